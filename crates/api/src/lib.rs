@@ -1,0 +1,1 @@
+//! Resource types, their validation, and the vocabulary that serin's crates share.

@@ -1,0 +1,1 @@
+//! The Services and routes for a given split of traffic.

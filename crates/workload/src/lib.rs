@@ -1,0 +1,1 @@
+//! What serin reads from workloads and renders for them.

@@ -1,0 +1,1 @@
+//! Monitors for the promises that every test of serin is held to.

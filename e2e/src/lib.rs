@@ -1,0 +1,1 @@
+//! A real control plane to test serin on.
