@@ -1,1 +1,19 @@
 //! Monitors for the promises that every test of serin is held to.
+//!
+//! Feed a [`Monitor`] one [`Snapshot`] per change, in order. It judges what was *ordered* between
+//! two snapshots: traffic moved, pods stopped, pods replaced. Pods that crash break no promise.
+//!
+//! | Promise | Rule |
+//! |---|---|
+//! | P1 | A side's share rises only if it has ready pods for that share of its size. Traffic taken back from a candidate needs just one ready stable pod. |
+//! | P1 | Pods are stopped or replaced only after a drain without traffic. The stable side may also be updated under traffic, if its strategy keeps enough pods for its share. |
+//! | P2 | Once it has had traffic, the stable side changes only to a version that passed analysis or that it ran before. |
+//! | P3 | The only side with ready pods is never stopped. |
+
+mod monitor;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+pub use monitor::{Breach, Monitor, Violation};
+pub use snapshot::{Pods, Side, Snapshot};

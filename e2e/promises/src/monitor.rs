@@ -1,0 +1,208 @@
+//! The rules.
+
+use std::{fmt, time::Duration};
+
+use crate::{Side, Snapshot};
+
+/// How a promise was broken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Breach<V> {
+    /// P1: traffic came before the pods for it.
+    TrafficBeforePods {
+        /// The percentage that the side was given.
+        share: u8,
+        /// Its ready pods.
+        ready: u32,
+        /// The ready pods that the share needs.
+        needed: u32,
+    },
+    /// P1: pods were stopped or replaced before their traffic had drained.
+    Undrained {
+        /// How long the side had been without traffic; `None` if it still had some.
+        quiet_for: Option<Duration>,
+    },
+    /// P2: the stable side was given this version, which never passed analysis.
+    Unanalysed(V),
+    /// P3: the only side with ready pods was stopped.
+    LastCopyStopped,
+}
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation<V> {
+    /// The time of the snapshot that broke it.
+    pub at: Duration,
+    /// The side that was wronged.
+    pub side: Side,
+    /// What happened to that side.
+    pub breach: Breach<V>,
+}
+
+impl<V: fmt::Debug> fmt::Display for Violation<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "at {:?} the {:?} side ", self.at, self.side)?;
+        match &self.breach {
+            Breach::TrafficBeforePods { share, ready, needed } => {
+                write!(f, "got {share}% with {ready} of {needed} needed pods ready (P1)")
+            }
+            Breach::Undrained { quiet_for: None } => write!(f, "lost pods under traffic (P1)"),
+            Breach::Undrained { quiet_for: Some(quiet) } => {
+                write!(f, "lost pods only {quiet:?} after its traffic left (P1)")
+            }
+            Breach::Unanalysed(version) => write!(f, "got the unanalysed {version:?} (P2)"),
+            Breach::LastCopyStopped => write!(f, "was stopped as the last healthy copy (P3)"),
+        }
+    }
+}
+
+/// Watches one workload for breaches of P1 to P3.
+#[derive(Clone, Debug)]
+pub struct Monitor<V> {
+    drain: Duration,
+    last: Option<Snapshot<V>>,
+    /// When traffic last left each side, by `Side as usize`.
+    traffic_left: [Option<Duration>; 2],
+    /// Versions that passed analysis, or that the stable side has served.
+    trusted: Vec<V>,
+    /// Initialization has begun to move traffic.
+    stable_has_served: bool,
+    /// Initialization has moved all of it.
+    handed_over: bool,
+}
+
+impl<V: Clone + PartialEq> Monitor<V> {
+    /// A monitor that expects pods to outlive their traffic by `drain`.
+    pub fn new(drain: Duration) -> Self {
+        Self {
+            drain,
+            last: None,
+            traffic_left: [None; 2],
+            trusted: Vec::new(),
+            stable_has_served: false,
+            handed_over: false,
+        }
+    }
+
+    /// Notes that `version` passed its analysis, or was excused from it.
+    pub fn passed(&mut self, version: V) {
+        if !self.trusted.contains(&version) {
+            self.trusted.push(version);
+        }
+    }
+
+    /// Judges the change from the last snapshot. The first snapshot is taken as given.
+    #[must_use]
+    pub fn observe(&mut self, now: Snapshot<V>) -> Vec<Violation<V>> {
+        let mut violations = Vec::new();
+        if let Some(before) = &self.last {
+            for side in Side::BOTH {
+                let breaches = [
+                    self.pods_come_first(before, &now, side),
+                    self.traffic_drains_first(before, &now, side),
+                    self.only_the_analysed_is_promoted(before, &now, side),
+                    self.last_copy_stays(before, &now, side),
+                ];
+                let violation = |breach| Violation { at: now.at, side, breach };
+                violations.extend(breaches.into_iter().flatten().map(violation));
+            }
+        }
+        self.accept(now);
+        violations
+    }
+
+    /// Takes note of a change that is not the operator's doing, such as a deleted primary.
+    pub fn accept(&mut self, now: Snapshot<V>) {
+        for side in Side::BOTH {
+            let had_traffic = self.last.as_ref().is_some_and(|last| last.has_traffic(side));
+            if had_traffic && !now.has_traffic(side) {
+                self.traffic_left[side as usize] = Some(now.at);
+            }
+        }
+        if now.has_traffic(Side::Stable) {
+            self.stable_has_served = true;
+            self.handed_over |= self.last.is_none() || !now.has_traffic(Side::Candidate);
+            if let Some(version) = &now.stable.version {
+                self.passed(version.clone());
+            }
+        }
+        self.last = Some(now);
+    }
+
+    fn pods_come_first(
+        &self,
+        before: &Snapshot<V>,
+        now: &Snapshot<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
+        let share = if now.service == Some(side) && before.service != Some(side) {
+            100
+        } else if now.share(side) > before.share(side) {
+            now.share(side)
+        } else {
+            return None;
+        };
+        let pods = now.pods(side);
+        let taken_back = side == Side::Stable && self.handed_over;
+        let needed = if taken_back { 1 } else { pods.needed_for(share) };
+        let ready = pods.ready;
+        (ready < needed).then_some(Breach::TrafficBeforePods { share, ready, needed })
+    }
+
+    fn traffic_drains_first(
+        &self,
+        before: &Snapshot<V>,
+        now: &Snapshot<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
+        let left = self.pods_left(before, now, side)?;
+        if side == Side::Stable && left >= now.stable.needed_for(now.share(side)) {
+            return None;
+        }
+        let quiet_for = if now.has_traffic(side) {
+            None
+        } else if before.has_traffic(side) {
+            Some(Duration::ZERO)
+        } else {
+            Some(now.at.saturating_sub(self.traffic_left[side as usize]?))
+        };
+        quiet_for.is_none_or(|quiet| quiet < self.drain).then_some(Breach::Undrained { quiet_for })
+    }
+
+    fn only_the_analysed_is_promoted(
+        &self,
+        before: &Snapshot<V>,
+        now: &Snapshot<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
+        let version = now.stable.version.as_ref()?;
+        let changed = side == Side::Stable && before.stable.version != now.stable.version;
+        (changed && self.stable_has_served && !self.trusted.contains(version))
+            .then(|| Breach::Unanalysed(version.clone()))
+    }
+
+    fn last_copy_stays(
+        &self,
+        before: &Snapshot<V>,
+        now: &Snapshot<V>,
+        side: Side,
+    ) -> Option<Breach<V>> {
+        let other = now.pods(side.other());
+        let other_serves = other.ready > 0 && other.wanted > 0;
+        (self.pods_left(before, now, side)? == 0 && !other_serves)
+            .then_some(Breach::LastCopyStopped)
+    }
+
+    /// If ready pods of `side` were just ordered to go, how many pods are sure to remain.
+    fn pods_left(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<u32> {
+        let (old, new) = (before.pods(side), now.pods(side));
+        // Until initialization moves traffic, an edit to the target is an ordinary rollout.
+        let managed = side == Side::Stable || self.stable_has_served;
+        if old.ready == 0 || old.wanted == 0 {
+            None
+        } else if old.version != new.version && managed {
+            Some(new.guaranteed.min(new.wanted))
+        } else {
+            (new.wanted < old.wanted).then_some(new.wanted)
+        }
+    }
+}

@@ -1,0 +1,202 @@
+use std::time::Duration;
+
+use crate::{Breach, Monitor, Pods, Side, Snapshot};
+
+type Version = &'static str;
+
+const DRAIN: Duration = Duration::from_secs(10);
+
+struct World {
+    monitor: Monitor<Version>,
+    now: Snapshot<Version>,
+}
+
+fn four(version: Version) -> Pods<Version> {
+    Pods { wanted: 4, ready: 4, version: Some(version), guaranteed: 3 }
+}
+
+impl World {
+    fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
+        let candidate = four(candidate);
+        let now = Snapshot { at: DRAIN, routed, service: Some(service), stable, candidate };
+        let mut monitor = Monitor::new(DRAIN);
+        monitor.accept(now.clone());
+        Self { monitor, now }
+    }
+
+    fn unmanaged() -> Self {
+        Self::at(None, Side::Candidate, Pods::default(), "v1")
+    }
+
+    fn releasing(share: u8) -> Self {
+        Self::at(Some(share), Side::Stable, four("v1"), "v2")
+    }
+
+    fn step(&mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Vec<Breach<Version>> {
+        change(&mut self.now);
+        self.monitor.observe(self.now.clone()).into_iter().map(|found| found.breach).collect()
+    }
+
+    #[track_caller]
+    fn allows(mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Self {
+        assert_eq!(self.step(change), []);
+        self
+    }
+
+    #[track_caller]
+    fn reports(mut self, breach: Breach<Version>, change: impl FnOnce(&mut Snapshot<Version>)) {
+        assert_eq!(self.step(change), [breach]);
+    }
+
+    fn passed(mut self, version: Version) -> Self {
+        self.monitor.passed(version);
+        self
+    }
+}
+
+const UNDER_TRAFFIC: Breach<Version> = Breach::Undrained { quiet_for: None };
+
+fn short(share: u8, ready: u32, needed: u32) -> Breach<Version> {
+    Breach::TrafficBeforePods { share, ready, needed }
+}
+
+#[test]
+fn a_careful_initialization_and_release_break_nothing() {
+    World::unmanaged()
+        .allows(|s| s.stable = four("v1"))
+        .allows(|s| s.service = Some(Side::Stable))
+        .allows(|s| s.routed = Some(0))
+        .allows(|s| (s.at, s.candidate.wanted) = (s.at + DRAIN, 0))
+        .allows(|s| s.candidate = four("v2"))
+        .allows(|s| s.routed = Some(60))
+        .passed("v2")
+        .allows(|s| s.stable.version = Some("v2"))
+        .allows(|s| s.routed = Some(0))
+        .allows(|s| (s.at, s.candidate.wanted) = (s.at + DRAIN, 0));
+}
+
+#[test]
+fn a_share_needs_its_pods_rounded_up() {
+    World::releasing(0)
+        .allows(|s| s.candidate.ready = 2)
+        .allows(|s| s.routed = Some(50))
+        .reports(short(51, 2, 3), |s| s.routed = Some(51));
+}
+
+#[test]
+fn a_side_of_size_zero_takes_no_traffic() {
+    World::releasing(0)
+        .allows(|s| s.candidate = Pods::default())
+        .reports(short(1, 0, 1), |s| s.routed = Some(1));
+}
+
+#[test]
+fn the_main_service_moves_only_to_a_full_side() {
+    World::unmanaged()
+        .allows(|s| s.stable = Pods { ready: 3, ..four("v1") })
+        .reports(short(100, 3, 4), |s| s.service = Some(Side::Stable));
+}
+
+#[test]
+fn taking_traffic_back_needs_one_stable_pod() {
+    World::releasing(60)
+        .allows(|s| s.stable.ready = 1)
+        .allows(|s| s.routed = Some(30))
+        .allows(|s| s.stable.ready = 0)
+        .reports(short(100, 0, 1), |s| s.routed = Some(0));
+}
+
+#[test]
+fn pods_do_not_stop_under_traffic() {
+    World::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
+}
+
+#[test]
+fn pods_outlive_their_traffic_by_the_whole_drain() {
+    World::releasing(20)
+        .allows(|s| s.routed = Some(0))
+        .reports(Breach::Undrained { quiet_for: Some(DRAIN / 2) }, |s| {
+            (s.at, s.candidate.wanted) = (s.at + DRAIN / 2, 0)
+        });
+    World::releasing(20).reports(Breach::Undrained { quiet_for: Some(Duration::ZERO) }, |s| {
+        (s.routed, s.candidate.wanted) = (Some(0), 0)
+    });
+}
+
+#[test]
+fn a_candidate_is_not_replaced_under_traffic() {
+    World::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.version = Some("v3"));
+}
+
+#[test]
+fn an_unmanaged_target_may_roll_but_not_stop() {
+    World::unmanaged()
+        .allows(|s| s.candidate.version = Some("v2"))
+        .allows(|s| s.stable = four("v2"))
+        .reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
+}
+
+#[test]
+fn a_stable_update_keeps_enough_pods_for_its_share() {
+    World::releasing(25).passed("v2").allows(|s| s.stable.version = Some("v2"));
+    World::releasing(20).passed("v2").reports(UNDER_TRAFFIC, |s| s.stable.version = Some("v2"));
+}
+
+#[test]
+fn recreate_needs_the_main_service_moved_as_well() {
+    let recreate = |s: &mut Snapshot<Version>| s.stable = Pods { guaranteed: 0, ..four("v2") };
+    World::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
+    World::releasing(100)
+        .passed("v2")
+        .allows(|s| s.service = Some(Side::Candidate))
+        .allows(|s| s.at += DRAIN)
+        .allows(recreate);
+}
+
+#[test]
+fn only_an_analysed_version_is_promoted() {
+    World::releasing(60)
+        .passed("v2")
+        .reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
+}
+
+#[test]
+fn the_stable_side_may_return_to_what_it_served() {
+    World::releasing(60)
+        .passed("v2")
+        .allows(|s| s.stable.version = Some("v2"))
+        .allows(|s| s.stable.version = Some("v1"));
+}
+
+#[test]
+fn the_stable_side_is_free_until_it_has_served() {
+    World::unmanaged()
+        .allows(|s| s.stable = four("v0"))
+        .allows(|s| s.stable = four("v1"))
+        .allows(|s| s.service = Some(Side::Stable))
+        .allows(|s| s.stable.guaranteed = 4)
+        .reports(Breach::Unanalysed("v0"), |s| s.stable.version = Some("v0"));
+}
+
+#[test]
+fn a_deletion_by_others_is_excused_but_the_rebuild_is_judged() {
+    let mut world = World::releasing(0);
+    world.now.stable = Pods::default();
+    world.monitor.accept(world.now.clone());
+    world.reports(Breach::Unanalysed("v2"), |s| s.stable = four("v2"));
+}
+
+#[test]
+fn the_last_healthy_copy_is_not_stopped() {
+    let broken = || World::releasing(0).allows(|s| s.stable.ready = 0);
+    broken().reports(Breach::LastCopyStopped, |s| s.candidate.wanted = 0);
+    broken()
+        .reports(Breach::LastCopyStopped, |s| s.candidate = Pods { guaranteed: 0, ..four("v3") });
+}
+
+#[test]
+fn pods_that_serve_nothing_may_go_at_once() {
+    World::releasing(20)
+        .allows(|s| s.candidate.ready = 0)
+        .allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
+}
