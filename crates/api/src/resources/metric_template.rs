@@ -1,0 +1,78 @@
+//! The MetricTemplate resource.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{SecretRef, wire::string_enum};
+
+/// A query that gives one number, and the backend that answers it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "flagger.app", version = "v1beta1", kind = "MetricTemplate", namespaced)]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A metric query that Canaries can use as a check.")]
+pub struct MetricTemplateSpec {
+    /// The backend to ask, and how to reach it.
+    pub provider: MetricProvider,
+    /// The query, in the backend's language. It is a Go template in which `{{ name }}`, `{{ namespace }}`,
+    /// `{{ target }}`, `{{ service }}`, `{{ ingress }}`, `{{ route }}`, `{{ interval }}` and `{{ variables.<key> }}`
+    /// come from the Canary that is being checked.
+    pub query: String,
+}
+
+/// A metric backend.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MetricProvider {
+    /// Which product answers the query.
+    pub r#type: MetricProviderType,
+    /// The backend's base URL. Needed for `prometheus`, `graphite`, `influxdb`, `dynatrace` and `splunk`; the
+    /// operator's `--metrics-server` is never used in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Headers to add to each request, as a list of values for each name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<BTreeMap<String, Vec<String>>>,
+    /// The Secret that holds the credentials. Its keys depend on `type`: for `prometheus` they are `token`, or
+    /// `username` and `password`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+    /// The AWS region to ask. Needed for `cloudwatch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// Accept any certificate from the backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub insecure_skip_verify: Option<bool>,
+}
+
+string_enum! {
+    /// A product that stores metrics.
+    #[derive(Default)]
+    pub enum MetricProviderType {
+        /// Prometheus, or a server with the same query API.
+        #[default]
+        Prometheus = "prometheus",
+        /// InfluxDB 2.
+        InfluxDb = "influxdb",
+        /// Datadog.
+        Datadog = "datadog",
+        /// Kubernetes' external metrics API.
+        ExternalMetrics = "externalmetrics",
+        /// Google Cloud Monitoring.
+        Stackdriver = "stackdriver",
+        /// Amazon CloudWatch.
+        CloudWatch = "cloudwatch",
+        /// New Relic.
+        NewRelic = "newrelic",
+        /// Graphite.
+        Graphite = "graphite",
+        /// Dynatrace.
+        Dynatrace = "dynatrace",
+        /// Keptn.
+        Keptn = "keptn",
+        /// Splunk Observability Cloud.
+        Splunk = "splunk",
+    }
+}

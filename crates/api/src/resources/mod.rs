@@ -1,0 +1,22 @@
+//! The custom resources of `flagger.app/v1beta1`, as users write them.
+//!
+//! These types mirror the JSON and judge nothing. The comment on a field is also its text in `kubectl explain`.
+//! The `crd()` that each kind derives has no schema: the installable definitions come from [`crate::crd`].
+
+mod alert_provider;
+mod analysis;
+mod canary;
+mod gateway;
+mod http;
+mod metric_template;
+mod provider;
+mod references;
+mod service;
+mod status;
+mod traffic_policy;
+mod wire;
+
+pub use self::{
+    alert_provider::*, analysis::*, canary::*, gateway::*, http::*, metric_template::*,
+    provider::*, references::*, service::*, status::*, traffic_policy::*,
+};

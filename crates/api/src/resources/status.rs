@@ -1,0 +1,129 @@
+//! What the operator reports on a Canary, and all that it remembers of one.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{self, string_enum};
+
+/// Where the latest release stands. Written by the operator.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// The stage that the Canary has reached. It rests in `Initialized`, `Succeeded` or `Failed`.
+    #[serde(
+        default,
+        deserialize_with = "wire::blank_as_none",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(schema_with = "wire::or_blank::<Phase>")]
+    pub phase: Option<Phase>,
+    /// One line on what is going on: what the release waits for, or why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The percentage of traffic that goes to the canary.
+    #[serde(default, deserialize_with = "wire::whole")]
+    #[schemars(with = "Option<f64>", !default)]
+    pub canary_weight: i64,
+    /// How many checks of this release have failed. At `analysis.threshold` it is rolled back.
+    #[serde(default, deserialize_with = "wire::whole")]
+    #[schemars(with = "Option<f64>", !default)]
+    pub failed_checks: i64,
+    /// How many rounds a blue/green release or an A/B test has done.
+    #[serde(default, deserialize_with = "wire::whole")]
+    #[schemars(with = "Option<f64>", !default)]
+    pub iterations: i64,
+    /// The generation of this Canary that the status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The generation of the target workload that the status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_target_generation: Option<i64>,
+    /// A checksum for each ConfigMap and Secret that the target uses, under `configmap/<name>` or `secret/<name>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracked_configs: Option<BTreeMap<String, String>>,
+    /// A digest of the version that was last taken up for release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied_spec: Option<String>,
+    /// A digest of the version that the primary runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_promoted_spec: Option<String>,
+    /// When this status last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "wire::timestamp")]
+    pub last_transition_time: Option<Time>,
+    /// The cookie, as `name=value`, that keeps clients on the canary in this release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_affinity_cookie: Option<String>,
+    /// The cookie, as `name=value`, that keeps clients on the primary in this release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primary_session_affinity_cookie: Option<String>,
+    /// The canary's cookie from the release before, which routes now tell browsers to drop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_session_affinity_cookie: Option<String>,
+    /// Facts that tools can wait for. `Promoted` is true once the primary runs the latest version, and `Blocked` is
+    /// true while something needs a person to put it right.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The operator's own record of the release, from which it resumes after a restart. This is not an interface:
+    /// its shape may change in any version, and editing it is unsafe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "wire::any_object")]
+    pub release: Option<serde_json::Value>,
+}
+
+string_enum! {
+    /// A stage in the life of a Canary.
+    pub enum Phase {
+        /// The primary is being created.
+        Initializing = "Initializing",
+        /// The primary serves, and there has been no release yet.
+        Initialized = "Initialized",
+        /// A new version may not start yet.
+        Waiting = "Waiting",
+        /// The canary is starting, or under analysis.
+        Progressing = "Progressing",
+        /// The analysis has passed, and promotion needs approval.
+        WaitingPromotion = "WaitingPromotion",
+        /// The primary is rolling to the new version.
+        Promoting = "Promoting",
+        /// Traffic is back on the primary, and the canary is still up.
+        Finalising = "Finalising",
+        /// The new version was promoted.
+        Succeeded = "Succeeded",
+        /// The new version was rolled back, or could not be promoted.
+        Failed = "Failed",
+        /// The Canary is being deleted, and its target handed back.
+        Terminating = "Terminating",
+        /// Nothing is left to hand back.
+        Terminated = "Terminated",
+    }
+}
+
+/// One fact about a Canary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Which fact this is, such as `Promoted` or `Blocked`.
+    pub r#type: String,
+    /// Whether it holds: `True`, `False` or `Unknown`.
+    pub status: String,
+    /// The cause in one word, for programs. For `Promoted` it is the phase.
+    pub reason: String,
+    /// The cause in a sentence, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// When the status or the reason last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "wire::timestamp")]
+    pub last_update_time: Option<Time>,
+    /// When the status last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "wire::timestamp")]
+    pub last_transition_time: Option<Time>,
+    /// The generation of the Canary that this condition describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
