@@ -1,1 +1,22 @@
 //! Resource types, their validation, and the vocabulary that serin's crates share.
+//!
+//! [`resources`] is what users write, and may be wrong in any way that the schema admits. A [`Plan`] is
+//! what the rest of serin reads: it can only be made by validating a spec. The remaining types are how
+//! workloads, routers and checks describe themselves to the state machine without being named by it.
+
+mod check;
+pub mod crd;
+pub mod duration;
+mod object;
+mod plan;
+pub mod resources;
+mod revision;
+mod side;
+mod split;
+
+pub use check::{Bound, Bounds, Builtin, Check, CheckFailure, Verdict};
+pub use object::{Kind, Metadata, Owner, merge_patch};
+pub use plan::{Binding, Defaults, Plan, Port, Refusal, Rules, ServicePlan, Steps, Strategy};
+pub use revision::Revision;
+pub use side::{Candidate, Capacity, Dip, Hold, Readiness, Selector, Side, Stable, Template};
+pub use split::{Capabilities, Percent, Split};

@@ -1,1 +1,27 @@
-//! The state machine of a release.
+//! The state machine of a release. It has no client, no runtime and no clock.
+//!
+//! [`decide`] takes the stored [`State`] and one [`Observation`], and returns the next state with the
+//! [`World`] that is safe *now*. The caller owes it two things: store the state before it touches the
+//! world, and call again whenever anything observed changes or [`Decision::wake`] arrives. In return it
+//! may crash at any point, since the same state and observation always give the same decision.
+//!
+//! ```text
+//! Adopting ─────────────────────────────────────────────────────┐
+//!                                                               ▼
+//! Resting ─► Queued ─► Starting ─► Analysing ─► Promoting ─► Returning ─► Withdrawing ─► Resting
+//!                          │           │          │   ▲                     ▲   ▲
+//!                          │           │          ▼   │                     │   │
+//!                          │           │         Stalled ─► Restoring ──────┘   │
+//!                          └───────────┴── failed, superseded or reverted ──────┘
+//! ```
+
+mod decision;
+mod observation;
+mod pass;
+mod stages;
+mod state;
+
+pub use decision::{Announcement, Decision, Entry, HoldWish, Outcome, SizeWish, StableWish, World};
+pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Observation};
+pub use pass::decide;
+pub use state::{Cause, Ending, Obstacle, Route, Run, Stage, Stall, State, Step, Wait};

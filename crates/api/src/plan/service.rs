@@ -1,0 +1,114 @@
+//! `spec.service`: the names, port and metadata of the generated Services.
+
+use std::num::NonZeroU16;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::{Refusal, set};
+use crate::{
+    Metadata,
+    resources::{CanarySpec, CustomMetadata},
+};
+
+/// A Service's name has at most 63 characters, and `-primary` takes 8.
+const LONGEST_NAME: usize = 55;
+
+/// What the three Services look like.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServicePlan {
+    /// Their one port.
+    pub port: Port,
+    /// Their `trafficDistribution`.
+    pub traffic_distribution: Option<&'static str>,
+    /// Metadata for the main Service and the route.
+    pub apex: Metadata,
+    /// Metadata for the primary's Service.
+    pub primary: Metadata,
+    /// Metadata for the canary's Service.
+    pub canary: Metadata,
+    /// Labels whose live values are left alone.
+    pub unmanaged_labels: Vec<String>,
+    /// Annotations whose live values are left alone.
+    pub unmanaged_annotations: Vec<String>,
+}
+
+/// A Service's TCP port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// Its number.
+    pub number: NonZeroU16,
+    /// The container port behind it, by number or name.
+    pub target: IntOrString,
+    /// Its `appProtocol`.
+    pub app_protocol: Option<String>,
+}
+
+impl ServicePlan {
+    pub(super) fn new(spec: &CanarySpec) -> Result<Self, Refusal> {
+        let missing =
+            || Refusal::invalid("spec.service.port", "is required for a Deployment target");
+        let service =
+            spec.service.as_ref().filter(|service| service.port != 0).ok_or_else(missing)?;
+        let number = port_number("spec.service.port", service.port)?;
+        let target = match &service.target_port {
+            Some(IntOrString::String(name)) if !name.is_empty() => {
+                IntOrString::String(name.clone())
+            }
+            Some(IntOrString::Int(port)) if *port != 0 => IntOrString::Int(
+                port_number("spec.service.targetPort", (*port).into())?.get().into(),
+            ),
+            _ => IntOrString::Int(number.get().into()),
+        };
+        let unmanaged = service.unmanaged_metadata.clone().unwrap_or_default();
+        Ok(Self {
+            port: Port {
+                name: set(&service.port_name).unwrap_or("http").to_owned(),
+                number,
+                target,
+                app_protocol: set(&service.app_protocol).map(str::to_owned),
+            },
+            traffic_distribution: service
+                .traffic_distribution
+                .map(|distribution| distribution.as_str()),
+            apex: metadata(&service.apex),
+            primary: metadata(&service.primary),
+            canary: metadata(&service.canary),
+            unmanaged_labels: unmanaged.labels.unwrap_or_default(),
+            unmanaged_annotations: unmanaged.annotations.unwrap_or_default(),
+        })
+    }
+}
+
+/// The main Service's name, if all three can be named after it.
+pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
+    let (field, name) = match spec.service.as_ref().and_then(|service| set(&service.name)) {
+        Some(name) => ("spec.service.name", name),
+        None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
+    };
+    let is_label =
+        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+            && !name.starts_with('-')
+            && !name.ends_with('-');
+    if is_label && (1..=LONGEST_NAME).contains(&name.len()) {
+        return Ok(name.to_owned());
+    }
+    let advice = format!(
+        "set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens"
+    );
+    Err(Refusal::invalid(field, format!("Services cannot be named after {name:?}; {advice}")))
+}
+
+fn port_number(field: &str, port: i64) -> Result<NonZeroU16, Refusal> {
+    let number = u16::try_from(port).ok().and_then(NonZeroU16::new);
+    number.ok_or_else(|| Refusal::invalid(field, format!("must be from 1 to 65535, not {port}")))
+}
+
+fn metadata(custom: &Option<CustomMetadata>) -> Metadata {
+    let custom = custom.clone().unwrap_or_default();
+    Metadata {
+        labels: custom.labels.unwrap_or_default(),
+        annotations: custom.annotations.unwrap_or_default(),
+    }
+}

@@ -1,0 +1,159 @@
+use serde_json::json;
+
+use super::*;
+use crate::{Bounds, Percent};
+
+/// The plan for a sound spec with `edits` laid over its top-level fields.
+fn plan_with(edits: Value, pinned: Option<&Binding>) -> Result<Plan, Refusal> {
+    let mut spec = json!({
+        "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "service": {"port": 80},
+        "analysis": {"interval": "10s", "threshold": 3, "stepWeight": 20},
+    });
+    spec.as_object_mut().unwrap().extend(edits.as_object().unwrap().clone());
+    let defaults = Defaults {
+        provider: Provider::Traefik,
+        metrics_server: "http://prometheus:9090".parse().unwrap(),
+        min_interval: Duration::from_secs(10),
+        drain: Duration::from_secs(10),
+        kstatus: false,
+    };
+    let routers = |provider| match provider {
+        Provider::Traefik => Some(Capabilities { weights: true }),
+        Provider::Kubernetes => Some(Capabilities { weights: false }),
+        _ => None,
+    };
+    Plan::new(&spec, &defaults, routers, pinned)
+}
+
+fn plan(edits: Value) -> Plan {
+    plan_with(edits, None).unwrap()
+}
+
+fn weights(analysis: Value) -> Vec<u32> {
+    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else {
+        panic!("not weighted")
+    };
+    std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight))
+        .map(Percent::get)
+        .collect()
+}
+
+#[test]
+fn steps_stop_at_the_maximum_weight() {
+    assert_eq!(weights(json!({"stepWeight": 20, "maxWeight": 50})), [20, 40, 50]);
+    assert_eq!(weights(json!({"stepWeight": 60, "maxWeight": 50})), [50]);
+    assert_eq!(weights(json!({"stepWeight": 50, "maxWeight": 250})), [50, 100]);
+    assert_eq!(weights(json!({"stepWeight": 40})), [40, 80, 100]);
+    assert_eq!(weights(json!({"stepWeights": [1, 10, 120, 130], "maxWeight": 5})), [1, 10, 100]);
+}
+
+#[test]
+fn a_spec_that_cannot_work_is_refused_with_its_field() {
+    let metric = |metric: Value| json!({"analysis": {"stepWeight": 5, "metrics": [metric]}});
+    let cases = [
+        (json!({"service": null}), "spec.service.port: is required"),
+        (json!({"service": {"port": 0}}), "spec.service.port: is required"),
+        (json!({"service": {"port": 70000}}), "spec.service.port: must be from 1 to 65535"),
+        (
+            json!({"service": {"port": 80, "name": "a.b"}}),
+            "spec.service.name: Services cannot be named",
+        ),
+        (json!({"analysis": {"stepWeight": 2.5}}), "spec.analysis.stepWeight: "),
+        (json!({"analysis": {"stepWeight": 0}}), "spec.analysis.stepWeight: must be above 0"),
+        (json!({"analysis": {"iterations": -1}}), "spec.analysis.iterations: must be above 0"),
+        (
+            json!({"analysis": {"stepWeights": []}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeights": [0, 5]}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeights": [5, 5]}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeight": 5, "stepWeightPromotion": -1}}),
+            "spec.analysis.stepWeightPromotion: ",
+        ),
+        (
+            json!({"analysis": {"stepWeight": 5, "drain": "soon"}}),
+            "spec.analysis.drain: \"soon\" is not",
+        ),
+        (
+            json!({"analysis": {"iterations": 5, "match": [{}]}}),
+            "spec.analysis.match: provider traefik cannot",
+        ),
+        (json!({"progressDeadlineSeconds": -1}), "spec.progressDeadlineSeconds: "),
+        (json!({"metricsServer": "prometheus:9090"}), "spec.metricsServer: must be a URL"),
+        (
+            metric(json!({"name": "errors"})),
+            "spec.analysis.metrics[0].name: \"errors\" has no query",
+        ),
+        (
+            metric(json!({"name": "request-duration", "interval": "1min"})),
+            "spec.analysis.metrics[0].interval: ",
+        ),
+        (
+            metric(json!({"name": "errors", "query": "up"})),
+            "spec.analysis.metrics[0].query is not supported",
+        ),
+        (json!({"provider": "istio"}), "provider istio (from spec.provider) is not supported"),
+    ];
+    for (edits, expected) in cases {
+        let refusal = plan_with(edits, None).unwrap_err().to_string();
+        assert!(refusal.starts_with(expected), "{refusal:?} should start with {expected:?}");
+    }
+}
+
+#[test]
+fn steps_need_not_be_valid_where_they_are_not_taken() {
+    assert!(plan(json!({"skipAnalysis": true, "analysis": {"stepWeight": 0}})).rules.skip_analysis);
+    let plain = plan(json!({"provider": "kubernetes", "analysis": {"stepWeights": []}}));
+    assert_eq!(plain.rules.strategy, Strategy::BlueGreen(10.try_into().unwrap()));
+    assert_eq!(plain.warnings[1], "Setting canaryAnalysis.iterations: 10");
+}
+
+#[test]
+fn an_interval_that_is_too_short_or_unreadable_is_replaced_with_a_warning() {
+    for (text, seconds) in [("5s", 10), ("5min", 60)] {
+        let plan = plan(json!({"analysis": {"stepWeight": 5, "interval": text}}));
+        assert_eq!(plan.rules.interval, Duration::from_secs(seconds));
+        assert!(plan.warnings[0].starts_with("spec.analysis.interval: "), "{:?}", plan.warnings);
+    }
+}
+
+#[test]
+fn a_field_that_the_router_ignores_is_named() {
+    let plan =
+        plan(json!({"service": {"port": 80, "hosts": ["a"], "gateways": [], "timeout": ""}}));
+    assert_eq!(plan.warnings, ["spec.service.hosts has no effect with provider traefik"]);
+}
+
+#[test]
+fn the_old_threshold_is_a_minimum_for_success_and_a_maximum_for_duration() {
+    let metrics = json!([
+        {"name": "request-success-rate", "threshold": 99},
+        {"name": "request-duration", "threshold": 500},
+        {"name": "request-duration", "threshold": 500, "thresholdRange": {}},
+    ]);
+    let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": metrics}}));
+    let bounds: Vec<_> = plan.checks.iter().map(|check| check.bounds).collect();
+    let expected = [(Some(99.0), None), (None, Some(500.0)), (None, None)];
+    assert_eq!(bounds, expected.map(|(min, max)| Bounds { min, max }));
+    assert_eq!(
+        plan.warnings,
+        ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]
+    );
+}
+
+#[test]
+fn a_release_under_way_keeps_its_target_service_and_router() {
+    let pinned = plan(json!({})).binding;
+    let edited = plan_with(json!({"provider": "kubernetes"}), Some(&pinned)).unwrap();
+    assert_eq!(edited.binding, pinned);
+    assert!(matches!(edited.rules.strategy, Strategy::Weighted(_)));
+    assert!(edited.warnings[0].ends_with("applies after this release"));
+}

@@ -1,0 +1,137 @@
+//! The two sides of a release, in terms that hold for any kind of workload.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Percent, Revision};
+
+/// One of the two versions that can serve traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Side {
+    /// The promoted version, which users know as the primary.
+    Stable,
+    /// The version under test, which users know as the canary.
+    Candidate,
+}
+
+/// The label that tells the two sides' pods apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector {
+    /// The label's key.
+    pub key: String,
+    /// Its value on the target's own pods.
+    pub value: String,
+}
+
+impl Selector {
+    /// The label's value on the pods of `side`.
+    pub fn value_for(&self, side: Side) -> String {
+        match side {
+            Side::Stable => format!("{}-primary", self.value),
+            Side::Candidate => self.value.clone(),
+        }
+    }
+}
+
+/// How many pods a side has. The default is that of a workload that does not exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    /// The pods that it is asked to run.
+    pub size: u32,
+    /// The pods that can serve, as last reported, and never more than `size`.
+    pub ready: u32,
+    /// How far its controller has got.
+    pub readiness: Readiness,
+    /// Why pods cannot be created, such as a quota, in the cluster's words.
+    pub refusal: Option<String>,
+}
+
+/// How far a workload's controller has got with its template.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    /// It has not yet seen the latest write, so its counts may be out of date.
+    #[default]
+    Unobserved,
+    /// Some pods are missing or run another template.
+    Updating,
+    /// As `Updating`, and at this time it stopped expecting that to change.
+    GaveUp(Timestamp),
+    /// Every pod runs the template.
+    Updated,
+}
+
+/// The stable side.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stable {
+    /// Its pods.
+    pub capacity: Capacity,
+    /// The revision that it was last pointed at, if it says.
+    pub revision: Option<Revision>,
+    /// The digest of its template as it now stands, or `None` if the workload does not exist.
+    pub fingerprint: Option<Revision>,
+}
+
+/// The candidate side.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Candidate {
+    /// Its pods.
+    pub capacity: Capacity,
+    /// What the user has applied, or `None` if the workload does not exist.
+    pub template: Option<Template>,
+    /// Whether edits to the template reach its pods.
+    pub hold: Hold,
+    /// How the stable side would be updated, since it takes this side's strategy.
+    pub dip: Dip,
+}
+
+/// One sighting of the user's pod template.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template {
+    /// Its digest.
+    pub digest: Revision,
+    /// The workload's identity and generation. No user can change the template and leave this alone.
+    pub generation: (String, i64),
+    /// Whether that generation came from a write of serin's own.
+    pub own_write: bool,
+}
+
+/// Whether edits to a template are kept from the pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Hold {
+    /// They roll out at once.
+    #[default]
+    Released,
+    /// serin holds them back, and the pods run this revision.
+    On(Revision),
+    /// The workload's owner holds them back.
+    ByOwner,
+}
+
+/// How many pods a workload may lose while it is updated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dip {
+    /// Up to this many.
+    Pods(u32),
+    /// Up to this share, rounded down, but at least `at_least` pods.
+    Share {
+        /// The share of its size.
+        share: Percent,
+        /// One where the update cannot add pods, since it could otherwise never begin.
+        at_least: u32,
+    },
+    /// All of them.
+    #[default]
+    All,
+}
+
+impl Dip {
+    /// The pods that stay available throughout an update at `size`.
+    pub fn floor(self, size: u32) -> u32 {
+        match self {
+            Self::Pods(pods) => size.saturating_sub(pods),
+            Self::Share { share, at_least } => size.saturating_sub(share.of(size).max(at_least)),
+            Self::All => 0,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What the state machine answers.
+
+use jiff::Timestamp;
+use serin_api::{CheckFailure, Percent, Revision, Split};
+
+use crate::{Cause, CheckId, DiagnosisId, Ending, Gate, GateId, State};
+
+/// The result of one pass.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    /// The state to store, before anything else is done.
+    pub state: State,
+    /// What to write once it is stored.
+    pub world: World,
+    /// What to tell users once it is stored.
+    pub announcements: Vec<Announcement>,
+    /// A round of checks to run. One that is no longer asked for is dropped, as are the next two.
+    pub check: Option<CheckId>,
+    /// A gate to keep asking until it opens.
+    pub gate: Option<GateId>,
+    /// Pods to ask why they are not ready.
+    pub diagnose: Option<DiagnosisId>,
+    /// When to decide again even if nothing changes.
+    pub wake: Option<Timestamp>,
+}
+
+/// What is safe to have right now. Its parts can be written in any order, and any of them can fail.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct World {
+    /// Where traffic goes, or `None` to leave it where it is.
+    pub split: Option<Split>,
+    /// What the stable side runs.
+    pub stable: StableWish,
+    /// How many pods the candidate has.
+    pub size: SizeWish,
+    /// Whether edits reach the candidate's pods.
+    pub hold: HoldWish,
+    /// What the revision history must show.
+    pub history: Option<Entry>,
+}
+
+/// What to do about the stable side.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are described with their variant")]
+pub enum StableWish {
+    /// Nothing.
+    #[default]
+    Leave,
+    /// If it is missing, create it at `revision` and `size`. Never change one that exists.
+    Exist { revision: Revision, size: u32 },
+    /// Unless it is at `revision`, create or update it, with `size` pods.
+    Run { revision: Revision, size: u32 },
+}
+
+/// What to do about the candidate's size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SizeWish {
+    /// Nothing.
+    #[default]
+    Leave,
+    /// Raise it to this, if it is below.
+    AtLeast(u32),
+    /// Stop its pods.
+    Zero,
+}
+
+/// What to do about serin's hold on the candidate. Its owner's hold is never touched.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum HoldWish {
+    /// Nothing.
+    #[default]
+    Leave,
+    /// Keep its pods on this revision, which they all run.
+    On(Revision),
+    /// Let edits through.
+    Release,
+}
+
+/// One revision's place in the history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The latest run to take it up.
+    pub run: u32,
+    /// The revision, whose template is saved while the user's workload still has it.
+    pub revision: Revision,
+    /// How that run ended, if it has.
+    pub outcome: Option<Outcome>,
+}
+
+/// How a run ended, as the history shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The stable side runs it, or did.
+    Promoted,
+    /// It was turned down.
+    Failed,
+    /// A newer revision arrived first.
+    Superseded,
+    /// The user went back to the promoted revision first.
+    Reverted,
+}
+
+impl From<&Ending> for Outcome {
+    fn from(ending: &Ending) -> Self {
+        match ending {
+            Ending::Initialized | Ending::Promoted | Ending::Skipped => Self::Promoted,
+            Ending::Failed(_) => Self::Failed,
+            Ending::Superseded => Self::Superseded,
+            Ending::Reverted => Self::Reverted,
+        }
+    }
+}
+
+/// Something that users should hear of, once.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Announcement {
+    /// Initialization began.
+    Adopting,
+    /// Initialization is not getting anywhere.
+    AdoptionStalled(Cause),
+    /// A new revision waits for the stable side to be ready.
+    StableNotReady,
+    /// The candidate is being scaled up for a new revision.
+    ScalingUp,
+    /// Its pods are ready.
+    AnalysisStarted,
+    /// It was given this share.
+    Weight(Percent),
+    /// It began the first number of the second's blue/green iterations.
+    Iteration(u32, u32),
+    /// It was given all traffic.
+    AllToCandidate,
+    /// It lost pods, and its share was cut to this.
+    Relieved(Percent),
+    /// A round of checks failed.
+    CheckFailed(CheckFailure),
+    /// A gate was found closed by the named party.
+    Held(Gate, String),
+    /// The stable side is being updated.
+    Promoting,
+    /// The updated stable side missed its deadline.
+    PromotionStalled(Cause),
+    /// The stable side is going back to the promoted revision.
+    Restoring,
+    /// The stable side was given this share back.
+    StableWeight(Percent),
+    /// A run is ending, and traffic is leaving the candidate.
+    Withdrawing(Ending),
+    /// A run has ended.
+    Ended(Ending),
+    /// Someone scaled the idle candidate up.
+    ReplicasContested,
+    /// Someone changed the stable side's template.
+    StableEdited,
+    /// Someone scaled the stable side from the first size to the second.
+    StableScaled(u32, u32),
+    /// The Canary is being deleted.
+    Terminating,
+}

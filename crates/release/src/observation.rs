@@ -1,0 +1,96 @@
+//! What the state machine is told.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serin_api::{Candidate, Rules, Side, Split, Stable, Verdict};
+
+use crate::Entry;
+
+/// One look at a Canary and all that it depends on.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    /// The time.
+    pub now: Timestamp,
+    /// What the Canary asks for.
+    pub rules: Rules,
+    /// The Canary's generation.
+    pub generation: i64,
+    /// Whether the Canary is being deleted.
+    pub deleting: bool,
+    /// The gates that the Canary has. The others are always open.
+    pub gates: Vec<Gate>,
+    /// The stable side.
+    pub stable: Stable,
+    /// The candidate side.
+    pub candidate: Candidate,
+    /// The split that the Services and routes are known to match in full.
+    pub route: Option<Split>,
+    /// The history entry last written. It may be forgotten at any time, and is then written again.
+    pub recorded: Option<Entry>,
+    /// A write of the last decision that the API server will never accept.
+    pub denial: Option<Denial>,
+    /// The answer to [`Decision::check`](crate::Decision::check).
+    pub verdict: Option<(CheckId, Verdict)>,
+    /// The latest answer to [`Decision::gate`](crate::Decision::gate).
+    pub gate: Option<(GateId, GateState)>,
+    /// The answer to [`Decision::diagnose`](crate::Decision::diagnose): what the pods say, if anything.
+    pub diagnosis: Option<(DiagnosisId, Option<String>)>,
+}
+
+/// A write that was refused for good.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    /// The run that wanted it.
+    pub run: u32,
+    /// The server's words.
+    pub message: String,
+}
+
+/// A point at which a release asks for leave to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Gate {
+    /// Before the candidate's pods start.
+    Start,
+    /// Before its share grows.
+    Increase,
+    /// Before it is promoted.
+    Promotion,
+}
+
+/// A gate's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GateState {
+    /// Go on.
+    Open,
+    /// Not yet, says the named party.
+    Closed(String),
+}
+
+/// Names one round of checks, so that a late verdict is never taken for a later round's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CheckId {
+    /// The run.
+    pub run: u32,
+    /// The round within it.
+    pub round: u32,
+}
+
+/// Names one passage through a gate, so that leave to take one step covers no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GateId {
+    /// The run.
+    pub run: u32,
+    /// The step within it.
+    pub step: u32,
+    /// The gate.
+    pub gate: Gate,
+}
+
+/// Names one look at pods that missed their deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiagnosisId {
+    /// The run.
+    pub run: u32,
+    /// Whose pods.
+    pub side: Side,
+}

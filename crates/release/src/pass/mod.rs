@@ -1,0 +1,209 @@
+//! One decision in the making, and the few moves that every stage is built from.
+
+mod pods;
+mod traffic;
+
+use std::{mem, time::Duration};
+
+use jiff::Timestamp;
+use serin_api::Revision;
+
+use crate::{
+    Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState,
+    Observation, Obstacle, Outcome, Run, StableWish, Stage, State, Wait, World, stages,
+    state::Sighting,
+};
+
+/// More than the longest chain of stages that one observation can justify.
+const LONGEST_CHAIN: usize = 16;
+
+/// Decides what follows from `state`, given what is `seen`.
+///
+/// Stages that need no wait are passed through in one call. A release that ends with a newer revision
+/// already applied therefore never shows `Succeeded`, which a pipeline would take for the newer one's.
+pub fn decide(state: &State, seen: &Observation) -> Decision {
+    let mut pass = Pass::new(state.clone(), seen);
+    let mut stage = mem::take(&mut pass.state.stage);
+    for _ in 0..LONGEST_CHAIN {
+        pass.begin_stage();
+        match stages::step(&mut pass, stage) {
+            Next::Go(next) => stage = next,
+            Next::Stay(last) => return pass.finish(last),
+        }
+    }
+    pass.begin_stage();
+    pass.wake_at(seen.now);
+    pass.finish(stage)
+}
+
+/// A stage's answer.
+pub(crate) enum Next {
+    /// The pass is over, and this is stored.
+    Stay(Stage),
+    /// This stage has its say at once, and its world replaces the last one's.
+    Go(Stage),
+}
+
+/// The decision so far.
+pub(crate) struct Pass<'a> {
+    pub seen: &'a Observation,
+    pub state: State,
+    pub world: World,
+    pub check: Option<CheckId>,
+    gate: Option<GateId>,
+    diagnose: Option<DiagnosisId>,
+    wake: Option<Timestamp>,
+    announcements: Vec<Announcement>,
+    /// The wait that was stored. A stage that waits for the same thing carries it on.
+    earlier_wait: Option<Wait>,
+}
+
+impl<'a> Pass<'a> {
+    fn new(mut state: State, seen: &'a Observation) -> Self {
+        if let Some(template) = &seen.candidate.template {
+            state.sighting = Some(Sighting::next(state.sighting.as_ref(), template));
+        }
+        if let Some(route) = &mut state.route {
+            route.since =
+                (seen.route == Some(route.split)).then(|| route.since.unwrap_or(seen.now));
+        }
+        let earlier_wait = state.wait.take();
+        let (world, announcements) = (World::default(), Vec::new());
+        Self {
+            seen,
+            state,
+            world,
+            check: None,
+            gate: None,
+            diagnose: None,
+            wake: None,
+            announcements,
+            earlier_wait,
+        }
+    }
+
+    /// Starts from a world in which the promoted revision exists and nothing else is touched.
+    fn begin_stage(&mut self) {
+        let size = self.state.size.max(1);
+        let stable =
+            self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
+        self.world = World { stable: stable.unwrap_or_default(), ..World::default() };
+        (self.check, self.gate, self.diagnose, self.wake, self.state.wait) =
+            (None, None, None, None, None);
+    }
+
+    fn finish(mut self, stage: Stage) -> Decision {
+        if stage != Stage::Terminating {
+            self.world.split = self.writable_split();
+            if self.state.wait.is_none()
+                && self.state.route.is_some_and(|route| route.since.is_none())
+            {
+                self.wait(Obstacle::Route);
+            }
+        }
+        let Self { state, world, announcements, check, gate, diagnose, wake, .. } = self;
+        Decision {
+            state: State { stage, ..state },
+            world,
+            announcements,
+            check,
+            gate,
+            diagnose,
+            wake,
+        }
+    }
+
+    pub fn announce(&mut self, announcement: Announcement) {
+        self.announcements.push(announcement);
+    }
+
+    /// The revision that the user has applied, unless their workload is gone.
+    pub fn latest(&self) -> Option<&Revision> {
+        self.seen.candidate.template.as_ref().and(self.state.latest())
+    }
+
+    /// Numbers a new run, which owes nothing to the last one's waits.
+    pub fn take_up(&mut self, revision: &Revision) -> u32 {
+        self.state.runs = self.state.runs.wrapping_add(1);
+        self.state.applied = Some(revision.clone());
+        self.earlier_wait = None;
+        self.state.runs
+    }
+
+    /// Notes that the stable side, as it now stands, serves the run's revision.
+    pub fn accept_stable(&mut self, run: &Run) {
+        self.state.promoted = Some(run.revision.clone());
+        self.state.size = self.seen.stable.capacity.size;
+        self.state.fingerprint = self.seen.stable.fingerprint.clone();
+    }
+
+    /// Whether the stored state was waiting `on` this.
+    pub fn was_waiting(&self, on: &Obstacle) -> bool {
+        self.earlier_wait.as_ref().is_some_and(|wait| wait.on == *on)
+    }
+
+    /// Records what the release waits for, and returns when that wait began.
+    pub fn wait(&mut self, on: Obstacle) -> Timestamp {
+        let earlier = self.earlier_wait.as_ref().filter(|wait| wait.on == on);
+        let since = earlier.map_or(self.seen.now, |wait| wait.since);
+        self.state.wait = Some(Wait { on, since });
+        since
+    }
+
+    /// Whether `span` has passed `since`. If not, the caller is woken when it has.
+    pub fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
+        let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
+        if self.seen.now < due {
+            self.wake_at(due);
+        }
+        self.seen.now >= due
+    }
+
+    fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    /// Whether the history shows this for `run`. If not, it is asked to.
+    pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
+        self.world.history =
+            Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
+        self.seen.recorded == self.world.history
+    }
+
+    /// The cause, if one of this run's writes was refused for good.
+    pub fn denial(&self, run: &Run) -> Option<Cause> {
+        let denial = self.seen.denial.as_ref().filter(|denial| denial.run == run.number)?;
+        Some(Cause::Denied(denial.message.clone()))
+    }
+
+    /// Whether the release may go through this gate. If not, the gate is asked.
+    pub fn passes(&mut self, id: GateId) -> bool {
+        if !self.seen.gates.contains(&id.gate) {
+            return true;
+        }
+        let earlier = match &self.earlier_wait {
+            Some(Wait { on: Obstacle::Gate { gate, by }, .. }) if *gate == id.gate => {
+                Some(by.clone())
+            }
+            _ => None,
+        };
+        let by = match self.seen.gate.as_ref().filter(|(answered, _)| *answered == id) {
+            Some((_, GateState::Open)) => return true,
+            Some((_, GateState::Closed(by))) => Some(by.clone()),
+            None => earlier.clone(),
+        };
+        self.gate = Some(id);
+        if let Some(by) = by {
+            if earlier.as_ref() != Some(&by) {
+                self.announce(Announcement::Held(id.gate, by.clone()));
+            }
+            self.wait(Obstacle::Gate { gate: id.gate, by });
+        }
+        false
+    }
+
+    /// Whether this pass found `gate` closed.
+    pub fn is_held_at(&self, gate: Gate) -> bool {
+        matches!(self.state.wait, Some(Wait { on: Obstacle::Gate { gate: held, .. }, .. }) if held == gate)
+    }
+}

@@ -1,0 +1,130 @@
+//! Whether a side has the pods for what is asked of it, and how long it may take to get them.
+
+use std::time::Duration;
+
+use serin_api::{Capacity, Hold, Percent, Readiness, Side};
+
+use super::Pass;
+use crate::{Cause, DiagnosisId, HoldWish, Obstacle, Run, SizeWish};
+
+/// Routers hear of a ready pod through another watch than ours, and fail a route whose Service looks empty.
+const ENDPOINT_LAG: Duration = Duration::from_secs(2);
+
+/// The result of waiting for pods. `Err` is a missed deadline.
+pub(crate) type Ready = Result<bool, Cause>;
+
+impl Pass<'_> {
+    fn capacity(&self, side: Side) -> &Capacity {
+        match side {
+            Side::Stable => &self.seen.stable.capacity,
+            Side::Candidate => &self.seen.candidate.capacity,
+        }
+    }
+
+    /// Keeps the candidate at full size, and its pods on the run's revision once they all run it.
+    pub fn keep_candidate(&mut self, run: &Run) {
+        self.world.size = SizeWish::AtLeast(run.size);
+        let capacity = &self.seen.candidate.capacity;
+        self.world.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
+            HoldWish::Leave
+        } else if capacity.readiness == Readiness::Updated && capacity.size >= run.size {
+            HoldWish::On(run.revision.clone())
+        } else {
+            HoldWish::Release
+        };
+    }
+
+    fn is_held_on(&self, run: &Run) -> bool {
+        matches!(&self.seen.candidate.hold, Hold::On(revision) if *revision == run.revision)
+    }
+
+    /// The candidate's ready pods, if they can be trusted to run this run's revision.
+    pub fn candidate_pods(&self, run: &Run) -> u32 {
+        let capacity = &self.seen.candidate.capacity;
+        let unchanged = self.latest() == Some(&run.revision)
+            && matches!(capacity.readiness, Readiness::Updated | Readiness::Unobserved);
+        if self.is_held_on(run) || unchanged { capacity.ready } else { 0 }
+    }
+
+    /// Whether the candidate is held on the run's revision with the pods for `share`.
+    pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
+        let needed =
+            share.of_rounded_up(run.size).max(self.seen.rules.candidate_ready.of(run.size)).max(1);
+        let capacity = &self.seen.candidate.capacity;
+        self.is_held_on(run)
+            && capacity.readiness != Readiness::Unobserved
+            && capacity.ready >= needed
+    }
+
+    /// Waits until the candidate can be given `share`.
+    pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> Ready {
+        let pods = Obstacle::Pods(Side::Candidate);
+        if !self.candidate_can_take(run, share) {
+            return self.await_pods(
+                run,
+                Side::Candidate,
+                self.seen.rules.deadline.saturating_sub(run.lost),
+            );
+        }
+        if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
+            let spent =
+                Duration::try_from(self.seen.now.duration_since(wait.since)).unwrap_or_default();
+            run.lost = run.lost.saturating_add(spent);
+            wait.since = self.seen.now;
+        }
+        Ok(self.endpoints_known(Side::Candidate))
+    }
+
+    /// Whether the stable side is fit to have a release measured beside it.
+    pub fn stable_is_fit(&self) -> bool {
+        // A threshold of zero is how users say that a fix must ship although the stable side is down.
+        self.seen.rules.stable_ready == Percent::NONE || self.stable_is_ready()
+    }
+
+    /// Whether the stable side has finished any update, with enough pods.
+    pub fn stable_is_ready(&self) -> bool {
+        let capacity = &self.seen.stable.capacity;
+        let needed = self.seen.rules.stable_ready.of(capacity.size).max(1);
+        capacity.readiness == Readiness::Updated && capacity.ready >= needed
+    }
+
+    /// Waits for `side`'s pods, which are not ready, and says why once `deadline` has passed.
+    pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
+        let since = self.wait(Obstacle::Pods(side));
+        // A controller's verdict from before this wait is about an earlier template.
+        let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
+        if !gave_up && !self.elapsed(since, deadline) {
+            return Ok(false);
+        }
+        let id = DiagnosisId { run: run.number, side };
+        let Some((_, symptom)) =
+            self.seen.diagnosis.as_ref().filter(|(answered, _)| *answered == id)
+        else {
+            self.diagnose = Some(id);
+            return Ok(false);
+        };
+        let Capacity { ready, size, readiness, refusal } = self.capacity(side);
+        let mut detail = format!("{ready} of {} pods are ready", run.size.max(*size));
+        if *readiness != Readiness::Updated && *ready > 0 {
+            detail.push_str(", and not all are updated");
+        }
+        for reason in [refusal, symptom].into_iter().flatten() {
+            detail = format!("{detail}; {reason}");
+        }
+        Err(Cause::Deadline { side, detail })
+    }
+
+    /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.
+    pub fn endpoints_known(&mut self, side: Side) -> bool {
+        if !self.was_waiting(&Obstacle::Pods(side)) && !self.was_waiting(&Obstacle::Endpoints(side))
+        {
+            return true;
+        }
+        let since = self.wait(Obstacle::Endpoints(side));
+        let known = self.elapsed(since, self.seen.rules.drain.min(ENDPOINT_LAG));
+        if known {
+            self.state.wait = None;
+        }
+        known
+    }
+}

@@ -1,0 +1,89 @@
+//! Moving traffic: pods come first, and traffic drains before they go.
+
+use serin_api::{Percent, Side, Split};
+
+use super::Pass;
+use crate::{Announcement, Obstacle, Route, Run};
+
+impl Pass<'_> {
+    /// Asks for `split`, and says whether that is a change.
+    pub fn route(&mut self, split: Split) -> bool {
+        let changed = self.state.split() != Some(split);
+        if changed {
+            self.state.route = Some(Route { split, since: None });
+        }
+        changed
+    }
+
+    /// Whether the wanted split is in place.
+    pub fn route_in_place(&self) -> bool {
+        self.state.route.is_some_and(|route| route.since.is_some())
+    }
+
+    /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.
+    pub fn drained(&mut self) -> bool {
+        let since = self.state.route.and_then(|route| route.since);
+        let drained = since.is_some_and(|since| self.elapsed(since, self.seen.rules.drain));
+        if !drained {
+            self.wait(if since.is_some() { Obstacle::Drain } else { Obstacle::Route });
+        }
+        drained
+    }
+
+    /// The share of traffic that the stable side's ready pods can carry.
+    pub fn stable_can_carry(&self) -> Percent {
+        let capacity = &self.seen.stable.capacity;
+        Percent::ratio(capacity.ready, capacity.size)
+    }
+
+    /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
+    pub fn relieve_candidate(&mut self, run: &Run) {
+        let pods = self.candidate_pods(run);
+        let bearable = Percent::ratio(pods, run.size);
+        let stable_copes =
+            bearable.rest() <= self.stable_can_carry() && self.seen.rules.router.weights;
+        if pods == 0 {
+            self.desert_candidate(run);
+        } else if bearable < self.state.weight() && stable_copes {
+            self.route(Split::Weighted(bearable));
+            self.announce(Announcement::Relieved(bearable));
+        }
+    }
+
+    /// Takes all traffic from a candidate with no pods, if the stable side has any.
+    pub fn desert_candidate(&mut self, run: &Run) {
+        if self.candidate_pods(run) == 0
+            && self.seen.stable.capacity.ready > 0
+            && self.route(Split::AT_REST)
+        {
+            self.announce(Announcement::Relieved(Percent::NONE));
+        }
+    }
+
+    /// Gives the candidate everything.
+    pub fn evacuate(&mut self) {
+        let had_all = self.state.weight() == Percent::ALL;
+        if self.route(Split::Evacuated) && !had_all {
+            self.announce(Announcement::AllToCandidate);
+        }
+    }
+
+    /// Whether an update of the stable side to `size` would leave it too few pods for its share.
+    pub fn update_would_dip(&self, size: u32) -> bool {
+        let floor = self.seen.candidate.dip.floor(size).min(self.seen.stable.capacity.ready);
+        // The main Service has clients of its own, whatever the router's weights.
+        floor < self.state.weight().rest().of_rounded_up(size).max(1)
+    }
+
+    /// The split to write now. One that was safe when it was chosen may have waited, through a crash or a
+    /// refused write, until a side that it counts on has no pods.
+    pub(super) fn writable_split(&self) -> Option<Split> {
+        let route = self.state.route?;
+        let (stable, candidate) =
+            (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
+        let feeds = |side| route.split.share(side) > Percent::NONE;
+        let feeds_nobody = (stable == 0 && candidate > 0 && feeds(Side::Stable))
+            || (candidate == 0 && stable > 0 && feeds(Side::Candidate));
+        (route.since.is_some() || !feeds_nobody).then_some(route.split)
+    }
+}

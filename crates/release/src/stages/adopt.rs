@@ -1,0 +1,80 @@
+//! Initialization: a stable side is made from the user's workload, which serves until that is ready.
+
+use serin_api::{Revision, Side};
+
+use super::withdraw::withdraw;
+use crate::{
+    Announcement, Cause, Ending, Obstacle, Run, StableWish, Stage, Stall,
+    pass::{Next, Pass},
+};
+
+pub(super) fn unseen(pass: &mut Pass) -> Next {
+    let Some(latest) = pass.latest().cloned() else {
+        pass.wait(Obstacle::Target);
+        return Next::Stay(Stage::Unseen);
+    };
+    pass.announce(Announcement::Adopting);
+    // A restore from backup loses the status. What serves is still the promoted revision, whatever the target holds.
+    pass.state.promoted = pass.seen.stable.revision.clone();
+    pass.state.size = pass.seen.stable.capacity.size;
+    adopt(pass, pass.state.promoted.clone().unwrap_or(latest))
+}
+
+fn adopt(pass: &mut Pass, revision: Revision) -> Next {
+    let size = if pass.state.promoted.is_some() {
+        pass.state.size
+    } else {
+        pass.seen.candidate.capacity.size
+    };
+    let run = Run::new(pass.take_up(&revision), revision, size.max(1));
+    Next::Go(Stage::Adopting { run, stall: None })
+}
+
+pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next {
+    let Some(latest) = pass.latest().cloned() else {
+        pass.wait(Obstacle::Target);
+        return Next::Stay(Stage::Adopting { run, stall });
+    };
+    let lost_inherited =
+        pass.seen.stable.fingerprint.is_none() && pass.state.promoted.take().is_some();
+    let superseded = pass.state.promoted.is_none() && latest != run.revision;
+    if lost_inherited
+        || superseded
+        || stall.as_ref().is_some_and(|stall| stall.generation != pass.seen.generation)
+    {
+        return adopt(pass, pass.state.promoted.clone().unwrap_or(latest));
+    }
+    if stall.as_ref().is_some_and(|stall| matches!(stall.cause, Cause::Denied(_))) {
+        return Next::Stay(Stage::Adopting { run, stall });
+    }
+    if let Some(cause) = pass.denial(&run) {
+        return give_up(pass, run, cause);
+    }
+    if !pass.recorded(&run, None) {
+        pass.wait(Obstacle::History);
+        return Next::Stay(Stage::Adopting { run, stall });
+    }
+
+    pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
+    if pass.seen.stable.revision.as_ref() == Some(&run.revision) && pass.stable_is_ready() {
+        if !pass.endpoints_known(Side::Stable) {
+            return Next::Stay(Stage::Adopting { run, stall });
+        }
+        pass.accept_stable(&run);
+        return withdraw(pass, run, Ending::Initialized);
+    }
+    if stall.is_some() {
+        pass.wait(Obstacle::Pods(Side::Stable));
+    } else if let Err(cause) = pass.await_pods(&run, Side::Stable, pass.seen.rules.deadline) {
+        return give_up(pass, run, cause);
+    }
+    Next::Stay(Stage::Adopting { run, stall })
+}
+
+fn give_up(pass: &mut Pass, run: Run, cause: Cause) -> Next {
+    pass.announce(Announcement::AdoptionStalled(cause.clone()));
+    Next::Go(Stage::Adopting {
+        run,
+        stall: Some(Stall { cause, generation: pass.seen.generation }),
+    })
+}

@@ -1,0 +1,188 @@
+//! Starting the candidate, and taking it through its steps.
+
+use std::time::Duration;
+
+use serin_api::{Percent, Side, Split, Strategy, Verdict};
+
+use super::withdraw::withdraw;
+use crate::{
+    Announcement, Cause, CheckId, Ending, Gate, GateId, Obstacle, Run, Stage, Step,
+    pass::{Next, Pass},
+};
+
+pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
+    if let Some(ending) = interruption(pass, &run) {
+        return withdraw(pass, run, ending);
+    }
+    pass.keep_candidate(&run);
+    let saved = pass.recorded(&run, None);
+    match pass.await_candidate(&mut run, Percent::NONE) {
+        Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
+        Ok(false) => return Next::Stay(Stage::Starting { run }),
+        Ok(true) if !saved => {
+            pass.wait(Obstacle::History);
+            return Next::Stay(Stage::Starting { run });
+        }
+        Ok(true) => {}
+    }
+    if !pass.seen.rules.skip_analysis {
+        pass.announce(Announcement::AnalysisStarted);
+    }
+    run.lost = Duration::ZERO;
+    // With no traffic there is nothing to check yet, so the first step is free.
+    let step = Step { passed: true, ..step(pass, 0, Percent::NONE) };
+    Next::Go(Stage::Analysing { run, step })
+}
+
+pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
+    if let Some(ending) = interruption(pass, &run) {
+        return withdraw(pass, run, ending);
+    }
+    take_verdict(pass, &mut run, &mut step);
+    if pass.seen.rules.skip_analysis {
+        return promote(pass, run);
+    }
+    if let Some(last) =
+        step.failure.clone().filter(|_| run.failed_checks >= pass.seen.rules.threshold.get())
+    {
+        let cause = Cause::Checks { failed: run.failed_checks, last };
+        return withdraw(pass, run, Ending::Failed(cause));
+    }
+
+    pass.keep_candidate(&run);
+    let next = step.passed.then(|| next_move(pass, &run, &step));
+    let share = next.as_ref().map_or(step.weight, |next| next.weight().max(step.weight));
+    match pass.await_candidate(&mut run, share) {
+        Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
+        Ok(false) => {
+            pass.relieve_candidate(&run);
+            return Next::Stay(Stage::Analysing { run, step });
+        }
+        Ok(true) => pass.route(Split::Weighted(step.weight)),
+    };
+    if let Some(next) = next.filter(|next| may_move(pass, &run, &mut step, next)) {
+        return make_move(pass, run, &step, next);
+    }
+    // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
+    if let Some(placed) = pass.state.route.and_then(|route| route.since).filter(|_| step.number > 0)
+        && pass.elapsed(placed.max(step.since), pass.seen.rules.interval)
+    {
+        pass.check = Some(CheckId { run: run.number, round: run.rounds });
+    }
+    Next::Stay(Stage::Analysing { run, step })
+}
+
+/// What ends a run before its promotion, other than its checks and its pods.
+fn interruption(pass: &Pass, run: &Run) -> Option<Ending> {
+    match pass.latest() {
+        None => Some(Ending::Failed(Cause::TargetDeleted)),
+        Some(latest) if *latest == run.revision => pass.denial(run).map(Ending::Failed),
+        latest if latest == pass.state.promoted.as_ref() => Some(Ending::Reverted),
+        Some(_) => Some(Ending::Superseded),
+    }
+}
+
+fn take_verdict(pass: &mut Pass, run: &mut Run, step: &mut Step) {
+    let id = CheckId { run: run.number, round: run.rounds };
+    let Some((_, verdict)) = pass.seen.verdict.as_ref().filter(|(answered, _)| *answered == id)
+    else {
+        return;
+    };
+    run.rounds = run.rounds.wrapping_add(1);
+    run.lost = Duration::ZERO;
+    step.since = pass.seen.now;
+    step.passed = *verdict == Verdict::Pass;
+    step.failure = None;
+    if let Verdict::Fail(failure) = verdict {
+        run.failed_checks = run.failed_checks.saturating_add(1);
+        step.failure = Some(failure.to_string());
+        pass.announce(Announcement::CheckFailed(failure.clone()));
+    }
+}
+
+/// What a passed round earns.
+enum Move {
+    Raise(Percent),
+    Iterate {
+        of: u32,
+    },
+    /// The end of blue/green: the last round is checked on live traffic, where the router can send it.
+    Switch(Percent),
+    Promote,
+}
+
+impl Move {
+    fn weight(&self) -> Percent {
+        match self {
+            Self::Raise(weight) | Self::Switch(weight) => *weight,
+            Self::Iterate { .. } | Self::Promote => Percent::NONE,
+        }
+    }
+
+    fn gate(&self) -> Option<Gate> {
+        match self {
+            Self::Raise(_) => Some(Gate::Increase),
+            Self::Iterate { .. } => None,
+            Self::Switch(_) | Self::Promote => Some(Gate::Promotion),
+        }
+    }
+}
+
+fn next_move(pass: &Pass, run: &Run, step: &Step) -> Move {
+    match &pass.seen.rules.strategy {
+        Strategy::Weighted(steps) => steps.after(step.weight).map_or(Move::Promote, Move::Raise),
+        Strategy::BlueGreen(of) if run.iterations < of.get() => Move::Iterate { of: of.get() },
+        Strategy::BlueGreen(of) if run.iterations > of.get() => Move::Promote,
+        Strategy::BlueGreen(_) if pass.seen.rules.router.weights => Move::Switch(Percent::ALL),
+        Strategy::BlueGreen(_) => Move::Switch(Percent::NONE),
+    }
+}
+
+fn may_move(pass: &mut Pass, run: &Run, step: &mut Step, next: &Move) -> bool {
+    if !pass.stable_is_fit() {
+        pass.wait(Obstacle::Pods(Side::Stable));
+        return false;
+    }
+    let passes =
+        |pass: &mut Pass, gate| pass.passes(GateId { run: run.number, step: step.number, gate });
+    let may = pass.route_in_place() && next.gate().is_none_or(|gate| passes(pass, gate));
+    step.at_promotion_gate |= pass.is_held_at(Gate::Promotion);
+    may
+}
+
+fn make_move(pass: &mut Pass, mut run: Run, last: &Step, next: Move) -> Next {
+    match next {
+        Move::Promote => return promote(pass, run),
+        Move::Raise(weight) => pass.announce(Announcement::Weight(weight)),
+        Move::Iterate { of } => {
+            run.iterations = run.iterations.saturating_add(1);
+            pass.announce(Announcement::Iteration(run.iterations, of));
+        }
+        Move::Switch(weight) => {
+            run.iterations = run.iterations.saturating_add(1);
+            if weight > Percent::NONE {
+                pass.announce(Announcement::AllToCandidate);
+            }
+        }
+    }
+    Next::Go(Stage::Analysing {
+        run,
+        step: step(pass, last.number.saturating_add(1), next.weight()),
+    })
+}
+
+fn promote(pass: &mut Pass, run: Run) -> Next {
+    pass.announce(Announcement::Promoting);
+    Next::Go(Stage::Promoting { run })
+}
+
+fn step(pass: &Pass, number: u32, weight: Percent) -> Step {
+    Step {
+        number,
+        weight,
+        since: pass.seen.now,
+        passed: false,
+        failure: None,
+        at_promotion_gate: false,
+    }
+}

@@ -1,0 +1,118 @@
+//! The end of every run: traffic leaves the candidate, drains, and only then do its pods go.
+
+use serin_api::{Hold, Percent, Side, Split};
+
+use super::rest::take_up;
+use crate::{
+    Announcement, Ending, HoldWish, Obstacle, Outcome, Run, SizeWish, Stage,
+    pass::{Next, Pass},
+};
+
+pub(super) fn withdraw(pass: &mut Pass, run: Run, ending: Ending) -> Next {
+    pass.announce(Announcement::Withdrawing(ending.clone()));
+    Next::Go(Stage::Withdrawing { run, ending, next_size: None })
+}
+
+pub(super) fn withdrawing(
+    pass: &mut Pass,
+    run: Run,
+    ending: Ending,
+    next_size: Option<u32>,
+) -> Next {
+    let candidate = &pass.seen.candidate;
+    // The next run's size came with its template, and is about to be overwritten with zero.
+    let next_size = Some(candidate.capacity.size).filter(|size| *size > 0).or(next_size);
+    if ending == Ending::Initialized
+        && candidate.hold == Hold::Released
+        && pass.latest() == Some(&run.revision)
+    {
+        pass.world.hold = HoldWish::On(run.revision.clone());
+    }
+    if !(return_traffic(pass, &run, &ending)
+        && stop_candidate(pass)
+        && close_history(pass, &run, &ending))
+    {
+        return Next::Stay(Stage::Withdrawing { run, ending, next_size });
+    }
+
+    if ending != Ending::Initialized {
+        pass.state.quiet_since = Some(pass.seen.now);
+    }
+    pass.announce(Announcement::Ended(ending.clone()));
+    match pass.latest().cloned() {
+        // A run that was cut short judged nothing, so its own revision may come back.
+        Some(latest)
+            if latest != run.revision
+                || matches!(ending, Ending::Superseded | Ending::Reverted) =>
+        {
+            take_up(pass, latest, next_size, Some(ending))
+        }
+        None if ending == Ending::Superseded => Next::Go(Stage::Queued {
+            number: pass.take_up(&run.revision),
+            revision: run.revision,
+            size: next_size,
+        }),
+        _ => Next::Go(Stage::Resting { ending, contested: false }),
+    }
+}
+
+/// Gives the stable side as much as it can take, and says whether that is everything.
+fn return_traffic(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
+    let (stable, candidate) = (&pass.seen.stable.capacity, &pass.seen.candidate.capacity);
+    if candidate.ready > 0 && stable.ready == 0 && !fix_outranks_candidate(pass, run, ending) {
+        if Outcome::from(ending) == Outcome::Promoted && pass.candidate_pods(run) > 0 {
+            pass.evacuate();
+        }
+        pass.wait(Obstacle::Pods(Side::Stable));
+        return false;
+    }
+    let has_traffic = pass.state.split().is_some_and(|split| split != Split::AT_REST);
+    if has_traffic && pass.candidate_pods(run) > 0 {
+        let bearable = pass.stable_can_carry().rest();
+        if bearable > Percent::NONE {
+            // A pod that is restarting gets one interval. After that, a short stable side beats a rejected candidate.
+            let since = pass.wait(Obstacle::Pods(Side::Stable));
+            if !pass.elapsed(since, pass.seen.rules.interval) {
+                if bearable < pass.state.weight() && pass.seen.rules.router.weights {
+                    pass.route(Split::Weighted(bearable));
+                }
+                return false;
+            }
+        } else if pass.state.weight() == Percent::ALL && !pass.endpoints_known(Side::Stable) {
+            return false;
+        }
+    }
+    pass.state.wait = None;
+    pass.route(Split::AT_REST);
+    true
+}
+
+/// With a ready threshold of zero, a newer revision may replace a rejected one even though the stable side is down.
+fn fix_outranks_candidate(pass: &Pass, run: &Run, ending: &Ending) -> bool {
+    pass.seen.rules.stable_ready == Percent::NONE
+        && Outcome::from(ending) != Outcome::Promoted
+        && pass.latest().is_some_and(|latest| {
+            *latest != run.revision && Some(latest) != pass.state.promoted.as_ref()
+        })
+}
+
+fn stop_candidate(pass: &mut Pass) -> bool {
+    let candidate = &pass.seen.candidate;
+    if candidate.capacity.size > 0 && !pass.drained() {
+        return false;
+    }
+    (pass.world.size, pass.world.hold) = (SizeWish::Zero, HoldWish::Release);
+    let stopped = candidate.capacity.size == 0 && !matches!(candidate.hold, Hold::On(_));
+    if !stopped {
+        pass.wait(Obstacle::ScaleDown);
+    }
+    stopped && pass.route_in_place()
+}
+
+fn close_history(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
+    let recorded = pass.recorded(run, Some(ending.into()));
+    if !recorded {
+        pass.wait(Obstacle::History);
+    }
+    recorded
+}

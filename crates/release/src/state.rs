@@ -1,0 +1,318 @@
+//! What a release remembers. This is a stored format: a later version must read all of it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serin_api::{Percent, Revision, Side, Split, Template, resources::Phase};
+
+use crate::Gate;
+
+/// All that is remembered of one Canary. The default is that of a Canary not yet seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    /// Where the release is.
+    pub stage: Stage,
+    /// How many runs have begun, initialization included.
+    pub runs: u32,
+    /// The revision last taken up. It is not taken up again until another has been.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Revision>,
+    /// The revision that the stable side has served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promoted: Option<Revision>,
+    /// The stable side's size when last seen at rest, for rebuilding it.
+    pub size: u32,
+    /// The stable side's template when last seen at rest, for noticing other people's edits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Revision>,
+    /// Where traffic should go, or `None` while the user's own Service still decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
+    /// What holds the release up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
+    /// When the last analysed candidate was stopped. No check looks back beyond this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quiet_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sighting: Option<Sighting>,
+}
+
+/// The stages of a release, each with the data that exists only in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name")]
+#[expect(missing_docs, reason = "the fields are described by their types and their stage")]
+pub enum Stage {
+    /// Nothing has been decided yet.
+    #[default]
+    Unseen,
+    /// The stable side is being made from the user's workload, which still serves.
+    Adopting { run: Run, stall: Option<Stall> },
+    /// No release is under way. `contested` is set once someone has scaled the idle candidate up.
+    Resting { ending: Ending, contested: bool },
+    /// A new revision waits to begin. `size` is the size that the user asked for along with it.
+    Queued { number: u32, revision: Revision, size: Option<u32> },
+    /// The candidate's pods are starting.
+    Starting { run: Run },
+    /// The candidate is checked, step by step.
+    Analysing { run: Run, step: Step },
+    /// The stable side is updated, after traffic has left it if need be.
+    Promoting { run: Run },
+    /// The updated stable side missed its deadline, and the candidate carries the traffic.
+    Stalled { run: Run, cause: Cause },
+    /// The stalled stable side goes back to the promoted revision, which frees the candidate for a fix.
+    Restoring { run: Run, cause: Cause },
+    /// Traffic returns in steps to the updated stable side.
+    Returning { run: Run },
+    /// The last traffic leaves the candidate and drains, and its pods stop. Every run ends here.
+    Withdrawing { run: Run, ending: Ending, next_size: Option<u32> },
+    /// The Canary is being deleted.
+    Terminating,
+}
+
+/// One attempt to release one revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    /// Its place among the Canary's runs. Verdicts and gates name it.
+    pub number: u32,
+    /// What it releases.
+    pub revision: Revision,
+    /// The pods that all of the traffic needs.
+    pub size: u32,
+    /// The rounds of checks that have failed.
+    pub failed_checks: u32,
+    /// The blue/green iterations begun.
+    pub iterations: u32,
+    /// The rounds of checks completed.
+    pub rounds: u32,
+    /// Time spent waiting for the candidate's pods since the last round, so that flapping meets the deadline too.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub lost: Duration,
+}
+
+impl Run {
+    pub(crate) fn new(number: u32, revision: Revision, size: u32) -> Self {
+        Self {
+            number,
+            revision,
+            size,
+            failed_checks: 0,
+            iterations: 0,
+            rounds: 0,
+            lost: Duration::ZERO,
+        }
+    }
+}
+
+/// The current step of an analysis.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    /// How many steps have been taken.
+    pub number: u32,
+    /// The share that the candidate has earned. It gets less while it lacks the pods for it.
+    pub weight: Percent,
+    /// When the step began or was last checked.
+    pub since: Timestamp,
+    /// Whether the last round passed, so that the next step may be taken.
+    pub passed: bool,
+    /// Why the last round failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// Whether the promotion gate has been found closed.
+    pub at_promotion_gate: bool,
+}
+
+/// Why initialization is not getting anywhere.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    /// What went wrong.
+    pub cause: Cause,
+    /// The Canary's generation at the time. An edit is a reason to try again.
+    pub generation: i64,
+}
+
+/// How a run ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    /// The stable side took over from the user's workload.
+    Initialized,
+    /// The revision was promoted.
+    Promoted,
+    /// The revision was promoted without analysis.
+    Skipped,
+    /// The revision was turned down.
+    Failed(Cause),
+    /// A newer revision arrived.
+    Superseded,
+    /// The user went back to the promoted revision.
+    Reverted,
+}
+
+/// Why a run failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    /// Too many rounds of checks failed.
+    Checks {
+        /// How many.
+        failed: u32,
+        /// The last failure, with its value and bound.
+        last: String,
+    },
+    /// Pods were not ready by the deadline.
+    Deadline {
+        /// Whose pods.
+        side: Side,
+        /// Their counts, and what they said of themselves.
+        detail: String,
+    },
+    /// The API server refused a write, in these words.
+    Denied(String),
+    /// The user's workload was deleted.
+    TargetDeleted,
+}
+
+/// The wanted split.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// Where traffic should go.
+    pub split: Split,
+    /// Since when it has been in place without a break. Steps and drains count from here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+}
+
+/// What a release waits for, and since when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    /// What for.
+    pub on: Obstacle,
+    /// Since when. Deadlines count from here.
+    pub since: Timestamp,
+}
+
+/// Something that a release can wait for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Obstacle {
+    /// A side's pods to be ready.
+    Pods(Side),
+    /// Routers to learn of a side's newly ready pods.
+    Endpoints(Side),
+    /// The Services and routes to be written.
+    Route,
+    /// Requests in flight to finish.
+    Drain,
+    /// The candidate to be scaled to zero.
+    ScaleDown,
+    /// The revision's history to be written.
+    History,
+    /// The user's workload to exist.
+    Target,
+    /// The user to resume their workload.
+    OwnersPause,
+    /// A gate to open.
+    Gate {
+        /// Which one.
+        gate: Gate,
+        /// Who keeps it closed.
+        by: String,
+    },
+}
+
+/// The user's template as last seen, and the revision that it was taken for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sighting {
+    generation: (String, i64),
+    digest: Revision,
+    revision: Revision,
+}
+
+impl Sighting {
+    /// New server defaults, and webhooks that react to our own writes, change a digest but not the version.
+    pub(crate) fn next(last: Option<&Self>, template: &Template) -> Self {
+        let unedited = |last: &&Self| {
+            let (uid, generation) = &last.generation;
+            let ours = template.own_write
+                && template.generation == (uid.clone(), generation.saturating_add(1));
+            last.digest == template.digest || last.generation == template.generation || ours
+        };
+        let revision =
+            last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
+        Self { generation: template.generation.clone(), digest: template.digest.clone(), revision }
+    }
+}
+
+impl State {
+    /// A state that will initialize again, and number its runs on from this one.
+    pub fn restarted(&self) -> Self {
+        Self { runs: self.runs, ..Self::default() }
+    }
+
+    /// Gives the current wait its whole deadline again, after a spell in which nothing could be done.
+    pub fn restart_wait(&mut self, now: Timestamp) {
+        if let Some(wait) = &mut self.wait {
+            wait.since = now;
+        }
+    }
+
+    /// The phase that users see.
+    pub fn phase(&self) -> Phase {
+        match &self.stage {
+            Stage::Unseen | Stage::Adopting { stall: None, .. } => Phase::Initializing,
+            Stage::Adopting { stall: Some(_), .. } | Stage::Stalled { .. } => Phase::Failed,
+            Stage::Resting { ending: Ending::Initialized, .. } => Phase::Initialized,
+            Stage::Resting { ending: Ending::Failed(_), .. } => Phase::Failed,
+            Stage::Resting { .. } => Phase::Succeeded,
+            Stage::Queued { .. } | Stage::Restoring { .. } => Phase::Waiting,
+            Stage::Analysing { step, .. } if step.at_promotion_gate => Phase::WaitingPromotion,
+            Stage::Starting { .. } | Stage::Analysing { .. } => Phase::Progressing,
+            Stage::Promoting { .. } | Stage::Returning { .. } => Phase::Promoting,
+            Stage::Withdrawing { ending: Ending::Initialized, .. } => Phase::Initializing,
+            Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => {
+                Phase::Finalising
+            }
+            Stage::Withdrawing { .. } => Phase::Progressing,
+            Stage::Terminating => Phase::Terminating,
+        }
+    }
+
+    /// The run under way.
+    pub fn run(&self) -> Option<&Run> {
+        match &self.stage {
+            Stage::Unseen | Stage::Resting { .. } | Stage::Queued { .. } | Stage::Terminating => {
+                None
+            }
+            Stage::Adopting { run, .. }
+            | Stage::Starting { run }
+            | Stage::Analysing { run, .. }
+            | Stage::Promoting { run }
+            | Stage::Stalled { run, .. }
+            | Stage::Restoring { run, .. }
+            | Stage::Returning { run }
+            | Stage::Withdrawing { run, .. } => Some(run),
+        }
+    }
+
+    /// The wanted split.
+    pub fn split(&self) -> Option<Split> {
+        self.route.map(|route| route.split)
+    }
+
+    /// The share of traffic that the candidate should have.
+    pub fn weight(&self) -> Percent {
+        self.split().map_or(Percent::NONE, |split| split.share(Side::Candidate))
+    }
+
+    /// The revision of the user's template when it was last seen.
+    pub fn latest(&self) -> Option<&Revision> {
+        self.sighting.as_ref().map(|sighting| &sighting.revision)
+    }
+
+    /// Whether this state speaks of the user's latest template, and not of one before it.
+    pub fn is_current(&self) -> bool {
+        self.applied.is_some() && self.latest() == self.applied.as_ref()
+    }
+}
