@@ -1,1 +1,86 @@
-//! Metric checks.
+//! Metric checks: asks Prometheus how a canary is doing, and compares the answers with their bounds.
+//!
+//! ```text
+//! Subject + Check -> builtin (PromQL) -> Prometheus (a number, or no data) -> Judgement
+//! ```
+//!
+//! Nothing here is retried or remembered. A round that cannot be answered fails, and the caller counts it.
+
+mod builtin;
+mod prometheus;
+mod promql;
+
+pub use prometheus::{Prometheus, QueryError, SetupError};
+use serin_api::{Builtin, Check, CheckFailure, Verdict, resources::Provider};
+use url::Url;
+
+/// The canary whose traffic is measured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// Decides which series hold the traffic.
+    pub provider: Provider,
+    /// The Canary's namespace.
+    pub namespace: String,
+    /// The name of the target Deployment.
+    pub target: String,
+    /// The name of the main Service, without `-canary`.
+    pub service: String,
+    /// The Service's port.
+    pub port: u16,
+}
+
+/// The outcome of one round of checks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judgement {
+    /// Whether the round passed, or the first check that failed.
+    pub verdict: Verdict,
+    /// Each value obtained, in order and in its metric's unit, including one that was out of bounds.
+    pub values: Vec<(Builtin, f64)>,
+}
+
+/// Runs `checks` in order against the Prometheus at `server`, until one fails. With no checks, the round passes.
+pub async fn judge(
+    prometheus: &Prometheus,
+    server: &Url,
+    subject: &Subject,
+    checks: &[Check],
+) -> Judgement {
+    let mut values = Vec::new();
+    for check in checks {
+        let metric = check.metric;
+        let failure = match measure(prometheus, server, subject, check).await {
+            Ok(Some(value)) => {
+                values.push((metric, value));
+                check.bounds.crossed_by(value).map(|bound| CheckFailure::OutOfBounds {
+                    metric,
+                    value,
+                    bound,
+                })
+            }
+            Ok(None) => Some(CheckFailure::NoData { metric }),
+            Err(error) => Some(CheckFailure::Backend { metric, error: error.to_string() }),
+        };
+        if let Some(failure) = failure {
+            return Judgement { verdict: Verdict::Fail(failure), values };
+        }
+    }
+    Judgement { verdict: Verdict::Pass, values }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum MeasureError {
+    #[error(transparent)]
+    Unmeasurable(#[from] builtin::Unmeasurable),
+    #[error(transparent)]
+    Query(#[from] QueryError),
+}
+
+async fn measure(
+    prometheus: &Prometheus,
+    server: &Url,
+    subject: &Subject,
+    check: &Check,
+) -> Result<Option<f64>, MeasureError> {
+    let query = builtin::query(subject, check.metric, check.window)?;
+    Ok(prometheus.query(server, &query).await?)
+}

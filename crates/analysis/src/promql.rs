@@ -1,0 +1,49 @@
+//! Literals in PromQL.
+
+use std::time::Duration;
+
+/// A string literal that holds exactly `text`.
+pub(crate) fn string(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
+}
+
+/// A regular expression that matches only `text`. It still needs [`string`] to go into a query.
+pub(crate) fn regex(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if r"\.+*?()|[]{}^$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
+/// A range. PromQL has no fractions of a unit, and no empty range.
+pub(crate) fn range(window: Duration) -> String {
+    match window.as_millis().max(1) {
+        millis if millis % 1000 == 0 => format!("[{}s]", millis / 1000),
+        millis => format!("[{millis}ms]"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_end_its_string() {
+        assert_eq!(string("a\"} or b\\\n"), r#""a\"} or b\\\n""#);
+    }
+
+    #[test]
+    fn a_regex_is_escaped_once_for_itself_and_once_for_its_string() {
+        assert_eq!(string(&regex("a.b|c-d")), r#""a\\.b\\|c-d""#);
+    }
+
+    #[test]
+    fn a_range_is_a_whole_number_of_seconds_or_milliseconds() {
+        let ranges = [90_000, 1500, 0].map(|millis| range(Duration::from_millis(millis)));
+        assert_eq!(ranges, ["[90s]", "[1500ms]", "[1ms]"]);
+    }
+}

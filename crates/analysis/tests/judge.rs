@@ -1,0 +1,303 @@
+//! Rounds of checks against a stand-in for Prometheus on loopback.
+
+#![cfg(test)]
+
+use std::{
+    collections::VecDeque,
+    env,
+    process::Command,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+};
+use serde_json::{Value, json};
+use serin_analysis::{Judgement, Prometheus, Subject, judge};
+use serin_api::{
+    Bound, Bounds,
+    Builtin::{RequestDuration, SuccessRate},
+    Check, CheckFailure, Verdict,
+    resources::Provider,
+};
+use tokio::net::{TcpListener, TcpSocket};
+use url::Url;
+
+const WINDOW: Duration = Duration::from_secs(60);
+const RATE: Check =
+    Check { metric: SuccessRate, window: WINDOW, bounds: Bounds { min: Some(99.0), max: None } };
+const LATENCY: Check = Check {
+    metric: RequestDuration,
+    window: WINDOW,
+    bounds: Bounds { min: None, max: Some(500.0) },
+};
+
+type Reply = (StatusCode, String);
+
+/// Gives its replies in order, and then hangs.
+struct Mock {
+    url: Url,
+    requests: Arc<Mutex<Vec<Url>>>,
+}
+
+impl Mock {
+    async fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url: Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let mock = Self { url: url.clone(), requests: Arc::default() };
+
+        let requests = mock.requests.clone();
+        let replies = Arc::new(Mutex::new(VecDeque::from_iter(replies)));
+        let app = Router::new().fallback(move |uri: Uri| async move {
+            requests.lock().unwrap().push(url.join(&uri.to_string()).unwrap());
+            let reply = replies.lock().unwrap().pop_front();
+            match reply {
+                Some(reply) => reply,
+                None => std::future::pending().await,
+            }
+        });
+        tokio::spawn(axum::serve(listener, app).into_future());
+        mock
+    }
+
+    async fn judge(&self, checks: &[Check]) -> Judgement {
+        judge(&Prometheus::new().unwrap(), &self.url, &subject(), checks).await
+    }
+
+    fn requests(&self) -> Vec<Url> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn subject() -> Subject {
+    Subject {
+        provider: Provider::Traefik,
+        namespace: "shop".into(),
+        target: "web".into(),
+        service: "web".into(),
+        port: 80,
+    }
+}
+
+fn result(r#type: &str, result: Value) -> Reply {
+    (
+        StatusCode::OK,
+        json!({ "status": "success", "data": { "resultType": r#type, "result": result } })
+            .to_string(),
+    )
+}
+
+fn vector(values: &[&str]) -> Reply {
+    result(
+        "vector",
+        values.iter().map(|value| json!({ "metric": {}, "value": [1.5, value] })).collect(),
+    )
+}
+
+fn refusal(error: &str) -> Reply {
+    (
+        StatusCode::BAD_REQUEST,
+        json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string(),
+    )
+}
+
+fn backend_error(judgement: Judgement) -> String {
+    match judgement.verdict {
+        Verdict::Fail(CheckFailure::Backend { error, .. }) => error,
+        other => panic!("expected a backend error, got {other:?}"),
+    }
+}
+
+/// The error that `reply` causes, after the server's address.
+async fn cause_of(reply: Reply) -> String {
+    let mock = Mock::start([reply]).await;
+    let error = backend_error(mock.judge(&[RATE]).await);
+    error
+        .strip_prefix(&format!("{}: ", mock.url.origin().ascii_serialization()))
+        .expect(&error)
+        .to_owned()
+}
+
+#[tokio::test]
+async fn no_checks_pass_without_a_query() {
+    let mock = Mock::start([]).await;
+    assert_eq!(mock.judge(&[]).await, Judgement { verdict: Verdict::Pass, values: vec![] });
+    assert_eq!(mock.requests(), []);
+}
+
+#[tokio::test]
+async fn values_on_their_bounds_pass_and_are_reported_in_order() {
+    let mock = Mock::start([vector(&["99"]), vector(&["500"])]).await;
+    let values = vec![(SuccessRate, 99.0), (RequestDuration, 500.0)];
+    assert_eq!(mock.judge(&[RATE, LATENCY]).await, Judgement { verdict: Verdict::Pass, values });
+}
+
+#[tokio::test]
+async fn the_first_failure_ends_the_round_and_keeps_its_value() {
+    let mock = Mock::start([vector(&["0"]), vector(&["1"])]).await;
+    let failure =
+        CheckFailure::OutOfBounds { metric: SuccessRate, value: 0.0, bound: Bound::Min(99.0) };
+    let expected = Judgement { verdict: Verdict::Fail(failure), values: vec![(SuccessRate, 0.0)] };
+    assert_eq!(mock.judge(&[RATE, LATENCY]).await, expected);
+    assert_eq!(mock.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn fractions_and_infinity_are_compared_as_numbers() {
+    for (text, value) in [("500.4", 500.4), ("+Inf", f64::INFINITY)] {
+        let failure =
+            CheckFailure::OutOfBounds { metric: RequestDuration, value, bound: Bound::Max(500.0) };
+        assert_eq!(
+            Mock::start([vector(&[text])]).await.judge(&[LATENCY]).await.verdict,
+            Verdict::Fail(failure)
+        );
+    }
+}
+
+#[tokio::test]
+async fn empty_and_nan_are_no_data_and_never_zero() {
+    for reply in [
+        vector(&[]),
+        vector(&["NaN"]),
+        result("vector", Value::Null),
+        result("scalar", json!([1.5, "NaN"])),
+    ] {
+        let verdict = Verdict::Fail(CheckFailure::NoData { metric: RequestDuration });
+        assert_eq!(
+            Mock::start([reply]).await.judge(&[LATENCY]).await,
+            Judgement { verdict, values: vec![] }
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_scalar_or_the_last_of_several_series_is_the_value() {
+    for reply in [result("scalar", json!([1.5, "7"])), vector(&["900", "7"])] {
+        assert_eq!(
+            Mock::start([reply]).await.judge(&[LATENCY]).await.values,
+            [(RequestDuration, 7.0)]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_is_not_a_number_says_what_it_is() {
+    let unreadable = "the reply is not from Prometheus' query API";
+    for (reply, cause) in [
+        (result("matrix", json!([])), "the result is a range, not a number"),
+        (result("string", json!([1.5, "100"])), "the result is a string, not a number"),
+        (
+            result("vector", json!([{ "histogram": [1.5, {}] }])),
+            "the result is a histogram, not a number",
+        ),
+        (result("vector", json!([7])), unreadable),
+        (vector(&["many"]), unreadable),
+        ((StatusCode::OK, "<html>Sign in</html>".into()), unreadable),
+        ((StatusCode::BAD_GATEWAY, "<html>Oops</html>".into()), "HTTP 502 Bad Gateway"),
+        ((StatusCode::INTERNAL_SERVER_ERROR, vector(&["100"]).1), "HTTP 500 Internal Server Error"),
+        (
+            refusal("parse error:\n\tunexpected end"),
+            "HTTP 400 Bad Request: parse error: unexpected end",
+        ),
+    ] {
+        assert_eq!(cause_of(reply).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_long_error_is_cut_short() {
+    let cause = cause_of(refusal(&"é".repeat(5000))).await;
+    assert!(cause.chars().count() < 200 && cause.ends_with("é..."), "{cause}");
+}
+
+#[tokio::test]
+async fn an_oversized_reply_is_refused() {
+    let (status, body) = vector(&["100"]);
+    assert_eq!(cause_of((status, body + &" ".repeat(2 << 20))).await, "the reply is over 1 MiB");
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_fails_at_the_deadline() {
+    let mock = Mock::start([]).await;
+    let prometheus = Prometheus::new().unwrap().with_deadline(Duration::from_millis(50));
+    let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[RATE]).await);
+    assert!(error.ends_with(": no answer within 50ms"), "{error}");
+}
+
+#[tokio::test]
+async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin() {
+    // Bound but not listening, so that the port is ours and refuses connections.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    let server = format!("http://secret:secret@{address}/secret?secret#secret").parse().unwrap();
+
+    let error = Prometheus::new().unwrap().probe(&server).await.unwrap_err();
+    assert!(
+        error.to_string().starts_with(&format!("http://{address}: Connection refused")),
+        "{error}"
+    );
+    assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
+}
+
+#[tokio::test]
+async fn an_address_without_a_scheme_is_explained() {
+    let error =
+        Prometheus::new().unwrap().probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
+    assert_eq!(error.to_string(), "prometheus: not an http or https URL");
+}
+
+#[tokio::test]
+async fn the_servers_path_is_a_prefix_and_its_query_is_dropped() {
+    let mock = Mock::start([vector(&["1"])]).await;
+    Prometheus::new().unwrap().probe(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
+    assert_eq!(mock.requests(), [mock.url.join("/prom/api/v1/query?query=vector%281%29").unwrap()]);
+}
+
+#[tokio::test]
+async fn a_probe_needs_the_right_answer() {
+    let mock = Mock::start([vector(&[])]).await;
+    let error = Prometheus::new().unwrap().probe(&mock.url).await.unwrap_err();
+    assert!(error.to_string().ends_with("did not give 1"), "{error}");
+}
+
+#[tokio::test]
+async fn names_reach_the_server_escaped() {
+    let mock = Mock::start([vector(&["100"])]).await;
+    let subject = Subject {
+        provider: Provider::Kubernetes,
+        namespace: "a\"&b".into(),
+        target: "c.d+".into(),
+        ..subject()
+    };
+    judge(&Prometheus::new().unwrap(), &mock.url, &subject, &[RATE]).await;
+
+    let request = &mock.requests()[0];
+    let (_, query) = request.query_pairs().next().unwrap();
+    assert!(
+        query.contains(r#"{kubernetes_namespace="a\"&b",kubernetes_pod_name=~"c\\.d\\+-["#),
+        "{query}"
+    );
+}
+
+#[tokio::test]
+async fn a_provider_without_queries_fails_by_name() {
+    let mock = Mock::start([]).await;
+    let subject = Subject { provider: Provider::Kuma, ..subject() };
+    let judgement = judge(&Prometheus::new().unwrap(), &mock.url, &subject, &[RATE]).await;
+    assert_eq!(backend_error(judgement), "provider kuma has no built-in metrics");
+}
+
+/// Runs another test in a process of its own, since the roots are found through the environment.
+#[test]
+fn plain_http_needs_no_ca_roots() {
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", "values_on_their_bounds_pass_and_are_reported_in_order"])
+        .envs([("SSL_CERT_FILE", "/nonexistent"), ("SSL_CERT_DIR", "/nonexistent")])
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}
