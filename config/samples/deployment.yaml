@@ -1,0 +1,30 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  # With Flux or Argo CD, leave this out: serin keeps the Deployment at 0 between releases.
+  replicas: 4
+  selector:
+    matchLabels:
+      app: web
+  template:
+    metadata:
+      labels:
+        app: web
+    spec:
+      containers:
+        - name: web
+          # Only the playground's node knows this image. Elsewhere, use your own.
+          image: demo:v1
+          ports:
+            - name: http
+              containerPort: 8080
+          readinessProbe:
+            tcpSocket:
+              port: http
+          # Within a rolling update it is up to the app to outlive its traffic.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 2
