@@ -1,1 +1,27 @@
 //! A real control plane to test serin on.
+//!
+//! ```text
+//! traffic -> Traefik -> demo app on each pod's address <- node (the only stand-in)
+//!               |                                          |
+//!          Prometheus <- operator -> kube-apiserver, etcd, kube-controller-manager
+//!                                          \-> audit log -> history -> promise monitors
+//! ```
+//!
+//! A program calls [`sandbox::enter`], starts one [`Cluster`], and opens a [`Site`] per story.
+
+pub mod api;
+pub mod audit;
+pub mod cluster;
+pub mod fixtures;
+pub mod node;
+pub mod operator;
+mod process;
+pub mod sandbox;
+pub mod site;
+pub mod timeline;
+pub mod tools;
+pub mod traffic;
+pub mod wait;
+
+pub use cluster::Cluster;
+pub use site::Site;

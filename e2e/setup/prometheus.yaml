@@ -1,0 +1,12 @@
+global:
+  scrape_interval: 500ms
+  scrape_timeout: 500ms
+scrape_configs:
+  - job_name: traefik
+    static_configs:
+      - targets: ["127.0.0.1:8082"]
+  # The node serves every pod's series, already labelled. Prometheus's own pod discovery takes up
+  # to ten seconds to notice a pod, which is longer than a whole release here.
+  - job_name: pods
+    static_configs:
+      - targets: ["127.0.0.1:9100"]

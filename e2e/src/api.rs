@@ -1,0 +1,120 @@
+//! The Kubernetes API in plain JSON, so that tests see what a user sees and share no type with the
+//! operator.
+
+use anyhow::{Context, Result};
+use kube::{
+    Client,
+    api::{ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams},
+    core::{GroupVersionKind, Request, Resource},
+};
+use serde_json::Value;
+
+/// An `apiVersion` and a `kind`.
+#[derive(Clone, Copy, Debug)]
+pub struct Kind<'a>(pub &'a str, pub &'a str);
+
+/// The kinds that tests deal with.
+#[expect(missing_docs, reason = "each is its own description")]
+pub mod kind {
+    use super::Kind;
+
+    pub const CANARY: Kind = Kind("flagger.app/v1beta1", "Canary");
+    pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
+    pub const EVENT: Kind = Kind("v1", "Event");
+    pub const INGRESS_ROUTE: Kind = Kind("traefik.io/v1alpha1", "IngressRoute");
+    pub const POD: Kind = Kind("v1", "Pod");
+    pub const REVISION: Kind = Kind("apps/v1", "ControllerRevision");
+    pub const ROUTE: Kind = Kind("traefik.io/v1alpha1", "TraefikService");
+    pub const SERVICE: Kind = Kind("v1", "Service");
+}
+
+/// A string field, or "" for anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list field, or nothing for anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// An object's `resourceVersion`. With one etcd behind every kind, these order all writes.
+pub fn revision(object: &Value) -> Option<u64> {
+    text(&object["metadata"]["resourceVersion"]).parse().ok()
+}
+
+/// The administrator's access to one namespace, or to cluster-scoped objects.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    namespace: Option<String>,
+}
+
+impl Api {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, namespace: None }
+    }
+
+    /// The same access, to `namespace`.
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { client: self.client.clone(), namespace: Some(namespace.into()) }
+    }
+
+    fn at(&self, Kind(api_version, kind): Kind) -> Request {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        Request::new(DynamicObject::url_path(&resource, self.namespace.as_deref()))
+    }
+
+    /// Applies `object` on the server, as a GitOps controller would. Unknown fields are refused.
+    pub async fn apply(&self, object: &Value) -> Result<Value> {
+        self.apply_with(object, PatchParams::apply("gitops")).await
+    }
+
+    /// Asks whether the server would accept `object`.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value> {
+        self.apply_with(object, PatchParams::apply("gitops").dry_run()).await
+    }
+
+    async fn apply_with(&self, object: &Value, params: PatchParams) -> Result<Value> {
+        let kind = Kind(text(&object["apiVersion"]), text(&object["kind"]));
+        let name = text(&object["metadata"]["name"]);
+        let params = params.force().validation_strict();
+        let request = self.at(kind).patch(name, &params, &Patch::Apply(object))?;
+        self.client.request(request).await.with_context(|| format!("applying {} {name}", kind.1))
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, kind: Kind<'_>, name: &str, patch: Value) -> Result<Value> {
+        let request = self.at(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        self.client.request(request).await.with_context(|| format!("patching {} {name}", kind.1))
+    }
+
+    /// Reads an object; `null` if there is none.
+    pub async fn get(&self, kind: Kind<'_>, name: &str) -> Result<Value> {
+        match self.client.request(self.at(kind).get(name, &GetParams::default())?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
+            reply => reply.with_context(|| format!("reading {} {name}", kind.1)),
+        }
+    }
+
+    /// Lists the objects that match a label selector, which may be empty.
+    pub async fn list(&self, kind: Kind<'_>, labels: &str) -> Result<Vec<Value>> {
+        let request = self.at(kind).list(&ListParams::default().labels(labels))?;
+        let list: Value = self.client.request(request).await?;
+        Ok(items(&list["items"]).to_vec())
+    }
+
+    /// Deletes an object.
+    pub async fn delete(&self, kind: Kind<'_>, name: &str) -> Result<()> {
+        self.client.request_text(self.at(kind).delete(name, &DeleteParams::default())?).await?;
+        Ok(())
+    }
+
+    /// Deletes every object of a kind.
+    pub async fn delete_all(&self, kind: Kind<'_>) -> Result<()> {
+        let (how, which) = (DeleteParams::default(), ListParams::default());
+        self.client.request_text(self.at(kind).delete_collection(&how, &which)?).await?;
+        Ok(())
+    }
+}

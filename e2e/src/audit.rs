@@ -1,0 +1,136 @@
+//! The API server's audit log: who wrote what, when, and in which order.
+//!
+//! Watches on different kinds deliver out of order, and say neither who wrote nor when. The log
+//! has all three, and misses no state however brief.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    api::{revision, text},
+    sandbox::scratch,
+};
+
+/// One API call.
+#[derive(Debug)]
+pub struct Call {
+    /// When the server received it.
+    pub at: Timestamp,
+    /// Who made it.
+    pub user: String,
+    /// `get`, `watch`, `patch` and so on.
+    pub verb: String,
+    /// Its path and query.
+    pub uri: String,
+    /// The namespace that it addressed, if any.
+    pub namespace: String,
+    /// The plural of the kind that it addressed, if any.
+    pub resource: String,
+    /// The name of the object that it addressed or made, if any.
+    pub name: String,
+    /// The HTTP status of the reply.
+    pub code: u64,
+    /// The object after a write of a kind that the audit policy records; `null` once deleted.
+    pub object: Value,
+    /// Its place among all writes, if it is such a write.
+    pub revision: Option<u64>,
+}
+
+impl Call {
+    /// Whether it addressed this object.
+    pub fn is(&self, resource: &str, name: &str) -> bool {
+        self.resource == resource && self.name == name
+    }
+
+    /// Whether an operator made it.
+    pub fn by_operator(&self) -> bool {
+        self.user.starts_with(crate::operator::USER_PREFIX)
+    }
+
+    /// Whether it tried to change something.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+}
+
+/// Reads the log as it grows.
+pub struct AuditLog(Mutex<Reader>);
+
+struct Reader {
+    file: BufReader<File>,
+    line: Vec<u8>,
+    calls: Vec<Arc<Call>>,
+    latest: u64,
+}
+
+impl AuditLog {
+    pub(crate) fn open() -> Result<Self> {
+        let file = BufReader::new(File::open(scratch("audit.log"))?);
+        Ok(Self(Mutex::new(Reader { file, line: Vec::new(), calls: Vec::new(), latest: 0 })))
+    }
+
+    /// The calls so far that `keep` chooses, in the order that they were answered.
+    pub fn calls(&self, keep: impl Fn(&Call) -> bool) -> Result<Vec<Arc<Call>>> {
+        let mut reader = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        reader.catch_up().context("reading the audit log")?;
+        Ok(reader.calls.iter().filter(|call| keep(call)).cloned().collect())
+    }
+
+    /// The writes to `namespace` so far, in the order that they took effect.
+    pub fn writes(&self, namespace: &str) -> Result<Vec<Arc<Call>>> {
+        let mut writes =
+            self.calls(|call| call.revision.is_some() && call.namespace == namespace)?;
+        writes.sort_by_key(|call| call.revision);
+        Ok(writes)
+    }
+}
+
+impl Reader {
+    fn catch_up(&mut self) -> Result<()> {
+        // A line that is still being written stays in the buffer until next time.
+        while self.file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
+            let entry = serde_json::from_slice(&self.line)?;
+            self.line.clear();
+            let call = self.parse(entry)?;
+            self.calls.push(Arc::new(call));
+        }
+        Ok(())
+    }
+
+    fn parse(&mut self, mut entry: Value) -> Result<Call> {
+        let mut object = entry["responseObject"].take();
+        let field = |pointer| entry.pointer(pointer).map(text).unwrap_or_default().to_owned();
+        let (verb, uri) = (field("/verb"), field("/requestURI"));
+        let code = entry["responseStatus"]["code"].as_u64().unwrap_or(0);
+        let name = object["metadata"]["name"].as_str();
+        let name = name.map_or_else(|| field("/objectRef/name"), Into::into);
+
+        let written = code < 300 && !object.is_null() && !uri.contains("dryRun=");
+        let deleted = verb == "delete" && object["metadata"]["deletionTimestamp"].is_null();
+        self.latest = self.latest.max(revision(&object).unwrap_or(0));
+        // The reply to a deletion need not have a version, so it counts as the latest write.
+        let revision = if deleted { Some(self.latest) } else { revision(&object) };
+        if deleted {
+            object = Value::Null;
+        }
+        Ok(Call {
+            at: field("/requestReceivedTimestamp").parse()?,
+            user: field("/user/username"),
+            namespace: field("/objectRef/namespace"),
+            resource: field("/objectRef/resource"),
+            revision: revision.filter(|_| written),
+            verb,
+            uri,
+            name,
+            code,
+            object,
+        })
+    }
+}

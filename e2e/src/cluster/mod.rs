@@ -1,0 +1,122 @@
+//! Starting the control plane, the proxy, the metrics server and the node.
+
+mod crds;
+mod pki;
+mod programs;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::{
+    Client, Config,
+    api::GetParams,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
+};
+
+use crate::{api::Api, audit::AuditLog, node::Node, process::Process, wait};
+
+/// The API server's address. Like the others, it exists only inside the sandbox.
+pub const API_SERVER: &str = "https://127.0.0.1:6443";
+/// Prometheus's address.
+pub const PROMETHEUS: &str = "http://127.0.0.1:9090";
+/// Traefik's entry point.
+pub const TRAEFIK: &str = "http://127.0.0.1";
+
+/// A running cluster. Its ports are fixed, so a sandbox holds one.
+pub struct Cluster {
+    /// Access to cluster-scoped objects.
+    pub api: Api,
+    /// Every write that tests care about, and every call of an operator.
+    pub audit: AuditLog,
+    /// A client for plain HTTP.
+    pub http: reqwest::Client,
+    /// The administrator's kubeconfig.
+    pub kubeconfig: PathBuf,
+    /// The stand-in that runs pods.
+    pub node: Node,
+    pki: pki::Pki,
+    _processes: [Process; 5],
+}
+
+impl Cluster {
+    /// Starts everything, with serin's CRDs installed but no operator.
+    pub async fn start() -> Result<Arc<Self>> {
+        let http = http_client()?;
+        let pki = pki::Pki::create()?;
+        let kubeconfig = pki.kubeconfig("admin", "system:masters")?;
+        let config = Kubeconfig::read_from(&kubeconfig)?;
+        let config = Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await?;
+        let client = Client::try_from(config)?;
+        let api = Api::new(client.clone());
+
+        let mut etcd = programs::etcd()?;
+        let mut prometheus = programs::prometheus()?;
+        etcd.until(async || answers(&http, "http://127.0.0.1:2379/health").await).await?;
+        let mut api_server = programs::api_server()?;
+        api_server.until(async || is_ready(&client).await.is_ok()).await?;
+
+        kubectl(&["apply", "--server-side", "-f", "e2e/setup/rbac.yaml"]).await?;
+        crds::traefik(&api).await?;
+        crds::serin(&api).await?;
+        // After the CRDs, or the garbage collector would take half a minute to find them.
+        let controller_manager = programs::controller_manager()?;
+        let mut traefik = programs::traefik()?;
+        let node = Node::start(client).await?;
+        traefik.until(async || answers(&http, "http://127.0.0.1:8082/ping").await).await?;
+        let scraped = format!("{PROMETHEUS}/api/v1/query?query=up");
+        let scrapes = async || fetch(&http, &scraped).await.is_ok_and(|up| up.contains("traefik"));
+        prometheus.until(scrapes).await?;
+
+        let _processes = [traefik, prometheus, controller_manager, api_server, etcd];
+        Ok(Arc::new(Self {
+            api,
+            audit: AuditLog::open()?,
+            http,
+            kubeconfig,
+            node,
+            pki,
+            _processes,
+        }))
+    }
+
+    /// Applies `config/crd` again.
+    pub async fn install_crds(&self) -> Result<()> {
+        crds::serin(&self.api).await
+    }
+
+    /// A kubeconfig with the operator's permissions, whose calls are logged under `user`.
+    pub fn operator_kubeconfig(&self, user: &str) -> Result<PathBuf> {
+        self.pki.kubeconfig(user, "serin")
+    }
+}
+
+/// Runs kubectl as the administrator, from the repository's root, and returns what it prints.
+pub async fn kubectl(args: &[&str]) -> Result<String> {
+    let output = tokio::time::timeout(wait::PATIENCE, programs::kubectl(args).output()).await;
+    let output = output.with_context(|| format!("kubectl {args:?}"))??;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "kubectl {args:?}: {complaint}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The body of a successful GET.
+pub async fn fetch(http: &reqwest::Client, url: &str) -> Result<String> {
+    Ok(http.get(url).send().await?.error_for_status()?.text().await?)
+}
+
+async fn answers(http: &reqwest::Client, url: &str) -> bool {
+    fetch(http, url).await.is_ok()
+}
+
+async fn is_ready(client: &Client) -> Result<String> {
+    Ok(client.request_text(Request::new("").get("readyz", &GetParams::default())?).await?)
+}
+
+fn http_client() -> Result<reqwest::Client> {
+    // reqwest wants a provider even for plain HTTP. This fails only if there is one already.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    Ok(builder.timeout(Duration::from_secs(10)).build()?)
+}

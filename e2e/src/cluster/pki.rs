@@ -1,0 +1,52 @@
+//! A throw-away certificate authority, and the identities that it issues.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
+
+use crate::sandbox::scratch;
+
+pub struct Pki(CertifiedIssuer<'static, KeyPair>);
+
+impl Pki {
+    /// Writes `ca.crt`, and the API server's `server.crt` and `server.key`.
+    pub fn create() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let pki = Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?);
+        fs::write(scratch("ca.crt"), pki.0.pem())?;
+        pki.issue("server", "servers")?;
+        Ok(pki)
+    }
+
+    fn issue(&self, name: &str, group: &str) -> Result<(PathBuf, PathBuf)> {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        let key = KeyPair::generate()?;
+        let paths = (scratch(&format!("{name}.crt")), scratch(&format!("{name}.key")));
+        fs::write(&paths.0, params.signed_by(&key, &self.0)?.pem())?;
+        fs::write(&paths.1, key.serialize_pem())?;
+        Ok(paths)
+    }
+
+    /// Writes a kubeconfig for `user`, a member of `group`, and returns its path.
+    pub fn kubeconfig(&self, user: &str, group: &str) -> Result<PathBuf> {
+        let (certificate, key) = self.issue(user, group)?;
+        let cluster =
+            json!({"server": super::API_SERVER, "certificate-authority": scratch("ca.crt")});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "serin",
+            "contexts": [{"name": "serin", "context": {"cluster": "serin", "user": user}}],
+            "clusters": [{"name": "serin", "cluster": cluster}],
+            "users": [{"name": user, "user": {"client-certificate": certificate, "client-key": key}}],
+        });
+        let path = scratch(&format!("{user}.kubeconfig"));
+        fs::write(&path, config.to_string())?;
+        Ok(path)
+    }
+}

@@ -1,0 +1,85 @@
+//! How each of the real programs is started. Relative paths are in the scratch folder.
+
+use anyhow::Result;
+use tokio::process::Command;
+
+use crate::{process::Process, sandbox::scratch, tools};
+
+fn command(name: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(tools::program(name));
+    command.args(args).current_dir(scratch("")).env("HOME", scratch(""));
+    // Memory is cheaper than processor time on a small machine.
+    command.env("GOGC", "200");
+    command
+}
+
+fn start(name: &str, args: &[&str]) -> Result<Process> {
+    Process::spawn(&mut command(name, args), scratch(&format!("{name}.log")))
+}
+
+fn setup(flag: &str, file: &str) -> String {
+    format!("{flag}={}", tools::repo("e2e/setup").join(file).display())
+}
+
+pub fn etcd() -> Result<Process> {
+    let url = "http://127.0.0.1:2379";
+    start("etcd", &["--data-dir=etcd", "--listen-client-urls", url, "--advertise-client-urls", url])
+}
+
+pub fn api_server() -> Result<Process> {
+    start(
+        "kube-apiserver",
+        &[
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=198.18.0.1",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--client-ca-file=ca.crt",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=serin",
+            "--service-account-key-file=server.crt",
+            "--service-account-signing-key-file=server.key",
+            // No pod calls the API, and no controller would lift the node's first taint.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--audit-log-path=audit.log",
+            // In megabytes. The reader does not follow a rotation.
+            "--audit-log-maxsize=100000",
+            &setup("--audit-policy-file", "audit-policy.yaml"),
+        ],
+    )
+}
+
+pub fn controller_manager() -> Result<Process> {
+    start(
+        "kube-controller-manager",
+        &[
+            "--kubeconfig=admin.kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+            // None that would miss a kubelet's heartbeat.
+            "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace",
+        ],
+    )
+}
+
+pub fn traefik() -> Result<Process> {
+    let mut command = command("traefik", &[&setup("--configfile", "traefik.yaml")]);
+    Process::spawn(command.env("KUBECONFIG", "admin.kubeconfig"), scratch("traefik.log"))
+}
+
+pub fn prometheus() -> Result<Process> {
+    let config = setup("--config.file", "prometheus.yaml");
+    start("prometheus", &[&config, "--web.listen-address=127.0.0.1:9090"])
+}
+
+pub fn kubectl(args: &[&str]) -> Command {
+    let mut command = command("kubectl", args);
+    command.env("KUBECONFIG", scratch("admin.kubeconfig")).current_dir(tools::repo(""));
+    command.kill_on_drop(true);
+    command
+}

@@ -1,0 +1,119 @@
+//! The objects of `config/samples`, and the variations that tests make of them.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+/// The name of the sample's Deployment, Service, route and Canary.
+pub const WEB: &str = "web";
+/// The name of its primary.
+pub const PRIMARY: &str = "web-primary";
+
+const CANARY: &str = include_str!("../../config/samples/canary.yaml");
+const DEPLOYMENT: &str = include_str!("../../config/samples/deployment.yaml");
+const INGRESS_ROUTE: &str = include_str!("../../config/samples/ingressroute.yaml");
+const SERVICE: &str = include_str!("../../config/samples/service.yaml");
+
+/// How a Deployment replaces its pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strategy {
+    /// A few at a time. The pods sleep before they stop, as they must.
+    #[default]
+    RollingUpdate,
+    /// All at once. The pods stop at once too, so only the operator's drain protects requests.
+    Recreate,
+}
+
+/// A version of the demo app.
+#[derive(Clone, Debug)]
+pub struct App {
+    image: String,
+    env: Vec<Value>,
+}
+
+impl App {
+    /// A healthy version.
+    pub fn version(version: &str) -> Self {
+        Self { image: format!("demo:{version}"), env: Vec::new() }
+    }
+
+    /// A version whose image cannot be pulled.
+    pub fn unpullable() -> Self {
+        Self { image: "no-such-image:v2".into(), env: Vec::new() }
+    }
+
+    /// Answers this percentage of requests with 500.
+    pub fn errors(self, percent: u8) -> Self {
+        self.env("ERROR_PERCENT", percent)
+    }
+
+    /// Takes this long to answer.
+    pub fn latency_ms(self, latency: u32) -> Self {
+        self.env("LATENCY_MS", latency)
+    }
+
+    /// Takes this long to become ready.
+    pub fn startup_ms(self, startup: u32) -> Self {
+        self.env("STARTUP_MS", startup)
+    }
+
+    /// Is OOMKilled whenever it starts.
+    pub fn out_of_memory(self) -> Self {
+        self.env("OUT_OF_MEMORY", 1)
+    }
+
+    /// Sets any variable.
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push(json!({"name": name, "value": value.to_string()}));
+        self
+    }
+}
+
+/// The sample Deployment, running `app`.
+pub fn deployment(app: &App, strategy: Strategy) -> Result<Value> {
+    let mut deployment: Value = serde_saphyr::from_str(DEPLOYMENT)?;
+    deployment["spec"]["strategy"] = json!({"type": format!("{strategy:?}")});
+    let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
+    merge(container, json!({"image": app.image, "env": app.env}));
+    if strategy == Strategy::Recreate {
+        merge(container, json!({"lifecycle": null}));
+    }
+    Ok(deployment)
+}
+
+/// The sample Service.
+pub fn service() -> Result<Value> {
+    Ok(serde_saphyr::from_str(SERVICE)?)
+}
+
+/// The sample Canary at a brisker pace, with `spec` merged into its own.
+pub fn canary(spec: Value) -> Result<Value> {
+    let mut canary: Value = serde_saphyr::from_str(CANARY)?;
+    canary["spec"]["analysis"]["interval"] = "2s".into();
+    merge(&mut canary["spec"], spec);
+    Ok(canary)
+}
+
+/// An IngressRoute called `name`, from `host` to `backend`.
+pub fn ingress_route(name: &str, host: &str, backend: Value) -> Result<Value> {
+    let mut route: Value = serde_saphyr::from_str(INGRESS_ROUTE)?;
+    route["metadata"]["name"] = name.into();
+    let rule = json!({"match": format!("Host(`{host}`)"), "services": [backend]});
+    merge(&mut route["spec"]["routes"][0], rule);
+    Ok(route)
+}
+
+/// Applies a JSON merge patch: `null` removes a field, and lists are replaced whole.
+pub fn merge(target: &mut Value, patch: Value) {
+    match (target, patch) {
+        (Value::Object(target), Value::Object(patch)) => {
+            for (key, value) in patch {
+                if value.is_null() {
+                    target.remove(&key);
+                } else {
+                    merge(target.entry(key).or_insert(Value::Null), value);
+                }
+            }
+        }
+        (target, patch) => *target = patch,
+    }
+}

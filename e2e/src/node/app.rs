@@ -1,0 +1,105 @@
+//! The demo app. Its image is `demo:<version>`; no other image can be pulled.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `ERROR_PERCENT` | Answers that share of requests with 500 |
+//! | `LATENCY_MS` | Delays each answer |
+//! | `STARTUP_MS` | Neither listens nor is ready for that long |
+//! | `OUT_OF_MEMORY` | Unless 0, is OOMKilled whenever it starts |
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use axum::{Router, extract::State, http::StatusCode, response::IntoResponse};
+use k8s_openapi::api::core::v1::Container;
+use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
+
+use super::metrics::Histogram;
+
+/// On every answer of the app, deliberate errors included. An answer without it is the proxy's.
+pub const VERSION_HEADER: &str = "x-demo-version";
+/// The pod that answered.
+pub const POD_HEADER: &str = "x-demo-pod";
+
+#[derive(Clone)]
+pub struct Settings {
+    pub version: String,
+    pub startup: Duration,
+    pub out_of_memory: bool,
+    port: u16,
+    error_percent: u64,
+    latency: Duration,
+}
+
+impl Settings {
+    /// `None` if the container's image is not the demo app.
+    pub fn of(container: &Container) -> Option<Self> {
+        let number = |name: &str| {
+            let variable = container.env.iter().flatten().find(|variable| variable.name == name);
+            variable.and_then(|it| it.value.as_ref()?.parse().ok()).unwrap_or(0)
+        };
+        let port = container.ports.iter().flatten().next();
+        Some(Self {
+            version: container.image.as_ref()?.strip_prefix("demo:")?.into(),
+            startup: Duration::from_millis(number("STARTUP_MS")),
+            out_of_memory: number("OUT_OF_MEMORY") > 0,
+            port: port.and_then(|port| port.container_port.try_into().ok()).unwrap_or(8080),
+            error_percent: number("ERROR_PERCENT").min(100),
+            latency: Duration::from_millis(number("LATENCY_MS")),
+        })
+    }
+}
+
+struct App {
+    settings: Settings,
+    pod: String,
+    requests: AtomicU64,
+    histogram: Arc<Histogram>,
+}
+
+/// The app, listening. Dropping it closes the port and every idle connection.
+pub struct Server {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    pub async fn start(
+        settings: Settings,
+        address: Ipv4Addr,
+        pod: String,
+        histogram: Arc<Histogram>,
+    ) -> Result<Self> {
+        let listener = TcpListener::bind(SocketAddr::from((address, settings.port))).await?;
+        let app = Arc::new(App { settings, pod, requests: AtomicU64::new(0), histogram });
+        let (stop, stopped) = oneshot::channel();
+        let serve = axum::serve(listener, Router::new().fallback(answer).with_state(app));
+        let serve = serve.with_graceful_shutdown(async { stopped.await.unwrap_or(()) });
+        Ok(Self { stop, task: tokio::spawn(serve.into_future()) })
+    }
+
+    /// Returns once the requests under way are answered.
+    pub async fn stop(self) -> Result<()> {
+        drop(self.stop);
+        Ok(self.task.await??)
+    }
+}
+
+async fn answer(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let Settings { version, error_percent, latency, .. } = &app.settings;
+    // Evenly spread, not random, so that a short window already shows the rate.
+    let count = app.requests.fetch_add(1, Ordering::Relaxed);
+    let fails = count * error_percent % 100 < *error_percent;
+    tokio::time::sleep(*latency).await;
+    app.histogram.observe(fails, *latency);
+    let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+    let headers = [(VERSION_HEADER, version.clone()), (POD_HEADER, app.pod.clone())];
+    (status, headers, format!("{status}: {version} from {}\n", app.pod))
+}

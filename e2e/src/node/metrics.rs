@@ -1,0 +1,88 @@
+//! Each running app's `http_request_duration_seconds`, served for all pods at once.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use axum::{Router, routing::get};
+use tokio::net::TcpListener;
+
+const NAME: &str = "http_request_duration_seconds";
+const BOUNDS: [(f64, &str); 5] =
+    [(0.01, "0.01"), (0.25, "0.25"), (0.5, "0.5"), (1.0, "1"), (f64::INFINITY, "+Inf")];
+
+#[derive(Default)]
+struct Series {
+    buckets: [AtomicU64; BOUNDS.len()],
+    sum_ms: AtomicU64,
+}
+
+/// One pod's requests.
+#[derive(Default)]
+pub struct Histogram {
+    labels: String,
+    good: Series,
+    failed: Series,
+}
+
+impl Histogram {
+    pub fn observe(&self, failed: bool, took: Duration) {
+        let series = if failed { &self.failed } else { &self.good };
+        series.sum_ms.fetch_add(took.as_millis() as u64, Relaxed);
+        for ((bound, _), bucket) in BOUNDS.iter().zip(&series.buckets) {
+            bucket.fetch_add((took.as_secs_f64() <= *bound).into(), Relaxed);
+        }
+    }
+
+    fn render(&self) -> String {
+        let mut text = String::new();
+        for (status, series) in [(200, &self.good), (500, &self.failed)] {
+            let labels = format!("{},status=\"{status}\"", self.labels);
+            let mut count = 0;
+            for ((_, bound), bucket) in BOUNDS.iter().zip(&series.buckets) {
+                count = bucket.load(Relaxed);
+                text += &format!("{NAME}_bucket{{{labels},le=\"{bound}\"}} {count}\n");
+            }
+            let sum = series.sum_ms.load(Relaxed) as f64 / 1000.0;
+            text += &format!("{NAME}_sum{{{labels}}} {sum}\n{NAME}_count{{{labels}}} {count}\n");
+        }
+        text
+    }
+}
+
+/// The histograms of the apps that are running.
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Mutex<Vec<Weak<Histogram>>>>);
+
+impl Registry {
+    pub async fn serve() -> Result<Self> {
+        let registry = Self::default();
+        let scraped = registry.clone();
+        let routes = Router::new().route("/metrics", get(async move || scraped.render()));
+        tokio::spawn(axum::serve(TcpListener::bind("127.0.0.1:9100").await?, routes).into_future());
+        Ok(registry)
+    }
+
+    /// A histogram that is served until it is dropped.
+    pub fn register(&self, namespace: &str, pod: &str) -> Arc<Histogram> {
+        let labels = format!("kubernetes_namespace=\"{namespace}\",kubernetes_pod_name=\"{pod}\"");
+        let histogram = Arc::new(Histogram { labels, ..Histogram::default() });
+        self.lock().push(Arc::downgrade(&histogram));
+        histogram
+    }
+
+    fn render(&self) -> String {
+        let mut all = self.lock();
+        all.retain(|histogram| histogram.strong_count() > 0);
+        all.iter().filter_map(Weak::upgrade).map(|histogram| histogram.render()).collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Weak<Histogram>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

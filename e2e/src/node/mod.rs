@@ -1,0 +1,104 @@
+//! The stand-in for a scheduler and a kubelet: it binds every pod, runs the demo app on the pod's
+//! address, reports its status, and stops it on deletion.
+
+mod app;
+mod faults;
+mod metrics;
+mod pod;
+mod status;
+
+use std::{collections::HashMap, net::Ipv4Addr, pin::pin};
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Client, ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde_json::json;
+use tokio::sync::watch;
+
+pub use self::{
+    app::{POD_HEADER, VERSION_HEADER},
+    faults::{Fault, Trouble},
+};
+use self::{faults::Faults, metrics::Registry};
+use crate::api::Api;
+
+const NAME: &str = "stand-in";
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+/// The cluster's one node.
+#[derive(Clone)]
+pub struct Node {
+    client: Client,
+    faults: Faults,
+    metrics: Registry,
+}
+
+impl Node {
+    pub(crate) async fn start(client: Client) -> Result<Self> {
+        // Pods on a node that does not exist are left out of EndpointSlices.
+        let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}});
+        Api::new(client.clone()).apply(&object).await?;
+        let node = Self { client, faults: Faults::default(), metrics: Registry::serve().await? };
+        tokio::spawn(node.clone().run_pods());
+        Ok(node)
+    }
+
+    /// Troubles present and future pods with the label `app`, all of them or those of one version,
+    /// until the returned value is dropped.
+    pub fn afflict(
+        &self,
+        namespace: &str,
+        app: &str,
+        version: Option<&str>,
+        trouble: Trouble,
+    ) -> Fault {
+        self.faults.add(namespace, app, version, trouble)
+    }
+
+    /// Gives each pod a task, which hears of its changes through a channel that closes with it.
+    async fn run_pods(self) {
+        let all = kube::Api::<Pod>::all(self.client.clone());
+        let mut events = pin!(watcher(all, watcher::Config::default()).default_backoff());
+        let mut tasks: HashMap<Option<String>, watch::Sender<Pod>> = HashMap::new();
+        let mut relisted = Vec::new();
+        let mut address = ADDRESS.to_bits();
+        while let Some(event) = events.next().await {
+            let pod = match event {
+                Ok(watcher::Event::Apply(pod)) => pod,
+                Ok(watcher::Event::InitApply(pod)) => {
+                    relisted.push(pod.uid());
+                    pod
+                }
+                Ok(watcher::Event::InitDone) => {
+                    tasks.retain(|uid, _| relisted.contains(uid));
+                    continue;
+                }
+                Ok(watcher::Event::Init) => {
+                    relisted.clear();
+                    continue;
+                }
+                Ok(watcher::Event::Delete(pod)) => {
+                    tasks.remove(&pod.uid());
+                    continue;
+                }
+                Err(error) => {
+                    eprintln!("node: watching pods: {error}");
+                    continue;
+                }
+            };
+            if let Some(task) = tasks.get(&pod.uid()) {
+                task.send_replace(pod);
+            } else {
+                address += 1;
+                let uid = pod.uid();
+                let (sender, changes) = watch::channel(pod);
+                tasks.insert(uid, sender);
+                tokio::spawn(pod::run(self.clone(), Ipv4Addr::from_bits(address), changes));
+            }
+        }
+    }
+}

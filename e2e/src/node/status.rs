@@ -1,0 +1,65 @@
+//! A pod's status, in the words that a kubelet would use.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Container;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    ImagePullBackOff,
+    OomKilled,
+    Killed,
+    Starting,
+    Unready,
+    Ready,
+}
+
+pub fn patch(state: State, container: &Container, address: Ipv4Addr) -> Value {
+    let now = Timestamp::now().strftime("%FT%TZ").to_string();
+    let image = container.image.as_deref().unwrap_or_default();
+    let waiting = |reason, message| json!({"waiting": {"reason": reason, "message": message}});
+    let crash = |reason| {
+        let message = format!("back-off 10s restarting failed container={}", container.name);
+        let last = json!({"terminated": {"reason": reason, "exitCode": 137, "finishedAt": now}});
+        ("Running", waiting("CrashLoopBackOff", message), last, 1)
+    };
+    let (phase, current, last, restarts) = match state {
+        State::ImagePullBackOff => {
+            let message = format!("Back-off pulling image \"{image}\"");
+            ("Pending", waiting("ImagePullBackOff", message), json!({}), 0)
+        }
+        State::OomKilled => crash("OOMKilled"),
+        State::Killed => crash("Error"),
+        State::Starting | State::Unready | State::Ready => {
+            ("Running", json!({"running": {"startedAt": now}}), json!({}), 0)
+        }
+    };
+    let ready = state == State::Ready;
+    let condition = |kind, holds| {
+        let status = if holds { "True" } else { "False" };
+        json!({"type": kind, "status": status, "lastTransitionTime": now})
+    };
+    json!({"status": {
+        "phase": phase,
+        "hostIP": super::ADDRESS,
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "conditions": [
+            condition("PodScheduled", true),
+            condition("Initialized", true),
+            condition("ContainersReady", ready),
+            condition("Ready", ready),
+        ],
+        "containerStatuses": [{
+            "name": container.name,
+            "image": image,
+            "imageID": "",
+            "ready": ready,
+            "restartCount": restarts,
+            "state": current,
+            "lastState": last,
+        }],
+    }})
+}

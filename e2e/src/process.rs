@@ -1,0 +1,66 @@
+//! A child process with a log file.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::process::{Child, Command};
+
+use crate::wait;
+
+/// Killed when dropped.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Starts `command`, with all its output appended to `log`.
+    pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let file = File::options().create(true).append(true).open(&log)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
+        let child = command.spawn().with_context(|| format!("starting {command:?}"))?;
+        Ok(Self { child, log })
+    }
+
+    /// Waits for `ready`, and gives up at once if the process exits.
+    pub async fn until(&mut self, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
+        let outcome = wait::until("it to be ready", async || {
+            if let Some(status) = self.child.try_wait()? {
+                bail!("it ended with {status}");
+            }
+            Ok(ready().await)
+        })
+        .await;
+        outcome.with_context(|| format!("{}:\n{}", self.log.display(), tail(&self.log, 15)))
+    }
+
+    /// Sends SIGKILL and waits for the end.
+    pub async fn kill(mut self) -> Result<()> {
+        Ok(self.child.kill().await?)
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    pub async fn terminate(mut self) -> Result<ExitStatus> {
+        let id = self.child.id().context("the process has already ended")?;
+        // The shell's built-in, because a `kill` program is not always installed.
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -TERM {id}")).status().await?;
+        ensure!(sent.success(), "could not signal process {id}");
+        wait::some("the process to end", async || Ok(self.child.try_wait()?)).await
+    }
+
+    /// How the process ended, if it has.
+    pub fn ended(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.try_wait()?)
+    }
+}
+
+/// The last lines of a log.
+pub fn tail(log: &Path, count: usize) -> String {
+    let text = fs::read_to_string(log).unwrap_or_default();
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
+}

@@ -1,0 +1,167 @@
+//! What has happened at a site, and waiting for what is to come.
+
+use std::{fmt, sync::Arc};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use serin_promises::Snapshot;
+
+use super::Site;
+use crate::{
+    api::{items, kind, text},
+    audit::Call,
+    fixtures::WEB,
+    timeline::{Timeline, Version},
+    wait,
+};
+
+/// A Canary as one write left it.
+#[derive(Clone)]
+pub struct Status(pub Arc<Call>);
+
+impl Status {
+    /// A field of the status.
+    pub fn field(&self, name: &str) -> &Value {
+        &self.0.object["status"][name]
+    }
+
+    /// The phase.
+    pub fn phase(&self) -> &str {
+        text(self.field("phase"))
+    }
+
+    /// The candidate's weight.
+    pub fn weight(&self) -> u64 {
+        self.field("canaryWeight").as_u64().unwrap_or(0)
+    }
+
+    /// The message.
+    pub fn message(&self) -> &str {
+        text(self.field("message"))
+    }
+
+    /// The condition of this type; `null` if there is none.
+    pub fn condition(&self, kind: &str) -> &Value {
+        let conditions = items(self.field("conditions"));
+        conditions.iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+    }
+
+    /// Whether that condition is true.
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind)["status"] == "True"
+    }
+
+    /// Whether the Canary is blocked, for a cause that includes `words`.
+    pub fn blocked_by(&self, words: &str) -> bool {
+        self.is("Blocked") && text(&self.condition("Blocked")["message"]).contains(words)
+    }
+
+    /// Fails unless the message includes all of `words`.
+    pub fn says(&self, words: &[&str]) -> Result<()> {
+        let message = self.message();
+        ensure!(words.iter().all(|it| message.contains(it)), "{message:?} lacks one of {words:?}");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<12} {:>3}%  {}", self.phase(), self.weight(), self.message())
+    }
+}
+
+impl Site {
+    /// Every status that the Canary `name` has had.
+    pub fn statuses(&self, name: &str) -> Result<Vec<Status>> {
+        let writes = self.cluster.audit.writes(&self.name)?.into_iter();
+        Ok(writes.filter(|it| it.is("canaries", name) && it.by_operator()).map(Status).collect())
+    }
+
+    /// The life of the sample app so far.
+    pub fn timeline(&self) -> Result<Timeline> {
+        Ok(Timeline::replay(WEB, self.cluster.audit.writes(&self.name)?))
+    }
+
+    /// Every call of this site's operator, watches aside.
+    pub fn operator_calls(&self) -> Result<Vec<Arc<Call>>> {
+        self.cluster.audit.calls(|call| call.user == self.operator.user && call.verb != "watch")
+    }
+
+    /// Waits for the next status that `matches`, however briefly it stood. "Next" counts from the
+    /// last apply, release or status waited for.
+    pub async fn status(
+        &mut self,
+        what: &str,
+        matches: impl Fn(&Status) -> bool,
+    ) -> Result<Status> {
+        let found = wait::some(what, async || {
+            let mut statuses = self.statuses(WEB)?.into_iter();
+            Ok(statuses.find(|it| it.0.revision > Some(self.cursor) && matches(it)))
+        })
+        .await?;
+        self.cursor = found.0.revision.unwrap_or(self.cursor);
+        Ok(found)
+    }
+
+    /// Waits for the next status in `phase`.
+    pub async fn phase(&mut self, phase: &str) -> Result<Status> {
+        self.status(&format!("phase {phase}"), |status| status.phase() == phase).await
+    }
+
+    /// Waits for a run to start, and fails unless it ends in `phase`.
+    pub async fn runs_to(&mut self, phase: &str) -> Result<Status> {
+        self.phase("Progressing").await?;
+        self.ends_in(phase).await
+    }
+
+    /// Waits for the run under way to end, and fails unless it does so in `phase`.
+    pub async fn ends_in(&mut self, phase: &str) -> Result<Status> {
+        let ended = |status: &Status| matches!(status.phase(), "Succeeded" | "Failed");
+        let end = self.status("the run to end", ended).await?;
+        ensure!(end.phase() == phase, "expected {phase}, not: {end}");
+        Ok(end)
+    }
+
+    /// Waits until pods and traffic are as `holds` wants them.
+    pub async fn until(
+        &self,
+        what: &str,
+        holds: impl Fn(&Snapshot<Version>) -> bool,
+    ) -> Result<()> {
+        wait::until(what, async || {
+            Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))
+        })
+        .await
+    }
+
+    /// Waits until the candidate really answers users.
+    pub async fn candidate_answers(&self, version: &str) -> Result<()> {
+        wait::until(&format!("the candidate's {version} to answer"), async || {
+            let batch = self.users()?.next(5).await?;
+            let mut answers = batch.into_iter().flat_map(|sample| sample.outcome);
+            Ok(answers.any(|answer| !answer.from_primary && answer.version == version))
+        })
+        .await
+    }
+
+    /// The Events on Canaries, oldest first, as `kubectl describe` would find them.
+    pub async fn events(&self) -> Result<Vec<Value>> {
+        let mut events = self.api.list(kind::EVENT, "").await?;
+        events.retain(|event| event["involvedObject"]["kind"] == "Canary");
+        events.sort_by_key(crate::api::revision);
+        Ok(events)
+    }
+
+    /// Waits for an Event of its own for each of `texts`, in that order. `{}` stands for the
+    /// Canary's name and namespace.
+    pub async fn announced(&self, texts: &[&str]) -> Result<()> {
+        let canary = format!("{WEB}.{}", self.name);
+        let texts: Vec<_> = texts.iter().map(|it| it.replace("{}", &canary)).collect();
+        wait::until(&format!("the Events {texts:?}"), async || {
+            let events = self.events().await?;
+            let mut synced = events.iter().filter(|event| event["reason"] == "Synced");
+            Ok(texts.iter().all(|it| synced.any(|event| text(&event["message"]).contains(it))))
+        })
+        .await
+    }
+}

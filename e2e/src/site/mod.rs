@@ -1,0 +1,159 @@
+//! One namespace with its own operator, app and traffic: the stage for one story.
+
+mod history;
+mod refusal;
+mod verdict;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+pub use self::{history::Status, refusal::Refusal};
+use crate::{
+    Cluster,
+    api::{Api, kind, revision},
+    fixtures::{self, App, Strategy, WEB},
+    node::{Fault, Trouble},
+    operator::Operator,
+    traffic::{RATE, Traffic},
+    wait,
+};
+
+/// A namespace, and all that runs for it.
+pub struct Site {
+    /// The cluster that it is in.
+    pub cluster: Arc<Cluster>,
+    /// The namespace.
+    pub name: String,
+    /// Access to it.
+    pub api: Api,
+    /// Its operator, which is not started yet when the site opens.
+    pub operator: Operator,
+    /// The Deployment's strategy. Set it before deploying.
+    pub strategy: Strategy,
+    /// Users' requests, none of which may be dropped: to the main Service, then to the route.
+    pub traffic: Vec<Traffic>,
+    /// Statuses up to this revision are in the past.
+    cursor: u64,
+}
+
+impl Site {
+    /// Makes the namespace `name`.
+    pub async fn open(cluster: &Arc<Cluster>, name: &str) -> Result<Self> {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        cluster.api.apply(&namespace).await?;
+        Ok(Self {
+            cluster: cluster.clone(),
+            name: name.into(),
+            api: cluster.api.within(name),
+            operator: Operator::new(cluster, name)?,
+            strategy: Strategy::default(),
+            traffic: Vec::new(),
+            cursor: 0,
+        })
+    }
+
+    /// The usual opening: an operator, and v1 initialized under traffic. `spec` is merged into the
+    /// sample Canary's.
+    pub async fn initialized(&mut self, spec: Value) -> Result<Status> {
+        self.operator.start().await?;
+        self.deploy(&App::version("v1")).await?;
+        self.apply(&fixtures::canary(spec)?).await?;
+        self.finish_initialization().await
+    }
+
+    /// Runs `app` with no Canary, and sends traffic to its Service.
+    pub async fn deploy(&mut self, app: &App) -> Result<()> {
+        self.apply(&fixtures::deployment(app, self.strategy)?).await?;
+        self.api.apply(&fixtures::service()?).await?;
+        let host = self.expose("direct", json!({"name": WEB, "port": 80})).await?;
+        self.until("the app's pods", |world| world.candidate.ready == 4).await?;
+        self.traffic.push(Traffic::once_served(&self.cluster.http, &host).await?);
+        Ok(())
+    }
+
+    /// Waits for `Initialized`, and sends traffic to the route as soon as there is one.
+    pub async fn finish_initialization(&mut self) -> Result<Status> {
+        if self.api.get(kind::CANARY, WEB).await?["spec"]["provider"] != "kubernetes" {
+            let host = self.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
+            self.traffic.push(Traffic::once_served(&self.cluster.http, &host).await?);
+        }
+        self.phase("Initialized").await
+    }
+
+    /// Sends a load tester's requests straight to the candidate, whether or not it has pods.
+    pub async fn preview(&self) -> Result<Traffic> {
+        // Traefik names its series after the IngressRoute, and the built-in queries go by that name.
+        let host = self.expose("web-canary", json!({"name": "web-canary", "port": 80})).await?;
+        Ok(Traffic::start(&self.cluster.http, &host))
+    }
+
+    async fn expose(&self, name: &str, backend: Value) -> Result<String> {
+        let host = format!("{name}.{}.localhost", self.name);
+        self.api.apply(&fixtures::ingress_route(name, &host, backend)?).await?;
+        Ok(host)
+    }
+
+    /// Applies `object`. Later waits for a status see only what follows.
+    pub async fn apply(&mut self, object: &Value) -> Result<Value> {
+        let applied = self.api.apply(object).await?;
+        self.cursor = revision(&applied).context("no resourceVersion")?;
+        Ok(applied)
+    }
+
+    /// Changes only the target's pod template, and returns the target. Later waits for a status
+    /// see only what follows.
+    pub async fn release(&mut self, app: &App) -> Result<Value> {
+        let deployment = fixtures::deployment(app, self.strategy)?;
+        let patch = json!({"spec": {"template": deployment["spec"]["template"]}});
+        let target = self.api.patch(kind::DEPLOYMENT, WEB, patch).await?;
+        self.cursor = revision(&target).context("no resourceVersion")?;
+        Ok(target)
+    }
+
+    /// Troubles the pods of the Deployment `name` that run `version`, until the result is dropped.
+    pub fn afflict(&self, name: &str, version: &str, trouble: Trouble) -> Fault {
+        self.cluster.node.afflict(&self.name, name, Some(version), trouble)
+    }
+
+    /// The traffic that the Canary splits.
+    pub fn users(&self) -> Result<&Traffic> {
+        self.traffic.last().context("no traffic is flowing")
+    }
+
+    /// Serves this many seconds' worth of requests: time in which something must not happen.
+    pub async fn serve_for(&self, seconds: usize) -> Result<()> {
+        self.users()?.next(seconds * RATE).await.map(drop)
+    }
+
+    /// Waits for the state between releases, with `version` on the primary and answering everyone.
+    pub async fn rests_on(&self, version: &str) -> Result<()> {
+        self.until("4 primary pods with all traffic, and no others", |world| {
+            let (stable, candidate) = (&world.stable, &world.candidate);
+            (stable.wanted, stable.ready, candidate.wanted, candidate.ready) == (4, 4, 0, 0)
+                && !world.has_traffic(serin_promises::Side::Candidate)
+        })
+        .await?;
+        wait::until(&format!("only the primary's {version} to answer"), async || {
+            let batch = self.users()?.next(RATE / 2).await?;
+            let mut answers = batch.iter().map(|sample| sample.outcome.as_ref());
+            Ok(answers.all(|it| it.is_ok_and(|it| it.from_primary && it.version == version)))
+        })
+        .await?;
+        let target = self.api.get(kind::DEPLOYMENT, WEB).await?;
+        anyhow::ensure!(target["spec"]["paused"] != true, "the target was left paused");
+        Ok(())
+    }
+
+    /// Stops the operator and the traffic, and removes what would burden other sites.
+    pub async fn close(mut self) -> Result<()> {
+        self.traffic.clear();
+        self.operator.kill().await?;
+        for kind in [kind::INGRESS_ROUTE, kind::CANARY, kind::DEPLOYMENT] {
+            self.api.delete_all(kind).await?;
+        }
+        Ok(())
+    }
+}

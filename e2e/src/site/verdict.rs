@@ -1,0 +1,98 @@
+//! What every story is held to, and the evidence to show when one fails.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::Site;
+use crate::{
+    api::{kind, text},
+    fixtures::WEB,
+    operator::DRAIN,
+    timeline::{Moment, Timeline},
+};
+
+impl Site {
+    /// Stops the traffic, and fails if a promise was broken, a request was dropped, the operator
+    /// crashed, or a write conflict was shown to the user.
+    pub async fn verify(&mut self) -> Result<()> {
+        for stream in &mut self.traffic {
+            stream.stop().await?;
+        }
+        if let Some(status) = self.operator.crashed()? {
+            bail!("the operator ended with {status}");
+        }
+        self.promises_were_kept()?;
+        for stream in &self.traffic {
+            let (host, dropped) = (&stream.host, stream.dropped());
+            if let (Some(first), Some(last)) = (dropped.first(), dropped.last()) {
+                bail!("{} requests for {host} were dropped: {first:?} to {last:?}", dropped.len());
+            }
+        }
+        self.conflicts_stayed_quiet().await
+    }
+
+    fn promises_were_kept(&self) -> Result<()> {
+        let writes = self.cluster.audit.writes(&self.name)?;
+        let deployments = writes.iter().filter(|write| write.resource == "deployments");
+        let mut targets: Vec<_> = deployments.map(|write| write.name.as_str()).collect();
+        targets.retain(|name| !name.ends_with("-primary"));
+        targets.sort_unstable();
+        targets.dedup();
+        for target in targets {
+            let violations = Timeline::replay(target, writes.clone()).violations(DRAIN);
+            let broken: Vec<_> = violations.iter().map(ToString::to_string).collect();
+            ensure!(broken.is_empty(), "promises to {target} were broken: {}", broken.join("; "));
+        }
+        Ok(())
+    }
+
+    async fn conflicts_stayed_quiet(&self) -> Result<()> {
+        let is_conflict = |words: &str| {
+            let words = words.to_lowercase();
+            words.contains("conflict") || words.contains("object has been modified")
+        };
+        for event in self.events().await? {
+            let message = text(&event["message"]);
+            ensure!(!is_conflict(message), "a conflict reached an Event: {message}");
+        }
+        let output = self.operator.output();
+        // The last line may be half written.
+        for line in output.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            let entry: Value =
+                serde_json::from_str(line).with_context(|| format!("a log line: {line}"))?;
+            let complete = ["level", "ts", "msg"].iter().all(|key| !entry[key].is_null());
+            ensure!(complete, "a log line lacks level, ts or msg: {line}");
+            let quiet = matches!(text(&entry["level"]), "debug" | "trace");
+            ensure!(quiet || !is_conflict(line), "a conflict was logged above debug: {line}");
+        }
+        Ok(())
+    }
+
+    /// The statuses, the Events, the course of pods and traffic, and the end of the operator's log.
+    pub async fn evidence(&self) -> Result<String> {
+        let mut out = format!("--- Canaries in {}\n", self.name);
+        for canary in self.api.list(kind::CANARY, "").await? {
+            writeln!(out, "{}: {}", text(&canary["metadata"]["name"]), canary["status"])?;
+        }
+        writeln!(out, "--- Events")?;
+        for event in self.events().await? {
+            writeln!(out, "{:<8}{}", text(&event["type"]), text(&event["message"]))?;
+        }
+        writeln!(out, "--- Timeline (pods are ready/wanted)")?;
+        let mut last = String::new();
+        for moment in &self.timeline()?.moments {
+            let Moment { write, world } = moment;
+            let when = format!("{} {:>6.2?}", write.at.strftime("%T%.3f"), world.at);
+            if write.is("canaries", WEB) && write.by_operator() {
+                writeln!(out, "{when}  {}", super::Status(write.clone()))?;
+            } else if moment.to_string() != last {
+                last = moment.to_string();
+                writeln!(out, "{when}      {last}")?;
+            }
+        }
+        writeln!(out, "--- Operator\n{}", self.operator.tail(30))?;
+        Ok(out)
+    }
+}

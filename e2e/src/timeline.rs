@@ -1,0 +1,172 @@
+//! Replays a namespace's writes as snapshots of one workload, and shows them to the monitors.
+
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use serin_promises::{Monitor, Pods, Side, Snapshot, Violation};
+
+use crate::{
+    api::{items, text},
+    audit::Call,
+};
+
+/// A pod spec.
+pub type Version = Arc<Value>;
+
+/// A write, and the workload just after it.
+pub struct Moment {
+    /// The write.
+    pub write: Arc<Call>,
+    /// What it left.
+    pub world: Snapshot<Version>,
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Snapshot { routed, service, stable, candidate, .. } = &self.world;
+        for (name, pods) in [("primary", stable), ("target", candidate)] {
+            write!(f, "{name} {}/{} {}, ", pods.ready, pods.wanted, image(pods).unwrap_or("-"))?;
+        }
+        write!(f, "route {routed:?}, Service {service:?}")
+    }
+}
+
+/// The image that `pods` are told to run.
+pub fn image(pods: &Pods<Version>) -> Option<&str> {
+    pods.version.as_ref()?["containers"][0]["image"].as_str()
+}
+
+/// The life of one target, its primary, its main Service and its route.
+pub struct Timeline {
+    target: String,
+    primary: String,
+    /// One for each write to the namespace, in order.
+    pub moments: Vec<Moment>,
+}
+
+impl Timeline {
+    /// Follows the Deployment `target`, whose `app` label and Service share its name.
+    pub fn replay(target: &str, writes: Vec<Arc<Call>>) -> Self {
+        let primary = format!("{target}-primary");
+        let mut timeline = Self { target: target.into(), primary, moments: Vec::new() };
+        let mut world = Snapshot::default();
+        let mut ready = HashMap::new();
+        let origin = writes.first().map(|write| write.at).unwrap_or_default();
+        for write in writes {
+            // From arrival to arrival, which is never shorter than the operator's own wait.
+            world.at = write.at.duration_since(origin).try_into().unwrap_or_default();
+            timeline.fold(&write, &mut world, &mut ready);
+            timeline.moments.push(Moment { write, world: world.clone() });
+        }
+        timeline
+    }
+
+    fn side(&self, name: &str) -> Option<Side> {
+        let candidate = (name == self.target).then_some(Side::Candidate);
+        candidate.or((name == self.primary).then_some(Side::Stable))
+    }
+
+    fn fold(
+        &self,
+        write: &Call,
+        world: &mut Snapshot<Version>,
+        ready: &mut HashMap<String, Option<Side>>,
+    ) {
+        let (object, spec) = (&write.object, &write.object["spec"]);
+        match (write.resource.as_str(), self.side(&write.name)) {
+            ("pods", _) => {
+                let side = self.side(text(&object["metadata"]["labels"]["app"]));
+                ready.insert(write.name.clone(), side.filter(|_| is_ready(object)));
+                let count = |side| ready.values().filter(|it| **it == Some(side)).count() as u32;
+                world.stable.ready = count(Side::Stable);
+                world.candidate.ready = count(Side::Candidate);
+            }
+            ("deployments", Some(Side::Stable)) => order(&mut world.stable, spec),
+            ("deployments", Some(Side::Candidate)) => order(&mut world.candidate, spec),
+            ("services", Some(Side::Candidate)) => {
+                world.service = self.side(text(&spec["selector"]["app"]));
+            }
+            ("traefikservices", Some(Side::Candidate)) => world.routed = candidate_share(object),
+            _ => {}
+        }
+    }
+
+    /// Every breach of a promise, given that pods must outlive their traffic by `drain`.
+    pub fn violations(&self, drain: Duration) -> Vec<Violation<Version>> {
+        let mut monitor = Monitor::new(drain);
+        let mut violations = Vec::new();
+        let mut phase = "";
+        for Moment { write, world } in &self.moments {
+            let world = world.clone();
+            if write.resource == "canaries"
+                && write.object["spec"]["targetRef"]["name"] == *self.target
+            {
+                let before = std::mem::replace(&mut phase, text(&write.object["status"]["phase"]));
+                // What passed is what the candidate's pods ran, whatever the target says by now.
+                let passed =
+                    phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
+                if let Some(version) = world.candidate.version.clone().filter(|_| passed) {
+                    monitor.passed(version);
+                }
+            }
+            // A user's edit of the target is judged too: the operator should have made it harmless.
+            if write.by_operator() || write.is("deployments", &self.target) {
+                violations.extend(monitor.observe(world));
+            } else {
+                monitor.accept(world);
+            }
+        }
+        violations
+    }
+
+    /// The candidate's share on the route, each time that it changed.
+    pub fn shares(&self) -> Vec<u8> {
+        let mut shares: Vec<_> = self.moments.iter().filter_map(|it| it.world.routed).collect();
+        shares.dedup();
+        shares
+    }
+
+    /// The images that the primary was told to run, in order.
+    pub fn primary_images(&self) -> Vec<&str> {
+        let moments = self.moments.iter();
+        let mut images: Vec<_> = moments.filter_map(|it| image(&it.world.stable)).collect();
+        images.dedup();
+        images
+    }
+}
+
+/// The percentage that a TraefikService sends to its `-canary` Service, as Traefik reads it.
+pub fn candidate_share(route: &Value) -> Option<u8> {
+    let (mut candidate, mut total) = (0, 0);
+    for service in items(&route["spec"]["weighted"]["services"]) {
+        let weight = service["weight"].as_u64().unwrap_or(1);
+        total += weight;
+        candidate += if text(&service["name"]).ends_with("-canary") { weight } else { 0 };
+    }
+    (candidate * 100).checked_div(total)?.try_into().ok()
+}
+
+fn is_ready(pod: &Value) -> bool {
+    let conditions = items(&pod["status"]["conditions"]);
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+fn order(pods: &mut Pods<Version>, spec: &Value) {
+    pods.wanted = spec["replicas"].as_u64().unwrap_or(0) as u32;
+    pods.guaranteed = guaranteed(pods.wanted, &spec["strategy"]);
+    if spec["paused"] != true {
+        pods.version = spec.pointer("/template/spec").cloned().map(Arc::new);
+    }
+}
+
+/// The Deployment controller's arithmetic: surge rounds up, unavailability rounds down.
+fn guaranteed(wanted: u32, strategy: &Value) -> u32 {
+    let Some(rolling) = strategy.get("rollingUpdate") else { return 0 };
+    let hundredths = |field: &str| match rolling[field].as_u64() {
+        Some(pods) => pods as u32 * 100,
+        None => text(&rolling[field]).trim_end_matches('%').parse().unwrap_or(0) * wanted,
+    };
+    let at_least = u32::from(hundredths("maxSurge") == 0);
+    wanted.saturating_sub((hundredths("maxUnavailable") / 100).max(at_least))
+}

@@ -1,0 +1,137 @@
+//! Steady requests through Traefik, and what became of each.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::{
+    sync::oneshot,
+    task::JoinHandle,
+    time::{MissedTickBehavior, interval},
+};
+
+use crate::{
+    cluster::TRAEFIK,
+    node::{POD_HEADER, VERSION_HEADER},
+    wait,
+};
+
+/// Requests a second in each stream.
+pub const RATE: usize = 40;
+/// A stream that nobody stops ends after an hour.
+const MOST: usize = RATE * 3600;
+const MOST_AT_ONCE: usize = 64;
+
+/// An answer from the app.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    /// The version that gave it.
+    pub version: String,
+    /// Whether a pod of the primary gave it.
+    pub from_primary: bool,
+    /// Whether it is one of the app's deliberate errors.
+    pub failed: bool,
+}
+
+/// One request.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// When it was sent.
+    pub at: Timestamp,
+    /// The app's answer, or what came in its place: then the request was dropped.
+    pub outcome: Result<Answer, String>,
+}
+
+/// Sends one request for `host`.
+pub async fn request(http: &reqwest::Client, host: &str) -> Sample {
+    let at = Timestamp::now();
+    let outcome = async {
+        let reply = http.get(TRAEFIK).header("host", host).send().await;
+        let reply = reply.map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
+        let header = |name| reply.headers().get(name)?.to_str().ok();
+        let answer = Answer {
+            version: header(VERSION_HEADER).ok_or_else(|| reply.status().to_string())?.into(),
+            from_primary: header(POD_HEADER).is_some_and(|pod| pod.contains("-primary-")),
+            failed: !reply.status().is_success(),
+        };
+        reply.bytes().await.map_err(|error| error.to_string())?;
+        Ok(answer)
+    };
+    Sample { at, outcome: outcome.await }
+}
+
+/// A stream of requests, which stops when dropped.
+pub struct Traffic {
+    /// The host that it asks for.
+    pub host: String,
+    samples: Samples,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Clone, Default)]
+struct Samples(Arc<Mutex<Vec<Sample>>>);
+
+impl Samples {
+    fn lock(&self) -> MutexGuard<'_, Vec<Sample>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Traffic {
+    /// Starts at once, whether or not `host` has a route yet.
+    pub fn start(http: &reqwest::Client, host: &str) -> Self {
+        let samples = Samples::default();
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(send(http.clone(), host.into(), samples.clone(), stopped));
+        Self { host: host.into(), samples, running: Some((stop, task)) }
+    }
+
+    /// Starts once `host` answers, so that every drop from then on counts.
+    pub async fn once_served(http: &reqwest::Client, host: &str) -> Result<Self> {
+        let answers = async || Ok(request(http, host).await.outcome.is_ok());
+        wait::until(&format!("{host} to answer"), answers).await?;
+        Ok(Self::start(http, host))
+    }
+
+    /// The requests that have ended so far.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.samples.lock().clone()
+    }
+
+    /// Those among them that no pod answered.
+    pub fn dropped(&self) -> Vec<Sample> {
+        self.samples.lock().iter().filter(|sample| sample.outcome.is_err()).cloned().collect()
+    }
+
+    /// Waits for `count` more requests, and returns them.
+    pub async fn next(&self, count: usize) -> Result<Vec<Sample>> {
+        let from = self.samples.lock().len();
+        let batch = async || Ok(self.samples.lock().get(from..from + count).map(<[_]>::to_vec));
+        wait::some(&format!("{count} more requests"), batch).await
+    }
+
+    /// Stops sending, and waits for the requests under way.
+    pub async fn stop(&mut self) -> Result<()> {
+        if let Some((stop, task)) = self.running.take() {
+            drop(stop);
+            task.await?;
+        }
+        Ok(())
+    }
+}
+
+async fn send(http: reqwest::Client, host: String, samples: Samples, stop: oneshot::Receiver<()>) {
+    let mut clock = interval(Duration::from_secs(1) / RATE as u32);
+    clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let ticks = stream::poll_fn(|context| clock.poll_tick(context).map(Some));
+    let (http, host, samples) = (&http, &host, &samples);
+    let one = |_| async move {
+        let sample = request(http, host).await;
+        samples.lock().push(sample);
+    };
+    ticks.take(MOST).take_until(stop).for_each_concurrent(MOST_AT_ONCE, one).await;
+}

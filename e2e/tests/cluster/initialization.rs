@@ -1,0 +1,80 @@
+//! Adding a Canary to an app that is serving.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use serin_e2e::{
+    Site,
+    api::kind,
+    fixtures::{self, App, PRIMARY, WEB},
+    node::Trouble,
+    site::Refusal,
+    timeline::Moment,
+};
+use serin_promises::Side;
+
+use crate::runner::ensure_eq;
+
+pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()> {
+    site.operator.start().await?;
+    site.deploy(&App::version("v1").startup_ms(1500)).await?;
+    let slow = site.afflict(PRIMARY, "v1", Trouble::Unready);
+    site.apply(&fixtures::canary(json!({}))?).await?;
+    site.phase("Initializing").await?;
+    site.until("the primary", |world| world.stable.wanted == 4).await?;
+    site.serve_for(3).await?;
+    ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"], json!({"app": WEB}));
+    drop(slow);
+
+    let status = site.finish_initialization().await?;
+    ensure!(status.is("Promoted") && !status.is("Blocked"));
+    site.rests_on("v1").await?;
+    site.announced(&["Initialization done! {}"]).await?;
+    for moment in &site.timeline()?.moments {
+        let Moment { world, .. } = moment;
+        let short = |side| world.has_traffic(side) && world.pods(side).ready < 4;
+        let managed = world.stable.wanted > 0;
+        ensure!(!(managed && (short(Side::Stable) || short(Side::Candidate))), "{moment}");
+        let moved = world.routed == Some(0) && world.service == Some(Side::Stable);
+        ensure!(!managed || world.candidate.wanted == 4 || moved, "too early: {moment}");
+    }
+
+    for (service, app) in [(WEB, PRIMARY), (PRIMARY, PRIMARY), ("web-canary", WEB)] {
+        let selector = &site.api.get(kind::SERVICE, service).await?["spec"]["selector"];
+        ensure_eq!(*selector, json!({"app": app}));
+    }
+    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, PRIMARY), (kind::ROUTE, WEB)]
+    {
+        let object = site.api.get(kind, name).await?;
+        ensure_eq!(object["metadata"]["ownerReferences"][0]["kind"], "Canary");
+    }
+    let users_own = site.api.get(kind::SERVICE, WEB).await?;
+    ensure!(users_own["metadata"]["ownerReferences"].is_null(), "the user's Service was seized");
+    Ok(())
+}
+
+pub async fn a_refused_service_write_leaves_the_target_up(site: &mut Site) -> Result<()> {
+    a_refusal_leaves_the_target_up(site, "services").await
+}
+
+pub async fn a_refused_route_write_leaves_the_target_up(site: &mut Site) -> Result<()> {
+    a_refusal_leaves_the_target_up(site, "traefikservices").await
+}
+
+async fn a_refusal_leaves_the_target_up(site: &mut Site, resource: &str) -> Result<()> {
+    site.operator.start().await?;
+    site.deploy(&App::version("v1")).await?;
+    let refusal = site.refuse(resource, WEB).await?;
+    site.apply(&fixtures::canary(json!({}))?).await?;
+    site.status("the denial in the status", |it| it.message().contains(Refusal::MESSAGE)).await?;
+    site.serve_for(3).await?;
+    let timeline = site.timeline()?;
+    let mut managed = timeline.moments.iter().filter(|it| it.world.stable.wanted > 0);
+    ensure!(managed.all(|it| it.world.candidate.ready == 4), "the target lost pods");
+    ensure!(site.statuses(WEB)?.iter().all(|it| !it.is("Promoted")), "it claimed to be done");
+
+    // A denial need not be retried until something changes.
+    refusal.lift().await?;
+    site.apply(&fixtures::canary(json!({"progressDeadlineSeconds": 90}))?).await?;
+    site.finish_initialization().await?;
+    site.rests_on("v1").await
+}

@@ -1,0 +1,69 @@
+//! Things that are missing or wrong, each of which must be named and harm nothing else.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use serin_e2e::{
+    Site,
+    api::kind,
+    fixtures::{self, App, PRIMARY, WEB},
+    wait,
+};
+
+use crate::runner::ensure_eq;
+
+pub async fn a_late_target_is_waited_for(site: &mut Site) -> Result<()> {
+    site.operator.start().await?;
+    site.apply(&fixtures::canary(json!({"analysis": {"interval": "10m"}}))?).await?;
+    site.status("the target to be missed", |it| it.blocked_by(WEB) && it.blocked_by("Deployment"))
+        .await?;
+    // No Service either: the operator has to make it.
+    site.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?).await?;
+    ensure!(!site.finish_initialization().await?.is("Blocked"));
+    site.rests_on("v1").await
+}
+
+pub async fn a_missing_port_is_named(site: &mut Site) -> Result<()> {
+    site.operator.start().await?;
+    site.deploy(&App::version("v1")).await?;
+    site.apply(&fixtures::canary(json!({"service": {"port": null}}))?).await?;
+    site.status("the port to be missed", |it| it.blocked_by("service.port")).await?;
+    site.announced(&["service.port"]).await?;
+    ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null());
+    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["metadata"]["generation"], 1);
+
+    site.apply(&fixtures::canary(json!({}))?).await?;
+    ensure!(!site.finish_initialization().await?.is("Blocked"));
+    site.rests_on("v1").await
+}
+
+pub async fn an_unreachable_prometheus_is_named(site: &mut Site) -> Result<()> {
+    // Nothing in the sandbox listens there.
+    site.initialized(json!({"metricsServer": "http://127.0.0.1:9"})).await?;
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Failed").await?.says(&["Prometheus"])?;
+    site.announced(&["Prometheus query failed"]).await?;
+    ensure_eq!(site.timeline()?.shares(), [0, 20, 0]);
+    site.rests_on("v1").await
+}
+
+pub async fn an_undecodable_canary_harms_no_other(site: &mut Site) -> Result<()> {
+    let broken = |name: &str| {
+        let spec = json!({"targetRef": {"name": name}, "analysis": {"stepWeight": 2.5}});
+        let mut canary = fixtures::canary(spec)?;
+        canary["metadata"]["name"] = name.into();
+        anyhow::Ok(canary)
+    };
+    // One is met in the operator's first list, the other in its watch.
+    site.api.apply(&broken("listed")?).await?;
+    site.initialized(json!({"analysis": {"stepWeight": 60}})).await?;
+    site.api.apply(&broken("watched")?).await?;
+    for name in ["listed", "watched"] {
+        wait::until(&format!("{name} to name its field"), async || {
+            Ok(site.statuses(name)?.last().is_some_and(|it| it.blocked_by("stepWeight")))
+        })
+        .await?;
+    }
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Succeeded").await?;
+    site.rests_on("v2").await
+}

@@ -1,0 +1,155 @@
+//! Releases that pass.
+
+use anyhow::{Context, Result, ensure};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use serin_e2e::{
+    Site,
+    api::kind,
+    fixtures::{App, PRIMARY, Strategy, WEB},
+    node::Trouble,
+};
+use serin_promises::Side;
+
+use crate::runner::ensure_eq;
+
+pub fn blue_green(provider: &str) -> Value {
+    let analysis = json!({"iterations": 2, "stepWeight": null, "maxWeight": null});
+    json!({"provider": provider, "analysis": analysis})
+}
+
+pub async fn a_good_version_is_promoted_step_by_step(site: &mut Site) -> Result<()> {
+    site.initialized(json!({})).await?;
+    site.release(&App::version("v2").startup_ms(1000)).await?;
+    let end = site.runs_to("Succeeded").await?;
+    ensure!(end.is("Promoted"));
+    ensure_eq!(end.weight(), 0);
+    ensure_eq!(end.field("lastPromotedSpec"), end.field("lastAppliedSpec"));
+    site.rests_on("v2").await?;
+
+    let shares: &[u8] = match site.strategy {
+        Strategy::RollingUpdate => &[0, 20, 40, 60, 0],
+        Strategy::Recreate => &[0, 20, 40, 60, 100, 0],
+    };
+    ensure_eq!(site.timeline()?.shares(), shares);
+    let statuses = site.statuses(WEB)?;
+    let mut phases: Vec<_> = statuses.iter().map(|status| status.phase()).collect();
+    phases.dedup();
+    ensure_eq!(
+        phases,
+        ["Initializing", "Initialized", "Progressing", "Promoting", "Finalising", "Succeeded"]
+    );
+    site.announced(&[
+        "New revision detected! Scaling up {}",
+        "Starting canary analysis for {}",
+        "Advance {} canary weight 20",
+        "Advance {} canary weight 40",
+        "Advance {} canary weight 60",
+        "Copying {} template spec to web-primary",
+        "Promotion completed! Scaling down {}",
+    ])
+    .await
+}
+
+pub async fn real_traffic_follows_step_weights(site: &mut Site) -> Result<()> {
+    let steps = json!({"interval": "4s", "stepWeights": [25, 75], "stepWeight": null});
+    site.initialized(json!({"analysis": steps})).await?;
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Succeeded").await?;
+    let (timeline, samples) = (site.timeline()?, site.users()?.samples());
+    ensure_eq!(timeline.shares(), [0, 25, 75, 0]);
+
+    for weight in [25, 75] {
+        let mut step = timeline.moments.iter().skip_while(|it| it.world.routed != Some(weight));
+        // Traefik takes a moment to load a change.
+        let from = step.next().context("no step")?.write.at + SignedDuration::from_secs(1);
+        let to = step.find(|it| it.world.routed != Some(weight)).context("no end")?.write.at;
+        let during = samples.iter().filter(|sample| (from..to).contains(&sample.at));
+        let answers: Vec<_> = during.flat_map(|sample| &sample.outcome).collect();
+        ensure!(answers.len() >= 50, "only {} requests at {weight}%", answers.len());
+        let share = 100 * answers.iter().filter(|it| !it.from_primary).count() / answers.len();
+        ensure!(share.abs_diff(weight.into()) <= 10, "{share}% of requests at weight {weight}");
+    }
+    site.rests_on("v2").await
+}
+
+pub async fn traffic_returns_in_steps(site: &mut Site) -> Result<()> {
+    site.initialized(json!({"analysis": {"stepWeight": 60, "stepWeightPromotion": 25}})).await?;
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Succeeded").await?;
+    ensure_eq!(site.timeline()?.shares(), [0, 60, 35, 10, 0]);
+    site.announced(&["Advance {} primary weight 65", "Advance {} primary weight 90"]).await?;
+    site.rests_on("v2").await
+}
+
+pub async fn blue_green_switches_all_at_once(site: &mut Site) -> Result<()> {
+    site.initialized(blue_green("traefik")).await?;
+    let _load = site.preview().await?;
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Succeeded").await?;
+    ensure_eq!(site.timeline()?.shares(), [0, 100, 0]);
+    site.announced(&[
+        "Advance {} canary iteration 1/2",
+        "Advance {} canary iteration 2/2",
+        "Routing all traffic to canary",
+        "Promotion completed!",
+    ])
+    .await?;
+    site.rests_on("v2").await
+}
+
+pub async fn blue_green_needs_no_router(site: &mut Site) -> Result<()> {
+    site.initialized(blue_green("kubernetes")).await?;
+    let _load = site.preview().await?;
+    site.release(&App::version("v2")).await?;
+    let promoting = site.phase("Promoting").await?;
+    site.ends_in("Succeeded").await?;
+    let analysis = site.users()?.samples().into_iter().filter(|it| it.at < promoting.0.at);
+    let leaked = analysis.flat_map(|it| it.outcome).any(|answer| answer.version != "v1");
+    ensure!(!leaked, "users met v2 during its analysis");
+    ensure_eq!(site.api.list(kind::ROUTE, "").await?.len(), 0);
+    site.announced(&["Advance {} canary iteration 1/2", "Advance {} canary iteration 2/2"]).await?;
+    site.rests_on("v2").await
+}
+
+pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<()> {
+    site.initialized(json!({"skipAnalysis": true})).await?;
+    // No analysis would let this through.
+    site.release(&App::version("v2").errors(50).startup_ms(1000)).await?;
+    let end = site.runs_to("Succeeded").await?;
+    let timeline = site.timeline()?;
+    let then = timeline.moments.iter().find(|it| it.write.revision == end.0.revision);
+    ensure!(then.is_some_and(|it| it.world.stable.ready >= 4), "it did not wait for the primary");
+    ensure_eq!(*end.field("failedChecks"), 0);
+    site.announced(&["Promotion completed! Canary analysis was skipped for {}"]).await?;
+    site.rests_on("v2").await
+}
+
+pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Result<()> {
+    const DEADLINE: i64 = 8;
+    site.strategy = Strategy::Recreate;
+    site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}}))
+        .await?;
+    let stuck = site.afflict(PRIMARY, "v2", Trouble::Unready);
+    site.release(&App::version("v2")).await?;
+    let promoting = site.phase("Promoting").await?;
+
+    let stalled = site.ends_in("Failed").await?;
+    stalled.says(&["stalled", PRIMARY])?;
+    ensure_eq!(stalled.weight(), 100);
+    // Times in a status are whole seconds.
+    let waited = stalled.0.at.duration_since(promoting.0.at).as_secs();
+    ensure!((DEADLINE - 1..DEADLINE + 6).contains(&waited), "it stalled after {waited}s");
+    site.until("the candidate alone to serve", |world| {
+        (world.candidate.ready, world.stable.ready) == (4, 0) && !world.has_traffic(Side::Stable)
+    })
+    .await?;
+    for stream in &site.traffic {
+        let mut answers = stream.next(60).await?.into_iter().map(|sample| sample.outcome);
+        ensure!(answers.all(|it| it.is_ok_and(|it| !it.from_primary && it.version == "v2")));
+    }
+
+    drop(stuck);
+    site.phase("Succeeded").await?;
+    site.rests_on("v2").await
+}

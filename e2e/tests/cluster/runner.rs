@@ -1,0 +1,139 @@
+//! Runs each test at a site of its own, a few at a time.
+
+use std::{fmt, process::ExitCode, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use futures::future::LocalBoxFuture;
+use libtest_mimic::{Arguments, Completion, Trial};
+use serin_e2e::{Cluster, Site, fixtures::Strategy, sandbox};
+use tokio::{
+    runtime::Runtime,
+    sync::{OnceCell, RwLock},
+};
+
+/// Tests mostly wait, but they share one control plane, and their timings are short.
+const AT_ONCE: usize = 4;
+
+pub type Body = for<'a> fn(&'a mut Site) -> LocalBoxFuture<'a, Result<()>>;
+
+#[derive(Clone)]
+pub struct Test {
+    name: String,
+    body: Body,
+    strategy: Strategy,
+    alone: bool,
+}
+
+macro_rules! tests {
+    ($($module:ident::$name:ident),* $(,)?) => {
+        [$(Test::new(concat!(stringify!($module), "::", stringify!($name)), |site| {
+            Box::pin($module::$name(site))
+        })),*]
+    };
+}
+pub(crate) use tests;
+
+impl Test {
+    pub fn new(name: &str, body: Body) -> Self {
+        Self { name: name.into(), body, strategy: Strategy::default(), alone: false }
+    }
+
+    /// For a test that affects the whole cluster.
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
+    pub fn under_both_strategies(self) -> [Self; 2] {
+        [(Strategy::RollingUpdate, "rolling"), (Strategy::Recreate, "recreate")].map(
+            |(strategy, suffix)| Self {
+                name: format!("{}::{suffix}", self.name),
+                strategy,
+                ..self.clone()
+            },
+        )
+    }
+}
+
+/// The error of a test that lacks its data.
+#[derive(Debug)]
+pub struct Skipped(pub &'static str);
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "skipped: {}", self.0)
+    }
+}
+
+struct Shared {
+    runtime: Runtime,
+    /// Started by the first test, so that a filter which matches none starts nothing.
+    cluster: OnceCell<Result<Arc<Cluster>>>,
+    turn: RwLock<()>,
+}
+
+pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(AT_ONCE);
+    if !arguments.list {
+        sandbox::enter()?;
+    }
+    let shared = Arc::new(Shared {
+        runtime: Runtime::new()?,
+        cluster: OnceCell::new(),
+        turn: RwLock::new(()),
+    });
+    let trials = tests.into_iter().enumerate().map(|(index, test)| {
+        let shared = shared.clone();
+        Trial::ignorable_test(test.name.clone(), move || {
+            // Not the test's name: messages quote the namespace, and tests search those for words.
+            let namespace = format!("site-{index:02}");
+            match shared.runtime.block_on(shared.run(&test, &namespace)) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) if error.is::<Skipped>() => Ok(Completion::ignored_with(error)),
+                Err(error) => Err(format!("{error:#}").into()),
+            }
+        })
+    });
+    Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
+}
+
+impl Shared {
+    async fn run(&self, test: &Test, namespace: &str) -> Result<()> {
+        let _turn = match test.alone {
+            true => (Some(self.turn.write().await), None),
+            false => (None, Some(self.turn.read().await)),
+        };
+        let cluster = self.cluster.get_or_init(Cluster::start).await;
+        let cluster = cluster.as_ref().map_err(|error| anyhow!("no cluster: {error:#}"))?;
+        let mut site = Site::open(cluster, namespace).await?;
+        site.strategy = test.strategy;
+        let outcome = async {
+            (test.body)(&mut site).await?;
+            site.verify().await
+        };
+        let outcome = match outcome.await {
+            Err(error) if !error.is::<Skipped>() => {
+                let evidence = site.evidence().await.unwrap_or_else(|why| format!("{why:#}"));
+                Err(anyhow!("{error:#}\n{evidence}"))
+            }
+            other => other,
+        };
+        outcome.and(site.close().await)
+    }
+}
+
+/// Like `assert_eq!`, but returns an error, so that the evidence is printed.
+macro_rules! ensure_eq {
+    ($found:expr, $expected:expr $(,)?) => {
+        match (&$found, &$expected) {
+            (found, expected) => anyhow::ensure!(
+                *found == *expected,
+                "{}:{}: {} is {found:?}, not {expected:?}",
+                file!(),
+                line!(),
+                stringify!($found),
+            ),
+        }
+    };
+}
+pub(crate) use ensure_eq;
