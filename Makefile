@@ -1,0 +1,29 @@
+# Every cargo command here takes the whole workspace, so that they all share one set of artifacts.
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+
+.PHONY: build demo playground test lint e2e crds
+
+build:
+	cargo build --workspace --bins
+
+# One good release and one bad one, on a real control plane.
+demo: build
+	@$(BIN)/demo
+
+# A shell on the same cluster.
+playground: build
+	@$(BIN)/playground
+
+test: lint build
+	cargo test --workspace
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+
+# The end-to-end tests alone. `make e2e T=rollback` runs those whose names contain "rollback".
+e2e: build
+	cargo test --workspace --test cluster -- $(T)
+
+crds:
+	cargo run -p serin-api --example crdgen -- config/crd
