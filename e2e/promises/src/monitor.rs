@@ -128,12 +128,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
         self.last = Some(now);
     }
 
-    fn pods_come_first(
-        &self,
-        before: &Snapshot<V>,
-        now: &Snapshot<V>,
-        side: Side,
-    ) -> Option<Breach<V>> {
+    fn pods_come_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let share = if now.service == Some(side) && before.service != Some(side) {
             100
         } else if now.share(side) > before.share(side) {
@@ -144,16 +139,14 @@ impl<V: Clone + PartialEq> Monitor<V> {
         let pods = now.pods(side);
         let taken_back = side == Side::Stable && self.handed_over;
         let needed = if taken_back { 1 } else { pods.needed_for(share) };
+        // Traffic that is badly served where it is may go to a side that serves it no worse.
+        let elsewhere = now.pods(side.other()).ready;
+        let needed = if share == 100 || elsewhere == 0 { needed.min(elsewhere) } else { needed };
         let ready = pods.ready;
         (ready < needed).then_some(Breach::TrafficBeforePods { share, ready, needed })
     }
 
-    fn traffic_drains_first(
-        &self,
-        before: &Snapshot<V>,
-        now: &Snapshot<V>,
-        side: Side,
-    ) -> Option<Breach<V>> {
+    fn traffic_drains_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let left = self.pods_left(before, now, side)?;
         if side == Side::Stable && left >= now.stable.needed_for(now.share(side)) {
             return None;
@@ -168,28 +161,17 @@ impl<V: Clone + PartialEq> Monitor<V> {
         quiet_for.is_none_or(|quiet| quiet < self.drain).then_some(Breach::Undrained { quiet_for })
     }
 
-    fn only_the_analysed_is_promoted(
-        &self,
-        before: &Snapshot<V>,
-        now: &Snapshot<V>,
-        side: Side,
-    ) -> Option<Breach<V>> {
+    fn only_the_analysed_is_promoted(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let version = now.stable.version.as_ref()?;
         let changed = side == Side::Stable && before.stable.version != now.stable.version;
         (changed && self.stable_has_served && !self.trusted.contains(version))
             .then(|| Breach::Unanalysed(version.clone()))
     }
 
-    fn last_copy_stays(
-        &self,
-        before: &Snapshot<V>,
-        now: &Snapshot<V>,
-        side: Side,
-    ) -> Option<Breach<V>> {
+    fn last_copy_stays(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let other = now.pods(side.other());
         let other_serves = other.ready > 0 && other.wanted > 0;
-        (self.pods_left(before, now, side)? == 0 && !other_serves)
-            .then_some(Breach::LastCopyStopped)
+        (self.pods_left(before, now, side)? == 0 && !other_serves).then_some(Breach::LastCopyStopped)
     }
 
     /// If ready pods of `side` were just ordered to go, how many pods are sure to remain.
@@ -200,7 +182,9 @@ impl<V: Clone + PartialEq> Monitor<V> {
         if old.ready == 0 || old.wanted == 0 {
             None
         } else if old.version != new.version && managed {
-            Some(new.guaranteed.min(new.wanted))
+            let left = new.guaranteed.min(new.wanted);
+            // A stable side that is already at its strategy's floor loses no pod to an update.
+            (side == Side::Candidate || left < old.ready).then_some(left)
         } else {
             (new.wanted < old.wanted).then_some(new.wanted)
         }

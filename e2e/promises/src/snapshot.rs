@@ -67,13 +67,7 @@ pub struct Snapshot<V> {
 
 impl<V> Default for Snapshot<V> {
     fn default() -> Self {
-        Self {
-            at: Duration::ZERO,
-            routed: None,
-            service: None,
-            stable: Pods::default(),
-            candidate: Pods::default(),
-        }
+        Self { at: Duration::ZERO, routed: None, service: None, stable: Pods::default(), candidate: Pods::default() }
     }
 }
 

@@ -85,9 +85,7 @@ fn a_share_needs_its_pods_rounded_up() {
 
 #[test]
 fn a_side_of_size_zero_takes_no_traffic() {
-    World::releasing(0)
-        .allows(|s| s.candidate = Pods::default())
-        .reports(short(1, 0, 1), |s| s.routed = Some(1));
+    World::releasing(0).allows(|s| s.candidate = Pods::default()).reports(short(1, 0, 1), |s| s.routed = Some(1));
 }
 
 #[test]
@@ -104,6 +102,15 @@ fn taking_traffic_back_needs_one_stable_pod() {
         .allows(|s| s.routed = Some(30))
         .allows(|s| s.stable.ready = 0)
         .reports(short(100, 0, 1), |s| s.routed = Some(0));
+}
+
+#[test]
+fn all_traffic_may_go_to_a_short_side_only_if_the_other_is_no_better() {
+    let short_of_pods = |stable| World::releasing(20).allows(|s| (s.stable.ready, s.candidate.ready) = (stable, 2));
+    short_of_pods(2).allows(|s| s.routed = Some(100));
+    short_of_pods(3).reports(short(100, 2, 3), |s| s.routed = Some(100));
+    short_of_pods(2).reports(short(75, 2, 3), |s| s.routed = Some(75));
+    short_of_pods(0).allows(|s| s.routed = Some(75));
 }
 
 #[test]
@@ -143,6 +150,11 @@ fn a_stable_update_keeps_enough_pods_for_its_share() {
 }
 
 #[test]
+fn a_stable_side_already_at_its_floor_may_be_updated() {
+    World::releasing(0).passed("v2").allows(|s| s.stable.ready = 3).allows(|s| s.stable.version = Some("v2"));
+}
+
+#[test]
 fn recreate_needs_the_main_service_moved_as_well() {
     let recreate = |s: &mut Snapshot<Version>| s.stable = Pods { guaranteed: 0, ..four("v2") };
     World::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
@@ -155,9 +167,7 @@ fn recreate_needs_the_main_service_moved_as_well() {
 
 #[test]
 fn only_an_analysed_version_is_promoted() {
-    World::releasing(60)
-        .passed("v2")
-        .reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
+    World::releasing(60).passed("v2").reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
 }
 
 #[test]
@@ -190,13 +200,10 @@ fn a_deletion_by_others_is_excused_but_the_rebuild_is_judged() {
 fn the_last_healthy_copy_is_not_stopped() {
     let broken = || World::releasing(0).allows(|s| s.stable.ready = 0);
     broken().reports(Breach::LastCopyStopped, |s| s.candidate.wanted = 0);
-    broken()
-        .reports(Breach::LastCopyStopped, |s| s.candidate = Pods { guaranteed: 0, ..four("v3") });
+    broken().reports(Breach::LastCopyStopped, |s| s.candidate = Pods { guaranteed: 0, ..four("v3") });
 }
 
 #[test]
 fn pods_that_serve_nothing_may_go_at_once() {
-    World::releasing(20)
-        .allows(|s| s.candidate.ready = 0)
-        .allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
+    World::releasing(20).allows(|s| s.candidate.ready = 0).allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
 }
