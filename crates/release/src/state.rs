@@ -42,7 +42,7 @@ pub struct State {
 
 /// The stages of a release, each with the data that exists only in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "name")]
+#[serde(tag = "name", rename_all_fields = "camelCase")]
 #[expect(missing_docs, reason = "the fields are described by their types and their stage")]
 pub enum Stage {
     /// Nothing has been decided yet.
@@ -95,15 +95,7 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(number: u32, revision: Revision, size: u32) -> Self {
-        Self {
-            number,
-            revision,
-            size,
-            failed_checks: 0,
-            iterations: 0,
-            rounds: 0,
-            lost: Duration::ZERO,
-        }
+        Self { number, revision, size, failed_checks: 0, iterations: 0, rounds: 0, lost: Duration::ZERO }
     }
 }
 
@@ -128,6 +120,7 @@ pub struct Step {
 
 /// Why initialization is not getting anywhere.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Stall {
     /// What went wrong.
     pub cause: Cause,
@@ -154,6 +147,7 @@ pub enum Ending {
 
 /// Why a run failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all_fields = "camelCase")]
 pub enum Cause {
     /// Too many rounds of checks failed.
     Checks {
@@ -177,6 +171,7 @@ pub enum Cause {
 
 /// The wanted split.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Route {
     /// Where traffic should go.
     pub split: Split,
@@ -187,6 +182,7 @@ pub struct Route {
 
 /// What a release waits for, and since when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Wait {
     /// What for.
     pub on: Obstacle,
@@ -196,6 +192,7 @@ pub struct Wait {
 
 /// Something that a release can wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all_fields = "camelCase")]
 pub enum Obstacle {
     /// A side's pods to be ready.
     Pods(Side),
@@ -224,6 +221,7 @@ pub enum Obstacle {
 
 /// The user's template as last seen, and the revision that it was taken for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Sighting {
     generation: (String, i64),
     digest: Revision,
@@ -235,12 +233,10 @@ impl Sighting {
     pub(crate) fn next(last: Option<&Self>, template: &Template) -> Self {
         let unedited = |last: &&Self| {
             let (uid, generation) = &last.generation;
-            let ours = template.own_write
-                && template.generation == (uid.clone(), generation.saturating_add(1));
+            let ours = template.own_write && template.generation == (uid.clone(), generation.saturating_add(1));
             last.digest == template.digest || last.generation == template.generation || ours
         };
-        let revision =
-            last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
+        let revision = last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
         Self { generation: template.generation.clone(), digest: template.digest.clone(), revision }
     }
 }
@@ -271,9 +267,7 @@ impl State {
             Stage::Starting { .. } | Stage::Analysing { .. } => Phase::Progressing,
             Stage::Promoting { .. } | Stage::Returning { .. } => Phase::Promoting,
             Stage::Withdrawing { ending: Ending::Initialized, .. } => Phase::Initializing,
-            Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => {
-                Phase::Finalising
-            }
+            Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => Phase::Finalising,
             Stage::Withdrawing { .. } => Phase::Progressing,
             Stage::Terminating => Phase::Terminating,
         }
@@ -282,9 +276,7 @@ impl State {
     /// The run under way.
     pub fn run(&self) -> Option<&Run> {
         match &self.stage {
-            Stage::Unseen | Stage::Resting { .. } | Stage::Queued { .. } | Stage::Terminating => {
-                None
-            }
+            Stage::Unseen | Stage::Resting { .. } | Stage::Queued { .. } | Stage::Terminating => None,
             Stage::Adopting { run, .. }
             | Stage::Starting { run }
             | Stage::Analysing { run, .. }

@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use serin_api::Revision;
 
 use crate::{
-    Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState,
-    Observation, Obstacle, Outcome, Run, StableWish, Stage, State, Wait, World, stages,
-    state::Sighting,
+    Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState, Observation, Obstacle,
+    Outcome, Run, StableWish, Stage, State, Wait, World, stages, state::Sighting,
 };
 
 /// More than the longest chain of stages that one observation can justify.
@@ -26,8 +25,11 @@ pub fn decide(state: &State, seen: &Observation) -> Decision {
     let mut stage = mem::take(&mut pass.state.stage);
     for _ in 0..LONGEST_CHAIN {
         pass.begin_stage();
+        let split = pass.state.split();
         match stages::step(&mut pass, stage) {
             Next::Go(next) => stage = next,
+            // What a stage waits for depends on the split, so it has its say again on a new one.
+            Next::Stay(same) if pass.state.split() != split => stage = same,
             Next::Stay(last) => return pass.finish(last),
         }
     }
@@ -64,53 +66,31 @@ impl<'a> Pass<'a> {
             state.sighting = Some(Sighting::next(state.sighting.as_ref(), template));
         }
         if let Some(route) = &mut state.route {
-            route.since =
-                (seen.route == Some(route.split)).then(|| route.since.unwrap_or(seen.now));
+            route.since = (seen.route == Some(route.split)).then(|| route.since.unwrap_or(seen.now));
         }
         let earlier_wait = state.wait.take();
         let (world, announcements) = (World::default(), Vec::new());
-        Self {
-            seen,
-            state,
-            world,
-            check: None,
-            gate: None,
-            diagnose: None,
-            wake: None,
-            announcements,
-            earlier_wait,
-        }
+        Self { seen, state, world, check: None, gate: None, diagnose: None, wake: None, announcements, earlier_wait }
     }
 
     /// Starts from a world in which the promoted revision exists and nothing else is touched.
     fn begin_stage(&mut self) {
         let size = self.state.size.max(1);
-        let stable =
-            self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
+        let stable = self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
         self.world = World { stable: stable.unwrap_or_default(), ..World::default() };
-        (self.check, self.gate, self.diagnose, self.wake, self.state.wait) =
-            (None, None, None, None, None);
+        (self.check, self.gate, self.diagnose, self.wake, self.state.wait) = (None, None, None, None, None);
     }
 
     fn finish(mut self, stage: Stage) -> Decision {
-        if stage != Stage::Terminating {
+        self.state.stage = stage;
+        if self.state.stage != Stage::Terminating {
             self.world.split = self.writable_split();
-            if self.state.wait.is_none()
-                && self.state.route.is_some_and(|route| route.since.is_none())
-            {
+            if self.state.wait.is_none() && self.state.route.is_some_and(|route| route.since.is_none()) {
                 self.wait(Obstacle::Route);
             }
         }
         let Self { state, world, announcements, check, gate, diagnose, wake, .. } = self;
-        Decision {
-            state: State { stage, ..state },
-            world,
-            announcements,
-            check,
-            gate,
-            diagnose,
-            wake,
-        }
+        Decision { state, world, announcements, check, gate, diagnose, wake }
     }
 
     pub fn announce(&mut self, announcement: Announcement) {
@@ -165,8 +145,7 @@ impl<'a> Pass<'a> {
 
     /// Whether the history shows this for `run`. If not, it is asked to.
     pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
-        self.world.history =
-            Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
+        self.world.history = Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
         self.seen.recorded == self.world.history
     }
 
@@ -182,9 +161,7 @@ impl<'a> Pass<'a> {
             return true;
         }
         let earlier = match &self.earlier_wait {
-            Some(Wait { on: Obstacle::Gate { gate, by }, .. }) if *gate == id.gate => {
-                Some(by.clone())
-            }
+            Some(Wait { on: Obstacle::Gate { gate, by }, .. }) if *gate == id.gate => Some(by.clone()),
             _ => None,
         };
         let by = match self.seen.gate.as_ref().filter(|(answered, _)| *answered == id) {

@@ -34,7 +34,8 @@ impl Pass<'_> {
         };
     }
 
-    fn is_held_on(&self, run: &Run) -> bool {
+    /// Whether edits are kept from the candidate's pods, which run this run's revision.
+    pub fn is_held_on(&self, run: &Run) -> bool {
         matches!(&self.seen.candidate.hold, Hold::On(revision) if *revision == run.revision)
     }
 
@@ -48,27 +49,19 @@ impl Pass<'_> {
 
     /// Whether the candidate is held on the run's revision with the pods for `share`.
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
-        let needed =
-            share.of_rounded_up(run.size).max(self.seen.rules.candidate_ready.of(run.size)).max(1);
+        let needed = share.of_rounded_up(run.size).max(self.seen.rules.candidate_ready.of(run.size)).max(1);
         let capacity = &self.seen.candidate.capacity;
-        self.is_held_on(run)
-            && capacity.readiness != Readiness::Unobserved
-            && capacity.ready >= needed
+        self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
     }
 
     /// Waits until the candidate can be given `share`.
     pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> Ready {
         let pods = Obstacle::Pods(Side::Candidate);
         if !self.candidate_can_take(run, share) {
-            return self.await_pods(
-                run,
-                Side::Candidate,
-                self.seen.rules.deadline.saturating_sub(run.lost),
-            );
+            return self.await_pods(run, Side::Candidate, self.seen.rules.deadline.saturating_sub(run.lost));
         }
         if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
-            let spent =
-                Duration::try_from(self.seen.now.duration_since(wait.since)).unwrap_or_default();
+            let spent = Duration::try_from(self.seen.now.duration_since(wait.since)).unwrap_or_default();
             run.lost = run.lost.saturating_add(spent);
             wait.since = self.seen.now;
         }
@@ -97,9 +90,7 @@ impl Pass<'_> {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
-        let Some((_, symptom)) =
-            self.seen.diagnosis.as_ref().filter(|(answered, _)| *answered == id)
-        else {
+        let Some((_, symptom)) = self.seen.diagnosis.as_ref().filter(|(answered, _)| *answered == id) else {
             self.diagnose = Some(id);
             return Ok(false);
         };
@@ -116,8 +107,7 @@ impl Pass<'_> {
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.
     pub fn endpoints_known(&mut self, side: Side) -> bool {
-        if !self.was_waiting(&Obstacle::Pods(side)) && !self.was_waiting(&Obstacle::Endpoints(side))
-        {
+        if !self.was_waiting(&Obstacle::Pods(side)) && !self.was_waiting(&Obstacle::Endpoints(side)) {
             return true;
         }
         let since = self.wait(Obstacle::Endpoints(side));

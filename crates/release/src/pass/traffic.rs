@@ -3,7 +3,7 @@
 use serin_api::{Percent, Side, Split};
 
 use super::Pass;
-use crate::{Announcement, Obstacle, Route, Run};
+use crate::{Announcement, Ending, Obstacle, Outcome, Route, Run, Stage};
 
 impl Pass<'_> {
     /// Asks for `split`, and says whether that is a change.
@@ -40,8 +40,7 @@ impl Pass<'_> {
     pub fn relieve_candidate(&mut self, run: &Run) {
         let pods = self.candidate_pods(run);
         let bearable = Percent::ratio(pods, run.size);
-        let stable_copes =
-            bearable.rest() <= self.stable_can_carry() && self.seen.rules.router.weights;
+        let stable_copes = bearable.rest() <= self.stable_can_carry() && self.seen.rules.router.weights;
         if pods == 0 {
             self.desert_candidate(run);
         } else if bearable < self.state.weight() && stable_copes {
@@ -52,10 +51,7 @@ impl Pass<'_> {
 
     /// Takes all traffic from a candidate with no pods, if the stable side has any.
     pub fn desert_candidate(&mut self, run: &Run) {
-        if self.candidate_pods(run) == 0
-            && self.seen.stable.capacity.ready > 0
-            && self.route(Split::AT_REST)
-        {
+        if self.candidate_pods(run) == 0 && self.seen.stable.capacity.ready > 0 && self.route(Split::AT_REST) {
             self.announce(Announcement::Relieved(Percent::NONE));
         }
     }
@@ -75,15 +71,44 @@ impl Pass<'_> {
         floor < self.state.weight().rest().of_rounded_up(size).max(1)
     }
 
+    /// Whether an update of the stable side to `size` could leave it fewer ready pods than it has.
+    pub fn update_would_stop_pods(&self, size: u32) -> bool {
+        self.seen.candidate.dip.floor(size) < self.seen.stable.capacity.ready
+    }
+
+    /// Whether the stable side would serve everything at least as well as the user's workload does.
+    pub fn stable_can_take_over(&self) -> bool {
+        let stable = &self.seen.stable.capacity;
+        stable.ready >= stable.size.min(self.seen.candidate.capacity.ready)
+    }
+
+    /// With a ready threshold of zero, a newer revision may replace a rejected one even though the stable side is down.
+    pub fn fix_outranks_candidate(&self, run: &Run, ending: &Ending) -> bool {
+        self.seen.rules.stable_ready == Percent::NONE
+            && Outcome::from(ending) != Outcome::Promoted
+            && self
+                .latest()
+                .is_some_and(|latest| *latest != run.revision && Some(latest) != self.state.promoted.as_ref())
+    }
+
     /// The split to write now. One that was safe when it was chosen may have waited, through a crash or a
-    /// refused write, until a side that it counts on has no pods.
+    /// refused write, until a side that it counts on has lost its pods.
     pub(super) fn writable_split(&self) -> Option<Split> {
-        let route = self.state.route?;
-        let (stable, candidate) =
-            (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
-        let feeds = |side| route.split.share(side) > Percent::NONE;
-        let feeds_nobody = (stable == 0 && candidate > 0 && feeds(Side::Stable))
-            || (candidate == 0 && stable > 0 && feeds(Side::Candidate));
-        (route.since.is_some() || !feeds_nobody).then_some(route.split)
+        let Route { split, since } = self.state.route?;
+        let (stable, candidate) = (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
+        let share = split.share(Side::Candidate);
+        let needed = share.of_rounded_up(self.state.run().map_or(1, |run| run.size));
+        let candidate_copes = candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
+        let stable_copes = match &self.state.stage {
+            _ if share == Percent::ALL => true,
+            Stage::Withdrawing { ending: Ending::Initialized, .. } => self.stable_can_take_over(),
+            Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
+            // A step only takes traffic from the stable side, which a threshold of zero allows to be down.
+            Stage::Analysing { step, .. } if share == step.weight && share > Percent::NONE => {
+                stable > 0 || self.seen.rules.stable_ready == Percent::NONE
+            }
+            _ => stable > 0 || candidate == 0,
+        };
+        (since.is_some() || (candidate_copes && stable_copes)).then_some(split)
     }
 }

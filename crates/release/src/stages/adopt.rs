@@ -21,11 +21,7 @@ pub(super) fn unseen(pass: &mut Pass) -> Next {
 }
 
 fn adopt(pass: &mut Pass, revision: Revision) -> Next {
-    let size = if pass.state.promoted.is_some() {
-        pass.state.size
-    } else {
-        pass.seen.candidate.capacity.size
-    };
+    let size = if pass.state.promoted.is_some() { pass.state.size } else { pass.seen.candidate.capacity.size };
     let run = Run::new(pass.take_up(&revision), revision, size.max(1));
     Next::Go(Stage::Adopting { run, stall: None })
 }
@@ -35,13 +31,9 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
         pass.wait(Obstacle::Target);
         return Next::Stay(Stage::Adopting { run, stall });
     };
-    let lost_inherited =
-        pass.seen.stable.fingerprint.is_none() && pass.state.promoted.take().is_some();
+    let lost_inherited = pass.seen.stable.fingerprint.is_none() && pass.state.promoted.take().is_some();
     let superseded = pass.state.promoted.is_none() && latest != run.revision;
-    if lost_inherited
-        || superseded
-        || stall.as_ref().is_some_and(|stall| stall.generation != pass.seen.generation)
-    {
+    if lost_inherited || superseded || stall.as_ref().is_some_and(|stall| stall.generation != pass.seen.generation) {
         return adopt(pass, pass.state.promoted.clone().unwrap_or(latest));
     }
     if stall.as_ref().is_some_and(|stall| matches!(stall.cause, Cause::Denied(_))) {
@@ -55,8 +47,14 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
         return Next::Stay(Stage::Adopting { run, stall });
     }
 
+    let made = pass.seen.stable.revision.as_ref() == Some(&run.revision);
+    // While the user's own update has their pods down, a copy of their earlier template is the last one.
+    if !made && pass.seen.candidate.capacity.ready == 0 && pass.update_would_stop_pods(run.size) {
+        pass.wait(Obstacle::Pods(Side::Candidate));
+        return Next::Stay(Stage::Adopting { run, stall });
+    }
     pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
-    if pass.seen.stable.revision.as_ref() == Some(&run.revision) && pass.stable_is_ready() {
+    if made && pass.stable_is_ready() && pass.stable_can_take_over() {
         if !pass.endpoints_known(Side::Stable) {
             return Next::Stay(Stage::Adopting { run, stall });
         }
@@ -73,8 +71,5 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
 
 fn give_up(pass: &mut Pass, run: Run, cause: Cause) -> Next {
     pass.announce(Announcement::AdoptionStalled(cause.clone()));
-    Next::Go(Stage::Adopting {
-        run,
-        stall: Some(Stall { cause, generation: pass.seen.generation }),
-    })
+    Next::Go(Stage::Adopting { run, stall: Some(Stall { cause, generation: pass.seen.generation }) })
 }

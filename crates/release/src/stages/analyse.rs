@@ -42,9 +42,7 @@ pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
     if pass.seen.rules.skip_analysis {
         return promote(pass, run);
     }
-    if let Some(last) =
-        step.failure.clone().filter(|_| run.failed_checks >= pass.seen.rules.threshold.get())
-    {
+    if let Some(last) = step.failure.clone().filter(|_| run.failed_checks >= pass.seen.rules.threshold.get()) {
         let cause = Cause::Checks { failed: run.failed_checks, last };
         return withdraw(pass, run, Ending::Failed(cause));
     }
@@ -84,8 +82,7 @@ fn interruption(pass: &Pass, run: &Run) -> Option<Ending> {
 
 fn take_verdict(pass: &mut Pass, run: &mut Run, step: &mut Step) {
     let id = CheckId { run: run.number, round: run.rounds };
-    let Some((_, verdict)) = pass.seen.verdict.as_ref().filter(|(answered, _)| *answered == id)
-    else {
+    let Some((_, verdict)) = pass.seen.verdict.as_ref().filter(|(answered, _)| *answered == id) else {
         return;
     };
     run.rounds = run.rounds.wrapping_add(1);
@@ -143,8 +140,7 @@ fn may_move(pass: &mut Pass, run: &Run, step: &mut Step, next: &Move) -> bool {
         pass.wait(Obstacle::Pods(Side::Stable));
         return false;
     }
-    let passes =
-        |pass: &mut Pass, gate| pass.passes(GateId { run: run.number, step: step.number, gate });
+    let passes = |pass: &mut Pass, gate| pass.passes(GateId { run: run.number, step: step.number, gate });
     let may = pass.route_in_place() && next.gate().is_none_or(|gate| passes(pass, gate));
     step.at_promotion_gate |= pass.is_held_at(Gate::Promotion);
     may
@@ -165,10 +161,7 @@ fn make_move(pass: &mut Pass, mut run: Run, last: &Step, next: Move) -> Next {
             }
         }
     }
-    Next::Go(Stage::Analysing {
-        run,
-        step: step(pass, last.number.saturating_add(1), next.weight()),
-    })
+    Next::Go(Stage::Analysing { run, step: step(pass, last.number.saturating_add(1), next.weight()) })
 }
 
 fn promote(pass: &mut Pass, run: Run) -> Next {
@@ -177,12 +170,5 @@ fn promote(pass: &mut Pass, run: Run) -> Next {
 }
 
 fn step(pass: &Pass, number: u32, weight: Percent) -> Step {
-    Step {
-        number,
-        weight,
-        since: pass.seen.now,
-        passed: false,
-        failure: None,
-        at_promotion_gate: false,
-    }
+    Step { number, weight, since: pass.seen.now, passed: false, failure: None, at_promotion_gate: false }
 }

@@ -28,9 +28,7 @@ pub(crate) fn step(pass: &mut Pass, stage: Stage) -> Next {
         Stage::Stalled { run, cause } => promote::stalled(pass, run, cause),
         Stage::Restoring { run, cause } => promote::restoring(pass, run, cause),
         Stage::Returning { run } => promote::returning(pass, run),
-        Stage::Withdrawing { run, ending, next_size } => {
-            withdraw::withdrawing(pass, run, ending, next_size)
-        }
+        Stage::Withdrawing { run, ending, next_size } => withdraw::withdrawing(pass, run, ending, next_size),
     }
 }
 

@@ -32,9 +32,7 @@ pub(super) fn promoting(pass: &mut Pass, mut run: Run) -> Next {
 
 /// Points the stable side at the run's revision as soon as that drops no request.
 fn update_stable(pass: &mut Pass, run: &mut Run) -> Result<(), Cause> {
-    if let Some(cause) =
-        pass.denial(run).or(pass.latest().is_none().then_some(Cause::TargetDeleted))
-    {
+    if let Some(cause) = pass.denial(run).or(pass.latest().is_none().then_some(Cause::TargetDeleted)) {
         return Err(cause);
     }
     let evacuate = pass.update_would_dip(run.size) || pass.state.split() == Some(Split::Evacuated);
@@ -79,24 +77,22 @@ pub(super) fn restoring(pass: &mut Pass, run: Run, cause: Cause) -> Next {
             return Next::Stay(Stage::Restoring { run, cause });
         }
         pass.state.fingerprint = pass.seen.stable.fingerprint.clone();
-        return Next::Go(Stage::Withdrawing {
-            run,
-            ending: Ending::Failed(cause),
-            next_size: None,
-        });
+        return Next::Go(Stage::Withdrawing { run, ending: Ending::Failed(cause), next_size: None });
+    }
+    // It came right before it could be restored, and what it runs has passed.
+    if stable_is_at(pass, &run.revision) && pass.stable_is_ready() {
+        return hand_over(pass, run, |run| Stage::Restoring { run, cause });
     }
     rely_on_candidate(pass, &run);
     pass.desert_candidate(&run);
 
     let size = pass.state.size.max(1);
-    let nothing_to_lose = pass.seen.stable.capacity.ready == 0;
-    // With the candidate gone as well, a gradual update is the best that is left.
-    let gradual = pass.candidate_pods(&run) == 0 && pass.seen.candidate.dip.floor(size) > 0;
+    let nothing_to_lose = restored || !pass.update_would_stop_pods(size);
     let evacuated = pass.state.split() == Some(Split::Evacuated);
-    if evacuated && !restored && !nothing_to_lose && !pass.drained() {
+    if evacuated && !nothing_to_lose && !pass.drained() {
         return Next::Stay(Stage::Restoring { run, cause });
     }
-    let may_restore = restored || nothing_to_lose || gradual || evacuated;
+    let may_restore = nothing_to_lose || evacuated;
     if may_restore {
         pass.world.stable = StableWish::Run { revision, size };
     }
@@ -138,11 +134,7 @@ fn step_back(pass: &mut Pass, run: Run) -> Next {
 }
 
 fn finalise(pass: &mut Pass, run: Run) -> Next {
-    withdraw(
-        pass,
-        run,
-        if pass.seen.rules.skip_analysis { Ending::Skipped } else { Ending::Promoted },
-    )
+    withdraw(pass, run, if pass.seen.rules.skip_analysis { Ending::Skipped } else { Ending::Promoted })
 }
 
 fn rely_on_candidate(pass: &mut Pass, run: &Run) {

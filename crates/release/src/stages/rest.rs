@@ -25,12 +25,7 @@ pub(super) fn resting(pass: &mut Pass, ending: Ending, contested: bool) -> Next 
 }
 
 /// Queues a run for `revision`, unless the stable side has it already.
-pub(super) fn take_up(
-    pass: &mut Pass,
-    revision: Revision,
-    size: Option<u32>,
-    last: Option<Ending>,
-) -> Next {
+pub(super) fn take_up(pass: &mut Pass, revision: Revision, size: Option<u32>, last: Option<Ending>) -> Next {
     if Some(&revision) != pass.state.promoted.as_ref() {
         return Next::Go(Stage::Queued { number: pass.take_up(&revision), revision, size });
     }
@@ -68,12 +63,7 @@ pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Opt
     if !may_start(pass, number) {
         return Next::Stay(Stage::Queued { number, revision, size });
     }
-    let sizes = [
-        pass.seen.candidate.capacity.size,
-        size.unwrap_or(0),
-        pass.seen.stable.capacity.size,
-        pass.state.size,
-    ];
+    let sizes = [pass.seen.candidate.capacity.size, size.unwrap_or(0), pass.seen.stable.capacity.size, pass.state.size];
     let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(1);
     pass.announce(Announcement::ScalingUp);
     Next::Go(Stage::Starting { run: Run::new(number, revision, size) })

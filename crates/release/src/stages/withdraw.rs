@@ -13,25 +13,14 @@ pub(super) fn withdraw(pass: &mut Pass, run: Run, ending: Ending) -> Next {
     Next::Go(Stage::Withdrawing { run, ending, next_size: None })
 }
 
-pub(super) fn withdrawing(
-    pass: &mut Pass,
-    run: Run,
-    ending: Ending,
-    next_size: Option<u32>,
-) -> Next {
+pub(super) fn withdrawing(pass: &mut Pass, run: Run, ending: Ending, next_size: Option<u32>) -> Next {
     let candidate = &pass.seen.candidate;
     // The next run's size came with its template, and is about to be overwritten with zero.
     let next_size = Some(candidate.capacity.size).filter(|size| *size > 0).or(next_size);
-    if ending == Ending::Initialized
-        && candidate.hold == Hold::Released
-        && pass.latest() == Some(&run.revision)
-    {
+    if ending == Ending::Initialized && candidate.hold == Hold::Released && pass.latest() == Some(&run.revision) {
         pass.world.hold = HoldWish::On(run.revision.clone());
     }
-    if !(return_traffic(pass, &run, &ending)
-        && stop_candidate(pass)
-        && close_history(pass, &run, &ending))
-    {
+    if !(return_traffic(pass, &run, &ending) && stop_candidate(pass) && close_history(pass, &run, &ending)) {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size });
     }
 
@@ -41,17 +30,17 @@ pub(super) fn withdrawing(
     pass.announce(Announcement::Ended(ending.clone()));
     match pass.latest().cloned() {
         // A run that was cut short judged nothing, so its own revision may come back.
-        Some(latest)
-            if latest != run.revision
-                || matches!(ending, Ending::Superseded | Ending::Reverted) =>
-        {
+        Some(latest) if latest != run.revision || matches!(ending, Ending::Superseded | Ending::Reverted) => {
             take_up(pass, latest, next_size, Some(ending))
         }
-        None if ending == Ending::Superseded => Next::Go(Stage::Queued {
-            number: pass.take_up(&run.revision),
-            revision: run.revision,
-            size: next_size,
-        }),
+        None if ending == Ending::Superseded => {
+            Next::Go(Stage::Queued { number: pass.take_up(&run.revision), revision: run.revision, size: next_size })
+        }
+        // The target is gone, and the last that it held was the promoted revision.
+        None if ending == Ending::Reverted => {
+            pass.state.applied = pass.state.promoted.clone();
+            Next::Go(Stage::Resting { ending, contested: false })
+        }
         _ => Next::Go(Stage::Resting { ending, contested: false }),
     }
 }
@@ -59,9 +48,13 @@ pub(super) fn withdrawing(
 /// Gives the stable side as much as it can take, and says whether that is everything.
 fn return_traffic(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
     let (stable, candidate) = (&pass.seen.stable.capacity, &pass.seen.candidate.capacity);
-    if candidate.ready > 0 && stable.ready == 0 && !fix_outranks_candidate(pass, run, ending) {
+    if candidate.ready > 0 && stable.ready == 0 && !pass.fix_outranks_candidate(run, ending) {
         if Outcome::from(ending) == Outcome::Promoted && pass.candidate_pods(run) > 0 {
-            pass.evacuate();
+            // The hold may have been released already, and must be back before any traffic is.
+            pass.world.hold = HoldWish::On(run.revision.clone());
+            if pass.is_held_on(run) {
+                pass.evacuate();
+            }
         }
         pass.wait(Obstacle::Pods(Side::Stable));
         return false;
@@ -85,15 +78,6 @@ fn return_traffic(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
     pass.state.wait = None;
     pass.route(Split::AT_REST);
     true
-}
-
-/// With a ready threshold of zero, a newer revision may replace a rejected one even though the stable side is down.
-fn fix_outranks_candidate(pass: &Pass, run: &Run, ending: &Ending) -> bool {
-    pass.seen.rules.stable_ready == Percent::NONE
-        && Outcome::from(ending) != Outcome::Promoted
-        && pass.latest().is_some_and(|latest| {
-            *latest != run.revision && Some(latest) != pass.state.promoted.as_ref()
-        })
 }
 
 fn stop_candidate(pass: &mut Pass) -> bool {
