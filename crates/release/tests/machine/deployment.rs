@@ -1,0 +1,120 @@
+//! A Deployment and its controller.
+
+use jiff::Timestamp;
+use serin_api::{Capacity, Dip, Readiness, Revision};
+
+/// Seconds on the virtual clock.
+pub type Time = u64;
+
+pub const NEVER: Time = Time::MAX;
+
+/// The Deployment's own progress deadline.
+const PATIENCE: Time = 90;
+
+pub fn timestamp(time: Time) -> Timestamp {
+    Timestamp::from_second(time.try_into().unwrap()).unwrap()
+}
+
+/// How a side's controller and pods behave.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// From a write until the controller has observed it.
+    pub lag: Time,
+    /// From a pod's creation until it is ready.
+    pub startup: Time,
+    pub dip: Dip,
+}
+
+#[derive(Clone, Debug)]
+struct Pod {
+    version: Revision,
+    ready_at: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    pub template: Revision,
+    pub size: u32,
+    /// What the pods stay on, whatever the template says.
+    pub hold: Option<Revision>,
+    pub generation: i64,
+    observed: i64,
+    written_at: Time,
+    pods: Vec<Pod>,
+}
+
+impl Deployment {
+    pub fn new(template: Revision, size: u32, now: Time) -> Self {
+        Self { template, size, hold: None, generation: 1, observed: 0, written_at: now, pods: vec![] }
+    }
+
+    pub fn write(&mut self, now: Time, change: impl FnOnce(&mut Self)) {
+        change(self);
+        self.generation += 1;
+        self.written_at = now;
+    }
+
+    /// What the pods are told to run.
+    pub fn version(&self) -> &Revision {
+        self.hold.as_ref().unwrap_or(&self.template)
+    }
+
+    pub fn runs_only(&self, version: &Revision) -> bool {
+        self.pods.iter().all(|pod| pod.version == *version)
+    }
+
+    pub fn ready(&self, now: Time) -> u32 {
+        self.count(|pod| pod.ready_at <= now).min(self.size)
+    }
+
+    fn count(&self, which: impl Fn(&Pod) -> bool) -> u32 {
+        self.pods.iter().filter(|pod| which(pod)).count().try_into().unwrap()
+    }
+
+    /// One turn of the controller. Pods that it makes are not ready before `stuck_until`.
+    pub fn sync(&mut self, now: Time, pace: Pace, stuck_until: Time) {
+        if now < self.written_at + pace.lag {
+            return;
+        }
+        self.observed = self.generation;
+        let version = self.version().clone();
+        for _ in self.count(|pod| pod.version == version)..self.size {
+            let ready_at = (now + pace.startup).max(stuck_until);
+            self.pods.push(Pod { version: version.clone(), ready_at });
+        }
+        let new_and_ready = self.count(|pod| pod.version == version && pod.ready_at <= now);
+        let mut old_to_keep = pace.dip.floor(self.size).saturating_sub(new_and_ready);
+        let mut new_to_keep = self.size;
+        self.pods.retain(|pod| {
+            let quota = if pod.version == version { &mut new_to_keep } else { &mut old_to_keep };
+            let keep = *quota > 0 && (pod.version == version || pod.ready_at <= now);
+            *quota -= u32::from(keep);
+            keep
+        });
+    }
+
+    pub fn crash(&mut self, pods: usize, until: Time) {
+        self.pods.iter_mut().take(pods).for_each(|pod| pod.ready_at = pod.ready_at.max(until));
+    }
+
+    pub fn delete_pods(&mut self) {
+        self.pods.clear();
+    }
+
+    pub fn heal(&mut self, now: Time) {
+        self.pods.iter_mut().for_each(|pod| pod.ready_at = pod.ready_at.min(now));
+    }
+
+    pub fn capacity(&self, now: Time) -> Capacity {
+        let readiness = if self.observed < self.generation {
+            Readiness::Unobserved
+        } else if self.runs_only(&self.template) {
+            Readiness::Updated
+        } else if self.hold.is_none() && now >= self.written_at + PATIENCE {
+            Readiness::GaveUp(timestamp(self.written_at + PATIENCE))
+        } else {
+            Readiness::Updating
+        };
+        Capacity { size: self.size, ready: self.ready(now), readiness, refusal: None }
+    }
+}

@@ -1,0 +1,149 @@
+//! What counts as a new version, and what one does in each stage.
+
+use serin_api::{Revision, Rules, resources::Phase};
+use serin_release::{
+    Announcement, Cause,
+    Ending::{self, Promoted, Reverted, Superseded},
+    Gate,
+};
+
+use crate::{
+    cluster::v,
+    sim::{DEADLINE, RECREATE, ROLLING, Sim, weighted},
+};
+
+/// How runs end when `version` is applied while `v2` is in `stage`.
+fn endings_after_edit(stage: &str, version: u32) -> Vec<Ending> {
+    let [rolling, recreate] = [ROLLING, RECREATE].map(|pace| {
+        let mut sim = Sim::releasing(Rules { return_step: 20.into(), ..weighted(&[50]) }, pace);
+        sim.gates = vec![Gate::Start];
+        sim.reach(stage);
+        sim.cluster.edit(v(version));
+        sim.ends(Phase::Succeeded, &v(version));
+        let successes = sim.statuses().iter().filter(|it| it.0 == Phase::Succeeded).count();
+        assert_eq!(successes, 1, "success showed before the edit in {stage} was judged");
+        sim.endings()
+    });
+    assert_eq!(rolling, recreate);
+    rolling
+}
+
+fn failed() -> Sim {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.ends(Phase::Failed, &v(1));
+    sim.calm();
+    sim
+}
+
+#[test]
+fn a_new_version_replaces_one_that_is_not_yet_being_promoted() {
+    assert_eq!(endings_after_edit("Queued", 3), [Promoted]);
+    for stage in ["Starting", "Analysing"] {
+        assert_eq!(endings_after_edit(stage, 3), [Superseded, Promoted], "{stage}");
+    }
+}
+
+#[test]
+fn going_back_ends_a_run_that_is_not_yet_being_promoted() {
+    for stage in ["Queued", "Starting", "Analysing"] {
+        assert_eq!(endings_after_edit(stage, 1), [Reverted], "{stage}");
+    }
+}
+
+#[test]
+fn a_promotion_finishes_before_any_edit_is_taken_up() {
+    for stage in ["Promoting", "Returning", "Withdrawing"] {
+        for version in [1, 3] {
+            assert_eq!(endings_after_edit(stage, version), [Promoted, Promoted], "{stage}");
+        }
+    }
+}
+
+#[test]
+fn going_back_during_a_stall_restores_the_stable_side_with_no_new_run() {
+    let mut sim = Sim::stalled(RECREATE);
+    let runs = sim.state.runs;
+    sim.cluster.edit(v(1));
+    sim.reach("Restoring");
+    sim.calm();
+    sim.ends(Phase::Succeeded, &v(1));
+    assert_eq!((sim.state.runs, sim.endings().pop()), (runs, Some(Reverted)));
+}
+
+#[test]
+fn a_deleted_target_fails_its_run() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    sim.cluster.delete_target();
+    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(sim.endings(), [Ending::Failed(Cause::TargetDeleted)]);
+}
+
+#[test]
+fn a_reverted_version_is_still_new_to_a_recreated_target() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    sim.cluster.edit(v(1));
+    sim.reach("Withdrawing");
+    sim.cluster.delete_target();
+    sim.settle();
+    sim.cluster.edit(v(2));
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn a_failed_revision_is_not_retried() {
+    let mut sim = failed();
+    let said = sim.said.len();
+    sim.cluster.edit(v(2));
+    sim.restart(0);
+    sim.run_for(DEADLINE);
+    assert_eq!((sim.state.phase(), sim.said.len()), (Phase::Failed, said));
+}
+
+#[test]
+fn going_back_clears_a_failure_and_lets_the_failed_revision_try_again() {
+    let mut sim = failed();
+    for version in [1, 2] {
+        sim.cluster.edit(v(version));
+        sim.ends(Phase::Succeeded, &v(version));
+    }
+}
+
+#[test]
+fn a_changed_digest_with_no_new_generation_is_not_a_version() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    sim.cluster.respelled = Some(Revision::stored("v1-with-a-new-default"));
+    sim.run_for(DEADLINE);
+    assert_eq!(sim.announcements(), []);
+    sim.cluster.scale(4);
+    sim.run_for(DEADLINE);
+    assert_eq!((sim.state.phase(), sim.state.latest()), (Phase::Initialized, Some(&v(1))));
+}
+
+#[test]
+fn reapplied_replicas_are_announced_once_and_left_alone() {
+    let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
+    for size in [4, 0, 4] {
+        sim.cluster.scale(size);
+        sim.restart(0);
+        sim.run_for(DEADLINE);
+        assert_eq!(sim.cluster.candidate_view().capacity.size, size);
+    }
+    assert_eq!(sim.announcements(), [Announcement::ReplicasContested]);
+    assert_eq!(sim.statuses(), [(Phase::Initialized, 0)]);
+}
+
+#[test]
+fn a_status_is_not_current_while_a_later_template_waits_to_be_judged() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach("Promoting");
+    assert!(sim.state.is_current());
+    sim.cluster.edit(v(3));
+    sim.reach("Withdrawing");
+    assert!(!sim.state.is_current());
+    sim.reach("Starting");
+    assert!(sim.state.is_current());
+    assert!(sim.statuses().iter().all(|(phase, _)| *phase != Phase::Succeeded));
+}

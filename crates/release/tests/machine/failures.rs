@@ -1,0 +1,185 @@
+//! Failed checks, missed deadlines, denials and stalled promotions.
+
+use serin_api::{Dip, Hold, Percent, Rules, Side, Verdict, resources::Phase};
+use serin_release::{Announcement, Cause, CheckId, Ending, Obstacle, decide};
+
+use crate::{
+    cluster::{Part, v},
+    deployment::{NEVER, Pace},
+    sim::{DEADLINE, INTERVAL, NO_DATA, RECREATE, ROLLING, Sim, blue_green, weighted},
+};
+
+fn at_half() -> Sim {
+    let mut sim = Sim::releasing(weighted(&[50, 75]), ROLLING);
+    sim.reach_weight(50);
+    sim
+}
+
+fn missed_deadline(sim: &Sim) -> Option<Side> {
+    match sim.endings().first() {
+        Some(Ending::Failed(Cause::Deadline { side, .. })) => Some(*side),
+        _ => None,
+    }
+}
+
+#[test]
+fn the_round_that_reaches_the_threshold_rolls_back() {
+    let mut sim = at_half();
+    sim.failing_from = Some(0);
+    sim.ends(Phase::Failed, &v(1));
+    let failed = Announcement::CheckFailed(NO_DATA);
+    let failures = Vec::from_iter(sim.said.iter().filter(|(_, said)| *said == failed));
+    let ending = Ending::Failed(Cause::Checks { failed: 2, last: NO_DATA.to_string() });
+    assert_eq!(failures.len(), 2);
+    assert_eq!(sim.time_of(&Announcement::Withdrawing(ending)), failures[1].0);
+    assert!(sim.statuses().iter().all(|(_, weight)| *weight <= 50));
+}
+
+#[test]
+fn a_verdict_of_another_run_or_round_is_dropped() {
+    let sim = at_half();
+    let run = sim.state.runs;
+    let failed_checks = |run, round| {
+        let mut seen = sim.observe();
+        seen.verdict = Some((CheckId { run, round }, Verdict::Fail(NO_DATA)));
+        decide(&sim.state, &seen).state.run().unwrap().failed_checks
+    };
+    assert_eq!([failed_checks(run, 0), failed_checks(run - 1, 0), failed_checks(run, 1)], [1, 0, 0]);
+}
+
+#[test]
+fn pods_that_never_start_fail_at_the_deadline_and_say_why() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.ends(Phase::Failed, &v(1));
+    let detail = "0 of 4 pods are ready; ImagePullBackOff".into();
+    let ending = Ending::Failed(Cause::Deadline { side: Side::Candidate, detail });
+    assert_eq!(
+        sim.time_of(&Announcement::Withdrawing(ending)),
+        sim.time_of(&Announcement::ScalingUp) + DEADLINE + sim.latency
+    );
+}
+
+#[test]
+fn flapping_pods_meet_the_deadline_too() {
+    let mut sim = at_half();
+    for _ in 0..4 {
+        sim.cluster.crash_pods(Side::Candidate, 4, sim.cluster.now + DEADLINE / 3);
+        sim.run_for(DEADLINE / 3 + INTERVAL / 2);
+    }
+    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(missed_deadline(&sim), Some(Side::Candidate));
+}
+
+#[test]
+fn a_candidate_that_loses_pods_loses_their_share_at_once() {
+    let mut sim = at_half();
+    for (crashed, weight) in [(3, 25), (4, 0)] {
+        sim.cluster.crash_pods(Side::Candidate, crashed, NEVER);
+        sim.tick();
+        assert_eq!(sim.cluster.routed, Some(weight.into()));
+    }
+    sim.calm();
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn a_denied_promotion_fails_in_the_servers_words() {
+    let mut sim = Sim::releasing(weighted(&[50]), RECREATE);
+    sim.refuse(Part::Stable, true);
+    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(sim.endings(), [Ending::Failed(Cause::Denied("denied".into()))]);
+}
+
+#[test]
+fn a_rollback_gives_a_short_stable_side_one_interval() {
+    let mut sim = at_half();
+    sim.cluster.crash_pods(Side::Stable, 1, NEVER);
+    sim.cluster.edit(v(1));
+    sim.run_for(INTERVAL);
+    assert_eq!(sim.cluster.routed, Some(25.into()));
+    sim.tick();
+    assert_eq!(sim.cluster.routed, Some(0.into()));
+}
+
+#[test]
+fn a_rollback_moves_nothing_onto_a_dead_stable_side() {
+    let mut sim = at_half();
+    sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+    sim.failing_from = Some(0);
+    sim.run_for(2 * DEADLINE);
+    assert_eq!(sim.waits_on(), Some(Obstacle::Pods(Side::Stable)));
+    assert_eq!(sim.cluster.routed, Some(50.into()));
+    sim.calm();
+    sim.ends(Phase::Failed, &v(1));
+}
+
+#[test]
+fn a_dead_stable_side_is_named_as_what_a_release_waits_for() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+    sim.run_for(2 * DEADLINE);
+    assert_eq!(sim.announcements(), [Announcement::StableNotReady]);
+    assert_eq!(sim.waits_on(), Some(Obstacle::Pods(Side::Stable)));
+}
+
+#[test]
+fn with_a_ready_threshold_of_zero_a_fix_ships_past_a_dead_stable_side() {
+    for rules in [weighted(&[20, 50]), blue_green(1)] {
+        let mut sim = Sim::releasing(Rules { stable_ready: Percent::NONE, ..rules }, ROLLING);
+        sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+        sim.ends(Phase::Succeeded, &v(2));
+    }
+}
+
+#[test]
+fn a_released_candidate_is_held_again_before_it_stands_in_for_a_dead_stable_side() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach("Withdrawing");
+    sim.refuse(Part::Size, false);
+    sim.run_for(INTERVAL);
+    sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+    sim.reach_weight(100);
+    assert_eq!(sim.cluster.candidate_view().hold, Hold::On(v(2)));
+}
+
+#[test]
+fn with_a_ready_threshold_of_zero_a_second_fix_ships_past_a_dead_stable_side() {
+    let mut sim = Sim::releasing(Rules { stable_ready: Percent::NONE, ..weighted(&[50]) }, ROLLING);
+    sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+    sim.reach_weight(50);
+    sim.cluster.edit(v(3));
+    sim.ends(Phase::Succeeded, &v(3));
+}
+
+#[test]
+fn a_stalled_promotion_keeps_the_candidate_serving_and_recovers_by_itself() {
+    let mut sim = Sim::stalled(RECREATE);
+    sim.run_for(2 * DEADLINE);
+    assert_eq!(sim.statuses().last(), Some(&(Phase::Failed, 100)));
+    assert_eq!(sim.cluster.service, Side::Candidate);
+    sim.calm();
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn a_fix_pushed_during_a_stall_is_released_once_the_stable_side_is_restored() {
+    for pace in [RECREATE, ROLLING] {
+        let mut sim = Sim::stalled(pace);
+        sim.cluster.edit(v(3));
+        sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(1)));
+        assert_eq!(sim.cluster.candidate.as_ref().unwrap().version(), &v(2));
+        sim.calm();
+        sim.ends(Phase::Succeeded, &v(3));
+        assert_eq!(missed_deadline(&sim), Some(Side::Stable));
+    }
+}
+
+#[test]
+fn a_stall_that_clears_after_its_target_was_deleted_is_a_promotion() {
+    let mut sim = Sim::stalled(Pace { dip: Dip::Pods(1), ..ROLLING });
+    sim.cluster.delete_target();
+    sim.reach("Restoring");
+    sim.calm();
+    sim.ends(Phase::Succeeded, &v(2));
+}

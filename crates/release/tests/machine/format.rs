@@ -1,0 +1,83 @@
+//! The stored format. Clusters hold these documents: add to them, and never change one.
+
+use std::collections::BTreeSet;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use serin_release::{Cause, Ending, Obstacle, Stage, State};
+
+use crate::sim::stage_name;
+
+#[track_caller]
+fn unchanged<T: Serialize + DeserializeOwned>(documents: Value) -> Vec<T> {
+    let decoded: Vec<T> = serde_json::from_value(documents.clone()).unwrap();
+    assert_eq!(serde_json::to_value(&decoded).unwrap(), documents);
+    decoded
+}
+
+#[test]
+fn every_stage_keeps_its_stored_form() {
+    let run = json!({
+        "number": 2, "revision": "v2", "size": 4, "failedChecks": 1, "iterations": 0, "rounds": 3,
+    });
+    let stages = unchanged::<Stage>(json!([
+        {"name": "Unseen"},
+        {"name": "Adopting", "run": run, "stall": null},
+        {"name": "Adopting", "run": run, "stall": {"cause": {"Denied": "no"}, "generation": 1}},
+        {"name": "Resting", "ending": "Promoted", "contested": true},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": 4},
+        {"name": "Queued", "number": 2, "revision": "v2", "size": null},
+        {"name": "Starting", "run": {
+            "number": 2, "revision": "v2", "size": 4, "failedChecks": 0, "iterations": 0,
+            "rounds": 0, "lost": {"secs": 7, "nanos": 5},
+        }},
+        {"name": "Analysing", "run": run, "step": {
+            "number": 1, "weight": 20, "since": "2026-01-02T03:04:05.678Z", "passed": false,
+            "failure": "success rate 98.69% < 99%", "atPromotionGate": false,
+        }},
+        {"name": "Promoting", "run": run},
+        {"name": "Stalled", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}},
+        {"name": "Restoring", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}},
+        {"name": "Returning", "run": run},
+        {"name": "Withdrawing", "run": run, "ending": "Superseded", "nextSize": 4},
+        {"name": "Terminating"},
+    ]));
+    assert_eq!(BTreeSet::from_iter(stages.iter().map(stage_name)).len(), 12);
+}
+
+#[test]
+fn the_state_keeps_its_stored_form() {
+    let states = unchanged::<State>(json!([
+        {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
+        {"stage": {"name": "Terminating"}, "runs": 1, "size": 4, "route": {"split": "evacuated"}},
+        {
+            "stage": {"name": "Resting", "ending": "Initialized", "contested": false},
+            "runs": 1, "applied": "v1", "promoted": "v1", "size": 4, "fingerprint": "f1",
+            "route": {"split": {"weighted": 0}, "since": "2026-01-02T03:04:05Z"},
+            "wait": {"on": "Route", "since": "2026-01-02T03:04:05Z"},
+            "quietSince": "2026-01-02T03:04:05Z",
+            "sighting": {"generation": ["uid", 3], "digest": "d1", "revision": "v1"},
+        },
+    ]));
+    assert_eq!(states[0], State::default());
+}
+
+#[test]
+fn endings_causes_and_obstacles_keep_their_stored_form() {
+    unchanged::<Ending>(json!([
+        "Initialized", "Promoted", "Skipped", {"Failed": "TargetDeleted"}, "Superseded", "Reverted",
+    ]));
+    unchanged::<Cause>(json!([
+        {"Checks": {"failed": 2, "last": "no values"}},
+        {"Deadline": {"side": "candidate", "detail": "0 of 4"}},
+        {"Denied": "no"},
+        "TargetDeleted",
+    ]));
+    unchanged::<Obstacle>(json!([
+        {"Pods": "stable"}, {"Endpoints": "candidate"},
+        "Route", "Drain", "ScaleDown", "History", "Target", "OwnersPause",
+        {"Gate": {"gate": "Start", "by": "hook"}},
+        {"Gate": {"gate": "Increase", "by": "hook"}},
+        {"Gate": {"gate": "Promotion", "by": "hook"}},
+    ]));
+}

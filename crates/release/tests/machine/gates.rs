@@ -1,0 +1,64 @@
+//! Gates hold a release for as long as they like, and never fail it.
+
+use serin_api::resources::Phase;
+use serin_release::{Announcement, Gate, Obstacle};
+
+use crate::{
+    cluster::v,
+    sim::{DEADLINE, ROLLING, Sim, weighted},
+};
+
+fn held_at(gate: Gate) -> Sim {
+    let mut sim = Sim::releasing(weighted(&[20, 50]), ROLLING);
+    (sim.gates, sim.closed) = (vec![gate], vec![gate]);
+    sim.run_for(2 * DEADLINE);
+    sim
+}
+
+#[test]
+fn a_closed_gate_holds_the_release_and_is_announced_once() {
+    for (gate, phase, weight, pods) in [
+        (Gate::Start, Phase::Waiting, 0, 0),
+        (Gate::Increase, Phase::Progressing, 0, 4),
+        (Gate::Promotion, Phase::WaitingPromotion, 50, 4),
+    ] {
+        let mut sim = held_at(gate);
+        sim.restart(0);
+        sim.run_for(DEADLINE);
+        assert_eq!(sim.statuses().last(), Some(&(phase, weight)));
+        assert_eq!(sim.cluster.candidate_view().capacity.size, pods);
+        assert_eq!(sim.waits_on(), Some(Obstacle::Gate { gate, by: "hook".into() }));
+        let since = sim.state.wait.as_ref().unwrap().since.as_second().unsigned_abs();
+        assert_eq!(sim.time_of(&Announcement::Held(gate, "hook".into())), since);
+        sim.calm();
+        sim.ends(Phase::Succeeded, &v(2));
+    }
+}
+
+#[test]
+fn leave_to_take_one_step_covers_no_other() {
+    let mut sim = held_at(Gate::Increase);
+    sim.closed.clear();
+    sim.reach_weight(20);
+    sim.closed.push(Gate::Increase);
+    sim.run_for(DEADLINE);
+    assert_eq!(sim.cluster.routed, Some(20.into()));
+}
+
+#[test]
+fn checks_go_on_behind_a_closed_gate() {
+    let mut sim = held_at(Gate::Promotion);
+    sim.failing_from = Some(0);
+    sim.ends(Phase::Failed, &v(1));
+}
+
+#[test]
+fn a_version_applied_mid_run_asks_to_start_again() {
+    let mut sim = held_at(Gate::Start);
+    sim.closed.clear();
+    sim.reach_weight(20);
+    sim.closed.push(Gate::Start);
+    sim.cluster.edit(v(3));
+    sim.run_for(DEADLINE);
+    assert_eq!(sim.statuses().last(), Some(&(Phase::Waiting, 0)));
+}

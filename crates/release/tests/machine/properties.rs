@@ -1,0 +1,177 @@
+//! P1 to P5 over random runs. The model checks P1 to P3, and P4's part, at every step.
+
+use std::{cell::RefCell, collections::BTreeSet, env};
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::select,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+use serin_api::{Side, resources::Phase};
+use serin_release::{
+    Announcement::{CheckFailed, Ended, Iteration, Weight},
+    Outcome, Stage, decide,
+};
+
+use crate::{
+    cluster::{Part, v},
+    deployment::{NEVER, timestamp},
+    random::{play, script, setup},
+    sim::{Sim, stage_name},
+};
+
+fn for_all<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value)) {
+    let mut config = Config { failure_persistence: None, ..Config::default() };
+    if env::var_os("PROPTEST_CASES").is_none() {
+        config.cases = cases;
+    }
+    if env::var_os("PROPTEST_RNG_SEED").is_none() {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    let outcome = TestRunner::new(config).run(&inputs, |input| {
+        test(input);
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+}
+
+fn comes_to_rest(sim: &mut Sim) {
+    sim.calm();
+    if sim.cluster.candidate.is_none() {
+        sim.cluster.edit(v(1));
+    }
+    // A denied initialization is tried again only once something changes.
+    sim.run_for(25);
+    sim.generation += 1;
+    sim.settle();
+
+    let (target, stable) = (sim.cluster.candidate.as_ref().unwrap(), sim.cluster.stable_view());
+    assert_eq!(sim.state.applied.as_ref(), Some(&target.template), "an edit was lost");
+    assert_eq!(sim.state.promoted, stable.revision);
+    let released = stable.revision.as_ref() == Some(&target.template);
+    assert_eq!(released, sim.state.phase() != Phase::Failed);
+    let contested = matches!(sim.state.stage, Stage::Resting { contested: true, .. });
+    assert!(target.hold.is_none() && (target.size == 0 || contested));
+}
+
+fn rest_is_free(sim: &Sim) {
+    let mut seen = sim.observe();
+    seen.now = timestamp(sim.cluster.now + 1_000_000);
+    let decision = decide(&sim.state, &seen);
+    assert_eq!((&decision.state, &decision.state.wait), (&sim.state, &None));
+    assert_eq!((decision.wake, decision.check, decision.gate), (None, None, None));
+    assert_eq!((decision.diagnose, &decision.world.history), (None, &None));
+    assert!(!Part::ALL.into_iter().any(|part| sim.cluster.differs(&decision.world, part)));
+}
+
+#[test]
+fn whatever_happens_the_promises_hold_and_the_release_comes_to_rest() {
+    let (stages, phases) = (RefCell::new(BTreeSet::new()), RefCell::new(BTreeSet::new()));
+    for_all(300, (setup(), prop::bool::weighted(0.1), script()), |(setup, late, script)| {
+        let mut sim = setup.start();
+        if late {
+            sim.cluster.delete_target();
+        }
+        script.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
+        comes_to_rest(&mut sim);
+        rest_is_free(&sim);
+
+        sim.cluster.edit(v(99));
+        sim.ends(Phase::Succeeded, &v(99));
+        rest_is_free(&sim);
+
+        sim.deleting = true;
+        sim.reach("Terminating");
+        for (_, state) in &sim.stored {
+            stages.borrow_mut().insert(stage_name(&state.stage));
+            phases.borrow_mut().insert(format!("{:?}", state.phase()));
+        }
+    });
+    let stages = Vec::from_iter(stages.take()).join(" ");
+    assert_eq!(
+        stages,
+        "Adopting Analysing Promoting Queued Resting Restoring Returning Stalled Starting \
+         Terminating Unseen Withdrawing"
+    );
+    assert_eq!(
+        Vec::from_iter(phases.take()).join(" "),
+        "Failed Finalising Initialized Initializing Progressing Promoting Succeeded Terminating \
+         Waiting WaitingPromotion"
+    );
+}
+
+/// What becomes of a version, in terms that do not depend on how long anything takes.
+#[derive(Clone, Copy, Debug)]
+enum Fate {
+    Passes,
+    FailsFromRound(u32),
+    NeverStarts,
+    Superseded,
+    Stalls,
+    StallsUntilFixed,
+}
+
+fn release(sim: &mut Sim, version: u32, fate: Fate) {
+    sim.cluster.edit(v(version));
+    let gates = sim.gates.clone();
+    match fate {
+        Fate::Passes => {}
+        // Checks go on behind a gate, so its answer would race with the failing round.
+        Fate::FailsFromRound(round) => (sim.failing_from, sim.gates) = (Some(round), vec![]),
+        Fate::NeverStarts => sim.cluster.stick(Side::Candidate, NEVER),
+        Fate::Superseded => {
+            sim.cluster.stick(Side::Candidate, NEVER);
+            sim.reach("Starting");
+            sim.cluster.edit(v(version + 100));
+            sim.cluster.heal(Side::Candidate);
+        }
+        Fate::Stalls | Fate::StallsUntilFixed => {
+            sim.cluster.stick(Side::Stable, NEVER);
+            sim.reach("Stalled");
+            if matches!(fate, Fate::StallsUntilFixed) {
+                sim.cluster.edit(v(version + 100));
+                sim.run_until(|sim| sim.cluster.stable_view().revision == sim.state.promoted);
+            }
+            sim.cluster.heal(Side::Stable);
+        }
+    }
+    sim.settle();
+    (sim.failing_from, sim.gates) = (None, gates);
+    sim.cluster.heal(Side::Candidate);
+}
+
+#[test]
+fn a_crash_after_any_write_changes_nothing() {
+    let fates = select(&[
+        Fate::Passes,
+        Fate::FailsFromRound(0),
+        Fate::FailsFromRound(1),
+        Fate::NeverStarts,
+        Fate::Superseded,
+        Fate::Stalls,
+        Fate::StallsUntilFixed,
+    ]);
+    let crashes = vec((0..8u32, 0..2u64), 1..40);
+    for_all(80, (setup(), vec(fates, 1..4), crashes), |(setup, fates, crashes)| {
+        let [undisturbed, crashed] = [vec![], crashes].map(|crashes| {
+            let mut sim = setup.start();
+            sim.crashes = crashes.into();
+            sim.settle();
+            (2..).zip(&fates).for_each(|(version, fate)| release(&mut sim, version, *fate));
+            let (state, cluster) = (sim.state.clone(), &sim.cluster);
+            let sides = [&cluster.stable, &cluster.candidate]
+                .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));
+            // What pods said of themselves, and what traffic did during a stall, depend on timing.
+            let said = Vec::from_iter(sim.said.iter().filter_map(|(_, said)| match said {
+                Ended(ending) => Some(format!("{:?}", Outcome::from(ending))),
+                Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{said:?}")),
+                _ => None,
+            }));
+            (state.phase(), state.runs, state.promoted, sides, cluster.routed, cluster.service, said)
+        });
+        assert_eq!(crashed, undisturbed);
+    });
+}

@@ -1,0 +1,161 @@
+//! Random Canaries, and random things that happen to them.
+
+use std::time::Duration;
+
+use proptest::{
+    collection::{btree_set, vec},
+    prelude::*,
+    sample::{select, subsequence},
+};
+use serin_api::{Capabilities, Dip, Percent, Rules, Side};
+use serin_release::Gate;
+
+use crate::{
+    cluster::{Part, v},
+    deployment::{Pace, Time},
+    sim::{Refusal, Sim, blue_green, stage_name, weighted},
+};
+
+const GATES: [Gate; 3] = [Gate::Start, Gate::Increase, Gate::Promotion];
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    rules: Rules,
+    pace: Pace,
+    replicas: u32,
+    gates: Vec<Gate>,
+    latency: Time,
+    order: [Part; 6],
+}
+
+impl Setup {
+    pub fn start(&self) -> Sim {
+        let mut sim = Sim::new(self.rules.clone(), self.pace, self.replicas);
+        (sim.gates, sim.latency, sim.order) = (self.gates.clone(), self.latency, self.order);
+        sim
+    }
+}
+
+fn steps() -> impl Strategy<Value = Rules> {
+    btree_set(1..=10i64, 1..4).prop_map(|tens| weighted(&tens.iter().map(|ten| ten * 10).collect::<Vec<_>>()))
+}
+
+fn rules() -> impl Strategy<Value = Rules> {
+    let strategy = prop_oneof![
+        4 => steps(),
+        1 => (1..3u32).prop_map(blue_green),
+        1 => (1..3u32).prop_map(|n| Rules { router: Capabilities { weights: false }, ..blue_green(n) }),
+    ];
+    let share = |shares: &'static [u32]| select(shares).prop_map(Percent::from);
+    let shares = (share(&[100, 30, 60]), share(&[100, 100, 50, 0]), share(&[100, 50, 0]));
+    // The deadline leaves healthy pods time to start, so that a calm cluster always promotes.
+    let times = (1..6u64, 0..5u64, 18..30u64);
+    (strategy, prop::bool::weighted(0.15), 1..4u32, shares, times).prop_map(
+        |(base, skip_analysis, threshold, shares, (interval, drain, deadline))| Rules {
+            skip_analysis,
+            threshold: threshold.try_into().unwrap(),
+            return_step: if base.router.weights && !skip_analysis { shares.0 } else { Percent::ALL },
+            stable_ready: shares.1,
+            candidate_ready: shares.2,
+            interval: Duration::from_secs(interval),
+            drain: Duration::from_secs(drain),
+            deadline: Duration::from_secs(deadline),
+            ..base
+        },
+    )
+}
+
+pub fn setup() -> impl Strategy<Value = Setup> {
+    let quarter = Dip::Share { share: 25.into(), at_least: 0 };
+    let dip = select(vec![Dip::Pods(0), Dip::Pods(1), quarter, Dip::All]);
+    let pace = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| Pace { lag, startup, dip });
+    let gates = subsequence(&GATES, 0..=3);
+    (rules(), pace, 1..6u32, gates, 0..3u64, Just(Part::ALL).prop_shuffle()).prop_map(
+        |(rules, pace, replicas, gates, latency, order)| Setup { rules, pace, replicas, gates, latency, order },
+    )
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// There are few versions, so that failed and superseded ones come back.
+    Edit(u32),
+    Revert,
+    DeleteTarget,
+    ReapplyReplicas,
+    ScaleToZero,
+    EditSteps(Rules),
+    ToggleSkip,
+    FailChecks(bool),
+    CrashPods(Side, usize, Time),
+    StickPods(Side, Time),
+    Refuse(Part, Time, bool),
+    CloseGates(Vec<Gate>),
+    Drift(u32),
+    Restart(Time),
+    CrashAfter(u32, Time),
+}
+
+/// How long to wait before an event. Some stages are too brief to be hit by chance.
+#[derive(Clone, Debug)]
+pub enum Pause {
+    For(Time),
+    Until(&'static str),
+}
+
+pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
+    let side = || select(&[Side::Stable, Side::Candidate]);
+    let event = prop_oneof![
+        8 => (1..6u32).prop_map(Event::Edit),
+        1 => Just(Event::Revert),
+        1 => Just(Event::DeleteTarget),
+        1 => select(vec![Event::ReapplyReplicas, Event::ScaleToZero]),
+        1 => prop_oneof![steps().prop_map(Event::EditSteps), Just(Event::ToggleSkip)],
+        1 => any::<bool>().prop_map(Event::FailChecks),
+        5 => (side(), 1..6usize, 1..60u64).prop_map(|(s, n, t)| Event::CrashPods(s, n, t)),
+        3 => (side(), 1..150u64).prop_map(|(side, time)| Event::StickPods(side, time)),
+        4 => (select(&Part::ALL), 1..40u64, any::<bool>()).prop_map(|(p, t, d)| Event::Refuse(p, t, d)),
+        1 => subsequence(&GATES, 0..=2).prop_map(Event::CloseGates),
+        1 => (0..=100u32).prop_map(Event::Drift),
+        1 => (0..20u64).prop_map(Event::Restart),
+        2 => (0..6u32, 0..10u64).prop_map(|(writes, time)| Event::CrashAfter(writes, time)),
+    ];
+    let stages = &["Analysing", "Promoting", "Stalled", "Returning", "Withdrawing"];
+    let pause = prop_oneof![
+        3 => (0..10u64).prop_map(Pause::For),
+        1 => select(stages).prop_map(Pause::Until),
+    ];
+    vec((pause, event), 0..30)
+}
+
+pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
+    match *pause {
+        Pause::For(time) => sim.run_for(time),
+        Pause::Until(stage) => {
+            let limit = sim.cluster.now + 50;
+            sim.run_until(|sim| stage_name(&sim.state.stage) == stage || sim.cluster.now >= limit);
+        }
+    }
+    let (now, cluster) = (sim.cluster.now, &mut sim.cluster);
+    match event.clone() {
+        Event::Edit(version) => cluster.edit(v(version)),
+        Event::Revert => cluster.edit(sim.state.promoted.clone().unwrap_or(v(1))),
+        Event::DeleteTarget => cluster.delete_target(),
+        Event::ReapplyReplicas => cluster.scale(cluster.replicas),
+        // Before initialization it would set the size of the whole application.
+        Event::ScaleToZero if sim.state.promoted.is_none() => {}
+        Event::ScaleToZero => cluster.scale(0),
+        Event::EditSteps(_) if !sim.rules.router.weights => {}
+        Event::EditSteps(rules) => sim.rules.strategy = rules.strategy,
+        Event::ToggleSkip => sim.rules.skip_analysis ^= true,
+        Event::FailChecks(fail) => sim.failing_from = fail.then_some(0),
+        Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),
+        Event::StickPods(side, time) => cluster.stick(side, now + time),
+        Event::Refuse(part, time, denied) => {
+            sim.refusals.push(Refusal { part, until: now + time, denied });
+        }
+        Event::CloseGates(gates) => sim.closed = gates,
+        Event::Drift(weight) => cluster.drift(weight.into()),
+        Event::Restart(downtime) => sim.restart(downtime),
+        Event::CrashAfter(writes, downtime) => sim.crashes.push_back((writes, downtime)),
+    }
+}

@@ -1,0 +1,118 @@
+//! The steps of a release that goes well.
+
+use serin_api::{
+    Capabilities, Rules, Side,
+    resources::Phase::{Finalising, Progressing, Promoting, Succeeded},
+};
+use serin_release::{
+    Announcement::{self, AllToCandidate, Iteration, StableWeight, Weight},
+    Ending,
+};
+
+use crate::{
+    cluster::{Part, v},
+    deployment::NEVER,
+    sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
+};
+
+fn promotes(sim: &mut Sim) -> Vec<Announcement> {
+    sim.ends(Succeeded, &v(2));
+    let mut steps = sim.announcements();
+    steps.retain(|said| matches!(said, Weight(_) | Iteration(..) | AllToCandidate | StableWeight(_)));
+    steps
+}
+
+#[test]
+fn a_weighted_release_takes_each_step_and_then_promotes() {
+    let mut sim = Sim::releasing(weighted(&[20, 40, 50]), ROLLING);
+    sim.ends(Succeeded, &v(2));
+    assert_eq!(
+        sim.announcements(),
+        [
+            Announcement::ScalingUp,
+            Announcement::AnalysisStarted,
+            Weight(20.into()),
+            Weight(40.into()),
+            Weight(50.into()),
+            Announcement::Promoting,
+            Announcement::Withdrawing(Ending::Promoted),
+            Announcement::Ended(Ending::Promoted),
+        ]
+    );
+    let analysis = [0, 20, 40, 50].map(|weight| (Progressing, weight));
+    let promotion = [(Promoting, 50), (Finalising, 0), (Succeeded, 0)];
+    assert_eq!(sim.statuses(), [&analysis[..], &promotion].concat());
+}
+
+#[test]
+fn a_step_lasts_one_interval_from_when_its_split_is_in_place() {
+    let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
+    sim.refuse(Part::Route, false);
+    sim.run_for(3 * INTERVAL);
+    sim.calm();
+    sim.reach_weight(20);
+    let placed = sim.cluster.now - 1;
+    sim.reach_weight(40);
+    assert_eq!(sim.time_of(&Weight(40.into())), placed + INTERVAL + sim.latency);
+}
+
+#[test]
+fn a_delayed_step_waits_for_pods_that_were_lost_meanwhile() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.refuse(Part::Route, false);
+    sim.reach("Analysing");
+    sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
+    sim.cluster.crash_pods(Side::Stable, 2, NEVER);
+    sim.refusals.clear();
+    sim.run_for(INTERVAL);
+    assert_eq!(sim.cluster.routed, Some(0.into()));
+}
+
+#[test]
+fn edited_steps_go_on_from_the_first_weight_above_the_current_one() {
+    let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
+    sim.reach_weight(20);
+    sim.rules = weighted(&[10, 30, 60]);
+    assert_eq!(promotes(&mut sim), [20, 30, 60].map(|weight| Weight(weight.into())));
+}
+
+#[test]
+fn blue_green_iterates_with_no_traffic_and_then_switches() {
+    let mut sim = Sim::releasing(blue_green(2), ROLLING);
+    assert_eq!(promotes(&mut sim), [Iteration(1, 2), Iteration(2, 2), AllToCandidate]);
+    assert_eq!(
+        sim.statuses(),
+        [(Progressing, 0), (Progressing, 100), (Promoting, 100), (Finalising, 0), (Succeeded, 0)]
+    );
+}
+
+#[test]
+fn without_weights_traffic_moves_only_for_an_update_that_would_dip() {
+    let rules = Rules { router: Capabilities { weights: false }, ..blue_green(1) };
+    assert_eq!(promotes(&mut Sim::releasing(rules.clone(), ROLLING)), [Iteration(1, 1)]);
+    assert_eq!(promotes(&mut Sim::releasing(rules, RECREATE)), [Iteration(1, 1), AllToCandidate]);
+}
+
+#[test]
+fn a_skipped_analysis_takes_no_step_and_runs_no_check() {
+    let mut sim = Sim::releasing(Rules { skip_analysis: true, ..weighted(&[50]) }, ROLLING);
+    sim.failing_from = Some(0);
+    assert_eq!(promotes(&mut sim), []);
+    assert_eq!(sim.endings(), [Ending::Skipped]);
+}
+
+#[test]
+fn traffic_returns_to_the_promoted_side_in_steps() {
+    let mut sim = Sim::releasing(Rules { return_step: 30.into(), ..weighted(&[70]) }, ROLLING);
+    let [first, second] = [60, 90].map(|weight| StableWeight(weight.into()));
+    assert_eq!(promotes(&mut sim), [Weight(70.into()), first.clone(), second.clone()]);
+    assert_eq!(sim.time_of(&second), sim.time_of(&first) + INTERVAL);
+}
+
+#[test]
+fn the_candidate_outlives_its_traffic_by_the_drain() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.ends(Succeeded, &v(2));
+    let left = sim.time_of(&Announcement::Withdrawing(Ending::Promoted));
+    assert_eq!(sim.time_of(&Announcement::Ended(Ending::Promoted)), left + DRAIN);
+}
