@@ -33,18 +33,12 @@ const TABLE: &[Row] = &[
 pub(crate) enum Unmeasurable {
     #[error("provider {0} has no built-in metrics")]
     Provider(Provider),
-    #[error(
-        "the target's name is over {LONGEST_TARGET} characters, so its pods are named like the primary's"
-    )]
+    #[error("the target's name is over {LONGEST_TARGET} characters, so its pods are named like the primary's")]
     LongTarget,
 }
 
 /// PromQL that gives `metric` over `window`, in percent or milliseconds.
-pub(crate) fn query(
-    subject: &Subject,
-    metric: Builtin,
-    window: Duration,
-) -> Result<String, Unmeasurable> {
+pub(crate) fn query(subject: &Subject, metric: Builtin, window: Duration) -> Result<String, Unmeasurable> {
     let row = TABLE.iter().find(|row| row.provider == subject.provider);
     let row = row.ok_or(Unmeasurable::Provider(subject.provider))?;
     let selector = (row.selector)(subject)?;
@@ -62,9 +56,7 @@ pub(crate) fn query(
         }
         Builtin::RequestDuration => {
             let (series, millis) = row.duration;
-            format!(
-                "histogram_quantile(0.99, sum by (le) (rate({series}{{{selector}}}{range}))) * {millis}"
-            )
+            format!("histogram_quantile(0.99, sum by (le) (rate({series}{{{selector}}}{range}))) * {millis}")
         }
     })
 }
@@ -79,26 +71,21 @@ const LONGEST_HASH: usize = 10;
 
 /// A Deployment's pods, which are named `<target>-<hash of the template>-<five characters>`.
 fn pods(subject: &Subject) -> Result<String, Unmeasurable> {
-    let room =
-        LONGEST_TARGET.checked_sub(subject.target.len()).ok_or(Unmeasurable::LongTarget)? + 1;
+    let room = LONGEST_TARGET.checked_sub(subject.target.len()).ok_or(Unmeasurable::LongTarget)? + 1;
     let mut suffix = format!("{GENERATED}{{1,{LONGEST_HASH}}}-{GENERATED}{{5}}");
     if room <= LONGEST_HASH {
         // The cut takes the second dash. It may leave only the `p` of `primary`, with which no hash starts.
         suffix = format!("({suffix}|[^p]{GENERATED}{{{}}})", room - 1 + 5);
     }
     let pod = promql::string(&format!("{}-{suffix}", promql::regex(&subject.target)));
-    Ok(format!(
-        "kubernetes_namespace={},kubernetes_pod_name=~{pod}",
-        promql::string(&subject.namespace)
-    ))
+    Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", promql::string(&subject.namespace)))
 }
 
 /// The canary Service, by its exact name: a wildcard for the port would also match an app called `<service>-canary-x`.
 fn traefik_service(subject: &Subject) -> Result<String, Unmeasurable> {
     let name = format!("{}-{}-canary-{}", subject.namespace, subject.service, subject.port);
     // Traefik turns each run of punctuation into one dash.
-    let words: Vec<_> =
-        name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     Ok(format!("service={}", promql::string(&format!("{}@kubernetescrd", words.join("-")))))
 }
 
@@ -107,19 +94,12 @@ mod tests {
     use super::*;
 
     fn subject(provider: Provider, target: &str) -> Subject {
-        Subject {
-            provider,
-            namespace: "shop".into(),
-            target: target.into(),
-            service: "front".into(),
-            port: 80,
-        }
+        Subject { provider, namespace: "shop".into(), target: target.into(), service: "front".into(), port: 80 }
     }
 
     fn queries(subject: &Subject) -> [String; 2] {
-        [Builtin::SuccessRate, Builtin::RequestDuration].map(|metric| {
-            query(subject, metric, Duration::from_secs(60)).unwrap().replace(GENERATED, "G")
-        })
+        [Builtin::SuccessRate, Builtin::RequestDuration]
+            .map(|metric| query(subject, metric, Duration::from_secs(60)).unwrap().replace(GENERATED, "G"))
     }
 
     #[test]
@@ -129,9 +109,7 @@ mod tests {
         assert_eq!(
             queries(&subject(Provider::Traefik, "web")),
             [
-                format!(
-                    r#"(sum(rate({all},code!~"5.."}}[60s])) or vector(0)) / sum(rate({all}}}[60s])) * 100"#
-                ),
+                format!(r#"(sum(rate({all},code!~"5.."}}[60s])) or vector(0)) / sum(rate({all}}}[60s])) * 100"#),
                 format!("histogram_quantile(0.99, sum by (le) (rate({series}}}[60s]))) * 1000"),
             ]
         );
@@ -140,10 +118,7 @@ mod tests {
     #[test]
     fn traefik_names_have_no_double_dash() {
         let subject = Subject { namespace: "team--a".into(), ..subject(Provider::Traefik, "web") };
-        assert_eq!(
-            traefik_service(&subject).unwrap(),
-            r#"service="team-a-front-canary-80@kubernetescrd""#
-        );
+        assert_eq!(traefik_service(&subject).unwrap(), r#"service="team-a-front-canary-80@kubernetescrd""#);
     }
 
     #[test]
@@ -153,9 +128,7 @@ mod tests {
         assert_eq!(
             queries(&subject(Provider::Kubernetes, "web.v2")),
             [
-                format!(
-                    r#"(sum(rate({all},status!~"5.*"}}[60s])) or vector(0)) / sum(rate({all}}}[60s])) * 100"#
-                ),
+                format!(r#"(sum(rate({all},status!~"5.*"}}[60s])) or vector(0)) / sum(rate({all}}}[60s])) * 100"#),
                 format!(
                     "histogram_quantile(0.99, sum by (le) (rate(http_request_duration_seconds_bucket{{{pods}}}[60s]))) * 1000"
                 ),
@@ -165,23 +138,16 @@ mod tests {
 
     #[test]
     fn pods_whose_names_were_cut_short_are_still_selected() {
-        for (length, suffix) in [
-            (46, "G{1,10}-G{5}"),
-            (47, "(G{1,10}-G{5}|[^p]G{14})"),
-            (56, "(G{1,10}-G{5}|[^p]G{5})"),
-        ] {
-            let selector = pods(&subject(Provider::Kubernetes, &"a".repeat(length)))
-                .unwrap()
-                .replace(GENERATED, "G");
+        for (length, suffix) in
+            [(46, "G{1,10}-G{5}"), (47, "(G{1,10}-G{5}|[^p]G{14})"), (56, "(G{1,10}-G{5}|[^p]G{5})")]
+        {
+            let selector = pods(&subject(Provider::Kubernetes, &"a".repeat(length))).unwrap().replace(GENERATED, "G");
             assert!(selector.ends_with(&format!("a-{suffix}\"")), "{selector}");
         }
     }
 
     #[test]
     fn pods_that_cannot_be_told_from_the_primarys_are_not_measured() {
-        assert_eq!(
-            pods(&subject(Provider::Kubernetes, &"a".repeat(57))),
-            Err(Unmeasurable::LongTarget)
-        );
+        assert_eq!(pods(&subject(Provider::Kubernetes, &"a".repeat(57))), Err(Unmeasurable::LongTarget));
     }
 }

@@ -39,23 +39,14 @@ pub struct Judgement {
 }
 
 /// Runs `checks` in order against the Prometheus at `server`, until one fails. With no checks, the round passes.
-pub async fn judge(
-    prometheus: &Prometheus,
-    server: &Url,
-    subject: &Subject,
-    checks: &[Check],
-) -> Judgement {
+pub async fn judge(prometheus: &Prometheus, server: &Url, subject: &Subject, checks: &[Check]) -> Judgement {
     let mut values = Vec::new();
     for check in checks {
         let metric = check.metric;
         let failure = match measure(prometheus, server, subject, check).await {
             Ok(Some(value)) => {
                 values.push((metric, value));
-                check.bounds.crossed_by(value).map(|bound| CheckFailure::OutOfBounds {
-                    metric,
-                    value,
-                    bound,
-                })
+                check.bounds.crossed_by(value).map(|bound| CheckFailure::OutOfBounds { metric, value, bound })
             }
             Ok(None) => Some(CheckFailure::NoData { metric }),
             Err(error) => Some(CheckFailure::Backend { metric, error: error.to_string() }),

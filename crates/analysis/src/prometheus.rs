@@ -65,10 +65,7 @@ impl Prometheus {
 
         let builder = || Client::builder().user_agent(concat!("serin/", env!("CARGO_PKG_VERSION")));
         // With no CA roots on disk the first attempt fails. Trusting no certificate still leaves plain HTTP.
-        let client = builder()
-            .build()
-            .or_else(|_| builder().tls_certs_only([]).build())
-            .map_err(SetupError)?;
+        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(SetupError)?;
         Ok(Self { client, deadline: DEADLINE })
     }
 
@@ -88,9 +85,7 @@ impl Prometheus {
     pub(crate) async fn query(&self, server: &Url, query: &str) -> Result<Option<f64>, QueryError> {
         let reply = tokio::time::timeout(self.deadline, self.fetch(server, query)).await;
         let reply = reply.unwrap_or(Err(Cause::Deadline(self.deadline)));
-        reply
-            .and_then(|(status, body)| read(status, &body))
-            .map_err(|cause| QueryError::new(server, cause))
+        reply.and_then(|(status, body)| read(status, &body)).map_err(|cause| QueryError::new(server, cause))
     }
 
     async fn fetch(&self, server: &Url, query: &str) -> Result<(StatusCode, Vec<u8>), Cause> {
@@ -176,8 +171,7 @@ fn value(data: &Data) -> Result<Option<f64>, Cause> {
         ("string", _) => return Err(Cause::Shape("a string")),
         _ => return Err(Cause::Unreadable),
     };
-    let value: f64 =
-        sample[1].as_str().and_then(|text| text.parse().ok()).ok_or(Cause::Unreadable)?;
+    let value: f64 = sample[1].as_str().and_then(|text| text.parse().ok()).ok_or(Cause::Unreadable)?;
     Ok((!value.is_nan()).then_some(value))
 }
 
@@ -189,10 +183,7 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 /// Someone else's text, cut down to one short line.
 fn quote(text: &str) -> String {
-    let words: Vec<_> = text
-        .split(|c: char| c.is_whitespace() || c.is_control())
-        .filter(|w| !w.is_empty())
-        .collect();
+    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
     let line = words.join(" ");
     match line.char_indices().nth(MAX_QUOTE_CHARS) {
         Some((end, _)) => format!("{}...", &line[..end]),

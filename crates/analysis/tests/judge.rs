@@ -26,13 +26,9 @@ use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
 
 const WINDOW: Duration = Duration::from_secs(60);
-const RATE: Check =
-    Check { metric: SuccessRate, window: WINDOW, bounds: Bounds { min: Some(99.0), max: None } };
-const LATENCY: Check = Check {
-    metric: RequestDuration,
-    window: WINDOW,
-    bounds: Bounds { min: None, max: Some(500.0) },
-};
+const RATE: Check = Check { metric: SuccessRate, window: WINDOW, bounds: Bounds { min: Some(99.0), max: None } };
+const LATENCY: Check =
+    Check { metric: RequestDuration, window: WINDOW, bounds: Bounds { min: None, max: Some(500.0) } };
 
 type Reply = (StatusCode, String);
 
@@ -82,25 +78,15 @@ fn subject() -> Subject {
 }
 
 fn result(r#type: &str, result: Value) -> Reply {
-    (
-        StatusCode::OK,
-        json!({ "status": "success", "data": { "resultType": r#type, "result": result } })
-            .to_string(),
-    )
+    (StatusCode::OK, json!({ "status": "success", "data": { "resultType": r#type, "result": result } }).to_string())
 }
 
 fn vector(values: &[&str]) -> Reply {
-    result(
-        "vector",
-        values.iter().map(|value| json!({ "metric": {}, "value": [1.5, value] })).collect(),
-    )
+    result("vector", values.iter().map(|value| json!({ "metric": {}, "value": [1.5, value] })).collect())
 }
 
 fn refusal(error: &str) -> Reply {
-    (
-        StatusCode::BAD_REQUEST,
-        json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string(),
-    )
+    (StatusCode::BAD_REQUEST, json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string())
 }
 
 fn backend_error(judgement: Judgement) -> String {
@@ -114,10 +100,7 @@ fn backend_error(judgement: Judgement) -> String {
 async fn cause_of(reply: Reply) -> String {
     let mock = Mock::start([reply]).await;
     let error = backend_error(mock.judge(&[RATE]).await);
-    error
-        .strip_prefix(&format!("{}: ", mock.url.origin().ascii_serialization()))
-        .expect(&error)
-        .to_owned()
+    error.strip_prefix(&format!("{}: ", mock.url.origin().ascii_serialization())).expect(&error).to_owned()
 }
 
 #[tokio::test]
@@ -137,8 +120,7 @@ async fn values_on_their_bounds_pass_and_are_reported_in_order() {
 #[tokio::test]
 async fn the_first_failure_ends_the_round_and_keeps_its_value() {
     let mock = Mock::start([vector(&["0"]), vector(&["1"])]).await;
-    let failure =
-        CheckFailure::OutOfBounds { metric: SuccessRate, value: 0.0, bound: Bound::Min(99.0) };
+    let failure = CheckFailure::OutOfBounds { metric: SuccessRate, value: 0.0, bound: Bound::Min(99.0) };
     let expected = Judgement { verdict: Verdict::Fail(failure), values: vec![(SuccessRate, 0.0)] };
     assert_eq!(mock.judge(&[RATE, LATENCY]).await, expected);
     assert_eq!(mock.requests().len(), 1);
@@ -147,38 +129,23 @@ async fn the_first_failure_ends_the_round_and_keeps_its_value() {
 #[tokio::test]
 async fn fractions_and_infinity_are_compared_as_numbers() {
     for (text, value) in [("500.4", 500.4), ("+Inf", f64::INFINITY)] {
-        let failure =
-            CheckFailure::OutOfBounds { metric: RequestDuration, value, bound: Bound::Max(500.0) };
-        assert_eq!(
-            Mock::start([vector(&[text])]).await.judge(&[LATENCY]).await.verdict,
-            Verdict::Fail(failure)
-        );
+        let failure = CheckFailure::OutOfBounds { metric: RequestDuration, value, bound: Bound::Max(500.0) };
+        assert_eq!(Mock::start([vector(&[text])]).await.judge(&[LATENCY]).await.verdict, Verdict::Fail(failure));
     }
 }
 
 #[tokio::test]
 async fn empty_and_nan_are_no_data_and_never_zero() {
-    for reply in [
-        vector(&[]),
-        vector(&["NaN"]),
-        result("vector", Value::Null),
-        result("scalar", json!([1.5, "NaN"])),
-    ] {
+    for reply in [vector(&[]), vector(&["NaN"]), result("vector", Value::Null), result("scalar", json!([1.5, "NaN"]))] {
         let verdict = Verdict::Fail(CheckFailure::NoData { metric: RequestDuration });
-        assert_eq!(
-            Mock::start([reply]).await.judge(&[LATENCY]).await,
-            Judgement { verdict, values: vec![] }
-        );
+        assert_eq!(Mock::start([reply]).await.judge(&[LATENCY]).await, Judgement { verdict, values: vec![] });
     }
 }
 
 #[tokio::test]
 async fn a_scalar_or_the_last_of_several_series_is_the_value() {
     for reply in [result("scalar", json!([1.5, "7"])), vector(&["900", "7"])] {
-        assert_eq!(
-            Mock::start([reply]).await.judge(&[LATENCY]).await.values,
-            [(RequestDuration, 7.0)]
-        );
+        assert_eq!(Mock::start([reply]).await.judge(&[LATENCY]).await.values, [(RequestDuration, 7.0)]);
     }
 }
 
@@ -188,19 +155,13 @@ async fn a_reply_that_is_not_a_number_says_what_it_is() {
     for (reply, cause) in [
         (result("matrix", json!([])), "the result is a range, not a number"),
         (result("string", json!([1.5, "100"])), "the result is a string, not a number"),
-        (
-            result("vector", json!([{ "histogram": [1.5, {}] }])),
-            "the result is a histogram, not a number",
-        ),
+        (result("vector", json!([{ "histogram": [1.5, {}] }])), "the result is a histogram, not a number"),
         (result("vector", json!([7])), unreadable),
         (vector(&["many"]), unreadable),
         ((StatusCode::OK, "<html>Sign in</html>".into()), unreadable),
         ((StatusCode::BAD_GATEWAY, "<html>Oops</html>".into()), "HTTP 502 Bad Gateway"),
         ((StatusCode::INTERNAL_SERVER_ERROR, vector(&["100"]).1), "HTTP 500 Internal Server Error"),
-        (
-            refusal("parse error:\n\tunexpected end"),
-            "HTTP 400 Bad Request: parse error: unexpected end",
-        ),
+        (refusal("parse error:\n\tunexpected end"), "HTTP 400 Bad Request: parse error: unexpected end"),
     ] {
         assert_eq!(cause_of(reply).await, cause);
     }
@@ -235,17 +196,13 @@ async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin()
     let server = format!("http://secret:secret@{address}/secret?secret#secret").parse().unwrap();
 
     let error = Prometheus::new().unwrap().probe(&server).await.unwrap_err();
-    assert!(
-        error.to_string().starts_with(&format!("http://{address}: Connection refused")),
-        "{error}"
-    );
+    assert!(error.to_string().starts_with(&format!("http://{address}: Connection refused")), "{error}");
     assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
 }
 
 #[tokio::test]
 async fn an_address_without_a_scheme_is_explained() {
-    let error =
-        Prometheus::new().unwrap().probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
+    let error = Prometheus::new().unwrap().probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
     assert_eq!(error.to_string(), "prometheus: not an http or https URL");
 }
 
@@ -266,20 +223,13 @@ async fn a_probe_needs_the_right_answer() {
 #[tokio::test]
 async fn names_reach_the_server_escaped() {
     let mock = Mock::start([vector(&["100"])]).await;
-    let subject = Subject {
-        provider: Provider::Kubernetes,
-        namespace: "a\"&b".into(),
-        target: "c.d+".into(),
-        ..subject()
-    };
+    let subject =
+        Subject { provider: Provider::Kubernetes, namespace: "a\"&b".into(), target: "c.d+".into(), ..subject() };
     judge(&Prometheus::new().unwrap(), &mock.url, &subject, &[RATE]).await;
 
     let request = &mock.requests()[0];
     let (_, query) = request.query_pairs().next().unwrap();
-    assert!(
-        query.contains(r#"{kubernetes_namespace="a\"&b",kubernetes_pod_name=~"c\\.d\\+-["#),
-        "{query}"
-    );
+    assert!(query.contains(r#"{kubernetes_namespace="a\"&b",kubernetes_pod_name=~"c\\.d\\+-["#), "{query}");
 }
 
 #[tokio::test]

@@ -146,15 +146,8 @@ mod tests {
 
     #[test]
     fn a_failure_shows_the_value_and_the_bound_in_the_metrics_unit() {
-        let shown =
-            |metric, value, bound| CheckFailure::OutOfBounds { metric, value, bound }.to_string();
-        assert_eq!(
-            shown(Builtin::SuccessRate, 98.689, Bound::Min(99.0)),
-            "success rate 98.69% < 99%"
-        );
-        assert_eq!(
-            shown(Builtin::RequestDuration, 1515.2, Bound::Max(500.0)),
-            "request duration 1.515s > 500ms"
-        );
+        let shown = |metric, value, bound| CheckFailure::OutOfBounds { metric, value, bound }.to_string();
+        assert_eq!(shown(Builtin::SuccessRate, 98.689, Bound::Min(99.0)), "success rate 98.69% < 99%");
+        assert_eq!(shown(Builtin::RequestDuration, 1515.2, Bound::Max(500.0)), "request duration 1.515s > 500ms");
     }
 }

@@ -19,46 +19,30 @@ pub struct Kind {
 
 #[expect(missing_docs, reason = "each is the kind that it names")]
 impl Kind {
-    pub const ALERT_PROVIDER: Self =
-        Self::new("flagger.app", "v1beta1", "AlertProvider", "alertproviders");
+    pub const ALERT_PROVIDER: Self = Self::new("flagger.app", "v1beta1", "AlertProvider", "alertproviders");
     pub const CANARY: Self = Self::new("flagger.app", "v1beta1", "Canary", "canaries");
-    pub const CONTROLLER_REVISION: Self =
-        Self::new("apps", "v1", "ControllerRevision", "controllerrevisions");
+    pub const CONTROLLER_REVISION: Self = Self::new("apps", "v1", "ControllerRevision", "controllerrevisions");
     pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
-    pub const METRIC_TEMPLATE: Self =
-        Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
+    pub const METRIC_TEMPLATE: Self = Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
 }
 
 impl Kind {
     /// The kind with these names.
-    pub const fn new(
-        group: &'static str,
-        version: &'static str,
-        name: &'static str,
-        plural: &'static str,
-    ) -> Self {
+    pub const fn new(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self { group, version, name, plural }
     }
 
     /// The `apiVersion` of its objects.
     pub fn api_version(self) -> String {
-        if self.group.is_empty() {
-            self.version.to_owned()
-        } else {
-            format!("{}/{}", self.group, self.version)
-        }
+        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
     }
 
     /// The resource with its group, which is also the name of its CRD.
     pub fn resource(self) -> String {
-        if self.group.is_empty() {
-            self.plural.to_owned()
-        } else {
-            format!("{}.{}", self.plural, self.group)
-        }
+        if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
     }
 }
 
@@ -98,9 +82,7 @@ impl Owner {
     pub fn of(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let references = metadata["ownerReferences"].as_array()?;
-        let reference = references
-            .iter()
-            .find(|it| it["controller"] == true && it["kind"] == Kind::CANARY.name)?;
+        let reference = references.iter().find(|it| it["controller"] == true && it["kind"] == Kind::CANARY.name)?;
         let text = |value: &Value| value.as_str().map(str::to_owned);
         Some(Self {
             namespace: text(&metadata["namespace"])?,
@@ -138,8 +120,7 @@ impl Metadata {
                 metadata[section][key] = json!(value);
             }
             let keys: Vec<_> = wanted.keys().map(String::as_str).collect();
-            metadata["annotations"][ledger] =
-                if keys.is_empty() { Value::Null } else { json!(keys.join(",")) };
+            metadata["annotations"][ledger] = if keys.is_empty() { Value::Null } else { json!(keys.join(",")) };
         }
     }
 }
@@ -151,15 +132,10 @@ pub fn merge_patch(live: &Value, wanted: &Value) -> Option<Value> {
     let Value::Object(wanted_fields) = wanted else {
         return (live != wanted).then(|| wanted.clone());
     };
-    let mut patch: Map<String, Value> = wanted_fields
-        .iter()
-        .filter_map(|(key, value)| Some((key.clone(), merge_patch(&live[key], value)?)))
-        .collect();
-    let removed =
-        live.as_object().into_iter().flatten().filter(|(key, _)| !wanted_fields.contains_key(*key));
-    patch.extend(
-        removed.filter(|(_, value)| !value.is_null()).map(|(key, _)| (key.clone(), Value::Null)),
-    );
+    let mut patch: Map<String, Value> =
+        wanted_fields.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(&live[key], value)?))).collect();
+    let removed = live.as_object().into_iter().flatten().filter(|(key, _)| !wanted_fields.contains_key(*key));
+    patch.extend(removed.filter(|(_, value)| !value.is_null()).map(|(key, _)| (key.clone(), Value::Null)));
     let creates_empty_object = wanted_fields.is_empty() && !live.is_object();
     (!patch.is_empty() || creates_empty_object).then_some(Value::Object(patch))
 }

@@ -21,8 +21,7 @@ impl Revision {
     pub fn of(template: &Value) -> Self {
         let mut hash = Sha256::new();
         feed(&mut hash, template);
-        let hex: String =
-            hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+        let hex: String = hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
         Self(format!("s1-{hex}"))
     }
 

@@ -41,9 +41,7 @@ fn schemas(crd: &Value) -> BTreeMap<String, &Value> {
         let properties = schema["properties"].as_object().into_iter().flatten();
         pending.extend(properties.map(|(name, property)| (format!("{path}.{name}"), property)));
         pending.extend(schema.get("items").map(|items| (format!("{path}[]"), items)));
-        pending.extend(
-            schema.get("additionalProperties").map(|values| (format!("{path}{{}}"), values)),
-        );
+        pending.extend(schema.get("additionalProperties").map(|values| (format!("{path}{{}}"), values)));
         found.insert(path, schema);
     }
     found
@@ -59,8 +57,7 @@ fn required(schema: &Value) -> BTreeSet<&str> {
     if schema["type"] != "object" {
         return BTreeSet::new();
     }
-    let branches =
-        schema["oneOf"].as_array().into_iter().flatten().map(|branch| strings(&branch["required"]));
+    let branches = schema["oneOf"].as_array().into_iter().flatten().map(|branch| strings(&branch["required"]));
     &strings(&schema["required"]) | &branches.reduce(|a, b| &a & &b).unwrap_or_default()
 }
 
@@ -77,8 +74,7 @@ fn alternatives(schema: &Value) -> Vec<Value> {
 /// How our schema at one path differs from theirs, other than by admitting more enum values or alternatives.
 fn differences(ours: &Value, theirs: &Value) -> Vec<&'static str> {
     let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64());
-    let mut found: Vec<_> =
-        LIMITS.into_iter().filter(|keyword| !same(&ours[keyword], &theirs[keyword])).collect();
+    let mut found: Vec<_> = LIMITS.into_iter().filter(|keyword| !same(&ours[keyword], &theirs[keyword])).collect();
     if required(ours) != required(theirs) {
         found.push("required");
     }
@@ -88,8 +84,7 @@ fn differences(ours: &Value, theirs: &Value) -> Vec<&'static str> {
         found.push("enum");
     }
     let (our_branches, their_branches) = (alternatives(ours), alternatives(theirs));
-    if our_branches.is_empty() != their_branches.is_empty()
-        || their_branches.iter().any(|b| !our_branches.contains(b))
+    if our_branches.is_empty() != their_branches.is_empty() || their_branches.iter().any(|b| !our_branches.contains(b))
     {
         found.push("oneOf");
     }
@@ -123,10 +118,7 @@ fn every_property_has_a_description() {
 fn every_property_has_one_type_and_is_not_nullable() {
     for crd in ours() {
         for (path, schema) in schemas(&crd) {
-            assert!(
-                schema["type"].is_string() || schema["x-kubernetes-int-or-string"] == true,
-                "{path} has no type"
-            );
+            assert!(schema["type"].is_string() || schema["x-kubernetes-int-or-string"] == true, "{path} has no type");
             assert!(schema.get("nullable").is_none(), "{path} is nullable");
         }
     }
@@ -135,9 +127,7 @@ fn every_property_has_one_type_and_is_not_nullable() {
 #[test]
 fn every_field_of_flaggers_is_ours_with_the_same_rules() {
     let Some(folder) = env::var_os("SERIN_UPSTREAM_CRDS") else {
-        eprintln!(
-            "skipped: set SERIN_UPSTREAM_CRDS to a folder that holds Flagger's CRDs as flagger.yaml"
-        );
+        eprintln!("skipped: set SERIN_UPSTREAM_CRDS to a folder that holds Flagger's CRDs as flagger.yaml");
         return;
     };
     let text = fs::read_to_string(Path::new(&folder).join("flagger.yaml")).unwrap();
@@ -151,9 +141,7 @@ fn every_field_of_flaggers_is_ours_with_the_same_rules() {
         match our_schemas.get(&path) {
             None => problems.push(format!("{path} is missing")),
             Some(our_schema) => problems.extend(
-                differences(our_schema, their_schema)
-                    .iter()
-                    .map(|keyword| format!("{path} differs in {keyword}")),
+                differences(our_schema, their_schema).iter().map(|keyword| format!("{path} differs in {keyword}")),
             ),
         }
     }

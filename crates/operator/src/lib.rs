@@ -1,1 +1,21 @@
-//! A progressive-delivery operator for Kubernetes.
+//! The serin operator: everything that touches the outside world.
+//!
+//! ```text
+//! watches ─► cache ─► dispatch ─► pass: observe ─► decide ─► record ─► converge
+//!              ▲         ▲                                     │          │
+//!              │         └──── errands (checks, diagnoses) ◄───┘          │
+//!              └───────────────────── the reply to each write ◄───────────┘
+//! ```
+//!
+//! `cluster` is the one door to the API server, `cache` holds what came through it, and `pass` acts on one
+//! Canary. `report` turns decisions into status, Events and metrics. `process` is flags, logs, HTTP and signals.
+
+mod cache;
+mod cluster;
+mod context;
+mod dispatch;
+mod pass;
+mod process;
+mod report;
+
+pub use process::main;

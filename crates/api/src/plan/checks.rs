@@ -7,16 +7,9 @@ use crate::{Bounds, Builtin, Check, duration, resources::Metric};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
 
-pub(super) fn validate(
-    metrics: &[Metric],
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Check>, Refusal> {
+pub(super) fn validate(metrics: &[Metric], warnings: &mut Vec<String>) -> Result<Vec<Check>, Refusal> {
     let field = |index| format!("spec.analysis.metrics[{index}]");
-    metrics
-        .iter()
-        .enumerate()
-        .map(|(index, metric)| check(metric, &field(index), warnings))
-        .collect()
+    metrics.iter().enumerate().map(|(index, metric)| check(metric, &field(index), warnings)).collect()
 }
 
 fn check(spec: &Metric, field: &str, warnings: &mut Vec<String>) -> Result<Check, Refusal> {
@@ -27,10 +20,7 @@ fn check(spec: &Metric, field: &str, warnings: &mut Vec<String>) -> Result<Check
         return Err(Refusal::NotBuilt(format!("{field}.query")));
     }
     let metric = Builtin::named(&spec.name).ok_or_else(|| {
-        let problem = format!(
-            "{:?} has no query, and is not request-success-rate or request-duration",
-            spec.name
-        );
+        let problem = format!("{:?} has no query, and is not request-success-rate or request-duration", spec.name);
         Refusal::invalid(format!("{field}.name"), problem)
     })?;
     let window = set(&spec.interval).map_or(Ok(DEFAULT_WINDOW), duration::parse);
@@ -48,10 +38,7 @@ fn check(spec: &Metric, field: &str, warnings: &mut Vec<String>) -> Result<Check
     if bounds == Bounds::default() || (spec.threshold_range.is_none() && threshold == Some(0.0)) {
         warnings.push(format!("{field} ({}) sets no bound; give it a thresholdRange", spec.name));
     } else if bounds.min.zip(bounds.max).is_some_and(|(min, max)| min > max) {
-        warnings.push(format!(
-            "{field}.thresholdRange has min above max, so {} can never pass",
-            spec.name
-        ));
+        warnings.push(format!("{field}.thresholdRange has min above max, so {} can never pass", spec.name));
     }
     Ok(Check { metric, window, bounds })
 }

@@ -135,8 +135,9 @@ impl Plan {
             rules: Rules::new(&spec, defaults, provider, capabilities, &mut warnings)?,
             checks: checks::validate(metrics, &mut warnings)?,
             metrics_server: match set(&spec.metrics_server) {
-                Some(text) => Self::http_url(text)
-                    .map_err(|problem| Refusal::invalid("spec.metricsServer", problem))?,
+                Some(text) => {
+                    Self::http_url(text).map_err(|problem| Refusal::invalid("spec.metricsServer", problem))?
+                }
                 None => defaults.metrics_server.clone(),
             },
             kstatus: spec.kstatus.unwrap_or(defaults.kstatus),

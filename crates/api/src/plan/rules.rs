@@ -53,8 +53,7 @@ pub struct Steps(Vec<Percent>);
 impl Steps {
     /// The steps with these weights, if they rise from above zero. Weights above 100 count as 100.
     pub fn new(weights: &[i64]) -> Option<Self> {
-        let rising =
-            weights.first().is_some_and(|first| *first > 0) && weights.is_sorted_by(|a, b| a < b);
+        let rising = weights.first().is_some_and(|first| *first > 0) && weights.is_sorted_by(|a, b| a < b);
         rising.then(|| Self(weights.iter().copied().map(Percent::clamped).collect()))
     }
 
@@ -77,14 +76,10 @@ impl Rules {
         let strategy = match positive(analysis.iterations) {
             Some(iterations) => Strategy::BlueGreen(iterations),
             // The steps are never taken, so they need not be valid.
-            None if skip_analysis => {
-                Strategy::Weighted(steps(&analysis).unwrap_or(Steps(vec![Percent::ALL])))
-            }
+            None if skip_analysis => Strategy::Weighted(steps(&analysis).unwrap_or(Steps(vec![Percent::ALL]))),
             None if router.weights => Strategy::Weighted(steps(&analysis)?),
             None => {
-                warnings.push(format!(
-                    "Progressive traffic is not supported when using the {provider} provider"
-                ));
+                warnings.push(format!("Progressive traffic is not supported when using the {provider} provider"));
                 warnings.push(format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"));
                 Strategy::BlueGreen(DEFAULT_ITERATIONS)
             }
@@ -92,21 +87,12 @@ impl Rules {
         let return_step = match analysis.step_weight_promotion {
             Some(step) if step > 0 && router.weights => Percent::clamped(step),
             Some(step) if step < 0 && router.weights && !skip_analysis => {
-                return Err(Refusal::invalid(
-                    "spec.analysis.stepWeightPromotion",
-                    "must not be negative",
-                ));
+                return Err(Refusal::invalid("spec.analysis.stepWeightPromotion", "must not be negative"));
             }
             _ => Percent::ALL,
         };
-        let deadline =
-            u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS))
-                .map_err(|_| {
-                    Refusal::invalid(
-                        "spec.progressDeadlineSeconds",
-                        format!("must be from 0 to {}", u32::MAX),
-                    )
-                })?;
+        let deadline = u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS))
+            .map_err(|_| Refusal::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX)))?;
         let drain = set(&analysis.drain).map(duration::parse).transpose();
         Ok(Self {
             strategy,
@@ -115,9 +101,7 @@ impl Rules {
             interval: interval(&analysis, defaults.min_interval, warnings),
             threshold: positive(analysis.threshold).unwrap_or(NonZeroU32::MIN),
             return_step: if skip_analysis { Percent::ALL } else { return_step },
-            drain: drain
-                .map_err(|error| Refusal::invalid("spec.analysis.drain", error))?
-                .unwrap_or(defaults.drain),
+            drain: drain.map_err(|error| Refusal::invalid("spec.analysis.drain", error))?.unwrap_or(defaults.drain),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
             candidate_ready: analysis.canary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
@@ -136,11 +120,7 @@ fn steps(analysis: &Analysis) -> Result<Steps, Refusal> {
         (None, None) if analysis.iterations.is_some() => ("iterations", Vec::new()),
         _ => ("stepWeight", Vec::new()),
     };
-    let problem = if field == "stepWeights" {
-        "must be a rising list of weights above 0"
-    } else {
-        "must be above 0"
-    };
+    let problem = if field == "stepWeights" { "must be a rising list of weights above 0" } else { "must be above 0" };
     Steps::new(&weights).ok_or_else(|| Refusal::invalid(format!("spec.analysis.{field}"), problem))
 }
 
@@ -151,9 +131,7 @@ fn interval(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) ->
         Some(Ok(interval)) => (floor, Some(format!("{interval:?} is below --min-interval"))),
         Some(Err(error)) => (DEFAULT_INTERVAL.max(floor), Some(error.to_string())),
     };
-    warnings.extend(
-        problem.map(|problem| format!("spec.analysis.interval: {problem}; using {interval:?}")),
-    );
+    warnings.extend(problem.map(|problem| format!("spec.analysis.interval: {problem}; using {interval:?}")));
     interval
 }
 

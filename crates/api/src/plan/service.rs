@@ -35,8 +35,8 @@ pub struct ServicePlan {
 /// A Service's TCP port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
-    /// Its name.
-    pub name: String,
+    /// Its name, if the user chose one.
+    pub name: Option<String>,
     /// Its number.
     pub number: NonZeroU16,
     /// The container port behind it, by number or name.
@@ -47,31 +47,25 @@ pub struct Port {
 
 impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec) -> Result<Self, Refusal> {
-        let missing =
-            || Refusal::invalid("spec.service.port", "is required for a Deployment target");
-        let service =
-            spec.service.as_ref().filter(|service| service.port != 0).ok_or_else(missing)?;
+        let missing = || Refusal::invalid("spec.service.port", "is required for a Deployment target");
+        let service = spec.service.as_ref().filter(|service| service.port != 0).ok_or_else(missing)?;
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
-            Some(IntOrString::String(name)) if !name.is_empty() => {
-                IntOrString::String(name.clone())
+            Some(IntOrString::String(name)) if !name.is_empty() => IntOrString::String(name.clone()),
+            Some(IntOrString::Int(port)) if *port != 0 => {
+                IntOrString::Int(port_number("spec.service.targetPort", (*port).into())?.get().into())
             }
-            Some(IntOrString::Int(port)) if *port != 0 => IntOrString::Int(
-                port_number("spec.service.targetPort", (*port).into())?.get().into(),
-            ),
             _ => IntOrString::Int(number.get().into()),
         };
         let unmanaged = service.unmanaged_metadata.clone().unwrap_or_default();
         Ok(Self {
             port: Port {
-                name: set(&service.port_name).unwrap_or("http").to_owned(),
+                name: set(&service.port_name).map(str::to_owned),
                 number,
                 target,
                 app_protocol: set(&service.app_protocol).map(str::to_owned),
             },
-            traffic_distribution: service
-                .traffic_distribution
-                .map(|distribution| distribution.as_str()),
+            traffic_distribution: service.traffic_distribution.map(|distribution| distribution.as_str()),
             apex: metadata(&service.apex),
             primary: metadata(&service.primary),
             canary: metadata(&service.canary),
@@ -87,16 +81,13 @@ pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
     };
-    let is_label =
-        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-            && !name.starts_with('-')
-            && !name.ends_with('-');
+    let is_label = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-');
     if is_label && (1..=LONGEST_NAME).contains(&name.len()) {
         return Ok(name.to_owned());
     }
-    let advice = format!(
-        "set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens"
-    );
+    let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");
     Err(Refusal::invalid(field, format!("Services cannot be named after {name:?}; {advice}")))
 }
 
@@ -107,8 +98,5 @@ fn port_number(field: &str, port: i64) -> Result<NonZeroU16, Refusal> {
 
 fn metadata(custom: &Option<CustomMetadata>) -> Metadata {
     let custom = custom.clone().unwrap_or_default();
-    Metadata {
-        labels: custom.labels.unwrap_or_default(),
-        annotations: custom.annotations.unwrap_or_default(),
-    }
+    Metadata { labels: custom.labels.unwrap_or_default(), annotations: custom.annotations.unwrap_or_default() }
 }

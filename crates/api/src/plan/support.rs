@@ -33,10 +33,7 @@ pub(super) fn check_routing_fields(
     if listed(&analysis.r#match) {
         // Going on would give everyone the version that only matching requests were to see.
         if router.weights {
-            return Err(Refusal::invalid(
-                "spec.analysis.match",
-                format!("provider {provider} cannot match requests"),
-            ));
+            return Err(Refusal::invalid("spec.analysis.match", format!("provider {provider} cannot match requests")));
         }
         warnings.push(format!("A/B testing is not supported when using the {provider} provider"));
     }
@@ -64,14 +61,9 @@ pub(super) fn check_routing_fields(
         ("spec.analysis.mirror", on(analysis.mirror)),
         ("spec.analysis.mirrorWeight", analysis.mirror_weight.is_some_and(|weight| weight > 0)),
         ("spec.analysis.sessionAffinity", analysis.session_affinity.is_some()),
-        (
-            "spec.analysis.stepWeightPromotion",
-            !router.weights && analysis.step_weight_promotion > Some(0),
-        ),
+        ("spec.analysis.stepWeightPromotion", !router.weights && analysis.step_weight_promotion > Some(0)),
     ];
-    warnings.extend(
-        used(ignored).map(|field| format!("{field} has no effect with provider {provider}")),
-    );
+    warnings.extend(used(ignored).map(|field| format!("{field} has no effect with provider {provider}")));
     Ok(())
 }
 

@@ -31,12 +31,8 @@ fn plan(edits: Value) -> Plan {
 }
 
 fn weights(analysis: Value) -> Vec<u32> {
-    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else {
-        panic!("not weighted")
-    };
-    std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight))
-        .map(Percent::get)
-        .collect()
+    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else { panic!("not weighted") };
+    std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight)).map(Percent::get).collect()
 }
 
 #[test]
@@ -55,51 +51,21 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
         (json!({"service": null}), "spec.service.port: is required"),
         (json!({"service": {"port": 0}}), "spec.service.port: is required"),
         (json!({"service": {"port": 70000}}), "spec.service.port: must be from 1 to 65535"),
-        (
-            json!({"service": {"port": 80, "name": "a.b"}}),
-            "spec.service.name: Services cannot be named",
-        ),
+        (json!({"service": {"port": 80, "name": "a.b"}}), "spec.service.name: Services cannot be named"),
         (json!({"analysis": {"stepWeight": 2.5}}), "spec.analysis.stepWeight: "),
         (json!({"analysis": {"stepWeight": 0}}), "spec.analysis.stepWeight: must be above 0"),
         (json!({"analysis": {"iterations": -1}}), "spec.analysis.iterations: must be above 0"),
-        (
-            json!({"analysis": {"stepWeights": []}}),
-            "spec.analysis.stepWeights: must be a rising list",
-        ),
-        (
-            json!({"analysis": {"stepWeights": [0, 5]}}),
-            "spec.analysis.stepWeights: must be a rising list",
-        ),
-        (
-            json!({"analysis": {"stepWeights": [5, 5]}}),
-            "spec.analysis.stepWeights: must be a rising list",
-        ),
-        (
-            json!({"analysis": {"stepWeight": 5, "stepWeightPromotion": -1}}),
-            "spec.analysis.stepWeightPromotion: ",
-        ),
-        (
-            json!({"analysis": {"stepWeight": 5, "drain": "soon"}}),
-            "spec.analysis.drain: \"soon\" is not",
-        ),
-        (
-            json!({"analysis": {"iterations": 5, "match": [{}]}}),
-            "spec.analysis.match: provider traefik cannot",
-        ),
+        (json!({"analysis": {"stepWeights": []}}), "spec.analysis.stepWeights: must be a rising list"),
+        (json!({"analysis": {"stepWeights": [0, 5]}}), "spec.analysis.stepWeights: must be a rising list"),
+        (json!({"analysis": {"stepWeights": [5, 5]}}), "spec.analysis.stepWeights: must be a rising list"),
+        (json!({"analysis": {"stepWeight": 5, "stepWeightPromotion": -1}}), "spec.analysis.stepWeightPromotion: "),
+        (json!({"analysis": {"stepWeight": 5, "drain": "soon"}}), "spec.analysis.drain: \"soon\" is not"),
+        (json!({"analysis": {"iterations": 5, "match": [{}]}}), "spec.analysis.match: provider traefik cannot"),
         (json!({"progressDeadlineSeconds": -1}), "spec.progressDeadlineSeconds: "),
         (json!({"metricsServer": "prometheus:9090"}), "spec.metricsServer: must be a URL"),
-        (
-            metric(json!({"name": "errors"})),
-            "spec.analysis.metrics[0].name: \"errors\" has no query",
-        ),
-        (
-            metric(json!({"name": "request-duration", "interval": "1min"})),
-            "spec.analysis.metrics[0].interval: ",
-        ),
-        (
-            metric(json!({"name": "errors", "query": "up"})),
-            "spec.analysis.metrics[0].query is not supported",
-        ),
+        (metric(json!({"name": "errors"})), "spec.analysis.metrics[0].name: \"errors\" has no query"),
+        (metric(json!({"name": "request-duration", "interval": "1min"})), "spec.analysis.metrics[0].interval: "),
+        (metric(json!({"name": "errors", "query": "up"})), "spec.analysis.metrics[0].query is not supported"),
         (json!({"provider": "istio"}), "provider istio (from spec.provider) is not supported"),
     ];
     for (edits, expected) in cases {
@@ -127,8 +93,7 @@ fn an_interval_that_is_too_short_or_unreadable_is_replaced_with_a_warning() {
 
 #[test]
 fn a_field_that_the_router_ignores_is_named() {
-    let plan =
-        plan(json!({"service": {"port": 80, "hosts": ["a"], "gateways": [], "timeout": ""}}));
+    let plan = plan(json!({"service": {"port": 80, "hosts": ["a"], "gateways": [], "timeout": ""}}));
     assert_eq!(plan.warnings, ["spec.service.hosts has no effect with provider traefik"]);
 }
 
@@ -143,10 +108,7 @@ fn the_old_threshold_is_a_minimum_for_success_and_a_maximum_for_duration() {
     let bounds: Vec<_> = plan.checks.iter().map(|check| check.bounds).collect();
     let expected = [(Some(99.0), None), (None, Some(500.0)), (None, None)];
     assert_eq!(bounds, expected.map(|(min, max)| Bounds { min, max }));
-    assert_eq!(
-        plan.warnings,
-        ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]
-    );
+    assert_eq!(plan.warnings, ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]);
 }
 
 #[test]

@@ -17,6 +17,6 @@ mod traffic_policy;
 mod wire;
 
 pub use self::{
-    alert_provider::*, analysis::*, canary::*, gateway::*, http::*, metric_template::*,
-    provider::*, references::*, service::*, status::*, traffic_policy::*,
+    alert_provider::*, analysis::*, canary::*, gateway::*, http::*, metric_template::*, provider::*, references::*,
+    service::*, status::*, traffic_policy::*,
 };

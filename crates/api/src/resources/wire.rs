@@ -96,15 +96,11 @@ pub(super) fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D
     Whole::deserialize(deserializer).map(|number| number.0)
 }
 
-pub(super) fn optional_whole<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<i64>, D::Error> {
+pub(super) fn optional_whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
     Ok(Option::<Whole>::deserialize(deserializer)?.map(|number| number.0))
 }
 
-pub(super) fn optional_wholes<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Vec<i64>>, D::Error> {
+pub(super) fn optional_wholes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<i64>>, D::Error> {
     let list = Option::<Vec<Whole>>::deserialize(deserializer)?;
     Ok(list.map(|list| list.into_iter().map(|number| number.0).collect()))
 }
@@ -157,8 +153,7 @@ mod tests {
 
     #[test]
     fn a_whole_number_may_be_written_with_a_decimal_point() {
-        let analysis: Analysis =
-            from_value(json!({ "stepWeight": 20.0, "stepWeights": [1, 5.0] })).unwrap();
+        let analysis: Analysis = from_value(json!({ "stepWeight": 20.0, "stepWeights": [1, 5.0] })).unwrap();
         assert_eq!(to_value(analysis).unwrap(), json!({ "stepWeight": 20, "stepWeights": [1, 5] }));
     }
 
@@ -174,13 +169,8 @@ mod tests {
 
     #[test]
     fn a_blank_enum_is_unset() {
-        let phase = |text| {
-            from_value::<CanaryStatus>(json!({ "phase": text })).map(|status| status.phase).ok()
-        };
-        assert_eq!(
-            ["", "Failed", "Lost"].map(phase),
-            [Some(None), Some(Some(Phase::Failed)), None]
-        );
+        let phase = |text| from_value::<CanaryStatus>(json!({ "phase": text })).map(|status| status.phase).ok();
+        assert_eq!(["", "Failed", "Lost"].map(phase), [Some(None), Some(Some(Phase::Failed)), None]);
 
         let webhook: Webhook = from_value(json!({ "name": "a", "url": "b", "type": "" })).unwrap();
         assert_eq!(webhook.r#type, None);
@@ -189,9 +179,6 @@ mod tests {
     #[test]
     fn counters_are_written_even_at_zero() {
         let status: CanaryStatus = from_value(json!({})).unwrap();
-        assert_eq!(
-            to_value(status).unwrap(),
-            json!({ "canaryWeight": 0, "failedChecks": 0, "iterations": 0 })
-        );
+        assert_eq!(to_value(status).unwrap(), json!({ "canaryWeight": 0, "failedChecks": 0, "iterations": 0 }));
     }
 }

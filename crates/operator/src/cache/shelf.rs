@@ -1,0 +1,185 @@
+//! The objects of one kind, kept right although watches and replies arrive in any order.
+
+use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::View;
+use crate::cluster::Name;
+
+/// A `resourceVersion`. Within one resource they are decimal numbers that only grow.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Version(Box<str>);
+
+impl Version {
+    pub fn of(object: &Value) -> Self {
+        Self(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Ord for Version {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))
+    }
+}
+
+impl PartialOrd for Version {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// One object as last known.
+#[derive(Clone, Debug)]
+pub(crate) struct Cached {
+    pub version: Version,
+    pub view: Arc<View>,
+}
+
+/// Whether a shelf can be trusted to say that an object is absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Trust {
+    #[default]
+    Listing,
+    /// The watch cannot run until a person acts, for this reason.
+    Blocked(String),
+    Synced,
+}
+
+#[derive(Default)]
+pub(super) struct Shelf {
+    pub trust: Trust,
+    /// Each entry, and the number of the last list during or after which it was seen.
+    entries: BTreeMap<Name, (Cached, u32)>,
+    lists: u32,
+    /// The watch has delivered everything up to here. It is `None` during a list, which has no order.
+    delivered: Option<Version>,
+}
+
+/// Each method that takes in news says whether a reader could tell the difference.
+impl Shelf {
+    pub fn get(&self, name: &Name) -> Option<&Cached> {
+        self.entries.get(name).map(|(cached, _)| cached)
+    }
+
+    pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Name, &'a Cached)> {
+        let entries = self.entries.range(Name::new(namespace, "")..);
+        entries.take_while(move |(name, _)| name.namespace == namespace).map(|(name, (cached, _))| (name, cached))
+    }
+
+    pub fn watched(&mut self, name: &Name, cached: Cached) -> bool {
+        self.deliver(&cached.version);
+        self.put(name, cached)
+    }
+
+    /// A reply that the watch has already passed is ignored: the object may have been deleted since.
+    pub fn replied(&mut self, name: &Name, cached: Cached) -> bool {
+        self.delivered.as_ref().is_none_or(|delivered| cached.version > *delivered) && self.put(name, cached)
+    }
+
+    pub fn deleted(&mut self, name: &Name, version: &Version) -> bool {
+        self.deliver(version);
+        self.remove(name, version)
+    }
+
+    /// Removes the entry unless it is newer than `version`.
+    pub fn remove(&mut self, name: &Name, version: &Version) -> bool {
+        self.get(name).is_some_and(|cached| cached.version <= *version) && self.entries.remove(name).is_some()
+    }
+
+    pub fn list_began(&mut self) {
+        self.lists = self.lists.wrapping_add(1);
+        self.delivered = None;
+    }
+
+    /// Removes, and returns the names of, the objects that vanished while nobody watched.
+    pub fn list_ended(&mut self) -> Vec<Name> {
+        self.trust = Trust::Synced;
+        self.delivered = Some(Version::default());
+        let current = self.lists;
+        self.entries.extract_if(.., |_, (_, seen)| *seen != current).map(|(name, _)| name).collect()
+    }
+
+    fn deliver(&mut self, version: &Version) {
+        if let Some(delivered) = &mut self.delivered {
+            delivered.clone_from(version);
+        }
+    }
+
+    fn put(&mut self, name: &Name, new: Cached) -> bool {
+        let Some((old, seen)) = self.entries.get_mut(name) else {
+            self.entries.insert(name.clone(), (new, self.lists));
+            return true;
+        };
+        // A list is the truth about whatever it has not been overtaken on, even if etcd was restored to lower versions.
+        let relisted = *seen != self.lists;
+        *seen = self.lists;
+        if new.version <= old.version && !relisted {
+            return false;
+        }
+        let changed = new.view != old.view;
+        *old = new;
+        changed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serin_api::Kind;
+
+    use super::*;
+
+    fn service(version: u32, spec: &str) -> Cached {
+        let object = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": spec});
+        Cached { version: Version::of(&object), view: Arc::new(View::of(Kind::SERVICE, &object, &Default::default())) }
+    }
+
+    fn synced() -> (Shelf, Name) {
+        let mut shelf = Shelf::default();
+        shelf.list_began();
+        shelf.list_ended();
+        (shelf, Name::new("shop", "web"))
+    }
+
+    #[test]
+    fn an_event_older_than_a_reply_is_ignored() {
+        let (mut shelf, name) = synced();
+        assert!(shelf.replied(&name, service(10, "new")));
+        assert!(!shelf.watched(&name, service(8, "old")));
+        assert!(!shelf.deleted(&name, &service(9, "old").version));
+        assert_eq!(shelf.get(&name).unwrap().version.as_str(), "10");
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_a_deleted_object_back() {
+        let (mut shelf, name) = synced();
+        shelf.watched(&name, service(5, "a"));
+        assert!(shelf.deleted(&name, &service(6, "a").version));
+        assert!(!shelf.replied(&name, service(5, "a")));
+        assert!(shelf.get(&name).is_none());
+    }
+
+    #[test]
+    fn a_new_version_with_the_same_view_wakes_nobody() {
+        let (mut shelf, name) = synced();
+        shelf.watched(&name, service(5, "a"));
+        assert!(!shelf.watched(&name, service(6, "a")));
+        assert_eq!(shelf.get(&name).unwrap().version.as_str(), "6");
+    }
+
+    #[test]
+    fn a_relist_drops_what_vanished_but_not_what_was_written_meanwhile() {
+        let (mut shelf, vanished) = synced();
+        let written = Name::new("shop", "api");
+        shelf.watched(&vanished, service(5, "a"));
+        shelf.list_began();
+        shelf.replied(&written, service(9, "a"));
+        assert_eq!(shelf.list_ended(), [vanished]);
+        assert!(shelf.get(&written).is_some());
+    }
+}

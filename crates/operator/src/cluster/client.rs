@@ -1,0 +1,86 @@
+//! [`Cluster`] for a real API server.
+
+use std::time::Duration;
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams},
+    core::Request,
+};
+use serde_json::Value;
+use serin_api::Kind;
+
+use super::{Call, Cluster, Fault};
+
+/// Long enough for an admission webhook to use up its default 10 seconds and be reported as down.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+const FIELD_MANAGER: &str = "serin";
+
+#[derive(Clone)]
+pub(crate) struct ApiServer {
+    pub client: Client,
+}
+
+impl Cluster for ApiServer {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+        async move {
+            let kind = call.kind();
+            let request = request(&call).map_err(|error| Fault::of(kind, &kube::Error::BuildRequest(error)))?;
+            match tokio::time::timeout(DEADLINE, self.client.request(request)).await {
+                Ok(reply) => reply.map_err(|error| Fault::of(kind, &error)),
+                Err(_) => Err(Fault::retriable(format!("the API server did not answer within {DEADLINE:?}"))),
+            }
+        }
+        .boxed()
+    }
+}
+
+pub(super) fn resource(kind: Kind) -> ApiResource {
+    ApiResource {
+        group: kind.group.to_owned(),
+        version: kind.version.to_owned(),
+        api_version: kind.api_version(),
+        kind: kind.name.to_owned(),
+        plural: kind.plural.to_owned(),
+    }
+}
+
+fn request(call: &Call) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+    let within = |namespace: Option<&str>| Request::new(DynamicObject::url_path(&resource(call.kind()), namespace));
+    let field_manager = Some(FIELD_MANAGER.to_owned());
+    match call {
+        Call::Get(to) => within(Some(&to.name.namespace)).get(&to.name.name, &GetParams::default()),
+        Call::List { namespace, labels, limit, .. } => {
+            within(namespace.as_deref()).list(&ListParams::default().labels(labels).limit(*limit))
+        }
+        Call::Create(to, object) => {
+            within(Some(&to.name.namespace)).create(&PostParams { field_manager, dry_run: false }, encode(object))
+        }
+        Call::Patch(to, patch) => {
+            let params = PatchParams { field_manager, ..PatchParams::default() };
+            within(Some(&to.name.namespace)).patch(&to.name.name, &params, &Patch::Merge(patch))
+        }
+        Call::PutStatus(to, object) => {
+            let params = PostParams { field_manager, dry_run: false };
+            within(Some(&to.name.namespace)).replace_subresource("status", &to.name.name, &params, encode(object))
+        }
+        Call::Delete(to) => within(Some(&to.name.namespace)).delete(&to.name.name, &DeleteParams::default()),
+    }
+}
+
+/// JSON as Go writes it. The server compares a ControllerRevision's data byte for byte with its own
+/// re-encoding, so one stored in any other spelling could never be annotated.
+fn encode(object: &Value) -> Vec<u8> {
+    let mut object = object.clone();
+    object.sort_all_objects();
+    let mut text = String::new();
+    for character in object.to_string().chars() {
+        match character {
+            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
+            _ => text.push(character),
+        }
+    }
+    text.into_bytes()
+}

@@ -1,0 +1,115 @@
+//! The one door to the API server.
+
+mod client;
+mod fault;
+mod watch;
+
+use std::fmt;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+use serin_api::Kind;
+
+pub(crate) use self::{
+    client::ApiServer,
+    fault::{Class, Fault},
+    watch::watch_on_demand,
+};
+
+/// What a pass needs of a cluster. Every call ends within a deadline, and none is retried.
+pub(crate) trait Cluster: Send + Sync {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>>;
+}
+
+/// The namespace and name of an object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Name {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(object: &Value) -> Option<Self> {
+        Some(Self::new(object["metadata"]["namespace"].as_str()?, object["metadata"]["name"].as_str()?))
+    }
+
+    pub fn at(&self, kind: Kind) -> Address {
+        Address { kind, name: self.clone() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, kind: Kind, name: &str) -> Address {
+        Address { kind, name: Self::new(&self.namespace, name) }
+    }
+}
+
+/// As Flagger writes it in Events and logs.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.name, self.namespace)
+    }
+}
+
+/// One object in the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub kind: Kind,
+    pub name: Name,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, self.name.name)
+    }
+}
+
+/// One request.
+#[derive(Clone, Debug)]
+pub(crate) enum Call {
+    Get(Address),
+    /// Up to `limit` objects that match the label selector `labels`.
+    List {
+        kind: Kind,
+        namespace: Option<String>,
+        labels: String,
+        limit: u32,
+    },
+    Create(Address, Value),
+    /// A JSON merge patch. With a `resourceVersion` in it, it applies to that version only.
+    Patch(Address, Value),
+    PutStatus(Address, Value),
+    Delete(Address),
+}
+
+impl Call {
+    /// A patch that applies only to the version that it was decided on.
+    pub fn guarded_patch(address: &Address, version: &str, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = version.into();
+        Self::Patch(address.clone(), patch)
+    }
+
+    /// The verb, as a role names it.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Get(_) => "get",
+            Self::List { .. } => "list",
+            Self::Create(..) => "create",
+            Self::Patch(..) => "patch",
+            Self::PutStatus(..) => "update",
+            Self::Delete(_) => "delete",
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::List { kind, .. } => *kind,
+            Self::Get(to) | Self::Create(to, _) | Self::Patch(to, _) | Self::PutStatus(to, _) | Self::Delete(to) => {
+                to.kind
+            }
+        }
+    }
+}

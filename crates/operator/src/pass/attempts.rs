@@ -1,0 +1,260 @@
+//! The recent fate of each write, which decides when it may be made again.
+//!
+//! Each object backs off by itself, and only for the same intent, so no failing write delays a rollback.
+
+use std::{
+    fmt::Debug,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serin_release::Denial;
+
+use crate::{
+    cache::Compact,
+    cluster::{Address, Class, Fault},
+    report::Blocker,
+};
+
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(15);
+
+/// Conflicts are retried at once this many times. More than that is a fight, or a cache that cannot catch up.
+const FREE_CONFLICTS: u32 = 5;
+
+/// A write that is undone is made again at once this many times, and then counts as contested.
+const FREE_REPAIRS: u32 = 4;
+
+/// A write that stands for this long has won.
+const PEACE: SignedDuration = SignedDuration::from_secs(60);
+
+/// What is written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Slot {
+    Traffic(Address),
+    Target,
+    Primary,
+    History,
+}
+
+/// Identifies what a write is meant to achieve, whatever it finds. It is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Intent(u64);
+
+pub(super) fn intent(wish: &impl Debug) -> Intent {
+    Intent(digest(&format!("{wish:?}")))
+}
+
+fn digest(value: &impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// One write that a pass wants.
+#[derive(Clone, Debug)]
+pub(super) struct Write {
+    pub slot: Slot,
+    pub intent: Intent,
+    /// Such as `Service web`.
+    pub what: String,
+    /// The run that fails if this is denied. With none, it keeps traffic safe and is tried for ever.
+    pub run: Option<u32>,
+}
+
+/// Why a wanted write is not in effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Trouble {
+    /// `None` when the write succeeds, but someone keeps undoing it.
+    pub class: Option<Class>,
+    pub message: String,
+    fails: Option<u32>,
+}
+
+impl Trouble {
+    pub fn blocker(&self) -> Option<Blocker> {
+        let reason = match self.class {
+            None => Blocker::CONTESTED,
+            Some(Class::Blocked) => Blocker::CLUSTER,
+            Some(Class::Terminal) if self.fails.is_none() => Blocker::DENIED,
+            Some(_) => return None,
+        };
+        Some(Blocker::new(reason, &self.message))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Attempts(Vec<Attempt>);
+
+#[derive(Debug)]
+struct Attempt {
+    slot: Slot,
+    intent: Intent,
+    at: Timestamp,
+    failures: u32,
+    successes: u32,
+    not_before: Timestamp,
+    reply: Option<u64>,
+    trouble: Option<Trouble>,
+}
+
+impl Attempts {
+    /// The time before which `write` may not be made, if that is after `now`.
+    pub fn held_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
+        Some(self.find(&write.slot, write.intent)?.not_before).filter(|time| *time > now)
+    }
+
+    /// Whether `live` is what the server made of this intent, defaults and other people's webhooks included.
+    pub fn is_reply(&self, slot: &Slot, intent: Intent, live: &Compact) -> bool {
+        self.find(slot, intent).is_some_and(|attempt| attempt.reply == Some(digest(live)))
+    }
+
+    pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
+        let attempt = self.begin(write, now);
+        (attempt.failures, attempt.trouble, attempt.reply) = (0, None, reply.map(digest));
+        attempt.successes = attempt.successes.saturating_add(1);
+        if let Some(excess) = attempt.successes.checked_sub(FREE_REPAIRS + 1) {
+            attempt.not_before = after(now, backoff(excess.saturating_add(2)));
+            let advice = "have it ignore the fields that serin manages";
+            let message = format!("{} is contested: something keeps undoing serin's writes; {advice}", write.what);
+            attempt.trouble = Some(Trouble { class: None, message, fails: None });
+        }
+    }
+
+    /// Returns when to try again.
+    pub fn failed(&mut self, write: &Write, fault: &Fault, now: Timestamp) -> Timestamp {
+        let attempt = self.begin(write, now);
+        attempt.not_before = after(now, retry_delay(fault.class, attempt.failures));
+        attempt.failures = attempt.failures.saturating_add(1);
+        // A spell keeps its first words, or each retry would rewrite the status.
+        let same_spell = attempt.trouble.as_ref().is_some_and(|trouble| trouble.class == Some(fault.class));
+        if fault.class != Class::Conflict && !same_spell {
+            let message = format!("{} cannot be written: {fault}", write.what);
+            attempt.trouble = Some(Trouble { class: Some(fault.class), message, fails: write.run });
+        }
+        attempt.not_before
+    }
+
+    /// Ends the troubles of writes that are no longer `wanted`. Returns when a contest will have been won.
+    pub fn settle(&mut self, wanted: &[Slot], now: Timestamp) -> Option<Timestamp> {
+        for attempt in self.0.iter_mut().filter(|attempt| !wanted.contains(&attempt.slot)) {
+            attempt.trouble.take_if(|trouble| trouble.class.is_some() || now.duration_since(attempt.at) >= PEACE);
+        }
+        let contested = self.0.iter().filter(|attempt| attempt.trouble.as_ref().is_some_and(|it| it.class.is_none()));
+        contested.filter_map(|attempt| attempt.at.checked_add(PEACE).ok()).min()
+    }
+
+    pub fn trouble(&self) -> Option<&Trouble> {
+        self.0.iter().find_map(|attempt| attempt.trouble.as_ref())
+    }
+
+    pub fn denial(&self) -> Option<Denial> {
+        let mut troubles = self.0.iter().filter_map(|attempt| attempt.trouble.as_ref());
+        troubles.find_map(|trouble| {
+            let run = trouble.fails.filter(|_| trouble.class == Some(Class::Terminal))?;
+            Some(Denial { run, message: trouble.message.clone() })
+        })
+    }
+
+    fn find(&self, slot: &Slot, intent: Intent) -> Option<&Attempt> {
+        self.0.iter().find(|attempt| attempt.slot == *slot && attempt.intent == intent)
+    }
+
+    /// The slot's attempt, made anew unless it is a recent one of the same intent.
+    fn begin(&mut self, write: &Write, now: Timestamp) -> &mut Attempt {
+        let (slot, intent) = (write.slot.clone(), write.intent);
+        self.0.retain(|it| it.slot != slot || (it.intent == intent && now.duration_since(it.at) < PEACE));
+        let index = self.0.iter().position(|attempt| attempt.slot == slot).unwrap_or_else(|| {
+            self.0.push(Attempt {
+                slot,
+                intent,
+                at: now,
+                failures: 0,
+                successes: 0,
+                not_before: now,
+                reply: None,
+                trouble: None,
+            });
+            self.0.len() - 1
+        });
+        self.0[index].at = now;
+        &mut self.0[index]
+    }
+}
+
+/// How long to wait after a fault of this class that follows so many others.
+pub(super) fn retry_delay(class: Class, earlier_failures: u32) -> Duration {
+    match class {
+        Class::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
+        Class::Retriable | Class::Terminal | Class::Blocked => backoff(earlier_failures),
+    }
+}
+
+fn backoff(doublings: u32) -> Duration {
+    let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY);
+    delay.mul_f64(0.75 + fastrand::f64() / 4.0)
+}
+
+fn after(time: Timestamp, delay: Duration) -> Timestamp {
+    time.checked_add(delay).unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn write(wish: &str, run: Option<u32>) -> Write {
+        Write { slot: Slot::Target, intent: intent(&wish), what: "Deployment web".into(), run }
+    }
+
+    #[test]
+    fn a_failing_write_does_not_delay_another_intent_for_the_same_object() {
+        let mut attempts = Attempts::default();
+        attempts.failed(&write("raise", None), &Fault::retriable("busy"), NOW);
+        assert!(attempts.held_until(&write("raise", None), NOW).is_some());
+        assert_eq!(attempts.held_until(&write("roll back", None), NOW), None);
+    }
+
+    #[test]
+    fn a_conflict_is_retried_at_once_and_is_nobodys_trouble() {
+        let mut attempts = Attempts::default();
+        assert_eq!(attempts.failed(&write("a", Some(1)), &Fault::new(Class::Conflict, "stale"), NOW), NOW);
+        assert_eq!(attempts.trouble(), None);
+    }
+
+    #[test]
+    fn a_spell_of_errors_is_one_trouble_that_ends_when_the_write_is_not_wanted() {
+        let mut attempts = Attempts::default();
+        attempts.failed(&write("a", Some(1)), &Fault::retriable("first"), NOW);
+        attempts.failed(&write("a", Some(1)), &Fault::retriable("second"), NOW);
+        assert_eq!(attempts.trouble().unwrap().message, "Deployment web cannot be written: first");
+        assert_eq!(attempts.denial(), None);
+        attempts.settle(&[], NOW);
+        assert_eq!(attempts.trouble(), None);
+    }
+
+    #[test]
+    fn a_denial_fails_its_run_unless_the_write_keeps_traffic_safe() {
+        for run in [Some(7), None] {
+            let mut attempts = Attempts::default();
+            attempts.failed(&write("a", run), &Fault::new(Class::Terminal, "no"), NOW);
+            assert_eq!(attempts.denial().map(|denial| denial.run), run);
+            assert_eq!(attempts.trouble().unwrap().blocker().is_some(), run.is_none());
+        }
+    }
+
+    #[test]
+    fn a_write_that_keeps_being_undone_is_slowed_and_reported_until_it_stands() {
+        let (mut attempts, repair) = (Attempts::default(), write("a", None));
+        for _ in 0..=FREE_REPAIRS {
+            assert_eq!((attempts.held_until(&repair, NOW), attempts.trouble()), (None, None));
+            attempts.succeeded(&repair, None, NOW);
+        }
+        assert!(attempts.held_until(&repair, NOW).is_some());
+        let won = attempts.settle(&[], NOW).unwrap();
+        assert_eq!(attempts.trouble().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
+        attempts.settle(&[], won);
+        assert_eq!(attempts.trouble(), None);
+    }
+}

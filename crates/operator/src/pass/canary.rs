@@ -1,0 +1,55 @@
+//! A Canary as a pass holds it, and the record that it keeps in its status.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serin_api::{Owner, resources::CanaryStatus};
+
+use crate::{
+    cache::{Cached, Compact},
+    cluster::Name,
+    report::{Blocker, Record},
+};
+
+pub(super) struct Canary {
+    pub owner: Owner,
+    pub generation: i64,
+    pub deleting: bool,
+    /// Not yet decoded, since it may not be decodable.
+    pub spec: Value,
+    pub status: CanaryStatus,
+    pub cached: Cached,
+}
+
+impl Canary {
+    pub fn new(name: &Name, cached: Cached) -> Self {
+        let mut object = cached.view.compact().map(Compact::parse).unwrap_or_default();
+        let spec = object["spec"].take();
+        let (metadata, status) = (&object["metadata"], &object["status"]);
+        let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
+        Self {
+            owner: Owner { namespace: name.namespace.clone(), name: name.name.clone(), uid },
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            deleting: !metadata["deletionTimestamp"].is_null(),
+            spec,
+            // All but the record is derived, and is simply written again if someone has mangled it.
+            status: CanaryStatus::deserialize(status).unwrap_or_else(|_| CanaryStatus {
+                release: status.get("release").cloned(),
+                ..CanaryStatus::default()
+            }),
+            cached,
+        }
+    }
+
+    /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.
+    pub fn record(&self) -> Result<Option<Record>, Blocker> {
+        let flaggers = |hash: &str| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        match &self.status.release {
+            Some(stored) => Record::read(stored).map(Some),
+            None if self.status.last_applied_spec.as_deref().is_some_and(flaggers) => Err(Blocker::new(
+                Blocker::UNSUPPORTED,
+                "taking over a Canary that Flagger has initialized is not supported by this version of serin",
+            )),
+            None => Ok(None),
+        }
+    }
+}

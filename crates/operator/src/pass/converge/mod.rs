@@ -1,0 +1,137 @@
+//! Writing what differs from the decided world. The order of things is not decided here.
+
+mod history;
+mod primary;
+mod target;
+mod traffic;
+
+use serde_json::Value;
+use serin_api::Kind;
+use serin_release::{Decision, Stage};
+
+pub(super) use self::target::release_orphans;
+use super::{
+    Pass,
+    attempts::{Slot, Write},
+    canary::Canary,
+    notes::Notes,
+    observe::{Scene, Seen},
+};
+use crate::{
+    cache::Cached,
+    cluster::{Class, Fault},
+    report::Notice,
+};
+
+/// Makes the writes that `decision` calls for. One that fails holds up no other.
+pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
+    let before = (notes.attempts.trouble().cloned(), notes.attempts.denial());
+    let mut writer = Writer { job: Job { pass, canary, scene, decision }, notes, wanted: Vec::new(), stale: false };
+    // Traffic goes first, because a rollback is the one write that is urgent.
+    writer.traffic().await;
+    writer.target().await;
+    writer.history().await;
+    writer.primary().await;
+
+    let Writer { wanted, stale, .. } = writer;
+    if !stale && let Some(peace) = notes.attempts.settle(&wanted, pass.now) {
+        pass.wake_at(peace);
+    }
+    let trouble = notes.attempts.trouble();
+    if (trouble.cloned(), notes.attempts.denial()) != before {
+        pass.context.waker.now(pass.name);
+        // The other classes are announced with the condition or the failure that they cause.
+        if let Some(trouble) = trouble.filter(|it| it.class == Some(Class::Retriable) && Some(*it) != before.0.as_ref())
+        {
+            pass.context.events.publish(&canary.owner, Notice::warning(format!("Retrying: {}", trouble.message)));
+        }
+    }
+}
+
+/// What the writes of one pass are made from.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    pass: Pass<'a>,
+    canary: &'a Canary,
+    scene: &'a Scene,
+    decision: &'a Decision,
+}
+
+struct Writer<'a> {
+    job: Job<'a>,
+    notes: &'a mut Notes,
+    wanted: Vec<Slot>,
+    /// A conflict has shown that the decision rests on an old view, so nothing more is written.
+    stale: bool,
+}
+
+impl Writer<'_> {
+    /// Runs `call` unless this write is backing off, and notes its fate. Returns the reply.
+    async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, Fault>>) -> Option<Value> {
+        let pass = self.job.pass;
+        self.wanted.push(write.slot.clone());
+        if self.stale {
+            return None;
+        }
+        if let Some(time) = self.notes.attempts.held_until(&write, pass.now) {
+            pass.wake_at(time);
+            return None;
+        }
+        match call.await {
+            Ok(reply) => {
+                tracing::debug!("wrote {}", write.what);
+                let cached = match &write.slot {
+                    Slot::Traffic(address) => Some(pass.context.cache.cached(address.kind, &reply)),
+                    _ => None,
+                };
+                self.notes.attempts.succeeded(&write, cached.as_ref().and_then(|it| it.view.compact()), pass.now);
+                pass.context.waker.now(pass.name);
+                Some(reply)
+            }
+            Err(fault) => {
+                tracing::debug!("writing {}: {fault}", write.what);
+                self.stale = fault.class == Class::Conflict;
+                pass.wake_at(self.notes.attempts.failed(&write, &fault, pass.now));
+                None
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    fn run(self) -> Option<u32> {
+        self.decision.state.run().map(|run| run.number)
+    }
+
+    /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
+    fn is_undecided(self) -> bool {
+        let primarys = self.scene.primary.workload().and_then(|primary| primary.revision.as_ref());
+        match &self.decision.state.stage {
+            Stage::Starting { .. } | Stage::Analysing { .. } => true,
+            Stage::Promoting { run } => primarys != Some(&run.revision),
+            _ => false,
+        }
+    }
+
+    /// The whole object from the API server, provided that it is still as it was decided on.
+    async fn confirmed(self, seen: &Seen) -> Result<Option<Value>, Fault> {
+        let live = self.pass.context.fetch(&seen.address).await?;
+        let cached = live.as_ref().map(|live| self.pass.context.cache.cached(seen.address.kind, live));
+        let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
+        if view(&cached) != view(&seen.cached) {
+            return Err(Fault::new(Class::Conflict, format!("{} has changed", seen.address)));
+        }
+        Ok(live)
+    }
+
+    /// Before an act that cannot be undone: is the Canary, and is traffic, still as the cache said?
+    async fn confirm_canary_and_routes(self) -> Result<(), Fault> {
+        let canary = Seen { address: self.pass.name.at(Kind::CANARY), cached: Some(self.canary.cached.clone()) };
+        self.confirmed(&canary).await?;
+        let routing = self.decision.state.split().map(|split| self.scene.app().routing(&self.scene.router, split));
+        for seen in routing.iter().flatten().filter_map(|object| self.scene.seen(object)) {
+            self.confirmed(seen).await?;
+        }
+        Ok(())
+    }
+}

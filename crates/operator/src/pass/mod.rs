@@ -1,0 +1,142 @@
+//! One pass over one Canary: observe, decide, record, converge.
+
+mod attempts;
+mod canary;
+mod converge;
+mod errands;
+mod notes;
+mod observe;
+mod record;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serin_api::{Kind, Plan};
+use serin_release::{Announcement, State, decide};
+
+pub(crate) use self::notes::Notes;
+use self::{
+    canary::Canary,
+    observe::{Halt, Scene},
+};
+use crate::{
+    cache::Unknown,
+    cluster::{Class, Fault, Name},
+    context::Context,
+    report::{Blocker, Report},
+};
+
+/// Does all that can be done for `name` now, and arranges the next pass. Returns the notes worth keeping.
+pub(crate) async fn run(context: Arc<Context>, name: Name, mut notes: Box<Notes>) -> Option<Box<Notes>> {
+    let started = std::time::Instant::now();
+    // Whole milliseconds keep the status readable.
+    let now = Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_else(|_| Timestamp::now());
+    let pass = Pass { context: &context, name: &name, now };
+    let outcome = pass.run(&mut notes).await;
+    context.metrics.count_pass(started.elapsed());
+    match outcome {
+        Ok(Presence::Gone) => {
+            context.cache.reader(&name, &mut notes.read);
+            return None;
+        }
+        Ok(Presence::Present) => notes.failed_passes = 0,
+        Err(fault) => {
+            if fault.class != Class::Conflict && notes.failed_passes == 0 {
+                tracing::warn!("the status cannot be written: {fault}");
+            } else {
+                tracing::debug!("deciding again: {fault}");
+            }
+            context.waker.after(&name, attempts::retry_delay(fault.class, notes.failed_passes));
+            notes.failed_passes = notes.failed_passes.saturating_add(1);
+        }
+    }
+    Some(notes)
+}
+
+enum Presence {
+    Present,
+    Gone,
+}
+
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    context: &'a Arc<Context>,
+    name: &'a Name,
+    now: Timestamp,
+}
+
+impl Pass<'_> {
+    async fn run(self, notes: &mut Notes) -> Result<Presence, Fault> {
+        let mut reader = self.context.cache.reader(self.name, &mut notes.read);
+        let mut canary = match reader.get(&self.name.at(Kind::CANARY)) {
+            Ok(Some(cached)) => Canary::new(self.name, cached),
+            Ok(None) => return converge::release_orphans(self).await.map(|()| Presence::Gone),
+            Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Present),
+        };
+        let observed = observe::scene(self.context, &canary, &mut reader);
+        notes.belong_to(&canary.owner);
+        match observed {
+            Ok(scene) => self.advance(&mut canary, scene, notes).await?,
+            Err(Halt::Unsynced) => {}
+            Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), notes).await?,
+        }
+        Ok(Presence::Present)
+    }
+
+    async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+        if std::mem::take(&mut notes.was_blocked) {
+            scene.state.restart_wait(self.now);
+        }
+        let seen = observe::observation(canary, &scene, notes, self.now);
+        let decision = decide(&scene.state, &seen);
+
+        let trouble = notes.attempts.trouble();
+        let report = Report {
+            plan: Some(&scene.plan),
+            state: Some(&decision.state),
+            binding: Some(&scene.plan.binding),
+            seen: Some(&seen),
+            blocker: scene.missing_target().or(trouble.and_then(|trouble| trouble.blocker())),
+            trouble: trouble.map(|trouble| trouble.message.clone()),
+        };
+        record::status(self, canary, &report, notes).await?;
+        record::announcements(self, canary, &scene, &decision, notes);
+        if decision.announcements.contains(&Announcement::Adopting) {
+            errands::probe_metrics(self, canary, &scene.plan);
+        }
+        errands::run(self, &scene, &decision, notes);
+        if let Some(wake) = decision.wake {
+            self.wake_at(wake);
+        }
+        converge::world(self, canary, &scene, &decision, notes).await;
+        Ok(())
+    }
+
+    /// Holds everything where it is, and says why.
+    async fn block(
+        self,
+        canary: &mut Canary,
+        blocker: Blocker,
+        plan: Option<&Plan>,
+        notes: &mut Notes,
+    ) -> Result<(), Fault> {
+        notes.block();
+        let record = canary.record();
+        let (binding, state) = match &record {
+            Ok(Some(record)) => (Some(&record.binding), Some(&record.state)),
+            Ok(None) => (None, Some(&State::default())),
+            Err(_) => (None, None),
+        };
+        if let Some((plan, state)) = plan.zip(state).filter(|_| blocker.reason != Blocker::CONFLICT) {
+            notes.series(self.context, self.name, plan).show(state);
+        }
+        let report = Report { plan, state, binding, seen: None, blocker: Some(blocker), trouble: None };
+        record::status(self, canary, &report, notes).await
+    }
+
+    fn wake_at(self, time: Timestamp) {
+        let delay = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
+        // The next pass rounds its clock down, and must not find that it is early.
+        self.context.waker.after(self.name, delay + Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,53 @@
+//! What is kept of a Canary in memory. All of it may be lost: the status is the only real memory.
+
+use jiff::Timestamp;
+use serin_api::{Owner, Plan};
+use serin_release::{CheckId, DiagnosisId, Entry};
+
+use super::{
+    attempts::Attempts,
+    errands::{Errand, Round},
+};
+use crate::{
+    cluster::{Address, Name},
+    context::Context,
+    report::Series,
+};
+
+#[derive(Default)]
+pub(crate) struct Notes {
+    uid: String,
+    /// What the last pass read, and is woken for.
+    pub(super) read: Vec<Address>,
+    pub(super) failed_passes: u32,
+    pub(super) was_blocked: bool,
+    /// When a status last came back without its record.
+    pub(super) pruned_at: Option<Timestamp>,
+    pub(super) attempts: Attempts,
+    pub(super) recorded: Option<Entry>,
+    /// The target's generation after our last write to it.
+    pub(super) own_generation: Option<i64>,
+    pub(super) check: Errand<CheckId, Round>,
+    pub(super) diagnosis: Errand<DiagnosisId, Option<String>>,
+    series: Option<Series>,
+}
+
+impl Notes {
+    /// Forgets what was noted of an earlier Canary of the same name.
+    pub(super) fn belong_to(&mut self, owner: &Owner) {
+        if self.uid != owner.uid {
+            *self = Self { uid: owner.uid.clone(), read: std::mem::take(&mut self.read), ..Self::default() };
+        }
+    }
+
+    /// Drops the work under way, whose answers would be stale by the time that anyone could use them.
+    pub(super) fn block(&mut self) {
+        self.was_blocked = true;
+        (self.check, self.diagnosis, self.attempts) = Default::default();
+    }
+
+    pub(super) fn series(&mut self, context: &Context, name: &Name, plan: &Plan) -> &mut Series {
+        self.series.take_if(|series| !series.describes(plan));
+        self.series.get_or_insert_with(|| context.metrics.series(&name.namespace, plan))
+    }
+}

@@ -1,0 +1,84 @@
+//! Storing a decision, and only then telling anyone about it.
+
+use jiff::SignedDuration;
+use serde_json::json;
+use serin_api::{Kind, resources::CanaryStatus};
+use serin_release::Decision;
+
+use super::{Pass, canary::Canary, notes::Notes, observe::Scene};
+use crate::{
+    cluster::{Call, Class, Fault},
+    report::{Blocker, Notice, Report, notices},
+};
+
+/// How often a CRD that prunes our status is tried again.
+const PRUNED_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+const PRUNED: &str = "the Canary CRD drops status.release, so it is not serin's; \
+    run `kubectl apply --server-side --force-conflicts -k config/crd`";
+
+/// Writes the status if it has changed. After an error, nothing may be done on the strength of `report`.
+pub(super) async fn status(
+    pass: Pass<'_>,
+    canary: &mut Canary,
+    report: &Report<'_>,
+    notes: &mut Notes,
+) -> Result<(), Fault> {
+    if notes.pruned_at.is_some_and(|at| pass.now.duration_since(at) < PRUNED_RETRY) {
+        return Err(Fault::new(Class::Blocked, PRUNED));
+    }
+    let (was_pruned, new_generation) =
+        (notes.pruned_at.is_some(), canary.status.observed_generation != Some(canary.generation));
+    let old_blocker = Blocker::of(&canary.status);
+    let Some(status) = report.status(&canary.status, canary.generation, pass.now) else { return Ok(()) };
+    let has_record = status.release.is_some();
+    put(pass, canary, status).await?;
+
+    let publish = |notice| pass.context.events.publish(&canary.owner, notice);
+    if has_record && canary.status.release.is_none() {
+        notes.pruned_at = Some(pass.now);
+        if !was_pruned {
+            publish(Notice::warning(PRUNED));
+        }
+        let report = Report { blocker: Some(Blocker::new(Blocker::CLUSTER, PRUNED)), state: None, ..report.clone() };
+        if let Some(status) = report.status(&canary.status, canary.generation, pass.now) {
+            put(pass, canary, status).await?;
+        }
+        return Err(Fault::new(Class::Blocked, PRUNED));
+    }
+    notes.pruned_at = None;
+    if new_generation {
+        report.plan.into_iter().flat_map(|plan| &plan.warnings).map(Notice::warning).for_each(publish);
+    }
+    if let Some(blocker) =
+        report.blocker.as_ref().filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
+    {
+        pass.context.metrics.count_error(Class::Blocked);
+        publish(Notice::warning(&blocker.message));
+    }
+    Ok(())
+}
+
+async fn put(pass: Pass<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), Fault> {
+    let address = pass.name.at(Kind::CANARY);
+    let body = json!({
+        "apiVersion": Kind::CANARY.api_version(),
+        "kind": Kind::CANARY.name,
+        "metadata": {"name": pass.name.name, "resourceVersion": canary.cached.version.as_str()},
+        "status": status,
+    });
+    let reply = pass.context.write(&address, Call::PutStatus(address.clone(), body)).await?;
+    *canary = Canary::new(pass.name, pass.context.cache.cached(Kind::CANARY, &reply));
+    Ok(())
+}
+
+pub(super) fn announcements(pass: Pass, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
+    let series = notes.series(pass.context, pass.name, &scene.plan);
+    series.show(&decision.state);
+    for announcement in &decision.announcements {
+        series.count(announcement);
+        for notice in notices(announcement, pass.name, &scene.plan) {
+            pass.context.events.publish(&canary.owner, notice);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Finding the API server, and checking that it has what the operator needs.
+
+use std::path::PathBuf;
+
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use serin_api::Kind;
+
+use super::flags::Flags;
+use crate::{
+    cache::ALWAYS_WATCHED,
+    cluster::{ApiServer, Call, Cluster, Fault},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("cannot use {} (--kubeconfig): {source}", path.display())]
+    Kubeconfig { path: PathBuf, source: KubeconfigError },
+    #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod ({0})")]
+    NoCluster(#[from] kube::config::InferConfigError),
+    #[error("cannot use the cluster's credentials: {0}")]
+    Client(#[from] kube::Error),
+    #[error("the {} CRD is not registered ({}); run `kubectl apply --server-side -k config/crd`", .0.name, .0.resource())]
+    MissingCrd(Kind),
+    #[error("cannot list {} at {url}: {fault}", kind.resource())]
+    Unusable { kind: Kind, url: String, fault: Fault },
+}
+
+/// A client, and the address that it talks to.
+pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, String), Error> {
+    let mut config = match flags.kubeconfig() {
+        Some(path) => {
+            let unusable = |source| Error::Kubeconfig { path: path.clone(), source };
+            let kubeconfig = Kubeconfig::read_from(&path).map_err(unusable)?;
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(unusable)?
+        }
+        None => Config::infer().await?,
+    };
+    if let Some(url) = &flags.master {
+        config.cluster_url = url.clone();
+    }
+    // A write that is retried unseen could land after the decision behind it has been reversed.
+    config.default_retry = false;
+    let url = config.cluster_url.to_string();
+    Ok((ApiServer { client: Client::try_from(config)? }, url))
+}
+
+pub(super) async fn check(server: &ApiServer, url: &str, namespace: Option<String>) -> Result<(), Error> {
+    for kind in ALWAYS_WATCHED.into_iter().chain([Kind::METRIC_TEMPLATE, Kind::ALERT_PROVIDER]) {
+        match server.call(Call::List { kind, namespace: namespace.clone(), labels: String::new(), limit: 1 }).await {
+            Ok(_) => {}
+            Err(fault) if fault == Fault::not_served(kind) => return Err(Error::MissingCrd(kind)),
+            Err(fault) => return Err(Error::Unusable { kind, url: url.to_owned(), fault }),
+        }
+    }
+    Ok(())
+}

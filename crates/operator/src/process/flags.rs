@@ -1,0 +1,261 @@
+//! The command line: Flagger's flags and ours.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use serin_api::{Defaults, Plan, duration, resources::Provider};
+use serin_traffic::Router;
+use tracing::Level;
+use url::Url;
+
+use super::{go_syntax, logs::Encoding};
+
+/// Flagger's flags for what this version cannot do. Any value but an empty or false one is refused.
+const UNBUILT: Table = Table {
+    values: &[
+        "cluster-name",
+        "event-webhook",
+        "ingress-annotations-prefix",
+        "ingress-class",
+        "kubeconfig-burst",
+        "kubeconfig-qps",
+        "kubeconfig-service-mesh",
+        "leader-election-namespace",
+        "msteams-proxy-url",
+        "msteams-url",
+        "slack-channel",
+        "slack-proxy-url",
+        "slack-token",
+        "slack-url",
+        "slack-user",
+    ],
+    booleans: &["enable-config-tracking", "enable-leader-election", "no-cross-namespace-refs"],
+};
+
+const UNBUILT_VARIABLES: [&str; 6] =
+    ["EVENT_WEBHOOK_URL", "MSTEAMS_PROXY_URL", "MSTEAMS_URL", "SLACK_PROXY_URL", "SLACK_TOKEN", "SLACK_URL"];
+
+/// Flags that tune Flagger's polling and its Go libraries. They are accepted, and named in the log.
+const WITHOUT_EFFECT: Table = Table {
+    values: &[
+        "control-loop-interval",
+        "log_backtrace_at",
+        "log_dir",
+        "log_file",
+        "log_file_max_size",
+        "stderrthreshold",
+        "threadiness",
+        "v",
+        "vmodule",
+    ],
+    booleans: &[
+        "add_dir_header",
+        "alsologtostderr",
+        "logtostderr",
+        "one_output",
+        "skip_headers",
+        "skip_log_headers",
+        "zap-replace-globals",
+    ],
+};
+
+/// A progressive-delivery operator for Kubernetes. Flags take one dash or two.
+#[derive(Debug, Parser)]
+#[command(name = "serin", version, args_override_self = true)]
+pub(super) struct Flags {
+    /// The kubeconfig file [default: KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<OsString>,
+    /// The API server's address, in place of the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    pub master: Option<http::Uri>,
+    /// The one namespace to watch [default: all]
+    #[arg(long)]
+    namespace: Option<String>,
+    /// The router for Canaries that name none: kubernetes or traefik [default: istio, which is not supported yet]
+    #[arg(long, value_name = "PROVIDER", value_parser = provider)]
+    mesh_provider: Option<Provider>,
+    /// The Prometheus for Canaries that name none
+    #[arg(long, value_name = "URL", default_value = "http://prometheus:9090", value_parser = Plan::http_url)]
+    metrics_server: Url,
+    /// The floor under analysis.interval
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    min_interval: Duration,
+    /// The wait between moving traffic off pods and stopping them, for Canaries that set none
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
+    drain: Duration,
+    /// Add the conditions Ready, Reconciling and Stalled, for Canaries that do not set spec.kstatus
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    kstatus: bool,
+    /// The labels that may tell a workload's pods from its primary's, in order of preference
+    #[arg(long, value_name = "KEYS", default_value = "app,name,app.kubernetes.io/name")]
+    selector_labels: String,
+    /// The prefixes of the labels that primaries take from their targets; * takes all
+    #[arg(long, value_name = "PREFIXES", default_value = "", hide_default_value = true)]
+    include_label_prefix: String,
+    /// The port for /healthz, /readyz and /metrics
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// debug, info, warn or error
+    #[arg(long, value_name = "LEVEL", default_value = "debug", value_parser = level)]
+    pub log_level: Level,
+    /// The format of log lines
+    #[arg(long, value_name = "FORMAT", default_value = "json")]
+    pub zap_encoding: Encoding,
+    #[arg(skip)]
+    without_effect: Vec<&'static str>,
+}
+
+impl Flags {
+    pub fn read(
+        args: impl IntoIterator<Item = OsString>,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<Self, clap::Error> {
+        let command = WITHOUT_EFFECT.add_to(UNBUILT.add_to(Self::command()));
+        let args = go_syntax::translate(&command, args);
+        let matches = command.try_get_matches_from(args)?;
+        let variables =
+            UNBUILT_VARIABLES.into_iter().filter(|name| variable(name).is_some_and(|value| !value.is_empty()));
+        if let Some(name) =
+            UNBUILT.used(&matches).map(|flag| format!("--{flag}")).chain(variables.map(str::to_owned)).next()
+        {
+            let message = format!("{name} is not supported by this version of serin\n");
+            return Err(clap::Error::raw(ErrorKind::InvalidValue, message));
+        }
+        Ok(Self { without_effect: WITHOUT_EFFECT.used(&matches).collect(), ..Self::from_arg_matches(&matches)? })
+    }
+
+    pub fn kubeconfig(&self) -> Option<PathBuf> {
+        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    pub fn namespace(&self) -> Option<String> {
+        self.namespace.clone().filter(|namespace| !namespace.is_empty())
+    }
+
+    pub fn provider(&self) -> Provider {
+        self.mesh_provider.unwrap_or(Provider::Istio)
+    }
+
+    pub fn defaults(&self) -> Defaults {
+        let Self { min_interval, drain, kstatus, .. } = *self;
+        Defaults {
+            provider: self.provider(),
+            metrics_server: self.metrics_server.clone(),
+            min_interval,
+            drain,
+            kstatus,
+        }
+    }
+
+    pub fn workloads(&self) -> serin_workload::Settings {
+        let list = |text: &str| text.split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect();
+        serin_workload::Settings {
+            selector_labels: list(&self.selector_labels),
+            label_prefixes: list(&self.include_label_prefix),
+        }
+    }
+
+    pub fn without_effect(&self) -> impl Iterator<Item = &'static str> {
+        self.without_effect.iter().copied()
+    }
+}
+
+/// Flags that are known only by name.
+struct Table {
+    values: &'static [&'static str],
+    booleans: &'static [&'static str],
+}
+
+impl Table {
+    fn add_to(&self, command: Command) -> Command {
+        let flag = |name: &&'static str| Arg::new(*name).long(*name).hide(true);
+        let boolean = |name| {
+            flag(name)
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true")
+                .value_parser(go_syntax::boolean)
+        };
+        command.args(self.values.iter().map(flag)).args(self.booleans.iter().map(boolean))
+    }
+
+    fn used(&self, matches: &ArgMatches) -> impl Iterator<Item = &'static str> {
+        let values = self.values.iter().filter(|name| matches.get_one::<String>(name).is_some_and(|it| !it.is_empty()));
+        values.chain(self.booleans.iter().filter(|name| matches.get_one(name) == Some(&true))).copied()
+    }
+}
+
+fn provider(text: &str) -> Result<Provider, String> {
+    let is_built = |provider: &Provider| Router::of(*provider).is_some();
+    Provider::named(text).filter(is_built).ok_or_else(|| {
+        let built: Vec<_> = Provider::ALL.iter().copied().filter(is_built).map(Provider::as_str).collect();
+        format!("this version of serin supports {}", built.join(" and "))
+    })
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = duration::parse(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() { Err("must be above zero".to_owned()) } else { Ok(duration) }
+}
+
+fn level(text: &str) -> Result<Level, &'static str> {
+    match text {
+        "debug" => Ok(Level::DEBUG),
+        "info" => Ok(Level::INFO),
+        "warn" | "warning" => Ok(Level::WARN),
+        "error" | "fatal" | "panic" => Ok(Level::ERROR),
+        _ => Err("must be debug, info, warn or error"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Result<Flags, clap::Error> {
+        Flags::read(["serin"].into_iter().chain(line.split_whitespace()).map(OsString::from), |_| None)
+    }
+
+    #[test]
+    fn flags_take_one_dash_or_two_and_the_last_repeat_wins() {
+        let flags =
+            read("-port=1 --port 2 -drain 1m30s -kstatus -mesh-provider traefik -include-label-prefix -x").unwrap();
+        assert_eq!((flags.port, flags.drain, flags.kstatus), (2, Duration::from_secs(90), true));
+        assert_eq!((flags.provider(), flags.workloads().label_prefixes), (Provider::Traefik, vec!["-x".to_owned()]));
+    }
+
+    #[test]
+    fn a_boolean_takes_gos_spellings_but_never_the_next_argument() {
+        assert!(!read("-kstatus=F").unwrap().kstatus);
+        assert_eq!(read("-kstatus false").unwrap_err().exit_code(), 2);
+    }
+
+    #[test]
+    fn what_is_not_built_is_refused_by_name_unless_it_is_turned_off() {
+        for (line, named) in [("-slack-url=x", "--slack-url"), ("-enable-leader-election", "--enable-leader-election")]
+        {
+            let error = read(line).unwrap_err();
+            assert_eq!(error.to_string(), format!("error: {named} is not supported by this version of serin\n"));
+        }
+        assert!(read("-slack-url= -enable-leader-election=false").is_ok());
+        let error = Flags::read(["serin".into()], |name| (name == "SLACK_URL").then(|| "secret".into())).unwrap_err();
+        assert!(error.to_string().starts_with("error: SLACK_URL is not supported"));
+    }
+
+    #[test]
+    fn a_mistyped_provider_level_or_flag_stops_the_start() {
+        assert!(read("-mesh-provider=treafik").unwrap_err().to_string().contains("kubernetes and traefik"));
+        assert!(
+            read("-log-level=loud").is_err() && read("-no-such-flag").is_err() && read("-metrics-server=").is_err()
+        );
+        assert_eq!(read("-log-level=warning").unwrap().log_level, Level::WARN);
+    }
+
+    #[test]
+    fn flags_without_effect_are_accepted_and_listed() {
+        let flags = read("-v 2 -threadiness=4 -logtostderr").unwrap();
+        assert_eq!(flags.without_effect().collect::<Vec<_>>(), ["threadiness", "v", "logtostderr"]);
+    }
+}

@@ -1,0 +1,49 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use tokio::net::TcpListener;
+
+use crate::context::Context;
+
+/// Listens on every interface, with both IP families where the host has them.
+pub(super) async fn listen(port: u16) -> io::Result<TcpListener> {
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await
+        }
+        result => result,
+    }
+}
+
+pub(super) async fn serve(listener: TcpListener, context: Arc<Context>) {
+    let routes =
+        Router::new().route("/healthz", get("OK")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    if let Err(error) = axum::serve(listener, routes.with_state(context)).await {
+        tracing::error!("the HTTP server stopped: {error}");
+    }
+}
+
+async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    if context.cache.is_ready() {
+        (StatusCode::OK, "OK")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")
+    }
+}
+
+async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    let text = context.metrics.text().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}

@@ -1,0 +1,124 @@
+//! The process: from its command line to its exit code.
+
+mod connect;
+mod flags;
+mod go_syntax;
+mod http;
+mod logs;
+
+use std::{io, process::ExitCode, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use serin_analysis::Prometheus;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, oneshot},
+};
+
+use self::flags::Flags;
+use crate::{
+    cache::Cache,
+    cluster::{ApiServer, watch_on_demand},
+    context::Context,
+    dispatch::{self, Waker},
+    report::{Events, Metrics},
+};
+
+/// Within Kubernetes' default of 30 seconds. Whatever is cut off is picked up from the status.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// Why the operator cannot run.
+#[derive(Debug, thiserror::Error)]
+enum Fatal {
+    #[error(transparent)]
+    Connect(#[from] connect::Error),
+    #[error("cannot listen on port {port} (--port): {source}")]
+    Listen { port: u16, source: io::Error },
+    #[error(transparent)]
+    Prometheus(#[from] serin_analysis::SetupError),
+    #[error("cannot register metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] io::Error),
+    #[error("stopped at once by a second signal")]
+    SecondSignal,
+}
+
+/// Runs the operator with this process's arguments and environment.
+pub fn main() -> ExitCode {
+    let flags = Flags::read(std::env::args_os(), |name| std::env::var_os(name)).unwrap_or_else(|error| error.exit());
+    logs::install(flags.log_level, flags.zap_encoding);
+    match tokio::runtime::Runtime::new().map_err(Fatal::from).and_then(|runtime| runtime.block_on(operate(flags))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(fatal) => {
+            tracing::error!("{fatal}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn operate(flags: Flags) -> Result<(), Fatal> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop_signal = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
+
+    // This also installs the TLS provider that kube's client uses.
+    let prometheus = Prometheus::new()?;
+    let (server, url) = connect::client(&flags).await?;
+    tokio::select! {
+        checked = connect::check(&server, &url, flags.namespace()) => checked?,
+        () = stop_signal() => return Ok(()),
+    }
+    let listener = http::listen(flags.port).await.map_err(|source| Fatal::Listen { port: flags.port, source })?;
+    tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
+    flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
+
+    let (stop, stopped) = oneshot::channel();
+    let mut running = std::pin::pin!(run(&flags, server, prometheus, listener, stopped));
+    tokio::select! {
+        result = &mut running => return result,
+        () = stop_signal() => drop(stop),
+    }
+    tracing::info!("stopping");
+    tokio::select! {
+        finished = tokio::time::timeout(GRACE, running) => finished.unwrap_or(Ok(())),
+        () = stop_signal() => Err(Fatal::SecondSignal),
+    }
+}
+
+/// Runs until the sender of `stop` is dropped, and then finishes the passes and Events under way.
+async fn run(
+    flags: &Flags,
+    server: ApiServer,
+    prometheus: Prometheus,
+    listener: TcpListener,
+    stop: oneshot::Receiver<()>,
+) -> Result<(), Fatal> {
+    let (waker, wakes) = Waker::new();
+    let (events, outbox) = Events::new();
+    let (needed, kinds) = mpsc::unbounded_channel();
+    let context = Arc::new(Context {
+        cluster: Box::new(server.clone()),
+        cache: Cache::new(flags.workloads(), waker.clone(), needed),
+        waker,
+        defaults: flags.defaults(),
+        workloads: flags.workloads(),
+        prometheus,
+        events,
+        metrics: Metrics::new(flags.provider())?,
+    });
+    tokio::spawn(watch_on_demand(server, flags.namespace(), context.clone(), kinds));
+    tokio::spawn(http::serve(listener, context.clone()));
+    tokio::spawn(probe_metrics_server(context.clone()));
+
+    let (passes_running, passes_ended) = oneshot::channel::<()>();
+    let passes = dispatch::run(context.clone(), wakes, stop.map(drop)).map(|()| drop(passes_running));
+    tokio::join!(passes, outbox.deliver(context, passes_ended.map(drop)));
+    Ok(())
+}
+
+async fn probe_metrics_server(context: Arc<Context>) {
+    if let Err(error) = context.prometheus.probe(&context.defaults.metrics_server).await {
+        tracing::warn!("--metrics-server does not answer, so checks that use it will fail: {error}");
+    }
+}

@@ -1,0 +1,118 @@
+//! Kubernetes Events, sent from a bounded queue so that they never delay a release.
+//!
+//! kube's `Recorder` is not used. It folds Events that share a reason and keeps the first message, and
+//! every Event here has the reason `Synced`, so "weight 20" would vanish behind "weight 10".
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use jiff::Timestamp;
+use serde_json::json;
+use serin_api::{Kind, Owner};
+use tokio::sync::mpsc::{Receiver, Sender, channel};
+
+use crate::{
+    cluster::{Call, Class, Name},
+    context::Context,
+};
+
+const QUEUE: usize = 4096;
+
+/// One thing to tell a Canary's owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Notice {
+    is_warning: bool,
+    text: String,
+}
+
+impl Notice {
+    pub fn normal(text: impl Into<String>) -> Self {
+        Self { is_warning: false, text: super::capped(text.into()) }
+    }
+
+    pub fn warning(text: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::normal(text) }
+    }
+}
+
+pub(crate) struct Events {
+    queue: Sender<Call>,
+    /// The nanosecond that named the last Event. Names must be unique, and sort in the order of events.
+    last_stamp: AtomicI64,
+}
+
+/// The far end of the queue.
+pub(crate) struct Outbox(Receiver<Call>);
+
+impl Events {
+    pub fn new() -> (Self, Outbox) {
+        let (queue, outbox) = channel(QUEUE);
+        (Self { queue, last_stamp: AtomicI64::new(0) }, Outbox(outbox))
+    }
+
+    /// Logs `notice`, and queues it as an Event on the Canary.
+    pub fn publish(&self, canary: &Owner, notice: Notice) {
+        if notice.is_warning {
+            tracing::warn!("{}", notice.text);
+        } else {
+            tracing::info!("{}", notice.text);
+        }
+        let now = Timestamp::now();
+        self.last_stamp.fetch_max(now.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
+        let stamp = self.last_stamp.fetch_add(1, Ordering::Relaxed);
+        let prefix = canary.name.get(..230).unwrap_or(&canary.name).trim_end_matches(['-', '.']);
+        let name = Name::new(&canary.namespace, &format!("{prefix}.{stamp:x}"));
+        let time = format!("{now:.0}");
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name.name},
+            "involvedObject": {
+                "apiVersion": Kind::CANARY.api_version(),
+                "kind": Kind::CANARY.name,
+                "namespace": canary.namespace,
+                "name": canary.name,
+                "uid": canary.uid,
+            },
+            "type": if notice.is_warning { "Warning" } else { "Normal" },
+            "reason": "Synced",
+            "message": notice.text,
+            "source": {"component": "flagger"},
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+            "count": 1,
+        });
+        if self.queue.try_send(Call::Create(name.at(Kind::EVENT), event)).is_err() {
+            tracing::warn!("an Event was dropped because too many are waiting to be sent");
+        }
+    }
+}
+
+impl Outbox {
+    /// Sends Events in order until `stop`, and then those that are still queued.
+    pub async fn deliver(mut self, context: Arc<Context>, stop: impl Future<Output = ()>) {
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            tokio::select! {
+                biased;
+                Some(call) = self.0.recv() => send(&context, call).await,
+                () = &mut stop => return,
+            }
+        }
+    }
+}
+
+/// An Event is worth a second try, but not a long queue behind it. Its text is in the log either way.
+async fn send(context: &Context, call: Call) {
+    let mut result = context.call(call.clone()).await;
+    if result.as_ref().is_err_and(|fault| fault.class == Class::Retriable) {
+        result = context.call(call).await;
+    }
+    match result {
+        Err(fault) if fault.class == Class::Blocked => tracing::warn!("an Event was lost: {fault}"),
+        Err(fault) => tracing::debug!("an Event was lost: {fault}"),
+        Ok(_) => {}
+    }
+}

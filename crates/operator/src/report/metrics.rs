@@ -1,0 +1,112 @@
+//! The operator's Prometheus series. Those named `flagger_*` keep Flagger's labels and meanings.
+
+use std::{sync::Arc, time::Duration};
+
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TextEncoder, core::Collector,
+};
+use serin_api::{Kind, Plan, resources::Provider};
+
+use super::Series;
+use crate::cluster::{Class, Fault};
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    canaries: Arc<PerCanary>,
+    passes: IntCounter,
+    pass_duration: Histogram,
+    errors: IntCounterVec,
+    calls: IntCounterVec,
+}
+
+/// The families that have series for each Canary.
+pub(super) struct PerCanary {
+    pub total: IntGaugeVec,
+    pub status: IntGaugeVec,
+    pub weight: IntGaugeVec,
+    pub duration: HistogramVec,
+    pub analysis: GaugeVec,
+    pub successes: IntCounterVec,
+    pub failures: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new(provider: Provider) -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+
+        let info =
+            gauges("flagger_info", "The operator's version and default provider.", &["version", "mesh_provider"])?;
+        info.with_label_values(&[env!("CARGO_PKG_VERSION"), provider.as_str()]).set(1);
+        let errors = counters("serin_errors_total", "Errors, by what is done about them.", &["class"])?;
+        Class::ALL.into_iter().for_each(|class| errors.with_label_values(&[class.label()]).reset());
+
+        let outcome = ["name", "namespace", "deployment_strategy", "analysis_status"];
+        let duration = HistogramOpts::new("flagger_canary_duration_seconds", "The time that a round of checks took.");
+        let analysis = Opts::new("flagger_canary_metric_analysis", "The last value that a check obtained.");
+        let pass_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
+        let canaries = PerCanary {
+            total: gauges("flagger_canary_total", "Canaries with a valid spec.", &["namespace"])?,
+            status: gauges(
+                "flagger_canary_status",
+                "0 while Progressing, 2 when Failed, else 1.",
+                &["name", "namespace"],
+            )?,
+            weight: gauges(
+                "flagger_canary_weight",
+                "A workload's share of traffic, in percent.",
+                &["workload", "namespace"],
+            )?,
+            duration: add(&registry, HistogramVec::new(duration, &["name", "namespace"]))?,
+            analysis: add(&registry, GaugeVec::new(analysis, &["name", "namespace", "metric"]))?,
+            successes: counters("flagger_canary_successes_total", "Releases that were promoted.", &outcome)?,
+            failures: counters("flagger_canary_failures_total", "Rollbacks and stalled promotions.", &outcome)?,
+        };
+        Ok(Self {
+            canaries: Arc::new(canaries),
+            passes: add(&registry, IntCounter::new("serin_reconciles_total", "Passes over a Canary."))?,
+            pass_duration: add(&registry, Histogram::with_opts(pass_duration))?,
+            errors,
+            calls: counters(
+                "serin_api_calls_total",
+                "API calls, other than those of watches.",
+                &["verb", "resource", "result"],
+            )?,
+            registry,
+        })
+    }
+
+    /// The series of one Canary, which are exported until the value is dropped.
+    pub fn series(&self, namespace: &str, plan: &Plan) -> Series {
+        Series::new(self.canaries.clone(), namespace, plan)
+    }
+
+    pub fn count_pass(&self, took: Duration) {
+        self.passes.inc();
+        self.pass_duration.observe(took.as_secs_f64());
+    }
+
+    pub fn count_error(&self, class: Class) {
+        self.errors.with_label_values(&[class.label()]).inc();
+    }
+
+    pub fn count_call(&self, verb: &str, kind: Kind, fault: Option<&Fault>) {
+        let result = fault.map_or("ok", |fault| if fault.not_found { "not-found" } else { fault.class.label() });
+        self.calls.with_label_values(&[verb, kind.plural, result]).inc();
+        if let Some(fault) = fault.filter(|fault| !fault.not_found) {
+            self.count_error(fault.class);
+        }
+    }
+
+    pub fn text(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn add<C: Collector + Clone + 'static>(registry: &Registry, family: prometheus::Result<C>) -> prometheus::Result<C> {
+    let family = family?;
+    registry.register(Box::new(family.clone()))?;
+    Ok(family)
+}

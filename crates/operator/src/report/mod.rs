@@ -1,0 +1,32 @@
+//! What users see: the status, Events and metrics.
+
+mod blocker;
+mod conditions;
+mod events;
+mod metrics;
+mod notices;
+mod record;
+mod series;
+mod status;
+mod summary;
+
+pub(crate) use self::{
+    blocker::Blocker,
+    events::{Events, Notice},
+    metrics::Metrics,
+    notices::notices,
+    record::Record,
+    series::Series,
+    status::Report,
+};
+
+/// The API server refuses longer Event messages, and a backend's error can be of any length.
+const LONGEST_MESSAGE: usize = 1000;
+
+fn capped(mut message: String) -> String {
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.push('…');
+    }
+    message
+}

@@ -1,0 +1,93 @@
+//! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
+
+use serin_api::{CheckFailure, Plan, Side};
+use serin_release::{Announcement, Cause, Ending, Gate};
+
+use super::{Notice, summary};
+use crate::cluster::Name;
+
+/// The Events for `announcement`.
+pub(crate) fn notices(announcement: &Announcement, canary: &Name, plan: &Plan) -> Vec<Notice> {
+    let [target, primary] =
+        [Side::Candidate, Side::Stable].map(|side| Name::new(&canary.namespace, &plan.binding.workload(side)));
+    let normal = |text: String| vec![Notice::normal(text)];
+    let warning = |text: String| vec![Notice::warning(text)];
+    match announcement {
+        Announcement::Adopting => Vec::new(),
+        Announcement::AdoptionStalled(cause) => {
+            warning(format!("Initialization of {canary} stalled: {}", summary::cause(cause)))
+        }
+        Announcement::StableNotReady => warning(format!("{primary} not ready: the new revision waits for it")),
+        Announcement::ScalingUp => normal(format!("New revision detected! Scaling up {target}")),
+        Announcement::AnalysisStarted => normal(format!("Starting canary analysis for {target}")),
+        Announcement::Weight(weight) => normal(format!("Advance {canary} canary weight {weight}")),
+        Announcement::Iteration(done, of) => normal(format!("Advance {canary} canary iteration {done}/{of}")),
+        Announcement::AllToCandidate => normal("Routing all traffic to canary".to_owned()),
+        Announcement::Relieved(weight) => {
+            warning(format!("canary deployment {target} not ready: its weight is cut to {weight}"))
+        }
+        Announcement::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
+            "Halt advancement no values found for {} metric {} probably {target} is not receiving traffic",
+            plan.binding.provider,
+            metric.name()
+        )),
+        Announcement::CheckFailed(failure @ CheckFailure::Backend { .. }) => warning(failure.to_string()),
+        Announcement::CheckFailed(failure) => warning(format!("Halt {canary} advancement {failure}")),
+        Announcement::Held(gate, by) => {
+            let approval = match gate {
+                Gate::Start => "approval",
+                Gate::Increase => "traffic increase approval",
+                Gate::Promotion => "promotion approval",
+            };
+            warning(format!("Halt {canary} advancement waiting for {approval} {by}"))
+        }
+        Announcement::Promoting => normal(format!("Copying {target} template spec to {primary}")),
+        Announcement::PromotionStalled(cause) => {
+            warning(format!("Promotion of {target} failed, primary not ready: {}", summary::cause(cause)))
+        }
+        Announcement::Restoring => warning(format!("Returning {primary} to the promoted revision")),
+        Announcement::StableWeight(weight) => normal(format!("Advance {canary} primary weight {weight}")),
+        Announcement::Withdrawing(ending) => withdrawing(ending, canary, &target, plan),
+        Announcement::Ended(ending) => ended(ending, canary, &target).into_iter().collect(),
+        Announcement::ReplicasContested => warning(format!(
+            "spec.replicas of {target} is contested: it rests at 0, and something has scaled it up. Its pods get no \
+             traffic and are left alone. Remove replicas from its manifest, or have your GitOps tool ignore that field"
+        )),
+        Announcement::StableEdited => {
+            warning(format!("{primary} was changed by someone else; that stands until the next promotion"))
+        }
+        Announcement::StableScaled(from, to) => {
+            normal(format!("{primary} was scaled from {from} to {to} by someone else"))
+        }
+        Announcement::Terminating => normal(format!("Terminating canary {canary}")),
+    }
+}
+
+fn withdrawing(ending: &Ending, canary: &Name, target: &Name, plan: &Plan) -> Vec<Notice> {
+    let rolling_back = |why: String| vec![Notice::warning(format!("Rolling back {canary} {why}"))];
+    match ending {
+        Ending::Initialized | Ending::Reverted => Vec::new(),
+        Ending::Promoted | Ending::Skipped => {
+            let last_step = plan.rules.return_step < serin_api::Percent::ALL;
+            let step = last_step.then(|| Notice::normal(format!("Advance {canary} primary weight 100")));
+            step.into_iter().chain([Notice::normal("Routing all traffic to primary")]).collect()
+        }
+        Ending::Superseded => vec![Notice::normal(format!("New revision detected! Restarting analysis for {target}"))],
+        Ending::Failed(Cause::Checks { failed, .. }) => {
+            rolling_back(format!("failed checks threshold reached {failed}"))
+        }
+        Ending::Failed(Cause::Deadline { detail, .. }) => rolling_back(format!("progress deadline exceeded {detail}")),
+        Ending::Failed(cause) => rolling_back(summary::cause(cause)),
+    }
+}
+
+fn ended(ending: &Ending, canary: &Name, target: &Name) -> Option<Notice> {
+    Some(match ending {
+        Ending::Initialized => Notice::normal(format!("Initialization done! {canary}")),
+        Ending::Promoted => Notice::normal(format!("Promotion completed! Scaling down {target}")),
+        Ending::Skipped => Notice::normal(format!("Promotion completed! Canary analysis was skipped for {target}")),
+        Ending::Failed(_) => Notice::warning(format!("Canary failed! Scaling down {canary}")),
+        Ending::Reverted => Notice::normal(format!("{target} is back at the promoted revision")),
+        Ending::Superseded => return None,
+    })
+}

@@ -1,0 +1,59 @@
+//! `status.release`: the operator's only memory. This is a stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serin_api::Binding;
+use serin_release::State;
+
+use super::Blocker;
+
+/// Raised only by a change that an earlier version would misread.
+const FORMAT: u64 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    format: u64,
+    /// What `state` is about.
+    pub binding: Binding,
+    pub state: State,
+}
+
+impl Record {
+    pub fn write(binding: &Binding, state: &State) -> Option<Value> {
+        serde_json::to_value(Self { format: FORMAT, binding: binding.clone(), state: state.clone() }).ok()
+    }
+
+    pub fn read(stored: &Value) -> Result<Self, Blocker> {
+        let unreadable = |why| Blocker::new(Blocker::UNREADABLE, format!("status.release cannot be read: {why}"));
+        if stored["format"].as_u64() > Some(FORMAT) {
+            return Err(unreadable("a later version of serin wrote it".to_owned()));
+        }
+        Self::deserialize(stored).map_err(|error| unreadable(format!("{error}; remove it to initialize again")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stored(format: u64) -> Value {
+        json!({
+            "format": format,
+            "binding": {"target": "web", "service": "front", "provider": "traefik"},
+            "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
+        })
+    }
+
+    #[test]
+    fn the_first_format_keeps_its_shape() {
+        let record = Record::read(&stored(1)).unwrap();
+        assert_eq!(Record::write(&record.binding, &record.state), Some(stored(1)));
+    }
+
+    #[test]
+    fn a_later_format_is_not_guessed_at() {
+        assert!(Record::read(&stored(FORMAT + 1)).unwrap_err().message.ends_with("a later version of serin wrote it"));
+    }
+}

@@ -1,0 +1,119 @@
+//! The whole status, derived in one place.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serin_api::{
+    Binding, Plan,
+    resources::{CanaryStatus, Phase},
+};
+use serin_release::{Cause, Ending, Observation, Stage, State};
+
+use super::{Blocker, Record, capped, conditions::Conditions, summary};
+
+/// What one pass has found out. A blocked pass may have found out little.
+#[derive(Clone)]
+pub(crate) struct Report<'a> {
+    pub plan: Option<&'a Plan>,
+    /// With none, the stored state is not ours to touch.
+    pub state: Option<&'a State>,
+    pub binding: Option<&'a Binding>,
+    pub seen: Option<&'a Observation>,
+    pub blocker: Option<Blocker>,
+    /// A write that is being retried.
+    pub trouble: Option<String>,
+}
+
+impl Report<'_> {
+    /// The status to write, or `None` if `old` says it all.
+    pub fn status(&self, old: &CanaryStatus, generation: i64, now: Timestamp) -> Option<CanaryStatus> {
+        // The API keeps whole seconds, and a status must compare equal to itself when it comes back.
+        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let mut status = CanaryStatus { observed_generation: Some(generation), ..old.clone() };
+        if let Some(state) = self.state {
+            self.show_progress(state, &mut status);
+        }
+        let mut conditions = Conditions { list: &mut status.conditions, generation, now: &now };
+        let mut message = String::new();
+        if let Some(state) = self.state {
+            let detail = summary::detail(state, self.seen, self.trouble.as_deref());
+            let headline = summary::headline(state);
+            let promoted = match state.phase() {
+                Phase::Initialized | Phase::Succeeded => Some(true),
+                Phase::Failed => Some(false),
+                _ => None,
+            };
+            conditions.set("Promoted", promoted, state.phase().as_str(), format!("{headline} {detail}").trim_end());
+            message = if detail.is_empty() { headline.to_owned() } else { detail };
+        }
+        match &self.blocker {
+            Some(blocker) => {
+                conditions.set("Blocked", Some(true), blocker.reason, &blocker.message);
+                message.clone_from(&blocker.message);
+            }
+            None if conditions.has("Blocked") => {
+                conditions.set("Blocked", Some(false), "Resolved", "Nothing blocks this Canary.")
+            }
+            None => {}
+        }
+        if self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus) {
+            self.show_kstatus(&mut conditions, &message);
+        } else {
+            ["Ready", "Reconciling", "Stalled"].into_iter().for_each(|kind| conditions.remove(kind));
+        }
+        status.message = Some(capped(message));
+        (status != *old).then_some(CanaryStatus { last_transition_time: Some(now), ..status })
+    }
+
+    fn show_progress(&self, state: &State, status: &mut CanaryStatus) {
+        status.phase = Some(state.phase());
+        status.canary_weight = state.weight().get().into();
+        status.last_applied_spec = state.applied.as_ref().map(ToString::to_string);
+        status.last_promoted_spec = state.promoted.as_ref().map(ToString::to_string);
+        status.release = self.binding.and_then(|binding| Record::write(binding, state));
+        status.iterations = match &state.stage {
+            Stage::Analysing { run, .. } | Stage::Promoting { run } | Stage::Returning { run } => run.iterations.into(),
+            _ => 0,
+        };
+        status.failed_checks = match (&state.stage, state.run()) {
+            (_, Some(run)) => run.failed_checks.into(),
+            (Stage::Resting { ending: Ending::Promoted, .. }, _) => status.failed_checks,
+            _ => 0,
+        };
+        let template = self.seen.and_then(|seen| seen.candidate.template.as_ref());
+        if let Some(template) = template.filter(|_| state.is_current()) {
+            status.observed_target_generation = Some(template.generation.1);
+        }
+    }
+
+    /// Settles the three conditions together, so that they never contradict each other.
+    fn show_kstatus(&self, conditions: &mut Conditions, message: &str) {
+        let phase = self.state.map_or(Phase::Initializing, State::phase);
+        let (ready, reason) = match (&self.blocker, phase) {
+            (Some(blocker), _) => (Some(false), blocker.reason),
+            (None, Phase::Failed) => (Some(false), self.state.map_or("Failed", failure_reason)),
+            (None, Phase::Initialized | Phase::Succeeded) => (Some(true), phase.as_str()),
+            (None, _) => (None, phase.as_str()),
+        };
+        conditions.set("Ready", ready, reason, message);
+        for (kind, holds) in [("Reconciling", ready.is_none()), ("Stalled", ready == Some(false))] {
+            if holds {
+                conditions.set(kind, Some(true), reason, message);
+            } else {
+                conditions.remove(kind);
+            }
+        }
+    }
+}
+
+fn failure_reason(state: &State) -> &'static str {
+    match &state.stage {
+        Stage::Stalled { .. } => "PromotionStalled",
+        Stage::Resting { ending: Ending::Failed(cause), .. } => match cause {
+            Cause::Checks { .. } => "ChecksFailed",
+            Cause::Deadline { .. } => "ProgressDeadlineExceeded",
+            Cause::Denied(_) => Blocker::DENIED,
+            Cause::TargetDeleted => Blocker::NO_TARGET,
+        },
+        _ => "InitializationFailed",
+    }
+}

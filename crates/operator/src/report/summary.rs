@@ -1,0 +1,107 @@
+//! A state in plain words.
+//!
+//! Pod counts stay out of these sentences while they can change, or every pod would cost a status write.
+
+use serin_api::Side;
+use serin_release::{Cause, Ending, Observation, Obstacle, Stage, State, Wait};
+
+/// What the phase means. Where Flagger's sentence is true, it is Flagger's, since users match on it.
+pub(super) fn headline(state: &State) -> &'static str {
+    match &state.stage {
+        Stage::Unseen
+        | Stage::Adopting { stall: None, .. }
+        | Stage::Withdrawing { ending: Ending::Initialized, .. } => "New Deployment detected, starting initialization.",
+        Stage::Adopting { .. } => "Initialization failed, the Deployment keeps serving.",
+        Stage::Resting { ending: Ending::Initialized, .. } => "Deployment initialization completed.",
+        Stage::Resting { ending: Ending::Promoted, .. } => {
+            "Canary analysis completed successfully, promotion finished."
+        }
+        Stage::Resting { ending: Ending::Skipped, .. } => "Canary analysis was skipped, promotion finished.",
+        Stage::Resting { ending: Ending::Failed(_), .. } => "Canary analysis failed, Deployment scaled to zero.",
+        Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
+        Stage::Queued { .. } if !matches!(state.wait, Some(Wait { on: Obstacle::Gate { .. }, .. })) => {
+            "New revision detected, waiting to start."
+        }
+        Stage::Queued { .. } => "Waiting for approval.",
+        Stage::Analysing { step, .. } if step.at_promotion_gate => "Waiting for approval.",
+        Stage::Starting { .. } | Stage::Analysing { .. } => "New revision detected, progressing canary analysis.",
+        Stage::Promoting { .. } | Stage::Returning { .. } => {
+            "Canary analysis completed, starting primary rolling update."
+        }
+        Stage::Stalled { .. } => "Promotion failed, the canary stays up until the primary is ready.",
+        Stage::Restoring { .. } => "Promotion failed, returning the primary to the promoted revision.",
+        Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => {
+            "Canary analysis completed, routing all traffic to primary."
+        }
+        Stage::Withdrawing { .. } => "Routing all traffic to primary, without promotion.",
+        Stage::Terminating => "The Canary is being deleted.",
+    }
+}
+
+/// What has gone wrong and what is waited for, if anything.
+pub(super) fn detail(state: &State, seen: Option<&Observation>, trouble: Option<&str>) -> String {
+    let scaled_up = seen.is_some_and(|seen| seen.candidate.capacity.size > 0);
+    let idle_pods = matches!(state.stage, Stage::Resting { .. }) && scaled_up;
+    let sentences = [
+        event(state),
+        state.wait.as_ref().map(|wait| waiting(wait, seen)),
+        trouble.map(str::to_owned),
+        idle_pods.then(|| "The idle target has pods, because its spec.replicas is contested".to_owned()),
+    ];
+    sentences.into_iter().flatten().map(|it| format!("{}.", it.trim_end_matches('.'))).collect::<Vec<_>>().join(" ")
+}
+
+fn event(state: &State) -> Option<String> {
+    Some(match &state.stage {
+        Stage::Adopting { stall: Some(stall), .. } => format!("Initialization stalled: {}", cause(&stall.cause)),
+        Stage::Resting { ending: Ending::Failed(why), .. } => format!("Rolled back: {}", cause(why)),
+        Stage::Analysing { step, run } => match &step.failure {
+            Some(failure) => format!("Failed check {}: {failure}", run.failed_checks),
+            None => return None,
+        },
+        Stage::Stalled { cause: why, .. } | Stage::Restoring { cause: why, .. } => {
+            format!("Promotion stalled: {}", cause(why))
+        }
+        Stage::Withdrawing { ending: Ending::Failed(why), .. } => format!("Rolling back: {}", cause(why)),
+        Stage::Withdrawing { ending: Ending::Superseded, .. } => "A newer revision has arrived".to_owned(),
+        Stage::Withdrawing { ending: Ending::Reverted, .. } => "The target is back at the promoted revision".to_owned(),
+        _ => return None,
+    })
+}
+
+pub(super) fn cause(cause: &Cause) -> String {
+    match cause {
+        Cause::Checks { failed, last } => format!("failed checks threshold reached {failed}; last: {last}"),
+        Cause::Deadline { side, detail } => format!("the {} exceeded its progress deadline: {detail}", name(*side)),
+        Cause::Denied(message) => message.clone(),
+        Cause::TargetDeleted => "the target was deleted".to_owned(),
+    }
+}
+
+fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
+    let what = match &wait.on {
+        Obstacle::Pods(side) => format!("the {}'s pods to be ready", name(*side)),
+        Obstacle::Endpoints(side) => format!("routers to learn of the {}'s pods", name(*side)),
+        Obstacle::Route => "the Services and routes to be written".to_owned(),
+        Obstacle::Drain => "requests to drain".to_owned(),
+        Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
+        Obstacle::History => "the ControllerRevision to be written".to_owned(),
+        Obstacle::Target => "the target to exist".to_owned(),
+        Obstacle::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
+        Obstacle::Gate { by, .. } => format!("approval from {by}"),
+    };
+    let refusal = seen.and_then(|seen| match wait.on {
+        Obstacle::Pods(Side::Stable) => seen.stable.capacity.refusal.as_ref(),
+        Obstacle::Pods(Side::Candidate) => seen.candidate.capacity.refusal.as_ref(),
+        _ => None,
+    });
+    let refusal = refusal.map(|refusal| format!(": {refusal}")).unwrap_or_default();
+    format!("Waiting since {:.0} for {what}{refusal}", wait.since)
+}
+
+fn name(side: Side) -> &'static str {
+    match side {
+        Side::Stable => "primary",
+        Side::Candidate => "canary",
+    }
+}

@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use serin_api::{Defaults, Percent, Plan, merge_patch, resources::Provider};
+
+use super::*;
+
+fn owner() -> Owner {
+    Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into() }
+}
+
+/// The route and the main Service.
+fn routing(service: Value, split: Split) -> [Object; 2] {
+    let spec = json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": service});
+    let defaults = Defaults {
+        provider: Provider::Traefik,
+        metrics_server: "http://prometheus".parse().unwrap(),
+        min_interval: Duration::ZERO,
+        drain: Duration::ZERO,
+        kstatus: false,
+    };
+    let router = Router::of(Provider::Traefik).unwrap();
+    let plan = Plan::new(&spec, &defaults, |_| Some(router.capabilities), None).unwrap();
+    let selector = Selector { key: "app".into(), value: "web".into() };
+    let app = App { owner: &owner(), binding: &plan.binding, service: &plan.service, selector: &selector };
+    app.routing(&router, split).try_into().unwrap()
+}
+
+fn main_service(service: Value, split: Split, live: Option<&Value>) -> Value {
+    routing(service, split)[1].laid_over(live, &owner())
+}
+
+#[test]
+fn a_traefik_service_lists_only_the_sides_that_have_a_share() {
+    let weights = |split| {
+        let route = routing(json!({"port": 80}), split)[0].laid_over(None, &owner());
+        let services = route["spec"]["weighted"]["services"].as_array().unwrap().clone();
+        services.iter().map(|it| format!("{}={}", it["name"].as_str().unwrap(), it["weight"])).collect::<Vec<_>>()
+    };
+    assert_eq!(weights(Split::AT_REST), ["web-primary=100"]);
+    assert_eq!(weights(Split::Weighted(20.into())), ["web-primary=80", "web-canary=20"]);
+    assert_eq!(weights(Split::Evacuated), ["web-canary=100"]);
+}
+
+#[test]
+fn the_main_service_leaves_the_primary_only_in_an_evacuation() {
+    let selected = |split| main_service(json!({"port": 80}), split, None)["spec"]["selector"].clone();
+    assert_eq!(selected(Split::Weighted(Percent::ALL)), json!({"app": "web-primary"}));
+    assert_eq!(selected(Split::Evacuated), json!({"app": "web"}));
+}
+
+#[test]
+fn an_object_that_is_right_needs_no_write() {
+    for object in routing(json!({"port": 80, "apex": {"labels": {"a": "b"}}}), Split::AT_REST) {
+        let live = merge_patch(&Value::Null, &object.laid_over(None, &owner())).unwrap();
+        assert_eq!(merge_patch(&live, &object.laid_over(Some(&live), &owner())), None);
+    }
+}
+
+#[test]
+fn an_adopted_service_changes_only_its_selector_and_remembers_the_first_one() {
+    let ports = json!([{"protocol": "TCP", "port": 80, "targetPort": 80, "nodePort": 30080}]);
+    let users =
+        json!({"metadata": {}, "spec": {"type": "NodePort", "selector": {"app": "web", "a": "b"}, "ports": ports}});
+    let spec = || json!({"port": 80, "apex": {"labels": {"custom": "x"}}});
+    let adopted = main_service(spec(), Split::AT_REST, Some(&users));
+    let annotations = json!({
+        "helm.toolkit.fluxcd.io/driftDetection": "disabled",
+        "kustomize.toolkit.fluxcd.io/reconcile": "disabled",
+        "serin.dev/original-spec": r#"{"selector":{"a":"b","app":"web"}}"#,
+    });
+    let patch =
+        json!({"metadata": {"annotations": annotations}, "spec": {"selector": {"app": "web-primary", "a": null}}});
+    assert_eq!(merge_patch(&users, &adopted), Some(patch));
+    assert_eq!(main_service(spec(), Split::Evacuated, Some(&adopted))["metadata"]["annotations"], annotations);
+}
+
+#[test]
+fn an_unmanaged_key_keeps_its_live_value() {
+    let spec =
+        || json!({"port": 80, "apex": {"labels": {"a": "ours", "b": "ours"}}, "unmanagedMetadata": {"labels": ["a"]}});
+    let mut live = main_service(spec(), Split::AT_REST, None);
+    live["metadata"]["labels"] = json!({"a": "live", "b": "live", "c": "live"});
+    let labels = &main_service(spec(), Split::AT_REST, Some(&live))["metadata"]["labels"];
+    assert_eq!(*labels, json!({"a": "live", "app": "web", "b": "ours", "c": "live"}));
+}

@@ -1,0 +1,182 @@
+//! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
+
+use serde_json::{Value, json};
+use serin_api::{Binding, Kind, Metadata, Owner, Revision, Selector, Side};
+use sha2::{Digest, Sha256};
+
+use crate::{Settings, filter, mark};
+
+/// The fields beside the template that follow the target at each promotion.
+const FOLLOWED: [&str; 4] = ["minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy"];
+
+/// What a primary is made from.
+#[derive(Clone, Copy, Debug)]
+pub struct Primary<'a> {
+    /// Its Canary.
+    pub owner: &'a Owner,
+    /// Its name comes from here.
+    pub binding: &'a Binding,
+    /// The label that sets its pods apart.
+    pub selector: &'a Selector,
+    /// The operator's settings.
+    pub settings: &'a Settings,
+    /// The target as it is now, for all but the template. It may have been deleted.
+    pub target: Option<&'a Value>,
+    /// The revision to run.
+    pub revision: &'a Revision,
+    /// That revision's saved template.
+    pub template: &'a Value,
+    /// The number of pods.
+    pub size: u32,
+}
+
+impl Primary<'_> {
+    /// The primary as it should be: `live` with our parts replaced, or a new one.
+    ///
+    /// The template is replaced whole. Whatever others added to it was never analysed.
+    pub fn render(&self, live: Option<&Value>) -> Value {
+        let label = (self.selector.key.clone(), self.selector.value_for(Side::Stable));
+        let mut primary = live.cloned().unwrap_or_else(|| {
+            let mut new = self.owner.new_object(Kind::DEPLOYMENT, &self.binding.workload(Side::Stable));
+            new["spec"]["selector"]["matchLabels"][&label.0] = json!(label.1);
+            new
+        });
+        if let Some(target) = self.target {
+            let mut labels = filter::included(&target["metadata"]["labels"], self.settings);
+            labels.extend([label]);
+            Metadata { labels, annotations: filter::copyable(&target["metadata"]["annotations"]) }
+                .apply_to(&mut primary);
+            for field in FOLLOWED {
+                primary["spec"][field] = target["spec"][field].clone();
+            }
+        }
+        primary["spec"]["replicas"] = json!(self.size);
+        primary["spec"]["template"] = self.pod_template();
+        primary
+    }
+
+    fn pod_template(&self) -> Value {
+        let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
+        labels.insert(self.selector.key.clone(), self.selector.value_for(Side::Stable));
+        let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
+        annotations.insert(mark::REVISION.to_owned(), self.revision.to_string());
+        annotations.insert("flagger-id".to_owned(), uuid_for(self.revision));
+
+        let mut spec = self.template["spec"].clone();
+        let spreads = [
+            ("/topologySpreadConstraints", "/labelSelector"),
+            ("/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution", "/labelSelector"),
+            (
+                "/affinity/podAntiAffinity/preferredDuringSchedulingIgnoredDuringExecution",
+                "/podAffinityTerm/labelSelector",
+            ),
+        ];
+        for (terms, selector) in spreads {
+            let terms = spec.pointer_mut(terms).and_then(Value::as_array_mut).into_iter().flatten();
+            terms.filter_map(|term| term.pointer_mut(selector)).for_each(|selector| self.select_primary(selector));
+        }
+        json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
+    }
+
+    /// Makes a rule that spreads the target's pods spread the primary's.
+    fn select_primary(&self, selector: &mut Value) {
+        let rewrite = |key: &str, value: &mut Value| {
+            let Value::String(value) = value else { return };
+            let by_name =
+                self.settings.selector_labels.iter().any(|label| label == key) && *value == self.binding.target;
+            if by_name || (key == self.selector.key && *value == self.selector.value) {
+                value.push_str("-primary");
+            }
+        };
+        for (key, value) in selector.get_mut("matchLabels").and_then(Value::as_object_mut).into_iter().flatten() {
+            rewrite(key, value);
+        }
+        for expression in selector.get_mut("matchExpressions").and_then(Value::as_array_mut).into_iter().flatten() {
+            let key = expression["key"].as_str().unwrap_or_default().to_owned();
+            let values = expression.get_mut("values").and_then(Value::as_array_mut).into_iter().flatten();
+            values.for_each(|value| rewrite(&key, value));
+        }
+    }
+}
+
+/// Flagger's pods carry a random UUID. Ours is derived, so that repeating a write restarts nothing.
+fn uuid_for(revision: &Revision) -> String {
+    let mut digits = Sha256::digest(revision.as_str()).into_iter().map(|byte| u32::from(byte % 16));
+    let mut digit = || digits.next().and_then(|digit| char::from_digit(digit, 16)).unwrap_or('0');
+    "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().map(|place| if place == 'x' { digit() } else { place }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_api::resources::Provider;
+
+    use super::*;
+
+    fn render(target: &Value, live: Option<&Value>) -> Value {
+        Primary {
+            owner: &Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into() },
+            binding: &Binding { target: "web".into(), service: "web".into(), provider: Provider::Traefik },
+            selector: &Selector { key: "app".into(), value: "front".into() },
+            settings: &Settings {
+                selector_labels: vec!["app".into(), "name".into()],
+                label_prefixes: vec!["team".into()],
+            },
+            target: Some(target),
+            revision: &Revision::stored("s1-0"),
+            template: &target["spec"]["template"],
+            size: 3,
+        }
+        .render(live)
+    }
+
+    #[test]
+    fn the_pod_template_of_a_revision_never_changes() {
+        let template = json!({
+            "metadata": {"labels": {"app": "front", "tier": "a", "kustomize.toolkit.fluxcd.io/name": "x"}},
+            "spec": {"containers": [{"name": "web"}], "aFieldFromTheFuture": {}},
+        });
+        let primary = render(&json!({"spec": {"template": template}}), None);
+        let annotations = json!({"flagger-id": "b149336e-d067-4768-84fd-2964caee18f8", "serin.dev/revision": "s1-0"});
+        let metadata = json!({"labels": {"app": "front-primary", "tier": "a"}, "annotations": annotations});
+        assert_eq!(primary["spec"]["template"], json!({"metadata": metadata, "spec": template["spec"]}));
+        assert_eq!(primary["spec"]["selector"], json!({"matchLabels": {"app": "front-primary"}}));
+        assert_eq!(primary["metadata"]["name"], "web-primary");
+    }
+
+    #[test]
+    fn one_rule_for_metadata_holds_at_creation_and_promotion_and_keeps_other_peoples_keys() {
+        let target = |note: &str| {
+            json!({"metadata": {
+                "labels": {"team": "a", "cost": "b"},
+                "annotations": {note: "x", "argocd.argoproj.io/tracking-id": "x", "deployment.kubernetes.io/revision": "7"},
+            }})
+        };
+        let mut live = render(&target("old"), None);
+        live["metadata"]["annotations"]["theirs"] = json!("x");
+        let metadata = &render(&target("new"), Some(&live))["metadata"];
+        assert_eq!(metadata["labels"], json!({"team": "a", "app": "front-primary"}));
+        let keys: Vec<_> = filter::copyable(&metadata["annotations"]).into_keys().collect();
+        assert_eq!(keys, ["new", "theirs"]);
+        assert!(metadata["annotations"]["argocd.argoproj.io/tracking-id"].is_null());
+        assert!(metadata["annotations"]["deployment.kubernetes.io/revision"].is_null());
+    }
+
+    #[test]
+    fn rules_that_spread_the_targets_pods_spread_the_primarys() {
+        let spec = |front: &str, web: &str| {
+            let term = json!({"labelSelector": {
+                "matchLabels": {"app": front, "tier": "web"},
+                "matchExpressions": [{"key": "name", "values": [web, "db"]}],
+            }});
+            json!({"topologySpreadConstraints": [term], "affinity": {
+                "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": {"matchLabels": {"app": "front"}}}]},
+                "podAntiAffinity": {
+                    "requiredDuringSchedulingIgnoredDuringExecution": [term],
+                    "preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term}],
+                },
+            }})
+        };
+        let primary = render(&json!({"spec": {"template": {"spec": spec("front", "web")}}}), None);
+        assert_eq!(primary["spec"]["template"]["spec"], spec("front-primary", "web-primary"));
+    }
+}

@@ -1,0 +1,90 @@
+//! The two things that serin changes on a user's workload: its size, and whether it is paused.
+
+use serde_json::{Value, json};
+use serin_api::{Hold, Revision};
+
+use crate::{View, mark};
+
+/// A change to a target. The default changes nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Change {
+    /// Its new size.
+    pub size: Option<u32>,
+    /// What becomes of serin's pause.
+    pub pause: Option<Pause>,
+}
+
+/// serin's pause on a target.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Pause {
+    /// Put it in place.
+    Begin {
+        /// The Canary that does so.
+        by: String,
+        /// The revision that every pod runs.
+        on: Revision,
+    },
+    /// Lift it.
+    End,
+}
+
+impl Change {
+    /// The merge patch for this change, or `None` if `target` needs none. Its owner's own pause is left alone.
+    pub fn patch(&self, target: &View) -> Option<Value> {
+        let mut patch = Value::Null;
+        if let Some(size) = self.size.filter(|size| *size != target.capacity.size) {
+            patch["spec"]["replicas"] = json!(size);
+        }
+        let marks = |by: Option<&str>, on: Option<&Revision>| json!({mark::PAUSED_BY: by, mark::PAUSED_ON: on});
+        match (&self.pause, &target.hold) {
+            (Some(Pause::Begin { by, on }), hold) if *hold != Hold::ByOwner && *hold != Hold::On(on.clone()) => {
+                patch["spec"]["paused"] = json!(true);
+                patch["metadata"]["annotations"] = marks(Some(by), Some(on));
+            }
+            (Some(Pause::End), Hold::On(_)) => {
+                patch["spec"]["paused"] = Value::Null;
+                patch["metadata"]["annotations"] = marks(None, None);
+            }
+            // Someone else resumed it. A mark left behind would pass their next pause off as ours.
+            (Some(Pause::End), _) if target.held_by.is_some() => patch["metadata"]["annotations"] = marks(None, None),
+            _ => {}
+        }
+        Some(patch).filter(|patch| !patch.is_null())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Settings;
+
+    fn target(paused: bool, annotations: Value) -> View {
+        let deployment = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": 4, "paused": paused}});
+        View::of_deployment(&deployment, &Settings::default())
+    }
+
+    fn pause() -> Change {
+        Change { size: Some(4), pause: Some(Pause::Begin { by: "web".into(), on: Revision::stored("r") }) }
+    }
+
+    const RESUME: Change = Change { size: None, pause: Some(Pause::End) };
+
+    #[test]
+    fn a_pause_is_marked_written_once_and_lifted_without_a_trace() {
+        let marks = json!({"serin.dev/paused-by": "web", "serin.dev/paused-on": "r"});
+        let patch = json!({"spec": {"paused": true}, "metadata": {"annotations": marks}});
+        assert_eq!(pause().patch(&target(false, json!({}))), Some(patch));
+
+        let paused = target(true, marks);
+        assert_eq!(pause().patch(&paused), None);
+        let unmarked = json!({"serin.dev/paused-by": null, "serin.dev/paused-on": null});
+        let patch = json!({"spec": {"paused": null}, "metadata": {"annotations": unmarked}});
+        assert_eq!(RESUME.patch(&paused), Some(patch));
+    }
+
+    #[test]
+    fn the_owners_pause_is_neither_claimed_nor_lifted() {
+        let paused = target(true, json!({}));
+        assert_eq!((pause().patch(&paused), RESUME.patch(&paused)), (None, None));
+    }
+}
