@@ -10,7 +10,7 @@ spec:
     name: web
   service:
     port: 80
-    targetPort: 8080
+    targetPort: 9898
   progressDeadlineSeconds: 60
   analysis:
     # Short enough to watch, which takes --min-interval. A real service wants about a minute.

@@ -19,7 +19,7 @@ spec:
           image: demo:v1
           ports:
             - name: http
-              containerPort: 8080
+              containerPort: 9898
           readinessProbe:
             tcpSocket:
               port: http

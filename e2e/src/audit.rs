@@ -85,8 +85,7 @@ impl AuditLog {
 
     /// The writes to `namespace` so far, in the order that they took effect.
     pub fn writes(&self, namespace: &str) -> Result<Vec<Arc<Call>>> {
-        let mut writes =
-            self.calls(|call| call.revision.is_some() && call.namespace == namespace)?;
+        let mut writes = self.calls(|call| call.revision.is_some() && call.namespace == namespace)?;
         writes.sort_by_key(|call| call.revision);
         Ok(writes)
     }

@@ -66,12 +66,7 @@ impl Timeline {
         candidate.or((name == self.primary).then_some(Side::Stable))
     }
 
-    fn fold(
-        &self,
-        write: &Call,
-        world: &mut Snapshot<Version>,
-        ready: &mut HashMap<String, Option<Side>>,
-    ) {
+    fn fold(&self, write: &Call, world: &mut Snapshot<Version>, ready: &mut HashMap<String, Option<Side>>) {
         let (object, spec) = (&write.object, &write.object["spec"]);
         match (write.resource.as_str(), self.side(&write.name)) {
             ("pods", _) => {
@@ -98,13 +93,10 @@ impl Timeline {
         let mut phase = "";
         for Moment { write, world } in &self.moments {
             let world = world.clone();
-            if write.resource == "canaries"
-                && write.object["spec"]["targetRef"]["name"] == *self.target
-            {
+            if write.resource == "canaries" && write.object["spec"]["targetRef"]["name"] == *self.target {
                 let before = std::mem::replace(&mut phase, text(&write.object["status"]["phase"]));
                 // What passed is what the candidate's pods ran, whatever the target says by now.
-                let passed =
-                    phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
+                let passed = phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
                 if let Some(version) = world.candidate.version.clone().filter(|_| passed) {
                     monitor.passed(version);
                 }

@@ -18,10 +18,7 @@ pub async fn some<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T
             sleep(Duration::from_millis(100)).await;
         }
     };
-    timeout(PATIENCE, poll)
-        .await
-        .unwrap_or_else(|late| Err(late.into()))
-        .with_context(|| format!("waiting for {what}"))
+    timeout(PATIENCE, poll).await.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("waiting for {what}"))
 }
 
 /// Polls until `holds`.

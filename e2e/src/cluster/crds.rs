@@ -51,8 +51,7 @@ async fn established(api: &Api) -> Result<()> {
         let conditions = items(&crd["status"]["conditions"]);
         conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True")
     };
-    wait::until("the CRDs to be served", async || Ok(api.list(CRD, "").await?.iter().all(served)))
-        .await
+    wait::until("the CRDs to be served", async || Ok(api.list(CRD, "").await?.iter().all(served))).await
 }
 
 fn permissive(kind: &str) -> Value {

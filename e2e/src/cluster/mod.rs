@@ -69,15 +69,7 @@ impl Cluster {
         prometheus.until(scrapes).await?;
 
         let _processes = [traefik, prometheus, controller_manager, api_server, etcd];
-        Ok(Arc::new(Self {
-            api,
-            audit: AuditLog::open()?,
-            http,
-            kubeconfig,
-            node,
-            pki,
-            _processes,
-        }))
+        Ok(Arc::new(Self { api, audit: AuditLog::open()?, http, kubeconfig, node, pki, _processes }))
     }
 
     /// Applies `config/crd` again.

@@ -35,8 +35,7 @@ impl Pki {
     /// Writes a kubeconfig for `user`, a member of `group`, and returns its path.
     pub fn kubeconfig(&self, user: &str, group: &str) -> Result<PathBuf> {
         let (certificate, key) = self.issue(user, group)?;
-        let cluster =
-            json!({"server": super::API_SERVER, "certificate-authority": scratch("ca.crt")});
+        let cluster = json!({"server": super::API_SERVER, "certificate-authority": scratch("ca.crt")});
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

@@ -50,7 +50,7 @@ impl Settings {
             version: container.image.as_ref()?.strip_prefix("demo:")?.into(),
             startup: Duration::from_millis(number("STARTUP_MS")),
             out_of_memory: number("OUT_OF_MEMORY") > 0,
-            port: port.and_then(|port| port.container_port.try_into().ok()).unwrap_or(8080),
+            port: port.and_then(|port| port.container_port.try_into().ok()).unwrap_or(9898),
             error_percent: number("ERROR_PERCENT").min(100),
             latency: Duration::from_millis(number("LATENCY_MS")),
         })
@@ -71,12 +71,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(
-        settings: Settings,
-        address: Ipv4Addr,
-        pod: String,
-        histogram: Arc<Histogram>,
-    ) -> Result<Self> {
+    pub async fn start(settings: Settings, address: Ipv4Addr, pod: String, histogram: Arc<Histogram>) -> Result<Self> {
         let listener = TcpListener::bind(SocketAddr::from((address, settings.port))).await?;
         let app = Arc::new(App { settings, pod, requests: AtomicU64::new(0), histogram });
         let (stop, stopped) = oneshot::channel();

@@ -26,13 +26,7 @@ pub(super) struct Rule {
 pub(super) struct Faults(watch::Sender<Vec<Arc<Rule>>>);
 
 impl Faults {
-    pub fn add(
-        &self,
-        namespace: &str,
-        app: &str,
-        version: Option<&str>,
-        trouble: Trouble,
-    ) -> Fault {
+    pub fn add(&self, namespace: &str, app: &str, version: Option<&str>, trouble: Trouble) -> Fault {
         let (namespace, app, version) = (namespace.into(), app.into(), version.map(Into::into));
         let rule = Arc::new(Rule { namespace, app, version, trouble });
         self.0.send_modify(|rules| rules.push(rule.clone()));

@@ -13,8 +13,7 @@ use axum::{Router, routing::get};
 use tokio::net::TcpListener;
 
 const NAME: &str = "http_request_duration_seconds";
-const BOUNDS: [(f64, &str); 5] =
-    [(0.01, "0.01"), (0.25, "0.25"), (0.5, "0.5"), (1.0, "1"), (f64::INFINITY, "+Inf")];
+const BOUNDS: [(f64, &str); 5] = [(0.01, "0.01"), (0.25, "0.25"), (0.5, "0.5"), (1.0, "1"), (f64::INFINITY, "+Inf")];
 
 #[derive(Default)]
 struct Series {

@@ -49,13 +49,7 @@ impl Node {
 
     /// Troubles present and future pods with the label `app`, all of them or those of one version,
     /// until the returned value is dropped.
-    pub fn afflict(
-        &self,
-        namespace: &str,
-        app: &str,
-        version: Option<&str>,
-        trouble: Trouble,
-    ) -> Fault {
+    pub fn afflict(&self, namespace: &str, app: &str, version: Option<&str>, trouble: Trouble) -> Fault {
         self.faults.add(namespace, app, version, trouble)
     }
 

@@ -89,11 +89,7 @@ impl Site {
 
     /// Waits for the next status that `matches`, however briefly it stood. "Next" counts from the
     /// last apply, release or status waited for.
-    pub async fn status(
-        &mut self,
-        what: &str,
-        matches: impl Fn(&Status) -> bool,
-    ) -> Result<Status> {
+    pub async fn status(&mut self, what: &str, matches: impl Fn(&Status) -> bool) -> Result<Status> {
         let found = wait::some(what, async || {
             let mut statuses = self.statuses(WEB)?.into_iter();
             Ok(statuses.find(|it| it.0.revision > Some(self.cursor) && matches(it)))
@@ -123,15 +119,8 @@ impl Site {
     }
 
     /// Waits until pods and traffic are as `holds` wants them.
-    pub async fn until(
-        &self,
-        what: &str,
-        holds: impl Fn(&Snapshot<Version>) -> bool,
-    ) -> Result<()> {
-        wait::until(what, async || {
-            Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))
-        })
-        .await
+    pub async fn until(&self, what: &str, holds: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
+        wait::until(what, async || Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))).await
     }
 
     /// Waits until the candidate really answers users.

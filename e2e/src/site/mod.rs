@@ -41,8 +41,7 @@ pub struct Site {
 impl Site {
     /// Makes the namespace `name`.
     pub async fn open(cluster: &Arc<Cluster>, name: &str) -> Result<Self> {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         cluster.api.apply(&namespace).await?;
         Ok(Self {
             cluster: cluster.clone(),

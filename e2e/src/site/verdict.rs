@@ -60,8 +60,7 @@ impl Site {
         let output = self.operator.output();
         // The last line may be half written.
         for line in output.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
-            let entry: Value =
-                serde_json::from_str(line).with_context(|| format!("a log line: {line}"))?;
+            let entry: Value = serde_json::from_str(line).with_context(|| format!("a log line: {line}"))?;
             let complete = ["level", "ts", "msg"].iter().all(|key| !entry[key].is_null());
             ensure!(complete, "a log line lacks level, ts or msg: {line}");
             let quiet = matches!(text(&entry["level"]), "debug" | "trace");

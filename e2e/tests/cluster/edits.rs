@@ -90,14 +90,10 @@ pub async fn reapplied_replicas_are_harmless(site: &mut Site) -> Result<()> {
     site.announced(&["contested"]).await?;
 
     let events = site.events().await?;
-    let said: Vec<_> =
-        events.iter().filter(|it| text(&it["message"]).contains("contested")).collect();
+    let said: Vec<_> = events.iter().filter(|it| text(&it["message"]).contains("contested")).collect();
     ensure_eq!(said.len(), 1);
     ensure_eq!(said[0]["type"], "Warning");
-    ensure!(
-        said[0]["count"].as_u64().unwrap_or(1) == 1
-            && text(&said[0]["message"]).contains("replicas")
-    );
+    ensure!(said[0]["count"].as_u64().unwrap_or(1) == 1 && text(&said[0]["message"]).contains("replicas"));
     let since = site.operator_calls()?.split_off(calls);
     let fought = since.iter().find(|call| call.is_write() && call.resource == "deployments");
     ensure!(fought.is_none(), "the operator fought back: {fought:?}");

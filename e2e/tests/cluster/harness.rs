@@ -44,7 +44,7 @@ pub async fn troubled_pods_stop_serving_and_recover(site: &mut Site) -> Result<(
         let fault = site.afflict(WEB, "v1", trouble);
         site.until("no ready pod", |world| world.candidate.ready == 0).await?;
         wait::until("Traefik to give up on them", async || Ok(!routed().await)).await?;
-        ensure_eq!(http.get(format!("http://{address}:8080")).send().await.is_ok(), listens);
+        ensure_eq!(http.get(format!("http://{address}:9898")).send().await.is_ok(), listens);
         drop(fault);
         site.until("4 ready pods", |world| world.candidate.ready == 4).await?;
         wait::until("them to answer again", async || Ok(routed().await)).await?;

@@ -42,8 +42,7 @@ pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()
         let selector = &site.api.get(kind::SERVICE, service).await?["spec"]["selector"];
         ensure_eq!(*selector, json!({"app": app}));
     }
-    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, PRIMARY), (kind::ROUTE, WEB)]
-    {
+    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, PRIMARY), (kind::ROUTE, WEB)] {
         let object = site.api.get(kind, name).await?;
         ensure_eq!(object["metadata"]["ownerReferences"][0]["kind"], "Canary");
     }

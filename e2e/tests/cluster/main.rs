@@ -19,10 +19,7 @@ mod status;
 use runner::{Test, tests};
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    let alone = tests![
-        process::a_missing_crd_gives_one_line,
-        process::one_operator_serves_every_namespace,
-    ];
+    let alone = tests![process::a_missing_crd_gives_one_line, process::one_operator_serves_every_namespace,];
     let under_both_strategies = tests![
         initialization::traffic_moves_only_to_a_ready_primary,
         promotion::a_good_version_is_promoted_step_by_step,

@@ -15,8 +15,8 @@ use crate::runner::{Skipped, ensure_eq};
 const LAST_VALID: u32 = 23;
 
 pub async fn real_ones_read_back_whole(site: &mut Site) -> Result<()> {
-    let folder = env::var_os("SERIN_MANIFESTS")
-        .context(Skipped("SERIN_MANIFESTS does not name a folder of manifests"))?;
+    let folder =
+        env::var_os("SERIN_MANIFESTS").context(Skipped("SERIN_MANIFESTS does not name a folder of manifests"))?;
     let mut files = 0;
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -50,9 +50,9 @@ async fn round_trip(site: &Site, file: &Path) -> Result<()> {
 /// The server may add fields, but must keep every one that was written.
 fn keeps(stored: &Value, written: &Value, path: &str) -> Result<()> {
     match (stored, written) {
-        (Value::Object(_), Value::Object(fields)) => fields
-            .iter()
-            .try_for_each(|(key, value)| keeps(&stored[key], value, &format!("{path}.{key}"))),
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().try_for_each(|(key, value)| keeps(&stored[key], value, &format!("{path}.{key}")))
+        }
         (Value::Array(kept), Value::Array(items)) if kept.len() == items.len() => {
             kept.iter().zip(items).try_for_each(|(kept, item)| keeps(kept, item, path))
         }

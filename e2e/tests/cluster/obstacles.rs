@@ -14,8 +14,7 @@ use crate::runner::ensure_eq;
 pub async fn a_late_target_is_waited_for(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
     site.apply(&fixtures::canary(json!({"analysis": {"interval": "10m"}}))?).await?;
-    site.status("the target to be missed", |it| it.blocked_by(WEB) && it.blocked_by("Deployment"))
-        .await?;
+    site.status("the target to be missed", |it| it.blocked_by(WEB) && it.blocked_by("Deployment")).await?;
     // No Service either: the operator has to make it.
     site.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?).await?;
     ensure!(!site.finish_initialization().await?.is("Blocked"));
@@ -25,7 +24,7 @@ pub async fn a_late_target_is_waited_for(site: &mut Site) -> Result<()> {
 pub async fn a_missing_port_is_named(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
     site.deploy(&App::version("v1")).await?;
-    site.apply(&fixtures::canary(json!({"service": {"port": null}}))?).await?;
+    site.apply(&fixtures::canary(json!({"service": null}))?).await?;
     site.status("the port to be missed", |it| it.blocked_by("service.port")).await?;
     site.announced(&["service.port"]).await?;
     ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null());

@@ -44,8 +44,7 @@ pub async fn an_unreachable_api_server_gives_one_line(site: &mut Site) -> Result
 pub async fn one_operator_serves_every_namespace(site: &mut Site) -> Result<()> {
     async fn ship(site: &mut Site, app: App, outcome: &str, rest: &str) -> Result<()> {
         site.deploy(&App::version("v1")).await?;
-        site.apply(&fixtures::canary(json!({"provider": null, "analysis": {"stepWeight": 60}}))?)
-            .await?;
+        site.apply(&fixtures::canary(json!({"provider": null, "analysis": {"stepWeight": 60}}))?).await?;
         site.finish_initialization().await?;
         site.release(&app).await?;
         site.runs_to(outcome).await?;

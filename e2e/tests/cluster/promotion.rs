@@ -35,10 +35,7 @@ pub async fn a_good_version_is_promoted_step_by_step(site: &mut Site) -> Result<
     let statuses = site.statuses(WEB)?;
     let mut phases: Vec<_> = statuses.iter().map(|status| status.phase()).collect();
     phases.dedup();
-    ensure_eq!(
-        phases,
-        ["Initializing", "Initialized", "Progressing", "Promoting", "Finalising", "Succeeded"]
-    );
+    ensure_eq!(phases, ["Initializing", "Initialized", "Progressing", "Promoting", "Finalising", "Succeeded"]);
     site.announced(&[
         "New revision detected! Scaling up {}",
         "Starting canary analysis for {}",
@@ -128,14 +125,13 @@ pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<(
 pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Result<()> {
     const DEADLINE: i64 = 8;
     site.strategy = Strategy::Recreate;
-    site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}}))
-        .await?;
+    site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}})).await?;
     let stuck = site.afflict(PRIMARY, "v2", Trouble::Unready);
     site.release(&App::version("v2")).await?;
     let promoting = site.phase("Promoting").await?;
 
     let stalled = site.ends_in("Failed").await?;
-    stalled.says(&["stalled", PRIMARY])?;
+    stalled.says(&["stalled", "primary", "0 of 4"])?;
     ensure_eq!(stalled.weight(), 100);
     // Times in a status are whole seconds.
     let waited = stalled.0.at.duration_since(promoting.0.at).as_secs();

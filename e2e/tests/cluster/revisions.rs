@@ -62,7 +62,7 @@ pub async fn each_run_records_its_template_and_outcome(site: &mut Site) -> Resul
 }
 
 pub async fn ten_are_kept_with_the_promoted_one(site: &mut Site) -> Result<()> {
-    site.initialized(json!({})).await?;
+    site.initialized(json!({"progressDeadlineSeconds": 600})).await?;
     for number in 2..=13 {
         let version = format!("v{number}");
         site.release(&app(&version).startup_ms(600_000)).await?;

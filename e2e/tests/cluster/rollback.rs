@@ -85,8 +85,7 @@ async fn pods_that_never_start_are_explained(site: &mut Site, app: App, why: &st
 }
 
 pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"progressDeadlineSeconds": 6, "analysis": {"interval": "10m"}}))
-        .await?;
+    site.initialized(json!({"progressDeadlineSeconds": 6, "analysis": {"interval": "10m"}})).await?;
     site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;
 

@@ -44,13 +44,11 @@ impl Test {
     }
 
     pub fn under_both_strategies(self) -> [Self; 2] {
-        [(Strategy::RollingUpdate, "rolling"), (Strategy::Recreate, "recreate")].map(
-            |(strategy, suffix)| Self {
-                name: format!("{}::{suffix}", self.name),
-                strategy,
-                ..self.clone()
-            },
-        )
+        [(Strategy::RollingUpdate, "rolling"), (Strategy::Recreate, "recreate")].map(|(strategy, suffix)| Self {
+            name: format!("{}::{suffix}", self.name),
+            strategy,
+            ..self.clone()
+        })
     }
 }
 
@@ -77,11 +75,7 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
     if !arguments.list {
         sandbox::enter()?;
     }
-    let shared = Arc::new(Shared {
-        runtime: Runtime::new()?,
-        cluster: OnceCell::new(),
-        turn: RwLock::new(()),
-    });
+    let shared = Arc::new(Shared { runtime: Runtime::new()?, cluster: OnceCell::new(), turn: RwLock::new(()) });
     let trials = tests.into_iter().enumerate().map(|(index, test)| {
         let shared = shared.clone();
         Trial::ignorable_test(test.name.clone(), move || {

@@ -34,8 +34,7 @@ pub async fn it_says_which_change_it_describes(site: &mut Site) -> Result<()> {
 
     let stricter = json!({"spec": {"analysis": {"threshold": 2}}});
     site.api.patch(kind::CANARY, WEB, stricter).await?;
-    site.status("the Canary's edit to be observed", |it| it.field("observedGeneration") == 2)
-        .await?;
+    site.status("the Canary's edit to be observed", |it| it.field("observedGeneration") == 2).await?;
 
     let bad = pipeline(site, &App::version("v3").errors(50)).await?;
     let ready = bad.condition("Ready");
