@@ -81,12 +81,14 @@ fn pods(subject: &Subject) -> Result<String, Unmeasurable> {
     Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", promql::string(&subject.namespace)))
 }
 
-/// The canary Service, by its exact name: a wildcard for the port would also match an app called `<service>-canary-x`.
+/// The canary Service, reached through our route or through an IngressRoute of its name, as load tests do.
+/// Traefik ends the first name with the port and the second with a hash. A wider match could catch another app.
 fn traefik_service(subject: &Subject) -> Result<String, Unmeasurable> {
-    let name = format!("{}-{}-canary-{}", subject.namespace, subject.service, subject.port);
+    let name = format!("{}-{}-canary", subject.namespace, subject.service);
     // Traefik turns each run of punctuation into one dash.
     let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    Ok(format!("service={}", promql::string(&format!("{}@kubernetescrd", words.join("-")))))
+    let pattern = format!("{}-({}|[0-9a-f]{{20}})@kubernetescrd", promql::regex(&words.join("-")), subject.port);
+    Ok(format!("service=~{}", promql::string(&pattern)))
 }
 
 #[cfg(test)]
@@ -104,7 +106,7 @@ mod tests {
 
     #[test]
     fn traefik_is_asked_about_the_canary_service_and_its_port() {
-        let series = r#"traefik_service_request_duration_seconds_bucket{service="shop-front-canary-80@kubernetescrd""#;
+        let series = r#"traefik_service_request_duration_seconds_bucket{service=~"shop-front-canary-(80|[0-9a-f]{20})@kubernetescrd""#;
         let all = format!(r#"{series},le="+Inf""#);
         assert_eq!(
             queries(&subject(Provider::Traefik, "web")),
@@ -118,7 +120,10 @@ mod tests {
     #[test]
     fn traefik_names_have_no_double_dash() {
         let subject = Subject { namespace: "team--a".into(), ..subject(Provider::Traefik, "web") };
-        assert_eq!(traefik_service(&subject).unwrap(), r#"service="team-a-front-canary-80@kubernetescrd""#);
+        assert_eq!(
+            traefik_service(&subject).unwrap(),
+            r#"service=~"team-a-front-canary-(80|[0-9a-f]{20})@kubernetescrd""#
+        );
     }
 
     #[test]

@@ -68,7 +68,9 @@ pub enum Bound {
 pub enum Verdict {
     /// Every check passed.
     Pass,
-    /// The first check that did not.
+    /// A check had no data in a window that was cut short. That neither passes nor fails.
+    TooEarly,
+    /// The first check that failed.
     Fail(CheckFailure),
 }
 

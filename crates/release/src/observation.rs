@@ -17,6 +17,10 @@ pub struct Observation {
     pub generation: i64,
     /// Whether the Canary is being deleted.
     pub deleting: bool,
+    /// Whether the spec is invalid, so that `rules` is only an outline. No release begins or advances on that.
+    pub invalid: bool,
+    /// Whether a write to a workload is failing for a reason that may pass. Its pods are then not to blame.
+    pub hindered: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
     /// The stable side.

@@ -208,6 +208,8 @@ pub enum Obstacle {
     History,
     /// The user's workload to exist.
     Target,
+    /// The Canary's spec to be valid.
+    Spec,
     /// The user to resume their workload.
     OwnersPause,
     /// A gate to open.

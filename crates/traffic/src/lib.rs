@@ -11,7 +11,7 @@ mod tests;
 
 use serin_api::{Binding, Owner, Selector, ServicePlan, Split};
 
-pub use self::{object::Object, routers::Router};
+pub use self::{object::Object, routers::Router, services::lost_ports};
 
 /// The application whose traffic is routed.
 #[derive(Clone, Copy, Debug)]

@@ -16,7 +16,8 @@ pub struct Object {
     pub kind: Kind,
     /// Its name.
     pub name: String,
-    pub(crate) metadata: Metadata,
+    /// With none, its labels and annotations are left alone.
+    pub(crate) metadata: Option<Metadata>,
     pub(crate) body: Body,
 }
 
@@ -29,6 +30,11 @@ pub(crate) enum Body {
 }
 
 impl Object {
+    /// The part of this object that decides where traffic goes.
+    pub fn routing_only(&self) -> Self {
+        Self { metadata: None, ..self.clone() }
+    }
+
     /// The object as it should be: `live` with our parts replaced, or a new one.
     ///
     /// One that was there before `owner` is adopted. It gets no owner, and what it loses is saved on it.
@@ -39,18 +45,18 @@ impl Object {
         match &self.body {
             Body::Route(spec) => {
                 object["spec"] = spec.clone();
-                self.metadata.apply_to(&mut object);
+                self.metadata.iter().for_each(|metadata| metadata.apply_to(&mut object));
             }
             Body::Service { selector, plan } => {
                 crate::services::shape(&mut object["spec"], selector, plan, owned);
-                if owned {
-                    self.metadata.apply_to(&mut object);
+                if let Some(metadata) = self.metadata.as_ref().filter(|_| owned) {
+                    metadata.apply_to(&mut object);
                     keep_unmanaged(&before, &mut object, plan);
                 }
             }
         }
         let replaced = replaced_fields(&before["spec"], &object["spec"]);
-        if owned || !replaced.is_empty() {
+        if (owned && self.metadata.is_some()) || !replaced.is_empty() {
             let annotations = &mut object["metadata"]["annotations"];
             FLUX_MARKERS.into_iter().for_each(|marker| annotations[marker] = json!("disabled"));
             if !owned {

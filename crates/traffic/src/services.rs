@@ -22,7 +22,7 @@ fn service(app: &App, name: String, side: Side, metadata: &Metadata) -> Object {
     Object {
         kind: Kind::SERVICE,
         name,
-        metadata,
+        metadata: Some(metadata),
         body: Body::Service { selector, plan: Box::new(app.service.clone()) },
     }
 }
@@ -53,4 +53,14 @@ pub(crate) fn shape(spec: &mut Value, selector: &Value, plan: &ServicePlan, owne
     if owned || plan.traffic_distribution.is_some() {
         spec["trafficDistribution"] = json!(plan.traffic_distribution);
     }
+}
+
+/// The numbers of the ports that a Service had `before` and lacks `after`, if there are any.
+pub fn lost_ports(before: &Value, after: &Value) -> Option<String> {
+    let numbers = |service: &Value| -> Vec<String> {
+        service["spec"]["ports"].as_array().into_iter().flatten().map(|port| port["port"].to_string()).collect()
+    };
+    let kept = numbers(after);
+    let lost: Vec<_> = numbers(before).into_iter().filter(|port| !kept.contains(port)).collect();
+    (!lost.is_empty()).then(|| lost.join(", "))
 }

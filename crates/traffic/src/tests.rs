@@ -84,3 +84,18 @@ fn an_unmanaged_key_keeps_its_live_value() {
     let labels = &main_service(spec(), Split::AT_REST, Some(&live))["metadata"]["labels"];
     assert_eq!(*labels, json!({"a": "live", "app": "web", "b": "ours", "c": "live"}));
 }
+
+#[test]
+fn traffic_can_be_moved_without_writing_any_custom_metadata() {
+    let [live, _] = routing(json!({"port": 80}), Split::Weighted(30.into())).map(|it| it.laid_over(None, &owner()));
+    let [route, _] = routing(json!({"port": 80, "apex": {"labels": {"team": "not valid"}}}), Split::AT_REST);
+    let patch = merge_patch(&live, &route.routing_only().laid_over(Some(&live), &owner())).unwrap();
+    assert!(patch["metadata"].is_null() && patch["spec"].is_object(), "{patch}");
+}
+
+#[test]
+fn the_ports_that_an_adopted_service_loses_are_named() {
+    let users = json!({"metadata": {}, "spec": {"ports": [{"port": 80}, {"port": 9090}]}});
+    let adopted = main_service(json!({"port": 80}), Split::AT_REST, Some(&users));
+    assert_eq!((lost_ports(&users, &adopted), lost_ports(&adopted, &adopted)), (Some("9090".into()), None));
+}

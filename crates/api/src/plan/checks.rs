@@ -23,6 +23,9 @@ fn check(spec: &Metric, field: &str, warnings: &mut Vec<String>) -> Result<Check
         let problem = format!("{:?} has no query, and is not request-success-rate or request-duration", spec.name);
         Refusal::invalid(format!("{field}.name"), problem)
     })?;
+    if spec.template_variables.as_ref().is_some_and(|variables| !variables.is_empty()) {
+        warnings.push(format!("{field}.templateVariables has no effect on a built-in metric"));
+    }
     let window = set(&spec.interval).map_or(Ok(DEFAULT_WINDOW), duration::parse);
     let window = window.map_err(|error| Refusal::invalid(format!("{field}.interval"), error))?;
     if window.is_zero() {

@@ -10,7 +10,7 @@ mod tests;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 pub use self::{
@@ -18,7 +18,7 @@ pub use self::{
     service::{Port, ServicePlan},
 };
 use crate::{
-    Capabilities, Check, Side,
+    Capabilities, Check, Side, merge_patch,
     resources::{CanarySpec, Provider},
 };
 
@@ -146,6 +146,16 @@ impl Plan {
         })
     }
 
+    /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
+    pub fn outline(spec: &Value) -> Value {
+        let analysis = if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] };
+        let mut outline = json!({"analysis": {"iterations": 1, "drain": analysis["drain"]}});
+        for field in ["targetRef", "provider", "service", "progressDeadlineSeconds", "kstatus"] {
+            outline[field] = spec[field].clone();
+        }
+        merge_patch(&Value::Null, &outline).unwrap_or_default()
+    }
+
     /// Reads the address of a backend. The error leaves the text out, since it may hold credentials.
     pub fn http_url(text: &str) -> Result<Url, &'static str> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -154,10 +164,12 @@ impl Plan {
 }
 
 fn decode(spec: &Value) -> Result<CanarySpec, Refusal> {
-    serde_path_to_error::deserialize(spec).map_err(|error| {
+    let mut spec: CanarySpec = serde_path_to_error::deserialize(spec).map_err(|error| {
         let field = format!("spec.{}", error.path());
         Refusal::invalid(field.trim_end_matches('.'), error.inner())
-    })
+    })?;
+    spec.analysis = spec.analysis.or(spec.canary_analysis.take());
+    Ok(spec)
 }
 
 fn bind(

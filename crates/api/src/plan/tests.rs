@@ -119,3 +119,24 @@ fn a_release_under_way_keeps_its_target_service_and_router() {
     assert!(matches!(edited.rules.strategy, Strategy::Weighted(_)));
     assert!(edited.warnings[0].ends_with("applies after this release"));
 }
+
+#[test]
+fn the_old_spelling_of_analysis_is_a_fallback_and_not_a_reason_to_skip() {
+    let old = json!({"iterations": 3});
+    let rules = plan(json!({"analysis": null, "canaryAnalysis": old})).rules;
+    assert_eq!((rules.skip_analysis, rules.strategy), (false, Strategy::BlueGreen(3.try_into().unwrap())));
+    assert!(matches!(plan(json!({"canaryAnalysis": old})).rules.strategy, Strategy::Weighted(_)));
+    assert!(plan(json!({"analysis": null})).rules.skip_analysis);
+}
+
+#[test]
+fn an_outline_keeps_the_services_and_the_drain() {
+    let spec = json!({
+        "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "api"},
+        "service": {"port": 81, "targetPort": "web"},
+        "analysis": {"stepWeight": 5, "drain": "42s", "metrics": [{"name": "request-duration"}]},
+    });
+    let (outline, whole) = (plan(Plan::outline(&spec)), plan(spec));
+    assert_eq!((outline.binding, outline.service), (whole.binding, whole.service));
+    assert_eq!((outline.rules.drain, outline.checks), (Duration::from_secs(42), vec![]));
+}

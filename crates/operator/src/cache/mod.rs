@@ -59,10 +59,13 @@ impl Cache {
         cache
     }
 
-    /// Whether the kinds that every Canary needs have been listed.
+    /// Whether the kinds that every Canary needs have been listed, and are being watched.
     pub fn is_ready(&self) -> bool {
         let mut inner = self.lock();
-        ALWAYS_WATCHED.into_iter().all(|kind| self.shelf(&mut inner, kind).trust == Trust::Synced)
+        ALWAYS_WATCHED.into_iter().all(|kind| {
+            let shelf = self.shelf(&mut inner, kind);
+            shelf.trust == Trust::Synced && shelf.broken.is_none()
+        })
     }
 
     pub fn version(&self, address: &Address) -> Option<Version> {
@@ -127,13 +130,12 @@ impl Cache {
         }
     }
 
-    pub fn watch_blocked(&self, kind: Kind, reason: &str) {
+    /// Notes why the watch of `kind` keeps failing, or that it no longer does.
+    pub fn watch_broken(&self, kind: Kind, reason: Option<String>) {
         let mut inner = self.lock();
-        let blocked = Trust::Blocked(reason.to_owned());
         let shelf = self.shelf(&mut inner, kind);
-        // A watch that resumes does not list again, so nothing would ever unblock a shelf that has been synced.
-        if shelf.trust != blocked && shelf.trust != Trust::Synced {
-            shelf.trust = blocked;
+        if shelf.broken.is_some() != reason.is_some() {
+            shelf.broken = reason;
             self.wake_readers_of(&inner, kind);
         }
     }
@@ -195,10 +197,15 @@ impl Reader<'_> {
             inner.readers.entry(address.clone()).or_default().push(self.canary.clone());
         }
         let shelf = self.cache.shelf(&mut inner, address.kind);
-        match &shelf.trust {
-            Trust::Listing => Err(Unknown::Listing),
-            Trust::Blocked(reason) => Err(Unknown::Blocked(reason.clone())),
+        match shelf.trust {
+            Trust::Listing => Err(shelf.broken.clone().map_or(Unknown::Listing, Unknown::Blocked)),
             Trust::Synced => Ok(shelf.get(&address.name).cloned()),
         }
+    }
+
+    /// Why something that was read may be out of date.
+    pub fn broken_watch(&self) -> Option<String> {
+        let inner = self.cache.lock();
+        self.read.iter().find_map(|address| inner.shelves.get(&address.kind)?.broken.clone())
     }
 }

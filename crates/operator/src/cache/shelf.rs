@@ -45,14 +45,14 @@ pub(crate) struct Cached {
 pub(super) enum Trust {
     #[default]
     Listing,
-    /// The watch cannot run until a person acts, for this reason.
-    Blocked(String),
     Synced,
 }
 
 #[derive(Default)]
 pub(super) struct Shelf {
     pub trust: Trust,
+    /// Why the list or the watch keeps failing.
+    pub broken: Option<String>,
     /// Each entry, and the number of the last list during or after which it was seen.
     entries: BTreeMap<Name, (Cached, u32)>,
     lists: u32,

@@ -5,6 +5,8 @@ use std::error::Error;
 use kube::core::Status;
 use serin_api::Kind;
 
+const TERMINATING: &str = "because it is being terminated";
+
 /// What happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
@@ -57,6 +59,11 @@ impl Fault {
         )
     }
 
+    /// Whether nothing more can be created in this namespace.
+    pub fn is_namespace_terminating(&self) -> bool {
+        self.message.contains(TERMINATING)
+    }
+
     /// Sorts the error of a call about `kind`.
     pub fn of(kind: Kind, error: &kube::Error) -> Self {
         match error {
@@ -78,7 +85,7 @@ impl Fault {
             _ if says("denied the request") || says("denied request") => Class::Terminal,
             404 if !names_object => return Self::not_served(kind),
             404 | 409 | 410 => Class::Conflict,
-            403 if says("because it is being terminated") || says("definition is terminating") => Class::Retriable,
+            403 if says(TERMINATING) || says("definition is terminating") => Class::Retriable,
             403 if says("is forbidden: User") || says("exceeded quota") || says("cannot set blockOwnerDeletion") => {
                 Class::Blocked
             }

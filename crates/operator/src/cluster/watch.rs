@@ -1,6 +1,6 @@
 //! One watch for each kind, folded into the cache.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
@@ -20,6 +20,12 @@ use crate::context::Context;
 
 /// A page is held whole while it is folded in, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
+
+/// A list that fails this many times in a row is reported on the Canaries that wait for it.
+const PATIENCE: u32 = 3;
+
+/// Longer than the longest backoff between two errors of a watch.
+const RECOVERED_AFTER: Duration = Duration::from_secs(90);
 
 /// Watches each kind from the first time that the cache is asked about it.
 ///
@@ -44,32 +50,43 @@ pub(crate) async fn watch_on_demand(
 async fn watch(api: Api<DynamicObject>, kind: Kind, context: Arc<Context>) {
     let cache = &context.cache;
     let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff());
-    let mut last_fault = None;
-    while let Some(event) = events.next().await {
+    let mut failures = 0;
+    loop {
+        // A watch that comes back has nothing to say, so only the absence of errors shows that it has.
+        let event = match tokio::time::timeout(RECOVERED_AFTER, events.next()).await {
+            Ok(Some(event)) => event.map(Some),
+            Ok(None) => return,
+            Err(_) => Ok(None),
+        };
         match event {
-            Ok(Event::Init) => cache.list_began(kind),
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                last_fault = None;
-                cache.watched(kind, &json(object));
+            Ok(Some(Event::Init)) => {
+                cache.list_began(kind);
+                continue;
             }
-            Ok(Event::Delete(object)) => cache.deleted(kind, &json(object)),
-            Ok(Event::InitDone) => {
-                last_fault = None;
-                cache.list_ended(kind);
-            }
+            Ok(Some(Event::InitApply(object) | Event::Apply(object))) => cache.watched(kind, &json(object)),
+            Ok(Some(Event::Delete(object))) => cache.deleted(kind, &json(object)),
+            Ok(Some(Event::InitDone)) => cache.list_ended(kind),
+            Ok(None) => {}
             Err(error) => {
                 let fault = sort(kind, &error);
+                let reason = format!("{} cannot be watched: {fault}", kind.resource());
                 context.metrics.count_error(fault.class);
-                if fault.class == Class::Conflict || last_fault.as_ref() == Some(&fault) {
-                    tracing::debug!("watching {}: {fault}", kind.resource());
+                failures += u32::from(fault.class != Class::Conflict);
+                if failures == 1 && fault.class != Class::Conflict {
+                    tracing::warn!("{reason}");
                 } else {
-                    tracing::warn!("watching {}: {fault}", kind.resource());
+                    tracing::debug!("{reason}");
                 }
-                if fault.class == Class::Blocked {
-                    cache.watch_blocked(kind, &fault.message);
+                if fault.class == Class::Blocked
+                    || (failures >= PATIENCE && matches!(error, watcher::Error::InitialListFailed(_)))
+                {
+                    cache.watch_broken(kind, Some(reason));
                 }
-                last_fault = Some(fault);
+                continue;
             }
+        }
+        if std::mem::take(&mut failures) > 0 {
+            cache.watch_broken(kind, None);
         }
     }
 }

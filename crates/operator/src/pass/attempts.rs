@@ -33,6 +33,8 @@ const PEACE: SignedDuration = SignedDuration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Slot {
     Traffic(Address),
+    /// The labels and annotations of a Service or route. They are written apart, so that a bad one stops no rollback.
+    Metadata(Address),
     Target,
     Primary,
     History,
@@ -100,12 +102,13 @@ struct Attempt {
 impl Attempts {
     /// The time before which `write` may not be made, if that is after `now`.
     pub fn held_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
-        Some(self.find(&write.slot, write.intent)?.not_before).filter(|time| *time > now)
+        let attempt = self.0.iter().find(|attempt| attempt.slot == write.slot && attempt.intent == write.intent)?;
+        Some(attempt.not_before).filter(|time| *time > now)
     }
 
     /// Whether `live` is what the server made of this intent, defaults and other people's webhooks included.
-    pub fn is_reply(&self, slot: &Slot, intent: Intent, live: &Compact) -> bool {
-        self.find(slot, intent).is_some_and(|attempt| attempt.reply == Some(digest(live)))
+    pub fn is_reply(&self, intent: Intent, live: &Compact) -> bool {
+        self.0.iter().any(|attempt| attempt.intent == intent && attempt.reply == Some(digest(live)))
     }
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
@@ -143,8 +146,16 @@ impl Attempts {
         contested.filter_map(|attempt| attempt.at.checked_add(PEACE).ok()).min()
     }
 
+    /// The trouble to show. One that needs a person comes first.
     pub fn trouble(&self) -> Option<&Trouble> {
-        self.0.iter().find_map(|attempt| attempt.trouble.as_ref())
+        self.0.iter().filter_map(|attempt| attempt.trouble.as_ref()).min_by_key(|trouble| trouble.blocker().is_none())
+    }
+
+    /// Whether pods cannot be asked for just now, through no fault of their revision.
+    pub fn hinder_workloads(&self) -> bool {
+        let workloads = self.0.iter().filter(|attempt| matches!(attempt.slot, Slot::Target | Slot::Primary));
+        let mut classes = workloads.filter_map(|attempt| attempt.trouble.as_ref()?.class);
+        classes.any(|class| matches!(class, Class::Retriable | Class::Blocked))
     }
 
     pub fn denial(&self) -> Option<Denial> {
@@ -153,10 +164,6 @@ impl Attempts {
             let run = trouble.fails.filter(|_| trouble.class == Some(Class::Terminal))?;
             Some(Denial { run, message: trouble.message.clone() })
         })
-    }
-
-    fn find(&self, slot: &Slot, intent: Intent) -> Option<&Attempt> {
-        self.0.iter().find(|attempt| attempt.slot == *slot && attempt.intent == intent)
     }
 
     /// The slot's attempt, made anew unless it is a recent one of the same intent.

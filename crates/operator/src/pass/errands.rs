@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use serin_analysis::{Judgement, Subject};
-use serin_api::{Check, Kind, Plan, Side};
+use serin_api::{Check, CheckFailure, Kind, Plan, Side, Verdict};
 use serin_release::Decision;
 use tokio::task::AbortHandle;
 use tracing::Instrument;
@@ -89,9 +89,14 @@ pub(super) fn run(pass: Pass, scene: &Scene, decision: &Decision, notes: &mut No
             service: plan.binding.service.clone(),
             port: plan.service.port.number.get(),
         };
+        let cut_short: Vec<_> = checks.iter().filter(|it| !plan.checks.contains(it)).map(|it| it.metric).collect();
         async move {
             let started = Instant::now();
-            let judgement = serin_analysis::judge(&prometheus, &server, &subject, &checks).await;
+            let mut judgement = serin_analysis::judge(&prometheus, &server, &subject, &checks).await;
+            // The window may be too short to hold two scrapes, which says nothing about the canary.
+            if matches!(&judgement.verdict, Verdict::Fail(CheckFailure::NoData { metric }) if cut_short.contains(metric)) {
+                judgement.verdict = Verdict::TooEarly;
+            }
             Round { judgement, took: started.elapsed() }
         }
     });

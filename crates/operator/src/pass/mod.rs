@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serin_api::{Kind, Plan};
-use serin_release::{Announcement, State, decide};
+use serin_release::{Announcement, decide};
 
 pub(crate) use self::notes::Notes;
 use self::{
@@ -23,7 +23,7 @@ use crate::{
     cache::Unknown,
     cluster::{Class, Fault, Name},
     context::Context,
-    report::{Blocker, Report},
+    report::{Blocker, Notice, Record, Report},
 };
 
 /// Does all that can be done for `name` now, and arranges the next pass. Returns the notes worth keeping.
@@ -41,11 +41,7 @@ pub(crate) async fn run(context: Arc<Context>, name: Name, mut notes: Box<Notes>
         }
         Ok(Presence::Present) => notes.failed_passes = 0,
         Err(fault) => {
-            if fault.class != Class::Conflict && notes.failed_passes == 0 {
-                tracing::warn!("the status cannot be written: {fault}");
-            } else {
-                tracing::debug!("deciding again: {fault}");
-            }
+            tracing::debug!("deciding again: {fault}");
             context.waker.after(&name, attempts::retry_delay(fault.class, notes.failed_passes));
             notes.failed_passes = notes.failed_passes.saturating_add(1);
         }
@@ -75,31 +71,41 @@ impl Pass<'_> {
         };
         let observed = observe::scene(self.context, &canary, &mut reader);
         notes.belong_to(&canary.owner);
-        match observed {
-            Ok(scene) => self.advance(&mut canary, scene, notes).await?,
-            Err(Halt::Unsynced) => {}
-            Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), notes).await?,
+        let recorded = match observed {
+            Ok(scene) => self.advance(&mut canary, scene, notes).await,
+            Err(Halt::Unsynced) => Ok(()),
+            Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), notes).await,
+        };
+        match &recorded {
+            Ok(()) => notes.complained = false,
+            Err(fault) if fault.class == Class::Conflict || std::mem::replace(&mut notes.complained, true) => {}
+            Err(fault) => {
+                let notice = Notice::warning(format!("Nothing can be done until the status can be written: {fault}"));
+                self.context.events.publish(&canary.owner, notice);
+            }
         }
-        Ok(Presence::Present)
+        recorded.map(|()| Presence::Present)
     }
 
     async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
-        if std::mem::take(&mut notes.was_blocked) {
+        let seen = observe::observation(canary, &scene, notes, self.now);
+        if notes.was_blocked && !seen.hindered {
             scene.state.restart_wait(self.now);
         }
-        let seen = observe::observation(canary, &scene, notes, self.now);
         let decision = decide(&scene.state, &seen);
 
+        let record = Record::new(scene.plan.binding.clone(), scene.outline.clone(), decision.state.clone());
         let trouble = notes.attempts.trouble();
         let report = Report {
             plan: Some(&scene.plan),
             state: Some(&decision.state),
-            binding: Some(&scene.plan.binding),
+            record: Some(&record),
             seen: Some(&seen),
-            blocker: scene.missing_target().or(trouble.and_then(|trouble| trouble.blocker())),
+            blocker: scene.blocker.clone().or(trouble.and_then(|trouble| trouble.blocker())),
             trouble: trouble.map(|trouble| trouble.message.clone()),
         };
         record::status(self, canary, &report, notes).await?;
+        notes.was_blocked = seen.hindered;
         record::announcements(self, canary, &scene, &decision, notes);
         if decision.announcements.contains(&Announcement::Adopting) {
             errands::probe_metrics(self, canary, &scene.plan);
@@ -121,16 +127,12 @@ impl Pass<'_> {
         notes: &mut Notes,
     ) -> Result<(), Fault> {
         notes.block();
-        let record = canary.record();
-        let (binding, state) = match &record {
-            Ok(Some(record)) => (Some(&record.binding), Some(&record.state)),
-            Ok(None) => (None, Some(&State::default())),
-            Err(_) => (None, None),
-        };
+        let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
+        let state = state.as_ref();
         if let Some((plan, state)) = plan.zip(state).filter(|_| blocker.reason != Blocker::CONFLICT) {
             notes.series(self.context, self.name, plan).show(state);
         }
-        let report = Report { plan, state, binding, seen: None, blocker: Some(blocker), trouble: None };
+        let report = Report { plan, state, record: None, seen: None, blocker: Some(blocker), trouble: None };
         record::status(self, canary, &report, notes).await
     }
 

@@ -20,13 +20,16 @@ pub(crate) struct Notes {
     /// What the last pass read, and is woken for.
     pub(super) read: Vec<Address>,
     pub(super) failed_passes: u32,
+    /// Whether it has been said that the status cannot be written.
+    pub(super) complained: bool,
+    /// Whether the last pass could not do what a deadline is waiting for.
     pub(super) was_blocked: bool,
     /// When a status last came back without its record.
     pub(super) pruned_at: Option<Timestamp>,
     pub(super) attempts: Attempts,
     pub(super) recorded: Option<Entry>,
-    /// The target's generation after our last write to it.
-    pub(super) own_generation: Option<i64>,
+    /// The target's uid and generation after our last write to it.
+    pub(super) own_generation: Option<(String, i64)>,
     pub(super) check: Errand<CheckId, Round>,
     pub(super) diagnosis: Errand<DiagnosisId, Option<String>>,
     series: Option<Series>,

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{Candidate, Kind, Owner, Plan, Refusal, Selector, Side, Split, Stable, Template, merge_patch};
+use serin_api::{Binding, Candidate, Kind, Owner, Plan, Refusal, Selector, Side, Split, Stable, Template, merge_patch};
 use serin_release::{Observation, Stage, State};
 use serin_traffic::{App, Object, Router};
 
 use super::{
-    attempts::{Attempts, Slot, intent},
+    attempts::{Attempts, intent},
     canary::Canary,
     notes::Notes,
 };
@@ -22,6 +22,12 @@ use crate::{
 pub(super) struct Scene {
     pub owner: Owner,
     pub plan: Plan,
+    /// What to remember of the spec.
+    pub outline: Value,
+    /// Whether the spec is invalid, and `plan` comes from the outline of an earlier one.
+    pub invalid: bool,
+    /// Something for a person to put right, in spite of which traffic is kept safe.
+    pub blocker: Option<Blocker>,
     pub state: State,
     pub router: Router,
     pub selector: Selector,
@@ -67,15 +73,42 @@ pub(super) fn scene(context: &Context, canary: &Canary, reader: &mut Reader) -> 
     let has_traffic = |state: &State| state.run().is_some() && state.split().is_some();
     let pinned = record.as_ref().filter(|record| has_traffic(&record.state)).map(|record| &record.binding);
     let routers = |provider| Router::of(provider).map(|router| router.capabilities);
-    let plan = Plan::new(&canary.spec, &context.defaults, routers, pinned).map_err(refused)?;
+    let plan = |spec, pinned| Plan::new(spec, &context.defaults, routers, pinned).map_err(refused);
+    let (plan, outline, invalid) = match (plan(&canary.spec, pinned), &record) {
+        (Ok(plan), _) => (plan, Plan::outline(&canary.spec), None),
+        (Err(invalid), None) => return Err(invalid.into()),
+        (Err(invalid), Some(record)) => {
+            let fallback = plan(&record.outline, Some(&record.binding)).map_err(|_| invalid.clone())?;
+            (Plan { warnings: Vec::new(), ..fallback }, record.outline.clone(), Some(invalid))
+        }
+    };
+    let left_behind = record.as_ref().and_then(|record| left_behind(&record.binding, &plan.binding));
+    let plan = Plan { warnings: plan.warnings.into_iter().chain(left_behind).collect(), ..plan };
     let state = match record {
         Some(record) if record.binding.target == plan.binding.target => record.state,
         Some(record) => record.state.restarted(),
         None => State::default(),
     };
-    surroundings(context, canary, plan.clone(), state, reader).map_err(|halt| match halt {
-        Halt::Blocked { blocker, .. } => Halt::Blocked { blocker, plan: Some(Box::new(plan)) },
-        Halt::Unsynced => Halt::Unsynced,
+    match surroundings(context, canary, plan.clone(), state, reader) {
+        Ok(scene) => {
+            let broken_watch = reader.broken_watch().map(|reason| Blocker::new(Blocker::CLUSTER, reason));
+            let blocker = invalid.clone().or(scene.missing_target()).or(broken_watch);
+            Ok(Scene { outline, invalid: invalid.is_some(), blocker, ..scene })
+        }
+        Err(Halt::Blocked { blocker, .. }) => {
+            Err(Halt::Blocked { blocker: invalid.unwrap_or(blocker), plan: Some(Box::new(plan)) })
+        }
+        Err(Halt::Unsynced) => Err(Halt::Unsynced),
+    }
+}
+
+fn left_behind(old: &Binding, new: &Binding) -> Option<String> {
+    (old != new).then(|| {
+        let Binding { target, service, provider } = old;
+        format!(
+            "what was made for target {target}, Service {service} and provider {provider} is no longer managed \
+             unless it is still named; move its clients, and then delete it"
+        )
     })
 }
 
@@ -104,7 +137,19 @@ fn surroundings(
     }
     let selector = selector(context, &target, &primary)?;
 
-    let mut scene = Scene { owner, plan, state, router, selector, target, primary, traffic: Vec::new() };
+    let mut scene = Scene {
+        owner,
+        plan,
+        outline: Value::Null,
+        invalid: false,
+        blocker: None,
+        state,
+        router,
+        selector,
+        target,
+        primary,
+        traffic: Vec::new(),
+    };
     for object in scene.objects(Some(Split::AT_REST)) {
         let seen = Seen::read(reader, name.sibling(object.kind, &object.name))?;
         unclaimed(&scene.owner, &seen.address, seen.json().as_ref().and_then(Owner::of).as_ref())?;
@@ -170,18 +215,21 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
         template: Some(Template {
             digest: target.digest.clone(),
             generation: (target.uid.clone(), target.generation),
-            own_write: notes.own_generation == Some(target.generation),
+            own_write: notes.own_generation == Some((target.uid.clone(), target.generation)),
         }),
         hold: target.hold.clone(),
         dip: target.dip,
     });
-    let in_place =
-        |split: &Split| scene.objects(Some(*split)).iter().all(|it| scene.change(it, &notes.attempts).is_none());
+    let in_place = |split: &Split| {
+        scene.objects(Some(*split)).iter().all(|it| scene.change(&it.routing_only(), &notes.attempts).is_none())
+    };
     Observation {
         now,
         rules: scene.plan.rules.clone(),
         generation: canary.generation,
         deleting: canary.deleting,
+        invalid: scene.invalid,
+        hindered: notes.attempts.hinder_workloads(),
         gates: Vec::new(),
         stable: stable.unwrap_or_default(),
         candidate: candidate.unwrap_or_default(),
@@ -213,7 +261,7 @@ impl Scene {
     pub fn change(&self, object: &Object, attempts: &Attempts) -> Option<Value> {
         let seen = self.seen(object)?;
         let compact = seen.cached.as_ref().and_then(|cached| cached.view.compact());
-        if compact.is_some_and(|live| attempts.is_reply(&Slot::Traffic(seen.address.clone()), intent(object), live)) {
+        if compact.is_some_and(|live| attempts.is_reply(intent(object), live)) {
             return None;
         }
         let live = seen.json();
@@ -226,7 +274,7 @@ impl Scene {
         self.target.workload().filter(|target| !target.deleting)
     }
 
-    pub fn missing_target(&self) -> Option<Blocker> {
+    fn missing_target(&self) -> Option<Blocker> {
         self.live_target().is_none().then(|| self.target.missing())
     }
 }
@@ -240,7 +288,7 @@ impl Seen {
         self.cached.as_ref()?.view.workload()
     }
 
-    fn json(&self) -> Option<Value> {
+    pub fn json(&self) -> Option<Value> {
         self.cached.as_ref()?.view.compact().map(Compact::parse)
     }
 

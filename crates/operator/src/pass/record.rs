@@ -27,8 +27,7 @@ pub(super) async fn status(
     if notes.pruned_at.is_some_and(|at| pass.now.duration_since(at) < PRUNED_RETRY) {
         return Err(Fault::new(Class::Blocked, PRUNED));
     }
-    let (was_pruned, new_generation) =
-        (notes.pruned_at.is_some(), canary.status.observed_generation != Some(canary.generation));
+    let new_generation = canary.status.observed_generation != Some(canary.generation);
     let old_blocker = Blocker::of(&canary.status);
     let Some(status) = report.status(&canary.status, canary.generation, pass.now) else { return Ok(()) };
     let has_record = status.release.is_some();
@@ -37,9 +36,6 @@ pub(super) async fn status(
     let publish = |notice| pass.context.events.publish(&canary.owner, notice);
     if has_record && canary.status.release.is_none() {
         notes.pruned_at = Some(pass.now);
-        if !was_pruned {
-            publish(Notice::warning(PRUNED));
-        }
         let report = Report { blocker: Some(Blocker::new(Blocker::CLUSTER, PRUNED)), state: None, ..report.clone() };
         if let Some(status) = report.status(&canary.status, canary.generation, pass.now) {
             put(pass, canary, status).await?;

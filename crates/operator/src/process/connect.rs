@@ -8,7 +8,7 @@ use kube::{
 };
 use serin_api::Kind;
 
-use super::flags::Flags;
+use super::flags::{Flags, Master};
 use crate::{
     cache::ALWAYS_WATCHED,
     cluster::{ApiServer, Call, Cluster, Fault},
@@ -38,7 +38,7 @@ pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, String), Error> 
         }
         None => Config::infer().await?,
     };
-    if let Some(url) = &flags.master {
+    if let Some(Master(Some(url))) = &flags.master {
         config.cluster_url = url.clone();
     }
     // A write that is retried unseen could land after the decision behind it has been reversed.

@@ -67,8 +67,8 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<OsString>,
     /// The API server's address, in place of the kubeconfig's
-    #[arg(long, value_name = "URL")]
-    pub master: Option<http::Uri>,
+    #[arg(long, value_name = "URL", value_parser = master)]
+    pub master: Option<Master>,
     /// The one namespace to watch [default: all]
     #[arg(long)]
     namespace: Option<String>,
@@ -195,6 +195,14 @@ fn provider(text: &str) -> Result<Provider, String> {
     })
 }
 
+/// Flagger's default is the empty string, which means none.
+#[derive(Clone, Debug)]
+pub(super) struct Master(pub Option<http::Uri>);
+
+fn master(text: &str) -> Result<Master, http::uri::InvalidUri> {
+    (!text.is_empty()).then(|| text.parse()).transpose().map(Master)
+}
+
 fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = duration::parse(text).map_err(|error| error.to_string())?;
     if duration.is_zero() { Err("must be above zero".to_owned()) } else { Ok(duration) }
@@ -239,7 +247,7 @@ mod tests {
             let error = read(line).unwrap_err();
             assert_eq!(error.to_string(), format!("error: {named} is not supported by this version of serin\n"));
         }
-        assert!(read("-slack-url= -enable-leader-election=false").is_ok());
+        assert!(read("-slack-url= -master= -enable-leader-election=false").is_ok());
         let error = Flags::read(["serin".into()], |name| (name == "SLACK_URL").then(|| "secret".into())).unwrap_err();
         assert!(error.to_string().starts_with("error: SLACK_URL is not supported"));
     }

@@ -11,7 +11,6 @@ use std::{io, process::ExitCode, sync::Arc, time::Duration};
 use futures::FutureExt;
 use serin_analysis::Prometheus;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::{mpsc, oneshot},
 };
@@ -19,10 +18,10 @@ use tokio::{
 use self::flags::Flags;
 use crate::{
     cache::Cache,
-    cluster::{ApiServer, watch_on_demand},
+    cluster::watch_on_demand,
     context::Context,
-    dispatch::{self, Waker},
-    report::{Events, Metrics},
+    dispatch::{self, Waker, Wakes},
+    report::{Events, Metrics, Outbox},
 };
 
 /// Within Kubernetes' default of 30 seconds. Whatever is cut off is picked up from the status.
@@ -65,35 +64,6 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     // This also installs the TLS provider that kube's client uses.
     let prometheus = Prometheus::new()?;
     let (server, url) = connect::client(&flags).await?;
-    tokio::select! {
-        checked = connect::check(&server, &url, flags.namespace()) => checked?,
-        () = stop_signal() => return Ok(()),
-    }
-    let listener = http::listen(flags.port).await.map_err(|source| Fatal::Listen { port: flags.port, source })?;
-    tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
-    flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
-
-    let (stop, stopped) = oneshot::channel();
-    let mut running = std::pin::pin!(run(&flags, server, prometheus, listener, stopped));
-    tokio::select! {
-        result = &mut running => return result,
-        () = stop_signal() => drop(stop),
-    }
-    tracing::info!("stopping");
-    tokio::select! {
-        finished = tokio::time::timeout(GRACE, running) => finished.unwrap_or(Ok(())),
-        () = stop_signal() => Err(Fatal::SecondSignal),
-    }
-}
-
-/// Runs until the sender of `stop` is dropped, and then finishes the passes and Events under way.
-async fn run(
-    flags: &Flags,
-    server: ApiServer,
-    prometheus: Prometheus,
-    listener: TcpListener,
-    stop: oneshot::Receiver<()>,
-) -> Result<(), Fatal> {
     let (waker, wakes) = Waker::new();
     let (events, outbox) = Events::new();
     let (needed, kinds) = mpsc::unbounded_channel();
@@ -107,14 +77,37 @@ async fn run(
         events,
         metrics: Metrics::new(flags.provider())?,
     });
+
+    // Probes are answered from the start, but a cluster that cannot be used is the more telling error.
+    let serving = http::listen(flags.port).await.map(|listener| tokio::spawn(http::serve(listener, context.clone())));
+    tokio::select! {
+        checked = connect::check(&server, &url, flags.namespace()) => checked?,
+        () = stop_signal() => return Ok(()),
+    }
+    serving.map_err(|source| Fatal::Listen { port: flags.port, source })?;
+    tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
+    flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
     tokio::spawn(watch_on_demand(server, flags.namespace(), context.clone(), kinds));
-    tokio::spawn(http::serve(listener, context.clone()));
     tokio::spawn(probe_metrics_server(context.clone()));
 
+    let (stop, stopped) = oneshot::channel();
+    let mut running = std::pin::pin!(run(context, wakes, outbox, stopped));
+    tokio::select! {
+        () = &mut running => return Ok(()),
+        () = stop_signal() => drop(stop),
+    }
+    tracing::info!("stopping");
+    tokio::select! {
+        _ = tokio::time::timeout(GRACE, running) => Ok(()),
+        () = stop_signal() => Err(Fatal::SecondSignal),
+    }
+}
+
+/// Runs until the sender of `stop` is dropped, and then finishes the passes and Events under way.
+async fn run(context: Arc<Context>, wakes: Wakes, outbox: Outbox, stop: oneshot::Receiver<()>) {
     let (passes_running, passes_ended) = oneshot::channel::<()>();
     let passes = dispatch::run(context.clone(), wakes, stop.map(drop)).map(|()| drop(passes_running));
     tokio::join!(passes, outbox.deliver(context, passes_ended.map(drop)));
-    Ok(())
 }
 
 async fn probe_metrics_server(context: Arc<Context>) {

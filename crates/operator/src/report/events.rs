@@ -3,9 +3,12 @@
 //! kube's `Recorder` is not used. It folds Events that share a reason and keeps the first message, and
 //! every Event here has the reason `Synced`, so "weight 20" would vanish behind "weight 10".
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -19,6 +22,7 @@ use crate::{
 };
 
 const QUEUE: usize = 4096;
+const RETRY_PAUSES: [u64; 5] = [1, 2, 4, 8, 16];
 
 /// One thing to tell a Canary's owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,15 +108,16 @@ impl Outbox {
     }
 }
 
-/// An Event is worth a second try, but not a long queue behind it. Its text is in the log either way.
+/// Outlasts a restart of the API server, with the queue waiting behind it. The text is in the log either way.
 async fn send(context: &Context, call: Call) {
-    let mut result = context.call(call.clone()).await;
-    if result.as_ref().is_err_and(|fault| fault.class == Class::Retriable) {
-        result = context.call(call).await;
-    }
-    match result {
-        Err(fault) if fault.class == Class::Blocked => tracing::warn!("an Event was lost: {fault}"),
-        Err(fault) => tracing::debug!("an Event was lost: {fault}"),
-        Ok(_) => {}
+    let mut pauses = RETRY_PAUSES.into_iter();
+    while let Err(fault) = context.call(call.clone()).await {
+        match (fault.class, pauses.next()) {
+            // It arrived after all, or its namespace is going.
+            (Class::Conflict, _) => return,
+            _ if fault.is_namespace_terminating() => return,
+            (Class::Retriable, Some(seconds)) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+            _ => return tracing::warn!("an Event was lost: {fault}"),
+        }
     }
 }

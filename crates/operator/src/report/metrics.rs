@@ -48,7 +48,7 @@ impl Metrics {
         let analysis = Opts::new("flagger_canary_metric_analysis", "The last value that a check obtained.");
         let pass_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
         let canaries = PerCanary {
-            total: gauges("flagger_canary_total", "Canaries with a valid spec.", &["namespace"])?,
+            total: gauges("flagger_canary_total", "Canaries that are managed.", &["namespace"])?,
             status: gauges(
                 "flagger_canary_status",
                 "0 while Progressing, 2 when Failed, else 1.",

@@ -12,7 +12,7 @@ mod summary;
 
 pub(crate) use self::{
     blocker::Blocker,
-    events::{Events, Notice},
+    events::{Events, Notice, Outbox},
     metrics::Metrics,
     notices::notices,
     record::Record,

@@ -15,12 +15,18 @@ pub(crate) struct Record {
     format: u64,
     /// What `state` is about.
     pub binding: Binding,
+    /// Enough of the last valid spec to keep traffic safe after an invalid edit.
+    pub outline: Value,
     pub state: State,
 }
 
 impl Record {
-    pub fn write(binding: &Binding, state: &State) -> Option<Value> {
-        serde_json::to_value(Self { format: FORMAT, binding: binding.clone(), state: state.clone() }).ok()
+    pub fn new(binding: Binding, outline: Value, state: State) -> Self {
+        Self { format: FORMAT, binding, outline, state }
+    }
+
+    pub fn write(&self) -> Option<Value> {
+        serde_json::to_value(self).ok()
     }
 
     pub fn read(stored: &Value) -> Result<Self, Blocker> {
@@ -42,6 +48,7 @@ mod tests {
         json!({
             "format": format,
             "binding": {"target": "web", "service": "front", "provider": "traefik"},
+            "outline": {"service": {"port": 80}},
             "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
         })
     }
@@ -49,7 +56,7 @@ mod tests {
     #[test]
     fn the_first_format_keeps_its_shape() {
         let record = Record::read(&stored(1)).unwrap();
-        assert_eq!(Record::write(&record.binding, &record.state), Some(stored(1)));
+        assert_eq!(record.write(), Some(stored(1)));
     }
 
     #[test]

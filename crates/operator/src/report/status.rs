@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serin_api::{
-    Binding, Plan,
+    Plan,
     resources::{CanaryStatus, Phase},
 };
 use serin_release::{Cause, Ending, Observation, Stage, State};
@@ -16,7 +16,8 @@ pub(crate) struct Report<'a> {
     pub plan: Option<&'a Plan>,
     /// With none, the stored state is not ours to touch.
     pub state: Option<&'a State>,
-    pub binding: Option<&'a Binding>,
+    /// What to store. With none, what is stored stays.
+    pub record: Option<&'a Record>,
     pub seen: Option<&'a Observation>,
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
@@ -69,7 +70,7 @@ impl Report<'_> {
         status.canary_weight = state.weight().get().into();
         status.last_applied_spec = state.applied.as_ref().map(ToString::to_string);
         status.last_promoted_spec = state.promoted.as_ref().map(ToString::to_string);
-        status.release = self.binding.and_then(|binding| Record::write(binding, state));
+        status.release = self.record.and_then(Record::write).or(status.release.take());
         status.iterations = match &state.stage {
             Stage::Analysing { run, .. } | Stage::Promoting { run } | Stage::Returning { run } => run.iterations.into(),
             _ => 0,

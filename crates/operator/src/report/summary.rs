@@ -87,6 +87,7 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
         Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
         Obstacle::History => "the ControllerRevision to be written".to_owned(),
         Obstacle::Target => "the target to exist".to_owned(),
+        Obstacle::Spec => "the spec to be valid".to_owned(),
         Obstacle::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
         Obstacle::Gate { by, .. } => format!("approval from {by}"),
     };

@@ -86,7 +86,7 @@ impl Pass<'_> {
         let since = self.wait(Obstacle::Pods(side));
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
-        if !gave_up && !self.elapsed(since, deadline) {
+        if self.seen.hindered || (!gave_up && !self.elapsed(since, deadline)) {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };

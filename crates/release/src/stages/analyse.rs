@@ -38,6 +38,10 @@ pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
     if let Some(ending) = interruption(pass, &run) {
         return withdraw(pass, run, ending);
     }
+    if pass.seen.invalid {
+        set_aside(pass, &run);
+        return Next::Stay(Stage::Analysing { run, step });
+    }
     take_verdict(pass, &mut run, &mut step);
     if pass.seen.rules.skip_analysis {
         return promote(pass, run);
@@ -78,6 +82,16 @@ fn interruption(pass: &Pass, run: &Run) -> Option<Ending> {
         latest if latest == pass.state.promoted.as_ref() => Some(Ending::Reverted),
         Some(_) => Some(Ending::Superseded),
     }
+}
+
+/// A candidate that cannot be checked gets no traffic. It keeps its pods and its step, to go on from there.
+fn set_aside(pass: &mut Pass, run: &Run) {
+    pass.keep_candidate(run);
+    if pass.stable_can_carry() == Percent::ALL {
+        pass.route(Split::AT_REST);
+    }
+    pass.relieve_candidate(run);
+    pass.wait(Obstacle::Spec);
 }
 
 fn take_verdict(pass: &mut Pass, run: &mut Run, step: &mut Step) {

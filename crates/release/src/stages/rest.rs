@@ -72,6 +72,8 @@ pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Opt
 fn may_start(pass: &mut Pass, run: u32) -> bool {
     let obstacle = if pass.latest().is_none() {
         Obstacle::Target
+    } else if pass.seen.invalid {
+        Obstacle::Spec
     } else if pass.seen.candidate.hold == Hold::ByOwner {
         Obstacle::OwnersPause
     } else if !pass.seen.rules.skip_analysis && !pass.stable_is_fit() {

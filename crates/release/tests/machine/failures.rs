@@ -6,7 +6,7 @@ use serin_release::{Announcement, Cause, CheckId, Ending, Obstacle, decide};
 use crate::{
     cluster::{Part, v},
     deployment::{NEVER, Pace},
-    sim::{DEADLINE, INTERVAL, NO_DATA, RECREATE, ROLLING, Sim, blue_green, weighted},
+    sim::{DEADLINE, INTERVAL, NO_DATA, RECREATE, ROLLING, Sim, blue_green, stage_name, weighted},
 };
 
 fn at_half() -> Sim {
@@ -182,4 +182,25 @@ fn a_stall_that_clears_after_its_target_was_deleted_is_a_promotion() {
     sim.reach("Restoring");
     sim.calm();
     sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn an_invalid_spec_takes_traffic_from_the_candidate_until_it_is_mended() {
+    let mut sim = Sim::releasing(weighted(&[20, 40, 60]), ROLLING);
+    sim.reach_weight(40);
+    sim.invalid = true;
+    sim.run_for(2 * DEADLINE);
+    assert_eq!((sim.state.weight().get(), sim.waits_on()), (0, Some(Obstacle::Spec)));
+    sim.invalid = false;
+    sim.tick();
+    assert_eq!(sim.state.weight().get(), 40);
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn pods_do_not_miss_their_deadline_while_they_cannot_be_asked_for() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.refuse(Part::Size, false);
+    sim.run_for(2 * DEADLINE);
+    assert_eq!(stage_name(&sim.state.stage), "Starting");
 }

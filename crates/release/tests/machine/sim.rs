@@ -96,6 +96,7 @@ pub struct Sim {
     pub rules: Rules,
     pub generation: i64,
     pub deleting: bool,
+    pub invalid: bool,
     pub gates: Vec<Gate>,
     pub closed: Vec<Gate>,
     /// The rounds of checks fail from this one on.
@@ -126,6 +127,7 @@ impl Sim {
             rules,
             generation: 1,
             deleting: false,
+            invalid: false,
             gates: vec![],
             closed: vec![],
             failing_from: None,
@@ -231,6 +233,8 @@ impl Sim {
             rules: self.rules.clone(),
             generation: self.generation,
             deleting: self.deleting,
+            invalid: self.invalid,
+            hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
             stable: self.cluster.stable_view(),
             candidate: self.cluster.candidate_view(),
@@ -476,6 +480,7 @@ pub fn stage_name(stage: &Stage) -> &'static str {
 /// Whether nothing but the time differs.
 fn is_same(a: &Observation, b: &Observation) -> bool {
     (&a.rules, a.generation, a.deleting, &a.gates) == (&b.rules, b.generation, b.deleting, &b.gates)
+        && (a.invalid, a.hindered) == (b.invalid, b.hindered)
         && (&a.stable, &a.candidate, a.route) == (&b.stable, &b.candidate, b.route)
         && (&a.recorded, &a.denial) == (&b.recorded, &b.denial)
         && (&a.verdict, &a.gate, &a.diagnosis) == (&b.verdict, &b.gate, &b.diagnosis)

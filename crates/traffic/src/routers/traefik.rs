@@ -27,7 +27,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     vec![Object {
         kind: TRAEFIK_SERVICE,
         name: app.binding.service.clone(),
-        metadata: app.service.apex.clone(),
+        metadata: Some(app.service.apex.clone()),
         body: Body::Route(json!({"weighted": {"services": services}})),
     }]
 }

@@ -74,7 +74,7 @@ impl<'a> Job<'a> {
             Err(fault) if fault.not_found => self.save(&entry.revision, &heading).await?,
             reply => drop(reply?),
         }
-        if outcome.is_some() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT) {
+        if outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT) {
             self.prune(&entry.revision).await?;
         }
         Ok(())

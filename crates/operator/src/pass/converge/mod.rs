@@ -5,6 +5,7 @@ mod primary;
 mod target;
 mod traffic;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::Kind;
 use serin_release::{Decision, Stage};
@@ -81,7 +82,9 @@ impl Writer<'_> {
             Ok(reply) => {
                 tracing::debug!("wrote {}", write.what);
                 let cached = match &write.slot {
-                    Slot::Traffic(address) => Some(pass.context.cache.cached(address.kind, &reply)),
+                    Slot::Traffic(address) | Slot::Metadata(address) => {
+                        Some(pass.context.cache.cached(address.kind, &reply))
+                    }
                     _ => None,
                 };
                 self.notes.attempts.succeeded(&write, cached.as_ref().and_then(|it| it.view.compact()), pass.now);
@@ -91,7 +94,8 @@ impl Writer<'_> {
             Err(fault) => {
                 tracing::debug!("writing {}: {fault}", write.what);
                 self.stale = fault.class == Class::Conflict;
-                pass.wake_at(self.notes.attempts.failed(&write, &fault, pass.now));
+                // The call itself may have taken longer than any backoff.
+                pass.wake_at(self.notes.attempts.failed(&write, &fault, Timestamp::now()));
                 None
             }
         }

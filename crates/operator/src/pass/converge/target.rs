@@ -50,7 +50,7 @@ impl Writer<'_> {
                 .await
         };
         if let Some(reply) = self.attempt(write, call).await {
-            self.notes.own_generation = reply["metadata"]["generation"].as_i64();
+            self.notes.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (view.uid.clone(), it));
         }
     }
 }
