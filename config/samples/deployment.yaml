@@ -27,4 +27,4 @@ spec:
           lifecycle:
             preStop:
               sleep:
-                seconds: 2
+                seconds: 5

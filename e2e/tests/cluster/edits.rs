@@ -47,15 +47,20 @@ pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<
     site.initialized(json!({"analysis": {"stepWeight": 60}})).await?;
     let slow = site.afflict(PRIMARY, "v2", Trouble::Unready);
     site.release(&App::version("v2")).await?;
-    site.phase("Promoting").await?;
+    let v2 = site.phase("Promoting").await?.field("lastAppliedSpec").clone();
     site.release(&App::version("v3")).await?;
     site.serve_for(2).await?;
     let mut answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
     ensure!(answers.all(|answer| answer.version != "v3"), "users met v3 before its turn");
     drop(slow);
 
-    site.ends_in("Succeeded").await?;
-    site.runs_to("Succeeded").await?;
+    // A `Succeeded` for v2 would end the wait of whoever applied v3, so the next one must be v3's.
+    site.status("v2 to be on record as promoted", |it| *it.field("lastPromotedSpec") == v2).await?;
+    let end = site.ends_in("Succeeded").await?;
+    ensure!(*end.field("lastPromotedSpec") != v2, "v2's success passed for v3's");
+    let mut successes = site.statuses(WEB)?.into_iter().filter(|it| it.phase() == "Succeeded");
+    ensure_eq!(successes.next().map(|it| it.0.revision), Some(end.0.revision));
+    site.announced(&["Promotion completed!", "New revision detected!", "Promotion completed!"]).await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2", "demo:v3"]);
     site.rests_on("v3").await
 }

@@ -52,17 +52,25 @@ pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()
 }
 
 pub async fn a_refused_service_write_leaves_the_target_up(site: &mut Site) -> Result<()> {
-    a_refusal_leaves_the_target_up(site, "services").await
+    a_refusal_leaves_the_target_up(site, "services", WEB).await
 }
 
 pub async fn a_refused_route_write_leaves_the_target_up(site: &mut Site) -> Result<()> {
-    a_refusal_leaves_the_target_up(site, "traefikservices").await
+    a_refusal_leaves_the_target_up(site, "traefikservices", WEB).await
 }
 
-async fn a_refusal_leaves_the_target_up(site: &mut Site, resource: &str) -> Result<()> {
+pub async fn no_route_leads_to_a_refused_service(site: &mut Site) -> Result<()> {
+    a_refusal_leaves_the_target_up(site, "services", PRIMARY).await?;
+    let timeline = site.timeline()?;
+    let mut before = timeline.moments.iter().take_while(|it| !it.write.is("services", PRIMARY));
+    ensure!(before.all(|it| it.world.routed.is_none()), "the route came before its Service");
+    Ok(())
+}
+
+async fn a_refusal_leaves_the_target_up(site: &mut Site, resource: &str, name: &str) -> Result<()> {
     site.operator.start().await?;
     site.deploy(&App::version("v1")).await?;
-    let refusal = site.refuse(resource, WEB).await?;
+    let refusal = site.refuse(resource, name).await?;
     site.apply(&fixtures::canary(json!({}))?).await?;
     site.status("the denial in the status", |it| it.message().contains(Refusal::MESSAGE)).await?;
     site.serve_for(3).await?;

@@ -66,3 +66,25 @@ pub async fn an_undecodable_canary_harms_no_other(site: &mut Site) -> Result<()>
     site.runs_to("Succeeded").await?;
     site.rests_on("v2").await
 }
+
+pub async fn an_invalid_edit_holds_a_release_without_traffic(site: &mut Site) -> Result<()> {
+    site.initialized(json!({"analysis": {"interval": "10m"}})).await?;
+    site.release(&App::version("v2")).await?;
+    site.candidate_answers("v2").await?;
+    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 0}}))?).await?;
+    site.status("the field to be named", |it| it.blocked_by("stepWeight")).await?;
+    site.until("the traffic to leave", |world| world.routed == Some(0)).await?;
+
+    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 60}}))?).await?;
+    ensure!(!site.ends_in("Succeeded").await?.is("Blocked"));
+    site.rests_on("v2").await
+}
+
+pub async fn an_invalid_label_does_not_stop_a_rollback(site: &mut Site) -> Result<()> {
+    site.initialized(json!({})).await?;
+    site.release(&App::version("v2").errors(50)).await?;
+    site.candidate_answers("v2").await?;
+    site.apply(&fixtures::canary(json!({"service": {"apex": {"labels": {"team": "not a label!"}}}}))?).await?;
+    site.ends_in("Failed").await?;
+    site.rests_on("v1").await
+}
