@@ -83,15 +83,12 @@ spec:
                 oneOf:
                 - required:
                   - interval
-                  - threshold
                   - iterations
                 - required:
                   - interval
-                  - threshold
                   - stepWeight
                 - required:
                   - interval
-                  - threshold
                   - stepWeights
                 properties:
                   alerts:
@@ -223,6 +220,14 @@ spec:
                           type: object
                       type: object
                     type: array
+                  maxCanaryReplicas:
+                    description: >-
+                      The most pods that the canary may run, for quotas and connection pools. Its
+                      traffic is capped to match, and the primary is then updated by surging, with no pod
+                      unavailable.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
                   maxWeight:
                     description: >-
                       The percentage of traffic from which a release that grows by `stepWeight` is
@@ -360,7 +365,7 @@ spec:
                   threshold:
                     description: >-
                       How many failed checks roll a release back. They add up over the whole release;
-                      a pass does not clear them.
+                      a pass does not clear them. Defaults to 1.
                     type: number
                   webhooks:
                     description: HTTP endpoints that approve, test or hear about a release.
@@ -462,6 +467,349 @@ spec:
                 - apiVersion
                 - kind
                 - name
+                type: object
+              canaryAnalysis:
+                description: An older name for `analysis`, read only when that is absent.
+                oneOf:
+                - required:
+                  - interval
+                  - iterations
+                - required:
+                  - interval
+                  - stepWeight
+                - required:
+                  - interval
+                  - stepWeights
+                properties:
+                  alerts:
+                    description: Where news of a release is sent, in place of the operator's own chat settings.
+                    items:
+                      description: A recipient of news about a release.
+                      properties:
+                        name:
+                          description: A name for this entry, for people to read.
+                          type: string
+                        providerRef:
+                          description: The AlertProvider that delivers it.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: >-
+                                The namespace that holds it. Defaults to the Canary's, and must be that under
+                                `--no-cross-namespace-refs`.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        severity:
+                          description: The least severe news to send. Defaults to `info`, which is all of it.
+                          enum:
+                          - ""
+                          - info
+                          - warn
+                          - error
+                          type: string
+                      required:
+                      - name
+                      - providerRef
+                      type: object
+                    type: array
+                  canaryReadyThreshold:
+                    description: >-
+                      The percentage of the canary's pods that must be available for it to count as
+                      ready. Defaults to 100.
+                    type: number
+                  drain:
+                    description: >-
+                      How long pods keep running after traffic has been moved off them, so that
+                      routers catch up and requests finish. A duration in any unit, such as `500ms` or
+                      `1m30s`. Defaults to the operator's `--drain`.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+                    type: string
+                  interval:
+                    description: >-
+                      How long each step lasts before it is checked, such as `30s` or `2m`. A value
+                      below the operator's `--min-interval` is raised to it.
+                    pattern: ^[0-9]+(m|s)
+                    type: string
+                  iterations:
+                    description: How many rounds of checks a blue/green release or an A/B test must pass.
+                    type: number
+                  match:
+                    description: "With `iterations`, makes the release an A/B test: requests that meet any one entry go to the canary."
+                    items:
+                      description: Conditions that a request must all meet to reach the canary in an A/B test.
+                      properties:
+                        headers:
+                          additionalProperties:
+                            description: A test on a header's value. Set exactly one field.
+                            oneOf:
+                            - required:
+                              - exact
+                            - required:
+                              - prefix
+                            - required:
+                              - suffix
+                            - required:
+                              - regex
+                            properties:
+                              exact:
+                                description: Passes if the value is this text.
+                                type: string
+                              prefix:
+                                description: Passes if the value starts with this text.
+                                type: string
+                              regex:
+                                description: Passes if the value matches this regular expression, in RE2 syntax.
+                                type: string
+                              suffix:
+                                description: Passes if the value ends with this text.
+                                type: string
+                            type: object
+                          description: >-
+                            Tests that headers must pass, by lower-case header name. Match a cookie through
+                            the header `cookie`.
+                          type: object
+                        queryParams:
+                          additionalProperties:
+                            description: A test on a string. Set no more than one field.
+                            oneOf:
+                            - not:
+                                anyOf:
+                                - required:
+                                  - exact
+                                - required:
+                                  - prefix
+                                - required:
+                                  - regex
+                            - required:
+                              - exact
+                            - required:
+                              - prefix
+                            - required:
+                              - regex
+                            properties:
+                              exact:
+                                description: Passes if the value is this text.
+                                type: string
+                              prefix:
+                                description: Passes if the value starts with this text.
+                                type: string
+                              regex:
+                                description: Passes if the value matches this regular expression, in RE2 syntax.
+                                type: string
+                            type: object
+                          description: Tests that query parameters must pass, by parameter name.
+                          type: object
+                        sourceLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that the calling pod must have.
+                          type: object
+                      type: object
+                    type: array
+                  maxCanaryReplicas:
+                    description: >-
+                      The most pods that the canary may run, for quotas and connection pools. Its
+                      traffic is capped to match, and the primary is then updated by surging, with no pod
+                      unavailable.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                  maxWeight:
+                    description: >-
+                      The percentage of traffic from which a release that grows by `stepWeight` is
+                      promoted. Defaults to 100.
+                    type: number
+                  metrics:
+                    description: >-
+                      The measurements that must stay within bounds at each step. The first that does
+                      not fails the check.
+                    items:
+                      description: A measurement and its bounds.
+                      properties:
+                        interval:
+                          description: How far back the query looks. This is not how often it runs. Defaults to `1m`.
+                          pattern: ^[0-9]+(m|s)
+                          type: string
+                        name:
+                          description: "`request-success-rate` (in percent) and `request-duration` (in milliseconds) are built in. Any other name needs `templateRef` or `query`."
+                          type: string
+                        query:
+                          description: >-
+                            Deprecated in favour of `templateRef`. A PromQL template for the Canary's
+                            metrics server.
+                          type: string
+                        templateRef:
+                          description: The MetricTemplate that gives the value.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: >-
+                                The namespace that holds it. Defaults to the Canary's, and must be that under
+                                `--no-cross-namespace-refs`.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        templateVariables:
+                          additionalProperties:
+                            type: string
+                          description: Values that the query can use as `{{ variables.<key> }}`.
+                          type: object
+                        threshold:
+                          description: >-
+                            Deprecated, and not read when `thresholdRange` is set. The minimum for
+                            `request-success-rate`, and the maximum for any other metric.
+                          type: number
+                        thresholdRange:
+                          description: The values that pass, both ends included.
+                          properties:
+                            max:
+                              description: The highest value that passes. Without it, no value is too high.
+                              type: number
+                            min:
+                              description: The lowest value that passes. Without it, no value is too low.
+                              type: number
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  mirror:
+                    description: >-
+                      Send the canary copies of live requests, and throw its responses away. The app
+                      must be able to handle a request twice. For Istio and Gateway API.
+                    type: boolean
+                  mirrorWeight:
+                    description: The percentage of requests that `mirror` copies. Defaults to all of them.
+                    type: number
+                  primaryReadyThreshold:
+                    description: >-
+                      The percentage of the primary's pods that must be available for it to count as
+                      ready. Defaults to 100.
+                    type: number
+                  sessionAffinity:
+                    description: >-
+                      Keeps a client on the canary, by cookie, once it has been sent there. For
+                      weighted releases on Istio and Gateway API.
+                    properties:
+                      cookieName:
+                        description: >-
+                          What the cookie that keeps a client on the canary is called. Each release gives
+                          it a new value.
+                        type: string
+                      domain:
+                        description: The domain to which browsers send the cookies.
+                        type: string
+                      httpOnly:
+                        description: Hide the cookies from scripts.
+                        type: boolean
+                      maxAge:
+                        default: 86400
+                        description: How many seconds the canary's cookie lasts.
+                        type: number
+                      partitioned:
+                        description: Have browsers store the cookies separately for each top-level site.
+                        type: boolean
+                      path:
+                        description: The URL path under which browsers send the cookies.
+                        type: string
+                      primaryCookieName:
+                        description: >-
+                          If set, a cookie of this name keeps a client on the primary for one step. It
+                          must differ from `cookieName`.
+                        type: string
+                      sameSite:
+                        description: Whether browsers send the cookies with requests that start on another site.
+                        enum:
+                        - Strict
+                        - Lax
+                        - None
+                        type: string
+                      secure:
+                        description: Have browsers send the cookies over HTTPS only.
+                        type: boolean
+                    required:
+                    - cookieName
+                    type: object
+                  stepWeight:
+                    description: How many percentage points of traffic the canary gains at each step.
+                    type: number
+                  stepWeightPromotion:
+                    description: >-
+                      How many percentage points of traffic return to the updated primary at each
+                      step after promotion. By default all of it returns at once.
+                    type: number
+                  stepWeights:
+                    description: >-
+                      The canary's percentage of traffic at each step, in rising order, such as `[1,
+                      10, 50]`. Promotion follows the last.
+                    items:
+                      type: number
+                    type: array
+                  threshold:
+                    description: >-
+                      How many failed checks roll a release back. They add up over the whole release;
+                      a pass does not clear them. Defaults to 1.
+                    type: number
+                  webhooks:
+                    description: HTTP endpoints that approve, test or hear about a release.
+                    items:
+                      description: An HTTP endpoint that takes part in a release.
+                      properties:
+                        disableTLS:
+                          description: Accept any certificate from the endpoint. The connection is still encrypted.
+                          type: boolean
+                        metadata:
+                          additionalProperties:
+                            type: string
+                          description: Keys and values that the endpoint receives as `metadata`.
+                          type: object
+                        muteAlert:
+                          description: Send no alert when this hook holds a release for approval.
+                          type: boolean
+                        name:
+                          description: The name by which events and the status refer to this hook.
+                          type: string
+                        retries:
+                          description: >-
+                            How many more attempts follow a failed one before the call counts as failed.
+                            Defaults to 0.
+                          type: number
+                        timeout:
+                          description: How long each attempt may take. Defaults to `10s`.
+                          pattern: ^[0-9]+(m|s)
+                          type: string
+                        type:
+                          description: >-
+                            When the hook is called. The `confirm-` types hold the release until they
+                            succeed. `pre-rollout` runs before the first traffic and `rollout`, the default, at
+                            each step; their failures count as failed checks. `rollback` ends the release when
+                            it succeeds. `post-rollout` hears the outcome, and `event` hears every event.
+                          enum:
+                          - ""
+                          - confirm-rollout
+                          - pre-rollout
+                          - rollout
+                          - confirm-promotion
+                          - post-rollout
+                          - event
+                          - rollback
+                          - confirm-traffic-increase
+                          type: string
+                        url:
+                          description: Where to POST the Canary's name, namespace and phase, as JSON.
+                          type: string
+                      required:
+                      - name
+                      - url
+                      type: object
+                    type: array
                 type: object
               ingressRef:
                 description: The Ingress that exposes the app. Providers `nginx` and `skipper` need it.
@@ -1432,7 +1780,6 @@ spec:
                 type: object
             required:
             - targetRef
-            - analysis
             type: object
           status:
             description: Where the latest release stands. Written by the operator.
@@ -1539,6 +1886,13 @@ spec:
               sessionAffinityCookie:
                 description: The cookie, as `name=value`, that keeps clients on the canary in this release.
                 type: string
+              staleConfigs:
+                description: >-
+                  The ConfigMaps and Secrets, as `configmap/<name>` or `secret/<name>`, of which
+                  the primary runs an older copy than the source.
+                items:
+                  type: string
+                type: array
               trackedConfigs:
                 additionalProperties:
                   type: string

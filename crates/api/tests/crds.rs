@@ -26,6 +26,9 @@ const LIMITS: [&str; 11] = [
     "nullable",
 ];
 
+/// Fields that Flagger's CRD demands and ours does not, by the path of their parent.
+const RELAXED: [(&str, &str); 2] = [("Canary.spec", "analysis"), ("Canary.spec.analysis", "threshold")];
+
 fn ours() -> Vec<Value> {
     crd::all().iter().map(|crd| json!(crd)).collect()
 }
@@ -72,10 +75,10 @@ fn alternatives(schema: &Value) -> Vec<Value> {
 }
 
 /// How our schema at one path differs from theirs, other than by admitting more enum values or alternatives.
-fn differences(ours: &Value, theirs: &Value) -> Vec<&'static str> {
+fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<&'static str> {
     let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64());
     let mut found: Vec<_> = LIMITS.into_iter().filter(|keyword| !same(&ours[keyword], &theirs[keyword])).collect();
-    if required(ours) != required(theirs) {
+    if required(ours) != required(theirs).into_iter().filter(|field| !RELAXED.contains(&(path, field))).collect() {
         found.push("required");
     }
     if ours["enum"].is_null() != theirs["enum"].is_null()
@@ -125,6 +128,30 @@ fn every_property_has_one_type_and_is_not_nullable() {
 }
 
 #[test]
+fn the_analysis_and_its_threshold_may_be_left_out() {
+    let ours = ours();
+    let schemas = schemas(&ours[0]);
+    for (parent, field) in RELAXED {
+        assert!(!required(schemas[parent]).contains(field), "{parent}.{field} is required");
+        assert!(schemas[parent]["properties"][field].get("default").is_none(), "{parent}.{field} has a default");
+    }
+}
+
+#[test]
+fn the_older_spelling_of_analysis_has_the_same_shape() {
+    let ours = ours();
+    let schemas = schemas(&ours[0]);
+    for keyword in ["properties", "oneOf"] {
+        assert_eq!(schemas["Canary.spec.canaryAnalysis"][keyword], schemas["Canary.spec.analysis"][keyword]);
+    }
+}
+
+#[test]
+fn a_ceiling_on_canary_pods_leaves_room_for_one() {
+    assert_eq!(schemas(&ours()[0])["Canary.spec.analysis.maxCanaryReplicas"]["minimum"], 1.0);
+}
+
+#[test]
 fn every_field_of_flaggers_is_ours_with_the_same_rules() {
     let Some(folder) = env::var_os("SERIN_UPSTREAM_CRDS") else {
         eprintln!("skipped: set SERIN_UPSTREAM_CRDS to a folder that holds Flagger's CRDs as flagger.yaml");
@@ -141,7 +168,9 @@ fn every_field_of_flaggers_is_ours_with_the_same_rules() {
         match our_schemas.get(&path) {
             None => problems.push(format!("{path} is missing")),
             Some(our_schema) => problems.extend(
-                differences(our_schema, their_schema).iter().map(|keyword| format!("{path} differs in {keyword}")),
+                differences(&path, our_schema, their_schema)
+                    .iter()
+                    .map(|keyword| format!("{path} differs in {keyword}")),
             ),
         }
     }

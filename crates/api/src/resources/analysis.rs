@@ -14,9 +14,9 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("oneOf" = [
-    { "required": ["interval", "threshold", "iterations"] },
-    { "required": ["interval", "threshold", "stepWeight"] },
-    { "required": ["interval", "threshold", "stepWeights"] },
+    { "required": ["interval", "iterations"] },
+    { "required": ["interval", "stepWeight"] },
+    { "required": ["interval", "stepWeights"] },
 ]))]
 pub struct Analysis {
     /// How long each step lasts before it is checked, such as `30s` or `2m`. A value below the operator's
@@ -25,6 +25,7 @@ pub struct Analysis {
     #[schemars(pattern(wire::MINUTES_OR_SECONDS))]
     pub interval: Option<String>,
     /// How many failed checks roll a release back. They add up over the whole release; a pass does not clear them.
+    /// Defaults to 1.
     #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<f64>")]
     pub threshold: Option<i64>,
@@ -55,6 +56,11 @@ pub struct Analysis {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(wire::GO_DURATION))]
     pub drain: Option<String>,
+    /// The most pods that the canary may run, for quotas and connection pools. Its traffic is capped to match, and
+    /// the primary is then updated by surging, with no pod unavailable.
+    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>", range(min = 1))]
+    pub max_canary_replicas: Option<i64>,
     /// Send the canary copies of live requests, and throw its responses away. The app must be able to handle a
     /// request twice. For Istio and Gateway API.
     #[serde(skip_serializing_if = "Option::is_none")]

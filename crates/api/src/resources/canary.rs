@@ -47,11 +47,9 @@ pub struct CanarySpec {
     /// The steps of a release and the checks between them. It needs `interval`, `threshold`, and exactly one of
     /// `iterations`, `stepWeight` and `stepWeights`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(required)]
     pub analysis: Option<Analysis>,
-    /// An older name for `analysis`. It is not in the schema, so it arrives only under a laxer CRD.
+    /// An older name for `analysis`, read only when that is absent.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
     pub canary_analysis: Option<Analysis>,
     /// Promote a new version as soon as its pods are ready, with no checks.
     #[serde(skip_serializing_if = "Option::is_none")]

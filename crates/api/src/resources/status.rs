@@ -40,6 +40,10 @@ pub struct CanaryStatus {
     /// A checksum for each ConfigMap and Secret that the target uses, under `configmap/<name>` or `secret/<name>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracked_configs: Option<BTreeMap<String, String>>,
+    /// The ConfigMaps and Secrets, as `configmap/<name>` or `secret/<name>`, of which the primary runs an older copy
+    /// than the source.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_configs: Vec<String>,
     /// A digest of the version that was last taken up for release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied_spec: Option<String>,
