@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use serin_api::{Builtin, resources::Provider};
+use serin_api::{
+    Builtin,
+    resources::{Provider, TargetKind},
+};
 
 use crate::{Subject, promql};
 
@@ -69,16 +72,27 @@ const POD_PREFIX: usize = 58;
 const LONGEST_TARGET: usize = POD_PREFIX - 2;
 const LONGEST_HASH: usize = 10;
 
-/// A Deployment's pods, which are named `<target>-<hash of the template>-<five characters>`.
+/// The target's pods, by name.
 fn pods(subject: &Subject) -> Result<String, Unmeasurable> {
     let room = LONGEST_TARGET.checked_sub(subject.target.len()).ok_or(Unmeasurable::LongTarget)? + 1;
+    let suffix = match subject.kind {
+        // The primary's pods have at least the `p` of `primary` before their five characters.
+        TargetKind::DaemonSet => format!("{GENERATED}{{5}}"),
+        // A Service says nothing of its pods' names, so they are taken to be from a Deployment of its name.
+        TargetKind::Deployment | TargetKind::Service => deployment_suffix(room),
+    };
+    let pod = promql::string(&format!("{}-{suffix}", promql::regex(&subject.target)));
+    Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", promql::string(&subject.namespace)))
+}
+
+/// `<hash of the template>-<five characters>`, where all but the five is cut to `room` characters.
+fn deployment_suffix(room: usize) -> String {
     let mut suffix = format!("{GENERATED}{{1,{LONGEST_HASH}}}-{GENERATED}{{5}}");
     if room <= LONGEST_HASH {
         // The cut takes the second dash. It may leave only the `p` of `primary`, with which no hash starts.
         suffix = format!("({suffix}|[^p]{GENERATED}{{{}}})", room - 1 + 5);
     }
-    let pod = promql::string(&format!("{}-{suffix}", promql::regex(&subject.target)));
-    Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", promql::string(&subject.namespace)))
+    suffix
 }
 
 /// The canary Service, reached through our route or through an IngressRoute of its name, as load tests do.
@@ -96,7 +110,14 @@ mod tests {
     use super::*;
 
     fn subject(provider: Provider, target: &str) -> Subject {
-        Subject { provider, namespace: "shop".into(), target: target.into(), service: "front".into(), port: 80 }
+        Subject {
+            provider,
+            namespace: "shop".into(),
+            kind: TargetKind::Deployment,
+            target: target.into(),
+            service: "front".into(),
+            port: 80,
+        }
     }
 
     fn queries(subject: &Subject) -> [String; 2] {
@@ -139,6 +160,23 @@ mod tests {
                 ),
             ]
         );
+    }
+
+    #[test]
+    fn a_daemon_sets_pods_have_no_hash_so_the_primarys_do_not_match() {
+        let subject = Subject { kind: TargetKind::DaemonSet, ..subject(Provider::Kubernetes, "web") };
+        assert_eq!(
+            pods(&subject).unwrap().replace(GENERATED, "G"),
+            r#"kubernetes_namespace="shop",kubernetes_pod_name=~"web-G{5}""#
+        );
+    }
+
+    #[test]
+    fn a_service_target_is_measured_by_its_own_provider() {
+        for row in TABLE {
+            let deployment = subject(row.provider, "web");
+            assert_eq!(queries(&Subject { kind: TargetKind::Service, ..deployment.clone() }), queries(&deployment));
+        }
     }
 
     #[test]

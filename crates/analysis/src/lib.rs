@@ -1,17 +1,29 @@
-//! Metric checks: asks Prometheus how a canary is doing, and compares the answers with their bounds.
+//! Metric checks and hooks: asks Prometheus and users' endpoints how a canary is doing.
 //!
 //! ```text
-//! Subject + Check -> builtin (PromQL) -> Prometheus (a number, or no data) -> Judgement
+//! Subject + Check -> builtin (PromQL) -> Prometheus -> Egress -> a number, or no data -> Judgement
+//! Hook + Payload ------------------------------------> Egress -> a pass, or a HookError
 //! ```
 //!
-//! Nothing here is retried or remembered. A round that cannot be answered fails, and the caller counts it.
+//! Tenants choose these URLs, so every call leaves through [`Egress`] and its [`AllowList`]. Nothing is remembered,
+//! and only a hook that asks for it is retried. A round that cannot be answered fails, and the caller counts it.
 
 mod builtin;
+mod egress;
+mod hook;
+#[cfg(test)]
+mod mock;
 mod prometheus;
 mod promql;
+mod text;
 
-pub use prometheus::{Prometheus, QueryError, SetupError};
-use serin_api::{Builtin, Check, CheckFailure, Verdict, resources::Provider};
+pub use egress::{AllowList, BadEntry, Egress, SetupError};
+pub use hook::{HookError, Payload};
+pub use prometheus::{Prometheus, QueryError};
+use serin_api::{
+    Builtin, Check, CheckFailure, Verdict,
+    resources::{Provider, TargetKind},
+};
 use url::Url;
 
 /// The canary whose traffic is measured.
@@ -21,7 +33,9 @@ pub struct Subject {
     pub provider: Provider,
     /// The Canary's namespace.
     pub namespace: String,
-    /// The name of the target Deployment.
+    /// The target's kind, which decides how its pods are named.
+    pub kind: TargetKind,
+    /// The target's name.
     pub target: String,
     /// The name of the main Service, without `-canary`.
     pub service: String,

@@ -1,29 +1,28 @@
 //! A client for Prometheus' instant queries.
 
-use std::{error::Error, iter, time::Duration};
+use std::time::Duration;
 
-use reqwest::{Client, StatusCode};
+use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
+use crate::{
+    Egress,
+    egress::{Fault, Request},
+    text::{origin, quote},
+};
+
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A check needs one number, so a reply anywhere near this size is a mistake.
 const MAX_REPLY_BYTES: usize = 1 << 20;
-/// Errors end up in Events and in the status, which have little room.
-const MAX_QUOTE_CHARS: usize = 160;
 
 /// Asks any number of Prometheus servers. Clones share one pool of connections.
 #[derive(Clone, Debug)]
 pub struct Prometheus {
-    client: Client,
+    egress: Egress,
     deadline: Duration,
 }
-
-/// The HTTP client could not be built.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot set up an HTTP client: {}", root_cause(.0))]
-pub struct SetupError(reqwest::Error);
 
 /// A query that got no usable answer. It displays as one short line, with only the scheme, host and port of the
 /// server: the rest of a URL may hold credentials.
@@ -36,10 +35,8 @@ pub struct QueryError {
 
 #[derive(Debug, thiserror::Error)]
 enum Cause {
-    #[error("not an http or https URL")]
-    Scheme,
-    #[error("{0}")]
-    Transport(String),
+    #[error(transparent)]
+    Send(#[from] Fault),
     #[error("no answer within {0:?}")]
     Deadline(Duration),
     #[error("the reply is over {} MiB", MAX_REPLY_BYTES >> 20)]
@@ -57,16 +54,9 @@ enum Cause {
 }
 
 impl Prometheus {
-    /// A client that gives each call five seconds. It installs `ring` as the process's TLS provider, if there is none.
-    pub fn new() -> Result<Self, SetupError> {
-        // This fails only if a provider is there already, and any will do.
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-
-        let builder = || Client::builder().user_agent(concat!("serin/", env!("CARGO_PKG_VERSION")));
-        // With no CA roots on disk the first attempt fails. Trusting no certificate still leaves plain HTTP.
-        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(SetupError)?;
-        Ok(Self { client, deadline: DEADLINE })
+    /// A client that gives each call five seconds.
+    pub fn new(egress: Egress) -> Self {
+        Self { egress, deadline: DEADLINE }
     }
 
     /// The same client, with another limit on each call from connecting to the last byte.
@@ -89,9 +79,10 @@ impl Prometheus {
     }
 
     async fn fetch(&self, server: &Url, query: &str) -> Result<(StatusCode, Vec<u8>), Cause> {
-        let mut response = self.client.get(endpoint(server, query)?).send().await?;
+        let request = Request { url: endpoint(server, query), json: None, verify_tls: true };
+        let mut response = self.egress.send(request).await?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
+        while let Some(chunk) = response.chunk().await.map_err(Fault::from)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(Cause::Oversized);
             }
@@ -103,31 +94,17 @@ impl Prometheus {
 
 impl QueryError {
     fn new(server: &Url, cause: Cause) -> Self {
-        let origin = match (server.host_str(), server.port()) {
-            (Some(host), Some(port)) => format!("{}://{host}:{port}", server.scheme()),
-            (Some(host), None) => format!("{}://{host}", server.scheme()),
-            (None, _) => server.scheme().to_owned(),
-        };
-        Self { origin, cause }
-    }
-}
-
-impl From<reqwest::Error> for Cause {
-    fn from(error: reqwest::Error) -> Self {
-        Self::Transport(root_cause(&error.without_url()))
+        Self { origin: origin(server), cause }
     }
 }
 
 /// The query API under `server`, whose path is kept as a prefix.
-fn endpoint(server: &Url, query: &str) -> Result<Url, Cause> {
-    if !matches!(server.scheme(), "http" | "https") {
-        return Err(Cause::Scheme);
-    }
+fn endpoint(server: &Url, query: &str) -> Url {
     let mut url = server.clone();
     url.set_path(&format!("{}/api/v1/query", server.path().trim_end_matches('/')));
     url.set_fragment(None);
     url.query_pairs_mut().clear().append_pair("query", query);
-    Ok(url)
+    url
 }
 
 #[derive(Deserialize)]
@@ -173,20 +150,4 @@ fn value(data: &Data) -> Result<Option<f64>, Cause> {
     };
     let value: f64 = sample[1].as_str().and_then(|text| text.parse().ok()).ok_or(Cause::Unreadable)?;
     Ok((!value.is_nan()).then_some(value))
-}
-
-/// The innermost error: the outer ones only say that a request failed.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    quote(&root.to_string())
-}
-
-/// Someone else's text, cut down to one short line.
-fn quote(text: &str) -> String {
-    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    let line = words.join(" ");
-    match line.char_indices().nth(MAX_QUOTE_CHARS) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
-    }
 }

@@ -15,12 +15,12 @@ use axum::{
     http::{StatusCode, Uri},
 };
 use serde_json::{Value, json};
-use serin_analysis::{Judgement, Prometheus, Subject, judge};
+use serin_analysis::{AllowList, Egress, Judgement, Prometheus, Subject, judge};
 use serin_api::{
     Bound, Bounds,
     Builtin::{RequestDuration, SuccessRate},
     Check, CheckFailure, Verdict,
-    resources::Provider,
+    resources::{Provider, TargetKind},
 };
 use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
@@ -59,7 +59,7 @@ impl Mock {
     }
 
     async fn judge(&self, checks: &[Check]) -> Judgement {
-        judge(&Prometheus::new().unwrap(), &self.url, &subject(), checks).await
+        judge(&prometheus(), &self.url, &subject(), checks).await
     }
 
     fn requests(&self) -> Vec<Url> {
@@ -67,10 +67,15 @@ impl Mock {
     }
 }
 
+fn prometheus() -> Prometheus {
+    Prometheus::new(Egress::new(AllowList::default()).unwrap())
+}
+
 fn subject() -> Subject {
     Subject {
         provider: Provider::Traefik,
         namespace: "shop".into(),
+        kind: TargetKind::Deployment,
         target: "web".into(),
         service: "web".into(),
         port: 80,
@@ -182,7 +187,7 @@ async fn an_oversized_reply_is_refused() {
 #[tokio::test]
 async fn a_server_that_hangs_fails_at_the_deadline() {
     let mock = Mock::start([]).await;
-    let prometheus = Prometheus::new().unwrap().with_deadline(Duration::from_millis(50));
+    let prometheus = prometheus().with_deadline(Duration::from_millis(50));
     let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[RATE]).await);
     assert!(error.ends_with(": no answer within 50ms"), "{error}");
 }
@@ -195,28 +200,37 @@ async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin()
     let address = socket.local_addr().unwrap();
     let server = format!("http://secret:secret@{address}/secret?secret#secret").parse().unwrap();
 
-    let error = Prometheus::new().unwrap().probe(&server).await.unwrap_err();
+    let error = prometheus().probe(&server).await.unwrap_err();
     assert!(error.to_string().starts_with(&format!("http://{address}: Connection refused")), "{error}");
     assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
 }
 
 #[tokio::test]
 async fn an_address_without_a_scheme_is_explained() {
-    let error = Prometheus::new().unwrap().probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
+    let error = prometheus().probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
     assert_eq!(error.to_string(), "prometheus: not an http or https URL");
 }
 
 #[tokio::test]
 async fn the_servers_path_is_a_prefix_and_its_query_is_dropped() {
     let mock = Mock::start([vector(&["1"])]).await;
-    Prometheus::new().unwrap().probe(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
+    prometheus().probe(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
     assert_eq!(mock.requests(), [mock.url.join("/prom/api/v1/query?query=vector%281%29").unwrap()]);
+}
+
+#[tokio::test]
+async fn a_server_outside_the_allow_list_is_not_asked() {
+    let mock = Mock::start([vector(&["100"])]).await;
+    let prometheus = Prometheus::new(Egress::new("prometheus.test".parse().unwrap()).unwrap());
+    let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[RATE]).await);
+    assert!(error.ends_with(": 127.0.0.1 is not on the operator's allow-list"), "{error}");
+    assert_eq!(mock.requests(), []);
 }
 
 #[tokio::test]
 async fn a_probe_needs_the_right_answer() {
     let mock = Mock::start([vector(&[])]).await;
-    let error = Prometheus::new().unwrap().probe(&mock.url).await.unwrap_err();
+    let error = prometheus().probe(&mock.url).await.unwrap_err();
     assert!(error.to_string().ends_with("did not give 1"), "{error}");
 }
 
@@ -225,7 +239,7 @@ async fn names_reach_the_server_escaped() {
     let mock = Mock::start([vector(&["100"])]).await;
     let subject =
         Subject { provider: Provider::Kubernetes, namespace: "a\"&b".into(), target: "c.d+".into(), ..subject() };
-    judge(&Prometheus::new().unwrap(), &mock.url, &subject, &[RATE]).await;
+    judge(&prometheus(), &mock.url, &subject, &[RATE]).await;
 
     let request = &mock.requests()[0];
     let (_, query) = request.query_pairs().next().unwrap();
@@ -236,7 +250,7 @@ async fn names_reach_the_server_escaped() {
 async fn a_provider_without_queries_fails_by_name() {
     let mock = Mock::start([]).await;
     let subject = Subject { provider: Provider::Kuma, ..subject() };
-    let judgement = judge(&Prometheus::new().unwrap(), &mock.url, &subject, &[RATE]).await;
+    let judgement = judge(&prometheus(), &mock.url, &subject, &[RATE]).await;
     assert_eq!(backend_error(judgement), "provider kuma has no built-in metrics");
 }
 

@@ -1,0 +1,120 @@
+//! Calls to webhooks.
+
+mod payload;
+mod retry;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use reqwest::{Response, StatusCode, header::RETRY_AFTER};
+use serin_api::{Hook, HookKind};
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub use self::payload::Payload;
+use crate::{
+    Egress,
+    egress::{Fault, Request},
+    text,
+};
+
+/// Far more than is quoted, since white space is squeezed out first.
+const MAX_BODY_BYTES: usize = 8 << 10;
+
+/// A hook that did not pass. It displays as one short line about the last attempt, with only the scheme, host and
+/// port of the URL.
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {failure}{}", if *.attempts > 1 { format!(" (after {} attempts)", .attempts) } else { String::new() })]
+pub struct HookError {
+    origin: String,
+    failure: Failure,
+    attempts: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("HTTP {}{}{body}", describe(*.status), if .body.is_empty() { "" } else { ": " })]
+    Reply { status: StatusCode, body: String, asked: Option<Duration> },
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error(transparent)]
+    Send(#[from] Fault),
+}
+
+impl Egress {
+    /// Posts `payload` to `hook`, with its timeout on each attempt and up to its number of retries.
+    ///
+    /// Only a timeout, a failed connection, 429 or a 5xx other than 501 is retried. The wait doubles from one second,
+    /// or is what `Retry-After` asks, and is never over 30 seconds. Dropping the future ends the call.
+    pub async fn call_hook(&self, hook: &Hook, payload: &Payload) -> Result<(), HookError> {
+        self.call_hook_with(hook, payload, sleep).await
+    }
+
+    async fn call_hook_with<F: Future<Output = ()>>(
+        &self,
+        hook: &Hook,
+        payload: &Payload,
+        mut sleep: impl FnMut(Duration) -> F,
+    ) -> Result<(), HookError> {
+        let mut retried = 0;
+        while let Err(failure) = self.attempt(hook, payload).await {
+            let Some(wait) = retry::wait(&failure, retried).filter(|_| retried < hook.retries) else {
+                return Err(HookError { origin: text::origin(&hook.url), failure, attempts: u64::from(retried) + 1 });
+            };
+            sleep(wait).await;
+            retried += 1;
+        }
+        Ok(())
+    }
+
+    async fn attempt(&self, hook: &Hook, payload: &Payload) -> Result<(), Failure> {
+        let json = Some(payload.json(&hook.metadata));
+        let request = Request { url: hook.url.clone(), json, verify_tls: hook.verify_tls };
+        let deadline = Instant::now() + hook.timeout;
+        let late = |_| Failure::Timeout(hook.timeout);
+
+        let response = timeout_at(deadline, self.send(request)).await.map_err(late)??;
+        let status = response.status();
+        if passes(hook.kind, status) {
+            // A receiver that streams its output has not finished until the body ends.
+            return Ok(timeout_at(deadline, drain(response)).await.map_err(late)??);
+        }
+        let asked = response.headers().get(RETRY_AFTER).and_then(|header| retry::after(header.to_str().ok()?));
+        let last_url = response.url().clone();
+        let body = start_of_body(response, deadline).await;
+        let body = text::quote(&text::scrub(&text::scrub(&body, &hook.url), &last_url));
+        Err(Failure::Reply { status, body, asked })
+    }
+}
+
+fn passes(kind: HookKind, status: StatusCode) -> bool {
+    match kind {
+        HookKind::PreRollout | HookKind::Rollout | HookKind::PostRollout | HookKind::Event => status.is_success(),
+        // Flagger takes 204 as a refusal, so a receiver may be using it to say no.
+        HookKind::ConfirmRollout
+        | HookKind::ConfirmTrafficIncrease
+        | HookKind::ConfirmPromotion
+        | HookKind::Rollback => matches!(status.as_u16(), 200..=202),
+    }
+}
+
+async fn drain(mut response: Response) -> Result<(), Fault> {
+    while response.chunk().await?.is_some() {}
+    Ok(())
+}
+
+/// Whatever arrives in time. The status is the verdict, so a broken body must not hide it.
+async fn start_of_body(mut response: Response, deadline: Instant) -> String {
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY_BYTES
+        && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
+    {
+        body.extend(chunk.iter().take(MAX_BODY_BYTES - body.len()));
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+fn describe(status: StatusCode) -> String {
+    let code = status.as_u16();
+    status.canonical_reason().map_or_else(|| code.to_string(), |reason| format!("{code} {reason}"))
+}
