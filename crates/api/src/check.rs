@@ -91,6 +91,15 @@ pub enum CheckFailure {
         /// What was asked for.
         metric: Builtin,
     },
+    /// A webhook that stands in for a check said no.
+    Hook {
+        /// Its name.
+        name: String,
+        /// Whether it runs before any traffic, and not at each round.
+        before_traffic: bool,
+        /// Its answer, in one line.
+        error: String,
+    },
     /// The backend could not be asked, or its answer could not be read.
     Backend {
         /// What was asked for.
@@ -114,6 +123,9 @@ impl fmt::Display for CheckFailure {
                         write!(f, "request duration {} {sign} {}", Millis(*value), Millis(bound))
                     }
                 }
+            }
+            Self::Hook { name, before_traffic, error } => {
+                write!(f, "{} check {name} failed {error}", if *before_traffic { "pre-rollout" } else { "external" })
             }
             Self::NoData { metric } => write!(f, "no values found for metric {}", metric.name()),
             Self::Backend { metric, error } => {

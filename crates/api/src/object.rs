@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
+use crate::resources::{AutoscalerKind, TargetKind};
+
 /// A kind of namespaced object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Kind {
@@ -21,11 +23,18 @@ pub struct Kind {
 impl Kind {
     pub const ALERT_PROVIDER: Self = Self::new("flagger.app", "v1beta1", "AlertProvider", "alertproviders");
     pub const CANARY: Self = Self::new("flagger.app", "v1beta1", "Canary", "canaries");
+    pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap", "configmaps");
     pub const CONTROLLER_REVISION: Self = Self::new("apps", "v1", "ControllerRevision", "controllerrevisions");
+    pub const DAEMON_SET: Self = Self::new("apps", "v1", "DaemonSet", "daemonsets");
     pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
+    pub const DISRUPTION_BUDGET: Self = Self::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
+    pub const HPA: Self = Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     pub const METRIC_TEMPLATE: Self = Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
+    pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
+    pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
+    pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
 }
 
@@ -46,49 +55,22 @@ impl Kind {
     }
 }
 
-/// The Canary that objects are made for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    /// Its namespace, and theirs.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    /// Its uid.
-    pub uid: String,
+impl From<TargetKind> for Kind {
+    fn from(kind: TargetKind) -> Self {
+        match kind {
+            TargetKind::DaemonSet => Self::DAEMON_SET,
+            TargetKind::Deployment => Self::DEPLOYMENT,
+            TargetKind::Service => Self::SERVICE,
+        }
+    }
 }
 
-impl Owner {
-    /// An empty object that this Canary controls.
-    pub fn new_object(&self, kind: Kind, name: &str) -> Value {
-        json!({
-            "apiVersion": kind.api_version(),
-            "kind": kind.name,
-            "metadata": {
-                "name": name,
-                "namespace": self.namespace,
-                "ownerReferences": [{
-                    "apiVersion": Kind::CANARY.api_version(),
-                    "kind": Kind::CANARY.name,
-                    "name": self.name,
-                    "uid": self.uid,
-                    "controller": true,
-                    "blockOwnerDeletion": true,
-                }],
-            },
-        })
-    }
-
-    /// The Canary that controls `object`, if one does.
-    pub fn of(object: &Value) -> Option<Self> {
-        let metadata = &object["metadata"];
-        let references = metadata["ownerReferences"].as_array()?;
-        let reference = references.iter().find(|it| it["controller"] == true && it["kind"] == Kind::CANARY.name)?;
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        Some(Self {
-            namespace: text(&metadata["namespace"])?,
-            name: text(&reference["name"])?,
-            uid: text(&reference["uid"])?,
-        })
+impl From<AutoscalerKind> for Kind {
+    fn from(kind: AutoscalerKind) -> Self {
+        match kind {
+            AutoscalerKind::HorizontalPodAutoscaler => Self::HPA,
+            AutoscalerKind::ScaledObject => Self::SCALED_OBJECT,
+        }
     }
 }
 
@@ -101,15 +83,23 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
+const MANAGED_LABELS: &str = "serin.dev/managed-labels";
+const MANAGED_ANNOTATIONS: &str = "serin.dev/managed-annotations";
+
 impl Metadata {
+    /// Leaves the keys that were set on `object` to its next owner.
+    pub fn forget(object: &mut Value) {
+        for ledger in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
+            object["metadata"]["annotations"][ledger] = Value::Null;
+        }
+    }
+
     /// Sets these keys on `object`, and removes those that an earlier call set and this one does not.
     ///
     /// Keys that others set stay. The object itself remembers which keys are ours, in two annotations.
     pub fn apply_to(&self, object: &mut Value) {
-        let sections = [
-            ("labels", "serin.dev/managed-labels", &self.labels),
-            ("annotations", "serin.dev/managed-annotations", &self.annotations),
-        ];
+        let sections =
+            [("labels", MANAGED_LABELS, &self.labels), ("annotations", MANAGED_ANNOTATIONS, &self.annotations)];
         let metadata = &mut object["metadata"];
         for (section, ledger, wanted) in sections {
             let earlier = metadata["annotations"][ledger].as_str().unwrap_or_default().to_owned();
@@ -138,6 +128,25 @@ pub fn merge_patch(live: &Value, wanted: &Value) -> Option<Value> {
     patch.extend(removed.filter(|(_, value)| !value.is_null()).map(|(key, _)| (key.clone(), Value::Null)));
     let creates_empty_object = wanted_fields.is_empty() && !live.is_object();
     (!patch.is_empty() || creates_empty_object).then_some(Value::Object(patch))
+}
+
+/// JSON as Go writes it: compact, with keys sorted and HTML's special characters escaped.
+pub fn go_json(value: &Value) -> String {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    let mut text = String::new();
+    for character in value.to_string().chars() {
+        match character {
+            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
+            _ => text.push(character),
+        }
+    }
+    text
+}
+
+/// `name` cut to `longest` characters, and still a valid name.
+pub fn shortened(name: &str, longest: usize) -> &str {
+    name.get(..longest).unwrap_or(name).trim_end_matches(['-', '.'])
 }
 
 #[cfg(test)]

@@ -21,8 +21,12 @@ impl Revision {
     pub fn of(template: &Value) -> Self {
         let mut hash = Sha256::new();
         feed(&mut hash, template);
-        let hex: String = hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-        Self(format!("s1-{hex}"))
+        Self(format!("s1-{}", hex(hash)))
+    }
+
+    /// The revision of this template together with the config that has the digest `config`.
+    pub fn with(&self, config: &Self) -> Self {
+        Self::of(&Value::from([self.as_str(), config.as_str()]))
     }
 
     /// A revision as it was stored.
@@ -40,6 +44,15 @@ impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// The first 8 bytes of the SHA-256 of `text`, in hex.
+pub fn short_hash(text: &str) -> String {
+    hex(Sha256::new_with_prefix(text))
+}
+
+fn hex(hash: Sha256) -> String {
+    hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn feed(hash: &mut Sha256, value: &Value) {
@@ -81,6 +94,11 @@ mod tests {
             "metadata": {"labels": {"app": "web"}},
         });
         assert_eq!(Revision::of(&template).as_str(), "s1-6547a017b0a9df34");
+    }
+
+    #[test]
+    fn the_digest_of_a_template_with_its_config_never_changes() {
+        assert_eq!(Revision::stored("a").with(&Revision::stored("b")).as_str(), "s1-0473ef2dc0d324ab");
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub struct Capacity {
     pub size: u32,
     /// The pods that can serve, as last reported, and never more than `size`.
     pub ready: u32,
+    /// The pods that exist, ready or not, leaving out those that are already stopping.
+    pub running: u32,
     /// How far its controller has got.
     pub readiness: Readiness,
     /// Why pods cannot be created, such as a quota, in the cluster's words.
@@ -83,6 +85,42 @@ pub struct Candidate {
     pub hold: Hold,
     /// How the stable side would be updated, since it takes this side's strategy.
     pub dip: Dip,
+    /// What decides the number of pods, on both sides.
+    pub sizing: Sizing,
+    /// Something that it refers to and that cannot be had, in words. No run begins without it.
+    pub lacks: Option<String>,
+}
+
+/// What decides the number of a workload's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sizing {
+    /// A replica count.
+    #[default]
+    Replicas,
+    /// An autoscaler.
+    Scaled {
+        /// The fewest pods that the candidate runs with.
+        min: u32,
+        /// The most that the stable side may have.
+        max: u32,
+        /// Whether the stable side may rest at none.
+        may_idle: bool,
+    },
+    /// The nodes that it fits. It can only be turned on or off.
+    PerNode,
+    /// It has no pods of its own, and counts as one that is always there.
+    Podless,
+}
+
+/// A port that a pod template declares.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ContainerPort {
+    /// Its number.
+    pub number: u16,
+    /// Its protocol, such as `TCP`.
+    pub protocol: String,
+    /// Its name, made up if it has none.
+    pub name: String,
 }
 
 /// One sighting of the user's pod template.
@@ -94,6 +132,8 @@ pub struct Template {
     pub generation: (String, i64),
     /// Whether that generation came from a write of serin's own.
     pub own_write: bool,
+    /// The digest of the config that it uses, if any is tracked.
+    pub config: Option<Revision>,
 }
 
 /// Whether edits to a template are kept from the pods.
@@ -106,6 +146,8 @@ pub enum Hold {
     On(Revision),
     /// The workload's owner holds them back.
     ByOwner,
+    /// This kind of workload cannot be paused, so its pods count only while its template is the one on trial.
+    Impossible,
 }
 
 /// How many pods a workload may lose while it is updated.

@@ -79,6 +79,8 @@ pub enum Split {
     Weighted(Percent),
     /// Nothing reaches the stable side: the main Service too selects the candidate.
     Evacuated,
+    /// The user's workload serves through the user's own objects again, and nothing refers to ours.
+    HandedBack,
 }
 
 impl Split {
@@ -89,7 +91,7 @@ impl Split {
     pub fn share(self, side: Side) -> Percent {
         let candidate = match self {
             Self::Weighted(weight) => weight,
-            Self::Evacuated => Percent::ALL,
+            Self::Evacuated | Self::HandedBack => Percent::ALL,
         };
         match side {
             Side::Candidate => candidate,

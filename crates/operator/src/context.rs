@@ -1,7 +1,7 @@
 //! What every pass shares.
 
 use serde_json::Value;
-use serin_analysis::Prometheus;
+use serin_analysis::{Egress, Prometheus};
 use serin_api::Defaults;
 
 use crate::{
@@ -17,6 +17,7 @@ pub(crate) struct Context {
     pub waker: Waker,
     pub defaults: Defaults,
     pub workloads: serin_workload::Settings,
+    pub egress: Egress,
     pub prometheus: Prometheus,
     pub events: Events,
     pub metrics: Metrics,
@@ -44,6 +45,14 @@ impl Context {
                 Ok(None)
             }
             Err(fault) => Err(fault),
+        }
+    }
+
+    /// Deletes an object, unless it is gone already.
+    pub async fn delete(&self, address: Address) -> Result<(), Fault> {
+        match self.call(Call::Delete(address)).await {
+            Err(fault) if !fault.not_found => Err(fault),
+            _ => Ok(()),
         }
     }
 

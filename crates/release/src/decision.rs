@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serin_api::{CheckFailure, Percent, Revision, Split};
 
-use crate::{Cause, CheckId, DiagnosisId, Ending, Gate, GateId, State};
+use crate::{Cause, CheckId, DiagnosisId, Ending, Gate, GateId, Owed, State};
 
 /// The result of one pass.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
     /// The state to store, before anything else is done.
     pub state: State,
@@ -14,12 +14,16 @@ pub struct Decision {
     pub world: World,
     /// What to tell users once it is stored.
     pub announcements: Vec<Announcement>,
-    /// A round of checks to run. One that is no longer asked for is dropped, as are the next two.
+    /// A round of checks to run. One that is no longer asked for is dropped, as are the next four.
     pub check: Option<CheckId>,
     /// A gate to keep asking until it opens.
     pub gate: Option<GateId>,
     /// Pods to ask why they are not ready.
     pub diagnose: Option<DiagnosisId>,
+    /// A run about which to keep asking whether it should be rolled back.
+    pub abort: Option<u32>,
+    /// An outcome to report.
+    pub report: Option<Owed>,
     /// When to decide again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
@@ -31,8 +35,12 @@ pub struct World {
     pub split: Option<Split>,
     /// What the stable side runs.
     pub stable: StableWish,
+    /// The fewest pods that an autoscaler may leave the stable side with, so that it can take all traffic back.
+    pub reserve: u32,
     /// How many pods the candidate has.
     pub size: SizeWish,
+    /// The most that it may have, whoever scales it.
+    pub ceiling: Option<u32>,
     /// Whether edits reach the candidate's pods.
     pub hold: HoldWish,
     /// What the revision history must show.
@@ -62,6 +70,10 @@ pub enum SizeWish {
     AtLeast(u32),
     /// Stop its pods.
     Zero,
+    /// Keep its autoscaler from starting pods, but do not fight whoever else does.
+    Idle,
+    /// It is the user's again, and so is its autoscaler.
+    Free,
 }
 
 /// What to do about serin's hold on the candidate. Its owner's hold is never touched.
@@ -154,6 +166,10 @@ pub enum Announcement {
     StableEdited,
     /// Someone scaled the stable side from the first size to the second.
     StableScaled(u32, u32),
+    /// The Canary has been suspended.
+    Suspended,
+    /// The traffic is going back to a revision that was never promoted.
+    HandingBackUnpromoted,
     /// The Canary is being deleted.
     Terminating,
 }

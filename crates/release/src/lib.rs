@@ -14,14 +14,17 @@
 //!                          │           │         Stalled ─► Restoring ──────┘   │
 //!                          └───────────┴── failed, superseded or reverted ──────┘
 //! ```
+//!
+//! A deletion leads from any stage to `Terminating`, through `HandingBack` if the user asked for that.
 
 mod decision;
 mod observation;
 mod pass;
+mod sighting;
 mod stages;
 mod state;
 
 pub use decision::{Announcement, Decision, Entry, HoldWish, Outcome, SizeWish, StableWish, World};
-pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Observation};
+pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Listeners, Observation};
 pub use pass::decide;
-pub use state::{Cause, Ending, Obstacle, Route, Run, Stage, Stall, State, Step, Wait};
+pub use state::{Cause, Ending, Obstacle, Owed, Route, Run, Stage, Stall, State, Step, Wait};

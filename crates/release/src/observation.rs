@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Candidate, Rules, Side, Split, Stable, Verdict};
 
-use crate::Entry;
+use crate::{Entry, Owed};
 
 /// One look at a Canary and all that it depends on.
 #[derive(Clone, Debug)]
@@ -17,12 +17,18 @@ pub struct Observation {
     pub generation: i64,
     /// Whether the Canary is being deleted.
     pub deleting: bool,
+    /// Whether a deletion must first give the traffic back to the user's workload.
+    pub hands_back: bool,
+    /// Whether everything but a deletion is frozen.
+    pub suspended: bool,
     /// Whether the spec is invalid, so that `rules` is only an outline. No release begins or advances on that.
     pub invalid: bool,
     /// Whether a write to a workload is failing for a reason that may pass. Its pods are then not to blame.
     pub hindered: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
+    /// Who else has a say in a run, or wants to hear of it.
+    pub listeners: Listeners,
     /// The stable side.
     pub stable: Stable,
     /// The candidate side.
@@ -39,6 +45,21 @@ pub struct Observation {
     pub gate: Option<(GateId, GateState)>,
     /// The answer to [`Decision::diagnose`](crate::Decision::diagnose): what the pods say, if anything.
     pub diagnosis: Option<(DiagnosisId, Option<String>)>,
+    /// The answer to [`Decision::abort`](crate::Decision::abort), once it is yes: the run, and who said so.
+    pub abort: Option<(u32, String)>,
+    /// The outcome that [`Decision::report`](crate::Decision::report) has been done for.
+    pub reported: Option<Owed>,
+}
+
+/// The parties to a run, other than its gates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Listeners {
+    /// Someone checks the candidate before it gets any traffic.
+    pub before_traffic: bool,
+    /// Someone can ask for a rollback.
+    pub abort: bool,
+    /// Someone is told how each run ended.
+    pub outcome: bool,
 }
 
 /// A write that was refused for good.

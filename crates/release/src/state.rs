@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Percent, Revision, Side, Split, Template, resources::Phase};
+use serin_api::{Percent, Revision, Side, Split, resources::Phase};
 
-use crate::Gate;
+use crate::{Gate, sighting::Sighting};
 
 /// All that is remembered of one Canary. The default is that of a Canary not yet seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,15 @@ pub struct State {
     /// When the last analysed candidate was stopped. No check looks back beyond this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quiet_since: Option<Timestamp>,
+    /// Since when the Canary has been suspended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended_since: Option<Timestamp>,
+    /// The outcomes that have yet to be reported to hooks, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owed: Vec<Owed>,
+    /// The config that the last run began with. Pods that are older than a change to it cannot be analysed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) config: Option<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sighting: Option<Sighting>,
 }
@@ -68,7 +77,9 @@ pub enum Stage {
     Returning { run: Run },
     /// The last traffic leaves the candidate and drains, and its pods stop. Every run ends here.
     Withdrawing { run: Run, ending: Ending, next_size: Option<u32> },
-    /// The Canary is being deleted.
+    /// The Canary is being deleted, and the user's workload is brought up to `size` to take the traffic back.
+    HandingBack { size: u32 },
+    /// The Canary is being deleted, and nothing that it made is needed any more.
     Terminating,
 }
 
@@ -82,6 +93,12 @@ pub struct Run {
     pub revision: Revision,
     /// The pods that all of the traffic needs.
     pub size: u32,
+    /// Under an autoscaler, the pods that the candidate's steps have called for so far.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub pods: u32,
+    /// Under an autoscaler, the pods that the stable side is held at if that is above `size`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reserve: u32,
     /// The rounds of checks that have failed.
     pub failed_checks: u32,
     /// The blue/green iterations begun.
@@ -95,8 +112,33 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(number: u32, revision: Revision, size: u32) -> Self {
-        Self { number, revision, size, failed_checks: 0, iterations: 0, rounds: 0, lost: Duration::ZERO }
+        Self {
+            number,
+            revision,
+            size,
+            pods: 0,
+            reserve: 0,
+            failed_checks: 0,
+            iterations: 0,
+            rounds: 0,
+            lost: Duration::ZERO,
+        }
     }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// The outcome of a run, to be reported at least once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owed {
+    /// The run.
+    pub run: u32,
+    /// Its revision.
+    pub revision: Revision,
+    /// Whether that was promoted.
+    pub succeeded: bool,
 }
 
 /// The current step of an analysis.
@@ -167,6 +209,8 @@ pub enum Cause {
     Denied(String),
     /// The user's workload was deleted.
     TargetDeleted,
+    /// The named party asked for a rollback.
+    Aborted(String),
 }
 
 /// The wanted split.
@@ -208,6 +252,8 @@ pub enum Obstacle {
     History,
     /// The user's workload to exist.
     Target,
+    /// Something that the user's workload refers to, in words.
+    Missing(String),
     /// The Canary's spec to be valid.
     Spec,
     /// The user to resume their workload.
@@ -219,28 +265,6 @@ pub enum Obstacle {
         /// Who keeps it closed.
         by: String,
     },
-}
-
-/// The user's template as last seen, and the revision that it was taken for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Sighting {
-    generation: (String, i64),
-    digest: Revision,
-    revision: Revision,
-}
-
-impl Sighting {
-    /// New server defaults, and webhooks that react to our own writes, change a digest but not the version.
-    pub(crate) fn next(last: Option<&Self>, template: &Template) -> Self {
-        let unedited = |last: &&Self| {
-            let (uid, generation) = &last.generation;
-            let ours = template.own_write && template.generation == (uid.clone(), generation.saturating_add(1));
-            last.digest == template.digest || last.generation == template.generation || ours
-        };
-        let revision = last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
-        Self { generation: template.generation.clone(), digest: template.digest.clone(), revision }
-    }
 }
 
 impl State {
@@ -271,14 +295,18 @@ impl State {
             Stage::Withdrawing { ending: Ending::Initialized, .. } => Phase::Initializing,
             Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => Phase::Finalising,
             Stage::Withdrawing { .. } => Phase::Progressing,
-            Stage::Terminating => Phase::Terminating,
+            Stage::HandingBack { .. } | Stage::Terminating => Phase::Terminating,
         }
     }
 
     /// The run under way.
     pub fn run(&self) -> Option<&Run> {
         match &self.stage {
-            Stage::Unseen | Stage::Resting { .. } | Stage::Queued { .. } | Stage::Terminating => None,
+            Stage::Unseen
+            | Stage::Resting { .. }
+            | Stage::Queued { .. }
+            | Stage::HandingBack { .. }
+            | Stage::Terminating => None,
             Stage::Adopting { run, .. }
             | Stage::Starting { run }
             | Stage::Analysing { run, .. }
@@ -302,7 +330,7 @@ impl State {
 
     /// The revision of the user's template when it was last seen.
     pub fn latest(&self) -> Option<&Revision> {
-        self.sighting.as_ref().map(|sighting| &sighting.revision)
+        self.sighting.as_ref().map(Sighting::revision)
     }
 
     /// Whether this state speaks of the user's latest template, and not of one before it.

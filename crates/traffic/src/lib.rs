@@ -1,7 +1,7 @@
 //! The Services and routes for a given split of traffic. Nothing here does any I/O.
 //!
 //! A [`Router`] says what it can do and renders its own objects. [`Object::laid_over`] is the one path by which
-//! any of them is created, adopted or repaired.
+//! any of them is created, adopted, repaired or handed back.
 
 mod object;
 mod routers;
@@ -9,8 +9,10 @@ mod services;
 #[cfg(test)]
 mod tests;
 
-use serin_api::{Binding, Owner, Selector, ServicePlan, Split};
+use serde_json::json;
+use serin_api::{Binding, ContainerPort, Kind, Owner, Selector, ServicePlan, Side, Split, resources::TargetKind};
 
+use self::object::Parting;
 pub use self::{object::Object, routers::Router, services::lost_ports};
 
 /// The application whose traffic is routed.
@@ -22,20 +24,41 @@ pub struct App<'a> {
     pub binding: &'a Binding,
     /// Its Services.
     pub service: &'a ServicePlan,
-    /// The label that tells its two sides apart.
-    pub selector: &'a Selector,
+    /// The label that tells its two sides apart, unless no workload is left to say.
+    pub selector: Option<&'a Selector>,
+    /// The ports that the primary's containers declare.
+    pub stable_ports: &'a [ContainerPort],
+    /// The ports that the target's containers declare.
+    pub candidate_ports: &'a [ContainerPort],
+    /// The target's uid, if it exists. It inherits what still serves when the Canary goes.
+    pub target_uid: Option<&'a str>,
 }
 
 impl App<'_> {
     /// The two Services that each select one side, whatever the split.
-    pub fn side_services(&self) -> [Object; 2] {
-        services::for_sides(self)
+    pub fn side_services(&self) -> Vec<Object> {
+        if self.has_services() { services::for_sides(self).into() } else { Vec::new() }
     }
 
     /// The objects that decide where traffic goes: the router's, and the main Service.
     pub fn routing(&self, router: &Router, split: Split) -> Vec<Object> {
         let mut objects = (router.render)(self, split);
-        objects.push(services::main(self, split));
+        objects.extend(self.has_services().then(|| services::main(self, split)));
+        if split == Split::HandedBack {
+            let kind = Kind::from(self.binding.kind);
+            let heir = self.target_uid.map(|uid| {
+                json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": self.binding.target, "uid": uid})
+            });
+            let ours = [Side::Stable, Side::Candidate].map(|side| self.binding.service_of(side));
+            objects
+                .iter_mut()
+                .for_each(|object| object.parting = Some(Parting { heir: heir.clone(), doomed: ours.clone() }));
+        }
         objects
+    }
+
+    /// A Service target is the main Service, and its two copies are the sides.
+    fn has_services(&self) -> bool {
+        self.binding.kind != TargetKind::Service
     }
 }

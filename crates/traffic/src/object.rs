@@ -3,8 +3,10 @@
 use serde_json::{Map, Value, json};
 use serin_api::{Kind, Metadata, Owner, ServicePlan};
 
-/// On an adopted object: the parts of its spec that serin replaced, saved once. This is a stored format.
-const ORIGINAL: &str = "serin.dev/original-spec";
+use crate::services::Shape;
+
+/// On an adopted object: the spec fields and annotations that serin replaced, each saved once. This is a stored format.
+const ORIGINAL: &str = "serin.dev/original";
 
 /// These stop Flux from putting an object back as Git has it.
 const FLUX_MARKERS: [&str; 2] = ["kustomize.toolkit.fluxcd.io/reconcile", "helm.toolkit.fluxcd.io/driftDetection"];
@@ -19,6 +21,8 @@ pub struct Object {
     /// With none, its labels and annotations are left alone.
     pub(crate) metadata: Option<Metadata>,
     pub(crate) body: Body,
+    /// Set when the object is to be given back.
+    pub(crate) parting: Option<Parting>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,10 +30,22 @@ pub(crate) enum Body {
     /// The whole spec is ours.
     Route(Value),
     /// Only the selector and ports are. The rest is allocated by the cluster or chosen by the user.
-    Service { selector: Value, plan: Box<ServicePlan> },
+    Service(Box<Shape>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Parting {
+    /// The owner reference for an object that we made. With none it stays ours, and is deleted.
+    pub heir: Option<Value>,
+    /// The names that nothing may refer to any more.
+    pub doomed: [String; 2],
 }
 
 impl Object {
+    pub(crate) fn new(kind: Kind, name: String, metadata: Metadata, body: Body) -> Self {
+        Self { kind, name, metadata: Some(metadata), body, parting: None }
+    }
+
     /// The part of this object that decides where traffic goes.
     pub fn routing_only(&self) -> Self {
         Self { metadata: None, ..self.clone() }
@@ -40,28 +56,61 @@ impl Object {
     /// One that was there before `owner` is adopted. It gets no owner, and what it loses is saved on it.
     pub fn laid_over(&self, live: Option<&Value>, owner: &Owner) -> Value {
         let before = live.cloned().unwrap_or_else(|| owner.new_object(self.kind, &self.name));
-        let owned = Owner::of(&before).as_ref() == Some(owner);
+        let owned = owner.owns(&before);
+        if let Some(parting) = &self.parting {
+            return self.given_back(before, parting, owned.then_some(owner));
+        }
         let mut object = before.clone();
         match &self.body {
             Body::Route(spec) => {
                 object["spec"] = spec.clone();
                 self.metadata.iter().for_each(|metadata| metadata.apply_to(&mut object));
             }
-            Body::Service { selector, plan } => {
-                crate::services::shape(&mut object["spec"], selector, plan, owned);
+            Body::Service(shape) => {
+                shape.apply_to(&mut object["spec"], owned, live.is_none());
                 if let Some(metadata) = self.metadata.as_ref().filter(|_| owned) {
                     metadata.apply_to(&mut object);
-                    keep_unmanaged(&before, &mut object, plan);
+                    keep_unmanaged(&before, &mut object, &shape.plan);
                 }
             }
         }
         let replaced = replaced_fields(&before["spec"], &object["spec"]);
         if (owned && self.metadata.is_some()) || !replaced.is_empty() {
             let annotations = &mut object["metadata"]["annotations"];
-            FLUX_MARKERS.into_iter().for_each(|marker| annotations[marker] = json!("disabled"));
             if !owned {
-                annotations[ORIGINAL] = json!(saved(&annotations[ORIGINAL], replaced));
+                let markers: Map<_, _> =
+                    FLUX_MARKERS.map(|key| (key.to_owned(), annotations[key].clone())).into_iter().collect();
+                // What is already saved stays as saved: its later values were ours.
+                let mut original = json!({"spec": replaced, "annotations": markers});
+                restore(&mut original, &saved(&before), ["spec", "annotations"]);
+                annotations[ORIGINAL] = json!(original.to_string());
             }
+            FLUX_MARKERS.into_iter().for_each(|marker| annotations[marker] = json!("disabled"));
+        }
+        object
+    }
+
+    /// Undoes our changes to an adopted object, and points one that is `ours` at the target, which then owns it.
+    fn given_back(&self, mut object: Value, parting: &Parting, ours: Option<&Owner>) -> Value {
+        let original = saved(&object);
+        restore(&mut object, &original, ["spec"]);
+        restore(&mut object["metadata"], &original, ["annotations"]);
+        object["metadata"]["annotations"][ORIGINAL] = Value::Null;
+        match &self.body {
+            Body::Service(shape) => shape.leave_primary(&mut object["spec"], ours.is_some()),
+            Body::Route(spec) if parting.doomed.iter().any(|name| mentions(&object["spec"], name)) => {
+                object["spec"] = spec.clone()
+            }
+            Body::Route(_) => {}
+        }
+        match (ours, &parting.heir) {
+            (Some(owner), Some(heir)) => {
+                owner.bequeath(&mut object, Some(heir.clone()));
+                FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
+                Metadata::forget(&mut object);
+            }
+            (Some(_), None) => {}
+            (None, _) => Metadata::default().apply_to(&mut object),
         }
         object
     }
@@ -83,9 +132,26 @@ fn replaced_fields(before: &Value, after: &Value) -> Map<String, Value> {
     keys.filter(|key| before[key] != after[key]).map(|key| (key.clone(), before[key].clone())).collect()
 }
 
-/// A field that is already saved stays as saved: its later values were ours.
-fn saved(annotation: &Value, mut replaced: Map<String, Value>) -> String {
-    let earlier: Option<Map<_, _>> = annotation.as_str().and_then(|text| serde_json::from_str(text).ok());
-    replaced.extend(earlier.unwrap_or_default());
-    Value::Object(replaced).to_string()
+fn saved(object: &Value) -> Value {
+    object["metadata"]["annotations"][ORIGINAL]
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
+}
+
+/// Copies each entry of these `sections` of `original` into `object`.
+fn restore<const N: usize>(object: &mut Value, original: &Value, sections: [&str; N]) {
+    for section in sections {
+        for (key, value) in original[section].as_object().into_iter().flatten() {
+            object[section][key] = value.clone();
+        }
+    }
+}
+
+fn mentions(value: &Value, name: &str) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+        Value::Object(fields) => fields.values().any(|field| mentions(field, name)),
+        other => other == name,
+    }
 }

@@ -1,57 +1,110 @@
 //! The three Services that every application gets.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Metadata, ServicePlan, Side, Split};
+use serin_api::{ContainerPort, Kind, Metadata, Selector, ServicePlan, Side, Split};
 
 use crate::{App, Object, object::Body};
 
+/// The parts of a Service's spec that are ours.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Shape {
+    pub plan: ServicePlan,
+    selector: Option<Selector>,
+    side: Side,
+    /// The ports that the pods behind it declare.
+    declared: Vec<ContainerPort>,
+}
+
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
-    [(Side::Candidate, &app.service.canary), (Side::Stable, &app.service.primary)]
-        .map(|(side, metadata)| service(app, app.binding.service_of(side), side, metadata))
+    [
+        (Side::Candidate, &app.service.canary, app.candidate_ports),
+        (Side::Stable, &app.service.primary, app.stable_ports),
+    ]
+    .map(|(side, metadata, ports)| service(app, app.binding.service_of(side), side, metadata, ports))
 }
 
+/// Its ports are the primary's whoever serves: an unanalysed revision's ports never reach its clients.
 pub(crate) fn main(app: &App, split: Split) -> Object {
-    let side = if split == Split::Evacuated { Side::Candidate } else { Side::Stable };
-    service(app, app.binding.service.clone(), side, &app.service.apex)
+    let side = if matches!(split, Split::Weighted(_)) { Side::Stable } else { Side::Candidate };
+    service(app, app.binding.service.clone(), side, &app.service.apex, app.stable_ports)
 }
 
-fn service(app: &App, name: String, side: Side, metadata: &Metadata) -> Object {
+fn service(app: &App, name: String, side: Side, metadata: &Metadata, ports: &[ContainerPort]) -> Object {
     let mut metadata = metadata.clone();
-    metadata.labels.insert(app.selector.key.clone(), name.clone());
-    let selector = json!({&app.selector.key: app.selector.value_for(side)});
-    Object {
-        kind: Kind::SERVICE,
-        name,
-        metadata: Some(metadata),
-        body: Body::Service { selector, plan: Box::new(app.service.clone()) },
-    }
+    metadata.labels.extend(app.selector.map(|selector| (selector.key.clone(), name.clone())));
+    let declared = if app.service.port_discovery { ports.to_vec() } else { Vec::new() };
+    let shape = Shape { plan: app.service.clone(), selector: app.selector.cloned(), side, declared };
+    Object::new(Kind::SERVICE, name, metadata, Body::Service(Box::new(shape)))
 }
 
-/// Sets the parts of a Service's `spec` that are ours.
-pub(crate) fn shape(spec: &mut Value, selector: &Value, plan: &ServicePlan, owned: bool) {
-    let port = &plan.port;
-    let live_ports = spec["ports"].as_array().cloned().unwrap_or_default();
-    let same_number = live_ports.iter().find(|live| live["port"] == port.number.get() && live["protocol"] != "UDP");
-    // Proxies match endpoints to a port by its name, so renaming one that serves drops requests.
-    let name = port.name.as_deref().or(match same_number {
-        Some(live) if !owned => live["name"].as_str(),
-        _ => Some("http"),
-    });
-    let same_name = live_ports.iter().find(|live| live["name"].as_str() == name);
-
-    let mut wanted = json!({"protocol": "TCP", "port": port.number, "targetPort": port.target});
-    let optional = [
-        ("name", json!(name)),
-        ("appProtocol", json!(port.app_protocol)),
-        ("nodePort", same_name.or(same_number).map_or(Value::Null, |live| live["nodePort"].clone())),
-    ];
-    for (field, value) in optional.into_iter().filter(|(_, value)| !value.is_null()) {
-        wanted[field] = value;
+impl Shape {
+    pub fn apply_to(&self, spec: &mut Value, owned: bool, new: bool) {
+        spec["ports"] = self.ports(spec["ports"].as_array().map_or(&[], Vec::as_slice), owned).into();
+        if let Some(selector) = self.selecting(self.side) {
+            spec["selector"] = selector;
+        }
+        if owned || self.plan.traffic_distribution.is_some() {
+            spec["trafficDistribution"] = json!(self.plan.traffic_distribution);
+        }
+        if new && self.plan.headless {
+            spec["clusterIP"] = json!("None");
+        }
     }
-    spec["ports"] = json!([wanted]);
-    spec["selector"] = selector.clone();
-    if owned || plan.traffic_distribution.is_some() {
-        spec["trafficDistribution"] = json!(plan.traffic_distribution);
+
+    /// Points the Service at the target, if it is `ours` or would otherwise be left selecting the primary.
+    pub fn leave_primary(&self, spec: &mut Value, ours: bool) {
+        let stranded = self.selecting(Side::Stable).is_some_and(|primary| spec["selector"] == primary);
+        if let Some(target) = self.selecting(Side::Candidate).filter(|_| ours || stranded) {
+            spec["selector"] = target;
+        }
+    }
+
+    fn selecting(&self, side: Side) -> Option<Value> {
+        self.selector.as_ref().map(|selector| json!({&selector.key: selector.value_for(side)}))
+    }
+
+    fn ports(&self, live: &[Value], owned: bool) -> Vec<Value> {
+        let main = &self.plan.port;
+        let others = self.other_ports();
+        let same_number = live.iter().find(|live| live["port"] == main.number.get() && live["protocol"] != "UDP");
+        // Proxies match endpoints to a port by its name, so renaming one that serves drops requests.
+        let name = main.name.as_deref().or(match same_number {
+            Some(live) if !owned && (others.is_empty() || live["name"].is_string()) => live["name"].as_str(),
+            _ => Some("http"),
+        });
+
+        let mut ports = vec![json!({
+            "name": name, "protocol": "TCP", "port": main.number, "targetPort": main.target, "appProtocol": main.app_protocol,
+        })];
+        for port in others {
+            let taken = ports.iter().any(|earlier| earlier["name"] == *port.name);
+            let name =
+                if taken { format!("{}-{}", port.protocol.to_lowercase(), port.number) } else { port.name.clone() };
+            ports
+                .push(json!({"name": name, "protocol": port.protocol, "port": port.number, "targetPort": port.number}));
+        }
+        for port in &mut ports {
+            let same = |fields: &[&str]| live.iter().find(|live| fields.iter().all(|field| live[field] == port[field]));
+            port["nodePort"] =
+                same(&["name"]).or(same(&["port", "protocol"])).map_or(Value::Null, |live| live["nodePort"].clone());
+            port.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        }
+        // The order means nothing, and someone else's is not worth a write.
+        if ports.len() == live.len() && live.iter().all(|port| ports.contains(port)) { live.to_vec() } else { ports }
+    }
+
+    /// The declared ports that the main port neither leads to nor collides with, each once.
+    fn other_ports(&self) -> Vec<&ContainerPort> {
+        let main = &self.plan.port;
+        let target = json!(main.target);
+        let is_main = |port: &ContainerPort| {
+            target == *port.name
+                || (port.protocol == "TCP" && (target == port.number || port.number == main.number.get()))
+        };
+        let mut others: Vec<_> = self.declared.iter().filter(|port| !is_main(port)).collect();
+        others.sort();
+        others.dedup_by_key(|port| (port.number, &port.protocol));
+        others
     }
 }
 

@@ -6,7 +6,7 @@ use serin_api::{Defaults, Percent, Plan, merge_patch, resources::Provider};
 use super::*;
 
 fn owner() -> Owner {
-    Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into() }
+    Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
 }
 
 /// The route and the main Service.
@@ -22,7 +22,23 @@ fn routing(service: Value, split: Split) -> [Object; 2] {
     let router = Router::of(Provider::Traefik).unwrap();
     let plan = Plan::new(&spec, &defaults, |_| Some(router.capabilities), None).unwrap();
     let selector = Selector { key: "app".into(), value: "web".into() };
-    let app = App { owner: &owner(), binding: &plan.binding, service: &plan.service, selector: &selector };
+    let port =
+        |name: &str, number, protocol: &str| ContainerPort { number, protocol: protocol.into(), name: name.into() };
+    let app = App {
+        owner: &owner(),
+        binding: &plan.binding,
+        service: &plan.service,
+        selector: Some(&selector),
+        stable_ports: &[
+            port("stats", 9090, "TCP"),
+            port("web", 8080, "TCP"),
+            port("again", 9090, "TCP"),
+            port("clash", 80, "TCP"),
+            port("http", 53, "UDP"),
+        ],
+        candidate_ports: &[port("unanalysed", 7000, "TCP")],
+        target_uid: Some("2"),
+    };
     app.routing(&router, split).try_into().unwrap()
 }
 
@@ -67,7 +83,10 @@ fn an_adopted_service_changes_only_its_selector_and_remembers_the_first_one() {
     let annotations = json!({
         "helm.toolkit.fluxcd.io/driftDetection": "disabled",
         "kustomize.toolkit.fluxcd.io/reconcile": "disabled",
-        "serin.dev/original-spec": r#"{"selector":{"a":"b","app":"web"}}"#,
+        "serin.dev/original": concat!(
+            r#"{"annotations":{"helm.toolkit.fluxcd.io/driftDetection":null,"kustomize.toolkit.fluxcd.io/reconcile":null},"#,
+            r#""spec":{"selector":{"a":"b","app":"web"}}}"#,
+        ),
     });
     let patch =
         json!({"metadata": {"annotations": annotations}, "spec": {"selector": {"app": "web-primary", "a": null}}});
@@ -98,4 +117,55 @@ fn the_ports_that_an_adopted_service_loses_are_named() {
     let users = json!({"metadata": {}, "spec": {"ports": [{"port": 80}, {"port": 9090}]}});
     let adopted = main_service(json!({"port": 80}), Split::AT_REST, Some(&users));
     assert_eq!((lost_ports(&users, &adopted), lost_ports(&adopted, &adopted)), (Some("9090".into()), None));
+}
+
+#[test]
+fn discovered_ports_are_the_primarys_sorted_and_each_there_once_with_its_protocol() {
+    let service = main_service(json!({"port": 80, "targetPort": "web", "portDiscovery": true}), Split::Evacuated, None);
+    let ports = service["spec"]["ports"].as_array().unwrap().iter();
+    let ports: Vec<_> =
+        ports.map(|it| format!("{} {} {}", it["name"], it["port"], it["protocol"]).replace('"', "")).collect();
+    assert_eq!(ports, ["http 80 TCP", "udp-53 53 UDP", "again 9090 TCP"]);
+}
+
+#[test]
+fn traffic_distribution_follows_the_spec_but_headless_applies_only_at_creation() {
+    let edited = || json!({"port": 80, "headless": true, "trafficDistribution": "PreferClose"});
+    assert_eq!(main_service(edited(), Split::AT_REST, None)["spec"]["clusterIP"], "None");
+    let live = main_service(json!({"port": 80}), Split::AT_REST, None);
+    let patch = merge_patch(&live, &main_service(edited(), Split::AT_REST, Some(&live)));
+    assert_eq!(patch, Some(json!({"spec": {"trafficDistribution": "PreferClose"}})));
+}
+
+#[test]
+fn handing_back_undoes_our_changes_to_an_adopted_service_and_nobody_elses() {
+    let mut users = json!({
+        "metadata": {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "enabled"}},
+        "spec": {"selector": {"app": "web", "a": "b"}, "ports": [{"port": 80}, {"port": 81}]},
+    });
+    let mut live = main_service(json!({"port": 80}), Split::AT_REST, Some(&users));
+    for service in [&mut users, &mut live] {
+        service["spec"]["sessionAffinity"] = json!("ClientIP");
+        service["metadata"]["annotations"]["theirs"] = json!("x");
+    }
+    assert_eq!(merge_patch(&users, &main_service(json!({"port": 80}), Split::HandedBack, Some(&live))), None);
+}
+
+#[test]
+fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
+    let live = routing(json!({"port": 80}), Split::AT_REST).map(|it| it.laid_over(None, &owner()));
+    let parting = routing(json!({"port": 80}), Split::HandedBack);
+    let [route, service] = [0, 1].map(|index| parting[index].laid_over(Some(&live[index]), &owner()));
+    assert_eq!(
+        route["spec"]["weighted"]["services"],
+        json!([{"name": "web", "namespace": "shop", "port": 80, "weight": 100}])
+    );
+    assert_eq!(service["spec"]["selector"], json!({"app": "web"}));
+    for (object, parting) in [route, service].iter().zip(&parting) {
+        assert_eq!(
+            (object["metadata"]["ownerReferences"][0]["uid"].as_str(), owner().owns(object)),
+            (Some("2"), false)
+        );
+        assert_eq!(merge_patch(object, &parting.laid_over(Some(object), &owner())), None);
+    }
 }

@@ -28,5 +28,12 @@ pub(crate) fn included(labels: &Value, settings: &Settings) -> BTreeMap<String, 
     let wanted = |key: &str| {
         settings.label_prefixes.iter().any(|prefix| prefix == "*" || (!prefix.is_empty() && key.starts_with(prefix)))
     };
-    copyable(labels).into_iter().filter(|(key, _)| wanted(key)).collect()
+    own_labels(labels).into_iter().filter(|(key, _)| wanted(key)).collect()
+}
+
+/// The copyable labels of an object. On an object, unlike on a pod, Argo CD may track by the instance label.
+pub(crate) fn own_labels(labels: &Value) -> BTreeMap<String, String> {
+    let mut labels = copyable(labels);
+    labels.remove("app.kubernetes.io/instance");
+    labels
 }

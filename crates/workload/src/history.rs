@@ -1,12 +1,17 @@
 //! The revision history: one ControllerRevision for each pod template. This is a stored format.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Owner, Revision};
+use serin_api::{Kind, Owner, Revision, shortened};
+
+use crate::config::Checksums;
 
 /// How many revisions are kept.
 pub const KEPT: usize = 10;
+
+/// The outcome of a revision that the primary has run.
+pub const PROMOTED: &str = "Promoted";
 
 const TARGET_LABEL: &str = "serin.dev/target";
 const OUTCOME: &str = "serin.dev/outcome";
@@ -33,29 +38,50 @@ impl History<'_> {
 
     /// All of an entry but its template, which cannot change. It serves as a merge patch.
     pub fn heading(&self, revision: &Revision, run: u32, outcome: Option<&str>) -> Value {
-        let mut entry = self.owner.new_object(Kind::CONTROLLER_REVISION, &self.name(revision));
+        // Nothing is served from here, so the garbage collector may take it at any time.
+        let mut entry =
+            Owner { by_label: false, ..self.owner.clone() }.new_object(Kind::CONTROLLER_REVISION, &self.name(revision));
         entry["metadata"]["labels"][TARGET_LABEL] = json!(shortened(self.target, 63));
         entry["metadata"]["annotations"][OUTCOME] = json!(outcome);
         entry["revision"] = json!(run);
         entry
     }
 
-    /// The names of the `entries` to delete: the oldest, but never one of the `needed`.
-    pub fn surplus(&self, entries: &[Value], needed: &[&Revision]) -> Vec<String> {
+    /// What to delete, given all `entries` and the revisions that are `needed` whatever their age.
+    pub fn surplus(&self, entries: &[Value], needed: &[&Revision]) -> Surplus {
         let needed: Vec<_> = needed.iter().map(|revision| self.name(revision)).collect();
-        let mut ours: Vec<_> = entries
-            .iter()
-            .filter(|entry| Owner::of(entry).as_ref() == Some(self.owner))
-            .filter_map(|entry| Some((entry["metadata"]["name"].as_str()?.to_owned(), entry["revision"].as_i64())))
-            .collect();
-        ours.sort_by_key(|(name, run)| Reverse((needed.contains(name), *run)));
-        ours.into_iter().skip(KEPT).map(|(name, _)| name).collect()
+        let name = |entry: &Value| entry["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let is_needed = |entry: &Value| needed.contains(&name(entry));
+        let mut ours: Vec<_> = entries.iter().filter(|entry| self.owner.owns(entry)).collect();
+        ours.sort_by_key(|entry| Reverse((is_needed(entry), entry["revision"].as_i64())));
+
+        // A revision that has served can be gone back to, and that takes its config too.
+        let kept = ours.iter().take(KEPT);
+        let served = kept.filter(|entry| is_needed(entry) || entry["metadata"]["annotations"][OUTCOME] == PROMOTED);
+        let in_use: BTreeSet<_> = served.flat_map(|entry| config(entry)).collect();
+        let all: BTreeSet<_> = ours.iter().flat_map(|entry| config(entry)).collect();
+        Surplus {
+            copies: all.difference(&in_use).cloned().collect(),
+            entries: ours.into_iter().skip(KEPT).map(name).collect(),
+        }
     }
 }
 
-/// A new entry: `heading` with the pod template of `workload`.
-pub fn snapshot(mut heading: Value, workload: &Value) -> Value {
-    heading["data"] = json!({"template": workload["spec"]["template"]});
+/// What nothing needs any more.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Surplus {
+    /// Copies of config, by source and checksum. They go first, since only the entries know of them.
+    pub copies: Vec<(String, String)>,
+    /// The names of ControllerRevisions.
+    pub entries: Vec<String>,
+}
+
+/// A new entry: `heading` with what it saves.
+pub fn snapshot(mut heading: Value, template: Value, config: &Checksums) -> Value {
+    heading["data"] = json!({"template": template});
+    if !config.is_empty() {
+        heading["data"]["config"] = json!(config);
+    }
     heading
 }
 
@@ -64,8 +90,9 @@ pub fn template(entry: &Value) -> Option<&Value> {
     Some(&entry["data"]["template"]).filter(|template| template["spec"].is_object())
 }
 
-fn shortened(name: &str, longest: usize) -> &str {
-    name.get(..longest).unwrap_or(name).trim_end_matches(['-', '.'])
+/// The checksums of the config that goes with it. The config itself is never in an entry.
+pub fn config(entry: &Value) -> Checksums {
+    serde_json::from_value(entry["data"]["config"].clone()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -73,7 +100,7 @@ mod tests {
     use super::*;
 
     fn owner() -> Owner {
-        Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into() }
+        Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
     }
 
     #[test]
@@ -81,20 +108,37 @@ mod tests {
         let history = History { owner: &owner(), target: "web" };
         let revision = |run: u32| Revision::stored(run.to_string());
         let entries: Vec<_> = (1..=12).map(|run| history.heading(&revision(run), run, None)).collect();
-        assert_eq!(history.surplus(&entries, &[&revision(1)]), ["web-3", "web-2"]);
+        assert_eq!(history.surplus(&entries, &[&revision(1)]).entries, ["web-3", "web-2"]);
 
         let stranger = Owner { uid: "2".into(), ..owner() };
-        assert!(History { owner: &stranger, target: "web" }.surplus(&entries, &[]).is_empty());
+        assert!(History { owner: &stranger, target: "web" }.surplus(&entries, &[]).entries.is_empty());
     }
 
     #[test]
     fn an_entry_keeps_its_stored_shape() {
         let heading = History { owner: &owner(), target: "web" }.heading(&Revision::stored("s1-0"), 3, Some("Failed"));
-        let entry = snapshot(heading, &json!({"spec": {"replicas": 2, "template": {"spec": {}}}}));
+        let entry = snapshot(heading, json!({"spec": {}}), &Checksums::new());
         assert_eq!(entry["metadata"]["name"], "web-s1-0");
         assert_eq!(entry["metadata"]["labels"], json!({"serin.dev/target": "web"}));
         assert_eq!(entry["metadata"]["annotations"], json!({"serin.dev/outcome": "Failed"}));
         assert_eq!((&entry["revision"], &entry["data"]), (&json!(3), &json!({"template": {"spec": {}}})));
         assert_eq!(template(&entry), Some(&json!({"spec": {}})));
+    }
+
+    #[test]
+    fn a_copy_stays_while_a_revision_that_served_or_is_on_trial_uses_it() {
+        let history = History { owner: &owner(), target: "web" };
+        let entry = |run: u32, outcome, checksum: &str| {
+            let heading = history.heading(&Revision::stored(run.to_string()), run, outcome);
+            snapshot(heading, json!({}), &Checksums::from([("secret/token".to_owned(), checksum.to_owned())]))
+        };
+        let entries = [
+            entry(1, Some(PROMOTED), "a"),
+            entry(2, Some("Failed"), "a"),
+            entry(3, Some("Failed"), "b"),
+            entry(4, None, "c"),
+        ];
+        assert_eq!(entries[0]["data"]["config"], json!({"secret/token": "a"}));
+        assert_eq!(history.surplus(&entries, &[&Revision::stored("4")]).copies, [("secret/token".into(), "b".into())]);
     }
 }

@@ -4,14 +4,19 @@
 //! whose template comes from the [`history`] and never straight from a target that may have moved on.
 //! Objects are plain JSON throughout, so fields that are newer than this build survive the copy.
 
-mod deployment;
+pub mod config;
 mod filter;
 pub mod history;
+mod kinds;
 pub mod pods;
 pub mod primary;
+pub mod scaler;
+pub mod selectors;
 pub mod target;
 
-use serin_api::{Capacity, Dip, Hold, Revision, Selector};
+use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, resources::TargetKind};
+
+pub use self::kinds::{service::copy_service, template_of};
 
 /// The operator's settings for workloads.
 #[derive(Clone, Debug, Default)]
@@ -20,11 +25,15 @@ pub struct Settings {
     pub selector_labels: Vec<String>,
     /// The prefixes of the labels that a primary takes from its target. `*` takes all.
     pub label_prefixes: Vec<String>,
+    /// Whether ConfigMaps and Secrets are part of a revision.
+    pub track_config: bool,
 }
 
 /// All that is kept of a workload between passes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
+    /// Its kind.
+    pub kind: TargetKind,
     /// Its uid.
     pub uid: String,
     /// Its generation.
@@ -37,8 +46,16 @@ pub struct View {
     pub digest: Revision,
     /// For a primary, the revision that it was pointed at.
     pub revision: Option<Revision>,
-    /// The Canary that controls it.
-    pub owner: Option<Box<serin_api::Owner>>,
+    /// For a primary, the config that was promoted with that revision.
+    pub copies: config::Checksums,
+    /// The ConfigMaps and Secrets that its pods use.
+    pub references: Vec<config::Reference>,
+    /// The ports of its containers, less those of mesh proxies.
+    pub ports: Vec<ContainerPort>,
+    /// The Canary that it belongs to.
+    pub claim: Option<Claim>,
+    /// Why it cannot be a target, if it cannot.
+    pub unfit: Option<&'static str>,
     /// Its pods.
     pub capacity: Capacity,
     /// Whether edits reach its pods.
@@ -53,8 +70,10 @@ pub struct View {
 mod mark {
     /// On a primary's pod template, so that `kubectl rollout undo` takes it along.
     pub const REVISION: &str = "serin.dev/revision";
+    /// On a primary's pod template: the checksum of each ConfigMap and Secret that it has a copy of.
+    pub const CONFIG: &str = "serin.dev/config";
     /// On a paused target: the revision that its pods run.
     pub const PAUSED_ON: &str = "serin.dev/paused-on";
-    /// On a paused target: the Canary that paused it.
+    /// On a paused target, or an autoscaler that is held: the Canary that did it.
     pub const PAUSED_BY: &str = "serin.dev/paused-by";
 }

@@ -1,13 +1,14 @@
 //! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Kind, Metadata, Owner, Revision, Selector, Side};
+use serin_api::{Binding, Metadata, Owner, Revision, Selector, Side, resources::TargetKind};
 use sha2::{Digest, Sha256};
 
-use crate::{Settings, filter, mark};
-
-/// The fields beside the template that follow the target at each promotion.
-const FOLLOWED: [&str; 4] = ["minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy"];
+use crate::{
+    Settings,
+    config::{self, Checksums},
+    copy_service, filter, kinds, mark,
+};
 
 /// What a primary is made from.
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +17,8 @@ pub struct Primary<'a> {
     pub owner: &'a Owner,
     /// Its name comes from here.
     pub binding: &'a Binding,
-    /// The label that sets its pods apart.
-    pub selector: &'a Selector,
+    /// The label that sets its pods apart, or `None` for a Service, which has no pods.
+    pub selector: Option<&'a Selector>,
     /// The operator's settings.
     pub settings: &'a Settings,
     /// The target as it is now, for all but the template. It may have been deleted.
@@ -26,8 +27,12 @@ pub struct Primary<'a> {
     pub revision: &'a Revision,
     /// That revision's saved template.
     pub template: &'a Value,
-    /// The number of pods.
-    pub size: u32,
+    /// The config that was saved with it.
+    pub config: &'a Checksums,
+    /// The number of pods, or `None` to leave that to an autoscaler.
+    pub size: Option<u32>,
+    /// Whether it must be updated with no pod unavailable, whatever the target's strategy.
+    pub surge: bool,
 }
 
 impl Primary<'_> {
@@ -35,9 +40,13 @@ impl Primary<'_> {
     ///
     /// The template is replaced whole. Whatever others added to it was never analysed.
     pub fn render(&self, live: Option<&Value>) -> Value {
-        let label = (self.selector.key.clone(), self.selector.value_for(Side::Stable));
+        let (kind, name) = (self.binding.kind, self.binding.workload(Side::Stable));
+        let Some(selector) = self.selector else {
+            return copy_service((self.owner, &name), live, self.target, (self.revision, self.template), self.settings);
+        };
+        let label = (selector.key.clone(), selector.value_for(Side::Stable));
         let mut primary = live.cloned().unwrap_or_else(|| {
-            let mut new = self.owner.new_object(Kind::DEPLOYMENT, &self.binding.workload(Side::Stable));
+            let mut new = self.owner.new_object(kind.into(), &name);
             new["spec"]["selector"]["matchLabels"][&label.0] = json!(label.1);
             new
         });
@@ -46,23 +55,35 @@ impl Primary<'_> {
             labels.extend([label]);
             Metadata { labels, annotations: filter::copyable(&target["metadata"]["annotations"]) }
                 .apply_to(&mut primary);
-            for field in FOLLOWED {
+            for field in kinds::followed(kind) {
                 primary["spec"][field] = target["spec"][field].clone();
             }
         }
-        primary["spec"]["replicas"] = json!(self.size);
-        primary["spec"]["template"] = self.pod_template();
+        if self.surge {
+            let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
+            let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!(1) } else { surge };
+            let rolling = json!({"maxSurge": surge, "maxUnavailable": 0});
+            primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
+        }
+        if let Some(size) = self.size.filter(|_| kind == TargetKind::Deployment) {
+            primary["spec"]["replicas"] = json!(size);
+        }
+        primary["spec"]["template"] = self.pod_template(selector);
         primary
     }
 
-    fn pod_template(&self) -> Value {
+    fn pod_template(&self, ours: &Selector) -> Value {
         let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
-        labels.insert(self.selector.key.clone(), self.selector.value_for(Side::Stable));
+        labels.insert(ours.key.clone(), ours.value_for(Side::Stable));
         let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
         annotations.insert(mark::REVISION.to_owned(), self.revision.to_string());
         annotations.insert("flagger-id".to_owned(), uuid_for(self.revision));
+        if !self.config.is_empty() {
+            annotations.insert(mark::CONFIG.to_owned(), json!(self.config).to_string());
+        }
 
         let mut spec = self.template["spec"].clone();
+        config::use_copies(&mut spec, self.config, &self.binding.target);
         let spreads = [
             ("/topologySpreadConstraints", "/labelSelector"),
             ("/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution", "/labelSelector"),
@@ -73,18 +94,20 @@ impl Primary<'_> {
         ];
         for (terms, selector) in spreads {
             let terms = spec.pointer_mut(terms).and_then(Value::as_array_mut).into_iter().flatten();
-            terms.filter_map(|term| term.pointer_mut(selector)).for_each(|selector| self.select_primary(selector));
+            terms
+                .filter_map(|term| term.pointer_mut(selector))
+                .for_each(|selector| self.select_primary(selector, ours));
         }
         json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
     }
 
     /// Makes a rule that spreads the target's pods spread the primary's.
-    fn select_primary(&self, selector: &mut Value) {
+    fn select_primary(&self, selector: &mut Value, ours: &Selector) {
         let rewrite = |key: &str, value: &mut Value| {
             let Value::String(value) = value else { return };
             let by_name =
                 self.settings.selector_labels.iter().any(|label| label == key) && *value == self.binding.target;
-            if by_name || (key == self.selector.key && *value == self.selector.value) {
+            if by_name || (key == ours.key && *value == ours.value) {
                 value.push_str("-primary");
             }
         };
@@ -114,17 +137,25 @@ mod tests {
 
     fn render(target: &Value, live: Option<&Value>) -> Value {
         Primary {
-            owner: &Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into() },
-            binding: &Binding { target: "web".into(), service: "web".into(), provider: Provider::Traefik },
-            selector: &Selector { key: "app".into(), value: "front".into() },
+            owner: &Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: false },
+            binding: &Binding {
+                kind: TargetKind::Deployment,
+                target: "web".into(),
+                service: "web".into(),
+                provider: Provider::Traefik,
+            },
+            selector: Some(&Selector { key: "app".into(), value: "front".into() }),
             settings: &Settings {
                 selector_labels: vec!["app".into(), "name".into()],
-                label_prefixes: vec!["team".into()],
+                label_prefixes: vec!["team".into(), "app.kubernetes.io".into()],
+                track_config: true,
             },
             target: Some(target),
             revision: &Revision::stored("s1-0"),
             template: &target["spec"]["template"],
-            size: 3,
+            config: &Checksums::new(),
+            size: Some(3),
+            surge: false,
         }
         .render(live)
     }
@@ -147,7 +178,7 @@ mod tests {
     fn one_rule_for_metadata_holds_at_creation_and_promotion_and_keeps_other_peoples_keys() {
         let target = |note: &str| {
             json!({"metadata": {
-                "labels": {"team": "a", "cost": "b"},
+                "labels": {"team": "a", "cost": "b", "app.kubernetes.io/instance": "argo"},
                 "annotations": {note: "x", "argocd.argoproj.io/tracking-id": "x", "deployment.kubernetes.io/revision": "7"},
             }})
         };

@@ -1,9 +1,9 @@
 //! The two things that serin changes on a user's workload: its size, and whether it is paused.
 
 use serde_json::{Value, json};
-use serin_api::{Hold, Revision};
+use serin_api::{Hold, Revision, resources::TargetKind};
 
-use crate::{View, mark};
+use crate::{View, kinds::daemon_set, mark};
 
 /// A change to a target. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,12 +32,18 @@ impl Change {
     /// The merge patch for this change, or `None` if `target` needs none. Its owner's own pause is left alone.
     pub fn patch(&self, target: &View) -> Option<Value> {
         let mut patch = Value::Null;
-        if let Some(size) = self.size.filter(|size| *size != target.capacity.size) {
-            patch["spec"]["replicas"] = json!(size);
+        match (target.kind, self.size) {
+            (TargetKind::Deployment, Some(size)) if size != target.capacity.size => {
+                patch["spec"]["replicas"] = json!(size)
+            }
+            (TargetKind::DaemonSet, Some(size)) if (size > 0) != (target.capacity.size > 0) => {
+                patch = daemon_set::switch(size > 0)
+            }
+            _ => {}
         }
         let marks = |by: Option<&str>, on: Option<&Revision>| json!({mark::PAUSED_BY: by, mark::PAUSED_ON: on});
         match (&self.pause, &target.hold) {
-            (Some(Pause::Begin { by, on }), hold) if *hold != Hold::ByOwner && *hold != Hold::On(on.clone()) => {
+            (Some(Pause::Begin { by, on }), hold @ (Hold::Released | Hold::On(_))) if *hold != Hold::On(on.clone()) => {
                 patch["spec"]["paused"] = json!(true);
                 patch["metadata"]["annotations"] = marks(Some(by), Some(on));
             }
@@ -60,7 +66,7 @@ mod tests {
 
     fn target(paused: bool, annotations: Value) -> View {
         let deployment = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": 4, "paused": paused}});
-        View::of_deployment(&deployment, &Settings::default())
+        View::of(TargetKind::Deployment, &deployment, &Settings::default())
     }
 
     fn pause() -> Change {

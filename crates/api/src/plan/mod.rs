@@ -1,6 +1,7 @@
 //! A Canary's spec, validated and with its defaults filled in.
 
 mod checks;
+mod hooks;
 mod rules;
 mod service;
 mod support;
@@ -14,12 +15,13 @@ use serde_json::{Value, json};
 use url::Url;
 
 pub use self::{
+    hooks::{Hook, HookKind, Hooks},
     rules::{Rules, Steps, Strategy},
     service::{Port, ServicePlan},
 };
 use crate::{
     Capabilities, Check, Side, merge_patch,
-    resources::{CanarySpec, Provider},
+    resources::{AutoscalerRef, CanarySpec, Provider, TargetKind},
 };
 
 /// Everything that a Canary asks for, in a form that can be carried out.
@@ -29,6 +31,10 @@ pub struct Plan {
     pub binding: Binding,
     /// The Services to generate.
     pub service: ServicePlan,
+    /// The target's autoscaler.
+    pub scaler: Option<AutoscalerRef>,
+    /// The webhooks.
+    pub hooks: Hooks,
     /// How a release proceeds.
     pub rules: Rules,
     /// What each round of analysis measures.
@@ -44,7 +50,9 @@ pub struct Plan {
 /// The objects that a Canary acts on. These cannot change under a release that has traffic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
-    /// The name of the user's workload.
+    /// The kind of the user's workload.
+    pub kind: TargetKind,
+    /// Its name.
     pub target: String,
     /// The name of the main Service.
     pub service: String,
@@ -126,12 +134,15 @@ impl Plan {
             let source = if spec.provider.is_some() { "spec.provider" } else { "--mesh-provider" };
             Refusal::NotBuilt(format!("provider {provider} (from {source})"))
         })?;
+        support::check_workload_fields(&spec, &mut warnings);
         support::check_routing_fields(&spec, provider, capabilities, &mut warnings)?;
 
         let analysis = spec.analysis.as_ref();
         let metrics = analysis.and_then(|analysis| analysis.metrics.as_deref()).unwrap_or_default();
         Ok(Self {
             service: ServicePlan::new(&spec)?,
+            scaler: spec.autoscaler_ref.clone().filter(|_| binding.kind == TargetKind::Deployment),
+            hooks: hooks::validate(analysis.and_then(|it| it.webhooks.as_deref()).unwrap_or_default(), &mut warnings)?,
             rules: Rules::new(&spec, defaults, provider, capabilities, &mut warnings)?,
             checks: checks::validate(metrics, &mut warnings)?,
             metrics_server: match set(&spec.metrics_server) {
@@ -149,8 +160,11 @@ impl Plan {
     /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
     pub fn outline(spec: &Value) -> Value {
         let analysis = if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] };
-        let mut outline = json!({"analysis": {"iterations": 1, "drain": analysis["drain"]}});
-        for field in ["targetRef", "provider", "service", "progressDeadlineSeconds", "kstatus"] {
+        let mut outline = json!({"analysis": {"iterations": 1}});
+        for field in ["drain", "maxCanaryReplicas"] {
+            outline["analysis"][field] = analysis[field].clone();
+        }
+        for field in ["targetRef", "autoscalerRef", "provider", "service", "progressDeadlineSeconds", "kstatus"] {
             outline[field] = spec[field].clone();
         }
         merge_patch(&Value::Null, &outline).unwrap_or_default()
@@ -179,6 +193,7 @@ fn bind(
     warnings: &mut Vec<String>,
 ) -> Result<Binding, Refusal> {
     let wanted = Binding {
+        kind: spec.target_ref.kind,
         target: spec.target_ref.name.clone(),
         service: service::name(spec)?,
         provider: spec.provider.unwrap_or(defaults.provider),

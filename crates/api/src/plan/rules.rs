@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use super::{Defaults, Refusal, set};
 use crate::{
     Capabilities, Percent, duration,
-    resources::{Analysis, CanarySpec, Provider},
+    resources::{Analysis, CanarySpec, Provider, TargetKind},
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
@@ -35,6 +35,8 @@ pub struct Rules {
     pub stable_ready: Percent,
     /// The share of the candidate's pods that must be ready.
     pub candidate_ready: Percent,
+    /// The most pods that the candidate may have. Its share of traffic is capped to match.
+    pub ceiling: Option<NonZeroU32>,
 }
 
 /// The steps of an analysis.
@@ -104,6 +106,7 @@ impl Rules {
             drain: drain.map_err(|error| Refusal::invalid("spec.analysis.drain", error))?.unwrap_or(defaults.drain),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
+            ceiling: positive(analysis.max_canary_replicas).filter(|_| spec.target_ref.kind == TargetKind::Deployment),
             candidate_ready: analysis.canary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
         })
     }

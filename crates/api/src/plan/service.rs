@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::{Refusal, set};
 use crate::{
     Metadata,
-    resources::{CanarySpec, CustomMetadata},
+    resources::{CanarySpec, CustomMetadata, TargetKind},
 };
 
 /// A Service's name has at most 63 characters, and `-primary` takes 8.
@@ -16,8 +16,12 @@ const LONGEST_NAME: usize = 55;
 /// What the three Services look like.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServicePlan {
-    /// Their one port.
+    /// Their main port.
     pub port: Port,
+    /// Whether they also expose the pods' other ports.
+    pub port_discovery: bool,
+    /// Whether they are created without a cluster IP.
+    pub headless: bool,
     /// Their `trafficDistribution`.
     pub traffic_distribution: Option<&'static str>,
     /// Metadata for the main Service and the route.
@@ -47,7 +51,7 @@ pub struct Port {
 
 impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec) -> Result<Self, Refusal> {
-        let missing = || Refusal::invalid("spec.service.port", "is required for a Deployment target");
+        let missing = || Refusal::invalid("spec.service.port", "is required");
         let service = spec.service.as_ref().filter(|service| service.port != 0).ok_or_else(missing)?;
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
@@ -65,6 +69,8 @@ impl ServicePlan {
                 target,
                 app_protocol: set(&service.app_protocol).map(str::to_owned),
             },
+            port_discovery: service.port_discovery == Some(true),
+            headless: service.headless == Some(true),
             traffic_distribution: service.traffic_distribution.map(|distribution| distribution.as_str()),
             apex: metadata(&service.apex),
             primary: metadata(&service.primary),
@@ -77,7 +83,9 @@ impl ServicePlan {
 
 /// The main Service's name, if all three can be named after it.
 pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
-    let (field, name) = match spec.service.as_ref().and_then(|service| set(&service.name)) {
+    // A Service target is the main Service.
+    let service = spec.service.as_ref().filter(|_| spec.target_ref.kind != TargetKind::Service);
+    let (field, name) = match service.and_then(|service| set(&service.name)) {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
     };

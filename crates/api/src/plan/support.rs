@@ -7,20 +7,28 @@ use crate::{
 };
 
 pub(super) fn refuse_unbuilt(spec: &CanarySpec) -> Result<(), Refusal> {
-    if spec.target_ref.kind != TargetKind::Deployment {
-        return Err(Refusal::NotBuilt(format!("spec.targetRef.kind {:?}", spec.target_ref.kind)));
-    }
-    let (service, analysis) = (spec.service.as_ref(), spec.analysis.as_ref());
     let unbuilt = [
-        ("spec.autoscalerRef", spec.autoscaler_ref.is_some()),
-        ("spec.revertOnDeletion", on(spec.revert_on_deletion)),
-        ("spec.suspend", on(spec.suspend)),
-        ("spec.service.portDiscovery", service.is_some_and(|service| on(service.port_discovery))),
-        ("spec.service.headless", service.is_some_and(|service| on(service.headless))),
-        ("spec.analysis.webhooks", analysis.is_some_and(|analysis| listed(&analysis.webhooks))),
-        ("spec.analysis.alerts", analysis.is_some_and(|analysis| listed(&analysis.alerts))),
+        ("a Knative Service in spec.targetRef", spec.target_ref.api_version == "serving.knative.dev/v1"),
+        ("spec.analysis.alerts", spec.analysis.as_ref().is_some_and(|analysis| listed(&analysis.alerts))),
     ];
     used(unbuilt).next().map_or(Ok(()), |field| Err(Refusal::NotBuilt(field.to_owned())))
+}
+
+pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String>) {
+    let kind = spec.target_ref.kind;
+    let (unscaled, podless) = (kind != TargetKind::Deployment, kind == TargetKind::Service);
+    let service = spec.service.clone().unwrap_or_default();
+    let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
+    let ignored = [
+        ("spec.autoscalerRef", unscaled && spec.autoscaler_ref.is_some()),
+        ("spec.analysis.maxCanaryReplicas", unscaled && ceiling.is_some()),
+        ("spec.service.name", podless && set(&service.name).is_some_and(|name| name != spec.target_ref.name)),
+        ("spec.service.portDiscovery", podless && on(service.port_discovery)),
+        ("spec.service.headless", podless && on(service.headless)),
+        ("spec.service.primary", podless && service.primary.is_some()),
+        ("spec.service.canary", podless && service.canary.is_some()),
+    ];
+    warnings.extend(used(ignored).map(|field| format!("{field} has no effect on a {kind} target")));
 }
 
 pub(super) fn check_routing_fields(

@@ -140,3 +140,17 @@ fn an_outline_keeps_the_services_and_the_drain() {
     assert_eq!((outline.binding, outline.service), (whole.binding, whole.service));
     assert_eq!((outline.rules.drain, outline.checks), (Duration::from_secs(42), vec![]));
 }
+
+#[test]
+fn a_service_target_has_one_set_of_names_and_no_autoscaler() {
+    let plan = plan(json!({
+        "targetRef": {"apiVersion": "v1", "kind": "Service", "name": "web"},
+        "autoscalerRef": {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "name": "web"},
+        "service": {"port": 80, "name": "other"},
+    }));
+    assert_eq!(plan.binding.service_of(Side::Stable), plan.binding.workload(Side::Stable));
+    assert_eq!(plan.scaler, None);
+    let ignored =
+        ["spec.autoscalerRef", "spec.service.name"].map(|it| format!("{it} has no effect on a Service target"));
+    assert_eq!(plan.warnings, ignored);
+}

@@ -72,6 +72,14 @@ impl Cache {
         Some(self.lock().shelves.get(&address.kind)?.get(&address.name)?.version.clone())
     }
 
+    /// Whether the object is known not to exist.
+    pub fn is_absent(&self, address: &Address) -> bool {
+        self.lock()
+            .shelves
+            .get(&address.kind)
+            .is_some_and(|it| it.trust == Trust::Synced && it.get(&address.name).is_none())
+    }
+
     /// The objects in `namespace` that `wanted` picks. This wakes nobody later.
     pub fn find(&self, kind: Kind, namespace: &str, wanted: impl Fn(&View) -> bool) -> Vec<(Name, Cached)> {
         let inner = self.lock();
@@ -158,7 +166,7 @@ impl Cache {
         }
         // The Canary that paused a workload may be gone, and then has read nothing.
         let cached = inner.shelves.get(&address.kind).and_then(|shelf| shelf.get(&address.name));
-        if let Some(holder) = cached.and_then(|cached| cached.view.workload()?.held_by.as_deref()) {
+        if let Some(holder) = cached.and_then(|cached| cached.view.held_by()) {
             self.waker.now(&Name::new(&address.name.namespace, holder));
         }
     }

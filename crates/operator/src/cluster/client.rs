@@ -9,7 +9,7 @@ use kube::{
     core::Request,
 };
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, go_json};
 
 use super::{Call, Cluster, Fault};
 
@@ -73,14 +73,5 @@ fn request(call: &Call) -> Result<http::Request<Vec<u8>>, kube::core::request::E
 /// JSON as Go writes it. The server compares a ControllerRevision's data byte for byte with its own
 /// re-encoding, so one stored in any other spelling could never be annotated.
 fn encode(object: &Value) -> Vec<u8> {
-    let mut object = object.clone();
-    object.sort_all_objects();
-    let mut text = String::new();
-    for character in object.to_string().chars() {
-        match character {
-            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
-            _ => text.push(character),
-        }
-    }
-    text.into_bytes()
+    go_json(object).into_bytes()
 }

@@ -1,16 +1,18 @@
 //! One watch for each kind, folded into the cache.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
-    Api,
-    api::DynamicObject,
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta},
+    core::DynamicResourceScope,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
     },
 };
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serin_api::Kind;
 use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet};
@@ -38,16 +40,33 @@ pub(crate) async fn watch_on_demand(
 ) {
     let mut watches = JoinSet::new();
     while let Some(kind) = kinds.recv().await {
-        let api = match &namespace {
-            Some(namespace) => Api::namespaced_with(server.client.clone(), namespace, &resource(kind)),
-            None => Api::all_with(server.client.clone(), &resource(kind)),
-        };
-        watches.spawn(watch(api, kind, context.clone()));
+        let (client, namespace, context) = (server.client.clone(), namespace.as_deref(), context.clone());
+        if matches!(kind, Kind::CONFIG_MAP | Kind::SECRET) {
+            // Their content never crosses the wire unless a Canary tracks it.
+            let json = |object: PartialObjectMeta<DynamicObject>| with_metadata(object.metadata, Value::Null);
+            watches.spawn(watch(api(client, namespace, kind), kind, json, context));
+        } else {
+            let json = |object: DynamicObject| with_metadata(object.metadata, object.data);
+            watches.spawn(watch(api(client, namespace, kind), kind, json, context));
+        }
+    }
+}
+
+fn api<K>(client: Client, namespace: Option<&str>, kind: Kind) -> Api<K>
+where
+    K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource(kind)),
+        None => Api::all_with(client, &resource(kind)),
     }
 }
 
 /// Objects arrive untyped, so that one which cannot be decoded is its own problem and not the list's.
-async fn watch(api: Api<DynamicObject>, kind: Kind, context: Arc<Context>) {
+async fn watch<K>(api: Api<K>, kind: Kind, json: fn(K) -> Value, context: Arc<Context>)
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
     let cache = &context.cache;
     let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff());
     let mut failures = 0;
@@ -91,10 +110,9 @@ async fn watch(api: Api<DynamicObject>, kind: Kind, context: Arc<Context>) {
     }
 }
 
-fn json(mut object: DynamicObject) -> Value {
-    object.metadata.managed_fields = None;
-    object.data["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
-    object.data
+fn with_metadata(metadata: ObjectMeta, mut object: Value) -> Value {
+    object["metadata"] = serde_json::to_value(ObjectMeta { managed_fields: None, ..metadata }).unwrap_or_default();
+    object
 }
 
 fn sort(kind: Kind, error: &watcher::Error) -> Fault {

@@ -32,12 +32,14 @@ const PEACE: SignedDuration = SignedDuration::from_secs(60);
 /// What is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Slot {
-    Traffic(Address),
+    /// What a Service, route, autoscaler or copy of config is for.
+    Spec(Address),
     /// The labels and annotations of a Service or route. They are written apart, so that a bad one stops no rollback.
     Metadata(Address),
     Target,
     Primary,
     History,
+    Ownership,
 }
 
 /// Identifies what a write is meant to achieve, whatever it finds. It is never stored.
@@ -61,6 +63,13 @@ pub(super) struct Write {
     pub what: String,
     /// The run that fails if this is denied. With none, it keeps traffic safe and is tried for ever.
     pub run: Option<u32>,
+}
+
+impl Write {
+    /// A write to the object at `address` whose denial fails no run.
+    pub fn of(address: &Address, wish: &impl Debug) -> Self {
+        Self { slot: Slot::Spec(address.clone()), intent: intent(wish), what: address.to_string(), run: None }
+    }
 }
 
 /// Why a wanted write is not in effect.

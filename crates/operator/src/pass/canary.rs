@@ -2,18 +2,27 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use serin_api::{Owner, resources::CanaryStatus};
+use serin_analysis::Payload;
+use serin_api::{
+    Hook, Owner, Revision,
+    resources::{CanaryStatus, Phase},
+};
 
 use crate::{
     cache::{Cached, Compact},
     cluster::Name,
-    report::{Blocker, Record},
+    report::{Audience, Blocker, Record},
 };
+
+pub(super) const FINALIZER: &str = "finalizer.flagger.app";
 
 pub(super) struct Canary {
     pub owner: Owner,
     pub generation: i64,
     pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// The event hooks of its plan, once that is known.
+    pub event_hooks: Vec<Hook>,
     /// Not yet decoded, since it may not be decodable.
     pub spec: Value,
     pub status: CanaryStatus,
@@ -26,8 +35,13 @@ impl Canary {
         let spec = object["spec"].take();
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
+        let finalizers: Vec<String> = Vec::deserialize(&metadata["finalizers"]).unwrap_or_default();
+        // Objects lose their owner reference only once there is a finalizer to delete them.
+        let by_label = spec["revertOnDeletion"] == true && finalizers.iter().any(|it| it == FINALIZER);
         Self {
-            owner: Owner { namespace: name.namespace.clone(), name: name.name.clone(), uid },
+            owner: Owner { namespace: name.namespace.clone(), name: name.name.clone(), uid, by_label },
+            finalizers,
+            event_hooks: Vec::new(),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),
             spec,
@@ -38,6 +52,38 @@ impl Canary {
             }),
             cached,
         }
+    }
+
+    /// Takes in the reply to a write.
+    pub fn replace(&mut self, name: &Name, cached: Cached) {
+        *self = Self { event_hooks: std::mem::take(&mut self.event_hooks), ..Self::new(name, cached) };
+    }
+
+    // These two switches are read from the spec as it stands, so that they work while the rest of it is invalid.
+    pub fn reverts(&self) -> bool {
+        self.spec["revertOnDeletion"] == true
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.spec["suspend"] == true
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// What a hook is told of this Canary, as its status now stands.
+    pub fn payload(&self) -> Payload {
+        Payload {
+            name: self.owner.name.clone(),
+            namespace: self.owner.namespace.clone(),
+            phase: self.status.phase.unwrap_or(Phase::Initializing),
+            revision: self.status.last_applied_spec.as_ref().map(Revision::stored),
+        }
+    }
+
+    pub fn audience(&self) -> Audience {
+        Audience { uid: self.owner.uid.clone(), payload: self.payload(), hooks: self.event_hooks.clone() }
     }
 
     /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.

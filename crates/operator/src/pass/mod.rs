@@ -4,21 +4,20 @@ mod attempts;
 mod canary;
 mod converge;
 mod errands;
+mod finalizer;
 mod notes;
 mod observe;
 mod record;
+mod scene;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serin_api::{Kind, Plan};
-use serin_release::{Announcement, decide};
+use serin_api::{HookKind, Kind, Plan, resources::TargetKind};
+use serin_release::decide;
 
 pub(crate) use self::notes::Notes;
-use self::{
-    canary::Canary,
-    observe::{Halt, Scene},
-};
+use self::{canary::Canary, observe::Halt, scene::Scene};
 use crate::{
     cache::Unknown,
     cluster::{Class, Fault, Name},
@@ -69,53 +68,76 @@ impl Pass<'_> {
             Ok(None) => return converge::release_orphans(self).await.map(|()| Presence::Gone),
             Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Present),
         };
-        let observed = observe::scene(self.context, &canary, &mut reader);
+        let observed = observe::scene(self, &canary, &mut reader);
+        let is_stranded =
+            observed.is_err() && canary.deleting && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
         notes.belong_to(&canary.owner);
-        let recorded = match observed {
-            Ok(scene) => self.advance(&mut canary, scene, notes).await,
-            Err(Halt::Unsynced) => Ok(()),
+        let outcome = match observed {
+            Ok(scene) => self.guard_and_advance(&mut canary, scene, notes).await,
+            Err(Halt::Unsynced) => return Ok(Presence::Present),
+            Err(Halt::Blocked { .. }) if is_stranded => finalizer::dissolve(self, &canary).await.map(drop),
             Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), notes).await,
         };
-        match &recorded {
+        let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
+        match &outcome {
             Ok(()) => notes.complained = false,
             Err(fault) if fault.class == Class::Conflict || std::mem::replace(&mut notes.complained, true) => {}
             Err(fault) => {
-                let notice = Notice::warning(format!("Nothing can be done until the status can be written: {fault}"));
-                self.context.events.publish(&canary.owner, notice);
+                self.publish(&canary, Notice::warning(format!("The Canary itself cannot be written: {fault}")))
             }
         }
-        recorded.map(|()| Presence::Present)
+        outcome.map(|()| Presence::Present)
+    }
+
+    /// The finalizer comes before anything that it would have to clean up, but a failure to add it stops no rollback.
+    async fn guard_and_advance(self, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+        match finalizer::add_if_wanted(self, canary).await {
+            Ok(true) => Ok(()),
+            Err(fault) if fault.class == Class::Conflict => Err(fault),
+            added => self.advance(canary, scene, notes).await.and(added.map(drop)),
+        }
     }
 
     async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+        canary.event_hooks = scene.plan.hooks.of(HookKind::Event);
+        let last = canary.status.tracked_configs.clone().unwrap_or_default();
+        scene.config.read_changes(self, &mut notes.readings, &last).await;
         let seen = observe::observation(canary, &scene, notes, self.now);
         if notes.was_blocked && !seen.hindered {
             scene.state.restart_wait(self.now);
         }
         let decision = decide(&scene.state, &seen);
 
-        let record = Record::new(scene.plan.binding.clone(), scene.outline.clone(), decision.state.clone());
+        let binding = &scene.plan.binding;
+        let record =
+            Record::new(binding.clone(), scene.scalers.in_use(), scene.outline.clone(), decision.state.clone());
+        let tracks_config = self.context.workloads.track_config && binding.kind != TargetKind::Service;
         let trouble = notes.attempts.trouble();
         let report = Report {
             plan: Some(&scene.plan),
             state: Some(&decision.state),
             record: Some(&record),
             seen: Some(&seen),
-            blocker: scene.blocker.clone().or(trouble.and_then(|trouble| trouble.blocker())),
+            tracked: tracks_config.then_some(&scene.config.checksums),
+            stale: &scene.config.stale,
+            blocker: scene.blocker().or(trouble.and_then(|trouble| trouble.blocker())),
             trouble: trouble.map(|trouble| trouble.message.clone()),
         };
         record::status(self, canary, &report, notes).await?;
         notes.was_blocked = seen.hindered;
         record::announcements(self, canary, &scene, &decision, notes);
-        if decision.announcements.contains(&Announcement::Adopting) {
-            errands::probe_metrics(self, canary, &scene.plan);
-        }
-        errands::run(self, &scene, &decision, notes);
+        errands::run(self, canary, &scene, &decision, notes);
         if let Some(wake) = decision.wake {
             self.wake_at(wake);
         }
-        converge::world(self, canary, &scene, &decision, notes).await;
+        if decision.state.suspended_since.is_none() {
+            converge::world(self, canary, &scene, &decision, notes).await;
+        }
         Ok(())
+    }
+
+    fn publish(self, canary: &Canary, notice: Notice) {
+        self.context.events.publish(&canary.audience(), notice);
     }
 
     /// Holds everything where it is, and says why.
@@ -130,9 +152,9 @@ impl Pass<'_> {
         let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
         let state = state.as_ref();
         if let Some((plan, state)) = plan.zip(state).filter(|_| blocker.reason != Blocker::CONFLICT) {
-            notes.series(self.context, self.name, plan).show(state);
+            notes.series(self.context, self.name, plan).show(state, canary.status.stale_configs.len());
         }
-        let report = Report { plan, state, record: None, seen: None, blocker: Some(blocker), trouble: None };
+        let report = Report { plan, state, blocker: Some(blocker), ..Report::default() };
         record::status(self, canary, &report, notes).await
     }
 

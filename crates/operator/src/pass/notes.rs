@@ -2,12 +2,9 @@
 
 use jiff::Timestamp;
 use serin_api::{Owner, Plan};
-use serin_release::{CheckId, DiagnosisId, Entry};
+use serin_release::Entry;
 
-use super::{
-    attempts::Attempts,
-    errands::{Errand, Round},
-};
+use super::{attempts::Attempts, errands::Errands, observe::Readings};
 use crate::{
     cluster::{Address, Name},
     context::Context,
@@ -30,8 +27,8 @@ pub(crate) struct Notes {
     pub(super) recorded: Option<Entry>,
     /// The target's uid and generation after our last write to it.
     pub(super) own_generation: Option<(String, i64)>,
-    pub(super) check: Errand<CheckId, Round>,
-    pub(super) diagnosis: Errand<DiagnosisId, Option<String>>,
+    pub(super) errands: Errands,
+    pub(super) readings: Readings,
     series: Option<Series>,
 }
 
@@ -46,7 +43,7 @@ impl Notes {
     /// Drops the work under way, whose answers would be stale by the time that anyone could use them.
     pub(super) fn block(&mut self) {
         self.was_blocked = true;
-        (self.check, self.diagnosis, self.attempts) = Default::default();
+        (self.errands, self.attempts) = Default::default();
     }
 
     pub(super) fn series(&mut self, context: &Context, name: &Name, plan: &Plan) -> &mut Series {

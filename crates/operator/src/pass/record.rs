@@ -5,7 +5,7 @@ use serde_json::json;
 use serin_api::{Kind, resources::CanaryStatus};
 use serin_release::Decision;
 
-use super::{Pass, canary::Canary, notes::Notes, observe::Scene};
+use super::{Pass, canary::Canary, notes::Notes, scene::Scene};
 use crate::{
     cluster::{Call, Class, Fault},
     report::{Blocker, Notice, Report, notices},
@@ -33,7 +33,6 @@ pub(super) async fn status(
     let has_record = status.release.is_some();
     put(pass, canary, status).await?;
 
-    let publish = |notice| pass.context.events.publish(&canary.owner, notice);
     if has_record && canary.status.release.is_none() {
         notes.pruned_at = Some(pass.now);
         let report = Report { blocker: Some(Blocker::new(Blocker::CLUSTER, PRUNED)), state: None, ..report.clone() };
@@ -44,13 +43,17 @@ pub(super) async fn status(
     }
     notes.pruned_at = None;
     if new_generation {
-        report.plan.into_iter().flat_map(|plan| &plan.warnings).map(Notice::warning).for_each(publish);
+        report
+            .plan
+            .into_iter()
+            .flat_map(|plan| &plan.warnings)
+            .for_each(|it| pass.publish(canary, Notice::warning(it)));
     }
     if let Some(blocker) =
         report.blocker.as_ref().filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
     {
         pass.context.metrics.count_error(Class::Blocked);
-        publish(Notice::warning(&blocker.message));
+        pass.publish(canary, Notice::warning(&blocker.message));
     }
     Ok(())
 }
@@ -64,17 +67,17 @@ async fn put(pass: Pass<'_>, canary: &mut Canary, status: CanaryStatus) -> Resul
         "status": status,
     });
     let reply = pass.context.write(&address, Call::PutStatus(address.clone(), body)).await?;
-    *canary = Canary::new(pass.name, pass.context.cache.cached(Kind::CANARY, &reply));
+    canary.replace(pass.name, pass.context.cache.cached(Kind::CANARY, &reply));
     Ok(())
 }
 
 pub(super) fn announcements(pass: Pass, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
     let series = notes.series(pass.context, pass.name, &scene.plan);
-    series.show(&decision.state);
+    series.show(&decision.state, scene.config.stale.len());
     for announcement in &decision.announcements {
         series.count(announcement);
         for notice in notices(announcement, pass.name, &scene.plan) {
-            pass.context.events.publish(&canary.owner, notice);
+            pass.publish(canary, notice);
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
-use serin_api::{Defaults, Plan, duration, resources::Provider};
+use serin_analysis::AllowList;
+use serin_api::{Defaults, Hook, Plan, duration, resources::Provider};
 use serin_traffic::Router;
 use tracing::Level;
 use url::Url;
@@ -14,7 +15,6 @@ use super::{go_syntax, logs::Encoding};
 const UNBUILT: Table = Table {
     values: &[
         "cluster-name",
-        "event-webhook",
         "ingress-annotations-prefix",
         "ingress-class",
         "kubeconfig-burst",
@@ -29,11 +29,11 @@ const UNBUILT: Table = Table {
         "slack-url",
         "slack-user",
     ],
-    booleans: &["enable-config-tracking", "enable-leader-election", "no-cross-namespace-refs"],
+    booleans: &["enable-leader-election", "no-cross-namespace-refs"],
 };
 
-const UNBUILT_VARIABLES: [&str; 6] =
-    ["EVENT_WEBHOOK_URL", "MSTEAMS_PROXY_URL", "MSTEAMS_URL", "SLACK_PROXY_URL", "SLACK_TOKEN", "SLACK_URL"];
+const UNBUILT_VARIABLES: [&str; 5] =
+    ["MSTEAMS_PROXY_URL", "MSTEAMS_URL", "SLACK_PROXY_URL", "SLACK_TOKEN", "SLACK_URL"];
 
 /// Flags that tune Flagger's polling and its Go libraries. They are accepted, and named in the log.
 const WITHOUT_EFFECT: Table = Table {
@@ -88,6 +88,16 @@ pub(super) struct Flags {
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     kstatus: bool,
+    /// Treat a change to a ConfigMap or Secret as a new revision, and give primaries copies of their own
+    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go_syntax::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    enable_config_tracking: bool,
+    /// The only hosts, *.suffixes, addresses and CIDRs that hooks and checks may call [default: all but link-local addresses]
+    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+    pub allow_destinations: AllowList,
+    /// Receives the Events of Canaries that have no event hook; EVENT_WEBHOOK_URL overrides it
+    #[arg(long, value_name = "URL", default_value = "", hide_default_value = true)]
+    event_webhook: String,
     /// The labels that may tell a workload's pods from its primary's, in order of preference
     #[arg(long, value_name = "KEYS", default_value = "app,name,app.kubernetes.io/name")]
     selector_labels: String,
@@ -103,6 +113,8 @@ pub(super) struct Flags {
     /// The format of log lines
     #[arg(long, value_name = "FORMAT", default_value = "json")]
     pub zap_encoding: Encoding,
+    #[arg(skip)]
+    pub event_hook: Option<Hook>,
     #[arg(skip)]
     without_effect: Vec<&'static str>,
 }
@@ -123,7 +135,17 @@ impl Flags {
             let message = format!("{name} is not supported by this version of serin\n");
             return Err(clap::Error::raw(ErrorKind::InvalidValue, message));
         }
-        Ok(Self { without_effect: WITHOUT_EFFECT.used(&matches).collect(), ..Self::from_arg_matches(&matches)? })
+        let flags = Self::from_arg_matches(&matches)?;
+        let from_variable = variable("EVENT_WEBHOOK_URL").and_then(|url| url.into_string().ok());
+        // Checked here and not by clap, whose errors would quote a URL that may hold a secret.
+        let url = from_variable
+            .iter()
+            .chain([&flags.event_webhook])
+            .find(|url| !url.is_empty())
+            .map(|url| Plan::http_url(url));
+        let invalid = |problem| clap::Error::raw(ErrorKind::InvalidValue, format!("the event webhook {problem}\n"));
+        let event_hook = url.transpose().map_err(invalid)?.map(Hook::global_event);
+        Ok(Self { event_hook, without_effect: WITHOUT_EFFECT.used(&matches).collect(), ..flags })
     }
 
     pub fn kubeconfig(&self) -> Option<PathBuf> {
@@ -154,6 +176,7 @@ impl Flags {
         serin_workload::Settings {
             selector_labels: list(&self.selector_labels),
             label_prefixes: list(&self.include_label_prefix),
+            track_config: self.enable_config_tracking,
         }
     }
 
@@ -259,6 +282,15 @@ mod tests {
             read("-log-level=loud").is_err() && read("-no-such-flag").is_err() && read("-metrics-server=").is_err()
         );
         assert_eq!(read("-log-level=warning").unwrap().log_level, Level::WARN);
+    }
+
+    #[test]
+    fn the_event_webhooks_variable_beats_its_flag_and_a_bad_one_is_not_quoted() {
+        let args = || ["serin", "-event-webhook=http://flag"].map(OsString::from);
+        let with = |url: &str| Flags::read(args(), |name| (name == "EVENT_WEBHOOK_URL").then(|| url.into()));
+        let host = |url| with(url).unwrap().event_hook.unwrap().url.host_str().unwrap().to_owned();
+        assert_eq!([host("http://variable"), host("")], ["variable", "flag"]);
+        assert!(!with("secret").unwrap_err().to_string().contains("secret"));
     }
 
     #[test]

@@ -9,7 +9,8 @@ mod logs;
 use std::{io, process::ExitCode, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use serin_analysis::Prometheus;
+use serin_analysis::{Egress, Prometheus};
+use serin_notify::EventHooks;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, oneshot},
@@ -35,7 +36,7 @@ enum Fatal {
     #[error("cannot listen on port {port} (--port): {source}")]
     Listen { port: u16, source: io::Error },
     #[error(transparent)]
-    Prometheus(#[from] serin_analysis::SetupError),
+    Egress(#[from] serin_analysis::SetupError),
     #[error("cannot register metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error("cannot start: {0}")]
@@ -62,10 +63,10 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
 
     // This also installs the TLS provider that kube's client uses.
-    let prometheus = Prometheus::new()?;
+    let egress = Egress::new(flags.allow_destinations.clone())?;
     let (server, url) = connect::client(&flags).await?;
     let (waker, wakes) = Waker::new();
-    let (events, outbox) = Events::new();
+    let (events, outbox) = Events::new(EventHooks::new(egress.clone()), flags.event_hook.clone());
     let (needed, kinds) = mpsc::unbounded_channel();
     let context = Arc::new(Context {
         cluster: Box::new(server.clone()),
@@ -73,7 +74,8 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         waker,
         defaults: flags.defaults(),
         workloads: flags.workloads(),
-        prometheus,
+        prometheus: Prometheus::new(egress.clone()),
+        egress,
         events,
         metrics: Metrics::new(flags.provider())?,
     });

@@ -16,6 +16,7 @@ impl Blocker {
     pub const DENIED: &str = "WriteDenied";
     pub const INVALID: &str = "InvalidSpec";
     pub const INVALID_TARGET: &str = "InvalidTarget";
+    pub const MISSING: &str = "ReferenceNotFound";
     pub const NO_TARGET: &str = "TargetNotFound";
     pub const UNREADABLE: &str = "UnreadableStatus";
     pub const UNSUPPORTED: &str = "NotSupported";

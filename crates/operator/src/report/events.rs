@@ -13,7 +13,9 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::json;
-use serin_api::{Kind, Owner};
+use serin_analysis::Payload;
+use serin_api::{Hook, Kind, shortened};
+use serin_notify::{Event, EventHooks};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use crate::{
@@ -41,7 +43,18 @@ impl Notice {
     }
 }
 
+/// Whom a notice is about, and who else wants to hear it.
+#[derive(Clone)]
+pub(crate) struct Audience {
+    pub uid: String,
+    pub payload: Payload,
+    pub hooks: Vec<Hook>,
+}
+
 pub(crate) struct Events {
+    hooks: EventHooks,
+    /// For Canaries with no event hook of their own.
+    global_hook: Option<Hook>,
     queue: Sender<Call>,
     /// The nanosecond that named the last Event. Names must be unique, and sort in the order of events.
     last_stamp: AtomicI64,
@@ -51,23 +64,31 @@ pub(crate) struct Events {
 pub(crate) struct Outbox(Receiver<Call>);
 
 impl Events {
-    pub fn new() -> (Self, Outbox) {
+    pub fn new(hooks: EventHooks, global_hook: Option<Hook>) -> (Self, Outbox) {
         let (queue, outbox) = channel(QUEUE);
-        (Self { queue, last_stamp: AtomicI64::new(0) }, Outbox(outbox))
+        (Self { hooks, global_hook, queue, last_stamp: AtomicI64::new(0) }, Outbox(outbox))
     }
 
-    /// Logs `notice`, and queues it as an Event on the Canary.
-    pub fn publish(&self, canary: &Owner, notice: Notice) {
+    /// Logs `notice`, and queues it for the event hooks and as an Event on the Canary.
+    pub fn publish(&self, audience: &Audience, notice: Notice) {
+        let canary = &audience.payload;
         if notice.is_warning {
             tracing::warn!("{}", notice.text);
         } else {
             tracing::info!("{}", notice.text);
         }
         let now = Timestamp::now();
+        let hooks =
+            if audience.hooks.is_empty() { self.global_hook.iter().cloned().collect() } else { audience.hooks.clone() };
+        self.hooks.post(
+            hooks,
+            canary.clone(),
+            Event { message: notice.text.clone(), is_warning: notice.is_warning, at: now },
+        );
+
         self.last_stamp.fetch_max(now.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
         let stamp = self.last_stamp.fetch_add(1, Ordering::Relaxed);
-        let prefix = canary.name.get(..230).unwrap_or(&canary.name).trim_end_matches(['-', '.']);
-        let name = Name::new(&canary.namespace, &format!("{prefix}.{stamp:x}"));
+        let name = Name::new(&canary.namespace, &format!("{}.{stamp:x}", shortened(&canary.name, 230)));
         let time = format!("{now:.0}");
         let event = json!({
             "apiVersion": "v1",
@@ -78,7 +99,7 @@ impl Events {
                 "kind": Kind::CANARY.name,
                 "namespace": canary.namespace,
                 "name": canary.name,
-                "uid": canary.uid,
+                "uid": audience.uid,
             },
             "type": if notice.is_warning { "Warning" } else { "Normal" },
             "reason": "Synced",
@@ -102,7 +123,7 @@ impl Outbox {
             tokio::select! {
                 biased;
                 Some(call) = self.0.recv() => send(&context, call).await,
-                () = &mut stop => return,
+                () = &mut stop => return context.events.hooks.flush().await,
             }
         }
     }

@@ -12,10 +12,10 @@ mod summary;
 
 pub(crate) use self::{
     blocker::Blocker,
-    events::{Events, Notice, Outbox},
+    events::{Audience, Events, Notice, Outbox},
     metrics::Metrics,
     notices::notices,
-    record::Record,
+    record::{Record, ScalerName},
     series::Series,
     status::Report,
 };

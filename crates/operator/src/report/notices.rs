@@ -23,9 +23,10 @@ pub(crate) fn notices(announcement: &Announcement, canary: &Name, plan: &Plan) -
         Announcement::Weight(weight) => normal(format!("Advance {canary} canary weight {weight}")),
         Announcement::Iteration(done, of) => normal(format!("Advance {canary} canary iteration {done}/{of}")),
         Announcement::AllToCandidate => normal("Routing all traffic to canary".to_owned()),
-        Announcement::Relieved(weight) => {
-            warning(format!("canary deployment {target} not ready: its weight is cut to {weight}"))
-        }
+        Announcement::Relieved(weight) => warning(format!(
+            "canary {} {target} not ready: its weight is cut to {weight}",
+            plan.binding.kind.as_str().to_lowercase()
+        )),
         Announcement::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
             "Halt advancement no values found for {} metric {} probably {target} is not receiving traffic",
             plan.binding.provider,
@@ -59,6 +60,10 @@ pub(crate) fn notices(announcement: &Announcement, canary: &Name, plan: &Plan) -
         Announcement::StableScaled(from, to) => {
             normal(format!("{primary} was scaled from {from} to {to} by someone else"))
         }
+        Announcement::Suspended => normal("skipping canary run as object is suspended".to_owned()),
+        Announcement::HandingBackUnpromoted => {
+            warning(format!("{target} takes the traffic back at a revision that was never promoted"))
+        }
         Announcement::Terminating => normal(format!("Terminating canary {canary}")),
     }
 }
@@ -77,6 +82,11 @@ fn withdrawing(ending: &Ending, canary: &Name, target: &Name, plan: &Plan) -> Ve
             rolling_back(format!("failed checks threshold reached {failed}"))
         }
         Ending::Failed(Cause::Deadline { detail, .. }) => rolling_back(format!("progress deadline exceeded {detail}")),
+        Ending::Failed(Cause::Aborted(by)) => [
+            vec![Notice::warning(format!("Rollback check {by} passed"))],
+            rolling_back("manual webhook invoked".to_owned()),
+        ]
+        .concat(),
         Ending::Failed(cause) => rolling_back(summary::cause(cause)),
     }
 }

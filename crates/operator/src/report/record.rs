@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serin_api::Binding;
+use serin_api::{Binding, resources::AutoscalerKind};
 use serin_release::State;
 
 use super::Blocker;
@@ -15,14 +15,23 @@ pub(crate) struct Record {
     format: u64,
     /// What `state` is about.
     pub binding: Binding,
+    /// The autoscaler that may bear our marks, and that the primary may have a copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scaler: Option<ScalerName>,
     /// Enough of the last valid spec to keep traffic safe after an invalid edit.
     pub outline: Value,
     pub state: State,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ScalerName {
+    pub kind: AutoscalerKind,
+    pub name: String,
+}
+
 impl Record {
-    pub fn new(binding: Binding, outline: Value, state: State) -> Self {
-        Self { format: FORMAT, binding, outline, state }
+    pub fn new(binding: Binding, scaler: Option<ScalerName>, outline: Value, state: State) -> Self {
+        Self { format: FORMAT, binding, scaler, outline, state }
     }
 
     pub fn write(&self) -> Option<Value> {
@@ -47,7 +56,8 @@ mod tests {
     fn stored(format: u64) -> Value {
         json!({
             "format": format,
-            "binding": {"target": "web", "service": "front", "provider": "traefik"},
+            "scaler": {"kind": "ScaledObject", "name": "web"},
+            "binding": {"kind": "Deployment", "target": "web", "service": "front", "provider": "traefik"},
             "outline": {"service": {"port": 80}},
             "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
         })

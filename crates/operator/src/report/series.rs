@@ -36,7 +36,7 @@ impl Series {
         self.binding.target == plan.binding.target && self.strategy == strategy(plan)
     }
 
-    pub fn show(&self, state: &State) {
+    pub fn show(&self, state: &State, stale_configs: usize) {
         let status = match state.phase() {
             Phase::Initializing => return,
             Phase::Progressing => 0,
@@ -44,6 +44,7 @@ impl Series {
             _ => 1,
         };
         self.families.status.with_label_values(&self.target()).set(status);
+        self.families.stale.with_label_values(&self.target()).set(stale_configs.try_into().unwrap_or(i64::MAX));
         for (side, share) in [(Side::Candidate, state.weight()), (Side::Stable, state.weight().rest())] {
             let workload = self.binding.workload(side);
             self.families.weight.with_label_values(&[&workload, &self.namespace]).set(share.get().into());
@@ -92,6 +93,7 @@ impl Drop for Series {
         let families = &self.families;
         families.total.with_label_values(&[&self.namespace]).dec();
         let _ = families.status.remove_label_values(&self.target());
+        let _ = families.stale.remove_label_values(&self.target());
         let _ = families.duration.remove_label_values(&self.target());
         for side in [Side::Candidate, Side::Stable] {
             let _ = families.weight.remove_label_values(&[&self.binding.workload(side), &self.namespace]);

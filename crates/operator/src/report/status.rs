@@ -4,14 +4,15 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serin_api::{
     Plan,
-    resources::{CanaryStatus, Phase},
+    resources::{CanaryStatus, Phase, TargetKind},
 };
 use serin_release::{Cause, Ending, Observation, Stage, State};
+use serin_workload::config::Checksums;
 
 use super::{Blocker, Record, capped, conditions::Conditions, summary};
 
 /// What one pass has found out. A blocked pass may have found out little.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Report<'a> {
     pub plan: Option<&'a Plan>,
     /// With none, the stored state is not ours to touch.
@@ -19,6 +20,10 @@ pub(crate) struct Report<'a> {
     /// What to store. With none, what is stored stays.
     pub record: Option<&'a Record>,
     pub seen: Option<&'a Observation>,
+    /// The target's config, if it is tracked.
+    pub tracked: Option<&'a Checksums>,
+    /// The config of which the primary has an older copy.
+    pub stale: &'a [String],
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
     pub trouble: Option<String>,
@@ -36,15 +41,15 @@ impl Report<'_> {
         let mut conditions = Conditions { list: &mut status.conditions, generation, now: &now };
         let mut message = String::new();
         if let Some(state) = self.state {
-            let detail = summary::detail(state, self.seen, self.trouble.as_deref());
-            let headline = summary::headline(state);
+            let detail = summary::detail(state, self.seen, self.stale, self.trouble.as_deref());
+            let headline = summary::headline(state, self.kind());
             let promoted = match state.phase() {
                 Phase::Initialized | Phase::Succeeded => Some(true),
                 Phase::Failed => Some(false),
                 _ => None,
             };
             conditions.set("Promoted", promoted, state.phase().as_str(), format!("{headline} {detail}").trim_end());
-            message = if detail.is_empty() { headline.to_owned() } else { detail };
+            message = if detail.is_empty() { headline } else { detail };
         }
         match &self.blocker {
             Some(blocker) => {
@@ -82,8 +87,17 @@ impl Report<'_> {
         };
         let template = self.seen.and_then(|seen| seen.candidate.template.as_ref());
         if let Some(template) = template.filter(|_| state.is_current()) {
-            status.observed_target_generation = Some(template.generation.1);
+            status.observed_target_generation =
+                Some(template.generation.1).filter(|_| self.kind() != TargetKind::Service);
+            status.tracked_configs = self.tracked.cloned();
         }
+        if self.seen.is_some() {
+            status.stale_configs = self.stale.to_vec();
+        }
+    }
+
+    fn kind(&self) -> TargetKind {
+        self.plan.map(|plan| plan.binding.kind).unwrap_or_default()
     }
 
     /// Settles the three conditions together, so that they never contradict each other.
@@ -113,6 +127,7 @@ fn failure_reason(state: &State) -> &'static str {
             Cause::Checks { .. } => "ChecksFailed",
             Cause::Deadline { .. } => "ProgressDeadlineExceeded",
             Cause::Denied(_) => Blocker::DENIED,
+            Cause::Aborted(_) => "Aborted",
             Cause::TargetDeleted => Blocker::NO_TARGET,
         },
         _ => "InitializationFailed",

@@ -2,12 +2,12 @@
 //!
 //! Pod counts stay out of these sentences while they can change, or every pod would cost a status write.
 
-use serin_api::Side;
+use serin_api::{Side, Sizing, resources::TargetKind};
 use serin_release::{Cause, Ending, Observation, Obstacle, Stage, State, Wait};
 
 /// What the phase means. Where Flagger's sentence is true, it is Flagger's, since users match on it.
-pub(super) fn headline(state: &State) -> &'static str {
-    match &state.stage {
+pub(super) fn headline(state: &State, kind: TargetKind) -> String {
+    let sentence = match &state.stage {
         Stage::Unseen
         | Stage::Adopting { stall: None, .. }
         | Stage::Withdrawing { ending: Ending::Initialized, .. } => "New Deployment detected, starting initialization.",
@@ -34,18 +34,24 @@ pub(super) fn headline(state: &State) -> &'static str {
             "Canary analysis completed, routing all traffic to primary."
         }
         Stage::Withdrawing { .. } => "Routing all traffic to primary, without promotion.",
+        Stage::HandingBack { .. } => "The Canary is being deleted, handing traffic back to the Deployment.",
         Stage::Terminating => "The Canary is being deleted.",
-    }
+    };
+    sentence.replace("Deployment", kind.as_str())
 }
 
 /// What has gone wrong and what is waited for, if anything.
-pub(super) fn detail(state: &State, seen: Option<&Observation>, trouble: Option<&str>) -> String {
-    let scaled_up = seen.is_some_and(|seen| seen.candidate.capacity.size > 0);
-    let idle_pods = matches!(state.stage, Stage::Resting { .. }) && scaled_up;
+pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String], trouble: Option<&str>) -> String {
+    let scaled_up =
+        seen.is_some_and(|seen| seen.candidate.capacity.size > 0 && seen.candidate.sizing != Sizing::Podless);
+    let resting = matches!(state.stage, Stage::Resting { .. });
+    let idle_pods = resting && scaled_up;
     let sentences = [
+        state.suspended_since.map(|since| format!("Suspended since {since:.0}")),
         event(state),
         state.wait.as_ref().map(|wait| waiting(wait, seen)),
         trouble.map(str::to_owned),
+        (resting && !stale.is_empty()).then(|| format!("The primary runs an older copy of {}", stale.join(", "))),
         idle_pods.then(|| "The idle target has pods, because its spec.replicas is contested".to_owned()),
     ];
     sentences.into_iter().flatten().map(|it| format!("{}.", it.trim_end_matches('.'))).collect::<Vec<_>>().join(" ")
@@ -74,6 +80,7 @@ pub(super) fn cause(cause: &Cause) -> String {
         Cause::Checks { failed, last } => format!("failed checks threshold reached {failed}; last: {last}"),
         Cause::Deadline { side, detail } => format!("the {} exceeded its progress deadline: {detail}", name(*side)),
         Cause::Denied(message) => message.clone(),
+        Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
         Cause::TargetDeleted => "the target was deleted".to_owned(),
     }
 }
@@ -87,6 +94,7 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
         Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
         Obstacle::History => "the ControllerRevision to be written".to_owned(),
         Obstacle::Target => "the target to exist".to_owned(),
+        Obstacle::Missing(what) => format!("this to be put right: {what}"),
         Obstacle::Spec => "the spec to be valid".to_owned(),
         Obstacle::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
         Obstacle::Gate { by, .. } => format!("approval from {by}"),

@@ -1,6 +1,7 @@
 //! One decision in the making, and the few moves that every stage is built from.
 
 mod pods;
+mod sizing;
 mod traffic;
 
 use std::{mem, time::Duration};
@@ -10,18 +11,24 @@ use serin_api::Revision;
 
 use crate::{
     Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState, Observation, Obstacle,
-    Outcome, Run, StableWish, Stage, State, Wait, World, stages, state::Sighting,
+    Outcome, Owed, Run, StableWish, Stage, State, Wait, World, sighting::Sighting, stages,
 };
 
 /// More than the longest chain of stages that one observation can justify.
 const LONGEST_CHAIN: usize = 16;
+
+/// Hooks that hang must not make the status grow without end.
+const MOST_OWED: usize = 8;
 
 /// Decides what follows from `state`, given what is `seen`.
 ///
 /// Stages that need no wait are passed through in one call. A release that ends with a newer revision
 /// already applied therefore never shows `Succeeded`, which a pipeline would take for the newer one's.
 pub fn decide(state: &State, seen: &Observation) -> Decision {
-    let mut pass = Pass::new(state.clone(), seen);
+    if seen.suspended && !seen.deleting {
+        return suspended(state, seen);
+    }
+    let mut pass = Pass::new(resumed(state, seen.now), seen);
     let mut stage = mem::take(&mut pass.state.stage);
     for _ in 0..LONGEST_CHAIN {
         pass.begin_stage();
@@ -36,6 +43,31 @@ pub fn decide(state: &State, seen: &Observation) -> Decision {
     pass.begin_stage();
     pass.wake_at(seen.now);
     pass.finish(stage)
+}
+
+/// Nothing is written, asked or timed.
+fn suspended(state: &State, seen: &Observation) -> Decision {
+    let announcements = state.suspended_since.is_none().then_some(Announcement::Suspended).into_iter().collect();
+    let mut state = State { suspended_since: state.suspended_since.or(Some(seen.now)), ..state.clone() };
+    state.see(seen);
+    Decision { state, announcements, ..Decision::default() }
+}
+
+/// Time spent suspended counts against no deadline.
+fn resumed(state: &State, now: Timestamp) -> State {
+    let mut state = state.clone();
+    if let Some((since, wait)) = state.suspended_since.take().zip(state.wait.as_mut()) {
+        wait.since = wait.since.checked_add(now.duration_since(since)).unwrap_or(now).min(now);
+    }
+    state
+}
+
+impl State {
+    fn see(&mut self, seen: &Observation) {
+        if let Some(template) = &seen.candidate.template {
+            self.sighting = Some(Sighting::next(self.sighting.as_ref(), template));
+        }
+    }
 }
 
 /// A stage's answer.
@@ -54,6 +86,7 @@ pub(crate) struct Pass<'a> {
     pub check: Option<CheckId>,
     gate: Option<GateId>,
     diagnose: Option<DiagnosisId>,
+    abort: Option<u32>,
     wake: Option<Timestamp>,
     announcements: Vec<Announcement>,
     /// The wait that was stored. A stage that waits for the same thing carries it on.
@@ -62,15 +95,25 @@ pub(crate) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(mut state: State, seen: &'a Observation) -> Self {
-        if let Some(template) = &seen.candidate.template {
-            state.sighting = Some(Sighting::next(state.sighting.as_ref(), template));
-        }
+        state.see(seen);
+        state.owed.retain(|owed| Some(owed) != seen.reported.as_ref() && (seen.listeners.outcome || seen.invalid));
         if let Some(route) = &mut state.route {
             route.since = (seen.route == Some(route.split)).then(|| route.since.unwrap_or(seen.now));
         }
         let earlier_wait = state.wait.take();
         let (world, announcements) = (World::default(), Vec::new());
-        Self { seen, state, world, check: None, gate: None, diagnose: None, wake: None, announcements, earlier_wait }
+        Self {
+            seen,
+            state,
+            world,
+            check: None,
+            gate: None,
+            diagnose: None,
+            abort: None,
+            wake: None,
+            announcements,
+            earlier_wait,
+        }
     }
 
     /// Starts from a world in which the promoted revision exists and nothing else is touched.
@@ -78,7 +121,7 @@ impl<'a> Pass<'a> {
         let size = self.state.size.max(1);
         let stable = self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
         self.world = World { stable: stable.unwrap_or_default(), ..World::default() };
-        (self.check, self.gate, self.diagnose, self.wake, self.state.wait) = (None, None, None, None, None);
+        (self.check, self.gate, self.diagnose, self.abort, self.wake, self.state.wait) = Default::default();
     }
 
     fn finish(mut self, stage: Stage) -> Decision {
@@ -89,8 +132,10 @@ impl<'a> Pass<'a> {
                 self.wait(Obstacle::Route);
             }
         }
-        let Self { state, world, announcements, check, gate, diagnose, wake, .. } = self;
-        Decision { state, world, announcements, check, gate, diagnose, wake }
+        self.world.reserve = self.reserve();
+        let report = self.state.owed.first().filter(|_| self.seen.listeners.outcome).cloned();
+        let Self { state, world, announcements, check, gate, diagnose, abort, wake, .. } = self;
+        Decision { state, world, announcements, check, gate, diagnose, abort, report, wake }
     }
 
     pub fn announce(&mut self, announcement: Announcement) {
@@ -153,6 +198,25 @@ impl<'a> Pass<'a> {
     pub fn denial(&self, run: &Run) -> Option<Cause> {
         let denial = self.seen.denial.as_ref().filter(|denial| denial.run == run.number)?;
         Some(Cause::Denied(denial.message.clone()))
+    }
+
+    /// The cause, if someone has asked for run `number` to be rolled back. If not, they are asked.
+    pub fn aborted(&mut self, number: u32) -> Option<Cause> {
+        self.abort = self.seen.listeners.abort.then_some(number);
+        let (_, by) = self.seen.abort.as_ref().filter(|(run, _)| Some(*run) == self.abort)?;
+        Some(Cause::Aborted(by.clone()))
+    }
+
+    /// Remembers to report how `run` went.
+    pub fn owe(&mut self, run: &Run, succeeded: bool) {
+        if (self.seen.listeners.outcome || self.seen.invalid) && self.state.owed.len() < MOST_OWED {
+            self.state.owed.push(Owed { run: run.number, revision: run.revision.clone(), succeeded });
+        }
+    }
+
+    /// The digest of the config that the user's workload now has.
+    pub fn config(&self) -> Option<Revision> {
+        self.seen.candidate.template.as_ref()?.config.clone()
     }
 
     /// Whether the release may go through this gate. If not, the gate is asked.

@@ -21,13 +21,15 @@ impl Pass<'_> {
         }
     }
 
-    /// Keeps the candidate at full size, and its pods on the run's revision once they all run it.
+    /// Keeps the candidate at its size, and its pods on the run's revision once they all run it.
     pub fn keep_candidate(&mut self, run: &Run) {
-        self.world.size = SizeWish::AtLeast(run.size);
+        let size = self.candidate_size(run);
+        self.world.size = SizeWish::AtLeast(size);
+        self.world.ceiling = self.seen.rules.ceiling.map(Into::into);
         let capacity = &self.seen.candidate.capacity;
         self.world.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
             HoldWish::Leave
-        } else if capacity.readiness == Readiness::Updated && capacity.size >= run.size {
+        } else if capacity.readiness == Readiness::Updated && capacity.size >= size {
             HoldWish::On(run.revision.clone())
         } else {
             HoldWish::Release
@@ -36,7 +38,13 @@ impl Pass<'_> {
 
     /// Whether edits are kept from the candidate's pods, which run this run's revision.
     pub fn is_held_on(&self, run: &Run) -> bool {
-        matches!(&self.seen.candidate.hold, Hold::On(revision) if *revision == run.revision)
+        match &self.seen.candidate.hold {
+            Hold::On(revision) => *revision == run.revision,
+            Hold::Impossible => {
+                self.latest() == Some(&run.revision) && self.seen.candidate.capacity.readiness == Readiness::Updated
+            }
+            Hold::Released | Hold::ByOwner => false,
+        }
     }
 
     /// The candidate's ready pods, if they can be trusted to run this run's revision.
@@ -49,7 +57,7 @@ impl Pass<'_> {
 
     /// Whether the candidate is held on the run's revision with the pods for `share`.
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
-        let needed = share.of_rounded_up(run.size).max(self.seen.rules.candidate_ready.of(run.size)).max(1);
+        let needed = self.pods_for(run, share).max(self.seen.rules.candidate_ready.of(self.candidate_size(run))).max(1);
         let capacity = &self.seen.candidate.capacity;
         self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
     }
@@ -57,6 +65,7 @@ impl Pass<'_> {
     /// Waits until the candidate can be given `share`.
     pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> Ready {
         let pods = Obstacle::Pods(Side::Candidate);
+        self.size_for(run, share);
         if !self.candidate_can_take(run, share) {
             return self.await_pods(run, Side::Candidate, self.seen.rules.deadline.saturating_sub(run.lost));
         }
@@ -94,8 +103,8 @@ impl Pass<'_> {
             self.diagnose = Some(id);
             return Ok(false);
         };
-        let Capacity { ready, size, readiness, refusal } = self.capacity(side);
-        let mut detail = format!("{ready} of {} pods are ready", run.size.max(*size));
+        let Capacity { ready, size, readiness, refusal, .. } = self.capacity(side);
+        let mut detail = format!("{ready} of {} pods are ready", if *size == 0 { run.size } else { *size });
         if *readiness != Readiness::Updated && *ready > 0 {
             detail.push_str(", and not all are updated");
         }

@@ -97,18 +97,18 @@ impl Pass<'_> {
         let Route { split, since } = self.state.route?;
         let (stable, candidate) = (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
         let share = split.share(Side::Candidate);
-        let needed = share.of_rounded_up(self.state.run().map_or(1, |run| run.size));
+        let needed = self.state.run().map_or(share.of_rounded_up(1), |run| self.pods_for(run, share));
         let candidate_copes = candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
         let stable_copes = match &self.state.stage {
             _ if share == Percent::ALL => true,
             Stage::Withdrawing { ending: Ending::Initialized, .. } => self.stable_can_take_over(),
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
             // A step only takes traffic from the stable side, which a threshold of zero allows to be down.
-            Stage::Analysing { step, .. } if share == step.weight && share > Percent::NONE => {
+            Stage::Analysing { step, .. } if share <= step.weight && share > Percent::NONE => {
                 stable > 0 || self.seen.rules.stable_ready == Percent::NONE
             }
             _ => stable > 0 || candidate == 0,
         };
-        (since.is_some() || (candidate_copes && stable_copes)).then_some(split)
+        (since.is_some() || split == Split::HandedBack || (candidate_copes && stable_copes)).then_some(split)
     }
 }

@@ -22,6 +22,7 @@ pub(super) fn unseen(pass: &mut Pass) -> Next {
 
 fn adopt(pass: &mut Pass, revision: Revision) -> Next {
     let size = if pass.state.promoted.is_some() { pass.state.size } else { pass.seen.candidate.capacity.size };
+    pass.state.config = pass.config();
     let run = Run::new(pass.take_up(&revision), revision, size.max(1));
     Next::Go(Stage::Adopting { run, stall: None })
 }
@@ -42,6 +43,10 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
     if let Some(cause) = pass.denial(&run) {
         return give_up(pass, run, cause);
     }
+    if let Some(missing) = pass.seen.candidate.lacks.clone() {
+        pass.wait(Obstacle::Missing(missing));
+        return Next::Stay(Stage::Adopting { run, stall });
+    }
     if !pass.recorded(&run, None) {
         pass.wait(Obstacle::History);
         return Next::Stay(Stage::Adopting { run, stall });
@@ -54,7 +59,8 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
         return Next::Stay(Stage::Adopting { run, stall });
     }
     pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
-    if made && pass.stable_is_ready() && pass.stable_can_take_over() {
+    let inherited_idle = pass.state.promoted.is_some() && pass.stable_is_idle();
+    if made && (pass.stable_is_ready() || inherited_idle) && pass.stable_can_take_over() {
         if !pass.endpoints_known(Side::Stable) {
             return Next::Stay(Stage::Adopting { run, stall });
         }

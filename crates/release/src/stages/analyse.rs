@@ -14,7 +14,7 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
     if let Some(ending) = interruption(pass, &run) {
         return withdraw(pass, run, ending);
     }
-    pass.keep_candidate(&run);
+    pass.follow_demand(&mut run);
     let saved = pass.recorded(&run, None);
     match pass.await_candidate(&mut run, Percent::NONE) {
         Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
@@ -29,8 +29,8 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
         pass.announce(Announcement::AnalysisStarted);
     }
     run.lost = Duration::ZERO;
-    // With no traffic there is nothing to check yet, so the first step is free.
-    let step = Step { passed: true, ..step(pass, 0, Percent::NONE) };
+    // With no traffic there is nothing to measure yet, so the first step is free unless someone asks to check.
+    let step = Step { passed: !pass.seen.listeners.before_traffic, ..step(pass, 0, Percent::NONE) };
     Next::Go(Stage::Analysing { run, step })
 }
 
@@ -51,34 +51,45 @@ pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
         return withdraw(pass, run, Ending::Failed(cause));
     }
 
-    pass.keep_candidate(&run);
+    pass.follow_demand(&mut run);
+    // A capped candidate takes every step all the same, and so is checked for as long as any other.
+    let cap = pass.largest_share(&run);
     let next = step.passed.then(|| next_move(pass, &run, &step));
     let share = next.as_ref().map_or(step.weight, |next| next.weight().max(step.weight));
-    match pass.await_candidate(&mut run, share) {
+    match pass.await_candidate(&mut run, share.min(cap)) {
         Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
         Ok(false) => {
             pass.relieve_candidate(&run);
             return Next::Stay(Stage::Analysing { run, step });
         }
-        Ok(true) => pass.route(Split::Weighted(step.weight)),
+        Ok(true) => pass.route(Split::Weighted(step.weight.min(cap))),
     };
     if let Some(next) = next.filter(|next| may_move(pass, &run, &mut step, next)) {
         return make_move(pass, run, &step, next);
     }
     // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
-    if let Some(placed) = pass.state.route.and_then(|route| route.since).filter(|_| step.number > 0)
-        && pass.elapsed(placed.max(step.since), pass.seen.rules.interval)
-    {
+    if check_is_due(pass, &step) {
         pass.check = Some(CheckId { run: run.number, round: run.rounds });
     }
     Next::Stay(Stage::Analysing { run, step })
 }
 
+fn check_is_due(pass: &mut Pass, step: &Step) -> bool {
+    let Some(placed) = pass.state.route.and_then(|route| route.since) else { return false };
+    match step {
+        // The check before any traffic runs at once, and never again after it has passed.
+        Step { number: 0, passed: true, .. } => false,
+        Step { number: 0, failure: None, .. } => true,
+        _ => pass.elapsed(placed.max(step.since), pass.seen.rules.interval),
+    }
+}
+
 /// What ends a run before its promotion, other than its checks and its pods.
-fn interruption(pass: &Pass, run: &Run) -> Option<Ending> {
+fn interruption(pass: &mut Pass, run: &Run) -> Option<Ending> {
+    let aborted = pass.aborted(run.number);
     match pass.latest() {
         None => Some(Ending::Failed(Cause::TargetDeleted)),
-        Some(latest) if *latest == run.revision => pass.denial(run).map(Ending::Failed),
+        Some(latest) if *latest == run.revision => aborted.or(pass.denial(run)).map(Ending::Failed),
         latest if latest == pass.state.promoted.as_ref() => Some(Ending::Reverted),
         Some(_) => Some(Ending::Superseded),
     }
@@ -163,15 +174,17 @@ fn may_move(pass: &mut Pass, run: &Run, step: &mut Step, next: &Move) -> bool {
 fn make_move(pass: &mut Pass, mut run: Run, last: &Step, next: Move) -> Next {
     match next {
         Move::Promote => return promote(pass, run),
-        Move::Raise(weight) => pass.announce(Announcement::Weight(weight)),
+        Move::Raise(weight) => pass.announce(Announcement::Weight(weight.min(pass.largest_share(&run)))),
         Move::Iterate { of } => {
             run.iterations = run.iterations.saturating_add(1);
             pass.announce(Announcement::Iteration(run.iterations, of));
         }
         Move::Switch(weight) => {
             run.iterations = run.iterations.saturating_add(1);
-            if weight > Percent::NONE {
-                pass.announce(Announcement::AllToCandidate);
+            match weight.min(pass.largest_share(&run)) {
+                Percent::NONE => {}
+                Percent::ALL => pass.announce(Announcement::AllToCandidate),
+                capped => pass.announce(Announcement::Weight(capped)),
             }
         }
     }

@@ -2,22 +2,21 @@
 
 mod adopt;
 mod analyse;
+mod delete;
 mod promote;
 mod rest;
 mod withdraw;
 
 use crate::{
-    Announcement, HoldWish, Stage, World,
+    Stage,
     pass::{Next, Pass},
 };
 
 pub(crate) fn step(pass: &mut Pass, stage: Stage) -> Next {
     match stage {
-        Stage::Terminating => terminating(pass),
-        _ if pass.seen.deleting => {
-            pass.announce(Announcement::Terminating);
-            Next::Go(Stage::Terminating)
-        }
+        Stage::Terminating => delete::terminating(pass),
+        Stage::HandingBack { size } => delete::handing_back(pass, size),
+        stage if pass.seen.deleting => delete::begin(pass, &stage),
         Stage::Unseen => adopt::unseen(pass),
         Stage::Adopting { run, stall } => adopt::adopting(pass, run, stall),
         Stage::Resting { ending, contested } => rest::resting(pass, ending, contested),
@@ -30,10 +29,4 @@ pub(crate) fn step(pass: &mut Pass, stage: Stage) -> Next {
         Stage::Returning { run } => promote::returning(pass, run),
         Stage::Withdrawing { run, ending, next_size } => withdraw::withdrawing(pass, run, ending, next_size),
     }
-}
-
-/// The garbage collector is removing what we made, and nothing may be made again.
-fn terminating(pass: &mut Pass) -> Next {
-    pass.world = World { hold: HoldWish::Release, ..World::default() };
-    Next::Stay(Stage::Terminating)
 }

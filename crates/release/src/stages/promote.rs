@@ -13,44 +13,60 @@ pub(super) fn promoting(pass: &mut Pass, mut run: Run) -> Next {
     if !stable_is_at(pass, &run.revision) {
         return match update_stable(pass, &mut run) {
             Ok(()) => Next::Stay(Stage::Promoting { run }),
-            Err(cause) => withdraw(pass, run, Ending::Failed(cause)),
+            Err(ending) => withdraw(pass, run, ending),
         };
     }
     if pass.stable_is_ready() {
         return hand_over(pass, run, |run| Stage::Promoting { run });
     }
     if pass.seen.stable.capacity.ready == 0 {
-        rely_on_candidate(pass, &run);
+        rely_on_candidate(pass, &mut run);
     }
     pass.desert_candidate(&run);
     if let Err(cause) = pass.await_pods(&run, Side::Stable, pass.seen.rules.deadline) {
         pass.announce(Announcement::PromotionStalled(cause.clone()));
+        pass.owe(&run, false);
         return Next::Go(Stage::Stalled { run, cause });
     }
     Next::Stay(Stage::Promoting { run })
 }
 
 /// Points the stable side at the run's revision as soon as that drops no request.
-fn update_stable(pass: &mut Pass, run: &mut Run) -> Result<(), Cause> {
+fn update_stable(pass: &mut Pass, run: &mut Run) -> Result<(), Ending> {
     if let Some(cause) = pass.denial(run).or(pass.latest().is_none().then_some(Cause::TargetDeleted)) {
-        return Err(cause);
+        return Err(Ending::Failed(cause));
     }
-    let evacuate = pass.update_would_dip(run.size) || pass.state.split() == Some(Split::Evacuated);
-    if !pass.await_candidate(run, if evacuate { Percent::ALL } else { pass.state.weight() })? {
+    // An edit has reached pods that could not be held, so they cannot carry the stable side through its update.
+    if pass.latest() != Some(&run.revision) && !pass.is_held_on(run) {
+        pass.desert_candidate(run);
+        if pass.update_would_dip(run.size) {
+            return Err(Ending::Superseded);
+        }
+        point_stable_at(pass, run);
+        return Ok(());
+    }
+    let evacuate = (pass.update_would_dip(run.size) && pass.largest_share(run) == Percent::ALL)
+        || pass.state.split() == Some(Split::Evacuated);
+    let share = if evacuate { Percent::ALL } else { pass.state.weight() };
+    if !pass.await_candidate(run, share).map_err(Ending::Failed)? {
         pass.relieve_candidate(run);
         return Ok(());
     }
     if evacuate {
         pass.evacuate();
     }
+    point_stable_at(pass, run);
+    Ok(())
+}
+
+fn point_stable_at(pass: &mut Pass, run: &Run) {
     if pass.drained() {
         pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
         pass.wait(Obstacle::Pods(Side::Stable));
     }
-    Ok(())
 }
 
-pub(super) fn stalled(pass: &mut Pass, run: Run, cause: Cause) -> Next {
+pub(super) fn stalled(pass: &mut Pass, mut run: Run, cause: Cause) -> Next {
     pass.keep_candidate(&run);
     if stable_is_at(pass, &run.revision) && pass.stable_is_ready() {
         return hand_over(pass, run, |run| Stage::Stalled { run, cause });
@@ -62,13 +78,13 @@ pub(super) fn stalled(pass: &mut Pass, run: Run, cause: Cause) -> Next {
         return Next::Go(Stage::Restoring { run, cause });
     }
     pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
-    rely_on_candidate(pass, &run);
+    rely_on_candidate(pass, &mut run);
     pass.desert_candidate(&run);
     pass.wait(Obstacle::Pods(Side::Stable));
     Next::Stay(Stage::Stalled { run, cause })
 }
 
-pub(super) fn restoring(pass: &mut Pass, run: Run, cause: Cause) -> Next {
+pub(super) fn restoring(pass: &mut Pass, mut run: Run, cause: Cause) -> Next {
     pass.keep_candidate(&run);
     let revision = pass.state.promoted.clone().unwrap_or_else(|| run.revision.clone());
     let restored = stable_is_at(pass, &revision);
@@ -83,7 +99,7 @@ pub(super) fn restoring(pass: &mut Pass, run: Run, cause: Cause) -> Next {
     if stable_is_at(pass, &run.revision) && pass.stable_is_ready() {
         return hand_over(pass, run, |run| Stage::Restoring { run, cause });
     }
-    rely_on_candidate(pass, &run);
+    rely_on_candidate(pass, &mut run);
     pass.desert_candidate(&run);
 
     let size = pass.state.size.max(1);
@@ -137,7 +153,8 @@ fn finalise(pass: &mut Pass, run: Run) -> Next {
     withdraw(pass, run, if pass.seen.rules.skip_analysis { Ending::Skipped } else { Ending::Promoted })
 }
 
-fn rely_on_candidate(pass: &mut Pass, run: &Run) {
+fn rely_on_candidate(pass: &mut Pass, run: &mut Run) {
+    pass.size_for(run, Percent::ALL);
     if pass.candidate_can_take(run, Percent::ALL) {
         pass.evacuate();
     }

@@ -1,14 +1,15 @@
 //! Between releases, and before one begins.
 
-use serin_api::{Hold, Revision, Side};
+use serin_api::{Hold, Readiness, Revision, Side, Sizing};
 
+use super::withdraw::withdraw;
 use crate::{
-    Announcement, Ending, Gate, GateId, HoldWish, Obstacle, Run, Stage,
+    Announcement, Ending, Gate, GateId, HoldWish, Obstacle, Run, SizeWish, Stage,
     pass::{Next, Pass},
 };
 
 pub(super) fn resting(pass: &mut Pass, ending: Ending, contested: bool) -> Next {
-    pass.world.hold = HoldWish::Release;
+    (pass.world.size, pass.world.hold) = (SizeWish::Idle, HoldWish::Release);
     note_other_peoples_changes(pass);
     let Some(latest) = pass.latest().cloned() else {
         return Next::Stay(Stage::Resting { ending, contested });
@@ -17,7 +18,7 @@ pub(super) fn resting(pass: &mut Pass, ending: Ending, contested: bool) -> Next 
         return take_up(pass, latest, None, Some(ending));
     }
     // Scaling it down again would start a write loop with whoever applies the replica count.
-    let scaled_up = pass.seen.candidate.capacity.size > 0;
+    let scaled_up = pass.candidate_is_up();
     if scaled_up && !contested {
         pass.announce(Announcement::ReplicasContested);
     }
@@ -46,7 +47,8 @@ fn note_other_peoples_changes(pass: &mut Pass) {
         pass.state.fingerprint = stable.fingerprint.clone();
         pass.announce(Announcement::StableEdited);
     }
-    if stable.capacity.size != pass.state.size {
+    // A size that follows the load or the nodes is nobody's edit, and would cost a status write each time.
+    if stable.capacity.size != pass.state.size && pass.seen.candidate.sizing == Sizing::Replicas {
         pass.announce(Announcement::StableScaled(pass.state.size, stable.capacity.size));
         pass.state.size = stable.capacity.size;
     }
@@ -60,13 +62,29 @@ pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Opt
     if let Some(latest) = pass.latest().filter(|latest| **latest != revision) {
         return take_up(pass, latest.clone(), size, None);
     }
-    if !may_start(pass, number) {
+    if let Some(cause) = pass.aborted(number) {
+        return withdraw(pass, Run::new(number, revision, pass.full_size(size)), Ending::Failed(cause));
+    }
+    pass.world.size = SizeWish::Idle;
+    let size = Some(pass.seen.candidate.capacity.size).filter(|size| *size > 0).or(size);
+    if !may_start(pass, number) || !stop_pods_with_old_config(pass) {
         return Next::Stay(Stage::Queued { number, revision, size });
     }
-    let sizes = [pass.seen.candidate.capacity.size, size.unwrap_or(0), pass.seen.stable.capacity.size, pass.state.size];
-    let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(1);
+    pass.state.config = pass.config();
     pass.announce(Announcement::ScalingUp);
-    Next::Go(Stage::Starting { run: Run::new(number, revision, size) })
+    Next::Go(Stage::Starting { run: Run::new(number, revision, pass.full_size(size)) })
+}
+
+/// Pods read their config when they start, so any that outlived a change to it must go. Says whether none is left.
+fn stop_pods_with_old_config(pass: &mut Pass) -> bool {
+    let capacity = &pass.seen.candidate.capacity;
+    let empty = capacity.size == 0 && capacity.running == 0 && capacity.readiness != Readiness::Unobserved;
+    if empty || pass.config().is_none() || pass.config() == pass.state.config {
+        return true;
+    }
+    pass.world.size = SizeWish::Zero;
+    pass.wait(Obstacle::ScaleDown);
+    false
 }
 
 fn may_start(pass: &mut Pass, run: u32) -> bool {
@@ -74,12 +92,15 @@ fn may_start(pass: &mut Pass, run: u32) -> bool {
         Obstacle::Target
     } else if pass.seen.invalid {
         Obstacle::Spec
+    } else if let Some(missing) = &pass.seen.candidate.lacks {
+        Obstacle::Missing(missing.clone())
     } else if pass.seen.candidate.hold == Hold::ByOwner {
         Obstacle::OwnersPause
-    } else if !pass.seen.rules.skip_analysis && !pass.stable_is_fit() {
+    } else if !pass.seen.rules.skip_analysis && !pass.stable_is_fit() && !pass.stable_is_idle() {
         Obstacle::Pods(Side::Stable)
     } else {
-        return pass.passes(GateId { run, step: 0, gate: Gate::Start });
+        // Pods are stopped only once the gate has opened.
+        return pass.was_waiting(&Obstacle::ScaleDown) || pass.passes(GateId { run, step: 0, gate: Gate::Start });
     };
     if obstacle == Obstacle::Pods(Side::Stable) && !pass.was_waiting(&obstacle) {
         pass.announce(Announcement::StableNotReady);

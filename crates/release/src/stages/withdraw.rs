@@ -4,7 +4,7 @@ use serin_api::{Hold, Percent, Side, Split};
 
 use super::rest::take_up;
 use crate::{
-    Announcement, Ending, HoldWish, Obstacle, Outcome, Run, SizeWish, Stage,
+    Announcement, Cause, Ending, HoldWish, Obstacle, Outcome, Run, SizeWish, Stage,
     pass::{Next, Pass},
 };
 
@@ -16,7 +16,11 @@ pub(super) fn withdraw(pass: &mut Pass, run: Run, ending: Ending) -> Next {
 pub(super) fn withdrawing(pass: &mut Pass, run: Run, ending: Ending, next_size: Option<u32>) -> Next {
     let candidate = &pass.seen.candidate;
     // The next run's size came with its template, and is about to be overwritten with zero.
-    let next_size = Some(candidate.capacity.size).filter(|size| *size > 0).or(next_size);
+    let next_size = match candidate.capacity.size {
+        0 => next_size,
+        ours if ours == pass.candidate_size(&run) => Some(run.size),
+        users => Some(users),
+    };
     if ending == Ending::Initialized && candidate.hold == Hold::Released && pass.latest() == Some(&run.revision) {
         pass.world.hold = HoldWish::On(run.revision.clone());
     }
@@ -26,6 +30,13 @@ pub(super) fn withdrawing(pass: &mut Pass, run: Run, ending: Ending, next_size: 
 
     if ending != Ending::Initialized {
         pass.state.quiet_since = Some(pass.seen.now);
+    }
+    match &ending {
+        Ending::Promoted | Ending::Skipped => pass.owe(&run, true),
+        // A stall was reported when it happened.
+        Ending::Failed(Cause::Deadline { side: Side::Stable, .. }) => {}
+        Ending::Failed(_) => pass.owe(&run, false),
+        Ending::Initialized | Ending::Superseded | Ending::Reverted => {}
     }
     pass.announce(Announcement::Ended(ending.clone()));
     match pass.latest().cloned() {
@@ -86,7 +97,7 @@ fn stop_candidate(pass: &mut Pass) -> bool {
         return false;
     }
     (pass.world.size, pass.world.hold) = (SizeWish::Zero, HoldWish::Release);
-    let stopped = candidate.capacity.size == 0 && !matches!(candidate.hold, Hold::On(_));
+    let stopped = !pass.candidate_is_up() && !matches!(candidate.hold, Hold::On(_));
     if !stopped {
         pass.wait(Obstacle::ScaleDown);
     }

@@ -181,7 +181,7 @@ impl Cluster {
                 }
             },
             Part::Size => target.is_some_and(|target| match world.size {
-                SizeWish::Leave => false,
+                SizeWish::Leave | SizeWish::Idle | SizeWish::Free => false,
                 SizeWish::AtLeast(size) => target.size < size,
                 SizeWish::Zero => target.size > 0,
             }),
@@ -242,9 +242,11 @@ impl Cluster {
                 digest: self.respelled.as_ref().unwrap_or(&target.template).clone(),
                 generation: (self.uid.to_string(), target.generation),
                 own_write: self.own_write,
+                config: None,
             }),
             hold: target.hold.clone().map_or(Hold::Released, Hold::On),
             dip: self.pace.dip,
+            ..Candidate::default()
         })
     }
 

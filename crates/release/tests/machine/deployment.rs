@@ -115,6 +115,7 @@ impl Deployment {
         } else {
             Readiness::Updating
         };
-        Capacity { size: self.size, ready: self.ready(now), readiness, refusal: None }
+        let running = self.pods.len().try_into().unwrap();
+        Capacity { size: self.size, ready: self.ready(now), running, readiness, refusal: None }
     }
 }

@@ -38,6 +38,7 @@ pub fn weighted(weights: &[i64]) -> Rules {
         deadline: Duration::from_secs(DEADLINE),
         stable_ready: Percent::ALL,
         candidate_ready: Percent::ALL,
+        ceiling: None,
     }
 }
 
@@ -233,6 +234,11 @@ impl Sim {
             rules: self.rules.clone(),
             generation: self.generation,
             deleting: self.deleting,
+            hands_back: false,
+            suspended: false,
+            listeners: Default::default(),
+            abort: None,
+            reported: None,
             invalid: self.invalid,
             hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
@@ -344,7 +350,7 @@ impl Sim {
     }
 
     fn check_decision(&self, seen: &Observation, decision: &Decision) {
-        let Decision { state, world, announcements, check, gate, diagnose, wake } = decision;
+        let Decision { state, world, announcements, check, gate, diagnose, wake, .. } = decision;
         let finished = match &state.stage {
             Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
@@ -473,6 +479,7 @@ pub fn stage_name(stage: &Stage) -> &'static str {
         Stage::Restoring { .. } => "Restoring",
         Stage::Returning { .. } => "Returning",
         Stage::Withdrawing { .. } => "Withdrawing",
+        Stage::HandingBack { .. } => "HandingBack",
         Stage::Terminating => "Terminating",
     }
 }

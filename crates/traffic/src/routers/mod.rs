@@ -2,7 +2,7 @@
 
 mod traefik;
 
-use serin_api::{Capabilities, Split, resources::Provider};
+use serin_api::{Capabilities, Kind, Split, resources::Provider};
 
 use crate::{App, Object};
 
@@ -11,11 +11,14 @@ use crate::{App, Object};
 pub struct Router {
     /// What it can do.
     pub capabilities: Capabilities,
+    /// The kinds of its objects.
+    pub kinds: &'static [Kind],
     pub(crate) render: fn(&App, Split) -> Vec<Object>,
 }
 
 /// No router: the main Service's selector is the only switch.
-const SERVICES_ONLY: Router = Router { capabilities: Capabilities { weights: false }, render: |_, _| Vec::new() };
+const SERVICES_ONLY: Router =
+    Router { capabilities: Capabilities { weights: false }, kinds: &[], render: |_, _| Vec::new() };
 
 impl Router {
     /// The router for `provider`, if this version has it.

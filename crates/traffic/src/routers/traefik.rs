@@ -6,28 +6,24 @@ use serin_api::{Capabilities, Kind, Percent, Side, Split};
 use super::Router;
 use crate::{App, Object, object::Body};
 
-pub(super) const ROUTER: Router = Router { capabilities: Capabilities { weights: true }, render };
+pub(super) const ROUTER: Router =
+    Router { capabilities: Capabilities { weights: true }, kinds: &[TRAEFIK_SERVICE], render };
 
 const TRAEFIK_SERVICE: Kind = Kind::new("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
 
 fn render(app: &App, split: Split) -> Vec<Object> {
+    let backends = match split {
+        Split::HandedBack => vec![(app.binding.service.clone(), Percent::ALL)],
+        _ => [Side::Stable, Side::Candidate].map(|side| (app.binding.service_of(side), split.share(side))).into(),
+    };
     // A side with no share is left out: Traefik fails the whole route if any Service in it has no endpoints.
-    let services: Vec<_> = [Side::Stable, Side::Candidate]
+    let services: Vec<_> = backends
         .into_iter()
-        .filter(|side| split.share(*side) > Percent::NONE)
-        .map(|side| {
-            json!({
-                "name": app.binding.service_of(side),
-                "namespace": app.owner.namespace,
-                "port": app.service.port.number,
-                "weight": split.share(side),
-            })
+        .filter(|(_, weight)| *weight > Percent::NONE)
+        .map(|(name, weight)| {
+            json!({"name": name, "namespace": app.owner.namespace, "port": app.service.port.number, "weight": weight})
         })
         .collect();
-    vec![Object {
-        kind: TRAEFIK_SERVICE,
-        name: app.binding.service.clone(),
-        metadata: Some(app.service.apex.clone()),
-        body: Body::Route(json!({"weighted": {"services": services}})),
-    }]
+    let body = Body::Route(json!({"weighted": {"services": services}}));
+    vec![Object::new(TRAEFIK_SERVICE, app.binding.service.clone(), app.service.apex.clone(), body)]
 }

@@ -3,7 +3,11 @@
 use serde_json::Value;
 use serin_api::{Kind, Revision, merge_patch};
 use serin_release::{Entry, Outcome};
-use serin_workload::history::{self, History};
+use serin_workload::{
+    config::{Checksums, Source},
+    history::{self, History},
+    template_of,
+};
 
 use super::{Job, Writer};
 use crate::{
@@ -48,58 +52,98 @@ impl<'a> Job<'a> {
         self.pass.name.sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
     }
 
-    /// The saved template of `revision`. If someone deleted that, `target` will do so long as it has not moved on.
-    pub(super) async fn template(self, revision: &Revision, target: Option<&Value>) -> Result<Value, Fault> {
+    /// What was saved of `revision`. If someone deleted that, `target` will do so long as it has not moved on.
+    pub(super) async fn saved(self, revision: &Revision, target: Option<&Value>) -> Result<(Value, Checksums), Fault> {
         let address = self.entry_address(revision);
-        let saved = match self.pass.context.call(Call::Get(address.clone())).await {
+        let entry = match self.pass.context.call(Call::Get(address.clone())).await {
             Err(fault) if fault.not_found => Value::Null,
             reply => reply?,
         };
-        let current = target.filter(|_| self.decision.state.latest() == Some(revision));
-        let template = history::template(&saved).or(current.map(|target| &target["spec"]["template"]));
-        template
-            .cloned()
-            .ok_or_else(|| Fault::new(Class::Terminal, format!("{address}, which held its template, is gone")))
+        match (history::template(&entry), target.filter(|_| self.is_latest(revision))) {
+            (Some(template), _) => Ok((template.clone(), history::config(&entry))),
+            (None, Some(target)) => {
+                Ok((template_of(self.scene.plan.binding.kind, target), self.scene.config.checksums.clone()))
+            }
+            (None, None) => Err(Fault::new(Class::Terminal, format!("{address}, which held its template, is gone"))),
+        }
+    }
+
+    fn is_latest(self, revision: &Revision) -> bool {
+        self.scene.workloads.candidate.is_some() && self.decision.state.latest() == Some(revision)
     }
 
     async fn record(self, entry: &Entry) -> Result<(), Fault> {
         let outcome = entry.outcome.map(|outcome| match outcome {
-            Outcome::Promoted => "Promoted",
+            Outcome::Promoted => history::PROMOTED,
             Outcome::Failed => "Failed",
             Outcome::Superseded => "Superseded",
             Outcome::Reverted => "Reverted",
         });
         let heading = self.history().heading(&entry.revision, entry.run, outcome);
-        match self.pass.context.call(Call::Patch(self.entry_address(&entry.revision), heading.clone())).await {
-            Err(fault) if fault.not_found => self.save(&entry.revision, &heading).await?,
-            reply => drop(reply?),
+        let stored =
+            match self.pass.context.call(Call::Patch(self.entry_address(&entry.revision), heading.clone())).await {
+                Err(fault) if fault.not_found => self.save(&entry.revision, &heading).await?,
+                reply => reply?,
+            };
+        // The entry comes first, since it is how a copy is found again to be deleted.
+        let config = history::config(&stored);
+        if outcome.is_none() && self.is_latest(&entry.revision) {
+            self.copy_all(&config).await?;
         }
-        if outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT) {
-            self.prune(&entry.revision).await?;
+        let is_long = outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT);
+        let has_copies = !config.is_empty() || !self.scene.config.copies.is_empty();
+        if is_long || (outcome.is_some() && has_copies) {
+            self.prune(Some(&entry.revision).filter(|_| outcome.is_none())).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn copy_all(self, config: &Checksums) -> Result<(), Fault> {
+        for (key, checksum) in config {
+            if let Some(source) = Source::of_key(key) {
+                self.copy(&source, checksum).await?;
+            }
         }
         Ok(())
     }
 
     /// Saves the target's template, unless it is no longer that of `revision`.
-    async fn save(self, revision: &Revision, heading: &Value) -> Result<(), Fault> {
-        let (context, seen) = (self.pass.context, &self.scene.target);
-        let Some(view) = seen.workload().filter(|_| self.decision.state.latest() == Some(revision)) else {
-            return Ok(());
+    async fn save(self, revision: &Revision, heading: &Value) -> Result<Value, Fault> {
+        let (context, workloads) = (self.pass.context, &self.scene.workloads);
+        let Some(view) = workloads.candidate.as_ref().filter(|_| self.is_latest(revision)) else {
+            return Ok(Value::Null);
         };
-        let target = context.fetch(&seen.address).await?;
-        let target = target.filter(|target| Revision::of(&target["spec"]["template"]) == view.digest);
-        let target = target.ok_or_else(|| Fault::new(Class::Conflict, format!("{} has changed", seen.address)))?;
-        let entry = history::snapshot(merge_patch(&Value::Null, heading).unwrap_or_default(), &target);
-        context.call(Call::Create(self.entry_address(revision), entry)).await.map(drop)
+        let template = context.fetch(&workloads.target.address).await?.map(|target| template_of(view.kind, &target));
+        let template = template.filter(|template| Revision::of(template) == view.digest);
+        let template =
+            template.ok_or_else(|| Fault::new(Class::Conflict, format!("{} has changed", workloads.target.address)))?;
+        let entry = history::snapshot(
+            merge_patch(&Value::Null, heading).unwrap_or_default(),
+            template,
+            &self.scene.config.checksums,
+        );
+        context.call(Call::Create(self.entry_address(revision), entry)).await
     }
 
-    async fn prune(self, active: &Revision) -> Result<(), Fault> {
+    async fn prune(self, active: Option<&Revision>) -> Result<(), Fault> {
+        let context = self.pass.context;
         let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.pass.name.namespace.clone()));
-        let list = Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED };
-        let list = self.pass.context.call(list).await?;
-        let needed: Vec<_> = self.decision.state.promoted.iter().chain([active]).collect();
-        for name in self.history().surplus(list["items"].as_array().map_or(&[], Vec::as_slice), &needed) {
-            self.pass.context.call(Call::Delete(self.pass.name.sibling(kind, &name))).await?;
+        let list = context
+            .call(Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED })
+            .await?;
+        let primarys = self.scene.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        let needed: Vec<_> = self.decision.state.promoted.iter().chain(primarys).chain(active).collect();
+        let surplus = self.history().surplus(list["items"].as_array().map_or(&[], Vec::as_slice), &needed);
+
+        let copies = surplus
+            .copies
+            .iter()
+            .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
+        let copies = copies.filter(|copy| !context.cache.is_absent(copy));
+        let doomed: Vec<_> =
+            copies.chain(surplus.entries.iter().map(|name| self.pass.name.sibling(kind, name))).collect();
+        for address in doomed {
+            context.delete(address).await?;
         }
         Ok(())
     }

@@ -1,26 +1,30 @@
 //! Writing what differs from the decided world. The order of things is not decided here.
 
+mod config;
 mod history;
+mod orphans;
+mod ownership;
 mod primary;
+mod scalers;
 mod target;
 mod traffic;
 
 use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::Kind;
-use serin_release::{Decision, Stage};
+use serin_release::{Decision, SizeWish, Stage};
 
-pub(super) use self::target::release_orphans;
+pub(super) use self::orphans::release_orphans;
 use super::{
     Pass,
     attempts::{Slot, Write},
     canary::Canary,
     notes::Notes,
-    observe::{Scene, Seen},
+    scene::{Scene, Seen},
 };
 use crate::{
     cache::Cached,
-    cluster::{Class, Fault},
+    cluster::{Call, Class, Fault},
     report::Notice,
 };
 
@@ -30,9 +34,13 @@ pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decisi
     let mut writer = Writer { job: Job { pass, canary, scene, decision }, notes, wanted: Vec::new(), stale: false };
     // Traffic goes first, because a rollback is the one write that is urgent.
     writer.traffic().await;
+    // An autoscaler is told before its workload, or it would undo the write.
+    writer.scalers().await;
     writer.target().await;
     writer.history().await;
+    writer.lost_copies().await;
     writer.primary().await;
+    writer.ownership().await;
 
     let Writer { wanted, stale, .. } = writer;
     if !stale && let Some(peace) = notes.attempts.settle(&wanted, pass.now) {
@@ -44,7 +52,7 @@ pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decisi
         // The other classes are announced with the condition or the failure that they cause.
         if let Some(trouble) = trouble.filter(|it| it.class == Some(Class::Retriable) && Some(*it) != before.0.as_ref())
         {
-            pass.context.events.publish(&canary.owner, Notice::warning(format!("Retrying: {}", trouble.message)));
+            pass.publish(canary, Notice::warning(format!("Retrying: {}", trouble.message)));
         }
     }
 }
@@ -82,7 +90,7 @@ impl Writer<'_> {
             Ok(reply) => {
                 tracing::debug!("wrote {}", write.what);
                 let cached = match &write.slot {
-                    Slot::Traffic(address) | Slot::Metadata(address) => {
+                    Slot::Spec(address) | Slot::Metadata(address) if !reply.is_null() => {
                         Some(pass.context.cache.cached(address.kind, &reply))
                     }
                     _ => None,
@@ -109,7 +117,7 @@ impl Job<'_> {
 
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
     fn is_undecided(self) -> bool {
-        let primarys = self.scene.primary.workload().and_then(|primary| primary.revision.as_ref());
+        let primarys = self.scene.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
         match &self.decision.state.stage {
             Stage::Starting { .. } | Stage::Analysing { .. } => true,
             Stage::Promoting { run } => primarys != Some(&run.revision),
@@ -132,10 +140,31 @@ impl Job<'_> {
     async fn confirm_canary_and_routes(self) -> Result<(), Fault> {
         let canary = Seen { address: self.pass.name.at(Kind::CANARY), cached: Some(self.canary.cached.clone()) };
         self.confirmed(&canary).await?;
-        let routing = self.decision.state.split().map(|split| self.scene.app().routing(&self.scene.router, split));
+        let routing = self.decision.state.split().map(|split| self.scene.routing(split));
         for seen in routing.iter().flatten().filter_map(|object| self.scene.seen(object)) {
-            self.confirmed(seen).await?;
+            if seen.cached.is_some() {
+                self.confirmed(seen).await?;
+            }
         }
         Ok(())
+    }
+
+    /// Before the candidate's pods are stopped, by us or by their autoscaler.
+    async fn confirm_stop(self) -> Result<(), Fault> {
+        let has_pods = self.scene.workloads.candidate.as_ref().is_some_and(|target| target.capacity.size > 0);
+        if self.decision.world.size == SizeWish::Zero && has_pods {
+            self.confirm_canary_and_routes().await?;
+            self.confirmed(&self.scene.workloads.primary).await?;
+        }
+        Ok(())
+    }
+
+    /// Creates the object with `change`, or patches the version that was seen.
+    async fn apply(self, seen: &Seen, change: Value) -> Result<Value, Fault> {
+        let call = match &seen.cached {
+            None => Call::Create(seen.address.clone(), change),
+            Some(cached) => Call::guarded_patch(&seen.address, cached.version.as_str(), change),
+        };
+        self.pass.context.write(&seen.address, call).await
     }
 }

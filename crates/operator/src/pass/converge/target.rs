@@ -1,28 +1,36 @@
 //! The user's workload.
 
-use serin_api::Kind;
+use serde_json::Value;
+use serin_api::resources::TargetKind;
 use serin_release::{HoldWish, SizeWish};
-use serin_workload::target::{Change, Pause};
+use serin_workload::{
+    View, copy_service,
+    target::{Change, Pause},
+    template_of,
+};
 
 use super::Writer;
-use crate::{
-    cache::View,
-    cluster::{Call, Fault},
-    pass::{
-        Pass,
-        attempts::{Slot, Write, intent},
-    },
+use crate::pass::{
+    attempts::{Slot, Write, intent},
+    scene::Seen,
 };
 
 impl Writer<'_> {
     pub(super) async fn target(&mut self) {
+        let workloads = &self.job.scene.workloads;
+        match (&workloads.candidate, &workloads.copy) {
+            (Some(view), Some(copy)) => self.service_copy(view, copy).await,
+            (Some(view), None) => self.size_and_hold(view).await,
+            (None, _) => {}
+        }
+    }
+
+    async fn size_and_hold(&mut self, view: &View) {
         let (job, world) = (self.job, &self.job.decision.world);
-        let seen = &job.scene.target;
-        let Some((view, cached)) = job.scene.live_target().zip(seen.cached.as_ref()) else { return };
         let change = Change {
             size: match world.size {
-                SizeWish::Leave => None,
-                SizeWish::AtLeast(size) => Some(size.max(view.capacity.size)),
+                SizeWish::Leave | SizeWish::Idle | SizeWish::Free => None,
+                SizeWish::AtLeast(size) => Some(size.max(view.capacity.size).min(world.ceiling.unwrap_or(u32::MAX))),
                 SizeWish::Zero => Some(0),
             },
             pause: match &world.hold {
@@ -33,6 +41,7 @@ impl Writer<'_> {
         };
         let Some(patch) = change.patch(view) else { return };
 
+        let seen = &job.scene.workloads.target;
         let write = Write {
             slot: Slot::Target,
             intent: intent(&(job.decision.state.runs, &change)),
@@ -40,32 +49,32 @@ impl Writer<'_> {
             run: job.run().filter(|_| job.is_undecided()),
         };
         let call = async {
-            if world.size == SizeWish::Zero && view.capacity.size > 0 {
-                job.confirm_canary_and_routes().await?;
-                job.confirmed(&job.scene.primary).await?;
-            }
-            job.pass
-                .context
-                .write(&seen.address, Call::guarded_patch(&seen.address, cached.version.as_str(), patch))
-                .await
+            job.confirm_stop().await?;
+            job.apply(seen, patch).await
         };
         if let Some(reply) = self.attempt(write, call).await {
             self.notes.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (view.uid.clone(), it));
         }
     }
-}
 
-/// Resumes whatever a Canary that no longer exists left paused.
-pub(in crate::pass) async fn release_orphans(pass: Pass<'_>) -> Result<(), Fault> {
-    let ours = |view: &View| view.workload().is_some_and(|it| it.held_by.as_ref() == Some(&pass.name.name));
-    for (name, cached) in pass.context.cache.find(Kind::DEPLOYMENT, &pass.name.namespace, ours) {
-        let address = name.at(Kind::DEPLOYMENT);
-        if let Some(patch) =
-            cached.view.workload().and_then(|it| Change { size: None, pause: Some(Pause::End) }.patch(it))
-        {
-            pass.context.write(&address, Call::guarded_patch(&address, cached.version.as_str(), patch)).await?;
-            tracing::info!("resumed {address}, whose Canary was deleted in the middle of a release");
+    /// A Service target's candidate is a copy, and holding it is simply not bringing that up to date.
+    async fn service_copy(&mut self, view: &View, copy: &Seen) {
+        let (job, scene) = (self.job, self.job.scene);
+        let may_change = job.decision.world.hold == HoldWish::Release || copy.cached.is_none();
+        let Some(target) = scene.workloads.target.json().filter(|_| may_change && !scene.deleting) else { return };
+        let write = Write { run: job.run().filter(|_| job.is_undecided()), ..Write::of(&copy.address, &target) };
+        let render = |live: Option<&Value>| {
+            let content = (&view.digest, &template_of(TargetKind::Service, &target));
+            copy_service(
+                (&scene.owner, &copy.address.name.name),
+                live,
+                Some(&target),
+                content,
+                &job.pass.context.workloads,
+            )
+        };
+        if let Some(change) = copy.change(&self.notes.attempts, write.intent, render) {
+            self.attempt(write, job.apply(copy, change)).await;
         }
     }
-    Ok(())
 }

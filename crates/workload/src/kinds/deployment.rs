@@ -1,37 +1,21 @@
 //! Reading a Deployment.
 
 use serde_json::Value;
-use serin_api::{Capacity, Dip, Hold, Owner, Percent, Readiness, Revision, Selector};
+use serin_api::{Capacity, Dip, Hold, Percent, Readiness, Revision};
 
-use crate::{Settings, View, mark};
+use super::{count, is_observed};
+use crate::{View, mark};
 
-impl View {
-    /// The view of a Deployment as the API server sent it.
-    pub fn of_deployment(deployment: &Value, settings: &Settings) -> Self {
-        let (metadata, spec) = (&deployment["metadata"], &deployment["spec"]);
-        let annotation = |key| metadata["annotations"][key].as_str();
-        let hold = match (spec["paused"] == true, annotation(mark::PAUSED_ON)) {
-            (false, _) => Hold::Released,
-            (true, Some(revision)) => Hold::On(Revision::stored(revision)),
-            (true, None) => Hold::ByOwner,
-        };
-        Self {
-            uid: metadata["uid"].as_str().unwrap_or_default().to_owned(),
-            generation: metadata["generation"].as_i64().unwrap_or_default(),
-            deleting: !metadata["deletionTimestamp"].is_null(),
-            selector: settings.selector_labels.iter().find_map(|key| {
-                let value = spec["selector"]["matchLabels"][key].as_str()?;
-                Some(Selector { key: key.clone(), value: value.to_owned() })
-            }),
-            digest: Revision::of(&spec["template"]),
-            revision: spec["template"]["metadata"]["annotations"][mark::REVISION].as_str().map(Revision::stored),
-            owner: Owner::of(deployment).map(Box::new),
-            capacity: capacity(deployment),
-            hold,
-            held_by: annotation(mark::PAUSED_BY).map(str::to_owned),
-            dip: dip(&spec["strategy"]),
-        }
-    }
+pub(super) fn read(view: &mut View, deployment: &Value) {
+    let annotation = |key| deployment["metadata"]["annotations"][key].as_str();
+    view.hold = match (deployment["spec"]["paused"] == true, annotation(mark::PAUSED_ON)) {
+        (false, _) => Hold::Released,
+        (true, Some(revision)) => Hold::On(Revision::stored(revision)),
+        (true, None) => Hold::ByOwner,
+    };
+    view.held_by = annotation(mark::PAUSED_BY).map(str::to_owned);
+    view.capacity = capacity(deployment);
+    view.dip = dip(&deployment["spec"]["strategy"]);
 }
 
 fn capacity(deployment: &Value) -> Capacity {
@@ -42,17 +26,17 @@ fn capacity(deployment: &Value) -> Capacity {
         .filter(|progressing| progressing["reason"] == "ProgressDeadlineExceeded")
         .and_then(|progressing| progressing["lastUpdateTime"].as_str()?.parse().ok());
     let updated = count(&status["updatedReplicas"]);
-    let readiness = if status["observedGeneration"].as_i64() < deployment["metadata"]["generation"].as_i64() {
+    let readiness = if !is_observed(deployment) {
         Readiness::Unobserved
     } else if updated >= size && count(&status["replicas"]) <= updated {
         Readiness::Updated
     } else {
         gave_up.map_or(Readiness::Updating, Readiness::GaveUp)
     };
-    let doomed = !deployment["metadata"]["deletionTimestamp"].is_null();
     Capacity {
         size,
-        ready: if doomed { 0 } else { count(&status["availableReplicas"]).min(size) },
+        ready: count(&status["availableReplicas"]).min(size),
+        running: count(&status["replicas"]),
         readiness,
         refusal: condition("ReplicaFailure")
             .filter(|failure| failure["status"] == "True")
@@ -72,10 +56,6 @@ fn dip(strategy: &Value) -> Dip {
         },
         _ => Dip::All,
     }
-}
-
-fn count(value: &Value) -> u32 {
-    value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -120,14 +100,5 @@ mod tests {
         assert_eq!(rolling(json!("25%"), json!("25%")).floor(3), 3);
         assert_eq!(rolling(json!(0), json!("25%")).floor(3), 2);
         assert_eq!(rolling(json!(1), json!(9)).floor(4), 0);
-    }
-
-    #[test]
-    fn the_first_selector_label_in_the_settings_wins() {
-        let settings = Settings { selector_labels: vec!["app".into(), "name".into()], ..Settings::default() };
-        let selector =
-            |labels| View::of_deployment(&json!({"spec": {"selector": {"matchLabels": labels}}}), &settings).selector;
-        assert_eq!(selector(json!({"name": "b", "app": "a"})), Some(Selector { key: "app".into(), value: "a".into() }));
-        assert_eq!(selector(json!({"tier": "a"})), None);
     }
 }

@@ -1,0 +1,158 @@
+//! How an object says which Canary it belongs to. This is a stored format.
+
+use serde_json::{Value, json};
+
+use crate::{Kind, revision::short_hash, shortened};
+
+const LABEL: &str = "serin.dev/canary";
+
+/// The Canary that objects are made for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// Its namespace, and theirs.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its uid.
+    pub uid: String,
+    /// Whether its objects carry a label in place of an owner reference, and its finalizer deletes them.
+    /// A foreground deletion would otherwise remove them while they still serve.
+    pub by_label: bool,
+}
+
+/// An object's tie to some Canary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// A controller reference.
+    Reference {
+        /// The Canary's name.
+        name: String,
+        /// Its uid.
+        uid: String,
+    },
+    /// A label. It holds a name and no uid, so it survives a restore from backup.
+    Label(String),
+}
+
+impl Claim {
+    /// The tie that `object` has, if any.
+    pub fn of(object: &Value) -> Option<Self> {
+        let metadata = &object["metadata"];
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let mut references = metadata["ownerReferences"].as_array().into_iter().flatten();
+        match references.find(|it| it["controller"] == true) {
+            Some(it) if it["kind"] == Kind::CANARY.name => {
+                Some(Self::Reference { name: text(&it["name"])?, uid: text(&it["uid"])? })
+            }
+            // Another controller made it, and copied the label from one of our objects.
+            Some(_) => None,
+            None => text(&metadata["labels"][LABEL]).map(Self::Label),
+        }
+    }
+
+    /// The name of the Canary.
+    pub fn name(&self) -> &str {
+        let (Self::Reference { name, .. } | Self::Label(name)) = self;
+        name
+    }
+}
+
+impl Owner {
+    /// An empty object that belongs to this Canary.
+    pub fn new_object(&self, kind: Kind, name: &str) -> Value {
+        let metadata = json!({"name": name, "namespace": self.namespace});
+        let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata});
+        self.claim(&mut object);
+        object
+    }
+
+    /// Whether `claim` names this Canary, in either way.
+    pub fn holds(&self, claim: &Claim) -> bool {
+        match claim {
+            Claim::Reference { uid, .. } => *uid == self.uid,
+            Claim::Label(name) => *name == self.label(),
+        }
+    }
+
+    /// Whether `object` belongs to this Canary.
+    pub fn owns(&self, object: &Value) -> bool {
+        Claim::of(object).is_some_and(|claim| self.holds(&claim))
+    }
+
+    /// Ties `object` to this Canary in the way that it wants, and in no other.
+    pub fn claim(&self, object: &mut Value) {
+        if self.by_label {
+            self.bequeath(object, None);
+            object["metadata"]["labels"][LABEL] = json!(self.label());
+        } else {
+            let reference = json!({
+                "apiVersion": Kind::CANARY.api_version(),
+                "kind": Kind::CANARY.name,
+                "name": self.name,
+                "uid": self.uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            });
+            self.bequeath(object, Some(reference));
+        }
+    }
+
+    /// Cuts `object` loose from this Canary, and gives it the owner reference `heir`. Its other owners stay.
+    pub fn bequeath(&self, object: &mut Value, heir: Option<Value>) {
+        let metadata = &mut object["metadata"];
+        if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
+            labels.remove(LABEL);
+        }
+        let others = metadata["ownerReferences"].as_array().into_iter().flatten().filter(|it| it["uid"] != *self.uid);
+        let references: Vec<_> = others.cloned().chain(heir).collect();
+        metadata["ownerReferences"] = if references.is_empty() { Value::Null } else { references.into() };
+    }
+
+    /// A label selector for the objects that are tied to this Canary by label.
+    pub fn selector(&self) -> String {
+        format!("{LABEL}={}", self.label())
+    }
+
+    fn label(&self) -> String {
+        match self.name.len() {
+            ..=63 => self.name.clone(),
+            _ => format!("{}-{}", shortened(&self.name, 46), short_hash(&self.name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn owner(uid: &str, by_label: bool) -> Owner {
+        Owner { namespace: "shop".into(), name: "web".into(), uid: uid.into(), by_label }
+    }
+
+    #[test]
+    fn an_object_has_a_label_or_a_reference_but_never_both_and_keeps_its_other_owners() {
+        let mut object = json!({"metadata": {"ownerReferences": [{"uid": "other"}]}});
+        owner("1", false).claim(&mut object);
+        assert_eq!(Claim::of(&object), Some(Claim::Reference { name: "web".into(), uid: "1".into() }));
+        owner("1", true).claim(&mut object);
+        assert_eq!(
+            object["metadata"],
+            json!({"labels": {"serin.dev/canary": "web"}, "ownerReferences": [{"uid": "other"}]})
+        );
+        owner("1", false).claim(&mut object);
+        assert_eq!(object["metadata"]["labels"], json!({}));
+    }
+
+    #[test]
+    fn only_a_label_carries_over_to_a_restored_canary() {
+        for by_label in [true, false] {
+            assert_eq!(owner("2", true).owns(&owner("1", by_label).new_object(Kind::SERVICE, "web")), by_label);
+        }
+    }
+
+    #[test]
+    fn a_long_name_gives_a_valid_label_of_its_own() {
+        let label = |last| Owner { name: format!("{}{last}", "a".repeat(80)), ..owner("1", true) }.label();
+        assert!(label('x').len() <= 63 && label('x') != label('y'));
+    }
+}

@@ -1,0 +1,36 @@
+//! What a Canary without a finalizer leaves behind when it is deleted in the middle of a release.
+
+use serin_api::{Kind, merge_patch, resources::AutoscalerKind};
+use serin_workload::{
+    scaler::{Scaler, Steer},
+    target::{Change, Pause},
+};
+
+use crate::{
+    cache::View,
+    cluster::{Call, Fault},
+    pass::Pass,
+};
+
+/// Resumes the workloads that it paused, and gives autoscalers their bounds back.
+pub(in crate::pass) async fn release_orphans(pass: Pass<'_>) -> Result<(), Fault> {
+    let canary = &pass.name.name;
+    for scaler in [None].into_iter().chain(AutoscalerKind::ALL.iter().copied().map(Some)) {
+        let kind = scaler.map_or(Kind::DEPLOYMENT, Kind::from);
+        let release = |view: &View| match scaler {
+            None => Change { size: None, pause: Some(Pause::End) }.patch(view.workload()?),
+            Some(kind) => {
+                let source = view.compact()?.parse();
+                merge_patch(&source, &Scaler { kind, source: &source }.steered(Steer::Restore, canary))
+            }
+        };
+        for (name, cached) in pass.context.cache.find(kind, &pass.name.namespace, |view| view.held_by() == Some(canary))
+        {
+            let Some(patch) = release(&cached.view) else { continue };
+            let address = name.at(kind);
+            pass.context.write(&address, Call::guarded_patch(&address, cached.version.as_str(), patch)).await?;
+            tracing::info!("let go of {address}, whose Canary has been deleted");
+        }
+    }
+    Ok(())
+}

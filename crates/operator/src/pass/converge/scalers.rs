@@ -1,0 +1,79 @@
+//! The user's autoscaler and the primary's.
+
+use serde_json::Value;
+use serin_api::resources::{AutoscalerKind, AutoscalerRef};
+use serin_release::SizeWish;
+use serin_workload::scaler::{Scaler, Steer};
+
+use super::Writer;
+use crate::pass::{attempts::Write, scene::Seen};
+
+impl Writer<'_> {
+    pub(super) async fn scalers(&mut self) {
+        let (scene, world) = (self.job.scene, &self.job.decision.world);
+        if let Some(former) = &scene.scalers.former {
+            self.steer(former.name.kind, &former.source, Steer::Free).await;
+            return self.delete_scaler(&former.primary).await;
+        }
+        let Some((reference, pair)) = scene.plan.scaler.as_ref().zip(scene.scalers.current.as_ref()) else { return };
+        if self.job.decision.state.promoted.is_some() && !scene.deleting {
+            self.primary_scaler(reference, &pair.source, &pair.primary).await;
+        }
+        let steer = match world.size {
+            SizeWish::Leave => return,
+            SizeWish::AtLeast(size) => Steer::Between(size, world.ceiling),
+            SizeWish::Zero | SizeWish::Idle => Steer::Idle,
+            SizeWish::Free => Steer::Free,
+        };
+        self.steer(reference.kind, &pair.source, steer).await;
+    }
+
+    async fn steer(&mut self, kind: AutoscalerKind, seen: &Seen, steer: Steer) {
+        let job = self.job;
+        let Some(source) = seen.json() else { return };
+        let write = Write {
+            run: job.run().filter(|_| job.is_undecided()),
+            ..Write::of(&seen.address, &(job.decision.state.runs, steer))
+        };
+        let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &job.pass.name.name);
+        let Some(change) = seen.change(&self.notes.attempts, write.intent, steered) else { return };
+        let call = async {
+            // Pausing a ScaledObject stops the pods.
+            if kind == AutoscalerKind::ScaledObject {
+                job.confirm_stop().await?;
+            }
+            job.apply(seen, change).await
+        };
+        self.attempt(write, call).await;
+    }
+
+    async fn primary_scaler(&mut self, reference: &AutoscalerRef, source: &Seen, seen: &Seen) {
+        let (job, scene) = (self.job, self.job.scene);
+        let Some(source) = source.json() else { return };
+        let scaler = Scaler { kind: reference.kind, source: &source };
+        let render = |live: Option<&Value>| {
+            scaler.primary(reference, (&scene.owner, &scene.plan.binding), job.decision.world.reserve, live)
+        };
+        let write = Write { run: job.run().filter(|_| job.is_undecided()), ..Write::of(&seen.address, &render(None)) };
+        let Some(change) = seen.change(&self.notes.attempts, write.intent, render) else { return };
+        let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
+        if self.attempt(write, job.apply(seen, change)).await.is_some() {
+            for query in triggers.iter().filter_map(|trigger| trigger["metadata"]["query"].as_str()) {
+                tracing::info!("{} queries {query}; primaryScalerQueries overrides that", seen.address);
+            }
+        }
+    }
+
+    async fn delete_scaler(&mut self, seen: &Seen) {
+        let (context, address) = (self.job.pass.context, &seen.address);
+        let is_going = seen.json().is_some_and(|scaler| !scaler["metadata"]["deletionTimestamp"].is_null());
+        if !is_going && seen.claim().is_some_and(|claim| self.job.scene.owner.holds(&claim)) {
+            let call = async {
+                context.delete(address.clone()).await?;
+                // The reply to a deletion is not the object, so the cache has to be told by a read.
+                context.fetch(address).await.map(|_| Value::Null)
+            };
+            self.attempt(Write::of(address, &"deleted"), call).await;
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a new Canary's owner should know about its surroundings. Initialization waits for none of it.
+
+use serin_api::{Kind, Selector, Side};
+use serin_workload::selectors::misses_primary;
+use tracing::Instrument;
+use url::Url;
+
+use crate::{
+    cache::View,
+    cluster::{Address, Call, Fault},
+    context::Context,
+    pass::{Pass, canary::Canary, scene::Scene},
+    report::Notice,
+};
+
+const POLICIES_LISTED: u32 = 1000;
+
+pub(super) fn give(pass: Pass, canary: &Canary, scene: &Scene) {
+    let (plan, target) = (&scene.plan, scene.workloads.target.address.clone());
+    let (context, audience, selector) = (pass.context.clone(), canary.audience(), scene.workloads.selector.clone());
+    let server = Some(plan.metrics_server.clone()).filter(|_| !plan.checks.is_empty() && !plan.rules.skip_analysis);
+    let advise = async move {
+        let publish = |notice| context.events.publish(&audience, notice);
+        if let Some(selector) = selector {
+            overlaps(&context, &target, &selector).into_iter().for_each(publish);
+            for kind in [Kind::DISRUPTION_BUDGET, Kind::NETWORK_POLICY] {
+                let unchecked = |fault| {
+                    vec![Notice::warning(format!("{} were not checked against the primary: {fault}", kind.plural))]
+                };
+                missed_by(&context, kind, &target, &selector)
+                    .await
+                    .unwrap_or_else(unchecked)
+                    .into_iter()
+                    .for_each(publish);
+            }
+        }
+        if let Some(server) = server {
+            publish(probe(&context, &server).await);
+        }
+    };
+    tokio::spawn(advise.in_current_span());
+}
+
+/// The Services go by one label, so they also select any other workload that has it.
+fn overlaps(context: &Context, target: &Address, selector: &Selector) -> Vec<Notice> {
+    let shares_label = |view: &View| view.workload().is_some_and(|it| it.selector.as_ref() == Some(selector));
+    let others = context.cache.find(target.kind, &target.name.namespace, shares_label).into_iter();
+    let Selector { key, value } = selector;
+    others
+        .filter(|(name, _)| *name != target.name)
+        .map(|(name, _)| {
+            Notice::warning(format!(
+                "{} also selects {key}={value}, so its pods overlap with those of {target}",
+                name.at(target.kind)
+            ))
+        })
+        .collect()
+}
+
+async fn missed_by(context: &Context, kind: Kind, target: &Address, selector: &Selector) -> Result<Vec<Notice>, Fault> {
+    let namespace = Some(target.name.namespace.clone());
+    let list = context.call(Call::List { kind, namespace, labels: String::new(), limit: POLICIES_LISTED }).await?;
+    let Some(policies) = list["items"].as_array().filter(|policies| !policies.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let workload = context.fetch(target).await?.unwrap_or_default();
+    let label = format!("{}={}", selector.key, selector.value_for(Side::Stable));
+    let missed = policies.iter().filter(|policy| misses_primary(policy, &workload["spec"]["template"], selector));
+    let warning =
+        |name| format!("{} {name} selects the pods of {target} but not its primary's, which have {label}", kind.name);
+    Ok(missed.filter_map(|policy| policy["metadata"]["name"].as_str()).map(warning).map(Notice::warning).collect())
+}
+
+async fn probe(context: &Context, server: &Url) -> Notice {
+    match context.prometheus.probe(server).await {
+        Ok(()) => Notice::normal("all the metrics providers are available!"),
+        Err(error) => Notice::warning(format!("Error checking metric providers: {error}")),
+    }
+}

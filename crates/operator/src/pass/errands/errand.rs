@@ -1,0 +1,74 @@
+//! One task at a time, whose answer is tied to the question that it was started for.
+
+use tokio::{sync::watch, task::AbortHandle};
+use tracing::Instrument;
+
+use crate::{
+    cluster::Name,
+    dispatch::Waker,
+    pass::{Pass, canary::Canary},
+};
+
+pub(in crate::pass) struct Errand<Id, T>(Option<Task<Id, T>>);
+
+struct Task<Id, T> {
+    id: Id,
+    /// The Canary's generation. An edit starts the task again, since it may have changed whom to ask.
+    generation: i64,
+    answer: watch::Receiver<Option<T>>,
+    handle: AbortHandle,
+}
+
+/// Where a task leaves its answer. It may answer more than once.
+pub(super) struct Reply<T> {
+    answer: watch::Sender<Option<T>>,
+    waker: Waker,
+    canary: Name,
+}
+
+impl<T> Reply<T> {
+    pub fn send(&self, answer: T) {
+        self.answer.send_replace(Some(answer));
+        self.waker.now(&self.canary);
+    }
+}
+
+impl<Id, T> Default for Errand<Id, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<Id, T> Drop for Task<Id, T> {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+impl<Id: Clone + PartialEq, T: Clone> Errand<Id, T> {
+    pub fn answer(&self) -> Option<(Id, T)> {
+        self.0.as_ref().and_then(|task| Some((task.id.clone(), task.answer.borrow().clone()?)))
+    }
+
+    /// Makes `id` the question being worked on, dropping any other.
+    pub(super) fn pursue<Work>(
+        &mut self,
+        pass: Pass,
+        canary: &Canary,
+        id: Option<Id>,
+        start: impl FnOnce(Id, Reply<T>) -> Work,
+    ) where
+        Work: Future<Output = ()> + Send + 'static,
+    {
+        let generation = canary.generation;
+        if self.0.as_ref().is_some_and(|task| Some(&task.id) == id.as_ref() && task.generation == generation) {
+            return;
+        }
+        self.0 = id.map(|id| {
+            let (sender, answer) = watch::channel(None);
+            let reply = Reply { answer: sender, waker: pass.context.waker.clone(), canary: pass.name.clone() };
+            let handle = tokio::spawn(start(id.clone(), reply).in_current_span()).abort_handle();
+            Task { id, generation, answer, handle }
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! Work that runs aside from the pass, so that nothing slow can delay a rollback or another Canary.
+
+mod advice;
+mod checks;
+mod errand;
+mod hooks;
+
+use serin_api::{Kind, Side};
+use serin_release::{Announcement, CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+
+pub(super) use self::hooks::hook_kind;
+use self::{checks::Round, errand::Errand, hooks::Caller};
+use super::{Pass, canary::Canary, notes::Notes, scene::Scene};
+use crate::cluster::Call;
+
+/// Enough pods to find one with a symptom.
+const PODS_LISTED: u32 = 50;
+
+/// One Canary's work under way.
+#[derive(Default)]
+pub(super) struct Errands {
+    pub check: Errand<CheckId, Round>,
+    pub gate: Errand<GateId, GateState>,
+    pub abort: Errand<u32, String>,
+    pub report: Errand<Owed, ()>,
+    pub diagnosis: Errand<DiagnosisId, Option<String>>,
+}
+
+/// Starts what `decision` asks for, and drops what it no longer does.
+pub(super) fn run(pass: Pass, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
+    if decision.announcements.contains(&Announcement::Adopting) {
+        advice::give(pass, canary, scene);
+    }
+    if let Some((_, round)) = notes.errands.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
+        notes.series(pass.context, pass.name, &scene.plan).measured(&round.judgement.values, round.took);
+    }
+
+    let (errands, caller) = (&mut notes.errands, || Caller::new(pass, canary, &scene.plan));
+    errands.check.pursue(pass, canary, decision.check, |_, reply| {
+        let round = checks::round(pass, &scene.plan, &decision.state, caller());
+        async move { reply.send(round.await) }
+    });
+    errands.gate.pursue(pass, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, reply));
+    errands.abort.pursue(pass, canary, decision.abort, |_, reply| caller().ask_for_rollback(reply));
+    errands.report.pursue(pass, canary, decision.report.clone(), |owed, reply| caller().report(owed, reply));
+    errands.diagnosis.pursue(pass, canary, decision.diagnose, |id, reply| {
+        let (context, list) = (pass.context.clone(), pods_of(scene, id.side));
+        async move {
+            let Some(list) = list else { return reply.send(None) };
+            reply.send(match context.call(list).await {
+                Ok(pods) => pods["items"].as_array().and_then(|pods| serin_workload::pods::diagnose(pods)),
+                Err(fault) => Some(format!("its pods could not be listed: {fault}")),
+            });
+        }
+    });
+}
+
+fn pods_of(scene: &Scene, side: Side) -> Option<Call> {
+    let selector = scene.workloads.selector.as_ref()?;
+    let labels = format!("{}={}", selector.key, selector.value_for(side));
+    Some(Call::List { kind: Kind::POD, namespace: Some(scene.owner.namespace.clone()), labels, limit: PODS_LISTED })
+}

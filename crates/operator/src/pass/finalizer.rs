@@ -1,0 +1,109 @@
+//! The finalizer behind `revertOnDeletion`, and the objects that only it will delete.
+
+use serde_json::{Value, json};
+use serin_api::{
+    Kind, Owner, merge_patch,
+    resources::{Provider, TargetKind},
+};
+use serin_traffic::Router;
+
+use super::{
+    Pass,
+    canary::{Canary, FINALIZER},
+};
+use crate::{
+    cache::{Reader, Version},
+    cluster::{Address, Call, Class, Fault, Name},
+    report::Notice,
+};
+
+/// More than a Canary can own of one kind: ten revisions of each of its ConfigMaps.
+const MOST_LISTED: u32 = 1000;
+
+/// Says whether it was added, which wakes the Canary again.
+pub(super) async fn add_if_wanted(pass: Pass<'_>, canary: &Canary) -> Result<bool, Fault> {
+    let wanted = canary.reverts() && !canary.has_finalizer() && !canary.deleting;
+    if wanted {
+        write(pass, canary, true).await?;
+    }
+    Ok(wanted)
+}
+
+/// When the user opts out, each object gets its owner reference back before the finalizer goes.
+pub(super) async fn drop_if_unwanted(pass: Pass<'_>, canary: &Canary) -> Result<(), Fault> {
+    if canary.reverts() || !canary.has_finalizer() || canary.deleting {
+        return Ok(());
+    }
+    for (address, object) in labelled(pass, canary).await? {
+        tie(pass, &canary.owner, &address, &object).await?;
+    }
+    write(pass, canary, false).await
+}
+
+/// Whether a Canary that is blocked in the middle of its deletion has no target that traffic could go back to.
+pub(super) fn has_nothing_to_hand_back(pass: Pass, canary: &Canary, reader: &mut Reader) -> bool {
+    let reference = &canary.spec["targetRef"];
+    let named =
+        reference["kind"].as_str().and_then(TargetKind::named).zip(reference["name"].as_str().map(str::to_owned));
+    let target = match canary.record() {
+        Ok(None) => None,
+        Ok(Some(record)) => Some((record.binding.kind, record.binding.target)),
+        Err(_) => named,
+    };
+    let is_gone =
+        |(kind, name): (TargetKind, String)| matches!(reader.get(&pass.name.sibling(kind.into(), &name)), Ok(None));
+    canary.has_finalizer() && (!canary.reverts() || target.is_none_or(is_gone))
+}
+
+/// Deletes what the garbage collector will not, and lets the Canary go.
+pub(super) async fn dissolve(pass: Pass<'_>, canary: &Canary) -> Result<Value, Fault> {
+    for (address, _) in labelled(pass, canary).await? {
+        pass.context.delete(address).await?;
+    }
+    write(pass, canary, false).await?;
+    pass.publish(canary, Notice::normal(format!("Terminated canary {}", pass.name)));
+    Ok(Value::Null)
+}
+
+/// Ties `object` to `owner` in the way that the owner now wants.
+pub(super) async fn tie(pass: Pass<'_>, owner: &Owner, address: &Address, object: &Value) -> Result<Value, Fault> {
+    let live = json!({"metadata": object["metadata"]});
+    let mut tied = live.clone();
+    owner.claim(&mut tied);
+    match merge_patch(&live, &tied).filter(|_| owner.owns(&live)) {
+        Some(patch) => {
+            pass.context.write(address, Call::guarded_patch(address, Version::of(object).as_str(), patch)).await
+        }
+        None => Ok(Value::Null),
+    }
+}
+
+/// The objects that are tied to this Canary by label, asked of the API server since not every kind is watched.
+/// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
+async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, Fault> {
+    let routes = Provider::ALL.iter().filter_map(|provider| Router::of(*provider)).flat_map(|router| router.kinds);
+    let workloads = [Kind::SERVICE, Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::CONFIG_MAP, Kind::SECRET];
+    let kinds: Vec<_> = [Kind::HPA, Kind::SCALED_OBJECT].into_iter().chain(routes.copied()).chain(workloads).collect();
+    let mut found = Vec::new();
+    for kind in kinds {
+        let (namespace, labels) = (Some(pass.name.namespace.clone()), canary.owner.selector());
+        let list = match pass.context.call(Call::List { kind, namespace, labels, limit: MOST_LISTED }).await {
+            // A kind that is not served, or that we may not see, is not one that we made anything of.
+            Err(fault) if fault.class == Class::Blocked => continue,
+            list => list?,
+        };
+        // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
+        let ours = list["items"].as_array().into_iter().flatten().filter(|item| canary.owner.owns(item));
+        found.extend(ours.filter_map(|item| Some((Name::of(item)?.at(kind), item.clone()))));
+    }
+    Ok(found)
+}
+
+/// Patches the list of finalizers and nothing else.
+async fn write(pass: Pass<'_>, canary: &Canary, present: bool) -> Result<(), Fault> {
+    let others = canary.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+    let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
+    let address = pass.name.at(Kind::CANARY);
+    let patch = json!({"metadata": {"finalizers": finalizers}});
+    pass.context.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
+}

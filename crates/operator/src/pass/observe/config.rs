@@ -1,0 +1,157 @@
+//! The ConfigMaps and Secrets of a workload. One is read only when it has changed, and only its checksum is kept.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serin_api::Binding;
+use serin_workload::config::{Checksums, Reading, Source};
+
+use crate::{
+    cache::{Reader, Unknown, Version},
+    cluster::Name,
+    pass::{
+        Pass,
+        scene::{Seen, Workloads},
+    },
+};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(in crate::pass) struct Config {
+    sources: Vec<Used>,
+    /// The copies that the primary's pods use.
+    pub copies: Vec<Copy>,
+    /// The target's tracked config.
+    pub checksums: Checksums,
+    /// The sources of which the primary has an older copy.
+    pub stale: Vec<String>,
+    /// Why some of the target's config cannot be had.
+    pub lacks: Option<String>,
+}
+
+struct Used {
+    source: Source,
+    seen: Seen,
+    /// `None` if only the primary uses it, through its copy.
+    optional: Option<bool>,
+    /// Whether its kind cannot be watched, so that its absence means nothing.
+    unknown: bool,
+}
+
+pub(in crate::pass) struct Copy {
+    pub source: Source,
+    pub checksum: String,
+    pub seen: Seen,
+    /// Whether the source still has the content that the copy should.
+    pub can_be_made: bool,
+}
+
+/// What was last read of each source.
+#[derive(Default)]
+pub(in crate::pass) struct Readings {
+    known: BTreeMap<Source, (Version, Reading)>,
+    /// The last error, and when to try again.
+    failure: Option<(String, Timestamp)>,
+}
+
+impl Config {
+    pub(super) fn read(
+        canary: &Name,
+        binding: &Binding,
+        workloads: &Workloads,
+        reader: &mut Reader,
+    ) -> Result<Self, Unknown> {
+        let mut config = Self::default();
+        let mut sources = BTreeMap::new();
+        for (key, checksum) in workloads.stable.iter().flat_map(|primary| &primary.copies) {
+            let Some(source) = Source::of_key(key) else { continue };
+            let address = canary.sibling(source.kind(), &source.copy_name(&binding.target, checksum));
+            let mut unknown = None;
+            let seen = Seen::read_or_lack(reader, address, &mut unknown)?;
+            if unknown.is_none() {
+                config.copies.push(Copy {
+                    source: source.clone(),
+                    checksum: checksum.clone(),
+                    seen,
+                    can_be_made: false,
+                });
+            }
+            sources.insert(source, None);
+        }
+        let references = workloads.candidate.iter().flat_map(|target| &target.references);
+        sources.extend(references.map(|reference| (reference.source.clone(), Some(reference.optional))));
+        for (source, optional) in sources {
+            let mut unknown = None;
+            let seen = Seen::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
+            config.sources.push(Used { source, seen, optional, unknown: unknown.is_some() });
+            config.lacks = config.lacks.or(unknown.filter(|_| optional.is_some()));
+        }
+        Ok(config)
+    }
+
+    /// Fills in the checksums. One that cannot be had stays as it was `last`, so that an error is never a change.
+    pub async fn read_changes(&mut self, pass: Pass<'_>, readings: &mut Readings, last: &Checksums) {
+        readings.known.retain(|source, _| self.sources.iter().any(|used| used.source == *source));
+        for used in &self.sources {
+            let (key, address) = (used.source.key(), &used.seen.address);
+            let reading = readings.of(pass, used).await;
+            if let Some((copy, Ok(Some(reading)))) =
+                self.copies.iter_mut().find(|it| it.source == used.source).map(|it| (it, &reading))
+            {
+                copy.can_be_made = copy.checksum == reading.checksum;
+                self.stale.extend((!copy.can_be_made).then(|| key.clone()));
+            }
+            let Some(optional) = used.optional else { continue };
+            let checksum = match reading {
+                Ok(Some(reading)) => reading.tracked.then_some(reading.checksum),
+                Ok(None) if optional && !used.unknown => None,
+                Ok(None) => {
+                    self.lacks.get_or_insert(format!("{address}, which the target requires, does not exist"));
+                    last.get(&key).cloned()
+                }
+                Err(error) => {
+                    self.lacks.get_or_insert(format!("{address} cannot be read: {error}"));
+                    last.get(&key).cloned()
+                }
+            };
+            self.checksums.extend(checksum.map(|checksum| (key, checksum)));
+        }
+    }
+
+    /// A copy that the primary's pods need in order to start, and that only a new release can bring back.
+    pub fn lost_copy(&self) -> Option<String> {
+        let lost = self.copies.iter().find(|copy| copy.seen.cached.is_none() && !copy.can_be_made)?;
+        Some(format!(
+            "{} was deleted, and its source has changed since; new primary pods cannot start until the next promotion",
+            lost.seen.address
+        ))
+    }
+}
+
+impl Readings {
+    async fn of(&mut self, pass: Pass<'_>, used: &Used) -> Result<Option<Reading>, String> {
+        let Some(cached) = &used.seen.cached else { return Ok(None) };
+        if let Some((_, reading)) = self.known.get(&used.source).filter(|(version, _)| *version >= cached.version) {
+            return Ok(Some(reading.clone()));
+        }
+        if let Some((error, retry)) = self.failure.as_ref().filter(|(_, retry)| *retry > pass.now) {
+            pass.wake_at(*retry);
+            return Err(error.clone());
+        }
+        match pass.context.fetch(&used.seen.address).await {
+            Ok(object) => {
+                self.failure = None;
+                let known = object.map(|object| (Version::of(&object), Reading::of(&object)));
+                self.known.extend(known.clone().map(|known| (used.source.clone(), known)));
+                Ok(known.map(|(_, reading)| reading))
+            }
+            Err(fault) => {
+                let retry = Timestamp::now().checked_add(RETRY).unwrap_or(pass.now);
+                self.failure = Some((fault.message.clone(), retry));
+                pass.wake_at(retry);
+                Err(fault.message)
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! From the cache to a [`Scene`], and from that to an [`Observation`].
+
+mod config;
+mod scalers;
+mod spec;
+mod workloads;
+
+use jiff::Timestamp;
+use serin_api::{Candidate, Dip, HookKind, Kind, Plan, Sizing, Split, Stable, Template, resources::TargetKind};
+use serin_release::{Gate, Listeners, Observation};
+
+pub(super) use self::{
+    config::{Config, Readings},
+    scalers::Scalers,
+};
+use super::{
+    Pass,
+    canary::Canary,
+    errands::hook_kind,
+    notes::Notes,
+    scene::{Scene, Seen},
+};
+use crate::{
+    cache::{Reader, Unknown},
+    cluster::Fault,
+    report::Blocker,
+};
+
+/// Why there is no scene.
+pub(super) enum Halt {
+    /// A list is under way, and its end wakes the Canary.
+    Unsynced,
+    Blocked {
+        blocker: Blocker,
+        plan: Option<Box<Plan>>,
+    },
+}
+
+impl From<Blocker> for Halt {
+    fn from(blocker: Blocker) -> Self {
+        Self::Blocked { blocker, plan: None }
+    }
+}
+
+impl From<Unknown> for Halt {
+    fn from(unknown: Unknown) -> Self {
+        match unknown {
+            Unknown::Listing => Self::Unsynced,
+            Unknown::Blocked(reason) => Blocker::new(Blocker::CLUSTER, reason).into(),
+        }
+    }
+}
+
+/// Reads the cache alone. The content of config is filled in by [`Config::read_changes`].
+pub(super) fn scene(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<Scene, Halt> {
+    let spec = spec::read(pass.context, canary)?;
+    let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
+    surroundings(pass, canary, spec, reader).map_err(|halt| match halt {
+        Halt::Blocked { blocker, .. } => {
+            Halt::Blocked { blocker: invalid.unwrap_or(blocker), plan: Some(Box::new(plan)) }
+        }
+        Halt::Unsynced => Halt::Unsynced,
+    })
+}
+
+fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Reader) -> Result<Scene, Halt> {
+    let spec::Spec { plan, outline, invalid, state, router, scaler } = spec;
+    let workloads = workloads::read(pass, canary, &plan.binding, &state, reader)?;
+    let mut scene = Scene {
+        owner: canary.owner.clone(),
+        deleting: canary.deleting,
+        scalers: Scalers::read(pass.name, &canary.owner, &plan, scaler, reader)?,
+        config: Config::read(pass.name, &plan.binding, &workloads, reader)?,
+        traffic: Vec::new(),
+        broken_watch: None,
+        plan,
+        outline,
+        invalid,
+        state,
+        router,
+        workloads,
+    };
+    for object in scene.side_services().into_iter().chain(scene.routing(Split::AT_REST)) {
+        let address = pass.name.sibling(object.kind, &object.name);
+        let seen = match Seen::read(reader, address.clone()) {
+            // A router that has been uninstalled has no routes to hand back.
+            Err(Unknown::Blocked(why)) if canary.deleting && why.ends_with(&Fault::not_served(object.kind).message) => {
+                Seen { address, cached: None }
+            }
+            seen => seen?,
+        };
+        seen.unclaimed(&scene.owner)?;
+        scene.plan.warnings.extend(headless_mismatch(&seen, &scene));
+        scene.traffic.push(seen);
+    }
+    scene.broken_watch = reader.broken_watch();
+    Ok(scene)
+}
+
+fn headless_mismatch(seen: &Seen, scene: &Scene) -> Option<String> {
+    let service = seen.json().filter(|_| seen.address.kind == Kind::SERVICE)?;
+    let (is, should_be) = (service["spec"]["clusterIP"] == "None", scene.plan.service.headless);
+    (is != should_be && (should_be || scene.owner.owns(&service)))
+        .then(|| format!("spec.service.headless cannot change on {}; delete it, and it is made again", seen.address))
+}
+
+pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Timestamp) -> Observation {
+    let stable = scene.workloads.stable.as_ref().map(|primary| Stable {
+        capacity: primary.capacity.clone(),
+        revision: primary.revision.clone(),
+        fingerprint: Some(primary.digest.clone()),
+    });
+    let hooks = &scene.plan.hooks;
+    let analysed = !scene.plan.rules.skip_analysis;
+    let errands = &notes.errands;
+    Observation {
+        now,
+        rules: scene.plan.rules.clone(),
+        generation: canary.generation,
+        deleting: canary.deleting,
+        hands_back: canary.owner.by_label,
+        suspended: canary.is_suspended(),
+        invalid: scene.invalid.is_some(),
+        hindered: notes.attempts.hinder_workloads(),
+        gates: [Gate::Start, Gate::Increase, Gate::Promotion]
+            .into_iter()
+            .filter(|gate| hooks.has(hook_kind(*gate)))
+            .collect(),
+        listeners: Listeners {
+            before_traffic: analysed && hooks.has(HookKind::PreRollout),
+            abort: analysed && hooks.has(HookKind::Rollback),
+            outcome: hooks.has(HookKind::PostRollout),
+        },
+        stable: stable.unwrap_or_default(),
+        candidate: candidate(scene, notes),
+        route: scene.state.split().filter(|split| scene.is_in_place(*split, &notes.attempts)),
+        recorded: notes.recorded.clone(),
+        denial: notes.attempts.denial(),
+        verdict: errands.check.answer().map(|(id, round)| (id, round.judgement.verdict)),
+        gate: errands.gate.answer(),
+        diagnosis: errands.diagnosis.answer(),
+        abort: errands.abort.answer(),
+        reported: errands.report.answer().map(|(owed, ())| owed),
+    }
+}
+
+fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
+    let sizing = match scene.plan.binding.kind {
+        TargetKind::Deployment => scene.scalers.sizing(&scene.plan),
+        TargetKind::DaemonSet => Sizing::PerNode,
+        TargetKind::Service => Sizing::Podless,
+    };
+    let Some(target) = &scene.workloads.candidate else { return Candidate { sizing, ..Candidate::default() } };
+    let generation = (target.uid.clone(), target.generation);
+    Candidate {
+        capacity: target.capacity.clone(),
+        template: Some(Template {
+            digest: target.digest.clone(),
+            own_write: notes.own_generation.as_ref() == Some(&generation),
+            generation,
+            config: serin_workload::config::digest(&scene.config.checksums),
+        }),
+        hold: target.hold.clone(),
+        // A capped canary cannot carry the primary through a dip, so the primary is updated without one.
+        dip: if scene.plan.rules.ceiling.is_some() { Dip::Pods(0) } else { target.dip },
+        sizing,
+        lacks: scene.lacks().cloned(),
+    }
+}

@@ -1,0 +1,163 @@
+//! Everything that one pass decides on.
+
+use serde_json::Value;
+use serin_api::{Claim, Owner, Plan, Selector, Split, merge_patch};
+use serin_release::State;
+use serin_traffic::{App, Object, Router};
+use serin_workload::View;
+
+use super::{
+    attempts::{Attempts, Intent, intent},
+    observe::{Config, Scalers},
+};
+use crate::{
+    cache::{Cached, Compact, Reader, Unknown},
+    cluster::Address,
+    report::Blocker,
+};
+
+pub(super) struct Scene {
+    pub owner: Owner,
+    pub deleting: bool,
+    pub plan: Plan,
+    /// What to remember of the spec.
+    pub outline: Value,
+    /// Why the spec is invalid, in which case `plan` comes from the outline of an earlier one.
+    pub invalid: Option<Blocker>,
+    /// Why something here may be out of date.
+    pub broken_watch: Option<String>,
+    pub state: State,
+    pub router: Router,
+    pub workloads: Workloads,
+    /// The Services and routes.
+    pub traffic: Vec<Seen>,
+    pub scalers: Scalers,
+    pub config: Config,
+}
+
+/// The two sides.
+pub(super) struct Workloads {
+    pub target: Seen,
+    pub primary: Seen,
+    /// For a Service target, the copy that stands for the candidate.
+    pub copy: Option<Seen>,
+    /// A target that is being deleted counts as gone.
+    pub candidate: Option<View>,
+    pub stable: Option<View>,
+    /// `None` if there are no pods to tell apart.
+    pub selector: Option<Selector>,
+}
+
+/// An object, or its absence, as it was decided on.
+pub(super) struct Seen {
+    pub address: Address,
+    pub cached: Option<Cached>,
+}
+
+impl Scene {
+    pub fn app(&self) -> App<'_> {
+        let Workloads { candidate, stable, selector, .. } = &self.workloads;
+        App {
+            owner: &self.owner,
+            binding: &self.plan.binding,
+            service: &self.plan.service,
+            selector: selector.as_ref(),
+            // While one side is missing, the other's ports are the best guess at its own.
+            stable_ports: stable.as_ref().or(candidate.as_ref()).map_or(&[], |view| &view.ports),
+            candidate_ports: candidate.as_ref().or(stable.as_ref()).map_or(&[], |view| &view.ports),
+            target_uid: candidate.as_ref().map(|target| target.uid.as_str()),
+        }
+    }
+
+    /// The two Services for the sides, unless the Canary is going and they with it.
+    pub fn side_services(&self) -> Vec<Object> {
+        if self.deleting { Vec::new() } else { self.app().side_services() }
+    }
+
+    pub fn routing(&self, split: Split) -> Vec<Object> {
+        self.app().routing(&self.router, split)
+    }
+
+    pub fn is_in_place(&self, split: Split, attempts: &Attempts) -> bool {
+        let mut objects = self.side_services().into_iter().chain(self.routing(split));
+        objects.all(|object| self.change(&object.routing_only(), attempts).is_none())
+    }
+
+    pub fn seen(&self, object: &Object) -> Option<&Seen> {
+        self.traffic.iter().find(|seen| seen.address.kind == object.kind && seen.address.name.name == object.name)
+    }
+
+    /// The merge patch that `object` needs, which for a missing one is all of it.
+    pub fn change(&self, object: &Object, attempts: &Attempts) -> Option<Value> {
+        // In a deletion, what is gone is done with.
+        let seen = self.seen(object).filter(|seen| seen.cached.is_some() || !self.deleting)?;
+        seen.change(attempts, intent(object), |live| object.laid_over(live, &self.owner))
+    }
+
+    /// Something that a run needs and cannot have.
+    pub fn lacks(&self) -> Option<&String> {
+        self.scalers.lacks.as_ref().or(self.config.lacks.as_ref())
+    }
+
+    /// Something for a person to put right, in spite of which traffic is kept safe.
+    pub fn blocker(&self) -> Option<Blocker> {
+        let needed = [
+            self.workloads.candidate.is_none().then(|| self.workloads.target.missing_target()),
+            self.lacks().cloned().or(self.config.lost_copy()).map(|lacks| Blocker::new(Blocker::MISSING, lacks)),
+        ];
+        let broken_watch = self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason));
+        self.invalid.clone().or(needed.into_iter().flatten().find(|_| !self.deleting)).or(broken_watch)
+    }
+}
+
+impl Seen {
+    pub fn read(reader: &mut Reader, address: Address) -> Result<Self, Unknown> {
+        Ok(Self { cached: reader.get(&address)?, address })
+    }
+
+    /// As `read`, but a kind that cannot be watched gives an absent object, and its reason goes in `lacks`.
+    pub fn read_or_lack(reader: &mut Reader, address: Address, lacks: &mut Option<String>) -> Result<Self, Unknown> {
+        match Self::read(reader, address.clone()) {
+            Err(Unknown::Blocked(reason)) => {
+                lacks.get_or_insert(reason);
+                Ok(Self { address, cached: None })
+            }
+            result => result,
+        }
+    }
+
+    pub fn json(&self) -> Option<Value> {
+        self.cached.as_ref()?.view.compact().map(Compact::parse)
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        self.cached.as_ref()?.view.claim()
+    }
+
+    /// The merge patch that makes this object what `render` makes of it, unless the server has had its say on that.
+    pub fn change(
+        &self,
+        attempts: &Attempts,
+        intent: Intent,
+        render: impl FnOnce(Option<&Value>) -> Value,
+    ) -> Option<Value> {
+        let compact = self.cached.as_ref().and_then(|cached| cached.view.compact());
+        if compact.is_some_and(|live| attempts.is_reply(intent, live)) {
+            return None;
+        }
+        let live = self.json();
+        let wanted = render(live.as_ref());
+        merge_patch(&live.unwrap_or_default(), &wanted)
+    }
+
+    /// Fails if another Canary than `owner` has this object.
+    pub fn unclaimed(&self, owner: &Owner) -> Result<(), Blocker> {
+        let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else { return Ok(()) };
+        let which = if other.name() == owner.name { "an earlier Canary" } else { "Canary" };
+        Err(Blocker::new(Blocker::CONFLICT, format!("{} belongs to {which} {}", self.address, other.name())))
+    }
+
+    pub fn missing_target(&self) -> Blocker {
+        Blocker::new(Blocker::NO_TARGET, format!("{}, named in spec.targetRef, does not exist", self.address))
+    }
+}

@@ -1,0 +1,88 @@
+//! How many pods each side should have.
+
+use serin_api::{Percent, Readiness, Sizing};
+
+use super::Pass;
+use crate::Run;
+
+impl Pass<'_> {
+    /// The pods that all of the traffic needs as a run begins. `declared` came with the user's template.
+    pub fn full_size(&self, declared: Option<u32>) -> u32 {
+        let declared = declared.filter(|_| self.seen.candidate.sizing == Sizing::Replicas);
+        let sizes = [declared.unwrap_or(0), self.seen.stable.capacity.size];
+        let last_known = if self.seen.stable.fingerprint.is_none() { self.state.size } else { 0 };
+        sizes.into_iter().chain([last_known]).find(|size| *size > 0).unwrap_or(1)
+    }
+
+    /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
+    pub fn follow_demand(&self, run: &mut Run) {
+        let (stable, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
+        match self.seen.candidate.sizing {
+            Sizing::PerNode if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
+                run.size = candidate.size;
+            }
+            Sizing::Scaled { max, .. } => {
+                if stable.size > run.size.max(run.reserve) {
+                    run.size = stable.size;
+                }
+                // What the candidate's own autoscaler adds is load that the stable side would get back.
+                let added = candidate.size.saturating_sub(self.candidate_size(run));
+                if added > 0 && self.state.weight() > Percent::NONE {
+                    run.reserve = run.reserve.max(run.size.saturating_add(added).min(max));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The pods that the candidate is asked to run.
+    pub fn candidate_size(&self, run: &Run) -> u32 {
+        let size = match self.seen.candidate.sizing {
+            Sizing::Scaled { min, .. } => run.pods.max(min).max(1),
+            _ => run.size,
+        };
+        self.seen.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
+    }
+
+    /// Asks for the pods that `share` needs. None is given back before the run ends.
+    pub fn size_for(&mut self, run: &mut Run, share: Percent) {
+        if matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) {
+            run.pods = run.pods.max(self.pods_for(run, share));
+        }
+        self.keep_candidate(run);
+    }
+
+    /// The largest share that the candidate may ever have the pods for.
+    pub fn largest_share(&self, run: &Run) -> Percent {
+        // Less than one percent cannot be routed, and none could not be analysed.
+        self.seen.rules.ceiling.map_or(Percent::ALL, |ceiling| Percent::ratio(ceiling.get(), run.size).max(1.into()))
+    }
+
+    /// The pods that the candidate needs for `share`.
+    pub fn pods_for(&self, run: &Run, share: Percent) -> u32 {
+        let pods = share.of_rounded_up(run.size);
+        let ceiling = self.seen.rules.ceiling.filter(|_| share <= self.largest_share(run));
+        ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
+    }
+
+    /// The floor for the stable side's autoscaler, which would otherwise shrink it as its traffic leaves.
+    pub(super) fn reserve(&self) -> u32 {
+        match (self.seen.candidate.sizing, self.state.run()) {
+            (Sizing::Scaled { max, .. }, Some(run)) => run.size.max(run.reserve).min(max),
+            _ => 0,
+        }
+    }
+
+    /// Whether the stable side has no pods because its autoscaler sees no need for any.
+    pub fn stable_is_idle(&self) -> bool {
+        let stable = &self.seen.stable;
+        matches!(self.seen.candidate.sizing, Sizing::Scaled { may_idle: true, .. })
+            && stable.fingerprint.is_some()
+            && stable.capacity.size == 0
+    }
+
+    /// Whether the candidate has been asked to run pods that could be stopped.
+    pub fn candidate_is_up(&self) -> bool {
+        self.seen.candidate.capacity.size > 0 && self.seen.candidate.sizing != Sizing::Podless
+    }
+}

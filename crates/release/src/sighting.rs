@@ -1,0 +1,35 @@
+//! Telling a new version from a new spelling of the old one.
+
+use serde::{Deserialize, Serialize};
+use serin_api::{Revision, Template};
+
+/// The user's template as last seen, and the revision that it was taken for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Sighting {
+    generation: (String, i64),
+    digest: Revision,
+    /// The template's own revision, which is the digest that it had when it was last edited.
+    revision: Revision,
+    /// That, together with its config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    with_config: Option<Revision>,
+}
+
+impl Sighting {
+    /// New server defaults, and webhooks that react to our own writes, change a digest but not the version.
+    pub fn next(last: Option<&Self>, template: &Template) -> Self {
+        let unedited = |last: &&Self| {
+            let (uid, generation) = &last.generation;
+            let ours = template.own_write && template.generation == (uid.clone(), generation.saturating_add(1));
+            last.digest == template.digest || last.generation == template.generation || ours
+        };
+        let revision = last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
+        let with_config = template.config.as_ref().map(|config| revision.with(config));
+        Self { generation: template.generation.clone(), digest: template.digest.clone(), revision, with_config }
+    }
+
+    pub fn revision(&self) -> &Revision {
+        self.with_config.as_ref().unwrap_or(&self.revision)
+    }
+}

@@ -1,0 +1,71 @@
+//! Deletion, and giving the traffic back to the user's workload first.
+
+use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split};
+
+use crate::{
+    Announcement, HoldWish, Obstacle, SizeWish, Stage, World,
+    pass::{Next, Pass},
+};
+
+pub(super) fn begin(pass: &mut Pass, from: &Stage) -> Next {
+    pass.announce(Announcement::Terminating);
+    let never_served = pass.state.promoted.is_none() && *from != Stage::Unseen;
+    if !pass.seen.hands_back || never_served {
+        return Next::Go(Stage::Terminating);
+    }
+    if pass.latest().is_some_and(|latest| Some(latest) != pass.state.promoted.as_ref()) {
+        pass.announce(Announcement::HandingBackUnpromoted);
+    }
+    Next::Go(Stage::HandingBack { size: pass.full_size(None) })
+}
+
+pub(super) fn handing_back(pass: &mut Pass, size: u32) -> Next {
+    if !pass.seen.hands_back {
+        return Next::Go(Stage::Terminating);
+    }
+    pass.world = World::default();
+    let has_target = pass.latest().is_some();
+    if has_target && !target_can_take_over(pass, size) {
+        return Next::Stay(Stage::HandingBack { size });
+    }
+    pass.route(Split::HandedBack);
+    let done = if has_target { pass.drained() } else { pass.route_in_place() };
+    if done { Next::Go(Stage::Terminating) } else { Next::Stay(Stage::HandingBack { size }) }
+}
+
+/// Brings the user's workload up, and says whether it is ready for all of the traffic.
+fn target_can_take_over(pass: &mut Pass, size: u32) -> bool {
+    let (candidate, stable) = (&pass.seen.candidate, &pass.seen.stable.capacity);
+    let capacity = &candidate.capacity;
+    pass.world.size = SizeWish::AtLeast(size);
+    let size = if candidate.sizing == Sizing::PerNode { capacity.size.max(1) } else { size };
+    let committed = pass.state.split() == Some(Split::HandedBack) && capacity.ready > 0;
+    let nothing_to_protect = stable.ready == 0 && capacity.size >= size;
+    if committed || nothing_to_protect || candidate.sizing == Sizing::Podless {
+        return true;
+    }
+
+    // Lifting this hold will replace the pods, which must happen before they have everything.
+    let outdated = matches!(&candidate.hold, Hold::On(revision) if Some(revision) != pass.latest());
+    let settled = capacity.readiness == Readiness::Updated
+        || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::Unobserved);
+    if !outdated && settled && capacity.ready >= size {
+        return pass.endpoints_known(Side::Candidate);
+    }
+    let short = Percent::ratio(capacity.ready, size) < pass.state.weight();
+    if (capacity.ready == 0 && stable.ready > 0) || ((outdated || short) && pass.stable_can_carry() == Percent::ALL) {
+        pass.route(Split::AT_REST);
+    }
+    if outdated && pass.state.split() == Some(Split::AT_REST) && pass.drained() {
+        pass.world.hold = HoldWish::Release;
+    }
+    pass.wait(Obstacle::Pods(Side::Candidate));
+    false
+}
+
+/// What we made is being removed, and nothing may be made again.
+pub(super) fn terminating(pass: &mut Pass) -> Next {
+    let size = if pass.seen.hands_back { SizeWish::Free } else { SizeWish::Leave };
+    pass.world = World { hold: HoldWish::Release, size, ..World::default() };
+    Next::Stay(Stage::Terminating)
+}

@@ -1,0 +1,124 @@
+//! What the kinds of workload have in common. Each file here holds what only its kind does.
+
+pub(crate) mod daemon_set;
+mod deployment;
+pub(crate) mod service;
+
+use serde_json::Value;
+use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, resources::TargetKind};
+
+use crate::{Settings, View, config, mark};
+
+/// Their ports belong to the mesh, and not to the application.
+const PROXIES: [&str; 2] = ["istio-proxy", "envoy"];
+
+impl View {
+    /// The view of a workload as the API server sent it.
+    pub fn of(kind: TargetKind, object: &Value, settings: &Settings) -> Self {
+        let (metadata, template) = (&object["metadata"], template_of(kind, object));
+        let marks = &template["metadata"]["annotations"];
+        let mut view = Self {
+            kind,
+            uid: metadata["uid"].as_str().unwrap_or_default().to_owned(),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            deleting: !metadata["deletionTimestamp"].is_null(),
+            selector: settings.selector_labels.iter().find_map(|key| {
+                let value = object["spec"]["selector"]["matchLabels"][key].as_str()?;
+                Some(Selector { key: key.clone(), value: value.to_owned() })
+            }),
+            digest: Revision::of(&template),
+            revision: marks[mark::REVISION].as_str().map(Revision::stored),
+            copies: marks[mark::CONFIG].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
+            references: if settings.track_config { config::references(&template) } else { Vec::new() },
+            ports: ports(&template),
+            claim: Claim::of(object),
+            unfit: None,
+            capacity: Capacity::default(),
+            hold: Hold::Impossible,
+            held_by: None,
+            dip: Dip::All,
+        };
+        match kind {
+            TargetKind::Deployment => deployment::read(&mut view, object),
+            TargetKind::DaemonSet => daemon_set::read(&mut view, object),
+            TargetKind::Service => service::read(&mut view, object),
+        }
+        if view.deleting {
+            view.capacity.ready = 0;
+        }
+        view
+    }
+}
+
+/// The part of a workload that a revision names, without anything that serin or the cluster put there.
+pub fn template_of(kind: TargetKind, object: &Value) -> Value {
+    match kind {
+        TargetKind::Deployment => object["spec"]["template"].clone(),
+        TargetKind::DaemonSet => daemon_set::template(object),
+        TargetKind::Service => service::template(object),
+    }
+}
+
+/// The fields beside the template that a primary takes from its target at each promotion.
+pub(crate) fn followed(kind: TargetKind) -> &'static [&'static str] {
+    match kind {
+        TargetKind::Deployment => &["minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy"],
+        TargetKind::DaemonSet => &["minReadySeconds", "revisionHistoryLimit", "updateStrategy"],
+        TargetKind::Service => &[],
+    }
+}
+
+fn ports(template: &Value) -> Vec<ContainerPort> {
+    let containers = template["spec"]["containers"].as_array().into_iter().flatten();
+    let mut ports = Vec::new();
+    for container in containers.filter(|container| !PROXIES.iter().any(|proxy| container["name"] == *proxy)) {
+        ports.extend(container["ports"].as_array().into_iter().flatten().enumerate().filter_map(|(index, port)| {
+            let protocol = port["protocol"].as_str().unwrap_or("TCP");
+            let container = serin_api::shortened(container["name"].as_str()?, 50);
+            let made_up = || format!("{}-{container}-{index}", protocol.to_lowercase());
+            Some(ContainerPort {
+                number: port["containerPort"].as_u64()?.try_into().ok()?,
+                protocol: protocol.to_owned(),
+                name: port["name"].as_str().map_or_else(made_up, str::to_owned),
+            })
+        }));
+    }
+    ports
+}
+
+fn is_observed(object: &Value) -> bool {
+    object["status"]["observedGeneration"].as_i64() >= object["metadata"]["generation"].as_i64()
+}
+
+pub(crate) fn count(value: &Value) -> u32 {
+    value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_first_selector_label_in_the_settings_wins() {
+        let settings = Settings { selector_labels: vec!["app".into(), "name".into()], ..Settings::default() };
+        let selector = |labels| {
+            View::of(TargetKind::Deployment, &json!({"spec": {"selector": {"matchLabels": labels}}}), &settings)
+                .selector
+        };
+        assert_eq!(selector(json!({"name": "b", "app": "a"})), Some(Selector { key: "app".into(), value: "a".into() }));
+        assert_eq!(selector(json!({"tier": "a"})), None);
+    }
+
+    #[test]
+    fn ports_keep_their_protocol_and_leave_out_the_mesh_proxy() {
+        let found = ports(&json!({"spec": {"containers": [
+            {"name": "envoy", "ports": [{"containerPort": 9901}]},
+            {"name": "app", "ports": [{"containerPort": 80, "name": "web"}, {"containerPort": 53, "protocol": "UDP"}]},
+        ]}}));
+        let found: Vec<_> =
+            found.iter().map(|port| format!("{} {}/{}", port.name, port.number, port.protocol)).collect();
+        assert_eq!(found, ["web 80/TCP", "udp-app-1 53/UDP"]);
+    }
+}

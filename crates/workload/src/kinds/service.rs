@@ -1,0 +1,82 @@
+//! A Service as a target. Its spec is the revision, and each side is a copy of it.
+
+use serde_json::{Value, json};
+use serin_api::{Capacity, Dip, Kind, Metadata, Owner, Readiness, Revision, short_hash};
+
+use crate::{Settings, View, filter, mark};
+
+/// The cluster gives these to one Service only.
+const ALLOCATED: [&str; 6] =
+    ["clusterIP", "clusterIPs", "externalIPs", "healthCheckNodePort", "ipFamilies", "loadBalancerIP"];
+
+pub(super) fn read(view: &mut View, service: &Value) {
+    // A Service has no generation, so a number that changes along with its spec stands in.
+    view.generation = i64::from_str_radix(short_hash(view.digest.as_str()).get(..12).unwrap_or("0"), 16).unwrap_or(0);
+    view.revision = service["metadata"]["annotations"][mark::REVISION].as_str().map(Revision::stored);
+    view.capacity = Capacity { size: 1, ready: 1, running: 0, readiness: Readiness::Updated, refusal: None };
+    view.dip = Dip::Pods(0);
+}
+
+pub(super) fn template(service: &Value) -> Value {
+    let mut spec = service["spec"].as_object().cloned().unwrap_or_default();
+    spec.retain(|field, value| !ALLOCATED.contains(&field.as_str()) || (field == "clusterIP" && value == "None"));
+    let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+    for port in ports.filter_map(Value::as_object_mut) {
+        port.remove("nodePort");
+    }
+    json!({"spec": spec})
+}
+
+/// A copy of a Service target with `template`, marked as `revision`: `live` with our parts replaced, or a new one.
+pub fn copy_service(
+    (owner, name): (&Owner, &str),
+    live: Option<&Value>,
+    target: Option<&Value>,
+    (revision, template): (&Revision, &Value),
+    settings: &Settings,
+) -> Value {
+    let mut copy = live.cloned().unwrap_or_else(|| owner.new_object(Kind::SERVICE, name));
+    let mut spec = template["spec"].clone();
+    for field in ALLOCATED.into_iter().filter(|field| !copy["spec"][field].is_null()) {
+        spec[field] = copy["spec"][field].clone();
+    }
+    // The API server keeps node ports through a write, but they would count as a difference.
+    if self::template(&copy) != *template {
+        copy["spec"] = spec;
+    }
+    if let Some(metadata) = target.map(|target| &target["metadata"]) {
+        let labels = filter::included(&metadata["labels"], settings);
+        Metadata { labels, annotations: filter::copyable(&metadata["annotations"]) }.apply_to(&mut copy);
+    }
+    copy["metadata"]["annotations"][mark::REVISION] = json!(revision);
+    copy
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_takes_nothing_that_was_allocated_and_keeps_its_own_address_and_owner() {
+        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+        let target = json!({"spec": {
+            "selector": {"version": "2"}, "clusterIP": "a", "clusterIPs": ["a"], "ports": [{"port": 80, "nodePort": 30080}],
+        }});
+        let copy = |live| {
+            copy_service(
+                (&owner, "web-primary"),
+                live,
+                Some(&target),
+                (&Revision::stored("r"), &template(&target)),
+                &Settings::default(),
+            )
+        };
+        let mut live = copy(None);
+        assert_eq!(live["spec"], json!({"selector": {"version": "2"}, "ports": [{"port": 80}]}));
+
+        live["spec"] = json!({"selector": {"version": "1"}, "clusterIP": "b"});
+        let promoted = copy(Some(&live));
+        assert_eq!(promoted["spec"], json!({"selector": {"version": "2"}, "clusterIP": "b", "ports": [{"port": 80}]}));
+        assert!(owner.owns(&promoted));
+    }
+}

@@ -1,0 +1,272 @@
+//! Autoscalers: steering the user's, and rendering the primary's from it.
+//!
+//! Pods are held through an autoscaler's bounds, since it would undo any other way. What the user wrote is saved
+//! on the object for as long as a bound is held. That annotation is a stored format.
+
+use serde_json::{Map, Value, json};
+use serin_api::{
+    Binding, Kind, Metadata, Owner, Side, Sizing,
+    resources::{AutoscalerKind, AutoscalerRef},
+};
+
+use crate::{filter, kinds::count, mark};
+
+const HELD: &str = "serin.dev/held-bounds";
+const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
+/// KEDA scales to this, below its minimum, while its triggers are quiet.
+const KEDA_IDLE: &str = "idleReplicaCount";
+
+/// What is asked of the user's autoscaler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steer {
+    /// Keep the target between these sizes.
+    Between(u32, Option<u32>),
+    /// Leave the target at zero.
+    Idle,
+    /// Have the user's bounds again, paused or not.
+    Restore,
+    /// Be as the user wrote it.
+    Free,
+}
+
+/// The user's autoscaler.
+#[derive(Clone, Copy, Debug)]
+pub struct Scaler<'a> {
+    /// Its kind.
+    pub kind: AutoscalerKind,
+    /// The object as it now stands.
+    pub source: &'a Value,
+}
+
+/// The name of the primary's autoscaler.
+pub fn primary_name(source: &str) -> String {
+    format!("{source}-primary")
+}
+
+/// The Canary that holds or has paused `scaler`.
+pub fn held_by(scaler: &Value) -> Option<&str> {
+    scaler["metadata"]["annotations"][mark::PAUSED_BY].as_str()
+}
+
+impl Scaler<'_> {
+    /// The fields for the minimum and the maximum, each with its default.
+    fn bound_fields(self) -> [(&'static str, u32); 2] {
+        match self.kind {
+            AutoscalerKind::HorizontalPodAutoscaler => [("minReplicas", 1), ("maxReplicas", 1)],
+            AutoscalerKind::ScaledObject => [("minReplicaCount", 0), ("maxReplicaCount", 100)],
+        }
+    }
+
+    fn bounds(self, spec: &Value) -> [u32; 2] {
+        self.bound_fields().map(|(field, default)| if spec[field].is_null() { default } else { count(&spec[field]) })
+    }
+
+    /// The spec without our holds. A held field that no longer has our value was edited, and the edit counts.
+    fn as_written(self) -> Value {
+        let mut spec = Value::Object(self.source["spec"].as_object().cloned().unwrap_or_default());
+        let held: Option<Map<_, _>> =
+            self.source["metadata"]["annotations"][HELD].as_str().and_then(|text| serde_json::from_str(text).ok());
+        for (field, values) in held.unwrap_or_default() {
+            if spec[&field] == values["held"] {
+                spec[&field] = values["user"].clone();
+            }
+        }
+        spec
+    }
+
+    fn primary_bounds(self, reference: &AutoscalerRef) -> [u32; 2] {
+        let [min, max] = self.bounds(&self.as_written());
+        let overrides = reference.primary_scaler_replicas.clone().unwrap_or_default();
+        let or = |value: Option<i64>, default| value.and_then(|value| value.try_into().ok()).unwrap_or(default);
+        let min = or(overrides.min_replicas, min);
+        [min, or(overrides.max_replicas, max).max(min)]
+    }
+
+    /// What this autoscaler means for the size of the two sides.
+    pub fn sizing(self, reference: &AutoscalerRef) -> Sizing {
+        let (spec, [floor, max]) = (self.as_written(), self.primary_bounds(reference));
+        Sizing::Scaled { min: self.bounds(&spec)[0], max, may_idle: floor == 0 || spec[KEDA_IDLE] == 0 }
+    }
+
+    /// The user's autoscaler as `canary` wants it. Nothing else about it changes.
+    pub fn steered(self, steer: Steer, canary: &str) -> Value {
+        let written = self.as_written();
+        let mut spec = written.clone();
+        if let Steer::Between(floor, ceiling) = steer {
+            let [min, max] = self.bounds(&written);
+            let ceiling = ceiling.unwrap_or(u32::MAX);
+            self.set_bounds(&mut spec, [min.max(floor).min(ceiling), max.max(floor).min(ceiling)]);
+            spec[KEDA_IDLE] = Value::Null;
+        }
+        let fields = self.bound_fields().map(|(field, _)| field).into_iter().chain([KEDA_IDLE]);
+        let held: Map<_, _> = fields
+            .filter(|field| spec[field] != written[field])
+            .map(|field| (field.to_owned(), json!({"user": written[field], "held": spec[field]})))
+            .collect();
+
+        let mut scaler = self.source.clone();
+        scaler["spec"] = spec;
+        let annotations = &mut scaler["metadata"]["annotations"];
+        let pauses = self.kind == AutoscalerKind::ScaledObject && steer == Steer::Idle;
+        if steer != Steer::Restore {
+            annotations[KEDA_PAUSE] = json!(pauses.then_some("0"));
+        }
+        annotations[mark::PAUSED_BY] = json!((pauses || !held.is_empty()).then_some(canary));
+        annotations[HELD] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
+        scaler
+    }
+
+    /// The primary's autoscaler, with at least `reserve` pods: `live` with our parts replaced, or a new one.
+    pub fn primary(
+        self,
+        reference: &AutoscalerRef,
+        (owner, binding): (&Owner, &Binding),
+        reserve: u32,
+        live: Option<&Value>,
+    ) -> Value {
+        let mut spec = self.as_written();
+        let [min, max] = self.primary_bounds(reference);
+        self.set_bounds(&mut spec, [min.max(reserve).min(max), max]);
+        if reserve > 0 {
+            spec[KEDA_IDLE] = Value::Null;
+        }
+        if let Some(name) = spec.pointer_mut("/scaleTargetRef/name") {
+            *name = json!(binding.workload(Side::Stable));
+        }
+        if let Some(Value::String(name)) = spec.pointer_mut("/advanced/horizontalPodAutoscalerConfig/name") {
+            *name = primary_name(name);
+        }
+        for trigger in spec.get_mut("triggers").and_then(Value::as_array_mut).into_iter().flatten() {
+            let name = trigger["name"].as_str().unwrap_or_default().to_owned();
+            if let Some(Value::String(query)) = trigger.pointer_mut("/metadata/query") {
+                *query = match &reference.primary_scaler_queries {
+                    Some(queries) => queries.get(&name).unwrap_or(query).clone(),
+                    None => primary_query(query, &binding.target),
+                };
+            }
+        }
+
+        let mut scaler =
+            live.cloned().unwrap_or_else(|| owner.new_object(Kind::from(self.kind), &primary_name(&reference.name)));
+        scaler["spec"] = spec;
+        let mut labels = filter::own_labels(&self.source["metadata"]["labels"]);
+        // KEDA sets this to each object's own name.
+        labels.remove("scaledobject.keda.sh/name");
+        let mut annotations = filter::copyable(&self.source["metadata"]["annotations"]);
+        annotations.retain(|key, _| !key.starts_with("autoscaling.keda.sh/paused"));
+        Metadata { labels, annotations }.apply_to(&mut scaler);
+        scaler
+    }
+
+    /// Writes only the bounds that differ, so that a default stays a default.
+    fn set_bounds(self, spec: &mut Value, wanted: [u32; 2]) {
+        for (((field, _), now), wanted) in self.bound_fields().into_iter().zip(self.bounds(spec)).zip(wanted) {
+            if now != wanted {
+                spec[field] = json!(wanted);
+            }
+        }
+    }
+}
+
+/// Plain substrings, as in Flagger, whose users' queries are written for that.
+fn primary_query(query: &str, target: &str) -> String {
+    let primary = format!("{target}-primary");
+    let parts: Vec<_> = query.split(&format!("{target}-canary")).map(|part| part.replace(target, &primary)).collect();
+    parts.join(&primary)
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_api::{
+        merge_patch,
+        resources::{Provider, ScalerReplicas, TargetKind},
+    };
+
+    use super::*;
+
+    fn hpa(source: &Value) -> Scaler<'_> {
+        Scaler { kind: AutoscalerKind::HorizontalPodAutoscaler, source }
+    }
+
+    fn keda(source: &Value) -> Scaler<'_> {
+        Scaler { kind: AutoscalerKind::ScaledObject, source }
+    }
+
+    fn primary(scaler: Scaler, reference: AutoscalerRef, reserve: u32) -> Value {
+        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+        let binding = Binding {
+            kind: TargetKind::Deployment,
+            target: "web".into(),
+            service: "web".into(),
+            provider: Provider::Traefik,
+        };
+        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, &binding), reserve, None)).unwrap()
+    }
+
+    #[test]
+    fn a_hold_is_lifted_without_a_trace() {
+        let users = json!({"spec": {"minReplicas": 2, "maxReplicas": 12, "unknown": 1}});
+        let held = hpa(&users).steered(Steer::Between(5, Some(8)), "web");
+        assert_eq!(hpa(&held).bounds(&held["spec"]), [5, 8]);
+        assert_eq!(
+            held["metadata"]["annotations"][HELD],
+            r#"{"maxReplicas":{"held":8,"user":12},"minReplicas":{"held":5,"user":2}}"#
+        );
+        assert_eq!(merge_patch(&users, &hpa(&held).steered(Steer::Idle, "web")), None);
+    }
+
+    #[test]
+    fn an_edit_to_a_held_bound_is_what_comes_back() {
+        let mut held =
+            hpa(&json!({"spec": {"minReplicas": 2, "maxReplicas": 12}})).steered(Steer::Between(5, None), "web");
+        held["spec"]["minReplicas"] = json!(3);
+        let held_again = hpa(&held).steered(Steer::Between(5, None), "web");
+        assert_eq!(hpa(&held_again).steered(Steer::Idle, "web")["spec"]["minReplicas"], 3);
+    }
+
+    #[test]
+    fn the_primarys_scaler_has_the_users_bounds_and_the_reserve_but_never_the_hold() {
+        let users = json!({"spec": {"minReplicas": 2, "maxReplicas": 12, "scaleTargetRef": {"name": "web"}}});
+        let held = hpa(&users).steered(Steer::Between(5, Some(8)), "web");
+        let bounds = |reference, reserve| hpa(&users).bounds(&primary(hpa(&held), reference, reserve)["spec"]);
+        assert_eq!(bounds(AutoscalerRef::default(), 0), [2, 12]);
+        assert_eq!(bounds(AutoscalerRef::default(), 10), [10, 12]);
+        let overrides = Some(ScalerReplicas { min_replicas: Some(4), max_replicas: Some(6) });
+        assert_eq!(bounds(AutoscalerRef { primary_scaler_replicas: overrides, ..Default::default() }, 10), [6, 6]);
+    }
+
+    #[test]
+    fn a_copy_of_a_paused_scaled_object_is_whole_and_not_paused() {
+        let advanced =
+            |name: &str| json!({"scalingModifiers": {"formula": "a"}, "horizontalPodAutoscalerConfig": {"name": name}});
+        let users = json!({"metadata": {"annotations": {"note": "x"}}, "spec": {"scaleTargetRef": {"name": "web"}, "advanced": advanced("h")}});
+        let paused = keda(&users).steered(Steer::Idle, "web");
+        let annotations = json!({KEDA_PAUSE: "0", "serin.dev/paused-by": "web"});
+        assert_eq!(merge_patch(&users, &paused), Some(json!({"metadata": {"annotations": annotations}})));
+
+        let copy = primary(keda(&paused), AutoscalerRef::default(), 0);
+        assert_eq!(copy["spec"], json!({"scaleTargetRef": {"name": "web-primary"}, "advanced": advanced("h-primary")}));
+        assert_eq!(copy["metadata"]["annotations"], json!({"note": "x", "serin.dev/managed-annotations": "note"}));
+    }
+
+    #[test]
+    fn keda_may_not_idle_a_side_that_is_held() {
+        let users = json!({"spec": {"minReplicaCount": 2, KEDA_IDLE: 0}});
+        let held = keda(&users).steered(Steer::Between(2, None), "web");
+        assert!(held["spec"][KEDA_IDLE].is_null());
+        assert!(primary(keda(&held), AutoscalerRef::default(), 1)["spec"][KEDA_IDLE].is_null());
+        assert_eq!(primary(keda(&held), AutoscalerRef::default(), 0)["spec"][KEDA_IDLE], 0);
+    }
+
+    #[test]
+    fn queries_are_rewritten_unless_the_canary_gives_its_own() {
+        let trigger = |name: &str| json!({"name": name, "metadata": {"query": "web-canary + web"}});
+        let users = json!({"spec": {"triggers": [trigger("a"), trigger("b")]}});
+        let queries = |primary_scaler_queries| {
+            let copy = primary(keda(&users), AutoscalerRef { primary_scaler_queries, ..Default::default() }, 0);
+            [0, 1].map(|index| copy["spec"]["triggers"][index]["metadata"]["query"].clone())
+        };
+        assert_eq!(queries(None), ["web-primary + web-primary"; 2]);
+        assert_eq!(queries(Some([("a".into(), "own".into())].into())), ["own", "web-canary + web"]);
+    }
+}
