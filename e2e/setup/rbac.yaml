@@ -5,29 +5,41 @@ metadata:
   name: serin
 rules:
   - apiGroups: [flagger.app]
-    resources: [canaries, metrictemplates, alertproviders]
-    verbs: [get, list, watch]
+    resources: [canaries]
+    verbs: [get, list, watch, patch]
   - apiGroups: [flagger.app]
     resources: [canaries/status, canaries/finalizers]
-    verbs: [get, update, patch]
+    verbs: [update]
+  - apiGroups: [flagger.app]
+    resources: [metrictemplates, alertproviders]
+    verbs: [list]
   - apiGroups: [apps]
-    resources: [deployments, controllerrevisions]
-    verbs: &all [get, list, watch, create, update, patch, delete]
+    resources: [deployments, daemonsets, controllerrevisions]
+    verbs: &manage [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [services]
-    verbs: *all
+    resources: [services, configmaps, secrets]
+    verbs: *manage
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: *manage
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: *manage
   - apiGroups: [traefik.io]
     resources: [traefikservices]
-    verbs: *all
+    verbs: *manage
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [get]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

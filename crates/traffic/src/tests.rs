@@ -99,9 +99,9 @@ fn an_unmanaged_key_keeps_its_live_value() {
     let spec =
         || json!({"port": 80, "apex": {"labels": {"a": "ours", "b": "ours"}}, "unmanagedMetadata": {"labels": ["a"]}});
     let mut live = main_service(spec(), Split::AT_REST, None);
-    live["metadata"]["labels"] = json!({"a": "live", "b": "live", "c": "live"});
+    ["a", "b", "c"].into_iter().for_each(|key| live["metadata"]["labels"][key] = json!("live"));
     let labels = &main_service(spec(), Split::AT_REST, Some(&live))["metadata"]["labels"];
-    assert_eq!(*labels, json!({"a": "live", "app": "web", "b": "ours", "c": "live"}));
+    assert_eq!(*labels, json!({"a": "live", "app": "web", "b": "ours", "c": "live", "serin.dev/canary": "release"}));
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub fn controller_manager() -> Result<Process> {
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             // None that would miss a kubelet's heartbeat.
-            "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace",
+            "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace,daemonset,horizontalpodautoscaling",
         ],
     )
 }
