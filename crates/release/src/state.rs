@@ -83,6 +83,26 @@ pub enum Stage {
     Terminating,
 }
 
+impl Stage {
+    pub(crate) fn run(&self) -> Option<&Run> {
+        match self {
+            Self::Unseen
+            | Self::Resting { .. }
+            | Self::Queued { .. }
+            | Self::HandingBack { .. }
+            | Self::Terminating => None,
+            Self::Adopting { run, .. }
+            | Self::Starting { run }
+            | Self::Analysing { run, .. }
+            | Self::Promoting { run }
+            | Self::Stalled { run, .. }
+            | Self::Restoring { run, .. }
+            | Self::Returning { run }
+            | Self::Withdrawing { run, .. } => Some(run),
+        }
+    }
+}
+
 /// One attempt to release one revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -301,21 +321,7 @@ impl State {
 
     /// The run under way.
     pub fn run(&self) -> Option<&Run> {
-        match &self.stage {
-            Stage::Unseen
-            | Stage::Resting { .. }
-            | Stage::Queued { .. }
-            | Stage::HandingBack { .. }
-            | Stage::Terminating => None,
-            Stage::Adopting { run, .. }
-            | Stage::Starting { run }
-            | Stage::Analysing { run, .. }
-            | Stage::Promoting { run }
-            | Stage::Stalled { run, .. }
-            | Stage::Restoring { run, .. }
-            | Stage::Returning { run }
-            | Stage::Withdrawing { run, .. } => Some(run),
-        }
+        self.stage.run()
     }
 
     /// The wanted split.

@@ -5,7 +5,7 @@
 //!
 //! | Promise | Rule |
 //! |---|---|
-//! | P1 | A side's share rises only if it has ready pods for that share of its size. Traffic taken back from a candidate needs just one ready stable pod. |
+//! | P1 | A side's share rises only if it has ready pods for that share of its size, or of the [full size](Monitor::set_full_size). Traffic taken back from a candidate needs just one ready stable pod. |
 //! | P1 | A rescue needs less: any traffic may leave a side with no ready pod, and all of it may go to a side with as many as the other. |
 //! | P1 | Pods are stopped or replaced only after a drain without traffic. The stable side may also be updated under traffic, if its strategy keeps enough pods for its share. |
 //! | P2 | Once it has had traffic, the stable side changes only to a version that passed analysis or that it ran before. |

@@ -68,6 +68,8 @@ pub struct Monitor<V> {
     stable_has_served: bool,
     /// Initialization has moved all of it.
     handed_over: bool,
+    /// The pods that all of the traffic needs, if that is not the candidate's own size.
+    full_size: Option<u32>,
 }
 
 impl<V: Clone + PartialEq> Monitor<V> {
@@ -80,6 +82,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
             trusted: Vec::new(),
             stable_has_served: false,
             handed_over: false,
+            full_size: None,
         }
     }
 
@@ -88,6 +91,13 @@ impl<V: Clone + PartialEq> Monitor<V> {
         if !self.trusted.contains(&version) {
             self.trusted.push(version);
         }
+    }
+
+    /// From now on judges the candidate's share against `pods`, or with `None` against its own size again.
+    ///
+    /// Under an autoscaler or a ceiling it is sized for its share, so its own size says nothing of the load.
+    pub fn set_full_size(&mut self, pods: Option<u32>) {
+        self.full_size = pods;
     }
 
     /// Judges the change from the last snapshot. The first snapshot is taken as given.
@@ -138,7 +148,8 @@ impl<V: Clone + PartialEq> Monitor<V> {
         };
         let pods = now.pods(side);
         let taken_back = side == Side::Stable && self.handed_over;
-        let needed = if taken_back { 1 } else { pods.needed_for(share) };
+        let size = self.full_size.filter(|_| side == Side::Candidate).unwrap_or(pods.wanted);
+        let needed = if taken_back { 1 } else { pods_for(share, size) };
         // Traffic that is badly served where it is may go to a side that serves it no worse.
         let elsewhere = now.pods(side.other()).ready;
         let needed = if share == 100 || elsewhere == 0 { needed.min(elsewhere) } else { needed };
@@ -148,7 +159,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     fn traffic_drains_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let left = self.pods_left(before, now, side)?;
-        if side == Side::Stable && left >= now.stable.needed_for(now.share(side)) {
+        if side == Side::Stable && left >= pods_for(now.share(side), now.stable.wanted) {
             return None;
         }
         let quiet_for = if now.has_traffic(side) {
@@ -189,4 +200,9 @@ impl<V: Clone + PartialEq> Monitor<V> {
             (new.wanted < old.wanted).then_some(new.wanted)
         }
     }
+}
+
+/// The pods needed to carry `share` percent of what `size` pods carry. Any traffic at all needs one.
+fn pods_for(share: u8, size: u32) -> u32 {
+    size.saturating_mul(share.into()).div_ceil(100).max(1)
 }

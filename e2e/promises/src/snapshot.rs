@@ -42,13 +42,6 @@ impl<V> Default for Pods<V> {
     }
 }
 
-impl<V> Pods<V> {
-    /// Pods needed to carry `share` percent. Any traffic at all needs one.
-    pub(crate) fn needed_for(&self, share: u8) -> u32 {
-        self.wanted.saturating_mul(share.into()).div_ceil(100).max(1)
-    }
-}
-
 /// Traffic and pods at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot<V> {

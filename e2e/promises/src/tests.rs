@@ -84,6 +84,13 @@ fn a_share_needs_its_pods_rounded_up() {
 }
 
 #[test]
+fn a_candidate_that_is_sized_for_its_share_is_judged_against_the_full_size() {
+    let mut world = World::releasing(0);
+    world.monitor.set_full_size(Some(10));
+    world.allows(|s| s.routed = Some(40)).reports(short(50, 4, 5), |s| s.routed = Some(50));
+}
+
+#[test]
 fn a_side_of_size_zero_takes_no_traffic() {
     World::releasing(0).allows(|s| s.candidate = Pods::default()).reports(short(1, 0, 1), |s| s.routed = Some(1));
 }

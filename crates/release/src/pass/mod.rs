@@ -9,6 +9,7 @@ use std::{mem, time::Duration};
 use jiff::Timestamp;
 use serin_api::Revision;
 
+use self::sizing::reserve;
 use crate::{
     Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState, Observation, Obstacle,
     Outcome, Owed, Run, StableWish, Stage, State, Wait, World, sighting::Sighting, stages,
@@ -31,7 +32,8 @@ pub fn decide(state: &State, seen: &Observation) -> Decision {
     let mut pass = Pass::new(resumed(state, seen.now), seen);
     let mut stage = mem::take(&mut pass.state.stage);
     for _ in 0..LONGEST_CHAIN {
-        pass.begin_stage();
+        pass.follow_demand(&mut stage);
+        pass.begin_stage(&stage);
         let split = pass.state.split();
         match stages::step(&mut pass, stage) {
             Next::Go(next) => stage = next,
@@ -40,17 +42,18 @@ pub fn decide(state: &State, seen: &Observation) -> Decision {
             Next::Stay(last) => return pass.finish(last),
         }
     }
-    pass.begin_stage();
+    pass.begin_stage(&stage);
     pass.wake_at(seen.now);
     pass.finish(stage)
 }
 
-/// Nothing is written, asked or timed.
+/// Nothing is changed, asked or timed. The reserve stands, since the traffic stays where it is.
 fn suspended(state: &State, seen: &Observation) -> Decision {
     let announcements = state.suspended_since.is_none().then_some(Announcement::Suspended).into_iter().collect();
     let mut state = State { suspended_since: state.suspended_since.or(Some(seen.now)), ..state.clone() };
     state.see(seen);
-    Decision { state, announcements, ..Decision::default() }
+    let world = World { reserve: reserve(&state.stage, state.split(), seen.candidate.sizing), ..World::default() };
+    Decision { state, world, announcements, ..Decision::default() }
 }
 
 /// Time spent suspended counts against no deadline.
@@ -117,10 +120,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Starts from a world in which the promoted revision exists and nothing else is touched.
-    fn begin_stage(&mut self) {
+    fn begin_stage(&mut self, stage: &Stage) {
         let size = self.state.size.max(1);
         let stable = self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
-        self.world = World { stable: stable.unwrap_or_default(), ..World::default() };
+        let reserve = reserve(stage, self.state.split(), self.seen.candidate.sizing);
+        self.world = World { stable: stable.unwrap_or_default(), reserve, ..World::default() };
         (self.check, self.gate, self.diagnose, self.abort, self.wake, self.state.wait) = Default::default();
     }
 
@@ -132,7 +136,7 @@ impl<'a> Pass<'a> {
                 self.wait(Obstacle::Route);
             }
         }
-        self.world.reserve = self.reserve();
+        self.world.reserve = reserve(&self.state.stage, self.state.split(), self.seen.candidate.sizing);
         let report = self.state.owed.first().filter(|_| self.seen.listeners.outcome).cloned();
         let Self { state, world, announcements, check, gate, diagnose, abort, wake, .. } = self;
         Decision { state, world, announcements, check, gate, diagnose, abort, report, wake }

@@ -1,9 +1,9 @@
 //! How many pods each side should have.
 
-use serin_api::{Percent, Readiness, Sizing};
+use serin_api::{Percent, Readiness, Sizing, Split};
 
 use super::Pass;
-use crate::Run;
+use crate::{Run, Stage};
 
 impl Pass<'_> {
     /// The pods that all of the traffic needs as a run begins. `declared` came with the user's template.
@@ -15,7 +15,16 @@ impl Pass<'_> {
     }
 
     /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
-    pub fn follow_demand(&self, run: &mut Run) {
+    pub(super) fn follow_demand(&self, stage: &mut Stage) {
+        let (Stage::Starting { run }
+        | Stage::Analysing { run, .. }
+        | Stage::Promoting { run }
+        | Stage::Stalled { run, .. }
+        | Stage::Restoring { run, .. }
+        | Stage::Returning { run }) = stage
+        else {
+            return;
+        };
         let (stable, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
         match self.seen.candidate.sizing {
             Sizing::PerNode if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
@@ -65,12 +74,11 @@ impl Pass<'_> {
         ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
     }
 
-    /// The floor for the stable side's autoscaler, which would otherwise shrink it as its traffic leaves.
-    pub(super) fn reserve(&self) -> u32 {
-        match (self.seen.candidate.sizing, self.state.run()) {
-            (Sizing::Scaled { max, .. }, Some(run)) => run.size.max(run.reserve).min(max),
-            _ => 0,
-        }
+    /// The stable side's size after an update that asks for `size`, which an autoscaler overrules.
+    pub(super) fn size_after_update(&self, size: u32) -> u32 {
+        let stable = &self.seen.stable;
+        let scaled = matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) && stable.fingerprint.is_some();
+        if scaled { stable.capacity.size } else { size }
     }
 
     /// Whether the stable side has no pods because its autoscaler sees no need for any.
@@ -85,4 +93,14 @@ impl Pass<'_> {
     pub fn candidate_is_up(&self) -> bool {
         self.seen.candidate.capacity.size > 0 && self.seen.candidate.sizing != Sizing::Podless
     }
+}
+
+/// The floor for the stable side's autoscaler, which would otherwise shrink it as its traffic leaves.
+pub(super) fn reserve(stage: &Stage, split: Option<Split>, sizing: Sizing) -> u32 {
+    let Sizing::Scaled { max, .. } = sizing else { return 0 };
+    let pods = match stage {
+        Stage::HandingBack { size } if !matches!(split, None | Some(Split::AT_REST | Split::HandedBack)) => *size,
+        _ => stage.run().map_or(0, |run| run.size.max(run.reserve)),
+    };
+    pods.min(max)
 }

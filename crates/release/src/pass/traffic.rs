@@ -33,7 +33,8 @@ impl Pass<'_> {
     /// The share of traffic that the stable side's ready pods can carry.
     pub fn stable_can_carry(&self) -> Percent {
         let capacity = &self.seen.stable.capacity;
-        Percent::ratio(capacity.ready, capacity.size)
+        // An autoscaler that got ahead of the reserve has sized it for its share, and not for everything.
+        Percent::ratio(capacity.ready, capacity.size.max(self.world.reserve))
     }
 
     /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
@@ -66,14 +67,15 @@ impl Pass<'_> {
 
     /// Whether an update of the stable side to `size` would leave it too few pods for its share.
     pub fn update_would_dip(&self, size: u32) -> bool {
-        let floor = self.seen.candidate.dip.floor(size).min(self.seen.stable.capacity.ready);
+        let updated = self.size_after_update(size);
+        let floor = self.seen.candidate.dip.floor(updated).min(self.seen.stable.capacity.ready);
         // The main Service has clients of its own, whatever the router's weights.
-        floor < self.state.weight().rest().of_rounded_up(size).max(1)
+        floor < self.state.weight().rest().of_rounded_up(size.max(updated)).max(1)
     }
 
     /// Whether an update of the stable side to `size` could leave it fewer ready pods than it has.
     pub fn update_would_stop_pods(&self, size: u32) -> bool {
-        self.seen.candidate.dip.floor(size) < self.seen.stable.capacity.ready
+        self.seen.candidate.dip.floor(self.size_after_update(size)) < self.seen.stable.capacity.ready
     }
 
     /// Whether the stable side would serve everything at least as well as the user's workload does.
@@ -97,7 +99,11 @@ impl Pass<'_> {
         let Route { split, since } = self.state.route?;
         let (stable, candidate) = (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
         let share = split.share(Side::Candidate);
-        let needed = self.state.run().map_or(share.of_rounded_up(1), |run| self.pods_for(run, share));
+        let needed = match &self.state.stage {
+            Stage::HandingBack { .. } if self.latest().is_none() => 0,
+            Stage::HandingBack { size } => share.of_rounded_up(*size),
+            stage => stage.run().map_or(share.of_rounded_up(1), |run| self.pods_for(run, share)),
+        };
         let candidate_copes = candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
         let stable_copes = match &self.state.stage {
             _ if share == Percent::ALL => true,
@@ -109,6 +115,6 @@ impl Pass<'_> {
             }
             _ => stable > 0 || candidate == 0,
         };
-        (since.is_some() || split == Split::HandedBack || (candidate_copes && stable_copes)).then_some(split)
+        (since.is_some() || (candidate_copes && stable_copes)).then_some(split)
     }
 }

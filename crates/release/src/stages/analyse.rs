@@ -14,7 +14,6 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
     if let Some(ending) = interruption(pass, &run) {
         return withdraw(pass, run, ending);
     }
-    pass.follow_demand(&mut run);
     let saved = pass.recorded(&run, None);
     match pass.await_candidate(&mut run, Percent::NONE) {
         Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
@@ -51,7 +50,6 @@ pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
         return withdraw(pass, run, Ending::Failed(cause));
     }
 
-    pass.follow_demand(&mut run);
     // A capped candidate takes every step all the same, and so is checked for as long as any other.
     let cap = pass.largest_share(&run);
     let next = step.passed.then(|| next_move(pass, &run, &step));

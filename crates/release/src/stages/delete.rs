@@ -3,7 +3,7 @@
 use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split};
 
 use crate::{
-    Announcement, HoldWish, Obstacle, SizeWish, Stage, World,
+    Announcement, HoldWish, Obstacle, SizeWish, StableWish, Stage, World,
     pass::{Next, Pass},
 };
 
@@ -16,14 +16,18 @@ pub(super) fn begin(pass: &mut Pass, from: &Stage) -> Next {
     if pass.latest().is_some_and(|latest| Some(latest) != pass.state.promoted.as_ref()) {
         pass.announce(Announcement::HandingBackUnpromoted);
     }
-    Next::Go(Stage::HandingBack { size: pass.full_size(None) })
+    Next::Go(Stage::HandingBack { size: pass.full_size(None).max(pass.world.reserve) })
 }
 
-pub(super) fn handing_back(pass: &mut Pass, size: u32) -> Next {
+pub(super) fn handing_back(pass: &mut Pass, mut size: u32) -> Next {
     if !pass.seen.hands_back {
         return Next::Go(Stage::Terminating);
     }
-    pass.world = World::default();
+    pass.world.stable = StableWish::Leave;
+    let capacity = &pass.seen.candidate.capacity;
+    if pass.seen.candidate.sizing == Sizing::PerNode && capacity.size > 0 {
+        size = capacity.size;
+    }
     let has_target = pass.latest().is_some();
     if has_target && !target_can_take_over(pass, size) {
         return Next::Stay(Stage::HandingBack { size });
@@ -38,8 +42,7 @@ fn target_can_take_over(pass: &mut Pass, size: u32) -> bool {
     let (candidate, stable) = (&pass.seen.candidate, &pass.seen.stable.capacity);
     let capacity = &candidate.capacity;
     pass.world.size = SizeWish::AtLeast(size);
-    let size = if candidate.sizing == Sizing::PerNode { capacity.size.max(1) } else { size };
-    let committed = pass.state.split() == Some(Split::HandedBack) && capacity.ready > 0;
+    let committed = pass.state.split() == Some(Split::HandedBack) && pass.route_in_place() && capacity.ready > 0;
     let nothing_to_protect = stable.ready == 0 && capacity.size >= size;
     if committed || nothing_to_protect || candidate.sizing == Sizing::Podless {
         return true;

@@ -75,16 +75,29 @@ pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Opt
     Next::Go(Stage::Starting { run: Run::new(number, revision, pass.full_size(size)) })
 }
 
-/// Pods read their config when they start, so any that outlived a change to it must go. Says whether none is left.
-fn stop_pods_with_old_config(pass: &mut Pass) -> bool {
+/// Pods read their config when they start, so any that outlived a change to it cannot be analysed.
+fn has_pods_with_old_config(pass: &Pass) -> bool {
     let capacity = &pass.seen.candidate.capacity;
     let empty = capacity.size == 0 && capacity.running == 0 && capacity.readiness != Readiness::Unobserved;
-    if empty || pass.config().is_none() || pass.config() == pass.state.config {
+    !empty && pass.config().is_some() && pass.config() != pass.state.config
+}
+
+/// Says whether none is left.
+fn stop_pods_with_old_config(pass: &mut Pass) -> bool {
+    if !has_pods_with_old_config(pass) {
         return true;
     }
-    pass.world.size = SizeWish::Zero;
+    if pass.drained() {
+        pass.world.size = SizeWish::Zero;
+    }
     pass.wait(Obstacle::ScaleDown);
     false
+}
+
+/// An analysis needs the stable side to measure beside, and the last healthy pods need it before they are stopped.
+fn needs_stable(pass: &Pass) -> bool {
+    let last_copy = pass.seen.stable.capacity.ready == 0 && pass.seen.candidate.capacity.ready > 0;
+    !pass.seen.rules.skip_analysis || (last_copy && has_pods_with_old_config(pass))
 }
 
 fn may_start(pass: &mut Pass, run: u32) -> bool {
@@ -96,7 +109,7 @@ fn may_start(pass: &mut Pass, run: u32) -> bool {
         Obstacle::Missing(missing.clone())
     } else if pass.seen.candidate.hold == Hold::ByOwner {
         Obstacle::OwnersPause
-    } else if !pass.seen.rules.skip_analysis && !pass.stable_is_fit() && !pass.stable_is_idle() {
+    } else if needs_stable(pass) && !pass.stable_is_fit() && !pass.stable_is_idle() {
         Obstacle::Pods(Side::Stable)
     } else {
         // Pods are stopped only once the gate has opened.

@@ -2,14 +2,31 @@
 
 use std::time::Duration;
 
-use serin_api::{Candidate, Hold, Percent, Revision, Rules, Side, Split, Stable, Template};
+use serin_api::{Candidate, Hold, Percent, Revision, Rules, Side, Sizing, Split, Stable, Template};
 use serin_promises::{self as promises, Breach, Monitor, Pods, Snapshot};
 use serin_release::{HoldWish, SizeWish, StableWish, World};
 
-use crate::deployment::{Deployment, Pace, Time};
+use crate::{
+    autoscaler::Autoscaler,
+    deployment::{Deployment, Pace, Time},
+};
 
 pub fn v(number: u32) -> Revision {
     Revision::stored(format!("v{number}"))
+}
+
+pub fn config(number: u32) -> Revision {
+    Revision::stored(format!("c{number}"))
+}
+
+/// What decides the workload's size.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Replicas,
+    Scaled(Autoscaler),
+    /// One pod on each of [`Cluster::replicas`] nodes, and no way to hold them.
+    PerNode,
+    Podless,
 }
 
 /// One write that a [`World`] can ask for.
@@ -18,13 +35,16 @@ pub enum Part {
     Route,
     Service,
     Stable,
+    Reserve,
+    /// The candidate's size, together with its autoscaler's bounds.
     Size,
     Hold,
     History,
 }
 
 impl Part {
-    pub const ALL: [Self; 6] = [Self::Route, Self::Service, Self::Stable, Self::Size, Self::Hold, Self::History];
+    pub const ALL: [Self; 7] =
+        [Self::Route, Self::Service, Self::Stable, Self::Reserve, Self::Size, Self::Hold, Self::History];
 }
 
 pub struct Cluster {
@@ -32,6 +52,8 @@ pub struct Cluster {
     pub pace: Pace,
     /// The replica count in the user's manifest.
     pub replicas: u32,
+    pub kind: Kind,
+    pub lacks: Option<String>,
     pub stable: Option<Deployment>,
     pub candidate: Option<Deployment>,
     /// The candidate's weight, once there is a route.
@@ -44,6 +66,11 @@ pub struct Cluster {
     pub drifted: bool,
     /// Whether the user has asked for a release to go on past a dead stable side, which waives P1 and P3.
     pub waived: bool,
+    /// Whether the candidate's pods were last asked for by the user.
+    pub scaled_by_user: bool,
+    /// Whether the stable side has ever had traffic.
+    pub adopted: bool,
+    config: Option<Revision>,
     weights: bool,
     /// Until when new pods do not start, by `Side as usize`.
     stuck_until: [Time; 2],
@@ -63,6 +90,11 @@ impl Cluster {
             now,
             pace,
             replicas,
+            kind: Kind::Replicas,
+            lacks: None,
+            adopted: false,
+            scaled_by_user: true,
+            config: None,
             stable: None,
             candidate: Some(target),
             routed: None,
@@ -83,6 +115,7 @@ impl Cluster {
 
     pub fn tick(&mut self) {
         self.now += 1;
+        self.autoscale();
         for side in [Side::Stable, Side::Candidate] {
             let (now, pace, stuck_until) = (self.now, self.pace, self.stuck_until[side as usize]);
             if let Some(deployment) = self.side(side) {
@@ -90,6 +123,62 @@ impl Cluster {
             }
         }
         self.excuse();
+    }
+
+    fn autoscale(&mut self) {
+        let Kind::Scaled(scaler) = self.kind.clone() else { return };
+        let now = self.now;
+        for side in [Side::Stable, Side::Candidate] {
+            let share = self.snapshot().share(monitored(side));
+            let size = scaler.wants(side, u32::from(share).into());
+            // The stable side gets its autoscaler with its traffic, and none starts a workload from zero.
+            let active = side == Side::Candidate || self.adopted;
+            if let Some(it) = self.side(side).filter(|it| active && it.size > 0 && it.size != size) {
+                it.write(now, |it| it.size = size);
+                self.own_write &= side == Side::Stable;
+            }
+        }
+    }
+
+    pub fn autoscaler(&mut self) -> Option<&mut Autoscaler> {
+        if let Kind::Scaled(scaler) = &mut self.kind { Some(scaler) } else { None }
+    }
+
+    pub fn size(&self, side: Side) -> u32 {
+        self.snapshot().pods(monitored(side)).wanted
+    }
+
+    /// What the user has applied.
+    pub fn revision(&self) -> Revision {
+        self.candidate.as_ref().unwrap().revision()
+    }
+
+    /// The user changes the config that the target refers to.
+    pub fn configure(&mut self, config: Revision) {
+        self.config = Some(config);
+        if let Some(target) = &mut self.candidate {
+            target.config = self.config.clone();
+        }
+    }
+
+    /// Pods start with `config` from the outset.
+    pub fn track(&mut self, config: Revision) {
+        self.configure(config);
+        let target = self.candidate.as_mut().unwrap();
+        target.delete_pods();
+        target.sync(self.now / 2, self.pace, 0);
+    }
+
+    /// The finalizer removes the stable side, which must drop nothing if the traffic was `handed_back`.
+    pub fn dissolve(&mut self, handed_back: bool) {
+        self.stable = None;
+        let violations = self.monitor.observe(self.snapshot());
+        if handed_back && self.adopted && self.candidate.is_some() {
+            assert_eq!(violations, [], "the stable side went too early");
+            assert!(self.matches(Split::HandedBack), "the traffic was not handed back");
+        }
+        // Whatever follows is the user's own rollout.
+        (self.waived, self.guarded) = (true, false);
     }
 
     fn side(&mut self, side: Side) -> Option<&mut Deployment> {
@@ -104,8 +193,11 @@ impl Cluster {
         (self.own_write, self.respelled) = (false, None);
         match &mut self.candidate {
             Some(target) => target.write(self.now, |target| target.template = template),
-            None => self.candidate = Some(Deployment::new(template, self.replicas, self.now)),
+            None => {
+                (self.candidate, self.scaled_by_user) = (Some(Deployment::new(template, self.replicas, self.now)), true)
+            }
         }
+        self.candidate.as_mut().unwrap().config = self.config.clone();
         let mut violations = self.monitor.observe(self.snapshot());
         // Users may stop pods that have no traffic. Only the hold keeps an edit from those that have.
         violations.retain(|found| self.guarded && found.breach != Breach::LastCopyStopped);
@@ -120,7 +212,7 @@ impl Cluster {
             if size == 0 {
                 target.delete_pods();
             }
-            self.own_write = false;
+            (self.own_write, self.scaled_by_user) = (false, true);
         }
         self.excuse();
     }
@@ -180,17 +272,31 @@ impl Cluster {
                     self.stable.as_ref().is_none_or(|stable| stable.template != *revision)
                 }
             },
-            Part::Size => target.is_some_and(|target| match world.size {
-                SizeWish::Leave | SizeWish::Idle | SizeWish::Free => false,
-                SizeWish::AtLeast(size) => target.size < size,
-                SizeWish::Zero => target.size > 0,
-            }),
+            Part::Reserve => {
+                matches!(&self.kind, Kind::Scaled(scaler) if scaler.reserve != world.reserve)
+                    || self.stable.as_ref().is_some_and(|stable| stable.size < world.reserve)
+            }
+            Part::Size => {
+                matches!(&self.kind, Kind::Scaled(scaler) if scaler.held != scaler.steered(world))
+                    || target.is_some_and(|target| target.size != self.sized(world, target.size))
+            }
+            Part::Hold if matches!(self.kind, Kind::PerNode) => false,
             Part::Hold => target.is_some_and(|target| match &world.hold {
                 HoldWish::Leave => false,
                 HoldWish::On(revision) => target.hold.as_ref() != Some(revision),
                 HoldWish::Release => target.hold.is_some(),
             }),
             Part::History => false,
+        }
+    }
+
+    /// What `world` makes of a candidate of `size`.
+    fn sized(&self, world: &World, size: u32) -> u32 {
+        match (world.size, &self.kind) {
+            (SizeWish::Leave | SizeWish::Idle | SizeWish::Free, _) | (_, Kind::Podless) => size,
+            (SizeWish::Zero, _) => 0,
+            (SizeWish::AtLeast(_), Kind::PerNode) => self.replicas,
+            (SizeWish::AtLeast(floor), _) => size.max(floor).min(world.ceiling.unwrap_or(u32::MAX)),
         }
     }
 
@@ -202,12 +308,30 @@ impl Cluster {
             (Part::Route, _) => self.routed = world.split.map(|split| split.share(Side::Candidate)),
             (Part::Service, _) => self.service = selected(world.split.unwrap()),
             (Part::Stable, StableWish::Exist { revision, size } | StableWish::Run { revision, size }) => {
+                let scaled = self.stable.as_ref().filter(|_| matches!(self.kind, Kind::Scaled(_)));
+                let size = scaled.map_or(*size, |stable| stable.size);
                 let stable = self.stable.get_or_insert_with(|| Deployment::new(revision.clone(), 0, now));
-                stable.write(now, |it| (it.template, it.size) = (revision.clone(), *size));
+                stable.write(now, |it| (it.template, it.size) = (revision.clone(), size));
+            }
+            (Part::Reserve, _) => {
+                self.autoscaler().unwrap().reserve = world.reserve;
+                if let Some(stable) = self.stable.as_mut().filter(|stable| stable.size < world.reserve) {
+                    stable.write(now, |it| it.size = world.reserve);
+                }
             }
             (Part::Size, _) => {
-                let size = if let SizeWish::AtLeast(size) = world.size { size } else { 0 };
-                self.write_target(|target| target.size = size);
+                if let Some(scaler) = self.autoscaler() {
+                    scaler.held = scaler.steered(world);
+                }
+                let (was, size) = (self.size(Side::Candidate), self.sized(world, self.size(Side::Candidate)));
+                if self.candidate.is_some() && was != size {
+                    self.write_target(|target| target.size = size);
+                    self.scaled_by_user = false;
+                }
+                // Pods that someone else added above the ceiling go on the user's own order.
+                if was > size && Some(size) == world.ceiling {
+                    self.excuse();
+                }
             }
             (Part::Hold, _) => {
                 let hold = if let HoldWish::On(on) = &world.hold { Some(on.clone()) } else { None };
@@ -217,6 +341,14 @@ impl Cluster {
             (Part::Stable | Part::History, _) => {}
         }
         let snapshot = self.snapshot();
+        self.adopted |= snapshot.has_traffic(promises::Side::Stable);
+        if world.split == Some(Split::HandedBack) {
+            self.guarded &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
+            // With no target, the route and the Service are being deleted.
+            if self.candidate.is_none() {
+                self.excuse();
+            }
+        }
         let mut violations = self.monitor.observe(snapshot.clone());
         violations.retain(|found| !self.waived || matches!(found.breach, Breach::Unanalysed(_)));
         assert_eq!(violations, [], "writing {part:?} gave {snapshot:?}");
@@ -236,17 +368,25 @@ impl Cluster {
     }
 
     pub fn candidate_view(&self) -> Candidate {
-        self.candidate.as_ref().map_or_else(Candidate::default, |target| Candidate {
+        let sizing = match &self.kind {
+            Kind::Replicas => Sizing::Replicas,
+            Kind::Scaled(scaler) => scaler.sizing(),
+            Kind::PerNode => Sizing::PerNode,
+            Kind::Podless => Sizing::Podless,
+        };
+        let unheld = if sizing == Sizing::PerNode { Hold::Impossible } else { Hold::Released };
+        self.candidate.as_ref().map_or(Candidate { sizing, ..Candidate::default() }, |target| Candidate {
             capacity: target.capacity(self.now),
             template: Some(Template {
                 digest: self.respelled.as_ref().unwrap_or(&target.template).clone(),
                 generation: (self.uid.to_string(), target.generation),
                 own_write: self.own_write,
-                config: None,
+                config: target.config.clone(),
             }),
-            hold: target.hold.clone().map_or(Hold::Released, Hold::On),
+            hold: target.hold.clone().map_or(unheld, Hold::On),
             dip: self.pace.dip,
-            ..Candidate::default()
+            sizing,
+            lacks: self.lacks.clone(),
         })
     }
 
@@ -266,10 +406,7 @@ impl Cluster {
         Snapshot {
             at: Duration::from_secs(self.now),
             routed: self.routed.map(|weight| weight.get().try_into().unwrap()),
-            service: Some(match self.service {
-                Side::Stable => promises::Side::Stable,
-                Side::Candidate => promises::Side::Candidate,
-            }),
+            service: Some(monitored(self.service)),
             stable: pods(&self.stable),
             candidate: pods(&self.candidate),
         }
@@ -277,5 +414,12 @@ impl Cluster {
 }
 
 fn selected(split: Split) -> Side {
-    if split == Split::Evacuated { Side::Candidate } else { Side::Stable }
+    if matches!(split, Split::Weighted(_)) { Side::Stable } else { Side::Candidate }
+}
+
+fn monitored(side: Side) -> promises::Side {
+    match side {
+        Side::Stable => promises::Side::Stable,
+        Side::Candidate => promises::Side::Candidate,
+    }
 }

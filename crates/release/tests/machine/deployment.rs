@@ -15,6 +15,10 @@ pub fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_second(time.try_into().unwrap()).unwrap()
 }
 
+pub fn configured(template: &Revision, config: Option<&Revision>) -> Revision {
+    config.map_or_else(|| template.clone(), |config| template.with(config))
+}
+
 /// How a side's controller and pods behave.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
@@ -28,6 +32,8 @@ pub struct Pace {
 #[derive(Clone, Debug)]
 struct Pod {
     version: Revision,
+    /// Pods read their config once, when they start.
+    config: Option<Revision>,
     ready_at: Time,
 }
 
@@ -35,8 +41,12 @@ struct Pod {
 pub struct Deployment {
     pub template: Revision,
     pub size: u32,
-    /// What the pods stay on, whatever the template says.
+    /// The config that its template refers to. A change to it is no write, and replaces no pod.
+    pub config: Option<Revision>,
+    /// The revision that serin says it holds the pods on.
     pub hold: Option<Revision>,
+    /// The template that the pods stay on while they are held.
+    held: Revision,
     pub generation: i64,
     observed: i64,
     written_at: Time,
@@ -45,10 +55,22 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn new(template: Revision, size: u32, now: Time) -> Self {
-        Self { template, size, hold: None, generation: 1, observed: 0, written_at: now, pods: vec![] }
+        let held = template.clone();
+        Self {
+            template,
+            size,
+            config: None,
+            hold: None,
+            held,
+            generation: 1,
+            observed: 0,
+            written_at: now,
+            pods: vec![],
+        }
     }
 
     pub fn write(&mut self, now: Time, change: impl FnOnce(&mut Self)) {
+        self.held = self.version().clone();
         change(self);
         self.generation += 1;
         self.written_at = now;
@@ -56,7 +78,18 @@ impl Deployment {
 
     /// What the pods are told to run.
     pub fn version(&self) -> &Revision {
-        self.hold.as_ref().unwrap_or(&self.template)
+        if self.hold.is_some() { &self.held } else { &self.template }
+    }
+
+    /// What the user has applied.
+    pub fn revision(&self) -> Revision {
+        configured(&self.template, self.config.as_ref())
+    }
+
+    /// What a check of the pods says something about, unless they started with different config.
+    pub fn on_trial(&self) -> Option<Revision> {
+        let config = self.pods.first().map_or(&self.config, |pod| &pod.config);
+        self.pods.iter().all(|pod| pod.config == *config).then(|| configured(self.version(), config.as_ref()))
     }
 
     pub fn runs_only(&self, version: &Revision) -> bool {
@@ -80,7 +113,7 @@ impl Deployment {
         let version = self.version().clone();
         for _ in self.count(|pod| pod.version == version)..self.size {
             let ready_at = (now + pace.startup).max(stuck_until);
-            self.pods.push(Pod { version: version.clone(), ready_at });
+            self.pods.push(Pod { version: version.clone(), config: self.config.clone(), ready_at });
         }
         let new_and_ready = self.count(|pod| pod.version == version && pod.ready_at <= now);
         let mut old_to_keep = pace.dip.floor(self.size).saturating_sub(new_and_ready);

@@ -1,6 +1,6 @@
 //! What counts as a new version, and what one does in each stage.
 
-use serin_api::{Revision, Rules, resources::Phase};
+use serin_api::{Revision, Rules, Side, resources::Phase};
 use serin_release::{
     Announcement, Cause,
     Ending::{self, Promoted, Reverted, Superseded},
@@ -9,6 +9,7 @@ use serin_release::{
 
 use crate::{
     cluster::v,
+    deployment::NEVER,
     sim::{DEADLINE, RECREATE, ROLLING, Sim, weighted},
 };
 
@@ -146,4 +147,25 @@ fn a_status_is_not_current_while_a_later_template_waits_to_be_judged() {
     sim.reach("Starting");
     assert!(sim.state.is_current());
     assert!(sim.statuses().iter().all(|(phase, _)| *phase != Phase::Succeeded));
+}
+
+#[test]
+fn a_version_applied_after_a_failure_outlasts_an_unready_stable_side_and_a_crash() {
+    let mut sim = failed();
+    sim.cluster.crash_pods(Side::Stable, 4, NEVER);
+    sim.cluster.edit(v(3));
+    sim.crashes.push_back((0, 5));
+    sim.run_for(DEADLINE);
+    sim.calm();
+    sim.ends(Phase::Succeeded, &v(3));
+}
+
+#[test]
+fn a_version_that_never_starts_does_not_fail_the_promotion_that_it_interrupted() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach("Promoting");
+    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.cluster.edit(v(3));
+    sim.ends(Phase::Failed, &v(2));
+    assert_eq!(sim.endings().first(), Some(&Promoted));
 }

@@ -40,9 +40,14 @@ fn every_stage_keeps_its_stored_form() {
         {"name": "Restoring", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}},
         {"name": "Returning", "run": run},
         {"name": "Withdrawing", "run": run, "ending": "Superseded", "nextSize": 4},
+        {"name": "Promoting", "run": {
+            "number": 2, "revision": "v2", "size": 10, "pods": 5, "reserve": 12, "failedChecks": 0,
+            "iterations": 0, "rounds": 3,
+        }},
+        {"name": "HandingBack", "size": 5},
         {"name": "Terminating"},
     ]));
-    assert_eq!(BTreeSet::from_iter(stages.iter().map(stage_name)).len(), 12);
+    assert_eq!(BTreeSet::from_iter(stages.iter().map(stage_name)).len(), 13);
 }
 
 #[test]
@@ -58,6 +63,13 @@ fn the_state_keeps_its_stored_form() {
             "quietSince": "2026-01-02T03:04:05Z",
             "sighting": {"generation": ["uid", 3], "digest": "d1", "revision": "v1"},
         },
+        {
+            "stage": {"name": "HandingBack", "size": 5}, "runs": 3, "size": 5, "route": {"split": "handedBack"},
+            "suspendedSince": "2026-01-02T03:04:05Z",
+            "owed": [{"run": 2, "revision": "v2", "succeeded": false}, {"run": 3, "revision": "v3", "succeeded": true}],
+            "config": "c1",
+            "sighting": {"generation": ["uid", 3], "digest": "d1", "revision": "v1", "withConfig": "v1c1"},
+        },
     ]));
     assert_eq!(states[0], State::default());
 }
@@ -72,10 +84,12 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
         {"Deadline": {"side": "candidate", "detail": "0 of 4"}},
         {"Denied": "no"},
         "TargetDeleted",
+        {"Aborted": "hook"},
     ]));
     unchanged::<Obstacle>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
-        "Route", "Drain", "ScaleDown", "History", "Target", "OwnersPause",
+        "Route", "Drain", "ScaleDown", "History", "Target", "OwnersPause", "Spec",
+        {"Missing": "Secret token does not exist"},
         {"Gate": {"gate": "Start", "by": "hook"}},
         {"Gate": {"gate": "Increase", "by": "hook"}},
         {"Gate": {"gate": "Promotion", "by": "hook"}},

@@ -62,3 +62,12 @@ fn a_version_applied_mid_run_asks_to_start_again() {
     sim.run_for(DEADLINE);
     assert_eq!(sim.statuses().last(), Some(&(Phase::Waiting, 0)));
 }
+
+#[test]
+fn leave_to_increase_is_not_asked_for_at_the_top_weight() {
+    let mut sim = held_at(Gate::Increase);
+    sim.closed.clear();
+    sim.reach_weight(50);
+    sim.closed.push(Gate::Increase);
+    sim.ends(Phase::Succeeded, &v(2));
+}

@@ -1,18 +1,26 @@
 //! The state machine, driven by a model of the operator and the cluster on a virtual clock.
 //!
-//! Every test that uses the model is held to P1 to P4 at each step. The random tests are seeded:
+//! Every test that uses the model is held to P1 to P4, the reserve and the ceiling at each step.
+//! The random tests are seeded:
 //! set `PROPTEST_CASES` and `PROPTEST_RNG_SEED` for a longer or a different search.
 
 #![cfg(test)]
 
 mod adoption;
+mod autoscaler;
+mod capacity;
 mod cluster;
+mod config;
+mod deletion;
 mod deployment;
 mod edits;
 mod failures;
 mod format;
 mod gates;
+mod hooks;
+mod kinds;
 mod properties;
 mod random;
 mod sim;
 mod steps;
+mod suspension;

@@ -17,7 +17,7 @@ use serin_release::{
 use crate::{
     cluster::{Part, v},
     deployment::{NEVER, timestamp},
-    random::{play, script, setup},
+    random::{Pause, play, script, setup, wait},
     sim::{Sim, stage_name},
 };
 
@@ -49,9 +49,9 @@ fn comes_to_rest(sim: &mut Sim) {
     sim.settle();
 
     let (target, stable) = (sim.cluster.candidate.as_ref().unwrap(), sim.cluster.stable_view());
-    assert_eq!(sim.state.applied.as_ref(), Some(&target.template), "an edit was lost");
+    assert_eq!(sim.state.applied, Some(target.revision()), "an edit was lost");
     assert_eq!(sim.state.promoted, stable.revision);
-    let released = stable.revision.as_ref() == Some(&target.template);
+    let released = stable.revision == Some(target.revision());
     assert_eq!(released, sim.state.phase() != Phase::Failed);
     let contested = matches!(sim.state.stage, Stage::Resting { contested: true, .. });
     assert!(target.hold.is_none() && (target.size == 0 || contested));
@@ -64,6 +64,7 @@ fn rest_is_free(sim: &Sim) {
     assert_eq!((&decision.state, &decision.state.wait), (&sim.state, &None));
     assert_eq!((decision.wake, decision.check, decision.gate), (None, None, None));
     assert_eq!((decision.diagnose, &decision.world.history), (None, &None));
+    assert_eq!((decision.abort, &decision.report, decision.world.reserve), (None, &None, 0));
     assert!(!Part::ALL.into_iter().any(|part| sim.cluster.differs(&decision.world, part)));
 }
 
@@ -80,8 +81,9 @@ fn whatever_happens_the_promises_hold_and_the_release_comes_to_rest() {
         rest_is_free(&sim);
 
         sim.cluster.edit(v(99));
-        sim.ends(Phase::Succeeded, &v(99));
+        sim.ends(Phase::Succeeded, &sim.cluster.revision());
         rest_is_free(&sim);
+        sim.every_outcome_was_reported();
 
         sim.deleting = true;
         sim.reach("Terminating");
@@ -103,12 +105,64 @@ fn whatever_happens_the_promises_hold_and_the_release_comes_to_rest() {
     );
 }
 
+#[test]
+fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
+    let stages = RefCell::new(BTreeSet::new());
+    let moments =
+        select(&["Queued", "Starting", "Analysing", "Promoting", "Stalled", "Restoring", "Returning", "Withdrawing"]);
+    let deletion = (moments, prop::bool::weighted(0.8), 0..30usize);
+    for_all(300, (setup(), script(), deletion), |(setup, script, (moment, hands_back, at))| {
+        let mut sim = setup.start();
+        sim.hands_back = hands_back;
+        let (before, after) = script.split_at(at.min(script.len()));
+        before.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
+        if at > 0 {
+            steer_towards(&mut sim, moment);
+        }
+        stages.borrow_mut().insert(stage_name(&sim.state.stage));
+        sim.deleting = true;
+        for (pause, event) in after {
+            if sim.state.stage != Stage::Terminating {
+                play(&mut sim, pause, event);
+            }
+        }
+        // Neither of these may hold a deletion up.
+        let frozen = (sim.suspended, sim.invalid);
+        sim.calm();
+        (sim.suspended, sim.invalid) = frozen;
+        sim.reach("Terminating");
+        sim.run_for(25);
+        assert!(sim.cluster.stable.is_none(), "the stable side was made again");
+        assert!(sim.cluster.candidate.as_ref().is_none_or(|target| target.hold.is_none()));
+        assert!(!hands_back || sim.cluster.autoscaler().is_none_or(|scaler| scaler.held.is_none()));
+    });
+    assert_eq!(
+        Vec::from_iter(stages.take()).join(" "),
+        "Adopting Analysing Promoting Queued Resting Restoring Returning Stalled Starting Unseen Withdrawing"
+    );
+}
+
+/// Makes it likely that the release is in `stage`.
+fn steer_towards(sim: &mut Sim, stage: &'static str) {
+    sim.cluster.edit(v(50));
+    if matches!(stage, "Stalled" | "Restoring") {
+        sim.cluster.stick(Side::Stable, NEVER);
+        wait(sim, &Pause::Until("Promoting"));
+        wait(sim, &Pause::Until("Stalled"));
+    }
+    if stage == "Restoring" {
+        sim.cluster.edit(v(51));
+    }
+    wait(sim, &Pause::Until(stage));
+}
+
 /// What becomes of a version, in terms that do not depend on how long anything takes.
 #[derive(Clone, Copy, Debug)]
 enum Fate {
     Passes,
     FailsFromRound(u32),
     NeverStarts,
+    Aborted,
     Superseded,
     Stalls,
     StallsUntilFixed,
@@ -122,6 +176,11 @@ fn release(sim: &mut Sim, version: u32, fate: Fate) {
         // Checks go on behind a gate, so its answer would race with the failing round.
         Fate::FailsFromRound(round) => (sim.failing_from, sim.gates) = (Some(round), vec![]),
         Fate::NeverStarts => sim.cluster.stick(Side::Candidate, NEVER),
+        Fate::Aborted => {
+            sim.cluster.stick(Side::Candidate, NEVER);
+            sim.reach("Starting");
+            (sim.listeners.abort, sim.aborting) = (true, true);
+        }
         Fate::Superseded => {
             sim.cluster.stick(Side::Candidate, NEVER);
             sim.reach("Starting");
@@ -139,7 +198,7 @@ fn release(sim: &mut Sim, version: u32, fate: Fate) {
         }
     }
     sim.settle();
-    (sim.failing_from, sim.gates) = (None, gates);
+    (sim.failing_from, sim.gates, sim.aborting) = (None, gates, false);
     sim.cluster.heal(Side::Candidate);
 }
 
@@ -150,6 +209,7 @@ fn a_crash_after_any_write_changes_nothing() {
         Fate::FailsFromRound(0),
         Fate::FailsFromRound(1),
         Fate::NeverStarts,
+        Fate::Aborted,
         Fate::Superseded,
         Fate::Stalls,
         Fate::StallsUntilFixed,
@@ -161,6 +221,9 @@ fn a_crash_after_any_write_changes_nothing() {
             sim.crashes = crashes.into();
             sim.settle();
             (2..).zip(&fates).for_each(|(version, fate)| release(&mut sim, version, *fate));
+            sim.every_outcome_was_reported();
+            // An autoscaler follows the traffic a moment later.
+            sim.run_for(5);
             let (state, cluster) = (sim.state.clone(), &sim.cluster);
             let sides = [&cluster.stable, &cluster.candidate]
                 .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));

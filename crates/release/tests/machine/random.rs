@@ -1,6 +1,6 @@
 //! Random Canaries, and random things that happen to them.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use proptest::{
     collection::{btree_set, vec},
@@ -8,11 +8,12 @@ use proptest::{
     sample::{select, subsequence},
 };
 use serin_api::{Capabilities, Dip, Percent, Rules, Side};
-use serin_release::Gate;
+use serin_release::{Gate, Listeners};
 
 use crate::{
-    cluster::{Part, v},
-    deployment::{Pace, Time},
+    autoscaler::Autoscaler,
+    cluster::{Kind, Part, config, v},
+    deployment::{Pace, Time, configured},
     sim::{Refusal, Sim, blue_green, stage_name, weighted},
 };
 
@@ -25,13 +26,20 @@ pub struct Setup {
     replicas: u32,
     gates: Vec<Gate>,
     latency: Time,
-    order: [Part; 6],
+    order: [Part; 7],
+    kind: Kind,
+    tracks_config: bool,
+    listeners: Listeners,
 }
 
 impl Setup {
     pub fn start(&self) -> Sim {
         let mut sim = Sim::new(self.rules.clone(), self.pace, self.replicas);
         (sim.gates, sim.latency, sim.order) = (self.gates.clone(), self.latency, self.order);
+        (sim.cluster.kind, sim.listeners) = (self.kind.clone(), self.listeners);
+        if self.tracks_config {
+            sim.cluster.track(config(0));
+        }
         sim
     }
 }
@@ -70,9 +78,36 @@ pub fn setup() -> impl Strategy<Value = Setup> {
     let dip = select(vec![Dip::Pods(0), Dip::Pods(1), quarter, Dip::All]);
     let pace = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| Pace { lag, startup, dip });
     let gates = subsequence(&GATES, 0..=3);
-    (rules(), pace, 1..6u32, gates, 0..3u64, Just(Part::ALL).prop_shuffle()).prop_map(
-        |(rules, pace, replicas, gates, latency, order)| Setup { rules, pace, replicas, gates, latency, order },
+    let listeners =
+        any::<[bool; 3]>().prop_map(|[before_traffic, abort, outcome]| Listeners { before_traffic, abort, outcome });
+    let operator = (0..3u64, Just(Part::ALL).prop_shuffle());
+    (rules(), pace, workload(), gates, operator, listeners, prop::bool::weighted(0.3)).prop_map(
+        |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), listeners, tracks_config)| Setup {
+            rules: Rules { ceiling, ..rules },
+            // A capped candidate cannot carry the stable side through a dip, so the operator updates it without one.
+            pace: if ceiling.is_some() { Pace { dip: Dip::Pods(0), ..pace } } else { pace },
+            replicas,
+            gates,
+            latency,
+            order,
+            kind,
+            tracks_config,
+            listeners,
+        },
     )
+}
+
+/// A kind, its size, and the candidate's ceiling.
+fn workload() -> impl Strategy<Value = (Kind, u32, Option<NonZeroU32>)> {
+    let ceiling = || prop::option::weighted(0.3, 1..5u32).prop_map(|pods| pods.and_then(NonZeroU32::new));
+    let scaled = (1..3u32, 0..5u32, 0..4u32, ceiling()).prop_map(|(min, busy, spare, ceiling)| {
+        (Kind::Scaled(Autoscaler::new(min, min + busy + spare, min + busy)), min + busy, ceiling)
+    });
+    prop_oneof![
+        3 => (Just(Kind::Replicas), 1..6u32, ceiling()),
+        2 => scaled,
+        1 => (Just(Kind::PerNode), 1..6u32, Just(None)),
+    ]
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +128,13 @@ pub enum Event {
     Drift(u32),
     Restart(Time),
     CrashAfter(u32, Time),
+    Configure,
+    /// The pods that all of the traffic needs, and those that the candidate wants on top of its share.
+    Load(u32, u32),
+    Abort(bool),
+    Suspend(bool),
+    Invalid(bool),
+    Lack(bool),
 }
 
 /// How long to wait before an event. Some stages are too brief to be hit by chance.
@@ -118,6 +160,11 @@ pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
         1 => (0..=100u32).prop_map(Event::Drift),
         1 => (0..20u64).prop_map(Event::Restart),
         2 => (0..6u32, 0..10u64).prop_map(|(writes, time)| Event::CrashAfter(writes, time)),
+        2 => Just(Event::Configure),
+        3 => (1..10u32, 0..3u32).prop_map(|(load, greed)| Event::Load(load, greed)),
+        // Each of these stops all else from happening, so they are more often off.
+        5 => (select(vec![Event::Abort as fn(bool) -> Event, Event::Suspend, Event::Invalid, Event::Lack]), prop::bool::weighted(0.3))
+            .prop_map(|(event, on)| event(on)),
     ];
     let stages = &["Analysing", "Promoting", "Stalled", "Returning", "Withdrawing"];
     let pause = prop_oneof![
@@ -127,7 +174,7 @@ pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
     vec((pause, event), 0..30)
 }
 
-pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
+pub fn wait(sim: &mut Sim, pause: &Pause) {
     match *pause {
         Pause::For(time) => sim.run_for(time),
         Pause::Until(stage) => {
@@ -135,10 +182,18 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
             sim.run_until(|sim| stage_name(&sim.state.stage) == stage || sim.cluster.now >= limit);
         }
     }
+}
+
+pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
+    wait(sim, pause);
     let (now, cluster) = (sim.cluster.now, &mut sim.cluster);
     match event.clone() {
         Event::Edit(version) => cluster.edit(v(version)),
-        Event::Revert => cluster.edit(sim.state.promoted.clone().unwrap_or(v(1))),
+        Event::Revert => {
+            let config = cluster.candidate.as_ref().and_then(|target| target.config.as_ref());
+            let promoted = (1..6).map(v).find(|it| Some(configured(it, config)) == sim.state.promoted);
+            cluster.edit(promoted.unwrap_or(v(1)));
+        }
         Event::DeleteTarget => cluster.delete_target(),
         Event::ReapplyReplicas => cluster.scale(cluster.replicas),
         // Before initialization it would set the size of the whole application.
@@ -157,5 +212,20 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::Drift(weight) => cluster.drift(weight.into()),
         Event::Restart(downtime) => sim.restart(downtime),
         Event::CrashAfter(writes, downtime) => sim.crashes.push_back((writes, downtime)),
+        Event::Configure => {
+            // Never an earlier value: a change that is undone before anyone looks cannot be seen.
+            if cluster.candidate.as_ref().is_some_and(|target| target.config.is_some()) {
+                cluster.configure(config(now.try_into().unwrap()));
+            }
+        }
+        Event::Load(load, greed) => {
+            if let Some(scaler) = cluster.autoscaler() {
+                (scaler.load, scaler.greed) = (load, greed);
+            }
+        }
+        Event::Abort(on) => sim.aborting = on,
+        Event::Suspend(on) => sim.suspended = on,
+        Event::Invalid(on) => sim.invalid = on,
+        Event::Lack(on) => cluster.lacks = on.then(|| "a Secret".into()),
     }
 }

@@ -116,3 +116,48 @@ fn the_candidate_outlives_its_traffic_by_the_drain() {
     let left = sim.time_of(&Announcement::Withdrawing(Ending::Promoted));
     assert_eq!(sim.time_of(&Announcement::Ended(Ending::Promoted)), left + DRAIN);
 }
+
+#[test]
+fn a_skipped_analysis_still_waits_for_the_stable_side() {
+    let mut sim = Sim::releasing(Rules { skip_analysis: true, ..weighted(&[50]) }, RECREATE);
+    sim.cluster.stick(Side::Stable, NEVER);
+    sim.reach("Stalled");
+    assert_eq!((sim.endings(), sim.cluster.candidate_view().capacity.ready), (vec![], 4));
+}
+
+#[test]
+fn a_ready_threshold_of_zero_still_needs_one_pod() {
+    let mut sim = Sim::releasing(Rules { candidate_ready: 0.into(), ..weighted(&[10]) }, ROLLING);
+    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.run_for(3 * INTERVAL);
+    assert_eq!(sim.announcements(), [Announcement::ScalingUp]);
+}
+
+#[test]
+fn a_round_that_is_too_early_neither_passes_nor_fails() {
+    let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
+    sim.too_early = true;
+    sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 3));
+    assert_eq!((sim.state.run().unwrap().failed_checks, sim.cluster.routed), (0, Some(20.into())));
+    sim.calm();
+    sim.ends(Succeeded, &v(2));
+}
+
+#[test]
+fn iterations_lowered_below_those_done_end_the_analysis() {
+    let mut sim = Sim::releasing(blue_green(5), ROLLING);
+    sim.run_until(|sim| sim.state.run().is_some_and(|run| run.iterations == 3));
+    sim.rules = blue_green(1);
+    assert_eq!(promotes(&mut sim), [1, 2, 3].map(|number| Iteration(number, 5)));
+}
+
+#[test]
+fn a_route_that_is_reset_while_traffic_returns_is_put_back() {
+    let mut sim = Sim::releasing(Rules { return_step: 30.into(), ..weighted(&[70]) }, ROLLING);
+    sim.reach("Returning");
+    sim.cluster.drift(0.into());
+    sim.restart(0);
+    sim.tick();
+    assert_eq!(sim.cluster.routed, Some(40.into()));
+    sim.ends(Succeeded, &v(2));
+}

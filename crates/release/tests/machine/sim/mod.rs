@@ -1,18 +1,19 @@
 //! The operator: it stores, converges, runs errands, and decides only when it has a reason to.
 
+mod audit;
+mod drive;
+mod errands;
+
 use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
-use serin_api::{
-    Builtin, Capabilities, CheckFailure, Dip, Percent, Revision, Rules, Side, Split, Steps, Strategy, Verdict,
-    resources::Phase,
-};
+use serin_api::{Builtin, Capabilities, CheckFailure, Dip, Percent, Rules, Side, Steps, Strategy};
 use serin_release::{
-    Announcement, Cause, CheckId, Decision, Denial, DiagnosisId, Ending, Entry, Gate, GateId, GateState, Observation,
-    Obstacle, Outcome, Stage, State, World, decide,
+    Announcement, Decision, Denial, Entry, Gate, Listeners, Observation, Owed, Stage, State, World, decide,
 };
 
+use self::{audit::Audit, errands::Errands};
 use crate::{
-    cluster::{Cluster, Part, v},
+    cluster::{Cluster, Part},
     deployment::{NEVER, Pace, Time, timestamp},
 };
 
@@ -22,9 +23,6 @@ pub const DEADLINE: Time = 60;
 pub const ROLLING: Pace = Pace { lag: 1, startup: 3, dip: Dip::Pods(0) };
 pub const RECREATE: Pace = Pace { dip: Dip::All, ..ROLLING };
 pub const NO_DATA: CheckFailure = CheckFailure::NoData { metric: Builtin::SuccessRate };
-
-/// Longer than any release that has nothing in its way.
-const HANG: Time = 1000;
 
 pub fn weighted(weights: &[i64]) -> Rules {
     Rules {
@@ -55,36 +53,10 @@ pub struct Refusal {
     pub denied: bool,
 }
 
-/// Work done aside from the pass. Its answer stays in view after the question has moved on.
-struct Errand<Id, Answer> {
-    asked: Option<(Id, Time)>,
-    answer: Option<(Id, Answer)>,
-}
-
-impl<Id, Answer> Default for Errand<Id, Answer> {
-    fn default() -> Self {
-        Self { asked: None, answer: None }
-    }
-}
-
-impl<Id: Copy + PartialEq, Answer> Errand<Id, Answer> {
-    fn ask(&mut self, id: Option<Id>, due: Time) {
-        self.asked = id.map(|id| self.asked.filter(|asked| asked.0 == id).unwrap_or((id, due)));
-    }
-
-    fn answer(&mut self, now: Time, answer: impl FnOnce(Id) -> Answer) {
-        if let Some((id, _)) = self.asked.filter(|(_, due)| *due <= now) {
-            self.answer = Some((id, answer(id)));
-        }
-    }
-}
-
 /// All that a restart loses.
 #[derive(Default)]
 struct Memory {
-    check: Errand<CheckId, Verdict>,
-    gate: Errand<GateId, GateState>,
-    diagnosis: Errand<DiagnosisId, Option<String>>,
+    errands: Errands,
     recorded: Option<Entry>,
     denial: Option<Denial>,
     seen: Option<Observation>,
@@ -97,7 +69,16 @@ pub struct Sim {
     pub rules: Rules,
     pub generation: i64,
     pub deleting: bool,
+    pub hands_back: bool,
+    pub suspended: bool,
     pub invalid: bool,
+    pub listeners: Listeners,
+    /// Whether a rollback is asked for.
+    pub aborting: bool,
+    /// Whether rounds of checks come too early to tell.
+    pub too_early: bool,
+    /// Every outcome that was delivered.
+    pub reports: Vec<Owed>,
     pub gates: Vec<Gate>,
     pub closed: Vec<Gate>,
     /// The rounds of checks fail from this one on.
@@ -105,7 +86,7 @@ pub struct Sim {
     /// How long an errand takes.
     pub latency: Time,
     /// The order of a pass's writes, which turns by one with every pass.
-    pub order: [Part; 6],
+    pub order: [Part; 7],
     pub refusals: Vec<Refusal>,
     /// For each coming crash, the writes that go through first and the time until the restart.
     pub crashes: VecDeque<(u32, Time)>,
@@ -115,8 +96,7 @@ pub struct Sim {
     pub said: Vec<(Time, Announcement)>,
     memory: Memory,
     down_until: Time,
-    /// The run whose last round passed, and what its pods were told to run at the time.
-    evidence: Option<(u32, Revision)>,
+    audit: Audit,
     trace: Vec<(Time, Observation, Decision)>,
 }
 
@@ -128,7 +108,13 @@ impl Sim {
             rules,
             generation: 1,
             deleting: false,
+            hands_back: false,
+            suspended: false,
             invalid: false,
+            listeners: Listeners::default(),
+            aborting: false,
+            too_early: false,
+            reports: vec![],
             gates: vec![],
             closed: vec![],
             failing_from: None,
@@ -141,34 +127,9 @@ impl Sim {
             said: vec![],
             memory: Memory::default(),
             down_until: 0,
-            evidence: None,
+            audit: Audit::default(),
             trace: vec![],
         }
-    }
-
-    /// Four pods serve `v1`, and nothing has been said yet.
-    pub fn initialized(rules: Rules, pace: Pace) -> Self {
-        let mut sim = Self::new(rules, pace, 4);
-        sim.settle();
-        assert_eq!(sim.state.phase(), Phase::Initialized);
-        sim.stored.clear();
-        sim.said.clear();
-        sim
-    }
-
-    /// As `initialized`, with `v2` just applied.
-    pub fn releasing(rules: Rules, pace: Pace) -> Self {
-        let mut sim = Self::initialized(rules, pace);
-        sim.cluster.edit(v(2));
-        sim
-    }
-
-    /// `v2` has passed, and the stable side's pods for it do not start.
-    pub fn stalled(pace: Pace) -> Self {
-        let mut sim = Self::releasing(weighted(&[50]), pace);
-        sim.cluster.stick(Side::Stable, NEVER);
-        sim.reach("Stalled");
-        sim
     }
 
     /// Writes of `part` fail until the refusals are cleared.
@@ -193,39 +154,7 @@ impl Sim {
             self.pass(seen);
         }
         self.cluster.tick();
-    }
-
-    pub fn run_for(&mut self, seconds: Time) {
-        (0..seconds).for_each(|_| self.tick());
-    }
-
-    #[track_caller]
-    pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
-        let limit = self.cluster.now + HANG;
-        while !done(self) {
-            assert!(self.cluster.now < limit, "hangs in {:?}", self.state);
-            self.tick();
-        }
-    }
-
-    #[track_caller]
-    pub fn reach_weight(&mut self, weight: u32) {
-        self.run_until(|sim| sim.cluster.routed == Some(weight.into()));
-    }
-
-    #[track_caller]
-    pub fn reach(&mut self, stage: &str) {
-        self.run_until(|sim| stage_name(&sim.state.stage) == stage);
-    }
-
-    /// Runs until the release is at rest and the operator has nothing left to do.
-    #[track_caller]
-    pub fn settle(&mut self) {
-        self.run_until(|sim| {
-            matches!(sim.state.stage, Stage::Resting { .. })
-                && sim.memory.retry_at.is_none()
-                && sim.memory.seen.as_ref().is_some_and(|last| is_same(last, &sim.observe()))
-        });
+        self.check_ceiling();
     }
 
     pub fn observe(&self) -> Observation {
@@ -234,11 +163,11 @@ impl Sim {
             rules: self.rules.clone(),
             generation: self.generation,
             deleting: self.deleting,
-            hands_back: false,
-            suspended: false,
-            listeners: Default::default(),
-            abort: None,
-            reported: None,
+            hands_back: self.hands_back,
+            suspended: self.suspended,
+            listeners: self.listeners,
+            abort: self.memory.errands.abort.answer.clone(),
+            reported: self.memory.errands.report.answer.clone().map(|(owed, ())| owed),
             invalid: self.invalid,
             hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
@@ -247,62 +176,10 @@ impl Sim {
             route: self.state.split().filter(|split| self.cluster.matches(*split)),
             recorded: self.memory.recorded.clone(),
             denial: self.memory.denial.clone(),
-            verdict: self.memory.check.answer.clone(),
-            gate: self.memory.gate.answer.clone(),
-            diagnosis: self.memory.diagnosis.answer.clone(),
+            verdict: self.memory.errands.check.answer.clone(),
+            gate: self.memory.errands.gate.answer.clone(),
+            diagnosis: self.memory.errands.diagnosis.answer.clone(),
         }
-    }
-
-    pub fn announcements(&self) -> Vec<Announcement> {
-        self.said.iter().map(|(_, said)| said.clone()).collect()
-    }
-
-    pub fn endings(&self) -> Vec<Ending> {
-        let ending = |said| if let Announcement::Ended(it) = said { Some(it) } else { None };
-        self.announcements().into_iter().filter_map(ending).collect()
-    }
-
-    pub fn waits_on(&self) -> Option<Obstacle> {
-        self.state.wait.clone().map(|wait| wait.on)
-    }
-
-    /// When `announcement` was made, which must have been once.
-    #[track_caller]
-    pub fn time_of(&self, announcement: &Announcement) -> Time {
-        let times: Vec<_> = self.said.iter().filter(|(_, said)| said == announcement).collect();
-        assert_eq!(times.len(), 1, "{announcement:?} in {:?}", self.said);
-        times[0].0
-    }
-
-    /// The phases and weights that users saw, without repeats.
-    pub fn statuses(&self) -> Vec<(Phase, u32)> {
-        let mut statuses: Vec<_> = self.stored.iter().map(|(_, state)| (state.phase(), state.weight().get())).collect();
-        statuses.dedup();
-        statuses
-    }
-
-    /// Settles, and requires that `version` alone serves, with the candidate at zero and released.
-    #[track_caller]
-    pub fn ends(&mut self, phase: Phase, version: &Revision) {
-        self.settle();
-        let (stable, target) = (self.cluster.stable.as_ref(), self.cluster.candidate.as_ref());
-        assert_eq!((self.state.phase(), self.state.promoted.as_ref()), (phase, Some(version)));
-        assert!(stable.is_some_and(|stable| stable.runs_only(version)));
-        assert!(target.is_none_or(|target| target.size == 0 && target.hold.is_none()));
-        assert!(self.cluster.matches(Split::AT_REST));
-    }
-
-    fn answer_errands(&mut self) {
-        let (now, memory) = (self.cluster.now, &mut self.memory);
-        memory.check.answer(now, |id| match self.failing_from {
-            Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
-            _ => Verdict::Pass,
-        });
-        memory.gate.answer(now, |id| match self.closed.contains(&id.gate) {
-            true => GateState::Closed("hook".into()),
-            false => GateState::Open,
-        });
-        memory.diagnosis.answer(now, |_| Some("ImagePullBackOff".into()));
     }
 
     fn has_reason_to_decide(&self, seen: &Observation) -> bool {
@@ -316,75 +193,24 @@ impl Sim {
     fn pass(&mut self, seen: Observation) {
         let decision = decide(&self.state, &seen);
         self.trace.push((self.cluster.now, seen.clone(), decision.clone()));
+        self.note_full_size(&decision);
         self.check_decision(&seen, &decision);
         if decision.state != self.state {
             self.weigh_evidence(&seen, &decision);
+            self.note_outcomes(&seen, &decision);
+            if decision.state.stage == Stage::Terminating && self.state.stage != Stage::Terminating {
+                self.cluster.dissolve(self.hands_back);
+            }
             self.store(&decision);
             if self.crashes_now() {
                 return;
             }
         }
         let (due, memory) = (self.cluster.now + self.latency, &mut self.memory);
-        memory.check.ask(decision.check, due);
-        memory.gate.ask(decision.gate, due);
-        memory.diagnosis.ask(decision.diagnose, due);
+        memory.errands.ask(&decision, due);
         (memory.seen, memory.wake) = (Some(seen), decision.wake);
-        self.cluster.waived = self.goes_on_past_a_dead_stable_side();
+        self.cluster.waived = self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
         self.converge(&decision.world);
-    }
-
-    /// With a ready threshold of zero, two things may send traffic to a stable side that is down:
-    /// making way for a fix, and repairing a step's route.
-    fn goes_on_past_a_dead_stable_side(&self) -> bool {
-        let stable = self.cluster.stable_view();
-        let goes_on = match (&self.state.stage, &self.cluster.candidate) {
-            (Stage::Withdrawing { run, ending, .. }, Some(target)) => {
-                Outcome::from(ending) != Outcome::Promoted
-                    && target.template != run.revision
-                    && Some(&target.template) != stable.revision.as_ref()
-            }
-            (Stage::Analysing { .. }, _) => self.cluster.drifted,
-            _ => false,
-        };
-        goes_on && self.rules.stable_ready == Percent::NONE && stable.capacity.ready == 0
-    }
-
-    fn check_decision(&self, seen: &Observation, decision: &Decision) {
-        let Decision { state, world, announcements, check, gate, diagnose, wake, .. } = decision;
-        let finished = match &state.stage {
-            Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
-            stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
-        };
-        let errand = check.is_some() || gate.is_some() || diagnose.is_some();
-        let wish = Part::ALL.into_iter().any(|part| self.differs(world, part));
-        assert!(finished || wake.is_some() || errand || wish || state.wait.is_some(), "P4: silent");
-        assert!(wake.is_none_or(|wake| wake > seen.now), "a wake that is due is a busy loop");
-        assert!(*state != self.state || announcements.is_empty(), "it would be announced again");
-        let quiet = Decision { announcements: vec![], ..decision.clone() };
-        assert_eq!(decide(state, seen), quiet, "deciding again is not stable");
-        if let (Phase::Succeeded, Some(target)) = (state.phase(), &self.cluster.candidate) {
-            assert!(state.is_current(), "success is claimed for an earlier template");
-            assert_eq!(seen.stable.revision.as_ref(), Some(&target.template), "a false success");
-        }
-    }
-
-    /// Tells the monitor what passed, from the verdicts and the pods and not from what the state claims.
-    fn weigh_evidence(&mut self, seen: &Observation, decision: &Decision) {
-        let target = self.cluster.candidate.as_ref();
-        let version = target.map(|target| target.version().clone());
-        if let (Some(run), Some((id, verdict))) = (self.state.run(), &seen.verdict)
-            && *id == (CheckId { run: run.number, round: run.rounds })
-        {
-            let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
-            self.evidence = passed.map(|version| (id.run, version));
-        }
-        if decision.announcements.contains(&Announcement::Promoting) {
-            let analysed = self.evidence.clone().filter(|(run, _)| *run == self.state.runs);
-            let excused = version.filter(|_| self.rules.skip_analysis);
-            if let Some(version) = analysed.map(|(_, version)| version).or(excused) {
-                self.cluster.monitor.passed(version);
-            }
-        }
     }
 
     fn store(&mut self, decision: &Decision) {
@@ -446,7 +272,8 @@ impl Sim {
         self.refusals.clear();
         self.crashes.clear();
         self.closed.clear();
-        self.failing_from = None;
+        (self.failing_from, self.cluster.lacks) = (None, None);
+        (self.suspended, self.invalid, self.aborting, self.too_early) = Default::default();
     }
 }
 
@@ -487,7 +314,8 @@ pub fn stage_name(stage: &Stage) -> &'static str {
 /// Whether nothing but the time differs.
 fn is_same(a: &Observation, b: &Observation) -> bool {
     (&a.rules, a.generation, a.deleting, &a.gates) == (&b.rules, b.generation, b.deleting, &b.gates)
-        && (a.invalid, a.hindered) == (b.invalid, b.hindered)
+        && (a.invalid, a.hindered, a.suspended, a.hands_back) == (b.invalid, b.hindered, b.suspended, b.hands_back)
+        && (a.listeners, &a.abort, &a.reported) == (b.listeners, &b.abort, &b.reported)
         && (&a.stable, &a.candidate, a.route) == (&b.stable, &b.candidate, b.route)
         && (&a.recorded, &a.denial) == (&b.recorded, &b.denial)
         && (&a.verdict, &a.gate, &a.diagnosis) == (&b.verdict, &b.gate, &b.diagnosis)

@@ -1,0 +1,49 @@
+//! The two sides' autoscalers, which follow the load within the bounds that they are given.
+
+use serin_api::{Percent, Side, Sizing};
+use serin_release::{SizeWish, World};
+
+#[derive(Clone, Debug)]
+pub struct Autoscaler {
+    pub min: u32,
+    pub max: u32,
+    /// The pods that all of the traffic needs.
+    pub load: u32,
+    /// The pods that the candidate wants beyond those for its share.
+    pub greed: u32,
+    /// The floor that serin holds on the stable side.
+    pub reserve: u32,
+    /// The floor and the ceiling that serin holds on the candidate.
+    pub held: Option<(u32, Option<u32>)>,
+}
+
+impl Autoscaler {
+    pub fn new(min: u32, max: u32, load: u32) -> Self {
+        Self { min, max, load, greed: 0, reserve: 0, held: None }
+    }
+
+    pub fn sizing(&self) -> Sizing {
+        Sizing::Scaled { min: self.min, max: self.max, may_idle: self.min == 0 }
+    }
+
+    /// What `world` makes of the candidate's bounds.
+    pub fn steered(&self, world: &World) -> Option<(u32, Option<u32>)> {
+        match world.size {
+            SizeWish::Leave => self.held,
+            SizeWish::AtLeast(floor) => Some((floor, world.ceiling)),
+            SizeWish::Zero | SizeWish::Idle | SizeWish::Free => None,
+        }
+    }
+
+    /// The size that it gives to a side with `share` of the traffic.
+    pub fn wants(&self, side: Side, share: Percent) -> u32 {
+        let pods = share.of_rounded_up(self.load);
+        match side {
+            Side::Stable => pods.max(self.min).max(self.reserve).min(self.max),
+            Side::Candidate => {
+                let (floor, ceiling) = self.held.unwrap_or((1, None));
+                (pods + self.greed).clamp(self.min, self.max).max(floor).min(ceiling.unwrap_or(u32::MAX))
+            }
+        }
+    }
+}

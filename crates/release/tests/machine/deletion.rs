@@ -1,0 +1,109 @@
+//! Deletion, with and without a hand-back.
+
+use serin_api::{Side, resources::Phase};
+use serin_release::{Announcement, Obstacle};
+
+use crate::{
+    capacity::scaled,
+    cluster::{Part, v},
+    deployment::NEVER,
+    sim::{DEADLINE, DRAIN, ROLLING, Sim, weighted},
+};
+
+fn hand_back(mut sim: Sim) -> Sim {
+    (sim.deleting, sim.hands_back) = (true, true);
+    sim
+}
+
+fn idle() -> Sim {
+    Sim::initialized(weighted(&[50]), ROLLING)
+}
+
+#[test]
+fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end() {
+    let mut sim = hand_back(idle());
+    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.run_for(2 * DEADLINE);
+    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Terminating, Some(Obstacle::Pods(Side::Candidate))));
+    sim.calm();
+    sim.reach_weight(100);
+    let moved = sim.cluster.now;
+    assert_eq!(sim.cluster.candidate_view().capacity.ready, 4);
+    sim.reach("Terminating");
+    assert_eq!((sim.cluster.now, sim.announcements()), (moved + DRAIN, vec![Announcement::Terminating]));
+}
+
+#[test]
+fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
+    let mut sim = hand_back(idle());
+    sim.refuse(Part::Route, false);
+    sim.refuse(Part::Service, false);
+    sim.run_until(|sim| sim.waits_on() == Some(Obstacle::Route));
+    sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
+    sim.refusals.clear();
+    sim.run_for(DEADLINE);
+    assert_eq!((sim.cluster.routed, sim.cluster.service), (Some(0.into()), Side::Stable));
+}
+
+#[test]
+fn a_deletion_does_not_wait_for_a_target_that_is_gone() {
+    let mut sim = hand_back(idle());
+    sim.cluster.delete_target();
+    sim.tick();
+    assert!(sim.cluster.stable.is_none());
+}
+
+#[test]
+fn a_plain_deletion_moves_nothing_and_lifts_the_hold() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    sim.deleting = true;
+    sim.tick();
+    assert_eq!((sim.state.phase(), sim.cluster.routed), (Phase::Terminating, Some(50.into())));
+    assert_eq!(sim.cluster.candidate.as_ref().unwrap().hold, None);
+}
+
+#[test]
+fn opting_out_ends_a_hand_back_that_is_stuck() {
+    let mut sim = hand_back(idle());
+    sim.cluster.stick(Side::Candidate, NEVER);
+    sim.run_for(DEADLINE);
+    sim.hands_back = false;
+    sim.tick();
+    assert!(sim.cluster.stable.is_none());
+}
+
+#[test]
+fn handing_back_to_a_failed_revision_is_announced() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.ends(Phase::Failed, &v(1));
+    sim.said.clear();
+    let mut sim = hand_back(sim);
+    sim.reach("Terminating");
+    assert_eq!(sim.announcements(), [Announcement::Terminating, Announcement::HandingBackUnpromoted]);
+}
+
+#[test]
+fn no_release_begins_or_stops_the_target_once_a_deletion_has() {
+    let mut sim = hand_back(idle());
+    sim.suspended = true;
+    sim.tick();
+    sim.cluster.edit(v(2));
+    sim.run_for(2 * DEADLINE);
+    assert_eq!((sim.state.runs, sim.cluster.size(Side::Candidate)), (1, 4));
+    assert!(sim.cluster.stable.is_none());
+}
+
+#[test]
+fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_the_full_size() {
+    let mut sim = scaled(weighted(&[60]));
+    sim.reach_weight(60);
+    sim.cluster.stick(Side::Candidate, NEVER);
+    let mut sim = hand_back(sim);
+    sim.run_for(DEADLINE);
+    assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 10]);
+    sim.calm();
+    sim.reach("Terminating");
+    assert_eq!(sim.cluster.autoscaler().unwrap().held, None);
+}

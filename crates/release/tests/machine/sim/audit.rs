@@ -1,0 +1,123 @@
+//! What every decision is held to, beyond the monitors.
+
+use serin_api::{Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
+use serin_release::{Announcement, Cause, CheckId, Decision, Ending, Observation, Obstacle, Outcome, Stage, decide};
+
+use super::Sim;
+use crate::cluster::Part;
+
+/// What was seen to happen, kept apart from what the state claims.
+#[derive(Default)]
+pub struct Audit {
+    /// The run whose last round passed, and what its pods ran at the time.
+    evidence: Option<(u32, Revision)>,
+    /// The pods that served all of the traffic when the run or the hand-back began.
+    full_size: u32,
+    /// Each run that was judged, and whether it succeeded.
+    outcomes: Vec<(u32, bool)>,
+    /// The candidate's size a tick ago.
+    size: u32,
+}
+
+impl Sim {
+    /// With a ready threshold of zero, two things may send traffic to a stable side that is down:
+    /// making way for a fix, and repairing a step's route.
+    pub(super) fn goes_on_past_a_dead_stable_side(&self) -> bool {
+        let stable = self.cluster.stable_view();
+        let goes_on = match (&self.state.stage, &self.cluster.candidate) {
+            (Stage::Withdrawing { run, ending, .. }, Some(target)) => {
+                Outcome::from(ending) != Outcome::Promoted
+                    && target.revision() != run.revision
+                    && Some(target.revision()) != stable.revision
+            }
+            (Stage::Queued { .. }, _) => self.waits_on() == Some(Obstacle::ScaleDown),
+            (Stage::Analysing { .. }, _) => self.cluster.drifted,
+            _ => false,
+        };
+        goes_on && self.rules.stable_ready == Percent::NONE && stable.capacity.ready == 0
+    }
+
+    pub(super) fn check_decision(&self, seen: &Observation, decision: &Decision) {
+        let Decision { state, world, announcements, check, gate, diagnose, wake, .. } = decision;
+        let finished = match &state.stage {
+            Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
+            stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
+        };
+        let errand = check.is_some() || gate.is_some() || diagnose.is_some();
+        let wish = Part::ALL.into_iter().any(|part| self.differs(world, part));
+        assert!(finished || seen.suspended || wake.is_some() || errand || wish || state.wait.is_some(), "P4: silent");
+        assert!(wake.is_none_or(|wake| wake > seen.now), "a wake that is due is a busy loop");
+        assert!(*state != self.state || announcements.is_empty(), "it would be announced again");
+        let quiet = Decision { announcements: vec![], ..decision.clone() };
+        assert_eq!(decide(state, seen), quiet, "deciding again is not stable");
+        self.check_capacity(seen, decision);
+        if let (Phase::Succeeded, Some(target), false) = (state.phase(), &self.cluster.candidate, seen.suspended) {
+            assert!(state.is_current(), "success is claimed for an earlier template");
+            assert_eq!(seen.stable.revision, Some(target.revision()), "a false success");
+        }
+    }
+
+    /// Tells the monitor what passed, from the verdicts and the pods and not from what the state claims.
+    pub(super) fn weigh_evidence(&mut self, seen: &Observation, decision: &Decision) {
+        let target = self.cluster.candidate.as_ref();
+        let version = target.and_then(|target| target.on_trial());
+        if let (Some(run), Some((id, verdict))) = (self.state.run(), &seen.verdict)
+            && *id == (CheckId { run: run.number, round: run.rounds })
+        {
+            let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
+            self.audit.evidence = passed.map(|version| (id.run, version));
+        }
+        if decision.announcements.contains(&Announcement::Promoting) {
+            let analysed = self.audit.evidence.clone().filter(|(run, _)| *run == self.state.runs);
+            let excused = version.filter(|_| self.rules.skip_analysis);
+            if let Some(version) = analysed.map(|(_, version)| version).or(excused) {
+                self.cluster.monitor.passed(version);
+            }
+        }
+    }
+
+    pub(super) fn note_full_size(&mut self, decision: &Decision) {
+        let said = |announcement| decision.announcements.contains(&announcement);
+        let scaled = self.cluster.autoscaler().is_some();
+        if said(Announcement::ScalingUp) || (said(Announcement::Terminating) && self.state.weight() == Percent::NONE) {
+            self.audit.full_size = if scaled { self.cluster.size(Side::Stable) } else { self.cluster.replicas };
+            let sized_for_share = scaled || self.rules.ceiling.is_some();
+            self.cluster.monitor.set_full_size(sized_for_share.then_some(self.audit.full_size));
+        }
+    }
+
+    fn check_capacity(&self, seen: &Observation, Decision { state, world, .. }: &Decision) {
+        let may_come_back = state.weight() > Percent::NONE && state.split() != Some(Split::HandedBack);
+        if let Sizing::Scaled { max, .. } = seen.candidate.sizing
+            && may_come_back
+            && state.stage != Stage::Terminating
+        {
+            assert!(world.reserve >= self.audit.full_size.min(max), "the stable side could not take all traffic back");
+        }
+    }
+
+    /// Only the user may take the candidate above its ceiling, until it is theirs again.
+    pub(super) fn check_ceiling(&mut self) {
+        let size = self.cluster.size(Side::Candidate);
+        let ours = self.cluster.adopted && !self.deleting && !self.cluster.scaled_by_user;
+        if let Some(ceiling) = self.rules.ceiling.filter(|_| ours && size > self.audit.size) {
+            assert!(size <= ceiling.get(), "the candidate has {size} pods");
+        }
+        self.audit.size = size;
+    }
+
+    pub(super) fn note_outcomes(&mut self, seen: &Observation, decision: &Decision) {
+        for said in decision.announcements.iter().filter(|_| self.listeners.outcome) {
+            if let Announcement::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = said {
+                let run = seen.recorded.as_ref().unwrap().run;
+                self.audit.outcomes.push((run, !matches!(ending, Ending::Failed(_))));
+            }
+        }
+    }
+
+    pub fn every_outcome_was_reported(&self) {
+        for outcome in &self.audit.outcomes {
+            assert!(self.reports.iter().any(|it| (it.run, it.succeeded) == *outcome), "{outcome:?} was lost");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Where tests begin, how they move on, and what they ask afterwards.
+
+use serin_api::{Revision, Rules, Side, Split, resources::Phase};
+use serin_release::{Announcement, Ending, Obstacle, Stage};
+
+use super::{Sim, is_same, stage_name, weighted};
+use crate::{
+    cluster::{Kind, v},
+    deployment::{NEVER, Pace, Time},
+};
+
+/// Longer than any release that has nothing in its way.
+const HANG: Time = 1000;
+
+impl Sim {
+    /// Four pods serve `v1`, and nothing has been said yet.
+    pub fn initialized(rules: Rules, pace: Pace) -> Self {
+        Self::of_kind(Kind::Replicas, rules, pace, 4)
+    }
+
+    /// As `initialized`, for any kind and size of workload.
+    pub fn of_kind(kind: Kind, rules: Rules, pace: Pace, replicas: u32) -> Self {
+        let mut sim = Self::new(rules, pace, replicas);
+        sim.cluster.kind = kind;
+        sim.settle();
+        assert_eq!(sim.state.phase(), Phase::Initialized);
+        sim.stored.clear();
+        sim.said.clear();
+        sim
+    }
+
+    /// As `initialized`, with `v2` just applied.
+    pub fn releasing(rules: Rules, pace: Pace) -> Self {
+        let mut sim = Self::initialized(rules, pace);
+        sim.cluster.edit(v(2));
+        sim
+    }
+
+    /// `v2` has passed, and the stable side's pods for it do not start.
+    pub fn stalled(pace: Pace) -> Self {
+        let mut sim = Self::releasing(weighted(&[50]), pace);
+        sim.cluster.stick(Side::Stable, NEVER);
+        sim.reach("Stalled");
+        sim
+    }
+
+    pub fn run_for(&mut self, seconds: Time) {
+        (0..seconds).for_each(|_| self.tick());
+    }
+
+    #[track_caller]
+    pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let limit = self.cluster.now + HANG;
+        while !done(self) {
+            assert!(self.cluster.now < limit, "hangs in {:?}", self.state);
+            self.tick();
+        }
+    }
+
+    #[track_caller]
+    pub fn reach_weight(&mut self, weight: u32) {
+        self.run_until(|sim| sim.cluster.routed == Some(weight.into()));
+    }
+
+    #[track_caller]
+    pub fn reach(&mut self, stage: &str) {
+        self.run_until(|sim| stage_name(&sim.state.stage) == stage);
+    }
+
+    /// Runs until the release is at rest and the operator has nothing left to do.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        self.run_until(|sim| {
+            matches!(sim.state.stage, Stage::Resting { .. })
+                && sim.state.owed.is_empty()
+                && sim.memory.retry_at.is_none()
+                && sim.memory.seen.as_ref().is_some_and(|last| is_same(last, &sim.observe()))
+        });
+    }
+
+    pub fn announcements(&self) -> Vec<Announcement> {
+        self.said.iter().map(|(_, said)| said.clone()).collect()
+    }
+
+    pub fn endings(&self) -> Vec<Ending> {
+        let ending = |said| if let Announcement::Ended(it) = said { Some(it) } else { None };
+        self.announcements().into_iter().filter_map(ending).collect()
+    }
+
+    pub fn waits_on(&self) -> Option<Obstacle> {
+        self.state.wait.clone().map(|wait| wait.on)
+    }
+
+    /// When `announcement` was made, which must have been once.
+    #[track_caller]
+    pub fn time_of(&self, announcement: &Announcement) -> Time {
+        let times: Vec<_> = self.said.iter().filter(|(_, said)| said == announcement).collect();
+        assert_eq!(times.len(), 1, "{announcement:?} in {:?}", self.said);
+        times[0].0
+    }
+
+    /// The phases and weights that users saw, without repeats.
+    pub fn statuses(&self) -> Vec<(Phase, u32)> {
+        let mut statuses: Vec<_> = self.stored.iter().map(|(_, state)| (state.phase(), state.weight().get())).collect();
+        statuses.dedup();
+        statuses
+    }
+
+    /// Settles, and requires that `version` alone serves, with the candidate at zero and released.
+    #[track_caller]
+    pub fn ends(&mut self, phase: Phase, version: &Revision) {
+        self.settle();
+        let (stable, target) = (self.cluster.stable.as_ref(), self.cluster.candidate.as_ref());
+        assert_eq!((self.state.phase(), self.state.promoted.as_ref()), (phase, Some(version)));
+        assert!(stable.is_some_and(|stable| stable.runs_only(version)));
+        assert!(target.is_none_or(|target| target.size == 0 && target.hold.is_none()));
+        assert!(self.cluster.matches(Split::AT_REST));
+    }
+}

@@ -1,0 +1,70 @@
+//! Checks, gates and hooks.
+
+use serin_api::Verdict;
+use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+
+use super::{NO_DATA, Sim};
+use crate::deployment::Time;
+
+/// Work done aside from the pass. Its answer stays in view after the question has moved on.
+pub struct Errand<Id, Answer> {
+    asked: Option<(Id, Time)>,
+    pub answer: Option<(Id, Answer)>,
+}
+
+impl<Id, Answer> Default for Errand<Id, Answer> {
+    fn default() -> Self {
+        Self { asked: None, answer: None }
+    }
+}
+
+impl<Id: Clone + PartialEq, Answer> Errand<Id, Answer> {
+    fn ask(&mut self, id: Option<Id>, due: Time) {
+        self.asked = id.map(|id| self.asked.take().filter(|asked| asked.0 == id).unwrap_or((id, due)));
+    }
+
+    fn answer(&mut self, now: Time, answer: impl FnOnce(Id) -> Answer) {
+        if let Some((id, _)) = self.asked.clone().filter(|(_, due)| *due <= now) {
+            self.answer = Some((id.clone(), answer(id)));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Errands {
+    pub check: Errand<CheckId, Verdict>,
+    pub gate: Errand<GateId, GateState>,
+    pub diagnosis: Errand<DiagnosisId, Option<String>>,
+    pub abort: Errand<u32, String>,
+    pub report: Errand<Owed, ()>,
+}
+
+impl Errands {
+    pub fn ask(&mut self, decision: &Decision, due: Time) {
+        self.check.ask(decision.check, due);
+        self.gate.ask(decision.gate, due);
+        self.diagnosis.ask(decision.diagnose, due);
+        self.abort.ask(decision.abort, due);
+        self.report.ask(decision.report.clone(), due);
+    }
+}
+
+impl Sim {
+    pub(super) fn answer_errands(&mut self) {
+        let (now, errands) = (self.cluster.now, &mut self.memory.errands);
+        errands.check.answer(now, |id| match self.failing_from {
+            _ if self.too_early => Verdict::TooEarly,
+            Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
+            _ => Verdict::Pass,
+        });
+        errands.gate.answer(now, |id| match self.closed.contains(&id.gate) {
+            true => GateState::Closed("hook".into()),
+            false => GateState::Open,
+        });
+        errands.diagnosis.answer(now, |_| Some("ImagePullBackOff".into()));
+        if self.aborting {
+            errands.abort.answer(now, |_| "hook".into());
+        }
+        errands.report.answer(now, |owed| self.reports.push(owed));
+    }
+}
