@@ -28,17 +28,19 @@ pub enum Strategy {
 pub struct App {
     image: String,
     env: Vec<Value>,
+    env_from: Vec<Value>,
+    volumes: Vec<Value>,
 }
 
 impl App {
     /// A healthy version.
     pub fn version(version: &str) -> Self {
-        Self { image: format!("demo:{version}"), env: Vec::new() }
+        Self { image: format!("demo:{version}"), env: Vec::new(), env_from: Vec::new(), volumes: Vec::new() }
     }
 
     /// A version whose image cannot be pulled.
     pub fn unpullable() -> Self {
-        Self { image: "no-such-image:v2".into(), env: Vec::new() }
+        Self { image: "no-such-image:v2".into(), ..Self::version("v2") }
     }
 
     /// Answers this percentage of requests with 500.
@@ -61,6 +63,24 @@ impl App {
         self.env("OUT_OF_MEMORY", 1)
     }
 
+    /// Mounts a ConfigMap.
+    pub fn config_map(mut self, name: &str) -> Self {
+        self.volumes.push(json!({"name": name, "configMap": {"name": name}}));
+        self
+    }
+
+    /// Takes its environment from a ConfigMap, if there is one.
+    pub fn optional_config_map(mut self, name: &str) -> Self {
+        self.env_from.push(json!({"configMapRef": {"name": name, "optional": true}}));
+        self
+    }
+
+    /// Takes one variable from a Secret.
+    pub fn secret(mut self, name: &str, key: &str) -> Self {
+        self.env.push(json!({"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
+        self
+    }
+
     /// Sets any variable.
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.env.push(json!({"name": name, "value": value.to_string()}));
@@ -72,8 +92,9 @@ impl App {
 pub fn deployment(app: &App, strategy: Strategy) -> Result<Value> {
     let mut deployment: Value = serde_saphyr::from_str(DEPLOYMENT)?;
     deployment["spec"]["strategy"] = json!({"type": format!("{strategy:?}")});
+    deployment["spec"]["template"]["spec"]["volumes"] = json!(app.volumes);
     let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
-    merge(container, json!({"image": app.image, "env": app.env}));
+    merge(container, json!({"image": app.image, "env": app.env, "envFrom": app.env_from}));
     if strategy == Strategy::Recreate {
         merge(container, json!({"lifecycle": null}));
     }
@@ -89,6 +110,14 @@ pub fn service() -> Result<Value> {
 pub fn canary(spec: Value) -> Result<Value> {
     let mut canary: Value = serde_saphyr::from_str(CANARY)?;
     canary["spec"]["analysis"]["interval"] = "2s".into();
+    merge(&mut canary["spec"], spec);
+    Ok(canary)
+}
+
+/// The shortest analysis, with `spec` merged in: one second at 50%, judged by hooks alone.
+pub fn one_step(spec: Value) -> Result<Value> {
+    let analysis = json!({"interval": "1s", "stepWeight": 50, "maxWeight": 50, "threshold": 1, "metrics": null});
+    let mut canary = canary(json!({"analysis": analysis}))?;
     merge(&mut canary["spec"], spec);
     Ok(canary)
 }

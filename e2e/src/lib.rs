@@ -9,13 +9,17 @@
 //!
 //! A program calls [`sandbox::enter`], starts one [`Cluster`], and opens a [`Site`] per story.
 
+pub mod admission;
 pub mod api;
 pub mod audit;
+pub mod autoscaling;
 pub mod cluster;
+pub mod config;
 pub mod fixtures;
 pub mod node;
 pub mod operator;
 mod process;
+pub mod receiver;
 pub mod sandbox;
 pub mod site;
 pub mod timeline;

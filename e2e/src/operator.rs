@@ -32,24 +32,33 @@ pub struct Operator {
     pub kubeconfig: PathBuf,
     /// The file that holds all its output.
     pub log: PathBuf,
+    /// More flags, for its next start.
+    pub flags: Vec<&'static str>,
     namespace: String,
     port: u16,
     http: reqwest::Client,
     process: Option<Process>,
+    stopped: Vec<Process>,
+}
+
+fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(10_000);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Operator {
     pub(crate) fn new(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
         let user = format!("{USER_PREFIX}{namespace}");
         Ok(Self {
             kubeconfig: cluster.operator_kubeconfig(&user)?,
             log: scratch(&format!("{user}.log")),
             user,
+            flags: Vec::new(),
             namespace: namespace.into(),
-            port: NEXT_PORT.fetch_add(1, Ordering::Relaxed),
+            port: free_port(),
             http: cluster.http.clone(),
             process: None,
+            stopped: Vec::new(),
         })
     }
 
@@ -66,7 +75,7 @@ impl Operator {
     pub async fn start(&mut self) -> Result<()> {
         let mut command = self.command()?;
         command.args(["--namespace", &self.namespace, "--port", &self.port.to_string()]);
-        self.launch(command.args(["--log-level", "debug"])).await
+        self.launch(command.args(["--log-level", "debug"]).args(&self.flags)).await
     }
 
     /// Starts it for all namespaces, on its default port. No other operator may be running.
@@ -87,12 +96,25 @@ impl Operator {
         fetch(&self.http, &format!("http://127.0.0.1:{}{path}", self.port)).await
     }
 
-    /// Ends it with SIGKILL, if it is running.
+    /// Stops it dead, if it is running. It never runs again, and gets its SIGKILL when the test ends.
+    ///
+    /// Until then its connections stay open. A write that lands after its client has hung up is
+    /// missing from the audit log, and the monitors would judge a history with a hole in it.
     pub async fn kill(&mut self) -> Result<()> {
-        match self.process.take() {
-            Some(process) => process.kill().await,
-            None => Ok(()),
+        if let Some(process) = self.process.take() {
+            process.signal("STOP").await?;
+            self.stopped.push(process);
+            self.port = free_port();
         }
+        Ok(())
+    }
+
+    /// Ends all its processes.
+    pub(crate) async fn bury(&mut self) -> Result<()> {
+        for process in self.stopped.drain(..).chain(self.process.take()) {
+            process.kill().await?;
+        }
+        Ok(())
     }
 
     /// Ends it with SIGTERM.
@@ -103,6 +125,11 @@ impl Operator {
     /// How it ended, if it did so unasked.
     pub fn crashed(&mut self) -> Result<Option<ExitStatus>> {
         self.process.as_mut().map_or(Ok(None), Process::ended)
+    }
+
+    /// Its resident memory, in kilobytes.
+    pub fn resident_kb(&self) -> Result<u64> {
+        self.process.as_ref().context("the operator is not running")?.resident_kb()
     }
 
     /// All that it has logged.

@@ -45,11 +45,25 @@ impl Process {
 
     /// Sends SIGTERM and waits for the end.
     pub async fn terminate(mut self) -> Result<ExitStatus> {
+        self.signal("TERM").await?;
+        wait::some("the process to end", async || Ok(self.child.try_wait()?)).await
+    }
+
+    /// Sends the signal of that name.
+    pub async fn signal(&self, name: &str) -> Result<()> {
         let id = self.child.id().context("the process has already ended")?;
         // The shell's built-in, because a `kill` program is not always installed.
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -TERM {id}")).status().await?;
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status().await?;
         ensure!(sent.success(), "could not signal process {id}");
-        wait::some("the process to end", async || Ok(self.child.try_wait()?)).await
+        Ok(())
+    }
+
+    /// Its resident memory, in kilobytes.
+    pub fn resident_kb(&self) -> Result<u64> {
+        let id = self.child.id().context("the process has ended")?;
+        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 
     /// How the process ended, if it has.

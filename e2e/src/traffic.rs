@@ -16,6 +16,7 @@ use tokio::{
 
 use crate::{
     cluster::TRAEFIK,
+    config,
     node::{POD_HEADER, VERSION_HEADER},
     wait,
 };
@@ -31,6 +32,8 @@ const MOST_AT_ONCE: usize = 64;
 pub struct Answer {
     /// The version that gave it.
     pub version: String,
+    /// The config that its pod started with, such as `mode=a token=1`.
+    pub config: String,
     /// Whether a pod of the primary gave it.
     pub from_primary: bool,
     /// Whether it is one of the app's deliberate errors.
@@ -55,6 +58,7 @@ pub async fn request(http: &reqwest::Client, host: &str) -> Sample {
         let header = |name| reply.headers().get(name)?.to_str().ok();
         let answer = Answer {
             version: header(VERSION_HEADER).ok_or_else(|| reply.status().to_string())?.into(),
+            config: header(config::HEADER).unwrap_or_default().into(),
             from_primary: header(POD_HEADER).is_some_and(|pod| pod.contains("-primary-")),
             failed: !reply.status().is_success(),
         };

@@ -6,6 +6,8 @@
 //! | `LATENCY_MS` | Delays each answer |
 //! | `STARTUP_MS` | Neither listens nor is ready for that long |
 //! | `OUT_OF_MEMORY` | Unless 0, is OOMKilled whenever it starts |
+//!
+//! It reads its ConfigMaps and Secrets once, when it starts, and shows their values in every answer.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -22,6 +24,7 @@ use k8s_openapi::api::core::v1::Container;
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
 use super::metrics::Histogram;
+use crate::config;
 
 /// On every answer of the app, deliberate errors included. An answer without it is the proxy's.
 pub const VERSION_HEADER: &str = "x-demo-version";
@@ -33,6 +36,8 @@ pub struct Settings {
     pub version: String,
     pub startup: Duration,
     pub out_of_memory: bool,
+    /// `None` until it has been read.
+    pub config: Option<String>,
     port: u16,
     error_percent: u64,
     latency: Duration,
@@ -50,6 +55,7 @@ impl Settings {
             version: container.image.as_ref()?.strip_prefix("demo:")?.into(),
             startup: Duration::from_millis(number("STARTUP_MS")),
             out_of_memory: number("OUT_OF_MEMORY") > 0,
+            config: None,
             port: port.and_then(|port| port.container_port.try_into().ok()).unwrap_or(9898),
             error_percent: number("ERROR_PERCENT").min(100),
             latency: Duration::from_millis(number("LATENCY_MS")),
@@ -88,13 +94,14 @@ impl Server {
 }
 
 async fn answer(State(app): State<Arc<App>>) -> impl IntoResponse {
-    let Settings { version, error_percent, latency, .. } = &app.settings;
+    let Settings { version, error_percent, latency, config, .. } = &app.settings;
     // Evenly spread, not random, so that a short window already shows the rate.
     let count = app.requests.fetch_add(1, Ordering::Relaxed);
     let fails = count * error_percent % 100 < *error_percent;
     tokio::time::sleep(*latency).await;
     app.histogram.observe(fails, *latency);
     let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
-    let headers = [(VERSION_HEADER, version.clone()), (POD_HEADER, app.pod.clone())];
+    let config = config.clone().unwrap_or_default();
+    let headers = [(VERSION_HEADER, version.clone()), (POD_HEADER, app.pod.clone()), (config::HEADER, config)];
     (status, headers, format!("{status}: {version} from {}\n", app.pod))
 }

@@ -20,6 +20,10 @@ use super::{
     app::{Server, Settings},
     status::{self, State},
 };
+use crate::config;
+
+/// How often a pod looks for config that is missing.
+const CONFIG_RETRY: Duration = Duration::from_millis(500);
 
 pub async fn run(node: Node, address: Ipv4Addr, changes: watch::Receiver<Pod>) {
     let name = changes.borrow().name_any();
@@ -74,12 +78,14 @@ impl Running {
         let started = Instant::now() + self.settings.as_ref().map_or(Duration::ZERO, |s| s.startup);
         let mut faults = self.node.faults.changes();
         while self.changes.borrow_and_update().metadata.deletion_timestamp.is_none() {
+            self.read_config().await?;
             let state = self.state(started);
             self.enter(state).await?;
             tokio::select! {
                 changed = self.changes.changed() => if changed.is_err() { return Ok(()) },
                 _ = faults.changed() => {}
                 () = sleep_until(started), if state == State::Starting => {}
+                () = sleep(CONFIG_RETRY), if state == State::ConfigMissing => {}
             }
         }
         self.terminate().await
@@ -97,9 +103,19 @@ impl Running {
         Ok(())
     }
 
+    async fn read_config(&mut self) -> Result<()> {
+        if let Some(settings) = self.settings.as_mut().filter(|settings| settings.config.is_none()) {
+            let api = crate::api::Api::new(self.node.client.clone()).within(&self.namespace);
+            let spec = json!(self.changes.borrow().spec);
+            settings.config = config::read(&api, &spec).await?;
+        }
+        Ok(())
+    }
+
     fn state(&self, started: Instant) -> State {
         let Some(settings) = &self.settings else { return State::ImagePullBackOff };
         match self.node.faults.of(&self.changes.borrow(), &settings.version) {
+            _ if settings.config.is_none() => State::ConfigMissing,
             _ if settings.out_of_memory => State::OomKilled,
             Some(Trouble::Killed) => State::Killed,
             _ if Instant::now() < started => State::Starting,
@@ -118,8 +134,11 @@ impl Running {
             self.server = Some(server.await?);
         }
         if self.reported.replace(state) != Some(state) {
-            let patch = Patch::Merge(status::patch(state, &self.container, self.address));
-            self.api.patch_status(&self.name, &PatchParams::default(), &patch).await?;
+            let mut patch = status::patch(state, &self.container, self.address);
+            if let Some(values) = self.settings.as_ref().and_then(|settings| settings.config.as_ref()) {
+                patch["metadata"] = json!({"annotations": {config::ANNOTATION: values}});
+            }
+            self.api.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
         }
         Ok(())
     }

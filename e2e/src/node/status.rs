@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     ImagePullBackOff,
+    ConfigMissing,
     OomKilled,
     Killed,
     Starting,
@@ -29,6 +30,10 @@ pub fn patch(state: State, container: &Container, address: Ipv4Addr) -> Value {
         State::ImagePullBackOff => {
             let message = format!("Back-off pulling image \"{image}\"");
             ("Pending", waiting("ImagePullBackOff", message), json!({}), 0)
+        }
+        State::ConfigMissing => {
+            let message = "a required ConfigMap or Secret was not found".to_owned();
+            ("Pending", waiting("CreateContainerConfigError", message), json!({}), 0)
         }
         State::OomKilled => crash("OOMKilled"),
         State::Killed => crash("Error"),

@@ -2,6 +2,7 @@
 
 mod history;
 mod refusal;
+mod stories;
 mod verdict;
 
 use std::sync::Arc;
@@ -89,7 +90,8 @@ impl Site {
         Ok(Traffic::start(&self.cluster.http, &host))
     }
 
-    async fn expose(&self, name: &str, backend: Value) -> Result<String> {
+    /// Routes a host of its own to `backend`, and returns that host.
+    pub async fn expose(&self, name: &str, backend: Value) -> Result<String> {
         let host = format!("{name}.{}.localhost", self.name);
         self.api.apply(&fixtures::ingress_route(name, &host, backend)?).await?;
         Ok(host)
@@ -149,8 +151,8 @@ impl Site {
     /// Stops the operator and the traffic, and removes what would burden other sites.
     pub async fn close(mut self) -> Result<()> {
         self.traffic.clear();
-        self.operator.kill().await?;
-        for kind in [kind::INGRESS_ROUTE, kind::CANARY, kind::DEPLOYMENT] {
+        self.operator.bury().await?;
+        for kind in [kind::INGRESS_ROUTE, kind::CANARY, kind::HPA, kind::DAEMON_SET, kind::DEPLOYMENT] {
             self.api.delete_all(kind).await?;
         }
         Ok(())

@@ -3,9 +3,16 @@
 //! Besides what it asserts, every test is held to [`Site::verify`]: no promise broken, no request
 //! dropped, no conflict shown. Run some with `make e2e T=part_of_a_name`.
 
+mod admission;
+mod autoscalers;
+mod config;
+mod deletion;
 mod edits;
 mod harness;
+mod hooks;
 mod initialization;
+mod keda;
+mod kinds;
 mod manifests;
 mod obstacles;
 mod process;
@@ -14,7 +21,9 @@ mod recovery;
 mod revisions;
 mod rollback;
 mod runner;
+mod services;
 mod status;
+mod suspend;
 
 use runner::{Test, tests};
 
@@ -60,6 +69,50 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         recovery::a_killed_operator_resumes_its_release,
         recovery::a_deleted_primary_is_rebuilt_as_promoted,
         recovery::drifted_routes_and_services_are_repaired,
+        autoscalers::the_canary_grows_from_the_minimum_ahead_of_each_step,
+        autoscalers::blue_green_has_every_pod_before_the_switch,
+        autoscalers::a_rollback_does_not_flood_the_primary,
+        autoscalers::a_ceiling_caps_pods_and_traffic_even_under_recreate,
+        autoscalers::a_ceiling_without_an_autoscaler_leaves_the_primary_at_full_size,
+        autoscalers::the_primarys_scaler_follows_the_users_without_a_release,
+        keda::the_targets_scaler_runs_only_in_a_release_and_the_primarys_always,
+        keda::a_primary_that_is_scaled_to_zero_can_be_released,
+        deletion::pods_then_traffic_then_the_primary_even_across_crashes,
+        deletion::an_adopted_service_gets_back_only_what_was_changed,
+        deletion::a_foreground_deletion_leaves_what_serves_to_the_target,
+        deletion::a_release_under_way_is_handed_back_with_a_warning,
+        deletion::a_plain_deletion_leaves_nothing_held,
+        deletion::a_missing_target_and_service_do_not_hold_it_up,
+        deletion::a_namespace_is_never_held_up,
+        deletion::an_invalid_spec_does_not_hold_it_up,
+        deletion::the_finalizer_and_the_ties_follow_the_spec,
+        kinds::a_daemon_set_is_promoted_rolled_back_and_rebuilt,
+        kinds::a_daemon_set_that_never_rolls_is_refused_by_name,
+        kinds::a_service_is_promoted_and_rolled_back,
+        services::discovered_ports_reach_the_main_service_only_with_their_promotion,
+        services::generated_ones_follow_the_spec_but_cannot_stop_being_headless,
+        config::code_and_config_roll_back_together,
+        config::shared_config_is_promoted_per_workload,
+        config::each_change_is_analysed_on_pods_that_hold_it,
+        config::a_missing_source_blocks_but_hides_no_failure,
+        config::a_pod_waits_for_the_config_that_it_requires,
+        config::a_rotated_secret_is_reported_and_never_shown,
+        config::metadata_reaches_the_copies_but_gitops_keys_never_do,
+        config::unused_config_costs_no_memory_and_no_call,
+        hooks::every_type_is_called_in_order_with_its_payload,
+        hooks::a_rollback_hook_aborts_at_any_point_before_promotion,
+        hooks::closed_gates_hold_quietly_and_each_revision_asks_anew,
+        hooks::an_edit_reaches_a_gate_that_is_being_asked,
+        hooks::every_post_rollout_hook_is_called_even_after_a_crash,
+        hooks::a_failing_hook_is_quoted_and_a_hanging_one_delays_no_rollback,
+        hooks::a_hook_outside_the_allow_list_is_never_called,
+        admission::a_denial_fails_the_release_once_whatever_its_code,
+        admission::a_webhook_that_is_down_only_delays_the_release,
+        admission::the_old_spelling_and_a_missing_threshold_are_honoured,
+        admission::selectors_that_miss_or_overlap_are_warned_of_by_name,
+        admission::the_newer_of_two_canaries_on_one_target_is_refused,
+        suspend::a_suspended_release_uses_no_deadline_and_resumes_where_it_was,
+        suspend::a_fix_ships_past_a_broken_primary_once_its_threshold_allows,
         revisions::each_run_records_its_template_and_outcome,
         revisions::ten_are_kept_with_the_promoted_one,
         process::an_unreachable_api_server_gives_one_line,

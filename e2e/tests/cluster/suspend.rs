@@ -1,0 +1,83 @@
+//! Releases that stand still, because they are suspended or the primary is broken, and how they go on.
+
+use anyhow::Result;
+use serde_json::json;
+use serin_e2e::{
+    Site,
+    api::kind,
+    fixtures::{self, App, PRIMARY, WEB},
+    node::Trouble,
+    receiver::{Receiver, Reply},
+    site::Status,
+    traffic::Traffic,
+    wait,
+};
+
+use crate::runner::ensure_eq;
+
+/// Suspends the Canary, calls `meanwhile`, and fails if anything moves in the next `seconds`. Then resumes it.
+async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhile: impl FnOnce()) -> Result<()> {
+    const EVENT: &str = "skipping canary run as object is suspended";
+    let events = site.times_announced(EVENT).await? + 1;
+    let canary = site.api.patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}})).await?;
+    let seen = |it: &Status| *it.field("observedGeneration") == canary["metadata"]["generation"];
+    site.status("the suspension", seen).await?.says(&["Suspended since"])?;
+    site.announced(&vec![EVENT; events]).await?;
+
+    let activity = |site: &Site| {
+        anyhow::Ok((site.operator_calls()?.iter().filter(|it| it.resource != "events").count(), hooks.all().len()))
+    };
+    let before = activity(site)?;
+    meanwhile();
+    site.serve_for(seconds).await?;
+    ensure_eq!(activity(site)?, before);
+    ensure_eq!(site.times_announced(EVENT).await?, events);
+    site.api.patch(kind::CANARY, WEB, json!({"spec": {"suspend": false}})).await.map(drop)
+}
+
+pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site: &mut Site) -> Result<()> {
+    let hooks = Receiver::start().await?;
+    hooks.set("confirm-promotion", Reply::No);
+    hooks.set("rollback", Reply::No);
+    let analysis = json!({"webhooks": hooks.hooks(&["pre-rollout", "rollout", "confirm-promotion", "rollback"])});
+    site.initialized_as(&App::version("v1"), json!({"progressDeadlineSeconds": 12, "analysis": analysis})).await?;
+
+    let unready = site.afflict(WEB, "v2", Trouble::Unready);
+    site.release(&App::version("v2")).await?;
+    site.until("the canary's pods to be asked for", |world| world.candidate.wanted > 0).await?;
+    suspend_for(site, 13, &hooks, || {}).await?;
+    let resumed = site.status("the release to resume", |it| !it.message().contains("Suspended")).await?;
+    resumed.says(&["Waiting since", "the canary's pods"])?;
+    drop(unready);
+
+    site.phase("WaitingPromotion").await?;
+    suspend_for(site, 3, &hooks, || hooks.set("confirm-promotion", Reply::Yes)).await?;
+    site.ends_in("Succeeded").await?;
+    ensure_eq!(site.timeline()?.shares(), [0, 50, 0]);
+    ensure_eq!(hooks.of("pre-rollout").len(), 1);
+    Ok(())
+}
+
+pub async fn a_fix_ships_past_a_broken_primary_once_its_threshold_allows(site: &mut Site) -> Result<()> {
+    site.initialized_as(&App::version("v1"), json!({})).await?;
+    // The crash drops requests, and no operator could prevent that.
+    let host = site.users()?.host.clone();
+    site.verify().await?;
+    site.traffic.clear();
+    let _crash = site.afflict(PRIMARY, "v1", Trouble::Killed);
+    wait::until("the primary to report its crash", async || {
+        Ok(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["status"]["unavailableReplicas"] == 4)
+    })
+    .await?;
+
+    site.release(&App::version("v2")).await?;
+    site.phase("Waiting").await?.says(&["the primary's pods to be ready"])?;
+    site.announced(&[&format!("{PRIMARY}.{} not ready", site.name)]).await?;
+    ensure_eq!(site.ran(WEB)?, ["v1"]);
+
+    site.apply(&fixtures::one_step(json!({"analysis": {"primaryReadyThreshold": 0}}))?).await?;
+    site.runs_to("Succeeded").await?;
+    site.announced(&["Starting canary analysis", "Advance {} canary weight 50", "Promotion completed!"]).await?;
+    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.rests_on("v2").await
+}
