@@ -8,7 +8,7 @@ rules:
     verbs: [create, update, patch, delete]
     resources:
       - { group: "", resources: [events, pods, pods/status, services] }
-      - { group: apps, resources: [deployments, deployments/status] }
+      - { group: apps, resources: [deployments, deployments/status, daemonsets, daemonsets/status] }
       - { group: flagger.app }
       - { group: traefik.io, resources: [traefikservices] }
   - level: Metadata

@@ -19,12 +19,16 @@ pub mod kind {
     use super::Kind;
 
     pub const CANARY: Kind = Kind("flagger.app/v1beta1", "Canary");
+    pub const DAEMON_SET: Kind = Kind("apps/v1", "DaemonSet");
     pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
     pub const EVENT: Kind = Kind("v1", "Event");
+    pub const HPA: Kind = Kind("autoscaling/v2", "HorizontalPodAutoscaler");
     pub const INGRESS_ROUTE: Kind = Kind("traefik.io/v1alpha1", "IngressRoute");
     pub const POD: Kind = Kind("v1", "Pod");
+    pub const POD_METRICS: Kind = Kind("metrics.k8s.io/v1beta1", "PodMetrics");
     pub const REVISION: Kind = Kind("apps/v1", "ControllerRevision");
     pub const ROUTE: Kind = Kind("traefik.io/v1alpha1", "TraefikService");
+    pub const SCALED_OBJECT: Kind = Kind("keda.sh/v1alpha1", "ScaledObject");
     pub const SERVICE: Kind = Kind("v1", "Service");
 }
 
@@ -62,7 +66,10 @@ impl Api {
 
     fn at(&self, Kind(api_version, kind): Kind) -> Request {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        if kind == kind::POD_METRICS.1 {
+            resource.plural = "pods".into();
+        }
         Request::new(DynamicObject::url_path(&resource, self.namespace.as_deref()))
     }
 
@@ -96,6 +103,12 @@ impl Api {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
             reply => reply.with_context(|| format!("reading {} {name}", kind.1)),
         }
+    }
+
+    /// Waits until an object, which is `null` while there is none, is as `holds` wants it.
+    pub async fn once(&self, kind: Kind<'_>, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        let what = format!("{} {name} {what}", kind.1);
+        crate::wait::some(&what, async || Ok(Some(self.get(kind, name).await?).filter(&holds))).await
     }
 
     /// Lists the objects that match a label selector, which may be empty.

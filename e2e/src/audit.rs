@@ -49,6 +49,11 @@ impl Call {
         self.resource == resource && self.name == name
     }
 
+    /// Whether it addressed a Deployment or a DaemonSet.
+    pub fn is_to_workload(&self) -> bool {
+        matches!(self.resource.as_str(), "deployments" | "daemonsets")
+    }
+
     /// Whether an operator made it.
     pub fn by_operator(&self) -> bool {
         self.user.starts_with(crate::operator::USER_PREFIX)

@@ -10,6 +10,9 @@ use crate::{
     audit::Call,
 };
 
+/// The node selector that keeps a DaemonSet from having pods.
+pub const SCALE_TO_ZERO: &str = "flagger.app/scale-to-zero";
+
 /// A pod spec.
 pub type Version = Arc<Value>;
 
@@ -45,7 +48,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Follows the Deployment `target`, whose `app` label and Service share its name.
+    /// Follows the Deployment or DaemonSet `target`, whose `app` label and Service share its name.
     pub fn replay(target: &str, writes: Vec<Arc<Call>>) -> Self {
         let primary = format!("{target}-primary");
         let mut timeline = Self { target: target.into(), primary, moments: Vec::new() };
@@ -78,6 +81,8 @@ impl Timeline {
             }
             ("deployments", Some(Side::Stable)) => order(&mut world.stable, spec),
             ("deployments", Some(Side::Candidate)) => order(&mut world.candidate, spec),
+            ("daemonsets", Some(Side::Stable)) => order_per_node(&mut world.stable, object),
+            ("daemonsets", Some(Side::Candidate)) => order_per_node(&mut world.candidate, object),
             ("services", Some(Side::Candidate)) => {
                 world.service = self.side(text(&spec["selector"]["app"]));
             }
@@ -90,11 +95,17 @@ impl Timeline {
     pub fn violations(&self, drain: Duration) -> Vec<Violation<Version>> {
         let mut monitor = Monitor::new(drain);
         let mut violations = Vec::new();
-        let mut phase = "";
+        let (mut phase, mut deleted) = ("", false);
         for Moment { write, world } in &self.moments {
             let world = world.clone();
             if write.resource == "canaries" && write.object["spec"]["targetRef"]["name"] == *self.target {
                 let before = std::mem::replace(&mut phase, text(&write.object["status"]["phase"]));
+                deleted = !write.object["metadata"]["deletionTimestamp"].is_null();
+                if phase != before && matches!(phase, "Progressing" | "Terminating") {
+                    let spec = &write.object["spec"];
+                    let by_share = !spec["autoscalerRef"].is_null() || !spec["analysis"]["maxCanaryReplicas"].is_null();
+                    monitor.set_full_size(by_share.then_some(world.stable.wanted));
+                }
                 // What passed is what the candidate's pods ran, whatever the target says by now.
                 let passed = phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
                 if let Some(version) = world.candidate.version.clone().filter(|_| passed) {
@@ -102,7 +113,10 @@ impl Timeline {
                 }
             }
             // A user's edit of the target is judged too: the operator should have made it harmless.
-            if write.by_operator() || write.is("deployments", &self.target) {
+            let judged = write.by_operator() || (write.is_to_workload() && write.name == self.target);
+            // Whoever deletes both the target and its Canary has asked for the app to end.
+            let abandoned = deleted && world.candidate.version.is_none();
+            if judged && !abandoned {
                 violations.extend(monitor.observe(world));
             } else {
                 monitor.accept(world);
@@ -128,7 +142,11 @@ impl Timeline {
 }
 
 /// The percentage that a TraefikService sends to its `-canary` Service, as Traefik reads it.
+/// `None` once it is handed back: it then leads to the main Service, whose selector decides.
 pub fn candidate_share(route: &Value) -> Option<u8> {
+    if route["spec"]["weighted"]["services"][0]["name"] == route["metadata"]["name"] {
+        return None;
+    }
     let (mut candidate, mut total) = (0, 0);
     for service in items(&route["spec"]["weighted"]["services"]) {
         let weight = service["weight"].as_u64().unwrap_or(1);
@@ -138,7 +156,7 @@ pub fn candidate_share(route: &Value) -> Option<u8> {
     (candidate * 100).checked_div(total)?.try_into().ok()
 }
 
-fn is_ready(pod: &Value) -> bool {
+pub(crate) fn is_ready(pod: &Value) -> bool {
     let conditions = items(&pod["status"]["conditions"]);
     pod["metadata"]["deletionTimestamp"].is_null()
         && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
@@ -148,17 +166,34 @@ fn order(pods: &mut Pods<Version>, spec: &Value) {
     pods.wanted = spec["replicas"].as_u64().unwrap_or(0) as u32;
     pods.guaranteed = guaranteed(pods.wanted, &spec["strategy"]);
     if spec["paused"] != true {
-        pods.version = spec.pointer("/template/spec").cloned().map(Arc::new);
+        pods.version = spec.pointer("/template/spec").map(crate::config::with_sources).map(Arc::new);
+    }
+}
+
+fn order_per_node(pods: &mut Pods<Version>, daemon_set: &Value) {
+    let mut spec = daemon_set.pointer("/spec/template/spec").cloned();
+    // The selector that turns it off is no part of its version.
+    let selector = spec.as_mut().and_then(Value::as_object_mut).and_then(|spec| spec.remove("nodeSelector"));
+    let is_on = spec.is_some() && selector.is_none_or(|selector| selector[SCALE_TO_ZERO].is_null());
+    let nodes = daemon_set["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0) as u32;
+    pods.wanted = if is_on { nodes.max(1) } else { 0 };
+    let unavailable = &daemon_set["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"];
+    pods.guaranteed = pods.wanted.saturating_sub(hundredths(unavailable, pods.wanted).div_ceil(100));
+    pods.version = spec.map(Arc::new);
+}
+
+/// A number or a percentage of `wanted` pods, in hundredths of a pod.
+fn hundredths(amount: &Value, wanted: u32) -> u32 {
+    match amount.as_u64() {
+        Some(pods) => pods as u32 * 100,
+        None => text(amount).trim_end_matches('%').parse().unwrap_or(0) * wanted,
     }
 }
 
 /// The Deployment controller's arithmetic: surge rounds up, unavailability rounds down.
 fn guaranteed(wanted: u32, strategy: &Value) -> u32 {
     let Some(rolling) = strategy.get("rollingUpdate") else { return 0 };
-    let hundredths = |field: &str| match rolling[field].as_u64() {
-        Some(pods) => pods as u32 * 100,
-        None => text(&rolling[field]).trim_end_matches('%').parse().unwrap_or(0) * wanted,
-    };
+    let hundredths = |field: &str| hundredths(&rolling[field], wanted);
     let at_least = u32::from(hundredths("maxSurge") == 0);
     wanted.saturating_sub((hundredths("maxUnavailable") / 100).max(at_least))
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::kubectl;
 use crate::{
-    api::{Api, Kind, items},
+    api::{Api, Kind, items, kind},
     wait,
 };
 
@@ -34,9 +34,24 @@ pub async fn traefik(api: &Api) -> Result<()> {
         kubectl(&["apply", "--server-side", "-f", &file.to_string_lossy()]).await?;
     } else {
         for kind in TRAEFIK_KINDS {
-            api.apply(&permissive(kind)).await?;
+            api.apply(&permissive(Kind("traefik.io/v1alpha1", kind), &format!("{}s", kind.to_lowercase()))).await?;
         }
     }
+    established(api).await
+}
+
+/// Installs KEDA's ScaledObject in the same way, and the API from which the HPA controller reads usage.
+pub async fn autoscaling(api: &Api) -> Result<()> {
+    let upstream = env::var_os("SERIN_UPSTREAM_CRDS").map(|folder| Path::new(&folder).join("keda.yaml"));
+    if let Some(file) = upstream.filter(|file| file.exists()) {
+        kubectl(&["apply", "--server-side", "-f", &file.to_string_lossy()]).await?;
+    } else {
+        api.apply(&permissive(kind::SCALED_OBJECT, "scaledobjects")).await?;
+    }
+    // The controller only lists these by label, so stored objects do as well as a metrics server.
+    let mut metrics = permissive(kind::POD_METRICS, "pods");
+    metrics["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, for tests only"});
+    api.apply(&metrics).await?;
     established(api).await
 }
 
@@ -54,19 +69,19 @@ async fn established(api: &Api) -> Result<()> {
     wait::until("the CRDs to be served", async || Ok(api.list(CRD, "").await?.iter().all(served))).await
 }
 
-fn permissive(kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
+fn permissive(Kind(api_version, kind): Kind, plural: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     json!({
         "apiVersion": CRD.0,
         "kind": CRD.1,
-        "metadata": {"name": format!("{plural}.traefik.io")},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
-            "group": "traefik.io",
+            "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
             "versions": [{
-                "name": "v1alpha1",
+                "name": version,
                 "served": true,
                 "storage": true,
                 "schema": {"openAPIV3Schema": schema},

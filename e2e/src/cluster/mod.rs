@@ -58,6 +58,7 @@ impl Cluster {
 
         kubectl(&["apply", "--server-side", "-f", "e2e/setup/rbac.yaml"]).await?;
         crds::traefik(&api).await?;
+        crds::autoscaling(&api).await?;
         crds::serin(&api).await?;
         // After the CRDs, or the garbage collector would take half a minute to find them.
         let controller_manager = programs::controller_manager()?;

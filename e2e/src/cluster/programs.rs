@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::process::Command;
 
-use crate::{process::Process, sandbox::scratch, tools};
+use crate::{autoscaling::DOWNSCALE_WINDOW, process::Process, sandbox::scratch, tools};
 
 fn command(name: &str, args: &[&str]) -> Command {
     let mut command = Command::new(tools::program(name));
@@ -63,6 +63,9 @@ pub fn controller_manager() -> Result<Process> {
             "--kube-api-burst=1000",
             // None that would miss a kubelet's heartbeat.
             "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace,daemonset,horizontalpodautoscaling",
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            &format!("--horizontal-pod-autoscaler-downscale-stabilization={DOWNSCALE_WINDOW:?}"),
+            "--horizontal-pod-autoscaler-tolerance=0.01",
         ],
     )
 }

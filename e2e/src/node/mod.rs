@@ -14,6 +14,8 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client, ResourceExt,
+    api::PostParams,
+    core::Request,
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::json;
@@ -27,9 +29,11 @@ use self::{faults::Faults, metrics::Registry};
 use crate::api::Api;
 
 const NAME: &str = "stand-in";
+/// With these a DaemonSet has as many pods as the sample Deployment. All other pods go to `NAME`.
+const OTHER_NAMES: [&str; 3] = ["stand-in-2", "stand-in-3", "stand-in-4"];
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-/// The cluster's one node.
+/// Plays all of the cluster's nodes.
 #[derive(Clone)]
 pub struct Node {
     client: Client,
@@ -40,8 +44,10 @@ pub struct Node {
 impl Node {
     pub(crate) async fn start(client: Client) -> Result<Self> {
         // Pods on a node that does not exist are left out of EndpointSlices.
-        let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}});
-        Api::new(client.clone()).apply(&object).await?;
+        for name in OTHER_NAMES.into_iter().chain([NAME]) {
+            let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
+            Api::new(client.clone()).apply(&object).await?;
+        }
         let node = Self { client, faults: Faults::default(), metrics: Registry::serve().await? };
         tokio::spawn(node.clone().run_pods());
         Ok(node)
@@ -86,6 +92,9 @@ impl Node {
             };
             if let Some(task) = tasks.get(&pod.uid()) {
                 task.send_replace(pod);
+            } else if let Some(node) = awaited_node(&pod) {
+                // It gets its task when the binding comes back through the watch.
+                tokio::spawn(bind(self.client.clone(), pod, node));
             } else {
                 address += 1;
                 let uid = pod.uid();
@@ -95,4 +104,18 @@ impl Node {
             }
         }
     }
+}
+
+/// The node that an unbound pod of a DaemonSet is meant for.
+fn awaited_node(pod: &Pod) -> Option<String> {
+    let affinity = pod.spec.as_ref().filter(|spec| spec.node_name.is_none())?.affinity.as_ref()?;
+    let required = affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()?;
+    required.node_selector_terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first().cloned()
+}
+
+async fn bind(client: Client, pod: Pod, node: String) -> Result<String> {
+    let name = pod.name_any();
+    let binding = json!({"metadata": {"name": name}, "target": {"name": node}}).to_string();
+    let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace().unwrap_or_default()));
+    Ok(client.request_text(pods.create_subresource("binding", &name, &PostParams::default(), binding.into())?).await?)
 }

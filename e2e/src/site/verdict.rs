@@ -35,8 +35,8 @@ impl Site {
 
     fn promises_were_kept(&self) -> Result<()> {
         let writes = self.cluster.audit.writes(&self.name)?;
-        let deployments = writes.iter().filter(|write| write.resource == "deployments");
-        let mut targets: Vec<_> = deployments.map(|write| write.name.as_str()).collect();
+        let workloads = writes.iter().filter(|write| write.is_to_workload());
+        let mut targets: Vec<_> = workloads.map(|write| write.name.as_str()).collect();
         targets.retain(|name| !name.ends_with("-primary"));
         targets.sort_unstable();
         targets.dedup();

@@ -1,0 +1,255 @@
+//! Deleting a Canary, with `revertOnDeletion` and without.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use serin_e2e::{
+    Site,
+    api::{Kind, items, kind, text},
+    autoscaling::{Demand, hpa},
+    cluster::kubectl,
+    fixtures::{self, App, PRIMARY, WEB},
+    node::Trouble,
+    wait,
+};
+use serin_promises::Side;
+
+use crate::{
+    autoscalers::{bounds, users_hpa_rests, with_hpa},
+    runner::ensure_eq,
+    services::initialized_without_a_service,
+};
+
+const FINALIZER: &str = "finalizer.flagger.app";
+const NAMESPACE: Kind = Kind("v1", "Namespace");
+const PROMPTLY: Duration = Duration::from_secs(10);
+const UNPROMOTED: &str = "a revision that was never promoted";
+
+/// What only a Canary has a use for.
+const SCAFFOLDING: [(Kind, &str); 4] =
+    [(kind::DEPLOYMENT, PRIMARY), (kind::HPA, PRIMARY), (kind::SERVICE, PRIMARY), (kind::SERVICE, "web-canary")];
+
+fn reverting() -> Value {
+    json!({"revertOnDeletion": true})
+}
+
+async fn gone(site: &Site, kind: Kind<'_>, name: &str) -> Result<()> {
+    site.api.once(kind, name, "to be gone", Value::is_null).await.map(drop)
+}
+
+async fn scaffolding_is_gone(site: &Site) -> Result<()> {
+    for (kind, name) in SCAFFOLDING {
+        gone(site, kind, name).await?;
+    }
+    wait::until("the revisions to be gone", async || Ok(site.api.list(kind::REVISION, "").await?.is_empty())).await
+}
+
+/// Waits for the Canary to go, and fails unless `pods` came first, then traffic, then the primary's end, then its own.
+async fn handed_back(site: &Site, pods: u32, version: &str) -> Result<()> {
+    gone(site, kind::CANARY, WEB).await?;
+    scaffolding_is_gone(site).await?;
+    let timeline = site.timeline()?;
+    let mut managed = timeline.moments.iter().skip_while(|it| it.world.service != Some(Side::Stable));
+    let moved = managed.find(|it| it.world.service == Some(Side::Candidate)).context("traffic never moved")?;
+    ensure!(moved.world.candidate.ready == pods && moved.world.stable.ready == pods, "traffic moved at: {moved}");
+    let ended = managed.find(|it| it.world.stable.wanted == 0).context("the primary never went")?;
+    ensure!(ended.write.by_operator() && !ended.world.has_traffic(Side::Stable), "the primary went at: {ended}");
+    let calls = site.operator_calls()?;
+    let let_go = calls.iter().rfind(|it| it.is("canaries", WEB) && it.verb == "patch").context("no finalizer")?;
+    ensure!(let_go.at > ended.write.at, "the Canary went before its primary");
+
+    for stream in &site.traffic {
+        let mut answers = stream.next(20).await?.into_iter().map(|sample| sample.outcome);
+        let served = answers.all(|it| it.is_ok_and(|it| !it.from_primary && it.version == version));
+        ensure!(served, "the target's {version} does not answer all of {}", stream.host);
+    }
+    let target = site.api.get(kind::DEPLOYMENT, WEB).await?;
+    ensure_eq!(target["spec"]["replicas"], pods);
+    is_free(&target)
+}
+
+fn is_free(target: &Value) -> Result<()> {
+    ensure!(target["spec"]["paused"] != true, "the target was left paused");
+    let annotations = &target["metadata"]["annotations"];
+    ensure!(!annotations.to_string().contains("serin.dev"), "the target was left with {annotations}");
+    Ok(())
+}
+
+async fn was_warned(site: &Site, words: &str) -> Result<bool> {
+    Ok(site.events().await?.iter().any(|it| it["type"] == "Warning" && text(&it["message"]).contains(words)))
+}
+
+pub async fn pods_then_traffic_then_the_primary_even_across_crashes(site: &mut Site) -> Result<()> {
+    site.initialized(reverting()).await?;
+    site.api.patch(kind::DEPLOYMENT, PRIMARY, json!({"spec": {"replicas": 5}})).await?;
+    site.until("5 primary pods", |world| world.stable.ready == 5).await?;
+    let slow = site.afflict(WEB, "v1", Trouble::Unready);
+    site.api.delete(kind::CANARY, WEB).await?;
+    site.phase("Terminating").await?;
+    site.until("the target to be scaled up", |world| world.candidate.wanted == 5).await?;
+    site.operator.kill().await?;
+    site.operator.start().await?;
+    site.serve_for(2).await?;
+
+    drop(slow);
+    site.until("the traffic to move", |world| world.service == Some(Side::Candidate)).await?;
+    site.operator.kill().await?;
+    site.operator.start().await?;
+    handed_back(site, 5, "v1").await?;
+    site.announced(&["Terminating canary {}", "Terminated canary {}"]).await?;
+    ensure!(!was_warned(site, UNPROMOTED).await?, "the promoted revision drew a warning");
+    Ok(())
+}
+
+pub async fn an_adopted_service_gets_back_only_what_was_changed(site: &mut Site) -> Result<()> {
+    site.operator.start().await?;
+    site.deploy(&App::version("v1")).await?;
+    let mut service = fixtures::service()?;
+    let admin = json!({"name": "admin", "port": 81, "targetPort": 9898});
+    service["spec"]["ports"] = json!([service["spec"]["ports"][0], admin]);
+    let mut expected = site.api.apply(&service).await?;
+    site.apply(&fixtures::canary(reverting())?).await?;
+    site.finish_initialization().await?;
+    ensure_eq!(items(&site.api.get(kind::SERVICE, WEB).await?["spec"]["ports"]).len(), 1);
+
+    let edit = json!({"metadata": {"annotations": {"team": "shop"}}, "spec": {"internalTrafficPolicy": "Local"}});
+    site.api.patch(kind::SERVICE, WEB, edit.clone()).await?;
+    fixtures::merge(&mut expected, edit);
+    site.api.delete(kind::CANARY, WEB).await?;
+    handed_back(site, 4, "v1").await?;
+    let service = site.api.get(kind::SERVICE, WEB).await?;
+    for part in ["/spec", "/metadata/annotations", "/metadata/labels", "/metadata/ownerReferences"] {
+        ensure_eq!(service.pointer(part), expected.pointer(part));
+    }
+    Ok(())
+}
+
+pub async fn a_foreground_deletion_leaves_what_serves_to_the_target(site: &mut Site) -> Result<()> {
+    initialized_without_a_service(site, reverting()).await?;
+    kubectl(&["delete", "canary", WEB, "--namespace", &site.name, "--cascade=foreground", "--wait=false"]).await?;
+    handed_back(site, 4, "v1").await?;
+    let target = site.api.get(kind::DEPLOYMENT, WEB).await?;
+    for kind in [kind::SERVICE, kind::ROUTE] {
+        let metadata = &site.api.get(kind, WEB).await?["metadata"];
+        let owners: Vec<_> = items(&metadata["ownerReferences"]).iter().map(|owner| &owner["uid"]).collect();
+        ensure_eq!(owners, [&target["metadata"]["uid"]]);
+        ensure_eq!(metadata["labels"]["serin.dev/canary"], Value::Null);
+    }
+    Ok(())
+}
+
+pub async fn a_release_under_way_is_handed_back_with_a_warning(site: &mut Site) -> Result<()> {
+    let _demand = Demand::measured(&site.api, 4);
+    site.api.apply(&hpa(2, 6)).await?;
+    site.initialized(with_hpa(json!({"revertOnDeletion": true, "analysis": {"interval": "10m"}}))).await?;
+    users_hpa_rests(site).await?;
+    site.release(&App::version("v2")).await?;
+    site.candidate_answers("v2").await?;
+    site.api.delete(kind::CANARY, WEB).await?;
+    handed_back(site, 4, "v2").await?;
+    ensure!(was_warned(site, UNPROMOTED).await?, "nothing says that v2 was never promoted");
+    let users = site.api.get(kind::HPA, WEB).await?;
+    ensure_eq!((bounds(&users), &users["metadata"]["annotations"]), ([2, 6], &Value::Null));
+    Ok(())
+}
+
+pub async fn a_plain_deletion_leaves_nothing_held(site: &mut Site) -> Result<()> {
+    let _demand = Demand::measured(&site.api, 4);
+    site.api.apply(&hpa(2, 6)).await?;
+    site.initialized(with_hpa(json!({"analysis": {"interval": "10m", "stepWeight": 60}}))).await?;
+    users_hpa_rests(site).await?;
+    site.release(&App::version("v2")).await?;
+    site.candidate_answers("v2").await?;
+    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"], true);
+    ensure_eq!(bounds(&site.api.get(kind::HPA, WEB).await?), [3, 6]);
+    // Without the finalizer the route goes with the Canary.
+    site.verify().await?;
+    site.traffic.clear();
+
+    site.api.delete(kind::CANARY, WEB).await?;
+    is_free(&site.api.once(kind::DEPLOYMENT, WEB, "to be resumed", |it| it["spec"]["paused"] != true).await?)?;
+    site.api.once(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 6]).await?;
+    scaffolding_is_gone(site).await
+}
+
+pub async fn a_missing_target_and_service_do_not_hold_it_up(site: &mut Site) -> Result<()> {
+    site.initialized(reverting()).await?;
+    site.verify().await?;
+    site.traffic.clear();
+    site.api.delete(kind::DEPLOYMENT, WEB).await?;
+    site.api.delete(kind::SERVICE, WEB).await?;
+    site.api.delete(kind::CANARY, WEB).await?;
+    goes_promptly(site).await?;
+    scaffolding_is_gone(site).await?;
+    for kind in [kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE] {
+        ensure_eq!(site.api.list(kind, "").await?, Vec::<Value>::new());
+    }
+    Ok(())
+}
+
+pub async fn a_namespace_is_never_held_up(site: &mut Site) -> Result<()> {
+    site.initialized(reverting()).await?;
+    site.verify().await?;
+    site.traffic.clear();
+    site.cluster.api.delete(NAMESPACE, &site.name).await?;
+    // The namespace controller deletes the pods first, in its own time.
+    let doomed = |it: &Value| it.is_null() || !it["metadata"]["deletionTimestamp"].is_null();
+    site.api.once(kind::CANARY, WEB, "to be deleted", doomed).await?;
+    goes_promptly(site).await?;
+    site.cluster.api.once(NAMESPACE, &site.name, "to be gone", Value::is_null).await.map(drop)
+}
+
+async fn goes_promptly(site: &Site) -> Result<()> {
+    let start = Instant::now();
+    gone(site, kind::CANARY, WEB).await?;
+    ensure!(start.elapsed() < PROMPTLY, "the finalizer stayed for {:?}", start.elapsed());
+    Ok(())
+}
+
+pub async fn an_invalid_spec_does_not_hold_it_up(site: &mut Site) -> Result<()> {
+    site.initialized(reverting()).await?;
+    let mut invalid = fixtures::canary(json!({"revertOnDeletion": true, "analysis": {"stepWeight": -1}}))?;
+    site.apply(&invalid).await?;
+    site.status("the field to be named", |it| it.blocked_by("stepWeight")).await?;
+    site.api.delete(kind::CANARY, WEB).await?;
+    handed_back(site, 4, "v1").await?;
+
+    // One that was never valid has nothing to hand back.
+    invalid["metadata"]["finalizers"] = json!([FINALIZER]);
+    site.apply(&invalid).await?;
+    site.status("the field to be named", |it| it.blocked_by("stepWeight")).await?;
+    site.api.delete(kind::CANARY, WEB).await?;
+    goes_promptly(site).await
+}
+
+pub async fn the_finalizer_and_the_ties_follow_the_spec(site: &mut Site) -> Result<()> {
+    site.initialized(json!({})).await?;
+    let others = "example.com/backup";
+    site.api.patch(kind::CANARY, WEB, json!({"metadata": {"finalizers": [others]}})).await?;
+    for (reverts, while_down) in [(true, false), (false, true), (true, true), (false, false)] {
+        if while_down {
+            site.operator.kill().await?;
+        }
+        let applied = site.apply(&fixtures::canary(json!({"revertOnDeletion": reverts}))?).await?;
+        if while_down {
+            site.operator.start().await?;
+        }
+        let finalizers = if reverts { json!([others, FINALIZER]) } else { json!([others]) };
+        let follows = |it: &Value| it["metadata"]["finalizers"] == finalizers;
+        let canary = site.api.once(kind::CANARY, WEB, &format!("to have {finalizers}"), follows).await?;
+        for part in ["/spec", "/metadata/generation", "/metadata/annotations", "/metadata/labels"] {
+            ensure_eq!(canary.pointer(part), applied.pointer(part));
+        }
+        let is_tied = |it: &Value| {
+            let by_reference = it["metadata"]["ownerReferences"][0]["uid"] == canary["metadata"]["uid"];
+            (it["metadata"]["labels"]["serin.dev/canary"] == WEB, by_reference) == (reverts, !reverts)
+        };
+        let served_by = [(kind::ROUTE, WEB), (kind::SERVICE, PRIMARY), (kind::SERVICE, "web-canary")];
+        for (kind, name) in served_by.into_iter().chain([(kind::DEPLOYMENT, PRIMARY)]) {
+            site.api.once(kind, name, if reverts { "to be tied by label" } else { "to be owned" }, is_tied).await?;
+        }
+    }
+    site.api.patch(kind::CANARY, WEB, json!({"metadata": {"finalizers": null}})).await?;
+    site.rests_on("v1").await
+}
