@@ -268,6 +268,8 @@ pub enum Obstacle {
     Drain,
     /// The candidate to be scaled to zero.
     ScaleDown,
+    /// Autoscalers to see the load that has moved.
+    Autoscalers,
     /// The revision's history to be written.
     History,
     /// The user's workload to exist.

@@ -9,11 +9,15 @@ mod services;
 #[cfg(test)]
 mod tests;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use serin_api::{Binding, ContainerPort, Kind, Owner, Selector, ServicePlan, Side, Split, resources::TargetKind};
 
 use self::object::Parting;
-pub use self::{object::Object, routers::Router, services::lost_ports};
+pub use self::{
+    object::{Object, port_after_hand_back},
+    routers::Router,
+    services::lost_ports,
+};
 
 /// The application whose traffic is routed.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +36,8 @@ pub struct App<'a> {
     pub candidate_ports: &'a [ContainerPort],
     /// The target's uid, if it exists. It inherits what still serves when the Canary goes.
     pub target_uid: Option<&'a str>,
+    /// The main Service's port after a hand-back, where that is known.
+    pub own_port: Option<u64>,
 }
 
 impl App<'_> {
@@ -50,9 +56,16 @@ impl App<'_> {
                 json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": self.binding.target, "uid": uid})
             });
             let ours = [Side::Stable, Side::Candidate].map(|side| self.binding.service_of(side));
-            objects
-                .iter_mut()
-                .for_each(|object| object.parting = Some(Parting { heir: heir.clone(), doomed: ours.clone() }));
+            let part = |heir: Option<Value>| {
+                let parting = Some(Parting { heir, doomed: ours.clone() });
+                move |object| Object { parting: parting.clone(), ..object }
+            };
+            // The sides' Services have no heir: ours are deleted, and the user's are given back.
+            return objects
+                .into_iter()
+                .map(part(heir))
+                .chain(self.side_services().into_iter().map(part(None)))
+                .collect();
         }
         objects
     }

@@ -1,11 +1,12 @@
 //! One object that carries traffic, and how it is laid over whatever the cluster has.
 
 use serde_json::{Map, Value, json};
-use serin_api::{Kind, Metadata, Owner, ServicePlan};
+use serin_api::{Kind, Metadata, Owner, ServicePlan, go_json, short_hash};
 
 use crate::services::Shape;
 
-/// On an adopted object: the spec fields and annotations that serin replaced, each saved once. This is a stored format.
+/// On an adopted object: the spec fields and annotations that serin replaced, and a digest of what it wrote.
+/// This is a stored format.
 const ORIGINAL: &str = "serin.dev/original";
 
 /// These stop Flux from putting an object back as Git has it.
@@ -76,28 +77,23 @@ impl Object {
         }
         let replaced = replaced_fields(&before["spec"], &object["spec"]);
         if (owned && self.metadata.is_some()) || !replaced.is_empty() {
-            let annotations = &mut object["metadata"]["annotations"];
             if !owned {
-                let markers: Map<_, _> =
-                    FLUX_MARKERS.map(|key| (key.to_owned(), annotations[key].clone())).into_iter().collect();
-                // What is already saved stays as saved: its later values were ours.
-                let mut original = json!({"spec": replaced, "annotations": markers});
-                restore(&mut original, &saved(&before), ["spec", "annotations"]);
-                annotations[ORIGINAL] = json!(original.to_string());
+                let original = with_replaced(saved(&before), &before, &object, replaced);
+                object["metadata"]["annotations"][ORIGINAL] = json!(original.to_string());
             }
-            FLUX_MARKERS.into_iter().for_each(|marker| annotations[marker] = json!("disabled"));
+            FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
         }
         object
     }
 
     /// Undoes our changes to an adopted object, and points one that is `ours` at the target, which then owns it.
     fn given_back(&self, mut object: Value, parting: &Parting, ours: Option<&Owner>) -> Value {
-        let original = saved(&object);
-        restore(&mut object, &original, ["spec"]);
-        restore(&mut object["metadata"], &original, ["annotations"]);
+        let original = if ours.is_none() { saved(&object).into() } else { Value::Null };
+        restore(&mut object, &original, "spec");
+        restore(&mut object["metadata"], &original, "annotations");
         object["metadata"]["annotations"][ORIGINAL] = Value::Null;
         match &self.body {
-            Body::Service(shape) => shape.leave_primary(&mut object["spec"], ours.is_some()),
+            Body::Service(shape) => shape.give_back(&mut object["spec"], ours.is_some()),
             Body::Route(spec) if parting.doomed.iter().any(|name| mentions(&object["spec"], name)) => {
                 object["spec"] = spec.clone()
             }
@@ -132,20 +128,48 @@ fn replaced_fields(before: &Value, after: &Value) -> Map<String, Value> {
     keys.filter(|key| before[key] != after[key]).map(|key| (key.clone(), before[key].clone())).collect()
 }
 
-fn saved(object: &Value) -> Value {
-    object["metadata"]["annotations"][ORIGINAL]
-        .as_str()
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
+/// `original` with what a write replaces. A value that we wrote ourselves is not saved, but a later one of the user's is.
+fn with_replaced(
+    mut original: Map<String, Value>,
+    before: &Value,
+    after: &Value,
+    replaced: Map<String, Value>,
+) -> Value {
+    let markers = FLUX_MARKERS.map(|key| (key.to_owned(), before["metadata"]["annotations"][key].clone()));
+    original.entry("annotations").or_insert_with(|| Value::Object(markers.into_iter().collect()));
+    let mut original = Value::Object(original);
+    for (field, old) in replaced {
+        if original["written"][&field] != short_hash(&go_json(&old)) {
+            original["spec"][&field] = old;
+        }
+        original["written"][&field] = json!(short_hash(&go_json(&after["spec"][&field])));
+    }
+    original
 }
 
-/// Copies each entry of these `sections` of `original` into `object`.
-fn restore<const N: usize>(object: &mut Value, original: &Value, sections: [&str; N]) {
-    for section in sections {
-        for (key, value) in original[section].as_object().into_iter().flatten() {
-            object[section][key] = value.clone();
-        }
+/// The sections of an object's record of what we replaced. Anything else there is someone's damage.
+fn saved(object: &Value) -> Map<String, Value> {
+    let text = object["metadata"]["annotations"][ORIGINAL].as_str().unwrap_or_default();
+    let mut sections: Map<_, _> = serde_json::from_str(text).unwrap_or_default();
+    sections.retain(|_, section| section.is_object());
+    sections
+}
+
+/// Copies each entry of one `section` of `original` into `object`.
+fn restore(object: &mut Value, original: &Value, section: &str) {
+    for (key, value) in original[section].as_object().into_iter().flatten() {
+        object[section][key] = value.clone();
     }
+}
+
+/// The port of the main Service that will lead to the application once the Service has been given back.
+pub fn port_after_hand_back(service: &Value, plan: &ServicePlan) -> Option<u64> {
+    let mut restored = service.clone();
+    restore(&mut restored, &saved(service).into(), "spec");
+    let ports = restored["spec"]["ports"].as_array()?;
+    let with = |field: &str, value: Value| ports.iter().find(|port| port[field] == value);
+    with("port", json!(plan.port.number)).or(with("targetPort", json!(plan.port.target))).or(ports.first())?["port"]
+        .as_u64()
 }
 
 fn mentions(value: &Value, name: &str) -> bool {

@@ -52,7 +52,12 @@ impl Shape {
     }
 
     /// Points the Service at the target, if it is `ours` or would otherwise be left selecting the primary.
-    pub fn leave_primary(&self, spec: &mut Value, ours: bool) {
+    pub fn give_back(&self, spec: &mut Value, ours: bool) {
+        // Its type may have changed since its ports were saved, and would then refuse a node port.
+        if spec["type"] == "ClusterIP" {
+            let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+            ports.filter_map(Value::as_object_mut).for_each(|port| port.retain(|field, _| field != "nodePort"));
+        }
         let stranded = self.selecting(Side::Stable).is_some_and(|primary| spec["selector"] == primary);
         if let Some(target) = self.selecting(Side::Candidate).filter(|_| ours || stranded) {
             spec["selector"] = target;

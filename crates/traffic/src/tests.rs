@@ -9,8 +9,7 @@ fn owner() -> Owner {
     Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
 }
 
-/// The route and the main Service.
-fn routing(service: Value, split: Split) -> [Object; 2] {
+fn plan(service: Value) -> Plan {
     let spec = json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": service});
     let defaults = Defaults {
         provider: Provider::Traefik,
@@ -19,8 +18,12 @@ fn routing(service: Value, split: Split) -> [Object; 2] {
         drain: Duration::ZERO,
         kstatus: false,
     };
-    let router = Router::of(Provider::Traefik).unwrap();
-    let plan = Plan::new(&spec, &defaults, |_| Some(router.capabilities), None).unwrap();
+    Plan::new(&spec, &defaults, |provider| Some(Router::of(provider)?.capabilities), None).unwrap()
+}
+
+/// The route and the main Service.
+fn routing(service: Value, split: Split) -> [Object; 2] {
+    let (plan, router) = (plan(service), Router::of(Provider::Traefik).unwrap());
     let selector = Selector { key: "app".into(), value: "web".into() };
     let port =
         |name: &str, number, protocol: &str| ContainerPort { number, protocol: protocol.into(), name: name.into() };
@@ -38,8 +41,9 @@ fn routing(service: Value, split: Split) -> [Object; 2] {
         ],
         candidate_ports: &[port("unanalysed", 7000, "TCP")],
         target_uid: Some("2"),
+        own_port: None,
     };
-    app.routing(&router, split).try_into().unwrap()
+    app.routing(&router, split)[..2].to_vec().try_into().unwrap()
 }
 
 fn main_service(service: Value, split: Split, live: Option<&Value>) -> Value {
@@ -85,13 +89,14 @@ fn an_adopted_service_changes_only_its_selector_and_remembers_the_first_one() {
         "kustomize.toolkit.fluxcd.io/reconcile": "disabled",
         "serin.dev/original": concat!(
             r#"{"annotations":{"helm.toolkit.fluxcd.io/driftDetection":null,"kustomize.toolkit.fluxcd.io/reconcile":null},"#,
-            r#""spec":{"selector":{"a":"b","app":"web"}}}"#,
+            r#""spec":{"selector":{"a":"b","app":"web"}},"written":{"selector":"6c2410468e9d68ea"}}"#,
         ),
     });
     let patch =
         json!({"metadata": {"annotations": annotations}, "spec": {"selector": {"app": "web-primary", "a": null}}});
     assert_eq!(merge_patch(&users, &adopted), Some(patch));
-    assert_eq!(main_service(spec(), Split::Evacuated, Some(&adopted))["metadata"]["annotations"], annotations);
+    let evacuated = main_service(spec(), Split::Evacuated, Some(&adopted));
+    assert_eq!(main_service(spec(), Split::HandedBack, Some(&evacuated))["spec"], users["spec"]);
 }
 
 #[test]
@@ -168,4 +173,23 @@ fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
         );
         assert_eq!(merge_patch(object, &parting.laid_over(Some(object), &owner())), None);
     }
+}
+
+#[test]
+fn what_comes_back_is_the_users_latest_edit_with_no_node_port_that_its_type_refuses() {
+    let spec = || json!({"port": 9898});
+    let users = json!({"metadata": {}, "spec": {"type": "NodePort", "selector": {"v": "1"}, "ports": [{"port": 80, "nodePort": 30080}]}});
+    let mut live = main_service(spec(), Split::AT_REST, Some(&users));
+    (live["spec"]["selector"], live["spec"]["type"]) = (json!({"v": "2"}), json!("ClusterIP"));
+    let repaired = main_service(spec(), Split::AT_REST, Some(&live));
+    let back = main_service(spec(), Split::HandedBack, Some(&repaired));
+    assert_eq!(back["spec"], json!({"type": "ClusterIP", "selector": {"v": "2"}, "ports": [{"port": 80}]}));
+    assert_eq!(port_after_hand_back(&repaired, &plan(spec()).service), Some(80));
+}
+
+#[test]
+fn a_saved_spec_on_an_object_of_ours_is_not_believed() {
+    let mut live = main_service(json!({"port": 80}), Split::AT_REST, None);
+    live["metadata"]["annotations"]["serin.dev/original"] = json!(r#"{"spec": {"type": "LoadBalancer"}}"#);
+    assert!(main_service(json!({"port": 80}), Split::HandedBack, Some(&live))["spec"]["type"].is_null());
 }

@@ -61,7 +61,7 @@ impl Primary<'_> {
         }
         if self.surge {
             let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
-            let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!(1) } else { surge };
+            let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!("25%") } else { surge };
             let rolling = json!({"maxSurge": surge, "maxUnavailable": 0});
             primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
         }

@@ -12,6 +12,7 @@ use serin_api::{
 use crate::{filter, kinds::count, mark};
 
 const HELD: &str = "serin.dev/held-bounds";
+const USERS_PAUSE: &str = "serin.dev/held-pause";
 const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
 const KEDA_IDLE: &str = "idleReplicaCount";
@@ -108,10 +109,18 @@ impl Scaler<'_> {
         scaler["spec"] = spec;
         let annotations = &mut scaler["metadata"]["annotations"];
         let pauses = self.kind == AutoscalerKind::ScaledObject && steer == Steer::Idle;
-        if steer != Steer::Restore {
-            annotations[KEDA_PAUSE] = json!(pauses.then_some("0"));
-        }
-        annotations[mark::PAUSED_BY] = json!((pauses || !held.is_empty()).then_some(canary));
+        // A pause at zero is ours or Flagger's, and giving it back would keep the application down.
+        let users_pause = [&annotations[KEDA_PAUSE], &annotations[USERS_PAUSE]]
+            .into_iter()
+            .find(|it| it.is_string() && *it != "0")
+            .cloned();
+        (annotations[KEDA_PAUSE], annotations[USERS_PAUSE]) = match steer {
+            Steer::Between(..) | Steer::Idle => (json!(pauses.then_some("0")), json!(users_pause)),
+            Steer::Restore => (users_pause.unwrap_or(annotations[KEDA_PAUSE].clone()), Value::Null),
+            Steer::Free => (json!(users_pause), Value::Null),
+        };
+        let is_held = pauses || !held.is_empty() || !annotations[USERS_PAUSE].is_null();
+        annotations[mark::PAUSED_BY] = json!(is_held.then_some(canary));
         annotations[HELD] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
         scaler
     }
@@ -247,6 +256,15 @@ mod tests {
         let copy = primary(keda(&paused), AutoscalerRef::default(), 0);
         assert_eq!(copy["spec"], json!({"scaleTargetRef": {"name": "web-primary"}, "advanced": advanced("h-primary")}));
         assert_eq!(copy["metadata"]["annotations"], json!({"note": "x", "serin.dev/managed-annotations": "note"}));
+    }
+
+    #[test]
+    fn the_users_own_pause_comes_back() {
+        let users = json!({"metadata": {"annotations": {KEDA_PAUSE: "3"}}, "spec": {"minReplicaCount": 2}});
+        let idle = keda(&users).steered(Steer::Idle, "web");
+        let running = keda(&idle).steered(Steer::Between(2, None), "web");
+        assert_eq!([&idle, &running].map(|it| it["metadata"]["annotations"][KEDA_PAUSE].as_str()), [Some("0"), None]);
+        assert_eq!(merge_patch(&users, &keda(&running).steered(Steer::Free, "web")), None);
     }
 
     #[test]

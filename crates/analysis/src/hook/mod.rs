@@ -31,6 +31,13 @@ pub struct HookError {
     attempts: u64,
 }
 
+impl HookError {
+    /// Whether the hook itself said no. Otherwise it was never heard from.
+    pub fn is_answer(&self) -> bool {
+        matches!(self.failure, Failure::Reply { .. })
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("HTTP {}{}{body}", describe(*.status), if .body.is_empty() { "" } else { ": " })]

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
-use super::{Plan, Refusal, set};
+use super::{Plan, Refusal, analysis_in, set};
 pub use crate::resources::WebhookType as HookKind;
 use crate::{duration, resources::Webhook};
 
@@ -15,6 +17,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Hooks(Vec<Hook>);
 
 impl Hooks {
+    /// The event hooks that can be made out in a spec that may be invalid, which is when they are most wanted.
+    pub fn events_in(spec: &Value) -> Vec<Hook> {
+        let webhooks = analysis_in(spec)["webhooks"].as_array().into_iter().flatten();
+        let events = webhooks.filter(|webhook| webhook["type"] == HookKind::Event.as_str());
+        events.filter_map(|webhook| hook(&Webhook::deserialize(webhook).ok()?, "", &mut Vec::new()).ok()).collect()
+    }
+
     /// The hooks of one kind, in the order of the spec.
     pub fn of(&self, kind: HookKind) -> Vec<Hook> {
         self.0.iter().filter(|hook| hook.kind == kind).cloned().collect()

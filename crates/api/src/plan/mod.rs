@@ -159,7 +159,7 @@ impl Plan {
 
     /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
     pub fn outline(spec: &Value) -> Value {
-        let analysis = if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] };
+        let analysis = analysis_in(spec);
         let mut outline = json!({"analysis": {"iterations": 1}});
         for field in ["drain", "maxCanaryReplicas"] {
             outline["analysis"][field] = analysis[field].clone();
@@ -175,6 +175,10 @@ impl Plan {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.ok_or("must be a URL that starts with http:// or https://")
     }
+}
+
+fn analysis_in(spec: &Value) -> &Value {
+    if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] }
 }
 
 fn decode(spec: &Value) -> Result<CanarySpec, Refusal> {

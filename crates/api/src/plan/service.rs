@@ -72,9 +72,9 @@ impl ServicePlan {
             port_discovery: service.port_discovery == Some(true),
             headless: service.headless == Some(true),
             traffic_distribution: service.traffic_distribution.map(|distribution| distribution.as_str()),
-            apex: metadata(&service.apex),
-            primary: metadata(&service.primary),
-            canary: metadata(&service.canary),
+            apex: metadata("apex", &service.apex)?,
+            primary: metadata("primary", &service.primary)?,
+            canary: metadata("canary", &service.canary)?,
             unmanaged_labels: unmanaged.labels.unwrap_or_default(),
             unmanaged_annotations: unmanaged.annotations.unwrap_or_default(),
         })
@@ -104,7 +104,12 @@ fn port_number(field: &str, port: i64) -> Result<NonZeroU16, Refusal> {
     number.ok_or_else(|| Refusal::invalid(field, format!("must be from 1 to 65535, not {port}")))
 }
 
-fn metadata(custom: &Option<CustomMetadata>) -> Metadata {
-    let custom = custom.clone().unwrap_or_default();
-    Metadata { labels: custom.labels.unwrap_or_default(), annotations: custom.annotations.unwrap_or_default() }
+fn metadata(field: &str, custom: &Option<CustomMetadata>) -> Result<Metadata, Refusal> {
+    let CustomMetadata { labels, annotations } = custom.clone().unwrap_or_default();
+    let metadata = Metadata { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };
+    // serin believes its own keys, about who owns an object and about what to put back.
+    match metadata.labels.keys().chain(metadata.annotations.keys()).find(|key| key.starts_with("serin.dev/")) {
+        Some(key) => Err(Refusal::invalid(format!("spec.service.{field}"), format!("the key {key} is reserved"))),
+        None => Ok(metadata),
+    }
 }

@@ -52,6 +52,10 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
         (json!({"service": {"port": 0}}), "spec.service.port: is required"),
         (json!({"service": {"port": 70000}}), "spec.service.port: must be from 1 to 65535"),
         (json!({"service": {"port": 80, "name": "a.b"}}), "spec.service.name: Services cannot be named"),
+        (
+            json!({"service": {"port": 80, "apex": {"annotations": {"serin.dev/original": ""}}}}),
+            "spec.service.apex: the key",
+        ),
         (json!({"analysis": {"stepWeight": 2.5}}), "spec.analysis.stepWeight: "),
         (json!({"analysis": {"stepWeight": 0}}), "spec.analysis.stepWeight: must be above 0"),
         (json!({"analysis": {"iterations": -1}}), "spec.analysis.iterations: must be above 0"),
@@ -153,4 +157,12 @@ fn a_service_target_has_one_set_of_names_and_no_autoscaler() {
     let ignored =
         ["spec.autoscalerRef", "spec.service.name"].map(|it| format!("{it} has no effect on a Service target"));
     assert_eq!(plan.warnings, ignored);
+}
+
+#[test]
+fn event_hooks_are_found_in_a_spec_that_is_invalid() {
+    let webhooks =
+        json!([{"name": "a", "type": "event", "url": "http://a"}, {"name": "b", "url": "http://b"}, {"type": "event"}]);
+    let found = Hooks::events_in(&json!({"analysis": {"stepWeight": 2.5, "webhooks": webhooks}}));
+    assert_eq!(found.iter().map(|hook| hook.name.as_str()).collect::<Vec<_>>(), ["a"]);
 }

@@ -23,6 +23,9 @@ use crate::context::Context;
 /// A page is held whole while it is folded in, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
 
+/// `kubectl apply` repeats the whole of a ConfigMap or Secret in its metadata.
+const CONFIG_PAGE_SIZE: u32 = 16;
+
 /// A list that fails this many times in a row is reported on the Canaries that wait for it.
 const PATIENCE: u32 = 3;
 
@@ -41,7 +44,7 @@ pub(crate) async fn watch_on_demand(
     let mut watches = JoinSet::new();
     while let Some(kind) = kinds.recv().await {
         let (client, namespace, context) = (server.client.clone(), namespace.as_deref(), context.clone());
-        if matches!(kind, Kind::CONFIG_MAP | Kind::SECRET) {
+        if is_config(kind) {
             // Their content never crosses the wire unless a Canary tracks it.
             let json = |object: PartialObjectMeta<DynamicObject>| with_metadata(object.metadata, Value::Null);
             watches.spawn(watch(api(client, namespace, kind), kind, json, context));
@@ -50,6 +53,10 @@ pub(crate) async fn watch_on_demand(
             watches.spawn(watch(api(client, namespace, kind), kind, json, context));
         }
     }
+}
+
+fn is_config(kind: Kind) -> bool {
+    matches!(kind, Kind::CONFIG_MAP | Kind::SECRET)
 }
 
 fn api<K>(client: Client, namespace: Option<&str>, kind: Kind) -> Api<K>
@@ -68,7 +75,8 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let cache = &context.cache;
-    let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff());
+    let page_size = if is_config(kind) { CONFIG_PAGE_SIZE } else { PAGE_SIZE };
+    let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(page_size)).default_backoff());
     let mut failures = 0;
     loop {
         // A watch that comes back has nothing to say, so only the absence of errors shows that it has.

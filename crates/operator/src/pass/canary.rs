@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::Payload;
 use serin_api::{
-    Hook, Owner, Revision,
+    Hooks, Owner, Revision,
     resources::{CanaryStatus, Phase},
 };
 
@@ -21,8 +21,6 @@ pub(super) struct Canary {
     pub generation: i64,
     pub deleting: bool,
     pub finalizers: Vec<String>,
-    /// The event hooks of its plan, once that is known.
-    pub event_hooks: Vec<Hook>,
     /// Not yet decoded, since it may not be decodable.
     pub spec: Value,
     pub status: CanaryStatus,
@@ -41,7 +39,6 @@ impl Canary {
         Self {
             owner: Owner { namespace: name.namespace.clone(), name: name.name.clone(), uid, by_label },
             finalizers,
-            event_hooks: Vec::new(),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),
             spec,
@@ -52,11 +49,6 @@ impl Canary {
             }),
             cached,
         }
-    }
-
-    /// Takes in the reply to a write.
-    pub fn replace(&mut self, name: &Name, cached: Cached) {
-        *self = Self { event_hooks: std::mem::take(&mut self.event_hooks), ..Self::new(name, cached) };
     }
 
     // These two switches are read from the spec as it stands, so that they work while the rest of it is invalid.
@@ -83,7 +75,7 @@ impl Canary {
     }
 
     pub fn audience(&self) -> Audience {
-        Audience { uid: self.owner.uid.clone(), payload: self.payload(), hooks: self.event_hooks.clone() }
+        Audience { uid: self.owner.uid.clone(), payload: self.payload(), hooks: Hooks::events_in(&self.spec) }
     }
 
     /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.

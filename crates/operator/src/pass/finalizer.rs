@@ -46,9 +46,8 @@ pub(super) fn has_nothing_to_hand_back(pass: Pass, canary: &Canary, reader: &mut
     let named =
         reference["kind"].as_str().and_then(TargetKind::named).zip(reference["name"].as_str().map(str::to_owned));
     let target = match canary.record() {
-        Ok(None) => None,
         Ok(Some(record)) => Some((record.binding.kind, record.binding.target)),
-        Err(_) => named,
+        Ok(None) | Err(_) => named,
     };
     let is_gone =
         |(kind, name): (TargetKind, String)| matches!(reader.get(&pass.name.sibling(kind.into(), &name)), Ok(None));

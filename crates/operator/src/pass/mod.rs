@@ -13,7 +13,7 @@ mod scene;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serin_api::{HookKind, Kind, Plan, resources::TargetKind};
+use serin_api::{Kind, Plan, resources::TargetKind};
 use serin_release::decide;
 
 pub(crate) use self::notes::Notes;
@@ -99,7 +99,7 @@ impl Pass<'_> {
     }
 
     async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
-        canary.event_hooks = scene.plan.hooks.of(HookKind::Event);
+        let earlier_phase = canary.payload().phase;
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
         scene.config.read_changes(self, &mut notes.readings, &last).await;
         let seen = observe::observation(canary, &scene, notes, self.now);
@@ -126,13 +126,11 @@ impl Pass<'_> {
         record::status(self, canary, &report, notes).await?;
         notes.was_blocked = seen.hindered;
         record::announcements(self, canary, &scene, &decision, notes);
-        errands::run(self, canary, &scene, &decision, notes);
+        errands::run(self, canary, &scene, &decision, earlier_phase, notes);
         if let Some(wake) = decision.wake {
             self.wake_at(wake);
         }
-        if decision.state.suspended_since.is_none() {
-            converge::world(self, canary, &scene, &decision, notes).await;
-        }
+        converge::world(self, canary, &scene, &decision, notes).await;
         Ok(())
     }
 

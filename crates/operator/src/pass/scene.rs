@@ -1,9 +1,9 @@
 //! Everything that one pass decides on.
 
 use serde_json::Value;
-use serin_api::{Claim, Owner, Plan, Selector, Split, merge_patch};
+use serin_api::{Claim, Kind, Owner, Plan, Selector, Split, merge_patch};
 use serin_release::State;
-use serin_traffic::{App, Object, Router};
+use serin_traffic::{App, Object, Router, port_after_hand_back};
 use serin_workload::View;
 
 use super::{
@@ -66,7 +66,15 @@ impl Scene {
             stable_ports: stable.as_ref().or(candidate.as_ref()).map_or(&[], |view| &view.ports),
             candidate_ports: candidate.as_ref().or(stable.as_ref()).map_or(&[], |view| &view.ports),
             target_uid: candidate.as_ref().map(|target| target.uid.as_str()),
+            own_port: self.main_service().and_then(|main| port_after_hand_back(&main, &self.plan.service)),
         }
+    }
+
+    /// Parsed only in a deletion, which alone needs it.
+    fn main_service(&self) -> Option<Value> {
+        let is_main =
+            |seen: &&Seen| seen.address.kind == Kind::SERVICE && seen.address.name.name == self.plan.binding.service;
+        self.traffic.iter().filter(|_| self.deleting).find(is_main)?.json()
     }
 
     /// The two Services for the sides, unless the Canary is going and they with it.
@@ -101,12 +109,13 @@ impl Scene {
 
     /// Something for a person to put right, in spite of which traffic is kept safe.
     pub fn blocker(&self) -> Option<Blocker> {
-        let needed = [
-            self.workloads.candidate.is_none().then(|| self.workloads.target.missing_target()),
-            self.lacks().cloned().or(self.config.lost_copy()).map(|lacks| Blocker::new(Blocker::MISSING, lacks)),
-        ];
+        let no_target =
+            (self.workloads.candidate.is_none() && !self.deleting).then(|| self.workloads.target.missing_target());
+        // A hand-back needs the target's pods to start, and nothing else.
+        let lacks =
+            if self.deleting { self.config.lacks.clone() } else { self.lacks().cloned().or(self.config.lost_copy()) };
         let broken_watch = self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason));
-        self.invalid.clone().or(needed.into_iter().flatten().find(|_| !self.deleting)).or(broken_watch)
+        self.invalid.clone().or(no_target).or(lacks.map(|lacks| Blocker::new(Blocker::MISSING, lacks))).or(broken_watch)
     }
 }
 
@@ -155,6 +164,10 @@ impl Seen {
         let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else { return Ok(()) };
         let which = if other.name() == owner.name { "an earlier Canary" } else { "Canary" };
         Err(Blocker::new(Blocker::CONFLICT, format!("{} belongs to {which} {}", self.address, other.name())))
+    }
+
+    pub fn not_ours(&self) -> Blocker {
+        Blocker::new(Blocker::CONFLICT, format!("{} exists, and serin did not make it", self.address))
     }
 
     pub fn missing_target(&self) -> Blocker {

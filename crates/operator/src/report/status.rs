@@ -54,7 +54,10 @@ impl Report<'_> {
         match &self.blocker {
             Some(blocker) => {
                 conditions.set("Blocked", Some(true), blocker.reason, &blocker.message);
-                message.clone_from(&blocker.message);
+                // What blocks a Canary that has failed is seldom why it did.
+                let failed = self.state.is_some_and(|state| state.phase() == Phase::Failed);
+                message =
+                    if failed { format!("{message} Blocked: {}", blocker.message) } else { blocker.message.clone() };
             }
             None if conditions.has("Blocked") => {
                 conditions.set("Blocked", Some(false), "Resolved", "Nothing blocks this Canary.")

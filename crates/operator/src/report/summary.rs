@@ -92,6 +92,7 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
         Obstacle::Route => "the Services and routes to be written".to_owned(),
         Obstacle::Drain => "requests to drain".to_owned(),
         Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
+        Obstacle::Autoscalers => "the autoscalers to see the load that has moved".to_owned(),
         Obstacle::History => "the ControllerRevision to be written".to_owned(),
         Obstacle::Target => "the target to exist".to_owned(),
         Obstacle::Missing(what) => format!("this to be put right: {what}"),

@@ -95,7 +95,8 @@ impl Pass<'_> {
         let since = self.wait(Obstacle::Pods(side));
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
-        if self.seen.hindered || (!gave_up && !self.elapsed(since, deadline)) {
+        let blameless = self.seen.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
+        if blameless || (!gave_up && !self.elapsed(since, deadline)) {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
@@ -112,6 +113,17 @@ impl Pass<'_> {
             detail = format!("{detail}; {reason}");
         }
         Err(Cause::Deadline { side, detail })
+    }
+
+    /// Whether the candidate's pods are all ready, and our own pause has yet to be written or noticed.
+    fn awaits_only_our_hold(&self, run: &Run) -> bool {
+        let capacity = &self.seen.candidate.capacity;
+        let pending = match &self.seen.candidate.hold {
+            Hold::Released => matches!(self.world.hold, HoldWish::On(_)),
+            Hold::On(_) => self.is_held_on(run) && capacity.readiness == Readiness::Unobserved,
+            Hold::ByOwner | Hold::Impossible => false,
+        };
+        pending && capacity.ready >= self.candidate_size(run)
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.

@@ -18,8 +18,9 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
     match pass.await_candidate(&mut run, Percent::NONE) {
         Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
         Ok(false) => return Next::Stay(Stage::Starting { run }),
-        Ok(true) if !saved => {
-            pass.wait(Obstacle::History);
+        // An outline has no hooks, so it cannot say whether the first step is free.
+        Ok(true) if !saved || pass.seen.invalid => {
+            pass.wait(if saved { Obstacle::Spec } else { Obstacle::History });
             return Next::Stay(Stage::Starting { run });
         }
         Ok(true) => {}

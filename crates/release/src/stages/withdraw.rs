@@ -1,12 +1,15 @@
 //! The end of every run: traffic leaves the candidate, drains, and only then do its pods go.
 
-use serin_api::{Hold, Percent, Side, Split};
+use serin_api::{Hold, Percent, Side, Sizing, Split};
 
 use super::rest::take_up;
 use crate::{
     Announcement, Cause, Ending, HoldWish, Obstacle, Outcome, Run, SizeWish, Stage,
     pass::{Next, Pass},
 };
+
+/// In drains. At the default that is 50 seconds, which covers a scrape of metrics and an autoscaler's period.
+const AUTOSCALER_LAG: u32 = 5;
 
 pub(super) fn withdraw(pass: &mut Pass, run: Run, ending: Ending) -> Next {
     pass.announce(Announcement::Withdrawing(ending.clone()));
@@ -24,7 +27,11 @@ pub(super) fn withdrawing(pass: &mut Pass, run: Run, ending: Ending, next_size: 
     if ending == Ending::Initialized && candidate.hold == Hold::Released && pass.latest() == Some(&run.revision) {
         pass.world.hold = HoldWish::On(run.revision.clone());
     }
-    if !(return_traffic(pass, &run, &ending) && stop_candidate(pass) && close_history(pass, &run, &ending)) {
+    if !(return_traffic(pass, &run, &ending)
+        && stop_candidate(pass)
+        && close_history(pass, &run, &ending)
+        && autoscalers_caught_up(pass, &run))
+    {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size });
     }
 
@@ -110,4 +117,17 @@ fn close_history(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
         pass.wait(Obstacle::History);
     }
     recorded
+}
+
+/// An autoscaler acts on a load that is a while old. Let go too soon, the stable side's would shrink it for the share
+/// that it had, and the candidate's could land one last write that starts its pods again.
+fn autoscalers_caught_up(pass: &mut Pass, run: &Run) -> bool {
+    let scaled = matches!(pass.seen.candidate.sizing, Sizing::Scaled { .. });
+    let since =
+        pass.state.route.and_then(|route| route.since).filter(|_| scaled && pass.latest() == Some(&run.revision));
+    let caught_up = since.is_none_or(|since| pass.elapsed(since, pass.seen.rules.drain.saturating_mul(AUTOSCALER_LAG)));
+    if !caught_up {
+        pass.wait(Obstacle::Autoscalers);
+    }
+    caught_up
 }

@@ -9,7 +9,7 @@ use crate::{
     autoscaler::Autoscaler,
     cluster::{Kind, Part, v},
     deployment::{NEVER, Pace},
-    sim::{INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
+    sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
 };
 
 /// The load needs ten pods, of two to twelve, and `v2` has just been applied.
@@ -147,4 +147,16 @@ fn the_dip_of_an_update_is_reckoned_from_the_size_that_the_autoscaler_has_left()
     sim.cluster.edit(v(2));
     sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(2)));
     assert_eq!(sim.cluster.service, Side::Candidate);
+}
+
+#[test]
+fn the_reserve_outlasts_the_traffic_and_a_late_write_by_the_autoscaler_is_undone() {
+    let mut sim = scaled(weighted(&[50]));
+    sim.reach("Withdrawing");
+    sim.run_until(|sim| sim.cluster.size(Side::Candidate) == 0);
+    sim.run_for(DRAIN);
+    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).world.reserve, 10);
+    sim.cluster.scale(2);
+    sim.ends(Phase::Succeeded, &v(2));
+    assert!(!sim.announcements().contains(&serin_release::Announcement::ReplicasContested));
 }

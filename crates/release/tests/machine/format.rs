@@ -88,7 +88,7 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
     ]));
     unchanged::<Obstacle>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
-        "Route", "Drain", "ScaleDown", "History", "Target", "OwnersPause", "Spec",
+        "Route", "Drain", "ScaleDown", "Autoscalers", "History", "Target", "OwnersPause", "Spec",
         {"Missing": "Secret token does not exist"},
         {"Gate": {"gate": "Start", "by": "hook"}},
         {"Gate": {"gate": "Increase", "by": "hook"}},

@@ -120,3 +120,15 @@ fn a_run_that_was_cut_short_has_no_outcome() {
     sim.ends(Phase::Succeeded, &v(3));
     assert_eq!(reports(&sim), [(3, true)]);
 }
+
+#[test]
+fn a_spell_of_invalid_spec_does_not_skip_the_check_before_traffic() {
+    let mut sim = releasing();
+    sim.reach("Starting");
+    let listeners = std::mem::take(&mut sim.listeners);
+    sim.invalid = true;
+    sim.run_for(DEADLINE);
+    (sim.invalid, sim.listeners) = (false, listeners);
+    sim.run_until(|sim| sim.state.weight().get() > 0);
+    assert_eq!(sim.state.run().unwrap().rounds, 1);
+}

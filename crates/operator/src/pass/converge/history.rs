@@ -139,11 +139,16 @@ impl<'a> Job<'a> {
             .copies
             .iter()
             .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
-        let copies = copies.filter(|copy| !context.cache.is_absent(copy));
-        let doomed: Vec<_> =
-            copies.chain(surplus.entries.iter().map(|name| self.pass.name.sibling(kind, name))).collect();
-        for address in doomed {
-            context.delete(address).await?;
+        // The primary's own entry may have been deleted, so what it mounts is spared by name.
+        let is_mounted = |copy: &Address| self.scene.config.copies.iter().any(|mounted| mounted.seen.address == *copy);
+        let copies: Vec<_> = copies.filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy)).collect();
+        for copy in copies {
+            if context.fetch(&copy).await?.is_some_and(|object| self.scene.owner.owns(&object)) {
+                context.delete(copy).await?;
+            }
+        }
+        for name in &surplus.entries {
+            context.delete(self.pass.name.sibling(kind, name)).await?;
         }
         Ok(())
     }

@@ -32,14 +32,17 @@ use crate::{
 pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
     let before = (notes.attempts.trouble().cloned(), notes.attempts.denial());
     let mut writer = Writer { job: Job { pass, canary, scene, decision }, notes, wanted: Vec::new(), stale: false };
-    // Traffic goes first, because a rollback is the one write that is urgent.
-    writer.traffic().await;
-    // An autoscaler is told before its workload, or it would undo the write.
-    writer.scalers().await;
-    writer.target().await;
-    writer.history().await;
-    writer.lost_copies().await;
-    writer.primary().await;
+    if decision.state.suspended_since.is_none() {
+        // Traffic goes first, because a rollback is the one write that is urgent.
+        writer.traffic().await;
+        // An autoscaler is told before its workload, or it would undo the write.
+        writer.scalers().await;
+        writer.target().await;
+        writer.history().await;
+        writer.lost_copies().await;
+        writer.primary().await;
+    }
+    // A deletion goes ahead in a suspension too, so it must be prepared for.
     writer.ownership().await;
 
     let Writer { wanted, stale, .. } = writer;

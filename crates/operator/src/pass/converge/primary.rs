@@ -37,9 +37,12 @@ impl Writer<'_> {
 
     /// Brings the primary up to its reserve at once. Its autoscaler would take a while, and never starts from zero.
     async fn reserve(&mut self) {
-        let (job, reserve) = (self.job, self.job.decision.world.reserve);
+        let job = self.job;
+        // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
+        let deserted = job.scene.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
+        let reserve = job.decision.world.reserve.max((deserted && job.scene.plan.scaler.is_none()).into());
         let (seen, live) = (&job.scene.workloads.primary, &job.scene.workloads.stable);
-        if live.as_ref().is_some_and(|live| live.capacity.size < reserve) {
+        if !job.scene.deleting && live.as_ref().is_some_and(|live| live.capacity.size < reserve) {
             let write = Write { slot: Slot::Primary, ..Write::of(&seen.address, &(job.decision.state.runs, reserve)) };
             self.attempt(write, job.apply(seen, json!({"spec": {"replicas": reserve}}))).await;
         }

@@ -12,7 +12,9 @@ impl Writer<'_> {
     pub(super) async fn scalers(&mut self) {
         let (scene, world) = (self.job.scene, &self.job.decision.world);
         if let Some(former) = &scene.scalers.former {
-            self.steer(former.name.kind, &former.source, Steer::Free).await;
+            if former.source.cached.as_ref().is_some_and(|it| it.view.held_by() == Some(&scene.owner.name)) {
+                self.steer(former.name.kind, &former.source, Steer::Free).await;
+            }
             return self.delete_scaler(&former.primary).await;
         }
         let Some((reference, pair)) = scene.plan.scaler.as_ref().zip(scene.scalers.current.as_ref()) else { return };

@@ -7,7 +7,7 @@ use serin_analysis::{Judgement, Subject};
 use serin_api::{Check, CheckFailure, Plan, Verdict};
 use serin_release::{Stage, State};
 
-use super::hooks::Caller;
+use super::hooks::{Caller, Vetoable};
 use crate::pass::Pass;
 
 /// One finished round.
@@ -17,7 +17,12 @@ pub(in crate::pass) struct Round {
     pub took: Duration,
 }
 
-pub(super) fn round(pass: Pass, plan: &Plan, state: &State, caller: Caller) -> impl Future<Output = Round> + use<> {
+pub(super) fn round(
+    pass: Pass,
+    plan: &Plan,
+    state: &State,
+    caller: Caller,
+) -> impl Future<Output = Vetoable<Round>> + use<> {
     let before_traffic = matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0);
     let checks = if before_traffic { Vec::new() } else { within_this_run(&plan.checks, state.quiet_since, pass.now) };
     let cut_short: Vec<_> = checks.iter().filter(|it| !plan.checks.contains(it)).map(|it| it.metric).collect();
@@ -31,6 +36,7 @@ pub(super) fn round(pass: Pass, plan: &Plan, state: &State, caller: Caller) -> i
         port: plan.service.port.number.get(),
     };
     async move {
+        caller.veto().await?;
         let started = Instant::now();
         let mut judgement = match caller.check(before_traffic).await {
             Ok(()) => serin_analysis::judge(&prometheus, &server, &subject, &checks).await,
@@ -40,7 +46,7 @@ pub(super) fn round(pass: Pass, plan: &Plan, state: &State, caller: Caller) -> i
         if matches!(&judgement.verdict, Verdict::Fail(CheckFailure::NoData { metric }) if cut_short.contains(metric)) {
             judgement.verdict = Verdict::TooEarly;
         }
-        Round { judgement, took: started.elapsed() }
+        Ok(Round { judgement, took: started.elapsed() })
     }
 }
 

@@ -1,6 +1,6 @@
 //! When each type of webhook is called, and what its answer means.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serin_analysis::{HookError, Payload};
 use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
@@ -12,6 +12,9 @@ use crate::{
     pass::{Pass, canary::Canary},
     report::{Audience, Notice},
 };
+
+/// An answer, unless the rollback hook of this name spoke first.
+pub(super) type Vetoable<T> = Result<T, String>;
 
 /// The hooks that keep `gate`.
 pub(in crate::pass) fn hook_kind(gate: Gate) -> HookKind {
@@ -51,38 +54,65 @@ impl Caller {
         Ok(())
     }
 
-    /// Asks at each interval until the gate opens.
-    pub async fn ask_gate(self, gate: Gate, reply: Reply<GateState>) {
-        let (label, phase) = match gate {
-            Gate::Start => ("Confirm-rollout", Phase::Waiting),
+    /// Asks at each interval until the gate opens. `earlier_phase` is what the Canary was in when the change was found.
+    pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<Vetoable<GateState>>) {
+        let was_at_rest = matches!(earlier_phase, Phase::Initialized | Phase::Succeeded | Phase::Failed);
+        let (label, mut phase) = match gate {
+            Gate::Start => ("Confirm-rollout", if was_at_rest { earlier_phase } else { Phase::Waiting }),
             Gate::Increase => ("Confirm-traffic-increase", Phase::Progressing),
             Gate::Promotion => ("Confirm-promotion", Phase::Progressing),
         };
-        let mut last_answer = String::new();
+        let (mut closed_by, mut unheard) = (None, HashSet::new());
         while let Some((name, error)) = self.first_refusal(hook_kind(gate), phase).await {
-            // A gate that cannot be reached is closed too, and only its answer tells the two apart.
-            let answer = format!("{label} check {name} is closed: {error}");
-            if answer != last_answer {
-                tracing::info!("{answer}");
-                reply.send(GateState::Closed(name));
+            self.note_refusal(label, &name, &error, &mut unheard);
+            if closed_by.replace(name.clone()).as_ref() != Some(&name) {
+                reply.send(Ok(GateState::Closed(name)));
             }
-            last_answer = answer;
+            if gate == Gate::Start {
+                phase = Phase::Waiting;
+            }
             tokio::time::sleep(self.interval).await;
         }
         self.announce_passes(hook_kind(gate), label);
-        reply.send(GateState::Open);
+        let veto = if gate == Gate::Promotion { self.veto().await } else { Ok(()) };
+        reply.send(veto.map(|()| GateState::Open));
     }
 
-    /// Asks at each interval until a hook says to roll back. One that cannot be reached says no.
+    /// Asks at each interval until a hook says to roll back.
     pub async fn ask_for_rollback(self, reply: Reply<String>) {
+        let mut unheard = HashSet::new();
         loop {
-            for hook in self.hooks.of(HookKind::Rollback) {
-                match self.context.egress.call_hook(&hook, &self.audience.payload).await {
-                    Ok(()) => return reply.send(hook.name),
-                    Err(error) => tracing::debug!("Rollback hook {} not signaling a rollback: {error}", hook.name),
-                }
+            if let Err(by) =
+                self.first_veto(|name, error| self.note_refusal("Rollback", name, error, &mut unheard)).await
+            {
+                return reply.send(by);
             }
             tokio::time::sleep(self.interval).await;
+        }
+    }
+
+    /// Asks the rollback hooks once more, on the way to a step. Their own clock could come round too late.
+    pub async fn veto(&self) -> Vetoable<()> {
+        self.first_veto(|_, _| {}).await
+    }
+
+    /// A hook that cannot be reached does not ask for a rollback.
+    async fn first_veto(&self, mut declined: impl FnMut(&str, &HookError)) -> Vetoable<()> {
+        for hook in self.hooks.of(HookKind::Rollback) {
+            match self.context.egress.call_hook(&hook, &self.audience.payload).await {
+                Ok(()) => return Err(hook.name),
+                Err(error) => declined(&hook.name, &error),
+            }
+        }
+        Ok(())
+    }
+
+    /// A hook that says no is doing its job. One that is not heard from looks the same, and is warned of once.
+    fn note_refusal(&self, label: &str, name: &str, error: &HookError, unheard: &mut HashSet<String>) {
+        if !error.is_answer() && unheard.insert(name.to_owned()) {
+            self.publish(Notice::warning(format!("{label} hook {name} cannot be reached: {error}")));
+        } else {
+            tracing::debug!("{label} hook {name} says no: {error}");
         }
     }
 

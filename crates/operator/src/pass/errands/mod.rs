@@ -5,11 +5,15 @@ mod checks;
 mod errand;
 mod hooks;
 
-use serin_api::{Kind, Side};
+use serin_api::{Kind, Side, Verdict, resources::Phase};
 use serin_release::{Announcement, CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
 
 pub(super) use self::hooks::hook_kind;
-use self::{checks::Round, errand::Errand, hooks::Caller};
+use self::{
+    checks::Round,
+    errand::Errand,
+    hooks::{Caller, Vetoable},
+};
 use super::{Pass, canary::Canary, notes::Notes, scene::Scene};
 use crate::cluster::Call;
 
@@ -19,19 +23,43 @@ const PODS_LISTED: u32 = 50;
 /// One Canary's work under way.
 #[derive(Default)]
 pub(super) struct Errands {
-    pub check: Errand<CheckId, Round>,
-    pub gate: Errand<GateId, GateState>,
-    pub abort: Errand<u32, String>,
+    check: Errand<CheckId, Vetoable<Round>>,
+    gate: Errand<GateId, Vetoable<GateState>>,
+    /// The phase is part of the question, since the hooks are told it.
+    abort: Errand<(u32, Phase), String>,
     pub report: Errand<Owed, ()>,
     pub diagnosis: Errand<DiagnosisId, Option<String>>,
 }
 
+impl Errands {
+    pub fn verdict(&self) -> Option<(CheckId, Verdict)> {
+        self.check.answer().and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
+    }
+
+    pub fn gate(&self) -> Option<(GateId, GateState)> {
+        self.gate.answer().and_then(|(id, state)| Some((id, state.ok()?)))
+    }
+
+    pub fn abort(&self) -> Option<(u32, String)> {
+        let polled = self.abort.answer().map(|((run, _), by)| (run, by));
+        let at_check = || self.check.answer().and_then(|(id, round)| Some((id.run, round.err()?)));
+        polled.or_else(at_check).or_else(|| self.gate.answer().and_then(|(id, state)| Some((id.run, state.err()?))))
+    }
+}
+
 /// Starts what `decision` asks for, and drops what it no longer does.
-pub(super) fn run(pass: Pass, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
+pub(super) fn run(
+    pass: Pass,
+    canary: &Canary,
+    scene: &Scene,
+    decision: &Decision,
+    earlier_phase: Phase,
+    notes: &mut Notes,
+) {
     if decision.announcements.contains(&Announcement::Adopting) {
         advice::give(pass, canary, scene);
     }
-    if let Some((_, round)) = notes.errands.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
+    if let Some((_, Ok(round))) = notes.errands.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
         notes.series(pass.context, pass.name, &scene.plan).measured(&round.judgement.values, round.took);
     }
 
@@ -40,8 +68,10 @@ pub(super) fn run(pass: Pass, canary: &Canary, scene: &Scene, decision: &Decisio
         let round = checks::round(pass, &scene.plan, &decision.state, caller());
         async move { reply.send(round.await) }
     });
-    errands.gate.pursue(pass, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, reply));
-    errands.abort.pursue(pass, canary, decision.abort, |_, reply| caller().ask_for_rollback(reply));
+    errands.gate.pursue(pass, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, earlier_phase, reply));
+    errands.abort.pursue(pass, canary, decision.abort.map(|run| (run, decision.state.phase())), |_, reply| {
+        caller().ask_for_rollback(reply)
+    });
     errands.report.pursue(pass, canary, decision.report.clone(), |owed, reply| caller().report(owed, reply));
     errands.diagnosis.pursue(pass, canary, decision.diagnose, |id, reply| {
         let (context, list) = (pass.context.clone(), pods_of(scene, id.side));

@@ -69,7 +69,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
     let mut scene = Scene {
         owner: canary.owner.clone(),
         deleting: canary.deleting,
-        scalers: Scalers::read(pass.name, &canary.owner, &plan, scaler, reader)?,
+        scalers: Scalers::read(pass.name, &canary.owner, &plan, scaler, &workloads, reader)?,
         config: Config::read(pass.name, &plan.binding, &workloads, reader)?,
         traffic: Vec::new(),
         broken_watch: None,
@@ -80,7 +80,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         router,
         workloads,
     };
-    for object in scene.side_services().into_iter().chain(scene.routing(Split::AT_REST)) {
+    for object in scene.app().side_services().into_iter().chain(scene.routing(Split::AT_REST)) {
         let address = pass.name.sibling(object.kind, &object.name);
         let seen = match Seen::read(reader, address.clone()) {
             // A router that has been uninstalled has no routes to hand back.
@@ -136,10 +136,10 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
         route: scene.state.split().filter(|split| scene.is_in_place(*split, &notes.attempts)),
         recorded: notes.recorded.clone(),
         denial: notes.attempts.denial(),
-        verdict: errands.check.answer().map(|(id, round)| (id, round.judgement.verdict)),
-        gate: errands.gate.answer(),
+        verdict: errands.verdict(),
+        gate: errands.gate(),
         diagnosis: errands.diagnosis.answer(),
-        abort: errands.abort.answer(),
+        abort: errands.abort(),
         reported: errands.report.answer().map(|(owed, ())| owed),
     }
 }

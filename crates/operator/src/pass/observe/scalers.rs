@@ -1,13 +1,13 @@
 //! The user's autoscaler and the primary's.
 
-use serin_api::{Owner, Plan, Sizing};
+use serin_api::{Owner, Plan, Side, Sizing};
 use serin_workload::scaler::{Scaler, primary_name};
 
 use super::Halt;
 use crate::{
     cache::{Reader, Unknown},
     cluster::Name,
-    pass::scene::Seen,
+    pass::scene::{Seen, Workloads},
     report::ScalerName,
 };
 
@@ -33,6 +33,7 @@ impl Scalers {
         owner: &Owner,
         plan: &Plan,
         last: Option<ScalerName>,
+        workloads: &Workloads,
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let mut scalers = Self::default();
@@ -40,16 +41,27 @@ impl Scalers {
         if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
             let pair = Pair::read(canary, name, reader, &mut None)?;
             let is_held = pair.source.cached.as_ref().is_some_and(|source| source.view.held_by() == Some(&owner.name));
-            scalers.former =
-                Some(pair).filter(|pair| is_held || pair.primary.claim().is_some_and(|it| owner.holds(&it)));
+            let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
+            scalers.former = Some(pair)
+                .filter(|pair| is_held || left_at_zero || pair.primary.claim().is_some_and(|it| owner.holds(&it)));
         }
         if let Some(name) = named {
-            let pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
+            let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
+            let scales =
+                |seen: &Seen, side| Some(seen.json()?["spec"]["scaleTargetRef"]["name"] == plan.binding.workload(side));
             pair.primary.unclaimed(owner)?;
-            if pair.source.cached.is_none() {
-                scalers
-                    .lacks
-                    .get_or_insert(format!("{}, named in spec.autoscalerRef, does not exist", pair.source.address));
+            if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
+                return Err(pair.primary.not_ours().into());
+            }
+            // Steering another workload's autoscaler could take that workload to zero.
+            let problem = match scales(&pair.source, Side::Candidate) {
+                None => Some("does not exist"),
+                Some(false) => Some("scales another workload than the target"),
+                Some(true) => None,
+            };
+            if let Some(problem) = problem {
+                pair.source.cached = None;
+                scalers.lacks.get_or_insert(format!("{}, named in spec.autoscalerRef, {problem}", pair.source.address));
             }
             scalers.current = Some(pair);
         }

@@ -33,19 +33,16 @@ pub(super) fn read(
 
     primary.unclaimed(&canary.owner)?;
     match &stable {
-        Some(view) if view.claim.is_none() && view.revision.is_none() => {
-            return Err(Blocker::new(
-                Blocker::CONFLICT,
-                format!("{} exists, and serin did not make it", primary.address),
-            )
-            .into());
-        }
+        Some(view) if is_foreign(view) => return Err(primary.not_ours().into()),
         None if state.stage == Stage::Unseen => yield_to_older_canary(pass, canary, reader)?,
         None if candidate.is_none() && !canary.deleting => return Err(target.missing_target().into()),
         _ => {}
     }
     if let Some((copy, candidate)) = copy.as_ref().zip(candidate.as_mut()) {
         copy.unclaimed(&canary.owner)?;
+        if view(copy).as_ref().is_some_and(is_foreign) {
+            return Err(copy.not_ours().into());
+        }
         if view(copy).is_none_or(|copy| copy.digest != candidate.digest) {
             candidate.capacity.readiness = Readiness::Updating;
         }
@@ -62,6 +59,10 @@ pub(super) fn read(
         }
     };
     Ok(Workloads { target, primary, copy, candidate, stable, selector })
+}
+
+fn is_foreign(workload: &serin_workload::View) -> bool {
+    workload.claim.is_none() && workload.revision.is_none()
 }
 
 fn targets_selector(primary: &serin_workload::View) -> Option<Selector> {
