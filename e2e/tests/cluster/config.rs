@@ -343,7 +343,6 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
     }
     ensure!(read.is_none(), "{read:?}");
     let sizes = format!("{before} kB before, {watched} kB after watching them and {listed} kB after listing them");
-    eprintln!("MEASURED {sizes}");
     ensure!(watched.max(listed) < before + ALLOWED_GROWTH_KB, "the operator held {sizes}");
     Ok(())
 }

@@ -30,7 +30,7 @@ fn field<'a>(delivery: &'a Delivery, name: &str) -> &'a str {
 
 pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> Result<()> {
     let in_order = [
-        ("confirm-rollout", "Waiting"),
+        ("confirm-rollout", "Initialized"),
         ("pre-rollout", "Progressing"),
         ("confirm-traffic-increase", "Progressing"),
         ("rollout", "Progressing"),

@@ -40,7 +40,8 @@ pub(super) async fn drop_if_unwanted(pass: Pass<'_>, canary: &Canary) -> Result<
     write(pass, canary, false).await
 }
 
-/// Whether a Canary that is blocked in the middle of its deletion has no target that traffic could go back to.
+/// Whether a Canary that is blocked in the middle of its deletion has no primary to take traffic from, or no
+/// target to give it to.
 pub(super) fn has_nothing_to_hand_back(pass: Pass, canary: &Canary, reader: &mut Reader) -> bool {
     let reference = &canary.spec["targetRef"];
     let named =
@@ -49,9 +50,11 @@ pub(super) fn has_nothing_to_hand_back(pass: Pass, canary: &Canary, reader: &mut
         Ok(Some(record)) => Some((record.binding.kind, record.binding.target)),
         Ok(None) | Err(_) => named,
     };
-    let is_gone =
-        |(kind, name): (TargetKind, String)| matches!(reader.get(&pass.name.sibling(kind.into(), &name)), Ok(None));
-    canary.has_finalizer() && (!canary.reverts() || target.is_none_or(is_gone))
+    let lacks_a_side = |(kind, target): (TargetKind, String)| {
+        let mut sides = [format!("{target}-primary"), target].into_iter();
+        sides.any(|name| matches!(reader.get(&pass.name.sibling(kind.into(), &name)), Ok(None)))
+    };
+    canary.has_finalizer() && (!canary.reverts() || target.is_none_or(lacks_a_side))
 }
 
 /// Deletes what the garbage collector will not, and lets the Canary go.
