@@ -64,6 +64,7 @@ pub async fn the_targets_scaler_runs_only_in_a_release_and_the_primarys_always(s
     let old = at_rest(site, &users).await?;
     site.api.delete(kind::SCALED_OBJECT, PRIMARY).await?;
     ensure!(at_rest(site, &users).await?["metadata"]["uid"] != old["metadata"]["uid"], "it was not made again");
+    ensure!(site.operator.output().contains("web-primary queries sum(rate("), "the rewritten query was not logged");
 
     let release = site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;

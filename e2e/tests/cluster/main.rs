@@ -60,6 +60,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         status::it_says_which_change_it_describes,
         status::kubectl_shows_phase_and_weight,
         status::rest_is_free,
+        status::what_is_ignored_or_adjusted_is_said_once_for_each_edit,
         obstacles::a_late_target_is_waited_for,
         obstacles::a_missing_port_is_named,
         obstacles::an_unreachable_prometheus_is_named,

@@ -8,6 +8,7 @@ use serin_e2e::{
     cluster::kubectl,
     fixtures::{App, WEB},
     site::Status,
+    wait,
 };
 
 use crate::runner::ensure_eq;
@@ -86,4 +87,19 @@ async fn makes_no_call(site: &Site, version: &str, last_event: &str) -> Result<(
     let calls: Vec<_> = calls.iter().map(|call| format!("{} {}", call.verb, call.uri)).collect();
     ensure!(calls.is_empty(), "an idle Canary caused {calls:?}");
     Ok(())
+}
+
+pub async fn what_is_ignored_or_adjusted_is_said_once_for_each_edit(site: &mut Site) -> Result<()> {
+    let warnings =
+        ["spec.analysis.mirror has no effect", "spec.service.hosts has no effect", "is below --min-interval"];
+    let analysis = json!({"mirror": true, "interval": "500ms", "stepWeight": 60, "metrics": []});
+    site.initialized(json!({"service": {"hosts": ["example.com"]}, "analysis": analysis})).await?;
+    site.release(&App::version("v2")).await?;
+    site.runs_to("Succeeded").await?;
+    site.announced(&["Promotion completed!"]).await?;
+    for warning in warnings {
+        ensure_eq!(site.times_announced(warning).await?, 1);
+    }
+    site.api.patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"threshold": 2}}})).await?;
+    wait::until("the warning to come again", async || Ok(site.times_announced(warnings[0]).await? == 2)).await
 }

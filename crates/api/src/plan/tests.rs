@@ -166,3 +166,18 @@ fn event_hooks_are_found_in_a_spec_that_is_invalid() {
     let found = Hooks::events_in(&json!({"analysis": {"stepWeight": 2.5, "webhooks": webhooks}}));
     assert_eq!(found.iter().map(|hook| hook.name.as_str()).collect::<Vec<_>>(), ["a"]);
 }
+
+#[test]
+fn a_metric_with_no_window_or_bound_gets_a_minute_and_a_warning() {
+    let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [{"name": "request-duration"}]}}));
+    let bounds = Bounds { min: None, max: Some(0.0) };
+    assert_eq!((plan.checks[0].window, plan.checks[0].bounds), (Duration::from_secs(60), bounds));
+    assert!(plan.warnings[0].contains("sets no bound"), "{:?}", plan.warnings);
+}
+
+#[test]
+fn a_built_in_name_with_a_template_never_runs_the_built_in_query() {
+    let metric = json!({"name": "request-duration", "templateRef": {"name": "latency"}});
+    let refusal = plan_with(json!({"analysis": {"stepWeight": 5, "metrics": [metric]}}), None).unwrap_err();
+    assert_eq!(refusal, Refusal::NotBuilt("spec.analysis.metrics[0].templateRef".into()));
+}

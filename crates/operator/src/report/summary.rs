@@ -115,3 +115,26 @@ fn name(side: Side) -> &'static str {
         Side::Candidate => "canary",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn words(stage: Value) -> String {
+        let state = serde_json::from_value(json!({"stage": stage, "runs": 2, "size": 4})).unwrap();
+        format!("{} {}", headline(&state, TargetKind::DaemonSet), detail(&state, None, &[], None))
+    }
+
+    #[test]
+    fn a_stall_and_a_deletion_are_described_as_what_they_are() {
+        let run = json!({"number": 2, "revision": "v2", "size": 4, "failedChecks": 0, "iterations": 0, "rounds": 0});
+        let stalled = words(
+            json!({"name": "Stalled", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}}),
+        );
+        assert!(stalled.contains("the canary stays up") && stalled.ends_with("deadline: 0 of 4."), "{stalled}");
+        let deleted = words(json!({"name": "HandingBack", "size": 4}));
+        assert_eq!(deleted.trim_end(), "The Canary is being deleted, handing traffic back to the DaemonSet.");
+    }
+}
