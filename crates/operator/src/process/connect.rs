@@ -16,9 +16,9 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
-    #[error("cannot use {} (--kubeconfig): {source}", path.display())]
+    #[error("cannot use {} (--kubeconfig): {}", path.display(), first_line(source))]
     Kubeconfig { path: PathBuf, source: KubeconfigError },
-    #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod ({0})")]
+    #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod; {}", first_line(.0))]
     NoCluster(#[from] kube::config::InferConfigError),
     #[error("cannot use the cluster's credentials: {0}")]
     Client(#[from] kube::Error),
@@ -26,6 +26,11 @@ pub(super) enum Error {
     MissingCrd(Kind),
     #[error("cannot list {} at {url}: {fault}", kind.resource())]
     Unusable { kind: Kind, url: String, fault: Fault },
+}
+
+/// The rest of a YAML error quotes the file, credentials and all.
+fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 /// A client, and the address that it talks to.
@@ -56,4 +61,16 @@ pub(super) async fn check(server: &ApiServer, url: &str, namespace: Option<Strin
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_kubeconfig_is_located_but_not_quoted() {
+        let source = Kubeconfig::from_yaml("users:\n  - user:\n      token: hunter2\n  \t broken: [").unwrap_err();
+        let message = Error::Kubeconfig { path: "config".into(), source }.to_string();
+        assert!(message.contains("line 3") && !message.contains("hunter2"), "{message}");
+    }
 }
