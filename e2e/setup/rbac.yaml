@@ -28,6 +28,9 @@ rules:
   - apiGroups: [traefik.io]
     resources: [traefikservices]
     verbs: *manage
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

@@ -24,6 +24,7 @@ pub mod kind {
     pub const EVENT: Kind = Kind("v1", "Event");
     pub const HPA: Kind = Kind("autoscaling/v2", "HorizontalPodAutoscaler");
     pub const INGRESS_ROUTE: Kind = Kind("traefik.io/v1alpha1", "IngressRoute");
+    pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
     pub const POD: Kind = Kind("v1", "Pod");
     pub const POD_METRICS: Kind = Kind("metrics.k8s.io/v1beta1", "PodMetrics");
     pub const REVISION: Kind = Kind("apps/v1", "ControllerRevision");

@@ -48,7 +48,18 @@ fn free_port() -> u16 {
 
 impl Operator {
     pub(crate) fn new(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let user = format!("{USER_PREFIX}{namespace}");
+        Self::as_user(cluster, namespace, format!("{USER_PREFIX}{namespace}"))
+    }
+
+    /// Another one for the same namespace and with the same flags, not yet started.
+    pub fn twin(&self, cluster: &Cluster) -> Result<Self> {
+        Ok(Self {
+            flags: self.flags.clone(),
+            ..Self::as_user(cluster, &self.namespace, format!("{}-twin", self.user))?
+        })
+    }
+
+    fn as_user(cluster: &Cluster, namespace: &str, user: String) -> Result<Self> {
         Ok(Self {
             kubeconfig: cluster.operator_kubeconfig(&user)?,
             log: scratch(&format!("{user}.log")),
@@ -107,6 +118,11 @@ impl Operator {
             self.port = free_port();
         }
         Ok(())
+    }
+
+    /// Sends it the signal of that name.
+    pub async fn signal(&self, name: &str) -> Result<()> {
+        self.process.as_ref().context("the operator is not running")?.signal(name).await
     }
 
     /// Ends all its processes.

@@ -30,6 +30,7 @@ impl Kind {
     pub const DISRUPTION_BUDGET: Self = Self::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
     pub const HPA: Self = Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
     pub const METRIC_TEMPLATE: Self = Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
     pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");

@@ -6,13 +6,15 @@ use serin_api::Defaults;
 
 use crate::{
     cache::Cache,
-    cluster::{Address, Call, Class, Cluster, Fault},
+    cluster::{Address, Call, Class, Cluster, Fault, Lease},
     dispatch::Waker,
     report::{Events, Metrics},
 };
 
 pub(crate) struct Context {
     pub cluster: Box<dyn Cluster>,
+    /// With none, there is no election and this operator always acts.
+    pub lease: Option<Lease>,
     pub cache: Cache,
     pub waker: Waker,
     pub defaults: Defaults,
@@ -24,8 +26,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// Makes one call, and counts it.
+    /// Makes one call, and counts it. A write needs the lease at that very moment.
     pub async fn call(&self, call: Call) -> Result<Value, Fault> {
+        if call.is_write() && self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+            return Err(Fault::retriable("this operator no longer leads"));
+        }
         let (verb, kind) = (call.verb(), call.kind());
         let reply = self.cluster.call(call).await;
         self.metrics.count_call(verb, kind, reply.as_ref().err());

@@ -8,6 +8,7 @@ mod autoscalers;
 mod config;
 mod deletion;
 mod edits;
+mod election;
 mod harness;
 mod hooks;
 mod initialization;
@@ -68,6 +69,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         obstacles::an_invalid_edit_holds_a_release_without_traffic,
         obstacles::an_invalid_label_does_not_stop_a_rollback,
         recovery::a_killed_operator_resumes_its_release,
+        election::a_clean_stop_hands_the_release_over,
+        election::a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes,
         recovery::a_deleted_primary_is_rebuilt_as_promoted,
         recovery::drifted_routes_and_services_are_repaired,
         autoscalers::the_canary_grows_from_the_minimum_ahead_of_each_step,

@@ -2,6 +2,7 @@
 
 mod client;
 mod fault;
+mod lease;
 mod watch;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use serin_api::Kind;
 pub(crate) use self::{
     client::ApiServer,
     fault::{Class, Fault},
+    lease::Lease,
     watch::watch_on_demand,
 };
 
@@ -102,6 +104,10 @@ impl Call {
             Self::PutStatus(..) => "update",
             Self::Delete(_) => "delete",
         }
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self, Self::Get(_) | Self::List { .. })
     }
 
     pub fn kind(&self) -> Kind {

@@ -20,7 +20,6 @@ const UNBUILT: Table = Table {
         "kubeconfig-burst",
         "kubeconfig-qps",
         "kubeconfig-service-mesh",
-        "leader-election-namespace",
         "msteams-proxy-url",
         "msteams-url",
         "slack-channel",
@@ -29,7 +28,7 @@ const UNBUILT: Table = Table {
         "slack-url",
         "slack-user",
     ],
-    booleans: &["enable-leader-election", "no-cross-namespace-refs"],
+    booleans: &["no-cross-namespace-refs"],
 };
 
 const UNBUILT_VARIABLES: [&str; 5] =
@@ -104,6 +103,13 @@ pub(super) struct Flags {
     /// The prefixes of the labels that primaries take from their targets; * takes all
     #[arg(long, value_name = "PREFIXES", default_value = "", hide_default_value = true)]
     include_label_prefix: String,
+    /// Act only while holding the Lease flagger-leader-election, so that several copies can run
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    enable_leader_election: bool,
+    /// The namespace of that Lease, unless --namespace is set
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system")]
+    leader_election_namespace: String,
     /// The port for /healthz, /readyz and /metrics
     #[arg(long, default_value_t = 8080)]
     pub port: u16,
@@ -154,6 +160,11 @@ impl Flags {
 
     pub fn namespace(&self) -> Option<String> {
         self.namespace.clone().filter(|namespace| !namespace.is_empty())
+    }
+
+    /// Where the Lease is, if there is an election.
+    pub fn lease_namespace(&self) -> Option<String> {
+        self.enable_leader_election.then(|| self.namespace().unwrap_or_else(|| self.leader_election_namespace.clone()))
     }
 
     pub fn provider(&self) -> Provider {
@@ -265,12 +276,13 @@ mod tests {
 
     #[test]
     fn what_is_not_built_is_refused_by_name_unless_it_is_turned_off() {
-        for (line, named) in [("-slack-url=x", "--slack-url"), ("-enable-leader-election", "--enable-leader-election")]
+        for (line, named) in
+            [("-slack-url=x", "--slack-url"), ("-no-cross-namespace-refs", "--no-cross-namespace-refs")]
         {
             let error = read(line).unwrap_err();
             assert_eq!(error.to_string(), format!("error: {named} is not supported by this version of serin\n"));
         }
-        assert!(read("-slack-url= -master= -enable-leader-election=false").is_ok());
+        assert!(read("-slack-url= -master= -no-cross-namespace-refs=false").is_ok());
         let error = Flags::read(["serin".into()], |name| (name == "SLACK_URL").then(|| "secret".into())).unwrap_err();
         assert!(error.to_string().starts_with("error: SLACK_URL is not supported"));
     }
@@ -291,6 +303,17 @@ mod tests {
         let host = |url| with(url).unwrap().event_hook.unwrap().url.host_str().unwrap().to_owned();
         assert_eq!([host("http://variable"), host("")], ["variable", "flag"]);
         assert!(!with("secret").unwrap_err().to_string().contains("secret"));
+    }
+
+    #[test]
+    fn the_lease_is_in_the_watched_namespace_if_there_is_one() {
+        let namespace = |line| read(line).unwrap().lease_namespace();
+        assert_eq!(namespace("-leader-election-namespace=a"), None);
+        assert_eq!(namespace("-enable-leader-election").as_deref(), Some("kube-system"));
+        assert_eq!(
+            namespace("-enable-leader-election -leader-election-namespace=a -namespace=b").as_deref(),
+            Some("b")
+        );
     }
 
     #[test]

@@ -15,7 +15,7 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::context::Context;
+use crate::{cluster::Lease, context::Context};
 
 /// Listens on every interface, with both IP families where the host has them.
 pub(super) async fn listen(port: u16) -> io::Result<TcpListener> {
@@ -36,7 +36,8 @@ pub(super) async fn serve(listener: TcpListener, context: Arc<Context>) {
 }
 
 async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    if context.cache.is_ready() {
+    // A standby that was never ready would hold up the rolling update that is to make it leader.
+    if context.lease.as_ref().is_some_and(Lease::is_standby) || context.cache.is_ready() {
         (StatusCode::OK, "OK")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")

@@ -19,7 +19,7 @@ use tokio::{
 use self::flags::Flags;
 use crate::{
     cache::Cache,
-    cluster::watch_on_demand,
+    cluster::{Lease, watch_on_demand},
     context::Context,
     dispatch::{self, Waker, Wakes},
     report::{Events, Metrics, Outbox},
@@ -41,6 +41,8 @@ enum Fatal {
     Metrics(#[from] prometheus::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
+    #[error("Leadership lost")]
+    LeadershipLost,
     #[error("stopped at once by a second signal")]
     SecondSignal,
 }
@@ -70,6 +72,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let (needed, kinds) = mpsc::unbounded_channel();
     let context = Arc::new(Context {
         cluster: Box::new(server.clone()),
+        lease: flags.lease_namespace().map(|namespace| Lease::new(&namespace, identity())),
         cache: Cache::new(flags.workloads(), waker.clone(), needed),
         waker,
         defaults: flags.defaults(),
@@ -89,13 +92,42 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     serving.map_err(|source| Fatal::Listen { port: flags.port, source })?;
     tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
     flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
-    tokio::spawn(watch_on_demand(server, flags.namespace(), context.clone(), kinds));
     tokio::spawn(probe_metrics_server(context.clone()));
 
-    let (stop, stopped) = oneshot::channel();
-    let mut running = std::pin::pin!(run(context, wakes, outbox, stopped));
+    if let Some(lease) = &context.lease {
+        tracing::info!("standing by for the lease");
+        tokio::select! {
+            () = lease.acquire(&*context.cluster) => tracing::info!("now leading"),
+            // It may have been won in this very instant.
+            () = stop_signal() => {
+                lease.release(&*context.cluster).await;
+                return Ok(());
+            }
+        }
+    }
+    tokio::spawn(watch_on_demand(server, flags.namespace(), context.clone(), kinds));
+    let work = run(context.clone(), wakes, outbox, stop_signal);
+    let Some(lease) = &context.lease else { return work.await };
     tokio::select! {
-        () = &mut running => return Ok(()),
+        result = work => result?,
+        () = lease.keep(&*context.cluster) => return Err(Fatal::LeadershipLost),
+    }
+    lease.release(&*context.cluster).await;
+    Ok(())
+}
+
+/// Works until a signal, and then finishes the passes and Events under way.
+async fn run(
+    context: Arc<Context>,
+    wakes: Wakes,
+    outbox: Outbox,
+    mut stop_signal: impl AsyncFnMut(),
+) -> Result<(), Fatal> {
+    let ((stop, stopped), (passes_running, passes_ended)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
+    let passes = dispatch::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(passes_running));
+    let mut running = std::pin::pin!(futures::future::join(passes, outbox.deliver(context, passes_ended.map(drop))));
+    tokio::select! {
+        _ = &mut running => return Ok(()),
         () = stop_signal() => drop(stop),
     }
     tracing::info!("stopping");
@@ -105,11 +137,9 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     }
 }
 
-/// Runs until the sender of `stop` is dropped, and then finishes the passes and Events under way.
-async fn run(context: Arc<Context>, wakes: Wakes, outbox: Outbox, stop: oneshot::Receiver<()>) {
-    let (passes_running, passes_ended) = oneshot::channel::<()>();
-    let passes = dispatch::run(context.clone(), wakes, stop.map(drop)).map(|()| drop(passes_running));
-    tokio::join!(passes, outbox.deliver(context, passes_ended.map(drop)));
+/// A pod that restarts keeps its name, and must not take the lease for its own.
+fn identity() -> String {
+    format!("{}_{:016x}", std::env::var("HOSTNAME").unwrap_or_else(|_| "serin".to_owned()), fastrand::u64(..))
 }
 
 async fn probe_metrics_server(context: Arc<Context>) {

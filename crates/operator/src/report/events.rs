@@ -24,6 +24,7 @@ use crate::{
 };
 
 const QUEUE: usize = 4096;
+const LAST_CALL: Duration = Duration::from_secs(2);
 const RETRY_PAUSES: [u64; 5] = [1, 2, 4, 8, 16];
 
 /// One thing to tell a Canary's owner.
@@ -123,8 +124,12 @@ impl Outbox {
             tokio::select! {
                 biased;
                 Some(call) = self.0.recv() => send(&context, call).await,
-                () = &mut stop => return context.events.hooks.flush().await,
+                () = &mut stop => break,
             }
+        }
+        // The next leader is waiting, and a slow receiver must not keep it.
+        if tokio::time::timeout(LAST_CALL, context.events.hooks.flush()).await.is_err() {
+            tracing::warn!("some Events did not reach their hooks before the stop");
         }
     }
 }

@@ -1,0 +1,249 @@
+//! Leader election, on the Lease that Flagger uses and by the same rules, so that the two never act at once.
+//!
+//! No two clocks are compared. A leader trusts its lease for [`TRUST`] after it *began* a renewal. Others take it
+//! only once they have seen it unchanged for its whole duration, which is far longer.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::Kind;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Address, Call, Class, Cluster, Fault, Name};
+use crate::cache::Version;
+
+const NAME: &str = "flagger-leader-election";
+const DURATION: Duration = Duration::from_secs(60);
+const TRUST: Duration = Duration::from_secs(15);
+const RENEW_EVERY: Duration = Duration::from_secs(5);
+/// Short, since it is how long a clean handover takes.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// One operator's part in the election.
+pub(crate) struct Lease {
+    address: Address,
+    identity: String,
+    /// `None` until it has been won.
+    trusted_until: Mutex<Option<Instant>>,
+}
+
+impl Lease {
+    pub fn new(namespace: &str, identity: String) -> Self {
+        Self { address: Name::new(namespace, NAME).at(Kind::LEASE), identity, trusted_until: Mutex::new(None) }
+    }
+
+    /// Whether it is safe to write. This reads the clock, so it is right even for a process that has just been thawed.
+    pub fn is_held(&self) -> bool {
+        self.trusted_until().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn is_standby(&self) -> bool {
+        self.trusted_until().is_none()
+    }
+
+    /// Returns once this operator leads.
+    pub async fn acquire(&self, cluster: &dyn Cluster) {
+        let mut unchanged: Option<(Version, Instant)> = None;
+        let mut last_fault = None;
+        loop {
+            let fault = self.take_if_free(cluster, &mut unchanged).await.err().filter(|it| it.class != Class::Conflict);
+            if self.is_held() {
+                return;
+            }
+            if let Some(fault) = fault.as_ref().filter(|fault| Some(fault.class) != last_fault) {
+                tracing::warn!("cannot take part in the election on {}: {fault}", self.address);
+            }
+            last_fault = fault.map(|fault| fault.class);
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Renews the lease, and returns once it is lost.
+    pub async fn keep(&self, cluster: &dyn Cluster) {
+        let mut pause = RENEW_EVERY;
+        while let Some(until) = self.trusted_until().filter(|_| self.is_held()) {
+            let renewal = async {
+                sleep(pause).await;
+                let began = Instant::now();
+                let renewed = self.amend(cluster, json!({"renewTime": micro_time()})).await?;
+                self.trust_until(if renewed { began + TRUST } else { began });
+                Ok::<(), Fault>(())
+            };
+            pause = if matches!(timeout_at(until, renewal).await, Ok(Ok(()))) { RENEW_EVERY } else { LOOK_EVERY };
+        }
+    }
+
+    /// Lets the next operator in at once. Nothing is written after this is called.
+    pub async fn release(&self, cluster: &dyn Cluster) {
+        self.trust_until(Instant::now());
+        if let Err(fault) = self.amend(cluster, json!({"holderIdentity": "", "leaseDurationSeconds": 1})).await {
+            tracing::warn!("{} was not released, so the next leader must wait it out: {fault}", self.address);
+        }
+    }
+
+    async fn take_if_free(
+        &self,
+        cluster: &dyn Cluster,
+        unchanged: &mut Option<(Version, Instant)>,
+    ) -> Result<(), Fault> {
+        let began = Instant::now();
+        let live = match cluster.call(Call::Get(self.address.clone())).await {
+            Err(fault) if fault.not_found => Value::Null,
+            reply => reply?,
+        };
+        let (spec, version) = (&live["spec"], Version::of(&live));
+        let since = unchanged.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
+        *unchanged = Some((version.clone(), since));
+        let duration = spec["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
+        let holder = spec["holderIdentity"].as_str().unwrap_or_default();
+        if !holder.is_empty() && holder != self.identity && since.elapsed() < duration {
+            return Ok(());
+        }
+
+        let now = micro_time();
+        let mut ours = json!({"spec": {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "acquireTime": now,
+            "renewTime": now,
+            "leaseTransitions": spec["leaseTransitions"].as_i64().map_or(0, |count| count.saturating_add(1)),
+        }});
+        let call = if live.is_null() {
+            (ours["apiVersion"], ours["kind"]) = (json!(Kind::LEASE.api_version()), json!(Kind::LEASE.name));
+            ours["metadata"] = json!({"name": NAME});
+            Call::Create(self.address.clone(), ours)
+        } else {
+            Call::guarded_patch(&self.address, version.as_str(), ours)
+        };
+        cluster.call(call).await?;
+        self.trust_until(began + TRUST);
+        Ok(())
+    }
+
+    /// Changes the lease's spec if it is still ours, and says whether it was.
+    async fn amend(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
+        let live = match cluster.call(Call::Get(self.address.clone())).await {
+            Err(fault) if fault.not_found => return Ok(false),
+            reply => reply?,
+        };
+        let is_ours = live["spec"]["holderIdentity"] == *self.identity;
+        if is_ours {
+            cluster
+                .call(Call::guarded_patch(&self.address, Version::of(&live).as_str(), json!({"spec": spec})))
+                .await?;
+        }
+        Ok(is_ours)
+    }
+
+    fn trusted_until(&self) -> Option<Instant> {
+        *self.trusted_until.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn trust_until(&self, until: Instant) {
+        *self.trusted_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(until);
+    }
+}
+
+fn micro_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use futures::{FutureExt, future::BoxFuture};
+    use tokio::time::{advance, timeout};
+
+    use super::*;
+
+    /// An API server with room for one Lease.
+    #[derive(Default)]
+    struct Server {
+        lease: Mutex<Value>,
+        hangs: AtomicBool,
+    }
+
+    impl Cluster for Server {
+        fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+            if self.hangs.load(Ordering::Relaxed) {
+                return std::future::pending().boxed();
+            }
+            let mut lease = self.lease.lock().unwrap();
+            let reply = match call {
+                Call::Get(_) if lease.is_null() => Err(Fault { not_found: true, ..Fault::new(Class::Conflict, "") }),
+                Call::Get(_) => Ok(lease.clone()),
+                Call::Create(_, new) | Call::Patch(_, new) if Version::of(&new) == Version::of(&lease) => {
+                    for (field, value) in new["spec"].as_object().unwrap() {
+                        lease["spec"][field] = value.clone();
+                    }
+                    lease["metadata"]["resourceVersion"] = json!(format!("{}1", Version::of(&lease).as_str()));
+                    Ok(lease.clone())
+                }
+                _ => Err(Fault::new(Class::Conflict, "")),
+            };
+            async { reply }.boxed()
+        }
+    }
+
+    async fn leader_and_standby() -> (Server, Lease, Lease) {
+        let (server, leader) = (Server::default(), Lease::new("system", "a".into()));
+        leader.acquire(&server).await;
+        (server, leader, Lease::new("system", "b".into()))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_that_is_renewed_is_never_taken() {
+        let (server, leader, standby) = leader_and_standby().await;
+        let contest = async {
+            tokio::select! { () = leader.keep(&server) => (), () = standby.acquire(&server) => () }
+        };
+        assert!(timeout(10 * DURATION, contest).await.is_err());
+        assert!(leader.is_held() && standby.is_standby());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_leader_stops_trusting_its_lease_long_before_it_is_taken() {
+        let (server, leader, standby) = leader_and_standby().await;
+        advance(TRUST).await;
+        assert!(!leader.is_held());
+        let began = Instant::now();
+        standby.acquire(&server).await;
+        assert_eq!(began.elapsed(), DURATION);
+
+        leader.keep(&server).await;
+        leader.release(&server).await;
+        assert_eq!(server.lease.lock().unwrap()["spec"]["holderIdentity"], "b");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_cannot_renew_gives_up_on_time() {
+        let (server, leader, _) = leader_and_standby().await;
+        server.hangs.store(true, Ordering::Relaxed);
+        let began = Instant::now();
+        leader.keep(&server).await;
+        assert_eq!(began.elapsed(), TRUST);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_finds_another_holder_gives_up_at_once() {
+        let (server, leader, _) = leader_and_standby().await;
+        server.lease.lock().unwrap()["spec"]["holderIdentity"] = json!("flagger");
+        let began = Instant::now();
+        leader.keep(&server).await;
+        assert_eq!((began.elapsed(), leader.is_held()), (RENEW_EVERY, false));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_released_lease_is_taken_without_waiting() {
+        let (server, leader, standby) = leader_and_standby().await;
+        leader.release(&server).await;
+        let began = Instant::now();
+        standby.acquire(&server).await;
+        assert_eq!((began.elapsed(), leader.is_held(), standby.is_held()), (Duration::ZERO, false, true));
+    }
+}

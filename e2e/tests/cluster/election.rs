@@ -1,0 +1,66 @@
+//! Two operators, one of which leads.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde_json::json;
+use serin_e2e::{Site, api::kind, fixtures::App, operator::Operator, wait};
+
+use crate::runner::ensure_eq;
+
+const LEASE: &str = "flagger-leader-election";
+
+/// Leaves v2 at 20% under the site's own operator, and returns the one that stands by.
+async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
+    site.operator.flags.push("-enable-leader-election");
+    site.initialized(json!({})).await?;
+    let mut standby = site.operator.twin(&site.cluster)?;
+    standby.start().await?;
+    site.release(&App::version("v2")).await?;
+    site.status("the first step", |it| it.weight() == 20).await?;
+    ensure!(!standby.get("/metrics").await?.contains("flagger_canary_"), "a standby exports Canaries");
+    ensure_eq!(writes(site, &standby, Timestamp::MIN)?, Vec::<String>::new());
+    Ok(standby)
+}
+
+/// A request can be frozen between the check of the lease and the wire. It is then refused as stale, or is an Event.
+fn writes(site: &Site, operator: &Operator, since: Timestamp) -> Result<Vec<String>> {
+    let calls = site.cluster.audit.calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
+    Ok(calls
+        .iter()
+        .filter(|call| call.code < 300 && call.resource != "events")
+        .map(|call| format!("{} {}", call.verb, call.uri))
+        .collect())
+}
+
+pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> {
+    let standby = releasing_with_a_standby(site).await?;
+    let mut leader = std::mem::replace(&mut site.operator, standby);
+    ensure_eq!(leader.terminate().await?.code(), Some(0));
+    // The lease would take longer to run out than a test waits.
+    site.ends_in("Succeeded").await?;
+    ensure_eq!(site.api.get(kind::LEASE, LEASE).await?["spec"]["leaseTransitions"], 1);
+    ensure_eq!(site.timeline()?.shares(), [0, 20, 40, 60, 0]);
+
+    let calls =
+        site.cluster.audit.calls(|call| call.namespace == site.name && call.is_write() && call.by_operator())?;
+    let last = calls.iter().rfind(|call| call.user == leader.user).context("the leader wrote nothing")?;
+    let first = calls.iter().find(|call| call.user == site.operator.user).context("the standby wrote nothing")?;
+    ensure!(last.resource == "leases" && last.at < first.at, "they overlapped: {last:?} and {first:?}");
+    site.rests_on("v2").await
+}
+
+pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &mut Site) -> Result<()> {
+    let standby = releasing_with_a_standby(site).await?;
+    let mut leader = std::mem::replace(&mut site.operator, standby);
+    leader.signal("STOP").await?;
+    // As short as is safe: just over the 15 seconds for which a leader trusts it.
+    site.api.patch(kind::LEASE, LEASE, json!({"spec": {"leaseDurationSeconds": 16}})).await?;
+    site.ends_in("Succeeded").await?;
+
+    let woken = Timestamp::now();
+    leader.signal("CONT").await?;
+    let ended = wait::some("the old leader to give up", async || leader.crashed()).await?;
+    ensure!(ended.code() == Some(1) && leader.output().contains("Leadership lost"), "{}", leader.tail(5));
+    ensure_eq!(writes(site, &leader, woken)?, Vec::<String>::new());
+    site.rests_on("v2").await
+}
