@@ -58,8 +58,11 @@ impl Object {
     pub fn laid_over(&self, live: Option<&Value>, owner: &Owner) -> Value {
         let before = live.cloned().unwrap_or_else(|| owner.new_object(self.kind, &self.name));
         let owned = owner.owns(&before);
-        if let Some(parting) = &self.parting {
-            return self.given_back(before, parting, owned.then_some(owner));
+        match &self.parting {
+            // It may yet be needed as it is, if the target fails before it is deleted.
+            Some(Parting { heir: None, .. }) if owned => return before,
+            Some(parting) => return self.given_back(before, parting, owned.then_some(owner)),
+            None => {}
         }
         let mut object = before.clone();
         match &self.body {
@@ -99,14 +102,13 @@ impl Object {
             }
             Body::Route(_) => {}
         }
-        match (ours, &parting.heir) {
-            (Some(owner), Some(heir)) => {
-                owner.bequeath(&mut object, Some(heir.clone()));
+        match ours {
+            Some(owner) => {
+                owner.bequeath(&mut object, parting.heir.clone());
                 FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
                 Metadata::forget(&mut object);
             }
-            (Some(_), None) => {}
-            (None, _) => Metadata::default().apply_to(&mut object),
+            None => Metadata::default().apply_to(&mut object),
         }
         object
     }

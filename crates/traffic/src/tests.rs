@@ -23,6 +23,11 @@ fn plan(service: Value) -> Plan {
 
 /// The route and the main Service.
 fn routing(service: Value, split: Split) -> [Object; 2] {
+    objects(service, split)[..2].to_vec().try_into().unwrap()
+}
+
+/// Those two, and then the canary's and the primary's Service.
+fn objects(service: Value, split: Split) -> Vec<Object> {
     let (plan, router) = (plan(service), Router::of(Provider::Traefik).unwrap());
     let selector = Selector { key: "app".into(), value: "web".into() };
     let port =
@@ -43,7 +48,7 @@ fn routing(service: Value, split: Split) -> [Object; 2] {
         target_uid: Some("2"),
         own_port: None,
     };
-    app.routing(&router, split)[..2].to_vec().try_into().unwrap()
+    [app.routing(&router, split), app.side_services()].concat()
 }
 
 fn main_service(service: Value, split: Split, live: Option<&Value>) -> Value {
@@ -192,4 +197,14 @@ fn a_saved_spec_on_an_object_of_ours_is_not_believed() {
     let mut live = main_service(json!({"port": 80}), Split::AT_REST, None);
     live["metadata"]["annotations"]["serin.dev/original"] = json!(r#"{"spec": {"type": "LoadBalancer"}}"#);
     assert!(main_service(json!({"port": 80}), Split::HandedBack, Some(&live))["spec"]["type"].is_null());
+}
+
+#[test]
+fn a_hand_back_leaves_our_primary_service_able_to_serve_and_restores_the_users() {
+    let primary = |split, live: Option<&Value>| objects(json!({"port": 80}), split)[3].laid_over(live, &owner());
+    let ours = primary(Split::AT_REST, None);
+    assert_eq!((&ours["metadata"]["name"], &primary(Split::HandedBack, Some(&ours))), (&json!("web-primary"), &ours));
+
+    let users = json!({"metadata": {}, "spec": {"selector": {"role": "leader"}, "ports": [{"port": 5432}]}});
+    assert_eq!(merge_patch(&users, &primary(Split::HandedBack, Some(&primary(Split::AT_REST, Some(&users))))), None);
 }

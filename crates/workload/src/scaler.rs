@@ -109,14 +109,16 @@ impl Scaler<'_> {
         scaler["spec"] = spec;
         let annotations = &mut scaler["metadata"]["annotations"];
         let pauses = self.kind == AutoscalerKind::ScaledObject && steer == Steer::Idle;
+        let saved: Value =
+            annotations[USERS_PAUSE].as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let (live, ours) = (annotations[KEDA_PAUSE].clone(), json!(pauses.then_some("0")));
         // A pause at zero is ours or Flagger's, and giving it back would keep the application down.
-        let users_pause = [&annotations[KEDA_PAUSE], &annotations[USERS_PAUSE]]
-            .into_iter()
-            .find(|it| it.is_string() && *it != "0")
-            .cloned();
+        let users_pause = Some(if live == saved["held"] && !saved.is_null() { &saved["user"] } else { &live })
+            .filter(|it| it.is_string() && *it != "0");
+        let record = users_pause.map(|user| json!({"user": user, "held": ours}).to_string());
         (annotations[KEDA_PAUSE], annotations[USERS_PAUSE]) = match steer {
-            Steer::Between(..) | Steer::Idle => (json!(pauses.then_some("0")), json!(users_pause)),
-            Steer::Restore => (users_pause.unwrap_or(annotations[KEDA_PAUSE].clone()), Value::Null),
+            Steer::Between(..) | Steer::Idle => (ours, json!(record)),
+            Steer::Restore => (users_pause.unwrap_or(&live).clone(), Value::Null),
             Steer::Free => (json!(users_pause), Value::Null),
         };
         let is_held = pauses || !held.is_empty() || !annotations[USERS_PAUSE].is_null();
@@ -259,12 +261,17 @@ mod tests {
     }
 
     #[test]
-    fn the_users_own_pause_comes_back() {
+    fn the_users_own_pause_comes_back_unless_they_have_lifted_it() {
         let users = json!({"metadata": {"annotations": {KEDA_PAUSE: "3"}}, "spec": {"minReplicaCount": 2}});
         let idle = keda(&users).steered(Steer::Idle, "web");
         let running = keda(&idle).steered(Steer::Between(2, None), "web");
         assert_eq!([&idle, &running].map(|it| it["metadata"]["annotations"][KEDA_PAUSE].as_str()), [Some("0"), None]);
         assert_eq!(merge_patch(&users, &keda(&running).steered(Steer::Free, "web")), None);
+
+        let mut lifted = idle;
+        lifted["metadata"]["annotations"][KEDA_PAUSE] = Value::Null;
+        let paused_again = keda(&lifted).steered(Steer::Idle, "web");
+        assert!(keda(&paused_again).steered(Steer::Free, "web")["metadata"]["annotations"][KEDA_PAUSE].is_null());
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::Kind;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Address, Call, Class, Cluster, Fault, Name};
 use crate::cache::Version;
@@ -20,6 +20,8 @@ const NAME: &str = "flagger-leader-election";
 const DURATION: Duration = Duration::from_secs(60);
 const TRUST: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
+/// Leaves time for another try before the trust runs out.
+const ATTEMPT: Duration = Duration::from_secs(4);
 /// Short, since it is how long a clean handover takes.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -45,19 +47,19 @@ impl Lease {
         self.trusted_until().is_none()
     }
 
-    /// Returns once this operator leads.
-    pub async fn acquire(&self, cluster: &dyn Cluster) {
+    /// Returns once this operator leads, or with the reason that it never will.
+    pub async fn acquire(&self, cluster: &dyn Cluster) -> Result<(), Fault> {
         let mut unchanged: Option<(Version, Instant)> = None;
-        let mut last_fault = None;
         loop {
-            let fault = self.take_if_free(cluster, &mut unchanged).await.err().filter(|it| it.class != Class::Conflict);
-            if self.is_held() {
-                return;
+            match self.take_if_free(cluster, &mut unchanged).await {
+                Ok(()) if self.is_held() => return Ok(()),
+                Ok(()) => {}
+                // Not found can only be the namespace, since a missing Lease is made.
+                Err(fault) if fault.not_found || matches!(fault.class, Class::Blocked | Class::Terminal) => {
+                    return Err(fault);
+                }
+                Err(fault) => tracing::debug!("looking at {}: {fault}", self.address),
             }
-            if let Some(fault) = fault.as_ref().filter(|fault| Some(fault.class) != last_fault) {
-                tracing::warn!("cannot take part in the election on {}: {fault}", self.address);
-            }
-            last_fault = fault.map(|fault| fault.class);
             sleep(LOOK_EVERY).await;
         }
     }
@@ -119,13 +121,23 @@ impl Lease {
         } else {
             Call::guarded_patch(&self.address, version.as_str(), ours)
         };
-        cluster.call(call).await?;
+        let creates = live.is_null();
+        match cluster.call(call).await {
+            // It was deleted since it was read.
+            Err(fault) if fault.not_found && !creates => return Ok(()),
+            reply => reply?,
+        };
         self.trust_until(began + TRUST);
         Ok(())
     }
 
     /// Changes the lease's spec if it is still ours, and says whether it was.
     async fn amend(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
+        let attempt = timeout(ATTEMPT, self.amend_however_slowly(cluster, spec)).await;
+        attempt.unwrap_or_else(|_| Err(Fault::retriable(format!("no answer within {ATTEMPT:?}"))))
+    }
+
+    async fn amend_however_slowly(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
         let live = match cluster.call(Call::Get(self.address.clone())).await {
             Err(fault) if fault.not_found => return Ok(false),
             reply => reply?,
@@ -157,7 +169,7 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     use futures::{FutureExt, future::BoxFuture};
-    use tokio::time::{advance, timeout};
+    use tokio::time::advance;
 
     use super::*;
 
@@ -192,7 +204,7 @@ mod tests {
 
     async fn leader_and_standby() -> (Server, Lease, Lease) {
         let (server, leader) = (Server::default(), Lease::new("system", "a".into()));
-        leader.acquire(&server).await;
+        leader.acquire(&server).await.unwrap();
         (server, leader, Lease::new("system", "b".into()))
     }
 
@@ -200,7 +212,7 @@ mod tests {
     async fn a_lease_that_is_renewed_is_never_taken() {
         let (server, leader, standby) = leader_and_standby().await;
         let contest = async {
-            tokio::select! { () = leader.keep(&server) => (), () = standby.acquire(&server) => () }
+            tokio::select! { () = leader.keep(&server) => (), _ = standby.acquire(&server) => () }
         };
         assert!(timeout(10 * DURATION, contest).await.is_err());
         assert!(leader.is_held() && standby.is_standby());
@@ -212,7 +224,7 @@ mod tests {
         advance(TRUST).await;
         assert!(!leader.is_held());
         let began = Instant::now();
-        standby.acquire(&server).await;
+        standby.acquire(&server).await.unwrap();
         assert_eq!(began.elapsed(), DURATION);
 
         leader.keep(&server).await;
@@ -243,7 +255,18 @@ mod tests {
         let (server, leader, standby) = leader_and_standby().await;
         leader.release(&server).await;
         let began = Instant::now();
-        standby.acquire(&server).await;
+        standby.acquire(&server).await.unwrap();
         assert_eq!((began.elapsed(), leader.is_held(), standby.is_held()), (Duration::ZERO, false, true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_operator_that_may_not_use_the_lease_does_not_stand_by_for_ever() {
+        struct Forbidden;
+        impl Cluster for Forbidden {
+            fn call(&self, _: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+                async { Err(Fault::new(Class::Blocked, "forbidden")) }.boxed()
+            }
+        }
+        assert_eq!(Lease::new("system", "a".into()).acquire(&Forbidden).await.unwrap_err().message, "forbidden");
     }
 }

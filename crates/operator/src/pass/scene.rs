@@ -77,9 +77,9 @@ impl Scene {
         self.traffic.iter().filter(|_| self.deleting).find(is_main)?.json()
     }
 
-    /// The two Services for the sides, unless the Canary is going and they with it.
-    pub fn side_services(&self) -> Vec<Object> {
-        if self.deleting { Vec::new() } else { self.app().side_services() }
+    /// The two Services for the sides, unless `split` gives them back along with the routing.
+    pub fn side_services(&self, split: Option<Split>) -> Vec<Object> {
+        if split == Some(Split::HandedBack) { Vec::new() } else { self.app().side_services() }
     }
 
     pub fn routing(&self, split: Split) -> Vec<Object> {
@@ -87,7 +87,7 @@ impl Scene {
     }
 
     pub fn is_in_place(&self, split: Split, attempts: &Attempts) -> bool {
-        let mut objects = self.side_services().into_iter().chain(self.routing(split));
+        let mut objects = self.side_services(Some(split)).into_iter().chain(self.routing(split));
         objects.all(|object| self.change(&object.routing_only(), attempts).is_none())
     }
 

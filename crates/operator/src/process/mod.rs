@@ -19,7 +19,7 @@ use tokio::{
 use self::flags::Flags;
 use crate::{
     cache::Cache,
-    cluster::{Lease, watch_on_demand},
+    cluster::{Fault, Lease, watch_on_demand},
     context::Context,
     dispatch::{self, Waker, Wakes},
     report::{Events, Metrics, Outbox},
@@ -41,6 +41,8 @@ enum Fatal {
     Metrics(#[from] prometheus::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
+    #[error("cannot take part in the leader election: {0}")]
+    Election(Fault),
     #[error("Leadership lost")]
     LeadershipLost,
     #[error("stopped at once by a second signal")]
@@ -97,7 +99,10 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     if let Some(lease) = &context.lease {
         tracing::info!("standing by for the lease");
         tokio::select! {
-            () = lease.acquire(&*context.cluster) => tracing::info!("now leading"),
+            won = lease.acquire(&*context.cluster) => {
+                won.map_err(Fatal::Election)?;
+                tracing::info!("now leading");
+            }
             // It may have been won in this very instant.
             () = stop_signal() => {
                 lease.release(&*context.cluster).await;

@@ -123,8 +123,10 @@ fn close_history(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
 /// that it had, and the candidate's could land one last write that starts its pods again.
 fn autoscalers_caught_up(pass: &mut Pass, run: &Run) -> bool {
     let scaled = matches!(pass.seen.candidate.sizing, Sizing::Scaled { .. });
-    let since =
-        pass.state.route.and_then(|route| route.since).filter(|_| scaled && pass.latest() == Some(&run.revision));
+    // A run that is about to begin will hold them itself.
+    let is_last =
+        pass.latest().is_some_and(|latest| *latest == run.revision || Some(latest) == pass.state.promoted.as_ref());
+    let since = pass.state.route.and_then(|route| route.since).filter(|_| scaled && is_last);
     let caught_up = since.is_none_or(|since| pass.elapsed(since, pass.seen.rules.drain.saturating_mul(AUTOSCALER_LAG)));
     if !caught_up {
         pass.wait(Obstacle::Autoscalers);

@@ -160,3 +160,13 @@ fn the_reserve_outlasts_the_traffic_and_a_late_write_by_the_autoscaler_is_undone
     sim.ends(Phase::Succeeded, &v(2));
     assert!(!sim.announcements().contains(&serin_release::Announcement::ReplicasContested));
 }
+
+#[test]
+fn the_reserve_outlasts_a_revert_too() {
+    let mut sim = scaled(weighted(&[50]));
+    sim.reach_weight(50);
+    sim.cluster.edit(v(1));
+    sim.run_for(3 * DRAIN);
+    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).world.reserve, 10);
+    sim.ends(Phase::Succeeded, &v(1));
+}

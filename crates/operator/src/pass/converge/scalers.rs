@@ -12,12 +12,13 @@ impl Writer<'_> {
     pub(super) async fn scalers(&mut self) {
         let (scene, world) = (self.job.scene, &self.job.decision.world);
         if let Some(former) = &scene.scalers.former {
-            if former.source.cached.as_ref().is_some_and(|it| it.view.held_by() == Some(&scene.owner.name)) {
-                self.steer(former.name.kind, &former.source, Steer::Free).await;
-            }
+            self.free(former.name.kind, &former.source).await;
             return self.delete_scaler(&former.primary).await;
         }
         let Some((reference, pair)) = scene.plan.scaler.as_ref().zip(scene.scalers.current.as_ref()) else { return };
+        if let Some(strayed) = &scene.scalers.strayed {
+            return self.free(reference.kind, strayed).await;
+        }
         if self.job.decision.state.promoted.is_some() && !scene.deleting {
             self.primary_scaler(reference, &pair.source, &pair.primary).await;
         }
@@ -28,6 +29,12 @@ impl Writer<'_> {
             SizeWish::Free => Steer::Free,
         };
         self.steer(reference.kind, &pair.source, steer).await;
+    }
+
+    async fn free(&mut self, kind: AutoscalerKind, seen: &Seen) {
+        if seen.cached.as_ref().is_some_and(|it| it.view.held_by() == Some(&self.job.scene.owner.name)) {
+            self.steer(kind, seen, Steer::Free).await;
+        }
     }
 
     async fn steer(&mut self, kind: AutoscalerKind, seen: &Seen, steer: Steer) {

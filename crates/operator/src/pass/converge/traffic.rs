@@ -12,7 +12,7 @@ use crate::{
 impl Writer<'_> {
     pub(super) async fn traffic(&mut self) {
         let (job, split) = (self.job, self.job.decision.world.split);
-        for service in job.scene.side_services() {
+        for service in job.scene.side_services(split) {
             // With no split to write, a Service that exists may be serving, and stays as it is.
             if split.is_some() || job.scene.seen(&service).is_some_and(|seen| seen.cached.is_none()) {
                 self.object(&service).await;

@@ -36,7 +36,6 @@ pub(super) fn round(
         port: plan.service.port.number.get(),
     };
     async move {
-        caller.veto().await?;
         let started = Instant::now();
         let mut judgement = match caller.check(before_traffic).await {
             Ok(()) => serin_analysis::judge(&prometheus, &server, &subject, &checks).await,
@@ -46,7 +45,12 @@ pub(super) fn round(
         if matches!(&judgement.verdict, Verdict::Fail(CheckFailure::NoData { metric }) if cut_short.contains(metric)) {
             judgement.verdict = Verdict::TooEarly;
         }
-        Ok(Round { judgement, took: started.elapsed() })
+        let took = started.elapsed();
+        // Only a pass waits for this, so that a slow hook never delays a rollback.
+        if judgement.verdict == Verdict::Pass {
+            caller.veto().await?;
+        }
+        Ok(Round { judgement, took })
     }
 }
 

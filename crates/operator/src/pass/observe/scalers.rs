@@ -17,6 +17,8 @@ pub(in crate::pass) struct Scalers {
     pub current: Option<Pair>,
     /// Ones that it named before, and that have yet to be let go. Until then the current ones are not touched.
     pub former: Option<Pair>,
+    /// The one that the spec names, if it scales something else. All that it gets is our marks taken off.
+    pub strayed: Option<Seen>,
     /// Why the current one cannot be had.
     pub lacks: Option<String>,
 }
@@ -60,7 +62,8 @@ impl Scalers {
                 Some(true) => None,
             };
             if let Some(problem) = problem {
-                pair.source.cached = None;
+                let hidden = Seen { address: pair.source.address.clone(), cached: pair.source.cached.take() };
+                scalers.strayed = Some(hidden);
                 scalers.lacks.get_or_insert(format!("{}, named in spec.autoscalerRef, {problem}", pair.source.address));
             }
             scalers.current = Some(pair);
