@@ -1,7 +1,6 @@
 //! Releases under the real HPA controller, with a load that follows the traffic.
 
 use anyhow::{Result, ensure};
-use jiff::SignedDuration;
 use serde_json::{Value, json};
 use serin_e2e::{
     Site,
@@ -148,9 +147,14 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     site.operator.start().await?;
     site.deploy(&App::version("v1")).await?;
     let demand = Demand::measured(&site.api, 4);
-    site.apply(&fixtures::canary(with_hpa(json!({})))?).await?;
+    // Nothing here may wait for an interval.
+    site.apply(&fixtures::canary(with_hpa(json!({"analysis": {"interval": "10m"}})))?).await?;
     site.status("the missing HPA to be named", |it| it.blocked_by("HorizontalPodAutoscaler") && it.blocked_by(WEB))
         .await?;
+    let mut anothers = hpa(2, 4);
+    anothers["spec"]["scaleTargetRef"]["name"] = "api".into();
+    site.api.apply(&anothers).await?;
+    site.status("another workload's HPA to be refused", |it| it.blocked_by("scales another workload")).await?;
     site.api.apply(&hpa(2, 4)).await?;
     site.finish_initialization().await?;
     site.announced(&["Initialization done!"]).await?;
@@ -169,10 +173,8 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     let pods = serving_pods(site).await?;
     let mut edited = hpa(3, 8);
     edited["metadata"]["labels"] = json!({"team": "shop", "kustomize.toolkit.fluxcd.io/name": "apps"});
-    let edited_at = jiff::Timestamp::now();
     site.api.apply(&edited).await?;
     let copy = site.api.once(kind::HPA, PRIMARY, "to follow", |it| bounds(it) == [3, 8]).await?;
-    ensure!(edited_at.duration_until(jiff::Timestamp::now()) < SignedDuration::from_secs(2), "it took an interval");
     ensure_eq!(copy["metadata"]["labels"], json!({"team": "shop"}));
     site.until("a third pod", |world| world.stable.ready == 3).await?;
 

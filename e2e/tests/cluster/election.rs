@@ -22,7 +22,8 @@ async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
     Ok(standby)
 }
 
-/// A request can be frozen between the check of the lease and the wire. It is then refused as stale, or is an Event.
+/// A request can be frozen between the check of the lease and the wire. In this story that is a guarded patch, which
+/// is refused as stale, or an Event.
 fn writes(site: &Site, operator: &Operator, since: Timestamp) -> Result<Vec<String>> {
     let calls = site.cluster.audit.calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
     Ok(calls
@@ -46,6 +47,8 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
     let last = calls.iter().rfind(|call| call.user == leader.user).context("the leader wrote nothing")?;
     let first = calls.iter().find(|call| call.user == site.operator.user).context("the standby wrote nothing")?;
     ensure!(last.resource == "leases" && last.at < first.at, "they overlapped: {last:?} and {first:?}");
+    let took = first.at.duration_since(last.at);
+    ensure!(took.as_secs() < 5, "the handover took {took:#}");
     site.rests_on("v2").await
 }
 

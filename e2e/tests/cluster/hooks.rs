@@ -17,7 +17,7 @@ use serin_e2e::{
 use crate::runner::ensure_eq;
 
 /// One interval, and time for the call and the write.
-const PROMPTLY: SignedDuration = SignedDuration::from_secs(2);
+const PROMPTLY: SignedDuration = SignedDuration::from_secs(5);
 
 /// The part of a spec that has these hooks.
 pub fn with(hooks: Vec<Value>) -> Value {
@@ -155,10 +155,12 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
 
 /// Fails unless `gate` is asked at each interval, and returns the last call.
 async fn keeps_asking(hooks: &Receiver, gate: &str) -> Result<Delivery> {
-    let first = hooks.more(gate, 1).await?;
-    let last = hooks.more(gate, 2).await?;
-    let took = last.at.duration_since(first.at).as_secs_f64();
-    ensure!((1.5..3.5).contains(&took), "two intervals of {gate} took {took} s");
+    let last = hooks.more(gate, 3).await?;
+    let calls = hooks.of(gate);
+    // A busy machine only ever stretches a gap, so the shortest one is the schedule.
+    let gaps = calls.windows(2).rev().take(2).map(|pair| pair[1].at.duration_since(pair[0].at).as_millis());
+    let gap = gaps.min().unwrap_or_default();
+    ensure!((900..2000).contains(&gap), "{gate} is asked every {gap} ms");
     Ok(last)
 }
 

@@ -29,7 +29,11 @@ mod suspend;
 use runner::{Test, tests};
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    let alone = tests![process::a_missing_crd_gives_one_line, process::one_operator_serves_every_namespace,];
+    let alone = tests![
+        process::a_missing_crd_gives_one_line,
+        process::one_operator_serves_every_namespace,
+        edits::a_change_is_acted_on_at_once_whatever_the_interval,
+    ];
     let under_both_strategies = tests![
         initialization::traffic_moves_only_to_a_ready_primary,
         promotion::a_good_version_is_promoted_step_by_step,
@@ -56,7 +60,6 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         rollback::a_denied_promotion_fails_with_the_servers_words,
         edits::a_revert_ends_the_release,
         edits::an_edit_during_promotion_waits_its_turn,
-        edits::a_change_is_acted_on_at_once_whatever_the_interval,
         edits::reapplied_replicas_are_harmless,
         status::it_says_which_change_it_describes,
         status::kubectl_shows_phase_and_weight,

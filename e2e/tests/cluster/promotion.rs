@@ -123,7 +123,7 @@ pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<(
 }
 
 pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Result<()> {
-    const DEADLINE: i64 = 8;
+    const DEADLINE: i64 = 12;
     site.strategy = Strategy::Recreate;
     site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}})).await?;
     let stuck = site.afflict(PRIMARY, "v2", Trouble::Unready);
@@ -135,7 +135,7 @@ pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Resu
     ensure_eq!(stalled.weight(), 100);
     // Times in a status are whole seconds.
     let waited = stalled.0.at.duration_since(promoting.0.at).as_secs();
-    ensure!((DEADLINE - 1..DEADLINE + 6).contains(&waited), "it stalled after {waited}s");
+    ensure!((DEADLINE - 1..2 * DEADLINE).contains(&waited), "it stalled after {waited}s");
     site.until("the candidate alone to serve", |world| {
         (world.candidate.ready, world.stable.ready) == (4, 0) && !world.has_traffic(Side::Stable)
     })

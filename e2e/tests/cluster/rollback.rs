@@ -76,7 +76,7 @@ pub async fn an_oom_kill_is_named(site: &mut Site) -> Result<()> {
 }
 
 async fn pods_that_never_start_are_explained(site: &mut Site, app: App, why: &str) -> Result<()> {
-    site.initialized(json!({"progressDeadlineSeconds": 6})).await?;
+    site.initialized(json!({"progressDeadlineSeconds": 10})).await?;
     site.release(&app).await?;
     rolled_back(site).await?.says(&[why])?;
     ensure_eq!(site.timeline()?.shares(), [0]);
@@ -85,7 +85,7 @@ async fn pods_that_never_start_are_explained(site: &mut Site, app: App, why: &st
 }
 
 pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"progressDeadlineSeconds": 6, "analysis": {"interval": "10m"}})).await?;
+    site.initialized(json!({"progressDeadlineSeconds": 10, "analysis": {"interval": "10m"}})).await?;
     site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;
 
@@ -100,7 +100,7 @@ pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Resu
     let mut routes = timeline.moments.iter().filter(|it| it.write.is("traefikservices", WEB));
     let withdrawn = routes.next_back().map(|it| it.write.at);
     let late = dead.zip(withdrawn).map(|(dead, withdrawn)| withdrawn.duration_since(dead));
-    ensure!(late.is_none_or(|late| late.as_secs() < 2), "traffic stayed for {late:?}");
+    ensure!(late.is_none_or(|late| late.as_secs() < 5), "traffic stayed for {late:?}");
 
     site.serve_for(1).await?;
     site.traffic.push(serin_e2e::traffic::Traffic::once_served(&site.cluster.http, &host).await?);

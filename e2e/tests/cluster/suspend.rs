@@ -27,6 +27,8 @@ async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhil
     let activity = |site: &Site| {
         anyhow::Ok((site.operator_calls()?.iter().filter(|it| it.resource != "events").count(), hooks.all().len()))
     };
+    // A call that was already on its way may still arrive.
+    site.serve_for(1).await?;
     let before = activity(site)?;
     meanwhile();
     site.serve_for(seconds).await?;
