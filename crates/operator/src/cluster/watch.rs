@@ -23,8 +23,9 @@ use crate::context::Context;
 /// A page is held whole while it is folded in, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 50;
 
-/// `kubectl apply` repeats the whole of a ConfigMap or Secret in its metadata.
-const CONFIG_PAGE_SIZE: u32 = 16;
+/// `kubectl apply` repeats the whole of a ConfigMap or Secret in its metadata, up to 256 KB, and the allocator
+/// keeps several times a page for good.
+const CONFIG_PAGE_SIZE: u32 = 5;
 
 /// A list that fails this many times in a row is reported on the Canaries that wait for it.
 const PATIENCE: u32 = 3;
