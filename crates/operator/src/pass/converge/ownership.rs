@@ -26,8 +26,9 @@ impl Writer<'_> {
                 };
                 self.attempt(write("The finalizer".to_owned()), call).await;
             }
-        } else if let Some(address) =
-            job.tied_by_reference().filter(|_| job.scene.owner.by_label && !job.scene.deleting)
+        } else if job.scene.owner.by_label
+            && !job.scene.deleting
+            && let Some(address) = job.tied_by_reference()
         {
             let call = async {
                 let object = job.pass.context.fetch(&address).await?;
