@@ -16,7 +16,7 @@ mod side;
 mod split;
 
 pub use check::{Bound, Bounds, Builtin, Check, CheckFailure, Verdict};
-pub use object::{Kind, Metadata, go_json, merge_patch, shortened};
+pub use object::{Kind, Metadata, go_json, merge_patch, shortened, without_nulls};
 pub use owner::{Claim, Owner};
 pub use plan::{Binding, Defaults, Hook, HookKind, Hooks, Plan, Port, Refusal, Rules, ServicePlan, Steps, Strategy};
 pub use revision::{Revision, short_hash};

@@ -131,6 +131,11 @@ pub fn merge_patch(live: &Value, wanted: &Value) -> Option<Value> {
     (!patch.is_empty() || creates_empty_object).then_some(Value::Object(patch))
 }
 
+/// `object` as it must be created: the API server would read a null in a map of strings as an empty string.
+pub fn without_nulls(object: &Value) -> Value {
+    merge_patch(&Value::Null, object).unwrap_or_default()
+}
+
 /// JSON as Go writes it: compact, with keys sorted and HTML's special characters escaped.
 pub fn go_json(value: &Value) -> String {
     let mut value = value.clone();

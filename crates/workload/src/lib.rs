@@ -14,6 +14,7 @@ pub mod scaler;
 pub mod selectors;
 pub mod target;
 
+use serde_json::Value;
 use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, resources::TargetKind};
 
 pub use self::kinds::{service::copy_service, template_of};
@@ -64,6 +65,11 @@ pub struct View {
     pub held_by: Option<String>,
     /// How many pods an update may take away.
     pub dip: Dip,
+}
+
+/// The items of a list that may be absent.
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 /// The annotations that serin writes on workloads. They are a stored format.

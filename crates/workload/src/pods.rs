@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::items;
+
 /// What the first pod with something to say says, such as `pod web-1: container web: OOMKilled (exit code 137)`.
 pub fn diagnose(pods: &[Value]) -> Option<String> {
     let first = |symptom: fn(&Value) -> Option<String>| {
@@ -45,10 +47,6 @@ fn unmet_condition(pod: &Value) -> Option<String> {
 fn explained(state: &Value) -> Option<String> {
     let reason = state["reason"].as_str()?;
     Some(state["message"].as_str().map_or_else(|| reason.to_owned(), |message| format!("{reason} ({message})")))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 use serin_api::{Selector, Side};
 
+use crate::items;
+
 /// Whether a disruption budget or NetworkPolicy selects the pods of `template` somewhere, and not their primary's.
 pub fn misses_primary(policy: &Value, template: &Value, ours: &Selector) -> bool {
     let target = &template["metadata"]["labels"];
@@ -36,10 +38,6 @@ fn selects(selector: &Value, labels: &Value) -> bool {
     selector.is_object()
         && wanted.all(|(key, value)| labels[key] == *value)
         && items(&selector["matchExpressions"]).all(holds)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

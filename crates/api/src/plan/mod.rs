@@ -20,8 +20,9 @@ pub use self::{
     service::{Port, ServicePlan},
 };
 use crate::{
-    Capabilities, Check, Side, merge_patch,
+    Capabilities, Check, Side,
     resources::{AutoscalerRef, CanarySpec, Provider, TargetKind},
+    without_nulls,
 };
 
 /// Everything that a Canary asks for, in a form that can be carried out.
@@ -167,7 +168,7 @@ impl Plan {
         for field in ["targetRef", "autoscalerRef", "provider", "service", "progressDeadlineSeconds", "kstatus"] {
             outline[field] = spec[field].clone();
         }
-        merge_patch(&Value::Null, &outline).unwrap_or_default()
+        without_nulls(&outline)
     }
 
     /// Reads the address of a backend. The error leaves the text out, since it may hold credentials.

@@ -143,6 +143,15 @@ impl Seen {
         self.cached.as_ref()?.view.claim()
     }
 
+    pub fn belongs_to(&self, owner: &Owner) -> bool {
+        self.claim().is_some_and(|claim| owner.holds(&claim))
+    }
+
+    /// Whether `owner` has paused or holds this object of a user's.
+    pub fn is_held_by(&self, owner: &Owner) -> bool {
+        self.cached.as_ref().is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
+    }
+
     /// The merge patch that makes this object what `render` makes of it, unless the server has had its say on that.
     pub fn change(
         &self,

@@ -1,7 +1,7 @@
 //! The primary's copies of ConfigMaps and Secrets.
 
 use serde_json::Value;
-use serin_api::{Claim, merge_patch};
+use serin_api::{Claim, without_nulls};
 use serin_workload::config::{Reading, Source};
 
 use super::{Job, Writer};
@@ -50,9 +50,6 @@ impl Job<'_> {
             return Err(Fault::new(class, format!("{address} is gone, and {origin} has changed")));
         }
         let copy = source.copy(&object, &self.scene.owner, &self.scene.plan.binding.target, &context.workloads);
-        context
-            .write(&address, Call::Create(address.clone(), merge_patch(&Value::Null, &copy).unwrap_or_default()))
-            .await
-            .map(drop)
+        context.write(&address, Call::Create(address.clone(), without_nulls(&copy))).await.map(drop)
     }
 }

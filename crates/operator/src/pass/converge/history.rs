@@ -1,7 +1,7 @@
 //! ControllerRevisions, which are never watched and are read on demand.
 
 use serde_json::Value;
-use serin_api::{Kind, Revision, merge_patch};
+use serin_api::{Kind, Revision, without_nulls};
 use serin_release::{Entry, Outcome};
 use serin_workload::{
     config::{Checksums, Source},
@@ -117,11 +117,7 @@ impl<'a> Job<'a> {
         let template = template.filter(|template| Revision::of(template) == view.digest);
         let template =
             template.ok_or_else(|| Fault::new(Class::Conflict, format!("{} has changed", workloads.target.address)))?;
-        let entry = history::snapshot(
-            merge_patch(&Value::Null, heading).unwrap_or_default(),
-            template,
-            &self.scene.config.checksums,
-        );
+        let entry = history::snapshot(without_nulls(heading), template, &self.scene.config.checksums);
         context.call(Call::Create(self.entry_address(revision), entry)).await
     }
 

@@ -118,6 +118,11 @@ impl Job<'_> {
         self.decision.state.run().map(|run| run.number)
     }
 
+    /// The run that a denied write would fail.
+    fn run_at_stake(self) -> Option<u32> {
+        self.run().filter(|_| self.is_undecided())
+    }
+
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
     fn is_undecided(self) -> bool {
         let primarys = self.scene.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());

@@ -32,7 +32,7 @@ impl Writer<'_> {
     }
 
     async fn free(&mut self, kind: AutoscalerKind, seen: &Seen) {
-        if seen.cached.as_ref().is_some_and(|it| it.view.held_by() == Some(&self.job.scene.owner.name)) {
+        if seen.is_held_by(&self.job.scene.owner) {
             self.steer(kind, seen, Steer::Free).await;
         }
     }
@@ -40,10 +40,7 @@ impl Writer<'_> {
     async fn steer(&mut self, kind: AutoscalerKind, seen: &Seen, steer: Steer) {
         let job = self.job;
         let Some(source) = seen.json() else { return };
-        let write = Write {
-            run: job.run().filter(|_| job.is_undecided()),
-            ..Write::of(&seen.address, &(job.decision.state.runs, steer))
-        };
+        let write = Write { run: job.run_at_stake(), ..Write::of(&seen.address, &(job.decision.state.runs, steer)) };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &job.pass.name.name);
         let Some(change) = seen.change(&self.notes.attempts, write.intent, steered) else { return };
         let call = async {
@@ -63,7 +60,7 @@ impl Writer<'_> {
         let render = |live: Option<&Value>| {
             scaler.primary(reference, (&scene.owner, &scene.plan.binding), job.decision.world.reserve, live)
         };
-        let write = Write { run: job.run().filter(|_| job.is_undecided()), ..Write::of(&seen.address, &render(None)) };
+        let write = Write { run: job.run_at_stake(), ..Write::of(&seen.address, &render(None)) };
         let Some(change) = seen.change(&self.notes.attempts, write.intent, render) else { return };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
         if self.attempt(write, job.apply(seen, change)).await.is_some() {
@@ -76,7 +73,7 @@ impl Writer<'_> {
     async fn delete_scaler(&mut self, seen: &Seen) {
         let (context, address) = (self.job.pass.context, &seen.address);
         let is_going = seen.json().is_some_and(|scaler| !scaler["metadata"]["deletionTimestamp"].is_null());
-        if !is_going && seen.claim().is_some_and(|claim| self.job.scene.owner.holds(&claim)) {
+        if !is_going && seen.belongs_to(&self.job.scene.owner) {
             let call = async {
                 context.delete(address.clone()).await?;
                 // The reply to a deletion is not the object, so the cache has to be told by a read.

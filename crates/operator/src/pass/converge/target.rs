@@ -46,7 +46,7 @@ impl Writer<'_> {
             slot: Slot::Target,
             intent: intent(&(job.decision.state.runs, &change)),
             what: seen.address.to_string(),
-            run: job.run().filter(|_| job.is_undecided()),
+            run: job.run_at_stake(),
         };
         let call = async {
             job.confirm_stop().await?;
@@ -62,7 +62,7 @@ impl Writer<'_> {
         let (job, scene) = (self.job, self.job.scene);
         let may_change = job.decision.world.hold == HoldWish::Release || copy.cached.is_none();
         let Some(target) = scene.workloads.target.json().filter(|_| may_change && !scene.deleting) else { return };
-        let write = Write { run: job.run().filter(|_| job.is_undecided()), ..Write::of(&copy.address, &target) };
+        let write = Write { run: job.run_at_stake(), ..Write::of(&copy.address, &target) };
         let render = |live: Option<&Value>| {
             let content = (&view.digest, &template_of(TargetKind::Service, &target));
             copy_service(

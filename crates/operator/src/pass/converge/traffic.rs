@@ -39,9 +39,9 @@ impl Writer<'_> {
         let reroutes = job.scene.change(&routing, &self.notes.attempts).is_some();
         let object = if reroutes && seen.cached.is_some() { &routing } else { whole };
         let Some(change) = job.scene.change(object, &self.notes.attempts) else { return };
-        let takes_a_risk = job.decision.world.split.is_some_and(|split| split != Split::AT_REST) && job.is_undecided();
+        let takes_a_risk = job.decision.world.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, object) {
-            write if reroutes => Write { run: job.run().filter(|_| takes_a_risk), ..write },
+            write if reroutes => Write { run: job.run_at_stake().filter(|_| takes_a_risk), ..write },
             write => Write { slot: Slot::Metadata(address.clone()), ..write },
         };
         if let Some((before, after)) = seen.json().zip(self.attempt(write, job.apply(seen, change)).await)

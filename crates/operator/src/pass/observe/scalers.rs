@@ -42,10 +42,9 @@ impl Scalers {
         let named = plan.scaler.as_ref().map(|scaler| ScalerName { kind: scaler.kind, name: scaler.name.clone() });
         if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
             let pair = Pair::read(canary, name, reader, &mut None)?;
-            let is_held = pair.source.cached.as_ref().is_some_and(|source| source.view.held_by() == Some(&owner.name));
             let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
             scalers.former = Some(pair)
-                .filter(|pair| is_held || left_at_zero || pair.primary.claim().is_some_and(|it| owner.holds(&it)));
+                .filter(|pair| pair.source.is_held_by(owner) || left_at_zero || pair.primary.belongs_to(owner));
         }
         if let Some(name) = named {
             let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
