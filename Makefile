@@ -2,7 +2,7 @@
 BUILD := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(BUILD)/debug
 
-.PHONY: build demo playground test lint e2e crds soak mutants
+.PHONY: build demo playground test lint e2e e2e-long crds soak mutants
 
 build:
 	cargo build --workspace --all-targets
@@ -22,9 +22,9 @@ lint: lint-files
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 
-# Workflows, shell scripts, and the licences and sources of dependencies. This compiles nothing.
+# Workflows, shell scripts, the dashboard's script and styles, and the licences and sources of dependencies. This compiles nothing.
 LINT := .tools/lint
-LINTERS := actionlint=1.7.12 cargo-deny=0.19.0 shellcheck=0.11.0
+LINTERS := actionlint=1.7.12 biome=2.4.10 cargo-deny=0.19.0 shellcheck=0.11.0 typescript=5.9.3
 CONDA = $(or $(shell command -v micromamba || command -v mamba || command -v conda),\
 	$(error the linters come from conda-forge: put micromamba, mamba or conda on the PATH))
 .PHONY: lint-files
@@ -36,11 +36,17 @@ ifneq ($(LINTERS),$(shell cat $(LINT)/pins 2>/dev/null))
 endif
 	$(LINT)/bin/actionlint -shellcheck $(LINT)/bin/shellcheck .github/workflows/*.yaml
 	$(LINT)/bin/shellcheck .ci/run config/*/*.sh crates/*/*.sh e2e/*/*.sh
+	$(LINT)/bin/biome ci --error-on-warnings crates/cli/src/dashboard
+	$(LINT)/bin/node $(LINT)/lib/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
+		crates/cli/src/dashboard/app.js
 	$(LINT)/bin/cargo-deny --locked --workspace check licenses bans sources
 
 # The end-to-end tests alone. `make e2e T=rollback` runs those whose names contain "rollback".
 e2e: build
-	cargo test --workspace --test cluster -- $(T)
+	cargo test --workspace --test cluster -- $(if $(T),--include-ignored $(T))
+
+e2e-long: build
+	cargo test --workspace --test cluster -- --ignored
 
 # The Kustomize base, from the chart. It needs Helm, and finds the one that an end-to-end run has installed.
 .PHONY: manifests
@@ -57,8 +63,9 @@ bench:
 	@$(BIN:debug=release)/bench $(if $(N),--canaries $(N)) $(if $(PEER),--peer $(PEER)) \
 		$(if $(PARTS),--parts $(PARTS)) $(if $(LIMITS),--limits $(LIMITS)) $(ARGS)
 
-# The simulation, for 100,000 seeds. `SERIN_SEEDS=0..1000` picks a range, and `SERIN_SEEDS=7` prints one seed's trace.
-soak:
+# The simulation for 100,000 seeds, and the long end-to-end tests. `SERIN_SEEDS=0..1000` runs that range alone, and
+# `SERIN_SEEDS=7` prints one seed's trace.
+soak: $(if $(SERIN_SEEDS)$(SERIN_ROUTINGS),,e2e-long)
 	cargo test --workspace --lib --profile soak -- --ignored --nocapture --exact simulation::tests::soak
 
 # Shows that the simulation fails without each of three safeguards.
@@ -102,8 +109,8 @@ dist-serin: ship-serin
 dist-plugin: ship-plugin
 	@$(PACK) program $(TARGET) $(SHIPPED)/kubectl-serin crates/cli
 
-# The operator is for Linux. The kubectl plugin is for macOS too, if the workspace has it.
-dist: $(if $(LINUX),dist-serin) $(if $(wildcard crates/cli/Cargo.toml),dist-plugin)
+# The operator is for Linux. The kubectl plugin is for macOS too.
+dist: $(if $(LINUX),dist-serin) dist-plugin
 	@$(PACK) chart config/chart
 	@$(PACK) checksums
 

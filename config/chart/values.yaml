@@ -29,8 +29,10 @@ crd:
 
 # The namespaces to watch, as a list or with commas. Each gets a Role, in place of the ClusterRole. Default: all.
 namespace: ""
-# Only the Canaries that this label selector picks.
+# Only the Canaries and Rollouts that this label selector picks.
 watchLabelSelector: ""
+# The most Canaries that may release at once. The rest wait in order of arrival. Default: no limit.
+maxConcurrentReleases: ""
 # Blocks a Canary that refers to an object in another namespace.
 noCrossNamespaceRefs: false
 # The only hosts, *.suffixes, addresses and CIDRs that hooks, checks and alerts may call.
@@ -122,12 +124,15 @@ leaderElection:
   # The Lease's name. Default: flagger-leader-election.
   id: ""
 
-# Refuses an invalid Canary when it is applied.
+# Refuses an invalid Canary when it is applied, and holds edits of the StatefulSets that Canaries name.
 webhook:
   # Registering it takes cluster rights, so with auto it is left out when namespace is set.
   enabled: auto
   # With Fail, no Canary can be created or have its spec changed while serin is down.
   failurePolicy: Ignore
+  # With Fail, the template and update strategy of such a StatefulSet cannot be changed while serin is down. With Ignore
+  # they can, and the change may reach pods unanalysed.
+  statefulSetFailurePolicy: Fail
   timeoutSeconds: 5
   # Without cert-manager, serin issues and renews its own certificate.
   certManager:

@@ -80,8 +80,8 @@ spec:
             properties:
               analysis:
                 description: >-
-                  The steps of a release and the checks between them. It needs `interval`,
-                  `threshold`, and exactly one of `iterations`, `stepWeight` and `stepWeights`.
+                  The steps of a release and the checks between them. It needs `interval`, and
+                  exactly one of `iterations`, `stepWeight`, `stepWeights` and `steps`.
                 oneOf:
                 - required:
                   - interval
@@ -92,6 +92,9 @@ spec:
                 - required:
                   - interval
                   - stepWeights
+                - required:
+                  - interval
+                  - steps
                 properties:
                   alerts:
                     description: Where news of a release is sent, in place of the operator's own chat settings.
@@ -128,6 +131,16 @@ spec:
                       - providerRef
                       type: object
                     type: array
+                  approvals:
+                    description: Where a release waits until someone runs `kubectl serin approve`.
+                    properties:
+                      promotion:
+                        description: Wait after the analysis has passed. Checks go on meanwhile.
+                        type: boolean
+                      start:
+                        description: Wait before the canary's pods are started.
+                        type: boolean
+                    type: object
                   canaryReadyThreshold:
                     description: >-
                       The percentage of the canary's pods that must be available for it to count as
@@ -431,6 +444,14 @@ spec:
                         (!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName) ||
                         (oldSelf.hasValue() && !(!has(oldSelf.value().primaryCookieName) ||
                         oldSelf.value().primaryCookieName != oldSelf.value().cookieName))
+                  split:
+                    description: >-
+                      With `pods`, a weight is a share of a Deployment's pods, and no router is
+                      needed. With `spec.service`, both versions serve behind that Service. Without it they
+                      are workers. A StatefulSet is always split so.
+                    enum:
+                    - pods
+                    type: string
                   stepWeight:
                     description: How many percentage points of traffic the canary gains at each step.
                     type: number
@@ -445,6 +466,30 @@ spec:
                       10, 50]`. Promotion follows the last.
                     items:
                       type: number
+                    type: array
+                  steps:
+                    description: >-
+                      The canary's percentage of traffic at each step, in rising order, and how long
+                      each lasts.
+                    items:
+                      description: One step of a weighted release.
+                      properties:
+                        pause:
+                          description: >-
+                            How long the step lasts, such as `10m`, or `manual` to wait for approval.
+                            Checks go on meanwhile. Defaults to one `interval`.
+                          type: string
+                        weight:
+                          description: The canary's percentage of traffic.
+                          format: int64
+                          maximum: 100.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - weight
+                      type: object
+                    maxItems: 100
+                    minItems: 1
                     type: array
                   threshold:
                     description: >-
@@ -577,6 +622,9 @@ spec:
                 - required:
                   - interval
                   - stepWeights
+                - required:
+                  - interval
+                  - steps
                 properties:
                   alerts:
                     description: Where news of a release is sent, in place of the operator's own chat settings.
@@ -613,6 +661,16 @@ spec:
                       - providerRef
                       type: object
                     type: array
+                  approvals:
+                    description: Where a release waits until someone runs `kubectl serin approve`.
+                    properties:
+                      promotion:
+                        description: Wait after the analysis has passed. Checks go on meanwhile.
+                        type: boolean
+                      start:
+                        description: Wait before the canary's pods are started.
+                        type: boolean
+                    type: object
                   canaryReadyThreshold:
                     description: >-
                       The percentage of the canary's pods that must be available for it to count as
@@ -916,6 +974,14 @@ spec:
                         (!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName) ||
                         (oldSelf.hasValue() && !(!has(oldSelf.value().primaryCookieName) ||
                         oldSelf.value().primaryCookieName != oldSelf.value().cookieName))
+                  split:
+                    description: >-
+                      With `pods`, a weight is a share of a Deployment's pods, and no router is
+                      needed. With `spec.service`, both versions serve behind that Service. Without it they
+                      are workers. A StatefulSet is always split so.
+                    enum:
+                    - pods
+                    type: string
                   stepWeight:
                     description: How many percentage points of traffic the canary gains at each step.
                     type: number
@@ -930,6 +996,30 @@ spec:
                       10, 50]`. Promotion follows the last.
                     items:
                       type: number
+                    type: array
+                  steps:
+                    description: >-
+                      The canary's percentage of traffic at each step, in rising order, and how long
+                      each lasts.
+                    items:
+                      description: One step of a weighted release.
+                      properties:
+                        pause:
+                          description: >-
+                            How long the step lasts, such as `10m`, or `manual` to wait for approval.
+                            Checks go on meanwhile. Defaults to one `interval`.
+                          type: string
+                        weight:
+                          description: The canary's percentage of traffic.
+                          format: int64
+                          maximum: 100.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - weight
+                      type: object
+                    maxItems: 100
+                    minItems: 1
                     type: array
                   threshold:
                     description: >-
@@ -1137,6 +1227,14 @@ spec:
                   When the Canary is deleted, scale the target back up and hand the traffic back
                   to it first.
                 type: boolean
+              rollbackWindow:
+                description: >-
+                  Going back to one of this many revisions before the promoted one skips the
+                  analysis and every gate.
+                format: int64
+                maximum: 10.0
+                minimum: 0.0
+                type: integer
               routeRef:
                 description: The ApisixRoute that exposes the app. Provider `apisix` needs it.
                 properties:
@@ -1157,9 +1255,7 @@ spec:
                 - name
                 type: object
               service:
-                description: >-
-                  The Services and routes to generate. A Deployment or DaemonSet target needs at
-                  least `port`.
+                description: "The Services and routes to generate. A Deployment or DaemonSet target needs at least `port`, unless it is a worker that is released with `analysis.split: pods`."
                 properties:
                   apex:
                     description: >-
@@ -1610,7 +1706,7 @@ spec:
                       type: object
                     type: array
                   meshName:
-                    description: The App Mesh mesh that the app belongs to.
+                    description: "Has no effect: App Mesh finds an app's mesh by its namespace."
                     type: string
                   mirror:
                     description: >-
@@ -1989,7 +2085,7 @@ spec:
                 description: Promote a new version as soon as its pods are ready, with no checks.
                 type: boolean
               suspend:
-                description: Freeze this Canary where it is, even in the middle of a release.
+                description: Stop this Canary where it is, even in the middle of a release.
                 type: boolean
               targetRef:
                 description: >-
@@ -2007,9 +2103,12 @@ spec:
                     - DaemonSet
                     - Deployment
                     - Service
+                    - StatefulSet
                     type: string
                   name:
-                    description: The workload's name. Its stable copy is called `<name>-primary`.
+                    description: >-
+                      The workload's name. Its stable copy is called `<name>-primary`. A StatefulSet
+                      has none.
                     type: string
                 required:
                 - apiVersion
@@ -2038,6 +2137,43 @@ spec:
                 - kind
                 - name
                 type: object
+              windows:
+                description: >-
+                  When a release may start. With none, at any time. One that has started goes on,
+                  and rollbacks never wait.
+                items:
+                  description: Hours of the week in which a release may start.
+                  properties:
+                    days:
+                      description: The days on which it opens. Defaults to all of them.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      minItems: 1
+                      type: array
+                    end:
+                      description: When it closes. A time before `start` is on the next day. Defaults to `"24:00"`.
+                      pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    start:
+                      description: When it opens, as `"09:00"`. Defaults to midnight.
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: >-
+                        The IANA time zone of those days and times, such as `Europe/Berlin`. Defaults
+                        to `UTC`.
+                      type: string
+                  type: object
+                maxItems: 32
+                type: array
             required:
             - targetRef
             type: object
@@ -2047,23 +2183,34 @@ spec:
               optionalOldSelf: true
               rule: >-
                 (self.targetRef.kind == 'Service' || (has(self.service) && self.service.port >=
-                1.0 && self.service.port <= 65535.0)) || (oldSelf.hasValue() &&
-                !(oldSelf.value().targetRef.kind == 'Service' || (has(oldSelf.value().service) &&
-                oldSelf.value().service.port >= 1.0 && oldSelf.value().service.port <= 65535.0)))
+                1.0 && self.service.port <= 65535.0) || (!has(self.service) &&
+                (self.targetRef.kind == 'StatefulSet' || self.?analysis.?split.hasValue() ||
+                self.?canaryAnalysis.?split.hasValue()))) || (oldSelf.hasValue() && !(oldSelf.value().targetRef.kind
+                == 'Service' || (has(oldSelf.value().service) && oldSelf.value().service.port >=
+                1.0 && oldSelf.value().service.port <= 65535.0) || (!has(oldSelf.value().service)
+                && (oldSelf.value().targetRef.kind == 'StatefulSet' ||
+                oldSelf.value().?analysis.?split.hasValue() || oldSelf.value().?canaryAnalysis.?split.hasValue()))))
             - fieldPath: .ingressRef
               message: is required with the providers nginx, skipper and alb
               optionalOldSelf: true
               rule: >-
                 (has(self.ingressRef) || !(self.?provider.orValue('') in ['nginx', 'skipper',
-                'alb'])) || (oldSelf.hasValue() && !(has(oldSelf.value().ingressRef) ||
-                !(oldSelf.value().?provider.orValue('') in ['nginx', 'skipper', 'alb'])))
+                'alb']) || self.targetRef.kind == 'StatefulSet' ||
+                self.?analysis.?split.hasValue() || self.?canaryAnalysis.?split.hasValue()) || (oldSelf.hasValue() &&
+                !(has(oldSelf.value().ingressRef) || !(oldSelf.value().?provider.orValue('') in ['nginx',
+                'skipper', 'alb']) || oldSelf.value().targetRef.kind == 'StatefulSet' ||
+                oldSelf.value().?analysis.?split.hasValue() ||
+                oldSelf.value().?canaryAnalysis.?split.hasValue()))
             - fieldPath: .routeRef
               message: is required with provider apisix
               optionalOldSelf: true
               rule: >-
-                (has(self.routeRef) || self.?provider.orValue('') != 'apisix') ||
-                (oldSelf.hasValue() && !(has(oldSelf.value().routeRef) ||
-                oldSelf.value().?provider.orValue('') != 'apisix'))
+                (has(self.routeRef) || self.?provider.orValue('') != 'apisix' ||
+                self.targetRef.kind == 'StatefulSet' || self.?analysis.?split.hasValue() ||
+                self.?canaryAnalysis.?split.hasValue()) || (oldSelf.hasValue() && !(has(oldSelf.value().routeRef) ||
+                oldSelf.value().?provider.orValue('') != 'apisix' ||
+                oldSelf.value().targetRef.kind == 'StatefulSet' || oldSelf.value().?analysis.?split.hasValue() ||
+                oldSelf.value().?canaryAnalysis.?split.hasValue()))
             - fieldPath: .provider
               message: must be knative if the target is a Knative Service, and only then
               optionalOldSelf: true
@@ -2144,7 +2291,7 @@ spec:
                   Facts that tools can wait for. `Promoted` is true once the primary runs the
                   latest version, and `Blocked` is true while something needs a person to put it right.
                 items:
-                  description: One fact about a Canary.
+                  description: One fact about a Canary or a Rollout.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -2158,7 +2305,7 @@ spec:
                       description: The cause in a sentence, for people.
                       type: string
                     observedGeneration:
-                      description: The generation of the Canary that this condition describes.
+                      description: The generation of the object that this condition describes.
                       format: int64
                       type: integer
                     reason:
@@ -2231,10 +2378,107 @@ spec:
               primarySessionAffinityCookie:
                 description: The cookie, as `name=value`, that keeps clients on the primary in this release.
                 type: string
+              probe:
+                description: The answer to the annotation `serin.dev/probe`.
+                properties:
+                  checks:
+                    description: The results.
+                    items:
+                      description: The last result of one metric check.
+                      properties:
+                        dryRun:
+                          description: True if the result is only reported.
+                          type: boolean
+                        message:
+                          description: >-
+                            The bound that was crossed, the backend's error, or a comparison's estimate and
+                            interval.
+                          type: string
+                        name:
+                          description: The metric's name. That of a comparison ends in "against the primary".
+                          type: string
+                        value:
+                          description: The value that was measured, if there was one.
+                          type: string
+                        verdict:
+                          description: What came of it.
+                          enum:
+                          - Passed
+                          - Failed
+                          - NoData
+                          - Error
+                          - Waiting
+                          type: string
+                      required:
+                      - name
+                      - verdict
+                      type: object
+                    type: array
+                  text:
+                    description: The annotation's text.
+                    type: string
+                required:
+                - text
+                type: object
               release:
                 description: "The operator's own record of the release, from which it resumes after a restart. This is not an interface: its shape may change in any version, and editing it is unsafe."
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
+              request:
+                description: The answer to the annotation `serin.dev/request`.
+                properties:
+                  accepted:
+                    description: Whether it is carried out.
+                    type: boolean
+                  message:
+                    description: What happens now, or why nothing does.
+                    type: string
+                  text:
+                    description: The annotation's text.
+                    type: string
+                required:
+                - text
+                - accepted
+                - message
+                type: object
+              rounds:
+                description: Its last rounds of checks, oldest first.
+                items:
+                  description: One round of checks.
+                  properties:
+                    failed:
+                      description: Whether it counted as a failed check.
+                      type: boolean
+                    number:
+                      description: Its place in the release, from 1.
+                      format: int64
+                      type: integer
+                    time:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    values:
+                      additionalProperties:
+                        type: string
+                      description: What it measured, by the check's name.
+                      type: object
+                    weight:
+                      description: The canary's percentage of traffic during it.
+                      format: int64
+                      type: integer
+                  required:
+                  - number
+                  - weight
+                  - failed
+                  type: object
+                type: array
+              run:
+                description: >-
+                  The number of the latest release. Initialization is the first, and a retry has
+                  a number of its own.
+                format: int64
+                type: integer
               sessionAffinityCookie:
                 description: The cookie, as `name=value`, that keeps clients on the canary in this release.
                 type: string
@@ -2245,6 +2489,10 @@ spec:
                 items:
                   type: string
                 type: array
+              step:
+                description: How many steps its analysis has begun.
+                format: int64
+                type: integer
               trackedConfigs:
                 additionalProperties:
                   type: string

@@ -5,3 +5,5 @@ resources:
 - canaries.yaml
 - metrictemplates.yaml
 - alertproviders.yaml
+- rollouts.yaml
+- freezes.yaml

@@ -91,8 +91,8 @@ spec:
                 description: >-
                   The query, in the backend's language. It is a Go template in which `{{ name
                   }}`, `{{ namespace }}`, `{{ target }}`, `{{ service }}`, `{{ ingress }}`, `{{ route
-                  }}`, `{{ interval }}` and `{{ variables.<key> }}` come from the Canary that is
-                  being checked.
+                  }}`, `{{ pods }}`, `{{ interval }}` and `{{ variables.<key> }}` come from the
+                  Canary that is being checked.
                 type: string
             required:
             - provider

@@ -33,10 +33,15 @@ rules:
   - { apiGroups: ["flagger.app"], resources: [canaries], verbs: [get, list, watch, patch] }
   - { apiGroups: ["flagger.app"], resources: [canaries/status, canaries/finalizers], verbs: [update] }
   - { apiGroups: ["flagger.app"], resources: [metrictemplates, alertproviders], verbs: [get, list] }
+  - { apiGroups: ["serin.dev"], resources: [rollouts], verbs: [get, list, watch, patch] }
+  - { apiGroups: ["serin.dev"], resources: [rollouts/status], verbs: [update] }
+  - { apiGroups: ["serin.dev"], resources: [freezes], verbs: [list, watch] }
   - { apiGroups: [""], resources: [services, configmaps, secrets], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [events], verbs: [create, list] }
-  - { apiGroups: [""], resources: [pods], verbs: [list] }
+  - { apiGroups: [""], resources: [pods], verbs: [list, delete] }
+  - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: ["apps"], resources: [deployments, daemonsets], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["apps"], resources: [statefulsets], verbs: [get, list, watch, patch] }
   - { apiGroups: ["apps"], resources: [controllerrevisions], verbs: [get, list, create, patch, delete] }
   - { apiGroups: ["autoscaling"], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["batch"], resources: [cronjobs], verbs: [get, list, watch] }
@@ -71,7 +76,7 @@ metadata:
     app.kubernetes.io/instance: "serin"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: ["admissionregistration.k8s.io"], resources: [validatingwebhookconfigurations], resourceNames: ["serin-webhook"], verbs: [get, list, watch, patch] }
+  - { apiGroups: ["admissionregistration.k8s.io"], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], resourceNames: ["serin-webhook"], verbs: [get, list, watch, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -209,6 +214,45 @@ spec:
               type: RuntimeDefault
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: "serin-webhook"
+  labels:
+    app.kubernetes.io/name: "serin"
+    app.kubernetes.io/instance: "serin"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: statefulsets.serin.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: serin-webhook
+        namespace: "serin-system"
+        port: 9443
+        path: /hold
+    # A later webhook may change the template.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets]
+        operations: [UPDATE]
+        scope: Namespaced
+    objectSelector:
+      matchLabels:
+        serin.dev/held: "true"
+    matchConditions:
+      - name: changes-what-pods-run
+        expression: >-
+          object.spec.template != oldObject.spec.template || object.spec.updateStrategy != oldObject.spec.updateStrategy ||
+          object.spec.?ordinals.?start.orValue(0) != oldObject.spec.?ordinals.?start.orValue(0)
+      - name: is-not-serins-own
+        expression: "!has(request.options.fieldManager) || request.options.fieldManager != 'serin'"
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: "serin-webhook"
@@ -234,6 +278,11 @@ webhooks:
         resources: [canaries]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - apiGroups: [serin.dev]
+        apiVersions: [v1alpha1]
+        resources: [rollouts]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
     matchConditions:
       - name: changes-the-spec
         expression: oldObject == null || object.?spec.orValue({}) != oldObject.?spec.orValue({})
@@ -255,7 +304,7 @@ spec:
         apiVersions: [v1]
         operations: [DELETE]
         resources: [customresourcedefinitions]
-        resourceNames: [canaries.flagger.app, metrictemplates.flagger.app, alertproviders.flagger.app]
+        resourceNames: [canaries.flagger.app, metrictemplates.flagger.app, alertproviders.flagger.app, rollouts.serin.dev, freezes.serin.dev]
   validations:
     - expression: oldObject.metadata.?annotations[?'serin.dev/allow-deletion'].orValue('') == 'true'
       message: this would delete every object of that kind, and with a Canary go the pods that serve for it; if that is meant, annotate the CRD with serin.dev/allow-deletion=true

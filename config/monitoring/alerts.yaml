@@ -37,3 +37,15 @@ groups:
         labels: { severity: info }
         annotations:
           summary: The primary of {{ $labels.name }} in {{ or $labels.exported_namespace $labels.namespace }} has an older copy of a ConfigMap or Secret.
+      - alert: RolloutIsBlocked
+        expr: max by (namespace, exported_namespace, name) (serin_rollout_blocked) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Rollout {{ $labels.name }} in {{ or $labels.exported_namespace $labels.namespace }} holds its members, and needs a person.
+      - alert: ReleasesAreFrozen
+        expr: max by (namespace, exported_namespace) (serin_namespace_frozen) == 1
+        for: 24h
+        labels: { severity: info }
+        annotations:
+          summary: Releases in {{ or $labels.exported_namespace $labels.namespace }} have been frozen for a day.

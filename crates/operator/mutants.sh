@@ -39,10 +39,10 @@ mutant() {
 simulate "the tree" || die "the simulation fails with no mutant"
 
 mutant "the drain" crates/release/src/pass/traffic.rs \
-  'self.elapsed(since, self.seen.rules.drain)' 'self.elapsed(since, std::time::Duration::ZERO)' P1
+  'self.elapsed(since, self.drain())' 'self.elapsed(since, std::time::Duration::ZERO)' P1
 
-mutant "the status guard" crates/operator/src/pass/record.rs \
-  ', "resourceVersion": canary.cached.version.as_str()' '' P5
+mutant "the status guard" crates/operator/src/pass/mod.rs \
+  ', "resourceVersion": version.as_str()' '' P5
 
 mutant "the revision check" crates/operator/src/pass/converge/history.rs \
-  'Revision::of(template) == view.digest' 'template.is_object()' P2
+  'view.describes(target)' 'target.is_object()' P2

@@ -7,9 +7,11 @@ rules:
   - level: RequestResponse
     verbs: [create, update, patch, delete]
     resources:
-      - { group: "", resources: [events, pods, pods/status, services] }
+      - { group: "", resources: [events, pods, pods/status, pods/eviction, services] }
       - { group: apps, resources: [deployments, deployments/status, daemonsets, daemonsets/status] }
+      - { group: apps, resources: [statefulsets, statefulsets/status] }
       - { group: flagger.app }
+      - { group: serin.dev, resources: [rollouts, rollouts/status] }
       - { group: apisix.apache.org }
       - { group: appmesh.k8s.aws }
       - { group: gateway.networking.k8s.io, resources: [httproutes, grpcroutes] }

@@ -47,7 +47,9 @@ pub mod kind {
     pub const CRON_JOB: Kind = Kind("batch/v1", "CronJob");
     pub const DAEMON_SET: Kind = Kind("apps/v1", "DaemonSet");
     pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
+    pub const ENDPOINT_SLICE: Kind = Kind("discovery.k8s.io/v1", "EndpointSlice");
     pub const EVENT: Kind = Kind("v1", "Event");
+    pub const FREEZE: Kind = Kind("serin.dev/v1alpha1", "Freeze");
     pub const GATEWAY: Kind = Kind("gateway.networking.k8s.io/v1", "Gateway");
     pub const HPA: Kind = Kind("autoscaling/v2", "HorizontalPodAutoscaler");
     pub const HTTP_ROUTE: Kind = Kind("gateway.networking.k8s.io/v1", "HTTPRoute");
@@ -60,9 +62,11 @@ pub mod kind {
     pub const POD: Kind = Kind("v1", "Pod");
     pub const POD_METRICS: Kind = Kind("metrics.k8s.io/v1beta1", "PodMetrics");
     pub const REVISION: Kind = Kind("apps/v1", "ControllerRevision");
+    pub const ROLLOUT: Kind = Kind("serin.dev/v1alpha1", "Rollout");
     pub const ROUTE: Kind = Kind("traefik.io/v1alpha1", "TraefikService");
     pub const SCALED_OBJECT: Kind = Kind("keda.sh/v1alpha1", "ScaledObject");
     pub const SERVICE: Kind = Kind("v1", "Service");
+    pub const STATEFUL_SET: Kind = Kind("apps/v1", "StatefulSet");
     pub const VIRTUAL_SERVICE: Kind = Kind("networking.istio.io/v1", "VirtualService");
 }
 

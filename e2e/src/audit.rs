@@ -59,7 +59,7 @@ impl Call {
 
     /// Whether it is a write to a router's object. The audit policy records those, and these groups.
     pub fn is_to_route(&self) -> bool {
-        self.revision.is_some() && !matches!(self.group.as_str(), "" | "apps" | "flagger.app")
+        self.revision.is_some() && !matches!(self.group.as_str(), "" | "apps" | "flagger.app" | "serin.dev")
     }
 
     /// Whether it addressed an object of `namespace`. Kuma's routes are in none, but name one.
@@ -82,9 +82,10 @@ impl Call {
         self.user.starts_with(crate::flagger::USER_PREFIX)
     }
 
-    /// Whether it tried to change something. A question about one's own rights is a `create` that does not.
+    /// Whether it tried to change something. A dry run does not, nor a question about one's own rights.
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.resource.starts_with("selfsubject")
+        let is_question = self.resource.starts_with("selfsubject") || self.uri.contains("dryRun=");
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !is_question
     }
 }
 
@@ -152,7 +153,8 @@ impl Reader {
         let name = name.map_or_else(|| field("/objectRef/name"), Into::into);
 
         let written = code < 300 && !object.is_null() && !uri.contains("dryRun=");
-        let deleted = verb == "delete" && object["metadata"]["deletionTimestamp"].is_null();
+        let is_eviction = field("/objectRef/subresource") == "eviction";
+        let deleted = is_eviction || (verb == "delete" && object["metadata"]["deletionTimestamp"].is_null());
         self.latest = self.latest.max(revision(&object).unwrap_or(0));
         // The reply to a deletion need not have a version, so it counts as the latest write.
         let revision = if deleted { Some(self.latest) } else { revision(&object) };

@@ -46,7 +46,7 @@ pub fn hpa(min: u32, max: u32) -> Value {
     })
 }
 
-/// Work for a number of pods, which the two sides share as the route says. It ends when dropped.
+/// Work for a number of pods, which the two sides share as the route or the Service says. It ends when dropped.
 pub struct Demand {
     pods: Arc<AtomicU64>,
     task: JoinHandle<()>,
@@ -104,8 +104,26 @@ pub(crate) fn complain(who: &str, round: Result<()>) {
 
 /// The percentage of the work that falls to each workload.
 async fn shares(api: &Api) -> Result<[(&'static str, u64); 2]> {
-    let target = candidate_share(&api.get(kind::ROUTE, WEB).await?).map_or(100, u64::from);
+    // Each scaler of workers sees the whole queue.
+    if api.get(kind::SERVICE, WEB).await?.is_null() {
+        return Ok([(WEB, 100), (PRIMARY, 100)]);
+    }
+    let target = match candidate_share(&api.get(kind::ROUTE, WEB).await?) {
+        Some(share) => share.into(),
+        None => share_of_endpoints(api).await?,
+    };
     Ok([(WEB, target), (PRIMARY, 100 - target)])
+}
+
+/// The target's percentage of the ready pods that the main Service selects.
+async fn share_of_endpoints(api: &Api) -> Result<u64> {
+    let service = api.get(kind::SERVICE, WEB).await?;
+    let selector = service["spec"]["selector"].as_object().into_iter().flatten();
+    let selector = Vec::from_iter(selector.map(|(key, value)| format!("{key}={}", text(value)))).join(",");
+    let mut pods = api.list(kind::POD, &selector).await?;
+    pods.retain(is_ready);
+    let targets = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == WEB).count();
+    Ok((targets * 100).checked_div(pods.len()).unwrap_or(100) as u64)
 }
 
 async fn report(api: &Api, demand: u64, reported: &mut HashMap<String, u64>) -> Result<()> {

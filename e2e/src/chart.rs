@@ -15,6 +15,8 @@ use crate::{
 /// Its folder in the repository.
 pub const CHART: &str = "config/chart";
 
+const WEBHOOK_PORT: &str = "9443";
+
 /// What the chart makes of some values.
 pub struct Rendered(pub Vec<Value>);
 
@@ -25,6 +27,12 @@ impl Rendered {
         fs::write(&file, values.to_string())?;
         let yaml = helm(&["template", release, CHART, "-n", namespace, "-f", &file.to_string_lossy()]).await?;
         Ok(Self(serde_saphyr::from_multiple(&yaml)?))
+    }
+
+    /// The same with the webhook on another port. Every Service leads to this host, so no two sites can share one.
+    pub fn with_webhook_on(self, port: u16) -> Result<Self> {
+        let objects = json!(self.0).to_string().replace(WEBHOOK_PORT, &port.to_string());
+        Ok(Self(serde_json::from_str(&objects)?))
     }
 
     /// The objects of one kind.

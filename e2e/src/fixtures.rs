@@ -1,17 +1,21 @@
 //! The objects of `config/samples`, and the variations that tests make of them.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 /// The name of the sample's Deployment, Service, route and Canary.
 pub const WEB: &str = "web";
 /// The name of its primary.
 pub const PRIMARY: &str = "web-primary";
+/// The name of the sample Rollout.
+pub const SHOP: &str = "shop";
 
 const CANARY: &str = include_str!("../../config/samples/canary.yaml");
 const DEPLOYMENT: &str = include_str!("../../config/samples/deployment.yaml");
 const INGRESS_ROUTE: &str = include_str!("../../config/samples/ingressroute.yaml");
+const ROLLOUT: &str = include_str!("../../config/samples/rollout.yaml");
 const SERVICE: &str = include_str!("../../config/samples/service.yaml");
+const STATEFUL_SET: &str = include_str!("../../config/samples/pods/statefulset.yaml");
 
 /// How a Deployment replaces its pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,6 +114,14 @@ pub fn deployment_named(name: &str, app: &App) -> Result<Value> {
     Ok(deployment)
 }
 
+/// The sample StatefulSet, running `app`, and its Canary.
+pub fn stateful_set(app: &App) -> Result<[Value; 2]> {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(STATEFUL_SET)?;
+    let [mut set, canary] = objects.try_into().ok().context("the sample is not two objects")?;
+    merge(&mut set["spec"]["template"]["spec"]["containers"][0], json!({"image": app.image, "env": app.env}));
+    Ok([set, canary])
+}
+
 /// The sample Service.
 pub fn service() -> Result<Value> {
     Ok(serde_saphyr::from_str(SERVICE)?)
@@ -129,6 +141,14 @@ pub fn one_step(spec: Value) -> Result<Value> {
     let mut canary = canary(json!({"analysis": analysis}))?;
     merge(&mut canary["spec"], spec);
     Ok(canary)
+}
+
+/// The sample Rollout, of `api` and then `web`, at a brisker pace and with `spec` merged into its own.
+pub fn rollout(spec: Value) -> Result<Value> {
+    let mut rollout: Value = serde_saphyr::from_str(ROLLOUT)?;
+    rollout["spec"]["settle"] = "2s".into();
+    merge(&mut rollout["spec"], spec);
+    Ok(rollout)
 }
 
 /// An IngressRoute called `name`, from `host` to `backend`.

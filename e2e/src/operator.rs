@@ -48,6 +48,8 @@ pub struct Operator {
     /// The chart's arguments, unless the values have changed since it was installed.
     installed: Option<Vec<String>>,
     port: u16,
+    /// The port of its admission webhook, if that is enabled.
+    pub webhook_port: u16,
     api: Api,
     http: reqwest::Client,
     process: Option<Process>,
@@ -92,6 +94,7 @@ impl Operator {
             values,
             installed: None,
             port: free_port(),
+            webhook_port: free_port(),
             api: cluster.api.clone(),
             http: cluster.http.clone(),
             process: None,
@@ -115,7 +118,7 @@ impl Operator {
         if let Some(arguments) = &self.installed {
             return Ok(arguments.clone());
         }
-        let rendered = Rendered::new(&self.user, &self.home, &self.values).await?;
+        let rendered = Rendered::new(&self.user, &self.home, &self.values).await?.with_webhook_on(self.webhook_port)?;
         let token = rendered.install(&self.api).await?;
         pki::write_kubeconfig(API_SERVER, &self.user, &self.home, json!({"token": token}))?;
         Ok(self.installed.insert(rendered.arguments()?).clone())

@@ -36,7 +36,7 @@ pub enum Interference {
     /// Nothing.
     None,
     /// Lets one write take effect, and keeps its reply and every later write back until the operator is killed.
-    /// Events, questions about rights, and writes that change nothing do not count, since a restart would only repeat them.
+    /// Events, dry runs, questions about rights, and writes that change nothing do not count, since a restart would only repeat them.
     WithholdReply,
     /// Ends every watch, and keeps new ones waiting.
     HoldWatches,
@@ -158,7 +158,8 @@ impl Shared {
         let is_deletion = head.method == Method::DELETE;
         let counts = *self.interference.borrow() == Interference::WithholdReply
             && !is_to("events")
-            && !is_to("selfsubjectrulesreviews");
+            && !is_to("selfsubjectrulesreviews")
+            && !head.uri.query().is_some_and(|query| query.contains("dryRun="));
         let reply = self.upstream.send(http::Request::from_parts(head, body.clone().into())).await?;
         let (mut head, reply) = reply.into_parts();
         head.headers.remove(TRANSFER_ENCODING);

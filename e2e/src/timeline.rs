@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use serin_promises::{Monitor, Pods, Side, Snapshot, Violation};
+use serin_promises::{Monitor, Pods, Pool, Side, Snapshot, Violation};
 
 use crate::{
     api::{items, text},
@@ -13,6 +13,9 @@ use crate::{
 
 /// The node selector that keeps a DaemonSet from having pods.
 pub const SCALE_TO_ZERO: &str = "flagger.app/scale-to-zero";
+
+/// The label by which a Service selects the pods of both sides.
+pub const POOL: &str = "serin.dev/pool";
 
 /// A pod spec.
 pub type Version = Arc<Value>;
@@ -27,11 +30,14 @@ pub struct Moment {
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Snapshot { routed, service, stable, candidate, .. } = &self.world;
+        let Snapshot { routed, service, pool, stable, candidate, .. } = &self.world;
         for (name, pods) in [("primary", stable), ("target", candidate)] {
             write!(f, "{name} {}/{} {}, ", pods.ready, pods.wanted, image(pods).unwrap_or("-"))?;
         }
-        write!(f, "route {routed:?}, Service {service:?}")
+        match pool {
+            Some(pool) => write!(f, "pooled as {pool:?}"),
+            None => write!(f, "route {routed:?}, Service {service:?}"),
+        }
     }
 }
 
@@ -100,6 +106,12 @@ impl Timeline {
             ("daemonsets", Some(Side::Candidate)) => order_per_node(&mut world.candidate, object),
             ("services", Some(Side::Candidate)) => {
                 world.service = self.side(text(&spec["selector"]["app"]));
+                world.pool = spec["selector"][POOL].is_string().then_some(Pool::Endpoints);
+            }
+            ("canaries", _)
+                if spec["targetRef"]["name"] == *self.target && splits_pods(spec) && spec["service"].is_null() =>
+            {
+                world.pool = Some(Pool::Workers);
             }
             _ => {}
         }
@@ -118,7 +130,10 @@ impl Timeline {
                 if phase != before && matches!(phase, "Progressing" | "Terminating") {
                     let spec = &write.object["spec"];
                     let by_share = !spec["autoscalerRef"].is_null() || !spec["analysis"]["maxCanaryReplicas"].is_null();
-                    monitor.set_full_size(by_share.then_some(world.stable.wanted));
+                    // While the primary has lent pods, its size is not the full one.
+                    if !splits_pods(spec) || world.candidate.wanted == 0 {
+                        monitor.set_full_size((by_share || splits_pods(spec)).then_some(world.stable.wanted));
+                    }
                 }
                 // What passed is what the candidate's pods ran, whatever the target says by now.
                 let passed = phase == "Promoting" && matches!(before, "Progressing" | "WaitingPromotion");
@@ -155,6 +170,10 @@ impl Timeline {
         images.dedup();
         images
     }
+}
+
+fn splits_pods(canary_spec: &Value) -> bool {
+    canary_spec["analysis"]["split"] == "pods"
 }
 
 pub(crate) fn is_ready(pod: &Value) -> bool {

@@ -32,13 +32,15 @@ pub fn program(name: &str) -> PathBuf {
 
 /// The operator: `SERIN_BIN`, or else the `serin` that was built with this program.
 pub fn operator() -> Result<PathBuf> {
-    if let Some(path) = env::var_os("SERIN_BIN") {
-        return Ok(path.into());
-    }
+    env::var_os("SERIN_BIN").map_or_else(|| built("serin"), |path| Ok(path.into()))
+}
+
+/// One of the workspace's programs, as it was built with this one.
+pub fn built(name: &str) -> Result<PathBuf> {
     // Test binaries sit one folder deeper than the others.
     let this = env::current_exe()?;
-    let mut nearby = this.ancestors().skip(1).take(2).map(|folder| folder.join("serin"));
-    nearby.find(|path| path.is_file()).context("the operator is not built: run `make build`")
+    let mut nearby = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    nearby.find(|path| path.is_file()).with_context(|| format!("{name} is not built: run `make build`"))
 }
 
 /// Installs the pinned programs from conda-forge, unless they are there already.

@@ -13,6 +13,7 @@
   "kubeconfig-burst" $values.kubeconfigBurst
   "kubeconfig-qps" $values.kubeconfigQPS
   "log-level" $values.logLevel
+  "max-concurrent-releases" $values.maxConcurrentReleases
   "mesh-provider" $values.meshProvider
   "metrics-delay" $values.metrics.delay
   "metrics-scrape-interval" $values.metrics.scrapeInterval

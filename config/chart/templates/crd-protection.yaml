@@ -10,7 +10,7 @@ spec:
         apiVersions: [v1]
         operations: [DELETE]
         resources: [customresourcedefinitions]
-        resourceNames: [canaries.flagger.app, metrictemplates.flagger.app, alertproviders.flagger.app]
+        resourceNames: [canaries.flagger.app, metrictemplates.flagger.app, alertproviders.flagger.app, rollouts.serin.dev, freezes.serin.dev]
   validations:
     - expression: oldObject.metadata.?annotations[?'serin.dev/allow-deletion'].orValue('') == 'true'
       message: this would delete every object of that kind, and with a Canary go the pods that serve for it; if that is meant, annotate the CRD with serin.dev/allow-deletion=true

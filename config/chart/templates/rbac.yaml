@@ -22,7 +22,7 @@
 {{- if and (include "serin.webhookEnabled" .) (not .Values.webhook.certManager.enabled) }}
 {{- $webhook := include "serin.webhookName" . }}
 {{- $rule := "- { apiGroups: [%q], resources: [%s], resourceNames: [%q], verbs: [get, list, watch, patch] }" }}
-{{- include "serin.grant" (list . $webhook "" (printf $rule "admissionregistration.k8s.io" "validatingwebhookconfigurations" $webhook) $account) }}
+{{- include "serin.grant" (list . $webhook "" (printf $rule "admissionregistration.k8s.io" "validatingwebhookconfigurations, mutatingwebhookconfigurations" $webhook) $account) }}
 {{- if $namespaces }}
 {{- include "serin.grant" (list . $webhook .Release.Namespace (printf $rule "" "secrets" $webhook) $account) }}
 {{- end }}

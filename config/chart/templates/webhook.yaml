@@ -12,29 +12,16 @@ spec:
       port: 9443
       targetPort: webhook
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-{{ include "serin.metadata" (list . $name "") }}
-  {{- if $certManager.enabled }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
-  {{- end }}
-webhooks:
-  - name: canaries.serin.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.webhook.failurePolicy }}
-    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
-    clientConfig:
-      service:
-        name: {{ $name }}
-        namespace: {{ .Release.Namespace | quote }}
-        port: 9443
-        path: /validate
+{{ include "serin.registration" (list . "Validating" "canaries" "/validate" .Values.webhook.failurePolicy) }}
     rules:
       - apiGroups: [flagger.app]
         apiVersions: [v1beta1]
         resources: [canaries]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [serin.dev]
+        apiVersions: [v1alpha1]
+        resources: [rollouts]
         operations: [CREATE, UPDATE]
         scope: Namespaced
     matchConditions:
@@ -42,16 +29,31 @@ webhooks:
         expression: oldObject == null || object.?spec.orValue({}) != oldObject.?spec.orValue({})
       - name: is-not-being-deleted
         expression: "!has(object.metadata.deletionTimestamp)"
-    {{- with include "serin.watchedNamespaces" . | fromJsonArray }}
-    namespaceSelector:
-      matchExpressions:
-        - { key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }} }
-    {{- end }}
     {{- with .Values.watchLabelSelector }}
     objectSelector:
       matchExpressions:
         {{- include "serin.matchExpressions" . | trim | nindent 8 }}
     {{- end }}
+---
+{{ include "serin.registration" (list . "Mutating" "statefulsets" "/hold" .Values.webhook.statefulSetFailurePolicy) }}
+    # A later webhook may change the template.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets]
+        operations: [UPDATE]
+        scope: Namespaced
+    objectSelector:
+      matchLabels:
+        serin.dev/held: "true"
+    matchConditions:
+      - name: changes-what-pods-run
+        expression: >-
+          object.spec.template != oldObject.spec.template || object.spec.updateStrategy != oldObject.spec.updateStrategy ||
+          object.spec.?ordinals.?start.orValue(0) != oldObject.spec.?ordinals.?start.orValue(0)
+      - name: is-not-serins-own
+        expression: "!has(request.options.fieldManager) || request.options.fieldManager != 'serin'"
 ---
 {{- if not $certManager.enabled }}
 # serin fills it in.

@@ -20,6 +20,7 @@ mod round;
 mod template;
 mod text;
 
+pub use builtin::meter::{meter, vet_comparisons};
 pub use egress::{AllowList, Answer, BadEntry, Egress, Post, PostError, SetupError};
 pub use hook::{HookError, Payload};
 pub use providers::{KubeApi, KubeError, MAX_REPLY_BYTES, Providers, QueryError, Question, Reading, Source};
@@ -36,8 +37,12 @@ pub struct Subject {
     pub namespace: String,
     /// The target's kind, which decides how its pods are named.
     pub kind: TargetKind,
+    /// The side that a check with fixed bounds measures. In a release that is the candidate.
+    pub side: serin_api::Side,
     /// The target's name.
     pub target: String,
+    /// For a StatefulSet, the ordinals of the stable side's pods and of the candidate's.
+    pub ordinals: [std::ops::Range<u32>; 2],
     /// The name of the main Service, without `-canary`.
     pub service: String,
     /// The Service's port.

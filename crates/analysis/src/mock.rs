@@ -61,7 +61,7 @@ pub fn reply_with(status: u16, header: &str, value: &str) -> Response {
 pub fn self_signed(host: &str, body: &str) -> (u16, String) {
     let signed = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(signed.signing_key.serialize_der().into());
-    #[allow(deprecated)]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
     let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config
         .with_safe_default_protocol_versions()

@@ -51,7 +51,7 @@ impl Secrets {
     }
 
     /// Adds the user name and password of `url`, also as they are sent.
-    pub fn add_login(&mut self, url: &Url) {
+    fn add_login(&mut self, url: &Url) {
         let parts = [url.username(), url.password().unwrap_or_default()];
         let [user, password] = parts.map(|part| percent_decode_str(part).decode_utf8_lossy());
         parts.into_iter().chain([&*user, &*password]).for_each(|part| self.add(part));

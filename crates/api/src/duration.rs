@@ -20,6 +20,12 @@ pub fn parse(text: &str) -> Result<Duration, NotADuration> {
         .ok_or_else(|| NotADuration(text.to_owned()))
 }
 
+/// Reads a flag's duration, which may not be zero.
+pub fn positive(text: &str) -> Result<Duration, String> {
+    let duration = parse(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() { Err("must be above zero".to_owned()) } else { Ok(duration) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

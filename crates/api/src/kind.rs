@@ -32,6 +32,7 @@ impl Kind {
     pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
     pub const DISRUPTION_BUDGET: Self = Self::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
+    pub const FREEZE: Self = Self::new("serin.dev", "v1alpha1", "Freeze", "freezes");
     pub const HPA: Self = Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     pub const INGRESS: Self = Self::new("networking.k8s.io", "v1", "Ingress", "ingresses");
     pub const JOB: Self = Self::new("batch", "v1", "Job", "jobs");
@@ -41,10 +42,14 @@ impl Kind {
     pub const METRIC_TEMPLATE: Self = Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
     pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
+    pub const ROLLOUT: Self = Self::new("serin.dev", "v1alpha1", "Rollout", "rollouts");
     pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
-    pub const WEBHOOK_REGISTRATION: Self = Self::global(
+    pub const STATEFUL_SET: Self = Self::new("apps", "v1", "StatefulSet", "statefulsets");
+    pub const MUTATING_WEBHOOKS: Self =
+        Self::global("admissionregistration.k8s.io", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+    pub const VALIDATING_WEBHOOKS: Self = Self::global(
         "admissionregistration.k8s.io",
         "ValidatingWebhookConfiguration",
         "validatingwebhookconfigurations",
@@ -89,6 +94,7 @@ impl From<TargetKind> for Kind {
             TargetKind::DaemonSet => Self::DAEMON_SET,
             TargetKind::Deployment => Self::DEPLOYMENT,
             TargetKind::Service => Self::SERVICE,
+            TargetKind::StatefulSet => Self::STATEFUL_SET,
         }
     }
 }

@@ -10,25 +10,35 @@ pub mod duration;
 mod evidence;
 mod findings;
 mod kind;
+mod labels;
 mod object;
 mod owner;
 mod plan;
+mod request;
 pub mod resources;
 mod revision;
 mod side;
 mod split;
+mod suspension;
 
 pub use check::{Bound, Bounds, Builtin, Check, CheckFailure, Measure, OnNoData, Query, Signal, Verdict};
 pub use evidence::{BadComparison, Comparison, Evidence, Tally};
 pub use findings::{Finding, Findings, Gathered, Suspicion};
 pub use kind::Kind;
-pub use object::{Metadata, apply_patch, copyable, go_json, items, merge_patch, own_labels, shortened, without_nulls};
-pub use owner::{Claim, OPT_IN, Owner, opts_in};
+pub use labels::{LabelTest, Labels};
+pub use object::{
+    Metadata, apply_patch, copyable, go_json, items, items_mut, merge_patch, own_labels, shortened, without_nulls,
+};
+pub use owner::{Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
     Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, Hook, HookKind, Hooks, Job, JobId, JobState,
-    Match, Part, Plan, Port, Recipient, Recipients, Refusal, RouterChoice, Routing, Rules, ServicePlan, Steps,
-    Strategy, Test, UsersRoute, escape_regex, is_label_name, set,
+    Match, Part, Pause, Plan, Port, Recipient, Recipients, Refusal, RolloutPlan, RouterChoice, Routing, Rules,
+    ServicePlan, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, set,
 };
+pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, as_answered};
 pub use revision::{Revision, short_hash};
-pub use side::{Candidate, Capacity, ContainerPort, Dip, Hold, Readiness, Selector, Side, Sizing, Stable, Template};
-pub use split::{Percent, Split};
+pub use side::{
+    Candidate, Capacity, ContainerPort, Dip, Hold, POOL_LABEL, Readiness, Selector, Side, Sizing, Stable, Template,
+};
+pub use split::{Division, Percent, Split};
+pub use suspension::{TAKEOVER, is_suspended, suspension};

@@ -74,6 +74,11 @@ pub fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> + Clone {
     list.as_array().into_iter().flatten()
 }
 
+/// The items of a list that may be absent, to be changed.
+pub fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
+    list.and_then(Value::as_array_mut).into_iter().flatten()
+}
+
 /// The JSON merge patch that turns `live` into `wanted`, or `None` if they are the same.
 ///
 /// A null counts as absent, and so does an object of nothing but nulls.

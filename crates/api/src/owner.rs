@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Kind, revision::short_hash, shortened};
+use crate::{Kind, items, short_hash, shortened};
 
 const LABEL: &str = "serin.dev/canary";
 
@@ -13,6 +13,9 @@ const NAMESPACE: &str = "serin.dev/canary-namespace";
 /// On an object of a user's: the Canaries that may use it, with commas between them, or `*`. Whoever can edit a Canary
 /// need not be allowed to read Secrets or to create Jobs.
 pub const OPT_IN: &str = "serin.dev/canaries";
+
+/// The finalizer of a Canary. It is Flagger's, so that either can finish a deletion that the other began.
+pub const FINALIZER: &str = "finalizer.flagger.app";
 
 /// Whether the `list` in an [`OPT_IN`] annotation has `canary`.
 pub fn opts_in(list: &Value, canary: &str) -> bool {
@@ -53,7 +56,7 @@ impl Claim {
     pub fn of(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let mut references = metadata["ownerReferences"].as_array().into_iter().flatten();
+        let mut references = items(&metadata["ownerReferences"]);
         match references.find(|it| it["controller"] == true) {
             Some(it) if it["kind"] == Kind::CANARY.name => {
                 Some(Self::Reference { name: text(&it["name"])?, uid: text(&it["uid"])? })
@@ -132,7 +135,7 @@ impl Owner {
         if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
             labels.remove(LABEL);
         }
-        let others = metadata["ownerReferences"].as_array().into_iter().flatten().filter(|it| it["uid"] != *self.uid);
+        let others = items(&metadata["ownerReferences"]).filter(|it| it["uid"] != *self.uid);
         let references: Vec<_> = others.cloned().chain(heir).collect();
         metadata["ownerReferences"] = if references.is_empty() { Value::Null } else { references.into() };
     }

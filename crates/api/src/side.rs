@@ -15,6 +15,9 @@ pub enum Side {
     Candidate,
 }
 
+/// The label that both sides' pods have where one Service is to select them all. Its value is the [`Selector`]'s.
+pub const POOL_LABEL: &str = "serin.dev/pool";
+
 /// The label that tells the two sides' pods apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Selector {
@@ -87,6 +90,10 @@ pub struct Candidate {
     pub dip: Dip,
     /// What decides the number of pods, on both sides.
     pub sizing: Sizing,
+    /// Whether its size is a share that serin chose, and so says nothing of what the application needs.
+    pub own_size: bool,
+    /// Whether its template has the [`POOL_LABEL`].
+    pub pooled: bool,
     /// Something that it refers to and that cannot be had, in words. No run begins without it.
     pub lacks: Option<String>,
 }

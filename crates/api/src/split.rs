@@ -51,6 +51,11 @@ impl Percent {
     pub fn of_rounded_up(self, count: u32) -> u32 {
         count - self.rest().of(count)
     }
+
+    /// The part of `count` that is nearest to this share. Of two that are as near, it is the smaller.
+    pub fn of_nearest(self, count: u32) -> u32 {
+        u32::try_from((u64::from(count) * u64::from(self.0) + 49) / 100).unwrap_or(count)
+    }
 }
 
 impl From<u32> for Percent {
@@ -68,6 +73,47 @@ impl From<Percent> for u32 {
 impl fmt::Display for Percent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// What gives the candidate its share of the work. This is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Division {
+    /// A router, or the main Service's selector.
+    #[default]
+    Routes,
+    /// Its number of pods among the main Service's endpoints.
+    Endpoints,
+    /// Its number of pods, which fetch their own work.
+    Workers,
+    /// Its number of pods within one workload, whose last ones are updated in place.
+    Ordinals,
+}
+
+impl Division {
+    /// Whether a share is a number of pods.
+    pub fn is_by_pods(self) -> bool {
+        self != Self::Routes
+    }
+
+    /// Whether the stable side is a workload that gives up a pod for each of the candidate's.
+    pub fn lends_pods(self) -> bool {
+        matches!(self, Self::Endpoints | Self::Workers)
+    }
+
+    /// Whether serin manages Services. Without them, a pod is at work from the moment that it runs.
+    pub fn has_services(self) -> bool {
+        matches!(self, Self::Routes | Self::Endpoints)
+    }
+
+    /// Whether Services and routes that are `in_place` for one split need no change for the `wanted` one.
+    pub fn routes_alike(self, in_place: Option<Split>, wanted: Split) -> bool {
+        match self {
+            Self::Workers | Self::Ordinals => true,
+            Self::Endpoints if wanted.is_shared() => in_place.is_some_and(Split::is_shared),
+            Self::Routes | Self::Endpoints => in_place == Some(wanted),
+        }
     }
 }
 
@@ -96,6 +142,11 @@ impl Split {
         !matches!(self, Self::AT_REST | Self::Mirrored)
     }
 
+    /// Whether it is a weight above zero.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Weighted(weight) if weight > Percent::NONE)
+    }
+
     /// The share of routed traffic that `side` gets. How many requests meet a match is not known, so the stable side
     /// must be ready for all of them.
     pub fn share(self, side: Side) -> Percent {
@@ -120,5 +171,10 @@ mod tests {
         assert_eq!([0, 1, 25, 26, 100].map(|share| Percent::from(share).of_rounded_up(4)), [0, 1, 1, 2, 4]);
         assert_eq!([0, 2, 3, 9].map(|pods| Percent::ratio(pods, 3).get()), [0, 66, 100, 100]);
         assert_eq!(Percent::ALL.of_rounded_up(u32::MAX), u32::MAX);
+    }
+
+    #[test]
+    fn the_nearest_number_of_pods_is_the_smaller_on_a_tie() {
+        assert_eq!([9, 20, 30, 31, 50, 100].map(|share| Percent::from(share).of_nearest(5)), [0, 1, 1, 2, 2, 5]);
     }
 }

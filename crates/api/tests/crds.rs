@@ -95,6 +95,15 @@ fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<&'static str> {
 }
 
 #[test]
+fn the_api_server_tracks_a_record_as_one_field() {
+    let crds = ours();
+    let all = BTreeMap::from_iter(crds.iter().flat_map(schemas));
+    for record in ["Canary.status.release", "Rollout.status.release"] {
+        assert_eq!(all[record]["x-kubernetes-map-type"], "atomic", "{record}");
+    }
+}
+
+#[test]
 fn the_checked_in_files_are_not_stale() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/crd");
     for (name, text) in crd::files().unwrap() {
@@ -160,7 +169,7 @@ fn every_field_of_flaggers_is_ours_with_the_same_rules() {
     let text = fs::read_to_string(Path::new(&folder).join("flagger.yaml")).unwrap();
     let theirs: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
     let ours = ours();
-    assert_eq!(theirs.len(), ours.len());
+    assert_eq!(theirs.len(), ours.iter().filter(|crd| crd["spec"]["group"] == "flagger.app").count());
 
     let our_schemas: BTreeMap<_, _> = ours.iter().flat_map(schemas).collect();
     let mut problems = Vec::new();

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::{
+    cache::Version,
     cluster::{Address, Call, Class, Fault, Turn},
     context::Context,
 };
@@ -51,6 +52,11 @@ impl Api<'_> {
             Err(fault) if !fault.not_found => Err(fault),
             _ => Ok(()),
         }
+    }
+
+    /// Patches `object`. If it has changed since it was read, that is a conflict.
+    pub async fn patch(self, address: &Address, object: &Value, patch: Value) -> Result<Value, Fault> {
+        self.write(address, Call::guarded_patch(address, Version::of(object).as_str(), patch)).await
     }
 
     /// Writes a watched object. The cache learns the result, or after a conflict what the object has become.

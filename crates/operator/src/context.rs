@@ -1,5 +1,7 @@
 //! What every pass shares.
 
+use std::num::NonZeroUsize;
+
 use serin_analysis::KubeApi;
 use serin_api::{Defaults, Hook};
 use serin_notify::{Alerts, EventHooks};
@@ -33,6 +35,8 @@ pub(crate) struct Context {
     pub routers: serin_traffic::Settings,
     /// Whether a Canary may refer to objects in other namespaces.
     pub cross_namespace_refs: bool,
+    /// Whether the admission webhook is served, which holds edits of StatefulSets.
+    pub holds_edits: bool,
     pub events: Events,
     pub alerts: Option<Alerts>,
     pub metrics: Metrics,
@@ -50,11 +54,15 @@ pub(crate) struct Setup {
     /// With none, calls are not limited.
     pub rate: Option<Rate>,
     pub scope: Scope,
+    /// The most Canaries that may release at once.
+    pub cap: Option<NonZeroUsize>,
     pub defaults: Defaults,
     pub workloads: serin_workload::Settings,
     pub routers: serin_traffic::Settings,
     /// Whether a Canary may refer to objects in other namespaces.
     pub cross_namespace_refs: bool,
+    /// Whether the admission webhook is served, which holds edits of StatefulSets.
+    pub holds_edits: bool,
     /// With none, Events go to the cluster alone.
     pub event_hooks: Option<EventHooks>,
     /// For Canaries with no event hook of their own.
@@ -77,7 +85,7 @@ impl Context {
         let (waker, wakes) = Waker::new();
         let (events, outbox) = Events::new(clock.clone(), setup.event_hooks, setup.global_event_hook);
         let (needed, feeds) = unbounded_channel();
-        let cache = Cache::new(setup.scope, workloads.clone(), waker.clone(), needed);
+        let cache = Cache::new(setup.scope, workloads.clone(), setup.cap, waker.clone(), needed);
         let (throttle, metrics) = (Throttle::new(setup.rate), Metrics::new(defaults.provider)?);
         let context = Self {
             cluster,
@@ -94,6 +102,7 @@ impl Context {
             workloads,
             routers,
             cross_namespace_refs,
+            holds_edits: setup.holds_edits,
             events,
             alerts: setup.alerts,
             metrics,

@@ -8,12 +8,13 @@
 //! ```
 //!
 //! `cluster` is the one door to the API server, `cache` holds what came through it, and `pass` acts on one
-//! Canary. `report` turns decisions into status, Events and metrics. `admission` is the webhook, and `process`
-//! is flags, logs, HTTP and signals.
+//! Canary or Rollout. `report` turns decisions into status, Events and metrics. `admission` is the webhook,
+//! `rehearsal` is `--dry-run`, and `process` is flags, logs, HTTP and signals.
 
 mod admission;
 mod api;
 mod backends;
+mod backoff;
 mod cache;
 mod clock;
 mod cluster;

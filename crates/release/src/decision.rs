@@ -1,9 +1,9 @@
 //! What the state machine answers.
 
 use jiff::Timestamp;
-use serin_api::{CheckFailure, Percent, Revision, Split};
+use serin_api::{Action, CheckFailure, Percent, Revision, Split};
 
-use crate::{Cause, CheckId, DiagnosisId, Ending, Gate, GateId, Owed, State};
+use crate::{Answer, Cause, CheckId, DiagnosisId, Ending, Gate, GateId, Owed, State};
 
 /// The result of one pass.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,8 +35,14 @@ pub struct World {
     pub split: Option<Split>,
     /// What the stable side runs.
     pub stable: StableWish,
-    /// The fewest pods that an autoscaler may leave the stable side with, so that it can take all traffic back.
+    /// The fewest pods that the stable side may be left with, so that it can take all traffic back or, in a split by
+    /// pods, all that the candidate's do not.
     pub reserve: u32,
+    /// The pods that the candidate runs in the stable side's place. With any, that has no more than its reserve,
+    /// unless an autoscaler wants more.
+    pub lent: u32,
+    /// In a workload that is updated in place, whether to replace pods that run another revision than they should.
+    pub replaces_strays: bool,
     /// How many pods the candidate has.
     pub size: SizeWish,
     /// The most that it may have, whoever scales it.
@@ -68,12 +74,25 @@ pub enum SizeWish {
     Leave,
     /// Raise it to this, if it is below.
     AtLeast(u32),
+    /// Make it this, since that is its share.
+    Exactly(u32),
     /// Stop its pods.
     Zero,
     /// Keep its autoscaler from starting pods, but do not fight whoever else does.
     Idle,
     /// It is the user's again, and so is its autoscaler.
     Free,
+}
+
+impl SizeWish {
+    /// In a workload that is updated in place, the pods that may run the new revision, if the wish says.
+    pub fn released(self) -> Option<u32> {
+        match self {
+            Self::Exactly(pods) => Some(pods),
+            Self::Zero | Self::Idle => Some(0),
+            Self::Leave | Self::AtLeast(_) | Self::Free => None,
+        }
+    }
 }
 
 /// What to do about serin's hold on the candidate. Its owner's hold is never touched.
@@ -152,12 +171,20 @@ pub enum Announcement {
     CheckFailed(CheckFailure),
     /// A gate was found closed by the named party.
     Held(Gate, String),
+    /// A gate was found to need a person's approval.
+    AwaitsApproval(Gate),
+    /// A request was answered. The caller must store that it was along with the state, and never show it again.
+    Answered(Action, Answer),
+    /// The new revision was promoted a short while ago, and needs no analysis.
+    WithinRollbackWindow,
     /// The named Job is under way.
     JobStarted(String),
     /// The named Job succeeded.
     JobPassed(String),
     /// A Job that followed a run failed, in these words.
     JobFailed(String),
+    /// The analysis has passed, and the named Rollout has the last word.
+    Pledged(String),
     /// The stable side is being updated.
     Promoting,
     /// The updated stable side missed its deadline.

@@ -39,7 +39,12 @@ fn is_brief(wait: Option<&Wait>) -> bool {
     wait.is_none_or(|wait| {
         matches!(
             wait.on,
-            Obstacle::Route | Obstacle::Acceptance | Obstacle::Drain | Obstacle::ScaleDown | Obstacle::History
+            Obstacle::Route
+                | Obstacle::Acceptance
+                | Obstacle::Drain
+                | Obstacle::ScaleDown
+                | Obstacle::Resize
+                | Obstacle::History
         )
     })
 }

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Candidate, Findings, Job, JobId, JobState, Rules, Side, Split, Stable, Verdict};
+use serin_api::{Candidate, Findings, Job, JobId, JobState, Request, Rules, Side, Split, Stable, Verdict};
 
-use crate::{Entry, Owed};
+use crate::{Entry, Limits, Membership, Owed};
 
 /// One look at a Canary and all that it depends on.
 #[derive(Clone, Debug)]
@@ -27,6 +27,12 @@ pub struct Observation {
     pub hindered: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
+    /// What the administrators allow.
+    pub limits: Limits,
+    /// The Rollout that it answers to.
+    pub membership: Option<Membership>,
+    /// A request that has yet to be answered.
+    pub request: Option<Request>,
     /// Who else has a say in a run, or wants to hear of it.
     pub listeners: Listeners,
     /// The stable side.
@@ -37,7 +43,7 @@ pub struct Observation {
     pub route: Option<Split>,
     /// Why the router does not follow that split, in its words, if it reports such things.
     pub objection: Option<String>,
-    /// Whether the main Service selects the stable side before any split is wanted, as an earlier Canary may leave it.
+    /// Whether a Service or route leads to the stable side before any split is wanted, as an earlier Canary may leave it.
     pub stable_serves_early: bool,
     /// The history entry last written. It may be forgotten at any time, and is then written again.
     pub recorded: Option<Entry>,

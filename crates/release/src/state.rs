@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Findings, Percent, Revision, Side, Split, resources::Phase};
 
-use crate::{Gate, JobRun, Outcome, sighting::Sighting};
+use crate::{Blame, Delay, Gate, JobRun, Order, Outcome, Pledge, Ticket, sighting::Sighting};
 
 /// All that is remembered of one Canary. The default is that of a Canary not yet seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub struct State {
     /// The revision that the stable side has served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub promoted: Option<Revision>,
+    /// Those that it served before, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) former: Vec<Revision>,
+    /// What people have granted to the latest run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orders: Vec<Order>,
     /// The stable side's size when last seen at rest, for rebuilding it.
     pub size: u32,
     /// The stable side's template when last seen at rest, for noticing other people's edits.
@@ -30,9 +36,18 @@ pub struct State {
     /// Where traffic should go, or `None` while the user's own Service still decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
+    /// In a split by pods, the share that the candidate's pods really are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reached: Option<Percent>,
     /// What holds the release up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
+    /// Since when it has waited to start, which is its place in the queue under the cap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrived: Option<Timestamp>,
+    /// Set once its analysis has passed, if a Rollout has the last word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pledge: Option<Pledge>,
     /// When the last analysed candidate was stopped. No check looks back beyond this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quiet_since: Option<Timestamp>,
@@ -51,6 +66,9 @@ pub struct State {
     /// The last run that kept its clients by cookie.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pinned: Option<u32>,
+    /// The revision whose promotion was last given up. A write that timed out may yet carry it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) called_off: Option<Revision>,
     /// The config that the last run began with. Pods that are older than a change to it cannot be analysed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) config: Option<Revision>,
@@ -122,12 +140,15 @@ pub struct Run {
     pub revision: Revision,
     /// The pods that all of the traffic needs.
     pub size: u32,
-    /// Under an autoscaler, the pods that the candidate's steps have called for so far.
+    /// Under an autoscaler or in a split by pods, the pods that the candidate's steps have called for so far.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub pods: u32,
     /// Under an autoscaler, the pods that the stable side is held at if that is above `size`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reserve: u32,
+    /// Where the stable side lends pods, the size that it has or was asked for. Any more are someone else's doing.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) kept: u32,
     /// The rounds of checks that have failed.
     pub failed_checks: u32,
     /// The blue/green or A/B iterations begun.
@@ -150,6 +171,7 @@ impl Run {
             size,
             pods: 0,
             reserve: 0,
+            kept: 0,
             failed_checks: 0,
             iterations: 0,
             rounds: 0,
@@ -246,8 +268,25 @@ pub enum Cause {
     Unaccepted(String),
     /// The user's workload was deleted.
     TargetDeleted,
+    /// A workload that is updated in place was left with too few pods to keep one on the promoted revision.
+    TooFewPods,
+    /// Its controller took up a revision that had not passed, and so there is nothing to roll back to.
+    Bypassed,
     /// The named party asked for a rollback.
     Aborted(String),
+    /// A person did.
+    Requested,
+    /// Another member of its Rollout failed.
+    Rollout {
+        /// The Rollout's name.
+        name: String,
+        /// Which member, and why.
+        blame: Box<Blame>,
+    },
+    /// Its Canary was deleted. Only a Rollout is left to say so.
+    Deleted,
+    /// It was edited, or let go, between its Rollout's commit and its own promotion.
+    Overtaken,
 }
 
 /// The wanted split.
@@ -287,6 +326,14 @@ pub enum Obstacle {
     Drain,
     /// The candidate to be scaled to zero.
     ScaleDown,
+    /// The stable side to be given the size that goes with the candidate's.
+    Resize,
+    /// The line between the two sides of a workload that is updated in place to be moved.
+    Partition,
+    /// Its pods to be put back on the promoted revision.
+    Return,
+    /// An update that it was in the middle of, before it had a Canary, to end.
+    OwnUpdate,
     /// Autoscalers to see the load that has moved.
     Autoscalers,
     /// The revision's history to be written.
@@ -301,6 +348,16 @@ pub enum Obstacle {
     OwnersPause,
     /// The named Job to succeed.
     Job(String),
+    /// The step's pause to end, at this time.
+    Pause(Timestamp),
+    /// Leave to start or go on.
+    Schedule(Delay),
+    /// The named Rollout to reach its wave.
+    Wave(String),
+    /// The named Rollout to promote it or roll it back.
+    Verdict(String),
+    /// A person to open a gate.
+    Approval(Gate),
     /// A gate to open.
     Gate {
         /// Which one.
@@ -341,6 +398,7 @@ impl State {
             Stage::Resting { ending: Ending::Failed(_), .. } => Phase::Failed,
             Stage::Resting { .. } => Phase::Succeeded,
             Stage::Queued { .. } | Stage::Restoring { .. } => Phase::Waiting,
+            Stage::Analysing { .. } if self.delay().is_some() => Phase::Waiting,
             Stage::Analysing { step, .. } if step.at_promotion_gate => Phase::WaitingPromotion,
             Stage::Starting { .. } | Stage::Analysing { .. } => Phase::Progressing,
             Stage::Promoting { .. } | Stage::Returning { .. } => Phase::Promoting,
@@ -348,6 +406,19 @@ impl State {
             Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => Phase::Finalising,
             Stage::Withdrawing { .. } => Phase::Progressing,
             Stage::HandingBack { .. } | Stage::Terminating => Phase::Terminating,
+        }
+    }
+
+    fn delay(&self) -> Option<&Delay> {
+        if let Obstacle::Schedule(delay) = &self.wait.as_ref()?.on { Some(delay) } else { None }
+    }
+
+    /// What it has, or wants, of the cap. An initialization is no release.
+    pub fn ticket(&self) -> Option<Ticket> {
+        match &self.stage {
+            Stage::Queued { .. } => Some(self.delay()?.ticket(self.arrived?)),
+            Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => None,
+            stage => stage.run().map(|_| Ticket::Inside),
         }
     }
 
@@ -370,7 +441,7 @@ impl State {
     pub fn shown_weight(&self) -> Percent {
         match self.split() {
             Some(Split::Matched(weight)) if self.run().is_some_and(|run| run.iterations == 0) => weight,
-            _ => self.weight(),
+            _ => self.reached.unwrap_or(self.weight()),
         }
     }
 
@@ -379,14 +450,15 @@ impl State {
         let pinned = self.pinned?;
         let is_on_trial =
             matches!(&self.stage, Stage::Analysing { run, .. } | Stage::Promoting { run } if run.number == pinned);
-        let has_share = matches!(self.split(), Some(Split::Weighted(weight)) if weight > Percent::NONE);
+        let has_share = self.split().is_some_and(Split::is_shared);
         Some(if is_on_trial && has_share { Pinning::Active(pinned) } else { Pinning::Over(pinned) })
     }
 
     /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it says yes: a step that
     /// a ceiling cuts short, and a move that makes way for the stable side's update, look the same.
     pub fn is_retreating(&self) -> bool {
-        self.route.is_some_and(|route| route.since.is_none())
+        let is_taking_pods = self.reached.is_some() && matches!(self.stage, Stage::Withdrawing { .. });
+        (is_taking_pods || self.route.is_some_and(|route| route.since.is_none()))
             && match &self.stage {
                 Stage::Analysing { step, .. } => match self.split() {
                     Some(Split::AT_REST) => step.number > 0,
@@ -397,6 +469,23 @@ impl State {
                 Stage::Withdrawing { ending, .. } => Outcome::from(ending) != Outcome::Promoted,
                 _ => false,
             }
+    }
+
+    /// Whether a write that stops `side`'s pods may be on its way, although this state gives that side traffic.
+    pub fn may_be_stopping(&self, side: Side) -> bool {
+        match (side, &self.stage, self.split()) {
+            (Side::Candidate, Stage::Withdrawing { .. }, Some(Split::Evacuated)) => true,
+            (Side::Stable, Stage::Promoting { .. } | Stage::Restoring { .. }, Some(split)) => split == Split::AT_REST,
+            // It has been asked for fewer pods, to make room for the candidate's.
+            (Side::Stable, Stage::Analysing { run, step }, Some(Split::AT_REST)) => run.kept > 0 && step.number > 0,
+            (Side::Stable, Stage::Withdrawing { run, .. }, Some(Split::AT_REST)) if run.kept > 0 => {
+                self.promoted.as_ref() != Some(&run.revision)
+            }
+            (Side::Stable, Stage::HandingBack { .. } | Stage::Withdrawing { .. }, Some(split)) => {
+                self.called_off.is_some() && split.share(Side::Stable) > Percent::NONE
+            }
+            _ => false,
+        }
     }
 
     /// The revision of the user's template when it was last seen.

@@ -134,7 +134,7 @@ impl App<'_> {
 
     /// A Service target is the main Service, and its two copies are the sides.
     pub(crate) fn has_services(&self) -> bool {
-        self.plan.binding.kind != TargetKind::Service
+        self.plan.binding.kind != TargetKind::Service && self.plan.binding.division.has_services()
     }
 
     /// The name of the main Service.

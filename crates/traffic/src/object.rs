@@ -89,6 +89,14 @@ impl Object {
         matches!(self.body, Body::Edit(_))
     }
 
+    /// Whether `live`, as this object now is, sends anything to the stable side.
+    pub fn leads_to_stable(&self, live: &Value) -> bool {
+        match &self.body {
+            Body::Service(shape) => shape.selects_stable(&live["spec"]),
+            _ => self.sides.as_ref().is_some_and(|[stable, _]| mentions(&live["spec"], stable)),
+        }
+    }
+
     /// The least change that takes all traffic from the candidate, for when the whole of this object is refused: `live`
     /// with other weights.
     pub fn only_withdrawn(&self, live: &Value) -> Option<Self> {

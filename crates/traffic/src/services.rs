@@ -1,7 +1,9 @@
 //! The three Services that every application gets.
 
 use serde_json::{Value, json};
-use serin_api::{ContainerPort, Kind, Metadata, Selector, ServicePlan, Side, Split};
+use serin_api::{
+    ContainerPort, Division, Kind, Metadata, POOL_LABEL, Selector, ServicePlan, Side, Split, items, items_mut,
+};
 
 use crate::{App, Object, object::Body};
 
@@ -10,7 +12,8 @@ use crate::{App, Object, object::Body};
 pub(crate) struct Shape {
     plan: ServicePlan,
     selector: Option<Selector>,
-    side: Side,
+    /// With none, it selects both sides' pods.
+    side: Option<Side>,
     /// The ports that the pods behind it declare.
     declared: Vec<ContainerPort>,
 }
@@ -20,16 +23,20 @@ pub(crate) fn for_sides(app: &App) -> [Object; 2] {
         (Side::Candidate, &app.plan.service.canary, app.candidate_ports),
         (Side::Stable, &app.plan.service.primary, app.stable_ports),
     ]
-    .map(|(side, metadata, ports)| service(app, app.plan.binding.service_of(side), side, metadata, ports))
+    .map(|(side, metadata, ports)| service(app, app.plan.binding.service_of(side), Some(side), metadata, ports))
 }
 
 /// Its ports are the primary's whoever serves: an unanalysed revision's ports never reach its clients.
 pub(crate) fn main(app: &App, split: Split) -> Object {
-    let side = if matches!(split, Split::Evacuated | Split::HandedBack) { Side::Candidate } else { Side::Stable };
+    let side = match split {
+        Split::Evacuated | Split::HandedBack => Some(Side::Candidate),
+        _ if split.is_shared() && app.plan.binding.division == Division::Endpoints => None,
+        _ => Some(Side::Stable),
+    };
     service(app, app.plan.binding.service.clone(), side, &app.plan.service.apex, app.stable_ports)
 }
 
-fn service(app: &App, name: String, side: Side, metadata: &Metadata, ports: &[ContainerPort]) -> Object {
+fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, ports: &[ContainerPort]) -> Object {
     let mut metadata = metadata.clone();
     metadata.labels.extend(app.selector.map(|selector| (selector.key.clone(), name.clone())));
     let declared = if app.plan.service.port_discovery { ports.to_vec() } else { Vec::new() };
@@ -74,17 +81,21 @@ impl Shape {
     pub fn give_back(&self, spec: &mut Value, ours: bool) {
         // Its type may have changed since its ports were saved, and would then refuse a node port.
         if spec["type"] == "ClusterIP" {
-            let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+            let ports = items_mut(spec.get_mut("ports"));
             ports.filter_map(Value::as_object_mut).for_each(|port| port.retain(|field, _| field != "nodePort"));
         }
-        let stranded = self.selecting(Side::Stable).is_some_and(|primary| spec["selector"] == primary);
-        if let Some(target) = self.selecting(Side::Candidate).filter(|_| ours || stranded) {
+        if let Some(target) = self.selecting(Some(Side::Candidate)).filter(|_| ours || self.selects_stable(spec)) {
             spec["selector"] = target;
         }
     }
 
-    fn selecting(&self, side: Side) -> Option<Value> {
-        self.selector.as_ref().map(|selector| json!({&selector.key: selector.value_for(side)}))
+    pub fn selects_stable(&self, spec: &Value) -> bool {
+        [Some(Side::Stable), None].into_iter().any(|side| self.selecting(side).is_some_and(|it| spec["selector"] == it))
+    }
+
+    fn selecting(&self, side: Option<Side>) -> Option<Value> {
+        let selector = self.selector.as_ref()?;
+        Some(side.map_or(json!({POOL_LABEL: selector.value}), |side| json!({&selector.key: selector.value_for(side)})))
     }
 
     fn ports(&self, live: &[Value], owned: bool) -> Vec<Value> {
@@ -135,7 +146,7 @@ impl Shape {
 /// The numbers of the ports that a Service had `before` and lacks `after`, if there are any.
 pub fn lost_ports(before: &Value, after: &Value) -> Option<String> {
     let numbers = |service: &Value| -> Vec<String> {
-        service["spec"]["ports"].as_array().into_iter().flatten().map(|port| port["port"].to_string()).collect()
+        items(&service["spec"]["ports"]).map(|port| port["port"].to_string()).collect()
     };
     let kept = numbers(after);
     let lost: Vec<_> = numbers(before).into_iter().filter(|port| !kept.contains(port)).collect();

@@ -15,6 +15,8 @@ pub const PROMOTED: &str = "Promoted";
 
 const TARGET_LABEL: &str = "serin.dev/target";
 const OUTCOME: &str = "serin.dev/outcome";
+/// Unlike the outcome, it outlasts a later run of the same revision.
+const HAS_SERVED: &str = "serin.dev/has-served";
 
 /// The history of one target.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,12 @@ impl History<'_> {
         format!("{}-{revision}", shortened(self.target, 230))
     }
 
+    /// The revision that `entry` holds, if it is one of this history's.
+    pub fn revision_in(&self, entry: &Value) -> Option<Revision> {
+        let name = entry["metadata"]["name"].as_str().filter(|_| self.owner.owns(entry))?;
+        name.strip_prefix(&self.name(&Revision::stored(""))).map(Revision::stored)
+    }
+
     /// A label selector that finds at least this history.
     pub fn selector(&self) -> String {
         format!("{TARGET_LABEL}={}", shortened(self.target, 63))
@@ -43,6 +51,9 @@ impl History<'_> {
             Owner { by_label: false, ..self.owner.clone() }.new_object(Kind::CONTROLLER_REVISION, &self.name(revision));
         entry["metadata"]["labels"][TARGET_LABEL] = json!(shortened(self.target, 63));
         entry["metadata"]["annotations"][OUTCOME] = json!(outcome);
+        if outcome == Some(PROMOTED) {
+            entry["metadata"]["annotations"][HAS_SERVED] = json!("true");
+        }
         entry["revision"] = json!(run);
         entry
     }
@@ -57,7 +68,7 @@ impl History<'_> {
 
         // A revision that has served can be gone back to, and that takes its config too.
         let kept = ours.iter().take(KEPT);
-        let served = kept.filter(|entry| is_needed(entry) || entry["metadata"]["annotations"][OUTCOME] == PROMOTED);
+        let served = kept.filter(|entry| is_needed(entry) || has_served(entry));
         let in_use: BTreeSet<_> = served.flat_map(|entry| config(entry)).collect();
         let all: BTreeSet<_> = ours.iter().flat_map(|entry| config(entry)).collect();
         Surplus {
@@ -96,6 +107,16 @@ pub fn snapshot(mut heading: Value, template: Value, config: &Checksums) -> Valu
         heading["data"]["config"] = json!(config);
     }
     heading
+}
+
+/// How the last run of `entry` ended, if it has.
+pub fn outcome(entry: &Value) -> Option<&str> {
+    entry["metadata"]["annotations"][OUTCOME].as_str()
+}
+
+/// Whether any run of `entry` was promoted.
+pub fn has_served(entry: &Value) -> bool {
+    entry["metadata"]["annotations"][HAS_SERVED] == "true"
 }
 
 /// The pod template that `entry` holds.
@@ -153,5 +174,16 @@ mod tests {
         ];
         assert_eq!(entries[0]["data"]["config"], json!({"secret/token": "a"}));
         assert_eq!(history.surplus(&entries, &[&Revision::stored("4")]).copies, [("secret/token".into(), "b".into())]);
+    }
+
+    #[test]
+    fn a_revision_that_has_served_stays_so_when_a_later_run_of_it_fails() {
+        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+        let heading = |outcome| History { owner: &owner, target: "web" }.heading(&Revision::stored("a"), 1, outcome);
+        let mut entry = heading(None);
+        for (outcome, expected) in [("Failed", false), (PROMOTED, true), ("Failed", true)] {
+            serin_api::apply_patch(&mut entry, heading(Some(outcome)));
+            assert_eq!(has_served(&entry), expected);
+        }
     }
 }

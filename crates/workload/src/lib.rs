@@ -2,6 +2,7 @@
 //!
 //! The user's workload, the *target*, runs the candidate. The stable side is a copy of it, the *primary*,
 //! whose template comes from the [`history`] and never straight from a target that may have moved on.
+//! A StatefulSet is both sides at once, which its [`partition`] divides.
 //! Objects are plain JSON throughout, so fields that are newer than this build survive the copy.
 
 pub mod config;
@@ -11,6 +12,7 @@ pub mod history;
 pub mod inherited;
 pub mod job;
 mod kinds;
+pub mod partition;
 pub mod pods;
 pub mod primary;
 pub mod scaler;
@@ -18,9 +20,9 @@ pub mod selectors;
 pub mod target;
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, items, resources::TargetKind};
+use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, resources::TargetKind};
 
-pub use self::kinds::{knative::latest_revision, service::copy_service, template_of};
+pub use self::kinds::{knative::latest_revision, service::copy_service, stateful_set::Ordinals, template_of};
 pub use deadline::Deadline;
 
 /// The operator's settings for workloads.
@@ -33,6 +35,9 @@ pub struct Settings {
     /// Whether ConfigMaps and Secrets are part of a revision.
     pub track_config: bool,
 }
+
+/// The selector labels of an operator that is told no others.
+pub const SELECTOR_LABELS: &str = "app,name,app.kubernetes.io/name";
 
 /// All that is kept of a workload between passes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +72,14 @@ pub struct View {
     pub hold: Hold,
     /// The Canary that left its mark on it when it held edits back.
     pub held_by: Option<String>,
+    /// The version of the Canary for which it last had a [`recall`](target::recall).
+    pub recalled_for: Option<String>,
+    /// The size that serin last gave it as a share, for as long as it bears that mark.
+    pub sized_to: Option<u32>,
+    /// Whether its template has the pool's label.
+    pub pooled: bool,
+    /// For a StatefulSet, where its two sides meet.
+    pub ordinals: Option<Ordinals>,
     /// Whose its progress deadline is.
     pub deadline: Deadline,
     /// How many pods an update may take away.
@@ -83,6 +96,14 @@ mod mark {
     pub const PAUSED_ON: &str = "serin.dev/paused-on";
     /// On a paused target whose progress deadline is serin's.
     pub const DEADLINE_LIFTED: &str = "serin.dev/deadline-lifted";
-    /// On a paused target, or an autoscaler that is held: the Canary that did it.
+    /// On a target whose size is a share: that size.
+    pub const SIZED_TO: &str = "serin.dev/sized-to";
+    /// On a StatefulSet that is held: the partition that its user gave it, or nothing if they gave none.
+    pub const OWN_PARTITION: &str = "serin.dev/own-partition";
+    /// The label of a StatefulSet that is held, by which the admission webhook selects it.
+    pub const HELD: &str = "serin.dev/held";
+    /// On a paused target, or a StatefulSet or autoscaler that is held: the Canary that did it.
     pub const PAUSED_BY: &str = "serin.dev/paused-by";
+    /// On either workload: the version of the Canary for which writes on their way to it were last made to fail.
+    pub const RECALLED_FOR: &str = "serin.dev/recalled-for";
 }

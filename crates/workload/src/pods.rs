@@ -1,8 +1,7 @@
 //! Why pods are not ready, in their own words.
 
 use serde_json::Value;
-
-use crate::items;
+use serin_api::items;
 
 /// What the first pod with something to say says, such as `pod web-1: container web: OOMKilled (exit code 137)`.
 pub fn diagnose(pods: &[Value]) -> Option<String> {
@@ -13,7 +12,7 @@ pub fn diagnose(pods: &[Value]) -> Option<String> {
     first(container_failure).or_else(|| first(unmet_condition))
 }
 
-fn is_ready(pod: &Value) -> bool {
+pub(crate) fn is_ready(pod: &Value) -> bool {
     items(&pod["status"]["conditions"]).any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 

@@ -1,7 +1,9 @@
 //! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Metadata, Owner, Revision, Selector, Side, resources::TargetKind};
+use serin_api::{
+    Binding, Division, Metadata, Owner, POOL_LABEL, Revision, Selector, Side, items_mut, resources::TargetKind,
+};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -71,10 +73,7 @@ impl Primary<'_> {
             crate::Deadline::of(target).undo_in(&mut primary);
         }
         if self.surge {
-            let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
-            let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!("25%") } else { surge };
-            let rolling = json!({"maxSurge": surge, "maxUnavailable": 0});
-            primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
+            surge(&mut primary);
         }
         if let Some(size) = self.size.filter(|_| kind == TargetKind::Deployment) {
             primary["spec"]["replicas"] = json!(size);
@@ -86,6 +85,9 @@ impl Primary<'_> {
     fn pod_template(&self, ours: &Selector) -> Value {
         let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
         labels.insert(ours.key.clone(), ours.value_for(Side::Stable));
+        if self.binding.division == Division::Endpoints {
+            labels.insert(POOL_LABEL.to_owned(), ours.value.clone());
+        }
         let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
         annotations.insert(mark::REVISION.to_owned(), self.revision.to_string());
         annotations.insert(PROMOTION_ID.to_owned(), uuid_for(self.revision));
@@ -107,6 +109,21 @@ impl Primary<'_> {
     }
 }
 
+/// `live`, which was made for another split, with its pods in the pool of `ours`. They are replaced without a dip.
+pub fn pooled(live: &Value, ours: &Selector) -> Value {
+    let mut primary = live.clone();
+    surge(&mut primary);
+    primary["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = json!(ours.value);
+    primary
+}
+
+fn surge(primary: &mut Value) {
+    let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
+    let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!("25%") } else { surge };
+    let rolling = json!({"maxSurge": surge, "maxUnavailable": 0});
+    primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
+}
+
 /// Visits each label and value by which a pod spec spreads its pods.
 pub(crate) fn for_each_spread_label(spec: &mut Value, mut visit: impl FnMut(&str, &mut String)) {
     let mut visit = |key: &str, value: &mut Value| {
@@ -115,15 +132,13 @@ pub(crate) fn for_each_spread_label(spec: &mut Value, mut visit: impl FnMut(&str
         }
     };
     for (terms, selector) in SPREADS {
-        let terms = spec.pointer_mut(terms).and_then(Value::as_array_mut).into_iter().flatten();
-        for selector in terms.filter_map(|term| term.pointer_mut(selector)) {
+        for selector in items_mut(spec.pointer_mut(terms)).filter_map(|term| term.pointer_mut(selector)) {
             for (key, value) in selector.get_mut("matchLabels").and_then(Value::as_object_mut).into_iter().flatten() {
                 visit(key, value);
             }
-            for expression in selector.get_mut("matchExpressions").and_then(Value::as_array_mut).into_iter().flatten() {
+            for expression in items_mut(selector.get_mut("matchExpressions")) {
                 let key = expression["key"].as_str().unwrap_or_default().to_owned();
-                let values = expression.get_mut("values").and_then(Value::as_array_mut).into_iter().flatten();
-                values.for_each(|value| visit(&key, value));
+                items_mut(expression.get_mut("values")).for_each(|value| visit(&key, value));
             }
         }
     }
@@ -152,6 +167,7 @@ mod tests {
                 provider: Provider::Traefik,
                 source: None,
                 routes: Vec::new(),
+                division: serin_api::Division::Routes,
             },
             selector: Some(&Selector { key: "app".into(), value: "front".into() }),
             settings: &Settings {

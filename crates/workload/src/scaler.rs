@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Binding, Kind, Metadata, Owner, Side, Sizing,
+    Binding, Kind, Metadata, Owner, Side, Sizing, items_mut,
     resources::{AutoscalerKind, AutoscalerRef},
 };
 
@@ -127,16 +127,17 @@ impl Scaler<'_> {
         scaler
     }
 
-    /// The primary's autoscaler, with at least `reserve` pods: `live` with our parts replaced, or a new one.
+    /// The primary's autoscaler, with at least `reserve` pods and without those that are `lent`: `live` with our parts
+    /// replaced, or a new one.
     pub fn primary(
         self,
         reference: &AutoscalerRef,
         (owner, binding): (&Owner, &Binding),
-        reserve: u32,
+        (reserve, lent): (u32, u32),
         live: Option<&Value>,
     ) -> Value {
         let mut spec = self.as_written();
-        let [min, max] = self.primary_bounds(reference);
+        let [min, max] = self.primary_bounds(reference).map(|bound| bound.saturating_sub(lent).max(lent.min(1)));
         self.set_bounds(&mut spec, [min.max(reserve).min(max), max]);
         if reserve > 0 {
             spec[KEDA_IDLE] = Value::Null;
@@ -147,7 +148,7 @@ impl Scaler<'_> {
         if let Some(Value::String(name)) = spec.pointer_mut("/advanced/horizontalPodAutoscalerConfig/name") {
             *name = primary_name(name);
         }
-        for trigger in spec.get_mut("triggers").and_then(Value::as_array_mut).into_iter().flatten() {
+        for trigger in items_mut(spec.get_mut("triggers")) {
             let name = trigger["name"].as_str().unwrap_or_default().to_owned();
             if let Some(Value::String(query)) = trigger.pointer_mut("/metadata/query") {
                 *query = match &reference.primary_scaler_queries {
@@ -212,8 +213,9 @@ mod tests {
             provider: Provider::Traefik,
             source: None,
             routes: Vec::new(),
+            division: serin_api::Division::Routes,
         };
-        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, &binding), reserve, None)).unwrap()
+        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, &binding), (reserve, 0), None)).unwrap()
     }
 
     #[test]

@@ -1,9 +1,7 @@
 //! Selectors that were written for the target, and miss the primary's pods because those have another label.
 
 use serde_json::{Value, json};
-use serin_api::{Selector, Side};
-
-use crate::items;
+use serin_api::{Selector, Side, items};
 
 /// Whether a disruption budget or NetworkPolicy selects the pods of `template` somewhere, and not their primary's.
 pub fn misses_primary(policy: &Value, template: &Value, ours: &Selector) -> bool {

@@ -1,7 +1,7 @@
-//! The two things that serin changes on a user's workload: its size, and whether it is paused.
+//! What serin changes on a user's workload: its size, whether it is paused, and the marks of a split by pods.
 
 use serde_json::{Value, json};
-use serin_api::{Hold, Revision, resources::TargetKind};
+use serin_api::{Hold, POOL_LABEL, Revision, resources::TargetKind};
 
 use crate::{View, kinds::daemon_set, mark};
 
@@ -12,6 +12,17 @@ pub struct Change {
     pub size: Option<u32>,
     /// What becomes of serin's pause.
     pub pause: Option<Pause>,
+    /// What becomes of the marks of a split by pods.
+    pub share: Option<Share>,
+}
+
+/// The marks on a target whose size is its share.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Share {
+    /// Say that the size is serin's, and give the pods this pool's label, if any.
+    Mark(Option<String>),
+    /// Take both off.
+    Unmark,
 }
 
 /// serin's pause on a target.
@@ -48,20 +59,39 @@ impl Change {
                 patch["metadata"]["annotations"] = marks(Some(by), Some(on));
                 target.deadline.lift(&mut patch);
             }
-            (Some(Pause::End), Hold::On(_)) => {
-                patch["spec"]["paused"] = Value::Null;
-                patch["metadata"]["annotations"] = marks(None, None);
-                target.deadline.restore(&mut patch);
-            }
-            // Someone else resumed it. A mark left behind would pass their next pause off as ours.
-            (Some(Pause::End), _) if target.held_by.is_some() => {
+            // Even if someone else resumed it: a mark left behind would pass their next pause off as ours.
+            (Some(Pause::End), hold) if matches!(hold, Hold::On(_)) || target.held_by.is_some() => {
+                if matches!(hold, Hold::On(_)) {
+                    patch["spec"]["paused"] = Value::Null;
+                }
                 patch["metadata"]["annotations"] = marks(None, None);
                 target.deadline.restore(&mut patch);
             }
             _ => {}
         }
+        let (sized_to, pool) = match &self.share {
+            Some(Share::Mark(pool)) => (self.size, pool.as_ref()),
+            _ => (None, None),
+        };
+        if self.share.is_some() && sized_to != target.sized_to {
+            patch["metadata"]["annotations"][mark::SIZED_TO] = json!(sized_to.map(|size| size.to_string()));
+        }
+        if self.share.is_some() && pool.is_some() != target.pooled {
+            patch["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = json!(pool);
+        }
+        if self.pause == Some(Pause::End) && target.recalled_for.is_some() {
+            patch["metadata"]["annotations"][mark::RECALLED_FOR] = Value::Null;
+        }
         Some(patch).filter(|patch| !patch.is_null())
     }
+}
+
+/// A merge patch that only gives a workload a new version, so that a guarded write which timed out can no longer land.
+///
+/// One is enough for each version of the Canary. A process that keeps dying would otherwise never get past it.
+pub fn recall(workload: &View, canary_version: &str) -> Option<Value> {
+    let patch = json!({"metadata": {"annotations": {mark::RECALLED_FOR: canary_version}}});
+    (workload.recalled_for.as_deref() != Some(canary_version)).then_some(patch)
 }
 
 #[cfg(test)]
@@ -75,10 +105,10 @@ mod tests {
     }
 
     fn pause() -> Change {
-        Change { size: Some(4), pause: Some(Pause::Begin { by: "web".into(), on: Revision::stored("r") }) }
+        Change { size: Some(4), pause: Some(Pause::Begin { by: "web".into(), on: Revision::stored("r") }), share: None }
     }
 
-    const RESUME: Change = Change { size: None, pause: Some(Pause::End) };
+    const RESUME: Change = Change { size: None, pause: Some(Pause::End), share: None };
 
     #[test]
     fn a_pause_is_marked_written_once_and_lifted_without_a_trace() {

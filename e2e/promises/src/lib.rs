@@ -8,13 +8,18 @@
 //! | P1 | A side's share rises only if it has ready pods for that share of its size, or of the [full size](Monitor::set_full_size). Traffic taken back from a candidate needs just one ready stable pod. |
 //! | P1 | A rescue needs less: any traffic may leave a side with no ready pod, and all of it may go to a side with as many as the other. |
 //! | P1 | Pods are stopped or replaced only after a drain without traffic. The stable side may also be updated under traffic, if its strategy keeps enough pods for its share. |
+//! | P1 | In a [pool](Pool) a side's share is its pods. Some may go at any time, if enough stay at work for the full size. |
 //! | P2 | Once it has had traffic, the stable side changes only to a version that passed analysis or that it ran before. |
 //! | P3 | The only side with ready pods is never stopped. |
+//!
+//! A StatefulSet has one workload and no route, and is shown to an [`InPlace`] monitor.
 
+mod in_place;
 mod monitor;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
+pub use in_place::{InPlace, Member, Set};
 pub use monitor::{Breach, Monitor, Violation};
-pub use snapshot::{Pods, Side, Snapshot};
+pub use snapshot::{Pods, Pool, Side, Snapshot};

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Side, Snapshot};
+use crate::{Pool, Side, Snapshot};
 
 /// How a promise was broken.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,15 @@ pub enum Breach<V> {
         /// How long the side had been without traffic; `None` if it still had some.
         quiet_for: Option<Duration>,
     },
+    /// P1: too few pods were left at work.
+    Dip {
+        /// How many are sure to remain.
+        left: u32,
+        /// How many should.
+        needed: u32,
+    },
+    /// P2: an edit gave this version to pods before anyone had decided on it.
+    Unheld(V),
     /// P2: the stable side was given this version, which never passed analysis.
     Unanalysed(V),
     /// P3: the only side with ready pods was stopped.
@@ -49,6 +58,8 @@ impl<V: fmt::Debug> fmt::Display for Violation<V> {
             Breach::Undrained { quiet_for: Some(quiet) } => {
                 write!(f, "lost pods only {quiet:?} after its traffic left (P1)")
             }
+            Breach::Dip { left, needed } => write!(f, "lost pods, which left {left} of {needed} at work (P1)"),
+            Breach::Unheld(version) => write!(f, "got {version:?} straight from an edit (P2)"),
             Breach::Unanalysed(version) => write!(f, "got the unanalysed {version:?} (P2)"),
             Breach::LastCopyStopped => write!(f, "was stopped as the last healthy copy (P3)"),
         }
@@ -93,7 +104,8 @@ impl<V: Clone + PartialEq> Monitor<V> {
         }
     }
 
-    /// From now on judges the candidate's share against `pods`, or with `None` against its own size again.
+    /// From now on judges the candidate's share and a pool against `pods`, or with `None` the candidate against its own
+    /// size again.
     ///
     /// Under an autoscaler or a ceiling it is sized for its share, so its own size says nothing of the load.
     pub fn set_full_size(&mut self, pods: Option<u32>) {
@@ -109,6 +121,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
                 let breaches = [
                     self.pods_come_first(before, &now, side),
                     self.traffic_drains_first(before, &now, side),
+                    self.pool_keeps_its_size(before, &now, side),
                     self.only_the_analysed_is_promoted(before, &now, side),
                     self.last_copy_stays(before, &now, side),
                 ];
@@ -139,7 +152,9 @@ impl<V: Clone + PartialEq> Monitor<V> {
     }
 
     fn pods_come_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
-        let share = if now.service == Some(side) && before.service != Some(side) {
+        let share = if now.pool.is_some() {
+            return None;
+        } else if now.service == Some(side) && before.service != Some(side) {
             100
         } else if now.share(side) > before.share(side) {
             now.share(side)
@@ -160,7 +175,17 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     fn traffic_drains_first(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         let left = self.pods_left(before, now, side)?;
-        if side == Side::Stable && left >= pods_for(now.share(side), now.stable.wanted) {
+        let is_trimmed = before.pods(side).version == now.pods(side).version && left > 0;
+        let needs_no_drain = match (now.pool, side) {
+            (None, Side::Stable) => left >= pods_for(now.share(side), now.stable.wanted),
+            (None, Side::Candidate) => false,
+            (Some(_), Side::Stable) => true,
+            (Some(Pool::Endpoints), Side::Candidate) => is_trimmed,
+            (Some(Pool::Workers), Side::Candidate) => {
+                is_trimmed || now.candidate.wanted == 0 || self.full_size.is_some_and(|pods| now.stable.ready >= pods)
+            }
+        };
+        if needs_no_drain {
             return None;
         }
         let quiet_for = if now.has_traffic(side) {
@@ -171,6 +196,17 @@ impl<V: Clone + PartialEq> Monitor<V> {
             Some(now.at.saturating_sub(self.traffic_left[side as usize]?))
         };
         quiet_for.is_none_or(|quiet| quiet < self.drain).then_some(Breach::Undrained { quiet_for })
+    }
+
+    fn pool_keeps_its_size(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
+        before.pool?;
+        let at_work = |world: &Snapshot<V>, side| {
+            let pods = world.pods(side);
+            if world.has_traffic(side) { pods.ready.min(pods.wanted) } else { 0 }
+        };
+        let stays = at_work(now, side).min(self.pods_left(before, now, side).unwrap_or(u32::MAX));
+        let (left, needed) = (stays + at_work(now, side.other()), self.full_size?);
+        (stays < at_work(before, side) && left < needed).then_some(Breach::Dip { left, needed })
     }
 
     fn only_the_analysed_is_promoted(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {

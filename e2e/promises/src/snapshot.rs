@@ -42,6 +42,15 @@ impl<V> Default for Pods<V> {
     }
 }
 
+/// How the ready pods of both sides come to share the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pool {
+    /// The main Service selects them all.
+    Endpoints,
+    /// They fetch it themselves.
+    Workers,
+}
+
 /// Traffic and pods at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot<V> {
@@ -52,6 +61,8 @@ pub struct Snapshot<V> {
     pub routed: Option<u8>,
     /// The side that the main Service selects, if there is such a Service.
     pub service: Option<Side>,
+    /// Whether the sides share the work by their number of pods.
+    pub pool: Option<Pool>,
     /// The primary's pods.
     pub stable: Pods<V>,
     /// The target's pods.
@@ -60,7 +71,14 @@ pub struct Snapshot<V> {
 
 impl<V> Default for Snapshot<V> {
     fn default() -> Self {
-        Self { at: Duration::ZERO, routed: None, service: None, stable: Pods::default(), candidate: Pods::default() }
+        Self {
+            at: Duration::ZERO,
+            routed: None,
+            service: None,
+            pool: None,
+            stable: Pods::default(),
+            candidate: Pods::default(),
+        }
     }
 }
 
@@ -76,6 +94,10 @@ impl<V> Snapshot<V> {
     /// The percentage of traffic that `side` gets.
     pub fn share(&self, side: Side) -> u8 {
         match (self.routed, side) {
+            _ if self.pool.is_some() => {
+                let all = self.stable.ready + self.candidate.ready;
+                (self.pods(side).ready * 100).div_ceil(all.max(1)) as u8
+            }
             (Some(share), Side::Candidate) => share,
             (Some(share), Side::Stable) => 100u8.saturating_sub(share),
             (None, _) if self.service == Some(side) => 100,

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Breach, Monitor, Pods, Side, Snapshot};
+use crate::{Breach, Monitor, Pods, Pool, Side, Snapshot};
 
 type Version = &'static str;
 
@@ -18,7 +18,7 @@ fn four(version: Version) -> Pods<Version> {
 impl World {
     fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
         let candidate = four(candidate);
-        let now = Snapshot { at: DRAIN, routed, service: Some(service), stable, candidate };
+        let now = Snapshot { at: DRAIN, routed, service: Some(service), pool: None, stable, candidate };
         let mut monitor = Monitor::new(DRAIN);
         monitor.accept(now.clone());
         Self { monitor, now }
@@ -213,4 +213,32 @@ fn the_last_healthy_copy_is_not_stopped() {
 #[test]
 fn pods_that_serve_nothing_may_go_at_once() {
     World::releasing(20).allows(|s| s.candidate.ready = 0).allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
+}
+
+/// Three old pods and one new one do the work of four.
+fn pooled(pool: Pool) -> World {
+    let mut world = World::at(None, Side::Stable, four("v1"), "v2");
+    (world.now.service, world.now.pool) = (None, Some(pool));
+    (world.now.stable.wanted, world.now.stable.ready) = (3, 3);
+    (world.now.candidate.wanted, world.now.candidate.ready) = (1, 1);
+    world.monitor.set_full_size(Some(4));
+    world.monitor.accept(world.now.clone());
+    world
+}
+
+#[test]
+fn a_pool_gives_up_an_old_pod_only_for_a_new_one_that_is_ready() {
+    let asked = || pooled(Pool::Endpoints).allows(|now| now.candidate.wanted = 2);
+    asked().reports(Breach::Dip { left: 3, needed: 4 }, |now| now.stable.wanted = 2);
+    asked().allows(|now| now.candidate.ready = 2).allows(|now| now.stable.wanted = 2);
+}
+
+#[test]
+fn a_candidate_leaves_a_pool_only_once_the_stable_side_is_whole() {
+    let dip = || Breach::Dip { left: 3, needed: 4 };
+    pooled(Pool::Endpoints).reports(dip(), |now| (now.pool, now.service) = (None, Some(Side::Stable)));
+    pooled(Pool::Workers).reports(dip(), |now| now.candidate.wanted = 0);
+    let whole = |pool| pooled(pool).allows(|now| now.stable = four("v1"));
+    whole(Pool::Workers).allows(|now| now.candidate.wanted = 0);
+    whole(Pool::Endpoints).reports(UNDER_TRAFFIC, |now| now.candidate.wanted = 0);
 }

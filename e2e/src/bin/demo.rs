@@ -1,13 +1,12 @@
 //! One good release promoted and one bad release rolled back, under steady traffic.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, io::IsTerminal, time::Instant};
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use serin_e2e::{
     Cluster, Site,
-    api::text,
-    fixtures::{App, WEB},
+    fixtures::App,
     sandbox,
     traffic::{RATE, Sample},
     wait::PATIENCE,
@@ -38,6 +37,9 @@ async fn show(site: &mut Site) -> Result<()> {
     release(site, &App::version("v3").errors(50), "Failed").await?;
     site.rests_on("v2").await?;
 
+    println!("\n$ kubectl serin history web");
+    site.plugin().command("history web")?.status().await?;
+
     let verdict = site.verify().await;
     let samples: Vec<_> = site.traffic.iter().flat_map(|stream| stream.samples()).collect();
     let answers: Vec<_> = samples.iter().flat_map(|sample| &sample.outcome).collect();
@@ -48,31 +50,28 @@ async fn show(site: &mut Site) -> Result<()> {
     verdict
 }
 
-/// Prints the Events, and each second the weight beside what users really got.
+/// Shows the release as `kubectl serin get` does whenever it moves, beside what users really got in that second.
 async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
-    let mut told = site.events().await?.len();
-    let earlier = site.statuses(WEB)?.len();
-    let began = Instant::now();
+    let (plugin, began) = (site.plugin(), Instant::now());
+    let standing = |it: &Value| ["run", "phase", "step", "weight", "failedChecks"].map(|field| it[field].clone());
+    let mut shown = standing(&plugin.json("get web").await?);
     site.release(app).await?;
-    let (mut running, mut ended) = (false, false);
-    while !ended {
-        ensure!(began.elapsed() < PATIENCE, "the release did not end");
+    loop {
+        ensure!(began.elapsed() < 2 * PATIENCE, "the release did not end");
         let second = site.users()?.next(RATE).await?;
-        let statuses = site.statuses(WEB)?;
-        for event in site.events().await?.iter().skip(told) {
-            println!("        {}", text(&event["message"]));
-            told += 1;
+        let now = plugin.json("get web").await?;
+        if standing(&now) == shown {
+            continue;
         }
-        let Some(now) = statuses[earlier..].last() else { continue };
-        let (phase, weight) = (now.phase(), now.weight() as usize);
-        let bar = format!("{:.<20}", "#".repeat(weight / 5));
-        let at = began.elapsed().as_secs();
-        println!("  {at:>3}s  {phase:<12} [{bar}] {weight:>3}%   {}", tally(&second));
-        running |= phase == "Progressing";
-        ended = running && matches!(phase, "Succeeded" | "Failed");
+        shown = standing(&now);
+        println!("\n──── {} s. Users got  {}\n$ kubectl serin get web", began.elapsed().as_secs(), tally(&second));
+        let colours = std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1"));
+        let view = String::from_utf8(plugin.command("get web")?.envs(colours).output().await?.stdout)?;
+        print!("{view}");
+        if view.lines().next().is_some_and(|title| title.contains("Succeeded") || title.contains("Failed")) {
+            return site.runs_to(outcome).await.map(drop);
+        }
     }
-    println!("  {}", site.runs_to(outcome).await?.message());
-    Ok(())
 }
 
 fn tally(samples: &[Sample]) -> String {

@@ -11,8 +11,8 @@ The app `web` is under serin, and gets steady traffic for the next hour. Try:
 
   kubectl set image deployment/web web=demo:v2       release a good version
   kubectl set env deployment/web ERROR_PERCENT=50    or a bad one (also LATENCY_MS, STARTUP_MS)
-  kubectl get canary --watch                         follow it
-  kubectl describe canary web                        see why
+  kubectl serin get web --watch                      follow it
+  kubectl serin abort web                            stop it (also promote, retry, undo, history, doctor)
   curl web.localhost                                 ask the app, through Traefik
   curl localhost:8080/metrics                        the operator's metrics
   tail -f $SERIN_LOG                                 the operator's log
@@ -34,10 +34,11 @@ async fn play() -> Result<()> {
     site.phase("Initialized").await?;
     let _traffic = Traffic::once_served(&cluster.http, "web.localhost").await?;
 
-    // Only kubectl goes on the PATH: its folder also holds a kubelet, which must not run here.
+    // Only kubectl and the plugin go on the PATH: kubectl's folder also holds a kubelet, which must not run here.
     let bin = sandbox::scratch("bin");
     std::fs::create_dir(&bin)?;
     std::os::unix::fs::symlink(tools::program("kubectl"), bin.join("kubectl"))?;
+    std::os::unix::fs::symlink(tools::built("kubectl-serin")?, bin.join("kubectl-serin"))?;
     println!("{HINTS}");
     Command::new("bash")
         .arg("--norc")

@@ -65,7 +65,7 @@ pub(super) fn controller_manager() -> Result<Process> {
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             // None that would miss a kubelet's heartbeat.
-            "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace,daemonset,job,horizontalpodautoscaling",
+            "--controllers=deployment,replicaset,endpointslice,garbagecollector,namespace,daemonset,job,horizontalpodautoscaling,statefulset,disruption",
             "--horizontal-pod-autoscaler-sync-period=1s",
             &format!("--horizontal-pod-autoscaler-downscale-stabilization={DOWNSCALE_WINDOW:?}"),
             "--horizontal-pod-autoscaler-tolerance=0.01",

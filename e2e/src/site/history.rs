@@ -10,6 +10,7 @@ use super::Site;
 use crate::{
     api::{items, kind, text},
     audit::Call,
+    census::Census,
     fixtures::WEB,
     timeline::{Timeline, Version},
     wait,
@@ -85,6 +86,22 @@ impl Site {
     /// The life of a neighbour so far.
     pub fn timeline_of(&self, name: &str) -> Result<Timeline> {
         Ok(Timeline::replay_only(name, &self.cluster.audit.writes(&self.name)?))
+    }
+
+    /// The namespace's pods after each write so far.
+    pub fn censuses(&self) -> Result<impl Iterator<Item = (Arc<Call>, Census)>> {
+        Ok(Census::history(self.cluster.audit.writes(&self.name)?))
+    }
+
+    /// Its pods now.
+    pub fn census(&self) -> Result<Census> {
+        Ok(self.censuses()?.last().map(|(_, census)| census).unwrap_or_default())
+    }
+
+    /// Waits until there are so many pods of each version, all ready, and no others.
+    pub async fn has_pods(&self, counts: &[(&str, usize)]) -> Result<()> {
+        let wanted = Vec::from_iter(counts.iter().flat_map(|(version, pods)| vec![*version; *pods]));
+        wait::until(&format!("the pods {counts:?}"), async || Ok(self.census()?.versions() == wanted)).await
     }
 
     /// Every call of this site's operator, watches aside.

@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     Cluster,
-    api::{Api, kind, revision},
+    api::{Api, Kind, kind, revision},
     fixtures::{self, App, Strategy, WEB},
     node::{Fault, Trouble},
     operator::Operator,
@@ -116,10 +116,14 @@ impl Site {
     /// see only what follows.
     pub async fn release(&mut self, app: &App) -> Result<Value> {
         let deployment = fixtures::deployment(app, self.strategy)?;
-        let patch = json!({"spec": {"template": deployment["spec"]["template"]}});
-        let target = self.api.patch(kind::DEPLOYMENT, WEB, patch).await?;
-        self.cursor = revision(&target).context("no resourceVersion")?;
-        Ok(target)
+        self.patch(kind::DEPLOYMENT, json!({"spec": {"template": deployment["spec"]["template"]}})).await
+    }
+
+    /// Patches the sample's object of this kind. Later waits for a status see only what follows.
+    pub async fn patch(&mut self, kind: Kind<'_>, patch: Value) -> Result<Value> {
+        let patched = self.api.patch(kind, WEB, patch).await?;
+        self.cursor = revision(&patched).context("no resourceVersion")?;
+        Ok(patched)
     }
 
     /// Troubles the pods of the Deployment `name` that run `version`, until the result is dropped.
@@ -161,7 +165,8 @@ impl Site {
         self.traffic.clear();
         self.operator.end().await?;
         let served = [kind::INGRESS_ROUTE, kind::INGRESS, kind::GATEWAY, kind::HTTP_ROUTE];
-        for kind in served.into_iter().chain([kind::CANARY, kind::HPA, kind::DAEMON_SET, kind::DEPLOYMENT]) {
+        let workloads = [kind::DAEMON_SET, kind::DEPLOYMENT, kind::STATEFUL_SET];
+        for kind in served.into_iter().chain([kind::CANARY, kind::HPA, kind::FREEZE, kind::ROLLOUT]).chain(workloads) {
             self.api.delete_all(kind).await?;
         }
         Ok(())

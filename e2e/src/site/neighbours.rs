@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Site;
 use crate::{
-    api::kind,
+    api::{Kind, kind, text},
     fixtures::{self, App},
 };
 
@@ -29,10 +29,21 @@ impl Site {
 
     /// Gives it v2, and returns a time just before that.
     pub async fn release_neighbour(&self, name: &str) -> Result<Timestamp> {
-        let target = fixtures::deployment_named(name, &App::version("v2"))?;
+        self.release_neighbour_as(name, &App::version("v2")).await
+    }
+
+    /// The same for any version.
+    pub async fn release_neighbour_as(&self, name: &str, app: &App) -> Result<Timestamp> {
+        let target = fixtures::deployment_named(name, app)?;
         let patch = json!({"spec": {"template": target["spec"]["template"]}});
         let before = Timestamp::now();
         self.api.patch(kind::DEPLOYMENT, name, patch).await.map(|_| before)
+    }
+
+    /// Waits until the message of the Canary or Rollout `name` includes `words`, and returns the object.
+    pub async fn says(&self, kind: Kind<'_>, name: &str, words: &str) -> Result<Value> {
+        let says_it = |object: &Value| text(&object["status"]["message"]).contains(words);
+        self.api.once(kind, name, &format!("to say {words:?}"), says_it).await
     }
 
     /// Waits until its Canary is in `phase`.

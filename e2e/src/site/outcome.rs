@@ -92,6 +92,7 @@ fn essence(mut object: Value) -> Value {
             "generation": null,
             "creationTimestamp": null,
             "managedFields": null,
+            "annotations": {"serin.dev/recalled-for": null},
         },
         "spec": {"clusterIP": null, "clusterIPs": null},
         "status": null,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Site;
 use crate::{
     api::{kind, text},
+    census::{Census, in_place_violations},
     fixtures::WEB,
     operator::DRAIN,
     timeline::{Moment, Timeline},
@@ -35,14 +36,17 @@ impl Site {
 
     fn promises_were_kept(&self) -> Result<()> {
         let writes = self.cluster.audit.writes(&self.name)?;
-        let workloads = writes.iter().filter(|write| write.is_to_workload());
+        let workloads = writes.iter().filter(|write| write.is_to_workload() || write.resource == "statefulsets");
         let mut targets: Vec<_> = workloads.map(|write| write.name.as_str()).collect();
         targets.retain(|name| !name.ends_with("-primary"));
         targets.sort_unstable();
         targets.dedup();
         for target in targets {
             let violations = Timeline::replay_only(target, &writes).violations(DRAIN);
-            let broken: Vec<_> = violations.iter().map(ToString::to_string).collect();
+            let mut broken: Vec<_> = violations.iter().map(ToString::to_string).collect();
+            if writes.iter().any(|write| write.is("statefulsets", target)) {
+                broken.extend(in_place_violations(target, writes.clone()).iter().map(ToString::to_string));
+            }
             ensure!(broken.is_empty(), "promises to {target} were broken: {}", broken.join("; "));
         }
         Ok(())
@@ -72,7 +76,7 @@ impl Site {
     /// The statuses, the Events, the course of pods and traffic, and the end of the operator's log.
     pub async fn evidence(&self) -> Result<String> {
         let mut out = format!("--- Canaries in {}\n", self.name);
-        for canary in self.api.list(kind::CANARY, "").await? {
+        for canary in [self.api.list(kind::CANARY, "").await?, self.api.list(kind::ROLLOUT, "").await?].concat() {
             writeln!(out, "{}: {}", text(&canary["metadata"]["name"]), canary["status"])?;
         }
         writeln!(out, "--- Events")?;
@@ -81,13 +85,18 @@ impl Site {
         }
         writeln!(out, "--- Timeline (pods are ready/wanted)")?;
         let mut last = String::new();
-        for moment in &self.timeline()?.moments {
+        let writes = self.cluster.audit.writes(&self.name)?;
+        let is_in_place = writes.iter().any(|write| write.is("statefulsets", WEB));
+        for (moment, (_, census)) in Timeline::replay(WEB, writes.clone()).moments.iter().zip(Census::history(writes)) {
             let Moment { write, world } = moment;
+            let pods = if is_in_place { census.to_string() } else { moment.to_string() };
             let when = format!("{} {:>6.2?}", write.at.strftime("%T%.3f"), world.at);
             if write.is("canaries", WEB) && write.by_operator() {
                 writeln!(out, "{when}  {}", super::Status(write.clone()))?;
-            } else if moment.to_string() != last {
-                last = moment.to_string();
+            } else if write.is("statefulsets", WEB) && !write.uri.contains("/status") {
+                writeln!(out, "{when}      {} left {}", write.user, write.object["spec"]["updateStrategy"])?;
+            } else if pods != last {
+                last = pods;
                 writeln!(out, "{when}      {last}")?;
             }
         }

@@ -31,7 +31,8 @@ pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) 
     }
     let calls = site.operator_calls()?.split_off(before);
     let writes = calls.iter().filter(|it| it.is("deployments", PRIMARY) && it.is_write());
-    ensure_eq!(writes.map(|it| it.code).collect::<Vec<_>>(), codes.map(u64::from));
+    // Each promotion, and the mark that would head off an earlier one that had timed out.
+    ensure_eq!(writes.map(|it| it.code).collect::<Vec<_>>(), codes.map(|code| [u64::from(code); 2]).concat());
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
     ensure_eq!(site.times_announced("Canary failed!").await?, codes.len());
     site.announced(&[Webhook::MESSAGE; 3]).await

@@ -56,9 +56,10 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
     let last = calls.iter().rfind(|call| call.user == leader.user).context("the leader wrote nothing")?;
     let first = calls.iter().find(|call| call.user == site.operator.user).context("the standby wrote nothing")?;
     ensure!(last.resource == "leases" && last.at < first.at, "they overlapped: {last:?} and {first:?}");
-    let took = first.at.duration_since(signalled);
-    ensure!(took.as_secs() < 5, "the handover took {took:#}");
-    println!("Handover: the standby had the Lease {:.2} s after the leader's SIGTERM", took.as_secs_f64());
+    let work = calls.iter().find(|call| call.user == site.operator.user && call.resource != "leases");
+    let [lease, work] = [first, work.context("the standby did no work")?].map(|it| it.at.duration_since(signalled));
+    ensure!(lease.as_secs() < 5, "the handover took {lease:#}");
+    println!("Handover: the standby had the Lease {lease:#} after the leader's SIGTERM, and wrote after {work:#}");
     site.rests_on("v2").await
 }
 

@@ -19,8 +19,7 @@ use crate::{
     runner::{Skipped, ensure_eq},
 };
 
-const DELETE_CRDS: [&str; 5] =
-    ["delete", "crd", CANARY_CRD, "metrictemplates.flagger.app", "alertproviders.flagger.app"];
+const DELETE_CRDS: [&str; 3] = ["delete", "-k", "config/crd"];
 
 fn complaint<T>(outcome: Result<T>) -> Result<String> {
     outcome.err().map(|error| format!("{error:#}")).context("it did not fail")
@@ -77,7 +76,7 @@ pub async fn kustomize_installs_it_and_cannot_delete_the_crds(site: &mut Site) -
 
     until_crds_are_protected(true).await?;
     let refusal = complaint(kubectl(&["delete", "-k", "config/crd"]).await)?;
-    ensure_eq!(refusal.matches("serin.dev/allow-deletion=true").count(), 3);
+    ensure_eq!(refusal.matches("serin.dev/allow-deletion=true").count(), 5);
     kubectl(&["delete", "-k", "config/default", "--wait=false"]).await?;
     until_crds_are_protected(false).await?;
     still_serves(site).await

@@ -6,6 +6,7 @@
 mod admission;
 mod alerts;
 mod autoscalers;
+mod by_pods;
 mod checks;
 mod config;
 mod control_plane;
@@ -27,12 +28,14 @@ mod manifests;
 mod monitoring;
 mod obstacles;
 mod parity;
+mod plugin;
 mod process;
 mod promotion;
 mod rate;
 mod recovery;
 mod revisions;
 mod rollback;
+mod rollouts;
 mod router_troubles;
 mod routers;
 mod runner;
@@ -58,6 +61,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         monitoring::every_panel_has_data_and_every_alert_holds_only_when_it_should,
         process::one_operator_serves_every_namespace,
         edits::a_change_is_acted_on_at_once_whatever_the_interval,
+        rollouts::a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces,
     ];
     let under_both_strategies = tests![
         initialization::traffic_moves_only_to_a_ready_primary,
@@ -174,6 +178,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         takeover::a_service_stays_at_rest,
         webhook::a_mounted_certificate_is_served_and_followed,
         webhook::an_outage_refuses_only_new_specs_and_only_under_fail,
+        webhook::an_outage_refuses_only_a_held_stateful_sets_template_and_only_under_fail,
         webhook::the_crd_refuses_by_field_with_no_webhook,
         helm_wait::it_returns_before_the_verdict,
         helm_wait::so_it_does_under_flagger,
@@ -206,11 +211,20 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         router_troubles::a_mesh_in_another_cluster_gets_the_routes_and_loses_them,
         control_plane::a_release_outlives_a_restart_of_the_api_server,
         control_plane::what_expired_watches_missed_is_found_by_a_relist,
-        crowd::twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing,
     ];
+    let crowded = tests![
+        crowd::twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing,
+        plugin::a_thousand_canaries_are_listed_and_can_be_filtered,
+    ];
+    let upsetting = upsetting.into_iter().chain(crowded.map(Test::long));
     let alone = alone.into_iter().map(Test::alone);
     let doubled = under_both_strategies.into_iter().flat_map(Test::under_both_strategies);
     let light = routers::table()?.into_iter().chain(manifests::releases()?).chain(parity::table()).map(Test::light);
-    let tables = splits::table().chain(takeover::table()).chain(light);
+    let tables = plugin::table()
+        .chain(rollouts::table())
+        .chain(by_pods::table())
+        .chain(splits::table())
+        .chain(takeover::table())
+        .chain(light);
     runner::run(alone.chain(doubled).chain(others).chain(tables).chain(upsetting.map(Test::alone)).collect())
 }

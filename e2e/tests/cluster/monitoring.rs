@@ -41,6 +41,7 @@ async fn alerts_become(site: &Site, expected: &[&str]) -> Result<()> {
 
 pub async fn every_panel_has_data_and_every_alert_holds_only_when_it_should(site: &mut Site) -> Result<()> {
     alerts_become(site, &["SerinIsDown"]).await?;
+    site.operator.set(json!({"maxConcurrentReleases": 5}));
     site.operator.start_cluster_wide().await?;
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     site.deploy(&App::version("v1").config_map("settings")).await?;
@@ -57,12 +58,19 @@ pub async fn every_panel_has_data_and_every_alert_holds_only_when_it_should(site
     site.api.delete(kind::CANARY, "stray").await?;
     alerts_become(site, &["CanaryWasRolledBack"]).await?;
 
+    site.api.apply(&fixtures::rollout(json!({"waves": [{"canaries": ["absent"]}]}))?).await?;
+    site.plugin().says("freeze", 0, &[]).await?;
+    alerts_become(site, &["CanaryWasRolledBack", "ReleasesAreFrozen", "RolloutIsBlocked"]).await?;
+    site.plugin().says("unfreeze", 0, &[]).await?;
+
     let dashboard: Value = serde_json::from_str(&fs::read_to_string(tools::repo("config/monitoring/dashboard.json"))?)?;
     let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
     for query in targets.map(|target| text(&target["expr"]).replace("$__rate_interval", "5s")) {
         let ever = format!("count_over_time(({query})[1m:500ms])");
         wait::until(&format!("{query} to have had data"), async || finds(site, &ever).await).await?;
     }
+
+    site.api.delete(kind::ROLLOUT, fixtures::SHOP).await?;
 
     // A webhook that is down has the next run's first write fail again and again.
     let mut webhook = serin_e2e::admission::Webhook::guard(site, fixtures::WEB).await?;

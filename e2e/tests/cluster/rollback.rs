@@ -114,7 +114,8 @@ pub async fn a_denied_promotion_fails_with_the_servers_words(site: &mut Site) ->
     rolled_back(site).await?.says(&[Refusal::MESSAGE])?;
     let calls = site.operator_calls()?;
     let denied = calls.iter().filter(|it| it.is("deployments", PRIMARY) && it.code == 422);
-    ensure_eq!(denied.count(), 1);
+    // The promotion, and the mark that would head off an earlier one that had timed out.
+    ensure_eq!(denied.count(), 2);
     let events = site.events().await?;
     ensure!(events.iter().any(|event| text(&event["message"]).contains(Refusal::MESSAGE)));
     refusal.lift().await

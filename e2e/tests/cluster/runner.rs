@@ -22,6 +22,7 @@ pub struct Test {
     body: Body,
     strategy: Strategy,
     places: u8,
+    is_long: bool,
 }
 
 macro_rules! tests {
@@ -38,7 +39,7 @@ impl Test {
         name: &str,
         body: impl for<'a> Fn(&'a mut Site) -> LocalBoxFuture<'a, Result<()>> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), body: Arc::new(body), strategy: Strategy::default(), places: 2 }
+        Self { name: name.into(), body: Arc::new(body), strategy: Strategy::default(), places: 2, is_long: false }
     }
 
     /// For a test that affects the whole cluster.
@@ -49,6 +50,15 @@ impl Test {
     /// For a test that sends no traffic.
     pub fn light(self) -> Self {
         Self { places: 1, ..self }
+    }
+
+    /// For a test that takes minutes, and is left to `make soak`.
+    pub fn long(self) -> Self {
+        Self { is_long: true, ..self }
+    }
+
+    pub fn within(self, module: &str) -> Self {
+        Self { name: format!("{module}::{}", self.name), ..self }
     }
 
     pub fn under_both_strategies(self) -> [Self; 2] {
@@ -87,7 +97,7 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
     let shared =
         Arc::new(Shared { runtime: Runtime::new()?, cluster: OnceCell::new(), places: Semaphore::new(PLACES.into()) });
     let trials = tests.into_iter().enumerate().map(|(index, test)| {
-        let shared = shared.clone();
+        let (shared, is_long) = (shared.clone(), test.is_long);
         Trial::ignorable_test(test.name.clone(), move || {
             // Not the test's name: messages quote the namespace, and tests search those for words.
             let namespace = format!("site-{index:02}");
@@ -97,6 +107,7 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
                 Err(error) => Err(format!("{error:#}").into()),
             }
         })
+        .with_ignored_flag(is_long)
     });
     Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
 }

@@ -219,7 +219,10 @@ pub async fn a_dry_run_writes_nothing(site: &mut Site) -> Result<()> {
         tokio::time::timeout(wait::PATIENCE, site.operator.command().await?.arg("--dry-run").output()).await??;
     let report = String::from_utf8(output.stdout)?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    ensure!(report.ends_with("Canaries: 1. Blocked: 0. Workloads whose pods would be replaced: 0.\n"), "{report}");
+    ensure!(
+        report.ends_with("Canaries that would change: 1. Blocked: 0. Workloads whose pods would be replaced: 0.\n"),
+        "{report}"
+    );
     let calls = site.operator_calls()?;
     ensure!(!calls.is_empty() && !calls.iter().any(|call| call.is_write()), "it made {calls:?}");
     Ok(())

@@ -10,21 +10,22 @@ use serin_e2e::{
     api::{Kind, kind},
     cluster::kubectl,
     config::{self, SECRET},
-    fixtures::{self, App},
+    fixtures::{self, App, WEB},
     sandbox::scratch,
     wait,
 };
-use tokio::sync::Mutex;
 
-use crate::{election::LEASE, process::follow_advice, runner::ensure_eq};
+use crate::{
+    by_pods::{Shape, Subject},
+    election::LEASE,
+    process::follow_advice,
+    runner::ensure_eq,
+};
 
 const REGISTRATION: Kind = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
-const PORT: u16 = 9443;
+const OUTAGES: [(&str, &str); 4] = [("Ignore", "down"), ("Ignore", "503"), ("Fail", "down"), ("Fail", "503")];
 const DENIAL: &str =
     r#"admission webhook "canaries.serin.dev" denied the request: spec.analysis.stepWeights: must be a rising"#;
-
-/// Every Service leads to this host, so only one site at a time can have the chart's port.
-static TURN: Mutex<()> = Mutex::const_new(());
 
 fn name(site: &Site) -> String {
     format!("{}-webhook", site.operator.user)
@@ -35,7 +36,7 @@ fn invalid() -> Result<Value> {
     fixtures::canary(json!({"analysis": {"stepWeight": null, "maxWeight": null, "stepWeights": [50, 20]}}))
 }
 
-async fn until_it_denies(site: &Site) -> Result<()> {
+pub async fn until_it_denies(site: &Site) -> Result<()> {
     let denies = async || Ok(site.api.dry_run(&invalid()?).await.is_err_and(|it| format!("{it:?}").contains("rising")));
     wait::until("the webhook to deny", denies).await
 }
@@ -48,7 +49,6 @@ async fn kubectl_with(site: &Site, object: &Value, args: &[&str]) -> Result<Stri
 }
 
 pub async fn even_a_standby_denies_with_the_field_and_warns_of_what_is_ignored(site: &mut Site) -> Result<()> {
-    let _turn = TURN.lock().await;
     let held = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     let lease = json!({"apiVersion": kind::LEASE.0, "kind": kind::LEASE.1, "metadata": {"name": LEASE}, "spec": held});
     site.api.apply(&lease).await?;
@@ -70,13 +70,18 @@ pub async fn even_a_standby_denies_with_the_field_and_warns_of_what_is_ignored(s
         "{warning}"
     );
     ensure!(site.api.apply(&invalid()?).await.is_err(), "an update was not judged");
+    let twice = fixtures::rollout(json!({"waves": [{"canaries": ["web"]}, {"canaries": ["web"]}]}))?;
+    let denial = kubectl_with(site, &twice, &["apply"]).await.err().context("the Rollout was admitted")?;
+    ensure!(
+        denial.to_string().contains("spec.waves[1].canaries: names web, which spec.waves[0] has named"),
+        "{denial}"
+    );
     ensure!(!site.operator.output().contains("may not"), "the chart's roles lack something");
     ensure!(!site.operator.output().contains("now leading"), "it was no standby");
     site.operator.terminate().await.map(drop)
 }
 
 pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mut Site) -> Result<()> {
-    let _turn = TURN.lock().await;
     site.operator.set(json!({"webhook": {"enabled": true}}));
     site.operator.start().await?;
     until_it_denies(site).await?;
@@ -102,7 +107,6 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
 }
 
 pub async fn without_its_role_the_advice_in_the_log_brings_it_up(site: &mut Site) -> Result<()> {
-    let _turn = TURN.lock().await;
     site.operator.set(json!({"webhook": {"enabled": true}}));
     site.operator.install().await?;
     kubectl(&["delete", "clusterrolebinding", &name(site)]).await?;
@@ -117,7 +121,6 @@ pub async fn without_its_role_the_advice_in_the_log_brings_it_up(site: &mut Site
 
 /// The test plays cert-manager, and the kubelet that mounts its Secret.
 pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Result<()> {
-    let _turn = TURN.lock().await;
     let (folder, name) = (scratch("mounted-certificate"), name(site));
     site.operator.set(json!({"webhook": {"enabled": true, "certManager": {"enabled": true}}}));
     site.operator.flags.push(format!("--webhook-cert-dir={}", folder.display()).leak());
@@ -143,10 +146,8 @@ pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Re
 }
 
 pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Site) -> Result<()> {
-    let _turn = TURN.lock().await;
-    let outages = [("Ignore", "down"), ("Ignore", "503"), ("Fail", "down"), ("Fail", "503")];
     let canary_of = |policy: &str, outage: &str| format!("{}-{outage}", policy.to_lowercase());
-    for (policy, outage) in outages {
+    for (policy, outage) in OUTAGES {
         let mut canary = fixtures::canary(json!({"suspend": true}))?;
         canary["metadata"] = json!({"name": canary_of(policy, outage), "finalizers": ["example.com/a"]});
         site.api.apply(&canary).await?;
@@ -155,14 +156,13 @@ pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Sit
     site.operator.start().await?;
     until_it_denies(site).await?;
     site.operator.terminate().await?;
-    let pem = Vec::from_iter(config::entries(&site.api.get(SECRET, &name(site)).await?)?.into_values());
-    let [certificate, key] = &pem[..] else { anyhow::bail!("the Secret has {} keys", pem.len()) };
+    let [certificate, key] = identity(site).await?;
 
-    for (policy, outage) in outages {
+    for (policy, outage) in OUTAGES {
         site.operator.set(json!({"webhook": {"failurePolicy": policy}}));
         site.operator.install().await?;
         let stand_in = match outage {
-            "503" => Some(Webhook::unavailable(PORT, certificate, key).await?),
+            "503" => Some(Webhook::unavailable(site.operator.webhook_port, &certificate, &key).await?),
             _ => None,
         };
         let is_in_force = async || Ok(site.api.dry_run(&invalid()?).await.is_err() == (policy == "Fail"));
@@ -179,6 +179,75 @@ pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Sit
         }
     }
     Ok(())
+}
+
+pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under_fail(site: &mut Site) -> Result<()> {
+    let subject = Subject::new(Shape::InPlace, json!({})).await?;
+    subject.deploy(site).await?;
+    subject.initialize(site, json!({})).await?;
+    site.operator.terminate().await?;
+    let mut other = subject.workload(&App::version("v1"))?;
+    other["metadata"]["name"] = "other".into();
+    site.api.apply(&other).await?;
+    let [certificate, key] = identity(site).await?;
+
+    for (round, (policy, outage)) in OUTAGES.into_iter().enumerate() {
+        site.operator.set(json!({"webhook": {"statefulSetFailurePolicy": policy}}));
+        site.operator.install().await?;
+        let stand_in = match outage {
+            "503" => Some(Webhook::unavailable(site.operator.webhook_port, &certificate, &key).await?),
+            _ => None,
+        };
+        let probe = subject.workload(&App::version("probe"))?;
+        wait::until("the policy to be in force", async || {
+            Ok(site.api.dry_run(&probe).await.is_err() == (policy == "Fail"))
+        })
+        .await?;
+
+        let labels = json!({"metadata": {"labels": {"round": round.to_string()}}});
+        let edits = [
+            ("scaling", json!({"spec": {"replicas": 3 + round % 2}})),
+            ("labelling", labels.clone()),
+            ("a template edit", json!({"spec": {"template": labels}})),
+        ];
+        let mut refused = Vec::new();
+        for (name, (what, edit)) in ["other", WEB].into_iter().flat_map(|name| edits.iter().map(move |it| (name, it))) {
+            match site.api.patch(kind::STATEFUL_SET, name, edit.clone()).await {
+                Err(error) if format!("{error:#}").contains("failed calling webhook") => {
+                    refused.push(format!("{what} of {name}"))
+                }
+                other => drop(other?),
+            }
+        }
+        kubectl(&["scale", "statefulset", WEB, "-n", &site.name, "--replicas=4"]).await?;
+        println!("With the webhook {outage} under {policy}, these were refused: {refused:?}");
+        ensure_eq!(refused, if policy == "Fail" { &["a template edit of web"][..] } else { &[] });
+
+        // Between releases the partition itself holds an edit that gets through.
+        let is_observed = |set: &Value| set["status"]["observedGeneration"] == set["metadata"]["generation"];
+        let set = site.api.once(kind::STATEFUL_SET, WEB, "to be observed", is_observed).await?;
+        ensure!(
+            set["status"]["updateRevision"] != set["status"]["currentRevision"]
+                && set["status"]["updatedReplicas"].is_null(),
+            "{set}"
+        );
+        let mut resetting = probe;
+        resetting["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": 0}});
+        let stored = site.api.dry_run(&resetting).await.ok();
+        let partition = stored.and_then(|set| set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64());
+        println!("An edit that also resets the partition would leave it at {partition:?}");
+        ensure_eq!(partition, (policy == "Ignore").then_some(0));
+        if let Some(mut stand_in) = stand_in {
+            stand_in.stop().await?;
+        }
+    }
+    Ok(())
+}
+
+/// The certificate and the key that serin has made for itself.
+async fn identity(site: &Site) -> Result<[Vec<u8>; 2]> {
+    let pem = Vec::from_iter(config::entries(&site.api.get(SECRET, &name(site)).await?)?.into_values());
+    pem.try_into().ok().context("the Secret does not have two keys")
 }
 
 /// Makes every sort of request, and returns the names of those that failed for want of the webhook.

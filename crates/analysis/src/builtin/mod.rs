@@ -1,5 +1,6 @@
 //! The queries behind the built-in metrics, for each provider.
 
+pub(crate) mod meter;
 mod selectors;
 pub(crate) mod sides;
 #[cfg(test)]
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serin_api::{Builtin, Side, resources::Provider};
 
 pub use self::selectors::Unmeasurable;
+pub(crate) use self::selectors::pod_names;
 use crate::{Subject, promql};
 
 /// Where one provider records a canary's requests.
@@ -155,7 +157,7 @@ impl Row {
 pub(crate) fn query(subject: &Subject, metric: Builtin, window: Duration) -> Result<String, Unmeasurable> {
     let (row, range) = (row(subject.provider), promql::range(window));
     let rate = |series: Series, suffix: &str, more: &[&str]| {
-        row.select(subject, Side::Candidate, (series, suffix), more, |series| format!("rate({series}{range})"))
+        row.select(subject, subject.side, (series, suffix), more, |series| format!("rate({series}{range})"))
     };
     let (histogram, millis) = row.duration;
     Ok(match metric {

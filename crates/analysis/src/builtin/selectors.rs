@@ -42,23 +42,33 @@ fn role(side: Side) -> &'static str {
     if side == Side::Stable { "primary" } else { "canary" }
 }
 
-fn workload(Subject { target, .. }: &Subject, side: Side) -> String {
-    if side == Side::Stable { format!("{target}-primary") } else { target.clone() }
+fn workload(Subject { target, kind, .. }: &Subject, side: Side) -> String {
+    if side == Side::Stable && *kind != TargetKind::StatefulSet { format!("{target}-primary") } else { target.clone() }
 }
 
 /// A side's pods, by name.
 pub(super) fn pods(subject: &Subject, side: Side) -> Matchers {
+    let pod = string(&pod_names(subject, side)?);
+    Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", string(&subject.namespace)))
+}
+
+/// A regular expression for the names of a side's pods.
+pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
     let name = workload(subject, side);
     let too_long = if side == Side::Stable { Unmeasurable::LongPrimary } else { Unmeasurable::LongTarget };
-    let room = LONGEST_TARGET.checked_sub(name.len()).ok_or(too_long)? + 1;
+    let room = LONGEST_TARGET.checked_sub(name.len()).ok_or(too_long).map(|room| room + 1);
     let suffix = match subject.kind {
         // The primary's pods have at least the `p` of `primary` before their five characters.
-        TargetKind::DaemonSet => format!("{GENERATED}{{5}}"),
+        TargetKind::DaemonSet => room.map(|_| format!("{GENERATED}{{5}}"))?,
         // A Service says nothing of its pods' names, so they are taken to be from a Deployment of its name.
-        TargetKind::Deployment | TargetKind::Service => deployment_suffix(room),
+        TargetKind::Deployment | TargetKind::Service => deployment_suffix(room?),
+        TargetKind::StatefulSet => {
+            let [stable, candidate] = subject.ordinals.clone();
+            let ordinals = if side == Side::Stable { stable } else { candidate };
+            format!("({})", Vec::from_iter(ordinals.map(|ordinal| ordinal.to_string())).join("|"))
+        }
     };
-    let pod = string(&format!("{}-{suffix}", regex(&name)));
-    Ok(format!("kubernetes_namespace={},kubernetes_pod_name=~{pod}", string(&subject.namespace)))
+    Ok(format!("{}-{suffix}", regex(&name)))
 }
 
 /// `<hash of the template>-<five characters>`, where all but the five is cut to `room` characters.

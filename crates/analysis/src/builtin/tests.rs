@@ -8,6 +8,8 @@ pub(super) fn subject(provider: Provider, target: &str) -> Subject {
         namespace: "shop".into(),
         kind: TargetKind::Deployment,
         target: target.into(),
+        ordinals: Default::default(),
+        side: serin_api::Side::Candidate,
         service: "front".into(),
         port: 80,
         route: "my.route".into(),
@@ -170,4 +172,14 @@ fn extra_matchers_go_escaped_into_every_selector() {
             assert_eq!(query.matches(r#",cluster="eu\"\\""#).count(), selectors, "{query}");
         }
     }
+}
+
+#[test]
+fn the_sides_of_a_stateful_set_are_told_apart_by_ordinal() {
+    let subject =
+        Subject { kind: TargetKind::StatefulSet, ordinals: [8..10, 10..12], ..subject(Provider::Kubernetes, "db") };
+    assert_eq!(
+        [Side::Stable, Side::Candidate].map(|side| pod_names(&subject, side).unwrap()),
+        ["db-(8|9)", "db-(10|11)"]
+    );
 }

@@ -91,7 +91,7 @@ impl Egress {
 
     fn with(allowed: AllowList, proxies: Matcher, lookup: Lookup) -> reqwest::Result<Self> {
         // This fails only if a provider is there already, and any will do.
-        #[allow(deprecated)]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
         let _ = rustls::crypto::ring::default_provider().install_default();
 
         let guard = Guard { allowed: Arc::new(allowed), lookup };

@@ -99,7 +99,7 @@ impl Providers {
         Self { egress, identities: Arc::default(), deadline: None }
     }
 
-    /// The same, with one limit on each call whatever its backend.
+    /// The same, with one limit on each call whatever its backend, so that a test need not wait out the real ones.
     #[must_use]
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }

@@ -52,9 +52,13 @@ impl Meter<'_> {
                     Query::Inline(text) => ((self.sources.server().await?, text.clone()), "its query".to_owned()),
                     Query::Template(it) => (self.sources.template(it).await?, format!("MetricTemplate {}", it.name)),
                 };
+                // A backslash would need another one in some query languages, and not in others.
+                let pods = builtin::pod_names(&self.round.subject, self.round.subject.side)
+                    .unwrap_or_default()
+                    .replace(r"\.", "[.]");
                 let render = |interval: &str| {
-                    let scope =
-                        Scope { interval: interval.into(), variables: variables.clone(), ..self.round.scope.clone() };
+                    let (interval, variables) = (interval.into(), variables.clone());
+                    let scope = Scope { interval, variables, pods: pods.clone(), ..self.round.scope.clone() };
                     let query = Template::parse(&text).and_then(|template| template.render(&scope));
                     query.map_err(|error| Trouble::lasting(format!("{place} cannot be rendered: {error}")))
                 };

@@ -13,7 +13,7 @@ use super::{
     verb,
 };
 
-const NAMES: &str = "name namespace target service ingress route interval variables \
+const NAMES: &str = "name namespace target service ingress route pods interval variables \
     and or not eq ne lt le gt ge len index slice print printf println urlquery html js call";
 
 /// A function that exists.
@@ -41,6 +41,7 @@ impl Function {
             ("service", []) => Text(scope.service.clone()),
             ("ingress", []) => Text(scope.ingress.clone()),
             ("route", []) => Text(scope.route.clone()),
+            ("pods", []) => Text(scope.pods.clone()),
             ("interval", []) => Text(scope.interval.clone()),
             ("variables", []) => Map(&scope.variables),
 

@@ -59,6 +59,8 @@ pub struct Scope {
     pub ingress: String,
     /// The name of the user's route, or the Knative revision on trial.
     pub route: String,
+    /// A regular expression for the names of the canary's pods.
+    pub pods: String,
     /// The check's window, as it should appear in the query.
     pub interval: String,
     /// The check's `templateVariables`.

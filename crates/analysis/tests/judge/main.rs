@@ -155,6 +155,8 @@ fn subject() -> Subject {
         namespace: "shop".into(),
         kind: TargetKind::Deployment,
         target: "web".into(),
+        ordinals: Default::default(),
+        side: serin_api::Side::Candidate,
         service: "web".into(),
         port: 80,
         route: String::new(),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Defaults, Refusal, service};
 use crate::{
-    Kind, Side,
+    Division, Kind, Side,
     resources::{CanarySpec, Provider, RouteKind, TargetKind},
 };
 
@@ -25,6 +25,24 @@ pub struct Binding {
     /// The user's routes that take the place of a generated one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<UsersRoute>,
+    /// What gives the candidate its share.
+    #[serde(default, skip_serializing_if = "is_by_routes")]
+    pub division: Division,
+}
+
+fn is_by_routes(division: &Division) -> bool {
+    !division.is_by_pods()
+}
+
+fn division(spec: &CanarySpec) -> Result<Division, Refusal> {
+    let by_pods = spec.analysis.as_ref().is_some_and(|analysis| analysis.split.is_some());
+    match spec.target_ref.kind {
+        TargetKind::StatefulSet => Ok(Division::Ordinals),
+        _ if !by_pods => Ok(Division::Routes),
+        TargetKind::Deployment if spec.service.is_some() => Ok(Division::Endpoints),
+        TargetKind::Deployment => Ok(Division::Workers),
+        kind => Err(Refusal::invalid("spec.analysis.split", format!("must be removed: a {kind} has no replica count"))),
+    }
 }
 
 /// One of `spec.existingRoutes`.
@@ -56,8 +74,17 @@ impl Binding {
         if is_knative && spec.autoscaler_ref.is_some() {
             return Err(Refusal::invalid("spec.autoscalerRef", "must be removed: Knative scales its own revisions"));
         }
-        let service = if is_knative { target.name.clone() } else { service::name(spec)? };
-        Ok(Self { kind: target.kind, target: target.name.clone(), service, provider, source: None, routes: Vec::new() })
+        let division = division(spec)?;
+        let service = if is_knative || !division.has_services() { target.name.clone() } else { service::name(spec)? };
+        Ok(Self {
+            kind: target.kind,
+            target: target.name.clone(),
+            service,
+            provider,
+            source: None,
+            routes: Vec::new(),
+            division,
+        })
     }
 
     /// Adds the user's routes from a `spec` that holds only what the router reads.
@@ -93,8 +120,8 @@ impl Binding {
     /// The name of the workload that runs `side`.
     pub fn workload(&self, side: Side) -> String {
         match side {
-            Side::Stable => format!("{}-primary", self.target),
-            Side::Candidate => self.target.clone(),
+            Side::Stable if self.division != Division::Ordinals => format!("{}-primary", self.target),
+            Side::Stable | Side::Candidate => self.target.clone(),
         }
     }
 

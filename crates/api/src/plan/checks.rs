@@ -13,11 +13,10 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 
 /// The checks in the order in which they run: those with a MetricTemplate come last.
 pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, Refusal> {
+    let first_step = if let Strategy::Weighted(steps) = &rules.strategy { steps.after(Percent::NONE) } else { None };
     let mut checks = Vec::new();
     for (index, metric) in metrics.iter().enumerate() {
         let field = format!("spec.analysis.metrics[{index}]");
-        let first_step =
-            if let Strategy::Weighted(steps) = &rules.strategy { steps.after(Percent::NONE) } else { None };
         if metric.compare.is_some() && first_step == Some(Percent::ALL) && !rules.skip_analysis {
             return Err(Refusal::invalid(
                 format!("{field}.compare"),

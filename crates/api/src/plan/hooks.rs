@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{Plan, Refusal, analysis_in, set};
 pub use crate::resources::WebhookType as HookKind;
-use crate::{duration, resources::Webhook};
+use crate::{duration, items, resources::Webhook};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,7 +19,7 @@ pub struct Hooks(Vec<Hook>);
 impl Hooks {
     /// The event hooks that can be made out in a spec that may be invalid, which is when they are most wanted.
     pub fn events_in(spec: &Value) -> Vec<Hook> {
-        let webhooks = analysis_in(spec)["webhooks"].as_array().into_iter().flatten();
+        let webhooks = items(&analysis_in(spec)["webhooks"]);
         let events = webhooks.filter(|webhook| webhook["type"] == HookKind::Event.as_str());
         events.filter_map(|webhook| hook(&Webhook::deserialize(webhook).ok()?, "", &mut Vec::new()).ok()).collect()
     }

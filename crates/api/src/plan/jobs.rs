@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
+use super::{Refusal, is_dns_label};
 use crate::resources::{AnalysisJob, JobTime, MOST_JOBS};
 
 /// A Job that each release runs. This is a stored format.
@@ -68,11 +68,6 @@ pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<V
     }
     jobs.retain(|job| !skip_analysis || job.when == JobTime::After);
     Ok(jobs)
-}
-
-fn is_dns_label(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
 }
 
 #[cfg(test)]

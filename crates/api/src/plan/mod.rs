@@ -1,4 +1,4 @@
-//! A Canary's spec, validated and with its defaults filled in.
+//! A Canary's spec, or a Rollout's, validated and with its defaults filled in.
 
 mod affinity;
 mod alerts;
@@ -7,15 +7,19 @@ mod checks;
 mod hooks;
 mod jobs;
 mod matching;
+mod rollout;
 mod routing;
 mod rules;
 mod service;
+mod steps;
 mod support;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -27,14 +31,17 @@ pub use self::{
     hooks::{Hook, HookKind, Hooks},
     jobs::{Job, JobId, JobState},
     matching::{Clause, Match, Part, Test, escape_regex},
+    rollout::{RolloutPlan, Waves},
     routing::{RouterChoice, Routing},
-    rules::{Exposure, Rules, Steps, Strategy},
+    rules::{Exposure, Rules, Strategy},
     service::{Port, ServicePlan},
+    steps::{Pause, Steps},
     support::{Capabilities, Field},
+    windows::Windows,
 };
 use crate::{
     Check, duration,
-    resources::{AutoscalerRef, CanarySpec, MetricsAccess, Provider, TargetKind},
+    resources::{AutoscalerRef, CanarySpec, MetricsAccess, Provider, SplitBy, TargetKind},
     without_nulls,
 };
 
@@ -63,10 +70,10 @@ pub struct Plan {
     pub checks: Vec<Check>,
     /// The Prometheus that answers those checks.
     pub metrics_server: Url,
-    /// The names in `ingressRef` and `routeRef`, which queries may use whether or not the router does.
-    pub template_names: [Option<String>; 2],
     /// How it is asked.
     pub metrics_access: MetricsAccess,
+    /// The names in `ingressRef` and `routeRef`, which queries may use whether or not the router does.
+    pub template_names: [Option<String>; 2],
     /// How long a backend's errors hold a release before they end it. With none, each is a failed check.
     pub error_tolerance: Option<Duration>,
     /// Whether the status carries `Ready`, `Reconciling` and `Stalled`.
@@ -116,18 +123,19 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let template_names = ["ingressRef", "routeRef"].map(|field| spec[field]["name"].as_str().map(str::to_owned));
         let (mut fields, mut warnings) = (spec.clone(), Vec::new());
-        let written = decode(spec)?;
+        let written = decode_canary(spec)?;
         let binding = Binding::new(&written, defaults)?;
-        let choice = RouterChoice::new(binding.provider, &written);
-        let router = routers(choice);
+        let choice = RouterChoice::new(&binding, &written);
+        let mut router = routers(choice);
+        router.weights |= binding.division.is_by_pods();
         support::check_workload_fields(&written, &mut warnings);
 
         fields["analysis"] = analysis_in(spec).clone();
-        support::keep_what_is_read(&mut fields, choice, &router, &mut warnings)?;
-        let spec = if warnings.is_empty() { written } else { decode(&fields)? };
+        support::keep_what_is_read(&mut fields, binding.division, choice, &router, &mut warnings)?;
+        let spec = if warnings.is_empty() { written } else { decode_canary(&fields)? };
         let binding = binding.with_routes(&spec)?;
         let service = ServicePlan::new(&spec, &binding)?;
-        let rules = Rules::new(&spec, defaults, binding.provider, router.weights, &mut warnings)?;
+        let rules = Rules::new(&spec, defaults, &binding, router.weights, &mut warnings)?;
         let routing = Routing::new(choice, &spec, &rules)?;
         (router.vet)(&routing)?;
 
@@ -163,8 +171,9 @@ impl Plan {
     /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
     pub fn outline(spec: &Value) -> Value {
         let analysis = analysis_in(spec);
-        let mut outline = json!({"analysis": {"iterations": 1}});
-        for field in ["drain", "maxCanaryReplicas", "jobs"] {
+        let is_by_pods = spec["targetRef"]["kind"] == TargetKind::StatefulSet.as_str() || !analysis["split"].is_null();
+        let mut outline = json!({"analysis": {(if is_by_pods { "stepWeight" } else { "iterations" }): 1}});
+        for field in ["drain", "maxCanaryReplicas", "jobs", "split"] {
             outline["analysis"][field] = analysis[field].clone();
         }
         for field in ROUTING.into_iter().chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"]) {
@@ -177,6 +186,19 @@ impl Plan {
     pub fn rebound(spec: &Value, outline: &Value, binding: &Binding) -> Value {
         let mut spec = spec.as_object().cloned().unwrap_or_default();
         spec.extend(ROUTING.map(|field| (field.to_owned(), outline[field].clone())));
+        let split = json!(binding.division.lends_pods().then_some(SplitBy::Pods));
+        let field = if spec.get("analysis").is_none_or(Value::is_null) { "canaryAnalysis" } else { "analysis" };
+        match spec.get_mut(field).and_then(Value::as_object_mut) {
+            Some(analysis) => drop(analysis.insert("split".to_owned(), split)),
+            // With no analysis, every release skips it.
+            None if !split.is_null() => {
+                spec.extend([
+                    ("analysis".to_owned(), json!({"split": split})),
+                    ("skipAnalysis".to_owned(), json!(true)),
+                ]);
+            }
+            None => {}
+        }
         // The operator's default may be what has changed.
         spec.insert("provider".to_owned(), json!(binding.provider));
         spec.into()
@@ -193,17 +215,26 @@ fn analysis_in(spec: &Value) -> &Value {
     if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] }
 }
 
-fn decode(spec: &Value) -> Result<CanarySpec, Refusal> {
-    let mut spec: CanarySpec = serde_path_to_error::deserialize(spec).map_err(|error| {
+fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, Refusal> {
+    serde_path_to_error::deserialize(spec).map_err(|error| {
         let field = format!("spec.{}", error.path());
         Refusal::invalid(field.trim_end_matches('.'), error.inner())
-    })?;
+    })
+}
+
+fn decode_canary(spec: &Value) -> Result<CanarySpec, Refusal> {
+    let mut spec: CanarySpec = decode(spec)?;
     spec.analysis = spec.analysis.or(spec.canary_analysis.take());
     Ok(spec)
 }
 
 fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, Refusal> {
     set(text).map(duration::parse).transpose().map_err(|error| Refusal::invalid(field, error))
+}
+
+fn is_dns_label(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
 }
 
 /// `text`, unless it is unset. Flagger writes an unset string as an empty one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Affinity, Clause, Match, Refusal, Rules, Strategy, matching, optional_duration, set};
+use super::{Affinity, Binding, Clause, Match, Refusal, Rules, Strategy, matching, optional_duration, set};
 use crate::{
     Percent,
     resources::{CanarySpec, Provider, ServiceSpec, UpstreamRef},
@@ -41,7 +41,8 @@ pub struct Routing {
 }
 
 impl RouterChoice {
-    pub(super) fn new(provider: Provider, spec: &CanarySpec) -> Self {
+    pub(super) fn new(binding: &Binding, spec: &CanarySpec) -> Self {
+        let provider = if binding.division.is_by_pods() { Provider::Kubernetes } else { binding.provider };
         let protocol = spec.service.as_ref().and_then(|service| set(&service.app_protocol));
         Self {
             provider,

@@ -2,10 +2,10 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use super::{Defaults, Refusal, optional_duration, set};
+use super::{Binding, Defaults, Refusal, Steps, Windows, optional_duration, set};
 use crate::{
-    Percent, duration,
-    resources::{Analysis, CanarySpec, Provider, TargetKind},
+    Division, Percent, duration,
+    resources::{Analysis, Approvals, CanarySpec, TargetKind},
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
@@ -19,8 +19,10 @@ pub struct Rules {
     pub strategy: Strategy,
     /// Whether the steps are skipped.
     pub skip_analysis: bool,
-    /// Whether the router can give the candidate a share.
+    /// Whether the candidate can be given a share.
     pub weights: bool,
+    /// What gives it that share.
+    pub division: Division,
     /// Which requests a share is taken from.
     pub exposure: Exposure,
     /// The share of requests of which the candidate gets copies before it answers any.
@@ -43,6 +45,12 @@ pub struct Rules {
     pub candidate_ready: Percent,
     /// The most pods that the candidate may have. Its share of traffic is capped to match.
     pub ceiling: Option<NonZeroU32>,
+    /// Where a release waits for a person.
+    pub approvals: Approvals,
+    /// How many of the revisions before the promoted one can be gone back to without analysis.
+    pub rollback_window: usize,
+    /// When a release may start.
+    pub windows: Windows,
 }
 
 /// The steps of an analysis.
@@ -67,28 +75,11 @@ pub enum Exposure {
     Matching,
 }
 
-/// Rising weights, at least one, and none of them zero.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Steps(Vec<Percent>);
-
-impl Steps {
-    /// The steps with these weights, if they rise from above zero. Weights above 100 count as 100.
-    pub fn new(weights: &[i64]) -> Option<Self> {
-        let rising = weights.first().is_some_and(|first| *first > 0) && weights.is_sorted_by(|a, b| a < b);
-        rising.then(|| Self(weights.iter().copied().map(Percent::clamped).collect()))
-    }
-
-    /// The first step above `weight`, which need not be a step itself: the list can be edited mid-release.
-    pub fn after(&self, weight: Percent) -> Option<Percent> {
-        self.0.iter().copied().find(|step| *step > weight)
-    }
-}
-
 impl Rules {
     pub(super) fn new(
         spec: &CanarySpec,
         defaults: &Defaults,
-        provider: Provider,
+        Binding { provider, division, .. }: &Binding,
         weights: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
@@ -100,36 +91,47 @@ impl Rules {
             _ => Exposure::Everyone,
         };
         let mirrored = analysis.mirror_weight.filter(|share| *share > 0).map_or(Percent::ALL, Percent::clamped);
-        let strategy = match positive(analysis.iterations) {
+        let steps = |warnings: &mut _| Steps::read(&analysis, defaults.min_interval, warnings);
+        let strategy = match positive(analysis.iterations).filter(|_| !(division.is_by_pods() && skip_analysis)) {
+            Some(_) if division.is_by_pods() => {
+                let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
+                return Err(Refusal::invalid("spec.analysis.iterations", problem));
+            }
             Some(iterations) if exposure == Exposure::Matching => Strategy::AbTest(iterations),
             Some(iterations) => Strategy::BlueGreen(iterations),
             // The steps are never taken, so they need not be valid.
-            None if skip_analysis => Strategy::Weighted(steps(&analysis).unwrap_or(Steps(vec![Percent::ALL]))),
-            None if weights => Strategy::Weighted(steps(&analysis)?),
+            None if skip_analysis => Strategy::Weighted(steps(&mut Vec::new()).unwrap_or(Steps::only(Percent::ALL))),
+            None if weights => Strategy::Weighted(steps(warnings)?),
+            None if analysis.steps.is_some() => {
+                let problem = format!("needs a router or `split: pods`, since provider {provider} has no weights");
+                return Err(Refusal::invalid("spec.analysis.steps", problem));
+            }
             None => {
                 warnings.push(format!("Progressive traffic is not supported when using the {provider} provider"));
                 warnings.push(format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"));
                 Strategy::BlueGreen(DEFAULT_ITERATIONS)
             }
         };
-        let return_step = match analysis.step_weight_promotion {
-            Some(step) if step > 0 && weights => Percent::clamped(step),
-            Some(step) if step < 0 && weights && !skip_analysis => {
-                return Err(Refusal::invalid("spec.analysis.stepWeightPromotion", "must not be negative"));
-            }
-            _ => Percent::ALL,
-        };
+        let return_step = return_step(analysis.step_weight_promotion.filter(|_| weights && !skip_analysis))?;
         let deadline = u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS))
             .map_err(|_| Refusal::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX)))?;
+        let approvals = analysis.approvals.unwrap_or_default();
+        if approvals.promotion && skip_analysis {
+            warnings.push("spec.analysis.approvals.promotion has no effect with skipAnalysis".to_owned());
+        }
         Ok(Self {
+            approvals,
+            rollback_window: spec.rollback_window.and_then(|count| count.try_into().ok()).unwrap_or(0),
+            windows: Windows::new(spec.windows.as_deref().unwrap_or_default())?,
             strategy,
             skip_analysis,
             weights,
+            division: *division,
             exposure,
             mirror: (analysis.mirror == Some(true)).then_some(mirrored),
             interval: interval(&analysis, defaults.min_interval, warnings),
             threshold: positive(analysis.threshold).unwrap_or(NonZeroU32::MIN),
-            return_step: if skip_analysis { Percent::ALL } else { return_step },
+            return_step,
             drain: optional_duration("spec.analysis.drain", &analysis.drain)?.unwrap_or(defaults.drain),
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
@@ -140,19 +142,12 @@ impl Rules {
     }
 }
 
-fn steps(analysis: &Analysis) -> Result<Steps, Refusal> {
-    let (field, weights) = match (analysis.step_weight, &analysis.step_weights) {
-        (Some(step), list) if step > 0 => {
-            let max = list.as_ref().and_then(|list| list.last().copied()).or(analysis.max_weight);
-            let max = max.filter(|max| *max > 0).map_or(100, |max| max.min(100));
-            ("stepWeight", (1..max).filter(|weight| weight % step == 0).chain([max]).collect())
-        }
-        (_, Some(list)) => ("stepWeights", list.clone()),
-        (None, None) if analysis.iterations.is_some() => ("iterations", Vec::new()),
-        _ => ("stepWeight", Vec::new()),
-    };
-    let problem = if field == "stepWeights" { "must be a rising list of weights above 0" } else { "must be above 0" };
-    Steps::new(&weights).ok_or_else(|| Refusal::invalid(format!("spec.analysis.{field}"), problem))
+fn return_step(step: Option<i64>) -> Result<Percent, Refusal> {
+    match step {
+        None | Some(0) => Ok(Percent::ALL),
+        Some(step) if step > 0 => Ok(Percent::clamped(step)),
+        Some(_) => Err(Refusal::invalid("spec.analysis.stepWeightPromotion", "must not be negative")),
+    }
 }
 
 fn interval(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) -> Duration {

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Binding, Refusal, set};
+use super::{Binding, Refusal, is_dns_label, set};
 use crate::{
     Metadata,
     resources::{CanarySpec, CustomMetadata, ServiceSpec, TargetKind},
@@ -51,11 +51,12 @@ pub struct Port {
 
 impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, Refusal> {
-        // Knative makes the Services, and listens on this port.
-        let knative = binding.is_knative().then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
+        // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
+        let is_not_ours = binding.is_knative() || !binding.division.has_services();
+        let stand_in = is_not_ours.then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
         let missing = || Refusal::invalid("spec.service.port", "is required");
         let service =
-            knative.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
+            stand_in.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
             Some(IntOrString::String(name)) if !name.is_empty() => IntOrString::String(name.clone()),
@@ -92,10 +93,7 @@ pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
     };
-    let is_label = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && !name.starts_with('-')
-        && !name.ends_with('-');
-    if is_label && (1..=LONGEST_NAME).contains(&name.len()) {
+    if is_dns_label(name) && name.len() <= LONGEST_NAME {
         return Ok(name.to_owned());
     }
     let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");

@@ -1,9 +1,12 @@
-//! Fields that this version, the target or the router cannot honour. None is ignored in silence.
+//! Fields that the target or the router cannot honour. None is ignored in silence.
 
 use serde_json::Value;
 
 use super::{Refusal, RouterChoice, Routing, set};
-use crate::resources::{CanarySpec, TargetKind};
+use crate::{
+    Division,
+    resources::{CanarySpec, TargetKind},
+};
 
 /// What a router can do.
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +85,11 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
     let (unscaled, podless) = (kind != TargetKind::Deployment, kind == TargetKind::Service);
     let service = spec.service.clone().unwrap_or_default();
     let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
+    let in_place = kind == TargetKind::StatefulSet;
+    let pods_may_be_down = spec.analysis.as_ref().and_then(|it| it.canary_ready_threshold).is_some_and(|it| it < 100);
     let ignored = [
+        ("spec.service", in_place && spec.service.is_some()),
+        ("spec.analysis.canaryReadyThreshold", in_place && pods_may_be_down),
         ("spec.autoscalerRef", unscaled && spec.autoscaler_ref.is_some()),
         ("spec.analysis.maxCanaryReplicas", unscaled && ceiling.is_some()),
         ("spec.service.name", podless && set(&service.name).is_some_and(|name| name != spec.target_ref.name)),
@@ -98,6 +105,7 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
 /// Removes from `spec` the routing fields that will have no effect, with a warning for each.
 pub(super) fn keep_what_is_read(
     spec: &mut Value,
+    division: Division,
     choice: RouterChoice,
     router: &Capabilities,
     warnings: &mut Vec<String>,
@@ -105,6 +113,7 @@ pub(super) fn keep_what_is_read(
     let reads = |field| router.reads.contains(&field) || router.needs == Some(field);
     let provider = choice.provider;
     let name = match choice {
+        _ if division.is_by_pods() => "a split by pods".to_owned(),
         RouterChoice { existing: true, .. } if reads(Field::EXISTING_ROUTES) => "spec.existingRoutes".to_owned(),
         RouterChoice { tcp: true, .. } => format!("provider {provider} and appProtocol tcp"),
         _ => format!("provider {provider}"),
@@ -128,7 +137,7 @@ pub(super) fn keep_what_is_read(
         warnings.extend(field.take(spec).then(|| format!("spec.{} has no effect with {because}", field.0)));
     };
     Field::ALL.iter().filter(|field| !reads(**field)).for_each(|field| ignore(spec, *field, &name));
-    if !router.weights {
+    if !router.weights || division.is_by_pods() {
         ignore(spec, Field("analysis.stepWeightPromotion"), &name);
     }
     if Field::AUDIENCE.is_set(spec) {

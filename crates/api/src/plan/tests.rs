@@ -44,7 +44,7 @@ fn plan(edits: Value) -> Plan {
 
 fn weights(analysis: Value) -> Vec<u32> {
     let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else { panic!("not weighted") };
-    std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight)).map(Percent::get).collect()
+    steps.weights().map(Percent::get).collect()
 }
 
 #[test]
@@ -306,4 +306,71 @@ fn templates_run_last_and_a_comparison_needs_no_bound_and_waits_for_data() {
         "errors: Fail",
     ];
     assert_eq!((checks, plan.warnings), (expected.map(String::from).into(), vec![]));
+}
+
+fn target(kind: &str) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": kind, "name": "web"})
+}
+
+#[test]
+fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
+    let by_pods = json!({"split": "pods", "stepWeight": 20});
+    for (edits, division) in [
+        (json!({"provider": "kubernetes", "analysis": by_pods}), crate::Division::Endpoints),
+        (json!({"provider": "nginx", "analysis": by_pods}), crate::Division::Endpoints),
+        (json!({"service": null, "analysis": by_pods}), crate::Division::Workers),
+        (json!({"service": null, "targetRef": target("StatefulSet")}), crate::Division::Ordinals),
+    ] {
+        let plan = plan(edits);
+        assert_eq!((plan.binding.division, plan.warnings), (division, vec![]));
+        assert!(matches!(plan.rules.strategy, Strategy::Weighted(_)));
+    }
+}
+
+#[test]
+fn a_split_by_pods_that_cannot_work_is_refused_with_the_reason() {
+    let refusal =
+        |kind, analysis| plan_with(json!({"targetRef": target(kind), "analysis": analysis})).unwrap_err().to_string();
+    assert_eq!(
+        refusal("DaemonSet", json!({"split": "pods", "stepWeight": 20})),
+        "spec.analysis.split: must be removed: a DaemonSet has no replica count"
+    );
+    for (kind, split) in [("Deployment", json!("pods")), ("StatefulSet", Value::Null)] {
+        let refusal = refusal(kind, json!({"split": split, "iterations": 3}));
+        assert!(refusal.starts_with("spec.analysis.iterations: cannot be used with a split by pods"), "{refusal}");
+    }
+}
+
+#[test]
+fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
+    let plan = plan(json!({"provider": "istio", "analysis": {"split": "pods", "stepWeight": 20, "mirror": true}}));
+    assert_eq!(plan.warnings, ["spec.analysis.mirror has no effect with a split by pods"]);
+    assert_eq!(plan.rules.mirror, None);
+}
+
+#[test]
+fn each_step_has_its_own_pause_and_none_is_below_the_floor() {
+    let steps = json!([{"weight": 5, "pause": "1s"}, {"weight": 20}, {"weight": 50, "pause": "manual"}, {"weight": 80, "pause": "1h"}]);
+    let plan = plan(json!({"analysis": {"steps": steps}}));
+    let Strategy::Weighted(steps) = plan.rules.strategy else { panic!("not weighted") };
+    let seconds = |count| Some(Pause::For(Duration::from_secs(count)));
+    assert_eq!(
+        Vec::from_iter(steps.weights().map(|it| steps.pause_at(it))),
+        [seconds(10), None, Some(Pause::Manual), seconds(3600)]
+    );
+    assert_eq!(plan.warnings, ["spec.analysis.steps[0].pause: 1s is below --min-interval; using 10s"]);
+}
+
+#[test]
+fn steps_that_cannot_be_taken_are_refused_and_never_dropped() {
+    for (edits, field) in [
+        (json!({"analysis": {"steps": [{"weight": 50}, {"weight": 20}]}}), "spec.analysis.steps"),
+        (json!({"analysis": {"steps": [{"weight": 50, "pause": "Manual"}]}}), "spec.analysis.steps[0].pause"),
+        (
+            json!({"provider": "kubernetes", "analysis": {"steps": [{"weight": 50, "pause": "manual"}]}}),
+            "spec.analysis.steps",
+        ),
+    ] {
+        assert_eq!(plan_with(edits).unwrap_err().field, field);
+    }
 }

@@ -17,6 +17,7 @@ use super::{
     { "required": ["interval", "iterations"] },
     { "required": ["interval", "stepWeight"] },
     { "required": ["interval", "stepWeights"] },
+    { "required": ["interval", "steps"] },
 ]))]
 pub struct Analysis {
     /// How long each step lasts before it is checked, such as `30s` or `2m`. A value below the operator's
@@ -46,11 +47,22 @@ pub struct Analysis {
     #[serde(default, deserialize_with = "wire::optional_wholes", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<f64>>")]
     pub step_weights: Option<Vec<i64>>,
+    /// The canary's percentage of traffic at each step, in rising order, and how long each lasts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100))]
+    pub steps: Option<Vec<AnalysisStep>>,
+    /// Where a release waits until someone runs `kubectl serin approve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
     /// How many percentage points of traffic return to the updated primary at each step after promotion. By default
     /// all of it returns at once.
     #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<f64>")]
     pub step_weight_promotion: Option<i64>,
+    /// With `pods`, a weight is a share of a Deployment's pods, and no router is needed. With `spec.service`, both
+    /// versions serve behind that Service. Without it they are workers. A StatefulSet is always split so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<SplitBy>,
     /// How long pods keep running after traffic has been moved off them, so that routers catch up and requests
     /// finish. A duration in any unit, such as `500ms` or `1m30s`. Defaults to the operator's `--drain`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,6 +118,39 @@ pub struct Analysis {
     /// Gateway API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_affinity: Option<SessionAffinity>,
+}
+
+/// One step of a weighted release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AnalysisStep {
+    /// The canary's percentage of traffic.
+    #[schemars(range(min = 1, max = 100))]
+    pub weight: i64,
+    /// How long the step lasts, such as `10m`, or `manual` to wait for approval. Checks go on meanwhile. Defaults to one
+    /// `interval`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<String>,
+}
+
+/// The gates that a person opens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Approvals {
+    /// Wait before the canary's pods are started.
+    #[serde(default)]
+    #[schemars(with = "Option<bool>", !default)]
+    pub start: bool,
+    /// Wait after the analysis has passed. Checks go on meanwhile.
+    #[serde(default)]
+    #[schemars(with = "Option<bool>", !default)]
+    pub promotion: bool,
+}
+
+string_enum! {
+    /// What a weight is a share of, where that is not a router's traffic.
+    pub enum SplitBy {
+        /// The workload's pods.
+        Pods = "pods",
+    }
 }
 
 /// A measurement and its bounds.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Analysis, AutoscalerRef, CanaryStatus, ExistingRoute, IngressRef, MetricsAccess, Provider, RouteRef, ServiceSpec,
-    TargetRef, UpstreamRef, wire,
+    TargetRef, UpstreamRef, Window, window::MOST_WINDOWS, wire,
 };
 
 /// Which workload to release, how its traffic is routed, and how a new version is judged.
@@ -50,11 +50,12 @@ pub struct CanarySpec {
     /// generated. For Gateway API and Istio.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub existing_routes: Option<Vec<ExistingRoute>>,
-    /// The Services and routes to generate. A Deployment or DaemonSet target needs at least `port`.
+    /// The Services and routes to generate. A Deployment or DaemonSet target needs at least `port`, unless it is a
+    /// worker that is released with `analysis.split: pods`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceSpec>,
-    /// The steps of a release and the checks between them. It needs `interval`, `threshold`, and exactly one of
-    /// `iterations`, `stepWeight` and `stepWeights`.
+    /// The steps of a release and the checks between them. It needs `interval`, and exactly one of
+    /// `iterations`, `stepWeight`, `stepWeights` and `steps`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub analysis: Option<Analysis>,
     /// An older name for `analysis`, read only when that is absent.
@@ -63,10 +64,18 @@ pub struct CanarySpec {
     /// Promote a new version as soon as its pods are ready, with no checks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_analysis: Option<bool>,
+    /// Going back to one of this many revisions before the promoted one skips the analysis and every gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 10))]
+    pub rollback_window: Option<i64>,
+    /// When a release may start. With none, at any time. One that has started goes on, and rollbacks never wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MOST_WINDOWS))]
+    pub windows: Option<Vec<Window>>,
     /// When the Canary is deleted, scale the target back up and hand the traffic back to it first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revert_on_deletion: Option<bool>,
-    /// Freeze this Canary where it is, even in the middle of a release.
+    /// Stop this Canary where it is, even in the middle of a release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
     /// Also report the conditions `Ready`, `Reconciling` and `Stalled`, which make Flux and `helm --wait` wait for

@@ -17,8 +17,8 @@ pub struct MetricTemplateSpec {
     /// The backend to ask, and how to reach it.
     pub provider: MetricProvider,
     /// The query, in the backend's language. It is a Go template in which `{{ name }}`, `{{ namespace }}`,
-    /// `{{ target }}`, `{{ service }}`, `{{ ingress }}`, `{{ route }}`, `{{ interval }}` and `{{ variables.<key> }}`
-    /// come from the Canary that is being checked.
+    /// `{{ target }}`, `{{ service }}`, `{{ ingress }}`, `{{ route }}`, `{{ pods }}`, `{{ interval }}` and
+    /// `{{ variables.<key> }}` come from the Canary that is being checked.
     pub query: String,
 }
 

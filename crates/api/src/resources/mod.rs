@@ -1,4 +1,4 @@
-//! The custom resources of `flagger.app/v1beta1`, as users write them.
+//! The custom resources of `flagger.app/v1beta1` and `serin.dev/v1alpha1`, as users write them.
 //!
 //! These types mirror the JSON and judge nothing. The comment on a field is also its text in `kubectl explain`.
 //! The `crd()` that each kind derives has no schema: the installable definitions come from [`crate::crd`].
@@ -6,19 +6,22 @@
 mod alert_provider;
 mod analysis;
 mod canary;
+mod freeze;
 mod gateway;
 mod http;
 mod job;
 mod metric_template;
 mod provider;
 mod references;
+mod rollout;
 mod service;
 mod status;
 mod traffic_policy;
 mod validations;
+mod window;
 mod wire;
 
 pub use self::{
-    alert_provider::*, analysis::*, canary::*, gateway::*, http::*, job::*, metric_template::*, provider::*,
-    references::*, service::*, status::*, traffic_policy::*,
+    alert_provider::*, analysis::*, canary::*, freeze::*, gateway::*, http::*, job::*, metric_template::*, provider::*,
+    references::*, rollout::*, service::*, status::*, traffic_policy::*, window::*,
 };

@@ -16,7 +16,7 @@ pub struct TargetRef {
     pub api_version: String,
     /// What sort of workload it is.
     pub kind: TargetKind,
-    /// The workload's name. Its stable copy is called `<name>-primary`.
+    /// The workload's name. Its stable copy is called `<name>-primary`. A StatefulSet has none.
     pub name: String,
 }
 
@@ -31,6 +31,8 @@ string_enum! {
         Deployment = "Deployment",
         /// A core or Knative Service.
         Service = "Service",
+        /// A StatefulSet, which is updated in place.
+        StatefulSet = "StatefulSet",
     }
 }
 

@@ -48,7 +48,7 @@ pub struct ServiceSpec {
     /// How long one request from the gateway to a pod may take. For Gateway API v1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_timeout: Option<String>,
-    /// The App Mesh mesh that the app belongs to.
+    /// Has no effect: App Mesh finds an app's mesh by its namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mesh_name: Option<String>,
     /// The App Mesh virtual services that the app calls.

@@ -34,6 +34,21 @@ pub struct CanaryStatus {
     /// The last result of each metric check in the latest release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<CheckStatus>,
+    /// The number of the latest release. Initialization is the first, and a retry has a number of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<i64>,
+    /// How many steps its analysis has begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<i64>,
+    /// Its last rounds of checks, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<RoundStatus>,
+    /// The answer to the annotation `serin.dev/request`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestStatus>,
+    /// The answer to the annotation `serin.dev/probe`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<ProbeStatus>,
     /// The generation of this Canary that the status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
@@ -73,7 +88,7 @@ pub struct CanaryStatus {
     /// The operator's own record of the release, from which it resumes after a restart. This is not an interface:
     /// its shape may change in any version, and editing it is unsafe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "wire::any_object")]
+    #[schemars(schema_with = "wire::opaque_object")]
     pub release: Option<serde_json::Value>,
 }
 
@@ -84,11 +99,11 @@ string_enum! {
         Initializing = "Initializing",
         /// The primary serves, and there has been no release yet.
         Initialized = "Initialized",
-        /// A new version may not start yet.
+        /// A new version may not start yet, or is held by a freeze.
         Waiting = "Waiting",
         /// The canary is starting, or under analysis.
         Progressing = "Progressing",
-        /// The analysis has passed, and promotion needs approval.
+        /// The analysis has passed, and promotion needs approval or waits for a Rollout.
         WaitingPromotion = "WaitingPromotion",
         /// The primary is rolling to the new version.
         Promoting = "Promoting",
@@ -103,6 +118,45 @@ string_enum! {
         /// Nothing is left to hand back.
         Terminated = "Terminated",
     }
+}
+
+/// One round of checks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoundStatus {
+    /// Its place in the release, from 1.
+    pub number: i64,
+    /// When it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "wire::timestamp")]
+    pub time: Option<Time>,
+    /// The canary's percentage of traffic during it.
+    pub weight: i64,
+    /// Whether it counted as a failed check.
+    pub failed: bool,
+    /// What it measured, by the check's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, String>,
+}
+
+/// What came of a person's request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RequestStatus {
+    /// The annotation's text.
+    pub text: String,
+    /// Whether it is carried out.
+    pub accepted: bool,
+    /// What happens now, or why nothing does.
+    pub message: String,
+}
+
+/// What each metric check found when it was tried outside a release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProbeStatus {
+    /// The annotation's text.
+    pub text: String,
+    /// The results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckStatus>,
 }
 
 /// The last result of one metric check.
@@ -142,7 +196,7 @@ string_enum! {
     }
 }
 
-/// One fact about a Canary.
+/// One fact about a Canary or a Rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -163,7 +217,14 @@ pub struct Condition {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "wire::timestamp")]
     pub last_transition_time: Option<Time>,
-    /// The generation of the Canary that this condition describes.
+    /// The generation of the object that this condition describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    /// Whether it says that a person must put something right.
+    pub fn blocks(&self) -> bool {
+        self.r#type == "Blocked" && self.status == "True"
+    }
 }

@@ -1,4 +1,4 @@
-//! The CEL rules of the Canary CRD, which hold even while the admission webhook is down.
+//! The CEL rules of the CRDs, which hold even while the admission webhook is down.
 //!
 //! Each is about a field that is serin's alone, or refuses only what Flagger cannot run either. None depends on the
 //! operator's flags, which the API server cannot see.
@@ -6,6 +6,8 @@
 use serde_json::{Value, json};
 
 const IS_KNATIVE: &str = "self.targetRef.kind == 'Service' && self.targetRef.apiVersion == 'serving.knative.dev/v1'";
+
+const IS_BY_PODS: &str = "self.targetRef.kind == 'StatefulSet' || self.?analysis.?split.hasValue() || self.?canaryAnalysis.?split.hasValue()";
 
 fn rule(field: &str, message: &str, holds: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "message": message, "rule": holds})
@@ -28,14 +30,18 @@ pub(super) fn spec() -> Value {
         rule(
             "service.port",
             "is required for a Deployment or DaemonSet, and must be from 1 to 65535",
-            &format!("self.targetRef.kind == 'Service' || ({has_port})"),
+            &format!("self.targetRef.kind == 'Service' || ({has_port}) || (!has(self.service) && ({IS_BY_PODS}))"),
         ),
         rule(
             "ingressRef",
             "is required with the providers nginx, skipper and alb",
-            &format!("has(self.ingressRef) || !({provider} in ['nginx', 'skipper', 'alb'])"),
+            &format!("has(self.ingressRef) || !({provider} in ['nginx', 'skipper', 'alb']) || {IS_BY_PODS}"),
         ),
-        rule("routeRef", "is required with provider apisix", &format!("has(self.routeRef) || {provider} != 'apisix'")),
+        rule(
+            "routeRef",
+            "is required with provider apisix",
+            &format!("has(self.routeRef) || {provider} != 'apisix' || {IS_BY_PODS}")
+        ),
         rule(
             "provider",
             "must be knative if the target is a Knative Service, and only then",
@@ -78,4 +84,8 @@ pub(super) fn jobs() -> Value {
 pub(super) fn affinity() -> Value {
     let holds = "!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName";
     json!([rule_for_new_faults("primaryCookieName", "must differ from cookieName", holds)])
+}
+
+pub(super) fn wave() -> Value {
+    json!([{"message": "needs canaries or a selector", "rule": "has(self.canaries) || has(self.selector)"}])
 }

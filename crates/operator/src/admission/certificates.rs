@@ -46,12 +46,21 @@ impl Certificates {
     pub fn renewed(&self, today: Date, host: &str) -> Result<Self, rcgen::Error> {
         let mut pairs = self.0.clone();
         pairs.retain(|expiry, _| *expiry > today);
-        if pairs.keys().all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days())) {
+        if self.needs_successor(today) {
             let expiry = today.saturating_add(LIFETIME_DAYS.days());
             // The API server's clock may be behind ours.
             pairs.insert(expiry, issue(host, today.saturating_sub(1.day()), expiry)?);
         }
         Ok(Self(pairs))
+    }
+
+    /// Whether [`Self::renewed`] would change anything.
+    pub fn is_due(&self, today: Date) -> bool {
+        self.needs_successor(today) || self.0.keys().any(|expiry| *expiry <= today)
+    }
+
+    fn needs_successor(&self, today: Date) -> bool {
+        self.0.keys().all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days()))
     }
 
     /// The one to serve.

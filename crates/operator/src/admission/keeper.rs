@@ -1,6 +1,6 @@
 //! Keeping the webhook's certificate current.
 
-use std::{path::Path, pin::pin, time::Duration};
+use std::{path::Path, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::{civil::Date, tz::Offset};
@@ -12,7 +12,7 @@ use super::{Identity, certificates::Certificates};
 use crate::{
     cache::Version,
     clock::Clock,
-    cluster::{Address, ApiServer, Call, Class, Cluster, Fault, Name},
+    cluster::{Address, ApiServer, Call, Class, Cluster, Fault, Name, or_null},
 };
 
 /// How often the date is looked at, which takes no call.
@@ -26,16 +26,24 @@ const FOLDER_POLL: Duration = Duration::from_secs(2);
 /// Serves what is in `folder`. While that cannot be used, the last good certificate stays.
 pub(super) async fn follow(folder: &Path, identity: &Identity) {
     let mut complaint = Complaint::default();
+    let mut served: Option<(Vec<u8>, Vec<u8>)> = None;
     loop {
         // A mounted Secret is in memory, so reading it blocks nothing.
         let read = |name| std::fs::read(folder.join(name)).map_err(|error| format!("{name}: {error}"));
-        let loaded = read("tls.crt").and_then(|it| identity.set(&it, &read("tls.key")?));
+        let loaded = read("tls.crt").and_then(|chain| {
+            let files = (chain, read("tls.key")?);
+            if served.as_ref() != Some(&files) {
+                identity.set(&files.0, &files.1)?;
+                served = Some(files);
+            }
+            Ok(())
+        });
         complaint.about(loaded.map_err(|error| format!("{} (--webhook-cert-dir): {error}", folder.display())));
         sleep(FOLDER_POLL).await;
     }
 }
 
-/// Issues and renews certificates in the Secret `name`, and has the registration `name` trust them.
+/// Issues and renews certificates in the Secret `name`, and has the registrations `name` trust them.
 ///
 /// Every replica does so, leader or not. Each write names the version that it read, so one wins and the rest follow.
 pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identity: &Identity) {
@@ -44,9 +52,10 @@ pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identit
         server,
         host: format!("{name}.{}.svc", own.namespace),
         secret: own.at(Kind::SECRET),
-        registration: own.sibling(Kind::WEBHOOK_REGISTRATION, name),
+        registrations: [Kind::VALIDATING_WEBHOOKS, Kind::MUTATING_WEBHOOKS].map(|kind| own.sibling(kind, name)),
     };
-    let mut changes = pin!(stream::select(server.changes(&keeper.secret), server.changes(&keeper.registration)));
+    let watched = keeper.registrations.iter().chain([&keeper.secret]);
+    let mut changes = stream::select_all(watched.map(|address| Box::pin(server.changes(address))));
     let mut complaint = Complaint::default();
     let today = || Offset::UTC.to_datetime(clock.now()).date();
     loop {
@@ -62,9 +71,7 @@ pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identit
         };
         complaint.about(Ok(()));
         let began = today();
-        let is_due = |day| {
-            stored.current(day) != stored.current(began) || stored.renewed(day, &keeper.host) != Ok(stored.clone())
-        };
+        let is_due = |day| stored.current(day) != stored.current(began) || stored.is_due(day);
         while timeout(CALENDAR, changes.next()).await.is_err() && !is_due(today()) {}
     }
 }
@@ -73,7 +80,7 @@ struct Keeper<'a> {
     server: &'a ApiServer,
     host: String,
     secret: Address,
-    registration: Address,
+    registrations: [Address; 2],
 }
 
 impl Keeper<'_> {
@@ -88,7 +95,9 @@ impl Keeper<'_> {
         if let Some(pair) = wanted.current(today) {
             identity.set(&pair.certificate, &pair.key).map_err(Fault::retriable)?;
         }
-        self.trust(wanted.bundle()).await?;
+        for registration in &self.registrations {
+            self.trust(registration, wanted.bundle()).await?;
+        }
         Ok(wanted)
     }
 
@@ -105,24 +114,21 @@ impl Keeper<'_> {
     }
 
     /// A registration that is absent has no webhooks, and its watch tells when it comes.
-    async fn trust(&self, bundle: Value) -> Result<(), Fault> {
-        let registration = self.get(&self.registration).await?;
+    async fn trust(&self, address: &Address, bundle: Value) -> Result<(), Fault> {
+        let registration = self.get(address).await?;
         let mut webhooks = Vec::from_iter(items(&registration["webhooks"]).cloned());
         if webhooks.iter().all(|webhook| webhook["clientConfig"]["caBundle"] == bundle) {
             return Ok(());
         }
         webhooks.iter_mut().for_each(|webhook| webhook["clientConfig"]["caBundle"] = bundle.clone());
         let (version, patch) = (Version::of(&registration), json!({"webhooks": webhooks}));
-        self.server.call(Call::guarded_patch(&self.registration, version.as_str(), patch)).await?;
-        tracing::info!("set the caBundle of {} to the certificates in {}", self.registration, self.secret);
+        self.server.call(Call::guarded_patch(address, version.as_str(), patch)).await?;
+        tracing::info!("set the caBundle of {address} to the certificates in {}", self.secret);
         Ok(())
     }
 
     async fn get(&self, address: &Address) -> Result<Value, Fault> {
-        match self.server.call(Call::Get(address.clone())).await {
-            Err(fault) if fault.not_found => Ok(Value::Null),
-            reply => reply,
-        }
+        or_null(self.server.call(Call::Get(address.clone())).await)
     }
 }
 

@@ -1,8 +1,9 @@
-//! The admission webhook, which refuses at `kubectl apply` what a pass would block.
+//! The admission webhooks. One refuses at `kubectl apply` what a pass would block, and one holds edits of StatefulSets.
 //!
-//! Every replica serves it, from its flags alone: a review makes no call and reads no cache. It changes no object.
+//! Every replica serves them, from its flags alone: a review makes no call and reads no cache.
 
 mod certificates;
+mod hold;
 mod keeper;
 mod review;
 mod tls;
@@ -17,11 +18,12 @@ use axum::{
     response::IntoResponse,
     routing::post,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
+use serin_api::{Kind, RolloutPlan};
 use tokio::{net::TcpListener, time::timeout};
 
 pub(crate) use self::tls::Identity;
-use crate::{cluster::ApiServer, context::Context, pass};
+use crate::{cluster::ApiServer, context::Context, dispatch::Subject, pass};
 
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
@@ -32,7 +34,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Where the webhook's certificate comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Issuer {
-    /// serin itself, for the Service of this name in its own namespace. A Secret and the registration share the name.
+    /// serin itself, for the Service of this name in its own namespace. A Secret and the registrations share the name.
     Own(String),
     /// Whoever keeps `tls.crt` and `tls.key` in this folder.
     Folder(PathBuf),
@@ -52,23 +54,42 @@ pub(crate) async fn serve(
             Issuer::Folder(folder) => keeper::follow(&folder, &identity).await,
         }
     };
-    let routes = Router::new().route("/validate", post(answer)).with_state(context.clone());
+    let routes =
+        Router::new().route("/validate", post(validate)).route("/hold", post(hold)).with_state(context.clone());
     let answering = axum::serve(tls::Listener::new(listener, identity.clone()), routes);
     if let (Err(error), ()) = tokio::join!(answering.into_future(), keep) {
         tracing::error!("the admission webhook stopped: {error}");
     }
 }
 
-async fn answer(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
+async fn read(body: Body) -> Result<Value, StatusCode> {
     let body = timeout(DEADLINE, body::to_bytes(body, LARGEST_REVIEW)).await;
     let body = body.map_err(|_| StatusCode::REQUEST_TIMEOUT)?.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    let asked: Value = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+fn reply(response: Value) -> impl IntoResponse {
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    ([(CONTENT_TYPE, "application/json")], review.to_string())
+}
+
+async fn hold(body: Body) -> Result<impl IntoResponse, StatusCode> {
+    hold::response(&read(body).await?["request"]).map(reply).ok_or(StatusCode::BAD_REQUEST)
+}
+
+async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
+    let asked = read(body).await?;
     let request = review::Request::of(&asked).ok_or(StatusCode::BAD_REQUEST)?;
-    let validate = |spec: &Value| pass::validate(&context, &request.canary.namespace, spec).map(|plan| plan.warnings);
+    let is_rollout = request.kind == Some(Kind::ROLLOUT);
+    let validate = |spec: &Value| match is_rollout {
+        true => RolloutPlan::new(spec).map(|_| Vec::new()),
+        false => pass::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
+    };
     let verdict = request.judge(&context.cache.scope, validate);
     if let Err(refusal) = &verdict {
-        let _span = tracing::error_span!("review", canary = %request.canary).entered();
+        let subject = if is_rollout { Subject::Rollout } else { Subject::Canary };
+        let _span = subject(request.name.clone()).span().entered();
         tracing::warn!("denied {request}: {refusal}");
     }
-    Ok(([(CONTENT_TYPE, "application/json")], request.reply(verdict).to_string()))
+    Ok(reply(request.response(verdict)))
 }

@@ -11,7 +11,9 @@ use crate::cluster::{Name, Scope};
 pub(super) type Verdict = Result<Vec<String>, Refusal>;
 
 pub(super) struct Request<'a> {
-    pub canary: Name,
+    pub name: Name,
+    /// With none, it is about something that is not judged.
+    pub kind: Option<Kind>,
     fields: &'a Value,
 }
 
@@ -19,7 +21,10 @@ impl<'a> Request<'a> {
     pub fn of(review: &'a Value) -> Option<Self> {
         let fields = review.get("request").filter(|request| request["uid"].is_string())?;
         let text = |field: &str| fields[field].as_str().unwrap_or_default();
-        Some(Self { canary: Name::new(text("namespace"), text("name")), fields })
+        let is_asked =
+            |kind: &Kind| fields["resource"]["group"] == kind.group && fields["resource"]["resource"] == kind.plural;
+        let kind = [Kind::CANARY, Kind::ROLLOUT].into_iter().find(is_asked).filter(|_| text("subResource").is_empty());
+        Some(Self { name: Name::new(text("namespace"), text("name")), kind, fields })
     }
 
     pub fn judge(&self, scope: &Scope, validate: impl Fn(&Value) -> Verdict) -> Verdict {
@@ -30,7 +35,7 @@ impl<'a> Request<'a> {
         // A fault that is stored already must not stand in the way of `suspend`, or of any other edit.
         let is_known = |refusal: &Refusal| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(refusal);
         match validate(&self.fields["object"]["spec"]) {
-            Err(refusal) if is_known(&refusal) => Ok(vec![format!("the Canary stays blocked: {refusal}")]),
+            Err(refusal) if is_known(&refusal) => Ok(vec![format!("the {} stays blocked: {refusal}", self.noun())]),
             verdict => verdict,
         }
     }
@@ -38,25 +43,26 @@ impl<'a> Request<'a> {
     /// The registration asks about nothing else, but it may have been written by hand.
     fn is_ours(&self, scope: &Scope) -> bool {
         let (fields, new) = (self.fields, &self.fields["object"]);
-        let is_canary = fields["resource"]["group"] == Kind::CANARY.group
-            && fields["resource"]["resource"] == Kind::CANARY.plural
-            && fields["subResource"].as_str().is_none_or(str::is_empty);
         let changes_spec =
             !new.is_null() && (fields["oldObject"].is_null() || new["spec"] != fields["oldObject"]["spec"]);
-        is_canary
+        self.kind.is_some()
             && changes_spec
             && new["metadata"]["deletionTimestamp"].is_null()
-            && scope.covers(&self.canary.namespace)
+            && scope.covers(&self.name.namespace)
             && scope.shard.as_ref().is_none_or(|shard| shard.holds(&new["metadata"]["labels"]))
     }
 
-    pub fn reply(&self, verdict: Verdict) -> Value {
+    fn noun(&self) -> &str {
+        self.kind.map_or("object", |kind| kind.name)
+    }
+
+    pub fn response(&self, verdict: Verdict) -> Value {
         let mut response = json!({"uid": self.fields["uid"], "allowed": verdict.is_ok()});
         match verdict {
             Ok(warnings) => response["warnings"] = warnings.into(),
             Err(refusal) => response["status"] = json!({"code": 400, "message": refusal.to_string()}),
         }
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        response
     }
 }
 
@@ -65,7 +71,7 @@ impl fmt::Display for Request<'_> {
         let act = if self.fields["oldObject"].is_null() { "the creation" } else { "an update" };
         let user = self.fields["userInfo"]["username"].as_str().unwrap_or("an unknown user");
         let dry_run = if self.fields["dryRun"] == true { ", in a dry run" } else { "" };
-        write!(f, "{act} of Canary {} by {user}{dry_run}", self.canary)
+        write!(f, "{act} of {} {} by {user}{dry_run}", self.noun(), self.name)
     }
 }
 

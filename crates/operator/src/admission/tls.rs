@@ -51,7 +51,7 @@ fn configure(chain: &[u8], key: &[u8]) -> Result<ServerConfig, String> {
     let chain =
         CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "the certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the key is not PEM")?;
-    #[allow(deprecated)]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
     let builder =
         ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
     builder.and_then(|it| it.with_no_client_auth().with_single_cert(chain, key)).map_err(|error| error.to_string())

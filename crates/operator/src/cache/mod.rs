@@ -3,6 +3,8 @@
 //! There is no table of what a Canary depends on. A pass reads through a [`Reader`], and whatever it read,
 //! present or absent, wakes it next time.
 
+mod cards;
+mod coordination;
 mod readers;
 mod shelf;
 mod view;
@@ -10,30 +12,35 @@ mod view;
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    num::NonZeroUsize,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use serde_json::Value;
 use serin_api::Kind;
+use serin_release::Turnstile;
 use serin_workload::Settings;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub(crate) use self::{
+    cards::{Card, RELEASE_FINALIZER, Rollout},
+    coordination::{Applicant, Lag},
     readers::Interest,
     shelf::{Cached, Era, Version},
-    view::{Compact, TAKEOVER, View},
+    view::{Compact, View},
 };
 use self::{
+    coordination::COORDINATED,
     readers::Readers,
     shelf::{Shelf, Trust},
-    view::Bid,
 };
 use crate::{
     cluster::{Address, Feed, Name, Scope},
-    dispatch::Waker,
+    dispatch::{Subject, Waker},
 };
 
-pub(crate) const ALWAYS_WATCHED: [Kind; 3] = [Kind::CANARY, Kind::DEPLOYMENT, Kind::SERVICE];
+pub(crate) const ALWAYS_WATCHED: [Kind; 5] =
+    [Kind::CANARY, Kind::DEPLOYMENT, Kind::SERVICE, Kind::ROLLOUT, Kind::FREEZE];
 
 /// Stands in for a value that is only ever compared. It is the same in every run, and is never stored.
 pub(crate) fn hash(value: &impl Hash) -> u64 {
@@ -55,6 +62,10 @@ struct Inner {
     index: BTreeMap<Feed, usize>,
     shelves: Vec<Shelf>,
     readers: Readers,
+    /// Whether the kinds that tie releases together can be relied on, once that is known.
+    coordination: Option<Result<(), Unknown>>,
+    turnstile: Option<Turnstile<Subject>>,
+    lags: BTreeMap<Name, Lag>,
 }
 
 /// A kind that cannot be read yet. This is not the same as an absent object.
@@ -65,8 +76,15 @@ pub(crate) enum Unknown {
 }
 
 impl Cache {
-    pub fn new(scope: Scope, settings: Settings, waker: Waker, needed: UnboundedSender<Feed>) -> Self {
-        let cache = Self { inner: Mutex::default(), scope, settings, waker, needed };
+    pub fn new(
+        scope: Scope,
+        settings: Settings,
+        cap: Option<NonZeroUsize>,
+        waker: Waker,
+        needed: UnboundedSender<Feed>,
+    ) -> Self {
+        let inner = Mutex::new(Inner { turnstile: cap.map(Turnstile::new), ..Inner::default() });
+        let cache = Self { inner, scope, settings, waker, needed };
         // Only the autoscaler itself can show that a Canary which was deleted while we were down still holds it.
         for feed in cache.always_watched().chain(cache.scope.feeds(Kind::HPA)) {
             cache.open(&mut cache.lock(), feed);
@@ -102,9 +120,9 @@ impl Cache {
     }
 
     /// The objects in `namespace` that `wanted` picks. This wakes nobody later.
-    pub fn find(&self, kind: Kind, namespace: &str, wanted: impl Fn(&View) -> bool) -> Vec<(Name, Cached)> {
+    pub fn find(&self, kind: Kind, namespace: &str, wanted: impl Fn(&Name, &View) -> bool) -> Vec<(Name, Cached)> {
         let found = self.peek(kind, namespace, |shelf| {
-            let picked = shelf.within(namespace).filter(|(_, cached)| wanted(&cached.view));
+            let picked = shelf.within(namespace).filter(|(name, cached)| wanted(name, &cached.view));
             picked.map(|(name, cached)| (name.clone(), cached.clone())).collect()
         });
         found.unwrap_or_default()
@@ -154,8 +172,9 @@ impl Cache {
         let at = self.open(&mut inner, feed.clone());
         let was_synced = inner.shelves[at].trust == Trust::Synced;
         for name in inner.shelves[at].list_ended() {
-            self.wake_for(&inner, at, feed.kind, &name);
+            self.wake_for(&mut inner, at, feed.kind, &name, None);
         }
+        self.review_coordination(&mut inner);
         if !was_synced {
             inner.readers.of_shelf(at).for_each(|reader| self.waker.now(reader));
         }
@@ -167,15 +186,16 @@ impl Cache {
         let at = self.open(&mut inner, feed.clone());
         if inner.shelves[at].broken.is_some() != reason.is_some() {
             inner.shelves[at].broken = reason;
+            self.review_coordination(&mut inner);
             inner.readers.of_shelf(at).for_each(|reader| self.waker.now(reader));
         }
     }
 
     pub fn cached(&self, kind: Kind, object: &Value) -> Cached {
-        let view = match &self.scope.shard {
-            Some(shard) if kind == Kind::CANARY && !shard.holds(&object["metadata"]["labels"]) => {
-                View::Elsewhere(Bid::of(object))
-            }
+        let is_ours = || self.scope.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
+        let view = match kind {
+            Kind::CANARY if !is_ours() => View::Elsewhere(Card::of(object)),
+            Kind::ROLLOUT => View::Rollout(Rollout::of(object, is_ours())),
             _ => View::of(kind, object, &self.settings),
         };
         Cached { version: Version::of(object), view: Arc::new(view) }
@@ -193,14 +213,17 @@ impl Cache {
 
     fn change(&self, kind: Kind, name: &Name, change: impl FnOnce(&mut Shelf) -> bool) {
         let mut inner = self.lock();
-        if let Some(&at) = inner.index.get(&self.scope.feed(kind, &name.namespace))
-            && change(&mut inner.shelves[at])
-        {
-            self.wake_for(&inner, at, kind, name);
+        let Some(&at) = inner.index.get(&self.scope.feed(kind, &name.namespace)) else { return };
+        let before = inner.shelves[at].get(name).map(|cached| cached.view.clone());
+        if change(&mut inner.shelves[at]) {
+            self.wake_for(&mut inner, at, kind, name, before);
         }
     }
 
-    fn wake_for(&self, inner: &Inner, shelf: usize, kind: Kind, name: &Name) {
+    fn wake_for(&self, inner: &mut Inner, shelf: usize, kind: Kind, name: &Name, before: Option<Arc<View>>) {
+        if COORDINATED.contains(&kind) {
+            self.coordinate(inner, shelf, kind, name, before);
+        }
         inner.readers.of(Interest::new(shelf, name)).for_each(|reader| self.waker.now(reader));
         if kind == Kind::CANARY {
             self.waker.now(name);

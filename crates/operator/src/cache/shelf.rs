@@ -78,6 +78,10 @@ impl Shelf {
         self.entries.get(name).map(|(cached, _)| cached)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Name, &Cached)> {
+        self.entries.iter().map(|(name, (cached, _))| (name, cached))
+    }
+
     pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Name, &'a Cached)> {
         let entries = self.entries.range(Name::new(namespace, "")..);
         entries.take_while(move |(name, _)| name.namespace == namespace).map(|(name, (cached, _))| (name, cached))

@@ -1,14 +1,11 @@
 //! The little that is kept of each object.
 
 use serde_json::{Value, json};
-use serin_api::{Claim, Kind, Selector, resources::TargetKind};
+use serin_api::{Claim, Kind, PROBE, REQUEST, Selector, TAKEOVER, resources::TargetKind};
 use serin_traffic::CANARY_ANNOTATIONS;
 use serin_workload::{Settings, inherited, job, scaler};
 
-use super::{Version, hash};
-
-/// The label of a Canary that has been handed over while Flagger runs others. `spec.suspend` is then meant for Flagger.
-pub(crate) const TAKEOVER: &str = "serin.dev/takeover";
+use super::{Card, Rollout, Version, hash};
 
 /// What a pass can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]
@@ -21,11 +18,14 @@ pub(crate) enum View {
         held_by: Option<Box<str>>,
     },
     Canary {
-        bid: Bid,
+        card: Box<Card>,
         json: Compact,
     },
     /// A Canary that is another shard's.
-    Elsewhere(Bid),
+    Elsewhere(Box<Card>),
+    Rollout(Box<Rollout>),
+    /// In the words of a status.
+    Freeze(Box<str>),
     /// A ConfigMap or Secret. Even its annotations can hold its values, so nothing of it is kept.
     Config {
         version: Version,
@@ -40,31 +40,12 @@ pub(crate) enum View {
     },
 }
 
-/// Which workload a Canary names, and when it first did.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Bid {
-    /// The target's kind and name.
-    pub target: Box<str>,
-    /// In RFC 3339 and UTC, which sorts as text.
-    pub created: Box<str>,
-}
-
-impl Bid {
-    pub(super) fn of(canary: &Value) -> Self {
-        let target = &canary["spec"]["targetRef"];
-        Self {
-            target: format!("{}/{}", target["kind"], target["name"]).into(),
-            created: canary["metadata"]["creationTimestamp"].as_str().unwrap_or_default().into(),
-        }
-    }
-}
-
 /// JSON held as text, which takes a tenth of the memory of a tree and is parsed only by a pass that needs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Compact(Box<str>);
 
 impl Compact {
-    fn of(object: &Value) -> Self {
+    pub(super) fn of(object: &Value) -> Self {
         // Shrinking the buffer in place would leave a hole beside every object.
         Self(object.to_string().as_str().into())
     }
@@ -89,10 +70,17 @@ impl View {
         match kind {
             Kind::DEPLOYMENT => workload(TargetKind::Deployment),
             Kind::DAEMON_SET => workload(TargetKind::DaemonSet),
+            Kind::STATEFUL_SET => workload(TargetKind::StatefulSet),
             Kind::CONFIG_MAP | Kind::SECRET => {
                 // A copy that Canaries share is left to the garbage collector, which waits for the last of them.
                 let is_shared = inherited::canaries_of(object).count() > 1;
                 Self::Config { version: Version::of(object), claim: Claim::of(object).filter(|_| !is_shared) }
+            }
+            Kind::FREEZE => {
+                let reason = object["spec"]["reason"].as_str().filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+                Self::Freeze(
+                    format!("{}{}", metadata["name"].as_str().unwrap_or_default(), reason.unwrap_or_default()).into(),
+                )
             }
             Kind::CRON_JOB => Self::Object { json: Compact::of(job::opt_in(object)), report: None, held_by: None },
             Kind::JOB => {
@@ -101,7 +89,8 @@ impl View {
                 Self::Object { json: Compact::of(&json!(view)), report: None, held_by }
             }
             Kind::CANARY => {
-                let annotations = pick(&metadata["annotations"], &CANARY_ANNOTATIONS);
+                let annotations =
+                    pick(&metadata["annotations"], &[&CANARY_ANNOTATIONS[..], &[REQUEST, PROBE]].concat());
                 let mut metadata = pick(metadata, &["uid", "generation", "deletionTimestamp", "finalizers"]);
                 if annotations != json!({}) {
                     metadata["annotations"] = annotations;
@@ -110,7 +99,7 @@ impl View {
                     metadata["labels"][TAKEOVER] = mode.clone();
                 }
                 let json = json!({"metadata": metadata, "spec": object["spec"], "status": object["status"]});
-                Self::Canary { bid: Bid::of(object), json: Compact::of(&json) }
+                Self::Canary { card: Card::of(object), json: Compact::of(&json) }
             }
             _ => {
                 let mut metadata =
@@ -145,17 +134,21 @@ impl View {
         matches!(self, Self::Workload { selector, .. } if *selector == Some(hash(label)))
     }
 
-    pub fn bid(&self) -> Option<&Bid> {
+    pub fn card(&self) -> Option<&Card> {
         match self {
-            Self::Canary { bid, .. } | Self::Elsewhere(bid) => Some(bid),
+            Self::Canary { card, .. } | Self::Elsewhere(card) => Some(card),
             _ => None,
         }
     }
 
+    pub fn rollout(&self) -> Option<&Rollout> {
+        if let Self::Rollout(rollout) = self { Some(rollout) } else { None }
+    }
+
     pub fn compact(&self) -> Option<&Compact> {
         match self {
-            Self::Workload { .. } | Self::Elsewhere(_) | Self::Config { .. } => None,
             Self::Canary { json, .. } | Self::Object { json, .. } => Some(json),
+            _ => None,
         }
     }
 
@@ -173,7 +166,7 @@ impl View {
             Self::Workload { .. } => self.workload()?.claim,
             Self::Config { claim, .. } => claim.clone(),
             Self::Object { json, .. } => Claim::of(&json.parse()),
-            Self::Canary { .. } | Self::Elsewhere(_) => None,
+            _ => None,
         }
     }
 
@@ -181,7 +174,7 @@ impl View {
     pub fn held_by(&self) -> Option<&str> {
         match self {
             Self::Workload { held_by, .. } | Self::Object { held_by, .. } => held_by.as_deref(),
-            Self::Canary { .. } | Self::Elsewhere(_) | Self::Config { .. } => None,
+            _ => None,
         }
     }
 }

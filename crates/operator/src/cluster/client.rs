@@ -12,7 +12,7 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use serin_api::{Kind, go_json};
 
 use super::{Call, Cluster, Fault, object::Object};
@@ -20,7 +20,7 @@ use super::{Call, Cluster, Fault, object::Object};
 /// Long enough for an admission webhook to use up its default 10 seconds and be reported as down.
 const DEADLINE: Duration = Duration::from_secs(15);
 
-const FIELD_MANAGER: &str = "serin";
+pub(crate) const FIELD_MANAGER: &str = "serin";
 
 #[derive(Clone)]
 pub(crate) struct ApiServer {
@@ -126,6 +126,14 @@ fn plain_request(call: &Call, kind: Kind) -> Result<http::Request<Vec<u8>>, kube
         Call::PutStatus(to, object) => {
             let params = PostParams { field_manager, dry_run: false };
             within(Some(&to.name.namespace)).replace_subresource("status", &to.name.name, &params, encode(object))
+        }
+        Call::Evict { pod, uid } => {
+            let options = uid.as_ref().map(|uid| json!({"preconditions": {"uid": uid}}));
+            let eviction = json!({
+                "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name.name}, "deleteOptions": options,
+            });
+            let params = PostParams { field_manager, dry_run: uid.is_none() };
+            within(Some(&pod.name.namespace)).create_subresource("eviction", &pod.name.name, &params, encode(&eviction))
         }
         Call::Delete(to, uid, version) => {
             let only = Preconditions { uid: Some(uid.clone()), resource_version: Some(version.as_str().to_owned()) };

@@ -89,6 +89,8 @@ impl Fault {
         let names_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
         let class = match status.code {
             _ if says("failed calling webhook") => Class::Retriable,
+            // This is how a budget, or a webhook that stands in for one, says "not now" to an eviction.
+            429 if kind == Kind::POD => Class::Retriable,
             _ if says("denied the request") || says("denied request") => Class::Terminal,
             404 if !names_object => return Self::not_served(kind),
             404 | 409 | 410 => Class::Conflict,

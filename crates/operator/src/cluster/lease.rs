@@ -8,12 +8,13 @@ use std::{
     time::Duration,
 };
 
+use futures::TryFutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::Kind;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Access, Address, Call, Class, Cluster, Fault, Name, Shard};
+use super::{Access, Address, Call, Class, Cluster, Fault, Name, Shard, or_null};
 use crate::cache::Version;
 
 const DURATION: Duration = Duration::from_secs(60);
@@ -85,7 +86,9 @@ impl Lease {
     /// Lets the next operator in at once. Nothing is written after this is called.
     pub async fn release(&self, cluster: &dyn Cluster) {
         self.trust_until(Instant::now());
-        if let Err(fault) = self.amend(cluster, json!({"holderIdentity": "", "leaseDurationSeconds": 1})).await {
+        let vacate = || self.amend(cluster, json!({"holderIdentity": "", "leaseDurationSeconds": 1}));
+        // A renewal that was on its way can land in the middle of the first try.
+        if let Err(fault) = vacate().or_else(|_| vacate()).await {
             tracing::warn!("{} was not released, so the next leader must wait it out: {fault}", self.address);
         }
     }
@@ -96,10 +99,7 @@ impl Lease {
         unchanged: &mut Option<(Version, Instant)>,
     ) -> Result<(), Fault> {
         let began = Instant::now();
-        let live = match cluster.call(Call::Get(self.address.clone())).await {
-            Err(fault) if fault.not_found => Value::Null,
-            reply => reply?,
-        };
+        let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let (spec, version) = (&live["spec"], Version::of(&live));
         let since = unchanged.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
         *unchanged = Some((version.clone(), since));
@@ -141,10 +141,7 @@ impl Lease {
     }
 
     async fn amend_however_slowly(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
-        let live = match cluster.call(Call::Get(self.address.clone())).await {
-            Err(fault) if fault.not_found => return Ok(false),
-            reply => reply?,
-        };
+        let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let is_ours = live["spec"]["holderIdentity"] == *self.identity;
         if is_ours {
             cluster
@@ -182,6 +179,7 @@ mod tests {
         lease: Mutex<Value>,
         hangs: AtomicBool,
         refuses: AtomicBool,
+        conflicts_once: AtomicBool,
     }
 
     impl Cluster for Server {
@@ -194,6 +192,7 @@ mod tests {
                 _ if self.refuses.load(Ordering::Relaxed) => Err(Fault::new(Class::Blocked, "forbidden")),
                 Call::Get(_) if lease.is_null() => Err(Fault { not_found: true, ..Fault::new(Class::Conflict, "") }),
                 Call::Get(_) => Ok(lease.clone()),
+                _ if self.conflicts_once.swap(false, Ordering::Relaxed) => Err(Fault::new(Class::Conflict, "")),
                 Call::Create(_, new) | Call::Patch(_, new) if Version::of(&new) == Version::of(&lease) => {
                     for (field, value) in new["spec"].as_object().unwrap() {
                         lease["spec"][field] = value.clone();
@@ -256,8 +255,9 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_released_lease_is_taken_without_waiting() {
+    async fn a_released_lease_is_taken_without_waiting_even_after_a_conflict() {
         let (server, leader, standby) = leader_and_standby().await;
+        server.conflicts_once.store(true, Ordering::Relaxed);
         leader.release(&server).await;
         let began = Instant::now();
         standby.acquire(&server).await.unwrap();

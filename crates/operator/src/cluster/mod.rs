@@ -20,7 +20,7 @@ use serin_api::Kind;
 
 pub(crate) use self::{
     access::Access,
-    client::ApiServer,
+    client::{ApiServer, FIELD_MANAGER},
     fault::{Class, Fault},
     lease::Lease,
     other_apis::OtherApis,
@@ -35,6 +35,14 @@ use crate::cache::Version;
 /// What a pass needs of a cluster. Every call ends within a deadline, and none is retried.
 pub(crate) trait Cluster: Send + Sync {
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>>;
+}
+
+/// The reply to a read, with null for an object that does not exist.
+pub(crate) fn or_null(reply: Result<Value, Fault>) -> Result<Value, Fault> {
+    match reply {
+        Err(fault) if fault.not_found => Ok(Value::Null),
+        reply => reply,
+    }
 }
 
 /// The namespace and name of an object. The first is empty for one that is in no namespace.
@@ -108,6 +116,12 @@ pub(crate) enum Call {
     PutStatus(Address, Value),
     /// It applies only to the object with this uid, at this version.
     Delete(Address, String, Version),
+    /// Deletes a pod, if its disruption budget agrees.
+    Evict {
+        pod: Address,
+        /// It applies only to the pod with this uid. With none, the budget is asked and nothing is deleted.
+        uid: Option<String>,
+    },
 }
 
 impl Call {
@@ -133,7 +147,7 @@ impl Call {
         match self {
             Self::Get(_) => "get",
             Self::List { .. } | Self::ListEvents { .. } => "list",
-            Self::Create(..) => "create",
+            Self::Create(..) | Self::Evict { .. } => "create",
             Self::Patch(..) => "patch",
             Self::PutStatus(..) => "update",
             Self::Delete(..) => "delete",
@@ -152,6 +166,7 @@ impl Call {
             | Self::Create(to, _)
             | Self::Patch(to, _)
             | Self::PutStatus(to, _)
+            | Self::Evict { pod: to, .. }
             | Self::Delete(to, ..) => to.kind,
         }
     }

@@ -1,23 +1,15 @@
-//! The label selector that says which Canaries are this operator's.
+//! The label selector that says which Canaries and Rollouts are this operator's.
 //!
 //! It is applied here and not by the API server, to which a Canary that has moved to another shard would look deleted.
 
 use std::{collections::BTreeSet, str::FromStr};
 
 use serde_json::Value;
-use serin_api::short_hash;
+use serin_api::{LabelTest, Labels, short_hash};
 
 /// A selector in `kubectl`'s syntax.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Shard(BTreeSet<Requirement>);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Requirement {
-    key: String,
-    /// With none, any value will do.
-    values: Option<BTreeSet<String>>,
-    negated: bool,
-}
+pub(crate) struct Shard(BTreeSet<LabelTest>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is none of key, !key, key=value, key!=value, key in (a,b) and key notin (a,b)")]
@@ -25,15 +17,13 @@ pub(crate) struct BadRequirement(String);
 
 impl Shard {
     pub fn holds(&self, labels: &Value) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            let value = labels[key].as_str();
-            value.is_some_and(|value| values.as_ref().is_none_or(|values| values.contains(value))) != *negated
-        })
+        let labels = Labels::of(labels);
+        self.0.iter().all(|test| test.holds(&labels))
     }
 
     /// Names the shard's Lease, so it is the same for every spelling of a selector and in every version of serin.
     pub fn digest(&self) -> String {
-        let spell = |Requirement { key, values, negated }: &Requirement| {
+        let spell = |LabelTest { key, values, negated }: &LabelTest| {
             let values =
                 values.as_ref().map(|values| format!("({})", Vec::from_iter(values.iter().cloned()).join(",")));
             format!("{}{key}{};", if *negated { "!" } else { "" }, values.unwrap_or_default())
@@ -51,36 +41,34 @@ impl FromStr for Shard {
             in_list = character == '(' || (in_list && character != ')');
             character == ',' && !in_list
         });
-        let read = |part: &str| Requirement::read(part.trim()).ok_or_else(|| BadRequirement(part.trim().to_owned()));
+        let read = |part: &str| requirement(part.trim()).ok_or_else(|| BadRequirement(part.trim().to_owned()));
         parts.map(read).collect::<Result<_, _>>().map(Self)
     }
 }
 
-impl Requirement {
-    fn read(text: &str) -> Option<Self> {
-        let (key, values, negated) = if let Some((head, list)) = text.split_once('(') {
-            let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
-            let negated = ["in", "notin"].contains(&operator).then_some(operator == "notin")?;
-            (key, Some(list.strip_suffix(')')?), negated)
-        } else if let Some((key, value)) = text.split_once("!=") {
-            (key, Some(value), true)
-        } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
-            (key, Some(value), false)
-        } else {
-            text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true))
-        };
-        let (key, values) = (key.trim(), values.map(|list| list.split(',').map(str::trim)));
-        let is_name = |text: &str| {
-            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-                && text.trim_matches(['-', '_', '.']) == text
-        };
-        let is_key = key.splitn(2, '/').all(|part| !part.is_empty() && is_name(part));
-        (is_key && values.clone().into_iter().flatten().all(is_name)).then(|| Self {
-            key: key.to_owned(),
-            values: values.map(|values| values.map(str::to_owned).collect()),
-            negated,
-        })
-    }
+fn requirement(text: &str) -> Option<LabelTest> {
+    let (key, values, negated) = if let Some((head, list)) = text.split_once('(') {
+        let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
+        let negated = ["in", "notin"].contains(&operator).then_some(operator == "notin")?;
+        (key, Some(list.strip_suffix(')')?), negated)
+    } else if let Some((key, value)) = text.split_once("!=") {
+        (key, Some(value), true)
+    } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
+        (key, Some(value), false)
+    } else {
+        text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true))
+    };
+    let (key, values) = (key.trim(), values.map(|list| list.split(',').map(str::trim)));
+    let is_name = |text: &str| {
+        text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+            && text.trim_matches(['-', '_', '.']) == text
+    };
+    let is_key = key.splitn(2, '/').all(|part| !part.is_empty() && is_name(part));
+    (is_key && values.clone().into_iter().flatten().all(is_name)).then(|| LabelTest {
+        key: key.to_owned(),
+        values: values.map(|values| values.map(str::to_owned).collect()),
+        negated,
+    })
 }
 
 #[cfg(test)]

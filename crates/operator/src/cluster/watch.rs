@@ -75,8 +75,8 @@ async fn watch<const METADATA_ONLY: bool>(server: ApiServer, feed: Feed, context
         (served, Box::pin(watcher::watcher(api, watcher::Config::default().page_size(page_size))))
     };
     let (mut served, mut events) = open(server.served(kind));
-    let (mut failures, mut listed) = (0, None);
-    let mut access = Access::Unproven;
+    let mut listed = None;
+    let mut health = Health { failures: 0, access: Access::Unproven };
     loop {
         // The watcher asks for a page only when it is asked for the object after the last one. Small pages share a
         // token, or a cluster with many Secrets would spend them all on its list.
@@ -106,42 +106,71 @@ async fn watch<const METADATA_ONLY: bool>(server: ApiServer, feed: Feed, context
             Ok(Some(Event::InitDone)) => cache.list_ended(&feed),
             Ok(None) => {}
             Err(error) => {
-                let mut fault = sort(kind, &error);
-                if fault == Fault::not_served(kind) && !kind.fallbacks.is_empty() {
-                    let probe = Call::List { kind, namespace: feed.namespace.clone(), labels: String::new(), limit: 1 };
-                    if server.call(probe).await.is_ok() && server.served(kind) != served {
-                        (served, events) = open(server.served(kind));
-                        tracing::info!(
-                            "{} is served as {}, and not as {}",
-                            kind.resource(),
-                            served.version,
-                            kind.version
-                        );
-                        continue;
-                    }
+                let fault = sort(kind, &error);
+                if fault == Fault::not_served(kind)
+                    && let Some(other) = other_version(&server, &feed, served).await
+                {
+                    (served, events) = open(other);
+                    continue;
                 }
-                fault.class = access.weigh(fault.class, Instant::now());
-                let reason = format!("{} cannot be watched: {fault}", kind.resource());
-                context.metrics.count_error(fault.class);
-                // A watch that has expired is routine. A list that expires before its last page may do so every time.
+                // Then there are none. A dry run comes before the CRDs, and no release must stop because one was deleted.
+                if fault == Fault::not_served(kind) && kind.group == Kind::ROLLOUT.group {
+                    cache.list_began(&feed);
+                    cache.list_ended(&feed);
+                    tokio::time::sleep(pause(fault.class, u32::MAX)).await;
+                    continue;
+                }
                 let is_list = matches!(error, watcher::Error::InitialListFailed(_));
-                let is_failure = is_list || fault.class != Class::Conflict;
-                failures += u32::from(is_failure);
-                if failures == 1 && is_failure {
-                    tracing::warn!("{reason}");
-                } else {
-                    tracing::debug!("{reason}");
-                }
-                if fault.class == Class::Blocked || (failures >= PATIENCE && is_list) {
-                    cache.watch_broken(&feed, Some(reason));
-                }
-                tokio::time::sleep(pause(fault.class, failures)).await;
+                tokio::time::sleep(health.failed(&context, &feed, fault, is_list)).await;
                 continue;
             }
         }
-        access = Access::Granted;
-        if std::mem::take(&mut failures) > 0 {
-            cache.watch_broken(&feed, None);
+        health.worked(&context, &feed);
+    }
+}
+
+/// The kind of `feed` at the version that the cluster serves, if that is not the one that was `tried`.
+async fn other_version(server: &ApiServer, feed: &Feed, tried: Kind) -> Option<Kind> {
+    let kind = feed.kind;
+    let probe = Call::List { kind, namespace: feed.namespace.clone(), labels: String::new(), limit: 1 };
+    if kind.fallbacks.is_empty() || server.call(probe).await.is_err() {
+        return None;
+    }
+    let served = Some(server.served(kind)).filter(|served| *served != tried)?;
+    tracing::info!("{} is served as {}, and not as {}", kind.resource(), served.version, kind.version);
+    Some(served)
+}
+
+/// How one watch has fared of late.
+struct Health {
+    failures: u32,
+    access: Access,
+}
+
+impl Health {
+    /// Reports `fault`, and returns how long to wait before the next try.
+    fn failed(&mut self, context: &Context, feed: &Feed, fault: Fault, is_list: bool) -> Duration {
+        let class = self.access.weigh(fault.class, Instant::now());
+        let reason = format!("{} cannot be watched: {fault}", feed.kind.resource());
+        context.metrics.count_error(class);
+        // A watch that has expired is routine. A list that expires before its last page may do so every time.
+        let is_failure = is_list || class != Class::Conflict;
+        self.failures += u32::from(is_failure);
+        if self.failures == 1 && is_failure {
+            tracing::warn!("{reason}");
+        } else {
+            tracing::debug!("{reason}");
+        }
+        if class == Class::Blocked || (self.failures >= PATIENCE && is_list) {
+            context.cache.watch_broken(feed, Some(reason));
+        }
+        pause(class, self.failures)
+    }
+
+    fn worked(&mut self, context: &Context, feed: &Feed) {
+        self.access = Access::Granted;
+        if std::mem::take(&mut self.failures) > 0 {
+            context.cache.watch_broken(feed, None);
         }
     }
 }
@@ -150,8 +179,7 @@ async fn watch<const METADATA_ONLY: bool>(server: ApiServer, feed: Feed, context
 /// last for good.
 fn pause(class: Class, failures: u32) -> Duration {
     let longest = Duration::from_secs(if class == Class::Blocked { 30 } else { 4 });
-    let pause = Duration::from_millis(250).saturating_mul(2u32.saturating_pow(failures)).min(longest);
-    pause.mul_f64(0.75 + fastrand::f64() / 4.0)
+    crate::backoff::doubled(Duration::from_millis(250), failures, longest)
 }
 
 fn sort(kind: Kind, error: &watcher::Error) -> Fault {

@@ -1,13 +1,13 @@
-//! Canaries in the order of their claims.
+//! Canaries and Rollouts in the order of their claims.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cluster::Name;
+use super::Subject;
 
-/// A queue in which each Canary stands once, by the best `Rank` that it has been given.
+/// A queue in which each stands once, by the best `Rank` that it has been given.
 pub(super) struct Agenda<Rank> {
-    order: BTreeSet<(Rank, Name)>,
-    ranks: BTreeMap<Name, Rank>,
+    order: BTreeSet<(Rank, Subject)>,
+    ranks: BTreeMap<Subject, Rank>,
 }
 
 impl<Rank: Copy + Ord> Agenda<Rank> {
@@ -15,23 +15,23 @@ impl<Rank: Copy + Ord> Agenda<Rank> {
         Self { order: BTreeSet::new(), ranks: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, canary: Name, rank: Rank) {
-        if self.ranks.get(&canary).is_none_or(|old| rank < *old) {
-            self.remove(&canary);
-            self.ranks.insert(canary.clone(), rank);
-            self.order.insert((rank, canary));
+    pub fn add(&mut self, subject: Subject, rank: Rank) {
+        if self.ranks.get(&subject).is_none_or(|old| rank < *old) {
+            self.remove(&subject);
+            self.ranks.insert(subject.clone(), rank);
+            self.order.insert((rank, subject));
         }
     }
 
-    pub fn remove(&mut self, canary: &Name) {
-        if let Some((canary, rank)) = self.ranks.remove_entry(canary) {
-            self.order.remove(&(rank, canary));
+    pub fn remove(&mut self, subject: &Subject) {
+        if let Some((subject, rank)) = self.ranks.remove_entry(subject) {
+            self.order.remove(&(rank, subject));
         }
     }
 
     /// The first that `is_free` accepts.
-    pub fn first(&self, is_free: impl Fn(&Name) -> bool) -> Option<(Rank, Name)> {
-        self.order.iter().find(|(_, canary)| is_free(canary)).cloned()
+    pub fn first(&self, is_free: impl Fn(&Subject) -> bool) -> Option<(Rank, Subject)> {
+        self.order.iter().find(|(_, subject)| is_free(subject)).cloned()
     }
 }
 
@@ -41,7 +41,8 @@ mod tests {
 
     #[test]
     fn a_canary_stands_once_by_its_best_rank_and_is_passed_over_while_busy() {
-        let (mut agenda, [a, b]) = (Agenda::new(), ["a", "b"].map(|name| Name::new("shop", name)));
+        let (mut agenda, [a, b]) =
+            (Agenda::new(), ["a", "b"].map(|name| Subject::Canary(crate::cluster::Name::new("shop", name))));
         [(&a, 5), (&b, 3), (&a, 1), (&a, 9)].into_iter().for_each(|(name, rank)| agenda.add(name.clone(), rank));
         assert_eq!(agenda.first(|_| true), Some((1, a.clone())));
         assert_eq!(agenda.first(|name| *name != a), Some((3, b.clone())));

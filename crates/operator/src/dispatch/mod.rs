@@ -1,4 +1,4 @@
-//! Runs passes: when a Canary is woken, never two at once for one Canary, and many Canaries side by side.
+//! Runs passes: when a Canary or a Rollout is woken, never two at once for the same one, and many side by side.
 //!
 //! The order depends on nothing but the wakes and the clock, so that a simulation can be replayed.
 
@@ -13,7 +13,7 @@ use tokio::{
     task::{Id, JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use self::agenda::Agenda;
 pub(crate) use self::pulse::Pulse;
@@ -31,11 +31,33 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 const AFTER_A_PANIC: Duration = Duration::from_secs(30);
 
-/// Asks for passes. Of several requests for one Canary, the earliest counts.
-#[derive(Clone)]
-pub(crate) struct Waker(UnboundedSender<(Name, Instant)>);
+/// What a pass is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Canary(Name),
+    Rollout(Name),
+}
 
-pub(crate) struct Wakes(UnboundedReceiver<(Name, Instant)>);
+impl Subject {
+    pub fn name(&self) -> &Name {
+        let (Self::Canary(name) | Self::Rollout(name)) = self;
+        name
+    }
+
+    /// Names it in the log.
+    pub fn span(&self) -> Span {
+        match self {
+            Self::Canary(name) => tracing::error_span!("pass", canary = %name),
+            Self::Rollout(name) => tracing::error_span!("pass", rollout = %name),
+        }
+    }
+}
+
+/// Asks for passes. Of several requests for one subject, the earliest counts.
+#[derive(Clone)]
+pub(crate) struct Waker(UnboundedSender<(Subject, Instant)>);
+
+pub(crate) struct Wakes(UnboundedReceiver<(Subject, Instant)>);
 
 impl Waker {
     pub fn new() -> (Self, Wakes) {
@@ -48,8 +70,12 @@ impl Waker {
     }
 
     pub fn after(&self, canary: &Name, delay: Duration) {
+        self.wake(Subject::Canary(canary.clone()), delay);
+    }
+
+    pub fn wake(&self, subject: Subject, delay: Duration) {
         // The receiver is gone only when the operator is stopping.
-        let _ = self.0.send((canary.clone(), Instant::now() + delay.min(LONGEST_SLEEP)));
+        let _ = self.0.send((subject, Instant::now() + delay.min(LONGEST_SLEEP)));
     }
 }
 
@@ -59,8 +85,8 @@ struct Dispatcher {
     /// Those that the rate limit has turned away.
     line: Agenda<Place>,
     passes: JoinSet<Ended>,
-    running: BTreeMap<Name, (Id, Instant)>,
-    idle: BTreeMap<Name, Box<Notes>>,
+    running: BTreeMap<Subject, (Id, Instant)>,
+    idle: BTreeMap<Subject, Box<Notes>>,
 }
 
 /// Runs until `stop`, and then lets the passes under way finish.
@@ -70,24 +96,24 @@ pub(crate) async fn run(context: Arc<Context>, Wakes(mut wakes): Wakes, stop: im
     loop {
         context.pulse.set(dispatcher.running.values().map(|(_, began)| *began).min());
         let (due, in_line) = (dispatcher.next(&dispatcher.due), dispatcher.next(&dispatcher.line));
-        let its_token = in_line.map(async |(place, canary)| {
+        let its_token = in_line.map(async |(place, subject)| {
             context.throttle.take(place).await;
-            canary
+            subject
         });
-        let its_time = due.map(async |(time, canary)| {
+        let its_time = due.map(async |(time, subject)| {
             // A timer would round up to the next millisecond.
             if time > Instant::now() {
                 sleep_until(time).await;
             }
-            canary
+            subject
         });
         tokio::select! {
             biased;
             () = &mut stop => break,
-            Some((canary, time)) = wakes.recv() => dispatcher.due.add(canary, time),
+            Some((subject, time)) = wakes.recv() => dispatcher.due.add(subject, time),
             Some(ended) = dispatcher.passes.join_next_with_id() => dispatcher.end(ended),
-            Some(canary) = OptionFuture::from(its_token) => dispatcher.start(canary, Turn::paid()),
-            Some(canary) = OptionFuture::from(its_time) => dispatcher.start(canary, Turn::fresh()),
+            Some(subject) = OptionFuture::from(its_token) => dispatcher.start(subject, Turn::paid()),
+            Some(subject) = OptionFuture::from(its_time) => dispatcher.start(subject, Turn::fresh()),
         }
     }
     while dispatcher.passes.join_next().await.is_some() {}
@@ -99,36 +125,36 @@ impl Dispatcher {
         Self { context, due: Agenda::new(), line: Agenda::new(), passes: JoinSet::new(), running, idle }
     }
 
-    fn next<Rank: Copy + Ord>(&self, agenda: &Agenda<Rank>) -> Option<(Rank, Name)> {
+    fn next<Rank: Copy + Ord>(&self, agenda: &Agenda<Rank>) -> Option<(Rank, Subject)> {
         let has_room = self.running.len() < MOST_PASSES;
-        has_room.then(|| agenda.first(|canary| !self.running.contains_key(canary)))?
+        has_room.then(|| agenda.first(|subject| !self.running.contains_key(subject)))?
     }
 
-    fn start(&mut self, canary: Name, turn: Turn) {
+    fn start(&mut self, subject: Subject, turn: Turn) {
         // The pass sees all that was asked for so far, and asks again for the timers that it still needs.
-        self.due.remove(&canary);
-        let notes = self.idle.remove(&canary).unwrap_or_default();
-        let span = tracing::error_span!("pass", canary = %canary);
-        let pass = pass::run(self.context.clone(), canary.clone(), notes, turn);
-        self.running.insert(canary, (self.passes.spawn(pass.instrument(span)).id(), Instant::now()));
+        self.due.remove(&subject);
+        let notes = self.idle.remove(&subject).unwrap_or_default();
+        let span = subject.span();
+        let pass = pass::run(self.context.clone(), subject.clone(), notes, turn);
+        self.running.insert(subject, (self.passes.spawn(pass.instrument(span)).id(), Instant::now()));
     }
 
     fn end(&mut self, ended: Result<(Id, Ended), JoinError>) {
         let id = ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
-        let Some((canary, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
+        let Some((subject, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
         match ended {
             Ok((_, Ended::TurnedAway(notes, priority))) => {
-                self.line.add(canary.clone(), (priority, Instant::now()));
-                self.idle.insert(canary, notes);
+                self.line.add(subject.clone(), (priority, Instant::now()));
+                self.idle.insert(subject, notes);
             }
             Ok((_, Ended::Done(notes))) => {
-                self.line.remove(&canary);
-                self.idle.extend(notes.map(|notes| (canary, notes)));
+                self.line.remove(&subject);
+                self.idle.extend(notes.map(|notes| (subject, notes)));
             }
             Err(error) => {
-                tracing::error!(%canary, "a pass failed, which is a bug in serin: {error}");
-                self.line.remove(&canary);
-                self.context.waker.after(&canary, AFTER_A_PANIC);
+                subject.span().in_scope(|| tracing::error!("a pass failed, which is a bug in serin: {error}"));
+                self.line.remove(&subject);
+                self.context.waker.wake(subject, AFTER_A_PANIC);
             }
         }
     }

@@ -55,6 +55,8 @@ pub(super) enum Slot {
     /// The weights alone, of a route whose spec is refused.
     Weights(Address),
     Target,
+    /// The pods of a StatefulSet.
+    Pods,
     Primary,
     History,
     Ownership,
@@ -245,8 +247,7 @@ pub(super) fn retry_delay(class: Class, earlier_failures: u32) -> Duration {
 }
 
 fn backoff(doublings: u32) -> Duration {
-    let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY);
-    delay.mul_f64(0.75 + fastrand::f64() / 4.0)
+    crate::backoff::doubled(FIRST_DELAY, doublings, LONGEST_DELAY)
 }
 
 fn after(time: Timestamp, delay: Duration) -> Timestamp {

@@ -4,17 +4,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::Payload;
 use serin_api::{
-    Hooks, Owner, Revision,
+    FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, as_answered, is_suspended,
     resources::{CanaryStatus, Phase},
 };
 
 use crate::{
-    cache::{Cached, Compact, TAKEOVER},
+    cache::{Cached, Compact},
     cluster::Name,
     report::{Audience, Blocker, Record},
 };
-
-pub(super) const FINALIZER: &str = "finalizer.flagger.app";
 
 pub(super) struct Canary {
     pub owner: Owner,
@@ -24,7 +22,7 @@ pub(super) struct Canary {
     pub finalizers: Vec<String>,
     /// Not yet decoded, since it may not be decodable.
     pub spec: Value,
-    /// Those that a router reads.
+    /// Those that a router reads, and people's requests.
     pub annotations: Value,
     pub status: CanaryStatus,
     pub cached: Cached,
@@ -46,11 +44,7 @@ impl Canary {
             finalizers,
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),
-            suspended: match metadata["labels"][TAKEOVER].as_str() {
-                Some("true") => false,
-                Some("suspended") => true,
-                _ => spec["suspend"] == true,
-            },
+            suspended: is_suspended(&metadata["labels"], &spec),
             spec,
             annotations: metadata["annotations"].clone(),
             // All but the record is derived, and is simply written again if someone has mangled it.
@@ -63,9 +57,33 @@ impl Canary {
         }
     }
 
-    /// This switch, and `suspend`, are read from the spec as it stands, so that they work while the rest is invalid.
+    /// This switch is read from the spec as it stands, so that it works while the rest is invalid.
     pub fn reverts(&self) -> bool {
         self.spec["revertOnDeletion"] == true
+    }
+
+    /// The text of the request that has yet to be answered, and what it asks for.
+    pub fn request(&self) -> Option<(&str, Result<Request, NotARequest>)> {
+        let text = self.unanswered(REQUEST, self.status.request.as_ref().map(|answer| &answer.text))?;
+        let mut request = text.parse::<Request>();
+        // After a takeover, the status shows Flagger's name for the revision.
+        if let Ok(request) = &mut request
+            && Some(request.revision.as_str()) == self.status.last_applied_spec.as_deref()
+            && let Some(applied) = self.record().ok().flatten().and_then(|record| record.state.applied)
+        {
+            request.revision = applied;
+        }
+        Some((text, request))
+    }
+
+    /// The text of the probe that has yet to be answered.
+    pub fn probe(&self) -> Option<&str> {
+        self.unanswered(PROBE, self.status.probe.as_ref().map(|answer| &answer.text))
+    }
+
+    fn unanswered(&self, annotation: &str, answered: Option<&String>) -> Option<&str> {
+        let text = self.annotations[annotation].as_str().map(as_answered);
+        text.filter(|text| !text.is_empty() && answered.is_none_or(|answered| answered != text))
     }
 
     pub fn has_finalizer(&self) -> bool {

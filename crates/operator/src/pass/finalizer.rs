@@ -1,17 +1,14 @@
 //! The finalizer, and the objects that only it will delete: those kept for a hand-back, and those that an owner reference
-//! cannot reach. It also holds a Canary until users' own routes have been put back.
+//! cannot reach. It also holds a Canary until users' own routes and update strategies have been put back.
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind, Owner, RouterChoice, items, merge_patch,
+    FINALIZER, Kind, Owner, RouterChoice, items, merge_patch,
     resources::{Provider, TargetKind},
 };
 use serin_traffic::Router;
 
-use super::{
-    Pass,
-    canary::{Canary, FINALIZER},
-};
+use super::{Pass, canary::Canary};
 use crate::{
     cache::{Reader, Version},
     cluster::{Address, Call, Class, Fault, Name},
@@ -33,7 +30,10 @@ fn is_needed(pass: Pass, canary: &Canary) -> bool {
     let mut routers =
         providers(pass, canary).map(|provider| Router::of(RouterChoice { provider, existing, tcp: false }));
     let strands = |kind: &Kind| pass.context.routers.strands(*kind);
-    canary.reverts() || routers.any(|router| router.edits_in_place || router.kinds.iter().any(strands))
+    let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
+    let holds_a_set =
+        stored.into_iter().chain([&canary.spec["targetRef"]]).any(|it| it["kind"] == Kind::STATEFUL_SET.name);
+    canary.reverts() || holds_a_set || routers.any(|router| router.edits_in_place || router.kinds.iter().any(strands))
 }
 
 /// Says whether it was added, which wakes the Canary again.
@@ -93,7 +93,7 @@ pub(super) async fn tie(pass: Pass<'_>, owner: &Owner, address: &Address, object
     let mut tied = live.clone();
     owner.claim(&mut tied);
     match merge_patch(&live, &tied).filter(|_| owner.owns(&live)) {
-        Some(patch) => pass.api.write(address, Call::guarded_patch(address, Version::of(object).as_str(), patch)).await,
+        Some(patch) => pass.api.patch(address, object, patch).await,
         None => Ok(Value::Null),
     }
 }
@@ -119,7 +119,7 @@ async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value
             list => list?,
         };
         // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
-        let ours = list["items"].as_array().into_iter().flatten().filter(|item| canary.owner.owns(item));
+        let ours = items(&list["items"]).filter(|item| canary.owner.owns(item));
         found.extend(ours.filter_map(|item| Some((Name::of(item)?.at(kind), item.clone()))));
     }
     Ok(found)

@@ -1,4 +1,4 @@
-//! One pass over one Canary: observe, decide, record, converge.
+//! One pass over one Canary: observe, decide, record, converge. A pass over a Rollout has nothing to converge.
 
 mod attempts;
 mod backlog;
@@ -9,6 +9,7 @@ mod finalizer;
 mod notes;
 mod observe;
 mod record;
+mod rollout;
 mod scene;
 mod takeover;
 mod unsure;
@@ -16,9 +17,10 @@ mod unsure;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 use serin_api::{Kind, Plan, Split, resources::TargetKind};
-use serin_release::{Announcement, decide};
+use serin_release::{Announcement, Decision, Observation, Stage, decide};
 use tokio::time::Instant;
 
 use self::{
@@ -30,10 +32,11 @@ use self::{
 pub(crate) use self::{notes::Notes, observe::validate};
 use crate::{
     api::Api,
-    cache::{Cached, Unknown, View},
-    cluster::{Class, Fault, Name, Priority, Turn},
+    cache::{Applicant, Cached, Lag, Unknown, Version, View},
+    cluster::{Call, Class, Fault, Name, Priority, Turn},
     context::Context,
-    report::{Blocker, Notice, Report},
+    dispatch::Subject,
+    report::{Blocker, Notice, Report, answer_to},
 };
 
 /// How a pass ended.
@@ -44,27 +47,46 @@ pub(crate) enum Ended {
     TurnedAway(Box<Notes>, Priority),
 }
 
-/// Does all that can be done for `name` now, and arranges the next pass.
-pub(crate) async fn run(context: Arc<Context>, name: Name, mut notes: Box<Notes>, turn: Turn) -> Ended {
+/// Does all that can be done for `subject` now, and arranges the next pass.
+pub(crate) async fn run(context: Arc<Context>, subject: Subject, mut notes: Box<Notes>, turn: Turn) -> Ended {
     let (started, now) = (Instant::now(), context.clock.now());
     // Whole milliseconds keep the status readable.
     let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-    let pass = Pass { context: &context, api: Api { context: &context, turn: &turn }, name: &name, now };
+    let pass = Pass { context: &context, api: Api { context: &context, turn: &turn }, name: subject.name(), now };
+    let work = async {
+        match subject {
+            Subject::Canary(_) => pass.run(&mut notes).await,
+            Subject::Rollout(_) => rollout::run(pass, &mut notes).await,
+        }
+    };
     let outcome = tokio::select! {
         biased;
-        outcome = pass.run(&mut notes) => outcome,
+        outcome = work => outcome,
         priority = turn.turned_away() => return Ended::TurnedAway(notes, priority),
     };
     context.metrics.count_pass(started.elapsed());
+    // A status write that got no answer may yet be stored, and so keeps its place under the cap.
+    if outcome.as_ref().err().is_none_or(|fault| fault.class != Class::Retriable) {
+        context.cache.entered(&subject);
+    }
+    if let Subject::Canary(name) = &subject {
+        let lag = match &outcome {
+            Ok(Presence::Present | Presence::Gone) => None,
+            Ok(Presence::Unsynced) => Some(Lag::Unvisited),
+            Err(fault) if fault.class == Class::Conflict => Some(Lag::Unvisited),
+            Err(_) => Some(Lag::Unwritten),
+        };
+        context.cache.passed_over(name, lag);
+    }
     match outcome {
         Ok(Presence::Gone) => {
-            context.cache.reader(&name, &mut notes.read);
+            context.cache.reader(subject.name(), &mut notes.read);
             return Ended::Done(None);
         }
-        Ok(Presence::Present) => notes.failed_passes = 0,
+        Ok(Presence::Present | Presence::Unsynced) => notes.failed_passes = 0,
         Err(fault) => {
             tracing::debug!("deciding again: {fault}");
-            context.waker.after(&name, attempts::retry_delay(fault.class, notes.failed_passes));
+            context.waker.wake(subject, attempts::retry_delay(fault.class, notes.failed_passes));
             notes.failed_passes = notes.failed_passes.saturating_add(1);
         }
     }
@@ -73,6 +95,8 @@ pub(crate) async fn run(context: Arc<Context>, name: Name, mut notes: Box<Notes>
 
 enum Presence {
     Present,
+    /// A list is under way, and its end brings another pass.
+    Unsynced,
     Gone,
 }
 
@@ -91,7 +115,7 @@ impl Pass<'_> {
             Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
             Ok(Some(cached)) => Canary::new(self.name, cached),
             Ok(None) => return converge::release_orphans(self).await.map(|()| Presence::Gone),
-            Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Present),
+            Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Unsynced),
         };
         let observed = observe::scene(self, &canary, &mut reader);
         let is_stranded =
@@ -100,27 +124,25 @@ impl Pass<'_> {
         let outcome = match observed {
             Ok(scene) if takeover::is_due(&canary, &scene) => takeover::run(self, &mut canary, scene, notes).await,
             Ok(scene) => self.guard_and_advance(&mut canary, scene, notes).await,
-            Err(Halt::Unsynced) => return Ok(Presence::Present),
+            Err(Halt::Unsynced) => return Ok(Presence::Unsynced),
             Err(Halt::Blocked { .. }) if is_stranded => finalizer::dissolve(self, &canary).await.map(drop),
             Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), notes).await,
         };
-        notes.show_blocked(self.context, self.name, Blocker::of(&canary.status).is_some());
+        notes.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
         let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
-        match &outcome {
-            Ok(()) => notes.complained = false,
-            Err(fault) if fault.class == Class::Conflict || std::mem::replace(&mut notes.complained, true) => {}
-            Err(fault) => {
-                self.publish(&canary, Notice::warning(format!("The Canary itself cannot be written: {fault}")))
-            }
+        if let Some(fault) = notes.complaint(&outcome) {
+            self.publish(&canary, Notice::warning(format!("The Canary itself cannot be written: {fault}")));
         }
         outcome.map(|()| Presence::Present)
     }
 
     /// The finalizer comes before anything that it would have to clean up, but a failure to add it stops no rollback.
     async fn guard_and_advance(self, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+        converge::release_former_set(self, canary, &scene).await?;
         match finalizer::add_if_wanted(self, canary).await {
             Ok(true) => Ok(()),
             Err(fault) if fault.class == Class::Conflict => Err(fault),
+            Err(fault) if fault.class == Class::Retriable && scene.state.stage == Stage::Unseen => Err(fault),
             added => self.advance(canary, scene, notes).await.and(added.map(drop)),
         }
     }
@@ -138,11 +160,11 @@ impl Pass<'_> {
         // Until its config has been read, a Canary cannot decide on a rollback.
         self.api.turn.hurry(scene.state.is_retreating() || scene.state.split().is_some_and(Split::exposes_candidate));
         scene.config.read_changes(self, &mut notes.readings, &last).await;
-        let seen = observe::observation(canary, &scene, notes, self.now);
+        let mut seen = observe::observation(self, canary, &scene, notes);
         if notes.was_blocked && !seen.hindered {
             scene.state.restart_wait(self.now);
         }
-        let decision = decide(&scene.state, &seen);
+        let decision = self.decide(&scene, &mut seen).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         scene.state.clone_from(&decision.state);
         let failed_a_check = decision.announcements.iter().any(|it| matches!(it, Announcement::CheckFailed(_)));
@@ -150,7 +172,8 @@ impl Pass<'_> {
 
         let binding = &scene.plan.binding;
         let record = scene.record(decision.state.clone());
-        let tracks_config = self.context.workloads.track_config && binding.kind != TargetKind::Service;
+        let tracks_config = self.context.workloads.track_config
+            && !matches!(binding.kind, TargetKind::Service | TargetKind::StatefulSet);
         let trouble = notes.attempts.trouble();
         let report = Report {
             plan: Some(&scene.plan),
@@ -160,6 +183,9 @@ impl Pass<'_> {
             seen: Some(&seen),
             tracked: tracks_config.then_some(&scene.config.checksums),
             stale: &scene.config.stale,
+            holds_edits: Some(self.context.holds_edits).filter(|_| binding.kind == TargetKind::StatefulSet),
+            answer: canary.request().map(|(text, _)| answer_to(text, &decision.announcements)),
+            probe: notes.errands.probed(),
             blocker: scene.blocker().or(trouble.and_then(|trouble| trouble.blocker())),
             trouble: trouble.map(|trouble| trouble.message.clone()),
         };
@@ -177,6 +203,25 @@ impl Pass<'_> {
         }
         converge::world(self, canary, &scene, &decision, notes).await;
         Ok(())
+    }
+
+    /// Decides, and makes sure of what that assumes about other releases.
+    async fn decide(self, scene: &Scene, seen: &mut Observation) -> Result<Decision, Fault> {
+        if let Some(name) = scene.state.forsaken_by(seen).filter(|_| !seen.suspended && !seen.deleting) {
+            let cached = scene.rollouts.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
+            match self.confirmed(&Seen { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
+                Err(fault) if fault != Fault::not_served(Kind::ROLLOUT) => return Err(fault),
+                _ => {}
+            }
+        }
+        let applicant = Applicant::canary(self.name, scene.state.arrived.unwrap_or(self.now));
+        seen.limits.is_full = self.context.cache.is_full(&applicant, self.now);
+        let decision = decide(&scene.state, seen);
+        if !decision.announcements.contains(&Announcement::ScalingUp) || self.context.cache.enter(applicant, self.now) {
+            return Ok(decision);
+        }
+        seen.limits.is_full = true;
+        Ok(decide(&scene.state, seen))
     }
 
     /// The whole object from the API server, provided that it is still as it was decided on.
@@ -213,8 +258,20 @@ impl Pass<'_> {
     }
 
     fn wake_at(self, time: Timestamp) {
-        let delay = Duration::try_from(time.duration_since(self.context.clock.now())).unwrap_or_default();
+        self.context.waker.after(self.name, self.time_until(time));
+    }
+
+    fn time_until(self, time: Timestamp) -> Duration {
         // The next pass rounds its clock down, and must not find that it is early.
-        self.context.waker.after(self.name, delay + Duration::from_millis(1));
+        Duration::try_from(time.duration_since(self.context.clock.now())).unwrap_or_default() + Duration::from_millis(1)
+    }
+
+    /// Writes a status over the `version` of the object that it was decided on, and returns what that has become.
+    async fn put_status(self, kind: Kind, version: &Version, status: impl Serialize) -> Result<Cached, Fault> {
+        let metadata = json!({"name": self.name.name, "resourceVersion": version.as_str()});
+        let body = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "status": status});
+        let address = self.name.at(kind);
+        let reply = self.api.write(&address, Call::PutStatus(address.clone(), body)).await?;
+        Ok(self.context.cache.cached(kind, &reply))
     }
 }

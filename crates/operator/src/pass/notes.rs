@@ -1,4 +1,4 @@
-//! What is kept of a Canary in memory. All of it may be lost, at the cost of some calls and a longer wait.
+//! What is kept of a Canary or a Rollout in memory. All of it may be lost, at the cost of some calls and a longer wait.
 
 use jiff::Timestamp;
 use serin_api::{Owner, Plan};
@@ -7,9 +7,9 @@ use serin_release::Entry;
 use super::{attempts::Attempts, backlog::Backlog, errands::Errands, observe::Readings, unsure::Unsure};
 use crate::{
     cache::{Interest, Version},
-    cluster::Name,
+    cluster::{Class, Fault, Name},
     context::Context,
-    report::{BlockedSeries, Series},
+    report::{BlockedSeries, RolloutSeries, Series},
 };
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(crate) struct Notes {
     pub(super) read: Vec<Interest>,
     pub(super) failed_passes: u32,
     /// Whether it has been said that the status cannot be written.
-    pub(super) complained: bool,
+    complained: bool,
     /// Whether the last pass could not do what a deadline is waiting for.
     pub(super) was_blocked: bool,
     /// When a status last came back without its record.
@@ -32,10 +32,13 @@ pub(crate) struct Notes {
     pub(super) entry_version: Option<Version>,
     /// The target's uid and generation after our last write to it.
     pub(super) own_generation: Option<(String, i64)>,
+    /// The version of a StatefulSet at which all that could be done about its strays was done.
+    pub(super) strays_seen_at: Option<Version>,
     pub(super) errands: Errands,
     pub(super) readings: Readings,
     series: Option<Series>,
     blocked: Option<Box<BlockedSeries>>,
+    pub(super) rollout: Option<Box<RolloutSeries>>,
 }
 
 impl Notes {
@@ -44,6 +47,13 @@ impl Notes {
         if self.uid != owner.uid {
             *self = Self { uid: owner.uid.clone(), read: std::mem::take(&mut self.read), ..Self::default() };
         }
+    }
+
+    /// The fault with which a pass ended, if it begins a spell of them.
+    pub(super) fn complaint<'a>(&mut self, outcome: &'a Result<(), Fault>) -> Option<&'a Fault> {
+        self.complained &= outcome.is_err();
+        let fault = outcome.as_ref().err().filter(|fault| fault.class != Class::Conflict)?;
+        (!std::mem::replace(&mut self.complained, true)).then_some(fault)
     }
 
     /// Drops the work under way, whose answers would be stale by the time that anyone could use them.

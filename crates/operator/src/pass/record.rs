@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use serde_json::json;
 use serin_api::{
     Kind, Recipients,
     resources::{CanaryStatus, Phase},
@@ -12,7 +11,7 @@ use serin_release::Decision;
 
 use super::{Pass, backlog::Backlog, canary::Canary, errands::hook_kind, notes::Notes, scene::Scene};
 use crate::{
-    cluster::{Call, Class, Fault},
+    cluster::{Class, Fault},
     report::{AlertProviders, Blocker, News, Notice, Report, has_just_routed, notices},
 };
 
@@ -38,7 +37,7 @@ pub(super) async fn status(
         pass.context.waker.after(pass.name, ROUTE_IS_LATE);
     }
     let new_generation = canary.status.observed_generation != Some(canary.generation);
-    let old_blocker = Blocker::of(&canary.status);
+    let old_blocker = Blocker::of(&canary.status.conditions);
     let Some(status) = report.status(&canary.status, canary.generation, pass.now) else {
         notes.backlog.iter_mut().for_each(|backlog| backlog.clear());
         return Ok(());
@@ -94,15 +93,8 @@ pub(super) async fn store(
 }
 
 async fn put(pass: Pass<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), Fault> {
-    let address = pass.name.at(Kind::CANARY);
-    let body = json!({
-        "apiVersion": Kind::CANARY.api_version(),
-        "kind": Kind::CANARY.name,
-        "metadata": {"name": pass.name.name, "resourceVersion": canary.cached.version.as_str()},
-        "status": status,
-    });
-    let reply = pass.api.write(&address, Call::PutStatus(address.clone(), body)).await?;
-    *canary = Canary { confirmed: true, ..Canary::new(pass.name, pass.context.cache.cached(Kind::CANARY, &reply)) };
+    let stored = pass.put_status(Kind::CANARY, &canary.cached.version, status).await?;
+    *canary = Canary { confirmed: true, ..Canary::new(pass.name, stored) };
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Everything that one pass decides on.
 
 use serde_json::Value;
-use serin_api::{Claim, Kind, Owner, Plan, Selector, Side, Split, merge_patch};
+use serin_api::{Claim, Division, Kind, Owner, Plan, Selector, Side, Split, merge_patch};
 use serin_release::{Pinning, Stage, State};
 use serin_traffic::{App, Cookies, Found, Object, Revisions, port_after_hand_back};
 use serin_workload::View;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cache::{Cached, Compact, Reader, Unknown},
-    cluster::Address,
+    cluster::{Address, Name},
     report::{Blocker, Inheritance, Record},
 };
 
@@ -41,6 +41,8 @@ pub(super) struct Scene {
     pub scalers: Scalers,
     pub config: Config,
     pub jobs: Jobs,
+    /// Those in its namespace, oldest first.
+    pub rollouts: Vec<(Name, Cached)>,
 }
 
 /// The two sides.
@@ -95,6 +97,17 @@ impl Scene {
         Record::new(binding, self.scalers.in_use(), outline, state, self.inheritance.clone())
     }
 
+    /// Whether the primary is updated without a dip, since the candidate could not carry it through one.
+    pub fn primary_surges(&self) -> bool {
+        self.plan.rules.ceiling.is_some() || self.plan.binding.division.lends_pods()
+    }
+
+    /// The pool that the primary's pods have yet to join, since they were made for another split.
+    pub fn primarys_missing_pool(&self) -> Option<&Selector> {
+        let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
+        self.workloads.selector.as_ref().filter(|_| is_outside && self.plan.binding.division == Division::Endpoints)
+    }
+
     /// Parsed only in a deletion, which alone needs it.
     fn main_service(&self) -> Option<Value> {
         let is_main =
@@ -129,10 +142,10 @@ impl Scene {
         })
     }
 
-    /// Whether the main Service is as it would be at rest.
-    pub fn selects_primary(&self, attempts: &Attempts) -> bool {
-        let is_in_place = |object: &Object| self.change(&object.routing_only(), attempts).is_none();
-        self.routing(Split::AT_REST).iter().any(|object| object.kind == Kind::SERVICE && is_in_place(object))
+    /// Whether the main Service, or a route, leads to the primary.
+    pub fn leads_to_primary(&self) -> bool {
+        let leads_there = |object: &Object| Some(object.leads_to_stable(&self.seen(object)?.json()?));
+        self.routing(Split::AT_REST).iter().any(|object| leads_there(object) == Some(true))
     }
 
     pub fn seen(&self, object: &Object) -> Option<&Seen> {

@@ -60,9 +60,12 @@ pub(super) struct Flags {
     /// The namespaces to watch, with commas between them or the flag repeated [default: all]
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = dns_label)]
     namespace: Vec<String>,
-    /// Look after only the Canaries that this label selector picks, under a Lease of their own [default: all]
+    /// Look after only the Canaries and Rollouts that this label selector picks, under a Lease of their own [default: all]
     #[arg(long, value_name = "SELECTOR", value_parser = shard)]
     watch_label_selector: Option<Optional<Shard>>,
+    /// The most Canaries that may release at once, while the rest wait in order of arrival; 0 is no limit
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    pub max_concurrent_releases: usize,
     /// The router for Canaries that name none
     #[arg(long, value_name = "PROVIDER", default_value = "istio", value_parser = provider)]
     mesh_provider: MeshProvider,
@@ -82,12 +85,12 @@ pub(super) struct Flags {
     #[command(flatten)]
     pub metrics: MetricFlags,
     /// The floor under analysis.interval
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
     min_interval: Duration,
     /// The wait between moving traffic off pods and stopping them, for Canaries that set none
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
     drain: Duration,
-    /// Add the conditions Ready, Reconciling and Stalled, for Canaries that do not set spec.kstatus
+    /// Add the conditions Ready, Reconciling and Stalled, for Canaries and Rollouts that do not set spec.kstatus
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     kstatus: bool,
@@ -104,7 +107,7 @@ pub(super) struct Flags {
     #[command(flatten)]
     pub alerts: AlertFlags,
     /// The labels that may tell a workload's pods from its primary's, in order of preference
-    #[arg(long, value_name = "KEYS", default_value = "app,name,app.kubernetes.io/name")]
+    #[arg(long, value_name = "KEYS", default_value = serin_workload::SELECTOR_LABELS)]
     selector_labels: String,
     /// The prefixes of the labels that primaries take from their targets; * takes all
     #[arg(long, value_name = "PREFIXES", default_value = "", hide_default_value = true)]
@@ -294,11 +297,6 @@ pub(super) fn dns_label(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     let is_name = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     is_name.then(|| name.to_owned()).ok_or("must have only lower-case letters, digits and dashes")
-}
-
-pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
-    let duration = duration::parse(text).map_err(|error| error.to_string())?;
-    if duration.is_zero() { Err("must be above zero".to_owned()) } else { Ok(duration) }
 }
 
 fn level(text: &str) -> Result<Level, &'static str> {

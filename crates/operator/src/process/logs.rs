@@ -39,12 +39,15 @@ struct Line {
     msg: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     canary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollout: Option<String>,
 }
 
 impl Visit for Line {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         match field.name() {
             "canary" => self.canary = Some(format!("{value:?}")),
+            "rollout" => self.rollout = Some(format!("{value:?}")),
             _ => self.msg = format!("{value:?}"),
         }
     }
@@ -55,10 +58,11 @@ impl Line {
         match encoding {
             Encoding::Json => serde_json::to_string(self).unwrap_or_default(),
             Encoding::Console => {
-                let canary = self.canary.as_ref().map(|canary| format!("{canary}\t")).unwrap_or_default();
+                let rollout = self.rollout.as_ref().map(|name| format!("rollout/{name}\t"));
+                let subject = self.canary.as_ref().map(|name| format!("{name}\t")).or(rollout).unwrap_or_default();
                 // A message can quote users' text, which must not be able to forge a line or drive a terminal.
                 let message = self.msg.replace(char::is_control, " ");
-                format!("{}\t{}\t{canary}{message}", self.ts, self.level.to_uppercase())
+                format!("{}\t{}\t{subject}{message}", self.ts, self.level.to_uppercase())
             }
         }
     }

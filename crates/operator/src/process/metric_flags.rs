@@ -6,7 +6,6 @@ use clap::Args;
 use http::HeaderName;
 use serin_api::is_label_name;
 
-use super::flags::positive_duration;
 use crate::sources::OwnServer;
 
 #[derive(Debug, Args)]
@@ -21,7 +20,7 @@ pub(super) struct MetricFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     metrics_label: Vec<(String, String)>,
     /// How often Prometheus scrapes routers and pods, which is the shortest slice of time that compare looks at
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = serin_api::duration::positive)]
     metrics_scrape_interval: Duration,
     /// How long a sample may take to be stored, which is how far compare stays behind the clock
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = serin_api::duration::parse)]

@@ -12,6 +12,7 @@ mod webhook_flags;
 
 use std::{
     io::{self, Write},
+    num::NonZeroUsize,
     process::ExitCode,
     sync::Arc,
     time::Duration,
@@ -31,7 +32,7 @@ use crate::{
     admission,
     backends::Network,
     clock::Clock,
-    cluster::{Fault, Lease, watch_on_demand},
+    cluster::{ApiServer, Fault, Lease, OtherApis, watch_on_demand},
     context::{Context, Queues, Setup},
     dispatch::{self, Wakes},
     rehearsal,
@@ -106,24 +107,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     // This also installs the TLS provider that kube's client uses.
     let egress = Egress::new(flags.allow_destinations.clone())?;
     let (server, other_apis, url) = connect::client(&flags).await?;
-    let scope = flags.scope();
-    let setup = Setup {
-        cluster: Box::new(server.clone()),
-        backends: Box::new(Network::new(egress.clone())),
-        other_apis: Some(Box::new(other_apis)),
-        own_server: flags.metrics.own_server(),
-        clock: Clock::new(Timestamp::now),
-        lease: flags.lease().map(|name| Lease::new(&name, scope.shard.as_ref(), identity())),
-        rate: flags.rate(),
-        scope: scope.clone(),
-        defaults: flags.defaults(),
-        workloads: flags.workloads(),
-        routers: flags.routers(server.has_remote_mesh),
-        cross_namespace_refs: !flags.no_cross_namespace_refs,
-        alerts: Some(Alerts::new(egress.clone(), flags.chat.clone(), flags.alerts.cluster_name.clone())),
-        event_hooks: Some(EventHooks::new(egress)),
-        global_event_hook: flags.event_hook.clone(),
-    };
+    let setup = assemble(&flags, &server, other_apis, egress);
     if flags.dry_run {
         // It works under Flagger's CRDs too, since it writes no status.
         preflight::schemas(&server).await.unwrap_or_else(|outdated| tracing::warn!("{outdated}"));
@@ -177,6 +161,29 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     }
     lease.release(&*context.cluster).await;
     Ok(())
+}
+
+fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Egress) -> Setup {
+    let scope = flags.scope();
+    Setup {
+        cluster: Box::new(server.clone()),
+        backends: Box::new(Network::new(egress.clone())),
+        other_apis: Some(Box::new(other_apis)),
+        own_server: flags.metrics.own_server(),
+        clock: Clock::new(Timestamp::now),
+        lease: flags.lease().map(|name| Lease::new(&name, scope.shard.as_ref(), identity())),
+        rate: flags.rate(),
+        scope,
+        cap: NonZeroUsize::new(flags.max_concurrent_releases),
+        defaults: flags.defaults(),
+        workloads: flags.workloads(),
+        routers: flags.routers(server.has_remote_mesh),
+        cross_namespace_refs: !flags.no_cross_namespace_refs,
+        holds_edits: flags.webhook.settings().is_some(),
+        alerts: Some(Alerts::new(egress.clone(), flags.chat.clone(), flags.alerts.cluster_name.clone())),
+        event_hooks: Some(EventHooks::new(egress)),
+        global_event_hook: flags.event_hook.clone(),
+    }
 }
 
 /// Works until a signal, and then finishes the passes and Events under way.

@@ -1,9 +1,9 @@
 //! The report of a dry run.
 
 use serde_json::Value;
-use serin_api::{Kind, items, merge_patch};
+use serin_api::{Kind, merge_patch};
 
-use crate::cluster::Address;
+use crate::{cluster::Address, report::Blocker};
 
 /// One object before and after. Null is an object that does not exist.
 #[derive(Clone)]
@@ -21,8 +21,7 @@ pub(super) fn report(changes: &[(Address, Change)]) -> String {
         let heading = format!("{} {name}", kind.name);
         if *kind == Kind::CANARY {
             let phase = |canary: &Value| canary["status"]["phase"].as_str().unwrap_or("new").to_owned();
-            let is_blocked =
-                items(&after["status"]["conditions"]).any(|it| it["type"] == "Blocked" && it["status"] == "True");
+            let is_blocked = Blocker::is_in(&after["status"]);
             let outcome = if is_blocked { "Blocked".to_owned() } else { phase(after) };
             let message = after["status"]["message"].as_str().unwrap_or_default();
             lines.push(format!("{heading}: {} -> {outcome}. {}", phase(before), message.escape_debug()));
@@ -37,7 +36,7 @@ pub(super) fn report(changes: &[(Address, Change)]) -> String {
         }
     }
     lines
-        .push(format!("Canaries: {canaries}. Blocked: {blocked}. Workloads whose pods would be replaced: {rolled}.\n"));
+        .push(format!("Canaries that would change: {canaries}. Blocked: {blocked}. Workloads whose pods would be replaced: {rolled}.\n"));
     lines.join("\n")
 }
 
@@ -73,7 +72,7 @@ mod tests {
         ];
         let expected = "Canary web.shop: Failed -> Blocked. why\nDeployment web.shop: patch\n  spec.replicas: 2\n  \
             spec.template: changed, which replaces its pods\nSecret web.shop: create\n\
-            Canaries: 1. Blocked: 1. Workloads whose pods would be replaced: 1.\n";
+            Canaries that would change: 1. Blocked: 1. Workloads whose pods would be replaced: 1.\n";
         assert_eq!(report(&changes), expected);
     }
 }

@@ -65,7 +65,10 @@ impl Overlay {
             },
             Call::Patch(address, patch) => self.edit(address, |object| apply_patch(object, patch)).await,
             Call::PutStatus(address, mut body) => self.edit(address, |it| it["status"] = body["status"].take()).await,
-            Call::Delete(address, ..) => self.edit(address, |object| *object = Value::Null).await,
+            Call::Evict { uid: None, .. } => Ok(Value::Null),
+            Call::Delete(address, ..) | Call::Evict { pod: address, .. } => {
+                self.edit(address, |object| *object = Value::Null).await
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! AlertProviders and their Secrets. They are read for each alert and never watched, so they cost nothing at rest.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
@@ -16,9 +16,6 @@ use crate::{
     context::Context,
     references::data_of,
 };
-
-/// Outlasts a restart of the API server.
-const RETRY_PAUSES: [u64; 5] = [1, 2, 4, 8, 16];
 
 /// The cluster, as one Canary's alerts see it.
 pub(crate) struct AlertProviders {
@@ -60,12 +57,10 @@ impl AlertProviders {
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, String> {
         let api = Api { context: &self.context, turn: &Turn::patient(Priority::Event) };
-        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut pauses = crate::backoff::bounded();
         loop {
             match (api.referred(&self.audience.payload.namespace, kind, name).await, pauses.next()) {
-                (Err(trouble), Some(seconds)) if trouble.blame == Blame::Cluster => {
-                    tokio::time::sleep(Duration::from_secs(seconds)).await
-                }
+                (Err(trouble), Some(pause)) if trouble.blame == Blame::Cluster => tokio::time::sleep(pause).await,
                 (reply, _) => return reply.map_err(|trouble| trouble.message),
             }
         }

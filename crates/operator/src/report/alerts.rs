@@ -5,7 +5,7 @@ use serin_api::{
     resources::{Phase, Severity},
 };
 use serin_notify::Alert;
-use serin_release::{Announcement, Ending, Gate};
+use serin_release::{Announcement, Cause, Ending, Gate};
 
 use super::summary;
 use crate::cluster::Name;
@@ -45,13 +45,12 @@ impl News<'_> {
                 Announcement::Ended(Ending::Promoted) => info("Analysis passed, promotion completed"),
                 Announcement::Ended(Ending::Skipped) => info("Analysis skipped, promotion completed"),
                 Announcement::Held(gate, by) if !is_muted(*gate, by) => {
-                    let headline = match gate {
-                        Gate::Start => "The release is waiting for approval",
-                        Gate::Increase => "The next traffic increase is waiting for approval",
-                        Gate::Promotion => "The promotion is waiting for approval",
-                    };
-                    alert(Severity::Warn, headline, Some(by.clone()))
+                    alert(Severity::Warn, held_at(*gate), Some(by.clone()))
                 }
+                Announcement::AwaitsApproval(gate) => {
+                    alert(Severity::Warn, held_at(*gate), Some(format!("kubectl serin approve {name} -n {namespace}")))
+                }
+                Announcement::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => error("Analysis bypassed", cause),
                 Announcement::Withdrawing(Ending::Failed(cause)) => error("Canary failed, rolling back", cause),
                 Announcement::PromotionStalled(cause) => error("Promotion failed", cause),
                 // One that has stalled already can go on to be denied.
@@ -75,6 +74,14 @@ impl News<'_> {
     }
 }
 
+fn held_at(gate: Gate) -> &'static str {
+    match gate {
+        Gate::Start => "The release is waiting for approval",
+        Gate::Increase => "The next traffic increase is waiting for approval",
+        Gate::Promotion => "The promotion is waiting for approval",
+    }
+}
+
 /// The steps that will be taken, whichever fields gave them.
 fn routing(rules: &Rules) -> String {
     let steps = match &rules.strategy {
@@ -82,8 +89,7 @@ fn routing(rules: &Rules) -> String {
         Strategy::BlueGreen(_) => return "Blue/Green".into(),
         Strategy::Weighted(steps) => steps,
     };
-    let weights = std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight));
-    let weights = Vec::from_iter(weights.map(Percent::get));
+    let weights = Vec::from_iter(steps.weights().map(Percent::get));
     let [step, max] = [weights.first(), weights.last()].map(|weight| weight.copied().unwrap_or_default());
     if weights.iter().zip(1..).all(|(weight, number)| *weight == max.min(step * number)) {
         format!("Weight step: {step} max: {max}")

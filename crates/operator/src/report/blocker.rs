@@ -1,6 +1,7 @@
 //! Things that a person must put right.
 
-use serin_api::resources::CanaryStatus;
+use serde_json::Value;
+use serin_api::{items, resources::Condition};
 
 /// The content of the `Blocked` condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,8 +25,13 @@ impl Blocker {
         Self { reason, message: super::capped(message.into()) }
     }
 
-    /// The message with which `status` is blocked, if it is.
-    pub fn of(status: &CanaryStatus) -> Option<String> {
-        status.conditions.iter().find(|it| it.r#type == "Blocked" && it.status == "True")?.message.clone()
+    /// Whether a status that has not been decoded shows one.
+    pub fn is_in(status: &Value) -> bool {
+        items(&status["conditions"]).any(|it| it["type"] == "Blocked" && it["status"] == "True")
+    }
+
+    /// The message with which their object is blocked, if it is.
+    pub fn of(conditions: &[Condition]) -> Option<String> {
+        conditions.iter().find(|it| it.blocks())?.message.clone()
     }
 }

@@ -1,7 +1,30 @@
 //! The one way in which a condition is set.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serin_api::resources::Condition;
+use serin_api::resources::{Condition, Phase};
+
+use super::Blocker;
+
+/// The API keeps whole seconds, and a status must compare equal to itself when it comes back.
+pub(super) fn stored_time(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+/// How a Canary or a Rollout stands.
+pub(super) struct Outlook<'a> {
+    pub noun: &'static str,
+    /// With none, nothing is known but the blocker.
+    pub phase: Option<Phase>,
+    /// What the phase means.
+    pub headline: String,
+    /// What has gone wrong and what is waited for, if anything.
+    pub detail: String,
+    /// The reason that goes with the phase `Failed`.
+    pub failure: &'static str,
+    pub blocker: Option<&'a Blocker>,
+    pub kstatus: bool,
+}
 
 /// A status's conditions. Their order is stable, and other people's are left alone.
 pub(super) struct Conditions<'a> {
@@ -11,6 +34,44 @@ pub(super) struct Conditions<'a> {
 }
 
 impl Conditions<'_> {
+    /// Settles the conditions together, so that they never contradict each other. Returns `status.message`.
+    pub fn show(&mut self, Outlook { noun, phase, headline, detail, failure, blocker, kstatus }: Outlook) -> String {
+        let promoted = match phase {
+            Some(Phase::Initialized | Phase::Succeeded) => Some(true),
+            Some(Phase::Failed) => Some(false),
+            _ => None,
+        };
+        if let Some(phase) = phase {
+            self.set("Promoted", promoted, phase.as_str(), format!("{headline} {detail}").trim_end());
+        }
+        let mut message = if detail.is_empty() { headline } else { detail };
+        if let Some(Blocker { reason, message: words }) = blocker {
+            self.set("Blocked", Some(true), reason, words);
+            // What blocks one that has failed is seldom why it did.
+            message = if promoted == Some(false) { format!("{message} Blocked: {words}") } else { words.clone() };
+        } else if self.has("Blocked") {
+            self.set("Blocked", Some(false), "Resolved", &format!("Nothing blocks this {noun}."));
+        }
+        let (ready, reason) = match (blocker, promoted) {
+            (Some(blocker), _) => (Some(false), blocker.reason),
+            (None, Some(false)) => (promoted, failure),
+            (None, _) => (promoted, phase.unwrap_or(Phase::Initializing).as_str()),
+        };
+        let only_if = |holds: bool| holds.then_some(Some(true));
+        let trio = [
+            ("Ready", Some(ready)),
+            ("Reconciling", only_if(ready.is_none())),
+            ("Stalled", only_if(ready == Some(false))),
+        ];
+        for (kind, status) in trio {
+            match status.filter(|_| kstatus) {
+                Some(holds) => self.set(kind, holds, reason, &message),
+                None => self.remove(kind),
+            }
+        }
+        super::capped(message)
+    }
+
     pub fn has(&self, kind: &str) -> bool {
         self.list.iter().any(|condition| condition.r#type == kind)
     }

@@ -27,9 +27,8 @@ use crate::{
 
 const QUEUE: usize = 4096;
 const LAST_CALL: Duration = Duration::from_secs(2);
-const RETRY_PAUSES: [u64; 5] = [1, 2, 4, 8, 16];
 
-/// One thing to tell a Canary's owner.
+/// One thing to tell an object's owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Notice {
     is_warning: bool,
@@ -69,7 +68,8 @@ pub(crate) struct Outbox(Receiver<Box<Queued>>);
 
 /// An Event in a tenth of the memory of its JSON, since thousands may wait.
 struct Queued {
-    canary: Name,
+    kind: &'static Kind,
+    about: Name,
     uid: String,
     notice: Notice,
     at: Timestamp,
@@ -85,22 +85,25 @@ impl Events {
     /// Logs `notice`, and queues it for the event hooks and as an Event on the Canary.
     pub fn publish(&self, audience: &Audience, notice: Notice) {
         let canary = &audience.payload;
+        if let Some(event_hooks) = &self.hooks {
+            let own = Some(audience.hooks.clone()).filter(|hooks| !hooks.is_empty());
+            let event = Event { message: notice.text.clone(), is_warning: notice.is_warning, at: self.clock.now() };
+            event_hooks.post(own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()), canary.clone(), event);
+        }
+        self.record(&Kind::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, notice);
+    }
+
+    /// Logs `notice`, and queues it as an Event on the object.
+    pub fn record(&self, kind: &'static Kind, about: Name, uid: &str, notice: Notice) {
         if notice.is_warning {
             tracing::warn!("{}", notice.text);
         } else {
             tracing::info!("{}", notice.text);
         }
-        let now = self.clock.now();
-        if let Some(event_hooks) = &self.hooks {
-            let own = Some(audience.hooks.clone()).filter(|hooks| !hooks.is_empty());
-            let event = Event { message: notice.text.clone(), is_warning: notice.is_warning, at: now };
-            event_hooks.post(own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()), canary.clone(), event);
-        }
-
-        self.last_stamp.fetch_max(now.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
+        let at = self.clock.now();
+        self.last_stamp.fetch_max(at.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
         let stamp = self.last_stamp.fetch_add(1, Ordering::Relaxed);
-        let (canary, uid) = (Name::new(&canary.namespace, &canary.name), audience.uid.clone());
-        if self.queue.try_send(Box::new(Queued { canary, uid, notice, at: now, stamp })).is_err() {
+        if self.queue.try_send(Box::new(Queued { kind, about, uid: uid.to_owned(), notice, at, stamp })).is_err() {
             tracing::warn!("an Event was dropped because too many are waiting to be sent");
         }
     }
@@ -108,24 +111,24 @@ impl Events {
 
 impl Queued {
     fn call(&self) -> Call {
-        let Self { canary, uid, notice, at, stamp } = self;
-        let name = Name::new(&canary.namespace, &format!("{}.{stamp:x}", shortened(&canary.name, 230)));
+        let Self { kind, about, uid, notice, at, stamp } = self;
+        let name = Name::new(&about.namespace, &format!("{}.{stamp:x}", shortened(&about.name, 230)));
         let time = format!("{at:.0}");
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": name.name},
             "involvedObject": {
-                "apiVersion": Kind::CANARY.api_version(),
-                "kind": Kind::CANARY.name,
-                "namespace": canary.namespace,
-                "name": canary.name,
+                "apiVersion": kind.api_version(),
+                "kind": kind.name,
+                "namespace": about.namespace,
+                "name": about.name,
                 "uid": uid,
             },
             "type": if notice.is_warning { "Warning" } else { "Normal" },
             "reason": "Synced",
             "message": notice.text,
-            "source": {"component": "flagger"},
+            "source": {"component": if **kind == Kind::CANARY { "flagger" } else { "serin" }},
             "firstTimestamp": time,
             "lastTimestamp": time,
             "count": 1,
@@ -165,7 +168,7 @@ impl Outbox {
 
 /// Outlasts a restart of the API server, with the queue waiting behind it. The text is in the log either way.
 async fn send(context: &Context, event: &Queued, access: &mut Access) {
-    let mut pauses = RETRY_PAUSES.into_iter();
+    let mut pauses = crate::backoff::bounded();
     let api = Api { context, turn: &Turn::patient(Priority::Event) };
     while let Err(fault) = api.call(event.call()).await {
         if fault.is_namespace_terminating() {
@@ -174,7 +177,7 @@ async fn send(context: &Context, event: &Queued, access: &mut Access) {
         match (access.weigh(fault.class, tokio::time::Instant::now()), pauses.next()) {
             // It arrived after all.
             (Class::Conflict, _) => break,
-            (Class::Retriable, Some(seconds)) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+            (Class::Retriable, Some(pause)) => tokio::time::sleep(pause).await,
             _ => return tracing::warn!("an Event was lost: {fault}"),
         }
     }

@@ -1,13 +1,17 @@
 //! The operator's Prometheus series. Those named `flagger_*` keep Flagger's labels and meanings.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
-use serin_api::{Kind, Plan, resources::Provider};
+use serin_api::{
+    Kind, Plan,
+    resources::{Phase, Provider},
+};
+use serin_release::{GroupEnding, Milestone};
 
-use super::{Series, figures::Ledger};
+use super::{Series, figures::Ledger, series::status_code};
 use crate::cluster::{Class, Fault, Name};
 
 pub(crate) struct Metrics {
@@ -18,6 +22,51 @@ pub(crate) struct Metrics {
     errors: IntCounterVec,
     calls: IntCounterVec,
     blocked: IntGaugeVec,
+    rollouts: RolloutFamilies,
+    queue: IntGaugeVec,
+    frozen: IntGaugeVec,
+}
+
+#[derive(Clone)]
+struct RolloutFamilies {
+    status: IntGaugeVec,
+    blocked: IntGaugeVec,
+    releases: IntCounterVec,
+}
+
+const OUTCOMES: [&str; 3] = ["promoted", "failed", "incomplete"];
+
+/// Exports a Rollout's series for as long as it lives.
+pub(crate) struct RolloutSeries(RolloutFamilies, Name);
+
+impl RolloutSeries {
+    pub fn show(&self, phase: Option<Phase>, is_blocked: bool) {
+        let Self(families, Name { namespace, name }) = self;
+        families.blocked.with_label_values(&[name, namespace]).set(is_blocked.into());
+        if let Some(phase) = phase {
+            families.status.with_label_values(&[name, namespace]).set(status_code(phase).into());
+        }
+    }
+
+    pub fn count(&self, milestone: &Milestone) {
+        let [promoted, failed, incomplete] = OUTCOMES;
+        let outcome = match milestone {
+            Milestone::Ended(GroupEnding::Promoted) => promoted,
+            Milestone::Ended(GroupEnding::Failed(_)) => failed,
+            Milestone::Ended(GroupEnding::Incomplete(_)) => incomplete,
+            _ => return,
+        };
+        self.0.releases.with_label_values(&[&self.1.name, &self.1.namespace, outcome]).inc();
+    }
+}
+
+impl Drop for RolloutSeries {
+    fn drop(&mut self) {
+        let Self(RolloutFamilies { status, blocked, releases }, Name { namespace, name }) = &*self;
+        // These fail only for a series that was never set.
+        [status, blocked].iter().for_each(|family| drop(family.remove_label_values(&[name, namespace])));
+        OUTCOMES.iter().for_each(|outcome| drop(releases.remove_label_values(&[name, namespace, *outcome])));
+    }
 }
 
 /// Says that a Canary is blocked, for as long as it lives. One whose spec is invalid has no other series.
@@ -45,7 +94,7 @@ impl Metrics {
         let pass_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
         Ok(Self {
             canaries: Arc::default(),
-            passes: add(&registry, IntCounter::new("serin_reconciles_total", "Passes over a Canary."))?,
+            passes: add(&registry, IntCounter::new("serin_reconciles_total", "Passes over a Canary or a Rollout."))?,
             pass_duration: add(&registry, Histogram::with_opts(pass_duration))?,
             errors,
             calls: counters(
@@ -54,6 +103,21 @@ impl Metrics {
                 &["verb", "resource", "result"],
             )?,
             blocked: gauges("serin_canary_blocked", "1 for each Canary that is blocked.", &["name", "namespace"])?,
+            rollouts: RolloutFamilies {
+                status: gauges(
+                    "serin_rollout_status",
+                    "0 while Progressing, 2 when Failed, else 1.",
+                    &["name", "namespace"],
+                )?,
+                blocked: gauges("serin_rollout_blocked", "1 if the Rollout is blocked.", &["name", "namespace"])?,
+                releases: counters(
+                    "serin_rollout_releases_total",
+                    "A Rollout's releases, by how they ended.",
+                    &["name", "namespace", "outcome"],
+                )?,
+            },
+            queue: gauges("serin_capped_releases", "Under the cap, places taken and releases that wait.", &["state"])?,
+            frozen: gauges("serin_namespace_frozen", "1 for each namespace that has a Freeze.", &["namespace"])?,
             registry,
         })
     }
@@ -66,6 +130,23 @@ impl Metrics {
     pub fn blocked(&self, canary: &Name) -> BlockedSeries {
         self.blocked.with_label_values(&[&canary.name, &canary.namespace]).set(1);
         BlockedSeries(self.blocked.clone(), canary.clone())
+    }
+
+    pub fn rollout(&self, name: &Name) -> RolloutSeries {
+        for outcome in OUTCOMES {
+            self.rollouts.releases.with_label_values(&[&name.name, &name.namespace, outcome]).reset();
+        }
+        RolloutSeries(self.rollouts.clone(), name.clone())
+    }
+
+    /// For a scrape that is about to be answered.
+    pub fn show_limits(&self, queue: Option<(usize, usize)>, frozen: BTreeSet<String>) {
+        for (state, count) in queue.into_iter().flat_map(|(inside, queued)| [("running", inside), ("waiting", queued)])
+        {
+            self.queue.with_label_values(&[state]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+        self.frozen.reset();
+        frozen.iter().for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
     }
 
     pub fn count_pass(&self, took: Duration) {

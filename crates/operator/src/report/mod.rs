@@ -2,6 +2,7 @@
 
 mod alert_providers;
 mod alerts;
+mod answers;
 mod blocker;
 mod conditions;
 mod events;
@@ -10,6 +11,8 @@ mod inheritance;
 mod metrics;
 mod notices;
 mod record;
+mod rollout;
+mod rounds;
 mod series;
 mod status;
 mod summary;
@@ -17,14 +20,16 @@ mod summary;
 pub(crate) use self::{
     alert_providers::AlertProviders,
     alerts::News,
+    answers::answer_to,
     blocker::Blocker,
     events::{Audience, Events, Notice, Outbox},
     inheritance::{Alias, Inheritance},
-    metrics::{BlockedSeries, Metrics},
+    metrics::{BlockedSeries, Metrics, RolloutSeries},
     notices::notices,
-    record::{Record, ScalerName},
+    record::{GroupRecord, Record, ScalerName},
+    rollout::{GroupReport, milestone},
     series::Series,
-    status::Report,
+    status::{EDITS_UNHELD, Report},
     summary::has_just_routed,
 };
 

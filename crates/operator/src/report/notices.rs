@@ -1,9 +1,9 @@
 //! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
 
-use serin_api::{CheckFailure, Plan, Side, Signal};
+use serin_api::{CheckFailure, Division, Plan, Side, Signal};
 use serin_release::{Announcement, Cause, Ending, Gate};
 
-use super::{Notice, summary};
+use super::{Notice, answers, summary};
 use crate::cluster::Name;
 
 /// The Events for `announcement`.
@@ -12,7 +12,33 @@ pub(crate) fn notices(announcement: &Announcement, canary: &Name, plan: &Plan) -
         [Side::Candidate, Side::Stable].map(|side| Name::new(&canary.namespace, &plan.binding.workload(side)));
     let normal = |text: String| vec![Notice::normal(text)];
     let warning = |text: String| vec![Notice::warning(text)];
+    let division = plan.binding.division;
+    let in_place = division == Division::Ordinals;
     match announcement {
+        Announcement::ScalingUp if in_place => normal(format!("New revision detected! Updating {target} in place")),
+        Announcement::Promoting if in_place => normal(format!("Updating the remaining pods of {target}")),
+        Announcement::Ended(Ending::Promoted) if in_place => {
+            normal(format!("Promotion completed! {target} is updated"))
+        }
+        Announcement::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => {
+            warning(format!("{target}: {}", summary::cause(cause)))
+        }
+        Announcement::Ended(Ending::Failed(Cause::Bypassed)) => Vec::new(),
+        Announcement::Ended(Ending::Failed(_)) if in_place => {
+            warning(format!("Canary failed! {target} is rolled back"))
+        }
+        Announcement::HandingBackUnpromoted if in_place => warning(format!(
+            "{target} gets its update strategy back, which rolls out a revision that was never promoted"
+        )),
+        Announcement::Withdrawing(Ending::Promoted | Ending::Skipped) if !division.has_services() => Vec::new(),
+        Announcement::ReplicasContested if in_place => warning(format!(
+            "The partition of {target} is contested: something has lowered it, and it is raised again. Remove it from the \
+             manifest, or turn on the admission webhook"
+        )),
+        Announcement::ReplicasContested if division == Division::Workers => warning(format!(
+            "spec.replicas of {target} is contested: something has scaled it up, and it is scaled to 0 again, since its \
+             pods would take work. Remove replicas from its manifest, or have your GitOps tool ignore that field"
+        )),
         Announcement::Adopting => Vec::new(),
         Announcement::AdoptionStalled(cause) => {
             warning(format!("Initialization of {canary} stalled: {}", summary::cause(cause)))
@@ -47,9 +73,20 @@ pub(crate) fn notices(announcement: &Announcement, canary: &Name, plan: &Plan) -
             };
             warning(format!("Halt {canary} advancement waiting for {approval} {by}"))
         }
+        Announcement::AwaitsApproval(gate) => {
+            normal(format!("{canary} waits for someone to approve {}", summary::behind(*gate)))
+        }
+        Announcement::Answered(action, answer) => {
+            let words = format!("Request to {} {canary}: {}", action.as_str(), answers::words(*action, *answer));
+            if answer.is_accepted() { normal(words) } else { warning(words) }
+        }
+        Announcement::WithinRollbackWindow => {
+            normal(format!("{target} is back at a revision within the rollback window, which skips the analysis"))
+        }
         Announcement::JobStarted(name) => normal(format!("Job {name} started")),
         Announcement::JobPassed(name) => normal(format!("Job {name} succeeded")),
         Announcement::JobFailed(words) => warning(words.clone()),
+        Announcement::Pledged(rollout) => normal(format!("{canary} has passed, and waits for Rollout {rollout}")),
         Announcement::Promoting => normal(format!("Copying {target} template spec to {primary}")),
         Announcement::PromotionStalled(cause) => {
             warning(format!("Promotion of {target} failed, primary not ready: {}", summary::cause(cause)))

@@ -1,9 +1,9 @@
 //! `status.release`: the operator's only memory. This is a stored format.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serin_api::{Binding, resources::AutoscalerKind};
-use serin_release::State;
+use serin_release::{Group, State};
 
 use super::{Blocker, Inheritance};
 
@@ -47,12 +47,33 @@ impl Record {
     }
 
     pub fn read(stored: &Value) -> Result<Self, Blocker> {
-        let unreadable = |why| Blocker::new(Blocker::UNREADABLE, format!("status.release cannot be read: {why}"));
-        if stored["format"].as_u64() > Some(FORMAT) {
-            return Err(unreadable("a later version of serin wrote it".to_owned()));
-        }
-        Self::deserialize(stored).map_err(|error| unreadable(format!("{error}; remove it to initialize again")))
+        read(stored)
     }
+}
+
+/// A Rollout's.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GroupRecord {
+    format: u64,
+    state: Group,
+}
+
+impl GroupRecord {
+    pub fn write(state: Group) -> Option<Value> {
+        serde_json::to_value(Self { format: FORMAT, state }).ok()
+    }
+
+    pub fn read(stored: &Value) -> Result<Group, Blocker> {
+        Ok(read::<Option<Self>>(stored)?.map(|record| record.state).unwrap_or_default())
+    }
+}
+
+fn read<T: DeserializeOwned>(stored: &Value) -> Result<T, Blocker> {
+    let unreadable = |why| Blocker::new(Blocker::UNREADABLE, format!("status.release cannot be read: {why}"));
+    if stored["format"].as_u64() > Some(FORMAT) {
+        return Err(unreadable("a later version of serin wrote it".to_owned()));
+    }
+    T::deserialize(stored).map_err(|error| unreadable(format!("{error}; remove it to initialize again")))
 }
 
 #[cfg(test)]

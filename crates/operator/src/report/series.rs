@@ -28,13 +28,11 @@ impl Series {
     }
 
     pub fn show(&self, state: &State, stale_configs: usize) {
-        let status = match state.phase() {
-            Phase::Initializing => return,
-            Phase::Progressing => 0,
-            Phase::Failed => 2,
-            _ => 1,
-        };
-        let weight = if let Some(Split::Matched(weight)) = state.split() { weight } else { state.weight() };
+        if state.phase() == Phase::Initializing {
+            return;
+        }
+        let status = status_code(state.phase());
+        let weight = if let Some(Split::Matched(weight)) = state.split() { weight } else { state.shown_weight() };
         self.edit(|figures| figures.standing = Some(Standing { status, weight, stale_configs }));
     }
 
@@ -68,6 +66,15 @@ impl Series {
 impl Drop for Series {
     fn drop(&mut self) {
         self.ledger.close(&self.labels);
+    }
+}
+
+/// As Flagger exports a phase.
+pub(super) fn status_code(phase: Phase) -> u8 {
+    match phase {
+        Phase::Progressing => 0,
+        Phase::Failed => 2,
+        _ => 1,
     }
 }
 

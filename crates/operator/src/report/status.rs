@@ -1,15 +1,21 @@
 //! The whole status, derived in one place.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serin_api::{
     Owner, Plan, Revision, Side,
-    resources::{CanaryStatus, Phase, TargetKind},
+    resources::{CanaryStatus, ProbeStatus, RequestStatus, TargetKind},
 };
 use serin_release::{Cause, Ending, Observation, Pinning, Stage, State};
 use serin_workload::config::Checksums;
 
-use super::{Blocker, Record, capped, conditions::Conditions, summary};
+use super::{
+    Blocker, Record,
+    conditions::{Conditions, Outlook, stored_time},
+    rounds, summary,
+};
+
+pub(crate) const EDITS_UNHELD: &str = "serin's admission webhook is off, so an edit of the StatefulSet that is made during a \
+    release, or that sets its partition, reaches pods before it has been analysed";
 
 /// What one pass has found out. A blocked pass may have found out little.
 #[derive(Clone, Default)]
@@ -26,6 +32,12 @@ pub(crate) struct Report<'a> {
     pub tracked: Option<&'a Checksums>,
     /// The config of which the primary has an older copy.
     pub stale: &'a [String],
+    /// For a StatefulSet, whether the admission webhook is served.
+    pub holds_edits: Option<bool>,
+    /// To a request that was new in this pass.
+    pub answer: Option<RequestStatus>,
+    /// The result of a probe that has ended.
+    pub probe: Option<ProbeStatus>,
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
     pub trouble: Option<String>,
@@ -34,44 +46,37 @@ pub(crate) struct Report<'a> {
 impl Report<'_> {
     /// The status to write, or `None` if `old` says it all.
     pub fn status(&self, old: &CanaryStatus, generation: i64, now: Timestamp) -> Option<CanaryStatus> {
-        // The API keeps whole seconds, and a status must compare equal to itself when it comes back.
-        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let now = stored_time(now);
         let mut status = CanaryStatus { observed_generation: Some(generation), ..old.clone() };
         if let Some(state) = self.state {
+            rounds::follow(&mut status, state, self.seen, &now);
             self.show_progress(state, &mut status);
         }
+        status.request = self.answer.clone().or(status.request);
+        status.probe = self.probe.clone().or(status.probe);
         let mut conditions = Conditions { list: &mut status.conditions, generation, now: &now };
-        let mut message = String::new();
-        if let Some(state) = self.state {
-            let detail = summary::detail(state, self.seen, self.stale, self.trouble.as_deref());
-            let headline = summary::headline(state, self.kind());
-            let promoted = match state.phase() {
-                Phase::Initialized | Phase::Succeeded => Some(true),
-                Phase::Failed => Some(false),
-                _ => None,
-            };
-            conditions.set("Promoted", promoted, state.phase().as_str(), format!("{headline} {detail}").trim_end());
-            message = if detail.is_empty() { headline } else { detail };
-        }
-        match &self.blocker {
-            Some(blocker) => {
-                conditions.set("Blocked", Some(true), blocker.reason, &blocker.message);
-                // What blocks a Canary that has failed is seldom why it did.
-                let failed = self.state.is_some_and(|state| state.phase() == Phase::Failed);
-                message =
-                    if failed { format!("{message} Blocked: {}", blocker.message) } else { blocker.message.clone() };
-            }
-            None if conditions.has("Blocked") => {
-                conditions.set("Blocked", Some(false), "Resolved", "Nothing blocks this Canary.")
-            }
+        let words = |state| {
+            (
+                summary::headline(state, self.kind()),
+                summary::detail(state, self.seen, self.stale, self.trouble.as_deref()),
+            )
+        };
+        let (headline, detail) = self.state.map(words).unwrap_or_default();
+        status.message = Some(conditions.show(Outlook {
+            noun: "Canary",
+            phase: self.state.map(State::phase),
+            headline,
+            detail,
+            failure: self.state.map_or("Failed", failure_reason),
+            blocker: self.blocker.as_ref(),
+            kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
+        }));
+        match self.holds_edits {
+            Some(true) => conditions.set("EditsHeld", Some(true), "WebhookServed", "Edits are held at admission."),
+            Some(false) => conditions.set("EditsHeld", Some(false), "NoWebhook", EDITS_UNHELD),
+            None if self.seen.is_some() => conditions.remove("EditsHeld"),
             None => {}
         }
-        if self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus) {
-            self.show_kstatus(&mut conditions, &message);
-        } else {
-            ["Ready", "Reconciling", "Stalled"].into_iter().for_each(|kind| conditions.remove(kind));
-        }
-        status.message = Some(capped(message));
         // Until the takeover, that time says when Flagger last looked, and so which edits it has not seen.
         let is_flaggers = status.release.is_none() && status.last_applied_spec.is_some();
         let last_transition_time = old.last_transition_time.clone().filter(|_| is_flaggers).or(Some(now));
@@ -127,25 +132,6 @@ impl Report<'_> {
     fn kind(&self) -> TargetKind {
         self.plan.map(|plan| plan.binding.kind).unwrap_or_default()
     }
-
-    /// Settles the three conditions together, so that they never contradict each other.
-    fn show_kstatus(&self, conditions: &mut Conditions, message: &str) {
-        let phase = self.state.map_or(Phase::Initializing, State::phase);
-        let (ready, reason) = match (&self.blocker, phase) {
-            (Some(blocker), _) => (Some(false), blocker.reason),
-            (None, Phase::Failed) => (Some(false), self.state.map_or("Failed", failure_reason)),
-            (None, Phase::Initialized | Phase::Succeeded) => (Some(true), phase.as_str()),
-            (None, _) => (None, phase.as_str()),
-        };
-        conditions.set("Ready", ready, reason, message);
-        for (kind, holds) in [("Reconciling", ready.is_none()), ("Stalled", ready == Some(false))] {
-            if holds {
-                conditions.set(kind, Some(true), reason, message);
-            } else {
-                conditions.remove(kind);
-            }
-        }
-    }
 }
 
 fn failure_reason(state: &State) -> &'static str {
@@ -156,8 +142,11 @@ fn failure_reason(state: &State) -> &'static str {
             Cause::Deadline { .. } => "ProgressDeadlineExceeded",
             Cause::Denied(_) => Blocker::DENIED,
             Cause::Unaccepted(_) => "RouteNotAccepted",
-            Cause::Aborted(_) => "Aborted",
+            Cause::Aborted(_) | Cause::Requested => "Aborted",
             Cause::TargetDeleted => Blocker::NO_TARGET,
+            Cause::Bypassed => "AnalysisBypassed",
+            Cause::TooFewPods => Blocker::INVALID_TARGET,
+            Cause::Rollout { .. } | Cause::Deleted | Cause::Overtaken => "RolloutFailed",
         },
         _ => "InitializationFailed",
     }

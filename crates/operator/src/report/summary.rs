@@ -4,14 +4,28 @@
 
 use jiff::Timestamp;
 use serin_api::{
-    Finding, Side, Sizing,
+    Division, Finding, Side, Sizing,
     resources::{CheckVerdict, TargetKind},
 };
-use serin_release::{Cause, Ending, Observation, Obstacle, Stage, State, Wait};
+use serin_release::{Blame, Cause, Delay, Ending, Gate, Observation, Obstacle, Stage, State, Wait};
+
+const BYPASSED: Ending = Ending::Failed(Cause::Bypassed);
 
 /// What the phase means. Where Flagger's sentence is true, it is Flagger's, since users match on it.
 pub(super) fn headline(state: &State, kind: TargetKind) -> String {
+    let in_place = kind == TargetKind::StatefulSet;
     let sentence = match &state.stage {
+        Stage::Resting { ending, .. } | Stage::Withdrawing { ending, .. } if *ending == BYPASSED => {
+            "Canary analysis was bypassed."
+        }
+        Stage::Resting { ending: Ending::Failed(Cause::Rollout { .. }), .. } => "Rolled back with its Rollout.",
+        Stage::Analysing { .. } if state.pledge.is_some() => "Canary analysis completed, waiting for its Rollout.",
+        Stage::Resting { ending: Ending::Failed(_), .. } if in_place => "Canary analysis failed, pods rolled back.",
+        Stage::Promoting { .. } if in_place => "Canary analysis completed, updating the remaining pods.",
+        Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } if in_place => "Every pod is updated.",
+        Stage::Withdrawing { ending, .. } if in_place && *ending != Ending::Initialized => {
+            "Returning pods to the promoted revision."
+        }
         Stage::Unseen
         | Stage::Adopting { stall: None, .. }
         | Stage::Withdrawing { ending: Ending::Initialized, .. } => "New Deployment detected, starting initialization.",
@@ -23,7 +37,9 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         Stage::Resting { ending: Ending::Skipped, .. } => "Canary analysis was skipped, promotion finished.",
         Stage::Resting { ending: Ending::Failed(_), .. } => "Canary analysis failed, Deployment scaled to zero.",
         Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
-        Stage::Queued { .. } if !matches!(state.wait, Some(Wait { on: Obstacle::Gate { .. }, .. })) => {
+        Stage::Queued { .. }
+            if !matches!(state.wait, Some(Wait { on: Obstacle::Gate { .. } | Obstacle::Approval(_), .. })) =>
+        {
             "New revision detected, waiting to start."
         }
         Stage::Queued { .. } => "Waiting for approval.",
@@ -72,7 +88,13 @@ pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
 }
 
 fn event(state: &State) -> Option<String> {
+    if let Some(Ending::Failed(why)) = state.pledge.as_ref().and_then(|pledge| pledge.dissent.as_ref()) {
+        return Some(format!("Failed after it had passed: {}", cause(why)));
+    }
     Some(match &state.stage {
+        Stage::Resting { ending, .. } | Stage::Withdrawing { ending, .. } if *ending == BYPASSED => {
+            format!("Not analysed: {}", cause(&Cause::Bypassed))
+        }
         Stage::Adopting { stall: Some(stall), .. } => format!("Initialization stalled: {}", cause(&stall.cause)),
         Stage::Resting { ending: Ending::Failed(why), .. } => format!("Rolled back: {}", cause(why)),
         Stage::Analysing { step, run } => match &step.failure {
@@ -88,6 +110,9 @@ fn event(state: &State) -> Option<String> {
             format!("Promotion stalled: {}", cause(why))
         }
         Stage::Withdrawing { ending: Ending::Failed(why), .. } => format!("Rolling back: {}", cause(why)),
+        Stage::Withdrawing { ending: Ending::Superseded, .. } if state.is_current() => {
+            "It is to start again".to_owned()
+        }
         Stage::Withdrawing { ending: Ending::Superseded, .. } => "A newer revision has arrived".to_owned(),
         Stage::Withdrawing { ending: Ending::Reverted, .. } => "The target is back at the promoted revision".to_owned(),
         _ => return None,
@@ -110,18 +135,49 @@ pub(super) fn cause(cause: &Cause) -> String {
         Cause::Unaccepted(objection) => format!("the router did not accept the route in time: {objection}"),
         Cause::Denied(message) | Cause::Rejected(message) => message.clone(),
         Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
+        Cause::Requested => "manual abort by request".to_owned(),
+        Cause::Rollout { name, blame: why } => format!("in Rollout {name}, {}", blame(why)),
+        Cause::Deleted => "its Canary was deleted".to_owned(),
+        Cause::Overtaken => "it was edited, or left the Rollout, before it could be promoted".to_owned(),
         Cause::TargetDeleted => "the target was deleted".to_owned(),
+        Cause::Bypassed => {
+            "every pod is on a revision that has not passed, after a scale to zero or an update outside a release"
+                .to_owned()
+        }
+        Cause::TooFewPods => {
+            "the target was scaled below 2 replicas, so no pod could keep the promoted revision".to_owned()
+        }
+    }
+}
+
+pub(super) fn blame(Blame { member, cause: why }: &Blame) -> String {
+    format!("{member} failed: {}", cause(why))
+}
+
+/// What is waited for.
+pub(super) fn delay(delay: &Delay) -> String {
+    match delay {
+        Delay::Freeze(freeze) => format!("Freeze {freeze} to be lifted"),
+        Delay::Window(_, opening) => format!("the next window, which opens on {opening}"),
+        Delay::Turn => "its turn in the queue of --max-concurrent-releases".to_owned(),
     }
 }
 
 fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
     let what = match &wait.on {
+        Obstacle::Pods(_) if seen.is_some_and(|seen| seen.rules.division == Division::Ordinals) => {
+            "all of the StatefulSet's pods to be available".to_owned()
+        }
         Obstacle::Pods(side) => format!("the {}'s pods to be ready", name(*side)),
         Obstacle::Endpoints(side) => format!("routers to learn of the {}'s pods", name(*side)),
         Obstacle::Route => "the Services and routes to be written".to_owned(),
         Obstacle::Acceptance => "the router to accept the route".to_owned(),
         Obstacle::Drain => "requests to drain".to_owned(),
         Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
+        Obstacle::Resize => "the primary to be resized".to_owned(),
+        Obstacle::Partition => "the StatefulSet's partition to be moved".to_owned(),
+        Obstacle::Return => "pods to be put back, one at a time while all are available; if one stays down, delete the updated pods yourself".to_owned(),
+        Obstacle::OwnUpdate => "the StatefulSet's own update to finish, or to be undone".to_owned(),
         Obstacle::Autoscalers => "the autoscalers to see the load that has moved".to_owned(),
         Obstacle::History => "the ControllerRevision to be written".to_owned(),
         Obstacle::Target => "the target to exist".to_owned(),
@@ -129,6 +185,11 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
         Obstacle::Spec => "the spec to be valid".to_owned(),
         Obstacle::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
         Obstacle::Job(name) => format!("Job {name} to succeed"),
+        Obstacle::Pause(end) => format!("the step's pause to end at {end:.0}"),
+        Obstacle::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", behind(*gate)),
+        Obstacle::Schedule(why) => delay(why),
+        Obstacle::Wave(rollout) => format!("Rollout {rollout} to reach its wave"),
+        Obstacle::Verdict(rollout) => format!("Rollout {rollout} to promote its members or roll them back"),
         Obstacle::Gate { by, .. } => format!("approval from {by}"),
     };
     let refusal = seen.and_then(|seen| match wait.on {
@@ -139,6 +200,15 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
     });
     let refusal = refusal.map(|refusal| format!(": {refusal}")).unwrap_or_default();
     format!("Waiting since {:.0} for {what}{refusal}", wait.since)
+}
+
+/// What comes after `gate`.
+pub(super) fn behind(gate: Gate) -> &'static str {
+    match gate {
+        Gate::Start => "the start",
+        Gate::Increase => "the next step",
+        Gate::Promotion => "the promotion",
+    }
 }
 
 fn name(side: Side) -> &'static str {

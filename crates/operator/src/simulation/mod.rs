@@ -14,6 +14,7 @@ mod faults;
 mod model;
 mod operator;
 mod regressions;
+mod rollouts;
 mod run;
 mod scenario;
 mod search;

@@ -48,6 +48,7 @@ fn start(world: &Shared) -> JoinSet<()> {
 fn setup(link: Link) -> Setup {
     let world = link.world.clone();
     let rate = world.lock().weather.rate;
+    let cap = world.lock().app.company.and_then(|company| company.cap.try_into().ok());
     Setup {
         cluster: Box::new(link.clone()),
         backends: Box::new(link),
@@ -55,6 +56,7 @@ fn setup(link: Link) -> Setup {
         lease: None,
         rate,
         scope: Scope::default(),
+        cap,
         other_apis: None,
         own_server: Default::default(),
         defaults: Defaults {
@@ -67,8 +69,30 @@ fn setup(link: Link) -> Setup {
         workloads: Settings { selector_labels: vec!["app".into()], label_prefixes: Vec::new(), track_config: true },
         routers: serin_traffic::Settings::default(),
         cross_namespace_refs: true,
+        holds_edits: true,
         event_hooks: None,
         global_event_hook: None,
         alerts: None,
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
+    use super::{scenario::Scenario, trace::Trace};
+    use crate::{
+        api::Api,
+        cluster::{Call, Lease, Name, Priority, Turn},
+    };
+
+    let world = Shared::new(Scenario::of(0).app, Default::default(), fastrand::Rng::with_seed(0), Trace::new(false));
+    let address = Name::new(super::model::objects::NAMESPACE, "new").at(serin_api::Kind::CONFIG_MAP);
+    let object = serde_json::json!({"metadata": {"name": "new"}});
+    for (lease, writes) in [(Some(Lease::new(&address.name, None, "a".into())), 0), (None, 1)] {
+        let link = Link { world: world.clone(), life: world.lock().line.life };
+        let (context, _queues) = Context::new(Setup { lease, ..setup(link) }).unwrap();
+        let api = Api { context: &context, turn: &Turn::patient(Priority::Underway) };
+        assert_eq!(api.fetch(&address).await, Ok(None));
+        assert_eq!(api.call(Call::Create(address.clone(), object.clone())).await.is_ok(), writes == 1);
+        assert_eq!(world.lock().line.writes, writes);
     }
 }

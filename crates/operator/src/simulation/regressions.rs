@@ -7,12 +7,13 @@ use serin_promises::Side;
 
 use super::{
     faults::{Mishap, Weather},
+    model::objects::ROUTE,
     run::run,
     scenario::{
         Act::{self, *},
         App,
         Cue::{self, *},
-        Flaw, Routing, Scenario,
+        DRAIN, Flaw, Routing, Scenario,
     },
 };
 
@@ -71,6 +72,16 @@ fn a_deletion_spares_a_primary_that_has_become_the_last_healthy_copy() {
     let app = App { reverts: true, routing: Routing::BlueGreen, ..App::PLAIN };
     let crash = (Stage("Terminating", Duration::ZERO), Crash(seconds(1)));
     holds(app, &[(Rest, DeleteCanary), crash, (NOW, Evict(Side::Candidate, 2))]);
+}
+
+#[test]
+fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pods() {
+    for routing in [App::PLAIN.routing, Routing::BlueGreen] {
+        let app = App { reverts: true, has_service: true, replicas: 3, routing, ..App::PLAIN };
+        // The target is paused meanwhile, and cannot take over until its controller is seen to have noticed.
+        let stall = (Stage("Withdrawing", Duration::ZERO), StallWatch(Kind::DEPLOYMENT, seconds(15)));
+        holds(app, &[stall, (NOW, Evict(Side::Stable, 2)), (After(Duration::from_millis(60)), DeleteCanary)]);
+    }
 }
 
 #[test]
@@ -184,4 +195,104 @@ fn a_hand_back_replaces_no_pods_beside_a_primary_whose_deletion_the_watch_has_ye
     let drained = (Stage("HandingBack", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
     let edit = [(Stage("Analysing", seconds(1)), Crash(seconds(2))), (NOW, image("v3")), (NOW, DeleteCanary)];
     holds(app, &[&[(Rest, image("v2"))], &edit[..], &[drained, (NOW, DeletePrimary)]].concat());
+}
+
+/// The next write to a workload in `stage` lands `late`, and before it can be retried comes `news`.
+#[track_caller]
+fn holds_with_a_late_write(app: &App, stage: &'static str, late: Duration, news: &[Act]) {
+    // The write comes at once or after the drain, give or take the latency of the calls before it.
+    for delay in [Duration::ZERO, DRAIN].into_iter().flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10)) {
+        let hold_up = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
+        let cues = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
+        let script = [(Rest, image("v2")), hold_up].into_iter().chain(cues.zip(news.iter().cloned()));
+        holds(app.clone(), &script.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_scale_to_zero_that_is_held_up_spares_a_canary_that_has_the_traffic_again() {
+    holds_with_a_late_write(&App::PLAIN, "Withdrawing", seconds(2), &[Evict(Side::Stable, 2)]);
+}
+
+#[test]
+fn a_promotion_that_is_held_up_spares_a_primary_that_has_the_traffic_again() {
+    let app = App { recreates: true, ..App::PLAIN };
+    holds_with_a_late_write(&app, "Promoting", seconds(2), &[Evict(Side::Candidate, 2)]);
+    holds_with_a_late_write(&app, "Promoting", seconds(2), &[DeleteTarget]);
+}
+
+#[test]
+fn a_promotion_that_lands_after_it_was_given_up_is_released_over() {
+    let app = App { routing: Routing::BlueGreen, ..App::PLAIN };
+    holds_with_a_late_write(&app, "Promoting", seconds(60), &[DeleteTarget, Apply("v1".into())]);
+}
+
+#[test]
+fn a_deletion_during_initialization_hands_back_a_service_that_already_leads_to_the_primary() {
+    let app = App { routing: Routing::BlueGreen, ..App::PLAIN };
+    let crash = (Stage("Adopting", seconds(1)), Crash(seconds(20)));
+    let again = [(Rest, DeleteCanary), (Rest, ToggleRevert), (NOW, CreateCanary), crash];
+    holds(app, &[&again[..], &[(After(seconds(15)), DeleteCanary)]].concat());
+}
+
+#[test]
+fn a_deletion_during_initialization_hands_back_a_route_that_already_leads_to_the_primary() {
+    let again = [(Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))), (NOW, DeleteCanary), (Rest, CreateCanary)];
+    let deletion = [(Rest, EditRoute(0)), (After(seconds(1)), DeleteCanary)];
+    holds(App { reverts: true, ..App::PLAIN }, &[&again[..], &deletion].concat());
+}
+
+#[test]
+fn a_step_is_not_sized_from_a_primary_that_its_autoscaler_has_since_enlarged() {
+    let app = App { has_autoscaler: true, has_service: false, replicas: 3, ..App::PLAIN };
+    // A primary that is made from an idle target starts with one pod.
+    let again = [(Rest, DeleteCanary), (Rest, CreateCanary), (Stage("Withdrawing", Duration::ZERO), image("v2"))];
+    let stall = (Stage("Analysing", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
+    holds(app, &[&again[..], &[stall]].concat());
+}
+
+#[test]
+fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
+    let app = App { has_autoscaler: true, has_service: true, ..App::PLAIN }.by_pods(Routing::Endpoints);
+    // While the Service leads elsewhere, the primary's autoscaler sees no load.
+    let script = vec![(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
+    let report = run(&Scenario { seed: 0, app: App { replicas: 3, ..app }, script, weather: Weather::default() }, true);
+    let is_excused = report.tally.has("excused", "a run began with too small a primary, whose size hid the load");
+    assert!(report.breach.is_none() && !is_excused, "{}", report.trace);
+}
+
+#[test]
+fn a_hand_back_replaces_no_pod_that_an_unseen_edit_of_the_route_gives_traffic() {
+    let app = App { reverts: true, ..App::PLAIN };
+    let held_edit = [(Rest, image("v2")), (Stage("Analysing", seconds(3)), Crash(seconds(1))), (NOW, image("v3"))];
+    let unseen = [(Stage("HandingBack", seconds(2)), StallWatch(ROUTE, seconds(20))), (NOW, EditRoute(70))];
+    holds(app, &[&held_edit[..], &[(NOW, DeleteCanary)], &unseen].concat());
+}
+
+#[test]
+fn an_invalid_spec_takes_no_worker_from_a_stalled_promotion() {
+    let app = App { replicas: 3, skips_analysis: true, ..App::PLAIN }.by_pods(Routing::Workers);
+    holds(
+        app,
+        &[(Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))), (Rest, Evict(Side::Stable, 2)), (Rest, BreakSpec)],
+    );
+}
+
+#[test]
+fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_run_replaces_them() {
+    let app = App::PLAIN.by_pods(Routing::Endpoints);
+    let (services, deployments) = (StallWatch(Kind::SERVICE, seconds(60)), StallWatch(Kind::DEPLOYMENT, seconds(20)));
+    holds(app, &[(Rest, services), (NOW, deployments), (NOW, Apply("v2".into())), (After(seconds(15)), ResetSelector)]);
+}
+
+#[test]
+fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_go() {
+    let slow_finalizer = HoldUp("patch", Kind::CANARY, seconds(3));
+    let gone_unseen = [(After(Duration::from_millis(100)), Crash(seconds(60))), (NOW, DeleteCanary)];
+    holds(App::PLAIN.by_pods(Routing::InPlace), &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat());
+}
+
+#[test]
+fn the_users_workers_stay_until_a_primary_that_lost_a_pod_is_whole_again() {
+    holds(App::PLAIN.by_pods(Routing::Workers), &[(Stage("Withdrawing", Duration::ZERO), Evict(Side::Stable, 1))]);
 }

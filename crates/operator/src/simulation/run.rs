@@ -7,10 +7,10 @@ use serin_api::Kind;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    checks::{Checked, ending::Ending, rest, stage_name},
+    checks::{Checked, ending::Ending, rest, stage_name, stored_state, unity},
     faults::Weather,
     model, operator,
-    scenario::{Act, Cue, Scenario},
+    scenario::{Act, Cue, Scenario, Version},
     tally::Tally,
     trace::Trace,
     world::Shared,
@@ -54,15 +54,18 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
         let Scenario { seed, app, script, weather } = scenario.clone();
         let world = Shared::new(app, weather, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
-        let mut play = Play { world, endings: Vec::new(), undisturbed, awaits_promotion: false };
+        let mut play = Play { world, endings: Vec::new(), undisturbed, awaits_promotion: false, before_sync: None };
+        let began = Instant::now();
         let result = play.all(script).await;
 
         let mut world = play.world.lock();
         if panics_on_this_thread() > panics {
             world.fail("a task panicked".to_owned());
         }
+        // Without that template it cannot rest: it keeps looking for it, and checking a canary. But it must not spin.
+        let is_calm = world.line.calls < began.elapsed().as_secs();
         match result {
-            Err(_) if world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
+            Err(_) if is_calm && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
                 world.tally.count_named("excused", "the promoted template was deleted, and then needed");
             }
             Err(breach) => world.fail(breach),
@@ -80,6 +83,8 @@ struct Play {
     undisturbed: Vec<Ending>,
     /// Whether the last act brought a new image to a cluster at rest.
     awaits_promotion: bool,
+    /// What a Rollout's members ran, if the last act was a sync that nothing stood in the way of.
+    before_sync: Option<Vec<Option<Version>>>,
 }
 
 impl Play {
@@ -103,13 +108,16 @@ impl Play {
         world.tally.count("acts", act);
         world.tally.count_named("acts by the stage that they met", &stage);
         world.note(|| format!("ACT {act:?}"));
-        let target = world.store.workload(serin_promises::Side::Candidate);
+        let target = world.store.target();
         self.awaits_promotion = match act {
+            _ if world.app.company.is_some() => false,
             Act::SetImage(image) | Act::Apply(image) => {
                 at_rest && target.is_some_and(|it| it["spec"]["template"] != world.app.template(image))
             }
             _ => false,
         };
+        let is_news = matches!(act, Act::Sync(images) if unity::is_news(&world, images));
+        self.before_sync = (at_rest && is_news && unity::is_free(&world)).then(|| unity::promoted(&world));
         world.weather.renew();
         world.close_gates();
         world.disturb(Duration::ZERO);
@@ -122,6 +130,7 @@ impl Play {
         let mut changes = self.world.lock().subscribe(&[Kind::CANARY]);
         let mut status_writes = 0;
         loop {
+            self.free_the_stuck()?;
             let (delay, rest_at) = {
                 let world = self.world.lock();
                 world.breach.clone().map_or(Ok(()), Err)?;
@@ -132,12 +141,15 @@ impl Play {
                     Cue::After(delay) => Some(delay),
                     Cue::Progress(writes, delay) if status_writes >= writes => Some(delay),
                     Cue::Stage(name, delay) if world.store.canary().map(stage_name) == Some(name) => Some(delay),
+                    Cue::Passed(delay) if world.store.canary().is_some_and(|it| stored_state(it).pledge.is_some()) => {
+                        Some(delay)
+                    }
                     _ => None,
                 };
                 (delay, world.stirred_at + QUIET)
             };
             if let Some(delay) = delay {
-                self.awaits_promotion = false;
+                (self.awaits_promotion, self.before_sync) = (false, None);
                 sleep(delay).await;
                 return Ok(false);
             }
@@ -146,6 +158,21 @@ impl Play {
             }
             status_writes += u32::from(timeout(rest_at - Instant::now(), changes.recv()).await.is_ok());
         }
+    }
+
+    /// A release that is held goes on being checked, and so would never rest. Its user sees why, and gives up on the rest.
+    fn free_the_stuck(&mut self) -> Checked {
+        let mut world = self.world.lock();
+        if world.app.company.is_none() || !world.unity.is_stuck() {
+            return Ok(());
+        }
+        if !unity::has_reason_to_wait(&world) {
+            return Err("a release is held for no reason (P4)".to_owned());
+        }
+        world.tally.count_named("members", "were freed by their user");
+        [Act::DeleteRollout, Act::Unfreeze].iter().for_each(|act| world.act(act));
+        self.before_sync = None;
+        Ok(())
     }
 
     fn judge_rest(&mut self) -> Checked {
@@ -158,6 +185,11 @@ impl Play {
         world.tally.count_named("rests", &standing);
         if self.awaits_promotion {
             rest::sound_version_got_through(&world)?;
+        }
+        unity::at_rest(&world)?;
+        if let Some(before) = self.before_sync.take() {
+            world.tally.count_named("compared with what a sync applied", "rests");
+            unity::all_or_nothing(&world, &before)?;
         }
         let ending = Ending::of(&world);
         if let Some(undisturbed) = self.undisturbed.get(self.endings.len()) {

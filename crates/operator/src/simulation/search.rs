@@ -11,8 +11,8 @@ use super::{run::run, scenario::Scenario, tally::Tally};
 /// The search stops once it has about this many.
 const MOST_FAILURES: u64 = 20;
 
-/// Runs `seeds`, and panics with the trace of the first that breaks a promise.
-pub(crate) fn search(seeds: Range<u64>) -> Tally {
+/// Runs `seeds`, or `only` those with the named routings, and panics with the trace of the first that breaks a promise.
+pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
     let work = || {
         let (mut tally, mut failures) = (Tally::default(), Vec::new());
@@ -20,7 +20,11 @@ pub(crate) fn search(seeds: Range<u64>) -> Tally {
             && seed < seeds.end
             && failed.load(Ordering::Relaxed) < MOST_FAILURES
         {
-            let report = run(&Scenario::of(seed), false);
+            let scenario = Scenario::of(seed);
+            if only.is_some_and(|only| !only.split(',').any(|name| name == format!("{:?}", scenario.app.routing))) {
+                continue;
+            }
+            let report = run(&scenario, false);
             tally.add(report.tally);
             failed.fetch_add(report.breach.is_some().into(), Ordering::Relaxed);
             failures.extend(report.breach.map(|breach| (seed, breach)));

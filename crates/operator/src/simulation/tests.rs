@@ -7,10 +7,13 @@ use super::{faults::Mishap, run::run, scenario::Scenario, search::search};
 const SEEDS: &str = "SERIN_SEEDS";
 
 /// What the quick set must meet, beside every fault.
-const COVERED: [(&str, &str); 5] = [
+const COVERED: [(&str, &str); 8] = [
+    ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
+    ("endings of a Rollout", "Promoted Failed"),
+    ("compared with what a sync applied", "rests"),
     (
         "acts",
-        "SetImage Apply Configure ChangeInterval ToggleRevert BreakSpec MendSpec Suspend Resume DeletePrimary \
+        "SetImage Apply Scale Configure ChangeInterval ToggleRevert BreakSpec MendSpec Suspend Resume DeletePrimary \
          DeleteTarget DeleteService DeleteRoute EditRoute ResetSelector DeleteHistory DeleteCanary \
          DeleteCanaryInForeground CreateCanary Evict",
     ),
@@ -26,7 +29,7 @@ const COVERED: [(&str, &str); 5] = [
 
 #[test]
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
-    let tally = search(0..100);
+    let tally = search(0..100, None);
     println!("{tally}");
     let faults = Mishap::ALL.map(|mishap| format!("{mishap:?}")).join(" ");
     for (group, names) in
@@ -36,7 +39,8 @@ fn every_promise_holds_under_every_fault_for_the_first_seeds() {
     }
 }
 
-/// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed.
+/// `SERIN_SEEDS` is a range such as `0..1000`, or one seed, whose trace is then printed. `SERIN_ROUTINGS`, such
+/// as `Workers,InPlace`, leaves out the other seeds of a range.
 #[test]
 #[ignore = "run by `make soak`"]
 fn soak() {
@@ -49,7 +53,9 @@ fn soak() {
     };
     let (seeds, began) = (number(start)..number(end), Instant::now());
     assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
-    println!("{}seeds {seeds:?} kept every promise, in {:.0?}", search(seeds.clone()), began.elapsed());
+    let tally = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
+    assert!(tally.has("acts", "CreateCanary"), "SERIN_ROUTINGS matches none of these seeds");
+    println!("{tally}seeds {seeds:?} kept every promise, in {:.0?}", began.elapsed());
 }
 
 #[test]

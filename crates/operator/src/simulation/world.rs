@@ -15,11 +15,12 @@ use tokio::{
 };
 
 use super::{
-    checks::{Safety, progress},
+    checks::{Safety, Unity, progress},
     faults::{Line, Weather},
     model::{
         backends::Receivers,
         deployments::Fleets,
+        objects::is_webs,
         store::{Change, Store},
     },
     scenario::App,
@@ -56,6 +57,7 @@ pub(crate) struct World {
     pub weather: Weather,
     pub line: Line,
     pub safety: Safety,
+    pub unity: Unity,
     pub trace: Trace,
     pub tally: Tally,
     /// The first promise to be broken.
@@ -70,6 +72,7 @@ impl Shared {
     pub fn new(app: App, weather: Weather, rng: Rng, trace: Trace) -> Self {
         Self(Arc::new(Mutex::new(World {
             safety: Safety::new(&app),
+            unity: Unity::default(),
             app,
             rng,
             store: Store::default(),
@@ -111,8 +114,13 @@ impl World {
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
         self.line.note_change(by, &change, self.store.version());
         let at = self.elapsed();
-        let safe = self.safety.check(by, &change, &self.store, at, &mut self.tally);
-        if let Err(breach) = safe.and_then(|()| progress::check(&change, &mut self.tally)) {
+        let safe = if is_webs(&change.name) {
+            self.safety.check(by, &change, &self.store, at, &mut self.tally)
+        } else {
+            Ok(())
+        };
+        let as_one = self.unity.check(&self.app, &change, &self.store, &mut self.tally);
+        if let Err(breach) = safe.and(as_one).and_then(|()| progress::check(&change, &mut self.tally)) {
             self.fail(breach);
         }
         let wants = |kinds: &[Kind]| kinds.is_empty() || kinds.contains(&change.kind);

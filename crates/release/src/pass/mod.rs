@@ -1,6 +1,7 @@
 //! One decision in the making, and the few moves that every stage is built from.
 
 mod pods;
+mod shares;
 mod sizing;
 mod traffic;
 
@@ -11,7 +12,7 @@ use serin_api::{Findings, Revision};
 
 use self::sizing::reserve;
 use crate::{
-    Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState, Observation, Obstacle,
+    Announcement, Cause, CheckId, Decision, DiagnosisId, Entry, Gate, GateId, GateState, Observation, Obstacle, Order,
     Outcome, Owed, Run, StableWish, Stage, State, Wait, World, sighting::Sighting, stages,
 };
 
@@ -50,9 +51,10 @@ pub fn decide(state: &State, seen: &Observation) -> Decision {
 
 /// Nothing is changed, asked or timed. The reserve stands, since the traffic stays where it is.
 fn suspended(state: &State, seen: &Observation) -> Decision {
-    let announcements = state.suspended_since.is_none().then_some(Announcement::Suspended).into_iter().collect();
+    let begins = state.suspended_since.is_none().then_some(Announcement::Suspended);
     let mut state = State { suspended_since: state.suspended_since.or(Some(seen.now)), ..state.clone() };
     state.see(seen);
+    let announcements = begins.into_iter().chain(state.hear(seen)).collect();
     let world = World { reserve: reserve(&state.stage, state.split(), seen.candidate.sizing), ..World::default() };
     Decision { state, world, announcements, ..Decision::default() }
 }
@@ -105,7 +107,7 @@ impl<'a> Pass<'a> {
         state.see(seen);
         state.owed.retain(|owed| Some(owed) != seen.reported.as_ref() && (seen.listeners.outcome || seen.invalid));
         let earlier_wait = state.wait.take();
-        let (world, announcements) = (World::default(), Vec::new());
+        let (world, announcements) = (World::default(), Vec::from_iter(state.hear(seen)));
         Self {
             seen,
             state,
@@ -123,14 +125,19 @@ impl<'a> Pass<'a> {
     /// Starts from a world in which the promoted revision exists and nothing else is touched.
     fn begin_stage(&mut self, stage: &Stage) {
         self.see_route(stage);
+        self.state.pledge.take_if(|_| !matches!(stage, Stage::Analysing { .. }));
+        self.state.arrived.take_if(|_| !matches!(stage, Stage::Queued { .. }));
         let size = self.state.size.max(1);
         let stable = self.state.promoted.clone().map(|revision| StableWish::Exist { revision, size });
         let reserve = reserve(stage, self.state.split(), self.seen.candidate.sizing);
         self.world = World { stable: stable.unwrap_or_default(), reserve, ..World::default() };
+        self.keep_loan(stage);
         (self.check, self.gate, self.diagnose, self.abort, self.wake, self.state.wait) = Default::default();
     }
 
-    fn finish(mut self, stage: Stage) -> Decision {
+    fn finish(mut self, mut stage: Stage) -> Decision {
+        self.world.reserve = reserve(&stage, self.state.split(), self.seen.candidate.sizing);
+        self.settle_shares(&mut stage);
         self.state.stage = stage;
         if !matches!(self.state.stage, Stage::Analysing { .. }) {
             self.state.findings.checks.iter_mut().for_each(|finding| finding.gathered = None);
@@ -141,7 +148,6 @@ impl<'a> Pass<'a> {
                 self.wait(self.route_obstacle());
             }
         }
-        self.world.reserve = reserve(&self.state.stage, self.state.split(), self.seen.candidate.sizing);
         let report = self.state.owed.first().filter(|_| self.seen.listeners.outcome).cloned();
         let Self { state, world, announcements, check, gate, diagnose, abort, wake, .. } = self;
         Decision { state, world, announcements, check, gate, diagnose, abort, report, wake }
@@ -161,26 +167,32 @@ impl<'a> Pass<'a> {
         self.state.runs = self.state.runs.wrapping_add(1);
         self.state.applied = Some(revision.clone());
         self.state.findings = Findings::default();
+        self.state.orders.clear();
         self.earlier_wait = None;
         self.state.runs
     }
 
     /// Notes that the stable side, as it now stands, serves the run's revision.
     pub fn accept_stable(&mut self, run: &Run) {
-        self.state.promoted = Some(run.revision.clone());
+        self.state.promote(&run.revision);
+        self.state.called_off = None;
         self.state.size = self.seen.stable.capacity.size;
         self.state.fingerprint = self.seen.stable.fingerprint.clone();
     }
 
     /// Whether the stored state was waiting `on` this.
     pub fn was_waiting(&self, on: &Obstacle) -> bool {
-        self.earlier_wait.as_ref().is_some_and(|wait| wait.on == *on)
+        self.waiting_since(on).is_some()
+    }
+
+    /// Since when it was, if so.
+    pub fn waiting_since(&self, on: &Obstacle) -> Option<Timestamp> {
+        self.earlier_wait.as_ref().filter(|wait| wait.on == *on).map(|wait| wait.since)
     }
 
     /// Records what the release waits for, and returns when that wait began.
     pub fn wait(&mut self, on: Obstacle) -> Timestamp {
-        let earlier = self.earlier_wait.as_ref().filter(|wait| wait.on == on);
-        let since = earlier.map_or(self.seen.now, |wait| wait.since);
+        let since = self.waiting_since(&on).unwrap_or(self.seen.now);
         self.state.wait = Some(Wait { on, since });
         since
     }
@@ -194,7 +206,7 @@ impl<'a> Pass<'a> {
         self.seen.now >= due
     }
 
-    fn wake_at(&mut self, time: Timestamp) {
+    pub fn wake_at(&mut self, time: Timestamp) {
         self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
     }
 
@@ -218,7 +230,10 @@ impl<'a> Pass<'a> {
 
     /// The cause, if someone has asked for run `number` to be rolled back. If not, they are asked.
     pub fn aborted(&mut self, number: u32) -> Option<Cause> {
-        self.abort = self.seen.listeners.abort.then_some(number);
+        if self.state.has(Order::Abort) {
+            return Some(Cause::Requested);
+        }
+        self.abort = (self.seen.listeners.abort && !self.state.has(Order::Skip)).then_some(number);
         let (_, by) = self.seen.abort.as_ref().filter(|(run, _)| Some(*run) == self.abort)?;
         Some(Cause::Aborted(by.clone()))
     }
@@ -238,7 +253,23 @@ impl<'a> Pass<'a> {
 
     /// Whether the release may go through this gate. If not, the gate is asked.
     pub fn passes(&mut self, id: GateId) -> bool {
-        if !self.seen.gates.contains(&id.gate) {
+        // A person is asked first, so that a hook's yes is fresh when it is acted on.
+        self.has_approval(id.gate) && self.has_leave(id)
+    }
+
+    /// Whether `gate` needs no person's approval, or has it. If not, that is waited for.
+    pub fn has_approval(&mut self, gate: Gate) -> bool {
+        let order = match gate {
+            Gate::Start => self.seen.rules.approvals.start.then_some(Order::Start),
+            Gate::Increase => None,
+            Gate::Promotion => self.seen.rules.approvals.promotion.then_some(Order::Promotion),
+        };
+        order.is_none_or(|order| self.is_approved(gate, order))
+    }
+
+    /// Whether the hooks at this gate have opened it. If not, they are asked.
+    pub fn has_leave(&mut self, id: GateId) -> bool {
+        if !self.seen.gates.contains(&id.gate) || self.state.has(Order::Skip) {
             return true;
         }
         let earlier = match &self.earlier_wait {
@@ -260,8 +291,13 @@ impl<'a> Pass<'a> {
         false
     }
 
+    /// Whether the stored state was waiting for a hook.
+    pub fn was_held_by_hook(&self) -> bool {
+        matches!(self.earlier_wait, Some(Wait { on: Obstacle::Gate { .. }, .. }))
+    }
+
     /// Whether this pass found `gate` closed.
     pub fn is_held_at(&self, gate: Gate) -> bool {
-        matches!(self.state.wait, Some(Wait { on: Obstacle::Gate { gate: held, .. }, .. }) if held == gate)
+        matches!(self.state.wait, Some(Wait { on: Obstacle::Gate { gate: held, .. } | Obstacle::Approval(held), .. }) if held == gate)
     }
 }

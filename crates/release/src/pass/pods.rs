@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{Capacity, Hold, Percent, Readiness, Side, Sizing};
+use serin_api::{Capacity, Division, Hold, Percent, Readiness, Side, Sizing};
 
 use super::Pass;
 use crate::{Cause, DiagnosisId, HoldWish, Obstacle, Run, SizeWish, Wait};
@@ -25,16 +25,28 @@ impl Pass<'_> {
     /// Keeps the candidate at its size, and its pods on the run's revision once they all run it.
     pub fn keep_candidate(&mut self, run: &Run) {
         let size = self.candidate_size(run);
-        self.world.size = SizeWish::AtLeast(size);
+        let by_pods = self.division().is_by_pods();
+        self.world.size = if by_pods { self.share_of_pods(run, size) } else { SizeWish::AtLeast(size) };
         self.world.ceiling = self.seen.rules.ceiling.map(Into::into);
         let capacity = &self.seen.candidate.capacity;
         self.world.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
             HoldWish::Leave
-        } else if capacity.readiness == Readiness::Updated && capacity.size >= size {
+        } else if capacity.readiness == Readiness::Updated
+            && capacity.size >= size
+            && (!by_pods || self.has_its_share(run))
+        {
             HoldWish::On(run.revision.clone())
         } else {
             HoldWish::Release
         };
+    }
+
+    /// In a split by pods, whether the candidate has been asked for pods as its share needs them.
+    fn has_its_share(&self, run: &Run) -> bool {
+        let candidate = &self.seen.candidate;
+        candidate.own_size
+            && candidate.capacity.size == self.candidate_size(run)
+            && (candidate.pooled || self.division() != Division::Endpoints)
     }
 
     /// Whether edits are kept from the candidate's pods, which run this run's revision.
@@ -58,6 +70,11 @@ impl Pass<'_> {
 
     /// Whether the candidate is held on the run's revision with the pods for `share`.
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
+        match self.division() {
+            _ if self.candidate_size(run) == 0 && self.division().is_by_pods() => return true,
+            Division::Ordinals => return self.has_its_share(run) && self.is_whole(),
+            Division::Routes | Division::Endpoints | Division::Workers => {}
+        }
         let needed = self.pods_for(run, share).max(self.seen.rules.candidate_ready.of(self.candidate_size(run))).max(1);
         let capacity = &self.seen.candidate.capacity;
         self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
@@ -68,6 +85,12 @@ impl Pass<'_> {
         let pods = Obstacle::Pods(Side::Candidate);
         self.size_for(run, share);
         if !self.candidate_can_take(run, share) {
+            // Each pod that is replaced has a deadline of its own.
+            if let Some(replacement) = self.next_replacement() {
+                run.lost = Duration::ZERO;
+                self.wait(replacement);
+                return Ok(false);
+            }
             return self.await_pods(run, Side::Candidate, self.seen.rules.deadline.saturating_sub(run.lost));
         }
         if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
@@ -107,7 +130,8 @@ impl Pass<'_> {
             self.diagnose = Some(id);
             return Ok(false);
         };
-        let Capacity { ready, size, readiness, refusal, .. } = self.capacity(side);
+        let counted = if self.division() == Division::Ordinals { Side::Stable } else { side };
+        let Capacity { ready, size, readiness, refusal, .. } = self.capacity(counted);
         let mut detail = format!("{ready} of {} pods are ready", if *size == 0 { run.size } else { *size });
         if *readiness != Readiness::Updated && *ready > 0 {
             detail.push_str(", and not all are updated");
@@ -122,7 +146,9 @@ impl Pass<'_> {
     fn is_ordered(&self, run: &Run, side: Side) -> bool {
         let size = self.seen.candidate.capacity.size;
         match (side, self.seen.candidate.sizing) {
+            _ if self.division() == Division::Ordinals => true,
             (Side::Stable, _) => self.seen.stable.revision.as_ref() == Some(&run.revision),
+            (Side::Candidate, _) if self.division().is_by_pods() => self.has_its_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
             (Side::Candidate, Sizing::PerNode | Sizing::Podless) => size > 0,
         }
@@ -148,13 +174,17 @@ impl Pass<'_> {
         pending && capacity.ready >= self.candidate_size(run)
     }
 
+    pub(super) fn endpoint_lag(&self) -> Duration {
+        self.drain().min(ENDPOINT_LAG)
+    }
+
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.
     pub fn endpoints_known(&mut self, side: Side) -> bool {
         if !self.was_waiting(&Obstacle::Pods(side)) && !self.was_waiting(&Obstacle::Endpoints(side)) {
             return true;
         }
         let since = self.wait(Obstacle::Endpoints(side));
-        let known = self.elapsed(since, self.seen.rules.drain.min(ENDPOINT_LAG));
+        let known = self.elapsed(since, self.endpoint_lag());
         if known {
             self.state.wait = None;
         }

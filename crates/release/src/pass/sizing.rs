@@ -1,6 +1,6 @@
 //! How many pods each side should have.
 
-use serin_api::{Percent, Readiness, Sizing, Split};
+use serin_api::{Division, Percent, Readiness, Sizing, Split};
 
 use super::Pass;
 use crate::{Run, Stage};
@@ -16,6 +16,7 @@ impl Pass<'_> {
 
     /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
     pub(super) fn follow_demand(&self, stage: &mut Stage) {
+        let follows_others = self.division().is_by_pods() && self.may_lend(stage);
         let (Stage::Starting { run }
         | Stage::Analysing { run, .. }
         | Stage::Promoting { run }
@@ -27,6 +28,7 @@ impl Pass<'_> {
         };
         let (stable, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
         match self.seen.candidate.sizing {
+            _ if follows_others => self.follow_others(run),
             Sizing::PerNode if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
                 run.size = candidate.size;
             }
@@ -36,7 +38,10 @@ impl Pass<'_> {
                 }
                 // What the candidate's own autoscaler adds is load that the stable side would get back.
                 let added = candidate.size.saturating_sub(self.candidate_size(run));
-                if added > 0 && self.state.split().is_some_and(Split::exposes_candidate) {
+                if added > 0
+                    && !self.division().is_by_pods()
+                    && self.state.split().is_some_and(Split::exposes_candidate)
+                {
                     run.reserve = run.reserve.max(run.size.saturating_add(added).min(max));
                 }
             }
@@ -46,16 +51,20 @@ impl Pass<'_> {
 
     /// The pods that the candidate is asked to run.
     pub fn candidate_size(&self, run: &Run) -> u32 {
-        let size = match self.seen.candidate.sizing {
-            Sizing::Scaled { min, .. } => run.pods.max(min).max(1),
-            _ => run.size,
+        let size = match (self.division(), self.seen.candidate.sizing) {
+            (Division::Routes, Sizing::Scaled { min, .. }) => run.pods.max(min).max(1),
+            (Division::Routes, _) => run.size,
+            // One pod can be tested, through its own Service, before the main one selects it.
+            (Division::Endpoints, _) => run.pods.max(1),
+            (Division::Workers, _) => run.pods.max(self.skips_analysis().into()),
+            (Division::Ordinals, _) => run.pods.max(self.owes_a_trial_pod(run).into()),
         };
         self.seen.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
     }
 
     /// Asks for the pods that `share` needs. None is given back before the run ends.
     pub fn size_for(&mut self, run: &mut Run, share: Percent) {
-        if matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) {
+        if self.division().is_by_pods() || matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) {
             run.pods = run.pods.max(self.pods_for(run, share));
         }
         self.keep_candidate(run);
@@ -63,15 +72,36 @@ impl Pass<'_> {
 
     /// The largest share that the candidate may ever have the pods for.
     pub fn largest_share(&self, run: &Run) -> Percent {
+        if self.division().is_by_pods() {
+            // The stable side always keeps a pod. The ceiling is met in pods, which rounding to a share could miss.
+            return 99.into();
+        }
         // Less than one percent cannot be routed, and none could not be analysed.
         self.seen.rules.ceiling.map_or(Percent::ALL, |ceiling| Percent::ratio(ceiling.get(), run.size).max(1.into()))
     }
 
     /// The pods that the candidate needs for `share`.
     pub fn pods_for(&self, run: &Run, share: Percent) -> u32 {
-        let pods = share.of_rounded_up(run.size);
+        let pods = if self.division().is_by_pods() && share > Percent::NONE && share < Percent::ALL {
+            share.of_nearest(run.size).min(run.size.saturating_sub(1)).max(1)
+        } else {
+            share.of_rounded_up(run.size)
+        };
         let ceiling = self.seen.rules.ceiling.filter(|_| share <= self.largest_share(run));
         ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
+    }
+
+    /// What `weight` will come to, given the pods that the candidate may have.
+    pub fn share_at(&self, run: &Run, weight: Percent) -> Percent {
+        let weight = weight.min(self.largest_share(run));
+        let pods = self.pods_for(run, weight);
+        // A single pod is not lent, so the candidate's is a second one.
+        if self.division().is_by_pods() { Percent::ratio(pods, run.size.max(2)).max(1.into()) } else { weight }
+    }
+
+    /// The size that the user has given their workload, if it has one.
+    pub fn declared_size(&self) -> Option<u32> {
+        Some(self.seen.candidate.capacity.size).filter(|size| *size > 0 && !self.seen.candidate.own_size)
     }
 
     /// The stable side's size after an update that asks for `size`, which an autoscaler overrules.

@@ -1,5 +1,7 @@
 //! Moving traffic: pods come first, and traffic drains before they go.
 
+use std::time::Duration;
+
 use serin_api::{Percent, Side, Sizing, Split};
 
 use super::{Pass, pods::Ready};
@@ -19,7 +21,8 @@ impl Pass<'_> {
     pub(super) fn see_route(&mut self, stage: &Stage) {
         let (seen, Some(route)) = (self.seen, &mut self.state.route) else { return };
         let is_followed = seen.objection.is_none() || !needs_acceptance(stage, route.split);
-        route.since = route.since.or(is_followed.then_some(seen.now)).filter(|_| seen.route == Some(route.split));
+        let is_written = seen.rules.division.routes_alike(seen.route, route.split);
+        route.since = route.since.or(is_followed.then_some(seen.now)).filter(|_| is_written);
     }
 
     /// Asks for `split`, and says whether that is a change.
@@ -53,10 +56,15 @@ impl Pass<'_> {
         if self.elapsed(since, self.seen.rules.deadline) { Err(Cause::Unaccepted(objection)) } else { Ok(false) }
     }
 
+    /// How long requests may still reach pods that traffic has left.
+    pub(super) fn drain(&self) -> Duration {
+        if self.division().has_services() { self.seen.rules.drain } else { Duration::ZERO }
+    }
+
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.
     pub fn drained(&mut self) -> bool {
         let since = self.state.route.and_then(|route| route.since);
-        let drained = since.is_some_and(|since| self.elapsed(since, self.seen.rules.drain));
+        let drained = since.is_some_and(|since| self.elapsed(since, self.drain()));
         if !drained {
             self.wait(if since.is_some() { Obstacle::Drain } else { self.route_obstacle() });
         }
@@ -70,11 +78,16 @@ impl Pass<'_> {
         Percent::ratio(capacity.ready, capacity.size.max(self.world.reserve))
     }
 
+    /// Whether a share can be changed without a change of pods.
+    pub fn routes_weights(&self) -> bool {
+        self.seen.rules.weights && !self.division().is_by_pods()
+    }
+
     /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
     pub fn relieve_candidate(&mut self, run: &Run) {
         let pods = self.candidate_pods(run);
         let bearable = Percent::ratio(pods, run.size);
-        let stable_copes = bearable.rest() <= self.stable_can_carry() && self.seen.rules.weights;
+        let stable_copes = bearable.rest() <= self.stable_can_carry() && self.routes_weights();
         if pods == 0 {
             self.desert_candidate(run);
         } else if bearable < self.state.weight() && stable_copes {
@@ -85,7 +98,10 @@ impl Pass<'_> {
 
     /// Takes all traffic from a candidate with no pods, if the stable side has any.
     pub fn desert_candidate(&mut self, run: &Run) {
-        if self.candidate_pods(run) == 0 && self.seen.stable.capacity.ready > 0 && self.route(Split::AT_REST) {
+        // In a split by pods, one that is not ready gets no work as it is.
+        let has_routes = !self.division().is_by_pods() || self.state.split() == Some(Split::Evacuated);
+        let is_deserted = has_routes && self.candidate_pods(run) == 0 && self.seen.stable.capacity.ready > 0;
+        if is_deserted && self.route(Split::AT_REST) {
             self.announce(Announcement::Relieved(Percent::NONE));
         }
     }
@@ -145,6 +161,12 @@ impl Pass<'_> {
             _ if share == Percent::ALL => true,
             Stage::Withdrawing { ending: Ending::Initialized, .. } => self.stable_can_take_over(),
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
+            // An autoscaler may have shrunk it since the candidate was set aside.
+            Stage::Analysing { step, .. }
+                if self.division().lends_pods() && step.number > 0 && split == Split::AT_REST =>
+            {
+                candidate == 0 || self.stable_can_carry() == Percent::ALL
+            }
             // A step only takes traffic from the stable side, which a threshold of zero allows to be down.
             Stage::Analysing { step, .. } if share <= step.weight && split != Split::AT_REST => {
                 stable > 0 || self.seen.rules.stable_ready == Percent::NONE
@@ -153,7 +175,9 @@ impl Pass<'_> {
         };
         // An edit can send the user's workload into an update when only some of a hand-back has been written.
         let awaits_pods = self.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, Obstacle::Pods(_)));
-        let is_early = split == Split::HandedBack && awaits_pods;
+        let is_repaying = self.division().lends_pods() && matches!(self.state.stage, Stage::Withdrawing { .. });
+        let is_early =
+            awaits_pods && (split == Split::HandedBack || (split == Split::AT_REST && is_repaying && candidate > 0));
         (since.is_some() || (candidate_copes && stable_copes && !is_early)).then_some(split)
     }
 }

@@ -2,9 +2,9 @@
 
 use serin_api::{Revision, Side};
 
-use super::withdraw::withdraw;
+use super::{in_place, withdraw::withdraw};
 use crate::{
-    Announcement, Cause, Ending, Obstacle, Run, StableWish, Stage, Stall,
+    Announcement, Cause, Ending, Obstacle, Order, Run, StableWish, Stage, Stall,
     pass::{Next, Pass},
 };
 
@@ -16,6 +16,10 @@ pub(super) fn unseen(pass: &mut Pass) -> Next {
     // Config is part of a revision, so there is none to take up until that has been read.
     if let Some(missing) = pass.seen.candidate.lacks.clone() {
         pass.wait(Obstacle::Missing(missing));
+        return Next::Stay(Stage::Unseen);
+    }
+    if in_place::is_in_its_own_update(pass) {
+        pass.wait(Obstacle::OwnUpdate);
         return Next::Stay(Stage::Unseen);
     }
     pass.announce(Announcement::Adopting);
@@ -40,7 +44,8 @@ pub(super) fn adopting(pass: &mut Pass, run: Run, stall: Option<Stall>) -> Next 
     let latest = relied_on(pass).unwrap_or(latest);
     let lost_inherited = pass.seen.stable.fingerprint.is_none() && pass.state.promoted.take().is_some();
     let superseded = pass.state.promoted.is_none() && latest != run.revision;
-    if lost_inherited || superseded || stall.as_ref().is_some_and(|stall| stall.generation != pass.seen.generation) {
+    let is_edited = stall.as_ref().is_some_and(|stall| stall.generation != pass.seen.generation);
+    if lost_inherited || superseded || is_edited || pass.state.has(Order::Retry) {
         return adopt(pass, pass.state.promoted.clone().unwrap_or(latest));
     }
     if stall.as_ref().is_some_and(|stall| matches!(stall.cause, Cause::Denied(_))) {

@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
-use serin_api::{Exposure, Percent, Rules, Side, Split, Strategy, Verdict};
+use serin_api::{Division, Exposure, Pause, Percent, Rules, Side, Split, Strategy, Verdict};
 
 use super::withdraw::withdraw;
 use crate::{
-    Announcement, Cause, CheckId, Ending, Gate, GateId, Obstacle, Run, Stage, Step,
+    Announcement, Cause, CheckId, Ending, Gate, GateId, Obstacle, Order, Pledge, Run, Stage, Step,
     pass::{Next, Pass},
+    requests::pause_of,
 };
 
 pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
-    if let Some(ending) = interruption(pass, &run) {
+    if let Some(ending) = interruption(pass, &run).or(pass.recalled(run.number, &run.revision)) {
         return withdraw(pass, run, ending);
     }
     let saved = pass.saved(&run, if pass.seen.invalid { &[Obstacle::Spec] } else { &[] });
+    // Pods that the user started are about to be replaced, and the main Service may have been pointed at them.
+    let has_users_pods = pass.division() == Division::Endpoints && pass.declared_size().is_some();
+    if has_users_pods && pass.seen.stable.capacity.ready > 0 && !pass.drained() {
+        return Next::Stay(Stage::Starting { run });
+    }
     match pass.await_candidate(&mut run, Percent::NONE) {
         Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
         Ok(false) => return Next::Stay(Stage::Starting { run }),
@@ -25,7 +31,7 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
         }
         Ok(true) => {}
     }
-    if !pass.seen.rules.skip_analysis {
+    if !pass.skips_analysis() {
         pass.announce(Announcement::AnalysisStarted);
     }
     run.lost = Duration::ZERO;
@@ -35,57 +41,108 @@ pub(super) fn starting(pass: &mut Pass, mut run: Run) -> Next {
 }
 
 pub(super) fn analysing(pass: &mut Pass, mut run: Run, mut step: Step) -> Next {
-    if let Some(ending) = interruption(pass, &run) {
-        return withdraw(pass, run, ending);
-    }
-    if pass.seen.invalid {
-        set_aside(pass, &run);
-        return Next::Stay(Stage::Analysing { run, step });
-    }
-    let fatal = take_verdict(pass, &mut run, &mut step);
-    if pass.seen.rules.skip_analysis {
+    if pass.state.is_committed(pass.seen, &run) {
         return promote(pass, run);
     }
-    if let Some(cause) = fatal {
-        return withdraw(pass, run, Ending::Failed(cause));
-    }
-    if let Some(last) = step.failure.clone().filter(|_| run.failed_checks >= pass.seen.rules.threshold.get()) {
-        let cause = Cause::Checks { failed: run.failed_checks, last };
-        return withdraw(pass, run, Ending::Failed(cause));
-    }
-
-    // A capped candidate takes every step all the same, and so is checked for as long as any other.
-    let cap = pass.largest_share(&run);
-    let next = step.passed.then(|| next_move(pass, &run, &step));
-    let share = next.as_ref().map_or(step.weight, |next| next.weight().max(step.weight));
-    let burden = burden(&pass.seen.rules, share).min(cap);
-    pass.size_for(&mut run, burden);
-    match pass.await_candidate(&mut run, burden) {
-        Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
-        Ok(false) => {
-            pass.relieve_candidate(&run);
-            return Next::Stay(Stage::Analysing { run, step });
-        }
-        Ok(true) => pass.route(split_at(&pass.seen.rules, &step, cap)),
+    let own_ending = pass.state.dissent().cloned().or_else(|| interruption(pass, &run));
+    let ending = match own_ending.or(pass.recalled(run.number, &run.revision)) {
+        Some(ending) => ending,
+        None => match analyse(pass, &mut run, &mut step) {
+            Ok(Some(next)) => return make_move(pass, run, step, next),
+            Ok(None) => return Next::Stay(Stage::Analysing { run, step }),
+            Err(cause) => Ending::Failed(cause),
+        },
     };
+    let is_let_go = pass.recalled(run.number, &run.revision).is_some();
+    // The Rollout may have committed already, so a pledged run can only ask to end.
+    let Some(pledge) = pass.state.pledge.as_mut().filter(|_| !is_let_go) else { return withdraw(pass, run, ending) };
+    let verdict = Obstacle::Verdict(pledge.rollout.clone());
+    if pledge.dissent.replace(ending).is_none() {
+        // The pods that the stable side may lend were counted on a candidate that was trusted.
+        return Next::Go(Stage::Analysing { run, step });
+    }
+    set_aside(pass, &mut run, verdict);
+    Next::Stay(Stage::Analysing { run, step })
+}
+
+/// Keeps the step in place and under check, and returns the move that is due, if any.
+fn analyse(pass: &mut Pass, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
+    if pass.seen.invalid {
+        set_aside(pass, run, Obstacle::Spec);
+        return Ok(None);
+    }
+    let fatal = take_verdict(pass, run, step);
+    if pass.skips_analysis() {
+        return skip(pass, run, step);
+    }
+    let last = step.failure.clone().filter(|_| run.failed_checks >= pass.seen.rules.threshold.get());
+    if let Some(cause) = fatal.or(last.map(|last| Cause::Checks { failed: run.failed_checks, last })) {
+        return Err(cause);
+    }
+    let next = (step.passed && pass.state.pledge.is_none()).then(|| next_move(pass, run, step));
+    // Where pods are the share, those of the next step must not start before its gate has opened.
+    let ahead = next.as_ref().filter(|_| !pass.division().is_by_pods());
+    let Some(is_placed) = hold_step(pass, run, step, ahead.map_or(step.weight, Move::weight))? else {
+        if pass.works_while_held_up(step) {
+            check_if_due(pass, run, step);
+        }
+        return Ok(None);
+    };
+    if pass.awaits_job(run, step) {
+        return Ok(None);
+    }
+    if let Some(next) = next.filter(|next| is_placed && may_move(pass, run, step, next)) {
+        return Ok(Some(next));
+    }
+    // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
+    check_if_due(pass, run, step);
+    await_others(pass);
+    Ok(None)
+}
+
+/// Goes straight to the promotion, unless a freeze or a Rollout holds the run where it is.
+fn skip(pass: &mut Pass, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
+    (step.passed, step.failure) = (true, None);
+    if pass.state.pledge.is_none() && pass.freeze().is_none() && !pass.awaits_seat(run) {
+        return Ok(Some(Move::Promote));
+    }
+    hold_step(pass, run, step, step.weight)?;
+    await_others(pass);
+    Ok(None)
+}
+
+/// Gives the candidate the step's share, and pods for `ahead` too. Says whether that is in place, once it has the pods.
+fn hold_step(pass: &mut Pass, run: &mut Run, step: &Step, ahead: Percent) -> Result<Option<bool>, Cause> {
+    // A capped candidate takes every step all the same, and so is checked for as long as any other.
+    let cap = pass.largest_share(run);
+    let burden = burden(&pass.seen.rules, ahead.max(step.weight)).min(cap);
+    if !pass.await_candidate(run, burden)? {
+        pass.relieve_candidate(run);
+        return Ok(None);
+    }
+    if step.number > 0 && !pass.may_share_service() {
+        return Ok(None);
+    }
+    pass.route(split_at(&pass.seen.rules, step, cap));
     if pass.seen.rules.exposure == Exposure::Sticky && step.weight > Percent::NONE {
         pass.state.pinned = Some(run.number);
     }
-    let accepted = match pass.await_acceptance() {
-        Ok(accepted) => accepted,
-        Err(cause) => return withdraw(pass, run, Ending::Failed(cause)),
-    };
-    if pass.awaits_job(&run, &step) {
-        return Next::Stay(Stage::Analysing { run, step });
+    let accepted = pass.await_acceptance()?;
+    Ok(Some(pass.lend_pods(run) && accepted))
+}
+
+/// Says what a run waits for that has nothing of its own to wait for.
+fn await_others(pass: &mut Pass) {
+    let verdict = pass.state.pledge.as_ref().map(|pledge| Obstacle::Verdict(pledge.rollout.clone()));
+    if let Some(obstacle) = verdict.or(pass.freeze().map(Obstacle::Schedule)).filter(|_| pass.state.wait.is_none()) {
+        pass.wait(obstacle);
     }
-    if let Some(next) = next.filter(|next| accepted && may_move(pass, &run, &mut step, next)) {
-        return make_move(pass, run, &step, next);
-    }
-    // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
-    if check_is_due(pass, &mut run, &step) {
+}
+
+fn check_if_due(pass: &mut Pass, run: &mut Run, step: &Step) {
+    if check_is_due(pass, run, step) {
         pass.check = Some(CheckId { run: run.number, round: run.rounds });
     }
-    Next::Stay(Stage::Analysing { run, step })
 }
 
 /// Where traffic goes at `step`. It follows the rules as they now are, so an edit applies at once.
@@ -120,6 +177,10 @@ fn check_is_due(pass: &mut Pass, run: &mut Run, step: &Step) -> bool {
                 run.warm_at = placed.max(step.since).checked_add(warm_up).ok();
             }
             let since = placed.max(step.since).max(run.warm_at.unwrap_or(placed));
+            let interval = match pause_of(step, pass.seen) {
+                Some(Pause::For(pause)) => pause.min(interval),
+                _ => interval,
+            };
             pass.elapsed(since, interval.max(pass.state.findings.pause))
         }
     }
@@ -128,24 +189,31 @@ fn check_is_due(pass: &mut Pass, run: &mut Run, step: &Step) -> bool {
 /// What ends a run before its promotion, other than its checks and its pods.
 fn interruption(pass: &mut Pass, run: &Run) -> Option<Ending> {
     let aborted = pass.aborted(run.number);
+    let too_few = (pass.division() == Division::Ordinals && run.size < 2).then_some(Cause::TooFewPods);
+    edit(pass, run).or(aborted.or(pass.denial(run)).or(pass.failed_job(run)).or(too_few).map(Ending::Failed))
+}
+
+/// How a run ends if the user's workload no longer has its revision.
+pub(super) fn edit(pass: &Pass, run: &Run) -> Option<Ending> {
     match pass.latest() {
         None => Some(Ending::Failed(Cause::TargetDeleted)),
-        Some(latest) if *latest == run.revision => {
-            aborted.or(pass.denial(run)).or(pass.failed_job(run)).map(Ending::Failed)
-        }
+        Some(latest) if *latest == run.revision => None,
         latest if latest == pass.state.promoted.as_ref() => Some(Ending::Reverted),
         Some(_) => Some(Ending::Superseded),
     }
 }
 
-/// A candidate that cannot be checked gets no traffic. It keeps its pods and its step, to go on from there.
-fn set_aside(pass: &mut Pass, run: &Run) {
-    pass.keep_candidate(run);
-    if pass.stable_can_carry() == Percent::ALL {
+/// A candidate that cannot be checked, or is no longer trusted, gets no work. It keeps its step, and any pods that can be left idle.
+fn set_aside(pass: &mut Pass, run: &mut Run, until: Obstacle) {
+    if pass.stable_can_carry() == Percent::ALL || pass.division() == Division::Ordinals {
         pass.route(Split::AT_REST);
     }
+    if !pass.division().has_services() && pass.state.split() == Some(Split::AT_REST) {
+        run.pods = 0;
+    }
+    pass.keep_candidate(run);
     pass.relieve_candidate(run);
-    pass.wait(Obstacle::Spec);
+    pass.wait(until);
 }
 
 /// Returns the cause, if this one round ends the run.
@@ -156,7 +224,10 @@ fn take_verdict(pass: &mut Pass, run: &mut Run, step: &mut Step) -> Option<Cause
     run.rounds = run.rounds.wrapping_add(1);
     run.lost = Duration::ZERO;
     step.since = pass.seen.now;
-    step.passed = *verdict == Verdict::Pass;
+    // A round on the pods of the step before says nothing of this one.
+    let is_early =
+        pass.division() == Division::Ordinals && pass.state.weight() < step.weight.min(pass.largest_share(run));
+    step.passed = *verdict == Verdict::Pass && !is_early;
     step.failure = None;
     if let Verdict::Fail(failure) | Verdict::Fatal(failure) = verdict {
         run.failed_checks = run.failed_checks.saturating_add(1);
@@ -215,20 +286,35 @@ fn may_move(pass: &mut Pass, run: &Run, step: &mut Step, next: &Move) -> bool {
         pass.wait(Obstacle::Pods(Side::Stable));
         return false;
     }
-    if matches!(next, Move::Promote) && pass.awaits_start_of_job(run) {
+    let is_last = matches!(next, Move::Promote);
+    if pass.freeze().is_some() || (is_last && (pass.awaits_start_of_job(run) || pass.awaits_seat(run))) {
         return false;
     }
     let passes = |pass: &mut Pass, gate| pass.passes(GateId { run: run.number, step: step.number, gate });
-    let may = pass.route_in_place() && next.gate(pass.state.split()).is_none_or(|gate| passes(pass, gate));
+    let gate = next.gate(pass.state.split());
+    let may = pause_is_over(pass, step, gate) && gate.is_none_or(|gate| passes(pass, gate));
     step.at_promotion_gate |= pass.is_held_at(Gate::Promotion);
     may
 }
 
-fn make_move(pass: &mut Pass, mut run: Run, last: &Step, next: Move) -> Next {
+/// Whether the step's share is in place, and has been for as long as the step asks. `gate` is the one that follows.
+fn pause_is_over(pass: &mut Pass, step: &Step, gate: Option<Gate>) -> bool {
+    let Some(placed) = pass.state.route.and_then(|route| route.since) else { return false };
+    match pause_of(step, pass.seen) {
+        Some(Pause::For(pause)) if !pass.elapsed(placed, pause) => {
+            pass.wait(Obstacle::Pause(placed.checked_add(pause).unwrap_or(placed)));
+            false
+        }
+        Some(Pause::Manual) => pass.is_approved(gate.unwrap_or(Gate::Increase), Order::Step(step.number)),
+        _ => true,
+    }
+}
+
+fn make_move(pass: &mut Pass, mut run: Run, last: Step, next: Move) -> Next {
     match next {
-        Move::Promote => return promote(pass, run),
+        Move::Promote => return promote_or_pledge(pass, run, last),
         Move::Mirror => pass.announce(Announcement::Mirroring),
-        Move::Raise(weight) => pass.announce(Announcement::Weight(weight.min(pass.largest_share(&run)))),
+        Move::Raise(weight) => pass.announce(Announcement::Weight(pass.share_at(&run, weight))),
         Move::Iterate { of } => {
             run.iterations = run.iterations.saturating_add(1);
             pass.announce(Announcement::Iteration(run.iterations, of));
@@ -246,7 +332,18 @@ fn make_move(pass: &mut Pass, mut run: Run, last: &Step, next: Move) -> Next {
     Next::Go(Stage::Analysing { run, step: step(pass, last.number.saturating_add(1), next.weight()) })
 }
 
-fn promote(pass: &mut Pass, run: Run) -> Next {
+fn promote_or_pledge(pass: &mut Pass, run: Run, step: Step) -> Next {
+    let Some(rollout) = pass.rollout() else { return promote(pass, run) };
+    pass.state.pledge = Some(Pledge { rollout: rollout.clone(), dissent: None });
+    pass.announce(Announcement::Pledged(rollout.clone()));
+    Next::Go(Stage::Analysing { run, step: Step { at_promotion_gate: true, ..step } })
+}
+
+fn promote(pass: &mut Pass, mut run: Run) -> Next {
+    // The one worker of a run that skips its analysis must not go if the spec stops saying so.
+    if pass.division() == Division::Workers {
+        run.pods = pass.candidate_size(&run);
+    }
     pass.announce(Announcement::Promoting);
     Next::Go(Stage::Promoting { run })
 }

@@ -1,22 +1,33 @@
 //! Deletion, and giving the traffic back to the user's workload first.
 
-use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split};
+use serin_api::{Division, Hold, Percent, Readiness, Side, Sizing, Split};
 
 use crate::{
-    Announcement, HoldWish, Obstacle, SizeWish, StableWish, Stage, World,
+    Announcement, Ending, HoldWish, Obstacle, SizeWish, StableWish, Stage, World,
     pass::{Next, Pass},
 };
 
 pub(super) fn begin(pass: &mut Pass, from: &Stage) -> Next {
     pass.announce(Announcement::Terminating);
-    let never_served = pass.state.promoted.is_none() && *from != Stage::Unseen;
-    if !pass.seen.hands_back || never_served {
+    let never_served = pass.state.promoted.is_none() && *from != Stage::Unseen && !pass.seen.stable_serves_early;
+    let in_place = pass.division() == Division::Ordinals;
+    if never_served || !(pass.seen.hands_back || in_place) {
         return Next::Go(Stage::Terminating);
     }
     if pass.latest().is_some_and(|latest| Some(latest) != pass.state.promoted.as_ref()) {
         pass.announce(Announcement::HandingBackUnpromoted);
     }
-    Next::Go(Stage::HandingBack { size: pass.full_size(None).max(pass.world.reserve) })
+    if in_place {
+        return Next::Go(Stage::Terminating);
+    }
+    // Traffic that has yet to leave the user's workload for the first time can stay there.
+    if matches!(from, Stage::Withdrawing { ending: Ending::Initialized, .. }) && !pass.route_in_place() {
+        pass.route(Split::HandedBack);
+    }
+    if let Stage::Promoting { run } | Stage::Stalled { run, .. } | Stage::Restoring { run, .. } = from {
+        pass.state.called_off = Some(run.revision.clone());
+    }
+    Next::Go(Stage::HandingBack { size: pass.full_size(None).max(pass.world.reserve.saturating_add(pass.world.lent)) })
 }
 
 pub(super) fn handing_back(pass: &mut Pass, mut size: u32) -> Next {
@@ -54,9 +65,11 @@ fn target_can_take_over(pass: &mut Pass, size: u32) -> bool {
     // Lifting this hold will replace the pods, which must happen before they have everything. Pods without traffic may
     // have been told to stop by a write that is still on its way, and lifting their hold makes that write conflict.
     let is_idle = pass.state.split() == Some(Split::AT_REST);
-    let outdated = matches!(&candidate.hold, Hold::On(revision) if is_idle || Some(revision) != pass.latest());
     let settled = capacity.readiness == Readiness::Updated
         || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::Unobserved);
+    let keeps_pool = candidate.pooled && !is_idle && settled && capacity.ready >= size && has_no_stand_in(pass);
+    let outdated = (candidate.pooled && !keeps_pool)
+        || matches!(&candidate.hold, Hold::On(revision) if is_idle || Some(revision) != pass.latest());
     if !outdated && settled && capacity.ready >= size {
         return pass.endpoints_known(Side::Candidate);
     }
@@ -73,6 +86,13 @@ fn target_can_take_over(pass: &mut Pass, size: u32) -> bool {
     false
 }
 
+/// Whether the stable side has had its time to take everything. A label is not worth a deletion that never ends.
+fn has_no_stand_in(pass: &mut Pass) -> bool {
+    let stable = Obstacle::Pods(Side::Stable);
+    pass.state.split() == Some(Split::HandedBack)
+        || pass.waiting_since(&stable).is_some_and(|since| pass.elapsed(since, pass.seen.rules.deadline))
+}
+
 /// What we made is removed once nothing is waited for, and nothing may be made again.
 pub(super) fn terminating(pass: &mut Pass) -> Next {
     // A workload that has come back can inherit routes that were about to be deleted.
@@ -80,9 +100,10 @@ pub(super) fn terminating(pass: &mut Pass) -> Next {
     if is_undone && pass.seen.hands_back && pass.latest().is_some() {
         return Next::Go(Stage::HandingBack { size: pass.full_size(None) });
     }
-    let size = if pass.seen.hands_back { SizeWish::Free } else { SizeWish::Leave };
+    let in_place = pass.division() == Division::Ordinals;
+    let size = if pass.seen.hands_back || in_place { SizeWish::Free } else { SizeWish::Leave };
     pass.world = World { hold: HoldWish::Release, size, ..World::default() };
-    if pass.seen.hands_back && stable_may_be_the_last_copy(pass) {
+    if pass.seen.hands_back && !in_place && stable_may_be_the_last_copy(pass) {
         pass.wait(Obstacle::Pods(Side::Candidate));
     }
     Next::Stay(Stage::Terminating)

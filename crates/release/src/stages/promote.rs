@@ -13,7 +13,10 @@ pub(super) fn promoting(pass: &mut Pass, mut run: Run) -> Next {
     if !stable_is_at(pass, &run.revision) {
         return match update_stable(pass, &mut run) {
             Ok(()) => Next::Stay(Stage::Promoting { run }),
-            Err(ending) => withdraw(pass, run, ending),
+            Err(ending) => {
+                pass.state.called_off = Some(run.revision.clone());
+                withdraw(pass, run, ending)
+            }
         };
     }
     if pass.stable_is_ready() {
@@ -156,10 +159,14 @@ fn step_back(pass: &mut Pass, run: Run) -> Next {
 }
 
 fn finalise(pass: &mut Pass, run: Run) -> Next {
-    withdraw(pass, run, if pass.seen.rules.skip_analysis { Ending::Skipped } else { Ending::Promoted })
+    withdraw(pass, run, if pass.skips_analysis() { Ending::Skipped } else { Ending::Promoted })
 }
 
 fn rely_on_candidate(pass: &mut Pass, run: &mut Run) {
+    // In a split by pods the stable side's old pods stay at work until new ones are ready.
+    if pass.division().is_by_pods() && pass.seen.stable.capacity.ready > 0 {
+        return;
+    }
     pass.size_for(run, Percent::ALL);
     if pass.candidate_can_take(run, Percent::ALL) {
         pass.evacuate();

@@ -1,8 +1,8 @@
 //! The end of every run: traffic leaves the candidate, drains, and only then do its pods go.
 
-use serin_api::{Hold, Percent, Side, Sizing, Split};
+use serin_api::{Division, Hold, Percent, Side, Sizing, Split};
 
-use super::rest::take_up;
+use super::{in_place, rest::take_up};
 use crate::{
     Announcement, Cause, Ending, HoldWish, Obstacle, Outcome, Route, Run, SizeWish, Stage,
     pass::{Next, Pass},
@@ -21,17 +21,18 @@ pub(super) fn withdrawing(pass: &mut Pass, run: Run, ending: Ending, next_size: 
     // The next run's size came with its template, and is about to be overwritten with zero.
     let next_size = match candidate.capacity.size {
         0 => next_size,
-        ours if ours == pass.candidate_size(&run) => Some(run.size),
+        ours if candidate.own_size || ours == pass.candidate_size(&run) => Some(run.size),
         users => Some(users),
     };
     if ending == Ending::Initialized && candidate.hold == Hold::Released && pass.latest() == Some(&run.revision) {
         pass.world.hold = HoldWish::On(run.revision.clone());
     }
-    if !(return_traffic(pass, &run, &ending)
-        && stop_candidate(pass, &run, &ending)
-        && close_history(pass, &run, &ending)
-        && autoscalers_caught_up(pass, &run))
-    {
+    let is_withdrawn = if pass.division() == Division::Ordinals {
+        in_place::return_pods(pass, &run, &ending)
+    } else {
+        return_traffic(pass, &run, &ending) && stop_candidate(pass, &run, &ending) && pass.loan_is_repaid()
+    };
+    if !(is_withdrawn && close_history(pass, &run, &ending) && autoscalers_caught_up(pass, &run)) {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size });
     }
 
@@ -74,22 +75,34 @@ fn return_traffic(pass: &mut Pass, run: &Run, ending: &Ending) -> bool {
                 pass.evacuate();
             }
         }
-        pass.wait(Obstacle::Pods(Side::Stable));
+        // Pods that were lent get their whole deadline, which cannot run before their workload has been made again.
+        if pass.division().lends_pods() && pass.seen.stable.fingerprint.is_none() {
+            pass.await_order(Side::Stable);
+        } else {
+            pass.wait(Obstacle::Pods(Side::Stable));
+        }
         return false;
     }
-    let has_traffic = pass.state.split().is_some_and(Split::exposes_candidate);
+    let has_traffic = pass.state.split().is_some_and(Split::exposes_candidate)
+        || ((*ending != Ending::Initialized || pass.division() == Division::Workers) && pass.still_stands_in());
     if has_traffic && pass.candidate_pods(run) > 0 {
         let bearable = pass.stable_can_carry().rest();
         if bearable > Percent::NONE {
             // A pod that is restarting gets one interval. After that, a short stable side beats a rejected candidate.
-            let since = pass.wait(Obstacle::Pods(Side::Stable));
-            if !pass.elapsed(since, pass.seen.rules.interval) {
-                if bearable < pass.state.weight() && pass.seen.rules.weights {
+            // Pods that were lent have yet to start, and get as long as any.
+            let is_owed = pass.division().lends_pods() && stable.size < pass.world.reserve;
+            let since = if is_owed { pass.await_order(Side::Stable) } else { pass.wait(Obstacle::Pods(Side::Stable)) };
+            let rules = &pass.seen.rules;
+            if !pass.elapsed(since, if rules.division.lends_pods() { rules.deadline } else { rules.interval }) {
+                if bearable < pass.state.weight() && pass.routes_weights() {
                     pass.route(Split::Weighted(bearable));
                 }
                 return false;
             }
-        } else if pass.state.weight() == Percent::ALL && pass.route_in_place() && !pass.endpoints_known(Side::Stable) {
+        } else if (pass.state.weight() == Percent::ALL || pass.division().lends_pods())
+            && pass.route_in_place()
+            && !pass.endpoints_known(Side::Stable)
+        {
             return false;
         }
     }

@@ -31,6 +31,7 @@ impl Autoscaler {
         match world.size {
             SizeWish::Leave => self.held,
             SizeWish::AtLeast(floor) => Some((floor, world.ceiling)),
+            SizeWish::Exactly(size) => Some((size, Some(size))),
             SizeWish::Zero | SizeWish::Idle | SizeWish::Free => None,
         }
     }

@@ -293,6 +293,7 @@ impl Cluster {
         match (world.size, &self.kind) {
             (SizeWish::Leave | SizeWish::Idle | SizeWish::Free, _) | (_, Kind::Podless) => size,
             (SizeWish::Zero, _) => 0,
+            (SizeWish::Exactly(share), _) => share,
             (SizeWish::AtLeast(_), Kind::PerNode) => self.replicas,
             (SizeWish::AtLeast(floor), _) => size.max(floor).min(world.ceiling.unwrap_or(u32::MAX)),
         }
@@ -384,6 +385,8 @@ impl Cluster {
             hold: target.hold.clone().map_or(unheld, Hold::On),
             dip: self.pace.dip,
             sizing,
+            own_size: false,
+            pooled: false,
             lacks: self.lacks.clone(),
         })
     }
@@ -405,6 +408,7 @@ impl Cluster {
             at: Duration::from_secs(self.now),
             routed: self.routed.map(|weight| weight.get().try_into().unwrap()),
             service: Some(monitored(self.service)),
+            pool: None,
             stable: pods(&self.stable),
             candidate: pods(&self.candidate),
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use serin_release::{Cause, Ending, Obstacle, Stage, State};
+use serin_release::{Cause, Ending, Group, Obstacle, Stage, State};
 
 use crate::sim::stage_name;
 
@@ -44,6 +44,10 @@ fn every_stage_keeps_its_stored_form() {
             "number": 2, "revision": "v2", "size": 10, "pods": 5, "reserve": 12, "failedChecks": 0,
             "iterations": 0, "rounds": 3,
         }},
+        {"name": "Promoting", "run": {
+            "number": 2, "revision": "v2", "size": 10, "pods": 3, "kept": 7, "failedChecks": 0,
+            "iterations": 0, "rounds": 3,
+        }},
         {"name": "HandingBack", "size": 5},
         {"name": "Terminating"},
     ]));
@@ -55,6 +59,7 @@ fn the_state_keeps_its_stored_form() {
     let states = unchanged::<State>(json!([
         {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
         {"stage": {"name": "Terminating"}, "runs": 1, "size": 4, "route": {"split": "evacuated"}},
+        {"stage": {"name": "Terminating"}, "runs": 1, "size": 5, "route": {"split": {"weighted": 50}}, "reached": 40},
         {
             "stage": {"name": "Resting", "ending": "Initialized", "contested": false},
             "runs": 1, "applied": "v1", "promoted": "v1", "size": 4, "fingerprint": "f1",
@@ -72,7 +77,9 @@ fn the_state_keeps_its_stored_form() {
                     "progress": "Started", "due": "2026-01-02T03:04:05Z"},
                 {"run": 3, "name": "a", "cronJob": "b", "when": "before", "revision": "v3", "progress": {"Failed": "no"}},
             ],
-            "config": "c1",
+            "calledOff": "v3", "config": "c1", "former": ["v1", "v0"],
+            "orders": ["Abort", "Retry", "Start", {"Step": 2}, "Promotion", "Skip", "Back", "Force"],
+            "arrived": "2026-01-02T03:04:05Z", "pledge": {"rollout": "shop", "dissent": "Superseded"},
             "sighting": {"generation": ["uid", 3], "digest": "d1", "revision": "v1", "withConfig": "v1c1"},
         },
     ]));
@@ -90,14 +97,43 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
         {"Denied": "no"},
         "TargetDeleted",
         {"Aborted": "hook"},
+        "TooFewPods",
+        "Bypassed",
+        "Requested",
+        {"Rollout": {"name": "shop", "blame": {"member": "api", "cause": "Deleted"}}},
+        "Overtaken",
     ]));
     unchanged::<Obstacle>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
         "Route", "Drain", "ScaleDown", "Autoscalers", "History", "Target", "OwnersPause", "Spec",
-        {"Job": "smoke"},
+        "Resize", "Partition", "Return", "OwnUpdate",
+        {"Job": "smoke"}, {"Pause": "2026-01-02T03:04:05Z"}, {"Approval": "Promotion"},
+        {"Wave": "shop"}, {"Verdict": "shop"}, {"Schedule": "Turn"}, {"Schedule": {"Freeze": "cluster"}},
+        {"Schedule": {"Window": ["2026-01-05T08:00:00Z", "Mon 2026-01-05 09:00 Europe/Berlin"]}},
         {"Missing": "Secret token does not exist"},
         {"Gate": {"gate": "Start", "by": "hook"}},
         {"Gate": {"gate": "Increase", "by": "hook"}},
         {"Gate": {"gate": "Promotion", "by": "hook"}},
     ]));
+}
+
+#[test]
+fn a_rollouts_state_keeps_its_stored_form() {
+    let (at, blame) = ("2026-01-02T03:04:05Z", json!({"member": "api", "cause": "Requested"}));
+    let seats = json!([
+        {"name": "api", "uid": "1", "wave": 1, "run": 2, "revision": "v2"},
+        {"name": "web", "uid": "2", "wave": 2, "run": 5, "revision": "v3", "promoted": true},
+    ]);
+    let groups = unchanged::<Group>(json!([
+        {"stage": {"name": "Resting", "ending": "Initialized"}},
+        {"stage": {"name": "Resting", "ending": {"Failed": blame}}, "wait": ["Repair", at]},
+        {"stage": {"name": "Resting", "ending": {"Incomplete": blame}}, "wait": ["Statuses", at]},
+        {"stage": {"name": "Resting", "ending": "Reverted"}, "wait": [{"Member": "api"}, at]},
+        {"stage": {"name": "Gathering", "arrived": at, "changed": at, "last": "Promoted"}, "wait": ["Quiet", at]},
+        {"stage": {"name": "Analysing", "wave": 1, "changed": at}, "seats": seats, "wait": ["Analyses", at]},
+        {"stage": {"name": "Promoting", "stalled": null}, "wait": ["Promotions", at]},
+        {"stage": {"name": "Promoting", "stalled": blame}, "wait": [{"Schedule": "Turn"}, at]},
+        {"stage": {"name": "RollingBack", "wave": 2, "since": at, "blame": blame}, "wait": ["Rollbacks", at]},
+    ]));
+    assert_eq!(groups[0], Group::default());
 }

@@ -7,7 +7,7 @@ use proptest::{
     prelude::*,
     sample::{select, subsequence},
 };
-use serin_api::{Dip, Exposure, Percent, Rules, Side};
+use serin_api::{Action, Dip, Exposure, Percent, Request, Rules, Side};
 use serin_release::{Gate, Listeners};
 
 use crate::{
@@ -135,6 +135,7 @@ pub enum Event {
     /// The pods that all of the traffic needs, and those that the candidate wants on top of its share.
     Load(u32, u32),
     Abort(bool),
+    Ask(Action),
     Suspend(bool),
     Invalid(bool),
     Lack(bool),
@@ -165,6 +166,7 @@ pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
         1 => (0..20u64).prop_map(Event::Restart),
         2 => (0..6u32, 0..10u64).prop_map(|(writes, time)| Event::CrashAfter(writes, time)),
         2 => Just(Event::Configure),
+        4 => select(&Action::ALL).prop_map(Event::Ask),
         3 => (1..10u32, 0..3u32).prop_map(|(load, greed)| Event::Load(load, greed)),
         // Each of these stops all else from happening, so they are more often off.
         5 => (select(vec![Event::Abort as fn(bool) -> Event, Event::Suspend, Event::Invalid, Event::Lack, Event::Object]), prop::bool::weighted(0.3))
@@ -228,6 +230,7 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
             }
         }
         Event::Abort(on) => sim.aborting = on,
+        Event::Ask(action) => sim.request = sim.state.applied.clone().map(|revision| Request { action, revision }),
         Event::Suspend(on) => sim.suspended = on,
         Event::Invalid(on) => sim.invalid = on,
         Event::Object(on) => sim.objection = on.then(|| "no".into()),

@@ -1,7 +1,7 @@
 //! The AWS Load Balancer Controller: a weighted forward action in the user's own Ingress.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Split, go_json, items};
+use serin_api::{Kind, Split, go_json, items, items_mut};
 
 use super::{Router, existing::Replaced, ingress};
 use crate::{App, Object, Reference, object::Body};
@@ -15,7 +15,7 @@ const PREFIX: &str = "alb.ingress.kubernetes.io";
 const USE_ANNOTATION: &str = "use-annotation";
 
 fn references(app: &App) -> Vec<Reference> {
-    vec![app.reference(Kind::INGRESS, ingress::name(app)), app.reference(Kind::SERVICE, app.main())]
+    vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())]
 }
 
 fn vet_references(app: &App) -> Result<(), String> {
@@ -52,26 +52,25 @@ fn is_ours(app: &App, path: &Value) -> bool {
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let edit = |body| app.object(Kind::INGRESS, ingress::name(app), body);
-    let Ok(source) = app.find(&app.reference(Kind::INGRESS, ingress::name(app)), "ingressRef") else {
+    let Ok(source) = app.find(&ingress::reference(app), "ingressRef") else {
         return vec![edit(Body::edit([]))];
     };
+    let mut replaced = Replaced::of(app, source);
     // An action that the controller would refuse is not begun.
-    let is_untouched = Replaced::of(app, source).0.is_empty();
-    if is_untouched && vet_references(app).is_err() {
+    if replaced.0.is_empty() && vet_references(app).is_err() {
         return vec![edit(Body::edit([]))];
     }
     let key = format!("{PREFIX}/actions.{}", app.main());
     let live_action = &source["metadata"]["annotations"][&key];
-    let mut replaced = Replaced::of(app, source);
     // One that leads to our sides is our own work.
     if !live_action.as_str().is_some_and(|action| action.contains(&format!("\"{}\"", app.sides()[0]))) {
         replaced.0.insert("action".to_owned(), live_action.clone());
     }
 
     let (mut rules, mut takes_action) = (source["spec"]["rules"].clone(), false);
-    for rule in super::items_mut(Some(&mut rules)) {
+    for rule in items_mut(Some(&mut rules)) {
         let host = rule["host"].as_str().unwrap_or_default().to_owned();
-        for path in super::items_mut(rule.pointer_mut("/http/paths")).filter(|path| is_ours(app, path)) {
+        for path in items_mut(rule.pointer_mut("/http/paths")).filter(|path| is_ours(app, path)) {
             let place = format!("//{host}{}", path["path"].as_str().unwrap_or_default());
             let port = &mut path["backend"]["service"]["port"];
             if port["name"] != USE_ANNOTATION {

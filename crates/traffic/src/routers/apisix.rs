@@ -1,9 +1,9 @@
 //! Apache APISIX: a copy of the user's route with a backend for each side, which outranks the user's.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Field, Kind, Split, items, without_nulls};
+use serin_api::{Capabilities, Field, Kind, Split, items, items_mut, without_nulls};
 
-use super::{PLAIN, Router, WEIGHTS, ingress, items_mut};
+use super::{PLAIN, Router, WEIGHTS, ingress};
 use crate::{App, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
 
 pub(super) const ROUTER: Router = Router {

@@ -3,10 +3,11 @@
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Capabilities, Field, Kind, Percent, Side, Split, UsersRoute, go_json, items, resources::RouteKind, short_hash,
+    Capabilities, Field, Kind, Percent, Side, Split, UsersRoute, go_json, items, items_mut, resources::RouteKind,
+    short_hash,
 };
 
-use super::{PLAIN, Router, WEIGHTS, gateway, istio, items_mut};
+use super::{PLAIN, Router, WEIGHTS, gateway, istio};
 use crate::{App, Object, Reference, object::Body, services::sides_have_port};
 
 pub(super) const GATEWAY: Router = Router {

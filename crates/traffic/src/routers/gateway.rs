@@ -112,7 +112,7 @@ fn grpc_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
     are_names.then(|| Term::Field("method", json!({"type": "Exact", "service": service, "method": method})))
 }
 
-fn named_test(name: &str, test: &Test) -> Value {
+pub(super) fn named_test(name: &str, test: &Test) -> Value {
     match test {
         Test::Exact(text) if !text.is_empty() => json!({"name": name, "type": "Exact", "value": text}),
         _ => json!({"name": name, "type": "RegularExpression", "value": test.to_regex()}),

@@ -1,9 +1,9 @@
 //! The user's Ingress, from which three routers work.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, own_labels};
+use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};
 
-use super::{PLAIN, Router, WEIGHTS, items_mut};
+use super::{PLAIN, Router, WEIGHTS};
 use crate::{App, Object, Reference, object::Body, services::is_foreign_port_name};
 
 /// What those routers have in common.
@@ -19,7 +19,7 @@ pub(super) fn name<'a>(app: &App<'a>) -> &'a str {
     app.plan.binding.source.as_deref().unwrap_or_default()
 }
 
-fn reference(app: &App) -> Reference {
+pub(super) fn reference(app: &App) -> Reference {
     app.reference(Kind::INGRESS, name(app))
 }
 

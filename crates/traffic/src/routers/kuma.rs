@@ -1,9 +1,9 @@
 //! Kuma: a TrafficRoute, which is in no namespace, or the newer MeshHTTPRoute.
 
 use serde_json::{Map, Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Part, Split, Test, items};
+use serin_api::{Capabilities, Clause, Field, Kind, Part, Split, items};
 
-use super::{PLAIN, Router, WEIGHTS};
+use super::{PLAIN, Router, WEIGHTS, gateway::named_test};
 use crate::{
     App, Object,
     lanes::{Backend, Term, phrased},
@@ -71,13 +71,9 @@ fn traffic_route(app: &App, split: Split) -> Vec<Object> {
 }
 
 fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
-    let named = |name: String| match test {
-        Test::Exact(text) if !text.is_empty() => json!({"name": name, "type": "Exact", "value": text}),
-        _ => json!({"name": name, "type": "RegularExpression", "value": test.to_regex()}),
-    };
     match part {
-        Part::Header(name) => Some(Term::Item("headers", named(name.to_lowercase()))),
-        Part::Query(name) => Some(Term::Item("queryParams", named(name.clone()))),
+        Part::Header(name) => Some(Term::Item("headers", named_test(&name.to_lowercase(), test))),
+        Part::Query(name) => Some(Term::Item("queryParams", named_test(name, test))),
         _ => None,
     }
 }

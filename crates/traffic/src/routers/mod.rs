@@ -100,11 +100,6 @@ impl Router {
     }
 }
 
-/// The items of a list that may be absent, to be changed.
-fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
-    list.and_then(Value::as_array_mut).into_iter().flatten()
-}
-
 /// The words of a list with commas between them.
 fn words(list: &Option<String>) -> Vec<&str> {
     list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty()).collect()

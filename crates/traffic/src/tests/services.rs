@@ -58,6 +58,23 @@ fn the_main_service_leaves_the_primary_only_in_an_evacuation() {
 }
 
 #[test]
+fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candidate_has_a_share() {
+    let bench = Bench::new(json!({"analysis": {"split": "pods", "stepWeight": 20}}));
+    let selected = |split| {
+        let [service] = bench.app(&[]).routing(split).try_into().unwrap();
+        service.laid_over(None, &owner())["spec"]["selector"].clone()
+    };
+    assert_eq!(selected(Split::AT_REST), json!({"app": "web-primary"}));
+    assert_eq!(selected(Split::Weighted(20.into())), json!({"serin.dev/pool": "web"}));
+}
+
+#[test]
+fn workers_get_no_services() {
+    let bench = Bench::new(json!({"service": null, "analysis": {"split": "pods", "stepWeight": 20}}));
+    assert_eq!(bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).fixtures().len(), 0);
+}
+
+#[test]
 fn an_object_that_is_right_needs_no_write() {
     for object in routing(json!({"port": 80, "apex": {"labels": {"a": "b"}}}), Split::AT_REST) {
         let live = merge_patch(&Value::Null, &object.laid_over(None, &owner())).unwrap();

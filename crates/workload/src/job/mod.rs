@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Claim, Job, JobId, JobState, Kind, OPT_IN, Owner, Revision, copyable, items, opts_in, own_labels,
+    Claim, Job, JobId, JobState, Kind, OPT_IN, Owner, Revision, copyable, items, items_mut, opts_in, own_labels,
     resources::JobTime, short_hash, shortened,
 };
 
@@ -73,8 +73,8 @@ impl Order {
             }
         }
         for list in ["initContainers", "containers"] {
-            let containers = job.pointer_mut(&format!("/spec/template/spec/{list}")).and_then(Value::as_array_mut);
-            for container in containers.into_iter().flatten().filter(|container| container.is_object()) {
+            let containers = items_mut(job.pointer_mut(&format!("/spec/template/spec/{list}")));
+            for container in containers.filter(|container| container.is_object()) {
                 container["env"] = self.environment(&container["env"]);
             }
         }

@@ -1,7 +1,7 @@
 //! Reading a Deployment.
 
 use serde_json::Value;
-use serin_api::{Capacity, Dip, Hold, Percent, Readiness, Revision};
+use serin_api::{Capacity, Dip, Hold, POOL_LABEL, Percent, Readiness, Revision};
 
 use super::{count, is_observed};
 use crate::{View, mark};
@@ -14,8 +14,18 @@ pub(super) fn read(view: &mut View, deployment: &Value) {
         (true, None) => Hold::ByOwner,
     };
     view.held_by = annotation(mark::PAUSED_BY).map(str::to_owned);
+    view.sized_to = annotation(mark::SIZED_TO).and_then(|size| size.parse().ok());
+    view.pooled = deployment["spec"]["template"]["metadata"]["labels"][POOL_LABEL].is_string();
     view.capacity = capacity(deployment);
     view.dip = dip(&deployment["spec"]["strategy"]);
+}
+
+pub(super) fn template(deployment: &Value) -> Value {
+    let mut template = deployment["spec"]["template"].clone();
+    if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        labels.remove(POOL_LABEL);
+    }
+    template
 }
 
 fn capacity(deployment: &Value) -> Capacity {

@@ -39,6 +39,10 @@ impl View {
             capacity: Capacity { size: 1, ready, running: 0, readiness, refusal: refusal.map(str::to_owned) },
             hold: Hold::Released,
             held_by: None,
+            recalled_for: None,
+            sized_to: None,
+            pooled: false,
+            ordinals: None,
             deadline: crate::Deadline::Chosen,
             dip: Dip::Pods(0),
         }

@@ -4,9 +4,10 @@ pub(crate) mod daemon_set;
 mod deployment;
 pub(crate) mod knative;
 pub(crate) mod service;
+pub(crate) mod stateful_set;
 
 use serde_json::Value;
-use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, resources::TargetKind};
+use serin_api::{Capacity, Claim, ContainerPort, Dip, Hold, Revision, Selector, items, resources::TargetKind};
 
 use crate::{Deadline, Settings, View, config, mark};
 
@@ -37,6 +38,10 @@ impl View {
             capacity: Capacity::default(),
             hold: Hold::Impossible,
             held_by: None,
+            recalled_for: metadata["annotations"][mark::RECALLED_FOR].as_str().map(str::to_owned),
+            sized_to: None,
+            pooled: false,
+            ordinals: None,
             deadline: Deadline::of(object),
             dip: Dip::All,
         };
@@ -44,18 +49,30 @@ impl View {
             TargetKind::Deployment => deployment::read(&mut view, object),
             TargetKind::DaemonSet => daemon_set::read(&mut view, object),
             TargetKind::Service => service::read(&mut view, object),
+            TargetKind::StatefulSet => stateful_set::read(&mut view, object),
         }
         if view.deleting {
             view.capacity.ready = 0;
         }
         view
     }
+
+    /// Whether `object` has the template that this view's digest names.
+    pub fn describes(&self, object: &Value) -> bool {
+        match self.kind {
+            TargetKind::StatefulSet => {
+                is_observed(object) && object["status"]["updateRevision"] == self.digest.as_str()
+            }
+            kind => Revision::of(&template_of(kind, object)) == self.digest,
+        }
+    }
 }
 
 /// The part of a workload that a revision names, without anything that serin or the cluster put there.
 pub fn template_of(kind: TargetKind, object: &Value) -> Value {
     match kind {
-        TargetKind::Deployment => object["spec"]["template"].clone(),
+        TargetKind::Deployment => deployment::template(object),
+        TargetKind::StatefulSet => object["spec"]["template"].clone(),
         TargetKind::DaemonSet => daemon_set::template(object),
         TargetKind::Service => service::template(object),
     }
@@ -66,15 +83,15 @@ pub(crate) fn followed(kind: TargetKind) -> &'static [&'static str] {
     match kind {
         TargetKind::Deployment => &["minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy"],
         TargetKind::DaemonSet => &["minReadySeconds", "revisionHistoryLimit", "updateStrategy"],
-        TargetKind::Service => &[],
+        TargetKind::Service | TargetKind::StatefulSet => &[],
     }
 }
 
 fn ports(template: &Value) -> Vec<ContainerPort> {
-    let containers = template["spec"]["containers"].as_array().into_iter().flatten();
+    let containers = items(&template["spec"]["containers"]);
     let mut ports = Vec::new();
     for container in containers.filter(|container| !PROXIES.iter().any(|proxy| container["name"] == *proxy)) {
-        ports.extend(container["ports"].as_array().into_iter().flatten().enumerate().filter_map(|(index, port)| {
+        ports.extend(items(&container["ports"]).enumerate().filter_map(|(index, port)| {
             let protocol = port["protocol"].as_str().unwrap_or("TCP");
             let container = serin_api::shortened(container["name"].as_str()?, 50);
             let made_up = || format!("{}-{container}-{index}", protocol.to_lowercase());

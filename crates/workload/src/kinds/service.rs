@@ -1,7 +1,7 @@
 //! A Service as a target. Its spec is the revision, and each side is a copy of it.
 
 use serde_json::{Value, json};
-use serin_api::{Capacity, Dip, Kind, Metadata, Owner, Readiness, Revision, short_hash};
+use serin_api::{Capacity, Dip, Kind, Metadata, Owner, Readiness, Revision, items_mut, short_hash};
 
 use crate::{Settings, View, filter, mark};
 
@@ -24,8 +24,7 @@ pub(super) fn read(view: &mut View, service: &Value) {
 pub(super) fn template(service: &Value) -> Value {
     let mut spec = service["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, value| !ALLOCATED.contains(&field.as_str()) || (field == "clusterIP" && value == "None"));
-    let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
-    for port in ports.filter_map(Value::as_object_mut) {
+    for port in items_mut(spec.get_mut("ports")).filter_map(Value::as_object_mut) {
         port.remove("nodePort");
     }
     json!({"spec": spec})

@@ -40,7 +40,7 @@ pub struct Cluster {
     pub canaries: Canaries,
     /// The subject's credentials.
     pub kubeconfig: PathBuf,
-    plane: ControlPlane,
+    pub plane: ControlPlane,
     developer: Client,
     stand_ins: JoinSet<()>,
     version: u32,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kube::{
     Client, Config,
@@ -22,6 +22,7 @@ use serin_e2e::{
 };
 
 use super::requests;
+use crate::usage::Usage;
 
 /// In the scratch folder.
 pub const AUDIT_LOG: &str = "audit.log";
@@ -80,6 +81,13 @@ impl ControlPlane {
         requests::patch(&self.admin, "/api/v1/namespaces/default", &touch).await?;
         self.kill_api_server().await?;
         self.start_api_server().await
+    }
+
+    /// The processor time that the API server and etcd have used.
+    pub fn cpu_seconds(&self) -> Result<[f64; 2]> {
+        let used =
+            |process: Option<&Process>| Usage::of(process.and_then(Process::id).context("it has ended")?).cpu_seconds();
+        Ok([used(self.api_server.as_ref())?, used(Some(&self.etcd))?])
     }
 
     pub fn kubeconfig(&self, user: &str) -> Result<PathBuf> {

@@ -11,7 +11,7 @@ use crate::{
     analysis::{self, Times, seconds},
     apps::{self, App},
     cluster::Cluster,
-    figures::Figure,
+    figures::{Figure, Measure},
 };
 
 const PROBES: usize = 20;
@@ -32,6 +32,7 @@ pub async fn restart(stage: &mut Stage<'_>) -> Result<Restart> {
         stage.cluster.delete_route(*app).await?;
     }
 
+    let before = stage.cluster.plane.cpu_seconds()?;
     stage.start_subject(stage.column.limit.flags())?;
     let started = stage.subject()?.started;
     let repairs = |cluster: &mut Cluster| -> Result<Times> {
@@ -41,6 +42,10 @@ pub async fn restart(stage: &mut Stage<'_>) -> Result<Restart> {
         Ok(repairs)
     };
     let ready = stage.until(|cluster| Ok(repairs(cluster)?.len() == probes.len())).await?;
+    let (own, after) = (stage.subject()?.usage.cpu_seconds()?, stage.cluster.plane.cpu_seconds()?);
+    stage.column.set(Measure::StartCpu, own);
+    stage.column.set(Measure::StartServerCpu, after[0] - before[0]);
+    stage.column.set(Measure::StartEtcdCpu, after[1] - before[1]);
     let repaired = repairs(stage.cluster)?;
     let ready_after = match repaired.values().max() {
         Some(last) if ready => Figure::exact(seconds(started, *last)),

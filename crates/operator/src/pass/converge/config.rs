@@ -9,7 +9,6 @@ use serin_workload::{
 
 use super::{Job, Writer};
 use crate::{
-    cache::Version,
     cluster::{Address, Call, Class, Fault},
     pass::attempts::Write,
 };
@@ -48,13 +47,13 @@ impl Job<'_> {
             let Some(live) = pass.api.fetch(&address).await? else { continue };
             let owners = Vec::from_iter(inherited::canaries_of(&live));
             let is_used = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().any(|kind| {
-                !pass.context.cache.find(kind, &owner.namespace, |it| it.workload().iter().any(uses_it)).is_empty()
+                !pass.context.cache.find(kind, &owner.namespace, |_, it| it.workload().iter().any(uses_it)).is_empty()
             });
             let is_ours = owners.contains(&owner.uid.as_str());
             if is_ours && owners.len() > 1 {
                 let mut patch = json!({"metadata": {"ownerReferences": live["metadata"]["ownerReferences"]}});
                 owner.bequeath(&mut patch, None);
-                pass.api.write(&address, Call::guarded_patch(&address, Version::of(&live).as_str(), patch)).await?;
+                pass.api.patch(&address, &live, patch).await?;
             } else if (is_ours || owner.owns(&live)) && !is_used {
                 pass.api.delete(address, &live).await?;
             }

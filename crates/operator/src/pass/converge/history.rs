@@ -12,7 +12,7 @@ use serin_workload::{
 use super::{Job, Writer};
 use crate::{
     cache::Version,
-    cluster::{Address, Call, Class, Fault},
+    cluster::{Address, Call, Class, Fault, or_null},
     pass::attempts::{Slot, Write},
 };
 
@@ -76,10 +76,7 @@ impl<'a> Job<'a> {
         if let Some(template) = template.as_ref().filter(|template| history::revision(template, config) == *revision) {
             return Ok((template.clone(), config.clone()));
         }
-        let entry = match self.pass.api.call(Call::Get(address.clone())).await {
-            Err(fault) if fault.not_found => Value::Null,
-            reply => reply?,
-        };
+        let entry = or_null(self.pass.api.call(Call::Get(address.clone())).await)?;
         match (history::template(&entry), template.filter(|_| self.is_latest(revision))) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
             (None, Some(template)) => Ok((template, config.clone())),
@@ -152,8 +149,7 @@ impl<'a> Job<'a> {
             return Ok(Value::Null);
         };
         let target = if target.is_some() { target } else { self.pass.api.fetch(&workloads.target.address).await? };
-        let template = target.map(|target| template_of(view.kind, &target));
-        let template = template.filter(|template| Revision::of(template) == view.digest);
+        let template = target.filter(|target| view.describes(target)).map(|target| template_of(view.kind, &target));
         let template = template.ok_or_else(|| Fault::overtaken(&workloads.target.address))?;
         let entry = history::snapshot(without_nulls(heading), template, &self.scene.config.checksums);
         self.pass.api.call(Call::Create(self.entry_address(revision), entry)).await

@@ -6,15 +6,16 @@ mod orphans;
 mod ownership;
 mod primary;
 mod scalers;
+mod stateful_set;
 mod target;
 mod traffic;
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Division, Kind, Side};
 use serin_release::{Decision, HoldWish, SizeWish, Stage};
 use serin_traffic::Object;
 
-pub(super) use self::orphans::release_orphans;
+pub(super) use self::{orphans::release_orphans, stateful_set::release_former_set};
 use super::{
     Pass,
     attempts::{Slot, Write},
@@ -31,7 +32,11 @@ use crate::{
 pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decision: &Decision, notes: &mut Notes) {
     let before = (notes.attempts.trouble().cloned(), notes.attempts.denial());
     let mut writer = Writer { job: Job { pass, canary, scene, decision }, notes, wanted: Vec::new(), stale: false };
-    if decision.state.suspended_since.is_none() {
+    if decision.state.suspended_since.is_some() {
+        // Nothing moves.
+    } else if scene.plan.binding.division == Division::Ordinals {
+        writer.stateful_set().await;
+    } else {
         // Traffic goes first, because a rollback is the one write that is urgent.
         writer.traffic().await;
         // An autoscaler is told before its workload, or it would undo the write.
@@ -155,15 +160,21 @@ impl Job<'_> {
 
     /// Before the candidate's pods are stopped, by us or by their autoscaler.
     async fn confirm_stop(self) -> Result<(), Fault> {
-        let has_pods = self.scene.workloads.candidate.as_ref().is_some_and(|target| target.capacity.size > 0);
-        if self.decision.world.size == SizeWish::Zero && has_pods {
-            self.confirm_canary_and_routes().await?;
-        }
+        let pods = self.scene.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
+        let shrinks = matches!(self.decision.world.size, SizeWish::Exactly(size) if size < pods);
         // To lift a hold in a hand-back replaces them.
         let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
         let replaces = is_handing_back && self.decision.world.hold == HoldWish::Release;
-        if (self.decision.world.size == SizeWish::Zero || replaces) && has_pods {
-            self.pass.confirmed(&self.scene.workloads.primary).await?;
+        let stops_all = (self.decision.world.size == SizeWish::Zero || replaces) && pods > 0;
+        if shrinks || stops_all {
+            self.confirm_canary_and_routes().await?;
+        }
+        if stops_all {
+            // Workers have no route, whose write would have seen to this.
+            let primary = &self.scene.workloads.primary;
+            if self.scene.plan.binding.division != Division::Workers || !self.recall(Side::Stable, primary).await? {
+                self.pass.confirmed(primary).await?;
+            }
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use serin_api::{Kind, merge_patch, resources::AutoscalerKind};
 use serin_workload::{
+    partition,
     scaler::{Scaler, Steer},
     target::{Change, Pause},
 };
@@ -12,19 +13,20 @@ use crate::{
     pass::Pass,
 };
 
-/// Resumes the workloads that it paused, and gives autoscalers their bounds back.
+/// Resumes the workloads that it paused or held, and gives autoscalers their bounds back.
 pub(in crate::pass) async fn release_orphans(pass: Pass<'_>) -> Result<(), Fault> {
     let canary = &pass.name.name;
-    for scaler in [None].into_iter().chain(AutoscalerKind::ALL.iter().copied().map(Some)) {
-        let kind = scaler.map_or(Kind::DEPLOYMENT, Kind::from);
-        let release = |view: &View| match scaler {
-            None => Change { size: None, pause: Some(Pause::End) }.patch(&view.workload()?),
+    for kind in [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::HPA, Kind::SCALED_OBJECT] {
+        let release = |view: &View| match AutoscalerKind::named(kind.name) {
+            None if kind == Kind::STATEFUL_SET => partition::hand_back(&view.workload()?),
+            None => Change { pause: Some(Pause::End), ..Change::default() }.patch(&view.workload()?),
             Some(kind) => {
                 let source = view.compact()?.parse();
                 merge_patch(&source, &Scaler { kind, source: &source }.steered(Steer::Restore, canary))
             }
         };
-        for (name, cached) in pass.context.cache.find(kind, &pass.name.namespace, |view| view.held_by() == Some(canary))
+        for (name, cached) in
+            pass.context.cache.find(kind, &pass.name.namespace, |_, view| view.held_by() == Some(canary))
         {
             let Some(patch) = release(&cached.view) else { continue };
             // It may be another shard's, and so new that our watch has yet to bring it.

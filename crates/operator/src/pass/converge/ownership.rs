@@ -57,7 +57,7 @@ impl Job<'_> {
         // Copies for other revisions take a search of the namespace. The primary goes last, and so marks that as done.
         let primary = Some(&scene.workloads.primary).filter(|primary| is_loose(primary.claim()))?;
         let other_copy = [Kind::CONFIG_MAP, Kind::SECRET].into_iter().find_map(|kind| {
-            let found = self.pass.context.cache.find(kind, &scene.owner.namespace, |view| is_loose(view.claim()));
+            let found = self.pass.context.cache.find(kind, &scene.owner.namespace, |_, view| is_loose(view.claim()));
             found.first().map(|(name, _)| name.at(kind))
         });
         other_copy.or(Some(primary.address.clone()))

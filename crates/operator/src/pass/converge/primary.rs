@@ -1,10 +1,12 @@
 //! The primary workload.
 
+use std::fmt::Debug;
+
 use serde_json::{Value, json};
-use serin_api::{Revision, Split, merge_patch};
+use serin_api::{Revision, Sizing, Split, merge_patch};
 use serin_release::{StableWish, Stage};
 use serin_traffic::PRIMARY_REVISION;
-use serin_workload::primary::Primary;
+use serin_workload::primary::{self, Primary};
 
 use super::{Job, Writer};
 use crate::{
@@ -24,7 +26,7 @@ impl Writer<'_> {
                 let may_fail = matches!(job.decision.state.stage, Stage::Adopting { .. }) || job.is_undecided();
                 (revision, *size, job.run().filter(|_| may_fail))
             }
-            _ => return self.reserve().await,
+            _ => return self.adjust().await,
         };
         let what = job.scene.workloads.primary.address.to_string();
         let write = Write { run, ..Write::new(Slot::Primary, &what, &(job.decision.state.runs, wish)) };
@@ -42,21 +44,44 @@ impl Writer<'_> {
         }
     }
 
-    /// Brings the primary up to its reserve at once. Its autoscaler would take a while, and never starts from zero.
-    async fn reserve(&mut self) {
-        let job = self.job;
+    /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
+    async fn adjust(&mut self) {
+        let (job, world) = (self.job, &self.job.decision.world);
+        let seen = &job.scene.workloads.primary;
+        let Some(live) = job.scene.workloads.stable.as_ref().filter(|_| job.may_size_primary()) else { return };
         // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
         let deserted = job.scene.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
-        let reserve = job.decision.world.reserve.max((deserted && job.scene.plan.scaler.is_none()).into());
-        let (seen, live) = (&job.scene.workloads.primary, &job.scene.workloads.stable);
-        if !job.scene.deleting && live.as_ref().is_some_and(|live| live.capacity.size < reserve) {
-            let write = Write { slot: Slot::Primary, ..Write::of(&seen.address, &(job.decision.state.runs, reserve)) };
-            self.attempt(write, job.apply(seen, json!({"spec": {"replicas": reserve}}))).await;
+        let reserve = world.reserve.max((deserted && job.scene.plan.scaler.is_none()).into());
+        let write = |wish: &dyn Debug| Write::new(Slot::Primary, &seen.address, &(job.decision.state.runs, wish));
+        let resize = job.apply(seen, json!({"spec": {"replicas": reserve}}));
+        let is_scaled = matches!(job.scene.scalers.sizing(&job.scene.plan), Sizing::Scaled { .. });
+        if live.capacity.size < reserve {
+            // Its autoscaler would take a while, and never starts from zero.
+            self.attempt(write(&reserve), resize).await;
+        } else if world.lent > 0 && live.capacity.size > reserve && !is_scaled {
+            let call = async {
+                job.confirm_canary_and_routes().await?;
+                job.pass.confirmed(&job.scene.workloads.target).await?;
+                resize.await
+            };
+            self.attempt(write(&reserve), call).await;
+        } else if let Some(pool) = job.scene.primarys_missing_pool().filter(|_| !job.scene.deleting) {
+            let call = async {
+                let live = job.pass.confirmed(seen).await?.unwrap_or_default();
+                job.apply(seen, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
+            };
+            self.attempt(write(pool), call).await;
         }
     }
 }
 
 impl Job<'_> {
+    /// Nothing is made or grown in a deletion, but a primary gets back the pods that it had lent.
+    pub(super) fn may_size_primary(self) -> bool {
+        let is_owed = self.scene.plan.binding.division.lends_pods() && self.decision.world.reserve > 0;
+        !self.scene.deleting || (is_owed && self.scene.workloads.stable.is_some())
+    }
+
     /// A mesh may give a pod its proxy only if it has been told of that pod's side before.
     fn lacks_a_fixture(self) -> bool {
         let fixtures = self.scene.fixtures(None);
@@ -91,7 +116,7 @@ impl Job<'_> {
             template: &template,
             config: &config,
             size: Some(size).filter(|_| live.is_none() || scene.plan.scaler.is_none()),
-            surge: scene.plan.rules.ceiling.is_some(),
+            surge: scene.primary_surges(),
         };
         let change =
             merge_patch(live.as_ref().unwrap_or(&Value::Null), &primary.render(live.as_ref())).unwrap_or_default();

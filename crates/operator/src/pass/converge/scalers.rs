@@ -19,12 +19,13 @@ impl Writer<'_> {
         if let Some(strayed) = &scene.scalers.strayed {
             return self.free(reference.kind, strayed).await;
         }
-        if self.job.decision.state.promoted.is_some() && !scene.deleting {
+        if self.job.decision.state.promoted.is_some() && self.job.may_size_primary() {
             self.primary_scaler(reference, &pair.source, &pair.primary).await;
         }
         let steer = match world.size {
             SizeWish::Leave => return,
             SizeWish::AtLeast(size) => Steer::Between(size, world.ceiling),
+            SizeWish::Exactly(size) => Steer::Between(size, Some(size)),
             SizeWish::Zero | SizeWish::Idle => Steer::Idle,
             SizeWish::Free => Steer::Free,
         };
@@ -57,9 +58,8 @@ impl Writer<'_> {
         let (job, scene) = (self.job, self.job.scene);
         let Some(source) = source.json() else { return };
         let scaler = Scaler { kind: reference.kind, source: &source };
-        let render = |live: Option<&Value>| {
-            scaler.primary(reference, (&scene.owner, &scene.plan.binding), job.decision.world.reserve, live)
-        };
+        let pods = (job.decision.world.reserve, job.decision.world.lent);
+        let render = |live: Option<&Value>| scaler.primary(reference, (&scene.owner, &scene.plan.binding), pods, live);
         let write = Write { run: job.run_at_stake(), ..Write::of(&seen.address, &render(None)) };
         let Some(change) = seen.change(&self.notes.attempts, write.intent, render) else { return };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();

@@ -1,11 +1,11 @@
 //! The user's workload.
 
 use serde_json::Value;
-use serin_api::resources::TargetKind;
+use serin_api::{Division, resources::TargetKind};
 use serin_release::{HoldWish, SizeWish, Stage};
 use serin_workload::{
     View, copy_service,
-    target::{Change, Pause},
+    target::{Change, Pause, Share},
     template_of,
 };
 
@@ -27,11 +27,22 @@ impl Writer<'_> {
 
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
         let (job, world) = (self.job, &self.job.decision.world);
+        let pool = |is_in| job.scene.workloads.selector.as_ref().filter(|_| is_in).map(|it| it.value.clone());
         let change = Change {
             size: match world.size {
                 SizeWish::Leave | SizeWish::Idle | SizeWish::Free => None,
                 SizeWish::AtLeast(size) => Some(size.max(view.capacity.size).min(world.ceiling.unwrap_or(u32::MAX))),
+                SizeWish::Exactly(size) => Some(size),
                 SizeWish::Zero => Some(0),
+            },
+            share: match (world.size, &world.hold) {
+                (SizeWish::Exactly(_), _) => {
+                    Some(Share::Mark(pool(job.scene.plan.binding.division == Division::Endpoints)))
+                }
+                // A change of labels replaces the pods, so it goes with whatever else does, and never under their traffic.
+                (SizeWish::Zero, _) | (SizeWish::AtLeast(_), HoldWish::Release) => Some(Share::Unmark),
+                (SizeWish::Free, HoldWish::Release) => Some(Share::Mark(pool(view.pooled))),
+                _ => None,
             },
             pause: match &world.hold {
                 HoldWish::Leave => None,
@@ -49,7 +60,8 @@ impl Writer<'_> {
         let call = async {
             job.confirm_stop().await?;
             // Pods read their config as they start, and what is promoted is the config that we believe they read.
-            if matches!(job.decision.state.stage, Stage::Starting { .. }) {
+            let are_first = matches!(world.size, SizeWish::Exactly(_)) && view.capacity.size == 0;
+            if are_first || matches!(job.decision.state.stage, Stage::Starting { .. }) {
                 for source in job.scene.config.tracked() {
                     job.pass.confirmed(source).await?;
                 }

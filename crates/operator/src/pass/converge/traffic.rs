@@ -3,11 +3,11 @@
 use serin_api::{Kind, Percent, Side, Split};
 use serin_release::Stage;
 use serin_traffic::Object;
-use serin_workload::View;
+use serin_workload::{View, target::recall};
 
 use super::{Job, Writer};
 use crate::{
-    cluster::Fault,
+    cluster::{Class, Fault},
     pass::{
         attempts::{Contest, Slot, Write},
         scene::{Seen, Workloads},
@@ -116,6 +116,9 @@ impl Job<'_> {
     async fn confirm_pods(self, side: Side) -> Result<(), Fault> {
         let Workloads { target, primary, stable, .. } = &self.scene.workloads;
         let seen = if side == Side::Stable { primary } else { target };
+        if self.recall(side, seen).await? {
+            return Ok(());
+        }
         let takes_all = side == Side::Stable
             && self.decision.world.split == Some(Split::AT_REST)
             && !self.scene.plan.binding.is_knative();
@@ -127,12 +130,29 @@ impl Job<'_> {
         if is.is_some_and(is_no_worse) { Ok(()) } else { Err(Fault::overtaken(&seen.address)) }
     }
 
+    /// Keeps a write that timed out from stopping pods that are about to get traffic again. The guard of this write
+    /// confirms them too, and if it is refused the traffic still moves.
+    pub(super) async fn recall(self, side: Side, workload: &Seen) -> Result<bool, Fault> {
+        let is_at_risk = self.scene.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
+        let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
+        let Some(patch) = view.and_then(|view| recall(&view, self.canary.cached.version.as_str())) else {
+            return Ok(false);
+        };
+        match self.apply(workload, patch).await {
+            Err(fault) if fault.class == Class::Conflict => Err(fault),
+            written => Ok(written.is_ok()),
+        }
+    }
+
     /// The sides that may gain traffic when `object` is written for `split`. While the primary is short of pods,
-    /// traffic goes to whichever is better off, and that rests on both.
+    /// traffic goes to whichever is better off, and that rests on both. So does a share under an autoscaler, since the
+    /// primary's size says how many pods it needs.
     fn sides_at_stake(self, object: &Object, split: Split) -> &'static [Side] {
         let stable = self.scene.workloads.stable.as_ref().map(|primary| &primary.capacity);
         match (split, &self.decision.state.stage) {
             _ if stable.is_none_or(|it| it.ready < it.size.max(1)) => &[Side::Stable, Side::Candidate],
+            _ if self.scene.plan.scaler.is_some() && split != Split::AT_REST => &[Side::Stable, Side::Candidate],
+            _ if self.scene.plan.binding.division.is_by_pods() && split.is_shared() => &[Side::Stable, Side::Candidate],
             (Split::Evacuated | Split::HandedBack, _) => &[Side::Candidate],
             _ if split == Split::AT_REST || object.kind == Kind::SERVICE => &[Side::Stable],
             (Split::Matched(_) | Split::Mirrored, _) => &[Side::Candidate],

@@ -41,7 +41,7 @@ pub(super) fn give(pass: Pass, canary: &Canary, scene: &Scene) {
 
 /// The Services go by one label, so they also select any other workload that has it.
 fn overlaps(context: &Context, target: &Address, selector: &Selector) -> Vec<Notice> {
-    let others = context.cache.find(target.kind, &target.name.namespace, |view| view.selects(selector)).into_iter();
+    let others = context.cache.find(target.kind, &target.name.namespace, |_, view| view.selects(selector)).into_iter();
     let Selector { key, value } = selector;
     others
         .filter(|(name, _)| *name != target.name)

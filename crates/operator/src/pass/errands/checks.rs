@@ -2,13 +2,25 @@
 
 use std::time::Duration;
 
-use serin_analysis::{Judgement, Scope, Subject, compare::tells_sides_apart};
-use serin_api::{Measure, Percent, Plan, Refusal, Verdict, resources::Provider, set};
+use serin_analysis::{Judgement, Scope, Subject, compare::tells_sides_apart, vet_comparisons};
+use serin_api::{
+    Bounds, Check, Division, Measure, OnNoData, Percent, Plan, Refusal, Side, Split, Verdict,
+    resources::{CheckStatus, Provider},
+    set,
+};
 use serin_release::{Stage, State};
 use tokio::time::Instant;
 
 use super::hooks::{Caller, Vetoable};
-use crate::{context::Context, pass::Pass, report::Notice, sources::CanarySources};
+use crate::{
+    context::Context,
+    pass::{Pass, scene::Scene},
+    report::Notice,
+    sources::CanarySources,
+};
+
+/// The window of a probe for a comparison, which has none of its own.
+const PROBED: Duration = Duration::from_secs(60);
 
 /// One finished round.
 #[derive(Clone)]
@@ -19,50 +31,14 @@ pub(in crate::pass) struct Round {
 
 pub(super) fn round(
     pass: Pass,
-    plan: &Plan,
+    scene: &Scene,
     state: &State,
     caller: Caller,
 ) -> impl Future<Output = Vetoable<Round>> + use<> {
     let before_traffic = matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0);
-    let (context, sources) = (pass.context.clone(), CanarySources::new(pass.context, pass.name, plan));
-    let binding = &plan.binding;
-    let subject = Subject {
-        provider: meter(&context, plan),
-        namespace: pass.name.namespace.clone(),
-        kind: binding.kind,
-        target: binding.target.clone(),
-        service: binding.service.clone(),
-        port: plan.service.port.number.get(),
-        route: binding.source.clone().or(state.run().map(|run| run.revision.to_string())).unwrap_or_default(),
-        matchers: sources.matchers(),
-    };
-    let [ingress, route] = plan.template_names.clone().map(|name| name.unwrap_or(binding.target.clone()));
-    let scope = Scope {
-        name: pass.name.name.clone(),
-        namespace: pass.name.namespace.clone(),
-        target: binding.target.clone(),
-        service: binding.service.clone(),
-        ingress,
-        route: if binding.is_knative() { subject.route.clone() } else { route },
-        interval: String::new(),
-        variables: Default::default(),
-    };
-    let mut round = serin_analysis::Round {
-        checks: if before_traffic { Vec::new() } else { plan.checks.clone() },
-        subject,
-        scope,
-        earlier: state.findings.clone(),
-        now: pass.now,
-        horizon: state.quiet_since.max(state.run().and_then(|run| run.warm_at)),
-        split_since: state.route.and_then(|route| route.since).unwrap_or(pass.now),
-        primary_serves: state.weight() < Percent::ALL,
-        scrape_interval: context.own_server.scrape_interval,
-        delay: context.own_server.delay,
-        interval: plan.rules.interval,
-        error_tolerance: plan.error_tolerance,
-        patience: plan.rules.deadline,
-        is_confined: !context.cross_namespace_refs,
-    };
+    let (context, sources) = (pass.context.clone(), CanarySources::new(pass.context, pass.name, &scene.plan));
+    let mut round = questions(pass, scene, state, &sources);
+    round.checks.retain(|_| !before_traffic);
     async move {
         let started = Instant::now();
         let judgement = match caller.check(before_traffic).await {
@@ -83,6 +59,77 @@ pub(super) fn round(
     }
 }
 
+/// Asks each check's backend once, and judges nothing. While the canary has no share, it asks about the primary.
+pub(super) fn probe(pass: Pass, scene: &Scene, state: &State) -> impl Future<Output = Vec<CheckStatus>> + use<> {
+    let (context, sources) = (pass.context.clone(), CanarySources::new(pass.context, pass.name, &scene.plan));
+    let mut round = questions(pass, scene, state, &sources);
+    (round.earlier, round.horizon, round.error_tolerance) = Default::default();
+    if !state.split().is_some_and(Split::exposes_candidate) {
+        round.scope.target = scene.plan.binding.workload(Side::Stable);
+        round.subject.side = if tells_sides_apart(round.subject.provider) { Side::Stable } else { Side::Candidate };
+    }
+    async move {
+        let mut found = Vec::new();
+        for check in std::mem::take(&mut round.checks) {
+            let measure = match check.measure {
+                Measure::Compared(metric, _) => Measure::Builtin { metric, window: PROBED, bounds: Bounds::default() },
+                measure => measure,
+            };
+            round.checks = vec![Check { measure, on_no_data: OnNoData::Fail, dry_run: false }];
+            let judgement = context.backends.judge(&sources, &round).await;
+            found.extend(judgement.findings.checks.into_iter().map(|finding| finding.shown));
+        }
+        found
+    }
+}
+
+fn questions(pass: Pass, scene: &Scene, state: &State, sources: &CanarySources) -> serin_analysis::Round {
+    let (plan, whole) = (&scene.plan, scene.workloads.stable.as_ref());
+    let context = pass.context;
+    let binding = &plan.binding;
+    let subject = Subject {
+        provider: meter(context, plan),
+        namespace: pass.name.namespace.clone(),
+        kind: binding.kind,
+        side: Side::Candidate,
+        target: binding.target.clone(),
+        ordinals: [Side::Stable, Side::Candidate].map(|side| whole.and_then(|it| it.ordinals_of(side)).unwrap_or(0..0)),
+        service: binding.service.clone(),
+        port: plan.service.port.number.get(),
+        route: binding.source.clone().or(state.run().map(|run| run.revision.to_string())).unwrap_or_default(),
+        matchers: sources.matchers(),
+    };
+    let [ingress, route] = plan.template_names.clone().map(|name| name.unwrap_or(binding.target.clone()));
+    let scope = Scope {
+        name: pass.name.name.clone(),
+        namespace: pass.name.namespace.clone(),
+        target: binding.target.clone(),
+        service: binding.service.clone(),
+        ingress,
+        route: if binding.is_knative() { subject.route.clone() } else { route },
+        ..Scope::default()
+    };
+    let placed = state.route.and_then(|route| route.since);
+    // A pod that is updated in place has the name, and so the series, of the one that ran the old revision.
+    let renamed = placed.filter(|_| binding.division == Division::Ordinals);
+    serin_analysis::Round {
+        checks: plan.checks.clone(),
+        subject,
+        scope,
+        earlier: state.findings.clone(),
+        now: pass.now,
+        horizon: state.quiet_since.max(state.run().and_then(|run| run.warm_at)).max(renamed),
+        split_since: placed.unwrap_or(pass.now),
+        primary_serves: state.weight() < Percent::ALL,
+        scrape_interval: context.own_server.scrape_interval,
+        delay: context.own_server.delay,
+        interval: plan.rules.interval,
+        error_tolerance: plan.error_tolerance,
+        patience: plan.rules.deadline,
+        is_confined: !context.cross_namespace_refs,
+    }
+}
+
 /// Refuses checks that this operator's settings rule out.
 pub(in crate::pass) fn vet(context: &Context, namespace: &str, plan: &Plan) -> Result<(), Refusal> {
     for check in &plan.checks {
@@ -92,39 +139,10 @@ pub(in crate::pass) fn vet(context: &Context, namespace: &str, plan: &Plan) -> R
             let problem = "is in another namespace, which --no-cross-namespace-refs forbids";
             return Err(Refusal::invalid(field("templateRef"), problem));
         }
-        if matches!(check.measure, Measure::Compared(..)) && !tells_sides_apart(meter(context, plan)) {
-            let problem = format!("the metrics of {} do not tell the two sides apart", meter(context, plan));
-            return Err(Refusal::invalid(field("compare"), problem));
-        }
     }
-    Ok(())
+    vet_comparisons(plan, meter(context, plan))
 }
 
 fn meter(context: &Context, plan: &Plan) -> Provider {
-    metered_by(plan.binding.provider, context.defaults.provider, context.routers.smi_mesh.as_deref())
-}
-
-/// Whose series measure a Canary that `provider` routes. An operator that is set to Linkerd measures with it whatever
-/// routes, which is how Linkerd works behind an ingress controller.
-fn metered_by(provider: Provider, default: Provider, smi_mesh: Option<&str>) -> Provider {
-    match (provider, smi_mesh.and_then(Provider::named)) {
-        (Provider::Knative, _) => provider,
-        (_, mesh) if default == Provider::Linkerd || mesh == Some(Provider::Linkerd) => Provider::Linkerd,
-        (Provider::SmiV1alpha1 | Provider::SmiV1alpha2 | Provider::SmiV1alpha3, Some(mesh)) => mesh,
-        _ => provider,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn linkerd_measures_behind_any_router_but_knative_and_smi_goes_by_its_mesh() {
-        use Provider::*;
-        assert_eq!([Nginx, Knative].map(|provider| metered_by(provider, Linkerd, None)), [Linkerd, Knative]);
-        assert_eq!(metered_by(Nginx, SmiV1alpha2, Some("linkerd")), Linkerd);
-        assert_eq!([SmiV1alpha2, Nginx].map(|provider| metered_by(provider, SmiV1alpha2, Some("osm"))), [Osm, Nginx]);
-        assert_eq!(metered_by(Nginx, Knative, None), Nginx);
-    }
+    serin_analysis::meter(plan, context.defaults.provider, context.routers.smi_mesh.as_deref())
 }

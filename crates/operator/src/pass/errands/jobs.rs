@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Map, json};
-use serin_api::{JobState, Kind, Owner, Side};
+use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side};
 use serin_release::{Decision, JobProgress, JobRun};
 use serin_workload::job::{self, Order};
 
@@ -58,7 +58,8 @@ impl Chores {
         }
         // Not only those that the state names: a creation that timed out may land after it has been forgotten.
         let is_ours = |view: &View| view.held_by() == Some(&owner.name);
-        for (Name { name, .. }, cached) in pass.context.cache.find(Kind::JOB, &owner.namespace, is_ours) {
+        for (Name { name, .. }, cached) in pass.context.cache.find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
+        {
             if let Some(view) = Jobs::view(&cached, owner).filter(|_| !wanted.contains_key(&name)) {
                 chores.insert(name, Chore::Delete(view.uid));
             }
@@ -90,12 +91,15 @@ fn order(scene: &Scene, entry: &JobRun) -> Order {
     let services = scene.traffic.iter().chain([&workloads.target, &workloads.primary]).chain(&workloads.copy);
     let live = services.filter(|seen| seen.address.kind == Kind::SERVICE);
     let ours = workloads.selector.iter().flat_map(|label| {
-        [Side::Candidate, Side::Stable].map(|side| Map::from_iter([(label.key.clone(), json!(label.value_for(side)))]))
+        let sides = [Side::Candidate, Side::Stable].map(|side| (label.key.clone(), label.value_for(side)));
+        sides.into_iter().chain([(POOL_LABEL.to_owned(), label.value.clone())])
     });
+    let ours = ours.map(|(key, value)| Map::from_iter([(key, json!(value))]));
+    let address = format!("{service}.{}:{}", owner.namespace, plan.service.port.number);
     Order {
         id: entry.id.clone(),
         revision: entry.revision.clone(),
-        address: format!("{service}.{}:{}", owner.namespace, plan.service.port.number),
+        address: if plan.binding.division.has_services() { address } else { String::new() },
         deadline: plan.rules.deadline,
         selectors: live.filter_map(|seen| seen.json()?["spec"]["selector"].as_object().cloned()).chain(ours).collect(),
         owner,

@@ -6,8 +6,12 @@ mod errand;
 mod hooks;
 mod jobs;
 
-use serin_api::{Findings, Kind, Side, Verdict, resources::Phase};
+use serin_api::{
+    Division, Findings, Kind, PING, Side, Verdict,
+    resources::{CheckStatus, Phase, ProbeStatus},
+};
 use serin_release::{Announcement, CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+use serin_workload::partition::REVISION_LABEL;
 
 use self::{
     checks::Round,
@@ -35,6 +39,7 @@ pub(super) struct Errands {
     pub report: Errand<Owed, ()>,
     pub diagnosis: Errand<DiagnosisId, Option<String>>,
     pub jobs: Chores,
+    probe: Errand<String, Vec<CheckStatus>>,
 }
 
 impl Errands {
@@ -44,6 +49,10 @@ impl Errands {
 
     pub fn findings(&self) -> Findings {
         self.check.answer().and_then(|(_, round)| Some(round.ok()?.judgement.findings)).unwrap_or_default()
+    }
+
+    pub fn probed(&self) -> Option<ProbeStatus> {
+        self.probe.answer().map(|(text, checks)| ProbeStatus { text, checks })
     }
 
     pub fn gate(&self) -> Option<(GateId, GateState)> {
@@ -75,7 +84,7 @@ pub(super) fn run(
 
     let (errands, caller) = (&mut notes.errands, || Caller::new(pass, canary, &scene.plan));
     errands.check.pursue(pass, canary, decision.check, |_, reply| {
-        let round = checks::round(pass, &scene.plan, &decision.state, caller());
+        let round = checks::round(pass, scene, &decision.state, caller());
         async move { reply.send(round.await) }
     });
     errands.gate.pursue(pass, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, earlier_phase, reply));
@@ -83,6 +92,10 @@ pub(super) fn run(
         caller().ask_for_rollback(reply)
     });
     errands.report.pursue(pass, canary, decision.report.clone(), |owed, reply| caller().report(owed, reply));
+    errands.probe.pursue(pass, canary, canary.probe().map(str::to_owned), |text, reply| {
+        let (probe, is_ping) = (checks::probe(pass, scene, &decision.state), text.starts_with(PING));
+        async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }
+    });
     errands.jobs.run(pass, canary, scene, decision);
     errands.diagnosis.pursue(pass, canary, decision.diagnose, |id, reply| {
         let (context, list) = (pass.context.clone(), pods_of(scene, id.side));
@@ -98,7 +111,12 @@ pub(super) fn run(
 }
 
 fn pods_of(scene: &Scene, side: Side) -> Option<Call> {
-    let selector = scene.workloads.selector.as_ref()?;
-    let labels = format!("{}={}", selector.key, selector.value_for(side));
+    let labels = match &scene.workloads.selector {
+        Some(selector) => format!("{}={}", selector.key, selector.value_for(side)),
+        None if scene.plan.binding.division == Division::Ordinals => {
+            format!("{REVISION_LABEL}={}", scene.state.run()?.revision)
+        }
+        None => return None,
+    };
     Some(Call::List { kind: Kind::POD, namespace: Some(scene.owner.namespace.clone()), labels, limit: PODS_LISTED })
 }

@@ -3,13 +3,14 @@
 mod config;
 mod jobs;
 mod knative;
+mod membership;
 mod scalers;
 mod spec;
+mod stateful_set;
 mod traffic;
 mod workloads;
 
-use jiff::Timestamp;
-use serin_api::{Candidate, Dip, HookKind, Plan, Sizing, Stable, Template, resources::TargetKind};
+use serin_api::{Candidate, Capacity, Dip, HookKind, Plan, Readiness, Sizing, Stable, Template, resources::TargetKind};
 use serin_release::{Gate, Listeners, Observation};
 
 pub(crate) use self::spec::validate;
@@ -63,7 +64,11 @@ pub(super) fn scene(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<
 
 fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Reader) -> Result<Scene, Halt> {
     let spec::Spec { plan, outline, invalid, state, scaler, inheritance } = spec;
-    let read_sides = if plan.binding.is_knative() { knative::read } else { workloads::read };
+    let read_sides = match plan.binding.kind {
+        TargetKind::StatefulSet => stateful_set::read,
+        _ if plan.binding.is_knative() => knative::read,
+        _ => workloads::read,
+    };
     let mut workloads = read_sides(pass, canary, &plan.binding, &state, reader)?;
     if let Some((primary, inheritance)) = workloads.stable.as_mut().zip(inheritance.as_ref()) {
         primary.revision.get_or_insert_with(|| inheritance.stable.revision.clone());
@@ -74,6 +79,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         scalers: Scalers::read(pass.name, &canary.owner, &plan, scaler, &workloads, reader)?,
         config: Config::read(pass.name, &plan.binding, &workloads, reader)?,
         jobs: Jobs::default(),
+        rollouts: pass.context.cache.rollouts(&pass.name.namespace)?,
         traffic: Vec::new(),
         found: Vec::new(),
         router_lacks: None,
@@ -93,9 +99,12 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
     Ok(scene)
 }
 
-pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Timestamp) -> Observation {
+pub(super) fn observation(pass: Pass, canary: &Canary, scene: &Scene, notes: &Notes) -> Observation {
     let stable = scene.workloads.stable.as_ref().map(|primary| Stable {
-        capacity: primary.capacity.clone(),
+        capacity: match scene.primarys_missing_pool() {
+            Some(_) => Capacity { readiness: Readiness::Updating, ..primary.capacity.clone() },
+            None => primary.capacity.clone(),
+        },
         revision: primary.revision.clone(),
         fingerprint: Some(primary.digest.clone()),
     });
@@ -106,7 +115,9 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
     let (verdict, findings) = (errands.verdict(), errands.findings());
     let route = scene.state.split().filter(|split| scene.is_in_place(*split, &notes.attempts));
     Observation {
-        now,
+        now: pass.now,
+        limits: pass.context.cache.limits(&pass.name.namespace),
+        membership: canary.cached.view.card().and_then(|card| membership::of(pass.name, card, scene)),
         rules: scene.plan.rules.clone(),
         generation: canary.generation,
         deleting: canary.deleting,
@@ -118,6 +129,7 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
             .into_iter()
             .filter(|gate| hooks.has(hook_kind(*gate)))
             .collect(),
+        request: canary.request().and_then(|(_, request)| request.ok()),
         listeners: Listeners {
             before_traffic: analysed && hooks.has(HookKind::PreRollout),
             abort: analysed && hooks.has(HookKind::Rollback),
@@ -127,7 +139,7 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
         candidate: candidate(scene, notes),
         route,
         objection: route.and_then(|split| scene.objection(split)),
-        stable_serves_early: scene.state.split().is_none() && scene.selects_primary(&notes.attempts),
+        stable_serves_early: scene.state.split().is_none() && scene.leads_to_primary(),
         recorded: notes.recorded.clone(),
         denial: notes.attempts.denial(),
         verdict,
@@ -144,10 +156,13 @@ pub(super) fn observation(canary: &Canary, scene: &Scene, notes: &Notes, now: Ti
 fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
     let sizing = match scene.plan.binding.kind {
         TargetKind::Deployment => scene.scalers.sizing(&scene.plan),
+        TargetKind::StatefulSet => Sizing::Replicas,
         TargetKind::DaemonSet => Sizing::PerNode,
         TargetKind::Service => Sizing::Podless,
     };
-    let Some(target) = &scene.workloads.candidate else { return Candidate { sizing, ..Candidate::default() } };
+    // A StatefulSet has no revision until its controller has seen it.
+    let target = scene.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
+    let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
     let generation = (target.uid.clone(), target.generation);
     Candidate {
         capacity: target.capacity.clone(),
@@ -158,9 +173,10 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
             config: serin_workload::config::digest(&scene.config.checksums),
         }),
         hold: target.hold.clone(),
-        // A capped canary cannot carry the primary through a dip, so the primary is updated without one.
-        dip: if scene.plan.rules.ceiling.is_some() { Dip::Pods(0) } else { target.dip },
+        dip: if scene.primary_surges() { Dip::Pods(0) } else { target.dip },
         sizing,
+        own_size: target.sized_to == Some(target.capacity.size),
+        pooled: target.pooled,
         lacks: scene.lacks().cloned(),
     }
 }

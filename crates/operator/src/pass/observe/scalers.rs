@@ -75,7 +75,7 @@ impl Scalers {
         self.former.as_ref().or(self.current.as_ref()).map(|pair| pair.name.clone())
     }
 
-    pub(super) fn sizing(&self, plan: &Plan) -> Sizing {
+    pub(in crate::pass) fn sizing(&self, plan: &Plan) -> Sizing {
         let Some((reference, pair)) = plan.scaler.as_ref().zip(self.current.as_ref()) else { return Sizing::Replicas };
         match pair.source.json() {
             Some(source) => Scaler { kind: reference.kind, source: &source }.sizing(reference),

@@ -1,18 +1,17 @@
 //! The plan that a pass works from, which is the spec's only while that is valid.
 
 use serde_json::Value;
-use serin_api::{Binding, Plan, Recipients, Refusal};
+use serin_api::{Binding, Division, Plan, Recipients, Refusal};
 use serin_release::State;
 use serin_traffic::Router;
 
 use crate::{
     context::Context,
     pass::{canary::Canary, errands},
-    report::{Blocker, Inheritance, ScalerName},
+    report::{Blocker, EDITS_UNHELD, Inheritance, ScalerName},
 };
 
-const PINNED: &str =
-    "a change to the target, the provider, spec.service.name or the routes that are named applies after this release";
+const PINNED: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
 
 pub(super) struct Spec {
     pub plan: Plan,
@@ -26,7 +25,9 @@ pub(super) struct Spec {
 
 /// All that can be held against a spec without a look at the cluster. The admission webhook asks the same.
 pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, Refusal> {
-    let plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
+    let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
+    plan.warnings
+        .extend((plan.binding.division == Division::Ordinals && !context.holds_edits).then(|| EDITS_UNHELD.into()));
     errands::vet(context, namespace, &plan)?;
     if !context.cross_namespace_refs {
         Recipients::confine(spec, namespace)?;
@@ -64,9 +65,10 @@ pub(super) fn read(context: &Context, canary: &Canary) -> Result<Spec, Blocker> 
     };
     let (old, new) = (&record.binding, &plan.binding);
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
-    // Nothing is made for a route of the user's.
+    // Nothing is made for a route of the user's, nor for a StatefulSet.
     let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
-    plan.warnings.extend((old != new && !other_routes).then(|| left_behind(old)));
+    let same_objects = other_routes || old.division == Division::Ordinals;
+    plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
     let state = if same_target { record.state } else { record.state.restarted() };
     let inheritance = record.inheritance.filter(|_| same_target);
     if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {

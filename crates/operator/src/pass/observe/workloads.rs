@@ -1,11 +1,13 @@
 //! The target and its primary, and whether this Canary may use them.
 
-use serin_api::{Binding, Kind, Readiness, Selector, Side, resources::TargetKind};
+use serde_json::Value;
+use serin_api::{Binding, Division, Kind, Readiness, Selector, Side, resources::TargetKind};
 use serin_release::{Stage, State};
 
 use super::Halt;
 use crate::{
     cache::{Reader, View},
+    cluster::Name,
     pass::{
         Pass,
         canary::Canary,
@@ -58,7 +60,20 @@ pub(super) fn read(
             Some(unfit.map_or_else(|| selector(pass, candidate, primarys), Err).map_err(invalid)?)
         }
     };
+    if binding.division == Division::Workers && state.promoted.is_none() && !canary.deleting {
+        spare_service(Seen::read(reader, pass.name.sibling(Kind::SERVICE, &binding.target))?, selector.as_ref())?;
+    }
     Ok(Workloads { target, primary, copy, candidate, stable, selector })
+}
+
+/// A Service that selects the target would be left with no pods, once the primary has taken over.
+fn spare_service(service: Seen, selector: Option<&Selector>) -> Result<(), Blocker> {
+    let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
+    if service.json().zip(selector).is_some_and(selects) {
+        let problem = format!("spec.service.port: is required, since {} selects the target", service.address);
+        return Err(Blocker::new(Blocker::INVALID, problem));
+    }
+    Ok(())
 }
 
 fn is_foreign(workload: &serin_workload::View) -> bool {
@@ -84,11 +99,11 @@ fn selector(pass: Pass, target: &serin_workload::View, primarys: Option<Selector
 }
 
 pub(super) fn yield_to_older_canary(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
-    let Some(ours) = canary.cached.view.bid() else { return Ok(()) };
-    let same_target = |view: &View| view.bid().is_some_and(|bid| bid.target == ours.target);
+    let Some(ours) = canary.cached.view.card() else { return Ok(()) };
+    let same_target = |_: &Name, view: &View| view.card().is_some_and(|card| card.target == ours.target);
     for (rival, _) in pass.context.cache.find(Kind::CANARY, &pass.name.namespace, same_target) {
-        if let Some(bid) = reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.bid())
-            && (&bid.created, &rival) < (&ours.created, pass.name)
+        if let Some(card) = reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.card())
+            && (&card.created, &rival) < (&ours.created, pass.name)
         {
             return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());
         }

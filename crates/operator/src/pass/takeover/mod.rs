@@ -19,7 +19,6 @@ use serin_workload::history::{self, History};
 use self::survey::{Snapshot, Survey};
 use super::{Pass, canary::Canary, notes::Notes, observe, record, scene::Scene};
 use crate::{
-    cache::Version,
     cluster::{Address, Call, Class, Fault},
     report::{Alias, Blocker, Inheritance, Notice, Report},
 };
@@ -64,7 +63,7 @@ async fn take_over(pass: Pass<'_>, canary: &mut Canary, mut scene: Scene, notes:
             applied: Revision::stored(hash),
             is_current,
         }
-        .state(&observe::observation(canary, &scene, notes, pass.now)),
+        .state(&observe::observation(pass, canary, &scene, notes)),
         // Initialization goes on with the primary that there is.
         None => State::default(),
     };
@@ -127,8 +126,7 @@ async fn mark_traffic(pass: Pass<'_>, scene: &Scene) -> Result<(), Fault> {
         let Some(seen) = scene.seen(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else { continue };
         let Some(live) = pass.api.fetch(&seen.address).await? else { continue };
         if let Some(patch) = merge_patch(&live, &object.inherited(&live, &scene.owner)) {
-            let call = Call::guarded_patch(&seen.address, Version::of(&live).as_str(), patch);
-            pass.api.write(&seen.address, call).await?;
+            pass.api.patch(&seen.address, &live, patch).await?;
         }
     }
     Ok(())

@@ -1,13 +1,14 @@
 //! Checking at start-up that the cluster has what the operator needs, and saying how to mend what it lacks.
 
 mod permissions;
-mod schema;
 
 use std::time::Duration;
 
-use serin_api::{Kind, crd};
+use serin_api::{
+    Kind,
+    crd::{self, Gaps},
+};
 
-use self::schema::Gaps;
 use super::flags::Flags;
 use crate::{
     cache::ALWAYS_WATCHED,
@@ -31,14 +32,16 @@ pub(super) enum Error {
 
 /// Fails on what no release can do without, and warns of what only some need.
 pub(super) async fn check(server: &ApiServer, url: &str, flags: &Flags, throttle: &Throttle) -> Result<(), Error> {
-    match lists(server, url, flags, throttle).await {
-        Ok(()) => permissions::check(server, flags, throttle).await.map_err(Error::Forbidden)?,
-        Err(Error::Unusable { kind, url, fault }) if fault.class == Class::Blocked => {
-            permissions::check(server, flags, throttle).await.map_err(Error::Forbidden)?;
-            return Err(Error::Unusable { kind, url, fault });
-        }
-        Err(error) => return Err(error),
+    let listed = lists(server, url, flags, throttle).await;
+    // A list that is forbidden is best explained along with all else that is.
+    if listed
+        .as_ref()
+        .err()
+        .is_none_or(|it| matches!(it, Error::Unusable { fault, .. } if fault.class == Class::Blocked))
+    {
+        permissions::check(server, flags, throttle).await.map_err(Error::Forbidden)?;
     }
+    listed?;
     schemas(server).await
 }
 
@@ -58,7 +61,14 @@ async fn lists(server: &ApiServer, url: &str, flags: &Flags, throttle: &Throttle
 
 /// Fails if the status that is served has no room for ours. To stop for a field of the spec would stop every release.
 pub(super) async fn schemas(server: &ApiServer) -> Result<(), Error> {
-    let look = async || server.schemas(Kind::CANARY).await.map(|served| Gaps::in_served(&served));
+    for kind in Gaps::GROUPS {
+        schemas_of_group(server, kind).await?;
+    }
+    Ok(())
+}
+
+async fn schemas_of_group(server: &ApiServer, kind: Kind) -> Result<(), Error> {
+    let look = async || server.schemas(kind).await.map(|served| Gaps::in_served(kind, &served));
     let mut found = look().await;
     for wait in SCHEMA_WAITS {
         if found != Ok(None) {

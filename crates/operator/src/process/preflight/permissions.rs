@@ -26,9 +26,12 @@ const KEEP: &str = "get list watch patch";
 type Row = (Kind, &'static str, &'static str);
 
 /// What every release needs.
-const VITAL: [Row; 8] = [
+const VITAL: [Row; 11] = [
     (Kind::CANARY, "", "get list watch patch"),
     (Kind::CANARY, "status", "update"),
+    (Kind::ROLLOUT, "", KEEP),
+    (Kind::ROLLOUT, "status", "update"),
+    (Kind::FREEZE, "", "list watch"),
     (Kind::METRIC_TEMPLATE, "", "get list"),
     (Kind::ALERT_PROVIDER, "", "get list"),
     (Kind::DEPLOYMENT, "", MANAGE),
@@ -38,16 +41,18 @@ const VITAL: [Row; 8] = [
 ];
 
 /// What some need. A Canary that needs another router's kinds says so in its status.
-const USEFUL: [Row; 11] = [
+const USEFUL: [Row; 13] = [
     (Kind::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
     (Kind::DAEMON_SET, "", MANAGE),
+    (Kind::STATEFUL_SET, "", KEEP),
     (Kind::HPA, "", MANAGE),
     (Kind::JOB, "", "get list watch create delete"),
     (Kind::CRON_JOB, "", "get list watch"),
     (Kind::EVENT, "", "list"),
-    (Kind::POD, "", "list"),
+    (Kind::POD, "", "list delete"),
+    (Kind::POD, "eviction", "create"),
     (Kind::DISRUPTION_BUDGET, "", "list"),
     (Kind::NETWORK_POLICY, "", "list"),
 ];
@@ -105,7 +110,9 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     };
     placed.chain(lease).for_each(|(namespace, row, is_vital)| add(namespace, row, None, is_vital));
     if let Some((_, Issuer::Own(name))) = flags.webhook.settings() {
-        add(None, (Kind::WEBHOOK_REGISTRATION, "", KEEP), Some(name.clone()), false);
+        for registration in [Kind::VALIDATING_WEBHOOKS, Kind::MUTATING_WEBHOOKS] {
+            add(None, (registration, "", KEEP), Some(name.clone()), false);
+        }
         add(Some(own_namespace.to_owned()), (Kind::SECRET, "", KEEP), Some(name), false);
     }
     needs
@@ -189,7 +196,7 @@ mod tests {
         let flags = Flags::read("serin -namespace=shop -enable-leader-election".split(' ').map(Into::into), |_| None);
         let rules = json!([
             {"apiGroups": ["", "flagger.app", "autoscaling", "policy"], "resources": ["*"], "verbs": ["*"]},
-            {"apiGroups": ["apps"], "resources": ["deployments", "daemonsets"], "verbs": ["*"]},
+            {"apiGroups": ["apps"], "resources": ["deployments", "daemonsets", "statefulsets"], "verbs": ["*"]},
             {"apiGroups": ["apps"], "resources": ["controllerrevisions"], "verbs": ["get", "list", "create"]},
             {"apiGroups": ["apps"], "resources": ["controllerrevisions"], "verbs": ["*"], "resourceNames": ["one"]},
         ]);

@@ -16,6 +16,13 @@ impl Ending {
             for field in ["resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"] {
                 object["metadata"][field].take();
             }
+            if kind == Kind::DEPLOYMENT {
+                object["metadata"]["annotations"] = lasting(&object["metadata"]["annotations"]);
+            }
+            if kind == Kind::POD {
+                // How often a pod is replaced depends on how far a run got before its veto.
+                object["metadata"]["uid"].take();
+            }
             if kind == Kind::CONFIG_MAP {
                 // A veto races the copying of config, and so decides whether a later run makes the first copy.
                 object["metadata"]["uid"].take();
@@ -32,6 +39,13 @@ impl Ending {
             _ => Ok(()),
         }
     }
+}
+
+/// Annotations without the one that only tells when something happened.
+fn lasting(annotations: &Value) -> Value {
+    let mut annotations = annotations.as_object().cloned().unwrap_or_default();
+    annotations.remove("serin.dev/recalled-for");
+    annotations.into()
 }
 
 fn outcome(status: &Value) -> Value {

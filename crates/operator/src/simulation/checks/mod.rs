@@ -2,15 +2,17 @@
 
 mod blind_spot;
 pub(super) mod ending;
+mod in_place;
 pub(super) mod progress;
 pub(super) mod rest;
 mod safety;
+pub(super) mod unity;
 
 use serde::Deserialize;
 use serde_json::Value;
 use serin_release::State;
 
-pub(super) use self::safety::Safety;
+pub(super) use self::{safety::Safety, unity::Unity};
 
 /// A broken promise, in words.
 pub(super) type Checked = Result<(), String>;

@@ -7,10 +7,10 @@ use serin_api::Kind;
 use serin_promises::Side;
 use serin_release::{Cause, Ending, Obstacle, Stage};
 
-use super::{Checked, require, stage_name, stored_state};
+use super::{Checked, in_place, require, stage_name, stored_state};
 use crate::simulation::{
-    model::objects::{CANARY_SERVICE, PRIMARY, WEB, count, items, text},
-    scenario::{Routing, Version},
+    model::objects::{CANARY_SERVICE, PRIMARY, WEB, count, is_webs, items, text},
+    scenario::{Flaw, Routing, Version},
     world::World,
 };
 
@@ -38,9 +38,14 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
 /// A sound version that was applied at rest, with nothing to hold it, must have been promoted.
 pub(crate) fn sound_version_got_through(world: &World) -> Checked {
     let is_free = |canary: &Value| {
-        canary["metadata"]["deletionTimestamp"].is_null() && !world.app.is_suspended && !world.app.is_invalid
+        let is_held = world.app.is_suspended || world.app.is_invalid || is_blocked(world, "InvalidTarget");
+        // A StatefulSet whose promoted pods are down is released only by force.
+        canary["metadata"]["deletionTimestamp"].is_null() && !is_held && !in_place::lacks_pods(&world.store)
     };
+    // In place, the model's rollback hook can meet a promoted pod at the ordinal of the candidate's.
+    let is_vetoed = |version: Version| world.app.routing == Routing::InPlace && version.has(Flaw::Vetoed);
     let latest = version_of(world, Side::Candidate).filter(Version::is_sound);
+    let latest = latest.filter(|_| !version_of(world, Side::Stable).is_some_and(is_vetoed));
     require(
         !world.store.canary().is_some_and(is_free) || latest.is_none() || latest == version_of(world, Side::Stable),
         || format!("{latest:?} is sound, and was never promoted (P4)"),
@@ -55,7 +60,7 @@ pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
     is_reported && world.store.get(Kind::CONTROLLER_REVISION, &entry).is_none()
 }
 
-fn blocked_by(canary: &Value) -> Option<&str> {
+pub(super) fn blocked_by(canary: &Value) -> Option<&str> {
     let conditions = items(&canary["status"]["conditions"]);
     conditions.iter().find(|it| it["type"] == "Blocked" && it["status"] == "True").map(|it| text(&it["reason"]))
 }
@@ -63,15 +68,22 @@ fn blocked_by(canary: &Value) -> Option<&str> {
 fn is_blocked(world: &World, reason: &str) -> bool {
     match reason {
         "InvalidSpec" => world.app.is_invalid,
-        "TargetNotFound" => world.store.workload(Side::Candidate).is_none(),
+        "TargetNotFound" => world.store.target().is_none(),
+        "InvalidTarget" => world.store.stateful_set().is_some_and(|set| count(&set["spec"]["replicas"]) < 2),
         _ => false,
     }
 }
 
 fn is_in_the_way(world: &World, obstacle: &Obstacle) -> bool {
     let side = match obstacle {
+        Obstacle::Pods(_) | Obstacle::Return if world.app.routing == Routing::InPlace => {
+            return in_place::lacks_pods(&world.store);
+        }
+        Obstacle::OwnUpdate => return in_place::lacks_pods(&world.store),
         Obstacle::Pods(serin_api::Side::Stable) => Side::Stable,
         Obstacle::Pods(serin_api::Side::Candidate) => Side::Candidate,
+        // Whether these are true is a question about all of the applications.
+        Obstacle::Schedule(_) | Obstacle::Wave(_) | Obstacle::Verdict(_) => return world.app.company.is_some(),
         // Gates open, timers run out, and whatever the operator itself must write can be written.
         _ => return false,
     };
@@ -81,14 +93,24 @@ fn is_in_the_way(world: &World, obstacle: &Obstacle) -> bool {
 fn has_ended(world: &World, ending: &Ending) -> Checked {
     let store = &world.store;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
-    require(store.workload(Side::Stable).is_some(), unfinished("the primary is missing"))?;
-    let has_services = [WEB, PRIMARY, CANARY_SERVICE].iter().all(|name| store.get(Kind::SERVICE, name).is_some());
-    require(has_services, unfinished("a Service is missing"))?;
-    let share = (world.app.routing != Routing::BlueGreen).then_some(0);
-    let is_on_primary = store.selected_side() == Some(Side::Stable) && store.routed_share() == share;
+    let routing = world.app.routing;
+    if routing == Routing::InPlace {
+        return in_place::has_ended(store, ending);
+    }
+    let replicas = |side| store.workload(side).map(|it| count(&it["spec"]["replicas"]));
+    require(replicas(Side::Stable).is_some(), unfinished("the primary is missing"))?;
+    let services = [WEB, PRIMARY, CANARY_SERVICE].map(|name| store.get(Kind::SERVICE, name).is_some());
+    require(services == [routing.has_services(); 3], unfinished("its Services are not as they should be"))?;
+    let is_on_primary = match routing {
+        Routing::Workers => replicas(Side::Candidate) == Some(0) || !is_rolled_out(world, Side::Stable),
+        _ => store.selected_side() == Some(Side::Stable) && store.routed_share() == routing.has_route().then_some(0),
+    };
     require(is_on_primary, unfinished("traffic is not all on the primary"))?;
+    let is_repaid =
+        !routing.lends_pods() || !world.safety.is_first_canary() || replicas(Side::Stable) >= Some(world.app.replicas);
+    require(is_repaid, unfinished("the primary has not had its pods back"))?;
     require(holds_nothing(world), unfinished("the target or its autoscaler is still held"))?;
-    let entries = || store.of_kind(Kind::CONTROLLER_REVISION).map(|(_, entry)| entry);
+    let entries = || store.history().map(|(_, entry)| entry);
     let runs = store.canary().map(|canary| stored_state(canary).runs);
     let is_open = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
     let has_outcome = !entries().any(|entry| Some(count(&entry["revision"])) == runs && is_open(entry));
@@ -97,6 +119,8 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
     require(has_outcome || !was_judged, unfinished("the history has no outcome for it"))?;
     let (stable, latest) = (version_of(world, Side::Stable), version_of(world, Side::Candidate));
     match ending {
+        // Its user deleted the only copy of what was to be promoted, and the status says so.
+        Ending::Failed(Cause::Denied(why)) if why.ends_with("which held its template, is gone") => Ok(()),
         Ending::Failed(Cause::Denied(_)) => Err(unfinished("this server denies nothing")()),
         Ending::Failed(_) => Ok(()),
         _ => require(stable == latest, unfinished("the primary does not run the target's version")),
@@ -104,7 +128,8 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
 }
 
 fn nothing_is_left_behind(world: &World) -> Checked {
-    let mut made_in_time = world.store.all().filter(|(.., it)| !world.line.strays.contains(&it["metadata"]["uid"]));
+    let mut made_in_time =
+        world.store.all().filter(|(_, name, it)| is_webs(name) && !world.line.strays.contains(&it["metadata"]["uid"]));
     let labelled = made_in_time.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
@@ -113,12 +138,18 @@ fn nothing_is_left_behind(world: &World) -> Checked {
 }
 
 fn holds_nothing(world: &World) -> bool {
-    world.store.all().all(|(.., object)| {
-        object["spec"]["paused"] != true && object["metadata"]["annotations"]["serin.dev/paused-by"].is_null()
+    world.store.all().filter(|(_, name, _)| is_webs(name)).all(|(.., object)| {
+        let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
+        object["spec"]["paused"] != true
+            && partition == 0
+            && object["metadata"]["annotations"]["serin.dev/paused-by"].is_null()
     })
 }
 
-fn version_of(world: &World, side: Side) -> Option<Version> {
+pub(super) fn version_of(world: &World, side: Side) -> Option<Version> {
+    if let Some(set) = world.store.members(world.elapsed()) {
+        return Some(if side == Side::Stable { set.current } else { set.latest });
+    }
     Version::of(&world.store.workload(side)?["spec"]["template"], &world.store)
 }
 

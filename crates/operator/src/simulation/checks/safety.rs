@@ -4,16 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use serin_api::Kind;
-use serin_promises::{Breach, Monitor, Pods, Side, Snapshot};
+use serin_promises::{Breach, Monitor, Pods, Pool, Side, Snapshot};
 
-use super::{Checked, blind_spot::BlindSpot, require, stage_name, stored_state};
+use super::{Checked, blind_spot::BlindSpot, in_place::Partition, require, stage_name, stored_state};
 use crate::simulation::{
     model::{
         deployments::guaranteed,
-        objects::{PRIMARY, WEB, count, items},
+        objects::{POOL, PRIMARY, WEB, count, items},
         store::{Change, Store},
     },
-    scenario::{App, DRAIN, ROUNDS, Version},
+    scenario::{App, DRAIN, ROUNDS, Routing, Version},
     tally::Tally,
     world::Actor,
 };
@@ -21,31 +21,44 @@ use crate::simulation::{
 pub(crate) struct Safety {
     app: App,
     monitor: Monitor<Version>,
+    partition: Partition,
     last: Snapshot<Version>,
     /// The rounds of checks that pods of each version have passed in the current run.
     rounds: BTreeMap<Version, u32>,
     blind_spot: BlindSpot,
+    canaries: u32,
     /// Whether the operator has sent traffic to this very target since it last had no pods, and so must have made an edit of it harmless.
     target_is_on_trial: bool,
     /// Whether the Canary has been seen in a deletion without `revertOnDeletion`, or lost its target in one, which cannot be taken back.
     forwent_hand_back: bool,
     /// Whether `revertOnDeletion` has been turned on, and the primary has yet to lose its owner reference.
     is_being_retied: bool,
+    /// Whether pods that their user started have stood in for some of the primary's.
+    users_pods_stood_in: bool,
+    /// Whether its user has changed the target, or its pods, since it was handed back.
+    is_disturbed_after_hand_back: bool,
+    /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
+    began_short: bool,
 }
 
 impl Safety {
     pub fn new(app: &App) -> Self {
-        let mut monitor = Monitor::new(DRAIN);
-        monitor.set_full_size(app.has_autoscaler.then_some(app.replicas));
+        let mut monitor = Monitor::new(if app.routing.has_services() { DRAIN } else { Duration::ZERO });
+        monitor.set_full_size((app.has_autoscaler || app.routing.lends_pods()).then_some(app.replicas));
         Self {
             app: app.clone(),
             monitor,
+            partition: Partition::default(),
             last: Snapshot::default(),
             rounds: BTreeMap::new(),
             blind_spot: BlindSpot::default(),
+            canaries: 0,
             target_is_on_trial: false,
             forwent_hand_back: false,
             is_being_retied: false,
+            users_pods_stood_in: false,
+            is_disturbed_after_hand_back: false,
+            began_short: false,
         }
     }
 
@@ -53,13 +66,41 @@ impl Safety {
         let rounds = self.rounds.entry(version.clone()).or_default();
         *rounds += 1;
         if *rounds >= ROUNDS {
+            self.partition.monitor.passed(version.clone());
             self.monitor.passed(version);
         }
     }
 
+    /// A later Canary starts from a target that an earlier one has scaled, and so knows nothing of the app's size.
+    pub fn is_first_canary(&self) -> bool {
+        self.canaries <= 1
+    }
+
+    /// Traffic and pods as they are.
+    pub fn last(&self) -> &Snapshot<Version> {
+        &self.last
+    }
+
     pub fn check(&mut self, by: Actor, change: &Change, store: &Store, at: Duration, tally: &mut Tally) -> Checked {
+        let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
+        if change.kind == Kind::CANARY && change.before.as_deref().and_then(runs) != store.canary().and_then(runs) {
+            self.rounds.values_mut().for_each(|rounds| *rounds = 0);
+            self.began_short = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+        }
+        if let Some(set) = store.stateful_set().filter(|_| self.app.skips_analysis) {
+            self.partition.monitor.passed(Version::image_of(&set["spec"]["template"]));
+        }
+        match self.app.routing {
+            Routing::InPlace => self.partition.check(by, change, store, at, tally),
+            _ => self.check_sides(by, change, store, at, tally),
+        }
+    }
+
+    fn check_sides(&mut self, by: Actor, change: &Change, store: &Store, at: Duration, tally: &mut Tally) -> Checked {
+        let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
         let now = Snapshot {
             at,
+            pool: workers.or(store.selects_pool().then_some(Pool::Endpoints)),
             routed: store.routed_share(),
             service: store.selected_side(),
             stable: self.pods(Side::Stable, store),
@@ -69,6 +110,10 @@ impl Safety {
         if change.kind == Kind::CANARY && change.before.is_none() {
             // A new Canary initializes again, from whatever the last one left.
             (self.monitor, self.forwent_hand_back) = (Self::new(&self.app).monitor, false);
+            self.canaries += 1;
+            if !self.is_first_canary() && self.app.routing.lends_pods() {
+                self.monitor.set_full_size(Some(1));
+            }
         }
         self.forwent_hand_back |=
             store.is_canary_going() && store.canary().is_some_and(|canary| canary["spec"]["revertOnDeletion"] != true);
@@ -78,10 +123,6 @@ impl Safety {
         self.is_being_retied |= change.before.as_deref().is_some_and(|was| reverts(&change.object) && !reverts(was));
         let primary = store.workload(Side::Stable);
         self.is_being_retied &= store.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, store));
-        let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
-        if change.kind == Kind::CANARY && change.before.as_deref().and_then(runs) != store.canary().and_then(runs) {
-            self.rounds.values_mut().for_each(|rounds| *rounds = 0);
-        }
         self.blind_spot.follow(change);
         // With `skipAnalysis`, whatever the user applies is excused from analysis.
         if let Some(target) = store.workload(Side::Candidate).filter(|_| self.app.skips_analysis) {
@@ -97,6 +138,22 @@ impl Safety {
         self.target_is_on_trial |= by == Actor::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
         self.target_is_on_trial &= !store.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
+        let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
+        let has_users_size = |target: &Value| {
+            let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
+            now.candidate.wanted > 0 && *ours != *now.candidate.wanted.to_string()
+        };
+        let primary_goes = change.kind == Kind::DEPLOYMENT && change.name == PRIMARY && change.is_deletion;
+        let stands_in = primary_goes || (is_target && now.stable.ready == 0);
+        self.users_pods_stood_in |= by == Actor::User
+            && self.canaries > 0
+            && ((self.app.routing.lends_pods() && is_new_target)
+                || (stands_in && store.workload(Side::Candidate).is_some_and(has_users_size)));
+        self.users_pods_stood_in |= matches!(by, Actor::User | Actor::Controller) && workers.is_some() && is_scaled_up;
+        self.users_pods_stood_in &=
+            before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
+        self.is_disturbed_after_hand_back |= by == Actor::User && is_target;
+        self.is_disturbed_after_hand_back &= store.canary().map(stage_name) == Some("Terminating");
         let is_judged = match by {
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
             _ if is_target && store.canary().map(stage_name) == Some("Terminating") => false,
@@ -117,10 +174,15 @@ impl Safety {
             self.monitor.accept(now);
             return Ok(());
         }
-        for violation in self.monitor.observe(now) {
-            let excuse = self.excuse(by, &violation.breach, store).ok_or_else(|| violation.to_string())?;
+        for violation in self.monitor.observe(now.clone()) {
+            let excuse = self.excuse(by, &violation.breach, change, store).ok_or_else(|| violation.to_string())?;
             tally.count_named("excused", excuse);
         }
+        let is_outside =
+            |side| store.workload(side).is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB);
+        require(now.pool == before.pool || !store.selects_pool() || !is_outside(Side::Stable), || {
+            "the main Service selects a pool that the primary's pods are not in (P1)".to_owned()
+        })?;
         let is_routed_to = store.route_backends().iter().any(|backend| backend["name"] == *change.name);
         require(!(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to), || {
             format!("Service {} was deleted while the route leads to it (P1)", change.name)
@@ -128,17 +190,35 @@ impl Safety {
     }
 
     /// Why no operator could have avoided `breach`, if that is so.
-    fn excuse(&self, by: Actor, breach: &Breach<Version>, store: &Store) -> Option<&'static str> {
+    fn excuse(&self, by: Actor, breach: &Breach<Version>, change: &Change, store: &Store) -> Option<&'static str> {
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
-            (Breach::TrafficBeforePods { .. } | Breach::LastCopyStopped, Actor::Overtaken { on_pods: true, .. }) => {
+            (
+                Breach::TrafficBeforePods { .. } | Breach::Dip { .. } | Breach::LastCopyStopped,
+                Actor::Overtaken { on_pods: true, .. },
+            ) => {
                 return Some("pods changed between their confirmation and the write");
             }
             (Breach::Undrained { .. }, Actor::Overtaken { on_routes: true, .. }) => {
                 return Some("a route was edited between its confirmation and the write");
             }
-            (Breach::TrafficBeforePods { .. }, _) if self.reserve_hides_load(store) => {
-                return Some("a run began with too small a primary, and its reserve hid the load");
+            (Breach::Dip { .. }, _)
+                if (self.app.has_autoscaler || self.is_disturbed_after_hand_back)
+                    && store.canary().map(stage_name) == Some("Terminating") =>
+            {
+                return Some("workers that were handed back lost pods before their primary had gone");
+            }
+            (Breach::Dip { .. }, _) if self.users_pods_stood_in => {
+                return Some("pods that their user or its autoscaler had started were stopped");
+            }
+            (Breach::Undrained { .. }, _) if self.app.routing.lends_pods() && takes_back_unready_pods(change) => {
+                return Some("pods that their user or its autoscaler had started were stopped");
+            }
+            (Breach::Dip { .. }, _) if self.app.routing == Routing::Workers && edit_had_reached(change, store) => {
+                return Some("workers that an edit had reached were stopped while the primary was short of pods");
+            }
+            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _) if self.load_is_hidden(breach, store) => {
+                return Some("a run began with too small a primary, whose size hid the load");
             }
             _ => return None,
         };
@@ -147,9 +227,18 @@ impl Safety {
         self.blind_spot.taken_for(&version.config).any(was_analysed).then_some("config was changed and put back unseen")
     }
 
-    fn reserve_hides_load(&self, store: &Store) -> bool {
+    /// Whether there are the pods for all the load that the primary's autoscaler has been able to show, and that is too little.
+    fn load_is_hidden(&self, breach: &Breach<Version>, store: &Store) -> bool {
         let state = store.canary().map(stored_state).unwrap_or_default();
-        state.run().is_some_and(|run| run.size < self.app.replicas && run.reserve >= self.app.replicas)
+        let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else { return false };
+        let has_followed = self.began_short && run.size >= self.last.stable.wanted;
+        match *breach {
+            Breach::TrafficBeforePods { share, ready, .. } => {
+                ready * 100 >= run.size * u32::from(share) && (has_followed || run.reserve >= self.app.replicas)
+            }
+            Breach::Dip { left, .. } => left >= run.size && has_followed,
+            _ => false,
+        }
     }
 
     fn pods(&self, side: Side, store: &Store) -> Pods<Version> {
@@ -169,6 +258,22 @@ impl Safety {
 
 fn is_edit_of_template(before: &Snapshot<Version>, now: &Snapshot<Version>) -> bool {
     now.candidate.version.is_some() && now.candidate.version != before.candidate.version
+}
+
+/// Whether `change` only undoes someone else's scaling of the target, before any of the added pods is ready.
+fn takes_back_unready_pods(change: &Change) -> bool {
+    let size = count(&change.object["spec"]["replicas"]);
+    change.before.as_ref().is_some_and(|was| {
+        was["metadata"]["annotations"]["serin.dev/sized-to"] == *size.to_string()
+            && count(&was["spec"]["replicas"]) > size
+            && count(&was["status"]["availableReplicas"]) <= size
+    })
+}
+
+/// Whether `change` is to a target that was not paused, and has another template than its run.
+fn edit_had_reached(change: &Change, store: &Store) -> bool {
+    let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
+    was_unheld && store.canary().map(stored_state).is_some_and(|state| state.run().is_some() && !state.is_current())
 }
 
 fn belongs_to_canary(object: &Value, store: &Store) -> bool {

@@ -14,7 +14,10 @@ use super::Mishap::{self, *};
 use crate::{
     cluster::{Call, Cluster, Fault},
     simulation::{
-        model::{objects::ROUTE, store::Change},
+        model::{
+            objects::{ROUTE, is_webs},
+            store::Change,
+        },
         scenario::DEADLINE,
         world::{Actor, Shared, World},
     },
@@ -34,11 +37,13 @@ pub(crate) struct Line {
     /// Ends the process, and says for how long.
     pub kill: Option<oneshot::Sender<Duration>>,
     pub last_call: Option<(Instant, String)>,
+    pub calls: u64,
     pub writes: u32,
     /// The uids of objects whose creation was held up until their Canary was being deleted. A create has no guard.
     pub strays: Vec<Value>,
     pub(super) stalled_until: BTreeMap<Kind, Instant>,
     pub held_up: Option<(&'static str, Kind, Duration)>,
+    pub crash_after: Option<(u32, Duration)>,
     pub refused: Option<(Kind, Instant)>,
     down_until: Option<Instant>,
     /// What has been read in the present run of calls, each of which followed the last without a pause.
@@ -56,7 +61,7 @@ impl Line {
             Actor::Controller => change.before.as_deref().and_then(ready) != ready(&change.object),
             Actor::Operator | Actor::Overtaken { .. } => false,
         };
-        if is_news {
+        if is_news && is_webs(&change.name) {
             self.meddled.insert((change.kind, change.name.clone()), version);
         }
     }
@@ -101,7 +106,16 @@ impl Link {
         let lost = || Err(Fault::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
         let reply = match mishap {
-            None => world.carry_out(call, &premises),
+            None => {
+                let is_counted = call.is_write() && kind != Kind::EVENT;
+                let reply = world.carry_out(call, &premises);
+                match world.line.crash_after.take_if(|_| is_counted) {
+                    Some((0, downtime)) => world.crash(downtime),
+                    Some((writes, downtime)) => world.line.crash_after = Some((writes - 1, downtime)),
+                    None => {}
+                }
+                reply
+            }
             Some(Refusal) => lost(),
             Some(Outage) => {
                 let span = world.any_span(30);
@@ -131,7 +145,7 @@ impl Link {
         };
         let back = if mishap.is_some() { world.disturb(delay) } else { Instant::now() + delay };
         if kind != Kind::EVENT {
-            world.line.busy_until = Some(back);
+            world.line.busy_until = world.line.busy_until.max(Some(back));
         }
         (reply, back)
     }
@@ -160,6 +174,7 @@ impl World {
     fn send(&mut self, call: &Call) -> Instant {
         let now = Instant::now();
         self.line.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
+        self.line.calls += 1;
         self.line.writes += u32::from(call.is_write());
         // Events are sent aside from the pass, and a wait for a token is no pause.
         let token = self.weather.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
@@ -189,10 +204,16 @@ impl World {
                 .iter()
                 .any(|(object, read)| kinds.contains(&object.0) && self.line.meddled.get(object) > Some(read))
         };
-        let (on_pods, on_routes) = (is_overtaken(&[Kind::DEPLOYMENT]), is_overtaken(&[Kind::SERVICE, ROUTE]));
+        let (on_pods, on_routes) =
+            (is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]), is_overtaken(&[Kind::SERVICE, ROUTE]));
         let by = if on_pods || on_routes { Actor::Overtaken { on_pods, on_routes } } else { Actor::Operator };
         let verb = call.verb();
+        let patched = if let Call::Patch(address, _) = &call { Some(address.clone()) } else { None };
         let reply = self.call(by, call);
+        // The reply to a write confirms a workload's pods as well as a read does.
+        if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
+            self.line.premises.insert((address.kind, address.name.name), self.store.version());
+        }
         if let Err(fault) = &reply {
             self.note(|| format!("Operator fails to {verb}: {fault}"));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use serin_api::Kind;
-use serin_promises::{Side, Snapshot};
+use serin_promises::Side;
 use tokio::time::sleep;
 
 use super::objects::{ROUTE, at, count, workload_of};
@@ -33,9 +33,12 @@ impl World {
         if self.store.workload(side).is_none_or(|workload| workload["spec"]["replicas"] == 0) {
             return;
         }
-        let (routed, service) = (self.store.routed_share(), self.store.selected_side());
-        let share = Snapshot::<()> { routed, service, ..Snapshot::default() }.share(side);
-        let load = (self.app.replicas * u32::from(share)).div_ceil(100);
+        let now = self.safety.last();
+        let load = match now.pool {
+            Some(_) if now.pods(side).ready == 0 => return,
+            Some(_) => (self.app.replicas * now.pods(side).ready).div_ceil(now.stable.ready + now.candidate.ready),
+            None => (self.app.replicas * u32::from(now.share(side))).div_ceil(100),
+        };
         let replicas = load.min(count(&spec["maxReplicas"])).max(count(&spec["minReplicas"]));
         self.must(Actor::Controller, Call::Patch(at(Kind::DEPLOYMENT, name), json!({"spec": {"replicas": replicas}})));
     }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     backends::{Backends, HookFailure},
-    simulation::{faults::Link, scenario::Flaw, world::World},
+    simulation::{faults::Link, model::objects::WEB, scenario::Flaw, world::World},
 };
 
 /// The far side of the hooks.
@@ -23,7 +23,8 @@ pub(crate) struct Receivers {
 
 impl Backends for Link {
     fn judge<'a>(&'a self, _: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement> {
-        self.ask(|world| Judgement::unmeasured(world.verdict(&round.checks), &round.earlier)).boxed()
+        self.ask(|world| Judgement::unmeasured(world.verdict(&round.subject.target, &round.checks), &round.earlier))
+            .boxed()
     }
 
     fn probe<'a>(&'a self, _: &'a dyn Sources, _: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
@@ -53,18 +54,20 @@ impl World {
         self.receivers.gates_open_at = self.elapsed() + Duration::from_secs(self.rng.u64(..3) * 15);
     }
 
-    fn verdict(&mut self, checks: &[Check]) -> Verdict {
+    fn verdict(&mut self, target: &str, checks: &[Check]) -> Verdict {
         let Some(metric) = checks.first().map(Check::signal) else { return Verdict::Pass };
-        let versions: BTreeSet<_> = self.serving(Side::Candidate).into_iter().collect();
+        let versions =
+            BTreeSet::from_iter(if target == WEB { self.serving(Side::Candidate) } else { self.serving_in(target) });
         let verdict = if versions.is_empty() {
             Verdict::Fail(CheckFailure::NoData { metric })
         } else if versions.iter().any(|version| version.has(Flaw::FailsChecks)) {
             Verdict::Fail(CheckFailure::Backend { metric, error: "too many errors".to_owned() })
         } else {
-            versions.iter().for_each(|version| self.safety.passed_round(version.clone()));
+            versions.iter().filter(|_| target == WEB).for_each(|version| self.safety.passed_round(version.clone()));
+            self.unity.passed_round(target);
             Verdict::Pass
         };
-        self.note(|| format!("CHECK of {versions:?}: {verdict:?}"));
+        self.note(|| format!("CHECK of {target} {versions:?}: {verdict:?}"));
         verdict
     }
 

@@ -7,7 +7,7 @@ use serin_api::Kind;
 use serin_promises::Side;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::objects::{PRIMARY, at, count, text, workload_of};
+use super::objects::{at, count, text, workload_of};
 use crate::{
     cluster::Call,
     simulation::{
@@ -54,7 +54,21 @@ pub(super) async fn control(world: Shared) {
 impl World {
     /// What each ready pod of `side` runs.
     pub fn serving(&self, side: Side) -> Vec<Version> {
-        let fleet = self.store.workload(side).and_then(|it| self.fleets.0.get(text(&it["metadata"]["uid"])));
+        if let Some(set) = self.store.members(self.elapsed()) {
+            let pods = set
+                .pods
+                .into_iter()
+                .enumerate()
+                .filter(|(index, _)| (*index < set.partition) == (side == Side::Stable));
+            return pods.filter_map(|(_, pod)| pod.filter(|pod| pod.is_ready)).map(|pod| pod.version).collect();
+        }
+        self.serving_in(workload_of(side))
+    }
+
+    /// What each ready pod of the Deployment `name` runs.
+    pub fn serving_in(&self, name: &str) -> Vec<Version> {
+        let fleet =
+            self.store.get(Kind::DEPLOYMENT, name).and_then(|it| self.fleets.0.get(text(&it["metadata"]["uid"])));
         let pods = fleet.into_iter().flat_map(|fleet| &fleet.pods);
         pods.filter(|pod| pod.is_ready).filter_map(|pod| pod.runs.clone()).collect()
     }
@@ -77,7 +91,7 @@ impl World {
             let mut fleet = self.fleets.0.remove(uid).unwrap_or_default();
             fleet.roll(&deployment["spec"]);
             for pod in fleet.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
-                self.start_pod(pod, name == PRIMARY);
+                self.start_pod(pod, name.ends_with("-primary"));
             }
             let status = fleet.status(&deployment, &deployment["metadata"]["generation"]);
             self.fleets.0.insert(uid.to_owned(), fleet);

@@ -5,6 +5,7 @@ pub(super) mod backends;
 pub(super) mod deployments;
 mod garbage;
 pub(super) mod objects;
+pub(super) mod stateful_sets;
 pub(super) mod store;
 
 use super::world::Shared;
@@ -12,6 +13,7 @@ use super::world::Shared;
 /// Starts the cluster's own controllers, which no fault of the operator's touches.
 pub(super) fn start(world: &Shared) {
     tokio::spawn(deployments::control(world.clone()));
+    tokio::spawn(stateful_sets::control(world.clone()));
     tokio::spawn(autoscalers::control(world.clone()));
     tokio::spawn(garbage::collect(world.clone()));
 }

@@ -1,6 +1,8 @@
 //! The names of the objects in play, and what they mean for traffic. None of this asks the operator's own code.
 
-use serde_json::Value;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
 use serin_api::Kind;
 use serin_promises::Side;
 
@@ -12,8 +14,14 @@ pub(crate) const NAMESPACE: &str = "shop";
 pub(crate) const WEB: &str = "web";
 pub(crate) const PRIMARY: &str = "web-primary";
 pub(crate) const CANARY_SERVICE: &str = "web-canary";
+/// The label that both sides' pods have in a split by pods.
+pub(crate) const POOL: &str = "serin.dev/pool";
 /// The user's ConfigMap.
 pub(crate) const SETTINGS: &str = "settings";
+/// The other applications, if there are any.
+pub(crate) const NEIGHBOURS: [&str; 2] = ["api", "db"];
+pub(crate) const ROLLOUT: &str = "all";
+pub(crate) const FREEZE: &str = "incident";
 
 pub(crate) const ROUTE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
 
@@ -37,6 +45,11 @@ pub(crate) fn count(value: &Value) -> u32 {
     value.as_u64().unwrap_or_default() as u32
 }
 
+/// Whether the object of this name has to do with `web` alone.
+pub(crate) fn is_webs(name: &str) -> bool {
+    name.starts_with(WEB) || name.starts_with(SETTINGS)
+}
+
 pub(crate) fn workload_of(side: Side) -> &'static str {
     match side {
         Side::Stable => PRIMARY,
@@ -49,6 +62,10 @@ impl Store {
         self.get(Kind::CANARY, WEB).map(|canary| &**canary)
     }
 
+    pub fn history(&self) -> impl Iterator<Item = (&String, &Arc<Value>)> {
+        self.of_kind(Kind::CONTROLLER_REVISION).filter(|(name, _)| is_webs(name))
+    }
+
     /// Whether the Canary is being deleted, or is gone.
     pub fn is_canary_going(&self) -> bool {
         self.canary().is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null())
@@ -56,6 +73,15 @@ impl Store {
 
     pub fn workload(&self, side: Side) -> Option<&Value> {
         self.get(Kind::DEPLOYMENT, workload_of(side)).map(|workload| &**workload)
+    }
+
+    pub fn target(&self) -> Option<&Value> {
+        self.workload(Side::Candidate).or(self.stateful_set())
+    }
+
+    /// Whether the main Service selects the pods of both sides.
+    pub fn selects_pool(&self) -> bool {
+        self.get(Kind::SERVICE, WEB).is_some_and(|service| service["spec"]["selector"] == json!({POOL: WEB}))
     }
 
     /// The side that the main Service selects.

@@ -57,7 +57,12 @@ impl Store {
             Call::Create(address, object) => self.create(&address, object, now),
             Call::Patch(address, patch) => self.patch(&address, patch),
             Call::PutStatus(address, object) => self.put_status(&address, object),
-            Call::Delete(address, uid, version) => self.delete(&address, &uid, version.as_str(), now),
+            Call::Delete(address, uid, version) => {
+                self.delete(&address, json!({"uid": uid, "resourceVersion": version.as_str()}), now)
+            }
+            // No budget stands in the way.
+            Call::Evict { pod, uid: None } => self.existing(&pod).map(|_| Value::Null),
+            Call::Evict { pod, uid: Some(uid) } => self.delete(&pod, json!({"uid": uid}), now),
         };
         (reply, self.change.take())
     }
@@ -113,9 +118,8 @@ impl Store {
         Ok(self.commit(address, new))
     }
 
-    fn delete(&mut self, address: &Address, uid: &str, version: &str, now: Timestamp) -> Result<Value, Fault> {
-        let request = json!({"metadata": {"uid": uid, "resourceVersion": version}});
-        let mut object = Value::clone(&*self.guarded(address, &request)?);
+    fn delete(&mut self, address: &Address, guards: Value, now: Timestamp) -> Result<Value, Fault> {
+        let mut object = Value::clone(&*self.guarded(address, &json!({"metadata": guards}))?);
         if object["metadata"]["deletionTimestamp"].is_null() {
             object["metadata"]["deletionTimestamp"] = json!(format!("{now:.0}"));
             next_generation(&mut object);
@@ -180,6 +184,7 @@ fn fill_in_defaults(kind: Kind, object: &mut Value) {
             "revisionHistoryLimit": 10,
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}},
         }),
+        Kind::STATEFUL_SET => json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}}),
         Kind::SERVICE => json!({"type": "ClusterIP", "sessionAffinity": "None"}),
         _ => return,
     };

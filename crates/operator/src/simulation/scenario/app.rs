@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use serin_api::{Kind, without_nulls};
 
+use super::Company;
 use crate::simulation::model::objects::{SETTINGS, WEB};
 
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
@@ -24,12 +25,35 @@ pub(crate) enum Routing {
     WeightedBothWays,
     /// Provider `kubernetes`.
     BlueGreen,
+    /// By pods, behind the main Service.
+    Endpoints,
+    /// By pods, with no Service.
+    Workers,
+    /// A StatefulSet.
+    InPlace,
+}
+
+impl Routing {
+    pub const BY_PODS: [Self; 3] = [Self::Endpoints, Self::Workers, Self::InPlace];
+
+    pub fn has_route(self) -> bool {
+        matches!(self, Self::Weighted | Self::WeightedBothWays)
+    }
+
+    pub fn has_services(self) -> bool {
+        !matches!(self, Self::Workers | Self::InPlace)
+    }
+
+    pub fn lends_pods(self) -> bool {
+        matches!(self, Self::Endpoints | Self::Workers)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct App {
     pub routing: Routing,
     pub replicas: u32,
+    /// For a StatefulSet, this stands for `podManagementPolicy: Parallel`.
     pub recreates: bool,
     pub has_service: bool,
     pub has_config: bool,
@@ -40,6 +64,7 @@ pub(crate) struct App {
     pub is_suspended: bool,
     pub is_invalid: bool,
     pub interval_seconds: u32,
+    pub company: Option<Company>,
 }
 
 impl App {
@@ -56,6 +81,7 @@ impl App {
         is_suspended: false,
         is_invalid: false,
         interval_seconds: 10,
+        company: None,
     };
 
     pub fn any(rng: &mut Rng) -> Self {
@@ -74,6 +100,23 @@ impl App {
         }
     }
 
+    /// The same, split by pods in one of the three ways, and without what that way does not have.
+    pub fn by_pods(self, routing: Routing) -> Self {
+        let is_deployment = routing != Routing::InPlace;
+        Self {
+            routing,
+            replicas: self.replicas + 1,
+            has_service: self.has_service && routing.has_services(),
+            has_config: self.has_config && is_deployment,
+            has_autoscaler: self.has_autoscaler && is_deployment,
+            ..self
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.routing == Routing::InPlace { Kind::STATEFUL_SET } else { Kind::DEPLOYMENT }
+    }
+
     pub fn canary_spec(&self) -> Value {
         let is_weighted = self.routing != Routing::BlueGreen;
         let hook = |kind| json!({"name": kind, "type": kind, "url": "http://hooks.invalid/"});
@@ -88,9 +131,9 @@ impl App {
         let scaler = json!({"apiVersion": Kind::HPA.api_version(), "kind": Kind::HPA.name, "name": WEB});
         without_nulls(&json!({
             "provider": if is_weighted { "traefik" } else { "kubernetes" },
-            "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": WEB},
+            "targetRef": {"apiVersion": "apps/v1", "kind": self.kind().name, "name": WEB},
             "autoscalerRef": self.has_autoscaler.then_some(scaler),
-            "service": {"port": 80},
+            "service": self.routing.has_services().then(|| json!({"port": 80})),
             "progressDeadlineSeconds": DEADLINE.as_secs(),
             "revertOnDeletion": self.reverts,
             "skipAnalysis": self.skips_analysis,
@@ -99,6 +142,7 @@ impl App {
                 "interval": format!("{}s", self.interval_seconds),
                 "drain": if self.is_invalid { "soon".to_owned() } else { format!("{}s", DRAIN.as_secs()) },
                 "threshold": 2,
+                "split": self.routing.lends_pods().then_some("pods"),
                 "stepWeights": is_weighted.then_some([25, 60]),
                 "stepWeightPromotion": (self.routing == Routing::WeightedBothWays).then_some(40),
                 "iterations": (!is_weighted).then_some(ROUNDS),
@@ -114,11 +158,14 @@ impl App {
         without_nulls(&json!({"metadata": {"labels": {"app": WEB}}, "spec": spec}))
     }
 
-    pub fn deployment(&self, image: &str) -> Value {
+    pub fn workload(&self, image: &str) -> Value {
+        let in_place = self.routing == Routing::InPlace;
         without_nulls(&json!({"spec": {
             "replicas": self.replicas,
             "selector": {"matchLabels": {"app": WEB}},
-            "strategy": self.recreates.then(|| json!({"type": "Recreate"})),
+            "strategy": (self.recreates && !in_place).then(|| json!({"type": "Recreate"})),
+            "podManagementPolicy": (self.recreates && in_place).then_some("Parallel"),
+            "updateStrategy": in_place.then(|| json!({"rollingUpdate": {"partition": 0}})),
             "template": self.template(image),
         }}))
     }

@@ -1,6 +1,7 @@
 //! What a seed stands for: an application, what its user does and when, and the faults that the operator meets.
 
 mod app;
+mod company;
 mod user;
 mod version;
 
@@ -11,6 +12,7 @@ use serin_promises::Side;
 
 pub(crate) use self::{
     app::{App, DEADLINE, DRAIN, ROUNDS, Routing},
+    company::Company,
     user::Act,
     version::{Flaw, Version},
 };
@@ -42,23 +44,37 @@ pub(crate) enum Cue {
     Progress(u32, Duration),
     /// This long after the stored stage is found to have this name.
     Stage(&'static str, Duration),
+    /// This long after it is found to have pledged itself to its Rollout.
+    Passed(Duration),
 }
 
 impl Scenario {
     pub fn of(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let app = App::any(&mut rng);
+        // Three seeds in ten split by pods. One in ten is in a Rollout, where the same share does.
+        let in_company = seed % 10 == 9;
+        let by_pods = Routing::BY_PODS.get((if in_company { seed / 10 } else { seed } % 10) as usize);
+        let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
+        let app = App { company: in_company.then(|| Company::any(&mut rng)), ..app };
         let is_patient = rng.u8(..4) == 0;
         let mut author =
             Author { rng, app: &app, images: vec![FIRST_IMAGE.into()], configs: vec![FIRST_CONFIG.into()] };
-        let script = if is_patient { author.patient_script() } else { author.restless_script() };
+        let script = match is_patient {
+            _ if in_company => author.company_script(is_patient),
+            true => author.patient_script(),
+            false => author.restless_script(),
+        };
         let mut rng = author.rng;
         Self { weather: Weather::any(&mut rng), seed: rng.u64(..), app, script }
     }
 
     /// Whether the user never races the operator, so that its faults have no say in how things end.
     pub fn is_patient(&self) -> bool {
-        self.script.iter().all(|(cue, _)| *cue == Cue::Rest)
+        // In a split by pods, how far an autoscaler has shrunk the primary is a matter of timing too.
+        let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.lends_pods();
+        // So is how far the other members of a Rollout get before one fails.
+        !races_its_autoscaler && self.app.company.is_none() && self.script.iter().all(|(cue, _)| *cue == Cue::Rest)
     }
 }
 
@@ -87,13 +103,7 @@ impl Author<'_> {
         }
         for _ in 0..self.rng.u8(1..=5) {
             let act = self.any_act();
-            let sequel = match act {
-                Act::Suspend => Some(Act::Resume),
-                Act::BreakSpec => Some(Act::MendSpec),
-                Act::DeleteTarget => Some(Act::Apply(self.image())),
-                Act::DeleteCanary | Act::DeleteCanaryInForeground => Some(Act::CreateCanary),
-                _ => None,
-            };
+            let sequel = self.sequel(&act);
             script.push((self.any_cue(), act));
             script.extend(sequel.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_cue(), act)));
         }
@@ -102,6 +112,17 @@ impl Author<'_> {
             script.push((Cue::Rest, Act::Apply("last".into())));
         }
         script
+    }
+
+    /// What undoes `act`.
+    fn sequel(&mut self, act: &Act) -> Option<Act> {
+        match act {
+            Act::Suspend => Some(Act::Resume),
+            Act::BreakSpec => Some(Act::MendSpec),
+            Act::DeleteTarget => Some(Act::Apply(self.image())),
+            Act::DeleteCanary | Act::DeleteCanaryInForeground => Some(Act::CreateCanary),
+            _ => None,
+        }
     }
 
     fn any_cue(&mut self) -> Cue {
@@ -114,6 +135,7 @@ impl Author<'_> {
     }
 
     fn any_act(&mut self) -> Act {
+        let in_place = self.app.routing == Routing::InPlace;
         match self.rng.u8(..27) {
             0..7 => self.release(),
             7 => Act::Apply(self.image()),
@@ -121,6 +143,8 @@ impl Author<'_> {
             9 => Act::ToggleRevert,
             10 => Act::BreakSpec,
             11..13 => Act::Suspend,
+            13..15 | 16..18 if in_place => Act::Scale(self.rng.u32(0..=6)),
+            18 | 22 | 23 if in_place => Act::Evict(Side::Stable, self.rng.usize(..5)),
             13..15 => Act::DeletePrimary,
             15 => Act::DeleteTarget,
             16..18 => Act::DeleteService([WEB, PRIMARY, CANARY_SERVICE][self.rng.usize(..3)]),

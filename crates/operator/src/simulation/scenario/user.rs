@@ -11,7 +11,7 @@ use crate::{
     cluster::Call,
     simulation::{
         checks::stage_name,
-        model::objects::{CANARY_SERVICE, PRIMARY, ROUTE, SETTINGS, WEB, at, deletion, items},
+        model::objects::{CANARY_SERVICE, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, SETTINGS, WEB, at, deletion, items},
         world::{Actor, World},
     },
 };
@@ -19,8 +19,10 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Act {
     SetImage(String),
-    /// The whole Deployment with this image, which sets its replicas too and creates it if need be.
+    /// The whole workload with this image, which sets its replicas and its partition too, and creates it if need be.
     Apply(String),
+    /// Sets a StatefulSet's replicas.
+    Scale(u32),
     Configure(String),
     ChangeInterval,
     ToggleRevert,
@@ -41,10 +43,20 @@ pub(crate) enum Act {
     DeleteCanaryInForeground,
     CreateCanary,
     Evict(Side, usize),
+    /// Gives several applications these images at one instant.
+    Sync(Vec<(&'static str, String)>),
+    DeleteRollout,
+    CreateRollout,
+    Freeze,
+    Unfreeze,
+    /// Asks for something by annotation, about the revision that the status names. Only stories do.
+    Request(&'static str),
     /// A fault on cue, for a test that needs it in one exact place. So are those below.
     StallWatch(Kind, Duration),
     /// With the time until the restart.
     Crash(Duration),
+    /// A crash of this length follows the write after so many more.
+    CrashAfter(u32, Duration),
     /// The next call with this verb and kind fails, and takes effect this much later.
     HoldUp(&'static str, Kind, Duration),
     /// Every call about this kind fails for so long.
@@ -52,7 +64,7 @@ pub(crate) enum Act {
 }
 
 impl World {
-    /// Applies all but the Canary.
+    /// Applies all but `web`'s Canary.
     pub fn install_app(&mut self) {
         let app = self.app.clone();
         if app.has_config {
@@ -65,14 +77,18 @@ impl World {
         if app.has_autoscaler {
             self.create(Kind::HPA, WEB, app.autoscaler());
         }
+        if app.company.is_some() {
+            self.install_neighbours();
+        }
     }
 
     pub fn act(&mut self, act: &Act) {
         match act {
             Act::SetImage(image) => {
-                self.patch(Kind::DEPLOYMENT, WEB, json!({"spec": {"template": self.app.template(image)}}))
+                self.patch(self.app.kind(), WEB, json!({"spec": {"template": self.app.template(image)}}))
             }
-            Act::Apply(image) => self.apply(Kind::DEPLOYMENT, WEB, self.app.deployment(image)),
+            Act::Apply(image) => self.apply(self.app.kind(), WEB, self.app.workload(image)),
+            Act::Scale(replicas) => self.patch(Kind::STATEFUL_SET, WEB, json!({"spec": {"replicas": replicas}})),
             Act::Configure(content) => self.apply(Kind::CONFIG_MAP, SETTINGS, json!({"data": {"content": content}})),
             Act::ChangeInterval => self.edit_spec(|app| app.interval_seconds += 5),
             Act::ToggleRevert => self.edit_spec(|app| app.reverts = !app.reverts),
@@ -81,7 +97,7 @@ impl World {
             Act::Suspend => self.edit_spec(|app| app.is_suspended = true),
             Act::Resume => self.edit_spec(|app| app.is_suspended = false),
             Act::DeletePrimary => self.delete(Kind::DEPLOYMENT, PRIMARY),
-            Act::DeleteTarget => self.delete(Kind::DEPLOYMENT, WEB),
+            Act::DeleteTarget => self.delete(self.app.kind(), WEB),
             Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
             Act::DeleteRoute => self.delete(ROUTE, WEB),
             // The route has been given away, and the sides are going.
@@ -91,16 +107,29 @@ impl World {
                 let services = [backend(PRIMARY, 100 - weight), backend(CANARY_SERVICE, *weight)];
                 self.patch(ROUTE, WEB, json!({"spec": {"weighted": {"services": services}}}));
             }
-            Act::ResetSelector => self.patch(Kind::SERVICE, WEB, json!({"spec": {"selector": {"app": WEB}}})),
+            Act::ResetSelector => {
+                self.patch(Kind::SERVICE, WEB, json!({"spec": {"selector": {"app": WEB, POOL: null}}}))
+            }
             Act::DeleteHistory => {
-                let names: Vec<_> =
-                    self.store.of_kind(Kind::CONTROLLER_REVISION).map(|(name, _)| name.clone()).collect();
+                let names = Vec::from_iter(self.store.history().map(|(name, _)| name.clone()));
                 names.iter().for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
             }
             Act::DeleteCanary => self.delete(Kind::CANARY, WEB),
             Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
             Act::CreateCanary => self.create(Kind::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
+            Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_member(*index),
             Act::Evict(side, pods) => self.evict(*side, *pods),
+            Act::Sync(images) => self.sync(images),
+            Act::DeleteRollout => self.delete(Kind::ROLLOUT, ROLLOUT),
+            Act::CreateRollout => self.create_rollout(),
+            Act::Request(action) => {
+                let revision = self.store.canary().and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
+                let request = format!("{action} {}", revision.unwrap_or_default());
+                self.patch(Kind::CANARY, WEB, json!({"metadata": {"annotations": {"serin.dev/request": request}}}));
+            }
+            Act::Freeze => self.create(Kind::FREEZE, FREEZE, json!({"spec": {}})),
+            Act::Unfreeze => self.delete(Kind::FREEZE, FREEZE),
+            Act::CrashAfter(writes, downtime) => self.line.crash_after = Some((*writes, *downtime)),
             Act::StallWatch(kind, span) => self.stall_watch(*kind, *span),
             Act::Crash(downtime) => self.crash(*downtime),
             Act::HoldUp(verb, kind, span) => self.line.held_up = Some((verb, *kind, *span)),
@@ -125,14 +154,15 @@ impl World {
         self.create(kind, name, object);
     }
 
-    fn create(&mut self, kind: Kind, name: &str, object: Value) {
+    pub(super) fn create(&mut self, kind: Kind, name: &str, object: Value) {
         if self.store.get(kind, name).is_none() {
             self.must(Actor::User, Call::Create(at(kind, name), object));
         }
     }
 
-    fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+    pub(super) fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
         if self.store.get(kind, name).is_some() {
+            let patch = if kind == Kind::STATEFUL_SET { self.store.admitted(patch) } else { patch };
             self.must(Actor::User, Call::Patch(at(kind, name), patch));
         }
     }

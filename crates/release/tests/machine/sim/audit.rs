@@ -1,6 +1,6 @@
 //! What every decision is held to, beyond the monitors.
 
-use serin_api::{Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
+use serin_api::{Action, Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
 use serin_release::{Announcement, Cause, CheckId, Decision, Ending, Observation, Obstacle, Outcome, Stage, decide};
 
 use super::Sim;
@@ -11,6 +11,8 @@ use crate::cluster::Part;
 pub struct Audit {
     /// The run whose last round passed, and what its pods ran at the time.
     evidence: Option<(u32, Revision)>,
+    /// The run that was last excused from analysis, by a person or the rollback window.
+    excused: Option<u32>,
     /// The pods that served all of the traffic when the run or the hand-back began.
     full_size: u32,
     /// Each run that was judged, and whether it succeeded.
@@ -47,9 +49,15 @@ impl Sim {
         let wish = Part::ALL.into_iter().any(|part| self.differs(world, part));
         assert!(finished || seen.suspended || wake.is_some() || errand || wish || state.wait.is_some(), "P4: silent");
         assert!(wake.is_none_or(|wake| wake > seen.now), "a wake that is due is a busy loop");
-        assert!(*state != self.state || announcements.is_empty(), "it would be announced again");
+        let answers = announcements.iter().filter(|it| matches!(it, Announcement::Answered(..))).count();
+        assert_eq!(answers, usize::from(seen.request.is_some()), "each request has one answer");
+        assert!(*state != self.state || announcements.len() == answers, "it would be announced again");
         let quiet = Decision { announcements: vec![], ..decision.clone() };
-        assert_eq!(decide(state, seen), quiet, "deciding again is not stable");
+        assert_eq!(
+            decide(state, &Observation { request: None, ..seen.clone() }),
+            quiet,
+            "deciding again is not stable"
+        );
         self.check_capacity(seen, decision);
         if let (Phase::Succeeded, Some(target), false) = (state.phase(), &self.cluster.candidate, seen.suspended) {
             assert!(state.is_current(), "success is claimed for an earlier template");
@@ -67,9 +75,18 @@ impl Sim {
             let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
             self.audit.evidence = passed.map(|version| (id.run, version));
         }
+        for said in &decision.announcements {
+            match said {
+                Announcement::Answered(Action::Promote, answer) if answer.is_accepted() => {
+                    self.audit.excused = Some(self.state.runs)
+                }
+                Announcement::WithinRollbackWindow => self.audit.excused = Some(decision.state.runs),
+                _ => {}
+            }
+        }
         if decision.announcements.contains(&Announcement::Promoting) {
             let analysed = self.audit.evidence.clone().filter(|(run, _)| *run == self.state.runs);
-            let excused = version.filter(|_| self.rules.skip_analysis);
+            let excused = version.filter(|_| self.rules.skip_analysis || self.audit.excused == Some(self.state.runs));
             if let Some(version) = analysed.map(|(_, version)| version).or(excused) {
                 self.cluster.monitor.passed(version);
             }

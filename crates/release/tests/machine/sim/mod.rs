@@ -9,7 +9,8 @@ use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
 use serin_api::{Builtin, CheckFailure, Dip, Exposure, Percent, Rules, Side, Signal, Steps, Strategy};
 use serin_release::{
-    Announcement, Decision, Denial, Entry, Gate, Listeners, Observation, Owed, Stage, State, World, decide,
+    Announcement, Decision, Denial, Entry, Gate, Limits, Listeners, Membership, Observation, Owed, Stage, State, World,
+    decide,
 };
 
 use self::{audit::Audit, errands::Errands, jobs::Jobs};
@@ -30,6 +31,7 @@ pub fn weighted(weights: &[i64]) -> Rules {
         strategy: Strategy::Weighted(Steps::new(weights).unwrap()),
         skip_analysis: false,
         weights: true,
+        division: serin_api::Division::Routes,
         exposure: Exposure::Everyone,
         mirror: None,
         interval: Duration::from_secs(INTERVAL),
@@ -41,6 +43,9 @@ pub fn weighted(weights: &[i64]) -> Rules {
         stable_ready: Percent::ALL,
         candidate_ready: Percent::ALL,
         ceiling: None,
+        approvals: Default::default(),
+        rollback_window: 0,
+        windows: Default::default(),
     }
 }
 
@@ -89,10 +94,14 @@ pub struct Sim {
     pub suspended: bool,
     pub invalid: bool,
     pub listeners: Listeners,
+    pub limits: Limits,
+    pub membership: Option<Membership>,
     /// What the router holds against every route.
     pub objection: Option<String>,
     /// Whether a rollback is asked for.
     pub aborting: bool,
+    /// The request that has yet to be answered.
+    pub request: Option<serin_api::Request>,
     /// Whether rounds of checks come too early to tell.
     pub too_early: bool,
     /// What each round finds.
@@ -133,8 +142,11 @@ impl Sim {
             suspended: false,
             invalid: false,
             listeners: Listeners::default(),
+            limits: Limits::default(),
+            membership: None,
             objection: None,
             aborting: false,
+            request: None,
             too_early: false,
             findings: Default::default(),
             reports: vec![],
@@ -190,11 +202,14 @@ impl Sim {
             hands_back: self.hands_back,
             suspended: self.suspended,
             listeners: self.listeners,
+            limits: self.limits.clone(),
+            membership: self.membership.clone(),
             abort: self.memory.errands.abort.answer.clone(),
             reported: self.memory.errands.report.answer.clone().map(|(owed, ())| owed),
             invalid: self.invalid,
             hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
+            request: self.request.clone(),
             stable: self.cluster.stable_view(),
             candidate: self.cluster.candidate_view(),
             route: self.state.split().filter(|split| self.cluster.matches(*split)),
@@ -224,7 +239,7 @@ impl Sim {
         self.trace.push((self.cluster.now, seen.clone(), decision.clone()));
         self.note_full_size(&decision);
         self.check_decision(&seen, &decision);
-        if decision.state != self.state {
+        if self.request.take().is_some() || decision.state != self.state {
             self.weigh_evidence(&seen, &decision);
             self.note_outcomes(&seen, &decision);
             if decision.state.stage == Stage::Terminating && self.state.stage != Stage::Terminating {
@@ -347,7 +362,8 @@ fn is_same(a: &Observation, b: &Observation) -> bool {
         && (a.invalid, a.hindered, a.suspended, a.hands_back) == (b.invalid, b.hindered, b.suspended, b.hands_back)
         && (a.listeners, &a.abort, &a.reported) == (b.listeners, &b.abort, &b.reported)
         && (&a.stable, &a.candidate, a.route, &a.objection) == (&b.stable, &b.candidate, b.route, &b.objection)
+        && (&a.limits, &a.membership) == (&b.limits, &b.membership)
         && (&a.jobs, &a.job_states) == (&b.jobs, &b.job_states)
-        && (&a.recorded, &a.denial) == (&b.recorded, &b.denial)
+        && (&a.recorded, &a.denial, &a.request) == (&b.recorded, &b.denial, &b.request)
         && (&a.verdict, &a.gate, &a.diagnosis) == (&b.verdict, &b.gate, &b.diagnosis)
 }

@@ -3,36 +3,44 @@
 use std::fmt;
 
 use serde_json::{Value, json};
-use serin_api::{crd, items};
+
+use crate::{Kind, crd, items};
 
 /// Flagger's CRDs lack dozens.
 const MOST_NAMED: usize = 8;
 
 /// Fields and values, as in `Canary.spec.kstatus` and `Canary.spec.provider=alb`. There is at least one.
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::process) struct Gaps(Vec<String>);
+pub struct Gaps {
+    group: &'static str,
+    gaps: Vec<String>,
+}
 
 impl Gaps {
-    /// `served` is the OpenAPI document of our group.
-    pub(super) fn in_served(served: &Value) -> Option<Self> {
-        let mut gaps = Vec::new();
-        for ours in crd::all() {
+    /// A kind from each of the groups that have our CRDs.
+    pub const GROUPS: [Kind; 2] = [Kind::CANARY, Kind::ROLLOUT];
+
+    /// `served` is the OpenAPI document of the group and version of `kind`.
+    pub fn in_served(Kind { group, version, .. }: Kind, served: &Value) -> Option<Self> {
+        let (package, mut gaps) = (Vec::from_iter(group.rsplit('.')).join("."), Vec::new());
+        for ours in crd::all().into_iter().filter(|crd| crd.spec.group == group) {
             let kind = &ours.spec.names.kind;
-            let theirs = &served["components"]["schemas"][format!("app.flagger.v1beta1.{kind}")];
+            let theirs = &served["components"]["schemas"][format!("{package}.{version}.{kind}")];
             let ours = json!(ours.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref()));
             compare(kind, &ours, theirs, &mut gaps);
         }
         gaps.sort_by_key(|gap| (gap != "Canary.status.release", !is_in_status(gap)));
-        (!gaps.is_empty()).then_some(Self(gaps))
+        (!gaps.is_empty()).then_some(Self { group, gaps })
     }
 
-    pub(super) fn lose_status(&self) -> bool {
-        self.0.iter().any(|gap| is_in_status(gap))
+    /// Whether the status that is served has no room for ours.
+    pub fn lose_status(&self) -> bool {
+        self.gaps.iter().any(|gap| is_in_status(gap))
     }
 }
 
 fn is_in_status(gap: &str) -> bool {
-    gap.starts_with("Canary.status")
+    gap.split('.').nth(1) == Some("status")
 }
 
 fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
@@ -52,8 +60,9 @@ fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
 
 impl fmt::Display for Gaps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (named, others) = self.0.split_at(self.0.len().min(MOST_NAMED));
-        write!(f, "the CRDs of flagger.app are Flagger's or outdated: they lack {}", named.join(", "))?;
+        let (named, others) = self.gaps.split_at(self.gaps.len().min(MOST_NAMED));
+        let whose = if self.group == Kind::CANARY.group { "Flagger's or " } else { "" };
+        write!(f, "the CRDs of {} are {whose}outdated: they lack {}", self.group, named.join(", "))?;
         if others.is_empty() { Ok(()) } else { write!(f, " and {} more", others.len()) }
     }
 }
@@ -68,8 +77,8 @@ mod tests {
             (format!("app.flagger.v1beta1.{}", crd.spec.names.kind), schema)
         });
         let mut schemas = Value::from_iter(schemas);
-        serin_api::apply_patch(&mut schemas["app.flagger.v1beta1.Canary"]["properties"], change);
-        Gaps::in_served(&json!({"components": {"schemas": schemas}}))
+        crate::apply_patch(&mut schemas["app.flagger.v1beta1.Canary"]["properties"], change);
+        Gaps::in_served(Kind::CANARY, &json!({"components": {"schemas": schemas}}))
     }
 
     #[test]
@@ -77,7 +86,7 @@ mod tests {
         assert_eq!(gaps_after(json!({"spec": {"properties": {"newer": {}}}})), None);
         let route = json!({"items": {"properties": {"kind": {"enum": ["HTTPRoute", "VirtualService"]}}}});
         let gaps = gaps_after(json!({"spec": {"properties": {"kstatus": null, "existingRoutes": route}}})).unwrap();
-        assert_eq!(gaps.0, ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]);
+        assert_eq!(gaps.gaps, ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]);
         assert!(!gaps.lose_status());
         assert!(gaps_after(json!({"status": {"properties": {"release": null}}})).unwrap().lose_status());
     }

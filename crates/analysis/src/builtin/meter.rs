@@ -1,0 +1,53 @@
+//! Whose series the built-in metrics of a Canary read.
+
+use serin_api::{Division, Measure, Plan, Refusal, resources::Provider};
+
+use super::sides::tells_sides_apart;
+
+/// That of `plan`, under an operator whose `--mesh-provider` is `default`, with `smi_mesh` after its second colon.
+pub fn meter(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
+    use Provider::*;
+    let meter = metered_by(plan.binding.provider, default, smi_mesh);
+    match (plan.binding.division, meter) {
+        // These name a request's workload, however it got there.
+        (Division::Endpoints | Division::Workers, Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3) => {
+            meter
+        }
+        (Division::Routes, _) => meter,
+        _ => Kubernetes,
+    }
+}
+
+/// Refuses a comparison that the series of `meter` cannot serve.
+pub fn vet_comparisons(plan: &Plan, meter: Provider) -> Result<(), Refusal> {
+    let compared = plan.checks.iter().find(|check| matches!(check.measure, Measure::Compared(..)));
+    compared.filter(|_| !tells_sides_apart(meter)).map_or(Ok(()), |check| {
+        let field = format!("spec.analysis.metrics[{}].compare", check.signal().name());
+        Err(Refusal::invalid(field, format!("the metrics of {meter} do not tell the two sides apart")))
+    })
+}
+
+/// Whose series measure a Canary that `provider` routes. An operator that is set to Linkerd measures with it whatever
+/// routes, which is how Linkerd works behind an ingress controller.
+fn metered_by(provider: Provider, default: Provider, smi_mesh: Option<&str>) -> Provider {
+    match (provider, smi_mesh.and_then(Provider::named)) {
+        (Provider::Knative, _) => provider,
+        (_, mesh) if default == Provider::Linkerd || mesh == Some(Provider::Linkerd) => Provider::Linkerd,
+        (Provider::SmiV1alpha1 | Provider::SmiV1alpha2 | Provider::SmiV1alpha3, Some(mesh)) => mesh,
+        _ => provider,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn linkerd_measures_behind_any_router_but_knative_and_smi_goes_by_its_mesh() {
+        use Provider::*;
+        assert_eq!([Nginx, Knative].map(|provider| metered_by(provider, Linkerd, None)), [Linkerd, Knative]);
+        assert_eq!(metered_by(Nginx, SmiV1alpha2, Some("linkerd")), Linkerd);
+        assert_eq!([SmiV1alpha2, Nginx].map(|provider| metered_by(provider, SmiV1alpha2, Some("osm"))), [Osm, Nginx]);
+        assert_eq!(metered_by(Nginx, Knative, None), Nginx);
+    }
+}

@@ -1,0 +1,125 @@
+//! A Canary as it was read. Whatever cannot be understood is left out, so that the rest can still be shown.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serin_api::{
+    Binding, Defaults, Kind, Owner, Plan, Refusal,
+    resources::{CanaryStatus, Provider},
+};
+use serin_release::State;
+use serin_traffic::Router;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    cluster::{Cluster, name_of, text},
+    error::{Error, Result},
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Canary {
+    pub json: Value,
+    pub owner: Owner,
+    pub status: CanaryStatus,
+    /// The operator's memory. It is the default until an operator has written one.
+    pub state: State,
+    pub plan: Result<Plan, Refusal>,
+    stored_binding: Option<Binding>,
+}
+
+/// The operator's own validation, under an operator with these two flags.
+pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<Plan, Refusal> {
+    let metrics_server =
+        Plan::http_url("http://prometheus:9090").map_err(|it| Refusal::invalid("metricsServer", it))?;
+    let defaults = Defaults { provider, metrics_server, min_interval, drain: Duration::ZERO, kstatus: false };
+    let plan = Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)?;
+    serin_analysis::vet_comparisons(&plan, serin_analysis::meter(&plan, provider, None))?;
+    Ok(plan)
+}
+
+impl Canary {
+    pub fn new(json: Value) -> Self {
+        let (metadata, record) = (&json["metadata"], &json["status"]["release"]);
+        let stored_binding = Binding::deserialize(&record["binding"]).ok();
+        // The operator's flags cannot be seen from here, but the provider that it chose can.
+        let chosen = stored_binding.as_ref().map(|binding| binding.provider).filter(|it| *it != Provider::Knative);
+        Self {
+            owner: Owner {
+                namespace: text(&metadata["namespace"]).into(),
+                name: name_of(&json).into(),
+                uid: text(&metadata["uid"]).into(),
+                by_label: false,
+            },
+            status: CanaryStatus::deserialize(&json["status"]).unwrap_or_default(),
+            state: State::deserialize(&record["state"]).unwrap_or_default(),
+            plan: plan(&json["spec"], chosen.unwrap_or(Provider::Istio), Duration::ZERO),
+            stored_binding,
+            json,
+        }
+    }
+
+    pub async fn named(cluster: &Cluster, name: &str) -> Result<Self> {
+        cluster.named(Kind::CANARY, name).await.map(Self::new)
+    }
+
+    /// The same Canary as it is now.
+    pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
+        let now = cluster.get(Kind::CANARY, self.name()).await?.map(Self::new);
+        now.filter(|now| now.owner == self.owner)
+            .ok_or_else(|| Error::Missing(format!("Canary {} was deleted", self.name())))
+    }
+
+    /// Reads it until it is as `holds` wants, or for `patience`. Returns it as it last was.
+    pub async fn until(&self, cluster: &Cluster, patience: Duration, holds: impl Fn(&Self) -> bool) -> Result<Self> {
+        let began = Instant::now();
+        loop {
+            let now = self.again(cluster).await?;
+            if holds(&now) || began.elapsed() >= patience {
+                return Ok(now);
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.owner.name
+    }
+
+    /// The objects that the operator acts on, or else those that the spec names.
+    pub fn binding(&self) -> Result<&Binding> {
+        match (&self.stored_binding, &self.plan) {
+            (Some(binding), _) | (None, Ok(Plan { binding, .. })) => Ok(binding),
+            (None, Err(refusal)) => Err(Error::No(format!("Canary {} is invalid: {refusal}", self.name()))),
+        }
+    }
+
+    pub fn generation(&self) -> Option<i64> {
+        self.json["metadata"]["generation"].as_i64()
+    }
+
+    /// Whether the status speaks of the spec as it now is.
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation >= self.generation()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        serin_api::is_suspended(&self.json["metadata"]["labels"], &self.json["spec"])
+    }
+
+    /// The patch that suspends or resumes it.
+    pub fn suspension(&self, suspends: bool) -> Value {
+        serin_api::suspension(&self.json["metadata"]["labels"], suspends)
+    }
+
+    /// What a person must put right, if anything.
+    pub fn blocker(&self) -> Option<&str> {
+        let blocked = self.status.conditions.iter().find(|it| it.blocks())?;
+        Some(blocked.message.as_deref().unwrap_or(&blocked.reason))
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.json["metadata"]["annotations"][key].as_str()
+    }
+}

@@ -1,0 +1,220 @@
+//! The API server, in plain JSON, with a deadline on every call and one line for every error.
+
+use std::time::Duration;
+
+use kube::{
+    Api, Client, Config,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    },
+    config::{KubeConfigOptions, Kubeconfig},
+    core::{Request, Resource},
+};
+use serde_json::Value;
+use serin_api::Kind;
+
+use crate::{
+    args::{Connection, Reach},
+    error::{Error, Result},
+    spelling::did_you_mean,
+};
+
+const MANAGER: &str = "kubectl-serin";
+const PAGE: u32 = 500;
+
+/// The user's access to one namespace, or to all.
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    url: String,
+    pub namespace: Option<String>,
+    /// How long an answer may take.
+    pub patience: Duration,
+    is_dry_run: bool,
+}
+
+impl Cluster {
+    pub async fn connect(options: &Connection) -> Result<Self> {
+        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let config = match &options.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(unusable)?, &choice).await,
+            None if choice.context.is_some() => Config::from_kubeconfig(&choice).await,
+            None => Ok(Config::infer().await.map_err(unusable)?),
+        };
+        let mut config = config.map_err(unusable)?;
+        config.default_retry = false;
+        Ok(Self {
+            url: config.cluster_url.to_string(),
+            namespace: Some(options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone())),
+            client: Client::try_from(config).map_err(unusable)?,
+            patience: options.request_timeout,
+            is_dry_run: false,
+        })
+    }
+
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self.clone() }
+    }
+
+    pub fn reaching(&self, reach: &Reach) -> Self {
+        if reach.all_namespaces { self.everywhere() } else { self.clone() }
+    }
+
+    pub fn everywhere(&self) -> Self {
+        Self { namespace: None, ..self.clone() }
+    }
+
+    /// The same access, with writes that are checked and not made.
+    pub fn dry_run(&self) -> Self {
+        Self { is_dry_run: true, ..self.clone() }
+    }
+
+    /// "in namespace …", or "in any namespace".
+    pub fn place(&self) -> String {
+        self.namespace.as_ref().map_or("in any namespace".into(), |namespace| format!("in namespace {namespace}"))
+    }
+
+    pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
+        match self.send(self.at(kind)?.get(as_name(name)?, &GetParams::default())).await {
+            Err(Error::Missing(_)) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// An object that the user has named, perhaps as kubectl prints it: `deployment.apps/web`.
+    pub async fn named(&self, kind: Kind, name: &str) -> Result<Value> {
+        let is_kind = |prefix: &str| {
+            prefix.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(kind.name) || it == kind.plural)
+        };
+        let name = name.split_once('/').filter(|(prefix, _)| is_kind(prefix)).map_or(name, |(_, name)| name);
+        if let Some(object) = self.get(kind, name).await? {
+            return Ok(object);
+        }
+        let others = match self.list(kind, "").await {
+            Err(unserved @ Error::Missing(_)) => return Err(unserved),
+            others => others.unwrap_or_default(),
+        };
+        let hint = did_you_mean(name, others.iter().map(name_of));
+        Err(Error::Missing(format!("there is no {} {name} {}{hint}", kind.name, self.place())))
+    }
+
+    pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Value>> {
+        self.list_by(kind, ListParams::default().labels(labels)).await
+    }
+
+    pub async fn list_by(&self, kind: Kind, mut params: ListParams) -> Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        params.limit = Some(PAGE);
+        loop {
+            let mut page = self.send(self.at(kind)?.list(&params)).await.map_err(|error| match error {
+                Error::Missing(_) => {
+                    Error::Missing(format!("this cluster has no {}: install its CRD", kind.resource()))
+                }
+                other => other,
+            })?;
+            objects.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            params.continue_token = page["metadata"]["continue"].as_str().filter(|it| !it.is_empty()).map(Into::into);
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Whether the cluster has `kind`, in any version that serin can use.
+    pub async fn serves(&self, kind: Kind) -> Result<bool> {
+        for version in [kind.version].iter().chain(kind.fallbacks) {
+            let group = match self.read(&format!("/apis/{}", kind.group), version).await {
+                Err(Error::Missing(_)) => continue,
+                group => group?,
+            };
+            if serin_api::items(&group["resources"]).any(|resource| resource["name"] == kind.plural) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A document that is no object.
+    pub async fn read(&self, folder: &str, name: &str) -> Result<Value> {
+        self.send(Request::new(folder).get(name, &GetParams::default())).await
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, kind: Kind, name: &str, patch: &Value) -> Result<Value> {
+        let params =
+            PatchParams { dry_run: self.is_dry_run, field_manager: Some(MANAGER.into()), ..Default::default() };
+        self.send(self.at(kind)?.patch(as_name(name)?, &params, &Patch::Merge(patch))).await
+    }
+
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
+        let params = PostParams { dry_run: self.is_dry_run, field_manager: Some(MANAGER.into()) };
+        self.send(self.at(kind)?.create(&params, object.to_string().into())).await
+    }
+
+    /// Deletes `object`, and no later one of its name.
+    pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
+        let only = Preconditions { uid: object["metadata"]["uid"].as_str().map(Into::into), resource_version: None };
+        let params = DeleteParams { dry_run: self.is_dry_run, ..DeleteParams::background().preconditions(only) };
+        self.send(self.at(kind)?.delete(as_name(name_of(object))?, &params)).await.map(drop)
+    }
+
+    /// For a watcher, which has deadlines of its own.
+    pub fn watchable(&self, kind: Kind) -> Api<DynamicObject> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource(kind)),
+            None => Api::all_with(self.client.clone(), &resource(kind)),
+        }
+    }
+
+    fn at(&self, kind: Kind) -> Result<Request> {
+        let namespace = self.namespace.as_deref().filter(|_| kind.namespaced).map(as_name).transpose()?;
+        Ok(Request::new(DynamicObject::url_path(&resource(kind), namespace)))
+    }
+
+    async fn send(&self, request: Result<http::Request<Vec<u8>>, kube::core::request::Error>) -> Result<Value> {
+        let request = request.map_err(|error| Error::No(error.to_string()))?;
+        let Ok(reply) = tokio::time::timeout(self.patience, self.client.request(request)).await else {
+            return Err(Error::Unavailable(format!("{} did not answer within {:?}", self.url, self.patience)));
+        };
+        reply.map_err(|error| match error {
+            kube::Error::Api(status) => match status.code {
+                401 => Error::Forbidden(format!("{} does not accept your credentials", self.url)),
+                403 => Error::Forbidden(status.message),
+                404 => Error::Missing(status.message),
+                409 | 429 | 500.. => Error::Unavailable(status.message),
+                _ => Error::No(status.message),
+            },
+            other => Error::Unavailable(format!("cannot reach {}: {}", self.url, root_cause(&other))),
+        })
+    }
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+/// A string field, or "" for anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn resource(kind: Kind) -> ApiResource {
+    let (group, version, plural) = (kind.group.into(), kind.version.into(), kind.plural.into());
+    ApiResource { group, version, api_version: kind.api_version(), kind: kind.name.into(), plural }
+}
+
+/// A name goes into a URL as it is.
+fn as_name(name: &str) -> Result<&str> {
+    let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    if is_valid { Ok(name) } else { Err(Error::Missing(format!("nothing can have the name {name:?}"))) }
+}
+
+/// The rest of a YAML error quotes the file, credentials and all.
+fn unusable(error: impl ToString) -> Error {
+    Error::Unavailable(format!("found no cluster: {}", error.to_string().lines().next().unwrap_or_default()))
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,59 @@
+//! What every Canary, and every command, depends on.
+
+use serde_json::json;
+use serin_api::{Kind, crd, without_nulls};
+
+use super::Finding;
+use crate::{
+    cluster::Cluster,
+    error::{Error, Result},
+    output::Level,
+};
+
+const ACCESS_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+
+/// A permission, and the commands that need it.
+const NEEDS: [(&str, Kind, &str); 12] = [
+    ("get", Kind::CANARY, "every command"),
+    ("watch", Kind::CANARY, "dashboard"),
+    ("patch", Kind::CANARY, "requests, suspend, resume, undo, eject and doctor"),
+    ("delete", Kind::CANARY, "eject"),
+    ("get", Kind::DEPLOYMENT, "get, status and init"),
+    ("patch", Kind::DEPLOYMENT, "undo, restart and eject"),
+    ("list", Kind::CONTROLLER_REVISION, "get, history, undo and eject"),
+    ("list", Kind::EVENT, "dashboard"),
+    ("patch", Kind::CONFIG_MAP, "undo"),
+    ("patch", Kind::SECRET, "undo"),
+    ("get", Kind::ROLLOUT, "rollout/NAME"),
+    ("create", Kind::FREEZE, "freeze"),
+];
+
+pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
+    let served = cluster.read(&format!("/openapi/v3/apis/{}", of.group), of.version).await;
+    let (level, words) = match served.as_ref().map(|served| crd::Gaps::in_served(of, served)) {
+        Ok(None) => (Level::Ok, "installed, with every field of this version".into()),
+        Ok(Some(gaps)) => {
+            (if gaps.lose_status() { Level::Error } else { Level::Warning }, format!("{gaps}; run `{}`", crd::APPLY))
+        }
+        Err(Error::Missing(_)) => (Level::Error, format!("not installed; run `{}`", crd::APPLY)),
+        Err(error) => return Err(error.clone()),
+    };
+    Ok(Finding::new(level, format_args!("CRDs of {}", of.group), words))
+}
+
+/// The user's own. The operator checks its own when it starts, and blocks a Canary for which it lacks one.
+pub(super) async fn permissions(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for (verb, kind, commands) in NEEDS {
+        let asked = json!({"namespace": cluster.namespace, "group": kind.group, "resource": kind.plural, "verb": verb});
+        let review = without_nulls(&json!({"spec": {"resourceAttributes": asked}}));
+        if cluster.create(ACCESS_REVIEW, &review).await?["status"]["allowed"] != true {
+            let words = format!("you may not {verb} {}, which is needed for {commands}", kind.resource());
+            findings.push(Finding::new(Level::Warning, "permissions", words));
+        }
+    }
+    if findings.is_empty() {
+        findings.push(Finding::new(Level::Ok, "permissions", "yours allow every command"));
+    }
+    Ok(findings)
+}

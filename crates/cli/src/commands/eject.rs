@@ -1,0 +1,94 @@
+//! `eject`: leaving serin with the promoted revision still serving.
+
+use std::time::Duration;
+
+use serde_json::json;
+use serin_api::{Kind, resources::Phase};
+use serin_release::Stage;
+
+use super::{
+    Subject,
+    restore::{applier, restore},
+    status::{Applied, Progress},
+};
+use crate::{
+    canary::Canary,
+    cluster::Cluster,
+    error::{Error, Result},
+    operator,
+    output::{Level, tell},
+    view::history,
+};
+
+pub(super) async fn run(subject: Subject, timeout: Duration) -> Result<()> {
+    let Subject { cluster, canary, .. } = &subject;
+    let target = canary.binding()?.target.clone();
+    let is_deleted = !canary.json["metadata"]["deletionTimestamp"].is_null();
+    if is_deleted && canary.json["spec"]["revertOnDeletion"] != true {
+        return Err(Error::No(format!("{} is already being deleted, with no hand-back", canary.name())));
+    }
+    let mut progress = Progress::new(cluster, canary.again(cluster).await?, timeout);
+    if !is_deleted {
+        make_ready(cluster, &mut progress).await?;
+        cluster.delete(Kind::CANARY, &canary.json).await?;
+    }
+    loop {
+        match progress.next(Some("Handing the traffic back.")).await {
+            Ok(()) => {}
+            Err(Error::Missing(_)) => return subject.done(&format!("The Canary is gone, and {target} serves.")),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Returns once a deletion would hand back the promoted revision and nothing else.
+async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>) -> Result<()> {
+    let canary = &progress.canary;
+    if let Some(why) = obstacle(canary) {
+        return Err(Error::No(format!("cannot eject {}: {why}", canary.name())));
+    }
+    cluster.dry_run().delete(Kind::CANARY, &canary.json).await?;
+    operator::ping(cluster, canary).await?;
+    if let Some(applier) = applier(&canary.json) {
+        tell(Level::Warning, format_args!("the Canary is applied by {applier}"));
+    }
+    let canary = &operator::amend(cluster, canary, json!({"spec": {"revertOnDeletion": true}})).await?;
+    let promoted = canary.state.promoted.clone();
+    if promoted.is_none() {
+        return Ok(());
+    }
+    let refusal = |why: &str| Error::No(format!("{} was not deleted: {why}", canary.name()));
+    if canary.state.latest() != promoted.as_ref() {
+        let entries = history::read(cluster, canary).await?;
+        let lost = || refusal("the promoted revision is not in its history; apply that version first");
+        restore(cluster, canary, &entries, history::find(&entries, promoted.as_ref()).ok_or_else(lost)?).await?;
+    }
+
+    let applied = Applied::read(cluster, canary).await?;
+    loop {
+        progress.next(Some("Waiting for the target to be at the promoted revision.")).await?;
+        let now = &progress.canary;
+        match applied.taken_up_as(cluster, now).await? {
+            Some(_) if now.state.applied != promoted || now.state.promoted != promoted => {
+                return Err(refusal("another revision was applied or promoted meanwhile"));
+            }
+            Some(_) if matches!(now.state.stage, Stage::Resting { .. }) && has_finalizer(now) => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+fn obstacle(canary: &Canary) -> Option<String> {
+    match canary.status.phase {
+        _ if canary.is_suspended() => Some("it is suspended; resume it first".into()),
+        Some(Phase::Promoting | Phase::Finalising) => {
+            Some("a promotion is under way; wait with `kubectl serin status`".into())
+        }
+        Some(Phase::Initializing) => Some("it is being initialized; wait with `kubectl serin status`".into()),
+        _ => canary.blocker().map(|blocker| format!("it is blocked: {blocker}")),
+    }
+}
+
+fn has_finalizer(canary: &Canary) -> bool {
+    serin_api::items(&canary.json["metadata"]["finalizers"]).any(|finalizer| finalizer == serin_api::FINALIZER)
+}

@@ -1,0 +1,82 @@
+//! `freeze` and `unfreeze`.
+//!
+//! The cluster's Freeze is copied to each namespace that has a Canary, since an operator that is confined to some
+//! namespaces can see no other.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+use serin_api::{
+    Kind,
+    resources::{CLUSTER_FREEZE, CLUSTER_FREEZE_NAMESPACE},
+};
+
+use crate::{
+    cluster::{Cluster, name_of, text},
+    error::{Error, Result},
+    output::{self, Format, Page, plain},
+    view::{Freeze, if_allowed},
+};
+
+const NAMESPACE_FREEZE: &str = "namespace";
+const AT_ONCE: usize = 16;
+
+pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str, format: Option<Format>) -> Result<()> {
+    if !is_everywhere {
+        place(cluster, NAMESPACE_FREEZE, reason).await?;
+        return done(format, format!("No release {} starts or advances. Rollbacks still happen.", cluster.place()));
+    }
+    place(&cluster.within(CLUSTER_FREEZE_NAMESPACE), CLUSTER_FREEZE, reason).await?;
+    let canaries = cluster.everywhere().list(Kind::CANARY, "").await?;
+    let namespaces = BTreeSet::from_iter(canaries.iter().map(|canary| text(&canary["metadata"]["namespace"])));
+    let copy = async |namespace| place(&cluster.within(namespace), CLUSTER_FREEZE, reason).await;
+    each(namespaces, copy).await?;
+    done(format, "No release in the cluster starts or advances. Rollbacks still happen.".into())
+}
+
+pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Option<Format>) -> Result<()> {
+    let reach = if is_everywhere { cluster.everywhere() } else { cluster.clone() };
+    let all = reach.list(Kind::FREEZE, "").await?;
+    let (lifted, kept): (Vec<_>, Vec<_>) = all.iter().partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
+    let lift = async |freeze: &serde_json::Value| match cluster
+        .within(text(&freeze["metadata"]["namespace"]))
+        .delete(Kind::FREEZE, freeze)
+        .await
+    {
+        Err(Error::Missing(_)) => Ok(()),
+        deleted => deleted,
+    };
+    each(lifted.iter().copied(), lift).await?;
+    if is_everywhere {
+        let own = Freeze::notice(&Vec::from_iter(kept.into_iter().map(Freeze::of)));
+        let words = if lifted.is_empty() { "The cluster had no freeze." } else { "The cluster's freeze is lifted." };
+        return done(format, own.map_or(words.into(), |own| format!("{words} {own}")));
+    }
+    let clusters = cluster.within(CLUSTER_FREEZE_NAMESPACE).get(Kind::FREEZE, CLUSTER_FREEZE).await;
+    if !kept.is_empty() || if_allowed(clusters, &mut Vec::new())?.is_some() {
+        return Err(Error::No("the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into()));
+    }
+    let words = if lifted.is_empty() { "were not frozen" } else { "go on" };
+    done(format, format!("Releases {} {words}.", cluster.place()))
+}
+
+async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
+    let kind = Kind::FREEZE;
+    let freeze = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}, "spec": {"reason": reason}});
+    // The list says plainly if the CRD is missing.
+    match cluster.list(kind, "").await?.iter().any(|it| name_of(it) == name) {
+        true if reason.is_empty() => Ok(()),
+        true => cluster.patch(kind, name, &freeze).await.map(drop),
+        false => cluster.create(kind, &freeze).await.map(drop),
+    }
+}
+
+/// Tries them all, and then fails with the first error.
+async fn each<T>(all: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<()>) -> Result<()> {
+    stream::iter(all).map(|it| work(it)).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+fn done(format: Option<Format>, message: String) -> Result<()> {
+    output::show(format, &json!({"message": message}), |_| Page::of([plain(&message)]))
+}

@@ -1,0 +1,120 @@
+//! `list`, `get` and `history`, which only read.
+
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use serin_api::Kind;
+use serin_release::Stage;
+
+use super::Subject;
+use crate::{
+    args::Reach,
+    canary::Canary,
+    cluster::Cluster,
+    error::{Error, Result},
+    output::{self, Format, Level, Page, plain},
+    rollout::Rollout,
+    view::{self, Freeze, Release, RolloutSummary, Summary, text},
+};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const SLOWEST_ROUND: Duration = Duration::from_secs(120);
+
+pub async fn list(cluster: &Cluster, reach: &Reach, only_rollouts: bool, format: Option<Format>) -> Result<()> {
+    let summaries = |all: Vec<Value>| Vec::from_iter(all.into_iter().map(|it| RolloutSummary::of(&Rollout::new(it))));
+    let rollouts_page = |rows: &Vec<_>| text::list_rollouts(rows, reach.all_namespaces, Timestamp::now());
+    if only_rollouts {
+        return output::show(format, &summaries(cluster.list(Kind::ROLLOUT, &reach.selector).await?), rollouts_page);
+    }
+    let canaries = cluster.list(Kind::CANARY, &reach.selector).await?;
+    let rows = Vec::from_iter(canaries.into_iter().map(|json| Summary::of(&Canary::new(json))));
+    if rows.is_empty() && format.is_none() {
+        output::aside([plain(format_args!("No Canaries {}.", cluster.place()))]);
+    } else {
+        output::show(format, &rows, |rows| text::list(rows, reach.all_namespaces, Timestamp::now()))?;
+    }
+    if format.is_none() {
+        let rollouts = summaries(view::extras(cluster, Kind::ROLLOUT, &reach.selector).await?);
+        if !rollouts.is_empty() {
+            output::print("\n").and_then(|()| output::show(None, &rollouts, rollouts_page))?;
+        }
+        let freezes = Vec::from_iter(view::extras(cluster, Kind::FREEZE, "").await?.iter().map(Freeze::of));
+        Freeze::notice(&freezes).into_iter().for_each(|notice| output::tell(Level::Warning, notice));
+    }
+    Ok(())
+}
+
+pub(super) async fn get(Subject { cluster, canary, format }: Subject, watch: bool) -> Result<()> {
+    let shown = Release::read(&cluster, &canary).await?;
+    if is_overdue(&canary) {
+        output::tell(
+            Level::Warning,
+            "the next round of checks is overdue, so this may be out of date. Is serin running?",
+        );
+    }
+    let again = async || Release::read(&cluster, &canary.again(&cluster).await?).await;
+    show(shown, text::release, format, watch.then_some(again)).await
+}
+
+/// Shows a view, and then each that `again` reads if it differs.
+pub(super) async fn show<View: PartialEq + Serialize>(
+    mut shown: View,
+    text: fn(&View) -> Page,
+    format: Option<Format>,
+    again: Option<impl AsyncFn() -> Result<View>>,
+) -> Result<()> {
+    let Some(again) = again else { return output::show(format, &shown, text) };
+    loop {
+        start_frame(format)?;
+        output::show(format, &shown, text)?;
+        shown = next_unlike(&shown, &again).await?;
+    }
+}
+
+/// While a canary has traffic, each round of checks writes the status.
+fn is_overdue(canary: &Canary) -> bool {
+    let is_checked =
+        matches!(&canary.state.stage, Stage::Analysing { step, .. } if step.number > 0) && !canary.is_suspended();
+    let (Ok(plan), Some(written)) = (&canary.plan, &canary.status.last_transition_time) else { return false };
+    let silence = Timestamp::now().duration_since(written.0).unsigned_abs();
+    is_checked && silence > 2 * plan.rules.interval + plan.rules.warm_up + SLOWEST_ROUND
+}
+
+async fn next_unlike<View: PartialEq>(shown: &View, read: &impl AsyncFn() -> Result<View>) -> Result<View> {
+    let mut has_warned = false;
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        match read().await {
+            Ok(now) if now != *shown || has_warned => return Ok(now),
+            Err(Error::Unavailable(why)) if !has_warned => {
+                output::tell(Level::Warning, format_args!("this is out of date: {why}"));
+                has_warned = true;
+            }
+            Ok(_) | Err(Error::Unavailable(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn start_frame(format: Option<Format>) -> Result<()> {
+    match format {
+        // `NO_COLOR` is about colours, and would have this stripped too.
+        None if std::io::stdout().is_terminal() => drop(std::io::stdout().write_all(b"\x1b[H\x1b[J")),
+        None | Some(Format::Yaml) => output::print("---\n")?,
+        Some(Format::Json) => {}
+    }
+    Ok(())
+}
+
+pub(super) async fn history(Subject { cluster, canary, format }: Subject) -> Result<()> {
+    if canary.binding()?.is_knative() {
+        return Err(Error::No("Knative keeps its own revisions: run `kubectl get revisions`".into()));
+    }
+    let entries = view::history::read(&cluster, &canary).await?;
+    output::show(format, &entries, |entries| text::history(entries, Timestamp::now()))
+}

@@ -1,0 +1,229 @@
+//! Putting a revision back on the target: its pod template and its config together, or neither.
+
+use serde_json::{Value, json};
+use serin_api::{Binding, Kind, items, merge_patch, resources::TargetKind, shortened, without_nulls};
+use serin_workload::{
+    config::{Reading, Source},
+    template_of,
+};
+
+use super::status::references;
+use crate::{
+    canary::Canary,
+    cluster::{Cluster, name_of, text},
+    error::{Error, Result},
+    operator,
+    output::{Level, tell},
+    view::history::Entry,
+};
+
+/// Parts of the keys and field managers by which a tool marks what it applies, and when it does so again.
+const APPLIERS: [(&str, &str); 7] = [
+    ("toolkit.fluxcd.io/", FLUX),
+    ("kustomize-controller", FLUX),
+    ("helm-controller", FLUX),
+    ("argocd.argoproj.io/", ARGO),
+    ("argocd-controller", ARGO),
+    ("fleet.cattle.io/", "Fleet, whose next sync will overwrite this: revert the change in Git too"),
+    ("meta.helm.sh/", "Helm, whose next upgrade will overwrite this: revert the chart's values too"),
+];
+const FLUX: &str = "Flux, whose next sync will overwrite this: revert the change in Git too";
+const ARGO: &str = "Argo CD, whose next sync will overwrite this: revert the change in Git too";
+
+const RESTORED: &str = "is restored";
+
+struct Edit {
+    kind: Kind,
+    name: String,
+    /// Null if there is none.
+    live: Value,
+    before: Value,
+    after: Value,
+    /// What the user is told of it.
+    deed: &'static str,
+}
+
+impl Edit {
+    async fn make(&self, cluster: &Cluster) -> Result<Value> {
+        match merge_patch(&self.before, &self.after) {
+            _ if self.live.is_null() => cluster.create(self.kind, &without_nulls(&self.after)).await,
+            patch => cluster.patch(self.kind, &self.name, &patch.unwrap_or(json!({}))).await,
+        }
+    }
+
+    async fn take_back(&self, cluster: &Cluster, made: &Value) -> Result<()> {
+        match merge_patch(&self.after, &self.before) {
+            _ if self.live.is_null() => cluster.delete(self.kind, made).await,
+            patch => cluster.patch(self.kind, &self.name, &patch.unwrap_or(json!({}))).await.map(drop),
+        }
+    }
+}
+
+/// Says whether anything had to change.
+pub(super) async fn restore(cluster: &Cluster, canary: &Canary, history: &[Entry], entry: &Entry) -> Result<bool> {
+    let edits = edits(cluster, canary, history.iter().find(|entry| entry.serving), entry).await?;
+    for edit in &edits {
+        edit.make(&cluster.dry_run()).await?;
+    }
+    warn(cluster, canary.binding()?, &edits).await;
+    if edits.len() < 2 {
+        return make_all(cluster, &edits).await?.map(|()| !edits.is_empty());
+    }
+
+    // Between two edits the target is a revision that nobody meant, and the operator must not release it.
+    let (name, number) = (canary.name(), entry.number);
+    let cure =
+        format!("run `kubectl serin undo {name} --to-revision {number}`, and then `kubectl serin resume {name}`");
+    tell(Level::Note, format_args!("{name} is suspended for a moment. If this is cut short, {cure}"));
+    let left_suspended = |error| Error::Unavailable(format!("{error}. The Canary is left suspended: {cure}"));
+    let made = match operator::amend(cluster, canary, canary.suspension(true)).await {
+        Ok(_) => make_all(cluster, &edits).await.map_err(left_suspended)?,
+        Err(Error::Unanswered(_)) => {
+            Err(Error::Unanswered(format!("no operator answered for {name}, so nothing was changed")))
+        }
+        Err(error) => Err(error),
+    };
+    if made.is_ok() {
+        let is_seen = |now: &Canary| now.state.latest() == Some(&entry.revision);
+        canary.until(cluster, cluster.patience, is_seen).await.map_err(left_suspended)?;
+    }
+    if !canary.is_suspended() {
+        cluster.patch(Kind::CANARY, name, &canary.suspension(false)).await.map_err(left_suspended)?;
+    }
+    made.map(|()| true)
+}
+
+/// After the inner error all is as it was. After the outer one, that is not known.
+async fn make_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
+    let mut made: Vec<(&Edit, Value)> = Vec::new();
+    for edit in edits {
+        match edit.make(cluster).await {
+            Ok(object) => made.push((edit, object)),
+            // It may have landed, or be about to.
+            Err(error @ Error::Unavailable(_)) => return Err(error),
+            Err(refusal) => {
+                for (edit, object) in made.iter().rev() {
+                    edit.take_back(cluster, object).await?;
+                }
+                return Ok(Err(refusal));
+            }
+        }
+    }
+    for Edit { kind, name, deed, .. } in edits {
+        tell(Level::Note, format_args!("{} {name} {deed}", kind.name));
+    }
+    Ok(Ok(()))
+}
+
+/// The config comes first, and the template last.
+async fn edits(cluster: &Cluster, canary: &Canary, serving: Option<&Entry>, entry: &Entry) -> Result<Vec<Edit>> {
+    let binding = canary.binding()?;
+    let refusal =
+        |why: String| Error::No(format!("cannot restore revision {}: {why}. Nothing was changed", entry.number));
+    let live = cluster.named(binding.target_kind(), &binding.target).await?;
+    let placed = |template: Value| match binding.kind {
+        TargetKind::Service => template,
+        _ => json!({"spec": {"template": template}}),
+    };
+    let (before, after) = (placed(template_of(binding.kind, &live)), placed(entry.template.clone()));
+
+    let mut edits = Vec::new();
+    // A StatefulSet's config is no part of its revision, but its user may well think that it is.
+    for source in references(TargetKind::Deployment, &after).into_iter().map(|reference| reference.source) {
+        let (key, kind) = (source.key(), source.kind());
+        let Some(checksum) = entry.config.get(&key) else {
+            if canary.status.tracked_configs.as_ref().is_some_and(|tracked| tracked.contains_key(&key)) {
+                return Err(refusal(format!("it ran without a copy of {key}, which is now tracked")));
+            }
+            tell(Level::Warning, format_args!("{key} is not tracked, and stays as it is"));
+            continue;
+        };
+        let live = cluster.get(kind, &source.name).await?.unwrap_or_default();
+        if !live.is_null() && Reading::of(&live).checksum == *checksum {
+            continue;
+        }
+        let copy = copy_of(cluster, &source, &binding.target, checksum).await?;
+        let copy = copy.ok_or_else(|| refusal(format!("its copy of {key} is gone")))?;
+        let content = |object: &Value| json!({"data": object["data"], "binaryData": object["binaryData"]});
+        let named = |object: &Value, name: &str| json!({"metadata": {"name": name}, "type": object["type"], "data": object["data"], "binaryData": object["binaryData"]});
+        let after = if live.is_null() { named(&copy, &source.name) } else { content(&copy) };
+        // A rotated password may exist nowhere else, and serin keeps no copy of what it has not promoted.
+        let present = Reading::of(&live).checksum;
+        let keepsake = format!("{}-replaced-{present}", shortened(&source.name, 220));
+        let is_promoted = serving.is_some_and(|serving| serving.config.get(&key) == Some(&present));
+        if !live.is_null() && !is_promoted && cluster.get(kind, &keepsake).await?.is_none() {
+            let deed = "keeps the content that was replaced; delete it when you are sure";
+            edits.push(Edit {
+                kind,
+                after: named(&live, &keepsake),
+                name: keepsake,
+                live: Value::Null,
+                before: Value::Null,
+                deed,
+            });
+        }
+        edits.push(Edit { kind, name: source.name, before: content(&live), after, live, deed: RESTORED });
+    }
+    if merge_patch(&before, &after).is_some() {
+        edits.push(Edit {
+            kind: binding.target_kind(),
+            name: binding.target.clone(),
+            live,
+            before,
+            after,
+            deed: RESTORED,
+        });
+    }
+    Ok(edits)
+}
+
+async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &str) -> Result<Option<Value>> {
+    // The second is Flagger's name for it.
+    for name in [source.copy_name(target, checksum), format!("{}-primary", source.name)] {
+        if let Some(copy) = cluster.get(source.kind(), &name).await?.filter(|it| Reading::of(it).checksum == checksum) {
+            return Ok(Some(copy));
+        }
+    }
+    Ok(None)
+}
+
+async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
+    for edit in edits {
+        if let Some(applier) = applier(&edit.live) {
+            tell(Level::Warning, format_args!("{} {} is applied by {applier}", edit.kind.name, edit.name));
+        }
+    }
+    if edits.iter().all(|edit| edit.kind == binding.target_kind()) {
+        return;
+    }
+    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET] {
+        for other in cluster.list(kind, "").await.unwrap_or_default() {
+            let is_target = kind == binding.target_kind() && name_of(&other) == binding.target;
+            let used = references(TargetKind::Deployment, &other).into_iter().map(|reference| reference.source);
+            for source in
+                used.filter(|it| !is_target && edits.iter().any(|edit| edit.kind == it.kind() && edit.name == it.name))
+            {
+                tell(
+                    Level::Warning,
+                    format_args!(
+                        "{} {} also uses {}, and gets the same change",
+                        kind.name,
+                        name_of(&other),
+                        source.key()
+                    ),
+                );
+            }
+        }
+    }
+}
+
+/// The tool that applies `object`, and what that means for an edit.
+pub(super) fn applier(object: &Value) -> Option<&'static str> {
+    let metadata = &object["metadata"];
+    let keys =
+        ["labels", "annotations"].into_iter().filter_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
+    let marks = Vec::from_iter(
+        keys.map(String::as_str).chain(items(&metadata["managedFields"]).map(|it| text(&it["manager"]))),
+    );
+    APPLIERS.into_iter().find(|(mark, _)| marks.iter().any(|found| found.contains(mark))).map(|(_, words)| words)
+}

@@ -1,0 +1,175 @@
+//! `status`: waiting for the version that is applied now, and for no other.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use serin_api::{
+    Binding, Revision,
+    resources::{Phase, TargetKind},
+};
+use serin_workload::{
+    Settings, View,
+    config::{Checksums, Reading},
+    template_of,
+};
+
+use super::{Subject, vigil::Vigil};
+use crate::{
+    canary::Canary,
+    cluster::Cluster,
+    error::{Error, Result},
+    output::{self, Level, Page, Tone},
+    view::Summary,
+};
+
+pub(super) async fn run(Subject { cluster, canary, format }: Subject, timeout: Duration) -> Result<()> {
+    let applied = Applied::read(&cluster, &canary).await?;
+    applied.warn_of_unread();
+    let (mut progress, mut revision) = (Progress::new(&cluster, canary, timeout), None);
+    loop {
+        let canary = &progress.canary;
+        if revision.is_none() {
+            revision = applied.taken_up_as(&cluster, canary).await?;
+        }
+        if let Some(verdict) = revision.as_ref().and_then(|revision| verdict(canary, revision)) {
+            if verdict.is_ok() || format.is_some() {
+                let line = |it: &Summary| Page::of([Tone::Good.of(format_args!("{}: {}", it.name, it.message))]);
+                output::show(format, &Summary::of(canary), line)?;
+            }
+            return verdict;
+        }
+        progress.next(revision.is_none().then_some("Waiting for the operator to take the applied version up.")).await?;
+    }
+}
+
+fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
+    let (state, name) = (&canary.state, canary.name());
+    let fails = |why: &str| Some(Err(Error::No(format!("{name}: {why}"))));
+    let (is_latest, is_promoted) =
+        (state.applied.as_ref() == Some(revision), state.promoted.as_ref() == Some(revision));
+    match canary.status.phase? {
+        Phase::Terminating | Phase::Terminated => fails("The Canary is being deleted."),
+        _ if !is_latest && is_promoted => Some(Ok(())),
+        _ if !is_latest => fails(&format!("Revision {revision} was replaced by another before it was promoted.")),
+        Phase::Failed => fails(&Summary::of(canary).message),
+        Phase::Initialized | Phase::Succeeded => is_promoted.then_some(Ok(())),
+        _ => None,
+    }
+}
+
+/// A Canary that is followed.
+pub(super) struct Progress<'a> {
+    pub canary: Canary,
+    vigil: Vigil<'a>,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(cluster: &'a Cluster, canary: Canary, timeout: Duration) -> Self {
+        Self { canary, vigil: Vigil::new(cluster, timeout) }
+    }
+
+    /// Tells how it stands, and reads it again. `waiting` is told in place of a status that is about something earlier.
+    pub async fn next(&mut self, waiting: Option<&str>) -> Result<()> {
+        let (now, cluster) = (Summary::of(&self.canary), self.vigil.cluster);
+        self.vigil.tell(match waiting.filter(|_| !now.blocked && !now.suspended && now.tone() != Tone::Busy) {
+            Some(waiting) => waiting.to_owned(),
+            None => format!("{:<16} {:>5} {:>3}%   {}", now.standing(), now.progress(), now.weight, now.message),
+        });
+        self.vigil.persist(&now.name, &now.message, Some(&self.canary)).await?;
+        let later = Vigil::read_again(async || self.canary.again(cluster).await).await?;
+        self.vigil.note_sign_of_life(later.status != self.canary.status);
+        self.canary = later;
+        Ok(())
+    }
+}
+
+/// The target and its config at one moment.
+pub(super) struct Applied {
+    binding: Binding,
+    generation: Option<i64>,
+    target: Value,
+    config: Vec<Used>,
+    /// The config that the user may not read.
+    unread: Vec<String>,
+}
+
+/// A ConfigMap or Secret that the target uses.
+#[derive(PartialEq)]
+struct Used {
+    key: String,
+    /// None if it is absent or not tracked.
+    checksum: Option<String>,
+    /// As Flagger computes it, without binary data. That stays in the status until the first release after a takeover.
+    inherited: Option<String>,
+}
+
+impl Applied {
+    pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Self> {
+        let binding = canary.plan.as_ref().map_or_else(|_| canary.binding(), |plan| Ok(&plan.binding))?.clone();
+        let target = cluster.named(binding.target_kind(), &binding.target).await?;
+        let (mut config, mut unread) = (Vec::new(), Vec::new());
+        for reference in references(binding.kind, &target) {
+            let key = reference.source.key();
+            let checksum = |object: &Value| Some(Reading::of(object)).filter(|it| it.tracked).map(|it| it.checksum);
+            match cluster.get(reference.source.kind(), &reference.source.name).await {
+                Err(Error::Forbidden(_)) => unread.push(key),
+                source => {
+                    let mut source = source?;
+                    let whole = source.as_ref().and_then(checksum);
+                    source.iter_mut().filter_map(Value::as_object_mut).for_each(|it| drop(it.remove("binaryData")));
+                    config.push(Used { key, checksum: whole, inherited: source.as_ref().and_then(checksum) });
+                }
+            }
+        }
+        Ok(Self { binding, generation: canary.generation(), target, config, unread })
+    }
+
+    pub fn warn_of_unread(&self) {
+        for key in &self.unread {
+            output::tell(
+                Level::Warning,
+                format_args!("you may not read {key}, so a change to it alone is not waited for"),
+            );
+        }
+    }
+
+    /// Its revision, once the status speaks of it. Fails if something else has been applied first.
+    pub async fn taken_up_as(&self, cluster: &Cluster, canary: &Canary) -> Result<Option<Revision>> {
+        let (status, template) = (&canary.status, |object: &Value| template_of(self.binding.kind, object));
+        let (seen, metadata) = (&canary.json["status"]["release"]["state"]["sighting"], &self.target["metadata"]);
+        let has_target = match self.binding.kind {
+            // A target that was deleted and made again counts its generations from the start.
+            _ if seen["generation"][0] != metadata["uid"] => false,
+            TargetKind::Service if self.binding.is_knative() => {
+                seen["generation"][1].as_i64() >= metadata["generation"].as_i64()
+            }
+            // It has no generation.
+            TargetKind::Service => seen["digest"] == Revision::of(&template(&self.target)).as_str(),
+            _ => status.observed_target_generation >= metadata["generation"].as_i64(),
+        };
+        if status.observed_generation < self.generation || !has_target || !canary.state.is_current() {
+            return Ok(None);
+        }
+        let is_inherited = status.last_applied_spec.as_deref() != canary.state.applied.as_ref().map(Revision::as_str);
+        let has_config = |tracked: &Checksums| {
+            self.config
+                .iter()
+                .all(|it| tracked.get(&it.key) == if is_inherited { &it.inherited } else { &it.checksum }.as_ref())
+        };
+        let is_taken_up = status.tracked_configs.as_ref().is_none_or(has_config);
+        let now = Self::read(cluster, canary).await?;
+        let is_replaced = template(&now.target) != template(&self.target) && !self.binding.is_knative();
+        if is_replaced || now.config != self.config {
+            return Err(Error::No(format!(
+                "{}: The version was replaced by another before it was taken up.",
+                canary.name()
+            )));
+        }
+        Ok(canary.state.applied.clone().filter(|_| is_taken_up))
+    }
+}
+
+/// The config that is part of a revision of `workload`, if the operator tracks config.
+pub(super) fn references(kind: TargetKind, workload: &Value) -> Vec<serin_workload::config::Reference> {
+    View::of(kind, workload, &Settings { track_config: true, ..Settings::default() }).references
+}

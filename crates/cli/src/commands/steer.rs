@@ -1,0 +1,63 @@
+//! Requests, `suspend`, `resume` and `restart`.
+
+use jiff::Timestamp;
+use serde_json::json;
+use serin_api::{Action, Request, Revision, Side, resources::TargetKind};
+use serin_release::Stage;
+
+use super::Subject;
+use crate::{
+    error::{Error, Result},
+    operator,
+    view::Summary,
+};
+
+pub(super) async fn request(subject: Subject, action: Action, revision: Option<String>) -> Result<()> {
+    let Subject { cluster, canary, .. } = &subject;
+    let Some(revision) = revision.or(canary.status.last_applied_spec.clone()) else {
+        let why = format!("{} has had no release. {}", canary.name(), Summary::of(canary).message);
+        return Err(if canary.is_observed() { Error::No(why) } else { Error::Unanswered(why) });
+    };
+    let answer = operator::request(cluster, canary, &Request { action, revision: Revision::stored(revision) }).await?;
+    if answer.accepted {
+        return subject.done(&answer.message);
+    }
+    Err(Error::No(format!("cannot {} {}. {}", action.as_str(), canary.name(), answer.message)))
+}
+
+pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
+    let Subject { cluster, canary, .. } = &subject;
+    if canary.is_suspended() == suspends {
+        operator::expect(cluster, canary).await?;
+        return subject.done(if suspends { "It is already suspended." } else { "It is not suspended." });
+    }
+    let now = Summary::of(&operator::amend(cluster, canary, canary.suspension(suspends)).await?);
+    subject.done(&match (suspends, now.weight) {
+        (true, 0) => now.message,
+        (true, weight) => format!("{} The canary keeps its {weight}%, unchecked.", now.message),
+        (false, _) => format!("Resumed. {}", now.message),
+    })
+}
+
+/// The operator leaves an edit of the primary alone between releases, so this needs none.
+pub(super) async fn restart(subject: Subject) -> Result<()> {
+    let Subject { cluster, canary, .. } = &subject;
+    let binding = canary.binding()?;
+    let refuse = |why: &str| Err(Error::No(format!("cannot restart {}: {why}", canary.name())));
+    match binding.kind {
+        TargetKind::Service => return refuse("a Service has no pods of its own"),
+        TargetKind::StatefulSet => return refuse("a StatefulSet has no primary; delete its pods one at a time"),
+        _ if !matches!(canary.state.stage, Stage::Resting { .. }) => {
+            return refuse("it is not at rest; wait with `kubectl serin status`, or abort the release");
+        }
+        TargetKind::Deployment | TargetKind::DaemonSet => {}
+    }
+    let (kind, name) = (binding.target_kind(), binding.workload(Side::Stable));
+    let primary = cluster.named(kind, &name).await?;
+    if primary["spec"]["strategy"]["type"] == "Recreate" {
+        return refuse("under the strategy Recreate all of its pods would stop at once; release a change instead");
+    }
+    let mark = json!({"kubectl.kubernetes.io/restartedAt": format!("{:.3}", Timestamp::now())});
+    cluster.patch(kind, &name, &json!({"spec": {"template": {"metadata": {"annotations": mark}}}})).await?;
+    subject.done(&format!("The pods are being replaced. To wait, run `kubectl rollout status {}/{name}`.", kind.plural))
+}

@@ -1,0 +1,89 @@
+//! A row for each object of a kind, kept current by one watch however many pages are open.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Event};
+use serde_json::{Value, json};
+use serin_api::Kind;
+
+use crate::{
+    cluster::{Cluster, name_of, text},
+    error::{Error, Result},
+};
+
+const RETRY: std::time::Duration = std::time::Duration::from_secs(5);
+
+type Key = (String, String);
+
+pub struct Board<Row> {
+    /// With none, there is nothing to watch.
+    kind: Option<Kind>,
+    labels: String,
+    row: fn(Value) -> Row,
+    known: Mutex<Known<Row>>,
+}
+
+struct Known<Row> {
+    rows: BTreeMap<Key, Row>,
+    /// Why they may be out of date.
+    trouble: Option<String>,
+}
+
+impl<Row: Clone> Board<Row> {
+    /// A first list of its own, so that Canaries that are forbidden or not installed end the command. Any other such
+    /// kind is left out.
+    pub async fn read(cluster: &Cluster, kind: Kind, labels: &str, row: fn(Value) -> Row) -> Result<Self> {
+        let listed = match cluster.list(kind, labels).await {
+            Err(Error::Forbidden(_) | Error::Missing(_)) if kind != Kind::CANARY => None,
+            listed => Some(listed?),
+        };
+        let kind = listed.is_some().then_some(kind);
+        let rows = listed.into_iter().flatten().map(|json| (key(&json), row(json))).collect();
+        Ok(Self { kind, labels: labels.into(), row, known: Mutex::new(Known { rows, trouble: None }) })
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        self.known().rows.values().cloned().collect()
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.known().trouble.clone()
+    }
+
+    pub async fn follow(&self, cluster: &Cluster) {
+        let Some(kind) = self.kind else { return };
+        let entry = |json: Value| [(key(&json), (self.row)(json))];
+        loop {
+            let events = watcher::watcher(cluster.watchable(kind), watcher::Config::default().labels(&self.labels));
+            let (mut events, mut listed) = (std::pin::pin!(events), BTreeMap::new());
+            // A watch that has come back says nothing, so after an error only a new list shows that all is well.
+            let error = loop {
+                match events.next().await {
+                    Some(Ok(Event::Init)) => listed.clear(),
+                    Some(Ok(Event::InitApply(object))) => listed.extend(entry(json!(object))),
+                    Some(Ok(Event::InitDone)) => {
+                        *self.known() = Known { rows: std::mem::take(&mut listed), trouble: None }
+                    }
+                    Some(Ok(Event::Apply(object))) => self.known().rows.extend(entry(json!(object))),
+                    Some(Ok(Event::Delete(object))) => drop(self.known().rows.remove(&key(&json!(object)))),
+                    Some(Err(error)) => break error.to_string(),
+                    None => return,
+                }
+            };
+            self.known().trouble = Some(error);
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known<Row>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn key(json: &Value) -> Key {
+    (text(&json["metadata"]["namespace"]).into(), name_of(json).into())
+}

@@ -1,0 +1,145 @@
+//! `dashboard`: the releases as a web page, made here with the user's own credentials.
+//!
+//! Pages are rendered whole, by templates that escape all text. The script only fetches them again, and posts requests.
+
+mod board;
+mod guard;
+mod pages;
+mod plot;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use axum::{
+    Router,
+    extract::{Path, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    middleware,
+    response::{Html, IntoResponse, Response},
+    routing::{get, post},
+};
+use futures::future::join3;
+use kube::api::ListParams;
+use serde_json::Value;
+use serin_api::{Action, Kind, Request, Revision};
+use tokio::net::TcpListener;
+
+use self::{board::Board, guard::Guard};
+use crate::{
+    canary::Canary,
+    cluster::{Cluster, text},
+    error::{Error, Result},
+    operator,
+    output::{self, plain},
+    rollout::Rollout,
+    view::{Freeze, Release, RolloutSummary, RolloutView, Summary, if_allowed},
+};
+
+struct Site {
+    cluster: Cluster,
+    canaries: Board<Summary>,
+    rollouts: Board<RolloutSummary>,
+    freezes: Board<Freeze>,
+    /// The path of the first page, which holds the token.
+    root: String,
+}
+
+type Shared = State<Arc<Site>>;
+
+pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
+    let canaries = Board::read(&cluster, Kind::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
+    let rollouts = Board::read(&cluster, Kind::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
+    let freezes = Board::read(&cluster, Kind::FREEZE, "", |json| Freeze::of(&json)).await?;
+    let unusable = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
+    let address = listener.local_addr().map_err(unusable)?;
+    let guard = Guard::new(address.port())?;
+    let site = Arc::new(Site { cluster, canaries, rollouts, freezes, root: format!("/{}/", guard.token) });
+    let pages = Router::new()
+        .route("/{token}/", get(overview))
+        .route("/{token}/app.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("app.js"))))
+        .route("/{token}/style.css", get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))))
+        .route("/{token}/{namespace}/{name}", get(release))
+        .route("/{token}/{namespace}/rollouts/{name}", get(rollout))
+        .route("/{token}/{namespace}/{name}/{action}/{revision}", post(ask))
+        .layer(middleware::from_fn_with_state(guard, guard::admit))
+        .with_state(site.clone());
+
+    output::print(&format!("http://{address}{}\n", site.root))?;
+    output::aside([plain("Whoever has that address on this machine acts as you. Ctrl-C stops it.")]);
+    let Site { cluster, canaries, rollouts, freezes, .. } = &*site;
+    tokio::select! {
+        served = axum::serve(listener, pages) => served.map_err(unusable),
+        _ = join3(canaries.follow(cluster), rollouts.follow(cluster), freezes.follow(cluster)) => Ok(()),
+    }
+}
+
+async fn overview(State(site): Shared) -> Html<String> {
+    let (mut canaries, mut rollouts) = (site.canaries.rows(), site.rollouts.rows());
+    // Those that most need a look come first.
+    canaries.sort_by_key(Summary::tone);
+    rollouts.sort_by_key(RolloutSummary::tone);
+    let trouble = site.canaries.trouble().or(site.rollouts.trouble()).or(site.freezes.trouble());
+    let notices = [trouble.map(|why| format!("This is out of date: {why}")), Freeze::notice(&site.freezes.rows())];
+    let notices = Vec::from_iter(notices.into_iter().flatten());
+    Html(pages::overview(&site.root, &site.cluster.place(), &canaries, &rollouts, &notices).into_string())
+}
+
+async fn release(
+    State(site): Shared,
+    Path((_, namespace, name)): Path<(String, String, String)>,
+) -> Result<Html<String>> {
+    let (cluster, canary) = site.open(&namespace, &name).await?;
+    let (release, events) = tokio::join!(Release::read(&cluster, &canary), events_of(&cluster, &canary.json));
+    let mut release = release?;
+    let events = if_allowed(events, &mut release.unread)?;
+    Ok(Html(pages::release(&site.root, &release, events).into_string()))
+}
+
+async fn rollout(State(site): Shared, Path([_, namespace, name]): Path<[String; 3]>) -> Result<Html<String>> {
+    let cluster = site.within(&namespace)?;
+    let rollout = Rollout::named(&cluster, &name).await?;
+    let (view, events) = tokio::join!(RolloutView::read(&cluster, &rollout), events_of(&cluster, &rollout.json));
+    Ok(Html(pages::rollout(&site.root, &view?, if_allowed(events, &mut Vec::new())?).into_string()))
+}
+
+async fn events_of(cluster: &Cluster, object: &Value) -> Result<Vec<Value>> {
+    let about_it = format!("involvedObject.uid={}", text(&object["metadata"]["uid"]));
+    cluster.list_by(Kind::EVENT, ListParams::default().fields(&about_it)).await
+}
+
+/// A button names the revision that its page showed, so it cannot act on a later one.
+async fn ask(State(site): Shared, Path([_, namespace, name, action, revision]): Path<[String; 5]>) -> Result<String> {
+    let action = Action::named(&action).ok_or_else(|| Error::Missing("there is no such request".into()))?;
+    let (cluster, canary) = site.open(&namespace, &name).await?;
+    let answer =
+        operator::request(&cluster, &canary, &Request { action, revision: Revision::stored(revision) }).await?;
+    if answer.accepted { Ok(answer.message) } else { Err(Error::No(answer.message)) }
+}
+
+impl Site {
+    fn within(&self, namespace: &str) -> Result<Cluster> {
+        if self.cluster.namespace.as_ref().is_some_and(|only| only != namespace) {
+            return Err(Error::Missing(format!("this dashboard shows only the Canaries {}", self.cluster.place())));
+        }
+        Ok(self.cluster.within(namespace))
+    }
+
+    async fn open(&self, namespace: &str, name: &str) -> Result<(Cluster, Canary)> {
+        let cluster = self.within(namespace)?;
+        let canary = Canary::named(&cluster, name).await?;
+        Ok((cluster, canary))
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::No(_) => StatusCode::CONFLICT,
+            Self::Missing(_) => StatusCode::NOT_FOUND,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::Unavailable(_) => StatusCode::BAD_GATEWAY,
+            Self::Unanswered(_) => StatusCode::GATEWAY_TIMEOUT,
+        };
+        (status, self.to_string()).into_response()
+    }
+}

@@ -1,0 +1,88 @@
+//! What the operator would refuse, or ignore, in an object that the schema admits.
+
+use serde_json::Value;
+use serin_analysis::Template;
+use serin_api::{Kind, Plan, RolloutPlan, items, without_nulls};
+
+use super::Remark;
+use crate::{args::Lint, canary, cluster::text, output::Level};
+
+const OLD_NAME: &str = "spec.canaryAnalysis";
+
+/// Flagger's warnings are kept word for word, and name no field. These are their beginnings, and what they are about.
+const FLAGGERS: [(&str, &[&str]); 3] = [
+    ("Progressive traffic is not supported", &["stepWeight", "stepWeights"]),
+    ("Setting canaryAnalysis.iterations", &["stepWeight", "stepWeights"]),
+    ("A/B testing is not supported", &["match"]),
+];
+
+pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<Remark> {
+    match kind {
+        _ if kind == Kind::CANARY.name => canary(&without_nulls(spec), options),
+        _ if kind == Kind::ROLLOUT.name => {
+            Vec::from_iter(RolloutPlan::new(&without_nulls(spec)).err().map(|it| Remark::error(&it.field, it.problem)))
+        }
+        _ if kind == Kind::METRIC_TEMPLATE.name => query("spec.query", &spec["query"])
+            .into_iter()
+            .chain(address("spec.provider.address", &spec["provider"]["address"]))
+            .collect(),
+        _ => address("spec.address", &spec["address"]).into_iter().collect(),
+    }
+}
+
+fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
+    let is_old = spec["analysis"].is_null() && !spec["canaryAnalysis"].is_null();
+    let analysis = &spec[if is_old { "canaryAnalysis" } else { "analysis" }];
+    let mut remarks = match canary::plan(spec, options.mesh_provider, options.min_interval) {
+        Ok(plan) => plan.warnings.iter().map(|words| warning(words, analysis)).collect(),
+        Err(refusal) => vec![Remark::error(&refusal.field, refusal.problem)],
+    };
+    let metrics = items(&analysis["metrics"]).enumerate();
+    remarks.extend(
+        metrics.filter_map(|(index, it)| query(&format!("spec.analysis.metrics[{index}].query"), &it["query"])),
+    );
+    // The one CEL rule of the CRD that the operator does not repeat.
+    for (index, backend) in items(&spec["service"]["mirror"]).map(|mirror| &mirror["backendRef"]).enumerate() {
+        let is_service =
+            text(&backend["group"]).is_empty() && backend["kind"].as_str().is_none_or(|it| it == "Service");
+        if backend.is_object() && is_service && backend["port"].is_null() {
+            remarks.push(Remark::error(
+                &format!("spec.service.mirror[{index}].backendRef.port"),
+                "is required for a Service",
+            ));
+        }
+    }
+    for remark in remarks.iter_mut().filter(|_| is_old) {
+        [&mut remark.field, &mut remark.message].into_iter().for_each(|it| *it = it.replace("spec.analysis", OLD_NAME));
+    }
+    if !spec["canaryAnalysis"].is_null() {
+        let problem =
+            if is_old { "is the old name; did you mean analysis?" } else { "has no effect beside spec.analysis" };
+        remarks.push(Remark { level: Level::Warning, ..Remark::error(OLD_NAME, problem) });
+    }
+    remarks
+}
+
+fn warning(words: &str, analysis: &Value) -> Remark {
+    let about =
+        FLAGGERS.into_iter().filter(|(beginning, _)| words.starts_with(beginning)).flat_map(|(_, fields)| fields);
+    if let Some(field) = about.into_iter().find(|field| !analysis[field].is_null()) {
+        let ignored = Remark::error(&format!("spec.analysis.{field}"), format_args!("has no effect. {words}"));
+        return Remark { level: Level::Warning, ..ignored };
+    }
+    let field = words.split([' ', ':']).find(|word| word.starts_with("spec.")).unwrap_or("spec");
+    Remark { level: Level::Warning, field: field.to_owned(), message: words.to_owned() }
+}
+
+fn query(field: &str, source: &Value) -> Option<Remark> {
+    Template::parse(source.as_str()?).err().map(|error| Remark::error(field, error))
+}
+
+fn address(field: &str, url: &Value) -> Option<Remark> {
+    let problem = match text(url) {
+        "" => return None,
+        url if url.contains("{{") => "is not a template, so {{ }} would be sent as it is",
+        url => Plan::http_url(url).err()?,
+    };
+    Some(Remark::error(field, problem))
+}

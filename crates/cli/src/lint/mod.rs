@@ -1,0 +1,173 @@
+//! `lint`: what the API server and the operator would say of manifests, with no cluster.
+//!
+//! ```text
+//! bytes -> document (with lines) -> schema (the CRD's) -> meaning (the operator's own validation)
+//! ```
+
+mod document;
+mod meaning;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::{cmp::Reverse, fs::File, io, path::Path};
+
+use serde::Serialize;
+use serde_json::Value;
+use serin_api::{Kind, crd::Gaps};
+
+use self::{document::Node, schema::Schemas};
+use crate::{
+    args::Lint,
+    cluster::text,
+    error::{Error, Result},
+    output::{self, Format, Level, Page, Tone, plain},
+    spelling,
+};
+
+const MOST_FOR_AN_OBJECT: usize = 50;
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// How many of serin's objects there were.
+    objects: usize,
+    findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    file: String,
+    line: Option<u64>,
+    level: Level,
+    /// As in `Canary/web`.
+    object: Option<String>,
+    field: Option<String>,
+    message: String,
+}
+
+impl Finding {
+    fn of_file(file: &str, line: Option<u64>, message: String) -> Self {
+        Self { file: file.into(), line, level: Level::Error, object: None, field: None, message }
+    }
+}
+
+/// Something about one field of an object.
+struct Remark {
+    level: Level,
+    field: String,
+    /// It names the field.
+    message: String,
+}
+
+impl Remark {
+    fn error(field: &str, problem: impl std::fmt::Display) -> Self {
+        Self { level: Level::Error, field: field.to_owned(), message: format!("{field}: {problem}") }
+    }
+}
+
+pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
+    let (mut report, schemas) = (Report::default(), Schemas::new());
+    for path in &options.files {
+        let source: io::Result<Box<dyn io::Read>> = if path == Path::new("-") {
+            Ok(Box::new(io::stdin()))
+        } else {
+            File::open(path).map(|it| Box::new(it) as _)
+        };
+        report.add_file(&path.display().to_string(), source, &schemas, options);
+    }
+    output::show(format, &report, |report| {
+        let mut page = Page::default();
+        for Finding { file, line, level, object, message, .. } in &report.findings {
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            let object = object.as_ref().map(|object| format!(" ({object})")).unwrap_or_default();
+            let place = Tone::Strong.of(format_args!("{file}{line}: "));
+            page.line([place, level.tone().of(format_args!("{level}: ")), plain(message), Tone::Faint.of(object)]);
+        }
+        page
+    })?;
+    let [errors, warnings] =
+        [Level::Error, Level::Warning].map(|it| report.findings.iter().filter(|found| found.level == it).count());
+    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let total =
+        format!("{} and {} in {}", count(errors, "error"), count(warnings, "warning"), count(report.objects, "object"));
+    if errors > 0 || (options.strict && warnings > 0) {
+        return Err(Error::No(total));
+    }
+    output::aside([plain(total)]);
+    Ok(())
+}
+
+impl Report {
+    fn add_file(&mut self, file: &str, source: io::Result<impl io::Read>, schemas: &Schemas, options: &Lint) {
+        let first = self.findings.len();
+        match document::read(source) {
+            Ok(documents) => documents.iter().for_each(|node| self.add_object(file, node, schemas, options)),
+            Err((line, message)) => self.findings.push(Finding::of_file(file, line, message)),
+        }
+        self.findings.get_mut(first..).unwrap_or_default().sort_by_key(|finding| finding.line);
+    }
+
+    fn add_object(&mut self, file: &str, node: &Node, schemas: &Schemas, options: &Lint) {
+        if let Some(item) = node.items().iter().find(|item| item.get("apiVersion").is_some()) {
+            let message = "is a bare list of objects, which kubectl refuses; put them under `items` of a `kind: List`";
+            return self.findings.push(Finding::of_file(file, Some(item.line_of("")), message.into()));
+        }
+        let header = |field| node.get(field).map(Node::json).unwrap_or_default();
+        let (version, kind) = (header("apiVersion"), header("kind"));
+        let (version, kind) = (text(&version), text(&kind));
+        if let Some(items) = node.get("items").filter(|_| kind.ends_with("List")) {
+            return items.items().iter().for_each(|item| self.add_object(file, item, schemas, options));
+        }
+        let group = version.split_once('/').map_or("", |(group, _)| group);
+        // Other projects have kinds of the same names, but hardly in groups so like ours.
+        let groups = Gaps::GROUPS.map(|kind| kind.group);
+        let is_misspelt = group.is_empty() || !spelling::did_you_mean(group, groups).is_empty();
+        if !(groups.contains(&group) || groups.contains(&version) || (is_misspelt && schemas.kinds().contains(&kind))) {
+            return;
+        }
+        self.objects += 1;
+        let object = node.json();
+        let name = format!("{kind}/{}", text(&object["metadata"]["name"]));
+        let repeats = node.repeated_keys().into_iter().map(|(field, first, line)| {
+            (line, Remark::error(&field, format_args!("is given twice, first on line {first}")))
+        });
+        let mut remarks = remarks(&object, schemas, options);
+        remarks.sort_by_key(|remark| Reverse(remark.level));
+        let remarks = remarks.into_iter().map(|it| (node.line_of(&it.field), it));
+        self.findings.extend(repeats.chain(remarks).take(MOST_FOR_AN_OBJECT).map(
+            |(line, Remark { level, field, message })| Finding {
+                file: file.into(),
+                line: Some(line),
+                level,
+                object: Some(name.clone()),
+                field: Some(field),
+                message,
+            },
+        ));
+    }
+}
+
+fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
+    let kind = text(&object["kind"]);
+    let is_serins = [Kind::ROLLOUT.name, Kind::FREEZE.name].contains(&kind);
+    let version = if is_serins { Kind::ROLLOUT } else { Kind::CANARY }.api_version();
+    let Some(faults) = schemas.check(kind, object) else {
+        return vec![Remark::error("kind", spelling::not_one_of(kind, &schemas.kinds()))];
+    };
+    let mut remarks = faults.unknown;
+    if object["apiVersion"] != *version {
+        remarks.push(Remark::error(
+            "apiVersion",
+            format_args!("{} is not served; did you mean {version}?", object["apiVersion"]),
+        ));
+    }
+    if ["name", "generateName"].iter().all(|field| text(&object["metadata"][field]).is_empty()) {
+        remarks.push(Remark::error("metadata.name", "is required"));
+    }
+    // The operator never sees an object that breaks the schema, and would only say the same again.
+    if faults.invalid.is_empty() {
+        remarks.extend(meaning::of(kind, &object["spec"], options));
+    }
+    remarks.extend(faults.invalid);
+    remarks
+}

@@ -1,0 +1,114 @@
+//! Asking the operator: a write to a Canary, and then a wait for its status to answer.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::{
+    Action, Kind, PING, PROBE, REQUEST, Request, as_answered,
+    resources::{CheckStatus, RequestStatus},
+};
+
+use crate::{
+    canary::Canary,
+    cluster::Cluster,
+    error::{Error, Result},
+};
+
+/// A request that gets no answer is taken back, so that it cannot act days later. An abort is left: it does no harm.
+pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> Result<RequestStatus> {
+    if request.action != Action::Abort && has_standing_abort(canary) {
+        let last = canary.until(cluster, cluster.patience, |now| !has_standing_abort(now)).await?;
+        if has_standing_abort(&last) {
+            return Err(silence(cluster, &last, "; an earlier abort stands, and this request was not made"));
+        }
+    }
+    let text = format!("{request} {}", Timestamp::now());
+    let answer = |canary: &Canary| canary.status.request.clone().filter(|answer| answer.text == text);
+    let is_replaced = |canary: &Canary| canary.annotation(REQUEST) != Some(&text);
+    annotate(cluster, canary, REQUEST, json!(text)).await?;
+    let last = canary.until(cluster, cluster.patience, |now| answer(now).is_some() || is_replaced(now)).await?;
+    if let Some(answer) = answer(&last) {
+        return Ok(answer);
+    }
+    if is_replaced(&last) {
+        return Err(Error::No(
+            "someone else's request took the place of this one, which may not have been seen".into(),
+        ));
+    }
+    let withdrawal = json!({"metadata": {
+        "resourceVersion": last.json["metadata"]["resourceVersion"],
+        "annotations": {REQUEST: null},
+    }});
+    let is_withdrawn =
+        request.action != Action::Abort && cluster.patch(Kind::CANARY, canary.name(), &withdrawal).await.is_ok();
+    Err(silence(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
+}
+
+fn has_standing_abort(canary: &Canary) -> bool {
+    let is_open = |text: &&str| canary.status.request.as_ref().is_none_or(|answer| answer.text != as_answered(text));
+    canary
+        .annotation(REQUEST)
+        .filter(is_open)
+        .is_some_and(|text| text.parse().is_ok_and(|it: Request| it.action == Action::Abort))
+}
+
+/// Patches the Canary, and waits for the operator to have seen that.
+pub async fn amend(cluster: &Cluster, canary: &Canary, mut patch: Value) -> Result<Canary> {
+    patch["metadata"]["uid"] = json!(canary.owner.uid);
+    let wanted = Canary::new(cluster.patch(Kind::CANARY, canary.name(), &patch).await?);
+    // A label can suspend it, and has no generation.
+    let is_in_step = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
+    let is_seen = |now: &Canary| {
+        now.status.observed_generation >= wanted.generation()
+            && (patch["metadata"]["labels"].is_null() || is_in_step(now))
+    };
+    let last = canary.until(cluster, cluster.patience, is_seen).await?;
+    if is_seen(&last) { Ok(last) } else { Err(silence(cluster, &last, "; the change stands")) }
+}
+
+/// Fails if no operator looks after `canary`. That cannot be asked of a blocked one, nor by a user who may only read.
+pub async fn expect(cluster: &Cluster, canary: &Canary) -> Result<()> {
+    if canary.blocker().is_some() {
+        return Ok(());
+    }
+    match ping(cluster, canary).await {
+        Err(Error::Forbidden(_)) => Ok(()),
+        answer => answer,
+    }
+}
+
+pub async fn ping(cluster: &Cluster, canary: &Canary) -> Result<()> {
+    ask(cluster, canary, PING, cluster.patience).await.map(drop)
+}
+
+/// Has each metric check measured once, from where the operator runs and with its credentials.
+pub async fn probe(cluster: &Cluster, canary: &Canary) -> Result<Vec<CheckStatus>> {
+    let checks = canary.plan.as_ref().map_or(0, |plan| plan.checks.len());
+    let patience = cluster.patience.saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
+    ask(cluster, canary, "checks", patience).await
+}
+
+async fn ask(cluster: &Cluster, canary: &Canary, what: &str, patience: Duration) -> Result<Vec<CheckStatus>> {
+    let text = format!("{what} {}", Timestamp::now());
+    annotate(cluster, canary, PROBE, json!(text)).await?;
+    // If someone else has asked the same meanwhile, their answer will do.
+    let is_new = |now: &Canary| now.status.probe != canary.status.probe;
+    let answer =
+        |now: &Canary| now.status.probe.clone().filter(|it| is_new(now) && (what == PING || it.text.starts_with(what)));
+    let last = canary.until(cluster, patience, |now| answer(now).is_some()).await?;
+    answer(&last).map(|answer| answer.checks).ok_or_else(|| silence(cluster, &last, ""))
+}
+
+async fn annotate(cluster: &Cluster, canary: &Canary, key: &str, text: Value) -> Result<()> {
+    let patch = json!({"metadata": {"uid": canary.owner.uid, "annotations": {key: text}}});
+    cluster.patch(Kind::CANARY, canary.name(), &patch).await.map(drop)
+}
+
+fn silence(cluster: &Cluster, canary: &Canary, consequence: &str) -> Error {
+    let (name, patience) = (canary.name(), cluster.patience);
+    Error::Unanswered(match canary.blocker() {
+        Some(blocker) => format!("{name} gave no answer, and is blocked: {blocker}{consequence}"),
+        None => format!("no operator answered for {name} within {patience:?}{consequence}. Is serin running?"),
+    })
+}

@@ -1,0 +1,133 @@
+//! The steps of a release, and how far the latest one has come.
+
+use jiff::SignedDuration;
+use serde::Serialize;
+use serin_api::{Pause, Rules, Strategy};
+use serin_release::{Ending, Gate, Obstacle, Stage};
+
+use crate::{canary::Canary, output::Tone};
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Step {
+    pub name: String,
+    pub state: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    Done,
+    Current,
+    Failed,
+    Skipped,
+    Ahead,
+}
+
+impl Step {
+    pub fn is_marked(&self) -> bool {
+        matches!(self.state, Progress::Current | Progress::Failed)
+    }
+
+    pub fn mark(&self) -> (&'static str, Tone) {
+        match self.state {
+            Progress::Done => ("✔", Tone::Good),
+            Progress::Current => ("▶", Tone::Busy),
+            Progress::Failed => ("✖", Tone::Bad),
+            Progress::Skipped => ("–", Tone::Faint),
+            Progress::Ahead => ("·", Tone::Faint),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Gate(Gate),
+    /// As the operator counts. At 0 the pods start.
+    Numbered(i64),
+    Promotion,
+}
+
+/// Iterations beyond this many are shown as one step.
+const MOST_ITERATIONS: u32 = 100;
+
+pub(super) fn of(canary: &Canary) -> Vec<Step> {
+    let Ok(plan) = &canary.plan else { return Vec::new() };
+    let course = course(&plan.rules);
+    let last_begun =
+        |number: i64| course.iter().rposition(|(it, _)| matches!(it, Place::Numbered(it) if *it <= number));
+    let index_of = |place| course.iter().position(|(it, _)| *it == place);
+    let analysed = canary.status.step.and_then(last_begun);
+    let awaited = canary.state.wait.as_ref().and_then(|wait| match wait.on {
+        Obstacle::Approval(gate) => index_of(Place::Gate(gate)),
+        Obstacle::Verdict(_) => index_of(Place::Promotion),
+        _ => None,
+    });
+    let promotion = index_of(Place::Promotion);
+    let (at, there) = match &canary.state.stage {
+        Stage::Queued { .. } => (awaited, Progress::Current),
+        Stage::Starting { .. } => (last_begun(0), Progress::Current),
+        Stage::Analysing { .. } => (awaited.or(analysed), Progress::Current),
+        Stage::Resting { ending: Ending::Promoted | Ending::Skipped, .. } => (promotion, Progress::Done),
+        Stage::Promoting { .. }
+        | Stage::Returning { .. }
+        | Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => (promotion, Progress::Current),
+        Stage::Stalled { .. } | Stage::Restoring { .. } => (promotion, Progress::Failed),
+        Stage::Resting { ending: Ending::Failed(_), .. } | Stage::Withdrawing { ending: Ending::Failed(_), .. } => {
+            (analysed.or(Some(0)), Progress::Failed)
+        }
+        _ => (None, Progress::Ahead),
+    };
+    let begun = analysed.max(last_begun(0));
+    let state = |index: usize, place: Place| match at {
+        Some(at) if index == at => there,
+        Some(at) if index < at => {
+            let is_next_gate = matches!(place, Place::Gate(_)) && begun.map(|begun| begun + 1) == Some(index);
+            if Some(index) <= begun || is_next_gate { Progress::Done } else { Progress::Skipped }
+        }
+        _ => Progress::Ahead,
+    };
+    course
+        .iter()
+        .enumerate()
+        .map(|(index, (place, name))| Step { name: name.clone(), state: state(index, *place) })
+        .collect()
+}
+
+fn course(rules: &Rules) -> Vec<(Place, String)> {
+    let mut names = vec!["start the canary's pods".to_owned()];
+    let mirror = rules.mirror.map(|share| format!("mirror {}% of requests", share.get()));
+    let rounds = |what: &str, count: u32| {
+        let more = (count > MOST_ITERATIONS).then(|| format!("{what}, the other rounds"));
+        Vec::from_iter(
+            (1..=count.min(MOST_ITERATIONS)).map(|round| format!("{what}, round {round} of {count}")).chain(more),
+        )
+    };
+    match &rules.strategy {
+        _ if rules.skip_analysis => {}
+        Strategy::Weighted(steps) => names.extend(mirror.into_iter().chain(steps.weights().map(|weight| {
+            let share = weight.get();
+            match steps.pause_at(weight) {
+                Some(Pause::For(pause)) => {
+                    format!("{share}% for {:#}", SignedDuration::try_from(pause).unwrap_or_default())
+                }
+                Some(Pause::Manual) => format!("{share}% until approved"),
+                None => format!("{share}%"),
+            }
+        }))),
+        Strategy::AbTest(count) => names.extend(rounds("matching requests", count.get())),
+        Strategy::BlueGreen(count) => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count.get())),
+    }
+    let mut course = Vec::from_iter((0..).map(Place::Numbered).zip(names));
+    if rules.approvals.start {
+        course.insert(0, (Place::Gate(Gate::Start), "approval to start".into()));
+    }
+    if rules.approvals.promotion && !rules.skip_analysis {
+        course.push((Place::Gate(Gate::Promotion), "approval to promote".into()));
+    }
+    if let (Strategy::BlueGreen(count), false) = (&rules.strategy, rules.skip_analysis) {
+        let name = if rules.weights { "100%" } else { "last checks" };
+        course.push((Place::Numbered(i64::from(count.get()) + 1), name.into()));
+    }
+    course.push((Place::Promotion, "promote".into()));
+    course
+}

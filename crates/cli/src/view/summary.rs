@@ -1,0 +1,105 @@
+//! A Canary in one row.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serin_api::resources::Phase;
+use serin_release::{Obstacle, Stage};
+
+use super::steps;
+use crate::{canary::Canary, cluster::text, output::Tone};
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub namespace: String,
+    pub name: String,
+    pub target: String,
+    pub phase: Option<Phase>,
+    pub suspended: bool,
+    pub blocked: bool,
+    pub awaits_approval: bool,
+    pub weight: i64,
+    /// The place of the current step, from 1.
+    pub step: Option<usize>,
+    pub step_count: usize,
+    pub failed_checks: i64,
+    pub threshold: Option<u32>,
+    /// What it waits for, or how it ended.
+    pub message: String,
+    pub run: Option<i64>,
+    pub revision: Option<String>,
+    pub promoted_revision: Option<String>,
+    pub changed_at: Option<Timestamp>,
+}
+
+impl Summary {
+    pub fn of(canary: &Canary) -> Self {
+        let (status, target, steps) = (&canary.status, &canary.json["spec"]["targetRef"], steps::of(canary));
+        Self {
+            namespace: canary.owner.namespace.clone(),
+            name: canary.name().into(),
+            target: format!("{}/{}", text(&target["kind"]), text(&target["name"])),
+            phase: status.phase,
+            suspended: canary.is_suspended(),
+            blocked: canary.blocker().is_some(),
+            awaits_approval: canary.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, Obstacle::Approval(_))),
+            weight: status.canary_weight,
+            step: steps.iter().position(|step| step.is_marked()).map(|index| index + 1),
+            step_count: steps.len(),
+            failed_checks: status.failed_checks,
+            threshold: canary.plan.as_ref().ok().map(|plan| plan.rules.threshold.get()),
+            message: message(canary),
+            run: status.run,
+            revision: status.last_applied_spec.clone(),
+            promoted_revision: status.last_promoted_spec.clone(),
+            changed_at: status.last_transition_time.as_ref().map(|time| time.0),
+        }
+    }
+
+    pub fn standing(&self) -> String {
+        standing(self.phase, self.suspended, self.blocked)
+    }
+
+    pub fn tone(&self) -> Tone {
+        tone(self.phase, self.suspended || self.awaits_approval, self.blocked)
+    }
+
+    pub fn progress(&self) -> String {
+        self.step.map_or("-".into(), |step| format!("{step}/{}", self.step_count))
+    }
+}
+
+/// The phase, and whatever holds it.
+pub(super) fn standing(phase: Option<Phase>, is_suspended: bool, is_blocked: bool) -> String {
+    let phase = phase.map_or("Unseen", Phase::as_str);
+    let holds = [(is_suspended, ",Suspended"), (is_blocked, ",Blocked")];
+    holds.into_iter().filter(|(holds, _)| *holds).fold(phase.to_owned(), |words, (_, word)| words + word)
+}
+
+pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Tone {
+    match phase {
+        Some(Phase::Failed) => Tone::Bad,
+        _ if is_blocked => Tone::Bad,
+        _ if is_held => Tone::Held,
+        None | Some(Phase::Waiting | Phase::WaitingPromotion) => Tone::Held,
+        Some(Phase::Initialized | Phase::Succeeded) => Tone::Good,
+        Some(_) => Tone::Busy,
+    }
+}
+
+/// The operator's sentence. Between rounds of checks it has none, since that wait is no news.
+fn message(canary: &Canary) -> String {
+    let Some(said) = canary.status.message.as_deref().filter(|_| canary.status.observed_generation.is_some()) else {
+        return "No serin operator has taken this Canary up.".into();
+    };
+    if !canary.is_observed() {
+        return format!("The operator has yet to see the latest spec. Before that: {said}");
+    }
+    let is_free = canary.state.wait.is_none() && !canary.is_suspended() && canary.blocker().is_none();
+    let Stage::Analysing { step, .. } = &canary.state.stage else { return said.into() };
+    match (&step.failure, is_free) {
+        (Some(_), true) => format!("{said} Waiting for the next round of checks."),
+        (None, true) if said.starts_with("New revision") => "Waiting for the next round of checks.".into(),
+        _ => said.into(),
+    }
+}

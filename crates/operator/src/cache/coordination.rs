@@ -1,0 +1,231 @@
+//! What ties releases to each other: Rollouts, freezes and the cap.
+//!
+//! These are shared by thousands of Canaries, so passes read them without a [`Reader`](super::Reader), and the rules
+//! here say whom a change wakes. A Canary with nothing to release is left asleep.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serin_api::{
+    Kind,
+    resources::{CLUSTER_FREEZE, CLUSTER_FREEZE_NAMESPACE},
+};
+use serin_release::{Group, Limits};
+
+use super::{Cache, Cached, Inner, Unknown, View, shelf::Trust};
+use crate::{cluster::Name, dispatch::Subject};
+
+/// No release is decided on until all of these have been listed.
+pub(super) const COORDINATED: [Kind; 3] = [Kind::CANARY, Kind::ROLLOUT, Kind::FREEZE];
+
+/// Why a Canary's status may not show a change that this process can see. No Rollout goes on without it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lag {
+    /// The pass that will store it is about to come.
+    Unvisited,
+    /// Its last pass failed.
+    Unwritten,
+}
+
+/// A release that may want to start.
+pub(crate) struct Applicant {
+    pub subject: Subject,
+    pub arrived: Timestamp,
+    pub canaries: Vec<Subject>,
+}
+
+impl Applicant {
+    pub fn canary(name: &Name, arrived: Timestamp) -> Self {
+        let subject = Subject::Canary(name.clone());
+        Self { canaries: vec![subject.clone()], subject, arrived }
+    }
+
+    pub fn rollout(name: &Name, group: &Group, arrived: Timestamp) -> Self {
+        Self { subject: Subject::Rollout(name.clone()), arrived, canaries: members(name, group) }
+    }
+}
+
+fn members(rollout: &Name, group: &Group) -> Vec<Subject> {
+    group.seated().map(|member| Subject::Canary(Name::new(&rollout.namespace, member))).collect()
+}
+
+impl Cache {
+    /// The Rollouts in `namespace`, oldest first.
+    pub fn rollouts(&self, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown> {
+        let inner = self.lock();
+        inner.coordination.clone().unwrap_or(Err(Unknown::Listing))?;
+        let mut all =
+            Vec::from_iter(self.within(&inner, Kind::ROLLOUT, namespace).map(|(a, b)| (a.clone(), b.clone())));
+        all.sort_by_cached_key(|(_, cached)| cached.view.rollout().map(|rollout| rollout.created.clone()));
+        Ok(all)
+    }
+
+    /// The freeze in `namespace`. The cap is taken to have room: see [`Self::enter`].
+    pub fn limits(&self, namespace: &str) -> Limits {
+        Limits { freeze: self.freeze(&self.lock(), namespace).map(str::to_owned), is_full: false }
+    }
+
+    /// Whether it is not the applicant's turn.
+    pub fn is_full(&self, applicant: &Applicant, now: Timestamp) -> bool {
+        !self.admits(&self.lock(), applicant, now)
+    }
+
+    /// Takes the applicant's places if it is its turn, and keeps them until [`Self::entered`].
+    pub fn enter(&self, applicant: Applicant, now: Timestamp) -> bool {
+        let mut inner = self.lock();
+        let is_admitted = self.admits(&inner, &applicant, now);
+        if let Some(turnstile) = inner.turnstile.as_mut().filter(|_| is_admitted) {
+            turnstile.enter(applicant.subject, applicant.canaries);
+        }
+        is_admitted
+    }
+
+    /// The subject's status now says whether it has a place.
+    pub fn entered(&self, subject: &Subject) {
+        let mut inner = self.lock();
+        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.entered(subject)) {
+            self.wake_next(&inner);
+        }
+    }
+
+    /// Notes how a pass has left a Canary's status.
+    pub fn passed_over(&self, canary: &Name, lag: Option<Lag>) {
+        let mut inner = self.lock();
+        let before = match lag {
+            Some(lag) => inner.lags.insert(canary.clone(), lag),
+            None => inner.lags.remove(canary),
+        };
+        if before.is_some() && before != lag {
+            self.wake_where(self.within(&inner, Kind::ROLLOUT, &canary.namespace), |_| true);
+        }
+    }
+
+    pub fn lag(&self, canary: &Name) -> Option<Lag> {
+        self.lock().lags.get(canary).copied()
+    }
+
+    /// The places that are taken and the releases that wait, if there is a cap.
+    pub fn queue(&self) -> Option<(usize, usize)> {
+        self.lock().turnstile.as_ref().map(|turnstile| turnstile.counts())
+    }
+
+    /// The namespaces that have a Freeze.
+    pub fn frozen(&self) -> BTreeSet<String> {
+        self.all(&self.lock(), Kind::FREEZE).map(|(name, _)| name.namespace.clone()).collect()
+    }
+
+    /// Follows a change to an object, which was as `before` if that is known.
+    pub(super) fn coordinate(&self, inner: &mut Inner, at: usize, kind: Kind, name: &Name, before: Option<Arc<View>>) {
+        let after = inner.shelves[at].get(name).map(|cached| cached.view.clone());
+        let (old, new) = (before.as_deref().and_then(View::card), after.as_deref().and_then(View::card));
+        let (subject, ticket, canaries) = match (kind, after.as_deref()) {
+            (Kind::CANARY, _) if new.is_some() && old == new && is_ours(&before) == is_ours(&after) => return,
+            (Kind::CANARY, _) => {
+                let concerns = |view: &View| {
+                    let mut cards = [old, new].into_iter().flatten();
+                    new.is_none() || view.rollout().is_some_and(|it| cards.any(|card| it.concerns(name, card)))
+                };
+                self.wake_where(self.within(inner, Kind::ROLLOUT, &name.namespace), concerns);
+                let subject = Subject::Canary(name.clone());
+                (subject.clone(), new.filter(|_| is_ours(&after)).and_then(|card| card.ticket), vec![subject])
+            }
+            (Kind::ROLLOUT, view) => {
+                self.wake_concerned(inner, Some(&name.namespace));
+                let subject = Subject::Rollout(name.clone());
+                self.waker.wake(subject.clone(), Duration::ZERO);
+                let ours = view.and_then(View::rollout).filter(|rollout| rollout.is_ours);
+                let group = ours.and_then(|rollout| rollout.group.as_ref().ok());
+                (subject, group.and_then(Group::ticket), group.map(|group| members(name, group)).unwrap_or_default())
+            }
+            _ => {
+                self.wake_concerned(inner, Some(name.namespace.as_str()).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
+                return self.wake_next(inner);
+            }
+        };
+        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.file(&subject, ticket, canaries)) {
+            self.wake_next(inner);
+        }
+    }
+
+    /// Follows the end of a list, or a failure of one.
+    pub(super) fn review_coordination(&self, inner: &mut Inner) {
+        let feeds = COORDINATED.into_iter().flat_map(|kind| self.scope.feeds(kind));
+        let shelves = feeds.filter_map(|feed| inner.index.get(&feed).map(|at| &inner.shelves[*at]));
+        let unlisted = shelves.filter(|shelf| shelf.trust == Trust::Listing).map(|shelf| shelf.broken.clone()).max();
+        let known = match unlisted {
+            None => Some(Ok(())),
+            Some(broken) => broken.map(|reason| Err(Unknown::Blocked(reason))),
+        };
+        if std::mem::replace(&mut inner.coordination, known) != inner.coordination {
+            let has_rollouts = |name: &Name| self.within(inner, Kind::ROLLOUT, &name.namespace).next().is_some();
+            let ours = self.all(inner, Kind::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
+            let members = ours.map(|(name, _)| name).filter(|name| has_rollouts(name));
+            inner.lags = members.map(|name| (name.clone(), Lag::Unvisited)).collect();
+            self.wake_where(self.all(inner, Kind::CANARY).chain(self.all(inner, Kind::ROLLOUT)), |_| true);
+        }
+    }
+
+    /// Wakes the Rollouts, and the Canaries that have something to release, in one namespace or in all.
+    fn wake_concerned(&self, inner: &Inner, namespace: Option<&str>) {
+        let is_concerned = |view: &View| view.card().is_none_or(|card| !card.standing.is_idle());
+        for kind in [Kind::CANARY, Kind::ROLLOUT] {
+            match namespace {
+                Some(namespace) => self.wake_where(self.within(inner, kind, namespace), is_concerned),
+                None => self.wake_where(self.all(inner, kind), is_concerned),
+            }
+        }
+    }
+
+    fn wake_where<'a>(&self, objects: impl Iterator<Item = (&'a Name, &'a Cached)>, picked: impl Fn(&View) -> bool) {
+        for (name, cached) in objects.filter(|(_, cached)| picked(&cached.view)) {
+            match &*cached.view {
+                View::Canary { .. } => self.waker.now(name),
+                View::Rollout(_) => self.waker.wake(Subject::Rollout(name.clone()), Duration::ZERO),
+                _ => {}
+            }
+        }
+    }
+
+    /// Those that wait for a window have a timer of their own.
+    fn wake_next(&self, inner: &Inner) {
+        let next = inner.turnstile.iter().flat_map(|it| it.next(Timestamp::MIN, |it| self.is_frozen(inner, it)));
+        next.for_each(|subject| self.waker.wake(subject, Duration::ZERO));
+    }
+
+    fn admits(&self, inner: &Inner, Applicant { subject, arrived, canaries }: &Applicant, now: Timestamp) -> bool {
+        let is_frozen = |subject: &Subject| self.is_frozen(inner, subject);
+        inner.turnstile.as_ref().is_none_or(|turnstile| turnstile.admits(subject, *arrived, canaries, now, is_frozen))
+    }
+
+    fn is_frozen(&self, inner: &Inner, subject: &Subject) -> bool {
+        self.freeze(inner, &subject.name().namespace).is_some()
+    }
+
+    fn freeze<'a>(&self, inner: &'a Inner, namespace: &'a str) -> Option<&'a str> {
+        let everywhere = self.within(inner, Kind::FREEZE, CLUSTER_FREEZE_NAMESPACE);
+        let mut all = everywhere.filter(|(name, _)| name.name == CLUSTER_FREEZE).chain(self.within(
+            inner,
+            Kind::FREEZE,
+            namespace,
+        ));
+        all.find_map(|(_, cached)| if let View::Freeze(words) = &*cached.view { Some(&**words) } else { None })
+    }
+
+    fn within<'a>(
+        &self,
+        inner: &'a Inner,
+        kind: Kind,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a Name, &'a Cached)> + use<'a> {
+        let shelf = inner.index.get(&self.scope.feed(kind, namespace)).map(|at| &inner.shelves[*at]);
+        shelf.into_iter().flat_map(move |shelf| shelf.within(namespace))
+    }
+
+    fn all<'a>(&self, inner: &'a Inner, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Cached)> + use<'a> {
+        inner.index.iter().filter(move |(feed, _)| feed.kind == kind).flat_map(|(_, at)| inner.shelves[*at].all())
+    }
+}
+
+fn is_ours(canary: &Option<Arc<View>>) -> bool {
+    matches!(canary.as_deref(), Some(View::Canary { .. }))
+}

@@ -1,0 +1,23 @@
+//! The Rollout that a Canary answers to.
+
+use serin_release::{Attempt, Call, Cue, Membership};
+
+use crate::{cache::Card, cluster::Name, pass::scene::Scene};
+
+/// It is the one that its run is pledged to, or else the oldest that has seated it, or else the oldest that picks it.
+pub(super) fn of(canary: &Name, card: &Card, scene: &Scene) -> Option<Membership> {
+    let all = || scene.rollouts.iter().filter_map(|(name, cached)| Some((&name.name, cached.view.rollout()?)));
+    let pledge = scene.state.pledge.as_ref();
+    let (name, rollout) = all()
+        .find(|(name, _)| pledge.is_some_and(|pledge| pledge.rollout == **name))
+        .or_else(|| all().find(|(_, rollout)| rollout.has_seated(card)))
+        .or_else(|| all().find(|(_, rollout)| !rollout.deleting && rollout.wave_of(canary, card).is_some()))?;
+    let call = match &rollout.group {
+        Ok(group) => group.call(name, &card.uid),
+        // A record that cannot be read may hold a commit.
+        Err(_) => pledge
+            .and(scene.state.run())
+            .map(|run| Call { attempt: Attempt { run: run.number, revision: run.revision.clone() }, cue: Cue::Wait }),
+    };
+    Some(Membership { rollout: name.clone(), call })
+}

@@ -1,0 +1,120 @@
+//! One pass over one Rollout. All that it writes is its own status, which its members then act on.
+
+mod survey;
+
+use serde::Deserialize;
+use serde_json::json;
+use serin_api::{Kind, resources::RolloutStatus};
+use serin_release::{Group, GroupDecision, Milestone, decide_group};
+
+use self::survey::{Survey, survey};
+use super::{Notes, Pass, Presence};
+use crate::{
+    cache::{Applicant, Cached, Lag, RELEASE_FINALIZER, Rollout, Version},
+    cluster::{Call, Class, Fault},
+    dispatch::Subject,
+    report::{Blocker, GroupReport, Notice, milestone},
+};
+
+pub(super) async fn run(pass: Pass<'_>, notes: &mut Notes) -> Result<Presence, Fault> {
+    let Ok(all) = pass.context.cache.rollouts(&pass.name.namespace) else { return Ok(Presence::Unsynced) };
+    let cached = all.iter().find(|(name, _)| name == pass.name).map(|(_, cached)| cached);
+    let Some((cached, rollout)) = cached.and_then(|it| Some((it, it.view.rollout().filter(|it| it.is_ours)?))) else {
+        return Ok(Presence::Gone);
+    };
+    let survey = survey(pass, rollout, &all);
+    // A wait that only a restart has caused is not worth a write.
+    if survey.canaries.iter().any(|(name, _)| pass.context.cache.lag(name) == Some(Lag::Unvisited)) {
+        return Ok(Presence::Unsynced);
+    }
+    let outcome = advance(pass, cached, rollout, survey, notes).await;
+    if let Some(fault) = notes.complaint(&outcome) {
+        publish(pass, rollout, Notice::warning(format!("The Rollout cannot be written: {fault}")));
+    }
+    outcome.map(|()| Presence::Present)
+}
+
+async fn advance(
+    pass: Pass<'_>,
+    cached: &Cached,
+    rollout: &Rollout,
+    mut survey: Survey,
+    notes: &mut Notes,
+) -> Result<(), Fault> {
+    let decision = rollout.group.as_ref().ok().map(|group| decide(pass, group, &mut survey));
+    let is_guarded = rollout.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
+    let needs_guard = decision.as_ref().map_or(is_guarded, |it| it.group.is_under_way());
+    let mut version = cached.version.clone();
+    if needs_guard && !is_guarded && !rollout.deleting {
+        version = guard(pass, rollout, &version, true).await?;
+    }
+    if let Some(decision) = decision.as_ref().filter(|it| it.milestones.contains(&Milestone::Committed)) {
+        confirm_members(pass, &decision.group, &survey).await?;
+    }
+
+    let old = RolloutStatus::deserialize(rollout.status.parse()).unwrap_or_default();
+    let report = GroupReport {
+        decision: decision.as_ref(),
+        members: &survey.seen.members,
+        waves: &rollout.waves,
+        blocker: survey.blocker.as_ref(),
+        kstatus: rollout.spec.parse()["kstatus"].as_bool().unwrap_or(pass.context.defaults.kstatus),
+    };
+    if let Some(status) = report.status(&old, rollout.generation, pass.now) {
+        version = pass.put_status(Kind::ROLLOUT, &version, status).await?.version;
+    }
+    if let Some(blocker) = report.blocker.filter(|it| Some(&it.message) != Blocker::of(&old.conditions).as_ref()) {
+        pass.context.metrics.count_error(Class::Blocked);
+        publish(pass, rollout, Notice::warning(&blocker.message));
+    }
+    let series = notes.rollout.get_or_insert_with(|| Box::new(pass.context.metrics.rollout(pass.name)));
+    series.show(report.phase(), report.blocker.is_some());
+    for reached in decision.iter().flat_map(|decision| &decision.milestones) {
+        series.count(reached);
+        publish(pass, rollout, milestone(reached));
+    }
+    if let Some(wake) = decision.and_then(|decision| decision.wake) {
+        pass.context.waker.wake(Subject::Rollout(pass.name.clone()), pass.time_until(wake));
+    }
+    if is_guarded && !needs_guard {
+        guard(pass, rollout, &version, false).await?;
+    }
+    Ok(())
+}
+
+/// How many places a release needs is known only once it has been decided on.
+fn decide(pass: Pass, group: &Group, survey: &mut Survey) -> GroupDecision {
+    let decision = decide_group(group, &survey.seen);
+    let applicant = || Applicant::rollout(pass.name, &decision.group, group.arrived().unwrap_or(pass.now));
+    if !decision.milestones.contains(&Milestone::Started) || pass.context.cache.enter(applicant(), pass.now) {
+        return decision;
+    }
+    survey.seen.limits.is_full = true;
+    decide_group(group, &survey.seen)
+}
+
+/// A commit would overrule a member that has objected since, so none is made on a view that may be old.
+async fn confirm_members(pass: Pass<'_>, group: &Group, survey: &Survey) -> Result<(), Fault> {
+    for (name, cached) in survey.canaries.iter().filter(|(name, _)| group.seated().any(|it| it == name.name)) {
+        let address = name.at(Kind::CANARY);
+        let live = pass.api.fetch(&address).await?.map(|live| pass.context.cache.cached(Kind::CANARY, &live));
+        if live.as_ref().and_then(|live| live.view.card()) != cached.view.card() {
+            return Err(Fault::overtaken(&address));
+        }
+    }
+    Ok(())
+}
+
+/// Adds or removes the finalizer. Without it, a deletion could take the commit away before every member had read it.
+async fn guard(pass: Pass<'_>, rollout: &Rollout, version: &Version, is_wanted: bool) -> Result<Version, Fault> {
+    let others = rollout.finalizers.iter().map(String::as_str).filter(|it| *it != RELEASE_FINALIZER);
+    let patch =
+        json!({"metadata": {"finalizers": Vec::from_iter(others.chain(is_wanted.then_some(RELEASE_FINALIZER)))}});
+    let address = pass.name.at(Kind::ROLLOUT);
+    let reply = pass.api.write(&address, Call::guarded_patch(&address, version.as_str(), patch)).await?;
+    Ok(Version::of(&reply))
+}
+
+fn publish(pass: Pass, rollout: &Rollout, notice: Notice) {
+    pass.context.events.record(&Kind::ROLLOUT, pass.name.clone(), &rollout.uid, notice);
+}

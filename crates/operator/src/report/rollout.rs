@@ -1,0 +1,161 @@
+//! A Rollout's status and Events.
+
+use jiff::Timestamp;
+use serin_api::{
+    Waves,
+    resources::{MemberState, MemberStatus, Phase, RolloutStatus},
+};
+use serin_release::{Awaited, Blame, GroupDecision, GroupEnding, GroupStage, Member, Milestone};
+
+use super::{
+    Blocker, GroupRecord, Notice,
+    conditions::{Conditions, Outlook, stored_time},
+    summary::{blame, cause, delay},
+};
+
+const MOST_NAMED: usize = 8;
+
+/// What one pass over a Rollout has found out.
+pub(crate) struct GroupReport<'a> {
+    /// With none, the stored state is not ours to touch.
+    pub decision: Option<&'a GroupDecision>,
+    pub members: &'a [Member],
+    pub waves: &'a Waves,
+    pub blocker: Option<&'a Blocker>,
+    pub kstatus: bool,
+}
+
+impl GroupReport<'_> {
+    pub fn phase(&self) -> Option<Phase> {
+        self.decision.map(|decision| decision.group.phase())
+    }
+
+    /// The status to write, or `None` if `old` says it all.
+    pub fn status(&self, old: &RolloutStatus, generation: i64, now: Timestamp) -> Option<RolloutStatus> {
+        let now = stored_time(now);
+        let mut status =
+            RolloutStatus { observed_generation: Some(generation), members: self.members(), ..old.clone() };
+        let stage = self.decision.map(|decision| &decision.group.stage);
+        if let Some(decision) = self.decision {
+            (status.phase, status.release) = (self.phase(), GroupRecord::write(decision.group.clone()));
+            status.wave =
+                if let Some(GroupStage::Analysing { wave, .. }) = stage { Some((*wave).into()) } else { None };
+        }
+        let is_committed = matches!(
+            stage,
+            Some(GroupStage::Promoting { .. } | GroupStage::Resting { ending: GroupEnding::Incomplete(_) })
+        );
+        status.message = Some(Conditions { list: &mut status.conditions, generation, now: &now }.show(Outlook {
+            noun: "Rollout",
+            phase: self.phase(),
+            headline: stage.map(headline).unwrap_or_default(),
+            detail: self.decision.map(detail).unwrap_or_default(),
+            failure: if is_committed { "PromotionStalled" } else { "MemberFailed" },
+            blocker: self.blocker,
+            kstatus: self.kstatus,
+        }));
+        (status != *old).then_some(RolloutStatus { last_transition_time: Some(now), ..status })
+    }
+
+    fn members(&self) -> Vec<MemberStatus> {
+        let present = self.members.iter().filter(|member| !member.deleting).filter_map(|member| {
+            let revision = member.standing.change.as_ref().map(|change| change.revision.to_string());
+            Some(MemberStatus {
+                name: member.name.clone(),
+                wave: member.wave?.into(),
+                state: member.standing.shown(),
+                revision,
+            })
+        });
+        let mut all = Vec::from_iter(present);
+        for (name, wave) in self.waves.named() {
+            if all.iter().all(|member| member.name != name) {
+                all.push(MemberStatus {
+                    name: name.into(),
+                    wave: wave.into(),
+                    state: MemberState::Missing,
+                    revision: None,
+                });
+            }
+        }
+        all.sort_by(|a, b| (a.wave, &a.name).cmp(&(b.wave, &b.name)));
+        all
+    }
+}
+
+fn headline(stage: &GroupStage) -> String {
+    let sentence = match stage {
+        GroupStage::Resting { ending } => ended(ending),
+        GroupStage::Gathering { .. } => "Members have changed, waiting to start.",
+        GroupStage::Analysing { wave, .. } => return format!("Analysing wave {wave}."),
+        GroupStage::Promoting { stalled: None } => "Every member has passed, promoting them.",
+        GroupStage::Promoting { .. } => "Every member has passed, and a promotion has stalled.",
+        GroupStage::RollingBack { .. } => "Rolling back, later waves first.",
+    };
+    sentence.to_owned()
+}
+
+fn ended(ending: &GroupEnding) -> &'static str {
+    match ending {
+        GroupEnding::Initialized => "Waiting for a member to change.",
+        GroupEnding::Promoted => "Every member that changed was promoted.",
+        GroupEnding::Failed(_) => "Every member that changed was rolled back.",
+        GroupEnding::Incomplete(_) => "Every member passed, and not all were promoted.",
+        GroupEnding::Reverted => "No member has anything left to release.",
+    }
+}
+
+fn detail(decision: &GroupDecision) -> String {
+    let event = match &decision.group.stage {
+        GroupStage::Resting { ending: GroupEnding::Failed(why) } => Some(format!("Rolled back: {}", blame(why))),
+        GroupStage::Resting { ending: GroupEnding::Incomplete(why) } => Some(unpromoted(why)),
+        GroupStage::Promoting { stalled } => stalled.as_ref().map(unpromoted),
+        GroupStage::RollingBack { blame, .. } => Some(rolling_back(blame.as_ref())),
+        _ => None,
+    };
+    let members = listed(&decision.awaited);
+    let wait = decision.group.wait.as_ref().map(|(on, since)| {
+        let what = match on {
+            Awaited::Repair => "the Rollout to be put right".to_owned(),
+            Awaited::Member(name) => format!("{name}, which is suspended or blocked"),
+            Awaited::Quiet => "changes to stop arriving".to_owned(),
+            Awaited::Statuses => format!("the status of {members} to be written"),
+            Awaited::Schedule(why) => delay(why),
+            Awaited::Analyses => format!("{members} to pass"),
+            Awaited::Promotions => format!("{members} to be promoted"),
+            Awaited::Rollbacks => format!("{members} to roll back"),
+        };
+        format!("Waiting since {since:.0} for {what}")
+    });
+    Vec::from_iter(event.into_iter().chain(wait).map(|it| format!("{}.", it.trim_end_matches('.')))).join(" ")
+}
+
+fn unpromoted(why: &Blame) -> String {
+    format!("{} has not been promoted: {}", why.member, cause(&why.cause))
+}
+
+fn rolling_back(why: Option<&Blame>) -> String {
+    why.map_or("Something has changed, so the members go back and start again".to_owned(), |why| {
+        format!("Rolling back: {}", blame(why))
+    })
+}
+
+fn listed(names: &[String]) -> String {
+    let (named, others) = names.split_at(names.len().min(MOST_NAMED));
+    let more = (!others.is_empty()).then(|| format!(" and {} more", others.len()));
+    named.join(", ") + &more.unwrap_or_default()
+}
+
+/// The Event for `milestone`.
+pub(crate) fn milestone(milestone: &Milestone) -> Notice {
+    match milestone {
+        Milestone::Started => Notice::normal("Starting a release"),
+        Milestone::Wave(wave, members) => Notice::normal(format!("Starting wave {wave}: {}", listed(members))),
+        Milestone::Committed => Notice::normal(headline(&GroupStage::Promoting { stalled: None })),
+        Milestone::Stalled(why) | Milestone::Ended(GroupEnding::Incomplete(why)) => Notice::warning(unpromoted(why)),
+        Milestone::RollingBack(None) => Notice::normal(rolling_back(None)),
+        Milestone::RollingBack(why) => Notice::warning(rolling_back(why.as_ref())),
+        Milestone::Ended(ending @ GroupEnding::Failed(_)) => Notice::warning(ended(ending)),
+        Milestone::Ended(ending) => Notice::normal(ended(ending)),
+    }
+}

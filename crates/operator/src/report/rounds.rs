@@ -1,0 +1,43 @@
+//! The course of the latest release, for people to look at. Nothing is decided by it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serin_api::{
+    CheckFailure, Verdict,
+    resources::{CanaryStatus, CheckStatus, CheckVerdict, RoundStatus},
+};
+use serin_release::{Observation, Stage, State};
+
+/// Every Canary's are kept in memory.
+const MOST_KEPT: usize = 30;
+
+/// Brings the run, the step and the rounds in `status` up to `state`. Its weight must still be the one before.
+pub(super) fn follow(status: &mut CanaryStatus, state: &State, seen: Option<&Observation>, now: &Time) {
+    if status.run.replace(state.runs.into()) != status.run {
+        (status.step, status.rounds) = Default::default();
+    }
+    if let Stage::Analysing { step, .. } = &state.stage {
+        status.step = Some(step.number.into());
+    }
+    let Some((run, (id, verdict))) = state.run().zip(seen.and_then(|seen| seen.verdict.as_ref())) else { return };
+    let number = i64::from(run.rounds);
+    let was_taken = id.run == run.number && id.round.wrapping_add(1) == run.rounds;
+    if !was_taken || status.rounds.last().is_some_and(|last| last.number == number) {
+        return;
+    }
+    // A round ends at its first failure, and the checks after that show what an earlier one found.
+    let checks = Vec::from_iter(state.findings.checks.iter().map(|finding| &finding.shown));
+    let ends_it =
+        |it: &&CheckStatus| it.dry_run.is_none() && !matches!(it.verdict, CheckVerdict::Passed | CheckVerdict::Waiting);
+    let measured = match verdict {
+        Verdict::Fail(CheckFailure::Hook { .. }) => 0,
+        _ => checks.iter().position(ends_it).map_or(checks.len(), |last| last + 1),
+    };
+    status.rounds.push(RoundStatus {
+        number,
+        time: Some(now.clone()),
+        weight: status.canary_weight,
+        failed: matches!(verdict, Verdict::Fail(_) | Verdict::Fatal(_)),
+        values: checks.into_iter().take(measured).filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect(),
+    });
+    status.rounds.drain(..status.rounds.len().saturating_sub(MOST_KEPT));
+}

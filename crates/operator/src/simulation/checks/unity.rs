@@ -1,0 +1,209 @@
+//! A Rollout is all or nothing, and the cap holds.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serin_api::Kind;
+use serin_promises::Side;
+use serin_release::{Cause, Ending, Group, GroupStage, Obstacle, Outcome, Stage, State};
+
+use super::{Checked, in_place, require, rest, stage_name, stored_state};
+use crate::simulation::{
+    model::{
+        objects::{FREEZE, ROLLOUT, WEB, items, text},
+        store::{Change, Store},
+    },
+    scenario::{App, Company, Flaw, ROUNDS, Version},
+    tally::Tally,
+    world::World,
+};
+
+/// Far more rounds than an analysis takes, under any fault.
+const STUCK_AFTER: u32 = 100;
+
+#[derive(Default)]
+pub(crate) struct Unity {
+    /// The rounds of checks that each application has passed in its current run.
+    rounds: BTreeMap<String, u32>,
+    /// The uid and run of each seat that a commit has named.
+    committed: Vec<(String, u32)>,
+}
+
+impl Unity {
+    pub fn passed_round(&mut self, name: &str) {
+        *self.rounds.entry(name.to_owned()).or_default() += 1;
+    }
+
+    /// Whether some run has gone on being checked for long since this last said so.
+    pub fn is_stuck(&mut self) -> bool {
+        let is_stuck = self.rounds.values().any(|rounds| *rounds > STUCK_AFTER);
+        if is_stuck {
+            // The others were held by the same thing.
+            self.rounds.values_mut().for_each(|rounds| *rounds = ROUNDS.min(*rounds));
+        }
+        is_stuck
+    }
+
+    pub fn check(&mut self, app: &App, change: &Change, store: &Store, tally: &mut Tally) -> Checked {
+        let Some((company, before)) = app.company.zip(change.before.as_deref()) else { return Ok(()) };
+        match change.kind {
+            Kind::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), store, tally),
+            Kind::CANARY => self.check_member(company, change, &stored_state(before), store, tally),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_rollout(&mut self, app: &App, old: &Group, new: &Group, store: &Store, tally: &mut Tally) -> Checked {
+        if std::mem::discriminant(&old.stage) == std::mem::discriminant(&new.stage) {
+            return Ok(());
+        }
+        match &new.stage {
+            GroupStage::Resting { ending } => tally.count("endings of a Rollout", ending),
+            stage => tally.count("stages of a Rollout", stage),
+        }
+        match (&old.stage, &new.stage) {
+            (GroupStage::Promoting { .. }, GroupStage::RollingBack { .. }) => Err("a commit was taken back".into()),
+            (_, GroupStage::Promoting { .. }) => new.seats.iter().try_for_each(|seat| {
+                self.committed.push((seat.uid.clone(), seat.attempt.run));
+                let has_passed =
+                    self.rounds.get(&seat.name) >= Some(&ROUNDS) || (seat.name == WEB && app.skips_analysis);
+                require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", seat.name))
+            }),
+            (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
+                has_room(app.company, &Vec::from_iter(new.seated()), store)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_member(
+        &mut self,
+        company: Company,
+        change: &Change,
+        old: &State,
+        store: &Store,
+        tally: &mut Tally,
+    ) -> Checked {
+        let (name, new) = (change.name.as_str(), stored_state(&change.object));
+        if new.runs != old.runs {
+            self.rounds.remove(name);
+        }
+        if old.pledge.is_some() && new.pledge.as_ref().is_some_and(|it| it.dissent.is_some()) {
+            tally.count_named("members", "objected after they had passed");
+        }
+        let is_member = company.members().any(|(member, _)| member == name);
+        let starts = is_on_trial(&new) && (!is_on_trial(old) || new.runs != old.runs);
+        if starts && !is_member {
+            has_room(Some(company), &[name], store)?;
+        }
+        let Stage::Analysing { run, .. } = &old.stage else { return Ok(()) };
+        let is_committed = self.committed.contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
+        match &new.stage {
+            Stage::Promoting { .. } if old.pledge.is_some() => {
+                require(is_committed, || format!("{name} is promoted, and its Rollout has not committed to that"))
+            }
+            // It may find that it cannot be promoted, but only by trying.
+            Stage::Withdrawing { ending, .. } if is_committed && Outcome::from(ending) != Outcome::Promoted => {
+                let has_tried = change.object["status"]["release"]["state"]["calledOff"] == run.revision.as_str();
+                require(has_tried || *ending == Ending::Failed(Cause::Bypassed), || {
+                    format!("{name} rolls back, although its Rollout has committed")
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What each member's stable side runs.
+pub(crate) fn promoted(world: &World) -> Vec<Option<Version>> {
+    members(world).map(|name| version(world, name, Side::Stable)).collect()
+}
+
+/// After one sync, from rest to rest: every member runs what was applied, or each runs what it did `before`.
+pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Checked {
+    let (now, applied) =
+        (promoted(world), Vec::from_iter(members(world).map(|it| version(world, it, Side::Candidate))));
+    let is_sound =
+        applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
+    // One outside the Rollout counts too, since it keeps its place under the cap.
+    let is_stalled = Company::everyone().iter().any(|name| has_stalled(&world.store, name));
+    require(now == applied || (now == before && !is_sound) || is_stalled, || {
+        format!("the members went from {before:?} to {now:?}, where {applied:?} was applied")
+    })
+}
+
+/// Whether there is a Rollout that nothing stands in the way of.
+pub(crate) fn is_free(world: &World) -> bool {
+    world.store.get(Kind::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
+}
+
+/// P4 for the others: all have ended, unless something that the user did holds them.
+pub(crate) fn at_rest(world: &World) -> Checked {
+    if world.app.company.is_none() || has_reason_to_wait(world) {
+        return Ok(());
+    }
+    for (name, canary) in world.store.of_kind(Kind::CANARY) {
+        require(stage_name(canary) == "Resting", || format!("{name} is left in {} (P4)", stage_name(canary)))?;
+    }
+    let Some(rollout) = world.store.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
+    let is_over = matches!(group_of(rollout).stage, GroupStage::Resting { .. });
+    require(is_over && items(&rollout["metadata"]["finalizers"]).is_empty(), || {
+        format!("the Rollout is left with {} (P4)", rollout["status"]["message"])
+    })
+}
+
+pub(crate) fn has_reason_to_wait(world: &World) -> bool {
+    let store = &world.store;
+    let is_stuck = |canary: &Value| {
+        let is_own = |on: &Obstacle| !matches!(on, Obstacle::Schedule(_) | Obstacle::Wave(_) | Obstacle::Verdict(_));
+        stored_state(canary).wait.is_some_and(|wait| is_own(&wait.on)) || rest::blocked_by(canary).is_some()
+    };
+    store.get(Kind::FREEZE, FREEZE).is_some()
+        || world.app.is_suspended
+        || store.canary().is_none_or(is_stuck)
+        || in_place::lacks_pods(store)
+        || Company::everyone().iter().any(|name| has_stalled(store, name))
+}
+
+fn has_stalled(store: &Store, name: &str) -> bool {
+    store.get(Kind::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
+}
+
+fn has_room(company: Option<Company>, entering: &[&str], store: &Store) -> Checked {
+    let others = store.of_kind(Kind::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
+    let running = others.filter(|(_, canary)| is_on_trial(&stored_state(canary))).count();
+    let cap = company.map_or(0, |company| company.cap);
+    let has_begun = |name: &&str| store.get(Kind::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
+    let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
+    require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
+        format!("{entering:?} began beside {running} others, under a cap of {cap}")
+    })
+}
+
+fn is_on_trial(state: &State) -> bool {
+    matches!(state.stage, Stage::Starting { .. } | Stage::Analysing { .. })
+}
+
+fn members(world: &World) -> impl Iterator<Item = &'static str> {
+    world.app.company.into_iter().flat_map(Company::members).map(|(name, _)| name)
+}
+
+fn version(world: &World, name: &str, side: Side) -> Option<Version> {
+    if name == WEB {
+        return rest::version_of(world, side);
+    }
+    let name = if side == Side::Stable { format!("{name}-primary") } else { name.to_owned() };
+    Some(Version::image_of(&world.store.get(Kind::DEPLOYMENT, &name)?["spec"]["template"]))
+}
+
+fn group_of(rollout: &Value) -> Group {
+    rollout.pointer("/status/release/state").map(|it| Group::deserialize(it).expect("a state")).unwrap_or_default()
+}
+
+/// Whether `images` give some member a version to release.
+pub(crate) fn is_news(world: &World, images: &[(&str, String)]) -> bool {
+    let has = |name, side, image: &String| version(world, name, side).is_some_and(|it| it.image == *image);
+    let is_new = |name, image| !has(name, Side::Stable, image) && !has(name, Side::Candidate, image);
+    images.iter().any(|(name, image)| members(world).any(|it| it == *name) && is_new(name, image))
+}

@@ -1,0 +1,194 @@
+//! The StatefulSet controller, the admission webhook before it, and the nodes that run its pods.
+//!
+//! Its pods are objects, since the operator lists and deletes them. A revision is named after its image.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::{Value, json};
+use serin_api::{Kind, apply_patch, merge_patch};
+use serin_promises::{Member, Set};
+use serin_workload::partition;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    objects::{WEB, at, count, deletion, text},
+    store::Store,
+};
+use crate::{
+    cluster::Call,
+    simulation::{
+        scenario::{Flaw, Version},
+        world::{Actor, Shared, World},
+    },
+};
+
+const REVISION: &str = "controller-revision-hash";
+
+/// More than any user here asks for.
+const MOST_PODS: u32 = 8;
+
+/// When each pod, by its uid and whether it is stopping, will have started or stopped.
+type Timers = BTreeMap<(String, bool), Instant>;
+
+pub(super) async fn control(world: Shared) {
+    let mut changes = world.lock().subscribe(&[Kind::STATEFUL_SET, Kind::POD]);
+    let mut timers = Timers::new();
+    loop {
+        world.lock().sync_set();
+        let next = world.lock().run_pods(&mut timers);
+        let changed = match next {
+            Some(time) => timeout_at(time, changes.recv()).await.is_ok(),
+            None => changes.recv().await.is_some(),
+        };
+        if changed {
+            let lag = world.lock().any_duration(Duration::from_secs(2));
+            sleep(lag).await;
+            while changes.try_recv().is_ok() {}
+        }
+    }
+}
+
+fn pod_name(ordinal: u32) -> String {
+    format!("{WEB}-{ordinal}")
+}
+
+fn is_stopping(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"][0]["status"] == "True" && !is_stopping(pod)
+}
+
+fn revision(pod: &Value) -> &str {
+    text(&pod["metadata"]["labels"][REVISION])
+}
+
+fn version(revision: &str) -> Version {
+    Version { image: revision.to_owned(), ..Version::default() }
+}
+
+/// The current revision and the newest.
+fn revisions(set: &Value) -> [String; 2] {
+    let latest = Version::image_of(&set["spec"]["template"]).image;
+    [set["status"]["currentRevision"].as_str().map_or(latest.clone(), str::to_owned), latest]
+}
+
+fn partition_of(set: &Value) -> u32 {
+    count(&set["spec"]["updateStrategy"]["rollingUpdate"]["partition"])
+}
+
+impl Store {
+    pub fn stateful_set(&self) -> Option<&Value> {
+        self.get(Kind::STATEFUL_SET, WEB).map(|set| &**set)
+    }
+
+    fn pod(&self, set: &Value, ordinal: u32) -> Option<&Value> {
+        let pod = self.get(Kind::POD, &pod_name(ordinal)).map(|pod| &**pod);
+        pod.filter(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
+    }
+
+    pub fn members(&self, at: Duration) -> Option<Set<Version>> {
+        let set = self.stateful_set()?;
+        let member = |pod: &Value| Member { version: version(revision(pod)), is_ready: is_ready(pod) };
+        let pods = (0..count(&set["spec"]["replicas"]))
+            .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(member));
+        let [current, latest] = revisions(set).map(|revision| version(&revision));
+        Some(Set { at, latest, current, partition: partition_of(set) as usize, pods: pods.collect() })
+    }
+
+    /// A user's `patch` of the StatefulSet, as the webhook leaves it.
+    pub fn admitted(&self, patch: Value) -> Value {
+        let Some(old) = self.stateful_set() else { return patch };
+        let mut new = old.clone();
+        apply_patch(&mut new, patch);
+        merge_patch(old, &partition::admit(old, &new).expect("no user here asks for OnDelete")).unwrap_or(json!({}))
+    }
+}
+
+impl World {
+    /// Deletes the pod at `index`, counted round the replicas, as the loss of a node does.
+    pub fn evict_member(&mut self, index: usize) {
+        let Some(set) = self.store.stateful_set() else { return };
+        let pod = self.store.pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
+        if let Some(call) = pod.map(|pod| deletion(Kind::POD, pod)) {
+            self.must(Actor::User, call);
+        }
+    }
+
+    fn sync_set(&mut self) {
+        let Some(set) = self.store.stateful_set().cloned() else { return };
+        for call in self.orders(&set) {
+            self.must(Actor::Controller, call);
+        }
+        let pods = Vec::from_iter((0..MOST_PODS).filter_map(|ordinal| self.store.pod(&set, ordinal)));
+        let on = |wanted: &str| pods.iter().filter(|pod| !is_stopping(pod) && revision(pod) == wanted).count();
+        // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
+        let ready = pods.iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "True").count();
+        let ([current, latest], size) = (revisions(&set), count(&set["spec"]["replicas"]) as usize);
+        let current = if on(&latest) >= size && ready >= size { &latest } else { &current };
+        let status = json!({
+            "observedGeneration": set["metadata"]["generation"],
+            "currentRevision": current,
+            "updateRevision": latest,
+            "replicas": pods.len(),
+            "currentReplicas": on(current),
+            "updatedReplicas": on(&latest),
+            "availableReplicas": ready,
+        });
+        self.must(Actor::Controller, Call::PutStatus(at(Kind::STATEFUL_SET, WEB), json!({"status": status})));
+    }
+
+    /// Under `OrderedReady` each order waits for the pods before it.
+    fn orders(&self, set: &Value) -> Vec<Call> {
+        let (size, partition, [current, latest]) = (count(&set["spec"]["replicas"]), partition_of(set), revisions(set));
+        let (is_ordered, pod) = (set["spec"]["podManagementPolicy"] != "Parallel", |it| self.store.pod(set, it));
+        let mut orders = Vec::new();
+        for ordinal in 0..size {
+            if self.store.get(Kind::POD, &pod_name(ordinal)).is_none() {
+                let metadata = json!({
+                    "labels": {"app": WEB, REVISION: if ordinal < partition { &current } else { &latest }},
+                    "ownerReferences": [{"uid": set["metadata"]["uid"]}],
+                    "finalizers": ["node"],
+                });
+                orders.push(Call::Create(at(Kind::POD, &pod_name(ordinal)), json!({"metadata": metadata})));
+            }
+            if is_ordered && !pod(ordinal).is_some_and(is_ready) {
+                return orders;
+            }
+        }
+        for surplus in (size..MOST_PODS).rev().filter_map(pod) {
+            orders.push(deletion(Kind::POD, surplus));
+            if is_ordered {
+                return orders;
+            }
+        }
+        let is_done = |pod: &Value| revision(pod) == latest && is_ready(pod);
+        let next = (partition..size).rev().map(pod).find(|pod| !pod.is_some_and(is_done)).flatten();
+        orders.extend(next.filter(|pod| revision(pod) != latest).map(|pod| deletion(Kind::POD, pod)));
+        orders
+    }
+
+    /// Starts and stops the pods whose time has come, and says when the next one's will.
+    fn run_pods(&mut self, timers: &mut Timers) -> Option<Instant> {
+        let pods = Vec::from_iter(self.store.of_kind(Kind::POD).map(|(name, pod)| (at(Kind::POD, name), pod.clone())));
+        let mut pending = Timers::new();
+        for (address, pod) in pods {
+            if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Flaw::NeverReady)) {
+                continue;
+            }
+            let key = (text(&pod["metadata"]["uid"]).to_owned(), is_stopping(&pod));
+            let due = timers.remove(&key).unwrap_or_else(|| Instant::now() + Duration::from_secs(self.rng.u64(1..=4)));
+            if due > Instant::now() {
+                pending.insert(key, due);
+            } else if is_stopping(&pod) {
+                self.must(Actor::Controller, Call::Patch(address, json!({"metadata": {"finalizers": []}})));
+            } else {
+                let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+                self.must(Actor::Controller, Call::PutStatus(address, json!({"status": status})));
+            }
+        }
+        *timers = pending;
+        timers.values().min().copied()
+    }
+}

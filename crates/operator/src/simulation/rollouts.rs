@@ -1,0 +1,114 @@
+//! A Rollout through a crash after each of its writes in turn, and through its races.
+
+use std::time::Duration;
+
+use serin_api::Kind;
+use serin_promises::Side;
+
+use super::{
+    faults::Weather,
+    run::{Report, run},
+    scenario::{
+        Act::{self, *},
+        App, Company,
+        Cue::{self, *},
+        Flaw, Routing, Scenario,
+    },
+};
+
+const NOW: Cue = After(Duration::ZERO);
+
+/// `api` and then `web`, under a cap that is smaller than the two.
+const APP: App = App { replicas: 1, company: Some(Company { waves: [Some(2), Some(1), None], cap: 1 }), ..App::PLAIN };
+
+/// Longer than the quiet that a Rollout waits for.
+const DOWNTIME: Duration = Duration::from_secs(15);
+
+fn sync(api: &str, web: &str) -> Act {
+    Sync(vec![("api", api.to_owned()), ("web", web.to_owned())])
+}
+
+#[track_caller]
+fn holds(script: &[(Cue, Act)]) -> Report {
+    let report = run(&Scenario { seed: 0, app: APP, script: script.to_vec(), weather: Weather::default() }, true);
+    assert!(report.breach.is_none(), "\n{}", report.trace);
+    report
+}
+
+fn ends_so_after_a_crash_at_any_write(web: &str, ending: &str) {
+    let crashes = (0..).take_while(|writes| {
+        let report = holds(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
+        assert!(report.tally.has("endings of a Rollout", ending), "after write {writes}:\n{}", report.trace);
+        assert!(report.tally.has("compared with what a sync applied", "rests"));
+        report.trace.contains(&format!("down for {DOWNTIME:?}"))
+    });
+    assert!(crashes.count() > 30);
+}
+
+#[test]
+fn all_are_promoted_whichever_write_a_crash_follows() {
+    ends_so_after_a_crash_at_any_write("v2", "Promoted");
+}
+
+#[test]
+fn none_is_promoted_whichever_write_a_crash_follows() {
+    ends_so_after_a_crash_at_any_write(&Flaw::FailsChecks.mark("v2"), "Failed");
+}
+
+#[test]
+fn a_member_that_objects_after_a_commit_that_it_has_yet_to_see_is_promoted_all_the_same() {
+    // The commit is stored, but neither its reply nor its event arrives.
+    let blind = [StallWatch(Kind::ROLLOUT, DOWNTIME), HoldUp("update", Kind::ROLLOUT, Duration::from_millis(1))];
+    let mut script = vec![(Rest, sync("v2", "v2"))];
+    script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(blind));
+    script.push((After(Duration::from_millis(100)), SetImage("v3".into())));
+    let report = holds(&script);
+    assert!(report.tally.has("members", "objected after they had passed"), "{}", report.trace);
+}
+
+#[test]
+fn a_rollout_that_is_deleted_at_any_point_strands_no_member() {
+    for writes in 0..24 {
+        let report = holds(&[(Rest, sync("v2", "v2")), (Progress(writes, Duration::ZERO), DeleteRollout)]);
+        assert!(report.trace.trim_end().rsplit("REST ").next().is_some_and(|last| last.starts_with("Succeeded")));
+    }
+}
+
+#[test]
+fn workers_that_object_after_they_have_passed_stay_until_the_primary_has_its_pods_back() {
+    let company = Some(Company { waves: [Some(1), Some(2), None], cap: 0 });
+    let app = App { replicas: 3, company, ..App::PLAIN }.by_pods(Routing::Workers);
+    let script = vec![(Rest, sync("v2", "v2")), (Passed(Duration::from_secs(1)), SetImage("v3".into()))];
+    let report = run(&Scenario { seed: 0, app, script, weather: Weather::default() }, true);
+    assert!(
+        report.breach.is_none() && report.tally.has("members", "objected after they had passed"),
+        "{}",
+        report.trace
+    );
+}
+
+#[test]
+fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_start() {
+    let app = App { replicas: 3, skips_analysis: true, ..APP }.by_pods(Routing::InPlace);
+    for (web, ending) in [(Flaw::NeverReady.mark("v2"), "Failed"), ("v2".to_owned(), "Promoted")] {
+        let script = vec![(Rest, sync("v2", &web))];
+        let report = run(&Scenario { seed: 0, app: app.clone(), script, weather: Weather::default() }, true);
+        assert!(report.breach.is_none() && report.tally.has("endings of a Rollout", ending), "{}", report.trace);
+    }
+}
+
+#[test]
+fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
+    let app = App { replicas: 3, skips_analysis: true, ..APP }.by_pods(Routing::InPlace);
+    let script = vec![
+        (Rest, sync("v2", "v2")),
+        // Long enough for the status to show the eviction, and too short for the pod to be back.
+        (Stage("Starting", Duration::ZERO), Crash(Duration::from_secs(5))),
+        (NOW, Evict(Side::Stable, 1)),
+        (NOW, Request("promote")),
+    ];
+    let report = run(&Scenario { seed: 0, app, script, weather: Weather::default() }, true);
+    let is_forced = report.trace.contains(r#""orders":["Skip","Force"]"#);
+    assert!(report.breach.is_none() && is_forced, "{}", report.trace);
+    assert!(report.tally.has("endings of a Rollout", "Promoted"));
+}

@@ -1,0 +1,121 @@
+//! Two more applications beside `web`, a Rollout over some of them, and a user who changes several at once.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use serin_api::Kind;
+
+use super::{Act, App, Author, Cue, FIRST_IMAGE, any_name};
+use crate::simulation::{
+    model::objects::{NEIGHBOURS, ROLLOUT, WEB},
+    world::{World, any_duration},
+};
+
+/// The neighbours are plain, since `web` has every variation.
+const NEIGHBOUR: App = App { replicas: 1, ..App::PLAIN };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Company {
+    /// The waves of `web` and its neighbours. The last may be outside the Rollout.
+    pub waves: [Option<u32>; 3],
+    pub cap: usize,
+}
+
+impl Company {
+    pub fn any(rng: &mut Rng) -> Self {
+        let (web, api, last) = (rng.u32(1..=2), rng.u32(1..=2), rng.u32(0..=3));
+        Self { waves: [Some(web), Some(api), Some(last).filter(|wave| *wave > 0)], cap: rng.usize(..4) }
+    }
+
+    pub fn everyone() -> [&'static str; 3] {
+        [WEB, NEIGHBOURS[0], NEIGHBOURS[1]]
+    }
+
+    pub fn members(self) -> impl Iterator<Item = (&'static str, u32)> {
+        Self::everyone().into_iter().zip(self.waves).filter_map(|(name, wave)| Some((name, wave?)))
+    }
+
+    fn rollout(self) -> Value {
+        let wave = |number| Vec::from_iter(self.members().filter(|(_, wave)| *wave == number).map(|(name, _)| name));
+        let waves = (1..=3).map(wave).filter(|names| !names.is_empty()).map(|names| json!({"canaries": names}));
+        json!({"spec": {"waves": Vec::from_iter(waves)}})
+    }
+}
+
+impl World {
+    pub(super) fn install_neighbours(&mut self) {
+        for name in NEIGHBOURS {
+            self.create(Kind::DEPLOYMENT, name, renamed(NEIGHBOUR.workload(FIRST_IMAGE), name));
+            self.create(Kind::CANARY, name, renamed(json!({"spec": NEIGHBOUR.canary_spec()}), name));
+        }
+        self.create_rollout();
+    }
+
+    pub(super) fn create_rollout(&mut self) {
+        self.app.company.into_iter().for_each(|company| self.create(Kind::ROLLOUT, ROLLOUT, company.rollout()));
+    }
+
+    pub(super) fn sync(&mut self, images: &[(&'static str, String)]) {
+        for (name, image) in images {
+            match *name {
+                WEB => self.act(&Act::SetImage(image.clone())),
+                _ => {
+                    let template = renamed(NEIGHBOUR.template(image), name);
+                    self.patch(Kind::DEPLOYMENT, name, json!({"spec": {"template": template}}));
+                }
+            }
+        }
+    }
+}
+
+fn renamed(manifest: Value, name: &str) -> Value {
+    serde_json::from_str(&manifest.to_string().replace(&format!("{WEB:?}"), &format!("{name:?}"))).expect("it is JSON")
+}
+
+impl Author<'_> {
+    pub(super) fn company_script(&mut self, is_patient: bool) -> Vec<(Cue, Act)> {
+        let mut script = vec![(Cue::Rest, self.any_sync())];
+        for _ in 0..self.rng.u8(1..=3) {
+            let (act, sequel) = match self.rng.u8(..10) {
+                _ if is_patient => (self.any_sync(), None),
+                0..3 => (self.any_sync(), None),
+                3 => (Act::Freeze, Some(Act::Unfreeze)),
+                4 => (Act::DeleteRollout, Some(Act::CreateRollout)),
+                _ => {
+                    let act = self.any_act();
+                    let sequel = self.sequel(&act);
+                    (act, sequel)
+                }
+            };
+            script.push((if is_patient { Cue::Rest } else { self.company_cue() }, act));
+            script.extend(sequel.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.company_cue(), act)));
+        }
+        if self.rng.bool() {
+            script.push((Cue::Rest, Act::Sync(Company::everyone().map(|name| (name, "last".to_owned())).into())));
+        }
+        script
+    }
+
+    fn company_cue(&mut self) -> Cue {
+        let delay = any_duration(&mut self.rng, Duration::from_secs(16));
+        match self.rng.u8(..4) {
+            0 => Cue::Passed(delay),
+            1 => Cue::Progress(self.rng.u32(1..=30), delay),
+            _ => self.any_cue(),
+        }
+    }
+
+    /// With fewer flaws than one application meets, or hardly a release would pass.
+    fn any_sync(&mut self) -> Act {
+        let mut images = Vec::new();
+        for name in Company::everyone() {
+            match self.rng.u8(..5) {
+                0 => {}
+                1 | 2 => images.push((name, any_name(&mut self.rng, &mut self.images, 'v'))),
+                _ => images.push((name, format!("sound-{}", self.rng.u8(..3)))),
+            }
+        }
+        Act::Sync(images)
+    }
+}

@@ -1,0 +1,210 @@
+//! What people ask of a release. A request that is accepted becomes an [`Order`], which lasts as long as its run.
+
+use serde::{Deserialize, Serialize};
+use serin_api::{Action, Division, Pause, Request, Revision, Strategy};
+
+use crate::{Announcement, Delay, Ending, Gate, Observation, Obstacle, Stage, State, Step, pass::Pass};
+
+/// The longest window of revisions that can be gone back to.
+const MOST_FORMER: usize = 10;
+
+/// What has been granted to the latest run. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// Roll it back.
+    Abort,
+    /// Run its revision again once it has failed.
+    Retry,
+    /// It may start.
+    Start,
+    /// It may go on from the step of this number.
+    Step(u32),
+    /// It may be promoted.
+    Promotion,
+    /// It needs no analysis, and passes every gate but its Rollout.
+    Skip,
+    /// It returns to a revision within the rollback window, and so leaves its Rollout out of it too.
+    Back,
+    /// Its pods are updated in place although some are down.
+    Force,
+}
+
+/// What comes of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It is carried out now.
+    Accepted,
+    /// It is carried out when the Canary is resumed.
+    Deferred,
+    /// It is carried out as far as its Rollout allows.
+    Grouped,
+    /// It names another revision than the latest.
+    OtherRevision,
+    /// No release is under way.
+    NoRelease,
+    /// The promotion has begun.
+    Promoting,
+    /// The release is being ended without promotion.
+    Withdrawing,
+    /// The revision has not failed.
+    NotFailed,
+    /// There is nothing to release again: the target is gone, or every pod runs the revision.
+    NothingToRetry,
+    /// Nothing waits for a person's approval.
+    NotAwaited,
+}
+
+impl Answer {
+    /// Whether the request is carried out, now or later.
+    pub fn is_accepted(self) -> bool {
+        matches!(self, Self::Accepted | Self::Deferred | Self::Grouped)
+    }
+}
+
+impl State {
+    /// Answers the request that is `seen`, if there is one.
+    pub(crate) fn hear(&mut self, seen: &Observation) -> Option<Announcement> {
+        let request = seen.request.as_ref()?;
+        let answer = match self.orders_for(request, seen) {
+            Ok(orders) => {
+                orders.into_iter().for_each(|order| self.give(order));
+                let is_grouped = seen.membership.is_some() && !self.has(Order::Back);
+                match request.action {
+                    _ if seen.suspended => Answer::Deferred,
+                    Action::Abort | Action::Retry | Action::Promote if is_grouped => Answer::Grouped,
+                    _ => Answer::Accepted,
+                }
+            }
+            Err(refusal) => refusal,
+        };
+        Some(Announcement::Answered(request.action, answer))
+    }
+
+    fn orders_for(&self, request: &Request, seen: &Observation) -> Result<Vec<Order>, Answer> {
+        if seen.deleting {
+            return Err(Answer::NoRelease);
+        }
+        if self.applied.as_ref() != Some(&request.revision) || !self.is_current() {
+            return Err(Answer::OtherRevision);
+        }
+        let in_place = seen.rules.division == Division::Ordinals;
+        match (request.action, &self.stage) {
+            (Action::Retry, Stage::Adopting { stall: Some(_), .. }) => Ok(vec![Order::Retry]),
+            (
+                Action::Retry,
+                Stage::Resting { ending: Ending::Failed(_), .. } | Stage::Withdrawing { ending: Ending::Failed(_), .. },
+            ) => {
+                let is_releasable = seen.candidate.template.is_some() && self.applied != self.promoted;
+                if is_releasable { Ok(vec![Order::Retry]) } else { Err(Answer::NothingToRetry) }
+            }
+            (Action::Retry, Stage::Stalled { .. } | Stage::Restoring { .. }) => Err(Answer::Promoting),
+            (Action::Retry, _) => Err(Answer::NotFailed),
+            // While it is suspended, its own controller may finish the update.
+            (Action::Abort, Stage::Promoting { .. }) if in_place && !seen.suspended => Ok(vec![Order::Abort]),
+            (_, Stage::Analysing { run, .. }) if self.is_committed(seen, run) => Err(Answer::Promoting),
+            (_, Stage::Analysing { .. }) if self.dissent().is_some() => Err(Answer::Withdrawing),
+            (action, Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. }) => match action {
+                Action::Abort => Ok(vec![Order::Abort]),
+                _ if self.has(Order::Abort) => Err(Answer::Withdrawing),
+                Action::Promote => Ok(self.shortcut(seen)),
+                _ => Some(self.awaited(seen)).filter(|orders| !orders.is_empty()).ok_or(Answer::NotAwaited),
+            },
+            (
+                _,
+                Stage::Promoting { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } | Stage::Returning { .. },
+            )
+            | (_, Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. }) => Err(Answer::Promoting),
+            (_, Stage::Withdrawing { ending, .. }) if *ending != Ending::Initialized => Err(Answer::Withdrawing),
+            _ => Err(Answer::NoRelease),
+        }
+    }
+
+    /// The approvals that the run is held for. A step that has only just begun awaits none, or an approval that was
+    /// given twice would open two.
+    fn awaited(&self, seen: &Observation) -> Vec<Order> {
+        let approvals = seen.rules.approvals;
+        let mut orders = match (&self.stage, &seen.rules.strategy) {
+            (Stage::Queued { .. }, _) if approvals.start => vec![Order::Start],
+            // One approval will do for a last step that is followed by the promotion's gate.
+            (Stage::Analysing { step, .. }, Strategy::Weighted(steps))
+                if pause_of(step, seen) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
+            {
+                let is_last = steps.after(step.weight).is_none();
+                [Order::Step(step.number)].into_iter().chain(is_last.then_some(Order::Promotion)).collect()
+            }
+            (Stage::Analysing { step, .. }, _) if step.at_promotion_gate && approvals.promotion => {
+                vec![Order::Promotion]
+            }
+            _ => Vec::new(),
+        };
+        orders.retain(|order| !self.has(*order));
+        orders
+    }
+
+    /// Pods that are down before a run has touched any would hold an update in place up for ever.
+    fn shortcut(&self, seen: &Observation) -> Vec<Order> {
+        let all = &seen.stable.capacity;
+        let is_starting = matches!(self.stage, Stage::Starting { .. });
+        let is_untouched = self.run().is_none() || (is_starting && seen.candidate.capacity.size == 0);
+        let is_broken = seen.rules.division == Division::Ordinals && is_untouched && all.ready < all.size;
+        [Order::Skip].into_iter().chain(is_broken.then_some(Order::Force)).collect()
+    }
+
+    pub(crate) fn has(&self, order: Order) -> bool {
+        self.orders.contains(&order)
+    }
+
+    fn give(&mut self, order: Order) {
+        if !self.has(order) {
+            self.orders.push(order);
+        }
+    }
+
+    /// Notes that the stable side serves `revision`. One that was left for an earlier one is no place to go back to.
+    pub(crate) fn promote(&mut self, revision: &Revision) {
+        let Some(last) = self.promoted.replace(revision.clone()).filter(|last| last != revision) else { return };
+        match self.former.iter().position(|former| former == revision) {
+            Some(place) => drop(self.former.drain(..=place)),
+            None => self.former.insert(0, last),
+        }
+        self.former.truncate(MOST_FORMER);
+    }
+}
+
+pub(crate) fn pause_of(step: &Step, seen: &Observation) -> Option<Pause> {
+    let Strategy::Weighted(steps) = &seen.rules.strategy else { return None };
+    steps.pause_at(step.weight)
+}
+
+impl Pass<'_> {
+    /// Whether the latest run is excused from analysis.
+    pub fn skips_analysis(&self) -> bool {
+        self.seen.rules.skip_analysis || self.state.has(Order::Skip)
+    }
+
+    /// The freeze that holds the latest run. A person's `promote` and a quick return outrank it.
+    pub fn freeze(&self) -> Option<Delay> {
+        self.seen.limits.frozen().filter(|_| !self.state.has(Order::Skip))
+    }
+
+    /// Excuses a queued `revision` that is within the rollback window.
+    pub fn excuse_if_former(&mut self, revision: &Revision) {
+        let mut window = self.state.former.iter().take(self.seen.rules.rollback_window);
+        if !self.state.has(Order::Back) && window.any(|former| former == revision) {
+            self.state.shortcut(self.seen).into_iter().chain([Order::Back]).for_each(|order| self.state.give(order));
+            self.announce(Announcement::WithinRollbackWindow);
+        }
+    }
+
+    /// Whether a person has given the `order` that opens `gate`. If not, that is waited for.
+    pub fn is_approved(&mut self, gate: Gate, order: Order) -> bool {
+        if self.state.has(order) || self.state.has(Order::Skip) {
+            return true;
+        }
+        if !self.was_waiting(&Obstacle::Approval(gate)) {
+            self.announce(Announcement::AwaitsApproval(gate));
+        }
+        self.wait(Obstacle::Approval(gate));
+        false
+    }
+}

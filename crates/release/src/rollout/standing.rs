@@ -1,0 +1,132 @@
+//! What a Rollout reads of a member's stored state.
+
+use serde::{Deserialize, Serialize};
+use serin_api::{Revision, resources::MemberState};
+
+use super::Pledge;
+use crate::{Cause, Ending, Order, Stage, State};
+
+/// One run of one revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The run's number.
+    pub run: u32,
+    /// What it releases.
+    pub revision: Revision,
+}
+
+/// How a Canary stands. It changes far less often than its state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    /// Its latest run.
+    pub latest: Option<Attempt>,
+    /// How far that has got.
+    pub progress: Progress,
+    /// The run that is to release what its user has applied, unless nothing is left for a Rollout to decide.
+    pub change: Option<Attempt>,
+    /// The revision that its stable side serves.
+    pub promoted: Option<Revision>,
+    /// Whether a person has asked for its promotion.
+    pub is_hurried: bool,
+}
+
+/// How far a run has got.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// It has not started.
+    Queued,
+    /// It has not passed, or its last round since then did not.
+    Analysing,
+    /// It has passed, and leaves the verdict to the named Rollout.
+    Passed(String),
+    /// It is being promoted.
+    Promoting,
+    /// Its promotion has stalled.
+    Stalled(Box<Cause>),
+    /// It is ending without promotion, or asks to. With no cause, that is for an edit.
+    Withdrawing(Option<Box<Cause>>),
+    /// It has ended, and failed if there is a cause.
+    Over(Option<Box<Cause>>),
+}
+
+impl Standing {
+    /// Whether a release must begin for it. One that failed is only taken along by another member's.
+    pub fn has_news(&self) -> bool {
+        let is_same = || self.latest.as_ref().map(|it| &it.revision) == self.change.as_ref().map(|it| &it.revision);
+        self.change.is_some() && !(self.failure().is_some() && is_same())
+    }
+
+    /// Why its latest run failed.
+    pub fn failure(&self) -> Option<&Cause> {
+        match &self.progress {
+            Progress::Withdrawing(cause) | Progress::Over(cause) => cause.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// Whether neither a Rollout nor a freeze could mean anything to it.
+    pub fn is_idle(&self) -> bool {
+        self.change.is_none() && matches!(self.progress, Progress::Over(_))
+    }
+
+    /// The same in one word.
+    pub fn shown(&self) -> MemberState {
+        match &self.progress {
+            Progress::Queued => MemberState::Waiting,
+            Progress::Analysing => MemberState::Analysing,
+            Progress::Passed(_) => MemberState::Passed,
+            Progress::Promoting => MemberState::Promoting,
+            Progress::Stalled(_) => MemberState::Stalled,
+            Progress::Withdrawing(_) => MemberState::RollingBack,
+            Progress::Over(_) if self.has_news() => MemberState::Waiting,
+            Progress::Over(_) if self.change.is_some() => MemberState::Failed,
+            Progress::Over(_) => MemberState::Current,
+        }
+    }
+}
+
+impl State {
+    /// How it stands.
+    pub fn standing(&self) -> Standing {
+        let latest = self.applied.clone().map(|revision| Attempt { run: self.runs, revision });
+        let progress = self.progress();
+        let is_initialized = self.promoted.is_some()
+            && !matches!(self.stage, Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. });
+        let next = self.latest().map(|it| Attempt { run: self.runs.wrapping_add(1), revision: it.clone() });
+        let unreleased = next.clone().filter(|next| Some(&next.revision) != self.promoted.as_ref());
+        let change = match &progress {
+            _ if !is_initialized => None,
+            Progress::Promoting if !self.is_current() => next,
+            _ if !self.is_current() => unreleased,
+            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has(Order::Back) => None,
+            Progress::Queued | Progress::Analysing | Progress::Passed(_) => latest.clone(),
+            Progress::Withdrawing(_) | Progress::Over(Some(_)) => unreleased,
+            Progress::Promoting | Progress::Stalled(_) | Progress::Over(None) => None,
+        };
+        Standing { latest, progress, change, promoted: self.promoted.clone(), is_hurried: self.has(Order::Skip) }
+    }
+
+    fn progress(&self) -> Progress {
+        let cause = |ending: &Ending| if let Ending::Failed(it) = ending { Some(Box::new(it.clone())) } else { None };
+        match (&self.stage, &self.pledge) {
+            (Stage::Queued { .. }, _) => Progress::Queued,
+            (Stage::Analysing { .. }, Some(Pledge { dissent: Some(ending), .. })) => {
+                Progress::Withdrawing(cause(ending))
+            }
+            (Stage::Analysing { step, .. }, Some(pledge)) if step.passed && self.awaits_only_the_verdict() => {
+                Progress::Passed(pledge.rollout.clone())
+            }
+            (Stage::Starting { .. } | Stage::Analysing { .. }, _) => Progress::Analysing,
+            (Stage::Promoting { .. } | Stage::Returning { .. }, _)
+            | (Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. }, _) => Progress::Promoting,
+            (Stage::Stalled { cause, .. } | Stage::Restoring { cause, .. }, _) => {
+                Progress::Stalled(Box::new(cause.clone()))
+            }
+            (Stage::Withdrawing { ending, .. }, _) if *ending != Ending::Initialized => {
+                Progress::Withdrawing(cause(ending))
+            }
+            (Stage::Resting { ending, .. }, _) => Progress::Over(cause(ending)),
+            _ => Progress::Over(None),
+        }
+    }
+}

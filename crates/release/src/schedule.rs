@@ -1,0 +1,57 @@
+//! What keeps a release from starting through no fault of its own: a freeze, its windows, or the cap.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serin_api::Windows;
+
+use crate::Ticket;
+
+/// What the cluster's administrators allow just now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// The Freeze that is in force, in words.
+    pub freeze: Option<String>,
+    /// Whether a release that began now would exceed the cap, or jump its queue.
+    pub is_full: bool,
+}
+
+/// A wait that has no deadline, and that no rollback is subject to. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Delay {
+    /// For this Freeze to be lifted.
+    Freeze(String),
+    /// For a window to open at this time, which is also given by its own clock.
+    Window(Timestamp, String),
+    /// For a place under the cap.
+    Turn,
+}
+
+impl Limits {
+    pub(crate) fn frozen(&self) -> Option<Delay> {
+        self.freeze.clone().map(Delay::Freeze)
+    }
+
+    /// Why no release may start `now`, even with room for it.
+    pub(crate) fn closed(&self, windows: &Windows, now: Timestamp) -> Option<Delay> {
+        self.frozen().or_else(|| {
+            let opening = windows.next_opening(now)?;
+            Some(Delay::Window(opening.timestamp(), opening.strftime("%a %F %R %Q").to_string()))
+        })
+    }
+}
+
+impl Delay {
+    /// When to look again. A release must not stand at the head of the queue once its window has closed.
+    pub(crate) fn review_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
+        if *self == Self::Turn { windows.next_closing(now) } else { self.end() }
+    }
+
+    fn end(&self) -> Option<Timestamp> {
+        if let Self::Window(opening, _) = self { Some(*opening) } else { None }
+    }
+
+    /// Whatever the delay, a release keeps its place in the queue, so that the order outlasts a freeze or a weekend.
+    pub(crate) fn ticket(&self, arrived: Timestamp) -> Ticket {
+        Ticket::Queued { arrived, from: self.end() }
+    }
+}

@@ -1,0 +1,197 @@
+//! The cap on simultaneous releases, first come first served.
+//!
+//! It remembers nothing of its own. Each ticket is read from a stored status, so a restart finds the same queue.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+};
+
+use jiff::Timestamp;
+
+/// What a release has, or wants, of the cap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ticket {
+    /// It is under way.
+    Inside,
+    /// It waits.
+    Queued {
+        /// When its change arrived.
+        arrived: Timestamp,
+        /// It is passed over until then.
+        from: Option<Timestamp>,
+    },
+}
+
+/// Who is inside, and who is next. Each release takes a place for each of its Canaries. One with more of them than there
+/// are places runs alone.
+#[derive(Debug)]
+pub struct Turnstile<Id> {
+    places: NonZeroUsize,
+    inside: BTreeMap<Id, Vec<Id>>,
+    /// Let in, although no status says so yet.
+    entering: BTreeMap<Id, Vec<Id>>,
+    queue: BTreeMap<(Timestamp, Id), Waiter<Id>>,
+    arrivals: BTreeMap<Id, Timestamp>,
+}
+
+#[derive(Debug)]
+struct Waiter<Id> {
+    from: Option<Timestamp>,
+    canaries: Vec<Id>,
+}
+
+impl<Id: Clone + Ord> Turnstile<Id> {
+    /// With nobody inside.
+    pub fn new(places: NonZeroUsize) -> Self {
+        let (inside, entering, queue, arrivals) = Default::default();
+        Self { places, inside, entering, queue, arrivals }
+    }
+
+    /// Notes what the status of `release` now says, and whether that may let anyone in.
+    pub fn file(&mut self, release: &Id, ticket: Option<Ticket>, canaries: Vec<Id>) -> bool {
+        let had_ticket = self.inside.remove(release).is_some()
+            | self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
+        match ticket {
+            Some(Ticket::Inside) => drop(self.inside.insert(release.clone(), canaries)),
+            Some(Ticket::Queued { arrived, from }) => {
+                self.arrivals.insert(release.clone(), arrived);
+                self.queue.insert((arrived, release.clone()), Waiter { from, canaries });
+            }
+            None => {}
+        }
+        had_ticket || ticket.is_some()
+    }
+
+    /// Whether it is the turn of `release`, which `arrived` with a change to `canaries`.
+    pub fn admits(
+        &self,
+        release: &Id,
+        arrived: Timestamp,
+        canaries: &[Id],
+        now: Timestamp,
+        is_frozen: impl Fn(&Id) -> bool,
+    ) -> bool {
+        let mut taken = self.taken(Some(release));
+        let mut ahead = self.waiters(now, is_frozen).take_while(|(at, other, _)| (*at, *other) < (arrived, release));
+        self.entering.contains_key(release)
+            || (ahead.all(|(_, other, theirs)| other == release || self.seat(&mut taken, theirs))
+                && self.seat(&mut taken, canaries))
+    }
+
+    /// Keeps places for `release` until it [has entered](Self::entered).
+    pub fn enter(&mut self, release: Id, canaries: Vec<Id>) {
+        self.entering.insert(release, canaries);
+    }
+
+    /// Its status has been filed, or never will be. Says whether places had been kept for it.
+    pub fn entered(&mut self, release: &Id) -> bool {
+        self.entering.remove(release).is_some()
+    }
+
+    /// Those whose turn it is.
+    pub fn next(&self, now: Timestamp, is_frozen: impl Fn(&Id) -> bool) -> Vec<Id> {
+        let mut taken = self.taken(None);
+        let seated = self.waiters(now, is_frozen).take_while(|(_, _, canaries)| self.seat(&mut taken, canaries));
+        seated.map(|(_, release, _)| release.clone()).collect()
+    }
+
+    /// How many places are taken, and how many releases wait for one or for their time.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.taken(None).len(), self.queue.len())
+    }
+
+    /// A release that asks for a place has left its last one.
+    fn taken(&self, but: Option<&Id>) -> BTreeSet<&Id> {
+        let others = self.inside.iter().chain(&self.entering).filter(|(release, _)| Some(*release) != but);
+        others.flat_map(|(_, canaries)| canaries).collect()
+    }
+
+    fn waiters(
+        &self,
+        now: Timestamp,
+        is_frozen: impl Fn(&Id) -> bool,
+    ) -> impl Iterator<Item = (Timestamp, &Id, &[Id])> {
+        let ready = self.queue.iter().filter(move |((_, id), waiter)| waiter.from <= Some(now) && !is_frozen(id));
+        ready.map(|((arrived, release), waiter)| (*arrived, release, waiter.canaries.as_slice()))
+    }
+
+    /// Adds `canaries` to those that have `taken` a place, and says whether there was room.
+    fn seat<'a>(&self, taken: &mut BTreeSet<&'a Id>, canaries: &'a [Id]) -> bool {
+        taken.extend(canaries);
+        taken.len() <= self.places.get().max(canaries.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn queued(second: i64) -> Option<Ticket> {
+        Some(Ticket::Queued { arrived: at(second), from: None })
+    }
+
+    fn of_two(tickets: &[(char, Option<Ticket>)]) -> Turnstile<char> {
+        let mut turnstile = Turnstile::new(2.try_into().unwrap());
+        for (id, ticket) in tickets {
+            turnstile.file(id, *ticket, vec![*id]);
+        }
+        turnstile
+    }
+
+    fn admits(turnstile: &Turnstile<char>, id: char, arrived: i64) -> bool {
+        turnstile.admits(&id, at(arrived), &[id], at(100), |_| false)
+    }
+
+    fn next(turnstile: &Turnstile<char>) -> String {
+        turnstile.next(at(100), |_| false).into_iter().collect()
+    }
+
+    #[test]
+    fn a_free_place_goes_to_the_earliest_arrival_and_to_nobody_else() {
+        let turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', queued(7)), ('c', queued(5))]);
+        assert_eq!(next(&turnstile), "c");
+        assert_eq!([('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&turnstile, id, at)), [false, true, false]);
+    }
+
+    #[test]
+    fn a_place_is_kept_from_the_decision_until_the_status_shows_it() {
+        let mut turnstile = of_two(&[('a', Some(Ticket::Inside))]);
+        turnstile.enter('b', vec!['b']);
+        assert!(admits(&turnstile, 'b', 100) && !admits(&turnstile, 'c', 1));
+        turnstile.entered(&'b');
+        assert!(admits(&turnstile, 'c', 1));
+    }
+
+    #[test]
+    fn a_new_revision_gives_up_its_place_and_goes_to_the_back() {
+        let mut turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', Some(Ticket::Inside))]);
+        assert!(admits(&turnstile, 'a', 100));
+        turnstile.file(&'c', queued(5), vec!['c']);
+        assert!(!admits(&turnstile, 'a', 100));
+    }
+
+    #[test]
+    fn one_that_is_frozen_or_outside_its_window_keeps_its_place_and_holds_nobody_up() {
+        let early = Some(Ticket::Queued { arrived: at(1), from: Some(at(200)) });
+        let turnstile = of_two(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
+        assert_eq!(turnstile.next(at(100), |id| *id == 'b'), ['c', 'd']);
+        assert_eq!(turnstile.next(at(200), |_| false), ['a', 'b']);
+    }
+
+    #[test]
+    fn a_rollout_that_is_larger_than_the_cap_is_not_overtaken_and_runs_alone() {
+        let mut turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', queued(9))]);
+        turnstile.file(&'R', queued(5), vec!['x', 'y', 'z']);
+        assert_eq!(next(&turnstile), "");
+        turnstile.file(&'a', None, Vec::new());
+        assert_eq!(next(&turnstile), "R");
+        turnstile.file(&'R', Some(Ticket::Inside), vec!['x', 'y', 'z']);
+        turnstile.file(&'x', Some(Ticket::Inside), vec!['x']);
+        assert_eq!((next(&turnstile).as_str(), turnstile.counts()), ("", (3, 1)));
+    }
+}

@@ -1,0 +1,184 @@
+//! What people ask for: abort, retry, approve and promote, and the pauses and the window that they set.
+
+use std::time::Duration;
+
+use serin_api::{
+    Action::{self, *},
+    Pause, Request, Revision, Rules, Side, Steps, Strategy,
+    resources::{Approvals, Phase},
+};
+use serin_release::{Announcement, Answer, Cause, Ending, Gate, Obstacle};
+
+use crate::{
+    cluster::v,
+    deployment::NEVER,
+    sim::{DEADLINE, INTERVAL, ROLLING, Sim, blue_green, weighted},
+};
+
+const BOTH: Approvals = Approvals { start: true, promotion: true };
+
+fn ask(sim: &mut Sim, action: Action, revision: Revision) -> Answer {
+    sim.request = Some(Request { action, revision });
+    sim.run_until(|sim| sim.request.is_none());
+    let answer = |said| if let Announcement::Answered(_, answer) = said { Some(answer) } else { None };
+    sim.announcements().into_iter().rev().find_map(answer).unwrap()
+}
+
+fn awaits(sim: &mut Sim, gate: Gate) {
+    sim.run_until(|sim| sim.waits_on() == Some(Obstacle::Approval(gate)));
+}
+
+fn pausing(pauses: [Option<Pause>; 2]) -> Rules {
+    Rules { strategy: Strategy::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)), ..weighted(&[100]) }
+}
+
+#[test]
+fn an_abort_works_at_any_point_before_promotion_and_nothing_starts_again() {
+    type Reach = fn(&mut Sim);
+    let points: [(Approvals, Reach); 4] = [
+        (BOTH, |sim| awaits(sim, Gate::Start)),
+        (Approvals::default(), |sim| {
+            sim.cluster.stick(Side::Candidate, NEVER);
+            sim.reach("Starting");
+        }),
+        (Approvals::default(), |sim| sim.reach_weight(20)),
+        (Approvals { start: false, ..BOTH }, |sim| awaits(sim, Gate::Promotion)),
+    ];
+    for (approvals, reach) in points {
+        let mut sim = Sim::releasing(Rules { approvals, ..weighted(&[20, 50]) }, ROLLING);
+        reach(&mut sim);
+        assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Accepted);
+        sim.restart(0);
+        sim.run_for(3 * DEADLINE);
+        sim.ends(Phase::Failed, &v(1));
+        assert_eq!(sim.endings(), [Ending::Failed(Cause::Requested)]);
+    }
+}
+
+#[test]
+fn a_request_that_cannot_be_met_is_told_why_and_changes_nothing() {
+    let mut sim = Sim::releasing(weighted(&[20, 50]), ROLLING);
+    sim.reach_weight(20);
+    assert_eq!(ask(&mut sim, Abort, v(1)), Answer::OtherRevision);
+    assert_eq!(ask(&mut sim, Retry, v(2)), Answer::NotFailed);
+    assert_eq!(ask(&mut sim, Approve, v(2)), Answer::NotAwaited);
+    sim.reach("Promoting");
+    assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Promoting);
+    sim.ends(Phase::Succeeded, &v(2));
+    assert_eq!(ask(&mut sim, Abort, v(2)), Answer::NoRelease);
+}
+
+#[test]
+fn one_retry_is_one_attempt_from_the_first_step() {
+    let mut sim = Sim::releasing(weighted(&[20, 50]), ROLLING);
+    sim.failing_from = Some(0);
+    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
+    sim.reach_weight(20);
+    assert_eq!(sim.state.run().unwrap().failed_checks, 0);
+    sim.run_for(5 * DEADLINE);
+    assert_eq!((sim.state.phase(), sim.endings().len()), (Phase::Failed, 2));
+
+    sim.calm();
+    assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn an_approval_outlives_a_restart_and_covers_one_gate_of_one_revision() {
+    for rules in [weighted(&[20, 50]), blue_green(2)] {
+        let mut sim = Sim::releasing(Rules { approvals: BOTH, ..rules }, ROLLING);
+        for version in [2, 3] {
+            sim.cluster.edit(v(version));
+            for (gate, phase) in [(Gate::Start, Phase::Waiting), (Gate::Promotion, Phase::WaitingPromotion)] {
+                awaits(&mut sim, gate);
+                sim.restart(0);
+                sim.run_for(2 * DEADLINE);
+                assert_eq!(sim.state.phase(), phase);
+                assert_eq!(ask(&mut sim, Approve, v(version)), Answer::Accepted);
+                sim.restart(5);
+            }
+            sim.ends(Phase::Succeeded, &v(version));
+        }
+    }
+}
+
+#[test]
+fn a_request_to_a_suspended_canary_waits_for_it_to_be_resumed() {
+    let mut sim = Sim::releasing(weighted(&[20, 50]), ROLLING);
+    sim.reach_weight(20);
+    sim.suspended = true;
+    assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Deferred);
+    sim.run_for(DEADLINE);
+    assert_eq!(sim.cluster.routed, Some(20.into()));
+    sim.calm();
+    sim.ends(Phase::Failed, &v(1));
+}
+
+#[test]
+fn promote_passes_failing_checks_and_closed_gates_for_that_revision_alone() {
+    let mut sim = Sim::releasing(Rules { approvals: BOTH, ..weighted(&[20, 50]) }, ROLLING);
+    (sim.gates, sim.closed, sim.failing_from) = (vec![Gate::Start], vec![Gate::Start], Some(0));
+    awaits(&mut sim, Gate::Start);
+    assert_eq!(ask(&mut sim, Promote, v(2)), Answer::Accepted);
+    sim.ends(Phase::Succeeded, &v(2));
+    assert_eq!(sim.endings(), [Ending::Skipped]);
+    sim.cluster.edit(v(3));
+    awaits(&mut sim, Gate::Start);
+}
+
+#[test]
+fn each_step_lasts_for_its_own_pause_and_a_manual_one_until_it_is_approved() {
+    let long = 7 * INTERVAL;
+    let mut sim = Sim::releasing(pausing([Some(Pause::For(Duration::from_secs(long))), Some(Pause::Manual)]), ROLLING);
+    awaits(&mut sim, Gate::Promotion);
+    let [first, second] = [20, 50].map(|weight| sim.time_of(&Announcement::Weight(weight.into())));
+    assert!((long..long + INTERVAL).contains(&(second - first)), "{first} to {second}");
+    sim.run_for(2 * DEADLINE);
+    assert_eq!(ask(&mut sim, Approve, v(2)), Answer::Accepted);
+    sim.ends(Phase::Succeeded, &v(2));
+}
+
+#[test]
+fn checks_go_on_during_a_pause() {
+    for pause in [Pause::For(Duration::from_secs(100_000)), Pause::Manual] {
+        let mut sim = Sim::releasing(pausing([Some(pause), None]), ROLLING);
+        sim.failing_from = Some(3);
+        sim.ends(Phase::Failed, &v(1));
+        assert!(sim.statuses().iter().all(|(_, weight)| *weight <= 20));
+    }
+}
+
+#[test]
+fn only_a_revision_within_the_window_is_gone_back_to_without_analysis() {
+    for (back_to, ending) in [(2, Ending::Skipped), (1, Ending::Promoted)] {
+        let mut sim = Sim::initialized(Rules { rollback_window: 1, ..weighted(&[50]) }, ROLLING);
+        for version in [2, 3, back_to] {
+            sim.cluster.edit(v(version));
+            sim.ends(Phase::Succeeded, &v(version));
+        }
+        assert_eq!(sim.endings(), [Ending::Promoted, Ending::Promoted, ending]);
+
+        // What was gone back from is likely to be what broke.
+        sim.cluster.edit(v(3));
+        sim.ends(Phase::Succeeded, &v(3));
+        assert_eq!(sim.endings().last(), Some(&Ending::Promoted));
+    }
+}
+
+#[test]
+fn an_approval_that_is_given_twice_opens_one_step() {
+    let mut sim = Sim::releasing(pausing([Some(Pause::Manual); 2]), ROLLING);
+    awaits(&mut sim, Gate::Increase);
+    assert_eq!([(); 2].map(|()| ask(&mut sim, Approve, v(2))), [Answer::Accepted, Answer::NotAwaited]);
+    awaits(&mut sim, Gate::Promotion);
+}
+
+#[test]
+fn a_retry_with_no_target_is_refused_and_not_lost() {
+    let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
+    sim.reach_weight(50);
+    sim.cluster.delete_target();
+    sim.ends(Phase::Failed, &v(1));
+    assert_eq!(ask(&mut sim, Retry, v(2)), Answer::NothingToRetry);
+}

@@ -1,0 +1,108 @@
+//! Several Canaries on one clock, and the Rollout over them.
+
+use std::time::Duration;
+
+use serin_api::{RolloutPlan, Rules};
+use serin_release::{Group, GroupObservation, GroupStage, Limits, Member, Membership, Milestone, decide_group};
+
+use crate::{
+    deployment::{Time, timestamp},
+    sim::{ROLLING, Sim, weighted},
+};
+
+pub const SETTLE: Time = 10;
+pub const NAMES: [&str; 3] = ["api", "web", "docs"];
+const ROLLOUT: &str = "shop";
+
+pub struct Troupe {
+    pub sims: Vec<Sim>,
+    pub waves: [Option<u32>; 3],
+    pub group: Group,
+    pub plan: Option<RolloutPlan>,
+    pub limits: Limits,
+    pub deleting: bool,
+    /// While it is down, its members see what it last stored.
+    pub is_down: bool,
+    pub milestones: Vec<Milestone>,
+}
+
+impl Troupe {
+    /// Each member is initialized, in a wave of its own.
+    pub fn new() -> Self {
+        Self::with(weighted(&[20, 50]))
+    }
+
+    pub fn with(rules: Rules) -> Self {
+        Self {
+            sims: NAMES.map(|_| Sim::initialized(rules.clone(), ROLLING)).into(),
+            waves: [1, 2, 3].map(Some),
+            group: Group::default(),
+            plan: Some(RolloutPlan { settle: Duration::from_secs(SETTLE), ..RolloutPlan::default() }),
+            limits: Limits::default(),
+            deleting: false,
+            is_down: false,
+            milestones: Vec::new(),
+        }
+    }
+
+    pub fn tick(&mut self) {
+        if !self.is_down {
+            let seen = self.observe();
+            let decision = decide_group(&self.group, &seen);
+            assert_eq!(decide_group(&decision.group, &seen).group, decision.group, "deciding again is not stable");
+            assert!(decision.group.wait.is_some() || matches!(decision.group.stage, GroupStage::Resting { .. }), "P4");
+            self.group = serde_json::from_value(serde_json::to_value(&decision.group).unwrap()).unwrap();
+            self.milestones.extend(decision.milestones);
+        }
+        for ((sim, name), wave) in self.sims.iter_mut().zip(NAMES).zip(self.waves) {
+            let call = self.group.call(ROLLOUT, name);
+            let is_member = call.is_some() || (wave.is_some() && !self.deleting);
+            sim.membership = is_member.then(|| Membership { rollout: ROLLOUT.into(), call });
+            sim.limits = self.limits.clone();
+            sim.tick();
+        }
+    }
+
+    fn observe(&self) -> GroupObservation {
+        let members = self.sims.iter().zip(NAMES).zip(self.waves).map(|((sim, name), wave)| Member {
+            name: name.into(),
+            uid: name.into(),
+            wave,
+            standing: sim.state.standing(),
+            is_suspended: sim.suspended,
+            is_blocked: sim.invalid,
+            is_behind: false,
+            deleting: sim.deleting,
+        });
+        GroupObservation {
+            now: timestamp(self.sims[0].cluster.now),
+            name: ROLLOUT.into(),
+            plan: self.plan.clone(),
+            deleting: self.deleting,
+            members: members.collect(),
+            limits: self.limits.clone(),
+        }
+    }
+
+    pub fn run_for(&mut self, seconds: Time) {
+        (0..seconds).for_each(|_| self.tick());
+    }
+
+    #[track_caller]
+    pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
+        for _ in 0..2000 {
+            if done(self) {
+                return;
+            }
+            self.tick();
+        }
+        panic!("hangs in {:?}", self.group);
+    }
+
+    /// Runs for longer than any release, and returns the version that each member has promoted.
+    pub fn finish(&mut self) -> Vec<String> {
+        self.run_for(900);
+        assert!(matches!(self.group.stage, GroupStage::Resting { .. }), "{:?}", self.group);
+        self.sims.iter().map(|sim| sim.state.promoted.as_ref().unwrap().to_string()).collect()
+    }
+}

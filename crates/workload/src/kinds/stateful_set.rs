@@ -1,0 +1,107 @@
+//! Reading a StatefulSet, from its status alone.
+//!
+//! Its revisions are its controller's, which names the pods' and decides which one a new pod gets.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serin_api::{Capacity, Readiness, Revision, Side};
+
+use super::{count, is_observed};
+use crate::{View, mark};
+
+/// How a StatefulSet's pods are divided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ordinals {
+    /// The ordinal of its first pod.
+    pub start: u32,
+    /// How many pods, from the first, are kept on the current revision, or `None` under `OnDelete`.
+    pub partition: Option<u32>,
+    /// Whether its strategy has a `rollingUpdate`.
+    pub(crate) has_settings: bool,
+    /// The user's partition, as it was saved when the StatefulSet was first held.
+    pub(crate) own_partition: Option<String>,
+    /// Whether it has the label by which the admission webhook selects it.
+    pub(crate) is_labelled: bool,
+    /// The pods that are stopping, or run another revision than the current one.
+    strays: u32,
+    /// The fewest pods on the newest revision that can be available.
+    updated_and_ready: u32,
+    /// The pods that are ready, available or not. A stray that stops being so can be replaced, and that must wake a pass.
+    ready: u32,
+}
+
+pub(super) fn read(view: &mut View, set: &Value) {
+    let (metadata, spec, status) = (&set["metadata"], &set["spec"], &set["status"]);
+    let (size, partition) = (count(&spec["replicas"]), partition(set));
+    let [running, current, updated, available] =
+        ["replicas", "currentReplicas", "updatedReplicas", "availableReplicas"].map(|field| count(&status[field]));
+    let revision = |field: &str| status[field].as_str().filter(|name| !name.is_empty()).map(Revision::stored);
+    view.revision = revision("currentRevision");
+    view.digest = revision("updateRevision").unwrap_or(Revision::stored(""));
+    // These revisions speak of the generation that the controller has seen.
+    view.generation = status["observedGeneration"].as_i64().unwrap_or_default();
+    // An update in place cannot keep config from the pods, so it is no part of a revision.
+    view.references.clear();
+    view.held_by = metadata["annotations"][mark::PAUSED_BY].as_str().map(str::to_owned);
+
+    let has_update = view.revision.as_ref() != Some(&view.digest);
+    let updated = if has_update { updated } else { 0 };
+    let released = if has_update { size.saturating_sub(partition.unwrap_or(0)) } else { 0 };
+    let readiness = match (is_observed(set), running == size && updated == released && current == size - released) {
+        (false, _) => Readiness::Unobserved,
+        (true, false) => Readiness::Updating,
+        (true, true) => Readiness::Updated,
+    };
+    view.capacity = Capacity { size, ready: available.min(size), running, readiness, refusal: None };
+    view.ordinals = Some(Ordinals {
+        start: count(&spec["ordinals"]["start"]),
+        partition,
+        has_settings: spec["updateStrategy"]["rollingUpdate"].is_object(),
+        own_partition: metadata["annotations"][mark::OWN_PARTITION].as_str().map(str::to_owned),
+        is_labelled: metadata["labels"][mark::HELD] == "true",
+        ready: count(&status["readyReplicas"]),
+        strays: running.saturating_sub(current),
+        updated_and_ready: updated.saturating_sub(running.saturating_sub(available)),
+    });
+    view.unfit = match (partition, size) {
+        (None, _) => Some(format!("has the update strategy OnDelete: {NO_PARTITION}")),
+        (_, 0 | 1) => {
+            Some(format!("has {size} replicas, and a release needs 2: one pod must keep the promoted revision"))
+        }
+        _ => None,
+    };
+}
+
+pub(crate) const NO_PARTITION: &str =
+    "without the partition of RollingUpdate, no pod can be kept on the promoted revision";
+
+pub(crate) fn partition(set: &Value) -> Option<u32> {
+    let strategy = &set["spec"]["updateStrategy"];
+    (strategy["type"] != "OnDelete").then(|| count(&strategy["rollingUpdate"]["partition"]))
+}
+
+impl View {
+    /// A StatefulSet as the stable side, which is all of it, once its controller has seen it.
+    pub fn as_stable(&self) -> Option<Self> {
+        Some(Self { digest: self.revision.clone()?, ..self.clone() })
+    }
+
+    /// A StatefulSet as the candidate, which is its pods from the partition on.
+    pub fn as_candidate(&self) -> Option<Self> {
+        let ordinals = self.ordinals.as_ref()?;
+        let size = self.capacity.size.saturating_sub(ordinals.partition.unwrap_or(0));
+        let ready = ordinals.updated_and_ready.min(size);
+        let is_held = self.held_by.is_some() && ordinals.is_labelled && ordinals.own_partition.is_some();
+        let capacity = Capacity { size, ready, running: ordinals.strays, ..self.capacity.clone() };
+        Some(Self { capacity, sized_to: is_held.then_some(size), ..self.clone() })
+    }
+
+    /// The ordinals of a StatefulSet's pods on `side`.
+    pub fn ordinals_of(&self, side: Side) -> Option<Range<u32>> {
+        let (ordinals, size) = (self.ordinals.as_ref()?, self.capacity.size);
+        let [line, end] = [ordinals.partition?.min(size), size].map(|index| ordinals.start.saturating_add(index));
+        Some(if side == Side::Stable { ordinals.start..line } else { line..end })
+    }
+}

@@ -1,0 +1,36 @@
+//! Holding a user's edit as it is made, since the controller would act on it before serin could.
+
+use serde_json::{Value, json};
+use serin_api::apply_patch;
+
+use super::{HELD, marks, saved};
+use crate::{
+    kinds::stateful_set::{NO_PARTITION, partition},
+    mark,
+};
+
+/// What to store when someone other than serin updates a StatefulSet from `old` to `new`, or why nothing may be.
+///
+/// A new template reaches no pod, and any other edit leaves the partition where it was.
+pub fn admit(old: &Value, new: &Value) -> Result<Value, String> {
+    let annotation = |key| old["metadata"]["annotations"][key].as_str();
+    let changes = |field: &str| old["spec"][field] != new["spec"][field];
+    // Other ordinals would put other pods behind the partition.
+    let reaches_pods = changes("template") || changes("ordinals");
+    let is_held = old["metadata"]["labels"][mark::HELD] == "true" && (reaches_pods || changes("updateStrategy"));
+    let Some(by) = annotation(mark::PAUSED_BY).filter(|_| is_held) else { return Ok(new.clone()) };
+    let (was, asked) = match (partition(old), partition(new)) {
+        (None, None) => return Ok(new.clone()),
+        (Some(_), None) => return Err(format!("Canary {by} releases this StatefulSet, and {NO_PARTITION}")),
+        (was, Some(asked)) => (was, asked),
+    };
+    let own = match new["metadata"]["annotations"][mark::OWN_PARTITION].as_str().or(annotation(mark::OWN_PARTITION)) {
+        Some(own) if Some(asked) == was || asked == HELD => own.to_owned(),
+        _ => saved(new["spec"]["updateStrategy"]["rollingUpdate"].is_object().then_some(asked)),
+    };
+    let kept = was.filter(|_| !reaches_pods).unwrap_or(HELD);
+    let mut admitted = new.clone();
+    let strategy = json!({"rollingUpdate": {"partition": kept}});
+    apply_patch(&mut admitted, json!({"metadata": marks(Some((by, &own))), "spec": {"updateStrategy": strategy}}));
+    Ok(admitted)
+}

@@ -1,0 +1,63 @@
+//! Steering a StatefulSet through its partition.
+//!
+//! Its controller gives a new pod the current revision if it is before the partition, and else the newest. It replaces
+//! the pods from the partition on, and never those before it. So lowering the partition releases pods, while taking
+//! them back needs it raised and the pods [replaced](replacement).
+
+mod admission;
+mod strays;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Value, json};
+
+pub use self::{
+    admission::admit,
+    strays::{Replacement, pod_selector, replacement},
+};
+use crate::{View, mark};
+
+/// The label in which the controller names each pod's revision.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+
+/// The partition that keeps every pod on the current revision, however far the StatefulSet is scaled.
+pub const HELD: u32 = i32::MAX.unsigned_abs();
+
+/// The merge patch with which Canary `by` gives the last `released` pods of `set` the newest revision, if one is needed.
+pub fn release(set: &View, by: &str, released: u32) -> Option<Value> {
+    let ordinals = set.ordinals.as_ref()?;
+    let (is, wanted) =
+        (ordinals.partition?, if released == 0 { HELD } else { set.capacity.size.saturating_sub(released) });
+    let mut patch = Value::Null;
+    if is != wanted || !ordinals.has_settings {
+        patch["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = json!(wanted);
+    }
+    if set.held_by.as_deref() != Some(by) || !ordinals.is_labelled || ordinals.own_partition.is_none() {
+        let own = ordinals.own_partition.clone().unwrap_or_else(|| saved(ordinals.has_settings.then_some(is)));
+        patch["metadata"] = marks(Some((by, &own)));
+    }
+    Some(patch).filter(|patch| !patch.is_null())
+}
+
+/// The merge patch that gives `set` its user's partition back, if it is held.
+pub fn hand_back(set: &View) -> Option<Value> {
+    let ordinals = set.ordinals.as_ref().filter(|it| set.held_by.is_some() || it.is_labelled)?;
+    let mut patch = json!({"metadata": marks(None)});
+    if ordinals.partition.is_some() {
+        patch["spec"]["updateStrategy"]["rollingUpdate"] = match ordinals.own_partition.as_deref() {
+            Some("") => Value::Null,
+            own => json!({"partition": own.and_then(|own| own.parse::<u32>().ok()).unwrap_or(0)}),
+        };
+    }
+    Some(patch)
+}
+
+/// A user's partition as it is kept. Ours is never theirs, even if it has lost its marks.
+fn saved(partition: Option<u32>) -> String {
+    partition.map(|it| if it == HELD { 0 } else { it }.to_string()).unwrap_or_default()
+}
+
+fn marks(held: Option<(&str, &str)>) -> Value {
+    let (by, own) = held.unzip();
+    json!({"labels": {mark::HELD: by.map(|_| "true")}, "annotations": {mark::PAUSED_BY: by, mark::OWN_PARTITION: own}})
+}

@@ -1,0 +1,89 @@
+//! `kubectl serin`, as a user runs it.
+
+use std::{path::PathBuf, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tokio::{process::Command, time::timeout};
+
+use crate::{Site, process::Process, sandbox::scratch, tools, wait};
+
+/// The plugin, with one user's credentials and one namespace.
+#[derive(Clone)]
+pub struct Plugin {
+    /// At first, the administrator's.
+    pub kubeconfig: PathBuf,
+    namespace: String,
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// Its exit code.
+    pub code: Option<i32>,
+    /// Its standard output.
+    pub out: String,
+    /// Its standard error.
+    pub err: String,
+}
+
+impl Site {
+    /// The plugin, in this site's namespace.
+    pub fn plugin(&self) -> Plugin {
+        Plugin { kubeconfig: self.cluster.kubeconfig.clone(), namespace: self.name.clone() }
+    }
+}
+
+impl Plugin {
+    /// The command with these words, which spaces divide.
+    pub fn command(&self, words: &str) -> Result<Command> {
+        let mut command = Command::new(tools::built("kubectl-serin")?);
+        command.args(["-n", &self.namespace]).args(words.split(' ')).env("KUBECONFIG", &self.kubeconfig);
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        Ok(command)
+    }
+
+    /// Runs it to its end.
+    pub async fn run(&self, words: &str) -> Result<Ran> {
+        let output = timeout(wait::PATIENCE, self.command(words)?.output()).await.context(words.to_owned())??;
+        Ok(Ran {
+            code: output.status.code(),
+            out: String::from_utf8(output.stdout)?,
+            err: String::from_utf8(output.stderr)?,
+        })
+    }
+
+    /// Runs it, and fails unless it exits with `code` having said all of `texts`. Runs of spaces count as one.
+    pub async fn says(&self, words: &str, code: i32, texts: &[&str]) -> Result<Ran> {
+        let ran = self.run(words).await?;
+        let all = Vec::from_iter(ran.out.split_whitespace().chain(ran.err.split_whitespace())).join(" ");
+        let lacking = texts.iter().find(|text| !all.contains(**text));
+        ensure!(
+            ran.code == Some(code) && lacking.is_none(),
+            "`{words}` gave {:?}, and lacks {lacking:?}:\n{}{}",
+            ran.code,
+            ran.out,
+            ran.err
+        );
+        Ok(ran)
+    }
+
+    /// What it prints under `-o json`.
+    pub async fn json(&self, words: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.says(&format!("{words} -o json"), 0, &[]).await?.out)?)
+    }
+
+    /// Starts a command that does not end, and returns it with the file that holds all it prints.
+    pub fn start(&self, words: &str) -> Result<(Process, PathBuf)> {
+        let log = scratch(&format!("{}-{}.log", self.namespace, words.replace(' ', "-")));
+        Ok((Process::spawn(&mut self.command(words)?, log.clone())?, log))
+    }
+
+    /// Starts the dashboard, and returns it with its address.
+    pub async fn dashboard(&self) -> Result<(Process, String)> {
+        let (mut process, log) = self.start("dashboard")?;
+        let address = || Some(std::fs::read_to_string(&log).ok()?.split_once('\n')?.0.to_owned());
+        process.until(async || address().is_some_and(|line| line.starts_with("http"))).await?;
+        Ok((process, address().context("no address")?))
+    }
+}

@@ -1,0 +1,207 @@
+//! What only StatefulSets have, under their real controller.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use serin_e2e::{
+    Site,
+    api::{Kind, kind, text},
+    fixtures::{self, App, WEB},
+    site::Status,
+    traffic::Traffic,
+    wait,
+};
+
+use super::{Shape, Subject, shows, story::claims};
+use crate::runner::ensure_eq;
+
+async fn initialized(site: &mut Site, set: Value, canary: Value) -> Result<Subject> {
+    let subject = Subject::new(Shape::InPlace, set).await?;
+    subject.deploy(site).await?;
+    subject.initialize(site, canary).await?;
+    Ok(subject)
+}
+
+async fn pods_are(site: &Site, wanted: &str) -> Result<()> {
+    wait::until(wanted, async || Ok(site.census()?.to_string() == wanted)).await
+}
+
+/// Deletes a pod, and returns the version of the one that takes its place.
+async fn comes_back_as(site: &Site, name: &str) -> Result<String> {
+    let uid = site.api.get(kind::POD, name).await?["metadata"]["uid"].take();
+    site.api.delete(kind::POD, name).await?;
+    let is_new = |pod: &Value| pod.is_object() && pod["metadata"]["uid"] != uid;
+    let pod = site.api.once(kind::POD, name, "to be replaced", is_new).await?;
+    Ok(text(&pod["spec"]["containers"][0]["image"]).trim_start_matches("demo:").to_owned())
+}
+
+pub async fn a_pod_that_never_becomes_ready_is_put_back(site: &mut Site) -> Result<()> {
+    let subject = initialized(site, json!({}), json!({"progressDeadlineSeconds": 5})).await?;
+    let before = claims(site).await?;
+    subject.release(site, &App::unpullable()).await?;
+    site.runs_to("Failed").await?.says(&["ImagePullBackOff"])?;
+    pods_are(site, "web-0=v1 web-1=v1 web-2=v1 web-3=v1").await?;
+    let set = site.api.get(kind::STATEFUL_SET, WEB).await?;
+    ensure_eq!(set["spec"]["template"]["spec"]["containers"][0]["image"], "no-such-image:v2");
+    ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
+    ensure_eq!(claims(site).await?, before);
+    Ok(())
+}
+
+pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_is_no_success(site: &mut Site) -> Result<()> {
+    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}})).await?;
+    subject.deploy(site).await?;
+    subject.release(site, &App::version("v2")).await?;
+    site.has_pods(&[("v1", 2), ("v2", 2)]).await?;
+    site.apply(&subject.canary(json!({}))?).await?;
+    site.status("the update to be named", |status| status.message().contains("own update to finish")).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}})).await?;
+    site.phase("Initialized").await?;
+    let back = site.censuses()?.filter_map(|(_, it)| it.0.get("web-3").map(|pod| pod.version.clone()));
+    ensure!(back.skip_while(|version| version == "v1").all(|version| version == "v2"), "web-3 was taken back");
+
+    subject.release(site, &App::version("v3")).await?;
+    site.has_pods(&[("v2", 3), ("v3", 1)]).await?;
+    subject.abort(site).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 0}})).await?;
+    let is_taken_up = |set: &Value| set["status"]["currentRevision"] == set["status"]["updateRevision"];
+    site.api.once(kind::STATEFUL_SET, WEB, "to take its template up", is_taken_up).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 2}})).await?;
+    let status = site.status("the bypass to be named", |status| status.message().contains("Not analysed")).await?;
+    ensure_eq!(status.phase(), "Failed");
+    Ok(())
+}
+
+pub async fn evicted_and_added_pods_get_the_revision_of_their_ordinal(site: &mut Site) -> Result<()> {
+    let set = json!({"podManagementPolicy": "Parallel", "ordinals": {"start": 3}});
+    let subject = initialized(site, set, json!({})).await?;
+    subject.release(site, &App::version("v2")).await?;
+    for (pod, version) in [("web-3", "v1"), ("web-6", "v2")] {
+        pods_are(site, "web-3=v1 web-4=v1 web-5=v1 web-6=v2").await?;
+        ensure_eq!(comes_back_as(site, pod).await?, version);
+    }
+    pods_are(site, "web-3=v1 web-4=v1 web-5=v1 web-6=v2").await?;
+
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 6}})).await?;
+    pods_are(site, "web-3=v1 web-4=v1 web-5=v1 web-6=v1 web-7=v1 web-8=v2").await?;
+    shows(site, 16).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 3}})).await?;
+    pods_are(site, "web-3=v1 web-4=v1 web-5=v2").await?;
+    ["rollout", "confirm-promotion"].into_iter().for_each(|hook| subject.open(hook));
+    site.ends_in("Succeeded").await?;
+    pods_are(site, "web-3=v2 web-4=v2 web-5=v2").await?;
+    ensure_eq!(claims(site).await?.len(), 6);
+    Ok(())
+}
+
+pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site: &mut Site) -> Result<()> {
+    let subject =
+        initialized(site, json!({"minReadySeconds": 4, "podManagementPolicy": "Parallel"}), json!({})).await?;
+    let budget = async |site: &Site, most_down: u32| {
+        let spec = json!({"selector": {"matchLabels": {"app": WEB}}, "maxUnavailable": most_down});
+        let budget =
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": WEB}, "spec": spec});
+        let generation = site.api.apply(&budget).await?["metadata"]["generation"].take();
+        let is_counted = |it: &Value| it["status"]["observedGeneration"] == generation;
+        site.api.once(Kind::of(&budget), WEB, "to be counted", is_counted).await
+    };
+    let is_over_budget = |status: &Status| status.message().contains("disruption budget");
+
+    budget(site, 0).await?;
+    subject.open("rollout");
+    subject.release(site, &App::version("v2")).await?;
+    site.status("the budget to hold the first pod", is_over_budget).await?;
+    ensure_eq!(site.census()?.versions(), ["v1"; 4]);
+    subject.close("rollout");
+    budget(site, 1).await?;
+    shows(site, 25).await?;
+
+    // The pod that has been updated is still checked while the next one is held.
+    budget(site, 0).await?;
+    subject.open("rollout");
+    site.status("the budget to hold the second pod", is_over_budget).await?;
+    subject.hooks.more("rollout", 2).await?;
+    budget(site, 1).await?;
+    site.phase("WaitingPromotion").await?;
+
+    budget(site, 0).await?;
+    subject.open("rollback");
+    site.status("the budget to hold the rollback", is_over_budget).await?;
+    ensure_eq!(site.census()?.versions(), ["v1", "v1", "v2", "v2"]);
+    budget(site, 1).await?;
+    site.has_pods(&[("v1", 4)]).await?;
+
+    let mut changes = Vec::from_iter(site.censuses()?.map(|(write, census)| (write.at, census.ready())));
+    changes.dedup_by_key(|(_, ready)| *ready);
+    let whole =
+        changes.windows(2).filter(|pair| pair[0].1 == 4).skip(1).map(|pair| pair[1].0.duration_since(pair[0].0));
+    // A pod's readiness is stamped in whole seconds.
+    let briefest = whole.min().context("only one pod was replaced")?;
+    ensure!(briefest.as_secs() >= 3, "a pod went only {briefest:?} after the last became ready");
+    Ok(())
+}
+
+pub async fn a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy_back(site: &mut Site) -> Result<()> {
+    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"rollingUpdate": {"partition": 3}}})).await?;
+    subject.deploy(site).await?;
+    let users = site.api.get(kind::STATEFUL_SET, WEB).await?;
+    subject.initialize(site, json!({})).await?;
+    site.patch(kind::CANARY, json!({"spec": {"suspend": true}})).await?;
+    site.status("the suspension", |status| status.message().contains("uspended")).await?;
+    subject.release(site, &App::version("v2")).await?;
+    ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
+    site.has_pods(&[("v1", 4)]).await?;
+
+    site.patch(kind::CANARY, json!({"spec": {"suspend": false}})).await?;
+    subject.open("rollout");
+    site.phase("WaitingPromotion").await?;
+    subject.abort(site).await?;
+    site.has_pods(&[("v1", 4)]).await?;
+
+    site.api.delete(kind::CANARY, WEB).await?;
+    site.api.once(kind::CANARY, WEB, "to go", Value::is_null).await?;
+    let set = site.api.get(kind::STATEFUL_SET, WEB).await?;
+    for field in ["/spec/updateStrategy", "/metadata/labels", "/metadata/annotations"] {
+        ensure_eq!(set.pointer(field), users.pointer(field));
+    }
+    pods_are(site, "web-0=v1 web-1=v1 web-2=v1 web-3=v2").await
+}
+
+pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_metrics(site: &mut Site) -> Result<()> {
+    let subject = Subject::new(Shape::InPlace, json!({})).await?;
+    site.operator.start().await?;
+    site.apply(&subject.workload(&App::version("v1"))?).await?;
+    let rate =
+        json!({"name": "request-success-rate", "interval": "5s", "thresholdRange": {"min": 99}, "onNoData": "wait"});
+    subject.initialize(site, json!({"analysis": {"threshold": 2, "metrics": [rate], "webhooks": null}})).await?;
+    let status = site.statuses(WEB)?.pop().context("no status")?;
+    ensure_eq!(status.condition("EditsHeld")["reason"], "NoWebhook");
+
+    site.api.apply(&fixtures::service()?).await?;
+    let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
+    // Not the site's own, since these pods do not outlive their traffic.
+    let _traffic = Traffic::once_served(&site.cluster.http, &host).await?;
+    subject.release(site, &App::version("v2").errors(100)).await?;
+    site.runs_to("Failed").await?.says(&["success rate 0.00%"])?;
+    site.has_pods(&[("v1", 4)]).await
+}
+
+pub async fn setups_that_cannot_work_are_refused_with_the_reason(site: &mut Site) -> Result<()> {
+    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"type": "OnDelete"}})).await?;
+    subject.deploy(site).await?;
+    let refusal =
+        site.api.apply(&subject.canary(json!({"analysis": {"iterations": 2, "stepWeights": null}}))?).await.err();
+    ensure!(format!("{refusal:?}").contains("cannot be used with a split by pods"), "{refusal:?}");
+
+    site.apply(&subject.canary(json!({}))?).await?;
+    site.status("OnDelete to be named", |status| status.blocked_by("has the update strategy OnDelete")).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 1, "updateStrategy": {"type": "RollingUpdate"}}}))
+        .await?;
+    site.status("the size to be named", |status| status.blocked_by("a release needs 2")).await?;
+    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 2}})).await?;
+    site.phase("Initialized").await?;
+
+    let on_delete = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}});
+    let refusal = site.api.patch(kind::STATEFUL_SET, WEB, on_delete).await.err();
+    ensure!(format!("{refusal:?}").contains("Canary web releases this StatefulSet"), "{refusal:?}");
+    Ok(())
+}
