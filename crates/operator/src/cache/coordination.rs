@@ -111,7 +111,7 @@ impl Cache {
 
     /// The namespaces that have a Freeze.
     pub fn frozen(&self) -> BTreeSet<String> {
-        self.all(&self.lock(), Kind::FREEZE).map(|(name, _)| name.namespace.clone()).collect()
+        self.all(&self.lock(), Kind::FREEZE).map(|(name, _)| name.namespace.to_string()).collect()
     }
 
     /// Follows a change to an object, which was as `before` if that is known.

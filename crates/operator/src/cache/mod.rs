@@ -130,9 +130,9 @@ impl Cache {
 
     /// Begins a pass over `canary`. `read` holds what its last pass read, and then what this one does.
     pub fn reader<'a>(&'a self, canary: &Name, read: &'a mut Vec<Interest>) -> Reader<'a> {
-        let mut inner = self.lock();
-        read.drain(..).for_each(|interest| inner.readers.remove(interest, canary));
-        Reader { cache: self, canary: Arc::new(canary.clone()), read }
+        let (canary, mut inner) = (Arc::new(canary.clone()), self.lock());
+        read.drain(..).for_each(|interest| inner.readers.remove(interest, &canary));
+        Reader { cache: self, canary, read }
     }
 
     pub fn watched(&self, kind: Kind, object: &Value) {
@@ -224,7 +224,10 @@ impl Cache {
         if COORDINATED.contains(&kind) {
             self.coordinate(inner, shelf, kind, name, before);
         }
-        inner.readers.of(Interest::new(shelf, name)).for_each(|reader| self.waker.now(reader));
+        // Until the first list has ended, a reader would only be told again to wait for it.
+        if inner.shelves[shelf].trust == Trust::Synced {
+            inner.readers.of(Interest::new(shelf, name)).for_each(|reader| self.waker.now(reader));
+        }
         if kind == Kind::CANARY {
             self.waker.now(name);
         }
@@ -277,5 +280,69 @@ impl Reader<'_> {
     pub fn broken_watch(&self) -> Option<String> {
         let inner = self.cache.lock();
         self.read.iter().find_map(|interest| inner.shelves[interest.shelf].broken.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+    use crate::dispatch::Wakes;
+
+    const SERVICES: Feed = Feed { kind: Kind::SERVICE, namespace: None };
+
+    fn listing() -> (Cache, Wakes) {
+        let (waker, wakes) = Waker::new();
+        let cache = Cache::new(Scope::default(), Settings::default(), None, waker, unbounded_channel().0);
+        cache.list_began(&SERVICES);
+        (cache, wakes)
+    }
+
+    fn pass(cache: &Cache, canary: &str, service: &str, read: &mut Vec<Interest>) -> Result<Option<Cached>, Unknown> {
+        let canary = Name::new("shop", canary);
+        cache.reader(&canary, read).get(&canary.sibling(Kind::SERVICE, service))
+    }
+
+    fn change(cache: &Cache, service: &str, version: u32) {
+        let metadata = json!({"namespace": "shop", "name": service, "resourceVersion": version.to_string()});
+        cache.watched(Kind::SERVICE, &json!({"metadata": metadata, "spec": {"ports": [{"port": version}]}}));
+    }
+
+    fn canaries<const N: usize>(names: [&str; N]) -> [Subject; N] {
+        names.map(|name| Subject::Canary(Name::new("shop", name)))
+    }
+
+    #[test]
+    fn a_first_list_wakes_its_readers_only_as_it_ends_and_a_later_one_at_once() {
+        let (cache, mut wakes) = listing();
+        assert_eq!(pass(&cache, "web", "web", &mut Vec::new()).unwrap_err(), Unknown::Listing);
+        change(&cache, "web", 1);
+        assert_eq!(wakes.take(), []);
+        cache.list_ended(&SERVICES);
+        assert_eq!(wakes.take(), canaries(["web"]));
+
+        cache.list_began(&SERVICES);
+        change(&cache, "web", 2);
+        assert_eq!(wakes.take(), canaries(["web"]));
+    }
+
+    #[test]
+    fn a_change_wakes_those_whose_last_pass_read_it_and_no_other() {
+        let (cache, mut wakes) = listing();
+        cache.list_ended(&SERVICES);
+        let mut read = Vec::new();
+        pass(&cache, "a", "shared", &mut read).unwrap();
+        pass(&cache, "b", "shared", &mut Vec::new()).unwrap();
+        pass(&cache, "c", "other", &mut Vec::new()).unwrap();
+        change(&cache, "shared", 1);
+        assert_eq!(wakes.take(), canaries(["a", "b"]));
+
+        pass(&cache, "a", "other", &mut read).unwrap();
+        change(&cache, "shared", 2);
+        assert_eq!(wakes.take(), canaries(["b"]));
+        change(&cache, "other", 3);
+        assert_eq!(wakes.take(), canaries(["a", "c"]));
     }
 }

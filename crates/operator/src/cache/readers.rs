@@ -1,9 +1,6 @@
 //! For each object, the Canaries whose last pass read it.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::hash;
 use crate::cluster::Name;
@@ -23,28 +20,27 @@ impl Interest {
 }
 
 #[derive(Default)]
-pub(super) struct Readers(BTreeMap<Interest, Vec<Arc<Name>>>);
+pub(super) struct Readers(BTreeSet<(Interest, Arc<Name>)>);
 
 impl Readers {
     pub fn add(&mut self, interest: Interest, canary: &Arc<Name>) {
-        self.0.entry(interest).or_insert_with(|| Vec::with_capacity(1)).push(canary.clone());
+        self.0.insert((interest, canary.clone()));
     }
 
-    pub fn remove(&mut self, interest: Interest, canary: &Name) {
-        if let Entry::Occupied(mut readers) = self.0.entry(interest) {
-            readers.get_mut().retain(|reader| **reader != *canary);
-            if readers.get().is_empty() {
-                readers.remove();
-            }
-        }
+    pub fn remove(&mut self, interest: Interest, canary: &Arc<Name>) {
+        self.0.remove(&(interest, canary.clone()));
     }
 
     pub fn of(&self, interest: Interest) -> impl Iterator<Item = &Name> {
-        self.0.get(&interest).into_iter().flatten().map(Arc::as_ref)
+        self.between(interest, interest)
     }
 
     pub fn of_shelf(&self, shelf: usize) -> impl Iterator<Item = &Name> {
-        let interests = self.0.range(Interest { shelf, name: 0 }..=Interest { shelf, name: u64::MAX });
-        interests.flat_map(|(_, readers)| readers).map(Arc::as_ref)
+        self.between(Interest { shelf, name: 0 }, Interest { shelf, name: u64::MAX })
+    }
+
+    fn between(&self, first: Interest, last: Interest) -> impl Iterator<Item = &Name> {
+        let onwards = self.0.range((first, Arc::default())..);
+        onwards.take_while(move |(interest, _)| *interest <= last).map(|(_, reader)| reader.as_ref())
     }
 }

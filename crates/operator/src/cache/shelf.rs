@@ -3,13 +3,14 @@
 use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::View;
 use crate::cluster::Name;
 
 /// A `resourceVersion`. Within one resource they are decimal numbers that only grow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Version(Box<str>);
+pub(crate) struct Version(SmolStr);
 
 impl Version {
     pub fn of(object: &Value) -> Self {

@@ -12,6 +12,7 @@ use futures::TryFutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::Kind;
+use smol_str::format_smolstr;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Access, Address, Call, Class, Cluster, Fault, Name, Shard, or_null};
@@ -36,7 +37,7 @@ pub(crate) struct Lease {
 impl Lease {
     /// Each shard has an election of its own.
     pub fn new(Name { namespace, name }: &Name, shard: Option<&Shard>, identity: String) -> Self {
-        let name = shard.map_or_else(|| name.clone(), |shard| format!("{name}-{}", shard.digest()));
+        let name = shard.map_or_else(|| name.clone(), |shard| format_smolstr!("{name}-{}", shard.digest()));
         Self { address: Name::new(namespace, &name).at(Kind::LEASE), identity, trusted_until: Mutex::new(None) }
     }
 

@@ -17,6 +17,7 @@ use std::fmt;
 use futures::future::BoxFuture;
 use serde_json::Value;
 use serin_api::Kind;
+use smol_str::SmolStr;
 
 pub(crate) use self::{
     access::Access,
@@ -46,15 +47,17 @@ pub(crate) fn or_null(reply: Result<Value, Fault>) -> Result<Value, Fault> {
 }
 
 /// The namespace and name of an object. The first is empty for one that is in no namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+///
+/// Nine or so are kept for each Canary and a pass copies dozens, so short ones are held with no allocation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Name {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: SmolStr,
+    pub name: SmolStr,
 }
 
 impl Name {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self { namespace: namespace.into(), name: name.into() }
     }
 
     pub fn of(object: &Value) -> Option<Self> {

@@ -59,6 +59,14 @@ pub(crate) struct Waker(UnboundedSender<(Subject, Instant)>);
 
 pub(crate) struct Wakes(UnboundedReceiver<(Subject, Instant)>);
 
+#[cfg(test)]
+impl Wakes {
+    /// Those that have been woken since the last call.
+    pub fn take(&mut self) -> Vec<Subject> {
+        std::iter::from_fn(|| self.0.try_recv().ok()).map(|(subject, _)| subject).collect()
+    }
+}
+
 impl Waker {
     pub fn new() -> (Self, Wakes) {
         let (sender, receiver) = unbounded_channel();

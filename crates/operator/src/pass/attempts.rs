@@ -2,7 +2,7 @@
 //!
 //! Each object backs off by itself, and only for the same intent, so no failing write delays a rollback.
 
-use std::{fmt::Debug, time::Duration};
+use std::{cell::LazyCell, fmt::Debug, time::Duration};
 
 use jiff::Timestamp;
 use serin_release::Denial;
@@ -145,8 +145,11 @@ impl Attempts {
     }
 
     /// Whether `live` is what the server made of this intent, defaults and other people's webhooks included.
-    pub fn is_reply(&self, intent: Intent, live: &Compact) -> bool {
-        self.0.iter().any(|attempt| attempt.intent == intent && attempt.reply == Some(hash(live)))
+    ///
+    /// An intent is costly to work out, and after a start there is no reply to compare it with.
+    pub fn is_reply(&self, intent: impl FnOnce() -> Intent, live: &Compact) -> bool {
+        let (intent, live) = (LazyCell::new(intent), LazyCell::new(|| hash(live)));
+        self.0.iter().any(|attempt| attempt.reply.is_some_and(|reply| reply == *live) && attempt.intent == *intent)
     }
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {

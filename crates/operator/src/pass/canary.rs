@@ -40,7 +40,7 @@ impl Canary {
         // Objects lose their owner reference only once there is a finalizer to delete them.
         let by_label = spec["revertOnDeletion"] == true && finalizers.iter().any(|it| it == FINALIZER);
         Self {
-            owner: Owner { namespace: name.namespace.clone(), name: name.name.clone(), uid, by_label },
+            owner: Owner { namespace: name.namespace.to_string(), name: name.name.to_string(), uid, by_label },
             finalizers,
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),

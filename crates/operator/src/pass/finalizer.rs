@@ -112,7 +112,7 @@ async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value
     let kinds: Vec<_> = [Kind::HPA, Kind::SCALED_OBJECT].into_iter().chain(routes).chain(workloads).collect();
     let mut found = Vec::new();
     for kind in kinds {
-        let (namespace, labels) = (Some(pass.name.namespace.clone()), canary.owner.selector());
+        let (namespace, labels) = (Some(pass.name.namespace.to_string()), canary.owner.selector());
         let list = match pass.api.call(Call::List { kind, namespace, labels, limit: MOST_LISTED }).await {
             // A kind that is not served, or that we may not see, is not one that we made anything of.
             Err(fault) if fault.class == Class::Blocked => continue,

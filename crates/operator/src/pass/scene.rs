@@ -161,7 +161,7 @@ impl Scene {
                 && (object.kind, &object.name) == (Kind::SERVICE, &self.plan.binding.service_of(Side::Stable))
         };
         let seen = self.seen(object).filter(|seen| seen.cached.is_some() || !self.deleting || is_needed())?;
-        seen.change(attempts, intent(object), |live| object.laid_over(live, &self.owner))
+        seen.change(attempts, || intent(object), |live| object.laid_over(live, &self.owner))
     }
 
     /// Something that a run needs and cannot have.
@@ -234,7 +234,7 @@ impl Seen {
     pub fn change(
         &self,
         attempts: &Attempts,
-        intent: Intent,
+        intent: impl FnOnce() -> Intent,
         render: impl FnOnce(Option<&Value>) -> Value,
     ) -> Option<Value> {
         let compact = self.cached.as_ref().and_then(|cached| cached.view.compact());

@@ -28,7 +28,7 @@ impl News<'_> {
         let is_restart = self.announcements.contains(&Announcement::Ended(Ending::Superseded));
         let Name { namespace, name } = self.canary;
         let alert = move |severity, headline, detail| {
-            let (namespace, name) = (namespace.clone(), name.clone());
+            let (namespace, name) = (namespace.to_string(), name.to_string());
             Alert { namespace, name, severity, headline, detail, fields: Vec::new() }
         };
         let info = move |headline| alert(Severity::Info, headline, None);

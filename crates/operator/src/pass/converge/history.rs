@@ -157,7 +157,7 @@ impl<'a> Job<'a> {
 
     async fn prune(self, active: Option<&Revision>) -> Result<(), Fault> {
         let context = self.pass.context;
-        let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.pass.name.namespace.clone()));
+        let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.pass.name.namespace.to_string()));
         let mut list = self
             .pass
             .api

@@ -43,7 +43,7 @@ impl Writer<'_> {
         let Some(source) = seen.json() else { return };
         let write = Write { run: job.run_at_stake(), ..Write::of(&seen.address, &(job.decision.state.runs, steer)) };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &job.pass.name.name);
-        let Some(change) = seen.change(&self.notes.attempts, write.intent, steered) else { return };
+        let Some(change) = seen.change(&self.notes.attempts, || write.intent, steered) else { return };
         let call = async {
             // Pausing a ScaledObject stops the pods.
             if kind == AutoscalerKind::ScaledObject {
@@ -61,7 +61,7 @@ impl Writer<'_> {
         let pods = (job.decision.world.reserve, job.decision.world.lent);
         let render = |live: Option<&Value>| scaler.primary(reference, (&scene.owner, &scene.plan.binding), pods, live);
         let write = Write { run: job.run_at_stake(), ..Write::of(&seen.address, &render(None)) };
-        let Some(change) = seen.change(&self.notes.attempts, write.intent, render) else { return };
+        let Some(change) = seen.change(&self.notes.attempts, || write.intent, render) else { return };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
         if self.attempt(write, job.apply(seen, change)).await.is_some() {
             for query in triggers.iter().filter_map(|trigger| trigger["metadata"]["query"].as_str()) {

@@ -85,7 +85,7 @@ impl Job<'_> {
     async fn replace_strays(self, set: &View) -> Result<Value, Fault> {
         let (api, seen) = (self.pass.api, &self.scene.workloads.target);
         let labels = partition::pod_selector(&self.pass.confirmed(seen).await?.unwrap_or_default());
-        let namespace = Some(self.pass.name.namespace.clone());
+        let namespace = Some(self.pass.name.namespace.to_string());
         let list = api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
         let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
         match partition::replacement(set, list["items"].as_array().map_or(&[], Vec::as_slice)) {
@@ -113,7 +113,7 @@ pub(in crate::pass) async fn release_former_set(pass: Pass<'_>, canary: &Canary,
     let Some(address) = former.filter(|former| *former != scene.workloads.target.address) else { return Ok(()) };
     let Some(live) = pass.api.fetch(&address).await? else { return Ok(()) };
     let set = pass.context.cache.cached(address.kind, &live).view.workload();
-    match set.filter(|set| set.held_by.as_ref() == Some(&pass.name.name)).as_ref().and_then(partition::hand_back) {
+    match set.filter(|set| set.held_by.as_deref() == Some(&pass.name.name)).as_ref().and_then(partition::hand_back) {
         Some(patch) => pass.api.patch(&address, &live, patch).await.map(drop),
         None => Ok(()),
     }

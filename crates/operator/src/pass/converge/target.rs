@@ -46,7 +46,9 @@ impl Writer<'_> {
             },
             pause: match &world.hold {
                 HoldWish::Leave => None,
-                HoldWish::On(revision) => Some(Pause::Begin { by: job.pass.name.name.clone(), on: revision.clone() }),
+                HoldWish::On(revision) => {
+                    Some(Pause::Begin { by: job.pass.name.name.to_string(), on: revision.clone() })
+                }
                 HoldWish::Release => Some(Pause::End),
             },
         };
@@ -89,7 +91,7 @@ impl Writer<'_> {
                 &job.pass.context.workloads,
             )
         };
-        if let Some(change) = copy.change(&self.notes.attempts, write.intent, render) {
+        if let Some(change) = copy.change(&self.notes.attempts, || write.intent, render) {
             self.attempt(write, job.apply(copy, change)).await;
         }
     }

@@ -55,7 +55,7 @@ fn overlaps(context: &Context, target: &Address, selector: &Selector) -> Vec<Not
 }
 
 async fn missed_by(api: Api<'_>, kind: Kind, target: &Address, selector: &Selector) -> Result<Vec<Notice>, Fault> {
-    let namespace = Some(target.name.namespace.clone());
+    let namespace = Some(target.name.namespace.to_string());
     let list = api.call(Call::List { kind, namespace, labels: String::new(), limit: POLICIES_LISTED }).await?;
     let Some(policies) = list["items"].as_array().filter(|policies| !policies.is_empty()) else {
         return Ok(Vec::new());

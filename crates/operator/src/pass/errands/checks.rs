@@ -89,7 +89,7 @@ fn questions(pass: Pass, scene: &Scene, state: &State, sources: &CanarySources) 
     let binding = &plan.binding;
     let subject = Subject {
         provider: meter(context, plan),
-        namespace: pass.name.namespace.clone(),
+        namespace: pass.name.namespace.to_string(),
         kind: binding.kind,
         side: Side::Candidate,
         target: binding.target.clone(),
@@ -101,8 +101,8 @@ fn questions(pass: Pass, scene: &Scene, state: &State, sources: &CanarySources) 
     };
     let [ingress, route] = plan.template_names.clone().map(|name| name.unwrap_or(binding.target.clone()));
     let scope = Scope {
-        name: pass.name.name.clone(),
-        namespace: pass.name.namespace.clone(),
+        name: pass.name.name.to_string(),
+        namespace: pass.name.namespace.to_string(),
         target: binding.target.clone(),
         service: binding.service.clone(),
         ingress,

@@ -60,8 +60,8 @@ impl Chores {
         let is_ours = |view: &View| view.held_by() == Some(&owner.name);
         for (Name { name, .. }, cached) in pass.context.cache.find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
         {
-            if let Some(view) = Jobs::view(&cached, owner).filter(|_| !wanted.contains_key(&name)) {
-                chores.insert(name, Chore::Delete(view.uid));
+            if let Some(view) = Jobs::view(&cached, owner).filter(|_| !wanted.contains_key(name.as_str())) {
+                chores.insert(name.into(), Chore::Delete(view.uid));
             }
         }
         chores.retain(|_, _| state.suspended_since.is_none());
@@ -75,7 +75,7 @@ impl Chores {
         for (name, chore) in chores {
             let address = pass.name.sibling(Kind::JOB, &name);
             self.0.entry(name).or_default().pursue(pass, canary, Some(chore), |chore, reply| {
-                let order = wanted.get(&address.name.name).map(|entry| order(scene, entry));
+                let order = wanted.get(address.name.name.as_str()).map(|entry| order(scene, entry));
                 let (context, audience, canary) = (pass.context.clone(), canary.audience(), pass.name.clone());
                 Worker { context, audience, canary, owner: owner.clone(), address, order }.work(chore, reply)
             });
@@ -164,7 +164,7 @@ impl Worker {
     async fn inquire(&self, api: Api<'_>, uid: &str) -> Result<Option<JobState>, Fault> {
         tokio::time::sleep(FIRST_INQUIRY).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
-        let events = api.call(Call::ListEvents { namespace: self.canary.namespace.clone(), fields }).await?;
+        let events = api.call(Call::ListEvents { namespace: self.canary.namespace.to_string(), fields }).await?;
         Ok(job::refusal(&events["items"]).map(|words| JobState::Failed(words.to_owned())))
     }
 

@@ -19,5 +19,5 @@ pub(super) fn of(canary: &Name, card: &Card, scene: &Scene) -> Option<Membership
             .and(scene.state.run())
             .map(|run| Call { attempt: Attempt { run: run.number, revision: run.revision.clone() }, cue: Cue::Wait }),
     };
-    Some(Membership { rollout: name.clone(), call })
+    Some(Membership { rollout: name.to_string(), call })
 }

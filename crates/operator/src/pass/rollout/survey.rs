@@ -24,7 +24,7 @@ pub(super) fn survey(pass: Pass, rollout: &Rollout, all: &[(Name, Cached)]) -> S
         cache.find(Kind::CANARY, namespace, |name, view| view.card().is_some_and(|it| rollout.concerns(name, it)));
     let cards = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.card()?)));
     let members = Vec::from_iter(cards().map(|(name, card)| Member {
-        name: name.name.clone(),
+        name: name.name.to_string(),
         uid: card.uid.to_string(),
         wave: rollout.wave_of(name, card),
         standing: card.standing.clone(),
@@ -41,7 +41,7 @@ pub(super) fn survey(pass: Pass, rollout: &Rollout, all: &[(Name, Cached)]) -> S
     });
     let seen = GroupObservation {
         now: pass.now,
-        name: pass.name.name.clone(),
+        name: pass.name.name.to_string(),
         plan: plan.clone().ok(),
         deleting: rollout.deleting,
         members,

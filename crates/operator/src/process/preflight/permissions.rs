@@ -102,7 +102,7 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     let placed = rows.flat_map(|(row, is_vital)| {
         scope.feeds(row.0).map(move |feed| (feed.namespace.filter(|_| row.0.namespaced), row, is_vital))
     });
-    let lease = flags.lease().map(|lease| (Some(lease.namespace), (Kind::LEASE, "", "get create patch"), true));
+    let lease = flags.lease().map(|lease| (Some(lease.namespace.into()), (Kind::LEASE, "", "get create patch"), true));
     let mut needs = Vec::new();
     let mut add = |namespace: Option<String>, (kind, subresource, verbs): Row, name: Option<String>, is_vital| {
         let need = |verb| Need { namespace: namespace.clone(), kind, subresource, verb, name: name.clone(), is_vital };

@@ -197,7 +197,7 @@ impl World {
     fn carry_out(&mut self, call: Call, premises: &Premises) -> Result<Value, Fault> {
         if let Call::Get(address) = &call {
             self.note(|| format!("Operator reads {address}"));
-            self.line.premises.insert((address.kind, address.name.name.clone()), self.store.version());
+            self.line.premises.insert((address.kind, address.name.name.to_string()), self.store.version());
         }
         let is_overtaken = |kinds: &[Kind]| {
             premises
@@ -212,7 +212,7 @@ impl World {
         let reply = self.call(by, call);
         // The reply to a write confirms a workload's pods as well as a read does.
         if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
-            self.line.premises.insert((address.kind, address.name.name), self.store.version());
+            self.line.premises.insert((address.kind, address.name.name.into()), self.store.version());
         }
         if let Err(fault) = &reply {
             self.note(|| format!("Operator fails to {verb}: {fault}"));

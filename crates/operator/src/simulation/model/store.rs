@@ -79,7 +79,7 @@ impl Store {
         if self.get(kind, name).is_some() {
             return Err(refusal(address, 409, "already exists"));
         }
-        let births = self.births.entry((kind, name.clone())).or_default();
+        let births = self.births.entry((kind, name.to_string())).or_default();
         *births += 1;
         let metadata = json!({
             "name": name,
@@ -142,7 +142,7 @@ impl Store {
     }
 
     fn commit(&mut self, address: &Address, mut object: Value) -> Value {
-        let (kind, name) = (address.kind, address.name.name.clone());
+        let (kind, name) = (address.kind, address.name.name.to_string());
         let metadata = object["metadata"].as_object_mut().expect("every object has metadata");
         metadata.retain(|_, field| *field != json!({}) && *field != json!([]));
         let before = self.get(kind, &name).cloned();
