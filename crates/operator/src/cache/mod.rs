@@ -224,7 +224,7 @@ impl Cache {
         if COORDINATED.contains(&kind) {
             self.coordinate(inner, shelf, kind, name, before);
         }
-        // Until the first list has ended, a reader would only be told again to wait for it.
+        // No object changes what a reader is told before the first list has ended, and that end wakes them all.
         if inner.shelves[shelf].trust == Trust::Synced {
             inner.readers.of(Interest::new(shelf, name)).for_each(|reader| self.waker.now(reader));
         }
@@ -326,6 +326,21 @@ mod tests {
         cache.list_began(&SERVICES);
         change(&cache, "web", 2);
         assert_eq!(wakes.take(), canaries(["web"]));
+    }
+
+    #[test]
+    fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_ended() {
+        let (cache, mut wakes) = listing();
+        let mut read = Vec::new();
+        pass(&cache, "web", "web", &mut read).unwrap_err();
+        cache.watch_broken(&SERVICES, Some("forbidden".into()));
+        assert_eq!(wakes.take(), canaries(["web"]));
+        assert_eq!(pass(&cache, "web", "web", &mut read).unwrap_err(), Unknown::Blocked("forbidden".into()));
+
+        change(&cache, "web", 1);
+        cache.list_ended(&SERVICES);
+        assert_eq!(wakes.take(), canaries(["web"]));
+        assert!(pass(&cache, "web", "web", &mut read).unwrap().is_some());
     }
 
     #[test]
