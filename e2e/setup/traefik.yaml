@@ -11,6 +11,7 @@ ping:
   entryPoint: metrics
 providers:
   providersThrottleDuration: 100ms
+  file: { filename: traefik-tls.yaml, watch: false }
   kubernetesCRD: {}
   kubernetesGateway: {}
   kubernetesIngressNGINX: {}

@@ -1,5 +1,7 @@
 //! How each of the real programs is started. Relative paths are in the scratch folder.
 
+use std::fs;
+
 use anyhow::Result;
 use tokio::process::Command;
 
@@ -74,6 +76,7 @@ pub(super) fn controller_manager() -> Result<Process> {
 }
 
 pub(super) fn traefik() -> Result<Process> {
+    fs::copy(tools::repo("e2e/setup/traefik-tls.yaml"), scratch("traefik-tls.yaml"))?;
     let mut command = command("traefik", &[&setup("--configfile", "traefik.yaml")]);
     Process::spawn(command.env("KUBECONFIG", "admin.kubeconfig"), scratch("traefik.log"))
 }

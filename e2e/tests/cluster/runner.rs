@@ -125,6 +125,8 @@ impl Shared {
         };
         let outcome = match outcome.await {
             Err(error) if !error.is::<Skipped>() => {
+                // The full report comes only at the end of a long run.
+                eprintln!("{}: {error:#}", test.name);
                 let evidence = site.evidence().await.unwrap_or_else(|why| format!("{why:#}"));
                 Err(anyhow!("{error:#}\n{evidence}"))
             }
