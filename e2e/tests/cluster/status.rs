@@ -24,13 +24,30 @@ async fn pipeline(site: &mut Site, app: &App) -> Result<Status> {
     site.status("the outcome", |it| current(it) && ended(it)).await
 }
 
+/// The first status from `ended` on that is `Ready`, which must follow the target's scale-down.
+async fn once_ready(site: &mut Site, ended: Status) -> Result<Status> {
+    let ready = if ended.is("Ready") { ended } else { site.status("Ready", |it| it.is("Ready")).await? };
+    // The log is in the order of replies, so the earlier write may yet be missing from it.
+    wait::until("a target that was scaled down before Ready", async || {
+        let writes = site.cluster.audit.writes(&site.name)?;
+        let before = writes.iter().rfind(|it| it.is("deployments", WEB) && it.revision < ready.0.revision);
+        Ok(before.map(|it| &it.object).is_some_and(|target| {
+            let is_observed = target["status"]["observedGeneration"] == target["metadata"]["generation"];
+            is_observed && target["spec"]["replicas"] == 0 && target["status"]["replicas"].is_null()
+        }))
+    })
+    .await?;
+    Ok(ready)
+}
+
 pub async fn it_says_which_change_it_describes(site: &mut Site) -> Result<()> {
-    let start = site.initialized(json!({"kstatus": true, "analysis": {"stepWeight": 60}})).await?;
-    ensure!(start.is("Ready") && !start.is("Reconciling") && !start.is("Stalled"));
+    let initialized = site.initialized(json!({"kstatus": true, "analysis": {"stepWeight": 60}})).await?;
+    let start = once_ready(site, initialized).await?;
+    ensure!(!start.is("Reconciling") && !start.is("Stalled"));
     ensure_eq!(*start.field("observedGeneration"), 1);
 
     let good = pipeline(site, &App::version("v2")).await?;
-    ensure!(good.phase() == "Succeeded" && good.is("Ready"), "{good}");
+    ensure_eq!(once_ready(site, good).await?.phase(), "Succeeded");
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2"]);
 
     let stricter = json!({"spec": {"analysis": {"threshold": 2}}});

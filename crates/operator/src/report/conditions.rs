@@ -24,6 +24,8 @@ pub(super) struct Outlook<'a> {
     pub failure: &'static str,
     pub blocker: Option<&'a Blocker>,
     pub kstatus: bool,
+    /// Whether the target's controller has yet to finish scaling it down.
+    pub scaling_down: bool,
 }
 
 /// A status's conditions. Their order is stable, and other people's are left alone.
@@ -35,7 +37,8 @@ pub(super) struct Conditions<'a> {
 
 impl Conditions<'_> {
     /// Settles the conditions together, so that they never contradict each other. Returns `status.message`.
-    pub fn show(&mut self, Outlook { noun, phase, headline, detail, failure, blocker, kstatus }: Outlook) -> String {
+    pub fn show(&mut self, outlook: Outlook) -> String {
+        let Outlook { noun, phase, headline, detail, failure, blocker, kstatus, scaling_down } = outlook;
         let promoted = match phase {
             Some(Phase::Initialized | Phase::Succeeded) => Some(true),
             Some(Phase::Failed) => Some(false),
@@ -52,10 +55,14 @@ impl Conditions<'_> {
         } else if self.has("Blocked") {
             self.set("Blocked", Some(false), "Resolved", &format!("Nothing blocks this {noun}."));
         }
-        let (ready, reason) = match (blocker, promoted) {
-            (Some(blocker), _) => (Some(false), blocker.reason),
-            (None, Some(false)) => (promoted, failure),
-            (None, _) => (promoted, phase.unwrap_or(Phase::Initializing).as_str()),
+        let (ready, reason, words) = match (blocker, promoted) {
+            (Some(blocker), _) => (Some(false), blocker.reason, message.as_str()),
+            (None, Some(false)) => (promoted, failure, message.as_str()),
+            // Helm stops waiting at `Ready`, and fails if the scale-down reaches it just afterwards by another watch.
+            (None, Some(true)) if scaling_down && !self.holds("Ready") => {
+                (None, "ScalingDown", "Waiting for the target's controller to stop its pods.")
+            }
+            (None, _) => (promoted, phase.unwrap_or(Phase::Initializing).as_str(), message.as_str()),
         };
         let only_if = |holds: bool| holds.then_some(Some(true));
         let trio = [
@@ -65,7 +72,7 @@ impl Conditions<'_> {
         ];
         for (kind, status) in trio {
             match status.filter(|_| kstatus) {
-                Some(holds) => self.set(kind, holds, reason, &message),
+                Some(holds) => self.set(kind, holds, reason, words),
                 None => self.remove(kind),
             }
         }
@@ -74,6 +81,10 @@ impl Conditions<'_> {
 
     pub fn has(&self, kind: &str) -> bool {
         self.list.iter().any(|condition| condition.r#type == kind)
+    }
+
+    fn holds(&self, kind: &str) -> bool {
+        self.list.iter().any(|condition| condition.r#type == kind && condition.status == "True")
     }
 
     pub fn remove(&mut self, kind: &str) {
@@ -105,6 +116,28 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
+
+    #[test]
+    fn ready_waits_for_the_scale_down_but_a_failure_does_not_and_a_later_scaling_leaves_it_true() {
+        let (mut list, now) = (Vec::new(), Time(Timestamp::UNIX_EPOCH));
+        let mut true_ones = |phase, scaling_down| {
+            Conditions { list: &mut list, generation: 1, now: &now }.show(Outlook {
+                noun: "Canary",
+                phase: Some(phase),
+                headline: String::new(),
+                detail: String::new(),
+                failure: "ChecksFailed",
+                blocker: None,
+                kstatus: true,
+                scaling_down,
+            });
+            Vec::from_iter(list.iter().filter(|it| it.status == "True").map(|it| it.r#type.clone()))
+        };
+        assert_eq!(true_ones(Phase::Succeeded, true), ["Promoted", "Reconciling"]);
+        assert_eq!(true_ones(Phase::Succeeded, false), ["Promoted", "Ready"]);
+        assert_eq!(true_ones(Phase::Succeeded, true), ["Promoted", "Ready"]);
+        assert_eq!(true_ones(Phase::Failed, true), ["Stalled"]);
+    }
 
     #[test]
     fn a_new_reason_moves_the_update_time_and_only_a_new_status_moves_the_transition_time() {

@@ -53,6 +53,7 @@ impl GroupReport<'_> {
             failure: if is_committed { "PromotionStalled" } else { "MemberFailed" },
             blocker: self.blocker,
             kstatus: self.kstatus,
+            scaling_down: false,
         }));
         (status != *old).then_some(RolloutStatus { last_transition_time: Some(now), ..status })
     }

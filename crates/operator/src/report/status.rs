@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serin_api::{
-    Owner, Plan, Revision, Side,
+    Capacity, Owner, Plan, Readiness, Revision, Side,
     resources::{CanaryStatus, ProbeStatus, RequestStatus, TargetKind},
 };
 use serin_release::{Cause, Ending, Observation, Pinning, Stage, State};
@@ -70,6 +70,7 @@ impl Report<'_> {
             failure: self.state.map_or("Failed", failure_reason),
             blocker: self.blocker.as_ref(),
             kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
+            scaling_down: self.seen.is_some_and(|seen| is_scaling_down(self.kind(), &seen.candidate.capacity)),
         }));
         match self.holds_edits {
             Some(true) => conditions.set("EditsHeld", Some(true), "WebhookServed", "Edits are held at admission."),
@@ -134,6 +135,17 @@ impl Report<'_> {
     }
 }
 
+fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
+    let is_unobserved = target.readiness == Readiness::Unobserved;
+    target.size == 0
+        && match kind {
+            TargetKind::Deployment => is_unobserved || target.running > 0,
+            // It counts pods that are stopping, and one on a lost node may be for ever.
+            TargetKind::DaemonSet => is_unobserved,
+            _ => false,
+        }
+}
+
 fn failure_reason(state: &State) -> &'static str {
     match &state.stage {
         Stage::Stalled { .. } => "PromotionStalled",
@@ -149,5 +161,24 @@ fn failure_reason(state: &State) -> &'static str {
             Cause::Rollout { .. } | Cause::Deleted | Cause::Overtaken => "RolloutFailed",
         },
         _ => "InitializationFailed",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scale_down_lasts_until_it_is_carried_out_and_no_stuck_pod_prolongs_it() {
+        let lasts = |kind, size, running, readiness| {
+            is_scaling_down(kind, &Capacity { size, running, readiness, ..Capacity::default() })
+        };
+        assert!(lasts(TargetKind::Deployment, 0, 0, Readiness::Unobserved));
+        assert!(lasts(TargetKind::Deployment, 0, 2, Readiness::Updating));
+        assert!(!lasts(TargetKind::Deployment, 0, 0, Readiness::Updated));
+        assert!(!lasts(TargetKind::Deployment, 2, 3, Readiness::Updating), "a surge of the user's own");
+        assert!(lasts(TargetKind::DaemonSet, 0, 4, Readiness::Unobserved));
+        assert!(!lasts(TargetKind::DaemonSet, 0, 1, Readiness::Updated), "a pod on a lost node");
+        assert!(!lasts(TargetKind::StatefulSet, 0, 0, Readiness::Unobserved));
     }
 }
