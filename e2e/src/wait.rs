@@ -9,7 +9,12 @@ use tokio::time::{sleep, timeout};
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` finds something. An error ends the wait.
-pub async fn some<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+pub async fn some<T>(what: &str, probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    within(PATIENCE, what, probe).await
+}
+
+/// The same, for something that may rightly take longer than [`PATIENCE`].
+pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
     let poll = async {
         loop {
             if let Some(found) = probe().await? {
@@ -18,7 +23,7 @@ pub async fn some<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T
             sleep(Duration::from_millis(100)).await;
         }
     };
-    timeout(PATIENCE, poll).await.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("waiting for {what}"))
+    timeout(limit, poll).await.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("waiting for {what}"))
 }
 
 /// Polls until `holds`.

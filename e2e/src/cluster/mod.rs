@@ -21,7 +21,10 @@ use kube::{
 };
 use tokio::{process::Command, sync::Mutex};
 
-pub use self::{mesh::MeshCluster, upsets::compact_etcd};
+pub use self::{
+    mesh::MeshCluster,
+    upsets::{LONGEST_RECONNECT, compact_etcd},
+};
 use crate::{api::Api, audit::AuditLog, node::Node, process::Process, wait};
 
 /// The API server's address. Like the others, it exists only inside the sandbox.
@@ -46,8 +49,10 @@ pub struct Cluster {
     pub node: Node,
     pki: pki::Pki,
     client: Client,
-    api_server: Mutex<Option<Process>>,
-    _processes: [Process; 4],
+    /// The API server and the controller manager.
+    control_plane: Mutex<Vec<Process>>,
+    traefik: Mutex<Option<Process>>,
+    _processes: [Process; 2],
 }
 
 impl Cluster {
@@ -62,8 +67,7 @@ impl Cluster {
         let mut etcd = programs::etcd(&[])?;
         let mut prometheus = programs::prometheus()?;
         etcd.until(async || answers(&http, &format!("{ETCD}/health")).await).await?;
-        let mut api_server = programs::api_server(&[])?;
-        api_server.until(async || is_ready(&client).await.is_ok()).await?;
+        let api_server = start_api_server(&client, &[]).await?;
 
         crds::pod_metrics(&api).await?;
         crds::serin(&api).await?;
@@ -71,16 +75,15 @@ impl Cluster {
         kubectl(&["apply", "--server-side", "-f", "e2e/setup/classes.yaml"]).await?;
         // After the CRDs, or the garbage collector would take half a minute to find them.
         let controller_manager = programs::controller_manager()?;
-        let mut traefik = programs::traefik()?;
         let node = Node::start(client.clone()).await?;
-        traefik.until(async || answers(&http, "http://127.0.0.1:8082/ping").await).await?;
+        let traefik = Mutex::new(Some(start_traefik(&http).await?));
         let scraped = format!("{PROMETHEUS}/api/v1/query?query=up");
         let scrapes = async || fetch(&http, &scraped).await.is_ok_and(|up| up.contains("traefik"));
         prometheus.until(scrapes).await?;
 
-        let _processes = [traefik, prometheus, controller_manager, etcd];
-        let (audit, api_server) = (AuditLog::open()?, Mutex::new(Some(api_server)));
-        Ok(Arc::new(Self { api, audit, http, kubeconfig, node, pki, client, api_server, _processes }))
+        let _processes = [prometheus, etcd];
+        let (audit, control_plane) = (AuditLog::open()?, Mutex::new(vec![api_server, controller_manager]));
+        Ok(Arc::new(Self { api, audit, http, kubeconfig, node, pki, client, control_plane, traefik, _processes }))
     }
 
     /// Applies `config/crd` again.
@@ -92,6 +95,18 @@ impl Cluster {
     pub fn administrator(&self, user: &str) -> Result<PathBuf> {
         self.pki.kubeconfig(user, "system:masters")
     }
+}
+
+async fn start_api_server(client: &Client, flags: &[&str]) -> Result<Process> {
+    let mut api_server = programs::api_server(flags)?;
+    api_server.until(async || is_ready(client).await.is_ok()).await?;
+    Ok(api_server)
+}
+
+async fn start_traefik(http: &reqwest::Client) -> Result<Process> {
+    let mut traefik = programs::traefik()?;
+    traefik.until(async || answers(http, "http://127.0.0.1:8082/ping").await).await?;
+    Ok(traefik)
 }
 
 pub(crate) async fn read_config(kubeconfig: &Path) -> Result<Config> {

@@ -1,27 +1,47 @@
 //! Things that happen to a control plane. Each affects every site, so a test that does one runs alone.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Cluster, ETCD, is_ready, programs};
+use super::{Cluster, ETCD, programs, start_api_server, start_traefik};
+
+/// How long a Go client can stay deaf once the API server is back.
+///
+/// client-go's pauses double up to a minute, and start small again only every two minutes. It can pause twice: after the
+/// last refused watch, and before it lists.
+pub const LONGEST_RECONNECT: Duration = Duration::from_secs(120);
 
 impl Cluster {
-    /// Kills the API server.
-    pub async fn stop_api_server(&self) -> Result<()> {
-        match self.api_server.lock().await.take() {
-            Some(process) => process.kill().await,
-            None => Ok(()),
+    /// Kills the API server, and the controller manager, which is quicker to start than to reconnect.
+    pub async fn stop_control_plane(&self) -> Result<()> {
+        for process in self.control_plane.lock().await.drain(..) {
+            process.kill().await?;
         }
+        Ok(())
     }
 
-    /// Kills the API server if it runs, starts it again with `flags` added, and waits until it is ready.
+    /// Kills both if they run, and starts them again, the API server with `flags` added. Traefik keeps serving what it
+    /// knew, for up to [`LONGEST_RECONNECT`].
     ///
-    /// Its watch cache starts empty, so a client that was behind etcd's latest revision has to list again.
-    pub async fn restart_api_server(&self, flags: &[&str]) -> Result<()> {
-        self.stop_api_server().await?;
-        let mut running = self.api_server.lock().await;
-        let new = running.insert(programs::api_server(flags)?);
-        new.until(async || is_ready(&self.client).await.is_ok()).await
+    /// The watch cache starts empty, so a client that was behind etcd's latest revision has to list again.
+    pub async fn restart_control_plane(&self, flags: &[&str]) -> Result<()> {
+        self.stop_control_plane().await?;
+        let api_server = start_api_server(&self.client, flags).await?;
+        *self.control_plane.lock().await = vec![api_server, programs::controller_manager()?];
+        Ok(())
+    }
+
+    /// The same with a new Traefik, so that there is nothing to wait for. It drops any traffic that is flowing.
+    pub async fn restart_with_traefik(&self, flags: &[&str]) -> Result<()> {
+        let mut traefik = self.traefik.lock().await;
+        if let Some(old) = traefik.take() {
+            old.kill().await?;
+        }
+        self.restart_control_plane(flags).await?;
+        *traefik = Some(start_traefik(&self.http).await?);
+        Ok(())
     }
 }
 

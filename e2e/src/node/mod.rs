@@ -7,19 +7,14 @@ mod metrics;
 mod pod;
 mod status;
 
-use std::{collections::HashMap, net::Ipv4Addr, pin::pin};
+use std::{collections::HashMap, net::Ipv4Addr, pin::pin, time::Duration};
 
 use anyhow::Result;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Client, ResourceExt,
-    api::PostParams,
-    core::Request,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Client, ResourceExt, api::PostParams, core::Request, runtime::watcher};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
 pub use self::{
     app::{POD_HEADER, VERSION_HEADER},
@@ -32,6 +27,8 @@ const NAME: &str = "stand-in";
 /// With these a DaemonSet has as many pods as the sample Deployment. All other pods go to `NAME`.
 const OTHER_NAMES: [&str; 3] = ["stand-in-2", "stand-in-3", "stand-in-4"];
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// It does not grow, so that the node is back as soon as a restarted API server is.
+const WATCH_RETRY: Duration = Duration::from_secs(1);
 
 /// Plays all of the cluster's nodes.
 #[derive(Clone)]
@@ -62,7 +59,7 @@ impl Node {
     /// Gives each pod a task, which hears of its changes through a channel that closes with it.
     async fn run_pods(self) {
         let all = kube::Api::<Pod>::all(self.client.clone());
-        let mut events = pin!(watcher(all, watcher::Config::default()).default_backoff());
+        let mut events = pin!(watcher(all, watcher::Config::default()));
         let mut tasks: HashMap<Option<String>, watch::Sender<Pod>> = HashMap::new();
         let mut relisted = Vec::new();
         let mut address = ADDRESS.to_bits();
@@ -87,6 +84,7 @@ impl Node {
                 }
                 Err(error) => {
                     eprintln!("node: watching pods: {error}");
+                    sleep(WATCH_RETRY).await;
                     continue;
                 }
             };

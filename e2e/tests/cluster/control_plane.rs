@@ -8,11 +8,11 @@ use serde_json::json;
 use serin_e2e::{
     Site,
     api::kind,
-    cluster::compact_etcd,
+    cluster::{LONGEST_RECONNECT, compact_etcd},
     fixtures::{self, App, WEB},
     proxy::{Interference, Proxy},
     receiver::Reply,
-    traffic::Traffic,
+    traffic::request,
     wait,
 };
 
@@ -26,20 +26,20 @@ const WATCHED: [&str; 3] = ["canaries", "deployments", "services"];
 pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> Result<()> {
     let story = Story::Promotion;
     let backends = story.prepare(site).await?;
-    // Traefik and the controllers come back in their own time, and no drain covers a router that has stopped listening.
+    // Traefik comes back in its own time, and no drain covers a router that has stopped listening.
     backends.hooks.set("confirm-promotion", Reply::No);
     story.begin(site).await?;
     site.candidate_answers("v2").await?;
 
     let stopped = Timestamp::now();
-    site.cluster.stop_api_server().await?;
+    site.cluster.stop_control_plane().await?;
     let refused = wait::until("a write to meet the outage", async || a_call_has_failed(site).await).await;
-    site.cluster.restart_api_server(&[]).await?;
+    site.cluster.restart_control_plane(&[]).await?;
     let back = Timestamp::now();
     refused?;
     site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP)).await?;
     let resumed = story::writes(site, stopped)?.first().context("no write")?.at;
-    others_have_caught_up(site).await?;
+    traefik_has_caught_up(site).await?;
 
     backends.hooks.set("confirm-promotion", Reply::Yes);
     site.ends_in("Succeeded").await?;
@@ -53,29 +53,29 @@ async fn a_call_has_failed(site: &Site) -> Result<bool> {
     Ok(page.lines().any(|line| line.starts_with("serin_api_calls_total") && line.contains("\"retriable\"")))
 }
 
-/// Runs a new app as far as its first answer, which takes every watch of Traefik, the controllers and the node.
-async fn others_have_caught_up(site: &Site) -> Result<()> {
-    let mut probe = Site::open(&site.cluster, &format!("probe-{}", Timestamp::now().as_millisecond())).await?;
-    probe.deploy(&App::version("v1")).await?;
+/// Runs a new app as far as its first answer, which takes each of the watches that Traefik needs for a release.
+async fn traefik_has_caught_up(site: &Site) -> Result<()> {
+    let probe = Site::open(&site.cluster, &format!("{}-probe", site.name)).await?;
     let spec = json!({"weighted": {"services": [{"name": WEB, "port": 80}]}});
     let route = json!({"apiVersion": kind::ROUTE.0, "kind": kind::ROUTE.1, "metadata": {"name": WEB}, "spec": spec});
-    probe.api.apply(&route).await?;
+    for object in [fixtures::deployment(&App::version("v1"), probe.strategy)?, fixtures::service()?, route] {
+        probe.api.apply(&object).await?;
+    }
     let host = probe.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
-    Traffic::once_served(&site.cluster.http, &host).await?;
+    let answer = async || Ok(request(&site.cluster.http, &host).await.outcome.ok());
+    wait::within(LONGEST_RECONNECT + wait::PATIENCE, "Traefik to catch up", answer).await?;
     probe.close().await
 }
 
 pub async fn what_expired_watches_missed_is_found_by_a_relist(site: &mut Site) -> Result<()> {
     // With the watch cache, watches never reach etcd, and would not notice its compaction.
-    site.cluster.restart_api_server(&["--watch-cache=false"]).await?;
+    site.cluster.restart_with_traefik(&["--watch-cache=false"]).await?;
     let outcome = promote_across_a_compaction(site).await;
     let outcome = outcome.and(site.operator.kill().await);
-    site.cluster.restart_api_server(&[]).await?;
-    outcome.and(others_have_caught_up(site).await)
+    outcome.and(site.cluster.restart_with_traefik(&[]).await)
 }
 
 async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
-    others_have_caught_up(site).await?;
     let (story, proxy) = (Story::Promotion, site.operator.behind_proxy().await?);
     // Each has a Canary of its own, so that only the relist can wake it.
     let neighbours = ["robbed", "removed"];
