@@ -52,6 +52,13 @@ pub struct Capacity {
     pub refusal: Option<String>,
 }
 
+impl Capacity {
+    /// Whether it is known to have no pods, and wants none.
+    pub fn is_empty(&self) -> bool {
+        self.size == 0 && self.running == 0 && self.readiness != Readiness::Unobserved
+    }
+}
+
 /// How far a workload's controller has got with its template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Readiness {

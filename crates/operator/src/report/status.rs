@@ -136,12 +136,11 @@ impl Report<'_> {
 }
 
 fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
-    let is_unobserved = target.readiness == Readiness::Unobserved;
     target.size == 0
         && match kind {
-            TargetKind::Deployment => is_unobserved || target.running > 0,
+            TargetKind::Deployment => !target.is_empty(),
             // It counts pods that are stopping, and one on a lost node may be for ever.
-            TargetKind::DaemonSet => is_unobserved,
+            TargetKind::DaemonSet => target.readiness == Readiness::Unobserved,
             _ => false,
         }
 }

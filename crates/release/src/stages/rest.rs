@@ -1,6 +1,6 @@
 //! Between releases, and before one begins.
 
-use serin_api::{Division, Hold, Readiness, Revision, Side, Sizing};
+use serin_api::{Division, Hold, Revision, Side, Sizing};
 
 use super::withdraw::withdraw;
 use crate::{
@@ -100,9 +100,7 @@ pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Opt
 
 /// Pods read their config when they start, so any that outlived a change to it cannot be analysed.
 fn has_pods_with_old_config(pass: &Pass) -> bool {
-    let capacity = &pass.seen.candidate.capacity;
-    let empty = capacity.size == 0 && capacity.running == 0 && capacity.readiness != Readiness::Unobserved;
-    !empty && pass.config().is_some() && pass.config() != pass.state.config
+    !pass.seen.candidate.capacity.is_empty() && pass.config().is_some() && pass.config() != pass.state.config
 }
 
 /// Says whether none is left.
