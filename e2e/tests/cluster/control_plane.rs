@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use serin_e2e::{
@@ -38,8 +38,8 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
     let back = Timestamp::now();
     refused?;
     site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP)).await?;
-    let resumed = story::writes(site, stopped)?.first().context("no write")?.at;
-    traefik_has_caught_up(site).await?;
+    let resumed = wait::some("a write", async || Ok(story::writes(site, stopped)?.first().map(|it| it.at))).await?;
+    others_have_caught_up(site).await?;
 
     backends.hooks.set("confirm-promotion", Reply::Yes);
     site.ends_in("Succeeded").await?;
@@ -53,8 +53,8 @@ async fn a_call_has_failed(site: &Site) -> Result<bool> {
     Ok(page.lines().any(|line| line.starts_with("serin_api_calls_total") && line.contains("\"retriable\"")))
 }
 
-/// Runs a new app as far as its first answer, which takes each of the watches that Traefik needs for a release.
-async fn traefik_has_caught_up(site: &Site) -> Result<()> {
+/// Runs a new app as far as its first answer, which takes the new controller manager and Traefik's watches.
+async fn others_have_caught_up(site: &Site) -> Result<()> {
     let probe = Site::open(&site.cluster, &format!("{}-probe", site.name)).await?;
     let spec = json!({"weighted": {"services": [{"name": WEB, "port": 80}]}});
     let route = json!({"apiVersion": kind::ROUTE.0, "kind": kind::ROUTE.1, "metadata": {"name": WEB}, "spec": spec});
@@ -63,7 +63,7 @@ async fn traefik_has_caught_up(site: &Site) -> Result<()> {
     }
     let host = probe.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
     let answer = async || Ok(request(&site.cluster.http, &host).await.outcome.ok());
-    wait::within(LONGEST_RECONNECT + wait::PATIENCE, "Traefik to catch up", answer).await?;
+    wait::within(LONGEST_RECONNECT + wait::PATIENCE, "a new app to answer", answer).await?;
     probe.close().await
 }
 
