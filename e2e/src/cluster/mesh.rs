@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kube::Client;
 
-use super::{Cluster, crds, is_ready, programs, read_config};
+use super::{Cluster, crds, read_config, start_api_server};
 use crate::{api::Api, process::Process};
 
 const SERVER: &str = "https://127.0.0.1:6444";
@@ -25,8 +25,7 @@ impl Cluster {
         let kubeconfig = self.pki.kubeconfig_at(SERVER, "mesh-admin", "system:masters")?;
         let client = Client::try_from(read_config(&kubeconfig).await?)?;
         let flags = ["--secure-port=6444", "--etcd-prefix=/mesh", "--audit-log-path=mesh-audit.log"];
-        let mut process = programs::api_server(&flags)?;
-        process.until(async || is_ready(&client).await.is_ok()).await?;
+        let process = start_api_server(&client, &flags).await?;
         let api = Api::new(client);
         crds::install(&api, SERVER, &[crds::ISTIO]).await?;
         Ok(MeshCluster { api, kubeconfig, _process: process })
