@@ -30,6 +30,7 @@ pub mod pace;
 pub mod plugin;
 pub mod process;
 pub mod proxy;
+pub mod real;
 pub mod receiver;
 pub mod recording;
 pub mod relay;

@@ -24,6 +24,7 @@ mod selector;
 mod side;
 mod split;
 mod suspension;
+mod uptake;
 
 pub use check::{
     Bound, Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Criterion, CustomMeasure, Measure, OnNoData, Query,
@@ -50,3 +51,4 @@ pub use selector::{POOL_LABEL, Selector, has_labels};
 pub use side::{Candidate, Capacity, ContainerPort, Dip, Hold, Readiness, Side, Sizing, Stable, Template};
 pub use split::{Division, Percent, Split};
 pub use suspension::{TAKEOVER, is_suspended, suspension};
+pub use uptake::{Lag, Objection};

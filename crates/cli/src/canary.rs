@@ -33,7 +33,7 @@ pub struct Canary {
 pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<Plan, Refusal> {
     let metrics_server =
         Plan::http_url("http://prometheus:9090").map_err(|it| Refusal::invalid("metricsServer", it))?;
-    let defaults = Defaults { provider, metrics_server, min_interval, drain: Duration::ZERO, kstatus: false };
+    let defaults = Defaults { provider, metrics_server, min_interval, drain: None, kstatus: false };
     Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serin_api::{Candidate, Findings, Job, JobId, JobState, Request, Rules, Side, Split, Stable, Verdict};
+use serin_api::{Candidate, Findings, Job, JobId, JobState, Objection, Request, Rules, Side, Split, Stable, Verdict};
 
 use crate::{Entry, Limits, Membership, Owed, Secrets};
 
@@ -44,7 +44,7 @@ pub struct Observation {
     /// The split that the Services and routes are known to match in full.
     pub route: Option<Split>,
     /// Why the router does not follow that split, in its words, if it reports such things.
-    pub objection: Option<String>,
+    pub objection: Option<Objection>,
     /// Whether a Service or route leads to the stable side before any split is wanted, as an earlier Canary may leave it.
     pub stable_serves_early: bool,
     /// The history entry last written. It may be forgotten at any time, and is then written again.

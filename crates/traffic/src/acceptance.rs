@@ -1,21 +1,32 @@
 //! What a router says of a route that it has been given.
 
 use serde_json::Value;
-use serin_api::items;
+use serin_api::{Objection, items};
 
 /// Why the condition `kind` does not vouch for this `generation` of a route. One that is absent objects to nothing:
-/// many routers never write a status.
-pub(crate) fn condition(conditions: &Value, kind: &str, generation: &Value) -> Option<String> {
+/// many routers never write a status. `False` is a refusal.
+pub(crate) fn condition(conditions: &Value, kind: &str, generation: &Value) -> Option<Objection> {
     let condition = items(conditions).find(|condition| condition["type"] == kind)?;
     if is_behind(&condition["observedGeneration"], generation) {
-        return Some(UNSEEN.to_owned());
+        return Some(unseen());
     }
-    let words = ["reason", "message"].map(|field| condition[field].as_str().filter(|words| !words.is_empty()));
-    let words: String = words.into_iter().flatten().map(|words| format!(": {words}")).collect();
-    (condition["status"] != "True").then(|| format!("is not {kind}{words}"))
+    let why = format!("is not {kind}{}", explanation(condition));
+    match condition["status"].as_str() {
+        Some("True") => None,
+        Some("False") => Some(Objection::Refused(why)),
+        _ => Some(Objection::Pending(why)),
+    }
 }
 
-pub(crate) const UNSEEN: &str = "has a change that its router has not taken up";
+/// The reason and the message of a condition, each after a colon.
+pub(crate) fn explanation(condition: &Value) -> String {
+    let words = ["reason", "message"].map(|field| condition[field].as_str().filter(|words| !words.is_empty()));
+    words.into_iter().flatten().map(|words| format!(": {words}")).collect()
+}
+
+pub(crate) fn unseen() -> Objection {
+    Objection::Pending("has a change that its router has not taken up".to_owned())
+}
 
 /// Whether a router that says which generation it has seen has yet to see this one.
 pub(crate) fn is_behind(observed: &Value, generation: &Value) -> bool {

@@ -1,10 +1,12 @@
 //! The application whose traffic is routed, and all the objects that it needs.
 
 use serde_json::{Value, json};
-use serin_api::{ContainerPort, Kind, Metadata, Owner, Plan, Revision, Selector, Side, Split, resources::TargetKind};
+use serin_api::{
+    ContainerPort, Kind, Metadata, Objection, Owner, Plan, Revision, Selector, Side, Split, resources::TargetKind,
+};
 
 use crate::{
-    Object, Router,
+    LookedUp, Lookup, Object, Router,
     object::{Body, Parting},
     ports,
     services::{self, LiveServices},
@@ -36,7 +38,7 @@ pub struct Reference {
     pub name: String,
 }
 
-/// Such an object, or why it cannot be had.
+/// Such an object, with its `status` if its kind reports, or why it cannot be had.
 pub type Found = (Reference, Result<Value, String>);
 
 /// What the routes do about session affinity.
@@ -89,12 +91,19 @@ pub struct App<'a> {
     pub services: &'a LiveServices,
     /// The answers to [`App::references`].
     pub found: &'a [Found],
+    /// The answers to [`App::lookups`].
+    pub looked_up: &'a [LookedUp],
 }
 
 impl App<'_> {
     /// The objects that must be [found](App::found) before anything is rendered.
     pub fn references(&self) -> Vec<Reference> {
         (self.router().references)(self)
+    }
+
+    /// What must be [looked up](App::looked_up) once those have been found.
+    pub fn lookups(&self) -> Vec<Lookup> {
+        (self.router().lookups)(self)
     }
 
     /// Why the router cannot split traffic as things stand, if it cannot.
@@ -107,10 +116,11 @@ impl App<'_> {
         self.has_services().then(|| ports::held_back(self))?
     }
 
-    /// Why the router does not follow `split`, going by the `generation`, `spec` and `status` in a `report` on `object`.
-    pub fn objection(&self, split: Split, object: &Object, report: &Value) -> Option<String> {
-        let why = (self.router().objection)(self, split, report)?;
-        Some(format!("{} {} {why}", object.kind.name, object.name))
+    /// Why the router does not follow `split`, going by a `report` on `object`: its `kind`, `generation`, `metadata`,
+    /// `spec` and `status`.
+    pub fn objection(&self, split: Split, object: &Object, report: &Value) -> Option<Objection> {
+        let objection = (self.router().objection)(self, split, report)?;
+        Some(objection.reworded(|why| format!("{} {} {why}", object.kind.name, object.name)))
     }
 
     /// The objects that each stand for one side, whatever the split: two Services, and what the router adds.
@@ -140,7 +150,7 @@ impl App<'_> {
         objects
     }
 
-    fn router(&self) -> &'static Router {
+    pub(crate) fn router(&self) -> &'static Router {
         Router::of(self.plan.routing.choice)
     }
 

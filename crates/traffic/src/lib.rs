@@ -11,6 +11,7 @@ mod acceptance;
 pub mod admission;
 mod app;
 mod lanes;
+mod lookup;
 mod object;
 mod original;
 mod ports;
@@ -21,6 +22,7 @@ mod tests;
 
 pub use self::{
     app::{App, Cookies, Found, Reference, Revisions, Settings},
+    lookup::{LookedUp, Lookup, lookup_keys},
     object::{Object, stop_flux},
     original::{is_adopted, is_reset, users_selector},
     ports::without_new_node_ports,

@@ -1,7 +1,7 @@
 //! The three Services that every application gets, and the user's others that select its pods.
 
 use serde_json::{Value, json};
-use serin_api::{Division, Kind, Metadata, POOL_LABEL, Selector, Side, Split, items_mut};
+use serin_api::{Division, Kind, Metadata, POOL_LABEL, Selector, Side, Split, items_mut, label_map};
 
 use crate::{
     App, Object,
@@ -46,8 +46,26 @@ pub(crate) struct Shape {
 
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
     [(Side::Candidate, &app.plan.service.canary), (Side::Stable, &app.plan.service.primary)].map(|(side, metadata)| {
-        service(app, app.plan.binding.service_of(side), Some(side), metadata, ports::of_side(app, side))
+        let mut inherited = inherited_by_sides(app);
+        inherited.labels.extend(metadata.labels.clone());
+        inherited.annotations.extend(metadata.annotations.clone());
+        service(app, app.plan.binding.service_of(side), Some(side), &inherited, ports::of_side(app, side))
     })
+}
+
+/// What the router reads on whichever Service a route leads to, as the main one has it or is about to.
+pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
+    let live = app.services.main.as_ref();
+    let is_ours = live.is_none_or(|live| app.owner.owns(live));
+    let asked = if is_ours { app.plan.service.apex.clone() } else { Metadata::default() };
+    let [labels, annotations] =
+        [("labels", asked.labels), ("annotations", asked.annotations)].map(|(section, asked)| {
+            let mut entries = live.map(|live| label_map(&live["metadata"][section])).unwrap_or_default();
+            entries.extend(asked);
+            entries.retain(|key, _| (app.router().side_metadata)(key));
+            entries
+        });
+    Metadata { labels, annotations }
 }
 
 /// The side that clients of a Service reach at `split`, or `None` for both.

@@ -37,6 +37,7 @@ mod process;
 mod promotion;
 mod protections;
 mod rate;
+mod real;
 mod recovery;
 mod removal;
 mod restore;
@@ -256,6 +257,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         .chain(applying::table())
         .chain(selectors::table())
         .chain(splits::table())
+        .chain(real::table())
         .chain(takeover::table())
         .chain(stored::table()?)
         .chain(without_traffic.map(Test::light))

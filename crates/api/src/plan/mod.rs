@@ -93,8 +93,8 @@ pub struct Defaults {
     pub metrics_server: Url,
     /// The floor under `spec.analysis.interval`.
     pub min_interval: Duration,
-    /// For `spec.analysis.drain`.
-    pub drain: Duration,
+    /// For `spec.analysis.drain`. With none, each router has its own.
+    pub drain: Option<Duration>,
     /// For `spec.kstatus`.
     pub kstatus: bool,
 }
@@ -137,7 +137,7 @@ impl Plan {
         let spec = if warnings.is_empty() { written } else { decode_canary(&fields)? };
         let binding = binding.with_routes(&spec)?;
         let service = ServicePlan::new(&spec, &binding)?;
-        let rules = Rules::new(&spec, defaults, &binding, router.weights, &mut warnings)?;
+        let rules = Rules::new(&spec, defaults, &binding, &router, &mut warnings)?;
         let routing = Routing::new(choice, &spec, &rules)?;
         (router.vet)(&routing)?;
 

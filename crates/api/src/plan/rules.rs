@@ -2,9 +2,9 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use super::{Binding, Defaults, Refusal, Steps, Windows, optional_duration, set};
+use super::{Binding, Capabilities, Defaults, Refusal, Steps, Windows, optional_duration, set};
 use crate::{
-    Division, Percent, duration,
+    Division, Lag, Percent, duration,
     resources::{Analysis, Approvals, CanarySpec, TargetKind},
 };
 
@@ -35,8 +35,8 @@ pub struct Rules {
     pub threshold: NonZeroU32,
     /// The share that returns to the stable side at each interval after a promotion.
     pub return_step: Percent,
-    /// The wait between moving traffic off pods and stopping them.
-    pub drain: Duration,
+    /// How long the router is given to follow a change.
+    pub lag: Lag,
     /// How long pods may take to become ready.
     pub deadline: Duration,
     /// The share of the stable side's pods that must be ready.
@@ -80,7 +80,7 @@ impl Rules {
         spec: &CanarySpec,
         defaults: &Defaults,
         Binding { provider, division, .. }: &Binding,
-        weights: bool,
+        &Capabilities { weights, lag, .. }: &Capabilities,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
         let skip_analysis = spec.skip_analysis == Some(true) || spec.analysis.is_none();
@@ -115,6 +115,7 @@ impl Rules {
         let return_step = return_step(analysis.step_weight_promotion.filter(|_| weights && !skip_analysis))?;
         let deadline = u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS))
             .map_err(|_| Refusal::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX)))?;
+        let drain = optional_duration("spec.analysis.drain", &analysis.drain)?.or(defaults.drain);
         let approvals = analysis.approvals.unwrap_or_default();
         if approvals.promotion && skip_analysis {
             warnings.push("spec.analysis.approvals.promotion has no effect with skipAnalysis".to_owned());
@@ -132,7 +133,7 @@ impl Rules {
             interval: interval(&analysis, defaults.min_interval, warnings),
             threshold: positive(analysis.threshold).unwrap_or(NonZeroU32::MIN),
             return_step,
-            drain: optional_duration("spec.analysis.drain", &analysis.drain)?.unwrap_or(defaults.drain),
+            lag: drain.map_or(lag, |drain| lag.with_drain(drain)),
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Refusal, RouterChoice, Routing, set};
 use crate::{
-    Division,
+    Division, Lag,
     resources::{CanarySpec, TargetKind},
 };
 
@@ -19,6 +19,8 @@ pub struct Capabilities {
     pub needs: Option<Field>,
     /// Refuses values of those fields that it cannot express.
     pub vet: fn(&Routing) -> Result<(), Refusal>,
+    /// How far it may be behind, under its own default settings.
+    pub lag: Lag,
 }
 
 /// A field of a spec that only some routers honour.

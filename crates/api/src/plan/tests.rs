@@ -16,11 +16,12 @@ fn plan_with(edits: Value) -> Result<Plan, Refusal> {
         provider: Provider::Traefik,
         metrics_server: "http://prometheus:9090".parse().unwrap(),
         min_interval: Duration::from_secs(10),
-        drain: Duration::from_secs(10),
+        drain: None,
         kstatus: false,
     };
     let routers = |RouterChoice { provider, .. }| Capabilities {
         weights: provider != Provider::Kubernetes,
+        lag: crate::Lag::WATCHING,
         reads: match provider {
             Provider::Istio => &[
                 Field::MATCH,
@@ -239,7 +240,7 @@ fn an_outline_keeps_the_services_and_the_drain() {
     });
     let (outline, whole) = (plan(Plan::outline(&spec)), plan(spec));
     assert_eq!((outline.binding, outline.service), (whole.binding, whole.service));
-    assert_eq!((outline.rules.drain, outline.checks), (Duration::from_secs(42), vec![]));
+    assert_eq!((outline.rules.lag.drain, outline.checks), (Duration::from_secs(42), vec![]));
 }
 
 #[test]

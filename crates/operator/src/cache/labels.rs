@@ -38,9 +38,10 @@ impl LabelIndex {
 }
 
 impl Reader<'_> {
-    /// The objects of the Canary's namespace that go by all of `labels`. Any change to the answer wakes the Canary.
+    /// The objects of the Canary's namespace, or of none, that go by all of `labels`. Any change to the answer wakes the
+    /// Canary.
     pub fn with_labels(&mut self, kind: Kind, labels: &LabelMap) -> Result<Vec<(Name, Cached)>, Unknown> {
-        let namespace = self.canary.namespace.clone();
+        let namespace = self.canary.sibling(kind, "").name.namespace;
         let mut inner = self.cache.lock();
         let at = self.cache.open(&mut inner, self.cache.scope.feed(kind, &namespace));
         let wanted = Vec::from_iter(interests(at, &namespace, labels));

@@ -292,10 +292,10 @@ impl Reader<'_> {
         }
     }
 
-    /// Why something that was read may be out of date.
-    pub fn broken_watch(&self) -> Option<String> {
+    /// Each reason why something that was read may be out of date.
+    pub fn broken_watches(&self) -> Vec<String> {
         let inner = self.cache.lock();
-        self.read.iter().find_map(|interest| inner.shelves.get(interest.shelf)?.broken.clone())
+        self.read.iter().filter_map(|interest| inner.shelves.get(interest.shelf)?.broken.clone()).collect()
     }
 
     fn note(&mut self, inner: &mut Inner, interest: Interest) {

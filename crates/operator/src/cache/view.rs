@@ -7,7 +7,7 @@ use serin_api::{
     label_map,
     resources::TargetKind,
 };
-use serin_traffic::CANARY_ANNOTATIONS;
+use serin_traffic::{CANARY_ANNOTATIONS, lookup_keys};
 use serin_workload::{
     Settings, inherited, job,
     protections::{IGNORED, PolicyKind},
@@ -181,6 +181,9 @@ impl View {
             Self::Object { json, .. } if kind == Kind::HPA => {
                 (scaler::deployment_of(&json.parse()).map(Self::scaling).unwrap_or_default(), None)
             }
+            Self::Object { json, .. } => {
+                (lookup_keys(kind, || json.parse()).iter().flat_map(|key| Self::looked_up_by(key)).collect(), None)
+            }
             _ => return LabelMap::new(),
         };
         labels.extend(holder.map(|holder| (HELD_BY.to_owned(), holder)));
@@ -190,6 +193,11 @@ impl View {
     /// What the HPAs of `deployment` are found under. No object has this label.
     pub fn scaling(deployment: &str) -> LabelMap {
         LabelMap::from([("/scales".to_owned(), deployment.to_owned())])
+    }
+
+    /// What the objects that a router looks up by `key` are found under.
+    pub fn looked_up_by(key: &str) -> LabelMap {
+        LabelMap::from([(format!("/key/{key}"), String::new())])
     }
 
     pub fn card(&self) -> Option<&Card> {

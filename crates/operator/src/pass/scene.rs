@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 use serin_api::{
-    Claim, Division, Kind, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
+    Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
     resources::TargetKind,
 };
 use serin_release::{Pinning, Stage, State, Ticket};
-use serin_traffic::{App, Cookies, Found, LiveServices, Object, Revisions};
+use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
 use serin_workload::View;
 
 use super::{
@@ -36,6 +36,7 @@ pub(super) struct Scene {
     pub routers: serin_traffic::Settings,
     /// What the router works from.
     pub found: Vec<Found>,
+    pub looked_up: Vec<LookedUp>,
     /// Why it cannot.
     pub router_lacks: Option<String>,
     pub workloads: Workloads,
@@ -86,6 +87,7 @@ impl Scene {
             plan: &self.plan,
             settings: &self.routers,
             found: &self.found,
+            looked_up: &self.looked_up,
             revisions: Revisions {
                 stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
                 candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),
@@ -181,16 +183,20 @@ impl Scene {
     }
 
     /// Why the router does not follow `split`, although that has been written.
-    pub fn objection(&self, split: Split) -> Option<String> {
-        if self.router_lacks.is_some() || self.traffic.iter().all(|seen| seen.report().is_none()) {
-            return self.router_lacks.clone();
+    pub fn objection(&self, split: Split) -> Option<Objection> {
+        let lacks = self.router_lacks.clone().map(Objection::Pending);
+        if self.traffic.iter().all(|seen| seen.report().is_none()) {
+            return lacks;
         }
-        self.routing(split).iter().find_map(|object| {
-            let seen = self.seen(object)?;
-            let mut report = seen.report()?;
-            report["spec"] = seen.json()?["spec"].take();
-            self.app().objection(split, object, &report)
-        })
+        let objects = self.routing(split).into_iter().chain(self.fixtures(Some(split)));
+        let reported = objects.filter_map(|object| {
+            let seen = self.seen(&object)?;
+            let (mut report, mut live) = (seen.report()?, seen.json()?);
+            (report["metadata"], report["spec"]) = (live["metadata"].take(), live["spec"].take());
+            report["kind"] = object.kind.name.into();
+            self.app().objection(split, &object, &report)
+        });
+        Objection::gravest(lacks.into_iter().chain(reported))
     }
 
     /// Whether the main Service, or a route, leads to the primary.

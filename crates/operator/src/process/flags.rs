@@ -87,9 +87,10 @@ pub(super) struct Flags {
     /// The floor under analysis.interval
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
     min_interval: Duration,
-    /// The wait between moving traffic off pods and stopping them, for Canaries that set none
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
-    drain: Duration,
+    /// The wait between moving traffic off pods and stopping them, for Canaries that set none [default: 10s, and more
+    /// for a router that needs it]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    drain: Option<Duration>,
     /// Add the conditions Ready, Reconciling and Stalled, for Canaries and Rollouts that do not set spec.kstatus
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -326,7 +327,7 @@ mod tests {
     fn flags_take_one_dash_or_two_and_the_last_repeat_wins() {
         let flags =
             read("-port=1 --port 2 -drain 1m30s -kstatus -mesh-provider traefik -include-label-prefix -x").unwrap();
-        assert_eq!((flags.port, flags.drain, flags.kstatus), (2, Duration::from_secs(90), true));
+        assert_eq!((flags.port, flags.drain, flags.kstatus), (2, Some(Duration::from_secs(90)), true));
         assert_eq!((flags.provider(), flags.workloads().label_prefixes), (Provider::Traefik, vec!["-x".to_owned()]));
     }
 

@@ -116,7 +116,7 @@ mod tests {
             provider: Provider::Istio,
             metrics_server: "http://prometheus.invalid".parse().unwrap(),
             min_interval: Duration::ZERO,
-            drain: Duration::ZERO,
+            drain: None,
             kstatus: false,
         };
         let plan = &Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap();

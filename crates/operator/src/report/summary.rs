@@ -155,7 +155,7 @@ pub(super) fn cause(cause: &Cause) -> String {
     match cause {
         Cause::Checks { failed, last } => format!("failed checks threshold reached {failed}; last: {last}"),
         Cause::Deadline { side, detail } => format!("the {} exceeded its progress deadline: {detail}", name(*side)),
-        Cause::Unaccepted(objection) => format!("the router did not accept the route in time: {objection}"),
+        Cause::Unaccepted(objection) => format!("the router did not accept the route: {objection}"),
         Cause::Denied(message) | Cause::Rejected(message) => message.clone(),
         Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
         Cause::Requested => "manual abort by request".to_owned(),
@@ -217,9 +217,9 @@ fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
         Obstacle::Gate { by, .. } => format!("approval from {by}"),
     };
     let refusal = seen.and_then(|seen| match wait.on {
-        Obstacle::Pods(Side::Stable) => seen.stable.capacity.refusal.as_ref(),
-        Obstacle::Pods(Side::Candidate) => seen.candidate.capacity.refusal.as_ref(),
-        Obstacle::Acceptance => seen.objection.as_ref(),
+        Obstacle::Pods(Side::Stable) => seen.stable.capacity.refusal.clone(),
+        Obstacle::Pods(Side::Candidate) => seen.candidate.capacity.refusal.clone(),
+        Obstacle::Acceptance => seen.objection.as_ref().map(ToString::to_string),
         _ => None,
     });
     let refusal = refusal.map(|refusal| format!(": {refusal}")).unwrap_or_default();

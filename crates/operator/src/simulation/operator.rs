@@ -69,7 +69,7 @@ fn setup(link: Link) -> Setup {
             provider: Provider::Traefik,
             metrics_server: "http://prometheus.invalid".parse().unwrap(),
             min_interval: Duration::from_secs(10),
-            drain: Duration::from_secs(10),
+            drain: None,
             kstatus: false,
         },
         workloads: Settings {

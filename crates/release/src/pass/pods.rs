@@ -8,9 +8,6 @@ use serin_api::{Capacity, Division, Hold, Percent, Readiness, Side, Sizing};
 use super::Pass;
 use crate::{Cause, DiagnosisId, HoldWish, Obstacle, Run, SizeWish, Wait};
 
-/// Routers hear of a ready pod through another watch than ours, and fail a route whose Service looks empty.
-const ENDPOINT_LAG: Duration = Duration::from_secs(2);
-
 /// The result of waiting for pods. `Err` is a missed deadline.
 pub(crate) type Ready = Result<bool, Cause>;
 
@@ -175,7 +172,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn endpoint_lag(&self) -> Duration {
-        self.drain().min(ENDPOINT_LAG)
+        self.drain().min(self.seen.rules.lag.endpoints)
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::{Percent, Readiness, Side, Sizing, Split};
+use serin_api::{Objection, Percent, Readiness, Side, Sizing, Split};
 
 use super::{Pass, pods::Ready};
 use crate::{Announcement, Cause, Ending, Obstacle, Outcome, Route, Run, Stage};
@@ -40,7 +40,7 @@ impl Pass<'_> {
     }
 
     /// The router's objection, if it is to the wanted split and not to an earlier one.
-    fn objection(&self) -> Option<&String> {
+    fn objection(&self) -> Option<&Objection> {
         self.seen.objection.as_ref().filter(|_| self.seen.route == self.state.split())
     }
 
@@ -49,16 +49,20 @@ impl Pass<'_> {
         if self.objection().is_some() { Obstacle::Acceptance } else { Obstacle::Route }
     }
 
-    /// Waits while the router objects to the wanted split.
+    /// Waits while the router objects to the wanted split. A refusal is waited out only if no request is at stake.
     pub fn await_acceptance(&mut self) -> Ready {
-        let Some(objection) = self.objection().cloned() else { return Ok(true) };
+        let Some(objection) = self.objection() else { return Ok(true) };
+        let cause = Cause::Unaccepted(objection.to_string());
+        if matches!(objection, Objection::Refused(_)) && self.state.split().is_some_and(Split::exposes_candidate) {
+            return Err(cause);
+        }
         let since = self.wait(Obstacle::Acceptance);
-        if self.elapsed(since, self.seen.rules.deadline) { Err(Cause::Unaccepted(objection)) } else { Ok(false) }
+        if self.elapsed(since, self.seen.rules.deadline) { Err(cause) } else { Ok(false) }
     }
 
     /// How long requests may still reach pods that traffic has left.
     pub(super) fn drain(&self) -> Duration {
-        if self.division().has_services() { self.seen.rules.drain } else { Duration::ZERO }
+        if self.division().has_services() { self.seen.rules.lag.drain } else { Duration::ZERO }
     }
 
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.

@@ -179,7 +179,8 @@ fn burden(rules: &Rules, weight: Percent) -> Percent {
 }
 
 fn check_is_due(pass: &mut Pass, run: &mut Run, step: &Step) -> bool {
-    let Some(placed) = pass.state.route.and_then(|route| route.since) else { return false };
+    let Some(written) = pass.state.route.and_then(|route| route.since) else { return false };
+    let placed = written.checked_add(pass.seen.rules.lag.route).unwrap_or(written);
     match step {
         // The check before any traffic runs at once, and never again after it has passed.
         Step { number: 0, passed: true, .. } => false,

@@ -1,6 +1,6 @@
 //! The end of every run: traffic leaves the candidate, drains, and only then do its pods go.
 
-use serin_api::{Division, Hold, Percent, Side, Sizing, Split};
+use serin_api::{Division, Hold, Lag, Percent, Side, Sizing, Split};
 
 use super::{in_place, rest::take_up};
 use crate::{
@@ -8,8 +8,8 @@ use crate::{
     pass::{Next, Pass},
 };
 
-/// In drains. At the default that is 50 seconds, which covers a scrape of metrics and an autoscaler's period.
-const AUTOSCALER_LAG: u32 = 5;
+/// In drains of a router that watches. That is 40 seconds, which covers a scrape of metrics and an autoscaler's period.
+const AUTOSCALER_LAG: u32 = 4;
 
 pub(super) fn withdraw(pass: &mut Pass, run: Run, ending: Ending) -> Next {
     pass.announce(Announcement::Withdrawing(ending.clone()));
@@ -148,7 +148,9 @@ fn autoscalers_caught_up(pass: &mut Pass, run: &Run) -> bool {
     let is_last =
         pass.latest().is_some_and(|latest| *latest == run.revision || Some(latest) == pass.state.promoted.as_ref());
     let since = pass.state.route.and_then(|route| route.since).filter(|_| scaled && is_last);
-    let caught_up = since.is_none_or(|since| pass.elapsed(since, pass.seen.rules.drain.saturating_mul(AUTOSCALER_LAG)));
+    let drain = pass.seen.rules.lag.drain;
+    let wait = drain.saturating_add(drain.min(Lag::WATCHING.drain) * AUTOSCALER_LAG);
+    let caught_up = since.is_none_or(|since| pass.elapsed(since, wait));
     if !caught_up {
         pass.wait(Obstacle::Autoscalers);
     }

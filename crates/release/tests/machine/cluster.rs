@@ -105,7 +105,7 @@ impl Cluster {
             routed: None,
             service: Side::Candidate,
             respelled: None,
-            monitor: Monitor::new(rules.drain),
+            monitor: Monitor::new(rules.lag.drain),
             drifted: false,
             waived: false,
             weights: rules.weights,

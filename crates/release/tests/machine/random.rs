@@ -69,7 +69,7 @@ fn rules() -> impl Strategy<Value = Rules> {
             stable_ready: shares.1,
             candidate_ready: shares.2,
             interval: Duration::from_secs(interval),
-            drain: Duration::from_secs(drain),
+            lag: serin_api::Lag::WATCHING.with_drain(Duration::from_secs(drain)),
             deadline: Duration::from_secs(deadline),
             ..base
         },
@@ -233,7 +233,7 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::Ask(action) => sim.request = sim.state.applied.clone().map(|revision| Request { action, revision }),
         Event::Suspend(on) => sim.suspended = on,
         Event::Invalid(on) => sim.invalid = on,
-        Event::Object(on) => sim.objection = on.then(|| "no".into()),
+        Event::Object(on) => sim.objection = on.then(|| serin_api::Objection::Pending("no".into())),
         Event::Lack(on) => cluster.lacks = on.then(|| "a Secret".into()),
     }
 }

@@ -1,7 +1,7 @@
 //! A/B tests, mirrors, cookies, and routers that answer back.
 
 use serin_api::{
-    Exposure, Percent, Rules, Side,
+    Exposure, Lag, Objection, Percent, Rules, Side,
     Split::{self, Matched, Mirrored},
     resources::Phase::{Failed, Succeeded},
 };
@@ -124,7 +124,7 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
     sim.reach_weight(20);
     sim.run_for(INTERVAL / 2);
-    sim.objection = Some("no".into());
+    sim.objection = Some(Objection::Pending("no".into()));
     sim.run_for(3 * INTERVAL);
     assert_eq!((sim.state.split(), sim.waits_on()), (Some(at(20)), Some(Obstacle::Acceptance)));
 
@@ -139,7 +139,7 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
 #[test]
 fn a_route_that_is_never_accepted_fails_the_run_and_the_rollback_does_not_wait() {
     let mut sim = Sim::releasing(weighted(&[20]), ROLLING);
-    sim.objection = Some("no listener".into());
+    sim.objection = Some(Objection::Pending("no listener".into()));
     sim.ends(Failed, &v(1));
     let ending = Ending::Failed(Cause::Unaccepted("no listener".into()));
     let began = sim.time_of(&Announcement::Withdrawing(ending.clone()));
@@ -151,8 +151,31 @@ fn a_route_that_is_never_accepted_fails_the_run_and_the_rollback_does_not_wait()
 fn after_a_promotion_the_candidates_pods_wait_for_the_router_but_not_for_ever() {
     let mut sim = Sim::releasing(weighted(&[20]), ROLLING);
     sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(2)));
-    sim.objection = Some("no".into());
+    sim.objection = Some(Objection::Pending("no".into()));
     sim.ends(Succeeded, &v(2));
     let began = sim.time_of(&Announcement::Withdrawing(Ending::Promoted));
     assert!(sim.time_of(&Announcement::Ended(Ending::Promoted)) >= began + DEADLINE + DRAIN);
+}
+
+#[test]
+fn a_refusal_of_a_step_ends_the_run_at_once() {
+    let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
+    sim.reach_weight(20);
+    sim.objection = Some(Objection::Refused("no filter".into()));
+    sim.run_for(1);
+    assert_eq!(sim.state.split(), Some(Split::AT_REST));
+    sim.ends(Failed, &v(1));
+    sim.time_of(&Announcement::Ended(Ending::Failed(Cause::Unaccepted("no filter".into()))));
+}
+
+#[test]
+fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
+    let time_at_a_step = |route| {
+        let rules = weighted(&[20, 40]);
+        let lag = Lag { route: std::time::Duration::from_secs(route), ..rules.lag };
+        let mut sim = Sim::releasing(Rules { lag, ..rules }, ROLLING);
+        sim.ends(Succeeded, &v(2));
+        sim.time_of(&Announcement::Withdrawing(Ending::Promoted)) - sim.time_of(&Announcement::AnalysisStarted)
+    };
+    assert_eq!(time_at_a_step(3), time_at_a_step(0) + 2 * 3);
 }

@@ -1,7 +1,7 @@
 //! Apache APISIX: a copy of the user's route with a backend for each side, which outranks the user's.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Field, Kind, Split, items, items_mut, without_nulls};
+use serin_api::{Capabilities, Field, Kind, Objection, Split, items, items_mut, without_nulls};
 
 use super::{PLAIN, Router, WEIGHTS, ingress};
 use crate::{App, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
@@ -51,7 +51,7 @@ fn priority(rule: &Value) -> i64 {
 }
 
 /// The controller's second version has the first of these conditions, and its first version the other.
-fn objection(_: &App, _: Split, report: &Value) -> Option<String> {
+fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let objection = |kind| acceptance::condition(&report["status"]["conditions"], kind, &report["generation"]);
     objection("Accepted").or_else(|| objection("ResourcesAvailable"))
 }

@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Metadata, Part, Percent, Refusal, Routing, Side, Split, Test, set};
+use serin_api::{
+    Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Refusal, Routing, Side, Split, Test, set,
+};
 
 use super::{PLAIN, Router, WEIGHTS, words};
 use crate::{
@@ -190,9 +192,8 @@ fn gateway_annotations(app: &App) -> Metadata {
     Metadata { annotations: annotations.collect(), ..Metadata::default() }
 }
 
-fn objection(_: &App, _: Split, report: &Value) -> Option<String> {
+fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
-    let unseen =
-        acceptance::is_behind(&status["observedGeneration"], generation).then(|| acceptance::UNSEEN.to_owned());
+    let unseen = acceptance::is_behind(&status["observedGeneration"], generation).then(acceptance::unseen);
     unseen.or_else(|| acceptance::condition(&status["conditions"], "VirtualRouterActive", generation))
 }

@@ -1,7 +1,9 @@
 //! Contour: an HTTPProxy, which the user's root proxy includes.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Match, Part, Split, Test, items, resources::Retries, set};
+use serin_api::{
+    Capabilities, Clause, Field, Kind, Match, Objection, Part, Split, Test, items, resources::Retries, set,
+};
 
 use super::{PLAIN, Router, WEIGHTS, words};
 use crate::{
@@ -73,9 +75,11 @@ fn retry_policy(retries: &Retries) -> Value {
     json!({"count": count, "perTryTimeout": set(&retries.per_try_timeout), "retryOn": words(&retries.retry_on)})
 }
 
-fn objection(_: &App, _: Split, report: &Value) -> Option<String> {
-    let why = acceptance::condition(&report["status"]["conditions"], "Valid", &report["generation"])?;
-    let description =
-        report["status"]["description"].as_str().filter(|it| why != acceptance::UNSEEN && !why.contains(it));
-    Some(description.map_or(why.clone(), |description| format!("{why}: {description}")))
+fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
+    let objection = acceptance::condition(&report["status"]["conditions"], "Valid", &report["generation"])?;
+    let description = report["status"]["description"].as_str().filter(|_| objection != acceptance::unseen());
+    Some(objection.reworded(|why| match description {
+        Some(description) if !why.contains(description) => format!("{why}: {description}"),
+        _ => why,
+    }))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Part, Refusal, Routing, Side, Split, Test, duration, items,
+    Capabilities, Clause, Field, Kind, Objection, Part, Refusal, Routing, Side, Split, Test, duration, items,
     resources::{CorsPolicy, HeaderOperations, Rewrite, ServiceSpec},
     set,
 };
@@ -236,7 +236,7 @@ fn timeout(text: &str) -> Option<String> {
 }
 
 /// A parent that the route no longer names may never clear its last word.
-pub(super) fn objection(app: &App, _: Split, report: &Value) -> Option<String> {
+pub(super) fn objection(app: &App, _: Split, report: &Value) -> Option<Objection> {
     let is_named = |parent: &Value| {
         let namespace = |it: &Value| it["namespace"].as_str().unwrap_or(&app.owner.namespace).to_owned();
         items(&report["spec"]["parentRefs"]).any(|named| {
@@ -252,9 +252,9 @@ pub(super) fn objection(app: &App, _: Split, report: &Value) -> Option<String> {
 }
 
 /// Linkerd calls a route with one of these filters Accepted, and goes on with the one that it had before.
-fn dropped_by_linkerd(spec: &Value) -> Option<String> {
+fn dropped_by_linkerd(spec: &Value) -> Option<Objection> {
     let holders = items(&spec["rules"]).flat_map(|rule| items(&rule["backendRefs"]).chain([rule]));
     let mut kinds = holders.flat_map(|holder| items(&holder["filters"])).filter_map(|filter| filter["type"].as_str());
     let kind = kinds.find(|kind| ["RequestMirror", "URLRewrite"].contains(kind))?;
-    Some(format!("has a {kind} filter, for which Linkerd ignores the whole route"))
+    Some(Objection::Refused(format!("has a {kind} filter, for which Linkerd ignores the whole route")))
 }

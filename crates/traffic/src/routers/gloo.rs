@@ -1,9 +1,9 @@
 //! Gloo Edge: an Upstream for each side, and a RouteTable to which the user's VirtualService delegates.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Part, Side, Split, Test, set};
+use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split, Test, set};
 
-use super::{Router, WEIGHTS};
+use super::{PLAIN, Router, WEIGHTS};
 use crate::{
     App, Object, Reference,
     lanes::{Backend, Term, phrased},
@@ -17,12 +17,12 @@ pub(super) const ROUTER: Router = Router {
         ..WEIGHTS
     },
     kinds: &[ROUTE_TABLE, UPSTREAM],
-    edits_in_place: false,
     references,
     vet_references: |app| model(app).map_or(Ok(()), |model| app.find(&model, "upstreamRef").map(drop)),
     fixtures,
     render,
     objection,
+    ..PLAIN
 };
 
 const ROUTE_TABLE: Kind = Kind::mesh("gateway.solo.io", "v1", "RouteTable", "routetables");
@@ -113,8 +113,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 }
 
 /// Each Gloo installation reports under its own namespace, by name or by number.
-fn objection(_: &App, _: Split, report: &Value) -> Option<String> {
+fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let mut verdicts = report["status"]["statuses"].as_object()?.values();
     let rejection = verdicts.find(|verdict| verdict["state"] == "Rejected" || verdict["state"] == 2)?;
-    Some(format!("is Rejected: {}", rejection["reason"].as_str().unwrap_or("no reason was given")))
+    Some(Objection::Pending(format!("is Rejected: {}", rejection["reason"].as_str().unwrap_or("no reason was given"))))
 }

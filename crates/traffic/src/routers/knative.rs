@@ -1,7 +1,7 @@
 //! Knative Serving: the traffic list of the user's own Service, whose entries name revisions.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Percent, Revision, Side, Split, items};
+use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
 
 use super::{PLAIN, Router};
 use crate::{App, Object, Reference, Revisions, acceptance, object::Body};
@@ -48,7 +48,7 @@ fn entries(Revisions { stable, candidate }: Revisions, split: Split) -> Option<V
     })
 }
 
-fn objection(app: &App, split: Split, report: &Value) -> Option<String> {
+fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     let wanted = entries(app.revisions, split)?;
     let share_of = |entries: &mut dyn Iterator<Item = &Value>, name: &Value| -> u64 {
@@ -58,6 +58,5 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<String> {
     let differs =
         names.any(|name| share_of(&mut wanted.iter(), name) != share_of(&mut items(&status["traffic"]), name));
     let is_unseen = differs || acceptance::is_behind(&status["observedGeneration"], generation);
-    acceptance::condition(&status["conditions"], "RoutesReady", generation)
-        .or(is_unseen.then(|| acceptance::UNSEEN.to_owned()))
+    acceptance::condition(&status["conditions"], "RoutesReady", generation).or(is_unseen.then(acceptance::unseen))
 }

@@ -17,9 +17,9 @@ mod smi;
 mod traefik;
 
 use serde_json::Value;
-use serin_api::{Capabilities, Kind, RouterChoice, Split, resources::Provider};
+use serin_api::{Capabilities, Kind, Lag, Objection, RouterChoice, Split, resources::Provider};
 
-use crate::{App, Object, Reference};
+use crate::{App, Lookup, Object, Reference, lookup::LookupKeys};
 
 /// The annotations of a Canary that some router reads.
 pub const CANARY_ANNOTATIONS: [&str; 2] = [app_mesh::ACCESS_LOG, kuma::MESH];
@@ -35,18 +35,25 @@ pub struct Router {
     pub edits_in_place: bool,
     /// The objects that it works from.
     pub(crate) references: fn(&App) -> Vec<Reference>,
-    /// Fails if they are not as it needs them.
+    /// The objects that it needs to know of, if there are any.
+    pub(crate) lookups: fn(&App) -> Vec<Lookup>,
+    /// How those are indexed.
+    pub(crate) lookup_keys: &'static [LookupKeys],
+    /// Whether the sides' Services take this label or annotation from the main one.
+    pub(crate) side_metadata: fn(&str) -> bool,
+    /// Fails if any of these objects is not as it needs it.
     pub(crate) vet_references: fn(&App) -> Result<(), String>,
     /// Its objects that are the same at every split.
     pub(crate) fixtures: fn(&App) -> Vec<Object>,
     /// The others. Every split has the same ones, but a hand-back may take a fixture along.
     pub(crate) render: fn(&App, Split) -> Vec<Object>,
     /// What a route's generation and status hold against a split, as the end of a sentence about the route.
-    pub(crate) objection: fn(&App, Split, &Value) -> Option<String>,
+    pub(crate) objection: fn(&App, Split, &Value) -> Option<Objection>,
 }
 
 /// Weights, and nothing else.
-const WEIGHTS: Capabilities = Capabilities { weights: true, reads: &[], needs: None, vet: |_| Ok(()) };
+const WEIGHTS: Capabilities =
+    Capabilities { weights: true, reads: &[], needs: None, vet: |_| Ok(()), lag: Lag::WATCHING };
 
 /// What a router is where it does not say otherwise.
 const PLAIN: Router = Router {
@@ -54,6 +61,9 @@ const PLAIN: Router = Router {
     kinds: &[],
     edits_in_place: false,
     references: |_| Vec::new(),
+    lookups: |_| Vec::new(),
+    lookup_keys: &[],
+    side_metadata: |_| false,
     vet_references: |_| Ok(()),
     fixtures: |_| Vec::new(),
     render: |_, _| Vec::new(),
@@ -92,6 +102,11 @@ impl Router {
             Provider::SmiV1alpha3 => &smi::V1ALPHA3,
             Provider::Traefik => &traefik::ROUTER,
         }
+    }
+
+    /// One for each provider. Its others look objects up in the same way.
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        Provider::ALL.iter().map(|&provider| Self::of(RouterChoice { provider, existing: false, tcp: false }))
     }
 
     /// The kinds that may have been made for `provider`.

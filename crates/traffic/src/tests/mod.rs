@@ -11,7 +11,7 @@ use serin_api::{
     Defaults, Owner, Plan, Refusal, Revision, Selector, Split, merge_patch, resources::Provider, without_nulls,
 };
 
-use crate::{App, Cookies, Found, LiveServices, Revisions, Router, Settings};
+use crate::{App, Cookies, Found, LiveServices, LookedUp, Lookup, Revisions, Router, Settings, lookup_keys};
 
 fn owner() -> Owner {
     Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
@@ -26,7 +26,7 @@ fn plan(edits: Value) -> Result<Plan, Refusal> {
         provider: Provider::Traefik,
         metrics_server: "http://prometheus".parse().unwrap(),
         min_interval: Duration::ZERO,
-        drain: Duration::ZERO,
+        drain: None,
         kstatus: false,
     };
     Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities)
@@ -76,6 +76,7 @@ impl Bench {
             services: &self.services,
             stable_is_updating: false,
             found,
+            looked_up: &[],
         }
     }
 
@@ -86,8 +87,24 @@ impl Bench {
         self.app(&[]).references().into_iter().map(|it| (it.clone(), find(it.kind.name, &it.name))).collect()
     }
 
+    fn looked_up(&self, found: &[Found]) -> Vec<LookedUp> {
+        let answer = |Lookup { kind, key }: &Lookup| {
+            let named = self.objects.iter().filter_map(|(name, object)| {
+                Some((name.strip_prefix(&format!("{}/", kind.name))?.to_owned(), object.clone()))
+            });
+            named.filter(|(_, object)| lookup_keys(*kind, || object.clone()).contains(key)).collect()
+        };
+        self.app(found).lookups().into_iter().map(|lookup| (lookup.clone(), answer(&lookup))).collect()
+    }
+
+    /// Asks something of the application, with all that its router works from.
+    fn ask<T>(&self, question: impl FnOnce(App) -> T) -> T {
+        let found = self.found();
+        question(App { looked_up: &self.looked_up(&found), ..self.app(&found) })
+    }
+
     fn lacks(&self) -> Option<String> {
-        self.app(&self.found()).lacks()
+        self.ask(|app| app.lacks())
     }
 
     fn put(&mut self, key: &str, object: Value) {
@@ -102,9 +119,8 @@ impl Bench {
     }
 
     fn write(&mut self, split: Split) -> BTreeMap<String, Value> {
-        let found = self.found();
-        let fixtures = self.app(&found).fixtures().into_iter().filter(|_| split != Split::HandedBack);
-        let objects: Vec<_> = fixtures.chain(self.app(&found).routing(split)).collect();
+        let fixtures = self.ask(|app| app.fixtures()).into_iter().filter(|_| split != Split::HandedBack);
+        let objects: Vec<_> = fixtures.chain(self.ask(|app| app.routing(split))).collect();
         let mut patches = BTreeMap::new();
         for object in objects.into_iter().filter(|object| object.kind != serin_api::Kind::SERVICE) {
             let key = format!("{}/{}", object.kind.name, object.name);

@@ -239,7 +239,7 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         let found = bench.found();
         let report = json!({"generation": 2, "spec": {"parentRefs": [{"name": "public"}]}, "status": status});
         let app = bench.app(&found);
-        app.objection(weighted(20), &app.routing(weighted(20))[0], &report).unwrap_or_default()
+        app.objection(weighted(20), &app.routing(weighted(20))[0], &report).map(|it| it.to_string()).unwrap_or_default()
     };
     let said = |kind: &str, status: &str, generation: i64| json!([{"type": kind, "status": status, "reason": "Why", "observedGeneration": generation}]);
     let parent = |name: &str, conditions| json!({"parents": [{"parentRef": {"name": name, "namespace": "shop"}, "conditions": conditions}]});
@@ -293,7 +293,7 @@ fn linkerd_does_not_follow_a_route_that_mirrors_or_rewrites_although_it_accepts_
             "spec": {"parentRefs": [parent], "rules": [{"filters": [{"type": filter}]}]},
             "status": {"parents": [{"parentRef": parent, "controllerName": controller, "conditions": accepted}]},
         });
-        app.objection(weighted(20), &app.routing(weighted(20))[0], &report)
+        app.objection(weighted(20), &app.routing(weighted(20))[0], &report).map(|it| it.to_string())
     };
     for filter in ["RequestMirror", "URLRewrite"] {
         let why = format!("HTTPRoute web has a {filter} filter, for which Linkerd ignores the whole route");

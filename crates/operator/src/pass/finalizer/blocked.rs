@@ -68,6 +68,7 @@ pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Opti
             services: &LiveServices::default(),
             stable_is_updating: false,
             found: &[],
+            looked_up: &[],
         };
         restore_routes(pass, app).await?;
     }

@@ -103,6 +103,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         is_primary_ambiguous: false,
         held: held(canary, &plan, reader),
         found: Vec::new(),
+        looked_up: Vec::new(),
         router_lacks: None,
         broken_watch: None,
         annotations: canary.annotations.clone(),
@@ -118,7 +119,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
     siblings::check_primary(&mut scene, reader)?;
     traffic::read(pass, &mut scene, reader)?;
     scene.jobs = Jobs::read(pass.name, &scene, reader)?;
-    scene.broken_watch = reader.broken_watch();
+    scene.broken_watch = reader.broken_watches().into_iter().find(|why| !traffic::is_optional(&scene, why));
     // After that, since a policy that cannot be watched blocks no Canary that serves.
     scene.protections = Protections::read(pass, &scene, reader)?;
     Ok(scene)

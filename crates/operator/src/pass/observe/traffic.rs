@@ -1,10 +1,11 @@
 //! The Services and routes, and the objects that a router works from.
 
+use serde_json::Value;
 use serin_api::{Kind, Split};
 
 use super::{Halt, services, siblings};
 use crate::{
-    cache::{Reader, Unknown},
+    cache::{Reader, Unknown, View},
     cluster::{Address, Fault, Name},
     pass::{
         Pass,
@@ -25,12 +26,29 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
                 let address = Name::new(&reference.namespace, "").sibling(reference.kind, &reference.name);
                 let seen = one(scene, address, reader)?;
                 sources.push(seen.clone());
-                seen.json().ok_or("does not exist")
+                with_status(&seen).ok_or("does not exist")
             }
         };
         scene.found.push((reference, object.map_err(str::to_owned)));
     }
-    scene.router_lacks = scene.app().lacks();
+    let mut unreadable = None;
+    for lookup in scene.app().lookups() {
+        let objects = match reader.with_labels(lookup.kind, &View::looked_up_by(&lookup.key)) {
+            Ok(objects) => objects,
+            Err(Unknown::Listing) => return Err(Halt::Unsynced),
+            Err(Unknown::Blocked(why)) => {
+                unreadable = unreadable.or(Some(why).filter(|why| !is_not_served(why, lookup.kind)));
+                Vec::new()
+            }
+        };
+        let seen =
+            objects.into_iter().map(|(name, cached)| Seen { address: name.at(lookup.kind), cached: Some(cached) });
+        let seen = Vec::from_iter(seen);
+        let named = seen.iter().filter_map(|seen| Some((seen.address.name.name.to_string(), seen.json()?)));
+        scene.looked_up.push((lookup, named.collect()));
+        sources.extend(seen);
+    }
+    scene.router_lacks = unreadable.or_else(|| scene.app().lacks());
 
     for object in scene.fixtures(None).into_iter().chain(scene.routing(Split::AT_REST)) {
         let address = pass.name.sibling(object.kind, &object.name);
@@ -62,11 +80,28 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
 fn one(scene: &Scene, address: Address, reader: &mut Reader) -> Result<Seen, Unknown> {
     match Seen::read(reader, address.clone()) {
         // A router that has been uninstalled has no routes to hand back.
-        Err(Unknown::Blocked(why)) if scene.deleting && why.ends_with(&Fault::not_served(address.kind).message) => {
+        Err(Unknown::Blocked(why)) if scene.deleting && is_not_served(&why, address.kind) => {
             Ok(Seen { address, cached: None })
         }
         seen => seen,
     }
+}
+
+/// Whether `why` a watch fails is that the cluster lacks a kind which the router only looks up.
+pub(super) fn is_optional(scene: &Scene, why: &str) -> bool {
+    scene.looked_up.iter().any(|(lookup, _)| is_not_served(why, lookup.kind))
+}
+
+fn is_not_served(why: &str, kind: Kind) -> bool {
+    why.ends_with(&Fault::not_served(kind).message)
+}
+
+fn with_status(seen: &Seen) -> Option<Value> {
+    let mut object = seen.json()?;
+    if let Some(mut report) = seen.report() {
+        object["status"] = report["status"].take();
+    }
+    Some(object)
 }
 
 fn headless_mismatch(seen: &Seen, scene: &Scene) -> Option<String> {

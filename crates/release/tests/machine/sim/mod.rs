@@ -38,7 +38,7 @@ pub fn weighted(weights: &[i64]) -> Rules {
         warm_up: Duration::ZERO,
         threshold: NonZeroU32::new(2).unwrap(),
         return_step: Percent::ALL,
-        drain: Duration::from_secs(DRAIN),
+        lag: serin_api::Lag::WATCHING.with_drain(Duration::from_secs(DRAIN)),
         deadline: Duration::from_secs(DEADLINE),
         stable_ready: Percent::ALL,
         candidate_ready: Percent::ALL,
@@ -98,7 +98,7 @@ pub struct Sim {
     pub limits: Limits,
     pub membership: Option<Membership>,
     /// What the router holds against every route.
-    pub objection: Option<String>,
+    pub objection: Option<serin_api::Objection>,
     /// Whether a rollback is asked for.
     pub aborting: bool,
     /// The request that has yet to be answered.

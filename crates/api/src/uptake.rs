@@ -1,0 +1,56 @@
+//! Whether a router has taken up what it was given: by its own word, or by the time that it needs.
+
+use std::{fmt, time::Duration};
+
+/// Why a router does not follow a route, as the end of a sentence about the route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Objection {
+    /// It may yet.
+    Pending(String),
+    /// It has turned this version of the route down, and may be failing its requests.
+    Refused(String),
+}
+
+impl Objection {
+    /// The same objection in other words.
+    pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Pending(why) => Self::Pending(reword(why)),
+            Self::Refused(why) => Self::Refused(reword(why)),
+        }
+    }
+
+    /// The gravest of several: the first refusal, or else the first of all.
+    pub fn gravest(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
+        objections.into_iter().min_by_key(|objection| matches!(objection, Self::Pending(_)))
+    }
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Pending(why) | Self::Refused(why)) = self;
+        f.write_str(why)
+    }
+}
+
+/// How far a router may be behind the cluster, where it does not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lag {
+    /// From the write of a route until requests follow it.
+    pub route: Duration,
+    /// From a pod's readiness until it gets requests.
+    pub endpoints: Duration,
+    /// From the write of a route until the last request that followed the one before has ended.
+    pub drain: Duration,
+}
+
+impl Lag {
+    /// That of a router which watches the cluster. Its watch is not ours, and it may fail a Service that looks empty.
+    pub const WATCHING: Self =
+        Self { route: Duration::ZERO, endpoints: Duration::from_secs(2), drain: Duration::from_secs(10) };
+
+    /// With the user's own `drain`, which no other wait outlasts.
+    pub fn with_drain(self, drain: Duration) -> Self {
+        Self { route: self.route.min(drain), endpoints: self.endpoints.min(drain), drain }
+    }
+}
