@@ -14,6 +14,7 @@ pub mod inherited;
 pub mod job;
 mod kinds;
 pub mod partition;
+mod placement;
 pub mod pod_labels;
 pub mod pods;
 pub mod primary;

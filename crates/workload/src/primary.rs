@@ -1,26 +1,17 @@
 //! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
 
 use serde_json::{Value, json};
-use serin_api::{
-    Binding, Division, Owner, POOL_LABEL, Revision, Selector, Side, items_mut, label_map, resources::TargetKind,
-};
+use serin_api::{Binding, Division, Owner, POOL_LABEL, Revision, Selector, Side, label_map, resources::TargetKind};
 use sha2::{Digest, Sha256};
 
 use crate::{
     Settings,
     config::{self, Checksums},
-    copy_service, filter, kinds, mark, replicas,
+    copy_service, filter, kinds, mark, placement, replicas,
 };
 
 /// On a primary's pod template: an annotation that changes with each promotion.
 pub(crate) const PROMOTION_ID: &str = "flagger-id";
-
-/// The lists of rules that spread pods, each with the path to a rule's selector.
-const SPREADS: [(&str, &str); 3] = [
-    ("/topologySpreadConstraints", "/labelSelector"),
-    ("/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution", "/labelSelector"),
-    ("/affinity/podAntiAffinity/preferredDuringSchedulingIgnoredDuringExecution", "/podAffinityTerm/labelSelector"),
-];
 
 /// What a primary is made from.
 #[derive(Clone, Copy, Debug)]
@@ -104,14 +95,12 @@ impl Primary<'_> {
 
         let mut spec = self.template["spec"].clone();
         config::use_copies(&mut spec, self.config, &self.binding.target);
-        // A rule that spreads the target's pods must spread the primary's.
-        for_each_spread_label(&mut spec, |key, value| {
-            let by_name =
-                self.settings.selector_labels.iter().any(|label| label == key) && *value == self.binding.target;
-            if by_name || (key == ours.key && *value == ours.value) {
-                value.push_str("-primary");
-            }
-        });
+        placement::for_primary(
+            &mut spec,
+            ours,
+            &self.owner.namespace,
+            &label_map(&self.template["metadata"]["labels"]),
+        );
         json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
     }
 }
@@ -131,26 +120,6 @@ fn surge(primary: &mut Value) {
     primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
 }
 
-/// Visits each label and value by which a pod spec spreads its pods.
-pub(crate) fn for_each_spread_label(spec: &mut Value, mut visit: impl FnMut(&str, &mut String)) {
-    let mut visit = |key: &str, value: &mut Value| {
-        if let Value::String(value) = value {
-            visit(key, value);
-        }
-    };
-    for (terms, selector) in SPREADS {
-        for selector in items_mut(spec.pointer_mut(terms)).filter_map(|term| term.pointer_mut(selector)) {
-            for (key, value) in selector.get_mut("matchLabels").and_then(Value::as_object_mut).into_iter().flatten() {
-                visit(key, value);
-            }
-            for expression in items_mut(selector.get_mut("matchExpressions")) {
-                let key = expression["key"].as_str().unwrap_or_default().to_owned();
-                items_mut(expression.get_mut("values")).for_each(|value| visit(&key, value));
-            }
-        }
-    }
-}
-
 /// Flagger's pods carry a random UUID. Ours is derived, so that repeating a write restarts nothing.
 fn uuid_for(revision: &Revision) -> String {
     let mut digits = Sha256::digest(revision.as_str()).into_iter().map(|byte| u32::from(byte % 16));
@@ -159,12 +128,12 @@ fn uuid_for(revision: &Revision) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use serin_api::resources::Provider;
 
     use super::*;
 
-    fn render(target: &Value, live: Option<&Value>) -> Value {
+    pub(crate) fn render(target: &Value, live: Option<&Value>) -> Value {
         Primary {
             owner: &Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: false },
             binding: &Binding {
@@ -224,24 +193,5 @@ mod tests {
         assert_eq!(keys, ["new", "theirs"]);
         assert!(metadata["annotations"]["argocd.argoproj.io/tracking-id"].is_null());
         assert!(metadata["annotations"]["deployment.kubernetes.io/revision"].is_null());
-    }
-
-    #[test]
-    fn rules_that_spread_the_targets_pods_spread_the_primarys() {
-        let spec = |front: &str, web: &str| {
-            let term = json!({"labelSelector": {
-                "matchLabels": {"app": front, "tier": "web"},
-                "matchExpressions": [{"key": "name", "values": [web, "db"]}],
-            }});
-            json!({"topologySpreadConstraints": [term], "affinity": {
-                "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": {"matchLabels": {"app": "front"}}}]},
-                "podAntiAffinity": {
-                    "requiredDuringSchedulingIgnoredDuringExecution": [term],
-                    "preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term}],
-                },
-            }})
-        };
-        let primary = render(&json!({"spec": {"template": {"spec": spec("front", "web")}}}), None);
-        assert_eq!(primary["spec"]["template"]["spec"], spec("front-primary", "web-primary"));
     }
 }

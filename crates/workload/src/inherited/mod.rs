@@ -12,8 +12,8 @@ use serin_api::{Kind, Selector, go_json, items, resources::TargetKind, short_has
 
 use crate::{
     config::{self, Source},
-    filter,
-    primary::{PROMOTION_ID, for_each_spread_label},
+    filter, mark, placement,
+    primary::PROMOTION_ID,
     template_of,
 };
 
@@ -67,7 +67,12 @@ impl Lineage<'_> {
                 site[field] = json!(source.name);
             }
         });
-        for_each_spread_label(&mut spec, |_, value| {
+        // Flagger extends no rule, so on its primary one that covers both sides is the user's own.
+        if template["metadata"]["annotations"][mark::REVISION].is_string() {
+            placement::cover_target_only(&mut spec, selector);
+        }
+        // Flagger gives the suffix to the target's name under any of the selector labels.
+        placement::for_each_spread_value(&mut spec, |value| {
             if let Some(bare) = value.strip_suffix(SUFFIX).filter(|it| [self.target, &selector.value].contains(it)) {
                 value.truncate(bare.len());
             }
