@@ -3,24 +3,30 @@
 //! Pods are held through an autoscaler's bounds, since it would undo any other way. What the user wrote is saved
 //! on the object for as long as a bound is held. That annotation is a stored format.
 
+#[cfg(test)]
+mod keda_tests;
 mod label;
 mod measures;
 #[cfg(test)]
 mod measures_tests;
+mod naming;
+mod pause;
 mod rename;
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Kind, Metadata, Owner, Side, Sizing,
+    Kind, Metadata, Owner, Side, Sizing, merge_patch,
     resources::{AutoscalerKind, AutoscalerRef},
 };
 
-pub use self::rename::Names;
+use self::pause::{PAUSED_REPLICAS, Pause};
+pub use self::{
+    naming::{primary_name, source_name},
+    rename::Names,
+};
 use crate::{filter, kinds::count, mark};
 
 const HELD: &str = "serin.dev/held-bounds";
-const USERS_PAUSE: &str = "serin.dev/held-pause";
-const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
 const KEDA_IDLE: &str = "idleReplicaCount";
 
@@ -44,11 +50,6 @@ pub struct Scaler<'a> {
     pub kind: AutoscalerKind,
     /// The object as it now stands.
     pub source: &'a Value,
-}
-
-/// The name of the primary's autoscaler.
-pub fn primary_name(source: &str) -> String {
-    format!("{source}-primary")
 }
 
 /// The Deployment that `scaler` scales. To KEDA, that kind is the default.
@@ -122,20 +123,8 @@ impl Scaler<'_> {
         let mut scaler = self.source.clone();
         scaler["spec"] = spec;
         let annotations = &mut scaler["metadata"]["annotations"];
-        let pauses = self.kind == AutoscalerKind::ScaledObject && steer == Steer::Idle;
-        let saved: Value =
-            annotations[USERS_PAUSE].as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-        let (live, ours) = (annotations[KEDA_PAUSE].clone(), json!(pauses.then_some("0")));
-        // A pause at zero is ours or Flagger's, and giving it back would keep the application down.
-        let users_pause = Some(if live == saved["held"] && !saved.is_null() { &saved["user"] } else { &live })
-            .filter(|it| it.is_string() && *it != "0");
-        let record = users_pause.map(|user| json!({"user": user, "held": ours}).to_string());
-        (annotations[KEDA_PAUSE], annotations[USERS_PAUSE]) = match steer {
-            Steer::Between(..) | Steer::Idle => (ours, json!(record)),
-            Steer::Restore => (users_pause.unwrap_or(&live).clone(), Value::Null),
-            Steer::Free => (json!(users_pause), Value::Null),
-        };
-        let is_held = pauses || !held.is_empty() || !annotations[USERS_PAUSE].is_null();
+        let holds_pause = self.kind == AutoscalerKind::ScaledObject && pause::steer(annotations, steer);
+        let is_held = holds_pause || !held.is_empty();
         annotations[mark::PAUSED_BY] = json!(is_held.then_some(canary));
         annotations[HELD] = json!((!held.is_empty()).then(|| Value::Object(held).to_string()));
         // The admission webhook then keeps serin from owning a bound, which the user's next apply would conflict with.
@@ -146,6 +135,21 @@ impl Scaler<'_> {
     /// What the user must set before a copy of this autoscaler can measure the primary, if anything.
     pub fn unclear(self, reference: &AutoscalerRef, names: Names) -> Option<String> {
         measures::unclear(&self.source["spec"], reference, names)
+    }
+
+    /// The size at which the user has paused this ScaledObject, and so the primary.
+    pub fn paused_size(self) -> Option<u32> {
+        let pause = Pause::of(&self.source["metadata"]["annotations"]);
+        pause.filter(|_| self.kind == AutoscalerKind::ScaledObject)?.primary_size()
+    }
+
+    /// How to lift such a pause. serin has overwritten its annotation, so taking that out of a manifest may not.
+    pub fn pause_advice(self, name: &str) -> Option<String> {
+        let size = self.paused_size()?;
+        Some(format!(
+            "ScaledObject {name} is paused, which holds the primary at {size} pods. To resume, run: kubectl annotate \
+             scaledobject {name} {PAUSED_REPLICAS}-"
+        ))
     }
 
     /// The primary's autoscaler, with at least `reserve` pods and without those that are `lent`: `live` with our parts
@@ -166,21 +170,41 @@ impl Scaler<'_> {
         if let Some(name) = spec.pointer_mut("/scaleTargetRef/name") {
             *name = json!(names.binding.workload(Side::Stable));
         }
-        if let Some(Value::String(name)) = spec.pointer_mut("/advanced/horizontalPodAutoscalerConfig/name") {
-            *name = primary_name(name);
+        // KEDA would put the primary back to its first size whenever the copy is deleted.
+        if let Some(advanced) = spec.get_mut("advanced").and_then(Value::as_object_mut) {
+            advanced.remove("restoreToOriginalReplicaCount");
         }
         measures::point_at_primary(&mut spec, reference, names, live.map_or(&Value::Null, |live| &live["spec"]));
 
-        let mut scaler =
-            live.cloned().unwrap_or_else(|| owner.new_object(Kind::from(self.kind), &primary_name(&reference.name)));
+        let name = primary_name(self.kind, &reference.name);
+        let mut scaler = live.cloned().unwrap_or_else(|| owner.new_object(Kind::from(self.kind), &name));
         scaler["spec"] = spec;
+        self.primary_metadata(reserve).apply_to(&mut scaler);
+        if self.kind == AutoscalerKind::HorizontalPodAutoscaler {
+            return scaler;
+        }
+        if source_name(&name, &Value::Null) != Some(&reference.name) {
+            scaler["metadata"]["annotations"][naming::COPY_OF] = json!(reference.name);
+        }
+        // An HPA is not renamed for nothing. But KEDA may have been upgraded, and refuse any write with a long name.
+        let users = &self.source["spec"];
+        let unchanged = naming::with_hpa_name(scaler.clone(), naming::full_hpa_name_for_copy(users));
+        if live.is_some_and(|live| merge_patch(live, &unchanged).is_none()) {
+            return unchanged;
+        }
+        naming::with_hpa_name(scaler, naming::hpa_name_for_copy(users, &reference.name))
+    }
+
+    fn primary_metadata(self, reserve: u32) -> Metadata {
         let mut labels = filter::own_labels(&self.source["metadata"]["labels"]);
         // KEDA sets this to each object's own name.
         labels.remove("scaledobject.keda.sh/name");
         let mut annotations = filter::copyable(&self.source["metadata"]["annotations"]);
-        annotations.retain(|key, _| !key.starts_with("autoscaling.keda.sh/paused"));
-        Metadata { labels, annotations }.apply_to(&mut scaler);
-        scaler
+        annotations.remove(PAUSED_REPLICAS);
+        if let Some(size) = self.paused_size() {
+            annotations.insert(PAUSED_REPLICAS.to_owned(), size.max(reserve).to_string());
+        }
+        Metadata { labels, annotations }
     }
 
     /// Writes only the bounds that differ, so that a default stays a default.
@@ -196,7 +220,7 @@ impl Scaler<'_> {
 #[cfg(test)]
 mod tests {
     use serin_api::{
-        Binding, merge_patch,
+        Binding,
         resources::{Provider, ScalerReplicas, TargetKind},
     };
 
@@ -206,11 +230,20 @@ mod tests {
         Scaler { kind: AutoscalerKind::HorizontalPodAutoscaler, source }
     }
 
-    fn keda(source: &Value) -> Scaler<'_> {
+    pub(super) fn keda(source: &Value) -> Scaler<'_> {
         Scaler { kind: AutoscalerKind::ScaledObject, source }
     }
 
     fn primary(scaler: Scaler, reference: AutoscalerRef, reserve: u32) -> Value {
+        primary_beside(scaler, reference, reserve, None)
+    }
+
+    pub(super) fn primary_beside(
+        scaler: Scaler,
+        reference: AutoscalerRef,
+        reserve: u32,
+        live: Option<&Value>,
+    ) -> Value {
         let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
         let binding = Binding {
             kind: TargetKind::Deployment,
@@ -222,7 +255,7 @@ mod tests {
             division: serin_api::Division::Routes,
         };
         let names = Names { namespace: "shop", binding: &binding, selector: None };
-        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, names), (reserve, 0), None)).unwrap()
+        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, names), (reserve, 0), live)).unwrap()
     }
 
     #[test]
@@ -263,7 +296,7 @@ mod tests {
             |name: &str| json!({"scalingModifiers": {"formula": "a"}, "horizontalPodAutoscalerConfig": {"name": name}});
         let users = json!({"metadata": {"annotations": {"note": "x"}}, "spec": {"scaleTargetRef": {"name": "web"}, "advanced": advanced("h")}});
         let paused = keda(&users).steered(Steer::Idle, "web");
-        let annotations = json!({KEDA_PAUSE: "0", "serin.dev/paused-by": "web"});
+        let annotations = json!({PAUSED_REPLICAS: "0", "serin.dev/paused-by": "web"});
         assert_eq!(
             merge_patch(&users, &paused),
             Some(json!({"metadata": {"annotations": annotations, "labels": {"serin.dev/held": "true"}}}))
@@ -276,16 +309,15 @@ mod tests {
 
     #[test]
     fn the_users_own_pause_comes_back_unless_they_have_lifted_it() {
-        let users = json!({"metadata": {"annotations": {KEDA_PAUSE: "3"}}, "spec": {"minReplicaCount": 2}});
+        let users = json!({"metadata": {"annotations": {PAUSED_REPLICAS: "3"}}, "spec": {"minReplicaCount": 2}});
         let idle = keda(&users).steered(Steer::Idle, "web");
         let running = keda(&idle).steered(Steer::Between(2, None), "web");
-        assert_eq!([&idle, &running].map(|it| it["metadata"]["annotations"][KEDA_PAUSE].as_str()), [Some("0"), None]);
         assert_eq!(merge_patch(&users, &keda(&running).steered(Steer::Free, "web")), None);
 
         let mut lifted = idle;
-        lifted["metadata"]["annotations"][KEDA_PAUSE] = Value::Null;
+        lifted["metadata"]["annotations"][PAUSED_REPLICAS] = Value::Null;
         let paused_again = keda(&lifted).steered(Steer::Idle, "web");
-        assert!(keda(&paused_again).steered(Steer::Free, "web")["metadata"]["annotations"][KEDA_PAUSE].is_null());
+        assert!(keda(&paused_again).steered(Steer::Free, "web")["metadata"]["annotations"][PAUSED_REPLICAS].is_null());
     }
 
     #[test]

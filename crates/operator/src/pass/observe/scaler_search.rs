@@ -6,7 +6,7 @@ use serin_api::{
     resources::{AutoscalerKind, AutoscalerRef},
 };
 use serin_release::{Stage, State};
-use serin_workload::scaler::{Scaler, deployment_of, primary_name};
+use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
 
 use crate::{
     cache::{Compact, Reader, Unknown, View},
@@ -57,12 +57,13 @@ impl Search {
             Ok(Vec::from_iter(parsed.map(|(name, hpa)| (scaler_behind(&name, &hpa), hpa))))
         };
         let (hpas, primarys) = (hpas_of(Side::Candidate)?, hpas_of(Side::Stable)?);
-        let primarys = Vec::from_iter(primarys.into_iter().map(|(name, _)| name));
         let mut targets = Vec::from_iter(hpas.iter().map(|(name, _)| name.clone()));
 
         // KEDA deletes the HPA of a ScaledObject that we have paused. Then our record or the primary's copy leads to it.
-        let sources =
-            primarys.iter().filter_map(|it| Some(ScalerName { name: it.name.strip_suffix("-primary")?.into(), ..*it }));
+        let source_of = |(copy, hpa): &(ScalerName, Value)| {
+            Some(ScalerName { name: source_name(&copy.name, hpa)?.into(), ..*copy })
+        };
+        let sources = primarys.iter().filter_map(source_of);
         for name in sources.chain(last.cloned()).filter(|it| it.kind == AutoscalerKind::ScaledObject) {
             let source = Seen::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
             if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !targets.contains(&name) {
@@ -70,15 +71,16 @@ impl Search {
             }
         }
 
+        let primarys = Vec::from_iter(primarys.into_iter().map(|(name, _)| name));
         let mut copied = Vec::new();
         for name in targets.iter().filter(|it| primarys.contains(&copy_of(it))) {
-            let copy =
-                Seen::read_or_lack(reader, canary.sibling(name.kind.into(), &primary_name(&name.name)), &mut None)?;
+            let copy = Seen::read_or_lack(reader, canary.sibling(name.kind.into(), &copy_of(name).name), &mut None)?;
             let source = Seen::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
             // A restore from backup drops owner references.
             let is_copy = source.json().zip(copy.json()).is_some_and(|(source, copy)| {
                 let (scaler, names) = (Scaler { kind: name.kind, source: &source }, workloads.names(owner, plan));
-                let ours = || scaler.primary(&AutoscalerRef::default(), (owner, names), (0, 0), Some(&copy));
+                let reference = AutoscalerRef { kind: name.kind, name: name.name.clone(), ..Default::default() };
+                let ours = || scaler.primary(&reference, (owner, names), (0, 0), Some(&copy));
                 Claim::of(&copy).is_some() || merge_patch(&copy["spec"], &ours()["spec"]).is_none()
             });
             if is_copy || source.is_held_by(owner) {
@@ -127,7 +129,7 @@ impl Search {
 }
 
 fn copy_of(source: &ScalerName) -> ScalerName {
-    ScalerName { kind: source.kind, name: primary_name(&source.name) }
+    ScalerName { kind: source.kind, name: primary_name(source.kind, &source.name) }
 }
 
 fn scaler_behind(name: &Name, hpa: &Value) -> ScalerName {

@@ -81,10 +81,13 @@ impl Scalers {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
             Scaler { kind: reference.kind, source: &source }.unclear(reference, workloads.names(&canary.owner, plan))
         });
-        match &plan.scaler_problem {
-            Some(problem) if is_new => Err(Blocker::new(Blocker::INVALID, problem).into()),
-            _ => Ok(scalers),
+        if let Some(problem) = plan.scaler_problem.as_ref().filter(|_| is_new) {
+            return Err(Blocker::new(Blocker::INVALID, problem).into());
         }
+        if plan.scaler_problem.is_none() {
+            plan.scaler_problem = scalers.current.as_ref().and_then(Pair::pause_advice);
+        }
+        Ok(scalers)
     }
 
     fn read_pairs(
@@ -148,8 +151,12 @@ impl Workloads {
 }
 
 impl Pair {
+    fn pause_advice(&self) -> Option<String> {
+        Scaler { kind: self.name.kind, source: &self.source.json()? }.pause_advice(&self.name.name)
+    }
+
     fn read(canary: &Name, name: ScalerName, reader: &mut Reader, lacks: &mut Option<String>) -> Result<Self, Unknown> {
         let mut read = |object: &str| Seen::read_or_lack(reader, canary.sibling(name.kind.into(), object), lacks);
-        Ok(Self { source: read(&name.name)?, primary: read(&primary_name(&name.name))?, name })
+        Ok(Self { source: read(&name.name)?, primary: read(&primary_name(name.kind, &name.name))?, name })
     }
 }

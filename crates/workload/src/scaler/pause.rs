@@ -1,0 +1,63 @@
+//! KEDA's `paused-replicas`, which both serin and the user set on the user's ScaledObject.
+//!
+//! serin's value steers the target. The user's is saved beside it, in a stored format, and steers the primary.
+
+use serde_json::{Value, json};
+
+use super::Steer;
+
+pub(super) const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+pub(super) const SAVED: &str = "serin.dev/held-pause";
+
+/// The user's own pause.
+pub(super) struct Pause {
+    count: Value,
+    /// A saved pause without this mark never reached the primary. It may be long out of date, and is only given back.
+    is_copied: bool,
+}
+
+impl Pause {
+    /// The one in a ScaledObject's `annotations`. A value that is no longer ours was edited, and the edit counts.
+    pub fn of(annotations: &Value) -> Option<Self> {
+        let saved: Value = annotations[SAVED].as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let live = &annotations[PAUSED_REPLICAS];
+        let pause = if !saved.is_null() && *live == saved["held"] {
+            Self { count: saved["user"].clone(), is_copied: saved["copied"] == true }
+        } else {
+            Self { count: live.clone(), is_copied: true }
+        };
+        // A pause at zero is ours or Flagger's, and would keep the application down.
+        Some(pause).filter(|pause| pause.count.is_string() && pause.count != "0")
+    }
+
+    /// The size that it holds the primary at.
+    pub fn primary_size(&self) -> Option<u32> {
+        self.count.as_str()?.parse().ok().filter(|_| self.is_copied)
+    }
+}
+
+/// Sets the pause in a ScaledObject's `annotations`, and says whether serin now holds it.
+pub(super) fn steer(annotations: &mut Value, steer: Steer) -> bool {
+    let users = Pause::of(annotations);
+    let is_primary_paused = users.as_ref().and_then(Pause::primary_size).is_some();
+    let given_back = users.as_ref().map(|users| users.count.clone());
+    let value = match steer {
+        Steer::Idle => json!("0"),
+        // The annotation stays, or the user could not remove it during a release.
+        Steer::Between(floor, ceiling) if is_primary_paused => json!(floor.min(ceiling.unwrap_or(floor)).to_string()),
+        Steer::Between(..) => Value::Null,
+        Steer::Restore => given_back.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
+        Steer::Free => given_back.unwrap_or_default(),
+    };
+    let saved = users.filter(|_| matches!(steer, Steer::Idle | Steer::Between(..))).map(|users| {
+        let mut saved = json!({"user": users.count, "held": value});
+        if users.is_copied {
+            saved["copied"] = json!(true);
+        }
+        saved.to_string()
+    });
+    let is_held = steer == Steer::Idle || saved.is_some();
+    annotations[PAUSED_REPLICAS] = value;
+    annotations[SAVED] = json!(saved);
+    is_held
+}
