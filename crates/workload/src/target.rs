@@ -55,8 +55,8 @@ impl Change {
                 patch["spec"]["replicas"] = json!(size);
                 replicas::note_scaling(&mut patch, target, size, self.users_size, now);
             }
-            (TargetKind::DaemonSet, Some(size)) if (size > 0) != (target.capacity.size > 0) => {
-                patch = daemon_set::switch(size > 0)
+            (TargetKind::DaemonSet, Some(size)) => {
+                patch = daemon_set::turn(&target.capacity, size > 0).unwrap_or_default();
             }
             _ => {}
         }

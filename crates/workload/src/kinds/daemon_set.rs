@@ -1,7 +1,7 @@
 //! Reading a DaemonSet, which is turned off with a node selector that no node matches.
 
 use serde_json::{Value, json};
-use serin_api::{Capacity, Dip, Percent, Readiness};
+use serin_api::{Capacity, Dip, Percent, Readiness, items};
 
 use super::{count, is_observed};
 use crate::View;
@@ -34,7 +34,20 @@ pub(super) fn read(view: &mut View, daemon_set: &Value) {
     };
     if strategy["type"] == "OnDelete" {
         view.unfit = Some("has the update strategy OnDelete, under which no release could ever roll out".into());
+    } else if let Some(port) = host_port(&daemon_set["spec"]["template"]["spec"]) {
+        view.unfit = Some(format!(
+            "takes port {port} of each node, where a release needs a pod of both sides; serve it through a Service, with \
+             no hostPort or hostNetwork"
+        ));
     }
+}
+
+/// A port that the scheduler gives to only one pod on each node.
+fn host_port(pod: &Value) -> Option<u32> {
+    let sidecars = items(&pod["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
+    let field = if pod["hostNetwork"] == true { "containerPort" } else { "hostPort" };
+    let ports = items(&pod["containers"]).chain(sidecars).flat_map(|container| items(&container["ports"]));
+    ports.map(|port| count(&port[field])).find(|port| *port > 0)
 }
 
 pub(crate) fn is_off(daemon_set: &Value) -> bool {
@@ -54,7 +67,15 @@ pub(super) fn template(daemon_set: &Value) -> Value {
     template
 }
 
-/// The merge patch that turns a DaemonSet on or off.
+/// The merge patch that turns a DaemonSet with `capacity` on or off, if it needs one and can have it now.
+///
+/// Its status counts a pod that is stopping as available, and as updated if the template is the same. Turned on before
+/// its last pods have gone, it would look ready while it has none that can serve.
+pub(crate) fn turn(capacity: &Capacity, on: bool) -> Option<Value> {
+    let may_switch = if on { capacity.is_empty() } else { capacity.size > 0 };
+    may_switch.then(|| switch(on))
+}
+
 pub(crate) fn switch(on: bool) -> Value {
     json!({"spec": {"template": {"spec": {"nodeSelector": {OFF: (!on).then_some("true")}}}}})
 }
@@ -64,7 +85,7 @@ mod tests {
     use serin_api::resources::TargetKind;
 
     use super::*;
-    use crate::{Settings, template_of};
+    use crate::{Settings, target::Change, template_of};
 
     fn view(daemon_set: &Value) -> View {
         View::of(TargetKind::DaemonSet, daemon_set, &Settings::default())
@@ -84,6 +105,29 @@ mod tests {
         let strategy = json!({"rollingUpdate": {"maxUnavailable": "10%"}});
         let daemon_set = json!({"spec": {"updateStrategy": strategy}, "status": {"desiredNumberScheduled": 3}});
         assert_eq!(view(&daemon_set).dip.floor(3), 2);
+    }
+
+    #[test]
+    fn it_is_not_turned_on_while_its_last_pods_are_stopping() {
+        let turned_on = |status: Value| {
+            let mut off = switch(false);
+            (off["metadata"], off["status"]) = (json!({"generation": 2}), status);
+            Change { size: Some(3), ..Change::default() }.patch(&view(&off), jiff::Timestamp::UNIX_EPOCH)
+        };
+        assert_eq!(turned_on(json!({"observedGeneration": 1})), None);
+        assert_eq!(turned_on(json!({"observedGeneration": 2, "numberMisscheduled": 1})), None);
+        assert_eq!(turned_on(json!({"observedGeneration": 2})), Some(switch(true)));
+    }
+
+    #[test]
+    fn one_whose_two_sides_cannot_share_a_node_cannot_be_released() {
+        let unfit = |pod: Value| view(&json!({"spec": {"template": {"spec": pod}}})).unfit;
+        let (own, nodes) = (json!([{"containerPort": 80}]), json!([{"containerPort": 80, "hostPort": 8080}]));
+        assert!(unfit(json!({"containers": [{"ports": nodes}]})).unwrap().contains("port 8080"));
+        assert!(unfit(json!({"hostNetwork": true, "containers": [{"ports": own}]})).unwrap().contains("port 80 "));
+        assert!(unfit(json!({"initContainers": [{"restartPolicy": "Always", "ports": nodes}]})).is_some());
+        assert_eq!(unfit(json!({"containers": [{"ports": own}], "initContainers": [{"ports": nodes}]})), None);
+        assert_eq!(unfit(json!({"hostNetwork": true, "containers": [{}]})), None);
     }
 
     #[test]

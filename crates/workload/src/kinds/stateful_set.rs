@@ -16,12 +16,14 @@ use crate::{View, mark};
 pub struct Ordinals {
     /// The ordinal of its first pod.
     pub start: u32,
-    /// How many pods, from the first, are kept on the current revision, or `None` under `OnDelete`.
+    /// How many pods, from the first, are kept on the current revision, or `None` if its strategy has no partition.
     pub partition: Option<u32>,
     /// The revision whose template is to be put back, once the controller has the promoted one as current again.
     pub set_aside: Option<Revision>,
     /// Whether its strategy has a `rollingUpdate`.
     pub(crate) has_settings: bool,
+    /// Whether that has more in it than a partition and defaults.
+    pub(crate) has_other_settings: bool,
     /// The user's partition, as it was saved when the StatefulSet was first held.
     pub(crate) own_partition: Option<String>,
     /// Whether it has the label by which the admission webhook selects it.
@@ -62,6 +64,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
         partition,
         set_aside: metadata["annotations"][mark::SET_ASIDE].as_str().map(Revision::stored),
         has_settings: spec["updateStrategy"]["rollingUpdate"].is_object(),
+        has_other_settings: has_other_settings(&spec["updateStrategy"]["rollingUpdate"]),
         own_partition: metadata["annotations"][mark::OWN_PARTITION].as_str().map(str::to_owned),
         is_labelled: metadata["labels"][mark::HELD] == "true",
         ready: count(&status["readyReplicas"]),
@@ -69,7 +72,10 @@ pub(super) fn read(view: &mut View, set: &Value) {
         updated_and_ready: updated.saturating_sub(running.saturating_sub(available)),
     });
     view.unfit = match (partition, size) {
-        (None, _) => Some(format!("has the update strategy OnDelete: {NO_PARTITION}")),
+        (None, _) => {
+            let strategy = spec["updateStrategy"]["type"].as_str().unwrap_or_default();
+            Some(format!("has the update strategy {strategy}: {NO_PARTITION}"))
+        }
         (_, 0 | 1) => {
             Some(format!("has {size} replicas, and a release needs 2: one pod must keep the promoted revision"))
         }
@@ -82,7 +88,13 @@ pub(crate) const NO_PARTITION: &str =
 
 pub(crate) fn partition(set: &Value) -> Option<u32> {
     let strategy = &set["spec"]["updateStrategy"];
-    (strategy["type"] != "OnDelete").then(|| count(&strategy["rollingUpdate"]["partition"]))
+    let is_rolling = strategy["type"].is_null() || strategy["type"] == "RollingUpdate";
+    is_rolling.then(|| count(&strategy["rollingUpdate"]["partition"]))
+}
+
+fn has_other_settings(rolling: &Value) -> bool {
+    let is_default = |field: &str, value: &Value| field == "maxUnavailable" && *value == 1;
+    rolling.as_object().into_iter().flatten().any(|(field, value)| field != "partition" && !is_default(field, value))
 }
 
 impl View {

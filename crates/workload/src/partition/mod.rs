@@ -54,7 +54,7 @@ pub fn hand_back(set: &View) -> Option<Value> {
     }
     if ordinals.partition.is_some() {
         patch["spec"]["updateStrategy"]["rollingUpdate"] = match ordinals.own_partition.as_deref() {
-            Some("") => Value::Null,
+            Some("") if !ordinals.has_other_settings => Value::Null,
             own => json!({"partition": own.and_then(|own| own.parse::<u32>().ok()).unwrap_or(0)}),
         };
     }

@@ -171,3 +171,23 @@ fn pods_are_found_by_the_whole_selector() {
     ]});
     assert_eq!(pod_selector(&json!({"spec": {"selector": selector}})), "app=web,a in (1,2),b notin (3),c,!d");
 }
+
+#[test]
+fn a_max_unavailable_that_the_user_adds_outlasts_the_hand_back() {
+    let handed_back = |pods: u32| {
+        let edit = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": pods}}}});
+        let held = with(released(set(json!({})), 0), edit);
+        let patch = hand_back(&view(&held)).unwrap();
+        with(held, patch)["spec"]["updateStrategy"]["rollingUpdate"].clone()
+    };
+    assert_eq!(handed_back(2), json!({"maxUnavailable": 2, "partition": 0}));
+    assert_eq!(handed_back(1), Value::Null, "the server's default is not the user's");
+}
+
+#[test]
+fn recreate_has_no_partition_to_hold_pods_with() {
+    let recreate = json!({"spec": {"updateStrategy": {"type": "Recreate", "rollingUpdate": null}}});
+    assert!(view(&set(recreate.clone())).unfit.unwrap().contains("strategy Recreate"));
+    let held = released(set(json!({})), 0);
+    assert!(admit(&held, &with(held.clone(), recreate)).is_err());
+}
