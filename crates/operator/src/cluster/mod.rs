@@ -2,12 +2,14 @@
 
 mod access;
 mod client;
+mod connection;
 mod discovery;
 mod fault;
 mod lease;
 mod namespace;
 mod object;
 mod other_apis;
+mod retry_after;
 mod scope;
 mod shard;
 mod throttle;
@@ -24,6 +26,7 @@ use smol_str::SmolStr;
 pub(crate) use self::{
     access::Access,
     client::ApiServer,
+    connection::reconnecting_client,
     fault::{Class, Fault},
     lease::Lease,
     other_apis::OtherApis,

@@ -1,14 +1,19 @@
 //! Finding the API server.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+use futures::{FutureExt, TryFutureExt};
+use http::Uri;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use super::flags::{Flags, Optional};
-use crate::cluster::{ApiServer, OtherApis};
+use crate::cluster::{ApiServer, OtherApis, reconnecting_client};
+
+/// Ends a reply that stops halfway. It is longer than a quiet watch, which the API server ends after 290 seconds.
+const READ_TIMEOUT: Duration = Duration::from_secs(320);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -18,6 +23,10 @@ pub(super) enum Error {
     NoCluster(#[from] kube::config::InferConfigError),
     #[error("cannot use the cluster's credentials: {0}")]
     Client(#[from] kube::Error),
+    #[error("cannot make a client: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
+    #[error("the kubeconfig now names another cluster, {0}; restart serin to use that")]
+    OtherCluster(Uri),
 }
 
 /// The rest of a YAML error quotes the file, credentials and all.
@@ -25,37 +34,76 @@ fn first_line(error: &impl ToString) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
+/// Where a cluster's address and credentials are read.
+#[derive(Clone)]
+enum Source {
+    Kubeconfig {
+        flag: &'static str,
+        path: PathBuf,
+    },
+    /// `KUBECONFIG`, the home directory, or the pod.
+    Environment,
+}
+
 /// The clients, and the address that they talk to.
 pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, String), Error> {
-    let mut config = match flags.kubeconfig() {
-        Some(path) => read("kubeconfig", path).await?,
-        None => Config::infer().await?,
-    };
+    let source = flags.kubeconfig().map_or(Source::Environment, |path| Source::Kubeconfig { flag: "kubeconfig", path });
+    let config = source.read().await?;
     let own_url = config.cluster_url.clone();
-    if let Some(Optional(Some(url))) = &flags.master {
-        config.cluster_url = url.clone();
-    }
-    let url = config.cluster_url.clone();
-    let local = connect(config.clone())?;
-    let others = OtherApis { client: local.clone(), config };
+    let url = match &flags.master {
+        Some(Optional(Some(url))) => url.clone(),
+        _ => own_url.clone(),
+    };
+    let local = source.connect(config.clone(), url.clone()).await?;
+    let others = OtherApis { client: local.clone(), config: adjusted(config, url.clone()) };
     let Some(path) = flags.mesh_kubeconfig() else {
         return Ok((ApiServer::new(local.clone(), local, false), others, url.to_string()));
     };
-    let mesh = read("kubeconfig-service-mesh", path).await?;
-    let is_remote = mesh.cluster_url != url && mesh.cluster_url != own_url;
-    Ok((ApiServer::new(local, connect(mesh)?, is_remote), others, url.to_string()))
+    let source = Source::Kubeconfig { flag: "kubeconfig-service-mesh", path };
+    let config = source.read().await?;
+    let mesh_url = config.cluster_url.clone();
+    let is_remote = mesh_url != url && mesh_url != own_url;
+    Ok((ApiServer::new(local, source.connect(config, mesh_url).await?, is_remote), others, url.to_string()))
 }
 
-async fn read(flag: &'static str, path: PathBuf) -> Result<Config, Error> {
-    let unusable = |source| Error::Kubeconfig { flag, path: path.clone(), source };
-    let kubeconfig = Kubeconfig::read_from(&path).map_err(unusable)?;
-    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(unusable)
+impl Source {
+    async fn read(&self) -> Result<Config, Error> {
+        let Self::Kubeconfig { flag, path } = self else { return Ok(Config::infer().await?) };
+        let unusable = |source| Error::Kubeconfig { flag, path: path.clone(), source };
+        let kubeconfig = Kubeconfig::read_from(path).map_err(unusable)?;
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(unusable)
+    }
+
+    /// A client for `url`, which starts with `config` and comes back to this source for new credentials.
+    async fn connect(self, config: Config, url: Uri) -> Result<Client, Error> {
+        let cluster = config.cluster_url.clone();
+        let first = plain_client(adjusted(config, url.clone())).await?;
+        let again = move || self.clone().reconnect(cluster.clone(), url.clone()).map_err(|it| it.to_string()).boxed();
+        Ok(reconnecting_client(first, Box::new(again)))
+    }
+
+    async fn reconnect(self, cluster: Uri, url: Uri) -> Result<Client, Error> {
+        let config = self.read().await?;
+        // Someone has switched the context of a kubeconfig that serin shares.
+        if config.cluster_url != cluster {
+            return Err(Error::OtherCluster(config.cluster_url));
+        }
+        plain_client(adjusted(config, url)).await
+    }
 }
 
-fn connect(mut config: Config) -> Result<Client, kube::Error> {
+fn adjusted(mut config: Config, url: Uri) -> Config {
+    config.cluster_url = url;
     // A write that is retried unseen could land after the decision behind it has been reversed.
     config.default_retry = false;
-    Client::try_from(config)
+    config.read_timeout = Some(READ_TIMEOUT);
+    config.reset_reader_on_write = true;
+    config
+}
+
+/// An exec plugin runs on the calling thread.
+async fn plain_client(config: Config) -> Result<Client, Error> {
+    Ok(tokio::task::spawn_blocking(|| Client::try_from(config)).await??)
 }
 
 #[cfg(test)]
@@ -67,5 +115,20 @@ mod tests {
         let source = Kubeconfig::from_yaml("users:\n  - user:\n      token: hunter2\n  \t broken: [").unwrap_err();
         let message = Error::Kubeconfig { flag: "kubeconfig", path: "config".into(), source }.to_string();
         assert!(message.contains("line 3") && !message.contains("hunter2"), "{message}");
+    }
+
+    #[tokio::test]
+    async fn a_kubeconfig_that_is_read_again_never_leads_to_another_cluster() {
+        let path = std::env::temp_dir().join(format!("serin-kubeconfig-{}", std::process::id()));
+        let kubeconfig = serde_json::json!({
+            "current-context": "other",
+            "contexts": [{"name": "other", "context": {"cluster": "other"}}],
+            "clusters": [{"name": "other", "cluster": {"server": "https://other.invalid"}}],
+        });
+        std::fs::write(&path, kubeconfig.to_string()).unwrap();
+        let (source, first) = (Source::Kubeconfig { flag: "kubeconfig", path: path.clone() }, "https://first.invalid");
+        let client = source.reconnect(Uri::from_static(first), Uri::from_static(first)).await;
+        std::fs::remove_file(path).unwrap();
+        assert!(matches!(client, Err(Error::OtherCluster(_))));
     }
 }
