@@ -58,12 +58,17 @@ rules:
   - { apiGroups: ["policy.linkerd.io"], resources: [servers, serverauthorizations, authorizationpolicies, httproutes, httplocalratelimitpolicies], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["keda.sh"], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete] }
-  - { apiGroups: ["apisix.apache.org"], resources: [apisixroutes], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["apisix.apache.org"], resources: [apisixroutes, apisixupstreams], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["appmesh.k8s.aws"], resources: [virtualnodes, virtualrouters, virtualservices], verbs: [get, list, watch, create, patch, delete] }
-  - { apiGroups: ["gateway.networking.k8s.io"], resources: [httproutes, grpcroutes], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["gateway.networking.k8s.io"], resources: [httproutes, grpcroutes, backendtlspolicies], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["gateway.networking.x-k8s.io"], resources: [xbackendtrafficpolicies], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["gateway.k8s.aws"], resources: [targetgroupconfigurations], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["gateway.kgateway.dev"], resources: [backendconfigpolicies], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["networking.gke.io"], resources: [gcpbackendpolicies, gcpsessionaffinitypolicies, gcptrafficdistributionpolicies, healthcheckpolicies], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["gateway.solo.io"], resources: [routetables], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["gloo.solo.io"], resources: [upstreams], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["kuma.io"], resources: [meshhttproutes], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["kuma.io"], resources: [meshtrafficpermissions, meshtlses, meshratelimits, meshcircuitbreakers], verbs: [list, watch] }
   - { apiGroups: ["networking.istio.io"], resources: [virtualservices, destinationrules], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["projectcontour.io"], resources: [httpproxies], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["serving.knative.dev"], resources: [services], verbs: [get, list, watch, patch] }
@@ -74,6 +79,7 @@ rules:
   - { apiGroups: ["metrics.keptn.sh"], resources: [analyses], verbs: [get, create, delete] }
   - { apiGroups: ["external.metrics.k8s.io"], resources: ["*"], verbs: [list] }
   - { apiGroups: [kuma.io], resources: [trafficroutes], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [kuma.io], resources: [trafficpermissions], verbs: [list, watch] }
   - { apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
 ---
@@ -316,10 +322,33 @@ webhooks:
       - { apiGroups: ["keda.sh"], apiVersions: [v1alpha1], resources: [scaledobjects], operations: [UPDATE], scope: Namespaced }
       - { apiGroups: ["serving.knative.dev"], apiVersions: [v1], resources: [services], operations: [UPDATE], scope: Namespaced }
     matchConditions:
-      - name: is-serins-own-or-changes-a-spec
+      - name: is-serins-own-or-changes-a-spec-or-a-pause
         expression: >-
           (has(request.options.fieldManager) && request.options.fieldManager == 'serin') ||
-          (request.resource.resource in ['deployments', 'daemonsets', 'services'] && object.spec != oldObject.spec)
+          (request.resource.resource != 'statefulsets' && object.spec != oldObject.spec) ||
+          object.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('') !=
+          oldObject.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('')
+  # Several Canaries may share a route, so it has no label. Each annotates it for as long as it has changed it.
+  - name: routes.serin.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: serin-webhook
+        namespace: "serin-system"
+        port: 9443
+        path: /hold
+    rules:
+      - { apiGroups: ["gateway.networking.k8s.io"], apiVersions: [v1], resources: [httproutes, grpcroutes], operations: [UPDATE], scope: Namespaced }
+      - { apiGroups: ["networking.istio.io"], apiVersions: [v1, v1beta1], resources: [virtualservices], operations: [UPDATE], scope: Namespaced }
+      - { apiGroups: ["networking.k8s.io"], apiVersions: [v1], resources: [ingresses], operations: [UPDATE], scope: Namespaced }
+    matchConditions:
+      - name: is-changed-by-serin
+        expression: oldObject.metadata.?annotations.orValue({}).exists(key, key.startsWith('serin.dev/was-'))
+      - name: is-not-serins-own
+        expression: "!(has(request.options.fieldManager) && request.options.fieldManager == 'serin')"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

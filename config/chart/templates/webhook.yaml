@@ -78,10 +78,23 @@ spec:
       {{ include "serin.updatesOf" (list "keda.sh" "v1alpha1" "scaledobjects") }}
       {{ include "serin.updatesOf" (list "serving.knative.dev" "v1" "services") }}
     matchConditions:
-      - name: is-serins-own-or-changes-a-spec
+      - name: is-serins-own-or-changes-a-spec-or-a-pause
         expression: >-
           ({{ $isOwn }}) ||
-          (request.resource.resource in ['deployments', 'daemonsets', 'services'] && object.spec != oldObject.spec)
+          (request.resource.resource != 'statefulsets' && object.spec != oldObject.spec) ||
+          object.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('') !=
+          oldObject.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('')
+  # Several Canaries may share a route, so it has no label. Each annotates it for as long as it has changed it.
+  {{ include "serin.webhook" (list . "routes" "/hold" "Ignore" (min 2 $timeout)) }}
+    rules:
+      {{ include "serin.updatesOf" (list "gateway.networking.k8s.io" "v1" "httproutes, grpcroutes") }}
+      {{ include "serin.updatesOf" (list "networking.istio.io" "v1, v1beta1" "virtualservices") }}
+      {{ include "serin.updatesOf" (list "networking.k8s.io" "v1" "ingresses") }}
+    matchConditions:
+      - name: is-changed-by-serin
+        expression: oldObject.metadata.?annotations.orValue({}).exists(key, key.startsWith('serin.dev/was-'))
+      - name: is-not-serins-own
+        expression: "!({{ $isOwn }})"
 ---
 {{- if not $certManager.enabled }}
 # serin fills it in.

@@ -1,7 +1,7 @@
 //! Keeping traffic where it is through someone else's edit, such as an apply of the application's manifests.
 
-use serde_json::Value;
-use serin_api::{items, items_mut};
+use serde_json::{Map, Value, json};
+use serin_api::{Kind, items, items_mut};
 
 use crate::{
     PRIMARY_REVISION,
@@ -11,6 +11,9 @@ use crate::{
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
 pub const MARKS: [&str; 2] = [ORIGINAL, PRIMARY_REVISION];
+
+/// The start of the annotation in which each Canary notes what it has replaced in a user's route.
+const REPLACED: &str = "serin.dev/was-";
 
 /// What to store when someone other than serin updates an adopted Service from `old` to `new`, which must have the
 /// current [`MARKS`]. It goes on leading to the same pods and ports, and what was asked for is saved as the user's.
@@ -70,4 +73,59 @@ pub fn admit_knative(old: &Value, new: &Value) -> Value {
     }
     admitted["spec"]["traffic"] = traffic.into();
     admitted
+}
+
+/// The same for a user's route or Ingress. What serin has replaced stays replaced, if it is applied as it was before.
+/// Any other edit is stored, and serin works from that.
+pub fn admit_route(old: &Value, new: &Value) -> Value {
+    let annotations = old["metadata"]["annotations"].as_object().into_iter().flatten();
+    let records = Vec::from_iter(annotations.filter(|(key, _)| key.starts_with(REPLACED)));
+    let mut admitted = new.clone();
+    for (key, text) in &records {
+        let record: Map<_, _> = serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default();
+        if old["kind"] == Kind::INGRESS.name {
+            keep_action(old, &mut admitted, key.trim_start_matches(REPLACED), &record);
+        } else {
+            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, place, &rule["backends"]));
+        }
+    }
+    if admitted != *new {
+        for (key, text) in records {
+            admitted["metadata"]["annotations"][key] = text.clone();
+        }
+    }
+    admitted
+}
+
+/// Keeps ALB's action for `service`, and the backends that take it. `record` has the user's action and ports.
+fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<String, Value>) {
+    let key = format!("alb.ingress.kubernetes.io/actions.{service}");
+    let Some(action) = old["metadata"]["annotations"].get(&key) else { return };
+    if admitted["metadata"]["annotations"][&key] == *record.get("action").unwrap_or(&Value::Null) {
+        admitted["metadata"]["annotations"][&key] = action.clone();
+    }
+    let keep_port = |backend: &mut Value| {
+        let port = &backend["service"]["port"];
+        if backend["service"]["name"] == service && port.is_object() && record.values().any(|users| users == port) {
+            backend["service"]["port"] = json!({"name": "use-annotation"});
+        }
+    };
+    admitted.pointer_mut("/spec/defaultBackend").into_iter().for_each(keep_port);
+    let paths =
+        items_mut(admitted.pointer_mut("/spec/rules")).flat_map(|rule| items_mut(rule.pointer_mut("/http/paths")));
+    paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
+}
+
+/// `place` is a list of rules and an index, as in `http/2`.
+fn keep_split(old: &Value, admitted: &mut Value, place: &str, users: &Value) {
+    let pointer = format!("/spec/{place}");
+    let Some((live, asked)) = old.pointer(&pointer).zip(admitted.pointer_mut(&pointer)) else { return };
+    if !users.is_array() || live["name"] != asked["name"] {
+        return;
+    }
+    for field in ["backendRefs", "route"] {
+        if asked[field] == *users {
+            asked[field] = live[field].clone();
+        }
+    }
 }

@@ -47,7 +47,7 @@ fn deployment(version: &str, replicas: u32) -> Result<Value> {
     Ok(deployment)
 }
 
-async fn start_with_webhook(site: &mut Site) -> Result<()> {
+pub async fn start_with_webhook(site: &mut Site) -> Result<()> {
     site.operator.set(json!({"webhook": {"enabled": true}}));
     site.operator.start().await?;
     until_it_denies(site).await
@@ -232,6 +232,8 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     let is_held = |scaler: &Value| scaler["spec"]["maxReplicas"] == 2;
     site.api.once(kind::HPA, text(&scaler["metadata"]["name"]), "to be held", is_held).await?;
     apply(site, &manifests.each_ref()).await?;
+    // The reply is what was stored, before serin could have mended it.
+    ensure!(is_held(&site.api.dry_run(&scaler).await?), "an apply reset the autoscaler's bounds");
     let set = site.api.get(kind::STATEFUL_SET, "set").await?;
     ensure_eq!(set["spec"]["updateStrategy"]["rollingUpdate"]["partition"], 1);
 

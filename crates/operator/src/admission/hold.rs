@@ -17,6 +17,17 @@ use serin_api::{
 /// One update may come here several times, from two registrations, several shards, or after another webhook.
 const ADMITTED: &str = "serin.dev/admitted";
 
+/// The kinds that are held by their label. A route is held by its record of what serin has replaced.
+const LABELLED: [Kind; 7] = [
+    Kind::DEPLOYMENT,
+    Kind::DAEMON_SET,
+    Kind::STATEFUL_SET,
+    Kind::SERVICE,
+    Kind::KNATIVE_SERVICE,
+    Kind::HPA,
+    Kind::SCALED_OBJECT,
+];
+
 /// All that an admission may change.
 const PATCHED: [&str; 4] = ["/metadata/labels", "/metadata/annotations", "/metadata/managedFields", "/spec"];
 
@@ -31,12 +42,11 @@ pub(super) fn response(request: &Value, now: Timestamp) -> Option<Value> {
     {
         return Some(response);
     }
-    let kinds = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET, Kind::SERVICE, Kind::KNATIVE_SERVICE];
-    let kind = kinds.into_iter().find(|kind| resource["group"] == kind.group && resource["resource"] == kind.plural);
+    let kind = LABELLED.into_iter().find(|kind| resource["group"] == kind.group && resource["resource"] == kind.plural);
     let admitted = match kind {
         _ if request["options"]["fieldManager"] == FIELD_MANAGER => Ok(disowned(asked)),
         Some(kind) => admit(kind, &request["oldObject"], asked, now),
-        None => Ok(asked.clone()),
+        None => Ok(serin_traffic::admission::admit_route(&request["oldObject"], asked)),
     };
     match admitted {
         Ok(admitted) if admitted == *asked => {}
@@ -87,6 +97,10 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
     // A StatefulSet's admission sees to its own marks.
     if kind == Kind::STATEFUL_SET {
         return serin_workload::admission::admit(TargetKind::StatefulSet, old, new, now);
+    }
+    // So does an autoscaler's.
+    if [Kind::HPA, Kind::SCALED_OBJECT].contains(&kind) {
+        return Ok(serin_workload::admission::autoscaler::admit(old, new));
     }
     if !marks.is_labelled || marks.holder.is_none() || old["spec"] == new["spec"] {
         return Ok(new.clone());
@@ -188,6 +202,14 @@ mod tests {
         let stale = json!({"serin.dev/replicas": "9", "serin.dev/paused-on": "earlier"});
         let new = json!({"metadata": {"resourceVersion": "7", "annotations": stale}, "spec": {"replicas": 2}});
         assert_eq!(stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &new)), old);
+    }
+
+    #[test]
+    fn a_scaled_object_that_is_replaced_with_its_manifest_stays_paused() {
+        let annotations = json!({"autoscaling.keda.sh/paused-replicas": "0", "serin.dev/paused-by": "web"});
+        let manifest = json!({"metadata": {"resourceVersion": "7"}, "spec": {"minReplicaCount": 2}});
+        let old = edited(&manifest, json!({"metadata": {"labels": {HELD: "true"}, "annotations": annotations}}));
+        assert_eq!(stored(&update(Kind::SCALED_OBJECT, "kubectl", &old, &manifest)), old);
     }
 
     #[test]

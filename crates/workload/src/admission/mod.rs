@@ -1,11 +1,12 @@
 //! Keeping serin's changes to a target through someone else's edit, such as an apply of the application's manifests.
 
+pub mod autoscaler;
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{POOL_LABEL, Revision, resources::TargetKind};
+use serin_api::{POOL_LABEL, Revision, hold::HELD_BY, resources::TargetKind};
 
 use crate::{Deadline, kinds::daemon_set, mark, partition, replicas, template_of};
 
@@ -43,11 +44,21 @@ fn deployment(old: &Value, new: &Value, now: Timestamp) -> Value {
     }
     if new["metadata"]["annotations"][mark::PAUSED_ON].is_string() {
         keep_edit_from_pods(&mut admitted);
+    } else if old["spec"]["template"] != admitted["spec"]["template"] {
+        await_canary(&mut admitted);
     }
     if Deadline::of(old) == Deadline::Lifted && Deadline::of(new) == Deadline::Default {
         Deadline::Default.lift(&mut admitted);
     }
     admitted
+}
+
+/// Until the Canary has taken an edit up, its status is the verdict on an earlier revision. GitOps tools can wait for
+/// this mark to go, since serin takes it off only after it has stored a newer status.
+fn await_canary(target: &mut Value) {
+    if let Some(canary) = target["metadata"]["annotations"].get(HELD_BY).cloned() {
+        target["metadata"]["annotations"][mark::PAUSED_BY] = canary;
+    }
 }
 
 /// The target is paused only by the edit that needs it, since kubectl refuses to undo one that is paused.

@@ -1,0 +1,84 @@
+//! Applying a user's route again while serin has split it.
+
+use serde_json::{Value, json};
+use serin_api::{Split, apply_patch};
+
+use super::{Bench, weighted};
+use crate::admission::admit_route;
+
+/// A route's kind and its list of rules, and in a rule the backends that lead to `web`.
+struct Route {
+    provider: &'static str,
+    kind: &'static str,
+    list: &'static str,
+    rule: Value,
+}
+
+fn routes() -> [Route; 2] {
+    let gateway = json!({"name": "main", "backendRefs": [{"name": "web", "port": 80, "weight": 1}]});
+    let istio = json!({"name": "main", "route": [{"destination": {"host": "web"}}]});
+    [
+        Route { provider: "gatewayapi:v1", kind: "HTTPRoute", list: "rules", rule: gateway },
+        Route { provider: "istio", kind: "VirtualService", list: "http", rule: istio },
+    ]
+}
+
+impl Route {
+    fn with(&self, edit: Value) -> Value {
+        let mut rule = self.rule.clone();
+        apply_patch(&mut rule, edit);
+        json!({"metadata": {"name": "shop"}, "spec": {self.list: [rule]}})
+    }
+
+    fn at(&self, split: Split) -> Value {
+        let key = format!("{}/shop", self.kind);
+        let named = json!([{"kind": self.kind, "name": "shop"}]);
+        let mut bench = Bench::new(json!({"provider": self.provider, "existingRoutes": named}));
+        bench.put(&key, self.with(json!({})));
+        bench.route(split);
+        bench.objects[&key].clone()
+    }
+}
+
+#[test]
+fn the_same_route_applied_again_keeps_its_split() {
+    for route in routes() {
+        let (live, manifest) = (route.at(weighted(20)), route.with(json!({})));
+        assert_ne!(live["spec"], manifest["spec"]);
+        assert_eq!(admit_route(&live, &manifest), live);
+    }
+}
+
+#[test]
+fn the_rest_of_an_edit_to_a_split_route_is_stored() {
+    for route in routes() {
+        let mut live = route.at(weighted(20));
+        let stored = admit_route(&live, &route.with(json!({"timeout": "5s"})));
+        live["spec"][route.list][0]["timeout"] = json!("5s");
+        assert_eq!(stored, live);
+    }
+}
+
+#[test]
+fn other_backends_another_rule_and_a_route_at_rest_are_stored_as_they_are() {
+    for route in routes() {
+        let elsewhere =
+            route.with(json!({"backendRefs": [{"name": "new"}], "route": [{"destination": {"host": "new"}}]}));
+        let renamed = route.with(json!({"name": "payments"}));
+        for (split, edit) in [(weighted(20), &elsewhere), (weighted(20), &renamed), (Split::AT_REST, &elsewhere)] {
+            assert_eq!(admit_route(&route.at(split), edit), *edit);
+        }
+    }
+}
+
+#[test]
+fn an_ingress_that_is_applied_again_keeps_albs_action_and_its_backends() {
+    let mut bench = Bench::sample("alb");
+    let manifest = bench.objects["Ingress/web"].clone();
+    for split in [Split::AT_REST, weighted(20)] {
+        bench.route(split);
+        let live = &bench.objects["Ingress/web"];
+        assert_ne!(*live, manifest);
+        assert_eq!(admit_route(live, &manifest), *live);
+    }
+}

@@ -1,0 +1,147 @@
+//! Keeping an autoscaler's held bounds and its pause through an edit. What the edit asked for is saved as the user's,
+//! in the annotations that [`scaler`](crate::scaler) reads.
+
+use serde_json::{Map, Value, json};
+
+use crate::mark;
+
+const HELD_BOUNDS: &str = "serin.dev/held-bounds";
+const HELD_PAUSE: &str = "serin.dev/held-pause";
+const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+
+/// Those of both kinds.
+const BOUNDS: [&str; 5] = ["minReplicas", "maxReplicas", "minReplicaCount", "maxReplicaCount", "idleReplicaCount"];
+
+/// What to store when someone other than serin updates an autoscaler from `old` to `new`.
+pub fn admit(old: &Value, new: &Value) -> Value {
+    let mut admitted = new.clone();
+    let is_held = old["metadata"]["labels"][mark::HELD] == "true" && annotation(old, mark::PAUSED_BY).is_string();
+    let is_edited = old["spec"] != new["spec"] || annotation(old, PAUSED_REPLICAS) != annotation(new, PAUSED_REPLICAS);
+    if !is_held || !is_edited {
+        return admitted;
+    }
+    // `kubectl replace` drops the marks. An update that has them may have been here already, and they are then the newer.
+    if annotation(new, mark::PAUSED_BY).is_null() {
+        set(&mut admitted["metadata"]["labels"], mark::HELD, json!("true"));
+        for key in [mark::PAUSED_BY, HELD_BOUNDS, HELD_PAUSE] {
+            annotate(&mut admitted, key, annotation(old, key).clone());
+        }
+    }
+    keep_bounds(old, &mut admitted);
+    keep_pause(old, &mut admitted);
+    admitted
+}
+
+/// One held bound keeps them all, since it could be on the wrong side of another that has changed. serin then works
+/// them out again.
+fn keep_bounds(old: &Value, admitted: &mut Value) {
+    let Some(mut saved) = record(admitted, HELD_BOUNDS) else { return };
+    for field in BOUNDS {
+        let (live, asked) = (&old["spec"][field], &admitted["spec"][field]);
+        if live != asked {
+            saved.insert(field.to_owned(), json!({"user": asked, "held": live}));
+            set(&mut admitted["spec"], field, live.clone());
+        }
+    }
+    annotate(admitted, HELD_BOUNDS, json!(Value::from(saved).to_string()));
+}
+
+fn keep_pause(old: &Value, admitted: &mut Value) {
+    let (live, asked) = (annotation(old, PAUSED_REPLICAS), annotation(admitted, PAUSED_REPLICAS).clone());
+    if *live == asked {
+        return;
+    }
+    if asked.is_null() {
+        // The user has lifted their own pause, if they had one. One at zero is serin's.
+        annotate(admitted, HELD_PAUSE, Value::Null);
+        if live != "0" {
+            return;
+        }
+    } else if asked != "0" && record(admitted, HELD_PAUSE).is_none_or(|saved| saved.get("user") != Some(&asked)) {
+        annotate(admitted, HELD_PAUSE, json!(json!({"user": asked, "held": live, "copied": true}).to_string()));
+    }
+    annotate(admitted, PAUSED_REPLICAS, live.clone());
+}
+
+fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
+    &object["metadata"]["annotations"][key]
+}
+
+fn record(object: &Value, key: &str) -> Option<Map<String, Value>> {
+    serde_json::from_str(annotation(object, key).as_str()?).ok()
+}
+
+fn annotate(object: &mut Value, key: &str, value: Value) {
+    set(&mut object["metadata"]["annotations"], key, value);
+}
+
+/// Null removes it.
+fn set(map: &mut Value, key: &str, value: Value) {
+    serin_api::apply_patch(map, json!({key: value}));
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_api::{apply_patch, resources::AutoscalerKind, without_nulls};
+
+    use super::*;
+    use crate::scaler::{Scaler, Steer};
+
+    fn steered(source: &Value, steer: Steer) -> Value {
+        let is_hpa = source["spec"]["maxReplicas"].is_number();
+        let kind = if is_hpa { AutoscalerKind::HorizontalPodAutoscaler } else { AutoscalerKind::ScaledObject };
+        without_nulls(&Scaler { kind, source }.steered(steer, "web"))
+    }
+
+    fn applied(live: &Value, manifest: &Value) -> Value {
+        let mut new = live.clone();
+        apply_patch(&mut new, manifest.clone());
+        admit(live, &new)
+    }
+
+    fn paused_at(count: Value) -> Value {
+        json!({"metadata": {"annotations": {PAUSED_REPLICAS: count}}, "spec": {"minReplicaCount": 2}})
+    }
+
+    #[test]
+    fn applying_the_same_autoscaler_again_changes_nothing() {
+        let manifests = [
+            json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}),
+            json!({"spec": {"minReplicaCount": 1, "idleReplicaCount": 0}}),
+            paused_at(json!("3")),
+        ];
+        for manifest in manifests {
+            for steer in [Steer::Idle, Steer::Between(5, Some(8))] {
+                let live = steered(&manifest, steer);
+                assert_eq!(applied(&live, &manifest), live, "{manifest} under {steer:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_edit_of_the_bounds_leaves_them_in_order_and_comes_back_when_the_hold_ends() {
+        let held = steered(&json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}), Steer::Between(5, None));
+        let edit = json!({"spec": {"minReplicas": 3, "maxReplicas": 4, "behavior": {}}});
+        let stored = applied(&held, &edit);
+        assert_eq!(stored["spec"], json!({"minReplicas": 5, "maxReplicas": 12, "behavior": {}}));
+        assert_eq!(admit(&held, &stored), stored, "a second webhook changes it again");
+        assert_eq!(steered(&stored, Steer::Idle)["spec"], edit["spec"]);
+    }
+
+    #[test]
+    fn a_pause_that_the_user_sets_or_lifts_is_noted_and_leaves_the_target_at_zero() {
+        let given_back = |scaler: &Value| annotation(&steered(scaler, Steer::Free), PAUSED_REPLICAS).clone();
+        let idle = steered(&json!({"spec": {"minReplicaCount": 2}}), Steer::Idle);
+        let paused = applied(&idle, &paused_at(json!("3")));
+        assert_eq!((annotation(&paused, PAUSED_REPLICAS), given_back(&paused)), (&json!("0"), json!("3")));
+        assert_eq!(steered(&paused, Steer::Idle), paused);
+        assert_eq!(applied(&paused, &paused_at(Value::Null)), idle);
+    }
+
+    #[test]
+    fn a_pause_that_is_lifted_during_a_release_is_gone() {
+        let running = steered(&paused_at(json!("3")), Steer::Between(2, None));
+        let lifted = applied(&running, &paused_at(Value::Null));
+        assert_eq!(annotation(&steered(&lifted, Steer::Free), PAUSED_REPLICAS), &Value::Null);
+    }
+}
