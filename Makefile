@@ -34,7 +34,7 @@ linters:
 	@$(MAKE) --no-print-directory lint-files
 	@$(MAKE) --no-print-directory clippy
 
-unit: servers
+unit: servers lua
 	SERIN_E2E=none nice cargo test --workspace
 ifneq ($(and $(SERIN_UPSTREAM_CRDS),$(SERIN_MANIFESTS)),)
 	SERIN_E2E=none nice cargo test --workspace --tests -- --ignored outside_data_
@@ -44,9 +44,17 @@ endif
 SERVERS := prometheus victoria-metrics influxdb
 .PHONY: servers
 servers: .tools/servers
-.tools/servers:
+
+# The same for the Lua that Argo CD's scripts are written in, and its linter.
+LUA := lua5.1 lua-check lua-argparse lua-filesystem
+.PHONY: lua
+lua: .tools/lua
+
+.tools/servers: PACKAGES = $(SERVERS)
+.tools/lua: PACKAGES = $(LUA)
+.tools/servers .tools/lua:
 	rm -rf $@.new && mkdir -p $@.new
-	cd $@.new && apt-get download $(SERVERS) && for package in *.deb; do dpkg-deb --extract $$package . && rm $$package || exit; done
+	cd $@.new && apt-get download $(PACKAGES) && for package in *.deb; do dpkg-deb --extract $$package . && rm $$package || exit; done
 	mv $@.new $@
 
 e2e-alone e2e-together: e2e-%:
@@ -60,13 +68,16 @@ format:
 clippy:
 	nice -n 19 cargo clippy --workspace --all-targets -- -D warnings
 
-# Workflows, shell scripts, the dashboard's script and styles, and the licences and sources of dependencies. This compiles nothing.
+# Workflows, shell and Lua scripts, the dashboard's script and styles, and the licences and sources of dependencies.
+# This compiles nothing.
 LINT := .tools/lint
 LINTERS := actionlint=1.7.12 biome=2.4.10 cargo-deny=0.19.0 shellcheck=0.11.0 typescript=5.9.3
 CONDA = $(or $(shell command -v micromamba || command -v mamba || command -v conda),\
 	$(error the linters come from conda-forge: put micromamba, mamba or conda on the PATH))
+LUACHECK = LUA_PATH='.tools/lua/usr/share/lua/5.1/?.lua;.tools/lua/usr/share/lua/5.1/?/init.lua' \
+	LUA_CPATH="$$(echo .tools/lua/usr/lib/*/lua/5.1)/?.so" .tools/lua/usr/bin/lua5.1 .tools/lua/usr/bin/luacheck
 .PHONY: lint-files
-lint-files:
+lint-files: lua
 ifneq ($(LINTERS),$(shell cat $(LINT)/pins 2>/dev/null))
 	rm -rf $(LINT)
 	$(CONDA) create --yes --quiet --override-channels --channel conda-forge --prefix "$(CURDIR)/$(LINT)" $(LINTERS)
@@ -74,6 +85,7 @@ ifneq ($(LINTERS),$(shell cat $(LINT)/pins 2>/dev/null))
 endif
 	$(LINT)/bin/actionlint -shellcheck $(LINT)/bin/shellcheck .github/workflows/*.yaml
 	$(LINT)/bin/shellcheck .ci/run config/*/*.sh crates/*/*.sh e2e/*/*.sh
+	$(LUACHECK) --quiet --config config/argocd/.luacheckrc config/argocd crates/operator/src/report/argocd
 	$(LINT)/bin/biome ci --error-on-warnings crates/cli/src/dashboard
 	$(LINT)/bin/node $(LINT)/lib/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 \
 		crates/cli/src/dashboard/app.js
@@ -86,10 +98,12 @@ e2e: build
 e2e-long: build
 	cargo test --workspace --test cluster -- --ignored
 
-# The Kustomize base, from the chart. It needs Helm, and finds the one that an end-to-end run has installed.
+# The Kustomize base, from the chart, and Argo CD's settings. It needs Helm, and finds the one that an end-to-end run has installed.
 .PHONY: manifests
 manifests:
 	PATH="$$PATH:.tools/cluster/bin" config/default/render.sh >config/default/serin.yaml
+	config/argocd/render.sh argocd-cm >config/argocd/argocd-cm.yaml
+	config/argocd/render.sh values >config/argocd/values.yaml
 
 crds: build
 	$(BIN)/examples/crdgen config/crd

@@ -3,6 +3,8 @@
 mod alert_providers;
 mod alerts;
 mod answers;
+#[cfg(test)]
+mod argocd;
 mod blocker;
 mod conditions;
 mod events;

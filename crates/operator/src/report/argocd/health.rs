@@ -1,0 +1,165 @@
+//! The health checks.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::{
+    Revision,
+    hold::Marks,
+    resources::{AutoscalerKind, TargetKind},
+    without_nulls,
+};
+use serin_release::Stage;
+use serin_workload::{
+    admission::admit,
+    scaler::{Scaler, Steer},
+};
+
+use super::{Blocker, canary, patched, recorded, reported, run, script};
+
+fn health(name: &str, object: &Value) -> String {
+    let answer = run(&script(name), object, &Value::Null);
+    answer["status"].as_str().unwrap_or_else(|| panic!("{answer}")).to_owned()
+}
+
+#[test]
+fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
+    let files = ["at_rest", "failed", "mid_release", "mid_promotion", "in_a_group", "stateful_set"];
+    let written = files.into_iter().flat_map(|file| recorded(&format!("{file}.statuses"), "Canary"));
+    let queued = Stage::Queued { number: 9, revision: Revision::stored("next"), size: None };
+    let unrecorded = [queued, Stage::HandingBack { size: 1 }].map(|stage| reported(Some(stage), None));
+    let mut seen = BTreeSet::new();
+    for mut canary in written.chain(unrecorded) {
+        canary["metadata"] = json!({"generation": canary["status"]["observedGeneration"]});
+        seen.insert(format!("{} is {}", canary["status"]["phase"].as_str().unwrap(), health("canary", &canary)));
+    }
+    let expected = [
+        "Failed is Degraded",
+        "Finalising is Progressing",
+        "Initialized is Healthy",
+        "Initializing is Progressing",
+        "Progressing is Progressing",
+        "Promoting is Progressing",
+        "Succeeded is Healthy",
+        "Terminating is Progressing",
+        "Waiting is Progressing",
+        "WaitingPromotion is Progressing",
+    ];
+    assert_eq!(Vec::from_iter(seen), expected);
+}
+
+#[test]
+fn no_status_and_a_status_of_an_earlier_spec_are_no_verdict() {
+    let rollout = recorded("in_a_group", "Rollout").remove(0);
+    let failed = patched(&rollout, json!({"status": {"phase": "Failed"}}));
+    for (name, object) in [("canary", canary("at_rest")), ("canary", canary("failed")), ("rollout", failed)] {
+        for patch in [json!({"status": null}), json!({"metadata": {"generation": 99}})] {
+            assert_eq!(health(name, &patched(&object, patch.clone())), "Progressing", "{name} with {patch}");
+        }
+    }
+}
+
+#[test]
+fn a_blocked_canary_is_degraded_and_says_why() {
+    let blocked = reported(None, Some(Blocker::new(Blocker::INVALID, "spec.service.port: is required")));
+    let expected = json!({"status": "Degraded", "message": "spec.service.port: is required"});
+    assert_eq!(run(&script("canary"), &blocked, &Value::Null), expected);
+}
+
+#[test]
+fn a_suspended_canary_is_not_healthy_unless_the_suspension_is_meant_for_flagger() {
+    let with = |suspend: bool, takeover: Option<&str>| {
+        let patch = json!({"metadata": {"labels": {"serin.dev/takeover": takeover}}, "spec": {"suspend": suspend}});
+        health("canary", &patched(&canary("at_rest"), patch))
+    };
+    assert_eq!([with(true, None), with(false, Some("suspended"))], ["Suspended"; 2]);
+    assert_eq!([with(false, None), with(true, Some("true"))], ["Healthy"; 2]);
+}
+
+#[test]
+fn a_canary_that_flagger_still_runs_goes_by_its_phase() {
+    let in_phase = |phase| health("canary", &json!({"metadata": {"generation": 3}, "status": {"phase": phase}}));
+    assert_eq!(["Succeeded", "Waiting", "Failed"].map(in_phase), ["Healthy", "Progressing", "Degraded"]);
+}
+
+#[test]
+fn a_rollout_is_healthy_only_while_every_member_is_current() {
+    let rollout = recorded("in_a_group", "Rollout").remove(0);
+    assert_eq!(health("rollout", &rollout), "Progressing");
+    let with = |phase: &str, state: &str, blocked: &str| {
+        let members = json!([{"name": "api", "state": "Current"}, {"name": "web", "state": state}]);
+        let status =
+            json!({"phase": phase, "members": members, "conditions": [{"type": "Blocked", "status": blocked}]});
+        health("rollout", &patched(&rollout, json!({"status": status})))
+    };
+    assert_eq!(with("Succeeded", "Current", "False"), "Healthy");
+    assert_eq!(with("Succeeded", "Waiting", "False"), "Progressing");
+    assert_eq!(with("Promoting", "Current", "False"), "Progressing");
+    assert_eq!(with("Succeeded", "Failed", "False"), "Degraded");
+    assert_eq!(with("Failed", "Current", "False"), "Degraded");
+    assert_eq!(with("Succeeded", "Current", "True"), "Degraded");
+}
+
+fn deployment(spec: Value, status: Value) -> Value {
+    let deployment = json!({"metadata": {"generation": 2}, "spec": spec, "status": {"observedGeneration": 2}});
+    patched(&deployment, json!({"status": status}))
+}
+
+#[test]
+fn a_target_is_not_healthy_while_its_canary_still_shows_the_verdict_before_an_edit() {
+    let idle = patched(&deployment(json!({"replicas": 0}), json!({})), Marks::default().patch(Some("web")).unwrap());
+    assert_eq!(health("deployment", &idle), "Healthy");
+    let edit = patched(&idle, json!({"spec": {"template": {"spec": {"containers": [{"image": "v2"}]}}}}));
+    let stored = admit(TargetKind::Deployment, &idle, &edit, Timestamp::UNIX_EPOCH).unwrap();
+    assert_eq!(health("deployment", &stored), "Progressing");
+}
+
+#[test]
+fn a_target_that_serin_has_paused_is_not_suspended() {
+    let mut deployments = recorded("mid_release", "Deployment").into_iter();
+    let target = deployments.find(|it| it["metadata"]["name"] == "web").unwrap();
+    assert_eq!(health("deployment", &patched(&target, json!({"spec": {"paused": true}}))), "Progressing");
+}
+
+#[test]
+fn any_other_deployment_has_its_usual_health() {
+    let with_pods = |running: u32, updated: u32, available: u32| {
+        let status = json!({"replicas": running, "updatedReplicas": updated, "availableReplicas": available});
+        deployment(json!({"replicas": 2}), status)
+    };
+    let ready = with_pods(2, 2, 2);
+    let gave_up = json!({"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]});
+    let cases = [
+        (with_pods(1, 1, 1), "Progressing"),
+        (with_pods(3, 2, 3), "Progressing"),
+        (with_pods(2, 2, 1), "Progressing"),
+        (patched(&ready, json!({"status": null})), "Progressing"),
+        (patched(&ready, json!({"metadata": {"generation": 3}})), "Progressing"),
+        (patched(&ready, json!({"status": gave_up})), "Degraded"),
+        (patched(&ready, json!({"spec": {"paused": true}})), "Suspended"),
+        (ready, "Healthy"),
+    ];
+    for (deployment, expected) in cases {
+        assert_eq!(health("deployment", &deployment), expected, "{deployment}");
+    }
+}
+
+#[test]
+fn only_serins_own_pause_makes_a_paused_scaled_object_healthy() {
+    let users = json!({"metadata": {"name": "web"}, "spec": {"minReplicaCount": 1}});
+    let idle =
+        without_nulls(&Scaler { kind: AutoscalerKind::ScaledObject, source: &users }.steered(Steer::Idle, "web"));
+    let stopped = patched(&idle, json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}}));
+    let with = |scaler: &Value, ready: &str, also: &str| {
+        let conditions = json!([{"type": "Ready", "status": ready}, {"type": also, "status": "True"}]);
+        health("scaled_object", &patched(scaler, json!({"status": {"conditions": conditions}})))
+    };
+    assert_eq!(with(&idle, "True", "Paused"), "Healthy");
+    assert_eq!(with(&idle, "False", "Paused"), "Degraded");
+    assert_eq!(with(&stopped, "True", "Paused"), "Suspended");
+    assert_eq!(with(&users, "True", "Paused"), "Suspended");
+    assert_eq!(with(&users, "True", "Active"), "Healthy");
+    assert_eq!(with(&users, "True", "Fallback"), "Degraded");
+    assert_eq!(health("scaled_object", &users), "Progressing");
+}
