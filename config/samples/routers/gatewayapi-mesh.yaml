@@ -10,7 +10,7 @@ spec:
     port: 80
     targetPort: 9898
     gatewayRefs:
-      - { group: core, kind: Service, name: web, port: 80 }
+      - { group: "", kind: Service, name: web, port: 80 }
   analysis:
     interval: 1m
     threshold: 3

@@ -22,7 +22,7 @@ mod tests;
 
 pub use self::{
     app::{App, Cookies, Found, Reference, Revisions, Settings},
-    lookup::{LookedUp, Lookup, lookup_keys},
+    lookup::{LookedUp, Lookup, lookup_keys, optional_kinds},
     object::{Object, stop_flux},
     original::{is_adopted, is_reset, users_selector},
     ports::without_new_node_ports,

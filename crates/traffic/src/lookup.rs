@@ -1,5 +1,7 @@
 //! Finding the objects that a router needs to know of, and that no spec names.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use serin_api::Kind;
 
@@ -27,9 +29,14 @@ pub fn lookup_keys(kind: Kind, object: impl Fn() -> Value) -> Vec<String> {
     indexes.flat_map(|(_, keys)| keys(read.get_or_insert_with(&object))).collect()
 }
 
+/// The custom kinds that are looked up, and that no router needs the cluster to have.
+pub fn optional_kinds() -> BTreeSet<Kind> {
+    let is_needed = |kind: &Kind| !kind.in_mesh || Router::all().any(|router| router.kinds.contains(kind));
+    Router::all().flat_map(|router| router.lookup_keys).map(|(kind, _)| *kind).filter(|kind| !is_needed(kind)).collect()
+}
+
 impl App<'_> {
     /// The names and the objects of `kind` that have `key`, provided that the router's `lookups` asked for them.
-    #[allow(dead_code)]
     pub(crate) fn looked_up(&self, kind: Kind, key: &str) -> &[(String, Value)] {
         let answer = self.looked_up.iter().find(|(lookup, _)| lookup.kind == kind && lookup.key == key);
         answer.map_or(&[], |(_, objects)| objects)

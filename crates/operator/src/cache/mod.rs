@@ -129,6 +129,12 @@ impl Cache {
         self.peek(address.kind, &address.name.namespace, lacks_it) == Some(true)
     }
 
+    /// Whether there may be objects of `kind` in `namespace`.
+    pub fn may_have(&self, kind: Kind, namespace: &str) -> bool {
+        let is_empty = |shelf: &Shelf| shelf.trust == Trust::Synced && shelf.within(namespace).next().is_none();
+        self.peek(kind, namespace, is_empty) != Some(true)
+    }
+
     /// The objects in `namespace` that `wanted` picks. This wakes nobody later.
     pub fn find(&self, kind: Kind, namespace: &str, wanted: impl Fn(&Name, &View) -> bool) -> Vec<(Name, Cached)> {
         let found = self.peek(kind, namespace, |shelf| {
@@ -292,10 +298,10 @@ impl Reader<'_> {
         }
     }
 
-    /// Each reason why something that was read may be out of date.
-    pub fn broken_watches(&self) -> Vec<String> {
+    /// Why something that was read may be out of date.
+    pub fn broken_watch(&self) -> Option<String> {
         let inner = self.cache.lock();
-        self.read.iter().filter_map(|interest| inner.shelves.get(interest.shelf)?.broken.clone()).collect()
+        self.read.iter().find_map(|interest| inner.shelves.get(interest.shelf)?.broken.clone())
     }
 
     fn note(&mut self, inner: &mut Inner, interest: Interest) {

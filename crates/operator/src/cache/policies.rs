@@ -65,10 +65,7 @@ impl Cache {
 
     /// The kinds of policy of which there may be objects in `namespace`.
     pub fn policy_kinds_in(&self, namespace: &str) -> Vec<Kind> {
-        let is_empty = |kind| {
-            self.peek(kind, namespace, |shelf| shelf.trust == Trust::Synced && shelf.within(namespace).next().is_none())
-        };
-        policy_kinds().map(|it| it.kind).filter(|kind| is_empty(*kind) != Some(true)).collect()
+        policy_kinds().map(|it| it.kind).filter(|kind| self.may_have(*kind, namespace)).collect()
     }
 }
 

@@ -30,8 +30,8 @@ const PATIENCE: u32 = 3;
 /// Whether each kind is served, or why that cannot be told. One that is left out has yet to be asked about.
 pub(super) type Served = BTreeMap<Kind, Result<bool, String>>;
 
-fn optional_kinds() -> impl Iterator<Item = Kind> {
-    policy_kinds().filter(|it| it.is_optional).map(|it| it.kind)
+pub(super) fn optional_kinds() -> impl Iterator<Item = Kind> {
+    policy_kinds().filter(|it| it.is_optional).map(|it| it.kind).chain(serin_traffic::optional_kinds())
 }
 
 /// Keeps `served` up to date. Where CRDs cannot be watched, it asks again whenever a Canary starts on something.

@@ -45,7 +45,7 @@ pub(crate) async fn watch_on_demand(server: ApiServer, context: Arc<Context>, mu
         match feed.kind {
             // Their content never crosses the wire unless a Canary tracks it.
             Kind::CONFIG_MAP | Kind::SECRET => watches.spawn(watch::<true>(server, feed, context)),
-            kind if PolicyKind::of(kind).is_some_and(|it| it.is_optional) => {
+            kind if discovery::optional_kinds().any(|optional| optional == kind) => {
                 watches.spawn(discovery::watch_if_served(server, feed, context, served.clone()))
             }
             _ => watches.spawn(watch::<false>(server, feed, context)),

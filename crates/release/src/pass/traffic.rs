@@ -8,10 +8,10 @@ use super::{Pass, pods::Ready};
 use crate::{Announcement, Cause, Ending, Obstacle, Outcome, Route, Run, Stage};
 
 /// Whether `split` is in place only once the router has accepted it. The way back to safety never waits for that.
-fn needs_acceptance(stage: &Stage, split: Split) -> bool {
+fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bool {
     match stage {
         Stage::Analysing { .. } | Stage::Promoting { .. } | Stage::Returning { .. } => split != Split::AT_REST,
-        Stage::Withdrawing { ending, .. } => matches!(ending, Ending::Promoted | Ending::Skipped),
+        Stage::Withdrawing { ending, .. } => candidate_has_pods && matches!(ending, Ending::Promoted | Ending::Skipped),
         _ => false,
     }
 }
@@ -20,7 +20,8 @@ impl Pass<'_> {
     /// Notes since when the wanted split has been in place, which is for `stage` to say if the router objects.
     pub(super) fn see_route(&mut self, stage: &Stage) {
         let (seen, Some(route)) = (self.seen, &mut self.state.route) else { return };
-        let is_followed = seen.objection.is_none() || !needs_acceptance(stage, route.split);
+        let candidate_has_pods = seen.candidate.sizing == Sizing::Podless || seen.candidate.capacity.ready > 0;
+        let is_followed = seen.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
         let is_written = seen.rules.division.routes_alike(seen.route, route.split);
         route.since = route.since.or(is_followed.then_some(seen.now)).filter(|_| is_written);
     }

@@ -3,8 +3,8 @@
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Capabilities, Field, Kind, Percent, Side, Split, UsersRoute, go_json, items, items_mut, resources::RouteKind,
-    short_hash,
+    Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, go_json, items, items_mut,
+    resources::RouteKind, short_hash,
 };
 
 use super::{PLAIN, Router, WEIGHTS, gateway, istio};
@@ -15,7 +15,10 @@ pub(super) const GATEWAY: Router = Router {
     references: |app| app.plan.binding.routes.iter().map(|route| reference(app, route)).collect(),
     vet_references: |app| app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)),
     render: |app, split| app.plan.binding.routes.iter().map(|route| render(app, split, route)).collect(),
-    objection: gateway::objection,
+    lookups: gateway::policies::lookups,
+    fixtures: gateway::policies::copies,
+    objection,
+    lag: gateway::controllers::lag,
     edits_in_place: true,
     ..PLAIN
 };
@@ -23,10 +26,18 @@ pub(super) const GATEWAY: Router = Router {
 pub(super) const ISTIO: Router = Router {
     capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES, Field::TRAFFIC_POLICY], ..WEIGHTS },
     kinds: istio::HTTP.kinds,
-    fixtures: istio::destination_rules,
-    objection: PLAIN.objection,
+    lookups: istio::HTTP.lookups,
+    lookup_keys: istio::HTTP.lookup_keys,
+    side_metadata: istio::HTTP.side_metadata,
+    vet_references: |app| (GATEWAY.vet_references)(app).and((istio::HTTP.vet_references)(app)),
+    fixtures: istio::HTTP.fixtures,
+    objection: istio::objection_to_users,
+    lag: istio::HTTP.lag,
     ..GATEWAY
 };
+
+/// In the record of a split route: the conditions that reported a flaw before it was split.
+const FLAWS: &str = "flaws";
 
 /// Gateway API's limit.
 const HEAVIEST: u64 = 1_000_000;
@@ -242,7 +253,25 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
             rule[layout.backends] = written.into();
         }
     }
+    if !replaced.0.is_empty() {
+        let flaws_now = || gateway::status::flaws(app, live).iter().map(|(flaw, _)| flaw.condition).collect();
+        let flaws: Value = if earlier.0.is_empty() { flaws_now() } else { earlier.0.get(FLAWS).cloned().into() };
+        if items(&flaws).next().is_some() {
+            replaced.0.insert(FLAWS.to_owned(), flaws);
+        }
+    }
     replaced.stored_on(app, edit(Body::edit(lists)))
+}
+
+/// The user's other rules and backends may be broken. That counts only if the split broke them, or a side is named.
+fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
+    let record = Replaced::of(app, report);
+    gateway::status::objection(app, report, |flaw, condition| {
+        let is_older = record.0.get(FLAWS).into_iter().flat_map(items).any(|older| older == flaw.condition);
+        let message = condition["message"].as_str().unwrap_or_default();
+        let names_a_side = app.sides().iter().any(|side| message.contains(side));
+        split == Split::AT_REST || (is_older && !names_a_side)
+    })
 }
 
 fn digest(backends: &[Value]) -> String {

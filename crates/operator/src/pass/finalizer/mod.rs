@@ -94,6 +94,11 @@ async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value
             routes.push(*kind);
         }
     }
+    routes.extend(
+        serin_traffic::optional_kinds()
+            .into_iter()
+            .filter(|kind| pass.context.cache.may_have(*kind, &pass.name.namespace)),
+    );
     let workloads = [Kind::SERVICE, Kind::DEPLOYMENT, Kind::DAEMON_SET];
     let policies = pass.context.cache.policy_kinds_in(&pass.name.namespace);
     let saved = [Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET];

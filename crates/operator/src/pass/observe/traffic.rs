@@ -37,7 +37,7 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
             Ok(objects) => objects,
             Err(Unknown::Listing) => return Err(Halt::Unsynced),
             Err(Unknown::Blocked(why)) => {
-                unreadable = unreadable.or(Some(why).filter(|why| !is_not_served(why, lookup.kind)));
+                unreadable.get_or_insert(why);
                 Vec::new()
             }
         };
@@ -49,6 +49,7 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
         sources.extend(seen);
     }
     scene.router_lacks = unreadable.or_else(|| scene.app().lacks());
+    scene.plan.rules.lag = scene.app().lag();
 
     for object in scene.fixtures(None).into_iter().chain(scene.routing(Split::AT_REST)) {
         let address = pass.name.sibling(object.kind, &object.name);
@@ -80,20 +81,11 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
 fn one(scene: &Scene, address: Address, reader: &mut Reader) -> Result<Seen, Unknown> {
     match Seen::read(reader, address.clone()) {
         // A router that has been uninstalled has no routes to hand back.
-        Err(Unknown::Blocked(why)) if scene.deleting && is_not_served(&why, address.kind) => {
+        Err(Unknown::Blocked(why)) if scene.deleting && why.ends_with(&Fault::not_served(address.kind).message) => {
             Ok(Seen { address, cached: None })
         }
         seen => seen,
     }
-}
-
-/// Whether `why` a watch fails is that the cluster lacks a kind which the router only looks up.
-pub(super) fn is_optional(scene: &Scene, why: &str) -> bool {
-    scene.looked_up.iter().any(|(lookup, _)| is_not_served(why, lookup.kind))
-}
-
-fn is_not_served(why: &str, kind: Kind) -> bool {
-    why.ends_with(&Fault::not_served(kind).message)
 }
 
 fn with_status(seen: &Seen) -> Option<Value> {

@@ -1,22 +1,26 @@
 //! Gateway API: an HTTPRoute or a GRPCRoute. The defaults of its schema are written out, so that they are no drift.
 
+pub(super) mod controllers;
+pub(super) mod policies;
+pub(super) mod status;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Objection, Part, Refusal, Routing, Side, Split, Test, duration, items,
+    Capabilities, Clause, Field, Kind, Part, Refusal, Routing, Side, Split, Test, duration,
     resources::{CorsPolicy, HeaderOperations, Rewrite, ServiceSpec},
     set,
 };
 
+use self::controllers::{Filter, can_take};
 use super::{PLAIN, Router, WEIGHTS};
 use crate::{
-    App, acceptance,
+    App,
     lanes::{Backend, Lane, Term, phrased},
 };
 
 const REPLACE_PREFIX: &str = "ReplacePrefixMatch";
-const LINKERD: &str = "linkerd.io/policy-controller";
 const GROUP: &str = "gateway.networking.k8s.io";
 pub(super) const HTTP_ROUTE: Kind =
     Kind { fallbacks: &["v1beta1"], ..Kind::mesh(GROUP, "v1", "HTTPRoute", "httproutes") };
@@ -49,8 +53,14 @@ pub(super) const V1: Router = Router {
         ..WEIGHTS
     },
     kinds: &[HTTP_ROUTE],
+    references: |app| app.router().kinds.iter().map(|kind| app.reference(*kind, app.main())).collect(),
+    lookups: policies::lookups,
+    lookup_keys: policies::KEYS,
+    vet_references: controllers::vet,
+    fixtures: policies::copies,
     render: |app, split| vec![app.apex(HTTP_ROUTE, spec(app, split, &HTTP))],
-    objection,
+    objection: |app, _, report| status::objection(app, report, |_, _| false),
+    lag: controllers::lag,
     ..PLAIN
 };
 
@@ -124,7 +134,9 @@ fn spec(app: &App, split: Split, dialect: &Dialect) -> Value {
     let service = &app.plan.routing.service;
     let parents = service.gateway_refs.iter().flatten().map(|parent| {
         let mut reference = json!(parent);
-        reference["group"] = json!(parent.group.as_deref().unwrap_or(GROUP));
+        // Every mesh knows the core group by its empty name, and Istio by no other.
+        reference["group"] =
+            json!(parent.group.as_deref().map_or(GROUP, |group| if group == "core" { "" } else { group }));
         reference["kind"] = json!(parent.kind.as_deref().unwrap_or("Gateway"));
         reference
     });
@@ -132,7 +144,7 @@ fn spec(app: &App, split: Split, dialect: &Dialect) -> Value {
         let matches = lane.matches.iter().filter_map(|entry| phrased(entry, (dialect.everything)(), dialect.term));
         json!({
             "matches": matches.collect::<Vec<_>>(),
-            "backendRefs": lane.backends.iter().map(backend).collect::<Vec<_>>(),
+            "backendRefs": lane.backends.iter().map(|it| backend(app, it)).collect::<Vec<_>>(),
             "filters": filters(app, &lane),
             "timeouts": timeouts(service),
         })
@@ -152,10 +164,12 @@ fn service_ref(name: &str, port: u64) -> Value {
     json!({"group": "", "kind": "Service", "name": name, "port": port})
 }
 
-fn backend(backend: &Backend) -> Value {
+fn backend(app: &App, backend: &Backend) -> Value {
     let mut reference = service_ref(&backend.service, backend.port);
     reference["weight"] = json!(backend.weight);
-    reference["filters"] = response_headers(None, &backend.cookie).into_iter().collect();
+    if can_take(app, Filter::OnBackend) {
+        reference["filters"] = response_headers(None, &backend.cookie).into_iter().collect();
+    }
     reference
 }
 
@@ -172,14 +186,20 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     let candidate = service_ref(&app.plan.binding.service_of(Side::Candidate), app.port());
     let request = header_changes(headers.request.as_ref(), &None)
         .map(|changes| json!({"type": "RequestHeaderModifier", "requestHeaderModifier": changes}));
-    let rewrite = routing.service.rewrite.as_ref().and_then(rewrite);
-    [request, response_headers(headers.response.as_ref(), &lane.cookie), rewrite]
-        .into_iter()
-        .flatten()
-        .chain(standing)
-        .chain(routing.service.cors_policy.as_ref().map(cors))
-        .chain(lane.mirrored.then(|| mirror(json!({"backendRef": candidate, "percent": routing.mirror_share}))))
-        .collect()
+    let release = lane.mirrored.then(|| mirror(json!({"backendRef": candidate, "percent": routing.mirror_share})));
+
+    let mut filters = Vec::from_iter(request);
+    if can_take(app, Filter::ResponseHeaders) {
+        filters.extend(response_headers(headers.response.as_ref(), &lane.cookie));
+    }
+    if can_take(app, Filter::Rewrite) {
+        filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
+    }
+    let can_mirror = can_take(app, Filter::Mirror);
+    filters.extend(standing.filter(|_| can_mirror));
+    filters.extend(routing.service.cors_policy.as_ref().map(cors));
+    filters.extend(release.filter(|_| can_mirror));
+    filters
 }
 
 /// The cookie shares a filter with the user's changes, since a rule may have only one.
@@ -233,28 +253,4 @@ fn timeout(text: &str) -> Option<String> {
     let spelled =
         |span: Duration| format!("{}h{}s{}ms", span.as_secs() / 3600, span.as_secs() % 3600, span.subsec_millis());
     if fits { Some(text.to_owned()) } else { duration::parse(text).ok().map(spelled) }
-}
-
-/// A parent that the route no longer names may never clear its last word.
-pub(super) fn objection(app: &App, _: Split, report: &Value) -> Option<Objection> {
-    let is_named = |parent: &Value| {
-        let namespace = |it: &Value| it["namespace"].as_str().unwrap_or(&app.owner.namespace).to_owned();
-        items(&report["spec"]["parentRefs"]).any(|named| {
-            ["name", "sectionName"].iter().all(|field| named[field] == parent[field])
-                && namespace(named) == namespace(parent)
-        })
-    };
-    let mut parents = items(&report["status"]["parents"]).filter(|parent| is_named(&parent["parentRef"]));
-    parents.find_map(|parent| {
-        acceptance::condition(&parent["conditions"], "Accepted", &report["generation"])
-            .or_else(|| dropped_by_linkerd(&report["spec"]).filter(|_| parent["controllerName"] == LINKERD))
-    })
-}
-
-/// Linkerd calls a route with one of these filters Accepted, and goes on with the one that it had before.
-fn dropped_by_linkerd(spec: &Value) -> Option<Objection> {
-    let holders = items(&spec["rules"]).flat_map(|rule| items(&rule["backendRefs"]).chain([rule]));
-    let mut kinds = holders.flat_map(|holder| items(&holder["filters"])).filter_map(|filter| filter["type"].as_str());
-    let kind = kinds.find(|kind| ["RequestMirror", "URLRewrite"].contains(kind))?;
-    Some(Objection::Refused(format!("has a {kind} filter, for which Linkerd ignores the whole route")))
 }

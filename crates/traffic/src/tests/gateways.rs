@@ -1,0 +1,150 @@
+//! What Gateway API's controllers say of a route, what each cannot take, and the policies on its backends.
+
+use serde_json::{Value, json};
+use serin_api::{Lag, Objection, Split};
+
+use super::{Bench, weighted};
+use crate::Cookies;
+
+const ROUTE: &str = "HTTPRoute/web";
+
+fn said(kind: &str, status: &str, generation: i64) -> Value {
+    json!({"type": kind, "status": status, "reason": "Why", "observedGeneration": generation})
+}
+
+/// Has `controllers` report on the route `key`, for its first parent.
+fn report(bench: &mut Bench, key: &str, controllers: &[(&str, Vec<Value>)]) {
+    let route = bench.objects.get_mut(key).unwrap();
+    let parent = route["spec"]["parentRefs"][0].clone();
+    let entry =
+        |(name, conditions): &(&str, _)| json!({"parentRef": parent, "controllerName": name, "conditions": conditions});
+    route["status"] = json!({"parents": Vec::from_iter(controllers.iter().map(entry))});
+}
+
+/// To the second generation of the route `key`.
+fn objection(bench: &Bench, key: &str, split: Split) -> Option<Objection> {
+    let mut report = bench.objects[key].clone();
+    report["generation"] = json!(2);
+    bench.ask(|app| app.objection(split, &app.routing(split)[0], &report))
+}
+
+#[test]
+fn every_condition_counts_and_one_that_fails_requests_is_a_refusal() {
+    let refused = |why: &str| Some(Objection::Refused(format!("HTTPRoute web {why}: Why")));
+    let pending = |why: &str| Some(Objection::Pending(format!("HTTPRoute web {why}: Why")));
+    let cases = [
+        (said("ResolvedRefs", "True", 2), None),
+        (said("ResolvedRefs", "False", 1), None),
+        (said("ResolvedRefs", "False", 2), refused("has ResolvedRefs=False")),
+        (said("PartiallyInvalid", "True", 2), refused("has PartiallyInvalid=True")),
+        (said("kgateway.dev/Programmed", "False", 2), refused("has kgateway.dev/Programmed=False")),
+        (said("BackendsAvailable", "False", 2), pending("has BackendsAvailable=False")),
+        (said("Reconciled", "False", 2), pending("is not Reconciled")),
+    ];
+    let mut bench = Bench::sample("gatewayapi");
+    bench.route(weighted(20));
+    for (condition, expected) in cases {
+        report(&mut bench, ROUTE, &[("example.com/gateway", vec![said("Accepted", "True", 2), condition])]);
+        assert_eq!(objection(&bench, ROUTE, weighted(20)), expected);
+    }
+}
+
+#[test]
+fn the_last_word_of_a_removed_controller_holds_nothing_up() {
+    let mut bench = Bench::sample("gatewayapi");
+    bench.route(weighted(20));
+    let removed = ("traefik.io/gateway-controller", vec![said("Accepted", "False", 1)]);
+    report(&mut bench, ROUTE, &[removed.clone(), ("example.com/new", vec![said("Accepted", "True", 2)])]);
+    assert_eq!(objection(&bench, ROUTE, weighted(20)), None);
+    report(&mut bench, ROUTE, &[removed]);
+    assert!(matches!(objection(&bench, ROUTE, weighted(20)), Some(Objection::Pending(_))));
+}
+
+#[test]
+fn a_flaw_of_the_users_route_counts_only_if_it_came_with_the_split_or_names_a_side() {
+    const SHOP: &str = "HTTPRoute/web-shop";
+    let flawed = |bench: &mut Bench, message: &str| {
+        let mut flaw = said("ResolvedRefs", "False", 2);
+        flaw["message"] = json!(message);
+        report(bench, SHOP, &[("example.com/gateway", vec![flaw])]);
+    };
+    let mut bench = Bench::sample("gatewayapi-existing");
+    bench.route(weighted(20));
+    flawed(&mut bench, "no legacy");
+    bench.route(weighted(40));
+    assert!(matches!(objection(&bench, SHOP, weighted(40)), Some(Objection::Refused(_))));
+
+    bench.route(Split::AT_REST);
+    assert_eq!(objection(&bench, SHOP, Split::AT_REST), None);
+    for share in [20, 40] {
+        bench.route(weighted(share));
+        assert_eq!(objection(&bench, SHOP, weighted(share)), None);
+    }
+    flawed(&mut bench, "no shop/web-canary");
+    assert!(matches!(objection(&bench, SHOP, weighted(40)), Some(Objection::Refused(_))));
+}
+
+#[test]
+fn a_filter_that_the_routes_controller_cannot_take_holds_releases_and_is_never_written() {
+    let cases = [
+        ("gatewayapi-affinity", "gateway.nginx.org/nginx-gateway-controller", "analysis.sessionAffinity", "Set-Cookie"),
+        ("gatewayapi-mirror", "traefik.io/gateway-controller", "analysis.mirror", "RequestMirror"),
+        ("gatewayapi-mirror", "linkerd.io/policy-controller", "analysis.mirror", "URLRewrite"),
+    ];
+    for (sample, controller, field, filter) in cases {
+        let mut bench = Bench::sample(sample);
+        bench.cookies = Cookies::Pin(1);
+        for (controller, can_take_it) in [("example.com/gateway", true), (controller, false)] {
+            bench.route(Split::AT_REST);
+            report(&mut bench, ROUTE, &[(controller, vec![said("Accepted", "True", 1)])]);
+            bench.route(Split::Mirrored);
+            assert_eq!(bench.objects[ROUTE]["spec"].to_string().contains(filter), can_take_it, "{controller}");
+            assert_eq!(bench.lacks().is_none(), can_take_it, "{controller}");
+        }
+        assert!(bench.lacks().unwrap().starts_with(&format!("spec.{field} must be removed")));
+    }
+}
+
+#[test]
+fn a_gateway_that_is_a_clouds_load_balancer_is_given_its_time() {
+    let mut bench = Bench::sample("gatewayapi");
+    bench.route(Split::AT_REST);
+    assert_eq!(bench.ask(|app| app.lag()), Lag::WATCHING);
+    report(&mut bench, ROUTE, &[("networking.gke.io/gateway", vec![])]);
+    assert_eq!(bench.ask(|app| app.lag()), Lag::LOAD_BALANCER);
+}
+
+#[test]
+fn a_parent_in_the_core_group_is_spelled_as_every_mesh_reads_it() {
+    let service = json!({"port": 80, "gatewayRefs": [{"group": "core", "kind": "Service", "name": "web"}]});
+    let mut bench = Bench::new(json!({"provider": "gatewayapi:v1", "service": service}));
+    assert_eq!(bench.route(Split::AT_REST)[ROUTE]["spec"]["parentRefs"][0]["group"], "");
+}
+
+#[test]
+fn a_policy_on_the_main_service_is_copied_for_each_side_that_has_none_for_as_long_as_it_exists() {
+    let target = |name: &str| json!({"group": "", "kind": "Service", "name": name});
+    let tls = |targets: Value| json!({"targetRefs": targets, "validation": {"hostname": "web.internal"}});
+    let armor = |name: &str| json!({"targetRef": target(name), "default": {"securityPolicy": "strict"}});
+    for sample in ["gatewayapi", "gatewayapi-existing"] {
+        let mut bench = Bench::sample(sample);
+        bench.put("BackendTLSPolicy/tls", json!({"spec": tls(json!([target("other"), target("web")]))}));
+        bench.put("GCPBackendPolicy/armor", json!({"spec": armor("web")}));
+        bench.put("GCPBackendPolicy/own", json!({"spec": armor("web-canary")}));
+        let copies = |bench: &Bench| {
+            let copies = bench.objects.iter().filter(|(key, it)| key.contains("Policy/") && bench.owner.owns(it));
+            Value::from_iter(copies.map(|(key, copy)| (key.clone(), copy["spec"].clone())))
+        };
+        bench.route(Split::AT_REST);
+        let expected = json!({
+            "BackendTLSPolicy/tls-web-primary": tls(json!([target("web-primary")])),
+            "BackendTLSPolicy/tls-web-canary": tls(json!([target("web-canary")])),
+            "GCPBackendPolicy/armor-web-primary": armor("web-primary"),
+        });
+        assert_eq!(copies(&bench), expected);
+
+        bench.objects.remove("BackendTLSPolicy/tls");
+        bench.route(Split::AT_REST);
+        assert_eq!(copies(&bench), json!({"GCPBackendPolicy/armor-web-primary": armor("web-primary")}));
+    }
+}
