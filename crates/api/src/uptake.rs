@@ -49,6 +49,11 @@ impl Lag {
     pub const WATCHING: Self =
         Self { route: Duration::ZERO, endpoints: Duration::from_secs(2), drain: Duration::from_secs(10) };
 
+    /// That of a cloud's load balancer, going by the defaults of AWS's. A rule is given 15 seconds. A pod is then checked
+    /// twice, 15 seconds apart, and a request may be idle for 60.
+    pub const LOAD_BALANCER: Self =
+        Self { route: Duration::from_secs(15), endpoints: Duration::from_secs(45), drain: Duration::from_secs(75) };
+
     /// With the user's own `drain`, which no other wait outlasts.
     pub fn with_drain(self, drain: Duration) -> Self {
         Self { route: self.route.min(drain), endpoints: self.endpoints.min(drain), drain }

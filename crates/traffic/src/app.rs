@@ -1,8 +1,9 @@
 //! The application whose traffic is routed, and all the objects that it needs.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    ContainerPort, Kind, Metadata, Objection, Owner, Plan, Revision, Selector, Side, Split, resources::TargetKind,
+    ContainerPort, Kind, Lag, Metadata, Objection, Owner, Plan, Revision, Selector, Side, Split, resources::TargetKind,
 };
 
 use crate::{
@@ -25,6 +26,8 @@ pub struct Settings {
     pub remote_mesh: bool,
     /// Whether the admission webhook keeps a Service's selector through an edit.
     pub holds_edits: bool,
+    /// Whether the operator is limited to some namespaces, and so may have no ClusterRole.
+    pub is_namespaced: bool,
 }
 
 /// An object that a router works from.
@@ -93,6 +96,8 @@ pub struct App<'a> {
     pub found: &'a [Found],
     /// The answers to [`App::lookups`].
     pub looked_up: &'a [LookedUp],
+    /// The time. With none there will be no later write, so each split is reached in one step.
+    pub now: Option<Timestamp>,
 }
 
 impl App<'_> {
@@ -109,6 +114,18 @@ impl App<'_> {
     /// Why the router cannot split traffic as things stand, if it cannot.
     pub fn lacks(&self) -> Option<String> {
         (self.router().vet_references)(self).err()
+    }
+
+    /// How long the router is given to follow a change.
+    pub fn lag(&self) -> Lag {
+        let rules = &self.plan.rules;
+        let found = (self.router().lag)(self);
+        found.map_or(rules.lag, |lag| rules.chosen_drain.map_or(lag, |drain| lag.with_drain(drain)))
+    }
+
+    /// When to render `split` again, if what is rendered now is only a step towards it.
+    pub fn next_step(&self, split: Split) -> Option<Timestamp> {
+        (self.router().next_step)(self, split)
     }
 
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.

@@ -7,6 +7,7 @@ use crate::{
     App, Object,
     object::{Body, Parting},
     ports,
+    routers::istio::hides_from_gateways,
 };
 
 /// The Services as the cluster has them.
@@ -62,7 +63,7 @@ pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
         [("labels", asked.labels), ("annotations", asked.annotations)].map(|(section, asked)| {
             let mut entries = live.map(|live| label_map(&live["metadata"][section])).unwrap_or_default();
             entries.extend(asked);
-            entries.retain(|key, _| (app.router().side_metadata)(key));
+            entries.retain(|key, value| (app.router().side_metadata)(key) && !hides_from_gateways(app, key, value));
             entries
         });
     Metadata { labels, annotations }
@@ -78,8 +79,16 @@ fn serving_side(app: &App, split: Split) -> Option<Side> {
 }
 
 pub(crate) fn main(app: &App, split: Split) -> Object {
-    let side = serving_side(app, split);
+    // A router that is still moving traffic off this Service has the pods that it selects now, and no others.
+    let keeps_its_pods = split != Split::HandedBack && app.next_step(split).is_some();
+    let side = if keeps_its_pods { Some(selected_side(app)) } else { serving_side(app, split) };
     service(app, app.plan.binding.service.clone(), side, &app.plan.service.apex, ports::of_main(app, side))
+}
+
+fn selected_side(app: &App) -> Side {
+    let is_stable =
+        |(main, ours): (&Value, &Selector)| main["spec"]["selector"][&ours.key] == ours.value_for(Side::Stable);
+    if app.services.main.as_ref().zip(app.selector).is_some_and(is_stable) { Side::Stable } else { Side::Candidate }
 }
 
 /// The user's other Services select what the main one does.

@@ -37,6 +37,8 @@ pub struct Rules {
     pub return_step: Percent,
     /// How long the router is given to follow a change.
     pub lag: Lag,
+    /// The drain that the Canary or the operator's flag asks for, whatever the router.
+    pub chosen_drain: Option<Duration>,
     /// How long pods may take to become ready.
     pub deadline: Duration,
     /// The share of the stable side's pods that must be ready.
@@ -134,6 +136,7 @@ impl Rules {
             threshold: positive(analysis.threshold).unwrap_or(NonZeroU32::MIN),
             return_step,
             lag: drain.map_or(lag, |drain| lag.with_drain(drain)),
+            chosen_drain: drain,
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),

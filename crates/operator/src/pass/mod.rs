@@ -221,7 +221,8 @@ impl Pass<'_> {
         (notes.was_blocked, notes.unsure) = (seen.hindered, Unsure::default());
         record::tell(self, canary, &scene, &decision, earlier_phase, notes);
         errands::run(self, canary, &scene, &decision, earlier_phase, notes);
-        if let Some(wake) = decision.wake {
+        let next_step = decision.state.split().and_then(|split| scene.app().next_step(split));
+        if let Some(wake) = decision.wake.into_iter().chain(next_step).min() {
             self.wake_at(wake);
         }
         converge::world(self, canary, &scene, &decision, notes).await;

@@ -1,5 +1,6 @@
 //! Everything that one pass decides on.
 
+use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{
     Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
@@ -20,6 +21,7 @@ use crate::{
 };
 
 pub(super) struct Scene {
+    pub now: Timestamp,
     pub owner: Owner,
     pub deleting: bool,
     pub plan: Plan,
@@ -88,6 +90,7 @@ impl Scene {
             settings: &self.routers,
             found: &self.found,
             looked_up: &self.looked_up,
+            now: (self.state.stage != Stage::Terminating).then_some(self.now),
             revisions: Revisions {
                 stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
                 candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),
@@ -179,7 +182,19 @@ impl Scene {
 
     pub fn is_in_place(&self, split: Split, attempts: &Attempts) -> bool {
         let mut objects = self.fixtures(Some(split)).into_iter().chain(self.routing(split));
-        objects.all(|object| self.change(&object.routing_only(), attempts).is_none())
+        let is_written = objects.all(|object| self.change(&object.routing_only(), attempts).is_none());
+        is_written && self.app().next_step(split).is_none()
+    }
+
+    /// A router's settings for a side, such as TLS or a login, must be there before the first route leads to it.
+    pub fn unwritten_fixture(&self) -> Option<String> {
+        if self.state.stage == Stage::Unseen || self.state.split().is_some() {
+            return None;
+        }
+        let fixtures = self.fixtures(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
+        let mut wanted = fixtures.filter(|it| !it.laid_over(None, &self.owner).is_null());
+        let missing = wanted.find_map(|fixture| self.seen(&fixture).filter(|seen| seen.cached.is_none()))?;
+        Some(format!("{} has yet to be written", missing.address))
     }
 
     /// Why the router does not follow `split`, although that has been written.

@@ -172,7 +172,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn endpoint_lag(&self) -> Duration {
-        self.drain().min(self.seen.rules.lag.endpoints)
+        if self.division().has_services() { self.seen.rules.lag.endpoints } else { Duration::ZERO }
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.

@@ -7,8 +7,10 @@ mod contour;
 mod existing;
 mod gateway;
 mod gloo;
+mod hosts;
 mod ingress;
-mod istio;
+mod ingress_copy;
+pub(crate) mod istio;
 pub(crate) mod knative;
 mod kuma;
 mod nginx;
@@ -16,6 +18,7 @@ mod skipper;
 mod smi;
 mod traefik;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{Capabilities, Kind, Lag, Objection, RouterChoice, Split, resources::Provider};
 
@@ -49,6 +52,10 @@ pub struct Router {
     pub(crate) render: fn(&App, Split) -> Vec<Object>,
     /// What a route's generation and status hold against a split, as the end of a sentence about the route.
     pub(crate) objection: fn(&App, Split, &Value) -> Option<Objection>,
+    /// Its lag, where what it works from shows that to differ from the one in its capabilities.
+    pub(crate) lag: fn(&App) -> Option<Lag>,
+    /// For one that reaches a split in timed steps: when the step that it renders now is over, unless it is the last.
+    pub(crate) next_step: fn(&App, Split) -> Option<Timestamp>,
 }
 
 /// Weights, and nothing else.
@@ -68,6 +75,8 @@ const PLAIN: Router = Router {
     fixtures: |_| Vec::new(),
     render: |_, _| Vec::new(),
     objection: |_, _, _| None,
+    lag: |_| None,
+    next_step: |_, _| None,
 };
 
 /// No router: the main Service's selector is the only switch.

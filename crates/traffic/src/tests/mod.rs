@@ -1,3 +1,9 @@
+mod alb;
+mod gateways;
+mod applying;
+mod ingresses;
+mod istio;
+mod meshes;
 mod ports;
 mod routers;
 mod samples;
@@ -42,6 +48,7 @@ struct Bench {
     services: LiveServices,
     revisions: [Revision; 2],
     cookies: Cookies,
+    now: Option<jiff::Timestamp>,
     /// By kind and name, as in `Ingress/web`.
     objects: BTreeMap<String, Value>,
 }
@@ -56,6 +63,7 @@ impl Bench {
             selector: Selector::new("app", "web"),
             revisions: ["web-00001", "web-00002"].map(Revision::stored),
             cookies: Cookies::None,
+            now: None,
             services: LiveServices::default(),
             objects: BTreeMap::new(),
         }
@@ -77,6 +85,7 @@ impl Bench {
             stable_is_updating: false,
             found,
             looked_up: &[],
+            now: self.now,
         }
     }
 

@@ -69,6 +69,7 @@ pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Opti
             stable_is_updating: false,
             found: &[],
             looked_up: &[],
+            now: None,
         };
         restore_routes(pass, app).await?;
     }

@@ -90,6 +90,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         primary.revision.get_or_insert_with(|| inheritance.stable.revision.clone());
     }
     let mut scene = Scene {
+        now: pass.now,
         owner: canary.owner.clone(),
         deleting: canary.deleting,
         scalers: Scalers::read(pass.name, canary, &mut plan, scaler, (&state, &workloads), reader)?,
@@ -119,7 +120,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
     siblings::check_primary(&mut scene, reader)?;
     traffic::read(pass, &mut scene, reader)?;
     scene.jobs = Jobs::read(pass.name, &scene, reader)?;
-    scene.broken_watch = reader.broken_watches().into_iter().find(|why| !traffic::is_optional(&scene, why));
+    scene.broken_watch = reader.broken_watch();
     // After that, since a policy that cannot be watched blocks no Canary that serves.
     scene.protections = Protections::read(pass, &scene, reader)?;
     Ok(scene)
@@ -227,6 +228,6 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
         is_undone: target.undo.as_ref() == Some(&target.digest),
         pooled: target.pooled,
-        lacks: scene.lacks().cloned().or(scene.protections.obstacle()),
+        lacks: scene.lacks().cloned().or(scene.protections.obstacle()).or_else(|| scene.unwritten_fixture()),
     }
 }

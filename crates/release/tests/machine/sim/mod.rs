@@ -39,6 +39,7 @@ pub fn weighted(weights: &[i64]) -> Rules {
         threshold: NonZeroU32::new(2).unwrap(),
         return_step: Percent::ALL,
         lag: serin_api::Lag::WATCHING.with_drain(Duration::from_secs(DRAIN)),
+        chosen_drain: None,
         deadline: Duration::from_secs(DEADLINE),
         stable_ready: Percent::ALL,
         candidate_ready: Percent::ALL,

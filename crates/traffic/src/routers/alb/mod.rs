@@ -1,0 +1,200 @@
+//! The AWS Load Balancer Controller: a weighted forward action in the user's own Ingress.
+
+mod overlap;
+mod settings;
+
+use serde_json::{Value, json};
+use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
+
+use self::overlap::{Groups, Serving};
+use super::{Router, existing::Replaced, ingress};
+use crate::{App, Object, object::Body, services};
+
+pub(super) const ROUTER: Router = Router {
+    capabilities: Capabilities { lag: Lag::LOAD_BALANCER, ..ingress::ROUTER.capabilities },
+    kinds: &[],
+    edits_in_place: true,
+    references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
+    side_metadata: settings::is_for_a_target_group,
+    vet_references: settings::vet,
+    render,
+    lag: settings::lag,
+    next_step: |app, split| Ingress::of(app)?.groups(split).until(),
+    ..super::PLAIN
+};
+
+const PREFIX: &str = "alb.ingress.kubernetes.io";
+
+/// A backend with this port takes the action that is named after its Service.
+const USE_ANNOTATION: &str = "use-annotation";
+
+/// In the record on the Ingress: the user's own action, and the step of an overlap. The other keys are backends.
+const ACTION: &str = "action";
+const OVERLAP: &str = "overlap";
+
+fn action_key(app: &App) -> String {
+    format!("{PREFIX}/actions.{}", app.main())
+}
+
+fn parsed(action: &Value) -> Value {
+    action.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+fn target_groups(action: &Value) -> Vec<Value> {
+    items(&parsed(action)["forwardConfig"]["targetGroups"]).cloned().collect()
+}
+
+/// Whether an action is serin's own work.
+fn leads_to_sides(app: &App, action: &Value) -> bool {
+    target_groups(action).iter().any(|group| group["serviceName"] == app.sides()[0])
+}
+
+/// The port of each backend that leads to `service.port`, with its key in the record.
+fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
+    let mut backends = Vec::new();
+    for (field, value) in spec.as_object_mut().into_iter().flatten() {
+        if field == "defaultBackend" {
+            backends.push((field.clone(), value));
+        } else if field == "rules" {
+            for rule in items_mut(Some(value)) {
+                let host = rule["host"].as_str().unwrap_or_default().to_owned();
+                for path in items_mut(rule.pointer_mut("/http/paths")) {
+                    let place = format!("//{host}{}", path["path"].as_str().unwrap_or_default());
+                    backends.extend(path.get_mut("backend").map(|backend| (place, backend)));
+                }
+            }
+        }
+    }
+    let name = services::main_port_name(app);
+    let is_ours =
+        |port: &Value| port["number"] == app.port() || port["name"] == *name || port["name"] == USE_ANNOTATION;
+    backends.retain(|(_, backend)| backend["service"]["name"] == app.main() && is_ours(&backend["service"]["port"]));
+    backends.into_iter().filter_map(|(place, backend)| Some((place, backend.pointer_mut("/service/port")?))).collect()
+}
+
+/// The user's Ingress, once serin has begun to edit it or may begin.
+struct Ingress<'a> {
+    app: &'a App<'a>,
+    live: &'a Value,
+    /// What the user last wrote in the places that are ours.
+    record: Replaced,
+}
+
+impl<'a> Ingress<'a> {
+    fn of(app: &'a App) -> Option<Self> {
+        let live = app.find(&ingress::reference(app), "ingressRef").ok()?;
+        let mut record = Replaced::of(app, live);
+        // An action that the controller would refuse is not begun.
+        if record.0.is_empty() && settings::vet(app).is_err() {
+            return None;
+        }
+        let action = &live["metadata"]["annotations"][action_key(app)];
+        if !leads_to_sides(app, action) {
+            record.0.insert(ACTION.to_owned(), action.clone());
+        }
+        for (place, port) in ports(app, &mut live["spec"].clone()) {
+            if port["name"] != USE_ANNOTATION {
+                record.0.insert(place, port.clone());
+            }
+        }
+        Some(Self { app, live, record })
+    }
+
+    fn action(&self) -> &Value {
+        &self.live["metadata"]["annotations"][action_key(self.app)]
+    }
+
+    fn users_action(&self) -> &Value {
+        self.record.0.get(ACTION).unwrap_or(&Value::Null)
+    }
+
+    /// The target groups to have now, on the way to `split`.
+    fn groups(&self, split: Split) -> Groups {
+        let app = self.app;
+        // The controller applies a Service's login only while that Service is the whole action.
+        let needs_main = split == Split::HandedBack || settings::login_on_service(app).is_some();
+        let wanted = if needs_main { Serving::Main } else { Serving::Sides };
+        // An action that names a Service which does not exist fails the whole load balancer.
+        let exist = [&app.services.main, &app.services.stable, &app.services.candidate].iter().all(|it| it.is_some());
+        let is_in_use = !ports(app, &mut self.live["spec"].clone()).is_empty();
+        let Some(now) = app.now.filter(|_| exist && is_in_use) else { return Groups::Only(wanted) };
+        let live = match leads_to_sides(app, self.action()) {
+            true => self.record.0.get(OVERLAP).and_then(Groups::read).unwrap_or(Groups::Only(Serving::Sides)),
+            false => Groups::Only(Serving::Main),
+        };
+        live.towards(wanted, now, app.lag())
+    }
+
+    /// The main Service's target groups. Each spelling of its port has its own, so the user's are kept.
+    fn main_groups(&self, weight: u32) -> Vec<Value> {
+        let spelled =
+            |port: &Value| port.as_str().map(str::to_owned).or(port.as_u64().map(|number| number.to_string()));
+        let in_backends = self.record.0.values().filter_map(|port| spelled(&port["number"]).or(spelled(&port["name"])));
+        let in_action = target_groups(self.users_action()).into_iter().filter_map(|it| spelled(&it["servicePort"]));
+        let mut ports = Vec::from_iter(in_backends.chain(in_action));
+        ports.sort();
+        ports.dedup();
+        if ports.is_empty() {
+            ports.extend(self.app.backends(Split::HandedBack).iter().map(|backend| backend.port.to_string()));
+        }
+        let weights = [weight].into_iter().chain(std::iter::repeat(0));
+        ports.iter().zip(weights).map(|(port, weight)| group(self.app.main(), port, weight)).collect()
+    }
+
+    /// The sides' target groups at `split`. A hand-back leaves their weights as they are.
+    fn side_groups(&self, split: Split) -> Vec<Value> {
+        let mut live = target_groups(self.action());
+        live.retain(|group| group["serviceName"] != self.app.main());
+        if split == Split::HandedBack && live.iter().any(|group| group["weight"].as_u64() > Some(0)) {
+            return live;
+        }
+        let backends = self.app.backends(if split == Split::HandedBack { Split::AT_REST } else { split });
+        backends.iter().map(|it| group(&it.service, &it.port.to_string(), it.weight.get())).collect()
+    }
+
+    /// The user's own settings for a forward action, such as stickiness, stay.
+    fn forward(&self, groups: Vec<Value>) -> Value {
+        let mut config = parsed(self.users_action())["forwardConfig"].as_object().cloned().unwrap_or_default();
+        config.insert("targetGroups".to_owned(), groups.into());
+        json!(go_json(&json!({"type": "forward", "forwardConfig": config})))
+    }
+
+    fn action_for(&self, groups: Groups, split: Split) -> Value {
+        let idle_sides = || self.app.sides().map(|side| group(&side, &self.app.port().to_string(), 0)).to_vec();
+        self.forward(match groups {
+            Groups::Only(Serving::Main) => self.main_groups(100),
+            Groups::Only(Serving::Sides) => self.side_groups(split),
+            Groups::Both { serving: Serving::Main, .. } => [self.main_groups(100), idle_sides()].concat(),
+            Groups::Both { serving: Serving::Sides, .. } => [self.side_groups(split), self.main_groups(0)].concat(),
+        })
+    }
+}
+
+fn group(service: &str, port: &str, weight: u32) -> Value {
+    json!({"serviceName": service, "servicePort": port, "weight": weight})
+}
+
+fn render(app: &App, split: Split) -> Vec<Object> {
+    let edit = |body| app.object(Kind::INGRESS, ingress::name(app), body);
+    let Some(ingress) = Ingress::of(app) else { return vec![edit(Body::edit([]))] };
+    let groups = ingress.groups(split);
+    let is_given_back = groups == Groups::Only(Serving::Main);
+
+    let (mut spec, mut takes_action) = (ingress.live["spec"].clone(), false);
+    for (place, port) in ports(app, &mut spec) {
+        let original = ingress.record.0.get(&place).filter(|_| is_given_back);
+        takes_action |= original.is_none();
+        *port = original.cloned().unwrap_or(json!({"name": USE_ANNOTATION}));
+    }
+    let is_over = is_given_back || !takes_action;
+    let action = if is_over && (ingress.users_action().is_string() || !takes_action) {
+        ingress.users_action().clone()
+    } else {
+        ingress.action_for(groups, split)
+    };
+    let mut record = if is_over { Replaced::default() } else { ingress.record };
+    record.0.remove(OVERLAP);
+    record.0.extend(groups.written().map(|overlap| (OVERLAP.to_owned(), overlap)));
+    let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
+    vec![record.stored_on(app, edit(Body::edit(fields)).steered(action_key(app), action))]
+}

@@ -1,0 +1,90 @@
+//! The controller's annotations, which the user may put on the Ingress or on the Service. The Service's win.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use serin_api::{Kind, Lag};
+
+use super::{PREFIX, action_key, ingress, leads_to_sides, parsed, ports, target_groups};
+use crate::App;
+
+const LOGIN: &str = "auth-";
+
+/// The controller's defaults.
+const CHECK_INTERVAL_SECONDS: u32 = 15;
+const CHECKS_TO_BE_HEALTHY: u32 = 2;
+
+/// Whether the controller reads the annotation `key` on each Service of an action.
+pub(super) fn is_for_a_target_group(key: &str) -> bool {
+    key.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix('/')).is_some_and(|name| !name.starts_with(LOGIN))
+}
+
+fn service<'a>(app: &'a App) -> &'a Value {
+    app.find(&app.reference(Kind::SERVICE, app.main()), "service").unwrap_or(&Value::Null)
+}
+
+fn source<'a>(app: &'a App) -> &'a Value {
+    app.find(&ingress::reference(app), "ingressRef").unwrap_or(&Value::Null)
+}
+
+fn setting<'a>(app: &'a App, name: &str) -> Option<&'a str> {
+    let on = |object: &'a Value| object["metadata"]["annotations"][format!("{PREFIX}/{name}")].as_str();
+    on(service(app)).or(on(source(app)))
+}
+
+/// An annotation by which the Service asks for another login than the Ingress does, or for none.
+pub(super) fn login_on_service<'a>(app: &'a App) -> Option<&'a str> {
+    let on_ingress = &source(app)["metadata"]["annotations"];
+    let has_login = |kind: Option<&str>| kind.is_some_and(|kind| kind != "none");
+    if !has_login(setting(app, "auth-type")) && !has_login(on_ingress[format!("{PREFIX}/auth-type")].as_str()) {
+        return None;
+    }
+    let (login, mut on_service) =
+        (format!("{PREFIX}/{LOGIN}"), service(app)["metadata"]["annotations"].as_object()?.iter());
+    on_service.find(|(key, value)| key.starts_with(&login) && on_ingress[key] != **value).map(|(key, _)| key.as_str())
+}
+
+pub(super) fn vet(app: &App) -> Result<(), String> {
+    let (source, main, key) = (ingress::source(app)?, app.main(), action_key(app));
+    let refuse = |problem: String| Err(format!("Ingress {} {problem}", ingress::name(app)));
+    if ports(app, &mut source["spec"].clone()).is_empty() {
+        return refuse(format!("leads to Service {main}, but not to spec.service.port"));
+    }
+    if let Some(login) = login_on_service(app) {
+        return refuse(format!(
+            "lacks the {login} of Service {main}, which the controller drops from a weighted action; move the \
+             {LOGIN} annotations to the Ingress, or to an Ingress of the same group for this Service alone"
+        ));
+    }
+    // Unless its controller is told otherwise, a load balancer goes by node ports.
+    let has_node_ports = matches!(service(app)["spec"]["type"].as_str(), Some("NodePort" | "LoadBalancer"));
+    if setting(app, "target-type").map_or(has_node_ports, |kind| kind == "instance") {
+        return refuse(format!("needs {PREFIX}/target-type: ip, since the two sides' Services have no node ports"));
+    }
+    let action = &source["metadata"]["annotations"][&key];
+    let is_sticky = setting(app, "target-group-attributes")
+        .is_some_and(|it| it.replace(' ', "").contains("stickiness.enabled=true"));
+    if is_sticky && parsed(action)["forwardConfig"]["targetGroupStickinessConfig"].is_null() {
+        return refuse(format!(
+            "has sticky target groups, which AWS weighs only under a targetGroupStickinessConfig in {key}"
+        ));
+    }
+    if action.is_string() && !leads_to_sides(app, action) && !forwards_to(main, action) {
+        return refuse(format!(
+            "has a {key} that does more than forward to Service {main}, and would be replaced; rename it"
+        ));
+    }
+    Ok(())
+}
+
+fn forwards_to(service: &str, action: &Value) -> bool {
+    parsed(action)["forwardConfig"].is_object() && target_groups(action).iter().all(|it| it["serviceName"] == service)
+}
+
+/// A pod gets requests once it has passed its health checks. With a readiness gate it is not ready before.
+pub(super) fn lag(app: &App) -> Option<Lag> {
+    let number = |name, default| setting(app, name).and_then(|text| text.parse::<u32>().ok()).unwrap_or(default);
+    let interval = Duration::from_secs(number("healthcheck-interval-seconds", CHECK_INTERVAL_SECONDS).into());
+    let checks = interval.saturating_mul(number("healthy-threshold-count", CHECKS_TO_BE_HEALTHY));
+    Some(Lag { endpoints: Lag::LOAD_BALANCER.route.saturating_add(checks), ..Lag::LOAD_BALANCER })
+}

@@ -1,0 +1,166 @@
+//! A load balancer that is slow, reports nothing, and reads its settings from Services too.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use serin_api::{Kind, Split, items};
+
+use super::{Bench, weighted};
+use crate::LiveServices;
+
+const INGRESS: &str = "Ingress/web";
+const ACTION: &str = "alb.ingress.kubernetes.io/actions.web";
+
+fn key(name: &str) -> String {
+    format!("alb.ingress.kubernetes.io/{name}")
+}
+
+/// The sample with its three Services and a clock. The main Service has `annotations`.
+fn bench(annotations: &[(&str, &str)]) -> Bench {
+    let mut bench = Bench::sample("alb");
+    let annotations = Value::from_iter(annotations.iter().map(|(name, value)| (key(name), *value)));
+    let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": 9898}]});
+    let main = json!({"metadata": {"annotations": annotations}, "spec": spec});
+    bench.put("Service/web", main.clone());
+    bench.services =
+        LiveServices { main: Some(main), stable: Some(json!({})), candidate: Some(json!({})), others: vec![] };
+    bench.now = Some(Timestamp::UNIX_EPOCH);
+    bench
+}
+
+fn ingress(bench: &mut Bench) -> &mut Value {
+    bench.objects.get_mut(INGRESS).unwrap()
+}
+
+/// Writes `split`. Gives the action's groups, and the pods that the main Service then selects.
+fn step(bench: &mut Bench, split: Split) -> String {
+    let main = bench.ask(|app| app.routing(split)).into_iter().find(|it| it.kind == Kind::SERVICE && it.name == "web");
+    let main = main.unwrap().laid_over(bench.services.main.as_ref(), &bench.owner);
+    bench.route(split);
+    let action = ingress(bench)["metadata"]["annotations"][ACTION].as_str().unwrap_or("null");
+    let action: Value = serde_json::from_str(action).unwrap();
+    let groups = items(&action["forwardConfig"]["targetGroups"]);
+    let groups = groups.map(|it| format!("{}:{}={} ", it["serviceName"], it["servicePort"], it["weight"]));
+    let text = format!("{}pods {}", String::from_iter(groups), main["spec"]["selector"]["app"]).replace('"', "");
+    bench.services.main = Some(main);
+    text
+}
+
+/// Each step to `split`, with the second at which it is written. None may be cut short.
+fn steps(bench: &mut Bench, split: Split) -> Vec<(i64, String)> {
+    let (start, mut steps) = (bench.now.unwrap(), Vec::new());
+    loop {
+        let written = step(bench, split);
+        steps.push((bench.now.unwrap().duration_since(start).as_secs(), written.clone()));
+        let Some(next) = bench.ask(|app| app.next_step(split)) else { return steps };
+        bench.now = Some(next - Duration::from_secs(1));
+        assert_eq!(step(bench, split), written);
+        bench.now = Some(next);
+    }
+}
+
+fn owned<const N: usize>(steps: [(i64, &str); N]) -> Vec<(i64, String)> {
+    steps.map(|(time, text)| (time, text.to_owned())).to_vec()
+}
+
+#[test]
+fn a_target_group_gets_weight_only_once_its_pods_are_registered_and_keeps_them_until_the_rule_has_let_go() {
+    let mut bench = bench(&[]);
+    let users = bench.objects[INGRESS].clone();
+    let adoption = [
+        (0, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
+        (45, "web-primary:80=100 web-canary:80=0 web:80=0 pods web"),
+        (60, "web-primary:80=100 web-canary:80=0 pods web-primary"),
+    ];
+    assert_eq!(steps(&mut bench, Split::AT_REST), owned(adoption));
+    assert_eq!(steps(&mut bench, weighted(20)), owned([(0, "web-primary:80=80 web-canary:80=20 pods web-primary")]));
+    let hand_back = [
+        (0, "web-primary:80=80 web-canary:80=20 web:80=0 pods web"),
+        (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
+        (60, "pods web"),
+    ];
+    assert_eq!(steps(&mut bench, Split::HandedBack), owned(hand_back));
+    assert_eq!(bench.objects[INGRESS], users);
+}
+
+#[test]
+fn a_hand_back_during_the_adoption_waits_for_no_group_that_has_pods() {
+    let mut bench = bench(&[]);
+    step(&mut bench, Split::AT_REST);
+    assert_eq!(steps(&mut bench, Split::HandedBack), owned([(0, "pods web")]));
+
+    step(&mut bench, Split::AT_REST);
+    bench.now = bench.ask(|app| app.next_step(Split::AT_REST));
+    step(&mut bench, Split::AT_REST);
+    let hand_back = [(0, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"), (15, "pods web")];
+    assert_eq!(steps(&mut bench, Split::HandedBack), owned(hand_back));
+}
+
+#[test]
+fn the_main_services_group_keeps_the_spelling_of_its_port_and_the_default_backend_is_split_too() {
+    let mut bench = bench(&[]);
+    let backend = json!({"service": {"name": "web", "port": {"name": "http"}}});
+    ingress(&mut bench)["spec"]["rules"][0]["http"]["paths"][0]["backend"] = backend.clone();
+    ingress(&mut bench)["spec"]["defaultBackend"] = backend;
+    let users = bench.objects[INGRESS].clone();
+    assert_eq!(step(&mut bench, Split::AT_REST), "web:http=100 web-primary:80=0 web-canary:80=0 pods web");
+    assert_eq!(ingress(&mut bench)["spec"]["defaultBackend"]["service"]["port"], json!({"name": "use-annotation"}));
+    steps(&mut bench, Split::HandedBack);
+    assert_eq!(bench.objects[INGRESS], users);
+}
+
+#[test]
+fn its_waits_come_from_the_health_checks_unless_a_drain_is_chosen() {
+    let seconds =
+        |bench: &Bench| bench.ask(|app| [app.lag().route, app.lag().endpoints, app.lag().drain].map(|it| it.as_secs()));
+    assert_eq!(seconds(&bench(&[])), [15, 45, 75]);
+    let mut slow = bench(&[("healthcheck-interval-seconds", "30"), ("healthy-threshold-count", "5")]);
+    assert_eq!(seconds(&slow), [15, 165, 75]);
+    slow.plan.rules.chosen_drain = Some(Duration::from_secs(20));
+    assert_eq!(seconds(&slow), [15, 20, 20]);
+}
+
+#[test]
+fn the_sides_take_the_main_services_settings_but_for_its_login() {
+    let bench = bench(&[("backend-protocol", "HTTPS"), ("healthcheck-path", "/ready"), ("auth-scope", "email")]);
+    for side in bench.ask(|app| app.fixtures()) {
+        let annotations = &side.laid_over(None, &bench.owner)["metadata"]["annotations"];
+        let found = ["backend-protocol", "healthcheck-path", "auth-scope"].map(|name| annotations[key(name)].as_str());
+        assert_eq!(found, [Some("HTTPS"), Some("/ready"), None]);
+    }
+}
+
+#[test]
+fn a_login_on_the_service_is_never_weighted_away() {
+    let mut new = bench(&[("auth-type", "oidc")]);
+    assert!(new.lacks().unwrap().contains("lacks the alb.ingress.kubernetes.io/auth-type of Service web"));
+    assert!(new.route(Split::AT_REST).is_empty());
+    ingress(&mut new)["metadata"]["annotations"][key("auth-type")] = json!("oidc");
+    assert_eq!(new.lacks(), None);
+
+    // One that comes later, or that an earlier version dropped, gets the Ingress back.
+    let mut running = bench(&[]);
+    let users = running.objects[INGRESS].clone();
+    steps(&mut running, Split::AT_REST);
+    running.put("Service/web", new.objects["Service/web"].clone());
+    assert_eq!(steps(&mut running, Split::AT_REST).last().unwrap().1, "pods web-primary");
+    assert_eq!(running.objects[INGRESS], users);
+}
+
+#[test]
+fn settings_on_the_service_are_vetted_as_those_on_the_ingress_are() {
+    assert!(bench(&[("target-type", "instance")]).lacks().unwrap().contains("target-type: ip"));
+    assert!(bench(&[("target-group-attributes", "stickiness.enabled=true")]).lacks().unwrap().contains("sticky"));
+}
+
+#[test]
+fn an_action_that_also_serves_something_else_is_not_replaced() {
+    let groups =
+        json!([{"serviceName": "web", "servicePort": 80, "weight": 9}, {"targetGroupARN": "arn", "weight": 1}]);
+    for action in [json!({"type": "forward", "forwardConfig": {"targetGroups": groups}}), json!({"type": "redirect"})] {
+        let mut bench = bench(&[]);
+        ingress(&mut bench)["metadata"]["annotations"][ACTION] = json!(action.to_string());
+        assert!(bench.lacks().unwrap().contains("does more than forward") && bench.route(Split::AT_REST).is_empty());
+    }
+}
