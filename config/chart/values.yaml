@@ -151,7 +151,8 @@ webhook:
 
 rbac:
   create: true
-  # Kuma's TrafficRoutes are in no namespace, so with namespace set they need a ClusterRole. meshProvider: kuma implies it.
+  # Kuma's TrafficRoutes and TrafficPermissions are in no namespace, so with namespace set they need a ClusterRole.
+  # meshProvider: kuma implies it.
   kumaTrafficRoutes: false
 serviceAccount:
   create: true

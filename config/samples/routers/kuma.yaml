@@ -1,4 +1,16 @@
-# A TrafficRoute in the mesh `shop`.
+# A TrafficRoute in the mesh `shop`. A mesh that has any reaches only the services that they lead to, so it needs this
+# one from * to *. Meshes made before Kuma 2.6 have it. In a mesh that does not, prefer provider kuma:meshhttproute.
+apiVersion: kuma.io/v1alpha1
+kind: TrafficRoute
+mesh: shop
+metadata:
+  name: route-all-shop
+spec:
+  sources: [{ match: { kuma.io/service: "*" } }]
+  destinations: [{ match: { kuma.io/service: "*" } }]
+  conf:
+    destination: { kuma.io/service: "*" }
+---
 apiVersion: flagger.app/v1beta1
 kind: Canary
 metadata:

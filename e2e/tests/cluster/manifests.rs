@@ -105,8 +105,11 @@ pub fn releases() -> Result<Vec<Test>> {
 
 async fn release_all(site: &mut Site, canaries: Vec<Value>) -> Result<()> {
     // The flag that its author would have run with.
-    let is_kumas = canaries.iter().any(|it| it["metadata"]["annotations"]["kuma.io/mesh"].is_string());
-    site.operator.flags = vec!["--mesh-provider", if is_kumas { "kuma" } else { "istio" }];
+    let kuma_mesh = canaries.iter().find_map(|it| it["metadata"]["annotations"]["kuma.io/mesh"].as_str());
+    site.operator.flags = vec!["--mesh-provider", if kuma_mesh.is_some() { "kuma" } else { "istio" }];
+    if let Some(mesh) = kuma_mesh {
+        crate::routers::route_all_of_kuma_mesh(site, mesh).await?;
+    }
     site.operator.start().await?;
     try_join_all(canaries.into_iter().map(|canary| release(site, canary))).await.map(drop)
 }

@@ -114,6 +114,38 @@ pub async fn a_rollback_waits_for_no_router(site: &mut Site) -> Result<()> {
     Ok(())
 }
 
+pub async fn a_backends_policy_comes_before_the_route_and_a_refused_step_is_withdrawn(site: &mut Site) -> Result<()> {
+    const POLICY: Kind = Kind("gateway.networking.k8s.io/v1", "BackendTLSPolicy");
+    let mut sample = site.sample("gatewayapi").await?;
+    let validation = json!({"hostname": "web.internal", "wellKnownCACertificates": "System"});
+    let spec = json!({"targetRefs": [{"group": "", "kind": "Service", "name": WEB}], "validation": validation});
+    sample.objects.push(json!({"apiVersion": POLICY.0, "kind": POLICY.1, "metadata": {"name": "tls"}, "spec": spec}));
+    site.initialized_from(&sample).await?;
+    let calls = site.operator_calls()?;
+    let created = calls.iter().filter(|call| call.verb == "create" && call.group == "gateway.networking.k8s.io");
+    ensure_eq!(Vec::from_iter(created.map(|call| call.name.as_str())), ["tls-web-primary", "tls-web-canary", WEB]);
+
+    site.release_image(&sample, "demo:v2").await?;
+    site.phase("WaitingPromotion").await?;
+    let route = site.api.get(kind::HTTP_ROUTE, WEB).await?;
+    let unresolved = json!({
+        "type": "ResolvedRefs",
+        "status": "False",
+        "reason": "UnsupportedValue",
+        "message": "",
+        "observedGeneration": route["metadata"]["generation"],
+        "lastTransitionTime": route["metadata"]["creationTimestamp"],
+    });
+    let parent =
+        json!({"parentRef": {"name": "public"}, "controllerName": "example.com/it", "conditions": [unresolved]});
+    site.api.patch_status(kind::HTTP_ROUTE, WEB, json!({"parents": [parent]})).await?;
+    site.phase("Failed").await?.says(&["HTTPRoute web has ResolvedRefs=False: UnsupportedValue"])?;
+
+    delete_canary(site).await?;
+    ensure!(site.api.get(POLICY, "tls-web-primary").await?.is_null() && !site.api.get(POLICY, "tls").await?.is_null());
+    Ok(())
+}
+
 pub async fn a_setting_that_the_schema_refuses_does_not_stop_the_rollback(site: &mut Site) -> Result<()> {
     crds::ISTIO.upstream().context(Skipped("SERIN_UPSTREAM_CRDS does not have Istio's schema"))?;
     let sample = site.sample("istio").await?;
@@ -137,6 +169,10 @@ pub async fn a_kuma_route_is_held_by_one_namespace_at_a_time(site: &mut Site) ->
     site.operator.start().await?;
     rival.operator.start().await?;
     site.add_neighbour(NAME, canary.clone()).await?;
+    let is_refused = || Ok(site.statuses(NAME)?.iter().any(|it| it.blocked_by("mesh default has no TrafficRoute")));
+    wait::until("the mesh's first route to be refused", async || is_refused()).await?;
+    ensure_eq!(site.routes()?.len(), 0);
+    crate::routers::route_all_of_kuma_mesh(site, "default").await?;
     site.neighbour_is(NAME, "Initialized").await?;
     rival.add_neighbour(NAME, canary).await?;
     wait::until("the holder to be named", async || {

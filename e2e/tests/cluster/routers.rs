@@ -62,6 +62,18 @@ pub async fn turn(sample: &str) -> Option<MutexGuard<'static, ()>> {
     if sample == "kuma" { Some(KUMA.lock().await) } else { None }
 }
 
+/// Gives `mesh` the TrafficRoute from * to * that Kuma's sample has.
+pub async fn route_all_of_kuma_mesh(site: &Site, mesh: &str) -> Result<()> {
+    let mut route = site.sample("kuma").await?.objects.remove(0);
+    (route["mesh"], route["metadata"]["name"]) = (json!(mesh), json!(format!("route-all-{mesh}")));
+    site.api.apply(&route).await.map(drop)
+}
+
+/// Whether this object of a sample is among a site's `routes`. Kuma's is for the whole mesh.
+fn is_a_sites_route(object: &Value) -> bool {
+    object["kind"] != kind::INGRESS_ROUTE.1 && object["kind"] != "TrafficRoute"
+}
+
 async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
     let _turn = turn(&row.sample).await;
     let sample = row.load(site).await?;
@@ -110,7 +122,7 @@ async fn a_plain_deletion(site: &mut Site, row: Row) -> Result<()> {
     delete_canary(site).await?;
     let is_users = |it: &Value| sample.objects.iter().any(|users| is_same_object(users, it));
     wait::until("all that was made to be gone", async || Ok(site.routes()?.values().all(is_users))).await?;
-    let users = sample.objects.iter().filter(|it| it["kind"] != kind::INGRESS_ROUTE.1);
+    let users = sample.objects.iter().filter(|it| is_a_sites_route(it));
     ensure_eq!(site.routes()?.len(), users.count());
     if row.sample == "knative" {
         let traffic = site.api.get(kind::KNATIVE_SERVICE, WEB).await?["spec"]["traffic"].take();
@@ -166,7 +178,7 @@ async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
 /// Compares with each as the server first stored it. A Knative Service keeps a list of traffic.
 fn users_objects_are_as_written(site: &Site, sample: &Sample) -> Result<()> {
     let writes = site.cluster.audit.writes(&site.name)?;
-    for users in sample.objects.iter().filter(|it| it["kind"] != "Service" && it["kind"] != kind::INGRESS_ROUTE.1) {
+    for users in sample.objects.iter().filter(|it| it["kind"] != "Service" && is_a_sites_route(it)) {
         let mut versions = writes.iter().filter(|write| is_same_object(users, &write.object));
         let first = routing(&versions.clone().next().context("never written")?.object);
         ensure_eq!(routing(&versions.next_back().context("never written")?.object), first);

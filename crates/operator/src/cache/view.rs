@@ -124,6 +124,10 @@ impl View {
                 // Only the name and the state of a revision are ever read, and a cluster may have many.
                 let spec = if kind == Kind::KNATIVE_REVISION { &Value::Null } else { &object["spec"] };
                 let mut json = json!({"metadata": metadata, "spec": spec});
+                // Kuma's objects that are in no namespace name their mesh beside the spec.
+                if let Some(mesh) = object.get("mesh") {
+                    json["mesh"] = mesh.clone();
+                }
                 if PolicyKind::of(kind).is_some() {
                     for field in ["name", "namespace", "creationTimestamp"] {
                         json["metadata"][field] = object["metadata"][field].clone();

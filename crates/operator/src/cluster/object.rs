@@ -25,6 +25,8 @@ struct Wire {
     spec: Value,
     /// Cilium's policies may have these in its place.
     specs: Option<Value>,
+    /// Kuma's objects that are in no namespace have this beside it.
+    mesh: Option<Value>,
     #[serde(default)]
     status: Value,
 }
@@ -45,7 +47,7 @@ struct Manager {
 }
 
 impl<const METADATA_ONLY: bool> From<Wire> for Object<METADATA_ONLY> {
-    fn from(Wire { metadata: Metadata { mut fields, managers }, spec, specs, status }: Wire) -> Self {
+    fn from(Wire { metadata: Metadata { mut fields, managers }, spec, specs, mesh, status }: Wire) -> Self {
         if METADATA_ONLY {
             // `kubectl apply` repeats the whole of a ConfigMap or Secret there.
             fields.remove("annotations");
@@ -56,6 +58,7 @@ impl<const METADATA_ONLY: bool> From<Wire> for Object<METADATA_ONLY> {
         let json = [("metadata", fields.into()), ("spec", spec), ("status", status)]
             .into_iter()
             .chain(specs.map(|specs| ("specs", specs)))
+            .chain(mesh.map(|mesh| ("mesh", mesh)))
             .collect();
         Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, json }
     }

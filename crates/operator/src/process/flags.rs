@@ -188,6 +188,7 @@ impl Flags {
             ingress_class: Some(self.ingress_class.clone()).filter(|class| !class.is_empty()),
             smi_mesh: self.mesh_provider.smi_mesh.clone(),
             remote_mesh,
+            is_namespaced: !self.scope().namespaces.is_empty(),
             holds_edits: self.webhook.settings().is_some(),
         }
     }

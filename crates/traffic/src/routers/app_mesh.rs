@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Refusal, Routing, Side, Split, Test, set,
+    Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Refusal, Routing, Side, Split, Test,
+    label_map, set,
 };
 
 use super::{PLAIN, Router, WEIGHTS, words};
 use crate::{
-    App, Object, acceptance,
+    App, Lookup, Object, acceptance,
     lanes::{Backend, Lane, Term, phrased},
     object::{Body, pruned},
     services,
@@ -23,6 +24,10 @@ pub(super) const ROUTER: Router = Router {
         ..WEIGHTS
     },
     kinds: &[VIRTUAL_SERVICE, VIRTUAL_ROUTER, VIRTUAL_NODE],
+    references: |app| vec![app.reference(VIRTUAL_NODE, &app.plan.binding.service_of(Side::Candidate))],
+    lookups: |app| Vec::from_iter(node_key(app).map(|key| Lookup { kind: VIRTUAL_NODE, key })),
+    lookup_keys: &[(VIRTUAL_NODE, node_keys)],
+    vet_references: vet_nodes,
     fixtures,
     render,
     objection,
@@ -42,6 +47,31 @@ fn vet(routing: &Routing) -> Result<(), Refusal> {
     Routing::duration("timeout", &routing.service.timeout)?;
     Routing::duration("retries.perTryTimeout", &routing.service.retries.clone().unwrap_or_default().per_try_timeout)?;
     routing.expressible(term)
+}
+
+/// A node is found by each label that it selects.
+fn node_keys(node: &Value) -> Vec<String> {
+    label_map(&node["spec"]["podSelector"]["matchLabels"]).iter().map(|(key, value)| format!("{key}={value}")).collect()
+}
+
+fn node_key(app: &App) -> Option<String> {
+    app.selector.map(|selector| format!("{}={}", selector.key, selector.value))
+}
+
+/// App Mesh's webhook refuses a pod that two nodes select.
+fn vet_nodes(app: &App) -> Result<(), String> {
+    let Some((selector, key)) = app.selector.zip(node_key(app)) else { return Ok(()) };
+    let (ours, labels) = (app.plan.binding.service_of(Side::Candidate), selector.labels(Side::Candidate));
+    let overlaps = |node: &Value| {
+        let selected = label_map(&node["spec"]["podSelector"]["matchLabels"]);
+        selected.iter().all(|(key, value)| labels.get(key).is_none_or(|ours| ours == value))
+    };
+    match app.looked_up(VIRTUAL_NODE, &key).iter().find(|(name, node)| *name != ours && overlaps(node)) {
+        Some((name, _)) => Err(format!(
+            "VirtualNode {name} selects the target's pods, and App Mesh refuses a pod that two select; name it {ours}"
+        )),
+        None => Ok(()),
+    }
 }
 
 fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
@@ -120,6 +150,11 @@ fn timeout(app: &App) -> Option<Value> {
 }
 
 fn node(app: &App, side: Side, service: &str) -> Object {
+    let name = app.plan.binding.service_of(side);
+    let is_new = || app.find(&app.reference(VIRTUAL_NODE, &name), "service").is_err();
+    if side == Side::Candidate && is_new() && vet_nodes(app).is_err() {
+        return app.object(VIRTUAL_NODE, name, Body::Absent);
+    }
     let backends = app.plan.routing.service.backends.iter().flatten().map(|name| match name.starts_with("arn:aws") {
         true => json!({"virtualService": {"virtualServiceARN": name}}),
         false => json!({"virtualService": {"virtualServiceRef": {"name": name}}}),
@@ -132,7 +167,7 @@ fn node(app: &App, side: Side, service: &str) -> Object {
         "backends": backends.collect::<Vec<_>>(),
         "logging": logs.then(|| json!({"accessLog": {"file": {"path": "/dev/stdout"}}})),
     });
-    object(app, VIRTUAL_NODE, &app.plan.binding.service_of(side), spec).labelled(app.plan.service.apex.clone())
+    object(app, VIRTUAL_NODE, &name, spec).labelled(app.plan.service.apex.clone())
 }
 
 /// Each alternative of a lane is a route of its own.
@@ -192,8 +227,14 @@ fn gateway_annotations(app: &App) -> Metadata {
     Metadata { annotations: annotations.collect(), ..Metadata::default() }
 }
 
+/// Its controller reports an error only as an Event, and then leaves the generation behind. Its conditions are the
+/// state of the object at AWS, and no verdict on a route.
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
-    let unseen = acceptance::is_behind(&status["observedGeneration"], generation).then(acceptance::unseen);
-    unseen.or_else(|| acceptance::condition(&status["conditions"], "VirtualRouterActive", generation))
+    if acceptance::is_behind(&status["observedGeneration"], generation) {
+        return Some(acceptance::unseen());
+    }
+    let kinds = ["VirtualRouterActive", "VirtualNodeActive", "VirtualServiceActive"];
+    let inactive = kinds.into_iter().find_map(|kind| acceptance::condition(&status["conditions"], kind, generation))?;
+    Some(Objection::Pending(inactive.to_string()))
 }

@@ -18,6 +18,8 @@ pub(super) const ROUTER: Router = Router {
         ..WEIGHTS
     },
     kinds: &[HTTP_PROXY],
+    // The backend's protocol, TLS included, and its circuit breakers.
+    side_metadata: |key| key.starts_with("projectcontour.io/"),
     render,
     objection,
     ..PLAIN
@@ -76,10 +78,23 @@ fn retry_policy(retries: &Retries) -> Value {
 }
 
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
-    let objection = acceptance::condition(&report["status"]["conditions"], "Valid", &report["generation"])?;
-    let description = report["status"]["description"].as_str().filter(|_| objection != acceptance::unseen());
-    Some(objection.reworded(|why| match description {
-        Some(description) if !why.contains(description) => format!("{why}: {description}"),
-        _ => why,
-    }))
+    let conditions = &report["status"]["conditions"];
+    let objection = acceptance::condition(conditions, "Valid", &report["generation"])?;
+    if objection == acceptance::unseen() {
+        return Some(objection);
+    }
+    let valid = items(conditions).find(|condition| condition["type"] == "Valid")?;
+    // The condition's own message says only that there are errors.
+    let details = items(&valid["errors"]).filter_map(|error| error["message"].as_str());
+    let objection = objection.reworded(|why| details.fold(why, |why, detail| format!("{why}: {detail}")));
+    if items(&valid["errors"]).all(may_pass) {
+        Some(Objection::Pending(objection.to_string()))
+    } else {
+        Some(objection)
+    }
+}
+
+/// These are about other objects: the root proxy, a Service that Contour has yet to see, or its client certificate.
+fn may_pass(error: &Value) -> bool {
+    error["type"] == "Orphaned" || error["type"] == "TLSError" || error["reason"] == "ServiceUnresolvedReference"
 }

@@ -8,6 +8,7 @@ use crate::{
     App, Object, Reference,
     lanes::{Backend, Term, phrased},
     object::Body,
+    services,
 };
 
 pub(super) const ROUTER: Router = Router {
@@ -18,7 +19,7 @@ pub(super) const ROUTER: Router = Router {
     },
     kinds: &[ROUTE_TABLE, UPSTREAM],
     references,
-    vet_references: |app| model(app).map_or(Ok(()), |model| app.find(&model, "upstreamRef").map(drop)),
+    vet_references,
     fixtures,
     render,
     objection,
@@ -44,6 +45,15 @@ const NOT_SETTINGS: [&str; 12] = [
     "static",
 ];
 
+/// On a Service, these set TLS and more for the Upstream that Gloo discovers.
+const SETTING_ANNOTATIONS: [&str; 2] = ["gloo.solo.io/sslService.", "gloo.solo.io/upstream_config"];
+
+const HTTP2_PROTOCOLS: [&str; 4] = ["grpc", "grpc-web", "http2", "kubernetes.io/h2c"];
+const HTTP2_PORT_PREFIXES: [&str; 3] = ["grpc", "h2", "http2"];
+
+/// A route table's states other than `Accepted`, by name and by number. With `Warning`, a route has been dropped.
+const OBJECTING_STATES: [(&str, u8); 3] = [("Rejected", 2), ("Warning", 3), ("Pending", 0)];
+
 fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
     // To Gloo an empty value means any.
     let named = |name: &str| match test {
@@ -67,6 +77,37 @@ fn references(app: &App) -> Vec<Reference> {
     model(app).map(|model| vec![model, app.reference(UPSTREAM, &name(app, Side::Stable))]).unwrap_or_default()
 }
 
+fn vet_references(app: &App) -> Result<(), String> {
+    if let Some(model) = model(app) {
+        return app.find(&model, "upstreamRef").map(drop);
+    }
+    let mut keys = main_annotations(app).as_object().into_iter().flat_map(|annotations| annotations.keys());
+    match keys.find(|key| SETTING_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))) {
+        Some(key) => Err(format!(
+            "Service {main} has the annotation {key}, which Gloo would not apply to the sides; set spec.upstreamRef \
+             to an Upstream with those settings, such as the discovered {}-{main}-{}",
+            app.owner.namespace,
+            app.port(),
+            main = app.main(),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn main_annotations<'a>(app: &App<'a>) -> &'a Value {
+    app.services.main.as_ref().map_or(&Value::Null, |service| &service["metadata"]["annotations"])
+}
+
+/// Gloo works this out only for the Upstreams that it discovers.
+fn is_http2(app: &App, side: Side) -> bool {
+    let annotated = main_annotations(app)["gloo.solo.io/h2_service"].as_str().and_then(|text| text.parse().ok());
+    let port = services::main_port_of(app, side);
+    let by_protocol = HTTP2_PROTOCOLS.iter().any(|protocol| port["appProtocol"] == *protocol);
+    let by_name =
+        HTTP2_PORT_PREFIXES.iter().any(|prefix| port["name"].as_str().is_some_and(|it| it.starts_with(prefix)));
+    annotated.unwrap_or(by_protocol || by_name)
+}
+
 fn name(app: &App, side: Side) -> String {
     let role = if side == Side::Stable { "primary" } else { "canary" };
     format!("{}-{}-{role}upstream-{}", app.owner.namespace, app.main(), app.port())
@@ -77,6 +118,9 @@ fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> O
     let model = references(app).iter().find_map(|reference| app.find(reference, "upstreamRef").ok());
     let mut spec = model.and_then(|model| model["spec"].as_object().cloned()).unwrap_or_default();
     spec.retain(|field, _| !NOT_SETTINGS.contains(&field.as_str()));
+    if app.plan.routing.upstream.is_none() && is_http2(app, side) {
+        spec.insert("useHttp2".to_owned(), json!(true));
+    }
     let mut kube = json!({"serviceName": service, "serviceNamespace": app.owner.namespace, "servicePort": port});
     if let Some(selector) = app.selector {
         kube["selector"] = json!(selector.labels(side));
@@ -100,6 +144,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let routes = app.lanes(split).into_iter().map(|lane| {
         let entries = lane.matches.iter().filter(|entry| !entry.clauses.is_empty());
         json!({
+            // Gloo drops a route that lacks a condition of the one that delegates to it.
+            "inheritableMatchers": true,
             "inheritablePathMatchers": true,
             "matchers": Vec::from_iter(entries.filter_map(|entry| phrased(entry, json!({}), term))),
             "routeAction": {"multi": {"destinations": Vec::from_iter(lane.backends.iter().map(destination))}},
@@ -112,9 +158,13 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     heirs.map(|main| upstream(app, Side::Candidate, &main)).chain([table]).collect()
 }
 
-/// Each Gloo installation reports under its own namespace, by name or by number.
+/// Each Gloo installation reports under its own namespace. None names a generation, so even a rejection may be of an
+/// earlier version of the table.
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
-    let mut verdicts = report["status"]["statuses"].as_object()?.values();
-    let rejection = verdicts.find(|verdict| verdict["state"] == "Rejected" || verdict["state"] == 2)?;
-    Some(Objection::Pending(format!("is Rejected: {}", rejection["reason"].as_str().unwrap_or("no reason was given"))))
+    let verdicts = report["status"]["statuses"].as_object()?;
+    OBJECTING_STATES.into_iter().find_map(|(state, number)| {
+        let verdict = verdicts.values().find(|verdict| verdict["state"] == state || verdict["state"] == number)?;
+        let reason = verdict["reason"].as_str().unwrap_or("no reason was given");
+        Some(Objection::Pending(format!("has the state {state}: {reason}")))
+    })
 }

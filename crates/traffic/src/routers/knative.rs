@@ -1,4 +1,10 @@
 //! Knative Serving: the traffic list of the user's own Service, whose entries name revisions.
+//!
+//! Knative programs no change while any entry leads to a revision that is not ready, even an entry with no share. So
+//! the list that takes traffic from a failed canary must not lead to that canary at all.
+//!
+//! `rollout-duration` spreads only a change of the revision behind a `latestRevision` entry that has a share. serin
+//! gives shares by name.
 
 use serde_json::{Value, json};
 use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
@@ -6,31 +12,90 @@ use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
 use super::{PLAIN, Router};
 use crate::{App, Object, Reference, Revisions, acceptance, object::Body};
 
-pub(super) const ROUTER: Router =
-    Router { references: |app| vec![target(app)], render, objection, edits_in_place: true, ..PLAIN };
+pub(super) const ROUTER: Router = Router { references, render, objection, edits_in_place: true, ..PLAIN };
 
 /// On a Knative Service: the revision that is its stable side.
 pub const PRIMARY_REVISION: &str = "flagger.app/primary-revision";
+
+/// On a Knative Service: the tagged entries that lead to the stable side for now. For each tag it has the user's entry
+/// and ours. This is a stored format.
+const MOVED_TAGS: &str = "serin.dev/moved-tags";
+
+/// The reasons for which `RoutesReady` stays `False` until someone acts. With others, such as a revision that is not
+/// ready or a certificate that is being issued, it may pass.
+const LASTING_REASONS: [&str; 5] =
+    ["DomainConflict", "ErrorConfig", "NotOwned", "RevisionNameTaken", "RevisionNotOwned"];
 
 fn target(app: &App) -> Reference {
     app.reference(Kind::KNATIVE_SERVICE, &app.plan.binding.target)
 }
 
+fn revision(app: &App, name: &Revision) -> Reference {
+    app.reference(Kind::KNATIVE_REVISION, name.as_str())
+}
+
+fn references(app: &App) -> Vec<Reference> {
+    [target(app)].into_iter().chain(app.revisions.candidate.map(|name| revision(app, name))).collect()
+}
+
 fn render(app: &App, split: Split) -> Vec<Object> {
     let edit = |body| app.object(Kind::KNATIVE_SERVICE, &app.plan.binding.target, body);
-    let (Ok(service), Some(mut traffic)) = (app.find(&target(app), "targetRef"), entries(app.revisions, split)) else {
+    let (Ok(service), Some(mut traffic), Some(stable)) =
+        (app.find(&target(app), "targetRef"), entries(app.revisions, split), app.revisions.stable)
+    else {
         return vec![edit(Body::edit([]))];
     };
+    let is_withdrawn = split == Split::HandedBack || split.share(Side::Candidate) == Percent::NONE;
+    let blocks = |entry: &Value| is_withdrawn && entry["percent"] == 0 && may_be_unready(app, service, entry);
+    traffic.retain(|entry| !blocks(entry));
+
     // A tag gives a revision an address of its own, which stays.
-    for tagged in
-        items(&service["spec"]["traffic"]).filter(|entry| entry["tag"].as_str().is_some_and(|it| !it.is_empty()))
-    {
-        let mut tagged = tagged.clone();
-        tagged["percent"] = json!(0);
-        traffic.push(tagged);
+    let mut moved = serde_json::Map::new();
+    for (tag, entry) in users_tags(service) {
+        if blocks(&entry) {
+            let ours = json!({"tag": tag, "latestRevision": false, "revisionName": stable, "percent": 0});
+            moved.insert(tag.to_owned(), json!({"was": entry, "is": ours}));
+            traffic.push(ours);
+        } else {
+            traffic.push(entry);
+        }
     }
     let object = edit(Body::edit([("traffic", traffic.into())]));
-    vec![if split == Split::HandedBack { object.steered(PRIMARY_REVISION, ()) } else { object }]
+    if split == Split::HandedBack {
+        return vec![object.steered(PRIMARY_REVISION, ()).steered(MOVED_TAGS, ())];
+    }
+    vec![object.steered(MOVED_TAGS, (!moved.is_empty()).then(|| Value::from(moved).to_string()))]
+}
+
+/// The tagged entries as the user last wrote them, with no share.
+fn users_tags(service: &Value) -> Vec<(&str, Value)> {
+    let record = service["metadata"]["annotations"][MOVED_TAGS].as_str();
+    let moved: Value = record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let mut tags = Vec::new();
+    for live in items(&service["spec"]["traffic"]) {
+        let Some(tag) = live["tag"].as_str().filter(|tag| !tag.is_empty()) else { continue };
+        let is_moved = moved[tag]["is"] == *live && moved[tag]["was"].is_object();
+        let mut entry = if is_moved { &moved[tag]["was"] } else { live }.clone();
+        entry["percent"] = json!(0);
+        tags.push((tag, entry));
+    }
+    tags
+}
+
+/// Whether `entry` leads to a new revision that is not known to be ready. One that the user names is theirs to keep up.
+fn may_be_unready(app: &App, service: &Value, entry: &Value) -> bool {
+    let named = entry["revisionName"].as_str();
+    let Some(name) = named.or(service["status"]["latestReadyRevisionName"].as_str()) else { return false };
+    if app.revisions.stable.is_some_and(|stable| stable.as_str() == name) {
+        return false;
+    }
+    // Knative goes on calling a revision the latest ready one after it has failed.
+    let Some(candidate) = app.revisions.candidate.filter(|candidate| candidate.as_str() == name) else {
+        return named.is_none();
+    };
+    let reference = revision(app, candidate);
+    let conditions = app.find(&reference, "targetRef").map_or(&Value::Null, |it| &it["status"]["conditions"]);
+    !items(conditions).any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn entries(Revisions { stable, candidate }: Revisions, split: Split) -> Option<Vec<Value>> {
@@ -51,12 +116,22 @@ fn entries(Revisions { stable, candidate }: Revisions, split: Split) -> Option<V
 fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     let wanted = entries(app.revisions, split)?;
+    // Its conditions name no generation, so they are about whichever the status names.
+    if acceptance::is_behind(&status["observedGeneration"], generation) {
+        return Some(acceptance::unseen());
+    }
+    let routes = items(&status["conditions"]).find(|condition| condition["type"] == "RoutesReady");
+    let is_lasting = routes.is_some_and(|routes| LASTING_REASONS.iter().any(|reason| routes["reason"] == *reason));
+    match acceptance::condition(&status["conditions"], "RoutesReady", generation) {
+        Some(objection) if is_lasting => return Some(objection),
+        Some(objection) => return Some(Objection::Pending(objection.to_string())),
+        None => {}
+    }
     let share_of = |entries: &mut dyn Iterator<Item = &Value>, name: &Value| -> u64 {
         entries.filter(|entry| entry["revisionName"] == *name).filter_map(|entry| entry["percent"].as_u64()).sum()
     };
     let mut names = wanted.iter().filter_map(|entry| entry.get("revisionName"));
     let differs =
         names.any(|name| share_of(&mut wanted.iter(), name) != share_of(&mut items(&status["traffic"]), name));
-    let is_unseen = differs || acceptance::is_behind(&status["observedGeneration"], generation);
-    acceptance::condition(&status["conditions"], "RoutesReady", generation).or(is_unseen.then(acceptance::unseen))
+    differs.then(acceptance::unseen)
 }

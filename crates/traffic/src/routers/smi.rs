@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Percent, Split};
 
 use super::{PLAIN, Router, WEIGHTS};
-use crate::{App, Object, object::Body};
+use crate::{App, Lookup, Object, object::Body};
 
 /// Its weights are quantities, so no later version can stand in for it.
 const SPLIT_V1ALPHA1: Kind = Kind::mesh("split.smi-spec.io", "v1alpha1", "TrafficSplit", "trafficsplits");
@@ -17,6 +17,10 @@ const GATEWAYS: &str = "VirtualService.v1alpha3.networking.istio.io/spec.gateway
 pub(super) const V1ALPHA1: Router = Router {
     capabilities: Capabilities { reads: &[Field::HOSTS, Field::GATEWAYS], ..WEIGHTS },
     kinds: &[SPLIT_V1ALPHA1],
+    references: |app| vec![app.reference(kind(app), app.main())],
+    lookups: |app| vec![lookup(app)],
+    lookup_keys: &[(SPLIT_V1ALPHA1, keys), (SPLIT_V1ALPHA2, keys), (SPLIT_V1ALPHA3, keys)],
+    vet_references: vet_rivals,
     render: |app, split| render(app, split, SPLIT_V1ALPHA1, |weight| json!(weight.to_string())),
     ..PLAIN
 };
@@ -33,13 +37,59 @@ pub(super) const V1ALPHA3: Router = Router {
     ..V1ALPHA1
 };
 
+fn root<'a>(app: &'a App) -> &'a str {
+    app.plan.routing.service.hosts.iter().flatten().next().map_or(app.main(), String::as_str)
+}
+
+fn first_label(host: &str) -> &str {
+    host.split('.').next().unwrap_or(host)
+}
+
+/// A split is found by its root Service.
+fn keys(split: &Value) -> Vec<String> {
+    Vec::from_iter(split["spec"]["service"].as_str().map(|root| first_label(root).to_owned()))
+}
+
+fn kind(app: &App) -> Kind {
+    app.router().kinds.first().copied().unwrap_or(SPLIT_V1ALPHA1)
+}
+
+fn lookup(app: &App) -> Lookup {
+    Lookup { kind: kind(app), key: first_label(root(app)).to_owned() }
+}
+
+/// A mesh follows one split for each Service. One with `matches` is for some requests only.
+fn vet_rivals(app: &App) -> Result<(), String> {
+    let short = |host: &str| {
+        let local = format!("{}.{}", first_label(host), app.owner.namespace);
+        let is_local = host == local || host.starts_with(&format!("{local}.svc"));
+        if is_local { first_label(host) } else { host }.to_owned()
+    };
+    let ours = short(root(app));
+    let is_rival = |(name, split): &&(String, Value)| {
+        let has_our_root = split["spec"]["service"].as_str().is_some_and(|root| short(root) == ours);
+        name != app.main() && has_our_root && split["spec"]["matches"].is_null()
+    };
+    let Lookup { kind, key } = lookup(app);
+    match app.looked_up(kind, &key).iter().find(is_rival) {
+        Some((name, _)) => Err(format!(
+            "TrafficSplit {name} already splits Service {ours}, and the mesh follows only one; delete it, or set \
+             another spec.service.hosts"
+        )),
+        None => Ok(()),
+    }
+}
+
 fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> Vec<Object> {
     // A mesh needs no route to reach the main Service.
     if split == Split::HandedBack {
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
-    let service = &app.plan.routing.service;
-    let root = service.hosts.iter().flatten().next().map_or(app.main(), String::as_str);
+    let exists = app.find(&app.reference(kind, app.main()), "service").is_ok();
+    if !exists && vet_rivals(app).is_err() {
+        return vec![app.object(kind, app.main(), Body::Absent)];
+    }
+    let (service, root) = (&app.plan.routing.service, root(app));
     let backends = app.backends(split).into_iter().rev();
     let backends: Vec<_> = backends.map(|it| json!({"service": it.service, "weight": weight(it.weight)})).collect();
     let object = app.object(kind, app.main(), Body::route(json!({"service": root, "backends": backends})));

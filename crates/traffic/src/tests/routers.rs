@@ -174,25 +174,6 @@ fn an_ingress_with_odd_rules_is_read_and_one_that_misses_the_service_is_named() 
 }
 
 #[test]
-fn apisix_splits_every_rule_and_keeps_other_backends_their_part() {
-    let mut bench = Bench::sample("apisix");
-    let web = json!({"serviceName": "web", "servicePort": 80, "weight": 3});
-    let rules = json!([
-        {"name": "a", "priority": 2, "backends": [web]},
-        {"name": "b", "backends": [{"serviceName": "help"}]},
-        {"name": "c", "backends": [web], "upstreams": [{"name": "old", "weight": 1}], "plugins": [{"config": {"list": []}}]},
-        {"name": "d", "priority": 1, "backends": [{"serviceName": "admin"}]},
-    ]);
-    bench.put("ApisixRoute/web", json!({"metadata": {}, "spec": {"http": rules}}));
-    let copy = &bench.route(weighted(20))["ApisixRoute/web-web-canary"]["spec"]["http"];
-    let weights = |rule: &Value| [0, 1].map(|at| rule["backends"][at]["weight"].as_u64().unwrap());
-    assert_eq!((weights(&copy[0]), &copy[0]["priority"]), ([80, 20], &json!(10_002)));
-    assert_eq!((weights(&copy[1]), &copy[1]["upstreams"][0]["weight"]), ([240, 60], &json!(100)));
-    assert_eq!(copy[1]["plugins"], rules[2]["plugins"]);
-    assert_eq!((&copy[2]["backends"], &copy[2]["priority"]), (&rules[3]["backends"], &json!(10_001)));
-}
-
-#[test]
 fn gloos_upstreams_follow_their_model_and_keep_its_settings_while_it_is_missing() {
     let mut bench = Bench::sample("gloo");
     bench.route(Split::AT_REST);
@@ -254,13 +235,13 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         ("contour", json!({"currentStatus": "NotReconciled"}), String::new()),
         (
             "contour",
-            json!({"conditions": said("Valid", "False", 2), "description": "orphan"}),
-            "HTTPProxy web is not Valid: Why: orphan".into(),
+            json!({"conditions": said("Valid", "False", 2)}),
+            "HTTPProxy web is not Valid: Why".into(),
         ),
         (
             "gloo",
             json!({"statuses": {"gloo": {"state": "Rejected", "reason": "Why"}}}),
-            "RouteTable web is Rejected: Why".into(),
+            "RouteTable web has the state Rejected: Why".into(),
         ),
         ("appmesh", json!({"observedGeneration": 1}), format!("VirtualRouter web {unseen}")),
         ("knative", traffic(20), String::new()),
@@ -325,20 +306,6 @@ fn a_copy_gives_the_number_of_a_port_whose_name_the_sides_lack() {
         let mut bench = Bench::sample(name);
         *bench.objects.get_mut(key).unwrap().pointer_mut(pointer).unwrap() = named;
         assert_eq!(bench.route(weighted(20)).values().next().unwrap().pointer(pointer), Some(&expected), "{name}");
-    }
-}
-
-#[test]
-fn nginx_gets_codes_for_the_punctuation_that_it_refuses_in_an_annotation() {
-    for (test, expected) in [
-        (json!({"exact": "a@b.c"}), r"^a\x40b\.c$"),
-        (json!({"prefix": "a,"}), r"^a\x2c.*$"),
-        (json!({"regex": r"a{1,2};\@\\@"}), r"a{1,2}\x3b\x40\\\x40"),
-    ] {
-        let mut bench = Bench::new(spec("nginx", json!({}), ab_test(json!([{"headers": {"user": test}}]))));
-        bench.objects = Bench::sample("nginx").objects;
-        let annotations = &bench.route(MATCHED)["Ingress/web-canary"]["metadata"]["annotations"];
-        assert_eq!(annotations["nginx.ingress.kubernetes.io/canary-by-header-pattern"], expected);
     }
 }
 

@@ -1,0 +1,121 @@
+//! The MeshHTTPRoute. A proxy to which any applies follows no TrafficRoute for HTTP.
+
+use serde_json::{Value, json};
+use serin_api::{Capabilities, Clause, Field, Kind, Metadata, Part, Side, Split, items};
+
+use super::{
+    LOOKUP_KEYS, MESH, PROTOCOL_SUFFIX, TRAFFIC_ROUTE, mesh, namespaced, policies, side_metadata, traffic_route,
+};
+use crate::{
+    App, Lookup, Object,
+    lanes::{Backend, Term, phrased},
+    object::Body,
+    routers::{PLAIN, Router, WEIGHTS, gateway::named_test},
+    services,
+};
+
+pub(in crate::routers) const ROUTER: Router = Router {
+    capabilities: Capabilities { reads: &[Field::AUDIENCE], vet: |routing| routing.expressible(term), ..WEIGHTS },
+    kinds: &[MESH_HTTP_ROUTE],
+    references: |app| vec![app.reference(Kind::SERVICE, app.main()), app.reference(MESH_HTTP_ROUTE, app.main())],
+    lookups,
+    lookup_keys: LOOKUP_KEYS,
+    side_metadata,
+    vet_references,
+    render,
+    ..PLAIN
+};
+
+const MESH_HTTP_ROUTE: Kind = namespaced("MeshHTTPRoute", "meshhttproutes");
+
+const HTTP_PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
+
+fn lookups(app: &App) -> Vec<Lookup> {
+    let mut lookups = policies::lookups(app);
+    // One that exists has had its effect on them.
+    if app.find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service").is_err() {
+        lookups.push(traffic_route::lookup(mesh(app)));
+    }
+    // This provider needs no ClusterRole.
+    lookups.retain(|lookup| lookup.kind.namespaced || !app.settings.is_namespaced);
+    lookups
+}
+
+fn vet_references(app: &App) -> Result<(), String> {
+    vet_traffic_routes(app)?;
+    vet_protocol(app)?;
+    policies::vet(app)
+}
+
+fn vet_traffic_routes(app: &App) -> Result<(), String> {
+    let mut routes = app.looked_up(TRAFFIC_ROUTE, mesh(app)).iter();
+    match routes.find(|(_, route)| traffic_route::has_effect(route)) {
+        Some((name, _)) => Err(format!(
+            "with a MeshHTTPRoute, the proxies of mesh {} would stop following TrafficRoute {name}; use provider \
+             kuma, or first replace that route",
+            mesh(app)
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Kuma passes over a backend that it takes for TCP, and says nothing.
+fn vet_protocol(app: &App) -> Result<(), String> {
+    let annotation = format!("{}{PROTOCOL_SUFFIX}", app.port());
+    let inherited = services::inherited_by_sides(app);
+    let is_http = |(side, own): (Side, &Metadata)| {
+        let port = services::main_port_of(app, side);
+        let annotated = own.annotations.get(&annotation).or(inherited.annotations.get(&annotation));
+        let mut protocols = port["appProtocol"].as_str().into_iter().chain(annotated.map(String::as_str));
+        protocols.any(|protocol| HTTP_PROTOCOLS.contains(&protocol.to_lowercase().as_str()))
+    };
+    let sides = [(Side::Stable, &app.plan.service.primary), (Side::Candidate, &app.plan.service.canary)];
+    if !app.has_services() || sides.into_iter().all(is_http) {
+        return Ok(());
+    }
+    Err(format!(
+        "Kuma takes port {} of Service {} for TCP, which no MeshHTTPRoute splits; set spec.service.appProtocol to \
+         http, http2 or grpc",
+        app.port(),
+        app.main()
+    ))
+}
+
+fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
+    match part {
+        Part::Header(name) => Some(Term::Item("headers", named_test(&name.to_lowercase(), test))),
+        Part::Query(name) => Some(Term::Item("queryParams", named_test(name, test))),
+        _ => None,
+    }
+}
+
+fn render(app: &App, split: Split) -> Vec<Object> {
+    if split == Split::HandedBack || vet_traffic_routes(app).is_err() {
+        return vec![app.object(MESH_HTTP_ROUTE, app.main(), Body::Absent)];
+    }
+    let namespace = &app.owner.namespace;
+    let backend = |it: &Backend| json!({"kind": "MeshService", "name": it.service, "namespace": namespace, "port": it.port, "weight": it.weight});
+    let rules = app.lanes(split).into_iter().map(|lane| {
+        let everything = || json!({"path": {"type": "PathPrefix", "value": "/"}});
+        json!({
+            "matches": Vec::from_iter(lane.matches.iter().filter_map(|entry| phrased(entry, everything(), term))),
+            "default": {"backendRefs": Vec::from_iter(lane.backends.iter().map(backend))},
+        })
+    });
+    let target =
+        json!({"kind": "MeshService", "name": app.main(), "namespace": namespace, "sectionName": section(app)});
+    let spec =
+        json!({"targetRef": {"kind": "Mesh"}, "to": [{"targetRef": target, "rules": rules.collect::<Vec<_>>()}]});
+    let mut metadata = app.plan.service.apex.clone();
+    metadata.labels.insert(MESH.to_owned(), mesh(app).to_owned());
+    vec![app.apex(MESH_HTTP_ROUTE, spec).labelled(metadata)]
+}
+
+/// Kuma knows a port by its name, which an adopted Service keeps, or by its number if it has none.
+fn section(app: &App) -> String {
+    let service = app.find(&app.reference(Kind::SERVICE, app.main()), "service").unwrap_or(&Value::Null);
+    match items(&service["spec"]["ports"]).find(|port| port["port"] == app.port()) {
+        Some(port) => port["name"].as_str().map_or(app.port().to_string(), str::to_owned),
+        None => app.plan.service.port.name.clone().unwrap_or("http".to_owned()),
+    }
+}

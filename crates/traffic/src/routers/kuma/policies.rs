@@ -1,0 +1,136 @@
+//! Kuma's policies that protect the application today, and would miss one of its sides.
+//!
+//! The primary's pods have another label than the target's, and the canary's pods are behind another Service. Kuma
+//! then denies their traffic, or lets through what a wider policy allows.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use serin_api::{Kind, LabelMap, Side, items, label_map};
+
+use super::{SERVICE_TAG, global, namespaced, service_tag};
+use crate::{App, Lookup};
+
+pub(super) const KINDS: [Kind; 5] = [
+    namespaced("MeshTrafficPermission", "meshtrafficpermissions"),
+    namespaced("MeshTLS", "meshtlses"),
+    namespaced("MeshRateLimit", "meshratelimits"),
+    namespaced("MeshCircuitBreaker", "meshcircuitbreakers"),
+    global("TrafficPermission", "trafficpermissions"),
+];
+
+const NAMESPACE_TAG: &str = "k8s.kuma.io/namespace";
+
+/// What a selector picks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// The pods whose proxies enforce the policy.
+    Subject,
+    /// Their callers.
+    Source,
+    /// The Services that they call.
+    Destination,
+}
+
+/// A policy that selects by `tag: value` in `role` misses a side, unless one of its kind selects `tag: other` too.
+struct Need {
+    role: Role,
+    tag: String,
+    value: String,
+    other: String,
+}
+
+/// A policy is found by the applications that it names.
+pub(super) fn keys(policy: &Value) -> Vec<String> {
+    let values = selectors(policy).into_iter().flat_map(|(_, tags)| tags.into_values());
+    Vec::from_iter(BTreeSet::from_iter(values.map(|value| application(&value).to_owned())))
+}
+
+/// `web`, for that name and for `web-primary`, `web-canary` and `web-canary_shop_svc_80`.
+fn application(value: &str) -> &str {
+    let mut name = value.split('_').next().unwrap_or(value);
+    while let Some(shorter) = name.strip_suffix("-primary").or(name.strip_suffix("-canary")) {
+        name = shorter;
+    }
+    name
+}
+
+fn own_keys<'a>(app: &'a App) -> BTreeSet<&'a str> {
+    app.selector.map(|selector| selector.value.as_str()).into_iter().chain([app.main()]).map(application).collect()
+}
+
+pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+    let keys = own_keys(app);
+    KINDS.iter().flat_map(|&kind| keys.iter().map(move |&key| Lookup { kind, key: key.to_owned() })).collect()
+}
+
+pub(super) fn vet(app: &App) -> Result<(), String> {
+    for kind in KINDS {
+        let policies = Vec::from_iter(own_keys(app).into_iter().flat_map(|key| app.looked_up(kind, key)));
+        for Need { role, tag, value, other } in needs(app) {
+            let selecting = |value: &str| policies.iter().find(|(_, policy)| selects(app, policy, role, &tag, value));
+            if let (Some((name, _)), None) = (selecting(&value), selecting(&other)) {
+                return Err(format!(
+                    "{} {name} selects {tag}: {value}, and so misses {other}; add the same for {tag}: {other}",
+                    kind.name
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn needs(app: &App) -> Vec<Need> {
+    let [stable, candidate] = app.sides();
+    let need = |role, tag: &str, value: &str, other: &str| Need {
+        role,
+        tag: tag.to_owned(),
+        value: value.to_owned(),
+        other: other.to_owned(),
+    };
+    let main_tag = service_tag(app, app.main());
+    let mut needs = vec![
+        need(Role::Destination, SERVICE_TAG, app.main(), &stable),
+        need(Role::Destination, SERVICE_TAG, &main_tag, &service_tag(app, &stable)),
+        need(Role::Destination, "kuma.io/display-name", app.main(), &stable),
+    ];
+    for role in [Role::Subject, Role::Source] {
+        needs.extend(app.selector.map(|it| need(role, &it.key, &it.value, &it.value_for(Side::Stable))));
+        // The main Service selects the primary, so it is the canary that lacks these.
+        needs.push(need(role, SERVICE_TAG, &main_tag, &service_tag(app, &candidate)));
+        needs.push(need(role, "k8s.kuma.io/service-name", app.main(), &candidate));
+    }
+    needs
+}
+
+/// Whether `policy` selects by `tag: value`, and by nothing that is known to rule the application out.
+fn selects(app: &App, policy: &Value, role: Role, tag: &str, value: &str) -> bool {
+    let mut known = app.selector.map(|selector| selector.labels(Side::Candidate)).unwrap_or_default();
+    known.insert(NAMESPACE_TAG.to_owned(), app.owner.namespace.clone());
+    known.insert(tag.to_owned(), value.to_owned());
+    let agrees = |(key, wanted): (&String, &String)| wanted == "*" || known.get(key).is_none_or(|it| it == wanted);
+    let mut in_role = selectors(policy).into_iter().filter(|(its_role, _)| *its_role == role);
+    in_role.any(|(_, tags)| tags.get(tag).is_some_and(|it| it == value) && tags.iter().all(agrees))
+}
+
+fn selectors(policy: &Value) -> Vec<(Role, LabelMap)> {
+    let spec = &policy["spec"];
+    let mut selectors = vec![(Role::Subject, tags_of(&spec["targetRef"]))];
+    selectors.extend(items(&spec["from"]).map(|entry| (Role::Source, tags_of(&entry["targetRef"]))));
+    selectors.extend(items(&spec["to"]).map(|entry| (Role::Destination, tags_of(&entry["targetRef"]))));
+    // A TrafficPermission's.
+    selectors.extend(items(&spec["destinations"]).map(|entry| (Role::Subject, label_map(&entry["match"]))));
+    selectors.extend(items(&spec["sources"]).map(|entry| (Role::Source, label_map(&entry["match"]))));
+    selectors
+}
+
+fn tags_of(target_ref: &Value) -> LabelMap {
+    let mut tags = label_map(&target_ref["tags"]);
+    tags.extend(label_map(&target_ref["labels"]));
+    if matches!(target_ref["kind"].as_str(), Some("MeshService" | "MeshServiceSubset")) {
+        for (field, tag) in [("name", SERVICE_TAG), ("namespace", NAMESPACE_TAG)] {
+            tags.extend(target_ref[field].as_str().map(|value| (tag.to_owned(), value.to_owned())));
+        }
+    }
+    tags
+}

@@ -1,0 +1,148 @@
+//! The TrafficRoute. Once a mesh has any, its proxies reach only the services that some TrafficRoute leads to.
+
+use serde_json::{Map, Value, json};
+use serin_api::{Claim, Split, items};
+
+use super::{LOOKUP_KEYS, SERVICE_TAG, TRAFFIC_ROUTE, policies, service_tag, side_metadata};
+use crate::{
+    App, Lookup, Object,
+    object::{Body, pruned},
+    routers::{PLAIN, Router},
+};
+
+pub(in crate::routers) const ROUTER: Router = Router {
+    kinds: &[TRAFFIC_ROUTE],
+    references: |app| vec![app.reference(TRAFFIC_ROUTE, app.main())],
+    lookups: |app| [vec![lookup(mesh(app))], policies::lookups(app)].concat(),
+    lookup_keys: LOOKUP_KEYS,
+    side_metadata,
+    vet_references,
+    render,
+    ..PLAIN
+};
+
+/// Users' routes are found by their mesh. Canaries' are not, or each step would wake every Canary in the mesh.
+pub(super) fn keys(route: &Value) -> Vec<String> {
+    if Claim::of(route).is_some() {
+        return Vec::new();
+    }
+    vec![route["mesh"].as_str().unwrap_or("default").to_owned()]
+}
+
+pub(super) fn lookup(mesh: &str) -> Lookup {
+    Lookup { kind: TRAFFIC_ROUTE, key: mesh.to_owned() }
+}
+
+/// Whether `route` does anything that a mesh with no TrafficRoute would not do.
+pub(super) fn has_effect(route: &Value) -> bool {
+    let conf = &route["spec"]["conf"];
+    let is_balanced_otherwise = !conf["loadBalancer"].is_null() && conf["loadBalancer"]["roundRobin"].is_null();
+    let mut destinations = items(&conf["split"]).map(|share| &share["destination"]).chain(conf.get("destination"));
+    let is_redirected = destinations.any(|tags| !is_wildcard(tags));
+    is_balanced_otherwise || is_redirected || items(&conf["http"]).next().is_some()
+}
+
+fn is_wildcard(tags: &Value) -> bool {
+    *tags == json!({SERVICE_TAG: "*"})
+}
+
+fn matches_everything(selectors: &Value) -> bool {
+    items(selectors).any(|selector| is_wildcard(&selector["match"]))
+}
+
+fn live<'a>(app: &'a App) -> Option<&'a Value> {
+    app.find(&app.reference(TRAFFIC_ROUTE, app.main()), "service").ok()
+}
+
+/// A route stays in the mesh in which it was made.
+fn mesh<'a>(app: &'a App) -> &'a str {
+    live(app).and_then(|route| route["mesh"].as_str()).unwrap_or(super::mesh(app))
+}
+
+fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
+    app.looked_up(TRAFFIC_ROUTE, mesh(app))
+}
+
+fn vet_references(app: &App) -> Result<(), String> {
+    vet_namesake(app)?;
+    vet_mesh(app)?;
+    policies::vet(app)
+}
+
+/// A route of this name that nobody has claimed may still be for a Service in another namespace.
+fn vet_namesake(app: &App) -> Result<(), String> {
+    let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else { return Ok(()) };
+    let ours = format!("{}_{}_svc_", app.main(), app.owner.namespace);
+    match destinations(live).find(|service| !service.starts_with(&ours)) {
+        Some(other) => Err(format!("TrafficRoute {} is for {other}; use provider kuma:meshhttproute", app.main())),
+        None => Ok(()),
+    }
+}
+
+/// Fails if our route would harm the mesh's other routing.
+fn vet_mesh(app: &App) -> Result<(), String> {
+    if users_routes(app).is_empty() {
+        return Err(format!(
+            "mesh {} has no TrafficRoute, and the first would cut off every other service in it; use provider \
+             kuma:meshhttproute, or first add a TrafficRoute from * to *",
+            mesh(app)
+        ));
+    }
+    let main = service_tag(app, app.main());
+    // Only one route applies to a pair of services. Of two that are as specific, it is the newer.
+    let is_displaced = |(name, route): &&(String, Value)| {
+        name != app.main() && matches_everything(&route["spec"]["sources"]) && destinations(route).any(|it| it == main)
+    };
+    match users_routes(app).iter().find(is_displaced) {
+        Some((name, _)) => Err(format!(
+            "TrafficRoute {name} also routes all callers of {main}, and Kuma follows only one; delete it, or limit \
+             its sources"
+        )),
+        None => Ok(()),
+    }
+}
+
+fn destinations(route: &Value) -> impl Iterator<Item = &str> {
+    items(&route["spec"]["destinations"]).filter_map(|selector| selector["match"][SERVICE_TAG].as_str())
+}
+
+fn render(app: &App, split: Split) -> Vec<Object> {
+    let untouched = || vec![app.object(TRAFFIC_ROUTE, app.main(), Body::edit([]))];
+    if vet_namesake(app).is_err() {
+        return untouched();
+    }
+    let body = match split {
+        // A mesh needs no route to reach the main Service.
+        Split::HandedBack => Body::Absent,
+        // That Service selects the primary, so the route that cuts off the mesh can go.
+        _ if split == Split::AT_REST && users_routes(app).is_empty() => Body::Absent,
+        _ if live(app).is_none() && vet_mesh(app).is_err() => return untouched(),
+        _ => route(app, split),
+    };
+    let route = app.object(TRAFFIC_ROUTE, app.main(), body).labelled(app.plan.service.apex.clone());
+    vec![Object { sides: Some(app.sides().map(|side| service_tag(app, &side))), ..route }]
+}
+
+fn route(app: &App, split: Split) -> Body {
+    let tags = |service: &str| json!({SERVICE_TAG: service_tag(app, service)});
+    let shares =
+        app.backends(split).into_iter().map(|it| json!({"weight": it.weight, "destination": tags(&it.service)}));
+    let spec = json!({
+        "sources": [{"match": {SERVICE_TAG: "*"}}],
+        "destinations": [{"match": tags(app.main())}],
+        "conf": {"split": Vec::from_iter(shares), "loadBalancer": meshs_load_balancer(app)},
+    });
+    Body::Route {
+        spec: pruned(spec),
+        theirs: &[],
+        at_creation: Map::from_iter([("mesh".to_owned(), json!(mesh(app)))]),
+    }
+}
+
+/// Our route takes the place of the one from * to *, and Kuma merges nothing. Round robin is its default.
+fn meshs_load_balancer<'a>(app: &'a App) -> Option<&'a Value> {
+    let mut specs = users_routes(app).iter().map(|(_, route)| &route["spec"]);
+    let catch_all =
+        specs.find(|spec| matches_everything(&spec["sources"]) && matches_everything(&spec["destinations"]))?;
+    catch_all["conf"].get("loadBalancer").filter(|balancer| balancer["roundRobin"].is_null())
+}
