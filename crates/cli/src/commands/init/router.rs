@@ -71,7 +71,10 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
     Ok(match provider.filter(|provider| *provider != Provider::Kubernetes) {
         Some(provider) => Routing {
             fields: json!({"provider": provider}),
-            note: format!("provider {provider}: no route of yours leads to Service {service}, so serin makes one"),
+            note: format!(
+                "provider {provider}: no route of yours leads to Service {service}, so serin makes one{}",
+                caveat(provider)
+            ),
         },
         None => Routing {
             fields: json!({"provider": Provider::Kubernetes, "analysis": {"split": "pods"}}),
@@ -98,9 +101,27 @@ fn by_routes(kind: Kind, provider: Provider, first: &str, routes: &[Value], serv
         _ => (json!({"existingRoutes": existing}), String::new()),
     };
     fields["provider"] = json!(provider);
+    let caveat = caveat(provider);
     Routing {
         fields,
-        note: format!("provider {provider}, since {} {first} leads to Service {service}{to_do}", kind.name),
+        note: format!("provider {provider}, since {} {first} leads to Service {service}{to_do}{caveat}", kind.name),
+    }
+}
+
+/// What to know before one starts out with `provider`, as the end of a note.
+fn caveat(provider: Provider) -> &'static str {
+    use Provider::*;
+    match provider {
+        AppMesh | AppMeshV1beta2 => "; AWS shut App Mesh down on 30 September 2026",
+        Gloo => "; Gloo OSS has reached its end of life, and its successor kgateway takes provider gatewayapi:v1",
+        Kuma => "; the mesh needs a TrafficRoute from * to *, and Kuma 3 has no TrafficRoutes",
+        KumaMeshHttpRoute => {
+            "; the mesh needs MeshServices turned on, and the port an appProtocol of http, http2 or grpc"
+        }
+        Linkerd => "; Linkerd's SMI extension is deprecated, and provider gatewayapi:v1 does not need it",
+        Nginx => "; ingress-nginx has had no fixes since March 2026, but Traefik reads the same annotations",
+        Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3 => "; SMI and Open Service Mesh were archived in 2023",
+        _ => "",
     }
 }
 
@@ -162,5 +183,12 @@ mod tests {
             by_routes(Kind::INGRESS, Provider::Traefik, "shop", &[route], "web").note.contains("point that at")
         };
         assert_eq!([None, Some("Service"), Some("TraefikService")].map(is_asked), [true, true, false]);
+    }
+
+    #[test]
+    fn the_choice_of_a_retired_router_says_so() {
+        let note = |provider| by_routes(Kind::INGRESS, provider, "shop", &[], "web").note;
+        assert!(note(Provider::Nginx).contains("no fixes since March 2026"));
+        assert!(note(Provider::Skipper).ends_with("leads to Service web"));
     }
 }
