@@ -1,7 +1,6 @@
 {{/* The operator's arguments, as a YAML list. */}}
 {{- define "serin.arguments" -}}
 {{- $values := .Values }}
-{{- $fullname := include "serin.fullname" . }}
 {{- $flags := dict
   "allow-destinations" $values.allowDestinations
   "cluster-name" $values.clusterName
@@ -33,7 +32,7 @@
 {{- end }}
 
 {{- if $values.prometheus.install }}
-{{- $_ := set $flags "metrics-server" (printf "http://%s-prometheus:9090" $fullname) }}
+{{- $_ := set $flags "metrics-server" (printf "http://%s:9090" (include "serin.prometheusName" .)) }}
 {{- $_ := set $flags "metrics-scrape-interval" ($values.metrics.scrapeInterval | default "5s") }}
 {{- end }}
 

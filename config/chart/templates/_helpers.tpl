@@ -61,6 +61,11 @@ helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" | trunc
 {{ include "serin.fullname" . | trunc 55 | trimSuffix "-" }}-webhook
 {{- end }}
 
+{{/* It names a Service too. */}}
+{{- define "serin.prometheusName" -}}
+{{ include "serin.fullname" . | trunc 52 | trimSuffix "-" }}-prometheus
+{{- end }}
+
 {{/* "true" or nothing. */}}
 {{- define "serin.webhookEnabled" -}}
 {{- $choice := toString .Values.webhook.enabled }}

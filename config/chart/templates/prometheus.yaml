@@ -1,5 +1,5 @@
 {{- if .Values.prometheus.install }}
-{{- $name := print (include "serin.fullname" .) "-prometheus" }}
+{{- $name := include "serin.prometheusName" . }}
 {{- $account := print (include "serin.serviceAccountName" .) "-prometheus" }}
 {{- $config := .Files.Get "prometheus.yaml" }}
 {{- $selector := dict "app.kubernetes.io/name" (print (include "serin.name" .) "-prometheus") "app.kubernetes.io/instance" .Release.Name | toJson -}}

@@ -44,7 +44,10 @@ spec:
     metadata:
       # A mesh's proxy would keep the Job from ending.
       labels: { sidecar.istio.io/inject: "false", kuma.io/sidecar-injection: disabled }
-      annotations: { linkerd.io/inject: disabled, appmesh.k8s.aws/sidecarInjectorWebhook: disabled }
+      annotations:
+        appmesh.k8s.aws/sidecarInjectorWebhook: disabled
+        linkerd.io/inject: disabled
+        openservicemesh.io/sidecar-injection: disabled
     spec:
       restartPolicy: Never
       serviceAccountName: {{ .Values.rbac.create | ternary $name (include "serin.serviceAccountName" .) | quote }}
