@@ -220,10 +220,13 @@ pub(super) fn apisix(addresses: &[&str]) -> Vec<String> {
     ["node", "exported_node"].map(|label| format!("{label}=~{pattern}")).into()
 }
 
+/// A copy has its Service in its name if another Canary shares the Ingress. One that turns the redirect to HTTPS off has
+/// a second route for plain HTTP.
 pub(super) fn skipper(Subject { namespace, service, route, .. }: &Subject, side: Side) -> Matchers {
     let [namespace, ingress, service] =
         [namespace, route, service].map(|name| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
-    like("route", &format!("kube(ew)?_{namespace}__{ingress}_canary__.*__{service}_{}(_[0-9]+)?", role(side)))
+    let (copy, backend) = (format!("{ingress}(_{service})?_canary"), format!("{service}_{}", role(side)));
+    like("route", &format!("kube(ew)?_{namespace}__{copy}__.*__{backend}(_[0-9]+)?(_disable_https_redirect)?"))
 }
 
 fn like(label: &str, pattern: &str) -> Matchers {

@@ -94,6 +94,12 @@ fn stock() -> Vec<Stock> {
             "route=kube_NS__web_2_canary__a____web_ROLE",
             CODES,
         ),
+        of(
+            Skipper,
+            ["skipper_serve_route_duration_seconds_count", "skipper_serve_route_duration_seconds"],
+            "route=kube_NS__web_2_web_canary__a____web_ROLE_disable_https_redirect",
+            CODES,
+        ),
         of(Apisix, ["apisix_http_status", "apisix_http_latency"], "route=17 type=request node=ADDRESS", CODES),
         of(Contour, ENVOY, "envoy_cluster_name=NS_web-ROLE_80", ENVOYS_CODES),
         of(GatewayApiV1, ENVOY, "envoy_cluster_name=kube_NS_web-ROLE_80", ENVOYS_CODES),

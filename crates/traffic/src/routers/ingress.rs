@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};
 
 use super::{PLAIN, Router, WEIGHTS};
-use crate::{App, Object, Reference, object::Body, services::is_foreign_port_name};
+use crate::{App, Reference, services::is_foreign_port_name};
 
 /// What those routers have in common.
 pub(super) const ROUTER: Router = Router {
@@ -49,11 +49,6 @@ pub(super) fn redirect(app: &App, path: &mut Value, side: Side) {
 /// The list of paths in each rule that has one.
 pub(super) fn path_lists(spec: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
     items_mut(spec.get_mut("rules")).filter_map(|rule| rule.pointer_mut("/http/paths")?.as_array_mut())
-}
-
-/// The second Ingress, with `body`.
-pub(super) fn copy(app: &App, body: Body) -> Object {
-    app.object(Kind::INGRESS, format!("{}-canary", name(app)), body)
 }
 
 /// The metadata that a copy takes from `source`, less the annotations that `steer` it.

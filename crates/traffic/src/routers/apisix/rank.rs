@@ -1,0 +1,98 @@
+//! How the copy outranks the user's route and no other. APISIX compares priorities only among rules for one host and path.
+
+use serde_json::Value;
+use serin_api::{Claim, items};
+
+use super::{APISIX_ROUTE, leads_to_main, reference, rules};
+use crate::{App, routers::hosts};
+
+const BASE: i64 = 10_000;
+
+fn priority(rule: &Value) -> i64 {
+    rule["priority"].as_i64().unwrap_or(0)
+}
+
+/// The priority of `rule` in the copy. Rules keep their order, and one that is copied as it is stays just below the copy
+/// of a Canary that splits it.
+pub(super) fn raised(app: &App, rule: &Value) -> i64 {
+    priority(rule).saturating_mul(2).saturating_add(BASE - i64::from(!leads_to_main(app, rule)))
+}
+
+/// The rules that lead to the main Service, and those that outrank one of them and would lose their requests to the copy.
+pub(super) fn copied<'a>(app: &App, source: &'a Value) -> Vec<&'a Value> {
+    let ours = Vec::from_iter(rules(source).filter(|rule| leads_to_main(app, rule)));
+    let outranks = |rule: &Value, our: &Value| priority(rule) > priority(our) && share_a_path(rule, our);
+    rules(source).filter(|rule| leads_to_main(app, rule) || ours.iter().any(|our| outranks(rule, our))).collect()
+}
+
+/// A rule's hosts, or an empty one if it is for all.
+pub(super) fn hosts_of(rule: &Value) -> Vec<&str> {
+    let hosts = Vec::from_iter(items(&rule["match"]["hosts"]).filter_map(Value::as_str));
+    if hosts.is_empty() { vec![""] } else { hosts }
+}
+
+fn share_a_path(one: &Value, other: &Value) -> bool {
+    paths_of(one).any(|path| paths_of(other).any(|it| it == path))
+}
+
+/// Each path up to its first wildcard or parameter, and whether it has one.
+fn paths_of(rule: &Value) -> impl Iterator<Item = (&str, bool)> {
+    let paths = items(&rule["match"]["paths"]).filter_map(Value::as_str);
+    paths.map(|path| path.split_once(['*', ':']).map_or((path, false), |(start, _)| (start, true)))
+}
+
+fn compete(one: &Value, other: &Value) -> bool {
+    share_a_path(one, other) && hosts_of(one).iter().any(|host| hosts_of(other).contains(host))
+}
+
+/// Fails if the copy would take the requests of a rule in another route.
+///
+/// Such a rule is not copied: if the controller found fault with it, it would ignore our weights too.
+pub(super) fn vet_other_routes(app: &App, source: &Value) -> Result<(), String> {
+    let mut routes = hosts::found(app, APISIX_ROUTE);
+    routes.remove(reference(app).name.as_str());
+    routes.remove(super::copy_name(app).as_str());
+    routes.retain(|_, route| route["spec"]["ingressClassName"] == source["spec"]["ingressClassName"]);
+    let (copies, users): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, route)| Claim::of(route).is_some());
+
+    for our in copied(app, source) {
+        let top = raised(app, our);
+        let is_raised_too = |rule: &Value| {
+            let mut copied = copies.iter().flat_map(|(_, copy)| rules(copy));
+            copied.any(|it| it["match"] == rule["match"] && priority(it) > top)
+        };
+        let is_overtaken = |rule: &&Value| {
+            priority(our) < priority(rule) && priority(rule) <= top && compete(our, rule) && !is_raised_too(rule)
+        };
+        if let Some((name, rule)) = users.iter().find_map(|(name, it)| Some((name, rules(it).find(is_overtaken)?))) {
+            return Err(format!(
+                "rule {} of ApisixRoute {name} outranks a rule of ApisixRoute {1}, and the canary would take its requests; \
+                 move it into {1}, or give it a priority above {top}",
+                rule["name"].as_str().unwrap_or_default(),
+                reference(app).name,
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Fails if another Canary splits one of our rules too. Only one of the two copies would get its requests.
+pub(super) fn vet_other_canaries(app: &App, source: &Value) -> Result<(), String> {
+    for copy in hosts::found(app, APISIX_ROUTE).into_values() {
+        let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else { continue };
+        let is_split = |our: &&Value| {
+            let is_its_copy = |it: &&Value| it["name"] == our["name"] && it["match"] == our["match"];
+            let mut copied = rules(copy).filter(is_its_copy);
+            copied.any(|it| leads_to_main(app, it) && items(&it["backends"]).count() > items(&our["backends"]).count())
+        };
+        if let Some(rule) = rules(source).filter(|rule| leads_to_main(app, rule)).find(is_split) {
+            return Err(format!(
+                "Canary {} splits rule {} of ApisixRoute {} too; give each Service a rule of its own",
+                claim.name(),
+                rule["name"].as_str().unwrap_or_default(),
+                reference(app).name,
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! Finding the other routes of the namespace that may get the same requests. An empty host stands for every host.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use serin_api::Kind;
+
+use crate::{App, Lookup};
+
+const ANY: &str = "host";
+
+fn key(host: &str) -> String {
+    format!("host/{host}")
+}
+
+/// The keys of a route that has these hosts.
+pub(super) fn keys<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<String> {
+    hosts.map(key).chain([ANY.to_owned()]).collect()
+}
+
+/// Asks for the routes that have one of `hosts`, or no host.
+pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> Vec<Lookup> {
+    let keys = hosts.flat_map(|host| if host.is_empty() { vec![ANY.to_owned()] } else { vec![key(host), key("")] });
+    BTreeSet::from_iter(keys).into_iter().map(|key| Lookup { kind, key }).collect()
+}
+
+/// The answers, by name.
+pub(super) fn found<'a>(app: &App<'a>, kind: Kind) -> BTreeMap<&'a str, &'a Value> {
+    let answers = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind);
+    answers.flat_map(|(_, routes)| routes).map(|(name, route)| (name.as_str(), route)).collect()
+}

@@ -1,0 +1,79 @@
+//! Skipper: a copy of the user's Ingress with a path for each side, which outranks the user's while it has a share.
+
+mod eskip;
+mod rank;
+
+use std::time::Duration;
+
+use serde_json::Value;
+use serin_api::{Capabilities, Kind, Lag, Percent, Side, Split};
+
+use super::{Router, hosts, ingress, ingress_copy};
+use crate::{App, Lookup, Object, object::Body};
+
+pub(super) const ROUTER: Router = Router {
+    capabilities: Capabilities {
+        lag: Lag { route: POLL, endpoints: POLL, drain: Lag::WATCHING.drain.saturating_add(POLL) },
+        ..ingress::ROUTER.capabilities
+    },
+    lookups,
+    lookup_keys: &[(Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host)))],
+    vet_references: |app| rank::leader(app, source(app)?).map(drop),
+    render,
+    ..ingress_copy::ROUTER
+};
+
+/// Skipper lists the cluster's objects three seconds after it last did, which takes a moment more.
+const POLL: Duration = Duration::from_secs(4);
+
+const WEIGHTS: &str = "zalando.org/backend-weights";
+const PREDICATE: &str = "zalando.org/skipper-predicate";
+const ROUTES: &str = "zalando.org/skipper-routes";
+const STAND_ASIDE: &str = "False()";
+
+fn lookups(app: &App) -> Vec<Lookup> {
+    let paths = ingress::source(app).into_iter().flat_map(ingress_copy::paths);
+    hosts::lookups(Kind::INGRESS, paths.filter(|(_, path)| ingress::leads_to_main(app, path)).map(|(host, _)| host))
+}
+
+/// The copy's weights are the two sides', so another backend on one of their paths would get nothing.
+fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
+    let source = ingress::source(app)?;
+    let (ours, others): (Vec<_>, Vec<_>) =
+        ingress_copy::paths(source).partition(|(_, path)| ingress::leads_to_main(app, path));
+    if ours.iter().any(|(host, path)| others.iter().any(|it| it.0 == *host && it.1["path"] == path["path"])) {
+        return Err(format!(
+            "Ingress {} shares a path of Service {} with another backend",
+            ingress::name(app),
+            app.main()
+        ));
+    }
+    Ok(source)
+}
+
+fn render(app: &App, split: Split) -> Vec<Object> {
+    let Some(source) = source(app).ok().filter(|_| split != Split::HandedBack) else {
+        return ingress_copy::absent(app);
+    };
+    let mut spec = ingress_copy::spec(app, source);
+    for paths in ingress::path_lists(&mut spec) {
+        let mut twins = paths.clone();
+        paths.iter_mut().for_each(|path| ingress::redirect(app, path, Side::Stable));
+        twins.iter_mut().for_each(|path| ingress::redirect(app, path, Side::Candidate));
+        paths.extend(twins);
+    }
+    let weights: Value =
+        app.backends(split).into_iter().map(|backend| (backend.service, backend.weight.get())).collect();
+
+    let has_share = split.share(Side::Candidate) > Percent::NONE;
+    let leader = has_share.then(|| rank::leader(app, source).ok()).flatten().unwrap_or(STAND_ASIDE.to_owned());
+    let predicate = match source["metadata"]["annotations"][PREDICATE].as_str().map(str::trim) {
+        None | Some("" | "*") => leader,
+        Some(users) => format!("{leader} && {users}"),
+    };
+    ingress_copy::render(app, Body::route(spec), |copy| {
+        copy.labelled(ingress::inherited(source, |annotation| [WEIGHTS, PREDICATE, ROUTES].contains(&annotation)))
+            .steered(WEIGHTS, serin_api::go_json(&weights))
+            .steered(PREDICATE, predicate)
+    })
+}

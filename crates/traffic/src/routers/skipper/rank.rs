@@ -1,0 +1,185 @@
+//! How the copy outranks the user's Ingress and no other.
+//!
+//! Skipper first finds a request's path in a tree of `Exact` and `Prefix` paths, and failing that tries all regular
+//! expressions. Within either, the matching route with the highest weight wins, and a tie goes to any.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use serin_api::Kind;
+
+use super::{PREDICATE, ROUTES, eskip::Predicates};
+use crate::{
+    App,
+    routers::{hosts, ingress, ingress_copy},
+};
+
+const PATH_MODE: &str = "zalando.org/skipper-ingress-path-mode";
+
+/// The most that a route of the copy weighs above the user's: one for our predicate, and one for Skipper's `Traffic`.
+const LEAD: i64 = 2;
+
+/// How much of a path is compared. The size of our predicate grows with its square.
+const LONGEST_HEAD: usize = 64;
+
+/// One route that Skipper makes of an Ingress.
+struct Route<'a> {
+    ingress: &'a str,
+    host: &'a str,
+    path: Path<'a>,
+    weight: i64,
+    is_ours: bool,
+    /// Whether it comes from the annotation with further routes.
+    is_extra: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Path<'a> {
+    Tree(&'a str),
+    /// What all paths that match start with, and whether all that do so match.
+    Regex {
+        head: &'a str,
+        is_whole: bool,
+    },
+}
+
+/// The predicate that puts the copy ahead of `source`, or why it would take another route's requests.
+pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
+    let name = ingress::name(app);
+    if Predicates::parse(annotation(source, PREDICATE)).draws {
+        return Err(format!(
+            "Ingress {name} has a Traffic predicate, and a copy would draw a second share; use TrafficSegment"
+        ));
+    }
+    let (ours, mut others): (Vec<_>, Vec<_>) = routes(app, name, source).into_iter().partition(|it| it.is_ours);
+    for (other, live) in hosts::found(app, Kind::INGRESS) {
+        if other != name && !ingress_copy::is_copy(app, other, live) && shares_a_class(source, live) {
+            others.extend(routes(app, other, live));
+        }
+    }
+
+    let mut avoided = BTreeSet::new();
+    for (our, other) in ours.iter().flat_map(|our| others.iter().map(move |other| (our, other))) {
+        let shares_a_host = our.host == other.host || our.host.is_empty() || other.host.is_empty();
+        let ahead = other.weight.saturating_sub(our.weight);
+        if !shares_a_host || !(0..=LEAD).contains(&ahead) {
+            continue;
+        }
+        let overlaps = match (our.path, other.path) {
+            (Path::Tree(our), Path::Tree(other)) => our.trim_end_matches('/') == other.trim_end_matches('/'),
+            (Path::Regex { head: our, .. }, Path::Regex { head: other, .. }) => {
+                if other.len() > our.len() && other.starts_with(our) {
+                    avoided.insert(other);
+                }
+                our.starts_with(other)
+            }
+            _ => false,
+        };
+        if overlaps && ahead > 0 {
+            return Err(refusal(app, other));
+        }
+    }
+    // Like any other predicate, this one weighs 1.
+    Ok(if avoided.is_empty() {
+        "Weight(1)".to_owned()
+    } else {
+        format!("PathRegexp(\"{}\")", all_but(&avoided, &ours))
+    })
+}
+
+fn refusal(app: &App, other: &Route) -> String {
+    let (name, annotation) = (other.ingress, if other.is_extra { ROUTES } else { PREDICATE });
+    format!(
+        "a route of Ingress {name} only just outranks a path to Service {}, and the canary would take its requests; add \
+         Weight({LEAD}) to the predicates in its annotation {annotation}",
+        app.main()
+    )
+}
+
+fn annotation<'a>(ingress: &'a Value, key: &str) -> &'a str {
+    ingress["metadata"]["annotations"][key].as_str().unwrap_or_default()
+}
+
+/// Skipper also serves an Ingress with no class.
+fn shares_a_class(one: &Value, other: &Value) -> bool {
+    let [one, other] = [one, other].map(|ingress| {
+        ingress["spec"]["ingressClassName"].as_str().unwrap_or(annotation(ingress, "kubernetes.io/ingress.class"))
+    });
+    one == other || one.is_empty() || other.is_empty()
+}
+
+fn routes<'a>(app: &App, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
+    let own = Predicates::parse(annotation(live, PREDICATE));
+    let extras = Vec::from_iter(Predicates::of_routes(annotation(live, ROUTES)));
+    let is_all_prefixes = annotation(live, PATH_MODE) == "path-prefix";
+    let mut routes = Vec::new();
+    for (host, entry) in ingress_copy::paths(live) {
+        let text = entry["path"].as_str().unwrap_or_default();
+        let is_in_tree = is_all_prefixes || entry["pathType"] == "Exact" || entry["pathType"] == "Prefix";
+        let is_regex = !is_in_tree && !text.is_empty();
+        let route = |predicates: &Predicates<'a>, is_extra: bool| Route {
+            ingress: name,
+            host,
+            path: match predicates.path {
+                Some(path) => Path::Tree(path),
+                None if is_in_tree && !text.is_empty() => Path::Tree(text),
+                None => regex(text),
+            },
+            weight: predicates.weight.saturating_add(i64::from(!host.is_empty()) + i64::from(is_regex)),
+            is_ours: !is_extra && ingress::leads_to_main(app, entry),
+            is_extra,
+        };
+        routes.push(route(&own, false));
+        routes.extend(extras.iter().map(|extra| route(extra, true)));
+    }
+    routes
+}
+
+/// A dot is taken to mean itself, as in `/.well-known`.
+fn regex(text: &str) -> Path<'_> {
+    let is_literal = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_~.".contains(byte);
+    let (head, rest) = text.split_at(text.bytes().take(LONGEST_HEAD).take_while(is_literal).count());
+    let head = if has_alternatives(rest) {
+        ""
+    } else if rest.starts_with(['*', '?', '{', '+']) {
+        &head[..head.len().saturating_sub(1)]
+    } else {
+        head
+    };
+    Path::Regex { head, is_whole: rest.is_empty() }
+}
+
+/// Whether it has a `|` outside all groups.
+fn has_alternatives(regex: &str) -> bool {
+    let mut depth = 0;
+    regex.chars().any(|character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == '|' && depth == 0
+    })
+}
+
+/// A regular expression for the paths that start with none of `avoided`, or with a longer path of ours. Requests for the
+/// others stay with the user's routes. Go's expressions have no negation, so it lists each way of differing.
+fn all_but(avoided: &BTreeSet<&str>, ours: &[Route]) -> String {
+    // The predicate applies on every host, so a path is taken back only if it is ours on all.
+    let is_ours_on = |host: &str, path: &str| {
+        ours.iter().any(|it| it.host == host && matches!(it.path, Path::Regex { head, is_whole: true } if head == path))
+    };
+    let heads = ours.iter().filter_map(|it| if let Path::Regex { head, .. } = it.path { Some(head) } else { None });
+    let kept = heads.filter(|head| ours.iter().all(|it| is_ours_on(it.host, head)));
+    let is_taken: BTreeMap<_, _> = kept.map(|it| (it, true)).chain(avoided.iter().map(|it| (*it, false))).collect();
+
+    let starts = BTreeSet::from_iter(is_taken.keys().flat_map(|head| (0..=head.len()).map(|end| &head[..end])));
+    let mut alternatives = Vec::new();
+    for start in starts {
+        let longest_head = is_taken.iter().rfind(|(head, _)| start.starts_with(**head));
+        if longest_head.is_some_and(|(_, is_taken)| !is_taken) {
+            continue;
+        }
+        // In this order a dash comes first, and so is no range.
+        let next = BTreeSet::from_iter(is_taken.keys().filter_map(|head| head.strip_prefix(start)?.chars().next()));
+        let end = if next.is_empty() { String::new() } else { format!("([^{}]|$)", String::from_iter(next)) };
+        alternatives.push(start.replace('.', "[.]") + &end);
+    }
+    format!("^({})", alternatives.join("|"))
+}

@@ -1,0 +1,378 @@
+//! The routers that work through a copy of the user's route: NGINX, Skipper and APISIX.
+
+use regex_lite::Regex;
+use serde_json::{Value, json};
+use serin_api::{Objection, Percent, Split, items};
+
+use super::{Bench, plan, weighted};
+
+const PREDICATE: &str = "zalando.org/skipper-predicate";
+const REGEX: &str = "ImplementationSpecific";
+
+fn path(path: &str, kind: &str, service: &str) -> Value {
+    json!({"path": path, "pathType": kind, "backend": {"service": {"name": service, "port": {"number": 80}}}})
+}
+
+fn ingress(paths: &[Value]) -> Value {
+    json!({"metadata": {}, "spec": {"rules": [{"host": "shop", "http": {"paths": paths}}]}})
+}
+
+fn annotated(mut ingress: Value, key: &str, value: &str) -> Value {
+    ingress["metadata"]["annotations"][key] = json!(value);
+    ingress
+}
+
+/// Each path of an Ingress and its Service, as in `/ web`.
+fn paths(ingress: &Value) -> Vec<String> {
+    let paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
+    paths.map(|it| format!("{} {}", it["path"], it["backend"]["service"]["name"]).replace('"', "")).collect()
+}
+
+/// The Canary `name`, for the Deployment and Service of that name, behind the route `shop`.
+fn canary(provider: &str, name: &str) -> Bench {
+    let mut bench = Bench::new(json!({
+        "provider": provider,
+        "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        "ingressRef": {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": "shop"},
+        "routeRef": {"apiVersion": "apisix.apache.org/v2", "kind": "ApisixRoute", "name": "shop"},
+    }));
+    (bench.owner.name, bench.owner.uid) = (name.to_owned(), name.to_owned());
+    bench
+}
+
+/// Has `other` route `split` in the cluster of `bench`.
+fn route_beside(bench: &mut Bench, other: &mut Bench, split: Split) {
+    other.objects = bench.objects.clone();
+    other.route(split);
+    bench.objects = other.objects.clone();
+}
+
+/// `web` and `api` on one Ingress, of which `web` came first.
+fn sharing(provider: &str) -> [Bench; 2] {
+    let [mut web, mut api] = ["web", "api"].map(|name| canary(provider, name));
+    web.put("Ingress/shop", ingress(&[path("/", "Prefix", "web"), path("/api", "Prefix", "api")]));
+    web.route(weighted(20));
+    route_beside(&mut web, &mut api, weighted(40));
+    [web, api]
+}
+
+fn names(bench: &Bench) -> Vec<&str> {
+    bench.objects.keys().filter_map(|key| Some(key.split_once('/')?.1)).collect()
+}
+
+#[test]
+fn a_copy_has_only_the_paths_to_its_own_service() {
+    for (provider, expected) in [("nginx", &["/ web-canary"][..]), ("skipper", &["/ web-primary", "/ web-canary"])] {
+        let mut bench = canary(provider, "web");
+        let rules = json!([
+            {"host": "bare"},
+            {"host": "shop", "http": {"paths": [path("/help", "Prefix", "help"), path("/", "Prefix", "web")]}},
+            {"host": "help", "http": {"paths": [path("/", "Prefix", "help")]}},
+        ]);
+        let (default, tls) =
+            (&path("/", "Prefix", "web")["backend"], json!([{"hosts": ["shop"]}, {"hosts": ["help"]}]));
+        bench.put("Ingress/shop", json!({"spec": {"defaultBackend": default, "rules": rules, "tls": tls}}));
+        let copy = &bench.route(weighted(20))["Ingress/shop-canary"];
+        assert_eq!(paths(copy), expected);
+        assert_eq!((items(&copy["spec"]["rules"]).count(), &copy["spec"]["defaultBackend"]), (1, &Value::Null));
+        assert_eq!(copy["spec"]["tls"], json!([{"hosts": ["shop"]}]));
+    }
+}
+
+#[test]
+fn a_second_canary_on_an_ingress_gets_a_copy_of_its_own() {
+    for provider in ["nginx", "skipper"] {
+        let [mut web, api] = sharing(provider);
+        assert_eq!(names(&web), ["shop", "shop-api-canary", "shop-canary"]);
+        assert_eq!(paths(&web.objects["Ingress/shop-canary"]).last().unwrap(), "/ web-canary");
+        assert_eq!(paths(&web.objects["Ingress/shop-api-canary"]).last().unwrap(), "/api api-canary");
+        assert_eq!((web.route(weighted(20)).len(), web.lacks(), api.lacks()), (0, None, None));
+    }
+}
+
+#[test]
+fn a_copy_keeps_its_name_when_the_other_canary_goes() {
+    for provider in ["nginx", "skipper"] {
+        let [mut web, mut api] = sharing(provider);
+        route_beside(&mut api, &mut web, Split::HandedBack);
+        assert_eq!((api.route(weighted(40)).len(), names(&api)), (0, vec!["shop", "shop-api-canary"]));
+
+        let [mut web, mut api] = sharing(provider);
+        route_beside(&mut web, &mut api, Split::HandedBack);
+        assert_eq!((web.route(weighted(20)).len(), names(&web)), (0, vec!["shop", "shop-canary"]));
+    }
+}
+
+#[test]
+fn copies_that_a_restore_has_left_with_no_owner_are_not_mixed_up() {
+    let [mut web, mut api] = sharing("nginx");
+    web.objects.values_mut().for_each(|object| object["metadata"]["labels"] = Value::Null);
+    api.objects = web.objects.clone();
+    let name = |bench: &Bench| bench.ask(|app| app.routing(Split::AT_REST)[0].name.clone());
+    assert_eq!([name(&web), name(&api)], ["shop-canary", "shop-api-canary"]);
+}
+
+#[test]
+fn a_canary_that_has_both_names_deletes_the_longer() {
+    let [mut web, _] = sharing("nginx");
+    web.put("Ingress/shop-web-canary", web.objects["Ingress/shop-canary"].clone());
+    assert_eq!(Vec::from_iter(web.route(weighted(20))), [("Ingress/shop-web-canary".to_owned(), Value::Null)]);
+}
+
+#[test]
+fn nginx_has_no_way_to_the_candidate_while_that_has_no_share() {
+    let mut bench = Bench::sample("nginx");
+    for (split, expected) in [(weighted(20), "/ web-canary"), (Split::AT_REST, "/ web-primary")] {
+        bench.route(split);
+        assert_eq!(paths(&bench.objects["Ingress/web-canary"]), [expected]);
+    }
+}
+
+#[test]
+fn nginx_shares_no_upstream_with_another_ingress_to_a_side() {
+    for (side, split) in [("web-canary", weighted(20)), ("web-primary", Split::AT_REST)] {
+        let mut bench = canary("nginx", "web");
+        bench.put("Ingress/shop", ingress(&[path("/", "Prefix", "web")]));
+        // It has the name that a second Canary's copy would have.
+        bench.put("Ingress/shop-web-canary", ingress(&[path("/preview", "Prefix", side)]));
+        let port = "/spec/rules/0/http/paths/0/backend/service/port";
+        assert_eq!(bench.route(split)["Ingress/shop-canary"].pointer(port), Some(&json!({"name": "http"})));
+
+        let mut by_name = ingress(&[path("/named", "Prefix", side)]);
+        *by_name.pointer_mut(port).unwrap() = json!({"name": "http"});
+        bench.put("Ingress/named", by_name);
+        assert!(bench.lacks().unwrap().starts_with(&format!("Ingress shop-web-canary leads to Service {side}, ")));
+        assert_eq!(bench.route(split)["Ingress/shop-canary"], Value::Null);
+    }
+}
+
+fn ab_test(header: &str, test: &Value) -> Value {
+    let ingress = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": "web"});
+    let analysis = json!({"iterations": 1, "match": [{"headers": {header: test}}]});
+    json!({"provider": "nginx", "ingressRef": ingress, "analysis": analysis})
+}
+
+fn pattern(test: &Value) -> String {
+    let mut bench = Bench::new(ab_test("user", test));
+    bench.objects = Bench::sample("nginx").objects;
+    let annotations = &bench.route(Split::Matched(Percent::ALL))["Ingress/web-canary"]["metadata"]["annotations"];
+    let pattern = annotations["nginx.ingress.kubernetes.io/canary-by-header-pattern"].as_str().unwrap();
+    let is_admitted = |it: char| it.is_ascii_alphanumeric() || r"-._~/:^$[](){}*+?|&=\".contains(it);
+    assert!(pattern.chars().all(is_admitted), "{pattern}");
+    pattern.to_owned()
+}
+
+#[test]
+fn nginx_gets_codes_for_the_punctuation_that_it_refuses_in_an_annotation() {
+    for (test, expected) in [
+        (json!({"exact": "a@b.c"}), r"^a\x40b\.c$"),
+        (json!({"prefix": "Mozilla/5.0 ("}), r"^Mozilla/5\.0\x20\(.*$"),
+        (json!({"regex": r"a{1,2};\@\\@"}), r"a{1}(?:a)?\x3b\x40\\\x40"),
+    ] {
+        assert_eq!(pattern(&test), expected);
+    }
+}
+
+#[test]
+fn a_pattern_for_nginx_matches_what_the_users_expression_does() {
+    let alphabet = ["", "a", "b", "1", ",", " ", "]", "!"];
+    let grow = |texts: Vec<String>, _| texts.iter().flat_map(|it| alphabet.map(|more| format!("{it}{more}"))).collect();
+    let texts = (0..4).fold(vec![String::new()], grow);
+    for regex in [
+        r"^\d{1,3}$",
+        r"^(a|b,){2,}$",
+        r"^[^], ]{0,2}?!$",
+        r"^[[:alpha:]{1,2}]{2,3}$",
+        r"^(?P<word>a{1,2} ){1,2}$",
+        r"^(?i)\x41{2,3}\,$",
+        r"^[ -,]+'?#?<?>?$",
+    ] {
+        let [users, ours] = [regex, &pattern(&json!({"regex": regex}))].map(|it| Regex::new(it).unwrap());
+        assert!(texts.iter().any(|text| users.is_match(text)), "{regex}");
+        assert_eq!(texts.iter().find(|text| users.is_match(text) != ours.is_match(text)), None, "{regex} as {ours}");
+    }
+}
+
+#[test]
+fn a_match_that_nginx_would_ignore_is_refused() {
+    for (header, test, expected) in [
+        ("user", json!({"regex": "^(?!bot)"}), "cannot express a group that starts with (?!"),
+        ("user", json!({"regex": r"\Qa b\E"}), r"cannot express \Q"),
+        ("user", json!({"regex": "a{1,500}"}), "cannot express a range of more than 100"),
+        ("user", json!({"regex": "((a{0,99}){0,99}){0,99}"}), "cannot express so long"),
+        ("user", json!({"regex": "[a"}), "cannot express an unfinished class"),
+        ("user", json!({"exact": "é"}), "cannot express a character beyond ASCII"),
+        ("cookie", json!({"exact": "group=beta"}), r#"takes "group=beta" as a name"#),
+    ] {
+        let refusal = plan(ab_test(header, &test)).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("headers.{header}: provider nginx {expected}")), "{refusal}");
+    }
+}
+
+/// Routes 20%, and returns the predicates of Skipper's copy.
+fn predicates(bench: &mut Bench) -> String {
+    bench.route(weighted(20));
+    bench.objects["Ingress/shop-canary"]["metadata"]["annotations"][PREDICATE].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn skipper_leaves_longer_paths_to_the_routes_that_have_them() {
+    let mut bench = canary("skipper", "web");
+    let own = [path("/", REGEX, "web"), path("/api/v2", REGEX, "web"), path("/.well-known", REGEX, "acme")];
+    bench.put("Ingress/shop", ingress(&own));
+    let other = ingress(&[path("/api(/|$)", REGEX, "api"), path("/a-bc?", REGEX, "api"), path("/b", "Prefix", "b")]);
+    bench.put("Ingress/other", annotated(other, PREDICATE, "Weight(1)"));
+    bench.objects.get_mut("Ingress/other").unwrap()["spec"]["rules"][0]["host"] = Value::Null;
+    let predicates = predicates(&mut bench);
+    assert_eq!(bench.lacks(), None);
+    let taken = Regex::new(predicates.strip_prefix("PathRegexp(\"").unwrap().strip_suffix("\")").unwrap()).unwrap();
+    for path in ["/", "/a", "/ap", "/apx", "/a-", "/b", "/.git", "/x/api", "/api/v2", "/api/v2/x"] {
+        assert!(taken.is_match(path), "{path} by {taken}");
+    }
+    for path in ["/api", "/api/", "/api/v1", "/api/v", "/a-b", "/a-bc", "/.well-known/x"] {
+        assert!(!taken.is_match(path), "{path} by {taken}");
+    }
+}
+
+#[test]
+fn skipper_refuses_to_overtake_a_route_on_the_same_path() {
+    let users = ingress(&[path("/", "Prefix", "web")]);
+    let beta = |predicates| annotated(ingress(&[path("/", "Prefix", "beta")]), PREDICATE, predicates);
+    let extra = |routes| annotated(users.clone(), "zalando.org/skipper-routes", routes);
+    let mut elsewhere = beta("True()");
+    elsewhere["spec"]["rules"][0]["host"] = json!("elsewhere");
+    for (name, other, is_refused) in [
+        ("beta", beta(r#"Cookie("a && b()", /&& c() && d()/)"#), true),
+        ("beta", beta(r#"Method("GET") && Weight(1)"#), true),
+        ("beta", beta(r#"Method("GET") && Weight(2)"#), false),
+        ("beta", beta(r#"Method("GET") && Path("/beta")"#), false),
+        ("beta", elsewhere, false),
+        ("shop", extra("a: * -> <shunt>; // b: Weight(9);\n b: Method(\"PUT\") -> status(403) -> <shunt>;"), true),
+        ("shop", extra(r#"b: Weight(2) && Method("PUT") -> status(403) -> <shunt>"#), false),
+    ] {
+        let mut bench = canary("skipper", "web");
+        bench.put("Ingress/shop", users.clone());
+        bench.put(&format!("Ingress/{name}"), other.clone());
+        let refusal = bench.lacks().filter(|why| why.starts_with(&format!("a route of Ingress {name} only just")));
+        assert_eq!(refusal.is_some(), is_refused, "{other}");
+        assert_eq!(predicates(&mut bench), if is_refused { "False()" } else { "Weight(1)" }, "{other}");
+    }
+}
+
+#[test]
+fn skippers_copy_keeps_every_predicate_of_the_users_and_draws_no_second_share() {
+    let mut bench = canary("skipper", "web");
+    let users = |predicates| annotated(ingress(&[path("/", "Prefix", "web")]), PREDICATE, predicates);
+    bench.put("Ingress/shop", users("Weight(100) && False()"));
+    assert_eq!(predicates(&mut bench), "Weight(1) && Weight(100) && False()");
+    bench.put("Ingress/shop", users("Traffic(0.1)"));
+    assert!(bench.lacks().unwrap().contains("has a Traffic predicate"));
+}
+
+fn rule(name: &str, priority: i64, path: &str, services: &[&str]) -> Value {
+    let backends = Vec::from_iter(services.iter().map(|name| json!({"serviceName": name, "servicePort": 80})));
+    json!({"name": name, "priority": priority, "match": {"hosts": ["shop"], "paths": [path]}, "backends": backends})
+}
+
+fn route(rules: &[Value]) -> Value {
+    json!({"metadata": {}, "spec": {"http": rules}})
+}
+
+#[test]
+fn apisix_splits_every_rule_and_keeps_other_backends_their_part() {
+    let mut rules = [
+        rule("a", 2, "/*", &["web"]),
+        rule("b", 0, "/*", &["help"]),
+        rule("c", 0, "/*", &["web"]),
+        rule("d", 1, "/*", &["admin"]),
+        rule("e", 1, "/admin/*", &["admin"]),
+    ];
+    rules[2]["backends"][0]["weight"] = json!(3);
+    rules[2]["upstreams"] = json!([{"name": "old", "weight": 1}]);
+    rules[2]["plugins"] = json!([{"config": {"list": []}}]);
+    let mut bench = canary("apisix", "web");
+    bench.put("ApisixRoute/shop", route(&rules));
+    let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
+    let weights = |rule: &Value| [0, 1].map(|at| rule["backends"][at]["weight"].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(items(copy).map(|rule| &rule["priority"])), [10_004, 10_000, 10_001]);
+    assert_eq!(weights(&copy[0]), [80, 20]);
+    assert_eq!((weights(&copy[1]), &copy[1]["upstreams"][0]["weight"]), ([240, 60], &json!(100)));
+    assert_eq!((&copy[1]["plugins"], &copy[2]["backends"]), (&rules[2]["plugins"], &rules[3]["backends"]));
+}
+
+#[test]
+fn on_a_shared_apisix_route_each_rule_is_served_by_the_copy_that_splits_it() {
+    let [mut web, mut api] = ["web", "api"].map(|name| canary("apisix", name));
+    web.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"]), rule("api", 1, "/*", &["api"])]));
+    web.route(weighted(20));
+    route_beside(&mut web, &mut api, weighted(40));
+    let priority = |copy: &str, at: usize| web.objects[copy]["spec"]["http"][at]["priority"].as_i64().unwrap();
+    assert!(priority("ApisixRoute/shop-api-canary", 0) > priority("ApisixRoute/shop-web-canary", 1));
+    assert_eq!((web.lacks(), api.lacks()), (None, None));
+}
+
+#[test]
+fn a_second_canary_on_one_apisix_rule_is_refused() {
+    let [mut web, mut api] = ["web", "api"].map(|name| canary("apisix", name));
+    web.put("ApisixRoute/shop", route(&[rule("both", 0, "/*", &["web", "api"])]));
+    web.route(Split::AT_REST);
+    api.objects = web.objects.clone();
+    assert!(api.lacks().unwrap().starts_with("Canary web splits rule both") && web.lacks().is_none());
+}
+
+#[test]
+fn apisix_takes_no_requests_from_a_rule_of_another_route() {
+    for (other, is_refused) in [
+        (rule("beta", 1, "/*", &["beta"]), true),
+        (rule("beta", 10_001, "/*", &["beta"]), false),
+        (rule("beta", -1, "/*", &["beta"]), false),
+        (rule("beta", 1, "/beta/*", &["beta"]), false),
+    ] {
+        let mut bench = canary("apisix", "web");
+        bench.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
+        bench.route(weighted(20));
+        bench.put("ApisixRoute/other", route(std::slice::from_ref(&other)));
+        bench.route(weighted(20));
+        let cure = "move it into shop, or give it a priority above 10000";
+        assert_eq!(bench.lacks().is_some_and(|why| why.ends_with(cure)), is_refused, "{other}");
+        assert_eq!(bench.objects.contains_key("ApisixRoute/shop-web-canary"), !is_refused, "{other}");
+    }
+}
+
+#[test]
+fn a_rule_whose_copy_apisix_would_refuse_or_not_weigh_gets_none() {
+    let mut with_plugin = rule("web", 0, "/*", &["web"]);
+    with_plugin["plugins"] = json!([{"name": "traffic-split", "enable": true}]);
+    let with_side = rule("web", 0, "/*", &["web", "web-canary"]);
+    for (rule, expected) in [(with_plugin, "has the plugin traffic-split"), (with_side, "both web and web-canary")] {
+        let mut bench = canary("apisix", "web");
+        bench.put("ApisixRoute/shop", route(&[rule]));
+        assert!(bench.lacks().unwrap().contains(expected) && bench.route(Split::AT_REST).is_empty());
+    }
+}
+
+#[test]
+fn each_side_follows_the_main_services_apisix_upstream_unless_it_has_its_own() {
+    let mut bench = Bench::sample("apisix");
+    bench.put("ApisixUpstream/web", json!({"metadata": {}, "spec": {"scheme": "grpcs"}}));
+    bench.put("ApisixUpstream/web-canary", json!({"metadata": {}, "spec": {"scheme": "grpc"}}));
+    let patches = bench.route(Split::AT_REST);
+    assert_eq!(Vec::from_iter(patches.keys()), ["ApisixRoute/web-web-canary", "ApisixUpstream/web-primary"]);
+    assert_eq!(patches["ApisixUpstream/web-primary"]["spec"], json!({"scheme": "grpcs"}));
+    bench.objects.remove("ApisixUpstream/web");
+    assert_eq!(Vec::from_iter(bench.route(Split::AT_REST)), [("ApisixUpstream/web-primary".to_owned(), Value::Null)]);
+}
+
+#[test]
+fn apisix_refuses_only_an_invalid_spec_and_its_first_controller_names_no_generation() {
+    let objection = |kind: &str, status: &str, reason: &str, generation: i64| {
+        let condition = json!({"type": kind, "status": status, "reason": reason, "observedGeneration": generation});
+        let report = json!({"generation": 2, "status": {"conditions": [condition]}});
+        Bench::sample("apisix").ask(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report))
+    };
+    assert_eq!(objection("ResourcesAvailable", "True", "ResourcesSynced", 1), None);
+    assert!(matches!(objection("ResourcesAvailable", "False", "ResourceSyncAborted", 1), Some(Objection::Pending(_))));
+    assert!(matches!(objection("Accepted", "True", "Accepted", 1), Some(Objection::Pending(_))));
+    assert!(matches!(objection("Accepted", "False", "SyncFailed", 2), Some(Objection::Pending(_))));
+    assert!(matches!(objection("Accepted", "False", "InvalidSpec", 2), Some(Objection::Refused(_))));
+}
