@@ -151,6 +151,8 @@ impl App<'_> {
     /// A hand-back has the fixtures too.
     pub fn routing(&self, split: Split) -> Vec<Object> {
         let mut objects = (self.router().render)(self, split);
+        // A route is given back with its last step, and the Services with its first.
+        let unfinished = if self.next_step(split).is_some() { objects.len() } else { 0 };
         objects.extend(self.has_services().then(|| services::main(self, split)));
         objects.extend(services::others(self, split));
         if split == Split::HandedBack {
@@ -158,7 +160,10 @@ impl App<'_> {
             let heir = self
                 .target_uid
                 .map(|uid| json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}));
-            objects.iter_mut().for_each(|object| object.parting = Some(Parting { heir: heir.clone() }));
+            objects
+                .iter_mut()
+                .skip(unfinished)
+                .for_each(|object| object.parting = Some(Parting { heir: heir.clone() }));
             // Fixtures have no heir: ours are deleted, and the user's are given back.
             let mut fixtures = self.fixtures();
             fixtures.retain(|fixture| !objects.iter().any(|it| (it.kind, &it.name) == (fixture.kind, &fixture.name)));

@@ -7,7 +7,12 @@ use serin_api::{
     resources::RouteKind, short_hash,
 };
 
-use super::{PLAIN, Router, WEIGHTS, gateway, istio};
+use super::{
+    PLAIN, Router, WEIGHTS,
+    gateway::{self, load_balancers},
+    istio,
+    overlap::{Groups, Serving},
+};
 use crate::{App, Object, Reference, object::Body, services::sides_have_port};
 
 pub(super) const GATEWAY: Router = Router {
@@ -18,7 +23,8 @@ pub(super) const GATEWAY: Router = Router {
     lookups: gateway::policies::lookups,
     fixtures: gateway::policies::copies,
     objection,
-    lag: gateway::controllers::lag,
+    lag: load_balancers::lag,
+    next_step: |app, split| app.plan.binding.routes.iter().filter_map(|route| groups(app, split, route)?.until()).min(),
     edits_in_place: true,
     ..PLAIN
 };
@@ -209,13 +215,22 @@ fn vet(app: &App, route: &UsersRoute) -> Result<(), String> {
     }
 }
 
+/// The target groups that the route is to have now, if a cloud's load balancer serves it.
+fn groups(app: &App, split: Split, route: &UsersRoute) -> Option<Groups> {
+    let live = app.find(&reference(app, route), "existingRoutes").ok()?;
+    load_balancers::groups(app, live, split).filter(|_| vet(app, route).is_ok())
+}
+
 fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
     let layout = Layout::of(route.kind);
     let edit = |body| app.object(layout.kind, &route.name, body);
     let Ok(live) = app.find(&reference(app, route), "existingRoutes") else { return edit(Body::edit([])) };
+    let groups = groups(app, split, route);
+    let split = groups.map_or(split, |groups| groups.split_of_sides(split));
     // A route that cannot be split any more is left leading to the main Service.
     let is_split = split != Split::HandedBack && vet(app, route).is_ok();
     let share = if is_split { split.share(Side::Candidate) } else { Percent::NONE };
+    let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != Groups::Only(Serving::Main));
     let (earlier, mut replaced) = (Replaced::of(app, live), Replaced::default());
 
     let mut lists: Vec<_> = layout.rule_lists.iter().map(|list| (*list, live["spec"][list].clone())).collect();
@@ -237,7 +252,7 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
             let was_a_pair =
                 record.or(earlier.0.get(&place)).map_or(earlier.0.is_empty(), |it| it["backends"].is_null());
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
-            if !(has_main && is_chosen && (share > Percent::NONE || stays_a_pair)) {
+            if !(has_main && is_chosen && (needs_pairs || stays_a_pair)) {
                 rule[layout.backends] = whole.into();
                 continue;
             }
@@ -245,8 +260,12 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
             // Another Canary in this rule may have scaled every weight.
             let is_right =
                 joined.is_some_and(|joined| same_proportions(&layout, &layout.parted(app, &joined, share), &backends));
-            let written = if is_right { backends } else { parted };
-            if share > Percent::NONE {
+            let written = match groups {
+                Some(Groups::Both { .. }) => load_balancers::overlapped(app, parted, groups),
+                _ if is_right => backends,
+                _ => parted,
+            };
+            if needs_pairs {
                 let original = (!stays_a_pair).then_some(whole);
                 replaced.0.insert(place, json!({"backends": original, "written": digest(&written)}));
             }
@@ -254,8 +273,10 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
         }
     }
     if !replaced.0.is_empty() {
+        groups.into_iter().for_each(|groups| groups.note_in(&mut replaced));
+        let is_unshared = earlier.0.is_empty() || share == Percent::NONE;
         let flaws_now = || gateway::status::flaws(app, live).iter().map(|(flaw, _)| flaw.condition).collect();
-        let flaws: Value = if earlier.0.is_empty() { flaws_now() } else { earlier.0.get(FLAWS).cloned().into() };
+        let flaws: Value = if is_unshared { flaws_now() } else { earlier.0.get(FLAWS).cloned().into() };
         if items(&flaws).next().is_some() {
             replaced.0.insert(FLAWS.to_owned(), flaws);
         }

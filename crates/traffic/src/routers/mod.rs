@@ -14,6 +14,7 @@ pub(crate) mod istio;
 pub(crate) mod knative;
 mod kuma;
 mod nginx;
+mod overlap;
 mod skipper;
 mod smi;
 mod traefik;

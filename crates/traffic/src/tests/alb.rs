@@ -76,7 +76,7 @@ fn a_target_group_gets_weight_only_once_its_pods_are_registered_and_keeps_them_u
     assert_eq!(steps(&mut bench, Split::AT_REST), owned(adoption));
     assert_eq!(steps(&mut bench, weighted(20)), owned([(0, "web-primary:80=80 web-canary:80=20 pods web-primary")]));
     let hand_back = [
-        (0, "web-primary:80=80 web-canary:80=20 web:80=0 pods web"),
+        (0, "web-primary:80=0 web-canary:80=100 web:80=0 pods web"),
         (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
         (60, "pods web"),
     ];

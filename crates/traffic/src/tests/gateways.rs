@@ -1,10 +1,10 @@
 //! What Gateway API's controllers say of a route, what each cannot take, and the policies on its backends.
 
 use serde_json::{Value, json};
-use serin_api::{Lag, Objection, Split};
+use serin_api::{Lag, Objection, Split, items};
 
 use super::{Bench, weighted};
-use crate::Cookies;
+use crate::{Cookies, LiveServices};
 
 const ROUTE: &str = "HTTPRoute/web";
 
@@ -146,5 +146,44 @@ fn a_policy_on_the_main_service_is_copied_for_each_side_that_has_none_for_as_lon
         bench.objects.remove("BackendTLSPolicy/tls");
         bench.route(Split::AT_REST);
         assert_eq!(copies(&bench), json!({"GCPBackendPolicy/armor-web-primary": armor("web-primary")}));
+    }
+}
+
+#[test]
+fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_joined_it() {
+    for (sample, key) in [("gatewayapi", ROUTE), ("gatewayapi-existing", "HTTPRoute/web-shop")] {
+        let mut bench = Bench::sample(sample);
+        let rules = json!([{"backendRefs": [{"name": "web", "port": 80}]}]);
+        bench.put(key, json!({"metadata": {}, "spec": {"parentRefs": [{"name": "public"}], "rules": rules}}));
+        report(&mut bench, key, &[("gateway.k8s.aws/alb", vec![said("Accepted", "True", 1)])]);
+        let users = bench.objects[key]["spec"].clone();
+        let service = || Some(json!({}));
+        bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
+        bench.now = Some(jiff::Timestamp::UNIX_EPOCH);
+
+        let mut steps = Vec::new();
+        for split in [Split::AT_REST, weighted(20), Split::AT_REST, Split::HandedBack] {
+            loop {
+                bench.route(split);
+                let backends = items(&bench.objects[key]["spec"]["rules"][0]["backendRefs"]);
+                let backends = String::from_iter(backends.map(|it| format!(" {}={}", it["name"], it["weight"])));
+                steps.push(format!("{}s{backends}", bench.now.unwrap().as_second()).replace('"', ""));
+                let Some(next) = bench.ask(|app| app.next_step(split)) else { break };
+                bench.now = Some(next);
+            }
+        }
+        let expected = [
+            "0s web-primary=0 web-canary=0 web=100",
+            "45s web-primary=100 web-canary=0 web=0",
+            "60s web-primary=100 web-canary=0",
+            "60s web-primary=80 web-canary=20",
+            "60s web-primary=100 web-canary=0",
+            "60s web-primary=0 web-canary=100 web=0",
+            "105s web-primary=0 web-canary=0 web=100",
+            "120s web=null",
+        ];
+        assert_eq!(steps, expected, "{sample}");
+        assert_eq!(bench.objects[key]["spec"], users);
+        assert!(!bench.objects[key]["metadata"].to_string().contains("serin.dev"), "{sample}");
     }
 }

@@ -1,13 +1,16 @@
 //! The AWS Load Balancer Controller: a weighted forward action in the user's own Ingress.
 
-mod overlap;
 mod settings;
 
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
 
-use self::overlap::{Groups, Serving};
-use super::{Router, existing::Replaced, ingress};
+use super::{
+    Router,
+    existing::Replaced,
+    ingress,
+    overlap::{Groups, Serving},
+};
 use crate::{App, Object, object::Body, services};
 
 pub(super) const ROUTER: Router = Router {
@@ -28,9 +31,8 @@ const PREFIX: &str = "alb.ingress.kubernetes.io";
 /// A backend with this port takes the action that is named after its Service.
 const USE_ANNOTATION: &str = "use-annotation";
 
-/// In the record on the Ingress: the user's own action, and the step of an overlap. The other keys are backends.
+/// In the record on the Ingress: the user's own action. The user's port for each backend is beside it.
 const ACTION: &str = "action";
-const OVERLAP: &str = "overlap";
 
 fn action_key(app: &App) -> String {
     format!("{PREFIX}/actions.{}", app.main())
@@ -114,15 +116,10 @@ impl<'a> Ingress<'a> {
         // The controller applies a Service's login only while that Service is the whole action.
         let needs_main = split == Split::HandedBack || settings::login_on_service(app).is_some();
         let wanted = if needs_main { Serving::Main } else { Serving::Sides };
-        // An action that names a Service which does not exist fails the whole load balancer.
-        let exist = [&app.services.main, &app.services.stable, &app.services.candidate].iter().all(|it| it.is_some());
-        let is_in_use = !ports(app, &mut self.live["spec"].clone()).is_empty();
-        let Some(now) = app.now.filter(|_| exist && is_in_use) else { return Groups::Only(wanted) };
-        let live = match leads_to_sides(app, self.action()) {
-            true => self.record.0.get(OVERLAP).and_then(Groups::read).unwrap_or(Groups::Only(Serving::Sides)),
-            false => Groups::Only(Serving::Main),
-        };
-        live.towards(wanted, now, app.lag())
+        if ports(app, &mut self.live["spec"].clone()).is_empty() {
+            return Groups::Only(wanted);
+        }
+        Groups::next(app, self.live, leads_to_sides(app, self.action()), wanted)
     }
 
     /// The main Service's target groups. Each spelling of its port has its own, so the user's are kept.
@@ -141,14 +138,8 @@ impl<'a> Ingress<'a> {
         ports.iter().zip(weights).map(|(port, weight)| group(self.app.main(), port, weight)).collect()
     }
 
-    /// The sides' target groups at `split`. A hand-back leaves their weights as they are.
     fn side_groups(&self, split: Split) -> Vec<Value> {
-        let mut live = target_groups(self.action());
-        live.retain(|group| group["serviceName"] != self.app.main());
-        if split == Split::HandedBack && live.iter().any(|group| group["weight"].as_u64() > Some(0)) {
-            return live;
-        }
-        let backends = self.app.backends(if split == Split::HandedBack { Split::AT_REST } else { split });
+        let backends = self.app.backends(split);
         backends.iter().map(|it| group(&it.service, &it.port.to_string(), it.weight.get())).collect()
     }
 
@@ -190,11 +181,10 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let action = if is_over && (ingress.users_action().is_string() || !takes_action) {
         ingress.users_action().clone()
     } else {
-        ingress.action_for(groups, split)
+        ingress.action_for(groups, groups.split_of_sides(split))
     };
     let mut record = if is_over { Replaced::default() } else { ingress.record };
-    record.0.remove(OVERLAP);
-    record.0.extend(groups.written().map(|overlap| (OVERLAP.to_owned(), overlap)));
+    groups.note_in(&mut record);
     let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
     vec![record.stored_on(app, edit(Body::edit(fields)).steered(action_key(app), action))]
 }

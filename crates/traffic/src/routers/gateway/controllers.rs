@@ -3,7 +3,7 @@
 //! A route's status names its controllers, so they are known from initialization on, before any release.
 
 use serde_json::Value;
-use serin_api::{Lag, Objection, items, resources::Provider};
+use serin_api::{Objection, items, resources::Provider};
 
 use super::status;
 use crate::App;
@@ -12,9 +12,6 @@ const LINKERD: &str = "linkerd.io/policy-controller";
 const TRAEFIK: &str = "traefik.io/gateway-controller";
 const CILIUM: &str = "io.cilium/gateway-controller";
 const NGINX: &str = "gateway.nginx.org/nginx-gateway-controller";
-
-/// These program a cloud's load balancer, which takes new routes and pods up some time after they have reported.
-const LOAD_BALANCERS: [&str; 2] = ["gateway.k8s.aws/alb", "networking.gke.io/gateway"];
 
 /// A filter that not every controller has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,8 +86,4 @@ pub(super) fn ignores(controller: &Value, spec: &Value) -> Option<Objection> {
     let mut kinds = holders.flat_map(|holder| items(&holder["filters"])).filter_map(|filter| filter["type"].as_str());
     let kind = kinds.find(|kind| ["RequestMirror", "URLRewrite"].contains(kind)).filter(|_| *controller == LINKERD)?;
     Some(Objection::Refused(format!("has a {kind} filter, for which Linkerd ignores the whole route")))
-}
-
-pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
-    serving(app).iter().any(|controller| LOAD_BALANCERS.contains(controller)).then_some(Lag::LOAD_BALANCER)
 }

@@ -1,6 +1,7 @@
 //! Gateway API: an HTTPRoute or a GRPCRoute. The defaults of its schema are written out, so that they are no drift.
 
-pub(super) mod controllers;
+mod controllers;
+pub(super) mod load_balancers;
 pub(super) mod policies;
 pub(super) mod status;
 
@@ -14,9 +15,9 @@ use serin_api::{
 };
 
 use self::controllers::{Filter, can_take};
-use super::{PLAIN, Router, WEIGHTS};
+use super::{PLAIN, Router, WEIGHTS, existing::Replaced, overlap::Groups};
 use crate::{
-    App,
+    App, Object,
     lanes::{Backend, Lane, Term, phrased},
 };
 
@@ -58,16 +59,17 @@ pub(super) const V1: Router = Router {
     lookup_keys: policies::KEYS,
     vet_references: controllers::vet,
     fixtures: policies::copies,
-    render: |app, split| vec![app.apex(HTTP_ROUTE, spec(app, split, &HTTP))],
+    render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, _, report| status::objection(app, report, |_, _| false),
-    lag: controllers::lag,
+    lag: load_balancers::lag,
+    next_step: |app, split| groups(app, split)?.until(),
     ..PLAIN
 };
 
 pub(super) const V1BETA1: Router = Router {
     capabilities: Capabilities { reads: reads![REWRITE], ..V1.capabilities },
     kinds: &[HTTP_ROUTE_V1BETA1],
-    render: |app, split| vec![app.apex(HTTP_ROUTE_V1BETA1, spec(app, split, &HTTP))],
+    render: |app, split| render(app, split, HTTP_ROUTE_V1BETA1, &HTTP),
     ..V1
 };
 
@@ -78,7 +80,7 @@ pub(super) const GRPC: Router = Router {
         ..V1.capabilities
     },
     kinds: &[GRPC_ROUTE],
-    render: |app, split| vec![app.apex(GRPC_ROUTE, spec(app, split, &GRPC_CALLS))],
+    render: |app, split| render(app, split, GRPC_ROUTE, &GRPC_CALLS),
     ..V1
 };
 
@@ -130,7 +132,19 @@ pub(super) fn named_test(name: &str, test: &Test) -> Value {
     }
 }
 
-fn spec(app: &App, split: Split, dialect: &Dialect) -> Value {
+fn groups(app: &App, split: Split) -> Option<Groups> {
+    let (_, route) = app.found.first()?;
+    load_balancers::groups(app, route.as_ref().ok()?, split)
+}
+
+fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object> {
+    let Some(groups) = groups(app, split) else { return vec![app.apex(kind, spec(app, split, None, dialect))] };
+    let mut record = Replaced::default();
+    groups.note_in(&mut record);
+    vec![record.stored_on(app, app.apex(kind, spec(app, groups.split_of_sides(split), Some(groups), dialect)))]
+}
+
+fn spec(app: &App, split: Split, groups: Option<Groups>, dialect: &Dialect) -> Value {
     let service = &app.plan.routing.service;
     let parents = service.gateway_refs.iter().flatten().map(|parent| {
         let mut reference = json!(parent);
@@ -142,9 +156,10 @@ fn spec(app: &App, split: Split, dialect: &Dialect) -> Value {
     });
     let rules = app.lanes(split).into_iter().flat_map(|lane| as_rules(service, lane)).map(|lane| {
         let matches = lane.matches.iter().filter_map(|entry| phrased(entry, (dialect.everything)(), dialect.term));
+        let backends = lane.backends.iter().map(|it| backend(app, it)).collect();
         json!({
             "matches": matches.collect::<Vec<_>>(),
-            "backendRefs": lane.backends.iter().map(|it| backend(app, it)).collect::<Vec<_>>(),
+            "backendRefs": load_balancers::overlapped(app, backends, groups),
             "filters": filters(app, &lane),
             "timeouts": timeouts(service),
         })
