@@ -10,7 +10,7 @@ pub(crate) fn is_same(one: &Value, other: &Value) -> bool {
     one["port"] == other["port"] && protocol(one) == protocol(other)
 }
 
-fn protocol(port: &Value) -> &str {
+pub(crate) fn protocol(port: &Value) -> &str {
     port["protocol"].as_str().unwrap_or("TCP")
 }
 

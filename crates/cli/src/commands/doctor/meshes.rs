@@ -24,7 +24,8 @@ pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
             let Some(field) = source_labels(plan) else { return Ok(Vec::new()) };
             let service = cluster.get(Kind::SERVICE, &plan.binding.service).await?.unwrap_or_default();
             let namespace = cluster.get(Kind::NAMESPACE, namespace).await?.unwrap_or_default();
-            let words = |name| format!("{field} matches nothing behind waypoint {name}: Istio drops such a match");
+            let words =
+                |name| format!("{field} cannot be tested behind waypoint {name}, which does not know the caller");
             Ok(Vec::from_iter(waypoint(&service, &namespace).map(words)))
         }
         _ => Ok(Vec::new()),
@@ -65,10 +66,16 @@ fn filters(plan: &Plan) -> impl Iterator<Item = &'static str> {
     fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field))
 }
 
-/// The first field that matches on the caller's labels.
+/// The first field that matches on a caller in the mesh. An operator for some namespaces cannot see a namespace's
+/// waypoint, and so does not refuse it.
 fn source_labels(plan: &Plan) -> Option<&str> {
+    let gateways = plan.routing.service.gateways.as_deref().unwrap_or_default();
+    if !gateways.is_empty() && !gateways.iter().any(|gateway| gateway == "mesh") {
+        return None;
+    }
     let mut clauses = plan.routing.requests.iter().chain(&plan.routing.audience).flat_map(|entry| &entry.clauses);
-    clauses.find(|clause| matches!(clause.part, Part::SourceLabel(_))).map(|clause| clause.field.as_str())
+    let clause = clauses.find(|clause| matches!(clause.part, Part::SourceLabel(_) | Part::Other("sourceNamespace", _)));
+    clause.map(|clause| clause.field.as_str())
 }
 
 /// A Service's label overrides its namespace's.
@@ -112,6 +119,11 @@ mod tests {
         let ab_test = |entry| plan(Provider::Istio, json!({"port": 80}), json!({"iterations": 1, "match": [entry]}));
         assert!(source_labels(&ab_test(json!({"sourceLabels": {"app": "a"}}))).is_some());
         assert!(source_labels(&ab_test(json!({"headers": {"a": {"exact": "b"}}}))).is_none());
+        let through = |gateway| {
+            let service = json!({"port": 80, "gateways": [gateway], "match": [{"sourceNamespace": "a"}]});
+            plan(Provider::Istio, service, json!({"iterations": 1}))
+        };
+        assert!(source_labels(&through("mesh")).is_some() && source_labels(&through("public")).is_none());
         let using = |name: &str| json!({"metadata": {"labels": {USE_WAYPOINT: name}}});
         assert_eq!(waypoint(&Value::Null, &using("shared")), Some("shared"));
         assert_eq!(waypoint(&using("own"), &using("shared")), Some("own"));

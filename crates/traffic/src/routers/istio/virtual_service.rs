@@ -1,64 +1,19 @@
-//! Istio: a VirtualService, and a DestinationRule for each side.
+//! Lanes as the routes of a VirtualService.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Match, Part, Refusal, Routing, Side, Split, Test, set};
+use serin_api::{Clause, Match, Part, Refusal, Routing, Side, Split, Test, set};
 
-use super::{PLAIN, Router, WEIGHTS};
+use super::{
+    VIRTUAL_SERVICE,
+    callers::{MESH, field, is_delegate},
+    ports::{Port, by_port},
+};
 use crate::{
     App, Object,
     lanes::{Backend, Lane, Term, phrased},
-    object::Body,
 };
 
-pub(super) const VIRTUAL_SERVICE: Kind = Kind {
-    fallbacks: &["v1", "v1alpha3"],
-    ..Kind::mesh("networking.istio.io", "v1beta1", "VirtualService", "virtualservices")
-};
-const DESTINATION_RULE: Kind = Kind { name: "DestinationRule", plural: "destinationrules", ..VIRTUAL_SERVICE };
-
-/// Stands for every sidecar.
-const MESH: &str = "mesh";
-
-pub(super) const HTTP: Router = Router {
-    capabilities: Capabilities {
-        reads: &[
-            Field::HOSTS,
-            Field::GATEWAYS,
-            Field::DELEGATION,
-            Field::TRAFFIC_POLICY,
-            Field::MATCH,
-            Field::TIMEOUT,
-            Field::RETRIES,
-            Field::CORS,
-            Field::CORS_ORIGIN_TESTS,
-            Field::HEADERS,
-            Field::REWRITE,
-            Field::AUDIENCE,
-            Field::MIRROR,
-            Field::MIRROR_WEIGHT,
-            Field::AFFINITY,
-            Field::PRIMARY_COOKIE,
-        ],
-        vet: |routing| vet_delegation(routing).and(vet_audience(routing)).and(routing.expressible(http_term)),
-        ..WEIGHTS
-    },
-    kinds: &[VIRTUAL_SERVICE, DESTINATION_RULE],
-    fixtures: destination_rules,
-    render: |app, split| virtual_service(app, split, "http", http_route),
-    ..PLAIN
-};
-
-pub(super) const TCP: Router = Router {
-    capabilities: Capabilities {
-        reads: &[Field::HOSTS, Field::GATEWAYS, Field::TRAFFIC_POLICY, Field::MATCH],
-        vet: |routing| routing.expressible(tcp_term),
-        ..WEIGHTS
-    },
-    render: |app, split| virtual_service(app, split, "tcp", tcp_route),
-    ..HTTP
-};
-
-fn vet_delegation(Routing { service, .. }: &Routing) -> Result<(), Refusal> {
+pub(super) fn vet_delegation(Routing { service, .. }: &Routing) -> Result<(), Refusal> {
     let has_its_own = [&service.hosts, &service.gateways].into_iter().flatten().any(|list| !list.is_empty());
     if service.delegation == Some(true) && has_its_own {
         return Err(Refusal::invalid(
@@ -70,8 +25,8 @@ fn vet_delegation(Routing { service, .. }: &Routing) -> Result<(), Refusal> {
 }
 
 /// Istio ignores the caller's labels in a match that names gateways.
-fn vet_audience(routing: &Routing) -> Result<(), Refusal> {
-    let names_gateways = |entry: &&Match| entry.clauses.iter().any(|it| matches!(it.part, Part::Other("gateways", _)));
+pub(super) fn vet_audience(routing: &Routing) -> Result<(), Refusal> {
+    let names_gateways = |entry: &&Match| field(entry, "gateways").is_some();
     let is_inherited = |clause: &Clause| routing.requests.iter().any(|request| request.clauses.contains(clause));
     let mut clauses = routing.audience.iter().filter(names_gateways).flat_map(|entry| &entry.clauses);
     clauses.find(|it| matches!(it.part, Part::SourceLabel(_)) && !is_inherited(it)).map_or(Ok(()), |clause| {
@@ -79,7 +34,7 @@ fn vet_audience(routing: &Routing) -> Result<(), Refusal> {
     })
 }
 
-fn http_term(clause: &Clause) -> Option<Term> {
+pub(super) fn http_term(clause: &Clause) -> Option<Term> {
     let test = match &clause.test {
         Test::Exact(text) => json!({"exact": text}),
         Test::Prefix(text) => json!({"prefix": text}),
@@ -99,7 +54,7 @@ fn http_term(clause: &Clause) -> Option<Term> {
     })
 }
 
-fn tcp_term(clause: &Clause) -> Option<Term> {
+pub(super) fn tcp_term(clause: &Clause) -> Option<Term> {
     connection_term(clause).filter(|term| !matches!(term, Term::Field("ignoreUriCase", _)))
 }
 
@@ -111,19 +66,11 @@ fn connection_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
     }
 }
 
-pub(super) fn destination_rules(app: &App) -> Vec<Object> {
-    let policy = &app.plan.routing.service.traffic_policy;
-    let rule = |name: String| {
-        let spec = json!({"host": name, "trafficPolicy": policy});
-        app.object(DESTINATION_RULE, name, Body::route(spec))
-    };
-    app.sides().map(rule).into()
-}
-
-fn virtual_service(app: &App, split: Split, protocol: &str, route: fn(&App, &Lane) -> Value) -> Vec<Object> {
+pub(super) fn render(app: &App, split: Split, protocol: &str, route: fn(&App, &Lane, Port) -> Value) -> Vec<Object> {
     let service = &app.plan.routing.service;
-    let mut spec = json!({protocol: app.lanes(split).iter().map(|lane| route(app, lane)).collect::<Vec<_>>()});
-    if service.delegation != Some(true) {
+    let lanes = app.lanes(split).into_iter().flat_map(|lane| by_port(app, lane));
+    let mut spec = json!({protocol: Vec::from_iter(lanes.map(|(lane, port)| route(app, &lane, port)))});
+    if !is_delegate(app) {
         let mut hosts = service.hosts.clone().unwrap_or_default();
         if !hosts.iter().any(|host| host == "*" || host == app.main()) {
             hosts.push(app.main().to_owned());
@@ -134,12 +81,12 @@ fn virtual_service(app: &App, split: Split, protocol: &str, route: fn(&App, &Lan
     vec![app.apex(VIRTUAL_SERVICE, spec)]
 }
 
-fn http_route(app: &App, lane: &Lane) -> Value {
+pub(super) fn http_route(app: &App, lane: &Lane, port: Port) -> Value {
     let routing = &app.plan.routing;
     let service = &routing.service;
     let mut route = json!({
         "match": matches(lane, |name| json!({"name": name}), http_term),
-        "route": destinations(app, lane),
+        "route": destinations(lane, port),
         "timeout": set(&service.timeout),
         "retries": service.retries,
         "corsPolicy": service.cors_policy,
@@ -150,14 +97,14 @@ fn http_route(app: &App, lane: &Lane) -> Value {
         route["headers"]["response"]["add"]["Set-Cookie"] = json!(cookie);
     }
     if lane.mirrored {
-        route["mirror"] = destination(app, &app.plan.binding.service_of(Side::Candidate), app.port());
+        route["mirror"] = port.destination(&app.plan.binding.service_of(Side::Candidate), app.port());
         route["mirrorPercentage"] = json!(routing.mirror_share.map(|share| json!({"value": share})));
     }
     route
 }
 
-fn tcp_route(app: &App, lane: &Lane) -> Value {
-    json!({"match": matches(lane, |_| json!({}), tcp_term), "route": destinations(app, lane)})
+pub(super) fn tcp_route(_: &App, lane: &Lane, port: Port) -> Value {
+    json!({"match": matches(lane, |_| json!({}), tcp_term), "route": destinations(lane, port)})
 }
 
 /// None at all if any alternative is met by everything, since Istio refuses an empty one.
@@ -168,18 +115,10 @@ fn matches(lane: &Lane, base: fn(&Option<String>) -> Value, term: fn(&Clause) ->
     lane.matches.iter().filter_map(|entry| phrased(entry, base(&entry.name), term)).collect()
 }
 
-fn destinations(app: &App, lane: &Lane) -> Vec<Value> {
+fn destinations(lane: &Lane, port: Port) -> Vec<Value> {
     let weighted = |backend: &Backend| {
         let headers = backend.cookie.as_ref().map(|cookie| json!({"response": {"add": {"Set-Cookie": cookie}}}));
-        json!({"destination": destination(app, &backend.service, backend.port), "weight": backend.weight, "headers": headers})
+        json!({"destination": port.destination(&backend.service, backend.port), "weight": backend.weight, "headers": headers})
     };
     lane.backends.iter().map(weighted).collect()
-}
-
-/// Traffic from a gateway must be told which of several ports to use. A sidecar's keeps the one that it asked for.
-fn destination(app: &App, host: &str, port: u64) -> Value {
-    let service = &app.plan.routing.service;
-    let from_gateway = service.gateways.iter().flatten().next().is_some_and(|gateway| gateway != MESH);
-    let names_port = app.plan.service.port_discovery && (from_gateway || service.delegation == Some(true));
-    json!({"host": host, "port": names_port.then(|| json!({"number": port}))})
 }

@@ -1,0 +1,191 @@
+//! The DestinationRules of the two sides.
+//!
+//! Istio follows the rules of the most specific host alone, and inherits nothing from wider ones. So a side gets a rule
+//! only if the main Service has one by name, or if the Canary has a `trafficPolicy`.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde_json::{Value, json};
+use serin_api::{Claim, go_json, items, items_mut, short_hash};
+
+use super::DESTINATION_RULE;
+use crate::{App, Lookup, Object, object::Body, original::Original};
+
+/// The key of every host with a wildcard.
+const WILDCARD: &str = "*";
+
+/// A rule's name, and the rule.
+type Rule = (String, Value);
+
+/// The callers that a rule is for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Everyone,
+    /// Its `workloadSelector` and `exportTo`, as text.
+    Some(String),
+}
+
+impl Scope {
+    fn of((_, rule): &Rule) -> Self {
+        let selector = &rule["spec"]["workloadSelector"];
+        let mut namespaces = Vec::from_iter(items(&rule["spec"]["exportTo"]).filter_map(Value::as_str));
+        namespaces.sort_unstable();
+        if selector.is_null() && (namespaces.is_empty() || namespaces.contains(&"*")) {
+            return Self::Everyone;
+        }
+        Self::Some(go_json(&json!([selector, namespaces])))
+    }
+}
+
+fn host(rule: &Value) -> &str {
+    rule["spec"]["host"].as_str().unwrap_or_default()
+}
+
+/// The first label of a rule's host.
+pub(super) fn keys(rule: &Value) -> Vec<String> {
+    let host = host(rule);
+    let key = if host.starts_with('*') { WILDCARD } else { host.split('.').next().unwrap_or_default() };
+    vec![key.to_owned()]
+}
+
+pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+    let wildcard = has_policy(app).then(|| WILDCARD.to_owned());
+    let keys = app.sides().into_iter().chain([app.main().to_owned()]).chain(wildcard);
+    keys.map(|key| Lookup { kind: DESTINATION_RULE, key }).collect()
+}
+
+fn has_policy(app: &App) -> bool {
+    app.plan.routing.service.traffic_policy.is_some()
+}
+
+/// The rules that name `service`. Istio completes only a host with no dot, and `clusterset.local` is another service.
+fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
+    let prefix = format!("{service}.{}.svc.", app.owner.namespace);
+    let is_full_name = |host: &str| host.strip_prefix(&prefix).is_some_and(|domain| domain != "clusterset.local");
+    let rules = app.looked_up(DESTINATION_RULE, service).iter();
+    rules.filter(|(_, rule)| host(rule) == service || is_full_name(host(rule))).collect()
+}
+
+/// The namespace's wildcard rules that cover the main Service, the most specific first.
+fn wildcards<'a>(app: &'a App) -> Vec<&'a Rule> {
+    let covers = |rule: &&Rule| {
+        let suffix = host(&rule.1).trim_start_matches('*');
+        let domain = suffix.split_once(".svc.").map_or("cluster.local", |(_, domain)| domain);
+        format!("{}.{}.svc.{domain}", app.main(), app.owner.namespace).ends_with(suffix)
+    };
+    let mut rules = Vec::from_iter(app.looked_up(DESTINATION_RULE, WILDCARD).iter().filter(covers));
+    rules.sort_by_key(|(_, rule)| Reverse(host(rule).len()));
+    rules
+}
+
+/// The user's rules that the sides' are made from, by the callers that they are for.
+fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
+    let (mut nearest, wildcards) = (rules_for(app, app.main()), wildcards(app));
+    if nearest.is_empty()
+        && let Some((_, first)) = wildcards.first()
+    {
+        nearest.extend(wildcards.iter().filter(|(_, rule)| host(rule) == host(first)));
+    }
+    let mut sources = BTreeMap::<_, Vec<_>>::new();
+    for rule in nearest {
+        sources.entry(Scope::of(rule)).or_default().push(rule);
+    }
+    // The Canary's policy is for every caller, whoever the user's rules are for.
+    if has_policy(app) {
+        let widest = || Vec::from_iter(wildcards.iter().copied().find(|rule| Scope::of(rule) == Scope::Everyone));
+        sources.entry(Scope::Everyone).or_insert_with(widest);
+    }
+    sources
+}
+
+fn policy_of((_, rule): &Rule) -> &Value {
+    &rule["spec"]["trafficPolicy"]
+}
+
+/// Of several policies for the same callers, Istio follows the oldest and drops the rest in silence.
+pub(super) fn vet(app: &App) -> Result<(), String> {
+    for rules in sources(app).values() {
+        let mut with_policy = rules.iter().filter(|rule| !policy_of(rule).is_null());
+        let Some(first) = with_policy.next() else { continue };
+        if let Some(second) = with_policy.find(|rule| policy_of(rule) != policy_of(first)) {
+            return Err(format!(
+                "DestinationRules {} and {} both have a trafficPolicy for Service {}, and Istio follows only the older; \
+                 merge them, so that the primary and the canary can be given the same",
+                first.0,
+                second.0,
+                app.main()
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn render(app: &App) -> Vec<Object> {
+    app.sides().iter().flat_map(|side| for_side(app, side)).collect()
+}
+
+/// The rules to write come before those to delete, so that a side is never without its policy.
+fn for_side(app: &App, side: &str) -> Vec<Object> {
+    let (live, bare) = (rules_for(app, side), json!({"host": side}));
+    let is_users = |(_, rule): &&Rule| Claim::of(rule).is_none() && users_spec(rule) != bare;
+    let has_its_own = !has_policy(app) && live.iter().any(is_users);
+    let sources = if has_its_own { BTreeMap::new() } else { sources(app) };
+    let has_general = sources.contains_key(&Scope::Everyone);
+    let mut wanted =
+        Vec::from_iter(sources.iter().map(|(scope, rules)| (name(side, scope, has_general), spec(app, side, rules))));
+    // Flagger could give no owner to a rule in another cluster. A takeover claims it only if it is asked for.
+    let is_flaggers = |(name, rule): &&Rule| name == side && Claim::of(rule).is_none() && rule["spec"] == bare;
+    if !has_general && live.iter().any(is_flaggers) {
+        wanted.push((side.to_owned(), bare.clone()));
+    }
+
+    let may_be_ours =
+        |(name, rule): &&Rule| name.starts_with(side) && (Claim::of(rule).is_none() || app.owner.owns(rule));
+    let stale = live.into_iter().filter(may_be_ours).filter(|(name, _)| wanted.iter().all(|(it, _)| it != name));
+    let stale = Vec::from_iter(stale.map(|(name, _)| app.object(DESTINATION_RULE, name, Body::Absent)));
+    wanted.into_iter().map(|(name, spec)| app.object(DESTINATION_RULE, name, Body::route(spec))).chain(stale).collect()
+}
+
+/// The spec of `rule` before it was adopted.
+fn users_spec(rule: &Value) -> Value {
+    let original = Original::of(rule);
+    if original.spec().is_null() { rule["spec"].clone() } else { original.spec().clone() }
+}
+
+/// Where a general rule and a narrower one both reach a caller, Istio takes the newer. So a narrower one has another
+/// name beside a general one, and is made again after it. This is a stored format.
+fn name(side: &str, scope: &Scope, has_general: bool) -> String {
+    match scope {
+        Scope::Everyone => side.to_owned(),
+        Scope::Some(callers) => format!("{side}-{:.10}", short_hash(&format!("{callers}{has_general}"))),
+    }
+}
+
+/// Subsets are left out, since no route leads to a subset of a side.
+fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
+    let source = sources.iter().find(|rule| !policy_of(rule).is_null()).or(sources.first());
+    let source = source.map_or(&Value::Null, |(_, rule)| &rule["spec"]);
+    let (mut policy, canarys) = (source["trafficPolicy"].clone(), json!(app.plan.routing.service.traffic_policy));
+    lay_over(&mut policy, &canarys);
+    // A port's entry replaces the whole policy for that port.
+    for entry in items_mut(policy.get_mut("portLevelSettings")).filter(|entry| entry["port"]["number"] == app.port()) {
+        lay_over(entry, &canarys);
+    }
+    json!({
+        "host": side,
+        "exportTo": source["exportTo"],
+        "workloadSelector": source["workloadSelector"],
+        "trafficPolicy": policy,
+    })
+}
+
+/// Each section replaces the user's whole, since its fields rule each other out. A Canary has no say on TCP pools.
+fn lay_over(policy: &mut Value, canarys: &Value) {
+    for (section, settings) in canarys.as_object().into_iter().flatten() {
+        if section != "connectionPool" {
+            policy[section] = settings.clone();
+        } else if !settings["http"].is_null() {
+            policy[section]["http"] = settings["http"].clone();
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! Istio's ports, DestinationRules, waypoints and status.
+
+use serde_json::{Value, json};
+use serin_api::{Kind, Objection, Percent, Split, items, without_nulls};
+
+use super::{Bench, weighted};
+use crate::App;
+
+const PRIMARY: &str = "DestinationRule/web-primary";
+const WAYPOINT: &str = "istio.io/use-waypoint";
+
+fn istio(service: Value, analysis: Value) -> Bench {
+    let mut spec = json!({"provider": "istio", "service": service, "analysis": analysis});
+    spec["service"]["port"] = json!(80);
+    Bench::new(without_nulls(&spec))
+}
+
+fn with_service(mut bench: Bench, metadata: Value, ports: &[u16]) -> Bench {
+    let ports = Vec::from_iter(ports.iter().map(|port| json!({"name": format!("http-{port}"), "port": port})));
+    bench.services.main = Some(json!({"metadata": metadata, "spec": {"selector": {"app": "web"}, "ports": ports}}));
+    bench
+}
+
+fn ab_test(entry: Value) -> Value {
+    json!({"iterations": 1, "match": [entry]})
+}
+
+/// The matches of each route, and the port that it leads to.
+fn ports_by_match(bench: &mut Bench, split: Split) -> Value {
+    bench.route(split);
+    let spec = &bench.objects["VirtualService/web"]["spec"];
+    let routes = items(&spec["http"]).chain(items(&spec["tcp"]));
+    routes.map(|route| json!([route["match"], route["route"][0]["destination"]["port"]["number"]])).collect()
+}
+
+#[test]
+fn a_gateway_is_told_the_main_port_and_the_mesh_keeps_the_one_that_it_called() {
+    let shared = json!([[[{"gateways": ["mesh"], "port": 9090}], null], [null, 80]]);
+    for (service, expected) in [
+        (json!({"gateways": ["mesh", "public"], "portDiscovery": true}), shared.clone()),
+        (json!({"gateways": ["public", "mesh"], "portDiscovery": true}), shared.clone()),
+        (json!({"gateways": ["public", "mesh"]}), shared.clone()),
+        (json!({"gateways": ["public", "mesh"], "appProtocol": "TCP"}), shared),
+        (json!({"gateways": ["public"]}), json!([[null, 80]])),
+        (json!({"delegation": true}), json!([[null, 80]])),
+        (json!({}), json!([[null, null]])),
+    ] {
+        let mut bench = with_service(istio(service.clone(), Value::Null), json!({}), &[80, 9090]);
+        for split in [Split::AT_REST, weighted(20), Split::HandedBack] {
+            assert_eq!(ports_by_match(&mut bench, split), expected, "{service} at {split:?}");
+        }
+    }
+}
+
+#[test]
+fn a_route_for_other_ports_widens_no_match() {
+    let both = |matches: Value| json!({"gateways": ["public", "mesh"], "match": matches});
+    let mut bench =
+        with_service(istio(both(Value::Null), ab_test(json!({"sourceLabels": {"app": "a"}}))), json!({}), &[80, 9090]);
+    let expected = json!([
+        [[{"sourceLabels": {"app": "a"}, "port": 9090}], null],
+        [[{"sourceLabels": {"app": "a"}}], 80],
+        [[{"gateways": ["mesh"], "port": 9090}], null],
+        [null, 80],
+    ]);
+    assert_eq!(ports_by_match(&mut bench, Split::Matched(Percent::ALL)), expected);
+
+    let elsewhere = json!([{"gateways": ["public"]}, {"port": 80}]);
+    let mut bench = with_service(istio(both(elsewhere.clone()), Value::Null), json!({}), &[80, 9090]);
+    assert_eq!(ports_by_match(&mut bench, weighted(20)), json!([[elsewhere, 80]]));
+}
+
+fn put_rule(bench: &mut Bench, name: &str, spec: Value) {
+    bench.put(&format!("DestinationRule/{name}"), json!({"metadata": {}, "spec": spec}));
+}
+
+/// The specs of the rules for `host`, in the order of their names.
+fn rules(bench: &mut Bench, host: &str) -> Vec<Value> {
+    bench.route(Split::AT_REST);
+    let rules =
+        bench.objects.iter().filter(|(key, it)| key.starts_with("DestinationRule/") && it["spec"]["host"] == host);
+    rules.map(|(_, rule)| rule["spec"].clone()).collect()
+}
+
+fn hashing() -> Value {
+    json!({"loadBalancer": {"consistentHash": {"httpHeaderName": "user"}}})
+}
+
+fn mutual() -> Value {
+    json!({"tls": {"mode": "ISTIO_MUTUAL"}})
+}
+
+#[test]
+fn no_rule_hides_a_wider_one_and_an_earlier_versions_empty_rules_go() {
+    let mut bench = istio(json!({}), Value::Null);
+    let ours = json!({"labels": {"serin.dev/canary": "release"}});
+    bench.put(PRIMARY, json!({"metadata": ours, "spec": {"host": "web-primary"}}));
+    for (name, host) in
+        [("all", "*.shop.svc.cluster.local"), ("other", "web.other.svc.cluster.local"), ("dud", "web.shop")]
+    {
+        put_rule(&mut bench, name, json!({"host": host, "trafficPolicy": mutual()}));
+    }
+    assert_eq!([rules(&mut bench, "web-primary"), rules(&mut bench, "web-canary")].concat(), [Value::Null; 0]);
+}
+
+#[test]
+fn both_sides_follow_the_users_rule_for_the_main_service() {
+    for mut bench in [istio(json!({}), Value::Null), Bench::sample("istio-existing")] {
+        put_rule(&mut bench, "a", json!({"host": "web", "subsets": [{"name": "v1"}]}));
+        for policy in [hashing(), mutual()] {
+            put_rule(&mut bench, "b", json!({"host": "web.shop.svc.cluster.local", "trafficPolicy": policy}));
+            for side in ["web-primary", "web-canary"] {
+                assert_eq!(rules(&mut bench, side), [json!({"host": side, "trafficPolicy": policy})]);
+            }
+        }
+        let users = bench.objects["DestinationRule/b"].clone();
+        bench.route(Split::HandedBack);
+        assert_eq!(bench.objects["DestinationRule/b"], users);
+        assert!(bench.objects.contains_key(PRIMARY), "the primary may yet have to serve again");
+
+        bench.objects.retain(|key, _| key != "DestinationRule/a" && key != "DestinationRule/b");
+        assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
+    }
+}
+
+#[test]
+fn the_canarys_policy_replaces_only_its_own_sections() {
+    let canarys = json!({"loadBalancer": {"simple": "RANDOM"}, "connectionPool": {"http": {"maxRetries": 1}}});
+    let port = |number: u16| json!({"port": {"number": number}, "tls": {"mode": "DISABLE"}});
+    let mut users =
+        json!({"connectionPool": {"tcp": {"maxConnections": 7}}, "portLevelSettings": [port(80), port(90)]});
+    (users["loadBalancer"], users["tls"]) = (hashing()["loadBalancer"].take(), mutual()["tls"].take());
+    let mut expected = users.clone();
+    for policy in ["", "/portLevelSettings/0"] {
+        let policy = expected.pointer_mut(policy).unwrap();
+        policy["loadBalancer"] = json!({"simple": "RANDOM"});
+        policy["connectionPool"]["http"] = json!({"maxRetries": 1});
+    }
+    for host in ["web", "*.shop.svc.cluster.local", "*.shop.svc.example.org", "*.cluster.local"] {
+        let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
+        put_rule(&mut bench, "a-wider", json!({"host": "*.local", "trafficPolicy": {"outlierDetection": {}}}));
+        put_rule(&mut bench, "b-elsewhere", json!({"host": "*.a-longer-name.svc.cluster.local"}));
+        put_rule(&mut bench, "nearest", json!({"host": host, "trafficPolicy": users}));
+        assert_eq!(
+            rules(&mut bench, "web-canary"),
+            [json!({"host": "web-canary", "trafficPolicy": expected})],
+            "{host}"
+        );
+    }
+}
+
+#[test]
+fn a_rule_for_some_callers_reaches_no_others() {
+    let private = json!({"host": "web", "exportTo": ["."], "trafficPolicy": hashing()});
+    let selective =
+        json!({"host": "web", "workloadSelector": {"matchLabels": {"app": "a"}}, "trafficPolicy": mutual()});
+    let mut bench = istio(json!({}), Value::Null);
+    put_rule(&mut bench, "private", private.clone());
+    put_rule(&mut bench, "selective", selective.clone());
+    let mut copies = rules(&mut bench, "web-primary");
+    copies.iter_mut().for_each(|copy| copy["host"] = json!("web"));
+    assert!(copies.len() == 2 && copies.contains(&private) && copies.contains(&selective), "{copies:?}");
+
+    // The Canary's policy is for everyone, and the narrower rules must be newer to win.
+    bench.plan = istio(json!({"trafficPolicy": mutual()}), Value::Null).plan;
+    let patches = bench.route(Split::AT_REST);
+    assert_eq!(patches[PRIMARY]["spec"], json!({"host": "web-primary", "trafficPolicy": mutual()}));
+    let narrower = patches.iter().filter(|(key, _)| key.starts_with(&format!("{PRIMARY}-")));
+    assert_eq!(narrower.filter(|(_, patch)| patch["kind"] == "DestinationRule").count(), 2);
+    assert_eq!(rules(&mut bench, "web-primary").len(), 3);
+}
+
+#[test]
+fn a_rule_that_the_user_wrote_for_a_side_is_left_to_it() {
+    let own = json!({"host": "web-primary", "trafficPolicy": hashing()});
+    let mut bench = istio(json!({"trafficPolicy": mutual()}), Value::Null);
+    put_rule(&mut bench, "web", json!({"host": "web"}));
+    put_rule(&mut bench, "web-primary", own.clone());
+    assert_eq!(rules(&mut bench, "web-primary"), [json!({"host": "web-primary", "trafficPolicy": mutual()})]);
+    bench.plan = istio(json!({}), Value::Null).plan;
+    assert_eq!(rules(&mut bench, "web-primary"), [own]);
+    assert_eq!(rules(&mut bench, "web-canary"), [json!({"host": "web-canary"})]);
+}
+
+#[test]
+fn flaggers_empty_rule_in_another_cluster_goes_after_a_takeover() {
+    let mut bench = istio(json!({}), Value::Null);
+    bench.settings.remote_mesh = true;
+    put_rule(&mut bench, "web-primary", json!({"host": "web-primary"}));
+    let fixture = bench.ask(|app| app.fixtures()).into_iter().find(|it| it.kind != Kind::SERVICE).unwrap();
+    bench.put(PRIMARY, without_nulls(&fixture.inherited(&bench.objects[PRIMARY], &bench.owner)));
+    assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
+}
+
+#[test]
+fn two_policies_for_the_same_callers_are_refused() {
+    let mut bench = Bench::sample("istio-existing");
+    put_rule(&mut bench, "a", json!({"host": "web", "trafficPolicy": hashing()}));
+    put_rule(&mut bench, "b", json!({"host": "web", "trafficPolicy": hashing()}));
+    assert_eq!(bench.lacks(), None);
+    put_rule(&mut bench, "c", json!({"host": "web", "trafficPolicy": mutual()}));
+    assert!(bench.lacks().unwrap().starts_with("DestinationRules a and c both have a trafficPolicy for Service web"));
+}
+
+fn metadata_of_sides(bench: &Bench) -> Vec<Value> {
+    let services = bench.ask(|app| app.fixtures()).into_iter().filter(|it| it.kind == Kind::SERVICE);
+    services.map(|service| service.laid_over(None, &bench.owner)["metadata"].take()).collect()
+}
+
+#[test]
+fn the_sides_have_the_main_services_waypoint_and_visibility() {
+    const EXPORT_TO: &str = "networking.istio.io/exportTo";
+    let labels = json!({WAYPOINT: "shared", "istio.io/ingress-use-waypoint": "true", "team": "shop"});
+    let from_gateway = || istio(json!({"gateways": ["istio-system/public"]}), Value::Null);
+    for (bench, exported, expected) in [
+        (istio(json!({}), Value::Null), ".", json!(".")),
+        (Bench::sample("istio-existing"), "*", json!("*")),
+        (from_gateway(), "., istio-system", json!("., istio-system")),
+        (from_gateway(), ".", Value::Null),
+    ] {
+        let bench = with_service(bench, json!({"labels": labels, "annotations": {EXPORT_TO: exported}}), &[80]);
+        let sides = metadata_of_sides(&bench);
+        assert_eq!(sides.len(), 2);
+        for side in sides {
+            assert_eq!(side["labels"][WAYPOINT], "shared");
+            assert_eq!(side["labels"]["istio.io/ingress-use-waypoint"], "true");
+            assert_eq!((&side["labels"]["team"], &side["annotations"][EXPORT_TO]), (&Value::Null, &expected));
+        }
+    }
+}
+
+#[test]
+fn a_match_on_the_caller_is_refused_behind_a_waypoint() {
+    let lacks = |service: Value, analysis: Value, labels: [Option<&str>; 2]| {
+        let [of_service, mut of_namespace] = labels.map(|name| without_nulls(&json!({"labels": {WAYPOINT: name}})));
+        let mut bench = with_service(istio(service, analysis), of_service, &[80]);
+        of_namespace["labels"]["kubernetes.io/metadata.name"] = json!("shop");
+        bench.put("Namespace/shop", json!({"metadata": of_namespace}));
+        bench.lacks().unwrap_or_default()
+    };
+    let by_labels = || ab_test(json!({"sourceLabels": {"app": "a"}}));
+    let refusal = "spec.analysis.match[0].sourceLabels.app cannot be tested behind waypoint";
+    assert!(lacks(json!({}), by_labels(), [Some("own"), Some("shared")]).starts_with(&format!("{refusal} own")));
+    assert!(lacks(json!({}), by_labels(), [None, Some("shared")]).starts_with(&format!("{refusal} shared")));
+    let by_namespace = json!({"match": [{"sourceNamespace": "a"}]});
+    assert!(lacks(by_namespace, Value::Null, [Some("own"), None]).starts_with("spec.service.match[0].sourceNamespace"));
+
+    assert_eq!(lacks(json!({}), by_labels(), [Some("none"), Some("shared")]), "");
+    assert_eq!(lacks(json!({"gateways": ["public"]}), by_labels(), [Some("own"), None]), "");
+    assert_eq!(lacks(json!({}), ab_test(json!({"headers": {"a": {"exact": "b"}}})), [Some("own"), None]), "");
+
+    let mut bench = istio(json!({}), by_labels());
+    bench.settings.is_namespaced = true;
+    assert!(bench.ask(|app| app.lookups()).iter().all(|lookup| lookup.kind.namespaced));
+}
+
+#[test]
+fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
+    let policy = |services: &[&str]| {
+        let targets = Vec::from_iter(services.iter().map(|name| json!({"kind": "Service", "name": name})));
+        json!({"metadata": {}, "spec": {"targetRefs": targets, "rules": [{}]}})
+    };
+    let mut bench = istio(json!({}), Value::Null);
+    bench.put("AuthorizationPolicy/staff", policy(&["web", "web-primary"]));
+    let when_new = |bench: &Bench| {
+        let new = App { revisions: Default::default(), ..bench.app(&[]) };
+        let answer = |lookup: crate::Lookup| {
+            let policy = &bench.objects["AuthorizationPolicy/staff"];
+            let is_found = lookup.kind.name == "AuthorizationPolicy" && lookup.key == "web";
+            (lookup, Vec::from_iter(is_found.then(|| ("staff".to_owned(), policy.clone()))))
+        };
+        App { looked_up: &Vec::from_iter(new.lookups().into_iter().map(answer)), ..new }.lacks()
+    };
+    assert!(when_new(&bench).unwrap().starts_with("AuthorizationPolicy staff targets Service web, and requests to"));
+
+    let mut bench = with_service(bench, json!({"labels": {WAYPOINT: "shared"}}), &[80]);
+    assert!(bench.lacks().is_some());
+    bench.annotations = json!({"serin.dev/ignore-policies": "Sidecar, AuthorizationPolicy/staff"});
+    assert_eq!(bench.lacks(), None);
+    bench.annotations = Value::Null;
+    bench.put("AuthorizationPolicy/twin", policy(&["web-canary"]));
+    assert_eq!(bench.lacks(), None);
+}
+
+#[test]
+fn istios_errors_object_only_to_the_generation_that_they_are_about() {
+    let objection = |sample: &str, kind: &str, status: Value| {
+        let report = json!({"kind": kind, "generation": 2, "status": status});
+        match Bench::sample(sample).ask(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report)) {
+            Some(Objection::Refused(_)) => "refused",
+            Some(Objection::Pending(_)) => "pending",
+            None => "",
+        }
+    };
+    let said = |level: &str, codes: &[&str], generation: &str| {
+        let messages = Vec::from_iter(codes.iter().map(|code| json!({"level": level, "type": {"code": code}})));
+        json!({"observedGeneration": generation, "validationMessages": messages})
+    };
+    let reconciled =
+        |status: &str| json!({"observedGeneration": 2, "conditions": [{"type": "Reconciled", "status": status}]});
+    for (status, to_ours, to_users) in [
+        (said("ERROR", &["IST0101", "IST0106"], "2"), "refused", ""),
+        (said("ERROR", &["IST0106"], "1"), "", ""),
+        (said("ERROR", &["IST0101"], "2"), "pending", ""),
+        (said("ERROR", &["IST0109"], "2"), "pending", ""),
+        (said("ERROR", &["IST0112"], "2"), "", ""),
+        (said("WARNING", &["IST0132"], "2"), "", ""),
+        (said("ERROR", &[], "1"), "", ""),
+        (reconciled("False"), "pending", "pending"),
+        (reconciled("True"), "", ""),
+    ] {
+        assert_eq!(objection("istio", "VirtualService", status.clone()), to_ours, "{status}");
+        assert_eq!(objection("istio-existing", "DestinationRule", status.clone()), to_ours, "{status}");
+        assert_eq!(objection("istio-existing", "VirtualService", status.clone()), to_users, "{status}");
+    }
+}
