@@ -2,8 +2,9 @@
 //! object, and giving up the ownership of its fields.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, hold::without_operators_fields, resources::TargetKind};
+use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
 use serin_release::Stage;
+use serin_workload::target::{Change, Pause};
 
 use super::{Job, Writer};
 use crate::{
@@ -25,6 +26,7 @@ impl Writer<'_> {
         for seen in job.scene.held.iter().filter(|seen| held.iter().all(|held| held.address != seen.address)) {
             self.mark(seen, seen.marks().as_ref().and_then(admission::release)).await;
         }
+        self.unmark_queued_edit().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.
         if job.pass.context.workloads.holds_edits {
             for seen in job.to_disown(&held) {
@@ -42,6 +44,25 @@ impl Writer<'_> {
                 self.job.apply(seen, patch),
             )
             .await;
+        }
+    }
+
+    /// The webhook marks an edited Deployment until the status speaks of the edit. Other stages take that mark off
+    /// along with any pause, but a queued release leaves its target alone, perhaps for days.
+    async fn unmark_queued_edit(&mut self) {
+        let (job, seen) = (self.job, &self.job.scene.workloads.target);
+        let Some(target) = &job.scene.workloads.candidate else { return };
+        let is_queued = matches!(job.decision.state.stage, Stage::Queued { .. });
+        if !is_queued || target.kind != TargetKind::Deployment || matches!(target.hold, Hold::On(_)) {
+            return;
+        }
+        let change = Change { pause: Some(Pause::End), ..Change::default() };
+        let Some(patch) = change.patch(target, job.pass.now).filter(|_| self.is_current(seen)) else { return };
+        // Each edit needs one of these, which is no fight with anyone.
+        let write = Write::new(Slot::Hold(seen.address.clone()), &seen.address, &target.generation);
+        if let Some(reply) = self.attempt(write, job.apply(seen, patch)).await {
+            // Whatever other webhooks add to this write is no new revision.
+            self.notes.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (target.uid.clone(), it));
         }
     }
 
