@@ -11,6 +11,10 @@ scrape_configs:
   - job_name: traefik
     static_configs:
       - targets: ["127.0.0.1:8082"]
+  # Only the tests of a real Skipper listen there.
+  - job_name: skipper
+    static_configs:
+      - targets: ["127.0.0.1:9911", "127.0.0.1:9912", "127.0.0.1:9913"]
   # The node serves every pod's series, already labelled. Prometheus's own pod discovery takes up
   # to ten seconds to notice a pod, which is longer than a whole release here.
   - job_name: pods

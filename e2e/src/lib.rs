@@ -22,6 +22,7 @@ pub mod fixtures;
 pub mod flagger;
 pub mod gatekeeper;
 pub mod harm;
+pub mod ingresses;
 pub mod knative;
 pub mod node;
 pub mod operator;

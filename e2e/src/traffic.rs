@@ -55,7 +55,7 @@ pub struct Sample {
     pub outcome: Result<Answer, String>,
 }
 
-/// Sends one request for `host`.
+/// Sends one request for `host`. A whole URL in its place does not go through Traefik.
 pub async fn request(http: &reqwest::Client, host: &str) -> Sample {
     request_with(http, host, None).await
 }
@@ -67,7 +67,7 @@ pub type Header = (&'static str, String);
 pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Header>) -> Sample {
     let at = Timestamp::now();
     let outcome = async {
-        let request = http.get(TRAEFIK).header("host", host);
+        let request = if host.contains("://") { http.get(host) } else { http.get(TRAEFIK).header("host", host) };
         let reply = extra.into_iter().fold(request, |request, (name, value)| request.header(*name, value)).send().await;
         let reply = reply.map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
         let header = |name| reply.headers().get(name)?.to_str().ok();

@@ -9,6 +9,7 @@ mod alerts;
 mod applying;
 mod autoscalers;
 mod by_pods;
+mod chart;
 mod checks;
 mod config;
 mod control_plane;
@@ -51,6 +52,7 @@ mod scope;
 mod secrets;
 mod selectors;
 mod services;
+mod shared_ingress;
 mod splits;
 mod status;
 mod stored;
@@ -222,9 +224,12 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         router_troubles::knative_serves_only_the_revision_that_passed,
     ];
     let without_traffic = tests![
+        shared_ingress::two_canaries_that_start_at_once_each_get_a_copy_and_keep_it,
         secrets::a_rotated_password_brings_back_a_primary_that_is_down,
         secrets::a_secret_that_is_missing_keeps_no_other_from_being_rotated,
+        router_troubles::a_backends_policy_comes_before_the_route_and_a_refused_step_is_withdrawn,
         removal::a_namespace_that_takes_serin_or_its_role_along_is_not_held_up,
+        chart::the_bundled_prometheus_has_a_valid_service_under_the_longest_release_name,
         restore::a_canary_that_comes_first_waits_and_keeps_its_verdicts_and_history,
         restore::the_users_service_is_waited_for_if_it_comes_last,
         restore::objects_that_have_lost_every_tie_are_found_by_their_marks,
