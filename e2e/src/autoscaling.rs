@@ -20,8 +20,11 @@ use crate::{
     timeline::is_ready,
 };
 
-/// While this annotation is on a ScaledObject, KEDA keeps the workload at its value.
+/// On a ScaledObject, this annotation has KEDA give the workload that many pods, and stop scaling it.
 pub const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
+
+/// While this one is `true`, KEDA leaves the workload at whatever size it has.
+pub const KEDA_FREEZE: &str = "autoscaling.keda.sh/paused";
 
 /// How long an autoscaler goes on wanting the most pods that it has lately wanted.
 pub const DOWNSCALE_WINDOW: Duration = Duration::from_secs(3);
@@ -72,9 +75,9 @@ impl Demand {
         let (api, pods) = (api.clone(), Arc::new(AtomicU64::new(pods)));
         let demand = pods.clone();
         let task = tokio::spawn(async move {
-            let mut wishes = Vec::new();
+            let (mut wishes, mut pauses) = (Vec::new(), HashMap::new());
             loop {
-                complain("KEDA", play_keda(&api, demand.load(Ordering::Relaxed), &mut wishes).await);
+                complain("KEDA", play_keda(&api, demand.load(Ordering::Relaxed), &mut wishes, &mut pauses).await);
                 sleep(PERIOD).await;
             }
         });
@@ -166,7 +169,8 @@ struct Wish {
     at: Instant,
 }
 
-async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>) -> Result<()> {
+/// `pauses` has the version of each workload's ScaledObject that was last acted on.
+async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>, pauses: &mut HashMap<&str, Value>) -> Result<()> {
     // Read first and named in the patch, so that nothing is scaled on the word of an outdated ScaledObject.
     let deployments = api.list(kind::DEPLOYMENT, "").await?;
     let scalers = api.list(kind::SCALED_OBJECT, "").await?;
@@ -177,9 +181,16 @@ async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>) -> Result<()>
             continue;
         };
         let field = |name: &str| scaler["spec"][name].as_u64();
-        let paused = text(&scaler["metadata"]["annotations"][KEDA_PAUSE]).parse().ok();
+        let metadata = &scaler["metadata"];
+        let paused = text(&metadata["annotations"][KEDA_PAUSE]).parse().ok();
+        let has_hpa = paused.is_none() && metadata["annotations"][KEDA_FREEZE] != "true";
         // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's memory.
-        wishes.retain(|it| it.workload != name || (paused.is_none() && it.at.elapsed() < DOWNSCALE_WINDOW));
+        wishes.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
+        // It sets a paused count when the ScaledObject changes, and does not defend it against others.
+        let version = json!([metadata["uid"], metadata["generation"], paused]);
+        if !has_hpa && (paused.is_none() || pauses.get(name) == Some(&version)) {
+            continue;
+        }
         wishes.push(Wish { workload: name, pods: (demand * share).div_ceil(100), at: Instant::now() });
         let needed = wishes.iter().filter(|it| it.workload == name).map(|it| it.pods).max().unwrap_or(0);
         let idle = field("idleReplicaCount").filter(|_| needed == 0);
@@ -189,6 +200,7 @@ async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>) -> Result<()>
             let metadata = json!({"resourceVersion": deployment["metadata"]["resourceVersion"]});
             api.patch(kind::DEPLOYMENT, name, json!({"metadata": metadata, "spec": {"replicas": replicas}})).await?;
         }
+        pauses.insert(name, version);
     }
     Ok(())
 }
