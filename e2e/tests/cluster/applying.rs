@@ -8,7 +8,7 @@ use serin_e2e::{
     Site,
     api::{Kind, kind, text},
     autoscaling::hpa,
-    cluster::kubectl,
+    cluster::{helm, kubectl},
     fixtures::{self, App, PRIMARY, WEB},
     sandbox::scratch,
     traffic::Traffic,
@@ -29,6 +29,7 @@ pub fn table() -> impl Iterator<Item = Test> {
     ];
     let without = tests![
         applying::no_kind_of_target_meets_a_conflict,
+        applying::no_way_of_helms_points_the_service_at_the_idle_target,
         applying::with_no_webhook_a_forced_apply_is_repaired_and_reported,
     ];
     with_traffic.into_iter().chain(without.map(Test::light))
@@ -248,6 +249,37 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     ensure_eq!(status["status"]["lastAppliedSpec"], status["status"]["lastPromotedSpec"]);
     ensure_eq!(status["status"]["release"]["state"]["runs"], 2);
     Ok(())
+}
+
+/// A HelmRelease forces conflicts in upgrades and rollbacks, and Helm 3 merges on the client.
+pub async fn no_way_of_helms_points_the_service_at_the_idle_target(site: &mut Site) -> Result<()> {
+    let folder = scratch(&format!("{}-chart", site.name));
+    fs::create_dir_all(folder.join("templates"))?;
+    fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}")?;
+    let objects = [fixtures::service()?, deployment("v1", 1)?, fixtures::one_step(json!({}))?];
+    for (index, object) in objects.iter().enumerate() {
+        fs::write(folder.join(format!("templates/{index}.yaml")), serde_saphyr::to_string(object)?)?;
+    }
+    let chart = folder.to_string_lossy();
+    start_with_webhook(site).await?;
+    helm(&["install", WEB, &chart, "-n", &site.name]).await?;
+    site.phase("Initialized").await?;
+
+    let ways = [
+        ["upgrade", WEB, &chart, "--server-side=true"],
+        ["upgrade", WEB, &chart, "--force-conflicts"],
+        ["rollback", WEB, "1", "--force-conflicts"],
+        ["upgrade", WEB, &chart, "--server-side=false"],
+    ];
+    for way in ways {
+        helm(&[&way[..], &["-n", &site.name]].concat()).await?;
+    }
+    let writes = site.cluster.audit.writes(&site.name)?;
+    let services = writes.iter().filter(|write| write.is("services", WEB));
+    let mut selected = Vec::from_iter(services.map(|write| text(&write.object["spec"]["selector"]["app"])));
+    selected.dedup();
+    ensure_eq!(selected, [WEB, PRIMARY]);
+    has_sizes(site, 1, 0).await
 }
 
 pub async fn with_no_webhook_a_forced_apply_is_repaired_and_reported(site: &mut Site) -> Result<()> {
