@@ -6,6 +6,7 @@
 mod access;
 mod admission;
 mod alerts;
+mod apisix;
 mod applying;
 mod autoscalers;
 mod by_pods;
@@ -224,6 +225,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         router_troubles::knative_serves_only_the_revision_that_passed,
     ];
     let without_traffic = tests![
+        apisix::the_sides_get_the_upstream_before_the_route_and_lose_it_with_the_canary,
         shared_ingress::two_canaries_that_start_at_once_each_get_a_copy_and_keep_it,
         secrets::a_rotated_password_brings_back_a_primary_that_is_down,
         secrets::a_secret_that_is_missing_keeps_no_other_from_being_rotated,
