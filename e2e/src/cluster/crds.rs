@@ -32,6 +32,17 @@ const fn project(file: &'static str, versions: &'static str, kinds: &'static [(&
 pub const CONTOUR: Project = project("contour", "v1", &[("projectcontour.io", "HTTPProxy")]);
 /// Istio's.
 pub const ISTIO: Project = project("istio", "v1 v1beta1", &[("networking.istio.io", "VirtualService DestinationRule")]);
+/// The rest of Istio's, which a real istiod reads. The cluster starts without them.
+pub const ISTIO_MESH: Project = project(
+    "istio-mesh",
+    "v1 v1beta1 v1alpha3 v1alpha1",
+    &[
+        ("networking.istio.io", "Gateway Sidecar EnvoyFilter ProxyConfig ServiceEntry WorkloadEntry WorkloadGroup"),
+        ("security.istio.io", "AuthorizationPolicy PeerAuthentication RequestAuthentication"),
+        ("telemetry.istio.io", "Telemetry"),
+        ("extensions.istio.io", "WasmPlugin"),
+    ],
+);
 /// KEDA's.
 pub const KEDA: Project = project("keda", "v1alpha1", &[("keda.sh", "ScaledObject")]);
 /// The Prometheus Operator's. The cluster starts without them.
@@ -48,8 +59,9 @@ pub const TRAEFIK: Project = project(
 );
 
 /// Every router's.
-pub const ROUTERS: [Project; 10] = [
+pub const ROUTERS: [Project; 11] = [
     project("apisix", "v2", &[("apisix.apache.org", "ApisixRoute")]),
+    project("apisix-upstream", "v2", &[("apisix.apache.org", "ApisixUpstream")]),
     project("appmesh", "v1beta2", &[("appmesh.k8s.aws", "VirtualNode VirtualRouter VirtualService")]),
     CONTOUR,
     project(
