@@ -303,7 +303,7 @@ fn istios_errors_object_only_to_the_generation_that_they_are_about() {
         (said("ERROR", &["IST0106"], "1"), "", ""),
         (said("ERROR", &["IST0101"], "2"), "pending", ""),
         (said("ERROR", &["IST0109"], "2"), "pending", ""),
-        (said("ERROR", &["IST0112"], "2"), "", ""),
+        (said("ERROR", &["IST0112", "IST0173"], "2"), "", ""),
         (said("WARNING", &["IST0132"], "2"), "", ""),
         (said("ERROR", &[], "1"), "", ""),
         (reconciled("False"), "pending", "pending"),

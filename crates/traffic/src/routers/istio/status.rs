@@ -15,13 +15,14 @@ use crate::{
 /// The object fails the webhook's checks, and was stored all the same.
 const INVALID: &str = "IST0106";
 
-/// A destination has no port. That is how calls in the mesh keep theirs.
-const NO_PORT: &str = "IST0112";
+/// Errors that stop no route. A destination with no port is how calls in the mesh keep theirs, and a subset with no
+/// pods can only be in a rule of the user's.
+const HARMLESS: [&str; 2] = ["IST0112", "IST0173"];
 
 pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let status = current(report)?;
     let errors = items(&status["validationMessages"]).filter(|message| message["level"] == "ERROR");
-    let codes = errors.filter_map(|message| message["type"]["code"].as_str()).filter(|code| *code != NO_PORT);
+    let codes = errors.filter_map(|message| message["type"]["code"].as_str()).filter(|code| !HARMLESS.contains(code));
     Objection::gravest(codes.map(error).chain(undistributed(status)))
 }
 
