@@ -42,20 +42,37 @@ pub struct Lag {
     pub endpoints: Duration,
     /// From the write of a route until the last request that followed the one before has ended.
     pub drain: Duration,
+    /// The label with which a namespace has its pods wait for this router before they are ready. Without it, a
+    /// rolling update stops old pods before new ones get requests.
+    pub gate_label: Option<&'static str>,
 }
 
 impl Lag {
     /// That of a router which watches the cluster. Its watch is not ours, and it may fail a Service that looks empty.
-    pub const WATCHING: Self =
-        Self { route: Duration::ZERO, endpoints: Duration::from_secs(2), drain: Duration::from_secs(10) };
+    pub const WATCHING: Self = Self {
+        route: Duration::ZERO,
+        endpoints: Duration::from_secs(2),
+        drain: Duration::from_secs(10),
+        gate_label: None,
+    };
 
     /// That of a cloud's load balancer, going by the defaults of AWS's. A rule is given 15 seconds. A pod is then checked
     /// twice, 15 seconds apart, and a request may be idle for 60.
-    pub const LOAD_BALANCER: Self =
-        Self { route: Duration::from_secs(15), endpoints: Duration::from_secs(45), drain: Duration::from_secs(75) };
+    pub const LOAD_BALANCER: Self = Self {
+        route: Duration::from_secs(15),
+        endpoints: Duration::from_secs(45),
+        drain: Duration::from_secs(75),
+        gate_label: None,
+    };
 
-    /// With the user's own `drain`, which no other wait outlasts.
+    /// The same, with AWS's readiness gate.
+    pub const AWS: Self = Self { gate_label: Some("elbv2.k8s.aws/pod-readiness-gate-inject"), ..Self::LOAD_BALANCER };
+
+    /// With the user's own `drain`. One below the usual says that the router is quick, and no other wait outlasts it.
     pub fn with_drain(self, drain: Duration) -> Self {
-        Self { route: self.route.min(drain), endpoints: self.endpoints.min(drain), drain }
+        if drain >= Self::WATCHING.drain {
+            return Self { drain, ..self };
+        }
+        Self { route: self.route.min(drain), endpoints: self.endpoints.min(drain), drain, ..self }
     }
 }

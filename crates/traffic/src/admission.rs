@@ -7,13 +7,11 @@ use crate::{
     PRIMARY_REVISION,
     original::{ORIGINAL, Original},
     ports::is_same,
+    replaced::{REPLACED, Replaced},
 };
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
 pub const MARKS: [&str; 2] = [ORIGINAL, PRIMARY_REVISION];
-
-/// The start of the annotation in which each Canary notes what it has replaced in a user's route.
-const REPLACED: &str = "serin.dev/was-";
 
 /// What to store when someone other than serin updates an adopted Service from `old` to `new`, which must have the
 /// current [`MARKS`]. It goes on leading to the same pods and ports, and what was asked for is saved as the user's.
@@ -82,11 +80,11 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
     let records = Vec::from_iter(annotations.filter(|(key, _)| key.starts_with(REPLACED)));
     let mut admitted = new.clone();
     for (key, text) in &records {
-        let record: Map<_, _> = serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default();
+        let (service, Replaced(record)) = (key.trim_start_matches(REPLACED), Replaced::parse(text));
         if old["kind"] == Kind::INGRESS.name {
-            keep_action(old, &mut admitted, key.trim_start_matches(REPLACED), &record);
+            keep_action(old, &mut admitted, service, &record);
         } else {
-            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, place, &rule["backends"]));
+            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, service, place, &rule["backends"]));
         }
     }
     if admitted != *new {
@@ -116,15 +114,14 @@ fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<St
     paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
 }
 
-/// `place` is a list of rules and an index, as in `http/2`.
-fn keep_split(old: &Value, admitted: &mut Value, place: &str, users: &Value) {
-    let pointer = format!("/spec/{place}");
-    let Some((live, asked)) = old.pointer(&pointer).zip(admitted.pointer_mut(&pointer)) else { return };
-    if !users.is_array() || live["name"] != asked["name"] {
-        return;
-    }
-    for field in ["backendRefs", "route"] {
-        if asked[field] == *users {
+/// `place` is a list of rules and an index, as in `http/2`. The edit may have moved the rule within its list.
+fn keep_split(old: &Value, admitted: &mut Value, service: &str, place: &str, users: &Value) {
+    let Some(((list, _), live)) = place.split_once('/').zip(old.pointer(&format!("/spec/{place}"))) else { return };
+    // An earlier edit may have moved it too, and serin has yet to note where to.
+    let is_split = |field: &&str| users.is_array() && live[field].to_string().contains(&format!("\"{service}-primary"));
+    let Some(field) = ["backendRefs", "route"].into_iter().find(is_split) else { return };
+    for asked in items_mut(admitted.pointer_mut(&format!("/spec/{list}"))) {
+        if asked["name"] == live["name"] && asked[field] == *users {
             asked[field] = live[field].clone();
         }
     }

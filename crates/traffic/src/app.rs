@@ -41,7 +41,7 @@ pub struct Reference {
     pub name: String,
 }
 
-/// Such an object, with its `status` if its kind reports, or why it cannot be had.
+/// Such an object, with its `generation` and `status` if its kind reports, or why it cannot be had.
 pub type Found = (Reference, Result<Value, String>);
 
 /// What the routes do about session affinity.
@@ -98,6 +98,10 @@ pub struct App<'a> {
     pub looked_up: &'a [LookedUp],
     /// The time. With none there will be no later write, so each split is reached in one step.
     pub now: Option<Timestamp>,
+    /// Whether the stable side has a ready pod, and whether the candidate has.
+    pub has_pods: [bool; 2],
+    /// Whether traffic has yet to leave the user's workload for the first time.
+    pub is_adopting: bool,
 }
 
 impl App<'_> {

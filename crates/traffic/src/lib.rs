@@ -15,6 +15,7 @@ mod lookup;
 mod object;
 mod original;
 mod ports;
+mod replaced;
 mod routers;
 mod services;
 #[cfg(test)]

@@ -5,6 +5,8 @@ use serin_api::{Claim, Kind, Metadata, Owner};
 
 use crate::{
     original::{Original, is_adopted},
+    replaced::{REPLACED, Replaced},
+    routers::overlap,
     services::Shape,
 };
 
@@ -89,6 +91,15 @@ impl Object {
     /// The part of this object that decides where traffic goes.
     pub fn routing_only(&self) -> Self {
         Self { metadata: None, ..self.clone() }
+    }
+
+    /// The same object whenever it is rendered, so that a write which is tried again can be known for the same.
+    pub fn without_times(&self) -> Self {
+        let mut object = self.clone();
+        for (_, record) in object.steering.iter_mut().filter(|(key, _)| key.starts_with(REPLACED)) {
+            *record = overlap::without_time(Replaced::parse(record));
+        }
+        object
     }
 
     /// Whether the object stays its user's, who may well have something that puts it back.

@@ -46,12 +46,26 @@ pub(crate) struct Shape {
 }
 
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
+    // What the router objects to may be one of those settings, and would break a side that serves.
+    let is_refused = app.lacks().is_some();
     [(Side::Candidate, &app.plan.service.canary), (Side::Stable, &app.plan.service.primary)].map(|(side, metadata)| {
-        let mut inherited = inherited_by_sides(app);
+        let mut inherited = if is_refused { kept_by(app, side) } else { inherited_by_sides(app) };
         inherited.labels.extend(metadata.labels.clone());
         inherited.annotations.extend(metadata.annotations.clone());
         service(app, app.plan.binding.service_of(side), Some(side), &inherited, ports::of_side(app, side))
     })
+}
+
+/// What `side` has taken from the main Service so far.
+fn kept_by(app: &App, side: Side) -> Metadata {
+    let live = if side == Side::Stable { &app.services.stable } else { &app.services.candidate };
+    let Some(live) = live else { return inherited_by_sides(app) };
+    let [labels, annotations] = ["labels", "annotations"].map(|section| {
+        let mut entries = label_map(&live["metadata"][section]);
+        entries.retain(|key, _| (app.router().side_metadata)(key));
+        entries
+    });
+    Metadata { labels, annotations }
 }
 
 /// What the router reads on whichever Service a route leads to, as the main one has it or is about to.
@@ -85,7 +99,8 @@ pub(crate) fn main(app: &App, split: Split) -> Object {
     service(app, app.plan.binding.service.clone(), side, &app.plan.service.apex, ports::of_main(app, side))
 }
 
-fn selected_side(app: &App) -> Side {
+/// The side whose pods the main Service selects now.
+pub(crate) fn selected_side(app: &App) -> Side {
     let is_stable =
         |(main, ours): (&Value, &Selector)| main["spec"]["selector"][&ours.key] == ours.value_for(Side::Stable);
     if app.services.main.as_ref().zip(app.selector).is_some_and(is_stable) { Side::Stable } else { Side::Candidate }

@@ -6,7 +6,7 @@ use serin_api::{
     Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
     resources::TargetKind,
 };
-use serin_release::{Pinning, Stage, State, Ticket};
+use serin_release::{Ending, Pinning, Stage, State, Ticket};
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
 use serin_workload::View;
 
@@ -41,6 +41,8 @@ pub(super) struct Scene {
     pub looked_up: Vec<LookedUp>,
     /// Why it cannot.
     pub router_lacks: Option<String>,
+    /// Whether new pods count as ready before the router can send them requests.
+    pub lacks_readiness_gate: bool,
     pub workloads: Workloads,
     /// The Services and routes.
     pub traffic: Vec<Seen>,
@@ -91,6 +93,8 @@ impl Scene {
             found: &self.found,
             looked_up: &self.looked_up,
             now: (self.state.stage != Stage::Terminating).then_some(self.now),
+            has_pods: [stable, candidate].map(|side| side.as_ref().is_some_and(|it| it.capacity.ready > 0)),
+            is_adopting: matches!(self.state.stage, Stage::Withdrawing { ending: Ending::Initialized, .. }),
             revisions: Revisions {
                 stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
                 candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),
@@ -233,7 +237,7 @@ impl Scene {
                 && (object.kind, &object.name) == (Kind::SERVICE, &self.plan.binding.service_of(Side::Stable))
         };
         let seen = self.seen(object).filter(|seen| seen.cached.is_some() || !self.deleting || is_needed())?;
-        seen.change(attempts, || intent(object), |live| object.laid_over(live, &self.owner))
+        seen.change(attempts, || intent(&object.without_times()), |live| object.laid_over(live, &self.owner))
     }
 
     /// Something that a run needs and cannot have.

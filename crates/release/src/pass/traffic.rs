@@ -50,13 +50,19 @@ impl Pass<'_> {
         if self.objection().is_some() { Obstacle::Acceptance } else { Obstacle::Route }
     }
 
+    /// Fails if the router has refused a split that puts requests at stake.
+    pub fn check_refusal(&self) -> Result<(), Cause> {
+        let is_at_stake = self.state.split().is_some_and(Split::exposes_candidate);
+        match self.objection() {
+            Some(Objection::Refused(why)) if is_at_stake => Err(Cause::Unaccepted(why.clone())),
+            _ => Ok(()),
+        }
+    }
+
     /// Waits while the router objects to the wanted split. A refusal is waited out only if no request is at stake.
     pub fn await_acceptance(&mut self) -> Ready {
-        let Some(objection) = self.objection() else { return Ok(true) };
-        let cause = Cause::Unaccepted(objection.to_string());
-        if matches!(objection, Objection::Refused(_)) && self.state.split().is_some_and(Split::exposes_candidate) {
-            return Err(cause);
-        }
+        self.check_refusal()?;
+        let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else { return Ok(true) };
         let since = self.wait(Obstacle::Acceptance);
         if self.elapsed(since, self.seen.rules.deadline) { Err(cause) } else { Ok(false) }
     }

@@ -58,6 +58,7 @@ fn update_stable(pass: &mut Pass, run: &mut Run) -> Result<(), Ending> {
     if evacuate {
         pass.evacuate();
     }
+    pass.check_refusal().map_err(Ending::Failed)?;
     if !pass.route_in_place() {
         pass.await_acceptance().map_err(Ending::Failed)?;
     }
@@ -136,7 +137,7 @@ pub(super) fn returning(pass: &mut Pass, run: Run) -> Next {
     pass.keep_candidate(&run);
     let weight = pass.state.weight();
     let short_of_pods = Percent::ratio(pass.candidate_pods(&run), run.size) < weight;
-    let is_ignored = !pass.route_in_place() && pass.await_acceptance().is_err();
+    let is_ignored = pass.check_refusal().is_err() || (!pass.route_in_place() && pass.await_acceptance().is_err());
     if short_of_pods || is_ignored || pass.stable_can_carry() < weight.rest() {
         return finalise(pass, run);
     }

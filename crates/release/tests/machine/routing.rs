@@ -179,3 +179,11 @@ fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
     };
     assert_eq!(time_at_a_step(3), time_at_a_step(0) + 2 * 3);
 }
+
+#[test]
+fn the_primary_is_not_updated_under_an_evacuation_that_is_refused_late() {
+    let mut sim = Sim::releasing(weighted(&[20]), RECREATE);
+    sim.run_until(|sim| sim.state.route.is_some_and(|it| it.split == Split::Evacuated && it.since.is_some()));
+    sim.objection = Some(Objection::Refused("no".into()));
+    sim.ends(Failed, &v(1));
+}

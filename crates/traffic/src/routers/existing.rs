@@ -1,7 +1,8 @@
 //! Routes that the user owns. Between releases they are as the user wrote them, and lead to the main Service. During
 //! one, each backend that is the main Service becomes a pair, with one half for each side.
 
-use serde_json::{Map, Value, json};
+use jiff::Timestamp;
+use serde_json::{Value, json};
 use serin_api::{
     Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, go_json, items, items_mut,
     resources::RouteKind, short_hash,
@@ -11,20 +12,23 @@ use super::{
     PLAIN, Router, WEIGHTS,
     gateway::{self, load_balancers},
     istio,
-    overlap::{Groups, Serving},
+    overlap::{Goal, Groups, Serving},
 };
-use crate::{App, Object, Reference, object::Body, services::sides_have_port};
+use crate::{App, Lookup, Object, Reference, object::Body, replaced::Replaced, services::sides_have_port};
 
 pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES], ..WEIGHTS },
     references: |app| app.plan.binding.routes.iter().map(|route| reference(app, route)).collect(),
-    vet_references: |app| app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)),
-    render: |app, split| app.plan.binding.routes.iter().map(|route| render(app, split, route)).collect(),
-    lookups: gateway::policies::lookups,
+    vet_references: |app| {
+        app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)).and(load_balancers::vet(app))
+    },
+    render: render_all,
+    lookups: |app| [gateway::policies::lookups(app), lookups(app)].concat(),
+    lookup_keys: &[(gateway::HTTP_ROUTE, Replaced::keys), (gateway::GRPC_ROUTE, Replaced::keys)],
     fixtures: gateway::policies::copies,
     objection,
     lag: load_balancers::lag,
-    next_step: |app, split| app.plan.binding.routes.iter().filter_map(|route| groups(app, split, route)?.until()).min(),
+    next_step,
     edits_in_place: true,
     ..PLAIN
 };
@@ -128,14 +132,14 @@ impl Layout {
     }
 
     /// `backends` with the main Service made a pair. The others keep their part of the whole.
-    fn parted(&self, app: &App, backends: &[Value], share: Percent) -> Vec<Value> {
+    fn parted(&self, app: &App, backends: &[Value], share: Percent, heaviest: u64) -> Vec<Value> {
         // To Istio a lone destination gets everything, whatever its weight.
         let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
         let weights: Vec<_> = backends.iter().map(|it| if takes_all { 1 } else { self.weight(it) }).collect();
         let unit = weights.iter().copied().fold(0, greatest_common_divisor).max(1);
         let total: u64 = weights.iter().map(|weight| weight / unit).sum();
         // Whole percentages where they will do, and never beyond the limit.
-        let scale = if total.saturating_mul(100) <= HEAVIEST { 100 } else { 1 };
+        let scale = (heaviest / total.max(1)).clamp(1, 100);
         let mut parted = Vec::new();
         for (backend, weight) in backends.iter().zip(weights) {
             let weight = weight / unit * scale;
@@ -156,26 +160,6 @@ impl Layout {
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
-/// What serin has replaced in an object of the user's, in an annotation for each main Service, since several Canaries
-/// may share one. This is a stored format.
-#[derive(Default)]
-pub(super) struct Replaced(pub Map<String, Value>);
-
-impl Replaced {
-    fn key(app: &App) -> String {
-        format!("serin.dev/was-{}", app.main())
-    }
-
-    pub fn of(app: &App, object: &Value) -> Self {
-        let text = object["metadata"]["annotations"][Self::key(app)].as_str().unwrap_or_default();
-        Self(serde_json::from_str(text).unwrap_or_default())
-    }
-
-    pub fn stored_on(self, app: &App, object: Object) -> Object {
-        object.steered(Self::key(app), (!self.0.is_empty()).then(|| go_json(&self.0.into())))
-    }
 }
 
 fn reference(app: &App, route: &UsersRoute) -> Reference {
@@ -215,22 +199,72 @@ fn vet(app: &App, route: &UsersRoute) -> Result<(), String> {
     }
 }
 
-/// The target groups that the route is to have now, if a cloud's load balancer serves it.
-fn groups(app: &App, split: Split, route: &UsersRoute) -> Option<Groups> {
-    let live = app.find(&reference(app, route), "existingRoutes").ok()?;
-    load_balancers::groups(app, live, split).filter(|_| vet(app, route).is_ok())
+const GATEWAY_KINDS: [RouteKind; 2] = [RouteKind::HttpRoute, RouteKind::GrpcRoute];
+
+/// Asks for the routes that serin has changed, of the kinds that are known to be served.
+pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+    let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind == *kind);
+    GATEWAY_KINDS
+        .map(|kind| Layout::of(kind).kind)
+        .into_iter()
+        .filter(is_used)
+        .map(|kind| Replaced::lookup(app, kind))
+        .collect()
 }
 
-fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
-    let layout = Layout::of(route.kind);
+/// A route of the user's, and where it is to lead.
+struct Route<'a> {
+    named: UsersRoute,
+    live: &'a Value,
+    goal: Goal,
+    /// Its target groups, if a cloud's load balancer serves it.
+    groups: Option<Groups>,
+}
+
+/// The routes that the spec names, and those that it used to.
+fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
+    let mut routes = Vec::new();
+    for named in &app.plan.binding.routes {
+        let Ok(live) = app.find(&reference(app, named), "existingRoutes") else { continue };
+        // A route that cannot be split any more is left leading to the main Service.
+        let can_split = vet(app, named).and(load_balancers::vet(app)).is_ok();
+        let goal = if can_split { Goal::Split(split) } else { Goal::Main(split) };
+        let groups = load_balancers::groups(app, live, goal).filter(|_| can_split);
+        routes.push(Route { named: named.clone(), live, goal, groups });
+    }
+    for kind in GATEWAY_KINDS {
+        for (name, live) in Replaced::bearers(app, Layout::of(kind).kind) {
+            let (named, goal) = (UsersRoute { kind, name: name.clone(), rules: Vec::new() }, Goal::Main(split));
+            if !app.references().contains(&reference(app, &named)) {
+                routes.push(Route { named, live, goal, groups: load_balancers::groups(app, live, goal) });
+            }
+        }
+    }
+    routes
+}
+
+pub(super) fn next_step(app: &App, split: Split) -> Option<Timestamp> {
+    routes(app, split).iter().filter_map(|route| route.groups?.until()).min()
+}
+
+pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
+    let missing = app.plan.binding.routes.iter().map(|route| reference(app, route));
+    let missing = missing.filter(|route| app.find(route, "existingRoutes").is_err());
+    let untouched = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
+    routes(app, split).into_iter().map(|route| render(app, route)).chain(untouched).collect()
+}
+
+fn render(app: &App, Route { named, live, goal, groups }: Route) -> Object {
+    let (route, layout) = (&named, Layout::of(named.kind));
     let edit = |body| app.object(layout.kind, &route.name, body);
-    let Ok(live) = app.find(&reference(app, route), "existingRoutes") else { return edit(Body::edit([])) };
-    let groups = groups(app, split, route);
-    let split = groups.map_or(split, |groups| groups.split_of_sides(split));
-    // A route that cannot be split any more is left leading to the main Service.
-    let is_split = split != Split::HandedBack && vet(app, route).is_ok();
-    let share = if is_split { split.share(Side::Candidate) } else { Percent::NONE };
+    let split = match (goal, groups) {
+        (_, Some(groups)) => goal.split_at(groups),
+        (Goal::Split(split) | Goal::Main(split @ Split::HandedBack), None) => split,
+        (Goal::Main(_), None) => Split::AT_REST,
+    };
+    let share = if split == Split::HandedBack { Percent::NONE } else { split.share(Side::Candidate) };
     let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != Groups::Only(Serving::Main));
+    let heaviest = if groups.is_some() { load_balancers::HEAVIEST } else { HEAVIEST };
     let (earlier, mut replaced) = (Replaced::of(app, live), Replaced::default());
 
     let mut lists: Vec<_> = layout.rule_lists.iter().map(|list| (*list, live["spec"][list].clone())).collect();
@@ -240,6 +274,7 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
             let (place, is_chosen) = (format!("{list}/{index}"), is_chosen(route, rule));
             let mut records = earlier.0.get(&place).into_iter().chain(earlier.0.values());
             let record = records.find(|record| record["written"] == digest(&backends));
+            let backends = if groups.is_some() { load_balancers::without_overlap(app, backends) } else { backends };
             let may_join = is_chosen || record.is_some() || split == Split::HandedBack;
             let joined = layout.joined(app, &backends).filter(|_| may_join);
             // The record only brings back the user's own spelling. Once the backends have been edited, it is no use.
@@ -256,15 +291,11 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
                 rule[layout.backends] = whole.into();
                 continue;
             }
-            let parted = layout.parted(app, &whole, share);
+            let parted = layout.parted(app, &whole, share, heaviest);
             // Another Canary in this rule may have scaled every weight.
-            let is_right =
-                joined.is_some_and(|joined| same_proportions(&layout, &layout.parted(app, &joined, share), &backends));
-            let written = match groups {
-                Some(Groups::Both { .. }) => load_balancers::overlapped(app, parted, groups),
-                _ if is_right => backends,
-                _ => parted,
-            };
+            let again = joined.map(|joined| layout.parted(app, &joined, share, heaviest));
+            let is_right = again.is_some_and(|again| same_proportions(&layout, &again, &backends));
+            let written = load_balancers::overlapped(app, if is_right { backends } else { parted }, groups);
             if needs_pairs {
                 let original = (!stays_a_pair).then_some(whole);
                 replaced.0.insert(place, json!({"backends": original, "written": digest(&written)}));
@@ -287,10 +318,12 @@ fn render(app: &App, split: Split, route: &UsersRoute) -> Object {
 /// The user's other rules and backends may be broken. That counts only if the split broke them, or a side is named.
 fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let record = Replaced::of(app, report);
-    gateway::status::objection(app, report, |flaw, condition| {
+    gateway::objection(app, split, report, |flaw, condition| {
         let is_older = record.0.get(FLAWS).into_iter().flat_map(items).any(|older| older == flaw.condition);
         let message = condition["message"].as_str().unwrap_or_default();
-        let names_a_side = app.sides().iter().any(|side| message.contains(side));
+        let names_a_side = message
+            .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
+            .any(|word| app.sides().iter().any(|side| side == word));
         split == Split::AT_REST || (is_older && !names_a_side)
     })
 }

@@ -14,7 +14,7 @@ pub(crate) mod istio;
 pub(crate) mod knative;
 mod kuma;
 mod nginx;
-mod overlap;
+pub(crate) mod overlap;
 mod skipper;
 mod smi;
 mod traefik;
@@ -114,9 +114,10 @@ impl Router {
         }
     }
 
-    /// One for each provider. Its others look objects up in the same way.
+    /// Every router, and some of them more than once.
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
-        Provider::ALL.iter().map(|&provider| Self::of(RouterChoice { provider, existing: false, tcp: false }))
+        let of = |&provider| [false, true].map(|existing| Self::of(RouterChoice { provider, existing, tcp: false }));
+        Provider::ALL.iter().flat_map(of)
     }
 
     /// The kinds that may have been made for `provider`.

@@ -3,12 +3,13 @@
 //! Its controller changes a rule before it registers the pods of a new group, and deletes an old group in the same run.
 //! So a group joins a rule with no weight until its pods are known, and leaves it only once the rule has let go.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{Lag, Split};
+use serin_api::{Lag, Side, Split};
 
-use super::existing::Replaced;
-use crate::App;
+use crate::{App, replaced::Replaced, services};
 
 /// In the record on a route: the step that it is at.
 const OVERLAP: &str = "overlap";
@@ -29,59 +30,113 @@ pub(super) enum Groups {
         /// Whether the others have served, and so have their pods. If not, those are being registered.
         others_have_pods: bool,
         until: Timestamp,
+        /// How much longer the step lasts for as long as the router says that it has not taken it up.
+        patience: Duration,
     },
 }
 
+/// Where a route is to lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Goal {
+    /// To the sides, or in a hand-back to the target.
+    Split(Split),
+    /// To the main Service, while the Canary goes on at this split.
+    Main(Split),
+}
+
+/// What a route has now.
+#[derive(Clone, Copy)]
+pub(super) struct Live<'a> {
+    pub route: &'a Value,
+    pub names_sides: bool,
+    pub is_taken_up: bool,
+}
+
+impl Goal {
+    fn serving(self) -> Serving {
+        if matches!(self, Self::Split(split) if split != Split::HandedBack) { Serving::Sides } else { Serving::Main }
+    }
+
+    /// The split between the sides. While a hand-back waits, the candidate's group leads to the same pods.
+    pub fn split_at(self, groups: Groups) -> Split {
+        let (Self::Split(split) | Self::Main(split)) = self;
+        match groups {
+            Groups::Only(Serving::Main) => Split::HandedBack,
+            _ if split == Split::HandedBack => Split::Evacuated,
+            _ => split,
+        }
+    }
+
+    /// Whether the main Service has pods that may serve in the meantime. If not, to wait would prolong an outage.
+    fn can_wait(self, app: &App) -> bool {
+        let [stable, candidate] = app.has_pods;
+        if matches!(self, Self::Split(Split::HandedBack) | Self::Main(Split::HandedBack)) {
+            return candidate;
+        }
+        if services::selected_side(app) == Side::Stable { stable } else { candidate && app.is_adopting }
+    }
+}
+
+/// `record` without the time at which its step ends.
+pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
+    record.get_mut(OVERLAP).and_then(Value::as_object_mut).and_then(|step| step.remove("until"));
+    record.into()
+}
+
 impl Groups {
-    /// The groups that `route` is to have now, on the way to only the `wanted` ones.
-    pub fn next(app: &App, route: &Value, names_sides: bool, wanted: Serving) -> Self {
+    /// The groups that a route is to have now, on its way to `goal`.
+    pub fn next(app: &App, live: Live, goal: Goal) -> Self {
+        let (record, wanted) = (Replaced::of(app, live.route), goal.serving());
         // A rule that names a Service which does not exist may fail the whole load balancer.
-        let exist = [&app.services.main, &app.services.stable, &app.services.candidate].iter().all(|it| it.is_some());
-        let Some(now) = app.now.filter(|_| exist) else { return Self::Only(wanted) };
-        let live = match names_sides {
-            true => Replaced::of(app, route).0.get(OVERLAP).and_then(Self::read).unwrap_or(Self::Only(Serving::Sides)),
-            false => Self::Only(Serving::Main),
-        };
-        live.towards(wanted, now, app.lag())
+        let services = [&app.services.main, &app.services.stable, &app.services.candidate];
+        let exist = !app.has_services() || services.iter().all(|service| service.is_some());
+        // Someone has just reset it. The sides' groups are still there, if it is repaired at once.
+        let is_reset = !live.names_sides && !record.0.is_empty();
+        let Some(now) = app.now.filter(|_| exist && !is_reset && goal.can_wait(app)) else { return Self::Only(wanted) };
+
+        let patience = if live.is_taken_up { Duration::ZERO } else { app.plan.rules.deadline };
+        let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, patience));
+        let settled = Self::Only(if live.names_sides { Serving::Sides } else { Serving::Main });
+        stored.unwrap_or(settled).towards(wanted, now, app.lag())
     }
 
     fn towards(self, wanted: Serving, now: Timestamp, lag: Lag) -> Self {
-        let after = |span| now.checked_add(span).unwrap_or(now);
-        let switched = Self::Both { serving: wanted, others_have_pods: true, until: after(lag.route) };
+        let step = |serving, others_have_pods, span| {
+            let until = now.checked_add(span).unwrap_or(now);
+            Self::Both { serving, others_have_pods, until, patience: Duration::ZERO }
+        };
         match self {
             Self::Only(serving) if serving == wanted => self,
-            Self::Only(serving) => Self::Both { serving, others_have_pods: false, until: after(lag.endpoints) },
-            Self::Both { serving, others_have_pods, until } => match (serving == wanted, others_have_pods) {
-                (true, true) | (false, false) if now < until => self,
+            Self::Only(serving) => step(serving, false, lag.endpoints),
+            Self::Both { serving, others_have_pods, .. } => match (serving == wanted, others_have_pods) {
+                (true, true) | (false, false) if Some(now) < self.until() => self,
                 (true, _) => Self::Only(wanted),
-                (false, _) => switched,
+                (false, _) => step(wanted, true, lag.route),
             },
         }
     }
 
+    /// When this step is over, unless it is the last.
     pub fn until(self) -> Option<Timestamp> {
-        if let Self::Both { until, .. } = self { Some(until) } else { None }
-    }
-
-    /// The split between the sides. While a hand-back waits, the candidate's group leads to the same pods.
-    pub fn split_of_sides(self, split: Split) -> Split {
-        if split == Split::HandedBack && self.until().is_some() { Split::Evacuated } else { split }
+        let Self::Both { until, patience, .. } = self else { return None };
+        Some(until.checked_add(patience).unwrap_or(until))
     }
 
     /// This is a stored format.
     pub fn note_in(self, record: &mut Replaced) {
         record.0.remove(OVERLAP);
-        if let Self::Both { serving, others_have_pods, until } = self {
+        if let Self::Both { serving, others_have_pods, until, .. } = self {
             let step = json!({"mainServes": serving == Serving::Main, "switched": others_have_pods, "until": until});
             record.0.insert(OVERLAP.to_owned(), step);
         }
     }
 
-    fn read(stored: &Value) -> Option<Self> {
+    fn read(stored: &Value, patience: Duration) -> Option<Self> {
         Some(Self::Both {
             serving: if stored["mainServes"].as_bool()? { Serving::Main } else { Serving::Sides },
             others_have_pods: stored["switched"].as_bool()?,
             until: stored["until"].as_str()?.parse().ok()?,
+            patience,
         })
     }
 }

@@ -111,14 +111,16 @@ fn the_main_services_group_keeps_the_spelling_of_its_port_and_the_default_backen
 }
 
 #[test]
-fn its_waits_come_from_the_health_checks_unless_a_drain_is_chosen() {
+fn its_waits_come_from_the_health_checks_unless_a_short_drain_is_chosen() {
     let seconds =
         |bench: &Bench| bench.ask(|app| [app.lag().route, app.lag().endpoints, app.lag().drain].map(|it| it.as_secs()));
     assert_eq!(seconds(&bench(&[])), [15, 45, 75]);
     let mut slow = bench(&[("healthcheck-interval-seconds", "30"), ("healthy-threshold-count", "5")]);
     assert_eq!(seconds(&slow), [15, 165, 75]);
     slow.plan.rules.chosen_drain = Some(Duration::from_secs(20));
-    assert_eq!(seconds(&slow), [15, 20, 20]);
+    assert_eq!(seconds(&slow), [15, 165, 20]);
+    slow.plan.rules.chosen_drain = Some(Duration::from_secs(5));
+    assert_eq!(seconds(&slow), [5, 5, 5]);
 }
 
 #[test]
@@ -163,4 +165,55 @@ fn an_action_that_also_serves_something_else_is_not_replaced() {
         ingress(&mut bench)["metadata"]["annotations"][ACTION] = json!(action.to_string());
         assert!(bench.lacks().unwrap().contains("does more than forward") && bench.route(Split::AT_REST).is_empty());
     }
+}
+
+#[test]
+fn a_reset_or_a_main_service_with_no_pods_is_repaired_in_one_step() {
+    let at_rest = owned([(0, "web-primary:80=100 web-canary:80=0 pods web-primary")]);
+    let mut bench = bench(&[]);
+    let (users, service) = (bench.objects[INGRESS].clone(), bench.services.main.clone());
+    steps(&mut bench, Split::AT_REST);
+    bench.is_adopting = false;
+    ingress(&mut bench)["metadata"]["annotations"][ACTION] = Value::Null;
+    assert_eq!(steps(&mut bench, Split::AT_REST), at_rest);
+
+    bench.put(INGRESS, users);
+    bench.services.main = service;
+    assert_eq!(steps(&mut bench, Split::AT_REST), at_rest);
+
+    step(&mut bench, Split::HandedBack);
+    bench.now = bench.ask(|app| app.next_step(Split::HandedBack));
+    step(&mut bench, Split::HandedBack);
+    bench.has_pods = [true, false];
+    assert_eq!(steps(&mut bench, Split::AT_REST), at_rest);
+}
+
+#[test]
+fn a_step_that_could_not_be_written_is_the_same_one_when_it_is_tried_again() {
+    let mut bench = bench(&[]);
+    let first = bench.ask(|app| app.routing(Split::AT_REST)).remove(0);
+    bench.now = bench.now.map(|now| now + Duration::from_secs(1));
+    let second = bench.ask(|app| app.routing(Split::AT_REST)).remove(0);
+    assert!(first != second && first.without_times() == second.without_times());
+}
+
+#[test]
+fn an_ingress_that_the_spec_no_longer_names_is_given_back() {
+    let mut bench = bench(&[]);
+    let users = bench.objects[INGRESS].clone();
+    steps(&mut bench, Split::AT_REST);
+    bench.put("Ingress/other", users.clone());
+    bench.plan.binding.source = Some("other".into());
+    assert_eq!(steps(&mut bench, Split::AT_REST)[0].1, "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary");
+    assert_eq!(bench.objects[INGRESS], users);
+    assert_ne!(bench.objects["Ingress/other"], users);
+}
+
+#[test]
+fn a_setting_that_is_refused_does_not_reach_sides_that_serve() {
+    let mut bench = bench(&[("target-type", "instance")]);
+    bench.services.stable = Some(json!({"metadata": {"annotations": {key("backend-protocol"): "HTTPS"}}}));
+    let stable = bench.ask(|app| app.fixtures()).into_iter().find(|it| it.name == "web-primary").unwrap();
+    let annotations = &stable.laid_over(None, &bench.owner)["metadata"]["annotations"];
+    assert_eq!(["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()), [None, Some("HTTPS")]);
 }

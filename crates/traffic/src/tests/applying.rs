@@ -60,6 +60,17 @@ fn the_rest_of_an_edit_to_a_split_route_is_stored() {
 }
 
 #[test]
+fn a_rule_that_is_moved_down_its_list_keeps_its_split() {
+    for route in routes() {
+        let (mut live, mut manifest) = (route.at(weighted(20)), route.with(json!({})));
+        manifest["spec"][route.list].as_array_mut().unwrap().insert(0, json!({"name": "new"}));
+        let stored = admit_route(&live, &manifest);
+        live["spec"][route.list].as_array_mut().unwrap().insert(0, json!({"name": "new"}));
+        assert_eq!(stored, live);
+    }
+}
+
+#[test]
 fn other_backends_another_rule_and_a_route_at_rest_are_stored_as_they_are() {
     for route in routes() {
         let elsewhere =

@@ -62,26 +62,26 @@ fn the_last_word_of_a_removed_controller_holds_nothing_up() {
 
 #[test]
 fn a_flaw_of_the_users_route_counts_only_if_it_came_with_the_split_or_names_a_side() {
-    const SHOP: &str = "HTTPRoute/web-shop";
+    const USERS: &str = "HTTPRoute/web-shop";
     let flawed = |bench: &mut Bench, message: &str| {
         let mut flaw = said("ResolvedRefs", "False", 2);
         flaw["message"] = json!(message);
-        report(bench, SHOP, &[("example.com/gateway", vec![flaw])]);
+        report(bench, USERS, &[("example.com/gateway", vec![flaw])]);
     };
     let mut bench = Bench::sample("gatewayapi-existing");
     bench.route(weighted(20));
     flawed(&mut bench, "no legacy");
     bench.route(weighted(40));
-    assert!(matches!(objection(&bench, SHOP, weighted(40)), Some(Objection::Refused(_))));
+    assert!(matches!(objection(&bench, USERS, weighted(40)), Some(Objection::Refused(_))));
 
     bench.route(Split::AT_REST);
-    assert_eq!(objection(&bench, SHOP, Split::AT_REST), None);
+    assert_eq!(objection(&bench, USERS, Split::AT_REST), None);
     for share in [20, 40] {
         bench.route(weighted(share));
-        assert_eq!(objection(&bench, SHOP, weighted(share)), None);
+        assert_eq!(objection(&bench, USERS, weighted(share)), None);
     }
     flawed(&mut bench, "no shop/web-canary");
-    assert!(matches!(objection(&bench, SHOP, weighted(40)), Some(Objection::Refused(_))));
+    assert!(matches!(objection(&bench, USERS, weighted(40)), Some(Objection::Refused(_))));
 }
 
 #[test]
@@ -89,7 +89,6 @@ fn a_filter_that_the_routes_controller_cannot_take_holds_releases_and_is_never_w
     let cases = [
         ("gatewayapi-affinity", "gateway.nginx.org/nginx-gateway-controller", "analysis.sessionAffinity", "Set-Cookie"),
         ("gatewayapi-mirror", "traefik.io/gateway-controller", "analysis.mirror", "RequestMirror"),
-        ("gatewayapi-mirror", "linkerd.io/policy-controller", "analysis.mirror", "URLRewrite"),
     ];
     for (sample, controller, field, filter) in cases {
         let mut bench = Bench::sample(sample);
@@ -186,4 +185,92 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
         assert_eq!(bench.objects[key]["spec"], users);
         assert!(!bench.objects[key]["metadata"].to_string().contains("serin.dev"), "{sample}");
     }
+}
+
+const SHOP: &str = "HTTPRoute/shop";
+
+/// The application `service` behind a route that AWS serves, with a clock.
+fn behind_aws(service: &str, backends: Value) -> Bench {
+    let routes = json!([{"kind": "HTTPRoute", "name": "shop"}]);
+    let spec = json!({"provider": "gatewayapi:v1", "existingRoutes": routes, "service": {"name": service, "port": 80}});
+    let mut bench = Bench::new(spec);
+    let spec = json!({"parentRefs": [{"name": "public"}], "rules": [{"backendRefs": backends}]});
+    bench.put(SHOP, json!({"metadata": {"name": "shop"}, "spec": spec}));
+    report(&mut bench, SHOP, &[("gateway.k8s.aws/alb", vec![said("Accepted", "True", 1)])]);
+    let service = || Some(json!({}));
+    bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
+    bench.now = Some(jiff::Timestamp::UNIX_EPOCH);
+    bench
+}
+
+fn weights(bench: &Bench) -> String {
+    let backends = items(&bench.objects[SHOP]["spec"]["rules"][0]["backendRefs"]);
+    Vec::from_iter(backends.map(|it| format!("{}={}", it["name"], it["weight"]))).join(" ").replace('"', "")
+}
+
+fn reach(bench: &mut Bench, split: Split) {
+    bench.route(split);
+    while let Some(next) = bench.ask(|app| app.next_step(split)) {
+        bench.now = Some(next);
+        bench.route(split);
+    }
+}
+
+#[test]
+fn no_weight_is_beyond_what_aws_takes_and_a_route_that_is_dropped_from_the_spec_is_given_back() {
+    let mut bench = behind_aws("web", json!([{"name": "web", "weight": 95}, {"name": "legacy", "weight": 5}]));
+    reach(&mut bench, weighted(20));
+    assert_eq!(weights(&bench), "web-primary=744 web-canary=187 legacy=49");
+    reach(&mut bench, Split::AT_REST);
+    bench.plan.binding.routes[0].name = "other".into();
+    reach(&mut bench, Split::AT_REST);
+    assert_eq!(weights(&bench), "web=95 legacy=5");
+    assert!(!bench.objects[SHOP]["metadata"].to_string().contains("serin.dev"));
+}
+
+#[test]
+fn two_canaries_overlap_in_one_rule_without_adding_to_it() {
+    let backends = json!([{"name": "web", "weight": 1}, {"name": "cart", "weight": 1}]);
+    let mut benches = ["web", "cart"].map(|service| behind_aws(service, backends.clone()));
+    let mut route = benches[0].objects[SHOP].clone();
+    for seconds in [0, 1, 45, 46, 60, 61] {
+        for bench in &mut benches {
+            bench.now = jiff::Timestamp::from_second(seconds).ok();
+            bench.put(SHOP, route);
+            bench.route(Split::AT_REST);
+            route = bench.objects[SHOP].clone();
+            assert!(weights(bench).split(' ').count() <= 6, "{}", weights(bench));
+        }
+    }
+    assert_eq!(weights(&benches[1]), "web-primary=100 web-canary=0 cart-primary=100 cart-canary=0");
+}
+
+#[test]
+fn a_step_of_an_overlap_lasts_while_the_router_is_behind_but_not_past_the_deadline() {
+    let mut bench = behind_aws("web", json!([{"name": "web"}]));
+    bench.route(Split::AT_REST);
+    bench.objects.get_mut(SHOP).unwrap()["generation"] = json!(2);
+    assert_eq!(bench.ask(|app| app.next_step(Split::AT_REST)).unwrap().as_second(), 45 + 600);
+}
+
+#[test]
+fn aws_is_given_no_side_while_it_goes_by_node_ports_and_no_copy_repeats_a_groups_name() {
+    let mut bench = behind_aws("web", json!([{"name": "web", "weight": 1}]));
+    bench.services.main = Some(json!({"spec": {"type": "NodePort"}}));
+    assert!(bench.lacks().unwrap().contains("targetType: ip") && bench.route(Split::AT_REST).is_empty());
+    let settings = json!({"targetType": "ip", "targetGroupName": "shop"});
+    let spec = json!({"targetReference": {"name": "web"}, "defaultConfiguration": settings});
+    bench.put("TargetGroupConfiguration/ip", json!({"spec": spec}));
+    assert_eq!(bench.lacks(), None);
+    let copy = &bench.route(Split::AT_REST)["TargetGroupConfiguration/ip-web-canary"];
+    assert_eq!(copy["spec"]["defaultConfiguration"], json!({"targetType": "ip"}));
+}
+
+#[test]
+fn a_copy_of_a_policy_that_is_turned_down_is_a_refusal_of_the_step() {
+    let mut bench = Bench::sample("gatewayapi");
+    let status = json!({"ancestors": [{"conditions": [said("Accepted", "False", 2)]}]});
+    bench.put("BackendTLSPolicy/copy", json!({"status": status}));
+    assert!(matches!(objection(&bench, "BackendTLSPolicy/copy", weighted(20)), Some(Objection::Refused(_))));
+    assert_eq!(objection(&bench, "BackendTLSPolicy/copy", Split::AT_REST), None);
 }

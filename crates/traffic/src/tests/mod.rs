@@ -49,6 +49,8 @@ struct Bench {
     revisions: [Revision; 2],
     cookies: Cookies,
     now: Option<jiff::Timestamp>,
+    has_pods: [bool; 2],
+    is_adopting: bool,
     /// By kind and name, as in `Ingress/web`.
     objects: BTreeMap<String, Value>,
 }
@@ -64,6 +66,8 @@ impl Bench {
             revisions: ["web-00001", "web-00002"].map(Revision::stored),
             cookies: Cookies::None,
             now: None,
+            has_pods: [true; 2],
+            is_adopting: true,
             services: LiveServices::default(),
             objects: BTreeMap::new(),
         }
@@ -86,6 +90,8 @@ impl Bench {
             found,
             looked_up: &[],
             now: self.now,
+            has_pods: self.has_pods,
+            is_adopting: self.is_adopting,
         }
     }
 

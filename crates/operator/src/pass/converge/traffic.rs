@@ -24,6 +24,10 @@ impl Writer<'_> {
                 self.object(object, &[]).await;
             }
         }
+        // A Canary that is refused from the start leaves no trace.
+        if job.decision.state.stage == Stage::Unseen {
+            return;
+        }
         for fixture in job.scene.fixtures(split) {
             // With no split to write, one that exists may be serving, and stays as it is.
             if split.is_some() || job.scene.seen(&fixture).is_some_and(|seen| seen.cached.is_none()) {
@@ -85,7 +89,7 @@ impl Writer<'_> {
         let object = if reroutes && seen.cached.is_some() { &routing } else { whole };
         let Some(change) = job.scene.change(object, &self.notes.attempts) else { return true };
         let takes_a_risk = job.decision.world.split.is_some_and(|split| split != Split::AT_REST);
-        let write = match Write::of(address, object) {
+        let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let contest = Contest::for_route(job.scene.plan.rules.interval, object.is_users());
                 Write { run: job.run_at_stake().filter(|_| takes_a_risk), contest, ..write }

@@ -70,6 +70,8 @@ pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Opti
             found: &[],
             looked_up: &[],
             now: None,
+            has_pods: [false; 2],
+            is_adopting: false,
         };
         restore_routes(pass, app).await?;
     }

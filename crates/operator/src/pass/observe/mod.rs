@@ -106,6 +106,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         found: Vec::new(),
         looked_up: Vec::new(),
         router_lacks: None,
+        lacks_readiness_gate: false,
         broken_watch: None,
         annotations: canary.annotations.clone(),
         routers: pass.context.routers.clone(),
@@ -121,7 +122,8 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
     traffic::read(pass, &mut scene, reader)?;
     scene.jobs = Jobs::read(pass.name, &scene, reader)?;
     scene.broken_watch = reader.broken_watch();
-    // After that, since a policy that cannot be watched blocks no Canary that serves.
+    // After that, since a policy or a namespace that cannot be watched blocks no Canary that serves.
+    scene.lacks_readiness_gate = traffic::lacks_readiness_gate(pass, &scene, reader);
     scene.protections = Protections::read(pass, &scene, reader)?;
     Ok(scene)
 }
@@ -215,7 +217,7 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
         hold: target.hold.clone(),
         dip: if scene.primary_surges() {
             Dip::Pods(0)
-        } else if scene.replaces_primary() || scene.moves_a_port() {
+        } else if scene.replaces_primary() || scene.moves_a_port() || scene.lacks_readiness_gate {
             Dip::All
         } else {
             target.dip

@@ -44,7 +44,7 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
         let seen =
             objects.into_iter().map(|(name, cached)| Seen { address: name.at(lookup.kind), cached: Some(cached) });
         let seen = Vec::from_iter(seen);
-        let named = seen.iter().filter_map(|seen| Some((seen.address.name.name.to_string(), seen.json()?)));
+        let named = seen.iter().filter_map(|seen| Some((seen.address.name.name.to_string(), with_status(seen)?)));
         scene.looked_up.push((lookup, named.collect()));
         sources.extend(seen);
     }
@@ -88,10 +88,21 @@ fn one(scene: &Scene, address: Address, reader: &mut Reader) -> Result<Seen, Unk
     }
 }
 
+/// A namespace that cannot be read is taken to have none.
+pub(super) fn lacks_readiness_gate(pass: Pass, scene: &Scene, reader: &mut Reader) -> bool {
+    let Some(label) = scene.plan.rules.lag.gate_label else { return false };
+    // An operator for some namespaces has no rights outside them.
+    if !pass.context.cache.scope.namespaces.is_empty() {
+        return true;
+    }
+    let namespace = Seen::read(reader, pass.name.sibling(Kind::NAMESPACE, &pass.name.namespace));
+    namespace.ok().and_then(|seen| seen.json()).is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
+}
+
 fn with_status(seen: &Seen) -> Option<Value> {
     let mut object = seen.json()?;
     if let Some(mut report) = seen.report() {
-        object["status"] = report["status"].take();
+        (object["generation"], object["status"]) = (report["generation"].take(), report["status"].take());
     }
     Some(object)
 }

@@ -6,23 +6,23 @@ use serde_json::{Value, json};
 use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
 
 use super::{
-    Router,
-    existing::Replaced,
-    ingress,
-    overlap::{Groups, Serving},
+    Router, ingress,
+    overlap::{Goal, Groups, Live, Serving},
 };
-use crate::{App, Object, object::Body, services};
+use crate::{App, Object, object::Body, replaced::Replaced, services};
 
 pub(super) const ROUTER: Router = Router {
-    capabilities: Capabilities { lag: Lag::LOAD_BALANCER, ..ingress::ROUTER.capabilities },
+    capabilities: Capabilities { lag: Lag::AWS, ..ingress::ROUTER.capabilities },
     kinds: &[],
     edits_in_place: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
+    lookups: |app| vec![Replaced::lookup(app, Kind::INGRESS)],
+    lookup_keys: &[(Kind::INGRESS, Replaced::keys)],
     side_metadata: settings::is_for_a_target_group,
     vet_references: settings::vet,
     render,
     lag: settings::lag,
-    next_step: |app, split| Ingress::of(app)?.groups(split).until(),
+    next_step: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
     ..super::PLAIN
 };
 
@@ -74,22 +74,29 @@ fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
     backends.into_iter().filter_map(|(place, backend)| Some((place, backend.pointer_mut("/service/port")?))).collect()
 }
 
-/// The user's Ingress, once serin has begun to edit it or may begin.
+/// An Ingress of the user's that serin has begun to edit, or may begin to.
 struct Ingress<'a> {
     app: &'a App<'a>,
+    name: &'a str,
     live: &'a Value,
     /// What the user last wrote in the places that are ours.
     record: Replaced,
 }
 
 impl<'a> Ingress<'a> {
-    fn of(app: &'a App) -> Option<Self> {
-        let live = app.find(&ingress::reference(app), "ingressRef").ok()?;
-        let mut record = Replaced::of(app, live);
+    /// The one that the spec names, and any that it used to.
+    fn all(app: &'a App) -> Vec<Self> {
+        let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // An action that the controller would refuse is not begun.
-        if record.0.is_empty() && settings::vet(app).is_err() {
-            return None;
-        }
+        let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::vet(app).is_ok());
+        let former = Replaced::bearers(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
+        let all =
+            named.map(|live| (ingress::name(app), live)).into_iter().chain(former.map(|(name, live)| (&**name, live)));
+        all.map(|(name, live)| Self::new(app, name, live)).collect()
+    }
+
+    fn new(app: &'a App, name: &'a str, live: &'a Value) -> Self {
+        let mut record = Replaced::of(app, live);
         let action = &live["metadata"]["annotations"][action_key(app)];
         if !leads_to_sides(app, action) {
             record.0.insert(ACTION.to_owned(), action.clone());
@@ -99,7 +106,7 @@ impl<'a> Ingress<'a> {
                 record.0.insert(place, port.clone());
             }
         }
-        Some(Self { app, live, record })
+        Self { app, name, live, record }
     }
 
     fn action(&self) -> &Value {
@@ -110,16 +117,19 @@ impl<'a> Ingress<'a> {
         self.record.0.get(ACTION).unwrap_or(&Value::Null)
     }
 
+    fn goal(&self, split: Split) -> Goal {
+        let is_named = self.name == ingress::name(self.app);
+        // The controller applies a Service's login only while that Service is the whole action.
+        if is_named && settings::login_on_service(self.app).is_none() { Goal::Split(split) } else { Goal::Main(split) }
+    }
+
     /// The target groups to have now, on the way to `split`.
     fn groups(&self, split: Split) -> Groups {
-        let app = self.app;
-        // The controller applies a Service's login only while that Service is the whole action.
-        let needs_main = split == Split::HandedBack || settings::login_on_service(app).is_some();
-        let wanted = if needs_main { Serving::Main } else { Serving::Sides };
-        if ports(app, &mut self.live["spec"].clone()).is_empty() {
-            return Groups::Only(wanted);
+        if ports(self.app, &mut self.live["spec"].clone()).is_empty() {
+            return Groups::Only(Serving::Main);
         }
-        Groups::next(app, self.live, leads_to_sides(app, self.action()), wanted)
+        let live = Live { route: self.live, names_sides: leads_to_sides(self.app, self.action()), is_taken_up: true };
+        Groups::next(self.app, live, self.goal(split))
     }
 
     /// The main Service's target groups. Each spelling of its port has its own, so the user's are kept.
@@ -166,8 +176,15 @@ fn group(service: &str, port: &str, weight: u32) -> Value {
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    let edit = |body| app.object(Kind::INGRESS, ingress::name(app), body);
-    let Some(ingress) = Ingress::of(app) else { return vec![edit(Body::edit([]))] };
+    let mut objects = Vec::from_iter(Ingress::all(app).into_iter().map(|ingress| edited(ingress, split)));
+    if !objects.iter().any(|object| object.name == ingress::name(app)) {
+        objects.push(app.object(Kind::INGRESS, ingress::name(app), Body::edit([])));
+    }
+    objects
+}
+
+fn edited(ingress: Ingress, split: Split) -> Object {
+    let (app, name) = (ingress.app, ingress.name);
     let groups = ingress.groups(split);
     let is_given_back = groups == Groups::Only(Serving::Main);
 
@@ -181,10 +198,10 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let action = if is_over && (ingress.users_action().is_string() || !takes_action) {
         ingress.users_action().clone()
     } else {
-        ingress.action_for(groups, groups.split_of_sides(split))
+        ingress.action_for(groups, ingress.goal(split).split_at(groups))
     };
     let mut record = if is_over { Replaced::default() } else { ingress.record };
     groups.note_in(&mut record);
     let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
-    vec![record.stored_on(app, edit(Body::edit(fields)).steered(action_key(app), action))]
+    record.stored_on(app, app.object(Kind::INGRESS, name, Body::edit(fields)).steered(action_key(app), action))
 }

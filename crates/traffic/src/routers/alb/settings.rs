@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use serin_api::{Kind, Lag};
+use serin_api::{Kind, LabelMap, Lag, label_map};
 
 use super::{PREFIX, action_key, ingress, leads_to_sides, parsed, ports, target_groups};
 use crate::App;
@@ -27,21 +27,35 @@ fn source<'a>(app: &'a App) -> &'a Value {
     app.find(&ingress::reference(app), "ingressRef").unwrap_or(&Value::Null)
 }
 
-fn setting<'a>(app: &'a App, name: &str) -> Option<&'a str> {
-    let on = |object: &'a Value| object["metadata"]["annotations"][format!("{PREFIX}/{name}")].as_str();
-    on(service(app)).or(on(source(app)))
+/// The main Service's annotations, as it has them or is about to.
+fn on_service(app: &App) -> LabelMap {
+    match service(app) {
+        Value::Null => app.plan.service.apex.annotations.clone(),
+        live => label_map(&live["metadata"]["annotations"]),
+    }
+}
+
+fn on_ingress(app: &App) -> LabelMap {
+    label_map(&source(app)["metadata"]["annotations"])
+}
+
+/// The values that a setting has for the two sides.
+fn settings(app: &App, name: &str) -> [Option<String>; 2] {
+    let key = format!("{PREFIX}/{name}");
+    let shared = on_service(app).remove(&key).or(on_ingress(app).remove(&key));
+    [&app.plan.service.primary, &app.plan.service.canary]
+        .map(|own| own.annotations.get(&key).cloned().or(shared.clone()))
 }
 
 /// An annotation by which the Service asks for another login than the Ingress does, or for none.
-pub(super) fn login_on_service<'a>(app: &'a App) -> Option<&'a str> {
-    let on_ingress = &source(app)["metadata"]["annotations"];
-    let has_login = |kind: Option<&str>| kind.is_some_and(|kind| kind != "none");
-    if !has_login(setting(app, "auth-type")) && !has_login(on_ingress[format!("{PREFIX}/auth-type")].as_str()) {
+pub(super) fn login_on_service(app: &App) -> Option<String> {
+    let (on_service, on_ingress, login) = (on_service(app), on_ingress(app), format!("{PREFIX}/{LOGIN}"));
+    let has_login = |annotations: &LabelMap| annotations.get(&format!("{login}type")).is_some_and(|it| it != "none");
+    if !has_login(&on_service) && !has_login(&on_ingress) {
         return None;
     }
-    let (login, mut on_service) =
-        (format!("{PREFIX}/{LOGIN}"), service(app)["metadata"]["annotations"].as_object()?.iter());
-    on_service.find(|(key, value)| key.starts_with(&login) && on_ingress[key] != **value).map(|(key, _)| key.as_str())
+    let differs = |(key, value): &(String, String)| key.starts_with(&login) && on_ingress.get(key) != Some(value);
+    on_service.into_iter().find(differs).map(|(key, _)| key)
 }
 
 pub(super) fn vet(app: &App) -> Result<(), String> {
@@ -58,12 +72,12 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
     }
     // Unless its controller is told otherwise, a load balancer goes by node ports.
     let has_node_ports = matches!(service(app)["spec"]["type"].as_str(), Some("NodePort" | "LoadBalancer"));
-    if setting(app, "target-type").map_or(has_node_ports, |kind| kind == "instance") {
+    if settings(app, "target-type").into_iter().any(|kind| kind.map_or(has_node_ports, |kind| kind == "instance")) {
         return refuse(format!("needs {PREFIX}/target-type: ip, since the two sides' Services have no node ports"));
     }
     let action = &source["metadata"]["annotations"][&key];
-    let is_sticky = setting(app, "target-group-attributes")
-        .is_some_and(|it| it.replace(' ', "").contains("stickiness.enabled=true"));
+    let mut attributes = settings(app, "target-group-attributes").into_iter().flatten();
+    let is_sticky = attributes.any(|it| it.replace(' ', "").contains("stickiness.enabled=true"));
     if is_sticky && parsed(action)["forwardConfig"]["targetGroupStickinessConfig"].is_null() {
         return refuse(format!(
             "has sticky target groups, which AWS weighs only under a targetGroupStickinessConfig in {key}"
@@ -83,8 +97,11 @@ fn forwards_to(service: &str, action: &Value) -> bool {
 
 /// A pod gets requests once it has passed its health checks. With a readiness gate it is not ready before.
 pub(super) fn lag(app: &App) -> Option<Lag> {
-    let number = |name, default| setting(app, name).and_then(|text| text.parse::<u32>().ok()).unwrap_or(default);
+    let number = |name, default| {
+        let values = settings(app, name).map(|text| text.and_then(|it| it.parse::<u32>().ok()).unwrap_or(default));
+        values[0].max(values[1])
+    };
     let interval = Duration::from_secs(number("healthcheck-interval-seconds", CHECK_INTERVAL_SECONDS).into());
     let checks = interval.saturating_mul(number("healthy-threshold-count", CHECKS_TO_BE_HEALTHY));
-    Some(Lag { endpoints: Lag::LOAD_BALANCER.route.saturating_add(checks), ..Lag::LOAD_BALANCER })
+    Some(Lag { endpoints: Lag::AWS.route.saturating_add(checks), ..Lag::AWS })
 }

@@ -51,16 +51,17 @@ fn serving<'a>(app: &App<'a>) -> Vec<&'a str> {
     routes.flat_map(|route| status::parents(app, route)).filter_map(|it| it["controllerName"].as_str()).collect()
 }
 
-fn gap(app: &App, filter: Filter) -> Option<&'static Gap> {
+fn gaps(app: &App, filter: Filter) -> impl Iterator<Item = &'static Gap> {
     let is_grpc = app.plan.routing.choice.provider == Provider::GatewayApiGrpc;
     let controllers = serving(app);
-    GAPS.iter()
-        .find(|gap| gap.filter == filter && (is_grpc || !gap.is_grpc_only) && controllers.contains(&gap.controller))
+    GAPS.iter().filter(move |gap| {
+        gap.filter == filter && (is_grpc || !gap.is_grpc_only) && controllers.contains(&gap.controller)
+    })
 }
 
-/// Whether `filter` may be written. One that may not is left out, and [`vet`] holds releases until it is taken back.
+/// Whether `filter` can be written without failing requests. If not it is left out, and [`vet`] holds releases.
 pub(super) fn can_take(app: &App, filter: Filter) -> bool {
-    gap(app, filter).is_none()
+    gaps(app, filter).all(|gap| gap.effect != FAILS)
 }
 
 pub(super) fn vet(app: &App) -> Result<(), String> {
@@ -73,7 +74,7 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
         ("service.headers.response", Filter::ResponseHeaders, service.headers.iter().any(|it| it.response.is_some())),
     ];
     for (field, filter, is_asked) in asked {
-        if let Some(Gap { controller, effect, .. }) = gap(app, filter).filter(|_| is_asked) {
+        if let Some(Gap { controller, effect, .. }) = gaps(app, filter).find(|_| is_asked) {
             return Err(format!("spec.{field} must be removed: the route is served by {controller}, which {effect}"));
         }
     }

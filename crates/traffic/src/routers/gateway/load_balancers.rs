@@ -2,49 +2,97 @@
 //! rest too, so that no release begins on target groups that are empty.
 
 use serde_json::{Value, json};
-use serin_api::{Lag, Split, items};
+use serin_api::{Lag, items};
 
-use super::status;
+use super::{policies::TARGET_GROUP_CONFIGURATION, status};
 use crate::{
     App,
-    routers::overlap::{Groups, Serving},
+    routers::overlap::{Goal, Groups, Live, Serving},
 };
 
-const CONTROLLERS: [&str; 2] = ["gateway.k8s.aws/alb", "networking.gke.io/gateway"];
+const AWS: &str = "gateway.k8s.aws/alb";
+const GKE: &str = "networking.gke.io/gateway";
 
-fn serves(app: &App, route: &Value) -> bool {
-    status::parents(app, route).iter().any(|parent| CONTROLLERS.iter().any(|name| parent["controllerName"] == *name))
+/// AWS refuses the whole Gateway for a greater weight.
+pub(in crate::routers) const HEAVIEST: u64 = 999;
+
+fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
+    status::parents(app, route).iter().any(|parent| parent["controllerName"] == controller)
 }
 
-/// They take new routes and pods up some time after they have reported.
+fn serves_any(app: &App, controller: &str) -> bool {
+    let named = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
+    let former = app.looked_up.iter().flat_map(|(_, objects)| objects).map(|(_, route)| route);
+    named.chain(former).any(|route| is_served_by(app, route, controller))
+}
+
+/// They take new routes and pods up some time after they have reported. GKE gives every pod a readiness gate.
 pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
-    let mut routes = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
-    routes.any(|route| serves(app, route)).then_some(Lag::LOAD_BALANCER)
+    [(AWS, Lag::AWS), (GKE, Lag::LOAD_BALANCER)].into_iter().find(|(name, _)| serves_any(app, name)).map(|(_, lag)| lag)
+}
+
+/// Unless it is told otherwise, AWS's goes by node ports, and fails the whole Gateway for a Service that has none.
+pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
+    let has_node_ports =
+        app.services.main.iter().any(|it| it["spec"]["type"] == "NodePort" || it["spec"]["type"] == "LoadBalancer");
+    let mut configurations = app.looked_up(TARGET_GROUP_CONFIGURATION, app.main()).iter();
+    let goes_by_pods = configurations.any(|(_, it)| it["spec"]["defaultConfiguration"]["targetType"] == "ip");
+    if has_node_ports && !goes_by_pods && serves_any(app, AWS) {
+        return Err(format!(
+            "Service {} needs a TargetGroupConfiguration with defaultConfiguration.targetType: ip, since the two sides' \
+             Services have no node ports",
+            app.main()
+        ));
+    }
+    Ok(())
 }
 
 /// The target groups that `route` is to have now, if a load balancer serves it.
-pub(in crate::routers) fn groups(app: &App, route: &Value, split: Split) -> Option<Groups> {
+pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option<Groups> {
+    if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
+        return None;
+    }
     let [stable, _] = app.sides();
-    let names_sides =
-        items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"])).any(|it| it["name"] == stable);
-    let wanted = if split == Split::HandedBack { Serving::Main } else { Serving::Sides };
-    serves(app, route).then(|| Groups::next(app, route, names_sides, wanted))
+    let mut backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
+    let names_sides = backends.any(|backend| backend["name"] == stable);
+    let is_taken_up = status::objection(app, route, |_, _| true).is_none();
+    Some(Groups::next(app, Live { route, names_sides, is_taken_up }, goal))
 }
 
-/// `backends`, which lead to the sides, with the main Service beside them if `groups` has both.
+fn weight(backend: &Value) -> u64 {
+    backend["weight"].as_u64().unwrap_or(1)
+}
+
+fn is_pair_at(app: &App, backends: &[Value], at: usize) -> bool {
+    let [stable, candidate] = app.sides();
+    matches!(backends.get(at..at + 2), Some([first, second]) if first["name"] == stable && second["name"] == candidate)
+}
+
+/// `backends`, with the main Service after each pair of sides if `groups` has both.
 pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups: Option<Groups>) -> Vec<Value> {
     let Some(Groups::Both { serving, .. }) = groups else { return backends };
-    let [stable, candidate] = app.sides();
-    let mut mains = Vec::from_iter(backends.iter().filter(|it| it["name"] == stable).cloned());
-    for main in &mut mains {
-        let mut weight: u64 = 0;
-        let is_its_side =
-            |it: &&mut Value| (it["name"] == stable || it["name"] == candidate) && it["port"] == main["port"];
-        for side in backends.iter_mut().filter(is_its_side).filter(|_| serving == Serving::Main) {
-            weight = weight.saturating_add(side["weight"].as_u64().unwrap_or(0));
-            side["weight"] = json!(0);
+    for at in (0..backends.len()).rev() {
+        if !is_pair_at(app, &backends, at) {
+            continue;
         }
-        (main["name"], main["weight"]) = (json!(app.main()), json!(weight));
+        let mut main = backends[at].clone();
+        (main["name"], main["weight"]) = (json!(app.main()), json!(0));
+        if serving == Serving::Main {
+            main["weight"] = json!(weight(&backends[at]).saturating_add(weight(&backends[at + 1])));
+            (backends[at]["weight"], backends[at + 1]["weight"]) = (json!(0), json!(0));
+        }
+        backends.insert(at + 2, main);
     }
-    [backends, mains].concat()
+    backends
+}
+
+/// `backends` without such an overlap. The stable side gets any weight that the main Service had.
+pub(in crate::routers) fn without_overlap(app: &App, mut backends: Vec<Value>) -> Vec<Value> {
+    for at in (0..backends.len()).rev() {
+        if is_pair_at(app, &backends, at) && backends.get(at + 2).is_some_and(|it| it["name"] == app.main()) {
+            let main = backends.remove(at + 2);
+            backends[at]["weight"] = json!(weight(&backends[at]).saturating_add(weight(&main)));
+        }
+    }
+    backends
 }

@@ -9,16 +9,20 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Part, Refusal, Routing, Side, Split, Test, duration,
+    Capabilities, Clause, Field, Kind, Objection, Part, Refusal, Routing, Side, Split, Test, duration,
     resources::{CorsPolicy, HeaderOperations, Rewrite, ServiceSpec},
     set,
 };
 
 use self::controllers::{Filter, can_take};
-use super::{PLAIN, Router, WEIGHTS, existing::Replaced, overlap::Groups};
+use super::{
+    PLAIN, Router, WEIGHTS, existing,
+    overlap::{Goal, Groups},
+};
 use crate::{
     App, Object,
     lanes::{Backend, Lane, Term, phrased},
+    replaced::Replaced,
 };
 
 const REPLACE_PREFIX: &str = "ReplacePrefixMatch";
@@ -55,14 +59,14 @@ pub(super) const V1: Router = Router {
     },
     kinds: &[HTTP_ROUTE],
     references: |app| app.router().kinds.iter().map(|kind| app.reference(*kind, app.main())).collect(),
-    lookups: policies::lookups,
-    lookup_keys: policies::KEYS,
-    vet_references: controllers::vet,
+    lookups: |app| [policies::lookups(app), existing::lookups(app)].concat(),
+    lookup_keys: &policies::KEYS,
+    vet_references: |app| controllers::vet(app).and(load_balancers::vet(app)),
     fixtures: policies::copies,
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
-    objection: |app, _, report| status::objection(app, report, |_, _| false),
+    objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
-    next_step: |app, split| groups(app, split)?.until(),
+    next_step: |app, split| groups(app, split).and_then(Groups::until).or(existing::next_step(app, split)),
     ..PLAIN
 };
 
@@ -132,16 +136,33 @@ pub(super) fn named_test(name: &str, test: &Test) -> Value {
     }
 }
 
+/// What a controller holds against the route or the copy of a policy in `report`.
+pub(super) fn objection(
+    app: &App,
+    split: Split,
+    report: &Value,
+    excused: impl Fn(&status::Flaw, &Value) -> bool,
+) -> Option<Objection> {
+    let to_policy = status::objection_to_policy(report).filter(|_| split.exposes_candidate());
+    status::objection(app, report, excused).or(to_policy)
+}
+
 fn groups(app: &App, split: Split) -> Option<Groups> {
     let (_, route) = app.found.first()?;
-    load_balancers::groups(app, route.as_ref().ok()?, split)
+    load_balancers::groups(app, route.as_ref().ok()?, Goal::Split(split))
 }
 
 fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object> {
-    let Some(groups) = groups(app, split) else { return vec![app.apex(kind, spec(app, split, None, dialect))] };
-    let mut record = Replaced::default();
-    groups.note_in(&mut record);
-    vec![record.stored_on(app, app.apex(kind, spec(app, groups.split_of_sides(split), Some(groups), dialect)))]
+    let route = match groups(app, split) {
+        None => app.apex(kind, spec(app, split, None, dialect)),
+        Some(groups) => {
+            let mut record = Replaced::default();
+            groups.note_in(&mut record);
+            let spec = spec(app, Goal::Split(split).split_at(groups), Some(groups), dialect);
+            record.stored_on(app, app.apex(kind, spec))
+        }
+    };
+    [route].into_iter().chain(existing::render_all(app, split)).collect()
 }
 
 fn spec(app: &App, split: Split, groups: Option<Groups>, dialect: &Dialect) -> Value {
@@ -207,9 +228,7 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     if can_take(app, Filter::ResponseHeaders) {
         filters.extend(response_headers(headers.response.as_ref(), &lane.cookie));
     }
-    if can_take(app, Filter::Rewrite) {
-        filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
-    }
+    filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
     let can_mirror = can_take(app, Filter::Mirror);
     filters.extend(standing.filter(|_| can_mirror));
     filters.extend(routing.service.cors_policy.as_ref().map(cors));

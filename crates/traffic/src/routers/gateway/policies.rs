@@ -1,7 +1,7 @@
 //! Policies that attach to a Service by its name. One on the main Service misses the sides, so each gets a copy.
 
 use serde_json::{Value, json};
-use serin_api::{Claim, Kind, Side, items};
+use serin_api::{Claim, Kind, Side, items, items_mut};
 
 use super::GROUP;
 use crate::{App, Lookup, Object, lookup::LookupKeys, object::Body, services};
@@ -10,20 +10,19 @@ const fn gke(name: &'static str, plural: &'static str) -> Kind {
     Kind::mesh("networking.gke.io", "v1", name, plural)
 }
 
-pub(in crate::routers) const KEYS: &[LookupKeys] = &[
+pub(super) const TARGET_GROUP_CONFIGURATION: Kind = Kind {
+    fallbacks: &["v1beta1"],
+    ..Kind::mesh("gateway.k8s.aws", "v1", "TargetGroupConfiguration", "targetgroupconfigurations")
+};
+
+pub(super) const KEYS: [LookupKeys; 8] = [
     (Kind { fallbacks: &["v1alpha3"], ..Kind::mesh(GROUP, "v1", "BackendTLSPolicy", "backendtlspolicies") }, targets),
     (
         Kind::mesh("gateway.networking.x-k8s.io", "v1alpha1", "XBackendTrafficPolicy", "xbackendtrafficpolicies"),
         targets,
     ),
     (Kind::mesh("gateway.kgateway.dev", "v1alpha1", "BackendConfigPolicy", "backendconfigpolicies"), targets),
-    (
-        Kind {
-            fallbacks: &["v1beta1"],
-            ..Kind::mesh("gateway.k8s.aws", "v1", "TargetGroupConfiguration", "targetgroupconfigurations")
-        },
-        targets,
-    ),
+    (TARGET_GROUP_CONFIGURATION, targets),
     (gke("GCPBackendPolicy", "gcpbackendpolicies"), targets),
     (gke("GCPSessionAffinityPolicy", "gcpsessionaffinitypolicies"), targets),
     (gke("GCPTrafficDistributionPolicy", "gcptrafficdistributionpolicies"), targets),
@@ -96,5 +95,11 @@ fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
     if let Some(fields) = copy.as_object_mut() {
         fields.remove("targetSelectors");
     }
+    // AWS's would give three target groups one name.
+    let unname = |settings: Option<&mut Value>| {
+        _ = settings.and_then(Value::as_object_mut).map(|it| it.remove("targetGroupName"))
+    };
+    unname(copy.get_mut("defaultConfiguration"));
+    items_mut(copy.get_mut("routeConfigurations")).for_each(|route| unname(route.get_mut("targetGroupProps")));
     copy
 }

@@ -76,6 +76,16 @@ pub(in crate::routers) fn objection(
     Objection::gravest(objections)
 }
 
+/// Why a controller has turned down the copy of a policy in `report`.
+pub(in crate::routers) fn objection_to_policy(report: &Value) -> Option<Objection> {
+    let status = &report["status"];
+    let lists = items(&status["ancestors"]).chain([status]).map(|holder| &holder["conditions"]);
+    let objections = lists
+        .flat_map(|list| ["Accepted", "Attached"].map(|kind| acceptance::condition(list, kind, &report["generation"])));
+    // Nobody need ever report on a policy again, so only a refusal counts.
+    objections.flatten().find(|objection| matches!(objection, Objection::Refused(_)))
+}
+
 fn unaccepted(conditions: &Value, generation: &Value) -> Option<Objection> {
     let objection = acceptance::condition(conditions, "Accepted", generation)?;
     let is_undecided = items(conditions).any(|it| it["type"] == "Accepted" && it["reason"] == "Pending");

@@ -14,7 +14,7 @@ pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::AUDIENCE],
         vet: |routing| selectors(routing).map(drop),
-        lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC) },
+        lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC), ..Lag::WATCHING },
         ..ingress::ROUTER.capabilities
     },
     lookups: |app| app.sides().iter().map(|side| Lookup { kind: Kind::INGRESS, key: service_key(side) }).collect(),

@@ -13,7 +13,7 @@ use crate::{App, Lookup, Object, object::Body};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
-        lag: Lag { route: POLL, endpoints: POLL, drain: Lag::WATCHING.drain.saturating_add(POLL) },
+        lag: Lag { route: POLL, endpoints: POLL, drain: Lag::WATCHING.drain.saturating_add(POLL), ..Lag::WATCHING },
         ..ingress::ROUTER.capabilities
     },
     lookups,

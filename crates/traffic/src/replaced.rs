@@ -1,0 +1,46 @@
+//! What serin has replaced in a route of the user's, in an annotation for each main Service, since several Canaries may
+//! share one route. This is a stored format.
+
+use serde_json::{Map, Value};
+use serin_api::{Kind, go_json};
+
+use crate::{App, Lookup, Object};
+
+/// The main Service's name follows.
+pub(crate) const REPLACED: &str = "serin.dev/was-";
+
+#[derive(Default)]
+pub(crate) struct Replaced(pub Map<String, Value>);
+
+impl Replaced {
+    fn key(app: &App) -> String {
+        format!("{REPLACED}{}", app.main())
+    }
+
+    pub fn of(app: &App, object: &Value) -> Self {
+        Self::parse(&object["metadata"]["annotations"][Self::key(app)])
+    }
+
+    pub fn parse(annotation: &Value) -> Self {
+        Self(serde_json::from_str(annotation.as_str().unwrap_or_default()).unwrap_or_default())
+    }
+
+    pub fn stored_on(self, app: &App, object: Object) -> Object {
+        object.steered(Self::key(app), (!self.0.is_empty()).then(|| go_json(&self.0.into())))
+    }
+
+    /// A route is found by each record that it has, so that one which the spec no longer names can be given back.
+    pub fn keys(route: &Value) -> Vec<String> {
+        let annotations = route["metadata"]["annotations"].as_object().into_iter().flatten();
+        annotations.map(|(key, _)| key).filter(|key| key.starts_with(REPLACED)).cloned().collect()
+    }
+
+    pub fn lookup(app: &App, kind: Kind) -> Lookup {
+        Lookup { kind, key: Self::key(app) }
+    }
+
+    /// The answer to that.
+    pub fn bearers<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
+        app.looked_up(kind, &Self::key(app))
+    }
+}
