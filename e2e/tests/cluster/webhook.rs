@@ -102,7 +102,8 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
     let calls = site.operator_calls()?.len();
     until_it_denies(site).await?;
     site.serve_for(3).await?;
-    ensure_eq!(site.operator_calls()?.len(), calls);
+    let later = site.operator_calls()?.split_off(calls);
+    ensure_eq!(Vec::from_iter(later.iter().map(|call| format!("{} {}", call.verb, call.uri))), [""; 0]);
     site.operator.terminate().await.map(drop)
 }
 
