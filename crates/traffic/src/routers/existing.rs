@@ -20,12 +20,13 @@ pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES], ..WEIGHTS },
     references: |app| app.plan.binding.routes.iter().map(|route| reference(app, route)).collect(),
     vet_references: |app| {
-        app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)).and(load_balancers::vet(app))
+        app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)).and(gateway::backends::vet(app))
     },
     render: render_all,
-    lookups: |app| [gateway::policies::lookups(app), lookups(app)].concat(),
+    lookups: |app| [gateway::backends::lookups(app), lookups(app)].concat(),
     lookup_keys: &[(gateway::HTTP_ROUTE, Replaced::keys), (gateway::GRPC_ROUTE, Replaced::keys)],
-    fixtures: gateway::policies::copies,
+    side_metadata: gateway::backends::is_read_on_a_service,
+    fixtures: gateway::backends::fixtures,
     objection,
     lag: load_balancers::lag,
     next_step,

@@ -274,3 +274,16 @@ fn a_copy_of_a_policy_that_is_turned_down_is_a_refusal_of_the_step() {
     assert!(matches!(objection(&bench, "BackendTLSPolicy/copy", weighted(20)), Some(Objection::Refused(_))));
     assert_eq!(objection(&bench, "BackendTLSPolicy/copy", Split::AT_REST), None);
 }
+
+#[test]
+fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
+    let mut bench = Bench::sample("gatewayapi");
+    bench.services.main = Some(json!({"metadata": {"labels": {"istio.io/use-waypoint": "inner"}}}));
+    let policy = json!({"tls": {"mode": "SIMPLE"}});
+    bench.put("DestinationRule/own", json!({"spec": {"host": "web", "trafficPolicy": policy}}));
+    assert!(!bench.route(Split::AT_REST).contains_key("DestinationRule/web-primary"));
+    report(&mut bench, ROUTE, &[("istio.io/gateway-controller", vec![said("Accepted", "True", 1)])]);
+    assert_eq!(bench.route(Split::AT_REST)["DestinationRule/web-primary"]["spec"]["trafficPolicy"], policy);
+    let side = bench.ask(|app| app.fixtures())[0].laid_over(None, &bench.owner);
+    assert_eq!(side["metadata"]["labels"]["istio.io/use-waypoint"], "inner");
+}

@@ -1,6 +1,6 @@
 mod alb;
-mod gateways;
 mod applying;
+mod gateways;
 mod ingresses;
 mod istio;
 mod meshes;

@@ -233,11 +233,7 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         ("gatewayapi", parent("public", said("Accepted", "True", 1)), format!("HTTPRoute web {unseen}")),
         ("gatewayapi", parent("public", said("Accepted", "False", 2)), "HTTPRoute web is not Accepted: Why".into()),
         ("contour", json!({"currentStatus": "NotReconciled"}), String::new()),
-        (
-            "contour",
-            json!({"conditions": said("Valid", "False", 2)}),
-            "HTTPProxy web is not Valid: Why".into(),
-        ),
+        ("contour", json!({"conditions": said("Valid", "False", 2)}), "HTTPProxy web is not Valid: Why".into()),
         (
             "gloo",
             json!({"statuses": {"gloo": {"state": "Rejected", "reason": "Why"}}}),

@@ -135,7 +135,8 @@ fn metric_fields(index: usize, metric: &Value, names: Names) -> Vec<Field> {
 /// The object of an Object metric. The main Service and the routes carry the primary's traffic, and stay.
 fn described(kind: &Value, name: &str, names: Names) -> Option<String> {
     let binding = names.binding;
-    let routes = [&binding.target, &binding.service].into_iter().chain(&binding.source);
+    let shared_copy = binding.source.as_ref().map(|source| format!("{source}-{}", binding.service));
+    let routes = [&binding.target, &binding.service].into_iter().chain(&binding.source).chain(&shared_copy);
     let is_canarys = name.strip_suffix("-canary").is_some_and(|stem| routes.into_iter().any(|it| it == stem));
     match kind.as_str().unwrap_or_default() {
         "Deployment" if name == binding.target => Some(binding.workload(Side::Stable)),

@@ -51,6 +51,10 @@ fn serving<'a>(app: &App<'a>) -> Vec<&'a str> {
     routes.flat_map(|route| status::parents(app, route)).filter_map(|it| it["controllerName"].as_str()).collect()
 }
 
+pub(super) fn is_istio(app: &App) -> bool {
+    serving(app).iter().any(|controller| controller.starts_with("istio.io/"))
+}
+
 fn gaps(app: &App, filter: Filter) -> impl Iterator<Item = &'static Gap> {
     let is_grpc = app.plan.routing.choice.provider == Provider::GatewayApiGrpc;
     let controllers = serving(app);

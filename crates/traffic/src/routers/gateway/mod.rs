@@ -1,8 +1,9 @@
 //! Gateway API: an HTTPRoute or a GRPCRoute. The defaults of its schema are written out, so that they are no drift.
 
+pub(super) mod backends;
 mod controllers;
 pub(super) mod load_balancers;
-pub(super) mod policies;
+mod policies;
 pub(super) mod status;
 
 use std::time::Duration;
@@ -59,10 +60,11 @@ pub(super) const V1: Router = Router {
     },
     kinds: &[HTTP_ROUTE],
     references: |app| app.router().kinds.iter().map(|kind| app.reference(*kind, app.main())).collect(),
-    lookups: |app| [policies::lookups(app), existing::lookups(app)].concat(),
+    lookups: |app| [backends::lookups(app), existing::lookups(app)].concat(),
     lookup_keys: &policies::KEYS,
-    vet_references: |app| controllers::vet(app).and(load_balancers::vet(app)),
-    fixtures: policies::copies,
+    vet_references: |app| controllers::vet(app).and(backends::vet(app)),
+    side_metadata: backends::is_read_on_a_service,
+    fixtures: backends::fixtures,
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,

@@ -45,12 +45,12 @@ fn targets(policy: &Value) -> Vec<String> {
     all.filter_map(service_in).map(str::to_owned).collect()
 }
 
-pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
+pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let services = || app.sides().into_iter().chain([app.main().to_owned()]);
     KEYS.iter().flat_map(|&(kind, _)| services().map(move |key| Lookup { kind, key })).collect()
 }
 
-pub(in crate::routers) fn copies(app: &App) -> Vec<Object> {
+pub(super) fn copies(app: &App) -> Vec<Object> {
     let for_kind = |kind| [Side::Stable, Side::Candidate].into_iter().flat_map(move |side| copies_for(app, kind, side));
     KEYS.iter().flat_map(|&(kind, _)| for_kind(kind)).collect()
 }

@@ -1,0 +1,34 @@
+//! What a controller applies to a backend by its Service, and so must apply to the sides too.
+
+use super::{controllers::is_istio, load_balancers, policies};
+use crate::{App, Lookup, Object, routers::istio};
+
+/// Labels and annotations on a Service that choose its waypoint, protocol, plugins or circuit breakers.
+const READ_ON_A_SERVICE: [&str; 4] = ["istio.io/", "projectcontour.io/", "konghq.com/", "balancer.linkerd.io/"];
+
+pub(in crate::routers) fn is_read_on_a_service(key: &str) -> bool {
+    READ_ON_A_SERVICE.iter().any(|prefix| key.starts_with(prefix))
+}
+
+pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
+    let mut lookups = policies::lookups(app);
+    if is_istio(app) {
+        lookups.extend((istio::HTTP.lookups)(app));
+    }
+    lookups
+}
+
+pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
+    if is_istio(app) {
+        (istio::HTTP.vet_references)(app)?;
+    }
+    load_balancers::vet(app)
+}
+
+pub(in crate::routers) fn fixtures(app: &App) -> Vec<Object> {
+    let mut fixtures = policies::copies(app);
+    if is_istio(app) {
+        fixtures.extend((istio::HTTP.fixtures)(app));
+    }
+    fixtures
+}
