@@ -57,7 +57,7 @@ configTracking:
   enabled: true
 # The floor under analysis.interval. Default: 10s.
 minInterval: ""
-# The wait between moving traffic off pods and stopping them. Default: 10s.
+# The wait between moving traffic off pods and stopping them. Default: 10s, and more for a router that needs it.
 drain: ""
 # Adds the conditions Ready, Reconciling and Stalled, so that Helm and Flux wait for each verdict.
 kstatus: false
