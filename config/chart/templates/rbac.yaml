@@ -3,7 +3,7 @@
 {{- $account := include "serin.serviceAccountName" . }}
 {{- $namespaces := include "serin.watchedNamespaces" . | fromJsonArray }}
 {{- $kuma := "- { apiGroups: [kuma.io], resources: [trafficroutes], verbs: [get, list, watch, create, patch, delete] }" }}
-{{- $kuma = print $kuma "\n- { apiGroups: [kuma.io], resources: [trafficpermissions], verbs: [list, watch] }" }}
+{{- $kuma = print $kuma "\n- { apiGroups: [kuma.io], resources: [meshes, trafficpermissions], verbs: [list, watch] }" }}
 
 {{- range $namespaces }}
 {{- include "serin.grant" (list $ $name . (include "serin.rules" $) $account) }}

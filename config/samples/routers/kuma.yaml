@@ -1,5 +1,5 @@
 # A TrafficRoute in the mesh `shop`. A mesh that has any reaches only the services that they lead to, so it needs this
-# one from * to *. Meshes made before Kuma 2.6 have it. In a mesh that does not, prefer provider kuma:meshhttproute.
+# one from * to *. Meshes made before Kuma 2.6 have it. A mesh with MeshServices needs provider kuma:meshhttproute.
 apiVersion: kuma.io/v1alpha1
 kind: TrafficRoute
 mesh: shop

@@ -165,6 +165,8 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     OBJECTING_STATES.into_iter().find_map(|(state, number)| {
         let verdict = verdicts.values().find(|verdict| verdict["state"] == state || verdict["state"] == number)?;
         let reason = verdict["reason"].as_str().unwrap_or("no reason was given");
-        Some(Objection::Pending(format!("has the state {state}: {reason}")))
+        let why = format!("has the state {state}: {reason}");
+        // The status names no generation, but the canary gets traffic only after one that objects to nothing.
+        Some(if state == "Rejected" { Objection::Refused(why) } else { Objection::Pending(why) })
     })
 }

@@ -43,15 +43,35 @@ fn kuma_never_gets_a_meshs_first_traffic_route() {
 }
 
 #[test]
-fn a_traffic_route_that_cuts_off_its_mesh_goes_once_the_canary_has_no_traffic() {
+fn a_traffic_route_that_exists_stays_when_its_mesh_has_no_other() {
     let mut bench = Bench::sample("kuma");
     bench.route(weighted(20));
-    let catch_all = bench.objects.remove(CATCH_ALL).unwrap();
-    assert!(bench.route(weighted(20)).is_empty());
-    assert_eq!(bench.route(Split::AT_REST)["TrafficRoute/web"], Value::Null);
+    bench.objects.remove(CATCH_ALL);
+    assert!(bench.lacks().is_some() && bench.route(Split::AT_REST)["TrafficRoute/web"].is_object());
+}
 
-    bench.put(CATCH_ALL, catch_all);
-    assert!(bench.lacks().is_none() && bench.route(Split::AT_REST)["TrafficRoute/web"].is_object());
+#[test]
+fn a_route_of_the_style_that_the_mesh_ignores_is_refused() {
+    for (mode, refused) in [(Value::Null, "kuma-meshhttproute"), (json!("Exclusive"), "kuma")] {
+        for sample in ["kuma", "kuma-meshhttproute"] {
+            let mut bench = Bench::sample(sample);
+            bench.put("Mesh/shop", json!({"spec": {"meshServices": {"mode": mode}}}));
+            assert_eq!(bench.lacks().is_some_and(|why| why.contains("MeshServices")), sample == refused);
+        }
+    }
+}
+
+#[test]
+fn each_kuma_policy_needs_a_twin_of_its_own() {
+    let allowing = |callee: &str, caller: &str| {
+        let from = json!([{"targetRef": {"kind": "MeshSubset", "tags": {"app": caller}}}]);
+        json!({"spec": {"targetRef": {"kind": "Dataplane", "labels": {"app": callee}}, "from": from}})
+    };
+    let mut bench = Bench::sample("kuma");
+    bench.put("MeshTrafficPermission/cache", allowing("cache", "web"));
+    bench.put("MeshTrafficPermission/cache-twin", allowing("cache", "web-primary"));
+    bench.put("MeshTrafficPermission/db", allowing("db", "web"));
+    assert!(bench.lacks().unwrap().starts_with("MeshTrafficPermission db selects"));
 }
 
 #[test]
@@ -93,7 +113,7 @@ fn a_mesh_http_route_needs_a_port_that_kuma_takes_for_http() {
     };
     assert!(bench(json!({}), Value::Null).lacks().unwrap().contains("set spec.service.appProtocol"));
     assert_eq!(bench(json!({}), json!("grpc")).lacks(), None);
-    assert_eq!(bench(json!({"80.service.kuma.io/protocol": "http"}), Value::Null).lacks(), None);
+    assert!(bench(json!({"80.service.kuma.io/protocol": "http"}), Value::Null).lacks().is_some());
 }
 
 #[test]
@@ -237,7 +257,7 @@ fn only_what_is_about_this_generation_and_will_not_pass_is_a_refusal() {
         ("knative", knative(1, "False", "DomainConflict"), false),
         ("knative", knative(2, "False", "RevisionMissing"), false),
         ("knative", knative(2, "Unknown", "RolloutInProgress"), false),
-        ("gloo", gloo(json!("Rejected")), false),
+        ("gloo", gloo(json!("Rejected")), true),
         ("gloo", gloo(json!("Warning")), false),
         ("gloo", gloo(json!(0)), false),
         ("appmesh", app_mesh, false),

@@ -1,11 +1,9 @@
 //! The MeshHTTPRoute. A proxy to which any applies follows no TrafficRoute for HTTP.
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Metadata, Part, Side, Split, items};
+use serin_api::{Capabilities, Clause, Field, Kind, Part, Side, Split, items};
 
-use super::{
-    LOOKUP_KEYS, MESH, PROTOCOL_SUFFIX, TRAFFIC_ROUTE, mesh, namespaced, policies, side_metadata, traffic_route,
-};
+use super::{LOOKUP_KEYS, MESH, TRAFFIC_ROUTE, mesh, modes, namespaced, policies, side_metadata, traffic_route};
 use crate::{
     App, Lookup, Object,
     lanes::{Backend, Term, phrased},
@@ -32,6 +30,7 @@ const HTTP_PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
 
 fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
+    lookups.push(modes::lookup(modes::NEVER));
     // One that exists has had its effect on them.
     if app.find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service").is_err() {
         lookups.push(traffic_route::lookup(mesh(app)));
@@ -42,6 +41,12 @@ fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 fn vet_references(app: &App) -> Result<(), String> {
+    if modes::has(app, mesh(app), modes::NEVER) {
+        let mesh = mesh(app);
+        return Err(format!(
+            "mesh {mesh} has no MeshServices to split; set its meshServices.mode, or use provider kuma"
+        ));
+    }
     vet_traffic_routes(app)?;
     vet_protocol(app)?;
     policies::vet(app)
@@ -59,18 +64,10 @@ fn vet_traffic_routes(app: &App) -> Result<(), String> {
     }
 }
 
-/// Kuma passes over a backend that it takes for TCP, and says nothing.
+/// Kuma passes over a backend that it takes for TCP, and says nothing. A MeshService goes by `appProtocol` alone.
 fn vet_protocol(app: &App) -> Result<(), String> {
-    let annotation = format!("{}{PROTOCOL_SUFFIX}", app.port());
-    let inherited = services::inherited_by_sides(app);
-    let is_http = |(side, own): (Side, &Metadata)| {
-        let port = services::main_port_of(app, side);
-        let annotated = own.annotations.get(&annotation).or(inherited.annotations.get(&annotation));
-        let mut protocols = port["appProtocol"].as_str().into_iter().chain(annotated.map(String::as_str));
-        protocols.any(|protocol| HTTP_PROTOCOLS.contains(&protocol.to_lowercase().as_str()))
-    };
-    let sides = [(Side::Stable, &app.plan.service.primary), (Side::Candidate, &app.plan.service.canary)];
-    if !app.has_services() || sides.into_iter().all(is_http) {
+    let is_http = |side| HTTP_PROTOCOLS.iter().any(|it| services::main_port_of(app, side)["appProtocol"] == *it);
+    if !app.has_services() || [Side::Stable, Side::Candidate].into_iter().all(is_http) {
         return Ok(());
     }
     Err(format!(

@@ -1,6 +1,7 @@
 //! Kuma 2: a TrafficRoute, which is in no namespace, or the newer MeshHTTPRoute.
 
 mod mesh_http_route;
+mod modes;
 mod policies;
 mod traffic_route;
 
@@ -22,6 +23,7 @@ const TRAFFIC_ROUTE: Kind = global("TrafficRoute", "trafficroutes");
 
 const LOOKUP_KEYS: &[LookupKeys] = &[
     (TRAFFIC_ROUTE, traffic_route::keys),
+    (modes::MESH_KIND, modes::keys),
     (policies::KINDS[0], policies::keys),
     (policies::KINDS[1], policies::keys),
     (policies::KINDS[2], policies::keys),

@@ -32,7 +32,7 @@ enum Role {
     Destination,
 }
 
-/// A policy that selects by `tag: value` in `role` misses a side, unless one of its kind selects `tag: other` too.
+/// A policy that selects by `tag: value` in `role` misses a side, unless a twin of it selects `tag: other` too.
 struct Need {
     role: Role,
     tag: String,
@@ -67,9 +67,10 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
 pub(super) fn vet(app: &App) -> Result<(), String> {
     for kind in KINDS {
         let policies = Vec::from_iter(own_keys(app).into_iter().flat_map(|key| app.looked_up(kind, key)));
-        for Need { role, tag, value, other } in needs(app) {
-            let selecting = |value: &str| policies.iter().find(|(_, policy)| selects(app, policy, role, &tag, value));
-            if let (Some((name, _)), None) = (selecting(&value), selecting(&other)) {
+        for &Need { role, ref tag, ref value, ref other } in &needs(app) {
+            let selecting = |value| policies.iter().filter(move |(_, policy)| selects(app, policy, role, tag, value));
+            let has_twin = |policy: &Value| selecting(other).any(|(_, twin)| rest(twin, role) == rest(policy, role));
+            if let Some((name, _)) = selecting(value).find(|(_, policy)| !has_twin(policy)) {
                 return Err(format!(
                     "{} {name} selects {tag}: {value}, and so misses {other}; add the same for {tag}: {other}",
                     kind.name
@@ -78,6 +79,15 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// What a policy says besides whom it selects in `role`, as far as a twin must agree with it.
+fn rest(policy: &Value, role: Role) -> Vec<&Value> {
+    let fields: &[&str] = match role {
+        Role::Subject => &["from", "to", "rules", "default", "sources"],
+        Role::Source | Role::Destination => &["targetRef", "destinations"],
+    };
+    fields.iter().map(|field| &policy["spec"][field]).collect()
 }
 
 fn needs(app: &App) -> Vec<Need> {

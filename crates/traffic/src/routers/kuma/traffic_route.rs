@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use serin_api::{Claim, Split, items};
 
-use super::{LOOKUP_KEYS, SERVICE_TAG, TRAFFIC_ROUTE, policies, service_tag, side_metadata};
+use super::{LOOKUP_KEYS, SERVICE_TAG, TRAFFIC_ROUTE, modes, policies, service_tag, side_metadata};
 use crate::{
     App, Lookup, Object,
     object::{Body, pruned},
@@ -13,7 +13,7 @@ use crate::{
 pub(in crate::routers) const ROUTER: Router = Router {
     kinds: &[TRAFFIC_ROUTE],
     references: |app| vec![app.reference(TRAFFIC_ROUTE, app.main())],
-    lookups: |app| [vec![lookup(mesh(app))], policies::lookups(app)].concat(),
+    lookups: |app| [vec![lookup(mesh(app)), modes::lookup(modes::ALWAYS)], policies::lookups(app)].concat(),
     lookup_keys: LOOKUP_KEYS,
     side_metadata,
     vet_references,
@@ -65,6 +65,12 @@ fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
 
 fn vet_references(app: &App) -> Result<(), String> {
     vet_namesake(app)?;
+    if modes::has(app, mesh(app), modes::ALWAYS) {
+        let mesh = mesh(app);
+        return Err(format!(
+            "mesh {mesh} routes by MeshServices, and no TrafficRoute splits one; use provider kuma:meshhttproute"
+        ));
+    }
     vet_mesh(app)?;
     policies::vet(app)
 }
@@ -83,8 +89,8 @@ fn vet_namesake(app: &App) -> Result<(), String> {
 fn vet_mesh(app: &App) -> Result<(), String> {
     if users_routes(app).is_empty() {
         return Err(format!(
-            "mesh {} has no TrafficRoute, and the first would cut off every other service in it; use provider \
-             kuma:meshhttproute, or first add a TrafficRoute from * to *",
+            "mesh {} has no TrafficRoute but Canaries', and those cut off every other service in it; add one from * to *, \
+             or turn MeshServices on and use provider kuma:meshhttproute",
             mesh(app)
         ));
     }
@@ -114,8 +120,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let body = match split {
         // A mesh needs no route to reach the main Service.
         Split::HandedBack => Body::Absent,
-        // That Service selects the primary, so the route that cuts off the mesh can go.
-        _ if split == Split::AT_REST && users_routes(app).is_empty() => Body::Absent,
+        // One that exists stays: while another Canary's is in the mesh, it is the only way to this Service.
         _ if live(app).is_none() && vet_mesh(app).is_err() => return untouched(),
         _ => route(app, split),
     };
