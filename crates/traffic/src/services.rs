@@ -77,7 +77,7 @@ pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
         [("labels", asked.labels), ("annotations", asked.annotations)].map(|(section, asked)| {
             let mut entries = live.map(|live| label_map(&live["metadata"][section])).unwrap_or_default();
             entries.extend(asked);
-            entries.retain(|key, value| (app.router().side_metadata)(key) && !hides_from_gateways(app, key, value));
+            entries.retain(|key, _| (app.router().side_metadata)(key) && !hides_from_gateways(app, key));
             entries
         });
     Metadata { labels, annotations }

@@ -376,3 +376,23 @@ fn apisix_refuses_only_an_invalid_spec_and_its_first_controller_names_no_generat
     assert!(matches!(objection("Accepted", "False", "SyncFailed", 2), Some(Objection::Pending(_))));
     assert!(matches!(objection("Accepted", "False", "InvalidSpec", 2), Some(Objection::Refused(_))));
 }
+
+#[test]
+fn apisix_copies_whatever_outranks_a_copied_rule_and_minds_no_rule_for_other_requests() {
+    let rule = |name: &str, priority: u32, paths: &[&str], method: &str| {
+        let backends = json!([{"serviceName": name, "servicePort": 80}]);
+        json!({"name": name, "priority": priority, "match": {"paths": paths, "methods": [method]}, "backends": backends})
+    };
+    let mut bench = Bench::sample("apisix");
+    let rules = [
+        rule("login", 2, &["/admin/*"], "POST"),
+        rule("web", 0, &["/*", "/u/:id/a"], "GET"),
+        rule("writes", 1, &["/*", "/admin/*"], "POST"),
+    ];
+    bench.put("ApisixRoute/web", json!({"spec": {"http": rules}}));
+    let disjoint = [rule("posts", 1, &["/u/:id/a"], "POST"), rule("b", 1, &["/u/:id/b"], "GET")];
+    bench.put("ApisixRoute/other", json!({"spec": {"http": disjoint}}));
+    assert_eq!(bench.lacks(), None);
+    let copy = &bench.route(weighted(20))["ApisixRoute/web-web-canary"];
+    assert_eq!(Vec::from_iter(items(&copy["spec"]["http"]).map(|rule| &rule["name"])), ["login", "web", "writes"]);
+}

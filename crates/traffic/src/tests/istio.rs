@@ -215,7 +215,7 @@ fn the_sides_have_the_main_services_waypoint_and_visibility() {
     for (bench, exported, expected) in [
         (istio(json!({}), Value::Null), ".", json!(".")),
         (Bench::sample("istio-existing"), "*", json!("*")),
-        (from_gateway(), "., istio-system", json!("., istio-system")),
+        (from_gateway(), "., frontend", Value::Null),
         (from_gateway(), ".", Value::Null),
     ] {
         let bench = with_service(bench, json!({"labels": labels, "annotations": {EXPORT_TO: exported}}), &[80]);
@@ -313,4 +313,19 @@ fn istios_errors_object_only_to_the_generation_that_they_are_about() {
         assert_eq!(objection("istio-existing", "DestinationRule", status.clone()), to_ours, "{status}");
         assert_eq!(objection("istio-existing", "VirtualService", status.clone()), to_users, "{status}");
     }
+}
+
+#[test]
+fn a_rule_that_is_refused_changes_nothing_for_the_sides() {
+    let rule = |mode: &str| json!({"spec": {"host": "web", "trafficPolicy": {"tls": {"mode": mode}}}});
+    let mut bench = istio(json!({}), Value::Null);
+    bench.put("DestinationRule/web", rule("ISTIO_MUTUAL"));
+    bench.route(Split::AT_REST);
+    bench.put("DestinationRule/a-web", rule("DISABLE"));
+    assert!(bench.lacks().is_some() && bench.route(Split::AT_REST).is_empty());
+
+    let mut bench = istio(json!({}), Value::Null);
+    bench.put("DestinationRule/web-canary", rule("DISABLE"));
+    assert!(bench.lacks().unwrap().contains("rename it"));
+    assert!(bench.route(Split::AT_REST).keys().all(|key| !key.starts_with("DestinationRule")));
 }

@@ -512,6 +512,14 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     sample.objects.clear();
     let steps = held_at_each_step(site, &mut sample).await?;
     site.initialized_from(&sample).await?;
+    // This client speaks HTTP/2 anyway, and a sidecar only if the port says so.
+    for side in [PRIMARY, CANARY] {
+        let speaks_http2 = |xds: &Xds| {
+            ensure!(xds.resource("Cluster", &cluster(site, side, 80))?.to_string().contains("http2ProtocolOptions"));
+            Ok(())
+        };
+        sidecar.has(speaks_http2).await?;
+    }
     // 400 calls miss their share by 10 points less than once in 10,000 times.
     let has_share = async |version: &str, share: usize| {
         let is_near = async || Ok((client.answered_by(version, 400).await? / 4).abs_diff(share) < 10);

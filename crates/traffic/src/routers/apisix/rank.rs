@@ -18,11 +18,18 @@ pub(super) fn raised(app: &App, rule: &Value) -> i64 {
     priority(rule).saturating_mul(2).saturating_add(BASE - i64::from(!leads_to_main(app, rule)))
 }
 
-/// The rules that lead to the main Service, and those that outrank one of them and would lose their requests to the copy.
+/// The rules that lead to the main Service, and those that outrank a copied rule and would lose their requests to it.
 pub(super) fn copied<'a>(app: &App, source: &'a Value) -> Vec<&'a Value> {
-    let ours = Vec::from_iter(rules(source).filter(|rule| leads_to_main(app, rule)));
-    let outranks = |rule: &Value, our: &Value| priority(rule) > priority(our) && share_a_path(rule, our);
-    rules(source).filter(|rule| leads_to_main(app, rule) || ours.iter().any(|our| outranks(rule, our))).collect()
+    let mut lowest_first = Vec::from_iter(rules(source));
+    lowest_first.sort_by_key(|rule| priority(rule));
+    let mut copied: Vec<&Value> = Vec::new();
+    for rule in lowest_first {
+        let outranks = |lower: &&Value| priority(rule) > priority(lower) && share_a_path(rule, lower);
+        if leads_to_main(app, rule) || copied.iter().any(outranks) {
+            copied.push(rule);
+        }
+    }
+    rules(source).filter(|rule| copied.contains(rule)).collect()
 }
 
 /// A rule's hosts, or an empty one if it is for all.
@@ -32,17 +39,32 @@ pub(super) fn hosts_of(rule: &Value) -> Vec<&str> {
 }
 
 fn share_a_path(one: &Value, other: &Value) -> bool {
-    paths_of(one).any(|path| paths_of(other).any(|it| it == path))
+    let [one, other] =
+        [one, other].map(|rule| Vec::from_iter(items(&rule["match"]["paths"]).filter_map(Value::as_str)));
+    one.iter().any(|one| other.iter().any(|other| start(one) == start(other) && may_both_match(one, other)))
 }
 
-/// Each path up to its first wildcard or parameter, and whether it has one.
-fn paths_of(rule: &Value) -> impl Iterator<Item = (&str, bool)> {
-    let paths = items(&rule["match"]["paths"]).filter_map(Value::as_str);
-    paths.map(|path| path.split_once(['*', ':']).map_or((path, false), |(start, _)| (start, true)))
+/// A path up to its first wildcard or parameter, and whether it has one.
+fn start(path: &str) -> (&str, bool) {
+    path.split_once(['*', ':']).map_or((path, false), |(start, _)| (start, true))
+}
+
+/// A parameter stands for any one segment, and a wildcard for all the rest.
+fn may_both_match(one: &str, other: &str) -> bool {
+    let segments = one.split('/').zip(other.split('/'));
+    let mut before_wildcard = segments.take_while(|(one, other)| !one.contains('*') && !other.contains('*'));
+    before_wildcard.all(|(one, other)| one == other || one.starts_with(':') || other.starts_with(':'))
+}
+
+fn share_a_method(one: &Value, other: &Value) -> bool {
+    let [one, other] = [one, other].map(|rule| Vec::from_iter(items(&rule["match"]["methods"])));
+    one.is_empty() || other.is_empty() || one.iter().any(|method| other.contains(method))
 }
 
 fn compete(one: &Value, other: &Value) -> bool {
-    share_a_path(one, other) && hosts_of(one).iter().any(|host| hosts_of(other).contains(host))
+    share_a_path(one, other)
+        && share_a_method(one, other)
+        && hosts_of(one).iter().any(|host| hosts_of(other).contains(host))
 }
 
 /// Fails if the copy would take the requests of a rule in another route.
@@ -52,7 +74,9 @@ pub(super) fn vet_other_routes(app: &App, source: &Value) -> Result<(), String> 
     let mut routes = hosts::found(app, APISIX_ROUTE);
     routes.remove(reference(app).name.as_str());
     routes.remove(super::copy_name(app).as_str());
-    routes.retain(|_, route| route["spec"]["ingressClassName"] == source["spec"]["ingressClassName"]);
+    // A route with no class has the default one, which may be ours.
+    let class = &source["spec"]["ingressClassName"];
+    routes.retain(|_, route| class.is_null() || route["spec"].get("ingressClassName").is_none_or(|it| it == class));
     let (copies, users): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, route)| Claim::of(route).is_some());
 
     for our in copied(app, source) {

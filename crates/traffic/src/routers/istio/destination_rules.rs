@@ -102,9 +102,16 @@ fn policy_of((_, rule): &Rule) -> &Value {
     &rule["spec"]["trafficPolicy"]
 }
 
-/// Of several policies for the same callers, Istio follows the oldest and drops the rest in silence.
 pub(super) fn vet(app: &App) -> Result<(), String> {
-    for rules in sources(app).values() {
+    let sources = sources(app);
+    if let Some((name, _)) = sources.values().flatten().find(|(name, _)| app.sides().contains(name)) {
+        return Err(format!(
+            "DestinationRule {name} is for Service {}, and has the name of a side's; rename it",
+            app.main()
+        ));
+    }
+    // Of several policies for the same callers, Istio follows the oldest and drops the rest in silence.
+    for rules in sources.values() {
         let mut with_policy = rules.iter().filter(|rule| !policy_of(rule).is_null());
         let Some(first) = with_policy.next() else { continue };
         if let Some(second) = with_policy.find(|rule| policy_of(rule) != policy_of(first)) {
@@ -121,6 +128,10 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
 }
 
 pub(super) fn render(app: &App) -> Vec<Object> {
+    // The sides keep the rules that they have.
+    if vet(app).is_err() {
+        return Vec::new();
+    }
     app.sides().iter().flat_map(|side| for_side(app, side)).collect()
 }
 

@@ -76,8 +76,7 @@ fn is_read_on_a_service(key: &str) -> bool {
     ["istio.io/", "networking.istio.io/", "alpha.istio.io/"].iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Whether this annotation would hide a side from the Canary's own gateways, which never need to see the main Service.
-pub(crate) fn hides_from_gateways(app: &App, key: &str, value: &str) -> bool {
-    let is_private = |namespace: &str| [".", "~", app.owner.namespace.as_str()].contains(&namespace.trim());
-    key == EXPORT_TO && callers::serves_gateways(app) && value.split(',').all(is_private)
+/// Whether this annotation may hide a side from the Canary's own gateways, which never need to see the main Service.
+pub(crate) fn hides_from_gateways(app: &App, key: &str) -> bool {
+    key == EXPORT_TO && callers::serves_gateways(app)
 }

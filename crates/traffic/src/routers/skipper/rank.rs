@@ -89,8 +89,11 @@ pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
 
 fn refusal(app: &App, other: &Route) -> String {
     let (name, annotation) = (other.ingress, if other.is_extra { ROUTES } else { PREDICATE });
+    // That annotation would raise our own paths just as much.
+    let first =
+        if name == ingress::name(app) && !other.is_extra { "move it to an Ingress of its own, and " } else { "" };
     format!(
-        "a route of Ingress {name} only just outranks a path to Service {}, and the canary would take its requests; add \
+        "a route of Ingress {name} only just outranks a path to Service {}, and the canary would take its requests; {first}add \
          Weight({LEAD}) to the predicates in its annotation {annotation}",
         app.main()
     )
