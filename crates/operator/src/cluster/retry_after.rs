@@ -28,12 +28,13 @@ impl RequestKey {
         if request.uri.path().starts_with(&format!("/apis/{}/", Kind::LEASE.group)) {
             return None;
         }
-        let mut hasher = DefaultHasher::new();
-        (&request.method, request.uri.path()).hash(&mut hasher);
-        // A rollback is no repeat of the step before it. A status differs by its times at each try, so it is left out.
-        if request.method != Method::PUT {
-            body.hash(&mut hasher);
+        // A rollback begins with a write of the status, which has a backoff of its own.
+        if request.method == Method::PUT {
+            return None;
         }
+        // The body counts, since a route's rollback is no repeat of the step before it.
+        let mut hasher = DefaultHasher::new();
+        (&request.method, request.uri.path(), body).hash(&mut hasher);
         Some(Self(hasher.finish()))
     }
 }

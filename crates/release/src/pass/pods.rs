@@ -147,7 +147,9 @@ impl Pass<'_> {
             (Side::Stable, _) => self.seen.stable.revision.as_ref() == Some(&run.revision),
             (Side::Candidate, _) if self.division().is_by_pods() => self.has_its_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
-            (Side::Candidate, Sizing::PerNode | Sizing::Podless) => size > 0,
+            // It is turned on once its last pods have gone, and one that never goes must not stop the clock.
+            (Side::Candidate, Sizing::PerNode) => !self.seen.candidate.capacity.is_empty(),
+            (Side::Candidate, Sizing::Podless) => size > 0,
         }
     }
 
