@@ -10,4 +10,4 @@ runs:
         rustup default "$version"
     - if: runner.os == 'Linux'
       shell: bash
-      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 && sudo apt-get update

@@ -79,7 +79,7 @@ rules:
   - { apiGroups: ["metrics.keptn.sh"], resources: [analyses], verbs: [get, create, delete] }
   - { apiGroups: ["external.metrics.k8s.io"], resources: ["*"], verbs: [list] }
   - { apiGroups: [kuma.io], resources: [trafficroutes], verbs: [get, list, watch, create, patch, delete] }
-  - { apiGroups: [kuma.io], resources: [trafficpermissions], verbs: [list, watch] }
+  - { apiGroups: [kuma.io], resources: [meshes, trafficpermissions], verbs: [list, watch] }
   - { apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
 ---
@@ -326,8 +326,8 @@ webhooks:
         expression: >-
           (has(request.options.fieldManager) && request.options.fieldManager == 'serin') ||
           (request.resource.resource != 'statefulsets' && object.spec != oldObject.spec) ||
-          object.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('') !=
-          oldObject.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('')
+          ['autoscaling.keda.sh/paused-replicas', 'serin.dev/paused-by'].exists(key,
+            object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
   # Several Canaries may share a route, so it has no label. Each annotates it for as long as it has changed it.
   - name: routes.serin.dev
     admissionReviewVersions: [v1]

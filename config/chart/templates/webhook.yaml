@@ -82,8 +82,8 @@ spec:
         expression: >-
           ({{ $isOwn }}) ||
           (request.resource.resource != 'statefulsets' && object.spec != oldObject.spec) ||
-          object.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('') !=
-          oldObject.metadata.?annotations[?'autoscaling.keda.sh/paused-replicas'].orValue('')
+          ['autoscaling.keda.sh/paused-replicas', 'serin.dev/paused-by'].exists(key,
+            object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue(''))
   # Several Canaries may share a route, so it has no label. Each annotates it for as long as it has changed it.
   {{ include "serin.webhook" (list . "routes" "/hold" "Ignore" (min 2 $timeout)) }}
     rules:

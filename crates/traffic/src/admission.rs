@@ -7,7 +7,7 @@ use crate::{
     PRIMARY_REVISION,
     original::{ORIGINAL, Original},
     ports::is_same,
-    replaced::{REPLACED, Replaced},
+    replaced::{REPLACED, Replaced, digest},
 };
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
@@ -84,7 +84,7 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
         if old["kind"] == Kind::INGRESS.name {
             keep_action(old, &mut admitted, service, &record);
         } else {
-            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, service, place, &rule["backends"]));
+            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, place, rule));
         }
     }
     if admitted != *new {
@@ -114,15 +114,16 @@ fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<St
     paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
 }
 
-/// `place` is a list of rules and an index, as in `http/2`. The edit may have moved the rule within its list.
-fn keep_split(old: &Value, admitted: &mut Value, service: &str, place: &str, users: &Value) {
-    let Some(((list, _), live)) = place.split_once('/').zip(old.pointer(&format!("/spec/{place}"))) else { return };
-    // An earlier edit may have moved it too, and serin has yet to note where to.
-    let is_split = |field: &&str| users.is_array() && live[field].to_string().contains(&format!("\"{service}-primary"));
-    let Some(field) = ["backendRefs", "route"].into_iter().find(is_split) else { return };
-    for asked in items_mut(admitted.pointer_mut(&format!("/spec/{list}"))) {
-        if asked["name"] == live["name"] && asked[field] == *users {
-            asked[field] = live[field].clone();
+/// `place` is a list of rules and an index, as in `http/2`. An edit may have moved the rule within its list.
+fn keep_split(old: &Value, admitted: &mut Value, place: &str, record: &Value) {
+    let Some((list, _)) = place.split_once('/').filter(|_| record["backends"].is_array()) else { return };
+    for field in ["backendRefs", "route"] {
+        let is_split = |rule: &&Value| rule[field].as_array().is_some_and(|it| record["written"] == digest(it));
+        for live in items(&old["spec"][list]).filter(is_split) {
+            let asked = items_mut(admitted.pointer_mut(&format!("/spec/{list}")));
+            for asked in asked.filter(|rule| rule["name"] == live["name"] && rule[field] == record["backends"]) {
+                asked[field] = live[field].clone();
+            }
         }
     }
 }

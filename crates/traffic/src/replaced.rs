@@ -2,7 +2,7 @@
 //! share one route. This is a stored format.
 
 use serde_json::{Map, Value};
-use serin_api::{Kind, go_json};
+use serin_api::{Kind, go_json, short_hash};
 
 use crate::{App, Lookup, Object};
 
@@ -43,4 +43,9 @@ impl Replaced {
     pub fn bearers<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
         app.looked_up(kind, &Self::key(app))
     }
+}
+
+/// Stands for the backends that serin wrote in a rule, which is found by it wherever it has moved to.
+pub(crate) fn digest(backends: &[Value]) -> String {
+    short_hash(&go_json(&backends.into()))
 }

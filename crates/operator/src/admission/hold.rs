@@ -102,11 +102,14 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
     if [Kind::HPA, Kind::SCALED_OBJECT].contains(&kind) {
         return Ok(serin_workload::admission::autoscaler::admit(old, new));
     }
-    if !marks.is_labelled || marks.holder.is_none() || old["spec"] == new["spec"] {
+    if !marks.is_labelled || marks.holder.is_none() {
         return Ok(new.clone());
     }
     let version = &old["metadata"]["resourceVersion"];
     let is_repeat = new["metadata"]["annotations"].get(ADMITTED) == Some(version);
+    if old["spec"] == new["spec"] {
+        return Ok(if is_repeat && kind == Kind::DEPLOYMENT { without_mark_of_edit(old, new) } else { new.clone() });
+    }
     let marked = if is_repeat { new.clone() } else { with_marks_of(old, new) };
     let mut admitted = match kind {
         Kind::DEPLOYMENT => serin_workload::admission::admit(TargetKind::Deployment, old, &marked, now)?,
@@ -125,6 +128,22 @@ pub(crate) fn release(marks: &Marks) -> Option<Value> {
     let mut patch = marks.patch(None)?;
     patch["metadata"]["annotations"][ADMITTED] = Value::Null;
     Some(patch)
+}
+
+/// A later webhook, such as one that pins an image, has made the template what it was. So there is no edit to mark.
+fn without_mark_of_edit(old: &Value, new: &Value) -> Value {
+    let restore = |object: &mut Value, key: &str| {
+        serin_api::apply_patch(
+            object,
+            json!({"metadata": {"annotations": {key: old["metadata"]["annotations"][key]}}}),
+        );
+    };
+    let mut unmarked = new.clone();
+    restore(&mut unmarked, serin_workload::admission::EDIT_MARK);
+    let mut untouched = unmarked.clone();
+    restore(&mut untouched, ADMITTED);
+    // Another mark may still need that one.
+    if untouched["metadata"]["annotations"] == old["metadata"]["annotations"] { untouched } else { unmarked }
 }
 
 fn with_marks_of(old: &Value, new: &Value) -> Value {
@@ -202,6 +221,19 @@ mod tests {
         let stale = json!({"serin.dev/replicas": "9", "serin.dev/paused-on": "earlier"});
         let new = json!({"metadata": {"resourceVersion": "7", "annotations": stale}, "spec": {"replicas": 2}});
         assert_eq!(stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &new)), old);
+    }
+
+    #[test]
+    fn an_edit_that_a_later_webhook_takes_back_leaves_no_mark() {
+        let metadata = json!({"resourceVersion": "7", "labels": {HELD: "true"}, "annotations": {HELD_BY: "web"}});
+        let with_image = |image: &str| json!({"spec": {"template": {"spec": {"containers": [{"image": image}]}}}});
+        let old = edited(&json!({"metadata": metadata, "spec": {"replicas": 0}}), with_image("web@sha256:1"));
+        let marked = stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &edited(&old, with_image("web:1"))));
+        assert_ne!(marked["metadata"], old["metadata"]);
+        assert_eq!(
+            stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &edited(&marked, with_image("web@sha256:1")))),
+            old
+        );
     }
 
     #[test]

@@ -4,8 +4,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, go_json, items, items_mut,
-    resources::RouteKind, short_hash,
+    Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, items, items_mut, resources::RouteKind,
 };
 
 use super::{
@@ -14,7 +13,12 @@ use super::{
     istio,
     overlap::{Goal, Groups, Serving},
 };
-use crate::{App, Lookup, Object, Reference, object::Body, replaced::Replaced, services::sides_have_port};
+use crate::{
+    App, Lookup, Object, Reference,
+    object::Body,
+    replaced::{Replaced, digest},
+    services::sides_have_port,
+};
 
 pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES], ..WEIGHTS },
@@ -327,10 +331,6 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
             .any(|word| app.sides().iter().any(|side| side == word));
         split == Split::AT_REST || (is_older && !names_a_side)
     })
-}
-
-fn digest(backends: &[Value]) -> String {
-    short_hash(&go_json(&json!(backends)))
 }
 
 fn same_proportions(layout: &Layout, ours: &[Value], theirs: &[Value]) -> bool {

@@ -93,3 +93,14 @@ fn an_ingress_that_is_applied_again_keeps_albs_action_and_its_backends() {
         assert_eq!(admit_route(live, &manifest), *live);
     }
 }
+
+#[test]
+fn a_path_that_is_renamed_under_albs_action_gets_its_port_back() {
+    let mut bench = Bench::sample("alb");
+    let mut manifest = bench.objects["Ingress/web"].clone();
+    bench.route(Split::AT_REST);
+    manifest["spec"]["rules"][0]["host"] = json!("new.example.com");
+    bench.put("Ingress/web", admit_route(&bench.objects["Ingress/web"], &manifest));
+    bench.route(Split::HandedBack);
+    assert_eq!(bench.objects["Ingress/web"], manifest);
+}

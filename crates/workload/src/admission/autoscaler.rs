@@ -2,6 +2,7 @@
 //! in the annotations that [`scaler`](crate::scaler) reads.
 
 use serde_json::{Map, Value, json};
+use serin_api::{Kind, items};
 
 use crate::mark;
 
@@ -17,7 +18,9 @@ pub fn admit(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
     let is_held = old["metadata"]["labels"][mark::HELD] == "true" && annotation(old, mark::PAUSED_BY).is_string();
     let is_edited = old["spec"] != new["spec"] || annotation(old, PAUSED_REPLICAS) != annotation(new, PAUSED_REPLICAS);
-    if !is_held || !is_edited {
+    // KEDA's HPA has the marks of its ScaledObject, whose bounds it must follow.
+    let is_kedas = items(&old["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == Kind::SCALED_OBJECT.name);
+    if !is_held || !is_edited || is_kedas {
         return admitted;
     }
     // `kubectl replace` drops the marks. An update that has them may have been here already, and they are then the newer.
@@ -136,6 +139,13 @@ mod tests {
         assert_eq!((annotation(&paused, PAUSED_REPLICAS), given_back(&paused)), (&json!("0"), json!("3")));
         assert_eq!(steered(&paused, Steer::Idle), paused);
         assert_eq!(applied(&paused, &paused_at(Value::Null)), idle);
+    }
+
+    #[test]
+    fn kedas_own_hpa_follows_its_scaled_object() {
+        let mut hpa = steered(&json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}), Steer::Between(5, None));
+        hpa["metadata"]["ownerReferences"] = json!([{"kind": "ScaledObject"}]);
+        assert_eq!(applied(&hpa, &json!({"spec": {"minReplicas": 8}}))["spec"]["minReplicas"], 8);
     }
 
     #[test]

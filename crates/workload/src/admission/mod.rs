@@ -25,6 +25,9 @@ pub const MARKS: [&str; 11] = [
     mark::UNDO,
 ];
 
+/// The one that marks an edit of a Deployment which its Canary has yet to take up.
+pub const EDIT_MARK: &str = mark::PAUSED_BY;
+
 /// What to store when someone other than serin updates a held target from `old` to `new`, or why nothing may be.
 /// `new` must have the current [`MARKS`].
 pub fn admit(kind: TargetKind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
@@ -57,7 +60,7 @@ fn deployment(old: &Value, new: &Value, now: Timestamp) -> Value {
 /// this mark to go, since serin takes it off only after it has stored a newer status.
 fn await_canary(target: &mut Value) {
     if let Some(canary) = target["metadata"]["annotations"].get(HELD_BY).cloned() {
-        target["metadata"]["annotations"][mark::PAUSED_BY] = canary;
+        target["metadata"]["annotations"][EDIT_MARK] = canary;
     }
 }
 

@@ -24,7 +24,8 @@ impl Pause {
         let pause = if !saved.is_null() && *live == saved["held"] {
             Self { count: saved["user"].clone(), is_copied: saved["copied"] == true }
         } else {
-            Self { count: live.clone(), is_copied: true }
+            // An apply of the same pause is no news.
+            Self { count: live.clone(), is_copied: *live != saved["user"] || saved["copied"] == true }
         };
         // A pause at zero is ours or Flagger's, and would keep the application down.
         Some(pause).filter(|pause| pause.count.is_string() && pause.count != "0")

@@ -109,19 +109,21 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
     // KEDA's default name for the HPA of this one's copy is too long for its webhook.
     let name = "w".repeat(50);
     let demand = Demand::measured(&site.api, 4);
-    initialize(site, &scaled_object(&name, json!({})), json!({"stepWeight": 60, "threshold": 1})).await?;
+    initialize(site, &scaled_object(&name, json!({})), json!({"stepWeights": [30, 60], "threshold": 1})).await?;
     scalers_rest(site).await?;
     demand.set(6);
     primary_has(site, 6).await?;
 
     let release = site.release(&App::version("v2")).await?;
+    let has_grown = async || Ok(hpa_of(site, WEB).await?["spec"]["minReplicas"].as_u64() >= Some(4));
+    wait::until("the target's HPA to have the floor of the second step", has_grown).await?;
     site.runs_to("Succeeded").await?;
     scalers_rest(site).await?;
     site.release(&App::version("v3").errors(50)).await?;
     site.runs_to("Failed").await?;
     scalers_rest(site).await?;
     primary_has(site, 6).await?;
-    ensure_eq!(site.timeline()?.shares(), [0, 60, 0, 60, 0]);
+    ensure_eq!(site.timeline()?.shares(), [0, 30, 60, 0, 30, 0]);
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2"]);
     never_overloaded(site, &release, 6)?;
 

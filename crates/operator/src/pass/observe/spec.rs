@@ -1,7 +1,10 @@
 //! The plan that a pass works from, which is the spec's only while that is valid.
 
 use serde_json::Value;
-use serin_api::{Binding, Division, Plan, Recipients, Refusal, resources::TargetKind};
+use serin_api::{
+    Binding, Division, Plan, Recipients, Refusal,
+    resources::{Provider, TargetKind},
+};
 use serin_release::State;
 use serin_traffic::Router;
 
@@ -110,10 +113,17 @@ fn would_abandon(pass: Pass, record: &Record, new: &Binding, reader: &mut Reader
     Ok(target.and_then(|it| it.view.workload()).is_some_and(|target| target.capacity.size == 0 && !target.deleting))
 }
 
-fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> String {
+fn left_behind(Binding { kind, target, service, provider, routes, .. }: &Binding) -> String {
+    let users_route = if *provider == Provider::Alb || !routes.is_empty() {
+        format!(
+            ". First remove serin.dev/was-{service} from any route of yours that has it, and apply that route again"
+        )
+    } else {
+        String::new()
+    };
     format!(
         "what was made for {kind} {target}, Service {service} and provider {provider} is no longer managed \
-         unless it is still named; move its clients, and then delete it"
+         unless it is still named; move its clients, and then delete it{users_route}"
     )
 }
 

@@ -117,6 +117,13 @@ impl<'a> Ingress<'a> {
         self.record.0.get(ACTION).unwrap_or(&Value::Null)
     }
 
+    /// The port that the user wrote at `place`. The webhook gives a path that is added later the action too.
+    fn users_port(&self, place: &str) -> Option<&Value> {
+        let is_a_port = |value: &&Value| value["number"].is_number() || value["name"].is_string();
+        let any_other = self.record.0.values().find(is_a_port).filter(|_| self.users_action().is_null());
+        self.record.0.get(place).or(any_other)
+    }
+
     fn goal(&self, split: Split) -> Goal {
         let is_named = self.name == ingress::name(self.app);
         // The controller applies a Service's login only while that Service is the whole action.
@@ -190,7 +197,7 @@ fn edited(ingress: Ingress, split: Split) -> Object {
 
     let (mut spec, mut takes_action) = (ingress.live["spec"].clone(), false);
     for (place, port) in ports(app, &mut spec) {
-        let original = ingress.record.0.get(&place).filter(|_| is_given_back);
+        let original = ingress.users_port(&place).filter(|_| is_given_back);
         takes_action |= original.is_none();
         *port = original.cloned().unwrap_or(json!({"name": USE_ANNOTATION}));
     }
