@@ -91,6 +91,12 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
     sample.gate(Reply::Yes);
     site.ends_in("Succeeded").await?;
     ensure_eq!(site.candidate_shares()?.last(), Some(&0));
+    if row.sample == "alb" {
+        ensure!(
+            site.candidate_shares()?.contains(&100),
+            "with no readiness gate, the primary was updated under traffic"
+        );
+    }
 
     sample.gate(Reply::No);
     site.release_image(&sample, "demo:v3").await?;

@@ -40,8 +40,15 @@ async fn settles_on(argo: &ArgoCd, manifests: &[Value], unhealthy: &[&str]) -> R
     outcome.with_context(|| format!("it last found {last:?}"))
 }
 
-async fn kinds_that_differ(argo: &ArgoCd, manifests: &[Value], server_side: bool) -> Result<Vec<String>> {
-    Ok(argo.differences(manifests, server_side).await?.into_iter().map(|(kind, _)| kind).collect())
+/// A diff reads an object and then applies it as a dry run, so a status that is written in between differs for once.
+async fn differs_in(argo: &ArgoCd, manifests: &[Value], server_side: bool, kinds: &[&str]) -> Result<()> {
+    let mut last = Vec::new();
+    let outcome = wait::until(&format!("Argo CD to find differences in {kinds:?}"), async || {
+        last = argo.differences(manifests, server_side).await?;
+        Ok(last.iter().map(|(kind, _)| kind).eq(kinds))
+    })
+    .await;
+    outcome.with_context(|| format!("it last found {last:?}"))
 }
 
 pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site) -> Result<()> {
@@ -63,7 +70,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     // An edit of a field that serin holds still counts as a difference.
     let mut resized = v1.clone();
     resized[1]["spec"]["replicas"] = 3.into();
-    ensure_eq!(kinds_that_differ(&argo, &resized, true).await?, ["Deployment"]);
+    differs_in(&argo, &resized, true, &["Deployment"]).await?;
 
     proxy.set(Interference::HoldWritesTo("canaries"));
     sync(site, &v2).await?;
@@ -76,10 +83,10 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
 
     site.phase("WaitingPromotion").await?;
     settles_on(&argo, &v2, &["Deployment is Progressing", "Canary is Progressing"]).await?;
-    ensure_eq!(kinds_that_differ(&argo, &v2, false).await?, ["Service", "HorizontalPodAutoscaler", "HTTPRoute"]);
+    differs_in(&argo, &v2, false, &["Service", "HorizontalPodAutoscaler", "HTTPRoute"]).await?;
     let mut raised = v2.clone();
     raised[2]["spec"]["maxReplicas"] = 6.into();
-    ensure_eq!(kinds_that_differ(&argo, &raised, true).await?, ["HorizontalPodAutoscaler"]);
+    differs_in(&argo, &raised, true, &["HorizontalPodAutoscaler"]).await?;
     sync(site, &raised).await?;
     manifests::is_held(site).await?;
     argo.act("approve", &canary).await?;

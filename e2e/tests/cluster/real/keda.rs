@@ -109,7 +109,8 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
     // KEDA's default name for the HPA of this one's copy is too long for its webhook.
     let name = "w".repeat(50);
     let demand = Demand::measured(&site.api, 4);
-    initialize(site, &scaled_object(&name, json!({})), json!({"stepWeights": [30, 60], "threshold": 1})).await?;
+    initialize(site, &scaled_object(&name, json!({})), json!({"stepWeight": 30, "maxWeight": 60, "threshold": 1}))
+        .await?;
     scalers_rest(site).await?;
     demand.set(6);
     primary_has(site, 6).await?;
