@@ -7,13 +7,21 @@ use serin_api::Kind;
 
 use crate::{App, Router};
 
-/// Asks for the objects of a kind that have a key. They are those of the Canary's namespace, if the kind has one.
+/// Asks for the objects of a kind that have a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lookup {
     /// Their kind. The cluster need not serve it.
     pub kind: Kind,
     /// One of their [`lookup_keys`].
     pub key: String,
+    /// Their namespace, if it is not the Canary's.
+    pub namespace: Option<&'static str>,
+}
+
+impl Lookup {
+    pub(crate) fn new(kind: Kind, key: String) -> Self {
+        Self { kind, key, namespace: None }
+    }
 }
 
 /// The answer to a [`Lookup`]: each object's name, and its metadata and spec.

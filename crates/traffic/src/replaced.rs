@@ -36,7 +36,7 @@ impl Replaced {
     }
 
     pub fn lookup(app: &App, kind: Kind) -> Lookup {
-        Lookup { kind, key: Self::key(app) }
+        Lookup::new(kind, Self::key(app))
     }
 
     /// The answer to that.

@@ -41,10 +41,20 @@ impl Reader<'_> {
     /// The objects of the Canary's namespace, or of none, that go by all of `labels`. Any change to the answer wakes the
     /// Canary.
     pub fn with_labels(&mut self, kind: Kind, labels: &LabelMap) -> Result<Vec<(Name, Cached)>, Unknown> {
-        let namespace = self.canary.sibling(kind, "").name.namespace;
+        self.with_labels_in(kind, &self.canary.namespace.clone(), labels)
+    }
+
+    /// The same for any namespace that is watched.
+    pub fn with_labels_in(
+        &mut self,
+        kind: Kind,
+        namespace: &str,
+        labels: &LabelMap,
+    ) -> Result<Vec<(Name, Cached)>, Unknown> {
+        let namespace = if kind.namespaced { namespace } else { "" };
         let mut inner = self.cache.lock();
-        let at = self.cache.open(&mut inner, self.cache.scope.feed(kind, &namespace));
-        let wanted = Vec::from_iter(interests(at, &namespace, labels));
+        let at = self.cache.open(&mut inner, self.cache.scope.feed(kind, namespace));
+        let wanted = Vec::from_iter(interests(at, namespace, labels));
         let Some((first, rest)) = wanted.split_first() else { return Ok(Vec::new()) };
 
         let shelf = &inner.shelves[at];

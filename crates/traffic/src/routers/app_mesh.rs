@@ -25,7 +25,7 @@ pub(super) const ROUTER: Router = Router {
     },
     kinds: &[VIRTUAL_SERVICE, VIRTUAL_ROUTER, VIRTUAL_NODE],
     references: |app| vec![app.reference(VIRTUAL_NODE, &app.plan.binding.service_of(Side::Candidate))],
-    lookups: |app| Vec::from_iter(node_key(app).map(|key| Lookup { kind: VIRTUAL_NODE, key })),
+    lookups: |app| Vec::from_iter(node_key(app).map(|key| Lookup::new(VIRTUAL_NODE, key))),
     lookup_keys: &[(VIRTUAL_NODE, node_keys)],
     vet_references: vet_nodes,
     fixtures,

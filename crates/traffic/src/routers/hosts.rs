@@ -21,7 +21,7 @@ pub(super) fn keys<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<String> {
 /// Asks for the routes that have one of `hosts`, or no host.
 pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> Vec<Lookup> {
     let keys = hosts.flat_map(|host| if host.is_empty() { vec![ANY.to_owned()] } else { vec![key(host), key("")] });
-    BTreeSet::from_iter(keys).into_iter().map(|key| Lookup { kind, key }).collect()
+    BTreeSet::from_iter(keys).into_iter().map(|key| Lookup::new(kind, key)).collect()
 }
 
 /// The answers, by name.

@@ -55,7 +55,7 @@ fn kind(app: &App) -> Kind {
 }
 
 fn lookup(app: &App) -> Lookup {
-    Lookup { kind: kind(app), key: first_label(root(app)).to_owned() }
+    Lookup::new(kind(app), first_label(root(app)).to_owned())
 }
 
 /// A mesh follows one split for each Service. One with `matches` is for some requests only.
@@ -70,7 +70,7 @@ fn vet_rivals(app: &App) -> Result<(), String> {
         let has_our_root = split["spec"]["service"].as_str().is_some_and(|root| short(root) == ours);
         name != app.main() && has_our_root && split["spec"]["matches"].is_null()
     };
-    let Lookup { kind, key } = lookup(app);
+    let Lookup { kind, key, .. } = lookup(app);
     match app.looked_up(kind, &key).iter().find(is_rival) {
         Some((name, _)) => Err(format!(
             "TrafficSplit {name} already splits Service {ours}, and the mesh follows only one; delete it, or set \

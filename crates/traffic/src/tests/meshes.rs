@@ -62,6 +62,17 @@ fn a_route_of_the_style_that_the_mesh_ignores_is_refused() {
 }
 
 #[test]
+fn a_kuma_policy_in_the_system_namespace_counts_if_it_is_for_this_mesh() {
+    for (mesh, counts) in [("shop", true), ("bank", false)] {
+        let metadata = json!({"namespace": "kuma-system", "labels": {"kuma.io/mesh": mesh}});
+        let spec = json!({"targetRef": {"kind": "Dataplane", "labels": {"app": "web"}}});
+        let mut bench = Bench::sample("kuma-meshhttproute");
+        bench.put("MeshTrafficPermission/guard", json!({"metadata": metadata, "spec": spec}));
+        assert_eq!(bench.lacks().is_some(), counts);
+    }
+}
+
+#[test]
 fn each_kuma_policy_needs_a_twin_of_its_own() {
     let allowing = |callee: &str, caller: &str| {
         let from = json!([{"targetRef": {"kind": "MeshSubset", "tags": {"app": caller}}}]);

@@ -103,9 +103,12 @@ impl Bench {
     }
 
     fn looked_up(&self, found: &[Found]) -> Vec<LookedUp> {
-        let answer = |Lookup { kind, key }: &Lookup| {
+        let answer = |Lookup { kind, key, namespace }: &Lookup| {
             let named = self.objects.iter().filter_map(|(name, object)| {
                 Some((name.strip_prefix(&format!("{}/", kind.name))?.to_owned(), object.clone()))
+            });
+            let named = named.filter(|(_, object)| {
+                object["metadata"]["namespace"].as_str().filter(|it| *it != "shop") == *namespace
             });
             named.filter(|(_, object)| lookup_keys(*kind, || object.clone()).contains(key)).collect()
         };

@@ -33,7 +33,8 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
     }
     let mut unreadable = None;
     for lookup in scene.app().lookups() {
-        let objects = match reader.with_labels(lookup.kind, &View::looked_up_by(&lookup.key)) {
+        let namespace = lookup.namespace.unwrap_or(&pass.name.namespace);
+        let objects = match reader.with_labels_in(lookup.kind, namespace, &View::looked_up_by(&lookup.key)) {
             Ok(objects) => objects,
             Err(Unknown::Listing) => return Err(Halt::Unsynced),
             Err(Unknown::Blocked(why)) => {

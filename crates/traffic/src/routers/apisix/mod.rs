@@ -40,7 +40,7 @@ fn copy_name(app: &App) -> String {
 fn lookups(app: &App) -> Vec<Lookup> {
     let copied = app.find(&reference(app), "routeRef").map(|source| rank::copied(app, source)).unwrap_or_default();
     let mut lookups = hosts::lookups(APISIX_ROUTE, copied.into_iter().flat_map(rank::hosts_of));
-    lookups.push(Lookup { kind: APISIX_UPSTREAM, key: EVERY_UPSTREAM.to_owned() });
+    lookups.push(Lookup::new(APISIX_UPSTREAM, EVERY_UPSTREAM.to_owned()));
     lookups
 }
 

@@ -47,7 +47,7 @@ fn targets(policy: &Value) -> Vec<String> {
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let services = || app.sides().into_iter().chain([app.main().to_owned()]);
-    KEYS.iter().flat_map(|&(kind, _)| services().map(move |key| Lookup { kind, key })).collect()
+    KEYS.iter().flat_map(|&(kind, _)| services().map(move |key| Lookup::new(kind, key))).collect()
 }
 
 pub(super) fn copies(app: &App) -> Vec<Object> {

@@ -51,7 +51,7 @@ pub(super) fn keys(rule: &Value) -> Vec<String> {
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let wildcard = has_policy(app).then(|| WILDCARD.to_owned());
     let keys = app.sides().into_iter().chain([app.main().to_owned()]).chain(wildcard);
-    keys.map(|key| Lookup { kind: DESTINATION_RULE, key }).collect()
+    keys.map(|key| Lookup::new(DESTINATION_RULE, key)).collect()
 }
 
 fn has_policy(app: &App) -> bool {

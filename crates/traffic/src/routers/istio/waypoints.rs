@@ -22,7 +22,7 @@ pub(super) const POLICIES: [Kind; 2] = [
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     // An operator for some namespaces may not read Namespaces.
     let needs_namespace = test_of_caller(app).is_some() && !app.settings.is_namespaced;
-    let namespace = needs_namespace.then(|| Lookup { kind: Kind::NAMESPACE, key: app.owner.namespace.clone() });
+    let namespace = needs_namespace.then(|| Lookup::new(Kind::NAMESPACE, app.owner.namespace.clone()));
     namespace.into_iter().chain(policy_lookups(app)).collect()
 }
 
@@ -40,7 +40,7 @@ fn policy_lookups(app: &App) -> Vec<Lookup> {
     }
     let services = [&[app.main().to_owned()], &app.sides()[..]].concat();
     let kinds = POLICIES.into_iter().filter(|kind| !is_ignored(app, kind.name));
-    kinds.flat_map(|kind| services.iter().map(move |key| Lookup { kind, key: key.clone() })).collect()
+    kinds.flat_map(|kind| services.iter().map(move |key| Lookup::new(kind, key.clone()))).collect()
 }
 
 /// The names of the Services that `policy` is attached to.

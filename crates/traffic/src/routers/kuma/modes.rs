@@ -21,7 +21,7 @@ pub(super) fn keys(mesh: &Value) -> Vec<String> {
 }
 
 pub(super) fn lookup(mode: &str) -> Lookup {
-    Lookup { kind: MESH_KIND, key: mode.to_owned() }
+    Lookup::new(MESH_KIND, mode.to_owned())
 }
 
 pub(super) fn has(app: &App, mesh: &str, mode: &str) -> bool {

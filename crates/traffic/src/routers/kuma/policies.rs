@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use serin_api::{Kind, LabelMap, Side, items, label_map};
 
-use super::{SERVICE_TAG, global, namespaced, service_tag};
+use super::{MESH, SERVICE_TAG, global, mesh, namespaced, service_tag};
 use crate::{App, Lookup};
 
 pub(super) const KINDS: [Kind; 5] = [
@@ -18,6 +18,9 @@ pub(super) const KINDS: [Kind; 5] = [
     namespaced("MeshCircuitBreaker", "meshcircuitbreakers"),
     global("TrafficPermission", "trafficpermissions"),
 ];
+
+/// Where Kuma is installed by default. A policy there applies to the whole mesh.
+const SYSTEM_NAMESPACE: &str = "kuma-system";
 
 const NAMESPACE_TAG: &str = "k8s.kuma.io/namespace";
 
@@ -61,12 +64,22 @@ fn own_keys<'a>(app: &'a App) -> BTreeSet<&'a str> {
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let keys = own_keys(app);
-    KINDS.iter().flat_map(|&kind| keys.iter().map(move |&key| Lookup { kind, key: key.to_owned() })).collect()
+    let mut lookups = Vec::new();
+    for (kind, key) in KINDS.into_iter().flat_map(|kind| keys.iter().map(move |&key| (kind, key))) {
+        let own = Lookup::new(kind, key.to_owned());
+        lookups.push(own.clone());
+        if kind.namespaced && !app.settings.is_namespaced {
+            lookups.push(Lookup { namespace: Some(SYSTEM_NAMESPACE), ..own });
+        }
+    }
+    lookups
 }
 
 pub(super) fn vet(app: &App) -> Result<(), String> {
     for kind in KINDS {
-        let policies = Vec::from_iter(own_keys(app).into_iter().flat_map(|key| app.looked_up(kind, key)));
+        let found = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind).flat_map(|(_, policies)| policies);
+        let is_in_our_mesh = |policy: &Value| policy["metadata"]["labels"].get(MESH).is_none_or(|it| it == mesh(app));
+        let policies = Vec::from_iter(found.filter(|(_, policy)| is_in_our_mesh(policy)));
         for &Need { role, ref tag, ref value, ref other } in &needs(app) {
             let selecting = |value| policies.iter().filter(move |(_, policy)| selects(app, policy, role, tag, value));
             let has_twin = |policy: &Value| selecting(other).any(|(_, twin)| rest(twin, role) == rest(policy, role));

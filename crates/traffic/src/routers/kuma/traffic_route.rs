@@ -30,7 +30,7 @@ pub(super) fn keys(route: &Value) -> Vec<String> {
 }
 
 pub(super) fn lookup(mesh: &str) -> Lookup {
-    Lookup { kind: TRAFFIC_ROUTE, key: mesh.to_owned() }
+    Lookup::new(TRAFFIC_ROUTE, mesh.to_owned())
 }
 
 /// Whether `route` does anything that a mesh with no TrafficRoute would not do.

@@ -17,7 +17,7 @@ pub(super) const ROUTER: Router = Router {
         lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC), ..Lag::WATCHING },
         ..ingress::ROUTER.capabilities
     },
-    lookups: |app| app.sides().iter().map(|side| Lookup { kind: Kind::INGRESS, key: service_key(side) }).collect(),
+    lookups: |app| app.sides().iter().map(|side| Lookup::new(Kind::INGRESS, service_key(side))).collect(),
     lookup_keys: &[(Kind::INGRESS, |it| backends(it).filter_map(|it| it["name"].as_str()).map(service_key).collect())],
     vet_references: |app| [Side::Stable, Side::Candidate].into_iter().try_for_each(|side| spec(app, side).map(drop)),
     render,
