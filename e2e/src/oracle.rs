@@ -82,6 +82,10 @@ async fn answer(
     let result = match query.split_once(ANSWER) {
         Some((_, value)) => vec![json!({"value": [0, value]})],
         None if query.contains(PART) => counts(&query, &field("time"), healthy.load(Ordering::Relaxed)),
+        // Flagger asks for the success rate itself.
+        None if query.trim_end().ends_with("* 100") => {
+            vec![json!({"value": [0, if healthy.load(Ordering::Relaxed) { "100" } else { "0" }]})]
+        }
         None => vec![json!({"value": [0, "1"]})],
     };
     (StatusCode::OK, json!({"status": "success", "data": {"resultType": "vector", "result": result}}).to_string())

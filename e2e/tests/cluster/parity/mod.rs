@@ -120,6 +120,12 @@ async fn story(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outcome
     let (mut outcome, sample) = (Outcome::default(), sample(site, row).await?);
     // Flagger goes no faster than the sample says.
     let sample = if is_flaggers { sample } else { sample.with(json!({"analysis": {"interval": "1s"}})) };
+    // Flagger takes a Service with no revision for initialized, and reports a conflict with Knative's first status.
+    if row == "knative" && is_flaggers {
+        site.api.apply(&sample.objects[0]).await?;
+        let has_revision = |it: &Value| it["status"]["latestReadyRevisionName"].is_string();
+        site.api.once(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision).await?;
+    }
     site.lay_out(&sample).await?;
     reach(site, "Initialized", &mut outcome).await?;
     site.release_image(&sample, "demo:v2").await?;
