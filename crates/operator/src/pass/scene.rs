@@ -137,15 +137,20 @@ impl Scene {
         self.is_primary_ambiguous && !self.primary_surges() && self.protections.withholds_nothing
     }
 
+    /// Whether the primary cannot serve through its update, whatever its strategy says.
+    pub fn update_interrupts(&self) -> bool {
+        // After a stall the primary's template is not what its ready pods run, and the canary may have none to stand in.
+        let has_stalled = matches!(self.state.stage, Stage::Stalled { .. } | Stage::Restoring { .. });
+        self.replaces_primary() || (!has_stalled && (self.moves_a_port() || self.lacks_readiness_gate))
+    }
+
     /// Whether the primary has a port that the next revision lacks. In its update, Services and policies would lead to
     /// the new port while the old pods still serve.
-    pub fn moves_a_port(&self) -> bool {
+    fn moves_a_port(&self) -> bool {
         let Some((primary, target)) = self.workloads.stable.as_ref().zip(self.workloads.candidate.as_ref()) else {
             return false;
         };
-        // After a stall the primary's template is not what its ready pods run, and the canary may have none to stand in.
-        let has_stalled = matches!(self.state.stage, Stage::Stalled { .. } | Stage::Restoring { .. });
-        !has_stalled && primary.ports.iter().any(|old| !target.ports.iter().any(|new| new.replaces(old)))
+        primary.ports.iter().any(|old| !target.ports.iter().any(|new| new.replaces(old)))
     }
 
     /// The pool that the primary's pods have yet to join, since they were made for another split.

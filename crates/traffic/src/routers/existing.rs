@@ -224,6 +224,8 @@ struct Route<'a> {
     goal: Goal,
     /// Its target groups, if a cloud's load balancer serves it.
     groups: Option<Groups>,
+    /// Whether a rule that has no pair yet may be given one.
+    can_split: bool,
 }
 
 /// The routes that the spec names, and those that it used to.
@@ -231,17 +233,28 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     let mut routes = Vec::new();
     for named in &app.plan.binding.routes {
         let Ok(live) = app.find(&reference(app, named), "existingRoutes") else { continue };
+        let has_pods_as_targets = load_balancers::vet(app).is_ok();
+        let can_split = has_pods_as_targets && vet(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
-        let can_split = vet(app, named).and(load_balancers::vet(app)).is_ok();
-        let goal = if can_split { Goal::Split(split) } else { Goal::Main(split) };
-        let groups = load_balancers::groups(app, live, goal).filter(|_| can_split);
-        routes.push(Route { named: named.clone(), live, goal, groups });
+        let goal = match split {
+            _ if can_split => Goal::Split(split),
+            Split::HandedBack => Goal::Main(split),
+            _ => Goal::Main(Split::AT_REST),
+        };
+        let groups = load_balancers::groups(app, live, goal).filter(|_| has_pods_as_targets);
+        routes.push(Route { named: named.clone(), live, goal, groups, can_split });
     }
     for kind in GATEWAY_KINDS {
         for (name, live) in Replaced::bearers(app, Layout::of(kind).kind) {
             let (named, goal) = (UsersRoute { kind, name: name.clone(), rules: Vec::new() }, Goal::Main(split));
             if !app.references().contains(&reference(app, &named)) {
-                routes.push(Route { named, live, goal, groups: load_balancers::groups(app, live, goal) });
+                routes.push(Route {
+                    named,
+                    live,
+                    goal,
+                    groups: load_balancers::groups(app, live, goal),
+                    can_split: true,
+                });
             }
         }
     }
@@ -259,7 +272,7 @@ pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
     routes(app, split).into_iter().map(|route| render(app, route)).chain(untouched).collect()
 }
 
-fn render(app: &App, Route { named, live, goal, groups }: Route) -> Object {
+fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> Object {
     let (route, layout) = (&named, Layout::of(named.kind));
     let edit = |body| app.object(layout.kind, &route.name, body);
     let split = match (goal, groups) {
@@ -292,7 +305,8 @@ fn render(app: &App, Route { named, live, goal, groups }: Route) -> Object {
             let was_a_pair =
                 record.or(earlier.0.get(&place)).map_or(earlier.0.is_empty(), |it| it["backends"].is_null());
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
-            if !(has_main && is_chosen && (needs_pairs || stays_a_pair)) {
+            let may_part = if can_split { is_chosen } else { joined.is_some() };
+            if !(has_main && may_part && (needs_pairs || stays_a_pair)) {
                 rule[layout.backends] = whole.into();
                 continue;
             }

@@ -287,3 +287,45 @@ fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
     let side = bench.ask(|app| app.fixtures())[0].laid_over(None, &bench.owner);
     assert_eq!(side["metadata"]["labels"]["istio.io/use-waypoint"], "inner");
 }
+
+#[test]
+fn a_lone_side_in_the_users_route_is_not_taken_for_an_overlap() {
+    let mut bench = behind_aws("web", json!([{"name": "web", "weight": 1}]));
+    let rules = &mut bench.objects.get_mut(SHOP).unwrap()["spec"]["rules"];
+    rules.as_array_mut().unwrap().push(json!({"backendRefs": [{"name": "web-primary"}]}));
+    bench.route(Split::AT_REST);
+    assert_eq!(weights(&bench), "web-primary=0 web-canary=0 web=100");
+    bench.route(Split::HandedBack);
+    assert_eq!((weights(&bench), bench.ask(|app| app.next_step(Split::HandedBack))), ("web=1".into(), None));
+}
+
+#[test]
+fn a_route_that_cannot_be_split_any_more_leaves_the_sides_in_steps() {
+    let mut bench = behind_aws("web", json!([{"name": "web", "weight": 1}]));
+    reach(&mut bench, Split::AT_REST);
+    let other_port = json!({"backendRefs": [{"name": "web", "port": 9090}]});
+    bench.objects.get_mut(SHOP).unwrap()["spec"]["rules"].as_array_mut().unwrap().push(other_port.clone());
+    bench.route(Split::AT_REST);
+    assert_eq!(weights(&bench), "web-primary=100 web-canary=0 web=0");
+    assert_eq!(bench.objects[SHOP]["spec"]["rules"][1], other_port);
+    reach(&mut bench, Split::AT_REST);
+    assert_eq!(weights(&bench), "web=1");
+}
+
+#[test]
+fn a_generated_route_leaves_sides_that_aws_cannot_reach() {
+    let mut bench = Bench::sample("gatewayapi");
+    bench.services.main = Some(json!({"spec": {"type": "NodePort"}}));
+    bench.route(Split::AT_REST);
+    report(&mut bench, ROUTE, &[("gateway.k8s.aws/alb", vec![])]);
+    bench.route(Split::AT_REST);
+    assert!(bench.lacks().is_some() && !bench.objects[ROUTE]["spec"].to_string().contains("web-primary"));
+}
+
+#[test]
+fn a_waypoints_policy_is_found_before_there_is_a_route() {
+    let mut bench = Bench::sample("gatewayapi");
+    bench.services.main = Some(json!({"metadata": {"labels": {"istio.io/use-waypoint": "inner"}}}));
+    bench.put("AuthorizationPolicy/staff", json!({"spec": {"targetRefs": [{"kind": "Service", "name": "web"}]}}));
+    assert!(bench.lacks().unwrap().starts_with("AuthorizationPolicy staff targets Service web"));
+}

@@ -217,7 +217,7 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
         hold: target.hold.clone(),
         dip: if scene.primary_surges() {
             Dip::Pods(0)
-        } else if scene.replaces_primary() || scene.moves_a_port() || scene.lacks_readiness_gate {
+        } else if scene.update_interrupts() {
             Dip::All
         } else {
             target.dip

@@ -89,7 +89,9 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
     // Nothing is made for a route of the user's, nor for a StatefulSet.
     let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
-    let same_objects = other_routes || old.division == Division::Ordinals;
+    // One that is dropped is given back, if its kind is still looked at.
+    let keeps_kinds = old.routes.iter().all(|route| new.routes.iter().any(|it| it.kind == route.kind));
+    let same_objects = (other_routes && keeps_kinds) || old.division == Division::Ordinals;
     plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
     let state = if same_target { record.state } else { record.state.restarted() };
     let inheritance = record.inheritance.filter(|_| same_target);

@@ -14,6 +14,9 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
     if is_istio(app) {
         lookups.extend((istio::HTTP.lookups)(app));
+    } else {
+        // A new Canary has no route yet that could name its controller.
+        lookups.extend(istio::waypoints::lookups(app));
     }
     lookups
 }
@@ -22,6 +25,7 @@ pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
     if is_istio(app) {
         (istio::HTTP.vet_references)(app)?;
     }
+    istio::waypoints::vet(app)?;
     load_balancers::vet(app)
 }
 

@@ -52,9 +52,10 @@ pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option
     if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
         return None;
     }
-    let [stable, _] = app.sides();
-    let mut backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
-    let names_sides = backends.any(|backend| backend["name"] == stable);
+    // A lone side is the user's own backend.
+    let has_pair =
+        |rule: &Value| app.sides().iter().all(|side| items(&rule["backendRefs"]).any(|it| it["name"] == *side));
+    let names_sides = items(&route["spec"]["rules"]).any(has_pair);
     let is_taken_up = status::objection(app, route, |_, _| true).is_none();
     Some(Groups::next(app, Live { route, names_sides, is_taken_up }, goal))
 }

@@ -149,9 +149,14 @@ pub(super) fn objection(
     status::objection(app, report, excused).or(to_policy)
 }
 
+/// Sides that the load balancer cannot reach would fail its other routes too.
+fn goal(app: &App, split: Split) -> Goal {
+    if load_balancers::vet(app).is_ok() { Goal::Split(split) } else { Goal::Main(split) }
+}
+
 fn groups(app: &App, split: Split) -> Option<Groups> {
     let (_, route) = app.found.first()?;
-    load_balancers::groups(app, route.as_ref().ok()?, Goal::Split(split))
+    load_balancers::groups(app, route.as_ref().ok()?, goal(app, split))
 }
 
 fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object> {
@@ -160,7 +165,7 @@ fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object>
         Some(groups) => {
             let mut record = Replaced::default();
             groups.note_in(&mut record);
-            let spec = spec(app, Goal::Split(split).split_at(groups), Some(groups), dialect);
+            let spec = spec(app, goal(app, split).split_at(groups), Some(groups), dialect);
             record.stored_on(app, app.apex(kind, spec))
         }
     };

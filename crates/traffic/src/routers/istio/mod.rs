@@ -5,7 +5,7 @@ mod destination_rules;
 mod ports;
 mod status;
 mod virtual_service;
-mod waypoints;
+pub(super) mod waypoints;
 
 use serin_api::{Capabilities, Field, Kind};
 

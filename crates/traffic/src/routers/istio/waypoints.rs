@@ -19,7 +19,7 @@ pub(super) const POLICIES: [Kind; 2] = [
     security("RequestAuthentication", "requestauthentications"),
 ];
 
-pub(super) fn lookups(app: &App) -> Vec<Lookup> {
+pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     // An operator for some namespaces may not read Namespaces.
     let needs_namespace = test_of_caller(app).is_some() && !app.settings.is_namespaced;
     let namespace = needs_namespace.then(|| Lookup::new(Kind::NAMESPACE, app.owner.namespace.clone()));
@@ -50,7 +50,7 @@ pub(super) fn targeted_services(policy: &Value) -> Vec<String> {
     services.filter_map(|target| Some(target["name"].as_str()?.to_owned())).collect()
 }
 
-pub(super) fn vet(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
     if let Some((clause, waypoint)) = test_of_caller(app).zip(waypoint(app)) {
         return Err(format!(
             "{} cannot be tested behind waypoint {waypoint}, which does not know the calling pod; match on a header",
