@@ -103,7 +103,11 @@ fn adjusted(mut config: Config, url: Uri) -> Config {
 
 /// An exec plugin runs on the calling thread.
 async fn plain_client(config: Config) -> Result<Client, Error> {
-    Ok(tokio::task::spawn_blocking(|| Client::try_from(config)).await??)
+    match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
+        // The process is exiting, and has its own last words.
+        Err(error) if error.is_cancelled() => std::future::pending().await,
+        client => Ok(client??),
+    }
 }
 
 #[cfg(test)]
