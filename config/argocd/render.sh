@@ -25,6 +25,9 @@ settings() {
   block resource.customizations.health.flagger.app_Canary <canary.lua
   block resource.customizations.health.serin.dev_Rollout <rollout.lua
   block resource.customizations.health.apps_Deployment <deployment.lua
+  block resource.customizations.health.apps_DaemonSet <daemon_set.lua
+  block resource.customizations.health.apps_StatefulSet <stateful_set.lua
+  block resource.customizations.health.serving.knative.dev_Service <knative_service.lua
   block resource.customizations.health.keda.sh_ScaledObject <scaled_object.lua
   actions | block resource.customizations.actions.flagger.app_Canary
 }

@@ -91,10 +91,11 @@ configs:
       -- The health of a Deployment. Argo CD uses this for every one, so all but the first rule keep its usual answers.
       local spec, status = obj.spec, obj.status or {}
 
-      -- The admission webhook sets this along with an edit of the template, and it stays until the Canary's status speaks of
-      -- that edit. It is also there while the pods are on trial, when serin may pause the Deployment.
-      local canary = (obj.metadata.annotations or {})["serin.dev/paused-by"]
-      if canary ~= nil then
+      -- Its Canary's status does not yet account for the last edit, or its pods are on trial, when serin may pause it.
+      local annotations = obj.metadata.annotations or {}
+      local is_observed = tonumber(annotations["serin.dev/observed-generation"] or "") == obj.metadata.generation
+      local canary = annotations["serin.dev/paused-by"] or (not is_observed and annotations["serin.dev/held-by"])
+      if canary then
         return { status = "Progressing", message = "Waiting for Canary " .. canary .. "." }
       end
 
@@ -115,6 +116,78 @@ configs:
       if updated < wanted or updated < running or available < updated then
         local counts = wanted .. " wanted, " .. running .. " running, " .. updated .. " updated, " .. available .. " available."
         return { status = "Progressing", message = "Waiting for its pods: " .. counts }
+      end
+      return { status = "Healthy" }
+    resource.customizations.health.apps_DaemonSet: |
+      -- The health of a DaemonSet. Argo CD uses this for every one, so all but the first rule keep its usual answers.
+      local status = obj.status or {}
+
+      -- Its Canary's status does not yet account for the last edit.
+      local annotations = obj.metadata.annotations or {}
+      local canary = annotations["serin.dev/held-by"]
+      if canary and tonumber(annotations["serin.dev/observed-generation"] or "") ~= obj.metadata.generation then
+        return { status = "Progressing", message = "Waiting for Canary " .. canary .. "." }
+      end
+
+      if (status.observedGeneration or 0) < (obj.metadata.generation or 0) then
+        return { status = "Progressing", message = "Waiting for its controller to see the latest spec." }
+      end
+      local wanted = status.desiredNumberScheduled or 0
+      local updated, available = status.updatedNumberScheduled or 0, status.numberAvailable or 0
+      local is_rolled = (obj.spec.updateStrategy or {}).type ~= "OnDelete"
+      if is_rolled and (updated < wanted or available < wanted) then
+        local counts = wanted .. " wanted, " .. updated .. " updated, " .. available .. " available."
+        return { status = "Progressing", message = "Waiting for its pods: " .. counts }
+      end
+      return { status = "Healthy" }
+    resource.customizations.health.apps_StatefulSet: |
+      -- The health of a StatefulSet. Argo CD uses this for every one, so only the rule about a Canary changes its usual answers.
+      local status, strategy = obj.status or {}, obj.spec.updateStrategy or {}
+
+      if (status.observedGeneration or 0) < (obj.metadata.generation or 1) then
+        return { status = "Progressing", message = "Waiting for its controller to see the latest spec." }
+      end
+
+      -- serin's partition keeps a revision from the pods until it is promoted, which would pass for a finished update.
+      local has_update = status.updateRevision ~= status.currentRevision
+      local canary = (obj.metadata.annotations or {})["serin.dev/paused-by"]
+      if canary and has_update then
+        return { status = "Progressing", message = "Waiting for Canary " .. canary .. "." }
+      end
+
+      local wanted, ready, updated = obj.spec.replicas or 0, status.readyReplicas or 0, status.updatedReplicas or 0
+      local is_updating = has_update and strategy.type ~= "OnDelete"
+      if strategy.rollingUpdate ~= nil then
+        is_updating = updated < wanted - (strategy.rollingUpdate.partition or wanted)
+      end
+      if ready < wanted or is_updating then
+        local counts = wanted .. " wanted, " .. updated .. " updated, " .. ready .. " ready."
+        return { status = "Progressing", message = "Waiting for its pods: " .. counts }
+      end
+      return { status = "Healthy" }
+    resource.customizations.health.serving.knative.dev_Service: |
+      -- The health of a Knative Service. Argo CD uses this for every one, so only the rule about a Canary changes its usual answers.
+      local status, annotations = obj.status or {}, obj.metadata.annotations or {}
+
+      local ready = {}
+      for _, condition in ipairs(status.conditions or {}) do
+        if condition.status == "False" then
+          return { status = "Degraded", message = condition.message or condition.type .. " is False." }
+        end
+        if condition.type == "Ready" then
+          ready = condition
+        end
+      end
+
+      -- Its latest revision has no name yet, or is not the promoted one.
+      local canary = annotations["serin.dev/held-by"]
+      local is_promoted = status.latestCreatedRevisionName == annotations["flagger.app/primary-revision"]
+      if canary and (status.observedGeneration ~= obj.metadata.generation or not is_promoted) then
+        return { status = "Progressing", message = "Waiting for Canary " .. canary .. "." }
+      end
+
+      if ready.status ~= "True" then
+        return { status = "Progressing", message = ready.message or "Waiting for Knative." }
       end
       return { status = "Healthy" }
     resource.customizations.health.keda.sh_ScaledObject: |

@@ -1,10 +1,11 @@
 -- The health of a Deployment. Argo CD uses this for every one, so all but the first rule keep its usual answers.
 local spec, status = obj.spec, obj.status or {}
 
--- The admission webhook sets this along with an edit of the template, and it stays until the Canary's status speaks of
--- that edit. It is also there while the pods are on trial, when serin may pause the Deployment.
-local canary = (obj.metadata.annotations or {})["serin.dev/paused-by"]
-if canary ~= nil then
+-- Its Canary's status does not yet account for the last edit, or its pods are on trial, when serin may pause it.
+local annotations = obj.metadata.annotations or {}
+local is_observed = tonumber(annotations["serin.dev/observed-generation"] or "") == obj.metadata.generation
+local canary = annotations["serin.dev/paused-by"] or (not is_observed and annotations["serin.dev/held-by"])
+if canary then
   return { status = "Progressing", message = "Waiting for Canary " .. canary .. "." }
 end
 

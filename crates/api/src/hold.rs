@@ -9,6 +9,8 @@ use crate::items;
 pub const HELD: &str = "serin.dev/held";
 /// The annotation that names the Canary which put that label there.
 pub const HELD_BY: &str = "serin.dev/held-by";
+/// The annotation on a Deployment or DaemonSet with its latest generation that the Canary's status accounts for.
+pub const OBSERVED_GENERATION: &str = "serin.dev/observed-generation";
 /// The name under which serin writes.
 pub const FIELD_MANAGER: &str = "serin";
 
@@ -26,6 +28,8 @@ pub struct Marks {
     pub is_labelled: bool,
     /// Whether the operator owns any of its fields, which makes a server-side apply of another value a conflict.
     pub has_operators_fields: bool,
+    /// Its [`OBSERVED_GENERATION`].
+    pub observed_generation: Option<i64>,
 }
 
 impl Marks {
@@ -37,13 +41,17 @@ impl Marks {
             is_labelled: metadata["labels"][HELD] == "true",
             has_operators_fields: items(&metadata["managedFields"]).any(is_operators_entry)
                 && !items(&metadata["managedFields"]).all(is_operators_entry),
+            observed_generation: metadata["annotations"][OBSERVED_GENERATION].as_str().and_then(|it| it.parse().ok()),
         }
     }
 
     /// The merge patch that makes `holder` the object's holder, or takes the marks off, if it needs one.
     pub fn patch(&self, holder: Option<&str>) -> Option<Value> {
         let is_right = self.holder.as_deref() == holder && (self.is_labelled || holder.is_none());
-        let marks = json!({"labels": {HELD: holder.map(|_| "true")}, "annotations": {HELD_BY: holder}});
+        let mut marks = json!({"labels": {HELD: holder.map(|_| "true")}, "annotations": {HELD_BY: holder}});
+        if self.observed_generation.is_some() {
+            marks["annotations"][OBSERVED_GENERATION] = Value::Null;
+        }
         (!is_right).then(|| json!({"metadata": marks}))
     }
 }

@@ -102,7 +102,7 @@ fn essence(mut object: Value) -> Value {
             "generation": null,
             "creationTimestamp": null,
             "managedFields": null,
-            "annotations": {"serin.dev/recalled-for": null, "serin.dev/last-share": null, "serin.dev/admitted": null},
+            "annotations": {"serin.dev/recalled-for": null, "serin.dev/last-share": null, "serin.dev/admitted": null, "serin.dev/observed-generation": null},
         },
         "spec": {"clusterIP": null, "clusterIPs": null},
         "status": null,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
     Kind,
-    hold::{FIELD_MANAGER, HELD, HELD_BY, Marks, without_operators_fields},
+    hold::{FIELD_MANAGER, HELD, HELD_BY, Marks, OBSERVED_GENERATION, without_operators_fields},
     resources::TargetKind,
 };
 
@@ -102,14 +102,11 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
     if [Kind::HPA, Kind::SCALED_OBJECT].contains(&kind) {
         return Ok(serin_workload::admission::autoscaler::admit(old, new));
     }
-    if !marks.is_labelled || marks.holder.is_none() {
+    if !marks.is_labelled || marks.holder.is_none() || old["spec"] == new["spec"] {
         return Ok(new.clone());
     }
     let version = &old["metadata"]["resourceVersion"];
     let is_repeat = new["metadata"]["annotations"].get(ADMITTED) == Some(version);
-    if old["spec"] == new["spec"] {
-        return Ok(if is_repeat && kind == Kind::DEPLOYMENT { without_mark_of_edit(old, new) } else { new.clone() });
-    }
     let marked = if is_repeat { new.clone() } else { with_marks_of(old, new) };
     let mut admitted = match kind {
         Kind::DEPLOYMENT => serin_workload::admission::admit(TargetKind::Deployment, old, &marked, now)?,
@@ -130,24 +127,8 @@ pub(crate) fn release(marks: &Marks) -> Option<Value> {
     Some(patch)
 }
 
-/// A later webhook, such as one that pins an image, has made the template what it was. So there is no edit to mark.
-fn without_mark_of_edit(old: &Value, new: &Value) -> Value {
-    let restore = |object: &mut Value, key: &str| {
-        serin_api::apply_patch(
-            object,
-            json!({"metadata": {"annotations": {key: old["metadata"]["annotations"][key]}}}),
-        );
-    };
-    let mut unmarked = new.clone();
-    restore(&mut unmarked, serin_workload::admission::EDIT_MARK);
-    let mut untouched = unmarked.clone();
-    restore(&mut untouched, ADMITTED);
-    // Another mark may still need that one.
-    if untouched["metadata"]["annotations"] == old["metadata"]["annotations"] { untouched } else { unmarked }
-}
-
 fn with_marks_of(old: &Value, new: &Value) -> Value {
-    let keys = [HELD_BY, ADMITTED].into_iter().chain(serin_workload::admission::MARKS);
+    let keys = [HELD_BY, ADMITTED, OBSERVED_GENERATION].into_iter().chain(serin_workload::admission::MARKS);
     let keys = keys.chain(serin_traffic::admission::MARKS);
     let annotations = Value::from_iter(keys.map(|key| (key, old["metadata"]["annotations"][key].clone())));
     let mut marked = new.clone();
@@ -221,19 +202,6 @@ mod tests {
         let stale = json!({"serin.dev/replicas": "9", "serin.dev/paused-on": "earlier"});
         let new = json!({"metadata": {"resourceVersion": "7", "annotations": stale}, "spec": {"replicas": 2}});
         assert_eq!(stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &new)), old);
-    }
-
-    #[test]
-    fn an_edit_that_a_later_webhook_takes_back_leaves_no_mark() {
-        let metadata = json!({"resourceVersion": "7", "labels": {HELD: "true"}, "annotations": {HELD_BY: "web"}});
-        let with_image = |image: &str| json!({"spec": {"template": {"spec": {"containers": [{"image": image}]}}}});
-        let old = edited(&json!({"metadata": metadata, "spec": {"replicas": 0}}), with_image("web@sha256:1"));
-        let marked = stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &edited(&old, with_image("web:1"))));
-        assert_ne!(marked["metadata"], old["metadata"]);
-        assert_eq!(
-            stored(&update(Kind::DEPLOYMENT, "kubectl", &old, &edited(&marked, with_image("web@sha256:1")))),
-            old
-        );
     }
 
     #[test]

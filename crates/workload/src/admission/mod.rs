@@ -6,7 +6,7 @@ mod tests;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{POOL_LABEL, Revision, hold::HELD_BY, resources::TargetKind};
+use serin_api::{POOL_LABEL, Revision, resources::TargetKind};
 
 use crate::{Deadline, kinds::daemon_set, mark, partition, replicas, template_of};
 
@@ -24,9 +24,6 @@ pub const MARKS: [&str; 11] = [
     mark::SIZED_TO,
     mark::UNDO,
 ];
-
-/// The one that marks an edit of a Deployment which its Canary has yet to take up.
-pub const EDIT_MARK: &str = mark::PAUSED_BY;
 
 /// What to store when someone other than serin updates a held target from `old` to `new`, or why nothing may be.
 /// `new` must have the current [`MARKS`].
@@ -47,21 +44,11 @@ fn deployment(old: &Value, new: &Value, now: Timestamp) -> Value {
     }
     if new["metadata"]["annotations"][mark::PAUSED_ON].is_string() {
         keep_edit_from_pods(&mut admitted);
-    } else if old["spec"]["template"] != admitted["spec"]["template"] {
-        await_canary(&mut admitted);
     }
     if Deadline::of(old) == Deadline::Lifted && Deadline::of(new) == Deadline::Default {
         Deadline::Default.lift(&mut admitted);
     }
     admitted
-}
-
-/// Until the Canary has taken an edit up, its status is the verdict on an earlier revision. GitOps tools can wait for
-/// this mark to go, since serin takes it off only after it has stored a newer status.
-fn await_canary(target: &mut Value) {
-    if let Some(canary) = target["metadata"]["annotations"].get(HELD_BY).cloned() {
-        target["metadata"]["annotations"][EDIT_MARK] = canary;
-    }
 }
 
 /// The target is paused only by the edit that needs it, since kubectl refuses to undo one that is paused.

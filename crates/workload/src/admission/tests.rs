@@ -109,16 +109,6 @@ fn a_target_on_trial_is_paused_only_by_an_edit_of_its_template() {
 }
 
 #[test]
-fn an_edit_between_releases_is_marked_until_serin_lets_it_through_and_pauses_nothing() {
-    let idle = scaled(&serving(), 0);
-    assert_eq!(view(&edited(&idle, json!({"minReadySeconds": 1}), 0)).held_by, None);
-    let marked = edited(&idle, image("v2"), 0);
-    assert_eq!((view(&marked).held_by.as_deref(), view(&marked).hold), (Some("web"), Hold::Released));
-    let taken_up = changed(&marked, Change { pause: Some(Pause::End), ..Change::default() });
-    assert_eq!(taken_up, patched(&idle, json!({"spec": image("v2")})));
-}
-
-#[test]
 fn an_edit_that_got_past_the_webhook_is_known_to_reach_the_pods() {
     assert_eq!(view(&patched(&on_trial(), json!({"spec": image("v0")}))).hold, Hold::Released);
 }

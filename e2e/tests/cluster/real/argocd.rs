@@ -13,6 +13,7 @@ use super::manifests;
 use crate::{
     applying::start_with_webhook,
     runner::{Skipped, Test, ensure_eq, tests},
+    webhook::until_it_denies,
 };
 
 pub fn table() -> Vec<Test> {
@@ -93,8 +94,15 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     site.ends_in("Succeeded").await?;
     settles_on(&argo, &raised, &[]).await?;
 
-    sync(site, &v3).await?;
+    // With serin goes its webhook, without which a Service cannot be applied.
+    site.operator.kill().await?;
+    sync(site, &v3[1..2]).await?;
+    site.api.once(kind::DEPLOYMENT, WEB, "to be observed", is_observed).await?;
+    ensure_eq!(argo.unhealthy(&v3).await?, ["Deployment is Progressing"]);
+    site.operator.start().await?;
     site.phase("Waiting").await?;
+    until_it_denies(site).await?;
+    sync(site, &v3).await?;
     argo.act("abort", &canary).await?;
     site.ends_in("Failed").await?;
     settles_on(&argo, &v3, &["Canary is Degraded"]).await?;

@@ -27,8 +27,9 @@ const CHECK: &str = "rollout";
 const VERDICT: &str = "verdict";
 
 /// As docs/gitops.md has it.
-const IS_TAKEN_UP: &str = "!metadata.?annotations[?'serin.dev/paused-by'].hasValue() || \
-    metadata.?annotations[?'serin.dev/paused-on'].hasValue()";
+const IS_TAKEN_UP: &str = "!metadata.?annotations[?'serin.dev/held-by'].hasValue() || \
+    metadata.?annotations[?'serin.dev/paused-on'].hasValue() || \
+    metadata.?annotations[?'serin.dev/observed-generation'].orValue('') == string(metadata.generation)";
 
 pub fn table() -> Vec<Test> {
     use super::flux;

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
 use serin_release::Stage;
-use serin_workload::target::{Change, Pause};
+use serin_workload::observed;
 
 use super::{Job, Writer};
 use crate::{
@@ -26,7 +26,7 @@ impl Writer<'_> {
         for seen in job.scene.held.iter().filter(|seen| held.iter().all(|held| held.address != seen.address)) {
             self.mark(seen, seen.marks().as_ref().and_then(admission::release)).await;
         }
-        self.unmark_queued_edit().await;
+        self.note_generation().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.
         if job.pass.context.workloads.holds_edits {
             for seen in job.to_disown(&held) {
@@ -47,17 +47,17 @@ impl Writer<'_> {
         }
     }
 
-    /// The webhook marks an edited Deployment until the status speaks of the edit. Other stages take that mark off
-    /// along with any pause, but a queued release leaves its target alone, perhaps for days.
-    async fn unmark_queued_edit(&mut self) {
+    /// Most changes of generation are serin's own, and those writes carry the note along.
+    async fn note_generation(&mut self) {
         let (job, seen) = (self.job, &self.job.scene.workloads.target);
         let Some(target) = &job.scene.workloads.candidate else { return };
-        let is_queued = matches!(job.decision.state.stage, Stage::Queued { .. });
-        if !is_queued || target.kind != TargetKind::Deployment || matches!(target.hold, Hold::On(_)) {
+        // On trial it has another mark, and its autoscaler may add many generations.
+        let is_on_trial = matches!(target.hold, Hold::On(_));
+        if is_on_trial || job.scene.deleting || !observed::is_behind(target) || !self.is_current(seen) {
             return;
         }
-        let change = Change { pause: Some(Pause::End), ..Change::default() };
-        let Some(patch) = change.patch(target, job.pass.now).filter(|_| self.is_current(seen)) else { return };
+        let mut patch = Value::Null;
+        observed::note_in(&mut patch, target);
         // Each edit needs one of these, which is no fight with anyone.
         let write = Write::new(Slot::Hold(seen.address.clone()), &seen.address, &target.generation);
         if let Some(reply) = self.attempt(write, job.apply(seen, patch)).await {

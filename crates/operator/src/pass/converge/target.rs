@@ -4,7 +4,7 @@ use serde_json::Value;
 use serin_api::{Division, resources::TargetKind};
 use serin_release::{HoldWish, SizeWish, Stage};
 use serin_workload::{
-    View, copy_service,
+    View, copy_service, observed,
     target::{Change, Pause, Share},
     template_of,
 };
@@ -55,7 +55,8 @@ impl Writer<'_> {
                 HoldWish::Release => Some(Pause::End),
             },
         };
-        let patch = change.patch(view, job.pass.now)?;
+        let mut patch = change.patch(view, job.pass.now)?;
+        observed::note_in(&mut patch, view);
 
         let seen = &job.scene.workloads.target;
         let write = Write {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
     Revision,
@@ -12,7 +11,7 @@ use serin_api::{
 };
 use serin_release::Stage;
 use serin_workload::{
-    admission::admit,
+    Settings, View, observed,
     scaler::{Scaler, Steer},
 };
 
@@ -107,12 +106,78 @@ fn deployment(spec: Value, status: Value) -> Value {
 }
 
 #[test]
-fn a_target_is_not_healthy_while_its_canary_still_shows_the_verdict_before_an_edit() {
-    let idle = patched(&deployment(json!({"replicas": 0}), json!({})), Marks::default().patch(Some("web")).unwrap());
-    assert_eq!(health("deployment", &idle), "Healthy");
-    let edit = patched(&idle, json!({"spec": {"template": {"spec": {"containers": [{"image": "v2"}]}}}}));
-    let stored = admit(TargetKind::Deployment, &idle, &edit, Timestamp::UNIX_EPOCH).unwrap();
-    assert_eq!(health("deployment", &stored), "Progressing");
+fn an_edit_of_a_target_is_not_healthy_until_serin_has_seen_it_even_if_no_webhook_has() {
+    for (name, kind) in [("deployment", TargetKind::Deployment), ("daemon_set", TargetKind::DaemonSet)] {
+        let at = |target: &Value, generation: i64| {
+            patched(
+                target,
+                json!({"metadata": {"generation": generation}, "status": {"observedGeneration": generation}}),
+            )
+        };
+        let held = patched(&at(&json!({"spec": {"replicas": 0}}), 2), Marks::default().patch(Some("web")).unwrap());
+        let mut patch = json!({"spec": {}});
+        observed::note_in(&mut patch, &View::of(kind, &held, &Settings::default()));
+        let idle = at(&patched(&held, patch), 3);
+        assert_eq!(health(name, &idle), "Healthy");
+        let edited = at(&idle, 4);
+        assert_eq!(health(name, &edited), "Progressing");
+        assert_eq!(health(name, &patched(&edited, Marks::of(&edited).patch(None).unwrap())), "Healthy");
+    }
+}
+
+#[test]
+fn a_stateful_set_is_not_healthy_while_serins_partition_holds_a_revision_back() {
+    let set = recorded("stateful_set", "StatefulSet").remove(0);
+    let status = json!({
+        "observedGeneration": 2, "readyReplicas": 3, "updatedReplicas": 0, "currentRevision": "a", "updateRevision": "b",
+    });
+    let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": i32::MAX}}});
+    let held = patched(&set, json!({"metadata": {"generation": 2}, "spec": spec, "status": status}));
+    let others = patched(&held, json!({"metadata": {"annotations": null}}));
+    let with_strategy = |strategy: Value| patched(&others, json!({"spec": {"updateStrategy": strategy}}));
+    for (set, expected) in [
+        (held.clone(), "Progressing"),
+        (patched(&held, json!({"status": {"currentRevision": "b"}})), "Healthy"),
+        (others.clone(), "Healthy"),
+        (patched(&others, json!({"status": {"readyReplicas": 2}})), "Progressing"),
+        (patched(&others, json!({"metadata": {"generation": 3}})), "Progressing"),
+        (with_strategy(json!({"rollingUpdate": {"partition": 2}})), "Progressing"),
+        (with_strategy(json!({"rollingUpdate": null})), "Progressing"),
+        (with_strategy(json!({"type": "OnDelete", "rollingUpdate": null})), "Healthy"),
+    ] {
+        assert_eq!(health("stateful_set", &set), expected, "{set}");
+    }
+}
+
+#[test]
+fn a_knative_service_is_healthy_only_once_its_latest_revision_is_promoted() {
+    let annotations = json!({"serin.dev/held-by": "web", serin_traffic::PRIMARY_REVISION: "web-1"});
+    let ready = |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+    let status = json!({"observedGeneration": 2, "latestCreatedRevisionName": "web-1"});
+    let service = json!({"metadata": {"generation": 2, "annotations": annotations}, "status": status});
+    let promoted = patched(&service, ready("True"));
+    let edited = patched(&promoted, json!({"status": {"latestCreatedRevisionName": "web-2"}}));
+    for (service, expected) in [
+        (patched(&promoted, json!({"metadata": {"generation": 3}})), "Progressing"),
+        (patched(&edited, json!({"metadata": {"annotations": null}})), "Healthy"),
+        (patched(&promoted, ready("Unknown")), "Progressing"),
+        (patched(&promoted, ready("False")), "Degraded"),
+        (edited, "Progressing"),
+        (promoted, "Healthy"),
+    ] {
+        assert_eq!(health("knative_service", &service), expected, "{service}");
+    }
+}
+
+#[test]
+fn any_other_daemon_set_has_its_usual_health() {
+    let with = |updated: u32, available: u32, strategy: &str| {
+        let status =
+            json!({"desiredNumberScheduled": 2, "updatedNumberScheduled": updated, "numberAvailable": available});
+        health("daemon_set", &deployment(json!({"updateStrategy": {"type": strategy}}), status))
+    };
+    assert_eq!([with(1, 2, "RollingUpdate"), with(2, 1, "RollingUpdate")], ["Progressing"; 2]);
+    assert_eq!([with(2, 2, "RollingUpdate"), with(1, 1, "OnDelete")], ["Healthy"; 2]);
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! P5: all that a user could tell two runs apart by, once they are at rest, other than when things happened.
 
 use serde_json::{Value, json};
-use serin_api::{Kind, merge_patch};
+use serin_api::{
+    Kind,
+    hold::{Marks, OBSERVED_GENERATION},
+    merge_patch,
+};
 
 use super::Checked;
 use crate::simulation::world::World;
@@ -13,6 +17,11 @@ impl Ending {
         let mut all = json!({"reported to hooks": world.receivers.reports});
         for (kind, name, object) in world.store.all() {
             let mut object = Value::clone(object);
+            // Generations count writes, so only whether the note is up to date can be compared.
+            if let Some(noted) = Marks::of(&object).observed_generation {
+                object["metadata"]["annotations"][OBSERVED_GENERATION] =
+                    json!(object["metadata"]["generation"] == noted);
+            }
             for field in ["resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"] {
                 object["metadata"][field].take();
             }

@@ -104,7 +104,8 @@ impl Store {
         if is_immutable && new["data"] != old["data"] {
             return Err(refusal(address, 422, "is invalid: data: field is immutable"));
         }
-        if new["spec"] != old["spec"] {
+        let is_annotated = new["metadata"]["annotations"] != old["metadata"]["annotations"];
+        if new["spec"] != old["spec"] || (address.kind == Kind::DEPLOYMENT && is_annotated) {
             next_generation(&mut new);
         }
         Ok(self.commit(address, new))

@@ -1,0 +1,74 @@
+//! Noting on a target which of its generations the Canary's status accounts for.
+//!
+//! An edit of the target does not change the Canary, whose status is the verdict on an earlier revision until serin next
+//! writes it. A GitOps tool judges each object alone, so only the target can show that the verdict is old.
+
+use serde_json::{Value, json};
+use serin_api::{hold::OBSERVED_GENERATION, resources::TargetKind};
+
+use crate::View;
+
+/// Whether `target` should have the note, and has none or an old one.
+pub fn is_behind(target: &View) -> bool {
+    takes_note(target) && target.marks.observed_generation != Some(target.generation)
+}
+
+/// Adds to the merge patch of `target` the generation that it will have afterwards. The patch must be guarded.
+pub fn note_in(patch: &mut Value, target: &View) {
+    if !takes_note(target) {
+        return;
+    }
+    // A Deployment's generation counts changes to its annotations too.
+    let is_counted = target.kind == TargetKind::Deployment || !patch["spec"].is_null();
+    let generation = target.generation.saturating_add(is_counted.into());
+    // To write the value that is there would change nothing. A restore from backup can bring such a note.
+    let changes_nothing = patch.is_null() && target.marks.observed_generation == Some(generation);
+    let note = if changes_nothing { Value::Null } else { json!(generation.to_string()) };
+    patch["metadata"]["annotations"][OBSERVED_GENERATION] = note;
+}
+
+/// The other kinds name their latest revision and their promoted one themselves.
+fn takes_note(target: &View) -> bool {
+    matches!(target.kind, TargetKind::Deployment | TargetKind::DaemonSet) && target.marks.holder.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_api::{apply_patch, hold::Marks};
+
+    use super::*;
+    use crate::Settings;
+
+    /// Notes the generation, as often as that is needed, on a server that counts generations as Kubernetes does.
+    fn writes_needed(kind: TargetKind, note: Option<&str>, mut patch: Value) -> usize {
+        let mut target = json!({"metadata": {"generation": 4, "annotations": {OBSERVED_GENERATION: note}}, "spec": {}});
+        apply_patch(&mut target, Marks::default().patch(Some("web")).unwrap());
+        let view = |target: &Value| View::of(kind, target, &Settings::default());
+        for writes in 0..5 {
+            if patch.is_null() && !is_behind(&view(&target)) {
+                return writes;
+            }
+            let before = target.clone();
+            note_in(&mut patch, &view(&before));
+            apply_patch(&mut target, patch.take());
+            if before["spec"] != target["spec"] || (kind == TargetKind::Deployment && before != target) {
+                target["metadata"]["generation"] = json!(view(&before).generation + 1);
+            }
+        }
+        panic!("the note on {target} never catches up")
+    }
+
+    #[test]
+    fn the_note_allows_for_the_generation_that_its_own_write_adds() {
+        for kind in [TargetKind::Deployment, TargetKind::DaemonSet] {
+            assert_eq!(writes_needed(kind, Some("4"), Value::Null), 0);
+            assert_eq!(writes_needed(kind, None, Value::Null), 1);
+            assert_eq!(writes_needed(kind, Some("4"), json!({"spec": {"minReadySeconds": 1}})), 1);
+        }
+    }
+
+    #[test]
+    fn a_note_from_a_backup_that_is_one_ahead_is_replaced() {
+        assert_eq!(writes_needed(TargetKind::Deployment, Some("5"), Value::Null), 2);
+    }
+}
