@@ -57,7 +57,9 @@ rules:
   - { apiGroups: ["telemetry.istio.io"], resources: [telemetries], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["policy.linkerd.io"], resources: [servers, serverauthorizations, authorizationpolicies, httproutes, httplocalratelimitpolicies], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["networking.k8s.io"], resources: [ingresses], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["zalando.org"], resources: [routegroups], verbs: [list, watch] }
   - { apiGroups: ["keda.sh"], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: ["keda.sh"], resources: [scaledobjects/status], verbs: [update] }
   - { apiGroups: ["apisix.apache.org"], resources: [apisixroutes, apisixupstreams], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["appmesh.k8s.aws"], resources: [virtualnodes, virtualrouters, virtualservices], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: ["gateway.networking.k8s.io"], resources: [httproutes, grpcroutes, backendtlspolicies], verbs: [get, list, watch, create, patch, delete] }

@@ -29,6 +29,7 @@ use crate::{filter, kinds::count, mark};
 const HELD: &str = "serin.dev/held-bounds";
 /// KEDA scales to this, below its minimum, while its triggers are quiet.
 const KEDA_IDLE: &str = "idleReplicaCount";
+const KEDA_RESTORE: &str = "restoreToOriginalReplicaCount";
 
 /// What is asked of the user's autoscaler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,11 @@ pub fn deployment_of(scaler: &Value) -> Option<&str> {
     let reference = &scaler["spec"]["scaleTargetRef"];
     let kind = reference["kind"].as_str().unwrap_or_default();
     if kind.is_empty() || kind.eq_ignore_ascii_case(Kind::DEPLOYMENT.name) { reference["name"].as_str() } else { None }
+}
+
+/// Whether KEDA gives the workload the size that it first found, when `scaler` is deleted.
+pub fn restores_original_size(scaler: &Value) -> bool {
+    scaler["spec"]["advanced"][KEDA_RESTORE] == true
 }
 
 /// The Canary that holds or has paused `scaler`.
@@ -172,7 +178,7 @@ impl Scaler<'_> {
         }
         // KEDA would put the primary back to its first size whenever the copy is deleted.
         if let Some(advanced) = spec.get_mut("advanced").and_then(Value::as_object_mut) {
-            advanced.remove("restoreToOriginalReplicaCount");
+            advanced.remove(KEDA_RESTORE);
         }
         measures::point_at_primary(&mut spec, reference, names, live.map_or(&Value::Null, |live| &live["spec"]));
 

@@ -27,6 +27,7 @@ pub fn table() -> Vec<Test> {
         the_users_pauses_hold_the_primary_through_a_release,
         the_longest_name_has_a_copy_whose_deletion_takes_no_pods,
         a_primary_that_keda_has_stopped_is_released_and_woken,
+        a_scaler_that_came_after_the_canary_restores_no_zero,
     ];
     tests.map(|test| test.within("keda")).into()
 }
@@ -220,5 +221,23 @@ async fn a_primary_that_keda_has_stopped_is_released_and_woken(site: &mut Site) 
     site.api.apply(&with_load(1)).await?;
     primary_has(site, 2).await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2"]);
+    nothing_was_refused(&keda)
+}
+
+async fn a_scaler_that_came_after_the_canary_restores_no_zero(site: &mut Site) -> Result<()> {
+    let keda = set_out(site).await?;
+    let _demand = Demand::measured(&site.api, 4);
+    site.apply(&fixtures::canary(json!({}))?).await?;
+    site.finish_initialization().await?;
+    site.api.apply(&scaled_object(WEB, json!({"advanced": {"restoreToOriginalReplicaCount": true}}))).await?;
+    let has_noted_zero = |it: &Value| it["status"]["originalReplicaCount"] == 0;
+    site.api.once(kind::SCALED_OBJECT, WEB, "to note the resting target's size", has_noted_zero).await?;
+    scalers_rest(site).await?;
+
+    site.api.delete(kind::CANARY, WEB).await?;
+    site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
+    site.api.delete(kind::SCALED_OBJECT, WEB).await?;
+    site.api.once(kind::SCALED_OBJECT, WEB, "to be gone", Value::is_null).await?;
+    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["replicas"], 4);
     nothing_was_refused(&keda)
 }

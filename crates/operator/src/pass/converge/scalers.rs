@@ -3,10 +3,14 @@
 use serde_json::Value;
 use serin_api::resources::{AutoscalerKind, AutoscalerRef};
 use serin_release::SizeWish;
-use serin_workload::scaler::{Scaler, Steer};
+use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 
-use super::Writer;
-use crate::pass::{attempts::Write, scene::Seen};
+use super::{Job, Writer};
+use crate::{
+    cluster::{Call, Class, Fault},
+    pass::{attempts::Write, scene::Seen},
+    report::Notice,
+};
 
 impl Writer<'_> {
     pub(super) async fn scalers(&mut self) {
@@ -49,6 +53,9 @@ impl Writer<'_> {
             if kind == AutoscalerKind::ScaledObject {
                 job.confirm_stop().await?;
             }
+            if steer == Steer::Free && job.scene.deleting && restores_original_size(&source) {
+                job.correct_original_size(seen).await?;
+            }
             job.apply(seen, change).await
         };
         self.attempt(write, call).await;
@@ -85,6 +92,28 @@ impl Writer<'_> {
                 api.fetch(address).await.map(|_| Value::Null)
             };
             self.attempt(Write::of(address, &"deleted"), call).await;
+        }
+    }
+}
+
+impl Job<'_> {
+    /// A ScaledObject that was made while the target rested has noted zero as its original size. After a hand-back, to
+    /// delete it would stop the application.
+    async fn correct_original_size(self, seen: &Seen) -> Result<(), Fault> {
+        let size = self.scene.workloads.stable.as_ref().map_or(0, |primary| primary.capacity.size).max(1);
+        let Some(mut live) = self.pass.api.fetch(&seen.address).await? else { return Ok(()) };
+        let Some(original) = live.pointer_mut("/status/originalReplicaCount").filter(|it| **it == 0) else {
+            return Ok(());
+        };
+        *original = size.into();
+        match self.pass.api.write(&seen.address, Call::PutStatus(seen.address.clone(), live)).await {
+            // The hand-back matters more.
+            Err(fault) if matches!(fault.class, Class::Blocked | Class::Terminal) => {
+                let warning = format!("Deleting {} will scale its target to zero: {fault}", seen.address);
+                self.pass.publish(self.canary, Notice::warning(warning));
+                Ok(())
+            }
+            written => written.map(drop),
         }
     }
 }
