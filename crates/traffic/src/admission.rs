@@ -1,13 +1,14 @@
 //! Keeping traffic where it is through someone else's edit, such as an apply of the application's manifests.
 
 use serde_json::{Map, Value, json};
-use serin_api::{Kind, items, items_mut};
+use serin_api::{Kind, items, items_mut, resources::RouteKind};
 
 use crate::{
     PRIMARY_REVISION,
     original::{ORIGINAL, Original},
     ports::is_same,
-    replaced::{REPLACED, Replaced, digest},
+    replaced::{REPLACED, Replaced},
+    routers::existing::Layout,
 };
 
 /// serin's annotations on a Service of either kind. `kubectl replace` drops them.
@@ -79,13 +80,13 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
     let annotations = old["metadata"]["annotations"].as_object().into_iter().flatten();
     let records = Vec::from_iter(annotations.filter(|(key, _)| key.starts_with(REPLACED)));
     let mut admitted = new.clone();
-    for (key, text) in &records {
-        let (service, Replaced(record)) = (key.trim_start_matches(REPLACED), Replaced::parse(text));
-        if old["kind"] == Kind::INGRESS.name {
-            keep_action(old, &mut admitted, service, &record);
-        } else {
-            record.iter().for_each(|(place, rule)| keep_split(old, &mut admitted, place, rule));
+    if old["kind"] == Kind::INGRESS.name {
+        for (key, text) in &records {
+            keep_action(old, &mut admitted, key.trim_start_matches(REPLACED), &Replaced::parse(text).0);
         }
+    } else {
+        let services = Vec::from_iter(records.iter().map(|(key, _)| key.trim_start_matches(REPLACED)));
+        keep_splits(old, &mut admitted, &services);
     }
     if admitted != *new {
         for (key, text) in records {
@@ -114,16 +115,41 @@ fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<St
     paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
 }
 
-/// `place` is a list of rules and an index, as in `http/2`. An edit may have moved the rule within its list.
-fn keep_split(old: &Value, admitted: &mut Value, place: &str, record: &Value) {
-    let Some((list, _)) = place.split_once('/').filter(|_| record["backends"].is_array()) else { return };
-    for field in ["backendRefs", "route"] {
-        let is_split = |rule: &&Value| rule[field].as_array().is_some_and(|it| record["written"] == digest(it));
-        for live in items(&old["spec"][list]).filter(is_split) {
-            let asked = items_mut(admitted.pointer_mut(&format!("/spec/{list}")));
-            for asked in asked.filter(|rule| rule["name"] == live["name"] && rule[field] == record["backends"]) {
-                asked[field] = live[field].clone();
+/// Keeps the backends of each rule in which any of `services` is split. An edit may have moved the rule within its list.
+fn keep_splits(old: &Value, admitted: &mut Value, services: &[&str]) {
+    for layout in [RouteKind::HttpRoute, RouteKind::VirtualService].map(Layout::of) {
+        for list in layout.rule_lists {
+            for asked in items_mut(admitted.pointer_mut(&format!("/spec/{list}"))) {
+                let mut namesakes = items(&old["spec"][list]).filter(|live| live["name"] == asked["name"]);
+                if let Some(live) = namesakes.find(|live| is_split_of(&layout, live, asked, services)) {
+                    asked[layout.backends] = live[layout.backends].clone();
+                }
             }
         }
     }
+}
+
+/// Whether the rule `live` has the backends that are `asked` for, in their proportions, with some made into pairs.
+///
+/// The records cannot tell, since each Canary in a rule scales the weights that another has written.
+fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) -> bool {
+    let asked = Vec::from_iter(items(&asked[layout.backends]).cloned());
+    let mut joined = Vec::from_iter(items(&live[layout.backends]).cloned());
+    let mut has_side = false;
+    for host in joined.iter_mut().filter_map(|backend| backend.pointer_mut(layout.service)) {
+        // A side that the user names is theirs to weigh.
+        let is_users = asked.iter().any(|backend| backend.pointer(layout.service) == Some(host));
+        if let Some(main) = host.as_str().filter(|_| !is_users).and_then(|host| main_host(host, services)) {
+            *host = json!(main);
+            has_side = true;
+        }
+    }
+    has_side && layout.proportions(&joined) == layout.proportions(&asked)
+}
+
+/// `host` with the main Service's name, if it has that of a side of one of `services`.
+fn main_host(host: &str, services: &[&str]) -> Option<String> {
+    let (name, domain) = host.split_at(host.find('.').unwrap_or(host.len()));
+    let main = name.strip_suffix("-primary").or(name.strip_suffix("-canary"))?;
+    services.contains(&main).then(|| format!("{main}{domain}"))
 }

@@ -13,6 +13,9 @@ use crate::{
     services::{self, LiveServices},
 };
 
+/// On a Canary: the objects that it is not to be refused for.
+pub(crate) const IGNORED: &str = "serin.dev/ignore-policies";
+
 /// The operator's settings for routers.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -102,6 +105,8 @@ pub struct App<'a> {
     pub has_pods: [bool; 2],
     /// Whether traffic has yet to leave the user's workload for the first time.
     pub is_adopting: bool,
+    /// Whether the spec has moved on to another router or Service, which waits until the user's routes are given back.
+    pub is_leaving: bool,
 }
 
 impl App<'_> {
@@ -117,7 +122,24 @@ impl App<'_> {
 
     /// Why the router cannot split traffic as things stand, if it cannot.
     pub fn lacks(&self) -> Option<String> {
+        if self.is_leaving {
+            let service = self.main();
+            return Some(format!(
+                "your routes are being led back to Service {service}; the new spec applies after that"
+            ));
+        }
         (self.router().vet_references)(self).err()
+    }
+
+    /// Whether the Canary has made nothing yet, and so can be refused with no harm done.
+    pub(crate) fn is_new(&self) -> bool {
+        self.revisions.stable.is_none()
+    }
+
+    /// Whether the user has accepted what would become of `entry`, which is a kind, or a kind, a slash and a name.
+    pub(crate) fn ignores(&self, entry: &str) -> bool {
+        let listed = self.annotations[IGNORED].as_str().unwrap_or_default();
+        listed.split(',').any(|listed| listed.trim() == entry)
     }
 
     /// How long the router is given to follow a change.

@@ -23,10 +23,11 @@ mod tests;
 
 pub use self::{
     app::{App, Cookies, Found, Reference, Revisions, Settings},
-    lookup::{LookedUp, Lookup, lookup_keys, optional_kinds},
+    lookup::{IN_ANY_NAMESPACE, LookedUp, Lookup, lookup_keys, optional_kinds},
     object::{Object, stop_flux},
     original::{is_adopted, is_reset, users_selector},
     ports::without_new_node_ports,
+    replaced::edited_routes,
     routers::{CANARY_ANNOTATIONS, Router, knative::PRIMARY_REVISION},
     services::{LiveServices, OtherService},
 };

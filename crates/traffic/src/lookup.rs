@@ -7,6 +7,9 @@ use serin_api::Kind;
 
 use crate::{App, Router};
 
+/// A key that starts with this finds objects in every namespace that is watched.
+pub const IN_ANY_NAMESPACE: &str = "anywhere/";
+
 /// Asks for the objects of a kind that have a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lookup {
@@ -24,7 +27,8 @@ impl Lookup {
     }
 }
 
-/// The answer to a [`Lookup`]: each object's name, and its metadata and spec.
+/// The answer to a [`Lookup`]: each object's name, and its metadata and spec. The name of one in another namespace
+/// starts with that and a slash.
 pub type LookedUp = (Lookup, Vec<(String, Value)>);
 
 /// The keys under which an object of one kind is found. They cannot depend on its name or its namespace.
@@ -46,7 +50,10 @@ pub fn optional_kinds() -> BTreeSet<Kind> {
 impl App<'_> {
     /// The names and the objects of `kind` that have `key`, provided that the router's `lookups` asked for them.
     pub(crate) fn looked_up(&self, kind: Kind, key: &str) -> &[(String, Value)] {
-        let answer = self.looked_up.iter().find(|(lookup, _)| lookup.kind == kind && lookup.key == key);
-        answer.map_or(&[], |(_, objects)| objects)
+        self.answer_to(&Lookup::new(kind, key.to_owned()))
+    }
+
+    pub(crate) fn answer_to(&self, asked: &Lookup) -> &[(String, Value)] {
+        self.looked_up.iter().find(|(lookup, _)| lookup == asked).map_or(&[], |(_, objects)| objects)
     }
 }

@@ -1,10 +1,12 @@
 //! What serin has replaced in a route of the user's, in an annotation for each main Service, since several Canaries may
 //! share one route. This is a stored format.
 
-use serde_json::{Map, Value};
-use serin_api::{Kind, go_json, short_hash};
+use std::collections::BTreeSet;
 
-use crate::{App, Lookup, Object};
+use serde_json::{Map, Value};
+use serin_api::{Binding, Kind, go_json, resources::Provider, short_hash};
+
+use crate::{App, Lookup, Object, routers::existing};
 
 /// The main Service's name follows.
 pub(crate) const REPLACED: &str = "serin.dev/was-";
@@ -14,7 +16,7 @@ pub(crate) struct Replaced(pub Map<String, Value>);
 
 impl Replaced {
     fn key(app: &App) -> String {
-        format!("{REPLACED}{}", app.main())
+        key_for(app.main())
     }
 
     pub fn of(app: &App, object: &Value) -> Self {
@@ -43,6 +45,20 @@ impl Replaced {
     pub fn bearers<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
         app.looked_up(kind, &Self::key(app))
     }
+}
+
+fn key_for(service: &str) -> String {
+    format!("{REPLACED}{service}")
+}
+
+/// Asks for the user's routes that may stay edited between releases under `binding`.
+pub fn edited_routes(binding: &Binding) -> Vec<Lookup> {
+    let ingress = (binding.provider == Provider::Alb).then_some(Kind::INGRESS);
+    let routes = binding.routes.iter().filter_map(|route| existing::gateway_kind(route.kind));
+    BTreeSet::from_iter(routes.chain(ingress))
+        .into_iter()
+        .map(|kind| Lookup::new(kind, key_for(&binding.service)))
+        .collect()
 }
 
 /// Stands for the backends that serin wrote in a rule, which is found by it wherever it has moved to.

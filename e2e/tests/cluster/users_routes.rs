@@ -111,7 +111,12 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
     weighs(site, 20).await?;
     sample.condemn();
     site.ends_in("Failed").await?;
-    weighs(site, 0).await
+    weighs(site, 0).await?;
+
+    site.api.patch(kind::CANARY, WEB, json!({"spec": {"provider": "traefik", "ingressRef": null}})).await?;
+    let is_given_back = |it: &Value| routing(it) == routing(&sample.objects[0]);
+    site.api.once(kind::INGRESS, WEB, "to be given back", is_given_back).await?;
+    wait::until("the new provider's route", async || Ok(site.routes()?.contains_key("traefikservices/web"))).await
 }
 
 pub async fn an_adopted_virtual_service_is_restored(site: &mut Site) -> Result<()> {

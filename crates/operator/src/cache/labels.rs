@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serin_api::{Kind, LabelMap};
+use serin_traffic::{IN_ANY_NAMESPACE, Lookup};
 
-use super::{Cached, Interest, Reader, Unknown, hash, shelf::Trust};
+use super::{Cached, Interest, Reader, Unknown, View, hash, shelf::Trust};
 use crate::cluster::Name;
 
 /// For each label, the objects that [go by it](super::View::indexed_labels). An entry may outlive its object.
@@ -12,7 +13,10 @@ use crate::cluster::Name;
 pub(super) struct LabelIndex(BTreeSet<(Interest, Arc<Name>)>);
 
 fn interests<'a>(shelf: usize, namespace: &'a str, labels: &'a LabelMap) -> impl Iterator<Item = Interest> + 'a {
-    labels.iter().map(move |label| Interest::hashed(shelf, hash(&(namespace, label))))
+    labels.iter().map(move |label| {
+        let namespace = if View::is_in_any_namespace(label.0) { "" } else { namespace };
+        Interest::hashed(shelf, hash(&(namespace, label)))
+    })
 }
 
 impl LabelIndex {
@@ -44,8 +48,20 @@ impl Reader<'_> {
         self.with_labels_in(kind, &self.canary.namespace.clone(), labels)
     }
 
-    /// The same for any namespace that is watched.
-    pub fn with_labels_in(
+    /// The answer to a router's `lookup`.
+    pub fn look_up(&mut self, Lookup { kind, key, namespace }: &Lookup) -> Result<Vec<(Name, Cached)>, Unknown> {
+        let labels = View::looked_up_by(key);
+        if !key.starts_with(IN_ANY_NAMESPACE) {
+            return self.with_labels_in(*kind, namespace.unwrap_or(&self.canary.namespace.clone()), &labels);
+        }
+        let mut found = Vec::new();
+        for feed in self.cache.scope.feeds(*kind) {
+            found.extend(self.with_labels_in(*kind, &feed.namespace.unwrap_or_default(), &labels)?);
+        }
+        Ok(found)
+    }
+
+    fn with_labels_in(
         &mut self,
         kind: Kind,
         namespace: &str,

@@ -373,6 +373,23 @@ mod tests {
     }
 
     #[test]
+    fn a_route_for_the_same_host_is_found_in_another_namespace_and_wakes_the_canary() {
+        let (cache, mut wakes) = listing();
+        let (canary, mut read) = (Name::new("shop", "web"), Vec::new());
+        let rules = json!([{"host": "shop.example.com", "http": {"paths": [{"path": "/"}]}}]);
+        let ingress = json!({"metadata": {"namespace": "blog", "name": "a"}, "spec": {"rules": rules}});
+        let mut keys = serin_traffic::lookup_keys(Kind::INGRESS, || ingress.clone()).into_iter();
+        let key = keys.find(|key| key.ends_with("shop.example.com")).unwrap();
+        let lookup = serin_traffic::Lookup { kind: Kind::INGRESS, key, namespace: None };
+        cache.list_ended(&Feed { kind: Kind::INGRESS, namespace: None });
+        assert!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap().is_empty());
+
+        cache.watched(Kind::INGRESS, &ingress);
+        assert_eq!(wakes.take(), canaries(["web"]));
+        assert_eq!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap()[0].0, Name::new("blog", "a"));
+    }
+
+    #[test]
     fn a_change_wakes_those_whose_last_pass_read_it_and_no_other() {
         let (cache, mut wakes) = listing();
         cache.list_ended(&SERVICES);

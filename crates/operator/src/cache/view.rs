@@ -7,7 +7,7 @@ use serin_api::{
     label_map,
     resources::TargetKind,
 };
-use serin_traffic::{CANARY_ANNOTATIONS, lookup_keys};
+use serin_traffic::{CANARY_ANNOTATIONS, IN_ANY_NAMESPACE, lookup_keys};
 use serin_workload::{
     Settings, inherited, job,
     protections::{IGNORED, PolicyKind},
@@ -202,6 +202,11 @@ impl View {
     /// What the objects that a router looks up by `key` are found under.
     pub fn looked_up_by(key: &str) -> LabelMap {
         LabelMap::from([(format!("/key/{key}"), String::new())])
+    }
+
+    /// Whether `label` finds objects whatever their namespace.
+    pub fn is_in_any_namespace(label: &str) -> bool {
+        label.strip_prefix("/key/").is_some_and(|key| key.starts_with(IN_ANY_NAMESPACE))
     }
 
     pub fn card(&self) -> Option<&Card> {

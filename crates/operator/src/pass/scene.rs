@@ -29,6 +29,8 @@ pub(super) struct Scene {
     pub outline: Value,
     /// Why the spec is invalid, in which case `plan` comes from the outline of an earlier one.
     pub invalid: Option<Blocker>,
+    /// Whether `plan` has the former router and Service, until the user's routes are given back.
+    pub is_leaving: bool,
     /// Why something here may be out of date.
     pub broken_watch: Option<String>,
     pub state: State,
@@ -95,6 +97,7 @@ impl Scene {
             now: (self.state.stage != Stage::Terminating).then_some(self.now),
             has_pods: [stable, candidate].map(|side| side.as_ref().is_some_and(|it| it.capacity.ready > 0)),
             is_adopting: matches!(self.state.stage, Stage::Withdrawing { ending: Ending::Initialized, .. }),
+            is_leaving: self.is_leaving,
             revisions: Revisions {
                 stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
                 candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),

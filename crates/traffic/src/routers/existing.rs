@@ -1,10 +1,13 @@
 //! Routes that the user owns. Between releases they are as the user wrote them, and lead to the main Service. During
 //! one, each backend that is the main Service becomes a pair, with one half for each side.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, items, items_mut, resources::RouteKind,
+    Capabilities, Field, Kind, Objection, Percent, Side, Split, UsersRoute, go_json, items, items_mut,
+    resources::RouteKind,
 };
 
 use super::{
@@ -28,7 +31,12 @@ pub(super) const GATEWAY: Router = Router {
     },
     render: render_all,
     lookups: |app| [gateway::backends::lookups(app), lookups(app)].concat(),
-    lookup_keys: &[(gateway::HTTP_ROUTE, Replaced::keys), (gateway::GRPC_ROUTE, Replaced::keys)],
+    lookup_keys: &[
+        (gateway::HTTP_ROUTE, Replaced::keys),
+        (gateway::GRPC_ROUTE, Replaced::keys),
+        (gateway::HTTP_ROUTE, load_balancers::backend_keys),
+        (gateway::GRPC_ROUTE, load_balancers::backend_keys),
+    ],
     side_metadata: gateway::backends::is_read_on_a_service,
     fixtures: gateway::backends::fixtures,
     objection,
@@ -58,18 +66,18 @@ const FLAWS: &str = "flaws";
 const HEAVIEST: u64 = 1_000_000;
 
 /// Where one kind of route keeps things. `service` and `port` are pointers into a backend.
-struct Layout {
+pub(crate) struct Layout {
     kind: Kind,
-    rule_lists: &'static [&'static str],
-    backends: &'static str,
-    service: &'static str,
+    pub rule_lists: &'static [&'static str],
+    pub backends: &'static str,
+    pub service: &'static str,
     port: &'static str,
     /// What a backend weighs if it does not say.
     default_weight: u64,
 }
 
 impl Layout {
-    fn of(kind: RouteKind) -> Self {
+    pub fn of(kind: RouteKind) -> Self {
         let gateway = |kind| Self {
             kind,
             rule_lists: &["rules"],
@@ -113,6 +121,21 @@ impl Layout {
 
     fn weight(&self, backend: &Value) -> u64 {
         backend["weight"].as_u64().unwrap_or(self.default_weight).min(HEAVIEST.pow(2))
+    }
+
+    /// Each distinct backend, as text and without its weight, and its weight in the lowest terms.
+    pub fn proportions(&self, backends: &[Value]) -> BTreeMap<String, u64> {
+        // To Istio a lone destination gets everything, whatever its weight.
+        let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
+        let mut weights = BTreeMap::<String, u64>::new();
+        for backend in backends {
+            let mut fields = backend.as_object().cloned().unwrap_or_default();
+            fields.remove("weight");
+            let weight = weights.entry(go_json(&fields.into())).or_default();
+            *weight = weight.saturating_add(if takes_all { 1 } else { self.weight(backend) });
+        }
+        let unit = weights.values().copied().fold(0, greatest_common_divisor).max(1);
+        weights.into_iter().map(|(backend, weight)| (backend, weight / unit)).collect()
     }
 
     /// `backends` with each pair made one backend again, or `None` if there is no pair. A lone side is the user's own.
@@ -206,6 +229,20 @@ fn vet(app: &App, route: &UsersRoute) -> Result<(), String> {
 
 const GATEWAY_KINDS: [RouteKind; 2] = [RouteKind::HttpRoute, RouteKind::GrpcRoute];
 
+pub(crate) fn gateway_kind(kind: RouteKind) -> Option<Kind> {
+    GATEWAY_KINDS.contains(&kind).then(|| Layout::of(kind).kind)
+}
+
+/// The rules of a route of `kind` that lead to the main Service, and that the Canary would not split.
+pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Value) -> Vec<&'a Value> {
+    let named = app.plan.binding.routes.iter().find(|it| gateway_kind(it.kind) == Some(kind) && it.name == name);
+    let layout = Layout::of(RouteKind::HttpRoute);
+    let leads_to_main =
+        |rule: &&Value| items(&rule[layout.backends]).any(|it| layout.domain(app, it, app.main()).is_some());
+    let rules = items(&route["spec"]["rules"]).filter(leads_to_main);
+    rules.filter(|rule| named.is_none_or(|named| !is_chosen(named, rule))).collect()
+}
+
 /// Asks for the routes that serin has changed, of the kinds that are known to be served.
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind == *kind);
@@ -234,7 +271,7 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     for named in &app.plan.binding.routes {
         let Ok(live) = app.find(&reference(app, named), "existingRoutes") else { continue };
         let has_pods_as_targets = load_balancers::vet(app).is_ok();
-        let can_split = has_pods_as_targets && vet(app, named).is_ok();
+        let can_split = has_pods_as_targets && !app.is_leaving && vet(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
         let goal = match split {
             _ if can_split => Goal::Split(split),

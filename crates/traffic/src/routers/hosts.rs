@@ -1,26 +1,29 @@
-//! Finding the other routes of the namespace that may get the same requests. An empty host stands for every host.
+//! Finding the other routes, in any namespace, that may get the same requests. An empty host stands for every host.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use serin_api::Kind;
 
-use crate::{App, Lookup};
+use crate::{App, IN_ANY_NAMESPACE, Lookup};
 
-const ANY: &str = "host";
+/// The key that every route has.
+fn any() -> String {
+    format!("{IN_ANY_NAMESPACE}host")
+}
 
 fn key(host: &str) -> String {
-    format!("host/{host}")
+    format!("{}/{host}", any())
 }
 
 /// The keys of a route that has these hosts.
 pub(super) fn keys<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<String> {
-    hosts.map(key).chain([ANY.to_owned()]).collect()
+    hosts.map(key).chain([any()]).collect()
 }
 
 /// Asks for the routes that have one of `hosts`, or no host.
 pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> Vec<Lookup> {
-    let keys = hosts.flat_map(|host| if host.is_empty() { vec![ANY.to_owned()] } else { vec![key(host), key("")] });
+    let keys = hosts.flat_map(|host| if host.is_empty() { vec![any()] } else { vec![key(host), key("")] });
     BTreeSet::from_iter(keys).into_iter().map(|key| Lookup::new(kind, key)).collect()
 }
 

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};
 
-use super::{PLAIN, Router, WEIGHTS};
-use crate::{App, Reference, services::is_foreign_port_name};
+use super::{PLAIN, Router, WEIGHTS, overlap};
+use crate::{App, Reference, lookup::LookupKeys, services::is_foreign_port_name};
 
 /// What those routers have in common.
 pub(super) const ROUTER: Router = Router {
@@ -14,6 +14,17 @@ pub(super) const ROUTER: Router = Router {
     vet_references: |app| source(app).map(drop),
     ..PLAIN
 };
+
+/// An Ingress is found by each Service that it leads to.
+pub(super) const BY_BACKEND: LookupKeys = (Kind::INGRESS, |ingress| {
+    backends(ingress).filter_map(|it| it["name"].as_str()).map(overlap::backend_key).collect()
+});
+
+/// The name and port of each Service that an Ingress leads to.
+pub(super) fn backends(ingress: &Value) -> impl Iterator<Item = &Value> {
+    let paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
+    paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]).map(|backend| &backend["service"])
+}
 
 pub(super) fn name<'a>(app: &App<'a>) -> &'a str {
     app.plan.binding.source.as_deref().unwrap_or_default()

@@ -4,7 +4,7 @@ mod alb;
 mod apisix;
 mod app_mesh;
 mod contour;
-mod existing;
+pub(crate) mod existing;
 mod gateway;
 mod gloo;
 mod hosts;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_api::{Lag, Side, Split};
+use serin_api::{Kind, Lag, Side, Split};
 
-use crate::{App, replaced::Replaced, services};
+use crate::{App, app::IGNORED, replaced::Replaced, services};
 
 /// In the record on a route: the step that it is at.
 const OVERLAP: &str = "overlap";
@@ -75,6 +75,26 @@ impl Goal {
         }
         if services::selected_side(app) == Side::Stable { stable } else { candidate && app.is_adopting }
     }
+}
+
+/// The key under which a route that leads to `service` is looked up.
+pub(super) fn backend_key(service: &str) -> String {
+    format!("service/{service}")
+}
+
+/// Refuses a new Canary for a route that stays on the main Service's own target group, whose pods are all replaced at
+/// once when that Service's selector moves.
+pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, cure: &str) -> Result<(), String> {
+    let entry = format!("{}/{name}", kind.name);
+    if app.ignores(&entry) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} {name} has a backend on Service {} that this Canary would not move, and its load balancer would drop requests \
+         while it registers the primary's pods; {cure}, or accept that by adding {entry} to the annotation {IGNORED}",
+        kind.name,
+        app.main()
+    ))
 }
 
 /// `record` without the time at which its step ends.

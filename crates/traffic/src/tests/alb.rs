@@ -217,3 +217,43 @@ fn a_setting_that_is_refused_does_not_reach_sides_that_serve() {
     let annotations = &stable.laid_over(None, &bench.owner)["metadata"]["annotations"];
     assert_eq!(["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()), [None, Some("HTTPS")]);
 }
+
+#[test]
+fn an_ingress_is_given_back_in_steps_before_another_provider_takes_over() {
+    let mut bench = bench(&[]);
+    let users = bench.objects[INGRESS].clone();
+    steps(&mut bench, Split::AT_REST);
+    (bench.is_adopting, bench.is_leaving) = (false, true);
+    assert!(bench.lacks().unwrap().contains("being led back"));
+    let expected = [
+        (0, "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary"),
+        (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web-primary"),
+        (60, "pods web-primary"),
+    ];
+    let mut seen = Vec::new();
+    // The operator goes on to the new spec once the Ingress has no record.
+    while bench.objects[INGRESS]["metadata"]["annotations"]["serin.dev/was-web"].is_string() {
+        seen.push((bench.now.unwrap().as_second() - 60, step(&mut bench, Split::AT_REST)));
+        bench.now = bench.ask(|app| app.next_step(Split::AT_REST));
+    }
+    assert_eq!(seen, owned(expected));
+    assert_eq!(bench.objects[INGRESS], users);
+}
+
+#[test]
+fn a_new_canary_is_refused_for_a_target_group_whose_pods_would_be_swapped_at_once() {
+    let to = |port: u16| json!({"service": {"name": "web", "port": {"number": port}}});
+    let other = |class: &str| json!({"metadata": {}, "spec": {"ingressClassName": class, "defaultBackend": to(80)}});
+    let mut bench = bench(&[]);
+    bench.has_primary = false;
+    bench.put("Ingress/internal", other("nginx"));
+    assert_eq!(bench.lacks(), None);
+    bench.put("Ingress/internal", other("alb"));
+    assert!(bench.lacks().unwrap().starts_with("Ingress internal has a backend on Service web that"));
+    bench.annotations = json!({"serin.dev/ignore-policies": "Ingress/internal"});
+    assert_eq!(bench.lacks(), None);
+    ingress(&mut bench)["spec"]["defaultBackend"] = to(9090);
+    assert!(bench.lacks().unwrap().starts_with("Ingress web has a backend"));
+    bench.has_primary = true;
+    assert_eq!(bench.lacks(), None);
+}

@@ -83,6 +83,25 @@ fn other_backends_another_rule_and_a_route_at_rest_are_stored_as_they_are() {
 }
 
 #[test]
+fn a_rule_that_two_canaries_split_keeps_both_splits_unless_its_weights_are_edited() {
+    let with = |web: u32| {
+        let backends = json!([{"name": "web", "port": 80, "weight": web}, {"name": "cart", "port": 80, "weight": 1}]);
+        json!({"metadata": {"name": "shop"}, "spec": {"rules": [{"backendRefs": backends}]}})
+    };
+    let mut live = with(3);
+    for (service, share) in [("web", 20), ("cart", 10), ("web", 40)] {
+        let named = json!([{"kind": "HTTPRoute", "name": "shop"}]);
+        let service = json!({"name": service, "port": 80});
+        let mut bench = Bench::new(json!({"provider": "gatewayapi:v1", "existingRoutes": named, "service": service}));
+        bench.put("HTTPRoute/shop", live);
+        bench.route(weighted(share));
+        live = bench.objects["HTTPRoute/shop"].clone();
+        assert_eq!(admit_route(&live, &with(3)), live);
+        assert_eq!(admit_route(&live, &with(2)), with(2));
+    }
+}
+
+#[test]
 fn an_ingress_that_is_applied_again_keeps_albs_action_and_its_backends() {
     let mut bench = Bench::sample("alb");
     let manifest = bench.objects["Ingress/web"].clone();

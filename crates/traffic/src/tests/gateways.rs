@@ -229,6 +229,26 @@ fn no_weight_is_beyond_what_aws_takes_and_a_route_that_is_dropped_from_the_spec_
 }
 
 #[test]
+fn a_route_that_a_load_balancer_serves_is_given_back_before_another_provider_takes_over() {
+    let mut bench = behind_aws("web", json!([{"name": "web"}]));
+    reach(&mut bench, Split::AT_REST);
+    bench.is_leaving = true;
+    reach(&mut bench, Split::AT_REST);
+    assert_eq!(weights(&bench), "web=null");
+}
+
+#[test]
+fn a_new_canary_is_refused_for_a_load_balancers_route_that_it_does_not_name() {
+    let mut bench = behind_aws("web", json!([{"name": "web"}]));
+    bench.has_primary = false;
+    assert_eq!(bench.lacks(), None);
+    bench.put("HTTPRoute/internal", bench.objects[SHOP].clone());
+    assert!(bench.lacks().unwrap().starts_with("HTTPRoute internal has a backend on Service web that"));
+    report(&mut bench, "HTTPRoute/internal", &[("traefik.io/gateway-controller", vec![])]);
+    assert_eq!(bench.lacks(), None);
+}
+
+#[test]
 fn two_canaries_overlap_in_one_rule_without_adding_to_it() {
     let backends = json!([{"name": "web", "weight": 1}, {"name": "cart", "weight": 1}]);
     let mut benches = ["web", "cart"].map(|service| behind_aws(service, backends.clone()));

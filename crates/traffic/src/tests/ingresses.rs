@@ -260,6 +260,34 @@ fn skipper_refuses_to_overtake_a_route_on_the_same_path() {
 }
 
 #[test]
+fn skipper_takes_no_requests_from_a_route_group_or_from_another_namespace() {
+    let group =
+        |route: Value| json!({"metadata": {"namespace": "blog"}, "spec": {"hosts": ["shop"], "routes": [route]}});
+    let beside = |kind: &str, key: &str, other: Value| {
+        let mut bench = canary("skipper", "web");
+        bench.put("Ingress/shop", ingress(&[path("/", kind, "web")]));
+        bench.put(key, other);
+        (bench.lacks().unwrap_or_default(), predicates(&mut bench))
+    };
+    let (why, _) = beside("Prefix", "RouteGroup/a", group(json!({"pathSubtree": "/", "methods": ["PUT"]})));
+    assert!(why.starts_with("a route of RouteGroup blog/a only just outranks"), "{why}");
+    for harmless in
+        [json!({"pathSubtree": "/blog", "methods": ["PUT"]}), json!({"path": "/", "predicates": ["Weight(3)"]})]
+    {
+        assert_eq!(beside("Prefix", "RouteGroup/a", group(harmless)), (String::new(), "Weight(1)".to_owned()));
+    }
+
+    let mut namesake = ingress(&[path("/b", REGEX, "web")]);
+    namesake["metadata"]["namespace"] = json!("blog");
+    let all_but_b = (String::new(), r#"PathRegexp("^(([^/]|$)|/([^b]|$))")"#.to_owned());
+    assert_eq!(beside(REGEX, "RouteGroup/a", group(json!({"pathRegexp": "^/b"}))), all_but_b);
+    let mut bench = canary("skipper", "web");
+    bench.put("Ingress/shop", ingress(&[path("/", REGEX, "web")]));
+    bench.put("Ingress/other", namesake);
+    assert_eq!(predicates(&mut bench), all_but_b.1);
+}
+
+#[test]
 fn skippers_copy_keeps_every_predicate_of_the_users_and_draws_no_second_share() {
     let mut bench = canary("skipper", "web");
     let users = |predicates| annotated(ingress(&[path("/", "Prefix", "web")]), PREDICATE, predicates);
@@ -337,6 +365,26 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
         assert_eq!(bench.lacks().is_some_and(|why| why.ends_with(cure)), is_refused, "{other}");
         assert_eq!(bench.objects.contains_key("ApisixRoute/shop-web-canary"), !is_refused, "{other}");
     }
+}
+
+#[test]
+fn apisix_takes_no_requests_from_a_route_in_another_namespace() {
+    let mut bench = canary("apisix", "web");
+    bench.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"])]));
+    let mut other = route(&[rule("beta", 1, "/*", &["web"])]);
+    other["metadata"]["namespace"] = json!("blog");
+    bench.put("ApisixRoute/other", other);
+    assert!(bench.lacks().unwrap().starts_with("rule beta of ApisixRoute blog/other outranks"));
+}
+
+#[test]
+fn the_copy_of_an_apisix_rule_has_a_name_of_its_own_that_apisix_takes() {
+    let mut bench = canary("apisix", "web");
+    let rules = ["a", "b"].map(|end| rule(&format!("{}{end}", "é".repeat(42)), 0, &format!("/{end}"), &["web"]));
+    bench.put("ApisixRoute/shop", route(&rules));
+    let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
+    let names = [0, 1].map(|at| format!("shop_shop-web-canary_{}", copy[at]["name"].as_str().unwrap()));
+    assert!(names[0] != names[1] && names.iter().all(|name| name.len() <= 100), "{names:?}");
 }
 
 #[test]

@@ -124,6 +124,25 @@ fn both_sides_follow_the_users_rule_for_the_main_service() {
 }
 
 #[test]
+fn the_meshs_own_rules_still_hold_for_the_sides() {
+    let random = json!({"loadBalancer": {"simple": "RANDOM"}});
+    let both = json!({"loadBalancer": random["loadBalancer"], "tls": mutual()["tls"]});
+    for (host, canarys, expected) in [
+        ("*.local", &random, Some(both.clone())),
+        ("*.local", &Value::Null, None),
+        ("web.shop.svc.cluster.local", &random, Some(both)),
+        ("web.shop.svc.cluster.local", &Value::Null, Some(mutual())),
+        ("web", &Value::Null, None),
+    ] {
+        let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
+        let spec = json!({"host": host, "trafficPolicy": mutual()});
+        bench.put("DestinationRule/default", json!({"metadata": {"namespace": "istio-system"}, "spec": spec}));
+        let policy = rules(&mut bench, "web-primary").first().map(|rule| rule["trafficPolicy"].clone());
+        assert_eq!(policy, expected, "{host} under {canarys}");
+    }
+}
+
+#[test]
 fn the_canarys_policy_replaces_only_its_own_sections() {
     let canarys = json!({"loadBalancer": {"simple": "RANDOM"}, "connectionPool": {"http": {"maxRetries": 1}}});
     let port = |number: u16| json!({"port": {"number": number}, "tls": {"mode": "DISABLE"}});

@@ -51,6 +51,8 @@ struct Bench {
     now: Option<jiff::Timestamp>,
     has_pods: [bool; 2],
     is_adopting: bool,
+    is_leaving: bool,
+    has_primary: bool,
     /// By kind and name, as in `Ingress/web`.
     objects: BTreeMap<String, Value>,
 }
@@ -68,6 +70,8 @@ impl Bench {
             now: None,
             has_pods: [true; 2],
             is_adopting: true,
+            is_leaving: false,
+            has_primary: true,
             services: LiveServices::default(),
             objects: BTreeMap::new(),
         }
@@ -82,7 +86,10 @@ impl Bench {
             selector: Some(&self.selector),
             stable_ports: &[],
             candidate_ports: &[],
-            revisions: Revisions { stable: Some(&self.revisions[0]), candidate: Some(&self.revisions[1]) },
+            revisions: Revisions {
+                stable: self.has_primary.then_some(&self.revisions[0]),
+                candidate: Some(&self.revisions[1]),
+            },
             cookies: self.cookies,
             target_uid: Some("2"),
             services: &self.services,
@@ -92,6 +99,7 @@ impl Bench {
             now: self.now,
             has_pods: self.has_pods,
             is_adopting: self.is_adopting,
+            is_leaving: self.is_leaving,
         }
     }
 
@@ -105,10 +113,10 @@ impl Bench {
     fn looked_up(&self, found: &[Found]) -> Vec<LookedUp> {
         let answer = |Lookup { kind, key, namespace }: &Lookup| {
             let named = self.objects.iter().filter_map(|(name, object)| {
-                Some((name.strip_prefix(&format!("{}/", kind.name))?.to_owned(), object.clone()))
-            });
-            let named = named.filter(|(_, object)| {
-                object["metadata"]["namespace"].as_str().filter(|it| *it != "shop") == *namespace
+                let name = name.strip_prefix(&format!("{}/", kind.name))?;
+                let elsewhere = object["metadata"]["namespace"].as_str().filter(|it| *it != "shop");
+                let name = elsewhere.map_or(name.to_owned(), |namespace| format!("{namespace}/{name}"));
+                (elsewhere == *namespace || key.starts_with(crate::IN_ANY_NAMESPACE)).then(|| (name, object.clone()))
             });
             named.filter(|(_, object)| lookup_keys(*kind, || object.clone()).contains(key)).collect()
         };

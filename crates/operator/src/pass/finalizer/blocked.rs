@@ -72,6 +72,7 @@ pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Opti
             now: None,
             has_pods: [false; 2],
             is_adopting: false,
+            is_leaving: false,
         };
         restore_routes(pass, app).await?;
     }

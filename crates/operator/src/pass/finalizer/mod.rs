@@ -102,6 +102,7 @@ async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value
     let workloads = [Kind::SERVICE, Kind::DEPLOYMENT, Kind::DAEMON_SET];
     let policies = pass.context.cache.policy_kinds_in(&pass.name.namespace);
     let saved = [Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET];
+    routes.retain(|kind| !policies.iter().any(|policy| policy.resource() == kind.resource()));
     let kinds: Vec<_> = [Kind::HPA, Kind::SCALED_OBJECT]
         .into_iter()
         .chain(routes)

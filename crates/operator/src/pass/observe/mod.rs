@@ -79,7 +79,7 @@ pub(super) fn scene(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<
 }
 
 fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Reader) -> Result<Scene, Halt> {
-    let spec::Spec { mut plan, outline, invalid, state, scaler, inheritance } = spec;
+    let spec::Spec { mut plan, outline, invalid, is_leaving, state, scaler, inheritance } = spec;
     let read_sides = match plan.binding.kind {
         TargetKind::StatefulSet => stateful_set::read,
         _ if plan.binding.is_knative() => knative::read,
@@ -113,6 +113,7 @@ fn surroundings(pass: Pass, canary: &Canary, spec: spec::Spec, reader: &mut Read
         plan,
         outline,
         invalid,
+        is_leaving,
         state,
         inheritance,
         workloads,

@@ -1,12 +1,9 @@
 //! The plan that a pass works from, which is the spec's only while that is valid.
 
 use serde_json::Value;
-use serin_api::{
-    Binding, Division, Plan, Recipients, Refusal,
-    resources::{Provider, TargetKind},
-};
+use serin_api::{Binding, Division, Plan, Recipients, Refusal, resources::TargetKind};
 use serin_release::State;
-use serin_traffic::Router;
+use serin_traffic::{Router, edited_routes};
 
 use super::Halt;
 use super::scaler_search::Scaling;
@@ -23,6 +20,8 @@ pub(super) struct Spec {
     pub plan: Plan,
     pub outline: Value,
     pub invalid: Option<Blocker>,
+    /// Whether `plan` has the former router and Service, until the user's routes are given back.
+    pub is_leaving: bool,
     pub state: State,
     pub scaler: Scaling,
     pub inheritance: Option<Inheritance>,
@@ -54,6 +53,7 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
             plan,
             outline,
             invalid: None,
+            is_leaving: false,
             state: State::default(),
             scaler: Scaling::default(),
             inheritance: None,
@@ -61,6 +61,7 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
     };
     let rebound = |spec| plan(&Plan::rebound(spec, &record.outline, &record.binding));
     let is_pinned = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
+    let mut is_leaving = false;
     let current = match plan(&canary.spec) {
         Ok((wanted, _)) if is_pinned && wanted.binding != record.binding => {
             rebound(&canary.spec).map(|(mut plan, outline)| {
@@ -76,6 +77,10 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
             );
             Err(Blocker::new(Blocker::INVALID, problem))
         }
+        Ok((wanted, _)) if would_strand_a_route(&record.binding, &wanted.binding, reader)? => {
+            is_leaving = true;
+            rebound(&canary.spec)
+        }
         current => current,
     };
     let (mut plan, outline, invalid) = match current {
@@ -89,9 +94,7 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
     // Nothing is made for a route of the user's, nor for a StatefulSet.
     let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
-    // One that is dropped is given back, if its kind is still looked at.
-    let keeps_kinds = old.routes.iter().all(|route| new.routes.iter().any(|it| it.kind == route.kind));
-    let same_objects = (other_routes && keeps_kinds) || old.division == Division::Ordinals;
+    let same_objects = other_routes || old.division == Division::Ordinals;
     plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
     let state = if same_target { record.state } else { record.state.restarted() };
     let inheritance = record.inheritance.filter(|_| same_target);
@@ -99,7 +102,7 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
         affinity.inherit(from.run, &from.cookies);
     }
     let scaler = Scaling { scaler: record.scaler, follows_scalers: record.follows_scalers };
-    Ok(Spec { plan, outline, invalid, state, scaler, inheritance })
+    Ok(Spec { plan, outline, invalid, is_leaving, state, scaler, inheritance })
 }
 
 /// Whether the Canary is being turned to another application, while its primary alone still serves this one.
@@ -115,17 +118,27 @@ fn would_abandon(pass: Pass, record: &Record, new: &Binding, reader: &mut Reader
     Ok(target.and_then(|it| it.view.workload()).is_some_and(|target| target.capacity.size == 0 && !target.deleting))
 }
 
-fn left_behind(Binding { kind, target, service, provider, routes, .. }: &Binding) -> String {
-    let users_route = if *provider == Provider::Alb || !routes.is_empty() {
-        format!(
-            ". First remove serin.dev/was-{service} from any route of yours that has it, and apply that route again"
-        )
-    } else {
-        String::new()
-    };
+/// Whether a route of the user's is still edited, and would be out of sight under the `new` binding.
+fn would_strand_a_route(old: &Binding, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+    if old == new {
+        return Ok(false);
+    }
+    let kept = edited_routes(new);
+    for lookup in edited_routes(old).iter().filter(|lookup| !kept.contains(lookup)) {
+        match reader.look_up(lookup) {
+            Ok(routes) if !routes.is_empty() => return Ok(true),
+            Err(Unknown::Listing) => return Err(Unknown::Listing),
+            // The former router may have been uninstalled.
+            Ok(_) | Err(Unknown::Blocked(_)) => {}
+        }
+    }
+    Ok(false)
+}
+
+fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> String {
     format!(
         "what was made for {kind} {target}, Service {service} and provider {provider} is no longer managed \
-         unless it is still named; move its clients, and then delete it{users_route}"
+         unless it is still named; move its clients, and then delete it"
     )
 }
 

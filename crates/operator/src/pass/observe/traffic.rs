@@ -5,7 +5,7 @@ use serin_api::{Kind, Split};
 
 use super::{Halt, services, siblings};
 use crate::{
-    cache::{Reader, Unknown, View},
+    cache::{Reader, Unknown},
     cluster::{Address, Fault, Name},
     pass::{
         Pass,
@@ -33,8 +33,7 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
     }
     let mut unreadable = None;
     for lookup in scene.app().lookups() {
-        let namespace = lookup.namespace.unwrap_or(&pass.name.namespace);
-        let objects = match reader.with_labels_in(lookup.kind, namespace, &View::looked_up_by(&lookup.key)) {
+        let objects = match reader.look_up(&lookup) {
             Ok(objects) => objects,
             Err(Unknown::Listing) => return Err(Halt::Unsynced),
             Err(Unknown::Blocked(why)) => {
@@ -45,7 +44,7 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
         let seen =
             objects.into_iter().map(|(name, cached)| Seen { address: name.at(lookup.kind), cached: Some(cached) });
         let seen = Vec::from_iter(seen);
-        let named = seen.iter().filter_map(|seen| Some((seen.address.name.name.to_string(), with_status(seen)?)));
+        let named = seen.iter().filter_map(|seen| Some((name_from(pass.name, &seen.address.name), with_status(seen)?)));
         scene.looked_up.push((lookup, named.collect()));
         sources.extend(seen);
     }
@@ -77,6 +76,14 @@ pub(super) fn read(pass: Pass, scene: &mut Scene, reader: &mut Reader) -> Result
     }
     scene.plan.warnings.extend(scene.app().port_held_back());
     foreign.into_iter().try_for_each(|(_, why)| siblings::conflict(scene, why))
+}
+
+/// How a Canary's router speaks of `object`.
+fn name_from(canary: &Name, object: &Name) -> String {
+    if object.namespace.is_empty() || object.namespace == canary.namespace {
+        return object.name.to_string();
+    }
+    format!("{}/{}", object.namespace, object.name)
 }
 
 fn one(scene: &Scene, address: Address, reader: &mut Reader) -> Result<Seen, Unknown> {

@@ -16,10 +16,10 @@ pub(super) const ROUTER: Router = Router {
     kinds: &[],
     edits_in_place: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
-    lookups: |app| vec![Replaced::lookup(app, Kind::INGRESS)],
-    lookup_keys: &[(Kind::INGRESS, Replaced::keys)],
+    lookups: |app| [Replaced::lookup(app, Kind::INGRESS)].into_iter().chain(settings::other_ingresses(app)).collect(),
+    lookup_keys: &[(Kind::INGRESS, Replaced::keys), ingress::BY_BACKEND],
     side_metadata: settings::is_for_a_target_group,
-    vet_references: settings::vet,
+    vet_references: |app| settings::vet(app).and(settings::vet_other_backends(app)),
     render,
     lag: settings::lag,
     next_step: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
@@ -125,7 +125,7 @@ impl<'a> Ingress<'a> {
     }
 
     fn goal(&self, split: Split) -> Goal {
-        let is_named = self.name == ingress::name(self.app);
+        let is_named = self.name == ingress::name(self.app) && !self.app.is_leaving;
         // The controller applies a Service's login only while that Service is the whole action.
         if is_named && settings::login_on_service(self.app).is_none() { Goal::Split(split) } else { Goal::Main(split) }
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_api::{Kind, LabelMap, Lag, label_map};
 
 use super::{PREFIX, action_key, ingress, leads_to_sides, parsed, ports, target_groups};
-use crate::App;
+use crate::{App, Lookup, routers::overlap};
 
 const LOGIN: &str = "auth-";
 
@@ -87,6 +87,30 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
         return refuse(format!(
             "has a {key} that does more than forward to Service {main}, and would be replaced; rename it"
         ));
+    }
+    Ok(())
+}
+
+/// Asks for the Ingresses that lead to the main Service, for as long as they can be a reason to refuse.
+pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
+    app.is_new().then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
+}
+
+/// Fails if a load balancer has a backend on the main Service that would get no overlap.
+pub(super) fn vet_other_backends(app: &App) -> Result<(), String> {
+    let Some(lookup) = other_ingresses(app) else { return Ok(()) };
+    let class = |ingress: &Value| {
+        let annotated = &ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"];
+        ingress["spec"].get("ingressClassName").unwrap_or(annotated).clone()
+    };
+    for (name, live) in app.answer_to(&lookup) {
+        let has_settings = label_map(&live["metadata"]["annotations"]).keys().any(|key| key.starts_with(PREFIX));
+        let is_served = has_settings || class(live) == class(source(app));
+        let moved = if name == ingress::name(app) { ports(app, &mut live["spec"].clone()).len() } else { 0 };
+        if is_served && ingress::backends(live).filter(|backend| backend["name"] == app.main()).count() > moved {
+            let cure = format!("keep only backends on spec.service.port, all in Ingress {}", ingress::name(app));
+            overlap::refuse_swap(app, Kind::INGRESS, name, &cure)?;
+        }
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 mod rank;
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Field, Kind, Objection, Split, items, items_mut, without_nulls};
+use serin_api::{Capabilities, Field, Kind, Objection, Split, items, items_mut, short_hash, without_nulls};
 
 use super::{PLAIN, Router, WEIGHTS, hosts, ingress};
 use crate::{App, Lookup, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
@@ -28,6 +28,8 @@ const APISIX_ROUTE: Kind = Kind::mesh("apisix.apache.org", "v2", "ApisixRoute", 
 const APISIX_UPSTREAM: Kind = Kind::mesh("apisix.apache.org", "v2", "ApisixUpstream", "apisixupstreams");
 const EVERY_UPSTREAM: &str = "upstream";
 const DEFAULT_WEIGHT: u64 = 100;
+/// Recent versions of APISIX take 256.
+const LONGEST_ROUTE_NAME: usize = 100;
 
 fn reference(app: &App) -> Reference {
     app.reference(APISIX_ROUTE, app.plan.binding.source.as_deref().unwrap_or_default())
@@ -121,8 +123,17 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     vec![copy(Body::copied(without_nulls(&spec))).labelled(ingress::inherited(source, |_| false))]
 }
 
+/// Another name for the copy of a rule, if APISIX would refuse the one that the controller makes of `name`.
+fn shortened(app: &App, name: &str) -> Option<String> {
+    let room = LONGEST_ROUTE_NAME.checked_sub(format!("{}_{}_", app.owner.namespace, copy_name(app)).len())?;
+    (name.len() > room && room > 0).then(|| format!("{:.room$}", short_hash(name)))
+}
+
 fn split_rule(app: &App, split: Split, mut rule: Value) -> Value {
     rule["priority"] = json!(rank::raised(app, &rule));
+    if let Some(name) = rule["name"].as_str().and_then(|name| shortened(app, name)) {
+        rule["name"] = json!(name);
+    }
     if !leads_to_main(app, &rule) {
         return rule;
     }

@@ -102,10 +102,11 @@ pub(super) fn vet_other_routes(app: &App, source: &Value) -> Result<(), String> 
 
 /// Fails if another Canary splits one of our rules too. Only one of the two copies would get its requests.
 pub(super) fn vet_other_canaries(app: &App, source: &Value) -> Result<(), String> {
-    for copy in hosts::found(app, APISIX_ROUTE).into_values() {
+    let in_namespace = hosts::found(app, APISIX_ROUTE).into_iter().filter(|(name, _)| !name.contains('/'));
+    for (_, copy) in in_namespace {
         let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else { continue };
         let is_split = |our: &&Value| {
-            let is_its_copy = |it: &&Value| it["name"] == our["name"] && it["match"] == our["match"];
+            let is_its_copy = |it: &&Value| it["match"] == our["match"];
             let mut copied = rules(copy).filter(is_its_copy);
             copied.any(|it| leads_to_main(app, it) && items(&it["backends"]).count() > items(&our["backends"]).count())
         };

@@ -11,7 +11,7 @@ pub(in crate::routers) fn is_read_on_a_service(key: &str) -> bool {
 }
 
 pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
-    let mut lookups = policies::lookups(app);
+    let mut lookups = [policies::lookups(app), load_balancers::lookups(app)].concat();
     if is_istio(app) {
         lookups.extend((istio::HTTP.lookups)(app));
     } else {
@@ -24,9 +24,10 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
 pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
     if is_istio(app) {
         (istio::HTTP.vet_references)(app)?;
+    } else {
+        istio::waypoints::vet(app)?;
     }
-    istio::waypoints::vet(app)?;
-    load_balancers::vet(app)
+    load_balancers::vet(app).and(load_balancers::vet_other_routes(app))
 }
 
 pub(in crate::routers) fn fixtures(app: &App) -> Vec<Object> {

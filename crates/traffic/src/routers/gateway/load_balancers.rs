@@ -2,12 +2,15 @@
 //! rest too, so that no release begins on target groups that are empty.
 
 use serde_json::{Value, json};
-use serin_api::{Lag, items};
+use serin_api::{Kind, Lag, items};
 
-use super::{policies::TARGET_GROUP_CONFIGURATION, status};
+use super::{GRPC_ROUTE, HTTP_ROUTE, policies::TARGET_GROUP_CONFIGURATION, status};
 use crate::{
-    App,
-    routers::overlap::{Goal, Groups, Live, Serving},
+    App, Lookup,
+    routers::{
+        existing,
+        overlap::{self, Goal, Groups, Live, Serving},
+    },
 };
 
 const AWS: &str = "gateway.k8s.aws/alb";
@@ -43,6 +46,33 @@ pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
              Services have no node ports",
             app.main()
         ));
+    }
+    Ok(())
+}
+
+/// The names of a route's backends.
+pub(in crate::routers) fn backend_keys(route: &Value) -> Vec<String> {
+    let backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
+    backends.filter_map(|backend| backend["name"].as_str()).map(overlap::backend_key).collect()
+}
+
+/// Asks for the routes to the main Service, of the kinds that are known to be served.
+pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
+    let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind.plural == kind.plural);
+    let kinds = [HTTP_ROUTE, GRPC_ROUTE].into_iter().filter(|kind| app.is_new() && is_used(kind));
+    kinds.map(|kind| Lookup::new(kind, overlap::backend_key(app.main()))).collect()
+}
+
+/// Fails if a load balancer has a rule for the main Service that would get no overlap.
+pub(in crate::routers) fn vet_other_routes(app: &App) -> Result<(), String> {
+    for lookup in lookups(app) {
+        for (name, route) in app.answer_to(&lookup) {
+            let is_generated = app.plan.binding.routes.is_empty() && name == app.main();
+            let is_served = is_served_by(app, route, AWS) || is_served_by(app, route, GKE);
+            if is_served && !is_generated && !existing::unsplit_rules(app, lookup.kind, name, route).is_empty() {
+                overlap::refuse_swap(app, lookup.kind, name, "list all its rules in spec.existingRoutes")?;
+            }
+        }
     }
     Ok(())
 }

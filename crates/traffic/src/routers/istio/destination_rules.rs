@@ -14,6 +14,9 @@ use crate::{App, Lookup, Object, object::Body, original::Original};
 /// The key of every host with a wildcard.
 const WILDCARD: &str = "*";
 
+/// Istio's default for the namespace whose rules hold for the whole mesh.
+const ROOT_NAMESPACE: &str = "istio-system";
+
 /// A rule's name, and the rule.
 type Rule = (String, Value);
 
@@ -49,39 +52,53 @@ pub(super) fn keys(rule: &Value) -> Vec<String> {
 }
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
-    let wildcard = has_policy(app).then(|| WILDCARD.to_owned());
-    let keys = app.sides().into_iter().chain([app.main().to_owned()]).chain(wildcard);
-    keys.map(|key| Lookup::new(DESTINATION_RULE, key)).collect()
+    let keys = app.sides().into_iter().chain([app.main().to_owned(), WILDCARD.to_owned()]);
+    let mut lookups = Vec::from_iter(keys.map(|key| Lookup::new(DESTINATION_RULE, key)));
+    // An operator for some namespaces may not read that one.
+    if !app.settings.is_namespaced {
+        lookups.extend([app.main(), WILDCARD].map(in_root));
+    }
+    lookups
+}
+
+fn in_root(key: &str) -> Lookup {
+    Lookup { namespace: Some(ROOT_NAMESPACE), ..Lookup::new(DESTINATION_RULE, key.to_owned()) }
 }
 
 fn has_policy(app: &App) -> bool {
     app.plan.routing.service.traffic_policy.is_some()
 }
 
-/// The rules that name `service`. Istio completes only a host with no dot, and `clusterset.local` is another service.
-fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
-    let prefix = format!("{service}.{}.svc.", app.owner.namespace);
-    let is_full_name = |host: &str| host.strip_prefix(&prefix).is_some_and(|domain| domain != "clusterset.local");
-    let rules = app.looked_up(DESTINATION_RULE, service).iter();
-    rules.filter(|(_, rule)| host(rule) == service || is_full_name(host(rule))).collect()
+/// `clusterset.local` is another service.
+fn is_full_name(app: &App, host: &str, service: &str) -> bool {
+    let domain = host.strip_prefix(&format!("{service}.{}.svc.", app.owner.namespace));
+    domain.is_some_and(|domain| domain != "clusterset.local")
 }
 
-/// The namespace's wildcard rules that cover the main Service, the most specific first.
-fn wildcards<'a>(app: &'a App) -> Vec<&'a Rule> {
+/// The namespace's rules that name `service`. Istio completes only a host with no dot.
+fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
+    let rules = app.looked_up(DESTINATION_RULE, service).iter();
+    rules.filter(|(_, rule)| host(rule) == service || is_full_name(app, host(rule), service)).collect()
+}
+
+/// Those of these wildcard rules that cover the main Service, the most specific first.
+fn covering<'a>(app: &App, wildcards: &'a [Rule]) -> Vec<&'a Rule> {
     let covers = |rule: &&Rule| {
         let suffix = host(&rule.1).trim_start_matches('*');
         let domain = suffix.split_once(".svc.").map_or("cluster.local", |(_, domain)| domain);
         format!("{}.{}.svc.{domain}", app.main(), app.owner.namespace).ends_with(suffix)
     };
-    let mut rules = Vec::from_iter(app.looked_up(DESTINATION_RULE, WILDCARD).iter().filter(covers));
+    let mut rules = Vec::from_iter(wildcards.iter().filter(covers));
     rules.sort_by_key(|(_, rule)| Reverse(host(rule).len()));
     rules
 }
 
 /// The user's rules that the sides' are made from, by the callers that they are for.
 fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
-    let (mut nearest, wildcards) = (rules_for(app, app.main()), wildcards(app));
+    let wildcards = covering(app, app.looked_up(DESTINATION_RULE, WILDCARD));
+    let mut nearest = rules_for(app, app.main());
     if nearest.is_empty()
+        && has_policy(app)
         && let Some((_, first)) = wildcards.first()
     {
         nearest.extend(wildcards.iter().filter(|(_, rule)| host(rule) == host(first)));
@@ -90,10 +107,15 @@ fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
     for rule in nearest {
         sources.entry(Scope::of(rule)).or_default().push(rule);
     }
-    // The Canary's policy is for every caller, whoever the user's rules are for.
-    if has_policy(app) {
-        let widest = || Vec::from_iter(wildcards.iter().copied().find(|rule| Scope::of(rule) == Scope::Everyone));
-        sources.entry(Scope::Everyone).or_insert_with(widest);
+
+    // Other callers follow the namespace's wildcards, and failing those the mesh's rules.
+    let for_main = app.answer_to(&in_root(app.main())).iter();
+    let for_main = for_main.filter(|(_, rule)| is_full_name(app, host(rule), app.main()));
+    let mut wider = wildcards.into_iter().chain(for_main).chain(covering(app, app.answer_to(&in_root(WILDCARD))));
+    let general = wider.find(|rule| Scope::of(rule) == Scope::Everyone);
+    // A wildcard covers the sides as it is, unless the Canary's policy hides it.
+    if has_policy(app) || general.is_some_and(|(_, rule)| !host(rule).starts_with(WILDCARD)) {
+        sources.entry(Scope::Everyone).or_insert(Vec::from_iter(general));
     }
     sources
 }

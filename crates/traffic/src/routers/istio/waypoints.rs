@@ -7,7 +7,6 @@ use super::callers::{admits_mesh, serves_mesh, tests_caller};
 use crate::{App, Lookup, services::inherited_by_sides};
 
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
-const IGNORED_POLICIES: &str = "serin.dev/ignore-policies";
 
 const fn security(name: &'static str, plural: &'static str) -> Kind {
     Kind { fallbacks: &["v1"], ..Kind::mesh("security.istio.io", "v1beta1", name, plural) }
@@ -35,11 +34,11 @@ pub(super) fn enrolled_namespace(namespace: &Value) -> Vec<String> {
 
 /// A Canary that serves already goes on without the right to read policies, unless it is known to have a waypoint.
 fn policy_lookups(app: &App) -> Vec<Lookup> {
-    if app.revisions.stable.is_some() && waypoint(app).is_none() {
+    if !app.is_new() && waypoint(app).is_none() {
         return Vec::new();
     }
     let services = [&[app.main().to_owned()], &app.sides()[..]].concat();
-    let kinds = POLICIES.into_iter().filter(|kind| !is_ignored(app, kind.name));
+    let kinds = POLICIES.into_iter().filter(|kind| !app.ignores(kind.name));
     kinds.flat_map(|kind| services.iter().map(move |key| Lookup::new(kind, key.clone()))).collect()
 }
 
@@ -72,7 +71,7 @@ fn vet_policies(app: &App, kind: Kind) -> Result<(), String> {
         let is_same = |(_, other): &(String, Value)| without_targets(other) == without_targets(policy);
         let covers = |side: &str| app.looked_up(kind, side).iter().any(is_same);
         let is_covered = covers(&stable) && covers(&candidate);
-        if !is_covered && !is_ignored(app, &format!("{}/{name}", kind.name)) {
+        if !is_covered && !app.ignores(&format!("{}/{name}", kind.name)) {
             return Err(format!(
                 "{} {name} targets Service {}, and requests to {stable} and {candidate} would skip it; add both \
                  Services to its targetRefs",
@@ -82,11 +81,6 @@ fn vet_policies(app: &App, kind: Kind) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-fn is_ignored(app: &App, entry: &str) -> bool {
-    let listed = app.annotations[IGNORED_POLICIES].as_str().unwrap_or_default();
-    listed.split(',').any(|listed| listed.trim() == entry)
 }
 
 /// The first condition on a caller in the mesh. A waypoint drops a match on labels, and takes its own namespace for

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Clause, Field, Kind, Lag, Part, Refusal, Routing, Side, Split, Test};
 
-use super::{Router, ingress, ingress_copy};
+use super::{Router, ingress, ingress_copy, overlap};
 use crate::{App, Lookup, Object, object::Body, ports};
 
 pub(super) const ROUTER: Router = Router {
@@ -17,8 +17,8 @@ pub(super) const ROUTER: Router = Router {
         lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC), ..Lag::WATCHING },
         ..ingress::ROUTER.capabilities
     },
-    lookups: |app| app.sides().iter().map(|side| Lookup::new(Kind::INGRESS, service_key(side))).collect(),
-    lookup_keys: &[(Kind::INGRESS, |it| backends(it).filter_map(|it| it["name"].as_str()).map(service_key).collect())],
+    lookups: |app| app.sides().iter().map(|side| Lookup::new(Kind::INGRESS, overlap::backend_key(side))).collect(),
+    lookup_keys: &[ingress::BY_BACKEND],
     vet_references: |app| [Side::Stable, Side::Candidate].into_iter().try_for_each(|side| spec(app, side).map(drop)),
     render,
     ..ingress_copy::ROUTER
@@ -75,16 +75,6 @@ fn is_plain(text: &str) -> bool {
     !text.is_empty() && text.trim() == text && text.bytes().all(is_admitted)
 }
 
-fn service_key(service: &str) -> String {
-    format!("service/{service}")
-}
-
-/// The name and port of each Service that an Ingress leads to.
-fn backends(ingress: &Value) -> impl Iterator<Item = &Value> {
-    let of_paths = ingress_copy::paths(ingress).map(|(_, path)| &path["backend"]);
-    of_paths.chain([&ingress["spec"]["defaultBackend"]]).map(|backend| &backend["service"])
-}
-
 /// The spec of a copy that leads to `side`.
 fn spec(app: &App, side: Side) -> Result<Value, String> {
     let mut spec = ingress_copy::spec(app, ingress::source(app)?);
@@ -102,9 +92,10 @@ fn spec(app: &App, side: Side) -> Result<Value, String> {
 /// path. If it is the other, the copy's weight is ignored.
 fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
     let service = app.plan.binding.service_of(side);
-    let others = app.looked_up(Kind::INGRESS, &service_key(&service));
+    let others = app.looked_up(Kind::INGRESS, &overlap::backend_key(&service));
     let user_of = |port: &Value| {
-        let uses_it = |other| backends(other).any(|backend| backend["name"] == service && backend["port"] == *port);
+        let uses_it =
+            |other| ingress::backends(other).any(|backend| backend["name"] == service && backend["port"] == *port);
         others.iter().find(|(name, other)| !ingress_copy::is_copy(app, name, other) && uses_it(other))
     };
     let Some((user, _)) = user_of(port) else { return Ok(port.clone()) };

@@ -17,11 +17,16 @@ pub(super) const ROUTER: Router = Router {
         ..ingress::ROUTER.capabilities
     },
     lookups,
-    lookup_keys: &[(Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host)))],
+    lookup_keys: &[
+        (Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host))),
+        (ROUTE_GROUP, |group| hosts::keys(rank::hosts_of_group(group).into_iter())),
+    ],
     vet_references: |app| rank::leader(app, source(app)?).map(drop),
     render,
     ..ingress_copy::ROUTER
 };
+
+const ROUTE_GROUP: Kind = Kind::mesh("zalando.org", "v1", "RouteGroup", "routegroups");
 
 /// Skipper lists the cluster's objects three seconds after it last did, which takes a moment more.
 const POLL: Duration = Duration::from_secs(4);
@@ -33,7 +38,8 @@ const STAND_ASIDE: &str = "False()";
 
 fn lookups(app: &App) -> Vec<Lookup> {
     let paths = ingress::source(app).into_iter().flat_map(ingress_copy::paths);
-    hosts::lookups(Kind::INGRESS, paths.filter(|(_, path)| ingress::leads_to_main(app, path)).map(|(host, _)| host))
+    let ours = Vec::from_iter(paths.filter(|(_, path)| ingress::leads_to_main(app, path)).map(|(host, _)| host));
+    [Kind::INGRESS, ROUTE_GROUP].into_iter().flat_map(|kind| hosts::lookups(kind, ours.iter().copied())).collect()
 }
 
 /// The copy's weights are the two sides', so another backend on one of their paths would get nothing.

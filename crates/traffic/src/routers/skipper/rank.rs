@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, items};
 
-use super::{PREDICATE, ROUTES, eskip::Predicates};
+use super::{PREDICATE, ROUTE_GROUP, ROUTES, eskip::Predicates};
 use crate::{
     App,
     routers::{hosts, ingress, ingress_copy},
@@ -22,15 +22,23 @@ const LEAD: i64 = 2;
 /// How much of a path is compared. The size of our predicate grows with its square.
 const LONGEST_HEAD: usize = 64;
 
-/// One route that Skipper makes of an Ingress.
+/// One route that Skipper makes of an Ingress or a RouteGroup.
 struct Route<'a> {
-    ingress: &'a str,
+    /// That object's name.
+    name: &'a str,
+    origin: Origin,
     host: &'a str,
     path: Path<'a>,
     weight: i64,
     is_ours: bool,
-    /// Whether it comes from the annotation with further routes.
-    is_extra: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    IngressPath,
+    /// An Ingress's annotation with further routes.
+    IngressAnnotation,
+    RouteGroup,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +64,10 @@ pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
         if other != name && !ingress_copy::is_copy(app, other, live) && shares_a_class(source, live) {
             others.extend(routes(app, other, live));
         }
+    }
+
+    for (other, group) in hosts::found(app, ROUTE_GROUP) {
+        others.extend(routes_of_group(other, group));
     }
 
     let mut avoided = BTreeSet::new();
@@ -88,13 +100,20 @@ pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
 }
 
 fn refusal(app: &App, other: &Route) -> String {
-    let (name, annotation) = (other.ingress, if other.is_extra { ROUTES } else { PREDICATE });
-    // That annotation would raise our own paths just as much.
-    let first =
-        if name == ingress::name(app) && !other.is_extra { "move it to an Ingress of its own, and " } else { "" };
+    let name = other.name;
+    let add = format!("add Weight({LEAD}) to the predicates");
+    let (kind, cure) = match other.origin {
+        // That annotation would raise our own paths just as much.
+        Origin::IngressPath if name == ingress::name(app) => {
+            (Kind::INGRESS, format!("move it to an Ingress of its own, and {add} in its annotation {PREDICATE}"))
+        }
+        Origin::IngressPath => (Kind::INGRESS, format!("{add} in its annotation {PREDICATE}")),
+        Origin::IngressAnnotation => (Kind::INGRESS, format!("{add} in its annotation {ROUTES}")),
+        Origin::RouteGroup => (ROUTE_GROUP, format!("{add} of that route")),
+    };
     format!(
-        "a route of Ingress {name} only just outranks a path to Service {}, and the canary would take its requests; {first}add \
-         Weight({LEAD}) to the predicates in its annotation {annotation}",
+        "a route of {} {name} only just outranks a path to Service {}, and the canary would take its requests; {cure}",
+        kind.name,
         app.main()
     )
 }
@@ -120,8 +139,9 @@ fn routes<'a>(app: &App, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
         let text = entry["path"].as_str().unwrap_or_default();
         let is_in_tree = is_all_prefixes || entry["pathType"] == "Exact" || entry["pathType"] == "Prefix";
         let is_regex = !is_in_tree && !text.is_empty();
-        let route = |predicates: &Predicates<'a>, is_extra: bool| Route {
-            ingress: name,
+        let route = |predicates: &Predicates<'a>, origin: Origin| Route {
+            name,
+            origin,
             host,
             path: match predicates.path {
                 Some(path) => Path::Tree(path),
@@ -129,11 +149,40 @@ fn routes<'a>(app: &App, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
                 None => regex(text),
             },
             weight: predicates.weight.saturating_add(i64::from(!host.is_empty()) + i64::from(is_regex)),
-            is_ours: !is_extra && ingress::leads_to_main(app, entry),
-            is_extra,
+            is_ours: origin == Origin::IngressPath && ingress::leads_to_main(app, entry),
         };
-        routes.push(route(&own, false));
-        routes.extend(extras.iter().map(|extra| route(extra, true)));
+        routes.push(route(&own, Origin::IngressPath));
+        routes.extend(extras.iter().map(|extra| route(extra, Origin::IngressAnnotation)));
+    }
+    routes
+}
+
+/// Its hosts, or an empty one if it is for all.
+pub(super) fn hosts_of_group(group: &Value) -> Vec<&str> {
+    let hosts = Vec::from_iter(items(&group["spec"]["hosts"]).filter_map(Value::as_str));
+    if hosts.is_empty() { vec![""] } else { hosts }
+}
+
+/// A group that lists no routes has one with no path, which outranks nothing.
+fn routes_of_group<'a>(name: &'a str, group: &'a Value) -> Vec<Route<'a>> {
+    let mut routes = Vec::new();
+    for entry in items(&group["spec"]["routes"]) {
+        let predicates = Vec::from_iter(items(&entry["predicates"]).filter_map(Value::as_str).map(Predicates::parse));
+        let in_tree = entry["path"].as_str().or(entry["pathSubtree"].as_str());
+        let in_tree = in_tree.or(predicates.iter().find_map(|it| it.path));
+        let expression = entry["pathRegexp"].as_str();
+        let path = match (in_tree, expression.and_then(|it| it.strip_prefix('^'))) {
+            (Some(path), _) => Path::Tree(path),
+            (None, Some(anchored)) => regex(anchored),
+            (None, None) => Path::Regex { head: "", is_whole: expression.is_none() },
+        };
+        let has_methods = items(&entry["methods"]).next().is_some();
+        let weight = predicates.iter().map(|it| it.weight).fold(0, i64::saturating_add);
+        let weight = weight.saturating_add(i64::from(expression.is_some()) + i64::from(has_methods));
+        for host in hosts_of_group(group) {
+            let weight = weight.saturating_add(i64::from(!host.is_empty()));
+            routes.push(Route { name, origin: Origin::RouteGroup, host, path, weight, is_ours: false });
+        }
     }
     routes
 }
