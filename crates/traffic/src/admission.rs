@@ -134,22 +134,29 @@ fn keep_splits(old: &Value, admitted: &mut Value, services: &[&str]) {
 /// The records cannot tell, since each Canary in a rule scales the weights that another has written.
 fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) -> bool {
     let asked = Vec::from_iter(items(&asked[layout.backends]).cloned());
-    let mut joined = Vec::from_iter(items(&live[layout.backends]).cloned());
-    let mut has_side = false;
-    for host in joined.iter_mut().filter_map(|backend| backend.pointer_mut(layout.service)) {
-        // A side that the user names is theirs to weigh.
-        let is_users = asked.iter().any(|backend| backend.pointer(layout.service) == Some(host));
-        if let Some(main) = host.as_str().filter(|_| !is_users).and_then(|host| main_host(host, services)) {
-            *host = json!(main);
-            has_side = true;
+    let live = Vec::from_iter(items(&live[layout.backends]).cloned());
+    let names = |backends: &[Value], service: &str| {
+        let mut hosts = backends.iter().filter_map(|backend| backend.pointer(layout.service)?.as_str());
+        hosts.any(|host| name_and_domain(host).0 == service)
+    };
+    let mut joined = live.clone();
+    for service in services {
+        let sides = [format!("{service}-primary"), format!("{service}-canary")];
+        // A lone side is the user's own backend, and so is one that they name.
+        if !sides.iter().all(|side| names(&live, side) && !names(&asked, side)) {
+            continue;
+        }
+        for host in joined.iter_mut().filter_map(|backend| backend.pointer_mut(layout.service)) {
+            let (name, domain) = name_and_domain(host.as_str().unwrap_or_default());
+            if sides.iter().any(|side| side == name) {
+                *host = json!(format!("{service}{domain}"));
+            }
         }
     }
-    has_side && layout.proportions(&joined) == layout.proportions(&asked)
+    joined != live && layout.proportions(&joined) == layout.proportions(&asked)
 }
 
-/// `host` with the main Service's name, if it has that of a side of one of `services`.
-fn main_host(host: &str, services: &[&str]) -> Option<String> {
-    let (name, domain) = host.split_at(host.find('.').unwrap_or(host.len()));
-    let main = name.strip_suffix("-primary").or(name.strip_suffix("-canary"))?;
-    services.contains(&main).then(|| format!("{main}{domain}"))
+/// Istio's backends may have a full host.
+fn name_and_domain(host: &str) -> (&str, &str) {
+    host.split_at(host.find('.').unwrap_or(host.len()))
 }

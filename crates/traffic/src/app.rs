@@ -122,12 +122,6 @@ impl App<'_> {
 
     /// Why the router cannot split traffic as things stand, if it cannot.
     pub fn lacks(&self) -> Option<String> {
-        if self.is_leaving {
-            let service = self.main();
-            return Some(format!(
-                "your routes are being led back to Service {service}; the new spec applies after that"
-            ));
-        }
         (self.router().vet_references)(self).err()
     }
 

@@ -116,7 +116,9 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
     site.api.patch(kind::CANARY, WEB, json!({"spec": {"provider": "traefik", "ingressRef": null}})).await?;
     let is_given_back = |it: &Value| routing(it) == routing(&sample.objects[0]);
     site.api.once(kind::INGRESS, WEB, "to be given back", is_given_back).await?;
-    wait::until("the new provider's route", async || Ok(site.routes()?.contains_key("traefikservices/web"))).await
+    wait::until("the new provider's route", async || Ok(site.routes()?.contains_key("traefikservices/web"))).await?;
+    ensure!(!site.statuses(WEB)?.iter().any(|status| status.is("Blocked")), "the change was reported as a fault");
+    Ok(())
 }
 
 pub async fn an_adopted_virtual_service_is_restored(site: &mut Site) -> Result<()> {

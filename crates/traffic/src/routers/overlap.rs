@@ -82,6 +82,11 @@ pub(super) fn backend_key(service: &str) -> String {
     format!("service/{service}")
 }
 
+/// Whether the main Service has yet to leave the user's pods, and the Canary can still be refused for what that would do.
+pub(super) fn would_swap_pods(app: &App) -> bool {
+    app.is_new() && app.services.main.is_some()
+}
+
 /// Refuses a new Canary for a route that stays on the main Service's own target group, whose pods are all replaced at
 /// once when that Service's selector moves.
 pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, cure: &str) -> Result<(), String> {

@@ -224,7 +224,6 @@ fn an_ingress_is_given_back_in_steps_before_another_provider_takes_over() {
     let users = bench.objects[INGRESS].clone();
     steps(&mut bench, Split::AT_REST);
     (bench.is_adopting, bench.is_leaving) = (false, true);
-    assert!(bench.lacks().unwrap().contains("being led back"));
     let expected = [
         (0, "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary"),
         (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web-primary"),
@@ -252,6 +251,10 @@ fn a_new_canary_is_refused_for_a_target_group_whose_pods_would_be_swapped_at_onc
     assert!(bench.lacks().unwrap().starts_with("Ingress internal has a backend on Service web that"));
     bench.annotations = json!({"serin.dev/ignore-policies": "Ingress/internal"});
     assert_eq!(bench.lacks(), None);
+    let action = json!({"forwardConfig": {"targetGroups": [{"serviceName": "web"}]}}).to_string();
+    bench.put("Ingress/weighted", json!({"metadata": {"annotations": {key("actions.both"): action}}}));
+    assert!(bench.lacks().unwrap().starts_with("Ingress weighted has a backend"));
+    bench.objects.remove("Ingress/weighted");
     ingress(&mut bench)["spec"]["defaultBackend"] = to(9090);
     assert!(bench.lacks().unwrap().starts_with("Ingress web has a backend"));
     bench.has_primary = true;

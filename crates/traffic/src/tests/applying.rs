@@ -83,6 +83,19 @@ fn other_backends_another_rule_and_a_route_at_rest_are_stored_as_they_are() {
 }
 
 #[test]
+fn a_rule_of_the_users_that_leads_to_one_side_is_never_taken_for_a_split() {
+    let to = |service: &str| json!({"route": [{"destination": {"host": service}}]});
+    let manifest =
+        json!({"metadata": {"name": "shop"}, "spec": {"http": [to("web-canary"), to("web-primary"), to("web")]}});
+    let named = json!([{"kind": "VirtualService", "name": "shop"}]);
+    let mut bench = Bench::new(json!({"provider": "istio", "existingRoutes": named}));
+    bench.put("VirtualService/shop", manifest.clone());
+    bench.route(weighted(20));
+    let live = &bench.objects["VirtualService/shop"];
+    assert_eq!(admit_route(live, &manifest), *live);
+}
+
+#[test]
 fn a_rule_that_two_canaries_split_keeps_both_splits_unless_its_weights_are_edited() {
     let with = |web: u32| {
         let backends = json!([{"name": "web", "port": 80, "weight": web}, {"name": "cart", "port": 80, "weight": 1}]);

@@ -246,6 +246,12 @@ fn a_new_canary_is_refused_for_a_load_balancers_route_that_it_does_not_name() {
     assert!(bench.lacks().unwrap().starts_with("HTTPRoute internal has a backend on Service web that"));
     report(&mut bench, "HTTPRoute/internal", &[("traefik.io/gateway-controller", vec![])]);
     assert_eq!(bench.lacks(), None);
+
+    let mut elsewhere = bench.objects[SHOP].clone();
+    elsewhere["metadata"]["namespace"] = json!("edge");
+    elsewhere["spec"]["rules"][0]["backendRefs"][0]["namespace"] = json!("shop");
+    bench.put("HTTPRoute/far", elsewhere);
+    assert!(bench.lacks().unwrap().starts_with("HTTPRoute edge/far has a backend"));
 }
 
 #[test]

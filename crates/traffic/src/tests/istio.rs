@@ -143,6 +143,26 @@ fn the_meshs_own_rules_still_hold_for_the_sides() {
 }
 
 #[test]
+fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs_twins() {
+    let mut bench = istio(json!({}), Value::Null);
+    let put = |bench: &mut Bench, name: &str, service: &str, mut spec: Value| {
+        spec["host"] = json!(format!("{service}.shop.svc.cluster.local"));
+        bench.put(&format!("DestinationRule/{name}"), json!({"metadata": {"namespace": "istio-system"}, "spec": spec}));
+    };
+    put(&mut bench, "a", "web", json!({"subsets": [{"name": "v1"}]}));
+    put(&mut bench, "b", "web", json!({"trafficPolicy": mutual()}));
+    assert_eq!(rules(&mut bench, "web-primary")[0]["trafficPolicy"], mutual());
+
+    let for_gateway = json!({"exportTo": ["."], "trafficPolicy": hashing()});
+    for (name, service) in [("c", "web"), ("d", "web-primary")] {
+        put(&mut bench, name, service, for_gateway.clone());
+        assert!(bench.lacks().unwrap().starts_with("DestinationRule istio-system/c is for Service web"));
+    }
+    put(&mut bench, "e", "web-canary", for_gateway);
+    assert_eq!(bench.lacks(), None);
+}
+
+#[test]
 fn the_canarys_policy_replaces_only_its_own_sections() {
     let canarys = json!({"loadBalancer": {"simple": "RANDOM"}, "connectionPool": {"http": {"maxRetries": 1}}});
     let port = |number: u16| json!({"port": {"number": number}, "tls": {"mode": "DISABLE"}});

@@ -13,7 +13,6 @@ use super::manifests;
 use crate::{
     applying::start_with_webhook,
     runner::{Skipped, Test, ensure_eq, tests},
-    webhook::until_it_denies,
 };
 
 pub fn table() -> Vec<Test> {
@@ -101,8 +100,7 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     ensure_eq!(argo.unhealthy(&v3).await?, ["Deployment is Progressing"]);
     site.operator.start().await?;
     site.phase("Waiting").await?;
-    until_it_denies(site).await?;
-    sync(site, &v3).await?;
+    wait::until("the webhook to admit a sync", async || Ok(sync(site, &v3).await.is_ok())).await?;
     argo.act("abort", &canary).await?;
     site.ends_in("Failed").await?;
     settles_on(&argo, &v3, &["Canary is Degraded"]).await?;

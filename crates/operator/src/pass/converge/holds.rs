@@ -56,6 +56,11 @@ impl Writer<'_> {
         if is_on_trial || job.scene.deleting || !observed::is_behind(target) || !self.is_current(seen) {
             return;
         }
+        // Another webhook that changes the template in every write would keep a DaemonSet's note behind for ever.
+        let is_own_write = self.notes.own_generation == Some((target.uid.clone(), target.generation));
+        if is_own_write && target.kind == TargetKind::DaemonSet {
+            return;
+        }
         let mut patch = Value::Null;
         observed::note_in(&mut patch, target);
         // Each edit needs one of these, which is no fight with anyone.

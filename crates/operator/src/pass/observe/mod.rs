@@ -206,6 +206,7 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
     // A StatefulSet has no revision until its controller has seen it.
     let target = scene.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
     let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
+    let lacks = scene.lacks().cloned().or(scene.protections.obstacle());
     let generation = (target.uid.clone(), target.generation);
     Candidate {
         capacity: target.capacity.clone(),
@@ -231,6 +232,8 @@ fn candidate(scene: &Scene, notes: &Notes) -> Candidate {
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
         is_undone: target.undo.as_ref() == Some(&target.digest),
         pooled: target.pooled,
-        lacks: scene.lacks().cloned().or(scene.protections.obstacle()).or_else(|| scene.unwritten_fixture()),
+        lacks: lacks
+            .or_else(|| scene.unwritten_fixture())
+            .or_else(|| scene.is_leaving.then(|| spec::LEAVING.to_owned())),
     }
 }

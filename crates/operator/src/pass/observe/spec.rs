@@ -16,6 +16,9 @@ use crate::{
 
 const PINNED: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
 
+pub(super) const LEAVING: &str =
+    "the new provider, Service or routes apply once your former routes have been given back";
+
 pub(super) struct Spec {
     pub plan: Plan,
     pub outline: Value,
@@ -61,14 +64,14 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
     };
     let rebound = |spec| plan(&Plan::rebound(spec, &record.outline, &record.binding));
     let is_pinned = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
+    let pinned = |why: &str| {
+        let (mut plan, outline) = rebound(&canary.spec)?;
+        plan.warnings.insert(0, why.to_owned());
+        Ok((plan, outline))
+    };
     let mut is_leaving = false;
     let current = match plan(&canary.spec) {
-        Ok((wanted, _)) if is_pinned && wanted.binding != record.binding => {
-            rebound(&canary.spec).map(|(mut plan, outline)| {
-                plan.warnings.insert(0, PINNED.to_owned());
-                (plan, outline)
-            })
-        }
+        Ok((wanted, _)) if is_pinned && wanted.binding != record.binding => pinned(PINNED),
         Ok((wanted, _)) if would_abandon(pass, &record, &wanted.binding, reader)? => {
             let Binding { kind, target, .. } = &record.binding;
             let problem = format!(
@@ -77,9 +80,9 @@ pub(super) fn read(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<S
             );
             Err(Blocker::new(Blocker::INVALID, problem))
         }
-        Ok((wanted, _)) if would_strand_a_route(&record.binding, &wanted.binding, reader)? => {
+        Ok((wanted, _)) if would_strand_a_route(&record, &wanted.binding, reader)? => {
             is_leaving = true;
-            rebound(&canary.spec)
+            pinned(LEAVING)
         }
         current => current,
     };
@@ -119,8 +122,10 @@ fn would_abandon(pass: Pass, record: &Record, new: &Binding, reader: &mut Reader
 }
 
 /// Whether a route of the user's is still edited, and would be out of sight under the `new` binding.
-fn would_strand_a_route(old: &Binding, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
-    if old == new {
+fn would_strand_a_route(record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+    let old = &record.binding;
+    // A Canary that has no split yet writes no route, and would wait for ever.
+    if old == new || record.state.split().is_none() {
         return Ok(false);
     }
     let kept = edited_routes(new);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, hold::Marks};
 use serin_promises::Side;
 use serin_release::{Cause, Ending, Obstacle, Stage};
 
@@ -26,6 +26,12 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     }
     if world.app.is_suspended && canary["metadata"]["deletionTimestamp"].is_null() {
         return require(message.contains("Suspended since"), untrue).map(|()| "Suspended".into());
+    }
+    if let Some(target) = world.store.workload(Side::Candidate).filter(|_| matches!(state.stage, Stage::Resting { .. }))
+    {
+        let marks = Marks::of(target);
+        let is_noted = marks.holder.is_none() || marks.observed_generation == target["metadata"]["generation"].as_i64();
+        require(is_noted, || "its target still says that the verdict is old (P4)".to_owned())?;
     }
     match (&state.wait, &state.stage) {
         (Some(wait), _) => require(message.contains("Waiting since") && is_in_the_way(world, &wait.on), untrue)

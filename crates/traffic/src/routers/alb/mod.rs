@@ -7,7 +7,7 @@ use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
 
 use super::{
     Router, ingress,
-    overlap::{Goal, Groups, Live, Serving},
+    overlap::{self, Goal, Groups, Live, Serving},
 };
 use crate::{App, Object, object::Body, replaced::Replaced, services};
 
@@ -17,7 +17,13 @@ pub(super) const ROUTER: Router = Router {
     edits_in_place: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
     lookups: |app| [Replaced::lookup(app, Kind::INGRESS)].into_iter().chain(settings::other_ingresses(app)).collect(),
-    lookup_keys: &[(Kind::INGRESS, Replaced::keys), ingress::BY_BACKEND],
+    lookup_keys: &[
+        (Kind::INGRESS, Replaced::keys),
+        ingress::BY_BACKEND,
+        (Kind::INGRESS, |it| {
+            settings::in_other_actions(it).iter().map(|service| overlap::backend_key(service)).collect()
+        }),
+    ],
     side_metadata: settings::is_for_a_target_group,
     vet_references: |app| settings::vet(app).and(settings::vet_other_backends(app)),
     render,

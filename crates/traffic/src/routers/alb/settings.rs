@@ -91,9 +91,21 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
     Ok(())
 }
 
+/// The Services that an Ingress's actions forward to, but for an action that is named after its Service.
+pub(super) fn in_other_actions(ingress: &Value) -> Vec<String> {
+    let mut services = Vec::new();
+    for (key, action) in ingress["metadata"]["annotations"].as_object().into_iter().flatten() {
+        let Some(name) = key.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix("/actions.")) else { continue };
+        let groups = target_groups(action);
+        let named = groups.iter().filter_map(|group| group["serviceName"].as_str());
+        services.extend(named.filter(|service| *service != name).map(str::to_owned));
+    }
+    services
+}
+
 /// Asks for the Ingresses that lead to the main Service, for as long as they can be a reason to refuse.
 pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
-    app.is_new().then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
+    overlap::would_swap_pods(app).then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
 }
 
 /// Fails if a load balancer has a backend on the main Service that would get no overlap.
@@ -107,7 +119,9 @@ pub(super) fn vet_other_backends(app: &App) -> Result<(), String> {
         let has_settings = label_map(&live["metadata"]["annotations"]).keys().any(|key| key.starts_with(PREFIX));
         let is_served = has_settings || class(live) == class(source(app));
         let moved = if name == ingress::name(app) { ports(app, &mut live["spec"].clone()).len() } else { 0 };
-        if is_served && ingress::backends(live).filter(|backend| backend["name"] == app.main()).count() > moved {
+        let backends = ingress::backends(live).filter(|backend| backend["name"] == app.main()).count();
+        let in_actions = in_other_actions(live).iter().any(|service| service == app.main());
+        if is_served && (backends > moved || in_actions) {
             let cure = format!("keep only backends on spec.service.port, all in Ingress {}", ingress::name(app));
             overlap::refuse_swap(app, Kind::INGRESS, name, &cure)?;
         }

@@ -126,7 +126,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 /// Another name for the copy of a rule, if APISIX would refuse the one that the controller makes of `name`.
 fn shortened(app: &App, name: &str) -> Option<String> {
     let room = LONGEST_ROUTE_NAME.checked_sub(format!("{}_{}_", app.owner.namespace, copy_name(app)).len())?;
-    (name.len() > room && room > 0).then(|| format!("{:.room$}", short_hash(name)))
+    // With less room, two rules might get one name. An APISIX that refuses the long one says so, which holds the step.
+    (name.len() > room && room >= 6).then(|| format!("{:.room$}", short_hash(name)))
 }
 
 fn split_rule(app: &App, split: Split, mut rule: Value) -> Value {

@@ -6,7 +6,8 @@ use serin_api::{Kind, Lag, items};
 
 use super::{GRPC_ROUTE, HTTP_ROUTE, policies::TARGET_GROUP_CONFIGURATION, status};
 use crate::{
-    App, Lookup,
+    App, IN_ANY_NAMESPACE, Lookup,
+    replaced::Replaced,
     routers::{
         existing,
         overlap::{self, Goal, Groups, Live, Serving},
@@ -25,7 +26,8 @@ fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
 
 fn serves_any(app: &App, controller: &str) -> bool {
     let named = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
-    let former = app.looked_up.iter().flat_map(|(_, objects)| objects).map(|(_, route)| route);
+    let former =
+        [HTTP_ROUTE, GRPC_ROUTE].into_iter().flat_map(|kind| Replaced::bearers(app, kind)).map(|(_, route)| route);
     named.chain(former).any(|route| is_served_by(app, route, controller))
 }
 
@@ -50,17 +52,23 @@ pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-/// The names of a route's backends.
+/// One for each of a route's backends.
 pub(in crate::routers) fn backend_keys(route: &Value) -> Vec<String> {
     let backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
-    backends.filter_map(|backend| backend["name"].as_str()).map(overlap::backend_key).collect()
+    backends.filter_map(|backend| Some(backend_key(backend["namespace"].as_str(), backend["name"].as_str()?))).collect()
+}
+
+fn backend_key(namespace: Option<&str>, service: &str) -> String {
+    let key = overlap::backend_key(service);
+    namespace.map_or(key.clone(), |namespace| format!("{IN_ANY_NAMESPACE}{namespace}/{key}"))
 }
 
 /// Asks for the routes to the main Service, of the kinds that are known to be served.
 pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind.plural == kind.plural);
-    let kinds = [HTTP_ROUTE, GRPC_ROUTE].into_iter().filter(|kind| app.is_new() && is_used(kind));
-    kinds.map(|kind| Lookup::new(kind, overlap::backend_key(app.main()))).collect()
+    let kinds = [HTTP_ROUTE, GRPC_ROUTE].into_iter().filter(|kind| overlap::would_swap_pods(app) && is_used(kind));
+    let keys = [None, Some(app.owner.namespace.as_str())].map(|namespace| backend_key(namespace, app.main()));
+    kinds.flat_map(|kind| keys.clone().map(|key| Lookup::new(kind, key))).collect()
 }
 
 /// Fails if a load balancer has a rule for the main Service that would get no overlap.

@@ -56,7 +56,8 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = Vec::from_iter(keys.map(|key| Lookup::new(DESTINATION_RULE, key)));
     // An operator for some namespaces may not read that one.
     if !app.settings.is_namespaced {
-        lookups.extend([app.main(), WILDCARD].map(in_root));
+        let [stable, candidate] = app.sides();
+        lookups.extend([app.main(), &stable, &candidate, WILDCARD].map(in_root));
     }
     lookups
 }
@@ -79,6 +80,11 @@ fn is_full_name(app: &App, host: &str, service: &str) -> bool {
 fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
     let rules = app.looked_up(DESTINATION_RULE, service).iter();
     rules.filter(|(_, rule)| host(rule) == service || is_full_name(app, host(rule), service)).collect()
+}
+
+fn root_rules_for<'a>(app: &'a App, service: &'a str) -> impl Iterator<Item = &'a Rule> {
+    let rules = app.answer_to(&in_root(service)).iter().filter(|_| app.owner.namespace != ROOT_NAMESPACE);
+    rules.filter(move |(_, rule)| is_full_name(app, host(rule), service))
 }
 
 /// Those of these wildcard rules that cover the main Service, the most specific first.
@@ -109,13 +115,16 @@ fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
     }
 
     // Other callers follow the namespace's wildcards, and failing those the mesh's rules.
-    let for_main = app.answer_to(&in_root(app.main())).iter();
-    let for_main = for_main.filter(|(_, rule)| is_full_name(app, host(rule), app.main()));
-    let mut wider = wildcards.into_iter().chain(for_main).chain(covering(app, app.answer_to(&in_root(WILDCARD))));
-    let general = wider.find(|rule| Scope::of(rule) == Scope::Everyone);
+    let is_general = |rule: &&Rule| Scope::of(rule) == Scope::Everyone;
+    let wildcard = wildcards.into_iter().find(is_general);
+    let for_main = Vec::from_iter(root_rules_for(app, app.main()).filter(is_general));
+    if wildcard.is_none() && !for_main.is_empty() {
+        sources.entry(Scope::Everyone).or_insert(for_main);
+    }
     // A wildcard covers the sides as it is, unless the Canary's policy hides it.
-    if has_policy(app) || general.is_some_and(|(_, rule)| !host(rule).starts_with(WILDCARD)) {
-        sources.entry(Scope::Everyone).or_insert(Vec::from_iter(general));
+    if has_policy(app) {
+        let of_mesh = covering(app, app.answer_to(&in_root(WILDCARD))).into_iter().find(is_general);
+        sources.entry(Scope::Everyone).or_insert(Vec::from_iter(wildcard.or(of_mesh)));
     }
     sources
 }
@@ -125,6 +134,28 @@ fn policy_of((_, rule): &Rule) -> &Value {
 }
 
 pub(super) fn vet(app: &App) -> Result<(), String> {
+    vet_sources(app).and(vet_root_callers(app))
+}
+
+/// A rule for some callers of the root namespace, such as its gateway, cannot be copied from this one.
+fn vet_root_callers(app: &App) -> Result<(), String> {
+    let [stable, candidate] = app.sides();
+    for rule in root_rules_for(app, app.main()) {
+        let has_twin = |side: &str| root_rules_for(app, side).any(|twin| Scope::of(twin) == Scope::of(rule));
+        let is_narrow = Scope::of(rule) != Scope::Everyone && !policy_of(rule).is_null();
+        if is_narrow && !(has_twin(&stable) && has_twin(&candidate)) {
+            return Err(format!(
+                "DestinationRule {} is for Service {}, and requests to {stable} and {candidate} would skip it; add the \
+                 same for each of them",
+                rule.0,
+                app.main()
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn vet_sources(app: &App) -> Result<(), String> {
     let sources = sources(app);
     if let Some((name, _)) = sources.values().flatten().find(|(name, _)| app.sides().contains(name)) {
         return Err(format!(
@@ -151,7 +182,7 @@ pub(super) fn vet(app: &App) -> Result<(), String> {
 
 pub(super) fn render(app: &App) -> Vec<Object> {
     // The sides keep the rules that they have.
-    if vet(app).is_err() {
+    if vet_sources(app).is_err() {
         return Vec::new();
     }
     app.sides().iter().flat_map(|side| for_side(app, side)).collect()

@@ -16,6 +16,8 @@ use crate::{
 
 const PATH_MODE: &str = "zalando.org/skipper-ingress-path-mode";
 
+const CLASSES: [&str; 2] = ["kubernetes.io/ingress.class", "zalando.org/routegroup.class"];
+
 /// The most that a route of the copy weighs above the user's: one for our predicate, and one for Skipper's `Traffic`.
 const LEAD: i64 = 2;
 
@@ -67,7 +69,9 @@ pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
     }
 
     for (other, group) in hosts::found(app, ROUTE_GROUP) {
-        others.extend(routes_of_group(other, group));
+        if shares_a_class(source, group) {
+            others.extend(routes_of_group(other, group));
+        }
     }
 
     let mut avoided = BTreeSet::new();
@@ -122,10 +126,12 @@ fn annotation<'a>(ingress: &'a Value, key: &str) -> &'a str {
     ingress["metadata"]["annotations"][key].as_str().unwrap_or_default()
 }
 
-/// Skipper also serves an Ingress with no class.
+/// Skipper also serves an object with no class.
 fn shares_a_class(one: &Value, other: &Value) -> bool {
-    let [one, other] = [one, other].map(|ingress| {
-        ingress["spec"]["ingressClassName"].as_str().unwrap_or(annotation(ingress, "kubernetes.io/ingress.class"))
+    let [one, other] = [one, other].map(|object| {
+        let annotations = &object["metadata"]["annotations"];
+        let annotated = CLASSES.into_iter().find_map(|key| annotations[key].as_str());
+        object["spec"]["ingressClassName"].as_str().or(annotated).unwrap_or_default()
     });
     one == other || one.is_empty() || other.is_empty()
 }
