@@ -120,6 +120,11 @@ bench:
 soak: $(if $(SERIN_SEEDS)$(SERIN_ROUTINGS),,e2e-long)
 	cargo test --workspace --lib --profile soak -- --ignored --nocapture --exact simulation::tests::soak
 
+# A digest of each seed's API writes, for 2,000 seeds or SERIN_SEEDS. A refactoring must leave the output as it was.
+.PHONY: write-log
+write-log:
+	@cargo test --quiet --workspace --lib --profile soak -- --ignored --nocapture --exact simulation::tests::write_log | grep '^seed'
+
 # Shows that the simulation fails without each of three safeguards.
 mutants:
 	@crates/operator/mutants.sh

@@ -23,3 +23,4 @@ mod tally;
 mod tests;
 mod trace;
 mod world;
+mod write_log;

@@ -15,6 +15,7 @@ use super::{
     tally::Tally,
     trace::Trace,
     world::Shared,
+    write_log::WriteLog,
 };
 
 /// No change for this long is rest. It outlasts every timer that the operator has.
@@ -31,6 +32,7 @@ pub(crate) struct Report {
     pub tally: Tally,
     /// Empty unless it was asked for.
     pub trace: String,
+    pub writes: WriteLog,
 }
 
 /// Plays `scenario`, after playing it undisturbed if the two can be compared.
@@ -44,6 +46,11 @@ pub(crate) fn run(scenario: &Scenario, traced: bool) -> Report {
         }
     }
     play(scenario, undisturbed, traced).0
+}
+
+/// What the operator writes in `scenario`.
+pub(crate) fn writes(scenario: &Scenario) -> WriteLog {
+    play(scenario, Vec::new(), false).0.writes
 }
 
 fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report, Vec<Ending>) {
@@ -73,7 +80,10 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
             Ok(()) => {}
         }
         let tally = std::mem::take(&mut world.tally);
-        (Report { breach: world.breach.take(), tally, trace: world.trace.take() }, play.endings)
+        (
+            Report { breach: world.breach.take(), tally, trace: world.trace.take(), writes: world.writes.clone() },
+            play.endings,
+        )
     })
 }
 

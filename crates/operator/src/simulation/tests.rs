@@ -2,7 +2,12 @@
 
 use std::{env, process::Command, time::Instant};
 
-use super::{faults::Mishap, run::run, scenario::Scenario, search::search};
+use super::{
+    faults::Mishap,
+    run::{run, writes},
+    scenario::Scenario,
+    search::search,
+};
 
 const SEEDS: &str = "SERIN_SEEDS";
 
@@ -56,6 +61,17 @@ fn soak() {
     let tally = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
     assert!(tally.has("acts", "CreateCanary"), "SERIN_ROUTINGS matches none of these seeds");
     println!("{tally}seeds {seeds:?} kept every promise, in {:.0?}", began.elapsed());
+}
+
+/// Prints a line for each seed, to compare before and after a change that is meant to keep behaviour.
+#[test]
+#[ignore = "run by `make write-log`"]
+fn write_log() {
+    let seeds = env::var(SEEDS).unwrap_or_else(|_| "0..2000".to_owned());
+    let (start, end) = seeds.split_once("..").expect("SERIN_SEEDS is a range such as 0..1000");
+    for seed in start.parse().unwrap()..end.parse().unwrap() {
+        println!("seed {seed}: {}", writes(&Scenario::of(seed)));
+    }
 }
 
 #[test]

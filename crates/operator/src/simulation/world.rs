@@ -27,6 +27,7 @@ use super::{
     scenario::App,
     tally::Tally,
     trace::{self, Trace},
+    write_log::WriteLog,
 };
 use crate::cluster::{Call, Fault};
 
@@ -61,6 +62,7 @@ pub(crate) struct World {
     pub unity: Unity,
     harms: Namespace,
     pub trace: Trace,
+    pub writes: WriteLog,
     pub tally: Tally,
     /// The first promise to be broken.
     pub breach: Option<String>,
@@ -84,6 +86,7 @@ impl Shared {
             weather,
             line: Line::default(),
             trace,
+            writes: WriteLog::default(),
             tally: Tally::default(),
             breach: None,
             stirred_at: Instant::now(),
@@ -111,6 +114,9 @@ impl World {
     }
 
     pub fn call(&mut self, by: Actor, call: Call) -> Result<Value, Fault> {
+        if matches!(by, Actor::Operator | Actor::Overtaken { .. }) {
+            self.writes.add(self.began.elapsed(), &call);
+        }
         let (reply, change) = self.store.answer(call, self.now());
         let Some(change) = change else { return reply };
         self.stirred_at = self.stirred_at.max(Instant::now());
