@@ -14,11 +14,11 @@ use crate::{
     backends::Backends,
     cache::Cache,
     clock::Clock,
-    cluster::{Cluster, Feed, Lease, Rate, Scope, Throttle},
-    dispatch::{Pulse, Waker, Wakes},
+    cluster::{Cluster, Lease, Rate, RateLimiter, Scope, WatchKey},
     removal::Terminating,
     report::{Events, Metrics, Outbox},
     sources::OwnServer,
+    work_queue::{Heartbeat, Waker, Wakes},
 };
 
 pub(crate) struct Context {
@@ -30,10 +30,10 @@ pub(crate) struct Context {
     pub clock: Clock,
     /// With none, there is no election and this operator always acts.
     pub lease: Option<Lease>,
-    pub throttle: Throttle,
+    pub rate_limiter: RateLimiter,
     pub cache: Cache,
     pub waker: Waker,
-    pub pulse: Pulse,
+    pub heartbeat: Heartbeat,
     /// Asks again which kinds of policy the cluster serves, where no watch would tell.
     pub rediscover: Notify,
     pub terminating: Terminating,
@@ -79,7 +79,7 @@ pub(crate) struct Queues {
     pub wakes: Wakes,
     pub outbox: Outbox,
     /// Each feed, the first time that the cache needs it.
-    pub feeds: UnboundedReceiver<Feed>,
+    pub watch_keys: UnboundedReceiver<WatchKey>,
 }
 
 impl Context {
@@ -87,9 +87,9 @@ impl Context {
         let Setup { cluster, backends, clock, lease, defaults, workloads, routers, cross_namespace_refs, .. } = setup;
         let (waker, wakes) = Waker::new();
         let (events, outbox) = Events::new(clock.clone(), setup.event_hooks, setup.global_event_hook);
-        let (needed, feeds) = unbounded_channel();
+        let (needed, watch_keys) = unbounded_channel();
         let cache = Cache::new(setup.scope, workloads.clone(), setup.cap, waker.clone(), needed);
-        let (throttle, metrics) = (Throttle::new(setup.rate), Metrics::new(defaults.provider)?);
+        let (rate_limiter, metrics) = (RateLimiter::new(setup.rate), Metrics::new(defaults.provider)?);
         let context = Self {
             cluster,
             backends,
@@ -97,10 +97,10 @@ impl Context {
             own_server: setup.own_server,
             clock,
             lease,
-            throttle,
+            rate_limiter,
             cache,
             waker,
-            pulse: Pulse::default(),
+            heartbeat: Heartbeat::default(),
             rediscover: Notify::new(),
             terminating: Terminating::default(),
             defaults,
@@ -111,6 +111,6 @@ impl Context {
             alerts: setup.alerts,
             metrics,
         };
-        Ok((context, Queues { wakes, outbox, feeds }))
+        Ok((context, Queues { wakes, outbox, watch_keys }))
     }
 }

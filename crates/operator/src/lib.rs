@@ -9,25 +9,25 @@
 //!
 //! `cluster` is the one door to the API server, `cache` holds what came through it, and `pass` acts on one
 //! Canary or Rollout. `report` turns decisions into status, Events and metrics. `admission` is the webhook,
-//! `rehearsal` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags, logs, HTTP and signals.
+//! `dry_run` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags, logs, HTTP and signals.
 
 mod admission;
-mod api;
+mod api_client;
 mod backends;
 mod backoff;
 mod cache;
 mod clock;
 mod cluster;
 mod context;
-mod dispatch;
+mod dry_run;
 mod pass;
 mod process;
 mod references;
-mod rehearsal;
 mod removal;
 mod report;
 #[cfg(test)]
 mod simulation;
 mod sources;
+mod work_queue;
 
 pub use process::main;

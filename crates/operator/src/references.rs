@@ -10,8 +10,8 @@ use serin_analysis::{Blame, Trouble};
 use serin_api::Kind;
 
 use crate::{
-    api::Api,
-    cluster::{Call, Class, Name},
+    api_client::ApiClient,
+    cluster::{Call, ErrorClass, Name},
     context::Context,
 };
 
@@ -26,7 +26,7 @@ pub(crate) fn out_of_bounds(context: &Context, from: &str, to: &str) -> Option<&
     (!context.cache.scope.covers(to)).then_some("is in a namespace that --namespace leaves out")
 }
 
-impl Api<'_> {
+impl ApiClient<'_> {
     /// The object that a Canary in the namespace `from` refers to.
     pub async fn referred(self, from: &str, kind: Kind, name: &Name) -> Result<Value, Trouble> {
         let faulty = |problem: &str| format!("{} {name} {problem}", kind.name);
@@ -36,10 +36,10 @@ impl Api<'_> {
         if let Some(problem) = out_of_bounds(self.context, from, &name.namespace) {
             return Err(Trouble::lasting(faulty(problem)));
         }
-        self.call(Call::Get(name.at(kind))).await.map_err(|fault| match fault.class {
-            _ if fault.not_found => Trouble::lasting(faulty("does not exist")),
-            Class::Retriable => Trouble::new(Blame::Cluster, faulty(&format!("cannot be read: {fault}"))),
-            _ => Trouble::lasting(faulty(&format!("cannot be read: {fault}"))),
+        self.call(Call::Get(name.at(kind))).await.map_err(|api_error| match api_error.class {
+            _ if api_error.not_found => Trouble::lasting(faulty("does not exist")),
+            ErrorClass::Retriable => Trouble::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
+            _ => Trouble::lasting(faulty(&format!("cannot be read: {api_error}"))),
         })
     }
 }

@@ -21,8 +21,8 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::{
-    api::Api,
-    cluster::{Call, Name, Priority, Turn},
+    api_client::ApiClient,
+    cluster::{Call, Name, Permit, Priority},
     context::Context,
     references::{SecretData, data_of},
 };
@@ -99,8 +99,8 @@ impl CanarySources {
 
     async fn list_pods(&self, call: Option<Call>) -> Result<Vec<Pod>, Trouble> {
         let Some(call) = call else { return Ok(Vec::new()) };
-        let api = Api { context: &self.context, turn: &Turn::patient(Priority::Underway) };
-        let unread = |fault| Trouble::new(Blame::Cluster, format!("the pods cannot be listed: {fault}"));
+        let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
+        let unread = |api_error| Trouble::new(Blame::Cluster, format!("the pods cannot be listed: {api_error}"));
         Ok(items(&api.call(call).await.map_err(unread)?["items"]).map(pod).collect())
     }
 
@@ -160,7 +160,7 @@ impl CanarySources {
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, Trouble> {
-        let api = Api { context: &self.context, turn: &Turn::patient(Priority::Underway) };
+        let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
         api.referred(&self.canary.namespace, kind, name).await
     }
 }
@@ -181,7 +181,7 @@ impl Sources for CanarySources {
     }
 
     fn cluster(&self) -> Arc<dyn KubeApi> {
-        Arc::new(Throttled(self.context.clone()))
+        Arc::new(RateLimitedApis(self.context.clone()))
     }
 }
 
@@ -220,26 +220,26 @@ fn read_folder(folder: &Path) -> Result<SecretData, Trouble> {
 }
 
 /// Other people's APIs, under the operator's rate limit.
-struct Throttled(Arc<Context>);
+struct RateLimitedApis(Arc<Context>);
 
-impl Throttled {
-    async fn paid(&self) -> Result<&dyn KubeApi, KubeError> {
-        Turn::patient(Priority::Underway).pay(&self.0.throttle).await;
+impl RateLimitedApis {
+    async fn acquire(&self) -> Result<&dyn KubeApi, KubeError> {
+        Permit::waiting(Priority::Underway).acquire(&self.0.rate_limiter).await;
         self.0.other_apis.as_deref().ok_or(KubeError { status: None, message: "there is no API server".to_owned() })
     }
 }
 
-impl KubeApi for Throttled {
+impl KubeApi for RateLimitedApis {
     fn get<'a>(&'a self, path: &'a str, token: Option<&'a str>) -> BoxFuture<'a, Result<String, KubeError>> {
-        async move { self.paid().await?.get(path, token).await }.boxed()
+        async move { self.acquire().await?.get(path, token).await }.boxed()
     }
 
     fn create<'a>(&'a self, path: &'a str, object: &'a Value) -> BoxFuture<'a, Result<(), KubeError>> {
-        async move { self.paid().await?.create(path, object).await }.boxed()
+        async move { self.acquire().await?.create(path, object).await }.boxed()
     }
 
     fn delete<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<(), KubeError>> {
-        async move { self.paid().await?.delete(path).await }.boxed()
+        async move { self.acquire().await?.delete(path).await }.boxed()
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Identity, certificates::Certificates};
 use crate::{
     cache::Version,
     clock::Clock,
-    cluster::{Address, ApiServer, Call, Class, Cluster, Fault, Name, or_null},
+    cluster::{Address, ApiError, ApiServer, Call, Cluster, ErrorClass, Name, or_null},
 };
 
 /// How often the date is looked at, which takes no call.
@@ -61,9 +61,9 @@ pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identit
     loop {
         let stored = match keeper.mend(today(), identity).await {
             Ok(stored) => stored,
-            Err(fault) => {
-                if fault.class != Class::Conflict {
-                    complaint.about(Err(fault.message));
+            Err(api_error) => {
+                if api_error.class != ErrorClass::Conflict {
+                    complaint.about(Err(api_error.message));
                 }
                 let _ = timeout(RETRY, changes.next()).await;
                 continue;
@@ -84,16 +84,16 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    async fn mend(&self, today: Date, identity: &Identity) -> Result<Certificates, Fault> {
+    async fn mend(&self, today: Date, identity: &Identity) -> Result<Certificates, ApiError> {
         let secret = self.get(&self.secret).await?;
         let stored = Certificates::read(&secret, &self.host);
-        let wanted = stored.renewed(today, &self.host).map_err(|error| Fault::retriable(error.to_string()))?;
+        let wanted = stored.renewed(today, &self.host).map_err(|error| ApiError::retriable(error.to_string()))?;
         if wanted != stored {
             self.store(&secret, &wanted).await?;
             tracing::info!("renewed the admission webhook's certificates in {}", self.secret);
         }
         if let Some(pair) = wanted.current(today) {
-            identity.set(&pair.certificate, &pair.key).map_err(Fault::retriable)?;
+            identity.set(&pair.certificate, &pair.key).map_err(ApiError::retriable)?;
         }
         for registration in &self.registrations {
             self.trust(registration, wanted.bundle()).await?;
@@ -101,7 +101,7 @@ impl Keeper<'_> {
         Ok(wanted)
     }
 
-    async fn store(&self, secret: &Value, certificates: &Certificates) -> Result<Value, Fault> {
+    async fn store(&self, secret: &Value, certificates: &Certificates) -> Result<Value, ApiError> {
         let wanted = json!({"data": certificates.data()});
         let call = if secret.is_null() {
             let metadata = json!({"name": self.secret.name.name});
@@ -114,7 +114,7 @@ impl Keeper<'_> {
     }
 
     /// A registration that is absent has no webhooks, and its watch tells when it comes.
-    async fn trust(&self, address: &Address, bundle: Value) -> Result<(), Fault> {
+    async fn trust(&self, address: &Address, bundle: Value) -> Result<(), ApiError> {
         let registration = self.get(address).await?;
         let mut webhooks = Vec::from_iter(items(&registration["webhooks"]).cloned());
         if webhooks.iter().all(|webhook| webhook["clientConfig"]["caBundle"] == bundle) {
@@ -127,7 +127,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    async fn get(&self, address: &Address) -> Result<Value, Fault> {
+    async fn get(&self, address: &Address) -> Result<Value, ApiError> {
         or_null(self.server.call(Call::Get(address.clone())).await)
     }
 }

@@ -26,7 +26,7 @@ use tokio::{net::TcpListener, time::timeout};
 #[cfg(test)]
 pub(crate) use self::hold::admit;
 pub(crate) use self::{hold::release, tls::Identity};
-use crate::{cluster::ApiServer, context::Context, dispatch::Subject, pass};
+use crate::{cluster::ApiServer, context::Context, pass, work_queue::QueueKey};
 
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
@@ -90,7 +90,7 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
     };
     let verdict = request.judge(&context.cache.scope, validate);
     if let Err(refusal) = &verdict {
-        let subject = if is_rollout { Subject::Rollout } else { Subject::Canary };
+        let subject = if is_rollout { QueueKey::Rollout } else { QueueKey::Canary };
         let _span = subject(request.name.clone()).span().entered();
         tracing::warn!("denied {request}: {refusal}");
     }

@@ -89,7 +89,7 @@ mod tests {
         apply_patch(&mut request, change);
         let scope = Scope { namespaces: ["shop".into()].into(), shard: "shard=a".parse().ok() };
         let validate = |spec: &Value| match spec["fault"].as_str() {
-            Some(fault) => Err(Refusal::invalid("spec.fault", fault)),
+            Some(api_error) => Err(Refusal::invalid("spec.fault", api_error)),
             None => Ok(vec!["ignored".into()]),
         };
         Request::of(&json!({"request": request})).unwrap().judge(&scope, validate).map_err(|it| it.to_string())

@@ -12,15 +12,15 @@ use serin_api::{
 };
 use serin_release::{Group, Limits};
 
-use super::{Cache, Cached, Inner, Unknown, View, shelf::Trust};
-use crate::{cluster::Name, dispatch::Subject};
+use super::{Cache, Cached, Inner, Unknown, View, store::SyncState};
+use crate::{cluster::Name, work_queue::QueueKey};
 
 /// No release is decided on until all of these have been listed.
 pub(super) const COORDINATED: [Kind; 3] = [Kind::CANARY, Kind::ROLLOUT, Kind::FREEZE];
 
 /// Why a Canary's status may not show a change that this process can see. No Rollout goes on without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lag {
+pub(crate) enum StatusLag {
     /// The pass that will store it is about to come.
     Unvisited,
     /// Its last pass failed.
@@ -29,24 +29,24 @@ pub(crate) enum Lag {
 
 /// A release that may want to start.
 pub(crate) struct Applicant {
-    pub subject: Subject,
+    pub key: QueueKey,
     pub arrived: Timestamp,
-    pub canaries: Vec<Subject>,
+    pub canaries: Vec<QueueKey>,
 }
 
 impl Applicant {
     pub fn canary(name: &Name, arrived: Timestamp) -> Self {
-        let subject = Subject::Canary(name.clone());
-        Self { canaries: vec![subject.clone()], subject, arrived }
+        let key = QueueKey::Canary(name.clone());
+        Self { canaries: vec![key.clone()], key, arrived }
     }
 
     pub fn rollout(name: &Name, group: &Group, arrived: Timestamp) -> Self {
-        Self { subject: Subject::Rollout(name.clone()), arrived, canaries: members(name, group) }
+        Self { key: QueueKey::Rollout(name.clone()), arrived, canaries: members(name, group) }
     }
 }
 
-fn members(rollout: &Name, group: &Group) -> Vec<Subject> {
-    group.seated().map(|member| Subject::Canary(Name::new(&rollout.namespace, member))).collect()
+fn members(rollout: &Name, group: &Group) -> Vec<QueueKey> {
+    group.seated().map(|member| QueueKey::Canary(Name::new(&rollout.namespace, member))).collect()
 }
 
 impl Cache {
@@ -75,21 +75,21 @@ impl Cache {
         let mut inner = self.lock();
         let is_admitted = self.admits(&inner, &applicant, now);
         if let Some(turnstile) = inner.turnstile.as_mut().filter(|_| is_admitted) {
-            turnstile.enter(applicant.subject, applicant.canaries);
+            turnstile.enter(applicant.key, applicant.canaries);
         }
         is_admitted
     }
 
     /// The subject's status now says whether it has a place.
-    pub fn entered(&self, subject: &Subject) {
+    pub fn entered(&self, key: &QueueKey) {
         let mut inner = self.lock();
-        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.entered(subject)) {
+        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.entered(key)) {
             self.wake_next(&inner);
         }
     }
 
     /// Notes how a pass has left a Canary's status.
-    pub fn passed_over(&self, canary: &Name, lag: Option<Lag>) {
+    pub fn passed_over(&self, canary: &Name, lag: Option<StatusLag>) {
         let mut inner = self.lock();
         let before = match lag {
             Some(lag) => inner.lags.insert(canary.clone(), lag),
@@ -100,7 +100,7 @@ impl Cache {
         }
     }
 
-    pub fn lag(&self, canary: &Name) -> Option<Lag> {
+    pub fn lag(&self, canary: &Name) -> Option<StatusLag> {
         self.lock().lags.get(canary).copied()
     }
 
@@ -116,42 +116,51 @@ impl Cache {
 
     /// Follows a change to an object, which was as `before` if that is known.
     pub(super) fn coordinate(&self, inner: &mut Inner, at: usize, kind: Kind, name: &Name, before: Option<Arc<View>>) {
-        let after = inner.shelves[at].get(name).map(|cached| cached.view.clone());
-        let (old, new) = (before.as_deref().and_then(View::card), after.as_deref().and_then(View::card));
-        let (subject, ticket, canaries) = match (kind, after.as_deref()) {
+        let after = inner.stores[at].get(name).map(|cached| cached.view.clone());
+        let (old, new) =
+            (before.as_deref().and_then(View::canary_summary), after.as_deref().and_then(View::canary_summary));
+        let (key, ticket, canaries) = match (kind, after.as_deref()) {
             (Kind::CANARY, _) if new.is_some() && old == new && is_ours(&before) == is_ours(&after) => return,
             (Kind::CANARY, _) => {
                 let concerns = |view: &View| {
-                    let mut cards = [old, new].into_iter().flatten();
-                    new.is_none() || view.rollout().is_some_and(|it| cards.any(|card| it.concerns(name, card)))
+                    let mut summaries = [old, new].into_iter().flatten();
+                    new.is_none()
+                        || view
+                            .rollout()
+                            .is_some_and(|it| summaries.any(|canary_summary| it.concerns(name, canary_summary)))
                 };
                 self.wake_where(self.within(inner, Kind::ROLLOUT, &name.namespace), concerns);
-                let subject = Subject::Canary(name.clone());
-                (subject.clone(), new.filter(|_| is_ours(&after)).and_then(|card| card.ticket), vec![subject])
+                let key = QueueKey::Canary(name.clone());
+                (
+                    key.clone(),
+                    new.filter(|_| is_ours(&after)).and_then(|canary_summary| canary_summary.ticket),
+                    vec![key],
+                )
             }
             (Kind::ROLLOUT, view) => {
                 self.wake_concerned(inner, Some(&name.namespace));
-                let subject = Subject::Rollout(name.clone());
-                self.waker.wake(subject.clone(), Duration::ZERO);
+                let key = QueueKey::Rollout(name.clone());
+                self.waker.wake(key.clone(), Duration::ZERO);
                 let ours = view.and_then(View::rollout).filter(|rollout| rollout.is_ours);
                 let group = ours.and_then(|rollout| rollout.group.as_ref().ok());
-                (subject, group.and_then(Group::ticket), group.map(|group| members(name, group)).unwrap_or_default())
+                (key, group.and_then(Group::ticket), group.map(|group| members(name, group)).unwrap_or_default())
             }
             _ => {
                 self.wake_concerned(inner, Some(name.namespace.as_str()).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
                 return self.wake_next(inner);
             }
         };
-        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.file(&subject, ticket, canaries)) {
+        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.file(&key, ticket, canaries)) {
             self.wake_next(inner);
         }
     }
 
     /// Follows the end of a list, or a failure of one.
     pub(super) fn review_coordination(&self, inner: &mut Inner) {
-        let feeds = COORDINATED.into_iter().flat_map(|kind| self.scope.feeds(kind));
-        let shelves = feeds.filter_map(|feed| inner.index.get(&feed).map(|at| &inner.shelves[*at]));
-        let unlisted = shelves.filter(|shelf| shelf.trust == Trust::Listing).map(|shelf| shelf.broken.clone()).max();
+        let watch_keys = COORDINATED.into_iter().flat_map(|kind| self.scope.watch_keys(kind));
+        let stores = watch_keys.filter_map(|watch_key| inner.index.get(&watch_key).map(|at| &inner.stores[*at]));
+        let unlisted =
+            stores.filter(|store| store.sync_state == SyncState::Listing).map(|store| store.broken.clone()).max();
         let known = match unlisted {
             None => Some(Ok(())),
             Some(broken) => broken.map(|reason| Err(Unknown::Blocked(reason))),
@@ -160,14 +169,15 @@ impl Cache {
             let has_rollouts = |name: &Name| self.within(inner, Kind::ROLLOUT, &name.namespace).next().is_some();
             let ours = self.all(inner, Kind::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
             let members = ours.map(|(name, _)| name).filter(|name| has_rollouts(name));
-            inner.lags = members.map(|name| (name.clone(), Lag::Unvisited)).collect();
+            inner.lags = members.map(|name| (name.clone(), StatusLag::Unvisited)).collect();
             self.wake_where(self.all(inner, Kind::CANARY).chain(self.all(inner, Kind::ROLLOUT)), |_| true);
         }
     }
 
     /// Wakes the Rollouts, and the Canaries that have something to release, in one namespace or in all.
     fn wake_concerned(&self, inner: &Inner, namespace: Option<&str>) {
-        let is_concerned = |view: &View| view.card().is_none_or(|card| !card.standing.is_idle());
+        let is_concerned =
+            |view: &View| view.canary_summary().is_none_or(|canary_summary| !canary_summary.standing.is_idle());
         for kind in [Kind::CANARY, Kind::ROLLOUT] {
             match namespace {
                 Some(namespace) => self.wake_where(self.within(inner, kind, namespace), is_concerned),
@@ -180,7 +190,7 @@ impl Cache {
         for (name, cached) in objects.filter(|(_, cached)| picked(&cached.view)) {
             match &*cached.view {
                 View::Canary { .. } => self.waker.now(name),
-                View::Rollout(_) => self.waker.wake(Subject::Rollout(name.clone()), Duration::ZERO),
+                View::Rollout(_) => self.waker.wake(QueueKey::Rollout(name.clone()), Duration::ZERO),
                 _ => {}
             }
         }
@@ -189,16 +199,16 @@ impl Cache {
     /// Those that wait for a window have a timer of their own.
     fn wake_next(&self, inner: &Inner) {
         let next = inner.turnstile.iter().flat_map(|it| it.next(Timestamp::MIN, |it| self.is_frozen(inner, it)));
-        next.for_each(|subject| self.waker.wake(subject, Duration::ZERO));
+        next.for_each(|key| self.waker.wake(key, Duration::ZERO));
     }
 
-    fn admits(&self, inner: &Inner, Applicant { subject, arrived, canaries }: &Applicant, now: Timestamp) -> bool {
-        let is_frozen = |subject: &Subject| self.is_frozen(inner, subject);
-        inner.turnstile.as_ref().is_none_or(|turnstile| turnstile.admits(subject, *arrived, canaries, now, is_frozen))
+    fn admits(&self, inner: &Inner, Applicant { key, arrived, canaries }: &Applicant, now: Timestamp) -> bool {
+        let is_frozen = |key: &QueueKey| self.is_frozen(inner, key);
+        inner.turnstile.as_ref().is_none_or(|turnstile| turnstile.admits(key, *arrived, canaries, now, is_frozen))
     }
 
-    fn is_frozen(&self, inner: &Inner, subject: &Subject) -> bool {
-        self.freeze(inner, &subject.name().namespace).is_some()
+    fn is_frozen(&self, inner: &Inner, key: &QueueKey) -> bool {
+        self.freeze(inner, &key.name().namespace).is_some()
     }
 
     fn freeze<'a>(&self, inner: &'a Inner, namespace: &'a str) -> Option<&'a str> {
@@ -217,12 +227,16 @@ impl Cache {
         kind: Kind,
         namespace: &'a str,
     ) -> impl Iterator<Item = (&'a Name, &'a Cached)> + use<'a> {
-        let shelf = inner.index.get(&self.scope.feed(kind, namespace)).map(|at| &inner.shelves[*at]);
-        shelf.into_iter().flat_map(move |shelf| shelf.within(namespace))
+        let store = inner.index.get(&self.scope.watch_key(kind, namespace)).map(|at| &inner.stores[*at]);
+        store.into_iter().flat_map(move |store| store.within(namespace))
     }
 
     fn all<'a>(&self, inner: &'a Inner, kind: Kind) -> impl Iterator<Item = (&'a Name, &'a Cached)> + use<'a> {
-        inner.index.iter().filter(move |(feed, _)| feed.kind == kind).flat_map(|(_, at)| inner.shelves[*at].all())
+        inner
+            .index
+            .iter()
+            .filter(move |(watch_key, _)| watch_key.kind == kind)
+            .flat_map(|(_, at)| inner.stores[*at].all())
     }
 }
 

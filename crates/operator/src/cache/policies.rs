@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serin_api::Kind;
 use serin_workload::protections::{Anchor, Key, Policy, PolicyKind, policy_kinds};
 
-use super::{Cache, Cached, Compact, Inner, Interest, Reader, Unknown, hash, shelf::Trust};
+use super::{Cache, Cached, Compact, Dependency, Inner, Reader, Unknown, hash, store::SyncState};
 use crate::cluster::Name;
 
-/// In an [`Interest`], in place of a shelf.
+/// In an [`Dependency`], in place of a shelf.
 pub(super) const INDEX: usize = usize::MAX;
 
 /// A key with this many policies counts as crowded, however many more it has.
@@ -55,10 +55,10 @@ impl Cache {
     /// Follows a change to an object on the shelf `at`, if it is a policy.
     pub(super) fn index_policy(&self, inner: &mut Inner, at: usize, kind: Kind, name: &Name) {
         let Some((place, kind)) = policy_kinds().enumerate().find(|(_, it)| it.kind == kind) else { return };
-        let anchors = inner.shelves[at].get(name).map(|cached| policy(kind, cached).anchors()).unwrap_or_default();
+        let anchors = inner.stores[at].get(name).map(|cached| policy(kind, cached).anchors()).unwrap_or_default();
         for key in inner.policies.replace((place, name.clone()), anchors) {
-            if inner.shelves[at].trust == Trust::Synced {
-                inner.readers.of(Interest::hashed(INDEX, key)).for_each(|reader| self.waker.now(reader));
+            if inner.stores[at].sync_state == SyncState::Synced {
+                inner.dependents.of(Dependency::hashed(INDEX, key)).for_each(|reader| self.waker.now(reader));
             }
         }
     }
@@ -75,13 +75,13 @@ impl Reader<'_> {
     pub fn unreadable_policies(&mut self, namespace: &str) -> Option<Vec<(Kind, String)>> {
         let (mut inner, mut unreadable) = (self.cache.lock(), Vec::new());
         for kind in policy_kinds().map(|it| it.kind) {
-            let at = self.cache.open(&mut inner, self.cache.scope.feed(kind, namespace));
-            let unknown = match (&inner.shelves[at].broken, &inner.shelves[at].trust) {
+            let at = self.cache.open(&mut inner, self.cache.scope.watch_key(kind, namespace));
+            let unknown = match (&inner.stores[at].broken, &inner.stores[at].sync_state) {
                 (Some(reason), _) => Unknown::Blocked(reason.clone()),
-                (None, Trust::Listing) => Unknown::Listing,
-                (None, Trust::Synced) => continue,
+                (None, SyncState::Listing) => Unknown::Listing,
+                (None, SyncState::Synced) => continue,
             };
-            self.note(&mut inner, Interest::hashed(at, 0));
+            self.note(&mut inner, Dependency::hashed(at, 0));
             let Unknown::Blocked(reason) = unknown else { return None };
             unreadable.push((kind, reason));
         }
@@ -91,11 +91,11 @@ impl Reader<'_> {
     /// The policies under `key`. Any change to the answer wakes the Canary.
     pub fn policies(&mut self, key: &Key) -> Vec<Policy> {
         let (mut inner, key) = (self.cache.lock(), hash(key));
-        self.note(&mut inner, Interest::hashed(INDEX, key));
+        self.note(&mut inner, Dependency::hashed(INDEX, key));
         let read = |(place, name): &Entry| {
             let kind = policy_kinds().nth(*place)?;
-            let at = inner.index.get(&self.cache.scope.feed(kind.kind, &name.namespace))?;
-            Some((kind, inner.shelves[*at].get(name)?.clone()))
+            let at = inner.index.get(&self.cache.scope.watch_key(kind.kind, &name.namespace))?;
+            Some((kind, inner.stores[*at].get(name)?.clone()))
         };
         let found = Vec::from_iter(inner.policies.under(key).filter_map(read));
         drop(inner);
@@ -111,8 +111,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        cluster::{Feed, Scope},
-        dispatch::{Subject, Waker},
+        cluster::{Scope, WatchKey},
+        work_queue::{QueueKey, Waker},
     };
 
     fn budget(instance: u32, version: u32) -> Value {
@@ -128,7 +128,7 @@ mod tests {
         let cache = Cache::new(Scope::default(), Settings::default(), None, waker, unbounded_channel().0);
         let kind = PolicyKind::of(Kind::DISRUPTION_BUDGET).unwrap();
         (0..100).for_each(|instance| cache.watched(kind.kind, &budget(instance, 1)));
-        cache.list_ended(&Feed { kind: kind.kind, namespace: None });
+        cache.list_ended(&WatchKey { kind: kind.kind, namespace: None });
         for instance in 0..100 {
             let keys = Policy { kind, object: budget(instance, 1) }.anchors().concat().concat();
             let mut read = Vec::new();
@@ -136,7 +136,7 @@ mod tests {
             // The first had no reason to avoid the label that all of them share.
             assert!(matches!(keys.iter().flat_map(|key| reader.policies(key)).count(), 1 | 2));
         }
-        let seventh = [Subject::Canary(Name::new("shop", "7"))];
+        let seventh = [QueueKey::Canary(Name::new("shop", "7"))];
         cache.watched(kind.kind, &budget(7, 2));
         assert_eq!(wakes.take(), seventh);
         cache.deleted(kind.kind, &budget(7, 3));

@@ -14,7 +14,7 @@ use serin_workload::{
     scaler,
 };
 
-use super::{Card, Rollout, Version};
+use super::{CanarySummary, Rollout, Version};
 
 /// What a pass can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]
@@ -25,11 +25,11 @@ pub(crate) enum View {
         held_by: Option<Box<str>>,
     },
     Canary {
-        card: Box<Card>,
+        canary_summary: Box<CanarySummary>,
         json: Compact,
     },
     /// A Canary that is another shard's.
-    Elsewhere(Box<Card>),
+    Elsewhere(Box<CanarySummary>),
     Rollout(Box<Rollout>),
     /// In the words of a status.
     Freeze(Box<str>),
@@ -113,7 +113,7 @@ impl View {
                     metadata["labels"][TAKEOVER] = mode.clone();
                 }
                 let json = json!({"metadata": metadata, "spec": object["spec"], "status": object["status"]});
-                Self::Canary { card: Card::of(object), json: Compact::of(&json) }
+                Self::Canary { canary_summary: CanarySummary::of(object), json: Compact::of(&json) }
             }
             _ => {
                 let mut metadata =
@@ -209,9 +209,9 @@ impl View {
         label.strip_prefix("/key/").is_some_and(|key| key.starts_with(IN_ANY_NAMESPACE))
     }
 
-    pub fn card(&self) -> Option<&Card> {
+    pub fn canary_summary(&self) -> Option<&CanarySummary> {
         match self {
-            Self::Canary { card, .. } | Self::Elsewhere(card) => Some(card),
+            Self::Canary { canary_summary, .. } | Self::Elsewhere(canary_summary) => Some(canary_summary),
             _ => None,
         }
     }

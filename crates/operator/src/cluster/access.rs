@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Class;
+use super::ErrorClass;
 
 /// An API server that is starting refuses everyone until it has read its roles and CRDs.
 const REFUSAL_DOUBTED_FOR: Duration = Duration::from_secs(10);
@@ -19,14 +19,14 @@ pub(crate) enum Access {
 
 impl Access {
     /// The class by which to handle an error of `class`.
-    pub fn weigh(&mut self, class: Class, now: Instant) -> Class {
+    pub fn weigh(&mut self, class: ErrorClass, now: Instant) -> ErrorClass {
         *self = match (*self, class) {
-            (Self::Granted, Class::Blocked) => Self::RefusedSince(now),
-            (Self::RefusedSince(_), other) if other != Class::Blocked => Self::Granted,
+            (Self::Granted, ErrorClass::Blocked) => Self::RefusedSince(now),
+            (Self::RefusedSince(_), other) if other != ErrorClass::Blocked => Self::Granted,
             (unchanged, _) => unchanged,
         };
         match *self {
-            Self::RefusedSince(since) if now - since < REFUSAL_DOUBTED_FOR => Class::Retriable,
+            Self::RefusedSince(since) if now - since < REFUSAL_DOUBTED_FOR => ErrorClass::Retriable,
             _ => class,
         }
     }
@@ -39,12 +39,12 @@ mod tests {
     #[test]
     fn a_refusal_of_what_was_granted_blocks_only_once_it_has_lasted() {
         let (now, mut access) = (Instant::now(), Access::Granted);
-        assert_eq!(Access::Unproven.weigh(Class::Blocked, now), Class::Blocked);
-        assert_eq!(access.weigh(Class::Blocked, now), Class::Retriable);
-        assert_eq!(access.weigh(Class::Blocked, now + REFUSAL_DOUBTED_FOR), Class::Blocked);
+        assert_eq!(Access::Unproven.weigh(ErrorClass::Blocked, now), ErrorClass::Blocked);
+        assert_eq!(access.weigh(ErrorClass::Blocked, now), ErrorClass::Retriable);
+        assert_eq!(access.weigh(ErrorClass::Blocked, now + REFUSAL_DOUBTED_FOR), ErrorClass::Blocked);
 
         // Each outage starts the count again.
-        access.weigh(Class::Retriable, now + REFUSAL_DOUBTED_FOR);
-        assert_eq!(access.weigh(Class::Blocked, now + 2 * REFUSAL_DOUBTED_FOR), Class::Retriable);
+        access.weigh(ErrorClass::Retriable, now + REFUSAL_DOUBTED_FOR);
+        assert_eq!(access.weigh(ErrorClass::Blocked, now + 2 * REFUSAL_DOUBTED_FOR), ErrorClass::Retriable);
     }
 }

@@ -15,7 +15,7 @@ use kube::{
 use serde_json::{Value, json};
 use serin_api::{Kind, go_json, hold::FIELD_MANAGER};
 
-use super::{Call, Cluster, Fault, object::Object};
+use super::{ApiError, Call, Cluster, object::Object};
 
 /// Long enough for an admission webhook to use up its default 10 seconds and be reported as down.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -46,15 +46,15 @@ impl ApiServer {
     }
 
     /// The OpenAPI document of the group and version of `kind`, which every client may read.
-    pub async fn schemas(&self, kind: Kind) -> Result<Value, Fault> {
+    pub async fn schemas(&self, kind: Kind) -> Result<Value, ApiError> {
         self.document(kind, &format!("openapi/v3/apis/{}/{}", kind.group, kind.version)).await
     }
 
     /// What the cluster that has `kind` says of itself at `path`.
-    pub async fn document(&self, kind: Kind, path: &str) -> Result<Value, Fault> {
+    pub async fn document(&self, kind: Kind, path: &str) -> Result<Value, ApiError> {
         let request = http::Request::get(format!("/{path}")).body(Vec::new());
         let reply = async { self.client_for(kind).request(request.map_err(kube::Error::HttpError)?).await };
-        within_deadline(reply.map_err(|error| Fault::of(kind, &error))).await
+        within_deadline(reply.map_err(|error| ApiError::of(kind, &error))).await
     }
 
     /// `kind` at the version that the cluster was last found to serve.
@@ -64,15 +64,15 @@ impl ApiServer {
     }
 
     /// A call for a version that is not served has no effect, so each of the same shape is tried in turn.
-    async fn call_any_version(&self, call: Call) -> Result<Value, Fault> {
+    async fn call_any_version(&self, call: Call) -> Result<Value, ApiError> {
         let kind = call.kind();
         let likeliest = self.served(kind).version;
         let others = [kind.version].into_iter().chain(kind.fallbacks.iter().copied()).filter(|it| *it != likeliest);
         for version in [likeliest].into_iter().chain(others.collect::<Vec<_>>()) {
             let request = request(&call, Kind { version, ..kind }).map_err(kube::Error::BuildRequest);
             let reply = async { self.client_for(kind).request(request?).await };
-            match reply.await.map_err(|error| Fault::of(kind, &error)) {
-                Err(fault) if fault == Fault::not_served(kind) => {}
+            match reply.await.map_err(|error| ApiError::of(kind, &error)) {
+                Err(api_error) if api_error == ApiError::not_served(kind) => {}
                 reply => {
                     if reply.is_ok() && version != likeliest {
                         self.versions.lock().unwrap_or_else(PoisonError::into_inner).insert(kind, version);
@@ -81,18 +81,18 @@ impl ApiServer {
                 }
             }
         }
-        Err(Fault::not_served(kind))
+        Err(ApiError::not_served(kind))
     }
 }
 
 impl Cluster for ApiServer {
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
         within_deadline(self.call_any_version(call)).boxed()
     }
 }
 
-async fn within_deadline(reply: impl Future<Output = Result<Value, Fault>>) -> Result<Value, Fault> {
-    let late = |_| Err(Fault::retriable(format!("the API server did not answer within {DEADLINE:?}")));
+async fn within_deadline(reply: impl Future<Output = Result<Value, ApiError>>) -> Result<Value, ApiError> {
+    let late = |_| Err(ApiError::retriable(format!("the API server did not answer within {DEADLINE:?}")));
     tokio::time::timeout(DEADLINE, reply).await.unwrap_or_else(late)
 }
 

@@ -68,7 +68,7 @@ impl Connection {
 
     /// The request that failed is not sent again. Its caller decides whether it still should be.
     fn reconnect(self: Arc<Self>) {
-        let Ok(turn) = self.reconnecting.clone().try_lock_owned() else { return };
+        let Ok(permit) = self.reconnecting.clone().try_lock_owned() else { return };
         tokio::spawn(async move {
             let began = Instant::now();
             match timeout(RECONNECT_EVERY, (self.connect)()).await {
@@ -77,7 +77,7 @@ impl Connection {
                 Err(_) => tracing::warn!("the cluster's credentials were not read again within {RECONNECT_EVERY:?}"),
             }
             sleep(RECONNECT_EVERY.saturating_sub(began.elapsed())).await;
-            drop(turn);
+            drop(permit);
         });
     }
 
@@ -96,7 +96,7 @@ mod tests {
     use serin_api::Kind;
 
     use super::*;
-    use crate::cluster::{Class, Fault, object::Object};
+    use crate::cluster::{ApiError, ErrorClass, object::Object};
 
     const ROUTE: &str = "/apis/traefik.io/v1alpha1/namespaces/shop/traefikservices/web";
     const SECOND: Duration = Duration::from_secs(1);
@@ -117,9 +117,9 @@ mod tests {
         reconnecting_client(first, Box::new(|| async { Err("there are no others".to_owned()) }.boxed()))
     }
 
-    async fn send(client: &Client, method: Method, path: &str, body: &str) -> Result<String, Fault> {
+    async fn send(client: &Client, method: Method, path: &str, body: &str) -> Result<String, ApiError> {
         let request = Request::builder().method(method).uri(path).body(body.as_bytes().to_vec()).unwrap();
-        client.request_text(request).await.map_err(|error| Fault::of(Kind::SERVICE, &error))
+        client.request_text(request).await.map_err(|error| ApiError::of(Kind::SERVICE, &error))
     }
 
     #[tokio::test(start_paused = true)]
@@ -128,8 +128,8 @@ mod tests {
             let (server, requests) = server(code, Some(asked));
             let (client, began) = (through(server), Instant::now());
             loop {
-                let fault = send(&client, Method::PATCH, ROUTE, "20%").await.unwrap_err();
-                assert_eq!(fault.class, Class::Retriable);
+                let api_error = send(&client, Method::PATCH, ROUTE, "20%").await.unwrap_err();
+                assert_eq!(api_error.class, ErrorClass::Retriable);
                 if requests.load(SeqCst) == 2 {
                     break;
                 }
@@ -165,8 +165,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_list_that_is_never_answered_fails() {
         let silent = tower::service_fn(|_| std::future::pending::<Result<Response<Body>, BoxError>>());
-        let fault = send(&through(Client::new(silent, "shop")), Method::GET, "/api/v1/services", "").await.unwrap_err();
-        assert_eq!(fault, Fault::retriable("the API server cannot be reached: no answer within 70s"));
+        let api_error =
+            send(&through(Client::new(silent, "shop")), Method::GET, "/api/v1/services", "").await.unwrap_err();
+        assert_eq!(api_error, ApiError::retriable("the API server cannot be reached: no answer within 70s"));
     }
 
     #[tokio::test(start_paused = true)]

@@ -15,7 +15,7 @@ use serin_api::{Kind, items};
 use serin_workload::protections::policy_kinds;
 use tokio::sync::{Notify, watch};
 
-use super::{ApiServer, Class, Fault, Feed, Priority, Turn, object::Object};
+use super::{ApiError, ApiServer, ErrorClass, Permit, Priority, WatchKey, object::Object};
 use crate::context::Context;
 
 /// A kind is in discovery a moment after its CRD says that it is served. This also spaces out the questions.
@@ -70,7 +70,7 @@ async fn watch_crds(server: &ApiServer, changed: &Notify) {
                 has_worked = true;
                 changed.notify_one();
             }
-            Err(error) if !has_worked && super::watch::sort(Kind::CRD, &error).class == Class::Blocked => return,
+            Err(error) if !has_worked && super::watch::sort(Kind::CRD, &error).class == ErrorClass::Blocked => return,
             _ => {}
         }
     }
@@ -84,9 +84,9 @@ async fn survey(server: &ApiServer, context: &Context, served: &watch::Sender<Se
         for kind in optional_kinds() {
             match documents.serves(kind).await {
                 Ok(is_served) => served.send_modify(|all| drop(all.insert(kind, Ok(is_served)))),
-                Err(fault) => {
+                Err(api_error) => {
                     is_complete = false;
-                    let reason = format!("it is not known whether the cluster has {}: {fault}", kind.resource());
+                    let reason = format!("it is not known whether the cluster has {}: {api_error}", kind.resource());
                     if failures >= PATIENCE {
                         served.send_modify(|all| _ = all.entry(kind).or_insert(Err(reason)));
                     }
@@ -105,11 +105,11 @@ struct Documents<'a> {
     server: &'a ApiServer,
     context: &'a Context,
     /// By whether it is the other cluster's, and by path.
-    read: BTreeMap<(bool, String), Result<Value, Fault>>,
+    read: BTreeMap<(bool, String), Result<Value, ApiError>>,
 }
 
 impl Documents<'_> {
-    async fn serves(&mut self, kind: Kind) -> Result<bool, Fault> {
+    async fn serves(&mut self, kind: Kind) -> Result<bool, ApiError> {
         let groups = self.get(kind, "apis".to_owned()).await?;
         for version in [kind.version].iter().chain(kind.fallbacks) {
             let name = format!("{}/{version}", kind.group);
@@ -124,41 +124,41 @@ impl Documents<'_> {
         Ok(false)
     }
 
-    async fn get(&mut self, kind: Kind, path: String) -> Result<Value, Fault> {
+    async fn get(&mut self, kind: Kind, path: String) -> Result<Value, ApiError> {
         let key = (kind.in_mesh && self.server.has_remote_mesh, path);
         if let Some(document) = self.read.get(&key) {
             return document.clone();
         }
-        Turn::patient(Priority::Fresh).pay(&self.context.throttle).await;
+        Permit::waiting(Priority::Fresh).acquire(&self.context.rate_limiter).await;
         let document = self.server.document(kind, &key.1).await;
         self.read.insert(key, document.clone());
         document
     }
 }
 
-/// Watches `feed` for as long as its kind is served. At other times it has no objects.
+/// Watches `watch_key` for as long as its kind is served. At other times it has no objects.
 pub(super) async fn watch_if_served(
     server: ApiServer,
-    feed: Feed,
+    watch_key: WatchKey,
     context: Arc<Context>,
     mut served: watch::Receiver<Served>,
 ) {
     let (cache, mut last) = (&context.cache, None);
     let mut change = async |from: &Option<Result<bool, String>>| {
-        let all = served.wait_for(|all| all.get(&feed.kind) != from.as_ref()).await.ok()?;
-        all.get(&feed.kind).cloned()
+        let all = served.wait_for(|all| all.get(&watch_key.kind) != from.as_ref()).await.ok()?;
+        all.get(&watch_key.kind).cloned()
     };
     loop {
         let next = tokio::select! {
             next = change(&last) => next,
-            () = super::watch::watch::<false>(server.clone(), feed.clone(), context.clone()), if last == Some(Ok(true)) => None,
+            () = super::watch::watch::<false>(server.clone(), watch_key.clone(), context.clone()), if last == Some(Ok(true)) => None,
         };
         let Some(next) = next else { return };
         if next == Ok(false) {
-            cache.list_began(&feed);
-            cache.list_ended(&feed);
+            cache.list_began(&watch_key);
+            cache.list_ended(&watch_key);
         }
-        cache.watch_broken(&feed, next.clone().err());
+        cache.watch_broken(&watch_key, next.clone().err());
         last = Some(next);
     }
 }

@@ -1,6 +1,6 @@
 //! Leader election, on the Lease that Flagger uses and by the same rules, so that the two never act at once.
 //!
-//! No two clocks are compared. A leader trusts its lease for [`TRUST`] after it *began* a renewal. Others take it
+//! No two clocks are compared. A leader trusts its lease for [`RENEW_DEADLINE`] after it *began* a renewal. Others take it
 //! only once they have seen it unchanged for its whole duration, which is far longer.
 
 use std::{
@@ -15,11 +15,11 @@ use serin_api::Kind;
 use smol_str::format_smolstr;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Access, Address, Call, Class, Cluster, Fault, Name, Shard, or_null};
+use super::{Access, Address, ApiError, Call, Cluster, ErrorClass, Name, Shard, or_null};
 use crate::cache::Version;
 
 const DURATION: Duration = Duration::from_secs(60);
-const TRUST: Duration = Duration::from_secs(15);
+const RENEW_DEADLINE: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 /// Leaves time for another try before the trust runs out.
 const ATTEMPT: Duration = Duration::from_secs(4);
@@ -31,27 +31,27 @@ pub(crate) struct Lease {
     address: Address,
     identity: String,
     /// `None` until it has been won.
-    trusted_until: Mutex<Option<Instant>>,
+    valid_until: Mutex<Option<Instant>>,
 }
 
 impl Lease {
     /// Each shard has an election of its own.
     pub fn new(Name { namespace, name }: &Name, shard: Option<&Shard>, identity: String) -> Self {
         let name = shard.map_or_else(|| name.clone(), |shard| format_smolstr!("{name}-{}", shard.digest()));
-        Self { address: Name::new(namespace, &name).at(Kind::LEASE), identity, trusted_until: Mutex::new(None) }
+        Self { address: Name::new(namespace, &name).at(Kind::LEASE), identity, valid_until: Mutex::new(None) }
     }
 
     /// Whether it is safe to write. This reads the clock, so it is right even for a process that has just been thawed.
     pub fn is_held(&self) -> bool {
-        self.trusted_until().is_some_and(|until| Instant::now() < until)
+        self.valid_until().is_some_and(|until| Instant::now() < until)
     }
 
     pub fn is_standby(&self) -> bool {
-        self.trusted_until().is_none()
+        self.valid_until().is_none()
     }
 
     /// Returns once this operator leads, or with the reason that it never will.
-    pub async fn acquire(&self, cluster: &dyn Cluster) -> Result<(), Fault> {
+    pub async fn acquire(&self, cluster: &dyn Cluster) -> Result<(), ApiError> {
         let mut unchanged: Option<(Version, Instant)> = None;
         let mut access = Access::Unproven;
         loop {
@@ -59,10 +59,12 @@ impl Lease {
                 Ok(()) if self.is_held() => return Ok(()),
                 Ok(()) => access = Access::Granted,
                 // This can only be the namespace, since a missing Lease is made.
-                Err(fault) if fault.not_found => return Err(fault),
-                Err(fault) => match access.weigh(fault.class, Instant::now()) {
-                    Class::Blocked | Class::Terminal => return Err(fault),
-                    Class::Conflict | Class::Retriable => tracing::debug!("looking at {}: {fault}", self.address),
+                Err(api_error) if api_error.not_found => return Err(api_error),
+                Err(api_error) => match access.weigh(api_error.class, Instant::now()) {
+                    ErrorClass::Blocked | ErrorClass::Terminal => return Err(api_error),
+                    ErrorClass::Conflict | ErrorClass::Retriable => {
+                        tracing::debug!("looking at {}: {api_error}", self.address)
+                    }
                 },
             }
             sleep(LOOK_EVERY).await;
@@ -72,13 +74,13 @@ impl Lease {
     /// Renews the lease, and returns once it is lost.
     pub async fn keep(&self, cluster: &dyn Cluster) {
         let mut pause = RENEW_EVERY;
-        while let Some(until) = self.trusted_until().filter(|_| self.is_held()) {
+        while let Some(until) = self.valid_until().filter(|_| self.is_held()) {
             let renewal = async {
                 sleep(pause).await;
                 let began = Instant::now();
                 let renewed = self.amend(cluster, json!({"renewTime": micro_time()})).await?;
-                self.trust_until(if renewed { began + TRUST } else { began });
-                Ok::<(), Fault>(())
+                self.set_valid_until(if renewed { began + RENEW_DEADLINE } else { began });
+                Ok::<(), ApiError>(())
             };
             pause = if matches!(timeout_at(until, renewal).await, Ok(Ok(()))) { RENEW_EVERY } else { LOOK_EVERY };
         }
@@ -86,11 +88,11 @@ impl Lease {
 
     /// Lets the next operator in at once. Nothing is written after this is called.
     pub async fn release(&self, cluster: &dyn Cluster) {
-        self.trust_until(Instant::now());
+        self.set_valid_until(Instant::now());
         let vacate = || self.amend(cluster, json!({"holderIdentity": "", "leaseDurationSeconds": 1}));
         // A renewal that was on its way can land in the middle of the first try.
-        if let Err(fault) = vacate().or_else(|_| vacate()).await {
-            tracing::warn!("{} was not released, so the next leader must wait it out: {fault}", self.address);
+        if let Err(api_error) = vacate().or_else(|_| vacate()).await {
+            tracing::warn!("{} was not released, so the next leader must wait it out: {api_error}", self.address);
         }
     }
 
@@ -98,7 +100,7 @@ impl Lease {
         &self,
         cluster: &dyn Cluster,
         unchanged: &mut Option<(Version, Instant)>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         let began = Instant::now();
         let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let (spec, version) = (&live["spec"], Version::of(&live));
@@ -128,20 +130,20 @@ impl Lease {
         let creates = live.is_null();
         match cluster.call(call).await {
             // It was deleted since it was read.
-            Err(fault) if fault.not_found && !creates => return Ok(()),
+            Err(api_error) if api_error.not_found && !creates => return Ok(()),
             reply => reply?,
         };
-        self.trust_until(began + TRUST);
+        self.set_valid_until(began + RENEW_DEADLINE);
         Ok(())
     }
 
     /// Changes the lease's spec if it is still ours, and says whether it was.
-    async fn amend(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
+    async fn amend(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, ApiError> {
         let attempt = timeout(ATTEMPT, self.amend_however_slowly(cluster, spec)).await;
-        attempt.unwrap_or_else(|_| Err(Fault::retriable(format!("no answer within {ATTEMPT:?}"))))
+        attempt.unwrap_or_else(|_| Err(ApiError::retriable(format!("no answer within {ATTEMPT:?}"))))
     }
 
-    async fn amend_however_slowly(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, Fault> {
+    async fn amend_however_slowly(&self, cluster: &dyn Cluster, spec: Value) -> Result<bool, ApiError> {
         let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let is_ours = live["spec"]["holderIdentity"] == *self.identity;
         if is_ours {
@@ -152,12 +154,12 @@ impl Lease {
         Ok(is_ours)
     }
 
-    fn trusted_until(&self) -> Option<Instant> {
-        *self.trusted_until.lock().unwrap_or_else(PoisonError::into_inner)
+    fn valid_until(&self) -> Option<Instant> {
+        *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn trust_until(&self, until: Instant) {
-        *self.trusted_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(until);
+    fn set_valid_until(&self, until: Instant) {
+        *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(until);
     }
 }
 
@@ -184,16 +186,18 @@ mod tests {
     }
 
     impl Cluster for Server {
-        fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+        fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
             if self.hangs.load(Ordering::Relaxed) {
                 return std::future::pending().boxed();
             }
             let mut lease = self.lease.lock().unwrap();
             let reply = match call {
-                _ if self.refuses.load(Ordering::Relaxed) => Err(Fault::new(Class::Blocked, "forbidden")),
-                Call::Get(_) if lease.is_null() => Err(Fault { not_found: true, ..Fault::new(Class::Conflict, "") }),
+                _ if self.refuses.load(Ordering::Relaxed) => Err(ApiError::new(ErrorClass::Blocked, "forbidden")),
+                Call::Get(_) if lease.is_null() => {
+                    Err(ApiError { not_found: true, ..ApiError::new(ErrorClass::Conflict, "") })
+                }
                 Call::Get(_) => Ok(lease.clone()),
-                _ if self.conflicts_once.swap(false, Ordering::Relaxed) => Err(Fault::new(Class::Conflict, "")),
+                _ if self.conflicts_once.swap(false, Ordering::Relaxed) => Err(ApiError::new(ErrorClass::Conflict, "")),
                 Call::Create(_, new) | Call::Patch(_, new) if Version::of(&new) == Version::of(&lease) => {
                     for (field, value) in new["spec"].as_object().unwrap() {
                         lease["spec"][field] = value.clone();
@@ -201,7 +205,7 @@ mod tests {
                     lease["metadata"]["resourceVersion"] = json!(format!("{}1", Version::of(&lease).as_str()));
                     Ok(lease.clone())
                 }
-                _ => Err(Fault::new(Class::Conflict, "")),
+                _ => Err(ApiError::new(ErrorClass::Conflict, "")),
             };
             async { reply }.boxed()
         }
@@ -226,7 +230,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_silent_leader_stops_trusting_its_lease_long_before_it_is_taken() {
         let (server, leader, standby) = leader_and_standby().await;
-        advance(TRUST).await;
+        advance(RENEW_DEADLINE).await;
         assert!(!leader.is_held());
         let began = Instant::now();
         standby.acquire(&server).await.unwrap();
@@ -243,7 +247,7 @@ mod tests {
         server.hangs.store(true, Ordering::Relaxed);
         let began = Instant::now();
         leader.keep(&server).await;
-        assert_eq!(began.elapsed(), TRUST);
+        assert_eq!(began.elapsed(), RENEW_DEADLINE);
     }
 
     #[tokio::test(start_paused = true)]

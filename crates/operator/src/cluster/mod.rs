@@ -1,19 +1,19 @@
 //! The one door to the API server.
 
 mod access;
+mod api_error;
 mod client;
 mod connection;
 mod discovery;
-mod fault;
 mod lease;
 mod namespace;
 mod object;
 mod other_apis;
+mod permit;
+mod rate_limiter;
 mod retry_after;
 mod scope;
 mod shard;
-mod throttle;
-mod turn;
 mod watch;
 
 use std::fmt;
@@ -25,28 +25,28 @@ use smol_str::SmolStr;
 
 pub(crate) use self::{
     access::Access,
+    api_error::{ApiError, ErrorClass},
     client::ApiServer,
     connection::reconnecting_client,
-    fault::{Class, Fault},
     lease::Lease,
     other_apis::OtherApis,
-    scope::{Feed, Scope},
+    permit::Permit,
+    rate_limiter::{Position, Priority, Rate, RateLimiter},
+    scope::{Scope, WatchKey},
     shard::{BadRequirement, Shard},
-    throttle::{Place, Priority, Rate, Throttle},
-    turn::Turn,
     watch::watch_on_demand,
 };
 use crate::cache::Version;
 
 /// What a pass needs of a cluster. Every call ends within a deadline, and none is retried.
 pub(crate) trait Cluster: Send + Sync {
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>>;
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>>;
 }
 
 /// The reply to a read, with null for an object that does not exist.
-pub(crate) fn or_null(reply: Result<Value, Fault>) -> Result<Value, Fault> {
+pub(crate) fn or_null(reply: Result<Value, ApiError>) -> Result<Value, ApiError> {
     match reply {
-        Err(fault) if fault.not_found => Ok(Value::Null),
+        Err(api_error) if api_error.not_found => Ok(Value::Null),
         reply => reply,
     }
 }

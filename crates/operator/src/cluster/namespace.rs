@@ -6,14 +6,14 @@ use futures::StreamExt;
 use kube::core::WatchEvent;
 use serin_api::Kind;
 
-use super::{ApiServer, Fault, object::Object};
+use super::{ApiError, ApiServer, object::Object};
 
 /// The server ends each watch after this long.
 const SPAN: Duration = Duration::from_secs(280);
 
 impl ApiServer {
     /// Tells `heard` whether the namespace `name` is being deleted, at once and at each change, until the watch ends.
-    pub async fn watch_namespace(&self, name: &str, heard: impl Fn(bool)) -> Result<(), Fault> {
+    pub async fn watch_namespace(&self, name: &str, heard: impl Fn(bool)) -> Result<(), ApiError> {
         // A Role grants a watch of its own namespace only by this path. The usual one needs a ClusterRole.
         let query = format!("watch=true&resourceVersion=0&timeoutSeconds={}", SPAN.as_secs());
         let request = http::Request::get(format!("/api/v1/watch/namespaces/{name}?{query}")).body(Vec::new());
@@ -33,6 +33,6 @@ impl ApiServer {
             Ok(())
         };
         let ended = tokio::time::timeout(SPAN + Duration::from_secs(10), watch).await;
-        ended.unwrap_or(Ok(())).map_err(|error| Fault::of(Kind::NAMESPACE, &error))
+        ended.unwrap_or(Ok(())).map_err(|error| ApiError::of(Kind::NAMESPACE, &error))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) struct Scope {
 
 /// What one watch covers. Each has an order of events, and troubles, of its own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Feed {
+pub(crate) struct WatchKey {
     pub kind: Kind,
     /// With none, all of them.
     pub namespace: Option<String>,
@@ -24,14 +24,14 @@ pub(crate) struct Feed {
 
 impl Scope {
     /// The feeds that cover `kind` between them.
-    pub fn feeds(&self, kind: Kind) -> impl Iterator<Item = Feed> {
+    pub fn watch_keys(&self, kind: Kind) -> impl Iterator<Item = WatchKey> {
         let everywhere = self.namespaces.is_empty().then_some(None);
-        self.namespaces.iter().cloned().map(Some).chain(everywhere).map(move |namespace| Feed { kind, namespace })
+        self.namespaces.iter().cloned().map(Some).chain(everywhere).map(move |namespace| WatchKey { kind, namespace })
     }
 
     /// The feed that brings the objects of `kind` in `namespace`.
-    pub fn feed(&self, kind: Kind, namespace: &str) -> Feed {
-        Feed { kind, namespace: (kind.namespaced && !self.namespaces.is_empty()).then(|| namespace.to_owned()) }
+    pub fn watch_key(&self, kind: Kind, namespace: &str) -> WatchKey {
+        WatchKey { kind, namespace: (kind.namespaced && !self.namespaces.is_empty()).then(|| namespace.to_owned()) }
     }
 
     pub fn covers(&self, namespace: &str) -> bool {

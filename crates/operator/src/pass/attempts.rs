@@ -9,7 +9,7 @@ use serin_release::Denial;
 
 use crate::{
     cache::{Compact, hash},
-    cluster::{Address, Class, Fault},
+    cluster::{Address, ApiError, ErrorClass},
     report::Blocker,
 };
 
@@ -100,7 +100,7 @@ impl Write {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Trouble {
     /// `None` when the write succeeds, but someone keeps undoing it.
-    pub class: Option<Class>,
+    pub class: Option<ErrorClass>,
     pub message: String,
     fails: Option<u32>,
 }
@@ -109,8 +109,8 @@ impl Trouble {
     pub fn blocker(&self) -> Option<Blocker> {
         let reason = match self.class {
             None => Blocker::CONTESTED,
-            Some(Class::Blocked) => Blocker::CLUSTER,
-            Some(Class::Terminal) if self.fails.is_none() => Blocker::DENIED,
+            Some(ErrorClass::Blocked) => Blocker::CLUSTER,
+            Some(ErrorClass::Terminal) if self.fails.is_none() => Blocker::DENIED,
             Some(_) => return None,
         };
         Some(Blocker::new(reason, &self.message))
@@ -169,15 +169,15 @@ impl Attempts {
     }
 
     /// Returns when to try again.
-    pub fn failed(&mut self, write: &Write, fault: &Fault, now: Timestamp) -> Timestamp {
+    pub fn failed(&mut self, write: &Write, api_error: &ApiError, now: Timestamp) -> Timestamp {
         let attempt = self.begin(write, now);
-        attempt.not_before = after(now, retry_delay(fault.class, attempt.failures));
+        attempt.not_before = after(now, retry_delay(api_error.class, attempt.failures));
         attempt.failures = attempt.failures.saturating_add(1);
         // A spell keeps its first words, or each retry would rewrite the status.
-        let same_spell = attempt.trouble.as_ref().is_some_and(|trouble| trouble.class == Some(fault.class));
-        if fault.class != Class::Conflict && !same_spell {
-            let message = format!("{} cannot be written: {fault}", write.what);
-            attempt.trouble = Some(Trouble { class: Some(fault.class), message, fails: write.run });
+        let same_spell = attempt.trouble.as_ref().is_some_and(|trouble| trouble.class == Some(api_error.class));
+        if api_error.class != ErrorClass::Conflict && !same_spell {
+            let message = format!("{} cannot be written: {api_error}", write.what);
+            attempt.trouble = Some(Trouble { class: Some(api_error.class), message, fails: write.run });
         }
         attempt.not_before
     }
@@ -199,7 +199,7 @@ impl Attempts {
 
     /// Whether the last write to `slot` was refused for good.
     pub fn is_denied(&self, slot: &Slot) -> bool {
-        let is_denial = |trouble: &Trouble| trouble.class == Some(Class::Terminal);
+        let is_denial = |trouble: &Trouble| trouble.class == Some(ErrorClass::Terminal);
         self.0.iter().any(|attempt| attempt.slot == *slot && attempt.trouble.as_ref().is_some_and(is_denial))
     }
 
@@ -207,13 +207,13 @@ impl Attempts {
     pub fn hinder_workloads(&self) -> bool {
         let workloads = self.0.iter().filter(|attempt| matches!(attempt.slot, Slot::Target | Slot::Primary));
         let mut classes = workloads.filter_map(|attempt| attempt.trouble.as_ref()?.class);
-        classes.any(|class| matches!(class, Class::Retriable | Class::Blocked))
+        classes.any(|class| matches!(class, ErrorClass::Retriable | ErrorClass::Blocked))
     }
 
     pub fn denial(&self) -> Option<Denial> {
         let mut troubles = self.0.iter().filter_map(|attempt| attempt.trouble.as_ref());
         troubles.find_map(|trouble| {
-            let run = trouble.fails.filter(|_| trouble.class == Some(Class::Terminal))?;
+            let run = trouble.fails.filter(|_| trouble.class == Some(ErrorClass::Terminal))?;
             Some(Denial { run, message: trouble.message.clone() })
         })
     }
@@ -244,10 +244,10 @@ impl Attempts {
 }
 
 /// How long to wait after a fault of this class that follows so many others.
-pub(super) fn retry_delay(class: Class, earlier_failures: u32) -> Duration {
+pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration {
     match class {
-        Class::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
-        Class::Retriable | Class::Terminal | Class::Blocked => backoff(earlier_failures),
+        ErrorClass::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
+        ErrorClass::Retriable | ErrorClass::Terminal | ErrorClass::Blocked => backoff(earlier_failures),
     }
 }
 
@@ -272,7 +272,7 @@ mod tests {
     #[test]
     fn a_failing_write_does_not_delay_another_intent_for_the_same_object() {
         let mut attempts = Attempts::default();
-        attempts.failed(&write("raise", None), &Fault::retriable("busy"), NOW);
+        attempts.failed(&write("raise", None), &ApiError::retriable("busy"), NOW);
         assert!(attempts.held_until(&write("raise", None), NOW).is_some());
         assert_eq!(attempts.held_until(&write("roll back", None), NOW), None);
     }
@@ -280,15 +280,15 @@ mod tests {
     #[test]
     fn a_conflict_is_retried_at_once_and_is_nobodys_trouble() {
         let mut attempts = Attempts::default();
-        assert_eq!(attempts.failed(&write("a", Some(1)), &Fault::new(Class::Conflict, "stale"), NOW), NOW);
+        assert_eq!(attempts.failed(&write("a", Some(1)), &ApiError::new(ErrorClass::Conflict, "stale"), NOW), NOW);
         assert_eq!(attempts.trouble(), None);
     }
 
     #[test]
     fn a_spell_of_errors_is_one_trouble_that_ends_when_the_write_is_not_wanted() {
         let mut attempts = Attempts::default();
-        attempts.failed(&write("a", Some(1)), &Fault::retriable("first"), NOW);
-        attempts.failed(&write("a", Some(1)), &Fault::retriable("second"), NOW);
+        attempts.failed(&write("a", Some(1)), &ApiError::retriable("first"), NOW);
+        attempts.failed(&write("a", Some(1)), &ApiError::retriable("second"), NOW);
         assert_eq!(attempts.trouble().unwrap().message, "Deployment web cannot be written: first");
         assert_eq!(attempts.denial(), None);
         attempts.settle(&[], NOW);
@@ -299,7 +299,7 @@ mod tests {
     fn a_denial_fails_its_run_unless_the_write_keeps_traffic_safe() {
         for run in [Some(7), None] {
             let mut attempts = Attempts::default();
-            attempts.failed(&write("a", run), &Fault::new(Class::Terminal, "no"), NOW);
+            attempts.failed(&write("a", run), &ApiError::new(ErrorClass::Terminal, "no"), NOW);
             assert_eq!(attempts.denial().map(|denial| denial.run), run);
             assert_eq!(attempts.trouble().unwrap().blocker().is_some(), run.is_none());
         }

@@ -34,12 +34,12 @@ use self::{
 };
 pub(crate) use self::{notes::Notes, observe::validate};
 use crate::{
-    api::Api,
-    cache::{Applicant, Cached, Lag, Unknown, Version, View},
-    cluster::{Call, Class, Fault, Name, Priority, Turn},
+    api_client::ApiClient,
+    cache::{Applicant, Cached, StatusLag, Unknown, Version, View},
+    cluster::{ApiError, Call, ErrorClass, Name, Permit, Priority},
     context::Context,
-    dispatch::Subject,
     report::{Blocker, Notice, Report, answer_to},
+    work_queue::QueueKey,
 };
 
 /// How a pass ended.
@@ -47,49 +47,49 @@ pub(crate) enum Ended {
     /// With the notes that are worth keeping.
     Done(Option<Box<Notes>>),
     /// The rate limit had no room for its first call, so it did nothing.
-    TurnedAway(Box<Notes>, Priority),
+    RateLimited(Box<Notes>, Priority),
 }
 
-/// Does all that can be done for `subject` now, and arranges the next pass.
-pub(crate) async fn run(context: Arc<Context>, subject: Subject, mut notes: Box<Notes>, turn: Turn) -> Ended {
+/// Does all that can be done for `key` now, and arranges the next pass.
+pub(crate) async fn run(context: Arc<Context>, key: QueueKey, mut notes: Box<Notes>, permit: Permit) -> Ended {
     let (started, now) = (Instant::now(), context.clock.now());
     // Whole milliseconds keep the status readable.
     let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-    let pass = Pass { context: &context, api: Api { context: &context, turn: &turn }, name: subject.name(), now };
+    let pass = Pass { context: &context, api: ApiClient { context: &context, permit: &permit }, name: key.name(), now };
     let work = async {
-        match subject {
-            Subject::Canary(_) => pass.run(&mut notes).await,
-            Subject::Rollout(_) => rollout::run(pass, &mut notes).await,
+        match key {
+            QueueKey::Canary(_) => pass.run(&mut notes).await,
+            QueueKey::Rollout(_) => rollout::run(pass, &mut notes).await,
         }
     };
     let outcome = tokio::select! {
         biased;
         outcome = work => outcome,
-        priority = turn.turned_away() => return Ended::TurnedAway(notes, priority),
+        priority = permit.rate_limited() => return Ended::RateLimited(notes, priority),
     };
     context.metrics.count_pass(started.elapsed());
     // A status write that got no answer may yet be stored, and so keeps its place under the cap.
-    if outcome.as_ref().err().is_none_or(|fault| fault.class != Class::Retriable) {
-        context.cache.entered(&subject);
+    if outcome.as_ref().err().is_none_or(|api_error| api_error.class != ErrorClass::Retriable) {
+        context.cache.entered(&key);
     }
-    if let Subject::Canary(name) = &subject {
+    if let QueueKey::Canary(name) = &key {
         let lag = match &outcome {
             Ok(Presence::Present | Presence::Gone) => None,
-            Ok(Presence::Unsynced) => Some(Lag::Unvisited),
-            Err(fault) if fault.class == Class::Conflict => Some(Lag::Unvisited),
-            Err(_) => Some(Lag::Unwritten),
+            Ok(Presence::Unsynced) => Some(StatusLag::Unvisited),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Some(StatusLag::Unvisited),
+            Err(_) => Some(StatusLag::Unwritten),
         };
         context.cache.passed_over(name, lag);
     }
     match outcome {
         Ok(Presence::Gone) => {
-            context.cache.reader(subject.name(), &mut notes.read);
+            context.cache.reader(key.name(), &mut notes.read);
             return Ended::Done(None);
         }
         Ok(Presence::Present | Presence::Unsynced) => notes.failed_passes = 0,
-        Err(fault) => {
-            tracing::debug!("deciding again: {fault}");
-            context.waker.wake(subject, attempts::retry_delay(fault.class, notes.failed_passes));
+        Err(api_error) => {
+            tracing::debug!("deciding again: {api_error}");
+            context.waker.wake(key, attempts::retry_delay(api_error.class, notes.failed_passes));
             notes.failed_passes = notes.failed_passes.saturating_add(1);
         }
     }
@@ -106,13 +106,13 @@ enum Presence {
 #[derive(Clone, Copy)]
 struct Pass<'a> {
     context: &'a Arc<Context>,
-    api: Api<'a>,
+    api: ApiClient<'a>,
     name: &'a Name,
     now: Timestamp,
 }
 
 impl Pass<'_> {
-    async fn run(self, notes: &mut Notes) -> Result<Presence, Fault> {
+    async fn run(self, notes: &mut Notes) -> Result<Presence, ApiError> {
         let mut reader = self.context.cache.reader(self.name, &mut notes.read);
         let mut canary = match reader.get(&self.name.at(Kind::CANARY)) {
             Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
@@ -140,24 +140,26 @@ impl Pass<'_> {
         };
         notes.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
         let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
-        if let Some(fault) = notes.complaint(&outcome) {
-            self.publish(&canary, Notice::warning(format!("The Canary itself cannot be written: {fault}")));
+        if let Some(api_error) = notes.complaint(&outcome) {
+            self.publish(&canary, Notice::warning(format!("The Canary itself cannot be written: {api_error}")));
         }
         outcome.map(|()| Presence::Present)
     }
 
     /// The finalizer comes before anything that it would have to clean up, but a failure to add it stops no rollback.
-    async fn guard_and_advance(self, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+    async fn guard_and_advance(self, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), ApiError> {
         converge::release_former_set(self, canary, &scene).await?;
         match finalizer::add_if_wanted(self, canary).await {
             Ok(true) => Ok(()),
-            Err(fault) if fault.class == Class::Conflict => Err(fault),
-            Err(fault) if fault.class == Class::Retriable && scene.state.stage == Stage::Unseen => Err(fault),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
+            Err(api_error) if api_error.class == ErrorClass::Retriable && scene.state.stage == Stage::Unseen => {
+                Err(api_error)
+            }
             added => self.advance(canary, scene, notes).await.and(added.map(drop)),
         }
     }
 
-    async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+    async fn advance(self, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), ApiError> {
         if let Some((decision, earlier_phase)) = notes.unsure.confirmed_by(&scene.state) {
             record::tell(self, canary, &scene, &decision, earlier_phase, notes);
         }
@@ -169,7 +171,9 @@ impl Pass<'_> {
         let earlier_phase = canary.payload().phase;
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
         // Until its config has been read, a Canary cannot decide on a rollback.
-        self.api.turn.hurry(scene.state.is_retreating() || scene.state.split().is_some_and(Split::exposes_candidate));
+        self.api
+            .permit
+            .set_urgent(scene.state.is_retreating() || scene.state.split().is_some_and(Split::exposes_candidate));
         scene.config.read_changes(self, &mut notes.readings, &last).await;
         let mut seen = observe::observation(self, canary, &scene, notes);
         if restore::is_due(&scene.state, &seen) {
@@ -190,7 +194,7 @@ impl Pass<'_> {
         // From here on, routes are rendered for the cookies and revisions of the new state.
         scene.state.clone_from(&decision.state);
         let failed_a_check = decision.announcements.iter().any(|it| matches!(it, Announcement::CheckFailed(_)));
-        self.api.turn.hurry(decision.state.is_retreating() || failed_a_check);
+        self.api.permit.set_urgent(decision.state.is_retreating() || failed_a_check);
 
         let binding = &scene.plan.binding;
         let record = scene.record(decision.state.clone());
@@ -212,11 +216,11 @@ impl Pass<'_> {
             blocker: scene.blocker().or(trouble.and_then(|trouble| trouble.blocker())),
             trouble: trouble.map(|trouble| trouble.message.clone()),
         };
-        if let Err(fault) = record::status(self, canary, &report, notes).await {
-            if fault.class == Class::Retriable {
+        if let Err(api_error) = record::status(self, canary, &report, notes).await {
+            if api_error.class == ErrorClass::Retriable {
                 notes.unsure.keep(&decision, earlier_phase);
             }
-            return Err(fault);
+            return Err(api_error);
         }
         (notes.was_blocked, notes.unsure) = (seen.hindered, Unsure::default());
         record::tell(self, canary, &scene, &decision, earlier_phase, notes);
@@ -230,11 +234,11 @@ impl Pass<'_> {
     }
 
     /// Decides, and makes sure of what that assumes about other releases.
-    async fn decide(self, scene: &Scene, seen: &mut Observation) -> Result<Decision, Fault> {
+    async fn decide(self, scene: &Scene, seen: &mut Observation) -> Result<Decision, ApiError> {
         if let Some(name) = scene.state.forsaken_by(seen).filter(|_| !seen.suspended && !seen.deleting) {
             let cached = scene.rollouts.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
             match self.confirmed(&Seen { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
-                Err(fault) if fault != Fault::not_served(Kind::ROLLOUT) => return Err(fault),
+                Err(api_error) if api_error != ApiError::not_served(Kind::ROLLOUT) => return Err(api_error),
                 _ => {}
             }
         }
@@ -249,12 +253,12 @@ impl Pass<'_> {
     }
 
     /// The whole object from the API server, provided that it is still as it was decided on.
-    async fn confirmed(self, seen: &Seen) -> Result<Option<Value>, Fault> {
+    async fn confirmed(self, seen: &Seen) -> Result<Option<Value>, ApiError> {
         let live = self.api.fetch(&seen.address).await?;
         let cached = live.as_ref().map(|live| self.context.cache.cached(seen.address.kind, live));
         let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
         if view(&cached) != view(&seen.cached) {
-            return Err(Fault::overtaken(&seen.address));
+            return Err(ApiError::overtaken(&seen.address));
         }
         Ok(live)
     }
@@ -270,7 +274,7 @@ impl Pass<'_> {
         blocker: Blocker,
         plan: Option<&Plan>,
         notes: &mut Notes,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         notes.block();
         let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
         let state = state.as_ref().filter(|_| canary.flaggers_hash().is_none());
@@ -291,7 +295,7 @@ impl Pass<'_> {
     }
 
     /// Writes a status over the `version` of the object that it was decided on, and returns what that has become.
-    async fn put_status(self, kind: Kind, version: &Version, status: impl Serialize) -> Result<Cached, Fault> {
+    async fn put_status(self, kind: Kind, version: &Version, status: impl Serialize) -> Result<Cached, ApiError> {
         let metadata = json!({"name": self.name.name, "resourceVersion": version.as_str()});
         let body = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "status": status});
         let address = self.name.at(kind);

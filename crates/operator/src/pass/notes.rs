@@ -12,8 +12,8 @@ use super::{
     unsure::Unsure,
 };
 use crate::{
-    cache::{Interest, Version},
-    cluster::{Class, Fault, Name},
+    cache::{Dependency, Version},
+    cluster::{ApiError, ErrorClass, Name},
     context::Context,
     report::{BlockedSeries, RolloutSeries, Series},
 };
@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct Notes {
     uid: String,
     /// What the last pass read, and is woken for.
-    pub(super) read: Vec<Interest>,
+    pub(super) read: Vec<Dependency>,
     pub(super) failed_passes: u32,
     /// Whether it has been said that the status cannot be written.
     complained: bool,
@@ -61,10 +61,10 @@ impl Notes {
     }
 
     /// The fault with which a pass ended, if it begins a spell of them.
-    pub(super) fn complaint<'a>(&mut self, outcome: &'a Result<(), Fault>) -> Option<&'a Fault> {
+    pub(super) fn complaint<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
         self.complained &= outcome.is_err();
-        let fault = outcome.as_ref().err().filter(|fault| fault.class != Class::Conflict)?;
-        (!std::mem::replace(&mut self.complained, true)).then_some(fault)
+        let api_error = outcome.as_ref().err().filter(|api_error| api_error.class != ErrorClass::Conflict)?;
+        (!std::mem::replace(&mut self.complained, true)).then_some(api_error)
     }
 
     /// Those of `warnings` that the last pass did not have. A restart repeats none.

@@ -11,7 +11,7 @@ use serin_release::{Announcement, Decision};
 
 use super::{Pass, backlog::Backlog, canary::Canary, errands::hook_kind, notes::Notes, scene::Scene};
 use crate::{
-    cluster::{Class, Fault},
+    cluster::{ApiError, ErrorClass},
     report::{AlertProviders, Blocker, News, Notice, Protection, Report, has_just_routed, notices},
 };
 
@@ -31,7 +31,7 @@ pub(super) async fn status(
     canary: &mut Canary,
     report: &Report<'_>,
     notes: &mut Notes,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     await_crd(pass, notes)?;
     if report.state.is_some_and(|state| has_just_routed(state, pass.now)) {
         pass.context.waker.after(pass.name, ROUTE_IS_LATE);
@@ -72,7 +72,7 @@ pub(super) async fn status(
     if let Some(blocker) =
         report.blocker.as_ref().filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
     {
-        pass.context.metrics.count_error(Class::Blocked);
+        pass.context.metrics.count_error(ErrorClass::Blocked);
         pass.publish(canary, Notice::warning(&blocker.message));
     }
     let warning = Protection::warning(&canary.status.conditions);
@@ -89,9 +89,9 @@ fn scaling_problem(canary: &Canary) -> Option<String> {
 }
 
 /// Fails for a while after a status has come back pruned.
-pub(super) fn await_crd(pass: Pass, notes: &Notes) -> Result<(), Fault> {
+pub(super) fn await_crd(pass: Pass, notes: &Notes) -> Result<(), ApiError> {
     let is_recent = notes.pruned_at.is_some_and(|at| pass.now.duration_since(at) < PRUNED_RETRY);
-    if is_recent { Err(Fault::new(Class::Blocked, pruned())) } else { Ok(()) }
+    if is_recent { Err(ApiError::new(ErrorClass::Blocked, pruned())) } else { Ok(()) }
 }
 
 /// Writes `status`, and blocks the Canary if its record does not come back.
@@ -101,7 +101,7 @@ pub(super) async fn store(
     report: &Report<'_>,
     status: CanaryStatus,
     notes: &mut Notes,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let has_record = status.release.is_some();
     put(pass, canary, status).await?;
     notes.pruned_at = (has_record && canary.status.release.is_none()).then_some(pass.now);
@@ -114,7 +114,7 @@ pub(super) async fn store(
     await_crd(pass, notes)
 }
 
-async fn put(pass: Pass<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), Fault> {
+async fn put(pass: Pass<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), ApiError> {
     let stored = pass.put_status(Kind::CANARY, &canary.cached.version, status).await?;
     *canary = Canary { confirmed: true, ..Canary::new(pass.name, stored) };
     Ok(())

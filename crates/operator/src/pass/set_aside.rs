@@ -19,7 +19,7 @@ use serin_workload::{
 use super::{Pass, canary::Canary, scene::Seen};
 use crate::{
     cache::Reader,
-    cluster::{Call, Fault, Name, or_null},
+    cluster::{ApiError, Call, Name, or_null},
     report::Blocker,
 };
 
@@ -33,7 +33,7 @@ pub(super) async fn after_scale_to_zero(
     pass: Pass<'_>,
     canary: &Canary,
     reader: &mut Reader<'_>,
-) -> Result<Option<Blocker>, Fault> {
+) -> Result<Option<Blocker>, ApiError> {
     let is_set = canary.status.release.as_ref().is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
     let Some(record) = is_set.then(|| canary.record().ok()?).flatten() else { return Ok(None) };
     let Ok(seen) = Seen::read(reader, pass.name.sibling(Kind::STATEFUL_SET, &record.binding.target)) else {
@@ -65,7 +65,7 @@ pub(super) struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
-    pub async fn step(&self, is_misled: bool) -> Result<Option<String>, Fault> {
+    pub async fn step(&self, is_misled: bool) -> Result<Option<String>, ApiError> {
         let Self { pass, set, promoted, .. } = *self;
         let set_aside = set.ordinals.as_ref().and_then(|ordinals| ordinals.set_aside.as_ref());
         if !is_misled && set_aside.is_none() {
@@ -134,7 +134,7 @@ impl Recovery<'_> {
         template: Option<Value>,
         released: u32,
         set_aside: Option<&Revision>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         let mut patch = partition::release(self.set, &self.canary.owner.name, released).unwrap_or_default();
         if let Some(mut template) = template {
             patch["spec"]["template"] = template["spec"]["template"].take();
@@ -144,7 +144,7 @@ impl Recovery<'_> {
     }
 
     /// From our history, or else from the controller's.
-    async fn template_of(&self, revision: &Revision) -> Result<Option<Value>, Fault> {
+    async fn template_of(&self, revision: &Revision) -> Result<Option<Value>, ApiError> {
         let get = async |name: &str| {
             or_null(self.pass.api.call(Call::Get(self.pass.name.sibling(Kind::CONTROLLER_REVISION, name))).await)
         };
@@ -157,7 +157,7 @@ impl Recovery<'_> {
     }
 
     /// The controller would wait for ever for a pod that cannot become ready.
-    async fn delete_idle_strays(&self, live: &Value) -> Result<(), Fault> {
+    async fn delete_idle_strays(&self, live: &Value) -> Result<(), ApiError> {
         let (namespace, labels) = (Some(self.pass.name.namespace.to_string()), partition::pod_selector(live));
         let list = self.pass.api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
         let pods = Vec::from_iter(items(&list["items"]).cloned());

@@ -37,7 +37,7 @@ pub(super) async fn serve(listener: TcpListener, context: Arc<Context>, identity
 }
 
 async fn healthy(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let Some(age) = context.pulse.stall() else { return (StatusCode::OK, "OK".to_owned()) };
+    let Some(age) = context.heartbeat.stall() else { return (StatusCode::OK, "OK".to_owned()) };
     let stall = format!("a pass has been stuck for {} seconds, which is a bug in serin", age.as_secs());
     tracing::error!("{stall}");
     (StatusCode::SERVICE_UNAVAILABLE, stall)

@@ -32,12 +32,12 @@ use crate::{
     admission,
     backends::Network,
     clock::Clock,
-    cluster::{ApiServer, Fault, Lease, OtherApis, watch_on_demand},
+    cluster::{ApiError, ApiServer, Lease, OtherApis, watch_on_demand},
     context::{Context, Queues, Setup},
-    dispatch::{self, Wakes},
-    rehearsal, removal,
+    dry_run, removal,
     report::Outbox,
     sources::CanarySources,
+    work_queue::{self, Wakes},
 };
 
 /// Within Kubernetes' default of 30 seconds. Whatever is cut off is picked up from the status.
@@ -67,11 +67,11 @@ enum Fatal {
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
     #[error("cannot take part in the leader election: {0}")]
-    Election(Fault),
+    Election(ApiError),
     #[error(transparent)]
-    Rehearsal(rehearsal::Error),
+    DryRun(dry_run::Error),
     #[error("cannot take the finalizers off: {0}")]
-    Uninstall(Fault),
+    Uninstall(ApiError),
     #[error("Leadership lost")]
     LeadershipLost,
     #[error("stopped at once by a second signal")]
@@ -113,7 +113,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         let scope = flags.scope();
         return tokio::select! {
             removed = removal::uninstall(&server, &scope) => removed.map_err(Fatal::Uninstall),
-            () = stop_signal() => Err(Fatal::Uninstall(Fault::retriable("it was interrupted"))),
+            () = stop_signal() => Err(Fatal::Uninstall(ApiError::retriable("it was interrupted"))),
         };
     }
     let setup = assemble(&flags, &server, other_apis, egress);
@@ -121,11 +121,11 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         // It works under Flagger's CRDs too, since it writes no status.
         preflight::schemas(&server).await.unwrap_or_else(|outdated| tracing::warn!("{outdated}"));
         return tokio::select! {
-            rehearsed = rehearsal::run(server, setup) => rehearsed.map_err(Fatal::Rehearsal),
+            finished = dry_run::run(server, setup) => finished.map_err(Fatal::DryRun),
             () = stop_signal() => Ok(()),
         };
     }
-    let (context, Queues { wakes, outbox, feeds }) = Context::new(setup)?;
+    let (context, Queues { wakes, outbox, watch_keys }) = Context::new(setup)?;
     let context = Arc::new(context);
 
     // Probes are answered from the start, but a cluster that cannot be used is the more telling error.
@@ -133,7 +133,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let identity = webhook.as_ref().map(|(_, _, identity)| Arc::clone(identity));
     let serving = http::listen(flags.port).await.map(|it| tokio::spawn(http::serve(it, context.clone(), identity)));
     tokio::select! {
-        checked = preflight::check(&server, &url, &flags, &context.throttle) => checked?,
+        checked = preflight::check(&server, &url, &flags, &context.rate_limiter) => checked?,
         () = stop_signal() => return Ok(()),
     }
     serving.map_err(|source| Fatal::Listen { flag: "port", port: flags.port, source })?;
@@ -162,7 +162,7 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         }
     }
     tokio::spawn(removal::watch_namespaces(server.clone(), context.clone()));
-    tokio::spawn(watch_on_demand(server, context.clone(), feeds));
+    tokio::spawn(watch_on_demand(server, context.clone(), watch_keys));
     let work = run(context.clone(), wakes, outbox, stop_signal);
     let Some(lease) = &context.lease else { return work.await };
     tokio::select! {
@@ -204,7 +204,7 @@ async fn run(
 ) -> Result<(), Fatal> {
     let grace = if context.lease.is_some() { LEADERS_GRACE } else { GRACE };
     let ((stop, stopped), (passes_running, passes_ended)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
-    let passes = dispatch::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(passes_running));
+    let passes = work_queue::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(passes_running));
     let mut running = std::pin::pin!(futures::future::join(passes, outbox.deliver(context, passes_ended.map(drop))));
     tokio::select! {
         _ = &mut running => return Ok(()),

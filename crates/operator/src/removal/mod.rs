@@ -14,7 +14,7 @@ use serin_api::{FINALIZER, Kind, items};
 pub(crate) use self::namespaces::{Terminating, watch_namespaces};
 use crate::{
     cache::RELEASE_FINALIZER,
-    cluster::{Call, Class, Cluster, Fault, Name, Scope},
+    cluster::{ApiError, Call, Cluster, ErrorClass, Name, Scope},
 };
 
 /// A namespace gives five seconds' notice, which is no time to write one by one.
@@ -26,25 +26,25 @@ const PAUSE: Duration = Duration::from_secs(1);
 const ROUNDS: u32 = 60;
 
 /// All that `--uninstall` does.
-pub(crate) async fn uninstall(cluster: &dyn Cluster, scope: &Scope) -> Result<(), Fault> {
+pub(crate) async fn uninstall(cluster: &dyn Cluster, scope: &Scope) -> Result<(), ApiError> {
     remove_finalizers(cluster, scope).await?;
     until_clear(|| claim_services(cluster, scope)).await
 }
 
 /// Takes them off everything in `scope`.
-async fn remove_finalizers(cluster: &dyn Cluster, scope: &Scope) -> Result<(), Fault> {
+async fn remove_finalizers(cluster: &dyn Cluster, scope: &Scope) -> Result<(), ApiError> {
     until_clear(|| round(cluster, scope)).await
 }
 
 /// Repeats `round`, which says how much it found to do, until a second look finds nothing.
-async fn until_clear<F: Future<Output = Result<usize, Fault>>>(round: impl Fn() -> F) -> Result<(), Fault> {
-    let (mut was_clear, mut last) = (false, Fault::retriable("they keep coming back; stop the operator first"));
+async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(round: impl Fn() -> F) -> Result<(), ApiError> {
+    let (mut was_clear, mut last) = (false, ApiError::retriable("they keep coming back; stop the operator first"));
     for _ in 0..ROUNDS {
         match round().await {
             Ok(0) if was_clear => return Ok(()),
             Ok(removed) => was_clear = removed == 0,
             // That includes a refusal, since a role that has only just been made takes a moment.
-            Err(fault) => (was_clear, last) = (false, fault),
+            Err(api_error) => (was_clear, last) = (false, api_error),
         }
         tokio::time::sleep(PAUSE).await;
     }
@@ -52,32 +52,33 @@ async fn until_clear<F: Future<Output = Result<usize, Fault>>>(round: impl Fn() 
 }
 
 /// Returns how many were found. One that cannot be written holds up no other.
-async fn round(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, Fault> {
+async fn round(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> {
     let (mut patches, mut faults) = (Vec::new(), Vec::new());
     for (kind, finalizer) in [(Kind::CANARY, FINALIZER), (Kind::ROLLOUT, RELEASE_FINALIZER)] {
-        for feed in scope.feeds(kind) {
-            match list(cluster, kind, feed.namespace, String::new()).await {
+        for watch_key in scope.watch_keys(kind) {
+            match list(cluster, kind, watch_key.namespace, String::new()).await {
                 Ok(objects) => {
                     let ours = objects.iter().filter(|object| is_ours(scope, object));
                     patches.extend(ours.filter_map(|object| without(finalizer, kind, object)));
                 }
-                Err(fault) => faults.push(fault),
+                Err(api_error) => faults.push(api_error),
             }
         }
     }
     let found = patches.len();
-    faults.extend(write(cluster, patches).await.into_iter().filter(|fault| fault.class != Class::Conflict));
+    faults
+        .extend(write(cluster, patches).await.into_iter().filter(|api_error| api_error.class != ErrorClass::Conflict));
     faults.pop().map_or(Ok(found), Err)
 }
 
-async fn claim_services(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, Fault> {
+async fn claim_services(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> {
     let claims = services::claims(cluster, scope).await?;
     let found = claims.len();
     write(cluster, claims).await.pop().map_or(Ok(found), Err)
 }
 
 /// Returns what went wrong.
-async fn write(cluster: &dyn Cluster, patches: Vec<Call>) -> Vec<Fault> {
+async fn write(cluster: &dyn Cluster, patches: Vec<Call>) -> Vec<ApiError> {
     let writes = Vec::from_iter(patches.into_iter().map(|patch| cluster.call(patch)));
     let replies: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
     replies.into_iter().filter_map(Result::err).collect()
@@ -88,10 +89,10 @@ async fn list(
     kind: Kind,
     namespace: Option<String>,
     labels: String,
-) -> Result<Vec<Value>, Fault> {
+) -> Result<Vec<Value>, ApiError> {
     // To the API server, a limit of zero is none.
     match cluster.call(Call::List { kind, namespace, labels, limit: 0 }).await {
-        Err(fault) if fault == Fault::not_served(kind) => Ok(Vec::new()),
+        Err(api_error) if api_error == ApiError::not_served(kind) => Ok(Vec::new()),
         list => Ok(list?["items"].as_array_mut().map(std::mem::take).unwrap_or_default()),
     }
 }

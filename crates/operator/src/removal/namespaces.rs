@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::{list, remove_finalizers};
 use crate::{
-    cluster::{ApiServer, Call, Class, Fault, Name, Scope},
+    cluster::{ApiError, ApiServer, Call, ErrorClass, Name, Scope},
     context::Context,
 };
 
@@ -53,13 +53,13 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
     let listen = async {
         let mut has_warned = false;
         loop {
-            let fault = server.watch_namespace(name, heard).await.err();
-            let is_refused = fault.as_ref().is_some_and(|fault| fault.class == Class::Blocked);
-            if let Some(fault) = fault {
+            let api_error = server.watch_namespace(name, heard).await.err();
+            let is_refused = api_error.as_ref().is_some_and(|api_error| api_error.class == ErrorClass::Blocked);
+            if let Some(api_error) = api_error {
                 heard(false);
                 if is_refused && !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(
-                        "a deletion of namespace {name} may be held up, since it cannot be watched: {fault}"
+                        "a deletion of namespace {name} may be held up, since it cannot be watched: {api_error}"
                     );
                 }
             }
@@ -76,8 +76,8 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
             }
             let (removed, deleted) =
                 tokio::join!(remove_finalizers(server, &scope), delete_strays(server, context, name));
-            if let Err(fault) = removed.and(deleted) {
-                tracing::warn!("the deletion of namespace {name} may be held up, or leave routes behind: {fault}");
+            if let Err(api_error) = removed.and(deleted) {
+                tracing::warn!("the deletion of namespace {name} may be held up, or leave routes behind: {api_error}");
             }
         }
     };
@@ -85,7 +85,7 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
 }
 
 /// Deletes the routes of its Canaries that are outside the namespace, and so will not go with it.
-async fn delete_strays(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), Fault> {
+async fn delete_strays(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
     for (name, cached) in context.cache.find(Kind::CANARY, namespace, |_, _| true) {
         let Some(canary) = cached.view.compact().map(|it| it.parse()) else { continue };
         let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);

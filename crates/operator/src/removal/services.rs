@@ -8,14 +8,14 @@ use serin_api::{
 };
 
 use super::{is_ours, list};
-use crate::cluster::{Call, Cluster, Fault, Name, Scope};
+use crate::cluster::{ApiError, Call, Cluster, Name, Scope};
 
 /// The patches by which serin owns the selector of each Service that the webhook has held for a Canary in `scope`.
-pub(super) async fn claims(cluster: &dyn Cluster, scope: &Scope) -> Result<Vec<Call>, Fault> {
+pub(super) async fn claims(cluster: &dyn Cluster, scope: &Scope) -> Result<Vec<Call>, ApiError> {
     let mut patches = Vec::new();
-    for feed in scope.feeds(Kind::CANARY) {
-        let services = list(cluster, Kind::SERVICE, feed.namespace.clone(), format!("{HELD}=true")).await?;
-        let canaries = list(cluster, Kind::CANARY, feed.namespace, String::new()).await?;
+    for watch_key in scope.watch_keys(Kind::CANARY) {
+        let services = list(cluster, Kind::SERVICE, watch_key.namespace.clone(), format!("{HELD}=true")).await?;
+        let canaries = list(cluster, Kind::CANARY, watch_key.namespace, String::new()).await?;
         let holders = Vec::from_iter(canaries.iter().filter(|canary| is_ours(scope, canary)).filter_map(Name::of));
         let is_held = |service: &&Value| {
             let (name, holder) = (Name::of(service), service["metadata"]["annotations"][HELD_BY].as_str());

@@ -11,8 +11,8 @@ use serin_notify::{Chat, Home, Loss};
 
 use super::{Audience, Notice};
 use crate::{
-    api::Api,
-    cluster::{Name, Priority, Turn},
+    api_client::ApiClient,
+    cluster::{Name, Permit, Priority},
     context::Context,
     references::data_of,
 };
@@ -57,7 +57,7 @@ impl AlertProviders {
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, String> {
-        let api = Api { context: &self.context, turn: &Turn::patient(Priority::Event) };
+        let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Event) };
         let mut pauses = crate::backoff::bounded();
         loop {
             match (api.referred(&self.audience.payload.namespace, kind, name).await, pauses.next()) {

@@ -19,9 +19,9 @@ use serin_notify::{Event, EventHooks};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use crate::{
-    api::Api,
+    api_client::ApiClient,
     clock::Clock,
-    cluster::{Access, Call, Class, Name, Priority, Turn},
+    cluster::{Access, Call, ErrorClass, Name, Permit, Priority},
     context::Context,
 };
 
@@ -169,16 +169,16 @@ impl Outbox {
 /// Outlasts a restart of the API server, with the queue waiting behind it. The text is in the log either way.
 async fn send(context: &Context, event: &Queued, access: &mut Access) {
     let mut pauses = crate::backoff::bounded();
-    let api = Api { context, turn: &Turn::patient(Priority::Event) };
-    while let Err(fault) = api.call(event.call()).await {
-        if fault.is_namespace_terminating() {
+    let api = ApiClient { context, permit: &Permit::waiting(Priority::Event) };
+    while let Err(api_error) = api.call(event.call()).await {
+        if api_error.is_namespace_terminating() {
             return;
         }
-        match (access.weigh(fault.class, tokio::time::Instant::now()), pauses.next()) {
+        match (access.weigh(api_error.class, tokio::time::Instant::now()), pauses.next()) {
             // It arrived after all.
-            (Class::Conflict, _) => break,
-            (Class::Retriable, Some(pause)) => tokio::time::sleep(pause).await,
-            _ => return tracing::warn!("an Event was lost: {fault}"),
+            (ErrorClass::Conflict, _) => break,
+            (ErrorClass::Retriable, Some(pause)) => tokio::time::sleep(pause).await,
+            _ => return tracing::warn!("an Event was lost: {api_error}"),
         }
     }
     *access = Access::Granted;

@@ -13,7 +13,7 @@ use serin_notify::Loss;
 use serin_release::{GroupEnding, Milestone};
 
 use super::{Series, figures::Ledger, series::status_code};
-use crate::cluster::{Class, Fault, Name};
+use crate::cluster::{ApiError, ErrorClass, Name};
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -91,7 +91,7 @@ impl Metrics {
             gauges("flagger_info", "The operator's version and default provider.", &["version", "mesh_provider"])?;
         info.with_label_values(&[env!("CARGO_PKG_VERSION"), provider.as_str()]).set(1);
         let errors = counters("serin_errors_total", "Errors, by what is done about them.", &["class"])?;
-        Class::ALL.into_iter().for_each(|class| errors.with_label_values(&[class.label()]).reset());
+        ErrorClass::ALL.into_iter().for_each(|class| errors.with_label_values(&[class.label()]).reset());
         let lost_alerts = counters("serin_alerts_lost_total", "Alerts that did not reach a receiver.", &["reason"])?;
         Loss::ALL.into_iter().for_each(|loss| lost_alerts.with_label_values(&[loss.label()]).reset());
 
@@ -159,7 +159,7 @@ impl Metrics {
         self.pass_duration.observe(took.as_secs_f64());
     }
 
-    pub fn count_error(&self, class: Class) {
+    pub fn count_error(&self, class: ErrorClass) {
         self.errors.with_label_values(&[class.label()]).inc();
     }
 
@@ -167,11 +167,12 @@ impl Metrics {
         self.lost_alerts.with_label_values(&[loss.label()]).inc();
     }
 
-    pub fn count_call(&self, verb: &str, kind: Kind, fault: Option<&Fault>) {
-        let result = fault.map_or("ok", |fault| if fault.not_found { "not-found" } else { fault.class.label() });
+    pub fn count_call(&self, verb: &str, kind: Kind, api_error: Option<&ApiError>) {
+        let result =
+            api_error.map_or("ok", |api_error| if api_error.not_found { "not-found" } else { api_error.class.label() });
         self.calls.with_label_values(&[verb, kind.plural, result]).inc();
-        if let Some(fault) = fault.filter(|fault| !fault.not_found) {
-            self.count_error(fault.class);
+        if let Some(api_error) = api_error.filter(|api_error| !api_error.not_found) {
+            self.count_error(api_error.class);
         }
     }
 

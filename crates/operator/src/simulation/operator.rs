@@ -14,7 +14,7 @@ use crate::{
     clock::Clock,
     cluster::Scope,
     context::{Context, Queues, Setup},
-    dispatch,
+    work_queue,
 };
 
 pub(crate) async fn supervise(world: Shared) {
@@ -32,19 +32,19 @@ pub(crate) async fn supervise(world: Shared) {
 /// Dropping the result ends the process.
 fn start(world: &Shared) -> JoinSet<()> {
     let link = Link { world: world.clone(), life: world.lock().line.life };
-    let (context, Queues { wakes, outbox, mut feeds }) = Context::new(setup(link)).unwrap();
+    let (context, Queues { wakes, outbox, mut watch_keys }) = Context::new(setup(link)).unwrap();
     let (context, world, mut tasks) = (Arc::new(context), world.clone(), JoinSet::new());
-    tasks.spawn(dispatch::run(context.clone(), wakes, pending()));
+    tasks.spawn(work_queue::run(context.clone(), wakes, pending()));
     tasks.spawn(outbox.deliver(context.clone(), pending()));
     tasks.spawn(async move {
         let mut watches = JoinSet::new();
-        while let Some(feed) = feeds.recv().await {
+        while let Some(watch_key) = watch_keys.recv().await {
             // The model has no CRD of any policy.
-            if serin_workload::protections::PolicyKind::of(feed.kind).is_some_and(|it| it.is_optional) {
-                context.cache.list_ended(&feed);
+            if serin_workload::protections::PolicyKind::of(watch_key.kind).is_some_and(|it| it.is_optional) {
+                context.cache.list_ended(&watch_key);
                 continue;
             }
-            watches.spawn(watch(world.clone(), context.clone(), feed));
+            watches.spawn(watch(world.clone(), context.clone(), watch_key));
         }
     });
     tasks
@@ -90,8 +90,8 @@ fn setup(link: Link) -> Setup {
 async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
     use super::{scenario::Scenario, trace::Trace};
     use crate::{
-        api::Api,
-        cluster::{Call, Lease, Name, Priority, Turn},
+        api_client::ApiClient,
+        cluster::{Call, Lease, Name, Permit, Priority},
     };
 
     let world = Shared::new(Scenario::of(0).app, Default::default(), fastrand::Rng::with_seed(0), Trace::new(false));
@@ -100,7 +100,7 @@ async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
     for (lease, writes) in [(Some(Lease::new(&address.name, None, "a".into())), 0), (None, 1)] {
         let link = Link { world: world.clone(), life: world.lock().line.life };
         let (context, _queues) = Context::new(Setup { lease, ..setup(link) }).unwrap();
-        let api = Api { context: &context, turn: &Turn::patient(Priority::Underway) };
+        let api = ApiClient { context: &context, permit: &Permit::waiting(Priority::Underway) };
         assert_eq!(api.fetch(&address).await, Ok(None));
         assert_eq!(api.call(Call::Create(address.clone(), object.clone())).await.is_ok(), writes == 1);
         assert_eq!(world.lock().line.writes, writes);

@@ -115,11 +115,11 @@ impl Play {
 
     fn perform(&mut self, act: &Act, at_rest: bool) {
         let mut world = self.world.lock();
-        let stage = world.store.canary().map_or("no Canary", stage_name).to_owned();
+        let stage = world.storage.canary().map_or("no Canary", stage_name).to_owned();
         world.tally.count("acts", act);
         world.tally.count_named("acts by the stage that they met", &stage);
         world.note(|| format!("ACT {act:?}"));
-        let target = world.store.target();
+        let target = world.storage.target();
         self.awaits_promotion = match act {
             _ if world.app.company.is_some() => false,
             Act::SetImage(image) | Act::Apply(image) => {
@@ -151,8 +151,10 @@ impl Play {
                 let delay = match cue {
                     Cue::After(delay) => Some(delay),
                     Cue::Progress(writes, delay) if status_writes >= writes => Some(delay),
-                    Cue::Stage(name, delay) if world.store.canary().map(stage_name) == Some(name) => Some(delay),
-                    Cue::Passed(delay) if world.store.canary().is_some_and(|it| stored_state(it).pledge.is_some()) => {
+                    Cue::Stage(name, delay) if world.storage.canary().map(stage_name) == Some(name) => Some(delay),
+                    Cue::Passed(delay)
+                        if world.storage.canary().is_some_and(|it| stored_state(it).pledge.is_some()) =>
+                    {
                         Some(delay)
                     }
                     _ => None,

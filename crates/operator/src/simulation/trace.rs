@@ -5,7 +5,7 @@ use std::{fmt::Write, time::Duration};
 use serde_json::Value;
 use serin_api::{Kind, merge_patch};
 
-use super::model::store::Change;
+use super::model::storage::Change;
 
 pub(crate) struct Trace(Option<String>);
 

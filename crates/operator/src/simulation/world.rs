@@ -22,14 +22,14 @@ use super::{
         backends::Receivers,
         deployments::Fleets,
         objects::is_webs,
-        store::{Change, Store},
+        storage::{Change, Storage},
     },
     scenario::App,
     tally::Tally,
     trace::{self, Trace},
     write_log::WriteLog,
 };
-use crate::cluster::{Call, Fault};
+use crate::cluster::{ApiError, Call};
 
 const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
@@ -53,7 +53,7 @@ pub(crate) struct Shared(Arc<Mutex<World>>);
 pub(crate) struct World {
     pub app: App,
     pub rng: Rng,
-    pub store: Store,
+    pub storage: Storage,
     pub fleets: Fleets,
     pub receivers: Receivers,
     pub weather: Weather,
@@ -80,7 +80,7 @@ impl Shared {
             harms: Namespace::default(),
             app,
             rng,
-            store: Store::default(),
+            storage: Storage::default(),
             fleets: Fleets::default(),
             receivers: Receivers::default(),
             weather,
@@ -113,22 +113,22 @@ impl World {
         any_duration(&mut self.rng, longest)
     }
 
-    pub fn call(&mut self, by: Actor, call: Call) -> Result<Value, Fault> {
+    pub fn call(&mut self, by: Actor, call: Call) -> Result<Value, ApiError> {
         if matches!(by, Actor::Operator | Actor::Overtaken { .. }) {
             self.writes.add(self.began.elapsed(), &call);
         }
-        let (reply, change) = self.store.answer(call, self.now());
+        let (reply, change) = self.storage.answer(call, self.now());
         let Some(change) = change else { return reply };
         self.stirred_at = self.stirred_at.max(Instant::now());
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
-        self.line.note_change(by, &change, self.store.version());
+        self.line.note_change(by, &change, self.storage.version());
         let at = self.elapsed();
         let safe = if is_webs(&change.name) {
-            self.safety.check(by, &change, &self.store, at, &mut self.tally)
+            self.safety.check(by, &change, &self.storage, at, &mut self.tally)
         } else {
             Ok(())
         };
-        let as_one = self.unity.check(&self.app, &change, &self.store, &mut self.tally);
+        let as_one = self.unity.check(&self.app, &change, &self.storage, &mut self.tally);
         let harmless = harm::check(&mut self.harms, by, &change, at);
         if let Err(breach) = safe.and(as_one).and(harmless).and_then(|()| progress::check(&change, &mut self.tally)) {
             self.fail(breach);

@@ -9,7 +9,7 @@ use serin_workload::{
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Address, Call, Class, Fault},
+    cluster::{Address, ApiError, Call, ErrorClass},
     pass::attempts::Write,
 };
 
@@ -34,7 +34,7 @@ impl Job<'_> {
     }
 
     /// Lets go of Flagger's copies once the primary has no use for them. The last Canary to do so deletes one.
-    pub(super) async fn drop_inherited_copies(self) -> Result<(), Fault> {
+    pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
         let (Self { pass, scene, .. }, owner) = (self, &self.scene.owner);
         let is_settled = scene.workloads.stable.as_ref().is_some_and(|it| it.capacity.readiness == Readiness::Updated);
         let keys = scene.inheritance.iter().filter(|_| is_settled && pass.context.workloads.track_config);
@@ -62,23 +62,25 @@ impl Job<'_> {
     }
 
     /// Makes sure of the copy of `source` at `checksum`, which the source must still have if the copy is missing.
-    pub(super) async fn copy(self, source: &Source, checksum: &str) -> Result<(), Fault> {
+    pub(super) async fn copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
         let (context, address) = (self.pass.context, self.copy_address(source, checksum));
         let is_right = |object: &Value| Reading::of(object).checksum == checksum;
         if let Some(copy) = self.pass.api.fetch(&address).await? {
             return match self.scene.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
                 true => Ok(()),
-                false => Err(Fault::new(Class::Blocked, format!("{address} exists, and is not this Canary's copy"))),
+                false => {
+                    Err(ApiError::new(ErrorClass::Blocked, format!("{address} exists, and is not this Canary's copy")))
+                }
             };
         }
         let origin = self.pass.name.sibling(source.kind(), &source.name);
         let object = self.pass.api.fetch(&origin).await?;
-        let object = object.ok_or_else(|| Fault::new(Class::Blocked, format!("{origin} does not exist")))?;
+        let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
         if !is_right(&object) {
             // If the scene knew of the change already, the content that was analysed is gone for good.
             let was_current = self.scene.config.checksums.get(&source.key()).is_some_and(|seen| seen == checksum);
-            let class = if was_current { Class::Conflict } else { Class::Terminal };
-            return Err(Fault::new(class, format!("{address} is gone, and {origin} has changed")));
+            let class = if was_current { ErrorClass::Conflict } else { ErrorClass::Terminal };
+            return Err(ApiError::new(class, format!("{address} is gone, and {origin} has changed")));
         }
         let copy = source.copy(&object, &self.scene.owner, &self.scene.plan.binding.target, &context.workloads);
         self.pass.api.write(&address, Call::Create(address.clone(), without_nulls(&copy))).await.map(drop)

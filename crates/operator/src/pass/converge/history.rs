@@ -12,7 +12,7 @@ use serin_workload::{
 use super::{Job, Writer};
 use crate::{
     cache::Version,
-    cluster::{Address, Call, Class, Fault, or_null},
+    cluster::{Address, ApiError, Call, ErrorClass, or_null},
     pass::attempts::{Slot, Write},
 };
 
@@ -45,8 +45,8 @@ impl Writer<'_> {
         let call = async {
             match job.record(entry, known).await {
                 // A run that is over must end, even if its outcome cannot be written down.
-                Err(fault) if fault.class == Class::Terminal && entry.outcome.is_some() => {
-                    tracing::warn!("the outcome of revision {} is not in its history: {fault}", entry.revision);
+                Err(api_error) if api_error.class == ErrorClass::Terminal && entry.outcome.is_some() => {
+                    tracing::warn!("the outcome of revision {} is not in its history: {api_error}", entry.revision);
                     Ok(Value::Null)
                 }
                 result => result,
@@ -69,7 +69,11 @@ impl<'a> Job<'a> {
     }
 
     /// What was saved of `revision`. If someone deleted that, `target` will do so long as it has not moved on.
-    pub(super) async fn saved(self, revision: &Revision, target: Option<&Value>) -> Result<(Value, Checksums), Fault> {
+    pub(super) async fn saved(
+        self,
+        revision: &Revision,
+        target: Option<&Value>,
+    ) -> Result<(Value, Checksums), ApiError> {
         let (address, config) = (self.entry_address(revision), &self.scene.config.checksums);
         let template = target.map(|target| template_of(self.scene.plan.binding.kind, target));
         // A revision is the digest of what it holds, so a target with that digest is as good as the entry.
@@ -80,7 +84,9 @@ impl<'a> Job<'a> {
         match (history::template(&entry), template.filter(|_| self.is_latest(revision))) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
             (None, Some(template)) => Ok((template, config.clone())),
-            (None, None) => Err(Fault::new(Class::Terminal, format!("{address}, which held its template, is gone"))),
+            (None, None) => {
+                Err(ApiError::new(ErrorClass::Terminal, format!("{address}, which held its template, is gone")))
+            }
         }
     }
 
@@ -89,7 +95,7 @@ impl<'a> Job<'a> {
     }
 
     /// Returns the entry as it is stored, or null if there is none and it is too late to make one.
-    async fn record(self, entry: &Entry, known: Known) -> Result<Value, Fault> {
+    async fn record(self, entry: &Entry, known: Known) -> Result<Value, ApiError> {
         let outcome = entry.outcome.map(|outcome| match outcome {
             Outcome::Promoted => history::PROMOTED,
             Outcome::Failed => "Failed",
@@ -106,9 +112,9 @@ impl<'a> Job<'a> {
         };
         let stored = match likeliest {
             Some(Ok(stored)) => stored,
-            Some(Err(fault)) if fault.class == Class::Retriable => return Err(fault),
+            Some(Err(api_error)) if api_error.class == ErrorClass::Retriable => return Err(api_error),
             _ => match self.pass.api.call(Call::Get(self.entry_address(&entry.revision))).await {
-                Err(fault) if fault.not_found => self.save(&entry.revision, &heading, None).await?,
+                Err(api_error) if api_error.not_found => self.save(&entry.revision, &heading, None).await?,
                 reply => self.amend(&entry.revision, &Version::of(&reply?), &heading).await?,
             },
         };
@@ -129,11 +135,11 @@ impl<'a> Job<'a> {
     }
 
     /// Gives an entry that exists its new heading. The guard keeps a write that is held up from undoing a later one.
-    async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, Fault> {
+    async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
         self.pass.api.call(Call::guarded_patch(&self.entry_address(revision), version.as_str(), heading.clone())).await
     }
 
-    pub(super) async fn copy_all(self, config: &Checksums) -> Result<(), Fault> {
+    pub(super) async fn copy_all(self, config: &Checksums) -> Result<(), ApiError> {
         for (key, checksum) in config {
             if let Some(source) = Source::of_key(key) {
                 self.copy(&source, checksum).await?;
@@ -143,19 +149,19 @@ impl<'a> Job<'a> {
     }
 
     /// Saves the target's template, unless it is no longer that of `revision`.
-    async fn save(self, revision: &Revision, heading: &Value, target: Option<Value>) -> Result<Value, Fault> {
+    async fn save(self, revision: &Revision, heading: &Value, target: Option<Value>) -> Result<Value, ApiError> {
         let workloads = &self.scene.workloads;
         let Some(view) = workloads.candidate.as_ref().filter(|_| self.is_latest(revision)) else {
             return Ok(Value::Null);
         };
         let target = if target.is_some() { target } else { self.pass.api.fetch(&workloads.target.address).await? };
         let template = target.filter(|target| view.describes(target)).map(|target| template_of(view.kind, &target));
-        let template = template.ok_or_else(|| Fault::overtaken(&workloads.target.address))?;
+        let template = template.ok_or_else(|| ApiError::overtaken(&workloads.target.address))?;
         let entry = history::snapshot(without_nulls(heading), template, &self.scene.config.checksums);
         self.pass.api.call(Call::Create(self.entry_address(revision), entry)).await
     }
 
-    async fn prune(self, active: Option<&Revision>) -> Result<(), Fault> {
+    async fn prune(self, active: Option<&Revision>) -> Result<(), ApiError> {
         let context = self.pass.context;
         let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.pass.name.namespace.to_string()));
         let mut list = self

@@ -28,7 +28,7 @@ use super::{
     scene::{Scene, Seen},
 };
 use crate::{
-    cluster::{Call, Class, Fault},
+    cluster::{ApiError, Call, ErrorClass},
     report::Notice,
 };
 
@@ -68,7 +68,8 @@ pub(super) async fn world(pass: Pass<'_>, canary: &Canary, scene: &Scene, decisi
     if (trouble.cloned(), notes.attempts.denial()) != before {
         pass.context.waker.now(pass.name);
         // The other classes are announced with the condition or the failure that they cause.
-        if let Some(trouble) = trouble.filter(|it| it.class == Some(Class::Retriable) && Some(*it) != before.0.as_ref())
+        if let Some(trouble) =
+            trouble.filter(|it| it.class == Some(ErrorClass::Retriable) && Some(*it) != before.0.as_ref())
         {
             pass.publish(canary, Notice::warning(format!("Retrying: {}", trouble.message)));
         }
@@ -94,7 +95,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Runs `call` unless this write is backing off, and notes its fate. Returns the reply.
-    async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, Fault>>) -> Option<Value> {
+    async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, ApiError>>) -> Option<Value> {
         let pass = self.job.pass;
         self.wanted.push(write.slot.clone());
         if self.stale {
@@ -117,11 +118,11 @@ impl Writer<'_> {
                 pass.context.waker.now(pass.name);
                 Some(reply)
             }
-            Err(fault) => {
-                tracing::debug!("writing {}: {fault}", write.what);
-                self.stale = fault.class == Class::Conflict;
+            Err(api_error) => {
+                tracing::debug!("writing {}: {api_error}", write.what);
+                self.stale = api_error.class == ErrorClass::Conflict;
                 // The call itself may have taken longer than any backoff.
-                pass.wake_at(self.notes.attempts.failed(&write, &fault, pass.context.clock.now()));
+                pass.wake_at(self.notes.attempts.failed(&write, &api_error, pass.context.clock.now()));
                 None
             }
         }
@@ -149,11 +150,11 @@ impl Job<'_> {
     }
 
     /// Before an act that cannot be undone: is the Canary, and is traffic, still as the cache said?
-    async fn confirm_canary_and_routes(self) -> Result<(), Fault> {
+    async fn confirm_canary_and_routes(self) -> Result<(), ApiError> {
         self.confirm_canary_and(|_| true).await
     }
 
-    async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), Fault> {
+    async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
         if !self.canary.confirmed {
             let canary = Seen { address: self.pass.name.at(Kind::CANARY), cached: Some(self.canary.cached.clone()) };
             self.pass.confirmed(&canary).await?;
@@ -170,7 +171,7 @@ impl Job<'_> {
     }
 
     /// Before the candidate's pods are stopped, by us or by their autoscaler.
-    async fn confirm_stop(self) -> Result<(), Fault> {
+    async fn confirm_stop(self) -> Result<(), ApiError> {
         let pods = self.scene.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
         let shrinks = matches!(self.decision.world.size, SizeWish::Exactly(size) if size < pods);
         // To lift a hold in a hand-back replaces them.
@@ -191,7 +192,7 @@ impl Job<'_> {
     }
 
     /// Creates the object with `change`, or patches the version that was seen. A null change deletes it.
-    async fn apply(self, seen: &Seen, change: Value) -> Result<Value, Fault> {
+    async fn apply(self, seen: &Seen, change: Value) -> Result<Value, ApiError> {
         let call = match &seen.cached {
             Some(cached) if change.is_null() => {
                 self.pass.api.delete(seen.address.clone(), &seen.versioned_json()).await?;

@@ -10,12 +10,12 @@ use serin_workload::{
 use crate::{
     admission,
     cache::View,
-    cluster::{Call, Fault},
+    cluster::{ApiError, Call},
     pass::Pass,
 };
 
 /// Resumes the workloads that it paused or held, and gives autoscalers their bounds back.
-pub(in crate::pass) async fn release_orphans(pass: Pass<'_>) -> Result<(), Fault> {
+pub(in crate::pass) async fn release_orphans(pass: Pass<'_>) -> Result<(), ApiError> {
     let canary = &pass.name.name;
     let targets = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET, Kind::KNATIVE_SERVICE];
     for kind in targets.into_iter().chain([Kind::SERVICE, Kind::HPA, Kind::SCALED_OBJECT]) {

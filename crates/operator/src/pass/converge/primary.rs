@@ -15,7 +15,7 @@ use serin_workload::{
 use super::{Job, Writer};
 use crate::{
     cache::Version,
-    cluster::{Call, Fault},
+    cluster::{ApiError, Call},
     pass::{
         attempts::{Slot, Write},
         scene::Workloads,
@@ -139,7 +139,7 @@ impl Job<'_> {
         if self.scene.deleting || latest == primary.metadata { None } else { latest }
     }
 
-    async fn copy_metadata(self) -> Result<Value, Fault> {
+    async fn copy_metadata(self) -> Result<Value, ApiError> {
         let workloads = &self.scene.workloads;
         let target = self.pass.confirmed(&workloads.target).await?.unwrap_or_default();
         let live = self.pass.confirmed(&workloads.primary).await?.unwrap_or_default();
@@ -157,7 +157,7 @@ impl Job<'_> {
             && state.split() == Some(Split::Evacuated)
     }
 
-    async fn delete_primary(self) -> Result<Value, Fault> {
+    async fn delete_primary(self) -> Result<Value, ApiError> {
         let Workloads { target, primary, .. } = &self.scene.workloads;
         self.confirm_canary_and_routes().await?;
         self.pass.confirmed(target).await?;
@@ -177,13 +177,13 @@ impl Job<'_> {
         addresses.any(|address| self.pass.context.cache.version(&address).is_none())
     }
 
-    async fn name_primary_revision(self, revision: &Revision) -> Result<Value, Fault> {
+    async fn name_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
         self.confirm_canary_and(|_| false).await?;
         self.apply(&self.scene.workloads.target, json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}))
             .await
     }
 
-    pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, Fault> {
+    pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
         let (Self { pass, scene, .. }, workloads) = (self, &self.scene.workloads);
         // The update counts on the routes that keep traffic from the primary. The others can only send it less.
         let at_rest = scene.routing(Split::AT_REST);

@@ -14,7 +14,7 @@ use serin_workload::{
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Call, Class, Fault, or_null},
+    cluster::{ApiError, Call, ErrorClass, or_null},
     pass::attempts::Write,
     report::Notice,
 };
@@ -50,7 +50,7 @@ impl Writer<'_> {
 }
 
 impl Job<'_> {
-    async fn revert(self, revert: &Revert) -> Result<Value, Fault> {
+    async fn revert(self, revert: &Revert) -> Result<Value, ApiError> {
         let (binding, seen) = (&self.scene.plan.binding, &self.scene.workloads.target);
         // Knative keeps its own revisions, and its route names the promoted one.
         if binding.is_knative() {
@@ -84,9 +84,13 @@ impl Job<'_> {
     }
 
     /// From the history, or if that has been deleted from what the stable side runs.
-    async fn promoted_template(self, revision: &Revision, target: &Value) -> Result<Option<(Value, Checksums)>, Fault> {
+    async fn promoted_template(
+        self,
+        revision: &Revision,
+        target: &Value,
+    ) -> Result<Option<(Value, Checksums)>, ApiError> {
         match self.saved(revision, Some(target)).await {
-            Err(fault) if fault.class == Class::Terminal => {}
+            Err(api_error) if api_error.class == ErrorClass::Terminal => {}
             saved => return saved.map(Some),
         }
         let (binding, workloads) = (&self.scene.plan.binding, &self.scene.workloads);
@@ -109,7 +113,7 @@ impl Job<'_> {
     }
 
     /// Gives the target the copies of so much of `config` as it must not read from the source, and returns those.
-    async fn bequeath_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, Fault> {
+    async fn bequeath_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, ApiError> {
         let (api, binding) = (self.pass.api, &self.scene.plan.binding);
         let kind = binding.target_kind();
         let heir = json!({
@@ -143,12 +147,12 @@ impl Job<'_> {
     }
 
     /// Gives up the fields of the `target` that serin has written, or its owner's next server-side apply would conflict.
-    pub(super) async fn disown(self, target: &Value) -> Result<(), Fault> {
+    pub(super) async fn disown(self, target: &Value) -> Result<(), ApiError> {
         let Some(others) = without_operators_fields(target) else { return Ok(()) };
         let patch = json!({"metadata": {"managedFields": others}});
         match self.pass.api.patch(&self.scene.workloads.target.address, target, patch).await {
             // That is not worth a deletion that never ends.
-            Err(fault) if fault.class == Class::Terminal => Ok(()),
+            Err(api_error) if api_error.class == ErrorClass::Terminal => Ok(()),
             written => written.map(drop),
         }
     }

@@ -10,7 +10,7 @@ use serin_workload::{
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Call, Class, Fault},
+    cluster::{ApiError, Call, ErrorClass},
     pass::attempts::{Slot, Write},
 };
 
@@ -31,7 +31,7 @@ impl Writer<'_> {
 
 impl Job<'_> {
     /// Saves `revision` in the history, which is where a primary is made from. It gets its number when it ends.
-    async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), Fault> {
+    async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), ApiError> {
         let (Self { pass, scene, .. }, state) = (self, &self.decision.state);
         let history = History { owner: &scene.owner, target: &scene.plan.binding.target };
         let address = pass.name.sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
@@ -40,16 +40,16 @@ impl Job<'_> {
         let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
         match pass.api.call(Call::Create(address, history::snapshot(heading, template, &config))).await {
             // An entry is named after what it holds, so one that exists is right.
-            Err(fault) if fault.class != Class::Conflict => Err(fault),
+            Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
             _ => Ok(()),
         }
     }
 
     /// The promoted template and its config. If their entry was deleted, the target and the primary may still have them.
-    async fn promoted_parts(self) -> Result<(Value, Checksums), Fault> {
+    async fn promoted_parts(self) -> Result<(Value, Checksums), ApiError> {
         let workloads = &self.scene.workloads;
         let (Some(promoted), Some(primary)) = (&self.decision.state.promoted, &workloads.stable) else {
-            return Err(Fault::overtaken(&workloads.primary.address));
+            return Err(ApiError::overtaken(&workloads.primary.address));
         };
         let target = self.pass.confirmed(&workloads.target).await?;
         match target.map(|target| template_of(self.scene.plan.binding.kind, &target)) {

@@ -7,7 +7,7 @@ use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Call, Class, Fault},
+    cluster::{ApiError, Call, ErrorClass},
     pass::{attempts::Write, scene::Seen},
     report::Notice,
 };
@@ -99,7 +99,7 @@ impl Writer<'_> {
 impl Job<'_> {
     /// A ScaledObject that was made while the target rested has noted zero as its original size. After a hand-back, to
     /// delete it would stop the application.
-    async fn correct_original_size(self, seen: &Seen) -> Result<(), Fault> {
+    async fn correct_original_size(self, seen: &Seen) -> Result<(), ApiError> {
         let size = self.scene.workloads.stable.as_ref().map_or(0, |primary| primary.capacity.size).max(1);
         let Some(mut live) = self.pass.api.fetch(&seen.address).await? else { return Ok(()) };
         let Some(original) = live.pointer_mut("/status/originalReplicaCount").filter(|it| **it == 0) else {
@@ -108,8 +108,8 @@ impl Job<'_> {
         *original = size.into();
         match self.pass.api.write(&seen.address, Call::PutStatus(seen.address.clone(), live)).await {
             // The hand-back matters more.
-            Err(fault) if matches!(fault.class, Class::Blocked | Class::Terminal) => {
-                let warning = format!("Deleting {} will scale its target to zero: {fault}", seen.address);
+            Err(api_error) if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) => {
+                let warning = format!("Deleting {} will scale its target to zero: {api_error}", seen.address);
                 self.pass.publish(self.canary, Notice::warning(warning));
                 Ok(())
             }

@@ -10,7 +10,7 @@ use serin_workload::{
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Address, Call, Fault},
+    cluster::{Address, ApiError, Call},
     pass::{
         Pass,
         attempts::{Slot, Write},
@@ -68,7 +68,7 @@ impl Job<'_> {
     }
 
     /// The controller deletes the pods that it is given without a look at their disruption budget.
-    async fn ask_budget(self, set: &View, released: u32) -> Result<(), Fault> {
+    async fn ask_budget(self, set: &View, released: u32) -> Result<(), ApiError> {
         let gains = set.as_candidate().is_some_and(|candidate| released > candidate.capacity.size);
         let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()).filter(|_| gains) else {
             return Ok(());
@@ -82,7 +82,7 @@ impl Job<'_> {
         self.pass.api.call(Call::Evict { pod, uid: None }).await.map(drop)
     }
 
-    async fn replace_strays(self, set: &View) -> Result<Value, Fault> {
+    async fn replace_strays(self, set: &View) -> Result<Value, ApiError> {
         let (api, seen) = (self.pass.api, &self.scene.workloads.target);
         let labels = partition::pod_selector(&self.pass.confirmed(seen).await?.unwrap_or_default());
         let namespace = Some(self.pass.name.namespace.to_string());
@@ -98,14 +98,18 @@ impl Job<'_> {
                 let uid = pod["metadata"]["uid"].as_str().map(str::to_owned);
                 api.call(Call::Evict { pod: address(pod), uid }).await?;
             }
-            Replacement::LookAgain => return Err(Fault::overtaken(&seen.address)),
+            Replacement::LookAgain => return Err(ApiError::overtaken(&seen.address)),
         }
         Ok(Value::Null)
     }
 }
 
 /// Lets go of a StatefulSet that is no longer the target, while the record still names it.
-pub(in crate::pass) async fn release_former_set(pass: Pass<'_>, canary: &Canary, scene: &Scene) -> Result<(), Fault> {
+pub(in crate::pass) async fn release_former_set(
+    pass: Pass<'_>,
+    canary: &Canary,
+    scene: &Scene,
+) -> Result<(), ApiError> {
     let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
     let former =
         stored.filter(|binding| binding["kind"] == Kind::STATEFUL_SET.name).and_then(|it| it["target"].as_str());

@@ -7,7 +7,7 @@ use serin_workload::{View, target::recall};
 
 use super::{Job, Writer};
 use crate::{
-    cluster::{Class, Fault},
+    cluster::{ApiError, ErrorClass},
     pass::{
         attempts::{Contest, Slot, Write},
         scene::{Seen, Workloads},
@@ -102,7 +102,9 @@ impl Writer<'_> {
             }
             let plainer = seen.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
             match (job.apply(seen, change).await, plainer) {
-                (Err(fault), Some(plainer)) if fault.class == Class::Terminal => job.apply(seen, plainer).await,
+                (Err(api_error), Some(plainer)) if api_error.class == ErrorClass::Terminal => {
+                    job.apply(seen, plainer).await
+                }
                 (reply, _) => reply,
             }
         };
@@ -127,7 +129,7 @@ impl Writer<'_> {
 
 impl Job<'_> {
     /// A primary that is to get all traffic may have gained pods, or a large one could hold a rollback up for long.
-    async fn confirm_pods(self, side: Side) -> Result<(), Fault> {
+    async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
         let Workloads { target, primary, stable, .. } = &self.scene.workloads;
         let seen = if side == Side::Stable { primary } else { target };
         if self.recall(side, seen).await? {
@@ -141,19 +143,19 @@ impl Job<'_> {
         let is = live.map(|live| View::of(was.kind, &live, &self.pass.context.workloads));
         let is_no_worse =
             |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
-        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(Fault::overtaken(&seen.address)) }
+        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&seen.address)) }
     }
 
     /// Keeps a write that timed out from stopping pods that are about to get traffic again. The guard of this write
     /// confirms them too, and if it is refused the traffic still moves.
-    pub(super) async fn recall(self, side: Side, workload: &Seen) -> Result<bool, Fault> {
+    pub(super) async fn recall(self, side: Side, workload: &Seen) -> Result<bool, ApiError> {
         let is_at_risk = self.scene.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
         let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
         let Some(patch) = view.and_then(|view| recall(&view, self.canary.cached.version.as_str())) else {
             return Ok(false);
         };
         match self.apply(workload, patch).await {
-            Err(fault) if fault.class == Class::Conflict => Err(fault),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
             written => Ok(written.is_ok()),
         }
     }

@@ -5,8 +5,8 @@ use tracing::Instrument;
 
 use crate::{
     cluster::Name,
-    dispatch::Waker,
     pass::{Pass, canary::Canary},
+    work_queue::Waker,
 };
 
 pub(in crate::pass) struct Errand<Id, T>(Option<Box<Task<Id, T>>>);

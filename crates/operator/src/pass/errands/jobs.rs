@@ -9,9 +9,9 @@ use serin_workload::job::{self, Order};
 
 use super::errand::{Errand, Reply};
 use crate::{
-    api::Api,
+    api_client::ApiClient,
     cache::View,
-    cluster::{Address, Call, Class, Fault, Name, Priority, Turn},
+    cluster::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority},
     context::Context,
     pass::{Pass, attempts::retry_delay, canary::Canary, observe::Jobs, scene::Scene},
     report::{Audience, Notice, Record},
@@ -121,7 +121,7 @@ impl Worker {
     async fn work(self, chore: Chore, reply: Reply<JobState>) {
         let mut warned = false;
         for failures in 0..u32::MAX {
-            let api = Api { context: &self.context, turn: &Turn::patient(Priority::Underway) };
+            let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
             let (verb, outcome) = match (&chore, &self.order) {
                 (Chore::Create, Some(order)) => ("created", self.create(api, order).await.map(Some)),
                 (Chore::Create, None) => return,
@@ -131,9 +131,9 @@ impl Worker {
             match outcome {
                 Ok(Some(state)) => return reply.send(state),
                 Ok(None) => {}
-                Err(fault) => {
-                    let words = format!("{} cannot be {verb}: {fault}", self.address);
-                    if fault.class != Class::Conflict && !std::mem::replace(&mut warned, true) {
+                Err(api_error) => {
+                    let words = format!("{} cannot be {verb}: {api_error}", self.address);
+                    if api_error.class != ErrorClass::Conflict && !std::mem::replace(&mut warned, true) {
                         self.context.events.publish(&self.audience, Notice::warning(format!("Retrying: {words}")));
                     }
                     if chore == Chore::Create {
@@ -141,11 +141,11 @@ impl Worker {
                     }
                 }
             }
-            tokio::time::sleep(retry_delay(Class::Retriable, failures)).await;
+            tokio::time::sleep(retry_delay(ErrorClass::Retriable, failures)).await;
         }
     }
 
-    async fn create(&self, api: Api<'_>, order: &Order) -> Result<JobState, Fault> {
+    async fn create(&self, api: ApiClient<'_>, order: &Order) -> Result<JobState, ApiError> {
         let cron_job = api.fetch(&self.canary.sibling(Kind::CRON_JOB, &order.id.job.cron_job)).await?;
         if let Some(lack) = job::lack(&order.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name) {
             return Ok(JobState::Failed(lack));
@@ -154,21 +154,23 @@ impl Worker {
         let job = order.render(&cron_job.unwrap_or_default());
         match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
             Ok(_) => Ok(job::untouched()),
-            Err(fault) if fault.class == Class::Terminal || fault.message.contains("exceeded quota") => {
-                Ok(JobState::Failed(fault.message))
+            Err(api_error)
+                if api_error.class == ErrorClass::Terminal || api_error.message.contains("exceeded quota") =>
+            {
+                Ok(JobState::Failed(api_error.message))
             }
-            Err(fault) => Err(fault),
+            Err(api_error) => Err(api_error),
         }
     }
 
-    async fn inquire(&self, api: Api<'_>, uid: &str) -> Result<Option<JobState>, Fault> {
+    async fn inquire(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
         tokio::time::sleep(FIRST_INQUIRY).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
         let events = api.call(Call::ListEvents { namespace: self.canary.namespace.to_string(), fields }).await?;
         Ok(job::refusal(&events["items"]).map(|words| JobState::Failed(words.to_owned())))
     }
 
-    async fn delete(&self, api: Api<'_>, uid: &str) -> Result<(), Fault> {
+    async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {
         self.confirm(api, |progress| !matches!(progress, Some(JobProgress::Ordered | JobProgress::Started))).await?;
         match api.fetch(&self.address).await?.filter(|job| job["metadata"]["uid"] == uid) {
             Some(job) => api.delete(self.address.clone(), &job).await,
@@ -177,12 +179,12 @@ impl Worker {
     }
 
     /// Reads this Job's progress from the API server. A cache that lags could have it run a second time.
-    async fn confirm(&self, api: Api<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), Fault> {
+    async fn confirm(&self, api: ApiClient<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
         let address = self.canary.at(Kind::CANARY);
         let canary = api.fetch(&address).await?.filter(|it| it["metadata"]["uid"] == *self.audience.uid);
         let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
-        let jobs = record.ok_or_else(|| Fault::overtaken(&address))?.state.jobs;
+        let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;
         let entry = jobs.into_iter().find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
-        if holds(entry.map(|entry| entry.progress)) { Ok(()) } else { Err(Fault::overtaken(&address)) }
+        if holds(entry.map(|entry| entry.progress)) { Ok(()) } else { Err(ApiError::overtaken(&address)) }
     }
 }

@@ -22,8 +22,8 @@ use self::{
 pub(super) use self::{checks::vet, hooks::hook_kind};
 use super::{Pass, canary::Canary, notes::Notes, scene::Scene};
 use crate::{
-    api::Api,
-    cluster::{Call, Priority, Turn},
+    api_client::ApiClient,
+    cluster::{Call, Permit, Priority},
 };
 
 /// Enough pods to find one with a symptom.
@@ -104,10 +104,10 @@ pub(super) fn run(
         let (context, list) = (pass.context.clone(), pods_of(scene, id.side, PODS_LISTED));
         async move {
             let Some(list) = list else { return reply.send(None) };
-            let api = Api { context: &context, turn: &Turn::patient(Priority::Underway) };
+            let api = ApiClient { context: &context, permit: &Permit::waiting(Priority::Underway) };
             reply.send(match api.call(list).await {
                 Ok(pods) => pods["items"].as_array().and_then(|pods| serin_workload::pods::diagnose(pods)),
-                Err(fault) => Some(format!("its pods could not be listed: {fault}")),
+                Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
             });
         }
     });

@@ -7,7 +7,7 @@ use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
 use super::dissolve;
 use crate::{
     cache::Reader,
-    cluster::Fault,
+    cluster::ApiError,
     pass::{Pass, canary::Canary},
 };
 
@@ -50,7 +50,7 @@ fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
 }
 
 /// Lets it go with no hand-back. The user's own routes come first, or they would lead to sides that are gone.
-pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Option<&Plan>) -> Result<(), Fault> {
+pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Option<&Plan>) -> Result<(), ApiError> {
     if let Some((plan, record)) = plan.zip(canary.record().ok().flatten())
         && Router::of(plan.routing.choice).edits_in_place
     {
@@ -79,11 +79,11 @@ pub(in crate::pass) async fn abandon(pass: Pass<'_>, canary: &Canary, plan: Opti
     dissolve(pass, canary).await.map(drop)
 }
 
-async fn restore_routes(pass: Pass<'_>, app: App<'_>) -> Result<(), Fault> {
+async fn restore_routes(pass: Pass<'_>, app: App<'_>) -> Result<(), ApiError> {
     let mut found = Vec::new();
     for reference in app.references() {
         let live = match pass.api.fetch(&pass.name.sibling(reference.kind, &reference.name)).await {
-            Err(fault) if fault == Fault::not_served(reference.kind) => None,
+            Err(api_error) if api_error == ApiError::not_served(reference.kind) => None,
             live => live?,
         };
         found.push((reference, live.ok_or_else(|| "does not exist".to_owned())));

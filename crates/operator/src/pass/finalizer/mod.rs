@@ -12,7 +12,7 @@ pub(super) use self::blocked::{abandon, has_nothing_to_hand_back};
 use super::{Pass, canary::Canary};
 use crate::{
     cache::Version,
-    cluster::{Address, Call, Class, Fault, Name},
+    cluster::{Address, ApiError, Call, ErrorClass, Name},
     report::Notice,
 };
 
@@ -40,7 +40,7 @@ fn is_needed(pass: Pass, canary: &Canary) -> bool {
 }
 
 /// Says whether it was added, which wakes the Canary again.
-pub(super) async fn add_if_wanted(pass: Pass<'_>, canary: &Canary) -> Result<bool, Fault> {
+pub(super) async fn add_if_wanted(pass: Pass<'_>, canary: &Canary) -> Result<bool, ApiError> {
     let wanted = !canary.has_finalizer() && !canary.deleting && is_needed(pass, canary);
     if wanted {
         write(pass, canary, true).await?;
@@ -49,7 +49,7 @@ pub(super) async fn add_if_wanted(pass: Pass<'_>, canary: &Canary) -> Result<boo
 }
 
 /// When the user opts out, each object gets its owner reference back before the finalizer goes.
-pub(super) async fn drop_if_unwanted(pass: Pass<'_>, canary: &Canary) -> Result<(), Fault> {
+pub(super) async fn drop_if_unwanted(pass: Pass<'_>, canary: &Canary) -> Result<(), ApiError> {
     if !canary.has_finalizer() || canary.deleting || is_needed(pass, canary) {
         return Ok(());
     }
@@ -62,7 +62,7 @@ pub(super) async fn drop_if_unwanted(pass: Pass<'_>, canary: &Canary) -> Result<
 }
 
 /// Deletes what the garbage collector will not, and lets the Canary go.
-pub(super) async fn dissolve(pass: Pass<'_>, canary: &Canary) -> Result<Value, Fault> {
+pub(super) async fn dissolve(pass: Pass<'_>, canary: &Canary) -> Result<Value, ApiError> {
     for (address, object) in [labelled(pass, canary).await?, unclaimed_history(pass, canary).await?].concat() {
         pass.api.delete(address.clone(), &object).await?;
         // A new Canary of the same name must not inherit what the watch has yet to show as gone.
@@ -74,7 +74,7 @@ pub(super) async fn dissolve(pass: Pass<'_>, canary: &Canary) -> Result<Value, F
 }
 
 /// Ties `object` to `owner` in the way that the owner now wants.
-pub(super) async fn tie(pass: Pass<'_>, owner: &Owner, address: &Address, object: &Value) -> Result<Value, Fault> {
+pub(super) async fn tie(pass: Pass<'_>, owner: &Owner, address: &Address, object: &Value) -> Result<Value, ApiError> {
     let live = json!({"metadata": object["metadata"]});
     let mut tied = live.clone();
     owner.claim(&mut tied);
@@ -86,7 +86,7 @@ pub(super) async fn tie(pass: Pass<'_>, owner: &Owner, address: &Address, object
 
 /// The objects that are tied to this Canary by label, asked of the API server since not every kind is watched.
 /// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
-async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, Fault> {
+async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
     let mut routes: Vec<Kind> = Vec::new();
     for kind in providers(pass, canary).chain(Provider::ALL.iter().copied()).flat_map(Router::kinds_of) {
@@ -113,9 +113,9 @@ async fn labelled(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value
     let (in_use, mut found) = (kinds_in_use(canary), Vec::new());
     for kind in kinds {
         let objects = match list(pass, kind, canary.owner.selector()).await {
-            Err(fault) if fault == Fault::not_served(kind) => continue,
+            Err(api_error) if api_error == ApiError::not_served(kind) => continue,
             // A role need not cover the kinds that this Canary has no use for.
-            Err(fault) if fault.class == Class::Blocked && !in_use.contains(&kind) => continue,
+            Err(api_error) if api_error.class == ErrorClass::Blocked && !in_use.contains(&kind) => continue,
             objects => objects?,
         };
         // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
@@ -136,7 +136,7 @@ fn kinds_in_use(canary: &Canary) -> Vec<Kind> {
 }
 
 /// The entries that a restore from backup has left with no tie. The next Canary would take them for its own past.
-async fn unclaimed_history(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, Fault> {
+async fn unclaimed_history(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     let Ok(Some(record)) = canary.record() else { return Ok(Vec::new()) };
     let history = History { owner: &canary.owner, target: &record.binding.target };
     let mut entries = list(pass, Kind::CONTROLLER_REVISION, history.selector()).await?;
@@ -144,14 +144,14 @@ async fn unclaimed_history(pass: Pass<'_>, canary: &Canary) -> Result<Vec<(Addre
     Ok(entries)
 }
 
-async fn list(pass: Pass<'_>, kind: Kind, labels: String) -> Result<Vec<(Address, Value)>, Fault> {
+async fn list(pass: Pass<'_>, kind: Kind, labels: String) -> Result<Vec<(Address, Value)>, ApiError> {
     let namespace = Some(pass.name.namespace.to_string());
     let list = pass.api.call(Call::List { kind, namespace, labels, limit: MOST_LISTED }).await?;
     Ok(items(&list["items"]).filter_map(|item| Some((Name::of(item)?.at(kind), item.clone()))).collect())
 }
 
 /// Patches the list of finalizers and nothing else.
-async fn write(pass: Pass<'_>, canary: &Canary, present: bool) -> Result<(), Fault> {
+async fn write(pass: Pass<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
     let others = canary.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
     let address = pass.name.at(Kind::CANARY);

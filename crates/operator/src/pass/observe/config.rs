@@ -171,11 +171,11 @@ impl Readings {
                 self.known.extend(known.clone().map(|known| (used.source.clone(), known)));
                 Ok(known.map(|(_, reading)| reading))
             }
-            Err(fault) => {
+            Err(api_error) => {
                 let retry = pass.context.clock.now().checked_add(RETRY).unwrap_or(pass.now);
-                self.failure = Some((fault.message.clone(), retry));
+                self.failure = Some((api_error.message.clone(), retry));
                 pass.wake_at(retry);
-                Err(fault.message)
+                Err(api_error.message)
             }
         }
     }

@@ -2,18 +2,20 @@
 
 use serin_release::{Attempt, Call, Cue, Membership};
 
-use crate::{cache::Card, cluster::Name, pass::scene::Scene};
+use crate::{cache::CanarySummary, cluster::Name, pass::scene::Scene};
 
 /// It is the one that its run is pledged to, or else the oldest that has seated it, or else the oldest that picks it.
-pub(super) fn of(canary: &Name, card: &Card, scene: &Scene) -> Option<Membership> {
+pub(super) fn of(canary: &Name, canary_summary: &CanarySummary, scene: &Scene) -> Option<Membership> {
     let all = || scene.rollouts.iter().filter_map(|(name, cached)| Some((&name.name, cached.view.rollout()?)));
     let pledge = scene.state.pledge.as_ref();
     let (name, rollout) = all()
         .find(|(name, _)| pledge.is_some_and(|pledge| pledge.rollout == **name))
-        .or_else(|| all().find(|(_, rollout)| rollout.has_seated(card)))
-        .or_else(|| all().find(|(_, rollout)| !rollout.deleting && rollout.wave_of(canary, card).is_some()))?;
+        .or_else(|| all().find(|(_, rollout)| rollout.has_seated(canary_summary)))
+        .or_else(|| {
+            all().find(|(_, rollout)| !rollout.deleting && rollout.wave_of(canary, canary_summary).is_some())
+        })?;
     let call = match &rollout.group {
-        Ok(group) => group.call(name, &card.uid),
+        Ok(group) => group.call(name, &canary_summary.uid),
         // A record that cannot be read may hold a commit.
         Err(_) => pledge
             .and(scene.state.run())

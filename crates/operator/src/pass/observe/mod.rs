@@ -159,7 +159,11 @@ pub(super) fn observation(pass: Pass, canary: &Canary, scene: &Scene, notes: &No
     Observation {
         now: pass.now,
         limits: pass.context.cache.limits(&pass.name.namespace),
-        membership: canary.cached.view.card().and_then(|card| membership::of(pass.name, card, scene)),
+        membership: canary
+            .cached
+            .view
+            .canary_summary()
+            .and_then(|canary_summary| membership::of(pass.name, canary_summary, scene)),
         rules: scene.plan.rules.clone(),
         generation: canary.generation,
         deleting: canary.deleting,

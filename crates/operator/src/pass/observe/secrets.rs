@@ -106,8 +106,8 @@ async fn read(pass: Pass<'_>, scene: &Scene, promoted: &Revision) -> Lookup {
             let parts = |template| Parts { template: Revision::of(template), config: history::config(&entry) };
             Lookup::Done(promoted.clone(), history::template(&entry).map(parts))
         }
-        Err(fault) => {
-            tracing::debug!("reading revision {promoted}: {fault}");
+        Err(api_error) => {
+            tracing::debug!("reading revision {promoted}: {api_error}");
             Lookup::FailedUntil(pass.context.clock.now().checked_add(RETRY).unwrap_or(pass.now))
         }
     }

@@ -6,7 +6,7 @@ use serin_api::{Kind, Split};
 use super::{Halt, services, siblings};
 use crate::{
     cache::{Reader, Unknown},
-    cluster::{Address, Fault, Name},
+    cluster::{Address, ApiError, Name},
     pass::{
         Pass,
         scene::{Scene, Seen},
@@ -89,7 +89,7 @@ fn name_from(canary: &Name, object: &Name) -> String {
 fn one(scene: &Scene, address: Address, reader: &mut Reader) -> Result<Seen, Unknown> {
     match Seen::read(reader, address.clone()) {
         // A router that has been uninstalled has no routes to hand back.
-        Err(Unknown::Blocked(why)) if scene.deleting && why.ends_with(&Fault::not_served(address.kind).message) => {
+        Err(Unknown::Blocked(why)) if scene.deleting && why.ends_with(&ApiError::not_served(address.kind).message) => {
             Ok(Seen { address, cached: None })
         }
         seen => seen,

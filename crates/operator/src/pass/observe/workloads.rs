@@ -106,11 +106,14 @@ fn maker(workload: &serin_workload::View) -> Option<String> {
 }
 
 pub(super) fn yield_to_older_canary(pass: Pass, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
-    let Some(ours) = canary.cached.view.card() else { return Ok(()) };
-    let same_target = |_: &Name, view: &View| view.card().is_some_and(|card| card.target == ours.target);
+    let Some(ours) = canary.cached.view.canary_summary() else { return Ok(()) };
+    let same_target = |_: &Name, view: &View| {
+        view.canary_summary().is_some_and(|canary_summary| canary_summary.target == ours.target)
+    };
     for (rival, _) in pass.context.cache.find(Kind::CANARY, &pass.name.namespace, same_target) {
-        if let Some(card) = reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.card())
-            && (&card.created, &rival) < (&ours.created, pass.name)
+        if let Some(canary_summary) =
+            reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
+            && (&canary_summary.created, &rival) < (&ours.created, pass.name)
         {
             return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());
         }

@@ -6,7 +6,7 @@ use serin_api::{Binding, CHECKPOINT, Kind};
 use serin_release::Checkpoint;
 
 use crate::{
-    cluster::{Call, Fault},
+    cluster::{ApiError, Call},
     pass::{Pass, canary::Canary, scene::Scene},
 };
 
@@ -42,7 +42,7 @@ pub(super) fn lacks_users_service(canary: &Canary, scene: &Scene) -> bool {
 }
 
 /// Brings it up to date with the scene's state, which takes one write for each promotion or failure.
-pub(in crate::pass) async fn keep(pass: Pass<'_>, canary: &Canary, scene: &Scene) -> Result<(), Fault> {
+pub(in crate::pass) async fn keep(pass: Pass<'_>, canary: &Canary, scene: &Scene) -> Result<(), ApiError> {
     let (binding, kept) = (&scene.plan.binding, stored(canary, &scene.plan.binding));
     let has_users_service = match &scene.services.main {
         Some(main) => !scene.owner.owns(main),

@@ -10,12 +10,12 @@ use serin_workload::{
 };
 
 use crate::{
-    cluster::{Address, Fault, Name},
+    cluster::{Address, ApiError, Name},
     pass::{Pass, scene::Scene},
 };
 
 /// Claims what has no owner and shows by its content that serin made it for this target. A name is never enough.
-pub(super) async fn renew(pass: Pass<'_>, scene: &Scene, entries: &[&Value]) -> Result<(), Fault> {
+pub(super) async fn renew(pass: Pass<'_>, scene: &Scene, entries: &[&Value]) -> Result<(), ApiError> {
     let (binding, workloads) = (&scene.plan.binding, &scene.workloads);
     let has_copy = binding.division != Division::Ordinals && !binding.is_knative();
     let primary = workloads.stable.as_ref().filter(|it| has_copy && it.claim.is_none() && it.revision.is_some());
@@ -66,14 +66,14 @@ async fn claim_if(
     scene: &Scene,
     address: &Address,
     is_ours: impl Fn(&Value) -> bool,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     match pass.api.fetch(address).await? {
         Some(live) if is_ours(&live) => claim(pass, scene, address, &live).await,
         _ => Ok(()),
     }
 }
 
-async fn claim(pass: Pass<'_>, scene: &Scene, address: &Address, object: &Value) -> Result<(), Fault> {
+async fn claim(pass: Pass<'_>, scene: &Scene, address: &Address, object: &Value) -> Result<(), ApiError> {
     if !is_unowned(object) || pass.context.routers.strands(address.kind) {
         return Ok(());
     }

@@ -16,7 +16,7 @@ use serin_workload::history::{self, History};
 
 use super::{Pass, canary::Canary, scene::Scene, set_aside};
 use crate::{
-    cluster::{Call, Fault},
+    cluster::{ApiError, Call},
     report::{Blocker, Notice},
 };
 
@@ -41,7 +41,7 @@ pub(super) fn is_due(state: &State, seen: &Observation) -> bool {
     is_new && seen.candidate.template.is_some() && (seen.candidate.lacks.is_none() || seen.deleting)
 }
 
-pub(super) async fn run(pass: Pass<'_>, canary: &Canary, scene: &Scene, seen: &Observation) -> Result<Start, Fault> {
+pub(super) async fn run(pass: Pass<'_>, canary: &Canary, scene: &Scene, seen: &Observation) -> Result<Start, ApiError> {
     let binding = &scene.plan.binding;
     let checkpoint = checkpoint::read(canary, binding);
     // Knative keeps its own history, and a takeover has only just begun ours.
@@ -100,7 +100,7 @@ pub(super) async fn run(pass: Pass<'_>, canary: &Canary, scene: &Scene, seen: &O
 }
 
 /// Returns what is waited for, until a StatefulSet's controller is right about what was promoted.
-async fn recover_set(pass: Pass<'_>, canary: &Canary, scene: &Scene, past: &Past) -> Result<Option<String>, Fault> {
+async fn recover_set(pass: Pass<'_>, canary: &Canary, scene: &Scene, past: &Past) -> Result<Option<String>, ApiError> {
     let seen = &scene.workloads.target;
     // It need not be held: one that arrived before its Canary was let go as an orphan.
     let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
@@ -128,7 +128,7 @@ fn entry(history: &History, stored: &Value) -> Option<Entry> {
 }
 
 /// The time since the last of the two workloads and the `entries` was created.
-async fn quiet_for(pass: Pass<'_>, scene: &Scene, entries: &[&Value]) -> Result<Duration, Fault> {
+async fn quiet_for(pass: Pass<'_>, scene: &Scene, entries: &[&Value]) -> Result<Duration, ApiError> {
     let (target, primary) = (&scene.workloads.target, &scene.workloads.primary);
     let workloads = [pass.confirmed(target).await?, pass.confirmed(primary).await?];
     // Then its manifest asks for no pods, which is no sign of a restore.

@@ -10,13 +10,13 @@ use serin_release::{Group, GroupDecision, Milestone, decide_group};
 use self::survey::{Survey, survey};
 use super::{Notes, Pass, Presence};
 use crate::{
-    cache::{Applicant, Cached, Lag, RELEASE_FINALIZER, Rollout, Version},
-    cluster::{Call, Class, Fault},
-    dispatch::Subject,
+    cache::{Applicant, Cached, RELEASE_FINALIZER, Rollout, StatusLag, Version},
+    cluster::{ApiError, Call, ErrorClass},
     report::{Blocker, GroupReport, Notice, milestone},
+    work_queue::QueueKey,
 };
 
-pub(super) async fn run(pass: Pass<'_>, notes: &mut Notes) -> Result<Presence, Fault> {
+pub(super) async fn run(pass: Pass<'_>, notes: &mut Notes) -> Result<Presence, ApiError> {
     let Ok(all) = pass.context.cache.rollouts(&pass.name.namespace) else { return Ok(Presence::Unsynced) };
     let cached = all.iter().find(|(name, _)| name == pass.name).map(|(_, cached)| cached);
     let Some((cached, rollout)) = cached.and_then(|it| Some((it, it.view.rollout().filter(|it| it.is_ours)?))) else {
@@ -27,12 +27,12 @@ pub(super) async fn run(pass: Pass<'_>, notes: &mut Notes) -> Result<Presence, F
     }
     let survey = survey(pass, rollout, &all);
     // A wait that only a restart has caused is not worth a write.
-    if survey.canaries.iter().any(|(name, _)| pass.context.cache.lag(name) == Some(Lag::Unvisited)) {
+    if survey.canaries.iter().any(|(name, _)| pass.context.cache.lag(name) == Some(StatusLag::Unvisited)) {
         return Ok(Presence::Unsynced);
     }
     let outcome = advance(pass, cached, rollout, survey, notes).await;
-    if let Some(fault) = notes.complaint(&outcome) {
-        publish(pass, rollout, Notice::warning(format!("The Rollout cannot be written: {fault}")));
+    if let Some(api_error) = notes.complaint(&outcome) {
+        publish(pass, rollout, Notice::warning(format!("The Rollout cannot be written: {api_error}")));
     }
     outcome.map(|()| Presence::Present)
 }
@@ -43,7 +43,7 @@ async fn advance(
     rollout: &Rollout,
     mut survey: Survey,
     notes: &mut Notes,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let decision = rollout.group.as_ref().ok().map(|group| decide(pass, group, &mut survey));
     let is_guarded = rollout.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
     let needs_guard = decision.as_ref().map_or(is_guarded, |it| it.group.is_under_way());
@@ -67,7 +67,7 @@ async fn advance(
         version = pass.put_status(Kind::ROLLOUT, &version, status).await?.version;
     }
     if let Some(blocker) = report.blocker.filter(|it| Some(&it.message) != Blocker::of(&old.conditions).as_ref()) {
-        pass.context.metrics.count_error(Class::Blocked);
+        pass.context.metrics.count_error(ErrorClass::Blocked);
         publish(pass, rollout, Notice::warning(&blocker.message));
     }
     let series = notes.rollout.get_or_insert_with(|| Box::new(pass.context.metrics.rollout(pass.name)));
@@ -77,7 +77,7 @@ async fn advance(
         publish(pass, rollout, milestone(reached));
     }
     if let Some(wake) = decision.and_then(|decision| decision.wake) {
-        pass.context.waker.wake(Subject::Rollout(pass.name.clone()), pass.time_until(wake));
+        pass.context.waker.wake(QueueKey::Rollout(pass.name.clone()), pass.time_until(wake));
     }
     if is_guarded && !needs_guard {
         guard(pass, rollout, &version, false).await?;
@@ -97,19 +97,19 @@ fn decide(pass: Pass, group: &Group, survey: &mut Survey) -> GroupDecision {
 }
 
 /// A commit would overrule a member that has objected since, so none is made on a view that may be old.
-async fn confirm_members(pass: Pass<'_>, group: &Group, survey: &Survey) -> Result<(), Fault> {
+async fn confirm_members(pass: Pass<'_>, group: &Group, survey: &Survey) -> Result<(), ApiError> {
     for (name, cached) in survey.canaries.iter().filter(|(name, _)| group.seated().any(|it| it == name.name)) {
         let address = name.at(Kind::CANARY);
         let live = pass.api.fetch(&address).await?.map(|live| pass.context.cache.cached(Kind::CANARY, &live));
-        if live.as_ref().and_then(|live| live.view.card()) != cached.view.card() {
-            return Err(Fault::overtaken(&address));
+        if live.as_ref().and_then(|live| live.view.canary_summary()) != cached.view.canary_summary() {
+            return Err(ApiError::overtaken(&address));
         }
     }
     Ok(())
 }
 
 /// Adds or removes the finalizer. Without it, a deletion could take the commit away before every member had read it.
-async fn guard(pass: Pass<'_>, rollout: &Rollout, version: &Version, is_wanted: bool) -> Result<Version, Fault> {
+async fn guard(pass: Pass<'_>, rollout: &Rollout, version: &Version, is_wanted: bool) -> Result<Version, ApiError> {
     let others = rollout.finalizers.iter().map(String::as_str).filter(|it| *it != RELEASE_FINALIZER);
     let patch =
         json!({"metadata": {"finalizers": Vec::from_iter(others.chain(is_wanted.then_some(RELEASE_FINALIZER)))}});

@@ -4,7 +4,7 @@ use serin_api::{Kind, RolloutPlan};
 use serin_release::{GroupObservation, Member};
 
 use crate::{
-    cache::{Cached, Card, Rollout},
+    cache::{Cached, CanarySummary, Rollout},
     cluster::Name,
     pass::Pass,
     report::Blocker,
@@ -20,24 +20,25 @@ pub(super) struct Survey {
 /// `all` are the Rollouts in its namespace, oldest first.
 pub(super) fn survey(pass: Pass, rollout: &Rollout, all: &[(Name, Cached)]) -> Survey {
     let (cache, namespace) = (&pass.context.cache, &pass.name.namespace);
-    let canaries =
-        cache.find(Kind::CANARY, namespace, |name, view| view.card().is_some_and(|it| rollout.concerns(name, it)));
-    let cards = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.card()?)));
-    let members = Vec::from_iter(cards().map(|(name, card)| Member {
+    let canaries = cache
+        .find(Kind::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| rollout.concerns(name, it)));
+    let summaries = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)));
+    let members = Vec::from_iter(summaries().map(|(name, canary_summary)| Member {
         name: name.name.to_string(),
-        uid: card.uid.to_string(),
-        wave: rollout.wave_of(name, card),
-        standing: card.standing.clone(),
-        is_suspended: card.is_suspended,
-        is_blocked: card.is_blocked,
-        is_unreadable: card.is_unreadable,
+        uid: canary_summary.uid.to_string(),
+        wave: rollout.wave_of(name, canary_summary),
+        standing: canary_summary.standing.clone(),
+        is_suspended: canary_summary.is_suspended,
+        is_blocked: canary_summary.is_blocked,
+        is_unreadable: canary_summary.is_unreadable,
         is_behind: cache.lag(name).is_some(),
-        deleting: card.deleting,
+        deleting: canary_summary.deleting,
     }));
     let plan = rollout.group.as_ref().map_err(Clone::clone).and_then(|_| {
         let plan =
             RolloutPlan::new(&rollout.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
-        let taken = || cards().find_map(|(name, card)| rival(pass.name, rollout, all, name, card));
+        let taken =
+            || summaries().find_map(|(name, canary_summary)| rival(pass.name, rollout, all, name, canary_summary));
         missing(rollout, &members).or_else(taken).map_or(Ok(plan), Err)
     });
     let seen = GroupObservation {
@@ -58,17 +59,27 @@ fn missing(rollout: &Rollout, members: &[Member]) -> Option<Blocker> {
 }
 
 /// A Canary belongs to the Rollout whose release it is in, and otherwise to the oldest that picks it.
-fn rival(own: &Name, ours: &Rollout, all: &[(Name, Cached)], canary: &Name, card: &Card) -> Option<Blocker> {
+fn rival(
+    own: &Name,
+    ours: &Rollout,
+    all: &[(Name, Cached)],
+    canary: &Name,
+    canary_summary: &CanarySummary,
+) -> Option<Blocker> {
     let place = all.iter().position(|(name, _)| name == own)?;
     // Or each of two could be blocked by the other, with one in the middle of a release.
     let is_under_way = ours.group.as_ref().is_ok_and(|group| group.is_under_way());
     let others = all.iter().enumerate().filter(|(at, _)| *at != place);
     let mut others = others.filter_map(|(at, (name, cached))| Some((at < place, name, cached.view.rollout()?)));
-    let (_, name, _) = others.find(|(is_older, _, other)| match (ours.has_seated(card), other.has_seated(card)) {
-        (true, true) => *is_older,
-        (true, false) => false,
-        (false, true) => true,
-        (false, false) => *is_older && !is_under_way && !other.deleting && other.wave_of(canary, card).is_some(),
+    let (_, name, _) = others.find(|(is_older, _, other)| {
+        match (ours.has_seated(canary_summary), other.has_seated(canary_summary)) {
+            (true, true) => *is_older,
+            (true, false) => false,
+            (false, true) => true,
+            (false, false) => {
+                *is_older && !is_under_way && !other.deleting && other.wave_of(canary, canary_summary).is_some()
+            }
+        }
     })?;
     Some(Blocker::new(Blocker::CONFLICT, format!("Canary {} belongs to Rollout {}", canary.name, name.name)))
 }

@@ -19,7 +19,7 @@ use serin_workload::history::{self, History};
 use self::survey::{Snapshot, Survey};
 use super::{Pass, canary::Canary, notes::Notes, observe, record, scene::Scene};
 use crate::{
-    cluster::{Address, Call, Class, Fault},
+    cluster::{Address, ApiError, Call, ErrorClass},
     report::{Alias, Blocker, Inheritance, Notice, Report},
 };
 
@@ -31,11 +31,13 @@ pub(super) fn is_due(canary: &Canary, scene: &Scene) -> bool {
     scene.workloads.stable.as_ref().is_some_and(|primary| canary.flaggers_hash().is_some() || is_unmarked(primary))
 }
 
-pub(super) async fn run(pass: Pass<'_>, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+pub(super) async fn run(pass: Pass<'_>, canary: &mut Canary, scene: Scene, notes: &mut Notes) -> Result<(), ApiError> {
     record::await_crd(pass, notes)?;
     match take_over(pass, canary, scene, notes).await {
-        Err(fault) if matches!(fault.class, Class::Blocked | Class::Terminal) && notes.pruned_at.is_none() => {
-            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {fault}"));
+        Err(api_error)
+            if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) && notes.pruned_at.is_none() =>
+        {
+            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {api_error}"));
             pass.context.waker.after(pass.name, RETRY);
             record::status(pass, canary, &Report { blocker: Some(blocker), ..Report::default() }, notes).await
         }
@@ -43,7 +45,7 @@ pub(super) async fn run(pass: Pass<'_>, canary: &mut Canary, scene: Scene, notes
     }
 }
 
-async fn take_over(pass: Pass<'_>, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), Fault> {
+async fn take_over(pass: Pass<'_>, canary: &mut Canary, mut scene: Scene, notes: &mut Notes) -> Result<(), ApiError> {
     let status = canary.status.clone();
     let (phase, hash) = (status.phase.unwrap_or(Phase::Initializing), canary.flaggers_hash());
     let count = |number: i64| u32::try_from(number).unwrap_or(0);
@@ -98,7 +100,13 @@ async fn take_over(pass: Pass<'_>, canary: &mut Canary, mut scene: Scene, notes:
 }
 
 /// Puts a revision in the history, with copies of its config, so that a primary can be made of it.
-async fn save(pass: Pass<'_>, scene: &Scene, snapshot: Snapshot, run: u32, outcome: Option<&str>) -> Result<(), Fault> {
+async fn save(
+    pass: Pass<'_>,
+    scene: &Scene,
+    snapshot: Snapshot,
+    run: u32,
+    outcome: Option<&str>,
+) -> Result<(), ApiError> {
     let (owner, target) = (&scene.owner, &*scene.plan.binding.target);
     let (history, revision) = (History { owner, target }, snapshot.revision());
     let heading = without_nulls(&history.heading(&revision, run, outcome));
@@ -113,15 +121,15 @@ async fn save(pass: Pass<'_>, scene: &Scene, snapshot: Snapshot, run: u32, outco
 }
 
 /// Each is named after its content, so one that exists is right.
-async fn create(pass: Pass<'_>, address: Address, object: Value) -> Result<(), Fault> {
+async fn create(pass: Pass<'_>, address: Address, object: Value) -> Result<(), ApiError> {
     match pass.api.write(&address, Call::Create(address.clone(), object)).await {
-        Err(fault) if fault.class != Class::Conflict => Err(fault),
+        Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
         _ => Ok(()),
     }
 }
 
 /// Notes what Flagger would have given back of the objects that it adopted, and claims those that it could not own.
-async fn mark_traffic(pass: Pass<'_>, scene: &Scene) -> Result<(), Fault> {
+async fn mark_traffic(pass: Pass<'_>, scene: &Scene) -> Result<(), ApiError> {
     for object in scene.fixtures(None).into_iter().chain(scene.routing(Split::AT_REST)) {
         let Some(seen) = scene.seen(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else { continue };
         let Some(live) = pass.api.fetch(&seen.address).await? else { continue };

@@ -16,7 +16,7 @@ use serin_workload::{
 };
 
 use crate::{
-    cluster::Fault,
+    cluster::ApiError,
     pass::{Pass, scene::Scene},
 };
 
@@ -52,7 +52,7 @@ pub(super) async fn run(
     scene: &Scene,
     status: &CanaryStatus,
     has_promoted: bool,
-) -> Result<Survey, Fault> {
+) -> Result<Survey, ApiError> {
     let (binding, workloads) = (&scene.plan.binding, &scene.workloads);
     let target = pass.confirmed(&workloads.target).await?;
     let tracked = status.tracked_configs.clone().unwrap_or_default();
@@ -113,6 +113,6 @@ fn is_in_run(status: &CanaryStatus) -> bool {
     matches!(status.phase, Some(Phase::Progressing | Phase::WaitingPromotion))
 }
 
-async fn read(pass: Pass<'_>, source: &Source) -> Result<Option<Value>, Fault> {
+async fn read(pass: Pass<'_>, source: &Source) -> Result<Option<Value>, ApiError> {
     pass.api.fetch(&pass.name.sibling(source.kind(), &source.name)).await
 }

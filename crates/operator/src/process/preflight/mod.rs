@@ -12,7 +12,7 @@ use serin_api::{
 use super::flags::Flags;
 use crate::{
     cache::ALWAYS_WATCHED,
-    cluster::{ApiServer, Call, Class, Cluster, Fault, Feed, Priority, Throttle, Turn},
+    cluster::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Priority, RateLimiter, WatchKey},
 };
 
 /// The API server publishes a schema about a second after it has taken it.
@@ -26,34 +26,39 @@ pub(super) enum Error {
     OutdatedCrd(Gaps),
     #[error("serin cannot work: {0}")]
     Forbidden(String),
-    #[error("cannot list {} at {url}: {fault}", kind.resource())]
-    Unusable { kind: Kind, url: String, fault: Fault },
+    #[error("cannot list {} at {url}: {api_error}", kind.resource())]
+    Unusable { kind: Kind, url: String, api_error: ApiError },
 }
 
 /// Fails on what no release can do without, and warns of what only some need.
-pub(super) async fn check(server: &ApiServer, url: &str, flags: &Flags, throttle: &Throttle) -> Result<(), Error> {
-    let listed = lists(server, url, flags, throttle).await;
+pub(super) async fn check(
+    server: &ApiServer,
+    url: &str,
+    flags: &Flags,
+    rate_limiter: &RateLimiter,
+) -> Result<(), Error> {
+    let listed = lists(server, url, flags, rate_limiter).await;
     // A list that is forbidden is best explained along with all else that is.
     if listed
         .as_ref()
         .err()
-        .is_none_or(|it| matches!(it, Error::Unusable { fault, .. } if fault.class == Class::Blocked))
+        .is_none_or(|it| matches!(it, Error::Unusable { api_error, .. } if api_error.class == ErrorClass::Blocked))
     {
-        permissions::check(server, flags, throttle).await.map_err(Error::Forbidden)?;
+        permissions::check(server, flags, rate_limiter).await.map_err(Error::Forbidden)?;
     }
     listed?;
     schemas(server).await
 }
 
-async fn lists(server: &ApiServer, url: &str, flags: &Flags, throttle: &Throttle) -> Result<(), Error> {
+async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), Error> {
     let scope = flags.scope();
     let kinds = ALWAYS_WATCHED.into_iter().chain([Kind::METRIC_TEMPLATE, Kind::ALERT_PROVIDER]);
-    for Feed { kind, namespace } in kinds.flat_map(|kind| scope.feeds(kind)) {
-        Turn::patient(Priority::Underway).pay(throttle).await;
+    for WatchKey { kind, namespace } in kinds.flat_map(|kind| scope.watch_keys(kind)) {
+        Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
         match server.call(Call::List { kind, namespace, labels: String::new(), limit: 1 }).await {
             Ok(_) => {}
-            Err(fault) if fault == Fault::not_served(kind) => return Err(Error::MissingCrd(kind)),
-            Err(fault) => return Err(Error::Unusable { kind, url: url.to_owned(), fault }),
+            Err(api_error) if api_error == ApiError::not_served(kind) => return Err(Error::MissingCrd(kind)),
+            Err(api_error) => return Err(Error::Unusable { kind, url: url.to_owned(), api_error }),
         }
     }
     Ok(())
@@ -80,7 +85,7 @@ async fn schemas_of_group(server: &ApiServer, kind: Kind) -> Result<(), Error> {
         Ok(Some(gaps)) if gaps.lose_status() => return Err(Error::OutdatedCrd(gaps)),
         Ok(Some(gaps)) => tracing::warn!("{}", Error::OutdatedCrd(gaps)),
         Ok(None) => {}
-        Err(fault) => tracing::warn!("the CRDs were not checked, since their schemas cannot be read: {fault}"),
+        Err(api_error) => tracing::warn!("the CRDs were not checked, since their schemas cannot be read: {api_error}"),
     }
     Ok(())
 }

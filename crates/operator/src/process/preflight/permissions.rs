@@ -8,7 +8,7 @@ use serin_traffic::Router;
 
 use crate::{
     admission::Issuer,
-    cluster::{ApiServer, Call, Cluster, Fault, Name, Priority, Throttle, Turn},
+    cluster::{ApiError, ApiServer, Call, Cluster, Name, Permit, Priority, RateLimiter},
     process::flags::Flags,
 };
 
@@ -70,17 +70,17 @@ struct Need {
 }
 
 /// Fails if a vital permission is missing, and warns if another is.
-pub(super) async fn check(server: &ApiServer, flags: &Flags, throttle: &Throttle) -> Result<(), String> {
+pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), String> {
     let ask = async |kind: Kind, spec: Value| {
-        Turn::patient(Priority::Underway).pay(throttle).await;
+        Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
         let review = serin_api::without_nulls(&json!({"kind": kind.name, "spec": spec}));
         server.call(Call::Create(Name::new("", "").at(kind), review)).await.map(|mut reply| reply["status"].take())
     };
     let missing = match missing(needs(flags, server.has_remote_mesh, server.own_namespace()), &ask).await {
         Ok(missing) if missing.is_empty() => return Ok(()),
         Ok(missing) => missing,
-        Err(fault) => {
-            tracing::warn!("serin's permissions were not checked: {fault}");
+        Err(api_error) => {
+            tracing::warn!("serin's permissions were not checked: {api_error}");
             return Ok(());
         }
     };
@@ -100,7 +100,7 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     let rows =
         VITAL.map(|row| (row, true)).into_iter().chain(USEFUL.into_iter().chain(routers).map(|row| (row, false)));
     let placed = rows.flat_map(|(row, is_vital)| {
-        scope.feeds(row.0).map(move |feed| (feed.namespace.filter(|_| row.0.namespaced), row, is_vital))
+        scope.watch_keys(row.0).map(move |watch_key| (watch_key.namespace.filter(|_| row.0.namespaced), row, is_vital))
     });
     let lease = flags.lease().map(|lease| (Some(lease.namespace.into()), (Kind::LEASE, "", "get create patch"), true));
     let mut needs = Vec::new();
@@ -126,8 +126,8 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
 /// One review lists the rules of a namespace. It leaves out what a cloud's authorizer grants, so the rest is asked.
 async fn missing(
     needs: Vec<Need>,
-    ask: &impl AsyncFn(Kind, Value) -> Result<Value, Fault>,
-) -> Result<Vec<Need>, Fault> {
+    ask: &impl AsyncFn(Kind, Value) -> Result<Value, ApiError>,
+) -> Result<Vec<Need>, ApiError> {
     let (mut rules, mut missing) = (BTreeMap::new(), Vec::new());
     for namespace in BTreeSet::from_iter(needs.iter().map(|need| &need.namespace)) {
         let spec = json!({"namespace": namespace.as_deref().unwrap_or(NOWHERE)});

@@ -6,7 +6,7 @@ use serin_api::Kind;
 
 use crate::simulation::model::{
     objects::{SETTINGS, text},
-    store::Change,
+    storage::Change,
 };
 
 #[derive(Default)]

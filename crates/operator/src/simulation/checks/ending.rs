@@ -15,7 +15,7 @@ pub(crate) struct Ending(Value);
 impl Ending {
     pub fn of(world: &World) -> Self {
         let mut all = json!({"reported to hooks": world.receivers.reports});
-        for (kind, name, object) in world.store.all() {
+        for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
             // Generations count writes, so only whether the note is up to date can be compared.
             if let Some(noted) = Marks::of(&object).observed_generation {

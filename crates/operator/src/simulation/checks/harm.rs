@@ -6,7 +6,7 @@ use serde_json::Value;
 use serin_promises::{Namespace, Write};
 
 use super::Checked;
-use crate::simulation::{model::store::Change, world::Actor};
+use crate::simulation::{model::storage::Change, world::Actor};
 
 pub(crate) fn check(monitor: &mut Namespace, by: Actor, change: &Change, at: Duration) -> Checked {
     let by_serin = matches!(by, Actor::Operator | Actor::Overtaken { .. });

@@ -10,7 +10,7 @@ use super::{Checked, require};
 use crate::simulation::{
     model::{
         objects::text,
-        store::{Change, Store},
+        storage::{Change, Storage},
     },
     scenario::Version,
     tally::Tally,
@@ -29,8 +29,8 @@ const UNSEEN: Duration = Duration::from_secs(20);
 
 impl Partition {
     /// P1 to P3.
-    pub fn check(&mut self, by: Actor, change: &Change, store: &Store, at: Duration, tally: &mut Tally) -> Checked {
-        let Some(now) = store.members(at) else { return Ok(()) };
+    pub fn check(&mut self, by: Actor, change: &Change, storage: &Storage, at: Duration, tally: &mut Tally) -> Checked {
+        let Some(now) = storage.members(at) else { return Ok(()) };
         let is_held = |set: &serde_json::Value| set["metadata"]["labels"]["serin.dev/held"] == "true";
         let resized =
             change.before.as_ref().is_some_and(|it| it["spec"]["replicas"] != change.object["spec"]["replicas"]);
@@ -40,7 +40,7 @@ impl Partition {
         let is_judged = match by {
             // What is handed back rolls out as it would without a Canary.
             Actor::Operator | Actor::Overtaken { .. } => {
-                store.stateful_set().is_some_and(|set| is_held(set) && !goes_back(set, store))
+                storage.stateful_set().is_some_and(|set| is_held(set) && !goes_back(set, storage))
             }
             Actor::User => change.kind == Kind::STATEFUL_SET && change.before.as_deref().is_some_and(is_held),
             Actor::Collector | Actor::Controller => false,
@@ -61,24 +61,24 @@ impl Partition {
 }
 
 /// Whether it has been given the promoted template, since its controller had taken up another.
-fn goes_back(set: &serde_json::Value, store: &Store) -> bool {
+fn goes_back(set: &serde_json::Value, storage: &Storage) -> bool {
     let image = &set["spec"]["template"]["spec"]["containers"][0]["image"];
-    let is_promoted = store.canary().is_some_and(|canary| canary["status"]["lastPromotedSpec"] == *image);
+    let is_promoted = storage.canary().is_some_and(|canary| canary["status"]["lastPromotedSpec"] == *image);
     is_promoted && set["metadata"]["annotations"]["serin.dev/set-aside"].is_string()
 }
 
 /// Whether some pod is missing or not ready.
-pub(super) fn lacks_pods(store: &Store) -> bool {
-    store
+pub(super) fn lacks_pods(storage: &Storage) -> bool {
+    storage
         .members(Duration::ZERO)
         .is_some_and(|set| set.pods.iter().any(|pod| pod.as_ref().is_none_or(|it| !it.is_ready)))
 }
 
 /// P4, for a release that says it has ended.
-pub(super) fn has_ended(store: &Store, ending: &Ending) -> Checked {
+pub(super) fn has_ended(storage: &Storage, ending: &Ending) -> Checked {
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
-    let set = store.members(Duration::ZERO).ok_or_else(unfinished("the target is missing"))?;
-    let promoted = store.canary().map(|canary| text(&canary["status"]["lastPromotedSpec"]));
+    let set = storage.members(Duration::ZERO).ok_or_else(unfinished("the target is missing"))?;
+    let promoted = storage.canary().map(|canary| text(&canary["status"]["lastPromotedSpec"]));
     require(set.partition == i32::MAX as usize, unfinished("the next edit would not be held"))?;
     require(promoted == Some(&set.current.image), unfinished("an evicted pod would not come back as promoted"))?;
     require(set.pods.iter().flatten().all(|pod| pod.version == set.current), unfinished("a pod was not put back"))?;

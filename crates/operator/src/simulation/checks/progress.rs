@@ -5,7 +5,7 @@ use serin_api::Kind;
 use serin_release::{Ending, Stage, State};
 
 use super::{Checked, require, stage_name, stored_state};
-use crate::simulation::{model::store::Change, tally::Tally};
+use crate::simulation::{model::storage::Change, tally::Tally};
 
 pub(crate) fn check(change: &Change, tally: &mut Tally) -> Checked {
     let canary = &*change.object;

@@ -16,7 +16,7 @@ use crate::simulation::{
 
 /// Returns a word for how things stand.
 pub(crate) fn check(world: &World) -> Result<String, String> {
-    let Some(canary) = world.store.canary() else { return nothing_is_left_behind(world).map(|()| "Deleted".into()) };
+    let Some(canary) = world.storage.canary() else { return nothing_is_left_behind(world).map(|()| "Deleted".into()) };
     let (status, state) = (&canary["status"], stored_state(canary));
     let message = text(&status["message"]);
     let untrue = || format!("it rests in {} and says {message:?}, which is not why (P4)", stage_name(canary));
@@ -27,7 +27,8 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     if world.app.is_suspended && canary["metadata"]["deletionTimestamp"].is_null() {
         return require(message.contains("Suspended since"), untrue).map(|()| "Suspended".into());
     }
-    if let Some(target) = world.store.workload(Side::Candidate).filter(|_| matches!(state.stage, Stage::Resting { .. }))
+    if let Some(target) =
+        world.storage.workload(Side::Candidate).filter(|_| matches!(state.stage, Stage::Resting { .. }))
     {
         let marks = Marks::of(target);
         let is_noted = marks.holder.is_none() || marks.observed_generation == target["metadata"]["generation"].as_i64();
@@ -46,21 +47,21 @@ pub(crate) fn sound_version_got_through(world: &World) -> Checked {
     let is_free = |canary: &Value| {
         let is_held = world.app.is_suspended || world.app.is_invalid || is_blocked(world, "InvalidTarget");
         // A StatefulSet whose promoted pods are down is released only by force.
-        canary["metadata"]["deletionTimestamp"].is_null() && !is_held && !in_place::lacks_pods(&world.store)
+        canary["metadata"]["deletionTimestamp"].is_null() && !is_held && !in_place::lacks_pods(&world.storage)
     };
     let latest = version_of(world, Side::Candidate).filter(Version::is_sound);
     require(
-        !world.store.canary().is_some_and(is_free) || latest.is_none() || latest == version_of(world, Side::Stable),
+        !world.storage.canary().is_some_and(is_free) || latest.is_none() || latest == version_of(world, Side::Stable),
         || format!("{latest:?} is sound, and was never promoted (P4)"),
     )
 }
 
 /// Whether the status says, and truly, that the only copy of what the primary must run is gone.
 pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
-    let Some(status) = world.store.canary().map(|canary| &canary["status"]) else { return false };
+    let Some(status) = world.storage.canary().map(|canary| &canary["status"]) else { return false };
     let entry = format!("{WEB}-{}", text(&status["lastPromotedSpec"]));
     let is_reported = status.to_string().contains(&format!("{entry}, which held its template, is gone"));
-    is_reported && world.store.get(Kind::CONTROLLER_REVISION, &entry).is_none()
+    is_reported && world.storage.get(Kind::CONTROLLER_REVISION, &entry).is_none()
 }
 
 pub(super) fn blocked_by(canary: &Value) -> Option<&str> {
@@ -71,9 +72,9 @@ pub(super) fn blocked_by(canary: &Value) -> Option<&str> {
 fn is_blocked(world: &World, reason: &str) -> bool {
     match reason {
         "InvalidSpec" => world.app.is_invalid,
-        "AwaitingRestore" => world.app.is_suspended && world.store.stateful_set().is_some(),
-        "TargetNotFound" => world.store.target().is_none(),
-        "InvalidTarget" => world.store.stateful_set().is_some_and(|set| count(&set["spec"]["replicas"]) < 2),
+        "AwaitingRestore" => world.app.is_suspended && world.storage.stateful_set().is_some(),
+        "TargetNotFound" => world.storage.target().is_none(),
+        "InvalidTarget" => world.storage.stateful_set().is_some_and(|set| count(&set["spec"]["replicas"]) < 2),
         _ => false,
     }
 }
@@ -81,9 +82,9 @@ fn is_blocked(world: &World, reason: &str) -> bool {
 fn is_in_the_way(world: &World, obstacle: &Obstacle) -> bool {
     let side = match obstacle {
         Obstacle::Pods(_) | Obstacle::Return if world.app.routing == Routing::InPlace => {
-            return in_place::lacks_pods(&world.store);
+            return in_place::lacks_pods(&world.storage);
         }
-        Obstacle::OwnUpdate => return in_place::lacks_pods(&world.store),
+        Obstacle::OwnUpdate => return in_place::lacks_pods(&world.storage),
         Obstacle::Pods(serin_api::Side::Stable) => Side::Stable,
         Obstacle::Pods(serin_api::Side::Candidate) => Side::Candidate,
         // Whether these are true is a question about all of the applications.
@@ -91,31 +92,33 @@ fn is_in_the_way(world: &World, obstacle: &Obstacle) -> bool {
         // Gates open, timers run out, and whatever the operator itself must write can be written.
         _ => return false,
     };
-    world.store.workload(side).is_some() && !is_rolled_out(world, side)
+    world.storage.workload(side).is_some() && !is_rolled_out(world, side)
 }
 
 fn has_ended(world: &World, ending: &Ending) -> Checked {
-    let store = &world.store;
+    let storage = &world.storage;
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
     let routing = world.app.routing;
     if routing == Routing::InPlace {
-        return in_place::has_ended(store, ending);
+        return in_place::has_ended(storage, ending);
     }
-    let replicas = |side| store.workload(side).map(|it| count(&it["spec"]["replicas"]));
+    let replicas = |side| storage.workload(side).map(|it| count(&it["spec"]["replicas"]));
     require(replicas(Side::Stable).is_some(), unfinished("the primary is missing"))?;
-    let services = [WEB, PRIMARY, CANARY_SERVICE].map(|name| store.get(Kind::SERVICE, name).is_some());
+    let services = [WEB, PRIMARY, CANARY_SERVICE].map(|name| storage.get(Kind::SERVICE, name).is_some());
     require(services == [routing.has_services(); 3], unfinished("its Services are not as they should be"))?;
     let is_on_primary = match routing {
         Routing::Workers => replicas(Side::Candidate) == Some(0) || !is_rolled_out(world, Side::Stable),
-        _ => store.selected_side() == Some(Side::Stable) && store.routed_share() == routing.has_route().then_some(0),
+        _ => {
+            storage.selected_side() == Some(Side::Stable) && storage.routed_share() == routing.has_route().then_some(0)
+        }
     };
     require(is_on_primary, unfinished("traffic is not all on the primary"))?;
     let is_repaid =
         !routing.lends_pods() || !world.safety.is_first_canary() || replicas(Side::Stable) >= Some(world.app.replicas);
     require(is_repaid, unfinished("the primary has not had its pods back"))?;
     require(holds_nothing(world), unfinished("the target or its autoscaler is still held"))?;
-    let entries = || store.history().map(|(_, entry)| entry);
-    let runs = store.canary().map(|canary| stored_state(canary).runs);
+    let entries = || storage.history().map(|(_, entry)| entry);
+    let runs = storage.canary().map(|canary| stored_state(canary).runs);
     let is_open = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
     let has_outcome = !entries().any(|entry| Some(count(&entry["revision"])) == runs && is_open(entry));
     // A run that was cut short may have ended before its entry was created.
@@ -132,8 +135,10 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
 }
 
 fn nothing_is_left_behind(world: &World) -> Checked {
-    let mut made_in_time =
-        world.store.all().filter(|(_, name, it)| is_webs(name) && !world.line.strays.contains(&it["metadata"]["uid"]));
+    let mut made_in_time = world
+        .storage
+        .all()
+        .filter(|(_, name, it)| is_webs(name) && !world.line.strays.contains(&it["metadata"]["uid"]));
     let labelled = made_in_time.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
@@ -142,7 +147,7 @@ fn nothing_is_left_behind(world: &World) -> Checked {
 }
 
 fn holds_nothing(world: &World) -> bool {
-    world.store.all().filter(|(_, name, _)| is_webs(name)).all(|(.., object)| {
+    world.storage.all().filter(|(_, name, _)| is_webs(name)).all(|(.., object)| {
         let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
         object["spec"]["paused"] != true
             && partition == 0
@@ -151,14 +156,14 @@ fn holds_nothing(world: &World) -> bool {
 }
 
 pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
-    if let Some(set) = world.store.members(world.elapsed()) {
+    if let Some(set) = world.storage.members(world.elapsed()) {
         return Some(if side == Side::Stable { set.current } else { set.latest });
     }
-    Version::of(&world.store.workload(side)?["spec"]["template"], &world.store)
+    Version::of(&world.storage.workload(side)?["spec"]["template"], &world.storage)
 }
 
 fn is_rolled_out(world: &World, side: Side) -> bool {
-    world.store.workload(side).is_some_and(|workload| {
+    world.storage.workload(side).is_some_and(|workload| {
         let is_full = |field| count(&workload["status"][field]) == count(&workload["spec"]["replicas"]);
         ["replicas", "updatedReplicas", "availableReplicas"].into_iter().all(is_full)
     })

@@ -15,7 +15,7 @@ use crate::simulation::{
     model::{
         deployments::guaranteed,
         objects::{POOL, PRIMARY, WEB, count, items},
-        store::{Change, Store},
+        storage::{Change, Storage},
     },
     scenario::{App, DRAIN, Flaw, ROUNDS, Routing, Version},
     tally::Tally,
@@ -89,31 +89,38 @@ impl Safety {
         &self.last
     }
 
-    pub fn check(&mut self, by: Actor, change: &Change, store: &Store, at: Duration, tally: &mut Tally) -> Checked {
+    pub fn check(&mut self, by: Actor, change: &Change, storage: &Storage, at: Duration, tally: &mut Tally) -> Checked {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
-        if change.kind == Kind::CANARY && change.before.as_deref().and_then(runs) != store.canary().and_then(runs) {
+        if change.kind == Kind::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
             self.began_short = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
         }
-        if let Some(set) = store.stateful_set().filter(|_| self.app.skips_analysis) {
+        if let Some(set) = storage.stateful_set().filter(|_| self.app.skips_analysis) {
             self.partition.monitor.passed(Version::image_of(&set["spec"]["template"]));
         }
-        self.hand_back.check(by, change, store)?;
+        self.hand_back.check(by, change, storage)?;
         match self.app.routing {
-            Routing::InPlace => self.partition.check(by, change, store, at, tally),
-            _ => self.check_sides(by, change, store, at, tally),
+            Routing::InPlace => self.partition.check(by, change, storage, at, tally),
+            _ => self.check_sides(by, change, storage, at, tally),
         }
     }
 
-    fn check_sides(&mut self, by: Actor, change: &Change, store: &Store, at: Duration, tally: &mut Tally) -> Checked {
+    fn check_sides(
+        &mut self,
+        by: Actor,
+        change: &Change,
+        storage: &Storage,
+        at: Duration,
+        tally: &mut Tally,
+    ) -> Checked {
         let workers = (self.app.routing == Routing::Workers).then_some(Pool::Workers);
         let now = Snapshot {
             at,
-            pool: workers.or(store.selects_pool().then_some(Pool::Endpoints)),
-            routed: store.routed_share(),
-            service: store.selected_side(),
-            stable: self.pods(Side::Stable, store),
-            candidate: self.pods(Side::Candidate, store),
+            pool: workers.or(storage.selects_pool().then_some(Pool::Endpoints)),
+            routed: storage.routed_share(),
+            service: storage.selected_side(),
+            stable: self.pods(Side::Stable, storage),
+            candidate: self.pods(Side::Candidate, storage),
         };
         let before = std::mem::replace(&mut self.last, now.clone());
         if change.kind == Kind::CANARY && change.before.is_none() {
@@ -124,22 +131,22 @@ impl Safety {
                 self.monitor.set_full_size(Some(1));
             }
         }
-        self.forwent_hand_back |=
-            store.is_canary_going() && store.canary().is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
+        self.forwent_hand_back |= storage.is_canary_going()
+            && storage.canary().is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
         let target_goes = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
-        self.forwent_hand_back |= target_goes && store.is_canary_going();
+        self.forwent_hand_back |= target_goes && storage.is_canary_going();
         let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
         self.is_being_retied |= change.before.as_deref().is_some_and(|was| reverts(&change.object) && !reverts(was));
-        let primary = store.workload(Side::Stable);
-        self.is_being_retied &= store.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, store));
+        let primary = storage.workload(Side::Stable);
+        self.is_being_retied &= storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
         self.blind_spot.follow(change);
-        self.rotations.follow(store, &before, &now).into_iter().for_each(|it| self.monitor.passed(it));
+        self.rotations.follow(storage, &before, &now).into_iter().for_each(|it| self.monitor.passed(it));
         // With `skipAnalysis`, whatever the user applies is excused from analysis.
-        if let Some(target) = store.workload(Side::Candidate).filter(|_| self.app.skips_analysis) {
-            Version::of(&target["spec"]["template"], store).into_iter().for_each(|it| self.monitor.passed(it));
+        if let Some(target) = storage.workload(Side::Candidate).filter(|_| self.app.skips_analysis) {
+            Version::of(&target["spec"]["template"], storage).into_iter().for_each(|it| self.monitor.passed(it));
         }
         // So is a first primary, even if an earlier Canary has left the main Service pointing at its name.
-        if change.name == PRIMARY && store.canary().is_some_and(|it| it["status"]["lastPromotedSpec"].is_null()) {
+        if change.name == PRIMARY && storage.canary().is_some_and(|it| it["status"]["lastPromotedSpec"].is_null()) {
             now.stable.version.clone().into_iter().for_each(|it| self.monitor.passed(it));
         }
 
@@ -147,7 +154,7 @@ impl Safety {
         let gained = now.share(Side::Candidate) > before.share(Side::Candidate);
         self.target_is_on_trial |= by == Actor::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
-        self.target_is_on_trial &= !store.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
+        self.target_is_on_trial &= !storage.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
         let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
         let has_users_size = |target: &Value| {
             let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
@@ -158,24 +165,24 @@ impl Safety {
         self.users_pods_stood_in |= by == Actor::User
             && self.canaries > 0
             && ((self.app.routing.lends_pods() && is_new_target)
-                || (stands_in && store.workload(Side::Candidate).is_some_and(has_users_size)));
+                || (stands_in && storage.workload(Side::Candidate).is_some_and(has_users_size)));
         self.users_pods_stood_in |= matches!(by, Actor::User | Actor::Controller) && workers.is_some() && is_scaled_up;
         self.users_pods_stood_in &=
             before.candidate.wanted + now.candidate.wanted > 0 || now.stable.wanted < self.app.replicas;
         self.is_disturbed_after_hand_back |= by == Actor::User && is_target;
-        self.is_disturbed_after_hand_back &= store.canary().map(stage_name) == Some("Terminating");
+        self.is_disturbed_after_hand_back &= storage.canary().map(stage_name) == Some("Terminating");
         let is_judged = match by {
             // The target is the user's again, and an edit that the pause held back rolls out as any other would.
-            _ if is_target && store.canary().map(stage_name) == Some("Terminating") => false,
+            _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
             // What an earlier Canary left behind goes because its user asked for that.
-            Actor::Collector if !belongs_to_canary(&change.object, store) => false,
+            Actor::Collector if !belongs_to_canary(&change.object, storage) => false,
             Actor::Collector if self.is_being_retied => {
                 tally.count_named("excused", "a foreground deletion came before its objects were retied");
                 self.forwent_hand_back = true;
                 false
             }
             Actor::Operator | Actor::Overtaken { .. } | Actor::Collector => {
-                !is_abandoned(store) && !self.forwent_hand_back
+                !is_abandoned(storage) && !self.forwent_hand_back
             }
             Actor::User => is_target && self.target_is_on_trial && is_edit_of_template(&before, &now),
             Actor::Controller => false,
@@ -185,22 +192,22 @@ impl Safety {
             return Ok(());
         }
         for violation in self.monitor.observe(now.clone()) {
-            let excuse = self.excuse(by, &violation.breach, change, store).ok_or_else(|| violation.to_string())?;
+            let excuse = self.excuse(by, &violation.breach, change, storage).ok_or_else(|| violation.to_string())?;
             tally.count_named("excused", excuse);
         }
         let is_outside =
-            |side| store.workload(side).is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB);
-        require(now.pool == before.pool || !store.selects_pool() || !is_outside(Side::Stable), || {
+            |side| storage.workload(side).is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB);
+        require(now.pool == before.pool || !storage.selects_pool() || !is_outside(Side::Stable), || {
             "the main Service selects a pool that the primary's pods are not in (P1)".to_owned()
         })?;
-        let is_routed_to = store.route_backends().iter().any(|backend| backend["name"] == *change.name);
+        let is_routed_to = storage.route_backends().iter().any(|backend| backend["name"] == *change.name);
         require(!(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to), || {
             format!("Service {} was deleted while the route leads to it (P1)", change.name)
         })
     }
 
     /// Why no operator could have avoided `breach`, if that is so.
-    fn excuse(&self, by: Actor, breach: &Breach<Version>, change: &Change, store: &Store) -> Option<&'static str> {
+    fn excuse(&self, by: Actor, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
             (
@@ -214,18 +221,18 @@ impl Safety {
             }
             (Breach::Dip { .. }, _)
                 if (self.app.has_autoscaler || self.is_disturbed_after_hand_back)
-                    && store.canary().map(stage_name) == Some("Terminating") =>
+                    && storage.canary().map(stage_name) == Some("Terminating") =>
             {
                 return Some("workers that were handed back lost pods before their primary had gone");
             }
             (Breach::Dip { .. }, _)
-                if store.canary().map(stage_name) == Some("HandingBack")
+                if storage.canary().map(stage_name) == Some("HandingBack")
                     && self.last.stable.version.as_ref().is_some_and(|it| it.has(Flaw::NeverReadyAsPrimary)) =>
             {
                 return Some("a hand-back gave up on a primary that had stalled");
             }
             (Breach::Dip { .. }, _)
-                if store.canary().map(stage_name) == Some("HandingBack")
+                if storage.canary().map(stage_name) == Some("HandingBack")
                     && self.app.has_autoscaler
                     && change.kind == Kind::SERVICE
                     && self.last.stable.wanted == self.app.replicas =>
@@ -238,10 +245,10 @@ impl Safety {
             (Breach::Undrained { .. }, _) if self.app.routing.lends_pods() && takes_back_unready_pods(change) => {
                 return Some("pods that their user or its autoscaler had started were stopped");
             }
-            (Breach::Dip { .. }, _) if self.app.routing == Routing::Workers && edit_had_reached(change, store) => {
+            (Breach::Dip { .. }, _) if self.app.routing == Routing::Workers && edit_had_reached(change, storage) => {
                 return Some("workers that an edit had reached were stopped while the primary was short of pods");
             }
-            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _) if self.load_is_hidden(breach, store) => {
+            (Breach::TrafficBeforePods { .. } | Breach::Dip { .. }, _) if self.load_is_hidden(breach, storage) => {
                 return Some("a run began with too small a primary, whose size hid the load");
             }
             _ => return None,
@@ -252,8 +259,8 @@ impl Safety {
     }
 
     /// Whether there are the pods for all the load that the primary's autoscaler has been able to show, and that is too little.
-    fn load_is_hidden(&self, breach: &Breach<Version>, store: &Store) -> bool {
-        let state = store.canary().map(stored_state).unwrap_or_default();
+    fn load_is_hidden(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
+        let state = storage.canary().map(stored_state).unwrap_or_default();
         let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else { return false };
         let has_followed = self.began_short && run.size >= self.last.stable.wanted;
         match *breach {
@@ -265,13 +272,13 @@ impl Safety {
         }
     }
 
-    fn pods(&self, side: Side, store: &Store) -> Pods<Version> {
-        let Some(workload) = store.workload(side) else { return Pods::default() };
+    fn pods(&self, side: Side, storage: &Storage) -> Pods<Version> {
+        let Some(workload) = storage.workload(side) else { return Pods::default() };
         let (spec, last) = (&workload["spec"], &self.last.pods(side).version);
         let version = match side {
             _ if spec["paused"] == true => last.clone(),
             // A copy of config that has gone changes nothing about the pods that have read it.
-            Side::Stable => Version::of(&spec["template"], store).or(last.clone()),
+            Side::Stable => Version::of(&spec["template"], storage).or(last.clone()),
             // Nor does an edit of the user's own config replace any pod.
             Side::Candidate => Some(Version::image_of(&spec["template"])),
         };
@@ -295,21 +302,21 @@ fn takes_back_unready_pods(change: &Change) -> bool {
 }
 
 /// Whether `change` is to a target that was not paused, and has another template than its run.
-fn edit_had_reached(change: &Change, store: &Store) -> bool {
+fn edit_had_reached(change: &Change, storage: &Storage) -> bool {
     let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
-    was_unheld && store.canary().map(stored_state).is_some_and(|state| state.run().is_some() && !state.is_current())
+    was_unheld && storage.canary().map(stored_state).is_some_and(|state| state.run().is_some() && !state.is_current())
 }
 
-fn belongs_to_canary(object: &Value, store: &Store) -> bool {
+fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {
     let owners = items(&object["metadata"]["ownerReferences"]);
-    store.canary().is_some_and(|canary| owners.iter().any(|owner| owner["uid"] == canary["metadata"]["uid"]))
+    storage.canary().is_some_and(|canary| owners.iter().any(|owner| owner["uid"] == canary["metadata"]["uid"]))
 }
 
 /// Whoever deletes the Canary with no hand-back, or with no target to hand back to, has asked for the app to end.
-fn is_abandoned(store: &Store) -> bool {
+fn is_abandoned(storage: &Storage) -> bool {
     let hands_back = |canary: &Value| {
         let has_finalizer = items(&canary["metadata"]["finalizers"]).iter().any(|it| it == "finalizer.flagger.app");
-        has_finalizer && canary["spec"]["revertOnDeletion"] != false && store.workload(Side::Candidate).is_some()
+        has_finalizer && canary["spec"]["revertOnDeletion"] != false && storage.workload(Side::Candidate).is_some()
     };
-    store.canary().is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null() && !hands_back(canary))
+    storage.canary().is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null() && !hands_back(canary))
 }

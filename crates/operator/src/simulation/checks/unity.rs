@@ -12,7 +12,7 @@ use super::{Checked, in_place, require, rest, stage_name, stored_state};
 use crate::simulation::{
     model::{
         objects::{FREEZE, ROLLOUT, WEB, items, text},
-        store::{Change, Store},
+        storage::{Change, Storage},
     },
     scenario::{App, Company, Flaw, ROUNDS, Version},
     tally::Tally,
@@ -45,16 +45,16 @@ impl Unity {
         is_stuck
     }
 
-    pub fn check(&mut self, app: &App, change: &Change, store: &Store, tally: &mut Tally) -> Checked {
+    pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
         let Some((company, before)) = app.company.zip(change.before.as_deref()) else { return Ok(()) };
         match change.kind {
-            Kind::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), store, tally),
-            Kind::CANARY => self.check_member(company, change, &stored_state(before), store, tally),
+            Kind::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), storage, tally),
+            Kind::CANARY => self.check_member(company, change, &stored_state(before), storage, tally),
             _ => Ok(()),
         }
     }
 
-    fn check_rollout(&mut self, app: &App, old: &Group, new: &Group, store: &Store, tally: &mut Tally) -> Checked {
+    fn check_rollout(&mut self, app: &App, old: &Group, new: &Group, storage: &Storage, tally: &mut Tally) -> Checked {
         if std::mem::discriminant(&old.stage) == std::mem::discriminant(&new.stage) {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl Unity {
                 require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", seat.name))
             }),
             (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
-                has_room(app.company, &Vec::from_iter(new.seated()), store)
+                has_room(app.company, &Vec::from_iter(new.seated()), storage)
             }
             _ => Ok(()),
         }
@@ -82,7 +82,7 @@ impl Unity {
         company: Company,
         change: &Change,
         old: &State,
-        store: &Store,
+        storage: &Storage,
         tally: &mut Tally,
     ) -> Checked {
         let (name, new) = (change.name.as_str(), stored_state(&change.object));
@@ -95,7 +95,7 @@ impl Unity {
         let is_member = company.members().any(|(member, _)| member == name);
         let starts = is_on_trial(&new) && (!is_on_trial(old) || new.runs != old.runs);
         if starts && !is_member {
-            has_room(Some(company), &[name], store)?;
+            has_room(Some(company), &[name], storage)?;
         }
         let Stage::Analysing { run, .. } = &old.stage else { return Ok(()) };
         let is_committed = self.committed.contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
@@ -127,7 +127,7 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
     let is_sound =
         applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
     // One outside the Rollout counts too, since it keeps its place under the cap.
-    let is_stalled = Company::everyone().iter().any(|name| has_stalled(&world.store, name));
+    let is_stalled = Company::everyone().iter().any(|name| has_stalled(&world.storage, name));
     require(now == applied || (now == before && !is_sound) || is_stalled, || {
         format!("the members went from {before:?} to {now:?}, where {applied:?} was applied")
     })
@@ -135,7 +135,7 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
 
 /// Whether there is a Rollout that nothing stands in the way of.
 pub(crate) fn is_free(world: &World) -> bool {
-    world.store.get(Kind::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
+    world.storage.get(Kind::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
 }
 
 /// P4 for the others: all have ended, unless something that the user did holds them.
@@ -143,10 +143,10 @@ pub(crate) fn at_rest(world: &World) -> Checked {
     if world.app.company.is_none() || has_reason_to_wait(world) {
         return Ok(());
     }
-    for (name, canary) in world.store.of_kind(Kind::CANARY) {
+    for (name, canary) in world.storage.of_kind(Kind::CANARY) {
         require(stage_name(canary) == "Resting", || format!("{name} is left in {} (P4)", stage_name(canary)))?;
     }
-    let Some(rollout) = world.store.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
+    let Some(rollout) = world.storage.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
     let is_over = matches!(group_of(rollout).stage, GroupStage::Resting { .. });
     require(is_over && items(&rollout["metadata"]["finalizers"]).is_empty(), || {
         format!("the Rollout is left with {} (P4)", rollout["status"]["message"])
@@ -154,27 +154,27 @@ pub(crate) fn at_rest(world: &World) -> Checked {
 }
 
 pub(crate) fn has_reason_to_wait(world: &World) -> bool {
-    let store = &world.store;
+    let storage = &world.storage;
     let is_stuck = |canary: &Value| {
         let is_own = |on: &Obstacle| !matches!(on, Obstacle::Schedule(_) | Obstacle::Wave(_) | Obstacle::Verdict(_));
         stored_state(canary).wait.is_some_and(|wait| is_own(&wait.on)) || rest::blocked_by(canary).is_some()
     };
-    store.get(Kind::FREEZE, FREEZE).is_some()
+    storage.get(Kind::FREEZE, FREEZE).is_some()
         || world.app.is_suspended
-        || store.canary().is_none_or(is_stuck)
-        || in_place::lacks_pods(store)
-        || Company::everyone().iter().any(|name| has_stalled(store, name))
+        || storage.canary().is_none_or(is_stuck)
+        || in_place::lacks_pods(storage)
+        || Company::everyone().iter().any(|name| has_stalled(storage, name))
 }
 
-fn has_stalled(store: &Store, name: &str) -> bool {
-    store.get(Kind::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
+fn has_stalled(storage: &Storage, name: &str) -> bool {
+    storage.get(Kind::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
-fn has_room(company: Option<Company>, entering: &[&str], store: &Store) -> Checked {
-    let others = store.of_kind(Kind::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
+fn has_room(company: Option<Company>, entering: &[&str], storage: &Storage) -> Checked {
+    let others = storage.of_kind(Kind::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
     let running = others.filter(|(_, canary)| is_on_trial(&stored_state(canary))).count();
     let cap = company.map_or(0, |company| company.cap);
-    let has_begun = |name: &&str| store.get(Kind::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
+    let has_begun = |name: &&str| storage.get(Kind::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
     require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
         format!("{entering:?} began beside {running} others, under a cap of {cap}")
@@ -194,7 +194,7 @@ fn version(world: &World, name: &str, side: Side) -> Option<Version> {
         return rest::version_of(world, side);
     }
     let name = if side == Side::Stable { format!("{name}-primary") } else { name.to_owned() };
-    Some(Version::image_of(&world.store.get(Kind::DEPLOYMENT, &name)?["spec"]["template"]))
+    Some(Version::image_of(&world.storage.get(Kind::DEPLOYMENT, &name)?["spec"]["template"]))
 }
 
 fn group_of(rollout: &Value) -> Group {

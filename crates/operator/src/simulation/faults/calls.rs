@@ -12,11 +12,11 @@ use tokio::{
 
 use super::Mishap::{self, *};
 use crate::{
-    cluster::{Call, Cluster, Fault},
+    cluster::{ApiError, Call, Cluster},
     simulation::{
         model::{
             objects::{ROUTE, is_webs},
-            store::Change,
+            storage::Change,
         },
         scenario::DEADLINE,
         world::{Actor, Shared, World},
@@ -75,7 +75,7 @@ pub(crate) struct Link {
 }
 
 impl Cluster for Link {
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
         async move {
             self.while_alive().await;
             let arrival = self.world.lock().send(&call);
@@ -98,12 +98,12 @@ impl Link {
         }
     }
 
-    fn serve(&self, call: Call) -> (Result<Value, Fault>, Instant) {
+    fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind) = (self.world.lock(), call.kind());
         let held_up = world.line.held_up.take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
         let mishap = if held_up.is_some() { Some(LateWrite) } else { world.mishap_for(&call) };
         let premises = world.line.premises.clone();
-        let lost = || Err(Fault::retriable("the API server cannot be reached"));
+        let lost = || Err(ApiError::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
         let reply = match mishap {
             None => {
@@ -185,7 +185,7 @@ impl World {
     }
 
     fn land_late(&mut self, call: Call, premises: &Premises) {
-        let is_stray = matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.store.is_canary_going();
+        let is_stray = matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_going();
         if let Ok(object) = self.carry_out(call, premises)
             && is_stray
         {
@@ -194,10 +194,10 @@ impl World {
         }
     }
 
-    fn carry_out(&mut self, call: Call, premises: &Premises) -> Result<Value, Fault> {
+    fn carry_out(&mut self, call: Call, premises: &Premises) -> Result<Value, ApiError> {
         if let Call::Get(address) = &call {
             self.note(|| format!("Operator reads {address}"));
-            self.line.premises.insert((address.kind, address.name.name.to_string()), self.store.version());
+            self.line.premises.insert((address.kind, address.name.name.to_string()), self.storage.version());
         }
         let is_overtaken = |kinds: &[Kind]| {
             premises
@@ -212,10 +212,10 @@ impl World {
         let reply = self.call(by, call);
         // The reply to a write confirms a workload's pods as well as a read does.
         if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
-            self.line.premises.insert((address.kind, address.name.name.into()), self.store.version());
+            self.line.premises.insert((address.kind, address.name.name.into()), self.storage.version());
         }
-        if let Err(fault) = &reply {
-            self.note(|| format!("Operator fails to {verb}: {fault}"));
+        if let Err(api_error) = &reply {
+            self.note(|| format!("Operator fails to {verb}: {api_error}"));
         }
         reply
     }

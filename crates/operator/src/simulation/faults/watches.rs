@@ -10,23 +10,26 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Mishap::{BrokenWatch, StaleWatch};
 use crate::{
-    cluster::Feed,
+    cluster::WatchKey,
     context::Context,
     simulation::world::{Shared, World},
 };
 
-pub(crate) async fn watch(world: Shared, context: Arc<Context>, feed: Feed) {
-    let (cache, kind) = (&context.cache, feed.kind);
+pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: WatchKey) {
+    let (cache, kind) = (&context.cache, watch_key.kind);
     loop {
-        cache.list_began(&feed);
+        cache.list_began(&watch_key);
         delay(&world, kind).await;
         let (listed, mut changes) = {
             let mut world = world.lock();
-            (world.store.of_kind(kind).map(|(_, object)| object.clone()).collect::<Vec<_>>(), world.subscribe(&[kind]))
+            (
+                world.storage.of_kind(kind).map(|(_, object)| object.clone()).collect::<Vec<_>>(),
+                world.subscribe(&[kind]),
+            )
         };
         delay(&world, kind).await;
         listed.iter().for_each(|object| cache.watched(kind, object));
-        cache.list_ended(&feed);
+        cache.list_ended(&watch_key);
 
         while let Some(change) = changes.recv().await
             && world.lock().draw(&[BrokenWatch], kind).is_none()

@@ -27,10 +27,10 @@ pub(super) async fn control(world: Shared) {
 impl World {
     fn autoscale(&mut self, side: Side) {
         let name = workload_of(side);
-        let specs = || self.store.of_kind(Kind::HPA).map(|(_, scaler)| &scaler["spec"]);
+        let specs = || self.storage.of_kind(Kind::HPA).map(|(_, scaler)| &scaler["spec"]);
         let Some(spec) = specs().find(|spec| spec["scaleTargetRef"]["name"] == name) else { return };
         // A workload at zero has its autoscaling turned off.
-        if self.store.workload(side).is_none_or(|workload| workload["spec"]["replicas"] == 0) {
+        if self.storage.workload(side).is_none_or(|workload| workload["spec"]["replicas"] == 0) {
             return;
         }
         let now = self.safety.last();

@@ -58,7 +58,7 @@ pub(super) async fn control(world: Shared) {
 impl World {
     /// What each ready pod of `side` runs.
     pub fn serving(&self, side: Side) -> Vec<Version> {
-        if let Some(set) = self.store.members(self.elapsed()) {
+        if let Some(set) = self.storage.members(self.elapsed()) {
             let pods = set
                 .pods
                 .into_iter()
@@ -71,15 +71,17 @@ impl World {
 
     /// What each ready pod of the Deployment `name` runs.
     pub fn serving_in(&self, name: &str) -> Vec<Version> {
-        let fleet =
-            self.store.get(Kind::DEPLOYMENT, name).and_then(|it| self.fleets.by_uid.get(text(&it["metadata"]["uid"])));
+        let fleet = self
+            .storage
+            .get(Kind::DEPLOYMENT, name)
+            .and_then(|it| self.fleets.by_uid.get(text(&it["metadata"]["uid"])));
         let pods = fleet.into_iter().flat_map(|fleet| &fleet.pods);
         pods.filter(|pod| pod.is_ready).filter_map(|pod| pod.runs.clone()).collect()
     }
 
     /// Takes up to `pods` pods from `side`, as the loss of a node does.
     pub fn evict(&mut self, side: Side, pods: usize) {
-        let Some(deployment) = self.store.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else { return };
+        let Some(deployment) = self.storage.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else { return };
         let Some(fleet) = self.fleets.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else { return };
         fleet.pods.drain(..pods.min(fleet.pods.len()));
         let status = fleet.status(&deployment, &deployment["status"]["observedGeneration"]);
@@ -88,7 +90,7 @@ impl World {
 
     /// The user's config, as it now is, stops working.
     pub fn revoke_config(&mut self) {
-        let Some(config) = self.store.get(self.app.config_kind(), SETTINGS) else { return };
+        let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else { return };
         let content = text(&config["data"]["content"]).to_owned();
         for pod in self.fleets.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
             pod.ready_at.take_if(|_| pod.runs.as_ref().is_some_and(|runs| runs.config == content));
@@ -98,7 +100,7 @@ impl World {
 
     /// Takes each Deployment one step on, and says when the next pod will be ready.
     fn sync_deployments(&mut self) -> Option<Instant> {
-        let deployments: Vec<_> = self.store.of_kind(Kind::DEPLOYMENT).map(|(_, it)| it.clone()).collect();
+        let deployments: Vec<_> = self.storage.of_kind(Kind::DEPLOYMENT).map(|(_, it)| it.clone()).collect();
         self.fleets.by_uid.retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));
         for deployment in deployments {
             let (name, uid) = (text(&deployment["metadata"]["name"]), text(&deployment["metadata"]["uid"]));
@@ -118,7 +120,7 @@ impl World {
     }
 
     fn start_pod(&mut self, pod: &mut Pod, is_primarys: bool) {
-        pod.runs = Version::of(&pod.template, &self.store);
+        pod.runs = Version::of(&pod.template, &self.storage);
         let starts = |it: &Version| !(it.has(Flaw::NeverReady) || is_primarys && it.has(Flaw::NeverReadyAsPrimary));
         if pod.runs.as_ref().is_some_and(|it| starts(it) && !self.fleets.revoked.contains(&it.config)) {
             pod.ready_at = Some(Instant::now() + Duration::from_secs(self.rng.u64(1..=3) * 2));

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{
     objects::{at, deletion, items},
-    store::Store,
+    storage::Storage,
 };
 use crate::{
     cluster::Call,
@@ -22,11 +22,11 @@ pub(super) async fn collect(world: Shared) {
     let mut anything_deleted = false;
     while let Some(change) = changes.recv().await {
         anything_deleted |= change.object["metadata"].get("deletionTimestamp").is_some();
-        while anything_deleted && changes.is_empty() && !chores(&world.lock().store).is_empty() {
+        while anything_deleted && changes.is_empty() && !chores(&world.lock().storage).is_empty() {
             let lag = world.lock().any_duration(Duration::from_secs(1));
             sleep(lag).await;
             let mut world = world.lock();
-            let chores = chores(&world.store);
+            let chores = chores(&world.storage);
             if let Some(chore) = world.rng.choice(chores) {
                 world.must(Actor::Collector, chore);
             }
@@ -34,19 +34,20 @@ pub(super) async fn collect(world: Shared) {
     }
 }
 
-fn chores(store: &Store) -> Vec<Call> {
-    let keeps =
-        |owner: &Value| store.all().any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it));
-    let orphans = store.all().filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
+fn chores(storage: &Storage) -> Vec<Call> {
+    let keeps = |owner: &Value| {
+        storage.all().any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
+    };
+    let orphans = storage.all().filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
     let deletions = orphans.map(|(kind, _, object)| deletion(kind, object));
-    let releases = store.all().filter_map(|(kind, name, object)| release(store, kind, name, object));
+    let releases = storage.all().filter_map(|(kind, name, object)| release(storage, kind, name, object));
     deletions.chain(releases).collect()
 }
 
 /// Ends a foreground deletion that no dependent blocks any more.
-fn release(store: &Store, kind: Kind, name: &str, object: &Value) -> Option<Call> {
+fn release(storage: &Storage, kind: Kind, name: &str, object: &Value) -> Option<Call> {
     let blocks = |owner: &Value| owner["uid"] == object["metadata"]["uid"] && owner["blockOwnerDeletion"] == true;
-    if !waits_for_dependents(object) || store.all().any(|(.., other)| owners(other).iter().any(blocks)) {
+    if !waits_for_dependents(object) || storage.all().any(|(.., other)| owners(other).iter().any(blocks)) {
         return None;
     }
     let others: Vec<_> = items(&object["metadata"]["finalizers"]).iter().filter(|it| *it != FOREGROUND).collect();

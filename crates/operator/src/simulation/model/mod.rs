@@ -6,7 +6,7 @@ pub(super) mod deployments;
 mod garbage;
 pub(super) mod objects;
 pub(super) mod stateful_sets;
-pub(super) mod store;
+pub(super) mod storage;
 
 use super::world::Shared;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use serin_api::Kind;
 use serin_promises::Side;
 
-use super::store::Store;
+use super::storage::Storage;
 use crate::cluster::{Address, Call, Name};
 
 pub(crate) const NAMESPACE: &str = "shop";
@@ -57,7 +57,7 @@ pub(crate) fn workload_of(side: Side) -> &'static str {
     }
 }
 
-impl Store {
+impl Storage {
     pub fn canary(&self) -> Option<&Value> {
         self.get(Kind::CANARY, WEB).map(|canary| &**canary)
     }

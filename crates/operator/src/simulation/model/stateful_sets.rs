@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     objects::{WEB, at, count, deletion, text},
-    store::Store,
+    storage::Storage,
 };
 use crate::{
     cluster::Call,
@@ -77,7 +77,7 @@ fn partition_of(set: &Value) -> u32 {
     count(&set["spec"]["updateStrategy"]["rollingUpdate"]["partition"])
 }
 
-impl Store {
+impl Storage {
     pub fn stateful_set(&self) -> Option<&Value> {
         self.get(Kind::STATEFUL_SET, WEB).map(|set| &**set)
     }
@@ -100,19 +100,19 @@ impl Store {
 impl World {
     /// Deletes the pod at `index`, counted round the replicas, as the loss of a node does.
     pub fn evict_member(&mut self, index: usize) {
-        let Some(set) = self.store.stateful_set() else { return };
-        let pod = self.store.pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
+        let Some(set) = self.storage.stateful_set() else { return };
+        let pod = self.storage.pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
         if let Some(call) = pod.map(|pod| deletion(Kind::POD, pod)) {
             self.must(Actor::User, call);
         }
     }
 
     fn sync_set(&mut self) {
-        let Some(set) = self.store.stateful_set().cloned() else { return };
+        let Some(set) = self.storage.stateful_set().cloned() else { return };
         for call in self.orders(&set) {
             self.must(Actor::Controller, call);
         }
-        let pods = Vec::from_iter((0..MOST_PODS).filter_map(|ordinal| self.store.pod(&set, ordinal)));
+        let pods = Vec::from_iter((0..MOST_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
         let on = |wanted: &str| pods.iter().filter(|pod| !is_stopping(pod) && revision(pod) == wanted).count();
         // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
         let ready = pods.iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "True").count();
@@ -133,10 +133,10 @@ impl World {
     /// Under `OrderedReady` each order waits for the pods before it.
     fn orders(&self, set: &Value) -> Vec<Call> {
         let (size, partition, [current, latest]) = (count(&set["spec"]["replicas"]), partition_of(set), revisions(set));
-        let (is_ordered, pod) = (set["spec"]["podManagementPolicy"] != "Parallel", |it| self.store.pod(set, it));
+        let (is_ordered, pod) = (set["spec"]["podManagementPolicy"] != "Parallel", |it| self.storage.pod(set, it));
         let mut orders = Vec::new();
         for ordinal in 0..size {
-            if self.store.get(Kind::POD, &pod_name(ordinal)).is_none() {
+            if self.storage.get(Kind::POD, &pod_name(ordinal)).is_none() {
                 let metadata = json!({
                     "labels": {"app": WEB, REVISION: if ordinal < partition { &current } else { &latest }},
                     "ownerReferences": [{"uid": set["metadata"]["uid"]}],
@@ -162,7 +162,8 @@ impl World {
 
     /// Starts and stops the pods whose time has come, and says when the next one's will.
     fn run_pods(&mut self, timers: &mut Timers) -> Option<Instant> {
-        let pods = Vec::from_iter(self.store.of_kind(Kind::POD).map(|(name, pod)| (at(Kind::POD, name), pod.clone())));
+        let pods =
+            Vec::from_iter(self.storage.of_kind(Kind::POD).map(|(name, pod)| (at(Kind::POD, name), pod.clone())));
         let mut pending = Timers::new();
         for (address, pod) in pods {
             if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Flaw::NeverReady)) {

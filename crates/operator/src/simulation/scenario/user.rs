@@ -110,7 +110,7 @@ impl World {
             Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
             Act::DeleteRoute => self.delete(ROUTE, WEB),
             // The route has been given away, and the sides are going.
-            Act::EditRoute(_) if self.store.canary().is_none_or(|canary| stage_name(canary) == "Terminating") => {}
+            Act::EditRoute(_) if self.storage.canary().is_none_or(|canary| stage_name(canary) == "Terminating") => {}
             Act::EditRoute(weight) => {
                 let backend = |name, weight| json!({"name": name, "port": 80, "weight": weight});
                 let services = [backend(PRIMARY, 100 - weight), backend(CANARY_SERVICE, *weight)];
@@ -120,7 +120,7 @@ impl World {
                 self.patch(Kind::SERVICE, WEB, json!({"spec": {"selector": {"app": WEB, POOL: null}}}))
             }
             Act::DeleteHistory => {
-                let names = Vec::from_iter(self.store.history().map(|(name, _)| name.clone()));
+                let names = Vec::from_iter(self.storage.history().map(|(name, _)| name.clone()));
                 names.iter().for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
             }
             Act::DeleteCanary => self.delete(Kind::CANARY, WEB),
@@ -132,7 +132,7 @@ impl World {
             Act::DeleteRollout => self.delete(Kind::ROLLOUT, ROLLOUT),
             Act::CreateRollout => self.create_rollout(),
             Act::Request(action) => {
-                let revision = self.store.canary().and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
+                let revision = self.storage.canary().and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
                 let request = format!("{action} {}", revision.unwrap_or_default());
                 self.patch(Kind::CANARY, WEB, json!({"metadata": {"annotations": {"serin.dev/request": request}}}));
             }
@@ -155,7 +155,7 @@ impl World {
     }
 
     fn delete_canary_in_foreground(&mut self) {
-        let Some(canary) = self.store.canary() else { return };
+        let Some(canary) = self.storage.canary() else { return };
         let finalizers = [items(&canary["metadata"]["finalizers"]), &[json!("foregroundDeletion")]].concat();
         self.patch(Kind::CANARY, WEB, json!({"metadata": {"finalizers": finalizers}}));
         self.delete(Kind::CANARY, WEB);
@@ -167,13 +167,13 @@ impl World {
     }
 
     pub(super) fn create(&mut self, kind: Kind, name: &str, object: Value) {
-        if self.store.get(kind, name).is_none() {
+        if self.storage.get(kind, name).is_none() {
             self.must(Actor::User, Call::Create(at(kind, name), object));
         }
     }
 
     pub(super) fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
-        let Some(old) = self.store.get(kind, name) else { return };
+        let Some(old) = self.storage.get(kind, name) else { return };
         let mut new = Value::clone(old);
         apply_patch(&mut new, patch.clone());
         let patch = if Marks::of(old).is_labelled && self.app.holds_edits() && kind != Kind::HPA {
@@ -186,7 +186,7 @@ impl World {
     }
 
     fn delete(&mut self, kind: Kind, name: &str) {
-        if let Some(call) = self.store.get(kind, name).map(|object| deletion(kind, object)) {
+        if let Some(call) = self.storage.get(kind, name).map(|object| deletion(kind, object)) {
             self.must(Actor::User, call);
         }
     }

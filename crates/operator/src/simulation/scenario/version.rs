@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serin_api::Kind;
 
-use crate::simulation::model::{objects::text, store::Store};
+use crate::simulation::model::{objects::text, storage::Storage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
@@ -31,9 +31,9 @@ pub(crate) struct Version {
 
 impl Version {
     /// What a pod that started from `template` now would run, or `None` if its config is missing.
-    pub fn of(template: &Value, store: &Store) -> Option<Self> {
+    pub fn of(template: &Value, storage: &Storage) -> Option<Self> {
         let volume = &template["spec"]["volumes"][0];
-        let content = |kind, name| Some(text(&store.get(kind, name)?["data"]["content"]).to_owned());
+        let content = |kind, name| Some(text(&storage.get(kind, name)?["data"]["content"]).to_owned());
         let config = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {
             (Some(name), _) => content(Kind::CONFIG_MAP, name)?,
             (_, Some(name)) => content(Kind::SECRET, name)?,

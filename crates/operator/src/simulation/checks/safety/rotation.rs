@@ -13,7 +13,7 @@ use crate::simulation::{
     checks::stored_state,
     model::{
         objects::{SETTINGS, text},
-        store::Store,
+        storage::Storage,
     },
     scenario::Version,
 };
@@ -32,8 +32,13 @@ pub(super) struct Rotations {
 
 impl Rotations {
     /// The primary's version `now`, if it may be the result of a rotation.
-    pub fn follow(&mut self, store: &Store, before: &Snapshot<Version>, now: &Snapshot<Version>) -> Option<Version> {
-        let (secret, canary) = store.get(Kind::SECRET, SETTINGS).zip(store.canary())?;
+    pub fn follow(
+        &mut self,
+        storage: &Storage,
+        before: &Snapshot<Version>,
+        now: &Snapshot<Version>,
+    ) -> Option<Version> {
+        let (secret, canary) = storage.get(Kind::SECRET, SETTINGS).zip(storage.canary())?;
         if now.stable.wanted > 0 && now.stable.ready == 0 {
             self.last_down = Some(now.at);
         }

@@ -33,10 +33,10 @@ pub(crate) enum Priority {
 }
 
 /// A place in the line: by priority, and then by when the work began.
-pub(crate) type Place = (Priority, Instant);
+pub(crate) type Position = (Priority, Instant);
 
 /// A token bucket with a line in front of it.
-pub(crate) struct Throttle(Option<Mutex<Bucket>>);
+pub(crate) struct RateLimiter(Option<Mutex<Bucket>>);
 
 struct Bucket {
     /// The time that one token takes to come.
@@ -46,29 +46,29 @@ struct Bucket {
     /// When the bucket will be full, if nothing more is taken.
     full_at: Instant,
     /// Each waiter has a number, which tells equal places apart.
-    line: BTreeMap<(Place, u64), Arc<Notify>>,
+    waiting_list: BTreeMap<(Position, u64), Arc<Notify>>,
     waiters: u64,
 }
 
-impl Throttle {
+impl RateLimiter {
     pub fn new(rate: Option<Rate>) -> Self {
         Self(rate.map(|Rate { per_second, burst }| {
             let period = Duration::from_secs(1) / per_second.get();
             let slack = period * (burst.get() - 1);
-            Mutex::new(Bucket { period, slack, full_at: Instant::now(), line: BTreeMap::new(), waiters: 0 })
+            Mutex::new(Bucket { period, slack, full_at: Instant::now(), waiting_list: BTreeMap::new(), waiters: 0 })
         }))
     }
 
     /// Takes a token if there is one, and nobody with as good a right is waiting for it.
     pub fn try_take(&self, priority: Priority) -> bool {
         let Some(mut bucket) = self.0.as_ref().map(lock) else { return true };
-        bucket.line.keys().next().is_none_or(|((first, _), _)| priority < *first) && bucket.take().is_ok()
+        bucket.waiting_list.keys().next().is_none_or(|((first, _), _)| priority < *first) && bucket.take().is_ok()
     }
 
     /// Waits for a token. Dropping the future gives up the place, and costs nothing.
-    pub async fn take(&self, place: Place) {
+    pub async fn take(&self, position: Position) {
         let Some(bucket) = &self.0 else { return };
-        let waiter = Waiter::join(bucket, place);
+        let waiter = Waiter::join(bucket, position);
         loop {
             match waiter.take_if_first() {
                 Some(Ok(())) => return,
@@ -95,30 +95,30 @@ impl Bucket {
 
 struct Waiter<'a> {
     bucket: &'a Mutex<Bucket>,
-    key: (Place, u64),
+    key: (Position, u64),
     is_first: Arc<Notify>,
 }
 
 impl<'a> Waiter<'a> {
-    fn join(bucket: &'a Mutex<Bucket>, place: Place) -> Self {
+    fn join(bucket: &'a Mutex<Bucket>, position: Position) -> Self {
         let (mut locked, is_first) = (lock(bucket), Arc::new(Notify::new()));
         locked.waiters += 1;
-        let key = (place, locked.waiters);
-        locked.line.insert(key, is_first.clone());
+        let key = (position, locked.waiters);
+        locked.waiting_list.insert(key, is_first.clone());
         Self { bucket, key, is_first }
     }
 
     fn take_if_first(&self) -> Option<Result<(), Instant>> {
         let mut bucket = lock(self.bucket);
-        (bucket.line.keys().next() == Some(&self.key)).then(|| bucket.take())
+        (bucket.waiting_list.keys().next() == Some(&self.key)).then(|| bucket.take())
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut bucket = lock(self.bucket);
-        bucket.line.remove(&self.key);
-        if let Some(next) = bucket.line.values().next() {
+        bucket.waiting_list.remove(&self.key);
+        if let Some(next) = bucket.waiting_list.values().next() {
             next.notify_one();
         }
     }
@@ -135,17 +135,17 @@ mod tests {
 
     use super::{Priority::*, *};
 
-    fn throttle(per_second: u32, burst: u32) -> Throttle {
-        Throttle::new(Some(Rate { per_second: per_second.try_into().unwrap(), burst: burst.try_into().unwrap() }))
+    fn rate_limiter(per_second: u32, burst: u32) -> RateLimiter {
+        RateLimiter::new(Some(Rate { per_second: per_second.try_into().unwrap(), burst: burst.try_into().unwrap() }))
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_goes_at_once_and_the_rest_at_the_rate_however_long_the_quiet_was() {
-        let throttle = throttle(10, 3);
+        let rate_limiter = rate_limiter(10, 3);
         advance(Duration::from_secs(60)).await;
         let (began, mut times) = (Instant::now(), Vec::new());
         for _ in 0..6 {
-            throttle.take((Fresh, began)).await;
+            rate_limiter.take((Fresh, began)).await;
             times.push(began.elapsed().as_millis());
         }
         assert_eq!(times, [0, 0, 0, 100, 200, 300]);
@@ -153,10 +153,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_rollback_goes_first_and_events_last_whoever_came_first() {
-        let (throttle, began) = (&throttle(1, 1), Instant::now());
-        assert!(throttle.try_take(Fresh));
+        let (rate_limiter, began) = (&rate_limiter(1, 1), Instant::now());
+        assert!(rate_limiter.try_take(Fresh));
         let served = join_all([Event, Fresh, Underway, Rollback].map(async |priority| {
-            throttle.take((priority, began)).await;
+            rate_limiter.take((priority, began)).await;
             began.elapsed().as_secs()
         }));
         assert_eq!(served.await, [4, 3, 2, 1]);
@@ -164,20 +164,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_waiter_that_gives_up_holds_nobody_up() {
-        let (throttle, began) = (throttle(1, 1), Instant::now());
-        assert!(throttle.try_take(Fresh));
-        let impatient = timeout(Duration::from_millis(10), throttle.take((Rollback, began)));
-        let (gave_up, ()) = tokio::join!(impatient, throttle.take((Event, began)));
+        let (rate_limiter, began) = (rate_limiter(1, 1), Instant::now());
+        assert!(rate_limiter.try_take(Fresh));
+        let impatient = timeout(Duration::from_millis(10), rate_limiter.take((Rollback, began)));
+        let (gave_up, ()) = tokio::join!(impatient, rate_limiter.take((Event, began)));
         assert_eq!((gave_up.is_err(), began.elapsed().as_secs()), (true, 1));
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_better_right_takes_the_token_that_another_waits_for() {
-        let throttle = throttle(1, 1);
-        assert!(throttle.try_take(Fresh));
-        let mut waiting = std::pin::pin!(throttle.take((Fresh, Instant::now())));
+        let rate_limiter = rate_limiter(1, 1);
+        assert!(rate_limiter.try_take(Fresh));
+        let mut waiting = std::pin::pin!(rate_limiter.take((Fresh, Instant::now())));
         assert!(futures::poll!(&mut waiting).is_pending());
         advance(Duration::from_secs(1)).await;
-        assert_eq!([Event, Fresh, Rollback].map(|priority| throttle.try_take(priority)), [false, false, true]);
+        assert_eq!([Event, Fresh, Rollback].map(|priority| rate_limiter.try_take(priority)), [false, false, true]);
     }
 }

@@ -11,7 +11,7 @@ const TERMINATING: &str = "because it is being terminated";
 
 /// What happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum ErrorClass {
     /// We decided on an old view. Decide again at once, and tell nobody.
     Conflict,
     /// It may pass. Back off, and hold the release where it is.
@@ -22,7 +22,7 @@ pub(crate) enum Class {
     Blocked,
 }
 
-impl Class {
+impl ErrorClass {
     pub const ALL: [Self; 4] = [Self::Conflict, Self::Retriable, Self::Terminal, Self::Blocked];
 
     pub fn label(self) -> &'static str {
@@ -38,30 +38,30 @@ impl Class {
 /// A call that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Fault {
-    pub class: Class,
+pub(crate) struct ApiError {
+    pub class: ErrorClass,
     pub message: String,
     /// The object does not exist, which some callers expect.
     pub not_found: bool,
 }
 
-impl Fault {
-    pub fn new(class: Class, message: impl Into<String>) -> Self {
+impl ApiError {
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
         Self { class, message: message.into(), not_found: false }
     }
 
     pub fn retriable(message: impl Into<String>) -> Self {
-        Self::new(Class::Retriable, message)
+        Self::new(ErrorClass::Retriable, message)
     }
 
     /// The object is no longer as it was decided on.
     pub fn overtaken(address: &Address) -> Self {
-        Self::new(Class::Conflict, format!("{address} has changed"))
+        Self::new(ErrorClass::Conflict, format!("{address} has changed"))
     }
 
     pub fn not_served(kind: Kind) -> Self {
         Self::new(
-            Class::Blocked,
+            ErrorClass::Blocked,
             format!("the cluster does not serve {} {}; install its CRD", kind.resource(), kind.version),
         )
     }
@@ -75,7 +75,7 @@ impl Fault {
     pub fn of(kind: Kind, error: &kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::of_status(kind, status),
-            kube::Error::BuildRequest(error) => Self::new(Class::Blocked, error.to_string()),
+            kube::Error::BuildRequest(error) => Self::new(ErrorClass::Blocked, error.to_string()),
             error => {
                 let root = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
                 Self::retriable(format!("the API server cannot be reached: {}", root.unwrap_or(error)))
@@ -88,20 +88,20 @@ impl Fault {
         let says = |words| status.message.contains(words);
         let names_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
         let class = match status.code {
-            _ if says("failed calling webhook") => Class::Retriable,
+            _ if says("failed calling webhook") => ErrorClass::Retriable,
             // This is how a budget, or a webhook that stands in for one, says "not now" to an eviction.
-            429 if kind == Kind::POD => Class::Retriable,
-            _ if says("denied the request") || says("denied request") => Class::Terminal,
+            429 if kind == Kind::POD => ErrorClass::Retriable,
+            _ if says("denied the request") || says("denied request") => ErrorClass::Terminal,
             404 if !names_object => return Self::not_served(kind),
-            404 | 409 | 410 => Class::Conflict,
-            403 if says(TERMINATING) || says("definition is terminating") => Class::Retriable,
+            404 | 409 | 410 => ErrorClass::Conflict,
+            403 if says(TERMINATING) || says("definition is terminating") => ErrorClass::Retriable,
             403 if says("is forbidden: User") || says("exceeded quota") || says("cannot set blockOwnerDeletion") => {
-                Class::Blocked
+                ErrorClass::Blocked
             }
-            400 | 403 | 413 | 422 => Class::Terminal,
-            _ => Class::Retriable,
+            400 | 403 | 413 | 422 => ErrorClass::Terminal,
+            _ => ErrorClass::Retriable,
         };
-        Self { class, message: status.message.clone(), not_found: status.code == 404 && class == Class::Conflict }
+        Self { class, message: status.message.clone(), not_found: status.code == 404 && class == ErrorClass::Conflict }
     }
 }
 
@@ -111,34 +111,34 @@ mod tests {
 
     use super::*;
 
-    fn sorted(code: u16, message: &str) -> Fault {
+    fn sorted(code: u16, message: &str) -> ApiError {
         let status = json!({"code": code, "message": message, "details": {"name": "web"}});
-        Fault::of_status(Kind::DEPLOYMENT, &serde_json::from_value(status).unwrap())
+        ApiError::of_status(Kind::DEPLOYMENT, &serde_json::from_value(status).unwrap())
     }
 
     #[test]
     fn a_denial_is_terminal_whatever_its_code() {
         for code in [400, 403, 404, 409, 500] {
-            let fault = sorted(code, r#"admission webhook "x" denied the request: no"#);
-            assert_eq!((fault.class, fault.not_found), (Class::Terminal, false));
+            let sorted_error = sorted(code, r#"admission webhook "x" denied the request: no"#);
+            assert_eq!((sorted_error.class, sorted_error.not_found), (ErrorClass::Terminal, false));
         }
         assert_eq!(
             sorted(422, "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no").class,
-            Class::Terminal
+            ErrorClass::Terminal
         );
     }
 
     #[test]
     fn other_errors_are_sorted_by_what_can_mend_them() {
         let cases = [
-            (409, "the object has been modified", Class::Conflict),
-            (404, r#"deployments.apps "web" not found"#, Class::Conflict),
-            (500, r#"Internal error occurred: failed calling webhook "x": connection refused"#, Class::Retriable),
-            (429, "too many requests", Class::Retriable),
-            (401, "Unauthorized", Class::Retriable),
-            (403, r#"deployments.apps "web" is forbidden: User "serin" cannot patch resource"#, Class::Blocked),
-            (403, r#"services "web" is forbidden: exceeded quota: q"#, Class::Blocked),
-            (422, "spec.selector: field is immutable", Class::Terminal),
+            (409, "the object has been modified", ErrorClass::Conflict),
+            (404, r#"deployments.apps "web" not found"#, ErrorClass::Conflict),
+            (500, r#"Internal error occurred: failed calling webhook "x": connection refused"#, ErrorClass::Retriable),
+            (429, "too many requests", ErrorClass::Retriable),
+            (401, "Unauthorized", ErrorClass::Retriable),
+            (403, r#"deployments.apps "web" is forbidden: User "serin" cannot patch resource"#, ErrorClass::Blocked),
+            (403, r#"services "web" is forbidden: exceeded quota: q"#, ErrorClass::Blocked),
+            (422, "spec.selector: field is immutable", ErrorClass::Terminal),
         ];
         for (code, message, class) in cases {
             assert_eq!(sorted(code, message).class, class, "{message}");
@@ -147,8 +147,8 @@ mod tests {
 
     #[test]
     fn a_missing_crd_is_named() {
-        let fault = Fault::of_status(Kind::CANARY, &Status::failure("404 page not found", "").with_code(404));
-        assert_eq!(fault.class, Class::Blocked);
-        assert_eq!(fault.message, "the cluster does not serve canaries.flagger.app v1beta1; install its CRD");
+        let sorted_error = ApiError::of_status(Kind::CANARY, &Status::failure("404 page not found", "").with_code(404));
+        assert_eq!(sorted_error.class, ErrorClass::Blocked);
+        assert_eq!(sorted_error.message, "the cluster does not serve canaries.flagger.app v1beta1; install its CRD");
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     backends::{Backends, HookFailure},
     cluster::{ApiServer, watch_on_demand},
     context::{Context, Queues, Setup},
-    dispatch,
+    work_queue,
 };
 
 /// With no call for this long, every Canary is at rest or waits for a time, a check or pods.
@@ -40,7 +40,7 @@ pub(crate) enum Error {
 
 pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     let overlay = Overlay::new(setup.cluster);
-    let (context, Queues { wakes, outbox: _unsent, feeds }) = Context::new(Setup {
+    let (context, Queues { wakes, outbox: _unsent, watch_keys }) = Context::new(Setup {
         cluster: Box::new(overlay.clone()),
         backends: Box::new(Silence),
         other_apis: None,
@@ -51,8 +51,8 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     })?;
     let context = Arc::new(context);
     tracing::info!("this is a dry run: nothing that follows is written, and no hook or metric backend is called");
-    tokio::spawn(watch_on_demand(server, context.clone(), feeds));
-    tokio::spawn(dispatch::run(context.clone(), wakes, pending()));
+    tokio::spawn(watch_on_demand(server, context.clone(), watch_keys));
+    tokio::spawn(work_queue::run(context.clone(), wakes, pending()));
 
     let ended = timeout(LONGEST, until_quiet(&context, &overlay)).await;
     write!(io::stdout(), "{}", changes::report(&overlay.changes()))?;

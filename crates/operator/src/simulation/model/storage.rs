@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serin_api::{Kind, apply_patch};
 
 use super::objects::{NAMESPACE, items};
-use crate::cluster::{Address, Call, Fault};
+use crate::cluster::{Address, ApiError, Call};
 
 /// What one write did.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Default)]
-pub(crate) struct Store {
+pub(crate) struct Storage {
     objects: BTreeMap<Kind, BTreeMap<String, Arc<Value>>>,
     version: u64,
     /// How often each name has been created. A uid is made of that, so two runs of a seed agree on it.
@@ -29,7 +29,7 @@ pub(crate) struct Store {
     change: Option<Change>,
 }
 
-impl Store {
+impl Storage {
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -47,7 +47,7 @@ impl Store {
     }
 
     /// Answers `call`, and says what it changed.
-    pub fn answer(&mut self, call: Call, now: Timestamp) -> (Result<Value, Fault>, Option<Change>) {
+    pub fn answer(&mut self, call: Call, now: Timestamp) -> (Result<Value, ApiError>, Option<Change>) {
         let reply = match call {
             Call::Get(address) => self.existing(&address).map(|object| Value::clone(&object)),
             Call::List { kind, labels, limit, .. } => Ok(self.list(kind, &labels, limit)),
@@ -74,7 +74,7 @@ impl Store {
         json!({"items": found.collect::<Vec<_>>()})
     }
 
-    fn create(&mut self, address: &Address, mut object: Value, now: Timestamp) -> Result<Value, Fault> {
+    fn create(&mut self, address: &Address, mut object: Value, now: Timestamp) -> Result<Value, ApiError> {
         let (kind, name) = (address.kind, &address.name.name);
         if self.get(kind, name).is_some() {
             return Err(refusal(address, 409, "already exists"));
@@ -93,7 +93,7 @@ impl Store {
         Ok(self.commit(address, object))
     }
 
-    fn patch(&mut self, address: &Address, mut patch: Value) -> Result<Value, Fault> {
+    fn patch(&mut self, address: &Address, mut patch: Value) -> Result<Value, ApiError> {
         let old = self.guarded(address, &patch)?;
         // Every kind here that has a status has the subresource.
         patch.as_object_mut().and_then(|patch| patch.remove("status"));
@@ -113,13 +113,13 @@ impl Store {
 
     /// A real server insists on a version here for a custom resource. This one does not, so that leaving it out
     /// shows as the harm that it does.
-    fn put_status(&mut self, address: &Address, mut object: Value) -> Result<Value, Fault> {
+    fn put_status(&mut self, address: &Address, mut object: Value) -> Result<Value, ApiError> {
         let mut new = Value::clone(&*self.guarded(address, &object)?);
         new["status"] = object["status"].take();
         Ok(self.commit(address, new))
     }
 
-    fn delete(&mut self, address: &Address, guards: Value, now: Timestamp) -> Result<Value, Fault> {
+    fn delete(&mut self, address: &Address, guards: Value, now: Timestamp) -> Result<Value, ApiError> {
         let mut object = Value::clone(&*self.guarded(address, &json!({"metadata": guards}))?);
         if object["metadata"]["deletionTimestamp"].is_null() {
             object["metadata"]["deletionTimestamp"] = json!(format!("{now:.0}"));
@@ -128,12 +128,12 @@ impl Store {
         Ok(self.commit(address, object))
     }
 
-    fn existing(&self, address: &Address) -> Result<Arc<Value>, Fault> {
+    fn existing(&self, address: &Address) -> Result<Arc<Value>, ApiError> {
         self.get(address.kind, &address.name.name).cloned().ok_or_else(|| refusal(address, 404, "not found"))
     }
 
     /// The object, provided that it is the one that `request` names.
-    fn guarded(&self, address: &Address, request: &Value) -> Result<Arc<Value>, Fault> {
+    fn guarded(&self, address: &Address, request: &Value) -> Result<Arc<Value>, ApiError> {
         let object = self.existing(address)?;
         let differs = |field| request["metadata"].get(field).is_some_and(|named| *named != object["metadata"][field]);
         if differs("resourceVersion") || differs("uid") {
@@ -155,11 +155,11 @@ impl Store {
         metadata["resourceVersion"] = json!(self.version.to_string());
         let is_deletion =
             metadata.get("deletionTimestamp").is_some() && items(&object["metadata"]["finalizers"]).is_empty();
-        let (shelf, stored) = (self.objects.entry(kind).or_default(), Arc::new(object.clone()));
+        let (store, stored) = (self.objects.entry(kind).or_default(), Arc::new(object.clone()));
         if is_deletion {
-            shelf.remove(&name);
+            store.remove(&name);
         } else {
-            shelf.insert(name.clone(), stored.clone());
+            store.insert(name.clone(), stored.clone());
         }
         self.change = Some(Change { kind, name, before, object: stored, is_deletion });
         object
@@ -167,9 +167,9 @@ impl Store {
 }
 
 /// An error in the server's form, sorted by the operator's own code.
-pub(crate) fn refusal(address: &Address, code: u16, words: &str) -> Fault {
+pub(crate) fn refusal(address: &Address, code: u16, words: &str) -> ApiError {
     let status = json!({"code": code, "message": format!("{address} {words}"), "details": {"name": address.name.name}});
-    Fault::of_status(address.kind, &serde_json::from_value(status).expect("it is a status"))
+    ApiError::of_status(address.kind, &serde_json::from_value(status).expect("it is a status"))
 }
 
 fn next_generation(object: &mut Value) {

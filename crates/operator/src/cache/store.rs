@@ -43,7 +43,7 @@ pub(crate) struct Cached {
 
 /// Whether a shelf can be trusted to say that an object is absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Trust {
+pub(super) enum SyncState {
     #[default]
     Listing,
     Synced,
@@ -52,29 +52,29 @@ pub(super) enum Trust {
 /// Counts the lists that have ended. A reply to a call from an earlier era may be of an object that a list has since
 /// found to be gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Era(u32);
+pub(crate) struct ListEpoch(u32);
 
 /// How an entry has been heard of since the last list began.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Heard {
     NotAtAll,
     ByReply,
-    ByFeed,
+    ByWatch,
 }
 
 #[derive(Default)]
-pub(super) struct Shelf {
-    pub trust: Trust,
+pub(super) struct Store {
+    pub sync_state: SyncState,
     /// Why the list or the watch keeps failing.
     pub broken: Option<String>,
     entries: BTreeMap<Name, (Cached, Heard)>,
-    pub era: Era,
+    pub epoch: ListEpoch,
     /// The watch has delivered everything up to here. It is `None` during a list, which has no order.
     delivered: Option<Version>,
 }
 
 /// Each method that takes in news says whether a reader could tell the difference.
-impl Shelf {
+impl Store {
     pub fn get(&self, name: &Name) -> Option<&Cached> {
         self.entries.get(name).map(|(cached, _)| cached)
     }
@@ -90,13 +90,13 @@ impl Shelf {
 
     pub fn watched(&mut self, name: &Name, cached: Cached) -> bool {
         self.deliver(&cached.version);
-        self.put(name, cached, Heard::ByFeed)
+        self.put(name, cached, Heard::ByWatch)
     }
 
     /// A reply that the watch has already passed is ignored: the object may have been deleted since.
-    pub fn replied(&mut self, name: &Name, cached: Cached, asked: Era) -> bool {
+    pub fn replied(&mut self, name: &Name, cached: Cached, asked: ListEpoch) -> bool {
         let is_ahead = self.delivered.as_ref().is_none_or(|delivered| cached.version > *delivered);
-        is_ahead && (asked == self.era || self.entries.contains_key(name)) && self.put(name, cached, Heard::ByReply)
+        is_ahead && (asked == self.epoch || self.entries.contains_key(name)) && self.put(name, cached, Heard::ByReply)
     }
 
     pub fn deleted(&mut self, name: &Name, version: &Version) -> bool {
@@ -117,10 +117,10 @@ impl Shelf {
     /// Removes, and returns the names of, the objects that were not listed. A reply saves none: no event would follow
     /// if it was deleted before the list was drawn up, while one does if it was created after.
     pub fn list_ended(&mut self) -> Vec<Name> {
-        self.trust = Trust::Synced;
+        self.sync_state = SyncState::Synced;
         self.delivered = Some(Version::default());
-        self.era = Era(self.era.0.wrapping_add(1));
-        self.entries.extract_if(.., |_, (_, heard)| *heard != Heard::ByFeed).map(|(name, _)| name).collect()
+        self.epoch = ListEpoch(self.epoch.0.wrapping_add(1));
+        self.entries.extract_if(.., |_, (_, heard)| *heard != Heard::ByWatch).map(|(name, _)| name).collect()
     }
 
     fn deliver(&mut self, version: &Version) {
@@ -135,8 +135,8 @@ impl Shelf {
             return true;
         };
         // A list is the truth about whatever it has not been overtaken on, even if etcd was restored to lower versions.
-        let relisted = *heard == Heard::NotAtAll && by == Heard::ByFeed;
-        if by == Heard::ByFeed || new.version > old.version {
+        let relisted = *heard == Heard::NotAtAll && by == Heard::ByWatch;
+        if by == Heard::ByWatch || new.version > old.version {
             *heard = by.max(*heard);
         }
         if new.version <= old.version && !relisted {
@@ -160,65 +160,65 @@ mod tests {
         Cached { version: Version::of(&object), view: Arc::new(View::of(Kind::SERVICE, &object, &Default::default())) }
     }
 
-    fn synced() -> (Shelf, Name) {
-        let mut shelf = Shelf::default();
-        shelf.list_began();
-        shelf.list_ended();
-        (shelf, Name::new("shop", "web"))
+    fn synced() -> (Store, Name) {
+        let mut store = Store::default();
+        store.list_began();
+        store.list_ended();
+        (store, Name::new("shop", "web"))
     }
 
     #[test]
     fn an_event_older_than_a_reply_is_ignored() {
-        let (mut shelf, name) = synced();
-        assert!(shelf.replied(&name, service(10, "new"), shelf.era));
-        assert!(!shelf.watched(&name, service(8, "old")));
-        assert!(!shelf.deleted(&name, &service(9, "old").version));
-        assert_eq!(shelf.get(&name).unwrap().version.as_str(), "10");
+        let (mut store, name) = synced();
+        assert!(store.replied(&name, service(10, "new"), store.epoch));
+        assert!(!store.watched(&name, service(8, "old")));
+        assert!(!store.deleted(&name, &service(9, "old").version));
+        assert_eq!(store.get(&name).unwrap().version.as_str(), "10");
     }
 
     #[test]
     fn a_late_reply_does_not_bring_a_deleted_object_back() {
-        let (mut shelf, name) = synced();
-        shelf.watched(&name, service(5, "a"));
-        assert!(shelf.deleted(&name, &service(6, "a").version));
-        assert!(!shelf.replied(&name, service(5, "a"), shelf.era));
-        assert!(shelf.get(&name).is_none());
+        let (mut store, name) = synced();
+        store.watched(&name, service(5, "a"));
+        assert!(store.deleted(&name, &service(6, "a").version));
+        assert!(!store.replied(&name, service(5, "a"), store.epoch));
+        assert!(store.get(&name).is_none());
     }
 
     #[test]
     fn a_new_version_with_the_same_view_wakes_nobody() {
-        let (mut shelf, name) = synced();
-        shelf.watched(&name, service(5, "a"));
-        assert!(!shelf.watched(&name, service(6, "a")));
-        assert_eq!(shelf.get(&name).unwrap().version.as_str(), "6");
+        let (mut store, name) = synced();
+        store.watched(&name, service(5, "a"));
+        assert!(!store.watched(&name, service(6, "a")));
+        assert_eq!(store.get(&name).unwrap().version.as_str(), "6");
     }
 
     #[test]
     fn a_relist_drops_what_vanished_even_if_it_was_written_while_the_list_was_awaited() {
-        let (mut shelf, name) = synced();
-        shelf.watched(&name, service(5, "a"));
-        shelf.list_began();
-        shelf.replied(&name, service(9, "b"), shelf.era);
-        assert_eq!(shelf.list_ended(), [name]);
+        let (mut store, name) = synced();
+        store.watched(&name, service(5, "a"));
+        store.list_began();
+        store.replied(&name, service(9, "b"), store.epoch);
+        assert_eq!(store.list_ended(), [name]);
     }
 
     #[test]
     fn a_list_does_not_undo_a_write_that_overtook_it() {
-        let (mut shelf, name) = synced();
-        shelf.watched(&name, service(5, "a"));
-        shelf.list_began();
-        shelf.replied(&name, service(9, "b"), shelf.era);
-        shelf.watched(&name, service(5, "a"));
-        assert_eq!((shelf.list_ended(), shelf.get(&name).unwrap().version.as_str()), (Vec::new(), "9"));
+        let (mut store, name) = synced();
+        store.watched(&name, service(5, "a"));
+        store.list_began();
+        store.replied(&name, service(9, "b"), store.epoch);
+        store.watched(&name, service(5, "a"));
+        assert_eq!((store.list_ended(), store.get(&name).unwrap().version.as_str()), (Vec::new(), "9"));
     }
 
     #[test]
     fn a_reply_from_before_a_relist_does_not_bring_a_deleted_object_back() {
-        let (mut shelf, name) = synced();
-        let asked = shelf.era;
-        shelf.list_began();
-        shelf.list_ended();
-        assert!(!shelf.replied(&name, service(9, "a"), asked));
-        assert!(shelf.replied(&name, service(12, "a"), shelf.era));
+        let (mut store, name) = synced();
+        let asked = store.epoch;
+        store.list_began();
+        store.list_ended();
+        assert!(!store.replied(&name, service(9, "a"), asked));
+        assert!(store.replied(&name, service(12, "a"), store.epoch));
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 pub(crate) const RELEASE_FINALIZER: &str = "serin.dev/release";
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Card {
+pub(crate) struct CanarySummary {
     pub uid: Box<str>,
     /// The target's kind and name.
     pub target: Box<str>,
@@ -46,7 +46,7 @@ pub(crate) struct Rollout {
     pub status: Compact,
 }
 
-impl Card {
+impl CanarySummary {
     pub(super) fn of(canary: &Value) -> Box<Self> {
         let (metadata, status, target) = (&canary["metadata"], &canary["status"], &canary["spec"]["targetRef"]);
         let state = match &status["release"] {
@@ -92,18 +92,18 @@ impl Rollout {
     }
 
     /// The Canary's wave, if it is a member.
-    pub fn wave_of(&self, canary: &Name, card: &Card) -> Option<u32> {
-        self.waves.find(&canary.name, &card.labels)
+    pub fn wave_of(&self, canary: &Name, canary_summary: &CanarySummary) -> Option<u32> {
+        self.waves.find(&canary.name, &canary_summary.labels)
     }
 
     /// Whether the Canary is part of a release that is under way.
-    pub fn has_seated(&self, card: &Card) -> bool {
-        let has_seat = |group: &Group| group.seats.iter().any(|seat| *seat.uid == *card.uid);
+    pub fn has_seated(&self, canary_summary: &CanarySummary) -> bool {
+        let has_seat = |group: &Group| group.seats.iter().any(|seat| *seat.uid == *canary_summary.uid);
         self.group.as_ref().is_ok_and(|group| group.is_under_way() && has_seat(group))
     }
 
-    pub fn concerns(&self, canary: &Name, card: &Card) -> bool {
-        self.wave_of(canary, card).is_some() || self.has_seated(card)
+    pub fn concerns(&self, canary: &Name, canary_summary: &CanarySummary) -> bool {
+        self.wave_of(canary, canary_summary).is_some() || self.has_seated(canary_summary)
     }
 }
 
@@ -126,9 +126,10 @@ mod tests {
 
     #[test]
     fn a_record_that_cannot_be_read_keeps_its_place_unless_its_status_is_at_rest() {
-        let card = |release: &Value, phase: &str, weight: u8| {
-            let card = Card::of(&json!({"status": {"phase": phase, "canaryWeight": weight, "release": release}}));
-            (card.is_unreadable, card.ticket)
+        let canary_summary = |release: &Value, phase: &str, weight: u8| {
+            let canary_summary =
+                CanarySummary::of(&json!({"status": {"phase": phase, "canaryWeight": weight, "release": release}}));
+            (canary_summary.is_unreadable, canary_summary.ticket)
         };
         let record = |format: u8, stage: &str| {
             let binding = json!({"kind": "Deployment", "target": "web", "service": "web", "provider": "traefik"});
@@ -136,11 +137,11 @@ mod tests {
             json!({"format": format, "binding": binding, "outline": {}, "state": state})
         };
         for unreadable in [record(1, "FromTheFuture"), record(200, "Unseen")] {
-            assert_eq!(card(&unreadable, "Progressing", 0), (true, Some(Ticket::Inside)));
-            assert_eq!(card(&unreadable, "Failed", 100), (true, Some(Ticket::Inside)));
-            assert_eq!(card(&unreadable, "Succeeded", 0), (true, None));
+            assert_eq!(canary_summary(&unreadable, "Progressing", 0), (true, Some(Ticket::Inside)));
+            assert_eq!(canary_summary(&unreadable, "Failed", 100), (true, Some(Ticket::Inside)));
+            assert_eq!(canary_summary(&unreadable, "Succeeded", 0), (true, None));
         }
-        assert_eq!(card(&record(1, "Unseen"), "Initializing", 0), (false, None));
-        assert_eq!(card(&Value::Null, "", 0), (false, None));
+        assert_eq!(canary_summary(&record(1, "Unseen"), "Initializing", 0), (false, None));
+        assert_eq!(canary_summary(&Value::Null, "", 0), (false, None));
     }
 }

@@ -12,9 +12,9 @@ const STALLED_AFTER: Duration = Duration::from_secs(600);
 
 /// When the oldest of the passes under way began.
 #[derive(Default)]
-pub(crate) struct Pulse(Mutex<Option<Instant>>);
+pub(crate) struct Heartbeat(Mutex<Option<Instant>>);
 
-impl Pulse {
+impl Heartbeat {
     pub(super) fn set(&self, oldest: Option<Instant>) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = oldest;
     }
@@ -32,13 +32,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_pass_that_never_ends_is_a_stall_and_a_long_rest_is_none() {
-        let pulse = Pulse::default();
-        pulse.set(Some(Instant::now()));
-        assert_eq!(pulse.stall(), None);
+        let heartbeat = Heartbeat::default();
+        heartbeat.set(Some(Instant::now()));
+        assert_eq!(heartbeat.stall(), None);
         tokio::time::advance(STALLED_AFTER).await;
-        assert_eq!(pulse.stall(), Some(STALLED_AFTER));
-        pulse.set(None);
+        assert_eq!(heartbeat.stall(), Some(STALLED_AFTER));
+        heartbeat.set(None);
         tokio::time::advance(STALLED_AFTER).await;
-        assert_eq!(pulse.stall(), None);
+        assert_eq!(heartbeat.stall(), None);
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! The order depends on nothing but the wakes and the clock, so that a simulation can be replayed.
 
-mod agenda;
-mod pulse;
+mod heartbeat;
+mod priority_queue;
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
@@ -15,10 +15,10 @@ use tokio::{
 };
 use tracing::{Instrument, Span};
 
-use self::agenda::Agenda;
-pub(crate) use self::pulse::Pulse;
+pub(crate) use self::heartbeat::Heartbeat;
+use self::priority_queue::PriorityQueue;
 use crate::{
-    cluster::{Name, Place, Turn},
+    cluster::{Name, Permit, Position},
     context::Context,
     pass::{self, Ended, Notes},
 };
@@ -33,12 +33,12 @@ const AFTER_A_PANIC: Duration = Duration::from_secs(30);
 
 /// What a pass is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
+pub(crate) enum QueueKey {
     Canary(Name),
     Rollout(Name),
 }
 
-impl Subject {
+impl QueueKey {
     pub fn name(&self) -> &Name {
         let (Self::Canary(name) | Self::Rollout(name)) = self;
         name
@@ -55,15 +55,15 @@ impl Subject {
 
 /// Asks for passes. Of several requests for one subject, the earliest counts.
 #[derive(Clone)]
-pub(crate) struct Waker(UnboundedSender<(Subject, Instant)>);
+pub(crate) struct Waker(UnboundedSender<(QueueKey, Instant)>);
 
-pub(crate) struct Wakes(UnboundedReceiver<(Subject, Instant)>);
+pub(crate) struct Wakes(UnboundedReceiver<(QueueKey, Instant)>);
 
 #[cfg(test)]
 impl Wakes {
     /// Those that have been woken since the last call.
-    pub fn take(&mut self) -> Vec<Subject> {
-        std::iter::from_fn(|| self.0.try_recv().ok()).map(|(subject, _)| subject).collect()
+    pub fn take(&mut self) -> Vec<QueueKey> {
+        std::iter::from_fn(|| self.0.try_recv().ok()).map(|(key, _)| key).collect()
     }
 }
 
@@ -78,91 +78,98 @@ impl Waker {
     }
 
     pub fn after(&self, canary: &Name, delay: Duration) {
-        self.wake(Subject::Canary(canary.clone()), delay);
+        self.wake(QueueKey::Canary(canary.clone()), delay);
     }
 
-    pub fn wake(&self, subject: Subject, delay: Duration) {
+    pub fn wake(&self, key: QueueKey, delay: Duration) {
         // The receiver is gone only when the operator is stopping.
-        let _ = self.0.send((subject, Instant::now() + delay.min(LONGEST_SLEEP)));
+        let _ = self.0.send((key, Instant::now() + delay.min(LONGEST_SLEEP)));
     }
 }
 
-struct Dispatcher {
+struct WorkQueue {
     context: Arc<Context>,
-    due: Agenda<Instant>,
+    due: PriorityQueue<Instant>,
     /// Those that the rate limit has turned away.
-    line: Agenda<Place>,
+    waiting_list: PriorityQueue<Position>,
     passes: JoinSet<Ended>,
-    running: BTreeMap<Subject, (Id, Instant)>,
-    idle: BTreeMap<Subject, Box<Notes>>,
+    running: BTreeMap<QueueKey, (Id, Instant)>,
+    idle: BTreeMap<QueueKey, Box<Notes>>,
 }
 
 /// Runs until `stop`, and then lets the passes under way finish.
 pub(crate) async fn run(context: Arc<Context>, Wakes(mut wakes): Wakes, stop: impl Future<Output = ()>) {
     let mut stop = pin!(stop);
-    let mut dispatcher = Dispatcher::new(context.clone());
+    let mut queue = WorkQueue::new(context.clone());
     loop {
-        context.pulse.set(dispatcher.running.values().map(|(_, began)| *began).min());
-        let (due, in_line) = (dispatcher.next(&dispatcher.due), dispatcher.next(&dispatcher.line));
-        let its_token = in_line.map(async |(place, subject)| {
-            context.throttle.take(place).await;
-            subject
+        context.heartbeat.set(queue.running.values().map(|(_, began)| *began).min());
+        let (due, next_waiting) = (queue.next(&queue.due), queue.next(&queue.waiting_list));
+        let its_token = next_waiting.map(async |(position, key)| {
+            context.rate_limiter.take(position).await;
+            key
         });
-        let its_time = due.map(async |(time, subject)| {
+        let its_time = due.map(async |(time, key)| {
             // A timer would round up to the next millisecond.
             if time > Instant::now() {
                 sleep_until(time).await;
             }
-            subject
+            key
         });
         tokio::select! {
             biased;
             () = &mut stop => break,
-            Some((subject, time)) = wakes.recv() => dispatcher.due.add(subject, time),
-            Some(ended) = dispatcher.passes.join_next_with_id() => dispatcher.end(ended),
-            Some(subject) = OptionFuture::from(its_token) => dispatcher.start(subject, Turn::paid()),
-            Some(subject) = OptionFuture::from(its_time) => dispatcher.start(subject, Turn::fresh()),
+            Some((key, time)) = wakes.recv() => queue.due.add(key, time),
+            Some(ended) = queue.passes.join_next_with_id() => queue.end(ended),
+            Some(key) = OptionFuture::from(its_token) => queue.start(key, Permit::prepaid()),
+            Some(key) = OptionFuture::from(its_time) => queue.start(key, Permit::fresh()),
         }
     }
-    while dispatcher.passes.join_next().await.is_some() {}
+    while queue.passes.join_next().await.is_some() {}
 }
 
-impl Dispatcher {
+impl WorkQueue {
     fn new(context: Arc<Context>) -> Self {
         let (running, idle) = Default::default();
-        Self { context, due: Agenda::new(), line: Agenda::new(), passes: JoinSet::new(), running, idle }
+        Self {
+            context,
+            due: PriorityQueue::new(),
+            waiting_list: PriorityQueue::new(),
+            passes: JoinSet::new(),
+            running,
+            idle,
+        }
     }
 
-    fn next<Rank: Copy + Ord>(&self, agenda: &Agenda<Rank>) -> Option<(Rank, Subject)> {
+    fn next<Rank: Copy + Ord>(&self, priority_queue: &PriorityQueue<Rank>) -> Option<(Rank, QueueKey)> {
         let has_room = self.running.len() < MOST_PASSES;
-        has_room.then(|| agenda.first(|subject| !self.running.contains_key(subject)))?
+        has_room.then(|| priority_queue.first(|key| !self.running.contains_key(key)))?
     }
 
-    fn start(&mut self, subject: Subject, turn: Turn) {
+    fn start(&mut self, key: QueueKey, permit: Permit) {
         // The pass sees all that was asked for so far, and asks again for the timers that it still needs.
-        self.due.remove(&subject);
-        let notes = self.idle.remove(&subject).unwrap_or_default();
-        let span = subject.span();
-        let pass = pass::run(self.context.clone(), subject.clone(), notes, turn);
-        self.running.insert(subject, (self.passes.spawn(pass.instrument(span)).id(), Instant::now()));
+        self.due.remove(&key);
+        let notes = self.idle.remove(&key).unwrap_or_default();
+        let span = key.span();
+        let pass = pass::run(self.context.clone(), key.clone(), notes, permit);
+        self.running.insert(key, (self.passes.spawn(pass.instrument(span)).id(), Instant::now()));
     }
 
     fn end(&mut self, ended: Result<(Id, Ended), JoinError>) {
         let id = ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
-        let Some((subject, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
+        let Some((key, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
         match ended {
-            Ok((_, Ended::TurnedAway(notes, priority))) => {
-                self.line.add(subject.clone(), (priority, Instant::now()));
-                self.idle.insert(subject, notes);
+            Ok((_, Ended::RateLimited(notes, priority))) => {
+                self.waiting_list.add(key.clone(), (priority, Instant::now()));
+                self.idle.insert(key, notes);
             }
             Ok((_, Ended::Done(notes))) => {
-                self.line.remove(&subject);
-                self.idle.extend(notes.map(|notes| (subject, notes)));
+                self.waiting_list.remove(&key);
+                self.idle.extend(notes.map(|notes| (key, notes)));
             }
             Err(error) => {
-                subject.span().in_scope(|| tracing::error!("a pass failed, which is a bug in serin: {error}"));
-                self.line.remove(&subject);
-                self.context.waker.wake(subject, AFTER_A_PANIC);
+                key.span().in_scope(|| tracing::error!("a pass failed, which is a bug in serin: {error}"));
+                self.waiting_list.remove(&key);
+                self.context.waker.wake(key, AFTER_A_PANIC);
             }
         }
     }

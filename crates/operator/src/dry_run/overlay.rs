@@ -10,7 +10,7 @@ use serde_json::Value;
 use serin_api::apply_patch;
 
 use super::changes::Change;
-use crate::cluster::{Address, Call, Class, Cluster, Fault};
+use crate::cluster::{Address, ApiError, Call, Cluster, ErrorClass};
 
 /// Beyond any real `resourceVersion`, so that no watch takes a written object back.
 const FIRST_VERSION: u128 = 1 << 64;
@@ -52,16 +52,16 @@ impl Overlay {
         (ledger.begun == ledger.ended).then_some(ledger.ended)
     }
 
-    async fn answer(&self, call: Call) -> Result<Value, Fault> {
+    async fn answer(&self, call: Call) -> Result<Value, ApiError> {
         self.ledger().begun += 1;
         let _underway = Underway(self);
         match call {
             Call::List { .. } | Call::ListEvents { .. } => self.real.call(call).await,
             Call::Get(address) => self.get(&address).await,
             Call::Create(address, object) => match self.get(&address).await {
-                Ok(_) => Err(Fault::new(Class::Conflict, format!("{address} exists"))),
-                Err(fault) if fault.not_found => Ok(self.keep(address, Value::Null, object)),
-                Err(fault) => Err(fault),
+                Ok(_) => Err(ApiError::new(ErrorClass::Conflict, format!("{address} exists"))),
+                Err(api_error) if api_error.not_found => Ok(self.keep(address, Value::Null, object)),
+                Err(api_error) => Err(api_error),
             },
             Call::Patch(address, patch) => self.edit(address, |object| apply_patch(object, patch)).await,
             Call::PutStatus(address, mut body) => self.edit(address, |it| it["status"] = body["status"].take()).await,
@@ -72,18 +72,18 @@ impl Overlay {
         }
     }
 
-    async fn get(&self, address: &Address) -> Result<Value, Fault> {
+    async fn get(&self, address: &Address) -> Result<Value, ApiError> {
         let written = self.ledger().changes.get(address).map(|change| change.after.clone());
         match written {
             None => self.real.call(Call::Get(address.clone())).await,
             Some(Value::Null) => {
-                Err(Fault { not_found: true, ..Fault::new(Class::Conflict, format!("{address} is gone")) })
+                Err(ApiError { not_found: true, ..ApiError::new(ErrorClass::Conflict, format!("{address} is gone")) })
             }
             Some(object) => Ok(object),
         }
     }
 
-    async fn edit(&self, address: Address, edit: impl FnOnce(&mut Value)) -> Result<Value, Fault> {
+    async fn edit(&self, address: Address, edit: impl FnOnce(&mut Value)) -> Result<Value, ApiError> {
         let before = self.get(&address).await?;
         let mut after = before.clone();
         edit(&mut after);
@@ -105,7 +105,7 @@ impl Overlay {
 }
 
 impl Cluster for Overlay {
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, Fault>> {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
         self.answer(call).boxed()
     }
 }
