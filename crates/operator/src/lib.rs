@@ -7,7 +7,7 @@
 //!              └───────────────────── the reply to each write ◄───────────┘
 //! ```
 //!
-//! `cluster` is the one door to the API server, `cache` holds what came through it, and `pass` acts on one
+//! `cluster` is the one door to the API server, `cache` holds what came through it, and `reconciler` acts on one
 //! Canary or Rollout. `report` turns decisions into status, Events and metrics. `admission` is the webhook,
 //! `dry_run` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags, logs, HTTP and signals.
 
@@ -20,8 +20,8 @@ mod clock;
 mod cluster;
 mod context;
 mod dry_run;
-mod pass;
 mod process;
+mod reconcile;
 mod references;
 mod removal;
 mod report;

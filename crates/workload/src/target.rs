@@ -110,7 +110,7 @@ impl Change {
 /// A merge patch that only gives a workload a new version, so that a guarded write which timed out can no longer land.
 ///
 /// One is enough for each version of the Canary. A process that keeps dying would otherwise never get past it.
-pub fn recall(workload: &View, canary_version: &str) -> Option<Value> {
+pub fn fence(workload: &View, canary_version: &str) -> Option<Value> {
     let patch = json!({"metadata": {"annotations": {mark::RECALLED_FOR: canary_version}}});
     (workload.recalled_for.as_deref() != Some(canary_version)).then_some(patch)
 }

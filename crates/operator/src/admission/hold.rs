@@ -121,7 +121,7 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
 }
 
 /// The merge patch that takes off an object all that is only there for the webhook.
-pub(crate) fn release(marks: &Marks) -> Option<Value> {
+pub(crate) fn unmark(marks: &Marks) -> Option<Value> {
     let mut patch = marks.patch(None)?;
     patch["metadata"]["annotations"][ADMITTED] = Value::Null;
     Some(patch)

@@ -25,8 +25,8 @@ use tokio::{net::TcpListener, time::timeout};
 
 #[cfg(test)]
 pub(crate) use self::hold::admit;
-pub(crate) use self::{hold::release, tls::Identity};
-use crate::{cluster::ApiServer, context::Context, pass, work_queue::QueueKey};
+pub(crate) use self::{hold::unmark, tls::Identity};
+use crate::{cluster::ApiServer, context::Context, reconcile, work_queue::QueueKey};
 
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
@@ -86,7 +86,7 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
     let is_rollout = request.kind == Some(Kind::ROLLOUT);
     let validate = |spec: &Value| match is_rollout {
         true => RolloutPlan::new(spec).map(|_| Vec::new()),
-        false => pass::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
+        false => reconcile::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
     };
     let verdict = request.judge(&context.cache.scope, validate);
     if let Err(refusal) = &verdict {

@@ -89,7 +89,7 @@ impl Cache {
     }
 
     /// Notes how a pass has left a Canary's status.
-    pub fn passed_over(&self, canary: &Name, lag: Option<StatusLag>) {
+    pub fn set_status_lag(&self, canary: &Name, lag: Option<StatusLag>) {
         let mut inner = self.lock();
         let before = match lag {
             Some(lag) => inner.lags.insert(canary.clone(), lag),

@@ -333,7 +333,12 @@ mod tests {
         (cache, wakes)
     }
 
-    fn pass(cache: &Cache, canary: &str, service: &str, read: &mut Vec<Dependency>) -> Result<Option<Cached>, Unknown> {
+    fn reconciler(
+        cache: &Cache,
+        canary: &str,
+        service: &str,
+        read: &mut Vec<Dependency>,
+    ) -> Result<Option<Cached>, Unknown> {
         let canary = Name::new("shop", canary);
         cache.reader(&canary, read).get(&canary.sibling(Kind::SERVICE, service))
     }
@@ -350,7 +355,7 @@ mod tests {
     #[test]
     fn a_first_list_wakes_its_readers_only_as_it_ends_and_a_later_one_at_once() {
         let (cache, mut wakes) = listing();
-        assert_eq!(pass(&cache, "web", "web", &mut Vec::new()).unwrap_err(), Unknown::Listing);
+        assert_eq!(reconciler(&cache, "web", "web", &mut Vec::new()).unwrap_err(), Unknown::Listing);
         change(&cache, "web", 1);
         assert_eq!(wakes.take(), []);
         cache.list_ended(&SERVICES);
@@ -365,15 +370,15 @@ mod tests {
     fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_ended() {
         let (cache, mut wakes) = listing();
         let mut read = Vec::new();
-        pass(&cache, "web", "web", &mut read).unwrap_err();
+        reconciler(&cache, "web", "web", &mut read).unwrap_err();
         cache.watch_broken(&SERVICES, Some("forbidden".into()));
         assert_eq!(wakes.take(), canaries(["web"]));
-        assert_eq!(pass(&cache, "web", "web", &mut read).unwrap_err(), Unknown::Blocked("forbidden".into()));
+        assert_eq!(reconciler(&cache, "web", "web", &mut read).unwrap_err(), Unknown::Blocked("forbidden".into()));
 
         change(&cache, "web", 1);
         cache.list_ended(&SERVICES);
         assert_eq!(wakes.take(), canaries(["web"]));
-        assert!(pass(&cache, "web", "web", &mut read).unwrap().is_some());
+        assert!(reconciler(&cache, "web", "web", &mut read).unwrap().is_some());
     }
 
     #[test]
@@ -398,13 +403,13 @@ mod tests {
         let (cache, mut wakes) = listing();
         cache.list_ended(&SERVICES);
         let mut read = Vec::new();
-        pass(&cache, "a", "shared", &mut read).unwrap();
-        pass(&cache, "b", "shared", &mut Vec::new()).unwrap();
-        pass(&cache, "c", "other", &mut Vec::new()).unwrap();
+        reconciler(&cache, "a", "shared", &mut read).unwrap();
+        reconciler(&cache, "b", "shared", &mut Vec::new()).unwrap();
+        reconciler(&cache, "c", "other", &mut Vec::new()).unwrap();
         change(&cache, "shared", 1);
         assert_eq!(wakes.take(), canaries(["a", "b"]));
 
-        pass(&cache, "a", "other", &mut read).unwrap();
+        reconciler(&cache, "a", "other", &mut read).unwrap();
         change(&cache, "shared", 2);
         assert_eq!(wakes.take(), canaries(["b"]));
         change(&cache, "other", 3);

@@ -220,10 +220,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_lease_that_is_renewed_is_never_taken() {
         let (server, leader, standby) = leader_and_standby().await;
-        let contest = async {
+        let drift_policy = async {
             tokio::select! { () = leader.keep(&server) => (), _ = standby.acquire(&server) => () }
         };
-        assert!(timeout(10 * DURATION, contest).await.is_err());
+        assert!(timeout(10 * DURATION, drift_policy).await.is_err());
         assert!(leader.is_held() && standby.is_standby());
     }
 

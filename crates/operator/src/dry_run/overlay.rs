@@ -18,11 +18,11 @@ const FIRST_VERSION: u128 = 1 << 64;
 #[derive(Clone)]
 pub(super) struct Overlay {
     real: Arc<dyn Cluster>,
-    ledger: Arc<Mutex<Ledger>>,
+    registry: Arc<Mutex<SeriesRegistry>>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct SeriesRegistry {
     changes: HashMap<Address, Change>,
     begun: u64,
     ended: u64,
@@ -33,27 +33,27 @@ struct Underway<'a>(&'a Overlay);
 
 impl Drop for Underway<'_> {
     fn drop(&mut self) {
-        self.0.ledger().ended += 1;
+        self.0.registry().ended += 1;
     }
 }
 
 impl Overlay {
     pub fn new(real: Box<dyn Cluster>) -> Self {
-        Self { real: real.into(), ledger: Arc::default() }
+        Self { real: real.into(), registry: Arc::default() }
     }
 
     pub fn changes(&self) -> Vec<(Address, Change)> {
-        self.ledger().changes.clone().into_iter().collect()
+        self.registry().changes.clone().into_iter().collect()
     }
 
     /// How many calls there have been, unless one is under way.
     pub fn calls_if_idle(&self) -> Option<u64> {
-        let ledger = self.ledger();
-        (ledger.begun == ledger.ended).then_some(ledger.ended)
+        let registry = self.registry();
+        (registry.begun == registry.ended).then_some(registry.ended)
     }
 
     async fn answer(&self, call: Call) -> Result<Value, ApiError> {
-        self.ledger().begun += 1;
+        self.registry().begun += 1;
         let _underway = Underway(self);
         match call {
             Call::List { .. } | Call::ListEvents { .. } => self.real.call(call).await,
@@ -73,7 +73,7 @@ impl Overlay {
     }
 
     async fn get(&self, address: &Address) -> Result<Value, ApiError> {
-        let written = self.ledger().changes.get(address).map(|change| change.after.clone());
+        let written = self.registry().changes.get(address).map(|change| change.after.clone());
         match written {
             None => self.real.call(Call::Get(address.clone())).await,
             Some(Value::Null) => {
@@ -91,16 +91,16 @@ impl Overlay {
     }
 
     fn keep(&self, address: Address, before: Value, mut after: Value) -> Value {
-        let mut ledger = self.ledger();
+        let mut registry = self.registry();
         if !after.is_null() {
-            after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(ledger.begun)).to_string().into();
+            after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(registry.begun)).to_string().into();
         }
-        ledger.changes.entry(address).or_insert(Change { before, after: Value::Null }).after = after.clone();
+        registry.changes.entry(address).or_insert(Change { before, after: Value::Null }).after = after.clone();
         after
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn registry(&self) -> MutexGuard<'_, SeriesRegistry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -203,9 +203,11 @@ async fn run(
     mut stop_signal: impl AsyncFnMut(),
 ) -> Result<(), Fatal> {
     let grace = if context.lease.is_some() { LEADERS_GRACE } else { GRACE };
-    let ((stop, stopped), (passes_running, passes_ended)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
-    let passes = work_queue::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(passes_running));
-    let mut running = std::pin::pin!(futures::future::join(passes, outbox.deliver(context, passes_ended.map(drop))));
+    let ((stop, stopped), (reconciles_running, reconciles_ended)) =
+        (oneshot::channel::<()>(), oneshot::channel::<()>());
+    let reconciles = work_queue::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(reconciles_running));
+    let mut running =
+        std::pin::pin!(futures::future::join(reconciles, outbox.deliver(context, reconciles_ended.map(drop))));
     tokio::select! {
         _ = &mut running => return Ok(()),
         () = stop_signal() => drop(stop),

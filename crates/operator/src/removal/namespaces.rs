@@ -75,7 +75,7 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
                 scope = Scope { namespaces: BTreeSet::from([lost.clone()]), ..scope };
             }
             let (removed, deleted) =
-                tokio::join!(remove_finalizers(server, &scope), delete_strays(server, context, name));
+                tokio::join!(remove_finalizers(server, &scope), delete_outdated_pods(server, context, name));
             if let Err(api_error) = removed.and(deleted) {
                 tracing::warn!("the deletion of namespace {name} may be held up, or leave routes behind: {api_error}");
             }
@@ -85,7 +85,7 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
 }
 
 /// Deletes the routes of its Canaries that are outside the namespace, and so will not go with it.
-async fn delete_strays(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
+async fn delete_outdated_pods(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
     for (name, cached) in context.cache.find(Kind::CANARY, namespace, |_, _| true) {
         let Some(canary) = cached.view.compact().map(|it| it.parse()) else { continue };
         let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);

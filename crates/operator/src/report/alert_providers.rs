@@ -9,7 +9,7 @@ use serin_analysis::Blame;
 use serin_api::{Kind, Recipient, resources::AlertProviderSpec};
 use serin_notify::{Chat, Home, Loss};
 
-use super::{Audience, Notice};
+use super::{Audience, EventMessage};
 use crate::{
     api_client::ApiClient,
     cluster::{Name, Permit, Priority},
@@ -32,7 +32,7 @@ impl Home for AlertProviders {
         self.context.metrics.count_lost_alert(loss);
         let canary = Name::new(&self.audience.payload.namespace, &self.audience.payload.name);
         let _span = tracing::error_span!("alert", canary = %canary).entered();
-        self.context.events.publish(&self.audience, Notice::warning(problem));
+        self.context.events.publish(&self.audience, EventMessage::warning(problem));
     }
 }
 

@@ -30,12 +30,12 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 
 /// One thing to tell an object's owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Notice {
+pub(crate) struct EventMessage {
     is_warning: bool,
     text: String,
 }
 
-impl Notice {
+impl EventMessage {
     pub fn normal(text: impl Into<String>) -> Self {
         Self { is_warning: false, text: super::capped(text.into()) }
     }
@@ -71,7 +71,7 @@ struct Queued {
     kind: &'static Kind,
     about: Name,
     uid: String,
-    notice: Notice,
+    event_message: EventMessage,
     at: Timestamp,
     stamp: i64,
 }
@@ -82,28 +82,33 @@ impl Events {
         (Self { clock, hooks, global_hook, queue, last_stamp: AtomicI64::new(0) }, Outbox(outbox))
     }
 
-    /// Logs `notice`, and queues it for the event hooks and as an Event on the Canary.
-    pub fn publish(&self, audience: &Audience, notice: Notice) {
+    /// Logs `event_message`, and queues it for the event hooks and as an Event on the Canary.
+    pub fn publish(&self, audience: &Audience, event_message: EventMessage) {
         let canary = &audience.payload;
         if let Some(event_hooks) = &self.hooks {
             let own = Some(audience.hooks.clone()).filter(|hooks| !hooks.is_empty());
-            let event = Event { message: notice.text.clone(), is_warning: notice.is_warning, at: self.clock.now() };
+            let event = Event {
+                message: event_message.text.clone(),
+                is_warning: event_message.is_warning,
+                at: self.clock.now(),
+            };
             event_hooks.post(own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()), canary.clone(), event);
         }
-        self.record(&Kind::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, notice);
+        self.record(&Kind::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, event_message);
     }
 
-    /// Logs `notice`, and queues it as an Event on the object.
-    pub fn record(&self, kind: &'static Kind, about: Name, uid: &str, notice: Notice) {
-        if notice.is_warning {
-            tracing::warn!("{}", notice.text);
+    /// Logs `event_message`, and queues it as an Event on the object.
+    pub fn record(&self, kind: &'static Kind, about: Name, uid: &str, event_message: EventMessage) {
+        if event_message.is_warning {
+            tracing::warn!("{}", event_message.text);
         } else {
-            tracing::info!("{}", notice.text);
+            tracing::info!("{}", event_message.text);
         }
         let at = self.clock.now();
         self.last_stamp.fetch_max(at.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
         let stamp = self.last_stamp.fetch_add(1, Ordering::Relaxed);
-        if self.queue.try_send(Box::new(Queued { kind, about, uid: uid.to_owned(), notice, at, stamp })).is_err() {
+        if self.queue.try_send(Box::new(Queued { kind, about, uid: uid.to_owned(), event_message, at, stamp })).is_err()
+        {
             tracing::warn!("an Event was dropped because too many are waiting to be sent");
         }
     }
@@ -111,7 +116,7 @@ impl Events {
 
 impl Queued {
     fn call(&self) -> Call {
-        let Self { kind, about, uid, notice, at, stamp } = self;
+        let Self { kind, about, uid, event_message, at, stamp } = self;
         let name = Name::new(&about.namespace, &format!("{}.{stamp:x}", shortened(&about.name, 230)));
         let time = format!("{at:.0}");
         let event = json!({
@@ -125,9 +130,9 @@ impl Queued {
                 "name": about.name,
                 "uid": uid,
             },
-            "type": if notice.is_warning { "Warning" } else { "Normal" },
+            "type": if event_message.is_warning { "Warning" } else { "Normal" },
             "reason": "Synced",
-            "message": notice.text,
+            "message": event_message.text,
             "source": {"component": if **kind == Kind::CANARY { "flagger" } else { "serin" }},
             "firstTimestamp": time,
             "lastTimestamp": time,

@@ -12,14 +12,14 @@ use serin_api::{
 use serin_notify::Loss;
 use serin_release::{GroupEnding, Milestone};
 
-use super::{Series, figures::Ledger, series::status_code};
+use super::{Series, canary_metrics::SeriesRegistry, series::status_code};
 use crate::cluster::{ApiError, ErrorClass, Name};
 
 pub(crate) struct Metrics {
     registry: Registry,
-    canaries: Arc<Ledger>,
-    passes: IntCounter,
-    pass_duration: Histogram,
+    canaries: Arc<SeriesRegistry>,
+    reconciles: IntCounter,
+    reconcile_duration: Histogram,
     errors: IntCounterVec,
     calls: IntCounterVec,
     lost_alerts: IntCounterVec,
@@ -95,11 +95,14 @@ impl Metrics {
         let lost_alerts = counters("serin_alerts_lost_total", "Alerts that did not reach a receiver.", &["reason"])?;
         Loss::ALL.into_iter().for_each(|loss| lost_alerts.with_label_values(&[loss.label()]).reset());
 
-        let pass_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
+        let reconcile_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
         Ok(Self {
             canaries: Arc::default(),
-            passes: add(&registry, IntCounter::new("serin_reconciles_total", "Passes over a Canary or a Rollout."))?,
-            pass_duration: add(&registry, Histogram::with_opts(pass_duration))?,
+            reconciles: add(
+                &registry,
+                IntCounter::new("serin_reconciles_total", "Passes over a Canary or a Rollout."),
+            )?,
+            reconcile_duration: add(&registry, Histogram::with_opts(reconcile_duration))?,
             errors,
             lost_alerts,
             calls: counters(
@@ -154,9 +157,9 @@ impl Metrics {
         frozen.iter().for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
     }
 
-    pub fn count_pass(&self, took: Duration) {
-        self.passes.inc();
-        self.pass_duration.observe(took.as_secs_f64());
+    pub fn count_reconcile(&self, took: Duration) {
+        self.reconciles.inc();
+        self.reconcile_duration.observe(took.as_secs_f64());
     }
 
     pub fn count_error(&self, class: ErrorClass) {

@@ -6,12 +6,12 @@ mod answers;
 #[cfg(test)]
 mod argocd;
 mod blocker;
+mod canary_metrics;
 mod conditions;
+mod event_messages;
 mod events;
-mod figures;
 mod inheritance;
 mod metrics;
-mod notices;
 mod protection;
 mod record;
 #[cfg(test)]
@@ -27,10 +27,10 @@ pub(crate) use self::{
     alerts::News,
     answers::answer_to,
     blocker::Blocker,
-    events::{Audience, Events, Notice, Outbox},
+    event_messages::event_messages,
+    events::{Audience, EventMessage, Events, Outbox},
     inheritance::{Alias, Inheritance},
     metrics::{BlockedSeries, Metrics, RolloutSeries},
-    notices::notices,
     protection::Protection,
     record::{GroupRecord, Record, ScalerName},
     rollout::{GroupReport, milestone},

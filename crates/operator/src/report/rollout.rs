@@ -8,7 +8,7 @@ use serin_api::{
 use serin_release::{Awaited, Blame, GroupDecision, GroupEnding, GroupStage, Member, Milestone};
 
 use super::{
-    Blocker, GroupRecord, Notice,
+    Blocker, EventMessage, GroupRecord,
     conditions::{Conditions, Outlook, stored_time},
     summary::{blame, cause, delay},
 };
@@ -148,15 +148,17 @@ fn listed(names: &[String]) -> String {
 }
 
 /// The Event for `milestone`.
-pub(crate) fn milestone(milestone: &Milestone) -> Notice {
+pub(crate) fn milestone(milestone: &Milestone) -> EventMessage {
     match milestone {
-        Milestone::Started => Notice::normal("Starting a release"),
-        Milestone::Wave(wave, members) => Notice::normal(format!("Starting wave {wave}: {}", listed(members))),
-        Milestone::Committed => Notice::normal(headline(&GroupStage::Promoting { stalled: None })),
-        Milestone::Stalled(why) | Milestone::Ended(GroupEnding::Incomplete(why)) => Notice::warning(unpromoted(why)),
-        Milestone::RollingBack(None) => Notice::normal(rolling_back(None)),
-        Milestone::RollingBack(why) => Notice::warning(rolling_back(why.as_ref())),
-        Milestone::Ended(ending @ GroupEnding::Failed(_)) => Notice::warning(ended(ending)),
-        Milestone::Ended(ending) => Notice::normal(ended(ending)),
+        Milestone::Started => EventMessage::normal("Starting a release"),
+        Milestone::Wave(wave, members) => EventMessage::normal(format!("Starting wave {wave}: {}", listed(members))),
+        Milestone::Committed => EventMessage::normal(headline(&GroupStage::Promoting { stalled: None })),
+        Milestone::Stalled(why) | Milestone::Ended(GroupEnding::Incomplete(why)) => {
+            EventMessage::warning(unpromoted(why))
+        }
+        Milestone::RollingBack(None) => EventMessage::normal(rolling_back(None)),
+        Milestone::RollingBack(why) => EventMessage::warning(rolling_back(why.as_ref())),
+        Milestone::Ended(ending @ GroupEnding::Failed(_)) => EventMessage::warning(ended(ending)),
+        Milestone::Ended(ending) => EventMessage::normal(ended(ending)),
     }
 }

@@ -5,21 +5,21 @@ use std::{sync::Arc, time::Duration};
 use serin_api::{Builtin, Plan, Side, Signal, Split, Strategy, resources::Phase};
 use serin_release::{Announcement, Cause, Ending, State};
 
-use super::figures::{Figures, Labels, Ledger, Standing};
+use super::canary_metrics::{CanaryMetrics, Gauges, Labels, SeriesRegistry};
 
 /// Exports a Canary's series for as long as it lives, so that none outlives its Canary.
 pub(crate) struct Series {
-    ledger: Arc<Ledger>,
+    registry: Arc<SeriesRegistry>,
     labels: Arc<Labels>,
     strategy: &'static str,
 }
 
 impl Series {
-    pub(super) fn new(ledger: Arc<Ledger>, namespace: &str, plan: &Plan) -> Self {
+    pub(super) fn new(registry: Arc<SeriesRegistry>, namespace: &str, plan: &Plan) -> Self {
         let [name, primary] = [Side::Candidate, Side::Stable].map(|side| plan.binding.workload(side).into());
         let labels = Arc::new(Labels { namespace: namespace.into(), name, primary });
-        ledger.open(labels.clone(), strategy(plan));
-        Self { ledger, labels, strategy: strategy(plan) }
+        registry.open(labels.clone(), strategy(plan));
+        Self { registry, labels, strategy: strategy(plan) }
     }
 
     /// Whether these series have the labels that `plan` calls for.
@@ -33,39 +33,39 @@ impl Series {
         }
         let status = status_code(state.phase());
         let weight = if let Some(Split::Matched(weight)) = state.split() { weight } else { state.shown_weight() };
-        self.edit(|figures| figures.standing = Some(Standing { status, weight, stale_configs }));
+        self.edit(|canary_metrics| canary_metrics.gauges = Some(Gauges { status, weight, stale_configs }));
     }
 
     pub fn count(&self, announcement: &Announcement) {
-        self.edit(|figures| match announcement {
-            Announcement::Ended(Ending::Promoted) => figures.promoted += 1,
-            Announcement::Ended(Ending::Skipped) => figures.skipped += 1,
+        self.edit(|canary_metrics| match announcement {
+            Announcement::Ended(Ending::Promoted) => canary_metrics.promoted += 1,
+            Announcement::Ended(Ending::Skipped) => canary_metrics.skipped += 1,
             // This one was counted when it stalled.
             Announcement::Ended(Ending::Failed(Cause::Deadline { side: Side::Stable, .. })) => {}
-            Announcement::Ended(Ending::Failed(_)) | Announcement::PromotionStalled(_) => figures.failed += 1,
+            Announcement::Ended(Ending::Failed(_)) | Announcement::PromotionStalled(_) => canary_metrics.failed += 1,
             _ => {}
         });
     }
 
     pub fn measured(&self, values: &[(Signal, f64)], took: Duration) {
-        self.edit(|figures| {
-            figures.rounds.observe(took.as_secs_f64());
+        self.edit(|canary_metrics| {
+            canary_metrics.rounds.observe(took.as_secs_f64());
             for (metric, value) in values {
                 // Flagger exports this one in seconds, though its bounds are in milliseconds.
                 let value = if *metric == Signal::Builtin(Builtin::RequestDuration) { value / 1000.0 } else { *value };
-                figures.measured(metric.name(), value);
+                canary_metrics.measured(metric.name(), value);
             }
         });
     }
 
-    fn edit(&self, edit: impl FnOnce(&mut Figures)) {
-        self.ledger.edit(&self.labels, edit);
+    fn edit(&self, edit: impl FnOnce(&mut CanaryMetrics)) {
+        self.registry.edit(&self.labels, edit);
     }
 }
 
 impl Drop for Series {
     fn drop(&mut self) {
-        self.ledger.close(&self.labels);
+        self.registry.close(&self.labels);
     }
 }
 

@@ -42,7 +42,7 @@ pub(crate) struct Report<'a> {
     pub protection: Option<&'a Protection>,
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
-    pub trouble: Option<String>,
+    pub write_error: Option<String>,
 }
 
 impl Report<'_> {
@@ -63,7 +63,7 @@ impl Report<'_> {
         let words = |state| {
             (
                 summary::headline(state, self.kind()),
-                summary::detail(state, self.seen, self.stale, self.trouble.as_deref()),
+                summary::detail(state, self.seen, self.stale, self.write_error.as_deref()),
             )
         };
         let (headline, detail) = self.state.map(words).unwrap_or_default();

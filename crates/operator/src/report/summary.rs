@@ -63,7 +63,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
 }
 
 /// What has gone wrong and what is waited for, if anything.
-pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String], trouble: Option<&str>) -> String {
+pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String], write_error: Option<&str>) -> String {
     let scaled_up =
         seen.is_some_and(|seen| seen.candidate.capacity.size > 0 && seen.candidate.sizing != Sizing::Podless);
     let resting = matches!(state.stage, Stage::Resting { .. });
@@ -77,7 +77,7 @@ pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String]
             .filter(|_| !seen.is_some_and(|seen| has_just_routed(state, seen.now)))
             .map(|wait| waiting(wait, seen)),
         state.rotation().map(rotation),
-        trouble.map(str::to_owned),
+        write_error.map(str::to_owned),
         (resting && !stale.is_empty()).then(|| format!("The primary runs an older copy of {}", stale.join(", "))),
         idle_pods.then(|| "The idle target has pods, because its spec.replicas is contested".to_owned()),
     ];

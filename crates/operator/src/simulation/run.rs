@@ -193,11 +193,11 @@ impl Play {
         if let Some((at, call)) = world.line.last_call.as_ref().filter(|(at, _)| *at > world.stirred_at + LAST_CALLS) {
             return Err(format!("it called {call} {:?} after the last change (P6)", *at - world.stirred_at));
         }
-        let standing = rest::check(&world)?;
-        world.note(|| format!("REST {standing}"));
+        let description = rest::check(&world)?;
+        world.note(|| format!("REST {description}"));
         let served = world.serving(Side::Stable);
         world.note(|| format!("SERVED {:?}", Vec::from_iter(served.iter().map(|it| (&it.image, &it.config)))));
-        world.tally.count_named("rests", &standing);
+        world.tally.count_named("rests", &description);
         if self.awaits_promotion {
             rest::sound_version_got_through(&world)?;
         }

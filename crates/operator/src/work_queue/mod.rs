@@ -20,11 +20,11 @@ use self::priority_queue::PriorityQueue;
 use crate::{
     cluster::{Name, Permit, Position},
     context::Context,
-    pass::{self, Ended, Notes},
+    reconcile::{self, Ended, LocalState},
 };
 
 /// A pass waits only on the API server, so this bounds the calls in flight.
-const MOST_PASSES: usize = 64;
+const MAX_CONCURRENT_RECONCILES: usize = 64;
 
 /// Timers are limited in length. A pass that is woken early makes no call, and sleeps again.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -92,9 +92,9 @@ struct WorkQueue {
     due: PriorityQueue<Instant>,
     /// Those that the rate limit has turned away.
     waiting_list: PriorityQueue<Position>,
-    passes: JoinSet<Ended>,
+    reconciles: JoinSet<Ended>,
     running: BTreeMap<QueueKey, (Id, Instant)>,
-    idle: BTreeMap<QueueKey, Box<Notes>>,
+    idle: BTreeMap<QueueKey, Box<LocalState>>,
 }
 
 /// Runs until `stop`, and then lets the passes under way finish.
@@ -119,12 +119,12 @@ pub(crate) async fn run(context: Arc<Context>, Wakes(mut wakes): Wakes, stop: im
             biased;
             () = &mut stop => break,
             Some((key, time)) = wakes.recv() => queue.due.add(key, time),
-            Some(ended) = queue.passes.join_next_with_id() => queue.end(ended),
+            Some(ended) = queue.reconciles.join_next_with_id() => queue.end(ended),
             Some(key) = OptionFuture::from(its_token) => queue.start(key, Permit::prepaid()),
             Some(key) = OptionFuture::from(its_time) => queue.start(key, Permit::fresh()),
         }
     }
-    while queue.passes.join_next().await.is_some() {}
+    while queue.reconciles.join_next().await.is_some() {}
 }
 
 impl WorkQueue {
@@ -134,37 +134,37 @@ impl WorkQueue {
             context,
             due: PriorityQueue::new(),
             waiting_list: PriorityQueue::new(),
-            passes: JoinSet::new(),
+            reconciles: JoinSet::new(),
             running,
             idle,
         }
     }
 
     fn next<Rank: Copy + Ord>(&self, priority_queue: &PriorityQueue<Rank>) -> Option<(Rank, QueueKey)> {
-        let has_room = self.running.len() < MOST_PASSES;
+        let has_room = self.running.len() < MAX_CONCURRENT_RECONCILES;
         has_room.then(|| priority_queue.first(|key| !self.running.contains_key(key)))?
     }
 
     fn start(&mut self, key: QueueKey, permit: Permit) {
         // The pass sees all that was asked for so far, and asks again for the timers that it still needs.
         self.due.remove(&key);
-        let notes = self.idle.remove(&key).unwrap_or_default();
+        let local = self.idle.remove(&key).unwrap_or_default();
         let span = key.span();
-        let pass = pass::run(self.context.clone(), key.clone(), notes, permit);
-        self.running.insert(key, (self.passes.spawn(pass.instrument(span)).id(), Instant::now()));
+        let reconciler = reconcile::run(self.context.clone(), key.clone(), local, permit);
+        self.running.insert(key, (self.reconciles.spawn(reconciler.instrument(span)).id(), Instant::now()));
     }
 
     fn end(&mut self, ended: Result<(Id, Ended), JoinError>) {
         let id = ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
         let Some((key, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
         match ended {
-            Ok((_, Ended::RateLimited(notes, priority))) => {
+            Ok((_, Ended::RateLimited(local, priority))) => {
                 self.waiting_list.add(key.clone(), (priority, Instant::now()));
-                self.idle.insert(key, notes);
+                self.idle.insert(key, local);
             }
-            Ok((_, Ended::Done(notes))) => {
+            Ok((_, Ended::Done(local))) => {
                 self.waiting_list.remove(&key);
-                self.idle.extend(notes.map(|notes| (key, notes)));
+                self.idle.extend(local.map(|local| (key, local)));
             }
             Err(error) => {
                 key.span().in_scope(|| tracing::error!("a pass failed, which is a bug in serin: {error}"));

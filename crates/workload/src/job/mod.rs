@@ -33,7 +33,7 @@ pub fn name(owner: &Owner, JobId { run, job, succeeded }: &JobId) -> String {
 
 /// All that goes into a Job besides its CronJob.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct JobRequest {
     /// The Canary.
     pub owner: Owner,
     /// Which Job.
@@ -48,7 +48,7 @@ pub struct Order {
     pub selectors: Vec<Map<String, Value>>,
 }
 
-impl Order {
+impl JobRequest {
     /// The Job to create.
     pub fn render(&self, cron_job: &Value) -> Value {
         // It serves nobody, so the garbage collector may have it even under `revertOnDeletion`.

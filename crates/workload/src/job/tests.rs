@@ -1,8 +1,8 @@
 use super::*;
 
-fn order(when: JobTime) -> Order {
+fn request(when: JobTime) -> JobRequest {
     let selector = |labels: Value| labels.as_object().unwrap().clone();
-    Order {
+    JobRequest {
         owner: Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: true },
         id: JobId {
             run: 2,
@@ -17,12 +17,12 @@ fn order(when: JobTime) -> Order {
 }
 
 fn rendered(when: JobTime, spec: Value) -> Value {
-    order(when).render(&json!({"spec": {"suspend": true, "jobTemplate": {"spec": spec}}}))
+    request(when).render(&json!({"spec": {"suspend": true, "jobTemplate": {"spec": spec}}}))
 }
 
 #[test]
 fn only_the_canaries_that_a_cron_job_lists_may_run_it() {
-    let lack = |list: Option<Value>| lack(&order(JobTime::Before).id.job, list.as_ref(), "web");
+    let lack = |list: Option<Value>| lack(&request(JobTime::Before).id.job, list.as_ref(), "web");
     assert_eq!([lack(Some(json!("api, web"))), lack(Some(json!("*")))], [None, None]);
     for list in [Value::Null, json!(""), json!("web-2,we*")] {
         assert!(lack(Some(list)).unwrap().ends_with("does not list web in its annotation serin.dev/canaries"));
@@ -32,7 +32,7 @@ fn only_the_canaries_that_a_cron_job_lists_may_run_it() {
 
 #[test]
 fn a_name_never_changes_fits_a_label_and_is_no_other_jobs() {
-    let Order { owner, id, .. } = order(JobTime::Before);
+    let JobRequest { owner, id, .. } = request(JobTime::Before);
     assert_eq!(name(&owner, &id), "web-smoke-2-4d668acdd5");
     let long = |uid: &str, last| {
         let owner = Owner { name: "a.".repeat(100), uid: uid.into(), ..owner.clone() };

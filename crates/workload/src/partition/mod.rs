@@ -5,7 +5,7 @@
 //! them back needs it raised and the pods [replaced](replacement).
 
 mod admission;
-mod strays;
+mod outdated_pods;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     admission::admit,
-    strays::{Replacement, pod_selector, replacement},
+    outdated_pods::{Replacement, pod_selector, replacement},
 };
 pub use crate::mark::SET_ASIDE;
 use crate::{View, mark};

@@ -41,10 +41,10 @@ fn an_action_for_a_revision_that_has_been_replaced_is_not_made() {
 #[test]
 fn no_other_request_replaces_an_abort_that_has_yet_to_be_answered() {
     let abort = ask(Action::Abort, &in_release("7"), Value::Null).unwrap();
-    let standing = patched(&in_release("8"), json!({"metadata": {"annotations": {REQUEST: abort}}}));
-    assert!(ask(Action::Promote, &standing, Value::Null).unwrap_err().contains("earlier abort"));
-    assert!(ask(Action::Abort, &standing, Value::Null).is_ok());
-    let answered = patched(&standing, json!({"status": {"request": {"text": abort, "accepted": true}}}));
+    let pending = patched(&in_release("8"), json!({"metadata": {"annotations": {REQUEST: abort}}}));
+    assert!(ask(Action::Promote, &pending, Value::Null).unwrap_err().contains("earlier abort"));
+    assert!(ask(Action::Abort, &pending, Value::Null).is_ok());
+    let answered = patched(&pending, json!({"status": {"request": {"text": abort, "accepted": true}}}));
     assert!(ask(Action::Retry, &answered, Value::Null).is_ok());
 }
 

@@ -1,0 +1,93 @@
+//! The primary's copies of ConfigMaps and Secrets.
+
+use serde_json::{Value, json};
+use serin_api::{Claim, Kind, Readiness, without_nulls};
+use serin_workload::{
+    config::{Reading, Source},
+    inherited,
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::{Address, ApiError, Call, ErrorClass},
+    reconcile::write_tracker::Write,
+};
+
+impl Writer<'_> {
+    /// Makes again the copies that someone has deleted from under the primary.
+    pub(super) async fn lost_copies(&mut self) {
+        let ctx = self.ctx;
+        let copies = ctx.snapshot.config.copies.iter().filter(|_| !ctx.snapshot.deleting);
+        for copy in copies.filter(|copy| copy.seen.cached.is_none() && copy.can_be_made) {
+            let call = async {
+                ctx.confirm_canary_and_routes().await?;
+                ctx.copy(&copy.source, &copy.checksum).await.map(|()| Value::Null)
+            };
+            self.attempt(Write::of(&copy.seen.address, &copy.checksum), call).await;
+        }
+    }
+}
+
+impl WriteContext<'_> {
+    pub(super) fn copy_address(self, source: &Source, checksum: &str) -> Address {
+        self.reconciler.name.sibling(source.kind(), &source.copy_name(&self.snapshot.plan.binding.target, checksum))
+    }
+
+    /// Lets go of Flagger's copies once the primary has no use for them. The last Canary to do so deletes one.
+    pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
+        let (Self { reconciler, snapshot, .. }, owner) = (self, &self.snapshot.owner);
+        let is_settled =
+            snapshot.workloads.stable.as_ref().is_some_and(|it| it.capacity.readiness == Readiness::Updated);
+        let keys = snapshot.inheritance.iter().filter(|_| is_settled && reconciler.context.workloads.track_config);
+        for copy in keys.flat_map(|from| &from.copies).filter_map(|key| Source::of_key(key)) {
+            let uses_it = |view: &serin_workload::View| view.references.iter().any(|it| it.source == copy);
+            let address = reconciler.name.sibling(copy.kind(), &copy.name);
+            if snapshot.workloads.stable.iter().any(uses_it) || reconciler.context.cache.is_absent(&address) {
+                continue;
+            }
+            let Some(live) = reconciler.api.fetch(&address).await? else { continue };
+            let owners = Vec::from_iter(inherited::canaries_of(&live));
+            let is_used = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().any(|kind| {
+                !reconciler
+                    .context
+                    .cache
+                    .find(kind, &owner.namespace, |_, it| it.workload().iter().any(uses_it))
+                    .is_empty()
+            });
+            let is_ours = owners.contains(&owner.uid.as_str());
+            if is_ours && owners.len() > 1 {
+                let mut patch = json!({"metadata": {"ownerReferences": live["metadata"]["ownerReferences"]}});
+                owner.bequeath(&mut patch, None);
+                reconciler.api.patch(&address, &live, patch).await?;
+            } else if (is_ours || owner.owns(&live)) && !is_used {
+                reconciler.api.delete(address, &live).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes sure of the copy of `source` at `checksum`, which the source must still have if the copy is missing.
+    pub(super) async fn copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
+        let (context, address) = (self.reconciler.context, self.copy_address(source, checksum));
+        let is_right = |object: &Value| Reading::of(object).checksum == checksum;
+        if let Some(copy) = self.reconciler.api.fetch(&address).await? {
+            return match self.snapshot.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
+                true => Ok(()),
+                false => {
+                    Err(ApiError::new(ErrorClass::Blocked, format!("{address} exists, and is not this Canary's copy")))
+                }
+            };
+        }
+        let origin = self.reconciler.name.sibling(source.kind(), &source.name);
+        let object = self.reconciler.api.fetch(&origin).await?;
+        let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
+        if !is_right(&object) {
+            // If the scene knew of the change already, the content that was analysed is gone for good.
+            let was_current = self.snapshot.config.checksums.get(&source.key()).is_some_and(|seen| seen == checksum);
+            let class = if was_current { ErrorClass::Conflict } else { ErrorClass::Terminal };
+            return Err(ApiError::new(class, format!("{address} is gone, and {origin} has changed")));
+        }
+        let copy = source.copy(&object, &self.snapshot.owner, &self.snapshot.plan.binding.target, &context.workloads);
+        self.reconciler.api.write(&address, Call::Create(address.clone(), without_nulls(&copy))).await.map(drop)
+    }
+}

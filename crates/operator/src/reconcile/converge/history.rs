@@ -1,0 +1,205 @@
+//! ControllerRevisions, which are never watched and are read on demand.
+
+use serde_json::Value;
+use serin_api::{Kind, Revision, without_nulls};
+use serin_release::{Entry, Outcome};
+use serin_workload::{
+    config::{Checksums, Source},
+    history::{self, History},
+    template_of,
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cache::Version,
+    cluster::{Address, ApiError, Call, ErrorClass, or_null},
+    reconcile::write_tracker::{Write, WriteKey},
+};
+
+/// Far more than are ever kept. Any beyond it go at the next release.
+const ENTRIES_LISTED: u32 = 100;
+
+/// What need not be read again.
+struct Known {
+    entry: Option<Version>,
+    target: Option<Value>,
+}
+
+impl Writer<'_> {
+    /// `target` is the whole of it, if this pass has just had that from the API server.
+    pub(super) async fn history(&mut self, target: Option<Value>) {
+        let ctx = self.ctx;
+        let Some(entry) = ctx.decision.world.history.as_ref().filter(|it| Some(*it) != self.local.recorded.as_ref())
+        else {
+            return;
+        };
+        // Knative keeps its own revisions.
+        if ctx.snapshot.plan.binding.is_knative() {
+            self.local.recorded = Some(entry.clone());
+            return ctx.reconciler.context.waker.now(ctx.reconciler.name);
+        }
+        let what = ctx.entry_address(&entry.revision).to_string();
+        let write = Write { run: ctx.run(), ..Write::new(WriteKey::History, what, entry) };
+        let same_entry = self.local.recorded.as_ref().is_some_and(|last| last.revision == entry.revision);
+        let known = Known { entry: self.local.entry_version.clone().filter(|_| same_entry), target };
+        let call = async {
+            match ctx.record(entry, known).await {
+                // A run that is over must end, even if its outcome cannot be written down.
+                Err(api_error) if api_error.class == ErrorClass::Terminal && entry.outcome.is_some() => {
+                    tracing::warn!("the outcome of revision {} is not in its history: {api_error}", entry.revision);
+                    Ok(Value::Null)
+                }
+                result => result,
+            }
+        };
+        if let Some(stored) = self.attempt(write, call).await {
+            self.local.entry_version = (!stored.is_null()).then(|| Version::of(&stored));
+            self.local.recorded = Some(entry.clone());
+        }
+    }
+}
+
+impl<'a> WriteContext<'a> {
+    fn history(self) -> History<'a> {
+        History { owner: &self.snapshot.owner, target: &self.snapshot.plan.binding.target }
+    }
+
+    fn entry_address(self, revision: &Revision) -> Address {
+        self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
+    }
+
+    /// What was saved of `revision`. If someone deleted that, `target` will do so long as it has not moved on.
+    pub(super) async fn saved(
+        self,
+        revision: &Revision,
+        target: Option<&Value>,
+    ) -> Result<(Value, Checksums), ApiError> {
+        let (address, config) = (self.entry_address(revision), &self.snapshot.config.checksums);
+        let template = target.map(|target| template_of(self.snapshot.plan.binding.kind, target));
+        // A revision is the digest of what it holds, so a target with that digest is as good as the entry.
+        if let Some(template) = template.as_ref().filter(|template| history::revision(template, config) == *revision) {
+            return Ok((template.clone(), config.clone()));
+        }
+        let entry = or_null(self.reconciler.api.call(Call::Get(address.clone())).await)?;
+        match (history::template(&entry), template.filter(|_| self.is_latest(revision))) {
+            (Some(template), _) => Ok((template.clone(), history::config(&entry))),
+            (None, Some(template)) => Ok((template, config.clone())),
+            (None, None) => {
+                Err(ApiError::new(ErrorClass::Terminal, format!("{address}, which held its template, is gone")))
+            }
+        }
+    }
+
+    fn is_latest(self, revision: &Revision) -> bool {
+        self.snapshot.workloads.candidate.is_some() && self.decision.state.latest() == Some(revision)
+    }
+
+    /// Returns the entry as it is stored, or null if there is none and it is too late to make one.
+    async fn record(self, entry: &Entry, known: Known) -> Result<Value, ApiError> {
+        let outcome = entry.outcome.map(|outcome| match outcome {
+            Outcome::Promoted => history::PROMOTED,
+            Outcome::Failed => "Failed",
+            Outcome::Superseded => "Superseded",
+            Outcome::Reverted => "Reverted",
+        });
+        let heading = self.history().heading(&entry.revision, entry.run, outcome);
+        let likeliest = match known.entry {
+            Some(version) => Some(self.amend(&entry.revision, &version, &heading).await),
+            None if outcome.is_none() && self.is_latest(&entry.revision) => {
+                Some(self.save(&entry.revision, &heading, known.target).await)
+            }
+            None => None,
+        };
+        let stored = match likeliest {
+            Some(Ok(stored)) => stored,
+            Some(Err(api_error)) if api_error.class == ErrorClass::Retriable => return Err(api_error),
+            _ => match self.reconciler.api.call(Call::Get(self.entry_address(&entry.revision))).await {
+                Err(api_error) if api_error.not_found => self.save(&entry.revision, &heading, None).await?,
+                reply => self.amend(&entry.revision, &Version::of(&reply?), &heading).await?,
+            },
+        };
+        // The entry comes first, since it is how a copy is found again to be deleted.
+        let config = history::config(&stored);
+        if outcome.is_none() && self.is_latest(&entry.revision) {
+            self.copy_all(&config).await?;
+        }
+        let is_long = outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT);
+        let has_copies = !config.is_empty() || !self.snapshot.config.copies.is_empty();
+        if is_long || (outcome.is_some() && has_copies) {
+            self.prune(Some(&entry.revision).filter(|_| outcome.is_none())).await?;
+        }
+        if outcome.is_some() {
+            self.drop_inherited_copies().await?;
+        }
+        Ok(stored)
+    }
+
+    /// Gives an entry that exists its new heading. The guard keeps a write that is held up from undoing a later one.
+    async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
+        self.reconciler
+            .api
+            .call(Call::guarded_patch(&self.entry_address(revision), version.as_str(), heading.clone()))
+            .await
+    }
+
+    pub(super) async fn copy_all(self, config: &Checksums) -> Result<(), ApiError> {
+        for (key, checksum) in config {
+            if let Some(source) = Source::of_key(key) {
+                self.copy(&source, checksum).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves the target's template, unless it is no longer that of `revision`.
+    async fn save(self, revision: &Revision, heading: &Value, target: Option<Value>) -> Result<Value, ApiError> {
+        let workloads = &self.snapshot.workloads;
+        let Some(view) = workloads.candidate.as_ref().filter(|_| self.is_latest(revision)) else {
+            return Ok(Value::Null);
+        };
+        let target =
+            if target.is_some() { target } else { self.reconciler.api.fetch(&workloads.target.address).await? };
+        let template = target.filter(|target| view.describes(target)).map(|target| template_of(view.kind, &target));
+        let template = template.ok_or_else(|| ApiError::overtaken(&workloads.target.address))?;
+        let entry = history::snapshot(without_nulls(heading), template, &self.snapshot.config.checksums);
+        self.reconciler.api.call(Call::Create(self.entry_address(revision), entry)).await
+    }
+
+    async fn prune(self, active: Option<&Revision>) -> Result<(), ApiError> {
+        let context = self.reconciler.context;
+        let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.reconciler.name.namespace.to_string()));
+        let mut list = self
+            .reconciler
+            .api
+            .call(Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED })
+            .await?;
+        // The templates are nearly all of its memory, and many Canaries may be holding a list at once.
+        list["items"].as_array_mut().into_iter().flatten().for_each(history::keep_heading_and_config);
+        let primarys = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        let needed: Vec<_> = self.decision.state.promoted.iter().chain(primarys).chain(active).collect();
+        let entries = list["items"].as_array().map_or(&[][..], Vec::as_slice);
+        let surplus = self.history().surplus(entries, &needed);
+
+        let copies = surplus
+            .copies
+            .iter()
+            .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
+        // The primary's own entry may have been deleted, so what it mounts is spared by name.
+        let is_mounted =
+            |copy: &Address| self.snapshot.config.copies.iter().any(|mounted| mounted.seen.address == *copy);
+        let copies: Vec<_> = copies.filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy)).collect();
+        for copy in copies {
+            if let Some(object) =
+                self.reconciler.api.fetch(&copy).await?.filter(|object| self.snapshot.owner.owns(object))
+            {
+                self.reconciler.api.delete(copy, &object).await?;
+            }
+        }
+        for name in &surplus.entries {
+            if let Some(entry) = entries.iter().find(|entry| entry["metadata"]["name"] == **name) {
+                self.reconciler.api.delete(self.reconciler.name.sibling(kind, name), entry).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Writing what differs from the decided world. The order of things is not decided here.
+
+mod config;
+mod history;
+mod holds;
+mod orphans;
+mod ownership;
+mod primary;
+mod protections;
+mod revert;
+mod rotation;
+mod scalers;
+mod stateful_set;
+mod target;
+mod traffic;
+
+use serde_json::Value;
+use serin_api::{Division, Kind, Side};
+use serin_release::{Decision, HoldWish, SizeWish, Stage};
+use serin_traffic::Object;
+
+pub(super) use self::{orphans::unhold_orphans, stateful_set::unhold_former_set};
+use super::{
+    Reconciler,
+    canary::Canary,
+    local::LocalState,
+    snapshot::{Seen, Snapshot},
+    write_tracker::{Write, WriteKey},
+};
+use crate::{
+    cluster::{ApiError, Call, ErrorClass},
+    report::EventMessage,
+};
+
+/// Makes the writes that `decision` calls for. One that fails holds up no other.
+pub(super) async fn world(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    decision: &Decision,
+    local: &mut LocalState,
+) {
+    let before = (local.write_tracker.write_error().cloned(), local.write_tracker.denial());
+    let mut writer = Writer {
+        ctx: WriteContext { reconciler, canary, snapshot, decision },
+        local,
+        wanted: Vec::new(),
+        stale: false,
+    };
+    if decision.state.suspended_since.is_some() {
+        // Nothing moves.
+    } else if snapshot.plan.binding.division == Division::Ordinals {
+        writer.stateful_set().await;
+    } else {
+        // Traffic goes first, because a rollback is the one write that is urgent.
+        writer.traffic().await;
+        // An autoscaler is told before its workload, or it would undo the write.
+        writer.scalers().await;
+        let target = writer.target().await;
+        writer.history(target).await;
+        writer.lost_copies().await;
+        writer.primary().await;
+        writer.undo().await;
+    }
+    if decision.state.suspended_since.is_none() {
+        writer.holds().await;
+    }
+    writer.revert().await;
+    // A policy is no part of a release, so a suspension does not hold it.
+    writer.protections().await;
+    // A deletion goes ahead in a suspension too, so it must be prepared for.
+    writer.ownership().await;
+
+    let Writer { wanted, stale, .. } = writer;
+    if !stale && let Some(stable_for) = local.write_tracker.settle(&wanted, reconciler.now) {
+        reconciler.wake_at(stable_for);
+    }
+    let write_error = local.write_tracker.write_error();
+    if (write_error.cloned(), local.write_tracker.denial()) != before {
+        reconciler.context.waker.now(reconciler.name);
+        // The other classes are announced with the condition or the failure that they cause.
+        if let Some(write_error) =
+            write_error.filter(|it| it.class == Some(ErrorClass::Retriable) && Some(*it) != before.0.as_ref())
+        {
+            reconciler.publish(canary, EventMessage::warning(format!("Retrying: {}", write_error.message)));
+        }
+    }
+}
+
+/// What the writes of one pass are made from.
+#[derive(Clone, Copy)]
+struct WriteContext<'a> {
+    reconciler: Reconciler<'a>,
+    canary: &'a Canary,
+    snapshot: &'a Snapshot,
+    decision: &'a Decision,
+}
+
+struct Writer<'a> {
+    ctx: WriteContext<'a>,
+    local: &'a mut LocalState,
+    wanted: Vec<WriteKey>,
+    /// A conflict has shown that the decision rests on an old view, so nothing more is written.
+    stale: bool,
+}
+
+impl Writer<'_> {
+    /// Runs `call` unless this write is backing off, and notes its fate. Returns the reply.
+    async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, ApiError>>) -> Option<Value> {
+        let reconciler = self.ctx.reconciler;
+        self.wanted.push(write.key.clone());
+        if self.stale {
+            return None;
+        }
+        if let Some(time) = self.local.write_tracker.held_until(&write, reconciler.now) {
+            reconciler.wake_at(time);
+            return None;
+        }
+        match call.await {
+            Ok(reply) => {
+                tracing::debug!("wrote {}", write.what);
+                let cached = match &write.key {
+                    WriteKey::Spec(address) | WriteKey::Metadata(address) if !reply.is_null() => {
+                        Some(reconciler.context.cache.cached(address.kind, &reply))
+                    }
+                    _ => None,
+                };
+                self.local.write_tracker.succeeded(
+                    &write,
+                    cached.as_ref().and_then(|it| it.view.compact()),
+                    reconciler.now,
+                );
+                reconciler.context.waker.now(reconciler.name);
+                Some(reply)
+            }
+            Err(api_error) => {
+                tracing::debug!("writing {}: {api_error}", write.what);
+                self.stale = api_error.class == ErrorClass::Conflict;
+                // The call itself may have taken longer than any backoff.
+                reconciler.wake_at(self.local.write_tracker.failed(&write, &api_error, reconciler.context.clock.now()));
+                None
+            }
+        }
+    }
+}
+
+impl WriteContext<'_> {
+    fn run(self) -> Option<u32> {
+        self.decision.state.run().map(|run| run.number)
+    }
+
+    /// The run that a denied write would fail.
+    fn run_at_stake(self) -> Option<u32> {
+        self.run().filter(|_| self.is_undecided())
+    }
+
+    /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
+    fn is_undecided(self) -> bool {
+        let primarys = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        match &self.decision.state.stage {
+            Stage::Starting { .. } | Stage::Analysing { .. } => true,
+            Stage::Promoting { run } => primarys != Some(&run.revision),
+            _ => false,
+        }
+    }
+
+    /// Before an act that cannot be undone: is the Canary, and is traffic, still as the cache said?
+    async fn confirm_canary_and_routes(self) -> Result<(), ApiError> {
+        self.confirm_canary_and(|_| true).await
+    }
+
+    async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
+        if !self.canary.confirmed {
+            let canary =
+                Seen { address: self.reconciler.name.at(Kind::CANARY), cached: Some(self.canary.cached.clone()) };
+            self.reconciler.confirmed(&canary).await?;
+        }
+        let routing = self.decision.state.split().map(|split| self.snapshot.routing(split));
+        for seen in
+            routing.iter().flatten().filter(|object| matters(object)).filter_map(|object| self.snapshot.seen(object))
+        {
+            if seen.cached.is_some() {
+                self.reconciler.confirmed(seen).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Before the candidate's pods are stopped, by us or by their autoscaler.
+    async fn confirm_stop(self) -> Result<(), ApiError> {
+        let pods = self.snapshot.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
+        let shrinks = matches!(self.decision.world.size, SizeWish::Exactly(size) if size < pods);
+        // To lift a hold in a hand-back replaces them.
+        let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
+        let replaces = is_handing_back && self.decision.world.hold == HoldWish::Release;
+        let stops_all = (self.decision.world.size == SizeWish::Zero || replaces) && pods > 0;
+        if shrinks || stops_all {
+            self.confirm_canary_and_routes().await?;
+        }
+        if stops_all {
+            // Workers have no route, whose write would have seen to this.
+            let primary = &self.snapshot.workloads.primary;
+            if self.snapshot.plan.binding.division != Division::Workers || !self.fence(Side::Stable, primary).await? {
+                self.reconciler.confirmed(primary).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates the object with `change`, or patches the version that was seen. A null change deletes it.
+    async fn apply(self, seen: &Seen, change: Value) -> Result<Value, ApiError> {
+        let call = match &seen.cached {
+            Some(cached) if change.is_null() => {
+                self.reconciler.api.delete(seen.address.clone(), &seen.versioned_json()).await?;
+                self.reconciler.context.cache.vanished(&seen.address, Some(cached.version.clone()));
+                return Ok(Value::Null);
+            }
+            None => Call::Create(seen.address.clone(), change),
+            Some(cached) => Call::guarded_patch(&seen.address, cached.version.as_str(), change),
+        };
+        self.reconciler.api.write(&seen.address, call).await
+    }
+}

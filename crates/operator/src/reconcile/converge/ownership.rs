@@ -1,0 +1,69 @@
+//! Changing how objects are tied to their Canary, and letting go of them at the end.
+
+use serde_json::Value;
+use serin_api::{Claim, Kind};
+use serin_release::Stage;
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::Address,
+    reconcile::{
+        finalizer,
+        write_tracker::{Write, WriteKey},
+    },
+};
+
+impl Writer<'_> {
+    pub(super) async fn ownership(&mut self) {
+        let ctx = self.ctx;
+        let write = |what: String| Write::new(WriteKey::Ownership, &what, &what);
+        if ctx.decision.state.stage == Stage::Terminating {
+            // The finalizer goes last, when every other write has been made.
+            if ctx.canary.has_finalizer() && self.wanted.is_empty() && ctx.decision.state.wait.is_none() {
+                let call = async {
+                    ctx.confirm_canary_and_routes().await?;
+                    ctx.reconciler.confirmed(&ctx.snapshot.workloads.primary).await?;
+                    if let Some(target) = ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await? {
+                        ctx.disown(&target).await?;
+                    }
+                    finalizer::dissolve(ctx.reconciler, ctx.canary).await
+                };
+                self.attempt(write("The finalizer".to_owned()), call).await;
+            }
+        } else if ctx.snapshot.owner.by_label
+            && !ctx.snapshot.deleting
+            && let Some(address) = ctx.tied_by_reference()
+        {
+            let call = async {
+                let object = ctx.reconciler.api.fetch(&address).await?;
+                finalizer::tie(ctx.reconciler, &ctx.snapshot.owner, &address, object.as_ref().unwrap_or(&Value::Null))
+                    .await
+            };
+            self.attempt(write(address.to_string()), call).await;
+        }
+    }
+}
+
+impl WriteContext<'_> {
+    /// An object that serves, and that a foreground deletion would take away before the hand-back.
+    fn tied_by_reference(self) -> Option<Address> {
+        let snapshot = self.snapshot;
+        let is_loose = |claim: Option<Claim>| {
+            claim.is_some_and(|it| matches!(it, Claim::Reference { .. }) && snapshot.owner.holds(&it))
+        };
+        let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.primary);
+        let copies = snapshot.config.copies.iter().map(|copy| &copy.seen);
+        let mut objects = snapshot.traffic.iter().chain(&snapshot.workloads.copy).chain(scaler).chain(copies);
+        if let Some(seen) = objects.find(|seen| is_loose(seen.claim())) {
+            return Some(seen.address.clone());
+        }
+        // Copies for other revisions take a search of the namespace. The primary goes last, and so marks that as done.
+        let primary = Some(&snapshot.workloads.primary).filter(|primary| is_loose(primary.claim()))?;
+        let other_copy = [Kind::CONFIG_MAP, Kind::SECRET].into_iter().find_map(|kind| {
+            let found =
+                self.reconciler.context.cache.find(kind, &snapshot.owner.namespace, |_, view| is_loose(view.claim()));
+            found.first().map(|(name, _)| name.at(kind))
+        });
+        other_copy.or(Some(primary.address.clone()))
+    }
+}

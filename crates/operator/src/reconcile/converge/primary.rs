@@ -1,0 +1,229 @@
+//! The primary workload.
+
+use std::fmt::Debug;
+
+use serde_json::{Value, json};
+use serin_api::{Revision, Sizing, Split, merge_patch};
+use serin_release::{StableWish, Stage};
+use serin_traffic::PRIMARY_REVISION;
+use serin_workload::{
+    View, copy_metadata,
+    primary::{self, Primary},
+    replicas::{self, Leeway},
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cache::Version,
+    cluster::{ApiError, Call},
+    reconcile::{
+        snapshot::Workloads,
+        write_tracker::{Write, WriteKey},
+    },
+    report::EventMessage,
+};
+
+impl Writer<'_> {
+    pub(super) async fn primary(&mut self) {
+        let (ctx, wish) = (self.ctx, &self.ctx.decision.world.stable);
+        let live = ctx.snapshot.workloads.stable.as_ref();
+        let (revision, size, run) = match wish {
+            StableWish::Exist { revision, size } if live.is_none() => (revision, *size, None),
+            StableWish::Run { revision, size } if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) => {
+                let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.is_undecided();
+                (revision, *size, ctx.run().filter(|_| may_fail))
+            }
+            StableWish::Rotate { revision, secrets } => match live {
+                Some(live) if live.revision.as_ref() != Some(revision) => {
+                    return self.rotate(revision, secrets, live.capacity.size).await;
+                }
+                _ => return self.adjust().await,
+            },
+            _ => return self.adjust().await,
+        };
+        let what = ctx.snapshot.workloads.primary.address.to_string();
+        let write = Write { run, ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, wish)) };
+        if ctx.snapshot.plan.binding.is_knative() {
+            self.attempt(write, ctx.name_primary_revision(revision)).await;
+            return;
+        }
+        if live.is_none() && ctx.decision.state.promoted.is_none() && ctx.lacks_a_fixture() {
+            return;
+        }
+        if live.is_some() && ctx.replaces_primary() {
+            self.attempt(Write::new(WriteKey::Primary, &what, &"replaced"), ctx.delete_primary()).await;
+            return;
+        }
+        let written = self.attempt(write, ctx.point_primary_at(revision, size)).await.is_some();
+        if written && live.is_none() && ctx.decision.state.promoted.is_some() {
+            let event_message =
+                EventMessage::warning(format!("{what} was missing, and has been rebuilt from revision {revision}"));
+            ctx.reconciler.publish(ctx.canary, event_message);
+        }
+    }
+
+    /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
+    async fn adjust(&mut self) {
+        let (ctx, world) = (self.ctx, &self.ctx.decision.world);
+        let seen = &ctx.snapshot.workloads.primary;
+        let Some(live) = ctx.snapshot.workloads.stable.as_ref().filter(|_| ctx.may_size_primary()) else { return };
+        // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
+        let deserted = ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
+        let reserve = world.reserve.max((deserted && ctx.snapshot.plan.scaler.is_none()).into());
+        let write = |wish: &dyn Debug| Write::new(WriteKey::Primary, &seen.address, &(ctx.decision.state.runs, wish));
+        let resize = ctx.apply(seen, json!({"spec": {"replicas": reserve}}));
+        let is_scaled = matches!(ctx.snapshot.scalers.sizing(&ctx.snapshot.plan), Sizing::Scaled { .. });
+        if live.capacity.size < reserve {
+            // Its autoscaler would take a while, and never starts from zero.
+            self.attempt(write(&reserve), resize).await;
+        } else if world.lent > 0 && live.capacity.size > reserve && !is_scaled {
+            let call = async {
+                ctx.confirm_canary_and_routes().await?;
+                ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
+                resize.await
+            };
+            self.attempt(write(&reserve), call).await;
+        } else if let Some(pool) = ctx.snapshot.primarys_missing_pool().filter(|_| !ctx.snapshot.deleting) {
+            let call = async {
+                let live = ctx.reconciler.confirmed(seen).await?.unwrap_or_default();
+                ctx.apply(seen, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
+            };
+            self.attempt(write(pool), call).await;
+        } else if let Some(patch) = ctx.users_size_patch(live) {
+            let write = write(&patch);
+            let call = async {
+                ctx.confirm_canary_and(|_| false).await?;
+                ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
+                ctx.apply(seen, patch).await
+            };
+            self.attempt(write, call).await;
+        } else if let Some(digest) = ctx.new_metadata(live) {
+            // Apart from its pods, so that a label which is refused hinders no release.
+            let write = Write::new(WriteKey::Metadata(seen.address.clone()), &seen.address, &digest);
+            self.attempt(write, ctx.copy_metadata()).await;
+        }
+    }
+}
+
+impl WriteContext<'_> {
+    /// Nothing is made or grown in a deletion, but a primary gets back the pods that it had lent.
+    pub(super) fn may_size_primary(self) -> bool {
+        let is_owed = self.snapshot.plan.binding.division.lends_pods() && self.decision.world.reserve > 0;
+        !self.snapshot.deleting || (is_owed && self.snapshot.workloads.stable.is_some())
+    }
+
+    /// What the `primary` needs to follow the replica count that the user has given the target.
+    fn users_size_patch(self, primary: &View) -> Option<Value> {
+        let state = &self.decision.state;
+        if self.snapshot.deleting || state.promoted.is_none() {
+            return None;
+        }
+        let (asked, capacity) = (self.snapshot.users_size()?, &primary.capacity);
+        let full_size = match state.run() {
+            Some(run) if self.snapshot.plan.binding.division.lends_pods() => run.size.max(capacity.size),
+            _ => capacity.size,
+        };
+        let may_shrink = match state.stage {
+            Stage::Resting { .. } => true,
+            // These wait for a primary whose count may be more than the cluster has room for.
+            Stage::Queued { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } => {
+                capacity.ready <= asked && full_size == capacity.size
+            }
+            _ => false,
+        };
+        replicas::follow(primary, asked, Leeway { full_size, may_shrink })
+    }
+
+    /// The digest of the target's labels and annotations, if the `primary` has yet to take them.
+    fn new_metadata(self, primary: &View) -> Option<Revision> {
+        let latest = self.snapshot.workloads.candidate.as_ref()?.metadata.clone();
+        if self.snapshot.deleting || latest == primary.metadata { None } else { latest }
+    }
+
+    async fn copy_metadata(self) -> Result<Value, ApiError> {
+        let workloads = &self.snapshot.workloads;
+        let target = self.reconciler.confirmed(&workloads.target).await?.unwrap_or_default();
+        let live = self.reconciler.confirmed(&workloads.primary).await?.unwrap_or_default();
+        let mut wanted = live.clone();
+        copy_metadata(&target, &mut wanted, workloads.selector.as_ref(), &self.reconciler.context.workloads);
+        self.reconciler
+            .api
+            .patch(&workloads.primary.address, &live, merge_patch(&live, &wanted).unwrap_or(json!({})))
+            .await
+    }
+
+    /// A selector cannot be edited, and a primary that gave up its ReplicaSets could lose them to the very sibling that
+    /// it overlaps with. So it is made anew by a promotion, once the canary has all of its traffic.
+    fn replaces_primary(self) -> bool {
+        let state = &self.decision.state;
+        self.snapshot.replaces_primary()
+            && matches!(state.stage, Stage::Promoting { .. })
+            && state.split() == Some(Split::Evacuated)
+    }
+
+    async fn delete_primary(self) -> Result<Value, ApiError> {
+        let Workloads { target, primary, .. } = &self.snapshot.workloads;
+        self.confirm_canary_and_routes().await?;
+        self.reconciler.confirmed(target).await?;
+        let live = self.reconciler.confirmed(primary).await?.unwrap_or_default();
+        self.reconciler.api.delete(primary.address.clone(), &live).await?;
+        self.reconciler.context.cache.vanished(&primary.address, Some(Version::of(&live)));
+        let why = format!("{} selected another workload's pods too, and is made anew", primary.address);
+        self.reconciler.publish(self.canary, EventMessage::normal(why));
+        Ok(Value::Null)
+    }
+
+    /// A mesh may give a pod its proxy only if it has been told of that pod's side before.
+    fn lacks_a_fixture(self) -> bool {
+        let fixtures = self.snapshot.fixtures(None);
+        let mut addresses =
+            fixtures.iter().filter(|it| it.kind.in_mesh).map(|it| self.reconciler.name.sibling(it.kind, &it.name));
+        addresses.any(|address| self.reconciler.context.cache.version(&address).is_none())
+    }
+
+    async fn name_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
+        self.confirm_canary_and(|_| false).await?;
+        self.apply(&self.snapshot.workloads.target, json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}))
+            .await
+    }
+
+    pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
+        let (Self { reconciler, snapshot, .. }, workloads) = (self, &self.snapshot.workloads);
+        // The update counts on the routes that keep traffic from the primary. The others can only send it less.
+        let at_rest = snapshot.routing(Split::AT_REST);
+        // Also for a new one: when a Canary is deleted, its primary may be seen to go first.
+        self.confirm_canary_and(|route| !at_rest.contains(route)).await?;
+        let (target, live) =
+            (self.reconciler.confirmed(&workloads.target).await?, self.reconciler.confirmed(&workloads.primary).await?);
+        let (template, config) = self.saved(revision, target.as_ref()).await?;
+        self.copy_all(&config).await?;
+        // No canary stands in during a rotation. With no ready pod, a surge would only need room that there may not be.
+        let is_rotation = matches!(self.decision.world.stable, StableWish::Rotate { .. });
+        let has_pods_to_lose = workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
+        let primary = Primary {
+            owner: &snapshot.owner,
+            binding: &snapshot.plan.binding,
+            selector: workloads.selector.as_ref(),
+            settings: &reconciler.context.workloads,
+            target: target.as_ref(),
+            revision,
+            template: &template,
+            config: &config,
+            size: Some(size).filter(|_| live.is_none() || snapshot.plan.scaler.is_none()),
+            // A rebuilt one has its last size, which may be someone else's.
+            users_size: match self.decision.state.promoted {
+                None => snapshot.users_size().map(|asked| asked.min(size)),
+                Some(_) => None,
+            },
+            surge: snapshot.primary_surges() || (is_rotation && has_pods_to_lose),
+        };
+        let change =
+            merge_patch(live.as_ref().unwrap_or(&Value::Null), &primary.render(live.as_ref())).unwrap_or_default();
+        let address = &workloads.primary.address;
+        let call = match &live {
+            Some(live) => Call::guarded_patch(address, Version::of(live).as_str(), change),
+            None => Call::Create(address.clone(), change),
+        };
+        reconciler.api.write(address, call).await
+    }
+}

@@ -1,0 +1,159 @@
+//! Putting the promoted revision back on the target, in a hand-back or when a DaemonSet is undone.
+//!
+//! The user's ConfigMaps and Secrets are never written, since other workloads may read them and nobody is there to ask.
+//! Where one has changed, the target is given the primary's copy.
+
+use serde_json::{Value, json};
+use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch, resources::TargetKind};
+use serin_release::Revert;
+use serin_workload::{
+    config::{Checksums, Reading, Source},
+    inherited::Lineage,
+    revert,
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::{ApiError, Call, ErrorClass, or_null},
+    reconcile::write_tracker::Write,
+    report::EventMessage,
+};
+
+impl Writer<'_> {
+    pub(super) async fn revert(&mut self) {
+        let ctx = self.ctx;
+        let Some(revert) = ctx.decision.state.revert.as_ref().filter(|_| ctx.decision.world.reverts) else { return };
+        let write = Write::of(&ctx.snapshot.workloads.target.address, revert);
+        self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
+    }
+
+    /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been called off.
+    pub(super) async fn undo(&mut self) {
+        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let Some(view) = &ctx.snapshot.workloads.candidate else { return };
+        let Some(undone) = &view.undo else { return };
+        let stands = *undone == view.digest && !ctx.snapshot.deleting;
+        // A new template would replace pods that may still have traffic.
+        if stands && view.capacity.size > 0 {
+            return;
+        }
+        let call = async {
+            let Some(target) = ctx.reconciler.confirmed(seen).await? else { return Ok(Value::Null) };
+            let template = match ctx.decision.state.promoted.as_ref().filter(|_| stands) {
+                Some(promoted) => ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template),
+                None => None,
+            };
+            ctx.reconciler.api.patch(&seen.address, &target, revert::undo(&target, template)).await
+        };
+        self.attempt(Write::of(&seen.address, undone), call).await;
+    }
+}
+
+impl WriteContext<'_> {
+    async fn revert(self, revert: &Revert) -> Result<Value, ApiError> {
+        let (binding, seen) = (&self.snapshot.plan.binding, &self.snapshot.workloads.target);
+        // Knative keeps its own revisions, and its route names the promoted one.
+        if binding.is_knative() {
+            return Ok(Value::Null);
+        }
+        if self.snapshot.workloads.selector.as_ref().is_some_and(|selector| selector.successor.is_some()) {
+            let words = format!("{} has another selector now, and so keeps the template that it has", seen.address);
+            self.reconciler.publish(self.canary, EventMessage::warning(words));
+            return Ok(Value::Null);
+        }
+        let Some(target) = self.reconciler.confirmed(seen).await? else { return Ok(Value::Null) };
+        let Some((mut template, config)) = self.promoted_template(&revert.revision, &target).await? else {
+            let words =
+                format!("Revision {} is lost, so {} keeps the template that it has", revert.revision, seen.address);
+            self.reconciler.publish(self.canary, EventMessage::warning(words));
+            return Ok(Value::Null);
+        };
+        let copies = self.bequeath_copies(config, revert, &target).await?;
+        revert::use_copies(&mut template, &copies, &binding.target);
+        let Some(patch) = revert::patch(binding.kind, &target, template) else { return Ok(Value::Null) };
+        let reply = self.reconciler.api.patch(&seen.address, &target, patch).await?;
+        for key in copies.keys() {
+            let words = format!(
+                "{key} has changed since the promoted revision, so {} reads a copy of the old content until its \
+                 manifest is applied again",
+                seen.address
+            );
+            self.reconciler.publish(self.canary, EventMessage::warning(words));
+        }
+        Ok(reply)
+    }
+
+    /// From the history, or if that has been deleted from what the stable side runs.
+    async fn promoted_template(
+        self,
+        revision: &Revision,
+        target: &Value,
+    ) -> Result<Option<(Value, Checksums)>, ApiError> {
+        match self.saved(revision, Some(target)).await {
+            Err(api_error) if api_error.class == ErrorClass::Terminal => {}
+            saved => return saved.map(Some),
+        }
+        let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
+        if binding.kind == TargetKind::StatefulSet {
+            let address = self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, revision.as_str());
+            let own = or_null(self.reconciler.api.call(Call::Get(address)).await)?;
+            return Ok(revert::controllers_template(&own).map(|template| (template, Checksums::new())));
+        }
+        let Some(stable) = workloads.stable.as_ref().filter(|it| it.revision.as_ref() == Some(revision)) else {
+            return Ok(None);
+        };
+        let Some(primary) = self.reconciler.confirmed(&workloads.primary).await? else { return Ok(None) };
+        let inherited = self.snapshot.inheritance.iter().flat_map(|from| &from.copies);
+        let copies = Vec::from_iter(inherited.filter_map(|key| Source::of_key(key)));
+        let selector = workloads.selector.as_ref();
+        let mut template =
+            Lineage { kind: binding.kind, target: &binding.target, selector, copies: &copies }.origin(&primary);
+        revert::use_sources(&mut template, &stable.copies, &binding.target);
+        Ok(Some((template, stable.copies.clone())))
+    }
+
+    /// Gives the target the copies of so much of `config` as it must not read from the source, and returns those.
+    async fn bequeath_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, ApiError> {
+        let (api, binding) = (self.reconciler.api, &self.snapshot.plan.binding);
+        let kind = binding.target_kind();
+        let heir = json!({
+            "apiVersion": kind.api_version(), "kind": kind.name, "name": binding.target, "uid": target["metadata"]["uid"],
+        });
+        // An old Secret may have been revoked or leaked. It stays in use only where it works and the new one has failed.
+        let serves = self.snapshot.workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
+        let mut copies = Checksums::new();
+        for (key, checksum) in config {
+            let Some(source) = Source::of_key(&key) else { continue };
+            if let Some(live) = api.fetch(&self.reconciler.name.sibling(source.kind(), &source.name)).await? {
+                let current = Reading::of(&live).checksum;
+                let has_failed = revert.failed_secrets.get(&key) == Some(&current);
+                if current == checksum || (source.kind() == Kind::SECRET && !(has_failed && serves)) {
+                    continue;
+                }
+            }
+            let address = self.copy_address(&source, &checksum);
+            let Some(copy) = api.fetch(&address).await?.filter(|it| Reading::of(it).checksum == checksum) else {
+                continue;
+            };
+            let live = json!({"metadata": copy["metadata"]});
+            let mut bequeathed = live.clone();
+            self.snapshot.owner.bequeath(&mut bequeathed, Some(heir.clone()));
+            if let Some(patch) = merge_patch(&live, &bequeathed).filter(|_| self.snapshot.owner.owns(&live)) {
+                api.patch(&address, &copy, patch).await?;
+            }
+            copies.insert(key, checksum);
+        }
+        Ok(copies)
+    }
+
+    /// Gives up the fields of the `target` that serin has written, or its owner's next server-side apply would conflict.
+    pub(super) async fn disown(self, target: &Value) -> Result<(), ApiError> {
+        let Some(others) = without_operators_fields(target) else { return Ok(()) };
+        let patch = json!({"metadata": {"managedFields": others}});
+        match self.reconciler.api.patch(&self.snapshot.workloads.target.address, target, patch).await {
+            // That is not worth a deletion that never ends.
+            Err(api_error) if api_error.class == ErrorClass::Terminal => Ok(()),
+            written => written.map(drop),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Giving the promoted template other Secrets.
+
+use serde_json::Value;
+use serin_api::{Kind, Revision, without_nulls};
+use serin_workload::{
+    config::Checksums,
+    history::{self, History},
+    template_of,
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::{ApiError, Call, ErrorClass},
+    reconcile::write_tracker::{Write, WriteKey},
+};
+
+impl Writer<'_> {
+    /// Points a primary of `size` at `revision`, which is the promoted one with `secrets`.
+    pub(super) async fn rotate(&mut self, revision: &Revision, secrets: &Checksums, size: u32) {
+        let ctx = self.ctx;
+        let call = async {
+            if !secrets.is_empty() {
+                ctx.save_rotated(revision, secrets).await?;
+            }
+            ctx.point_primary_at(revision, size).await
+        };
+        let wish = (ctx.decision.state.runs, &ctx.decision.world.stable);
+        self.attempt(Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &wish), call).await;
+    }
+}
+
+impl WriteContext<'_> {
+    /// Saves `revision` in the history, which is where a primary is made from. It gets its number when it ends.
+    async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), ApiError> {
+        let (Self { reconciler, snapshot, .. }, state) = (self, &self.decision.state);
+        let history = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target };
+        let address = reconciler.name.sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
+        let (template, mut config) = self.promoted_parts().await?;
+        config.extend(secrets.clone());
+        let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
+        match reconciler.api.call(Call::Create(address, history::snapshot(heading, template, &config))).await {
+            // An entry is named after what it holds, so one that exists is right.
+            Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The promoted template and its config. If their entry was deleted, the target and the primary may still have them.
+    async fn promoted_parts(self) -> Result<(Value, Checksums), ApiError> {
+        let workloads = &self.snapshot.workloads;
+        let (Some(promoted), Some(primary)) = (&self.decision.state.promoted, &workloads.stable) else {
+            return Err(ApiError::overtaken(&workloads.primary.address));
+        };
+        let target = self.reconciler.confirmed(&workloads.target).await?;
+        match target.map(|target| template_of(self.snapshot.plan.binding.kind, &target)) {
+            Some(template) if history::revision(&template, &primary.copies) == *promoted => {
+                Ok((template, primary.copies.clone()))
+            }
+            _ => self.saved(promoted, None).await,
+        }
+    }
+}

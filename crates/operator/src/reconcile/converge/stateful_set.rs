@@ -1,0 +1,128 @@
+//! A StatefulSet's partition, and the pods that its controller will not replace.
+
+use serde_json::Value;
+use serin_api::{Kind, Readiness, Side};
+use serin_release::SizeWish;
+use serin_workload::{
+    View,
+    partition::{self, Replacement},
+};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::{Address, ApiError, Call},
+    reconcile::{
+        Reconciler,
+        canary::Canary,
+        snapshot::Snapshot,
+        write_tracker::{Write, WriteKey},
+    },
+};
+
+/// Far more than a StatefulSet ever has.
+const PODS_LISTED: u32 = 5000;
+
+impl Writer<'_> {
+    pub(super) async fn stateful_set(&mut self) {
+        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+        let Some(set) = set.filter(|_| ctx.snapshot.workloads.candidate.is_some()) else {
+            return self.history(None).await;
+        };
+        let released = ctx.decision.world.size.released();
+        let patch = match released {
+            Some(pods) => partition::release(&set, &ctx.reconciler.name.name, pods),
+            None => partition::hand_back(&set).filter(|_| ctx.decision.world.size == SizeWish::Free),
+        };
+        if let Some(patch) = patch {
+            let wish = (ctx.decision.state.runs, released, set.capacity.size);
+            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &seen.address, &wish) };
+            let call = async {
+                ctx.ask_budget(&set, released.unwrap_or(0)).await?;
+                ctx.apply(seen, patch).await
+            };
+            self.attempt(write, call).await;
+        } else if set.capacity.readiness != Readiness::Unobserved {
+            // Until then its revisions may be those of an earlier template.
+            self.strays(&set).await;
+            self.history(None).await;
+        }
+    }
+
+    async fn strays(&mut self, set: &View) {
+        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let version = seen.cached.as_ref().map(|cached| cached.version.clone());
+        if !ctx.decision.world.replaces_strays || self.local.outdated_pods_seen_at == version {
+            return;
+        }
+        let write = Write::new(WriteKey::Pods, format!("The pods of {}", seen.address), &version);
+        if self.attempt(write, ctx.replace_outdated_pods(set)).await.is_some() {
+            self.local.outdated_pods_seen_at = version;
+        }
+    }
+}
+
+impl WriteContext<'_> {
+    fn pod(self, name: &str) -> Address {
+        self.reconciler.name.sibling(Kind::POD, name)
+    }
+
+    /// The controller deletes the pods that it is given without a look at their disruption budget.
+    async fn ask_budget(self, set: &View, released: u32) -> Result<(), ApiError> {
+        let gains = set.as_candidate().is_some_and(|candidate| released > candidate.capacity.size);
+        let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()).filter(|_| gains) else {
+            return Ok(());
+        };
+        self.confirm_canary_and(|_| false).await?;
+        // With pods down already, the user has asked for a fix to ship whatever the budget says.
+        if set.capacity.ready < set.capacity.size {
+            return Ok(());
+        }
+        let pod = self.pod(&format!("{}-{next}", self.snapshot.plan.binding.target));
+        self.reconciler.api.call(Call::Evict { pod, uid: None }).await.map(drop)
+    }
+
+    async fn replace_outdated_pods(self, set: &View) -> Result<Value, ApiError> {
+        let (api, seen) = (self.reconciler.api, &self.snapshot.workloads.target);
+        let labels = partition::pod_selector(&self.reconciler.confirmed(seen).await?.unwrap_or_default());
+        let namespace = Some(self.reconciler.name.namespace.to_string());
+        let list = api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
+        let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
+        match partition::replacement(set, list["items"].as_array().map_or(&[], Vec::as_slice)) {
+            Replacement::Delete(idle) => {
+                for pod in idle {
+                    api.delete(address(pod), pod).await?;
+                }
+            }
+            Replacement::Evict(pod) => {
+                let uid = pod["metadata"]["uid"].as_str().map(str::to_owned);
+                api.call(Call::Evict { pod: address(pod), uid }).await?;
+            }
+            Replacement::LookAgain => return Err(ApiError::overtaken(&seen.address)),
+        }
+        Ok(Value::Null)
+    }
+}
+
+/// Lets go of a StatefulSet that is no longer the target, while the record still names it.
+pub(in crate::reconcile) async fn unhold_former_set(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+) -> Result<(), ApiError> {
+    let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
+    let former =
+        stored.filter(|binding| binding["kind"] == Kind::STATEFUL_SET.name).and_then(|it| it["target"].as_str());
+    let former = former.map(|name| reconciler.name.sibling(Kind::STATEFUL_SET, name));
+    let Some(address) = former.filter(|former| *former != snapshot.workloads.target.address) else { return Ok(()) };
+    let Some(live) = reconciler.api.fetch(&address).await? else { return Ok(()) };
+    let set = reconciler.context.cache.cached(address.kind, &live).view.workload();
+    match set
+        .filter(|set| set.held_by.as_deref() == Some(&reconciler.name.name))
+        .as_ref()
+        .and_then(partition::hand_back)
+    {
+        Some(patch) => reconciler.api.patch(&address, &live, patch).await.map(drop),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,104 @@
+//! The user's workload.
+
+use serde_json::Value;
+use serin_api::{Division, resources::TargetKind};
+use serin_release::{HoldWish, SizeWish, Stage};
+use serin_workload::{
+    View, copy_service, observed,
+    target::{Change, Pause, Share},
+    template_of,
+};
+
+use super::Writer;
+use crate::reconcile::{
+    snapshot::Seen,
+    write_tracker::{Write, WriteKey},
+};
+
+impl Writer<'_> {
+    /// Returns the target, if it was written.
+    pub(super) async fn target(&mut self) -> Option<Value> {
+        let workloads = &self.ctx.snapshot.workloads;
+        let view = workloads.candidate.as_ref().filter(|_| !self.ctx.snapshot.plan.binding.is_knative())?;
+        let Some(copy) = &workloads.copy else { return self.size_and_hold(view).await };
+        self.service_copy(view, copy).await;
+        None
+    }
+
+    async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
+        let (ctx, world) = (self.ctx, &self.ctx.decision.world);
+        let pool = |is_in| ctx.snapshot.workloads.selector.as_ref().filter(|_| is_in).map(|it| it.value.clone());
+        let is_pooled = ctx.snapshot.plan.binding.division == Division::Endpoints;
+        let change = Change {
+            size: match world.size {
+                SizeWish::Leave | SizeWish::Idle | SizeWish::Free => None,
+                SizeWish::AtLeast(size) => Some(size.max(view.capacity.size).min(world.ceiling.unwrap_or(u32::MAX))),
+                SizeWish::Exactly(size) => Some(size),
+                SizeWish::Zero => Some(0),
+            },
+            users_size: ctx.snapshot.foreign_size(),
+            gives_back: world.size == SizeWish::Free,
+            share: match (world.size, &world.hold) {
+                (SizeWish::Exactly(_), _) => Some(Share::Mark(pool(is_pooled))),
+                // With the label always there, the revision that `kubectl rollout undo` goes back to is the user's last one.
+                (SizeWish::Zero, _) if is_pooled && view.is_paused_on_edit => Some(Share::Rest(pool(true))),
+                // A change of labels replaces the pods, so it goes with whatever else does, and never under their traffic.
+                (SizeWish::Zero, _) | (SizeWish::AtLeast(_), HoldWish::Release) => Some(Share::Unmark),
+                (SizeWish::Free, HoldWish::Release) => Some(Share::Mark(pool(view.pooled))),
+                _ => None,
+            },
+            pause: match &world.hold {
+                HoldWish::Leave => None,
+                HoldWish::On(revision) => {
+                    Some(Pause::Begin { by: ctx.reconciler.name.name.to_string(), on: revision.clone() })
+                }
+                HoldWish::Release => Some(Pause::End),
+            },
+        };
+        let mut patch = change.patch(view, ctx.reconciler.now)?;
+        observed::note_in(&mut patch, view);
+
+        let seen = &ctx.snapshot.workloads.target;
+        let write = Write {
+            run: ctx.run_at_stake(),
+            ..Write::new(WriteKey::Target, &seen.address, &(ctx.decision.state.runs, &change))
+        };
+        let call = async {
+            ctx.confirm_stop().await?;
+            // Pods read their config as they start, and what is promoted is the config that we believe they read.
+            let are_first = matches!(world.size, SizeWish::Exactly(_)) && view.capacity.size == 0;
+            if are_first || matches!(ctx.decision.state.stage, Stage::Starting { .. }) {
+                for source in ctx.snapshot.config.tracked() {
+                    ctx.reconciler.confirmed(source).await?;
+                }
+            }
+            ctx.apply(seen, patch).await
+        };
+        let reply = self.attempt(write, call).await?;
+        self.local.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (view.uid.clone(), it));
+        Some(reply)
+    }
+
+    /// A Service target's candidate is a copy, and holding it is simply not bringing that up to date.
+    async fn service_copy(&mut self, view: &View, copy: &Seen) {
+        let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
+        let may_change = ctx.decision.world.hold == HoldWish::Release || copy.cached.is_none();
+        let Some(target) = snapshot.workloads.target.json().filter(|_| may_change && !snapshot.deleting) else {
+            return;
+        };
+        let write = Write { run: ctx.run_at_stake(), ..Write::of(&copy.address, &target) };
+        let render = |live: Option<&Value>| {
+            let content = (&view.digest, &template_of(TargetKind::Service, &target));
+            copy_service(
+                (&snapshot.owner, &copy.address.name.name),
+                live,
+                Some(&target),
+                content,
+                &ctx.reconciler.context.workloads,
+            )
+        };
+        if let Some(change) = copy.change(&self.local.write_tracker, || write.intent, render) {
+            self.attempt(write, ctx.apply(copy, change)).await;
+        }
+    }
+}

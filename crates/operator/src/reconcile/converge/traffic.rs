@@ -1,0 +1,184 @@
+//! Services and routes.
+
+use serin_api::{Kind, Percent, Side, Split};
+use serin_release::Stage;
+use serin_traffic::Object;
+use serin_workload::{View, target::fence};
+
+use super::{WriteContext, Writer};
+use crate::{
+    cluster::{ApiError, ErrorClass},
+    reconcile::{
+        snapshot::{Seen, Workloads},
+        write_tracker::{DriftPolicy, Write, WriteKey},
+    },
+    report::EventMessage,
+};
+
+impl Writer<'_> {
+    pub(super) async fn traffic(&mut self) {
+        let (ctx, split) = (self.ctx, self.ctx.decision.world.split);
+        // With no hand-back, the user's own routes would be left leading to sides that are about to go.
+        if ctx.decision.state.stage == Stage::Terminating && !ctx.snapshot.owner.by_label {
+            for object in ctx.snapshot.routing(Split::HandedBack).iter().filter(|object| object.is_users()) {
+                self.object(object, &[]).await;
+            }
+        }
+        // A Canary that is refused from the start leaves no trace.
+        if ctx.decision.state.stage == Stage::Unseen {
+            return;
+        }
+        for fixture in ctx.snapshot.fixtures(split) {
+            // With no split to write, one that exists may be serving, and stays as it is.
+            if split.is_some() || ctx.snapshot.seen(&fixture).is_some_and(|seen| seen.cached.is_none()) {
+                self.object(&fixture, &[]).await;
+            }
+        }
+        let exists = |side| {
+            let address = ctx.reconciler.name.sibling(Kind::SERVICE, &ctx.snapshot.plan.binding.service_of(side));
+            ctx.reconciler.context.cache.version(&address).is_some()
+        };
+        // A route to a Service that could not be created would fail every request.
+        let routable = |split: &Split| {
+            let has_traffic = |side| match side {
+                Side::Stable => split.share(side) > Percent::NONE,
+                Side::Candidate => *split != Split::AT_REST,
+            };
+            let is_direct = *split == Split::HandedBack || ctx.snapshot.plan.binding.is_knative();
+            is_direct || [Side::Stable, Side::Candidate].into_iter().all(|side| !has_traffic(side) || exists(side))
+        };
+        let Some(split) = split.filter(routable) else { return };
+        let mut objects = ctx.snapshot.routing(split);
+        // A route that is handed back leads to the main Service, which must select the target by then.
+        let is_main =
+            |object: &Object| object.kind == Kind::SERVICE && object.name == ctx.snapshot.plan.binding.service;
+        let goes_first = |object: &Object| split == Split::HandedBack && is_main(object);
+        objects.sort_by_key(|object| !goes_first(object));
+        for object in objects {
+            if !self.object(&object, ctx.sides_at_stake(&object, split)).await && goes_first(&object) {
+                return;
+            }
+            if split == Split::AT_REST {
+                self.withdraw_if_denied(&object).await;
+            }
+        }
+    }
+
+    /// A setting that the router refuses must not keep traffic on a candidate that has been turned down.
+    async fn withdraw_if_denied(&mut self, object: &Object) {
+        let ctx = self.ctx;
+        let is_denied = |seen: &&Seen| self.local.write_tracker.is_denied(&WriteKey::Spec(seen.address.clone()));
+        let Some(seen) = ctx.snapshot.seen(object).filter(is_denied) else { return };
+        let Some(weights) = seen.json().and_then(|live| object.only_withdrawn(&live)) else { return };
+        if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
+            let write = Write::new(WriteKey::Weights(seen.address.clone()), &seen.address, &weights);
+            let call = async {
+                ctx.confirm_pods(Side::Stable).await?;
+                ctx.apply(seen, change).await
+            };
+            self.attempt(write, call).await;
+        }
+    }
+
+    /// Says whether it now routes as it should. A change of that rests on the pods of `sides`, which are confirmed
+    /// first, since their watch may be behind.
+    async fn object(&mut self, whole: &Object, sides: &[Side]) -> bool {
+        let ctx = self.ctx;
+        let Some(seen) = ctx.snapshot.seen(whole) else { return true };
+        let (address, routing) = (&seen.address, whole.routing_only());
+        let reroutes = ctx.snapshot.change(&routing, &self.local.write_tracker).is_some();
+        let object = if reroutes && seen.cached.is_some() { &routing } else { whole };
+        let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else { return true };
+        let takes_a_risk = ctx.decision.world.split.is_some_and(|split| split != Split::AT_REST);
+        let write = match Write::of(address, &object.without_times()) {
+            write if reroutes => {
+                let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
+                Write { run: ctx.run_at_stake().filter(|_| takes_a_risk), drift_policy, ..write }
+            }
+            write => Write { key: WriteKey::Metadata(address.clone()), ..write },
+        };
+        let call = async {
+            for side in sides.iter().filter(|_| reroutes) {
+                ctx.confirm_pods(*side).await?;
+            }
+            let plainer = seen.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
+            match (ctx.apply(seen, change).await, plainer) {
+                (Err(api_error), Some(plainer)) if api_error.class == ErrorClass::Terminal => {
+                    ctx.apply(seen, plainer).await
+                }
+                (reply, _) => reply,
+            }
+        };
+        if self.attempt(write, call).await.is_none() {
+            return !reroutes;
+        }
+        if seen.json().is_some_and(|before| serin_traffic::is_reset(&before)) && !ctx.snapshot.deleting {
+            let cure = if ctx.reconciler.context.workloads.holds_edits {
+                "did not see that edit"
+            } else {
+                "would prevent that, and is off"
+            };
+            let warning = format!(
+                "The selector of {address} was replaced, and has been repaired. Requests may have failed meanwhile. \
+                 serin's admission webhook {cure}"
+            );
+            ctx.reconciler.publish(ctx.canary, EventMessage::warning(warning));
+        }
+        true
+    }
+}
+
+impl WriteContext<'_> {
+    /// A primary that is to get all traffic may have gained pods, or a large one could hold a rollback up for long.
+    async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
+        let Workloads { target, primary, stable, .. } = &self.snapshot.workloads;
+        let seen = if side == Side::Stable { primary } else { target };
+        if self.fence(side, seen).await? {
+            return Ok(());
+        }
+        let takes_all = side == Side::Stable
+            && self.decision.world.split == Some(Split::AT_REST)
+            && !self.snapshot.plan.binding.is_knative();
+        let Some(was) = stable.as_ref().filter(|_| takes_all) else {
+            return self.reconciler.confirmed(seen).await.map(drop);
+        };
+        let live = self.reconciler.api.fetch(&seen.address).await?;
+        let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
+        let is_no_worse =
+            |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
+        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&seen.address)) }
+    }
+
+    /// Keeps a write that timed out from stopping pods that are about to get traffic again. The guard of this write
+    /// confirms them too, and if it is refused the traffic still moves.
+    pub(super) async fn fence(self, side: Side, workload: &Seen) -> Result<bool, ApiError> {
+        let is_at_risk = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
+        let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
+        let Some(patch) = view.and_then(|view| fence(&view, self.canary.cached.version.as_str())) else {
+            return Ok(false);
+        };
+        match self.apply(workload, patch).await {
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
+            written => Ok(written.is_ok()),
+        }
+    }
+
+    /// The sides that may gain traffic when `object` is written for `split`. While the primary is short of pods,
+    /// traffic goes to whichever is better off, and that rests on both. So does a share under an autoscaler, since the
+    /// primary's size says how many pods it needs.
+    fn sides_at_stake(self, object: &Object, split: Split) -> &'static [Side] {
+        let stable = self.snapshot.workloads.stable.as_ref().map(|primary| &primary.capacity);
+        match (split, &self.decision.state.stage) {
+            _ if stable.is_none_or(|it| it.ready < it.size.max(1)) => &[Side::Stable, Side::Candidate],
+            _ if self.snapshot.plan.scaler.is_some() && split != Split::AT_REST => &[Side::Stable, Side::Candidate],
+            _ if self.snapshot.plan.binding.division.is_by_pods() && split.is_shared() => {
+                &[Side::Stable, Side::Candidate]
+            }
+            (Split::Evacuated | Split::HandedBack, _) => &[Side::Candidate],
+            _ if split == Split::AT_REST || object.kind == Kind::SERVICE => &[Side::Stable],
+            (Split::Matched(_) | Split::Mirrored, _) => &[Side::Candidate],
+            (Split::Weighted(share), Stage::Analysing { step, .. }) if share == step.weight => &[Side::Candidate],
+            _ => &[Side::Stable, Side::Candidate],
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Detail that has yet to be stored.
+//!
+//! Each step of a release is followed by news of its own progress: the route is in place, the drain has begun, the
+//! target has a new generation. Stored as it came, that would be more than half of all status writes. For a short while
+//! after a write it is kept here instead, and usually goes along with the next step.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use serin_api::resources::{CanaryStatus, Condition};
+use serin_release::State;
+
+use crate::report::Report;
+
+/// How far a status may lag, and so how much of a wait a crash may cause to be repeated.
+const GRACE: SignedDuration = SignedDuration::from_secs(15);
+
+pub(super) struct DeferredStatus {
+    stored: State,
+    latest: State,
+    /// When whatever is left must be stored.
+    pub due: Timestamp,
+}
+
+impl DeferredStatus {
+    /// Follows the storing of `report`, if that was of a run that is going well.
+    pub fn after(report: &Report, now: Timestamp) -> Option<Box<Self>> {
+        let state = report.state.filter(|state| state.run().is_some() && is_untroubled(report))?;
+        Some(Box::new(Self { stored: state.clone(), latest: state.clone(), due: now.checked_add(GRACE).ok()? }))
+    }
+
+    /// The state to decide from, unless the status no longer holds the one that we stored.
+    pub fn latest(&self, stored: &State) -> Option<State> {
+        (self.stored == *stored).then(|| self.latest.clone())
+    }
+
+    /// Takes `report` in, if the difference between the `old` status and the `new` can wait.
+    pub fn holds(&mut self, report: &Report, old: &CanaryStatus, new: &CanaryStatus, now: Timestamp) -> bool {
+        let Some(state) = report.state.filter(|state| state.only_adds_detail_to(&self.stored)) else { return false };
+        // New words about the same wait are news, such as why pods are refused.
+        let no_news = state.wait != self.stored.wait || new.message == old.message;
+        self.latest = state.clone();
+        now < self.due && no_news && is_untroubled(report) && without_detail(new) == without_detail(old)
+    }
+
+    /// The status says all that there is to say.
+    pub fn clear(&mut self) {
+        self.latest = self.stored.clone();
+    }
+}
+
+fn is_untroubled(report: &Report) -> bool {
+    report.blocker.is_none() && report.write_error.is_none()
+}
+
+fn without_detail(status: &CanaryStatus) -> CanaryStatus {
+    let mut status = status.clone();
+    status.conditions.iter_mut().for_each(|Condition { message, .. }| *message = None);
+    status.release.as_mut().and_then(Value::as_object_mut).map(|record| record.remove("state"));
+    CanaryStatus { message: None, observed_target_generation: None, last_transition_time: None, ..status }
+}

@@ -1,0 +1,110 @@
+//! The deletion of a Canary that is blocked, and so has no scene to decide on.
+
+use serde_json::Value;
+use serin_api::{Kind, Plan, Side, Split, merge_patch, resources::TargetKind};
+use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
+
+use super::dissolve;
+use crate::{
+    cache::Reader,
+    cluster::ApiError,
+    reconcile::{Reconciler, canary::Canary},
+};
+
+/// Whether it may go as it is: it has opted out, or has no primary to take traffic from, or no target to give it to.
+pub(in crate::reconcile) fn has_nothing_to_hand_back(
+    reconciler: Reconciler,
+    canary: &Canary,
+    reader: &mut Reader,
+) -> bool {
+    if !canary.has_finalizer() {
+        return false;
+    }
+    let Some((kind, [target, stable])) = sides(canary).filter(|_| canary.reverts()) else { return true };
+    let mut read = |name: &str| reader.get(&reconciler.name.sibling(kind, name));
+    match (read(&target), read(&stable)) {
+        (Ok(None), _) | (_, Ok(None)) => true,
+        // A workload that is both sides has had nothing done to it before there is a record.
+        _ if target == stable && canary.status.release.is_none() => true,
+        (_, Ok(Some(stable))) => {
+            let holder = stable.view.held_by().filter(|_| kind == Kind::STATEFUL_SET);
+            holder.is_some_and(|holder| holder != canary.owner.name)
+                || stable.view.claim().is_some_and(|claim| !canary.owner.holds(&claim))
+        }
+        (_, Err(_)) => false,
+    }
+}
+
+/// The kind of its workloads, and the names of the target and the stable side.
+fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
+    if let Ok(Some(record)) = canary.record() {
+        let binding = record.binding;
+        let stable = if binding.is_knative() { binding.target.clone() } else { binding.workload(Side::Stable) };
+        return Some((binding.target_kind(), [binding.target, stable]));
+    }
+    let reference = &canary.spec["targetRef"];
+    let (kind, name) = (TargetKind::named(reference["kind"].as_str()?)?, reference["name"].as_str()?.to_owned());
+    Some(match kind {
+        _ if reference["apiVersion"] == Kind::KNATIVE_SERVICE.api_version() => {
+            (Kind::KNATIVE_SERVICE, [name.clone(), name])
+        }
+        TargetKind::StatefulSet => (kind.into(), [name.clone(), name]),
+        _ => (kind.into(), [name.clone(), format!("{name}-primary")]),
+    })
+}
+
+/// Lets it go with no hand-back. The user's own routes come first, or they would lead to sides that are gone.
+pub(in crate::reconcile) async fn abandon(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    plan: Option<&Plan>,
+) -> Result<(), ApiError> {
+    if let Some((plan, record)) = plan.zip(canary.record().ok().flatten())
+        && Router::of(plan.routing.choice).edits_in_place
+    {
+        let app = App {
+            owner: &canary.owner,
+            annotations: &canary.annotations,
+            plan,
+            settings: &reconciler.context.routers,
+            selector: None,
+            stable_ports: &[],
+            candidate_ports: &[],
+            revisions: Revisions { stable: record.state.promoted.as_ref(), candidate: record.state.latest() },
+            cookies: Cookies::None,
+            target_uid: None,
+            services: &LiveServices::default(),
+            stable_is_updating: false,
+            found: &[],
+            looked_up: &[],
+            now: None,
+            has_pods: [false; 2],
+            is_adopting: false,
+            is_leaving: false,
+        };
+        restore_routes(reconciler, app).await?;
+    }
+    dissolve(reconciler, canary).await.map(drop)
+}
+
+async fn restore_routes(reconciler: Reconciler<'_>, app: App<'_>) -> Result<(), ApiError> {
+    let mut found = Vec::new();
+    for reference in app.references() {
+        let live = match reconciler.api.fetch(&reconciler.name.sibling(reference.kind, &reference.name)).await {
+            Err(api_error) if api_error == ApiError::not_served(reference.kind) => None,
+            live => live?,
+        };
+        found.push((reference, live.ok_or_else(|| "does not exist".to_owned())));
+    }
+    let live = |route: &Object| -> Option<&Value> {
+        found.iter().find(|(it, _)| it.kind == route.kind && it.name == route.name)?.1.as_ref().ok()
+    };
+    for route in (App { found: &found, ..app }).routing(Split::HandedBack).into_iter().filter(Object::is_users) {
+        if let Some(live) = live(&route)
+            && let Some(patch) = merge_patch(live, &route.laid_over(Some(live), app.owner))
+        {
+            reconciler.api.patch(&reconciler.name.sibling(route.kind, &route.name), live, patch).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The finalizer, and the objects that only it will delete: those kept for a hand-back, and those that an owner reference
+//! cannot reach. It also holds a Canary until users' own routes and update strategies have been put back.
+
+mod blocked;
+
+use serde_json::{Value, json};
+use serin_api::{FINALIZER, Kind, Owner, RouterChoice, items, merge_patch, resources::Provider};
+use serin_traffic::Router;
+use serin_workload::{config::Source, history::History};
+
+pub(super) use self::blocked::{abandon, has_nothing_to_hand_back};
+use super::{Reconciler, canary::Canary};
+use crate::{
+    cache::Version,
+    cluster::{Address, ApiError, Call, ErrorClass, Name},
+    report::EventMessage,
+};
+
+/// More than a Canary can own of one kind: ten revisions of each of its ConfigMaps.
+const MOST_LISTED: u32 = 1000;
+
+/// The providers that may have objects: the one last worked with, and the one now asked for.
+fn providers(reconciler: Reconciler, canary: &Canary) -> impl Iterator<Item = Provider> + use<> {
+    let stored = canary.status.release.as_ref().and_then(|record| record["binding"]["provider"].as_str());
+    let wanted =
+        canary.spec["provider"].as_str().and_then(Provider::named).unwrap_or(reconciler.context.defaults.provider);
+    stored.and_then(Provider::named).into_iter().chain([wanted])
+}
+
+fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
+    let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
+    // A run goes on with the routes that it began with, whatever the spec names by now.
+    let mut lists = stored.map(|binding| &binding["routes"]).into_iter().chain([&canary.spec["existingRoutes"]]);
+    let existing = lists.any(|routes| items(routes).next().is_some());
+    let mut routers =
+        providers(reconciler, canary).map(|provider| Router::of(RouterChoice { provider, existing, tcp: false }));
+    let strands = |kind: &Kind| reconciler.context.routers.strands(*kind);
+    let holds_a_set =
+        stored.into_iter().chain([&canary.spec["targetRef"]]).any(|it| it["kind"] == Kind::STATEFUL_SET.name);
+    canary.reverts() || holds_a_set || routers.any(|router| router.edits_in_place || router.kinds.iter().any(strands))
+}
+
+/// Says whether it was added, which wakes the Canary again.
+pub(super) async fn add_if_wanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<bool, ApiError> {
+    let wanted = !canary.has_finalizer() && !canary.deleting && is_needed(reconciler, canary);
+    if wanted {
+        write(reconciler, canary, true).await?;
+    }
+    Ok(wanted)
+}
+
+/// When the user opts out, each object gets its owner reference back before the finalizer goes.
+pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<(), ApiError> {
+    if !canary.has_finalizer() || canary.deleting || is_needed(reconciler, canary) {
+        return Ok(());
+    }
+    for (address, object) in labelled(reconciler, canary).await? {
+        if !reconciler.context.routers.strands(address.kind) {
+            tie(reconciler, &canary.owner, &address, &object).await?;
+        }
+    }
+    write(reconciler, canary, false).await
+}
+
+/// Deletes what the garbage collector will not, and lets the Canary go.
+pub(super) async fn dissolve(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
+    for (address, object) in
+        [labelled(reconciler, canary).await?, unclaimed_history(reconciler, canary).await?].concat()
+    {
+        reconciler.api.delete(address.clone(), &object).await?;
+        // A new Canary of the same name must not inherit what the watch has yet to show as gone.
+        reconciler.context.cache.vanished(&address, Some(Version::of(&object)));
+    }
+    write(reconciler, canary, false).await?;
+    reconciler.publish(canary, EventMessage::normal(format!("Terminated canary {}", reconciler.name)));
+    Ok(Value::Null)
+}
+
+/// Ties `object` to `owner` in the way that the owner now wants.
+pub(super) async fn tie(
+    reconciler: Reconciler<'_>,
+    owner: &Owner,
+    address: &Address,
+    object: &Value,
+) -> Result<Value, ApiError> {
+    let live = json!({"metadata": object["metadata"]});
+    let mut tied = live.clone();
+    owner.claim(&mut tied);
+    match merge_patch(&live, &tied).filter(|_| owner.owns(&live)) {
+        Some(patch) => reconciler.api.patch(address, object, patch).await,
+        None => Ok(Value::Null),
+    }
+}
+
+/// The objects that are tied to this Canary by label, asked of the API server since not every kind is watched.
+/// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
+async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
+    // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
+    let mut routes: Vec<Kind> = Vec::new();
+    for kind in providers(reconciler, canary).chain(Provider::ALL.iter().copied()).flat_map(Router::kinds_of) {
+        if !routes.iter().any(|known| known.resource() == kind.resource()) {
+            routes.push(*kind);
+        }
+    }
+    routes.extend(
+        serin_traffic::optional_kinds()
+            .into_iter()
+            .filter(|kind| reconciler.context.cache.may_have(*kind, &reconciler.name.namespace)),
+    );
+    let workloads = [Kind::SERVICE, Kind::DEPLOYMENT, Kind::DAEMON_SET];
+    let policies = reconciler.context.cache.policy_kinds_in(&reconciler.name.namespace);
+    let saved = [Kind::CONTROLLER_REVISION, Kind::CONFIG_MAP, Kind::SECRET];
+    routes.retain(|kind| !policies.iter().any(|policy| policy.resource() == kind.resource()));
+    let kinds: Vec<_> = [Kind::HPA, Kind::SCALED_OBJECT]
+        .into_iter()
+        .chain(routes)
+        .chain(workloads)
+        .chain(policies)
+        .chain(saved)
+        .collect();
+    let (in_use, mut found) = (kinds_in_use(canary), Vec::new());
+    for kind in kinds {
+        let objects = match list(reconciler, kind, canary.owner.selector()).await {
+            Err(api_error) if api_error == ApiError::not_served(kind) => continue,
+            // A role need not cover the kinds that this Canary has no use for.
+            Err(api_error) if api_error.class == ErrorClass::Blocked && !in_use.contains(&kind) => continue,
+            objects => objects?,
+        };
+        // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
+        found.extend(objects.into_iter().filter(|(_, object)| canary.owner.owns(object)));
+    }
+    Ok(found)
+}
+
+/// The kinds that the record shows objects of. If one of them may not be listed, those would be left behind.
+fn kinds_in_use(canary: &Canary) -> Vec<Kind> {
+    let Ok(Some(record)) = canary.record() else { return Vec::new() };
+    let mut kinds = vec![Kind::SERVICE, Kind::CONTROLLER_REVISION, record.binding.kind.into()];
+    kinds.extend(Router::kinds_of(record.binding.provider));
+    kinds.extend(record.scaler.map(|scaler| Kind::from(scaler.kind)));
+    let tracked = canary.status.tracked_configs.iter().flat_map(|tracked| tracked.keys());
+    kinds.extend(tracked.filter_map(|key| Source::of_key(key)).map(|source| source.kind()));
+    kinds
+}
+
+/// The entries that a restore from backup has left with no tie. The next Canary would take them for its own past.
+async fn unclaimed_history(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
+    let Ok(Some(record)) = canary.record() else { return Ok(Vec::new()) };
+    let history = History { owner: &canary.owner, target: &record.binding.target };
+    let mut entries = list(reconciler, Kind::CONTROLLER_REVISION, history.selector()).await?;
+    entries.retain(|(_, entry)| history.revision_in(entry).is_some() && !canary.owner.owns(entry));
+    Ok(entries)
+}
+
+async fn list(reconciler: Reconciler<'_>, kind: Kind, labels: String) -> Result<Vec<(Address, Value)>, ApiError> {
+    let namespace = Some(reconciler.name.namespace.to_string());
+    let list = reconciler.api.call(Call::List { kind, namespace, labels, limit: MOST_LISTED }).await?;
+    Ok(items(&list["items"]).filter_map(|item| Some((Name::of(item)?.at(kind), item.clone()))).collect())
+}
+
+/// Patches the list of finalizers and nothing else.
+async fn write(reconciler: Reconciler<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
+    let others = canary.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+    let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
+    let address = reconciler.name.at(Kind::CANARY);
+    let patch = json!({"metadata": {"finalizers": finalizers}});
+    reconciler.api.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
+}

@@ -1,0 +1,92 @@
+//! What is kept of a Canary or a Rollout in memory. All of it may be lost, at the cost of some calls and a longer wait.
+
+use jiff::Timestamp;
+use serin_api::{Owner, Plan};
+use serin_release::Entry;
+
+use super::{
+    deferred_status::DeferredStatus,
+    indeterminate_writes::IndeterminateWrites,
+    observe::{Lookup, Readings},
+    tasks::Tasks,
+    write_tracker::WriteTracker,
+};
+use crate::{
+    cache::{Dependency, Version},
+    cluster::{ApiError, ErrorClass, Name},
+    context::Context,
+    report::{BlockedSeries, RolloutSeries, Series},
+};
+
+#[derive(Default)]
+pub(crate) struct LocalState {
+    uid: String,
+    /// What the last pass read, and is woken for.
+    pub(super) read: Vec<Dependency>,
+    pub(super) failed_reconciles: u32,
+    /// Whether it has been said that the status cannot be written.
+    complained: bool,
+    /// The plan's warnings at the last pass, if this process has made one.
+    warnings: Option<Box<[String]>>,
+    /// Whether the last pass could not do what a deadline is waiting for.
+    pub(super) was_blocked: bool,
+    /// When a status last came back without its record.
+    pub(super) pruned_at: Option<Timestamp>,
+    pub(super) deferred_status: Option<Box<DeferredStatus>>,
+    pub(super) indeterminate_writes: IndeterminateWrites,
+    pub(super) write_tracker: WriteTracker,
+    pub(super) recorded: Option<Entry>,
+    /// The version of the ControllerRevision in which that is recorded.
+    pub(super) entry_version: Option<Version>,
+    /// Whether a hand-back has put the promoted revision back on the target.
+    pub(super) reverted: bool,
+    /// The target's uid and generation after our last write to it.
+    pub(super) own_generation: Option<(String, i64)>,
+    /// The version of a StatefulSet at which all that could be done about its strays was done.
+    pub(super) outdated_pods_seen_at: Option<Version>,
+    pub(super) tasks: Tasks,
+    pub(super) readings: Readings,
+    pub(super) promoted: Option<Box<Lookup>>,
+    series: Option<Series>,
+    blocked: Option<Box<BlockedSeries>>,
+    pub(super) rollout: Option<Box<RolloutSeries>>,
+}
+
+impl LocalState {
+    /// Forgets what was noted of an earlier Canary of the same name.
+    pub(super) fn belong_to(&mut self, owner: &Owner) {
+        if self.uid != owner.uid {
+            *self = Self { uid: owner.uid.clone(), read: std::mem::take(&mut self.read), ..Self::default() };
+        }
+    }
+
+    /// The fault with which a pass ended, if it begins a spell of them.
+    pub(super) fn complaint<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
+        self.complained &= outcome.is_err();
+        let api_error = outcome.as_ref().err().filter(|api_error| api_error.class != ErrorClass::Conflict)?;
+        (!std::mem::replace(&mut self.complained, true)).then_some(api_error)
+    }
+
+    /// Those of `warnings` that the last pass did not have. A restart repeats none.
+    pub(super) fn new_warnings<'a>(&mut self, warnings: &'a [String]) -> Vec<&'a String> {
+        let Some(earlier) = self.warnings.replace(warnings.into()) else { return Vec::new() };
+        warnings.iter().filter(|it| !earlier.contains(it)).collect()
+    }
+
+    /// Drops the work under way, whose answers would be stale by the time that anyone could use them.
+    pub(super) fn block(&mut self) {
+        self.was_blocked = true;
+        (self.tasks, self.write_tracker, self.deferred_status) = Default::default();
+    }
+
+    pub(super) fn show_blocked(&mut self, context: &Context, name: &Name, is_blocked: bool) {
+        if is_blocked != self.blocked.is_some() {
+            self.blocked = is_blocked.then(|| Box::new(context.metrics.blocked(name)));
+        }
+    }
+
+    pub(super) fn series(&mut self, context: &Context, name: &Name, plan: &Plan) -> &mut Series {
+        self.series.take_if(|series| !series.describes(plan));
+        self.series.get_or_insert_with(|| context.metrics.series(&name.namespace, plan))
+    }
+}

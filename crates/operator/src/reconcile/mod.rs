@@ -1,0 +1,318 @@
+//! One pass over one Canary: observe, decide, record, converge. A pass over a Rollout has nothing to converge.
+
+mod canary;
+mod converge;
+mod deferred_status;
+mod finalizer;
+mod indeterminate_writes;
+mod local;
+mod observe;
+mod record;
+mod restore;
+mod rollout;
+mod set_aside;
+mod snapshot;
+mod takeover;
+mod tasks;
+mod write_tracker;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use serin_api::{Kind, Plan, Split, resources::TargetKind};
+use serin_release::{Announcement, Decision, Observation, Stage, decide};
+use tokio::time::Instant;
+
+use self::{
+    canary::Canary,
+    indeterminate_writes::IndeterminateWrites,
+    observe::Halt,
+    restore::Start,
+    snapshot::{Seen, Snapshot},
+};
+pub(crate) use self::{local::LocalState, observe::validate};
+use crate::{
+    api_client::ApiClient,
+    cache::{Applicant, Cached, StatusLag, Unknown, Version, View},
+    cluster::{ApiError, Call, ErrorClass, Name, Permit, Priority},
+    context::Context,
+    report::{Blocker, EventMessage, Report, answer_to},
+    work_queue::QueueKey,
+};
+
+/// How a pass ended.
+pub(crate) enum Ended {
+    /// With the notes that are worth keeping.
+    Done(Option<Box<LocalState>>),
+    /// The rate limit had no room for its first call, so it did nothing.
+    RateLimited(Box<LocalState>, Priority),
+}
+
+/// Does all that can be done for `key` now, and arranges the next pass.
+pub(crate) async fn run(context: Arc<Context>, key: QueueKey, mut local: Box<LocalState>, permit: Permit) -> Ended {
+    let (started, now) = (Instant::now(), context.clock.now());
+    // Whole milliseconds keep the status readable.
+    let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+    let reconciler =
+        Reconciler { context: &context, api: ApiClient { context: &context, permit: &permit }, name: key.name(), now };
+    let work = async {
+        match key {
+            QueueKey::Canary(_) => reconciler.run(&mut local).await,
+            QueueKey::Rollout(_) => rollout::run(reconciler, &mut local).await,
+        }
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = work => outcome,
+        priority = permit.rate_limited() => return Ended::RateLimited(local, priority),
+    };
+    context.metrics.count_reconcile(started.elapsed());
+    // A status write that got no answer may yet be stored, and so keeps its place under the cap.
+    if outcome.as_ref().err().is_none_or(|api_error| api_error.class != ErrorClass::Retriable) {
+        context.cache.entered(&key);
+    }
+    if let QueueKey::Canary(name) = &key {
+        let lag = match &outcome {
+            Ok(Presence::Present | Presence::Gone) => None,
+            Ok(Presence::Unsynced) => Some(StatusLag::Unvisited),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Some(StatusLag::Unvisited),
+            Err(_) => Some(StatusLag::Unwritten),
+        };
+        context.cache.set_status_lag(name, lag);
+    }
+    match outcome {
+        Ok(Presence::Gone) => {
+            context.cache.reader(key.name(), &mut local.read);
+            return Ended::Done(None);
+        }
+        Ok(Presence::Present | Presence::Unsynced) => local.failed_reconciles = 0,
+        Err(api_error) => {
+            tracing::debug!("deciding again: {api_error}");
+            context.waker.wake(key, write_tracker::retry_delay(api_error.class, local.failed_reconciles));
+            local.failed_reconciles = local.failed_reconciles.saturating_add(1);
+        }
+    }
+    Ended::Done(Some(local))
+}
+
+enum Presence {
+    Present,
+    /// A list is under way, and its end brings another pass.
+    Unsynced,
+    Gone,
+}
+
+#[derive(Clone, Copy)]
+struct Reconciler<'a> {
+    context: &'a Arc<Context>,
+    api: ApiClient<'a>,
+    name: &'a Name,
+    now: Timestamp,
+}
+
+impl Reconciler<'_> {
+    async fn run(self, local: &mut LocalState) -> Result<Presence, ApiError> {
+        let mut reader = self.context.cache.reader(self.name, &mut local.read);
+        let mut canary = match reader.get(&self.name.at(Kind::CANARY)) {
+            Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
+            Ok(Some(cached)) => Canary::new(self.name, cached),
+            Ok(None) => return converge::unhold_orphans(self).await.map(|()| Presence::Gone),
+            Err(Unknown::Listing | Unknown::Blocked(_)) => return Ok(Presence::Unsynced),
+        };
+        // Its finalizer is being taken off, and nothing may be made that only a finalizer would delete.
+        if self.context.terminating.covers(&self.name.namespace) {
+            return Ok(Presence::Present);
+        }
+        let observed = match set_aside::after_scale_to_zero(self, &canary, &mut reader).await? {
+            Some(blocker) => Err(Halt::Blocked { blocker, plan: None }),
+            None => observe::snapshot(self, &canary, &mut reader),
+        };
+        let is_stranded =
+            observed.is_err() && canary.deleting && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
+        local.belong_to(&canary.owner);
+        let outcome = match observed {
+            Ok(snapshot) if takeover::is_due(&canary, &snapshot) => {
+                takeover::run(self, &mut canary, snapshot, local).await
+            }
+            Ok(snapshot) => self.guard_and_advance(&mut canary, snapshot, local).await,
+            Err(Halt::Unsynced) => return Ok(Presence::Unsynced),
+            Err(Halt::Blocked { plan, .. }) if is_stranded => finalizer::abandon(self, &canary, plan.as_deref()).await,
+            Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), local).await,
+        };
+        local.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
+        let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
+        if let Some(api_error) = local.complaint(&outcome) {
+            self.publish(&canary, EventMessage::warning(format!("The Canary itself cannot be written: {api_error}")));
+        }
+        outcome.map(|()| Presence::Present)
+    }
+
+    /// The finalizer comes before anything that it would have to clean up, but a failure to add it stops no rollback.
+    async fn guard_and_advance(
+        self,
+        canary: &mut Canary,
+        snapshot: Snapshot,
+        local: &mut LocalState,
+    ) -> Result<(), ApiError> {
+        converge::unhold_former_set(self, canary, &snapshot).await?;
+        match finalizer::add_if_wanted(self, canary).await {
+            Ok(true) => Ok(()),
+            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
+            Err(api_error) if api_error.class == ErrorClass::Retriable && snapshot.state.stage == Stage::Unseen => {
+                Err(api_error)
+            }
+            added => self.advance(canary, snapshot, local).await.and(added.map(drop)),
+        }
+    }
+
+    async fn advance(
+        self,
+        canary: &mut Canary,
+        mut snapshot: Snapshot,
+        local: &mut LocalState,
+    ) -> Result<(), ApiError> {
+        if let Some((decision, earlier_phase)) = local.indeterminate_writes.confirmed_by(&snapshot.state) {
+            record::tell(self, canary, &snapshot, &decision, earlier_phase, local);
+        }
+        match local.deferred_status.as_ref().and_then(|deferred_status| deferred_status.latest(&snapshot.state)) {
+            Some(latest) => snapshot.state = latest,
+            None => local.deferred_status = None,
+        }
+        snapshot.state.revert.take_if(|_| local.reverted);
+        let earlier_phase = canary.payload().phase;
+        let last = canary.status.tracked_configs.clone().unwrap_or_default();
+        // Until its config has been read, a Canary cannot decide on a rollback.
+        self.api
+            .permit
+            .set_urgent(snapshot.state.is_retreating() || snapshot.state.split().is_some_and(Split::exposes_candidate));
+        snapshot.config.read_changes(self, &mut local.readings, &last).await;
+        let mut seen = observe::observation(self, canary, &snapshot, local);
+        if restore::is_due(&snapshot.state, &seen) {
+            match restore::run(self, canary, &snapshot, &seen).await? {
+                Start::Afresh => {}
+                Start::From(state) => {
+                    snapshot.state = *state;
+                    seen = observe::observation(self, canary, &snapshot, local);
+                }
+                Start::Blocked(blocker) => return self.block(canary, blocker, Some(&snapshot.plan), local).await,
+            }
+        }
+        seen.secrets = observe::secrets(self, &snapshot, &mut local.promoted).await;
+        if local.was_blocked && !seen.hindered {
+            snapshot.state.restart_wait(self.now);
+        }
+        let decision = self.decide(&snapshot, &mut seen).await?;
+        // From here on, routes are rendered for the cookies and revisions of the new state.
+        snapshot.state.clone_from(&decision.state);
+        let failed_a_check = decision.announcements.iter().any(|it| matches!(it, Announcement::CheckFailed(_)));
+        self.api.permit.set_urgent(decision.state.is_retreating() || failed_a_check);
+
+        let binding = &snapshot.plan.binding;
+        let record = snapshot.record(decision.state.clone());
+        let tracks_config = self.context.workloads.track_config
+            && !matches!(binding.kind, TargetKind::Service | TargetKind::StatefulSet);
+        let write_error = local.write_tracker.write_error();
+        let report = Report {
+            plan: Some(&snapshot.plan),
+            owner: Some(&snapshot.owner),
+            state: Some(&decision.state),
+            record: Some(&record),
+            seen: Some(&seen),
+            tracked: tracks_config.then_some(&snapshot.config.checksums),
+            stale: &snapshot.config.stale,
+            holds_edits: Some(self.context.workloads.holds_edits).filter(|_| binding.kind == TargetKind::StatefulSet),
+            answer: canary.request().map(|(text, _)| answer_to(text, &decision.announcements)),
+            probe: local.tasks.probed(),
+            protection: snapshot.protections.status.as_ref(),
+            blocker: snapshot.blocker().or(write_error.and_then(|write_error| write_error.blocker())),
+            write_error: write_error.map(|write_error| write_error.message.clone()),
+        };
+        if let Err(api_error) = record::status(self, canary, &report, local).await {
+            if api_error.class == ErrorClass::Retriable {
+                local.indeterminate_writes.keep(&decision, earlier_phase);
+            }
+            return Err(api_error);
+        }
+        (local.was_blocked, local.indeterminate_writes) = (seen.hindered, IndeterminateWrites::default());
+        record::tell(self, canary, &snapshot, &decision, earlier_phase, local);
+        tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
+        let next_step = decision.state.split().and_then(|split| snapshot.app().next_step(split));
+        if let Some(wake) = decision.wake.into_iter().chain(next_step).min() {
+            self.wake_at(wake);
+        }
+        converge::world(self, canary, &snapshot, &decision, local).await;
+        restore::checkpoint::keep(self, canary, &snapshot).await
+    }
+
+    /// Decides, and makes sure of what that assumes about other releases.
+    async fn decide(self, snapshot: &Snapshot, seen: &mut Observation) -> Result<Decision, ApiError> {
+        if let Some(name) = snapshot.state.forsaken_by(seen).filter(|_| !seen.suspended && !seen.deleting) {
+            let cached = snapshot.rollouts.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
+            match self.confirmed(&Seen { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
+                Err(api_error) if api_error != ApiError::not_served(Kind::ROLLOUT) => return Err(api_error),
+                _ => {}
+            }
+        }
+        let applicant = Applicant::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
+        seen.limits.is_full = self.context.cache.is_full(&applicant, self.now);
+        let decision = decide(&snapshot.state, seen);
+        if !decision.announcements.contains(&Announcement::ScalingUp) || self.context.cache.enter(applicant, self.now) {
+            return Ok(decision);
+        }
+        seen.limits.is_full = true;
+        Ok(decide(&snapshot.state, seen))
+    }
+
+    /// The whole object from the API server, provided that it is still as it was decided on.
+    async fn confirmed(self, seen: &Seen) -> Result<Option<Value>, ApiError> {
+        let live = self.api.fetch(&seen.address).await?;
+        let cached = live.as_ref().map(|live| self.context.cache.cached(seen.address.kind, live));
+        let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
+        if view(&cached) != view(&seen.cached) {
+            return Err(ApiError::overtaken(&seen.address));
+        }
+        Ok(live)
+    }
+
+    fn publish(self, canary: &Canary, event_message: EventMessage) {
+        self.context.events.publish(&canary.audience(), event_message);
+    }
+
+    /// Holds everything where it is, and says why.
+    async fn block(
+        self,
+        canary: &mut Canary,
+        blocker: Blocker,
+        plan: Option<&Plan>,
+        local: &mut LocalState,
+    ) -> Result<(), ApiError> {
+        local.block();
+        let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
+        let state = state.as_ref().filter(|_| canary.flaggers_hash().is_none());
+        if let Some((plan, state)) = plan.zip(state).filter(|_| blocker.reason != Blocker::CONFLICT) {
+            local.series(self.context, self.name, plan).show(state, canary.status.stale_configs.len());
+        }
+        let report = Report { plan, state, blocker: Some(blocker), ..Report::default() };
+        record::status(self, canary, &report, local).await
+    }
+
+    fn wake_at(self, time: Timestamp) {
+        self.context.waker.after(self.name, self.time_until(time));
+    }
+
+    fn time_until(self, time: Timestamp) -> Duration {
+        // The next pass rounds its clock down, and must not find that it is early.
+        Duration::try_from(time.duration_since(self.context.clock.now())).unwrap_or_default() + Duration::from_millis(1)
+    }
+
+    /// Writes a status over the `version` of the object that it was decided on, and returns what that has become.
+    async fn put_status(self, kind: Kind, version: &Version, status: impl Serialize) -> Result<Cached, ApiError> {
+        let metadata = json!({"name": self.name.name, "resourceVersion": version.as_str()});
+        let body = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "status": status});
+        let address = self.name.at(kind);
+        let reply = self.api.write(&address, Call::PutStatus(address.clone(), body)).await?;
+        Ok(self.context.cache.cached(kind, &reply))
+    }
+}

@@ -1,0 +1,68 @@
+//! The CronJobs that the spec names, and the Jobs that the state does. A Canary with neither reads nothing.
+
+use serde::Deserialize;
+use serin_api::{JobId, JobState, Kind, Owner};
+use serin_workload::job;
+
+use crate::{
+    cache::{Cached, Reader, Unknown},
+    cluster::Name,
+    reconcile::{local::LocalState, snapshot::Snapshot},
+};
+
+#[derive(Default)]
+pub(in crate::reconcile) struct Jobs {
+    /// Those of the stored state, but for any that have yet to be listed. An error says why they cannot be.
+    pub seen: Vec<(JobId, Result<Option<job::View>, String>)>,
+    /// Why a release could not run one.
+    pub lacks: Option<String>,
+}
+
+impl Jobs {
+    pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, Unknown> {
+        let (mut jobs, owner) = (Self::default(), &snapshot.owner);
+        let address = |id: &JobId| canary.sibling(Kind::JOB, &job::name(owner, id));
+        // Initialization runs none.
+        for job in snapshot.plan.jobs.iter().filter(|_| snapshot.state.promoted.is_some()) {
+            // No run has the number 0. Asking shows, before a release begins, whether Jobs can be watched.
+            let watched = reader.get(&address(&JobId { run: 0, job: job.clone(), succeeded: None }));
+            let lack =
+                match reader.get(&canary.sibling(Kind::CRON_JOB, &job.cron_job)).and_then(|it| watched.and(Ok(it))) {
+                    Ok(cached) => {
+                        let opt_in = cached.and_then(|cached| Some(cached.view.compact()?.parse()));
+                        job::lack(job, opt_in.as_ref(), &owner.name)
+                    }
+                    Err(Unknown::Blocked(reason)) => Some(reason),
+                    // A run may have to roll back, and so waits for no list.
+                    Err(Unknown::Listing) if snapshot.state.run().is_some() || snapshot.deleting => None,
+                    Err(listing) => return Err(listing),
+                };
+            jobs.lacks = jobs.lacks.or(lack);
+        }
+        for id in snapshot.state.jobs.iter().map(|entry| &entry.id) {
+            match reader.get(&address(id)) {
+                Ok(cached) => jobs.seen.push((id.clone(), Ok(cached.and_then(|it| Self::view(&it, owner))))),
+                Err(Unknown::Blocked(reason)) => jobs.seen.push((id.clone(), Err(reason))),
+                Err(Unknown::Listing) => {}
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// The Job, if it is `owner`'s.
+    pub fn view(cached: &Cached, owner: &Owner) -> Option<job::View> {
+        job::View::deserialize(cached.view.compact()?.parse()).ok().filter(|view| owner.holds(&view.claim))
+    }
+
+    /// What each Job says of itself, unless an errand knows better.
+    pub(super) fn states(&self, owner: &Owner, local: &LocalState) -> Vec<(JobId, JobState)> {
+        let state = |id: &JobId, seen: &Result<Option<job::View>, String>| match seen {
+            Ok(view) => {
+                let news = local.tasks.jobs.news(&job::name(owner, id), view.as_ref());
+                news.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
+            }
+            Err(reason) => JobState::Hindered(reason.clone()),
+        };
+        self.seen.iter().map(|(id, seen)| (id.clone(), state(id, seen))).collect()
+    }
+}

@@ -1,0 +1,253 @@
+//! From the cache to a [`Snapshot`], and from that to an [`Observation`].
+
+mod config;
+mod jobs;
+mod knative;
+mod membership;
+mod protections;
+mod scaler_search;
+mod scalers;
+mod secrets;
+mod services;
+mod siblings;
+mod spec;
+mod stateful_set;
+mod traffic;
+mod workloads;
+
+use serin_api::{
+    Candidate, Capacity, Dip, HookKind, Kind, LabelMap, Plan, Readiness, Sizing, Stable, Template, hold::HELD_BY,
+    resources::TargetKind,
+};
+use serin_release::{Gate, Listeners, Observation};
+
+pub(crate) use self::spec::validate;
+pub(super) use self::{
+    config::{Config, Readings},
+    jobs::Jobs,
+    protections::Protections,
+    scalers::Scalers,
+    secrets::{Lookup, secrets},
+};
+use super::{
+    Reconciler,
+    canary::Canary,
+    local::LocalState,
+    snapshot::{Seen, Snapshot},
+    tasks::hook_kind,
+};
+use crate::{
+    cache::{Reader, Unknown},
+    report::Blocker,
+};
+
+/// Why there is no scene.
+pub(super) enum Halt {
+    /// A list is under way, and its end wakes the Canary.
+    Unsynced,
+    Blocked {
+        blocker: Blocker,
+        plan: Option<Box<Plan>>,
+    },
+}
+
+impl From<Blocker> for Halt {
+    fn from(blocker: Blocker) -> Self {
+        Self::Blocked { blocker, plan: None }
+    }
+}
+
+impl From<Unknown> for Halt {
+    fn from(unknown: Unknown) -> Self {
+        match unknown {
+            Unknown::Listing => Self::Unsynced,
+            Unknown::Blocked(reason) => Blocker::new(Blocker::CLUSTER, reason).into(),
+        }
+    }
+}
+
+/// Reads the cache alone. The content of config is filled in by [`Config::read_changes`].
+pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Snapshot, Halt> {
+    let spec = spec::read(reconciler, canary, reader)?;
+    let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
+    surroundings(reconciler, canary, spec, reader).map_err(|halt| match halt {
+        Halt::Blocked { blocker, .. } => {
+            Halt::Blocked { blocker: invalid.unwrap_or(blocker), plan: Some(Box::new(plan)) }
+        }
+        Halt::Unsynced => Halt::Unsynced,
+    })
+}
+
+fn surroundings(
+    reconciler: Reconciler,
+    canary: &Canary,
+    spec: spec::Spec,
+    reader: &mut Reader,
+) -> Result<Snapshot, Halt> {
+    let spec::Spec { mut plan, outline, invalid, is_leaving, state, scaler, inheritance } = spec;
+    let read_sides = match plan.binding.kind {
+        TargetKind::StatefulSet => stateful_set::read,
+        _ if plan.binding.is_knative() => knative::read,
+        _ => workloads::read,
+    };
+    let mut workloads = read_sides(reconciler, canary, &plan.binding, &state, reader)?;
+    if let Some((primary, inheritance)) = workloads.stable.as_mut().zip(inheritance.as_ref()) {
+        primary.revision.get_or_insert_with(|| inheritance.stable.revision.clone());
+    }
+    let mut snapshot = Snapshot {
+        now: reconciler.now,
+        owner: canary.owner.clone(),
+        deleting: canary.deleting,
+        scalers: Scalers::read(reconciler.name, canary, &mut plan, scaler, (&state, &workloads), reader)?,
+        config: Config::read(reconciler.name, &plan.binding, &workloads, reader)?,
+        jobs: Jobs::default(),
+        protections: Protections::default(),
+        rollouts: reconciler.context.cache.rollouts(&reconciler.name.namespace)?,
+        traffic: Vec::new(),
+        services: Default::default(),
+        conflict: None,
+        is_primary_ambiguous: false,
+        held: held(canary, &plan, reader),
+        found: Vec::new(),
+        looked_up: Vec::new(),
+        router_lacks: None,
+        lacks_readiness_gate: false,
+        broken_watch: None,
+        annotations: canary.annotations.clone(),
+        routers: reconciler.context.routers.clone(),
+        plan,
+        outline,
+        invalid,
+        is_leaving,
+        state,
+        inheritance,
+        workloads,
+    };
+    siblings::exclude(&mut snapshot, reader)?;
+    siblings::check_primary(&mut snapshot, reader)?;
+    traffic::read(reconciler, &mut snapshot, reader)?;
+    snapshot.jobs = Jobs::read(reconciler.name, &snapshot, reader)?;
+    snapshot.broken_watch = reader.broken_watch();
+    // After that, since a policy or a namespace that cannot be watched blocks no Canary that serves.
+    snapshot.lacks_readiness_gate = traffic::lacks_readiness_gate(reconciler, &snapshot, reader);
+    snapshot.protections = Protections::read(reconciler, &snapshot, reader)?;
+    Ok(snapshot)
+}
+
+/// A kind that has yet to be listed holds nothing up, and the end of its list wakes the Canary.
+fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<Seen> {
+    let holder = LabelMap::from([(HELD_BY.to_owned(), canary.owner.name.clone())]);
+    let knative = plan.binding.is_knative().then_some(Kind::KNATIVE_SERVICE);
+    let mut held = Vec::new();
+    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::SERVICE].into_iter().chain(knative) {
+        let found = reader.with_labels(kind, &holder).unwrap_or_default();
+        held.extend(found.into_iter().map(|(name, cached)| Seen { address: name.at(kind), cached: Some(cached) }));
+    }
+    held
+}
+
+pub(super) fn observation(
+    reconciler: Reconciler,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    local: &LocalState,
+) -> Observation {
+    let stable = snapshot.workloads.stable.as_ref().map(|primary| Stable {
+        capacity: match snapshot.primarys_missing_pool() {
+            Some(_) => Capacity { readiness: Readiness::Updating, ..primary.capacity.clone() },
+            None => primary.capacity.clone(),
+        },
+        revision: primary.revision.clone(),
+        fingerprint: Some(primary.digest.clone()),
+    });
+    let hooks = &snapshot.plan.hooks;
+    let analysed = !snapshot.plan.rules.skip_analysis;
+    let tasks = &local.tasks;
+    // In this order, since a round may end between the two, and its findings count only with its verdict.
+    let (verdict, findings) = (tasks.verdict(), tasks.findings());
+    let route = snapshot.state.split().filter(|split| snapshot.is_in_place(*split, &local.write_tracker));
+    Observation {
+        now: reconciler.now,
+        limits: reconciler.context.cache.limits(&reconciler.name.namespace),
+        membership: canary
+            .cached
+            .view
+            .canary_summary()
+            .and_then(|canary_summary| membership::of(reconciler.name, canary_summary, snapshot)),
+        rules: snapshot.plan.rules.clone(),
+        generation: canary.generation,
+        deleting: canary.deleting,
+        hands_back: canary.owner.by_label,
+        suspended: canary.suspended,
+        invalid: snapshot.invalid.is_some(),
+        hindered: local.write_tracker.hinder_workloads(),
+        gates: [Gate::Start, Gate::Increase, Gate::Promotion]
+            .into_iter()
+            .filter(|gate| hooks.has(hook_kind(*gate)))
+            .collect(),
+        request: canary.request().and_then(|(_, request)| request.ok()),
+        listeners: Listeners {
+            before_traffic: analysed && hooks.has(HookKind::PreRollout),
+            abort: analysed && hooks.has(HookKind::Rollback),
+            outcome: hooks.has(HookKind::PostRollout),
+        },
+        stable: stable.unwrap_or_default(),
+        candidate: candidate(snapshot, local),
+        secrets: None,
+        route,
+        objection: route.and_then(|split| snapshot.objection(split)),
+        stable_serves_early: snapshot.state.split().is_none() && snapshot.leads_to_primary(),
+        recorded: local.recorded.clone(),
+        denial: local.write_tracker.denial(),
+        verdict,
+        findings,
+        gate: tasks.gate(),
+        diagnosis: tasks.diagnosis.answer(),
+        abort: tasks.abort(),
+        reported: tasks.report.answer().map(|(owed, ())| owed),
+        jobs: snapshot.plan.jobs.clone(),
+        job_states: snapshot.jobs.states(&snapshot.owner, local),
+    }
+}
+
+fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
+    let sizing = match snapshot.plan.binding.kind {
+        TargetKind::Deployment => snapshot.scalers.sizing(&snapshot.plan),
+        TargetKind::StatefulSet => Sizing::Replicas,
+        TargetKind::DaemonSet => Sizing::PerNode,
+        TargetKind::Service => Sizing::Podless,
+    };
+    // A StatefulSet has no revision until its controller has seen it.
+    let target = snapshot.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
+    let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
+    let lacks = snapshot.lacks().cloned().or(snapshot.protections.obstacle());
+    let generation = (target.uid.clone(), target.generation);
+    Candidate {
+        capacity: target.capacity.clone(),
+        template: Some(Template {
+            digest: target.digest.clone(),
+            own_write: local.own_generation.as_ref() == Some(&generation),
+            generation,
+            config: serin_workload::config::digest(&snapshot.config.checksums),
+        }),
+        hold: target.hold.clone(),
+        dip: if snapshot.primary_surges() {
+            Dip::Pods(0)
+        } else if snapshot.update_interrupts() {
+            Dip::All
+        } else {
+            target.dip
+        },
+        sizing,
+        own_size: target.sized_to == Some(target.capacity.size),
+        // Without the webhook, to undo a count that is applied again and again would be a write loop.
+        has_new_size: snapshot
+            .foreign_size()
+            .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
+        is_undone: target.undo.as_ref() == Some(&target.digest),
+        pooled: target.pooled,
+        lacks: lacks
+            .or_else(|| snapshot.unwritten_fixture())
+            .or_else(|| snapshot.is_leaving.then(|| spec::LEAVING.to_owned())),
+    }
+}

@@ -1,0 +1,162 @@
+//! The user's autoscaler and the primary's.
+
+use serin_api::{
+    Owner, Plan, Side, Sizing,
+    resources::{AutoscalerRef, TargetKind},
+};
+use serin_release::{Stage, State};
+use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
+
+use super::{
+    Halt,
+    scaler_search::{Choice, Scaling, Search},
+};
+use crate::{
+    cache::{Reader, Unknown},
+    cluster::Name,
+    reconcile::{
+        canary::Canary,
+        snapshot::{Seen, Workloads},
+    },
+    report::{Blocker, ScalerName},
+};
+
+#[derive(Default)]
+pub(in crate::reconcile) struct Scalers {
+    /// The ones that the spec names, or that were found.
+    pub current: Option<Pair>,
+    /// Ones that it named before, and that have yet to be let go. Until then the current ones are not touched.
+    pub former: Option<Pair>,
+    /// The one that the spec names, if it scales something else. All that it gets is our marks taken off.
+    pub drifted: Option<Seen>,
+    /// Why the current one cannot be had.
+    pub lacks: Option<String>,
+    /// Whether the target's size may be an autoscaler's doing, even one that is not copied.
+    pub may_size_target: bool,
+    follows: bool,
+}
+
+pub(in crate::reconcile) struct Pair {
+    pub name: ScalerName,
+    pub source: Seen,
+    pub primary: Seen,
+}
+
+impl Scalers {
+    /// Where `plan` names no autoscaler, it is given the one that is found. Any problem with either goes there too.
+    pub(super) fn read(
+        name: &Name,
+        canary: &Canary,
+        plan: &mut Plan,
+        stored: Scaling,
+        (state, workloads): (&State, &Workloads),
+        reader: &mut Reader,
+    ) -> Result<Self, Halt> {
+        let is_new = state.stage == Stage::Unseen && workloads.stable.is_none() && !canary.deleting;
+        let mut choice = Choice { scaler: None, problem: None };
+        let mut follows_scalers = true;
+        let mut may_size_target = plan.scaler.is_some();
+        if plan.scaler.is_none() && plan.binding.kind == TargetKind::Deployment {
+            let search = match Search::run(&canary.owner, plan, stored.scaler.as_ref(), (state, workloads), reader) {
+                Err(unknown) if is_new => return Err(unknown.into()),
+                // A rollback waits for no list.
+                search => search.ok(),
+            };
+            may_size_target = search.as_ref().is_none_or(Search::finds_any);
+            follows_scalers = stored.follows_scalers;
+            choice.scaler.clone_from(&stored.scaler);
+            if let Some(search) = search
+                && !canary.deleting
+            {
+                choice = search.choose(&stored);
+                follows_scalers |= choice.problem.is_none();
+            }
+            plan.scaler =
+                choice.scaler.map(|ScalerName { kind, name }| AutoscalerRef { kind, name, ..Default::default() });
+        }
+        let mut scalers = Self::read_pairs(name, &canary.owner, plan, stored.scaler, workloads, reader)?;
+        scalers.may_size_target = may_size_target;
+        scalers.follows = follows_scalers && plan.binding.kind == TargetKind::Deployment;
+        plan.scaler_problem = choice.problem.or_else(|| {
+            let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
+            Scaler { kind: reference.kind, source: &source }.unclear(reference, workloads.names(&canary.owner, plan))
+        });
+        if let Some(problem) = plan.scaler_problem.as_ref().filter(|_| is_new) {
+            return Err(Blocker::new(Blocker::INVALID, problem).into());
+        }
+        if plan.scaler_problem.is_none() {
+            plan.scaler_problem = scalers.current.as_ref().and_then(Pair::pause_advice);
+        }
+        Ok(scalers)
+    }
+
+    fn read_pairs(
+        canary: &Name,
+        owner: &Owner,
+        plan: &Plan,
+        last: Option<ScalerName>,
+        workloads: &Workloads,
+        reader: &mut Reader,
+    ) -> Result<Self, Halt> {
+        let mut scalers = Self::default();
+        let named = plan.scaler.as_ref().map(|scaler| ScalerName { kind: scaler.kind, name: scaler.name.clone() });
+        if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
+            let pair = Pair::read(canary, name, reader, &mut None)?;
+            let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
+            scalers.former = Some(pair)
+                .filter(|pair| pair.source.is_held_by(owner) || left_at_zero || pair.primary.belongs_to(owner));
+        }
+        if let Some(name) = named {
+            let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
+            let scales = |seen: &Seen, side| Some(deployment_of(&seen.json()?) == Some(&plan.binding.workload(side)));
+            pair.primary.unclaimed(owner)?;
+            if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
+                return Err(pair.primary.not_ours().into());
+            }
+            // Steering another workload's autoscaler could take that workload to zero.
+            let problem = match scales(&pair.source, Side::Candidate) {
+                None => Some("does not exist"),
+                Some(false) => Some("scales another workload than the target"),
+                Some(true) => None,
+            };
+            if let Some(problem) = problem {
+                let hidden = Seen { address: pair.source.address.clone(), cached: pair.source.cached.take() };
+                scalers.drifted = Some(hidden);
+                scalers.lacks.get_or_insert(format!("{}, named in spec.autoscalerRef, {problem}", pair.source.address));
+            }
+            scalers.current = Some(pair);
+        }
+        Ok(scalers)
+    }
+
+    /// The autoscaler to remember, so that it can be let go even if the spec forgets it, and whether new ones are taken up.
+    pub fn in_use(&self) -> (Option<ScalerName>, bool) {
+        (self.former.as_ref().or(self.current.as_ref()).map(|pair| pair.name.clone()), self.follows)
+    }
+
+    pub(in crate::reconcile) fn sizing(&self, plan: &Plan) -> Sizing {
+        let Some((reference, pair)) = plan.scaler.as_ref().zip(self.current.as_ref()) else { return Sizing::Replicas };
+        match pair.source.json() {
+            Some(source) => Scaler { kind: reference.kind, source: &source }.sizing(reference),
+            None => Sizing::Scaled { min: 1, max: u32::MAX, may_idle: false },
+        }
+    }
+}
+
+impl Workloads {
+    /// What an autoscaler may call the target.
+    pub fn names<'a>(&'a self, owner: &'a Owner, plan: &'a Plan) -> Names<'a> {
+        Names { namespace: &owner.namespace, binding: &plan.binding, selector: self.selector.as_ref() }
+    }
+}
+
+impl Pair {
+    fn pause_advice(&self) -> Option<String> {
+        Scaler { kind: self.name.kind, source: &self.source.json()? }.pause_advice(&self.name.name)
+    }
+
+    fn read(canary: &Name, name: ScalerName, reader: &mut Reader, lacks: &mut Option<String>) -> Result<Self, Unknown> {
+        let mut read = |object: &str| Seen::read_or_lack(reader, canary.sibling(name.kind.into(), object), lacks);
+        Ok(Self { source: read(&name.name)?, primary: read(&primary_name(name.kind, &name.name))?, name })
+    }
+}

@@ -1,0 +1,129 @@
+//! How the user's Secrets differ from the copies that the promoted revision has.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serin_api::{Kind, Revision};
+use serin_release::{SecretChanges, Secrets};
+use serin_workload::{
+    config::{Checksums, Source},
+    history::{self, History},
+};
+
+use crate::{
+    cluster::{Call, or_null},
+    reconcile::{Reconciler, snapshot::Snapshot},
+};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+/// The last look at the history, which is not watched. An entry never changes what it holds.
+pub(in crate::reconcile) enum Lookup {
+    /// What the revision consists of, unless its entry is gone.
+    Done(Revision, Option<Parts>),
+    FailedUntil(Timestamp),
+}
+
+#[derive(Clone)]
+pub(in crate::reconcile) struct Parts {
+    template: Revision,
+    config: Checksums,
+}
+
+/// `None` if the primary has no copy of a Secret. It makes no call unless one has changed, and then at most one.
+pub(in crate::reconcile) async fn secrets(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    last: &mut Option<Box<Lookup>>,
+) -> Option<Secrets> {
+    let (primary, promoted) = snapshot.workloads.stable.as_ref().zip(snapshot.state.promoted.as_ref())?;
+    let config = &snapshot.config;
+    let latest = snapshot.workloads.candidate.as_ref().map(|target| target.digest.with_config(&config.checksums));
+    // A primary that Flagger made does not list its copies, so only the history can tell.
+    let is_inherited = snapshot.inheritance.as_ref().is_some_and(|from| {
+        Some(&from.stable.revision) == primary.revision.as_ref() && from.copies.iter().any(|key| is_secret(key))
+    });
+    if !is_inherited && !primary.copies.keys().any(|key| is_secret(key)) {
+        return None;
+    }
+    let may_differ = snapshot.state.is_rotating()
+        || (is_inherited && latest.as_ref() != Some(promoted))
+        || !changed(&primary.copies, &config.current).is_empty();
+    let mut copied = primary.copies.clone();
+    let changes = if config.is_incomplete {
+        SecretChanges::Unknown
+    } else if !may_differ {
+        SecretChanges::None
+    } else {
+        match look_up(reconciler, snapshot, promoted, last).await {
+            Lookup::Done(revision, Some(Parts { template, config: saved })) => {
+                copied.clone_from(saved);
+                let changed = changed(saved, &config.current);
+                SecretChanges::Since {
+                    revision: revision.clone(),
+                    template: template.clone(),
+                    config: saved.clone(),
+                    changed,
+                }
+            }
+            Lookup::Done(_, None) => SecretChanges::None,
+            Lookup::FailedUntil(retry) => {
+                reconciler.wake_at(*retry);
+                SecretChanges::Unknown
+            }
+        }
+    };
+    let mut others = config.checksums.clone();
+    others.retain(|key, _| !is_secret(key) || !copied.contains_key(key));
+    Some(Secrets { other_config: Revision::of(&serde_json::json!(others)), changes })
+}
+
+async fn look_up<'a>(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    promoted: &Revision,
+    last: &'a mut Option<Box<Lookup>>,
+) -> &'a Lookup {
+    let valid = last.take().filter(|last| match &**last {
+        Lookup::Done(revision, _) => revision == promoted,
+        Lookup::FailedUntil(retry) => *retry > reconciler.now,
+    });
+    let lookup = match valid {
+        Some(lookup) => lookup,
+        None => Box::new(read(reconciler, snapshot, promoted).await),
+    };
+    last.insert(lookup)
+}
+
+async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revision) -> Lookup {
+    if let Some((target, primary)) = snapshot.workloads.candidate.as_ref().zip(snapshot.workloads.stable.as_ref())
+        && target.digest.with_config(&primary.copies) == *promoted
+    {
+        return Lookup::Done(
+            promoted.clone(),
+            Some(Parts { template: target.digest.clone(), config: primary.copies.clone() }),
+        );
+    }
+    let name = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target }.name(promoted);
+    match or_null(reconciler.api.call(Call::Get(reconciler.name.sibling(Kind::CONTROLLER_REVISION, &name))).await) {
+        Ok(entry) => {
+            let parts = |template| Parts { template: Revision::of(template), config: history::config(&entry) };
+            Lookup::Done(promoted.clone(), history::template(&entry).map(parts))
+        }
+        Err(api_error) => {
+            tracing::debug!("reading revision {promoted}: {api_error}");
+            Lookup::FailedUntil(reconciler.context.clock.now().checked_add(RETRY).unwrap_or(reconciler.now))
+        }
+    }
+}
+
+/// The `current` content of each Secret that differs from the one in `config`.
+fn changed(config: &Checksums, current: &Checksums) -> Checksums {
+    let mut changed = current.clone();
+    changed.retain(|key, checksum| is_secret(key) && config.get(key).is_some_and(|copied| copied != checksum));
+    changed
+}
+
+fn is_secret(key: &str) -> bool {
+    Source::of_key(key).is_some_and(|source| source.kind() == Kind::SECRET)
+}

@@ -1,0 +1,157 @@
+//! The Services that select the application's pods, and whether this Canary may steer them.
+
+use serde_json::Value;
+use serin_api::{Kind, LabelMap, POOL_LABEL, Selector, Side, has_labels, items, label_map};
+use serin_traffic::{LiveServices, OtherService, is_adopted, users_selector};
+use serin_workload::View;
+
+use super::siblings;
+use crate::{
+    cache::{Reader, Unknown},
+    cluster::{Address, Name},
+    reconcile::snapshot::{Seen, Snapshot},
+};
+
+/// On a Service of the user's that is meant for the canary's pods alone.
+const CANARY_ONLY: &str = "serin.dev/canary-only";
+
+#[derive(Default)]
+pub(super) struct Services {
+    pub live: LiveServices,
+    /// As they were read. A write must be guarded by the very version that it was rendered from.
+    pub seen: Vec<Seen>,
+    /// Those that this Canary would need and must not touch, each with the reason.
+    pub foreign: Vec<(Address, String)>,
+    /// Says that the main Service's manifest asks for other pods, if it does.
+    pub overruled: Option<String>,
+}
+
+pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Services, Unknown> {
+    let (binding, mut services) = (&snapshot.plan.binding, Services::default());
+    let Some(selector) = &snapshot.workloads.selector else { return Ok(services) };
+    let judge = Judge { snapshot, selector };
+
+    if binding.division.has_services() {
+        let mut named = |name: &str| {
+            let seen = Seen::read(reader, canary.sibling(Kind::SERVICE, name))?;
+            let live = seen.json();
+            if let Some(service) = live.as_ref().filter(|it| seen.claim().is_none() && !is_adopted(it)) {
+                let objection = judge.objection_to_named(&seen.address, service, reader)?;
+                services.foreign.extend(objection.map(|why| (seen.address.clone(), why)));
+            }
+            services.seen.push(seen);
+            Ok::<_, Unknown>(live)
+        };
+        services.live.main = named(&binding.service)?;
+        services.live.stable = named(&binding.service_of(Side::Stable))?;
+        services.live.candidate = named(&binding.service_of(Side::Candidate))?;
+        services.overruled = services.live.main.as_ref().and_then(|main| judge.overruled(main));
+    }
+
+    let sides = [Side::Candidate, Side::Stable].map(|side| (selector.key.clone(), selector.value_for(side)));
+    for label in sides.into_iter().chain([(POOL_LABEL.to_owned(), selector.value.clone())]) {
+        for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {
+            let seen = Seen { address: name.at(Kind::SERVICE), cached: Some(cached) };
+            let is_known = services.seen.iter().any(|known| known.address == seen.address);
+            let Some(live) = seen.json().filter(|_| !is_known) else { continue };
+            let follows = judge.should_follow(&live);
+            if follows
+                && !is_adopted(&live)
+                && let Some(why) = judge.shared_with_sibling(&seen.address, &live, reader)?
+            {
+                services.foreign.push((seen.address, why));
+            } else if follows || judge.was_steered(&live) {
+                services.live.others.push(OtherService { name: name.name.to_string(), live, follows });
+                services.seen.push(seen);
+            }
+        }
+    }
+    Ok(services)
+}
+
+#[derive(Clone, Copy)]
+struct Judge<'a> {
+    snapshot: &'a Snapshot,
+    selector: &'a Selector,
+}
+
+impl Judge<'_> {
+    /// Whether `selects` picks pods of either side's template, if those had the label of `side`.
+    fn picks(self, selects: &LabelMap, side: Side) -> bool {
+        let workloads = &self.snapshot.workloads;
+        let mut templates = workloads.candidate.iter().chain(&workloads.stable).map(|view| view.pod_labels.clone());
+        !selects.is_empty()
+            && templates.any(|mut labels| {
+                labels.insert(self.selector.key.clone(), self.selector.value_for(side));
+                labels.insert(POOL_LABEL.to_owned(), self.selector.value.clone());
+                has_labels(&labels, selects)
+            })
+    }
+
+    /// Whether a Service, as its user wrote it, selects the target's pods and misses the primary's.
+    fn should_follow(self, service: &Value) -> bool {
+        let selects = label_map(&users_selector(service));
+        service["metadata"]["annotations"][CANARY_ONLY] != "true"
+            && selects.contains_key(&self.selector.key)
+            && self.picks(&selects, Side::Candidate)
+    }
+
+    fn overruled(self, main: &Value) -> Option<String> {
+        let selects = label_map(&users_selector(main));
+        let is_ours = [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side));
+        (is_adopted(main) && !is_ours).then(|| {
+            format!(
+                "Service {} was given a selector that picks other pods, and stays on the target's; to let it go, set \
+                 another spec.service.name or delete the Canary",
+                self.snapshot.plan.binding.service
+            )
+        })
+    }
+
+    /// Whether a Service has a selector that this Canary gave it.
+    fn was_steered(self, service: &Value) -> bool {
+        let selects = label_map(&service["spec"]["selector"]);
+        is_adopted(service) && [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side))
+    }
+
+    /// Why a Service that has one of our three names is not ours to adopt.
+    fn objection_to_named(
+        self,
+        address: &Address,
+        service: &Value,
+        reader: &mut Reader,
+    ) -> Result<Option<String>, Unknown> {
+        let selects = label_map(&service["spec"]["selector"]);
+        let is_main = address.name.name == self.snapshot.plan.binding.service;
+        // Once the target is at zero, to leave the main Service on it would be an outage.
+        if is_main && self.snapshot.is_new() && self.picks(&selects, Side::Candidate) {
+            return self.shared_with_sibling(address, service, reader);
+        }
+        if [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side)) {
+            return Ok(None);
+        }
+        let target = &self.snapshot.workloads.target.address;
+        Ok(Some(format!("{address} exists, and does not select the pods of {target}; set another spec.service.name")))
+    }
+
+    /// No selector picks both the primary's pods and a sibling's, so steering the Service would cut that sibling off.
+    fn shared_with_sibling(
+        self,
+        address: &Address,
+        service: &Value,
+        reader: &mut Reader,
+    ) -> Result<Option<String>, Unknown> {
+        let workloads = &self.snapshot.workloads;
+        let selects = label_map(&service["spec"]["selector"]);
+        // A pod that lacks a named target port is no endpoint for it.
+        let is_served = |sibling: &View| {
+            let mut targets = items(&service["spec"]["ports"]).map(|port| port["targetPort"].as_str());
+            targets.any(|name| name.is_none_or(|name| sibling.ports.iter().any(|port| port.name == name)))
+        };
+        let siblings = siblings::with_labels(workloads, &selects, self.snapshot.is_new(), reader)?;
+        Ok(siblings.iter().find(|(_, sibling)| is_served(sibling)).map(|(sibling, _)| {
+            let target = &workloads.target.address;
+            format!("{address} selects the pods of {sibling} as well as those of {target}; make it select one of them")
+        }))
+    }
+}

@@ -1,0 +1,82 @@
+//! Other workloads of the namespace whose pods share labels with the target's.
+
+use serin_api::{Hold, Kind, LabelMap, Side, Split, has_labels};
+use serin_workload::{View, pod_labels::Sides};
+
+use super::Halt;
+use crate::{
+    cache::{Reader, Unknown},
+    cluster::Address,
+    reconcile::snapshot::{Snapshot, Workloads},
+    report::Blocker,
+};
+
+/// The workloads, other than the two sides, whose pods have all of `labels`.
+///
+/// Only a Canary that `can_wait` waits for a list. The others go on with what is known, and its end wakes them.
+pub(super) fn with_labels(
+    workloads: &Workloads,
+    labels: &LabelMap,
+    can_wait: bool,
+    reader: &mut Reader,
+) -> Result<Vec<(Address, View)>, Unknown> {
+    let mut siblings = Vec::new();
+    for kind in [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET] {
+        let found = match reader.with_labels(kind, labels) {
+            Err(Unknown::Listing) if can_wait => return Err(Unknown::Listing),
+            found => found.unwrap_or_default(),
+        };
+        let views = found.into_iter().filter_map(|(name, cached)| Some((name.at(kind), cached.view.workload()?)));
+        siblings.extend(views.filter(|(address, view)| {
+            !view.deleting && *address != workloads.target.address && *address != workloads.primary.address
+        }));
+    }
+    Ok(siblings)
+}
+
+/// Adds to the scene's selector the labels that keep it from the siblings' pods. A sibling that no label excludes
+/// refuses a new Canary, and holds the releases of a running one.
+pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
+    let workloads = &snapshot.workloads;
+    let Some((mut selector, target)) = workloads.selector.clone().zip(workloads.candidate.as_ref()) else {
+        return Ok(());
+    };
+    // Pods that are on trial may be of an earlier template, with other labels.
+    if matches!(target.hold, Hold::On(_)) || snapshot.state.split().is_some_and(Split::exposes_candidate) {
+        return Ok(());
+    }
+    let sides = Sides { target: Some(target), primary: workloads.stable.as_ref() };
+    let siblings = with_labels(workloads, &selector.labels(Side::Candidate), snapshot.is_new(), reader)?;
+    let twin = siblings.iter().find(|(_, sibling)| !sides.exclude(&mut selector, &sibling.pod_labels));
+    let problem = twin.map(|(sibling, _)| {
+        format!(
+            "the pods of {sibling} have all the labels of those of {}, and would be taken for them; add a label such \
+             as app.kubernetes.io/component to the target's pod template",
+            workloads.target.address
+        )
+    });
+    snapshot.workloads.selector = Some(selector);
+    problem.map_or(Ok(()), |problem| conflict(snapshot, problem))
+}
+
+/// Notes whether the primary was made with too few labels in its selector.
+pub(super) fn check_primary(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Unknown> {
+    let workloads = &snapshot.workloads;
+    let Some((primary, selector)) = workloads.stable.as_ref().zip(workloads.selector.as_ref()) else { return Ok(()) };
+    let narrower = selector.labels(Side::Stable);
+    if primary.selects == narrower {
+        return Ok(());
+    }
+    let siblings = with_labels(workloads, &primary.selects, false, reader)?;
+    snapshot.is_primary_ambiguous = siblings.iter().any(|(_, sibling)| !has_labels(&sibling.pod_labels, &narrower));
+    Ok(())
+}
+
+/// Refuses a new Canary. A running one goes on keeping its traffic safe, and starts no release.
+pub(super) fn conflict(snapshot: &mut Snapshot, problem: String) -> Result<(), Halt> {
+    if snapshot.is_new() {
+        return Err(Blocker::new(Blocker::CONFLICT, problem).into());
+    }
+    snapshot.conflict.get_or_insert(problem);
+    Ok(())
+}

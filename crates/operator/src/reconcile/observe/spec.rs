@@ -1,0 +1,152 @@
+//! The plan that a pass works from, which is the spec's only while that is valid.
+
+use serde_json::Value;
+use serin_api::{Binding, Division, Plan, Recipients, Refusal, resources::TargetKind};
+use serin_release::State;
+use serin_traffic::{Router, edited_routes};
+
+use super::Halt;
+use super::scaler_search::Scaling;
+use crate::{
+    cache::{Reader, Unknown},
+    context::Context,
+    reconcile::{Reconciler, canary::Canary, tasks},
+    report::{Blocker, EDITS_UNHELD, Inheritance, Record},
+};
+
+const PINNED: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";
+
+pub(super) const LEAVING: &str =
+    "the new provider, Service or routes apply once your former routes have been given back";
+
+pub(super) struct Spec {
+    pub plan: Plan,
+    pub outline: Value,
+    pub invalid: Option<Blocker>,
+    /// Whether `plan` has the former router and Service, until the user's routes are given back.
+    pub is_leaving: bool,
+    pub state: State,
+    pub scaler: Scaling,
+    pub inheritance: Option<Inheritance>,
+}
+
+/// All that can be held against a spec without a look at the cluster. The admission webhook asks the same.
+pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, Refusal> {
+    let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
+    plan.warnings.extend(
+        (plan.binding.division == Division::Ordinals && !context.workloads.holds_edits).then(|| EDITS_UNHELD.into()),
+    );
+    tasks::vet(context, namespace, &plan)?;
+    if !context.cross_namespace_refs {
+        Recipients::confine(spec, namespace)?;
+    }
+    Ok(plan)
+}
+
+pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Spec, Halt> {
+    let context = reconciler.context;
+    let record = canary.record()?;
+    let plan = |spec: &Value| {
+        let plan = validate(context, &canary.owner.namespace, spec).map_err(refused)?;
+        Ok::<_, Blocker>((plan, Plan::outline(spec)))
+    };
+    let Some(record) = record else {
+        let (plan, outline) = plan(&canary.spec)?;
+        return Ok(Spec {
+            plan,
+            outline,
+            invalid: None,
+            is_leaving: false,
+            state: State::default(),
+            scaler: Scaling::default(),
+            inheritance: None,
+        });
+    };
+    let rebound = |spec| plan(&Plan::rebound(spec, &record.outline, &record.binding));
+    let is_pinned = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
+    let pinned = |why: &str| {
+        let (mut plan, outline) = rebound(&canary.spec)?;
+        plan.warnings.insert(0, why.to_owned());
+        Ok((plan, outline))
+    };
+    let mut is_leaving = false;
+    let current = match plan(&canary.spec) {
+        Ok((wanted, _)) if is_pinned && wanted.binding != record.binding => pinned(PINNED),
+        Ok((wanted, _)) if would_abandon(reconciler, &record, &wanted.binding, reader)? => {
+            let Binding { kind, target, .. } = &record.binding;
+            let problem = format!(
+                "spec.targetRef: {kind} {target} rests at zero, and would be left so; delete this Canary, which hands \
+                 it back, and make another"
+            );
+            Err(Blocker::new(Blocker::INVALID, problem))
+        }
+        Ok((wanted, _)) if would_strand_a_route(&record, &wanted.binding, reader)? => {
+            is_leaving = true;
+            pinned(LEAVING)
+        }
+        current => current,
+    };
+    let (mut plan, outline, invalid) = match current {
+        Ok((plan, outline)) => (plan, outline, None),
+        Err(invalid) => {
+            let (fallback, _) = rebound(&record.outline).map_err(|_| invalid.clone())?;
+            (Plan { warnings: Vec::new(), ..fallback }, record.outline.clone(), Some(invalid))
+        }
+    };
+    let (old, new) = (&record.binding, &plan.binding);
+    let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
+    // Nothing is made for a route of the user's, nor for a StatefulSet.
+    let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
+    let same_objects = other_routes || old.division == Division::Ordinals;
+    plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
+    let state = if same_target { record.state } else { record.state.restarted() };
+    let inheritance = record.inheritance.filter(|_| same_target);
+    if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {
+        affinity.inherit(from.run, &from.cookies);
+    }
+    let scaler = Scaling { scaler: record.scaler, follows_scalers: record.follows_scalers };
+    Ok(Spec { plan, outline, invalid, is_leaving, state, scaler, inheritance })
+}
+
+/// Whether the Canary is being turned to another application, while its primary alone still serves this one.
+fn would_abandon(reconciler: Reconciler, record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+    let old = &record.binding;
+    let has_primary =
+        matches!(old.kind, TargetKind::Deployment | TargetKind::DaemonSet) && record.state.promoted.is_some();
+    // With the same Service, the new target is the same application, and takes its clients.
+    if !has_primary || old.target == new.target || old.service == new.service {
+        return Ok(false);
+    }
+    let target = reader.get(&reconciler.name.sibling(old.target_kind(), &old.target))?;
+    Ok(target.and_then(|it| it.view.workload()).is_some_and(|target| target.capacity.size == 0 && !target.deleting))
+}
+
+/// Whether a route of the user's is still edited, and would be out of sight under the `new` binding.
+fn would_strand_a_route(record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+    let old = &record.binding;
+    // A Canary that has no split yet writes no route, and would wait for ever.
+    if old == new || record.state.split().is_none() {
+        return Ok(false);
+    }
+    let kept = edited_routes(new);
+    for lookup in edited_routes(old).iter().filter(|lookup| !kept.contains(lookup)) {
+        match reader.look_up(lookup) {
+            Ok(routes) if !routes.is_empty() => return Ok(true),
+            Err(Unknown::Listing) => return Err(Unknown::Listing),
+            // The former router may have been uninstalled.
+            Ok(_) | Err(Unknown::Blocked(_)) => {}
+        }
+    }
+    Ok(false)
+}
+
+fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> String {
+    format!(
+        "what was made for {kind} {target}, Service {service} and provider {provider} is no longer managed \
+         unless it is still named; move its clients, and then delete it"
+    )
+}
+
+fn refused(refusal: Refusal) -> Blocker {
+    Blocker::new(Blocker::INVALID, refusal.to_string())
+}

@@ -1,0 +1,122 @@
+//! The target and its primary, and whether this Canary may use them.
+
+use serde_json::Value;
+use serin_api::{Binding, Division, Kind, Readiness, Selector, Side, resources::TargetKind};
+use serin_release::{Stage, State};
+use serin_workload::pod_labels::Sides;
+
+use super::Halt;
+use crate::{
+    cache::{Reader, View},
+    cluster::Name,
+    reconcile::{
+        Reconciler,
+        canary::Canary,
+        snapshot::{Seen, Workloads},
+    },
+    report::Blocker,
+};
+
+pub(super) fn read(
+    reconciler: Reconciler,
+    canary: &Canary,
+    binding: &Binding,
+    state: &State,
+    reader: &mut Reader,
+) -> Result<Workloads, Halt> {
+    let kind = binding.kind;
+    let mut read = |name: String| Seen::read(reader, reconciler.name.sibling(kind.into(), &name));
+    let (target, primary) = (read(binding.workload(Side::Candidate))?, read(binding.workload(Side::Stable))?);
+    let copy = (kind == TargetKind::Service).then(|| read(binding.service_of(Side::Candidate))).transpose()?;
+    let view = |seen: &Seen| match seen.json() {
+        Some(service) => Some(serin_workload::View::of(kind, &service, &reconciler.context.workloads)),
+        None => seen.cached.as_ref()?.view.workload(),
+    };
+    let (mut candidate, stable) = (view(&target).filter(|target| !target.deleting), view(&primary));
+
+    if let Some(maker) = candidate.as_ref().and_then(maker) {
+        if !canary.deleting {
+            let problem = format!("{} was made by {maker}; name the application's own workload", target.address);
+            return Err(Blocker::new(Blocker::INVALID_TARGET, problem).into());
+        }
+        candidate = None;
+    }
+    primary.unclaimed(&canary.owner)?;
+    match &stable {
+        Some(view) if is_foreign(view) => return Err(primary.not_ours().into()),
+        None if state.stage == Stage::Unseen => yield_to_older_canary(reconciler, canary, reader)?,
+        None if candidate.is_none() && !canary.deleting => return Err(target.missing_target().into()),
+        _ => {}
+    }
+    if let Some((copy, candidate)) = copy.as_ref().zip(candidate.as_mut()) {
+        copy.unclaimed(&canary.owner)?;
+        if view(copy).as_ref().is_some_and(is_foreign) {
+            return Err(copy.not_ours().into());
+        }
+        if view(copy).is_none_or(|copy| copy.digest != candidate.digest) {
+            candidate.capacity.readiness = Readiness::Updating;
+        }
+    }
+    let invalid = |problem| Blocker::new(Blocker::INVALID_TARGET, format!("{} {problem}", target.address));
+    let unfit = candidate.as_ref().and_then(|candidate| candidate.unfit.clone());
+    if let Some(problem) = unfit.filter(|_| state.run().is_none() && !canary.deleting) {
+        return Err(invalid(problem).into());
+    }
+    let mut selector = None;
+    if kind != TargetKind::Service {
+        // The primary knows the selector too, so traffic can still be taken from a target that was deleted.
+        let sides = Sides { target: candidate.as_ref(), primary: stable.as_ref() };
+        let bound = canary.selector().filter(|_| stable.is_some() || state.promoted.is_some());
+        let keys = &reconciler.context.workloads.selector_labels;
+        selector = if canary.deleting && stable.is_some() {
+            sides.selector_to_hand_back(bound.as_ref(), keys)
+        } else {
+            sides.selector(bound.as_ref(), keys).map_err(invalid)?
+        };
+        if selector.is_none() && !canary.deleting {
+            return Err(target.missing_target().into());
+        }
+    }
+    if binding.division == Division::Workers && state.promoted.is_none() && !canary.deleting {
+        spare_service(Seen::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?, selector.as_ref())?;
+    }
+    Ok(Workloads { target, primary, copy, candidate, stable, selector })
+}
+
+/// A Service that selects the target would be left with no pods, once the primary has taken over.
+fn spare_service(service: Seen, selector: Option<&Selector>) -> Result<(), Blocker> {
+    let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
+    if service.json().zip(selector).is_some_and(selects) {
+        let problem = format!("spec.service.port: is required, since {} selects the target", service.address);
+        return Err(Blocker::new(Blocker::INVALID, problem));
+    }
+    Ok(())
+}
+
+fn is_foreign(workload: &serin_workload::View) -> bool {
+    workload.claim.is_none() && workload.revision.is_none()
+}
+
+/// The Canary that made `workload`. To make it a target would scale that Canary's serving pods to zero.
+fn maker(workload: &serin_workload::View) -> Option<String> {
+    match &workload.claim {
+        Some(claim) => Some(format!("Canary {}", claim.name())),
+        None => workload.revision.as_ref().map(|_| "another Canary".to_owned()),
+    }
+}
+
+pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
+    let Some(ours) = canary.cached.view.canary_summary() else { return Ok(()) };
+    let same_target = |_: &Name, view: &View| {
+        view.canary_summary().is_some_and(|canary_summary| canary_summary.target == ours.target)
+    };
+    for (rival, _) in reconciler.context.cache.find(Kind::CANARY, &reconciler.name.namespace, same_target) {
+        if let Some(canary_summary) =
+            reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
+            && (&canary_summary.created, &rival) < (&ours.created, reconciler.name)
+        {
+            return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! Storing a decision, and only then telling anyone about it.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serin_api::{
+    Kind, Recipients,
+    resources::{CanaryStatus, Phase},
+};
+use serin_release::{Announcement, Decision};
+
+use super::{
+    Reconciler, canary::Canary, deferred_status::DeferredStatus, local::LocalState, snapshot::Snapshot,
+    tasks::hook_kind,
+};
+use crate::{
+    cluster::{ApiError, ErrorClass},
+    report::{AlertProviders, Blocker, EventMessage, News, Protection, Report, event_messages, has_just_routed},
+};
+
+/// How often a CRD that prunes our status is tried again.
+const PRUNED_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+/// A wait for the route is not put into words at first. If no write ends it, this brings the pass that does so.
+const ROUTE_IS_LATE: Duration = Duration::from_secs(1);
+
+fn pruned() -> String {
+    format!("the Canary CRD drops status.release, so it is not serin's; run `{}`", serin_api::crd::APPLY)
+}
+
+/// Writes the status if it has changed, in more than detail that can wait. After an error, nothing may be done on the strength of `report`.
+pub(super) async fn status(
+    reconciler: Reconciler<'_>,
+    canary: &mut Canary,
+    report: &Report<'_>,
+    local: &mut LocalState,
+) -> Result<(), ApiError> {
+    await_crd(reconciler, local)?;
+    if report.state.is_some_and(|state| has_just_routed(state, reconciler.now)) {
+        reconciler.context.waker.after(reconciler.name, ROUTE_IS_LATE);
+    }
+    let new_generation = canary.status.observed_generation != Some(canary.generation);
+    if let Some(plan) = report.plan.filter(|_| report.seen.is_some()) {
+        // Some follow from other objects, and so come with no edit of the Canary.
+        let news = local.new_warnings(&plan.warnings).into_iter().filter(|_| !new_generation);
+        news.for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
+    }
+    let old_blocker = Blocker::of(&canary.status.conditions);
+    let old_warning = Protection::warning(&canary.status.conditions);
+    let old_scaling_problem = scaling_problem(canary);
+    let Some(status) = report.status(&canary.status, canary.generation, reconciler.now) else {
+        local.deferred_status.iter_mut().for_each(|deferred_status| deferred_status.clear());
+        return Ok(());
+    };
+    if let Some(deferred_status) = &mut local.deferred_status
+        && deferred_status.holds(report, &canary.status, &status, reconciler.now)
+    {
+        reconciler.wake_at(deferred_status.due);
+        return Ok(());
+    }
+    store(reconciler, canary, report, status, local).await?;
+    local.deferred_status = DeferredStatus::after(report, reconciler.now);
+    if new_generation {
+        report
+            .plan
+            .into_iter()
+            .flat_map(|plan| &plan.warnings)
+            .for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
+    }
+    if let Some(problem) = scaling_problem(canary)
+        && old_scaling_problem.as_ref() != Some(&problem)
+    {
+        reconciler.publish(canary, EventMessage::warning(problem));
+    }
+    if let Some(blocker) =
+        report.blocker.as_ref().filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
+    {
+        reconciler.context.metrics.count_error(ErrorClass::Blocked);
+        reconciler.publish(canary, EventMessage::warning(&blocker.message));
+    }
+    let warning = Protection::warning(&canary.status.conditions);
+    // What blocks it has just been said.
+    let is_news = warning != old_warning && warning != Blocker::of(&canary.status.conditions);
+    if let Some(warning) = warning.filter(|_| is_news) {
+        reconciler.publish(canary, EventMessage::warning(warning));
+    }
+    Ok(())
+}
+
+fn scaling_problem(canary: &Canary) -> Option<String> {
+    canary.status.conditions.iter().find(|it| it.r#type == Report::AUTOSCALED)?.message.clone()
+}
+
+/// Fails for a while after a status has come back pruned.
+pub(super) fn await_crd(reconciler: Reconciler, local: &LocalState) -> Result<(), ApiError> {
+    let is_recent = local.pruned_at.is_some_and(|at| reconciler.now.duration_since(at) < PRUNED_RETRY);
+    if is_recent { Err(ApiError::new(ErrorClass::Blocked, pruned())) } else { Ok(()) }
+}
+
+/// Writes `status`, and blocks the Canary if its record does not come back.
+pub(super) async fn store(
+    reconciler: Reconciler<'_>,
+    canary: &mut Canary,
+    report: &Report<'_>,
+    status: CanaryStatus,
+    local: &mut LocalState,
+) -> Result<(), ApiError> {
+    let has_record = status.release.is_some();
+    put(reconciler, canary, status).await?;
+    local.pruned_at = (has_record && canary.status.release.is_none()).then_some(reconciler.now);
+    if local.pruned_at.is_some() {
+        let report = Report { blocker: Some(Blocker::new(Blocker::CLUSTER, pruned())), state: None, ..report.clone() };
+        if let Some(status) = report.status(&canary.status, canary.generation, reconciler.now) {
+            put(reconciler, canary, status).await?;
+        }
+    }
+    await_crd(reconciler, local)
+}
+
+async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), ApiError> {
+    let stored = reconciler.put_status(Kind::CANARY, &canary.cached.version, status).await?;
+    *canary = Canary { confirmed: true, ..Canary::new(reconciler.name, stored) };
+    Ok(())
+}
+
+/// Sends the Events and alerts of a decision that has been stored.
+pub(super) fn tell(
+    reconciler: Reconciler,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    decision: &Decision,
+    earlier_phase: Phase,
+    local: &mut LocalState,
+) {
+    announcements(reconciler, canary, snapshot, decision, local);
+    alerts(reconciler, canary, snapshot, decision, earlier_phase);
+}
+
+fn announcements(
+    reconciler: Reconciler,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    decision: &Decision,
+    local: &mut LocalState,
+) {
+    let series = local.series(reconciler.context, reconciler.name, &snapshot.plan);
+    series.show(&decision.state, snapshot.config.stale.len());
+    for announcement in &decision.announcements {
+        series.count(announcement);
+        for event_message in event_messages(announcement, reconciler.name, &snapshot.plan) {
+            reconciler.publish(canary, event_message);
+        }
+        if *announcement == Announcement::Promoting {
+            decision
+                .state
+                .findings
+                .caveats()
+                .for_each(|caveat| reconciler.publish(canary, EventMessage::warning(caveat)));
+        }
+    }
+}
+
+fn alerts(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision, earlier_phase: Phase) {
+    let Some(alerts) = &reconciler.context.alerts else { return };
+    let (plan, announcements) = (&snapshot.plan, &decision.announcements);
+    let news =
+        News { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, announcements };
+    for alert in news.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
+        let home = AlertProviders { context: reconciler.context.clone(), audience: canary.audience() };
+        alerts.post(alert, Recipients::of(&canary.spec, &reconciler.name.namespace), home);
+    }
+}

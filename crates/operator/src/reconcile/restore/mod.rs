@@ -1,0 +1,161 @@
+//! A Canary that has no record, and may have been restored from a backup.
+//!
+//! A restore drops statuses and owner references, and its objects arrive in any order. What survives is the checkpoint
+//! on the Canary, the marks on what serin made, and the history.
+
+pub(super) mod checkpoint;
+mod claims;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use serin_api::{CHECKPOINT, Division, Kind, Readiness, Side, items};
+use serin_release::{Entry, Observation, Outcome, Past, Recovery, Stage, State};
+use serin_workload::history::{self, History};
+
+use super::{Reconciler, canary::Canary, set_aside, snapshot::Snapshot};
+use crate::{
+    cluster::{ApiError, Call},
+    report::{Blocker, EventMessage},
+};
+
+/// Far more than are ever kept.
+const ENTRIES_LISTED: u32 = 100;
+
+/// The history is not watched, so a wait for it has to look again.
+const POLL: Duration = Duration::from_secs(15);
+
+/// How a Canary with no record goes on.
+pub(super) enum Start {
+    /// As a new one.
+    Afresh,
+    From(Box<State>),
+    /// Not yet, and nothing is made meanwhile.
+    Blocked(Blocker),
+}
+
+/// Whether it is about to take up its first revision.
+pub(super) fn is_due(state: &State, seen: &Observation) -> bool {
+    let is_new = state.stage == Stage::Unseen && state.runs == 0;
+    is_new && seen.candidate.template.is_some() && (seen.candidate.lacks.is_none() || seen.deleting)
+}
+
+pub(super) async fn run(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    seen: &Observation,
+) -> Result<Start, ApiError> {
+    let binding = &snapshot.plan.binding;
+    let checkpoint = checkpoint::read(canary, binding);
+    // Knative keeps its own history, and a takeover has only just begun ours.
+    if checkpoint.is_none() && (binding.is_knative() || snapshot.inheritance.is_some()) {
+        return Ok(Start::Afresh);
+    }
+    if checkpoint::lacks_users_service(canary, snapshot) && !canary.deleting {
+        return Ok(waiting(format!(
+            "it has been restored from a backup, and waits for Service {}; to have serin make one, run `kubectl annotate \
+             canary {} -n {} {CHECKPOINT}-`",
+            binding.service, reconciler.name.name, reconciler.name.namespace,
+        )));
+    }
+    let history = History { owner: &snapshot.owner, target: &binding.target };
+    let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(reconciler.name.namespace.to_string()));
+    let list =
+        reconciler.api.call(Call::List { kind, namespace, labels: history.selector(), limit: ENTRIES_LISTED }).await?;
+    let stored = Vec::from_iter(items(&list["items"]).filter(|it| history.revision_in(it).is_some()));
+    let entries = stored.iter().filter_map(|it| entry(&history, it)).collect();
+    let mut past = Past { checkpoint, entries, quiet_for: Duration::ZERO };
+    if matches!(past.recover(seen), Recovery::Settle(_)) {
+        past.quiet_for = quiet_for(reconciler, snapshot, &stored).await?;
+    }
+
+    let state = match past.recover(seen) {
+        Recovery::Settle(wait) => {
+            reconciler.context.waker.after(reconciler.name, wait.min(POLL));
+            return Ok(waiting("it may be part of a restore from backup, so serin waits a moment for the rest".into()));
+        }
+        Recovery::Await(revision) if !canary.deleting => {
+            reconciler.context.waker.after(reconciler.name, POLL);
+            return Ok(waiting(format!(
+                "it has been restored from a backup, and waits for {} {} or ControllerRevision {}, which hold the promoted \
+                 revision; to start afresh from the target as it is, run `kubectl annotate canary {} -n {} {CHECKPOINT}-`",
+                binding.target_kind().name,
+                binding.workload(Side::Stable),
+                history.name(&revision),
+                reconciler.name.name,
+                reconciler.name.namespace,
+            )));
+        }
+        Recovery::Await(_) | Recovery::Initialize => None,
+        Recovery::Resume(state) => Some(state),
+    };
+    if binding.division == Division::Ordinals
+        && let Some(wait) = recover_set(reconciler, canary, snapshot, &past).await?
+    {
+        reconciler.context.waker.after(reconciler.name, POLL);
+        return Ok(waiting(wait));
+    }
+    claims::renew(reconciler, snapshot, &stored).await?;
+    let Some(state) = state else { return Ok(Start::Afresh) };
+    if let Some(promoted) = &state.promoted {
+        reconciler.publish(
+            canary,
+            EventMessage::normal(format!("Recovered {}, whose promoted revision is {promoted}", reconciler.name)),
+        );
+    }
+    Ok(Start::From(state))
+}
+
+/// Returns what is waited for, until a StatefulSet's controller is right about what was promoted.
+async fn recover_set(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    past: &Past,
+) -> Result<Option<String>, ApiError> {
+    let seen = &snapshot.workloads.target;
+    // It need not be held: one that arrived before its Canary was let go as an orphan.
+    let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+    let Some((set, promoted)) = set.zip(past.promoted()).filter(|_| !canary.deleting) else { return Ok(None) };
+    let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
+    let may_be_misled = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
+    let wait = set_aside::Recovery { reconciler, canary, seen, set: &set, promoted, is_restore: true, puts_back: true }
+        .step(may_be_misled)
+        .await?;
+    Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", seen.address)))
+}
+
+fn waiting(why: String) -> Start {
+    Start::Blocked(Blocker::new(Blocker::RESTORING, why))
+}
+
+fn entry(history: &History, stored: &Value) -> Option<Entry> {
+    let outcome = match history::outcome(stored) {
+        Some(history::PROMOTED) => Some(Outcome::Promoted),
+        Some("Failed") => Some(Outcome::Failed),
+        Some(_) => Some(Outcome::Superseded),
+        None => None,
+    };
+    Some(Entry { run: stored["revision"].as_u64()?.try_into().ok()?, revision: history.revision_in(stored)?, outcome })
+}
+
+/// The time since the last of the two workloads and the `entries` was created.
+async fn quiet_for(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<Duration, ApiError> {
+    let (target, primary) = (&snapshot.workloads.target, &snapshot.workloads.primary);
+    let workloads = [reconciler.confirmed(target).await?, reconciler.confirmed(primary).await?];
+    // Then its manifest asks for no pods, which is no sign of a restore.
+    if matches!(&workloads, [Some(target), None] if has_applied_replicas(target)) && entries.is_empty() {
+        return Ok(Duration::MAX);
+    }
+    let created = |object: &Value| object["metadata"]["creationTimestamp"].as_str()?.parse::<Timestamp>().ok();
+    let last = workloads.iter().flatten().chain(entries.iter().copied()).filter_map(created).max();
+    Ok(last.map_or(Duration::MAX, |last| Duration::try_from(reconciler.now.duration_since(last)).unwrap_or_default()))
+}
+
+/// A backup tool creates an object. Only a manifest is applied.
+fn has_applied_replicas(target: &Value) -> bool {
+    let mut managers = items(&target["metadata"]["managedFields"]);
+    managers.any(|it| it["operation"] == "Apply" && it["fieldsV1"]["f:spec"]["f:replicas"].is_object())
+}

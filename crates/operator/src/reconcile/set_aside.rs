@@ -1,0 +1,178 @@
+//! A StatefulSet whose controller takes a template that was never promoted for the current one.
+//!
+//! The controller keeps the promoted revision in the status, which a restore drops and a scale to zero overwrites. Nothing
+//! but an update changes its mind. So the template is set aside, every pod is updated to the promoted one, and the template
+//! is put back behind the partition.
+
+use serde_json::{Value, json};
+use serin_api::{
+    Kind, Readiness, Revision, items,
+    resources::{Phase, TargetKind},
+};
+use serin_workload::{
+    View,
+    history::{self, History},
+    partition::{self, Replacement},
+    revert,
+};
+
+use super::{Reconciler, canary::Canary, snapshot::Seen};
+use crate::{
+    cache::Reader,
+    cluster::{ApiError, Call, Name, or_null},
+    report::Blocker,
+};
+
+/// Far more than a StatefulSet ever has.
+const PODS_LISTED: u32 = 5000;
+
+/// Keeps a StatefulSet that is scaled to zero from coming back on a revision that has not passed.
+///
+/// It comes before all else, since a StatefulSet with no pods blocks its Canary.
+pub(super) async fn after_scale_to_zero(
+    reconciler: Reconciler<'_>,
+    canary: &Canary,
+    reader: &mut Reader<'_>,
+) -> Result<Option<Blocker>, ApiError> {
+    let is_set = canary.status.release.as_ref().is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
+    let Some(record) = is_set.then(|| canary.record().ok()?).flatten() else { return Ok(None) };
+    let Ok(seen) = Seen::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target)) else {
+        return Ok(None);
+    };
+    let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+    let set = set.filter(|set| set.held_by.as_ref() == Some(&canary.owner.name) && !set.deleting && !canary.deleting);
+    let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else { return Ok(None) };
+    // Whoever lowers the partition to 0 themselves means the pods to be updated.
+    let is_misled = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
+    // One that was on trial would be released again, although its owner may have rolled it back unseen meanwhile.
+    let puts_back = record.state.phase() == Phase::Failed;
+    let recovery = Recovery { reconciler, canary, seen: &seen, set: &set, promoted, is_restore: false, puts_back };
+    let wait = recovery.step(is_misled).await?;
+    Ok(wait.map(|it| Blocker::new(Blocker::RESTORING, format!("{} was scaled down, and {it}", seen.address))))
+}
+
+pub(super) struct Recovery<'a> {
+    pub reconciler: Reconciler<'a>,
+    pub canary: &'a Canary,
+    pub seen: &'a Seen,
+    pub set: &'a View,
+    pub promoted: &'a Revision,
+    /// Whether a promoted template that is missing may yet arrive.
+    pub is_restore: bool,
+    /// Whether the template that is set aside is to be put back.
+    pub puts_back: bool,
+}
+
+impl Recovery<'_> {
+    /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
+    pub async fn step(&self, is_misled: bool) -> Result<Option<String>, ApiError> {
+        let Self { reconciler, set, promoted, .. } = *self;
+        let set_aside = set.ordinals.as_ref().and_then(|ordinals| ordinals.set_aside.as_ref());
+        if !is_misled && set_aside.is_none() {
+            return Ok(None);
+        }
+        if set.capacity.readiness == Readiness::Unobserved {
+            return Ok(Some("its controller has yet to look at it".into()));
+        }
+        // With no pods, the controller would take the template up again as soon as it was put back.
+        let is_empty = set.capacity.size == 0;
+        if is_empty && set.digest == *promoted {
+            return Ok(None);
+        }
+        if self.canary.suspended {
+            return Ok(Some("its pods go back to the promoted revision once the Canary is resumed".into()));
+        }
+        let live = reconciler.confirmed(self.seen).await?.unwrap_or_default();
+        let Some(template) = self.template_of(promoted).await? else {
+            if !self.is_restore {
+                // There is nothing to go back to, so the release reports what the controller has taken up.
+                return match set_aside {
+                    Some(_) => self.steer(&live, None, 0, None).await.map(|()| Some("it cannot go back".into())),
+                    None => Ok(None),
+                };
+            }
+            return Ok(Some(format!(
+                "ControllerRevision {promoted} is missing; to take its template as promoted, remove the Canary's \
+                 annotation {}",
+                serin_api::CHECKPOINT
+            )));
+        };
+        let to_promoted = revert::patch(TargetKind::StatefulSet, &live, template);
+        let to_all_pods = partition::release(set, &self.canary.owner.name, set.capacity.size);
+        match (to_promoted, set_aside) {
+            // Another cluster may have another name for the same template.
+            (None, None) => return Ok(None),
+            (None, Some(_)) if is_empty => return Ok(None),
+            // An upgrade with no pods running may have migrated their data, which the promoted revision must not meet.
+            (Some(_), Some(revision)) if is_empty && set.digest != *revision => {
+                self.steer(&live, None, 0, None).await?
+            }
+            // Not with the template itself, or the release would see the promoted one as the user's for a moment.
+            (Some(_), Some(revision)) if set.has_update() && set.digest == *revision => {
+                self.steer(&live, None, 0, None).await?;
+            }
+            (Some(patch), _) => self.steer(&live, Some(patch), set.capacity.size, Some(&set.digest)).await?,
+            (None, Some(_)) if set.has_update() && to_all_pods.is_some() => {
+                self.steer(&live, None, set.capacity.size, set_aside).await?;
+            }
+            (None, Some(_)) if set.has_update() => self.delete_idle_outdated_pods(&live).await?,
+            (None, Some(_)) if !self.puts_back => self.steer(&live, None, 0, None).await?,
+            (None, Some(revision)) => {
+                let template = self.template_of(revision).await?;
+                let patch = template.and_then(|template| revert::patch(TargetKind::StatefulSet, &live, template));
+                let set_aside = set_aside.filter(|_| patch.is_some());
+                self.steer(&live, patch, 0, set_aside).await?;
+            }
+        }
+        Ok(Some("its pods are going back to the promoted revision".into()))
+    }
+
+    /// Patches the template, gives it to `released` pods, and notes which one is to be put back.
+    async fn steer(
+        &self,
+        live: &Value,
+        template: Option<Value>,
+        released: u32,
+        set_aside: Option<&Revision>,
+    ) -> Result<(), ApiError> {
+        let mut patch = partition::release(self.set, &self.canary.owner.name, released).unwrap_or_default();
+        if let Some(mut template) = template {
+            patch["spec"]["template"] = template["spec"]["template"].take();
+        }
+        patch["metadata"]["annotations"][partition::SET_ASIDE] = json!(set_aside);
+        self.reconciler.api.patch(&self.seen.address, live, patch).await.map(drop)
+    }
+
+    /// From our history, or else from the controller's.
+    async fn template_of(&self, revision: &Revision) -> Result<Option<Value>, ApiError> {
+        let get = async |name: &str| {
+            or_null(
+                self.reconciler
+                    .api
+                    .call(Call::Get(self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, name)))
+                    .await,
+            )
+        };
+        let history = History { owner: &self.canary.owner, target: &self.seen.address.name.name };
+        let entry = get(&history.name(revision)).await?;
+        if let Some(template) = history::template(&entry).filter(|_| history.revision_in(&entry).is_some()) {
+            return Ok(Some(template.clone()));
+        }
+        Ok(revert::controllers_template(&get(revision.as_str()).await?))
+    }
+
+    /// The controller would wait for ever for a pod that cannot become ready.
+    async fn delete_idle_outdated_pods(&self, live: &Value) -> Result<(), ApiError> {
+        let (namespace, labels) = (Some(self.reconciler.name.namespace.to_string()), partition::pod_selector(live));
+        let list =
+            self.reconciler.api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
+        let pods = Vec::from_iter(items(&list["items"]).cloned());
+        if let Replacement::Delete(idle) = partition::replacement(self.set, &pods) {
+            for pod in idle {
+                let Some(name) = Name::of(pod) else { continue };
+                self.reconciler.api.delete(name.at(Kind::POD), pod).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,362 @@
+//! Everything that one pass decides on.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use serin_api::{
+    Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
+    resources::TargetKind,
+};
+use serin_release::{Ending, Pinning, Stage, State, Ticket};
+use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
+use serin_workload::View;
+
+use super::{
+    observe::{Config, Jobs, Protections, Scalers},
+    write_tracker::{Intent, WriteTracker, intent},
+};
+use crate::{
+    cache::{Cached, Compact, Reader, Unknown},
+    cluster::{Address, Name},
+    report::{Blocker, Inheritance, Record},
+};
+
+pub(super) struct Snapshot {
+    pub now: Timestamp,
+    pub owner: Owner,
+    pub deleting: bool,
+    pub plan: Plan,
+    /// What to remember of the spec.
+    pub outline: Value,
+    /// Why the spec is invalid, in which case `plan` comes from the outline of an earlier one.
+    pub invalid: Option<Blocker>,
+    /// Whether `plan` has the former router and Service, until the user's routes are given back.
+    pub is_leaving: bool,
+    /// Why something here may be out of date.
+    pub broken_watch: Option<String>,
+    pub state: State,
+    pub inheritance: Option<Inheritance>,
+    /// Those of the Canary's annotations that a router reads.
+    pub annotations: Value,
+    pub routers: serin_traffic::Settings,
+    /// What the router works from.
+    pub found: Vec<Found>,
+    pub looked_up: Vec<LookedUp>,
+    /// Why it cannot.
+    pub router_lacks: Option<String>,
+    /// Whether new pods count as ready before the router can send them requests.
+    pub lacks_readiness_gate: bool,
+    pub workloads: Workloads,
+    /// The Services and routes.
+    pub traffic: Vec<Seen>,
+    /// The Services among them, as they are.
+    pub services: LiveServices,
+    /// Why an object that this Canary needs is not its to use.
+    pub conflict: Option<String>,
+    /// Whether the primary's own selector picks another workload's pods too, and a narrower one would not.
+    pub is_primary_ambiguous: bool,
+    /// The objects that bear this Canary's hold, whether or not it still uses them.
+    pub held: Vec<Seen>,
+    pub scalers: Scalers,
+    pub config: Config,
+    pub jobs: Jobs,
+    pub protections: Protections,
+    /// Those in its namespace, oldest first.
+    pub rollouts: Vec<(Name, Cached)>,
+}
+
+/// The two sides.
+pub(super) struct Workloads {
+    pub target: Seen,
+    pub primary: Seen,
+    /// For a Service target, the copy that stands for the candidate.
+    pub copy: Option<Seen>,
+    /// A target that is being deleted counts as gone.
+    pub candidate: Option<View>,
+    pub stable: Option<View>,
+    /// `None` if there are no pods to tell apart.
+    pub selector: Option<Selector>,
+}
+
+/// An object, or its absence, as it was decided on.
+#[derive(Clone)]
+pub(super) struct Seen {
+    pub address: Address,
+    pub cached: Option<Cached>,
+}
+
+impl Snapshot {
+    pub fn app(&self) -> App<'_> {
+        let Workloads { candidate, stable, selector, .. } = &self.workloads;
+        App {
+            owner: &self.owner,
+            annotations: &self.annotations,
+            plan: &self.plan,
+            settings: &self.routers,
+            found: &self.found,
+            looked_up: &self.looked_up,
+            now: (self.state.stage != Stage::Terminating).then_some(self.now),
+            has_pods: [stable, candidate].map(|side| side.as_ref().is_some_and(|it| it.capacity.ready > 0)),
+            is_adopting: matches!(self.state.stage, Stage::Withdrawing { ending: Ending::Initialized, .. }),
+            is_leaving: self.is_leaving,
+            revisions: Revisions {
+                stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
+                candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),
+            },
+            cookies: match self.state.pinning() {
+                None => Cookies::None,
+                Some(Pinning::Active(run)) => Cookies::Pin(run),
+                Some(Pinning::Over(run)) => Cookies::Expire(run),
+            },
+            selector: selector.as_ref(),
+            // While one side is missing, the other's ports are the best guess at its own.
+            stable_ports: stable.as_ref().or(candidate.as_ref()).map_or(&[], |view| &view.ports),
+            candidate_ports: candidate.as_ref().or(stable.as_ref()).map_or(&[], |view| &view.ports),
+            target_uid: candidate.as_ref().map(|target| target.uid.as_str()),
+            services: &self.services,
+            stable_is_updating: stable.as_ref().is_some_and(|it| it.capacity.readiness != Readiness::Updated),
+        }
+    }
+
+    pub fn record(&self, state: State) -> Record {
+        let (binding, outline) = (self.plan.binding.clone(), self.outline.clone());
+        Record::new(
+            binding,
+            self.scalers.in_use(),
+            self.workloads.selector.clone(),
+            outline,
+            state,
+            self.inheritance.clone(),
+        )
+    }
+
+    /// Whether the primary is updated without a dip, since the candidate could not carry it through one.
+    pub fn primary_surges(&self) -> bool {
+        self.plan.rules.ceiling.is_some() || self.plan.binding.division.lends_pods()
+    }
+
+    /// Whether the next promotion makes a new primary, for the sake of its selector. A new one has every protection,
+    /// and this must not be how they get turned on.
+    pub fn replaces_primary(&self) -> bool {
+        self.is_primary_ambiguous && !self.primary_surges() && self.protections.withholds_nothing
+    }
+
+    /// Whether the primary cannot serve through its update, whatever its strategy says.
+    pub fn update_interrupts(&self) -> bool {
+        // After a stall the primary's template is not what its ready pods run, and the canary may have none to stand in.
+        let has_stalled = matches!(self.state.stage, Stage::Stalled { .. } | Stage::Restoring { .. });
+        self.replaces_primary() || (!has_stalled && (self.moves_a_port() || self.lacks_readiness_gate))
+    }
+
+    /// Whether the primary has a port that the next revision lacks. In its update, Services and policies would lead to
+    /// the new port while the old pods still serve.
+    fn moves_a_port(&self) -> bool {
+        let Some((primary, target)) = self.workloads.stable.as_ref().zip(self.workloads.candidate.as_ref()) else {
+            return false;
+        };
+        primary.ports.iter().any(|old| !target.ports.iter().any(|new| new.replaces(old)))
+    }
+
+    /// The pool that the primary's pods have yet to join, since they were made for another split.
+    pub fn primarys_missing_pool(&self) -> Option<&Selector> {
+        let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
+        self.workloads.selector.as_ref().filter(|_| is_outside && self.plan.binding.division == Division::Endpoints)
+    }
+
+    /// Whether nothing has been made for this Canary yet, so that it can be refused whole.
+    pub fn is_new(&self) -> bool {
+        self.state.promoted.is_none() && self.workloads.stable.is_none() && !self.deleting
+    }
+
+    /// The size that someone has given the target, unless that may be its autoscaler.
+    pub fn foreign_size(&self) -> Option<u32> {
+        let in_release = self.state.ticket() == Some(Ticket::Inside);
+        self.workloads.candidate.as_ref().filter(|_| self.follows_replicas())?.foreign_size(in_release)
+    }
+
+    /// The replica count that the user last asked for.
+    pub fn users_size(&self) -> Option<u32> {
+        let noted = self.workloads.candidate.as_ref().filter(|_| self.follows_replicas())?.counts.users;
+        self.foreign_size().or(noted)
+    }
+
+    fn follows_replicas(&self) -> bool {
+        self.plan.binding.kind == TargetKind::Deployment && !self.scalers.may_size_target
+    }
+
+    /// The objects that stand for the sides, unless `split` gives them back along with the routing.
+    pub fn fixtures(&self, split: Option<Split>) -> Vec<Object> {
+        if split == Some(Split::HandedBack) { Vec::new() } else { self.app().fixtures() }
+    }
+
+    pub fn routing(&self, split: Split) -> Vec<Object> {
+        self.app().routing(split)
+    }
+
+    pub fn is_in_place(&self, split: Split, write_tracker: &WriteTracker) -> bool {
+        let mut objects = self.fixtures(Some(split)).into_iter().chain(self.routing(split));
+        let is_written = objects.all(|object| self.change(&object.routing_only(), write_tracker).is_none());
+        is_written && self.app().next_step(split).is_none()
+    }
+
+    /// A router's settings for a side, such as TLS or a login, must be there before the first route leads to it.
+    pub fn unwritten_fixture(&self) -> Option<String> {
+        if self.state.stage == Stage::Unseen || self.state.split().is_some() {
+            return None;
+        }
+        let fixtures = self.fixtures(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
+        let mut wanted = fixtures.filter(|it| !it.laid_over(None, &self.owner).is_null());
+        let missing = wanted.find_map(|fixture| self.seen(&fixture).filter(|seen| seen.cached.is_none()))?;
+        Some(format!("{} has yet to be written", missing.address))
+    }
+
+    /// Why the router does not follow `split`, although that has been written.
+    pub fn objection(&self, split: Split) -> Option<Objection> {
+        let lacks = self.router_lacks.clone().map(Objection::Pending);
+        if self.traffic.iter().all(|seen| seen.report().is_none()) {
+            return lacks;
+        }
+        let objects = self.routing(split).into_iter().chain(self.fixtures(Some(split)));
+        let reported = objects.filter_map(|object| {
+            let seen = self.seen(&object)?;
+            let (mut report, mut live) = (seen.report()?, seen.json()?);
+            (report["metadata"], report["spec"]) = (live["metadata"].take(), live["spec"].take());
+            report["kind"] = object.kind.name.into();
+            self.app().objection(split, &object, &report)
+        });
+        Objection::gravest(lacks.into_iter().chain(reported))
+    }
+
+    /// Whether the main Service, or a route, leads to the primary.
+    pub fn leads_to_primary(&self) -> bool {
+        let leads_there = |object: &Object| Some(object.leads_to_stable(&self.seen(object)?.json()?));
+        self.routing(Split::AT_REST).iter().any(|object| leads_there(object) == Some(true))
+    }
+
+    pub fn seen(&self, object: &Object) -> Option<&Seen> {
+        self.traffic.iter().find(|seen| seen.address.kind == object.kind && seen.address.name.name == object.name)
+    }
+
+    /// The merge patch that `object` needs, which for a missing one is all of it, and null for one that must go.
+    pub fn change(&self, object: &Object, write_tracker: &WriteTracker) -> Option<Value> {
+        // In a deletion, what is gone is done with, unless the primary has yet to stand in for the target.
+        let is_needed = || {
+            matches!(self.state.stage, Stage::HandingBack { .. })
+                && self.state.split() == Some(Split::AT_REST)
+                && (object.kind, &object.name) == (Kind::SERVICE, &self.plan.binding.service_of(Side::Stable))
+        };
+        let seen = self.seen(object).filter(|seen| seen.cached.is_some() || !self.deleting || is_needed())?;
+        seen.change(write_tracker, || intent(&object.without_times()), |live| object.laid_over(live, &self.owner))
+    }
+
+    /// Something that a run needs and cannot have.
+    pub fn lacks(&self) -> Option<&String> {
+        self.scalers
+            .lacks
+            .as_ref()
+            .or(self.config.lacks.as_ref())
+            .or(self.conflict.as_ref())
+            .or(self.router_lacks.as_ref())
+            .or(self.jobs.lacks.as_ref())
+    }
+
+    /// Something for a person to put right, in spite of which traffic is kept safe.
+    pub fn blocker(&self) -> Option<Blocker> {
+        let no_target =
+            (self.workloads.candidate.is_none() && !self.deleting).then(|| self.workloads.target.missing_target());
+        // A hand-back needs the target's pods to start, and nothing else.
+        let lacks =
+            if self.deleting { self.config.lacks.clone() } else { self.lacks().cloned().or(self.config.lost_copy()) };
+        let broken_watch = self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason));
+        let conflict =
+            self.conflict.as_ref().filter(|_| !self.deleting).map(|why| Blocker::new(Blocker::CONFLICT, why));
+        self.invalid
+            .clone()
+            .or(no_target)
+            .or(conflict)
+            .or(lacks.map(|lacks| Blocker::new(Blocker::MISSING, lacks)))
+            .or(self.protections.blocker.clone())
+            .or(broken_watch)
+    }
+}
+
+impl Seen {
+    pub fn read(reader: &mut Reader, address: Address) -> Result<Self, Unknown> {
+        Ok(Self { cached: reader.get(&address)?, address })
+    }
+
+    /// As `read`, but a kind that cannot be watched gives an absent object, and its reason goes in `lacks`.
+    pub fn read_or_lack(reader: &mut Reader, address: Address, lacks: &mut Option<String>) -> Result<Self, Unknown> {
+        match Self::read(reader, address.clone()) {
+            Err(Unknown::Blocked(reason)) => {
+                lacks.get_or_insert(reason);
+                Ok(Self { address, cached: None })
+            }
+            result => result,
+        }
+    }
+
+    pub fn json(&self) -> Option<Value> {
+        self.cached.as_ref()?.view.compact().map(Compact::parse)
+    }
+
+    /// With its version, which a deletion names and a view leaves out.
+    pub fn versioned_json(&self) -> Value {
+        let mut object = self.json().unwrap_or_default();
+        object["metadata"]["resourceVersion"] = self.cached.as_ref().map(|cached| cached.version.as_str()).into();
+        object
+    }
+
+    pub fn report(&self) -> Option<Value> {
+        self.cached.as_ref()?.view.report()
+    }
+
+    pub fn marks(&self) -> Option<Marks> {
+        self.cached.as_ref()?.view.marks()
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        self.cached.as_ref()?.view.claim()
+    }
+
+    pub fn belongs_to(&self, owner: &Owner) -> bool {
+        self.claim().is_some_and(|claim| owner.holds(&claim))
+    }
+
+    /// Whether `owner` has paused or holds this object of a user's.
+    pub fn is_held_by(&self, owner: &Owner) -> bool {
+        self.cached.as_ref().is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
+    }
+
+    /// The merge patch that makes this object what `render` makes of it, unless the server has had its say on that.
+    pub fn change(
+        &self,
+        write_tracker: &WriteTracker,
+        intent: impl FnOnce() -> Intent,
+        render: impl FnOnce(Option<&Value>) -> Value,
+    ) -> Option<Value> {
+        let compact = self.cached.as_ref().and_then(|cached| cached.view.compact());
+        if compact.is_some_and(|live| write_tracker.is_reply(intent, live)) {
+            return None;
+        }
+        let live = self.json();
+        let wanted = render(live.as_ref());
+        merge_patch(&live.unwrap_or_default(), &wanted)
+    }
+
+    /// Fails if another Canary than `owner` has this object.
+    pub fn unclaimed(&self, owner: &Owner) -> Result<(), Blocker> {
+        let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else { return Ok(()) };
+        let which = if other.name() == owner.name { "an earlier Canary" } else { "Canary" };
+        Err(Blocker::new(Blocker::CONFLICT, format!("{} belongs to {which} {}", self.address, other.name())))
+    }
+
+    pub fn not_ours(&self) -> Blocker {
+        Blocker::new(Blocker::CONFLICT, format!("{} exists, and serin did not make it", self.address))
+    }
+
+    pub fn missing_target(&self) -> Blocker {
+        let awaits_knative = self.address.kind == Kind::KNATIVE_SERVICE && self.cached.is_some();
+        let problem = if awaits_knative { "has no revision" } else { "does not exist" };
+        Blocker::new(Blocker::NO_TARGET, format!("{}, named in spec.targetRef, {problem}", self.address))
+    }
+}

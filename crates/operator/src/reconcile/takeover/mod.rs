@@ -1,0 +1,157 @@
+//! Taking a Canary over from Flagger.
+//!
+//! One pass works out what Flagger left, saves what later passes will count on, and adds a record to the status. It
+//! touches no pod and no route, and a crash before that last write only has it done again.
+
+mod survey;
+
+use std::time::Duration;
+
+use serde_json::Value;
+use serin_api::{
+    Kind, Percent, Revision, Split, merge_patch,
+    resources::{CanaryStatus, Phase},
+    without_nulls,
+};
+use serin_release::{Legacy, State};
+use serin_workload::history::{self, History};
+
+use self::survey::{SavedRevision, Survey};
+use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
+use crate::{
+    cluster::{Address, ApiError, Call, ErrorClass},
+    report::{Alias, Blocker, EventMessage, Inheritance, Report},
+};
+
+const RETRY: Duration = Duration::from_secs(30);
+
+/// Whether the status is Flagger's, or Flagger got only as far as making the primary.
+pub(super) fn is_due(canary: &Canary, snapshot: &Snapshot) -> bool {
+    let is_unmarked = |primary: &serin_workload::View| primary.revision.is_none() && canary.status.release.is_none();
+    snapshot.workloads.stable.as_ref().is_some_and(|primary| canary.flaggers_hash().is_some() || is_unmarked(primary))
+}
+
+pub(super) async fn run(
+    reconciler: Reconciler<'_>,
+    canary: &mut Canary,
+    snapshot: Snapshot,
+    local: &mut LocalState,
+) -> Result<(), ApiError> {
+    record::await_crd(reconciler, local)?;
+    match take_over(reconciler, canary, snapshot, local).await {
+        Err(api_error)
+            if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
+        {
+            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {api_error}"));
+            reconciler.context.waker.after(reconciler.name, RETRY);
+            record::status(reconciler, canary, &Report { blocker: Some(blocker), ..Report::default() }, local).await
+        }
+        result => result,
+    }
+}
+
+async fn take_over(
+    reconciler: Reconciler<'_>,
+    canary: &mut Canary,
+    mut snapshot: Snapshot,
+    local: &mut LocalState,
+) -> Result<(), ApiError> {
+    let status = canary.status.clone();
+    let (phase, hash) = (status.phase.unwrap_or(Phase::Initializing), canary.flaggers_hash());
+    let count = |number: i64| u32::try_from(number).unwrap_or(0);
+    let weight = Percent::clamped(status.canary_weight);
+    let has_promoted = hash.is_none() || Legacy::has_promoted(phase, weight);
+
+    snapshot
+        .config
+        .read_changes(reconciler, &mut local.readings, &status.tracked_configs.clone().unwrap_or_default())
+        .await;
+    let Survey { stable, promoted, latest, is_current, copies } =
+        survey::run(reconciler, &snapshot, &status, has_promoted).await?;
+    let state = match hash {
+        Some(hash) => Legacy {
+            phase,
+            weight,
+            iterations: count(status.iterations),
+            failed_checks: count(status.failed_checks),
+            stable: stable.clone(),
+            applied: Revision::stored(hash),
+            is_current,
+        }
+        .state(&observe::observation(reconciler, canary, &snapshot, local)),
+        // Initialization goes on with the primary that there is.
+        None => State::default(),
+    };
+
+    // A namespace that is being deleted takes no new object.
+    if let Some(promoted) = promoted.filter(|_| !canary.deleting) {
+        save(reconciler, &snapshot, promoted, 1, Some(history::PROMOTED)).await?;
+    }
+    let on_trial = state.run().map(|run| &run.revision).filter(|revision| **revision != stable && !canary.deleting);
+    if let Some(latest) = latest.filter(|latest| Some(&latest.revision()) == on_trial) {
+        save(reconciler, &snapshot, latest, state.runs, None).await?;
+    }
+    mark_traffic(reconciler, &snapshot).await?;
+
+    let alias = |revision: &Revision, hash: Option<&str>| Alias {
+        revision: revision.clone(),
+        hash: hash.filter(|hash| !hash.is_empty()).unwrap_or(revision.as_str()).to_owned(),
+    };
+    let cookies = [&status.session_affinity_cookie, &status.primary_session_affinity_cookie];
+    snapshot.inheritance = Some(Inheritance {
+        stable: alias(&stable, if has_promoted { hash } else { status.last_promoted_spec.as_deref() }),
+        applied: alias(state.applied.as_ref().unwrap_or(&stable), hash),
+        run: state.runs,
+        cookies: cookies.into_iter().flatten().cloned().collect(),
+        copies,
+    });
+    // All else stays as Flagger wrote it until the next pass, which knows what follows from it.
+    let status = CanaryStatus { release: snapshot.record(state).write(), ..status };
+    record::store(reconciler, canary, &Report::default(), status, local).await?;
+    reconciler
+        .publish(canary, EventMessage::normal(format!("Took {} over from Flagger in phase {phase}", reconciler.name)));
+    Ok(())
+}
+
+/// Puts a revision in the history, with copies of its config, so that a primary can be made of it.
+async fn save(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    saved: SavedRevision,
+    run: u32,
+    outcome: Option<&str>,
+) -> Result<(), ApiError> {
+    let (owner, target) = (&snapshot.owner, &*snapshot.plan.binding.target);
+    let (history, revision) = (History { owner, target }, saved.revision());
+    let heading = without_nulls(&history.heading(&revision, run, outcome));
+    let entry = history::snapshot(heading, saved.template, &saved.config);
+    create(reconciler, reconciler.name.sibling(Kind::CONTROLLER_REVISION, &history.name(&revision)), entry).await?;
+    for (source, content) in saved.contents {
+        let copy = without_nulls(&source.copy(&content, owner, target, &reconciler.context.workloads));
+        let name = copy["metadata"]["name"].as_str().unwrap_or_default();
+        create(reconciler, reconciler.name.sibling(source.kind(), name), copy).await?;
+    }
+    Ok(())
+}
+
+/// Each is named after its content, so one that exists is right.
+async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> Result<(), ApiError> {
+    match reconciler.api.write(&address, Call::Create(address.clone(), object)).await {
+        Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
+        _ => Ok(()),
+    }
+}
+
+/// Notes what Flagger would have given back of the objects that it adopted, and claims those that it could not own.
+async fn mark_traffic(reconciler: Reconciler<'_>, snapshot: &Snapshot) -> Result<(), ApiError> {
+    for object in snapshot.fixtures(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
+        let Some(seen) = snapshot.seen(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {
+            continue;
+        };
+        let Some(live) = reconciler.api.fetch(&seen.address).await? else { continue };
+        if let Some(patch) = merge_patch(&live, &object.inherited(&live, &snapshot.owner)) {
+            reconciler.api.patch(&seen.address, &live, patch).await?;
+        }
+    }
+    Ok(())
+}

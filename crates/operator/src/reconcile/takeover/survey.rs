@@ -1,0 +1,119 @@
+//! Finding out what the primary that Flagger left runs, and whether the target has moved on. This only reads.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use serin_api::{
+    Revision,
+    resources::{CanaryStatus, Phase},
+};
+use serin_workload::{
+    config::{Checksums, Reading, Source},
+    history,
+    inherited::{self, Lineage},
+    template_of,
+};
+
+use crate::{
+    cluster::ApiError,
+    reconcile::{Reconciler, snapshot::Snapshot},
+};
+
+pub(super) struct Survey {
+    /// The revision that the primary runs.
+    pub stable: Revision,
+    /// What that consists of, unless the primary names it itself.
+    pub promoted: Option<SavedRevision>,
+    /// What the target holds.
+    pub latest: Option<SavedRevision>,
+    /// Whether that is what Flagger last took up.
+    pub is_current: bool,
+    /// The keys of Flagger's copies of config.
+    pub copies: Vec<String>,
+}
+
+pub(super) struct SavedRevision {
+    pub template: Value,
+    pub config: Checksums,
+    /// So much of that config as can still be had.
+    pub contents: BTreeMap<Source, Value>,
+}
+
+impl SavedRevision {
+    pub fn revision(&self) -> Revision {
+        history::revision(&self.template, &self.config)
+    }
+}
+
+/// `has_promoted` says whether the primary was given what Flagger last took up.
+pub(super) async fn run(
+    reconciler: Reconciler<'_>,
+    snapshot: &Snapshot,
+    status: &CanaryStatus,
+    has_promoted: bool,
+) -> Result<Survey, ApiError> {
+    let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
+    let target = reconciler.confirmed(&workloads.target).await?;
+    let tracked = status.tracked_configs.clone().unwrap_or_default();
+    let mut sources = BTreeMap::new();
+    for source in workloads.candidate.iter().flat_map(|target| &target.references).map(|it| &it.source) {
+        let content = read(reconciler, source).await?.filter(|content| Reading::of(content).tracked);
+        sources.extend(content.map(|content| (source.clone(), content)));
+    }
+    let checksums = |of: fn(&Value) -> String| Checksums::from_iter(sources.iter().map(|(at, it)| (at.key(), of(it))));
+    let has_same_config = !reconciler.context.workloads.track_config || checksums(inherited::checksum) == tracked;
+    let is_edited = |time: Option<Timestamp>| inherited::edited_since(target.as_ref()?, time?);
+    // In doubt a run begins again, but a version that failed is not tried again. Knative's revisions leave no doubt.
+    let is_doubt_harmless = !is_in_run(status) || binding.is_knative();
+    let is_current =
+        has_same_config && is_edited(last_look(snapshot, status)).map_or(is_doubt_harmless, |edited| !edited);
+    let latest = target.as_ref().filter(|_| !binding.is_knative()).map(|target| SavedRevision {
+        template: template_of(binding.kind, target),
+        config: checksums(|content| Reading::of(content).checksum),
+        contents: sources.clone(),
+    });
+    if let Some(stable) = workloads.stable.as_ref().and_then(|primary| primary.revision.clone()) {
+        return Ok(Survey { stable, promoted: None, latest, is_current, copies: Vec::new() });
+    }
+
+    let primary = reconciler.confirmed(&workloads.primary).await?.unwrap_or_default();
+    let mut promoted = SavedRevision { template: Value::Null, config: Checksums::new(), contents: BTreeMap::new() };
+    let mut copies = Vec::new();
+    for copy in workloads.stable.iter().flat_map(|primary| &primary.references).map(|it| &it.source) {
+        let Some(source) = inherited::source_of(copy) else { continue };
+        let content = read(reconciler, copy).await?.filter(|it| inherited::canaries_of(it).next().is_some());
+        // Another Canary may have overwritten a copy that the two share, so the status is the better witness.
+        let recorded = tracked.get(&source.key()).filter(|_| has_promoted || content.is_none()).cloned();
+        let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else { continue };
+        let content =
+            sources.get(&source).cloned().into_iter().chain(content).find(|it| inherited::checksum(it) == checksum);
+        promoted.config.insert(source.key(), content.as_ref().map_or(checksum, |it| Reading::of(it).checksum));
+        promoted.contents.extend(content.map(|content| (source, content)));
+        copies.push(copy.clone());
+    }
+    let lineage =
+        Lineage { kind: binding.kind, target: &binding.target, selector: workloads.selector.as_ref(), copies: &copies };
+    // A restart or a policy engine may have changed the primary, which is no reason for a release.
+    let promoted_at = inherited::promoted_at(&primary).or(last_look(snapshot, status));
+    let is_promoted =
+        |target: &&Value| lineage.matches(target, &primary) || (has_promoted && is_edited(promoted_at) == Some(false));
+    let origin = target.as_ref().filter(is_promoted).map(|target| template_of(binding.kind, target));
+    promoted.template = origin.unwrap_or_else(|| lineage.origin(&primary));
+    let copies = copies.iter().map(Source::key).collect();
+    Ok(Survey { stable: promoted.revision(), promoted: Some(promoted), latest, is_current, copies })
+}
+
+/// When Flagger last looked at the target. In a run it writes its status some time after that.
+fn last_look(snapshot: &Snapshot, status: &CanaryStatus) -> Option<Timestamp> {
+    let written = status.last_transition_time.as_ref()?.0;
+    if is_in_run(status) { written.checked_sub(snapshot.plan.rules.interval / 2).ok() } else { Some(written) }
+}
+
+fn is_in_run(status: &CanaryStatus) -> bool {
+    matches!(status.phase, Some(Phase::Progressing | Phase::WaitingPromotion))
+}
+
+async fn read(reconciler: Reconciler<'_>, source: &Source) -> Result<Option<Value>, ApiError> {
+    reconciler.api.fetch(&reconciler.name.sibling(source.kind(), &source.name)).await
+}

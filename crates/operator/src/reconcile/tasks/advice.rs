@@ -1,0 +1,26 @@
+//! Whether a new Canary's metric providers answer. Initialization does not wait for that.
+
+use tracing::Instrument;
+
+use crate::{
+    reconcile::{Reconciler, canary::Canary, snapshot::Snapshot},
+    report::EventMessage,
+    sources::CanarySources,
+};
+
+pub(super) fn give(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot) {
+    let plan = &snapshot.plan;
+    if plan.rules.skip_analysis || plan.checks.is_empty() {
+        return;
+    }
+    let (context, audience, checks) = (reconciler.context.clone(), canary.audience(), plan.checks.clone());
+    let sources = CanarySources::new(reconciler.context, reconciler.name, plan);
+    let advise = async move {
+        let event_message = match context.backends.probe(&sources, &checks).await {
+            Ok(()) => EventMessage::normal("all the metrics providers are available!"),
+            Err(error) => EventMessage::warning(format!("Error checking metric providers: {error}")),
+        };
+        context.events.publish(&audience, event_message);
+    };
+    tokio::spawn(advise.in_current_span());
+}

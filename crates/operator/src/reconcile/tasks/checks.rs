@@ -1,0 +1,199 @@
+//! One round of checks: the hooks, and then the metrics.
+
+use std::time::Duration;
+
+use serin_analysis::{Judgement, Period, Scope, Step, Subject};
+use serin_api::{
+    Bounds, Check, Criterion, Division, Exposure, Measure, OnNoData, Percent, Plan, Refusal, Side, Split, Verdict,
+    resources::{CheckStatus, CheckVerdict},
+    set,
+};
+use serin_release::{Stage, State};
+use tokio::time::Instant;
+
+use super::{
+    hooks::{Caller, Vetoable},
+    pods_of,
+};
+use crate::{
+    context::Context,
+    reconcile::{Reconciler, snapshot::Snapshot},
+    report::EventMessage,
+    sources::CanarySources,
+};
+
+/// The time that a probe asks about, which is long enough for a slow backend.
+const PROBED: Duration = Duration::from_secs(300);
+/// Enough to know the addresses and probes of any workload that is released in steps.
+const PODS_LISTED: u32 = 500;
+
+/// One finished round.
+#[derive(Clone)]
+pub(in crate::reconcile) struct Round {
+    pub judgement: Judgement,
+    pub took: Duration,
+}
+
+pub(super) fn round(
+    reconciler: Reconciler,
+    snapshot: &Snapshot,
+    state: &State,
+    caller: Caller,
+) -> impl Future<Output = Vetoable<Round>> + use<> {
+    let before_traffic = matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0);
+    let (context, sources) = (reconciler.context.clone(), sources(reconciler, snapshot));
+    let mut round = questions(reconciler, snapshot, state, &sources);
+    round.checks.retain(|_| !before_traffic);
+    async move {
+        let started = Instant::now();
+        let judgement = match caller.check(before_traffic).await {
+            Ok(()) => {
+                // A hook may have run for minutes.
+                round.now = context.clock.now();
+                context.backends.judge(&sources, &round).await
+            }
+            Err(failure) => Judgement::unmeasured(Verdict::Fail(failure), &round.earlier),
+        };
+        judgement.warnings.iter().for_each(|warning| caller.publish(EventMessage::warning(warning)));
+        let took = started.elapsed();
+        // Only a pass waits for this, so that a slow hook never delays a rollback.
+        if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional) {
+            caller.veto().await?;
+        }
+        Ok(Round { judgement, took })
+    }
+}
+
+/// Asks each check's backend once, and judges nothing. While the canary has no share, it asks about the primary.
+pub(super) fn probe(
+    reconciler: Reconciler,
+    snapshot: &Snapshot,
+    state: &State,
+) -> impl Future<Output = Vec<CheckStatus>> + use<> {
+    let (context, sources) = (reconciler.context.clone(), sources(reconciler, snapshot));
+    let mut round = questions(reconciler, snapshot, state, &sources);
+    let since = Period::ending(reconciler.now, PROBED).from;
+    (round.earlier, round.horizon, round.error_tolerance) = (Default::default(), since, None);
+    (round.patience, round.quiet_since) = (Duration::ZERO, None);
+    round.step = Step { since, split_since: since, share: None, primary_serves: true, is_last: false };
+    if !state.split().is_some_and(Split::exposes_candidate) {
+        round.subject.side = Side::Stable;
+    }
+    async move {
+        let mut found = Vec::new();
+        for check in std::mem::take(&mut round.checks) {
+            round.checks = vec![trial(check)];
+            let judgement = context.backends.judge(&sources, &round).await;
+            found.extend(judgement.findings.checks.into_iter().map(|finding| finding.shown));
+        }
+        // No later round will bring what is waited for.
+        let waiting = found.iter_mut().filter(|it| it.verdict == CheckVerdict::Waiting && it.value.is_none());
+        waiting.for_each(|it| it.verdict = CheckVerdict::NoData);
+        found
+    }
+}
+
+/// `check`, for one look at one side.
+fn trial(mut check: Check) -> Check {
+    if let Criterion::Comparison(_) = check.criterion {
+        check.criterion = Criterion::Bounds(Bounds::default());
+    }
+    if let Measure::Builtin(measure) = &mut check.measure {
+        (measure.window, measure.min_requests) = (PROBED, 0);
+    }
+    Check { on_no_data: OnNoData::Fail, dry_run: false, ..check }
+}
+
+fn sources(reconciler: Reconciler, snapshot: &Snapshot) -> CanarySources {
+    let pods = [Side::Stable, Side::Candidate].map(|side| pods_of(snapshot, side, PODS_LISTED));
+    CanarySources::new(reconciler.context, reconciler.name, &snapshot.plan).with_pods(pods)
+}
+
+fn questions(
+    reconciler: Reconciler,
+    snapshot: &Snapshot,
+    state: &State,
+    sources: &CanarySources,
+) -> serin_analysis::Round {
+    let (plan, whole) = (&snapshot.plan, snapshot.workloads.stable.as_ref());
+    let context = reconciler.context;
+    let binding = &plan.binding;
+    let subject = Subject {
+        provider: serin_analysis::meter(plan, context.defaults.provider, context.routers.smi_mesh.as_deref()),
+        namespace: reconciler.name.namespace.to_string(),
+        kind: binding.kind,
+        side: Side::Candidate,
+        target: binding.target.clone(),
+        ordinals: [Side::Stable, Side::Candidate].map(|side| whole.and_then(|it| it.ordinals_of(side)).unwrap_or(0..0)),
+        service: binding.service.clone(),
+        service_addresses: [&snapshot.services.stable, &snapshot.services.candidate]
+            .map(|service| service.as_ref()?["spec"]["clusterIP"].as_str().map(str::to_owned)),
+        port: plan.service.port.number.get(),
+        route: binding.source.clone().or(state.run().map(|run| run.revision.to_string())).unwrap_or_default(),
+        stable_route: binding.source.clone().or(state.promoted.as_ref().map(ToString::to_string)).unwrap_or_default(),
+        matchers: sources.matchers(),
+    };
+    let [ingress, route] = plan.template_names.clone().map(|name| name.unwrap_or(binding.target.clone()));
+    let scope = Scope {
+        name: reconciler.name.name.to_string(),
+        namespace: reconciler.name.namespace.to_string(),
+        service: binding.service.clone(),
+        ingress,
+        route: if binding.is_knative() { subject.route.clone() } else { route },
+        ..Scope::default()
+    };
+    let (step, run) = (step(reconciler, plan, state), state.run());
+    // A pod that is updated in place has the name, and so the series, of the one that ran the old revision.
+    let renamed = (binding.division == Division::Ordinals).then_some(step.split_since);
+    let warm_at = run.and_then(|run| run.warm_at);
+    serin_analysis::Round {
+        checks: plan.checks.clone(),
+        has_tests: plan.has_tests(),
+        pods: match binding.division {
+            Division::Ordinals => [1, 0].map(|side| subject.ordinals[side].len().try_into().unwrap_or(u32::MAX)),
+            _ => [&snapshot.workloads.candidate, &snapshot.workloads.stable]
+                .map(|it| it.as_ref().map_or(0, |it| it.capacity.ready)),
+        },
+        subject,
+        scope,
+        earlier: state.findings.clone(),
+        now: reconciler.now,
+        horizon: run.and_then(|run| run.exposed_at).max(warm_at).max(renamed).unwrap_or(step.since),
+        is_warmed_up: warm_at.is_some(),
+        quiet_since: state.quiet_since.max(warm_at).max(renamed),
+        step: Step { since: step.since.max(warm_at.unwrap_or(step.since)), ..step },
+        scrape_interval: context.own_server.scrape_interval,
+        delay: context.own_server.delay,
+        interval: plan.rules.interval,
+        error_tolerance: plan.error_tolerance,
+        patience: plan.rules.deadline,
+        is_confined: !context.cross_namespace_refs,
+    }
+}
+
+fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
+    let split_since = state.route.and_then(|route| route.since).unwrap_or(reconciler.now);
+    let began = if let Stage::Analysing { step, .. } = &state.stage { step.began } else { None };
+    // Clients that are kept by cookie, or chosen by a match, are not shared out by the weight.
+    let is_weighted = matches!(state.split(), Some(Split::Weighted(_))) && plan.rules.exposure == Exposure::Everyone;
+    Step {
+        since: began.unwrap_or(split_since).max(split_since),
+        split_since,
+        share: is_weighted.then(|| state.shown_weight()),
+        primary_serves: state.weight() < Percent::ALL,
+        is_last: state.is_at_last_step(&plan.rules),
+    }
+}
+
+/// Refuses checks that this operator's settings rule out.
+pub(in crate::reconcile) fn vet(context: &Context, namespace: &str, plan: &Plan) -> Result<(), Refusal> {
+    for check in &plan.checks {
+        let field = |name: &str| format!("spec.analysis.metrics[{}].{name}", check.signal().name());
+        let is_elsewhere = check.template().and_then(|it| set(&it.namespace)).is_some_and(|named| named != namespace);
+        if is_elsewhere && !context.cross_namespace_refs {
+            let problem = "is in another namespace, which --no-cross-namespace-refs forbids";
+            return Err(Refusal::invalid(field("templateRef"), problem));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! When each type of webhook is called, and what its answer means.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use serin_analysis::Payload;
+use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
+use serin_release::{Gate, GateState, Owed};
+
+use super::task::Reply;
+use crate::{
+    backends::HookFailure,
+    context::Context,
+    reconcile::{Reconciler, canary::Canary},
+    report::{Audience, EventMessage},
+};
+
+/// An answer, unless the rollback hook of this name spoke first.
+pub(super) type Vetoable<T> = Result<T, String>;
+
+/// The hooks that keep `gate`.
+pub(in crate::reconcile) fn hook_kind(gate: Gate) -> HookKind {
+    match gate {
+        Gate::Start => HookKind::ConfirmRollout,
+        Gate::Increase => HookKind::ConfirmTrafficIncrease,
+        Gate::Promotion => HookKind::ConfirmPromotion,
+    }
+}
+
+/// Calls one Canary's hooks.
+pub(super) struct Caller {
+    context: Arc<Context>,
+    hooks: Hooks,
+    audience: Audience,
+    interval: Duration,
+}
+
+impl Caller {
+    pub fn new(reconciler: Reconciler, canary: &Canary, plan: &Plan) -> Self {
+        Self {
+            context: reconciler.context.clone(),
+            hooks: plan.hooks.clone(),
+            audience: canary.audience(),
+            interval: plan.rules.interval,
+        }
+    }
+
+    pub async fn check(&self, before_traffic: bool) -> Result<(), CheckFailure> {
+        let kind = if before_traffic { HookKind::PreRollout } else { HookKind::Rollout };
+        let refusal = self.first_refusal(kind, Phase::Progressing).await;
+        match refusal {
+            Some((name, error)) => return Err(CheckFailure::Hook { name, before_traffic, error: error.to_string() }),
+            None if before_traffic => self.announce_passes(kind, "Pre-rollout"),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Asks at each interval until the gate opens. `earlier_phase` is what the Canary was in when the change was found.
+    pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<Vetoable<GateState>>) {
+        let was_at_rest = matches!(earlier_phase, Phase::Initialized | Phase::Succeeded | Phase::Failed);
+        let (label, mut phase) = match gate {
+            Gate::Start => ("Confirm-rollout", if was_at_rest { earlier_phase } else { Phase::Waiting }),
+            Gate::Increase => ("Confirm-traffic-increase", Phase::Progressing),
+            Gate::Promotion => ("Confirm-promotion", Phase::Progressing),
+        };
+        let (mut closed_by, mut unheard) = (None, HashSet::new());
+        while let Some((name, error)) = self.first_refusal(hook_kind(gate), phase).await {
+            self.note_refusal(label, &name, &error, &mut unheard);
+            if closed_by.replace(name.clone()).as_ref() != Some(&name) {
+                reply.send(Ok(GateState::Closed(name)));
+            }
+            if gate == Gate::Start {
+                phase = Phase::Waiting;
+            }
+            tokio::time::sleep(self.interval).await;
+        }
+        self.announce_passes(hook_kind(gate), label);
+        let veto = if gate == Gate::Promotion { self.veto().await } else { Ok(()) };
+        reply.send(veto.map(|()| GateState::Open));
+    }
+
+    /// Asks at each interval until a hook says to roll back.
+    pub async fn ask_for_rollback(self, reply: Reply<String>) {
+        let mut unheard = HashSet::new();
+        loop {
+            if let Err(by) =
+                self.first_veto(|name, error| self.note_refusal("Rollback", name, error, &mut unheard)).await
+            {
+                return reply.send(by);
+            }
+            tokio::time::sleep(self.interval).await;
+        }
+    }
+
+    /// Asks the rollback hooks once more, on the way to a step. Their own clock could come round too late.
+    pub async fn veto(&self) -> Vetoable<()> {
+        self.first_veto(|_, _| {}).await
+    }
+
+    /// A hook that cannot be reached does not ask for a rollback.
+    async fn first_veto(&self, mut declined: impl FnMut(&str, &HookFailure)) -> Vetoable<()> {
+        for hook in self.hooks.of(HookKind::Rollback) {
+            match self.context.backends.call_hook(&hook, &self.audience.payload).await {
+                Ok(()) => return Err(hook.name),
+                Err(error) => declined(&hook.name, &error),
+            }
+        }
+        Ok(())
+    }
+
+    /// A hook that says no is doing its job. One that is not heard from looks the same, and is warned of once.
+    fn note_refusal(&self, label: &str, name: &str, error: &HookFailure, unheard: &mut HashSet<String>) {
+        if !error.is_answer && unheard.insert(name.to_owned()) {
+            self.publish(EventMessage::warning(format!("{label} hook {name} cannot be reached: {error}")));
+        } else {
+            tracing::debug!("{label} hook {name} says no: {error}");
+        }
+    }
+
+    /// Tells every hook how a run ended, whatever the others answer.
+    pub async fn report(self, owed: Owed, reply: Reply<()>) {
+        let phase = if owed.succeeded { Phase::Succeeded } else { Phase::Failed };
+        let payload = Payload { phase, revision: Some(owed.revision), ..self.audience.payload.clone() };
+        for hook in self.hooks.of(HookKind::PostRollout) {
+            self.publish(match self.context.backends.call_hook(&hook, &payload).await {
+                Ok(()) => EventMessage::normal(format!("Post-rollout check {} passed", hook.name)),
+                Err(error) => EventMessage::warning(format!("Post-rollout hook {} failed {error}", hook.name)),
+            });
+        }
+        reply.send(());
+    }
+
+    async fn first_refusal(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {
+        let payload = Payload { phase, ..self.audience.payload.clone() };
+        for hook in self.hooks.of(kind) {
+            if let Err(error) = self.context.backends.call_hook(&hook, &payload).await {
+                return Some((hook.name, error));
+            }
+        }
+        None
+    }
+
+    fn announce_passes(&self, kind: HookKind, label: &str) {
+        for hook in self.hooks.of(kind) {
+            self.publish(EventMessage::normal(format!("{label} check {} passed", hook.name)));
+        }
+    }
+
+    pub fn publish(&self, event_message: EventMessage) {
+        self.context.events.publish(&self.audience, event_message);
+    }
+}

@@ -1,0 +1,194 @@
+//! Making and deleting Jobs. These writes are made aside, since admission may be slow and a rollback cannot wait.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::{Map, json};
+use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side};
+use serin_release::{Decision, JobProgress, JobRun};
+use serin_workload::job::{self, JobRequest};
+
+use super::task::{Reply, Task};
+use crate::{
+    api_client::ApiClient,
+    cache::View,
+    cluster::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority},
+    context::Context,
+    reconcile::{Reconciler, canary::Canary, observe::Jobs, snapshot::Snapshot, write_tracker::retry_delay},
+    report::{Audience, EventMessage, Record},
+};
+
+/// A Job's first pod normally comes well within this, and then no Event is ever read.
+const FIRST_INQUIRY: Duration = Duration::from_secs(1);
+
+/// What is being done about each Job, by its name.
+#[derive(Default)]
+pub(in crate::reconcile) struct JobTasks(BTreeMap<String, Task<JobTask, JobState>>);
+
+#[derive(Clone, PartialEq)]
+enum JobTask {
+    Create,
+    /// Find out whether the pods of the Job with this uid are refused.
+    Inquire(String),
+    Delete(String),
+}
+
+impl JobTask {
+    /// For a Job that is wanted.
+    fn of(view: Option<&job::View>) -> Option<Self> {
+        view.map_or(Some(Self::Create), |view| view.lacks_pods.then(|| Self::Inquire(view.uid.clone())))
+    }
+}
+
+impl JobTasks {
+    /// What has been found out about the Job `name`, as it is now seen.
+    pub fn news(&self, name: &str, view: Option<&job::View>) -> Option<JobState> {
+        let (job_task, state) = self.0.get(name)?.answer()?;
+        (Some(job_task) == JobTask::of(view)).then_some(state)
+    }
+
+    pub(super) fn run(&mut self, reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision) {
+        let (state, owner) = (&decision.state, &snapshot.owner);
+        let name = |entry: &JobRun| job::name(owner, &entry.id);
+        let wanted: BTreeMap<_, _> = state.jobs.iter().filter(|it| it.is_wanted()).map(|it| (name(it), it)).collect();
+        let mut job_tasks = BTreeMap::new();
+        for (name, entry) in &wanted {
+            if let Some((_, Ok(view))) = snapshot.jobs.seen.iter().find(|(id, _)| *id == entry.id) {
+                job_tasks.extend(JobTask::of(view.as_ref()).map(|job_task| (name.clone(), job_task)));
+            }
+        }
+        // Not only those that the state names: a creation that timed out may land after it has been forgotten.
+        let is_ours = |view: &View| view.held_by() == Some(&owner.name);
+        for (Name { name, .. }, cached) in
+            reconciler.context.cache.find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
+        {
+            if let Some(view) = Jobs::view(&cached, owner).filter(|_| !wanted.contains_key(name.as_str())) {
+                job_tasks.insert(name.into(), JobTask::Delete(view.uid));
+            }
+        }
+        job_tasks.retain(|_, _| state.suspended_since.is_none());
+
+        // The state drops a Job once it is seen to be absent, which the news of a dropped chore may have hidden.
+        let before = self.0.len();
+        self.0.retain(|name, _| job_tasks.contains_key(name));
+        if self.0.len() < before {
+            reconciler.context.waker.now(reconciler.name);
+        }
+        for (name, job_task) in job_tasks {
+            let address = reconciler.name.sibling(Kind::JOB, &name);
+            self.0.entry(name).or_default().run_for(reconciler, canary, Some(job_task), |job_task, reply| {
+                let request = wanted.get(address.name.name.as_str()).map(|entry| request(snapshot, entry));
+                let (context, audience, canary) =
+                    (reconciler.context.clone(), canary.audience(), reconciler.name.clone());
+                Worker { context, audience, canary, owner: owner.clone(), address, request }.work(job_task, reply)
+            });
+        }
+    }
+}
+
+fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
+    let (plan, owner, workloads) = (&snapshot.plan, snapshot.owner.clone(), &snapshot.workloads);
+    // Knative names a Service after each revision.
+    let service =
+        if plan.binding.is_knative() { entry.revision.to_string() } else { plan.binding.service_of(Side::Candidate) };
+    let services = snapshot.traffic.iter().chain([&workloads.target, &workloads.primary]).chain(&workloads.copy);
+    let live = services.filter(|seen| seen.address.kind == Kind::SERVICE);
+    let ours = workloads.selector.iter().flat_map(|label| {
+        let sides = [Side::Candidate, Side::Stable].map(|side| (label.key.clone(), label.value_for(side)));
+        sides.into_iter().chain([(POOL_LABEL.to_owned(), label.value.clone())])
+    });
+    let ours = ours.map(|(key, value)| Map::from_iter([(key, json!(value))]));
+    let address = format!("{service}.{}:{}", owner.namespace, plan.service.port.number);
+    JobRequest {
+        id: entry.id.clone(),
+        revision: entry.revision.clone(),
+        address: if plan.binding.division.has_services() { address } else { String::new() },
+        deadline: plan.rules.deadline,
+        selectors: live.filter_map(|seen| seen.json()?["spec"]["selector"].as_object().cloned()).chain(ours).collect(),
+        owner,
+    }
+}
+
+struct Worker {
+    context: Arc<Context>,
+    audience: Audience,
+    canary: Name,
+    owner: Owner,
+    address: Address,
+    /// For a Job that is wanted.
+    request: Option<JobRequest>,
+}
+
+impl Worker {
+    /// Tries until the chore is done or dropped.
+    async fn work(self, job_task: JobTask, reply: Reply<JobState>) {
+        let mut warned = false;
+        for failures in 0..u32::MAX {
+            let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
+            let (verb, outcome) = match (&job_task, &self.request) {
+                (JobTask::Create, Some(request)) => ("created", self.create(api, request).await.map(Some)),
+                (JobTask::Create, None) => return,
+                (JobTask::Inquire(uid), _) => ("asked why it has no pods", self.inquire(api, uid).await),
+                (JobTask::Delete(uid), _) => ("deleted", self.delete(api, uid).await.map(|()| Some(JobState::Absent))),
+            };
+            match outcome {
+                Ok(Some(state)) => return reply.send(state),
+                Ok(None) => {}
+                Err(api_error) => {
+                    let words = format!("{} cannot be {verb}: {api_error}", self.address);
+                    if api_error.class != ErrorClass::Conflict && !std::mem::replace(&mut warned, true) {
+                        self.context
+                            .events
+                            .publish(&self.audience, EventMessage::warning(format!("Retrying: {words}")));
+                    }
+                    if job_task == JobTask::Create {
+                        reply.send(JobState::Hindered(words));
+                    }
+                }
+            }
+            tokio::time::sleep(retry_delay(ErrorClass::Retriable, failures)).await;
+        }
+    }
+
+    async fn create(&self, api: ApiClient<'_>, request: &JobRequest) -> Result<JobState, ApiError> {
+        let cron_job = api.fetch(&self.canary.sibling(Kind::CRON_JOB, &request.id.job.cron_job)).await?;
+        if let Some(lack) = job::lack(&request.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name) {
+            return Ok(JobState::Failed(lack));
+        }
+        self.confirm(api, |progress| progress == Some(JobProgress::Ordered)).await?;
+        let job = request.render(&cron_job.unwrap_or_default());
+        match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
+            Ok(_) => Ok(job::untouched()),
+            Err(api_error)
+                if api_error.class == ErrorClass::Terminal || api_error.message.contains("exceeded quota") =>
+            {
+                Ok(JobState::Failed(api_error.message))
+            }
+            Err(api_error) => Err(api_error),
+        }
+    }
+
+    async fn inquire(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
+        tokio::time::sleep(FIRST_INQUIRY).await;
+        let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
+        let events = api.call(Call::ListEvents { namespace: self.canary.namespace.to_string(), fields }).await?;
+        Ok(job::refusal(&events["items"]).map(|words| JobState::Failed(words.to_owned())))
+    }
+
+    async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {
+        self.confirm(api, |progress| !matches!(progress, Some(JobProgress::Ordered | JobProgress::Started))).await?;
+        match api.fetch(&self.address).await?.filter(|job| job["metadata"]["uid"] == uid) {
+            Some(job) => api.delete(self.address.clone(), &job).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Reads this Job's progress from the API server. A cache that lags could have it run a second time.
+    async fn confirm(&self, api: ApiClient<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
+        let address = self.canary.at(Kind::CANARY);
+        let canary = api.fetch(&address).await?.filter(|it| it["metadata"]["uid"] == *self.audience.uid);
+        let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
+        let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;
+        let entry = jobs.into_iter().find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
+        if holds(entry.map(|entry| entry.progress)) { Ok(()) } else { Err(ApiError::overtaken(&address)) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Work that runs aside from the pass, so that nothing slow can delay a rollback or another Canary.
+
+mod advice;
+mod checks;
+mod hooks;
+mod jobs;
+mod task;
+
+use serin_api::{
+    Division, Findings, Kind, PING, Side, Verdict,
+    resources::{CheckStatus, Phase, ProbeStatus},
+};
+use serin_release::{Announcement, CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+use serin_workload::partition::REVISION_LABEL;
+
+use self::{
+    checks::Round,
+    hooks::{Caller, Vetoable},
+    jobs::JobTasks,
+    task::Task,
+};
+pub(super) use self::{checks::vet, hooks::hook_kind};
+use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
+use crate::{
+    api_client::ApiClient,
+    cluster::{Call, Permit, Priority},
+};
+
+/// Enough pods to find one with a symptom.
+const PODS_LISTED: u32 = 50;
+
+/// One Canary's work under way.
+#[derive(Default)]
+pub(super) struct Tasks {
+    check: Task<CheckId, Vetoable<Round>>,
+    gate: Task<GateId, Vetoable<GateState>>,
+    /// The phase is part of the question, since the hooks are told it.
+    abort: Task<(u32, Phase), String>,
+    pub report: Task<Owed, ()>,
+    pub diagnosis: Task<DiagnosisId, Option<String>>,
+    pub jobs: JobTasks,
+    probe: Task<String, Vec<CheckStatus>>,
+}
+
+impl Tasks {
+    pub fn verdict(&self) -> Option<(CheckId, Verdict)> {
+        self.check.answer().and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
+    }
+
+    pub fn findings(&self) -> Findings {
+        self.check.answer().and_then(|(_, round)| Some(round.ok()?.judgement.findings)).unwrap_or_default()
+    }
+
+    pub fn probed(&self) -> Option<ProbeStatus> {
+        self.probe.answer().map(|(text, checks)| ProbeStatus { text, checks })
+    }
+
+    pub fn gate(&self) -> Option<(GateId, GateState)> {
+        self.gate.answer().and_then(|(id, state)| Some((id, state.ok()?)))
+    }
+
+    pub fn abort(&self) -> Option<(u32, String)> {
+        let polled = self.abort.answer().map(|((run, _), by)| (run, by));
+        let at_check = || self.check.answer().and_then(|(id, round)| Some((id.run, round.err()?)));
+        polled.or_else(at_check).or_else(|| self.gate.answer().and_then(|(id, state)| Some((id.run, state.err()?))))
+    }
+}
+
+/// Starts what `decision` asks for, and drops what it no longer does.
+pub(super) fn run(
+    reconciler: Reconciler,
+    canary: &Canary,
+    snapshot: &Snapshot,
+    decision: &Decision,
+    earlier_phase: Phase,
+    local: &mut LocalState,
+) {
+    if decision.announcements.iter().any(|it| matches!(it, Announcement::Adopting | Announcement::ScalingUp)) {
+        reconciler.context.rediscover.notify_one();
+    }
+    if decision.announcements.contains(&Announcement::Adopting) {
+        advice::give(reconciler, canary, snapshot);
+    }
+    if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
+        local.series(reconciler.context, reconciler.name, &snapshot.plan).measured(&round.judgement.values, round.took);
+    }
+
+    let (tasks, caller) = (&mut local.tasks, || Caller::new(reconciler, canary, &snapshot.plan));
+    tasks.check.run_for(reconciler, canary, decision.check, |_, reply| {
+        let round = checks::round(reconciler, snapshot, &decision.state, caller());
+        async move { reply.send(round.await) }
+    });
+    tasks.gate.run_for(reconciler, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, earlier_phase, reply));
+    tasks.abort.run_for(reconciler, canary, decision.abort.map(|run| (run, decision.state.phase())), |_, reply| {
+        caller().ask_for_rollback(reply)
+    });
+    tasks.report.run_for(reconciler, canary, decision.report.clone(), |owed, reply| caller().report(owed, reply));
+    tasks.probe.run_for(reconciler, canary, canary.probe().map(str::to_owned), |text, reply| {
+        let (probe, is_ping) = (checks::probe(reconciler, snapshot, &decision.state), text.starts_with(PING));
+        async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }
+    });
+    tasks.jobs.run(reconciler, canary, snapshot, decision);
+    tasks.diagnosis.run_for(reconciler, canary, decision.diagnose, |id, reply| {
+        let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
+        async move {
+            let Some(list) = list else { return reply.send(None) };
+            let api = ApiClient { context: &context, permit: &Permit::waiting(Priority::Underway) };
+            reply.send(match api.call(list).await {
+                Ok(pods) => pods["items"].as_array().and_then(|pods| serin_workload::pods::diagnose(pods)),
+                Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
+            });
+        }
+    });
+}
+
+fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {
+    let labels = match &snapshot.workloads.selector {
+        Some(selector) => {
+            Vec::from_iter(selector.labels(side).iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+        }
+        None if snapshot.plan.binding.division == Division::Ordinals => {
+            format!("{REVISION_LABEL}={}", snapshot.state.run()?.revision)
+        }
+        None => return None,
+    };
+    Some(Call::List { kind: Kind::POD, namespace: Some(snapshot.owner.namespace.clone()), labels, limit })
+}

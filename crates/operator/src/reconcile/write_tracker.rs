@@ -1,0 +1,339 @@
+//! The recent fate of each write, which decides when it may be made again.
+//!
+//! Each object backs off by itself, and only for the same intent, so no failing write delays a rollback.
+
+use std::{cell::LazyCell, fmt::Debug, time::Duration};
+
+use jiff::Timestamp;
+use serin_release::Denial;
+
+use crate::{
+    cache::{Compact, hash},
+    cluster::{Address, ApiError, ErrorClass},
+    report::Blocker,
+};
+
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(15);
+
+/// Conflicts are retried at once this many times. More than that is a fight, or a cache that cannot catch up.
+const FREE_CONFLICTS: u32 = 5;
+
+/// A write that is undone is made again at once this many times, and then counts as contested.
+const FREE_REPAIRS: u32 = 4;
+
+/// How to deal with someone who undoes a write.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct DriftPolicy {
+    /// The seconds for which the write must stand to have won.
+    stable_for: u32,
+    /// Whether it is then only tried now and again, to learn if it would stand.
+    yields: bool,
+}
+
+impl DriftPolicy {
+    pub const USUAL: Self = Self { stable_for: 60, yields: false };
+
+    /// For a route, which has not won until it has stood for a whole step.
+    pub fn for_route(step: Duration, is_users: bool) -> Self {
+        let step = u32::try_from(step.as_secs()).unwrap_or(u32::MAX);
+        Self { stable_for: Self::USUAL.stable_for.max(step), yields: is_users }
+    }
+
+    fn stable_for(self) -> Duration {
+        Duration::from_secs(self.stable_for.into())
+    }
+}
+
+/// What is written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum WriteKey {
+    /// What a Service, route, autoscaler or copy of config is for.
+    Spec(Address),
+    /// The labels and annotations of a Service or route. They are written apart, so that a bad one stops no rollback.
+    Metadata(Address),
+    /// The weights alone, of a route whose spec is refused.
+    Weights(Address),
+    /// The marks by which the admission webhook holds an object, and the ownership of its fields.
+    Hold(Address),
+    Target,
+    /// The pods of a StatefulSet.
+    Pods,
+    Primary,
+    History,
+    Ownership,
+}
+
+/// Identifies what a write is meant to achieve, whatever it finds. It is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Intent(u64);
+
+pub(super) fn intent(wish: &impl Debug) -> Intent {
+    Intent(hash(&format!("{wish:?}")))
+}
+
+/// One write that a pass wants.
+#[derive(Clone, Debug)]
+pub(super) struct Write {
+    pub key: WriteKey,
+    pub intent: Intent,
+    /// Such as `Service web`.
+    pub what: String,
+    /// The run that fails if this is denied. With none, it keeps traffic safe and is tried for ever.
+    pub run: Option<u32>,
+    pub drift_policy: DriftPolicy,
+}
+
+impl Write {
+    /// A write whose denial fails no run.
+    pub fn new(key: WriteKey, what: impl ToString, wish: &impl Debug) -> Self {
+        Self { key, intent: intent(wish), what: what.to_string(), run: None, drift_policy: DriftPolicy::USUAL }
+    }
+
+    /// A write to the object at `address` whose denial fails no run.
+    pub fn of(address: &Address, wish: &impl Debug) -> Self {
+        Self::new(WriteKey::Spec(address.clone()), address, wish)
+    }
+}
+
+/// Why a wanted write is not in effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct WriteError {
+    /// `None` when the write succeeds, but someone keeps undoing it.
+    pub class: Option<ErrorClass>,
+    pub message: String,
+    fails: Option<u32>,
+}
+
+impl WriteError {
+    pub fn blocker(&self) -> Option<Blocker> {
+        let reason = match self.class {
+            None => Blocker::CONTESTED,
+            Some(ErrorClass::Blocked) => Blocker::CLUSTER,
+            Some(ErrorClass::Terminal) if self.fails.is_none() => Blocker::DENIED,
+            Some(_) => return None,
+        };
+        Some(Blocker::new(reason, &self.message))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct WriteTracker(Vec<TrackedWrite>);
+
+#[derive(Debug)]
+struct TrackedWrite {
+    key: WriteKey,
+    intent: Intent,
+    at: Timestamp,
+    failures: u32,
+    successes: u32,
+    not_before: Timestamp,
+    drift_policy: DriftPolicy,
+    reply: Option<u64>,
+    write_error: Option<WriteError>,
+}
+
+impl TrackedWrite {
+    fn won_at(&self) -> Timestamp {
+        after(self.at, self.drift_policy.stable_for())
+    }
+}
+
+impl WriteTracker {
+    /// The time before which `write` may not be made, if that is after `now`.
+    pub fn held_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
+        let tracked = self.0.iter().find(|tracked| tracked.key == write.key && tracked.intent == write.intent)?;
+        Some(tracked.not_before).filter(|time| *time > now)
+    }
+
+    /// Whether `live` is what the server made of this intent, defaults and other people's webhooks included.
+    ///
+    /// An intent is costly to work out, and after a start there is no reply to compare it with.
+    pub fn is_reply(&self, intent: impl FnOnce() -> Intent, live: &Compact) -> bool {
+        let (intent, live) = (LazyCell::new(intent), LazyCell::new(|| hash(live)));
+        self.0.iter().any(|tracked| tracked.reply.is_some_and(|reply| reply == *live) && tracked.intent == *intent)
+    }
+
+    pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
+        let tracked = self.begin(write, now);
+        (tracked.failures, tracked.write_error, tracked.reply) = (0, None, reply.map(hash));
+        tracked.successes = tracked.successes.saturating_add(1);
+        if let Some(excess) = tracked.successes.checked_sub(FREE_REPAIRS + 1) {
+            let rest = if write.drift_policy.yields {
+                write.drift_policy.stable_for() * 3 / 4
+            } else {
+                backoff(excess.saturating_add(2))
+            };
+            tracked.not_before = after(now, rest);
+            let advice = "have it ignore the fields that serin manages";
+            let message = format!("{} is contested: something keeps undoing serin's writes; {advice}", write.what);
+            tracked.write_error = Some(WriteError { class: None, message, fails: None });
+        }
+    }
+
+    /// Returns when to try again.
+    pub fn failed(&mut self, write: &Write, api_error: &ApiError, now: Timestamp) -> Timestamp {
+        let tracked = self.begin(write, now);
+        tracked.not_before = after(now, retry_delay(api_error.class, tracked.failures));
+        tracked.failures = tracked.failures.saturating_add(1);
+        // A spell keeps its first words, or each retry would rewrite the status.
+        let same_spell =
+            tracked.write_error.as_ref().is_some_and(|write_error| write_error.class == Some(api_error.class));
+        if api_error.class != ErrorClass::Conflict && !same_spell {
+            let message = format!("{} cannot be written: {api_error}", write.what);
+            tracked.write_error = Some(WriteError { class: Some(api_error.class), message, fails: write.run });
+        }
+        tracked.not_before
+    }
+
+    /// Ends the troubles of writes that are no longer `wanted`. Returns when a contest will have been won.
+    pub fn settle(&mut self, wanted: &[WriteKey], now: Timestamp) -> Option<Timestamp> {
+        for tracked in self.0.iter_mut().filter(|tracked| !wanted.contains(&tracked.key)) {
+            let has_won = now >= tracked.won_at();
+            tracked.write_error.take_if(|write_error| write_error.class.is_some() || has_won);
+        }
+        let contested =
+            self.0.iter().filter(|tracked| tracked.write_error.as_ref().is_some_and(|it| it.class.is_none()));
+        contested.map(TrackedWrite::won_at).min()
+    }
+
+    /// The trouble to show. One that needs a person comes first.
+    pub fn write_error(&self) -> Option<&WriteError> {
+        self.0
+            .iter()
+            .filter_map(|tracked| tracked.write_error.as_ref())
+            .min_by_key(|write_error| write_error.blocker().is_none())
+    }
+
+    /// Whether the last write to `key` was refused for good.
+    pub fn is_denied(&self, key: &WriteKey) -> bool {
+        let is_denial = |write_error: &WriteError| write_error.class == Some(ErrorClass::Terminal);
+        self.0.iter().any(|tracked| tracked.key == *key && tracked.write_error.as_ref().is_some_and(is_denial))
+    }
+
+    /// Whether pods cannot be asked for just now, through no fault of their revision.
+    pub fn hinder_workloads(&self) -> bool {
+        let workloads = self.0.iter().filter(|tracked| matches!(tracked.key, WriteKey::Target | WriteKey::Primary));
+        let mut classes = workloads.filter_map(|tracked| tracked.write_error.as_ref()?.class);
+        classes.any(|class| matches!(class, ErrorClass::Retriable | ErrorClass::Blocked))
+    }
+
+    pub fn denial(&self) -> Option<Denial> {
+        let mut write_errors = self.0.iter().filter_map(|tracked| tracked.write_error.as_ref());
+        write_errors.find_map(|write_error| {
+            let run = write_error.fails.filter(|_| write_error.class == Some(ErrorClass::Terminal))?;
+            Some(Denial { run, message: write_error.message.clone() })
+        })
+    }
+
+    /// The slot's attempt, made anew unless it is a recent one of the same intent.
+    fn begin(&mut self, write: &Write, now: Timestamp) -> &mut TrackedWrite {
+        let (key, intent) = (write.key.clone(), write.intent);
+        self.0.retain(|it| it.key != key || (it.intent == intent && now < it.won_at()));
+        let index = self.0.iter().position(|tracked| tracked.key == key).unwrap_or_else(|| {
+            // These are kept for every Canary, so none gets spare room.
+            self.0.reserve_exact(1);
+            self.0.push(TrackedWrite {
+                key,
+                intent,
+                at: now,
+                failures: 0,
+                successes: 0,
+                not_before: now,
+                drift_policy: write.drift_policy,
+                reply: None,
+                write_error: None,
+            });
+            self.0.len() - 1
+        });
+        self.0[index].at = now;
+        &mut self.0[index]
+    }
+}
+
+/// How long to wait after a fault of this class that follows so many others.
+pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration {
+    match class {
+        ErrorClass::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
+        ErrorClass::Retriable | ErrorClass::Terminal | ErrorClass::Blocked => backoff(earlier_failures),
+    }
+}
+
+fn backoff(doublings: u32) -> Duration {
+    crate::backoff::doubled(FIRST_DELAY, doublings, LONGEST_DELAY)
+}
+
+fn after(time: Timestamp, delay: Duration) -> Timestamp {
+    time.checked_add(delay).unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn write(wish: &str, run: Option<u32>) -> Write {
+        Write { run, ..Write::new(WriteKey::Target, "Deployment web", &wish) }
+    }
+
+    #[test]
+    fn a_failing_write_does_not_delay_another_intent_for_the_same_object() {
+        let mut write_tracker = WriteTracker::default();
+        write_tracker.failed(&write("raise", None), &ApiError::retriable("busy"), NOW);
+        assert!(write_tracker.held_until(&write("raise", None), NOW).is_some());
+        assert_eq!(write_tracker.held_until(&write("roll back", None), NOW), None);
+    }
+
+    #[test]
+    fn a_conflict_is_retried_at_once_and_is_nobodys_trouble() {
+        let mut write_tracker = WriteTracker::default();
+        assert_eq!(write_tracker.failed(&write("a", Some(1)), &ApiError::new(ErrorClass::Conflict, "stale"), NOW), NOW);
+        assert_eq!(write_tracker.write_error(), None);
+    }
+
+    #[test]
+    fn a_spell_of_errors_is_one_trouble_that_ends_when_the_write_is_not_wanted() {
+        let mut write_tracker = WriteTracker::default();
+        write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("first"), NOW);
+        write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("second"), NOW);
+        assert_eq!(write_tracker.write_error().unwrap().message, "Deployment web cannot be written: first");
+        assert_eq!(write_tracker.denial(), None);
+        write_tracker.settle(&[], NOW);
+        assert_eq!(write_tracker.write_error(), None);
+    }
+
+    #[test]
+    fn a_denial_fails_its_run_unless_the_write_keeps_traffic_safe() {
+        for run in [Some(7), None] {
+            let mut write_tracker = WriteTracker::default();
+            write_tracker.failed(&write("a", run), &ApiError::new(ErrorClass::Terminal, "no"), NOW);
+            assert_eq!(write_tracker.denial().map(|denial| denial.run), run);
+            assert_eq!(write_tracker.write_error().unwrap().blocker().is_some(), run.is_none());
+        }
+    }
+
+    #[test]
+    fn a_users_route_that_is_reset_once_in_each_long_step_is_reported_and_then_left_alone() {
+        let minutes = |count: u32| after(NOW, Duration::from_secs(60) * count);
+        let repair = Write { drift_policy: DriftPolicy::for_route(Duration::from_secs(300), true), ..write("a", None) };
+        let mut write_tracker = WriteTracker::default();
+        (0..=FREE_REPAIRS).for_each(|reset| write_tracker.succeeded(&repair, None, minutes(2 * reset)));
+        assert_eq!(write_tracker.write_error().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
+        assert!(write_tracker.held_until(&repair, minutes(2 * FREE_REPAIRS + 3)).is_some());
+    }
+
+    #[test]
+    fn a_write_that_keeps_being_undone_is_slowed_and_reported_until_it_stands() {
+        let (mut write_tracker, repair) = (WriteTracker::default(), write("a", None));
+        for _ in 0..=FREE_REPAIRS {
+            assert_eq!((write_tracker.held_until(&repair, NOW), write_tracker.write_error()), (None, None));
+            write_tracker.succeeded(&repair, None, NOW);
+        }
+        assert!(write_tracker.held_until(&repair, NOW).is_some());
+        let won = write_tracker.settle(&[], NOW).unwrap();
+        assert_eq!(write_tracker.write_error().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
+        write_tracker.settle(&[], won);
+        assert_eq!(write_tracker.write_error(), None);
+    }
+}

@@ -1,0 +1,71 @@
+//! Pods that run another revision than their ordinal should have.
+
+use serde_json::Value;
+use serin_api::{Side, items};
+
+use super::REVISION_LABEL;
+use crate::{View, pods::is_ready};
+
+/// What can be done about them now.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Replacement<'a> {
+    /// These do no work, so they can go at once. With none, there is nothing to do until the StatefulSet changes.
+    Delete(Vec<&'a Value>),
+    /// This one can be spared, if its disruption budget agrees.
+    Evict(&'a Value),
+    /// The StatefulSet's status is behind its pods, and may never change.
+    LookAgain,
+}
+
+/// The label selector, as a query has it, of the pods of `set`.
+pub fn pod_selector(set: &Value) -> String {
+    let selector = &set["spec"]["selector"];
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let labels = selector["matchLabels"].as_object().into_iter().flatten();
+    let expressions = items(&selector["matchExpressions"]).map(|expression| {
+        let (key, values) =
+            (text(&expression["key"]), Vec::from_iter(items(&expression["values"]).map(text)).join(","));
+        match expression["operator"].as_str() {
+            Some("In") => format!("{key} in ({values})"),
+            Some("NotIn") => format!("{key} notin ({values})"),
+            Some("Exists") => key,
+            _ => format!("!{key}"),
+        }
+    });
+    Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", text(value))).chain(expressions)).join(",")
+}
+
+/// What to do about the strays among `pods`, which may hold others than those of `set`.
+pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
+    let nothing = Replacement::Delete(Vec::new());
+    let Some(((stable, released), current)) =
+        set.ordinals_of(Side::Stable).zip(set.ordinals_of(Side::Candidate)).zip(set.revision.as_ref())
+    else {
+        return nothing;
+    };
+    let is_ours = |pod: &&Value| items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["uid"] == *set.uid);
+    let ours = pods.iter().filter(is_ours).filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    let ordinal = |pod: &Value| pod["metadata"]["name"].as_str()?.rsplit_once('-')?.1.parse::<u32>().ok();
+    let live: Vec<_> = ours
+        .filter_map(|pod| Some((ordinal(pod).filter(|it| (stable.start..released.end).contains(it))?, pod)))
+        .collect();
+
+    let runs = |pod: &Value, revision: &str| pod["metadata"]["labels"][REVISION_LABEL] == revision;
+    let outdated_pods = live
+        .iter()
+        .filter(|(ordinal, pod)| !runs(pod, if stable.contains(ordinal) { current } else { &set.digest }.as_str()));
+    let idle: Vec<_> = outdated_pods.clone().map(|(_, pod)| *pod).filter(|pod| !is_ready(pod)).collect();
+    // The controller replaces those from the partition on. The last to be updated is the first to go back.
+    let next = outdated_pods.filter(|(ordinal, _)| stable.contains(ordinal)).min_by_key(|(ordinal, _)| *ordinal);
+    let Some((_, next)) = next.filter(|_| idle.is_empty()) else { return Replacement::Delete(idle) };
+
+    // Only the status knows of minReadySeconds, and only the pods know that one has just gone.
+    let (size, capacity) = (set.capacity.size, &set.capacity);
+    if capacity.ready < size || capacity.running > size {
+        return nothing;
+    }
+    let count = |holds: &dyn Fn(&Value) -> bool| u32::try_from(live.iter().filter(|(_, pod)| holds(pod)).count()).ok();
+    let counted = set.as_candidate().map(|candidate| candidate.capacity.running);
+    let agrees = count(&is_ready) == Some(size) && count(&|pod| !runs(pod, current.as_str())) == counted;
+    if agrees { Replacement::Evict(next) } else { Replacement::LookAgain }
+}
