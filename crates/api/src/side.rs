@@ -146,7 +146,7 @@ pub struct Template {
 pub enum Hold {
     /// They roll out at once.
     #[default]
-    Released,
+    Off,
     /// serin holds them back, and the pods run this revision.
     On(Revision),
     /// The workload's owner holds them back.

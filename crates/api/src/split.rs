@@ -98,7 +98,7 @@ impl Division {
     }
 
     /// Whether the stable side is a workload that gives up a pod for each of the candidate's.
-    pub fn lends_pods(self) -> bool {
+    pub fn shares_replicas(self) -> bool {
         matches!(self, Self::Endpoints | Self::Workers)
     }
 

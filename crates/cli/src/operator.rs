@@ -17,9 +17,9 @@ use crate::{
 
 /// A request that gets no answer is taken back, so that it cannot act days later. An abort is left: it does no harm.
 pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> Result<RequestStatus> {
-    if request.action != Action::Abort && has_standing_abort(canary) {
-        let last = canary.until(cluster, cluster.patience, |now| !has_standing_abort(now)).await?;
-        if has_standing_abort(&last) {
+    if request.action != Action::Abort && has_pending_abort(canary) {
+        let last = canary.until(cluster, cluster.patience, |now| !has_pending_abort(now)).await?;
+        if has_pending_abort(&last) {
             return Err(silence(cluster, &last, "; an earlier abort stands, and this request was not made"));
         }
     }
@@ -45,7 +45,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
     Err(silence(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
 }
 
-fn has_standing_abort(canary: &Canary) -> bool {
+fn has_pending_abort(canary: &Canary) -> bool {
     let is_open = |text: &&str| canary.status.request.as_ref().is_none_or(|answer| answer.text != as_answered(text));
     canary
         .annotation(REQUEST)

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Action, CheckFailure, Percent, Revision, Split};
 
-use crate::{Answer, Cause, CheckId, Checksums, DiagnosisId, Ending, Gate, GateId, Owed, State};
+use crate::{Answer, Cause, CheckId, Checksums, DiagnosisId, Ending, Gate, GateId, PendingReport, State};
 
 /// The result of one pass.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,9 +12,9 @@ pub struct Decision {
     /// The state to store, before anything else is done.
     pub state: State,
     /// What to write once it is stored.
-    pub world: World,
+    pub desired: DesiredState,
     /// What to tell users once it is stored.
-    pub announcements: Vec<Announcement>,
+    pub events: Vec<ReleaseEvent>,
     /// A round of checks to run. One that is no longer asked for is dropped, as are the next four.
     pub check: Option<CheckId>,
     /// A gate to keep asking until it opens.
@@ -24,32 +24,32 @@ pub struct Decision {
     /// A run about which to keep asking whether it should be rolled back.
     pub abort: Option<u32>,
     /// An outcome to report.
-    pub report: Option<Owed>,
+    pub report: Option<PendingReport>,
     /// When to decide again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
 
 /// What is safe to have right now. Its parts can be written in any order, and any of them can fail.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct World {
+pub struct DesiredState {
     /// Where traffic goes, or `None` to leave it where it is.
     pub split: Option<Split>,
     /// What the stable side runs.
-    pub stable: StableWish,
+    pub stable: DesiredStable,
     /// The fewest pods that the stable side may be left with, so that it can take all traffic back or, in a split by
     /// pods, all that the candidate's do not.
     pub reserve: u32,
     /// The pods that the candidate runs in the stable side's place. With any, that has no more than its reserve,
     /// unless an autoscaler wants more.
-    pub lent: u32,
+    pub moved_replicas: u32,
     /// In a workload that is updated in place, whether to replace pods that run another revision than they should.
-    pub replaces_strays: bool,
+    pub replaces_outdated_pods: bool,
     /// How many pods the candidate has.
-    pub size: SizeWish,
+    pub size: DesiredSize,
     /// The most that it may have, whoever scales it.
     pub ceiling: Option<u32>,
     /// Whether edits reach the candidate's pods.
-    pub hold: HoldWish,
+    pub hold: DesiredHold,
     /// Whether to carry out [`State::revert`].
     pub reverts: bool,
     /// What the revision history must show.
@@ -59,7 +59,7 @@ pub struct World {
 /// What to do about the stable side.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are described with their variant")]
-pub enum StableWish {
+pub enum DesiredStable {
     /// Nothing.
     #[default]
     Leave,
@@ -73,7 +73,7 @@ pub enum StableWish {
 
 /// What to do about the candidate's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SizeWish {
+pub enum DesiredSize {
     /// Nothing.
     #[default]
     Leave,
@@ -89,9 +89,9 @@ pub enum SizeWish {
     Free,
 }
 
-impl SizeWish {
+impl DesiredSize {
     /// In a workload that is updated in place, the pods that may run the new revision, if the wish says.
-    pub fn released(self) -> Option<u32> {
+    pub fn updated_pods(self) -> Option<u32> {
         match self {
             Self::Exactly(pods) => Some(pods),
             Self::Zero | Self::Idle => Some(0),
@@ -102,14 +102,14 @@ impl SizeWish {
 
 /// What to do about serin's hold on the candidate. Its owner's hold is never touched.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum HoldWish {
+pub enum DesiredHold {
     /// Nothing.
     #[default]
     Leave,
     /// Keep its pods on this revision, which they all run.
     On(Revision),
     /// Let edits through.
-    Release,
+    Lift,
 }
 
 /// One revision's place in the history.
@@ -149,7 +149,7 @@ impl From<&Ending> for Outcome {
 
 /// Something that users should hear of, once.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Announcement {
+pub enum ReleaseEvent {
     /// Initialization began.
     Adopting,
     /// Initialization is not getting anywhere.
@@ -171,7 +171,7 @@ pub enum Announcement {
     /// It was given all traffic.
     AllToCandidate,
     /// It lost pods, and its share was cut to this.
-    Relieved(Percent),
+    ShareReduced(Percent),
     /// A round of checks failed.
     CheckFailed(CheckFailure),
     /// A gate was found closed by the named party.
@@ -189,7 +189,7 @@ pub enum Announcement {
     /// A Job that followed a run failed, in these words.
     JobFailed(String),
     /// The analysis has passed, and the named Rollout has the last word.
-    Pledged(String),
+    Voted(String),
     /// The stable side is being updated.
     Promoting,
     /// The updated stable side missed its deadline.

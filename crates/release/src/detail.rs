@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Obstacle, Route, Stage, State, Wait};
+use crate::{Route, Stage, State, Wait, WaitReason};
 
 impl State {
     /// Whether this differs from `stored` only in how far a run's own writes and short timers have got.
@@ -15,7 +15,7 @@ impl State {
             (ours, theirs) => ours == theirs,
         };
         let same_wait = match (&self.wait, &stored.wait) {
-            (Some(Wait { on: Obstacle::Endpoints(side), .. }), Some(Wait { on: Obstacle::Pods(awaited), .. })) => {
+            (Some(Wait { on: WaitReason::Endpoints(side), .. }), Some(Wait { on: WaitReason::Pods(awaited), .. })) => {
                 side == awaited
             }
             (ours, theirs) => ours == theirs || (is_brief(ours.as_ref()) && is_brief(theirs.as_ref())),
@@ -25,7 +25,8 @@ impl State {
 
     fn without_detail(&self) -> Self {
         let mut state = Self { route: None, wait: None, ..self.clone() };
-        state.sighting = state.sighting.map(|sighting| sighting.of_any_generation());
+        state.observed_revision =
+            state.observed_revision.map(|observed_revision| observed_revision.of_any_generation());
         // It is worked out from the wait for pods, which stays stored.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
             run.lost = Duration::ZERO;
@@ -39,12 +40,12 @@ fn is_brief(wait: Option<&Wait>) -> bool {
     wait.is_none_or(|wait| {
         matches!(
             wait.on,
-            Obstacle::Route
-                | Obstacle::Acceptance
-                | Obstacle::Drain
-                | Obstacle::ScaleDown
-                | Obstacle::Resize
-                | Obstacle::History
+            WaitReason::Route
+                | WaitReason::Acceptance
+                | WaitReason::Drain
+                | WaitReason::ScaleDown
+                | WaitReason::Resize
+                | WaitReason::History
         )
     })
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Job, JobId, JobState, Revision, resources::JobTime};
 
-use crate::{Announcement, Cause, Obstacle, Run, Stage, Step, pass::Pass};
+use crate::{Cause, ReleaseEvent, Run, Stage, Step, WaitReason, builder::DecisionBuilder};
 
 /// Jobs that cannot be deleted must not make the status grow without end.
 const MOST_STORED: usize = 64;
@@ -51,23 +51,23 @@ impl JobRun {
     }
 }
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// Takes in what the Jobs have done, lets go of those that `stage` has no use for, and orders those that it needs.
     pub(crate) fn follow_jobs(&mut self, stage: &Stage) {
-        let seen = self.seen;
+        let observation = self.observation;
         let analysis = match stage {
-            Stage::Analysing { run, step } if !seen.deleting => Some((run, step)),
+            Stage::Analysing { run, step } if !observation.deleting => Some((run, step)),
             _ => None,
         };
         let mut jobs = std::mem::take(&mut self.state.jobs);
         jobs.retain_mut(|entry| {
             let JobId { run, job, .. } = &entry.id;
             let is_in_time = match job.when {
-                JobTime::After => !seen.deleting,
+                JobTime::After => !observation.deleting,
                 JobTime::Before | JobTime::During => analysis.is_some_and(|(current, _)| current.number == *run),
             };
-            let state = seen.job_states.iter().find(|(id, _)| *id == entry.id).map(|(_, state)| state);
-            if !is_in_time || !seen.jobs.contains(job) {
+            let state = observation.job_states.iter().find(|(id, _)| *id == entry.id).map(|(_, state)| state);
+            if !is_in_time || !observation.jobs.contains(job) {
                 (entry.progress, entry.due) = (JobProgress::Over, None);
             } else if let Some(state) = state.filter(|_| entry.is_wanted()) {
                 self.follow_job(entry, state);
@@ -78,9 +78,9 @@ impl Pass<'_> {
             }
             entry.progress != JobProgress::Over || state != Some(&JobState::Absent)
         });
-        if let Some((run, step)) = analysis.filter(|_| !seen.invalid) {
+        if let Some((run, step)) = analysis.filter(|_| !observation.invalid) {
             let when = if step.number == 0 { JobTime::Before } else { JobTime::During };
-            for entry in seen.jobs.iter().filter(|job| job.when == when).map(|job| JobRun::new(run, job, None)) {
+            for entry in observation.jobs.iter().filter(|job| job.when == when).map(|job| JobRun::new(run, job, None)) {
                 if jobs.iter().all(|known| known.id != entry.id) {
                     jobs.push(entry);
                 }
@@ -91,20 +91,20 @@ impl Pass<'_> {
 
     fn follow_job(&mut self, entry: &mut JobRun, state: &JobState) {
         let (name, is_new) = (entry.id.job.name.clone(), entry.progress == JobProgress::Ordered);
-        let patience = self.seen.rules.deadline;
+        let patience = self.observation.rules.deadline;
         if is_new && matches!(state, JobState::Running(_)) {
-            self.announce(Announcement::JobStarted(name.clone()));
+            self.emit(ReleaseEvent::JobStarted(name.clone()));
             (entry.progress, entry.due) = (JobProgress::Started, None);
         }
         // The clock starts when there is something to blame, so an operator that was away uses none of it up.
         let mut is_overdue = |span| {
-            let due = *entry.due.get_or_insert(self.seen.now.checked_add(span).unwrap_or(Timestamp::MAX));
+            let due = *entry.due.get_or_insert(self.observation.now.checked_add(span).unwrap_or(Timestamp::MAX));
             self.elapsed(due, Default::default())
         };
         let words = match state {
             JobState::Succeeded => {
                 (entry.progress, entry.due) = (JobProgress::Passed, None);
-                return self.announce(Announcement::JobPassed(name));
+                return self.emit(ReleaseEvent::JobPassed(name));
             }
             JobState::Failed(words) => words.as_str(),
             JobState::Absent if !is_new => "it was deleted",
@@ -116,7 +116,7 @@ impl Pass<'_> {
         };
         let words = format!("Job {name} failed: {words}");
         if entry.id.job.when == JobTime::After {
-            self.announce(Announcement::JobFailed(words.clone()));
+            self.emit(ReleaseEvent::JobFailed(words.clone()));
         }
         (entry.progress, entry.due) = (JobProgress::Failed(words), None);
     }
@@ -132,11 +132,11 @@ impl Pass<'_> {
     /// Whether a Job has yet to succeed before the first step.
     pub(crate) fn awaits_job(&mut self, run: &Run, step: &Step) -> bool {
         let mut before =
-            self.state.jobs.iter().filter(|it| it.id.run == run.number && self.seen.jobs.contains(&it.id.job));
+            self.state.jobs.iter().filter(|it| it.id.run == run.number && self.observation.jobs.contains(&it.id.job));
         let awaited = before.find(|it| it.id.job.when == JobTime::Before && it.progress != JobProgress::Passed);
         let Some(name) = awaited.filter(|_| step.number == 0).map(|it| it.id.job.name.clone()) else { return false };
         if self.state.wait.is_none() {
-            self.wait(Obstacle::Job(name));
+            self.wait(WaitReason::Job(name));
         }
         true
     }
@@ -145,12 +145,12 @@ impl Pass<'_> {
     pub(crate) fn awaits_start_of_job(&mut self, run: &Run) -> bool {
         let is_late = |it: &&JobRun| it.id.run == run.number && it.progress == JobProgress::Ordered;
         let late = self.state.jobs.iter().find(is_late).map(|it| it.id.job.name.clone());
-        late.map(|name| self.wait(Obstacle::Job(name))).is_some()
+        late.map(|name| self.wait(WaitReason::Job(name))).is_some()
     }
 
     /// Orders the Jobs that follow `run`.
-    pub(crate) fn order_jobs_after(&mut self, run: &Run, succeeded: bool) {
-        for job in self.seen.jobs.iter().filter(|job| job.when == JobTime::After) {
+    pub(crate) fn request_jobs_after(&mut self, run: &Run, succeeded: bool) {
+        for job in self.observation.jobs.iter().filter(|job| job.when == JobTime::After) {
             let entry = JobRun::new(run, job, Some(succeeded));
             let jobs = &mut self.state.jobs;
             if jobs.len() < MOST_STORED && jobs.iter().all(|known| known.id != entry.id) {

@@ -1,7 +1,7 @@
 //! The state machine of a release. It has no client, no runtime and no clock.
 //!
 //! [`decide`] takes the stored [`State`] and one [`Observation`], and returns the next state with the
-//! [`World`] that is safe *now*. The caller owes it two things: store the state before it touches the
+//! [`DesiredState`] that is safe *now*. The caller owes it two things: store the state before it touches the
 //! world, and call again whenever anything observed changes or [`Decision::wake`] arrives. In return it
 //! may crash at any point, since the same state and observation always give the same decision. A state that
 //! [only adds detail](State::only_adds_detail_to) may be stored later.
@@ -21,36 +21,38 @@
 //!
 //! A deletion leads from any stage to `Terminating`, through `HandingBack` unless the user has opted out.
 //!
-//! [`decide_group`] is the same for a Rollout, and a [`Turnstile`] says whose turn it is under the cap.
+//! [`decide_group`] is the same for a Rollout, and a [`ConcurrencyLimiter`] says whose turn it is under the cap.
 
+mod builder;
 mod decision;
 mod detail;
+mod flagger_import;
 mod jobs;
-mod legacy;
+mod limiter;
 mod observation;
-mod pass;
+mod observed_revision;
 mod recovery;
 mod requests;
 mod rollout;
 mod schedule;
 mod secrets;
-mod sighting;
 mod stages;
 mod state;
-mod turnstile;
 
-pub use decision::{Announcement, Decision, Entry, HoldWish, Outcome, SizeWish, StableWish, World};
+pub use builder::decide;
+pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
+pub use flagger_import::FlaggerImport;
 pub use jobs::{JobProgress, JobRun};
-pub use legacy::Legacy;
+pub use limiter::{ConcurrencyLimiter, SlotClaim};
 pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Listeners, Observation};
-pub use pass::decide;
 pub use recovery::{Checkpoint, Past, Recovery};
-pub use requests::{Answer, Order};
+pub use requests::{Answer, Command};
 pub use rollout::{
-    Attempt, Awaited, Blame, Call, Cue, Group, GroupDecision, GroupEnding, GroupObservation, GroupStage, Member,
-    Membership, Milestone, Pledge, Progress, Seat, Standing, decide_group,
+    Assignment, Directive, Group, GroupDecision, GroupEnding, GroupEvent, GroupObservation, GroupStage,
+    GroupWaitReason, Member, MemberFailure, Membership, Participant, Progress, RunId, RunSummary, Vote, decide_group,
 };
 pub use schedule::{Delay, Limits};
 pub use secrets::{Checksums, Rotation, SecretChanges, Secrets};
-pub use state::{Cause, Ending, Obstacle, Owed, Pinning, Revert, Route, Run, Stage, Stall, State, Step, Wait};
-pub use turnstile::{Ticket, Turnstile};
+pub use state::{
+    Cause, Ending, PendingReport, Pinning, Revert, Route, Run, Stage, Stall, State, Step, Wait, WaitReason,
+};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Candidate, Findings, Job, JobId, JobState, Objection, Request, Rules, Side, Split, Stable, Verdict};
 
-use crate::{Entry, Limits, Membership, Owed, Secrets};
+use crate::{Entry, Limits, Membership, PendingReport, Secrets};
 
 /// One look at a Canary and all that it depends on.
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ pub struct Observation {
     /// The answer to [`Decision::abort`](crate::Decision::abort), once it is yes: the run, and who said so.
     pub abort: Option<(u32, String)>,
     /// The outcome that [`Decision::report`](crate::Decision::report) has been done for.
-    pub reported: Option<Owed>,
+    pub reported: Option<PendingReport>,
     /// The Jobs that each run has.
     pub jobs: Vec<Job>,
     /// What has become of [`State::jobs`](crate::State::jobs). One that is left out is unknown.

@@ -86,23 +86,24 @@ impl Past {
     }
 
     /// Decides, for a target that exists and whose config has been read.
-    pub fn recover(&self, seen: &Observation) -> Recovery {
+    pub fn recover(&self, observation: &Observation) -> Recovery {
         let mut state = State::default();
-        state.see(seen);
+        state.observe_revision(observation);
         let Some(latest) = state.latest().cloned() else { return Recovery::Initialize };
-        let stable = seen.stable.revision.as_ref();
+        let stable = observation.stable.revision.as_ref();
         if self.checkpoint.is_none() {
-            let wait = self.patience(seen).saturating_sub(self.quiet_for);
+            let wait = self.patience(observation).saturating_sub(self.quiet_for);
             if !wait.is_zero() {
                 return Recovery::Settle(wait);
             }
         }
         // A target that serves, with no sign of a promotion, has at most begun its initialization.
-        let has_begun = stable.is_some() && is_idle(seen) && seen.rules.division != Division::Ordinals;
+        let has_begun = stable.is_some() && is_idle(observation) && observation.rules.division != Division::Ordinals;
         if self.promoted().is_none() && !has_begun {
             return Recovery::Initialize;
         }
-        let stall = self.checkpoint.as_ref().filter(|it| stable.is_some_and(|stable| it.has_stalled_on(stable, seen)));
+        let stall =
+            self.checkpoint.as_ref().filter(|it| stable.is_some_and(|stable| it.has_stalled_on(stable, observation)));
         let Some(promoted) = stall.map(|it| &it.promoted).or(stable).or(self.promoted()).cloned() else {
             return Recovery::Initialize;
         };
@@ -116,26 +117,26 @@ impl Past {
         state.promote(&promoted);
         let numbers = self.entries.iter().map(|entry| entry.run);
         state.runs = numbers.chain(self.checkpoint.as_ref().map(|it| it.runs)).max().unwrap_or(1);
-        state.size = self.full_size(seen);
-        state.fingerprint = seen.stable.fingerprint.clone();
-        state.config = seen.candidate.template.as_ref().and_then(|template| template.config.clone());
+        state.size = self.full_size(observation);
+        state.fingerprint = observation.stable.fingerprint.clone();
+        state.config = observation.candidate.template.as_ref().and_then(|template| template.config.clone());
         match stall.and_then(|it| it.failed.clone()) {
             Some(failed) => stalled(&mut state, failed),
-            None => self.place(&mut state, latest, seen),
+            None => self.place(&mut state, latest, observation),
         }
         Recovery::Resume(Box::new(state))
     }
 
     /// Puts `state` at rest, or at the end of a run if the target has pods to stop.
-    fn place(&self, state: &mut State, latest: Revision, seen: &Observation) {
+    fn place(&self, state: &mut State, latest: Revision, observation: &Observation) {
         let is_promoted = state.promoted.as_ref() == Some(&latest);
-        let ending = match self.failure(&latest, seen) {
+        let ending = match self.failure(&latest, observation) {
             _ if is_promoted => Ending::Initialized,
             Some(why) => Ending::Failed(Cause::Rejected(why.to_owned())),
             None => Ending::Superseded,
         };
         state.applied = if ending == Ending::Superseded { state.promoted.clone() } else { Some(latest.clone()) };
-        let has_pods = !is_idle(seen) && seen.candidate.sizing != Sizing::Podless;
+        let has_pods = !is_idle(observation) && observation.candidate.sizing != Sizing::Podless;
         // A withdrawal also saves a promoted template that the history lacks.
         if has_pods || (is_promoted && self.entry(&latest).is_none()) {
             let number = self.entry(&latest).map_or(state.runs, |entry| entry.run);
@@ -153,36 +154,36 @@ impl Past {
     }
 
     /// Why `latest`, if it is not the promoted revision, must not be tried.
-    fn failure(&self, latest: &Revision, seen: &Observation) -> Option<&'static str> {
+    fn failure(&self, latest: &Revision, observation: &Observation) -> Option<&'static str> {
         let is_noted = self.checkpoint.as_ref().is_some_and(|it| it.failed.as_ref() == Some(latest));
         if is_noted || self.outcome(latest) == Some(Outcome::Failed) {
             return Some(FAILED_BEFORE);
         }
         let is_unknown = self.checkpoint.is_none() && self.entry(latest).is_none();
-        (is_unknown && is_idle(seen)).then_some(PRESUMED_FAILED)
+        (is_unknown && is_idle(observation)).then_some(PRESUMED_FAILED)
     }
 
-    fn patience(&self, seen: &Observation) -> Duration {
-        let stable = seen.stable.revision.as_ref().filter(|_| seen.rules.division != Division::Ordinals);
+    fn patience(&self, observation: &Observation) -> Duration {
+        let stable = observation.stable.revision.as_ref().filter(|_| observation.rules.division != Division::Ordinals);
         match (stable, self.promoted()) {
-            _ if seen.deleting => Duration::ZERO,
+            _ if observation.deleting => Duration::ZERO,
             (Some(stable), _) if self.entry(stable).is_some() => SETTLING,
-            (None, Some(_)) if seen.rules.division == Division::Ordinals => SETTLING,
-            (None, None) if !is_idle(seen) => Duration::ZERO,
+            (None, Some(_)) if observation.rules.division == Division::Ordinals => SETTLING,
+            (None, None) if !is_idle(observation) => Duration::ZERO,
             _ => PATIENCE,
         }
     }
 
     /// The pods that all of the traffic needs.
-    fn full_size(&self, seen: &Observation) -> u32 {
-        let (stable, candidate) = (seen.stable.capacity.size, seen.candidate.capacity.size);
-        if seen.stable.fingerprint.is_none() {
+    fn full_size(&self, observation: &Observation) -> u32 {
+        let (stable, candidate) = (observation.stable.capacity.size, observation.candidate.capacity.size);
+        if observation.stable.fingerprint.is_none() {
             return self.checkpoint.as_ref().map_or(candidate, |it| it.size).max(1);
         }
-        let has_lent = seen.rules.division.lends_pods() && seen.candidate.own_size;
+        let has_moved_replicas = observation.rules.division.shares_replicas() && observation.candidate.own_size;
         // Only a side that is short of what it had has lent any, since one that is promoted has them all back.
         let whole = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
-        if has_lent { stable.saturating_add(candidate).min(whole) } else { stable }
+        if has_moved_replicas { stable.saturating_add(candidate).min(whole) } else { stable }
     }
 
     fn entry(&self, revision: &Revision) -> Option<&Entry> {
@@ -199,17 +200,17 @@ impl Past {
 
 impl Checkpoint {
     /// Whether the stable side has been given `revision`, and never became ready on it.
-    fn has_stalled_on(&self, revision: &Revision, seen: &Observation) -> bool {
+    fn has_stalled_on(&self, revision: &Revision, observation: &Observation) -> bool {
         self.failed.as_ref() == Some(revision)
             && self.promoted != *revision
-            && seen.rules.division != Division::Ordinals
+            && observation.rules.division != Division::Ordinals
     }
 }
 
 /// Whether the target is as serin leaves it between runs.
-fn is_idle(seen: &Observation) -> bool {
-    let is_ours = seen.rules.division != Division::Ordinals || seen.candidate.own_size;
-    seen.candidate.capacity.size == 0 && is_ours
+fn is_idle(observation: &Observation) -> bool {
+    let is_ours = observation.rules.division != Division::Ordinals || observation.candidate.own_size;
+    observation.candidate.capacity.size == 0 && is_ours
 }
 
 fn stalled(state: &mut State, failed: Revision) {

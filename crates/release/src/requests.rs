@@ -1,16 +1,16 @@
-//! What people ask of a release. A request that is accepted becomes an [`Order`], which lasts as long as its run.
+//! What people ask of a release. A request that is accepted becomes an [`Command`], which lasts as long as its run.
 
 use serde::{Deserialize, Serialize};
 use serin_api::{Action, Division, Pause, Request, Revision, Strategy};
 
-use crate::{Announcement, Delay, Ending, Gate, Observation, Obstacle, Stage, State, Step, pass::Pass};
+use crate::{Delay, Ending, Gate, Observation, ReleaseEvent, Stage, State, Step, WaitReason, builder::DecisionBuilder};
 
 /// The longest window of revisions that can be gone back to.
 const MOST_FORMER: usize = 10;
 
 /// What has been granted to the latest run. This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     /// Roll it back.
     Abort,
     /// Run its revision again once it has failed.
@@ -62,52 +62,52 @@ impl Answer {
 }
 
 impl State {
-    /// Answers the request that is `seen`, if there is one.
-    pub(crate) fn hear(&mut self, seen: &Observation) -> Option<Announcement> {
-        let request = seen.request.as_ref()?;
-        let answer = match self.orders_for(request, seen) {
-            Ok(orders) => {
-                orders.into_iter().for_each(|order| self.give(order));
-                let is_grouped = seen.membership.is_some() && !self.has(Order::Back);
+    /// Answers the request that is `observation`, if there is one.
+    pub(crate) fn answer_request(&mut self, observation: &Observation) -> Option<ReleaseEvent> {
+        let request = observation.request.as_ref()?;
+        let answer = match self.commands_for(request, observation) {
+            Ok(commands) => {
+                commands.into_iter().for_each(|command| self.give(command));
+                let is_grouped = observation.membership.is_some() && !self.has(Command::Back);
                 match request.action {
-                    _ if seen.suspended => Answer::Deferred,
+                    _ if observation.suspended => Answer::Deferred,
                     Action::Abort | Action::Retry | Action::Promote if is_grouped => Answer::Grouped,
                     _ => Answer::Accepted,
                 }
             }
             Err(refusal) => refusal,
         };
-        Some(Announcement::Answered(request.action, answer))
+        Some(ReleaseEvent::Answered(request.action, answer))
     }
 
-    fn orders_for(&self, request: &Request, seen: &Observation) -> Result<Vec<Order>, Answer> {
-        if seen.deleting {
+    fn commands_for(&self, request: &Request, observation: &Observation) -> Result<Vec<Command>, Answer> {
+        if observation.deleting {
             return Err(Answer::NoRelease);
         }
         if self.applied.as_ref() != Some(&request.revision) || !self.is_current() {
             return Err(Answer::OtherRevision);
         }
-        let in_place = seen.rules.division == Division::Ordinals;
+        let in_place = observation.rules.division == Division::Ordinals;
         match (request.action, &self.stage) {
-            (Action::Retry, Stage::Adopting { stall: Some(_), .. }) => Ok(vec![Order::Retry]),
+            (Action::Retry, Stage::Adopting { stall: Some(_), .. }) => Ok(vec![Command::Retry]),
             (
                 Action::Retry,
                 Stage::Resting { ending: Ending::Failed(_), .. } | Stage::Withdrawing { ending: Ending::Failed(_), .. },
             ) => {
-                let is_releasable = seen.candidate.template.is_some() && self.applied != self.promoted;
-                if is_releasable { Ok(vec![Order::Retry]) } else { Err(Answer::NothingToRetry) }
+                let is_releasable = observation.candidate.template.is_some() && self.applied != self.promoted;
+                if is_releasable { Ok(vec![Command::Retry]) } else { Err(Answer::NothingToRetry) }
             }
             (Action::Retry, Stage::Stalled { .. } | Stage::Restoring { .. }) => Err(Answer::Promoting),
             (Action::Retry, _) => Err(Answer::NotFailed),
             // While it is suspended, its own controller may finish the update.
-            (Action::Abort, Stage::Promoting { .. }) if in_place && !seen.suspended => Ok(vec![Order::Abort]),
-            (_, Stage::Analysing { run, .. }) if self.is_committed(seen, run) => Err(Answer::Promoting),
-            (_, Stage::Analysing { .. }) if self.dissent().is_some() => Err(Answer::Withdrawing),
+            (Action::Abort, Stage::Promoting { .. }) if in_place && !observation.suspended => Ok(vec![Command::Abort]),
+            (_, Stage::Analysing { run, .. }) if self.is_committed(observation, run) => Err(Answer::Promoting),
+            (_, Stage::Analysing { .. }) if self.abort_vote().is_some() => Err(Answer::Withdrawing),
             (action, Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. }) => match action {
-                Action::Abort => Ok(vec![Order::Abort]),
-                _ if self.has(Order::Abort) => Err(Answer::Withdrawing),
-                Action::Promote => Ok(self.shortcut(seen)),
-                _ => Some(self.awaited(seen)).filter(|orders| !orders.is_empty()).ok_or(Answer::NotAwaited),
+                Action::Abort => Ok(vec![Command::Abort]),
+                _ if self.has(Command::Abort) => Err(Answer::Withdrawing),
+                Action::Promote => Ok(self.shortcut(observation)),
+                _ => Some(self.awaited(observation)).filter(|commands| !commands.is_empty()).ok_or(Answer::NotAwaited),
             },
             (
                 _,
@@ -121,42 +121,42 @@ impl State {
 
     /// The approvals that the run is held for. A step that has only just begun awaits none, or an approval that was
     /// given twice would open two.
-    fn awaited(&self, seen: &Observation) -> Vec<Order> {
-        let approvals = seen.rules.approvals;
-        let mut orders = match (&self.stage, &seen.rules.strategy) {
-            (Stage::Queued { .. }, _) if approvals.start => vec![Order::Start],
+    fn awaited(&self, observation: &Observation) -> Vec<Command> {
+        let approvals = observation.rules.approvals;
+        let mut commands = match (&self.stage, &observation.rules.strategy) {
+            (Stage::Queued { .. }, _) if approvals.start => vec![Command::Start],
             // One approval will do for a last step that is followed by the promotion's gate.
             (Stage::Analysing { step, .. }, Strategy::Weighted(steps))
-                if pause_of(step, seen) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
+                if pause_of(step, observation) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
             {
                 let is_last = steps.after(step.weight).is_none();
-                [Order::Step(step.number)].into_iter().chain(is_last.then_some(Order::Promotion)).collect()
+                [Command::Step(step.number)].into_iter().chain(is_last.then_some(Command::Promotion)).collect()
             }
             (Stage::Analysing { step, .. }, _) if step.at_promotion_gate && approvals.promotion => {
-                vec![Order::Promotion]
+                vec![Command::Promotion]
             }
             _ => Vec::new(),
         };
-        orders.retain(|order| !self.has(*order));
-        orders
+        commands.retain(|command| !self.has(*command));
+        commands
     }
 
     /// Pods that are down before a run has touched any would hold an update in place up for ever.
-    fn shortcut(&self, seen: &Observation) -> Vec<Order> {
-        let all = &seen.stable.capacity;
+    fn shortcut(&self, observation: &Observation) -> Vec<Command> {
+        let all = &observation.stable.capacity;
         let is_starting = matches!(self.stage, Stage::Starting { .. });
-        let is_untouched = self.run().is_none() || (is_starting && seen.candidate.capacity.size == 0);
-        let is_broken = seen.rules.division == Division::Ordinals && is_untouched && all.ready < all.size;
-        [Order::Skip].into_iter().chain(is_broken.then_some(Order::Force)).collect()
+        let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
+        let is_broken = observation.rules.division == Division::Ordinals && is_untouched && all.ready < all.size;
+        [Command::Skip].into_iter().chain(is_broken.then_some(Command::Force)).collect()
     }
 
-    pub(crate) fn has(&self, order: Order) -> bool {
-        self.orders.contains(&order)
+    pub(crate) fn has(&self, command: Command) -> bool {
+        self.commands.contains(&command)
     }
 
-    fn give(&mut self, order: Order) {
-        if !self.has(order) {
-            self.orders.push(order);
+    fn give(&mut self, command: Command) {
+        if !self.has(command) {
+            self.commands.push(command);
         }
     }
 
@@ -171,40 +171,44 @@ impl State {
     }
 }
 
-pub(crate) fn pause_of(step: &Step, seen: &Observation) -> Option<Pause> {
-    let Strategy::Weighted(steps) = &seen.rules.strategy else { return None };
+pub(crate) fn pause_of(step: &Step, observation: &Observation) -> Option<Pause> {
+    let Strategy::Weighted(steps) = &observation.rules.strategy else { return None };
     steps.pause_at(step.weight)
 }
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// Whether the latest run is excused from analysis.
     pub fn skips_analysis(&self) -> bool {
-        self.seen.rules.skip_analysis || self.state.has(Order::Skip)
+        self.observation.rules.skip_analysis || self.state.has(Command::Skip)
     }
 
     /// The freeze that holds the latest run. A person's `promote` and a quick return outrank it.
     pub fn freeze(&self) -> Option<Delay> {
-        self.seen.limits.frozen().filter(|_| !self.state.has(Order::Skip))
+        self.observation.limits.frozen().filter(|_| !self.state.has(Command::Skip))
     }
 
     /// Excuses a queued `revision` that is within the rollback window.
     pub fn excuse_if_former(&mut self, revision: &Revision) {
-        let mut window = self.state.former.iter().take(self.seen.rules.rollback_window);
-        if !self.state.has(Order::Back) && window.any(|former| former == revision) {
-            self.state.shortcut(self.seen).into_iter().chain([Order::Back]).for_each(|order| self.state.give(order));
-            self.announce(Announcement::WithinRollbackWindow);
+        let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
+        if !self.state.has(Command::Back) && window.any(|former| former == revision) {
+            self.state
+                .shortcut(self.observation)
+                .into_iter()
+                .chain([Command::Back])
+                .for_each(|command| self.state.give(command));
+            self.emit(ReleaseEvent::WithinRollbackWindow);
         }
     }
 
-    /// Whether a person has given the `order` that opens `gate`. If not, that is waited for.
-    pub fn is_approved(&mut self, gate: Gate, order: Order) -> bool {
-        if self.state.has(order) || self.state.has(Order::Skip) {
+    /// Whether a person has given the `command` that opens `gate`. If not, that is waited for.
+    pub fn is_approved(&mut self, gate: Gate, command: Command) -> bool {
+        if self.state.has(command) || self.state.has(Command::Skip) {
             return true;
         }
-        if !self.was_waiting(&Obstacle::Approval(gate)) {
-            self.announce(Announcement::AwaitsApproval(gate));
+        if !self.was_waiting(&WaitReason::Approval(gate)) {
+            self.emit(ReleaseEvent::AwaitsApproval(gate));
         }
-        self.wait(Obstacle::Approval(gate));
+        self.wait(WaitReason::Approval(gate));
         false
     }
 }

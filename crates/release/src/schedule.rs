@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::Windows;
 
-use crate::Ticket;
+use crate::SlotClaim;
 
 /// What the cluster's administrators allow just now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +23,8 @@ pub enum Delay {
     /// For a window to open at this time, which is also given by its own clock.
     Window(Timestamp, String),
     /// For a place under the cap.
-    Turn,
+    #[serde(rename = "Turn")]
+    Slot,
 }
 
 impl Limits {
@@ -43,7 +44,7 @@ impl Limits {
 impl Delay {
     /// When to look again. A release must not stand at the head of the queue once its window has closed.
     pub(crate) fn review_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
-        if *self == Self::Turn { windows.next_closing(now) } else { self.end() }
+        if *self == Self::Slot { windows.next_closing(now) } else { self.end() }
     }
 
     fn end(&self) -> Option<Timestamp> {
@@ -51,7 +52,7 @@ impl Delay {
     }
 
     /// Whatever the delay, a release keeps its place in the queue, so that the order outlasts a freeze or a weekend.
-    pub(crate) fn ticket(&self, arrived: Timestamp) -> Ticket {
-        Ticket::Queued { arrived, from: self.end() }
+    pub(crate) fn slot_claim(&self, arrived: Timestamp) -> SlotClaim {
+        SlotClaim::Queued { arrived, from: self.end() }
     }
 }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serin_api::{Findings, Percent, Revision, Rules, Side, Split, resources::Phase};
 
 use crate::{
-    Blame, Delay, Gate, JobRun, Order, Outcome, Pledge, Ticket,
+    Command, Delay, Gate, JobRun, MemberFailure, Outcome, SlotClaim, Vote,
+    observed_revision::ObservedRevision,
     secrets::{Checksums, SecretState},
-    sighting::Sighting,
     stages,
 };
 
@@ -31,8 +31,8 @@ pub struct State {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) former: Vec<Revision>,
     /// What people have granted to the latest run.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub orders: Vec<Order>,
+    #[serde(rename = "orders", default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<Command>,
     /// The stable side's size when last seen at rest, for rebuilding it.
     pub size: u32,
     /// The stable side's template when last seen at rest, for noticing other people's edits.
@@ -51,8 +51,8 @@ pub struct State {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrived: Option<Timestamp>,
     /// Set once its analysis has passed, if a Rollout has the last word.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pledge: Option<Pledge>,
+    #[serde(rename = "pledge", default, skip_serializing_if = "Option::is_none")]
+    pub vote: Option<Vote>,
     /// When the last analysed candidate was stopped. No check looks back beyond this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quiet_since: Option<Timestamp>,
@@ -60,8 +60,8 @@ pub struct State {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspended_since: Option<Timestamp>,
     /// The outcomes that have yet to be reported to hooks, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub owed: Vec<Owed>,
+    #[serde(rename = "owed", default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_reports: Vec<PendingReport>,
     /// The Jobs that are wanted, or have yet to be deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobRun>,
@@ -83,8 +83,8 @@ pub struct State {
     /// Which Secrets are held back from the stable side, and which are on their way to it.
     #[serde(default, skip_serializing_if = "SecretState::is_empty")]
     pub(crate) secrets: SecretState,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) sighting: Option<Sighting>,
+    #[serde(rename = "sighting", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_revision: Option<ObservedRevision>,
 }
 
 /// The stages of a release, each with the data that exists only in it.
@@ -215,7 +215,7 @@ pub struct Revert {
 
 /// The outcome of a run, to be reported at least once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owed {
+pub struct PendingReport {
     /// The run.
     pub run: u32,
     /// Its revision.
@@ -315,7 +315,7 @@ pub enum Cause {
         /// The Rollout's name.
         name: String,
         /// Which member, and why.
-        blame: Box<Blame>,
+        blame: Box<MemberFailure>,
     },
     /// Its Canary was deleted. Only a Rollout is left to say so.
     Deleted,
@@ -339,7 +339,7 @@ pub struct Route {
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
     /// What for.
-    pub on: Obstacle,
+    pub on: WaitReason,
     /// Since when. Deadlines count from here.
     pub since: Timestamp,
 }
@@ -347,7 +347,7 @@ pub struct Wait {
 /// Something that a release can wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all_fields = "camelCase")]
-pub enum Obstacle {
+pub enum WaitReason {
     /// A side's pods to be ready.
     Pods(Side),
     /// Routers to learn of a side's newly ready pods.
@@ -446,15 +446,15 @@ impl State {
     }
 
     fn delay(&self) -> Option<&Delay> {
-        if let Obstacle::Schedule(delay) = &self.wait.as_ref()?.on { Some(delay) } else { None }
+        if let WaitReason::Schedule(delay) = &self.wait.as_ref()?.on { Some(delay) } else { None }
     }
 
     /// What it has, or wants, of the cap. An initialization is no release.
-    pub fn ticket(&self) -> Option<Ticket> {
+    pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
-            Stage::Queued { .. } => Some(self.delay()?.ticket(self.arrived?)),
+            Stage::Queued { .. } => Some(self.delay()?.slot_claim(self.arrived?)),
             Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => None,
-            stage => stage.run().map(|_| Ticket::Inside),
+            stage => stage.run().map(|_| SlotClaim::Held),
         }
     }
 
@@ -531,7 +531,7 @@ impl State {
 
     /// The revision of the user's template when it was last seen.
     pub fn latest(&self) -> Option<&Revision> {
-        self.sighting.as_ref().map(Sighting::revision)
+        self.observed_revision.as_ref().map(ObservedRevision::revision)
     }
 
     /// Whether `revision` has been taken up and is kept from the stable side: it has failed, or has yet to pass.

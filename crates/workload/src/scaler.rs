@@ -158,17 +158,18 @@ impl Scaler<'_> {
         ))
     }
 
-    /// The primary's autoscaler, with at least `reserve` pods and without those that are `lent`: `live` with our parts
+    /// The primary's autoscaler, with at least `reserve` pods and without those that are `moved_replicas`: `live` with our parts
     /// replaced, or a new one.
     pub fn primary(
         self,
         reference: &AutoscalerRef,
         (owner, names): (&Owner, Names),
-        (reserve, lent): (u32, u32),
+        (reserve, moved_replicas): (u32, u32),
         live: Option<&Value>,
     ) -> Value {
         let mut spec = self.as_written();
-        let [min, max] = self.primary_bounds(reference).map(|bound| bound.saturating_sub(lent).max(lent.min(1)));
+        let [min, max] =
+            self.primary_bounds(reference).map(|bound| bound.saturating_sub(moved_replicas).max(moved_replicas.min(1)));
         self.set_bounds(&mut spec, [min.max(reserve).min(max), max]);
         if reserve > 0 {
             spec[KEDA_IDLE] = Value::Null;

@@ -70,9 +70,9 @@ impl Change {
             annotations[mark::HELD_TEMPLATE] = Value::Null;
         };
         match (&self.pause, &target.hold) {
-            (Some(Pause::Begin { by, on }), hold @ (Hold::Released | Hold::On(_))) if *hold != Hold::On(on.clone()) => {
+            (Some(Pause::Begin { by, on }), hold @ (Hold::Off | Hold::On(_))) if *hold != Hold::On(on.clone()) => {
                 note_hold(&mut patch, Some(by), Some(on));
-                if target.is_paused_on_edit && *hold == Hold::Released {
+                if target.is_paused_on_edit && *hold == Hold::Off {
                     patch["metadata"]["annotations"][mark::HELD_TEMPLATE] = json!(target.digest);
                 } else {
                     patch["spec"]["paused"] = json!(true);

@@ -199,7 +199,7 @@ impl Plan {
     pub fn rebound(spec: &Value, outline: &Value, binding: &Binding) -> Value {
         let mut spec = spec.as_object().cloned().unwrap_or_default();
         spec.extend(ROUTING.map(|field| (field.to_owned(), outline[field].clone())));
-        let split = json!(binding.division.lends_pods().then_some(SplitBy::Pods));
+        let split = json!(binding.division.shares_replicas().then_some(SplitBy::Pods));
         let field = if spec.get("analysis").is_none_or(Value::is_null) { "canaryAnalysis" } else { "analysis" };
         match spec.get_mut(field).and_then(Value::as_object_mut) {
             Some(analysis) => drop(analysis.insert("split".to_owned(), split)),

@@ -45,7 +45,7 @@ pub(super) async fn run(subject: Subject, timeout: Duration, options: Restoring)
 /// Returns once a deletion would hand back the promoted revision and nothing else, but for Secrets that were left.
 async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Restoring) -> Result<()> {
     let canary = &progress.canary;
-    if let Some(why) = obstacle(canary) {
+    if let Some(why) = wait_reason(canary) {
         return Err(Error::No(format!("cannot eject {}: {why}", canary.name())));
     }
     cluster.dry_run().delete(Kind::CANARY, &canary.json).await?;
@@ -84,7 +84,7 @@ async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Res
     }
 }
 
-fn obstacle(canary: &Canary) -> Option<String> {
+fn wait_reason(canary: &Canary) -> Option<String> {
     match canary.status.phase {
         _ if canary.is_suspended() => Some("it is suspended; resume it first".into()),
         Some(Phase::Promoting | Phase::Finalising) => {

@@ -12,7 +12,7 @@ mod rollout;
 mod status;
 mod steer;
 mod undo;
-mod vigil;
+mod waiter;
 
 use clap::Parser;
 use serde::Serialize;

@@ -8,7 +8,7 @@ use serin_api::{
     resources::{MemberState, Phase},
 };
 
-use super::{Subject, look, status::Applied, steer, vigil::Vigil};
+use super::{Subject, look, status::Applied, steer, waiter::Waiter};
 use crate::{
     args::{Asked, Command},
     canary::Canary,
@@ -78,11 +78,11 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
     let members = Vec::from_iter(first.members(cluster).await?.into_iter().map(|(_, canary)| canary));
     let applied = try_join_all(members.iter().map(|canary| Applied::read(cluster, canary))).await?;
     applied.iter().for_each(Applied::warn_of_unread);
-    let (mut vigil, mut revisions, mut last) = (Vigil::new(cluster, timeout), vec![None; members.len()], None);
+    let (mut waiter, mut revisions, mut last) = (Waiter::new(cluster, timeout), vec![None; members.len()], None);
     loop {
         let read =
             async || Ok((first.again(cluster).await?, try_join_all(members.iter().map(|it| it.again(cluster))).await?));
-        let (rollout, canaries) = Vigil::read_again(read).await?;
+        let (rollout, canaries) = Waiter::read_again(read).await?;
         for ((revision, applied), canary) in revisions.iter_mut().zip(&applied).zip(&canaries) {
             if revision.is_none() {
                 *revision = applied.taken_up_as(cluster, canary).await?;
@@ -97,12 +97,12 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
             }
             return verdict;
         }
-        vigil.tell(match now.tone() {
+        waiter.tell(match now.tone() {
             Tone::Good => "Waiting for the operator to take the applied versions up.".to_owned(),
-            _ => format!("{:<16} {:>5}   {}", now.standing(), now.progress(), now.message),
+            _ => format!("{:<16} {:>5}   {}", now.status_word(), now.progress(), now.message),
         });
-        vigil.note_sign_of_life(last.replace(rollout.status.clone()).is_some_and(|last| last != rollout.status));
-        vigil.persist(&now.name, &now.message, canaries.first()).await?;
+        waiter.note_sign_of_life(last.replace(rollout.status.clone()).is_some_and(|last| last != rollout.status));
+        waiter.persist(&now.name, &now.message, canaries.first()).await?;
     }
 }
 
@@ -116,10 +116,10 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
     }
     // Otherwise its phase may be about an earlier release.
     let is_as_shown = |canary: &Canary| {
-        let standing = canary.state.standing();
-        let revision = standing.change.as_ref().map(|change| change.revision.to_string());
+        let run_summary = canary.state.run_summary();
+        let revision = run_summary.change.as_ref().map(|change| change.revision.to_string());
         let mut shown = rollout.status.members.iter();
-        shown.any(|it| (it.name.as_str(), it.state, &it.revision) == (canary.name(), standing.shown(), &revision))
+        shown.any(|it| (it.name.as_str(), it.state, &it.revision) == (canary.name(), run_summary.shown(), &revision))
     };
     let summary =
         Some(RolloutSummary::of(rollout)).filter(|_| rollout.is_observed() && members.iter().all(is_as_shown))?;
@@ -131,7 +131,7 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
         Phase::Initialized | Phase::Succeeded if !summary.blocked && members.iter().all(is_at_rest) => {
             // A failure that left nothing to release, and came before this wait, is not about these versions.
             let is_old = |was: &Canary, now: &Canary| {
-                has_failed(was) && was.state.applied == now.state.applied && now.state.standing().change.is_none()
+                has_failed(was) && was.state.applied == now.state.applied && now.state.run_summary().change.is_none()
             };
             match first.iter().zip(members).find(|(was, now)| has_failed(now) && !is_old(was, now)) {
                 Some((_, canary)) => fails(&format!("{} has failed: {}", canary.name(), Summary::of(canary).message)),

@@ -13,7 +13,7 @@ use serin_workload::{
     latest_revision, template_of,
 };
 
-use super::{Subject, vigil::Vigil};
+use super::{Subject, waiter::Waiter};
 use crate::{
     canary::Canary,
     cluster::Cluster,
@@ -60,24 +60,24 @@ fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
 /// A Canary that is followed.
 pub(super) struct Progress<'a> {
     pub canary: Canary,
-    vigil: Vigil<'a>,
+    waiter: Waiter<'a>,
 }
 
 impl<'a> Progress<'a> {
     pub fn new(cluster: &'a Cluster, canary: Canary, timeout: Duration) -> Self {
-        Self { canary, vigil: Vigil::new(cluster, timeout) }
+        Self { canary, waiter: Waiter::new(cluster, timeout) }
     }
 
     /// Tells how it stands, and reads it again. `waiting` is told in place of a status that is about something earlier.
     pub async fn next(&mut self, waiting: Option<&str>) -> Result<()> {
-        let (now, cluster) = (Summary::of(&self.canary), self.vigil.cluster);
-        self.vigil.tell(match waiting.filter(|_| !now.blocked && !now.suspended && now.tone() != Tone::Busy) {
+        let (now, cluster) = (Summary::of(&self.canary), self.waiter.cluster);
+        self.waiter.tell(match waiting.filter(|_| !now.blocked && !now.suspended && now.tone() != Tone::Busy) {
             Some(waiting) => waiting.to_owned(),
-            None => format!("{:<16} {:>5} {:>3}%   {}", now.standing(), now.progress(), now.weight, now.message),
+            None => format!("{:<16} {:>5} {:>3}%   {}", now.status_word(), now.progress(), now.weight, now.message),
         });
-        self.vigil.persist(&now.name, &now.message, Some(&self.canary)).await?;
-        let later = Vigil::read_again(async || self.canary.again(cluster).await).await?;
-        self.vigil.note_sign_of_life(later.status != self.canary.status);
+        self.waiter.persist(&now.name, &now.message, Some(&self.canary)).await?;
+        let later = Waiter::read_again(async || self.canary.again(cluster).await).await?;
+        self.waiter.note_sign_of_life(later.status != self.canary.status);
         self.canary = later;
         Ok(())
     }

@@ -30,7 +30,7 @@ pub struct Board<Row> {
 struct Known<Row> {
     rows: BTreeMap<Key, Row>,
     /// Why they may be out of date.
-    trouble: Option<String>,
+    problem: Option<String>,
 }
 
 impl<Row: Clone> Board<Row> {
@@ -43,15 +43,15 @@ impl<Row: Clone> Board<Row> {
         };
         let kind = listed.is_some().then_some(kind);
         let rows = listed.into_iter().flatten().map(|json| (key(&json), row(json))).collect();
-        Ok(Self { kind, labels: labels.into(), row, known: Mutex::new(Known { rows, trouble: None }) })
+        Ok(Self { kind, labels: labels.into(), row, known: Mutex::new(Known { rows, problem: None }) })
     }
 
     pub fn rows(&self) -> Vec<Row> {
         self.known().rows.values().cloned().collect()
     }
 
-    pub fn trouble(&self) -> Option<String> {
-        self.known().trouble.clone()
+    pub fn problem(&self) -> Option<String> {
+        self.known().problem.clone()
     }
 
     pub async fn follow(&self, cluster: &Cluster) {
@@ -66,7 +66,7 @@ impl<Row: Clone> Board<Row> {
                     Some(Ok(Event::Init)) => listed.clear(),
                     Some(Ok(Event::InitApply(object))) => listed.extend(entry(json!(object))),
                     Some(Ok(Event::InitDone)) => {
-                        *self.known() = Known { rows: std::mem::take(&mut listed), trouble: None }
+                        *self.known() = Known { rows: std::mem::take(&mut listed), problem: None }
                     }
                     Some(Ok(Event::Apply(object))) => self.known().rows.extend(entry(json!(object))),
                     Some(Ok(Event::Delete(object))) => drop(self.known().rows.remove(&key(&json!(object)))),
@@ -74,7 +74,7 @@ impl<Row: Clone> Board<Row> {
                     None => return,
                 }
             };
-            self.known().trouble = Some(error);
+            self.known().problem = Some(error);
             tokio::time::sleep(RETRY).await;
         }
     }

@@ -78,8 +78,8 @@ async fn overview(State(site): Shared) -> Html<String> {
     // Those that most need a look come first.
     canaries.sort_by_key(Summary::tone);
     rollouts.sort_by_key(RolloutSummary::tone);
-    let trouble = site.canaries.trouble().or(site.rollouts.trouble()).or(site.freezes.trouble());
-    let notices = [trouble.map(|why| format!("This is out of date: {why}")), Freeze::notice(&site.freezes.rows())];
+    let problem = site.canaries.problem().or(site.rollouts.problem()).or(site.freezes.problem());
+    let notices = [problem.map(|why| format!("This is out of date: {why}")), Freeze::notice(&site.freezes.rows())];
     let notices = Vec::from_iter(notices.into_iter().flatten());
     Html(pages::overview(&site.root, &site.cluster.place(), &canaries, &rollouts, &notices).into_string())
 }

@@ -52,7 +52,7 @@ pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSu
         @for row in rows {
             tr {
                 td.short { a href={ (root) (row.namespace) "/" (row.name) } { span.faint { (row.namespace) "/" } (row.name) } }
-                td { span.pill.(row.tone()) { (row.standing()) } }
+                td { span.pill.(row.tone()) { (row.status_word()) } }
                 td { (row.progress()) }
                 td.short { progress max="100" value=(row.weight) {} " " (row.weight) "%" }
                 (time(row.changed_at))
@@ -75,7 +75,7 @@ pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSu
                 (table(&["Rollout", "Phase", "Wave", "Changed (UTC)", "Message"], html! { @for row in rollouts {
                     tr {
                         td.short { a href={ (root) (row.namespace) "/rollouts/" (row.name) } { span.faint { (row.namespace) "/" } (row.name) } }
-                        td { span.pill.(row.tone()) { (row.standing()) } }
+                        td { span.pill.(row.tone()) { (row.status_word()) } }
                         td { (row.progress()) }
                         (time(row.changed_at))
                         td { (row.message) }
@@ -95,7 +95,7 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
         html! {},
         html! {
             section #summary.wide {
-                h1 { (it.name) " " span.pill.(it.tone()) { (it.standing()) } }
+                h1 { (it.name) " " span.pill.(it.tone()) { (it.status_word()) } }
                 p.faint { (view::text::facts(it)) }
                 p #message { (it.message) }
                 @for why in &release.unread { p.held { "Left out: " (why) } }
@@ -133,8 +133,8 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
             section #history {
                 h2 { "History" }
                 (table(&["#", "Outcome", "Images"], html! { @for entry in release.history.iter().rev() {
-                    @let (standing, tone) = entry.standing();
-                    tr title=(entry.revision) { td { (entry.number) } td.(tone) { (standing) } td { (entry.images.join(", ")) } }
+                    @let (status_word, tone) = entry.status_word();
+                    tr title=(entry.revision) { td { (entry.number) } td.(tone) { (status_word) } td { (entry.images.join(", ")) } }
                 } }))
             }
             section #events { (latest(events)) }
@@ -160,7 +160,7 @@ pub fn rollout(root: &str, view: &RolloutView, events: Vec<Value>) -> Markup {
         html! {},
         html! {
             section #summary.wide {
-                h1 { (it.name) " " span.pill.(it.tone()) { (it.standing()) } }
+                h1 { (it.name) " " span.pill.(it.tone()) { (it.status_word()) } }
                 p #message { (it.message) }
             }
             div #requests.wide {

@@ -36,7 +36,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn standing(&self) -> (&str, Tone) {
+    pub fn status_word(&self) -> (&str, Tone) {
         match self.outcome.as_deref() {
             _ if self.serving => ("Serving", Tone::Good),
             None => ("Under way", Tone::Busy),

@@ -66,8 +66,8 @@ impl RolloutSummary {
         }
     }
 
-    pub fn standing(&self) -> String {
-        summary::standing(self.phase, false, self.blocked)
+    pub fn status_word(&self) -> String {
+        summary::status_word(self.phase, false, self.blocked)
     }
 
     pub fn tone(&self) -> Tone {
@@ -84,7 +84,7 @@ impl RolloutView {
         let mut members = Vec::from_iter(rollout.members(cluster).await?.iter().map(|(wave, canary)| Member {
             wave: *wave,
             name: canary.name().into(),
-            state: canary.state.standing().shown(),
+            state: canary.state.run_summary().shown(),
             canary: Some(Summary::of(canary)),
         }));
         for (name, wave) in rollout.waves().named() {

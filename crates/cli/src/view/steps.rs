@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde::Serialize;
 use serin_api::{Pause, Rules, Strategy};
-use serin_release::{Ending, Gate, Obstacle, Stage};
+use serin_release::{Ending, Gate, Stage, WaitReason};
 
 use crate::{canary::Canary, output::Tone};
 
@@ -58,8 +58,8 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
     let index_of = |place| course.iter().position(|(it, _)| *it == place);
     let analysed = canary.status.step.and_then(last_begun);
     let awaited = canary.state.wait.as_ref().and_then(|wait| match wait.on {
-        Obstacle::Approval(gate) => index_of(Place::Gate(gate)),
-        Obstacle::Verdict(_) => index_of(Place::Promotion),
+        WaitReason::Approval(gate) => index_of(Place::Gate(gate)),
+        WaitReason::Verdict(_) => index_of(Place::Promotion),
         _ => None,
     });
     let promotion = index_of(Place::Promotion);

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serin_api::resources::Phase;
-use serin_release::{Obstacle, Stage};
+use serin_release::{Stage, WaitReason};
 
 use super::steps;
 use crate::{canary::Canary, cluster::text, output::Tone};
@@ -42,7 +42,7 @@ impl Summary {
             phase: status.phase,
             suspended: canary.is_suspended(),
             blocked: canary.blocker().is_some(),
-            awaits_approval: canary.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, Obstacle::Approval(_))),
+            awaits_approval: canary.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Approval(_))),
             weight: status.canary_weight,
             step: steps.iter().position(|step| step.is_marked()).map(|index| index + 1),
             step_count: steps.len(),
@@ -56,8 +56,8 @@ impl Summary {
         }
     }
 
-    pub fn standing(&self) -> String {
-        standing(self.phase, self.suspended, self.blocked)
+    pub fn status_word(&self) -> String {
+        status_word(self.phase, self.suspended, self.blocked)
     }
 
     pub fn tone(&self) -> Tone {
@@ -70,7 +70,7 @@ impl Summary {
 }
 
 /// The phase, and whatever holds it.
-pub(super) fn standing(phase: Option<Phase>, is_suspended: bool, is_blocked: bool) -> String {
+pub(super) fn status_word(phase: Option<Phase>, is_suspended: bool, is_blocked: bool) -> String {
     let phase = phase.map_or("Unseen", Phase::as_str);
     let holds = [(is_suspended, ",Suspended"), (is_blocked, ",Blocked")];
     holds.into_iter().filter(|(holds, _)| *holds).fold(phase.to_owned(), |words, (_, word)| words + word)

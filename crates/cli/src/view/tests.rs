@@ -63,5 +63,5 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
 fn a_canary_that_cannot_be_understood_is_still_shown() {
     let json = json!({"metadata": {"name": "odd"}, "spec": {"analysis": 7}, "status": {"phase": 7, "release": []}});
     let release = Release::new(&Canary::new(json), Surroundings::default());
-    assert_eq!((&*release.summary.name, &*release.summary.standing()), ("odd", "Unseen"));
+    assert_eq!((&*release.summary.name, &*release.summary.status_word()), ("odd", "Unseen"));
 }

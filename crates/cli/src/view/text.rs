@@ -15,11 +15,11 @@ pub fn list(rows: &[Summary], with_namespace: bool, now: Timestamp) -> Page {
     let row = |it: &Summary| {
         // At rest the message only repeats the phase.
         let message = if it.tone() == Tone::Good { Tone::Faint } else { Tone::Plain }.of(&it.message);
-        let (standing, weight) = (it.tone().of(it.standing()), plain(format_args!("{}%", it.weight)));
+        let (status_word, weight) = (it.tone().of(it.status_word()), plain(format_args!("{}%", it.weight)));
         vec![
             plain(&it.namespace),
             plain(&it.name),
-            standing,
+            status_word,
             plain(it.progress()),
             weight,
             age(it.changed_at, now),
@@ -31,8 +31,8 @@ pub fn list(rows: &[Summary], with_namespace: bool, now: Timestamp) -> Page {
 
 pub fn list_rollouts(rows: &[RolloutSummary], with_namespace: bool, now: Timestamp) -> Page {
     let row = |it: &RolloutSummary| {
-        let (name, standing) = (plain(format_args!("rollout/{}", it.name)), it.tone().of(it.standing()));
-        vec![plain(&it.namespace), name, standing, plain(it.progress()), age(it.changed_at, now), plain(&it.message)]
+        let (name, status_word) = (plain(format_args!("rollout/{}", it.name)), it.tone().of(it.status_word()));
+        vec![plain(&it.namespace), name, status_word, plain(it.progress()), age(it.changed_at, now), plain(&it.message)]
     };
     listing("NAMESPACE NAME PHASE WAVE CHANGED MESSAGE", rows.iter().map(row), with_namespace)
 }
@@ -46,7 +46,7 @@ fn listing(heading: &str, rows: impl Iterator<Item = Vec<Cell>>, with_namespace:
 
 pub fn rollout(RolloutView { summary: it, members }: &RolloutView) -> Page {
     let name = Tone::Strong.of(format_args!("{}/rollout/{}   ", it.namespace, it.name));
-    let mut page = Page::of([name, it.tone().of(it.standing())]);
+    let mut page = Page::of([name, it.tone().of(it.status_word())]);
     page.line([plain(&it.message)]);
     page.section(once(titles("WAVE CANARY STATE STEP WEIGHT MESSAGE")).chain(members.iter().map(|member| {
         let place = [plain(member.wave), plain(&member.name), member.tone().of(member.state)];
@@ -59,7 +59,7 @@ pub fn release(release: &Release) -> Page {
     let it = &release.summary;
     let mut page = Page::of([
         Tone::Strong.of(format_args!("{}/{}   ", it.namespace, it.name)),
-        it.tone().of(it.standing()),
+        it.tone().of(it.status_word()),
         Tone::Faint.of(format_args!("   {}", facts(it))),
     ]);
     page.line([plain(&it.message)]);
@@ -105,10 +105,17 @@ pub fn facts(it: &Summary) -> String {
 pub fn history(entries: &[Entry], now: Timestamp) -> Page {
     let mut page = Page::default();
     page.table(once(titles("NUMBER REVISION OUTCOME AGE IMAGES CONFIG")).chain(entries.iter().map(|entry| {
-        let (standing, tone) = entry.standing();
+        let (status_word, tone) = entry.status_word();
         let config = entry.config.iter().map(|(source, checksum)| format!("{source}@{checksum:.6}"));
         let (images, config) = (plain(entry.images.join(", ")), plain(Vec::from_iter(config).join(", ")));
-        vec![plain(entry.number), plain(&entry.revision), tone.of(standing), age(entry.first_seen, now), images, config]
+        vec![
+            plain(entry.number),
+            plain(&entry.revision),
+            tone.of(status_word),
+            age(entry.first_seen, now),
+            images,
+            config,
+        ]
     })));
     page
 }

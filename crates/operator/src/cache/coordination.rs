@@ -28,13 +28,13 @@ pub(crate) enum StatusLag {
 }
 
 /// A release that may want to start.
-pub(crate) struct Applicant {
+pub(crate) struct SlotRequest {
     pub key: QueueKey,
     pub arrived: Timestamp,
     pub canaries: Vec<QueueKey>,
 }
 
-impl Applicant {
+impl SlotRequest {
     pub fn canary(name: &Name, arrived: Timestamp) -> Self {
         let key = QueueKey::Canary(name.clone());
         Self { canaries: vec![key.clone()], key, arrived }
@@ -46,7 +46,7 @@ impl Applicant {
 }
 
 fn members(rollout: &Name, group: &Group) -> Vec<QueueKey> {
-    group.seated().map(|member| QueueKey::Canary(Name::new(&rollout.namespace, member))).collect()
+    group.participant_names().map(|member| QueueKey::Canary(Name::new(&rollout.namespace, member))).collect()
 }
 
 impl Cache {
@@ -66,16 +66,16 @@ impl Cache {
     }
 
     /// Whether it is not the applicant's turn.
-    pub fn is_full(&self, applicant: &Applicant, now: Timestamp) -> bool {
-        !self.admits(&self.lock(), applicant, now)
+    pub fn is_full(&self, slot_request: &SlotRequest, now: Timestamp) -> bool {
+        !self.admits(&self.lock(), slot_request, now)
     }
 
     /// Takes the applicant's places if it is its turn, and keeps them until [`Self::entered`].
-    pub fn enter(&self, applicant: Applicant, now: Timestamp) -> bool {
+    pub fn enter(&self, slot_request: SlotRequest, now: Timestamp) -> bool {
         let mut inner = self.lock();
-        let is_admitted = self.admits(&inner, &applicant, now);
-        if let Some(turnstile) = inner.turnstile.as_mut().filter(|_| is_admitted) {
-            turnstile.enter(applicant.key, applicant.canaries);
+        let is_admitted = self.admits(&inner, &slot_request, now);
+        if let Some(limiter) = inner.limiter.as_mut().filter(|_| is_admitted) {
+            limiter.enter(slot_request.key, slot_request.canaries);
         }
         is_admitted
     }
@@ -83,7 +83,7 @@ impl Cache {
     /// The subject's status now says whether it has a place.
     pub fn entered(&self, key: &QueueKey) {
         let mut inner = self.lock();
-        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.entered(key)) {
+        if inner.limiter.as_mut().is_some_and(|limiter| limiter.entered(key)) {
             self.wake_next(&inner);
         }
     }
@@ -106,7 +106,7 @@ impl Cache {
 
     /// The places that are taken and the releases that wait, if there is a cap.
     pub fn queue(&self) -> Option<(usize, usize)> {
-        self.lock().turnstile.as_ref().map(|turnstile| turnstile.counts())
+        self.lock().limiter.as_ref().map(|limiter| limiter.counts())
     }
 
     /// The namespaces that have a Freeze.
@@ -119,7 +119,7 @@ impl Cache {
         let after = inner.stores[at].get(name).map(|cached| cached.view.clone());
         let (old, new) =
             (before.as_deref().and_then(View::canary_summary), after.as_deref().and_then(View::canary_summary));
-        let (key, ticket, canaries) = match (kind, after.as_deref()) {
+        let (key, slot_claim, canaries) = match (kind, after.as_deref()) {
             (Kind::CANARY, _) if new.is_some() && old == new && is_ours(&before) == is_ours(&after) => return,
             (Kind::CANARY, _) => {
                 let concerns = |view: &View| {
@@ -133,7 +133,7 @@ impl Cache {
                 let key = QueueKey::Canary(name.clone());
                 (
                     key.clone(),
-                    new.filter(|_| is_ours(&after)).and_then(|canary_summary| canary_summary.ticket),
+                    new.filter(|_| is_ours(&after)).and_then(|canary_summary| canary_summary.slot_claim),
                     vec![key],
                 )
             }
@@ -143,14 +143,14 @@ impl Cache {
                 self.waker.wake(key.clone(), Duration::ZERO);
                 let ours = view.and_then(View::rollout).filter(|rollout| rollout.is_ours);
                 let group = ours.and_then(|rollout| rollout.group.as_ref().ok());
-                (key, group.and_then(Group::ticket), group.map(|group| members(name, group)).unwrap_or_default())
+                (key, group.and_then(Group::slot_claim), group.map(|group| members(name, group)).unwrap_or_default())
             }
             _ => {
                 self.wake_concerned(inner, Some(name.namespace.as_str()).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
                 return self.wake_next(inner);
             }
         };
-        if inner.turnstile.as_mut().is_some_and(|turnstile| turnstile.file(&key, ticket, canaries)) {
+        if inner.limiter.as_mut().is_some_and(|limiter| limiter.file(&key, slot_claim, canaries)) {
             self.wake_next(inner);
         }
     }
@@ -177,7 +177,7 @@ impl Cache {
     /// Wakes the Rollouts, and the Canaries that have something to release, in one namespace or in all.
     fn wake_concerned(&self, inner: &Inner, namespace: Option<&str>) {
         let is_concerned =
-            |view: &View| view.canary_summary().is_none_or(|canary_summary| !canary_summary.standing.is_idle());
+            |view: &View| view.canary_summary().is_none_or(|canary_summary| !canary_summary.run_summary.is_idle());
         for kind in [Kind::CANARY, Kind::ROLLOUT] {
             match namespace {
                 Some(namespace) => self.wake_where(self.within(inner, kind, namespace), is_concerned),
@@ -198,13 +198,13 @@ impl Cache {
 
     /// Those that wait for a window have a timer of their own.
     fn wake_next(&self, inner: &Inner) {
-        let next = inner.turnstile.iter().flat_map(|it| it.next(Timestamp::MIN, |it| self.is_frozen(inner, it)));
+        let next = inner.limiter.iter().flat_map(|it| it.next(Timestamp::MIN, |it| self.is_frozen(inner, it)));
         next.for_each(|key| self.waker.wake(key, Duration::ZERO));
     }
 
-    fn admits(&self, inner: &Inner, Applicant { key, arrived, canaries }: &Applicant, now: Timestamp) -> bool {
+    fn admits(&self, inner: &Inner, SlotRequest { key, arrived, canaries }: &SlotRequest, now: Timestamp) -> bool {
         let is_frozen = |key: &QueueKey| self.is_frozen(inner, key);
-        inner.turnstile.as_ref().is_none_or(|turnstile| turnstile.admits(key, *arrived, canaries, now, is_frozen))
+        inner.limiter.as_ref().is_none_or(|limiter| limiter.admits(key, *arrived, canaries, now, is_frozen))
     }
 
     fn is_frozen(&self, inner: &Inner, key: &QueueKey) -> bool {

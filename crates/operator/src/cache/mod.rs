@@ -20,7 +20,7 @@ use std::{
 
 use serde_json::Value;
 use serin_api::Kind;
-use serin_release::Turnstile;
+use serin_release::ConcurrencyLimiter;
 use serin_workload::{
     Settings,
     protections::{PolicyKind, policy_kinds},
@@ -34,7 +34,7 @@ use self::{
     store::{Store, SyncState},
 };
 pub(crate) use self::{
-    coordination::{Applicant, StatusLag},
+    coordination::{SlotRequest, StatusLag},
     dependents::Dependency,
     policies::policy,
     store::{Cached, ListEpoch, Version},
@@ -73,7 +73,7 @@ struct Inner {
     labels: LabelIndex,
     /// Whether the kinds that tie releases together can be relied on, once that is known.
     coordination: Option<Result<(), Unknown>>,
-    turnstile: Option<Turnstile<QueueKey>>,
+    limiter: Option<ConcurrencyLimiter<QueueKey>>,
     lags: BTreeMap<Name, StatusLag>,
 }
 
@@ -92,7 +92,7 @@ impl Cache {
         waker: Waker,
         needed: UnboundedSender<WatchKey>,
     ) -> Self {
-        let inner = Mutex::new(Inner { turnstile: cap.map(Turnstile::new), ..Inner::default() });
+        let inner = Mutex::new(Inner { limiter: cap.map(ConcurrencyLimiter::new), ..Inner::default() });
         let cache = Self { inner, scope, settings, waker, needed };
         // Only the autoscaler itself can show that a Canary which was deleted while we were down still holds it.
         let others = [Kind::HPA].into_iter().chain(policy_kinds().map(|it| it.kind));

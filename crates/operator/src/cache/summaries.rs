@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{Labels, Waves, is_suspended};
-use serin_release::{Group, Standing, State, Ticket};
+use serin_release::{Group, RunSummary, SlotClaim, State};
 
 use super::Compact;
 use crate::{
@@ -22,11 +22,11 @@ pub(crate) struct CanarySummary {
     /// In RFC 3339 and UTC, which sorts as text.
     pub created: Box<str>,
     pub labels: Labels,
-    pub standing: Standing,
-    pub ticket: Option<Ticket>,
+    pub run_summary: RunSummary,
+    pub slot_claim: Option<SlotClaim>,
     pub is_suspended: bool,
     pub is_blocked: bool,
-    /// Whether its record cannot be read, as after a downgrade, so that `standing` says nothing.
+    /// Whether its record cannot be read, as after a downgrade, so that `run_summary` says nothing.
     pub is_unreadable: bool,
     pub deleting: bool,
 }
@@ -53,9 +53,9 @@ impl CanarySummary {
             Value::Null => Some(State::default()),
             stored => Record::read(stored).ok().map(|record| record.state),
         };
-        let ticket = match &state {
-            Some(state) => state.ticket(),
-            None => may_be_releasing(status).then_some(Ticket::Inside),
+        let slot_claim = match &state {
+            Some(state) => state.slot_claim(),
+            None => may_be_releasing(status).then_some(SlotClaim::Held),
         };
         let (is_blocked, is_suspended) = (Blocker::is_in(status), is_suspended(&metadata["labels"], &canary["spec"]));
         Box::new(Self {
@@ -64,9 +64,9 @@ impl CanarySummary {
             created: text(&metadata["creationTimestamp"]),
             labels: Labels::of(&metadata["labels"]),
             is_unreadable: state.is_none(),
-            standing: state.unwrap_or_default().standing(),
+            run_summary: state.unwrap_or_default().run_summary(),
             // One that could not take its turn must not hold up the queue.
-            ticket: ticket.filter(|ticket| *ticket == Ticket::Inside || !(is_blocked || is_suspended)),
+            slot_claim: slot_claim.filter(|slot_claim| *slot_claim == SlotClaim::Held || !(is_blocked || is_suspended)),
             is_suspended,
             is_blocked,
             deleting: !metadata["deletionTimestamp"].is_null(),
@@ -97,13 +97,14 @@ impl Rollout {
     }
 
     /// Whether the Canary is part of a release that is under way.
-    pub fn has_seated(&self, canary_summary: &CanarySummary) -> bool {
-        let has_seat = |group: &Group| group.seats.iter().any(|seat| *seat.uid == *canary_summary.uid);
-        self.group.as_ref().is_ok_and(|group| group.is_under_way() && has_seat(group))
+    pub fn has_participant(&self, canary_summary: &CanarySummary) -> bool {
+        let is_participant =
+            |group: &Group| group.participants.iter().any(|participant| *participant.uid == *canary_summary.uid);
+        self.group.as_ref().is_ok_and(|group| group.is_under_way() && is_participant(group))
     }
 
     pub fn concerns(&self, canary: &Name, canary_summary: &CanarySummary) -> bool {
-        self.wave_of(canary, canary_summary).is_some() || self.has_seated(canary_summary)
+        self.wave_of(canary, canary_summary).is_some() || self.has_participant(canary_summary)
     }
 }
 
@@ -129,7 +130,7 @@ mod tests {
         let canary_summary = |release: &Value, phase: &str, weight: u8| {
             let canary_summary =
                 CanarySummary::of(&json!({"status": {"phase": phase, "canaryWeight": weight, "release": release}}));
-            (canary_summary.is_unreadable, canary_summary.ticket)
+            (canary_summary.is_unreadable, canary_summary.slot_claim)
         };
         let record = |format: u8, stage: &str| {
             let binding = json!({"kind": "Deployment", "target": "web", "service": "web", "provider": "traefik"});
@@ -137,8 +138,8 @@ mod tests {
             json!({"format": format, "binding": binding, "outline": {}, "state": state})
         };
         for unreadable in [record(1, "FromTheFuture"), record(200, "Unseen")] {
-            assert_eq!(canary_summary(&unreadable, "Progressing", 0), (true, Some(Ticket::Inside)));
-            assert_eq!(canary_summary(&unreadable, "Failed", 100), (true, Some(Ticket::Inside)));
+            assert_eq!(canary_summary(&unreadable, "Progressing", 0), (true, Some(SlotClaim::Held)));
+            assert_eq!(canary_summary(&unreadable, "Failed", 100), (true, Some(SlotClaim::Held)));
             assert_eq!(canary_summary(&unreadable, "Succeeded", 0), (true, None));
         }
         assert_eq!(canary_summary(&record(1, "Unseen"), "Initializing", 0), (false, None));

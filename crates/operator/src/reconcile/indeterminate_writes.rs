@@ -15,7 +15,7 @@ pub(super) struct IndeterminateWrites(Vec<(Decision, Phase)>);
 impl IndeterminateWrites {
     /// `earlier_phase` is the phase that `decision` leaves.
     pub fn keep(&mut self, decision: &Decision, earlier_phase: Phase) {
-        if !decision.announcements.is_empty() && self.0.len() < KEPT {
+        if !decision.events.is_empty() && self.0.len() < KEPT {
             self.0.push((decision.clone(), earlier_phase));
         }
     }

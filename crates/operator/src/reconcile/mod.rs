@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 use serin_api::{Kind, Plan, Split, resources::TargetKind};
-use serin_release::{Announcement, Decision, Observation, Stage, decide};
+use serin_release::{Decision, Observation, ReleaseEvent, Stage, decide};
 use tokio::time::Instant;
 
 use self::{
@@ -35,7 +35,7 @@ use self::{
 pub(crate) use self::{local::LocalState, observe::validate};
 use crate::{
     api_client::ApiClient,
-    cache::{Applicant, Cached, StatusLag, Unknown, Version, View},
+    cache::{Cached, SlotRequest, StatusLag, Unknown, Version, View},
     cluster::{ApiError, Call, ErrorClass, Name, Permit, Priority},
     context::Context,
     report::{Blocker, EventMessage, Report, answer_to},
@@ -188,25 +188,25 @@ impl Reconciler<'_> {
             .permit
             .set_urgent(snapshot.state.is_retreating() || snapshot.state.split().is_some_and(Split::exposes_candidate));
         snapshot.config.read_changes(self, &mut local.readings, &last).await;
-        let mut seen = observe::observation(self, canary, &snapshot, local);
-        if restore::is_due(&snapshot.state, &seen) {
-            match restore::run(self, canary, &snapshot, &seen).await? {
+        let mut observation = observe::observation(self, canary, &snapshot, local);
+        if restore::is_due(&snapshot.state, &observation) {
+            match restore::run(self, canary, &snapshot, &observation).await? {
                 Start::Afresh => {}
                 Start::From(state) => {
                     snapshot.state = *state;
-                    seen = observe::observation(self, canary, &snapshot, local);
+                    observation = observe::observation(self, canary, &snapshot, local);
                 }
                 Start::Blocked(blocker) => return self.block(canary, blocker, Some(&snapshot.plan), local).await,
             }
         }
-        seen.secrets = observe::secrets(self, &snapshot, &mut local.promoted).await;
-        if local.was_blocked && !seen.hindered {
+        observation.secrets = observe::secrets(self, &snapshot, &mut local.promoted).await;
+        if local.was_blocked && !observation.hindered {
             snapshot.state.restart_wait(self.now);
         }
-        let decision = self.decide(&snapshot, &mut seen).await?;
+        let decision = self.decide(&snapshot, &mut observation).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
-        let failed_a_check = decision.announcements.iter().any(|it| matches!(it, Announcement::CheckFailed(_)));
+        let failed_a_check = decision.events.iter().any(|it| matches!(it, ReleaseEvent::CheckFailed(_)));
         self.api.permit.set_urgent(decision.state.is_retreating() || failed_a_check);
 
         let binding = &snapshot.plan.binding;
@@ -219,11 +219,11 @@ impl Reconciler<'_> {
             owner: Some(&snapshot.owner),
             state: Some(&decision.state),
             record: Some(&record),
-            seen: Some(&seen),
+            observation: Some(&observation),
             tracked: tracks_config.then_some(&snapshot.config.checksums),
             stale: &snapshot.config.stale,
             holds_edits: Some(self.context.workloads.holds_edits).filter(|_| binding.kind == TargetKind::StatefulSet),
-            answer: canary.request().map(|(text, _)| answer_to(text, &decision.announcements)),
+            answer: canary.request().map(|(text, _)| answer_to(text, &decision.events)),
             probe: local.tasks.probed(),
             protection: snapshot.protections.status.as_ref(),
             blocker: snapshot.blocker().or(write_error.and_then(|write_error| write_error.blocker())),
@@ -235,34 +235,36 @@ impl Reconciler<'_> {
             }
             return Err(api_error);
         }
-        (local.was_blocked, local.indeterminate_writes) = (seen.hindered, IndeterminateWrites::default());
+        (local.was_blocked, local.indeterminate_writes) = (observation.hindered, IndeterminateWrites::default());
         record::tell(self, canary, &snapshot, &decision, earlier_phase, local);
         tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
         let next_step = decision.state.split().and_then(|split| snapshot.app().next_step(split));
         if let Some(wake) = decision.wake.into_iter().chain(next_step).min() {
             self.wake_at(wake);
         }
-        converge::world(self, canary, &snapshot, &decision, local).await;
+        converge::desired(self, canary, &snapshot, &decision, local).await;
         restore::checkpoint::keep(self, canary, &snapshot).await
     }
 
     /// Decides, and makes sure of what that assumes about other releases.
-    async fn decide(self, snapshot: &Snapshot, seen: &mut Observation) -> Result<Decision, ApiError> {
-        if let Some(name) = snapshot.state.forsaken_by(seen).filter(|_| !seen.suspended && !seen.deleting) {
+    async fn decide(self, snapshot: &Snapshot, observation: &mut Observation) -> Result<Decision, ApiError> {
+        if let Some(name) =
+            snapshot.state.dropped_by(observation).filter(|_| !observation.suspended && !observation.deleting)
+        {
             let cached = snapshot.rollouts.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
             match self.confirmed(&Seen { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
                 Err(api_error) if api_error != ApiError::not_served(Kind::ROLLOUT) => return Err(api_error),
                 _ => {}
             }
         }
-        let applicant = Applicant::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
-        seen.limits.is_full = self.context.cache.is_full(&applicant, self.now);
-        let decision = decide(&snapshot.state, seen);
-        if !decision.announcements.contains(&Announcement::ScalingUp) || self.context.cache.enter(applicant, self.now) {
+        let slot_request = SlotRequest::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
+        observation.limits.is_full = self.context.cache.is_full(&slot_request, self.now);
+        let decision = decide(&snapshot.state, observation);
+        if !decision.events.contains(&ReleaseEvent::ScalingUp) || self.context.cache.enter(slot_request, self.now) {
             return Ok(decision);
         }
-        seen.limits.is_full = true;
-        Ok(decide(&snapshot.state, seen))
+        observation.limits.is_full = true;
+        Ok(decide(&snapshot.state, observation))
     }
 
     /// The whole object from the API server, provided that it is still as it was decided on.

@@ -7,7 +7,7 @@ use serin_api::{
     Kind, Recipients,
     resources::{CanaryStatus, Phase},
 };
-use serin_release::{Announcement, Decision};
+use serin_release::{Decision, ReleaseEvent};
 
 use super::{
     Reconciler, canary::Canary, deferred_status::DeferredStatus, local::LocalState, snapshot::Snapshot,
@@ -40,7 +40,7 @@ pub(super) async fn status(
         reconciler.context.waker.after(reconciler.name, ROUTE_IS_LATE);
     }
     let new_generation = canary.status.observed_generation != Some(canary.generation);
-    if let Some(plan) = report.plan.filter(|_| report.seen.is_some()) {
+    if let Some(plan) = report.plan.filter(|_| report.observation.is_some()) {
         // Some follow from other objects, and so come with no edit of the Canary.
         let news = local.new_warnings(&plan.warnings).into_iter().filter(|_| !new_generation);
         news.for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
@@ -132,25 +132,19 @@ pub(super) fn tell(
     earlier_phase: Phase,
     local: &mut LocalState,
 ) {
-    announcements(reconciler, canary, snapshot, decision, local);
+    events(reconciler, canary, snapshot, decision, local);
     alerts(reconciler, canary, snapshot, decision, earlier_phase);
 }
 
-fn announcements(
-    reconciler: Reconciler,
-    canary: &Canary,
-    snapshot: &Snapshot,
-    decision: &Decision,
-    local: &mut LocalState,
-) {
+fn events(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision, local: &mut LocalState) {
     let series = local.series(reconciler.context, reconciler.name, &snapshot.plan);
     series.show(&decision.state, snapshot.config.stale.len());
-    for announcement in &decision.announcements {
-        series.count(announcement);
-        for event_message in event_messages(announcement, reconciler.name, &snapshot.plan) {
+    for event in &decision.events {
+        series.count(event);
+        for event_message in event_messages(event, reconciler.name, &snapshot.plan) {
             reconciler.publish(canary, event_message);
         }
-        if *announcement == Announcement::Promoting {
+        if *event == ReleaseEvent::Promoting {
             decision
                 .state
                 .findings
@@ -162,9 +156,8 @@ fn announcements(
 
 fn alerts(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision, earlier_phase: Phase) {
     let Some(alerts) = &reconciler.context.alerts else { return };
-    let (plan, announcements) = (&snapshot.plan, &decision.announcements);
-    let news =
-        News { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, announcements };
+    let (plan, events) = (&snapshot.plan, &decision.events);
+    let news = News { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, events };
     for alert in news.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
         let home = AlertProviders { context: reconciler.context.clone(), audience: canary.audience() };
         alerts.post(alert, Recipients::of(&canary.spec, &reconciler.name.namespace), home);

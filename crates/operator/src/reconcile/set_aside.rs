@@ -98,7 +98,7 @@ impl Recovery<'_> {
             )));
         };
         let to_promoted = revert::patch(TargetKind::StatefulSet, &live, template);
-        let to_all_pods = partition::release(set, &self.canary.owner.name, set.capacity.size);
+        let to_all_pods = partition::update_pods(set, &self.canary.owner.name, set.capacity.size);
         match (to_promoted, set_aside) {
             // Another cluster may have another name for the same template.
             (None, None) => return Ok(None),
@@ -135,7 +135,7 @@ impl Recovery<'_> {
         released: u32,
         set_aside: Option<&Revision>,
     ) -> Result<(), ApiError> {
-        let mut patch = partition::release(self.set, &self.canary.owner.name, released).unwrap_or_default();
+        let mut patch = partition::update_pods(self.set, &self.canary.owner.name, released).unwrap_or_default();
         if let Some(mut template) = template {
             patch["spec"]["template"] = template["spec"]["template"].take();
         }

@@ -6,7 +6,7 @@ use serin_api::{
     Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
     resources::TargetKind,
 };
-use serin_release::{Ending, Pinning, Stage, State, Ticket};
+use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
 use serin_workload::View;
 
@@ -131,7 +131,7 @@ impl Snapshot {
 
     /// Whether the primary is updated without a dip, since the candidate could not carry it through one.
     pub fn primary_surges(&self) -> bool {
-        self.plan.rules.ceiling.is_some() || self.plan.binding.division.lends_pods()
+        self.plan.rules.ceiling.is_some() || self.plan.binding.division.shares_replicas()
     }
 
     /// Whether the next promotion makes a new primary, for the sake of its selector. A new one has every protection,
@@ -169,7 +169,7 @@ impl Snapshot {
 
     /// The size that someone has given the target, unless that may be its autoscaler.
     pub fn foreign_size(&self) -> Option<u32> {
-        let in_release = self.state.ticket() == Some(Ticket::Inside);
+        let in_release = self.state.slot_claim() == Some(SlotClaim::Held);
         self.workloads.candidate.as_ref().filter(|_| self.follows_replicas())?.foreign_size(in_release)
     }
 

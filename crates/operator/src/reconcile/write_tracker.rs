@@ -68,8 +68,8 @@ pub(super) enum WriteKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Intent(u64);
 
-pub(super) fn intent(wish: &impl Debug) -> Intent {
-    Intent(hash(&format!("{wish:?}")))
+pub(super) fn intent(desired: &impl Debug) -> Intent {
+    Intent(hash(&format!("{desired:?}")))
 }
 
 /// One write that a pass wants.
@@ -86,13 +86,13 @@ pub(super) struct Write {
 
 impl Write {
     /// A write whose denial fails no run.
-    pub fn new(key: WriteKey, what: impl ToString, wish: &impl Debug) -> Self {
-        Self { key, intent: intent(wish), what: what.to_string(), run: None, drift_policy: DriftPolicy::USUAL }
+    pub fn new(key: WriteKey, what: impl ToString, desired: &impl Debug) -> Self {
+        Self { key, intent: intent(desired), what: what.to_string(), run: None, drift_policy: DriftPolicy::USUAL }
     }
 
     /// A write to the object at `address` whose denial fails no run.
-    pub fn of(address: &Address, wish: &impl Debug) -> Self {
-        Self::new(WriteKey::Spec(address.clone()), address, wish)
+    pub fn of(address: &Address, desired: &impl Debug) -> Self {
+        Self::new(WriteKey::Spec(address.clone()), address, desired)
     }
 }
 
@@ -273,8 +273,8 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-    fn write(wish: &str, run: Option<u32>) -> Write {
-        Write { run, ..Write::new(WriteKey::Target, "Deployment web", &wish) }
+    fn write(desired: &str, run: Option<u32>) -> Write {
+        Write { run, ..Write::new(WriteKey::Target, "Deployment web", &desired) }
     }
 
     #[test]

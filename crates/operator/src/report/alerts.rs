@@ -5,7 +5,7 @@ use serin_api::{
     resources::{Phase, Severity},
 };
 use serin_notify::Alert;
-use serin_release::{Announcement, Cause, Ending, Gate};
+use serin_release::{Cause, Ending, Gate, ReleaseEvent};
 
 use super::summary;
 use crate::cluster::Name;
@@ -17,7 +17,7 @@ pub(crate) struct News<'a> {
     /// If not, `plan` is a stand-in whose rules are not the user's.
     pub is_valid: bool,
     pub earlier_phase: Phase,
-    pub announcements: &'a [Announcement],
+    pub events: &'a [ReleaseEvent],
 }
 
 impl News<'_> {
@@ -25,7 +25,7 @@ impl News<'_> {
     ///
     /// A failure is told when it is decided, and not when its run ends: that may be much later, or never.
     pub fn alerts(&self, is_muted: impl Fn(Gate, &str) -> bool) -> impl Iterator<Item = Alert> {
-        let is_restart = self.announcements.contains(&Announcement::Ended(Ending::Superseded));
+        let is_restart = self.events.contains(&ReleaseEvent::Ended(Ending::Superseded));
         let Name { namespace, name } = self.canary;
         let alert = move |severity, headline, detail| {
             let (namespace, name) = (namespace.to_string(), name.to_string());
@@ -33,28 +33,28 @@ impl News<'_> {
         };
         let info = move |headline| alert(Severity::Info, headline, None);
         let error = move |headline, cause| alert(Severity::Error, headline, Some(summary::cause(cause)));
-        self.announcements.iter().filter_map(move |announcement| {
-            Some(match announcement {
-                Announcement::Ended(Ending::Initialized) => {
+        self.events.iter().filter_map(move |event| {
+            Some(match event {
+                ReleaseEvent::Ended(Ending::Initialized) => {
                     let target = format!("{} {}", self.plan.binding.kind, self.plan.binding.target);
                     Alert { fields: self.details(), ..alert(Severity::Info, "Initialization done", Some(target)) }
                 }
-                Announcement::ScalingUp if !is_restart => {
+                ReleaseEvent::ScalingUp if !is_restart => {
                     Alert { fields: self.details(), ..info("New revision detected, starting its release") }
                 }
-                Announcement::Ended(Ending::Promoted) => info("Analysis passed, promotion completed"),
-                Announcement::Ended(Ending::Skipped) => info("Analysis skipped, promotion completed"),
-                Announcement::Held(gate, by) if !is_muted(*gate, by) => {
+                ReleaseEvent::Ended(Ending::Promoted) => info("Analysis passed, promotion completed"),
+                ReleaseEvent::Ended(Ending::Skipped) => info("Analysis skipped, promotion completed"),
+                ReleaseEvent::Held(gate, by) if !is_muted(*gate, by) => {
                     alert(Severity::Warn, held_at(*gate), Some(by.clone()))
                 }
-                Announcement::AwaitsApproval(gate) => {
+                ReleaseEvent::AwaitsApproval(gate) => {
                     alert(Severity::Warn, held_at(*gate), Some(format!("kubectl serin approve {name} -n {namespace}")))
                 }
-                Announcement::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => error("Analysis bypassed", cause),
-                Announcement::Withdrawing(Ending::Failed(cause)) => error("Canary failed, rolling back", cause),
-                Announcement::PromotionStalled(cause) => error("Promotion failed", cause),
+                ReleaseEvent::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => error("Analysis bypassed", cause),
+                ReleaseEvent::Withdrawing(Ending::Failed(cause)) => error("Canary failed, rolling back", cause),
+                ReleaseEvent::PromotionStalled(cause) => error("Promotion failed", cause),
                 // One that has stalled already can go on to be denied.
-                Announcement::AdoptionStalled(cause) if self.earlier_phase != Phase::Failed => {
+                ReleaseEvent::AdoptionStalled(cause) if self.earlier_phase != Phase::Failed => {
                     error("Initialization failed", cause)
                 }
                 _ => return None,
@@ -104,12 +104,12 @@ mod tests {
 
     use serde_json::{Value, json};
     use serin_api::{Defaults, Side, resources::Provider};
-    use serin_release::{Announcement::*, Cause};
+    use serin_release::{Cause, ReleaseEvent::*};
     use serin_traffic::Router;
 
     use super::*;
 
-    fn alerts_under(analysis: Value, earlier_phase: Phase, announcements: &[Announcement]) -> Vec<Alert> {
+    fn alerts_under(analysis: Value, earlier_phase: Phase, events: &[ReleaseEvent]) -> Vec<Alert> {
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "app"});
         let spec = json!({"targetRef": target, "service": {"port": 80}, "analysis": analysis});
         let defaults = Defaults {
@@ -120,12 +120,12 @@ mod tests {
             kstatus: false,
         };
         let plan = &Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap();
-        let news = News { canary: &Name::new("shop", "web"), plan, is_valid: true, earlier_phase, announcements };
+        let news = News { canary: &Name::new("shop", "web"), plan, is_valid: true, earlier_phase, events };
         news.alerts(|_, by| by == "muted").collect()
     }
 
-    fn alerts(announcements: &[Announcement]) -> Vec<Alert> {
-        alerts_under(json!({"stepWeight": 10}), Phase::Progressing, announcements)
+    fn alerts(events: &[ReleaseEvent]) -> Vec<Alert> {
+        alerts_under(json!({"stepWeight": 10}), Phase::Progressing, events)
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! What people are told of their requests.
 
 use serin_api::{Action, NotARequest, resources::RequestStatus};
-use serin_release::{Announcement, Answer};
+use serin_release::{Answer, ReleaseEvent};
 
 /// The answer to the request with this `text`. One that the state machine was not shown could not be read.
-pub(crate) fn answer_to(text: &str, announcements: &[Announcement]) -> RequestStatus {
-    let answered = announcements.iter().find_map(|announcement| match announcement {
-        Announcement::Answered(action, answer) => Some((answer.is_accepted(), words(*action, *answer))),
+pub(crate) fn answer_to(text: &str, events: &[ReleaseEvent]) -> RequestStatus {
+    let answered = events.iter().find_map(|event| match event {
+        ReleaseEvent::Answered(action, answer) => Some((answer.is_accepted(), words(*action, *answer))),
         _ => None,
     });
     let (accepted, message) = answered.unwrap_or((false, format!("This is no request: {NotARequest}.")));

@@ -1,71 +1,71 @@
 //! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
 
 use serin_api::{CheckFailure, Division, Plan, Side, Signal};
-use serin_release::{Announcement, Cause, Ending, Gate};
+use serin_release::{Cause, Ending, Gate, ReleaseEvent};
 
 use super::{EventMessage, answers, summary};
 use crate::cluster::Name;
 
-/// The Events for `announcement`.
-pub(crate) fn event_messages(announcement: &Announcement, canary: &Name, plan: &Plan) -> Vec<EventMessage> {
+/// The Events for `event`.
+pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -> Vec<EventMessage> {
     let [target, primary] =
         [Side::Candidate, Side::Stable].map(|side| Name::new(&canary.namespace, &plan.binding.workload(side)));
     let normal = |text: String| vec![EventMessage::normal(text)];
     let warning = |text: String| vec![EventMessage::warning(text)];
     let division = plan.binding.division;
     let in_place = division == Division::Ordinals;
-    match announcement {
-        Announcement::ScalingUp if in_place => normal(format!("New revision detected! Updating {target} in place")),
-        Announcement::Promoting if in_place => normal(format!("Updating the remaining pods of {target}")),
-        Announcement::Ended(Ending::Promoted) if in_place => {
+    match event {
+        ReleaseEvent::ScalingUp if in_place => normal(format!("New revision detected! Updating {target} in place")),
+        ReleaseEvent::Promoting if in_place => normal(format!("Updating the remaining pods of {target}")),
+        ReleaseEvent::Ended(Ending::Promoted) if in_place => {
             normal(format!("Promotion completed! {target} is updated"))
         }
-        Announcement::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => {
+        ReleaseEvent::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => {
             warning(format!("{target}: {}", summary::cause(cause)))
         }
-        Announcement::Ended(Ending::Failed(Cause::Bypassed)) => Vec::new(),
-        Announcement::Ended(Ending::Failed(_)) if in_place => {
+        ReleaseEvent::Ended(Ending::Failed(Cause::Bypassed)) => Vec::new(),
+        ReleaseEvent::Ended(Ending::Failed(_)) if in_place => {
             warning(format!("Canary failed! {target} is rolled back"))
         }
-        Announcement::HandingBackUnpromoted if in_place => warning(format!(
+        ReleaseEvent::HandingBackUnpromoted if in_place => warning(format!(
             "{target} gets its update strategy back, which rolls out a revision that was never promoted"
         )),
-        Announcement::Withdrawing(Ending::Promoted | Ending::Skipped) if !division.has_services() => Vec::new(),
-        Announcement::ReplicasContested if in_place => warning(format!(
+        ReleaseEvent::Withdrawing(Ending::Promoted | Ending::Skipped) if !division.has_services() => Vec::new(),
+        ReleaseEvent::ReplicasContested if in_place => warning(format!(
             "The partition of {target} is contested: something has lowered it, and it is raised again. Remove it from the \
              manifest, or turn on the admission webhook"
         )),
-        Announcement::ReplicasContested if division == Division::Workers => warning(format!(
+        ReleaseEvent::ReplicasContested if division == Division::Workers => warning(format!(
             "spec.replicas of {target} is contested: something has scaled it up, and it is scaled to 0 again, since its \
              pods would take work. Remove replicas from its manifest, or have your GitOps tool ignore that field"
         )),
-        Announcement::Adopting => Vec::new(),
-        Announcement::AdoptionStalled(cause) => {
+        ReleaseEvent::Adopting => Vec::new(),
+        ReleaseEvent::AdoptionStalled(cause) => {
             warning(format!("Initialization of {canary} stalled: {}", summary::cause(cause)))
         }
-        Announcement::StableNotReady => warning(format!("{primary} not ready: the new revision waits for it")),
-        Announcement::ScalingUp => normal(format!("New revision detected! Scaling up {target}")),
-        Announcement::AnalysisStarted => normal(format!("Starting canary analysis for {target}")),
-        Announcement::Weight(weight) => normal(format!("Advance {canary} canary weight {weight}")),
-        Announcement::Iteration(done, of) => normal(format!("Advance {canary} canary iteration {done}/{of}")),
-        Announcement::Mirroring => normal(format!("Mirroring traffic to canary {target}")),
-        Announcement::MirrorToAll => normal("Stop traffic mirroring and route all traffic to canary".to_owned()),
-        Announcement::AllToCandidate => normal("Routing all traffic to canary".to_owned()),
-        Announcement::Relieved(weight) => warning(format!(
+        ReleaseEvent::StableNotReady => warning(format!("{primary} not ready: the new revision waits for it")),
+        ReleaseEvent::ScalingUp => normal(format!("New revision detected! Scaling up {target}")),
+        ReleaseEvent::AnalysisStarted => normal(format!("Starting canary analysis for {target}")),
+        ReleaseEvent::Weight(weight) => normal(format!("Advance {canary} canary weight {weight}")),
+        ReleaseEvent::Iteration(done, of) => normal(format!("Advance {canary} canary iteration {done}/{of}")),
+        ReleaseEvent::Mirroring => normal(format!("Mirroring traffic to canary {target}")),
+        ReleaseEvent::MirrorToAll => normal("Stop traffic mirroring and route all traffic to canary".to_owned()),
+        ReleaseEvent::AllToCandidate => normal("Routing all traffic to canary".to_owned()),
+        ReleaseEvent::ShareReduced(weight) => warning(format!(
             "canary {} {target} not ready: its weight is cut to {weight}",
             plan.binding.kind.as_str().to_lowercase()
         )),
-        Announcement::CheckFailed(CheckFailure::NoData { metric: Signal::Custom(name) }) => {
+        ReleaseEvent::CheckFailed(CheckFailure::NoData { metric: Signal::Custom(name) }) => {
             warning(format!("Halt advancement no values found for custom metric: {name}"))
         }
-        Announcement::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
+        ReleaseEvent::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
             "Halt advancement no values found for {} metric {} probably {target} is not receiving traffic",
             plan.binding.provider,
             metric.name()
         )),
-        Announcement::CheckFailed(failure @ CheckFailure::Backend { .. }) => warning(failure.to_string()),
-        Announcement::CheckFailed(failure) => warning(format!("Halt {canary} advancement {failure}")),
-        Announcement::Held(gate, by) => {
+        ReleaseEvent::CheckFailed(failure @ CheckFailure::Backend { .. }) => warning(failure.to_string()),
+        ReleaseEvent::CheckFailed(failure) => warning(format!("Halt {canary} advancement {failure}")),
+        ReleaseEvent::Held(gate, by) => {
             let approval = match gate {
                 Gate::Start => "approval",
                 Gate::Increase => "traffic increase approval",
@@ -73,56 +73,56 @@ pub(crate) fn event_messages(announcement: &Announcement, canary: &Name, plan: &
             };
             warning(format!("Halt {canary} advancement waiting for {approval} {by}"))
         }
-        Announcement::AwaitsApproval(gate) => {
+        ReleaseEvent::AwaitsApproval(gate) => {
             normal(format!("{canary} waits for someone to approve {}", summary::behind(*gate)))
         }
-        Announcement::Answered(action, answer) => {
+        ReleaseEvent::Answered(action, answer) => {
             let words = format!("Request to {} {canary}: {}", action.as_str(), answers::words(*action, *answer));
             if answer.is_accepted() { normal(words) } else { warning(words) }
         }
-        Announcement::WithinRollbackWindow => {
+        ReleaseEvent::WithinRollbackWindow => {
             normal(format!("{target} is back at a revision within the rollback window, which skips the analysis"))
         }
-        Announcement::JobStarted(name) => normal(format!("Job {name} started")),
-        Announcement::JobPassed(name) => normal(format!("Job {name} succeeded")),
-        Announcement::JobFailed(words) => warning(words.clone()),
-        Announcement::Pledged(rollout) => normal(format!("{canary} has passed, and waits for Rollout {rollout}")),
-        Announcement::Promoting => normal(format!("Copying {target} template spec to {primary}")),
-        Announcement::PromotionStalled(cause) => {
+        ReleaseEvent::JobStarted(name) => normal(format!("Job {name} started")),
+        ReleaseEvent::JobPassed(name) => normal(format!("Job {name} succeeded")),
+        ReleaseEvent::JobFailed(words) => warning(words.clone()),
+        ReleaseEvent::Voted(rollout) => normal(format!("{canary} has passed, and waits for Rollout {rollout}")),
+        ReleaseEvent::Promoting => normal(format!("Copying {target} template spec to {primary}")),
+        ReleaseEvent::PromotionStalled(cause) => {
             warning(format!("Promotion of {target} failed, primary not ready: {}", summary::cause(cause)))
         }
-        Announcement::Restoring => warning(format!("Returning {primary} to the promoted revision")),
-        Announcement::StableWeight(weight) => normal(format!("Advance {canary} primary weight {weight}")),
-        Announcement::Withdrawing(ending) => withdrawing(ending, canary, &target, plan),
-        Announcement::Ended(ending) => ended(ending, canary, &target).into_iter().collect(),
-        Announcement::ReplicasContested => warning(format!(
+        ReleaseEvent::Restoring => warning(format!("Returning {primary} to the promoted revision")),
+        ReleaseEvent::StableWeight(weight) => normal(format!("Advance {canary} primary weight {weight}")),
+        ReleaseEvent::Withdrawing(ending) => withdrawing(ending, canary, &target, plan),
+        ReleaseEvent::Ended(ending) => ended(ending, canary, &target).into_iter().collect(),
+        ReleaseEvent::ReplicasContested => warning(format!(
             "spec.replicas of {target} is contested: it rests at 0, and something has given it the same count again. Its \
              pods get no traffic and are left alone. serin's admission webhook prevents this"
         )),
-        Announcement::Rotating(secrets) => warning(format!(
+        ReleaseEvent::Rotating(secrets) => warning(format!(
             "Updating {primary} with the new content of {}, unanalysed, since no release can promote it",
             secrets.join(", ")
         )),
-        Announcement::Rotated => normal(format!("{primary} serves the promoted template with its new Secrets")),
-        Announcement::RotationFailed(secrets) => warning(format!(
+        ReleaseEvent::Rotated => normal(format!("{primary} serves the promoted template with its new Secrets")),
+        ReleaseEvent::RotationFailed(secrets) => warning(format!(
             "{primary} exceeded its progress deadline with the new content of {}, and keeps the old",
             secrets.join(", ")
         )),
-        Announcement::StableEdited => {
+        ReleaseEvent::StableEdited => {
             warning(format!("{primary} was changed by someone else; that stands until the next promotion"))
         }
-        Announcement::StableScaled(from, to) => normal(format!("{primary} was scaled from {from} to {to}")),
-        Announcement::Suspended => normal("skipping canary run as object is suspended".to_owned()),
-        Announcement::Reverting(_) | Announcement::HandingBackUnpromoted if plan.binding.is_knative() => {
+        ReleaseEvent::StableScaled(from, to) => normal(format!("{primary} was scaled from {from} to {to}")),
+        ReleaseEvent::Suspended => normal("skipping canary run as object is suspended".to_owned()),
+        ReleaseEvent::Reverting(_) | ReleaseEvent::HandingBackUnpromoted if plan.binding.is_knative() => {
             warning(format!("The traffic of {target} stays with the promoted revision, since the latest is another"))
         }
-        Announcement::Reverting(revision) => {
+        ReleaseEvent::Reverting(revision) => {
             warning(format!("{target} has a revision that was never promoted, and is put back on {revision}"))
         }
-        Announcement::HandingBackUnpromoted => {
+        ReleaseEvent::HandingBackUnpromoted => {
             warning(format!("{target} takes the traffic back at a revision that was never promoted"))
         }
-        Announcement::Terminating => normal(format!("Terminating canary {canary}")),
+        ReleaseEvent::Terminating => normal(format!("Terminating canary {canary}")),
     }
 }
 

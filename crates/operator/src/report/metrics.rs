@@ -10,7 +10,7 @@ use serin_api::{
     resources::{Phase, Provider},
 };
 use serin_notify::Loss;
-use serin_release::{GroupEnding, Milestone};
+use serin_release::{GroupEnding, GroupEvent};
 
 use super::{Series, canary_metrics::SeriesRegistry, series::status_code};
 use crate::cluster::{ApiError, ErrorClass, Name};
@@ -50,12 +50,12 @@ impl RolloutSeries {
         }
     }
 
-    pub fn count(&self, milestone: &Milestone) {
+    pub fn count(&self, group_event: &GroupEvent) {
         let [promoted, failed, incomplete] = OUTCOMES;
-        let outcome = match milestone {
-            Milestone::Ended(GroupEnding::Promoted) => promoted,
-            Milestone::Ended(GroupEnding::Failed(_)) => failed,
-            Milestone::Ended(GroupEnding::Incomplete(_)) => incomplete,
+        let outcome = match group_event {
+            GroupEvent::Ended(GroupEnding::Promoted) => promoted,
+            GroupEvent::Ended(GroupEnding::Failed(_)) => failed,
+            GroupEvent::Ended(GroupEnding::Incomplete(_)) => incomplete,
             _ => return,
         };
         self.0.releases.with_label_values(&[&self.1.name, &self.1.namespace, outcome]).inc();

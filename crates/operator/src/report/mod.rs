@@ -33,7 +33,7 @@ pub(crate) use self::{
     metrics::{BlockedSeries, Metrics, RolloutSeries},
     protection::Protection,
     record::{GroupRecord, Record, ScalerName},
-    rollout::{GroupReport, milestone},
+    rollout::{GroupReport, group_event},
     series::Series,
     status::{EDITS_UNHELD, Report},
     summary::has_just_routed,

@@ -5,7 +5,7 @@ use serin_api::{
     Waves,
     resources::{MemberState, MemberStatus, Phase, RolloutStatus},
 };
-use serin_release::{Awaited, Blame, GroupDecision, GroupEnding, GroupStage, Member, Milestone};
+use serin_release::{GroupDecision, GroupEnding, GroupEvent, GroupStage, GroupWaitReason, Member, MemberFailure};
 
 use super::{
     Blocker, EventMessage, GroupRecord,
@@ -60,11 +60,11 @@ impl GroupReport<'_> {
 
     fn members(&self) -> Vec<MemberStatus> {
         let present = self.members.iter().filter(|member| !member.deleting).filter_map(|member| {
-            let revision = member.standing.change.as_ref().map(|change| change.revision.to_string());
+            let revision = member.run_summary.change.as_ref().map(|change| change.revision.to_string());
             Some(MemberStatus {
                 name: member.name.clone(),
                 wave: member.wave?.into(),
-                state: if member.is_unreadable { MemberState::Waiting } else { member.standing.shown() },
+                state: if member.is_unreadable { MemberState::Waiting } else { member.run_summary.shown() },
                 revision,
             })
         });
@@ -117,25 +117,25 @@ fn detail(decision: &GroupDecision) -> String {
     let members = listed(&decision.awaited);
     let wait = decision.group.wait.as_ref().map(|(on, since)| {
         let what = match on {
-            Awaited::Repair => "the Rollout to be put right".to_owned(),
-            Awaited::Member(name) => format!("{name}, which is suspended or blocked"),
-            Awaited::Quiet => "changes to stop arriving".to_owned(),
-            Awaited::Statuses => format!("the status of {members} to be written"),
-            Awaited::Schedule(why) => delay(why),
-            Awaited::Analyses => format!("{members} to pass"),
-            Awaited::Promotions => format!("{members} to be promoted"),
-            Awaited::Rollbacks => format!("{members} to roll back"),
+            GroupWaitReason::Repair => "the Rollout to be put right".to_owned(),
+            GroupWaitReason::Member(name) => format!("{name}, which is suspended or blocked"),
+            GroupWaitReason::Quiet => "changes to stop arriving".to_owned(),
+            GroupWaitReason::Statuses => format!("the status of {members} to be written"),
+            GroupWaitReason::Schedule(why) => delay(why),
+            GroupWaitReason::Analyses => format!("{members} to pass"),
+            GroupWaitReason::Promotions => format!("{members} to be promoted"),
+            GroupWaitReason::Rollbacks => format!("{members} to roll back"),
         };
         format!("Waiting since {since:.0} for {what}")
     });
     Vec::from_iter(event.into_iter().chain(wait).map(|it| format!("{}.", it.trim_end_matches('.')))).join(" ")
 }
 
-fn unpromoted(why: &Blame) -> String {
+fn unpromoted(why: &MemberFailure) -> String {
     format!("{} has not been promoted: {}", why.member, cause(&why.cause))
 }
 
-fn rolling_back(why: Option<&Blame>) -> String {
+fn rolling_back(why: Option<&MemberFailure>) -> String {
     why.map_or("Something has changed, so the members go back and start again".to_owned(), |why| {
         format!("Rolling back: {}", blame(why))
     })
@@ -147,18 +147,18 @@ fn listed(names: &[String]) -> String {
     named.join(", ") + &more.unwrap_or_default()
 }
 
-/// The Event for `milestone`.
-pub(crate) fn milestone(milestone: &Milestone) -> EventMessage {
-    match milestone {
-        Milestone::Started => EventMessage::normal("Starting a release"),
-        Milestone::Wave(wave, members) => EventMessage::normal(format!("Starting wave {wave}: {}", listed(members))),
-        Milestone::Committed => EventMessage::normal(headline(&GroupStage::Promoting { stalled: None })),
-        Milestone::Stalled(why) | Milestone::Ended(GroupEnding::Incomplete(why)) => {
+/// The Event for `group_event`.
+pub(crate) fn group_event(group_event: &GroupEvent) -> EventMessage {
+    match group_event {
+        GroupEvent::Started => EventMessage::normal("Starting a release"),
+        GroupEvent::Wave(wave, members) => EventMessage::normal(format!("Starting wave {wave}: {}", listed(members))),
+        GroupEvent::Committed => EventMessage::normal(headline(&GroupStage::Promoting { stalled: None })),
+        GroupEvent::Stalled(why) | GroupEvent::Ended(GroupEnding::Incomplete(why)) => {
             EventMessage::warning(unpromoted(why))
         }
-        Milestone::RollingBack(None) => EventMessage::normal(rolling_back(None)),
-        Milestone::RollingBack(why) => EventMessage::warning(rolling_back(why.as_ref())),
-        Milestone::Ended(ending @ GroupEnding::Failed(_)) => EventMessage::warning(ended(ending)),
-        Milestone::Ended(ending) => EventMessage::normal(ended(ending)),
+        GroupEvent::RollingBack(None) => EventMessage::normal(rolling_back(None)),
+        GroupEvent::RollingBack(why) => EventMessage::warning(rolling_back(why.as_ref())),
+        GroupEvent::Ended(ending @ GroupEnding::Failed(_)) => EventMessage::warning(ended(ending)),
+        GroupEvent::Ended(ending) => EventMessage::normal(ended(ending)),
     }
 }

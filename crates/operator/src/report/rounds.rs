@@ -11,14 +11,17 @@ use serin_release::{Observation, Stage, State};
 const MOST_KEPT: usize = 30;
 
 /// Brings the run, the step and the rounds in `status` up to `state`. Its weight must still be the one before.
-pub(super) fn follow(status: &mut CanaryStatus, state: &State, seen: Option<&Observation>, now: &Time) {
+pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Option<&Observation>, now: &Time) {
     if status.run.replace(state.runs.into()) != status.run {
         (status.step, status.rounds) = Default::default();
     }
     if let Stage::Analysing { step, .. } = &state.stage {
         status.step = Some(step.number.into());
     }
-    let Some((run, (id, verdict))) = state.run().zip(seen.and_then(|seen| seen.verdict.as_ref())) else { return };
+    let Some((run, (id, verdict))) = state.run().zip(observation.and_then(|observation| observation.verdict.as_ref()))
+    else {
+        return;
+    };
     let number = i64::from(run.rounds);
     let was_taken = id.run == run.number && id.round.wrapping_add(1) == run.rounds;
     if !was_taken || status.rounds.last().is_some_and(|last| last.number == number) {

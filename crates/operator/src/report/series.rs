@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serin_api::{Builtin, Plan, Side, Signal, Split, Strategy, resources::Phase};
-use serin_release::{Announcement, Cause, Ending, State};
+use serin_release::{Cause, Ending, ReleaseEvent, State};
 
 use super::canary_metrics::{CanaryMetrics, Gauges, Labels, SeriesRegistry};
 
@@ -36,13 +36,13 @@ impl Series {
         self.edit(|canary_metrics| canary_metrics.gauges = Some(Gauges { status, weight, stale_configs }));
     }
 
-    pub fn count(&self, announcement: &Announcement) {
-        self.edit(|canary_metrics| match announcement {
-            Announcement::Ended(Ending::Promoted) => canary_metrics.promoted += 1,
-            Announcement::Ended(Ending::Skipped) => canary_metrics.skipped += 1,
+    pub fn count(&self, event: &ReleaseEvent) {
+        self.edit(|canary_metrics| match event {
+            ReleaseEvent::Ended(Ending::Promoted) => canary_metrics.promoted += 1,
+            ReleaseEvent::Ended(Ending::Skipped) => canary_metrics.skipped += 1,
             // This one was counted when it stalled.
-            Announcement::Ended(Ending::Failed(Cause::Deadline { side: Side::Stable, .. })) => {}
-            Announcement::Ended(Ending::Failed(_)) | Announcement::PromotionStalled(_) => canary_metrics.failed += 1,
+            ReleaseEvent::Ended(Ending::Failed(Cause::Deadline { side: Side::Stable, .. })) => {}
+            ReleaseEvent::Ended(Ending::Failed(_)) | ReleaseEvent::PromotionStalled(_) => canary_metrics.failed += 1,
             _ => {}
         });
     }

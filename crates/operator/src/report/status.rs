@@ -27,7 +27,7 @@ pub(crate) struct Report<'a> {
     pub state: Option<&'a State>,
     /// What to store. With none, what is stored stays.
     pub record: Option<&'a Record>,
-    pub seen: Option<&'a Observation>,
+    pub observation: Option<&'a Observation>,
     /// The target's config, if it is tracked.
     pub tracked: Option<&'a Checksums>,
     /// The config of which the primary has an older copy.
@@ -54,7 +54,7 @@ impl Report<'_> {
         let now = stored_time(now);
         let mut status = CanaryStatus { observed_generation: Some(generation), ..old.clone() };
         if let Some(state) = self.state {
-            rounds::follow(&mut status, state, self.seen, &now);
+            rounds::follow(&mut status, state, self.observation, &now);
             self.show_progress(state, &mut status);
         }
         status.request = self.answer.clone().or(status.request);
@@ -63,29 +63,33 @@ impl Report<'_> {
         let words = |state| {
             (
                 summary::headline(state, self.kind()),
-                summary::detail(state, self.seen, self.stale, self.write_error.as_deref()),
+                summary::detail(state, self.observation, self.stale, self.write_error.as_deref()),
             )
         };
         let (headline, detail) = self.state.map(words).unwrap_or_default();
-        status.message = Some(conditions.show(Outlook {
-            noun: "Canary",
-            phase: self.state.map(State::phase),
-            headline,
-            detail,
-            failure: self.state.map_or("Failed", failure_reason),
-            blocker: self.blocker.as_ref(),
-            kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
-            scaling_down: self.seen.is_some_and(|seen| is_scaling_down(self.kind(), &seen.candidate.capacity)),
-        }));
+        status.message = Some(
+            conditions.show(Outlook {
+                noun: "Canary",
+                phase: self.state.map(State::phase),
+                headline,
+                detail,
+                failure: self.state.map_or("Failed", failure_reason),
+                blocker: self.blocker.as_ref(),
+                kstatus: self.plan.map_or(conditions.has("Ready"), |plan| plan.kstatus),
+                scaling_down: self
+                    .observation
+                    .is_some_and(|observation| is_scaling_down(self.kind(), &observation.candidate.capacity)),
+            }),
+        );
         match self.holds_edits {
             Some(true) => conditions.set("EditsHeld", Some(true), "WebhookServed", "Edits are held at admission."),
             Some(false) => conditions.set("EditsHeld", Some(false), "NoWebhook", EDITS_UNHELD),
-            None if self.seen.is_some() => conditions.remove("EditsHeld"),
+            None if self.observation.is_some() => conditions.remove("EditsHeld"),
             None => {}
         }
         match self.plan.and_then(|plan| plan.scaler_problem.as_ref()) {
             Some(problem) => conditions.set(Self::AUTOSCALED, Some(false), "FieldRequired", problem),
-            None if self.seen.is_some() => conditions.remove(Self::AUTOSCALED),
+            None if self.observation.is_some() => conditions.remove(Self::AUTOSCALED),
             None => {}
         }
         if let Some(protection) = self.protection {
@@ -117,7 +121,7 @@ impl Report<'_> {
             (Stage::Resting { ending: Ending::Promoted, .. }, _) => status.failed_checks,
             _ => 0,
         };
-        let template = self.seen.and_then(|seen| seen.candidate.template.as_ref());
+        let template = self.observation.and_then(|observation| observation.candidate.template.as_ref());
         if let Some(template) = template.filter(|_| state.is_current()) {
             status.observed_target_generation =
                 Some(template.generation.1).filter(|_| self.kind() != TargetKind::Service);
@@ -138,7 +142,7 @@ impl Report<'_> {
                 None => (None, None, None),
             };
         }
-        if self.seen.is_some() {
+        if self.observation.is_some() {
             status.stale_configs = self.stale.to_vec();
         }
     }

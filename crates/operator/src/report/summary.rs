@@ -8,7 +8,7 @@ use serin_api::{
     resources::{CheckVerdict, TargetKind},
 };
 use serin_release::{
-    Blame, Cause, Checksums, Delay, Ending, Gate, Observation, Obstacle, Rotation, Stage, State, Wait,
+    Cause, Checksums, Delay, Ending, Gate, MemberFailure, Observation, Rotation, Stage, State, Wait, WaitReason,
 };
 
 const BYPASSED: Ending = Ending::Failed(Cause::Bypassed);
@@ -21,7 +21,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
             "Canary analysis was bypassed."
         }
         Stage::Resting { ending: Ending::Failed(Cause::Rollout { .. }), .. } => "Rolled back with its Rollout.",
-        Stage::Analysing { .. } if state.pledge.is_some() => "Canary analysis completed, waiting for its Rollout.",
+        Stage::Analysing { .. } if state.vote.is_some() => "Canary analysis completed, waiting for its Rollout.",
         Stage::Resting { ending: Ending::Failed(_), .. } if in_place => "Canary analysis failed, pods rolled back.",
         Stage::Promoting { .. } if in_place => "Canary analysis completed, updating the remaining pods.",
         Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } if in_place => "Every pod is updated.",
@@ -40,7 +40,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         Stage::Resting { ending: Ending::Failed(_), .. } => "Canary analysis failed, Deployment scaled to zero.",
         Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
         Stage::Queued { .. }
-            if !matches!(state.wait, Some(Wait { on: Obstacle::Gate { .. } | Obstacle::Approval(_), .. })) =>
+            if !matches!(state.wait, Some(Wait { on: WaitReason::Gate { .. } | WaitReason::Approval(_), .. })) =>
         {
             "New revision detected, waiting to start."
         }
@@ -63,9 +63,15 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
 }
 
 /// What has gone wrong and what is waited for, if anything.
-pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String], write_error: Option<&str>) -> String {
-    let scaled_up =
-        seen.is_some_and(|seen| seen.candidate.capacity.size > 0 && seen.candidate.sizing != Sizing::Podless);
+pub(super) fn detail(
+    state: &State,
+    observation: Option<&Observation>,
+    stale: &[String],
+    write_error: Option<&str>,
+) -> String {
+    let scaled_up = observation.is_some_and(|observation| {
+        observation.candidate.capacity.size > 0 && observation.candidate.sizing != Sizing::Podless
+    });
     let resting = matches!(state.stage, Stage::Resting { .. });
     let idle_pods = resting && scaled_up;
     let sentences = [
@@ -74,8 +80,8 @@ pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String]
         state
             .wait
             .as_ref()
-            .filter(|_| !seen.is_some_and(|seen| has_just_routed(state, seen.now)))
-            .map(|wait| waiting(wait, seen)),
+            .filter(|_| !observation.is_some_and(|observation| has_just_routed(state, observation.now)))
+            .map(|wait| waiting(wait, observation)),
         state.rotation().map(rotation),
         write_error.map(str::to_owned),
         (resting && !stale.is_empty()).then(|| format!("The primary runs an older copy of {}", stale.join(", "))),
@@ -87,11 +93,11 @@ pub(super) fn detail(state: &State, seen: Option<&Observation>, stale: &[String]
 /// Whether the wait is for a split that this very pass is about to write. That is not worth a sentence which would stand
 /// for some seconds after it was over.
 pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
-    state.wait == Some(Wait { on: Obstacle::Route, since: now })
+    state.wait == Some(Wait { on: WaitReason::Route, since: now })
 }
 
 fn event(state: &State) -> Option<String> {
-    if let Some(Ending::Failed(why)) = state.pledge.as_ref().and_then(|pledge| pledge.dissent.as_ref()) {
+    if let Some(Ending::Failed(why)) = state.vote.as_ref().and_then(|vote| vote.abort_vote.as_ref()) {
         return Some(format!("Failed after it had passed: {}", cause(why)));
     }
     Some(match &state.stage {
@@ -173,7 +179,7 @@ pub(super) fn cause(cause: &Cause) -> String {
     }
 }
 
-pub(super) fn blame(Blame { member, cause: why }: &Blame) -> String {
+pub(super) fn blame(MemberFailure { member, cause: why }: &MemberFailure) -> String {
     format!("{member} failed: {}", cause(why))
 }
 
@@ -182,44 +188,44 @@ pub(super) fn delay(delay: &Delay) -> String {
     match delay {
         Delay::Freeze(freeze) => format!("Freeze {freeze} to be lifted"),
         Delay::Window(_, opening) => format!("the next window, which opens on {opening}"),
-        Delay::Turn => "its turn in the queue of --max-concurrent-releases".to_owned(),
+        Delay::Slot => "its turn in the queue of --max-concurrent-releases".to_owned(),
     }
 }
 
-fn waiting(wait: &Wait, seen: Option<&Observation>) -> String {
+fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
     let what = match &wait.on {
-        Obstacle::Pods(_) if seen.is_some_and(|seen| seen.rules.division == Division::Ordinals) => {
+        WaitReason::Pods(_) if observation.is_some_and(|observation| observation.rules.division == Division::Ordinals) => {
             "all of the StatefulSet's pods to be available".to_owned()
         }
-        Obstacle::Pods(side) => format!("the {}'s pods to be ready", name(*side)),
-        Obstacle::Endpoints(side) => format!("routers to learn of the {}'s pods", name(*side)),
-        Obstacle::Route => "the Services and routes to be written".to_owned(),
-        Obstacle::Acceptance => "the router to accept the route".to_owned(),
-        Obstacle::Drain => "requests to drain".to_owned(),
-        Obstacle::ScaleDown => "the target to be scaled to zero".to_owned(),
-        Obstacle::Resize => "the primary to be resized".to_owned(),
-        Obstacle::Partition => "the StatefulSet's partition to be moved".to_owned(),
-        Obstacle::Return => "pods to be put back, one at a time while all are available; if one stays down, delete the updated pods yourself".to_owned(),
-        Obstacle::OwnUpdate => "the StatefulSet's own update to finish, or to be undone".to_owned(),
-        Obstacle::Autoscalers => "the autoscalers to see the load that has moved".to_owned(),
-        Obstacle::History => "the ControllerRevision to be written".to_owned(),
-        Obstacle::Revert => "the promoted revision to be put back on the target".to_owned(),
-        Obstacle::Target => "the target to exist".to_owned(),
-        Obstacle::Missing(what) => format!("this to be put right: {what}"),
-        Obstacle::Spec => "the spec to be valid".to_owned(),
-        Obstacle::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
-        Obstacle::Job(name) => format!("Job {name} to succeed"),
-        Obstacle::Pause(end) => format!("the step's pause to end at {end:.0}"),
-        Obstacle::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", behind(*gate)),
-        Obstacle::Schedule(why) => delay(why),
-        Obstacle::Wave(rollout) => format!("Rollout {rollout} to reach its wave"),
-        Obstacle::Verdict(rollout) => format!("Rollout {rollout} to promote its members or roll them back"),
-        Obstacle::Gate { by, .. } => format!("approval from {by}"),
+        WaitReason::Pods(side) => format!("the {}'s pods to be ready", name(*side)),
+        WaitReason::Endpoints(side) => format!("routers to learn of the {}'s pods", name(*side)),
+        WaitReason::Route => "the Services and routes to be written".to_owned(),
+        WaitReason::Acceptance => "the router to accept the route".to_owned(),
+        WaitReason::Drain => "requests to drain".to_owned(),
+        WaitReason::ScaleDown => "the target to be scaled to zero".to_owned(),
+        WaitReason::Resize => "the primary to be resized".to_owned(),
+        WaitReason::Partition => "the StatefulSet's partition to be moved".to_owned(),
+        WaitReason::Return => "pods to be put back, one at a time while all are available; if one stays down, delete the updated pods yourself".to_owned(),
+        WaitReason::OwnUpdate => "the StatefulSet's own update to finish, or to be undone".to_owned(),
+        WaitReason::Autoscalers => "the autoscalers to see the load that has moved".to_owned(),
+        WaitReason::History => "the ControllerRevision to be written".to_owned(),
+        WaitReason::Revert => "the promoted revision to be put back on the target".to_owned(),
+        WaitReason::Target => "the target to exist".to_owned(),
+        WaitReason::Missing(what) => format!("this to be put right: {what}"),
+        WaitReason::Spec => "the spec to be valid".to_owned(),
+        WaitReason::OwnersPause => "the target to be resumed by whoever paused it".to_owned(),
+        WaitReason::Job(name) => format!("Job {name} to succeed"),
+        WaitReason::Pause(end) => format!("the step's pause to end at {end:.0}"),
+        WaitReason::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", behind(*gate)),
+        WaitReason::Schedule(why) => delay(why),
+        WaitReason::Wave(rollout) => format!("Rollout {rollout} to reach its wave"),
+        WaitReason::Verdict(rollout) => format!("Rollout {rollout} to promote its members or roll them back"),
+        WaitReason::Gate { by, .. } => format!("approval from {by}"),
     };
-    let refusal = seen.and_then(|seen| match wait.on {
-        Obstacle::Pods(Side::Stable) => seen.stable.capacity.refusal.clone(),
-        Obstacle::Pods(Side::Candidate) => seen.candidate.capacity.refusal.clone(),
-        Obstacle::Acceptance => seen.objection.as_ref().map(ToString::to_string),
+    let refusal = observation.and_then(|observation| match wait.on {
+        WaitReason::Pods(Side::Stable) => observation.stable.capacity.refusal.clone(),
+        WaitReason::Pods(Side::Candidate) => observation.candidate.capacity.refusal.clone(),
+        WaitReason::Acceptance => observation.objection.as_ref().map(ToString::to_string),
         _ => None,
     });
     let refusal = refusal.map(|refusal| format!(": {refusal}")).unwrap_or_default();

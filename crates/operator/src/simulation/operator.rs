@@ -52,8 +52,8 @@ fn start(world: &Shared) -> JoinSet<()> {
 
 fn setup(link: Link) -> Setup {
     let world = link.world.clone();
-    let rate = world.lock().weather.rate;
-    let cap = world.lock().app.company.and_then(|company| company.cap.try_into().ok());
+    let rate = world.lock().fault_schedule.rate;
+    let cap = world.lock().app.group_fixture.and_then(|group_fixture| group_fixture.cap.try_into().ok());
     let holds_edits = world.lock().app.holds_edits();
     Setup {
         cluster: Box::new(link.clone()),

@@ -6,18 +6,17 @@ use serin_api::Kind;
 use serin_promises::Side;
 
 use super::{
-    faults::{Mishap, Weather},
+    faults::{Fault, FaultSchedule},
     model::objects::ROUTE,
     run::run,
     scenario::{
         Act::{self, *},
-        App,
-        Cue::{self, *},
-        DRAIN, Flaw, Routing, Scenario,
+        App, DRAIN, Flaw, Routing, Scenario,
+        Trigger::{self, *},
     },
 };
 
-const NOW: Cue = After(Duration::ZERO);
+const NOW: Trigger = After(Duration::ZERO);
 
 const fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -28,26 +27,26 @@ fn image(name: &str) -> Act {
 }
 
 #[track_caller]
-fn holds(app: App, script: &[(Cue, Act)]) {
-    holds_in(Weather::default(), app, script);
+fn holds(app: App, script: &[(Trigger, Act)]) {
+    holds_in(FaultSchedule::default(), app, script);
 }
 
 #[track_caller]
-fn holds_in(weather: Weather, app: App, script: &[(Cue, Act)]) {
-    let report = run(&Scenario { seed: 0, app, script: script.to_vec(), weather }, true);
+fn holds_in(fault_schedule: FaultSchedule, app: App, script: &[(Trigger, Act)]) {
+    let report = run(&Scenario { seed: 0, app, script: script.to_vec(), fault_schedule }, true);
     assert!(report.breach.is_none(), "\n{}", report.trace);
 }
 
 #[test]
 fn a_crash_after_every_write_that_outlasts_the_deadline_fails_no_release() {
     let app = App { has_hooks: true, ..App::PLAIN };
-    let weather = |odds| Weather::of([(Mishap::LongCrash, odds)]);
-    (1..=2).for_each(|odds| holds_in(weather(odds), app.clone(), &[(Rest, image("v2"))]));
+    let fault_schedule = |odds| FaultSchedule::of([(Fault::LongCrash, odds)]);
+    (1..=2).for_each(|odds| holds_in(fault_schedule(odds), app.clone(), &[(Rest, image("v2"))]));
 }
 
 #[test]
 fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
-    holds_in(Weather::of([(Mishap::Refusal, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
+    holds_in(FaultSchedule::of([(Fault::Refusal, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
 }
 
 #[test]
@@ -256,7 +255,10 @@ fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
     let app = App { has_autoscaler: true, has_service: true, ..App::PLAIN }.by_pods(Routing::Endpoints);
     // While the Service leads elsewhere, the primary's autoscaler sees no load.
     let script = vec![(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
-    let report = run(&Scenario { seed: 0, app: App { replicas: 3, ..app }, script, weather: Weather::default() }, true);
+    let report = run(
+        &Scenario { seed: 0, app: App { replicas: 3, ..app }, script, fault_schedule: FaultSchedule::default() },
+        true,
+    );
     let is_excused = report.tally.has("excused", "a run began with too small a primary, whose size hid the load");
     assert!(report.breach.is_none() && !is_excused, "{}", report.trace);
 }

@@ -6,20 +6,20 @@ use serin_api::Kind;
 use serin_promises::Side;
 
 use super::{
-    faults::Weather,
+    faults::FaultSchedule,
     run::{Report, run},
     scenario::{
         Act::{self, *},
-        App, Company,
-        Cue::{self, *},
-        Flaw, Routing, Scenario,
+        App, Flaw, GroupFixture, Routing, Scenario,
+        Trigger::{self, *},
     },
 };
 
-const NOW: Cue = After(Duration::ZERO);
+const NOW: Trigger = After(Duration::ZERO);
 
 /// `api` and then `web`, under a cap that is smaller than the two.
-const APP: App = App { replicas: 1, company: Some(Company { waves: [Some(2), Some(1), None], cap: 1 }), ..App::PLAIN };
+const APP: App =
+    App { replicas: 1, group_fixture: Some(GroupFixture { waves: [Some(2), Some(1), None], cap: 1 }), ..App::PLAIN };
 
 /// Longer than the quiet that a Rollout waits for.
 const DOWNTIME: Duration = Duration::from_secs(15);
@@ -29,8 +29,9 @@ fn sync(api: &str, web: &str) -> Act {
 }
 
 #[track_caller]
-fn holds(script: &[(Cue, Act)]) -> Report {
-    let report = run(&Scenario { seed: 0, app: APP, script: script.to_vec(), weather: Weather::default() }, true);
+fn holds(script: &[(Trigger, Act)]) -> Report {
+    let report =
+        run(&Scenario { seed: 0, app: APP, script: script.to_vec(), fault_schedule: FaultSchedule::default() }, true);
     assert!(report.breach.is_none(), "\n{}", report.trace);
     report
 }
@@ -76,10 +77,10 @@ fn a_rollout_that_is_deleted_at_any_point_strands_no_member() {
 
 #[test]
 fn workers_that_object_after_they_have_passed_stay_until_the_primary_has_its_pods_back() {
-    let company = Some(Company { waves: [Some(1), Some(2), None], cap: 0 });
-    let app = App { replicas: 3, company, ..App::PLAIN }.by_pods(Routing::Workers);
+    let group_fixture = Some(GroupFixture { waves: [Some(1), Some(2), None], cap: 0 });
+    let app = App { replicas: 3, group_fixture, ..App::PLAIN }.by_pods(Routing::Workers);
     let script = vec![(Rest, sync("v2", "v2")), (Passed(Duration::from_secs(1)), SetImage("v3".into()))];
-    let report = run(&Scenario { seed: 0, app, script, weather: Weather::default() }, true);
+    let report = run(&Scenario { seed: 0, app, script, fault_schedule: FaultSchedule::default() }, true);
     assert!(
         report.breach.is_none() && report.tally.has("members", "objected after they had passed"),
         "{}",
@@ -92,7 +93,8 @@ fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_st
     let app = App { replicas: 3, skips_analysis: true, ..APP }.by_pods(Routing::InPlace);
     for (web, ending) in [(Flaw::NeverReady.mark("v2"), "Failed"), ("v2".to_owned(), "Promoted")] {
         let script = vec![(Rest, sync("v2", &web))];
-        let report = run(&Scenario { seed: 0, app: app.clone(), script, weather: Weather::default() }, true);
+        let report =
+            run(&Scenario { seed: 0, app: app.clone(), script, fault_schedule: FaultSchedule::default() }, true);
         assert!(report.breach.is_none() && report.tally.has("endings of a Rollout", ending), "{}", report.trace);
     }
 }
@@ -109,8 +111,10 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
     ];
     // How soon the pod is back differs from seed to seed.
     let was_forced = [0, 1, 2, 3, 4, 5].map(|seed| {
-        let report =
-            run(&Scenario { seed, app: app.clone(), script: script.clone(), weather: Weather::default() }, true);
+        let report = run(
+            &Scenario { seed, app: app.clone(), script: script.clone(), fault_schedule: FaultSchedule::default() },
+            true,
+        );
         assert!(report.breach.is_none() && report.tally.has("endings of a Rollout", "Promoted"), "{}", report.trace);
         report.trace.contains(r#""orders":["Skip","Force"]"#)
     });

@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     checks::{Checked, ending::Ending, rest, stage_name, stored_state, unity},
-    faults::Weather,
+    faults::FaultSchedule,
     model, operator,
-    scenario::{Act, Cue, Scenario, Version},
+    scenario::{Act, Scenario, Trigger, Version},
     tally::Tally,
     trace::Trace,
     world::Shared,
@@ -40,7 +40,8 @@ pub(crate) fn run(scenario: &Scenario, traced: bool) -> Report {
     let mut undisturbed = Vec::new();
     if scenario.is_patient() {
         let report;
-        (report, undisturbed) = play(&Scenario { weather: Weather::default(), ..scenario.clone() }, Vec::new(), traced);
+        (report, undisturbed) =
+            play(&Scenario { fault_schedule: FaultSchedule::default(), ..scenario.clone() }, Vec::new(), traced);
         if report.breach.is_some() {
             return report;
         }
@@ -59,8 +60,8 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
     let panics = panics_on_this_thread();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let Scenario { seed, app, script, weather } = scenario.clone();
-        let world = Shared::new(app, weather, Rng::with_seed(seed), Trace::new(traced));
+        let Scenario { seed, app, script, fault_schedule } = scenario.clone();
+        let world = Shared::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
         let mut play = Play { world, endings: Vec::new(), undisturbed, awaits_promotion: false, before_sync: None };
         let began = Instant::now();
@@ -99,17 +100,17 @@ struct Play {
 }
 
 impl Play {
-    async fn all(&mut self, script: Vec<(Cue, Act)>) -> Checked {
+    async fn all(&mut self, script: Vec<(Trigger, Act)>) -> Checked {
         model::start(&self.world);
         self.world.lock().install_app();
         sleep(Duration::from_secs(10)).await;
         tokio::spawn(operator::supervise(self.world.clone()));
         self.perform(&Act::CreateCanary, false);
-        for (cue, act) in script {
-            let at_rest = self.await_cue(cue).await?;
+        for (trigger, act) in script {
+            let at_rest = self.await_trigger(trigger).await?;
             self.perform(&act, at_rest);
         }
-        self.await_cue(Cue::Rest).await?;
+        self.await_trigger(Trigger::Rest).await?;
         self.restart_writes_nothing().await
     }
 
@@ -121,7 +122,7 @@ impl Play {
         world.note(|| format!("ACT {act:?}"));
         let target = world.storage.target();
         self.awaits_promotion = match act {
-            _ if world.app.company.is_some() => false,
+            _ if world.app.group_fixture.is_some() => false,
             Act::SetImage(image) | Act::Apply(image) => {
                 at_rest && target.is_some_and(|it| it["spec"]["template"] != world.app.template(image))
             }
@@ -129,14 +130,14 @@ impl Play {
         };
         let is_news = matches!(act, Act::Sync(images) if unity::is_news(&world, images));
         self.before_sync = (at_rest && is_news && unity::is_free(&world)).then(|| unity::promoted(&world));
-        world.weather.renew();
+        world.fault_schedule.renew();
         world.close_gates();
         world.disturb(Duration::ZERO);
         world.act(act);
     }
 
     /// Says whether the cluster came to rest.
-    async fn await_cue(&mut self, cue: Cue) -> Result<bool, String> {
+    async fn await_trigger(&mut self, trigger: Trigger) -> Result<bool, String> {
         let began = Instant::now();
         let mut changes = self.world.lock().subscribe(&[Kind::CANARY]);
         let mut status_writes = 0;
@@ -148,12 +149,12 @@ impl Play {
                 if world.stirred_at > began + LONGEST_UNREST {
                     return Err("it never comes to rest (P4)".to_owned());
                 }
-                let delay = match cue {
-                    Cue::After(delay) => Some(delay),
-                    Cue::Progress(writes, delay) if status_writes >= writes => Some(delay),
-                    Cue::Stage(name, delay) if world.storage.canary().map(stage_name) == Some(name) => Some(delay),
-                    Cue::Passed(delay)
-                        if world.storage.canary().is_some_and(|it| stored_state(it).pledge.is_some()) =>
+                let delay = match trigger {
+                    Trigger::After(delay) => Some(delay),
+                    Trigger::Progress(writes, delay) if status_writes >= writes => Some(delay),
+                    Trigger::Stage(name, delay) if world.storage.canary().map(stage_name) == Some(name) => Some(delay),
+                    Trigger::Passed(delay)
+                        if world.storage.canary().is_some_and(|it| stored_state(it).vote.is_some()) =>
                     {
                         Some(delay)
                     }
@@ -176,7 +177,7 @@ impl Play {
     /// A release that is held goes on being checked, and so would never rest. Its user sees why, and gives up on the rest.
     fn free_the_stuck(&mut self) -> Checked {
         let mut world = self.world.lock();
-        if world.app.company.is_none() || !world.unity.is_stuck() {
+        if world.app.group_fixture.is_none() || !world.unity.is_stuck() {
             return Ok(());
         }
         if !unity::has_reason_to_wait(&world) {
@@ -218,7 +219,7 @@ impl Play {
     async fn restart_writes_nothing(&mut self) -> Checked {
         let writes = {
             let mut world = self.world.lock();
-            world.weather = Weather::default();
+            world.fault_schedule = FaultSchedule::default();
             world.crash(Duration::ZERO);
             world.line.writes
         };

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    faults::Weather,
+    faults::FaultSchedule,
     run::run,
     scenario::{
         Act::{self, *},
-        App,
-        Cue::{self, *},
-        DEADLINE, Flaw, Routing, Scenario,
+        App, DEADLINE, Flaw, Routing, Scenario,
+        Trigger::{self, *},
     },
 };
 
@@ -17,9 +16,11 @@ const APP: App = App { has_config: true, config_is_secret: true, ..App::PLAIN };
 
 /// Plays `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
 #[track_caller]
-fn ends_on(app: &App, script: &[(Cue, Act)], image: &str, content: &str) -> String {
-    let report =
-        run(&Scenario { seed: 0, app: app.clone(), script: script.to_vec(), weather: Weather::default() }, true);
+fn ends_on(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
+    let report = run(
+        &Scenario { seed: 0, app: app.clone(), script: script.to_vec(), fault_schedule: FaultSchedule::default() },
+        true,
+    );
     assert!(report.breach.is_none(), "\n{}", report.trace);
     let served = format!("SERVED {:?}", vec![(image, content); app.replicas as usize]);
     let last = report.trace.lines().rfind(|line| line.contains("SERVED"));
@@ -27,13 +28,13 @@ fn ends_on(app: &App, script: &[(Cue, Act)], image: &str, content: &str) -> Stri
     report.trace
 }
 
-fn failure() -> (Cue, Act) {
+fn failure() -> (Trigger, Act) {
     (Rest, SetImage(Flaw::FailsChecks.mark("v2")))
 }
 
 #[test]
 fn a_rotated_password_reaches_the_primary_at_rest_mid_release_and_after_a_failure() {
-    let rotation = |cue| (cue, Rotate("c2".into()));
+    let rotation = |trigger| (trigger, Rotate("c2".into()));
     for routing in [Routing::Weighted, Routing::BlueGreen, Routing::Endpoints, Routing::Workers] {
         let app = App { routing, has_service: routing.has_services(), recreates: routing == Routing::Weighted, ..APP };
         ends_on(&app, &[rotation(Rest)], "v1", "c2");

@@ -3,7 +3,7 @@
 use std::{env, process::Command, time::Instant};
 
 use super::{
-    faults::Mishap,
+    faults::Fault,
     run::{run, writes},
     scenario::Scenario,
     search::search,
@@ -36,7 +36,7 @@ const COVERED: [(&str, &str); 8] = [
 fn every_promise_holds_under_every_fault_for_the_first_seeds() {
     let tally = search(0..100, None);
     println!("{tally}");
-    let faults = Mishap::ALL.map(|mishap| format!("{mishap:?}")).join(" ");
+    let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
     for (group, names) in
         COVERED.into_iter().chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
     {

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     checks::{Safety, Unity, harm, progress},
-    faults::{Line, Weather},
+    faults::{FaultSchedule, Line},
     model::{
         backends::Receivers,
         deployments::Fleets,
@@ -56,7 +56,7 @@ pub(crate) struct World {
     pub storage: Storage,
     pub fleets: Fleets,
     pub receivers: Receivers,
-    pub weather: Weather,
+    pub fault_schedule: FaultSchedule,
     pub line: Line,
     pub safety: Safety,
     pub unity: Unity,
@@ -73,7 +73,7 @@ pub(crate) struct World {
 }
 
 impl Shared {
-    pub fn new(app: App, weather: Weather, rng: Rng, trace: Trace) -> Self {
+    pub fn new(app: App, fault_schedule: FaultSchedule, rng: Rng, trace: Trace) -> Self {
         Self(Arc::new(Mutex::new(World {
             safety: Safety::new(&app),
             unity: Unity::default(),
@@ -83,7 +83,7 @@ impl Shared {
             storage: Storage::default(),
             fleets: Fleets::default(),
             receivers: Receivers::default(),
-            weather,
+            fault_schedule,
             line: Line::default(),
             trace,
             writes: WriteLog::default(),

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::resources::Phase;
 
-use super::{Attempt, Call, Cue};
-use crate::{Cause, Delay, Ending, Ticket};
+use super::{Assignment, Directive, RunId};
+use crate::{Cause, Delay, Ending, SlotClaim};
 
 /// All that is remembered of one Rollout. The default is that of a new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,11 +13,11 @@ pub struct Group {
     /// Where the release is.
     pub stage: GroupStage,
     /// The runs that it is made of.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub seats: Vec<Seat>,
+    #[serde(rename = "seats", default, skip_serializing_if = "Vec::is_empty")]
+    pub participants: Vec<Participant>,
     /// What holds it up, and since when.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait: Option<(Awaited, Timestamp)>,
+    pub wait: Option<(GroupWaitReason, Timestamp)>,
 }
 
 /// The stages of a Rollout's release. `changed` is when its seats last did.
@@ -32,9 +32,9 @@ pub enum GroupStage {
     /// The members of `wave`, and of those before it, may start.
     Analysing { wave: u32, changed: Timestamp },
     /// Every seat has passed, and is promoted whatever happens. `stalled` is a member whose promotion has stalled.
-    Promoting { stalled: Option<Blame> },
+    Promoting { stalled: Option<MemberFailure> },
     /// The members of `wave`, and of those after it, go back. With no `blame`, they are to start again.
-    RollingBack { wave: u32, since: Timestamp, blame: Option<Blame> },
+    RollingBack { wave: u32, since: Timestamp, blame: Option<MemberFailure> },
 }
 
 impl Default for GroupStage {
@@ -45,7 +45,7 @@ impl Default for GroupStage {
 
 /// One member's run in a release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Participant {
     /// The Canary's name.
     pub name: String,
     /// Its uid.
@@ -54,7 +54,7 @@ pub struct Seat {
     pub wave: u32,
     /// The run, which it may have yet to take up.
     #[serde(flatten)]
-    pub attempt: Attempt,
+    pub run_id: RunId,
     /// Whether it has been seen to be promoted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub promoted: bool,
@@ -68,16 +68,16 @@ pub enum GroupEnding {
     /// Every member that had changed was promoted.
     Promoted,
     /// None was.
-    Failed(Blame),
+    Failed(MemberFailure),
     /// All had passed, and one could not be promoted.
-    Incomplete(Blame),
+    Incomplete(MemberFailure),
     /// No member has anything left to release.
     Reverted,
 }
 
 /// A member, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Blame {
+pub struct MemberFailure {
     /// The Canary's name.
     pub member: String,
     /// Why its run failed.
@@ -86,7 +86,7 @@ pub struct Blame {
 
 /// Something that a Rollout can wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Awaited {
+pub enum GroupWaitReason {
     /// A person to put the Rollout right.
     Repair,
     /// The named member to be resumed or put right.
@@ -113,8 +113,12 @@ impl Group {
             GroupStage::Resting { ending: GroupEnding::Promoted | GroupEnding::Reverted } => Phase::Succeeded,
             GroupStage::Resting { .. } | GroupStage::Promoting { stalled: Some(_) } => Phase::Failed,
             GroupStage::Gathering { .. } => Phase::Waiting,
-            GroupStage::Analysing { .. } if matches!(self.wait, Some((Awaited::Schedule(_), _))) => Phase::Waiting,
-            GroupStage::RollingBack { blame: Some(_), .. } if matches!(self.wait, Some((Awaited::Member(_), _))) => {
+            GroupStage::Analysing { .. } if matches!(self.wait, Some((GroupWaitReason::Schedule(_), _))) => {
+                Phase::Waiting
+            }
+            GroupStage::RollingBack { blame: Some(_), .. }
+                if matches!(self.wait, Some((GroupWaitReason::Member(_), _))) =>
+            {
                 Phase::Failed
             }
             GroupStage::Analysing { .. } | GroupStage::RollingBack { .. } => Phase::Progressing,
@@ -128,36 +132,39 @@ impl Group {
     }
 
     /// What the Rollout of the name `rollout` asks of the Canary with this `uid`.
-    pub fn call(&self, rollout: &str, uid: &str) -> Option<Call> {
-        let seat = self.seats.iter().find(|seat| seat.uid == uid)?;
-        let cue = match &self.stage {
+    pub fn assignment(&self, rollout: &str, uid: &str) -> Option<Assignment> {
+        let participant = self.participants.iter().find(|participant| participant.uid == uid)?;
+        let directive = match &self.stage {
             GroupStage::Resting { .. } | GroupStage::Gathering { .. } => return None,
-            GroupStage::Analysing { wave, .. } if seat.wave <= *wave => Cue::Start,
-            GroupStage::Analysing { .. } => Cue::Wait,
-            GroupStage::Promoting { .. } => Cue::Promote,
+            GroupStage::Analysing { wave, .. } if participant.wave <= *wave => Directive::Start,
+            GroupStage::Analysing { .. } => Directive::Wait,
+            GroupStage::Promoting { .. } => Directive::Promote,
             GroupStage::RollingBack { wave, blame, .. } => {
                 let failure = |blame| Ending::Failed(Cause::Rollout { name: rollout.into(), blame: Box::new(blame) });
-                Cue::Recall { ending: blame.clone().map_or(Ending::Superseded, failure), is_due: seat.wave >= *wave }
+                Directive::Abort {
+                    ending: blame.clone().map_or(Ending::Superseded, failure),
+                    is_due: participant.wave >= *wave,
+                }
             }
         };
-        Some(Call { attempt: seat.attempt.clone(), cue })
+        Some(Assignment { run_id: participant.run_id.clone(), directive })
     }
 
     /// What it has, or wants, of the cap.
-    pub fn ticket(&self) -> Option<Ticket> {
+    pub fn slot_claim(&self) -> Option<SlotClaim> {
         match (&self.stage, &self.wait) {
-            (GroupStage::Gathering { arrived, .. }, Some((Awaited::Schedule(delay), _))) => {
-                Some(delay.ticket(*arrived))
+            (GroupStage::Gathering { arrived, .. }, Some((GroupWaitReason::Schedule(delay), _))) => {
+                Some(delay.slot_claim(*arrived))
             }
-            (GroupStage::Analysing { .. }, _) => Some(Ticket::Inside),
+            (GroupStage::Analysing { .. }, _) => Some(SlotClaim::Held),
             // No further member starts, and those that have hold places of their own.
             _ => None,
         }
     }
 
     /// The Canaries that have a seat.
-    pub fn seated(&self) -> impl Iterator<Item = &str> {
-        self.seats.iter().map(|seat| seat.name.as_str())
+    pub fn participant_names(&self) -> impl Iterator<Item = &str> {
+        self.participants.iter().map(|participant| participant.name.as_str())
     }
 
     /// When the release that waits to start arrived.

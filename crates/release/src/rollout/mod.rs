@@ -1,6 +1,6 @@
 //! Several Canaries released as one, by a commit in two steps.
 //!
-//! A member that has passed its analysis stores a [`Pledge`], and from then on neither promotes nor rolls back by
+//! A member that has passed its analysis stores a [`Vote`], and from then on neither promotes nor rolls back by
 //! itself. Once all have, the Rollout stores [`GroupStage::Promoting`], which is the decision. Each side reads only what
 //! the other has stored, and acts only on what cannot be taken back, so neither a crash nor an old view splits the group.
 //!
@@ -14,11 +14,11 @@
 mod decide;
 mod group;
 mod member;
-mod standing;
+mod run_summary;
 
 pub use self::{
-    decide::{GroupDecision, GroupObservation, Member, Milestone, decide_group},
-    group::{Awaited, Blame, Group, GroupEnding, GroupStage, Seat},
-    member::{Call, Cue, Membership, Pledge},
-    standing::{Attempt, Progress, Standing},
+    decide::{GroupDecision, GroupEvent, GroupObservation, Member, decide_group},
+    group::{Group, GroupEnding, GroupStage, GroupWaitReason, MemberFailure, Participant},
+    member::{Assignment, Directive, Membership, Vote},
+    run_summary::{Progress, RunId, RunSummary},
 };

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serin_api::{Percent, Revision};
 
 use super::{Checksums, Rotation, SecretChanges, Trial, after, leaves_stable_alone, without};
-use crate::{Stage, pass::Pass};
+use crate::{Stage, builder::DecisionBuilder};
 
 /// A rotation waits one interval within these bounds, for a pod that is only restarting or a template that is about
 /// to follow its Secret.
 const SHORTEST_GRACE: Duration = Duration::from_secs(5);
 const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// Whether a release may go on beside a stable side that is short of pods, since its Secrets may be the cure.
     pub fn may_cure_stable(&self) -> bool {
         let is_left_to_rotation = match self.state.rotation() {
@@ -22,7 +22,7 @@ impl Pass<'_> {
             Some(Rotation::Due { .. }) | None => false,
         };
         let has_changes = self.changed_secrets().is_some_and(|changed| !changed.is_empty());
-        has_changes && !is_left_to_rotation && self.seen.stable.capacity.ready > 0
+        has_changes && !is_left_to_rotation && self.observation.stable.capacity.ready > 0
     }
 
     /// Whether what has failed is not to be tried again, since at most its Secrets are new.
@@ -34,8 +34,8 @@ impl Pass<'_> {
 
     /// Those of the promoted revision's Secrets that have changed, if that is known.
     pub(super) fn changed_secrets(&self) -> Option<Checksums> {
-        match &self.seen.secrets.as_ref()?.changes {
-            _ if self.seen.invalid => None,
+        match &self.observation.secrets.as_ref()?.changes {
+            _ if self.observation.invalid => None,
             SecretChanges::None => Some(Checksums::new()),
             SecretChanges::Since { revision, changed, .. } if Some(revision) == self.state.promoted.as_ref() => {
                 Some(changed.clone())
@@ -46,11 +46,11 @@ impl Pass<'_> {
 
     /// The digest of all that the user has applied, but for the promoted revision's Secrets.
     pub(super) fn secrets_base(&self) -> Option<Revision> {
-        Some(self.users_template()?.with(&self.seen.secrets.as_ref()?.other_config))
+        Some(self.users_template()?.with(&self.observation.secrets.as_ref()?.other_config))
     }
 
     fn users_template(&self) -> Option<&Revision> {
-        self.latest().and(self.state.sighting.as_ref()).map(|sighting| sighting.template())
+        self.latest().and(self.state.observed_revision.as_ref()).map(|observed_revision| observed_revision.template())
     }
 
     pub(super) fn trial_of(&self, base: &Revision) -> Option<&Trial> {
@@ -59,7 +59,8 @@ impl Pass<'_> {
 
     /// The promoted revision with `secrets` in place of its own.
     pub(super) fn promoted_with(&self, secrets: &Checksums) -> Option<Revision> {
-        let SecretChanges::Since { revision, template, config, .. } = &self.seen.secrets.as_ref()?.changes else {
+        let SecretChanges::Since { revision, template, config, .. } = &self.observation.secrets.as_ref()?.changes
+        else {
             return None;
         };
         // New server defaults may have changed the saved template's digest, but not the name that it goes by.
@@ -80,33 +81,33 @@ impl Pass<'_> {
     }
 
     pub(super) fn stable_is_down(&self) -> bool {
-        let capacity = &self.seen.stable.capacity;
+        let capacity = &self.observation.stable.capacity;
         capacity.size > 0 && capacity.ready == 0
     }
 
     pub(super) fn is_overdue(&self, since: Option<Timestamp>) -> bool {
-        since.is_some_and(|since| after(since, self.seen.rules.deadline) <= self.seen.now)
+        since.is_some_and(|since| after(since, self.observation.rules.deadline) <= self.observation.now)
     }
 
     /// Whether a rotation may begin in `stage`. Elsewhere the stable side is getting a revision, or is about to.
     pub(super) fn may_rotate(&self, stage: &Stage) -> bool {
-        let has_promoted = self.state.promoted.is_some() && self.seen.stable.revision == self.state.promoted;
+        let has_promoted = self.state.promoted.is_some() && self.observation.stable.revision == self.state.promoted;
         has_promoted
             && match stage {
                 Stage::Starting { .. } | Stage::Analysing { .. } => {
-                    !self.skips_analysis() && self.seen.rules.stable_ready > Percent::NONE
+                    !self.skips_analysis() && self.observation.rules.stable_ready > Percent::NONE
                 }
                 stage => leaves_stable_alone(stage),
             }
     }
 
     fn grace(&self) -> Duration {
-        self.seen.rules.interval.clamp(SHORTEST_GRACE, LONGEST_GRACE)
+        self.observation.rules.interval.clamp(SHORTEST_GRACE, LONGEST_GRACE)
     }
 
     /// The Secrets that no one has found fault with, and that must reach the stable side soon.
     fn untried_secrets(&self, changed: &Checksums) -> Checksums {
-        let is_closed = self.seen.limits.closed(&self.seen.rules.windows, self.seen.now).is_some();
+        let is_closed = self.observation.limits.closed(&self.observation.rules.windows, self.observation.now).is_some();
         let wanted = match self.state.failed_secrets() {
             Some(failed) if self.stable_is_down() => without(changed, failed),
             None if self.stable_is_down() => changed.clone(),
@@ -136,11 +137,11 @@ impl Pass<'_> {
     ) -> Option<(Checksums, Timestamp)> {
         let untried = self.untried_secrets(changed);
         let (secrets, delay) = if untried.is_empty() {
-            (self.last_resort_secrets(changed), self.seen.rules.deadline.max(self.grace()))
+            (self.last_resort_secrets(changed), self.observation.rules.deadline.max(self.grace()))
         } else {
             (untried.clone(), self.grace())
         };
-        let at = after(self.seen.now, delay);
+        let at = after(self.observation.now, delay);
         match earlier {
             Some((same, earlier_at)) if same == secrets => Some((secrets, at.min(earlier_at))),
             // A run that fails while the stable side is down says nothing against its Secrets.

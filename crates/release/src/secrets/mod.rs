@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serin_api::{Revision, Side};
 
-use crate::{Entry, Obstacle, Outcome, Stage, State};
+use crate::{Entry, Outcome, Stage, State, WaitReason};
 
 /// A checksum for each ConfigMap and Secret, under a key such as `secret/token`.
 pub type Checksums = BTreeMap<String, String>;
@@ -108,15 +108,15 @@ impl State {
     }
 
     /// What is left of a rotation, if anything.
-    pub(crate) fn rotation_awaits(&self) -> Option<Obstacle> {
+    pub(crate) fn rotation_awaits(&self) -> Option<WaitReason> {
         if self.is_rotating() {
-            return Some(Obstacle::Pods(Side::Stable));
+            return Some(WaitReason::Pods(Side::Stable));
         }
-        (!self.secrets.unrecorded.is_empty()).then_some(Obstacle::History)
+        (!self.secrets.unrecorded.is_empty()).then_some(WaitReason::History)
     }
 
     /// What a rotation keeps a run of `revision` waiting for. One that is rolling makes way for any other revision.
-    pub(crate) fn rotation_holds(&self, revision: &Revision) -> Option<Obstacle> {
+    pub(crate) fn rotation_holds(&self, revision: &Revision) -> Option<WaitReason> {
         match self.rotation() {
             Some(Rotation::Rolling { revision: ours, .. })
                 if ours != revision && self.secrets.unrecorded.is_empty() =>

@@ -3,15 +3,15 @@
 use serin_api::Revision;
 
 use super::{Checksums, Rotation, Trial, after, leaves_stable_alone};
-use crate::{Announcement, Ending, Outcome, Run, StableWish, Stage, pass::Pass};
+use crate::{DesiredStable, Ending, Outcome, ReleaseEvent, Run, Stage, builder::DecisionBuilder};
 
 /// A history that cannot be written must not make the status grow without end.
 const MOST_UNRECORDED: usize = 8;
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// Brings the state up to date before `stage` has its say.
     pub fn follow_secrets(&mut self, stage: &mut Stage) {
-        if self.seen.deleting {
+        if self.observation.deleting {
             self.state.secrets.rotation = None;
             return;
         }
@@ -65,10 +65,10 @@ impl Pass<'_> {
             return;
         }
         let Some((secrets, at)) = self.due_rotation(&changed, earlier) else { return };
-        self.state.secrets.rotation = if self.seen.now < at {
+        self.state.secrets.rotation = if self.observation.now < at {
             Some(Rotation::Due { secrets, at })
         } else {
-            self.announce(Announcement::Rotating(secrets.keys().cloned().collect()));
+            self.emit(ReleaseEvent::Rotating(secrets.keys().cloned().collect()));
             self.promoted_with(&secrets).map(|revision| Rotation::Rolling {
                 secrets,
                 among: changed,
@@ -79,7 +79,7 @@ impl Pass<'_> {
     }
 
     fn follow_rotation(&mut self, stage: &Stage) {
-        let stable = &self.seen.stable;
+        let stable = &self.observation.stable;
         // One that is missing is made again from the promoted revision.
         if !leaves_stable_alone(stage) || stable.fingerprint.is_none() {
             return self.end_rotation();
@@ -92,17 +92,17 @@ impl Pass<'_> {
                     if matches!(stage, Stage::Resting { .. }) && self.state.applied == self.state.promoted {
                         self.state.applied = Some(revision.clone());
                     }
-                    self.announce(Announcement::Rotated);
+                    self.emit(ReleaseEvent::Rotated);
                     self.promote_rotation(revision);
                 } else if self.changed_secrets().is_some_and(|changed| changed != among) {
                     self.revert_rotation(revision, Outcome::Superseded);
                 } else if is_given && self.is_overdue(since) && stable.capacity.ready >= stable.capacity.size {
                     // The old pods still do all of the work, so there is something to go back to.
-                    self.announce(Announcement::RotationFailed(secrets.keys().cloned().collect()));
+                    self.emit(ReleaseEvent::RotationFailed(secrets.keys().cloned().collect()));
                     self.state.secrets.refused.extend(secrets);
                     self.revert_rotation(revision, Outcome::Failed);
                 } else {
-                    let since = is_given.then(|| since.unwrap_or(self.seen.now));
+                    let since = is_given.then(|| since.unwrap_or(self.observation.now));
                     self.state.secrets.rotation = Some(Rotation::Rolling { secrets, among, revision, since });
                 }
             }
@@ -117,29 +117,29 @@ impl Pass<'_> {
     fn promote_rotation(&mut self, revision: Revision) {
         self.state.promote(&revision);
         self.state.called_off.take_if(|late| *late == revision);
-        self.state.fingerprint = self.seen.stable.fingerprint.clone();
+        self.state.fingerprint = self.observation.stable.fingerprint.clone();
         self.state.secrets.rotation = None;
-        self.owe_history(revision, Outcome::Promoted);
+        self.request_history(revision, Outcome::Promoted);
     }
 
     fn revert_rotation(&mut self, revision: Revision, outcome: Outcome) {
         self.state.secrets.rotation = Some(Rotation::Reverting);
         self.state.called_off = Some(revision.clone());
-        self.owe_history(revision, outcome);
+        self.request_history(revision, outcome);
     }
 
     /// Makes way for a run or a rebuild. What the stable side has been given by then counts as promoted, ready or not.
     pub fn end_rotation(&mut self) {
         let Some(Rotation::Rolling { revision, .. }) = self.state.secrets.rotation.take() else { return };
-        if self.seen.stable.revision.as_ref() == Some(&revision) {
+        if self.observation.stable.revision.as_ref() == Some(&revision) {
             self.promote_rotation(revision);
         } else {
             self.state.called_off = Some(revision.clone());
-            self.owe_history(revision, Outcome::Superseded);
+            self.request_history(revision, Outcome::Superseded);
         }
     }
 
-    fn owe_history(&mut self, revision: Revision, outcome: Outcome) {
+    fn request_history(&mut self, revision: Revision, outcome: Outcome) {
         if self.state.secrets.unrecorded.len() < MOST_UNRECORDED {
             self.state.secrets.unrecorded.push((revision, outcome));
         }
@@ -148,7 +148,7 @@ impl Pass<'_> {
     /// Counts a rotation as a run once the history has it. If it promoted all that the user had applied, that is released.
     fn follow_history(&mut self, stage: &mut Stage) {
         let Some(entry) = self.state.unrecorded_entry(stage) else { return };
-        if self.seen.recorded.as_ref() != Some(&entry) {
+        if self.observation.recorded.as_ref() != Some(&entry) {
             return;
         }
         self.state.secrets.unrecorded.remove(0);
@@ -156,8 +156,8 @@ impl Pass<'_> {
         let revision = Some(&entry.revision);
         let is_released = self.state.applied.as_ref() == revision && self.state.promoted.as_ref() == revision;
         if is_released && self.state.rotation_awaits().is_none() {
-            self.owe(&Run::new(entry.run, entry.revision, self.state.size), true);
-            self.announce(Announcement::Ended(Ending::Skipped));
+            self.queue_report(&Run::new(entry.run, entry.revision, self.state.size), true);
+            self.emit(ReleaseEvent::Ended(Ending::Skipped));
             *stage = Stage::Resting { ending: Ending::Skipped, contested: false };
         } else if let Stage::Queued { number, .. } = stage {
             self.state.runs = entry.run.wrapping_add(1);
@@ -166,14 +166,14 @@ impl Pass<'_> {
     }
 
     /// Adds what a rotation needs to the decision, once `stage` has had its say.
-    pub fn wish_rotation(&mut self, stage: &Stage) {
-        if self.seen.deleting {
+    pub fn request_rotation(&mut self, stage: &Stage) {
+        if self.observation.deleting {
             return;
         }
         if let Some(entry) = self.state.unrecorded_entry(stage) {
-            self.world.history = Some(entry);
+            self.desired.history = Some(entry);
         }
-        let (windows, now) = (&self.seen.rules.windows, self.seen.now);
+        let (windows, now) = (&self.observation.rules.windows, self.observation.now);
         let mut wake = None;
         match (self.state.rotation().cloned(), self.state.promoted.clone()) {
             (Some(Rotation::Due { at, .. }), _) => {
@@ -184,14 +184,14 @@ impl Pass<'_> {
                 wake = Some(at);
             }
             (Some(Rotation::Rolling { secrets, revision, since, .. }), _) => {
-                self.world.stable = StableWish::Rotate { revision, secrets };
-                wake = since.map(|since| after(since, self.seen.rules.deadline));
+                self.desired.stable = DesiredStable::Rotate { revision, secrets };
+                wake = since.map(|since| after(since, self.observation.rules.deadline));
             }
             (Some(Rotation::Reverting), Some(revision)) => {
-                self.world.stable = StableWish::Rotate { revision, secrets: Checksums::new() };
+                self.desired.stable = DesiredStable::Rotate { revision, secrets: Checksums::new() };
             }
             _ if self.changed_secrets().is_some_and(|changed| !self.changed_after_failure(&changed).is_empty()) => {
-                wake = self.seen.limits.closed(windows, now).and_then(|delay| delay.review_at(windows, now));
+                wake = self.observation.limits.closed(windows, now).and_then(|delay| delay.review_at(windows, now));
             }
             _ => {}
         }

@@ -4,174 +4,175 @@ use serin_api::{Percent, Revision, Side, Split};
 
 use super::withdraw::withdraw;
 use crate::{
-    Announcement, Cause, Ending, Obstacle, Run, StableWish, Stage,
-    pass::{Next, Pass},
+    Cause, DesiredStable, Ending, ReleaseEvent, Run, Stage, WaitReason,
+    builder::{DecisionBuilder, Next},
 };
 
-pub(super) fn promoting(pass: &mut Pass, mut run: Run) -> Next {
-    pass.keep_candidate(&run);
-    if !stable_is_at(pass, &run.revision) {
-        return match update_stable(pass, &mut run) {
+pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
+    builder.keep_candidate(&run);
+    if !stable_is_at(builder, &run.revision) {
+        return match update_stable(builder, &mut run) {
             Ok(()) => Next::Stay(Stage::Promoting { run }),
             Err(ending) => {
-                pass.state.called_off = Some(run.revision.clone());
-                withdraw(pass, run, ending)
+                builder.state.called_off = Some(run.revision.clone());
+                withdraw(builder, run, ending)
             }
         };
     }
-    if pass.stable_is_ready() {
-        return hand_over(pass, run, |run| Stage::Promoting { run });
+    if builder.stable_is_ready() {
+        return hand_over(builder, run, |run| Stage::Promoting { run });
     }
-    if pass.seen.stable.capacity.ready == 0 {
-        rely_on_candidate(pass, &mut run);
+    if builder.observation.stable.capacity.ready == 0 {
+        rely_on_candidate(builder, &mut run);
     }
-    pass.desert_candidate(&run);
-    if let Err(cause) = pass.await_pods(&run, Side::Stable, pass.seen.rules.deadline) {
-        pass.announce(Announcement::PromotionStalled(cause.clone()));
-        pass.owe(&run, false);
+    builder.withdraw_from_candidate(&run);
+    if let Err(cause) = builder.await_pods(&run, Side::Stable, builder.observation.rules.deadline) {
+        builder.emit(ReleaseEvent::PromotionStalled(cause.clone()));
+        builder.queue_report(&run, false);
         return Next::Go(Stage::Stalled { run, cause });
     }
     Next::Stay(Stage::Promoting { run })
 }
 
 /// Points the stable side at the run's revision as soon as that drops no request.
-fn update_stable(pass: &mut Pass, run: &mut Run) -> Result<(), Ending> {
-    if let Some(cause) = pass.denial(run).or(pass.latest().is_none().then_some(Cause::TargetDeleted)) {
+fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), Ending> {
+    if let Some(cause) = builder.denial(run).or(builder.latest().is_none().then_some(Cause::TargetDeleted)) {
         return Err(Ending::Failed(cause));
     }
     // An edit has reached pods that could not be held, so they cannot carry the stable side through its update.
-    if pass.latest() != Some(&run.revision) && !pass.is_held_on(run) {
-        pass.desert_candidate(run);
-        if pass.update_would_dip(run.size) {
+    if builder.latest() != Some(&run.revision) && !builder.is_held_on(run) {
+        builder.withdraw_from_candidate(run);
+        if builder.update_would_dip(run.size) {
             return Err(Ending::Superseded);
         }
-        point_stable_at(pass, run);
+        point_stable_at(builder, run);
         return Ok(());
     }
-    let evacuate = (pass.update_would_dip(run.size) && pass.largest_share(run) == Percent::ALL)
-        || pass.state.split() == Some(Split::Evacuated);
-    let share = if evacuate { Percent::ALL } else { pass.state.weight() };
-    if !pass.await_candidate(run, share).map_err(Ending::Failed)? {
-        pass.relieve_candidate(run);
+    let evacuate = (builder.update_would_dip(run.size) && builder.largest_share(run) == Percent::ALL)
+        || builder.state.split() == Some(Split::Evacuated);
+    let share = if evacuate { Percent::ALL } else { builder.state.weight() };
+    if !builder.await_candidate(run, share).map_err(Ending::Failed)? {
+        builder.reduce_candidate_share(run);
         return Ok(());
     }
     if evacuate {
-        pass.evacuate();
+        builder.evacuate();
     }
-    pass.check_refusal().map_err(Ending::Failed)?;
-    if !pass.route_in_place() {
-        pass.await_acceptance().map_err(Ending::Failed)?;
+    builder.check_refusal().map_err(Ending::Failed)?;
+    if !builder.route_in_place() {
+        builder.await_acceptance().map_err(Ending::Failed)?;
     }
-    point_stable_at(pass, run);
+    point_stable_at(builder, run);
     Ok(())
 }
 
-fn point_stable_at(pass: &mut Pass, run: &Run) {
-    if pass.drained() {
-        pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
-        pass.await_order(Side::Stable);
+fn point_stable_at(builder: &mut DecisionBuilder, run: &Run) {
+    if builder.drained() {
+        builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
+        builder.await_command(Side::Stable);
     }
 }
 
-pub(super) fn stalled(pass: &mut Pass, mut run: Run, cause: Cause) -> Next {
-    pass.keep_candidate(&run);
-    if stable_is_at(pass, &run.revision) && pass.stable_is_ready() {
-        return hand_over(pass, run, |run| Stage::Stalled { run, cause });
+pub(super) fn stalled(builder: &mut DecisionBuilder, mut run: Run, cause: Cause) -> Next {
+    builder.keep_candidate(&run);
+    if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
+        return hand_over(builder, run, |run| Stage::Stalled { run, cause });
     }
     // A fix cannot be analysed while the candidate's pods are the only healthy ones.
-    let undone = pass.seen.stable.revision.is_some() && !stable_is_at(pass, &run.revision);
-    if undone || pass.seen.candidate.is_undone || pass.latest() != Some(&run.revision) {
-        pass.announce(Announcement::Restoring);
+    let undone = builder.observation.stable.revision.is_some() && !stable_is_at(builder, &run.revision);
+    if undone || builder.observation.candidate.is_undone || builder.latest() != Some(&run.revision) {
+        builder.emit(ReleaseEvent::Restoring);
         return Next::Go(Stage::Restoring { run, cause });
     }
-    pass.world.stable = StableWish::Run { revision: run.revision.clone(), size: run.size };
-    rely_on_candidate(pass, &mut run);
-    pass.desert_candidate(&run);
-    pass.wait(Obstacle::Pods(Side::Stable));
+    builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
+    rely_on_candidate(builder, &mut run);
+    builder.withdraw_from_candidate(&run);
+    builder.wait(WaitReason::Pods(Side::Stable));
     Next::Stay(Stage::Stalled { run, cause })
 }
 
-pub(super) fn restoring(pass: &mut Pass, mut run: Run, cause: Cause) -> Next {
-    pass.keep_candidate(&run);
-    let revision = pass.state.promoted.clone().unwrap_or_else(|| run.revision.clone());
-    let restored = stable_is_at(pass, &revision);
-    if restored && pass.stable_is_ready() {
-        if !pass.endpoints_known(Side::Stable) {
+pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Cause) -> Next {
+    builder.keep_candidate(&run);
+    let revision = builder.state.promoted.clone().unwrap_or_else(|| run.revision.clone());
+    let restored = stable_is_at(builder, &revision);
+    if restored && builder.stable_is_ready() {
+        if !builder.endpoints_known(Side::Stable) {
             return Next::Stay(Stage::Restoring { run, cause });
         }
-        pass.state.fingerprint = pass.seen.stable.fingerprint.clone();
+        builder.state.fingerprint = builder.observation.stable.fingerprint.clone();
         return Next::Go(Stage::Withdrawing { run, ending: Ending::Failed(cause), next_size: None });
     }
     // It came right before it could be restored, and what it runs has passed.
-    if stable_is_at(pass, &run.revision) && pass.stable_is_ready() {
-        return hand_over(pass, run, |run| Stage::Restoring { run, cause });
+    if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
+        return hand_over(builder, run, |run| Stage::Restoring { run, cause });
     }
-    rely_on_candidate(pass, &mut run);
-    pass.desert_candidate(&run);
+    rely_on_candidate(builder, &mut run);
+    builder.withdraw_from_candidate(&run);
 
-    let size = pass.full_size(None);
-    let nothing_to_lose = restored || !pass.update_would_stop_pods(size);
-    let evacuated = pass.state.split() == Some(Split::Evacuated);
-    if evacuated && !nothing_to_lose && !pass.drained() {
+    let size = builder.full_size(None);
+    let nothing_to_lose = restored || !builder.update_would_stop_pods(size);
+    let evacuated = builder.state.split() == Some(Split::Evacuated);
+    if evacuated && !nothing_to_lose && !builder.drained() {
         return Next::Stay(Stage::Restoring { run, cause });
     }
     let may_restore = nothing_to_lose || evacuated;
     if may_restore {
-        pass.world.stable = StableWish::Run { revision, size };
+        builder.desired.stable = DesiredStable::Run { revision, size };
     }
-    pass.wait(Obstacle::Pods(if may_restore { Side::Stable } else { Side::Candidate }));
+    builder.wait(WaitReason::Pods(if may_restore { Side::Stable } else { Side::Candidate }));
     Next::Stay(Stage::Restoring { run, cause })
 }
 
 /// Begins to return traffic to a stable side that is ready with the run's revision, or else stays.
-fn hand_over(pass: &mut Pass, run: Run, stay: impl FnOnce(Run) -> Stage) -> Next {
-    pass.desert_candidate(&run);
-    if !pass.endpoints_known(Side::Stable) {
+fn hand_over(builder: &mut DecisionBuilder, run: Run, stay: impl FnOnce(Run) -> Stage) -> Next {
+    builder.withdraw_from_candidate(&run);
+    if !builder.endpoints_known(Side::Stable) {
         return Next::Stay(stay(run));
     }
-    pass.accept_stable(&run);
-    step_back(pass, run)
+    builder.accept_stable(&run);
+    step_back(builder, run)
 }
 
-pub(super) fn returning(pass: &mut Pass, run: Run) -> Next {
-    pass.keep_candidate(&run);
-    let weight = pass.state.weight();
-    let short_of_pods = Percent::ratio(pass.candidate_pods(&run), run.size) < weight;
-    let is_ignored = pass.check_refusal().is_err() || (!pass.route_in_place() && pass.await_acceptance().is_err());
-    if short_of_pods || is_ignored || pass.stable_can_carry() < weight.rest() {
-        return finalise(pass, run);
+pub(super) fn returning(builder: &mut DecisionBuilder, run: Run) -> Next {
+    builder.keep_candidate(&run);
+    let weight = builder.state.weight();
+    let short_of_pods = Percent::ratio(builder.candidate_pods(&run), run.size) < weight;
+    let is_ignored =
+        builder.check_refusal().is_err() || (!builder.route_in_place() && builder.await_acceptance().is_err());
+    if short_of_pods || is_ignored || builder.stable_can_carry() < weight.rest() {
+        return finalise(builder, run);
     }
-    match pass.state.route.and_then(|route| route.since) {
-        Some(since) if pass.elapsed(since, pass.seen.rules.interval) => step_back(pass, run),
+    match builder.state.route.and_then(|route| route.since) {
+        Some(since) if builder.elapsed(since, builder.observation.rules.interval) => step_back(builder, run),
         _ => Next::Stay(Stage::Returning { run }),
     }
 }
 
-fn step_back(pass: &mut Pass, run: Run) -> Next {
-    let weight = pass.state.weight().saturating_sub(pass.seen.rules.return_step);
-    if weight == Percent::NONE || pass.stable_can_carry() < weight.rest() {
-        return finalise(pass, run);
+fn step_back(builder: &mut DecisionBuilder, run: Run) -> Next {
+    let weight = builder.state.weight().saturating_sub(builder.observation.rules.return_step);
+    if weight == Percent::NONE || builder.stable_can_carry() < weight.rest() {
+        return finalise(builder, run);
     }
-    pass.route(Split::Weighted(weight));
-    pass.announce(Announcement::StableWeight(weight.rest()));
+    builder.route(Split::Weighted(weight));
+    builder.emit(ReleaseEvent::StableWeight(weight.rest()));
     Next::Go(Stage::Returning { run })
 }
 
-fn finalise(pass: &mut Pass, run: Run) -> Next {
-    withdraw(pass, run, if pass.skips_analysis() { Ending::Skipped } else { Ending::Promoted })
+fn finalise(builder: &mut DecisionBuilder, run: Run) -> Next {
+    withdraw(builder, run, if builder.skips_analysis() { Ending::Skipped } else { Ending::Promoted })
 }
 
-fn rely_on_candidate(pass: &mut Pass, run: &mut Run) {
+fn rely_on_candidate(builder: &mut DecisionBuilder, run: &mut Run) {
     // In a split by pods the stable side's old pods stay at work until new ones are ready.
-    if pass.division().is_by_pods() && pass.seen.stable.capacity.ready > 0 {
+    if builder.division().is_by_pods() && builder.observation.stable.capacity.ready > 0 {
         return;
     }
-    pass.size_for(run, Percent::ALL);
-    if pass.candidate_can_take(run, Percent::ALL) {
-        pass.evacuate();
+    builder.size_for(run, Percent::ALL);
+    if builder.candidate_can_take(run, Percent::ALL) {
+        builder.evacuate();
     }
 }
 
-fn stable_is_at(pass: &Pass, revision: &Revision) -> bool {
-    pass.seen.stable.revision.as_ref() == Some(revision)
+fn stable_is_at(builder: &DecisionBuilder, revision: &Revision) -> bool {
+    builder.observation.stable.revision.as_ref() == Some(revision)
 }

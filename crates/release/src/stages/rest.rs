@@ -4,195 +4,218 @@ use serin_api::{Division, Hold, Revision, Side, Sizing};
 
 use super::withdraw::withdraw;
 use crate::{
-    Announcement, Cause, Cue, Delay, Ending, Gate, GateId, HoldWish, Obstacle, Order, Run, SizeWish, Stage,
-    pass::{Next, Pass},
+    Cause, Command, Delay, DesiredHold, DesiredSize, Directive, Ending, Gate, GateId, ReleaseEvent, Run, Stage,
+    WaitReason,
+    builder::{DecisionBuilder, Next},
 };
 
-pub(super) fn resting(pass: &mut Pass, ending: Ending, contested: bool) -> Next {
-    (pass.world.size, pass.world.hold) = (idle_size(pass), HoldWish::Release);
-    note_other_peoples_changes(pass);
-    let is_retried = std::mem::take(&mut pass.state.orders).contains(&Order::Retry);
-    let Some(latest) = pass.latest().cloned() else {
+pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: bool) -> Next {
+    (builder.desired.size, builder.desired.hold) = (idle_size(builder), DesiredHold::Lift);
+    note_other_peoples_changes(builder);
+    let is_retried = std::mem::take(&mut builder.state.commands).contains(&Command::Retry);
+    let Some(latest) = builder.latest().cloned() else {
         return Next::Stay(Stage::Resting { ending, contested });
     };
-    let stays_failed = matches!(ending, Ending::Failed(_)) && pass.stays_failed();
-    if Some(&latest) != pass.state.applied.as_ref() && !stays_failed {
-        return take_up(pass, latest, None, Some(ending));
+    let stays_failed = matches!(ending, Ending::Failed(_)) && builder.stays_failed();
+    if Some(&latest) != builder.state.applied.as_ref() && !stays_failed {
+        return begin_run(builder, latest, None, Some(ending));
     }
-    if is_retried || (matches!(ending, Ending::Failed(_)) && pass.is_summoned(&latest)) {
-        return take_up(pass, latest, None, None);
+    if is_retried || (matches!(ending, Ending::Failed(_)) && builder.is_included(&latest)) {
+        return begin_run(builder, latest, None, None);
     }
     // Scaling it down again would start a write loop with whoever applies the replica count.
-    let scaled_up = pass.candidate_is_up()
-        && !pass.seen.candidate.has_new_size
-        && (pass.declared_size().is_some() || pass.division() == Division::Ordinals);
+    let scaled_up = builder.candidate_is_up()
+        && !builder.observation.candidate.has_new_size
+        && (builder.declared_size().is_some() || builder.division() == Division::Ordinals);
     if scaled_up && !contested {
-        pass.announce(Announcement::ReplicasContested);
+        builder.emit(ReleaseEvent::ReplicasContested);
     }
     Next::Stay(Stage::Resting { ending, contested: contested || scaled_up })
 }
 
 /// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only
 /// stand for a new size of the stable side.
-fn idle_size(pass: &mut Pass) -> SizeWish {
-    let is_unwanted =
-        pass.division() == Division::Workers || pass.seen.candidate.own_size || pass.seen.candidate.has_new_size;
-    let is_spare = pass.route_in_place() && (pass.seen.stable.capacity.ready > 0 || pass.stable_is_idle());
+fn idle_size(builder: &mut DecisionBuilder) -> DesiredSize {
+    let is_unwanted = builder.division() == Division::Workers
+        || builder.observation.candidate.own_size
+        || builder.observation.candidate.has_new_size;
+    let is_spare =
+        builder.route_in_place() && (builder.observation.stable.capacity.ready > 0 || builder.stable_is_idle());
     // The apply that brought a new size may also have sent them traffic.
-    if is_unwanted && is_spare && (!pass.seen.candidate.has_new_size || pass.drained()) {
-        SizeWish::Zero
+    if is_unwanted && is_spare && (!builder.observation.candidate.has_new_size || builder.drained()) {
+        DesiredSize::Zero
     } else {
-        SizeWish::Idle
+        DesiredSize::Idle
     }
 }
 
 /// Queues a run for `revision`, unless the stable side has it already.
-pub(super) fn take_up(pass: &mut Pass, revision: Revision, size: Option<u32>, last: Option<Ending>) -> Next {
+pub(super) fn begin_run(
+    builder: &mut DecisionBuilder,
+    revision: Revision,
+    size: Option<u32>,
+    last: Option<Ending>,
+) -> Next {
     if let Some(ending @ Ending::Failed(_)) = &last
-        && pass.stays_failed()
+        && builder.stays_failed()
     {
         return Next::Go(Stage::Resting { ending: ending.clone(), contested: false });
     }
-    if Some(&revision) != pass.state.promoted.as_ref() || pass.state.rotation_awaits().is_some() {
-        return Next::Go(Stage::Queued { number: pass.take_up(&revision), revision, size });
+    if Some(&revision) != builder.state.promoted.as_ref() || builder.state.rotation_awaits().is_some() {
+        return Next::Go(Stage::Queued { number: builder.begin_run(&revision), revision, size });
     }
-    pass.state.applied = Some(revision);
+    builder.state.applied = Some(revision);
     if let Some(ending @ Ending::Failed(Cause::Bypassed)) = last {
         return Next::Go(Stage::Resting { ending, contested: false });
     }
     if last != Some(Ending::Reverted) {
-        pass.announce(Announcement::Ended(Ending::Reverted));
+        builder.emit(ReleaseEvent::Ended(Ending::Reverted));
     }
     Next::Go(Stage::Resting { ending: Ending::Reverted, contested: false })
 }
 
 /// A restart, a policy engine or an emergency may change the stable side. That is reported, and stands.
-fn note_other_peoples_changes(pass: &mut Pass) {
-    let stable = &pass.seen.stable;
-    if stable.fingerprint.is_none() || pass.division() == Division::Ordinals || pass.state.is_rotating() {
+fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
+    let stable = &builder.observation.stable;
+    if stable.fingerprint.is_none() || builder.division() == Division::Ordinals || builder.state.is_rotating() {
         return;
     }
     // None is known if the state was recovered before the stable side was there.
-    let known = std::mem::replace(&mut pass.state.fingerprint, stable.fingerprint.clone());
+    let known = std::mem::replace(&mut builder.state.fingerprint, stable.fingerprint.clone());
     if known.is_some() && known != stable.fingerprint {
-        pass.announce(Announcement::StableEdited);
+        builder.emit(ReleaseEvent::StableEdited);
     }
     // A size that follows the load or the nodes is nobody's edit, and would cost a status write each time.
-    if stable.capacity.size != pass.state.size && pass.seen.candidate.sizing == Sizing::Replicas {
-        pass.announce(Announcement::StableScaled(pass.state.size, stable.capacity.size));
-        pass.state.size = stable.capacity.size;
+    if stable.capacity.size != builder.state.size && builder.observation.candidate.sizing == Sizing::Replicas {
+        builder.emit(ReleaseEvent::StableScaled(builder.state.size, stable.capacity.size));
+        builder.state.size = stable.capacity.size;
     }
     // A promotion that landed after it was given up is nobody's choice, so the user's template is released over it.
-    if let Some(late) = pass.state.called_off.take_if(|late| stable.revision.as_ref() == Some(late))
-        && pass.state.applied == pass.state.promoted
+    if let Some(late) = builder.state.called_off.take_if(|late| stable.revision.as_ref() == Some(late))
+        && builder.state.applied == builder.state.promoted
     {
-        pass.state.applied = Some(late);
+        builder.state.applied = Some(late);
     }
     // `kubectl rollout undo` brings an earlier revision back.
     if let Some(revision) = &stable.revision {
-        pass.state.promote(revision);
+        builder.state.promote(revision);
     }
 }
 
-pub(super) fn queued(pass: &mut Pass, number: u32, revision: Revision, size: Option<u32>) -> Next {
-    if let Some(latest) = pass.latest().filter(|latest| **latest != revision) {
-        return take_up(pass, latest.clone(), size, None);
+pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revision, size: Option<u32>) -> Next {
+    if let Some(latest) = builder.latest().filter(|latest| **latest != revision) {
+        return begin_run(builder, latest.clone(), size, None);
     }
     // Only a rotation leaves the promoted revision queued, and nothing is left to release once that is over.
-    if pass.state.promoted.as_ref() == Some(&revision) {
-        let Some(obstacle) = pass.state.rotation_awaits() else { return take_up(pass, revision, size, None) };
-        pass.world.size = idle_size(pass);
-        pass.wait(obstacle);
+    if builder.state.promoted.as_ref() == Some(&revision) {
+        let Some(wait_reason) = builder.state.rotation_awaits() else {
+            return begin_run(builder, revision, size, None);
+        };
+        builder.desired.size = idle_size(builder);
+        builder.wait(wait_reason);
         return Next::Stay(Stage::Queued { number, revision, size });
     }
-    pass.excuse_if_former(&revision);
-    let recalled = pass.recalled(number, &revision).filter(|ending| *ending != Ending::Superseded);
-    if let Some(ending) = pass.aborted(number).map(Ending::Failed).or(recalled) {
-        return withdraw(pass, Run::new(number, revision, pass.full_size(size)), ending);
+    builder.excuse_if_former(&revision);
+    let ended_by_group = builder.ended_by_group(number, &revision).filter(|ending| *ending != Ending::Superseded);
+    if let Some(ending) = builder.aborted(number).map(Ending::Failed).or(ended_by_group) {
+        return withdraw(builder, Run::new(number, revision, builder.full_size(size)), ending);
     }
-    pass.world.size = idle_size(pass);
-    let size = pass.declared_size().or(size);
-    if !may_start(pass, number, &revision) || !stop_pods_with_old_config(pass) {
-        pass.state.arrived.get_or_insert(pass.seen.now);
+    builder.desired.size = idle_size(builder);
+    let size = builder.declared_size().or(size);
+    if !may_start(builder, number, &revision) || !stop_pods_with_old_config(builder) {
+        builder.state.arrived.get_or_insert(builder.observation.now);
         return Next::Stay(Stage::Queued { number, revision, size });
     }
-    pass.end_rotation();
-    pass.state.config = pass.config();
-    pass.announce(Announcement::ScalingUp);
-    Next::Go(Stage::Starting { run: Run::new(number, revision, pass.full_size(size)) })
+    builder.end_rotation();
+    builder.state.config = builder.config();
+    builder.emit(ReleaseEvent::ScalingUp);
+    Next::Go(Stage::Starting { run: Run::new(number, revision, builder.full_size(size)) })
 }
 
 /// Pods read their config when they start, so any that outlived a change to it cannot be analysed.
-fn has_pods_with_old_config(pass: &Pass) -> bool {
-    !pass.seen.candidate.capacity.is_empty() && pass.config().is_some() && pass.config() != pass.state.config
+fn has_pods_with_old_config(builder: &DecisionBuilder) -> bool {
+    !builder.observation.candidate.capacity.is_empty()
+        && builder.config().is_some()
+        && builder.config() != builder.state.config
 }
 
 /// Says whether none is left.
-fn stop_pods_with_old_config(pass: &mut Pass) -> bool {
-    if !has_pods_with_old_config(pass) {
+fn stop_pods_with_old_config(builder: &mut DecisionBuilder) -> bool {
+    if !has_pods_with_old_config(builder) {
         return true;
     }
-    if pass.drained() {
-        pass.world.size = SizeWish::Zero;
+    if builder.drained() {
+        builder.desired.size = DesiredSize::Zero;
     }
-    pass.wait(Obstacle::ScaleDown);
+    builder.wait(WaitReason::ScaleDown);
     false
 }
 
 /// An analysis needs the stable side to measure beside, and the last healthy pods need it before they are stopped.
-fn needs_stable(pass: &Pass) -> bool {
-    let last_copy = pass.seen.stable.capacity.ready == 0 && pass.seen.candidate.capacity.ready > 0;
-    !pass.skips_analysis() || (last_copy && has_pods_with_old_config(pass))
+fn needs_stable(builder: &DecisionBuilder) -> bool {
+    let last_copy = builder.observation.stable.capacity.ready == 0 && builder.observation.candidate.capacity.ready > 0;
+    !builder.skips_analysis() || (last_copy && has_pods_with_old_config(builder))
 }
 
-fn may_start(pass: &mut Pass, run: u32, revision: &Revision) -> bool {
-    let obstacle = if pass.latest().is_none() {
-        Obstacle::Target
-    } else if pass.seen.invalid {
-        Obstacle::Spec
-    } else if let Some(missing) = &pass.seen.candidate.lacks {
-        Obstacle::Missing(missing.clone())
-    } else if pass.seen.candidate.hold == Hold::ByOwner {
-        Obstacle::OwnersPause
-    } else if let Some(obstacle) = pass.state.rotation_holds(revision) {
-        obstacle
-    } else if needs_stable(pass) && !pass.stable_is_fit() && !pass.stable_is_idle() {
-        Obstacle::Pods(Side::Stable)
-    } else if let Some(rollout) = pass.rollout().filter(|_| pass.cue(run, revision) != Some(&Cue::Start)) {
-        Obstacle::Wave(rollout.clone())
-    } else if let Some(delay) = closed(pass) {
-        delay_by(pass, delay);
+fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bool {
+    let wait_reason = if builder.latest().is_none() {
+        WaitReason::Target
+    } else if builder.observation.invalid {
+        WaitReason::Spec
+    } else if let Some(missing) = &builder.observation.candidate.lacks {
+        WaitReason::Missing(missing.clone())
+    } else if builder.observation.candidate.hold == Hold::ByOwner {
+        WaitReason::OwnersPause
+    } else if let Some(wait_reason) = builder.state.rotation_holds(revision) {
+        wait_reason
+    } else if needs_stable(builder) && !builder.stable_is_fit() && !builder.stable_is_idle() {
+        WaitReason::Pods(Side::Stable)
+    } else if let Some(rollout) =
+        builder.rollout().filter(|_| builder.directive(run, revision) != Some(&Directive::Start))
+    {
+        WaitReason::Wave(rollout.clone())
+    } else if let Some(delay) = closed(builder) {
+        delay_by(builder, delay);
         return false;
     } else {
-        return pass.has_approval(Gate::Start) && has_turn_and_leave(pass, run);
+        return builder.has_approval(Gate::Start) && may_leave_queue(builder, run);
     };
-    if obstacle == Obstacle::Pods(Side::Stable) && !pass.was_waiting(&obstacle) {
-        pass.announce(Announcement::StableNotReady);
+    if wait_reason == WaitReason::Pods(Side::Stable) && !builder.was_waiting(&wait_reason) {
+        builder.emit(ReleaseEvent::StableNotReady);
     }
-    pass.wait(obstacle);
+    builder.wait(wait_reason);
     false
 }
 
-fn delay_by(pass: &mut Pass, delay: Delay) {
-    delay.review_at(&pass.seen.rules.windows, pass.seen.now).into_iter().for_each(|time| pass.wake_at(time));
-    pass.wait(Obstacle::Schedule(delay));
+fn delay_by(builder: &mut DecisionBuilder, delay: Delay) {
+    delay
+        .review_at(&builder.observation.rules.windows, builder.observation.now)
+        .into_iter()
+        .for_each(|time| builder.wake_at(time));
+    builder.wait(WaitReason::Schedule(delay));
 }
 
-fn closed(pass: &Pass) -> Option<Delay> {
-    pass.seen.limits.closed(&pass.seen.rules.windows, pass.seen.now).filter(|_| !pass.state.has(Order::Skip))
+fn closed(builder: &DecisionBuilder) -> Option<Delay> {
+    builder
+        .observation
+        .limits
+        .closed(&builder.observation.rules.windows, builder.observation.now)
+        .filter(|_| !builder.state.has(Command::Skip))
 }
 
 /// A hook is asked when the release's turn has come. While it says no, the release is out of the queue, and holds up
 /// nobody else.
-fn has_turn_and_leave(pass: &mut Pass, run: u32) -> bool {
-    let turn = Obstacle::Schedule(Delay::Turn);
+fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
+    let turn = WaitReason::Schedule(Delay::Slot);
     // A Rollout has taken the places for its members.
-    let has_turn = !pass.seen.limits.is_full || pass.state.has(Order::Skip) || pass.rollout().is_some();
+    let has_slot =
+        !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.rollout().is_some();
     // Pods are stopped only once the gate has opened.
-    let has_leave = pass.was_waiting(&Obstacle::ScaleDown)
-        || ((has_turn || pass.was_held_by_hook()) && pass.has_leave(GateId { run, step: 0, gate: Gate::Start }));
-    if pass.state.wait.is_none() && (!has_turn || (!has_leave && pass.was_waiting(&turn))) {
-        delay_by(pass, Delay::Turn);
+    let hooks_allow = builder.was_waiting(&WaitReason::ScaleDown)
+        || ((has_slot || builder.was_held_by_hook())
+            && builder.hooks_allow(GateId { run, step: 0, gate: Gate::Start }));
+    if builder.state.wait.is_none() && (!has_slot || (!hooks_allow && builder.was_waiting(&turn))) {
+        delay_by(builder, Delay::Slot);
     }
-    has_turn && has_leave
+    has_slot && hooks_allow
 }

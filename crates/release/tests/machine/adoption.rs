@@ -1,7 +1,7 @@
 //! Initialization.
 
 use serin_api::{Percent, Rules, Side, resources::Phase};
-use serin_release::Obstacle;
+use serin_release::WaitReason;
 
 use crate::{
     cluster::{Part, v},
@@ -18,7 +18,7 @@ fn a_target_that_arrives_after_its_canary_is_waited_for() {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
     sim.cluster.delete_target();
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Initializing, Some(Obstacle::Target)));
+    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Initializing, Some(WaitReason::Target)));
     sim.cluster.edit(v(1));
     sim.ends(Phase::Initialized, &v(1));
 }
@@ -29,7 +29,7 @@ fn the_target_stays_up_while_the_service_cannot_be_written() {
     sim.refuse(Part::Service, true);
     sim.run_for(2 * DEADLINE);
     assert!(target_still_serves(&sim));
-    assert_eq!(sim.waits_on(), Some(Obstacle::Route));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Route));
     sim.calm();
     sim.ends(Phase::Initialized, &v(1));
 }

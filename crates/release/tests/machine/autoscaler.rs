@@ -1,7 +1,7 @@
 //! The two sides' autoscalers, which follow the load within the bounds that they are given.
 
 use serin_api::{Percent, Side, Sizing};
-use serin_release::{SizeWish, World};
+use serin_release::{DesiredSize, DesiredState};
 
 #[derive(Clone, Debug)]
 pub struct Autoscaler {
@@ -26,13 +26,13 @@ impl Autoscaler {
         Sizing::Scaled { min: self.min, max: self.max, may_idle: self.min == 0 }
     }
 
-    /// What `world` makes of the candidate's bounds.
-    pub fn steered(&self, world: &World) -> Option<(u32, Option<u32>)> {
-        match world.size {
-            SizeWish::Leave => self.held,
-            SizeWish::AtLeast(floor) => Some((floor, world.ceiling)),
-            SizeWish::Exactly(size) => Some((size, Some(size))),
-            SizeWish::Zero | SizeWish::Idle | SizeWish::Free => None,
+    /// What `desired` makes of the candidate's bounds.
+    pub fn steered(&self, desired: &DesiredState) -> Option<(u32, Option<u32>)> {
+        match desired.size {
+            DesiredSize::Leave => self.held,
+            DesiredSize::AtLeast(floor) => Some((floor, desired.ceiling)),
+            DesiredSize::Exactly(size) => Some((size, Some(size))),
+            DesiredSize::Zero | DesiredSize::Idle | DesiredSize::Free => None,
         }
     }
 

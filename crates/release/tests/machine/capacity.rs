@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use serin_api::{Dip, Rules, Side, resources::Phase};
-use serin_release::Announcement;
+use serin_release::ReleaseEvent;
 
 use crate::{
     autoscaler::Autoscaler,
@@ -78,7 +78,7 @@ fn a_stable_side_that_its_autoscaler_has_stopped_is_woken_for_a_release() {
     let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(0, 4, 1)), weighted(&[50]), ROLLING, 1);
     sim.cluster.autoscaler().unwrap().load = 0;
     sim.run_for(INTERVAL);
-    assert_eq!((sim.cluster.size(Side::Stable), sim.announcements()), (0, vec![]));
+    assert_eq!((sim.cluster.size(Side::Stable), sim.events()), (0, vec![]));
     sim.cluster.edit(v(2));
     sim.ends(Phase::Succeeded, &v(2));
 }
@@ -88,9 +88,9 @@ fn a_ceiling_caps_the_share_and_leaves_every_step_its_check() {
     let mut sim = scaled(capped(weighted(&[20, 50, 80]), 3));
     sim.reach("Promoting");
     assert_eq!((sim.cluster.size(Side::Candidate), sim.state.run().unwrap().rounds), (3, 3));
-    let mut weights = sim.announcements();
-    weights.retain(|said| matches!(said, Announcement::Weight(_)));
-    assert_eq!(weights, [20, 30, 30].map(|weight| Announcement::Weight(weight.into())));
+    let mut weights = sim.events();
+    weights.retain(|said| matches!(said, ReleaseEvent::Weight(_)));
+    assert_eq!(weights, [20, 30, 30].map(|weight| ReleaseEvent::Weight(weight.into())));
 }
 
 #[test]
@@ -155,10 +155,10 @@ fn the_reserve_outlasts_the_traffic_and_a_late_write_by_the_autoscaler_is_undone
     sim.reach("Withdrawing");
     sim.run_until(|sim| sim.cluster.size(Side::Candidate) == 0);
     sim.run_for(DRAIN);
-    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).world.reserve, 10);
+    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).desired.reserve, 10);
     sim.cluster.scale(2);
     sim.ends(Phase::Succeeded, &v(2));
-    assert!(!sim.announcements().contains(&serin_release::Announcement::ReplicasContested));
+    assert!(!sim.events().contains(&serin_release::ReleaseEvent::ReplicasContested));
 }
 
 #[test]
@@ -167,6 +167,6 @@ fn the_reserve_outlasts_a_revert_too() {
     sim.reach_weight(50);
     sim.cluster.edit(v(1));
     sim.run_for(3 * DRAIN);
-    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).world.reserve, 10);
+    assert_eq!(serin_release::decide(&sim.state, &sim.observe()).desired.reserve, 10);
     sim.ends(Phase::Succeeded, &v(1));
 }

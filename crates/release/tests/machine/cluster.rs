@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_api::{Candidate, Hold, Percent, Revision, Rules, Side, Sizing, Split, Stable, Template};
 use serin_promises::{self as promises, Breach, Monitor, Pods, Snapshot};
-use serin_release::{Checksums, HoldWish, SizeWish, StableWish, World};
+use serin_release::{Checksums, DesiredHold, DesiredSize, DesiredStable, DesiredState};
 
 use crate::{
     autoscaler::Autoscaler,
@@ -30,7 +30,7 @@ pub enum Kind {
     Podless,
 }
 
-/// One write that a [`World`] can ask for.
+/// One write that a [`DesiredState`] can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Route,
@@ -289,91 +289,93 @@ impl Cluster {
     }
 
     pub fn matches(&self, split: Split) -> bool {
-        let world = World { split: Some(split), ..World::default() };
-        !self.differs(&world, Part::Route) && !self.differs(&world, Part::Service)
+        let desired = DesiredState { split: Some(split), ..DesiredState::default() };
+        !self.differs(&desired, Part::Route) && !self.differs(&desired, Part::Service)
     }
 
-    pub fn differs(&self, world: &World, part: Part) -> bool {
+    pub fn differs(&self, desired: &DesiredState, part: Part) -> bool {
         let target = self.candidate.as_ref();
         match part {
-            Part::Route => world.split.is_some_and(|split| self.weights && self.routed != Some(weight(split))),
-            Part::Service => world.split.is_some_and(|split| self.service != selected(split)),
-            Part::Stable => match &world.stable {
-                StableWish::Leave => false,
-                StableWish::Exist { .. } => self.stable.is_none(),
-                StableWish::Rotate { revision, .. } => self.stable.as_ref().is_some_and(|it| it.template != *revision),
-                StableWish::Run { revision, .. } => {
+            Part::Route => desired.split.is_some_and(|split| self.weights && self.routed != Some(weight(split))),
+            Part::Service => desired.split.is_some_and(|split| self.service != selected(split)),
+            Part::Stable => match &desired.stable {
+                DesiredStable::Leave => false,
+                DesiredStable::Exist { .. } => self.stable.is_none(),
+                DesiredStable::Rotate { revision, .. } => {
+                    self.stable.as_ref().is_some_and(|it| it.template != *revision)
+                }
+                DesiredStable::Run { revision, .. } => {
                     self.stable.as_ref().is_none_or(|stable| stable.template != *revision)
                 }
             },
             Part::Reserve => {
-                matches!(&self.kind, Kind::Scaled(scaler) if scaler.reserve != world.reserve)
-                    || self.stable.as_ref().is_some_and(|stable| stable.size < world.reserve)
+                matches!(&self.kind, Kind::Scaled(scaler) if scaler.reserve != desired.reserve)
+                    || self.stable.as_ref().is_some_and(|stable| stable.size < desired.reserve)
             }
             Part::Size => {
-                matches!(&self.kind, Kind::Scaled(scaler) if scaler.held != scaler.steered(world))
-                    || target.is_some_and(|target| target.size != self.sized(world, target.size))
+                matches!(&self.kind, Kind::Scaled(scaler) if scaler.held != scaler.steered(desired))
+                    || target.is_some_and(|target| target.size != self.sized(desired, target.size))
             }
             Part::Hold if matches!(self.kind, Kind::PerNode) => false,
-            Part::Hold => target.is_some_and(|target| match &world.hold {
-                HoldWish::Leave => false,
-                HoldWish::On(revision) => target.hold.as_ref() != Some(revision),
-                HoldWish::Release => target.hold.is_some(),
+            Part::Hold => target.is_some_and(|target| match &desired.hold {
+                DesiredHold::Leave => false,
+                DesiredHold::On(revision) => target.hold.as_ref() != Some(revision),
+                DesiredHold::Lift => target.hold.is_some(),
             }),
             Part::History | Part::Revert => false,
         }
     }
 
-    /// What `world` makes of a candidate of `size`.
-    fn sized(&self, world: &World, size: u32) -> u32 {
-        match (world.size, &self.kind) {
-            (SizeWish::Leave | SizeWish::Idle | SizeWish::Free, _) | (_, Kind::Podless) => size,
-            (SizeWish::Zero, _) => 0,
-            (SizeWish::Exactly(share), _) => share,
-            (SizeWish::AtLeast(_), Kind::PerNode) => self.replicas,
-            (SizeWish::AtLeast(floor), _) => size.max(floor).min(world.ceiling.unwrap_or(u32::MAX)),
+    /// What `desired` makes of a candidate of `size`.
+    fn sized(&self, desired: &DesiredState, size: u32) -> u32 {
+        match (desired.size, &self.kind) {
+            (DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free, _) | (_, Kind::Podless) => size,
+            (DesiredSize::Zero, _) => 0,
+            (DesiredSize::Exactly(share), _) => share,
+            (DesiredSize::AtLeast(_), Kind::PerNode) => self.replicas,
+            (DesiredSize::AtLeast(floor), _) => size.max(floor).min(desired.ceiling.unwrap_or(u32::MAX)),
         }
     }
 
     /// Makes one write of the operator's, which must differ, and holds it to P1 to P3.
-    pub fn write(&mut self, world: &World, part: Part) {
+    pub fn write(&mut self, desired: &DesiredState, part: Part) {
         let now = self.now;
         self.drifted &= part != Part::Route;
-        match (part, &world.stable) {
-            (Part::Route, _) => self.routed = world.split.map(weight),
-            (Part::Service, _) => self.service = selected(world.split.unwrap()),
-            (Part::Stable, StableWish::Exist { revision, size } | StableWish::Run { revision, size }) => {
+        match (part, &desired.stable) {
+            (Part::Route, _) => self.routed = desired.split.map(weight),
+            (Part::Service, _) => self.service = selected(desired.split.unwrap()),
+            (Part::Stable, DesiredStable::Exist { revision, size } | DesiredStable::Run { revision, size }) => {
                 let scaled = self.stable.as_ref().filter(|_| matches!(self.kind, Kind::Scaled(_)));
                 let size = scaled.map_or(*size, |stable| stable.size);
                 let stable = self.stable.get_or_insert_with(|| Deployment::new(revision.clone(), 0, now));
                 stable.write(now, |it| (it.template, it.size, it.surges) = (revision.clone(), size, false));
             }
-            (Part::Stable, StableWish::Rotate { revision, .. }) => {
+            (Part::Stable, DesiredStable::Rotate { revision, .. }) => {
                 let stable = self.stable.as_mut().unwrap();
                 stable.write(now, |it| (it.template, it.surges) = (revision.clone(), it.ready(now) > 0));
             }
             (Part::Reserve, _) => {
-                self.autoscaler().unwrap().reserve = world.reserve;
-                if let Some(stable) = self.stable.as_mut().filter(|stable| stable.size < world.reserve) {
-                    stable.write(now, |it| it.size = world.reserve);
+                self.autoscaler().unwrap().reserve = desired.reserve;
+                if let Some(stable) = self.stable.as_mut().filter(|stable| stable.size < desired.reserve) {
+                    stable.write(now, |it| it.size = desired.reserve);
                 }
             }
             (Part::Size, _) => {
                 if let Some(scaler) = self.autoscaler() {
-                    scaler.held = scaler.steered(world);
+                    scaler.held = scaler.steered(desired);
                 }
-                let (was, size) = (self.size(Side::Candidate), self.sized(world, self.size(Side::Candidate)));
+                let (was, size) = (self.size(Side::Candidate), self.sized(desired, self.size(Side::Candidate)));
                 if self.candidate.is_some() && was != size {
                     self.write_target(|target| target.size = size);
                     self.scaled_by_user = false;
                 }
                 // Pods that someone else added above the ceiling go on the user's own order.
-                if was > size && Some(size) == world.ceiling {
+                if was > size && Some(size) == desired.ceiling {
                     self.excuse();
                 }
             }
             (Part::Hold, _) => {
-                let hold = if let HoldWish::On(on) = &world.hold { Some(on.clone()) } else { None };
+                let hold = if let DesiredHold::On(on) = &desired.hold { Some(on.clone()) } else { None };
                 self.guarded |= hold.is_some();
                 self.write_target(|target| target.hold = hold);
             }
@@ -381,7 +383,7 @@ impl Cluster {
         }
         let snapshot = self.snapshot();
         self.adopted |= snapshot.has_traffic(promises::Side::Stable);
-        if world.split == Some(Split::HandedBack) {
+        if desired.split == Some(Split::HandedBack) {
             self.guarded &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
             // With no target, the route and the Service are being deleted.
             if self.candidate.is_none() {
@@ -422,7 +424,7 @@ impl Cluster {
             Kind::PerNode => Sizing::PerNode,
             Kind::Podless => Sizing::Podless,
         };
-        let unheld = if sizing == Sizing::PerNode { Hold::Impossible } else { Hold::Released };
+        let unheld = if sizing == Sizing::PerNode { Hold::Impossible } else { Hold::Off };
         self.candidate.as_ref().map_or(Candidate { sizing, ..Candidate::default() }, |target| Candidate {
             capacity: target.capacity(self.now),
             template: Some(Template {

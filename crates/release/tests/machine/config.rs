@@ -1,7 +1,7 @@
 //! Config is part of a revision.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Ending, Gate, Obstacle};
+use serin_release::{Ending, Gate, WaitReason};
 
 use crate::{
     cluster::{config, v},
@@ -70,7 +70,7 @@ fn nothing_begins_while_something_that_the_target_needs_is_missing() {
         let sizes = |sim: &Sim| [Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side));
         let before = sizes(&sim);
         sim.run_for(2 * DEADLINE);
-        assert_eq!((sim.waits_on(), sizes(&sim)), (Some(Obstacle::Missing("a Secret".into())), before));
+        assert_eq!((sim.waits_on(), sizes(&sim)), (Some(WaitReason::Missing("a Secret".into())), before));
         sim.calm();
         sim.settle();
         assert_eq!(sim.state.promoted, Some(sim.cluster.revision()));

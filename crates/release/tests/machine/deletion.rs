@@ -1,7 +1,7 @@
 //! Deletion, with and without a hand-back.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Announcement, Obstacle, SizeWish, decide};
+use serin_release::{DesiredSize, ReleaseEvent, WaitReason, decide};
 
 use crate::{
     capacity::scaled,
@@ -24,13 +24,13 @@ fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end
     let mut sim = hand_back(idle());
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Terminating, Some(Obstacle::Pods(Side::Candidate))));
+    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Terminating, Some(WaitReason::Pods(Side::Candidate))));
     sim.calm();
     sim.reach_weight(100);
     let moved = sim.cluster.now;
     assert_eq!(sim.cluster.candidate_view().capacity.ready, 4);
     sim.reach("Terminating");
-    assert_eq!((sim.cluster.now, sim.announcements()), (moved + DRAIN, vec![Announcement::Terminating]));
+    assert_eq!((sim.cluster.now, sim.events()), (moved + DRAIN, vec![ReleaseEvent::Terminating]));
 }
 
 #[test]
@@ -39,9 +39,9 @@ fn a_hand_back_grows_with_the_primarys_autoscaler() {
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.reach("HandingBack");
     sim.run_until(|sim| sim.state.revert.is_none());
-    let mut seen = sim.observe();
-    seen.stable.capacity.size = 12;
-    assert_eq!(decide(&sim.state, &seen).world.size, SizeWish::AtLeast(12));
+    let mut observation = sim.observe();
+    observation.stable.capacity.size = 12;
+    assert_eq!(decide(&sim.state, &observation).desired.size, DesiredSize::AtLeast(12));
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
     let mut sim = hand_back(idle());
     sim.refuse(Part::Route, false);
     sim.refuse(Part::Service, false);
-    sim.run_until(|sim| sim.waits_on() == Some(Obstacle::Route));
+    sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Route));
     sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
     sim.refusals.clear();
     sim.run_for(DEADLINE);
@@ -60,10 +60,10 @@ fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
 fn a_delayed_hand_back_does_not_count_on_pods_that_an_edit_is_about_to_replace() {
     let mut sim = hand_back(idle());
     sim.refuse(Part::Service, false);
-    sim.run_until(|sim| sim.waits_on() == Some(Obstacle::Route));
+    sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Route));
     sim.cluster.edit(v(2));
-    let seen = sim.observe();
-    assert_eq!((seen.candidate.capacity.ready, decide(&sim.state, &seen).world.split), (4, None));
+    let observation = sim.observe();
+    assert_eq!((observation.candidate.capacity.ready, decide(&sim.state, &observation).desired.split), (4, None));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_failed_revision_is_replaced_before_any_pod_starts_even_across_crashes() {
         sim.run_until(|sim| sim.cluster.size(Side::Candidate) > 0);
         assert_eq!(sim.cluster.revision(), v(1));
         ends_on(&mut sim, 1);
-        assert_eq!(sim.announcements(), [Announcement::Terminating, Announcement::Reverting(v(1))]);
+        assert_eq!(sim.events(), [ReleaseEvent::Terminating, ReleaseEvent::Reverting(v(1))]);
     }
 }
 
@@ -152,7 +152,7 @@ fn an_edit_after_the_deletion_stands_and_ends_a_revert_that_is_refused() {
     let mut sim = failed();
     sim.refuse(Part::Revert, true);
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(Obstacle::Revert), 0));
+    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(WaitReason::Revert), 0));
     sim.cluster.edit(v(3));
     ends_on(&mut sim, 3);
 }
@@ -165,7 +165,7 @@ fn the_last_healthy_pods_are_handed_back_as_they_are_once_the_primary_has_had_it
     let mut sim = hand_back(sim);
     let deleted = sim.cluster.now;
     ends_on(&mut sim, 2);
-    assert_eq!(sim.time_of(&Announcement::HandingBackUnpromoted), deleted + DEADLINE);
+    assert_eq!(sim.time_of(&ReleaseEvent::HandingBackUnpromoted), deleted + DEADLINE);
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use serin_api::{Revision, Rules, Side, Split, resources::Phase};
 use serin_release::{
-    Announcement, Cause,
+    Cause, DesiredSize,
     Ending::{self, Promoted, Reverted, Superseded},
-    Gate, SizeWish, decide,
+    Gate, ReleaseEvent, decide,
 };
 
 use crate::{
@@ -117,7 +117,7 @@ fn a_changed_digest_with_no_new_generation_is_not_a_version() {
     let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
     sim.cluster.respelled = Some(Revision::stored("v1-with-a-new-default"));
     sim.run_for(DEADLINE);
-    assert_eq!(sim.announcements(), []);
+    assert_eq!(sim.events(), []);
     sim.cluster.scale(4);
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), sim.state.latest()), (Phase::Initialized, Some(&v(1))));
@@ -132,7 +132,7 @@ fn reapplied_replicas_are_announced_once_and_left_alone() {
         sim.run_for(DEADLINE);
         assert_eq!(sim.cluster.candidate_view().capacity.size, size);
     }
-    assert_eq!(sim.announcements(), [Announcement::ReplicasContested]);
+    assert_eq!(sim.events(), [ReleaseEvent::ReplicasContested]);
     assert_eq!(sim.statuses(), [(Phase::Initialized, 0)]);
 }
 
@@ -173,32 +173,33 @@ fn a_version_that_never_starts_does_not_fail_the_promotion_that_it_interrupted()
 #[test]
 fn pods_that_came_with_a_new_count_are_stopped_only_once_their_traffic_has_drained() {
     let sim = Sim::initialized(weighted(&[50]), ROLLING);
-    let mut seen = sim.observe();
-    (seen.candidate.has_new_size, seen.candidate.capacity.size, seen.candidate.capacity.ready) = (true, 2, 2);
-    seen.route = None;
-    let diverted = decide(&sim.state, &seen).state;
-    seen.route = Some(Split::AT_REST);
-    let repaired = decide(&diverted, &seen);
-    assert_eq!(repaired.world.size, SizeWish::Idle);
-    seen.now = repaired.wake.unwrap();
-    assert_eq!(decide(&repaired.state, &seen).world.size, SizeWish::Zero);
+    let mut observation = sim.observe();
+    (observation.candidate.has_new_size, observation.candidate.capacity.size, observation.candidate.capacity.ready) =
+        (true, 2, 2);
+    observation.route = None;
+    let diverted = decide(&sim.state, &observation).state;
+    observation.route = Some(Split::AT_REST);
+    let repaired = decide(&diverted, &observation);
+    assert_eq!(repaired.desired.size, DesiredSize::Idle);
+    observation.now = repaired.wake.unwrap();
+    assert_eq!(decide(&repaired.state, &observation).desired.size, DesiredSize::Zero);
 }
 
 #[test]
 fn an_undo_takes_the_traffic_away_before_any_pod_is_touched() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
-    let mut seen = sim.observe();
-    seen.candidate.is_undone = true;
-    let called_off = decide(&sim.state, &seen);
-    assert_eq!((called_off.world.split, called_off.world.size), (Some(Split::AT_REST), SizeWish::Leave));
-    assert_eq!(called_off.announcements, [Announcement::Withdrawing(Reverted)]);
+    let mut observation = sim.observe();
+    observation.candidate.is_undone = true;
+    let called_off = decide(&sim.state, &observation);
+    assert_eq!((called_off.desired.split, called_off.desired.size), (Some(Split::AT_REST), DesiredSize::Leave));
+    assert_eq!(called_off.events, [ReleaseEvent::Withdrawing(Reverted)]);
 }
 
 #[test]
 fn an_undo_ends_a_stalled_promotion() {
     let sim = Sim::stalled(ROLLING);
-    let mut seen = sim.observe();
-    seen.candidate.is_undone = true;
-    assert_eq!(decide(&sim.state, &seen).announcements, [Announcement::Restoring]);
+    let mut observation = sim.observe();
+    observation.candidate.is_undone = true;
+    assert_eq!(decide(&sim.state, &observation).events, [ReleaseEvent::Restoring]);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serin_api::{Dip, Hold, Percent, Rules, Side, Verdict, resources::Phase};
-use serin_release::{Announcement, Cause, CheckId, Ending, Obstacle, decide};
+use serin_release::{Cause, CheckId, Ending, ReleaseEvent, WaitReason, decide};
 
 use crate::{
     cluster::{Part, v},
@@ -29,11 +29,11 @@ fn the_round_that_reaches_the_threshold_rolls_back() {
     let mut sim = at_half();
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
-    let failed = Announcement::CheckFailed(NO_DATA);
+    let failed = ReleaseEvent::CheckFailed(NO_DATA);
     let failures = Vec::from_iter(sim.said.iter().filter(|(_, said)| *said == failed));
     let ending = Ending::Failed(Cause::Checks { failed: 2, last: NO_DATA.to_string() });
     assert_eq!(failures.len(), 2);
-    assert_eq!(sim.time_of(&Announcement::Withdrawing(ending)), failures[1].0);
+    assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending)), failures[1].0);
     assert!(sim.statuses().iter().all(|(_, weight)| *weight <= 50));
 }
 
@@ -53,10 +53,10 @@ fn a_rollback_is_a_retreat_and_an_ordinary_release_never_is() {
 #[test]
 fn a_fatal_verdict_rolls_back_whatever_the_threshold() {
     let sim = at_half();
-    let mut seen = sim.observe();
-    seen.verdict = Some((CheckId { run: sim.state.runs, round: 0 }, Verdict::Fatal(NO_DATA)));
+    let mut observation = sim.observe();
+    observation.verdict = Some((CheckId { run: sim.state.runs, round: 0 }, Verdict::Fatal(NO_DATA)));
     let ending = Ending::Failed(Cause::Rejected(NO_DATA.to_string()));
-    assert!(decide(&sim.state, &seen).announcements.contains(&Announcement::Withdrawing(ending)));
+    assert!(decide(&sim.state, &observation).events.contains(&ReleaseEvent::Withdrawing(ending)));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_warm_up_delays_the_first_round_alone_and_a_backends_pause_the_next() {
             Sim::releasing(Rules { warm_up: Duration::from_secs(warm_up), ..weighted(&[20, 40, 60]) }, ROLLING);
         sim.findings.pause = Duration::from_secs(pause);
         sim.reach_weight(60);
-        let [first, second, third] = [20, 40, 60].map(|weight| sim.time_of(&Announcement::Weight(weight.into())));
+        let [first, second, third] = [20, 40, 60].map(|weight| sim.time_of(&ReleaseEvent::Weight(weight.into())));
         [second - first, third - second]
     };
     let [first, second] = times(0, 0);
@@ -79,9 +79,9 @@ fn a_verdict_of_another_run_or_round_is_dropped() {
     let sim = at_half();
     let run = sim.state.runs;
     let failed_checks = |run, round| {
-        let mut seen = sim.observe();
-        seen.verdict = Some((CheckId { run, round }, Verdict::Fail(NO_DATA)));
-        decide(&sim.state, &seen).state.run().unwrap().failed_checks
+        let mut observation = sim.observe();
+        observation.verdict = Some((CheckId { run, round }, Verdict::Fail(NO_DATA)));
+        decide(&sim.state, &observation).state.run().unwrap().failed_checks
     };
     assert_eq!([failed_checks(run, 0), failed_checks(run - 1, 0), failed_checks(run, 1)], [1, 0, 0]);
 }
@@ -94,8 +94,8 @@ fn pods_that_never_start_fail_at_the_deadline_and_say_why() {
     let detail = "0 of 4 pods are ready; ImagePullBackOff".into();
     let ending = Ending::Failed(Cause::Deadline { side: Side::Candidate, detail });
     assert_eq!(
-        sim.time_of(&Announcement::Withdrawing(ending)),
-        sim.time_of(&Announcement::ScalingUp) + DEADLINE + sim.latency
+        sim.time_of(&ReleaseEvent::Withdrawing(ending)),
+        sim.time_of(&ReleaseEvent::ScalingUp) + DEADLINE + sim.latency
     );
 }
 
@@ -147,7 +147,7 @@ fn a_rollback_moves_nothing_onto_a_dead_stable_side() {
     sim.cluster.crash_pods(Side::Stable, 4, NEVER);
     sim.failing_from = Some(0);
     sim.run_for(2 * DEADLINE);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Pods(Side::Stable)));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Pods(Side::Stable)));
     assert_eq!(sim.cluster.routed, Some(50.into()));
     sim.calm();
     sim.ends(Phase::Failed, &v(1));
@@ -158,8 +158,8 @@ fn a_dead_stable_side_is_named_as_what_a_release_waits_for() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.cluster.crash_pods(Side::Stable, 4, NEVER);
     sim.run_for(2 * DEADLINE);
-    assert_eq!(sim.announcements(), [Announcement::StableNotReady]);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Pods(Side::Stable)));
+    assert_eq!(sim.events(), [ReleaseEvent::StableNotReady]);
+    assert_eq!(sim.waits_on(), Some(WaitReason::Pods(Side::Stable)));
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn an_invalid_spec_takes_traffic_from_the_candidate_until_it_is_mended() {
     sim.reach_weight(40);
     sim.invalid = true;
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.weight().get(), sim.waits_on()), (0, Some(Obstacle::Spec)));
+    assert_eq!((sim.state.weight().get(), sim.waits_on()), (0, Some(WaitReason::Spec)));
     sim.invalid = false;
     sim.tick();
     assert_eq!(sim.state.weight().get(), 40);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use serin_release::{Cause, Ending, Group, Obstacle, Stage, State};
+use serin_release::{Cause, Ending, Group, Stage, State, WaitReason};
 
 use crate::sim::stage_name;
 
@@ -104,7 +104,7 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
         {"Rollout": {"name": "shop", "blame": {"member": "api", "cause": "Deleted"}}},
         "Overtaken",
     ]));
-    unchanged::<Obstacle>(json!([
+    unchanged::<WaitReason>(json!([
         {"Pods": "stable"}, {"Endpoints": "candidate"},
         "Route", "Drain", "ScaleDown", "Autoscalers", "History", "Target", "OwnersPause", "Spec",
         "Resize", "Partition", "Return", "OwnUpdate",
@@ -121,7 +121,7 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
 #[test]
 fn a_rollouts_state_keeps_its_stored_form() {
     let (at, blame) = ("2026-01-02T03:04:05Z", json!({"member": "api", "cause": "Requested"}));
-    let seats = json!([
+    let participants = json!([
         {"name": "api", "uid": "1", "wave": 1, "run": 2, "revision": "v2"},
         {"name": "web", "uid": "2", "wave": 2, "run": 5, "revision": "v3", "promoted": true},
     ]);
@@ -131,7 +131,7 @@ fn a_rollouts_state_keeps_its_stored_form() {
         {"stage": {"name": "Resting", "ending": {"Incomplete": blame}}, "wait": ["Statuses", at]},
         {"stage": {"name": "Resting", "ending": "Reverted"}, "wait": [{"Member": "api"}, at]},
         {"stage": {"name": "Gathering", "arrived": at, "changed": at, "last": "Promoted"}, "wait": ["Quiet", at]},
-        {"stage": {"name": "Analysing", "wave": 1, "changed": at}, "seats": seats, "wait": ["Analyses", at]},
+        {"stage": {"name": "Analysing", "wave": 1, "changed": at}, "seats": participants, "wait": ["Analyses", at]},
         {"stage": {"name": "Promoting", "stalled": null}, "wait": ["Promotions", at]},
         {"stage": {"name": "Promoting", "stalled": blame}, "wait": [{"Schedule": "Turn"}, at]},
         {"stage": {"name": "RollingBack", "wave": 2, "since": at, "blame": blame}, "wait": ["Rollbacks", at]},

@@ -1,7 +1,7 @@
 //! The check before traffic, aborts, and the outcomes that are owed.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Announcement, Cause, Ending, Gate, Listeners, Owed};
+use serin_release::{Cause, Ending, Gate, Listeners, PendingReport, ReleaseEvent};
 
 use crate::{
     cluster::v,
@@ -19,7 +19,7 @@ fn releasing() -> Sim {
 }
 
 fn reports(sim: &Sim) -> Vec<(u32, bool)> {
-    sim.reports.iter().map(|owed| (owed.run, owed.succeeded)).collect()
+    sim.reports.iter().map(|pending_reports| (pending_reports.run, pending_reports.succeeded)).collect()
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_single_iteration_is_not_taken_again_at_the_promotion_gate() {
     (sim.gates, sim.closed) = (vec![Gate::Promotion], vec![Gate::Promotion]);
     sim.run_for(2 * DEADLINE);
     assert_eq!((sim.state.phase(), sim.state.run().unwrap().iterations), (Phase::WaitingPromotion, 1));
-    assert!(sim.time_of(&Announcement::Iteration(1, 1)) < sim.cluster.now - DEADLINE);
+    assert!(sim.time_of(&ReleaseEvent::Iteration(1, 1)) < sim.cluster.now - DEADLINE);
     sim.closed.clear();
     sim.tick();
     assert_eq!(sim.cluster.routed, Some(100.into()));
@@ -68,7 +68,7 @@ fn an_abort_ends_a_run_at_once_at_any_point_before_promotion() {
         let (asked, ending) = (sim.cluster.now, Ending::Failed(Cause::Aborted("hook".into())));
         sim.aborting = true;
         sim.ends(Phase::Failed, &v(1));
-        assert_eq!(sim.time_of(&Announcement::Withdrawing(ending.clone())), asked);
+        assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending.clone())), asked);
         sim.calm();
         sim.run_for(DEADLINE);
         assert_eq!((sim.endings(), reports(&sim)), (vec![ending], vec![(2, false)]));
@@ -95,7 +95,7 @@ fn an_outcome_is_still_reported_after_a_crash() {
     sim.restart(INTERVAL);
     assert_eq!(sim.reports, []);
     sim.settle();
-    assert_eq!(sim.reports, [Owed { run: 2, revision: v(2), succeeded: true }]);
+    assert_eq!(sim.reports, [PendingReport { run: 2, revision: v(2), succeeded: true }]);
 }
 
 #[test]

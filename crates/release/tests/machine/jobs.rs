@@ -6,7 +6,7 @@ use serin_api::{
     Job, JobState,
     resources::{JobTime, Phase},
 };
-use serin_release::{Announcement, Cause, Ending, Obstacle};
+use serin_release::{Cause, Ending, ReleaseEvent, WaitReason};
 
 use crate::{
     cluster::v,
@@ -41,7 +41,7 @@ fn each_runs_once_at_its_time_wherever_the_operator_crashes() {
         sim.run_until(|sim| sim.jobs.running() == ["before"]);
         assert_eq!(sim.observe().candidate.capacity.ready, 4);
         sim.run_for(3 * DEADLINE);
-        assert_eq!((sim.waits_on(), sim.state.weight().get()), (Some(Obstacle::Job("before".into())), 0));
+        assert_eq!((sim.waits_on(), sim.state.weight().get()), (Some(WaitReason::Job("before".into())), 0));
         sim.jobs.end("before", JobState::Succeeded);
         sim.reach_weight(40);
         assert_eq!(sim.jobs.running(), ["during"]);
@@ -62,7 +62,7 @@ fn a_failure_ends_the_release_at_once_even_under_an_invalid_spec() {
         sim.invalid = invalid;
         sim.jobs.end(when.as_str(), JobState::Failed("no".into()));
         sim.tick();
-        assert!(matches!(sim.announcements().last(), Some(Announcement::Withdrawing(_) | Announcement::Ended(_))));
+        assert!(matches!(sim.events().last(), Some(ReleaseEvent::Withdrawing(_) | ReleaseEvent::Ended(_))));
         sim.invalid = false;
         fails_with(&mut sim, &format!("Job {when} failed: no"));
     }
@@ -102,7 +102,7 @@ fn a_suspension_uses_up_no_deadline() {
     sim.run_for(2 * DEADLINE);
     sim.suspended = false;
     sim.run_for(INTERVAL);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Job("before".into())));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Job("before".into())));
 }
 
 #[test]
@@ -132,5 +132,5 @@ fn one_that_follows_a_release_delays_no_other_and_its_failure_is_only_announced(
     sim.reach_weight(20);
     sim.jobs.end("after", JobState::Failed("no".into()));
     sim.ends(Phase::Succeeded, &v(3));
-    sim.time_of(&Announcement::JobFailed("Job after failed: no".into()));
+    sim.time_of(&ReleaseEvent::JobFailed("Job after failed: no".into()));
 }

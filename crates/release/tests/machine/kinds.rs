@@ -1,7 +1,7 @@
 //! Workloads that cannot be held, or have no pods.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Announcement, Ending};
+use serin_release::{Ending, ReleaseEvent};
 
 use crate::{
     cluster::{Kind, Part, v},
@@ -49,5 +49,5 @@ fn a_workload_without_pods_is_released_and_never_waited_on_to_stop() {
     sim.settle();
     sim.run_for(DEADLINE);
     assert_eq!((sim.endings(), sim.cluster.size(Side::Candidate)), (vec![Ending::Promoted], 1));
-    assert!(!sim.announcements().contains(&Announcement::ReplicasContested));
+    assert!(!sim.events().contains(&ReleaseEvent::ReplicasContested));
 }

@@ -10,8 +10,9 @@ use proptest::{
 };
 use serin_api::{Side, resources::Phase};
 use serin_release::{
-    Announcement::{CheckFailed, Ended, Iteration, Rotated, Weight},
-    Outcome, Stage, decide,
+    Outcome,
+    ReleaseEvent::{CheckFailed, Ended, Iteration, Rotated, Weight},
+    Stage, decide,
 };
 
 use crate::{
@@ -59,14 +60,14 @@ fn comes_to_rest(sim: &mut Sim) {
 }
 
 fn rest_is_free(sim: &Sim) {
-    let mut seen = sim.observe();
-    seen.now = timestamp(sim.cluster.now + 1_000_000);
-    let decision = decide(&sim.state, &seen);
+    let mut observation = sim.observe();
+    observation.now = timestamp(sim.cluster.now + 1_000_000);
+    let decision = decide(&sim.state, &observation);
     assert_eq!((&decision.state, &decision.state.wait), (&sim.state, &None));
     assert_eq!((decision.wake, decision.check, decision.gate), (None, None, None));
-    assert_eq!((decision.diagnose, &decision.world.history), (None, &None));
-    assert_eq!((decision.abort, &decision.report, decision.world.reserve), (None, &None, 0));
-    assert!(!Part::ALL.into_iter().any(|part| sim.cluster.differs(&decision.world, part)));
+    assert_eq!((decision.diagnose, &decision.desired.history), (None, &None));
+    assert_eq!((decision.abort, &decision.report, decision.desired.reserve), (None, &None, 0));
+    assert!(!Part::ALL.into_iter().any(|part| sim.cluster.differs(&decision.desired, part)));
 }
 
 #[test]
@@ -130,7 +131,7 @@ fn whatever_happens_to_its_secrets_the_promises_hold_and_the_release_comes_to_re
         }
         comes_to_rest(&mut sim);
         rest_is_free(&sim);
-        *rotations.borrow_mut() += sim.announcements().iter().filter(|said| **said == Rotated).count();
+        *rotations.borrow_mut() += sim.events().iter().filter(|said| **said == Rotated).count();
 
         sim.cluster.edit(v(99));
         sim.ends(Phase::Succeeded, &sim.cluster.revision());

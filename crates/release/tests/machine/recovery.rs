@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Announcement, Checkpoint, Entry, Outcome, Past, Recovery, State};
+use serin_release::{Checkpoint, Entry, Outcome, Past, Recovery, ReleaseEvent, State};
 
 use crate::{
     cluster::v,
@@ -51,11 +51,7 @@ fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_t
             resume(&mut sim, &Past { checkpoint, entries: history(runs), quiet_for: LONG_AGO });
             sim.run_for(2 * DEADLINE);
             sim.ends(Phase::Failed, &v(2));
-            assert!(
-                !sim.announcements()
-                    .iter()
-                    .any(|it| [Announcement::ScalingUp, Announcement::StableEdited].contains(it))
-            );
+            assert!(!sim.events().iter().any(|it| [ReleaseEvent::ScalingUp, ReleaseEvent::StableEdited].contains(it)));
             assert!(!has_checkpoint || (sim.state.runs, sim.cluster.size(Side::Stable)) == (3, 4));
         }
     }
@@ -86,7 +82,7 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
     resume(&mut sim, &past);
     sim.ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.state.runs, 3);
-    assert!(sim.announcements().contains(&Announcement::AnalysisStarted));
+    assert!(sim.events().contains(&ReleaseEvent::AnalysisStarted));
 }
 
 #[test]

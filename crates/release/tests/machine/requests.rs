@@ -7,7 +7,7 @@ use serin_api::{
     Pause, Request, Revision, Rules, Side, Steps, Strategy,
     resources::{Approvals, Phase},
 };
-use serin_release::{Announcement, Answer, Cause, Ending, Gate, Obstacle};
+use serin_release::{Answer, Cause, Ending, Gate, ReleaseEvent, WaitReason};
 
 use crate::{
     cluster::{Kind, v},
@@ -20,12 +20,12 @@ const BOTH: Approvals = Approvals { start: true, promotion: true };
 fn ask(sim: &mut Sim, action: Action, revision: Revision) -> Answer {
     sim.request = Some(Request { action, revision });
     sim.run_until(|sim| sim.request.is_none());
-    let answer = |said| if let Announcement::Answered(_, answer) = said { Some(answer) } else { None };
-    sim.announcements().into_iter().rev().find_map(answer).unwrap()
+    let answer = |said| if let ReleaseEvent::Answered(_, answer) = said { Some(answer) } else { None };
+    sim.events().into_iter().rev().find_map(answer).unwrap()
 }
 
 fn awaits(sim: &mut Sim, gate: Gate) {
-    sim.run_until(|sim| sim.waits_on() == Some(Obstacle::Approval(gate)));
+    sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Approval(gate)));
 }
 
 fn pausing(pauses: [Option<Pause>; 2]) -> Rules {
@@ -132,7 +132,7 @@ fn each_step_lasts_for_its_own_pause_and_a_manual_one_until_it_is_approved() {
     let long = 7 * INTERVAL;
     let mut sim = Sim::releasing(pausing([Some(Pause::For(Duration::from_secs(long))), Some(Pause::Manual)]), ROLLING);
     awaits(&mut sim, Gate::Promotion);
-    let [first, second] = [20, 50].map(|weight| sim.time_of(&Announcement::Weight(weight.into())));
+    let [first, second] = [20, 50].map(|weight| sim.time_of(&ReleaseEvent::Weight(weight.into())));
     assert!((long..long + INTERVAL).contains(&(second - first)), "{first} to {second}");
     sim.run_for(2 * DEADLINE);
     assert_eq!(ask(&mut sim, Approve, v(2)), Answer::Accepted);
@@ -146,7 +146,7 @@ fn a_step_above_the_ceiling_has_a_pause_of_its_own() {
     let mut sim = Sim::of_kind(Kind::Replicas, Rules { ceiling: 1.try_into().ok(), ..rules }, ROLLING, 5);
     sim.cluster.edit(v(2));
     sim.ends(Phase::Succeeded, &v(2));
-    let took = sim.time_of(&Announcement::Promoting) - sim.time_of(&Announcement::AnalysisStarted);
+    let took = sim.time_of(&ReleaseEvent::Promoting) - sim.time_of(&ReleaseEvent::AnalysisStarted);
     assert!(took >= 2 * long, "{took}");
 }
 

@@ -5,7 +5,7 @@ use serin_api::{
     Split::{self, Matched, Mirrored},
     resources::Phase::{Failed, Succeeded},
 };
-use serin_release::{Announcement, Cause, Ending, Gate, Obstacle, Pinning};
+use serin_release::{Cause, Ending, Gate, Pinning, ReleaseEvent, WaitReason};
 
 use crate::{
     capacity::scaled,
@@ -103,11 +103,12 @@ fn clients_are_kept_only_while_their_run_has_a_share_and_is_on_trial() {
     sim.ends(Succeeded, &v(2));
     sim.cluster.edit(v(3));
     reach(&mut sim, at(20));
-    let mut seen: Vec<_> = sim.stored.iter().map(|(_, state)| (state.split().unwrap(), state.pinning())).collect();
-    seen.dedup();
+    let mut observation: Vec<_> =
+        sim.stored.iter().map(|(_, state)| (state.split().unwrap(), state.pinning())).collect();
+    observation.dedup();
     let (active, over) = (|run| Some(Pinning::Active(run)), Some(Pinning::Over(2)));
     assert_eq!(
-        seen,
+        observation,
         [
             (REST, None),
             (at(20), active(2)),
@@ -126,7 +127,7 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
     sim.run_for(INTERVAL / 2);
     sim.objection = Some(Objection::Pending("no".into()));
     sim.run_for(3 * INTERVAL);
-    assert_eq!((sim.state.split(), sim.waits_on()), (Some(at(20)), Some(Obstacle::Acceptance)));
+    assert_eq!((sim.state.split(), sim.waits_on()), (Some(at(20)), Some(WaitReason::Acceptance)));
 
     // A repair is a new route, which has not been taken up either.
     sim.cluster.drift(0.into());
@@ -142,9 +143,9 @@ fn a_route_that_is_never_accepted_fails_the_run_and_the_rollback_does_not_wait()
     sim.objection = Some(Objection::Pending("no listener".into()));
     sim.ends(Failed, &v(1));
     let ending = Ending::Failed(Cause::Unaccepted("no listener".into()));
-    let began = sim.time_of(&Announcement::Withdrawing(ending.clone()));
-    assert_eq!(began, sim.time_of(&Announcement::AnalysisStarted) + DEADLINE);
-    assert!(sim.time_of(&Announcement::Ended(ending)) <= began + DRAIN + 2);
+    let began = sim.time_of(&ReleaseEvent::Withdrawing(ending.clone()));
+    assert_eq!(began, sim.time_of(&ReleaseEvent::AnalysisStarted) + DEADLINE);
+    assert!(sim.time_of(&ReleaseEvent::Ended(ending)) <= began + DRAIN + 2);
 }
 
 #[test]
@@ -153,8 +154,8 @@ fn after_a_promotion_the_candidates_pods_wait_for_the_router_but_not_for_ever() 
     sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(2)));
     sim.objection = Some(Objection::Pending("no".into()));
     sim.ends(Succeeded, &v(2));
-    let began = sim.time_of(&Announcement::Withdrawing(Ending::Promoted));
-    assert!(sim.time_of(&Announcement::Ended(Ending::Promoted)) >= began + DEADLINE + DRAIN);
+    let began = sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted));
+    assert!(sim.time_of(&ReleaseEvent::Ended(Ending::Promoted)) >= began + DEADLINE + DRAIN);
 }
 
 #[test]
@@ -165,7 +166,7 @@ fn a_refusal_of_a_step_ends_the_run_at_once() {
     sim.run_for(1);
     assert_eq!(sim.state.split(), Some(Split::AT_REST));
     sim.ends(Failed, &v(1));
-    sim.time_of(&Announcement::Ended(Ending::Failed(Cause::Unaccepted("no filter".into()))));
+    sim.time_of(&ReleaseEvent::Ended(Ending::Failed(Cause::Unaccepted("no filter".into()))));
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
         let lag = Lag { route: std::time::Duration::from_secs(route), ..rules.lag };
         let mut sim = Sim::releasing(Rules { lag, ..rules }, ROLLING);
         sim.ends(Succeeded, &v(2));
-        sim.time_of(&Announcement::Withdrawing(Ending::Promoted)) - sim.time_of(&Announcement::AnalysisStarted)
+        sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted)) - sim.time_of(&ReleaseEvent::AnalysisStarted)
     };
     assert_eq!(time_at_a_step(3), time_at_a_step(0) + 2 * 3);
 }

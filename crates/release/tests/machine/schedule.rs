@@ -4,7 +4,7 @@ use serin_api::{
     Action, Request, Rules, Windows,
     resources::{Phase, Window},
 };
-use serin_release::{Announcement, Delay, Gate, Obstacle, Ticket};
+use serin_release::{Delay, Gate, ReleaseEvent, SlotClaim, WaitReason};
 
 use crate::{
     cluster::v,
@@ -35,11 +35,11 @@ fn has_no_canary(sim: &Sim) -> bool {
 fn a_release_starts_when_its_window_opens_uses_no_deadline_until_then_and_outlasts_the_window() {
     let mut sim = Sim::releasing(with_window(), ROLLING);
     sim.run_for(HOUR - 1 - sim.cluster.now);
-    let Some(Obstacle::Schedule(Delay::Window(opening, _))) = sim.waits_on() else { panic!("{:?}", sim.state) };
+    let Some(WaitReason::Schedule(Delay::Window(opening, _))) = sim.waits_on() else { panic!("{:?}", sim.state) };
     assert!(has_no_canary(&sim) && sim.state.phase() == Phase::Waiting);
     sim.ends(Phase::Succeeded, &v(2));
-    assert_eq!(timestamp(sim.time_of(&Announcement::ScalingUp)), opening);
-    assert!(sim.time_of(&Announcement::Promoting) > HOUR + 60);
+    assert_eq!(timestamp(sim.time_of(&ReleaseEvent::ScalingUp)), opening);
+    assert!(sim.time_of(&ReleaseEvent::Promoting) > HOUR + 60);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn nothing_starts_or_advances_in_a_freeze_and_all_goes_on_after_it() {
         freeze(&mut sim);
         sim.run_for(2 * DEADLINE);
         assert_eq!((sim.state.phase(), sim.state.weight().get()), (Phase::Waiting, if skip_analysis { 0 } else { 20 }));
-        assert_eq!(sim.waits_on(), Some(Obstacle::Schedule(Delay::Freeze("incident".into()))));
+        assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Freeze("incident".into()))));
         sim.limits.freeze = None;
         sim.ends(Phase::Succeeded, &v(2));
     }
@@ -96,20 +96,20 @@ fn a_queued_release_keeps_its_place_through_an_edit_a_freeze_and_a_restart() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.limits.is_full = true;
     sim.reach("Queued");
-    let ticket = sim.state.ticket();
-    assert!(matches!(ticket, Some(Ticket::Queued { from: None, .. })));
+    let slot_claim = sim.state.slot_claim();
+    assert!(matches!(slot_claim, Some(SlotClaim::Queued { from: None, .. })));
     sim.cluster.edit(v(3));
     freeze(&mut sim);
     sim.restart(INTERVAL);
     sim.run_for(2 * DEADLINE);
     sim.limits.freeze = None;
     sim.run_for(INTERVAL);
-    assert!(has_no_canary(&sim) && sim.state.ticket() == ticket);
+    assert!(has_no_canary(&sim) && sim.state.slot_claim() == slot_claim);
     sim.limits.is_full = false;
     sim.reach("Starting");
-    assert_eq!(sim.state.ticket(), Some(Ticket::Inside));
+    assert_eq!(sim.state.slot_claim(), Some(SlotClaim::Held));
     sim.ends(Phase::Succeeded, &v(3));
-    assert_eq!(sim.state.ticket(), None);
+    assert_eq!(sim.state.slot_claim(), None);
 }
 
 #[test]
@@ -120,13 +120,13 @@ fn a_release_that_its_hook_holds_leaves_the_queue_and_is_announced_once() {
         sim.limits.is_full = is_full;
         sim.run_for(INTERVAL);
     }
-    assert_eq!(sim.state.ticket(), None);
+    assert_eq!(sim.state.slot_claim(), None);
     sim.closed.clear();
     sim.run_for(INTERVAL);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Schedule(Delay::Turn)));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
     sim.limits.is_full = false;
     sim.ends(Phase::Succeeded, &v(2));
-    sim.time_of(&Announcement::Held(Gate::Start, "hook".into()));
+    sim.time_of(&ReleaseEvent::Held(Gate::Start, "hook".into()));
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_release_whose_window_closes_while_it_is_queued_stands_aside_until_the_next(
     let mut sim = Sim::releasing(with_window(), ROLLING);
     sim.limits.is_full = true;
     sim.run_for(HOUR + 30 - sim.cluster.now);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Schedule(Delay::Turn)));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
     sim.run_for(60);
-    assert!(matches!(sim.state.ticket(), Some(Ticket::Queued { from: Some(_), .. })));
+    assert!(matches!(sim.state.slot_claim(), Some(SlotClaim::Queued { from: Some(_), .. })));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use serin_api::{Action, Request, Revision, Rules, Side, resources::Phase};
-use serin_release::{Announcement, Ending, Obstacle, Outcome, State};
+use serin_release::{Ending, Outcome, ReleaseEvent, State, WaitReason};
 
 use crate::{
     cluster::{Part, v},
@@ -45,7 +45,7 @@ fn rotate(sim: &mut Sim) {
 }
 
 fn is_released_again(sim: &Sim) -> bool {
-    sim.announcements().contains(&Announcement::ScalingUp)
+    sim.events().contains(&ReleaseEvent::ScalingUp)
 }
 
 #[track_caller]
@@ -233,7 +233,7 @@ fn a_later_secret_with_which_no_pod_starts_is_taken_back_and_holds_up_no_fix() {
     sim.cluster.set_secret(CERTIFICATE, 2);
     sim.run_for(5 * DEADLINE);
     sim.ends(Phase::Failed, &with(1, 1, 1));
-    sim.time_of(&Announcement::RotationFailed(vec![CERTIFICATE.into()]));
+    sim.time_of(&ReleaseEvent::RotationFailed(vec![CERTIFICATE.into()]));
     assert_eq!(sim.history.last().unwrap().outcome, Some(Outcome::Failed));
 
     sim.cluster.set_secret(CERTIFICATE, 3);
@@ -246,7 +246,7 @@ fn a_second_secret_joins_a_rotation_that_needs_both() {
     rotate(&mut sim);
     sim.cluster.revoke(CERTIFICATE, 1);
     sim.run_for(2 * DEADLINE);
-    assert_eq!(sim.waits_on(), Some(Obstacle::Pods(Side::Stable)));
+    assert_eq!(sim.waits_on(), Some(WaitReason::Pods(Side::Stable)));
     sim.cluster.set_secret(CERTIFICATE, 2);
     serves(&mut sim, Phase::Succeeded, &with(1, 2, 2));
 }

@@ -5,8 +5,8 @@ use serin_api::{
     resources::Phase::{Finalising, Progressing, Promoting, Succeeded},
 };
 use serin_release::{
-    Announcement::{self, AllToCandidate, Iteration, StableWeight, Weight},
     Ending,
+    ReleaseEvent::{self, AllToCandidate, Iteration, StableWeight, Weight},
 };
 
 use crate::{
@@ -15,9 +15,9 @@ use crate::{
     sim::{DRAIN, INTERVAL, RECREATE, ROLLING, Sim, blue_green, weighted},
 };
 
-fn promotes(sim: &mut Sim) -> Vec<Announcement> {
+fn promotes(sim: &mut Sim) -> Vec<ReleaseEvent> {
     sim.ends(Succeeded, &v(2));
-    let mut steps = sim.announcements();
+    let mut steps = sim.events();
     steps.retain(|said| matches!(said, Weight(_) | Iteration(..) | AllToCandidate | StableWeight(_)));
     steps
 }
@@ -27,16 +27,16 @@ fn a_weighted_release_takes_each_step_and_then_promotes() {
     let mut sim = Sim::releasing(weighted(&[20, 40, 50]), ROLLING);
     sim.ends(Succeeded, &v(2));
     assert_eq!(
-        sim.announcements(),
+        sim.events(),
         [
-            Announcement::ScalingUp,
-            Announcement::AnalysisStarted,
+            ReleaseEvent::ScalingUp,
+            ReleaseEvent::AnalysisStarted,
             Weight(20.into()),
             Weight(40.into()),
             Weight(50.into()),
-            Announcement::Promoting,
-            Announcement::Withdrawing(Ending::Promoted),
-            Announcement::Ended(Ending::Promoted),
+            ReleaseEvent::Promoting,
+            ReleaseEvent::Withdrawing(Ending::Promoted),
+            ReleaseEvent::Ended(Ending::Promoted),
         ]
     );
     let analysis = [0, 20, 40, 50].map(|weight| (Progressing, weight));
@@ -113,8 +113,8 @@ fn traffic_returns_to_the_promoted_side_in_steps() {
 fn the_candidate_outlives_its_traffic_by_the_drain() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.ends(Succeeded, &v(2));
-    let left = sim.time_of(&Announcement::Withdrawing(Ending::Promoted));
-    assert_eq!(sim.time_of(&Announcement::Ended(Ending::Promoted)), left + DRAIN);
+    let left = sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted));
+    assert_eq!(sim.time_of(&ReleaseEvent::Ended(Ending::Promoted)), left + DRAIN);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_ready_threshold_of_zero_still_needs_one_pod() {
     let mut sim = Sim::releasing(Rules { candidate_ready: 0.into(), ..weighted(&[10]) }, ROLLING);
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.run_for(3 * INTERVAL);
-    assert_eq!(sim.announcements(), [Announcement::ScalingUp]);
+    assert_eq!(sim.events(), [ReleaseEvent::ScalingUp]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A suspended Canary, and one whose spec is invalid.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Announcement, Gate, Obstacle};
+use serin_release::{Gate, ReleaseEvent, WaitReason};
 
 use crate::{
     capacity::scaled,
@@ -19,7 +19,7 @@ fn a_suspended_release_keeps_its_traffic_and_pods_and_says_so_once() {
     sim.run_for(DEADLINE);
     sim.restart(0);
     sim.run_for(DEADLINE);
-    assert_eq!((sim.announcements(), sim.cluster.routed), (vec![Announcement::Suspended], Some(20.into())));
+    assert_eq!((sim.events(), sim.cluster.routed), (vec![ReleaseEvent::Suspended], Some(20.into())));
     assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 2]);
     sim.calm();
     sim.ends(Phase::Succeeded, &v(2));
@@ -45,7 +45,7 @@ fn no_release_begins_on_an_invalid_spec() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.invalid = true;
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(Obstacle::Spec), 0));
+    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(WaitReason::Spec), 0));
     sim.calm();
     sim.ends(Phase::Succeeded, &v(2));
 }

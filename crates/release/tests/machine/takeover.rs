@@ -1,20 +1,20 @@
 //! Carrying on from another operator's status. The model's own operator stands in for that one, and is then forgotten.
 
 use serin_api::{Revision, Rules, resources::Phase};
-use serin_release::{Announcement, Legacy};
+use serin_release::{FlaggerImport, ReleaseEvent};
 
 use crate::{
     cluster::v,
     sim::{DEADLINE, ROLLING, Sim, ab_test, blue_green, weighted},
 };
 
-fn status(phase: Phase, weight: u32) -> Legacy {
+fn status(phase: Phase, weight: u32) -> FlaggerImport {
     let (stable, applied) = (v(1), Revision::stored("5c8d"));
-    Legacy { phase, weight: weight.into(), iterations: 0, failed_checks: 0, stable, applied, is_current: true }
+    FlaggerImport { phase, weight: weight.into(), iterations: 0, failed_checks: 0, stable, applied, is_current: true }
 }
 
-fn take_over(sim: &mut Sim, legacy: Legacy) {
-    sim.state = legacy.state(&sim.observe());
+fn take_over(sim: &mut Sim, flagger_import: FlaggerImport) {
+    sim.state = flagger_import.state(&sim.observe());
     sim.restart(0);
     sim.stored.clear();
     sim.said.clear();
@@ -37,7 +37,7 @@ fn a_canary_at_rest_stays_so_and_nothing_is_announced() {
         let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
         take_over(&mut sim, status(phase, 0));
         sim.run_for(DEADLINE);
-        assert_eq!((sim.state.phase(), sim.announcements()), (phase, Vec::<Announcement>::new()));
+        assert_eq!((sim.state.phase(), sim.events()), (phase, Vec::<ReleaseEvent>::new()));
     }
 }
 
@@ -52,7 +52,7 @@ fn a_release_goes_on_from_its_weight() {
 #[test]
 fn a_release_whose_target_has_moved_on_starts_again() {
     let mut sim = at_40();
-    take_over(&mut sim, Legacy { is_current: false, ..status(Phase::Progressing, 40) });
+    take_over(&mut sim, FlaggerImport { is_current: false, ..status(Phase::Progressing, 40) });
     sim.ends(Phase::Succeeded, &v(2));
     assert!(weights(&sim).ends_with(&[0, 20, 40, 60]), "{:?}", weights(&sim));
 }
@@ -60,10 +60,10 @@ fn a_release_whose_target_has_moved_on_starts_again() {
 #[test]
 fn failed_checks_still_count() {
     let mut sim = at_40();
-    take_over(&mut sim, Legacy { failed_checks: 1, ..status(Phase::Progressing, 40) });
+    take_over(&mut sim, FlaggerImport { failed_checks: 1, ..status(Phase::Progressing, 40) });
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
-    assert_eq!(sim.announcements().iter().filter(|it| matches!(it, Announcement::CheckFailed(_))).count(), 1);
+    assert_eq!(sim.events().iter().filter(|it| matches!(it, ReleaseEvent::CheckFailed(_))).count(), 1);
 }
 
 #[test]
@@ -74,13 +74,13 @@ fn a_version_that_failed_is_not_tried_again() {
     sim.failing_from = None;
     take_over(&mut sim, status(Phase::Failed, 0));
     sim.run_for(DEADLINE);
-    assert_eq!((sim.state.phase(), sim.announcements()), (Phase::Failed, Vec::new()));
+    assert_eq!((sim.state.phase(), sim.events()), (Phase::Failed, Vec::new()));
 }
 
 #[test]
 fn a_promotion_that_had_failed_keeps_the_canary_serving_until_the_primary_recovers() {
     let mut sim = Sim::stalled(ROLLING);
-    take_over(&mut sim, Legacy { stable: v(2), ..status(Phase::Failed, 100) });
+    take_over(&mut sim, FlaggerImport { stable: v(2), ..status(Phase::Failed, 100) });
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), sim.cluster.routed), (Phase::Failed, Some(100.into())));
     sim.calm();
@@ -96,7 +96,7 @@ fn a_promotion_is_finished_without_a_new_analysis() {
             sim.reach(stage);
             sim.tick();
             let (weight, iterations) = (sim.state.shown_weight(), 3);
-            take_over(&mut sim, Legacy { stable: v(2), weight, iterations, ..status(phase, 0) });
+            take_over(&mut sim, FlaggerImport { stable: v(2), weight, iterations, ..status(phase, 0) });
             sim.ends(Phase::Succeeded, &v(2));
             assert_eq!(weights(&sim), [0; 0]);
         }

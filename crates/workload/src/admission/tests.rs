@@ -105,12 +105,12 @@ fn a_target_on_trial_is_paused_only_by_an_edit_of_its_template() {
     assert!(is_held(&undone) && undone["spec"]["paused"] == true);
     assert_eq!(edited(&undone, json!({"paused": null}), 0), undone);
     let ended = changed(&edited(&undone, image("v1"), 0), Change { pause: Some(Pause::End), ..Change::default() });
-    assert_eq!((view(&ended).hold, &ended["spec"]["paused"]), (Hold::Released, &Value::Null));
+    assert_eq!((view(&ended).hold, &ended["spec"]["paused"]), (Hold::Off, &Value::Null));
 }
 
 #[test]
 fn an_edit_that_got_past_the_webhook_is_known_to_reach_the_pods() {
-    assert_eq!(view(&patched(&on_trial(), json!({"spec": image("v0")}))).hold, Hold::Released);
+    assert_eq!(view(&patched(&on_trial(), json!({"spec": image("v0")}))).hold, Hold::Off);
 }
 
 #[test]

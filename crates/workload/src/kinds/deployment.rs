@@ -15,7 +15,7 @@ pub(super) fn read(view: &mut View, deployment: &Value, settings: &Settings) {
     view.hold = match annotation(mark::PAUSED_ON) {
         Some(revision) if is_paused || awaits_an_edit => Hold::On(Revision::stored(revision)),
         None if is_paused => Hold::ByOwner,
-        _ => Hold::Released,
+        _ => Hold::Off,
     };
     view.held_by = annotation(mark::PAUSED_BY).map(str::to_owned);
     view.sized_to = annotation(mark::SIZED_TO).and_then(|size| size.parse().ok());

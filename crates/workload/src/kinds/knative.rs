@@ -44,7 +44,7 @@ impl View {
             claim: None,
             unfit: None,
             capacity: Capacity { size: 1, ready, running: 0, readiness, refusal: refusal.map(str::to_owned) },
-            hold: Hold::Released,
+            hold: Hold::Off,
             held_by: None,
             recalled_for: None,
             undo: None,

@@ -31,7 +31,7 @@ fn at(partition: u32) -> Value {
 }
 
 fn released(set: Value, pods: u32) -> Value {
-    let patch = release(&view(&set), "web", pods).unwrap();
+    let patch = update_pods(&view(&set), "web", pods).unwrap();
     with(set, patch)
 }
 
@@ -48,7 +48,7 @@ fn handed_back(set: Value) -> Value {
 fn the_last_pods_are_released_and_a_partition_that_is_in_place_is_not_written_again() {
     for (pods, partition) in [(0, HELD), (1, 3), (4, 0), (9, 0)] {
         let set = released(set(json!({})), pods);
-        assert_eq!((partition_of(&set), release(&view(&set), "web", pods)), (Some(partition), None));
+        assert_eq!((partition_of(&set), update_pods(&view(&set), "web", pods)), (Some(partition), None));
     }
 }
 

@@ -15,7 +15,7 @@ use serde_json::Value;
 use serin_api::Side;
 
 use self::container::{Activity, Container};
-use super::{Subject, vigil::Vigil};
+use super::{Subject, waiter::Waiter};
 use crate::{
     args::{Logs, Sides},
     canary::Canary,
@@ -126,7 +126,7 @@ async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pod
 
         let mut look = pin!(async {
             tokio::time::sleep(LOOK_EVERY).await;
-            Vigil::read_again(async || pods_of(cluster, &canary.again(cluster).await?, sides).await).await
+            Waiter::read_again(async || pods_of(cluster, &canary.again(cluster).await?, sides).await).await
         });
         pods = loop {
             let (container, rest, ended) = tokio::select! {

@@ -29,7 +29,7 @@ impl Writer<'_> {
     /// `target` is the whole of it, if this pass has just had that from the API server.
     pub(super) async fn history(&mut self, target: Option<Value>) {
         let ctx = self.ctx;
-        let Some(entry) = ctx.decision.world.history.as_ref().filter(|it| Some(*it) != self.local.recorded.as_ref())
+        let Some(entry) = ctx.decision.desired.history.as_ref().filter(|it| Some(*it) != self.local.recorded.as_ref())
         else {
             return;
         };

@@ -16,7 +16,7 @@ mod traffic;
 
 use serde_json::Value;
 use serin_api::{Division, Kind, Side};
-use serin_release::{Decision, HoldWish, SizeWish, Stage};
+use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
 use serin_traffic::Object;
 
 pub(super) use self::{orphans::unhold_orphans, stateful_set::unhold_former_set};
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// Makes the writes that `decision` calls for. One that fails holds up no other.
-pub(super) async fn world(
+pub(super) async fn desired(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,
@@ -189,11 +189,11 @@ impl WriteContext<'_> {
     /// Before the candidate's pods are stopped, by us or by their autoscaler.
     async fn confirm_stop(self) -> Result<(), ApiError> {
         let pods = self.snapshot.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
-        let shrinks = matches!(self.decision.world.size, SizeWish::Exactly(size) if size < pods);
+        let shrinks = matches!(self.decision.desired.size, DesiredSize::Exactly(size) if size < pods);
         // To lift a hold in a hand-back replaces them.
         let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
-        let replaces = is_handing_back && self.decision.world.hold == HoldWish::Release;
-        let stops_all = (self.decision.world.size == SizeWish::Zero || replaces) && pods > 0;
+        let replaces = is_handing_back && self.decision.desired.hold == DesiredHold::Lift;
+        let stops_all = (self.decision.desired.size == DesiredSize::Zero || replaces) && pods > 0;
         if shrinks || stops_all {
             self.confirm_canary_and_routes().await?;
         }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use serde_json::{Value, json};
 use serin_api::{Revision, Sizing, Split, merge_patch};
-use serin_release::{StableWish, Stage};
+use serin_release::{DesiredStable, Stage};
 use serin_traffic::PRIMARY_REVISION;
 use serin_workload::{
     View, copy_metadata,
@@ -25,15 +25,17 @@ use crate::{
 
 impl Writer<'_> {
     pub(super) async fn primary(&mut self) {
-        let (ctx, wish) = (self.ctx, &self.ctx.decision.world.stable);
+        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired.stable);
         let live = ctx.snapshot.workloads.stable.as_ref();
-        let (revision, size, run) = match wish {
-            StableWish::Exist { revision, size } if live.is_none() => (revision, *size, None),
-            StableWish::Run { revision, size } if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) => {
+        let (revision, size, run) = match desired {
+            DesiredStable::Exist { revision, size } if live.is_none() => (revision, *size, None),
+            DesiredStable::Run { revision, size }
+                if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) =>
+            {
                 let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.is_undecided();
                 (revision, *size, ctx.run().filter(|_| may_fail))
             }
-            StableWish::Rotate { revision, secrets } => match live {
+            DesiredStable::Rotate { revision, secrets } => match live {
                 Some(live) if live.revision.as_ref() != Some(revision) => {
                     return self.rotate(revision, secrets, live.capacity.size).await;
                 }
@@ -42,7 +44,7 @@ impl Writer<'_> {
             _ => return self.adjust().await,
         };
         let what = ctx.snapshot.workloads.primary.address.to_string();
-        let write = Write { run, ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, wish)) };
+        let write = Write { run, ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, desired)) };
         if ctx.snapshot.plan.binding.is_knative() {
             self.attempt(write, ctx.name_primary_revision(revision)).await;
             return;
@@ -64,19 +66,20 @@ impl Writer<'_> {
 
     /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
     async fn adjust(&mut self) {
-        let (ctx, world) = (self.ctx, &self.ctx.decision.world);
+        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let seen = &ctx.snapshot.workloads.primary;
         let Some(live) = ctx.snapshot.workloads.stable.as_ref().filter(|_| ctx.may_size_primary()) else { return };
         // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
         let deserted = ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
-        let reserve = world.reserve.max((deserted && ctx.snapshot.plan.scaler.is_none()).into());
-        let write = |wish: &dyn Debug| Write::new(WriteKey::Primary, &seen.address, &(ctx.decision.state.runs, wish));
+        let reserve = desired.reserve.max((deserted && ctx.snapshot.plan.scaler.is_none()).into());
+        let write =
+            |desired: &dyn Debug| Write::new(WriteKey::Primary, &seen.address, &(ctx.decision.state.runs, desired));
         let resize = ctx.apply(seen, json!({"spec": {"replicas": reserve}}));
         let is_scaled = matches!(ctx.snapshot.scalers.sizing(&ctx.snapshot.plan), Sizing::Scaled { .. });
         if live.capacity.size < reserve {
             // Its autoscaler would take a while, and never starts from zero.
             self.attempt(write(&reserve), resize).await;
-        } else if world.lent > 0 && live.capacity.size > reserve && !is_scaled {
+        } else if desired.moved_replicas > 0 && live.capacity.size > reserve && !is_scaled {
             let call = async {
                 ctx.confirm_canary_and_routes().await?;
                 ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
@@ -108,8 +111,8 @@ impl Writer<'_> {
 impl WriteContext<'_> {
     /// Nothing is made or grown in a deletion, but a primary gets back the pods that it had lent.
     pub(super) fn may_size_primary(self) -> bool {
-        let is_owed = self.snapshot.plan.binding.division.lends_pods() && self.decision.world.reserve > 0;
-        !self.snapshot.deleting || (is_owed && self.snapshot.workloads.stable.is_some())
+        let is_pending = self.snapshot.plan.binding.division.shares_replicas() && self.decision.desired.reserve > 0;
+        !self.snapshot.deleting || (is_pending && self.snapshot.workloads.stable.is_some())
     }
 
     /// What the `primary` needs to follow the replica count that the user has given the target.
@@ -120,7 +123,7 @@ impl WriteContext<'_> {
         }
         let (asked, capacity) = (self.snapshot.users_size()?, &primary.capacity);
         let full_size = match state.run() {
-            Some(run) if self.snapshot.plan.binding.division.lends_pods() => run.size.max(capacity.size),
+            Some(run) if self.snapshot.plan.binding.division.shares_replicas() => run.size.max(capacity.size),
             _ => capacity.size,
         };
         let may_shrink = match state.stage {
@@ -198,7 +201,7 @@ impl WriteContext<'_> {
         let (template, config) = self.saved(revision, target.as_ref()).await?;
         self.copy_all(&config).await?;
         // No canary stands in during a rotation. With no ready pod, a surge would only need room that there may not be.
-        let is_rotation = matches!(self.decision.world.stable, StableWish::Rotate { .. });
+        let is_rotation = matches!(self.decision.desired.stable, DesiredStable::Rotate { .. });
         let has_pods_to_lose = workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
         let primary = Primary {
             owner: &snapshot.owner,

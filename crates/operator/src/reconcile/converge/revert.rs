@@ -22,7 +22,7 @@ use crate::{
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {
         let ctx = self.ctx;
-        let Some(revert) = ctx.decision.state.revert.as_ref().filter(|_| ctx.decision.world.reverts) else { return };
+        let Some(revert) = ctx.decision.state.revert.as_ref().filter(|_| ctx.decision.desired.reverts) else { return };
         let write = Write::of(&ctx.snapshot.workloads.target.address, revert);
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }

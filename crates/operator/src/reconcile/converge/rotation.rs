@@ -24,8 +24,8 @@ impl Writer<'_> {
             }
             ctx.point_primary_at(revision, size).await
         };
-        let wish = (ctx.decision.state.runs, &ctx.decision.world.stable);
-        self.attempt(Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &wish), call).await;
+        let desired = (ctx.decision.state.runs, &ctx.decision.desired.stable);
+        self.attempt(Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &desired), call).await;
     }
 }
 

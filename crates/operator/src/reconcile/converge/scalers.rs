@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serin_api::resources::{AutoscalerKind, AutoscalerRef};
-use serin_release::SizeWish;
+use serin_release::DesiredSize;
 use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 
 use super::{WriteContext, Writer};
@@ -14,7 +14,7 @@ use crate::{
 
 impl Writer<'_> {
     pub(super) async fn scalers(&mut self) {
-        let (snapshot, world) = (self.ctx.snapshot, &self.ctx.decision.world);
+        let (snapshot, desired) = (self.ctx.snapshot, &self.ctx.decision.desired);
         if let Some(former) = &snapshot.scalers.former {
             self.free(former.name.kind, &former.source).await;
             return self.delete_scaler(&former.primary).await;
@@ -28,12 +28,12 @@ impl Writer<'_> {
         if self.ctx.decision.state.promoted.is_some() && self.ctx.may_size_primary() {
             self.primary_scaler(reference, &pair.source, &pair.primary).await;
         }
-        let steer = match world.size {
-            SizeWish::Leave => return,
-            SizeWish::AtLeast(size) => Steer::Between(size, world.ceiling),
-            SizeWish::Exactly(size) => Steer::Between(size, Some(size)),
-            SizeWish::Zero | SizeWish::Idle => Steer::Idle,
-            SizeWish::Free => Steer::Free,
+        let steer = match desired.size {
+            DesiredSize::Leave => return,
+            DesiredSize::AtLeast(size) => Steer::Between(size, desired.ceiling),
+            DesiredSize::Exactly(size) => Steer::Between(size, Some(size)),
+            DesiredSize::Zero | DesiredSize::Idle => Steer::Idle,
+            DesiredSize::Free => Steer::Free,
         };
         self.steer(reference.kind, &pair.source, steer).await;
     }
@@ -72,7 +72,7 @@ impl Writer<'_> {
         if seen.cached.is_none() && scaler.unclear(reference, names).is_some() {
             return;
         }
-        let pods = (ctx.decision.world.reserve, ctx.decision.world.lent);
+        let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);
         let render = |live: Option<&Value>| scaler.primary(reference, (&snapshot.owner, names), pods, live);
         let write = Write { run: ctx.run_at_stake(), ..Write::of(&seen.address, &render(None)) };
         let Some(change) = seen.change(&self.local.write_tracker, || write.intent, render) else { return };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serin_api::{Kind, Readiness, Side};
-use serin_release::SizeWish;
+use serin_release::DesiredSize;
 use serin_workload::{
     View,
     partition::{self, Replacement},
@@ -29,14 +29,14 @@ impl Writer<'_> {
         let Some(set) = set.filter(|_| ctx.snapshot.workloads.candidate.is_some()) else {
             return self.history(None).await;
         };
-        let released = ctx.decision.world.size.released();
+        let released = ctx.decision.desired.size.updated_pods();
         let patch = match released {
-            Some(pods) => partition::release(&set, &ctx.reconciler.name.name, pods),
-            None => partition::hand_back(&set).filter(|_| ctx.decision.world.size == SizeWish::Free),
+            Some(pods) => partition::update_pods(&set, &ctx.reconciler.name.name, pods),
+            None => partition::hand_back(&set).filter(|_| ctx.decision.desired.size == DesiredSize::Free),
         };
         if let Some(patch) = patch {
-            let wish = (ctx.decision.state.runs, released, set.capacity.size);
-            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &seen.address, &wish) };
+            let desired = (ctx.decision.state.runs, released, set.capacity.size);
+            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &seen.address, &desired) };
             let call = async {
                 ctx.ask_budget(&set, released.unwrap_or(0)).await?;
                 ctx.apply(seen, patch).await
@@ -52,7 +52,7 @@ impl Writer<'_> {
     async fn strays(&mut self, set: &View) {
         let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let version = seen.cached.as_ref().map(|cached| cached.version.clone());
-        if !ctx.decision.world.replaces_strays || self.local.outdated_pods_seen_at == version {
+        if !ctx.decision.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
             return;
         }
         let write = Write::new(WriteKey::Pods, format!("The pods of {}", seen.address), &version);

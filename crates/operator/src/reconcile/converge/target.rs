@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serin_api::{Division, resources::TargetKind};
-use serin_release::{HoldWish, SizeWish, Stage};
+use serin_release::{DesiredHold, DesiredSize, Stage};
 use serin_workload::{
     View, copy_service, observed,
     target::{Change, Pause, Share},
@@ -26,33 +26,35 @@ impl Writer<'_> {
     }
 
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
-        let (ctx, world) = (self.ctx, &self.ctx.decision.world);
+        let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let pool = |is_in| ctx.snapshot.workloads.selector.as_ref().filter(|_| is_in).map(|it| it.value.clone());
         let is_pooled = ctx.snapshot.plan.binding.division == Division::Endpoints;
         let change = Change {
-            size: match world.size {
-                SizeWish::Leave | SizeWish::Idle | SizeWish::Free => None,
-                SizeWish::AtLeast(size) => Some(size.max(view.capacity.size).min(world.ceiling.unwrap_or(u32::MAX))),
-                SizeWish::Exactly(size) => Some(size),
-                SizeWish::Zero => Some(0),
+            size: match desired.size {
+                DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free => None,
+                DesiredSize::AtLeast(size) => {
+                    Some(size.max(view.capacity.size).min(desired.ceiling.unwrap_or(u32::MAX)))
+                }
+                DesiredSize::Exactly(size) => Some(size),
+                DesiredSize::Zero => Some(0),
             },
             users_size: ctx.snapshot.foreign_size(),
-            gives_back: world.size == SizeWish::Free,
-            share: match (world.size, &world.hold) {
-                (SizeWish::Exactly(_), _) => Some(Share::Mark(pool(is_pooled))),
+            gives_back: desired.size == DesiredSize::Free,
+            share: match (desired.size, &desired.hold) {
+                (DesiredSize::Exactly(_), _) => Some(Share::Mark(pool(is_pooled))),
                 // With the label always there, the revision that `kubectl rollout undo` goes back to is the user's last one.
-                (SizeWish::Zero, _) if is_pooled && view.is_paused_on_edit => Some(Share::Rest(pool(true))),
+                (DesiredSize::Zero, _) if is_pooled && view.is_paused_on_edit => Some(Share::Rest(pool(true))),
                 // A change of labels replaces the pods, so it goes with whatever else does, and never under their traffic.
-                (SizeWish::Zero, _) | (SizeWish::AtLeast(_), HoldWish::Release) => Some(Share::Unmark),
-                (SizeWish::Free, HoldWish::Release) => Some(Share::Mark(pool(view.pooled))),
+                (DesiredSize::Zero, _) | (DesiredSize::AtLeast(_), DesiredHold::Lift) => Some(Share::Unmark),
+                (DesiredSize::Free, DesiredHold::Lift) => Some(Share::Mark(pool(view.pooled))),
                 _ => None,
             },
-            pause: match &world.hold {
-                HoldWish::Leave => None,
-                HoldWish::On(revision) => {
+            pause: match &desired.hold {
+                DesiredHold::Leave => None,
+                DesiredHold::On(revision) => {
                     Some(Pause::Begin { by: ctx.reconciler.name.name.to_string(), on: revision.clone() })
                 }
-                HoldWish::Release => Some(Pause::End),
+                DesiredHold::Lift => Some(Pause::End),
             },
         };
         let mut patch = change.patch(view, ctx.reconciler.now)?;
@@ -66,7 +68,7 @@ impl Writer<'_> {
         let call = async {
             ctx.confirm_stop().await?;
             // Pods read their config as they start, and what is promoted is the config that we believe they read.
-            let are_first = matches!(world.size, SizeWish::Exactly(_)) && view.capacity.size == 0;
+            let are_first = matches!(desired.size, DesiredSize::Exactly(_)) && view.capacity.size == 0;
             if are_first || matches!(ctx.decision.state.stage, Stage::Starting { .. }) {
                 for source in ctx.snapshot.config.tracked() {
                     ctx.reconciler.confirmed(source).await?;
@@ -82,7 +84,7 @@ impl Writer<'_> {
     /// A Service target's candidate is a copy, and holding it is simply not bringing that up to date.
     async fn service_copy(&mut self, view: &View, copy: &Seen) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
-        let may_change = ctx.decision.world.hold == HoldWish::Release || copy.cached.is_none();
+        let may_change = ctx.decision.desired.hold == DesiredHold::Lift || copy.cached.is_none();
         let Some(target) = snapshot.workloads.target.json().filter(|_| may_change && !snapshot.deleting) else {
             return;
         };

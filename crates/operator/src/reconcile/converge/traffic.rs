@@ -17,7 +17,7 @@ use crate::{
 
 impl Writer<'_> {
     pub(super) async fn traffic(&mut self) {
-        let (ctx, split) = (self.ctx, self.ctx.decision.world.split);
+        let (ctx, split) = (self.ctx, self.ctx.decision.desired.split);
         // With no hand-back, the user's own routes would be left leading to sides that are about to go.
         if ctx.decision.state.stage == Stage::Terminating && !ctx.snapshot.owner.by_label {
             for object in ctx.snapshot.routing(Split::HandedBack).iter().filter(|object| object.is_users()) {
@@ -89,7 +89,7 @@ impl Writer<'_> {
         let reroutes = ctx.snapshot.change(&routing, &self.local.write_tracker).is_some();
         let object = if reroutes && seen.cached.is_some() { &routing } else { whole };
         let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else { return true };
-        let takes_a_risk = ctx.decision.world.split.is_some_and(|split| split != Split::AT_REST);
+        let takes_a_risk = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
@@ -137,7 +137,7 @@ impl WriteContext<'_> {
             return Ok(());
         }
         let takes_all = side == Side::Stable
-            && self.decision.world.split == Some(Split::AT_REST)
+            && self.decision.desired.split == Some(Split::AT_REST)
             && !self.snapshot.plan.binding.is_knative();
         let Some(was) = stable.as_ref().filter(|_| takes_all) else {
             return self.reconciler.confirmed(seen).await.map(drop);

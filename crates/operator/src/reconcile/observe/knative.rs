@@ -37,7 +37,7 @@ pub(super) fn read(
     // A run's traffic goes to its revision by name, which is all the hold that it needs.
     let held = state.run().map(|run| &run.revision).filter(|_| !matches!(state.stage, Stage::Withdrawing { .. }));
     let candidate = latest.map(|latest| side(latest.clone(), held.unwrap_or(&latest))).transpose()?;
-    let hold = held.cloned().map_or(Hold::Released, Hold::On);
+    let hold = held.cloned().map_or(Hold::Off, Hold::On);
     let candidate = candidate.map(|(_, view)| View { hold, ..view }).filter(|view| !view.deleting);
     if candidate.is_none() && state.run().is_none() && !canary.deleting {
         return Err(target.missing_target().into());

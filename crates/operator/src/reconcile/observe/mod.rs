@@ -204,7 +204,7 @@ pub(super) fn observation(
         gate: tasks.gate(),
         diagnosis: tasks.diagnosis.answer(),
         abort: tasks.abort(),
-        reported: tasks.report.answer().map(|(owed, ())| owed),
+        reported: tasks.report.answer().map(|(pending_reports, ())| pending_reports),
         jobs: snapshot.plan.jobs.clone(),
         job_states: snapshot.jobs.states(&snapshot.owner, local),
     }
@@ -220,7 +220,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
     // A StatefulSet has no revision until its controller has seen it.
     let target = snapshot.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
     let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
-    let lacks = snapshot.lacks().cloned().or(snapshot.protections.obstacle());
+    let lacks = snapshot.lacks().cloned().or(snapshot.protections.wait_reason());
     let generation = (target.uid.clone(), target.generation);
     Candidate {
         capacity: target.capacity.clone(),

@@ -96,7 +96,7 @@ impl Protections {
     }
 
     /// Why no primary is made and no run begins.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn wait_reason(&self) -> Option<String> {
         self.blocker.as_ref().map(|blocker| blocker.message.clone()).or(self.awaited.clone())
     }
 }

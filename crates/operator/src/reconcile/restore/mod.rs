@@ -36,16 +36,18 @@ pub(super) enum Start {
 }
 
 /// Whether it is about to take up its first revision.
-pub(super) fn is_due(state: &State, seen: &Observation) -> bool {
+pub(super) fn is_due(state: &State, observation: &Observation) -> bool {
     let is_new = state.stage == Stage::Unseen && state.runs == 0;
-    is_new && seen.candidate.template.is_some() && (seen.candidate.lacks.is_none() || seen.deleting)
+    is_new
+        && observation.candidate.template.is_some()
+        && (observation.candidate.lacks.is_none() || observation.deleting)
 }
 
 pub(super) async fn run(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,
-    seen: &Observation,
+    observation: &Observation,
 ) -> Result<Start, ApiError> {
     let binding = &snapshot.plan.binding;
     let checkpoint = checkpoint::read(canary, binding);
@@ -67,11 +69,11 @@ pub(super) async fn run(
     let stored = Vec::from_iter(items(&list["items"]).filter(|it| history.revision_in(it).is_some()));
     let entries = stored.iter().filter_map(|it| entry(&history, it)).collect();
     let mut past = Past { checkpoint, entries, quiet_for: Duration::ZERO };
-    if matches!(past.recover(seen), Recovery::Settle(_)) {
+    if matches!(past.recover(observation), Recovery::Settle(_)) {
         past.quiet_for = quiet_for(reconciler, snapshot, &stored).await?;
     }
 
-    let state = match past.recover(seen) {
+    let state = match past.recover(observation) {
         Recovery::Settle(wait) => {
             reconciler.context.waker.after(reconciler.name, wait.min(POLL));
             return Ok(waiting("it may be part of a restore from backup, so serin waits a moment for the rest".into()));

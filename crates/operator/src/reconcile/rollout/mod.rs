@@ -5,14 +5,14 @@ mod survey;
 use serde::Deserialize;
 use serde_json::json;
 use serin_api::{Kind, resources::RolloutStatus};
-use serin_release::{Group, GroupDecision, Milestone, decide_group};
+use serin_release::{Group, GroupDecision, GroupEvent, decide_group};
 
 use self::survey::{Survey, survey};
 use super::{LocalState, Presence, Reconciler};
 use crate::{
-    cache::{Applicant, Cached, RELEASE_FINALIZER, Rollout, StatusLag, Version},
+    cache::{Cached, RELEASE_FINALIZER, Rollout, SlotRequest, StatusLag, Version},
     cluster::{ApiError, Call, ErrorClass},
-    report::{Blocker, EventMessage, GroupReport, milestone},
+    report::{Blocker, EventMessage, GroupReport, group_event},
     work_queue::QueueKey,
 };
 
@@ -51,14 +51,14 @@ async fn advance(
     if needs_guard && !is_guarded && !rollout.deleting {
         version = guard(reconciler, rollout, &version, true).await?;
     }
-    if let Some(decision) = decision.as_ref().filter(|it| it.milestones.contains(&Milestone::Committed)) {
+    if let Some(decision) = decision.as_ref().filter(|it| it.events.contains(&GroupEvent::Committed)) {
         confirm_members(reconciler, &decision.group, &survey).await?;
     }
 
     let old = RolloutStatus::deserialize(rollout.status.parse()).unwrap_or_default();
     let report = GroupReport {
         decision: decision.as_ref(),
-        members: &survey.seen.members,
+        members: &survey.observation.members,
         waves: &rollout.waves,
         blocker: survey.blocker.as_ref(),
         kstatus: rollout.spec.parse()["kstatus"].as_bool().unwrap_or(reconciler.context.defaults.kstatus),
@@ -72,9 +72,9 @@ async fn advance(
     }
     let series = local.rollout.get_or_insert_with(|| Box::new(reconciler.context.metrics.rollout(reconciler.name)));
     series.show(report.phase(), report.blocker.is_some());
-    for reached in decision.iter().flat_map(|decision| &decision.milestones) {
+    for reached in decision.iter().flat_map(|decision| &decision.events) {
         series.count(reached);
-        publish(reconciler, rollout, milestone(reached));
+        publish(reconciler, rollout, group_event(reached));
     }
     if let Some(wake) = decision.and_then(|decision| decision.wake) {
         reconciler.context.waker.wake(QueueKey::Rollout(reconciler.name.clone()), reconciler.time_until(wake));
@@ -87,19 +87,21 @@ async fn advance(
 
 /// How many places a release needs is known only once it has been decided on.
 fn decide(reconciler: Reconciler, group: &Group, survey: &mut Survey) -> GroupDecision {
-    let decision = decide_group(group, &survey.seen);
-    let applicant = || Applicant::rollout(reconciler.name, &decision.group, group.arrived().unwrap_or(reconciler.now));
-    if !decision.milestones.contains(&Milestone::Started) || reconciler.context.cache.enter(applicant(), reconciler.now)
+    let decision = decide_group(group, &survey.observation);
+    let slot_request =
+        || SlotRequest::rollout(reconciler.name, &decision.group, group.arrived().unwrap_or(reconciler.now));
+    if !decision.events.contains(&GroupEvent::Started) || reconciler.context.cache.enter(slot_request(), reconciler.now)
     {
         return decision;
     }
-    survey.seen.limits.is_full = true;
-    decide_group(group, &survey.seen)
+    survey.observation.limits.is_full = true;
+    decide_group(group, &survey.observation)
 }
 
 /// A commit would overrule a member that has objected since, so none is made on a view that may be old.
 async fn confirm_members(reconciler: Reconciler<'_>, group: &Group, survey: &Survey) -> Result<(), ApiError> {
-    for (name, cached) in survey.canaries.iter().filter(|(name, _)| group.seated().any(|it| it == name.name)) {
+    for (name, cached) in survey.canaries.iter().filter(|(name, _)| group.participant_names().any(|it| it == name.name))
+    {
         let address = name.at(Kind::CANARY);
         let live =
             reconciler.api.fetch(&address).await?.map(|live| reconciler.context.cache.cached(Kind::CANARY, &live));

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) struct Survey {
-    pub seen: GroupObservation,
+    pub observation: GroupObservation,
     pub blocker: Option<Blocker>,
     /// The Canaries behind `seen.members`.
     pub canaries: Vec<(Name, Cached)>,
@@ -27,7 +27,7 @@ pub(super) fn survey(reconciler: Reconciler, rollout: &Rollout, all: &[(Name, Ca
         name: name.name.to_string(),
         uid: canary_summary.uid.to_string(),
         wave: rollout.wave_of(name, canary_summary),
-        standing: canary_summary.standing.clone(),
+        run_summary: canary_summary.run_summary.clone(),
         is_suspended: canary_summary.is_suspended,
         is_blocked: canary_summary.is_blocked,
         is_unreadable: canary_summary.is_unreadable,
@@ -42,7 +42,7 @@ pub(super) fn survey(reconciler: Reconciler, rollout: &Rollout, all: &[(Name, Ca
         };
         missing(rollout, &members).or_else(taken).map_or(Ok(plan), Err)
     });
-    let seen = GroupObservation {
+    let observation = GroupObservation {
         now: reconciler.now,
         name: reconciler.name.name.to_string(),
         plan: plan.clone().ok(),
@@ -50,7 +50,7 @@ pub(super) fn survey(reconciler: Reconciler, rollout: &Rollout, all: &[(Name, Ca
         members,
         limits: cache.limits(namespace),
     };
-    Survey { seen, blocker: plan.err(), canaries }
+    Survey { observation, blocker: plan.err(), canaries }
 }
 
 fn missing(rollout: &Rollout, members: &[Member]) -> Option<Blocker> {
@@ -73,7 +73,7 @@ fn rival(
     let others = all.iter().enumerate().filter(|(at, _)| *at != place);
     let mut others = others.filter_map(|(at, (name, cached))| Some((at < place, name, cached.view.rollout()?)));
     let (_, name, _) = others.find(|(is_older, _, other)| {
-        match (ours.has_seated(canary_summary), other.has_seated(canary_summary)) {
+        match (ours.has_participant(canary_summary), other.has_participant(canary_summary)) {
             (true, true) => *is_older,
             (true, false) => false,
             (false, true) => true,

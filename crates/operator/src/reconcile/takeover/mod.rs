@@ -13,7 +13,7 @@ use serin_api::{
     resources::{CanaryStatus, Phase},
     without_nulls,
 };
-use serin_release::{Legacy, State};
+use serin_release::{FlaggerImport, State};
 use serin_workload::history::{self, History};
 
 use self::survey::{SavedRevision, Survey};
@@ -60,7 +60,7 @@ async fn take_over(
     let (phase, hash) = (status.phase.unwrap_or(Phase::Initializing), canary.flaggers_hash());
     let count = |number: i64| u32::try_from(number).unwrap_or(0);
     let weight = Percent::clamped(status.canary_weight);
-    let has_promoted = hash.is_none() || Legacy::has_promoted(phase, weight);
+    let has_promoted = hash.is_none() || FlaggerImport::has_promoted(phase, weight);
 
     snapshot
         .config
@@ -69,7 +69,7 @@ async fn take_over(
     let Survey { stable, promoted, latest, is_current, copies } =
         survey::run(reconciler, &snapshot, &status, has_promoted).await?;
     let state = match hash {
-        Some(hash) => Legacy {
+        Some(hash) => FlaggerImport {
             phase,
             weight,
             iterations: count(status.iterations),

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serin_analysis::Payload;
 use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
-use serin_release::{Gate, GateState, Owed};
+use serin_release::{Gate, GateState, PendingReport};
 
 use super::task::Reply;
 use crate::{
@@ -118,9 +118,9 @@ impl Caller {
     }
 
     /// Tells every hook how a run ended, whatever the others answer.
-    pub async fn report(self, owed: Owed, reply: Reply<()>) {
-        let phase = if owed.succeeded { Phase::Succeeded } else { Phase::Failed };
-        let payload = Payload { phase, revision: Some(owed.revision), ..self.audience.payload.clone() };
+    pub async fn report(self, pending_reports: PendingReport, reply: Reply<()>) {
+        let phase = if pending_reports.succeeded { Phase::Succeeded } else { Phase::Failed };
+        let payload = Payload { phase, revision: Some(pending_reports.revision), ..self.audience.payload.clone() };
         for hook in self.hooks.of(HookKind::PostRollout) {
             self.publish(match self.context.backends.call_hook(&hook, &payload).await {
                 Ok(()) => EventMessage::normal(format!("Post-rollout check {} passed", hook.name)),

@@ -10,7 +10,7 @@ use serin_api::{
     Division, Findings, Kind, PING, Side, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
-use serin_release::{Announcement, CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport, ReleaseEvent};
 use serin_workload::partition::REVISION_LABEL;
 
 use self::{
@@ -36,7 +36,7 @@ pub(super) struct Tasks {
     gate: Task<GateId, Vetoable<GateState>>,
     /// The phase is part of the question, since the hooks are told it.
     abort: Task<(u32, Phase), String>,
-    pub report: Task<Owed, ()>,
+    pub report: Task<PendingReport, ()>,
     pub diagnosis: Task<DiagnosisId, Option<String>>,
     pub jobs: JobTasks,
     probe: Task<String, Vec<CheckStatus>>,
@@ -75,10 +75,10 @@ pub(super) fn run(
     earlier_phase: Phase,
     local: &mut LocalState,
 ) {
-    if decision.announcements.iter().any(|it| matches!(it, Announcement::Adopting | Announcement::ScalingUp)) {
+    if decision.events.iter().any(|it| matches!(it, ReleaseEvent::Adopting | ReleaseEvent::ScalingUp)) {
         reconciler.context.rediscover.notify_one();
     }
-    if decision.announcements.contains(&Announcement::Adopting) {
+    if decision.events.contains(&ReleaseEvent::Adopting) {
         advice::give(reconciler, canary, snapshot);
     }
     if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
@@ -94,7 +94,9 @@ pub(super) fn run(
     tasks.abort.run_for(reconciler, canary, decision.abort.map(|run| (run, decision.state.phase())), |_, reply| {
         caller().ask_for_rollback(reply)
     });
-    tasks.report.run_for(reconciler, canary, decision.report.clone(), |owed, reply| caller().report(owed, reply));
+    tasks.report.run_for(reconciler, canary, decision.report.clone(), |pending_reports, reply| {
+        caller().report(pending_reports, reply)
+    });
     tasks.probe.run_for(reconciler, canary, canary.probe().map(str::to_owned), |text, reply| {
         let (probe, is_ping) = (checks::probe(reconciler, snapshot, &decision.state), text.starts_with(PING));
         async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use serin_api::{Kind, hold::Marks};
 use serin_promises::Side;
-use serin_release::{Cause, Ending, Obstacle, Stage};
+use serin_release::{Cause, Ending, Stage, WaitReason};
 
 use super::{Checked, in_place, require, stage_name, stored_state};
 use crate::simulation::{
@@ -79,16 +79,18 @@ fn is_blocked(world: &World, reason: &str) -> bool {
     }
 }
 
-fn is_in_the_way(world: &World, obstacle: &Obstacle) -> bool {
-    let side = match obstacle {
-        Obstacle::Pods(_) | Obstacle::Return if world.app.routing == Routing::InPlace => {
+fn is_in_the_way(world: &World, wait_reason: &WaitReason) -> bool {
+    let side = match wait_reason {
+        WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlace => {
             return in_place::lacks_pods(&world.storage);
         }
-        Obstacle::OwnUpdate => return in_place::lacks_pods(&world.storage),
-        Obstacle::Pods(serin_api::Side::Stable) => Side::Stable,
-        Obstacle::Pods(serin_api::Side::Candidate) => Side::Candidate,
+        WaitReason::OwnUpdate => return in_place::lacks_pods(&world.storage),
+        WaitReason::Pods(serin_api::Side::Stable) => Side::Stable,
+        WaitReason::Pods(serin_api::Side::Candidate) => Side::Candidate,
         // Whether these are true is a question about all of the applications.
-        Obstacle::Schedule(_) | Obstacle::Wave(_) | Obstacle::Verdict(_) => return world.app.company.is_some(),
+        WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_) => {
+            return world.app.group_fixture.is_some();
+        }
         // Gates open, timers run out, and whatever the operator itself must write can be written.
         _ => return false,
     };
@@ -113,9 +115,10 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
         }
     };
     require(is_on_primary, unfinished("traffic is not all on the primary"))?;
-    let is_repaid =
-        !routing.lends_pods() || !world.safety.is_first_canary() || replicas(Side::Stable) >= Some(world.app.replicas);
-    require(is_repaid, unfinished("the primary has not had its pods back"))?;
+    let is_restored = !routing.shares_replicas()
+        || !world.safety.is_first_canary()
+        || replicas(Side::Stable) >= Some(world.app.replicas);
+    require(is_restored, unfinished("the primary has not had its pods back"))?;
     require(holds_nothing(world), unfinished("the target or its autoscaler is still held"))?;
     let entries = || storage.history().map(|(_, entry)| entry);
     let runs = storage.canary().map(|canary| stored_state(canary).runs);

@@ -50,7 +50,7 @@ pub(crate) struct Safety {
 impl Safety {
     pub fn new(app: &App) -> Self {
         let mut monitor = Monitor::new(if app.routing.has_services() { DRAIN } else { Duration::ZERO });
-        monitor.set_full_size((app.has_autoscaler || app.routing.lends_pods()).then_some(app.replicas));
+        monitor.set_full_size((app.has_autoscaler || app.routing.shares_replicas()).then_some(app.replicas));
         Self {
             app: app.clone(),
             monitor,
@@ -127,7 +127,7 @@ impl Safety {
             // A new Canary initializes again, from whatever the last one left.
             (self.monitor, self.forwent_hand_back) = (Self::new(&self.app).monitor, false);
             self.canaries += 1;
-            if !self.is_first_canary() && self.app.routing.lends_pods() {
+            if !self.is_first_canary() && self.app.routing.shares_replicas() {
                 self.monitor.set_full_size(Some(1));
             }
         }
@@ -164,7 +164,7 @@ impl Safety {
         let stands_in = primary_goes || (is_target && now.stable.ready == 0);
         self.users_pods_stood_in |= by == Actor::User
             && self.canaries > 0
-            && ((self.app.routing.lends_pods() && is_new_target)
+            && ((self.app.routing.shares_replicas() && is_new_target)
                 || (stands_in && storage.workload(Side::Candidate).is_some_and(has_users_size)));
         self.users_pods_stood_in |= matches!(by, Actor::User | Actor::Controller) && workers.is_some() && is_scaled_up;
         self.users_pods_stood_in &=
@@ -242,7 +242,7 @@ impl Safety {
             (Breach::Dip { .. }, _) if self.users_pods_stood_in => {
                 return Some("pods that their user or its autoscaler had started were stopped");
             }
-            (Breach::Undrained { .. }, _) if self.app.routing.lends_pods() && takes_back_unready_pods(change) => {
+            (Breach::Undrained { .. }, _) if self.app.routing.shares_replicas() && takes_back_unready_pods(change) => {
                 return Some("pods that their user or its autoscaler had started were stopped");
             }
             (Breach::Dip { .. }, _) if self.app.routing == Routing::Workers && edit_had_reached(change, storage) => {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_api::Kind;
 use serin_promises::Side;
-use serin_release::{Cause, Ending, Group, GroupStage, Obstacle, Outcome, Stage, State};
+use serin_release::{Cause, Ending, Group, GroupStage, Outcome, Stage, State, WaitReason};
 
 use super::{Checked, in_place, require, rest, stage_name, stored_state};
 use crate::simulation::{
@@ -14,7 +14,7 @@ use crate::simulation::{
         objects::{FREEZE, ROLLOUT, WEB, items, text},
         storage::{Change, Storage},
     },
-    scenario::{App, Company, Flaw, ROUNDS, Version},
+    scenario::{App, Flaw, GroupFixture, ROUNDS, Version},
     tally::Tally,
     world::World,
 };
@@ -46,10 +46,10 @@ impl Unity {
     }
 
     pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
-        let Some((company, before)) = app.company.zip(change.before.as_deref()) else { return Ok(()) };
+        let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else { return Ok(()) };
         match change.kind {
             Kind::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), storage, tally),
-            Kind::CANARY => self.check_member(company, change, &stored_state(before), storage, tally),
+            Kind::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
             _ => Ok(()),
         }
     }
@@ -64,14 +64,14 @@ impl Unity {
         }
         match (&old.stage, &new.stage) {
             (GroupStage::Promoting { .. }, GroupStage::RollingBack { .. }) => Err("a commit was taken back".into()),
-            (_, GroupStage::Promoting { .. }) => new.seats.iter().try_for_each(|seat| {
-                self.committed.push((seat.uid.clone(), seat.attempt.run));
-                let has_passed =
-                    self.rounds.get(&seat.name) >= Some(&ROUNDS) || (seat.name == WEB && app.skips_analysis);
-                require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", seat.name))
+            (_, GroupStage::Promoting { .. }) => new.participants.iter().try_for_each(|participant| {
+                self.committed.push((participant.uid.clone(), participant.run_id.run));
+                let has_passed = self.rounds.get(&participant.name) >= Some(&ROUNDS)
+                    || (participant.name == WEB && app.skips_analysis);
+                require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", participant.name))
             }),
             (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
-                has_room(app.company, &Vec::from_iter(new.seated()), storage)
+                has_room(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
             }
             _ => Ok(()),
         }
@@ -79,7 +79,7 @@ impl Unity {
 
     fn check_member(
         &mut self,
-        company: Company,
+        group_fixture: GroupFixture,
         change: &Change,
         old: &State,
         storage: &Storage,
@@ -89,18 +89,18 @@ impl Unity {
         if new.runs != old.runs {
             self.rounds.remove(name);
         }
-        if old.pledge.is_some() && new.pledge.as_ref().is_some_and(|it| it.dissent.is_some()) {
+        if old.vote.is_some() && new.vote.as_ref().is_some_and(|it| it.abort_vote.is_some()) {
             tally.count_named("members", "objected after they had passed");
         }
-        let is_member = company.members().any(|(member, _)| member == name);
+        let is_member = group_fixture.members().any(|(member, _)| member == name);
         let starts = is_on_trial(&new) && (!is_on_trial(old) || new.runs != old.runs);
         if starts && !is_member {
-            has_room(Some(company), &[name], storage)?;
+            has_room(Some(group_fixture), &[name], storage)?;
         }
         let Stage::Analysing { run, .. } = &old.stage else { return Ok(()) };
         let is_committed = self.committed.contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
         match &new.stage {
-            Stage::Promoting { .. } if old.pledge.is_some() => {
+            Stage::Promoting { .. } if old.vote.is_some() => {
                 require(is_committed, || format!("{name} is promoted, and its Rollout has not committed to that"))
             }
             // It may find that it cannot be promoted, but only by trying.
@@ -127,7 +127,7 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
     let is_sound =
         applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
     // One outside the Rollout counts too, since it keeps its place under the cap.
-    let is_stalled = Company::everyone().iter().any(|name| has_stalled(&world.storage, name));
+    let is_stalled = GroupFixture::everyone().iter().any(|name| has_stalled(&world.storage, name));
     require(now == applied || (now == before && !is_sound) || is_stalled, || {
         format!("the members went from {before:?} to {now:?}, where {applied:?} was applied")
     })
@@ -140,7 +140,7 @@ pub(crate) fn is_free(world: &World) -> bool {
 
 /// P4 for the others: all have ended, unless something that the user did holds them.
 pub(crate) fn at_rest(world: &World) -> Checked {
-    if world.app.company.is_none() || has_reason_to_wait(world) {
+    if world.app.group_fixture.is_none() || has_reason_to_wait(world) {
         return Ok(());
     }
     for (name, canary) in world.storage.of_kind(Kind::CANARY) {
@@ -156,24 +156,25 @@ pub(crate) fn at_rest(world: &World) -> Checked {
 pub(crate) fn has_reason_to_wait(world: &World) -> bool {
     let storage = &world.storage;
     let is_stuck = |canary: &Value| {
-        let is_own = |on: &Obstacle| !matches!(on, Obstacle::Schedule(_) | Obstacle::Wave(_) | Obstacle::Verdict(_));
+        let is_own =
+            |on: &WaitReason| !matches!(on, WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_));
         stored_state(canary).wait.is_some_and(|wait| is_own(&wait.on)) || rest::blocked_by(canary).is_some()
     };
     storage.get(Kind::FREEZE, FREEZE).is_some()
         || world.app.is_suspended
         || storage.canary().is_none_or(is_stuck)
         || in_place::lacks_pods(storage)
-        || Company::everyone().iter().any(|name| has_stalled(storage, name))
+        || GroupFixture::everyone().iter().any(|name| has_stalled(storage, name))
 }
 
 fn has_stalled(storage: &Storage, name: &str) -> bool {
     storage.get(Kind::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
-fn has_room(company: Option<Company>, entering: &[&str], storage: &Storage) -> Checked {
+fn has_room(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
     let others = storage.of_kind(Kind::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
     let running = others.filter(|(_, canary)| is_on_trial(&stored_state(canary))).count();
-    let cap = company.map_or(0, |company| company.cap);
+    let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
     let has_begun = |name: &&str| storage.get(Kind::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
     require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
@@ -186,7 +187,7 @@ fn is_on_trial(state: &State) -> bool {
 }
 
 fn members(world: &World) -> impl Iterator<Item = &'static str> {
-    world.app.company.into_iter().flat_map(Company::members).map(|(name, _)| name)
+    world.app.group_fixture.into_iter().flat_map(GroupFixture::members).map(|(name, _)| name)
 }
 
 fn version(world: &World, name: &str, side: Side) -> Option<Version> {

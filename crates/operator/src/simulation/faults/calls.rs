@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::Mishap::{self, *};
+use super::Fault::{self, *};
 use crate::{
     cluster::{ApiError, Call, Cluster},
     simulation::{
@@ -101,11 +101,11 @@ impl Link {
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind) = (self.world.lock(), call.kind());
         let held_up = world.line.held_up.take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
-        let mishap = if held_up.is_some() { Some(LateWrite) } else { world.mishap_for(&call) };
+        let fault = if held_up.is_some() { Some(LateWrite) } else { world.fault_for(&call) };
         let premises = world.line.premises.clone();
         let lost = || Err(ApiError::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
-        let reply = match mishap {
+        let reply = match fault {
             None => {
                 let is_counted = call.is_write() && kind != Kind::EVENT;
                 let reply = world.carry_out(call, &premises);
@@ -136,14 +136,14 @@ impl Link {
                 delay = world.any_span(10);
                 world.carry_out(call, &premises)
             }
-            Some(mishap) => {
+            Some(fault) => {
                 let reply = world.carry_out(call, &premises);
                 let downtime = world.any_duration(Duration::from_secs(30));
-                world.crash(if mishap == LongCrash { DEADLINE + downtime } else { downtime });
+                world.crash(if fault == LongCrash { DEADLINE + downtime } else { downtime });
                 reply
             }
         };
-        let back = if mishap.is_some() { world.disturb(delay) } else { Instant::now() + delay };
+        let back = if fault.is_some() { world.disturb(delay) } else { Instant::now() + delay };
         if kind != Kind::EVENT {
             world.line.busy_until = world.line.busy_until.max(Some(back));
         }
@@ -161,7 +161,7 @@ impl World {
         }
     }
 
-    fn mishap_for(&mut self, call: &Call) -> Option<Mishap> {
+    fn fault_for(&mut self, call: &Call) -> Option<Fault> {
         let refused_until = self.line.refused.filter(|(kind, _)| *kind == call.kind()).map(|(_, end)| end);
         match call.is_write() {
             _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refusal),
@@ -177,7 +177,8 @@ impl World {
         self.line.calls += 1;
         self.line.writes += u32::from(call.is_write());
         // Events are sent aside from the pass, and a wait for a token is no pause.
-        let token = self.weather.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
+        let token =
+            self.fault_schedule.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
         if call.kind() != Kind::EVENT && self.line.busy_until.is_some_and(|end| end + token < now) {
             self.line.premises.clear();
         }

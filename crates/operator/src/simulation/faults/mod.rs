@@ -1,11 +1,11 @@
 //! What comes between the operator and the cluster.
 
 mod calls;
+mod fault_schedule;
 mod watches;
-mod weather;
 
 pub(crate) use self::{
     calls::{Line, Link},
+    fault_schedule::{Fault, FaultSchedule},
     watches::watch,
-    weather::{Mishap, Weather},
 };

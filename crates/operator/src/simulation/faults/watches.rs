@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use serin_api::Kind;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Mishap::{BrokenWatch, StaleWatch};
+use super::Fault::{BrokenWatch, StaleWatch};
 use crate::{
     cluster::WatchKey,
     context::Context,

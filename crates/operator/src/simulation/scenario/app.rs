@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use serin_api::{Kind, without_nulls};
 
-use super::Company;
+use super::GroupFixture;
 use crate::simulation::model::objects::{SETTINGS, WEB};
 
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ impl Routing {
         !matches!(self, Self::Workers | Self::InPlace)
     }
 
-    pub fn lends_pods(self) -> bool {
+    pub fn shares_replicas(self) -> bool {
         matches!(self, Self::Endpoints | Self::Workers)
     }
 }
@@ -67,7 +67,7 @@ pub(crate) struct App {
     pub is_suspended: bool,
     pub is_invalid: bool,
     pub interval_seconds: u32,
-    pub company: Option<Company>,
+    pub group_fixture: Option<GroupFixture>,
 }
 
 impl App {
@@ -86,7 +86,7 @@ impl App {
         is_suspended: false,
         is_invalid: false,
         interval_seconds: 10,
-        company: None,
+        group_fixture: None,
     };
 
     pub fn any(rng: &mut Rng) -> Self {
@@ -155,7 +155,7 @@ impl App {
                 "interval": format!("{}s", self.interval_seconds),
                 "drain": if self.is_invalid { "soon".to_owned() } else { format!("{}s", DRAIN.as_secs()) },
                 "threshold": 2,
-                "split": self.routing.lends_pods().then_some("pods"),
+                "split": self.routing.shares_replicas().then_some("pods"),
                 "stepWeights": is_weighted.then_some([25, 60]),
                 "stepWeightPromotion": (self.routing == Routing::WeightedBothWays).then_some(40),
                 "iterations": (!is_weighted).then_some(ROUNDS),

@@ -1,7 +1,7 @@
 //! What a seed stands for: an application, what its user does and when, and the faults that the operator meets.
 
 mod app;
-mod company;
+mod group_fixture;
 mod user;
 mod version;
 
@@ -12,12 +12,12 @@ use serin_promises::Side;
 
 pub(crate) use self::{
     app::{App, DEADLINE, DRAIN, ROUNDS, Routing},
-    company::Company,
+    group_fixture::GroupFixture,
     user::Act,
     version::{Flaw, Version},
 };
 use super::{
-    faults::Weather,
+    faults::FaultSchedule,
     model::objects::{CANARY_SERVICE, PRIMARY, WEB},
     world::any_duration,
 };
@@ -30,13 +30,13 @@ pub(crate) struct Scenario {
     /// For every choice that is made while it runs.
     pub seed: u64,
     pub app: App,
-    pub script: Vec<(Cue, Act)>,
-    pub weather: Weather,
+    pub script: Vec<(Trigger, Act)>,
+    pub fault_schedule: FaultSchedule,
 }
 
 /// What an act waits for. If the cluster comes to rest first, the act happens then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cue {
+pub(crate) enum Trigger {
     Rest,
     /// This long after the last act.
     After(Duration),
@@ -53,30 +53,32 @@ impl Scenario {
         let mut rng = Rng::with_seed(seed);
         let app = App { config_is_secret: seed.is_multiple_of(3), ..App::any(&mut rng) };
         // Three seeds in ten split by pods. One in ten is in a Rollout, where the same share does.
-        let in_company = seed % 10 == 9;
-        let by_pods = Routing::BY_PODS.get((if in_company { seed / 10 } else { seed } % 10) as usize);
+        let in_group = seed % 10 == 9;
+        let by_pods = Routing::BY_PODS.get((if in_group { seed / 10 } else { seed } % 10) as usize);
         let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
         // Every other ten, so that each way of splitting meets both.
         let has_webhook = seed / 10 % 2 == 1;
-        let app = App { company: in_company.then(|| Company::any(&mut rng)), has_webhook, ..app };
+        let app = App { group_fixture: in_group.then(|| GroupFixture::any(&mut rng)), has_webhook, ..app };
         let is_patient = rng.u8(..4) == 0;
         let mut author =
             Author { rng, app: &app, images: vec![FIRST_IMAGE.into()], configs: vec![FIRST_CONFIG.into()] };
         let script = match is_patient {
-            _ if in_company => author.company_script(is_patient),
+            _ if in_group => author.group_script(is_patient),
             true => author.patient_script(),
             false => author.restless_script(),
         };
         let mut rng = author.rng;
-        Self { weather: Weather::any(&mut rng), seed: rng.u64(..), app, script }
+        Self { fault_schedule: FaultSchedule::any(&mut rng), seed: rng.u64(..), app, script }
     }
 
     /// Whether the user never races the operator, so that its faults have no say in how things end.
     pub fn is_patient(&self) -> bool {
         // In a split by pods, how far an autoscaler has shrunk the primary is a matter of timing too.
-        let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.lends_pods();
+        let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.shares_replicas();
         // So is how far the other members of a Rollout get before one fails.
-        !races_its_autoscaler && self.app.company.is_none() && self.script.iter().all(|(cue, _)| *cue == Cue::Rest)
+        !races_its_autoscaler
+            && self.app.group_fixture.is_none()
+            && self.script.iter().all(|(trigger, _)| *trigger == Trigger::Rest)
     }
 }
 
@@ -88,30 +90,30 @@ struct Author<'a> {
 }
 
 impl Author<'_> {
-    fn patient_script(&mut self) -> Vec<(Cue, Act)> {
+    fn patient_script(&mut self) -> Vec<(Trigger, Act)> {
         let acts = [self.release(), self.any_act(), self.any_act()];
         let without_race = |act| match act {
             // How long the user's replicas last would be a matter of the autoscaler's timing.
             Act::Apply(image) if self.app.has_autoscaler => Act::SetImage(image),
             act => act,
         };
-        acts.into_iter().take(self.rng.usize(1..=3)).map(|act| (Cue::Rest, without_race(act))).collect()
+        acts.into_iter().take(self.rng.usize(1..=3)).map(|act| (Trigger::Rest, without_race(act))).collect()
     }
 
-    fn restless_script(&mut self) -> Vec<(Cue, Act)> {
+    fn restless_script(&mut self) -> Vec<(Trigger, Act)> {
         let mut script = Vec::new();
         if self.rng.u8(..6) > 0 {
-            script.push((Cue::Rest, self.release()));
+            script.push((Trigger::Rest, self.release()));
         }
         for _ in 0..self.rng.u8(1..=5) {
             let act = self.any_act();
             let sequel = self.sequel(&act);
-            script.push((self.any_cue(), act));
-            script.extend(sequel.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_cue(), act)));
+            script.push((self.any_trigger(), act));
+            script.extend(sequel.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_trigger(), act)));
         }
         // Whatever has happened, a sound version must still get through.
         if self.rng.u8(..3) == 0 {
-            script.push((Cue::Rest, Act::Apply("last".into())));
+            script.push((Trigger::Rest, Act::Apply("last".into())));
         }
         script
     }
@@ -127,12 +129,12 @@ impl Author<'_> {
         }
     }
 
-    fn any_cue(&mut self) -> Cue {
+    fn any_trigger(&mut self) -> Trigger {
         let delay = any_duration(&mut self.rng, Duration::from_secs(16));
         match self.rng.u8(..10) {
-            0..3 => Cue::After(delay),
-            3..5 => Cue::Stage(["Promoting", "Withdrawing"][self.rng.usize(..2)], delay),
-            _ => Cue::Progress(self.rng.u32(1..=8), delay),
+            0..3 => Trigger::After(delay),
+            3..5 => Trigger::Stage(["Promoting", "Withdrawing"][self.rng.usize(..2)], delay),
+            _ => Trigger::Progress(self.rng.u32(1..=8), delay),
         }
     }
 

@@ -80,7 +80,7 @@ impl World {
         if app.has_autoscaler {
             self.create(Kind::HPA, WEB, app.autoscaler());
         }
-        if app.company.is_some() {
+        if app.group_fixture.is_some() {
             self.install_neighbours();
         }
     }

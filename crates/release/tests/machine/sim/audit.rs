@@ -2,7 +2,7 @@
 
 use serin_api::{Action, Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
 use serin_release::{
-    Announcement, Cause, CheckId, Checksums, Decision, Ending, Observation, Obstacle, Outcome, Stage, State, decide,
+    Cause, CheckId, Checksums, Decision, Ending, Observation, Outcome, ReleaseEvent, Stage, State, WaitReason, decide,
 };
 
 use super::Sim;
@@ -36,55 +36,59 @@ impl Sim {
                     && target.revision() != run.revision
                     && Some(target.revision()) != stable.revision
             }
-            (Stage::Queued { .. }, _) => self.waits_on() == Some(Obstacle::ScaleDown),
+            (Stage::Queued { .. }, _) => self.waits_on() == Some(WaitReason::ScaleDown),
             (Stage::Analysing { .. }, _) => self.cluster.drifted,
             _ => false,
         };
         goes_on && self.rules.stable_ready == Percent::NONE && stable.capacity.ready == 0
     }
 
-    pub(super) fn check_decision(&self, seen: &Observation, decision: &Decision) {
-        let Decision { state, world, announcements, check, gate, diagnose, wake, .. } = decision;
+    pub(super) fn check_decision(&self, observation: &Observation, decision: &Decision) {
+        let Decision { state, desired, events, check, gate, diagnose, wake, .. } = decision;
         let finished = match &state.stage {
             Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
         };
-        let errand = check.is_some() || gate.is_some() || diagnose.is_some();
-        let wish = Part::ALL.into_iter().any(|part| self.differs(world, part));
-        assert!(finished || seen.suspended || wake.is_some() || errand || wish || state.wait.is_some(), "P4: silent");
-        assert!(wake.is_none_or(|wake| wake > seen.now), "a wake that is due is a busy loop");
-        let answers = announcements.iter().filter(|it| matches!(it, Announcement::Answered(..))).count();
-        assert_eq!(answers, usize::from(seen.request.is_some()), "each request has one answer");
-        assert!(*state != self.state || announcements.len() == answers, "it would be announced again");
-        let quiet = Decision { announcements: vec![], ..decision.clone() };
+        let task = check.is_some() || gate.is_some() || diagnose.is_some();
+        let wish = Part::ALL.into_iter().any(|part| self.differs(desired, part));
+        assert!(
+            finished || observation.suspended || wake.is_some() || task || wish || state.wait.is_some(),
+            "P4: silent"
+        );
+        assert!(wake.is_none_or(|wake| wake > observation.now), "a wake that is due is a busy loop");
+        let answers = events.iter().filter(|it| matches!(it, ReleaseEvent::Answered(..))).count();
+        assert_eq!(answers, usize::from(observation.request.is_some()), "each request has one answer");
+        assert!(*state != self.state || events.len() == answers, "it would be announced again");
+        let quiet = Decision { events: vec![], ..decision.clone() };
         assert_eq!(
-            decide(state, &Observation { request: None, ..seen.clone() }),
+            decide(state, &Observation { request: None, ..observation.clone() }),
             quiet,
             "deciding again is not stable"
         );
-        self.check_capacity(seen, decision);
-        if let (Phase::Succeeded, Some(target), false) = (state.phase(), &self.cluster.candidate, seen.suspended) {
+        self.check_capacity(observation, decision);
+        if let (Phase::Succeeded, Some(target), false) = (state.phase(), &self.cluster.candidate, observation.suspended)
+        {
             assert!(state.is_current(), "success is claimed for an earlier template");
-            assert_eq!(seen.stable.revision, Some(target.revision()), "a false success");
+            assert_eq!(observation.stable.revision, Some(target.revision()), "a false success");
         }
     }
 
     /// Tells the monitor what passed, from the verdicts and the pods and not from what the state claims.
-    pub(super) fn weigh_evidence(&mut self, seen: &Observation, decision: &Decision) {
+    pub(super) fn weigh_evidence(&mut self, observation: &Observation, decision: &Decision) {
         let target = self.cluster.candidate.as_ref();
         let version = target.and_then(|target| target.on_trial());
-        if let (Some(run), Some((id, verdict))) = (self.state.run(), &seen.verdict)
+        if let (Some(run), Some((id, verdict))) = (self.state.run(), &observation.verdict)
             && *id == (CheckId { run: run.number, round: run.rounds })
         {
             let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
             self.audit.evidence = passed.map(|version| (id.run, version));
         }
-        for said in &decision.announcements {
+        for said in &decision.events {
             match said {
-                Announcement::Answered(Action::Promote, answer) if answer.is_accepted() => {
+                ReleaseEvent::Answered(Action::Promote, answer) if answer.is_accepted() => {
                     self.audit.excused = Some(self.state.runs)
                 }
-                Announcement::WithinRollbackWindow => self.audit.excused = Some(decision.state.runs),
+                ReleaseEvent::WithinRollbackWindow => self.audit.excused = Some(decision.state.runs),
                 _ => {}
             }
         }
@@ -94,7 +98,7 @@ impl Sim {
         if is_same_run && self.audit.excused == Some(self.state.runs) {
             self.audit.excused = Some(decision.state.runs);
         }
-        if decision.announcements.contains(&Announcement::Promoting) {
+        if decision.events.contains(&ReleaseEvent::Promoting) {
             let analysed = self.audit.evidence.clone().filter(|(run, _)| *run == self.state.runs);
             let excused = version.filter(|_| self.rules.skip_analysis || self.audit.excused == Some(self.state.runs));
             if let Some(version) = analysed.map(|(_, version)| version).or(excused) {
@@ -120,8 +124,8 @@ impl Sim {
             let is_new = |(key, content): &(String, String)| served.get(key) != Some(content);
             self.audit.held = Some(vault.current.clone().into_iter().filter(is_new).collect());
         }
-        for said in &decision.announcements {
-            let Announcement::Rotating(keys) = said else { continue };
+        for said in &decision.events {
+            let ReleaseEvent::Rotating(keys) = said else { continue };
             let secrets =
                 Checksums::from_iter(keys.iter().map(|key| (key.clone(), self.cluster.vault.current[key].clone())));
             let are_later = |held: &Checksums| secrets.iter().all(|(key, content)| held.get(key) != Some(content));
@@ -133,22 +137,25 @@ impl Sim {
     }
 
     pub(super) fn note_full_size(&mut self, decision: &Decision) {
-        let said = |announcement| decision.announcements.contains(&announcement);
+        let said = |event| decision.events.contains(&event);
         let scaled = self.cluster.autoscaler().is_some();
-        if said(Announcement::ScalingUp) || (said(Announcement::Terminating) && self.state.weight() == Percent::NONE) {
+        if said(ReleaseEvent::ScalingUp) || (said(ReleaseEvent::Terminating) && self.state.weight() == Percent::NONE) {
             self.audit.full_size = if scaled { self.cluster.size(Side::Stable) } else { self.cluster.replicas };
             let sized_for_share = scaled || self.rules.ceiling.is_some();
             self.cluster.monitor.set_full_size(sized_for_share.then_some(self.audit.full_size));
         }
     }
 
-    fn check_capacity(&self, seen: &Observation, Decision { state, world, .. }: &Decision) {
+    fn check_capacity(&self, observation: &Observation, Decision { state, desired, .. }: &Decision) {
         let may_come_back = state.weight() > Percent::NONE && state.split() != Some(Split::HandedBack);
-        if let Sizing::Scaled { max, .. } = seen.candidate.sizing
+        if let Sizing::Scaled { max, .. } = observation.candidate.sizing
             && may_come_back
             && state.stage != Stage::Terminating
         {
-            assert!(world.reserve >= self.audit.full_size.min(max), "the stable side could not take all traffic back");
+            assert!(
+                desired.reserve >= self.audit.full_size.min(max),
+                "the stable side could not take all traffic back"
+            );
         }
     }
 
@@ -162,10 +169,10 @@ impl Sim {
         self.audit.size = size;
     }
 
-    pub(super) fn note_outcomes(&mut self, seen: &Observation, decision: &Decision) {
-        for said in decision.announcements.iter().filter(|_| self.listeners.outcome) {
-            if let Announcement::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = said {
-                let run = seen.recorded.as_ref().unwrap().run;
+    pub(super) fn note_outcomes(&mut self, observation: &Observation, decision: &Decision) {
+        for said in decision.events.iter().filter(|_| self.listeners.outcome) {
+            if let ReleaseEvent::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = said {
+                let run = observation.recorded.as_ref().unwrap().run;
                 self.audit.outcomes.push((run, !matches!(ending, Ending::Failed(_))));
             }
         }

@@ -1,7 +1,7 @@
 //! Where tests begin, how they move on, and what they ask afterwards.
 
 use serin_api::{Revision, Rules, Side, Split, resources::Phase};
-use serin_release::{Announcement, Ending, Obstacle, Stage};
+use serin_release::{Ending, ReleaseEvent, Stage, WaitReason};
 
 use super::{Sim, is_same, stage_name, weighted};
 use crate::{
@@ -72,31 +72,31 @@ impl Sim {
     pub fn settle(&mut self) {
         self.run_until(|sim| {
             matches!(sim.state.stage, Stage::Resting { .. })
-                && sim.state.owed.is_empty()
+                && sim.state.pending_reports.is_empty()
                 && sim.state.rotation().is_none()
                 && sim.memory.retry_at.is_none()
-                && sim.memory.seen.as_ref().is_some_and(|last| is_same(last, &sim.observe()))
+                && sim.memory.observation.as_ref().is_some_and(|last| is_same(last, &sim.observe()))
         });
     }
 
-    pub fn announcements(&self) -> Vec<Announcement> {
+    pub fn events(&self) -> Vec<ReleaseEvent> {
         self.said.iter().map(|(_, said)| said.clone()).collect()
     }
 
     pub fn endings(&self) -> Vec<Ending> {
-        let ending = |said| if let Announcement::Ended(it) = said { Some(it) } else { None };
-        self.announcements().into_iter().filter_map(ending).collect()
+        let ending = |said| if let ReleaseEvent::Ended(it) = said { Some(it) } else { None };
+        self.events().into_iter().filter_map(ending).collect()
     }
 
-    pub fn waits_on(&self) -> Option<Obstacle> {
+    pub fn waits_on(&self) -> Option<WaitReason> {
         self.state.wait.clone().map(|wait| wait.on)
     }
 
-    /// When `announcement` was made, which must have been once.
+    /// When `event` was made, which must have been once.
     #[track_caller]
-    pub fn time_of(&self, announcement: &Announcement) -> Time {
-        let times: Vec<_> = self.said.iter().filter(|(_, said)| said == announcement).collect();
-        assert_eq!(times.len(), 1, "{announcement:?} in {:?}", self.said);
+    pub fn time_of(&self, event: &ReleaseEvent) -> Time {
+        let times: Vec<_> = self.said.iter().filter(|(_, said)| said == event).collect();
+        assert_eq!(times.len(), 1, "{event:?} in {:?}", self.said);
         times[0].0
     }
 

@@ -2,18 +2,18 @@
 
 mod audit;
 mod drive;
-mod errands;
 mod jobs;
+mod tasks;
 
 use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
 use serin_api::{Builtin, CheckFailure, Dip, Exposure, Percent, Rules, Side, Signal, Steps, Strategy};
 use serin_release::{
-    Announcement, Decision, Denial, Entry, Gate, Limits, Listeners, Membership, Observation, Owed, Stage, State, World,
-    decide,
+    Decision, Denial, DesiredState, Entry, Gate, Limits, Listeners, Membership, Observation, PendingReport,
+    ReleaseEvent, Stage, State, decide,
 };
 
-use self::{audit::Audit, errands::Errands, jobs::Jobs};
+use self::{audit::Audit, jobs::Jobs, tasks::Tasks};
 use crate::{
     cluster::{Cluster, Part},
     deployment::{NEVER, Pace, Time, timestamp},
@@ -78,11 +78,11 @@ pub struct Refusal {
 /// All that a restart loses.
 #[derive(Default)]
 struct Memory {
-    errands: Errands,
+    tasks: Tasks,
     recorded: Option<Entry>,
     reverted: bool,
     denial: Option<Denial>,
-    seen: Option<Observation>,
+    observation: Option<Observation>,
     wake: Option<jiff::Timestamp>,
     retry_at: Option<Time>,
 }
@@ -111,7 +111,7 @@ pub struct Sim {
     /// What each round finds.
     pub findings: serin_api::Findings,
     /// Every outcome that was delivered.
-    pub reports: Vec<Owed>,
+    pub reports: Vec<PendingReport>,
     pub jobs: Jobs,
     pub gates: Vec<Gate>,
     pub closed: Vec<Gate>,
@@ -127,7 +127,7 @@ pub struct Sim {
     pub state: State,
     /// Every state that was stored.
     pub stored: Vec<(Time, State)>,
-    pub said: Vec<(Time, Announcement)>,
+    pub said: Vec<(Time, ReleaseEvent)>,
     /// Every entry that was written.
     pub history: Vec<Entry>,
     memory: Memory,
@@ -188,14 +188,14 @@ impl Sim {
 
     /// Lets the operator act, and then moves the clock on by a second.
     pub fn tick(&mut self) {
-        self.answer_errands();
+        self.answer_tasks();
         for passes in 0.. {
-            let seen = self.observe();
-            if !self.has_reason_to_decide(&seen) {
+            let observation = self.observe();
+            if !self.has_reason_to_decide(&observation) {
                 break;
             }
             assert!(passes < 40, "the operator never stops writing");
-            self.pass(seen);
+            self.pass(observation);
         }
         self.cluster.tick();
         self.check_ceiling();
@@ -212,8 +212,8 @@ impl Sim {
             listeners: self.listeners,
             limits: self.limits.clone(),
             membership: self.membership.clone(),
-            abort: self.memory.errands.abort.answer.clone(),
-            reported: self.memory.errands.report.answer.clone().map(|(owed, ())| owed),
+            abort: self.memory.tasks.abort.answer.clone(),
+            reported: self.memory.tasks.report.answer.clone().map(|(pending_reports, ())| pending_reports),
             invalid: self.invalid,
             hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
@@ -226,34 +226,34 @@ impl Sim {
             stable_serves_early: false,
             recorded: self.memory.recorded.clone(),
             denial: self.memory.denial.clone(),
-            verdict: self.memory.errands.check.answer.clone(),
+            verdict: self.memory.tasks.check.answer.clone(),
             findings: self.findings.clone(),
-            gate: self.memory.errands.gate.answer.clone(),
-            diagnosis: self.memory.errands.diagnosis.answer.clone(),
+            gate: self.memory.tasks.gate.answer.clone(),
+            diagnosis: self.memory.tasks.diagnosis.answer.clone(),
             jobs: self.jobs.spec.clone(),
             job_states: self.jobs.states(&self.state),
         }
     }
 
-    fn has_reason_to_decide(&self, seen: &Observation) -> bool {
+    fn has_reason_to_decide(&self, observation: &Observation) -> bool {
         let memory = &self.memory;
         self.cluster.now >= self.down_until
-            && (memory.seen.as_ref().is_none_or(|last| !is_same(last, seen))
-                || memory.wake.is_some_and(|wake| wake <= seen.now)
+            && (memory.observation.as_ref().is_none_or(|last| !is_same(last, observation))
+                || memory.wake.is_some_and(|wake| wake <= observation.now)
                 || memory.retry_at.is_some_and(|retry| retry <= self.cluster.now))
     }
 
-    fn pass(&mut self, seen: Observation) {
+    fn pass(&mut self, observation: Observation) {
         let mut state = self.state.clone();
         state.revert.take_if(|_| self.memory.reverted);
-        let decision = decide(&state, &seen);
-        self.trace.push((self.cluster.now, seen.clone(), decision.clone()));
+        let decision = decide(&state, &observation);
+        self.trace.push((self.cluster.now, observation.clone(), decision.clone()));
         self.note_full_size(&decision);
-        self.check_decision(&seen, &decision);
+        self.check_decision(&observation, &decision);
         if self.request.take().is_some() || decision.state != self.state {
-            self.weigh_evidence(&seen, &decision);
+            self.weigh_evidence(&observation, &decision);
             self.weigh_secrets(&decision);
-            self.note_outcomes(&seen, &decision);
+            self.note_outcomes(&observation, &decision);
             if decision.state.stage == Stage::Terminating && self.state.stage != Stage::Terminating {
                 self.cluster.dissolve(self.hands_back);
             }
@@ -263,11 +263,11 @@ impl Sim {
             }
         }
         let (due, memory) = (self.cluster.now + self.latency, &mut self.memory);
-        memory.errands.ask(&decision, due);
-        (memory.seen, memory.wake) = (Some(seen), decision.wake);
+        memory.tasks.ask(&decision, due);
+        (memory.observation, memory.wake) = (Some(observation), decision.wake);
         self.cluster.waived = self.state.stage == Stage::Terminating || self.goes_on_past_a_dead_stable_side();
         self.jobs.converge(&self.state);
-        self.converge(&decision.world);
+        self.converge(&decision.desired);
     }
 
     fn store(&mut self, decision: &Decision) {
@@ -275,23 +275,23 @@ impl Sim {
         self.state = serde_json::from_str(&serde_json::to_string(&decision.state).unwrap()).unwrap();
         assert_eq!(self.state, decision.state, "the stored form loses something");
         self.stored.push((now, self.state.clone()));
-        self.said.extend(decision.announcements.iter().map(|said| (now, said.clone())));
+        self.said.extend(decision.events.iter().map(|said| (now, said.clone())));
     }
 
-    fn differs(&self, world: &World, part: Part) -> bool {
+    fn differs(&self, desired: &DesiredState, part: Part) -> bool {
         match part {
-            Part::History => world.history.is_some() && world.history != self.memory.recorded,
-            Part::Revert => world.reverts,
-            _ => self.cluster.differs(world, part),
+            Part::History => desired.history.is_some() && desired.history != self.memory.recorded,
+            Part::Revert => desired.reverts,
+            _ => self.cluster.differs(desired, part),
         }
     }
 
-    fn converge(&mut self, world: &World) {
+    fn converge(&mut self, desired: &DesiredState) {
         let now = self.cluster.now;
         (self.memory.denial, self.memory.retry_at) = (None, None);
         self.order.rotate_left(1);
         for part in self.order {
-            if !self.differs(world, part) {
+            if !self.differs(desired, part) {
                 continue;
             }
             if let Some(refusal) = self.refusals.iter().find(|it| it.part == part && now < it.until) {
@@ -303,14 +303,14 @@ impl Sim {
             }
             match part {
                 Part::History => {
-                    self.memory.recorded = world.history.clone();
-                    self.history.extend(world.history.clone());
+                    self.memory.recorded = desired.history.clone();
+                    self.history.extend(desired.history.clone());
                 }
                 Part::Revert => {
                     self.cluster.revert(&self.state.revert.as_ref().unwrap().revision);
-                    (self.memory.reverted, self.memory.seen) = (true, None);
+                    (self.memory.reverted, self.memory.observation) = (true, None);
                 }
-                _ => self.cluster.write(world, part),
+                _ => self.cluster.write(desired, part),
             }
             if self.crashes_now() {
                 return;
@@ -348,12 +348,12 @@ impl Drop for Sim {
     fn drop(&mut self) {
         if thread::panicking() {
             let trace = mem::take(&mut self.trace);
-            for (now, seen, decision) in &trace[trace.len().saturating_sub(6)..] {
-                let Observation { stable, candidate, route, .. } = seen;
-                let Decision { state, world, announcements, .. } = decision;
+            for (now, observation, decision) in &trace[trace.len().saturating_sub(6)..] {
+                let Observation { stable, candidate, route, .. } = observation;
+                let Decision { state, desired, events, .. } = decision;
                 let state = serde_json::to_string(state).unwrap();
                 eprintln!("{now}: saw {stable:?} {candidate:?} {route:?}");
-                eprintln!("  {state}\n  {world:?} {announcements:?}");
+                eprintln!("  {state}\n  {desired:?} {events:?}");
             }
         }
     }

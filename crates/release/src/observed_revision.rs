@@ -6,7 +6,7 @@ use serin_api::{Revision, Template};
 /// The user's template as last seen, and the revision that it was taken for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Sighting {
+pub(crate) struct ObservedRevision {
     generation: (String, i64),
     digest: Revision,
     /// The template's own revision, which is the digest that it had when it was last edited.
@@ -16,7 +16,7 @@ pub(crate) struct Sighting {
     with_config: Option<Revision>,
 }
 
-impl Sighting {
+impl ObservedRevision {
     /// New server defaults, and webhooks that react to our own writes, change a digest but not the version.
     pub fn next(last: Option<&Self>, template: &Template) -> Self {
         let unedited = |last: &&Self| {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serin_api::{Objection, Percent, Readiness, Side, Sizing, Split};
 
-use super::{Pass, pods::Ready};
-use crate::{Announcement, Cause, Ending, Obstacle, Outcome, Route, Run, Stage};
+use super::{DecisionBuilder, pods::Ready};
+use crate::{Cause, Ending, Outcome, ReleaseEvent, Route, Run, Stage, WaitReason};
 
 /// Whether `split` is in place only once the router has accepted it. The way back to safety never waits for that.
 fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bool {
@@ -16,14 +16,15 @@ fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bo
     }
 }
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// Notes since when the wanted split has been in place, which is for `stage` to say if the router objects.
-    pub(super) fn see_route(&mut self, stage: &Stage) {
-        let (seen, Some(route)) = (self.seen, &mut self.state.route) else { return };
-        let candidate_has_pods = seen.candidate.sizing == Sizing::Podless || seen.candidate.capacity.ready > 0;
-        let is_followed = seen.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
-        let is_written = seen.rules.division.routes_alike(seen.route, route.split);
-        route.since = route.since.or(is_followed.then_some(seen.now)).filter(|_| is_written);
+    pub(super) fn observe_route(&mut self, stage: &Stage) {
+        let (observation, Some(route)) = (self.observation, &mut self.state.route) else { return };
+        let candidate_has_pods =
+            observation.candidate.sizing == Sizing::Podless || observation.candidate.capacity.ready > 0;
+        let is_followed = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
+        let is_written = observation.rules.division.routes_alike(observation.route, route.split);
+        route.since = route.since.or(is_followed.then_some(observation.now)).filter(|_| is_written);
     }
 
     /// Asks for `split`, and says whether that is a change.
@@ -42,12 +43,12 @@ impl Pass<'_> {
 
     /// The router's objection, if it is to the wanted split and not to an earlier one.
     fn objection(&self) -> Option<&Objection> {
-        self.seen.objection.as_ref().filter(|_| self.seen.route == self.state.split())
+        self.observation.objection.as_ref().filter(|_| self.observation.route == self.state.split())
     }
 
     /// What keeps the wanted split from being in place.
-    pub(super) fn route_obstacle(&self) -> Obstacle {
-        if self.objection().is_some() { Obstacle::Acceptance } else { Obstacle::Route }
+    pub(super) fn route_wait_reason(&self) -> WaitReason {
+        if self.objection().is_some() { WaitReason::Acceptance } else { WaitReason::Route }
     }
 
     /// Fails if the router has refused a split that puts requests at stake.
@@ -63,13 +64,13 @@ impl Pass<'_> {
     pub fn await_acceptance(&mut self) -> Ready {
         self.check_refusal()?;
         let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else { return Ok(true) };
-        let since = self.wait(Obstacle::Acceptance);
-        if self.elapsed(since, self.seen.rules.deadline) { Err(cause) } else { Ok(false) }
+        let since = self.wait(WaitReason::Acceptance);
+        if self.elapsed(since, self.observation.rules.deadline) { Err(cause) } else { Ok(false) }
     }
 
     /// How long requests may still reach pods that traffic has left.
     pub(super) fn drain(&self) -> Duration {
-        if self.division().has_services() { self.seen.rules.lag.drain } else { Duration::ZERO }
+        if self.division().has_services() { self.observation.rules.lag.drain } else { Duration::ZERO }
     }
 
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.
@@ -77,46 +78,46 @@ impl Pass<'_> {
         let since = self.state.route.and_then(|route| route.since);
         let drained = since.is_some_and(|since| self.elapsed(since, self.drain()));
         if !drained {
-            self.wait(if since.is_some() { Obstacle::Drain } else { self.route_obstacle() });
+            self.wait(if since.is_some() { WaitReason::Drain } else { self.route_wait_reason() });
         }
         drained
     }
 
     /// The share of traffic that the stable side's ready pods can carry.
     pub fn stable_can_carry(&self) -> Percent {
-        let capacity = &self.seen.stable.capacity;
+        let capacity = &self.observation.stable.capacity;
         // Until its controller has seen it grow again, its status may still count a pod that it had lent.
-        let is_in_doubt = self.division().lends_pods() && capacity.readiness == Readiness::Unobserved;
+        let is_in_doubt = self.division().shares_replicas() && capacity.readiness == Readiness::Unobserved;
         let ready = if is_in_doubt { capacity.ready.min(capacity.size.saturating_sub(1)) } else { capacity.ready };
         // An autoscaler that got ahead of the reserve has sized it for its share, and not for everything.
-        Percent::ratio(ready, capacity.size.max(self.world.reserve))
+        Percent::ratio(ready, capacity.size.max(self.desired.reserve))
     }
 
     /// Whether a share can be changed without a change of pods.
     pub fn routes_weights(&self) -> bool {
-        self.seen.rules.weights && !self.division().is_by_pods()
+        self.observation.rules.weights && !self.division().is_by_pods()
     }
 
     /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
-    pub fn relieve_candidate(&mut self, run: &Run) {
+    pub fn reduce_candidate_share(&mut self, run: &Run) {
         let pods = self.candidate_pods(run);
         let bearable = Percent::ratio(pods, run.size);
         let stable_copes = bearable.rest() <= self.stable_can_carry() && self.routes_weights();
         if pods == 0 {
-            self.desert_candidate(run);
+            self.withdraw_from_candidate(run);
         } else if bearable < self.state.weight() && stable_copes {
             self.route(Split::Weighted(bearable));
-            self.announce(Announcement::Relieved(bearable));
+            self.emit(ReleaseEvent::ShareReduced(bearable));
         }
     }
 
     /// Takes all traffic from a candidate with no pods, if the stable side has any.
-    pub fn desert_candidate(&mut self, run: &Run) {
+    pub fn withdraw_from_candidate(&mut self, run: &Run) {
         // In a split by pods, one that is not ready gets no work as it is.
         let has_routes = !self.division().is_by_pods() || self.state.split() == Some(Split::Evacuated);
-        let is_deserted = has_routes && self.candidate_pods(run) == 0 && self.seen.stable.capacity.ready > 0;
-        if is_deserted && self.route(Split::AT_REST) {
-            self.announce(Announcement::Relieved(Percent::NONE));
+        let has_no_pods = has_routes && self.candidate_pods(run) == 0 && self.observation.stable.capacity.ready > 0;
+        if has_no_pods && self.route(Split::AT_REST) {
+            self.emit(ReleaseEvent::ShareReduced(Percent::NONE));
         }
     }
 
@@ -124,26 +125,26 @@ impl Pass<'_> {
     pub fn evacuate(&mut self) {
         let had_all = self.state.weight() == Percent::ALL;
         if self.route(Split::Evacuated) && !had_all {
-            self.announce(Announcement::AllToCandidate);
+            self.emit(ReleaseEvent::AllToCandidate);
         }
     }
 
     /// Whether an update of the stable side to `size` would leave it too few pods for its share.
     pub fn update_would_dip(&self, size: u32) -> bool {
         let updated = self.size_after_update(size);
-        let floor = self.seen.candidate.dip.floor(updated).min(self.seen.stable.capacity.ready);
+        let floor = self.observation.candidate.dip.floor(updated).min(self.observation.stable.capacity.ready);
         // The main Service has clients of its own, whatever the router's weights.
         floor < self.state.weight().rest().of_rounded_up(size.max(updated)).max(1)
     }
 
     /// Whether an update of the stable side to `size` could leave it fewer ready pods than it has.
     pub fn update_would_stop_pods(&self, size: u32) -> bool {
-        self.seen.candidate.dip.floor(self.size_after_update(size)) < self.seen.stable.capacity.ready
+        self.observation.candidate.dip.floor(self.size_after_update(size)) < self.observation.stable.capacity.ready
     }
 
     /// Whether the stable side would serve everything at least as well as the user's workload does.
     pub fn stable_can_take_over(&self) -> bool {
-        let (stable, serving) = (&self.seen.stable, self.seen.candidate.capacity.ready);
+        let (stable, serving) = (&self.observation.stable, self.observation.candidate.capacity.ready);
         // One that is missing has no size, but not because it needs no pods.
         let size = if stable.fingerprint.is_some() { stable.capacity.size } else { serving };
         stable.capacity.ready >= size.min(serving)
@@ -151,7 +152,7 @@ impl Pass<'_> {
 
     /// With a ready threshold of zero, a newer revision may replace a rejected one even though the stable side is down.
     pub fn fix_outranks_candidate(&self, run: &Run, ending: &Ending) -> bool {
-        self.seen.rules.stable_ready == Percent::NONE
+        self.observation.rules.stable_ready == Percent::NONE
             && Outcome::from(ending) != Outcome::Promoted
             && self
                 .latest()
@@ -162,10 +163,14 @@ impl Pass<'_> {
     /// refused write, until a side that it counts on has lost its pods.
     pub(super) fn writable_split(&self) -> Option<Split> {
         let Route { split, since } = self.state.route?;
-        let (stable, candidate) = (self.seen.stable.capacity.ready, self.seen.candidate.capacity.ready);
+        let (stable, candidate) = (self.observation.stable.capacity.ready, self.observation.candidate.capacity.ready);
         let share = split.share(Side::Candidate);
         let needed = match &self.state.stage {
-            Stage::HandingBack { .. } if self.latest().is_none() || self.seen.candidate.sizing == Sizing::Podless => 0,
+            Stage::HandingBack { .. }
+                if self.latest().is_none() || self.observation.candidate.sizing == Sizing::Podless =>
+            {
+                0
+            }
             Stage::HandingBack { size } => share.of_rounded_up(*size),
             _ if matches!(split, Split::Matched(_) | Split::Mirrored) => 1,
             stage => stage.run().map_or(share.of_rounded_up(1), |run| self.pods_for(run, share)),
@@ -177,21 +182,22 @@ impl Pass<'_> {
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
             // An autoscaler may have shrunk it since the candidate was set aside.
             Stage::Analysing { step, .. }
-                if self.division().lends_pods() && step.number > 0 && split == Split::AT_REST =>
+                if self.division().shares_replicas() && step.number > 0 && split == Split::AT_REST =>
             {
                 candidate == 0 || self.stable_can_carry() == Percent::ALL
             }
             // A step only takes traffic from the stable side, which a threshold of zero allows to be down.
             Stage::Analysing { step, .. } if share <= step.weight && split != Split::AT_REST => {
-                stable > 0 || self.seen.rules.stable_ready == Percent::NONE
+                stable > 0 || self.observation.rules.stable_ready == Percent::NONE
             }
             _ => stable > 0 || candidate == 0,
         };
         // An edit can send the user's workload into an update when only some of a hand-back has been written.
-        let awaits_pods = self.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, Obstacle::Pods(_)));
-        let is_repaying = self.division().lends_pods() && matches!(self.state.stage, Stage::Withdrawing { .. });
-        let is_early =
-            awaits_pods && (split == Split::HandedBack || (split == Split::AT_REST && is_repaying && candidate > 0));
+        let awaits_pods = self.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Pods(_)));
+        let is_restoring_replicas =
+            self.division().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
+        let is_early = awaits_pods
+            && (split == Split::HandedBack || (split == Split::AT_REST && is_restoring_replicas && candidate > 0));
         (since.is_some() || (candidate_copes && stable_copes && !is_early)).then_some(split)
     }
 }

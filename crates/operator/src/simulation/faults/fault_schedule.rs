@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use crate::{cluster::Rate, simulation::world::World};
 
 /// Faults must end, or nothing could be said of how a run does.
-const MISHAPS_PER_ACT: u32 = 20;
+const FAULTS_PER_ACT: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mishap {
+pub(crate) enum Fault {
     /// The operator dies just after a write took effect.
     Crash,
     /// The same, and it stays down for longer than the progress deadline.
@@ -33,7 +33,7 @@ pub(crate) enum Mishap {
     BrokenWatch,
 }
 
-impl Mishap {
+impl Fault {
     pub const ALL: [Self; 9] = [
         Self::Crash,
         Self::LongCrash,
@@ -49,24 +49,24 @@ impl Mishap {
 
 /// The default is calm.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Weather {
+pub(crate) struct FaultSchedule {
     /// Each mishap strikes at one in so many of its chances.
-    odds: BTreeMap<Mishap, u32>,
+    odds: BTreeMap<Fault, u32>,
     spent: u32,
     /// A limit on calls, so tight that passes are turned away.
     pub rate: Option<Rate>,
 }
 
-impl Weather {
+impl FaultSchedule {
     /// About half of the mishaps are left out, since with all of them at once the loud ones mask the subtle ones.
     pub fn any(rng: &mut Rng) -> Self {
-        let odds = |mishap| Some((mishap, *[8, 25, 80].get(rng.usize(..6))?));
-        let weather = Self::of(Mishap::ALL.into_iter().filter_map(odds));
+        let odds = |fault| Some((fault, *[8, 25, 80].get(rng.usize(..6))?));
+        let fault_schedule = Self::of(Fault::ALL.into_iter().filter_map(odds));
         let rate = NonZeroU32::new(5).map(|per_second| Rate { per_second, burst: NonZeroU32::MIN });
-        Self { rate: rate.filter(|_| rng.u8(..4) == 0), ..weather }
+        Self { rate: rate.filter(|_| rng.u8(..4) == 0), ..fault_schedule }
     }
 
-    pub fn of(odds: impl IntoIterator<Item = (Mishap, u32)>) -> Self {
+    pub fn of(odds: impl IntoIterator<Item = (Fault, u32)>) -> Self {
         Self { odds: odds.into_iter().collect(), spent: 0, rate: None }
     }
 
@@ -76,15 +76,15 @@ impl Weather {
 }
 
 impl World {
-    /// Picks which of `mishaps`, if any, strikes something about `kind`.
-    pub(super) fn draw(&mut self, mishaps: &[Mishap], kind: Kind) -> Option<Mishap> {
-        let Self { weather, rng, .. } = self;
-        let strikes = |mishap: &Mishap| weather.odds.get(mishap).is_some_and(|odds| rng.u32(..*odds) == 0);
-        let mishap = mishaps.iter().copied().find(strikes).filter(|_| weather.spent < MISHAPS_PER_ACT)?;
-        self.weather.spent += 1;
-        self.tally.count("faults", mishap);
-        self.note(|| format!("FAULT {mishap:?} on {}", kind.name));
-        Some(mishap)
+    /// Picks which of `faults`, if any, strikes something about `kind`.
+    pub(super) fn draw(&mut self, faults: &[Fault], kind: Kind) -> Option<Fault> {
+        let Self { fault_schedule, rng, .. } = self;
+        let strikes = |fault: &Fault| fault_schedule.odds.get(fault).is_some_and(|odds| rng.u32(..*odds) == 0);
+        let fault = faults.iter().copied().find(strikes).filter(|_| fault_schedule.spent < FAULTS_PER_ACT)?;
+        self.fault_schedule.spent += 1;
+        self.tally.count("faults", fault);
+        self.note(|| format!("FAULT {fault:?} on {}", kind.name));
+        Some(fault)
     }
 
     /// Notes that a fault is in force for `span`, and returns when it ends.

@@ -6,7 +6,7 @@ use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, stages::
 
 /// What the earlier operator's status says, and what was found out about the two sides.
 #[derive(Clone, Debug)]
-pub struct Legacy {
+pub struct FlaggerImport {
     /// Its phase.
     pub phase: Phase,
     /// The candidate's share, as the status shows it.
@@ -23,7 +23,7 @@ pub struct Legacy {
     pub is_current: bool,
 }
 
-impl Legacy {
+impl FlaggerImport {
     /// Whether, in this phase and at this weight, the stable side has been given the revision that was last taken up.
     pub fn has_promoted(phase: Phase, weight: Percent) -> bool {
         matches!(phase, Phase::Initialized | Phase::Succeeded | Phase::Promoting | Phase::Finalising)
@@ -31,54 +31,54 @@ impl Legacy {
     }
 
     /// The state in which nothing is undone, and nothing is done again.
-    pub fn state(&self, seen: &Observation) -> State {
+    pub fn state(&self, observation: &Observation) -> State {
         let mut state = State {
             runs: 2,
             promoted: Some(self.stable.clone()),
-            size: seen.stable.capacity.size,
-            fingerprint: seen.stable.fingerprint.clone(),
-            config: seen.candidate.template.as_ref().and_then(|template| template.config.clone()),
+            size: observation.stable.capacity.size,
+            fingerprint: observation.stable.fingerprint.clone(),
+            config: observation.candidate.template.as_ref().and_then(|template| template.config.clone()),
             ..State::default()
         };
-        state.see(seen);
+        state.observe_revision(observation);
         // Under a name that no template has, the run counts as overtaken, and what the user has now is taken up.
         let revision = match state.latest() {
             _ if Self::has_promoted(self.phase, self.weight) => &self.stable,
             Some(latest) if self.is_current && *latest != self.stable && self.phase != Phase::Waiting => latest,
             _ => &self.applied,
         };
-        let run = self.run(state.runs, revision.clone(), seen);
+        let run = self.run(state.runs, revision.clone(), observation);
         state.applied = Some(run.revision.clone());
-        let (stage, split) = self.stage(run, seen);
-        let is_sticky = seen.rules.exposure == Exposure::Sticky && split.exposes_candidate();
+        let (stage, split) = self.stage(run, observation);
+        let is_sticky = observation.rules.exposure == Exposure::Sticky && split.exposes_candidate();
         State { stage, route: Some(Route { split, since: None }), pinned: is_sticky.then_some(state.runs), ..state }
     }
 
-    fn run(&self, number: u32, revision: Revision, seen: &Observation) -> Run {
-        let (stable, candidate) = (seen.stable.capacity.size, seen.candidate.capacity.size);
-        let (size, pods) = match seen.candidate.sizing {
+    fn run(&self, number: u32, revision: Revision, observation: &Observation) -> Run {
+        let (stable, candidate) = (observation.stable.capacity.size, observation.candidate.capacity.size);
+        let (size, pods) = match observation.candidate.sizing {
             Sizing::Scaled { .. } => (stable, candidate),
             _ => (if candidate > 0 { candidate } else { stable }, 0),
         };
         Run { pods, failed_checks: self.failed_checks, ..Run::new(number, revision, size.max(1)) }
     }
 
-    fn stage(&self, mut run: Run, seen: &Observation) -> (Stage, Split) {
+    fn stage(&self, mut run: Run, observation: &Observation) -> (Stage, Split) {
         let resting = |ending| (Stage::Resting { ending, contested: false }, Split::AT_REST);
         let (number, weight);
-        (number, weight, run.iterations) = self.progress(&seen.rules);
+        (number, weight, run.iterations) = self.progress(&observation.rules);
         let at_promotion_gate = self.phase == Phase::WaitingPromotion;
         let step = Step {
             number,
             weight,
             began: None,
-            since: seen.now,
+            since: observation.now,
             passed: false,
             provisional: false,
             failure: None,
             at_promotion_gate,
         };
-        let split = split_at(&seen.rules, &step, Percent::ALL);
+        let split = split_at(&observation.rules, &step, Percent::ALL);
         match self.phase {
             Phase::Initialized => resting(Ending::Initialized),
             Phase::Progressing if number == 0 => (Stage::Starting { run }, Split::AT_REST),

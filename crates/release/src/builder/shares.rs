@@ -2,17 +2,17 @@
 
 use serin_api::{Division, Percent, Readiness, Side, Sizing, Split};
 
-use super::Pass;
-use crate::{Ending, Obstacle, Order, Run, SizeWish, Stage, Step};
+use super::DecisionBuilder;
+use crate::{Command, DesiredSize, Ending, Run, Stage, Step, WaitReason};
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     pub fn division(&self) -> Division {
-        self.seen.rules.division
+        self.observation.rules.division
     }
 
     /// Keeps the run's full size up with the pods that others have asked for.
     pub(super) fn follow_others(&self, run: &mut Run) {
-        let size = self.seen.stable.capacity.size;
+        let size = self.observation.stable.capacity.size;
         if self.division() == Division::Ordinals {
             if size != run.size && self.latest().is_some() {
                 (run.size, run.pods) = (size, 0);
@@ -20,7 +20,7 @@ impl Pass<'_> {
             return;
         }
         let added = if run.kept > 0 { size.saturating_sub(run.kept) } else { 0 };
-        run.size = match self.seen.candidate.sizing {
+        run.size = match self.observation.candidate.sizing {
             Sizing::Scaled { max, .. } if added > 0 => {
                 // A single pod had none to spare, so the candidate's went uncounted until now.
                 run.size = run.size.max(size.min(2));
@@ -33,10 +33,10 @@ impl Pass<'_> {
     }
 
     /// Whether the stable side may do with fewer pods in this stage, for as long as the candidate's stand in.
-    pub(super) fn may_lend(&self, stage: &Stage) -> bool {
+    pub(super) fn may_move_replicas(&self, stage: &Stage) -> bool {
         match stage {
             Stage::Starting { .. } | Stage::Analysing { .. } => true,
-            Stage::Promoting { run } => self.seen.stable.revision.as_ref() != Some(&run.revision),
+            Stage::Promoting { run } => self.observation.stable.revision.as_ref() != Some(&run.revision),
             _ => false,
         }
     }
@@ -44,33 +44,40 @@ impl Pass<'_> {
     /// The pods that the stable side can spare, since as many of the candidate's are at work.
     fn spare_pods(&self, run: &Run) -> u32 {
         let earned = self.pods_for(run, self.state.weight()).min(run.size.saturating_sub(1));
-        if self.seen.invalid || self.state.dissent().is_some() { 0 } else { earned.min(self.candidate_pods(run)) }
+        if self.observation.invalid || self.state.abort_vote().is_some() {
+            0
+        } else {
+            earned.min(self.candidate_pods(run))
+        }
     }
 
     /// Lets the stable side go on without the pods that it has given up, as far as the candidate still has them.
-    pub(super) fn keep_loan(&mut self, stage: &Stage) {
-        if let Some(run) = stage.run().filter(|_| self.division().lends_pods() && self.may_lend(stage)) {
-            let given_up =
-                if self.is_scaled() { u32::MAX } else { run.size.saturating_sub(self.seen.stable.capacity.size) };
-            self.world.lent = self.spare_pods(run).min(given_up);
+    pub(super) fn keep_replica_budget(&mut self, stage: &Stage) {
+        if let Some(run) = stage.run().filter(|_| self.division().shares_replicas() && self.may_move_replicas(stage)) {
+            let given_up = if self.is_scaled() {
+                u32::MAX
+            } else {
+                run.size.saturating_sub(self.observation.stable.capacity.size)
+            };
+            self.desired.moved_replicas = self.spare_pods(run).min(given_up);
         }
-        self.world.reserve = self.reserve_beside_loan(stage);
+        self.desired.reserve = self.reserve_within_budget(stage);
     }
 
-    fn reserve_beside_loan(&self, stage: &Stage) -> u32 {
+    fn reserve_within_budget(&self, stage: &Stage) -> u32 {
         let full = match stage {
-            _ if !self.division().lends_pods() => return self.world.reserve,
+            _ if !self.division().shares_replicas() => return self.desired.reserve,
             Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => {
-                return self.world.reserve;
+                return self.desired.reserve;
             }
             Stage::HandingBack { size } if self.state.revert.is_some() => *size,
             Stage::HandingBack { size } if self.state.split().is_some_and(Split::is_shared) => *size,
             // The candidate's pods go on serving until the Service has been written.
             Stage::HandingBack { size } if self.division() == Division::Endpoints && self.still_stands_in() => *size,
-            stage => stage.run().map_or(self.world.reserve, |run| run.size.max(run.reserve)),
+            stage => stage.run().map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
         };
-        let most = if let Sizing::Scaled { max, .. } = self.seen.candidate.sizing { max } else { u32::MAX };
-        full.min(most).saturating_sub(self.world.lent)
+        let most = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing { max } else { u32::MAX };
+        full.min(most).saturating_sub(self.desired.moved_replicas)
     }
 
     /// Whether the candidate's pods may still be at work in the stable side's place, whatever split is wanted by now.
@@ -83,44 +90,44 @@ impl Pass<'_> {
     }
 
     fn is_scaled(&self) -> bool {
-        matches!(self.seen.candidate.sizing, Sizing::Scaled { .. })
+        matches!(self.observation.candidate.sizing, Sizing::Scaled { .. })
     }
 
     /// Takes a pod from the stable side for each of the candidate's, and says whether that is done.
     ///
     /// An autoscaler only has its floor lowered. It remembers what it wanted, and would put back a pod that was taken.
-    pub fn lend_pods(&mut self, run: &Run) -> bool {
-        let spare = if self.division().lends_pods() && !self.is_scaled() { self.spare_pods(run) } else { 0 };
-        if spare == 0 || self.seen.stable.capacity.size <= run.size.saturating_sub(spare) {
+    pub fn move_replicas(&mut self, run: &Run) -> bool {
+        let spare = if self.division().shares_replicas() && !self.is_scaled() { self.spare_pods(run) } else { 0 };
+        if spare == 0 || self.observation.stable.capacity.size <= run.size.saturating_sub(spare) {
             return true;
         }
         let Some(placed) = self.state.route.and_then(|route| route.since) else { return false };
         if self.elapsed(placed, self.endpoint_lag()) {
-            self.world.lent = spare;
+            self.desired.moved_replicas = spare;
         }
-        self.wait(Obstacle::Resize);
+        self.wait(WaitReason::Resize);
         false
     }
 
     /// Whether the main Service would find the stable side's pods beside the candidate's. If not, that is waited for.
     pub fn may_share_service(&mut self) -> bool {
-        let stable = &self.seen.stable.capacity;
+        let stable = &self.observation.stable.capacity;
         let is_first = self.division() == Division::Endpoints && self.state.split() == Some(Split::AT_REST);
         let may = !is_first || stable.readiness == Readiness::Updated || stable.ready == 0;
         if !may {
-            self.wait(Obstacle::Pods(Side::Stable));
+            self.wait(WaitReason::Pods(Side::Stable));
         }
         may
     }
 
     /// Whether the stable side has been asked for all that it had lent. If not, that is waited for.
-    pub fn loan_is_repaid(&mut self) -> bool {
-        let stable = &self.seen.stable;
-        if !self.division().lends_pods() || stable.fingerprint.is_none() {
+    pub fn replicas_are_restored(&mut self) -> bool {
+        let stable = &self.observation.stable;
+        if !self.division().shares_replicas() || stable.fingerprint.is_none() {
             return true;
         }
-        if stable.capacity.size < self.world.reserve {
-            self.wait(Obstacle::Resize);
+        if stable.capacity.size < self.desired.reserve {
+            self.wait(WaitReason::Resize);
             return false;
         }
         self.state.size = stable.capacity.size;
@@ -129,29 +136,33 @@ impl Pass<'_> {
 
     /// Whether a workload that is updated in place has all of its pods, available and on their own side's revision.
     pub fn is_whole(&self) -> bool {
-        let all = &self.seen.stable.capacity;
+        let all = &self.observation.stable.capacity;
         all.readiness == Readiness::Updated && all.ready >= all.size
     }
 
     /// Whether the user has said that a fix must ship although pods are down.
     pub fn is_forced(&self) -> bool {
-        let rules = &self.seen.rules;
-        self.state.has(Order::Force) || (rules.skip_analysis && rules.stable_ready == Percent::NONE)
+        let rules = &self.observation.rules;
+        self.state.has(Command::Force) || (rules.skip_analysis && rules.stable_ready == Percent::NONE)
     }
 
     /// Whether one pod must be updated in place although there is no analysis. A Rollout would otherwise commit to a
     /// version that may never start.
-    pub(super) fn owes_a_trial_pod(&self, run: &Run) -> bool {
-        let is_trusted = !self.seen.invalid && self.state.dissent().is_none();
+    pub(super) fn needs_a_trial_pod(&self, run: &Run) -> bool {
+        let is_trusted = !self.observation.invalid && self.state.abort_vote().is_none();
         self.skips_analysis() && self.rollout().is_some() && is_trusted && !self.is_forced() && run.size > 1
     }
 
     /// What is to replace the next pod of a workload that is updated in place, unless that waits for a pod to start.
-    pub(super) fn next_replacement(&self) -> Option<Obstacle> {
-        let (all, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
+    pub(super) fn next_replacement(&self) -> Option<WaitReason> {
+        let (all, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.division() {
-            Division::Ordinals if self.world.size != SizeWish::Exactly(candidate.size) => Some(Obstacle::Partition),
-            Division::Ordinals if candidate.running > candidate.size && all.ready >= all.size => Some(Obstacle::Return),
+            Division::Ordinals if self.desired.size != DesiredSize::Exactly(candidate.size) => {
+                Some(WaitReason::Partition)
+            }
+            Division::Ordinals if candidate.running > candidate.size && all.ready >= all.size => {
+                Some(WaitReason::Return)
+            }
             _ => None,
         }
     }
@@ -159,42 +170,45 @@ impl Pass<'_> {
     /// Whether pods that were updated in place are at work, and none of them is on its way, while a step is held up.
     pub fn works_while_held_up(&self, step: &Step) -> bool {
         let is_settled = self.is_whole() || self.state.weight() == step.weight.min(99.into());
-        self.division() == Division::Ordinals && step.number > 0 && self.seen.candidate.capacity.ready > 0 && is_settled
+        self.division() == Division::Ordinals
+            && step.number > 0
+            && self.observation.candidate.capacity.ready > 0
+            && is_settled
     }
 
     /// The size to ask of a candidate that is to have `wanted` pods.
-    pub(super) fn share_of_pods(&self, run: &Run, wanted: u32) -> SizeWish {
-        let (has, stable) = (self.seen.candidate.capacity.size, &self.seen.stable.capacity);
+    pub(super) fn share_of_pods(&self, run: &Run, wanted: u32) -> DesiredSize {
+        let (has, stable) = (self.observation.candidate.capacity.size, &self.observation.stable.capacity);
         match self.division() {
             // Each pod that it gains is one that the workload loses for a while.
-            Division::Ordinals if wanted > has => {
-                SizeWish::Exactly(has.saturating_add((self.is_whole() && self.latest() == Some(&run.revision)).into()))
-            }
-            Division::Workers if wanted == 0 && stable.ready == 0 => SizeWish::Leave,
-            _ if wanted == 0 => SizeWish::Zero,
-            _ => SizeWish::Exactly(wanted),
+            Division::Ordinals if wanted > has => DesiredSize::Exactly(
+                has.saturating_add((self.is_whole() && self.latest() == Some(&run.revision)).into()),
+            ),
+            Division::Workers if wanted == 0 && stable.ready == 0 => DesiredSize::Leave,
+            _ if wanted == 0 => DesiredSize::Zero,
+            _ => DesiredSize::Exactly(wanted),
         }
     }
 
     /// Draws the consequences of the stage that is about to be stored.
     pub(super) fn settle_shares(&mut self, stage: &mut Stage) {
-        self.world.reserve = self.reserve_beside_loan(stage);
+        self.desired.reserve = self.reserve_within_budget(stage);
         self.state.reached = stage.run().and_then(|run| self.reached(stage, run));
         if self.division() == Division::Ordinals {
-            let released = self.world.size.released().unwrap_or(u32::MAX);
-            self.world.replaces_strays |= self.seen.candidate.capacity.running > released;
-        } else if self.division().lends_pods()
-            && self.seen.stable.fingerprint.is_some()
+            let released = self.desired.size.updated_pods().unwrap_or(u32::MAX);
+            self.desired.replaces_outdated_pods |= self.observation.candidate.capacity.running > released;
+        } else if self.division().shares_replicas()
+            && self.observation.stable.fingerprint.is_some()
             && let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = stage
         {
-            run.kept = run.kept.max(self.world.reserve);
+            run.kept = run.kept.max(self.desired.reserve);
         }
     }
 
     /// The candidate's share of the pods. Those that come and go within a step are left out, or each would cost a
     /// status write.
     fn reached(&self, stage: &Stage, run: &Run) -> Option<Percent> {
-        let (stable, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
+        let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         let share = |pods: u32, all: u32| Percent::ratio(pods, all).max(pods.min(1).into());
         match (self.division(), stage) {
             (Division::Routes, _) => None,

@@ -20,7 +20,7 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 /// And a crashed operator's Lease, with its successor's start.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
-pub(super) struct Vigil<'a> {
+pub(super) struct Waiter<'a> {
     pub cluster: &'a Cluster,
     began: Instant,
     timeout: Duration,
@@ -29,7 +29,7 @@ pub(super) struct Vigil<'a> {
     told: String,
 }
 
-impl<'a> Vigil<'a> {
+impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, timeout: Duration) -> Self {
         let began = Instant::now();
         Self { cluster, began, timeout, doubt_at: began + cluster.patience, told: String::new() }

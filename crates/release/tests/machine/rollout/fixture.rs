@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serin_api::{RolloutPlan, Rules};
-use serin_release::{Group, GroupObservation, GroupStage, Limits, Member, Membership, Milestone, State, decide_group};
+use serin_release::{Group, GroupEvent, GroupObservation, GroupStage, Limits, Member, Membership, State, decide_group};
 
 use crate::{
     deployment::{Time, timestamp},
@@ -14,7 +14,7 @@ pub const SETTLE: Time = 10;
 pub const NAMES: [&str; 3] = ["api", "web", "docs"];
 const ROLLOUT: &str = "shop";
 
-pub struct Troupe {
+pub struct GroupFixture {
     pub sims: Vec<Sim>,
     pub waves: [Option<u32>; 3],
     pub group: Group,
@@ -25,10 +25,10 @@ pub struct Troupe {
     pub is_down: bool,
     /// The member whose stored state cannot be read. No operator acts on it meanwhile.
     pub unreadable: Option<&'static str>,
-    pub milestones: Vec<Milestone>,
+    pub events: Vec<GroupEvent>,
 }
 
-impl Troupe {
+impl GroupFixture {
     /// Each member is initialized, in a wave of its own.
     pub fn new() -> Self {
         Self::with(weighted(&[20, 50]))
@@ -44,23 +44,27 @@ impl Troupe {
             deleting: false,
             is_down: false,
             unreadable: None,
-            milestones: Vec::new(),
+            events: Vec::new(),
         }
     }
 
     pub fn tick(&mut self) {
         if !self.is_down {
-            let seen = self.observe();
-            let decision = decide_group(&self.group, &seen);
-            assert_eq!(decide_group(&decision.group, &seen).group, decision.group, "deciding again is not stable");
+            let observation = self.observe();
+            let decision = decide_group(&self.group, &observation);
+            assert_eq!(
+                decide_group(&decision.group, &observation).group,
+                decision.group,
+                "deciding again is not stable"
+            );
             assert!(decision.group.wait.is_some() || matches!(decision.group.stage, GroupStage::Resting { .. }), "P4");
             self.group = serde_json::from_value(serde_json::to_value(&decision.group).unwrap()).unwrap();
-            self.milestones.extend(decision.milestones);
+            self.events.extend(decision.events);
         }
         for ((sim, name), wave) in self.sims.iter_mut().zip(NAMES).zip(self.waves) {
-            let call = self.group.call(ROLLOUT, name);
-            let is_member = call.is_some() || (wave.is_some() && !self.deleting);
-            sim.membership = is_member.then(|| Membership { rollout: ROLLOUT.into(), call });
+            let assignment = self.group.assignment(ROLLOUT, name);
+            let is_member = assignment.is_some() || (wave.is_some() && !self.deleting);
+            sim.membership = is_member.then(|| Membership { rollout: ROLLOUT.into(), assignment });
             sim.limits = self.limits.clone();
             if self.unreadable == Some(name) {
                 sim.restart(1);
@@ -74,7 +78,11 @@ impl Troupe {
             name: name.into(),
             uid: name.into(),
             wave,
-            standing: if self.unreadable == Some(name) { State::default().standing() } else { sim.state.standing() },
+            run_summary: if self.unreadable == Some(name) {
+                State::default().run_summary()
+            } else {
+                sim.state.run_summary()
+            },
             is_unreadable: self.unreadable == Some(name),
             is_suspended: sim.suspended,
             is_blocked: sim.invalid,

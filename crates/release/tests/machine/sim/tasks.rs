@@ -1,24 +1,24 @@
 //! Checks, gates and hooks.
 
 use serin_api::Verdict;
-use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, Owed};
+use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport};
 
 use super::{NO_DATA, Sim};
 use crate::deployment::Time;
 
 /// Work done aside from the pass. Its answer stays in view after the question has moved on.
-pub struct Errand<Id, Answer> {
+pub struct Task<Id, Answer> {
     asked: Option<(Id, Time)>,
     pub answer: Option<(Id, Answer)>,
 }
 
-impl<Id, Answer> Default for Errand<Id, Answer> {
+impl<Id, Answer> Default for Task<Id, Answer> {
     fn default() -> Self {
         Self { asked: None, answer: None }
     }
 }
 
-impl<Id: Clone + PartialEq, Answer> Errand<Id, Answer> {
+impl<Id: Clone + PartialEq, Answer> Task<Id, Answer> {
     fn ask(&mut self, id: Option<Id>, due: Time) {
         self.asked = id.map(|id| self.asked.take().filter(|asked| asked.0 == id).unwrap_or((id, due)));
     }
@@ -31,15 +31,15 @@ impl<Id: Clone + PartialEq, Answer> Errand<Id, Answer> {
 }
 
 #[derive(Default)]
-pub struct Errands {
-    pub check: Errand<CheckId, Verdict>,
-    pub gate: Errand<GateId, GateState>,
-    pub diagnosis: Errand<DiagnosisId, Option<String>>,
-    pub abort: Errand<u32, String>,
-    pub report: Errand<Owed, ()>,
+pub struct Tasks {
+    pub check: Task<CheckId, Verdict>,
+    pub gate: Task<GateId, GateState>,
+    pub diagnosis: Task<DiagnosisId, Option<String>>,
+    pub abort: Task<u32, String>,
+    pub report: Task<PendingReport, ()>,
 }
 
-impl Errands {
+impl Tasks {
     pub fn ask(&mut self, decision: &Decision, due: Time) {
         self.check.ask(decision.check, due);
         self.gate.ask(decision.gate, due);
@@ -50,22 +50,22 @@ impl Errands {
 }
 
 impl Sim {
-    pub(super) fn answer_errands(&mut self) {
-        let (now, errands) = (self.cluster.now, &mut self.memory.errands);
-        errands.check.answer(now, |id| match self.failing_from {
+    pub(super) fn answer_tasks(&mut self) {
+        let (now, tasks) = (self.cluster.now, &mut self.memory.tasks);
+        tasks.check.answer(now, |id| match self.failing_from {
             _ if self.too_early => Verdict::Undecided,
             Some(round) if id.round >= round => Verdict::Fail(NO_DATA),
             _ if self.thin => Verdict::Provisional,
             _ => Verdict::Pass,
         });
-        errands.gate.answer(now, |id| match self.closed.contains(&id.gate) {
+        tasks.gate.answer(now, |id| match self.closed.contains(&id.gate) {
             true => GateState::Closed("hook".into()),
             false => GateState::Open,
         });
-        errands.diagnosis.answer(now, |_| Some("ImagePullBackOff".into()));
+        tasks.diagnosis.answer(now, |_| Some("ImagePullBackOff".into()));
         if self.aborting {
-            errands.abort.answer(now, |_| "hook".into());
+            tasks.abort.answer(now, |_| "hook".into());
         }
-        errands.report.answer(now, |owed| self.reports.push(owed));
+        tasks.report.answer(now, |pending_reports| self.reports.push(pending_reports));
     }
 }

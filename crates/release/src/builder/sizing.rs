@@ -2,22 +2,22 @@
 
 use serin_api::{Division, Percent, Readiness, Sizing, Split};
 
-use super::Pass;
+use super::DecisionBuilder;
 use crate::{Run, Stage};
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     /// The pods that all of the traffic needs as a run begins. `declared` came with the user's template. A run never
     /// shrinks the stable side, whose pods someone else may have given it.
     pub fn full_size(&self, declared: Option<u32>) -> u32 {
-        let declared = declared.filter(|_| self.seen.candidate.sizing == Sizing::Replicas);
-        let size = declared.unwrap_or(0).max(self.seen.stable.capacity.size);
-        let last_known = if self.seen.stable.fingerprint.is_none() { self.state.size } else { 0 };
+        let declared = declared.filter(|_| self.observation.candidate.sizing == Sizing::Replicas);
+        let size = declared.unwrap_or(0).max(self.observation.stable.capacity.size);
+        let last_known = if self.observation.stable.fingerprint.is_none() { self.state.size } else { 0 };
         [size, last_known].into_iter().find(|size| *size > 0).unwrap_or(1)
     }
 
     /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
     pub(super) fn follow_demand(&self, stage: &mut Stage) {
-        let follows_others = self.division().is_by_pods() && self.may_lend(stage);
+        let follows_others = self.division().is_by_pods() && self.may_move_replicas(stage);
         let (Stage::Starting { run }
         | Stage::Analysing { run, .. }
         | Stage::Promoting { run }
@@ -27,8 +27,8 @@ impl Pass<'_> {
         else {
             return;
         };
-        let (stable, candidate) = (&self.seen.stable.capacity, &self.seen.candidate.capacity);
-        match self.seen.candidate.sizing {
+        let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
+        match self.observation.candidate.sizing {
             _ if follows_others => self.follow_others(run),
             Sizing::PerNode if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
                 run.size = candidate.size;
@@ -54,20 +54,20 @@ impl Pass<'_> {
 
     /// The pods that the candidate is asked to run.
     pub fn candidate_size(&self, run: &Run) -> u32 {
-        let size = match (self.division(), self.seen.candidate.sizing) {
+        let size = match (self.division(), self.observation.candidate.sizing) {
             (Division::Routes, Sizing::Scaled { min, .. }) => run.pods.max(min).max(1),
             (Division::Routes, _) => run.size,
             // One pod can be tested, through its own Service, before the main one selects it.
             (Division::Endpoints, _) => run.pods.max(1),
             (Division::Workers, _) => run.pods.max(self.skips_analysis().into()),
-            (Division::Ordinals, _) => run.pods.max(self.owes_a_trial_pod(run).into()),
+            (Division::Ordinals, _) => run.pods.max(self.needs_a_trial_pod(run).into()),
         };
-        self.seen.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
+        self.observation.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
     }
 
     /// Asks for the pods that `share` needs. None is given back before the run ends.
     pub fn size_for(&mut self, run: &mut Run, share: Percent) {
-        if self.division().is_by_pods() || matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) {
+        if self.division().is_by_pods() || matches!(self.observation.candidate.sizing, Sizing::Scaled { .. }) {
             run.pods = run.pods.max(self.pods_for(run, share));
         }
         self.keep_candidate(run);
@@ -80,7 +80,10 @@ impl Pass<'_> {
             return 99.into();
         }
         // Less than one percent cannot be routed, and none could not be analysed.
-        self.seen.rules.ceiling.map_or(Percent::ALL, |ceiling| Percent::ratio(ceiling.get(), run.size).max(1.into()))
+        self.observation
+            .rules
+            .ceiling
+            .map_or(Percent::ALL, |ceiling| Percent::ratio(ceiling.get(), run.size).max(1.into()))
     }
 
     /// The pods that the candidate needs for `share`.
@@ -90,7 +93,7 @@ impl Pass<'_> {
         } else {
             share.of_rounded_up(run.size)
         };
-        let ceiling = self.seen.rules.ceiling.filter(|_| share <= self.largest_share(run));
+        let ceiling = self.observation.rules.ceiling.filter(|_| share <= self.largest_share(run));
         ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
     }
 
@@ -104,27 +107,27 @@ impl Pass<'_> {
 
     /// The size that the user has given their workload, if it has one.
     pub fn declared_size(&self) -> Option<u32> {
-        Some(self.seen.candidate.capacity.size).filter(|size| *size > 0 && !self.seen.candidate.own_size)
+        Some(self.observation.candidate.capacity.size).filter(|size| *size > 0 && !self.observation.candidate.own_size)
     }
 
     /// The stable side's size after an update that asks for `size`, which an autoscaler overrules.
     pub(super) fn size_after_update(&self, size: u32) -> u32 {
-        let stable = &self.seen.stable;
-        let scaled = matches!(self.seen.candidate.sizing, Sizing::Scaled { .. }) && stable.fingerprint.is_some();
+        let stable = &self.observation.stable;
+        let scaled = matches!(self.observation.candidate.sizing, Sizing::Scaled { .. }) && stable.fingerprint.is_some();
         if scaled { stable.capacity.size } else { size }
     }
 
     /// Whether the stable side has no pods because its autoscaler sees no need for any.
     pub fn stable_is_idle(&self) -> bool {
-        let stable = &self.seen.stable;
-        matches!(self.seen.candidate.sizing, Sizing::Scaled { may_idle: true, .. })
+        let stable = &self.observation.stable;
+        matches!(self.observation.candidate.sizing, Sizing::Scaled { may_idle: true, .. })
             && stable.fingerprint.is_some()
             && stable.capacity.size == 0
     }
 
     /// Whether the candidate has been asked to run pods that could be stopped.
     pub fn candidate_is_up(&self) -> bool {
-        self.seen.candidate.capacity.size > 0 && self.seen.candidate.sizing != Sizing::Podless
+        self.observation.candidate.capacity.size > 0 && self.observation.candidate.sizing != Sizing::Podless
     }
 }
 

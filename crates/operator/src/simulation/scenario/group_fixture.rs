@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use serin_api::Kind;
 
-use super::{Act, App, Author, Cue, FIRST_IMAGE, any_name};
+use super::{Act, App, Author, FIRST_IMAGE, Trigger, any_name};
 use crate::simulation::{
     model::objects::{NEIGHBOURS, ROLLOUT, WEB},
     world::{World, any_duration},
@@ -16,13 +16,13 @@ use crate::simulation::{
 const NEIGHBOUR: App = App { replicas: 1, ..App::PLAIN };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Company {
+pub(crate) struct GroupFixture {
     /// The waves of `web` and its neighbours. The last may be outside the Rollout.
     pub waves: [Option<u32>; 3],
     pub cap: usize,
 }
 
-impl Company {
+impl GroupFixture {
     pub fn any(rng: &mut Rng) -> Self {
         let (web, api, last) = (rng.u32(1..=2), rng.u32(1..=2), rng.u32(0..=3));
         Self { waves: [Some(web), Some(api), Some(last).filter(|wave| *wave > 0)], cap: rng.usize(..4) }
@@ -53,7 +53,10 @@ impl World {
     }
 
     pub(super) fn create_rollout(&mut self) {
-        self.app.company.into_iter().for_each(|company| self.create(Kind::ROLLOUT, ROLLOUT, company.rollout()));
+        self.app
+            .group_fixture
+            .into_iter()
+            .for_each(|group_fixture| self.create(Kind::ROLLOUT, ROLLOUT, group_fixture.rollout()));
     }
 
     pub(super) fn sync(&mut self, images: &[(&'static str, String)]) {
@@ -74,8 +77,8 @@ fn renamed(manifest: Value, name: &str) -> Value {
 }
 
 impl Author<'_> {
-    pub(super) fn company_script(&mut self, is_patient: bool) -> Vec<(Cue, Act)> {
-        let mut script = vec![(Cue::Rest, self.any_sync())];
+    pub(super) fn group_script(&mut self, is_patient: bool) -> Vec<(Trigger, Act)> {
+        let mut script = vec![(Trigger::Rest, self.any_sync())];
         for _ in 0..self.rng.u8(1..=3) {
             let (act, sequel) = match self.rng.u8(..10) {
                 _ if is_patient => (self.any_sync(), None),
@@ -88,28 +91,31 @@ impl Author<'_> {
                     (act, sequel)
                 }
             };
-            script.push((if is_patient { Cue::Rest } else { self.company_cue() }, act));
-            script.extend(sequel.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.company_cue(), act)));
+            script.push((if is_patient { Trigger::Rest } else { self.group_trigger() }, act));
+            script.extend(sequel.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.group_trigger(), act)));
         }
         if self.rng.bool() {
-            script.push((Cue::Rest, Act::Sync(Company::everyone().map(|name| (name, "last".to_owned())).into())));
+            script.push((
+                Trigger::Rest,
+                Act::Sync(GroupFixture::everyone().map(|name| (name, "last".to_owned())).into()),
+            ));
         }
         script
     }
 
-    fn company_cue(&mut self) -> Cue {
+    fn group_trigger(&mut self) -> Trigger {
         let delay = any_duration(&mut self.rng, Duration::from_secs(16));
         match self.rng.u8(..4) {
-            0 => Cue::Passed(delay),
-            1 => Cue::Progress(self.rng.u32(1..=30), delay),
-            _ => self.any_cue(),
+            0 => Trigger::Passed(delay),
+            1 => Trigger::Progress(self.rng.u32(1..=30), delay),
+            _ => self.any_trigger(),
         }
     }
 
     /// With fewer flaws than one application meets, or hardly a release would pass.
     fn any_sync(&mut self) -> Act {
         let mut images = Vec::new();
-        for name in Company::everyone() {
+        for name in GroupFixture::everyone() {
             match self.rng.u8(..5) {
                 0 => {}
                 1 | 2 => images.push((name, any_name(&mut self.rng, &mut self.images, 'v'))),

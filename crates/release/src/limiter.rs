@@ -11,9 +11,9 @@ use jiff::Timestamp;
 
 /// What a release has, or wants, of the cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ticket {
+pub enum SlotClaim {
     /// It is under way.
-    Inside,
+    Held,
     /// It waits.
     Queued {
         /// When its change arrived.
@@ -26,8 +26,8 @@ pub enum Ticket {
 /// Who is inside, and who is next. Each release takes a place for each of its Canaries. One with more of them than there
 /// are places runs alone.
 #[derive(Debug)]
-pub struct Turnstile<Id> {
-    places: NonZeroUsize,
+pub struct ConcurrencyLimiter<Id> {
+    slots: NonZeroUsize,
     inside: BTreeMap<Id, Vec<Id>>,
     /// Let in, although no status says so yet.
     entering: BTreeMap<Id, Vec<Id>>,
@@ -41,26 +41,26 @@ struct Waiter<Id> {
     canaries: Vec<Id>,
 }
 
-impl<Id: Clone + Ord> Turnstile<Id> {
+impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     /// With nobody inside.
-    pub fn new(places: NonZeroUsize) -> Self {
+    pub fn new(slots: NonZeroUsize) -> Self {
         let (inside, entering, queue, arrivals) = Default::default();
-        Self { places, inside, entering, queue, arrivals }
+        Self { slots, inside, entering, queue, arrivals }
     }
 
     /// Notes what the status of `release` now says, and whether that may let anyone in.
-    pub fn file(&mut self, release: &Id, ticket: Option<Ticket>, canaries: Vec<Id>) -> bool {
-        let had_ticket = self.inside.remove(release).is_some()
+    pub fn file(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
+        let had_claim = self.inside.remove(release).is_some()
             | self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
-        match ticket {
-            Some(Ticket::Inside) => drop(self.inside.insert(release.clone(), canaries)),
-            Some(Ticket::Queued { arrived, from }) => {
+        match slot_claim {
+            Some(SlotClaim::Held) => drop(self.inside.insert(release.clone(), canaries)),
+            Some(SlotClaim::Queued { arrived, from }) => {
                 self.arrivals.insert(release.clone(), arrived);
                 self.queue.insert((arrived, release.clone()), Waiter { from, canaries });
             }
             None => {}
         }
-        had_ticket || ticket.is_some()
+        had_claim || slot_claim.is_some()
     }
 
     /// Whether it is the turn of `release`, which `arrived` with a change to `canaries`.
@@ -75,8 +75,8 @@ impl<Id: Clone + Ord> Turnstile<Id> {
         let mut taken = self.taken(Some(release));
         let mut ahead = self.waiters(now, is_frozen).take_while(|(at, other, _)| (*at, *other) < (arrived, release));
         self.entering.contains_key(release)
-            || (ahead.all(|(_, other, theirs)| other == release || self.seat(&mut taken, theirs))
-                && self.seat(&mut taken, canaries))
+            || (ahead.all(|(_, other, theirs)| other == release || self.take_slots(&mut taken, theirs))
+                && self.take_slots(&mut taken, canaries))
     }
 
     /// Keeps places for `release` until it [has entered](Self::entered).
@@ -92,8 +92,9 @@ impl<Id: Clone + Ord> Turnstile<Id> {
     /// Those whose turn it is.
     pub fn next(&self, now: Timestamp, is_frozen: impl Fn(&Id) -> bool) -> Vec<Id> {
         let mut taken = self.taken(None);
-        let seated = self.waiters(now, is_frozen).take_while(|(_, _, canaries)| self.seat(&mut taken, canaries));
-        seated.map(|(_, release, _)| release.clone()).collect()
+        let admitted =
+            self.waiters(now, is_frozen).take_while(|(_, _, canaries)| self.take_slots(&mut taken, canaries));
+        admitted.map(|(_, release, _)| release.clone()).collect()
     }
 
     /// How many places are taken, and how many releases wait for one or for their time.
@@ -117,9 +118,9 @@ impl<Id: Clone + Ord> Turnstile<Id> {
     }
 
     /// Adds `canaries` to those that have `taken` a place, and says whether there was room.
-    fn seat<'a>(&self, taken: &mut BTreeSet<&'a Id>, canaries: &'a [Id]) -> bool {
+    fn take_slots<'a>(&self, taken: &mut BTreeSet<&'a Id>, canaries: &'a [Id]) -> bool {
         taken.extend(canaries);
-        taken.len() <= self.places.get().max(canaries.len())
+        taken.len() <= self.slots.get().max(canaries.len())
     }
 }
 
@@ -131,67 +132,67 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn queued(second: i64) -> Option<Ticket> {
-        Some(Ticket::Queued { arrived: at(second), from: None })
+    fn queued(second: i64) -> Option<SlotClaim> {
+        Some(SlotClaim::Queued { arrived: at(second), from: None })
     }
 
-    fn of_two(tickets: &[(char, Option<Ticket>)]) -> Turnstile<char> {
-        let mut turnstile = Turnstile::new(2.try_into().unwrap());
-        for (id, ticket) in tickets {
-            turnstile.file(id, *ticket, vec![*id]);
+    fn of_two(slot_claims: &[(char, Option<SlotClaim>)]) -> ConcurrencyLimiter<char> {
+        let mut limiter = ConcurrencyLimiter::new(2.try_into().unwrap());
+        for (id, slot_claim) in slot_claims {
+            limiter.file(id, *slot_claim, vec![*id]);
         }
-        turnstile
+        limiter
     }
 
-    fn admits(turnstile: &Turnstile<char>, id: char, arrived: i64) -> bool {
-        turnstile.admits(&id, at(arrived), &[id], at(100), |_| false)
+    fn admits(limiter: &ConcurrencyLimiter<char>, id: char, arrived: i64) -> bool {
+        limiter.admits(&id, at(arrived), &[id], at(100), |_| false)
     }
 
-    fn next(turnstile: &Turnstile<char>) -> String {
-        turnstile.next(at(100), |_| false).into_iter().collect()
+    fn next(limiter: &ConcurrencyLimiter<char>) -> String {
+        limiter.next(at(100), |_| false).into_iter().collect()
     }
 
     #[test]
     fn a_free_place_goes_to_the_earliest_arrival_and_to_nobody_else() {
-        let turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', queued(7)), ('c', queued(5))]);
-        assert_eq!(next(&turnstile), "c");
-        assert_eq!([('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&turnstile, id, at)), [false, true, false]);
+        let limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(7)), ('c', queued(5))]);
+        assert_eq!(next(&limiter), "c");
+        assert_eq!([('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&limiter, id, at)), [false, true, false]);
     }
 
     #[test]
     fn a_place_is_kept_from_the_decision_until_the_status_shows_it() {
-        let mut turnstile = of_two(&[('a', Some(Ticket::Inside))]);
-        turnstile.enter('b', vec!['b']);
-        assert!(admits(&turnstile, 'b', 100) && !admits(&turnstile, 'c', 1));
-        turnstile.entered(&'b');
-        assert!(admits(&turnstile, 'c', 1));
+        let mut limiter = of_two(&[('a', Some(SlotClaim::Held))]);
+        limiter.enter('b', vec!['b']);
+        assert!(admits(&limiter, 'b', 100) && !admits(&limiter, 'c', 1));
+        limiter.entered(&'b');
+        assert!(admits(&limiter, 'c', 1));
     }
 
     #[test]
     fn a_new_revision_gives_up_its_place_and_goes_to_the_back() {
-        let mut turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', Some(Ticket::Inside))]);
-        assert!(admits(&turnstile, 'a', 100));
-        turnstile.file(&'c', queued(5), vec!['c']);
-        assert!(!admits(&turnstile, 'a', 100));
+        let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', Some(SlotClaim::Held))]);
+        assert!(admits(&limiter, 'a', 100));
+        limiter.file(&'c', queued(5), vec!['c']);
+        assert!(!admits(&limiter, 'a', 100));
     }
 
     #[test]
     fn one_that_is_frozen_or_outside_its_window_keeps_its_place_and_holds_nobody_up() {
-        let early = Some(Ticket::Queued { arrived: at(1), from: Some(at(200)) });
-        let turnstile = of_two(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
-        assert_eq!(turnstile.next(at(100), |id| *id == 'b'), ['c', 'd']);
-        assert_eq!(turnstile.next(at(200), |_| false), ['a', 'b']);
+        let early = Some(SlotClaim::Queued { arrived: at(1), from: Some(at(200)) });
+        let limiter = of_two(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
+        assert_eq!(limiter.next(at(100), |id| *id == 'b'), ['c', 'd']);
+        assert_eq!(limiter.next(at(200), |_| false), ['a', 'b']);
     }
 
     #[test]
     fn a_rollout_that_is_larger_than_the_cap_is_not_overtaken_and_runs_alone() {
-        let mut turnstile = of_two(&[('a', Some(Ticket::Inside)), ('b', queued(9))]);
-        turnstile.file(&'R', queued(5), vec!['x', 'y', 'z']);
-        assert_eq!(next(&turnstile), "");
-        turnstile.file(&'a', None, Vec::new());
-        assert_eq!(next(&turnstile), "R");
-        turnstile.file(&'R', Some(Ticket::Inside), vec!['x', 'y', 'z']);
-        turnstile.file(&'x', Some(Ticket::Inside), vec!['x']);
-        assert_eq!((next(&turnstile).as_str(), turnstile.counts()), ("", (3, 1)));
+        let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(9))]);
+        limiter.file(&'R', queued(5), vec!['x', 'y', 'z']);
+        assert_eq!(next(&limiter), "");
+        limiter.file(&'a', None, Vec::new());
+        assert_eq!(next(&limiter), "R");
+        limiter.file(&'R', Some(SlotClaim::Held), vec!['x', 'y', 'z']);
+        limiter.file(&'x', Some(SlotClaim::Held), vec!['x']);
+        assert_eq!((next(&limiter).as_str(), limiter.counts()), ("", (3, 1)));
     }
 }

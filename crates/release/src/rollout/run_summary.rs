@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serin_api::{Revision, resources::MemberState};
 
-use super::Pledge;
-use crate::{Cause, Ending, Order, Stage, State};
+use super::Vote;
+use crate::{Cause, Command, Ending, Stage, State};
 
 /// One run of one revision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct RunId {
     /// The run's number.
     pub run: u32,
     /// What it releases.
@@ -17,17 +17,17 @@ pub struct Attempt {
 
 /// How a Canary stands. It changes far less often than its state.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
+pub struct RunSummary {
     /// Its latest run.
-    pub latest: Option<Attempt>,
+    pub latest: Option<RunId>,
     /// How far that has got.
     pub progress: Progress,
     /// The run that is to release what its user has applied, unless nothing is left for a Rollout to decide.
-    pub change: Option<Attempt>,
+    pub change: Option<RunId>,
     /// The revision that its stable side serves.
     pub promoted: Option<Revision>,
     /// Whether a person has asked for its promotion.
-    pub is_hurried: bool,
+    pub is_promotion_requested: bool,
 }
 
 /// How far a run has got.
@@ -49,9 +49,9 @@ pub enum Progress {
     Over(Option<Box<Cause>>),
 }
 
-impl Standing {
+impl RunSummary {
     /// Whether a release must begin for it. One that failed is only taken along by another member's.
-    pub fn has_news(&self) -> bool {
+    pub fn has_new_change(&self) -> bool {
         let is_same = || self.latest.as_ref().map(|it| &it.revision) == self.change.as_ref().map(|it| &it.revision);
         self.change.is_some() && !(self.failure().is_some() && is_same())
     }
@@ -78,7 +78,7 @@ impl Standing {
             Progress::Promoting => MemberState::Promoting,
             Progress::Stalled(_) => MemberState::Stalled,
             Progress::Withdrawing(_) => MemberState::RollingBack,
-            Progress::Over(_) if self.has_news() => MemberState::Waiting,
+            Progress::Over(_) if self.has_new_change() => MemberState::Waiting,
             Progress::Over(_) if self.change.is_some() => MemberState::Failed,
             Progress::Over(_) => MemberState::Current,
         }
@@ -87,34 +87,40 @@ impl Standing {
 
 impl State {
     /// How it stands.
-    pub fn standing(&self) -> Standing {
-        let latest = self.applied.clone().map(|revision| Attempt { run: self.runs, revision });
+    pub fn run_summary(&self) -> RunSummary {
+        let latest = self.applied.clone().map(|revision| RunId { run: self.runs, revision });
         let progress = self.progress();
         let is_initialized = self.promoted.is_some()
             && !matches!(self.stage, Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. });
-        let next = self.latest().map(|it| Attempt { run: self.runs.wrapping_add(1), revision: it.clone() });
+        let next = self.latest().map(|it| RunId { run: self.runs.wrapping_add(1), revision: it.clone() });
         let unreleased = next.clone().filter(|next| Some(&next.revision) != self.promoted.as_ref());
         let change = match &progress {
             _ if !is_initialized => None,
             Progress::Promoting if !self.is_current() => next,
             _ if !self.is_current() => unreleased,
-            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has(Order::Back) => None,
+            Progress::Queued | Progress::Analysing | Progress::Passed(_) if self.has(Command::Back) => None,
             Progress::Queued | Progress::Analysing | Progress::Passed(_) => latest.clone(),
             Progress::Withdrawing(_) | Progress::Over(Some(_)) => unreleased,
             Progress::Promoting | Progress::Stalled(_) | Progress::Over(None) => None,
         };
-        Standing { latest, progress, change, promoted: self.promoted.clone(), is_hurried: self.has(Order::Skip) }
+        RunSummary {
+            latest,
+            progress,
+            change,
+            promoted: self.promoted.clone(),
+            is_promotion_requested: self.has(Command::Skip),
+        }
     }
 
     fn progress(&self) -> Progress {
         let cause = |ending: &Ending| if let Ending::Failed(it) = ending { Some(Box::new(it.clone())) } else { None };
-        match (&self.stage, &self.pledge) {
+        match (&self.stage, &self.vote) {
             (Stage::Queued { .. }, _) => Progress::Queued,
-            (Stage::Analysing { .. }, Some(Pledge { dissent: Some(ending), .. })) => {
+            (Stage::Analysing { .. }, Some(Vote { abort_vote: Some(ending), .. })) => {
                 Progress::Withdrawing(cause(ending))
             }
-            (Stage::Analysing { step, .. }, Some(pledge)) if step.passed && self.awaits_only_the_verdict() => {
-                Progress::Passed(pledge.rollout.clone())
+            (Stage::Analysing { step, .. }, Some(vote)) if step.passed && self.awaits_only_the_verdict() => {
+                Progress::Passed(vote.rollout.clone())
             }
             (Stage::Starting { .. } | Stage::Analysing { .. }, _) => Progress::Analysing,
             (Stage::Promoting { .. } | Stage::Returning { .. }, _)

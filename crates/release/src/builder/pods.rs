@@ -5,17 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serin_api::{Capacity, Division, Hold, Percent, Readiness, Side, Sizing};
 
-use super::Pass;
-use crate::{Cause, DiagnosisId, HoldWish, Obstacle, Run, SizeWish, Wait};
+use super::DecisionBuilder;
+use crate::{Cause, DesiredHold, DesiredSize, DiagnosisId, Run, Wait, WaitReason};
 
 /// The result of waiting for pods. `Err` is a missed deadline.
 pub(crate) type Ready = Result<bool, Cause>;
 
-impl Pass<'_> {
+impl DecisionBuilder<'_> {
     fn capacity(&self, side: Side) -> &Capacity {
         match side {
-            Side::Stable => &self.seen.stable.capacity,
-            Side::Candidate => &self.seen.candidate.capacity,
+            Side::Stable => &self.observation.stable.capacity,
+            Side::Candidate => &self.observation.candidate.capacity,
         }
     }
 
@@ -23,24 +23,24 @@ impl Pass<'_> {
     pub fn keep_candidate(&mut self, run: &Run) {
         let size = self.candidate_size(run);
         let by_pods = self.division().is_by_pods();
-        self.world.size = if by_pods { self.share_of_pods(run, size) } else { SizeWish::AtLeast(size) };
-        self.world.ceiling = self.seen.rules.ceiling.map(Into::into);
-        let capacity = &self.seen.candidate.capacity;
-        self.world.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
-            HoldWish::Leave
+        self.desired.size = if by_pods { self.share_of_pods(run, size) } else { DesiredSize::AtLeast(size) };
+        self.desired.ceiling = self.observation.rules.ceiling.map(Into::into);
+        let capacity = &self.observation.candidate.capacity;
+        self.desired.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
+            DesiredHold::Leave
         } else if capacity.readiness == Readiness::Updated
             && capacity.size >= size
             && (!by_pods || self.has_its_share(run))
         {
-            HoldWish::On(run.revision.clone())
+            DesiredHold::On(run.revision.clone())
         } else {
-            HoldWish::Release
+            DesiredHold::Lift
         };
     }
 
     /// In a split by pods, whether the candidate has been asked for pods as its share needs them.
     fn has_its_share(&self, run: &Run) -> bool {
-        let candidate = &self.seen.candidate;
+        let candidate = &self.observation.candidate;
         candidate.own_size
             && candidate.capacity.size == self.candidate_size(run)
             && (candidate.pooled || self.division() != Division::Endpoints)
@@ -48,18 +48,19 @@ impl Pass<'_> {
 
     /// Whether edits are kept from the candidate's pods, which run this run's revision.
     pub fn is_held_on(&self, run: &Run) -> bool {
-        match &self.seen.candidate.hold {
+        match &self.observation.candidate.hold {
             Hold::On(revision) => *revision == run.revision,
             Hold::Impossible => {
-                self.latest() == Some(&run.revision) && self.seen.candidate.capacity.readiness == Readiness::Updated
+                self.latest() == Some(&run.revision)
+                    && self.observation.candidate.capacity.readiness == Readiness::Updated
             }
-            Hold::Released | Hold::ByOwner => false,
+            Hold::Off | Hold::ByOwner => false,
         }
     }
 
     /// The candidate's ready pods, if they can be trusted to run this run's revision.
     pub fn candidate_pods(&self, run: &Run) -> u32 {
-        let capacity = &self.seen.candidate.capacity;
+        let capacity = &self.observation.candidate.capacity;
         let unchanged = self.latest() == Some(&run.revision)
             && matches!(capacity.readiness, Readiness::Updated | Readiness::Unobserved);
         if self.is_held_on(run) || unchanged { capacity.ready } else { 0 }
@@ -72,14 +73,15 @@ impl Pass<'_> {
             Division::Ordinals => return self.has_its_share(run) && self.is_whole(),
             Division::Routes | Division::Endpoints | Division::Workers => {}
         }
-        let needed = self.pods_for(run, share).max(self.seen.rules.candidate_ready.of(self.candidate_size(run))).max(1);
-        let capacity = &self.seen.candidate.capacity;
+        let needed =
+            self.pods_for(run, share).max(self.observation.rules.candidate_ready.of(self.candidate_size(run))).max(1);
+        let capacity = &self.observation.candidate.capacity;
         self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
     }
 
     /// Waits until the candidate can be given `share`.
     pub fn await_candidate(&mut self, run: &mut Run, share: Percent) -> Ready {
-        let pods = Obstacle::Pods(Side::Candidate);
+        let pods = WaitReason::Pods(Side::Candidate);
         self.size_for(run, share);
         if !self.candidate_can_take(run, share) {
             // Each pod that is replaced has a deadline of its own.
@@ -88,12 +90,12 @@ impl Pass<'_> {
                 self.wait(replacement);
                 return Ok(false);
             }
-            return self.await_pods(run, Side::Candidate, self.seen.rules.deadline.saturating_sub(run.lost));
+            return self.await_pods(run, Side::Candidate, self.observation.rules.deadline.saturating_sub(run.lost));
         }
         if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
-            let spent = Duration::try_from(self.seen.now.duration_since(wait.since)).unwrap_or_default();
+            let spent = Duration::try_from(self.observation.now.duration_since(wait.since)).unwrap_or_default();
             run.lost = run.lost.saturating_add(spent);
-            wait.since = self.seen.now;
+            wait.since = self.observation.now;
         }
         Ok(self.endpoints_known(Side::Candidate))
     }
@@ -101,29 +103,29 @@ impl Pass<'_> {
     /// Whether the stable side is fit to have a release measured beside it.
     pub fn stable_is_fit(&self) -> bool {
         // A threshold of zero is how users say that a fix must ship although the stable side is down.
-        self.seen.rules.stable_ready == Percent::NONE || self.stable_is_ready() || self.may_cure_stable()
+        self.observation.rules.stable_ready == Percent::NONE || self.stable_is_ready() || self.may_cure_stable()
     }
 
     /// Whether the stable side has finished any update, with enough pods.
     pub fn stable_is_ready(&self) -> bool {
-        let capacity = &self.seen.stable.capacity;
-        let needed = self.seen.rules.stable_ready.of(capacity.size).max(1);
+        let capacity = &self.observation.stable.capacity;
+        let needed = self.observation.rules.stable_ready.of(capacity.size).max(1);
         capacity.readiness == Readiness::Updated && capacity.ready >= needed
     }
 
     /// Waits for `side`'s pods, which are not ready, and says why once `deadline` has passed.
     pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
         let is_ordered = self.is_ordered(run, side);
-        let since = if is_ordered { self.wait(Obstacle::Pods(side)) } else { self.await_order(side) };
+        let since = if is_ordered { self.wait(WaitReason::Pods(side)) } else { self.await_command(side) };
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
         let blameless =
-            !is_ordered || self.seen.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
+            !is_ordered || self.observation.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
         if blameless || (!gave_up && !self.elapsed(since, deadline)) {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
-        let Some((_, symptom)) = self.seen.diagnosis.as_ref().filter(|(answered, _)| *answered == id) else {
+        let Some((_, symptom)) = self.observation.diagnosis.as_ref().filter(|(answered, _)| *answered == id) else {
             self.diagnose = Some(id);
             return Ok(false);
         };
@@ -141,32 +143,34 @@ impl Pass<'_> {
 
     /// Whether `side`'s workload has been told to run the pods that `run` needs of it.
     fn is_ordered(&self, run: &Run, side: Side) -> bool {
-        let size = self.seen.candidate.capacity.size;
-        match (side, self.seen.candidate.sizing) {
+        let size = self.observation.candidate.capacity.size;
+        match (side, self.observation.candidate.sizing) {
             _ if self.division() == Division::Ordinals => true,
-            (Side::Stable, _) => self.seen.stable.revision.as_ref() == Some(&run.revision),
+            (Side::Stable, _) => self.observation.stable.revision.as_ref() == Some(&run.revision),
             (Side::Candidate, _) if self.division().is_by_pods() => self.has_its_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
             // It is turned on once its last pods have gone, and one that never goes must not stop the clock.
-            (Side::Candidate, Sizing::PerNode) => !self.seen.candidate.capacity.is_empty(),
+            (Side::Candidate, Sizing::PerNode) => !self.observation.candidate.capacity.is_empty(),
             (Side::Candidate, Sizing::Podless) => size > 0,
         }
     }
 
     /// Waits for pods that have yet to be asked for. The wait is stored before that write, and a crash between the
     /// two must not use up their deadline. An ordinary delay is let stand, since moving it costs a status write.
-    pub fn await_order(&mut self, side: Side) -> Timestamp {
-        let (on, seen) = (Obstacle::Pods(side), self.seen);
-        let is_overdue = |wait: &Wait| wait.since.checked_add(seen.rules.deadline / 10).is_ok_and(|due| due < seen.now);
-        self.earlier_wait.take_if(|wait| wait.on == on && !seen.hindered && is_overdue(wait));
+    pub fn await_command(&mut self, side: Side) -> Timestamp {
+        let (on, observation) = (WaitReason::Pods(side), self.observation);
+        let is_overdue = |wait: &Wait| {
+            wait.since.checked_add(observation.rules.deadline / 10).is_ok_and(|due| due < observation.now)
+        };
+        self.earlier_wait.take_if(|wait| wait.on == on && !observation.hindered && is_overdue(wait));
         self.wait(on)
     }
 
     /// Whether the candidate's pods are all ready, and our own pause has yet to be written or noticed.
     fn awaits_only_our_hold(&self, run: &Run) -> bool {
-        let capacity = &self.seen.candidate.capacity;
-        let pending = match &self.seen.candidate.hold {
-            Hold::Released => matches!(self.world.hold, HoldWish::On(_)),
+        let capacity = &self.observation.candidate.capacity;
+        let pending = match &self.observation.candidate.hold {
+            Hold::Off => matches!(self.desired.hold, DesiredHold::On(_)),
             Hold::On(_) => self.is_held_on(run) && capacity.readiness == Readiness::Unobserved,
             Hold::ByOwner | Hold::Impossible => false,
         };
@@ -174,15 +178,15 @@ impl Pass<'_> {
     }
 
     pub(super) fn endpoint_lag(&self) -> Duration {
-        if self.division().has_services() { self.seen.rules.lag.endpoints } else { Duration::ZERO }
+        if self.division().has_services() { self.observation.rules.lag.endpoints } else { Duration::ZERO }
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.
     pub fn endpoints_known(&mut self, side: Side) -> bool {
-        if !self.was_waiting(&Obstacle::Pods(side)) && !self.was_waiting(&Obstacle::Endpoints(side)) {
+        if !self.was_waiting(&WaitReason::Pods(side)) && !self.was_waiting(&WaitReason::Endpoints(side)) {
             return true;
         }
-        let since = self.wait(Obstacle::Endpoints(side));
+        let since = self.wait(WaitReason::Endpoints(side));
         let known = self.elapsed(since, self.endpoint_lag());
         if known {
             self.state.wait = None;

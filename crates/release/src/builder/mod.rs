@@ -1,0 +1,327 @@
+//! One decision in the making, and the few moves that every stage is built from.
+
+mod pods;
+mod shares;
+mod sizing;
+mod traffic;
+
+use std::{mem, time::Duration};
+
+use jiff::Timestamp;
+use serin_api::{Findings, Revision};
+
+use self::sizing::reserve;
+use crate::{
+    Cause, CheckId, Command, Decision, DesiredStable, DesiredState, DiagnosisId, Entry, Gate, GateId, GateState,
+    Observation, Outcome, PendingReport, ReleaseEvent, Run, Stage, State, Wait, WaitReason,
+    observed_revision::ObservedRevision, stages,
+};
+
+/// More than the longest chain of stages that one observation can justify.
+const LONGEST_CHAIN: usize = 16;
+
+/// Hooks that hang must not make the status grow without end.
+const MAX_PENDING_REPORTS: usize = 8;
+
+/// Decides what follows from `state`, given what is `observation`.
+///
+/// Stages that need no wait are passed through in one call. A release that ends with a newer revision
+/// already applied therefore never shows `Succeeded`, which a pipeline would take for the newer one's.
+pub fn decide(state: &State, observation: &Observation) -> Decision {
+    if observation.suspended && !observation.deleting {
+        return suspended(state, observation);
+    }
+    let mut builder = DecisionBuilder::new(resumed(state, observation.now), observation);
+    let mut stage = mem::take(&mut builder.state.stage);
+    for _ in 0..LONGEST_CHAIN {
+        builder.follow_secrets(&mut stage);
+        builder.follow_demand(&mut stage);
+        builder.begin_stage(&stage);
+        builder.follow_jobs(&stage);
+        let split = builder.state.split();
+        match stages::step(&mut builder, stage) {
+            Next::Go(next) => stage = next,
+            // What a stage waits for depends on the split, so it has its say again on a new one.
+            Next::Stay(same) if builder.state.split() != split => stage = same,
+            Next::Stay(last) => return builder.finish(last),
+        }
+    }
+    builder.begin_stage(&stage);
+    builder.wake_at(observation.now);
+    builder.finish(stage)
+}
+
+/// Nothing is changed, asked or timed. The reserve stands, since the traffic stays where it is.
+fn suspended(state: &State, observation: &Observation) -> Decision {
+    let begins = state.suspended_since.is_none().then_some(ReleaseEvent::Suspended);
+    let mut state = State { suspended_since: state.suspended_since.or(Some(observation.now)), ..state.clone() };
+    state.observe_revision(observation);
+    let events = begins.into_iter().chain(state.answer_request(observation)).collect();
+    let desired = DesiredState {
+        reserve: reserve(&state.stage, state.split(), observation.candidate.sizing),
+        ..DesiredState::default()
+    };
+    Decision { state, desired, events, ..Decision::default() }
+}
+
+/// Time spent suspended counts against no deadline.
+fn resumed(state: &State, now: Timestamp) -> State {
+    let mut state = state.clone();
+    if state.suspended_since.is_some() {
+        state.jobs.iter_mut().for_each(|job| job.due = None);
+        // A Rollout would take the old pass for a new one.
+        if let (Stage::Analysing { step, .. }, Some(_)) = (&mut state.stage, &state.vote) {
+            step.passed &= step.number == 0;
+        }
+    }
+    if let Some((since, wait)) = state.suspended_since.take().zip(state.wait.as_mut()) {
+        wait.since = wait.since.checked_add(now.duration_since(since)).unwrap_or(now).min(now);
+    }
+    state
+}
+
+impl State {
+    pub(crate) fn observe_revision(&mut self, observation: &Observation) {
+        if let Some(template) = &observation.candidate.template {
+            self.observed_revision = Some(ObservedRevision::next(self.observed_revision.as_ref(), template));
+        }
+    }
+}
+
+/// A stage's answer.
+pub(crate) enum Next {
+    /// The pass is over, and this is stored.
+    Stay(Stage),
+    /// This stage has its say at once, and its world replaces the last one's.
+    Go(Stage),
+}
+
+/// The decision so far.
+pub(crate) struct DecisionBuilder<'a> {
+    pub observation: &'a Observation,
+    pub state: State,
+    pub desired: DesiredState,
+    pub check: Option<CheckId>,
+    gate: Option<GateId>,
+    diagnose: Option<DiagnosisId>,
+    abort: Option<u32>,
+    wake: Option<Timestamp>,
+    events: Vec<ReleaseEvent>,
+    /// The wait that was stored. A stage that waits for the same thing carries it on.
+    earlier_wait: Option<Wait>,
+}
+
+impl<'a> DecisionBuilder<'a> {
+    fn new(mut state: State, observation: &'a Observation) -> Self {
+        state.observe_revision(observation);
+        state.pending_reports.retain(|pending_reports| {
+            Some(pending_reports) != observation.reported.as_ref()
+                && (observation.listeners.outcome || observation.invalid)
+        });
+        let earlier_wait = state.wait.take();
+        let (desired, events) = (DesiredState::default(), Vec::from_iter(state.answer_request(observation)));
+        Self {
+            observation,
+            state,
+            desired,
+            check: None,
+            gate: None,
+            diagnose: None,
+            abort: None,
+            wake: None,
+            events,
+            earlier_wait,
+        }
+    }
+
+    /// Starts from a world in which the promoted revision exists and nothing else is touched.
+    fn begin_stage(&mut self, stage: &Stage) {
+        self.observe_route(stage);
+        self.state.vote.take_if(|_| !matches!(stage, Stage::Analysing { .. }));
+        self.state.arrived.take_if(|_| !matches!(stage, Stage::Queued { .. }));
+        let size = self.state.size.max(1);
+        let stable = self.state.promoted.clone().map(|revision| DesiredStable::Exist { revision, size });
+        let reserve = reserve(stage, self.state.split(), self.observation.candidate.sizing);
+        self.desired = DesiredState { stable: stable.unwrap_or_default(), reserve, ..DesiredState::default() };
+        self.keep_replica_budget(stage);
+        (self.check, self.gate, self.diagnose, self.abort, self.wake, self.state.wait) = Default::default();
+    }
+
+    fn finish(mut self, mut stage: Stage) -> Decision {
+        self.desired.reserve = reserve(&stage, self.state.split(), self.observation.candidate.sizing);
+        self.settle_shares(&mut stage);
+        self.request_rotation(&stage);
+        self.state.stage = stage;
+        if !matches!(self.state.stage, Stage::Analysing { .. }) {
+            self.state
+                .findings
+                .checks
+                .iter_mut()
+                .for_each(|finding| (finding.gathered, finding.passed_step) = (None, None));
+        }
+        if self.state.stage != Stage::Terminating {
+            self.desired.split = self.writable_split();
+            if self.state.wait.is_none() && self.state.route.is_some_and(|route| route.since.is_none()) {
+                self.wait(self.route_wait_reason());
+            }
+        }
+        let report = self.state.pending_reports.first().filter(|_| self.observation.listeners.outcome).cloned();
+        let Self { state, desired, events, check, gate, diagnose, abort, wake, .. } = self;
+        Decision { state, desired, events, check, gate, diagnose, abort, report, wake }
+    }
+
+    pub fn emit(&mut self, event: ReleaseEvent) {
+        self.events.push(event);
+    }
+
+    /// The revision that the user has applied, unless their workload is gone.
+    pub fn latest(&self) -> Option<&Revision> {
+        self.observation.candidate.template.as_ref().and(self.state.latest())
+    }
+
+    /// Numbers a new run, which owes nothing to the last one's waits.
+    pub fn begin_run(&mut self, revision: &Revision) -> u32 {
+        self.state.runs = self.state.runs.wrapping_add(1);
+        self.state.applied = Some(revision.clone());
+        self.state.findings = Findings::default();
+        self.state.commands.clear();
+        self.earlier_wait = None;
+        self.state.runs
+    }
+
+    /// Notes that the stable side, as it now stands, serves the run's revision.
+    pub fn accept_stable(&mut self, run: &Run) {
+        self.state.promote(&run.revision);
+        self.state.called_off = None;
+        self.state.size = self.observation.stable.capacity.size;
+        self.state.fingerprint = self.observation.stable.fingerprint.clone();
+    }
+
+    /// Whether the stored state was waiting `on` this.
+    pub fn was_waiting(&self, on: &WaitReason) -> bool {
+        self.waiting_since(on).is_some()
+    }
+
+    /// Since when it was, if so.
+    pub fn waiting_since(&self, on: &WaitReason) -> Option<Timestamp> {
+        self.earlier_wait.as_ref().filter(|wait| wait.on == *on).map(|wait| wait.since)
+    }
+
+    /// Records what the release waits for, and returns when that wait began.
+    pub fn wait(&mut self, on: WaitReason) -> Timestamp {
+        let since = self.waiting_since(&on).unwrap_or(self.observation.now);
+        self.state.wait = Some(Wait { on, since });
+        since
+    }
+
+    /// Whether `span` has passed `since`. If not, the caller is woken when it has.
+    pub fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
+        let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
+        if self.observation.now < due {
+            self.wake_at(due);
+        }
+        self.observation.now >= due
+    }
+
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    /// Whether the history shows this for `run`. If not, it is asked to.
+    pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
+        self.desired.history = Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
+        self.observation.recorded == self.desired.history
+    }
+
+    /// Whether the history has the run's template. After a restart, being in one of the `later` waits shows that it
+    /// has: to wait for the history again would lose the time at which that wait began.
+    pub fn saved(&mut self, run: &Run, later: &[WaitReason]) -> bool {
+        (self.observation.recorded.is_none() && later.iter().any(|wait| self.was_waiting(wait)))
+            || self.recorded(run, None)
+    }
+
+    /// The cause, if one of this run's writes was refused for good.
+    pub fn denial(&self, run: &Run) -> Option<Cause> {
+        let denial = self.observation.denial.as_ref().filter(|denial| denial.run == run.number)?;
+        Some(Cause::Denied(denial.message.clone()))
+    }
+
+    /// The cause, if someone has asked for run `number` to be rolled back. If not, they are asked.
+    pub fn aborted(&mut self, number: u32) -> Option<Cause> {
+        if self.state.has(Command::Abort) {
+            return Some(Cause::Requested);
+        }
+        self.abort = (self.observation.listeners.abort && !self.state.has(Command::Skip)).then_some(number);
+        let (_, by) = self.observation.abort.as_ref().filter(|(run, _)| Some(*run) == self.abort)?;
+        Some(Cause::Aborted(by.clone()))
+    }
+
+    /// Remembers to report how `run` went.
+    pub fn queue_report(&mut self, run: &Run, succeeded: bool) {
+        self.request_jobs_after(run, succeeded);
+        if (self.observation.listeners.outcome || self.observation.invalid)
+            && self.state.pending_reports.len() < MAX_PENDING_REPORTS
+        {
+            self.state.pending_reports.push(PendingReport {
+                run: run.number,
+                revision: run.revision.clone(),
+                succeeded,
+            });
+        }
+    }
+
+    /// The digest of the config that the user's workload now has.
+    pub fn config(&self) -> Option<Revision> {
+        self.observation.candidate.template.as_ref()?.config.clone()
+    }
+
+    /// Whether the release may go through this gate. If not, the gate is asked.
+    pub fn may_cross(&mut self, id: GateId) -> bool {
+        // A person is asked first, so that a hook's yes is fresh when it is acted on.
+        self.has_approval(id.gate) && self.hooks_allow(id)
+    }
+
+    /// Whether `gate` needs no person's approval, or has it. If not, that is waited for.
+    pub fn has_approval(&mut self, gate: Gate) -> bool {
+        let command = match gate {
+            Gate::Start => self.observation.rules.approvals.start.then_some(Command::Start),
+            Gate::Increase => None,
+            Gate::Promotion => self.observation.rules.approvals.promotion.then_some(Command::Promotion),
+        };
+        command.is_none_or(|command| self.is_approved(gate, command))
+    }
+
+    /// Whether the hooks at this gate have opened it. If not, they are asked.
+    pub fn hooks_allow(&mut self, id: GateId) -> bool {
+        if !self.observation.gates.contains(&id.gate) || self.state.has(Command::Skip) {
+            return true;
+        }
+        let earlier = match &self.earlier_wait {
+            Some(Wait { on: WaitReason::Gate { gate, by }, .. }) if *gate == id.gate => Some(by.clone()),
+            _ => None,
+        };
+        let by = match self.observation.gate.as_ref().filter(|(answered, _)| *answered == id) {
+            Some((_, GateState::Open)) => return true,
+            Some((_, GateState::Closed(by))) => Some(by.clone()),
+            None => earlier.clone(),
+        };
+        self.gate = Some(id);
+        if let Some(by) = by {
+            if earlier.as_ref() != Some(&by) {
+                self.emit(ReleaseEvent::Held(id.gate, by.clone()));
+            }
+            self.wait(WaitReason::Gate { gate: id.gate, by });
+        }
+        false
+    }
+
+    /// Whether the stored state was waiting for a hook.
+    pub fn was_held_by_hook(&self) -> bool {
+        matches!(self.earlier_wait, Some(Wait { on: WaitReason::Gate { .. }, .. }))
+    }
+
+    /// Whether this pass found `gate` closed.
+    pub fn is_held_at(&self, gate: Gate) -> bool {
+        matches!(self.state.wait, Some(Wait { on: WaitReason::Gate { gate: held, .. } | WaitReason::Approval(held), .. }) if held == gate)
+    }
+}
