@@ -75,9 +75,9 @@ impl Demand {
         let (api, pods) = (api.clone(), Arc::new(AtomicU64::new(pods)));
         let demand = pods.clone();
         let task = tokio::spawn(async move {
-            let (mut wishes, mut pauses) = (Vec::new(), HashMap::new());
+            let (mut desired_pods, mut pauses) = (Vec::new(), HashMap::new());
             loop {
-                complain("KEDA", play_keda(&api, demand.load(Ordering::Relaxed), &mut wishes, &mut pauses).await);
+                complain("KEDA", play_keda(&api, demand.load(Ordering::Relaxed), &mut desired_pods, &mut pauses).await);
                 sleep(PERIOD).await;
             }
         });
@@ -163,14 +163,19 @@ async fn report(api: &Api, demand: u64, reported: &mut HashMap<String, u64>) -> 
 }
 
 /// The pods that a workload's load called for at one time.
-struct Wish {
+struct DesiredPods {
     workload: &'static str,
     pods: u64,
     at: Instant,
 }
 
 /// `pauses` has the version of each workload's ScaledObject that was last acted on.
-async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>, pauses: &mut HashMap<&str, Value>) -> Result<()> {
+async fn play_keda(
+    api: &Api,
+    demand: u64,
+    desired_pods: &mut Vec<DesiredPods>,
+    pauses: &mut HashMap<&str, Value>,
+) -> Result<()> {
     // Read first and named in the patch, so that nothing is scaled on the word of an outdated ScaledObject.
     let deployments = api.list(kind::DEPLOYMENT, "").await?;
     let scalers = api.list(kind::SCALED_OBJECT, "").await?;
@@ -185,14 +190,14 @@ async fn play_keda(api: &Api, demand: u64, wishes: &mut Vec<Wish>, pauses: &mut 
         let paused = text(&metadata["annotations"][KEDA_PAUSE]).parse().ok();
         let has_hpa = paused.is_none() && metadata["annotations"][KEDA_FREEZE] != "true";
         // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's memory.
-        wishes.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
+        desired_pods.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
         // It sets a paused count when the ScaledObject changes, and does not defend it against others.
         let version = json!([metadata["uid"], metadata["generation"], paused]);
         if !has_hpa && (paused.is_none() || pauses.get(name) == Some(&version)) {
             continue;
         }
-        wishes.push(Wish { workload: name, pods: (demand * share).div_ceil(100), at: Instant::now() });
-        let needed = wishes.iter().filter(|it| it.workload == name).map(|it| it.pods).max().unwrap_or(0);
+        desired_pods.push(DesiredPods { workload: name, pods: (demand * share).div_ceil(100), at: Instant::now() });
+        let needed = desired_pods.iter().filter(|it| it.workload == name).map(|it| it.pods).max().unwrap_or(0);
         let idle = field("idleReplicaCount").filter(|_| needed == 0);
         let bounded = needed.max(field("minReplicaCount").unwrap_or(0)).min(field("maxReplicaCount").unwrap_or(100));
         let replicas = paused.or(idle).unwrap_or(bounded);

@@ -28,7 +28,9 @@ pub use period::Period;
 pub use providers::{
     KubeApi, KubeError, MAX_REPLY_BYTES, Point, Providers, QueryError, Question, Reading, Source, Time,
 };
-pub use round::{Blame, Judgement, Measurement, Round, Sources, Step, Traffic, Trouble, Weighed, judge, probe, weigh};
+pub use round::{
+    Blame, CheckError, Judgement, Measurement, Round, Sources, Step, Traffic, Weighed, judge, probe, weigh,
+};
 use serin_api::resources::{Provider, TargetKind};
 pub use template::{Scope, Template, TemplateError};
 

@@ -42,13 +42,13 @@ pub use object::{
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
     Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, Hook, HookKind, Hooks, Job, JobId, JobState,
-    Match, Part, Pause, Plan, Port, Recipient, Recipients, Refusal, RolloutPlan, RouterChoice, Routing, Rules,
-    ServicePlan, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, set,
+    Match, Part, Pause, Plan, Port, Recipient, Recipients, RolloutPlan, RouterChoice, Routing, Rules, ServicePlan,
+    SpecError, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, set,
 };
 pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, as_answered};
 pub use revision::{Revision, short_hash};
 pub use selector::{POOL_LABEL, Selector, has_labels};
 pub use side::{Candidate, Capacity, ContainerPort, Dip, Hold, Readiness, Side, Sizing, Stable, Template};
-pub use split::{Division, Percent, Split};
+pub use split::{Percent, Split, TrafficMode};
 pub use suspension::{TAKEOVER, is_suspended, suspension};
 pub use uptake::{Lag, Objection};

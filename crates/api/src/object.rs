@@ -19,8 +19,8 @@ const MANAGED_ANNOTATIONS: &str = "serin.dev/managed-annotations";
 impl Metadata {
     /// Leaves the keys that were set on `object` to its next owner.
     pub fn forget(object: &mut Value) {
-        for ledger in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
-            object["metadata"]["annotations"][ledger] = Value::Null;
+        for managed_keys in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
+            object["metadata"]["annotations"][managed_keys] = Value::Null;
         }
     }
 
@@ -31,8 +31,8 @@ impl Metadata {
         let sections =
             [("labels", MANAGED_LABELS, &self.labels), ("annotations", MANAGED_ANNOTATIONS, &self.annotations)];
         let metadata = &mut object["metadata"];
-        for (section, ledger, wanted) in sections {
-            let earlier = metadata["annotations"][ledger].as_str().unwrap_or_default().to_owned();
+        for (section, managed_keys, wanted) in sections {
+            let earlier = metadata["annotations"][managed_keys].as_str().unwrap_or_default().to_owned();
             if let Some(live) = metadata.get_mut(section).and_then(Value::as_object_mut) {
                 live.retain(|key, _| !earlier.split(',').any(|ours| ours == key));
             }
@@ -40,7 +40,7 @@ impl Metadata {
                 metadata[section][key] = json!(value);
             }
             let keys: Vec<_> = wanted.keys().map(String::as_str).collect();
-            metadata["annotations"][ledger] = if keys.is_empty() { Value::Null } else { json!(keys.join(",")) };
+            metadata["annotations"][managed_keys] = if keys.is_empty() { Value::Null } else { json!(keys.join(",")) };
         }
     }
 }

@@ -117,7 +117,7 @@ impl Owner {
     /// Ties `object` to this Canary in the way that it wants, and in no other.
     pub fn claim(&self, object: &mut Value) {
         if self.by_label {
-            self.bequeath(object, None);
+            self.transfer(object, None);
             object["metadata"]["labels"][LABEL] = json!(self.label());
         } else {
             let reference = json!({
@@ -128,18 +128,18 @@ impl Owner {
                 "controller": true,
                 "blockOwnerDeletion": true,
             });
-            self.bequeath(object, Some(reference));
+            self.transfer(object, Some(reference));
         }
     }
 
-    /// Cuts `object` loose from this Canary, and gives it the owner reference `heir`. Its other owners stay.
-    pub fn bequeath(&self, object: &mut Value, heir: Option<Value>) {
+    /// Cuts `object` loose from this Canary, and gives it the owner reference `new_owner`. Its other owners stay.
+    pub fn transfer(&self, object: &mut Value, new_owner: Option<Value>) {
         let metadata = &mut object["metadata"];
         if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
             labels.remove(LABEL);
         }
         let others = items(&metadata["ownerReferences"]).filter(|it| it["uid"] != *self.uid);
-        let references: Vec<_> = others.cloned().chain(heir).collect();
+        let references: Vec<_> = others.cloned().chain(new_owner).collect();
         metadata["ownerReferences"] = if references.is_empty() { Value::Null } else { references.into() };
     }
 

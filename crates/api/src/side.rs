@@ -103,9 +103,9 @@ pub enum Sizing {
         may_idle: bool,
     },
     /// The nodes that it fits. It can only be turned on or off.
-    PerNode,
+    DaemonSet,
     /// It has no pods of its own, and counts as one that is always there.
-    Podless,
+    Service,
 }
 
 /// A port that a pod template declares.

@@ -79,7 +79,7 @@ impl fmt::Display for Percent {
 /// What gives the candidate its share of the work. This is a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Division {
+pub enum TrafficMode {
     /// A router, or the main Service's selector.
     #[default]
     Routes,
@@ -88,10 +88,11 @@ pub enum Division {
     /// Its number of pods, which fetch their own work.
     Workers,
     /// Its number of pods within one workload, whose last ones are updated in place.
-    Ordinals,
+    #[serde(rename = "ordinals")]
+    StatefulSet,
 }
 
-impl Division {
+impl TrafficMode {
     /// Whether a share is a number of pods.
     pub fn is_by_pods(self) -> bool {
         self != Self::Routes
@@ -110,7 +111,7 @@ impl Division {
     /// Whether Services and routes that are `in_place` for one split need no change for the `wanted` one.
     pub fn routes_alike(self, in_place: Option<Split>, wanted: Split) -> bool {
         match self {
-            Self::Workers | Self::Ordinals => true,
+            Self::Workers | Self::StatefulSet => true,
             Self::Endpoints if wanted.is_shared() => in_place.is_some_and(Split::is_shared),
             Self::Routes | Self::Endpoints => in_place == Some(wanted),
         }

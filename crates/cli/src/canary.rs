@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    Binding, Defaults, Kind, Owner, Plan, Refusal,
+    Binding, Defaults, Kind, Owner, Plan, SpecError,
     resources::{CanaryStatus, Provider},
 };
 use serin_release::State;
@@ -25,14 +25,14 @@ pub struct Canary {
     pub status: CanaryStatus,
     /// The operator's memory. It is the default until an operator has written one.
     pub state: State,
-    pub plan: Result<Plan, Refusal>,
+    pub plan: Result<Plan, SpecError>,
     stored_binding: Option<Binding>,
 }
 
 /// The operator's own validation, under an operator with these two flags.
-pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<Plan, Refusal> {
+pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<Plan, SpecError> {
     let metrics_server =
-        Plan::http_url("http://prometheus:9090").map_err(|it| Refusal::invalid("metricsServer", it))?;
+        Plan::http_url("http://prometheus:9090").map_err(|it| SpecError::invalid("metricsServer", it))?;
     let defaults = Defaults { provider, metrics_server, min_interval, drain: None, kstatus: false };
     Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)
 }

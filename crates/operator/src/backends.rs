@@ -41,7 +41,7 @@ impl Backends for Network {
     }
 
     fn probe<'a>(&'a self, sources: &'a dyn Sources, checks: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
-        serin_analysis::probe(&self.providers, sources, checks).map_err(|trouble| trouble.message).boxed()
+        serin_analysis::probe(&self.providers, sources, checks).map_err(|check_error| check_error.message).boxed()
     }
 
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::Value;
-use serin_analysis::{Blame, Trouble};
+use serin_analysis::{Blame, CheckError};
 use serin_api::Kind;
 
 use crate::{
@@ -28,18 +28,18 @@ pub(crate) fn out_of_bounds(context: &Context, from: &str, to: &str) -> Option<&
 
 impl ApiClient<'_> {
     /// The object that a Canary in the namespace `from` refers to.
-    pub async fn referred(self, from: &str, kind: Kind, name: &Name) -> Result<Value, Trouble> {
+    pub async fn referred(self, from: &str, kind: Kind, name: &Name) -> Result<Value, CheckError> {
         let faulty = |problem: &str| format!("{} {name} {problem}", kind.name);
         if !is_name(&name.namespace) || !is_name(&name.name) {
-            return Err(Trouble::lasting(format!("no {} can be named {name}", kind.name)));
+            return Err(CheckError::lasting(format!("no {} can be named {name}", kind.name)));
         }
         if let Some(problem) = out_of_bounds(self.context, from, &name.namespace) {
-            return Err(Trouble::lasting(faulty(problem)));
+            return Err(CheckError::lasting(faulty(problem)));
         }
         self.call(Call::Get(name.at(kind))).await.map_err(|api_error| match api_error.class {
-            _ if api_error.not_found => Trouble::lasting(faulty("does not exist")),
-            ErrorClass::Retriable => Trouble::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
-            _ => Trouble::lasting(faulty(&format!("cannot be read: {api_error}"))),
+            _ if api_error.not_found => CheckError::lasting(faulty("does not exist")),
+            ErrorClass::Retriable => CheckError::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
+            _ => CheckError::lasting(faulty(&format!("cannot be read: {api_error}"))),
         })
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
 use serde_json::Value;
-use serin_analysis::{Blame, KubeApi, KubeError, Pod, Probe, Source, Sources, Trouble};
+use serin_analysis::{Blame, CheckError, KubeApi, KubeError, Pod, Probe, Source, Sources};
 use serin_api::{
     Kind, OPT_IN, Plan, Side, items, opts_in,
     resources::{MetricProvider, MetricTemplateSpec, MetricsAccess, NamespacedRef, SecretRef},
@@ -97,10 +97,10 @@ impl CanarySources {
         Self { pods: calls.map(|call| PodList { call, pods: OnceCell::new() }), ..self }
     }
 
-    async fn list_pods(&self, call: Option<Call>) -> Result<Vec<Pod>, Trouble> {
+    async fn list_pods(&self, call: Option<Call>) -> Result<Vec<Pod>, CheckError> {
         let Some(call) = call else { return Ok(Vec::new()) };
         let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
-        let unread = |api_error| Trouble::new(Blame::Cluster, format!("the pods cannot be listed: {api_error}"));
+        let unread = |api_error| CheckError::new(Blame::Cluster, format!("the pods cannot be listed: {api_error}"));
         Ok(items(&api.call(call).await.map_err(unread)?["items"]).map(pod).collect())
     }
 
@@ -114,7 +114,7 @@ impl CanarySources {
         (self.url == self.context.defaults.metrics_server).then_some(&self.context.own_server)
     }
 
-    async fn read_server(&self) -> Result<Source, Trouble> {
+    async fn read_server(&self) -> Result<Source, CheckError> {
         let mut url = self.url.clone();
         let may_sign_in_as_operator =
             is_asked_as_operator(&self.url, &self.context.defaults.metrics_server, &self.access);
@@ -134,23 +134,25 @@ impl CanarySources {
         Ok(Source { provider, secret, may_sign_in_as_operator })
     }
 
-    async fn lent_secret(&self) -> Result<Option<SecretData>, Trouble> {
+    async fn lent_secret(&self) -> Result<Option<SecretData>, CheckError> {
         let Some(SecretRef { name }) = &self.access.secret_ref else { return Ok(None) };
         let (secret, canary) =
             (self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?, &self.canary.name);
         if !opts_in(&secret["metadata"]["annotations"][OPT_IN], canary) {
-            return Err(Trouble::lasting(format!("Secret {name} does not list {canary} in its annotation {OPT_IN}")));
+            return Err(CheckError::lasting(format!(
+                "Secret {name} does not list {canary} in its annotation {OPT_IN}"
+            )));
         }
         Ok(Some(data_of(&secret)))
     }
 
-    async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), Trouble> {
+    async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), CheckError> {
         let name = Name::new(set(&reference.namespace).unwrap_or(&self.canary.namespace), &reference.name);
         let template = self.get(Kind::METRIC_TEMPLATE, &name).await?;
         // The decoder's words could quote a header.
         let MetricTemplateSpec { provider, query } =
             MetricTemplateSpec::deserialize(&template["spec"]).map_err(|_| {
-                Trouble::lasting(format!("MetricTemplate {name} needs a query and a provider of a known type"))
+                CheckError::lasting(format!("MetricTemplate {name} needs a query and a provider of a known type"))
             })?;
         let mut source = Source { provider, secret: None, may_sign_in_as_operator: true };
         if let Some(secret) = &source.provider.secret_ref {
@@ -159,22 +161,22 @@ impl CanarySources {
         Ok((source, query))
     }
 
-    async fn get(&self, kind: Kind, name: &Name) -> Result<Value, Trouble> {
+    async fn get(&self, kind: Kind, name: &Name) -> Result<Value, CheckError> {
         let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
         api.referred(&self.canary.namespace, kind, name).await
     }
 }
 
 impl Sources for CanarySources {
-    fn server(&self) -> BoxFuture<'_, Result<Source, Trouble>> {
+    fn server(&self) -> BoxFuture<'_, Result<Source, CheckError>> {
         async { self.server.get_or_try_init(|| self.read_server()).await.cloned() }.boxed()
     }
 
-    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), Trouble>> {
+    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), CheckError>> {
         self.read_template(reference).boxed()
     }
 
-    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, Trouble>> {
+    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, CheckError>> {
         let [stable, candidate] = &self.pods;
         let list = if side == Side::Stable { stable } else { candidate };
         async { list.pods.get_or_try_init(|| self.list_pods(list.call.clone())).await.cloned() }.boxed()
@@ -204,18 +206,18 @@ fn pod(object: &Value) -> Pod {
 }
 
 /// A mounted Secret is in memory, so reading it blocks nothing.
-fn read_folder(folder: &Path) -> Result<SecretData, Trouble> {
+fn read_folder(folder: &Path) -> Result<SecretData, CheckError> {
     let mut data = SecretData::new();
     for key in CREDENTIAL_FILES {
         match std::fs::read(folder.join(key)) {
             Ok(content) => drop(data.insert(key.to_owned(), content)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
-                return Err(Trouble::lasting(format!("{key} of --metrics-credentials cannot be read: {error}")));
+                return Err(CheckError::lasting(format!("{key} of --metrics-credentials cannot be read: {error}")));
             }
         }
     }
-    let none = || Trouble::lasting(format!("--metrics-credentials has none of {}", CREDENTIAL_FILES.join(", ")));
+    let none = || CheckError::lasting(format!("--metrics-credentials has none of {}", CREDENTIAL_FILES.join(", ")));
     Some(data).filter(|data| !data.is_empty()).ok_or_else(none)
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Division, Revision, Side, Sizing, Split};
+use serin_api::{Revision, Side, Sizing, Split, TrafficMode};
 
 use crate::{Cause, Ending, Entry, Observation, Outcome, Route, Run, Stage, State};
 
@@ -98,7 +98,8 @@ impl Past {
             }
         }
         // A target that serves, with no sign of a promotion, has at most begun its initialization.
-        let has_begun = stable.is_some() && is_idle(observation) && observation.rules.division != Division::Ordinals;
+        let has_begun =
+            stable.is_some() && is_idle(observation) && observation.rules.traffic_mode != TrafficMode::StatefulSet;
         if self.promoted().is_none() && !has_begun {
             return Recovery::Initialize;
         }
@@ -136,7 +137,7 @@ impl Past {
             None => Ending::Superseded,
         };
         state.applied = if ending == Ending::Superseded { state.promoted.clone() } else { Some(latest.clone()) };
-        let has_pods = !is_idle(observation) && observation.candidate.sizing != Sizing::Podless;
+        let has_pods = !is_idle(observation) && observation.candidate.sizing != Sizing::Service;
         // A withdrawal also saves a promoted template that the history lacks.
         if has_pods || (is_promoted && self.entry(&latest).is_none()) {
             let number = self.entry(&latest).map_or(state.runs, |entry| entry.run);
@@ -164,11 +165,12 @@ impl Past {
     }
 
     fn patience(&self, observation: &Observation) -> Duration {
-        let stable = observation.stable.revision.as_ref().filter(|_| observation.rules.division != Division::Ordinals);
+        let stable =
+            observation.stable.revision.as_ref().filter(|_| observation.rules.traffic_mode != TrafficMode::StatefulSet);
         match (stable, self.promoted()) {
             _ if observation.deleting => Duration::ZERO,
             (Some(stable), _) if self.entry(stable).is_some() => SETTLING,
-            (None, Some(_)) if observation.rules.division == Division::Ordinals => SETTLING,
+            (None, Some(_)) if observation.rules.traffic_mode == TrafficMode::StatefulSet => SETTLING,
             (None, None) if !is_idle(observation) => Duration::ZERO,
             _ => PATIENCE,
         }
@@ -180,7 +182,7 @@ impl Past {
         if observation.stable.fingerprint.is_none() {
             return self.checkpoint.as_ref().map_or(candidate, |it| it.size).max(1);
         }
-        let has_moved_replicas = observation.rules.division.shares_replicas() && observation.candidate.own_size;
+        let has_moved_replicas = observation.rules.traffic_mode.shares_replicas() && observation.candidate.own_size;
         // Only a side that is short of what it had has lent any, since one that is promoted has them all back.
         let whole = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
         if has_moved_replicas { stable.saturating_add(candidate).min(whole) } else { stable }
@@ -203,13 +205,13 @@ impl Checkpoint {
     fn has_stalled_on(&self, revision: &Revision, observation: &Observation) -> bool {
         self.failed.as_ref() == Some(revision)
             && self.promoted != *revision
-            && observation.rules.division != Division::Ordinals
+            && observation.rules.traffic_mode != TrafficMode::StatefulSet
     }
 }
 
 /// Whether the target is as serin leaves it between runs.
 fn is_idle(observation: &Observation) -> bool {
-    let is_ours = observation.rules.division != Division::Ordinals || observation.candidate.own_size;
+    let is_ours = observation.rules.traffic_mode != TrafficMode::StatefulSet || observation.candidate.own_size;
     observation.candidate.capacity.size == 0 && is_ours
 }
 

@@ -1,7 +1,7 @@
 //! What people ask of a release. A request that is accepted becomes an [`Command`], which lasts as long as its run.
 
 use serde::{Deserialize, Serialize};
-use serin_api::{Action, Division, Pause, Request, Revision, Strategy};
+use serin_api::{Action, Pause, Request, Revision, Strategy, TrafficMode};
 
 use crate::{Delay, Ending, Gate, Observation, ReleaseEvent, Stage, State, Step, WaitReason, builder::DecisionBuilder};
 
@@ -87,7 +87,7 @@ impl State {
         if self.applied.as_ref() != Some(&request.revision) || !self.is_current() {
             return Err(Answer::OtherRevision);
         }
-        let in_place = observation.rules.division == Division::Ordinals;
+        let in_place = observation.rules.traffic_mode == TrafficMode::StatefulSet;
         match (request.action, &self.stage) {
             (Action::Retry, Stage::Adopting { stall: Some(_), .. }) => Ok(vec![Command::Retry]),
             (
@@ -146,7 +146,8 @@ impl State {
         let all = &observation.stable.capacity;
         let is_starting = matches!(self.stage, Stage::Starting { .. });
         let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
-        let is_broken = observation.rules.division == Division::Ordinals && is_untouched && all.ready < all.size;
+        let is_broken =
+            observation.rules.traffic_mode == TrafficMode::StatefulSet && is_untouched && all.ready < all.size;
         [Command::Skip].into_iter().chain(is_broken.then_some(Command::Force)).collect()
     }
 

@@ -8,7 +8,7 @@ use serin_api::{
 
 use crate::{
     LookedUp, Lookup, Object, Router,
-    object::{Body, Parting},
+    object::{Body, HandBack},
     ports,
     services::{self, LiveServices},
 };
@@ -122,7 +122,7 @@ impl App<'_> {
 
     /// Why the router cannot split traffic as things stand, if it cannot.
     pub fn lacks(&self) -> Option<String> {
-        (self.router().vet_references)(self).err()
+        (self.router().validate_references)(self).err()
     }
 
     /// Whether the Canary has made nothing yet, and so can be refused with no harm done.
@@ -161,9 +161,9 @@ impl App<'_> {
     }
 
     /// The objects that each stand for one side, whatever the split: two Services, and what the router adds.
-    pub fn fixtures(&self) -> Vec<Object> {
+    pub fn side_objects(&self) -> Vec<Object> {
         let services = self.has_services().then(|| services::for_sides(self)).into_iter().flatten();
-        let routers = (self.router().fixtures)(self).into_iter().map(|object| Object { sides: None, ..object });
+        let routers = (self.router().side_objects)(self).into_iter().map(|object| Object { sides: None, ..object });
         services.chain(routers).collect()
     }
 
@@ -177,17 +177,21 @@ impl App<'_> {
         objects.extend(services::others(self, split));
         if split == Split::HandedBack {
             let (kind, name) = (self.plan.binding.target_kind(), &self.plan.binding.target);
-            let heir = self
+            let new_owner = self
                 .target_uid
                 .map(|uid| json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}));
             objects
                 .iter_mut()
                 .skip(unfinished)
-                .for_each(|object| object.parting = Some(Parting { heir: heir.clone() }));
+                .for_each(|object| object.hand_back = Some(HandBack { new_owner: new_owner.clone() }));
             // Fixtures have no heir: ours are deleted, and the user's are given back.
-            let mut fixtures = self.fixtures();
-            fixtures.retain(|fixture| !objects.iter().any(|it| (it.kind, &it.name) == (fixture.kind, &fixture.name)));
-            objects.extend(fixtures.into_iter().map(|it| Object { parting: Some(Parting { heir: None }), ..it }));
+            let mut side_objects = self.side_objects();
+            side_objects.retain(|side_object| {
+                !objects.iter().any(|it| (it.kind, &it.name) == (side_object.kind, &side_object.name))
+            });
+            objects.extend(
+                side_objects.into_iter().map(|it| Object { hand_back: Some(HandBack { new_owner: None }), ..it }),
+            );
         }
         objects
     }
@@ -198,7 +202,7 @@ impl App<'_> {
 
     /// A Service target is the main Service, and its two copies are the sides.
     pub(crate) fn has_services(&self) -> bool {
-        self.plan.binding.kind != TargetKind::Service && self.plan.binding.division.has_services()
+        self.plan.binding.kind != TargetKind::Service && self.plan.binding.traffic_mode.has_services()
     }
 
     /// The name of the main Service.
@@ -228,8 +232,8 @@ impl App<'_> {
             sides: Some(self.sides()),
             main: self.main().to_owned(),
             stops_flux: true,
-            stray: self.settings.strands(kind),
-            parting: None,
+            needs_finalizer: self.settings.needs_finalizer(kind),
+            hand_back: None,
         }
     }
 
@@ -253,7 +257,7 @@ impl App<'_> {
 
 impl Settings {
     /// Whether objects of `kind` are beyond the reach of an owner reference, so that only a finalizer can delete them.
-    pub fn strands(&self, kind: Kind) -> bool {
+    pub fn needs_finalizer(&self, kind: Kind) -> bool {
         !kind.namespaced || (kind.in_mesh && self.remote_mesh)
     }
 }

@@ -34,9 +34,9 @@ pub struct Object {
     /// Whether Flux is told to leave it alone, edits in Git included, even if it is the user's.
     pub(crate) stops_flux: bool,
     /// Whether an owner reference could not reach it.
-    pub(crate) stray: bool,
+    pub(crate) needs_finalizer: bool,
     /// Set when the object is to be given back.
-    pub(crate) parting: Option<Parting>,
+    pub(crate) hand_back: Option<HandBack>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,9 +58,9 @@ pub(crate) enum Body {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Parting {
+pub(crate) struct HandBack {
     /// The owner reference for an object that we made. With none it stays ours, and is deleted.
-    pub heir: Option<Value>,
+    pub new_owner: Option<Value>,
 }
 
 impl Body {
@@ -146,19 +146,19 @@ impl Object {
     ///
     /// One that was there before `owner` is adopted. It gets no owner, and what it loses is saved on it.
     pub fn laid_over(&self, live: Option<&Value>, owner: &Owner) -> Value {
-        let owner = &Owner { by_label: owner.by_label || self.stray, ..owner.clone() };
+        let owner = &Owner { by_label: owner.by_label || self.needs_finalizer, ..owner.clone() };
         let mut object = match (live, &self.body) {
             (Some(live), _) => live.clone(),
             (None, Body::Edit(_) | Body::Absent) => return Value::Null,
             (None, _) => owner.new_object(self.kind, &self.name),
         };
         let owned = owner.owns(&object);
-        match (&self.body, &self.parting) {
+        match (&self.body, &self.hand_back) {
             (Body::Edit(_), _) => self.write_routing(&mut object, owned, false),
             (Body::Absent, _) => return self.removed(object, owned),
             // It may yet be needed as it is, if the target fails before it is deleted.
-            (_, Some(Parting { heir: None })) if owned => {}
-            (_, Some(Parting { heir })) if owned => self.bequeath(&mut object, owner, heir.clone()),
+            (_, Some(HandBack { new_owner: None })) if owned => {}
+            (_, Some(HandBack { new_owner })) if owned => self.transfer(&mut object, owner, new_owner.clone()),
             (_, Some(_)) => self.give_back(&mut object),
             (_, None) => self.take(&mut object, owned, live.is_none()),
         }
@@ -181,7 +181,7 @@ impl Object {
             }
             (Body::Route { .. }, Some(spec)) => original.keep_spec(&spec),
             // Flagger could give it no owner.
-            (Body::Route { .. }, None) if self.stray => {
+            (Body::Route { .. }, None) if self.needs_finalizer => {
                 Owner { by_label: true, ..owner.clone() }.first_claim(self.kind, &mut object);
                 return object;
             }
@@ -241,12 +241,12 @@ impl Object {
     }
 
     /// Points an object of ours at the target, which then owns it if it can.
-    fn bequeath(&self, object: &mut Value, owner: &Owner, heir: Option<Value>) {
+    fn transfer(&self, object: &mut Value, owner: &Owner, new_owner: Option<Value>) {
         match &self.body {
             Body::Service(shape) => shape.give_back(&mut object["spec"], true),
             _ => self.write_routing(object, true, false),
         }
-        owner.bequeath(object, heir.filter(|_| !self.stray));
+        owner.transfer(object, new_owner.filter(|_| !self.needs_finalizer));
         // A record on an object of ours is not to be believed, now or later.
         Original::default().restore(object);
         FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
@@ -281,7 +281,11 @@ impl Object {
         if adopted {
             self.restore(&mut object);
         }
-        if owned || ((adopted || self.parting.is_some()) && self.names_a_side(&object)) { Value::Null } else { object }
+        if owned || ((adopted || self.hand_back.is_some()) && self.names_a_side(&object)) {
+            Value::Null
+        } else {
+            object
+        }
     }
 
     fn names_a_side(&self, object: &Value) -> bool {

@@ -1,11 +1,11 @@
 //! The three Services that every application gets, and the user's others that select its pods.
 
 use serde_json::{Value, json};
-use serin_api::{Division, Kind, Metadata, POOL_LABEL, Selector, Side, Split, items_mut, label_map};
+use serin_api::{Kind, Metadata, POOL_LABEL, Selector, Side, Split, TrafficMode, items_mut, label_map};
 
 use crate::{
     App, Object,
-    object::{Body, Parting},
+    object::{Body, HandBack},
     ports,
     routers::istio::hides_from_gateways,
 };
@@ -87,7 +87,7 @@ pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
 fn serving_side(app: &App, split: Split) -> Option<Side> {
     match split {
         Split::Evacuated | Split::HandedBack => Some(Side::Candidate),
-        _ if split.is_shared() && app.plan.binding.division == Division::Endpoints => None,
+        _ if split.is_shared() && app.plan.binding.traffic_mode == TrafficMode::Endpoints => None,
         _ => Some(Side::Stable),
     }
 }
@@ -113,8 +113,8 @@ pub(crate) fn others(app: &App, split: Split) -> Vec<Object> {
         let ports = ports::of_other(app, &other.live, side);
         let shape = Shape { selector: app.selector.cloned(), side, ports, headless: false, traffic_distribution: None };
         let object = app.object(Kind::SERVICE, &other.name, Body::Service(Box::new(shape)));
-        let parting = (!other.follows).then_some(Parting { heir: None });
-        Object { sides: None, stops_flux: !app.settings.holds_edits, parting, ..object }
+        let hand_back = (!other.follows).then_some(HandBack { new_owner: None });
+        Object { sides: None, stops_flux: !app.settings.holds_edits, hand_back, ..object }
     };
     app.services.others.iter().map(render).collect()
 }

@@ -13,7 +13,7 @@ pub mod history;
 pub mod inherited;
 pub mod job;
 mod kinds;
-pub mod observed;
+pub mod observed_generation;
 pub mod partition;
 mod placement;
 pub mod pod_labels;

@@ -1,7 +1,7 @@
 //! Rendering the primary: a saved template, relabelled so that its pods are told apart from the target's.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Division, Owner, POOL_LABEL, Revision, Selector, Side, label_map, resources::TargetKind};
+use serin_api::{Binding, Owner, POOL_LABEL, Revision, Selector, Side, TrafficMode, label_map, resources::TargetKind};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -83,7 +83,7 @@ impl Primary<'_> {
     fn pod_template(&self, ours: &Selector) -> Value {
         let mut labels = filter::copyable(&self.template["metadata"]["labels"]);
         labels.insert(ours.key.clone(), ours.value_for(Side::Stable));
-        if self.binding.division == Division::Endpoints {
+        if self.binding.traffic_mode == TrafficMode::Endpoints {
             labels.insert(POOL_LABEL.to_owned(), ours.value.clone());
         }
         let mut annotations = filter::copyable(&self.template["metadata"]["annotations"]);
@@ -143,7 +143,7 @@ pub(crate) mod tests {
                 provider: Provider::Traefik,
                 source: None,
                 routes: Vec::new(),
-                division: serin_api::Division::Routes,
+                traffic_mode: serin_api::TrafficMode::Routes,
             },
             selector: Some(&Selector::new("app", "front")),
             settings: &Settings {

@@ -259,7 +259,7 @@ mod tests {
             provider: Provider::Traefik,
             source: None,
             routes: Vec::new(),
-            division: serin_api::Division::Routes,
+            traffic_mode: serin_api::TrafficMode::Routes,
         };
         let names = Names { namespace: "shop", binding: &binding, selector: None };
         merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, names), (reserve, 0), live)).unwrap()

@@ -19,7 +19,7 @@ use tokio::{sync::watch, time::sleep};
 
 pub use self::{
     app::{POD_HEADER, PORT_HEADER, VERSION_HEADER},
-    faults::{Fault, Trouble},
+    faults::{ActiveFault, PodFault},
 };
 use self::{faults::Faults, metrics::Registry};
 use crate::api::Api;
@@ -58,8 +58,8 @@ impl Node {
 
     /// Troubles present and future pods with the label `app`, all of them or those of one version or with one value
     /// of config, such as `token=1`, until the returned value is dropped.
-    pub fn afflict(&self, namespace: &str, app: &str, version: Option<&str>, trouble: Trouble) -> Fault {
-        self.faults.add(namespace, app, version, trouble)
+    pub fn afflict(&self, namespace: &str, app: &str, version: Option<&str>, pod_fault: PodFault) -> ActiveFault {
+        self.faults.add(namespace, app, version, pod_fault)
     }
 
     /// Gives each pod a task, which hears of its changes through a channel that closes with it.

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Node, Trouble,
+    Node, PodFault,
     app::{Server, Settings},
     status::{self, State},
 };
@@ -136,9 +136,9 @@ impl Running {
         ) {
             _ if settings.config.is_none() => State::ConfigMissing,
             _ if settings.out_of_memory => State::OomKilled,
-            Some(Trouble::Killed) => State::Killed,
+            Some(PodFault::Killed) => State::Killed,
             _ if Instant::now() < started => State::Starting,
-            Some(Trouble::Unready) => State::Unready,
+            Some(PodFault::Unready) => State::Unready,
             None => settings.exit_code.map_or(State::Ready, State::Exited),
         }
     }

@@ -5,7 +5,7 @@ mod neighbours;
 mod outcome;
 mod refusal;
 mod routing;
-mod stories;
+mod scenarios;
 mod verdict;
 
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::{
     Cluster,
     api::{Api, Kind, kind, revision, text},
     fixtures::{self, App, Strategy, WEB},
-    node::{Fault, Trouble},
+    node::{ActiveFault, PodFault},
     operator::Operator,
     traffic::{RATE, Traffic},
     wait,
@@ -127,8 +127,8 @@ impl Site {
     }
 
     /// Troubles the pods of the Deployment `name` that run `version`, until the result is dropped.
-    pub fn afflict(&self, name: &str, version: &str, trouble: Trouble) -> Fault {
-        self.cluster.node.afflict(&self.name, name, Some(version), trouble)
+    pub fn afflict(&self, name: &str, version: &str, pod_fault: PodFault) -> ActiveFault {
+        self.cluster.node.afflict(&self.name, name, Some(version), pod_fault)
     }
 
     /// The traffic that the Canary splits.

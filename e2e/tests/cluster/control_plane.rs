@@ -18,17 +18,17 @@ use serin_e2e::{
 
 use crate::{
     runner::ensure_eq,
-    story::{self, FIRST_STEP, Story},
+    scenario::{self, FIRST_STEP, Scenario},
 };
 
 const WATCHED: [&str; 3] = ["canaries", "deployments", "services"];
 
 pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> Result<()> {
-    let story = Story::Promotion;
-    let backends = story.prepare(site).await?;
+    let scenario = Scenario::Promotion;
+    let backends = scenario.prepare(site).await?;
     // Traefik comes back in its own time, and no drain covers a router that has stopped listening.
     backends.hooks.set("confirm-promotion", Reply::No);
-    story.begin(site).await?;
+    scenario.begin(site).await?;
     site.candidate_answers("v2").await?;
 
     let stopped = Timestamp::now();
@@ -38,14 +38,14 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
     let back = Timestamp::now();
     refused?;
     site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP)).await?;
-    let resumed = wait::some("a write", async || Ok(story::writes(site, stopped)?.first().map(|it| it.at))).await?;
+    let resumed = wait::some("a write", async || Ok(scenario::writes(site, stopped)?.first().map(|it| it.at))).await?;
     others_have_caught_up(site).await?;
 
     backends.hooks.set("confirm-promotion", Reply::Yes);
     site.ends_in("Succeeded").await?;
     let [outage, pause] = [back, resumed].map(|at| at.duration_since(stopped).as_secs_f64());
     let figures = format!("the API server was ready again after {outage:.1} s, and writes resumed after {pause:.1} s");
-    story.ends_undisturbed(site, &figures).await
+    scenario.ends_undisturbed(site, &figures).await
 }
 
 async fn a_call_has_failed(site: &Site) -> Result<bool> {
@@ -76,13 +76,13 @@ pub async fn what_expired_watches_missed_is_found_by_a_relist(site: &mut Site) -
 }
 
 async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
-    let (story, proxy) = (Story::Promotion, site.operator.behind_proxy().await?);
+    let (scenario, proxy) = (Scenario::Promotion, site.operator.behind_proxy().await?);
     // Each has a Canary of its own, so that only the relist can wake it.
     let neighbours = ["robbed", "removed"];
     for name in neighbours {
         site.add_neighbour(name, fixtures::one_step(json!({}))?).await?;
     }
-    let _backends = story.prepare(site).await?;
+    let _backends = scenario.prepare(site).await?;
     for name in neighbours {
         site.neighbour_is(name, "Initialized").await?;
     }
@@ -95,13 +95,13 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     wait::until("the watches to resume", async || Ok(called(site, "watch", first_gap)? == WATCHED.into())).await?;
 
     let gap = open_gap(&proxy).await?;
-    story.begin(site).await?;
+    scenario.begin(site).await?;
     site.api.delete(kind::SERVICE, "robbed-canary").await?;
     site.api.delete(kind::CANARY, "removed").await?;
     site.serve_for(1).await?;
     compact_etcd(&site.cluster.http).await?;
     ensure_eq!(called(site, "list", first_gap)?, BTreeSet::new());
-    ensure!(story::writes(site, gap)?.is_empty(), "the operator saw into the gap");
+    ensure!(scenario::writes(site, gap)?.is_empty(), "the operator saw into the gap");
 
     let closed = Timestamp::now();
     proxy.set(Interference::None);
@@ -111,7 +111,7 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     wait::until("every kind to be relisted", async || Ok(called(site, "list", closed)? == WATCHED.into())).await?;
     site.ends_in("Succeeded").await?;
     let figures = format!("relisted, and started the release {started:.1} s after its watches expired");
-    story.ends_undisturbed(site, &figures).await
+    scenario.ends_undisturbed(site, &figures).await
 }
 
 /// Waits until the operator is deaf to the kinds that it always watches.

@@ -6,51 +6,51 @@ use serin_e2e::{Site, fixtures::WEB, proxy::Interference, wait};
 
 use crate::{
     runner::ensure_eq,
-    story::{self, Story},
+    scenario::{self, Scenario},
 };
 
 /// Several times what any story needs. An operator that gets here repeats a write whenever it starts.
 const MOST_KILLS: usize = 150;
 
 pub async fn a_promotion_survives_a_kill_after_each_write(site: &mut Site) -> Result<()> {
-    killed_after_each_write(site, Story::Promotion).await
+    killed_after_each_write(site, Scenario::Promotion).await
 }
 
 pub async fn a_rollback_survives_a_kill_after_each_write(site: &mut Site) -> Result<()> {
-    killed_after_each_write(site, Story::Rollback).await
+    killed_after_each_write(site, Scenario::Rollback).await
 }
 
 pub async fn a_deletion_survives_a_kill_after_each_write(site: &mut Site) -> Result<()> {
-    killed_after_each_write(site, Story::Deletion).await
+    killed_after_each_write(site, Scenario::Deletion).await
 }
 
-async fn killed_after_each_write(site: &mut Site, story: Story) -> Result<()> {
-    let (undisturbed, disturbed) = tokio::join!(story.undisturbed(site), play_with_kills(site, story));
+async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<()> {
+    let (undisturbed, disturbed) = tokio::join!(scenario.undisturbed(site), play_with_kills(site, scenario));
     let (undisturbed, (began, kills)) = (undisturbed?, disturbed?);
 
     // The audit log is the witness that no write went without its kill.
-    let writes = story::writes(site, began)?;
+    let writes = scenario::writes(site, began)?;
     ensure_eq!(kills + site.operator.proxy()?.tally().idle_writes, writes.len());
-    let kinds = story::kinds_of_write(&writes);
+    let kinds = scenario::kinds_of_write(&writes);
     let spared: Vec<_> = undisturbed.kinds_of_write.difference(&kinds).collect();
     ensure!(spared.is_empty(), "no kill followed {spared:?}, only {kinds:?}");
     ensure!(kills >= undisturbed.kinds_of_write.len(), "only {kills} kills");
     // The threshold is high, and would hide a check that a crash had failed.
     let failed_checks = site.statuses(WEB)?.iter().filter_map(|it| it.field("failedChecks").as_u64()).max();
-    ensure!(matches!(story, Story::Rollback) || failed_checks <= Some(0), "{failed_checks:?} checks failed");
+    ensure!(matches!(scenario, Scenario::Rollback) || failed_checks <= Some(0), "{failed_checks:?} checks failed");
     let figures = format!("{kills} kills after {} writes of {} kinds", writes.len(), kinds.len());
-    story.ends_undisturbed(site, &figures).await
+    scenario.ends_undisturbed(site, &figures).await
 }
 
 /// Returns when the story began, and the number of kills.
-async fn play_with_kills(site: &mut Site, story: Story) -> Result<(Timestamp, usize)> {
+async fn play_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timestamp, usize)> {
     let proxy = site.operator.behind_proxy().await?;
-    let _backends = story.prepare(site).await?;
+    let _backends = scenario.prepare(site).await?;
     proxy.set(Interference::WithholdReply);
     let began = Timestamp::now();
-    story.begin(site).await?;
+    scenario.begin(site).await?;
     for kills in 0..MOST_KILLS {
-        let has_written_or_ended = async || Ok(proxy.tally().withholding || story.is_over(site).await?);
+        let has_written_or_ended = async || Ok(proxy.tally().withholding || scenario.is_over(site).await?);
         wait::until("a write or the end", has_written_or_ended).await?;
         if !proxy.tally().withholding {
             return Ok((began, kills));

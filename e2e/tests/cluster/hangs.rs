@@ -16,7 +16,7 @@ use serin_e2e::{
 
 use crate::{
     runner::ensure_eq,
-    story::{Backends, FIRST_STEP, Story},
+    scenario::{Backends, FIRST_STEP, Scenario},
 };
 
 const NEIGHBOUR: &str = "shop";
@@ -37,12 +37,12 @@ pub async fn a_hung_hook_holds_only_the_release_that_calls_it(site: &mut Site) -
 }
 
 async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Backends, bool)) -> Result<()> {
-    let story = Story::Promotion;
-    let backends = story.prepare(site).await?;
+    let scenario = Scenario::Promotion;
+    let backends = scenario.prepare(site).await?;
     add_neighbour_under_traffic(site, &backends).await?;
 
     hang(&backends, true);
-    story.begin(site).await?;
+    scenario.begin(site).await?;
     site.status("the first step", |it| it.weight() == u64::from(FIRST_STEP)).await?;
     let changed = site.release_neighbour(NEIGHBOUR).await?;
     site.neighbour_is(NEIGHBOUR, "Succeeded").await?;
@@ -60,7 +60,7 @@ async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Ba
     let failed = site.statuses(WEB)?.iter().filter_map(|it| it.field("failedChecks").as_u64()).max().unwrap_or(0);
     let late = worst.by.as_secs_f64();
     let figures = format!("{backend} hung for {failed} checks, and the neighbour was at most {late:.2} s late");
-    story.ends_undisturbed(site, &figures).await
+    scenario.ends_undisturbed(site, &figures).await
 }
 
 /// Its checks need the same things: a Prometheus, and a hook on the same server.

@@ -6,7 +6,7 @@ use serin_e2e::{
     Site,
     api::kind,
     fixtures::{App, Strategy, WEB},
-    node::Trouble,
+    node::PodFault,
     operator::DRAIN,
     traffic::request,
     wait,
@@ -39,9 +39,9 @@ pub async fn troubled_pods_stop_serving_and_recover(site: &mut Site) -> Result<(
     let pods = site.api.list(kind::POD, "").await?;
     let address = pods.iter().find_map(|pod| pod["status"]["podIP"].as_str()).unwrap_or_default();
     let http = &site.cluster.http;
-    for (trouble, listens) in [(Trouble::Unready, true), (Trouble::Killed, false)] {
+    for (pod_fault, listens) in [(PodFault::Unready, true), (PodFault::Killed, false)] {
         let routed = async || request(http, &host).await.outcome.is_ok();
-        let fault = site.afflict(WEB, "v1", trouble);
+        let fault = site.afflict(WEB, "v1", pod_fault);
         site.until("no ready pod", |world| world.candidate.ready == 0).await?;
         wait::until("Traefik to give up on them", async || Ok(!routed().await)).await?;
         ensure_eq!(http.get(format!("http://{address}:9898")).send().await.is_ok(), listens);

@@ -68,8 +68,9 @@ pub async fn each_runs_at_its_time_is_told_of_the_release_and_is_cleaned_up(site
     let waiting = site.status("the wait", |it| it.message().contains("for Job smoke to succeed")).await?;
     ensure_eq!(waiting.weight(), 0);
     let end = site.ends_in("Succeeded").await?;
-    let story = ["Job smoke succeeded", "canary weight 50", "Job load started", "completed!", "Job report succeeded"];
-    site.announced(&story).await?;
+    let scenario =
+        ["Job smoke succeeded", "canary weight 50", "Job load started", "completed!", "Job report succeeded"];
+    site.announced(&scenario).await?;
     cleaned_up(site).await?;
 
     ensure_eq!(ran(site)?, ["smoke", "load", "report"]);

@@ -59,12 +59,12 @@ async fn deployments_backup(site: &mut Site) -> Result<Vec<Value>> {
     backup_after_a_failure(site, target, fixtures::one_step(json!({}))?).await
 }
 
-/// Runs `story` at a second site, whose operator is running.
-async fn elsewhere(site: &Site, story: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
+/// Runs `scenario` at a second site, whose operator is running.
+async fn elsewhere(site: &Site, scenario: impl AsyncFnOnce(&mut Site) -> Result<()>) -> Result<()> {
     let mut other = Site::open(&site.cluster, &format!("{}-restored", site.name)).await?;
     other.operator.start().await?;
     let outcome = async {
-        story(&mut other).await?;
+        scenario(&mut other).await?;
         other.verify().await
     };
     let outcome = outcome.await;

@@ -6,7 +6,7 @@ use serin_e2e::{
     Site,
     api::{kind, text},
     fixtures::{App, PRIMARY, WEB},
-    node::Trouble,
+    node::PodFault,
     wait,
 };
 
@@ -49,7 +49,7 @@ pub async fn each_run_records_its_template_and_outcome(site: &mut Site) -> Resul
     site.runs_to("Failed").await?;
     recorded(site, "v3", "Failed").await?;
 
-    let _held = ["v4", "v5"].map(|version| site.afflict(WEB, version, Trouble::Unready));
+    let _held = ["v4", "v5"].map(|version| site.afflict(WEB, version, PodFault::Unready));
     for version in ["v4", "v5"] {
         site.release(&app(version)).await?;
         recorded(site, version, "").await?;

@@ -42,7 +42,7 @@ enum Left {
 }
 
 #[derive(Clone, Copy)]
-enum Story {
+enum Scenario {
     CarriesOn(Left),
     /// Whether the Canary is then blocked for a while, or suspended, must make no difference.
     EditInBetween(Left, Delay),
@@ -59,16 +59,16 @@ enum Delay {
 pub fn table() -> impl Iterator<Item = Test> {
     use Left::*;
     let carried_on = [Initialized, Succeeded, Failed, At40, WaitingPromotion];
-    let carried_on = carried_on.map(|left| (format!("{}_carries_on", left.name()), Story::CarriesOn(left)));
+    let carried_on = carried_on.map(|left| (format!("{}_carries_on", left.name()), Scenario::CarriesOn(left)));
     let others = [
-        ("an_edit_in_between_is_released".to_owned(), Story::EditInBetween(Initialized, Delay::None)),
-        ("an_edit_restarts_a_run_that_is_blocked_first".to_owned(), Story::EditInBetween(At40, Delay::Blocked)),
-        ("a_fix_is_released_after_a_suspension".to_owned(), Story::EditInBetween(Failed, Delay::Suspended)),
-        ("one_canary_is_handed_over".to_owned(), Story::OneIsHandedOver),
+        ("an_edit_in_between_is_released".to_owned(), Scenario::EditInBetween(Initialized, Delay::None)),
+        ("an_edit_restarts_a_run_that_is_blocked_first".to_owned(), Scenario::EditInBetween(At40, Delay::Blocked)),
+        ("a_fix_is_released_after_a_suspension".to_owned(), Scenario::EditInBetween(Failed, Delay::Suspended)),
+        ("one_canary_is_handed_over".to_owned(), Scenario::OneIsHandedOver),
     ];
-    carried_on.into_iter().chain(others).flat_map(|(name, story)| {
+    carried_on.into_iter().chain(others).flat_map(|(name, scenario)| {
         [("recorded", false), ("real", true)].map(|(source, is_real)| {
-            Test::new(&format!("takeover::{source}::{name}"), move |site| Box::pin(tell(site, story, is_real)))
+            Test::new(&format!("takeover::{source}::{name}"), move |site| Box::pin(tell(site, scenario, is_real)))
         })
     })
 }
@@ -81,16 +81,19 @@ fn app(version: &str) -> App {
     App::version(version).config_map("settings").secret("token", "TOKEN")
 }
 
-async fn tell(site: &mut Site, story: Story, is_real: bool) -> Result<()> {
-    let left =
-        if let Story::CarriesOn(left) | Story::EditInBetween(left, _) = story { left } else { Left::Initialized };
+async fn tell(site: &mut Site, scenario: Scenario, is_real: bool) -> Result<()> {
+    let left = if let Scenario::CarriesOn(left) | Scenario::EditInBetween(left, _) = scenario {
+        left
+    } else {
+        Left::Initialized
+    };
     let hooks = Receiver::start().await?;
     let webhooks = json!(hooks.hooks(&[CHECK, STEP_GATE, LAST_GATE]));
     let mut flagger = None;
     if is_real {
         flagger = Some(start_flagger(site).await?);
         left.reach(site, &hooks, webhooks).await?;
-        if env::var_os("SERIN_RECORD").is_some() && matches!(story, Story::CarriesOn(_)) {
+        if env::var_os("SERIN_RECORD").is_some() && matches!(scenario, Scenario::CarriesOn(_)) {
             recording::save(site, left.name()).await?;
         }
     } else {
@@ -103,13 +106,13 @@ async fn tell(site: &mut Site, story: Story, is_real: bool) -> Result<()> {
         let host = site.expose(name, backend).await?;
         site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
     }
-    if let Some(flagger) = flagger.take_if(|_| !matches!(story, Story::OneIsHandedOver)) {
+    if let Some(flagger) = flagger.take_if(|_| !matches!(scenario, Scenario::OneIsHandedOver)) {
         flagger.stop().await?;
     }
-    match story {
-        Story::CarriesOn(left) => carries_on(site, left, &hooks, is_real).await,
-        Story::EditInBetween(_, delay) => an_edit_in_between_is_released(site, delay, &hooks).await,
-        Story::OneIsHandedOver => one_canary_is_handed_over(site, is_real).await,
+    match scenario {
+        Scenario::CarriesOn(left) => carries_on(site, left, &hooks, is_real).await,
+        Scenario::EditInBetween(_, delay) => an_edit_in_between_is_released(site, delay, &hooks).await,
+        Scenario::OneIsHandedOver => one_canary_is_handed_over(site, is_real).await,
     }
 }
 
@@ -176,18 +179,18 @@ impl Left {
 
 /// All that a switch of operators must leave as it is.
 #[derive(Debug, PartialEq)]
-struct Standing {
+struct Unchanged {
     pods: BTreeSet<String>,
     primary_generation: Value,
     share: Option<u8>,
     status: [Value; 3],
 }
 
-async fn standing(site: &Site) -> Result<Standing> {
+async fn unchanged(site: &Site) -> Result<Unchanged> {
     let mut pods = site.own(kind::POD).await?;
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     let status = site.api.get(kind::CANARY, WEB).await?["status"].take();
-    Ok(Standing {
+    Ok(Unchanged {
         pods: pods.iter().map(|pod| text(&pod["metadata"]["name"]).to_owned()).collect(),
         primary_generation: site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["generation"].take(),
         share: site.timeline()?.shares().last().copied(),
@@ -196,21 +199,21 @@ async fn standing(site: &Site) -> Result<Standing> {
 }
 
 async fn switch_to_serin(site: &mut Site) -> Result<()> {
-    let before = standing(site).await?;
+    let before = unchanged(site).await?;
     site.operator.start().await?;
     site.api.once(kind::CANARY, WEB, "to be serin's", |it| it["status"]["release"].is_object()).await?;
     site.serve_for(3).await?;
-    ensure_eq!(standing(site).await?, before);
+    ensure_eq!(unchanged(site).await?, before);
     Ok(())
 }
 
 async fn go_back_to_flagger(site: &mut Site) -> Result<()> {
-    let before = standing(site).await?;
+    let before = unchanged(site).await?;
     site.operator.terminate().await?;
     let flagger = start_flagger(site).await?;
     site.serve_for(TWO_LOOKS).await?;
     ensure!(flagger.metrics().await?.contains("flagger_canary_status{"), "Flagger has not looked");
-    ensure_eq!(standing(site).await?, before);
+    ensure_eq!(unchanged(site).await?, before);
     flagger.stop().await
 }
 

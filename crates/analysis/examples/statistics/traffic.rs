@@ -87,7 +87,7 @@ pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
         Side {
             scenario,
             is_canary,
-            warm: [1.0, trouble(scenario.noise).1].map(|slowdown| shares(&pods, slowdown)),
+            warm: [1.0, check_error(scenario.noise).1].map(|slowdown| shares(&pods, slowdown)),
             pods,
             spells: if scenario.noise == Noise::OwnBursts { spells(scenario.noise, random) } else { shared.clone() },
             scrapes: Vec::new(),
@@ -114,7 +114,7 @@ impl Side {
             let time = taken - TICK * (f64::from(tick) + 0.5);
             let more = requests_per_second * TICK * if self.is_canary { weight(time) } else { 1.0 - weight(time) };
             let is_troubled = self.spells.iter().any(|(from, to)| (*from..*to).contains(&time));
-            let (more_errors, slowdown) = if is_troubled { trouble(noise) } else { (0.0, 1.0) };
+            let (more_errors, slowdown) = if is_troubled { check_error(noise) } else { (0.0, 1.0) };
             let shares = match self.is_canary && self.scenario.is_cold && time < COLD_SECONDS {
                 true => shares(&self.pods, slowdown * (2.0 - time / COLD_SECONDS)),
                 false => self.warm[usize::from(is_troubled)],
@@ -156,7 +156,7 @@ impl Side {
 }
 
 /// The further share of requests that fail in trouble, and how many times as long all take.
-fn trouble(noise: Noise) -> (f64, f64) {
+fn check_error(noise: Noise) -> (f64, f64) {
     if noise == Noise::Outage { (0.3, 5.0) } else { (0.05, 2.0) }
 }
 

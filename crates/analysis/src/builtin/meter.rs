@@ -1,17 +1,18 @@
 //! Whose series the built-in metrics of a Canary read.
 
-use serin_api::{Division, Plan, resources::Provider};
+use serin_api::{Plan, TrafficMode, resources::Provider};
 
 /// That of `plan`, under an operator whose `--mesh-provider` is `default`, with `smi_mesh` after its second colon.
 pub fn meter(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
     use Provider::*;
     let meter = metered_by(plan.binding.provider, default, smi_mesh);
-    match (plan.binding.division, meter) {
+    match (plan.binding.traffic_mode, meter) {
         // These name a request's workload, however it got there.
-        (Division::Endpoints | Division::Workers, Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3) => {
-            meter
-        }
-        (Division::Routes, _) => meter,
+        (
+            TrafficMode::Endpoints | TrafficMode::Workers,
+            Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3,
+        ) => meter,
+        (TrafficMode::Routes, _) => meter,
         _ => Kubernetes,
     }
 }

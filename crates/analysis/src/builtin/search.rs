@@ -64,7 +64,7 @@ impl<'a> Search<'a> {
         need: Need,
         pods: [&[Pod]; 2],
     ) -> Result<Self, Unmeasurable> {
-        let (mut candidates, mut fault) = (Vec::new(), None);
+        let (mut candidates, mut request_error) = (Vec::new(), None);
         for layout in layouts::of(subject.provider) {
             let others = match subject.side {
                 Side::Candidate => selectors(subject, &layout, Side::Stable, pods[1]),
@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
                 // Bounds can do without the primary.
                 (Ok(own), Err(_)) if need != Need::Buckets => (own, Vec::new()),
                 (Err(why), _) | (_, Err(why)) => {
-                    fault.get_or_insert(why);
+                    request_error.get_or_insert(why);
                     continue;
                 }
             };
@@ -84,8 +84,8 @@ impl<'a> Search<'a> {
                 candidates.extend((0..own.len()).map(|index| [counter(own.get(index)), counter(others.get(index))]));
             }
         }
-        match fault {
-            Some(fault) if candidates.is_empty() => Err(fault),
+        match request_error {
+            Some(request_error) if candidates.is_empty() => Err(request_error),
             _ => Ok(Self { measure, candidates }),
         }
     }

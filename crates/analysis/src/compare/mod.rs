@@ -30,7 +30,7 @@ pub use self::counts::{BadCounts, Counts, Slice};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     /// How the canary stands.
-    pub standing: Standing,
+    pub conclusion: Conclusion,
     /// The numbers behind that, in words.
     pub estimate: String,
     /// The harm that is to be ruled out, in words.
@@ -39,7 +39,7 @@ pub struct Finding {
 
 /// How the canary stands against the primary, from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Conclusion {
     /// The harm is ruled out.
     Harmless,
     /// It is neither ruled out nor found. That would take about so much more.
@@ -67,16 +67,16 @@ fn renew(evidence: &mut Evidence, comparison: Comparison) {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { standing, estimate, harm } = self;
-        match standing {
-            Standing::Harmless => write!(f, "ruled out {harm}: {estimate}"),
-            Standing::Unsettled(missing) => {
+        let Self { conclusion, estimate, harm } = self;
+        match conclusion {
+            Conclusion::Harmless => write!(f, "ruled out {harm}: {estimate}"),
+            Conclusion::Unsettled(missing) => {
                 write!(f, "not shown to be worse: {estimate}; ruling out {harm} takes about {missing}")
             }
-            Standing::Cold => write!(f, "looks worse, but may still be warming up: {estimate}"),
-            Standing::Suspect => write!(f, "looks worse, but it is too soon to tell: {estimate}"),
-            Standing::Broken => write!(f, "fails most of its requests, and the primary does not: {estimate}"),
-            Standing::Worse => write!(f, "worse than the primary: {estimate}"),
+            Conclusion::Cold => write!(f, "looks worse, but may still be warming up: {estimate}"),
+            Conclusion::Suspect => write!(f, "looks worse, but it is too soon to tell: {estimate}"),
+            Conclusion::Broken => write!(f, "fails most of its requests, and the primary does not: {estimate}"),
+            Conclusion::Worse => write!(f, "worse than the primary: {estimate}"),
         }
     }
 }

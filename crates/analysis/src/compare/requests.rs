@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use serin_api::{Builtin, Comparison, Evidence, Tally};
 
 use super::{
-    Counts, Finding, Slice, Standing, bet,
+    Conclusion, Counts, Finding, Slice, bet,
     counts::{Bad, joined},
     estimate::Estimate,
     harmless, last_look, latency,
     table::Table,
 };
 
-/// A canary is [`Standing::Broken`] if it fails over the first share of a period's requests, and the primary under the second.
+/// A canary is [`Conclusion::Broken`] if it fails over the first share of a period's requests, and the primary under the second.
 const BROKEN: (f64, f64) = (0.5, 0.1);
 
 /// The settings and the circumstances of one look.
@@ -71,24 +71,24 @@ impl Look {
         // An edge that was opened late can find harm, but must not make the release start its evidence again.
         let longest = evidence.tallies.iter().map(|tally| tally.canary).max().unwrap_or_default();
         let findings = evidence.tallies.iter().zip(judged).filter_map(|(tally, judged)| {
-            let (standing, missing, estimate) = judged?;
+            let (conclusion, missing, estimate) = judged?;
             let counts = missing.is_none() || tally.canary >= longest / 2;
-            counts.then_some((standing, missing.unwrap_or_default(), tally.beyond, estimate))
+            counts.then_some((conclusion, missing.unwrap_or_default(), tally.beyond, estimate))
         });
-        let rank = |it: &(Standing, f64, i32, Estimate)| {
-            (if it.1 > 0.0 { Standing::Unsettled(String::new()) } else { it.0.clone() }, it.1 as u64, it.2)
+        let rank = |it: &(Conclusion, f64, i32, Estimate)| {
+            (if it.1 > 0.0 { Conclusion::Unsettled(String::new()) } else { it.0.clone() }, it.1 as u64, it.2)
         };
-        let (standing, .., estimate) = findings.max_by_key(rank)?;
-        if standing == Standing::Cold {
+        let (conclusion, .., estimate) = findings.max_by_key(rank)?;
+        if conclusion == Conclusion::Cold {
             *evidence = before;
         }
         let kind = if self.metric == Builtin::SuccessRate { "failing" } else { "being slow" };
         let harm = format!("{}% of requests {kind} beyond the tolerance", self.comparison.harm);
-        Some(Finding { standing, estimate: estimate.to_string(), harm })
+        Some(Finding { conclusion, estimate: estimate.to_string(), harm })
     }
 
     /// Adds `slices` to `tally`. Returns its standing, the requests that it lacks if that is unsettled, and its estimate.
-    fn judge(&self, tally: &mut Tally, slices: &[Slice]) -> Option<(Standing, Option<f64>, Estimate)> {
+    fn judge(&self, tally: &mut Tally, slices: &[Slice]) -> Option<(Conclusion, Option<f64>, Estimate)> {
         let (harm, beta) = (self.comparison.harm / 100.0, self.comparison.false_alarm_rate / 100.0);
         let alpha = if self.metric == Builtin::SuccessRate { beta } else { beta / latency::MOST_EDGES as f64 };
         let (mut lenient, mut latest) = (Vec::new(), None);
@@ -106,24 +106,24 @@ impl Look {
         let latest = latest?;
         let missing = harmless::missing_requests(tally, latest, harm, beta);
         let is_found_at_last = self.is_last && missing.is_some() && last_look::finds_harm(tally, alpha);
-        let (standing, missing) = match missing {
-            _ if bet::proves(tally.beyond, alpha) || is_found_at_last => (Standing::Worse, None),
+        let (conclusion, missing) = match missing {
+            _ if bet::proves(tally.beyond, alpha) || is_found_at_last => (Conclusion::Worse, None),
             _ if bet::looks_beyond(&lenient, alpha) => (self.suspicion(&lenient, slices), None),
-            Some(requests) => (Standing::Unsettled(roughly(requests)), missing),
-            None => (Standing::Harmless, None),
+            Some(requests) => (Conclusion::Unsettled(roughly(requests)), missing),
+            None => (Conclusion::Harmless, None),
         };
-        Some((standing, missing, Estimate::of(tally, latest.limit, alpha)))
+        Some((conclusion, missing, Estimate::of(tally, latest.limit, alpha)))
     }
 
     /// What it means that `tables` look beyond the tolerance.
-    fn suspicion(&self, tables: &[Table], slices: &[Slice]) -> Standing {
+    fn suspicion(&self, tables: &[Table], slices: &[Slice]) -> Conclusion {
         let sum = |of: fn(&Table) -> f64| tables.iter().map(of).sum::<f64>();
         let is_broken = sum(|it| it.canary_bad) > BROKEN.0 * sum(|it| it.canary)
             && sum(|it| it.primary_bad) < BROKEN.1 * sum(|it| it.primary);
         match self.metric {
-            _ if slices.iter().any(|slice| self.is_cold(slice)) => Standing::Cold,
-            Builtin::SuccessRate if is_broken => Standing::Broken,
-            _ => Standing::Suspect,
+            _ if slices.iter().any(|slice| self.is_cold(slice)) => Conclusion::Cold,
+            Builtin::SuccessRate if is_broken => Conclusion::Broken,
+            _ => Conclusion::Suspect,
         }
     }
 

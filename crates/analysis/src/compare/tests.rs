@@ -6,7 +6,7 @@ use serin_api::{
     resources::{Compare, Worse},
 };
 
-use super::{Standing::*, requests::Look, values::Pair, *};
+use super::{Conclusion::*, requests::Look, values::Pair, *};
 use crate::Period;
 
 const PERIOD: Period = Period { from: Timestamp::UNIX_EPOCH, to: Timestamp::constant(15, 0) };
@@ -54,7 +54,7 @@ fn fold_errors(evidence: &mut Evidence, slices: &[Slice]) -> Finding {
 #[test]
 fn a_failing_canary_is_suspect_at_once_and_worse_after_seven_slices() {
     let slice = errors((200, 10), (800, 0));
-    assert_eq!([1, 6].map(|times| judge_errors(&[(times, slice.clone())]).standing), [Suspect, Suspect]);
+    assert_eq!([1, 6].map(|times| judge_errors(&[(times, slice.clone())]).conclusion), [Suspect, Suspect]);
     assert_eq!(
         judge_errors(&[(7, slice)]).to_string(),
         "worse than the primary: errors 5.00% against the primary's 0%: at least 3 times as many"
@@ -64,13 +64,13 @@ fn a_failing_canary_is_suspect_at_once_and_worse_after_seven_slices() {
 #[test]
 fn a_slice_of_a_minute_counts_for_two_of_fifteen_seconds() {
     let slice = Slice { period: Period::starting(PERIOD.from, Duration::from_secs(60)), ..errors((100, 10), (900, 0)) };
-    assert_eq!([3, 4].map(|times| judge_errors(&[(times, slice.clone())]).standing), [Suspect, Standing::Worse]);
+    assert_eq!([3, 4].map(|times| judge_errors(&[(times, slice.clone())]).conclusion), [Suspect, Conclusion::Worse]);
 }
 
 #[test]
 fn a_canary_that_fails_most_requests_is_broken_unless_the_primary_does_too() {
-    assert_eq!(judge_errors(&[(1, errors((500, 490), (500, 1)))]).standing, Broken);
-    assert!(judge_errors(&[(1, errors((500, 490), (500, 480)))]).standing < Suspect);
+    assert_eq!(judge_errors(&[(1, errors((500, 490), (500, 1)))]).conclusion, Broken);
+    assert!(judge_errors(&[(1, errors((500, 490), (500, 480)))]).conclusion < Suspect);
 }
 
 #[test]
@@ -93,18 +93,18 @@ fn the_requests_that_are_said_to_be_missing_are_enough_to_rule_the_harm_out() {
         "not shown to be worse: errors 0% against the primary's 0%; \
          ruling out 0.3% of requests failing beyond the tolerance takes about 2300 more requests"
     );
-    assert!(matches!(fold_errors(&mut evidence, &clean(2100)).standing, Unsettled(_)));
-    assert_eq!(fold_errors(&mut evidence, &clean(200)).standing, Harmless);
+    assert!(matches!(fold_errors(&mut evidence, &clean(2100)).conclusion, Unsettled(_)));
+    assert_eq!(fold_errors(&mut evidence, &clean(200)).conclusion, Harmless);
 }
 
 #[test]
 fn the_last_look_finds_a_steady_excess_that_the_bet_has_not_proved_and_not_one_burst() {
     let last = Look { is_last: true, ..look(Builtin::SuccessRate) };
     let steady = [(14, errors((600, 3), (600, 1))), (1, errors((600, 1), (600, 1)))];
-    assert!(judge_errors(&steady).standing < Standing::Worse);
-    assert_eq!(judge(last, &steady).standing, Standing::Worse);
+    assert!(judge_errors(&steady).conclusion < Conclusion::Worse);
+    assert_eq!(judge(last, &steady).conclusion, Conclusion::Worse);
     let burst = [(14, errors((600, 1), (600, 1))), (1, errors((600, 200), (600, 1)))];
-    assert!(judge(last, &burst).standing < Standing::Worse);
+    assert!(judge(last, &burst).conclusion < Conclusion::Worse);
 }
 
 #[test]
@@ -112,16 +112,16 @@ fn only_what_is_beyond_the_tolerance_is_worse() {
     let judge = |tolerance| {
         let comparison = with(Compare { tolerance: Some(tolerance), ..Compare::default() });
         judge(Look { comparison, ..look(Builtin::SuccessRate) }, &[(200, errors((10_000, 200), (10_000, 100)))])
-            .standing
+            .conclusion
     };
-    assert_eq!([80.0, 100.0].map(judge), [Standing::Worse, Harmless]);
+    assert_eq!([80.0, 100.0].map(judge), [Conclusion::Worse, Harmless]);
 }
 
 #[test]
 fn an_outage_at_a_high_weight_blames_nobody() {
     let finding = judge_errors(&[(20, errors((100, 0), (900, 0))), (20, errors((500, 150), (500, 150)))]);
     assert!(
-        finding.standing < Suspect && finding.estimate.starts_with("errors 25.00% against the primary's 25.00%"),
+        finding.conclusion < Suspect && finding.estimate.starts_with("errors 25.00% against the primary's 25.00%"),
         "{finding}"
     );
 }
@@ -129,26 +129,26 @@ fn an_outage_at_a_high_weight_blames_nobody() {
 #[test]
 fn one_burst_however_large_is_suspect_for_one_period() {
     let mut evidence = Evidence::default();
-    assert!(fold_errors(&mut evidence, &[errors((100_000, 100_000), (900_000, 0))]).standing < Standing::Worse);
-    assert!(fold_errors(&mut evidence, &[errors((100_000, 0), (900_000, 0))]).standing < Suspect);
+    assert!(fold_errors(&mut evidence, &[errors((100_000, 100_000), (900_000, 0))]).conclusion < Conclusion::Worse);
+    assert!(fold_errors(&mut evidence, &[errors((100_000, 0), (900_000, 0))]).conclusion < Suspect);
 }
 
 #[test]
 fn a_long_healthy_start_does_not_hide_late_trouble() {
     let finding = judge_errors(&[(500, errors((300, 0), (700, 5))), (25, errors((300, 100), (700, 5)))]);
-    assert_eq!(finding.standing, Standing::Worse, "{finding}");
+    assert_eq!(finding.conclusion, Conclusion::Worse, "{finding}");
 }
 
 #[test]
 fn with_all_traffic_the_canary_is_held_against_the_primarys_earlier_requests() {
-    let standing = |failed| {
+    let conclusion = |failed| {
         let mut evidence = Evidence::default();
         fold_errors(&mut evidence, &repeated(&[(20, errors((200, 0), (800, 0)))]));
         // The few requests that the primary still gets say nothing.
         let alone = Look { alone_since: Some(PERIOD.from), ..look(Builtin::SuccessRate) };
-        alone.fold(&mut evidence, &alone.paired(&repeated(&[(8, errors((1000, failed), (2, 0)))]))).unwrap().standing
+        alone.fold(&mut evidence, &alone.paired(&repeated(&[(8, errors((1000, failed), (2, 0)))]))).unwrap().conclusion
     };
-    assert_eq!([0, 20].map(standing), [Harmless, Standing::Worse]);
+    assert_eq!([0, 20].map(conclusion), [Harmless, Conclusion::Worse]);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn evidence_under_other_settings_does_not_count() {
         let mut evidence = Evidence::default();
         fold_errors(&mut evidence, &vec![earlier; 50]);
         let look = Look { comparison: with(spec), ..look(Builtin::SuccessRate) };
-        look.fold(&mut evidence, &[errors((10, 0), (10, 0))]).unwrap().standing
+        look.fold(&mut evidence, &[errors((10, 0), (10, 0))]).unwrap().conclusion
     };
     let lenient = Compare { tolerance: Some(200.0), ..Compare::default() };
     assert!(matches!(after(errors((1000, 200), (1000, 100)), lenient), Unsettled(_)));
@@ -202,23 +202,23 @@ fn a_regression_cannot_hide_behind_a_slow_path_that_both_versions_have() {
 
 #[test]
 fn few_pods_excuse_a_slightly_slower_canary_and_many_do_not() {
-    let standing = |pods, spread| {
+    let conclusion = |pods, spread| {
         let comparison = with(Compare { pod_spread: spread, ..Compare::default() });
         judge(
             Look { pods, comparison, ..look(Builtin::RequestDuration) },
             &[(200, latency([580, 50, 0], [500, 33, 0]))],
         )
-        .standing
+        .conclusion
     };
-    let standings = [standing([2, 2], None), standing([100, 100], None), standing([2, 2], Some(0.0))];
-    assert_eq!(standings, [Harmless, Standing::Worse, Standing::Worse]);
+    let standings = [conclusion([2, 2], None), conclusion([100, 100], None), conclusion([2, 2], Some(0.0))];
+    assert_eq!(standings, [Harmless, Conclusion::Worse, Conclusion::Worse]);
 }
 
 #[test]
 fn a_slow_start_leaves_no_evidence() {
     let (cold, mut evidence) = (Look { cold_until: PERIOD.to, ..look(Builtin::RequestDuration) }, Evidence::default());
     let finding = cold.fold(&mut evidence, &repeated(&[(12, latency([990, 400, 5], [500, 30, 0]))])).unwrap();
-    assert_eq!((finding.standing, evidence.tallies), (Cold, vec![]));
+    assert_eq!((finding.conclusion, evidence.tallies), (Cold, vec![]));
 }
 
 #[test]
@@ -261,18 +261,18 @@ fn any_stored_numbers_can_be_folded() {
     }
 }
 
-fn judge_values(spec: Compare, runs: &[(usize, f64, Option<f64>, f64)]) -> Standing {
+fn judge_values(spec: Compare, runs: &[(usize, f64, Option<f64>, f64)]) -> Conclusion {
     let pairs = runs.iter().flat_map(|&(times, canary, primary, weight)| {
         vec![Pair { canary, primary, weight: Some(weight), is_cold: false }; times]
     });
-    values::fold(&mut Evidence::default(), with(spec), &Vec::from_iter(pairs)).unwrap().standing
+    values::fold(&mut Evidence::default(), with(spec), &Vec::from_iter(pairs)).unwrap().conclusion
 }
 
 #[test]
 fn a_value_is_worse_after_eight_windows_beyond_the_tolerance_and_harmless_after_five_within() {
     let judge = |(times, canary)| judge_values(Compare::default(), &[(times, canary, Some(100.0), 0.1)]);
     let standings = [(7, 126.0), (8, 126.0), (4, 125.0), (5, 125.0)].map(judge);
-    assert_eq!(standings, [Suspect, Standing::Worse, Unsettled("1 more window".into()), Harmless]);
+    assert_eq!(standings, [Suspect, Conclusion::Worse, Unsettled("1 more window".into()), Harmless]);
 }
 
 #[test]
@@ -280,7 +280,7 @@ fn a_business_rate_is_held_against_its_share_of_the_traffic() {
     let orders = Compare { worse: Some(Worse::Lower), per_traffic: Some(true), ..Compare::default() };
     let judge =
         |canary| judge_values(orders.clone(), &[(8, canary, Some(500.0), 0.5), (40, canary / 5.0, Some(900.0), 0.1)]);
-    assert_eq!([450.0, 300.0].map(judge), [Harmless, Standing::Worse]);
+    assert_eq!([450.0, 300.0].map(judge), [Harmless, Conclusion::Worse]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serin_api::{Comparison, Evidence, Tally, resources::Worse};
 
-use super::{Finding, Standing, bet};
+use super::{Conclusion, Finding, bet};
 use crate::text::number;
 
 /// The part of its wealth that each bet stakes. Eight wins in a row prove harm at 1%, and five rule it out.
@@ -40,18 +40,18 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
     let ((window, is_beyond, is_cold), tally) = (latest?, evidence.tallies.first()?);
     let [harmless, ..] = tally.harmless;
     let missing = ((-BETA.ln() - bet::logarithm(harmless)) / STAKE.ln_1p()).ceil();
-    let standing = match is_beyond {
-        _ if bet::proves(tally.beyond, comparison.false_alarm_rate / 100.0) => Standing::Worse,
-        true if is_cold => Standing::Cold,
-        true => Standing::Suspect,
+    let conclusion = match is_beyond {
+        _ if bet::proves(tally.beyond, comparison.false_alarm_rate / 100.0) => Conclusion::Worse,
+        true if is_cold => Conclusion::Cold,
+        true => Conclusion::Suspect,
         false if missing > 0.0 => {
-            Standing::Unsettled(format!("{missing} more {}", if missing > 1.0 { "windows" } else { "window" }))
+            Conclusion::Unsettled(format!("{missing} more {}", if missing > 1.0 { "windows" } else { "window" }))
         }
-        false => Standing::Harmless,
+        false => Conclusion::Harmless,
     };
     let estimate = format!("{window}, and beyond the tolerance in {} of {} windows", tally.bad, tally.canary);
     let harm = format!("a value over {}% worse than the primary's", comparison.tolerance);
-    Some(Finding { standing, estimate, harm })
+    Some(Finding { conclusion, estimate, harm })
 }
 
 /// Returns what was compared, and whether the canary was beyond the tolerance.

@@ -10,7 +10,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, ClientBuilder, Proxy, redirect};
 use url::Url;
 
-use super::{Fault, Trust, guard::Guard};
+use super::{RequestError, Trust, guard::Guard};
 
 /// Tenants choose proxies and CAs, so the number of clients needs a limit.
 const MAX_CLIENTS: usize = 64;
@@ -51,7 +51,7 @@ impl Clients {
         }
     }
 
-    pub fn get(&self, via: Via, trust: &Trust) -> Result<Client, Fault> {
+    pub fn get(&self, via: Via, trust: &Trust) -> Result<Client, RequestError> {
         let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         {
             let mut recent = recent();
@@ -68,7 +68,7 @@ impl Clients {
             Trust::Any => self.build(&via, None)?,
             Trust::Also(pem) => {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
-                self.build(&via, Some(roots.ok_or(Fault::Authority)?)).map_err(|_| Fault::Authority)?
+                self.build(&via, Some(roots.ok_or(RequestError::Authority)?)).map_err(|_| RequestError::Authority)?
             }
         };
         let mut recent = recent();

@@ -12,7 +12,7 @@ use std::{
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
-use super::{AllowList, Fault, allow::Denial};
+use super::{AllowList, RequestError, allow::Denial};
 
 /// Where all traffic goes through a proxy, questions about outside names may never be answered.
 const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(1);
@@ -38,9 +38,9 @@ pub(super) struct Guard {
 
 impl Guard {
     /// How `url` may be reached, given the route that the environment asks for.
-    pub async fn route(&self, url: &Url, wanted: Route) -> Result<Route, Fault> {
+    pub async fn route(&self, url: &Url, wanted: Route) -> Result<Route, RequestError> {
         let address = match url.host().filter(|_| matches!(url.scheme(), "http" | "https")) {
-            None => return Err(Fault::Scheme),
+            None => return Err(RequestError::Scheme),
             Some(Host::Domain(name)) => return Ok(self.route_by_name(name, wanted).await?),
             Some(Host::Ipv4(address)) => IpAddr::from(address),
             Some(Host::Ipv6(address)) => IpAddr::from(address),
@@ -51,9 +51,9 @@ impl Guard {
     }
 
     /// Whether `url` may be reached through a tenant's `proxy`, whose own DNS answers are judged on connecting.
-    pub async fn admit_through(&self, proxy: &Url, url: &Url) -> Result<(), Fault> {
-        self.route(proxy, Route::Direct).await.map_err(|fault| match fault {
-            Fault::Scheme => Fault::ProxyScheme,
+    pub async fn admit_through(&self, proxy: &Url, url: &Url) -> Result<(), RequestError> {
+        self.route(proxy, Route::Direct).await.map_err(|request_error| match request_error {
+            RequestError::Scheme => RequestError::ProxyScheme,
             other => other,
         })?;
         self.route(url, Route::Proxy).await?;
@@ -120,7 +120,10 @@ mod tests {
     }
 
     async fn route(list: &str, host: &str, wanted: Route) -> Result<Route, String> {
-        guard(list).route(&format!("http://{host}/").parse().unwrap(), wanted).await.map_err(|fault| fault.to_string())
+        guard(list)
+            .route(&format!("http://{host}/").parse().unwrap(), wanted)
+            .await
+            .map_err(|request_error| request_error.to_string())
     }
 
     #[tokio::test]

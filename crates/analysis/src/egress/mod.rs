@@ -64,7 +64,7 @@ pub struct SetupError(reqwest::Error);
 
 /// Why a request got no reply. It never holds more of a URL than the host.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum RequestError {
     #[error("not an http or https URL")]
     Scheme,
     #[error(transparent)]
@@ -99,7 +99,7 @@ impl Egress {
     }
 
     /// Sends `request` and follows redirects. The caller sets the deadline.
-    pub(crate) async fn send(&self, mut request: Request) -> Result<Response, Fault> {
+    pub(crate) async fn send(&self, mut request: Request) -> Result<Response, RequestError> {
         // Followed here and not by reqwest, since each hop needs a check that waits on DNS, and its own route.
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(request.clone()).await?;
@@ -109,10 +109,10 @@ impl Egress {
                 None => return Ok(response),
             }
         }
-        Err(Fault::Redirects)
+        Err(RequestError::Redirects)
     }
 
-    async fn send_once(&self, request: Request) -> Result<Response, Fault> {
+    async fn send_once(&self, request: Request) -> Result<Response, RequestError> {
         let client = self.0.clients.get(self.via(&request).await?, &request.trust)?;
         let Request { url, mut headers, body, .. } = request;
         let builder = match body {
@@ -125,7 +125,7 @@ impl Egress {
         Ok(builder.headers(headers).send().await?)
     }
 
-    async fn via(&self, Request { url, proxy, .. }: &Request) -> Result<Via, Fault> {
+    async fn via(&self, Request { url, proxy, .. }: &Request) -> Result<Via, RequestError> {
         let Inner { guard, proxies, clients } = &*self.0;
         if let Some(proxy) = proxy {
             guard.admit_through(proxy, url).await?;
@@ -139,7 +139,7 @@ impl Egress {
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
         if let Some(denial) = causes(&error).find_map(|cause| cause.downcast_ref::<Denial>()) {

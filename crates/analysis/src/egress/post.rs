@@ -6,7 +6,7 @@ use reqwest::header::{AUTHORIZATION, RETRY_AFTER};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::{Egress, Fault, Request, sensitive};
+use super::{Egress, Request, RequestError, sensitive};
 use crate::{
     hook::retry,
     text::{Secrets, origin, whole_words},
@@ -55,13 +55,13 @@ enum Cause {
     #[error("no answer within {DEADLINE:?}")]
     Deadline,
     #[error(transparent)]
-    Send(#[from] Fault),
+    Send(#[from] RequestError),
 }
 
 impl PostError {
     /// Whether the connection failed, so that another attempt may succeed. After a timeout the post may have arrived.
     pub fn is_connection_failure(&self) -> bool {
-        matches!(self.cause, Cause::Send(Fault::Transport(_)))
+        matches!(self.cause, Cause::Send(RequestError::Transport(_)))
     }
 }
 

@@ -6,7 +6,7 @@ use reqwest::{
 };
 use url::Url;
 
-use super::Fault;
+use super::RequestError;
 use crate::text::origin;
 
 /// A POST if it has a body, and otherwise a GET.
@@ -56,7 +56,7 @@ impl Request {
     /// The request that follows a reply, if that is a redirect which can be followed. The rules are those of Go, but
     /// that one which would take credentials elsewhere is refused. Without its headers the request could be answered
     /// for another tenant.
-    pub(super) fn redirected(self, status: StatusCode, location: Option<&str>) -> Result<Option<Self>, Fault> {
+    pub(super) fn redirected(self, status: StatusCode, location: Option<&str>) -> Result<Option<Self>, RequestError> {
         let body = match status.as_u16() {
             301..=303 => None,
             307 | 308 => self.body,
@@ -66,7 +66,7 @@ impl Request {
         let url = location.filter(|location| !location.is_empty()).and_then(|location| self.url.join(location).ok());
         let Some(url) = url else { return Ok(None) };
         if !self.headers.is_empty() && url.origin() != self.url.origin() {
-            return Err(Fault::Elsewhere(origin(&url)));
+            return Err(RequestError::Elsewhere(origin(&url)));
         }
         Ok(Some(Self { url, body, ..self }))
     }
@@ -111,7 +111,7 @@ mod tests {
         let after = |location| request.clone().redirected(StatusCode::TEMPORARY_REDIRECT, Some(location));
         assert_eq!(after("https://a.test:443/z").unwrap().unwrap().headers, request.headers);
         for elsewhere in ["http://a.test", "https://b.a.test", "https://a.test:444"] {
-            assert!(matches!(after(elsewhere), Err(Fault::Elsewhere(origin)) if origin == elsewhere));
+            assert!(matches!(after(elsewhere), Err(RequestError::Elsewhere(origin)) if origin == elsewhere));
         }
     }
 

@@ -14,7 +14,7 @@ fn behind(proxy: &Mock, list: &str) -> Egress {
     Egress::with(list.parse().unwrap(), proxies, LOOPBACK).unwrap()
 }
 
-async fn get(egress: &Egress, url: &str, verify_tls: bool) -> Result<u16, Fault> {
+async fn get(egress: &Egress, url: &str, verify_tls: bool) -> Result<u16, RequestError> {
     let request = Request::get(url.parse().unwrap()).verifying(verify_tls);
     egress.send(request).await.map(|response| response.status().as_u16())
 }
@@ -24,8 +24,11 @@ async fn a_refused_address_or_answer_gets_no_request() {
     let refused = Mock::start([reply(200, "")]).await;
     let egress = direct("127.0.0.2");
     for (host, verify_tls) in [("127.0.0.1", true), ("a.test", true), ("a.test", false)] {
-        let fault = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
-        assert!(matches!(&fault, Fault::Denied(Denial::Unlisted(name)) if name == host), "{fault:?}");
+        let request_error = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
+        assert!(
+            matches!(&request_error, RequestError::Denied(Denial::Unlisted(name)) if name == host),
+            "{request_error:?}"
+        );
     }
     assert!(refused.requests().is_empty());
 }
@@ -36,8 +39,8 @@ async fn a_redirect_is_judged_like_the_first_url() {
     let egress = direct("listed.test,127.0.0.2");
     for host in ["127.0.0.1", "other.test"] {
         let listed = Mock::start([reply_with(307, "location", &refused.url_at(host))]).await;
-        let fault = get(&egress, &listed.url_at("listed.test"), true).await.unwrap_err();
-        assert_eq!(fault.to_string(), format!("{host} is not on the operator's allow-list"));
+        let request_error = get(&egress, &listed.url_at("listed.test"), true).await.unwrap_err();
+        assert_eq!(request_error.to_string(), format!("{host} is not on the operator's allow-list"));
         assert_eq!(listed.requests().len(), 1);
     }
     assert!(refused.requests().is_empty());
@@ -82,7 +85,7 @@ async fn the_proxy_hears_nothing_of_loopback_exempt_or_refused_hosts() {
         assert_eq!(get(&egress, &server.url_at(host), true).await.unwrap(), 200);
     }
     let refused = get(&behind(&proxy, "listed.test"), &server.url_at("other.test"), true).await;
-    assert!(matches!(refused, Err(Fault::Denied(_))));
+    assert!(matches!(refused, Err(RequestError::Denied(_))));
     assert!(proxy.requests().is_empty());
 }
 
@@ -96,8 +99,8 @@ async fn an_untrusted_certificate_passes_only_without_verification() {
     let egress = direct("");
     let (url, _) = self_signed_server();
     assert_eq!(get(&egress, &url, false).await.unwrap(), 200);
-    let fault = get(&egress, &url, true).await.unwrap_err();
-    assert!(matches!(fault, Fault::Certificate(_)), "{fault:?}");
+    let request_error = get(&egress, &url, true).await.unwrap_err();
+    assert!(matches!(request_error, RequestError::Certificate(_)), "{request_error:?}");
 }
 
 #[tokio::test]
@@ -106,10 +109,10 @@ async fn an_extra_ca_is_trusted_only_by_the_request_that_brings_it() {
     let ((url, ca), (_, other_ca)) = (self_signed_server(), self_signed_server());
     let with = |ca: &str| egress.send(Request { trust: Trust::Also(ca.into()), ..Request::get(url.parse().unwrap()) });
     assert_eq!(with(&ca).await.unwrap().status(), 200);
-    assert!(matches!(with(&other_ca).await, Err(Fault::Certificate(_))));
-    assert!(matches!(get(&egress, &url, true).await, Err(Fault::Certificate(_))));
+    assert!(matches!(with(&other_ca).await, Err(RequestError::Certificate(_))));
+    assert!(matches!(get(&egress, &url, true).await, Err(RequestError::Certificate(_))));
     for junk in ["", "words", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"] {
-        assert!(matches!(with(junk).await, Err(Fault::Authority)), "{junk}");
+        assert!(matches!(with(junk).await, Err(RequestError::Authority)), "{junk}");
     }
 }
 

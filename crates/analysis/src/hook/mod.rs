@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::payload::Payload;
 use crate::{
     Egress,
-    egress::{Fault, Request},
+    egress::{Request, RequestError},
     text,
 };
 
@@ -45,7 +45,7 @@ enum Failure {
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error(transparent)]
-    Send(#[from] Fault),
+    Send(#[from] RequestError),
 }
 
 impl Egress {
@@ -104,7 +104,7 @@ fn passes(kind: HookKind, status: StatusCode) -> bool {
     }
 }
 
-async fn drain(mut response: Response) -> Result<(), Fault> {
+async fn drain(mut response: Response) -> Result<(), RequestError> {
     while response.chunk().await?.is_some() {}
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::StatusCode;
 
 use super::Failure;
-use crate::egress::Fault;
+use crate::egress::RequestError;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// Also caps `Retry-After`, or a receiver could hold a release for as long as it liked.
@@ -16,7 +16,7 @@ pub(super) fn wait(failure: &Failure, retried: u32) -> Option<Duration> {
     let asked = match failure {
         Failure::Reply { status: StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, asked, .. } => *asked,
         Failure::Reply { status, .. } if status.is_server_error() && *status != StatusCode::NOT_IMPLEMENTED => None,
-        Failure::Timeout(_) | Failure::Send(Fault::Transport(_)) => None,
+        Failure::Timeout(_) | Failure::Send(RequestError::Transport(_)) => None,
         Failure::Reply { .. } | Failure::Send(_) => return None,
     };
     Some(asked.unwrap_or(FIRST_WAIT.saturating_mul(2u32.saturating_pow(retried))).min(LONGEST_WAIT))

@@ -13,7 +13,7 @@ use serin_api::items;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Timing,
-    error::Refusal,
+    error::SpecError,
     identity::{SignIn, is_region},
     reply::{self, List, Number, epoch},
     source::under,
@@ -71,8 +71,8 @@ impl Dialect for CloudWatch {
         Ok(Some(SignIn::Aws { service: "monitoring", region: region(source)?.to_owned() }))
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Refusal {
-        let mut refusal = Refusal::read(status, headers, body);
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
+        let mut refusal = SpecError::read(status, headers, body);
         if let Ok(Exception { r#type }) = reply::json(body) {
             let name = r#type.rsplit('#').next().unwrap_or_default();
             // Both come as 400 or 403.

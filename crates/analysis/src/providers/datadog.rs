@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing,
-    error::Refusal,
+    error::SpecError,
     reply::{self, List, Number, epoch, plain},
     source::under,
 };
@@ -62,7 +62,7 @@ impl Dialect for Timeseries {
         is_count(query) && !divides(query) && !states_length
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Refusal {
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
         refusal(status, headers, body)
     }
 }
@@ -177,7 +177,7 @@ impl Dialect for Scalar {
         })
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Refusal {
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
         refusal(status, headers, body)
     }
 }
@@ -202,12 +202,12 @@ fn last_minute() -> Period {
     Period::ending(Timestamp::now(), Duration::from_secs(60))
 }
 
-fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Refusal {
-    let refusal = Refusal::read(status, headers, body);
+fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
+    let refusal = SpecError::read(status, headers, body);
     // Datadog's own way to say `Retry-After`, which it sends with other statuses too.
     let reset = headers.get("x-ratelimit-reset").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
     let reset = reset.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs);
-    Refusal { retry_after: refusal.retry_after.or(reset), ..refusal }
+    SpecError { retry_after: refusal.retry_after.or(reset), ..refusal }
 }
 
 fn endpoint(source: &Source, path: &[&str]) -> Result<Url, Cause> {

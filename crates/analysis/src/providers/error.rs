@@ -14,7 +14,7 @@ use url::Url;
 
 use super::{MAX_REPLY_BYTES, Source, reply::MAX_POINTS};
 use crate::{
-    egress::{Fault, Request},
+    egress::{Request, RequestError},
     hook::retry,
     text::{Secrets, origin, quote, whole_words},
 };
@@ -67,7 +67,7 @@ pub(super) enum Cause {
     #[error("{0}")]
     Setup(String),
     #[error(transparent)]
-    Send(#[from] Fault),
+    Send(#[from] RequestError),
     #[error("no answer within {0:?}")]
     Deadline(Duration),
     #[error("the reply is over {} MiB", MAX_REPLY_BYTES >> 20)]
@@ -75,7 +75,7 @@ pub(super) enum Cause {
     #[error("the reply has over {MAX_POINTS} values: aggregate them in the query")]
     TooManyPoints,
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] SpecError),
     /// A failure that came with no status, or under 200.
     #[error("{0}")]
     Failed(String),
@@ -95,7 +95,7 @@ impl Cause {
     /// Whether asking again soon may well get an answer.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Send(fault) => matches!(fault, Fault::Transport(_)),
+            Self::Send(request_error) => matches!(request_error, RequestError::Transport(_)),
             Self::Refused(refusal) => refusal.is_transient && self.wait() <= SHORT_WAIT,
             _ => false,
         }
@@ -109,7 +109,7 @@ impl Cause {
     fn lasts(&self) -> bool {
         match self {
             Self::Setup(_) | Self::Shape(_) => true,
-            Self::Send(fault) => !matches!(fault, Fault::Transport(_) | Fault::Redirects),
+            Self::Send(request_error) => !matches!(request_error, RequestError::Transport(_) | RequestError::Redirects),
             Self::Refused(refusal) => refusal.lasts,
             Self::Deadline(_)
             | Self::Oversized
@@ -124,7 +124,7 @@ impl Cause {
 /// A status other than 200.
 #[derive(Debug, thiserror::Error)]
 #[error("HTTP {status}{}{message}", if .message.is_empty() { "" } else { ": " })]
-pub(super) struct Refusal {
+pub(super) struct SpecError {
     pub status: StatusCode,
     pub message: String,
     pub retry_after: Option<Duration>,
@@ -134,7 +134,7 @@ pub(super) struct Refusal {
     pub is_transient: bool,
 }
 
-impl Refusal {
+impl SpecError {
     pub fn new(status: StatusCode, message: String) -> Self {
         // Not 404, which a proxy gives while it has no route, nor 422, which Prometheus gives when a store fails.
         let lasts = matches!(status.as_u16(), 400 | 401 | 403);

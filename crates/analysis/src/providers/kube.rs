@@ -4,8 +4,8 @@ use futures::future::BoxFuture;
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::{Cause, MAX_REPLY_BYTES, error::Refusal};
-use crate::egress::Fault;
+use super::{Cause, MAX_REPLY_BYTES, error::SpecError};
+use crate::egress::RequestError;
 
 /// The cluster's API server. A path starts with `/apis/`, is already escaped, and may have a query. Callers set the
 /// deadlines.
@@ -33,8 +33,8 @@ pub struct KubeError {
 impl From<KubeError> for Cause {
     fn from(KubeError { status, message }: KubeError) -> Self {
         match status.and_then(|status| StatusCode::from_u16(status).ok()) {
-            Some(status) => Refusal::new(status, message).into(),
-            None => Fault::Transport(message).into(),
+            Some(status) => SpecError::new(status, message).into(),
+            None => RequestError::Transport(message).into(),
         }
     }
 }

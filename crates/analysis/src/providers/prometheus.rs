@@ -10,7 +10,7 @@ use url::{Url, form_urlencoded};
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-    error::Refusal,
+    error::SpecError,
     identity::SignIn,
     reply::{List, Number, json, labelled},
     source::squeezed,
@@ -82,7 +82,7 @@ impl Dialect for Prometheus {
     }
 
     /// A strict server refuses a parameter that it does not know, and names it.
-    fn reduced(&self, mut request: Request, refusal: &Refusal) -> Option<Request> {
+    fn reduced(&self, mut request: Request, refusal: &SpecError) -> Option<Request> {
         let is_refused = |name: &str| SWITCHES.iter().any(|it| it.0 == name) && refusal.message.contains(name);
         let url = request.url.clone();
         request.url.query_pairs_mut().clear().extend_pairs(url.query_pairs().filter(|(name, _)| !is_refused(name)));

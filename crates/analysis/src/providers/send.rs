@@ -5,10 +5,10 @@ use std::time::Duration;
 use reqwest::{StatusCode, header::HeaderMap};
 
 use super::{
-    Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::Refusal,
+    Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::SpecError,
     identity::SignIn,
 };
-use crate::egress::{Fault, Request};
+use crate::egress::{Request, RequestError};
 
 /// How one product is asked and how it answers. It does no I/O.
 pub(super) trait Dialect: Sync {
@@ -42,12 +42,12 @@ pub(super) trait Dialect: Sync {
         Ok(None)
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Refusal {
-        Refusal::read(status, headers, body)
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
+        SpecError::read(status, headers, body)
     }
 
     /// What is left of `request` without the part that was refused, if it can do without.
-    fn reduced(&self, _request: Request, _refusal: &Refusal) -> Option<Request> {
+    fn reduced(&self, _request: Request, _refusal: &SpecError) -> Option<Request> {
         None
     }
 
@@ -107,7 +107,7 @@ impl Providers {
         let body = async {
             let mut body = Vec::new();
             while !is_whole(&body)
-                && let Some(chunk) = response.chunk().await.map_err(Fault::from)?
+                && let Some(chunk) = response.chunk().await.map_err(RequestError::from)?
             {
                 if body.len() + chunk.len() > MAX_REPLY_BYTES {
                     return Err(Cause::Oversized);

@@ -13,7 +13,7 @@ use url::Url;
 use super::Cause;
 use crate::{
     Period,
-    egress::{Fault, Request, Trust, sensitive},
+    egress::{Request, RequestError, Trust, sensitive},
 };
 
 const CA_KEY: &str = "ca.crt";
@@ -177,7 +177,7 @@ pub(super) fn under(address: &str, path: &[&str]) -> Result<Url, Cause> {
     url.set_path(&prefix);
     url.set_query(None);
     url.set_fragment(None);
-    url.path_segments_mut().map_err(|()| Fault::Scheme)?.pop_if_empty().extend(path);
+    url.path_segments_mut().map_err(|()| RequestError::Scheme)?.pop_if_empty().extend(path);
     Ok(url)
 }
 

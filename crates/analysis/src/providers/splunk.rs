@@ -12,7 +12,7 @@ use super::{
     source::under,
     sse,
 };
-use crate::egress::{Fault, Request};
+use crate::egress::{Request, RequestError};
 
 /// More than the event that ends a stream.
 const TAIL_BYTES: usize = 512;
@@ -88,11 +88,11 @@ fn endpoint(source: &Source, service: &str, path: &[&str]) -> Result<Url, Cause>
     let scheme = match url.scheme() {
         "ws" | "http" => "http",
         "wss" | "https" => "https",
-        _ => return Err(Fault::Scheme.into()),
+        _ => return Err(RequestError::Scheme.into()),
     };
-    url.set_scheme(scheme).map_err(|()| Fault::Scheme)?;
+    url.set_scheme(scheme).map_err(|()| RequestError::Scheme)?;
     if let Some(("api" | "stream", realm)) = url.domain().and_then(|host| host.split_once('.')) {
-        url.set_host(Some(&format!("{service}.{realm}"))).map_err(|_| Fault::Scheme)?;
+        url.set_host(Some(&format!("{service}.{realm}"))).map_err(|_| RequestError::Scheme)?;
     }
     under(url.as_str(), path)
 }

@@ -78,13 +78,13 @@ pub struct Step {
 /// Where a round finds its backends and their credentials.
 pub trait Sources: Send + Sync {
     /// The Prometheus for built-in metrics and inline queries.
-    fn server(&self) -> BoxFuture<'_, Result<Source, Trouble>>;
+    fn server(&self) -> BoxFuture<'_, Result<Source, CheckError>>;
 
     /// A MetricTemplate's backend, and its query.
-    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), Trouble>>;
+    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), CheckError>>;
 
     /// The pods of `side`, for the series that cannot be read without them.
-    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, Trouble>>;
+    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, CheckError>>;
 
     /// For the backends that are behind the cluster's API server.
     fn cluster(&self) -> Arc<dyn KubeApi>;
@@ -92,7 +92,7 @@ pub trait Sources: Send + Sync {
 
 /// Why a check got no answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trouble {
+pub struct CheckError {
     /// The cause in one line, without credentials.
     pub message: String,
     /// Whose doing it is.
@@ -101,7 +101,7 @@ pub struct Trouble {
     pub retry_after: Option<Duration>,
 }
 
-/// Whose doing a [`Trouble`] is.
+/// Whose doing a [`CheckError`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// A mistake that someone must put right.
@@ -112,7 +112,7 @@ pub enum Blame {
     Cluster,
 }
 
-impl Trouble {
+impl CheckError {
     /// One that names no time to wait.
     pub fn new(blame: Blame, message: impl ToString) -> Self {
         Self { message: message.to_string(), blame, retry_after: None }
@@ -124,7 +124,7 @@ impl Trouble {
     }
 }
 
-impl From<QueryError> for Trouble {
+impl From<QueryError> for CheckError {
     fn from(error: QueryError) -> Self {
         let blame = if error.is_misconfigured() { Blame::Setup } else { Blame::Backend };
         Self { message: error.to_string(), blame, retry_after: error.retry_after() }
@@ -189,18 +189,18 @@ fn gravity(verdict: &Verdict) -> u8 {
 }
 
 /// Checks that each backend of `checks` can be reached, and accepts its credentials. With none, it asks the server.
-pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), Trouble> {
+pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), CheckError> {
     if checks.is_empty() || checks.iter().any(|check| check.template().is_none()) {
         providers.probe(&sources.server().await?, &sources.cluster()).await?;
     }
     for reference in checks.iter().filter_map(Check::template) {
         let (source, query) = sources.template(reference).await?;
         let named = |error: &dyn ToString| format!("MetricTemplate {}: {}", reference.name, error.to_string());
-        crate::Template::parse(&query).map_err(|error| Trouble::lasting(named(&error)))?;
+        crate::Template::parse(&query).map_err(|error| CheckError::lasting(named(&error)))?;
         providers
             .probe(&source, &sources.cluster())
             .await
-            .map_err(|error| Trouble::new(Blame::Backend, named(&error)))?;
+            .map_err(|error| CheckError::new(Blame::Backend, named(&error)))?;
     }
     Ok(())
 }

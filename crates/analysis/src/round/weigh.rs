@@ -9,7 +9,7 @@ use serin_api::{
 };
 
 use super::{
-    Blame, Measurement, Round, Trouble,
+    Blame, CheckError, Measurement, Round,
     assess::{Assessment, Outcome, assess},
 };
 use crate::text::number;
@@ -39,7 +39,7 @@ pub struct Weighed {
 }
 
 /// What `measured` means for `check`, after what it found `earlier`.
-pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Measurement, Trouble>) -> Weighed {
+pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Measurement, CheckError>) -> Weighed {
     let mut finding = resumed(earlier, round);
     let assessed = measured.map(|it| assess(round, check, &it, finding.gathered.get_or_insert_default()));
     let has_no_news = assessed.as_ref().is_ok_and(|it| matches!(it.outcome, Outcome::TooEarly | Outcome::Silent));
@@ -64,7 +64,7 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
             scales.answered(Assessment { message: was.message, ..it })
         }
         Ok(assessment) => scales.answered(assessment),
-        Err(trouble) => scales.unanswered(trouble),
+        Err(check_error) => scales.unanswered(check_error),
     };
     let Scales { mut finding, pause, mut warnings, .. } = scales;
     finding.passed_step = matches!(verdict, Verdict::Pass | Verdict::Provisional).then_some(round.step.since);
@@ -158,7 +158,7 @@ impl Scales<'_> {
         }
     }
 
-    fn unanswered(&mut self, Trouble { message, blame, retry_after }: Trouble) -> Verdict {
+    fn unanswered(&mut self, CheckError { message, blame, retry_after }: CheckError) -> Verdict {
         let (metric, asked) = (self.check.signal(), retry_after.unwrap_or_default());
         self.say(&message);
         if blame == Blame::Cluster {

@@ -18,8 +18,8 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use serin_analysis::{
-    AllowList, Blame, Egress, Judgement, KubeApi, KubeError, Pod, Providers, Round, Scope, Source, Sources, Step,
-    Subject, Trouble,
+    AllowList, Blame, CheckError, Egress, Judgement, KubeApi, KubeError, Pod, Providers, Round, Scope, Source, Sources,
+    Step, Subject,
 };
 use serin_api::{
     Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, CustomMeasure, Findings, Measure,
@@ -180,17 +180,17 @@ impl Backend {
 }
 
 impl Sources for Backend {
-    fn server(&self) -> BoxFuture<'_, Result<Source, Trouble>> {
+    fn server(&self) -> BoxFuture<'_, Result<Source, CheckError>> {
         async { Ok(self.source.clone()) }.boxed()
     }
 
-    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, Trouble>> {
+    fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, CheckError>> {
         async move { Ok(self.pods[usize::from(side == Side::Stable)].clone()) }.boxed()
     }
 
-    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), Trouble>> {
+    fn template<'a>(&'a self, reference: &'a NamespacedRef) -> BoxFuture<'a, Result<(Source, String), CheckError>> {
         if reference.name == UNREADABLE {
-            return async { Err(Trouble::new(Blame::Cluster, "the API server is down")) }.boxed();
+            return async { Err(CheckError::new(Blame::Cluster, "the API server is down")) }.boxed();
         }
         async { Ok((self.server().await?, reference.name.clone())) }.boxed()
     }
@@ -247,7 +247,7 @@ async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Ch
 }
 
 async fn probe(url: &Url) -> Result<(), String> {
-    serin_analysis::probe(&prometheus(), &Backend::at(url), &[]).await.map_err(|trouble| trouble.message)
+    serin_analysis::probe(&prometheus(), &Backend::at(url), &[]).await.map_err(|check_error| check_error.message)
 }
 
 fn subject() -> Subject {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Refusal, set};
+use super::{SpecError, set};
 use crate::{Clause, Owner, Part, Side, Test, escape_regex, resources::SessionAffinity, short_hash};
 
 const FIELD: &str = "spec.analysis.sessionAffinity";
@@ -21,14 +21,14 @@ pub struct Affinity {
 }
 
 impl Affinity {
-    pub(super) fn new(spec: &SessionAffinity, interval: Duration) -> Result<Self, Refusal> {
+    pub(super) fn new(spec: &SessionAffinity, interval: Duration) -> Result<Self, SpecError> {
         let stable = set(&spec.primary_cookie_name);
         if stable == Some(&spec.cookie_name) {
-            return Err(Refusal::invalid(format!("{FIELD}.primaryCookieName"), "must differ from cookieName"));
+            return Err(SpecError::invalid(format!("{FIELD}.primaryCookieName"), "must differ from cookieName"));
         }
         let max_age = spec.max_age.filter(|seconds| *seconds != 0).unwrap_or(DEFAULT_MAX_AGE);
         if max_age < 0 {
-            return Err(Refusal::invalid(format!("{FIELD}.maxAge"), "must not be negative"));
+            return Err(SpecError::invalid(format!("{FIELD}.maxAge"), "must not be negative"));
         }
         let flag = |on: Option<bool>, word: &str| (on == Some(true)).then(|| word.to_owned());
         let attributes = [
@@ -93,18 +93,18 @@ impl Affinity {
     }
 }
 
-fn name(field: &str, text: &str) -> Result<String, Refusal> {
+fn name(field: &str, text: &str) -> Result<String, SpecError> {
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$&'*+-.^_|~".contains(&byte);
     if text.is_empty() || !text.bytes().all(is_token) {
-        return Err(Refusal::invalid(format!("{FIELD}.{field}"), format!("{text:?} cannot be the name of a cookie")));
+        return Err(SpecError::invalid(format!("{FIELD}.{field}"), format!("{text:?} cannot be the name of a cookie")));
     }
     Ok(text.to_owned())
 }
 
-fn attribute(field: &str, key: &str, value: &Option<String>) -> Result<Option<String>, Refusal> {
+fn attribute(field: &str, key: &str, value: &Option<String>) -> Result<Option<String>, SpecError> {
     match set(value) {
         Some(text) if text.bytes().any(|byte| byte == b';' || !byte.is_ascii_graphic()) => {
-            Err(Refusal::invalid(format!("{FIELD}.{field}"), "must be ASCII, with no space or semicolon"))
+            Err(SpecError::invalid(format!("{FIELD}.{field}"), "must be ASCII, with no space or semicolon"))
         }
         text => Ok(text.map(|text| format!("{key}={text}"))),
     }

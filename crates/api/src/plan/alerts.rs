@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Refusal, analysis_in, set};
+use super::{SpecError, analysis_in, set};
 use crate::resources::{Alert, Severity};
 
 /// One entry of `spec.analysis.alerts`.
@@ -38,11 +38,11 @@ impl Recipients {
     }
 
     /// Refuses a spec that names an AlertProvider outside `namespace`.
-    pub fn confine(spec: &Value, namespace: &str) -> Result<(), Refusal> {
+    pub fn confine(spec: &Value, namespace: &str) -> Result<(), SpecError> {
         let is_outside = |entry| Recipient::read(entry, namespace).is_some_and(|it| it.namespace != namespace);
         entries(spec).iter().position(is_outside).map_or(Ok(()), |index| {
             let field = format!("spec.analysis.alerts[{index}].providerRef");
-            Err(Refusal::invalid(field, "is in another namespace, which --no-cross-namespace-refs forbids"))
+            Err(SpecError::invalid(field, "is in another namespace, which --no-cross-namespace-refs forbids"))
         })
     }
 }

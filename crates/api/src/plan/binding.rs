@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Defaults, Refusal, service};
+use super::{Defaults, SpecError, service};
 use crate::{
-    Division, Kind, Side,
+    Kind, Side, TrafficMode,
     resources::{CanarySpec, Provider, RouteKind, TargetKind},
 };
 
@@ -26,22 +26,24 @@ pub struct Binding {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<UsersRoute>,
     /// What gives the candidate its share.
-    #[serde(default, skip_serializing_if = "is_by_routes")]
-    pub division: Division,
+    #[serde(rename = "division", default, skip_serializing_if = "is_by_routes")]
+    pub traffic_mode: TrafficMode,
 }
 
-fn is_by_routes(division: &Division) -> bool {
-    !division.is_by_pods()
+fn is_by_routes(traffic_mode: &TrafficMode) -> bool {
+    !traffic_mode.is_by_pods()
 }
 
-fn division(spec: &CanarySpec) -> Result<Division, Refusal> {
+fn traffic_mode(spec: &CanarySpec) -> Result<TrafficMode, SpecError> {
     let by_pods = spec.analysis.as_ref().is_some_and(|analysis| analysis.split.is_some());
     match spec.target_ref.kind {
-        TargetKind::StatefulSet => Ok(Division::Ordinals),
-        _ if !by_pods => Ok(Division::Routes),
-        TargetKind::Deployment if spec.service.is_some() => Ok(Division::Endpoints),
-        TargetKind::Deployment => Ok(Division::Workers),
-        kind => Err(Refusal::invalid("spec.analysis.split", format!("must be removed: a {kind} has no replica count"))),
+        TargetKind::StatefulSet => Ok(TrafficMode::StatefulSet),
+        _ if !by_pods => Ok(TrafficMode::Routes),
+        TargetKind::Deployment if spec.service.is_some() => Ok(TrafficMode::Endpoints),
+        TargetKind::Deployment => Ok(TrafficMode::Workers),
+        kind => {
+            Err(SpecError::invalid("spec.analysis.split", format!("must be removed: a {kind} has no replica count")))
+        }
     }
 }
 
@@ -59,23 +61,24 @@ pub struct UsersRoute {
 
 impl Binding {
     /// What `spec` names, but for the user's routes, which only some routers read.
-    pub(super) fn new(spec: &CanarySpec, defaults: &Defaults) -> Result<Self, Refusal> {
+    pub(super) fn new(spec: &CanarySpec, defaults: &Defaults) -> Result<Self, SpecError> {
         let provider = spec.provider.unwrap_or(defaults.provider);
         let target = &spec.target_ref;
         let is_knative =
             target.kind == TargetKind::Service && target.api_version == Kind::KNATIVE_SERVICE.api_version();
         if is_knative && spec.provider != Some(Provider::Knative) {
-            return Err(Refusal::invalid("spec.provider", "must be knative, since the target is a Knative Service"));
+            return Err(SpecError::invalid("spec.provider", "must be knative, since the target is a Knative Service"));
         }
         if !is_knative && provider == Provider::Knative {
             let problem = "must be a Service of serving.knative.dev/v1, since the provider is knative";
-            return Err(Refusal::invalid("spec.targetRef", problem));
+            return Err(SpecError::invalid("spec.targetRef", problem));
         }
         if is_knative && spec.autoscaler_ref.is_some() {
-            return Err(Refusal::invalid("spec.autoscalerRef", "must be removed: Knative scales its own revisions"));
+            return Err(SpecError::invalid("spec.autoscalerRef", "must be removed: Knative scales its own revisions"));
         }
-        let division = division(spec)?;
-        let service = if is_knative || !division.has_services() { target.name.clone() } else { service::name(spec)? };
+        let traffic_mode = traffic_mode(spec)?;
+        let service =
+            if is_knative || !traffic_mode.has_services() { target.name.clone() } else { service::name(spec)? };
         Ok(Self {
             kind: target.kind,
             target: target.name.clone(),
@@ -83,12 +86,12 @@ impl Binding {
             provider,
             source: None,
             routes: Vec::new(),
-            division,
+            traffic_mode,
         })
     }
 
     /// Adds the user's routes from a `spec` that holds only what the router reads.
-    pub(super) fn with_routes(self, spec: &CanarySpec) -> Result<Self, Refusal> {
+    pub(super) fn with_routes(self, spec: &CanarySpec) -> Result<Self, SpecError> {
         let ingress = spec.ingress_ref.as_ref().map(|ingress| &ingress.name);
         let source = ingress.or(spec.route_ref.as_ref().map(|route| &route.name)).cloned();
         let mut routes: Vec<UsersRoute> = Vec::new();
@@ -96,10 +99,10 @@ impl Binding {
             let field = format!("spec.existingRoutes[{index}]");
             if (route.kind == RouteKind::VirtualService) != (self.provider == Provider::Istio) {
                 let problem = format!("provider {} cannot split a {}", self.provider, route.kind);
-                return Err(Refusal::invalid(format!("{field}.kind"), problem));
+                return Err(SpecError::invalid(format!("{field}.kind"), problem));
             }
             if routes.iter().any(|earlier| earlier.kind == route.kind && earlier.name == route.name) {
-                return Err(Refusal::invalid(field, "repeats an earlier entry; list all of its rules in one"));
+                return Err(SpecError::invalid(field, "repeats an earlier entry; list all of its rules in one"));
             }
             let rules = route.rules.clone().unwrap_or_default();
             routes.push(UsersRoute { kind: route.kind, name: route.name.clone(), rules });
@@ -120,7 +123,7 @@ impl Binding {
     /// The name of the workload that runs `side`.
     pub fn workload(&self, side: Side) -> String {
         match side {
-            Side::Stable if self.division != Division::Ordinals => format!("{}-primary", self.target),
+            Side::Stable if self.traffic_mode != TrafficMode::StatefulSet => format!("{}-primary", self.target),
             Side::Stable | Side::Candidate => self.target.clone(),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Refusal, Rules, Strategy, optional_duration, set};
+use super::{Rules, SpecError, Strategy, optional_duration, set};
 use crate::{
     Bounds, Builtin, BuiltinMeasure, Check, Comparison, Criterion, CustomMeasure, FailureCodes, Measure, OnNoData,
     Percent, Query, duration,
@@ -14,7 +14,7 @@ use crate::{
 const DEFAULT_WINDOW: &str = "1m";
 
 /// The checks in the order in which they run: those with a MetricTemplate come last.
-pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, Refusal> {
+pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
     let first_step = if let Strategy::Weighted(steps) = &rules.strategy { steps.after(Percent::NONE) } else { None };
     let mut checks = Vec::new();
     for (index, spec) in metrics.iter().enumerate() {
@@ -36,11 +36,11 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn refusal(&self, field: &str, problem: impl ToString) -> Refusal {
-        Refusal::invalid(format!("{}.{field}", self.path), problem)
+    fn refusal(&self, field: &str, problem: impl ToString) -> SpecError {
+        SpecError::invalid(format!("{}.{field}", self.path), problem)
     }
 
-    fn duration(&self, field: &str, text: &Option<String>) -> Result<Option<Duration>, Refusal> {
+    fn duration(&self, field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
         optional_duration(&format!("{}.{field}", self.path), text)
     }
 
@@ -58,7 +58,7 @@ impl Entry<'_> {
         Builtin::named(&self.spec.name).filter(|_| self.queries().is_empty())
     }
 
-    fn checks(&self, warnings: &mut Vec<String>) -> Result<Vec<Check>, Refusal> {
+    fn checks(&self, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
         let (measures, criteria) = (self.measures()?, self.criteria(warnings)?);
         let mut checks = Vec::new();
         for measure in &measures {
@@ -74,7 +74,7 @@ impl Entry<'_> {
         Ok(checks)
     }
 
-    fn check(&self, measure: Measure, criterion: Criterion) -> Result<Check, Refusal> {
+    fn check(&self, measure: Measure, criterion: Criterion) -> Result<Check, SpecError> {
         let wait = self.duration("maxWait", &self.spec.max_wait)?.unwrap_or(OnNoData::MAX_WAIT);
         let on_no_data = match (self.spec.on_no_data, &criterion) {
             // A comparison gathers from round to round, so waiting is what mends its lack of data.
@@ -86,7 +86,7 @@ impl Entry<'_> {
         Ok(Check { measure, criterion, on_no_data, delay, dry_run: self.spec.dry_run == Some(true) })
     }
 
-    fn measures(&self) -> Result<Vec<Measure>, Refusal> {
+    fn measures(&self) -> Result<Vec<Measure>, SpecError> {
         let (name, queries) = (&self.spec.name, self.queries());
         if let Some(metric) = self.builtin() {
             let window = duration::positive(self.interval()).map_err(|problem| self.refusal("interval", problem))?;
@@ -104,7 +104,7 @@ impl Entry<'_> {
         Ok(queries.into_iter().map(custom).collect())
     }
 
-    fn counted(&self, metric: Builtin, window: Duration) -> Result<Measure, Refusal> {
+    fn counted(&self, metric: Builtin, window: Duration) -> Result<Measure, SpecError> {
         let min_requests = self.spec.min_requests.map_or(Ok(BuiltinMeasure::MIN_REQUESTS), u64::try_from);
         let codes = self.spec.failure_codes.iter().flatten().map(|code| match code {
             IntOrString::Int(number) => number.to_string().parse(),
@@ -115,7 +115,7 @@ impl Entry<'_> {
         Ok(Measure::Builtin(BuiltinMeasure { metric, window, min_requests, failure_codes: FailureCodes(codes) }))
     }
 
-    fn criteria(&self, warnings: &mut Vec<String>) -> Result<Vec<Criterion>, Refusal> {
+    fn criteria(&self, warnings: &mut Vec<String>) -> Result<Vec<Criterion>, SpecError> {
         let comparison = self.spec.compare.as_ref().map(Comparison::new).transpose();
         let comparison = comparison.map_err(|error| self.refusal("compare", error))?;
         let is_bounded = comparison.is_none() || self.spec.threshold.is_some() || self.spec.threshold_range.is_some();
@@ -177,11 +177,11 @@ impl Entry<'_> {
     }
 }
 
-pub(super) fn access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, Refusal> {
+pub(super) fn access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
     let access = access.clone().unwrap_or_default();
     match access.labels.iter().flatten().find(|(name, _)| !is_label_name(name)) {
         Some((name, _)) => {
-            Err(Refusal::invalid("spec.metricsAccess.labels", format!("{name:?} is not a label's name")))
+            Err(SpecError::invalid("spec.metricsAccess.labels", format!("{name:?} is not a label's name")))
         }
         None => Ok(access),
     }

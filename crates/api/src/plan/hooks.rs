@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{Plan, Refusal, analysis_in, set};
+use super::{Plan, SpecError, analysis_in, set};
 pub use crate::resources::WebhookType as HookKind;
 use crate::{duration, items, resources::Webhook};
 
@@ -104,18 +104,18 @@ impl fmt::Debug for Hook {
     }
 }
 
-pub(super) fn validate(webhooks: &[Webhook], warnings: &mut Vec<String>) -> Result<Hooks, Refusal> {
+pub(super) fn validate(webhooks: &[Webhook], warnings: &mut Vec<String>) -> Result<Hooks, SpecError> {
     let field = |index| format!("spec.analysis.webhooks[{index}]");
     let hooks = webhooks.iter().enumerate().map(|(index, webhook)| hook(webhook, &field(index), warnings));
     hooks.collect::<Result<_, _>>().map(Hooks)
 }
 
-fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<String>) -> Result<Hook, Refusal> {
-    let url = Plan::http_url(&spec.url).map_err(|problem| Refusal::invalid(format!("{field}.url"), problem))?;
+fn hook(spec: &Webhook, field: &str, warnings: &mut Vec<String>) -> Result<Hook, SpecError> {
+    let url = Plan::http_url(&spec.url).map_err(|problem| SpecError::invalid(format!("{field}.url"), problem))?;
     let timeout = set(&spec.timeout).map_or(Ok(DEFAULT_TIMEOUT), duration::parse);
-    let timeout = timeout.map_err(|error| Refusal::invalid(format!("{field}.timeout"), error))?;
+    let timeout = timeout.map_err(|error| SpecError::invalid(format!("{field}.timeout"), error))?;
     if timeout.is_zero() {
-        return Err(Refusal::invalid(format!("{field}.timeout"), "must be above zero"));
+        return Err(SpecError::invalid(format!("{field}.timeout"), "must be above zero"));
     }
     let retries = spec.retries.unwrap_or_default();
     if retries < 0 {
@@ -148,7 +148,7 @@ mod tests {
     const URL: &str = "https://secret:secret@hooks.test:8443/secret?secret#secret";
 
     /// Validates one hook for each entry, with a name and a URL filled in.
-    fn validated(entries: &[Value]) -> (Result<Hooks, Refusal>, Vec<String>) {
+    fn validated(entries: &[Value]) -> (Result<Hooks, SpecError>, Vec<String>) {
         let base = json!({"name": "test", "url": URL});
         let fill = |entry: &Value| {
             let mut webhook = base.as_object().unwrap().clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, is_dns_label};
+use super::{SpecError, is_dns_label};
 use crate::resources::{AnalysisJob, JobTime, MOST_JOBS};
 
 /// A Job that each release runs. This is a stored format.
@@ -48,13 +48,13 @@ pub enum JobState {
 }
 
 /// Those that a release runs.
-pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, Refusal> {
+pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, SpecError> {
     if entries.len() > MOST_JOBS {
-        return Err(Refusal::invalid("spec.analysis.jobs", format!("may have at most {MOST_JOBS} entries")));
+        return Err(SpecError::invalid("spec.analysis.jobs", format!("may have at most {MOST_JOBS} entries")));
     }
     let mut jobs: Vec<Job> = Vec::new();
     for (index, AnalysisJob { name, cron_job, when }) in entries.iter().cloned().enumerate() {
-        let refuse = |field, problem| Err(Refusal::invalid(format!("spec.analysis.jobs[{index}].{field}"), problem));
+        let refuse = |field, problem| Err(SpecError::invalid(format!("spec.analysis.jobs[{index}].{field}"), problem));
         if !is_dns_label(&name) {
             return refuse("name", "must be at most 63 lower-case letters, digits and inner hyphens");
         }

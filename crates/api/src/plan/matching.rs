@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Refusal, set};
+use super::{SpecError, set};
 use crate::resources::{AnalysisMatch, HeaderMatch, HttpMatch, StringMatch};
 
 /// Conditions that a request must all meet. A list of these is a list of alternatives.
@@ -107,14 +107,14 @@ impl Part {
 
 impl Match {
     /// Adds `clauses`. Routers keep one test for each part of a request, and would drop a second in silence.
-    pub fn and(mut self, clauses: impl IntoIterator<Item = Clause>) -> Result<Self, Refusal> {
+    pub fn and(mut self, clauses: impl IntoIterator<Item = Clause>) -> Result<Self, SpecError> {
         for clause in clauses {
             match self.clauses.iter().find(|earlier| earlier.part.is(&clause.part)) {
                 None => self.clauses.push(clause),
                 Some(earlier) if earlier.test == clause.test => {}
                 Some(earlier) => {
                     let problem = format!("tests the same thing as {}, and a route holds only one test", earlier.field);
-                    return Err(Refusal::invalid(clause.field, problem));
+                    return Err(SpecError::invalid(clause.field, problem));
                 }
             }
         }
@@ -123,14 +123,14 @@ impl Match {
 }
 
 /// The requests that reach the application: at least one alternative.
-pub(super) fn requests(entries: &[HttpMatch]) -> Result<Vec<Match>, Refusal> {
+pub(super) fn requests(entries: &[HttpMatch]) -> Result<Vec<Match>, SpecError> {
     if entries.is_empty() {
         return Ok(vec![Match::default()]);
     }
     entries.iter().enumerate().map(|(index, entry)| request(entry, &format!("spec.service.match[{index}]"))).collect()
 }
 
-fn request(entry: &HttpMatch, field: &str) -> Result<Match, Refusal> {
+fn request(entry: &HttpMatch, field: &str) -> Result<Match, SpecError> {
     let clause = |key: &str, part, test| Clause { field: format!("{field}.{key}"), part, test };
     let texts = [
         ("uri", Part::Path, &entry.uri),
@@ -157,7 +157,7 @@ fn request(entry: &HttpMatch, field: &str) -> Result<Match, Refusal> {
 }
 
 /// Those among `requests` that meet any of `entries`.
-pub(super) fn audience(entries: &[AnalysisMatch], requests: &[Match]) -> Result<Vec<Match>, Refusal> {
+pub(super) fn audience(entries: &[AnalysisMatch], requests: &[Match]) -> Result<Vec<Match>, SpecError> {
     let mut audience = Vec::new();
     for (index, entry) in entries.iter().enumerate() {
         let field = format!("spec.analysis.match[{index}]");
@@ -167,7 +167,7 @@ pub(super) fn audience(entries: &[AnalysisMatch], requests: &[Match]) -> Result<
             labels(&field, &entry.source_labels),
         ];
         if clauses.iter().all(Vec::is_empty) {
-            return Err(Refusal::invalid(
+            return Err(SpecError::invalid(
                 field,
                 "has no headers, queryParams or sourceLabels, so everyone would meet it",
             ));

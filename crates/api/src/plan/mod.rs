@@ -102,14 +102,14 @@ pub struct Defaults {
 /// Why a spec cannot be carried out: a field has a value that cannot work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
-pub struct Refusal {
+pub struct SpecError {
     /// The field's path.
     pub field: String,
     /// What is wrong with it.
     pub problem: String,
 }
 
-impl Refusal {
+impl SpecError {
     /// A refusal of `field`.
     pub fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
         Self { field: field.into(), problem: problem.to_string() }
@@ -122,24 +122,24 @@ impl Plan {
         spec: &Value,
         defaults: &Defaults,
         routers: impl Fn(RouterChoice) -> Capabilities,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, SpecError> {
         let template_names = ["ingressRef", "routeRef"].map(|field| spec[field]["name"].as_str().map(str::to_owned));
         let (mut fields, mut warnings) = (spec.clone(), Vec::new());
         let written = decode_canary(spec)?;
         let binding = Binding::new(&written, defaults)?;
         let choice = RouterChoice::new(&binding, &written);
         let mut router = routers(choice);
-        router.weights |= binding.division.is_by_pods();
+        router.weights |= binding.traffic_mode.is_by_pods();
         support::check_workload_fields(&written, &mut warnings);
 
         fields["analysis"] = analysis_in(spec).clone();
-        support::keep_what_is_read(&mut fields, binding.division, choice, &router, &mut warnings)?;
+        support::keep_what_is_read(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
         let spec = if warnings.is_empty() { written } else { decode_canary(&fields)? };
         let binding = binding.with_routes(&spec)?;
         let service = ServicePlan::new(&spec, &binding)?;
         let rules = Rules::new(&spec, defaults, &binding, &router, &mut warnings)?;
         let routing = Routing::new(choice, &spec, &rules)?;
-        (router.vet)(&routing)?;
+        (router.validate)(&routing)?;
 
         let analysis = spec.analysis.as_ref();
         let metrics = analysis.and_then(|analysis| analysis.metrics.as_deref()).unwrap_or_default();
@@ -151,7 +151,7 @@ impl Plan {
             checks: checks::validate(metrics, &rules, &mut warnings)?,
             metrics_server: match set(&spec.metrics_server) {
                 Some(text) => {
-                    Self::http_url(text).map_err(|problem| Refusal::invalid("spec.metricsServer", problem))?
+                    Self::http_url(text).map_err(|problem| SpecError::invalid("spec.metricsServer", problem))?
                 }
                 None => defaults.metrics_server.clone(),
             },
@@ -182,24 +182,24 @@ impl Plan {
     }
 
     /// The part of a valid `spec` that keeps traffic safe. It is a valid spec itself, with nothing to analyse.
-    pub fn outline(spec: &Value) -> Value {
+    pub fn last_good_spec(spec: &Value) -> Value {
         let analysis = analysis_in(spec);
         let is_by_pods = spec["targetRef"]["kind"] == TargetKind::StatefulSet.as_str() || !analysis["split"].is_null();
-        let mut outline = json!({"analysis": {(if is_by_pods { "stepWeight" } else { "iterations" }): 1}});
+        let mut last_good_spec = json!({"analysis": {(if is_by_pods { "stepWeight" } else { "iterations" }): 1}});
         for field in ["drain", "maxCanaryReplicas", "jobs", "split"] {
-            outline["analysis"][field] = analysis[field].clone();
+            last_good_spec["analysis"][field] = analysis[field].clone();
         }
         for field in ROUTING.into_iter().chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"]) {
-            outline[field] = spec[field].clone();
+            last_good_spec[field] = spec[field].clone();
         }
-        without_nulls(&outline)
+        without_nulls(&last_good_spec)
     }
 
-    /// `spec` with its target and routing put back as `outline` had them, for a release that began under `binding`.
-    pub fn rebound(spec: &Value, outline: &Value, binding: &Binding) -> Value {
+    /// `spec` with its target and routing put back as `last_good_spec` had them, for a release that began under `binding`.
+    pub fn with_binding(spec: &Value, last_good_spec: &Value, binding: &Binding) -> Value {
         let mut spec = spec.as_object().cloned().unwrap_or_default();
-        spec.extend(ROUTING.map(|field| (field.to_owned(), outline[field].clone())));
-        let split = json!(binding.division.shares_replicas().then_some(SplitBy::Pods));
+        spec.extend(ROUTING.map(|field| (field.to_owned(), last_good_spec[field].clone())));
+        let split = json!(binding.traffic_mode.shares_replicas().then_some(SplitBy::Pods));
         let field = if spec.get("analysis").is_none_or(Value::is_null) { "canaryAnalysis" } else { "analysis" };
         match spec.get_mut(field).and_then(Value::as_object_mut) {
             Some(analysis) => drop(analysis.insert("split".to_owned(), split)),
@@ -228,21 +228,21 @@ fn analysis_in(spec: &Value) -> &Value {
     if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] }
 }
 
-fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, Refusal> {
+fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, SpecError> {
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let field = format!("spec.{}", error.path());
-        Refusal::invalid(field.trim_end_matches('.'), error.inner())
+        SpecError::invalid(field.trim_end_matches('.'), error.inner())
     })
 }
 
-fn decode_canary(spec: &Value) -> Result<CanarySpec, Refusal> {
+fn decode_canary(spec: &Value) -> Result<CanarySpec, SpecError> {
     let mut spec: CanarySpec = decode(spec)?;
     spec.analysis = spec.analysis.or(spec.canary_analysis.take());
     Ok(spec)
 }
 
-fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, Refusal> {
-    set(text).map(duration::parse).transpose().map_err(|error| Refusal::invalid(field, error))
+fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
+    set(text).map(duration::parse).transpose().map_err(|error| SpecError::invalid(field, error))
 }
 
 fn is_dns_label(text: &str) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Refusal, Windows, decode, optional_duration};
+use super::{SpecError, Windows, decode, optional_duration};
 use crate::{
     LabelTest, Labels,
     resources::{LabelExpression, LabelOperator, LabelSelector, RolloutSpec, Wave},
@@ -31,26 +31,26 @@ pub struct Waves {
 
 impl RolloutPlan {
     /// Validates `spec`.
-    pub fn new(spec: &Value) -> Result<Self, Refusal> {
+    pub fn new(spec: &Value) -> Result<Self, SpecError> {
         let spec: RolloutSpec = decode(spec)?;
         if spec.waves.is_empty() {
-            return Err(Refusal::invalid("spec.waves", "needs a wave"));
+            return Err(SpecError::invalid("spec.waves", "needs a wave"));
         }
         let mut named = BTreeMap::new();
         for (index, wave) in spec.waves.iter().enumerate() {
             let field = format!("spec.waves[{index}]");
             if wave.canaries.is_none() && wave.selector.is_none() {
-                return Err(Refusal::invalid(field, "needs canaries or a selector"));
+                return Err(SpecError::invalid(field, "needs canaries or a selector"));
             }
             for name in wave.canaries.iter().flatten() {
                 if let Some(first) = named.insert(name, index) {
                     let problem = format!("names {name}, which spec.waves[{first}] has named already");
-                    return Err(Refusal::invalid(format!("{field}.canaries"), problem));
+                    return Err(SpecError::invalid(format!("{field}.canaries"), problem));
                 }
             }
             let expressions = wave.selector.iter().flat_map(|selector| selector.match_expressions.iter().flatten());
             if let Some((index, problem)) = expressions.enumerate().find_map(|(at, it)| Some((at, it.problem()?))) {
-                return Err(Refusal::invalid(format!("{field}.selector.matchExpressions[{index}].values"), problem));
+                return Err(SpecError::invalid(format!("{field}.selector.matchExpressions[{index}].values"), problem));
             }
         }
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Affinity, Binding, Clause, Match, Refusal, Rules, Strategy, matching, optional_duration, set};
+use super::{Affinity, Binding, Clause, Match, Rules, SpecError, Strategy, matching, optional_duration, set};
 use crate::{
     Percent,
     resources::{CanarySpec, Provider, ServiceSpec, UpstreamRef},
@@ -42,7 +42,7 @@ pub struct Routing {
 
 impl RouterChoice {
     pub(super) fn new(binding: &Binding, spec: &CanarySpec) -> Self {
-        let provider = if binding.division.is_by_pods() { Provider::Kubernetes } else { binding.provider };
+        let provider = if binding.traffic_mode.is_by_pods() { Provider::Kubernetes } else { binding.provider };
         let protocol = spec.service.as_ref().and_then(|service| set(&service.app_protocol));
         Self {
             provider,
@@ -53,7 +53,7 @@ impl RouterChoice {
 }
 
 impl Routing {
-    pub(super) fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, Refusal> {
+    pub(super) fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, SpecError> {
         let (service, analysis) = (spec.service.clone().unwrap_or_default(), spec.analysis.as_ref());
         let requests = matching::requests(service.r#match.as_deref().unwrap_or_default())?;
         let audience =
@@ -76,16 +76,16 @@ impl Routing {
     }
 
     /// Refuses the first condition that `translate` has no words for. To leave it out would widen the match.
-    pub fn expressible<T>(&self, translate: impl Fn(&Clause) -> Option<T>) -> Result<(), Refusal> {
+    pub fn expressible<T>(&self, translate: impl Fn(&Clause) -> Option<T>) -> Result<(), SpecError> {
         let mut clauses = self.requests.iter().chain(&self.audience).flat_map(|entry| &entry.clauses);
         clauses.find(|clause| translate(clause).is_none()).map_or(Ok(()), |clause| {
             let problem = format!("provider {} cannot express this condition", self.choice.provider);
-            Err(Refusal::invalid(&clause.field, problem))
+            Err(SpecError::invalid(&clause.field, problem))
         })
     }
 
     /// Reads `text`, which is the field `spec.service.<field>`, as a duration.
-    pub fn duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, Refusal> {
+    pub fn duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
         optional_duration(&format!("spec.service.{field}"), text)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use super::{Binding, Capabilities, Defaults, Refusal, Steps, Windows, optional_duration, set};
+use super::{Binding, Capabilities, Defaults, SpecError, Steps, Windows, optional_duration, set};
 use crate::{
-    Division, Lag, Percent, duration,
+    Lag, Percent, TrafficMode, duration,
     resources::{Analysis, Approvals, CanarySpec, TargetKind},
 };
 
@@ -22,7 +22,7 @@ pub struct Rules {
     /// Whether the candidate can be given a share.
     pub weights: bool,
     /// What gives it that share.
-    pub division: Division,
+    pub traffic_mode: TrafficMode,
     /// Which requests a share is taken from.
     pub exposure: Exposure,
     /// The share of requests of which the candidate gets copies before it answers any.
@@ -81,10 +81,10 @@ impl Rules {
     pub(super) fn new(
         spec: &CanarySpec,
         defaults: &Defaults,
-        Binding { provider, division, .. }: &Binding,
+        Binding { provider, traffic_mode, .. }: &Binding,
         &Capabilities { weights, lag, .. }: &Capabilities,
         warnings: &mut Vec<String>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, SpecError> {
         let skip_analysis = spec.skip_analysis == Some(true) || spec.analysis.is_none();
         let analysis = spec.analysis.clone().unwrap_or_default();
         let exposure = match (&analysis.r#match, &analysis.session_affinity) {
@@ -94,10 +94,10 @@ impl Rules {
         };
         let mirrored = analysis.mirror_weight.filter(|share| *share > 0).map_or(Percent::ALL, Percent::clamped);
         let steps = |warnings: &mut _| Steps::read(&analysis, defaults.min_interval, warnings);
-        let strategy = match positive(analysis.iterations).filter(|_| !(division.is_by_pods() && skip_analysis)) {
-            Some(_) if division.is_by_pods() => {
+        let strategy = match positive(analysis.iterations).filter(|_| !(traffic_mode.is_by_pods() && skip_analysis)) {
+            Some(_) if traffic_mode.is_by_pods() => {
                 let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
-                return Err(Refusal::invalid("spec.analysis.iterations", problem));
+                return Err(SpecError::invalid("spec.analysis.iterations", problem));
             }
             Some(iterations) if exposure == Exposure::Matching => Strategy::AbTest(iterations),
             Some(iterations) => Strategy::BlueGreen(iterations),
@@ -106,7 +106,7 @@ impl Rules {
             None if weights => Strategy::Weighted(steps(warnings)?),
             None if analysis.steps.is_some() => {
                 let problem = format!("needs a router or `split: pods`, since provider {provider} has no weights");
-                return Err(Refusal::invalid("spec.analysis.steps", problem));
+                return Err(SpecError::invalid("spec.analysis.steps", problem));
             }
             None => {
                 warnings.push(format!("Progressive traffic is not supported when using the {provider} provider"));
@@ -115,8 +115,10 @@ impl Rules {
             }
         };
         let return_step = return_step(analysis.step_weight_promotion.filter(|_| weights && !skip_analysis))?;
-        let deadline = u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS))
-            .map_err(|_| Refusal::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX)))?;
+        let deadline =
+            u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS)).map_err(|_| {
+                SpecError::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX))
+            })?;
         let drain = optional_duration("spec.analysis.drain", &analysis.drain)?.or(defaults.drain);
         let approvals = analysis.approvals.unwrap_or_default();
         if approvals.promotion && skip_analysis {
@@ -129,7 +131,7 @@ impl Rules {
             strategy,
             skip_analysis,
             weights,
-            division: *division,
+            traffic_mode: *traffic_mode,
             exposure,
             mirror: (analysis.mirror == Some(true)).then_some(mirrored),
             interval: interval(&analysis, defaults.min_interval, warnings),
@@ -146,11 +148,11 @@ impl Rules {
     }
 }
 
-fn return_step(step: Option<i64>) -> Result<Percent, Refusal> {
+fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
     match step {
         None | Some(0) => Ok(Percent::ALL),
         Some(step) if step > 0 => Ok(Percent::clamped(step)),
-        Some(_) => Err(Refusal::invalid("spec.analysis.stepWeightPromotion", "must not be negative")),
+        Some(_) => Err(SpecError::invalid("spec.analysis.stepWeightPromotion", "must not be negative")),
     }
 }
 

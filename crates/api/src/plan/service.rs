@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Binding, Refusal, is_dns_label, set};
+use super::{Binding, SpecError, is_dns_label, set};
 use crate::{
     Metadata,
     resources::{CanarySpec, CustomMetadata, ServiceSpec, TargetKind},
@@ -50,11 +50,11 @@ pub struct Port {
 }
 
 impl ServicePlan {
-    pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, Refusal> {
+    pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, SpecError> {
         // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
-        let is_not_ours = binding.is_knative() || !binding.division.has_services();
+        let is_not_ours = binding.is_knative() || !binding.traffic_mode.has_services();
         let stand_in = is_not_ours.then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
-        let missing = || Refusal::invalid("spec.service.port", "is required");
+        let missing = || SpecError::invalid("spec.service.port", "is required");
         let service =
             stand_in.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
         let number = port_number("spec.service.port", service.port)?;
@@ -86,7 +86,7 @@ impl ServicePlan {
 }
 
 /// The main Service's name, if all three can be named after it.
-pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
+pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
     // A Service target is the main Service.
     let service = spec.service.as_ref().filter(|_| spec.target_ref.kind != TargetKind::Service);
     let (field, name) = match service.and_then(|service| set(&service.name)) {
@@ -97,20 +97,20 @@ pub(super) fn name(spec: &CanarySpec) -> Result<String, Refusal> {
         return Ok(name.to_owned());
     }
     let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");
-    Err(Refusal::invalid(field, format!("Services cannot be named after {name:?}; {advice}")))
+    Err(SpecError::invalid(field, format!("Services cannot be named after {name:?}; {advice}")))
 }
 
-fn port_number(field: &str, port: i64) -> Result<NonZeroU16, Refusal> {
+fn port_number(field: &str, port: i64) -> Result<NonZeroU16, SpecError> {
     let number = u16::try_from(port).ok().and_then(NonZeroU16::new);
-    number.ok_or_else(|| Refusal::invalid(field, format!("must be from 1 to 65535, not {port}")))
+    number.ok_or_else(|| SpecError::invalid(field, format!("must be from 1 to 65535, not {port}")))
 }
 
-fn metadata(field: &str, custom: &Option<CustomMetadata>) -> Result<Metadata, Refusal> {
+fn metadata(field: &str, custom: &Option<CustomMetadata>) -> Result<Metadata, SpecError> {
     let CustomMetadata { labels, annotations } = custom.clone().unwrap_or_default();
     let metadata = Metadata { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };
     // serin believes its own keys, about who owns an object and about what to put back.
     match metadata.labels.keys().chain(metadata.annotations.keys()).find(|key| key.starts_with("serin.dev/")) {
-        Some(key) => Err(Refusal::invalid(format!("spec.service.{field}"), format!("the key {key} is reserved"))),
+        Some(key) => Err(SpecError::invalid(format!("spec.service.{field}"), format!("the key {key} is reserved"))),
         None => Ok(metadata),
     }
 }

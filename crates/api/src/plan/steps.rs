@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Refusal, set};
+use super::{SpecError, set};
 use crate::{Percent, duration, resources::Analysis};
 
 /// Rising weights, at least one, and none of them zero.
@@ -51,7 +51,7 @@ impl Steps {
     }
 
     /// No pause is shorter than `floor`.
-    pub(super) fn read(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, Refusal> {
+    pub(super) fn read(analysis: &Analysis, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, SpecError> {
         let (field, weights) = match (analysis.step_weight, &analysis.step_weights, &analysis.steps) {
             (.., Some(steps)) => ("steps", steps.iter().map(|step| step.weight).collect()),
             (Some(step), list, _) if step > 0 => {
@@ -65,7 +65,7 @@ impl Steps {
         };
         let is_list = matches!(field, "stepWeights" | "steps");
         let problem = if is_list { "must be a rising list of weights above 0" } else { "must be above 0" };
-        let steps = Self::new(&weights).ok_or_else(|| Refusal::invalid(format!("spec.analysis.{field}"), problem))?;
+        let steps = Self::new(&weights).ok_or_else(|| SpecError::invalid(format!("spec.analysis.{field}"), problem))?;
         let pauses = analysis.steps.iter().flatten().enumerate().map(|(index, step)| {
             let field = format!("spec.analysis.steps[{index}].pause");
             set(&step.pause).map(|text| Pause::read(&field, text, floor, warnings)).transpose()
@@ -75,12 +75,12 @@ impl Steps {
 }
 
 impl Pause {
-    fn read(field: &str, text: &str, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, Refusal> {
+    fn read(field: &str, text: &str, floor: Duration, warnings: &mut Vec<String>) -> Result<Self, SpecError> {
         if text == "manual" {
             return Ok(Self::Manual);
         }
         let span =
-            duration::parse(text).map_err(|error| Refusal::invalid(field, format!("{error}, nor is it manual")))?;
+            duration::parse(text).map_err(|error| SpecError::invalid(field, format!("{error}, nor is it manual")))?;
         warnings.extend((span < floor).then(|| format!("{field}: {span:?} is below --min-interval; using {floor:?}")));
         Ok(Self::For(span.max(floor)))
     }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Refusal, RouterChoice, Routing, set};
+use super::{RouterChoice, Routing, SpecError, set};
 use crate::{
-    Division, Lag,
+    Lag, TrafficMode,
     resources::{CanarySpec, TargetKind},
 };
 
@@ -18,7 +18,7 @@ pub struct Capabilities {
     /// The field that it cannot do without.
     pub needs: Option<Field>,
     /// Refuses values of those fields that it cannot express.
-    pub vet: fn(&Routing) -> Result<(), Refusal>,
+    pub validate: fn(&Routing) -> Result<(), SpecError>,
     /// How far it may be behind, under its own default settings.
     pub lag: Lag,
 }
@@ -54,7 +54,7 @@ fields! {
     HOSTS = "service.hosts",
     MATCH = "service.match",
     MESH_NAME = "service.meshName",
-    STANDING_MIRROR = "service.mirror",
+    PERMANENT_MIRROR = "service.mirror",
     RETRIES = "service.retries",
     REWRITE = "service.rewrite",
     TIMEOUT = "service.timeout",
@@ -107,30 +107,30 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
 /// Removes from `spec` the routing fields that will have no effect, with a warning for each.
 pub(super) fn keep_what_is_read(
     spec: &mut Value,
-    division: Division,
+    traffic_mode: TrafficMode,
     choice: RouterChoice,
     router: &Capabilities,
     warnings: &mut Vec<String>,
-) -> Result<(), Refusal> {
+) -> Result<(), SpecError> {
     let reads = |field| router.reads.contains(&field) || router.needs == Some(field);
     let provider = choice.provider;
     let name = match choice {
-        _ if division.is_by_pods() => "a split by pods".to_owned(),
+        _ if traffic_mode.is_by_pods() => "a split by pods".to_owned(),
         RouterChoice { existing: true, .. } if reads(Field::EXISTING_ROUTES) => "spec.existingRoutes".to_owned(),
         RouterChoice { tcp: true, .. } => format!("provider {provider} and appProtocol tcp"),
         _ => format!("provider {provider}"),
     };
     if let Some(Field(path)) = router.needs.filter(|field| !field.is_set(spec)) {
-        return Err(Refusal::invalid(format!("spec.{path}"), format!("is required with {name}")));
+        return Err(SpecError::invalid(format!("spec.{path}"), format!("is required with {name}")));
     }
     // The user's routes would never be split, and nothing would say so.
     if !reads(Field::EXISTING_ROUTES) && choice.existing {
-        return Err(Refusal::invalid("spec.existingRoutes", format!("needs Gateway API or Istio, not {name}")));
+        return Err(SpecError::invalid("spec.existingRoutes", format!("needs Gateway API or Istio, not {name}")));
     }
     if !reads(Field::AUDIENCE) && Field::AUDIENCE.take(spec) {
         // Going on would give everyone the version that only matching requests were to see.
         if router.weights {
-            return Err(Refusal::invalid("spec.analysis.match", format!("requests cannot be matched with {name}")));
+            return Err(SpecError::invalid("spec.analysis.match", format!("requests cannot be matched with {name}")));
         }
         warnings.push(format!("A/B testing is not supported when using the {provider} provider"));
     }
@@ -139,7 +139,7 @@ pub(super) fn keep_what_is_read(
         warnings.extend(field.take(spec).then(|| format!("spec.{} has no effect with {because}", field.0)));
     };
     Field::ALL.iter().filter(|field| !reads(**field)).for_each(|field| ignore(spec, *field, &name));
-    if !router.weights || division.is_by_pods() {
+    if !router.weights || traffic_mode.is_by_pods() {
         ignore(spec, Field("analysis.stepWeightPromotion"), &name);
     }
     if Field::AUDIENCE.is_set(spec) {

@@ -5,7 +5,7 @@ use crate::{Bounds, Owner, Percent, Side};
 use crate::{Builtin, BuiltinMeasure, Criterion, Measure};
 
 /// The plan for a sound spec with `edits` laid over its top-level fields.
-fn plan_with(edits: Value) -> Result<Plan, Refusal> {
+fn plan_with(edits: Value) -> Result<Plan, SpecError> {
     let mut spec = json!({
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
         "service": {"port": 80},
@@ -34,7 +34,7 @@ fn plan_with(edits: Value) -> Result<Plan, Refusal> {
             _ => &[],
         },
         needs: (provider == Provider::Nginx).then_some(Field::INGRESS_REF),
-        vet: |_| Ok(()),
+        validate: |_| Ok(()),
     };
     Plan::new(&spec, &defaults, routers)
 }
@@ -173,9 +173,9 @@ fn a_release_under_way_keeps_its_target_service_and_router() {
     let binding = plan(began.clone()).binding;
     let edited =
         json!({"provider": "kubernetes", "service": {"port": 80, "name": "new"}, "analysis": {"stepWeight": 5}});
-    let rebound = plan(Plan::rebound(&edited, &Plan::outline(&began), &binding));
-    assert_eq!(rebound.binding, binding);
-    assert_eq!(rebound.rules.strategy, plan(json!({"analysis": {"stepWeight": 5}})).rules.strategy);
+    let with_binding = plan(Plan::with_binding(&edited, &Plan::last_good_spec(&began), &binding));
+    assert_eq!(with_binding.binding, binding);
+    assert_eq!(with_binding.rules.strategy, plan(json!({"analysis": {"stepWeight": 5}})).rules.strategy);
 }
 
 #[test]
@@ -238,9 +238,9 @@ fn an_outline_keeps_the_services_and_the_drain() {
         "service": {"port": 81, "targetPort": "web"},
         "analysis": {"stepWeight": 5, "drain": "42s", "metrics": [{"name": "request-duration"}]},
     });
-    let (outline, whole) = (plan(Plan::outline(&spec)), plan(spec));
-    assert_eq!((outline.binding, outline.service), (whole.binding, whole.service));
-    assert_eq!((outline.rules.lag.drain, outline.checks), (Duration::from_secs(42), vec![]));
+    let (last_good_spec, whole) = (plan(Plan::last_good_spec(&spec)), plan(spec));
+    assert_eq!((last_good_spec.binding, last_good_spec.service), (whole.binding, whole.service));
+    assert_eq!((last_good_spec.rules.lag.drain, last_good_spec.checks), (Duration::from_secs(42), vec![]));
 }
 
 #[test]
@@ -348,14 +348,14 @@ fn target(kind: &str) -> Value {
 #[test]
 fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
     let by_pods = json!({"split": "pods", "stepWeight": 20});
-    for (edits, division) in [
-        (json!({"provider": "kubernetes", "analysis": by_pods}), crate::Division::Endpoints),
-        (json!({"provider": "nginx", "analysis": by_pods}), crate::Division::Endpoints),
-        (json!({"service": null, "analysis": by_pods}), crate::Division::Workers),
-        (json!({"service": null, "targetRef": target("StatefulSet")}), crate::Division::Ordinals),
+    for (edits, traffic_mode) in [
+        (json!({"provider": "kubernetes", "analysis": by_pods}), crate::TrafficMode::Endpoints),
+        (json!({"provider": "nginx", "analysis": by_pods}), crate::TrafficMode::Endpoints),
+        (json!({"service": null, "analysis": by_pods}), crate::TrafficMode::Workers),
+        (json!({"service": null, "targetRef": target("StatefulSet")}), crate::TrafficMode::StatefulSet),
     ] {
         let plan = plan(edits);
-        assert_eq!((plan.binding.division, plan.warnings), (division, vec![]));
+        assert_eq!((plan.binding.traffic_mode, plan.warnings), (traffic_mode, vec![]));
         assert!(matches!(plan.rules.strategy, Strategy::Weighted(_)));
     }
 }

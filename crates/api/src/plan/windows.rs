@@ -6,7 +6,7 @@ use jiff::{
     tz::TimeZone,
 };
 
-use super::Refusal;
+use super::SpecError;
 use crate::resources::{Day, Window};
 
 /// Hours of the week. With none, it is always open.
@@ -24,7 +24,7 @@ struct Hours {
 
 impl Windows {
     /// Validates `spec.windows`.
-    pub fn new(windows: &[Window]) -> Result<Self, Refusal> {
+    pub fn new(windows: &[Window]) -> Result<Self, SpecError> {
         let hours = |(index, window)| Hours::new(&format!("spec.windows[{index}]"), window);
         windows.iter().enumerate().map(hours).collect::<Result<_, _>>().map(Self)
     }
@@ -42,8 +42,8 @@ impl Windows {
 }
 
 impl Hours {
-    fn new(field: &str, window: &Window) -> Result<Self, Refusal> {
-        let refusal = |part: &str, problem: String| Refusal::invalid(format!("{field}.{part}"), problem);
+    fn new(field: &str, window: &Window) -> Result<Self, SpecError> {
+        let refusal = |part: &str, problem: String| SpecError::invalid(format!("{field}.{part}"), problem);
         let time = |part: &str, text: Option<&str>| match text {
             None => Ok(Time::midnight()),
             Some("24:00") if part == "end" => Ok(Time::midnight()),
@@ -103,7 +103,7 @@ mod tests {
 
     use super::*;
 
-    fn read(windows: Value) -> Result<Windows, Refusal> {
+    fn read(windows: Value) -> Result<Windows, SpecError> {
         Windows::new(&serde_json::from_value::<Vec<Window>>(windows).unwrap())
     }
 

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use serde_json::{Value, json};
-use serin_api::{Kind, Refusal};
+use serin_api::{Kind, SpecError};
 
 use crate::cluster::{Name, Scope};
 
 /// The warnings with which a request is admitted, or why it is not.
-pub(super) type Verdict = Result<Vec<String>, Refusal>;
+pub(super) type Verdict = Result<Vec<String>, SpecError>;
 
 pub(super) struct Request<'a> {
     pub name: Name,
@@ -33,7 +33,7 @@ impl<'a> Request<'a> {
         }
         let old = &self.fields["oldObject"];
         // A fault that is stored already must not stand in the way of `suspend`, or of any other edit.
-        let is_known = |refusal: &Refusal| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(refusal);
+        let is_known = |refusal: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(refusal);
         match validate(&self.fields["object"]["spec"]) {
             Err(refusal) if is_known(&refusal) => Ok(vec![format!("the {} stays blocked: {refusal}", self.noun())]),
             verdict => verdict,
@@ -89,7 +89,7 @@ mod tests {
         apply_patch(&mut request, change);
         let scope = Scope { namespaces: ["shop".into()].into(), shard: "shard=a".parse().ok() };
         let validate = |spec: &Value| match spec["fault"].as_str() {
-            Some(api_error) => Err(Refusal::invalid("spec.fault", api_error)),
+            Some(api_error) => Err(SpecError::invalid("spec.fault", api_error)),
             None => Ok(vec!["ignored".into()]),
         };
         Request::of(&json!({"request": request})).unwrap().judge(&scope, validate).map_err(|it| it.to_string())

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{
-    Claim, Division, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, hold::Marks, merge_patch,
+    Claim, Kind, Objection, Owner, Plan, Readiness, Selector, Side, Split, TrafficMode, hold::Marks, merge_patch,
     resources::TargetKind,
 };
 use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
@@ -26,7 +26,7 @@ pub(super) struct Snapshot {
     pub deleting: bool,
     pub plan: Plan,
     /// What to remember of the spec.
-    pub outline: Value,
+    pub last_good_spec: Value,
     /// Why the spec is invalid, in which case `plan` comes from the outline of an earlier one.
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
@@ -118,12 +118,12 @@ impl Snapshot {
     }
 
     pub fn record(&self, state: State) -> Record {
-        let (binding, outline) = (self.plan.binding.clone(), self.outline.clone());
+        let (binding, last_good_spec) = (self.plan.binding.clone(), self.last_good_spec.clone());
         Record::new(
             binding,
             self.scalers.in_use(),
             self.workloads.selector.clone(),
-            outline,
+            last_good_spec,
             state,
             self.inheritance.clone(),
         )
@@ -131,7 +131,7 @@ impl Snapshot {
 
     /// Whether the primary is updated without a dip, since the candidate could not carry it through one.
     pub fn primary_surges(&self) -> bool {
-        self.plan.rules.ceiling.is_some() || self.plan.binding.division.shares_replicas()
+        self.plan.rules.ceiling.is_some() || self.plan.binding.traffic_mode.shares_replicas()
     }
 
     /// Whether the next promotion makes a new primary, for the sake of its selector. A new one has every protection,
@@ -159,7 +159,10 @@ impl Snapshot {
     /// The pool that the primary's pods have yet to join, since they were made for another split.
     pub fn primarys_missing_pool(&self) -> Option<&Selector> {
         let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
-        self.workloads.selector.as_ref().filter(|_| is_outside && self.plan.binding.division == Division::Endpoints)
+        self.workloads
+            .selector
+            .as_ref()
+            .filter(|_| is_outside && self.plan.binding.traffic_mode == TrafficMode::Endpoints)
     }
 
     /// Whether nothing has been made for this Canary yet, so that it can be refused whole.
@@ -184,8 +187,8 @@ impl Snapshot {
     }
 
     /// The objects that stand for the sides, unless `split` gives them back along with the routing.
-    pub fn fixtures(&self, split: Option<Split>) -> Vec<Object> {
-        if split == Some(Split::HandedBack) { Vec::new() } else { self.app().fixtures() }
+    pub fn side_objects(&self, split: Option<Split>) -> Vec<Object> {
+        if split == Some(Split::HandedBack) { Vec::new() } else { self.app().side_objects() }
     }
 
     pub fn routing(&self, split: Split) -> Vec<Object> {
@@ -193,19 +196,19 @@ impl Snapshot {
     }
 
     pub fn is_in_place(&self, split: Split, write_tracker: &WriteTracker) -> bool {
-        let mut objects = self.fixtures(Some(split)).into_iter().chain(self.routing(split));
+        let mut objects = self.side_objects(Some(split)).into_iter().chain(self.routing(split));
         let is_written = objects.all(|object| self.change(&object.routing_only(), write_tracker).is_none());
         is_written && self.app().next_step(split).is_none()
     }
 
     /// A router's settings for a side, such as TLS or a login, must be there before the first route leads to it.
-    pub fn unwritten_fixture(&self) -> Option<String> {
+    pub fn unwritten_side_object(&self) -> Option<String> {
         if self.state.stage == Stage::Unseen || self.state.split().is_some() {
             return None;
         }
-        let fixtures = self.fixtures(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
-        let mut wanted = fixtures.filter(|it| !it.laid_over(None, &self.owner).is_null());
-        let missing = wanted.find_map(|fixture| self.seen(&fixture).filter(|seen| seen.cached.is_none()))?;
+        let side_objects = self.side_objects(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
+        let mut wanted = side_objects.filter(|it| !it.laid_over(None, &self.owner).is_null());
+        let missing = wanted.find_map(|side_object| self.seen(&side_object).filter(|seen| seen.cached.is_none()))?;
         Some(format!("{} has yet to be written", missing.address))
     }
 
@@ -215,7 +218,7 @@ impl Snapshot {
         if self.traffic.iter().all(|seen| seen.report().is_none()) {
             return lacks;
         }
-        let objects = self.routing(split).into_iter().chain(self.fixtures(Some(split)));
+        let objects = self.routing(split).into_iter().chain(self.side_objects(Some(split)));
         let reported = objects.filter_map(|object| {
             let seen = self.seen(&object)?;
             let (mut report, mut live) = (seen.report()?, seen.json()?);

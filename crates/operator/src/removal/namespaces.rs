@@ -91,7 +91,7 @@ async fn delete_outdated_pods(server: &ApiServer, context: &Context, namespace: 
         let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);
         let owner = Owner { namespace: namespace.into(), name: name.name.into(), uid: String::new(), by_label: true };
         for kind in provider.map(Router::kinds_of).unwrap_or_default() {
-            if !context.routers.strands(*kind) {
+            if !context.routers.needs_finalizer(*kind) {
                 continue;
             }
             for route in list(server, *kind, Some(namespace.into()), owner.selector()).await? {

@@ -61,8 +61,10 @@ impl AlertProviders {
         let mut pauses = crate::backoff::bounded();
         loop {
             match (api.referred(&self.audience.payload.namespace, kind, name).await, pauses.next()) {
-                (Err(trouble), Some(pause)) if trouble.blame == Blame::Cluster => tokio::time::sleep(pause).await,
-                (reply, _) => return reply.map_err(|trouble| trouble.message),
+                (Err(check_error), Some(pause)) if check_error.blame == Blame::Cluster => {
+                    tokio::time::sleep(pause).await
+                }
+                (reply, _) => return reply.map_err(|check_error| check_error.message),
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The text of each Event. Where Flagger has one for the occasion it is kept, since users match on it.
 
-use serin_api::{CheckFailure, Division, Plan, Side, Signal};
+use serin_api::{CheckFailure, Plan, Side, Signal, TrafficMode};
 use serin_release::{Cause, Ending, Gate, ReleaseEvent};
 
 use super::{EventMessage, answers, summary};
@@ -12,8 +12,8 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         [Side::Candidate, Side::Stable].map(|side| Name::new(&canary.namespace, &plan.binding.workload(side)));
     let normal = |text: String| vec![EventMessage::normal(text)];
     let warning = |text: String| vec![EventMessage::warning(text)];
-    let division = plan.binding.division;
-    let in_place = division == Division::Ordinals;
+    let traffic_mode = plan.binding.traffic_mode;
+    let in_place = traffic_mode == TrafficMode::StatefulSet;
     match event {
         ReleaseEvent::ScalingUp if in_place => normal(format!("New revision detected! Updating {target} in place")),
         ReleaseEvent::Promoting if in_place => normal(format!("Updating the remaining pods of {target}")),
@@ -30,12 +30,12 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         ReleaseEvent::HandingBackUnpromoted if in_place => warning(format!(
             "{target} gets its update strategy back, which rolls out a revision that was never promoted"
         )),
-        ReleaseEvent::Withdrawing(Ending::Promoted | Ending::Skipped) if !division.has_services() => Vec::new(),
+        ReleaseEvent::Withdrawing(Ending::Promoted | Ending::Skipped) if !traffic_mode.has_services() => Vec::new(),
         ReleaseEvent::ReplicasContested if in_place => warning(format!(
             "The partition of {target} is contested: something has lowered it, and it is raised again. Remove it from the \
              manifest, or turn on the admission webhook"
         )),
-        ReleaseEvent::ReplicasContested if division == Division::Workers => warning(format!(
+        ReleaseEvent::ReplicasContested if traffic_mode == TrafficMode::Workers => warning(format!(
             "spec.replicas of {target} is contested: something has scaled it up, and it is scaled to 0 again, since its \
              pods would take work. Remove replicas from its manifest, or have your GitOps tool ignore that field"
         )),

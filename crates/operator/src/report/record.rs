@@ -27,7 +27,8 @@ pub(crate) struct Record {
     #[serde(default, rename = "followsScalers", skip_serializing_if = "std::ops::Not::not")]
     pub follows_scalers: bool,
     /// Enough of the last valid spec to keep traffic safe after an invalid edit.
-    pub outline: Value,
+    #[serde(rename = "outline")]
+    pub last_good_spec: Value,
     pub state: State,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
@@ -50,11 +51,11 @@ impl Record {
         binding: Binding,
         (scaler, follows_scalers): (Option<ScalerName>, bool),
         selector: Option<Selector>,
-        outline: Value,
+        last_good_spec: Value,
         state: State,
         inheritance: Option<Inheritance>,
     ) -> Self {
-        Self { format: FORMAT, binding, scaler, follows_scalers, selector, outline, state, inheritance }
+        Self { format: FORMAT, binding, scaler, follows_scalers, selector, last_good_spec, state, inheritance }
     }
 
     pub fn write(&self) -> Option<Value> {

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use serin_api::{
-    Division, Finding, Side, Sizing,
+    Finding, Side, Sizing, TrafficMode,
     resources::{CheckVerdict, TargetKind},
 };
 use serin_release::{
@@ -70,7 +70,7 @@ pub(super) fn detail(
     write_error: Option<&str>,
 ) -> String {
     let scaled_up = observation.is_some_and(|observation| {
-        observation.candidate.capacity.size > 0 && observation.candidate.sizing != Sizing::Podless
+        observation.candidate.capacity.size > 0 && observation.candidate.sizing != Sizing::Service
     });
     let resting = matches!(state.stage, Stage::Resting { .. });
     let idle_pods = resting && scaled_up;
@@ -194,7 +194,7 @@ pub(super) fn delay(delay: &Delay) -> String {
 
 fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
     let what = match &wait.on {
-        WaitReason::Pods(_) if observation.is_some_and(|observation| observation.rules.division == Division::Ordinals) => {
+        WaitReason::Pods(_) if observation.is_some_and(|observation| observation.rules.traffic_mode == TrafficMode::StatefulSet) => {
             "all of the StatefulSet's pods to be available".to_owned()
         }
         WaitReason::Pods(side) => format!("the {}'s pods to be ready", name(*side)),

@@ -46,7 +46,7 @@ fn a_crash_after_every_write_that_outlasts_the_deadline_fails_no_release() {
 
 #[test]
 fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
-    holds_in(FaultSchedule::of([(Fault::Refusal, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
+    holds_in(FaultSchedule::of([(Fault::SpecError, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serin_api::{Capacity, Division, Hold, Percent, Readiness, Side, Sizing};
+use serin_api::{Capacity, Hold, Percent, Readiness, Side, Sizing, TrafficMode};
 
 use super::DecisionBuilder;
 use crate::{Cause, DesiredHold, DesiredSize, DiagnosisId, Run, Wait, WaitReason};
@@ -22,7 +22,7 @@ impl DecisionBuilder<'_> {
     /// Keeps the candidate at its size, and its pods on the run's revision once they all run it.
     pub fn keep_candidate(&mut self, run: &Run) {
         let size = self.candidate_size(run);
-        let by_pods = self.division().is_by_pods();
+        let by_pods = self.traffic_mode().is_by_pods();
         self.desired.size = if by_pods { self.share_of_pods(run, size) } else { DesiredSize::AtLeast(size) };
         self.desired.ceiling = self.observation.rules.ceiling.map(Into::into);
         let capacity = &self.observation.candidate.capacity;
@@ -43,7 +43,7 @@ impl DecisionBuilder<'_> {
         let candidate = &self.observation.candidate;
         candidate.own_size
             && candidate.capacity.size == self.candidate_size(run)
-            && (candidate.pooled || self.division() != Division::Endpoints)
+            && (candidate.pooled || self.traffic_mode() != TrafficMode::Endpoints)
     }
 
     /// Whether edits are kept from the candidate's pods, which run this run's revision.
@@ -68,10 +68,10 @@ impl DecisionBuilder<'_> {
 
     /// Whether the candidate is held on the run's revision with the pods for `share`.
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
-        match self.division() {
-            _ if self.candidate_size(run) == 0 && self.division().is_by_pods() => return true,
-            Division::Ordinals => return self.has_its_share(run) && self.is_whole(),
-            Division::Routes | Division::Endpoints | Division::Workers => {}
+        match self.traffic_mode() {
+            _ if self.candidate_size(run) == 0 && self.traffic_mode().is_by_pods() => return true,
+            TrafficMode::StatefulSet => return self.has_its_share(run) && self.is_whole(),
+            TrafficMode::Routes | TrafficMode::Endpoints | TrafficMode::Workers => {}
         }
         let needed =
             self.pods_for(run, share).max(self.observation.rules.candidate_ready.of(self.candidate_size(run))).max(1);
@@ -129,7 +129,7 @@ impl DecisionBuilder<'_> {
             self.diagnose = Some(id);
             return Ok(false);
         };
-        let counted = if self.division() == Division::Ordinals { Side::Stable } else { side };
+        let counted = if self.traffic_mode() == TrafficMode::StatefulSet { Side::Stable } else { side };
         let Capacity { ready, size, readiness, refusal, .. } = self.capacity(counted);
         let mut detail = format!("{ready} of {} pods are ready", if *size == 0 { run.size } else { *size });
         if *readiness != Readiness::Updated && *ready > 0 {
@@ -145,13 +145,13 @@ impl DecisionBuilder<'_> {
     fn is_ordered(&self, run: &Run, side: Side) -> bool {
         let size = self.observation.candidate.capacity.size;
         match (side, self.observation.candidate.sizing) {
-            _ if self.division() == Division::Ordinals => true,
+            _ if self.traffic_mode() == TrafficMode::StatefulSet => true,
             (Side::Stable, _) => self.observation.stable.revision.as_ref() == Some(&run.revision),
-            (Side::Candidate, _) if self.division().is_by_pods() => self.has_its_share(run),
+            (Side::Candidate, _) if self.traffic_mode().is_by_pods() => self.has_its_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
             // It is turned on once its last pods have gone, and one that never goes must not stop the clock.
-            (Side::Candidate, Sizing::PerNode) => !self.observation.candidate.capacity.is_empty(),
-            (Side::Candidate, Sizing::Podless) => size > 0,
+            (Side::Candidate, Sizing::DaemonSet) => !self.observation.candidate.capacity.is_empty(),
+            (Side::Candidate, Sizing::Service) => size > 0,
         }
     }
 
@@ -178,7 +178,7 @@ impl DecisionBuilder<'_> {
     }
 
     pub(super) fn endpoint_lag(&self) -> Duration {
-        if self.division().has_services() { self.observation.rules.lag.endpoints } else { Duration::ZERO }
+        if self.traffic_mode().has_services() { self.observation.rules.lag.endpoints } else { Duration::ZERO }
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.

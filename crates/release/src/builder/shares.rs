@@ -1,19 +1,19 @@
 //! A split by pods, where a share is the number of a side's pods and all of them together are the full size.
 
-use serin_api::{Division, Percent, Readiness, Side, Sizing, Split};
+use serin_api::{Percent, Readiness, Side, Sizing, Split, TrafficMode};
 
 use super::DecisionBuilder;
 use crate::{Command, DesiredSize, Ending, Run, Stage, Step, WaitReason};
 
 impl DecisionBuilder<'_> {
-    pub fn division(&self) -> Division {
-        self.observation.rules.division
+    pub fn traffic_mode(&self) -> TrafficMode {
+        self.observation.rules.traffic_mode
     }
 
     /// Keeps the run's full size up with the pods that others have asked for.
     pub(super) fn follow_others(&self, run: &mut Run) {
         let size = self.observation.stable.capacity.size;
-        if self.division() == Division::Ordinals {
+        if self.traffic_mode() == TrafficMode::StatefulSet {
             if size != run.size && self.latest().is_some() {
                 (run.size, run.pods) = (size, 0);
             }
@@ -53,7 +53,9 @@ impl DecisionBuilder<'_> {
 
     /// Lets the stable side go on without the pods that it has given up, as far as the candidate still has them.
     pub(super) fn keep_replica_budget(&mut self, stage: &Stage) {
-        if let Some(run) = stage.run().filter(|_| self.division().shares_replicas() && self.may_move_replicas(stage)) {
+        if let Some(run) =
+            stage.run().filter(|_| self.traffic_mode().shares_replicas() && self.may_move_replicas(stage))
+        {
             let given_up = if self.is_scaled() {
                 u32::MAX
             } else {
@@ -66,14 +68,16 @@ impl DecisionBuilder<'_> {
 
     fn reserve_within_budget(&self, stage: &Stage) -> u32 {
         let full = match stage {
-            _ if !self.division().shares_replicas() => return self.desired.reserve,
+            _ if !self.traffic_mode().shares_replicas() => return self.desired.reserve,
             Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => {
                 return self.desired.reserve;
             }
             Stage::HandingBack { size } if self.state.revert.is_some() => *size,
             Stage::HandingBack { size } if self.state.split().is_some_and(Split::is_shared) => *size,
             // The candidate's pods go on serving until the Service has been written.
-            Stage::HandingBack { size } if self.division() == Division::Endpoints && self.still_stands_in() => *size,
+            Stage::HandingBack { size } if self.traffic_mode() == TrafficMode::Endpoints && self.still_stands_in() => {
+                *size
+            }
             stage => stage.run().map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
         };
         let most = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing { max } else { u32::MAX };
@@ -82,10 +86,10 @@ impl DecisionBuilder<'_> {
 
     /// Whether the candidate's pods may still be at work in the stable side's place, whatever split is wanted by now.
     pub fn still_stands_in(&self) -> bool {
-        match self.division() {
-            Division::Endpoints => !self.route_in_place(),
-            Division::Workers => self.candidate_is_up(),
-            Division::Routes | Division::Ordinals => false,
+        match self.traffic_mode() {
+            TrafficMode::Endpoints => !self.route_in_place(),
+            TrafficMode::Workers => self.candidate_is_up(),
+            TrafficMode::Routes | TrafficMode::StatefulSet => false,
         }
     }
 
@@ -97,7 +101,7 @@ impl DecisionBuilder<'_> {
     ///
     /// An autoscaler only has its floor lowered. It remembers what it wanted, and would put back a pod that was taken.
     pub fn move_replicas(&mut self, run: &Run) -> bool {
-        let spare = if self.division().shares_replicas() && !self.is_scaled() { self.spare_pods(run) } else { 0 };
+        let spare = if self.traffic_mode().shares_replicas() && !self.is_scaled() { self.spare_pods(run) } else { 0 };
         if spare == 0 || self.observation.stable.capacity.size <= run.size.saturating_sub(spare) {
             return true;
         }
@@ -112,7 +116,7 @@ impl DecisionBuilder<'_> {
     /// Whether the main Service would find the stable side's pods beside the candidate's. If not, that is waited for.
     pub fn may_share_service(&mut self) -> bool {
         let stable = &self.observation.stable.capacity;
-        let is_first = self.division() == Division::Endpoints && self.state.split() == Some(Split::AT_REST);
+        let is_first = self.traffic_mode() == TrafficMode::Endpoints && self.state.split() == Some(Split::AT_REST);
         let may = !is_first || stable.readiness == Readiness::Updated || stable.ready == 0;
         if !may {
             self.wait(WaitReason::Pods(Side::Stable));
@@ -123,7 +127,7 @@ impl DecisionBuilder<'_> {
     /// Whether the stable side has been asked for all that it had lent. If not, that is waited for.
     pub fn replicas_are_restored(&mut self) -> bool {
         let stable = &self.observation.stable;
-        if !self.division().shares_replicas() || stable.fingerprint.is_none() {
+        if !self.traffic_mode().shares_replicas() || stable.fingerprint.is_none() {
             return true;
         }
         if stable.capacity.size < self.desired.reserve {
@@ -156,11 +160,11 @@ impl DecisionBuilder<'_> {
     /// What is to replace the next pod of a workload that is updated in place, unless that waits for a pod to start.
     pub(super) fn next_replacement(&self) -> Option<WaitReason> {
         let (all, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
-        match self.division() {
-            Division::Ordinals if self.desired.size != DesiredSize::Exactly(candidate.size) => {
+        match self.traffic_mode() {
+            TrafficMode::StatefulSet if self.desired.size != DesiredSize::Exactly(candidate.size) => {
                 Some(WaitReason::Partition)
             }
-            Division::Ordinals if candidate.running > candidate.size && all.ready >= all.size => {
+            TrafficMode::StatefulSet if candidate.running > candidate.size && all.ready >= all.size => {
                 Some(WaitReason::Return)
             }
             _ => None,
@@ -170,7 +174,7 @@ impl DecisionBuilder<'_> {
     /// Whether pods that were updated in place are at work, and none of them is on its way, while a step is held up.
     pub fn works_while_held_up(&self, step: &Step) -> bool {
         let is_settled = self.is_whole() || self.state.weight() == step.weight.min(99.into());
-        self.division() == Division::Ordinals
+        self.traffic_mode() == TrafficMode::StatefulSet
             && step.number > 0
             && self.observation.candidate.capacity.ready > 0
             && is_settled
@@ -179,12 +183,12 @@ impl DecisionBuilder<'_> {
     /// The size to ask of a candidate that is to have `wanted` pods.
     pub(super) fn share_of_pods(&self, run: &Run, wanted: u32) -> DesiredSize {
         let (has, stable) = (self.observation.candidate.capacity.size, &self.observation.stable.capacity);
-        match self.division() {
+        match self.traffic_mode() {
             // Each pod that it gains is one that the workload loses for a while.
-            Division::Ordinals if wanted > has => DesiredSize::Exactly(
+            TrafficMode::StatefulSet if wanted > has => DesiredSize::Exactly(
                 has.saturating_add((self.is_whole() && self.latest() == Some(&run.revision)).into()),
             ),
-            Division::Workers if wanted == 0 && stable.ready == 0 => DesiredSize::Leave,
+            TrafficMode::Workers if wanted == 0 && stable.ready == 0 => DesiredSize::Leave,
             _ if wanted == 0 => DesiredSize::Zero,
             _ => DesiredSize::Exactly(wanted),
         }
@@ -194,10 +198,10 @@ impl DecisionBuilder<'_> {
     pub(super) fn settle_shares(&mut self, stage: &mut Stage) {
         self.desired.reserve = self.reserve_within_budget(stage);
         self.state.reached = stage.run().and_then(|run| self.reached(stage, run));
-        if self.division() == Division::Ordinals {
+        if self.traffic_mode() == TrafficMode::StatefulSet {
             let released = self.desired.size.updated_pods().unwrap_or(u32::MAX);
             self.desired.replaces_outdated_pods |= self.observation.candidate.capacity.running > released;
-        } else if self.division().shares_replicas()
+        } else if self.traffic_mode().shares_replicas()
             && self.observation.stable.fingerprint.is_some()
             && let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = stage
         {
@@ -210,15 +214,15 @@ impl DecisionBuilder<'_> {
     fn reached(&self, stage: &Stage, run: &Run) -> Option<Percent> {
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         let share = |pods: u32, all: u32| Percent::ratio(pods, all).max(pods.min(1).into());
-        match (self.division(), stage) {
-            (Division::Routes, _) => None,
-            (Division::Ordinals, Stage::Withdrawing { .. }) => {
+        match (self.traffic_mode(), stage) {
+            (TrafficMode::Routes, _) => None,
+            (TrafficMode::StatefulSet, Stage::Withdrawing { .. }) => {
                 self.state.reached.map(|before| before.min(share(candidate.running, stable.size)))
             }
-            (Division::Ordinals, _) if self.is_whole() && candidate.running > 0 => {
+            (TrafficMode::StatefulSet, _) if self.is_whole() && candidate.running > 0 => {
                 Some(share(candidate.running, stable.size))
             }
-            (Division::Ordinals, _) => self.state.reached,
+            (TrafficMode::StatefulSet, _) => self.state.reached,
             _ if !self.state.split().is_some_and(Split::is_shared) => None,
             (_, Stage::Withdrawing { .. }) => self.state.reached,
             _ => {

@@ -1,6 +1,6 @@
 //! How many pods each side should have.
 
-use serin_api::{Division, Percent, Readiness, Sizing, Split};
+use serin_api::{Percent, Readiness, Sizing, Split, TrafficMode};
 
 use super::DecisionBuilder;
 use crate::{Run, Stage};
@@ -17,7 +17,7 @@ impl DecisionBuilder<'_> {
 
     /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
     pub(super) fn follow_demand(&self, stage: &mut Stage) {
-        let follows_others = self.division().is_by_pods() && self.may_move_replicas(stage);
+        let follows_others = self.traffic_mode().is_by_pods() && self.may_move_replicas(stage);
         let (Stage::Starting { run }
         | Stage::Analysing { run, .. }
         | Stage::Promoting { run }
@@ -30,11 +30,11 @@ impl DecisionBuilder<'_> {
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.observation.candidate.sizing {
             _ if follows_others => self.follow_others(run),
-            Sizing::PerNode if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
+            Sizing::DaemonSet if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
                 run.size = candidate.size;
             }
             // Whoever has grown the stable side needs those pods after the promotion too.
-            Sizing::Replicas if !self.division().is_by_pods() => run.size = run.size.max(stable.size),
+            Sizing::Replicas if !self.traffic_mode().is_by_pods() => run.size = run.size.max(stable.size),
             Sizing::Scaled { max, .. } => {
                 if stable.size > run.size.max(run.reserve) {
                     run.size = stable.size;
@@ -42,7 +42,7 @@ impl DecisionBuilder<'_> {
                 // What the candidate's own autoscaler adds is load that the stable side would get back.
                 let added = candidate.size.saturating_sub(self.candidate_size(run));
                 if added > 0
-                    && !self.division().is_by_pods()
+                    && !self.traffic_mode().is_by_pods()
                     && self.state.split().is_some_and(Split::exposes_candidate)
                 {
                     run.reserve = run.reserve.max(run.size.saturating_add(added).min(max));
@@ -54,20 +54,20 @@ impl DecisionBuilder<'_> {
 
     /// The pods that the candidate is asked to run.
     pub fn candidate_size(&self, run: &Run) -> u32 {
-        let size = match (self.division(), self.observation.candidate.sizing) {
-            (Division::Routes, Sizing::Scaled { min, .. }) => run.pods.max(min).max(1),
-            (Division::Routes, _) => run.size,
+        let size = match (self.traffic_mode(), self.observation.candidate.sizing) {
+            (TrafficMode::Routes, Sizing::Scaled { min, .. }) => run.pods.max(min).max(1),
+            (TrafficMode::Routes, _) => run.size,
             // One pod can be tested, through its own Service, before the main one selects it.
-            (Division::Endpoints, _) => run.pods.max(1),
-            (Division::Workers, _) => run.pods.max(self.skips_analysis().into()),
-            (Division::Ordinals, _) => run.pods.max(self.needs_a_trial_pod(run).into()),
+            (TrafficMode::Endpoints, _) => run.pods.max(1),
+            (TrafficMode::Workers, _) => run.pods.max(self.skips_analysis().into()),
+            (TrafficMode::StatefulSet, _) => run.pods.max(self.needs_a_trial_pod(run).into()),
         };
         self.observation.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
     }
 
     /// Asks for the pods that `share` needs. None is given back before the run ends.
     pub fn size_for(&mut self, run: &mut Run, share: Percent) {
-        if self.division().is_by_pods() || matches!(self.observation.candidate.sizing, Sizing::Scaled { .. }) {
+        if self.traffic_mode().is_by_pods() || matches!(self.observation.candidate.sizing, Sizing::Scaled { .. }) {
             run.pods = run.pods.max(self.pods_for(run, share));
         }
         self.keep_candidate(run);
@@ -75,7 +75,7 @@ impl DecisionBuilder<'_> {
 
     /// The largest share that the candidate may ever have the pods for.
     pub fn largest_share(&self, run: &Run) -> Percent {
-        if self.division().is_by_pods() {
+        if self.traffic_mode().is_by_pods() {
             // The stable side always keeps a pod. The ceiling is met in pods, which rounding to a share could miss.
             return 99.into();
         }
@@ -88,7 +88,7 @@ impl DecisionBuilder<'_> {
 
     /// The pods that the candidate needs for `share`.
     pub fn pods_for(&self, run: &Run, share: Percent) -> u32 {
-        let pods = if self.division().is_by_pods() && share > Percent::NONE && share < Percent::ALL {
+        let pods = if self.traffic_mode().is_by_pods() && share > Percent::NONE && share < Percent::ALL {
             share.of_nearest(run.size).min(run.size.saturating_sub(1)).max(1)
         } else {
             share.of_rounded_up(run.size)
@@ -102,7 +102,7 @@ impl DecisionBuilder<'_> {
         let weight = weight.min(self.largest_share(run));
         let pods = self.pods_for(run, weight);
         // A single pod is not lent, so the candidate's is a second one.
-        if self.division().is_by_pods() { Percent::ratio(pods, run.size.max(2)).max(1.into()) } else { weight }
+        if self.traffic_mode().is_by_pods() { Percent::ratio(pods, run.size.max(2)).max(1.into()) } else { weight }
     }
 
     /// The size that the user has given their workload, if it has one.
@@ -127,7 +127,7 @@ impl DecisionBuilder<'_> {
 
     /// Whether the candidate has been asked to run pods that could be stopped.
     pub fn candidate_is_up(&self) -> bool {
-        self.observation.candidate.capacity.size > 0 && self.observation.candidate.sizing != Sizing::Podless
+        self.observation.candidate.capacity.size > 0 && self.observation.candidate.sizing != Sizing::Service
     }
 }
 

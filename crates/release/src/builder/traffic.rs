@@ -21,9 +21,9 @@ impl DecisionBuilder<'_> {
     pub(super) fn observe_route(&mut self, stage: &Stage) {
         let (observation, Some(route)) = (self.observation, &mut self.state.route) else { return };
         let candidate_has_pods =
-            observation.candidate.sizing == Sizing::Podless || observation.candidate.capacity.ready > 0;
+            observation.candidate.sizing == Sizing::Service || observation.candidate.capacity.ready > 0;
         let is_followed = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
-        let is_written = observation.rules.division.routes_alike(observation.route, route.split);
+        let is_written = observation.rules.traffic_mode.routes_alike(observation.route, route.split);
         route.since = route.since.or(is_followed.then_some(observation.now)).filter(|_| is_written);
     }
 
@@ -70,7 +70,7 @@ impl DecisionBuilder<'_> {
 
     /// How long requests may still reach pods that traffic has left.
     pub(super) fn drain(&self) -> Duration {
-        if self.division().has_services() { self.observation.rules.lag.drain } else { Duration::ZERO }
+        if self.traffic_mode().has_services() { self.observation.rules.lag.drain } else { Duration::ZERO }
     }
 
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.
@@ -87,7 +87,7 @@ impl DecisionBuilder<'_> {
     pub fn stable_can_carry(&self) -> Percent {
         let capacity = &self.observation.stable.capacity;
         // Until its controller has seen it grow again, its status may still count a pod that it had lent.
-        let is_in_doubt = self.division().shares_replicas() && capacity.readiness == Readiness::Unobserved;
+        let is_in_doubt = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
         let ready = if is_in_doubt { capacity.ready.min(capacity.size.saturating_sub(1)) } else { capacity.ready };
         // An autoscaler that got ahead of the reserve has sized it for its share, and not for everything.
         Percent::ratio(ready, capacity.size.max(self.desired.reserve))
@@ -95,7 +95,7 @@ impl DecisionBuilder<'_> {
 
     /// Whether a share can be changed without a change of pods.
     pub fn routes_weights(&self) -> bool {
-        self.observation.rules.weights && !self.division().is_by_pods()
+        self.observation.rules.weights && !self.traffic_mode().is_by_pods()
     }
 
     /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
@@ -114,7 +114,7 @@ impl DecisionBuilder<'_> {
     /// Takes all traffic from a candidate with no pods, if the stable side has any.
     pub fn withdraw_from_candidate(&mut self, run: &Run) {
         // In a split by pods, one that is not ready gets no work as it is.
-        let has_routes = !self.division().is_by_pods() || self.state.split() == Some(Split::Evacuated);
+        let has_routes = !self.traffic_mode().is_by_pods() || self.state.split() == Some(Split::Evacuated);
         let has_no_pods = has_routes && self.candidate_pods(run) == 0 && self.observation.stable.capacity.ready > 0;
         if has_no_pods && self.route(Split::AT_REST) {
             self.emit(ReleaseEvent::ShareReduced(Percent::NONE));
@@ -167,7 +167,7 @@ impl DecisionBuilder<'_> {
         let share = split.share(Side::Candidate);
         let needed = match &self.state.stage {
             Stage::HandingBack { .. }
-                if self.latest().is_none() || self.observation.candidate.sizing == Sizing::Podless =>
+                if self.latest().is_none() || self.observation.candidate.sizing == Sizing::Service =>
             {
                 0
             }
@@ -182,7 +182,7 @@ impl DecisionBuilder<'_> {
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
             // An autoscaler may have shrunk it since the candidate was set aside.
             Stage::Analysing { step, .. }
-                if self.division().shares_replicas() && step.number > 0 && split == Split::AT_REST =>
+                if self.traffic_mode().shares_replicas() && step.number > 0 && split == Split::AT_REST =>
             {
                 candidate == 0 || self.stable_can_carry() == Percent::ALL
             }
@@ -195,7 +195,7 @@ impl DecisionBuilder<'_> {
         // An edit can send the user's workload into an update when only some of a hand-back has been written.
         let awaits_pods = self.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Pods(_)));
         let is_restoring_replicas =
-            self.division().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
+            self.traffic_mode().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
         let is_early = awaits_pods
             && (split == Split::HandedBack || (split == Split::AT_REST && is_restoring_replicas && candidate > 0));
         (since.is_some() || (candidate_copes && stable_copes && !is_early)).then_some(split)

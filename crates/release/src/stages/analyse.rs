@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::{Division, Exposure, Pause, Percent, Rules, Side, Split, Strategy, Verdict};
+use serin_api::{Exposure, Pause, Percent, Rules, Side, Split, Strategy, TrafficMode, Verdict};
 
 use super::withdraw::withdraw;
 use crate::{
@@ -17,7 +17,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     }
     let saved = builder.saved(&run, if builder.observation.invalid { &[WaitReason::Spec] } else { &[] });
     // Pods that the user started are about to be replaced, and the main Service may have been pointed at them.
-    let has_users_pods = builder.division() == Division::Endpoints && builder.declared_size().is_some();
+    let has_users_pods = builder.traffic_mode() == TrafficMode::Endpoints && builder.declared_size().is_some();
     if has_users_pods && builder.observation.stable.capacity.ready > 0 && !builder.drained() {
         return Next::Stay(Stage::Starting { run });
     }
@@ -86,7 +86,7 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     let is_earned = step.passed && !(is_weak && is_last_step(&builder.observation.rules, run, step));
     let next = (is_earned && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
     // Where pods are the share, those of the next step must not start before its gate has opened.
-    let ahead = next.as_ref().filter(|_| !builder.division().is_by_pods());
+    let ahead = next.as_ref().filter(|_| !builder.traffic_mode().is_by_pods());
     let Some(is_placed) = hold_step(builder, run, step, ahead.map_or(step.weight, Move::weight))? else {
         if builder.works_while_held_up(step) {
             check_if_due(builder, run, step);
@@ -208,7 +208,7 @@ fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bo
 /// What ends a run before its promotion, other than its checks and its pods.
 fn interruption(builder: &mut DecisionBuilder, run: &Run) -> Option<Ending> {
     let aborted = builder.aborted(run.number);
-    let too_few = (builder.division() == Division::Ordinals && run.size < 2).then_some(Cause::TooFewPods);
+    let too_few = (builder.traffic_mode() == TrafficMode::StatefulSet && run.size < 2).then_some(Cause::TooFewPods);
     let failed = aborted.or(builder.denial(run)).or(builder.failed_job(run)).or(too_few).map(Ending::Failed);
     // It starts again once there is a stable side to measure beside.
     let overtaken = builder.state.is_rotating().then_some(Ending::Superseded);
@@ -227,10 +227,10 @@ pub(super) fn edit(builder: &DecisionBuilder, run: &Run) -> Option<Ending> {
 
 /// A candidate that cannot be checked, or is no longer trusted, gets no work. It keeps its step, and any pods that can be left idle.
 fn set_aside(builder: &mut DecisionBuilder, run: &mut Run, until: WaitReason) {
-    if builder.stable_can_carry() == Percent::ALL || builder.division() == Division::Ordinals {
+    if builder.stable_can_carry() == Percent::ALL || builder.traffic_mode() == TrafficMode::StatefulSet {
         builder.route(Split::AT_REST);
     }
-    if !builder.division().has_services() && builder.state.split() == Some(Split::AT_REST) {
+    if !builder.traffic_mode().has_services() && builder.state.split() == Some(Split::AT_REST) {
         run.pods = 0;
     }
     builder.keep_candidate(run);
@@ -247,7 +247,7 @@ fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -
     run.lost = Duration::ZERO;
     step.since = builder.observation.now;
     // A round on the pods of the step before says nothing of this one.
-    let is_early = builder.division() == Division::Ordinals
+    let is_early = builder.traffic_mode() == TrafficMode::StatefulSet
         && builder.state.weight() < step.weight.min(builder.largest_share(run));
     step.provisional = *verdict == Verdict::Provisional;
     step.passed = (*verdict == Verdict::Pass || step.provisional) && !is_early;
@@ -375,7 +375,7 @@ fn promote_or_vote(builder: &mut DecisionBuilder, run: Run, step: Step) -> Next 
 
 fn promote(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     // The one worker of a run that skips its analysis must not go if the spec stops saying so.
-    if builder.division() == Division::Workers {
+    if builder.traffic_mode() == TrafficMode::Workers {
         run.pods = builder.candidate_size(&run);
     }
     builder.emit(ReleaseEvent::Promoting);

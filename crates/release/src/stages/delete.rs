@@ -1,6 +1,6 @@
 //! Deletion, and giving the traffic back to the user's workload first.
 
-use serin_api::{Division, Hold, Percent, Readiness, Side, Sizing, Split};
+use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split, TrafficMode};
 
 use super::revert;
 use crate::{
@@ -12,7 +12,7 @@ pub(super) fn begin(builder: &mut DecisionBuilder, from: &Stage) -> Next {
     builder.emit(ReleaseEvent::Terminating);
     let never_served =
         builder.state.promoted.is_none() && *from != Stage::Unseen && !builder.observation.stable_serves_early;
-    let in_place = builder.division() == Division::Ordinals;
+    let in_place = builder.traffic_mode() == TrafficMode::StatefulSet;
     if never_served || !(builder.observation.hands_back || in_place) {
         return Next::Go(Stage::Terminating);
     }
@@ -44,12 +44,12 @@ pub(super) fn handing_back(builder: &mut DecisionBuilder, mut size: u32) -> Next
         return Next::Go(Stage::Terminating);
     }
     builder.desired.stable = DesiredStable::Leave;
-    if builder.division() == Division::Ordinals {
+    if builder.traffic_mode() == TrafficMode::StatefulSet {
         let is_over = revert::advance_in_place(builder);
         return if is_over { Next::Go(Stage::Terminating) } else { Next::Stay(Stage::HandingBack { size }) };
     }
     let capacity = &builder.observation.candidate.capacity;
-    if builder.observation.candidate.sizing == Sizing::PerNode && capacity.size > 0 {
+    if builder.observation.candidate.sizing == Sizing::DaemonSet && capacity.size > 0 {
         size = capacity.size;
     }
     // The stable side's autoscaler may find more load than there was at first.
@@ -76,7 +76,7 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     builder.desired.size = DesiredSize::AtLeast(size);
     let committed = builder.state.split() == Some(Split::HandedBack) && builder.route_in_place() && capacity.ready > 0;
     let nothing_to_protect = stable.ready == 0 && capacity.size >= size;
-    if committed || nothing_to_protect || candidate.sizing == Sizing::Podless {
+    if committed || nothing_to_protect || candidate.sizing == Sizing::Service {
         return true;
     }
 
@@ -121,7 +121,7 @@ pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
     if is_undone && builder.observation.hands_back && builder.latest().is_some() {
         return Next::Go(Stage::HandingBack { size: builder.full_size(None) });
     }
-    let in_place = builder.division() == Division::Ordinals;
+    let in_place = builder.traffic_mode() == TrafficMode::StatefulSet;
     let size = if builder.observation.hands_back || in_place { DesiredSize::Free } else { DesiredSize::Leave };
     builder.desired = DesiredState { hold: DesiredHold::Lift, size, ..DesiredState::default() };
     if builder.observation.hands_back && !in_place && stable_may_be_the_last_copy(builder) {

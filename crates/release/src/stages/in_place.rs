@@ -3,7 +3,7 @@
 //! Its two sides are its first pods and its last. Its own controller keeps the promoted revision, and takes up the new
 //! one as soon as every pod runs that and is ready. Until then any pod can be put back.
 
-use serin_api::{Division, Percent, Readiness, Side, Split};
+use serin_api::{Percent, Readiness, Side, Split, TrafficMode};
 
 use super::{analyse::edit, withdraw::withdraw};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 pub(super) fn is_in_its_own_update(builder: &DecisionBuilder) -> bool {
     let candidate = &builder.observation.candidate;
     let is_mixed = candidate.capacity.running > 0 || candidate.capacity.readiness == Readiness::Unobserved;
-    builder.division() == Division::Ordinals
+    builder.traffic_mode() == TrafficMode::StatefulSet
         && !candidate.own_size
         && (is_mixed || candidate.capacity.size > 0 && builder.latest() != builder.observation.stable.revision.as_ref())
 }

@@ -9,7 +9,7 @@ mod rest;
 mod revert;
 mod withdraw;
 
-use serin_api::Division;
+use serin_api::TrafficMode;
 
 pub(crate) use self::analyse::{is_last_step, split_at};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub(crate) fn step(builder: &mut DecisionBuilder, stage: Stage) -> Next {
-    let in_place = builder.division() == Division::Ordinals;
+    let in_place = builder.traffic_mode() == TrafficMode::StatefulSet;
     match stage {
         Stage::Terminating => delete::terminating(builder),
         Stage::HandingBack { size } => delete::handing_back(builder, size),

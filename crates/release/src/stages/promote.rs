@@ -164,7 +164,7 @@ fn finalise(builder: &mut DecisionBuilder, run: Run) -> Next {
 
 fn rely_on_candidate(builder: &mut DecisionBuilder, run: &mut Run) {
     // In a split by pods the stable side's old pods stay at work until new ones are ready.
-    if builder.division().is_by_pods() && builder.observation.stable.capacity.ready > 0 {
+    if builder.traffic_mode().is_by_pods() && builder.observation.stable.capacity.ready > 0 {
         return;
     }
     builder.size_for(run, Percent::ALL);

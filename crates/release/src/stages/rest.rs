@@ -1,6 +1,6 @@
 //! Between releases, and before one begins.
 
-use serin_api::{Division, Hold, Revision, Side, Sizing};
+use serin_api::{Hold, Revision, Side, Sizing, TrafficMode};
 
 use super::withdraw::withdraw;
 use crate::{
@@ -26,7 +26,7 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
     // Scaling it down again would start a write loop with whoever applies the replica count.
     let scaled_up = builder.candidate_is_up()
         && !builder.observation.candidate.has_new_size
-        && (builder.declared_size().is_some() || builder.division() == Division::Ordinals);
+        && (builder.declared_size().is_some() || builder.traffic_mode() == TrafficMode::StatefulSet);
     if scaled_up && !contested {
         builder.emit(ReleaseEvent::ReplicasContested);
     }
@@ -36,7 +36,7 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
 /// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only
 /// stand for a new size of the stable side.
 fn idle_size(builder: &mut DecisionBuilder) -> DesiredSize {
-    let is_unwanted = builder.division() == Division::Workers
+    let is_unwanted = builder.traffic_mode() == TrafficMode::Workers
         || builder.observation.candidate.own_size
         || builder.observation.candidate.has_new_size;
     let is_spare =
@@ -77,7 +77,8 @@ pub(super) fn begin_run(
 /// A restart, a policy engine or an emergency may change the stable side. That is reported, and stands.
 fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
     let stable = &builder.observation.stable;
-    if stable.fingerprint.is_none() || builder.division() == Division::Ordinals || builder.state.is_rotating() {
+    if stable.fingerprint.is_none() || builder.traffic_mode() == TrafficMode::StatefulSet || builder.state.is_rotating()
+    {
         return;
     }
     // None is known if the state was recovered before the stable side was there.

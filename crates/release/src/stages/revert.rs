@@ -1,6 +1,6 @@
 //! The first part of a hand-back: the user's workload gets the promoted revision in place of one that never passed.
 
-use serin_api::{Division, Hold, Percent, Readiness, Side, Sizing, Split, resources::Phase};
+use serin_api::{Hold, Percent, Readiness, Side, Sizing, Split, TrafficMode, resources::Phase};
 
 use crate::{
     Cause, DesiredHold, DesiredSize, Ending, ReleaseEvent, Revert, Stage, State, WaitReason, builder::DecisionBuilder,
@@ -12,7 +12,7 @@ pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
         return false;
     };
     let stable = builder.observation.stable.revision.as_ref();
-    let in_place = builder.division() == Division::Ordinals;
+    let in_place = builder.traffic_mode() == TrafficMode::StatefulSet;
     let wanted = match from {
         Stage::Unseen | Stage::Adopting { .. } => None,
         // It has passed, and its pods may be the only healthy ones.
@@ -53,7 +53,7 @@ pub(super) fn advance(builder: &mut DecisionBuilder) -> bool {
         return true;
     }
     let (candidate, stable) = (&builder.observation.candidate, &builder.observation.stable);
-    if candidate.sizing == Sizing::Podless {
+    if candidate.sizing == Sizing::Service {
         write_template(builder);
         return false;
     }

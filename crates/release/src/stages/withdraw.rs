@@ -1,6 +1,6 @@
 //! The end of every run: traffic leaves the candidate, drains, and only then do its pods go.
 
-use serin_api::{Division, Hold, Lag, Percent, Side, Sizing, Split};
+use serin_api::{Hold, Lag, Percent, Side, Sizing, Split, TrafficMode};
 
 use super::{in_place, rest::begin_run};
 use crate::{
@@ -27,7 +27,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     if ending == Ending::Initialized && candidate.hold == Hold::Off && builder.latest() == Some(&run.revision) {
         builder.desired.hold = DesiredHold::On(run.revision.clone());
     }
-    let is_withdrawn = if builder.division() == Division::Ordinals {
+    let is_withdrawn = if builder.traffic_mode() == TrafficMode::StatefulSet {
         in_place::return_pods(builder, &run, &ending)
     } else {
         return_traffic(builder, &run, &ending)
@@ -82,7 +82,7 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
             }
         }
         // Pods that were lent get their whole deadline, which cannot run before their workload has been made again.
-        if builder.division().shares_replicas() && builder.observation.stable.fingerprint.is_none() {
+        if builder.traffic_mode().shares_replicas() && builder.observation.stable.fingerprint.is_none() {
             builder.await_command(Side::Stable);
         } else {
             builder.wait(WaitReason::Pods(Side::Stable));
@@ -90,26 +90,29 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
         return false;
     }
     let has_traffic = builder.state.split().is_some_and(Split::exposes_candidate)
-        || ((*ending != Ending::Initialized || builder.division() == Division::Workers) && builder.still_stands_in());
+        || ((*ending != Ending::Initialized || builder.traffic_mode() == TrafficMode::Workers)
+            && builder.still_stands_in());
     if has_traffic && builder.candidate_pods(run) > 0 {
         let bearable = builder.stable_can_carry().rest();
         if bearable > Percent::NONE {
             // A pod that is restarting gets one interval. After that, a short stable side beats a rejected candidate.
             // Pods that were lent have yet to start, and get as long as any.
-            let is_pending = builder.division().shares_replicas() && stable.size < builder.desired.reserve;
+            let is_pending = builder.traffic_mode().shares_replicas() && stable.size < builder.desired.reserve;
             let since = if is_pending {
                 builder.await_command(Side::Stable)
             } else {
                 builder.wait(WaitReason::Pods(Side::Stable))
             };
             let rules = &builder.observation.rules;
-            if !builder.elapsed(since, if rules.division.shares_replicas() { rules.deadline } else { rules.interval }) {
+            if !builder
+                .elapsed(since, if rules.traffic_mode.shares_replicas() { rules.deadline } else { rules.interval })
+            {
                 if bearable < builder.state.weight() && builder.routes_weights() {
                     builder.route(Split::Weighted(bearable));
                 }
                 return false;
             }
-        } else if (builder.state.weight() == Percent::ALL || builder.division().shares_replicas())
+        } else if (builder.state.weight() == Percent::ALL || builder.traffic_mode().shares_replicas())
             && builder.route_in_place()
             && !builder.endpoints_known(Side::Stable)
         {

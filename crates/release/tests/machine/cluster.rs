@@ -26,8 +26,8 @@ pub enum Kind {
     Replicas,
     Scaled(Autoscaler),
     /// One pod on each of [`Cluster::replicas`] nodes, and no way to hold them.
-    PerNode,
-    Podless,
+    DaemonSet,
+    Service,
 }
 
 /// One write that a [`DesiredState`] can ask for.
@@ -316,7 +316,7 @@ impl Cluster {
                 matches!(&self.kind, Kind::Scaled(scaler) if scaler.held != scaler.steered(desired))
                     || target.is_some_and(|target| target.size != self.sized(desired, target.size))
             }
-            Part::Hold if matches!(self.kind, Kind::PerNode) => false,
+            Part::Hold if matches!(self.kind, Kind::DaemonSet) => false,
             Part::Hold => target.is_some_and(|target| match &desired.hold {
                 DesiredHold::Leave => false,
                 DesiredHold::On(revision) => target.hold.as_ref() != Some(revision),
@@ -329,10 +329,10 @@ impl Cluster {
     /// What `desired` makes of a candidate of `size`.
     fn sized(&self, desired: &DesiredState, size: u32) -> u32 {
         match (desired.size, &self.kind) {
-            (DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free, _) | (_, Kind::Podless) => size,
+            (DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free, _) | (_, Kind::Service) => size,
             (DesiredSize::Zero, _) => 0,
             (DesiredSize::Exactly(share), _) => share,
-            (DesiredSize::AtLeast(_), Kind::PerNode) => self.replicas,
+            (DesiredSize::AtLeast(_), Kind::DaemonSet) => self.replicas,
             (DesiredSize::AtLeast(floor), _) => size.max(floor).min(desired.ceiling.unwrap_or(u32::MAX)),
         }
     }
@@ -397,7 +397,7 @@ impl Cluster {
 
     /// Gives the candidate `revision`, whose config is then part of its template.
     pub fn revert(&mut self, revision: &Revision) {
-        let is_podless = matches!(self.kind, Kind::Podless);
+        let is_podless = matches!(self.kind, Kind::Service);
         assert!(is_podless || self.size(Side::Candidate) == 0, "its pods would be replaced, or keep their config");
         self.write_target(|target| (target.template, target.config) = (revision.clone(), None));
         (self.own_write, self.respelled) = (false, None);
@@ -421,10 +421,10 @@ impl Cluster {
         let sizing = match &self.kind {
             Kind::Replicas => Sizing::Replicas,
             Kind::Scaled(scaler) => scaler.sizing(),
-            Kind::PerNode => Sizing::PerNode,
-            Kind::Podless => Sizing::Podless,
+            Kind::DaemonSet => Sizing::DaemonSet,
+            Kind::Service => Sizing::Service,
         };
-        let unheld = if sizing == Sizing::PerNode { Hold::Impossible } else { Hold::Off };
+        let unheld = if sizing == Sizing::DaemonSet { Hold::Impossible } else { Hold::Off };
         self.candidate.as_ref().map_or(Candidate { sizing, ..Candidate::default() }, |target| Candidate {
             capacity: target.capacity(self.now),
             template: Some(Template {

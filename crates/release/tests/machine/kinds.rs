@@ -10,7 +10,7 @@ use crate::{
 
 #[test]
 fn an_edit_takes_the_traffic_from_pods_that_cannot_be_held_at_once() {
-    let mut sim = Sim::of_kind(Kind::PerNode, weighted(&[50]), ROLLING, 4);
+    let mut sim = Sim::of_kind(Kind::DaemonSet, weighted(&[50]), ROLLING, 4);
     sim.cluster.edit(v(2));
     sim.reach_weight(50);
     sim.cluster.edit(v(3));
@@ -22,7 +22,7 @@ fn an_edit_takes_the_traffic_from_pods_that_cannot_be_held_at_once() {
 #[test]
 fn edited_pods_that_cannot_be_held_do_not_carry_the_stable_side_through_a_dip() {
     for (pace, first) in [(ROLLING, Ending::Promoted), (RECREATE, Ending::Superseded)] {
-        let mut sim = Sim::of_kind(Kind::PerNode, weighted(&[50]), pace, 4);
+        let mut sim = Sim::of_kind(Kind::DaemonSet, weighted(&[50]), pace, 4);
         sim.cluster.edit(v(2));
         sim.refuse(Part::Stable, false);
         sim.reach("Promoting");
@@ -35,7 +35,7 @@ fn edited_pods_that_cannot_be_held_do_not_carry_the_stable_side_through_a_dip() 
 
 #[test]
 fn the_full_size_follows_the_nodes() {
-    let mut sim = Sim::of_kind(Kind::PerNode, weighted(&[50]), ROLLING, 4);
+    let mut sim = Sim::of_kind(Kind::DaemonSet, weighted(&[50]), ROLLING, 4);
     sim.cluster.replicas = 3;
     sim.cluster.edit(v(2));
     sim.reach_weight(50);
@@ -44,7 +44,7 @@ fn the_full_size_follows_the_nodes() {
 
 #[test]
 fn a_workload_without_pods_is_released_and_never_waited_on_to_stop() {
-    let mut sim = Sim::of_kind(Kind::Podless, weighted(&[50]), ROLLING, 1);
+    let mut sim = Sim::of_kind(Kind::Service, weighted(&[50]), ROLLING, 1);
     sim.cluster.edit(v(2));
     sim.settle();
     sim.run_for(DEADLINE);

@@ -14,7 +14,7 @@ use crate::{
     autoscaler::Autoscaler,
     cluster::{Kind, Part, config, v},
     deployment::{Pace, Time, configured},
-    sim::{Refusal, Sim, ab_test, blue_green, mirrored, stage_name, weighted},
+    sim::{Sim, SpecError, ab_test, blue_green, mirrored, stage_name, weighted},
 };
 
 const GATES: [Gate; 3] = [Gate::Start, Gate::Increase, Gate::Promotion];
@@ -109,7 +109,7 @@ fn workload() -> impl Strategy<Value = (Kind, u32, Option<NonZeroU32>)> {
     prop_oneof![
         3 => (Just(Kind::Replicas), 1..6u32, ceiling()),
         2 => scaled,
-        1 => (Just(Kind::PerNode), 1..6u32, Just(None)),
+        1 => (Just(Kind::DaemonSet), 1..6u32, Just(None)),
     ]
 }
 
@@ -212,7 +212,7 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),
         Event::StickPods(side, time) => cluster.stick(side, now + time),
         Event::Refuse(part, time, denied) => {
-            sim.refusals.push(Refusal { part, until: now + time, denied });
+            sim.refusals.push(SpecError { part, until: now + time, denied });
         }
         Event::CloseGates(gates) => sim.closed = gates,
         Event::Drift(weight) => cluster.drift(weight.into()),

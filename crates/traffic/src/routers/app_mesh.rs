@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Refusal, Routing, Side, Split, Test,
+    Capabilities, Clause, Field, Kind, Metadata, Objection, Part, Percent, Routing, Side, SpecError, Split, Test,
     label_map, set,
 };
 
@@ -20,15 +20,15 @@ use crate::{
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::BACKENDS, Field::HOSTS, Field::MATCH, Field::TIMEOUT, Field::RETRIES, Field::AUDIENCE],
-        vet,
+        validate,
         ..WEIGHTS
     },
     kinds: &[VIRTUAL_SERVICE, VIRTUAL_ROUTER, VIRTUAL_NODE],
     references: |app| vec![app.reference(VIRTUAL_NODE, &app.plan.binding.service_of(Side::Candidate))],
     lookups: |app| Vec::from_iter(node_key(app).map(|key| Lookup::new(VIRTUAL_NODE, key))),
     lookup_keys: &[(VIRTUAL_NODE, node_keys)],
-    vet_references: vet_nodes,
-    fixtures,
+    validate_references: validate_nodes,
+    side_objects,
     render,
     objection,
     ..PLAIN
@@ -43,7 +43,7 @@ const VIRTUAL_SERVICE: Kind = Kind { name: "VirtualService", plural: "virtualser
 
 const DEFAULT_TRY: Duration = Duration::from_millis(250);
 
-fn vet(routing: &Routing) -> Result<(), Refusal> {
+fn validate(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
     Routing::duration("retries.perTryTimeout", &routing.service.retries.clone().unwrap_or_default().per_try_timeout)?;
     routing.expressible(term)
@@ -59,7 +59,7 @@ fn node_key(app: &App) -> Option<String> {
 }
 
 /// App Mesh's webhook refuses a pod that two nodes select.
-fn vet_nodes(app: &App) -> Result<(), String> {
+fn validate_nodes(app: &App) -> Result<(), String> {
     let Some((selector, key)) = app.selector.zip(node_key(app)) else { return Ok(()) };
     let (ours, labels) = (app.plan.binding.service_of(Side::Candidate), selector.labels(Side::Candidate));
     let overlaps = |node: &Value| {
@@ -98,7 +98,7 @@ fn object(app: &App, kind: Kind, name: &str, spec: Value) -> Object {
     app.object(kind, name, Body::Route { spec: pruned(spec), theirs: &["awsName", "meshRef"], at_creation: Map::new() })
 }
 
-fn fixtures(app: &App) -> Vec<Object> {
+fn side_objects(app: &App) -> Vec<Object> {
     let [stable, candidate] = app.sides();
     let alone = Lane { backends: vec![all_to(app, &candidate)], ..app.lanes(Split::HandedBack).remove(0) };
     vec![
@@ -152,7 +152,7 @@ fn timeout(app: &App) -> Option<Value> {
 fn node(app: &App, side: Side, service: &str) -> Object {
     let name = app.plan.binding.service_of(side);
     let is_new = || app.find(&app.reference(VIRTUAL_NODE, &name), "service").is_err();
-    if side == Side::Candidate && is_new() && vet_nodes(app).is_err() {
+    if side == Side::Candidate && is_new() && validate_nodes(app).is_err() {
         return app.object(VIRTUAL_NODE, name, Body::Absent);
     }
     let backends = app.plan.routing.service.backends.iter().flatten().map(|name| match name.starts_with("arn:aws") {

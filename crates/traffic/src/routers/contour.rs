@@ -14,7 +14,7 @@ use crate::{
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::MATCH, Field::TIMEOUT, Field::RETRIES, Field::AUDIENCE],
-        vet: |routing| routing.expressible(term),
+        validate: |routing| routing.expressible(term),
         ..WEIGHTS
     },
     kinds: &[HTTP_PROXY],

@@ -26,8 +26,8 @@ use crate::{
 pub(super) const GATEWAY: Router = Router {
     capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES], ..WEIGHTS },
     references: |app| app.plan.binding.routes.iter().map(|route| reference(app, route)).collect(),
-    vet_references: |app| {
-        app.plan.binding.routes.iter().try_for_each(|route| vet(app, route)).and(gateway::backends::vet(app))
+    validate_references: |app| {
+        app.plan.binding.routes.iter().try_for_each(|route| validate(app, route)).and(gateway::backends::validate(app))
     },
     render: render_all,
     lookups: |app| [gateway::backends::lookups(app), lookups(app)].concat(),
@@ -38,7 +38,7 @@ pub(super) const GATEWAY: Router = Router {
         (gateway::GRPC_ROUTE, load_balancers::backend_keys),
     ],
     side_metadata: gateway::backends::is_read_on_a_service,
-    fixtures: gateway::backends::fixtures,
+    side_objects: gateway::backends::side_objects,
     objection,
     lag: load_balancers::lag,
     next_step,
@@ -52,8 +52,8 @@ pub(super) const ISTIO: Router = Router {
     lookups: istio::HTTP.lookups,
     lookup_keys: istio::HTTP.lookup_keys,
     side_metadata: istio::HTTP.side_metadata,
-    vet_references: |app| (GATEWAY.vet_references)(app).and((istio::HTTP.vet_references)(app)),
-    fixtures: istio::HTTP.fixtures,
+    validate_references: |app| (GATEWAY.validate_references)(app).and((istio::HTTP.validate_references)(app)),
+    side_objects: istio::HTTP.side_objects,
     objection: istio::objection_to_users,
     lag: istio::HTTP.lag,
     ..GATEWAY
@@ -198,7 +198,7 @@ fn is_chosen(route: &UsersRoute, rule: &Value) -> bool {
     route.rules.is_empty() || route.rules.iter().any(|name| rule["name"] == **name)
 }
 
-fn vet(app: &App, route: &UsersRoute) -> Result<(), String> {
+fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
     let (layout, main) = (Layout::of(route.kind), app.main());
     let spec = &app.find(&reference(app, route), "existingRoutes")?["spec"];
     let problem =
@@ -270,8 +270,8 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     let mut routes = Vec::new();
     for named in &app.plan.binding.routes {
         let Ok(live) = app.find(&reference(app, named), "existingRoutes") else { continue };
-        let has_pods_as_targets = load_balancers::vet(app).is_ok();
-        let can_split = has_pods_as_targets && !app.is_leaving && vet(app, named).is_ok();
+        let has_pods_as_targets = load_balancers::validate(app).is_ok();
+        let can_split = has_pods_as_targets && !app.is_leaving && validate(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
         let goal = match split {
             _ if can_split => Goal::Split(split),

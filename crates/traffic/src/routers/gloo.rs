@@ -14,13 +14,13 @@ use crate::{
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::UPSTREAM_REF, Field::AUDIENCE],
-        vet: |routing| routing.expressible(term),
+        validate: |routing| routing.expressible(term),
         ..WEIGHTS
     },
     kinds: &[ROUTE_TABLE, UPSTREAM],
     references,
-    vet_references,
-    fixtures,
+    validate_references,
+    side_objects,
     render,
     objection,
     ..PLAIN
@@ -77,7 +77,7 @@ fn references(app: &App) -> Vec<Reference> {
     model(app).map(|model| vec![model, app.reference(UPSTREAM, &name(app, Side::Stable))]).unwrap_or_default()
 }
 
-fn vet_references(app: &App) -> Result<(), String> {
+fn validate_references(app: &App) -> Result<(), String> {
     if let Some(model) = model(app) {
         return app.find(&model, "upstreamRef").map(drop);
     }
@@ -129,7 +129,7 @@ fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> O
     app.object(UPSTREAM, name(app, side), Body::copied(spec.into()))
 }
 
-fn fixtures(app: &App) -> Vec<Object> {
+fn side_objects(app: &App) -> Vec<Object> {
     let sides = [Side::Stable, Side::Candidate].into_iter().zip(app.backends(Split::AT_REST));
     sides.map(|(side, backend)| upstream(app, side, &backend)).collect()
 }
@@ -154,8 +154,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let table = app.apex(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
     let table = Object { sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))), ..table };
     // The candidate's Upstream lives on, for the main Service and with the settings that it has.
-    let heirs = app.backends(split).into_iter().filter(|_| split == Split::HandedBack);
-    heirs.map(|main| upstream(app, Side::Candidate, &main)).chain([table]).collect()
+    let new_owners = app.backends(split).into_iter().filter(|_| split == Split::HandedBack);
+    new_owners.map(|main| upstream(app, Side::Candidate, &main)).chain([table]).collect()
 }
 
 /// Each Gloo installation reports under its own namespace. None names a generation, so even a rejection may be of an

@@ -11,7 +11,7 @@ pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities { needs: Some(Field::INGRESS_REF), ..WEIGHTS },
     kinds: &[Kind::INGRESS],
     references: |app| vec![reference(app)],
-    vet_references: |app| source(app).map(drop),
+    validate_references: |app| source(app).map(drop),
     ..PLAIN
 };
 

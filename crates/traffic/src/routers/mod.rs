@@ -46,9 +46,9 @@ pub struct Router {
     /// Whether the sides' Services take this label or annotation from the main one.
     pub(crate) side_metadata: fn(&str) -> bool,
     /// Fails if any of these objects is not as it needs it.
-    pub(crate) vet_references: fn(&App) -> Result<(), String>,
+    pub(crate) validate_references: fn(&App) -> Result<(), String>,
     /// Its objects that are the same at every split.
-    pub(crate) fixtures: fn(&App) -> Vec<Object>,
+    pub(crate) side_objects: fn(&App) -> Vec<Object>,
     /// The others. Every split has the same ones, but a hand-back may take a fixture along.
     pub(crate) render: fn(&App, Split) -> Vec<Object>,
     /// What a route's generation and status hold against a split, as the end of a sentence about the route.
@@ -61,7 +61,7 @@ pub struct Router {
 
 /// Weights, and nothing else.
 const WEIGHTS: Capabilities =
-    Capabilities { weights: true, reads: &[], needs: None, vet: |_| Ok(()), lag: Lag::WATCHING };
+    Capabilities { weights: true, reads: &[], needs: None, validate: |_| Ok(()), lag: Lag::WATCHING };
 
 /// What a router is where it does not say otherwise.
 const PLAIN: Router = Router {
@@ -72,8 +72,8 @@ const PLAIN: Router = Router {
     lookups: |_| Vec::new(),
     lookup_keys: &[],
     side_metadata: |_| false,
-    vet_references: |_| Ok(()),
-    fixtures: |_| Vec::new(),
+    validate_references: |_| Ok(()),
+    side_objects: |_| Vec::new(),
     render: |_, _| Vec::new(),
     objection: |_, _, _| None,
     lag: |_| None,

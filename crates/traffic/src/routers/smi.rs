@@ -20,7 +20,7 @@ pub(super) const V1ALPHA1: Router = Router {
     references: |app| vec![app.reference(kind(app), app.main())],
     lookups: |app| vec![lookup(app)],
     lookup_keys: &[(SPLIT_V1ALPHA1, keys), (SPLIT_V1ALPHA2, keys), (SPLIT_V1ALPHA3, keys)],
-    vet_references: vet_rivals,
+    validate_references: validate_rivals,
     render: |app, split| render(app, split, SPLIT_V1ALPHA1, |weight| json!(weight.to_string())),
     ..PLAIN
 };
@@ -59,7 +59,7 @@ fn lookup(app: &App) -> Lookup {
 }
 
 /// A mesh follows one split for each Service. One with `matches` is for some requests only.
-fn vet_rivals(app: &App) -> Result<(), String> {
+fn validate_rivals(app: &App) -> Result<(), String> {
     let short = |host: &str| {
         let local = format!("{}.{}", first_label(host), app.owner.namespace);
         let is_local = host == local || host.starts_with(&format!("{local}.svc"));
@@ -86,7 +86,7 @@ fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> 
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
     let exists = app.find(&app.reference(kind, app.main()), "service").is_ok();
-    if !exists && vet_rivals(app).is_err() {
+    if !exists && validate_rivals(app).is_err() {
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
     let (service, root) = (&app.plan.routing.service, root(app));

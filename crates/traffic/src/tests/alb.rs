@@ -126,7 +126,7 @@ fn its_waits_come_from_the_health_checks_unless_a_short_drain_is_chosen() {
 #[test]
 fn the_sides_take_the_main_services_settings_but_for_its_login() {
     let bench = bench(&[("backend-protocol", "HTTPS"), ("healthcheck-path", "/ready"), ("auth-scope", "email")]);
-    for side in bench.ask(|app| app.fixtures()) {
+    for side in bench.ask(|app| app.side_objects()) {
         let annotations = &side.laid_over(None, &bench.owner)["metadata"]["annotations"];
         let found = ["backend-protocol", "healthcheck-path", "auth-scope"].map(|name| annotations[key(name)].as_str());
         assert_eq!(found, [Some("HTTPS"), Some("/ready"), None]);
@@ -213,7 +213,7 @@ fn an_ingress_that_the_spec_no_longer_names_is_given_back() {
 fn a_setting_that_is_refused_does_not_reach_sides_that_serve() {
     let mut bench = bench(&[("target-type", "instance")]);
     bench.services.stable = Some(json!({"metadata": {"annotations": {key("backend-protocol"): "HTTPS"}}}));
-    let stable = bench.ask(|app| app.fixtures()).into_iter().find(|it| it.name == "web-primary").unwrap();
+    let stable = bench.ask(|app| app.side_objects()).into_iter().find(|it| it.name == "web-primary").unwrap();
     let annotations = &stable.laid_over(None, &bench.owner)["metadata"]["annotations"];
     assert_eq!(["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()), [None, Some("HTTPS")]);
 }

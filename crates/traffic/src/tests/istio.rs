@@ -226,8 +226,8 @@ fn flaggers_empty_rule_in_another_cluster_goes_after_a_takeover() {
     let mut bench = istio(json!({}), Value::Null);
     bench.settings.remote_mesh = true;
     put_rule(&mut bench, "web-primary", json!({"host": "web-primary"}));
-    let fixture = bench.ask(|app| app.fixtures()).into_iter().find(|it| it.kind != Kind::SERVICE).unwrap();
-    bench.put(PRIMARY, without_nulls(&fixture.inherited(&bench.objects[PRIMARY], &bench.owner)));
+    let side_object = bench.ask(|app| app.side_objects()).into_iter().find(|it| it.kind != Kind::SERVICE).unwrap();
+    bench.put(PRIMARY, without_nulls(&side_object.inherited(&bench.objects[PRIMARY], &bench.owner)));
     assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
 }
 
@@ -242,7 +242,7 @@ fn two_policies_for_the_same_callers_are_refused() {
 }
 
 fn metadata_of_sides(bench: &Bench) -> Vec<Value> {
-    let services = bench.ask(|app| app.fixtures()).into_iter().filter(|it| it.kind == Kind::SERVICE);
+    let services = bench.ask(|app| app.side_objects()).into_iter().filter(|it| it.kind == Kind::SERVICE);
     services.map(|service| service.laid_over(None, &bench.owner)["metadata"].take()).collect()
 }
 

@@ -14,7 +14,7 @@ impl Bench {
     }
 
     fn sides_services(&self) -> Vec<Value> {
-        let services = self.ask(|app| app.fixtures()).into_iter().filter(|object| object.kind == Kind::SERVICE);
+        let services = self.ask(|app| app.side_objects()).into_iter().filter(|object| object.kind == Kind::SERVICE);
         services.map(|service| service.laid_over(None, &self.owner)).collect()
     }
 

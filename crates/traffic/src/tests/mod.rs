@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 use serin_api::{
-    Defaults, Owner, Plan, Refusal, Revision, Selector, Split, merge_patch, resources::Provider, without_nulls,
+    Defaults, Owner, Plan, Revision, Selector, SpecError, Split, merge_patch, resources::Provider, without_nulls,
 };
 
 use crate::{App, Cookies, Found, LiveServices, LookedUp, Lookup, Revisions, Router, Settings, lookup_keys};
@@ -24,7 +24,7 @@ fn owner() -> Owner {
 }
 
 /// The plan for a sound spec with `edits` laid over its top-level fields.
-fn plan(edits: Value) -> Result<Plan, Refusal> {
+fn plan(edits: Value) -> Result<Plan, SpecError> {
     let mut spec =
         json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "service": {"port": 80}});
     spec.as_object_mut().unwrap().extend(edits.as_object().unwrap().clone());
@@ -145,8 +145,8 @@ impl Bench {
     }
 
     fn write(&mut self, split: Split) -> BTreeMap<String, Value> {
-        let fixtures = self.ask(|app| app.fixtures()).into_iter().filter(|_| split != Split::HandedBack);
-        let objects: Vec<_> = fixtures.chain(self.ask(|app| app.routing(split))).collect();
+        let side_objects = self.ask(|app| app.side_objects()).into_iter().filter(|_| split != Split::HandedBack);
+        let objects: Vec<_> = side_objects.chain(self.ask(|app| app.routing(split))).collect();
         let mut patches = BTreeMap::new();
         for object in objects.into_iter().filter(|object| object.kind != serin_api::Kind::SERVICE) {
             let key = format!("{}/{}", object.kind.name, object.name);

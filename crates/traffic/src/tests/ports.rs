@@ -52,9 +52,9 @@ impl Services {
 
     /// Writes every Service, and says whether any changed.
     fn write(&mut self, split: Split) -> bool {
-        let fixtures = if split == Split::HandedBack { Vec::new() } else { self.app().fixtures() };
+        let side_objects = if split == Split::HandedBack { Vec::new() } else { self.app().side_objects() };
         let mut changed = false;
-        for object in fixtures.into_iter().chain(self.app().routing(split)).filter(|it| it.kind == Kind::SERVICE) {
+        for object in side_objects.into_iter().chain(self.app().routing(split)).filter(|it| it.kind == Kind::SERVICE) {
             let live = &mut self.bench.services;
             let place = match &*object.name {
                 "web" => live.main.get_or_insert_default(),

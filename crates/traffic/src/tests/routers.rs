@@ -195,8 +195,8 @@ fn a_route_in_another_cluster_has_no_owner_reference_but_an_ingress_keeps_its_ow
     };
     let remote = metadata("istio", "VirtualService/web", Split::AT_REST);
     assert!(remote["ownerReferences"].is_null() && remote["labels"]["serin.dev/canary"] == "release");
-    let bequeathed = metadata("istio", "VirtualService/web", Split::HandedBack);
-    assert!(bequeathed["ownerReferences"].is_null() && bequeathed["labels"]["serin.dev/canary"].is_null());
+    let transferred = metadata("istio", "VirtualService/web", Split::HandedBack);
+    assert!(transferred["ownerReferences"].is_null() && transferred["labels"]["serin.dev/canary"].is_null());
     assert_eq!(metadata("nginx", "Ingress/web-canary", Split::AT_REST)["ownerReferences"][0]["uid"], "1");
 }
 

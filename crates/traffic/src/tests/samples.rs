@@ -36,13 +36,13 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
         let (users, rules) = (bench.objects.clone(), bench.plan.rules.clone());
         let step = if rules.exposure == Exposure::Matching { Split::Matched(Percent::ALL) } else { weighted(20) };
         let mirror = rules.mirror.map(|_| (Split::Mirrored, Cookies::None));
-        let story = [(Split::AT_REST, Cookies::None)].into_iter().chain(mirror).chain([
+        let scenario = [(Split::AT_REST, Cookies::None)].into_iter().chain(mirror).chain([
             (step, Cookies::Pin(2)),
             (Split::Evacuated, Cookies::Expire(2)),
             (Split::HandedBack, Cookies::Expire(2)),
         ]);
         let mut text = String::new();
-        for (split, cookies) in story {
+        for (split, cookies) in scenario {
             bench.cookies = cookies;
             text += &format!("# {split:?}\n");
             bench

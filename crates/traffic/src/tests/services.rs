@@ -32,7 +32,7 @@ fn objects(service: Value, split: Split, main: Option<&Value>) -> Vec<Object> {
         candidate_ports: &[port("unanalysed", 7000, "TCP")],
         ..bench.app(&[])
     };
-    [app.routing(split), app.fixtures()].concat()
+    [app.routing(split), app.side_objects()].concat()
 }
 
 fn main_service(service: Value, split: Split, live: Option<&Value>) -> Value {
@@ -72,7 +72,7 @@ fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candida
 #[test]
 fn workers_get_no_services() {
     let bench = Bench::new(json!({"service": null, "analysis": {"split": "pods", "stepWeight": 20}}));
-    assert_eq!(bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).fixtures().len(), 0);
+    assert_eq!(bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).side_objects().len(), 0);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_service_that_flagger_adopted_gets_back_the_selector_that_was_last_applied()
 #[test]
 fn a_route_that_flagger_could_not_own_is_ours_even_if_it_saved_its_own_work_on_it() {
     let [route, _] = routing(json!({"port": 80}), Split::AT_REST);
-    let route = Object { stray: true, ..route };
+    let route = Object { needs_finalizer: true, ..route };
     let spec = route.laid_over(None, &owner())["spec"].take();
     let is_claimed = |saved: &Value| {
         let annotations = json!({"flagger.kubernetes.io/original-configuration": saved.to_string()});
@@ -185,19 +185,19 @@ fn a_route_that_flagger_could_not_own_is_ours_even_if_it_saved_its_own_work_on_i
 #[test]
 fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
     let live = routing(json!({"port": 80}), Split::AT_REST).map(|it| it.laid_over(None, &owner()));
-    let parting = routing(json!({"port": 80}), Split::HandedBack);
-    let [route, service] = [0, 1].map(|index| parting[index].laid_over(Some(&live[index]), &owner()));
+    let hand_back = routing(json!({"port": 80}), Split::HandedBack);
+    let [route, service] = [0, 1].map(|index| hand_back[index].laid_over(Some(&live[index]), &owner()));
     assert_eq!(
         route["spec"]["weighted"]["services"],
         json!([{"name": "web", "namespace": "shop", "port": 80, "weight": 100}])
     );
     assert_eq!(service["spec"]["selector"], json!({"app": "web"}));
-    for (object, parting) in [route, service].iter().zip(&parting) {
+    for (object, hand_back) in [route, service].iter().zip(&hand_back) {
         assert_eq!(
             (object["metadata"]["ownerReferences"][0]["uid"].as_str(), owner().owns(object)),
             (Some("2"), false)
         );
-        assert_eq!(merge_patch(object, &parting.laid_over(Some(object), &owner())), None);
+        assert_eq!(merge_patch(object, &hand_back.laid_over(Some(object), &owner())), None);
     }
 }
 
@@ -227,7 +227,7 @@ fn a_hand_back_leaves_our_primary_service_able_to_serve_and_restores_the_users()
     let primary = |split, live: Option<&Value>| {
         let mut bench = Bench::new(json!({}));
         bench.services.stable = live.cloned();
-        [bench.app(&[]).routing(split), bench.app(&[]).fixtures()].concat()[3].laid_over(live, &owner())
+        [bench.app(&[]).routing(split), bench.app(&[]).side_objects()].concat()[3].laid_over(live, &owner())
     };
     let ours = primary(Split::AT_REST, None);
     assert_eq!((&ours["metadata"]["name"], &primary(Split::HandedBack, Some(&ours))), (&json!("web-primary"), &ours));

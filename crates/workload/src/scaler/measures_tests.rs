@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use serin_api::{
-    Binding, Division, Selector,
+    Binding, Selector, TrafficMode,
     resources::{AutoscalerRef, Provider, TargetKind},
 };
 
@@ -24,7 +24,7 @@ impl App {
             provider: Provider::Traefik,
             source: None,
             routes: Vec::new(),
-            division: Division::Routes,
+            traffic_mode: TrafficMode::Routes,
         };
         let selector = Selector::new(key, value);
         Self { namespace, binding, selector }

@@ -1,6 +1,6 @@
 //! Putting the primary's names in place of the target's, in one query, URL or label value.
 
-use serin_api::{Binding, Division, Selector, resources::Provider};
+use serin_api::{Binding, Selector, TrafficMode, resources::Provider};
 
 use super::label::{Label, Subject};
 
@@ -156,7 +156,8 @@ impl Names<'_> {
 
     /// Whether it is where a router has sent requests, which from now on is a side's Service.
     fn is_routed(self, mention: Mention) -> bool {
-        let has_router = self.binding.provider != Provider::Kubernetes && self.binding.division == Division::Routes;
+        let has_router =
+            self.binding.provider != Provider::Kubernetes && self.binding.traffic_mode == TrafficMode::Routes;
         let is_destination = |label: Label| ["destination_", "dst_"].iter().any(|it| label.key.starts_with(it));
         has_router && (self.follows_namespace(mention) || mention.label().is_some_and(is_destination))
     }

@@ -11,7 +11,7 @@ const POLICIES: &str = "networkpolicies";
 
 /// Two installs of a chart, `blue` and `green`. `blue` has a Canary, and a primary that does not serve yet.
 #[derive(Default)]
-struct Story {
+struct Scenario {
     monitor: Namespace,
     now: Duration,
 }
@@ -52,25 +52,25 @@ fn lacks(lacks: Protection) -> Harm {
     Harm::Unprotected { primary: "blue-primary".into(), lacks }
 }
 
-impl Story {
+impl Scenario {
     fn new() -> Self {
         Self::with(&[], SERIN)
     }
 
     /// The user's `guards` are there before the Canary.
     fn with(guards: &[(&str, Value)], primary_by: bool) -> Self {
-        let mut story = Self::default();
+        let mut scenario = Self::default();
         for (resource, guard) in guards {
-            story.write(USER, resource, "blue", guard.clone());
+            scenario.write(USER, resource, "blue", guard.clone());
         }
         for install in ["blue", "green"] {
-            story.run(USER, install);
-            story.service(USER, install, pods_of(install), ports());
+            scenario.run(USER, install);
+            scenario.service(USER, install, pods_of(install), ports());
         }
-        story.write(SERIN, "canaries", "blue", canary(json!({})));
-        story.run(primary_by, "blue-primary");
-        assert_eq!(story.monitor.reported, []);
-        story
+        scenario.write(SERIN, "canaries", "blue", canary(json!({})));
+        scenario.run(primary_by, "blue-primary");
+        assert_eq!(scenario.monitor.reported, []);
+        scenario
     }
 
     fn write(&mut self, by_serin: bool, resource: &str, name: &str, object: Value) -> Vec<Harm> {
@@ -115,60 +115,60 @@ impl Story {
 
 #[test]
 fn a_whole_life_does_no_harm() {
-    let mut story = Story::new().initialized();
-    story.service(SERIN, "blue-canary", pods_of("blue"), ports());
-    story.write(USER, "canaries", "blue", Value::Null);
-    story.run(SERIN, "blue");
-    story.point_at("blue");
-    story.write(USER, "deployments", "blue-primary", Value::Null);
-    assert_eq!(story.monitor.reported, []);
+    let mut scenario = Scenario::new().initialized();
+    scenario.service(SERIN, "blue-canary", pods_of("blue"), ports());
+    scenario.write(USER, "canaries", "blue", Value::Null);
+    scenario.run(SERIN, "blue");
+    scenario.point_at("blue");
+    scenario.write(USER, "deployments", "blue-primary", Value::Null);
+    assert_eq!(scenario.monitor.reported, []);
 }
 
 #[test]
 fn a_selector_that_picks_the_other_install_is_caught_once() {
-    let mut story = Story::new();
+    let mut scenario = Scenario::new();
     let foreign = Harm::ForeignPods { service: "blue-canary".into(), workload: "green".into() };
-    assert_eq!(story.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()), [foreign]);
-    assert_eq!(story.scale(USER, "green", 2), []);
+    assert_eq!(scenario.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()), [foreign]);
+    assert_eq!(scenario.scale(USER, "green", 2), []);
 }
 
 #[test]
 fn so_is_one_that_a_later_workload_falls_under() {
-    let mut story = Story::new();
-    assert_eq!(story.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()), []);
+    let mut scenario = Scenario::new();
+    assert_eq!(scenario.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()), []);
     let foreign = Harm::ForeignPods { service: "blue".into(), workload: "green-primary".into() };
-    assert_eq!(story.scale(SERIN, "green-primary", 0), [foreign]);
+    assert_eq!(scenario.scale(SERIN, "green-primary", 0), [foreign]);
 }
 
 #[test]
 fn a_service_that_its_user_spread_over_both_installs_may_keep_both() {
-    let mut story = Story::new();
-    story.run(SERIN, "green-primary");
-    assert_eq!(story.service(USER, "both", json!({"name": "shop"}), ports()), []);
-    assert_eq!(story.service(SERIN, "both", json!({"name": "shop-primary"}), ports()), []);
+    let mut scenario = Scenario::new();
+    scenario.run(SERIN, "green-primary");
+    assert_eq!(scenario.service(USER, "both", json!({"name": "shop"}), ports()), []);
+    assert_eq!(scenario.service(SERIN, "both", json!({"name": "shop-primary"}), ports()), []);
 }
 
 #[test]
 fn a_service_that_is_pointed_at_no_pods_is_caught() {
-    assert_eq!(Story::new().initialized().point_at("blue"), [no_pods()]);
+    assert_eq!(Scenario::new().initialized().point_at("blue"), [no_pods()]);
 }
 
 #[test]
 fn so_is_one_that_serin_deletes() {
-    assert!(Story::new().write(SERIN, "services", "blue", Value::Null).contains(&no_pods()));
+    assert!(Scenario::new().write(SERIN, "services", "blue", Value::Null).contains(&no_pods()));
 }
 
 #[test]
 fn so_is_a_second_service_whose_pods_serin_stops() {
-    let mut story = Story::new();
-    story.service(USER, "admin", pods_of("blue"), ports());
-    story.point_at("blue-primary");
-    assert_eq!(story.scale(SERIN, "blue", 0), [Harm::NoPods { service: "admin".into() }]);
+    let mut scenario = Scenario::new();
+    scenario.service(USER, "admin", pods_of("blue"), ports());
+    scenario.point_at("blue-primary");
+    assert_eq!(scenario.scale(SERIN, "blue", 0), [Harm::NoPods { service: "admin".into() }]);
 }
 
 #[test]
 fn users_may_stop_their_own_pods() {
-    assert_eq!(Story::new().initialized().scale(USER, "blue-primary", 0), []);
+    assert_eq!(Scenario::new().initialized().scale(USER, "blue-primary", 0), []);
 }
 
 #[test]
@@ -179,13 +179,13 @@ fn a_deletion_may_take_the_serving_pods_only_if_its_user_asked_for_that() {
         (json!({"revertOnDeletion": false}), true, vec![]),
         (json!({}), false, vec![]),
     ] {
-        let mut story = Story::new().initialized();
-        story.write(USER, "canaries", "blue", canary(spec));
-        story.write(USER, "canaries", "blue", Value::Null);
+        let mut scenario = Scenario::new().initialized();
+        scenario.write(USER, "canaries", "blue", canary(spec));
+        scenario.write(USER, "canaries", "blue", Value::Null);
         if !keeps_target {
-            story.write(USER, "deployments", "blue", Value::Null);
+            scenario.write(USER, "deployments", "blue", Value::Null);
         }
-        assert_eq!(story.write(USER, "deployments", "blue-primary", Value::Null), harms);
+        assert_eq!(scenario.write(USER, "deployments", "blue-primary", Value::Null), harms);
     }
 }
 
@@ -201,82 +201,82 @@ fn each_change_to_a_users_port_is_caught() {
         let mut changed = ports();
         changed[index][field] = value;
         let harm = Harm::PortChanged { service: "blue".into(), port, field: lost };
-        assert_eq!(Story::new().service(SERIN, "blue", pods_of("blue"), changed), [harm]);
+        assert_eq!(Scenario::new().service(SERIN, "blue", pods_of("blue"), changed), [harm]);
     }
 }
 
 #[test]
 fn serin_may_change_what_the_canary_asks_for_and_remove_what_it_added() {
-    let mut story = Story::new();
-    story.write(USER, "canaries", "blue", canary(json!({"service": {"port": 80, "targetPort": 8000}})));
+    let mut scenario = Scenario::new();
+    scenario.write(USER, "canaries", "blue", canary(json!({"service": {"port": 80, "targetPort": 8000}})));
     let mut changed = ports();
     changed[0]["targetPort"] = json!(8000);
     changed.as_array_mut().unwrap().push(json!({"name": "found", "port": 9090, "protocol": "TCP"}));
     for by in [SERIN, USER] {
-        story.service(by, "blue", pods_of("blue"), changed.clone());
+        scenario.service(by, "blue", pods_of("blue"), changed.clone());
     }
-    story.point_at("blue");
-    assert_eq!(story.monitor.reported, []);
+    scenario.point_at("blue");
+    assert_eq!(scenario.monitor.reported, []);
 }
 
 #[test]
 fn a_primary_that_serves_before_it_is_protected_is_caught() {
     let guards = [(BUDGETS, budget("blue")), (POLICIES, policy("blue", &["Ingress", "Egress"]))];
     let all = [Protection::Budget, Protection::Ingress, Protection::Egress].map(lacks);
-    assert_eq!(Story::with(&guards, SERIN).point_at("blue-primary"), all);
+    assert_eq!(Scenario::with(&guards, SERIN).point_at("blue-primary"), all);
 
-    let mut story = Story::with(&guards, SERIN);
-    story.write(SERIN, BUDGETS, "copy", budget("blue-primary"));
-    story.write(SERIN, POLICIES, "copy", policy("blue-primary", &["Ingress"]));
-    assert_eq!(story.point_at("blue-primary"), [lacks(Protection::Egress)]);
-    assert_eq!(story.write(SERIN, BUDGETS, "copy", Value::Null), [lacks(Protection::Budget)]);
+    let mut scenario = Scenario::with(&guards, SERIN);
+    scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary"));
+    scenario.write(SERIN, POLICIES, "copy", policy("blue-primary", &["Ingress"]));
+    assert_eq!(scenario.point_at("blue-primary"), [lacks(Protection::Egress)]);
+    assert_eq!(scenario.write(SERIN, BUDGETS, "copy", Value::Null), [lacks(Protection::Budget)]);
 }
 
 #[test]
 fn a_new_source_must_be_followed_within_the_lag() {
-    let mut story = Story::new().initialized();
+    let mut scenario = Scenario::new().initialized();
     let term = json!({"key": "name", "operator": "In", "values": ["shop"]});
-    assert_eq!(story.write(USER, BUDGETS, "blue", json!({"spec": {"selector": {"matchExpressions": [term]}}})), []);
-    assert_eq!(story.wait(LAG), []);
-    assert_eq!(story.wait(Duration::from_secs(1)), [lacks(Protection::Budget)]);
+    assert_eq!(scenario.write(USER, BUDGETS, "blue", json!({"spec": {"selector": {"matchExpressions": [term]}}})), []);
+    assert_eq!(scenario.wait(LAG), []);
+    assert_eq!(scenario.wait(Duration::from_secs(1)), [lacks(Protection::Budget)]);
 }
 
 #[test]
 fn a_report_excuses_only_a_source_that_came_after_the_primary() {
     let mut reporting = canary(json!({}));
     reporting["status"] = json!({"conditions": [{"type": "Protected", "status": "False"}]});
-    let mut story = Story::new().initialized();
-    story.write(USER, BUDGETS, "blue", budget("blue"));
-    story.write(SERIN, "canaries", "blue", reporting.clone());
-    assert_eq!(story.wait(LAG * 2), []);
+    let mut scenario = Scenario::new().initialized();
+    scenario.write(USER, BUDGETS, "blue", budget("blue"));
+    scenario.write(SERIN, "canaries", "blue", reporting.clone());
+    assert_eq!(scenario.wait(LAG * 2), []);
 
-    let mut story = Story::with(&[(BUDGETS, budget("blue"))], SERIN);
-    story.write(SERIN, "canaries", "blue", reporting);
-    assert_eq!(story.point_at("blue-primary"), [lacks(Protection::Budget)]);
+    let mut scenario = Scenario::with(&[(BUDGETS, budget("blue"))], SERIN);
+    scenario.write(SERIN, "canaries", "blue", reporting);
+    assert_eq!(scenario.point_at("blue-primary"), [lacks(Protection::Budget)]);
 }
 
 #[test]
 fn users_may_opt_a_budget_or_a_service_out() {
-    let mut story = Story::with(&[(BUDGETS, budget("blue"))], SERIN);
+    let mut scenario = Scenario::with(&[(BUDGETS, budget("blue"))], SERIN);
     let mut ignoring = canary(json!({}));
     ignoring["metadata"] =
         json!({"annotations": {"serin.dev/ignore-policies": "PodMonitor, PodDisruptionBudget/blue"}});
-    story.write(USER, "canaries", "blue", ignoring);
+    scenario.write(USER, "canaries", "blue", ignoring);
     let metadata = json!({"annotations": {"serin.dev/canary-only": "true"}});
-    story.write(USER, "services", "preview", json!({"metadata": metadata, "spec": {"selector": pods_of("blue")}}));
-    assert_eq!(story.initialized().monitor.reported, []);
+    scenario.write(USER, "services", "preview", json!({"metadata": metadata, "spec": {"selector": pods_of("blue")}}));
+    assert_eq!(scenario.initialized().monitor.reported, []);
 }
 
 #[test]
 fn a_second_budget_is_caught() {
     let both_sides = json!({"spec": {"selector": {"matchLabels": {"instance": "blue"}}}});
-    let mut story = Story::with(&[(BUDGETS, both_sides)], SERIN).initialized();
+    let mut scenario = Scenario::with(&[(BUDGETS, both_sides)], SERIN).initialized();
     let second = Harm::SecondBudget { primary: "blue-primary".into() };
-    assert_eq!(story.write(SERIN, BUDGETS, "copy", budget("blue-primary")), [second]);
+    assert_eq!(scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary")), [second]);
 }
 
 #[test]
 fn a_primary_of_an_earlier_version_may_stay_as_it_was() {
-    let mut story = Story::with(&[(POLICIES, policy("blue", &["Ingress"]))], USER).initialized();
-    assert_eq!(story.wait(LAG * 2), []);
+    let mut scenario = Scenario::with(&[(POLICIES, policy("blue", &["Ingress"]))], USER).initialized();
+    assert_eq!(scenario.wait(LAG * 2), []);
 }

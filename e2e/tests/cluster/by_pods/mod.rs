@@ -1,8 +1,8 @@
 //! Releases in which a share is a number of pods: StatefulSets, queue workers, and Services with no router.
 
 mod deployments;
+mod scenario;
 mod stateful_sets;
-mod story;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -32,7 +32,7 @@ pub fn table() -> impl Iterator<Item = Test> {
         stateful_sets::a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy_back,
         stateful_sets::setups_that_cannot_work_are_refused_with_the_reason,
     ];
-    story::table().chain(with_traffic).chain(without.map(Test::light)).map(|test| test.within("by_pods"))
+    scenario::table().chain(with_traffic).chain(without.map(Test::light)).map(|test| test.within("by_pods"))
 }
 
 /// What is released.

@@ -11,7 +11,7 @@ use serin_e2e::{
     wait,
 };
 
-use super::{Shape, Subject, shows, story::claims};
+use super::{Shape, Subject, scenario::claims, shows};
 use crate::runner::ensure_eq;
 
 async fn initialized(site: &mut Site, set: Value, canary: Value) -> Result<Subject> {

@@ -61,11 +61,11 @@ async fn compare(site: &mut Site, peer: &mut Site, row: &str) -> Result<Vec<Stri
     let flagger = start_flagger(peer).await?;
     let _turn = turn(row).await;
     site.operator.start().await?;
-    let (mut ours, _sample) = story(site, row, false).await?;
+    let (mut ours, _sample) = scenario(site, row, false).await?;
     note_metrics(&mut ours, site, &site.operator.get("/metrics").await?);
     delete_canary(site).await?;
 
-    let (mut theirs, _sample) = story(peer, row, true).await?;
+    let (mut theirs, _sample) = scenario(peer, row, true).await?;
     note_metrics(&mut theirs, peer, &flagger.metrics().await?);
     flagger.stop().await?;
     serin_takes_over(peer).await?;
@@ -116,7 +116,7 @@ async fn sample(site: &Site, row: &str) -> Result<Sample> {
 }
 
 /// A promotion and a rollback.
-async fn story(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outcome, Sample)> {
+async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outcome, Sample)> {
     let (mut outcome, sample) = (Outcome::default(), sample(site, row).await?);
     // Flagger goes no faster than the sample says.
     let sample = if is_flaggers { sample } else { sample.with(json!({"analysis": {"interval": "1s"}})) };

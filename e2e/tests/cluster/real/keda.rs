@@ -19,10 +19,10 @@ use crate::{
 };
 
 pub fn table() -> Vec<Test> {
-    macro_rules! stories {
+    macro_rules! scenarios {
         ($($name:ident),* $(,)?) => { [$(Test::new(stringify!($name), |site| Box::pin($name(site)))),*] };
     }
-    let tests = stories![
+    let tests = scenarios![
         a_release_a_rollback_and_a_deletion_drop_no_request,
         the_users_pauses_hold_the_primary_through_a_release,
         the_longest_name_has_a_copy_whose_deletion_takes_no_pods,

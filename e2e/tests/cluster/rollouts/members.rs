@@ -6,7 +6,7 @@ use serin_e2e::{
     Site,
     api::kind,
     fixtures::{self, PRIMARY, SHOP, WEB},
-    node::Trouble,
+    node::PodFault,
     receiver::{Receiver, Reply},
 };
 
@@ -92,7 +92,7 @@ pub async fn one_whose_promotion_stalls_is_named(site: &mut Site) -> Result<()> 
     set_out(site, &hooks).await?;
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
     rollout_says(site, "Waiting for a member to change").await?;
-    let fault = site.afflict(PRIMARY, "v2", Trouble::Unready);
+    let fault = site.afflict(PRIMARY, "v2", PodFault::Unready);
     sync(site, "v2").await?;
     site.neighbour_is(WEB, "WaitingPromotion").await?;
     site.api.patch(kind::CANARY, WEB, json!({"spec": {"progressDeadlineSeconds": 5}})).await?;

@@ -12,7 +12,7 @@ use serde_json::json;
 use serin_e2e::{
     Site,
     fixtures::{App, PRIMARY},
-    node::{Fault, Trouble},
+    node::{ActiveFault, PodFault},
     receiver::{Receiver, Reply},
     recording::stored,
 };
@@ -90,12 +90,12 @@ impl Moment {
     }
 
     /// Keeps a release from getting past this moment: by a gate, or by a fault that lasts until it is dropped.
-    fn hold(self, site: &Site, hooks: &Receiver) -> Option<Fault> {
+    fn hold(self, site: &Site, hooks: &Receiver) -> Option<ActiveFault> {
         match self {
             Self::AtRest | Self::Failed => {}
             Self::MidRelease | Self::StatefulSet => hooks.set(STEP_GATE, Reply::No),
             Self::InAGroup => hooks.set(LAST_GATE, Reply::No),
-            Self::MidPromotion => return Some(site.afflict(PRIMARY, "v2", Trouble::Unready)),
+            Self::MidPromotion => return Some(site.afflict(PRIMARY, "v2", PodFault::Unready)),
         }
         None
     }

@@ -20,7 +20,7 @@ use crate::{
     egress::{Request, sensitive},
     providers::{
         Cause, Context, Providers, Source,
-        error::Refusal,
+        error::SpecError,
         reply::{Number, json},
     },
 };
@@ -119,7 +119,7 @@ impl Providers {
         context.sending(&grant.request);
         let reply: Reply = match self.fetch(grant.request, |_| false).await? {
             (StatusCode::OK, _, body) => json(&body?)?,
-            (status, headers, body) => return Err(Refusal::read(status, &headers, &body.unwrap_or_default()).into()),
+            (status, headers, body) => return Err(SpecError::read(status, &headers, &body.unwrap_or_default()).into()),
         };
         tokens.keep(digest, &reply);
         Ok(reply.access_token)

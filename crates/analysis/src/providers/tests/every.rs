@@ -131,9 +131,9 @@ async fn seconds_spent<F: Future<Output = Result<(), Cause>>>(r#type: Type, atte
 #[tokio::test(start_paused = true)]
 async fn a_short_retry_after_is_waited_out_and_a_long_one_is_left_to_the_next_round() {
     for (wait, spent) in [(0, 4), (2, 7), (5, 15), (6, 0)] {
-        let busy = || error::Refusal::new(reqwest::StatusCode::SERVICE_UNAVAILABLE, String::new());
+        let busy = || error::SpecError::new(reqwest::StatusCode::SERVICE_UNAVAILABLE, String::new());
         let attempt =
-            || async { Err(error::Refusal { retry_after: Some(Duration::from_secs(wait)), ..busy() }.into()) };
+            || async { Err(error::SpecError { retry_after: Some(Duration::from_secs(wait)), ..busy() }.into()) };
         assert_eq!(seconds_spent(Type::Prometheus, attempt).await, spent, "{wait}");
     }
 }

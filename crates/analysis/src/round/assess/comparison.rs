@@ -5,7 +5,7 @@ use serin_api::{Check, CheckFailure, Comparison, Gathered, resources::AtLimit};
 use super::{Assessment, Outcome};
 use crate::{
     Period, Round,
-    compare::{Finding, Standing},
+    compare::{Conclusion, Finding},
 };
 
 /// Evidence comes fastest when the sides have equal shares. Beyond that it comes slower and risks more, so it is asked
@@ -29,28 +29,28 @@ pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut G
 /// The assessment of a finding that speaks against the canary.
 pub(super) fn objection(check: &Check, finding: &Finding) -> Option<Assessment> {
     let failure = CheckFailure::Compared { metric: check.signal(), finding: finding.to_string() };
-    let outcome = match finding.standing {
-        Standing::Harmless | Standing::Unsettled(_) => return None,
-        Standing::Cold => Outcome::Hold,
-        Standing::Suspect => Outcome::Suspect(failure),
-        Standing::Broken => Outcome::Broken(failure),
-        Standing::Worse => Outcome::Fatal(failure),
+    let outcome = match finding.conclusion {
+        Conclusion::Harmless | Conclusion::Unsettled(_) => return None,
+        Conclusion::Cold => Outcome::Hold,
+        Conclusion::Suspect => Outcome::Suspect(failure),
+        Conclusion::Broken => Outcome::Broken(failure),
+        Conclusion::Worse => Outcome::Fatal(failure),
     };
     Some(Assessment::new(outcome, finding.to_string()))
 }
 
 /// The assessment of any other.
 pub(super) fn verdict(round: &Round, comparison: Comparison, finding: &Finding, gathered: &mut Gathered) -> Assessment {
-    let outcome = match finding.standing {
-        Standing::Unsettled(_) if !wants_evidence(round) => Outcome::Pass,
-        Standing::Unsettled(_) if gathered.is_limit_reached && comparison.at_limit == AtLimit::Promote => {
+    let outcome = match finding.conclusion {
+        Conclusion::Unsettled(_) if !wants_evidence(round) => Outcome::Pass,
+        Conclusion::Unsettled(_) if gathered.is_limit_reached && comparison.at_limit == AtLimit::Promote => {
             let Finding { harm, estimate, .. } = finding;
             Outcome::PassWithout(format!(
                 "{harm} was not ruled out within the limit of {:?}: {estimate}",
                 comparison.limit
             ))
         }
-        Standing::Unsettled(_) => Outcome::Hold,
+        Conclusion::Unsettled(_) => Outcome::Hold,
         _ => Outcome::Pass,
     };
     gathered.waiting_since = (outcome == Outcome::Hold).then_some(round.now);

@@ -8,7 +8,7 @@ use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered, Side};
 
 use super::{Measurement, Meter, Traffic};
 use crate::{
-    Blame, Period, Pod, Source, Trouble,
+    Blame, CheckError, Period, Pod, Source,
     builtin::{Counter, Need, Sample, Search},
     compare::{BadCounts, Slice},
 };
@@ -23,7 +23,7 @@ impl Meter<'_> {
         check: &Check,
         measure: &BuiltinMeasure,
         earlier: &Finding,
-    ) -> Result<Measurement, Trouble> {
+    ) -> Result<Measurement, CheckError> {
         let mut periods = self.round.slices(check, measure, earlier);
         let Some((first, last)) = periods.first().zip(periods.last()) else { return Ok(Measurement::TooEarly) };
         let unjudged = Period { from: first.from, to: last.to };
@@ -83,15 +83,15 @@ impl Meter<'_> {
         measure: &'a BuiltinMeasure,
         need: Need,
         at: Timestamp,
-    ) -> Result<([Option<Counter<'a>>; 2], Vec<Pod>), Trouble> {
+    ) -> Result<([Option<Counter<'a>>; 2], Vec<Pod>), CheckError> {
         let subject = &self.round.subject;
         let (own, others) = match Search::needs_addresses(subject) {
             true => try_join(self.sources.pods(subject.side), self.sources.pods(Side::Stable)).await?,
             false => Default::default(),
         };
-        let search = Search::new(subject, measure, need, [&own, &others]).map_err(Trouble::lasting)?;
+        let search = Search::new(subject, measure, need, [&own, &others]).map_err(CheckError::lasting)?;
         let found = self.providers.vector(server, &search.query(), at).await?;
-        let counters = search.conclude(&found).map_err(Trouble::lasting)?;
+        let counters = search.conclude(&found).map_err(CheckError::lasting)?;
         let pods = match counters.iter().flatten().any(Counter::may_count_probes) {
             true => self.sources.pods(subject.side).await?,
             false => Vec::new(),
@@ -105,20 +105,20 @@ impl Meter<'_> {
         server: &Source,
         counter: Option<&Counter<'_>>,
         periods: &[Period],
-    ) -> Result<Vec<Sample>, Trouble> {
+    ) -> Result<Vec<Sample>, CheckError> {
         let Some(counter) = counter else { return Ok(vec![Sample::default(); periods.len()]) };
         let ask = async |period: &Period| {
             let mut result = Vec::new();
             for query in counter.queries(period.length()) {
                 result.extend(query.labelled(self.providers.vector(server, &query.text, period.to).await?));
             }
-            Ok::<_, Trouble>(result)
+            Ok::<_, CheckError>(result)
         };
         let results = try_join_all(periods.iter().map(ask)).await?;
         let read = |result: &Vec<_>| match counter.read(result) {
             // A counter's reset can spoil one slice, which is then left out.
             Err(BadCounts::Histogram) => Ok(Sample::default()),
-            sample => sample.map_err(|fault| Trouble::new(Blame::Backend, fault)),
+            sample => sample.map_err(|request_error| CheckError::new(Blame::Backend, request_error)),
         };
         results.iter().map(read).collect()
     }

@@ -10,7 +10,7 @@ use serin_api::{
 };
 
 use super::{Measurement, Meter, placeholder};
-use crate::{Period, Question, Reading, Scope, Source, Template, Trouble, builtin, providers::Timing};
+use crate::{CheckError, Period, Question, Reading, Scope, Source, Template, builtin, providers::Timing};
 
 /// How long a backend that takes data in late may have nothing new.
 const SLOW_GRACE: Duration = Duration::from_secs(300);
@@ -69,7 +69,7 @@ impl Meter<'_> {
         check: &Check,
         measure: &CustomMeasure,
         earlier: Option<&Gathered>,
-    ) -> Result<Measurement, Trouble> {
+    ) -> Result<Measurement, CheckError> {
         let (round, asker) = (self.round, Asker::new(self, check, measure).await?);
         let (source, interval) = (&asker.source, duration::positive(&measure.interval).ok());
         let query = asker.render(round.subject.side, &measure.interval)?;
@@ -150,7 +150,7 @@ impl Window {
 }
 
 impl<'a> Asker<'a> {
-    async fn new(meter: &'a Meter<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, Trouble> {
+    async fn new(meter: &'a Meter<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, CheckError> {
         let ((source, text), place) = match &measure.query {
             Query::Inline(text) => ((meter.sources.server().await?, text.clone()), "its query".to_owned()),
             Query::Template(it) => (meter.sources.template(it).await?, format!("MetricTemplate {}", it.name)),
@@ -161,7 +161,7 @@ impl<'a> Asker<'a> {
         let query = asker.render(meter.round.subject.side, &measure.interval)?;
         if is_compared && query == asker.render(Side::Stable, &measure.interval)? {
             let cure = "name the side with {{ target }}, {{ pods }} or {{ side }}";
-            return Err(Trouble::lasting(format!(
+            return Err(CheckError::lasting(format!(
                 "{} is the same for the primary as for the canary; {cure}",
                 asker.place
             )));
@@ -169,7 +169,7 @@ impl<'a> Asker<'a> {
         Ok(asker)
     }
 
-    fn render(&self, side: Side, interval: &str) -> Result<String, Trouble> {
+    fn render(&self, side: Side, interval: &str) -> Result<String, CheckError> {
         let (subject, shared) = (&self.meter.round.subject, self.meter.round.scope.clone());
         let written = self.measure.interval.as_str();
         let is_stable_revision = side == Side::Stable && subject.provider == Provider::Knative;
@@ -187,7 +187,7 @@ impl<'a> Asker<'a> {
         Ok(placeholder::fill(&marked, interval, written, self.source.timing() == Timing::Instant))
     }
 
-    async fn ask(&self, period: Period) -> Result<Window, Trouble> {
+    async fn ask(&self, period: Period) -> Result<Window, CheckError> {
         let round = self.meter.round;
         let canary = self.ask_about(round.subject.side, period).await?;
         let primary = match self.is_compared && round.step.primary_serves {
@@ -197,7 +197,7 @@ impl<'a> Asker<'a> {
         Ok(Window { period, canary, primary })
     }
 
-    async fn ask_about(&self, side: Side, period: Period) -> Result<Reading, Trouble> {
+    async fn ask_about(&self, side: Side, period: Period) -> Result<Reading, CheckError> {
         let (Meter { providers, sources, round }, written) = (self.meter, &self.measure.interval);
         let seconds = Duration::from_secs(period.length().as_secs_f64().ceil() as u64);
         let interval = match duration::parse(written) {
@@ -213,6 +213,6 @@ impl<'a> Asker<'a> {
     }
 }
 
-fn unrenderable(place: &str, error: crate::TemplateError) -> Trouble {
-    Trouble::lasting(format!("{place} cannot be rendered: {error}"))
+fn unrenderable(place: &str, error: crate::TemplateError) -> CheckError {
+    CheckError::lasting(format!("{place} cannot be rendered: {error}"))
 }

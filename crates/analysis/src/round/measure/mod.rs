@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serin_api::{Check, Finding, Measure};
 
 pub(super) use self::custom::{Answers, Window};
-use super::{Round, Sources, Trouble};
+use super::{CheckError, Round, Sources};
 use crate::{Providers, compare::Slice};
 
 /// What a backend said.
@@ -43,7 +43,7 @@ pub(super) struct Meter<'a> {
 }
 
 impl Meter<'_> {
-    pub async fn measure(&self, check: &Check, earlier: &Finding) -> Result<Measurement, Trouble> {
+    pub async fn measure(&self, check: &Check, earlier: &Finding) -> Result<Measurement, CheckError> {
         match &check.measure {
             Measure::Builtin(measure) => self.count(check, measure, earlier).await,
             Measure::Custom(measure) => self.ask(check, measure, earlier.gathered.as_ref()).await,

@@ -70,7 +70,7 @@ impl<'a> Examiner<'a> {
         let provider = plan.binding.provider;
         let is_working = canary.is_observed() && canary.blocker().is_none() && canary.state.promoted.is_some();
         match router_kinds(plan).find(|kind| self.unserved.contains(kind)) {
-            _ if plan.binding.division.is_by_pods() => (Level::Ok, "a split by pods needs no router".into()),
+            _ if plan.binding.traffic_mode.is_by_pods() => (Level::Ok, "a split by pods needs no router".into()),
             None => (Level::Ok, format!("the cluster has what provider {provider} needs")),
             Some(kind) if is_working => (
                 Level::Warning,

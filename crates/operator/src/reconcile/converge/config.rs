@@ -57,7 +57,7 @@ impl WriteContext<'_> {
             let is_ours = owners.contains(&owner.uid.as_str());
             if is_ours && owners.len() > 1 {
                 let mut patch = json!({"metadata": {"ownerReferences": live["metadata"]["ownerReferences"]}});
-                owner.bequeath(&mut patch, None);
+                owner.transfer(&mut patch, None);
                 reconciler.api.patch(&address, &live, patch).await?;
             } else if (is_ours || owner.owns(&live)) && !is_used {
                 reconciler.api.delete(address, &live).await?;

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
 use serin_release::Stage;
-use serin_workload::observed;
+use serin_workload::observed_generation;
 
 use super::{WriteContext, Writer};
 use crate::{
@@ -53,7 +53,7 @@ impl Writer<'_> {
         let Some(target) = &ctx.snapshot.workloads.candidate else { return };
         // On trial it has another mark, and its autoscaler may add many generations.
         let is_on_trial = matches!(target.hold, Hold::On(_));
-        if is_on_trial || ctx.snapshot.deleting || !observed::is_behind(target) || !self.is_current(seen) {
+        if is_on_trial || ctx.snapshot.deleting || !observed_generation::is_behind(target) || !self.is_current(seen) {
             return;
         }
         // Another webhook that changes the template in every write would keep a DaemonSet's note behind for ever.
@@ -62,7 +62,7 @@ impl Writer<'_> {
             return;
         }
         let mut patch = Value::Null;
-        observed::note_in(&mut patch, target);
+        observed_generation::note_in(&mut patch, target);
         // Each edit needs one of these, which is no fight with anyone.
         let write = Write::new(WriteKey::Hold(seen.address.clone()), &seen.address, &target.generation);
         if let Some(reply) = self.attempt(write, ctx.apply(seen, patch)).await {

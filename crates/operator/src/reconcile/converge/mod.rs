@@ -15,7 +15,7 @@ mod target;
 mod traffic;
 
 use serde_json::Value;
-use serin_api::{Division, Kind, Side};
+use serin_api::{Kind, Side, TrafficMode};
 use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
 use serin_traffic::Object;
 
@@ -49,7 +49,7 @@ pub(super) async fn desired(
     };
     if decision.state.suspended_since.is_some() {
         // Nothing moves.
-    } else if snapshot.plan.binding.division == Division::Ordinals {
+    } else if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet {
         writer.stateful_set().await;
     } else {
         // Traffic goes first, because a rollback is the one write that is urgent.
@@ -200,7 +200,9 @@ impl WriteContext<'_> {
         if stops_all {
             // Workers have no route, whose write would have seen to this.
             let primary = &self.snapshot.workloads.primary;
-            if self.snapshot.plan.binding.division != Division::Workers || !self.fence(Side::Stable, primary).await? {
+            if self.snapshot.plan.binding.traffic_mode != TrafficMode::Workers
+                || !self.fence(Side::Stable, primary).await?
+            {
                 self.reconciler.confirmed(primary).await?;
             }
         }

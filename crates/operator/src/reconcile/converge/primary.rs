@@ -49,7 +49,7 @@ impl Writer<'_> {
             self.attempt(write, ctx.name_primary_revision(revision)).await;
             return;
         }
-        if live.is_none() && ctx.decision.state.promoted.is_none() && ctx.lacks_a_fixture() {
+        if live.is_none() && ctx.decision.state.promoted.is_none() && ctx.lacks_a_side_object() {
             return;
         }
         if live.is_some() && ctx.replaces_primary() {
@@ -111,7 +111,7 @@ impl Writer<'_> {
 impl WriteContext<'_> {
     /// Nothing is made or grown in a deletion, but a primary gets back the pods that it had lent.
     pub(super) fn may_size_primary(self) -> bool {
-        let is_pending = self.snapshot.plan.binding.division.shares_replicas() && self.decision.desired.reserve > 0;
+        let is_pending = self.snapshot.plan.binding.traffic_mode.shares_replicas() && self.decision.desired.reserve > 0;
         !self.snapshot.deleting || (is_pending && self.snapshot.workloads.stable.is_some())
     }
 
@@ -123,7 +123,7 @@ impl WriteContext<'_> {
         }
         let (asked, capacity) = (self.snapshot.users_size()?, &primary.capacity);
         let full_size = match state.run() {
-            Some(run) if self.snapshot.plan.binding.division.shares_replicas() => run.size.max(capacity.size),
+            Some(run) if self.snapshot.plan.binding.traffic_mode.shares_replicas() => run.size.max(capacity.size),
             _ => capacity.size,
         };
         let may_shrink = match state.stage {
@@ -177,10 +177,10 @@ impl WriteContext<'_> {
     }
 
     /// A mesh may give a pod its proxy only if it has been told of that pod's side before.
-    fn lacks_a_fixture(self) -> bool {
-        let fixtures = self.snapshot.fixtures(None);
+    fn lacks_a_side_object(self) -> bool {
+        let side_objects = self.snapshot.side_objects(None);
         let mut addresses =
-            fixtures.iter().filter(|it| it.kind.in_mesh).map(|it| self.reconciler.name.sibling(it.kind, &it.name));
+            side_objects.iter().filter(|it| it.kind.in_mesh).map(|it| self.reconciler.name.sibling(it.kind, &it.name));
         addresses.any(|address| self.reconciler.context.cache.version(&address).is_none())
     }
 

@@ -27,7 +27,7 @@ impl Writer<'_> {
             if seen.cached.is_none() && (must_wait || snapshot.deleting) {
                 continue;
             }
-            let by_label = snapshot.owner.by_label || snapshot.routers.strands(copy.kind.kind);
+            let by_label = snapshot.owner.by_label || snapshot.routers.needs_finalizer(copy.kind.kind);
             let owner = Owner { by_label, ..snapshot.owner.clone() };
             let write = Write::of(&seen.address, &copy.render(&owner, None));
             let render = |live: Option<&Value>| copy.render(&owner, live);

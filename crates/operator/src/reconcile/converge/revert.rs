@@ -68,7 +68,7 @@ impl WriteContext<'_> {
             self.reconciler.publish(self.canary, EventMessage::warning(words));
             return Ok(Value::Null);
         };
-        let copies = self.bequeath_copies(config, revert, &target).await?;
+        let copies = self.transfer_copies(config, revert, &target).await?;
         revert::use_copies(&mut template, &copies, &binding.target);
         let Some(patch) = revert::patch(binding.kind, &target, template) else { return Ok(Value::Null) };
         let reply = self.reconciler.api.patch(&seen.address, &target, patch).await?;
@@ -113,10 +113,10 @@ impl WriteContext<'_> {
     }
 
     /// Gives the target the copies of so much of `config` as it must not read from the source, and returns those.
-    async fn bequeath_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, ApiError> {
+    async fn transfer_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, ApiError> {
         let (api, binding) = (self.reconciler.api, &self.snapshot.plan.binding);
         let kind = binding.target_kind();
-        let heir = json!({
+        let new_owner = json!({
             "apiVersion": kind.api_version(), "kind": kind.name, "name": binding.target, "uid": target["metadata"]["uid"],
         });
         // An old Secret may have been revoked or leaked. It stays in use only where it works and the new one has failed.
@@ -136,9 +136,9 @@ impl WriteContext<'_> {
                 continue;
             };
             let live = json!({"metadata": copy["metadata"]});
-            let mut bequeathed = live.clone();
-            self.snapshot.owner.bequeath(&mut bequeathed, Some(heir.clone()));
-            if let Some(patch) = merge_patch(&live, &bequeathed).filter(|_| self.snapshot.owner.owns(&live)) {
+            let mut transferred = live.clone();
+            self.snapshot.owner.transfer(&mut transferred, Some(new_owner.clone()));
+            if let Some(patch) = merge_patch(&live, &transferred).filter(|_| self.snapshot.owner.owns(&live)) {
                 api.patch(&address, &copy, patch).await?;
             }
             copies.insert(key, checksum);

@@ -1,10 +1,10 @@
 //! The user's workload.
 
 use serde_json::Value;
-use serin_api::{Division, resources::TargetKind};
+use serin_api::{TrafficMode, resources::TargetKind};
 use serin_release::{DesiredHold, DesiredSize, Stage};
 use serin_workload::{
-    View, copy_service, observed,
+    View, copy_service, observed_generation,
     target::{Change, Pause, Share},
     template_of,
 };
@@ -28,7 +28,7 @@ impl Writer<'_> {
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let pool = |is_in| ctx.snapshot.workloads.selector.as_ref().filter(|_| is_in).map(|it| it.value.clone());
-        let is_pooled = ctx.snapshot.plan.binding.division == Division::Endpoints;
+        let is_pooled = ctx.snapshot.plan.binding.traffic_mode == TrafficMode::Endpoints;
         let change = Change {
             size: match desired.size {
                 DesiredSize::Leave | DesiredSize::Idle | DesiredSize::Free => None,
@@ -58,7 +58,7 @@ impl Writer<'_> {
             },
         };
         let mut patch = change.patch(view, ctx.reconciler.now)?;
-        observed::note_in(&mut patch, view);
+        observed_generation::note_in(&mut patch, view);
 
         let seen = &ctx.snapshot.workloads.target;
         let write = Write {

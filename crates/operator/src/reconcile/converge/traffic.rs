@@ -28,10 +28,10 @@ impl Writer<'_> {
         if ctx.decision.state.stage == Stage::Unseen {
             return;
         }
-        for fixture in ctx.snapshot.fixtures(split) {
+        for side_object in ctx.snapshot.side_objects(split) {
             // With no split to write, one that exists may be serving, and stays as it is.
-            if split.is_some() || ctx.snapshot.seen(&fixture).is_some_and(|seen| seen.cached.is_none()) {
-                self.object(&fixture, &[]).await;
+            if split.is_some() || ctx.snapshot.seen(&side_object).is_some_and(|seen| seen.cached.is_none()) {
+                self.object(&side_object, &[]).await;
             }
         }
         let exists = |side| {
@@ -171,7 +171,7 @@ impl WriteContext<'_> {
         match (split, &self.decision.state.stage) {
             _ if stable.is_none_or(|it| it.ready < it.size.max(1)) => &[Side::Stable, Side::Candidate],
             _ if self.snapshot.plan.scaler.is_some() && split != Split::AT_REST => &[Side::Stable, Side::Candidate],
-            _ if self.snapshot.plan.binding.division.is_by_pods() && split.is_shared() => {
+            _ if self.snapshot.plan.binding.traffic_mode.is_by_pods() && split.is_shared() => {
                 &[Side::Stable, Side::Candidate]
             }
             (Split::Evacuated | Split::HandedBack, _) => &[Side::Candidate],

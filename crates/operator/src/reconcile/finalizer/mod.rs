@@ -34,10 +34,12 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
     let existing = lists.any(|routes| items(routes).next().is_some());
     let mut routers =
         providers(reconciler, canary).map(|provider| Router::of(RouterChoice { provider, existing, tcp: false }));
-    let strands = |kind: &Kind| reconciler.context.routers.strands(*kind);
+    let needs_finalizer = |kind: &Kind| reconciler.context.routers.needs_finalizer(*kind);
     let holds_a_set =
         stored.into_iter().chain([&canary.spec["targetRef"]]).any(|it| it["kind"] == Kind::STATEFUL_SET.name);
-    canary.reverts() || holds_a_set || routers.any(|router| router.edits_in_place || router.kinds.iter().any(strands))
+    canary.reverts()
+        || holds_a_set
+        || routers.any(|router| router.edits_in_place || router.kinds.iter().any(needs_finalizer))
 }
 
 /// Says whether it was added, which wakes the Canary again.
@@ -55,7 +57,7 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
         return Ok(());
     }
     for (address, object) in labelled(reconciler, canary).await? {
-        if !reconciler.context.routers.strands(address.kind) {
+        if !reconciler.context.routers.needs_finalizer(address.kind) {
             tie(reconciler, &canary.owner, &address, &object).await?;
         }
     }

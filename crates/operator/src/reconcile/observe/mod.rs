@@ -84,7 +84,7 @@ fn surroundings(
     spec: spec::Spec,
     reader: &mut Reader,
 ) -> Result<Snapshot, Halt> {
-    let spec::Spec { mut plan, outline, invalid, is_leaving, state, scaler, inheritance } = spec;
+    let spec::Spec { mut plan, last_good_spec, invalid, is_leaving, state, scaler, inheritance } = spec;
     let read_sides = match plan.binding.kind {
         TargetKind::StatefulSet => stateful_set::read,
         _ if plan.binding.is_knative() => knative::read,
@@ -116,7 +116,7 @@ fn surroundings(
         annotations: canary.annotations.clone(),
         routers: reconciler.context.routers.clone(),
         plan,
-        outline,
+        last_good_spec,
         invalid,
         is_leaving,
         state,
@@ -214,8 +214,8 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
     let sizing = match snapshot.plan.binding.kind {
         TargetKind::Deployment => snapshot.scalers.sizing(&snapshot.plan),
         TargetKind::StatefulSet => Sizing::Replicas,
-        TargetKind::DaemonSet => Sizing::PerNode,
-        TargetKind::Service => Sizing::Podless,
+        TargetKind::DaemonSet => Sizing::DaemonSet,
+        TargetKind::Service => Sizing::Service,
     };
     // A StatefulSet has no revision until its controller has seen it.
     let target = snapshot.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
@@ -247,7 +247,7 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
         is_undone: target.undo.as_ref() == Some(&target.digest),
         pooled: target.pooled,
         lacks: lacks
-            .or_else(|| snapshot.unwritten_fixture())
+            .or_else(|| snapshot.unwritten_side_object())
             .or_else(|| snapshot.is_leaving.then(|| spec::LEAVING.to_owned())),
     }
 }

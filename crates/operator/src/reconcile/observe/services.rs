@@ -31,7 +31,7 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
     let Some(selector) = &snapshot.workloads.selector else { return Ok(services) };
     let judge = Judge { snapshot, selector };
 
-    if binding.division.has_services() {
+    if binding.traffic_mode.has_services() {
         let mut named = |name: &str| {
             let seen = Seen::read(reader, canary.sibling(Kind::SERVICE, name))?;
             let live = seen.json();

@@ -1,7 +1,7 @@
 //! The plan that a pass works from, which is the spec's only while that is valid.
 
 use serde_json::Value;
-use serin_api::{Binding, Division, Plan, Recipients, Refusal, resources::TargetKind};
+use serin_api::{Binding, Plan, Recipients, SpecError, TrafficMode, resources::TargetKind};
 use serin_release::State;
 use serin_traffic::{Router, edited_routes};
 
@@ -21,7 +21,7 @@ pub(super) const LEAVING: &str =
 
 pub(super) struct Spec {
     pub plan: Plan,
-    pub outline: Value,
+    pub last_good_spec: Value,
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
     pub is_leaving: bool,
@@ -31,12 +31,13 @@ pub(super) struct Spec {
 }
 
 /// All that can be held against a spec without a look at the cluster. The admission webhook asks the same.
-pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, Refusal> {
+pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, SpecError> {
     let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
     plan.warnings.extend(
-        (plan.binding.division == Division::Ordinals && !context.workloads.holds_edits).then(|| EDITS_UNHELD.into()),
+        (plan.binding.traffic_mode == TrafficMode::StatefulSet && !context.workloads.holds_edits)
+            .then(|| EDITS_UNHELD.into()),
     );
-    tasks::vet(context, namespace, &plan)?;
+    tasks::validate(context, namespace, &plan)?;
     if !context.cross_namespace_refs {
         Recipients::confine(spec, namespace)?;
     }
@@ -48,13 +49,13 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     let record = canary.record()?;
     let plan = |spec: &Value| {
         let plan = validate(context, &canary.owner.namespace, spec).map_err(refused)?;
-        Ok::<_, Blocker>((plan, Plan::outline(spec)))
+        Ok::<_, Blocker>((plan, Plan::last_good_spec(spec)))
     };
     let Some(record) = record else {
-        let (plan, outline) = plan(&canary.spec)?;
+        let (plan, last_good_spec) = plan(&canary.spec)?;
         return Ok(Spec {
             plan,
-            outline,
+            last_good_spec,
             invalid: None,
             is_leaving: false,
             state: State::default(),
@@ -62,12 +63,12 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             inheritance: None,
         });
     };
-    let rebound = |spec| plan(&Plan::rebound(spec, &record.outline, &record.binding));
+    let with_binding = |spec| plan(&Plan::with_binding(spec, &record.last_good_spec, &record.binding));
     let is_pinned = canary.deleting || (record.state.run().is_some() && record.state.split().is_some());
     let pinned = |why: &str| {
-        let (mut plan, outline) = rebound(&canary.spec)?;
+        let (mut plan, last_good_spec) = with_binding(&canary.spec)?;
         plan.warnings.insert(0, why.to_owned());
-        Ok((plan, outline))
+        Ok((plan, last_good_spec))
     };
     let mut is_leaving = false;
     let current = match plan(&canary.spec) {
@@ -86,18 +87,18 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         }
         current => current,
     };
-    let (mut plan, outline, invalid) = match current {
-        Ok((plan, outline)) => (plan, outline, None),
+    let (mut plan, last_good_spec, invalid) = match current {
+        Ok((plan, last_good_spec)) => (plan, last_good_spec, None),
         Err(invalid) => {
-            let (fallback, _) = rebound(&record.outline).map_err(|_| invalid.clone())?;
-            (Plan { warnings: Vec::new(), ..fallback }, record.outline.clone(), Some(invalid))
+            let (fallback, _) = with_binding(&record.last_good_spec).map_err(|_| invalid.clone())?;
+            (Plan { warnings: Vec::new(), ..fallback }, record.last_good_spec.clone(), Some(invalid))
         }
     };
     let (old, new) = (&record.binding, &plan.binding);
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
     // Nothing is made for a route of the user's, nor for a StatefulSet.
     let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
-    let same_objects = other_routes || old.division == Division::Ordinals;
+    let same_objects = other_routes || old.traffic_mode == TrafficMode::StatefulSet;
     plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
     let state = if same_target { record.state } else { record.state.restarted() };
     let inheritance = record.inheritance.filter(|_| same_target);
@@ -105,7 +106,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         affinity.inherit(from.run, &from.cookies);
     }
     let scaler = Scaling { scaler: record.scaler, follows_scalers: record.follows_scalers };
-    Ok(Spec { plan, outline, invalid, is_leaving, state, scaler, inheritance })
+    Ok(Spec { plan, last_good_spec, invalid, is_leaving, state, scaler, inheritance })
 }
 
 /// Whether the Canary is being turned to another application, while its primary alone still serves this one.
@@ -147,6 +148,6 @@ fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> Str
     )
 }
 
-fn refused(refusal: Refusal) -> Blocker {
+fn refused(refusal: SpecError) -> Blocker {
     Blocker::new(Blocker::INVALID, refusal.to_string())
 }

@@ -52,7 +52,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
     snapshot.router_lacks = unreadable.or_else(|| snapshot.app().lacks());
     snapshot.plan.rules.lag = snapshot.app().lag();
 
-    for object in snapshot.fixtures(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
+    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
         let address = reconciler.name.sibling(object.kind, &object.name);
         // An edit must be guarded by the very version that it was rendered from.
         let source = sources.iter().find(|source| source.address == address).cloned();

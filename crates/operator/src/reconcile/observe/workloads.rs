@@ -1,7 +1,7 @@
 //! The target and its primary, and whether this Canary may use them.
 
 use serde_json::Value;
-use serin_api::{Binding, Division, Kind, Readiness, Selector, Side, resources::TargetKind};
+use serin_api::{Binding, Kind, Readiness, Selector, Side, TrafficMode, resources::TargetKind};
 use serin_release::{Stage, State};
 use serin_workload::pod_labels::Sides;
 
@@ -77,7 +77,7 @@ pub(super) fn read(
             return Err(target.missing_target().into());
         }
     }
-    if binding.division == Division::Workers && state.promoted.is_none() && !canary.deleting {
+    if binding.traffic_mode == TrafficMode::Workers && state.promoted.is_none() && !canary.deleting {
         spare_service(Seen::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?, selector.as_ref())?;
     }
     Ok(Workloads { target, primary, copy, candidate, stable, selector })

@@ -37,7 +37,7 @@ pub(super) fn read(canary: &Canary, binding: &Binding) -> Option<Checkpoint> {
 /// Whether the user's main Service has yet to be restored. A backup tool would pass over it if serin made one first.
 pub(super) fn lacks_users_service(canary: &Canary, snapshot: &Snapshot) -> bool {
     let binding = &snapshot.plan.binding;
-    let is_missing = binding.division.has_services() && snapshot.services.main.is_none();
+    let is_missing = binding.traffic_mode.has_services() && snapshot.services.main.is_none();
     is_missing && stored(canary, binding).is_some_and(|stored| stored.has_users_service)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use serin_api::{Claim, Division, Kind, Side, Split, items, merge_patch};
+use serin_api::{Claim, Kind, Side, Split, TrafficMode, items, merge_patch};
 use serin_workload::{
     config::{Reading, Source},
     history,
@@ -17,12 +17,12 @@ use crate::{
 /// Claims what has no owner and shows by its content that serin made it for this target. A name is never enough.
 pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<(), ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
-    let has_copy = binding.division != Division::Ordinals && !binding.is_knative();
+    let has_copy = binding.traffic_mode != TrafficMode::StatefulSet && !binding.is_knative();
     let primary = workloads.stable.as_ref().filter(|it| has_copy && it.claim.is_none() && it.revision.is_some());
     if primary.is_none() && !entries.iter().any(|entry| is_unowned(entry)) {
         return Ok(());
     }
-    for object in snapshot.fixtures(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
+    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
         if let Some(seen) = snapshot.seen(&object).filter(|seen| seen.cached.is_some() && seen.claim().is_none()) {
             claim_if(reconciler, snapshot, &seen.address, |live| object.was_generated(live)).await?;
         }
@@ -80,7 +80,7 @@ async fn claim(
     address: &Address,
     object: &Value,
 ) -> Result<(), ApiError> {
-    if !is_unowned(object) || reconciler.context.routers.strands(address.kind) {
+    if !is_unowned(object) || reconciler.context.routers.needs_finalizer(address.kind) {
         return Ok(());
     }
     let live = json!({"metadata": object["metadata"]});

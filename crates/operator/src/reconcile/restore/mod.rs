@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use serin_api::{CHECKPOINT, Division, Kind, Readiness, Side, items};
+use serin_api::{CHECKPOINT, Kind, Readiness, Side, TrafficMode, items};
 use serin_release::{Entry, Observation, Outcome, Past, Recovery, Stage, State};
 use serin_workload::history::{self, History};
 
@@ -93,7 +93,7 @@ pub(super) async fn run(
         Recovery::Await(_) | Recovery::Initialize => None,
         Recovery::Resume(state) => Some(state),
     };
-    if binding.division == Division::Ordinals
+    if binding.traffic_mode == TrafficMode::StatefulSet
         && let Some(wait) = recover_set(reconciler, canary, snapshot, &past).await?
     {
         reconciler.context.waker.after(reconciler.name, POLL);

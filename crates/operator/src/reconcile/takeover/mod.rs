@@ -144,7 +144,7 @@ async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> 
 
 /// Notes what Flagger would have given back of the objects that it adopted, and claims those that it could not own.
 async fn mark_traffic(reconciler: Reconciler<'_>, snapshot: &Snapshot) -> Result<(), ApiError> {
-    for object in snapshot.fixtures(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
+    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
         let Some(seen) = snapshot.seen(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {
             continue;
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serin_analysis::{Judgement, Period, Scope, Step, Subject};
 use serin_api::{
-    Bounds, Check, Criterion, Division, Exposure, Measure, OnNoData, Percent, Plan, Refusal, Side, Split, Verdict,
+    Bounds, Check, Criterion, Exposure, Measure, OnNoData, Percent, Plan, Side, SpecError, Split, TrafficMode, Verdict,
     resources::{CheckStatus, CheckVerdict},
     set,
 };
@@ -144,13 +144,13 @@ fn questions(
     };
     let (step, run) = (step(reconciler, plan, state), state.run());
     // A pod that is updated in place has the name, and so the series, of the one that ran the old revision.
-    let renamed = (binding.division == Division::Ordinals).then_some(step.split_since);
+    let renamed = (binding.traffic_mode == TrafficMode::StatefulSet).then_some(step.split_since);
     let warm_at = run.and_then(|run| run.warm_at);
     serin_analysis::Round {
         checks: plan.checks.clone(),
         has_tests: plan.has_tests(),
-        pods: match binding.division {
-            Division::Ordinals => [1, 0].map(|side| subject.ordinals[side].len().try_into().unwrap_or(u32::MAX)),
+        pods: match binding.traffic_mode {
+            TrafficMode::StatefulSet => [1, 0].map(|side| subject.ordinals[side].len().try_into().unwrap_or(u32::MAX)),
             _ => [&snapshot.workloads.candidate, &snapshot.workloads.stable]
                 .map(|it| it.as_ref().map_or(0, |it| it.capacity.ready)),
         },
@@ -186,13 +186,13 @@ fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
 }
 
 /// Refuses checks that this operator's settings rule out.
-pub(in crate::reconcile) fn vet(context: &Context, namespace: &str, plan: &Plan) -> Result<(), Refusal> {
+pub(in crate::reconcile) fn validate(context: &Context, namespace: &str, plan: &Plan) -> Result<(), SpecError> {
     for check in &plan.checks {
         let field = |name: &str| format!("spec.analysis.metrics[{}].{name}", check.signal().name());
         let is_elsewhere = check.template().and_then(|it| set(&it.namespace)).is_some_and(|named| named != namespace);
         if is_elsewhere && !context.cross_namespace_refs {
             let problem = "is in another namespace, which --no-cross-namespace-refs forbids";
-            return Err(Refusal::invalid(field("templateRef"), problem));
+            return Err(SpecError::invalid(field("templateRef"), problem));
         }
     }
     Ok(())

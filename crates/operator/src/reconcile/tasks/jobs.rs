@@ -101,7 +101,7 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     JobRequest {
         id: entry.id.clone(),
         revision: entry.revision.clone(),
-        address: if plan.binding.division.has_services() { address } else { String::new() },
+        address: if plan.binding.traffic_mode.has_services() { address } else { String::new() },
         deadline: plan.rules.deadline,
         selectors: live.filter_map(|seen| seen.json()?["spec"]["selector"].as_object().cloned()).chain(ours).collect(),
         owner,

@@ -7,7 +7,7 @@ mod jobs;
 mod task;
 
 use serin_api::{
-    Division, Findings, Kind, PING, Side, Verdict,
+    Findings, Kind, PING, Side, TrafficMode, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
 use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport, ReleaseEvent};
@@ -19,7 +19,7 @@ use self::{
     jobs::JobTasks,
     task::Task,
 };
-pub(super) use self::{checks::vet, hooks::hook_kind};
+pub(super) use self::{checks::validate, hooks::hook_kind};
 use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
 use crate::{
     api_client::ApiClient,
@@ -120,7 +120,7 @@ fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {
         Some(selector) => {
             Vec::from_iter(selector.labels(side).iter().map(|(key, value)| format!("{key}={value}"))).join(",")
         }
-        None if snapshot.plan.binding.division == Division::Ordinals => {
+        None if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet => {
             format!("{REVISION_LABEL}={}", snapshot.state.run()?.revision)
         }
         None => return None,

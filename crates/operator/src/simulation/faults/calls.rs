@@ -116,7 +116,7 @@ impl Link {
                 }
                 reply
             }
-            Some(Refusal) => lost(),
+            Some(SpecError) => lost(),
             Some(Outage) => {
                 let span = world.any_span(30);
                 world.line.down_until = Some(world.disturb(span));
@@ -164,9 +164,9 @@ impl World {
     fn fault_for(&mut self, call: &Call) -> Option<Fault> {
         let refused_until = self.line.refused.filter(|(kind, _)| *kind == call.kind()).map(|(_, end)| end);
         match call.is_write() {
-            _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refusal),
-            true => self.draw(&[Crash, LongCrash, Refusal, Outage, LostReply, LateWrite, SlowReply], call.kind()),
-            false => self.draw(&[Refusal, Outage, LostReply, SlowReply], call.kind()),
+            _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(SpecError),
+            true => self.draw(&[Crash, LongCrash, SpecError, Outage, LostReply, LateWrite, SlowReply], call.kind()),
+            false => self.draw(&[SpecError, Outage, LostReply, SlowReply], call.kind()),
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) enum Fault {
     /// The same, and it stays down for longer than the progress deadline.
     LongCrash,
     /// A call fails and has no effect.
-    Refusal,
+    SpecError,
     /// So does every call for a while.
     Outage,
     /// A call takes effect, and the operator is told that it failed.
@@ -37,7 +37,7 @@ impl Fault {
     pub const ALL: [Self; 9] = [
         Self::Crash,
         Self::LongCrash,
-        Self::Refusal,
+        Self::SpecError,
         Self::Outage,
         Self::LostReply,
         Self::LateWrite,

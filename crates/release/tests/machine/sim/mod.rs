@@ -31,7 +31,7 @@ pub fn weighted(weights: &[i64]) -> Rules {
         strategy: Strategy::Weighted(Steps::new(weights).unwrap()),
         skip_analysis: false,
         weights: true,
-        division: serin_api::Division::Routes,
+        traffic_mode: serin_api::TrafficMode::Routes,
         exposure: Exposure::Everyone,
         mirror: None,
         interval: Duration::from_secs(INTERVAL),
@@ -68,7 +68,7 @@ pub fn mirrored(rules: Rules) -> Rules {
 
 /// Writes of one part that do not go through.
 #[derive(Clone, Copy, Debug)]
-pub struct Refusal {
+pub struct SpecError {
     pub part: Part,
     pub until: Time,
     /// Whether it is a denial, and not an error that may pass.
@@ -121,7 +121,7 @@ pub struct Sim {
     pub latency: Time,
     /// The order of a pass's writes, which turns by one with every pass.
     pub order: [Part; 8],
-    pub refusals: Vec<Refusal>,
+    pub refusals: Vec<SpecError>,
     /// For each coming crash, the writes that go through first and the time until the restart.
     pub crashes: VecDeque<(u32, Time)>,
     pub state: State,
@@ -178,7 +178,7 @@ impl Sim {
 
     /// Writes of `part` fail until the refusals are cleared.
     pub fn refuse(&mut self, part: Part, denied: bool) {
-        self.refusals.push(Refusal { part, until: NEVER, denied });
+        self.refusals.push(SpecError { part, until: NEVER, denied });
     }
 
     pub fn restart(&mut self, downtime: Time) {

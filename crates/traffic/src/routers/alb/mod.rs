@@ -25,7 +25,7 @@ pub(super) const ROUTER: Router = Router {
         }),
     ],
     side_metadata: settings::is_for_a_target_group,
-    vet_references: |app| settings::vet(app).and(settings::vet_other_backends(app)),
+    validate_references: |app| settings::validate(app).and(settings::validate_other_backends(app)),
     render,
     lag: settings::lag,
     next_step: |app, split| Ingress::all(app).iter().filter_map(|it| it.groups(split).until()).min(),
@@ -94,7 +94,7 @@ impl<'a> Ingress<'a> {
     fn all(app: &'a App) -> Vec<Self> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // An action that the controller would refuse is not begun.
-        let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::vet(app).is_ok());
+        let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::validate(app).is_ok());
         let former = Replaced::bearers(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
         let all =
             named.map(|live| (ingress::name(app), live)).into_iter().chain(former.map(|(name, live)| (&**name, live)));

@@ -58,7 +58,7 @@ pub(super) fn login_on_service(app: &App) -> Option<String> {
     on_service.into_iter().find(differs).map(|(key, _)| key)
 }
 
-pub(super) fn vet(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &App) -> Result<(), String> {
     let (source, main, key) = (ingress::source(app)?, app.main(), action_key(app));
     let refuse = |problem: String| Err(format!("Ingress {} {problem}", ingress::name(app)));
     if ports(app, &mut source["spec"].clone()).is_empty() {
@@ -109,7 +109,7 @@ pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
 }
 
 /// Fails if a load balancer has a backend on the main Service that would get no overlap.
-pub(super) fn vet_other_backends(app: &App) -> Result<(), String> {
+pub(super) fn validate_other_backends(app: &App) -> Result<(), String> {
     let Some(lookup) = other_ingresses(app) else { return Ok(()) };
     let class = |ingress: &Value| {
         let annotated = &ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"];

@@ -17,8 +17,8 @@ pub(super) const ROUTER: Router = Router {
         (APISIX_ROUTE, |route| hosts::keys(rules(route).flat_map(rank::hosts_of))),
         (APISIX_UPSTREAM, |_| vec![EVERY_UPSTREAM.to_owned()]),
     ],
-    vet_references: |app| rank::vet_other_canaries(app, source(app)?),
-    fixtures,
+    validate_references: |app| rank::validate_other_canaries(app, source(app)?),
+    side_objects,
     render,
     objection,
     ..PLAIN
@@ -62,13 +62,13 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
         return Err(format!("ApisixRoute {name}, named in spec.routeRef, has no backend {}", app.main()));
     }
     for rule in rules(route).filter(|rule| leads_to_main(app, rule)) {
-        vet_rule(app, rule).map_err(|problem| format!("ApisixRoute {name} {problem}"))?;
+        validate_rule(app, rule).map_err(|problem| format!("ApisixRoute {name} {problem}"))?;
     }
-    rank::vet_other_routes(app, route)?;
+    rank::validate_other_routes(app, route)?;
     Ok(route)
 }
 
-fn vet_rule(app: &App, rule: &Value) -> Result<(), String> {
+fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
     let main = app.main();
     for backend in items(&rule["backends"]) {
         if backend["serviceName"] == main && backend["subset"].as_str().is_some_and(|name| !name.is_empty()) {
@@ -88,7 +88,7 @@ fn vet_rule(app: &App, rule: &Value) -> Result<(), String> {
 
 /// An ApisixUpstream has the scheme, TLS and health checks for the Service of its name. Each side gets a copy of the main
 /// Service's, unless the user has given it one.
-fn fixtures(app: &App) -> Vec<Object> {
+fn side_objects(app: &App) -> Vec<Object> {
     let upstreams = app.looked_up(APISIX_UPSTREAM, EVERY_UPSTREAM);
     let named = |wanted: &str| upstreams.iter().find(|(name, _)| name == wanted).map(|(_, upstream)| upstream);
     let copy = |side: String| match (named(app.main()), named(&side)) {

@@ -70,7 +70,7 @@ fn compete(one: &Value, other: &Value) -> bool {
 /// Fails if the copy would take the requests of a rule in another route.
 ///
 /// Such a rule is not copied: if the controller found fault with it, it would ignore our weights too.
-pub(super) fn vet_other_routes(app: &App, source: &Value) -> Result<(), String> {
+pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), String> {
     let mut routes = hosts::found(app, APISIX_ROUTE);
     routes.remove(reference(app).name.as_str());
     routes.remove(super::copy_name(app).as_str());
@@ -101,7 +101,7 @@ pub(super) fn vet_other_routes(app: &App, source: &Value) -> Result<(), String> 
 }
 
 /// Fails if another Canary splits one of our rules too. Only one of the two copies would get its requests.
-pub(super) fn vet_other_canaries(app: &App, source: &Value) -> Result<(), String> {
+pub(super) fn validate_other_canaries(app: &App, source: &Value) -> Result<(), String> {
     let in_namespace = hosts::found(app, APISIX_ROUTE).into_iter().filter(|(name, _)| !name.contains('/'));
     for (_, copy) in in_namespace {
         let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else { continue };

@@ -21,19 +21,19 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
     lookups
 }
 
-pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     if is_istio(app) {
-        (istio::HTTP.vet_references)(app)?;
+        (istio::HTTP.validate_references)(app)?;
     } else {
-        istio::waypoints::vet(app)?;
+        istio::waypoints::validate(app)?;
     }
-    load_balancers::vet(app).and(load_balancers::vet_other_routes(app))
+    load_balancers::validate(app).and(load_balancers::validate_other_routes(app))
 }
 
-pub(in crate::routers) fn fixtures(app: &App) -> Vec<Object> {
-    let mut fixtures = policies::copies(app);
+pub(in crate::routers) fn side_objects(app: &App) -> Vec<Object> {
+    let mut side_objects = policies::copies(app);
     if is_istio(app) {
-        fixtures.extend((istio::HTTP.fixtures)(app));
+        side_objects.extend((istio::HTTP.side_objects)(app));
     }
-    fixtures
+    side_objects
 }

@@ -63,12 +63,12 @@ fn gaps(app: &App, filter: Filter) -> impl Iterator<Item = &'static Gap> {
     })
 }
 
-/// Whether `filter` can be written without failing requests. If not it is left out, and [`vet`] holds releases.
+/// Whether `filter` can be written without failing requests. If not it is left out, and [`validate`] holds releases.
 pub(super) fn can_take(app: &App, filter: Filter) -> bool {
     gaps(app, filter).all(|gap| gap.effect != FAILS)
 }
 
-pub(super) fn vet(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &App) -> Result<(), String> {
     let (routing, service) = (&app.plan.routing, &app.plan.routing.service);
     let asked = [
         ("analysis.mirror", Filter::Mirror, app.plan.rules.mirror.is_some()),

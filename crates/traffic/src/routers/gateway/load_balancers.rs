@@ -37,7 +37,7 @@ pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
 }
 
 /// Unless it is told otherwise, AWS's goes by node ports, and fails the whole Gateway for a Service that has none.
-pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     let has_node_ports =
         app.services.main.iter().any(|it| it["spec"]["type"] == "NodePort" || it["spec"]["type"] == "LoadBalancer");
     let mut configurations = app.looked_up(TARGET_GROUP_CONFIGURATION, app.main()).iter();
@@ -72,7 +72,7 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 /// Fails if a load balancer has a rule for the main Service that would get no overlap.
-pub(in crate::routers) fn vet_other_routes(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String> {
     for lookup in lookups(app) {
         for (name, route) in app.answer_to(&lookup) {
             let is_generated = app.plan.binding.routes.is_empty() && name == app.main();

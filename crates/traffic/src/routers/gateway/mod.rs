@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Capabilities, Clause, Field, Kind, Objection, Part, Refusal, Routing, Side, Split, Test, duration,
+    Capabilities, Clause, Field, Kind, Objection, Part, Routing, Side, SpecError, Split, Test, duration,
     resources::{CorsPolicy, HeaderOperations, Rewrite, ServiceSpec},
     set,
 };
@@ -41,7 +41,7 @@ macro_rules! reads {
             Field::HOSTS,
             Field::MATCH,
             Field::HEADERS,
-            Field::STANDING_MIRROR,
+            Field::PERMANENT_MIRROR,
             Field::AUDIENCE,
             Field::MIRROR,
             Field::MIRROR_WEIGHT,
@@ -55,16 +55,16 @@ pub(super) const V1: Router = Router {
     capabilities: Capabilities {
         reads: reads![REWRITE, TIMEOUT, BACKEND_TIMEOUT, CORS, PRIMARY_COOKIE],
         needs: Some(Field::GATEWAY_REFS),
-        vet: vet_http,
+        validate: validate_http,
         ..WEIGHTS
     },
     kinds: &[HTTP_ROUTE],
     references: |app| app.router().kinds.iter().map(|kind| app.reference(*kind, app.main())).collect(),
     lookups: |app| [backends::lookups(app), existing::lookups(app)].concat(),
     lookup_keys: &policies::KEYS,
-    vet_references: |app| controllers::vet(app).and(backends::vet(app)),
+    validate_references: |app| controllers::validate(app).and(backends::validate(app)),
     side_metadata: backends::is_read_on_a_service,
-    fixtures: backends::fixtures,
+    side_objects: backends::side_objects,
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
@@ -82,7 +82,7 @@ pub(super) const V1BETA1: Router = Router {
 pub(super) const GRPC: Router = Router {
     capabilities: Capabilities {
         reads: reads![PRIMARY_COOKIE],
-        vet: |routing| routing.expressible(grpc_term),
+        validate: |routing| routing.expressible(grpc_term),
         ..V1.capabilities
     },
     kinds: &[GRPC_ROUTE],
@@ -99,7 +99,7 @@ struct Dialect {
 const HTTP: Dialect = Dialect { everything: || json!({"path": {"type": "PathPrefix", "value": "/"}}), term: http_term };
 const GRPC_CALLS: Dialect = Dialect { everything: || json!({}), term: grpc_term };
 
-fn vet_http(routing: &Routing) -> Result<(), Refusal> {
+fn validate_http(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
     Routing::duration("backendTimeout", &routing.service.backend_timeout)?;
     routing.expressible(http_term)
@@ -151,7 +151,7 @@ pub(super) fn objection(
 
 /// Sides that the load balancer cannot reach would fail its other routes too.
 fn goal(app: &App, split: Split) -> Goal {
-    if load_balancers::vet(app).is_ok() { Goal::Split(split) } else { Goal::Main(split) }
+    if load_balancers::validate(app).is_ok() { Goal::Split(split) } else { Goal::Main(split) }
 }
 
 fn groups(app: &App, split: Split) -> Option<Groups> {
@@ -220,7 +220,7 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     let routing = &app.plan.routing;
     let headers = routing.service.headers.clone().unwrap_or_default();
     let mirror = |settings: Value| json!({"type": "RequestMirror", "requestMirror": settings});
-    let standing = routing.service.mirror.iter().flatten().filter_map(|it| it.backend_ref.as_ref()).map(|backend| {
+    let permanent = routing.service.mirror.iter().flatten().filter_map(|it| it.backend_ref.as_ref()).map(|backend| {
         let mut reference = json!(backend);
         reference["group"] = json!(backend.group.as_deref().unwrap_or(""));
         reference["kind"] = json!(backend.kind.as_deref().unwrap_or("Service"));
@@ -237,7 +237,7 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     }
     filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
     let can_mirror = can_take(app, Filter::Mirror);
-    filters.extend(standing.filter(|_| can_mirror));
+    filters.extend(permanent.filter(|_| can_mirror));
     filters.extend(routing.service.cors_policy.as_ref().map(cors));
     filters.extend(release.filter(|_| can_mirror));
     filters

@@ -133,12 +133,12 @@ fn policy_of((_, rule): &Rule) -> &Value {
     &rule["spec"]["trafficPolicy"]
 }
 
-pub(super) fn vet(app: &App) -> Result<(), String> {
-    vet_sources(app).and(vet_root_callers(app))
+pub(super) fn validate(app: &App) -> Result<(), String> {
+    validate_sources(app).and(validate_root_callers(app))
 }
 
 /// A rule for some callers of the root namespace, such as its gateway, cannot be copied from this one.
-fn vet_root_callers(app: &App) -> Result<(), String> {
+fn validate_root_callers(app: &App) -> Result<(), String> {
     let [stable, candidate] = app.sides();
     for rule in root_rules_for(app, app.main()) {
         let has_twin = |side: &str| root_rules_for(app, side).any(|twin| Scope::of(twin) == Scope::of(rule));
@@ -155,7 +155,7 @@ fn vet_root_callers(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-fn vet_sources(app: &App) -> Result<(), String> {
+fn validate_sources(app: &App) -> Result<(), String> {
     let sources = sources(app);
     if let Some((name, _)) = sources.values().flatten().find(|(name, _)| app.sides().contains(name)) {
         return Err(format!(
@@ -182,7 +182,7 @@ fn vet_sources(app: &App) -> Result<(), String> {
 
 pub(super) fn render(app: &App) -> Vec<Object> {
     // The sides keep the rules that they have.
-    if vet_sources(app).is_err() {
+    if validate_sources(app).is_err() {
         return Vec::new();
     }
     app.sides().iter().flat_map(|side| for_side(app, side)).collect()

@@ -10,7 +10,7 @@ pub(super) mod waypoints;
 use serin_api::{Capabilities, Field, Kind};
 
 pub(super) use self::status::objection_to_users;
-use self::virtual_service::{http_route, http_term, tcp_route, tcp_term, vet_audience, vet_delegation};
+use self::virtual_service::{http_route, http_term, tcp_route, tcp_term, validate_audience, validate_delegation};
 use super::{PLAIN, Router, WEIGHTS};
 use crate::App;
 
@@ -42,7 +42,9 @@ pub(super) const HTTP: Router = Router {
             Field::AFFINITY,
             Field::PRIMARY_COOKIE,
         ],
-        vet: |routing| vet_delegation(routing).and(vet_audience(routing)).and(routing.expressible(http_term)),
+        validate: |routing| {
+            validate_delegation(routing).and(validate_audience(routing)).and(routing.expressible(http_term))
+        },
         ..WEIGHTS
     },
     kinds: &[VIRTUAL_SERVICE, DESTINATION_RULE],
@@ -54,8 +56,8 @@ pub(super) const HTTP: Router = Router {
         (waypoints::POLICIES[1], waypoints::targeted_services),
     ],
     side_metadata: is_read_on_a_service,
-    vet_references: |app| destination_rules::vet(app).and(waypoints::vet(app)),
-    fixtures: destination_rules::render,
+    validate_references: |app| destination_rules::validate(app).and(waypoints::validate(app)),
+    side_objects: destination_rules::render,
     render: |app, split| virtual_service::render(app, split, "http", http_route),
     objection: status::objection,
     ..PLAIN
@@ -64,7 +66,7 @@ pub(super) const HTTP: Router = Router {
 pub(super) const TCP: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::HOSTS, Field::GATEWAYS, Field::TRAFFIC_POLICY, Field::MATCH],
-        vet: |routing| routing.expressible(tcp_term),
+        validate: |routing| routing.expressible(tcp_term),
         ..WEIGHTS
     },
     render: |app, split| virtual_service::render(app, split, "tcp", tcp_route),

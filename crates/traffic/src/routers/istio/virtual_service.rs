@@ -1,7 +1,7 @@
 //! Lanes as the routes of a VirtualService.
 
 use serde_json::{Value, json};
-use serin_api::{Clause, Match, Part, Refusal, Routing, Side, Split, Test, set};
+use serin_api::{Clause, Match, Part, Routing, Side, SpecError, Split, Test, set};
 
 use super::{
     VIRTUAL_SERVICE,
@@ -13,10 +13,10 @@ use crate::{
     lanes::{Backend, Lane, Term, phrased},
 };
 
-pub(super) fn vet_delegation(Routing { service, .. }: &Routing) -> Result<(), Refusal> {
+pub(super) fn validate_delegation(Routing { service, .. }: &Routing) -> Result<(), SpecError> {
     let has_its_own = [&service.hosts, &service.gateways].into_iter().flatten().any(|list| !list.is_empty());
     if service.delegation == Some(true) && has_its_own {
-        return Err(Refusal::invalid(
+        return Err(SpecError::invalid(
             "spec.service.delegation",
             "rules out spec.service.hosts and spec.service.gateways",
         ));
@@ -25,12 +25,12 @@ pub(super) fn vet_delegation(Routing { service, .. }: &Routing) -> Result<(), Re
 }
 
 /// Istio ignores the caller's labels in a match that names gateways.
-pub(super) fn vet_audience(routing: &Routing) -> Result<(), Refusal> {
+pub(super) fn validate_audience(routing: &Routing) -> Result<(), SpecError> {
     let names_gateways = |entry: &&Match| field(entry, "gateways").is_some();
     let is_inherited = |clause: &Clause| routing.requests.iter().any(|request| request.clauses.contains(clause));
     let mut clauses = routing.audience.iter().filter(names_gateways).flat_map(|entry| &entry.clauses);
     clauses.find(|it| matches!(it.part, Part::SourceLabel(_)) && !is_inherited(it)).map_or(Ok(()), |clause| {
-        Err(Refusal::invalid(&clause.field, "Istio would ignore it beside the gateways of spec.service.match"))
+        Err(SpecError::invalid(&clause.field, "Istio would ignore it beside the gateways of spec.service.match"))
     })
 }
 

@@ -49,18 +49,18 @@ pub(super) fn targeted_services(policy: &Value) -> Vec<String> {
     services.filter_map(|target| Some(target["name"].as_str()?.to_owned())).collect()
 }
 
-pub(in crate::routers) fn vet(app: &App) -> Result<(), String> {
+pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     if let Some((clause, waypoint)) = test_of_caller(app).zip(waypoint(app)) {
         return Err(format!(
             "{} cannot be tested behind waypoint {waypoint}, which does not know the calling pod; match on a header",
             clause.field
         ));
     }
-    POLICIES.into_iter().try_for_each(|kind| vet_policies(app, kind))
+    POLICIES.into_iter().try_for_each(|kind| validate_policies(app, kind))
 }
 
 /// A gateway's requests, and anyone's call to a side by name, never pass the main Service's policies.
-fn vet_policies(app: &App, kind: Kind) -> Result<(), String> {
+fn validate_policies(app: &App, kind: Kind) -> Result<(), String> {
     let [stable, candidate] = app.sides();
     let without_targets = |policy: &Value| {
         let mut spec = policy["spec"].as_object().cloned().unwrap_or_default();

@@ -13,13 +13,13 @@ use crate::{
 };
 
 pub(in crate::routers) const ROUTER: Router = Router {
-    capabilities: Capabilities { reads: &[Field::AUDIENCE], vet: |routing| routing.expressible(term), ..WEIGHTS },
+    capabilities: Capabilities { reads: &[Field::AUDIENCE], validate: |routing| routing.expressible(term), ..WEIGHTS },
     kinds: &[MESH_HTTP_ROUTE],
     references: |app| vec![app.reference(Kind::SERVICE, app.main()), app.reference(MESH_HTTP_ROUTE, app.main())],
     lookups,
     lookup_keys: LOOKUP_KEYS,
     side_metadata,
-    vet_references,
+    validate_references,
     render,
     ..PLAIN
 };
@@ -40,19 +40,19 @@ fn lookups(app: &App) -> Vec<Lookup> {
     lookups
 }
 
-fn vet_references(app: &App) -> Result<(), String> {
+fn validate_references(app: &App) -> Result<(), String> {
     if modes::has(app, mesh(app), modes::NEVER) {
         let mesh = mesh(app);
         return Err(format!(
             "mesh {mesh} has no MeshServices to split; set its meshServices.mode, or use provider kuma"
         ));
     }
-    vet_traffic_routes(app)?;
-    vet_protocol(app)?;
-    policies::vet(app)
+    validate_traffic_routes(app)?;
+    validate_protocol(app)?;
+    policies::validate(app)
 }
 
-fn vet_traffic_routes(app: &App) -> Result<(), String> {
+fn validate_traffic_routes(app: &App) -> Result<(), String> {
     let mut routes = app.looked_up(TRAFFIC_ROUTE, mesh(app)).iter();
     match routes.find(|(_, route)| traffic_route::has_effect(route)) {
         Some((name, _)) => Err(format!(
@@ -65,7 +65,7 @@ fn vet_traffic_routes(app: &App) -> Result<(), String> {
 }
 
 /// Kuma passes over a backend that it takes for TCP, and says nothing. A MeshService goes by `appProtocol` alone.
-fn vet_protocol(app: &App) -> Result<(), String> {
+fn validate_protocol(app: &App) -> Result<(), String> {
     let is_http = |side| HTTP_PROTOCOLS.iter().any(|it| services::main_port_of(app, side)["appProtocol"] == *it);
     if !app.has_services() || [Side::Stable, Side::Candidate].into_iter().all(is_http) {
         return Ok(());
@@ -87,7 +87,7 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    if split == Split::HandedBack || vet_traffic_routes(app).is_err() {
+    if split == Split::HandedBack || validate_traffic_routes(app).is_err() {
         return vec![app.object(MESH_HTTP_ROUTE, app.main(), Body::Absent)];
     }
     let namespace = &app.owner.namespace;

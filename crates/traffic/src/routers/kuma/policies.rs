@@ -75,7 +75,7 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     lookups
 }
 
-pub(super) fn vet(app: &App) -> Result<(), String> {
+pub(super) fn validate(app: &App) -> Result<(), String> {
     for kind in KINDS {
         let found = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind).flat_map(|(_, policies)| policies);
         let is_in_our_mesh = |policy: &Value| policy["metadata"]["labels"].get(MESH).is_none_or(|it| it == mesh(app));

@@ -16,7 +16,7 @@ pub(in crate::routers) const ROUTER: Router = Router {
     lookups: |app| [vec![lookup(mesh(app)), modes::lookup(modes::ALWAYS)], policies::lookups(app)].concat(),
     lookup_keys: LOOKUP_KEYS,
     side_metadata,
-    vet_references,
+    validate_references,
     render,
     ..PLAIN
 };
@@ -63,20 +63,20 @@ fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
     app.looked_up(TRAFFIC_ROUTE, mesh(app))
 }
 
-fn vet_references(app: &App) -> Result<(), String> {
-    vet_namesake(app)?;
+fn validate_references(app: &App) -> Result<(), String> {
+    validate_namesake(app)?;
     if modes::has(app, mesh(app), modes::ALWAYS) {
         let mesh = mesh(app);
         return Err(format!(
             "mesh {mesh} routes by MeshServices, and no TrafficRoute splits one; use provider kuma:meshhttproute"
         ));
     }
-    vet_mesh(app)?;
-    policies::vet(app)
+    validate_mesh(app)?;
+    policies::validate(app)
 }
 
 /// A route of this name that nobody has claimed may still be for a Service in another namespace.
-fn vet_namesake(app: &App) -> Result<(), String> {
+fn validate_namesake(app: &App) -> Result<(), String> {
     let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else { return Ok(()) };
     let ours = format!("{}_{}_svc_", app.main(), app.owner.namespace);
     match destinations(live).find(|service| !service.starts_with(&ours)) {
@@ -86,7 +86,7 @@ fn vet_namesake(app: &App) -> Result<(), String> {
 }
 
 /// Fails if our route would harm the mesh's other routing.
-fn vet_mesh(app: &App) -> Result<(), String> {
+fn validate_mesh(app: &App) -> Result<(), String> {
     if users_routes(app).is_empty() {
         return Err(format!(
             "mesh {} has no TrafficRoute but Canaries', and those cut off every other service in it; add one from * to *, \
@@ -114,14 +114,14 @@ fn destinations(route: &Value) -> impl Iterator<Item = &str> {
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let untouched = || vec![app.object(TRAFFIC_ROUTE, app.main(), Body::edit([]))];
-    if vet_namesake(app).is_err() {
+    if validate_namesake(app).is_err() {
         return untouched();
     }
     let body = match split {
         // A mesh needs no route to reach the main Service.
         Split::HandedBack => Body::Absent,
         // One that exists stays: while another Canary's is in the mesh, it is the only way to this Service.
-        _ if live(app).is_none() && vet_mesh(app).is_err() => return untouched(),
+        _ if live(app).is_none() && validate_mesh(app).is_err() => return untouched(),
         _ => route(app, split),
     };
     let route = app.object(TRAFFIC_ROUTE, app.main(), body).labelled(app.plan.service.apex.clone());

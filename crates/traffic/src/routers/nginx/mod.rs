@@ -5,7 +5,7 @@ mod pattern;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
-use serin_api::{Capabilities, Clause, Field, Kind, Lag, Part, Refusal, Routing, Side, Split, Test};
+use serin_api::{Capabilities, Clause, Field, Kind, Lag, Part, Routing, Side, SpecError, Split, Test};
 
 use super::{Router, ingress, ingress_copy, overlap};
 use crate::{App, Lookup, Object, object::Body, ports};
@@ -13,13 +13,15 @@ use crate::{App, Lookup, Object, object::Body, ports};
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::AUDIENCE],
-        vet: |routing| selectors(routing).map(drop),
+        validate: |routing| selectors(routing).map(drop),
         lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC), ..Lag::WATCHING },
         ..ingress::ROUTER.capabilities
     },
     lookups: |app| app.sides().iter().map(|side| Lookup::new(Kind::INGRESS, overlap::backend_key(side))).collect(),
     lookup_keys: &[ingress::BY_BACKEND],
-    vet_references: |app| [Side::Stable, Side::Candidate].into_iter().try_for_each(|side| spec(app, side).map(drop)),
+    validate_references: |app| {
+        [Side::Stable, Side::Candidate].into_iter().try_for_each(|side| spec(app, side).map(drop))
+    },
     render,
     ..ingress_copy::ROUTER
 };
@@ -33,11 +35,15 @@ const VALUE: &str = "canary-by-header-value";
 const PATTERN: &str = "canary-by-header-pattern";
 
 /// The annotations that pick the audience. NGINX tries one header and then one cookie, and either is enough.
-fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, Refusal> {
+fn selectors(routing: &Routing) -> Result<BTreeMap<&'static str, String>, SpecError> {
     if routing.audience_is_weighted {
-        return Err(Refusal::invalid("spec.analysis.match", "needs iterations: NGINX cannot weigh matching requests"));
+        return Err(SpecError::invalid(
+            "spec.analysis.match",
+            "needs iterations: NGINX cannot weigh matching requests",
+        ));
     }
-    let refused = |clause: &Clause, problem: &str| Refusal::invalid(&clause.field, format!("provider nginx {problem}"));
+    let refused =
+        |clause: &Clause, problem: &str| SpecError::invalid(&clause.field, format!("provider nginx {problem}"));
     let mut selectors = BTreeMap::new();
     for entry in &routing.audience {
         let clause = match entry.clauses.as_slice() {

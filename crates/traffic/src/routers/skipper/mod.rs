@@ -21,7 +21,7 @@ pub(super) const ROUTER: Router = Router {
         (Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host))),
         (ROUTE_GROUP, |group| hosts::keys(rank::hosts_of_group(group).into_iter())),
     ],
-    vet_references: |app| rank::leader(app, source(app)?).map(drop),
+    validate_references: |app| rank::leader(app, source(app)?).map(drop),
     render,
     ..ingress_copy::ROUTER
 };

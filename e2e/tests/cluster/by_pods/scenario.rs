@@ -50,7 +50,7 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
     // The story needs the whole site, and never its operator.
     let idle = site.operator.twin(&site.cluster);
     let mut operator = mem::replace(&mut site.operator, idle);
-    let story = async {
+    let scenario = async {
         let outcome = play(site, &subject).await;
         is_over.set(true);
         outcome
@@ -67,13 +67,13 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
             kills += 1;
         }
     };
-    let (outcome, kills) = tokio::join!(story, killer);
+    let (outcome, kills) = tokio::join!(scenario, killer);
     let ended = Timestamp::now();
     site.operator = operator;
     let kills = outcome.and(kills)?;
 
     // The audit log is the witness that no write went without its kill. One may be under way at the end.
-    let writes = crate::story::writes(site, began)?.iter().filter(|write| write.at < ended).count();
+    let writes = crate::scenario::writes(site, began)?.iter().filter(|write| write.at < ended).count();
     let changes = writes - proxy.tally().idle_writes;
     ensure!(kills > 0 && (kills..=kills + 1).contains(&changes), "{kills} kills after {changes} writes");
     println!("{shape:?}: {kills} kills");

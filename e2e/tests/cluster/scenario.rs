@@ -25,7 +25,7 @@ pub const FIRST_STEP: u8 = 30;
 const QUIET: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
-pub enum Story {
+pub enum Scenario {
     Promotion,
     Rollback,
     Deletion,
@@ -43,7 +43,7 @@ pub struct Undisturbed {
     pub kinds_of_write: BTreeSet<String>,
 }
 
-impl Story {
+impl Scenario {
     /// Starts the operator, and leaves v1 at rest under traffic.
     pub async fn prepare(self, site: &mut Site) -> Result<Backends> {
         let backends = Backends { hooks: Receiver::start().await?, prometheus: Relay::start().await? };
