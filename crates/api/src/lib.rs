@@ -41,8 +41,8 @@ pub use object::{
 };
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
-    Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, Hook, HookKind, Hooks, Job, JobId, JobState,
-    Match, Part, Pause, Plan, Port, Recipient, Recipients, RolloutPlan, RouterChoice, Routing, Rules, ServicePlan,
+    Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, GroupPlan, Hook, HookKind, Hooks, Job, JobId,
+    JobState, Match, Part, Pause, Plan, Port, Recipient, Recipients, RouterChoice, Routing, Rules, ServicePlan,
     SpecError, Steps, Strategy, Test, UsersRoute, Waves, Windows, escape_regex, is_label_name, set,
 };
 pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, as_answered};

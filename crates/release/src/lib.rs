@@ -27,13 +27,13 @@ mod builder;
 mod decision;
 mod detail;
 mod flagger_import;
+mod group;
 mod jobs;
 mod limiter;
 mod observation;
 mod observed_revision;
 mod recovery;
 mod requests;
-mod rollout;
 mod schedule;
 mod secrets;
 mod stages;
@@ -42,15 +42,15 @@ mod state;
 pub use builder::decide;
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};
 pub use flagger_import::FlaggerImport;
+pub use group::{
+    Assignment, Directive, GroupDecision, GroupEnding, GroupEvent, GroupObservation, GroupStage, GroupState,
+    GroupWaitReason, Member, MemberFailure, Membership, Participant, Progress, RunId, RunSummary, Vote, decide_group,
+};
 pub use jobs::{JobProgress, JobRun};
 pub use limiter::{ConcurrencyLimiter, SlotClaim};
 pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Listeners, Observation};
 pub use recovery::{Checkpoint, Past, Recovery};
 pub use requests::{Answer, Command};
-pub use rollout::{
-    Assignment, Directive, Group, GroupDecision, GroupEnding, GroupEvent, GroupObservation, GroupStage,
-    GroupWaitReason, Member, MemberFailure, Membership, Participant, Progress, RunId, RunSummary, Vote, decide_group,
-};
 pub use schedule::{Delay, Limits};
 pub use secrets::{Checksums, Rotation, SecretChanges, Secrets};
 pub use state::{

@@ -311,7 +311,8 @@ pub enum Cause {
     /// A person did.
     Requested,
     /// Another member of its Rollout failed.
-    Rollout {
+    #[serde(rename = "Rollout")]
+    Group {
         /// The Rollout's name.
         name: String,
         /// Which member, and why.

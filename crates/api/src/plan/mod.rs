@@ -31,7 +31,7 @@ pub use self::{
     hooks::{Hook, HookKind, Hooks},
     jobs::{Job, JobId, JobState},
     matching::{Clause, Match, Part, Test, escape_regex},
-    rollout::{RolloutPlan, Waves},
+    rollout::{GroupPlan, Waves},
     routing::{RouterChoice, Routing},
     rules::{Exposure, Rules, Strategy},
     service::{Port, ServicePlan},

@@ -15,7 +15,7 @@ const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
 /// How a Rollout's release proceeds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RolloutPlan {
+pub struct GroupPlan {
     /// How long its members must go without a change.
     pub settle: Duration,
     /// When it may start.
@@ -29,7 +29,7 @@ pub struct Waves {
     selectors: Vec<(u32, Vec<LabelTest>)>,
 }
 
-impl RolloutPlan {
+impl GroupPlan {
     /// Validates `spec`.
     pub fn new(spec: &Value) -> Result<Self, SpecError> {
         let spec: RolloutSpec = decode(spec)?;
@@ -144,7 +144,7 @@ mod tests {
             (json!({"waves": [web], "settle": "soon"}), "spec.settle"),
             (json!({"waves": [web], "windows": [{"timeZone": "Mars"}]}), "spec.windows[0].timeZone"),
         ] {
-            assert_eq!(RolloutPlan::new(&spec).unwrap_err().field, field);
+            assert_eq!(GroupPlan::new(&spec).unwrap_err().field, field);
             assert_eq!(Waves::of(&spec).find("web", &Labels::default()), Some(1));
         }
     }

@@ -20,7 +20,7 @@ use axum::{
     routing::post,
 };
 use serde_json::{Value, json};
-use serin_api::{Kind, RolloutPlan};
+use serin_api::{GroupPlan, Kind};
 use tokio::{net::TcpListener, time::timeout};
 
 #[cfg(test)]
@@ -85,12 +85,12 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
     let request = review::Request::of(&asked).ok_or(StatusCode::BAD_REQUEST)?;
     let is_rollout = request.kind == Some(Kind::ROLLOUT);
     let validate = |spec: &Value| match is_rollout {
-        true => RolloutPlan::new(spec).map(|_| Vec::new()),
+        true => GroupPlan::new(spec).map(|_| Vec::new()),
         false => reconcile::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
     };
     let verdict = request.judge(&context.cache.scope, validate);
     if let Err(refusal) = &verdict {
-        let subject = if is_rollout { QueueKey::Rollout } else { QueueKey::Canary };
+        let subject = if is_rollout { QueueKey::Group } else { QueueKey::Canary };
         let _span = subject(request.name.clone()).span().entered();
         tracing::warn!("denied {request}: {refusal}");
     }

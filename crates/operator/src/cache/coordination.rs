@@ -10,7 +10,7 @@ use serin_api::{
     Kind,
     resources::{CLUSTER_FREEZE, CLUSTER_FREEZE_NAMESPACE},
 };
-use serin_release::{Group, Limits};
+use serin_release::{GroupState, Limits};
 
 use super::{Cache, Cached, Inner, Unknown, View, store::SyncState};
 use crate::{cluster::Name, work_queue::QueueKey};
@@ -40,23 +40,23 @@ impl SlotRequest {
         Self { canaries: vec![key.clone()], key, arrived }
     }
 
-    pub fn rollout(name: &Name, group: &Group, arrived: Timestamp) -> Self {
-        Self { key: QueueKey::Rollout(name.clone()), arrived, canaries: members(name, group) }
+    pub fn group(name: &Name, group_state: &GroupState, arrived: Timestamp) -> Self {
+        Self { key: QueueKey::Group(name.clone()), arrived, canaries: members(name, group_state) }
     }
 }
 
-fn members(rollout: &Name, group: &Group) -> Vec<QueueKey> {
-    group.participant_names().map(|member| QueueKey::Canary(Name::new(&rollout.namespace, member))).collect()
+fn members(group: &Name, group_state: &GroupState) -> Vec<QueueKey> {
+    group_state.participant_names().map(|member| QueueKey::Canary(Name::new(&group.namespace, member))).collect()
 }
 
 impl Cache {
     /// The Rollouts in `namespace`, oldest first.
-    pub fn rollouts(&self, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown> {
+    pub fn groups(&self, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown> {
         let inner = self.lock();
         inner.coordination.clone().unwrap_or(Err(Unknown::Listing))?;
         let mut all =
             Vec::from_iter(self.within(&inner, Kind::ROLLOUT, namespace).map(|(a, b)| (a.clone(), b.clone())));
-        all.sort_by_cached_key(|(_, cached)| cached.view.rollout().map(|rollout| rollout.created.clone()));
+        all.sort_by_cached_key(|(_, cached)| cached.view.group().map(|group| group.created.clone()));
         Ok(all)
     }
 
@@ -126,7 +126,7 @@ impl Cache {
                     let mut summaries = [old, new].into_iter().flatten();
                     new.is_none()
                         || view
-                            .rollout()
+                            .group()
                             .is_some_and(|it| summaries.any(|canary_summary| it.concerns(name, canary_summary)))
                 };
                 self.wake_where(self.within(inner, Kind::ROLLOUT, &name.namespace), concerns);
@@ -139,11 +139,15 @@ impl Cache {
             }
             (Kind::ROLLOUT, view) => {
                 self.wake_concerned(inner, Some(&name.namespace));
-                let key = QueueKey::Rollout(name.clone());
+                let key = QueueKey::Group(name.clone());
                 self.waker.wake(key.clone(), Duration::ZERO);
-                let ours = view.and_then(View::rollout).filter(|rollout| rollout.is_ours);
-                let group = ours.and_then(|rollout| rollout.group.as_ref().ok());
-                (key, group.and_then(Group::slot_claim), group.map(|group| members(name, group)).unwrap_or_default())
+                let ours = view.and_then(View::group).filter(|group| group.is_ours);
+                let group_state = ours.and_then(|group| group.group_state.as_ref().ok());
+                (
+                    key,
+                    group_state.and_then(GroupState::slot_claim),
+                    group_state.map(|group_state| members(name, group_state)).unwrap_or_default(),
+                )
             }
             _ => {
                 self.wake_concerned(inner, Some(name.namespace.as_str()).filter(|it| *it != CLUSTER_FREEZE_NAMESPACE));
@@ -166,9 +170,9 @@ impl Cache {
             Some(broken) => broken.map(|reason| Err(Unknown::Blocked(reason))),
         };
         if std::mem::replace(&mut inner.coordination, known) != inner.coordination {
-            let has_rollouts = |name: &Name| self.within(inner, Kind::ROLLOUT, &name.namespace).next().is_some();
+            let has_groups = |name: &Name| self.within(inner, Kind::ROLLOUT, &name.namespace).next().is_some();
             let ours = self.all(inner, Kind::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
-            let members = ours.map(|(name, _)| name).filter(|name| has_rollouts(name));
+            let members = ours.map(|(name, _)| name).filter(|name| has_groups(name));
             inner.lags = members.map(|name| (name.clone(), StatusLag::Unvisited)).collect();
             self.wake_where(self.all(inner, Kind::CANARY).chain(self.all(inner, Kind::ROLLOUT)), |_| true);
         }
@@ -190,7 +194,7 @@ impl Cache {
         for (name, cached) in objects.filter(|(_, cached)| picked(&cached.view)) {
             match &*cached.view {
                 View::Canary { .. } => self.waker.now(name),
-                View::Rollout(_) => self.waker.wake(QueueKey::Rollout(name.clone()), Duration::ZERO),
+                View::Group(_) => self.waker.wake(QueueKey::Group(name.clone()), Duration::ZERO),
                 _ => {}
             }
         }

@@ -38,7 +38,7 @@ pub(crate) use self::{
     dependents::Dependency,
     policies::policy,
     store::{Cached, ListEpoch, Version},
-    summaries::{CanarySummary, RELEASE_FINALIZER, Rollout},
+    summaries::{CanarySummary, GroupSummary, RELEASE_FINALIZER},
     view::{Compact, View},
 };
 use crate::{
@@ -218,7 +218,7 @@ impl Cache {
         let is_ours = || self.scope.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
         let view = match kind {
             Kind::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
-            Kind::ROLLOUT => View::Rollout(Rollout::of(object, is_ours())),
+            Kind::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
             _ => View::of(kind, object, &self.settings),
         };
         Cached { version: Version::of(object), view: Arc::new(view) }

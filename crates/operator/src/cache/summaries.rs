@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{Labels, Waves, is_suspended};
-use serin_release::{Group, RunSummary, SlotClaim, State};
+use serin_release::{GroupState, RunSummary, SlotClaim, State};
 
 use super::Compact;
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) struct CanarySummary {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Rollout {
+pub(crate) struct GroupSummary {
     /// Whether this shard decides for it.
     pub is_ours: bool,
     pub uid: Box<str>,
@@ -41,7 +41,7 @@ pub(crate) struct Rollout {
     pub deleting: bool,
     pub finalizers: Vec<String>,
     pub waves: Waves,
-    pub group: Result<Group, Blocker>,
+    pub group_state: Result<GroupState, Blocker>,
     pub spec: Compact,
     pub status: Compact,
 }
@@ -74,9 +74,9 @@ impl CanarySummary {
     }
 }
 
-impl Rollout {
-    pub(super) fn of(rollout: &Value, is_ours: bool) -> Box<Self> {
-        let metadata = &rollout["metadata"];
+impl GroupSummary {
+    pub(super) fn of(group: &Value, is_ours: bool) -> Box<Self> {
+        let metadata = &group["metadata"];
         Box::new(Self {
             is_ours,
             uid: text(&metadata["uid"]),
@@ -84,10 +84,10 @@ impl Rollout {
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
-            waves: Waves::of(&rollout["spec"]),
-            group: GroupRecord::read(&rollout["status"]["release"]),
-            spec: Compact::of(&rollout["spec"]),
-            status: Compact::of(&rollout["status"]),
+            waves: Waves::of(&group["spec"]),
+            group_state: GroupRecord::read(&group["status"]["release"]),
+            spec: Compact::of(&group["spec"]),
+            status: Compact::of(&group["status"]),
         })
     }
 
@@ -98,9 +98,10 @@ impl Rollout {
 
     /// Whether the Canary is part of a release that is under way.
     pub fn has_participant(&self, canary_summary: &CanarySummary) -> bool {
-        let is_participant =
-            |group: &Group| group.participants.iter().any(|participant| *participant.uid == *canary_summary.uid);
-        self.group.as_ref().is_ok_and(|group| group.is_under_way() && is_participant(group))
+        let is_participant = |group_state: &GroupState| {
+            group_state.participants.iter().any(|participant| *participant.uid == *canary_summary.uid)
+        };
+        self.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way() && is_participant(group_state))
     }
 
     pub fn concerns(&self, canary: &Name, canary_summary: &CanarySummary) -> bool {

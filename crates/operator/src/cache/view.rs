@@ -14,7 +14,7 @@ use serin_workload::{
     scaler,
 };
 
-use super::{CanarySummary, Rollout, Version};
+use super::{CanarySummary, GroupSummary, Version};
 
 /// What a pass can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub(crate) enum View {
     },
     /// A Canary that is another shard's.
     Elsewhere(Box<CanarySummary>),
-    Rollout(Box<Rollout>),
+    Group(Box<GroupSummary>),
     /// In the words of a status.
     Freeze(Box<str>),
     /// A ConfigMap or Secret. Even its annotations can hold its values, so nothing of it is kept.
@@ -216,8 +216,8 @@ impl View {
         }
     }
 
-    pub fn rollout(&self) -> Option<&Rollout> {
-        if let Self::Rollout(rollout) = self { Some(rollout) } else { None }
+    pub fn group(&self) -> Option<&GroupSummary> {
+        if let Self::Group(group) = self { Some(group) } else { None }
     }
 
     pub fn compact(&self) -> Option<&Compact> {

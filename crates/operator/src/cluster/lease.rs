@@ -104,7 +104,8 @@ impl Lease {
         let began = Instant::now();
         let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let (spec, version) = (&live["spec"], Version::of(&live));
-        let since = unchanged.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
+        let since =
+            unchanged.take().filter(|(observed, _)| *observed == version).map_or_else(Instant::now, |(_, since)| since);
         *unchanged = Some((version.clone(), since));
         let duration = spec["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
         let holder = spec["holderIdentity"].as_str().unwrap_or_default();

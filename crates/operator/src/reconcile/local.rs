@@ -15,7 +15,7 @@ use crate::{
     cache::{Dependency, Version},
     cluster::{ApiError, ErrorClass, Name},
     context::Context,
-    report::{BlockedSeries, RolloutSeries, Series},
+    report::{BlockedSeries, GroupSeries, Series},
 };
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub(crate) struct LocalState {
     pub(super) promoted: Option<Box<Lookup>>,
     series: Option<Series>,
     blocked: Option<Box<BlockedSeries>>,
-    pub(super) rollout: Option<Box<RolloutSeries>>,
+    pub(super) group: Option<Box<GroupSeries>>,
 }
 
 impl LocalState {

@@ -4,12 +4,12 @@ mod canary;
 mod converge;
 mod deferred_status;
 mod finalizer;
+mod group;
 mod indeterminate_writes;
 mod local;
 mod observe;
 mod record;
 mod restore;
-mod rollout;
 mod set_aside;
 mod snapshot;
 mod takeover;
@@ -30,7 +30,7 @@ use self::{
     indeterminate_writes::IndeterminateWrites,
     observe::Halt,
     restore::Start,
-    snapshot::{Seen, Snapshot},
+    snapshot::{ObservedObject, Snapshot},
 };
 pub(crate) use self::{local::LocalState, observe::validate};
 use crate::{
@@ -60,7 +60,7 @@ pub(crate) async fn run(context: Arc<Context>, key: QueueKey, mut local: Box<Loc
     let work = async {
         match key {
             QueueKey::Canary(_) => reconciler.run(&mut local).await,
-            QueueKey::Rollout(_) => rollout::run(reconciler, &mut local).await,
+            QueueKey::Group(_) => group::run(reconciler, &mut local).await,
         }
     };
     let outcome = tokio::select! {
@@ -251,8 +251,8 @@ impl Reconciler<'_> {
         if let Some(name) =
             snapshot.state.dropped_by(observation).filter(|_| !observation.suspended && !observation.deleting)
         {
-            let cached = snapshot.rollouts.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
-            match self.confirmed(&Seen { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
+            let cached = snapshot.groups.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
+            match self.confirmed(&ObservedObject { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
                 Err(api_error) if api_error != ApiError::not_served(Kind::ROLLOUT) => return Err(api_error),
                 _ => {}
             }
@@ -268,12 +268,12 @@ impl Reconciler<'_> {
     }
 
     /// The whole object from the API server, provided that it is still as it was decided on.
-    async fn confirmed(self, seen: &Seen) -> Result<Option<Value>, ApiError> {
-        let live = self.api.fetch(&seen.address).await?;
-        let cached = live.as_ref().map(|live| self.context.cache.cached(seen.address.kind, live));
+    async fn confirmed(self, observed: &ObservedObject) -> Result<Option<Value>, ApiError> {
+        let live = self.api.fetch(&observed.address).await?;
+        let cached = live.as_ref().map(|live| self.context.cache.cached(observed.address.kind, live));
         let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
-        if view(&cached) != view(&seen.cached) {
-            return Err(ApiError::overtaken(&seen.address));
+        if view(&cached) != view(&observed.cached) {
+            return Err(ApiError::overtaken(&observed.address));
         }
         Ok(live)
     }

@@ -16,7 +16,7 @@ use serin_workload::{
     revert,
 };
 
-use super::{Reconciler, canary::Canary, snapshot::Seen};
+use super::{Reconciler, canary::Canary, snapshot::ObservedObject};
 use crate::{
     cache::Reader,
     cluster::{ApiError, Call, Name, or_null},
@@ -36,25 +36,28 @@ pub(super) async fn after_scale_to_zero(
 ) -> Result<Option<Blocker>, ApiError> {
     let is_set = canary.status.release.as_ref().is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
     let Some(record) = is_set.then(|| canary.record().ok()?).flatten() else { return Ok(None) };
-    let Ok(seen) = Seen::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target)) else {
+    let Ok(observed) =
+        ObservedObject::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target))
+    else {
         return Ok(None);
     };
-    let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+    let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
     let set = set.filter(|set| set.held_by.as_ref() == Some(&canary.owner.name) && !set.deleting && !canary.deleting);
     let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else { return Ok(None) };
     // Whoever lowers the partition to 0 themselves means the pods to be updated.
     let is_misled = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
     // One that was on trial would be released again, although its owner may have rolled it back unseen meanwhile.
     let puts_back = record.state.phase() == Phase::Failed;
-    let recovery = Recovery { reconciler, canary, seen: &seen, set: &set, promoted, is_restore: false, puts_back };
+    let recovery =
+        Recovery { reconciler, canary, observed: &observed, set: &set, promoted, is_restore: false, puts_back };
     let wait = recovery.step(is_misled).await?;
-    Ok(wait.map(|it| Blocker::new(Blocker::RESTORING, format!("{} was scaled down, and {it}", seen.address))))
+    Ok(wait.map(|it| Blocker::new(Blocker::RESTORING, format!("{} was scaled down, and {it}", observed.address))))
 }
 
 pub(super) struct Recovery<'a> {
     pub reconciler: Reconciler<'a>,
     pub canary: &'a Canary,
-    pub seen: &'a Seen,
+    pub observed: &'a ObservedObject,
     pub set: &'a View,
     pub promoted: &'a Revision,
     /// Whether a promoted template that is missing may yet arrive.
@@ -82,7 +85,7 @@ impl Recovery<'_> {
         if self.canary.suspended {
             return Ok(Some("its pods go back to the promoted revision once the Canary is resumed".into()));
         }
-        let live = reconciler.confirmed(self.seen).await?.unwrap_or_default();
+        let live = reconciler.confirmed(self.observed).await?.unwrap_or_default();
         let Some(template) = self.template_of(promoted).await? else {
             if !self.is_restore {
                 // There is nothing to go back to, so the release reports what the controller has taken up.
@@ -140,7 +143,7 @@ impl Recovery<'_> {
             patch["spec"]["template"] = template["spec"]["template"].take();
         }
         patch["metadata"]["annotations"][partition::SET_ASIDE] = json!(set_aside);
-        self.reconciler.api.patch(&self.seen.address, live, patch).await.map(drop)
+        self.reconciler.api.patch(&self.observed.address, live, patch).await.map(drop)
     }
 
     /// From our history, or else from the controller's.
@@ -153,7 +156,7 @@ impl Recovery<'_> {
                     .await,
             )
         };
-        let history = History { owner: &self.canary.owner, target: &self.seen.address.name.name };
+        let history = History { owner: &self.canary.owner, target: &self.observed.address.name.name };
         let entry = get(&history.name(revision)).await?;
         if let Some(template) = history::template(&entry).filter(|_| history.revision_in(&entry).is_some()) {
             return Ok(Some(template.clone()));

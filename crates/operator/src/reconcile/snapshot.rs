@@ -47,7 +47,7 @@ pub(super) struct Snapshot {
     pub lacks_readiness_gate: bool,
     pub workloads: Workloads,
     /// The Services and routes.
-    pub traffic: Vec<Seen>,
+    pub traffic: Vec<ObservedObject>,
     /// The Services among them, as they are.
     pub services: LiveServices,
     /// Why an object that this Canary needs is not its to use.
@@ -55,21 +55,21 @@ pub(super) struct Snapshot {
     /// Whether the primary's own selector picks another workload's pods too, and a narrower one would not.
     pub is_primary_ambiguous: bool,
     /// The objects that bear this Canary's hold, whether or not it still uses them.
-    pub held: Vec<Seen>,
+    pub held: Vec<ObservedObject>,
     pub scalers: Scalers,
     pub config: Config,
     pub jobs: Jobs,
     pub protections: Protections,
     /// Those in its namespace, oldest first.
-    pub rollouts: Vec<(Name, Cached)>,
+    pub groups: Vec<(Name, Cached)>,
 }
 
 /// The two sides.
 pub(super) struct Workloads {
-    pub target: Seen,
-    pub primary: Seen,
+    pub target: ObservedObject,
+    pub primary: ObservedObject,
     /// For a Service target, the copy that stands for the candidate.
-    pub copy: Option<Seen>,
+    pub copy: Option<ObservedObject>,
     /// A target that is being deleted counts as gone.
     pub candidate: Option<View>,
     pub stable: Option<View>,
@@ -79,7 +79,7 @@ pub(super) struct Workloads {
 
 /// An object, or its absence, as it was decided on.
 #[derive(Clone)]
-pub(super) struct Seen {
+pub(super) struct ObservedObject {
     pub address: Address,
     pub cached: Option<Cached>,
 }
@@ -208,20 +208,21 @@ impl Snapshot {
         }
         let side_objects = self.side_objects(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
         let mut wanted = side_objects.filter(|it| !it.laid_over(None, &self.owner).is_null());
-        let missing = wanted.find_map(|side_object| self.seen(&side_object).filter(|seen| seen.cached.is_none()))?;
+        let missing =
+            wanted.find_map(|side_object| self.observed(&side_object).filter(|observed| observed.cached.is_none()))?;
         Some(format!("{} has yet to be written", missing.address))
     }
 
     /// Why the router does not follow `split`, although that has been written.
     pub fn objection(&self, split: Split) -> Option<Objection> {
         let lacks = self.router_lacks.clone().map(Objection::Pending);
-        if self.traffic.iter().all(|seen| seen.report().is_none()) {
+        if self.traffic.iter().all(|observed| observed.report().is_none()) {
             return lacks;
         }
         let objects = self.routing(split).into_iter().chain(self.side_objects(Some(split)));
         let reported = objects.filter_map(|object| {
-            let seen = self.seen(&object)?;
-            let (mut report, mut live) = (seen.report()?, seen.json()?);
+            let observed = self.observed(&object)?;
+            let (mut report, mut live) = (observed.report()?, observed.json()?);
             (report["metadata"], report["spec"]) = (live["metadata"].take(), live["spec"].take());
             report["kind"] = object.kind.name.into();
             self.app().objection(split, &object, &report)
@@ -231,12 +232,14 @@ impl Snapshot {
 
     /// Whether the main Service, or a route, leads to the primary.
     pub fn leads_to_primary(&self) -> bool {
-        let leads_there = |object: &Object| Some(object.leads_to_stable(&self.seen(object)?.json()?));
+        let leads_there = |object: &Object| Some(object.leads_to_stable(&self.observed(object)?.json()?));
         self.routing(Split::AT_REST).iter().any(|object| leads_there(object) == Some(true))
     }
 
-    pub fn seen(&self, object: &Object) -> Option<&Seen> {
-        self.traffic.iter().find(|seen| seen.address.kind == object.kind && seen.address.name.name == object.name)
+    pub fn observed(&self, object: &Object) -> Option<&ObservedObject> {
+        self.traffic
+            .iter()
+            .find(|observed| observed.address.kind == object.kind && observed.address.name.name == object.name)
     }
 
     /// The merge patch that `object` needs, which for a missing one is all of it, and null for one that must go.
@@ -247,8 +250,9 @@ impl Snapshot {
                 && self.state.split() == Some(Split::AT_REST)
                 && (object.kind, &object.name) == (Kind::SERVICE, &self.plan.binding.service_of(Side::Stable))
         };
-        let seen = self.seen(object).filter(|seen| seen.cached.is_some() || !self.deleting || is_needed())?;
-        seen.change(write_tracker, || intent(&object.without_times()), |live| object.laid_over(live, &self.owner))
+        let observed =
+            self.observed(object).filter(|observed| observed.cached.is_some() || !self.deleting || is_needed())?;
+        observed.change(write_tracker, || intent(&object.without_times()), |live| object.laid_over(live, &self.owner))
     }
 
     /// Something that a run needs and cannot have.
@@ -282,7 +286,7 @@ impl Snapshot {
     }
 }
 
-impl Seen {
+impl ObservedObject {
     pub fn read(reader: &mut Reader, address: Address) -> Result<Self, Unknown> {
         Ok(Self { cached: reader.get(&address)?, address })
     }

@@ -86,7 +86,7 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
         ReleaseEvent::JobStarted(name) => normal(format!("Job {name} started")),
         ReleaseEvent::JobPassed(name) => normal(format!("Job {name} succeeded")),
         ReleaseEvent::JobFailed(words) => warning(words.clone()),
-        ReleaseEvent::Voted(rollout) => normal(format!("{canary} has passed, and waits for Rollout {rollout}")),
+        ReleaseEvent::Voted(group) => normal(format!("{canary} has passed, and waits for Rollout {group}")),
         ReleaseEvent::Promoting => normal(format!("Copying {target} template spec to {primary}")),
         ReleaseEvent::PromotionStalled(cause) => {
             warning(format!("Promotion of {target} failed, primary not ready: {}", summary::cause(cause)))

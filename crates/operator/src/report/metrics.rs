@@ -24,13 +24,13 @@ pub(crate) struct Metrics {
     calls: IntCounterVec,
     lost_alerts: IntCounterVec,
     blocked: IntGaugeVec,
-    rollouts: RolloutFamilies,
+    groups: GroupFamilies,
     queue: IntGaugeVec,
     frozen: IntGaugeVec,
 }
 
 #[derive(Clone)]
-struct RolloutFamilies {
+struct GroupFamilies {
     status: IntGaugeVec,
     blocked: IntGaugeVec,
     releases: IntCounterVec,
@@ -39,9 +39,9 @@ struct RolloutFamilies {
 const OUTCOMES: [&str; 3] = ["promoted", "failed", "incomplete"];
 
 /// Exports a Rollout's series for as long as it lives.
-pub(crate) struct RolloutSeries(RolloutFamilies, Name);
+pub(crate) struct GroupSeries(GroupFamilies, Name);
 
-impl RolloutSeries {
+impl GroupSeries {
     pub fn show(&self, phase: Option<Phase>, is_blocked: bool) {
         let Self(families, Name { namespace, name }) = self;
         families.blocked.with_label_values(&[name, namespace]).set(is_blocked.into());
@@ -62,9 +62,9 @@ impl RolloutSeries {
     }
 }
 
-impl Drop for RolloutSeries {
+impl Drop for GroupSeries {
     fn drop(&mut self) {
-        let Self(RolloutFamilies { status, blocked, releases }, Name { namespace, name }) = &*self;
+        let Self(GroupFamilies { status, blocked, releases }, Name { namespace, name }) = &*self;
         // These fail only for a series that was never set.
         [status, blocked].iter().for_each(|family| drop(family.remove_label_values(&[name, namespace])));
         OUTCOMES.iter().for_each(|outcome| drop(releases.remove_label_values(&[name, namespace, *outcome])));
@@ -111,7 +111,7 @@ impl Metrics {
                 &["verb", "resource", "result"],
             )?,
             blocked: gauges("serin_canary_blocked", "1 for each Canary that is blocked.", &["name", "namespace"])?,
-            rollouts: RolloutFamilies {
+            groups: GroupFamilies {
                 status: gauges(
                     "serin_rollout_status",
                     "0 while Progressing, 2 when Failed, else 1.",
@@ -140,11 +140,11 @@ impl Metrics {
         BlockedSeries(self.blocked.clone(), canary.clone())
     }
 
-    pub fn rollout(&self, name: &Name) -> RolloutSeries {
+    pub fn group(&self, name: &Name) -> GroupSeries {
         for outcome in OUTCOMES {
-            self.rollouts.releases.with_label_values(&[&name.name, &name.namespace, outcome]).reset();
+            self.groups.releases.with_label_values(&[&name.name, &name.namespace, outcome]).reset();
         }
-        RolloutSeries(self.rollouts.clone(), name.clone())
+        GroupSeries(self.groups.clone(), name.clone())
     }
 
     /// For a scrape that is about to be answered.

@@ -10,13 +10,13 @@ mod canary_metrics;
 mod conditions;
 mod event_messages;
 mod events;
+mod group;
 mod inheritance;
 mod metrics;
 mod protection;
 mod record;
 #[cfg(test)]
 mod recorded;
-mod rollout;
 mod rounds;
 mod series;
 mod status;
@@ -29,11 +29,11 @@ pub(crate) use self::{
     blocker::Blocker,
     event_messages::event_messages,
     events::{Audience, EventMessage, Events, Outbox},
+    group::{GroupReport, group_event},
     inheritance::{Alias, Inheritance},
-    metrics::{BlockedSeries, Metrics, RolloutSeries},
+    metrics::{BlockedSeries, GroupSeries, Metrics},
     protection::Protection,
     record::{GroupRecord, Record, ScalerName},
-    rollout::{GroupReport, group_event},
     series::Series,
     status::{EDITS_UNHELD, Report},
     summary::has_just_routed,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serin_api::{Binding, Selector, resources::AutoscalerKind};
-use serin_release::{Group, State};
+use serin_release::{GroupState, State};
 
 use super::{Blocker, Inheritance};
 
@@ -71,15 +71,15 @@ impl Record {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GroupRecord {
     format: u64,
-    state: Group,
+    state: GroupState,
 }
 
 impl GroupRecord {
-    pub fn write(state: Group) -> Option<Value> {
+    pub fn write(state: GroupState) -> Option<Value> {
         serde_json::to_value(Self { format: FORMAT, state }).ok()
     }
 
-    pub fn read(stored: &Value) -> Result<Group, Blocker> {
+    pub fn read(stored: &Value) -> Result<GroupState, Blocker> {
         Ok(read::<Option<Self>>(stored)?.map(|record| record.state).unwrap_or_default())
     }
 }

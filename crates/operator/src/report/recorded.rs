@@ -52,8 +52,8 @@ fn every_status_of_a_canary_is_kept() {
 
 #[test]
 fn every_status_of_a_rollout_is_kept() {
-    for (file, rollout) in recorded("Rollout") {
-        let (status, release) = (&rollout["status"], &rollout["status"]["release"]);
+    for (file, group) in recorded("Rollout") {
+        let (status, release) = (&group["status"], &group["status"]["release"]);
         assert_kept(&format!("{file}: status"), status, &through::<RolloutStatus>(status));
         let written = GroupRecord::write(GroupRecord::read(release).unwrap()).unwrap();
         assert_kept(&format!("{file}: release"), release, &written);

@@ -174,7 +174,7 @@ fn failure_reason(state: &State) -> &'static str {
             Cause::TargetDeleted => Blocker::NO_TARGET,
             Cause::Bypassed => "AnalysisBypassed",
             Cause::TooFewPods => Blocker::INVALID_TARGET,
-            Cause::Rollout { .. } | Cause::Deleted | Cause::Overtaken => "RolloutFailed",
+            Cause::Group { .. } | Cause::Deleted | Cause::Overtaken => "RolloutFailed",
         },
         _ => "InitializationFailed",
     }

@@ -20,7 +20,7 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         Stage::Resting { ending, .. } | Stage::Withdrawing { ending, .. } if *ending == BYPASSED => {
             "Canary analysis was bypassed."
         }
-        Stage::Resting { ending: Ending::Failed(Cause::Rollout { .. }), .. } => "Rolled back with its Rollout.",
+        Stage::Resting { ending: Ending::Failed(Cause::Group { .. }), .. } => "Rolled back with its Rollout.",
         Stage::Analysing { .. } if state.vote.is_some() => "Canary analysis completed, waiting for its Rollout.",
         Stage::Resting { ending: Ending::Failed(_), .. } if in_place => "Canary analysis failed, pods rolled back.",
         Stage::Promoting { .. } if in_place => "Canary analysis completed, updating the remaining pods.",
@@ -165,7 +165,7 @@ pub(super) fn cause(cause: &Cause) -> String {
         Cause::Denied(message) | Cause::Rejected(message) => message.clone(),
         Cause::Aborted(by) => format!("manual abort by rollback hook {by}"),
         Cause::Requested => "manual abort by request".to_owned(),
-        Cause::Rollout { name, blame: why } => format!("in Rollout {name}, {}", blame(why)),
+        Cause::Group { name, blame: why } => format!("in Rollout {name}, {}", blame(why)),
         Cause::Deleted => "its Canary was deleted".to_owned(),
         Cause::Overtaken => "it was edited, or left the Rollout, before it could be promoted".to_owned(),
         Cause::TargetDeleted => "the target was deleted".to_owned(),
@@ -218,8 +218,8 @@ fn waiting(wait: &Wait, observation: Option<&Observation>) -> String {
         WaitReason::Pause(end) => format!("the step's pause to end at {end:.0}"),
         WaitReason::Approval(gate) => format!("someone to approve {} with `kubectl serin approve`", behind(*gate)),
         WaitReason::Schedule(why) => delay(why),
-        WaitReason::Wave(rollout) => format!("Rollout {rollout} to reach its wave"),
-        WaitReason::Verdict(rollout) => format!("Rollout {rollout} to promote its members or roll them back"),
+        WaitReason::Wave(group) => format!("Rollout {group} to reach its wave"),
+        WaitReason::Verdict(group) => format!("Rollout {group} to promote its members or roll them back"),
         WaitReason::Gate { by, .. } => format!("approval from {by}"),
     };
     let refusal = observation.and_then(|observation| match wait.on {

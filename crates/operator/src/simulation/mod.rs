@@ -11,10 +11,10 @@
 
 mod checks;
 mod faults;
+mod groups;
 mod model;
 mod operator;
 mod regressions;
-mod rollouts;
 mod run;
 mod scenario;
 mod search;

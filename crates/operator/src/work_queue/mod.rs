@@ -35,12 +35,12 @@ const AFTER_A_PANIC: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum QueueKey {
     Canary(Name),
-    Rollout(Name),
+    Group(Name),
 }
 
 impl QueueKey {
     pub fn name(&self) -> &Name {
-        let (Self::Canary(name) | Self::Rollout(name)) = self;
+        let (Self::Canary(name) | Self::Group(name)) = self;
         name
     }
 
@@ -48,7 +48,7 @@ impl QueueKey {
     pub fn span(&self) -> Span {
         match self {
             Self::Canary(name) => tracing::error_span!("pass", canary = %name),
-            Self::Rollout(name) => tracing::error_span!("pass", rollout = %name),
+            Self::Group(name) => tracing::error_span!("pass", rollout = %name),
         }
     }
 }

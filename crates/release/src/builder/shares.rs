@@ -154,7 +154,7 @@ impl DecisionBuilder<'_> {
     /// version that may never start.
     pub(super) fn needs_a_trial_pod(&self, run: &Run) -> bool {
         let is_trusted = !self.observation.invalid && self.state.abort_vote().is_none();
-        self.skips_analysis() && self.rollout().is_some() && is_trusted && !self.is_forced() && run.size > 1
+        self.skips_analysis() && self.group().is_some() && is_trusted && !self.is_forced() && run.size > 1
     }
 
     /// What is to replace the next pod of a workload that is updated in place, unless that waits for a pod to start.

@@ -58,7 +58,7 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
     let is_let_go = builder.ended_by_group(run.number, &run.revision).is_some();
     // The Rollout may have committed already, so a pledged run can only ask to end.
     let Some(vote) = builder.state.vote.as_mut().filter(|_| !is_let_go) else { return withdraw(builder, run, ending) };
-    let verdict = WaitReason::Verdict(vote.rollout.clone());
+    let verdict = WaitReason::Verdict(vote.group.clone());
     if vote.abort_vote.replace(ending).is_none() {
         // The pods that the stable side may lend were counted on a candidate that was trusted.
         return Next::Go(Stage::Analysing { run, step });
@@ -146,7 +146,7 @@ fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: P
 
 /// Says what a run waits for that has nothing of its own to wait for.
 fn await_others(builder: &mut DecisionBuilder) {
-    let verdict = builder.state.vote.as_ref().map(|vote| WaitReason::Verdict(vote.rollout.clone()));
+    let verdict = builder.state.vote.as_ref().map(|vote| WaitReason::Verdict(vote.group.clone()));
     if let Some(wait_reason) =
         verdict.or(builder.freeze().map(WaitReason::Schedule)).filter(|_| builder.state.wait.is_none())
     {
@@ -367,9 +367,9 @@ fn make_move(builder: &mut DecisionBuilder, mut run: Run, last: Step, next: Move
 }
 
 fn promote_or_vote(builder: &mut DecisionBuilder, run: Run, step: Step) -> Next {
-    let Some(rollout) = builder.rollout() else { return promote(builder, run) };
-    builder.state.vote = Some(Vote { rollout: rollout.clone(), abort_vote: None });
-    builder.emit(ReleaseEvent::Voted(rollout.clone()));
+    let Some(group) = builder.group() else { return promote(builder, run) };
+    builder.state.vote = Some(Vote { group: group.clone(), abort_vote: None });
+    builder.emit(ReleaseEvent::Voted(group.clone()));
     Next::Go(Stage::Analysing { run, step: Step { at_promotion_gate: true, ..step } })
 }
 

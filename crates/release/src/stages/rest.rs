@@ -171,10 +171,9 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
         wait_reason
     } else if needs_stable(builder) && !builder.stable_is_fit() && !builder.stable_is_idle() {
         WaitReason::Pods(Side::Stable)
-    } else if let Some(rollout) =
-        builder.rollout().filter(|_| builder.directive(run, revision) != Some(&Directive::Start))
+    } else if let Some(group) = builder.group().filter(|_| builder.directive(run, revision) != Some(&Directive::Start))
     {
-        WaitReason::Wave(rollout.clone())
+        WaitReason::Wave(group.clone())
     } else if let Some(delay) = closed(builder) {
         delay_by(builder, delay);
         return false;
@@ -209,8 +208,7 @@ fn closed(builder: &DecisionBuilder) -> Option<Delay> {
 fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
     let turn = WaitReason::Schedule(Delay::Slot);
     // A Rollout has taken the places for its members.
-    let has_slot =
-        !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.rollout().is_some();
+    let has_slot = !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.group().is_some();
     // Pods are stopped only once the gate has opened.
     let hooks_allow = builder.was_waiting(&WaitReason::ScaleDown)
         || ((has_slot || builder.was_held_by_hook())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use serin_release::{Cause, Ending, Group, Stage, State, WaitReason};
+use serin_release::{Cause, Ending, GroupState, Stage, State, WaitReason};
 
 use crate::sim::stage_name;
 
@@ -125,7 +125,7 @@ fn a_rollouts_state_keeps_its_stored_form() {
         {"name": "api", "uid": "1", "wave": 1, "run": 2, "revision": "v2"},
         {"name": "web", "uid": "2", "wave": 2, "run": 5, "revision": "v3", "promoted": true},
     ]);
-    let groups = unchanged::<Group>(json!([
+    let groups = unchanged::<GroupState>(json!([
         {"stage": {"name": "Resting", "ending": "Initialized"}},
         {"stage": {"name": "Resting", "ending": {"Failed": blame}}, "wait": ["Repair", at]},
         {"stage": {"name": "Resting", "ending": {"Incomplete": blame}}, "wait": ["Statuses", at]},
@@ -136,5 +136,5 @@ fn a_rollouts_state_keeps_its_stored_form() {
         {"stage": {"name": "Promoting", "stalled": blame}, "wait": [{"Schedule": "Turn"}, at]},
         {"stage": {"name": "RollingBack", "wave": 2, "since": at, "blame": blame}, "wait": ["Rollbacks", at]},
     ]));
-    assert_eq!(groups[0], Group::default());
+    assert_eq!(groups[0], GroupState::default());
 }

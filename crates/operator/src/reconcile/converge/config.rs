@@ -18,12 +18,12 @@ impl Writer<'_> {
     pub(super) async fn lost_copies(&mut self) {
         let ctx = self.ctx;
         let copies = ctx.snapshot.config.copies.iter().filter(|_| !ctx.snapshot.deleting);
-        for copy in copies.filter(|copy| copy.seen.cached.is_none() && copy.can_be_made) {
+        for copy in copies.filter(|copy| copy.observed.cached.is_none() && copy.can_be_made) {
             let call = async {
                 ctx.confirm_canary_and_routes().await?;
                 ctx.copy(&copy.source, &copy.checksum).await.map(|()| Value::Null)
             };
-            self.attempt(Write::of(&copy.seen.address, &copy.checksum), call).await;
+            self.attempt(Write::of(&copy.observed.address, &copy.checksum), call).await;
         }
     }
 }
@@ -83,7 +83,8 @@ impl WriteContext<'_> {
         let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
         if !is_right(&object) {
             // If the scene knew of the change already, the content that was analysed is gone for good.
-            let was_current = self.snapshot.config.checksums.get(&source.key()).is_some_and(|seen| seen == checksum);
+            let was_current =
+                self.snapshot.config.checksums.get(&source.key()).is_some_and(|observed| observed == checksum);
             let class = if was_current { ErrorClass::Conflict } else { ErrorClass::Terminal };
             return Err(ApiError::new(class, format!("{address} is gone, and {origin} has changed")));
         }

@@ -186,7 +186,7 @@ impl<'a> WriteContext<'a> {
             .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
         // The primary's own entry may have been deleted, so what it mounts is spared by name.
         let is_mounted =
-            |copy: &Address| self.snapshot.config.copies.iter().any(|mounted| mounted.seen.address == *copy);
+            |copy: &Address| self.snapshot.config.copies.iter().any(|mounted| mounted.observed.address == *copy);
         let copies: Vec<_> = copies.filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy)).collect();
         for copy in copies {
             if let Some(object) =

@@ -10,7 +10,7 @@ use super::{WriteContext, Writer};
 use crate::{
     admission,
     reconcile::{
-        snapshot::Seen,
+        snapshot::ObservedObject,
         write_tracker::{Write, WriteKey},
     },
 };
@@ -19,29 +19,31 @@ impl Writer<'_> {
     pub(super) async fn holds(&mut self) {
         let ctx = self.ctx;
         let held = ctx.to_hold();
-        for seen in &held {
-            let patch = seen.marks().and_then(|marks| marks.patch(Some(&ctx.snapshot.owner.name)));
-            self.mark(seen, patch).await;
+        for observed in &held {
+            let patch = observed.marks().and_then(|marks| marks.patch(Some(&ctx.snapshot.owner.name)));
+            self.mark(observed, patch).await;
         }
-        for seen in ctx.snapshot.held.iter().filter(|seen| held.iter().all(|held| held.address != seen.address)) {
-            self.mark(seen, seen.marks().as_ref().and_then(admission::unmark)).await;
+        for observed in
+            ctx.snapshot.held.iter().filter(|observed| held.iter().all(|held| held.address != observed.address))
+        {
+            self.mark(observed, observed.marks().as_ref().and_then(admission::unmark)).await;
         }
         self.note_generation().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.
         if ctx.reconciler.context.workloads.holds_edits {
-            for seen in ctx.to_disown(&held) {
-                self.disown(seen).await;
+            for observed in ctx.to_disown(&held) {
+                self.disown(observed).await;
             }
         }
     }
 
-    async fn mark(&mut self, seen: &Seen, patch: Option<Value>) {
+    async fn mark(&mut self, observed: &ObservedObject, patch: Option<Value>) {
         if let Some(patch) = patch
-            && self.is_current(seen)
+            && self.is_current(observed)
         {
             self.attempt(
-                Write::new(WriteKey::Hold(seen.address.clone()), &seen.address, &patch),
-                self.ctx.apply(seen, patch),
+                Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &patch),
+                self.ctx.apply(observed, patch),
             )
             .await;
         }
@@ -49,11 +51,12 @@ impl Writer<'_> {
 
     /// Most changes of generation are serin's own, and those writes carry the note along.
     async fn note_generation(&mut self) {
-        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(target) = &ctx.snapshot.workloads.candidate else { return };
         // On trial it has another mark, and its autoscaler may add many generations.
         let is_on_trial = matches!(target.hold, Hold::On(_));
-        if is_on_trial || ctx.snapshot.deleting || !observed_generation::is_behind(target) || !self.is_current(seen) {
+        if is_on_trial || ctx.snapshot.deleting || !observed_generation::is_behind(target) || !self.is_current(observed)
+        {
             return;
         }
         // Another webhook that changes the template in every write would keep a DaemonSet's note behind for ever.
@@ -64,17 +67,17 @@ impl Writer<'_> {
         let mut patch = Value::Null;
         observed_generation::note_in(&mut patch, target);
         // Each edit needs one of these, which is no fight with anyone.
-        let write = Write::new(WriteKey::Hold(seen.address.clone()), &seen.address, &target.generation);
-        if let Some(reply) = self.attempt(write, ctx.apply(seen, patch)).await {
+        let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &target.generation);
+        if let Some(reply) = self.attempt(write, ctx.apply(observed, patch)).await {
             // Whatever other webhooks add to this write is no new revision.
             self.local.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (target.uid.clone(), it));
         }
     }
 
     /// The webhook does this within serin's own write, so this is for routes, and for writes that it did not see.
-    async fn disown(&mut self, seen: &Seen) {
-        let (api, address) = (self.ctx.reconciler.api, &seen.address);
-        if !self.is_current(seen) {
+    async fn disown(&mut self, observed: &ObservedObject) {
+        let (api, address) = (self.ctx.reconciler.api, &observed.address);
+        if !self.is_current(observed) {
             return;
         }
         let call = async {
@@ -85,16 +88,16 @@ impl Writer<'_> {
             }
         };
         // Each of serin's writes to it needs one of these, which is no fight with anyone.
-        let version = seen.cached.as_ref().map(|cached| &cached.version);
+        let version = observed.cached.as_ref().map(|cached| &cached.version);
         self.attempt(Write::new(WriteKey::Hold(address.clone()), address, &version), call).await;
     }
 
     /// Whether the object is still as it was read. If this pass has written it, the next one sees to the rest.
-    fn is_current(&mut self, seen: &Seen) -> bool {
-        let version = seen.cached.as_ref().map(|cached| cached.version.clone());
-        let is_current = self.ctx.reconciler.context.cache.version(&seen.address) == version;
+    fn is_current(&mut self, observed: &ObservedObject) -> bool {
+        let version = observed.cached.as_ref().map(|cached| cached.version.clone());
+        let is_current = self.ctx.reconciler.context.cache.version(&observed.address) == version;
         if !is_current {
-            self.wanted.push(WriteKey::Hold(seen.address.clone()));
+            self.wanted.push(WriteKey::Hold(observed.address.clone()));
             self.ctx.reconciler.context.waker.now(self.ctx.reconciler.name);
         }
         is_current
@@ -103,13 +106,13 @@ impl Writer<'_> {
 
 impl<'a> WriteContext<'a> {
     /// The user's objects in which the webhook has something to keep. A StatefulSet is marked with its partition.
-    fn to_hold(self) -> Vec<&'a Seen> {
+    fn to_hold(self) -> Vec<&'a ObservedObject> {
         let (snapshot, stage) = (self.snapshot, &self.decision.state.stage);
         if !self.reconciler.context.workloads.holds_edits || matches!(stage, Stage::Unseen | Stage::Terminating) {
             return Vec::new();
         }
-        let is_adopted = |seen: &&Seen| {
-            seen.address.kind == Kind::SERVICE && seen.json().is_some_and(|it| serin_traffic::is_adopted(&it))
+        let is_adopted = |observed: &&ObservedObject| {
+            observed.address.kind == Kind::SERVICE && observed.json().is_some_and(|it| serin_traffic::is_adopted(&it))
         };
         let mut held = Vec::from_iter(snapshot.traffic.iter().filter(is_adopted));
         let binding = &snapshot.plan.binding;
@@ -121,17 +124,17 @@ impl<'a> WriteContext<'a> {
     }
 
     /// The user's objects in which serin owns fields, and need not.
-    fn to_disown(self, held: &[&Seen]) -> Vec<&'a Seen> {
+    fn to_disown(self, held: &[&ObservedObject]) -> Vec<&'a ObservedObject> {
         let snapshot = self.snapshot;
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.source);
         let mut objects = Vec::from_iter(snapshot.traffic.iter().chain(scaler));
-        if objects.iter().all(|seen| seen.address != snapshot.workloads.target.address) {
+        if objects.iter().all(|observed| observed.address != snapshot.workloads.target.address) {
             objects.push(&snapshot.workloads.target);
         }
-        objects.retain(|seen| {
-            let Some(marks) = seen.marks().filter(|marks| marks.has_operators_fields) else { return false };
-            let awaits_label = !marks.is_labelled && held.iter().any(|held| held.address == seen.address);
-            !awaits_label && seen.claim().is_none() && !snapshot.deleting
+        objects.retain(|observed| {
+            let Some(marks) = observed.marks().filter(|marks| marks.has_operators_fields) else { return false };
+            let awaits_label = !marks.is_labelled && held.iter().any(|held| held.address == observed.address);
+            !awaits_label && observed.claim().is_none() && !snapshot.deleting
         });
         objects
     }

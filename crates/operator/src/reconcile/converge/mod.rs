@@ -24,7 +24,7 @@ use super::{
     Reconciler,
     canary::Canary,
     local::LocalState,
-    snapshot::{Seen, Snapshot},
+    snapshot::{ObservedObject, Snapshot},
     write_tracker::{Write, WriteKey},
 };
 use crate::{
@@ -171,16 +171,21 @@ impl WriteContext<'_> {
 
     async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
         if !self.canary.confirmed {
-            let canary =
-                Seen { address: self.reconciler.name.at(Kind::CANARY), cached: Some(self.canary.cached.clone()) };
+            let canary = ObservedObject {
+                address: self.reconciler.name.at(Kind::CANARY),
+                cached: Some(self.canary.cached.clone()),
+            };
             self.reconciler.confirmed(&canary).await?;
         }
         let routing = self.decision.state.split().map(|split| self.snapshot.routing(split));
-        for seen in
-            routing.iter().flatten().filter(|object| matters(object)).filter_map(|object| self.snapshot.seen(object))
+        for observed in routing
+            .iter()
+            .flatten()
+            .filter(|object| matters(object))
+            .filter_map(|object| self.snapshot.observed(object))
         {
-            if seen.cached.is_some() {
-                self.reconciler.confirmed(seen).await?;
+            if observed.cached.is_some() {
+                self.reconciler.confirmed(observed).await?;
             }
         }
         Ok(())
@@ -210,16 +215,16 @@ impl WriteContext<'_> {
     }
 
     /// Creates the object with `change`, or patches the version that was seen. A null change deletes it.
-    async fn apply(self, seen: &Seen, change: Value) -> Result<Value, ApiError> {
-        let call = match &seen.cached {
+    async fn apply(self, observed: &ObservedObject, change: Value) -> Result<Value, ApiError> {
+        let call = match &observed.cached {
             Some(cached) if change.is_null() => {
-                self.reconciler.api.delete(seen.address.clone(), &seen.versioned_json()).await?;
-                self.reconciler.context.cache.vanished(&seen.address, Some(cached.version.clone()));
+                self.reconciler.api.delete(observed.address.clone(), &observed.versioned_json()).await?;
+                self.reconciler.context.cache.vanished(&observed.address, Some(cached.version.clone()));
                 return Ok(Value::Null);
             }
-            None => Call::Create(seen.address.clone(), change),
-            Some(cached) => Call::guarded_patch(&seen.address, cached.version.as_str(), change),
+            None => Call::Create(observed.address.clone(), change),
+            Some(cached) => Call::guarded_patch(&observed.address, cached.version.as_str(), change),
         };
-        self.reconciler.api.write(&seen.address, call).await
+        self.reconciler.api.write(&observed.address, call).await
     }
 }

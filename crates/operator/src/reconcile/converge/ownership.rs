@@ -52,10 +52,10 @@ impl WriteContext<'_> {
             claim.is_some_and(|it| matches!(it, Claim::Reference { .. }) && snapshot.owner.holds(&it))
         };
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.primary);
-        let copies = snapshot.config.copies.iter().map(|copy| &copy.seen);
+        let copies = snapshot.config.copies.iter().map(|copy| &copy.observed);
         let mut objects = snapshot.traffic.iter().chain(&snapshot.workloads.copy).chain(scaler).chain(copies);
-        if let Some(seen) = objects.find(|seen| is_loose(seen.claim())) {
-            return Some(seen.address.clone());
+        if let Some(observed) = objects.find(|observed| is_loose(observed.claim())) {
+            return Some(observed.address.clone());
         }
         // Copies for other revisions take a search of the namespace. The primary goes last, and so marks that as done.
         let primary = Some(&snapshot.workloads.primary).filter(|primary| is_loose(primary.claim()))?;

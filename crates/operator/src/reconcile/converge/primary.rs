@@ -67,14 +67,14 @@ impl Writer<'_> {
     /// Leaves the primary's revision alone, and gives it the size and the label that the release needs.
     async fn adjust(&mut self) {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
-        let seen = &ctx.snapshot.workloads.primary;
+        let observed = &ctx.snapshot.workloads.primary;
         let Some(live) = ctx.snapshot.workloads.stable.as_ref().filter(|_| ctx.may_size_primary()) else { return };
         // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
         let deserted = ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
         let reserve = desired.reserve.max((deserted && ctx.snapshot.plan.scaler.is_none()).into());
         let write =
-            |desired: &dyn Debug| Write::new(WriteKey::Primary, &seen.address, &(ctx.decision.state.runs, desired));
-        let resize = ctx.apply(seen, json!({"spec": {"replicas": reserve}}));
+            |desired: &dyn Debug| Write::new(WriteKey::Primary, &observed.address, &(ctx.decision.state.runs, desired));
+        let resize = ctx.apply(observed, json!({"spec": {"replicas": reserve}}));
         let is_scaled = matches!(ctx.snapshot.scalers.sizing(&ctx.snapshot.plan), Sizing::Scaled { .. });
         if live.capacity.size < reserve {
             // Its autoscaler would take a while, and never starts from zero.
@@ -88,8 +88,8 @@ impl Writer<'_> {
             self.attempt(write(&reserve), call).await;
         } else if let Some(pool) = ctx.snapshot.primarys_missing_pool().filter(|_| !ctx.snapshot.deleting) {
             let call = async {
-                let live = ctx.reconciler.confirmed(seen).await?.unwrap_or_default();
-                ctx.apply(seen, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
+                let live = ctx.reconciler.confirmed(observed).await?.unwrap_or_default();
+                ctx.apply(observed, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
             };
             self.attempt(write(pool), call).await;
         } else if let Some(patch) = ctx.users_size_patch(live) {
@@ -97,12 +97,12 @@ impl Writer<'_> {
             let call = async {
                 ctx.confirm_canary_and(|_| false).await?;
                 ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await?;
-                ctx.apply(seen, patch).await
+                ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
         } else if let Some(digest) = ctx.new_metadata(live) {
             // Apart from its pods, so that a label which is refused hinders no release.
-            let write = Write::new(WriteKey::Metadata(seen.address.clone()), &seen.address, &digest);
+            let write = Write::new(WriteKey::Metadata(observed.address.clone()), &observed.address, &digest);
             self.attempt(write, ctx.copy_metadata()).await;
         }
     }

@@ -29,7 +29,7 @@ impl Writer<'_> {
 
     /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been called off.
     pub(super) async fn undo(&mut self) {
-        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(view) = &ctx.snapshot.workloads.candidate else { return };
         let Some(undone) = &view.undo else { return };
         let stands = *undone == view.digest && !ctx.snapshot.deleting;
@@ -38,45 +38,45 @@ impl Writer<'_> {
             return;
         }
         let call = async {
-            let Some(target) = ctx.reconciler.confirmed(seen).await? else { return Ok(Value::Null) };
+            let Some(target) = ctx.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
             let template = match ctx.decision.state.promoted.as_ref().filter(|_| stands) {
                 Some(promoted) => ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template),
                 None => None,
             };
-            ctx.reconciler.api.patch(&seen.address, &target, revert::undo(&target, template)).await
+            ctx.reconciler.api.patch(&observed.address, &target, revert::undo(&target, template)).await
         };
-        self.attempt(Write::of(&seen.address, undone), call).await;
+        self.attempt(Write::of(&observed.address, undone), call).await;
     }
 }
 
 impl WriteContext<'_> {
     async fn revert(self, revert: &Revert) -> Result<Value, ApiError> {
-        let (binding, seen) = (&self.snapshot.plan.binding, &self.snapshot.workloads.target);
+        let (binding, observed) = (&self.snapshot.plan.binding, &self.snapshot.workloads.target);
         // Knative keeps its own revisions, and its route names the promoted one.
         if binding.is_knative() {
             return Ok(Value::Null);
         }
         if self.snapshot.workloads.selector.as_ref().is_some_and(|selector| selector.successor.is_some()) {
-            let words = format!("{} has another selector now, and so keeps the template that it has", seen.address);
+            let words = format!("{} has another selector now, and so keeps the template that it has", observed.address);
             self.reconciler.publish(self.canary, EventMessage::warning(words));
             return Ok(Value::Null);
         }
-        let Some(target) = self.reconciler.confirmed(seen).await? else { return Ok(Value::Null) };
+        let Some(target) = self.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
         let Some((mut template, config)) = self.promoted_template(&revert.revision, &target).await? else {
             let words =
-                format!("Revision {} is lost, so {} keeps the template that it has", revert.revision, seen.address);
+                format!("Revision {} is lost, so {} keeps the template that it has", revert.revision, observed.address);
             self.reconciler.publish(self.canary, EventMessage::warning(words));
             return Ok(Value::Null);
         };
         let copies = self.transfer_copies(config, revert, &target).await?;
         revert::use_copies(&mut template, &copies, &binding.target);
         let Some(patch) = revert::patch(binding.kind, &target, template) else { return Ok(Value::Null) };
-        let reply = self.reconciler.api.patch(&seen.address, &target, patch).await?;
+        let reply = self.reconciler.api.patch(&observed.address, &target, patch).await?;
         for key in copies.keys() {
             let words = format!(
                 "{key} has changed since the promoted revision, so {} reads a copy of the old content until its \
                  manifest is applied again",
-                seen.address
+                observed.address
             );
             self.reconciler.publish(self.canary, EventMessage::warning(words));
         }

@@ -8,7 +8,7 @@ use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 use super::{WriteContext, Writer};
 use crate::{
     cluster::{ApiError, Call, ErrorClass},
-    reconcile::{snapshot::Seen, write_tracker::Write},
+    reconcile::{snapshot::ObservedObject, write_tracker::Write},
     report::EventMessage,
 };
 
@@ -38,56 +38,57 @@ impl Writer<'_> {
         self.steer(reference.kind, &pair.source, steer).await;
     }
 
-    async fn free(&mut self, kind: AutoscalerKind, seen: &Seen) {
-        if seen.is_held_by(&self.ctx.snapshot.owner) {
-            self.steer(kind, seen, Steer::Free).await;
+    async fn free(&mut self, kind: AutoscalerKind, observed: &ObservedObject) {
+        if observed.is_held_by(&self.ctx.snapshot.owner) {
+            self.steer(kind, observed, Steer::Free).await;
         }
     }
 
-    async fn steer(&mut self, kind: AutoscalerKind, seen: &Seen, steer: Steer) {
+    async fn steer(&mut self, kind: AutoscalerKind, observed: &ObservedObject, steer: Steer) {
         let ctx = self.ctx;
-        let Some(source) = seen.json() else { return };
-        let write = Write { run: ctx.run_at_stake(), ..Write::of(&seen.address, &(ctx.decision.state.runs, steer)) };
+        let Some(source) = observed.json() else { return };
+        let write =
+            Write { run: ctx.run_at_stake(), ..Write::of(&observed.address, &(ctx.decision.state.runs, steer)) };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &ctx.reconciler.name.name);
-        let Some(change) = seen.change(&self.local.write_tracker, || write.intent, steered) else { return };
+        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else { return };
         let call = async {
             // Pausing a ScaledObject stops the pods.
             if kind == AutoscalerKind::ScaledObject {
                 ctx.confirm_stop().await?;
             }
             if steer == Steer::Free && ctx.snapshot.deleting && restores_original_size(&source) {
-                ctx.correct_original_size(seen).await?;
+                ctx.correct_original_size(observed).await?;
             }
-            ctx.apply(seen, change).await
+            ctx.apply(observed, change).await
         };
         self.attempt(write, call).await;
     }
 
-    async fn primary_scaler(&mut self, reference: &AutoscalerRef, source: &Seen, seen: &Seen) {
+    async fn primary_scaler(&mut self, reference: &AutoscalerRef, source: &ObservedObject, observed: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let Some(source) = source.json() else { return };
         let scaler = Scaler { kind: reference.kind, source: &source };
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
         // One that measures the idle target would shrink the primary.
-        if seen.cached.is_none() && scaler.unclear(reference, names).is_some() {
+        if observed.cached.is_none() && scaler.unclear(reference, names).is_some() {
             return;
         }
         let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);
         let render = |live: Option<&Value>| scaler.primary(reference, (&snapshot.owner, names), pods, live);
-        let write = Write { run: ctx.run_at_stake(), ..Write::of(&seen.address, &render(None)) };
-        let Some(change) = seen.change(&self.local.write_tracker, || write.intent, render) else { return };
+        let write = Write { run: ctx.run_at_stake(), ..Write::of(&observed.address, &render(None)) };
+        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else { return };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
-        if self.attempt(write, ctx.apply(seen, change)).await.is_some() {
+        if self.attempt(write, ctx.apply(observed, change)).await.is_some() {
             for query in triggers.iter().filter_map(|trigger| trigger["metadata"]["query"].as_str()) {
-                tracing::info!("{} queries {query}; primaryScalerQueries overrides that", seen.address);
+                tracing::info!("{} queries {query}; primaryScalerQueries overrides that", observed.address);
             }
         }
     }
 
-    async fn delete_scaler(&mut self, seen: &Seen) {
-        let (api, address) = (self.ctx.reconciler.api, &seen.address);
-        let scaler = seen.versioned_json();
-        if scaler["metadata"]["deletionTimestamp"].is_null() && seen.belongs_to(&self.ctx.snapshot.owner) {
+    async fn delete_scaler(&mut self, observed: &ObservedObject) {
+        let (api, address) = (self.ctx.reconciler.api, &observed.address);
+        let scaler = observed.versioned_json();
+        if scaler["metadata"]["deletionTimestamp"].is_null() && observed.belongs_to(&self.ctx.snapshot.owner) {
             let call = async {
                 api.delete(address.clone(), &scaler).await?;
                 // The reply to a deletion is not the object, so the cache has to be told by a read.
@@ -101,17 +102,17 @@ impl Writer<'_> {
 impl WriteContext<'_> {
     /// A ScaledObject that was made while the target rested has noted zero as its original size. After a hand-back, to
     /// delete it would stop the application.
-    async fn correct_original_size(self, seen: &Seen) -> Result<(), ApiError> {
+    async fn correct_original_size(self, observed: &ObservedObject) -> Result<(), ApiError> {
         let size = self.snapshot.workloads.stable.as_ref().map_or(0, |primary| primary.capacity.size).max(1);
-        let Some(mut live) = self.reconciler.api.fetch(&seen.address).await? else { return Ok(()) };
+        let Some(mut live) = self.reconciler.api.fetch(&observed.address).await? else { return Ok(()) };
         let Some(original) = live.pointer_mut("/status/originalReplicaCount").filter(|it| **it == 0) else {
             return Ok(());
         };
         *original = size.into();
-        match self.reconciler.api.write(&seen.address, Call::PutStatus(seen.address.clone(), live)).await {
+        match self.reconciler.api.write(&observed.address, Call::PutStatus(observed.address.clone(), live)).await {
             // The hand-back matters more.
             Err(api_error) if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) => {
-                let warning = format!("Deleting {} will scale its target to zero: {api_error}", seen.address);
+                let warning = format!("Deleting {} will scale its target to zero: {api_error}", observed.address);
                 self.reconciler.publish(self.canary, EventMessage::warning(warning));
                 Ok(())
             }

@@ -24,8 +24,8 @@ const PODS_LISTED: u32 = 5000;
 
 impl Writer<'_> {
     pub(super) async fn stateful_set(&mut self) {
-        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
-        let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+        let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
         let Some(set) = set.filter(|_| ctx.snapshot.workloads.candidate.is_some()) else {
             return self.history(None).await;
         };
@@ -36,10 +36,10 @@ impl Writer<'_> {
         };
         if let Some(patch) = patch {
             let desired = (ctx.decision.state.runs, released, set.capacity.size);
-            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &seen.address, &desired) };
+            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &observed.address, &desired) };
             let call = async {
                 ctx.ask_budget(&set, released.unwrap_or(0)).await?;
-                ctx.apply(seen, patch).await
+                ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
         } else if set.capacity.readiness != Readiness::Unobserved {
@@ -50,12 +50,12 @@ impl Writer<'_> {
     }
 
     async fn strays(&mut self, set: &View) {
-        let (ctx, seen) = (self.ctx, &self.ctx.snapshot.workloads.target);
-        let version = seen.cached.as_ref().map(|cached| cached.version.clone());
+        let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
+        let version = observed.cached.as_ref().map(|cached| cached.version.clone());
         if !ctx.decision.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
             return;
         }
-        let write = Write::new(WriteKey::Pods, format!("The pods of {}", seen.address), &version);
+        let write = Write::new(WriteKey::Pods, format!("The pods of {}", observed.address), &version);
         if self.attempt(write, ctx.replace_outdated_pods(set)).await.is_some() {
             self.local.outdated_pods_seen_at = version;
         }
@@ -83,8 +83,8 @@ impl WriteContext<'_> {
     }
 
     async fn replace_outdated_pods(self, set: &View) -> Result<Value, ApiError> {
-        let (api, seen) = (self.reconciler.api, &self.snapshot.workloads.target);
-        let labels = partition::pod_selector(&self.reconciler.confirmed(seen).await?.unwrap_or_default());
+        let (api, observed) = (self.reconciler.api, &self.snapshot.workloads.target);
+        let labels = partition::pod_selector(&self.reconciler.confirmed(observed).await?.unwrap_or_default());
         let namespace = Some(self.reconciler.name.namespace.to_string());
         let list = api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
         let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
@@ -98,7 +98,7 @@ impl WriteContext<'_> {
                 let uid = pod["metadata"]["uid"].as_str().map(str::to_owned);
                 api.call(Call::Evict { pod: address(pod), uid }).await?;
             }
-            Replacement::LookAgain => return Err(ApiError::overtaken(&seen.address)),
+            Replacement::LookAgain => return Err(ApiError::overtaken(&observed.address)),
         }
         Ok(Value::Null)
     }

@@ -11,7 +11,7 @@ use serin_workload::{
 
 use super::Writer;
 use crate::reconcile::{
-    snapshot::Seen,
+    snapshot::ObservedObject,
     write_tracker::{Write, WriteKey},
 };
 
@@ -60,10 +60,10 @@ impl Writer<'_> {
         let mut patch = change.patch(view, ctx.reconciler.now)?;
         observed_generation::note_in(&mut patch, view);
 
-        let seen = &ctx.snapshot.workloads.target;
+        let observed = &ctx.snapshot.workloads.target;
         let write = Write {
             run: ctx.run_at_stake(),
-            ..Write::new(WriteKey::Target, &seen.address, &(ctx.decision.state.runs, &change))
+            ..Write::new(WriteKey::Target, &observed.address, &(ctx.decision.state.runs, &change))
         };
         let call = async {
             ctx.confirm_stop().await?;
@@ -74,7 +74,7 @@ impl Writer<'_> {
                     ctx.reconciler.confirmed(source).await?;
                 }
             }
-            ctx.apply(seen, patch).await
+            ctx.apply(observed, patch).await
         };
         let reply = self.attempt(write, call).await?;
         self.local.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (view.uid.clone(), it));
@@ -82,7 +82,7 @@ impl Writer<'_> {
     }
 
     /// A Service target's candidate is a copy, and holding it is simply not bringing that up to date.
-    async fn service_copy(&mut self, view: &View, copy: &Seen) {
+    async fn service_copy(&mut self, view: &View, copy: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let may_change = ctx.decision.desired.hold == DesiredHold::Lift || copy.cached.is_none();
         let Some(target) = snapshot.workloads.target.json().filter(|_| may_change && !snapshot.deleting) else {

@@ -9,7 +9,7 @@ use super::{WriteContext, Writer};
 use crate::{
     cluster::{ApiError, ErrorClass},
     reconcile::{
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
         write_tracker::{DriftPolicy, Write, WriteKey},
     },
     report::EventMessage,
@@ -30,7 +30,8 @@ impl Writer<'_> {
         }
         for side_object in ctx.snapshot.side_objects(split) {
             // With no split to write, one that exists may be serving, and stays as it is.
-            if split.is_some() || ctx.snapshot.seen(&side_object).is_some_and(|seen| seen.cached.is_none()) {
+            if split.is_some() || ctx.snapshot.observed(&side_object).is_some_and(|observed| observed.cached.is_none())
+            {
                 self.object(&side_object, &[]).await;
             }
         }
@@ -67,14 +68,15 @@ impl Writer<'_> {
     /// A setting that the router refuses must not keep traffic on a candidate that has been turned down.
     async fn withdraw_if_denied(&mut self, object: &Object) {
         let ctx = self.ctx;
-        let is_denied = |seen: &&Seen| self.local.write_tracker.is_denied(&WriteKey::Spec(seen.address.clone()));
-        let Some(seen) = ctx.snapshot.seen(object).filter(is_denied) else { return };
-        let Some(weights) = seen.json().and_then(|live| object.only_withdrawn(&live)) else { return };
+        let is_denied =
+            |observed: &&ObservedObject| self.local.write_tracker.is_denied(&WriteKey::Spec(observed.address.clone()));
+        let Some(observed) = ctx.snapshot.observed(object).filter(is_denied) else { return };
+        let Some(weights) = observed.json().and_then(|live| object.only_withdrawn(&live)) else { return };
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
-            let write = Write::new(WriteKey::Weights(seen.address.clone()), &seen.address, &weights);
+            let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
             let call = async {
                 ctx.confirm_pods(Side::Stable).await?;
-                ctx.apply(seen, change).await
+                ctx.apply(observed, change).await
             };
             self.attempt(write, call).await;
         }
@@ -84,10 +86,10 @@ impl Writer<'_> {
     /// first, since their watch may be behind.
     async fn object(&mut self, whole: &Object, sides: &[Side]) -> bool {
         let ctx = self.ctx;
-        let Some(seen) = ctx.snapshot.seen(whole) else { return true };
-        let (address, routing) = (&seen.address, whole.routing_only());
+        let Some(observed) = ctx.snapshot.observed(whole) else { return true };
+        let (address, routing) = (&observed.address, whole.routing_only());
         let reroutes = ctx.snapshot.change(&routing, &self.local.write_tracker).is_some();
-        let object = if reroutes && seen.cached.is_some() { &routing } else { whole };
+        let object = if reroutes && observed.cached.is_some() { &routing } else { whole };
         let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else { return true };
         let takes_a_risk = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, &object.without_times()) {
@@ -101,10 +103,10 @@ impl Writer<'_> {
             for side in sides.iter().filter(|_| reroutes) {
                 ctx.confirm_pods(*side).await?;
             }
-            let plainer = seen.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
-            match (ctx.apply(seen, change).await, plainer) {
+            let plainer = observed.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
+            match (ctx.apply(observed, change).await, plainer) {
                 (Err(api_error), Some(plainer)) if api_error.class == ErrorClass::Terminal => {
-                    ctx.apply(seen, plainer).await
+                    ctx.apply(observed, plainer).await
                 }
                 (reply, _) => reply,
             }
@@ -112,7 +114,7 @@ impl Writer<'_> {
         if self.attempt(write, call).await.is_none() {
             return !reroutes;
         }
-        if seen.json().is_some_and(|before| serin_traffic::is_reset(&before)) && !ctx.snapshot.deleting {
+        if observed.json().is_some_and(|before| serin_traffic::is_reset(&before)) && !ctx.snapshot.deleting {
             let cure = if ctx.reconciler.context.workloads.holds_edits {
                 "did not see that edit"
             } else {
@@ -132,26 +134,26 @@ impl WriteContext<'_> {
     /// A primary that is to get all traffic may have gained pods, or a large one could hold a rollback up for long.
     async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
         let Workloads { target, primary, stable, .. } = &self.snapshot.workloads;
-        let seen = if side == Side::Stable { primary } else { target };
-        if self.fence(side, seen).await? {
+        let observed = if side == Side::Stable { primary } else { target };
+        if self.fence(side, observed).await? {
             return Ok(());
         }
         let takes_all = side == Side::Stable
             && self.decision.desired.split == Some(Split::AT_REST)
             && !self.snapshot.plan.binding.is_knative();
         let Some(was) = stable.as_ref().filter(|_| takes_all) else {
-            return self.reconciler.confirmed(seen).await.map(drop);
+            return self.reconciler.confirmed(observed).await.map(drop);
         };
-        let live = self.reconciler.api.fetch(&seen.address).await?;
+        let live = self.reconciler.api.fetch(&observed.address).await?;
         let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
         let is_no_worse =
             |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
-        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&seen.address)) }
+        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&observed.address)) }
     }
 
     /// Keeps a write that timed out from stopping pods that are about to get traffic again. The guard of this write
     /// confirms them too, and if it is refused the traffic still moves.
-    pub(super) async fn fence(self, side: Side, workload: &Seen) -> Result<bool, ApiError> {
+    pub(super) async fn fence(self, side: Side, workload: &ObservedObject) -> Result<bool, ApiError> {
         let is_at_risk = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
         let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
         let Some(patch) = view.and_then(|view| fence(&view, self.canary.cached.version.as_str())) else {

@@ -11,7 +11,7 @@ use crate::{
     cluster::Name,
     reconcile::{
         Reconciler,
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
     },
 };
 
@@ -36,7 +36,7 @@ pub(in crate::reconcile) struct Config {
 
 struct Used {
     source: Source,
-    seen: Seen,
+    observed: ObservedObject,
     /// `None` if only the primary uses it, through its copy.
     optional: Option<bool>,
     /// Whether its kind cannot be watched, so that its absence means nothing.
@@ -48,7 +48,7 @@ struct Used {
 pub(in crate::reconcile) struct Copy {
     pub source: Source,
     pub checksum: String,
-    pub seen: Seen,
+    pub observed: ObservedObject,
     /// Whether the source still has the content that the copy should.
     pub can_be_made: bool,
 }
@@ -74,12 +74,12 @@ impl Config {
             let Some(source) = Source::of_key(key) else { continue };
             let address = canary.sibling(source.kind(), &source.copy_name(&binding.target, checksum));
             let mut unknown = None;
-            let seen = Seen::read_or_lack(reader, address, &mut unknown)?;
+            let observed = ObservedObject::read_or_lack(reader, address, &mut unknown)?;
             if unknown.is_none() {
                 config.copies.push(Copy {
                     source: source.clone(),
                     checksum: checksum.clone(),
-                    seen,
+                    observed,
                     can_be_made: false,
                 });
             }
@@ -89,9 +89,10 @@ impl Config {
         sources.extend(references.map(|reference| (reference.source.clone(), Some(reference.optional))));
         for (source, optional) in sources {
             let mut unknown = None;
-            let seen = Seen::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
+            let observed =
+                ObservedObject::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
             let copied = workloads.stable.as_ref().and_then(|primary| primary.copies.get(&source.key())).cloned();
-            config.sources.push(Used { source, seen, optional, unknown: unknown.is_some(), copied });
+            config.sources.push(Used { source, observed, optional, unknown: unknown.is_some(), copied });
             config.lacks = config.lacks.or(unknown.filter(|_| optional.is_some()));
         }
         Ok(config)
@@ -103,7 +104,7 @@ impl Config {
         // A primary that Flagger made does not list its copies.
         let are_copies_known = self.sources.iter().any(|used| used.copied.is_some());
         for used in &self.sources {
-            let (key, address) = (used.source.key(), &used.seen.address);
+            let (key, address) = (used.source.key(), &used.observed.address);
             let reading = readings.of(reconciler, used).await;
             if let Some((copy, Ok(Some(reading)))) =
                 self.copies.iter_mut().find(|it| it.source == used.source).map(|it| (it, &reading))
@@ -140,23 +141,23 @@ impl Config {
     }
 
     /// The tracked config that the target's pods read.
-    pub fn tracked(&self) -> impl Iterator<Item = &Seen> {
-        self.sources.iter().filter(|used| self.checksums.contains_key(&used.source.key())).map(|used| &used.seen)
+    pub fn tracked(&self) -> impl Iterator<Item = &ObservedObject> {
+        self.sources.iter().filter(|used| self.checksums.contains_key(&used.source.key())).map(|used| &used.observed)
     }
 
     /// A copy that the primary's pods need in order to start, and that only a new release can bring back.
     pub fn lost_copy(&self) -> Option<String> {
-        let lost = self.copies.iter().find(|copy| copy.seen.cached.is_none() && !copy.can_be_made)?;
+        let lost = self.copies.iter().find(|copy| copy.observed.cached.is_none() && !copy.can_be_made)?;
         Some(format!(
             "{} was deleted, and its source has changed since; new primary pods cannot start until the next promotion",
-            lost.seen.address
+            lost.observed.address
         ))
     }
 }
 
 impl Readings {
     async fn of(&mut self, reconciler: Reconciler<'_>, used: &Used) -> Result<Option<Reading>, String> {
-        let Some(cached) = &used.seen.cached else { return Ok(None) };
+        let Some(cached) = &used.observed.cached else { return Ok(None) };
         if let Some((_, reading)) = self.known.get(&used.source).filter(|(version, _)| *version >= cached.version) {
             return Ok(Some(reading.clone()));
         }
@@ -164,7 +165,7 @@ impl Readings {
             reconciler.wake_at(*retry);
             return Err(error.clone());
         }
-        match reconciler.api.fetch(&used.seen.address).await {
+        match reconciler.api.fetch(&used.observed.address).await {
             Ok(object) => {
                 self.failure = None;
                 let known = object.map(|object| (Version::of(&object), Reading::of(&object)));

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub(in crate::reconcile) struct Jobs {
     /// Those of the stored state, but for any that have yet to be listed. An error says why they cannot be.
-    pub seen: Vec<(JobId, Result<Option<job::View>, String>)>,
+    pub observed: Vec<(JobId, Result<Option<job::View>, String>)>,
     /// Why a release could not run one.
     pub lacks: Option<String>,
 }
@@ -41,8 +41,8 @@ impl Jobs {
         }
         for id in snapshot.state.jobs.iter().map(|entry| &entry.id) {
             match reader.get(&address(id)) {
-                Ok(cached) => jobs.seen.push((id.clone(), Ok(cached.and_then(|it| Self::view(&it, owner))))),
-                Err(Unknown::Blocked(reason)) => jobs.seen.push((id.clone(), Err(reason))),
+                Ok(cached) => jobs.observed.push((id.clone(), Ok(cached.and_then(|it| Self::view(&it, owner))))),
+                Err(Unknown::Blocked(reason)) => jobs.observed.push((id.clone(), Err(reason))),
                 Err(Unknown::Listing) => {}
             }
         }
@@ -56,13 +56,13 @@ impl Jobs {
 
     /// What each Job says of itself, unless an errand knows better.
     pub(super) fn states(&self, owner: &Owner, local: &LocalState) -> Vec<(JobId, JobState)> {
-        let state = |id: &JobId, seen: &Result<Option<job::View>, String>| match seen {
+        let state = |id: &JobId, observed: &Result<Option<job::View>, String>| match observed {
             Ok(view) => {
                 let news = local.tasks.jobs.news(&job::name(owner, id), view.as_ref());
                 news.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
             }
             Err(reason) => JobState::Hindered(reason.clone()),
         };
-        self.seen.iter().map(|(id, seen)| (id.clone(), state(id, seen))).collect()
+        self.observed.iter().map(|(id, observed)| (id.clone(), state(id, observed))).collect()
     }
 }

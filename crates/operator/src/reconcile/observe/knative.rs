@@ -11,7 +11,7 @@ use crate::{
     reconcile::{
         Reconciler,
         canary::Canary,
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
     },
 };
 
@@ -25,13 +25,13 @@ pub(super) fn read(
     if state.stage == Stage::Unseen {
         yield_to_older_canary(reconciler, canary, reader)?;
     }
-    let target = Seen::read(reader, reconciler.name.sibling(binding.target_kind(), &binding.target))?;
+    let target = ObservedObject::read(reader, reconciler.name.sibling(binding.target_kind(), &binding.target))?;
     let service = target.json().unwrap_or_default();
     let latest = target.report().and_then(|report| latest_revision(&report["status"]));
     let mut side = |wanted: Revision, running: &Revision| -> Result<_, Halt> {
-        let seen = Seen::read(reader, reconciler.name.sibling(Kind::KNATIVE_REVISION, running.as_str()))?;
-        let view = View::of_knative(&service, wanted, &seen.report().unwrap_or_default()["status"]);
-        Ok((seen, view))
+        let observed = ObservedObject::read(reader, reconciler.name.sibling(Kind::KNATIVE_REVISION, running.as_str()))?;
+        let view = View::of_knative(&service, wanted, &observed.report().unwrap_or_default()["status"]);
+        Ok((observed, view))
     };
 
     // A run's traffic goes to its revision by name, which is all the hold that it needs.

@@ -6,21 +6,19 @@ use crate::{cache::CanarySummary, cluster::Name, reconcile::snapshot::Snapshot};
 
 /// It is the one that its run is pledged to, or else the oldest that has seated it, or else the oldest that picks it.
 pub(super) fn of(canary: &Name, canary_summary: &CanarySummary, snapshot: &Snapshot) -> Option<Membership> {
-    let all = || snapshot.rollouts.iter().filter_map(|(name, cached)| Some((&name.name, cached.view.rollout()?)));
+    let all = || snapshot.groups.iter().filter_map(|(name, cached)| Some((&name.name, cached.view.group()?)));
     let vote = snapshot.state.vote.as_ref();
-    let (name, rollout) = all()
-        .find(|(name, _)| vote.is_some_and(|vote| vote.rollout == **name))
-        .or_else(|| all().find(|(_, rollout)| rollout.has_participant(canary_summary)))
-        .or_else(|| {
-            all().find(|(_, rollout)| !rollout.deleting && rollout.wave_of(canary, canary_summary).is_some())
-        })?;
-    let assignment = match &rollout.group {
-        Ok(group) => group.assignment(name, &canary_summary.uid),
+    let (name, group) = all()
+        .find(|(name, _)| vote.is_some_and(|vote| vote.group == **name))
+        .or_else(|| all().find(|(_, group)| group.has_participant(canary_summary)))
+        .or_else(|| all().find(|(_, group)| !group.deleting && group.wave_of(canary, canary_summary).is_some()))?;
+    let assignment = match &group.group_state {
+        Ok(group_state) => group_state.assignment(name, &canary_summary.uid),
         // A record that cannot be read may hold a commit.
         Err(_) => vote.and(snapshot.state.run()).map(|run| Assignment {
             run_id: RunId { run: run.number, revision: run.revision.clone() },
             directive: Directive::Wait,
         }),
     };
-    Some(Membership { rollout: name.to_string(), assignment })
+    Some(Membership { group: name.to_string(), assignment })
 }

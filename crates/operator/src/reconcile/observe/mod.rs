@@ -33,7 +33,7 @@ use super::{
     Reconciler,
     canary::Canary,
     local::LocalState,
-    snapshot::{Seen, Snapshot},
+    snapshot::{ObservedObject, Snapshot},
     tasks::hook_kind,
 };
 use crate::{
@@ -102,7 +102,7 @@ fn surroundings(
         config: Config::read(reconciler.name, &plan.binding, &workloads, reader)?,
         jobs: Jobs::default(),
         protections: Protections::default(),
-        rollouts: reconciler.context.cache.rollouts(&reconciler.name.namespace)?,
+        groups: reconciler.context.cache.groups(&reconciler.name.namespace)?,
         traffic: Vec::new(),
         services: Default::default(),
         conflict: None,
@@ -135,13 +135,15 @@ fn surroundings(
 }
 
 /// A kind that has yet to be listed holds nothing up, and the end of its list wakes the Canary.
-fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<Seen> {
+fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject> {
     let holder = LabelMap::from([(HELD_BY.to_owned(), canary.owner.name.clone())]);
     let knative = plan.binding.is_knative().then_some(Kind::KNATIVE_SERVICE);
     let mut held = Vec::new();
     for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::SERVICE].into_iter().chain(knative) {
         let found = reader.with_labels(kind, &holder).unwrap_or_default();
-        held.extend(found.into_iter().map(|(name, cached)| Seen { address: name.at(kind), cached: Some(cached) }));
+        held.extend(
+            found.into_iter().map(|(name, cached)| ObservedObject { address: name.at(kind), cached: Some(cached) }),
+        );
     }
     held
 }

@@ -12,7 +12,7 @@ use crate::{
     cluster::Name,
     reconcile::{
         Reconciler,
-        snapshot::{Seen, Snapshot},
+        snapshot::{ObservedObject, Snapshot},
     },
     report::{Blocker, Protection},
 };
@@ -20,9 +20,9 @@ use crate::{
 #[derive(Default)]
 pub(in crate::reconcile) struct Protections {
     /// The copies to keep, in the order in which to write them.
-    pub copies: Vec<(PolicyCopy, Seen)>,
+    pub copies: Vec<(PolicyCopy, ObservedObject)>,
     /// The copies to delete.
-    pub unwanted: Vec<(&'static PolicyKind, Seen)>,
+    pub unwanted: Vec<(&'static PolicyKind, ObservedObject)>,
     /// Why the primary may not be made, or given the next revision.
     pub blocker: Option<Blocker>,
     /// A copy that must be written first.
@@ -79,16 +79,20 @@ impl Protections {
             return Err(blocker.into());
         }
         let status = status(snapshot, &plan, &unreadable);
-        let mut seen =
-            |kind: &PolicyKind, name: &str| Seen::read(reader, reconciler.name.sibling(kind.kind, name)).ok();
-        this.unwanted = plan.unwanted.iter().filter_map(|(kind, name)| Some((*kind, seen(kind, name)?))).collect();
-        this.copies = plan.copies.into_iter().filter_map(|it| seen(it.kind, &it.name).map(|seen| (it, seen))).collect();
+        let mut observed =
+            |kind: &PolicyKind, name: &str| ObservedObject::read(reader, reconciler.name.sibling(kind.kind, name)).ok();
+        this.unwanted = plan.unwanted.iter().filter_map(|(kind, name)| Some((*kind, observed(kind, name)?))).collect();
+        this.copies = plan
+            .copies
+            .into_iter()
+            .filter_map(|it| observed(it.kind, &it.name).map(|observed| (it, observed)))
+            .collect();
 
-        let mut missing = this.copies.iter().filter(|(_, seen)| seen.cached.is_none());
+        let mut missing = this.copies.iter().filter(|(_, observed)| observed.cached.is_none());
         let is_complete = missing.clone().next().is_none();
         this.awaited = missing
             .find(|(copy, _)| holds(copy.is_for_running))
-            .map(|(_, seen)| format!("{}, which is for the primary, has yet to be written", seen.address));
+            .map(|(_, observed)| format!("{}, which is for the primary, has yet to be written", observed.address));
         if is_complete || !matches!(status, Protection::Kept(_)) {
             this.status = Some(status);
         }
@@ -152,8 +156,10 @@ impl Surroundings for Cluster<'_, '_> {
         if !self.reconciler.context.cache.scope.namespaces.is_empty() {
             return None;
         }
-        let namespace =
-            Seen::read(self.reader, self.reconciler.name.sibling(Kind::NAMESPACE, &self.reconciler.name.namespace));
+        let namespace = ObservedObject::read(
+            self.reader,
+            self.reconciler.name.sibling(Kind::NAMESPACE, &self.reconciler.name.namespace),
+        );
         self.is_listing = matches!(namespace, Err(Unknown::Listing));
         serde_json::from_value(namespace.ok()?.json()?["metadata"]["labels"].take()).ok()
     }

@@ -11,7 +11,7 @@ use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
 use crate::{
     cache::{Compact, Reader, Unknown, View},
     cluster::Name,
-    reconcile::snapshot::{Seen, Workloads},
+    reconcile::snapshot::{ObservedObject, Workloads},
     report::ScalerName,
 };
 
@@ -65,7 +65,8 @@ impl Search {
         };
         let sources = primarys.iter().filter_map(source_of);
         for name in sources.chain(last.cloned()).filter(|it| it.kind == AutoscalerKind::ScaledObject) {
-            let source = Seen::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
+            let source =
+                ObservedObject::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
             if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !targets.contains(&name) {
                 targets.push(name);
             }
@@ -74,8 +75,9 @@ impl Search {
         let primarys = Vec::from_iter(primarys.into_iter().map(|(name, _)| name));
         let mut copied = Vec::new();
         for name in targets.iter().filter(|it| primarys.contains(&copy_of(it))) {
-            let copy = Seen::read_or_lack(reader, canary.sibling(name.kind.into(), &copy_of(name).name), &mut None)?;
-            let source = Seen::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
+            let copy =
+                ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &copy_of(name).name), &mut None)?;
+            let source = ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
             // A restore from backup drops owner references.
             let is_copy = source.json().zip(copy.json()).is_some_and(|(source, copy)| {
                 let (scaler, names) = (Scaler { kind: name.kind, source: &source }, workloads.names(owner, plan));

@@ -16,7 +16,7 @@ use crate::{
     cluster::Name,
     reconcile::{
         canary::Canary,
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
     },
     report::{Blocker, ScalerName},
 };
@@ -28,7 +28,7 @@ pub(in crate::reconcile) struct Scalers {
     /// Ones that it named before, and that have yet to be let go. Until then the current ones are not touched.
     pub former: Option<Pair>,
     /// The one that the spec names, if it scales something else. All that it gets is our marks taken off.
-    pub drifted: Option<Seen>,
+    pub drifted: Option<ObservedObject>,
     /// Why the current one cannot be had.
     pub lacks: Option<String>,
     /// Whether the target's size may be an autoscaler's doing, even one that is not copied.
@@ -38,8 +38,8 @@ pub(in crate::reconcile) struct Scalers {
 
 pub(in crate::reconcile) struct Pair {
     pub name: ScalerName,
-    pub source: Seen,
-    pub primary: Seen,
+    pub source: ObservedObject,
+    pub primary: ObservedObject,
 }
 
 impl Scalers {
@@ -108,7 +108,9 @@ impl Scalers {
         }
         if let Some(name) = named {
             let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;
-            let scales = |seen: &Seen, side| Some(deployment_of(&seen.json()?) == Some(&plan.binding.workload(side)));
+            let scales = |observed: &ObservedObject, side| {
+                Some(deployment_of(&observed.json()?) == Some(&plan.binding.workload(side)))
+            };
             pair.primary.unclaimed(owner)?;
             if pair.primary.claim().is_none() && scales(&pair.primary, Side::Stable) == Some(false) {
                 return Err(pair.primary.not_ours().into());
@@ -120,7 +122,7 @@ impl Scalers {
                 Some(true) => None,
             };
             if let Some(problem) = problem {
-                let hidden = Seen { address: pair.source.address.clone(), cached: pair.source.cached.take() };
+                let hidden = ObservedObject { address: pair.source.address.clone(), cached: pair.source.cached.take() };
                 scalers.drifted = Some(hidden);
                 scalers.lacks.get_or_insert(format!("{}, named in spec.autoscalerRef, {problem}", pair.source.address));
             }
@@ -156,7 +158,8 @@ impl Pair {
     }
 
     fn read(canary: &Name, name: ScalerName, reader: &mut Reader, lacks: &mut Option<String>) -> Result<Self, Unknown> {
-        let mut read = |object: &str| Seen::read_or_lack(reader, canary.sibling(name.kind.into(), object), lacks);
+        let mut read =
+            |object: &str| ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), object), lacks);
         Ok(Self { source: read(&name.name)?, primary: read(&primary_name(name.kind, &name.name))?, name })
     }
 }

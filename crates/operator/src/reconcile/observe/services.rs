@@ -9,7 +9,7 @@ use super::siblings;
 use crate::{
     cache::{Reader, Unknown},
     cluster::{Address, Name},
-    reconcile::snapshot::{Seen, Snapshot},
+    reconcile::snapshot::{ObservedObject, Snapshot},
 };
 
 /// On a Service of the user's that is meant for the canary's pods alone.
@@ -19,7 +19,7 @@ const CANARY_ONLY: &str = "serin.dev/canary-only";
 pub(super) struct Services {
     pub live: LiveServices,
     /// As they were read. A write must be guarded by the very version that it was rendered from.
-    pub seen: Vec<Seen>,
+    pub observed: Vec<ObservedObject>,
     /// Those that this Canary would need and must not touch, each with the reason.
     pub foreign: Vec<(Address, String)>,
     /// Says that the main Service's manifest asks for other pods, if it does.
@@ -33,13 +33,13 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
 
     if binding.traffic_mode.has_services() {
         let mut named = |name: &str| {
-            let seen = Seen::read(reader, canary.sibling(Kind::SERVICE, name))?;
-            let live = seen.json();
-            if let Some(service) = live.as_ref().filter(|it| seen.claim().is_none() && !is_adopted(it)) {
-                let objection = judge.objection_to_named(&seen.address, service, reader)?;
-                services.foreign.extend(objection.map(|why| (seen.address.clone(), why)));
+            let observed = ObservedObject::read(reader, canary.sibling(Kind::SERVICE, name))?;
+            let live = observed.json();
+            if let Some(service) = live.as_ref().filter(|it| observed.claim().is_none() && !is_adopted(it)) {
+                let objection = judge.objection_to_named(&observed.address, service, reader)?;
+                services.foreign.extend(objection.map(|why| (observed.address.clone(), why)));
             }
-            services.seen.push(seen);
+            services.observed.push(observed);
             Ok::<_, Unknown>(live)
         };
         services.live.main = named(&binding.service)?;
@@ -51,18 +51,18 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
     let sides = [Side::Candidate, Side::Stable].map(|side| (selector.key.clone(), selector.value_for(side)));
     for label in sides.into_iter().chain([(POOL_LABEL.to_owned(), selector.value.clone())]) {
         for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {
-            let seen = Seen { address: name.at(Kind::SERVICE), cached: Some(cached) };
-            let is_known = services.seen.iter().any(|known| known.address == seen.address);
-            let Some(live) = seen.json().filter(|_| !is_known) else { continue };
+            let observed = ObservedObject { address: name.at(Kind::SERVICE), cached: Some(cached) };
+            let is_known = services.observed.iter().any(|known| known.address == observed.address);
+            let Some(live) = observed.json().filter(|_| !is_known) else { continue };
             let follows = judge.should_follow(&live);
             if follows
                 && !is_adopted(&live)
-                && let Some(why) = judge.shared_with_sibling(&seen.address, &live, reader)?
+                && let Some(why) = judge.shared_with_sibling(&observed.address, &live, reader)?
             {
-                services.foreign.push((seen.address, why));
+                services.foreign.push((observed.address, why));
             } else if follows || judge.was_steered(&live) {
                 services.live.others.push(OtherService { name: name.name.to_string(), live, follows });
-                services.seen.push(seen);
+                services.observed.push(observed);
             }
         }
     }

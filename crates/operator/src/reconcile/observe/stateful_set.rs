@@ -10,7 +10,7 @@ use crate::{
     reconcile::{
         Reconciler,
         canary::Canary,
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
     },
     report::Blocker,
 };
@@ -25,7 +25,7 @@ pub(super) fn read(
     if state.stage == Stage::Unseen && !canary.deleting {
         yield_to_older_canary(reconciler, canary, reader)?;
     }
-    let target = Seen::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &binding.target))?;
+    let target = ObservedObject::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &binding.target))?;
     let set = target.cached.as_ref().and_then(|cached| cached.view.workload()).filter(|set| !set.deleting);
     let rival = set.as_ref().and_then(|set| set.held_by.clone()).filter(|holder| *holder != canary.owner.name);
     // A run must be able to end. Without a partition it cannot, since a pod that is put back would come back as it was.

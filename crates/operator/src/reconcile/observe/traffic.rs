@@ -9,13 +9,13 @@ use crate::{
     cluster::{Address, ApiError, Name},
     reconcile::{
         Reconciler,
-        snapshot::{Seen, Snapshot},
+        snapshot::{ObservedObject, Snapshot},
     },
     references::out_of_bounds,
 };
 
 pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
-    let services::Services { live, seen: mut sources, mut foreign, overruled } =
+    let services::Services { live, observed: mut sources, mut foreign, overruled } =
         services::read(reconciler.name, snapshot, reader)?;
     snapshot.services = live;
     snapshot.plan.warnings.extend(overruled);
@@ -24,9 +24,9 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
             Some(problem) => Err(problem),
             None => {
                 let address = Name::new(&reference.namespace, "").sibling(reference.kind, &reference.name);
-                let seen = one(snapshot, address, reader)?;
-                sources.push(seen.clone());
-                with_status(&seen).ok_or("does not exist")
+                let observed = one(snapshot, address, reader)?;
+                sources.push(observed.clone());
+                with_status(&observed).ok_or("does not exist")
             }
         };
         snapshot.found.push((reference, object.map_err(str::to_owned)));
@@ -41,13 +41,15 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
                 Vec::new()
             }
         };
-        let seen =
-            objects.into_iter().map(|(name, cached)| Seen { address: name.at(lookup.kind), cached: Some(cached) });
-        let seen = Vec::from_iter(seen);
-        let named =
-            seen.iter().filter_map(|seen| Some((name_from(reconciler.name, &seen.address.name), with_status(seen)?)));
+        let observed = objects
+            .into_iter()
+            .map(|(name, cached)| ObservedObject { address: name.at(lookup.kind), cached: Some(cached) });
+        let observed = Vec::from_iter(observed);
+        let named = observed
+            .iter()
+            .filter_map(|observed| Some((name_from(reconciler.name, &observed.address.name), with_status(observed)?)));
         snapshot.looked_up.push((lookup, named.collect()));
-        sources.extend(seen);
+        sources.extend(observed);
     }
     snapshot.router_lacks = unreadable.or_else(|| snapshot.app().lacks());
     snapshot.plan.rules.lag = snapshot.app().lag();
@@ -56,22 +58,22 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         let address = reconciler.name.sibling(object.kind, &object.name);
         // An edit must be guarded by the very version that it was rendered from.
         let source = sources.iter().find(|source| source.address == address).cloned();
-        let seen = source.map_or_else(|| one(snapshot, address, reader), Ok)?;
-        seen.unclaimed(&snapshot.owner)?;
-        if seen.json().is_some_and(|live| object.is_unrelated(&live)) {
+        let observed = source.map_or_else(|| one(snapshot, address, reader), Ok)?;
+        observed.unclaimed(&snapshot.owner)?;
+        if observed.json().is_some_and(|live| object.is_unrelated(&live)) {
             let service = &snapshot.plan.binding.service;
             let why = format!(
                 "{} exists, and does not lead to Service {service}; set another spec.service.name",
-                seen.address
+                observed.address
             );
-            foreign.push((seen.address.clone(), why));
+            foreign.push((observed.address.clone(), why));
         }
-        match foreign.iter().find(|(address, _)| *address == seen.address) {
+        match foreign.iter().find(|(address, _)| *address == observed.address) {
             // No step may count on it.
             Some((_, why)) => snapshot.router_lacks = Some(why.clone()),
             None => {
-                snapshot.plan.warnings.extend(headless_mismatch(&seen, snapshot));
-                snapshot.traffic.push(seen);
+                snapshot.plan.warnings.extend(headless_mismatch(&observed, snapshot));
+                snapshot.traffic.push(observed);
             }
         }
     }
@@ -87,15 +89,15 @@ fn name_from(canary: &Name, object: &Name) -> String {
     format!("{}/{}", object.namespace, object.name)
 }
 
-fn one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Result<Seen, Unknown> {
-    match Seen::read(reader, address.clone()) {
+fn one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Result<ObservedObject, Unknown> {
+    match ObservedObject::read(reader, address.clone()) {
         // A router that has been uninstalled has no routes to hand back.
         Err(Unknown::Blocked(why))
             if snapshot.deleting && why.ends_with(&ApiError::not_served(address.kind).message) =>
         {
-            Ok(Seen { address, cached: None })
+            Ok(ObservedObject { address, cached: None })
         }
-        seen => seen,
+        observed => observed,
     }
 }
 
@@ -106,22 +108,23 @@ pub(super) fn lacks_readiness_gate(reconciler: Reconciler, snapshot: &Snapshot, 
     if !reconciler.context.cache.scope.namespaces.is_empty() {
         return true;
     }
-    let namespace = Seen::read(reader, reconciler.name.sibling(Kind::NAMESPACE, &reconciler.name.namespace));
-    namespace.ok().and_then(|seen| seen.json()).is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
+    let namespace = ObservedObject::read(reader, reconciler.name.sibling(Kind::NAMESPACE, &reconciler.name.namespace));
+    namespace.ok().and_then(|observed| observed.json()).is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
 }
 
-fn with_status(seen: &Seen) -> Option<Value> {
-    let mut object = seen.json()?;
-    if let Some(mut report) = seen.report() {
+fn with_status(observed: &ObservedObject) -> Option<Value> {
+    let mut object = observed.json()?;
+    if let Some(mut report) = observed.report() {
         (object["generation"], object["status"]) = (report["generation"].take(), report["status"].take());
     }
     Some(object)
 }
 
-fn headless_mismatch(seen: &Seen, snapshot: &Snapshot) -> Option<String> {
-    let is_other = snapshot.services.others.iter().any(|other| other.name == seen.address.name.name);
-    let service = (seen.address.kind == Kind::SERVICE && !is_other).then(|| seen.json())??;
+fn headless_mismatch(observed: &ObservedObject, snapshot: &Snapshot) -> Option<String> {
+    let is_other = snapshot.services.others.iter().any(|other| other.name == observed.address.name.name);
+    let service = (observed.address.kind == Kind::SERVICE && !is_other).then(|| observed.json())??;
     let (is, should_be) = (service["spec"]["clusterIP"] == "None", snapshot.plan.service.headless);
-    (is != should_be && (should_be || snapshot.owner.owns(&service)))
-        .then(|| format!("spec.service.headless cannot change on {}; delete it, and it is made again", seen.address))
+    (is != should_be && (should_be || snapshot.owner.owns(&service))).then(|| {
+        format!("spec.service.headless cannot change on {}; delete it, and it is made again", observed.address)
+    })
 }

@@ -12,7 +12,7 @@ use crate::{
     reconcile::{
         Reconciler,
         canary::Canary,
-        snapshot::{Seen, Workloads},
+        snapshot::{ObservedObject, Workloads},
     },
     report::Blocker,
 };
@@ -25,12 +25,12 @@ pub(super) fn read(
     reader: &mut Reader,
 ) -> Result<Workloads, Halt> {
     let kind = binding.kind;
-    let mut read = |name: String| Seen::read(reader, reconciler.name.sibling(kind.into(), &name));
+    let mut read = |name: String| ObservedObject::read(reader, reconciler.name.sibling(kind.into(), &name));
     let (target, primary) = (read(binding.workload(Side::Candidate))?, read(binding.workload(Side::Stable))?);
     let copy = (kind == TargetKind::Service).then(|| read(binding.service_of(Side::Candidate))).transpose()?;
-    let view = |seen: &Seen| match seen.json() {
+    let view = |observed: &ObservedObject| match observed.json() {
         Some(service) => Some(serin_workload::View::of(kind, &service, &reconciler.context.workloads)),
-        None => seen.cached.as_ref()?.view.workload(),
+        None => observed.cached.as_ref()?.view.workload(),
     };
     let (mut candidate, stable) = (view(&target).filter(|target| !target.deleting), view(&primary));
 
@@ -78,13 +78,16 @@ pub(super) fn read(
         }
     }
     if binding.traffic_mode == TrafficMode::Workers && state.promoted.is_none() && !canary.deleting {
-        spare_service(Seen::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?, selector.as_ref())?;
+        spare_service(
+            ObservedObject::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?,
+            selector.as_ref(),
+        )?;
     }
     Ok(Workloads { target, primary, copy, candidate, stable, selector })
 }
 
 /// A Service that selects the target would be left with no pods, once the primary has taken over.
-fn spare_service(service: Seen, selector: Option<&Selector>) -> Result<(), Blocker> {
+fn spare_service(service: ObservedObject, selector: Option<&Selector>) -> Result<(), Blocker> {
     let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
     if service.json().zip(selector).is_some_and(selects) {
         let problem = format!("spec.service.port: is required, since {} selects the target", service.address);

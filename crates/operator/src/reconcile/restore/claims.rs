@@ -23,8 +23,10 @@ pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entri
         return Ok(());
     }
     for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
-        if let Some(seen) = snapshot.seen(&object).filter(|seen| seen.cached.is_some() && seen.claim().is_none()) {
-            claim_if(reconciler, snapshot, &seen.address, |live| object.was_generated(live)).await?;
+        if let Some(observed) =
+            snapshot.observed(&object).filter(|observed| observed.cached.is_some() && observed.claim().is_none())
+        {
+            claim_if(reconciler, snapshot, &observed.address, |live| object.was_generated(live)).await?;
         }
     }
     if let Some(copy) = &workloads.copy {

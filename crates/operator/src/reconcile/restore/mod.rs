@@ -117,16 +117,17 @@ async fn recover_set(
     snapshot: &Snapshot,
     past: &Past,
 ) -> Result<Option<String>, ApiError> {
-    let seen = &snapshot.workloads.target;
+    let observed = &snapshot.workloads.target;
     // It need not be held: one that arrived before its Canary was let go as an orphan.
-    let set = seen.cached.as_ref().and_then(|cached| cached.view.workload());
+    let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
     let Some((set, promoted)) = set.zip(past.promoted()).filter(|_| !canary.deleting) else { return Ok(None) };
     let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
     let may_be_misled = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
-    let wait = set_aside::Recovery { reconciler, canary, seen, set: &set, promoted, is_restore: true, puts_back: true }
-        .step(may_be_misled)
-        .await?;
-    Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", seen.address)))
+    let wait =
+        set_aside::Recovery { reconciler, canary, observed, set: &set, promoted, is_restore: true, puts_back: true }
+            .step(may_be_misled)
+            .await?;
+    Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
 }
 
 fn waiting(why: String) -> Start {

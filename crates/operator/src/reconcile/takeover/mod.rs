@@ -145,12 +145,12 @@ async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> 
 /// Notes what Flagger would have given back of the objects that it adopted, and claims those that it could not own.
 async fn mark_traffic(reconciler: Reconciler<'_>, snapshot: &Snapshot) -> Result<(), ApiError> {
     for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
-        let Some(seen) = snapshot.seen(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {
+        let Some(observed) = snapshot.observed(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {
             continue;
         };
-        let Some(live) = reconciler.api.fetch(&seen.address).await? else { continue };
+        let Some(live) = reconciler.api.fetch(&observed.address).await? else { continue };
         if let Some(patch) = merge_patch(&live, &object.inherited(&live, &snapshot.owner)) {
-            reconciler.api.patch(&seen.address, &live, patch).await?;
+            reconciler.api.patch(&observed.address, &live, patch).await?;
         }
     }
     Ok(())

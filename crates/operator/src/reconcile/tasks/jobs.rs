@@ -52,7 +52,7 @@ impl JobTasks {
         let wanted: BTreeMap<_, _> = state.jobs.iter().filter(|it| it.is_wanted()).map(|it| (name(it), it)).collect();
         let mut job_tasks = BTreeMap::new();
         for (name, entry) in &wanted {
-            if let Some((_, Ok(view))) = snapshot.jobs.seen.iter().find(|(id, _)| *id == entry.id) {
+            if let Some((_, Ok(view))) = snapshot.jobs.observed.iter().find(|(id, _)| *id == entry.id) {
                 job_tasks.extend(JobTask::of(view.as_ref()).map(|job_task| (name.clone(), job_task)));
             }
         }
@@ -91,7 +91,7 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     let service =
         if plan.binding.is_knative() { entry.revision.to_string() } else { plan.binding.service_of(Side::Candidate) };
     let services = snapshot.traffic.iter().chain([&workloads.target, &workloads.primary]).chain(&workloads.copy);
-    let live = services.filter(|seen| seen.address.kind == Kind::SERVICE);
+    let live = services.filter(|observed| observed.address.kind == Kind::SERVICE);
     let ours = workloads.selector.iter().flat_map(|label| {
         let sides = [Side::Candidate, Side::Stable].map(|side| (label.key.clone(), label.value_for(side)));
         sides.into_iter().chain([(POOL_LABEL.to_owned(), label.value.clone())])
@@ -103,7 +103,10 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
         revision: entry.revision.clone(),
         address: if plan.binding.traffic_mode.has_services() { address } else { String::new() },
         deadline: plan.rules.deadline,
-        selectors: live.filter_map(|seen| seen.json()?["spec"]["selector"].as_object().cloned()).chain(ours).collect(),
+        selectors: live
+            .filter_map(|observed| observed.json()?["spec"]["selector"].as_object().cloned())
+            .chain(ours)
+            .collect(),
         owner,
     }
 }

@@ -50,8 +50,8 @@ fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
 
 #[test]
 fn no_status_and_a_status_of_an_earlier_spec_are_no_verdict() {
-    let rollout = recorded("in_a_group", "Rollout").remove(0);
-    let failed = patched(&rollout, json!({"status": {"phase": "Failed"}}));
+    let group = recorded("in_a_group", "Rollout").remove(0);
+    let failed = patched(&group, json!({"status": {"phase": "Failed"}}));
     for (name, object) in [("canary", canary("at_rest")), ("canary", canary("failed")), ("rollout", failed)] {
         for patch in [json!({"status": null}), json!({"metadata": {"generation": 99}})] {
             assert_eq!(health(name, &patched(&object, patch.clone())), "Progressing", "{name} with {patch}");
@@ -84,13 +84,13 @@ fn a_canary_that_flagger_still_runs_goes_by_its_phase() {
 
 #[test]
 fn a_rollout_is_healthy_only_while_every_member_is_current() {
-    let rollout = recorded("in_a_group", "Rollout").remove(0);
-    assert_eq!(health("rollout", &rollout), "Progressing");
+    let group = recorded("in_a_group", "Rollout").remove(0);
+    assert_eq!(health("rollout", &group), "Progressing");
     let with = |phase: &str, state: &str, blocked: &str| {
         let members = json!([{"name": "api", "state": "Current"}, {"name": "web", "state": state}]);
         let status =
             json!({"phase": phase, "members": members, "conditions": [{"type": "Blocked", "status": blocked}]});
-        health("rollout", &patched(&rollout, json!({"status": status})))
+        health("rollout", &patched(&group, json!({"status": status})))
     };
     assert_eq!(with("Succeeded", "Current", "False"), "Healthy");
     assert_eq!(with("Succeeded", "Waiting", "False"), "Progressing");

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_api::Kind;
 use serin_promises::Side;
-use serin_release::{Cause, Ending, Group, GroupStage, Outcome, Stage, State, WaitReason};
+use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, State, WaitReason};
 
 use super::{Checked, in_place, require, rest, stage_name, stored_state};
 use crate::simulation::{
@@ -54,7 +54,14 @@ impl Unity {
         }
     }
 
-    fn check_rollout(&mut self, app: &App, old: &Group, new: &Group, storage: &Storage, tally: &mut Tally) -> Checked {
+    fn check_rollout(
+        &mut self,
+        app: &App,
+        old: &GroupState,
+        new: &GroupState,
+        storage: &Storage,
+        tally: &mut Tally,
+    ) -> Checked {
         if std::mem::discriminant(&old.stage) == std::mem::discriminant(&new.stage) {
             return Ok(());
         }
@@ -146,10 +153,10 @@ pub(crate) fn at_rest(world: &World) -> Checked {
     for (name, canary) in world.storage.of_kind(Kind::CANARY) {
         require(stage_name(canary) == "Resting", || format!("{name} is left in {} (P4)", stage_name(canary)))?;
     }
-    let Some(rollout) = world.storage.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
-    let is_over = matches!(group_of(rollout).stage, GroupStage::Resting { .. });
-    require(is_over && items(&rollout["metadata"]["finalizers"]).is_empty(), || {
-        format!("the Rollout is left with {} (P4)", rollout["status"]["message"])
+    let Some(group) = world.storage.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
+    let is_over = matches!(group_of(group).stage, GroupStage::Resting { .. });
+    require(is_over && items(&group["metadata"]["finalizers"]).is_empty(), || {
+        format!("the Rollout is left with {} (P4)", group["status"]["message"])
     })
 }
 
@@ -198,8 +205,8 @@ fn version(world: &World, name: &str, side: Side) -> Option<Version> {
     Some(Version::image_of(&world.storage.get(Kind::DEPLOYMENT, &name)?["spec"]["template"]))
 }
 
-fn group_of(rollout: &Value) -> Group {
-    rollout.pointer("/status/release/state").map(|it| Group::deserialize(it).expect("a state")).unwrap_or_default()
+fn group_of(group: &Value) -> GroupState {
+    group.pointer("/status/release/state").map(|it| GroupState::deserialize(it).expect("a state")).unwrap_or_default()
 }
 
 /// Whether `images` give some member a version to release.

@@ -36,7 +36,7 @@ impl GroupFixture {
         Self::everyone().into_iter().zip(self.waves).filter_map(|(name, wave)| Some((name, wave?)))
     }
 
-    fn rollout(self) -> Value {
+    fn group(self) -> Value {
         let wave = |number| Vec::from_iter(self.members().filter(|(_, wave)| *wave == number).map(|(name, _)| name));
         let waves = (1..=3).map(wave).filter(|names| !names.is_empty()).map(|names| json!({"canaries": names}));
         json!({"spec": {"waves": Vec::from_iter(waves)}})
@@ -56,7 +56,7 @@ impl World {
         self.app
             .group_fixture
             .into_iter()
-            .for_each(|group_fixture| self.create(Kind::ROLLOUT, ROLLOUT, group_fixture.rollout()));
+            .for_each(|group_fixture| self.create(Kind::ROLLOUT, ROLLOUT, group_fixture.group()));
     }
 
     pub(super) fn sync(&mut self, images: &[(&'static str, String)]) {

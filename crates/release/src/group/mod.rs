@@ -12,13 +12,13 @@
 //! ```
 
 mod decide;
-mod group;
+mod group_state;
 mod member;
 mod run_summary;
 
 pub use self::{
     decide::{GroupDecision, GroupEvent, GroupObservation, Member, decide_group},
-    group::{Group, GroupEnding, GroupStage, GroupWaitReason, MemberFailure, Participant},
+    group_state::{GroupEnding, GroupStage, GroupState, GroupWaitReason, MemberFailure, Participant},
     member::{Assignment, Directive, Membership, Vote},
     run_summary::{Progress, RunId, RunSummary},
 };

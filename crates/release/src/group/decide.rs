@@ -3,9 +3,9 @@
 use std::{mem, time::Duration};
 
 use jiff::Timestamp;
-use serin_api::RolloutPlan;
+use serin_api::GroupPlan;
 
-use super::{Group, GroupEnding, GroupStage, GroupWaitReason, MemberFailure, Participant, Progress, RunSummary};
+use super::{GroupEnding, GroupStage, GroupState, GroupWaitReason, MemberFailure, Participant, Progress, RunSummary};
 use crate::{Cause, Delay, Limits};
 
 /// How long a wave may take to roll back before those before it go all the same.
@@ -22,7 +22,7 @@ pub struct GroupObservation {
     /// The Rollout's name.
     pub name: String,
     /// What it asks for, or `None` while it is blocked. Nothing starts or is promoted then, and rollbacks still happen.
-    pub plan: Option<RolloutPlan>,
+    pub plan: Option<GroupPlan>,
     /// Whether it is being deleted.
     pub deleting: bool,
     /// The Canaries that it picks, and those that have a seat, by name.
@@ -64,7 +64,7 @@ impl Member {
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupDecision {
     /// The state to store.
-    pub group: Group,
+    pub group_state: GroupState,
     /// The members that it waits for.
     pub awaited: Vec<String>,
     /// What to tell users once it is stored.
@@ -90,13 +90,13 @@ pub enum GroupEvent {
     Ended(GroupEnding),
 }
 
-/// Decides what follows from `group`, given what is `observation`.
-pub fn decide_group(group: &Group, observation: &GroupObservation) -> GroupDecision {
-    let next = GroupDecision { group: group.clone(), awaited: Vec::new(), events: Vec::new(), wake: None };
-    let mut builder = GroupDecisionBuilder { observation, earlier_wait: group.wait.clone(), next };
-    let mut stage = mem::take(&mut builder.next.group.stage);
+/// Decides what follows from `group_state`, given what is `observation`.
+pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) -> GroupDecision {
+    let next = GroupDecision { group_state: group_state.clone(), awaited: Vec::new(), events: Vec::new(), wake: None };
+    let mut builder = GroupDecisionBuilder { observation, earlier_wait: group_state.wait.clone(), next };
+    let mut stage = mem::take(&mut builder.next.group_state.stage);
     for _ in 0..LONGEST_CHAIN {
-        (builder.next.group.wait, builder.next.awaited, builder.next.wake) = Default::default();
+        (builder.next.group_state.wait, builder.next.awaited, builder.next.wake) = Default::default();
         stage = match stage {
             GroupStage::Resting { ending } => builder.resting(ending),
             GroupStage::Gathering { arrived, changed, last } => builder.gathering(arrived, changed, last),
@@ -104,11 +104,11 @@ pub fn decide_group(group: &Group, observation: &GroupObservation) -> GroupDecis
             GroupStage::Promoting { stalled } => builder.promoting(stalled),
             GroupStage::RollingBack { wave, since, blame } => builder.rolling_back(wave, since, blame),
         };
-        if builder.next.group.wait.is_some() {
+        if builder.next.group_state.wait.is_some() {
             break;
         }
     }
-    builder.next.group.stage = stage;
+    builder.next.group_state.stage = stage;
     builder.next
 }
 
@@ -121,7 +121,7 @@ struct GroupDecisionBuilder<'a> {
 
 impl<'a> GroupDecisionBuilder<'a> {
     fn resting(&mut self, ending: GroupEnding) -> GroupStage {
-        self.next.group.participants.clear();
+        self.next.group_state.participants.clear();
         if self.has_new_change() {
             return GroupStage::Gathering {
                 arrived: self.observation.now,
@@ -151,7 +151,7 @@ impl<'a> GroupDecisionBuilder<'a> {
             self.in_run(participant).is_some_and(|member| member.run_summary.progress == Progress::Analysing)
         };
         let is_full = limits.is_full && !self.participants().iter().any(has_begun);
-        let delay = |plan: &RolloutPlan| limits.closed(&plan.windows, now).or(is_full.then_some(Delay::Slot));
+        let delay = |plan: &GroupPlan| limits.closed(&plan.windows, now).or(is_full.then_some(Delay::Slot));
         if !self.may_go_on(changed, delay) {
             return GroupStage::Gathering { arrived, changed, last };
         }
@@ -215,7 +215,7 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     fn promoting(&mut self, known: Option<MemberFailure>) -> GroupStage {
         let observation = self.observation;
-        for participant in &mut self.next.group.participants {
+        for participant in &mut self.next.group_state.participants {
             let promoted = observation.member(participant).and_then(|member| member.run_summary.promoted.as_ref());
             participant.promoted |= promoted == Some(&participant.run_id.revision);
         }
@@ -288,7 +288,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     /// Whether the next wave may start, or the commit be made. If not, the reason is waited for.
-    fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&RolloutPlan) -> Option<Delay>) -> bool {
+    fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
         let plan = self.observation.plan.as_ref();
         let is_quiet = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
         let awaited = self.hindrance().or((!is_quiet).then_some(GroupWaitReason::Quiet));
@@ -348,7 +348,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     /// Brings the seats up to date, and returns when they last changed.
     fn update_participants(&mut self, changed: Timestamp) -> Timestamp {
         let wanted = self.wanted();
-        let before = mem::replace(&mut self.next.group.participants, wanted);
+        let before = mem::replace(&mut self.next.group_state.participants, wanted);
         if before == self.participants() { changed } else { self.observation.now }
     }
 
@@ -381,7 +381,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     fn participants(&self) -> &[Participant] {
-        &self.next.group.participants
+        &self.next.group_state.participants
     }
 
     fn names(&self, picked: impl Fn(&Participant) -> bool) -> Vec<String> {
@@ -394,7 +394,7 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     fn wait(&mut self, on: GroupWaitReason, members: Vec<String>) {
         let since = self.earlier_wait.as_ref().filter(|(earlier, _)| *earlier == on).map(|(_, since)| *since);
-        (self.next.group.wait, self.next.awaited) = (Some((on, since.unwrap_or(self.observation.now))), members);
+        (self.next.group_state.wait, self.next.awaited) = (Some((on, since.unwrap_or(self.observation.now))), members);
     }
 
     /// Whether `span` has passed `since`. If not, the caller is woken when it has.

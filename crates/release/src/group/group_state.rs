@@ -9,7 +9,7 @@ use crate::{Cause, Delay, Ending, SlotClaim};
 
 /// All that is remembered of one Rollout. The default is that of a new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Group {
+pub struct GroupState {
     /// Where the release is.
     pub stage: GroupStage,
     /// The runs that it is made of.
@@ -105,7 +105,7 @@ pub enum GroupWaitReason {
     Rollbacks,
 }
 
-impl Group {
+impl GroupState {
     /// The phase that users see.
     pub fn phase(&self) -> Phase {
         match &self.stage {
@@ -131,8 +131,8 @@ impl Group {
         !matches!(self.stage, GroupStage::Resting { .. } | GroupStage::Gathering { .. })
     }
 
-    /// What the Rollout of the name `rollout` asks of the Canary with this `uid`.
-    pub fn assignment(&self, rollout: &str, uid: &str) -> Option<Assignment> {
+    /// What the Rollout of the name `group` asks of the Canary with this `uid`.
+    pub fn assignment(&self, group: &str, uid: &str) -> Option<Assignment> {
         let participant = self.participants.iter().find(|participant| participant.uid == uid)?;
         let directive = match &self.stage {
             GroupStage::Resting { .. } | GroupStage::Gathering { .. } => return None,
@@ -140,7 +140,7 @@ impl Group {
             GroupStage::Analysing { .. } => Directive::Wait,
             GroupStage::Promoting { .. } => Directive::Promote,
             GroupStage::RollingBack { wave, blame, .. } => {
-                let failure = |blame| Ending::Failed(Cause::Rollout { name: rollout.into(), blame: Box::new(blame) });
+                let failure = |blame| Ending::Failed(Cause::Group { name: group.into(), blame: Box::new(blame) });
                 Directive::Abort {
                     ending: blame.clone().map_or(Ending::Superseded, failure),
                     is_due: participant.wave >= *wave,

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use serin_api::{RolloutPlan, Rules};
-use serin_release::{Group, GroupEvent, GroupObservation, GroupStage, Limits, Member, Membership, State, decide_group};
+use serin_api::{GroupPlan, Rules};
+use serin_release::{
+    GroupEvent, GroupObservation, GroupStage, GroupState, Limits, Member, Membership, State, decide_group,
+};
 
 use crate::{
     deployment::{Time, timestamp},
@@ -17,8 +19,8 @@ const ROLLOUT: &str = "shop";
 pub struct GroupFixture {
     pub sims: Vec<Sim>,
     pub waves: [Option<u32>; 3],
-    pub group: Group,
-    pub plan: Option<RolloutPlan>,
+    pub group_state: GroupState,
+    pub plan: Option<GroupPlan>,
     pub limits: Limits,
     pub deleting: bool,
     /// While it is down, its members see what it last stored.
@@ -38,8 +40,8 @@ impl GroupFixture {
         Self {
             sims: NAMES.map(|_| Sim::initialized(rules.clone(), ROLLING)).into(),
             waves: [1, 2, 3].map(Some),
-            group: Group::default(),
-            plan: Some(RolloutPlan { settle: Duration::from_secs(SETTLE), ..RolloutPlan::default() }),
+            group_state: GroupState::default(),
+            plan: Some(GroupPlan { settle: Duration::from_secs(SETTLE), ..GroupPlan::default() }),
             limits: Limits::default(),
             deleting: false,
             is_down: false,
@@ -51,20 +53,23 @@ impl GroupFixture {
     pub fn tick(&mut self) {
         if !self.is_down {
             let observation = self.observe();
-            let decision = decide_group(&self.group, &observation);
+            let decision = decide_group(&self.group_state, &observation);
             assert_eq!(
-                decide_group(&decision.group, &observation).group,
-                decision.group,
+                decide_group(&decision.group_state, &observation).group_state,
+                decision.group_state,
                 "deciding again is not stable"
             );
-            assert!(decision.group.wait.is_some() || matches!(decision.group.stage, GroupStage::Resting { .. }), "P4");
-            self.group = serde_json::from_value(serde_json::to_value(&decision.group).unwrap()).unwrap();
+            assert!(
+                decision.group_state.wait.is_some() || matches!(decision.group_state.stage, GroupStage::Resting { .. }),
+                "P4"
+            );
+            self.group_state = serde_json::from_value(serde_json::to_value(&decision.group_state).unwrap()).unwrap();
             self.events.extend(decision.events);
         }
         for ((sim, name), wave) in self.sims.iter_mut().zip(NAMES).zip(self.waves) {
-            let assignment = self.group.assignment(ROLLOUT, name);
+            let assignment = self.group_state.assignment(ROLLOUT, name);
             let is_member = assignment.is_some() || (wave.is_some() && !self.deleting);
-            sim.membership = is_member.then(|| Membership { rollout: ROLLOUT.into(), assignment });
+            sim.membership = is_member.then(|| Membership { group: ROLLOUT.into(), assignment });
             sim.limits = self.limits.clone();
             if self.unreadable == Some(name) {
                 sim.restart(1);
@@ -111,13 +116,13 @@ impl GroupFixture {
             }
             self.tick();
         }
-        panic!("hangs in {:?}", self.group);
+        panic!("hangs in {:?}", self.group_state);
     }
 
     /// Runs for longer than any release, and returns the version that each member has promoted.
     pub fn finish(&mut self) -> Vec<String> {
         self.run_for(900);
-        assert!(matches!(self.group.stage, GroupStage::Resting { .. }), "{:?}", self.group);
+        assert!(matches!(self.group_state.stage, GroupStage::Resting { .. }), "{:?}", self.group_state);
         self.sims.iter().map(|sim| sim.state.promoted.as_ref().unwrap().to_string()).collect()
     }
 }

@@ -1,10 +1,10 @@
 //! A Rollout's members, and what is wrong with it, as the cache has them.
 
-use serin_api::{Kind, RolloutPlan};
+use serin_api::{GroupPlan, Kind};
 use serin_release::{GroupObservation, Member};
 
 use crate::{
-    cache::{Cached, CanarySummary, Rollout},
+    cache::{Cached, CanarySummary, GroupSummary},
     cluster::Name,
     reconcile::Reconciler,
     report::Blocker,
@@ -18,15 +18,15 @@ pub(super) struct Survey {
 }
 
 /// `all` are the Rollouts in its namespace, oldest first.
-pub(super) fn survey(reconciler: Reconciler, rollout: &Rollout, all: &[(Name, Cached)]) -> Survey {
+pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> Survey {
     let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
     let canaries = cache
-        .find(Kind::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| rollout.concerns(name, it)));
+        .find(Kind::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| group.concerns(name, it)));
     let summaries = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)));
     let members = Vec::from_iter(summaries().map(|(name, canary_summary)| Member {
         name: name.name.to_string(),
         uid: canary_summary.uid.to_string(),
-        wave: rollout.wave_of(name, canary_summary),
+        wave: group.wave_of(name, canary_summary),
         run_summary: canary_summary.run_summary.clone(),
         is_suspended: canary_summary.is_suspended,
         is_blocked: canary_summary.is_blocked,
@@ -34,44 +34,42 @@ pub(super) fn survey(reconciler: Reconciler, rollout: &Rollout, all: &[(Name, Ca
         is_behind: cache.lag(name).is_some(),
         deleting: canary_summary.deleting,
     }));
-    let plan = rollout.group.as_ref().map_err(Clone::clone).and_then(|_| {
-        let plan =
-            RolloutPlan::new(&rollout.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
-        let taken = || {
-            summaries().find_map(|(name, canary_summary)| rival(reconciler.name, rollout, all, name, canary_summary))
-        };
-        missing(rollout, &members).or_else(taken).map_or(Ok(plan), Err)
+    let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
+        let plan = GroupPlan::new(&group.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
+        let taken =
+            || summaries().find_map(|(name, canary_summary)| rival(reconciler.name, group, all, name, canary_summary));
+        missing(group, &members).or_else(taken).map_or(Ok(plan), Err)
     });
     let observation = GroupObservation {
         now: reconciler.now,
         name: reconciler.name.name.to_string(),
         plan: plan.clone().ok(),
-        deleting: rollout.deleting,
+        deleting: group.deleting,
         members,
         limits: cache.limits(namespace),
     };
     Survey { observation, blocker: plan.err(), canaries }
 }
 
-fn missing(rollout: &Rollout, members: &[Member]) -> Option<Blocker> {
+fn missing(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
     let exists = |name: &str| members.iter().any(|member| member.name == name && !member.deleting);
-    let (name, wave) = rollout.waves.named().find(|(name, _)| !exists(name))?;
+    let (name, wave) = group.waves.named().find(|(name, _)| !exists(name))?;
     Some(Blocker::new(Blocker::MISSING, format!("Canary {name}, named in wave {wave}, does not exist")))
 }
 
 /// A Canary belongs to the Rollout whose release it is in, and otherwise to the oldest that picks it.
 fn rival(
     own: &Name,
-    ours: &Rollout,
+    ours: &GroupSummary,
     all: &[(Name, Cached)],
     canary: &Name,
     canary_summary: &CanarySummary,
 ) -> Option<Blocker> {
     let place = all.iter().position(|(name, _)| name == own)?;
     // Or each of two could be blocked by the other, with one in the middle of a release.
-    let is_under_way = ours.group.as_ref().is_ok_and(|group| group.is_under_way());
+    let is_under_way = ours.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way());
     let others = all.iter().enumerate().filter(|(at, _)| *at != place);
-    let mut others = others.filter_map(|(at, (name, cached))| Some((at < place, name, cached.view.rollout()?)));
+    let mut others = others.filter_map(|(at, (name, cached))| Some((at < place, name, cached.view.group()?)));
     let (_, name, _) = others.find(|(is_older, _, other)| {
         match (ours.has_participant(canary_summary), other.has_participant(canary_summary)) {
             (true, true) => *is_older,

@@ -27,7 +27,7 @@ pub(crate) struct GroupReport<'a> {
 
 impl GroupReport<'_> {
     pub fn phase(&self) -> Option<Phase> {
-        self.decision.map(|decision| decision.group.phase())
+        self.decision.map(|decision| decision.group_state.phase())
     }
 
     /// The status to write, or `None` if `old` says it all.
@@ -35,9 +35,9 @@ impl GroupReport<'_> {
         let now = stored_time(now);
         let mut status =
             RolloutStatus { observed_generation: Some(generation), members: self.members(), ..old.clone() };
-        let stage = self.decision.map(|decision| &decision.group.stage);
+        let stage = self.decision.map(|decision| &decision.group_state.stage);
         if let Some(decision) = self.decision {
-            (status.phase, status.release) = (self.phase(), GroupRecord::write(decision.group.clone()));
+            (status.phase, status.release) = (self.phase(), GroupRecord::write(decision.group_state.clone()));
             status.wave =
                 if let Some(GroupStage::Analysing { wave, .. }) = stage { Some((*wave).into()) } else { None };
         }
@@ -107,7 +107,7 @@ fn ended(ending: &GroupEnding) -> &'static str {
 }
 
 fn detail(decision: &GroupDecision) -> String {
-    let event = match &decision.group.stage {
+    let event = match &decision.group_state.stage {
         GroupStage::Resting { ending: GroupEnding::Failed(why) } => Some(format!("Rolled back: {}", blame(why))),
         GroupStage::Resting { ending: GroupEnding::Incomplete(why) } => Some(unpromoted(why)),
         GroupStage::Promoting { stalled } => stalled.as_ref().map(unpromoted),
@@ -115,7 +115,7 @@ fn detail(decision: &GroupDecision) -> String {
         _ => None,
     };
     let members = listed(&decision.awaited);
-    let wait = decision.group.wait.as_ref().map(|(on, since)| {
+    let wait = decision.group_state.wait.as_ref().map(|(on, since)| {
         let what = match on {
             GroupWaitReason::Repair => "the Rollout to be put right".to_owned(),
             GroupWaitReason::Member(name) => format!("{name}, which is suspended or blocked"),

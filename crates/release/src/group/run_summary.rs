@@ -120,7 +120,7 @@ impl State {
                 Progress::Withdrawing(cause(ending))
             }
             (Stage::Analysing { step, .. }, Some(vote)) if step.passed && self.awaits_only_the_verdict() => {
-                Progress::Passed(vote.rollout.clone())
+                Progress::Passed(vote.group.clone())
             }
             (Stage::Starting { .. } | Stage::Analysing { .. }, _) => Progress::Analysing,
             (Stage::Promoting { .. } | Stage::Returning { .. }, _)

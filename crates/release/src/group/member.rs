@@ -10,7 +10,7 @@ use crate::{Command, Ending, Observation, Run, State, WaitReason, builder::Decis
 #[derive(Clone, Debug, PartialEq)]
 pub struct Membership {
     /// Its name.
-    pub rollout: String,
+    pub group: String,
     /// What it asks, if it has a release under way that this Canary is part of.
     pub assignment: Option<Assignment>,
 }
@@ -46,7 +46,8 @@ pub enum Directive {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vote {
     /// The Rollout's name.
-    pub rollout: String,
+    #[serde(rename = "rollout")]
+    pub group: String,
     /// How the run would have ended since, had it been free to.
     #[serde(rename = "dissent", default, skip_serializing_if = "Option::is_none")]
     pub abort_vote: Option<Ending>,
@@ -55,9 +56,9 @@ pub struct Vote {
 impl State {
     /// What the Rollout asks of run `number`, which releases `revision`.
     fn directive<'a>(&self, observation: &'a Observation, number: u32, revision: &Revision) -> Option<&'a Directive> {
-        let Membership { rollout, assignment } = observation.membership.as_ref()?;
+        let Membership { group, assignment } = observation.membership.as_ref()?;
         let Assignment { run_id, directive } = assignment.as_ref()?;
-        let has_voted_elsewhere = self.vote.as_ref().is_some_and(|vote| vote.rollout != *rollout);
+        let has_voted_elsewhere = self.vote.as_ref().is_some_and(|vote| vote.group != *group);
         (run_id.run == number && run_id.revision == *revision && !has_voted_elsewhere).then_some(directive)
     }
 
@@ -70,7 +71,7 @@ impl State {
     /// may be old must confirm this.
     pub fn dropped_by(&self, observation: &Observation) -> Option<&str> {
         let (vote, run) = self.vote.as_ref().zip(self.run())?;
-        self.directive(observation, run.number, &run.revision).is_none().then_some(&vote.rollout)
+        self.directive(observation, run.number, &run.revision).is_none().then_some(&vote.group)
     }
 
     /// Whether it has the pods and the route with which it passed, and nothing is in store for when it is resumed.
@@ -86,16 +87,16 @@ impl State {
 
 impl<'a> DecisionBuilder<'a> {
     /// The Rollout that has a say in the latest run. A return within the rollback window waits for none.
-    pub fn rollout(&self) -> Option<&'a String> {
+    pub fn group(&self) -> Option<&'a String> {
         self.observation
             .membership
             .as_ref()
             .filter(|_| !self.state.has(Command::Back))
-            .map(|membership| &membership.rollout)
+            .map(|membership| &membership.group)
     }
 
     pub fn directive(&self, number: u32, revision: &Revision) -> Option<&'a Directive> {
-        self.rollout().and(self.state.directive(self.observation, number, revision))
+        self.group().and(self.state.directive(self.observation, number, revision))
     }
 
     /// Whether a release of the Rollout includes `revision`, which has failed here before.
@@ -115,7 +116,7 @@ impl<'a> DecisionBuilder<'a> {
 
     /// Whether the run has a Rollout that has yet to take it in. If so, that is waited for.
     pub fn awaits_participation(&mut self, run: &Run) -> bool {
-        let absent = self.rollout().filter(|_| self.directive(run.number, &run.revision).is_none());
-        absent.map(|rollout| self.wait(WaitReason::Wave(rollout.clone()))).is_some()
+        let absent = self.group().filter(|_| self.directive(run.number, &run.revision).is_none());
+        absent.map(|group| self.wait(WaitReason::Wave(group.clone()))).is_some()
     }
 }

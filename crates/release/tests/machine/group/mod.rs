@@ -44,13 +44,13 @@ fn passed_at(sim: &Sim) -> Time {
 }
 
 fn ending(fixture: &GroupFixture) -> &GroupEnding {
-    let GroupStage::Resting { ending } = &fixture.group.stage else { panic!("{:?}", fixture.group) };
+    let GroupStage::Resting { ending } = &fixture.group_state.stage else { panic!("{:?}", fixture.group_state) };
     ending
 }
 
 fn blamed_by(sim: &Sim) -> Option<&str> {
     match &sim.state.stage {
-        Stage::Resting { ending: Ending::Failed(Cause::Rollout { blame, .. }), .. } => Some(&blame.member),
+        Stage::Resting { ending: Ending::Failed(Cause::Group { blame, .. }), .. } => Some(&blame.member),
         _ => None,
     }
 }
@@ -111,7 +111,7 @@ fn a_failure_is_cleared_once_every_member_is_back_and_not_before() {
     for (member, phase) in [(API, Phase::Failed), (WEB, Phase::Succeeded)] {
         fixture.finish();
         fixture.sims[member].cluster.edit(v(1));
-        assert_eq!((fixture.finish(), fixture.group.phase()), (vec!["v1".into(); 3], phase));
+        assert_eq!((fixture.finish(), fixture.group_state.phase()), (vec!["v1".into(); 3], phase));
     }
 }
 
@@ -132,7 +132,7 @@ fn a_revert_that_lands_one_member_at_a_time_promotes_neither() {
     fixture.sims[WEB].cluster.edit(v(1));
     fixture.run_for(SETTLE - 2);
     fixture.sims[API].cluster.edit(v(1));
-    assert_eq!((fixture.finish(), fixture.group.phase()), (vec!["v1".into(); 3], Phase::Succeeded));
+    assert_eq!((fixture.finish(), fixture.group_state.phase()), (vec!["v1".into(); 3], Phase::Succeeded));
     assert!(!fixture.events.contains(&GroupEvent::Committed));
 }
 
@@ -181,7 +181,7 @@ fn a_suspended_member_holds_the_release_only_if_it_has_a_change() {
     let mut fixture = in_second_wave();
     (fixture.sims[DOCS].suspended, fixture.sims[API].suspended) = (true, true);
     fixture.run_for(2 * DEADLINE);
-    assert_eq!(fixture.group.wait.clone().unwrap().0, GroupWaitReason::Member("api".into()));
+    assert_eq!(fixture.group_state.wait.clone().unwrap().0, GroupWaitReason::Member("api".into()));
     fixture.sims[API].suspended = false;
     assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
 }
@@ -195,7 +195,7 @@ fn a_suspended_member_holds_up_no_rollback_and_rolls_back_when_it_is_resumed() {
     ask(&mut fixture.sims[DOCS], Action::Abort, 2);
     fixture.run_for(DEADLINE);
     assert_eq!((blamed_by(&fixture.sims[API]), fixture.sims[WEB].cluster.routed), (Some("docs"), Some(20.into())));
-    assert_eq!((fixture.group.phase(), fixture.group.slot_claim()), (Phase::Failed, None));
+    assert_eq!((fixture.group_state.phase(), fixture.group_state.slot_claim()), (Phase::Failed, None));
     fixture.sims[WEB].suspended = false;
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
 }
@@ -212,7 +212,7 @@ fn a_member_that_is_deleted_fails_the_release() {
 fn a_deleted_rollout_finishes_a_commit_and_otherwise_has_its_members_start_again_alone() {
     for is_committed in [true, false] {
         let mut fixture = in_second_wave();
-        fixture.run_until(|it| !is_committed || it.group.phase() == Phase::Promoting);
+        fixture.run_until(|it| !is_committed || it.group_state.phase() == Phase::Promoting);
         fixture.deleting = true;
         assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
         assert_eq!(fixture.sims[API].endings().contains(&Ending::Superseded), !is_committed);
@@ -225,8 +225,8 @@ fn a_stalled_promotion_is_named_and_takes_no_other_member_back() {
     fixture.run_until(|it| it.sims[WEB].state.vote.is_some());
     fixture.sims[WEB].cluster.stick(Side::Stable, NEVER);
     fixture.run_for(3 * DEADLINE);
-    assert!(matches!(&fixture.group.stage, GroupStage::Promoting { stalled: Some(it) } if it.member == "web"));
-    assert_eq!((fixture.group.phase(), fixture.sims[API].state.phase()), (Phase::Failed, Phase::Succeeded));
+    assert!(matches!(&fixture.group_state.stage, GroupStage::Promoting { stalled: Some(it) } if it.member == "web"));
+    assert_eq!((fixture.group_state.phase(), fixture.sims[API].state.phase()), (Phase::Failed, Phase::Succeeded));
     fixture.sims[WEB].calm();
     assert_eq!((fixture.finish()[WEB].as_str(), ending(&fixture)), ("v2", &GroupEnding::Promoted));
 }
@@ -254,17 +254,17 @@ fn a_freeze_or_a_block_holds_the_commit_and_the_cap_holds_only_the_start() {
     let mut fixture = releasing(GroupFixture::new());
     fixture.limits.is_full = true;
     fixture.run_for(DEADLINE);
-    assert_eq!(fixture.group.wait.clone().unwrap().0, GroupWaitReason::Schedule(Delay::Slot));
+    assert_eq!(fixture.group_state.wait.clone().unwrap().0, GroupWaitReason::Schedule(Delay::Slot));
     fixture.limits.is_full = false;
-    fixture.run_until(|it| it.group.is_under_way());
+    fixture.run_until(|it| it.group_state.is_under_way());
     fixture.limits.is_full = true;
     fixture.run_until(|it| it.sims[WEB].state.vote.is_some());
     fixture.limits.freeze = Some("incident".into());
     fixture.run_for(DEADLINE);
-    assert_eq!(fixture.group.phase(), Phase::Waiting);
+    assert_eq!(fixture.group_state.phase(), Phase::Waiting);
     let (plan, _) = (fixture.plan.take(), fixture.limits.freeze.take());
     fixture.run_for(DEADLINE);
-    assert_eq!(fixture.group.wait.clone().unwrap().0, GroupWaitReason::Repair);
+    assert_eq!(fixture.group_state.wait.clone().unwrap().0, GroupWaitReason::Repair);
     fixture.plan = plan;
     assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
 }
@@ -305,7 +305,7 @@ fn a_blocked_member_holds_the_release_since_it_may_have_a_change_that_it_cannot_
     fixture.sims[DOCS].invalid = true;
     fixture.run_for(2 * DEADLINE);
     assert_eq!(
-        (fixture.group.phase(), fixture.group.wait.clone().unwrap().0),
+        (fixture.group_state.phase(), fixture.group_state.wait.clone().unwrap().0),
         (Phase::Waiting, GroupWaitReason::Member("docs".into()))
     );
 }
@@ -318,9 +318,9 @@ fn a_newer_revision_outside_the_window_sends_all_back_to_wait_for_the_next() {
     fixture.sims[WEB].cluster.edit(v(3));
     fixture.run_for(2 * DEADLINE);
     assert!(
-        matches!(fixture.group.wait, Some((GroupWaitReason::Schedule(Delay::Window(..)), _))),
+        matches!(fixture.group_state.wait, Some((GroupWaitReason::Schedule(Delay::Window(..)), _))),
         "{:?}",
-        fixture.group
+        fixture.group_state
     );
     assert!(fixture.sims.iter().all(|sim| sim.cluster.candidate_view().capacity.size == 0));
 }
@@ -329,17 +329,17 @@ fn a_newer_revision_outside_the_window_sends_all_back_to_wait_for_the_next() {
 fn the_deletion_of_the_only_member_that_had_changed_is_not_taken_for_a_success() {
     let mut fixture = GroupFixture::new();
     fixture.sims[API].cluster.edit(v(2));
-    fixture.run_until(|it| it.group.is_under_way());
+    fixture.run_until(|it| it.group_state.is_under_way());
     fixture.sims[API].deleting = true;
     fixture.finish();
-    assert_eq!(fixture.group.phase(), Phase::Failed);
+    assert_eq!(fixture.group_state.phase(), Phase::Failed);
 }
 
 #[test]
 fn each_wave_is_waited_for_from_its_own_start() {
     let mut fixture = releasing(GroupFixture::new());
     fixture.run_until(|it| it.sims[API].cluster.routed == Some(20.into()));
-    let (first, second) = (fixture.group.wait.unwrap(), in_second_wave().group.wait.unwrap());
+    let (first, second) = (fixture.group_state.wait.unwrap(), in_second_wave().group_state.wait.unwrap());
     assert_eq!((first.0, second.0), (GroupWaitReason::Analyses, GroupWaitReason::Analyses));
     assert!(first.1 < second.1);
 }
@@ -356,7 +356,7 @@ fn a_member_whose_state_cannot_be_read_keeps_its_seat_and_is_waited_for() {
         fixture.run_until(moment);
         if is_committed {
             fixture.sims[WEB].restart(5);
-            fixture.run_until(|it| matches!(it.group.stage, GroupStage::Promoting { .. }));
+            fixture.run_until(|it| matches!(it.group_state.stage, GroupStage::Promoting { .. }));
         }
         fixture.unreadable = Some("web");
         fixture.run_for(5 * DEADLINE);
