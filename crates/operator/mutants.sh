@@ -38,11 +38,11 @@ mutant() {
 
 simulate "the tree" || die "the simulation fails with no mutant"
 
-mutant "the drain" crates/release/src/pass/traffic.rs \
+mutant "the drain" crates/release/src/builder/traffic.rs \
   'self.elapsed(since, self.drain())' 'self.elapsed(since, std::time::Duration::ZERO)' P1
 
-mutant "the status guard" crates/operator/src/pass/mod.rs \
+mutant "the status guard" crates/operator/src/reconcile/mod.rs \
   ', "resourceVersion": version.as_str()' '' P5
 
-mutant "the revision check" crates/operator/src/pass/converge/history.rs \
+mutant "the revision check" crates/operator/src/reconcile/converge/history.rs \
   'view.describes(target)' 'target.is_object()' P2

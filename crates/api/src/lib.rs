@@ -12,9 +12,8 @@ mod evidence;
 mod failure_codes;
 mod findings;
 pub mod hold;
-mod kind;
 mod labels;
-mod object;
+mod metadata;
 mod owner;
 mod plan;
 mod request;
@@ -34,11 +33,8 @@ pub use comparison::{BadComparison, Comparison};
 pub use evidence::{Evidence, Tally};
 pub use failure_codes::{FailureCodes, NotAStatus, StatusCode};
 pub use findings::{Finding, Findings, Gathered, RequestTotals, Suspicion};
-pub use kind::Kind;
 pub use labels::{Expression, LabelMap, LabelTest, Labels, SelectorExt, expressions, label_map};
-pub use object::{
-    Metadata, apply_patch, copyable, go_json, items, items_mut, merge_patch, own_labels, shortened, without_nulls,
-};
+pub use metadata::{Metadata, copyable, own_labels, shortened};
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{
     Affinity, Binding, Capabilities, Clause, Defaults, Exposure, Field, GroupPlan, Hook, HookKind, Hooks, Job, JobId,
@@ -48,6 +44,7 @@ pub use plan::{
 pub use request::{Action, NotARequest, PING, PROBE, REQUEST, Request, as_answered};
 pub use revision::{Revision, short_hash};
 pub use selector::{POOL_LABEL, Selector, has_labels};
+pub use serin_object::{Kind, apply_patch, go_json, items, items_mut, merge_patch, without_nulls};
 pub use side::{Candidate, Capacity, ContainerPort, Dip, Hold, Readiness, Side, Sizing, Stable, Template};
 pub use split::{Percent, Split, TrafficMode};
 pub use suspension::{TAKEOVER, is_suspended, suspension};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Kind, items, short_hash, shortened};
+use crate::{Kind, crd, items, short_hash, shortened};
 
 const LABEL: &str = "serin.dev/canary";
 
@@ -61,7 +61,7 @@ impl Claim {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let mut references = items(&metadata["ownerReferences"]);
         match references.find(|it| it["controller"] == true) {
-            Some(it) if it["kind"] == Kind::CANARY.name => {
+            Some(it) if it["kind"] == crd::CANARY.name => {
                 Some(Self::Reference { name: text(&it["name"])?, uid: text(&it["uid"])? })
             }
             // Another controller made it, and copied the label from one of our objects.
@@ -121,8 +121,8 @@ impl Owner {
             object["metadata"]["labels"][LABEL] = json!(self.label());
         } else {
             let reference = json!({
-                "apiVersion": Kind::CANARY.api_version(),
-                "kind": Kind::CANARY.name,
+                "apiVersion": crd::CANARY.api_version(),
+                "kind": crd::CANARY.name,
                 "name": self.name,
                 "uid": self.uid,
                 "controller": true,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{
-    Binding, Defaults, Kind, Owner, Plan, SpecError,
+    Binding, Defaults, Owner, Plan, SpecError, crd,
     resources::{CanaryStatus, Provider},
 };
 use serin_release::State;
@@ -65,12 +65,12 @@ impl Canary {
     }
 
     pub async fn named(cluster: &Cluster, name: &str) -> Result<Self> {
-        cluster.named(Kind::CANARY, name).await.map(Self::new)
+        cluster.named(crd::CANARY, name).await.map(Self::new)
     }
 
     /// The same Canary as it is now.
     pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
-        let now = cluster.get(Kind::CANARY, self.name()).await?.map(Self::new);
+        let now = cluster.get(crd::CANARY, self.name()).await?.map(Self::new);
         now.filter(|now| now.owner == self.owner)
             .ok_or_else(|| Error::Missing(format!("Canary {} was deleted", self.name())))
     }

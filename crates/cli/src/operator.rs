@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
-    Action, Kind, PING, PROBE, REQUEST, Request, as_answered,
+    Action, PING, PROBE, REQUEST, Request, as_answered, crd,
     resources::{CheckStatus, RequestStatus},
 };
 
@@ -41,7 +41,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
         "annotations": {REQUEST: null},
     }});
     let is_withdrawn =
-        request.action != Action::Abort && cluster.patch(Kind::CANARY, canary.name(), &withdrawal).await.is_ok();
+        request.action != Action::Abort && cluster.patch(crd::CANARY, canary.name(), &withdrawal).await.is_ok();
     Err(silence(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
 }
 
@@ -56,7 +56,7 @@ fn has_pending_abort(canary: &Canary) -> bool {
 /// Patches the Canary, and waits for the operator to have seen that.
 pub async fn amend(cluster: &Cluster, canary: &Canary, mut patch: Value) -> Result<Canary> {
     patch["metadata"]["uid"] = json!(canary.owner.uid);
-    let wanted = Canary::new(cluster.patch(Kind::CANARY, canary.name(), &patch).await?);
+    let wanted = Canary::new(cluster.patch(crd::CANARY, canary.name(), &patch).await?);
     // A label can suspend it, and has no generation.
     let is_in_step = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
     let is_seen = |now: &Canary| {
@@ -102,7 +102,7 @@ async fn ask(cluster: &Cluster, canary: &Canary, what: &str, patience: Duration)
 
 async fn annotate(cluster: &Cluster, canary: &Canary, key: &str, text: Value) -> Result<()> {
     let patch = json!({"metadata": {"uid": canary.owner.uid, "annotations": {key: text}}});
-    cluster.patch(Kind::CANARY, canary.name(), &patch).await.map(drop)
+    cluster.patch(crd::CANARY, canary.name(), &patch).await.map(drop)
 }
 
 fn silence(cluster: &Cluster, canary: &Canary, consequence: &str) -> Error {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use serin_api::{Kind, Labels, Waves, resources::RolloutStatus};
+use serin_api::{Labels, Waves, crd, resources::RolloutStatus};
 
 use crate::{
     canary::Canary,
@@ -29,12 +29,12 @@ impl Rollout {
     }
 
     pub async fn named(cluster: &Cluster, name: &str) -> Result<Self> {
-        cluster.named(Kind::ROLLOUT, name).await.map(Self::new)
+        cluster.named(crd::ROLLOUT, name).await.map(Self::new)
     }
 
     /// The same Rollout as it is now.
     pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
-        let now = cluster.get(Kind::ROLLOUT, self.name()).await?;
+        let now = cluster.get(crd::ROLLOUT, self.name()).await?;
         let now = now.filter(|now| now["metadata"]["uid"] == self.json["metadata"]["uid"]).map(Self::new);
         now.ok_or_else(|| Error::Missing(format!("Rollout {} was deleted", self.name())))
     }
@@ -58,7 +58,7 @@ impl Rollout {
         let member = |json: Value| {
             Some((waves.find(name_of(&json), &Labels::of(&json["metadata"]["labels"]))?, Canary::new(json)))
         };
-        let mut members = Vec::from_iter(cluster.list(Kind::CANARY, "").await?.into_iter().filter_map(member));
+        let mut members = Vec::from_iter(cluster.list(crd::CANARY, "").await?.into_iter().filter_map(member));
         members.sort_by_key(|(wave, _)| *wave);
         Ok(members)
     }

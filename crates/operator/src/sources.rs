@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::{Blame, CheckError, KubeApi, KubeError, Pod, Probe, Source, Sources};
 use serin_api::{
-    Kind, OPT_IN, Plan, Side, items, opts_in,
+    Kind, OPT_IN, Plan, Side, crd, items, opts_in,
     resources::{MetricProvider, MetricTemplateSpec, MetricsAccess, NamespacedRef, SecretRef},
     set,
 };
@@ -148,7 +148,7 @@ impl CanarySources {
 
     async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), CheckError> {
         let name = Name::new(set(&reference.namespace).unwrap_or(&self.canary.namespace), &reference.name);
-        let template = self.get(Kind::METRIC_TEMPLATE, &name).await?;
+        let template = self.get(crd::METRIC_TEMPLATE, &name).await?;
         // The decoder's words could quote a header.
         let MetricTemplateSpec { provider, query } =
             MetricTemplateSpec::deserialize(&template["spec"]).map_err(|_| {

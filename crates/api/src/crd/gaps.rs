@@ -18,7 +18,7 @@ pub struct Gaps {
 
 impl Gaps {
     /// A kind from each of the groups that have our CRDs.
-    pub const GROUPS: [Kind; 2] = [Kind::CANARY, Kind::ROLLOUT];
+    pub const GROUPS: [Kind; 2] = [crd::CANARY, crd::ROLLOUT];
 
     /// `served` is the OpenAPI document of the group and version of `kind`.
     pub fn in_served(Kind { group, version, .. }: Kind, served: &Value) -> Option<Self> {
@@ -61,7 +61,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
 impl fmt::Display for Gaps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (named, others) = self.gaps.split_at(self.gaps.len().min(MOST_NAMED));
-        let whose = if self.group == Kind::CANARY.group { "Flagger's or " } else { "" };
+        let whose = if self.group == crd::CANARY.group { "Flagger's or " } else { "" };
         write!(f, "the CRDs of {} are {whose}outdated: they lack {}", self.group, named.join(", "))?;
         if others.is_empty() { Ok(()) } else { write!(f, " and {} more", others.len()) }
     }
@@ -78,7 +78,7 @@ mod tests {
         });
         let mut schemas = Value::from_iter(schemas);
         crate::apply_patch(&mut schemas["app.flagger.v1beta1.Canary"]["properties"], change);
-        Gaps::in_served(Kind::CANARY, &json!({"components": {"schemas": schemas}}))
+        Gaps::in_served(crd::CANARY, &json!({"components": {"schemas": schemas}}))
     }
 
     #[test]

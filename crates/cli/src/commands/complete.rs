@@ -3,7 +3,7 @@
 use std::{env, path::Path, time::Duration};
 
 use clap::CommandFactory;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 
 use crate::{
     args::{Arguments, Connection},
@@ -44,10 +44,10 @@ pub async fn candidates(words: &[String]) -> Result<()> {
         Some("list" | "freeze" | "unfreeze" | "dashboard" | "completion" | "help") => Vec::new(),
         Some("init") => names(Kind::DEPLOYMENT, earlier).await.unwrap_or_default(),
         Some("history" | "logs" | "undo" | "restart" | "eject" | "doctor") => {
-            names(Kind::CANARY, earlier).await.unwrap_or_default()
+            names(crd::CANARY, earlier).await.unwrap_or_default()
         }
         Some(_) => {
-            let (canaries, rollouts) = tokio::join!(names(Kind::CANARY, earlier), names(Kind::ROLLOUT, earlier));
+            let (canaries, rollouts) = tokio::join!(names(crd::CANARY, earlier), names(crd::ROLLOUT, earlier));
             let rollouts = rollouts.unwrap_or_default().into_iter().map(|name| format!("rollout/{name}"));
             canaries.unwrap_or_default().into_iter().chain(rollouts).collect()
         }

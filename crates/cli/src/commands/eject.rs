@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use serin_api::{Kind, resources::Phase};
+use serin_api::{crd, resources::Phase};
 use serin_release::Stage;
 
 use super::{
@@ -31,7 +31,7 @@ pub(super) async fn run(subject: Subject, timeout: Duration, options: Restoring)
     let mut progress = Progress::new(cluster, canary.again(cluster).await?, timeout);
     if !is_deleted {
         make_ready(cluster, &mut progress, options).await?;
-        cluster.delete(Kind::CANARY, &canary.json).await?;
+        cluster.delete(crd::CANARY, &canary.json).await?;
     }
     loop {
         match progress.next(Some("Handing the traffic back.")).await {
@@ -48,7 +48,7 @@ async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Res
     if let Some(why) = wait_reason(canary) {
         return Err(Error::No(format!("cannot eject {}: {why}", canary.name())));
     }
-    cluster.dry_run().delete(Kind::CANARY, &canary.json).await?;
+    cluster.dry_run().delete(crd::CANARY, &canary.json).await?;
     operator::ping(cluster, canary).await?;
     if let Some(applier) = applier(&canary.json) {
         tell(Level::Warning, format_args!("the Canary is applied by {applier}"));

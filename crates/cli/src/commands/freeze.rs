@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 use serde_json::json;
 use serin_api::{
-    Kind,
+    crd,
     resources::{CLUSTER_FREEZE, CLUSTER_FREEZE_NAMESPACE},
 };
 
@@ -28,7 +28,7 @@ pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str,
         return done(format, format!("No release {} starts or advances. Rollbacks still happen.", cluster.place()));
     }
     place(&cluster.within(CLUSTER_FREEZE_NAMESPACE), CLUSTER_FREEZE, reason).await?;
-    let canaries = cluster.everywhere().list(Kind::CANARY, "").await?;
+    let canaries = cluster.everywhere().list(crd::CANARY, "").await?;
     let namespaces = BTreeSet::from_iter(canaries.iter().map(|canary| text(&canary["metadata"]["namespace"])));
     let copy = async |namespace| place(&cluster.within(namespace), CLUSTER_FREEZE, reason).await;
     each(namespaces, copy).await?;
@@ -37,11 +37,11 @@ pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str,
 
 pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Option<Format>) -> Result<()> {
     let reach = if is_everywhere { cluster.everywhere() } else { cluster.clone() };
-    let all = reach.list(Kind::FREEZE, "").await?;
+    let all = reach.list(crd::FREEZE, "").await?;
     let (lifted, kept): (Vec<_>, Vec<_>) = all.iter().partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
     let lift = async |freeze: &serde_json::Value| match cluster
         .within(text(&freeze["metadata"]["namespace"]))
-        .delete(Kind::FREEZE, freeze)
+        .delete(crd::FREEZE, freeze)
         .await
     {
         Err(Error::Missing(_)) => Ok(()),
@@ -53,7 +53,7 @@ pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Opt
         let words = if lifted.is_empty() { "The cluster had no freeze." } else { "The cluster's freeze is lifted." };
         return done(format, own.map_or(words.into(), |own| format!("{words} {own}")));
     }
-    let clusters = cluster.within(CLUSTER_FREEZE_NAMESPACE).get(Kind::FREEZE, CLUSTER_FREEZE).await;
+    let clusters = cluster.within(CLUSTER_FREEZE_NAMESPACE).get(crd::FREEZE, CLUSTER_FREEZE).await;
     if !kept.is_empty() || if_allowed(clusters, &mut Vec::new())?.is_some() {
         return Err(Error::No("the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into()));
     }
@@ -62,7 +62,7 @@ pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Opt
 }
 
 async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
-    let kind = Kind::FREEZE;
+    let kind = crd::FREEZE;
     let freeze = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}, "spec": {"reason": reason}});
     // The list says plainly if the CRD is missing.
     match cluster.list(kind, "").await?.iter().any(|it| name_of(it) == name) {

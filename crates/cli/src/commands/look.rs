@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::crd;
 use serin_release::Stage;
 
 use super::Subject;
@@ -29,9 +29,9 @@ pub async fn list(cluster: &Cluster, reach: &Reach, only_rollouts: bool, format:
     let summaries = |all: Vec<Value>| Vec::from_iter(all.into_iter().map(|it| RolloutSummary::of(&Rollout::new(it))));
     let rollouts_page = |rows: &Vec<_>| text::list_rollouts(rows, reach.all_namespaces, Timestamp::now());
     if only_rollouts {
-        return output::show(format, &summaries(cluster.list(Kind::ROLLOUT, &reach.selector).await?), rollouts_page);
+        return output::show(format, &summaries(cluster.list(crd::ROLLOUT, &reach.selector).await?), rollouts_page);
     }
-    let canaries = cluster.list(Kind::CANARY, &reach.selector).await?;
+    let canaries = cluster.list(crd::CANARY, &reach.selector).await?;
     let rows = Vec::from_iter(canaries.into_iter().map(|json| Summary::of(&Canary::new(json))));
     if rows.is_empty() && format.is_none() {
         output::aside([plain(format_args!("No Canaries {}.", cluster.place()))]);
@@ -39,11 +39,11 @@ pub async fn list(cluster: &Cluster, reach: &Reach, only_rollouts: bool, format:
         output::show(format, &rows, |rows| text::list(rows, reach.all_namespaces, Timestamp::now()))?;
     }
     if format.is_none() {
-        let rollouts = summaries(view::extras(cluster, Kind::ROLLOUT, &reach.selector).await?);
+        let rollouts = summaries(view::extras(cluster, crd::ROLLOUT, &reach.selector).await?);
         if !rollouts.is_empty() {
             output::print("\n").and_then(|()| output::show(None, &rollouts, rollouts_page))?;
         }
-        let freezes = Vec::from_iter(view::extras(cluster, Kind::FREEZE, "").await?.iter().map(Freeze::of));
+        let freezes = Vec::from_iter(view::extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
         Freeze::notice(&freezes).into_iter().for_each(|notice| output::tell(Level::Warning, notice));
     }
     Ok(())

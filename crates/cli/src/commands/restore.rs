@@ -3,7 +3,7 @@
 //! Secrets stay as they are unless the user asks, since the old content may be a password that has leaked.
 
 use serde_json::{Value, json};
-use serin_api::{Binding, Kind, Revision, items, merge_patch, resources::TargetKind, shortened, without_nulls};
+use serin_api::{Binding, Kind, Revision, crd, items, merge_patch, resources::TargetKind, shortened, without_nulls};
 use serin_workload::{
     config::{Reading, Reference, Source},
     history, revert, template_of,
@@ -110,7 +110,7 @@ pub(super) async fn restore(
         canary.until(cluster, cluster.patience, is_seen).await.map_err(left_suspended)?;
     }
     if !canary.is_suspended() {
-        cluster.patch(Kind::CANARY, name, &canary.suspension(false)).await.map_err(left_suspended)?;
+        cluster.patch(crd::CANARY, name, &canary.suspension(false)).await.map_err(left_suspended)?;
     }
     made.map(|()| restored)
 }

@@ -8,7 +8,7 @@ use std::{
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use serde_json::{Value, json};
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 
 use crate::{
     cluster::{Cluster, name_of, text},
@@ -38,7 +38,7 @@ impl<Row: Clone> Board<Row> {
     /// kind is left out.
     pub async fn read(cluster: &Cluster, kind: Kind, labels: &str, row: fn(Value) -> Row) -> Result<Self> {
         let listed = match cluster.list(kind, labels).await {
-            Err(Error::Forbidden(_) | Error::Missing(_)) if kind != Kind::CANARY => None,
+            Err(Error::Forbidden(_) | Error::Missing(_)) if kind != crd::CANARY => None,
             listed => Some(listed?),
         };
         let kind = listed.is_some().then_some(kind);

@@ -20,7 +20,7 @@ use axum::{
 use futures::future::join3;
 use kube::api::ListParams;
 use serde_json::Value;
-use serin_api::{Action, Kind, Request, Revision};
+use serin_api::{Action, Kind, Request, Revision, crd};
 use tokio::net::TcpListener;
 
 use self::{board::Board, guard::Guard};
@@ -46,9 +46,9 @@ struct Site {
 type Shared = State<Arc<Site>>;
 
 pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
-    let canaries = Board::read(&cluster, Kind::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
-    let rollouts = Board::read(&cluster, Kind::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
-    let freezes = Board::read(&cluster, Kind::FREEZE, "", |json| Freeze::of(&json)).await?;
+    let canaries = Board::read(&cluster, crd::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
+    let rollouts = Board::read(&cluster, crd::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
+    let freezes = Board::read(&cluster, crd::FREEZE, "", |json| Freeze::of(&json)).await?;
     let unusable = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serin_analysis::Template;
-use serin_api::{GroupPlan, Kind, Plan, items, without_nulls};
+use serin_api::{GroupPlan, Plan, crd, items, without_nulls};
 
 use super::Remark;
 use crate::{args::Lint, canary, cluster::text, output::Level};
@@ -18,11 +18,11 @@ const FLAGGERS: [(&str, &[&str]); 3] = [
 
 pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<Remark> {
     match kind {
-        _ if kind == Kind::CANARY.name => canary(&without_nulls(spec), options),
-        _ if kind == Kind::ROLLOUT.name => {
+        _ if kind == crd::CANARY.name => canary(&without_nulls(spec), options),
+        _ if kind == crd::ROLLOUT.name => {
             Vec::from_iter(GroupPlan::new(&without_nulls(spec)).err().map(|it| Remark::error(&it.field, it.problem)))
         }
-        _ if kind == Kind::METRIC_TEMPLATE.name => query("spec.query", &spec["query"])
+        _ if kind == crd::METRIC_TEMPLATE.name => query("spec.query", &spec["query"])
             .into_iter()
             .chain(address("spec.provider.address", &spec["provider"]["address"]))
             .collect(),

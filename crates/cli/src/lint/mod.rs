@@ -14,7 +14,7 @@ use std::{cmp::Reverse, fs::File, io, path::Path};
 
 use serde::Serialize;
 use serde_json::Value;
-use serin_api::{Kind, crd::Gaps};
+use serin_api::{crd, crd::Gaps};
 
 use self::{document::Node, schema::Schemas};
 use crate::{
@@ -149,8 +149,8 @@ impl Report {
 
 fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
     let kind = text(&object["kind"]);
-    let is_serins = [Kind::ROLLOUT.name, Kind::FREEZE.name].contains(&kind);
-    let version = if is_serins { Kind::ROLLOUT } else { Kind::CANARY }.api_version();
+    let is_serins = [crd::ROLLOUT.name, crd::FREEZE.name].contains(&kind);
+    let version = if is_serins { crd::ROLLOUT } else { crd::CANARY }.api_version();
     let Some(faults) = schemas.check(kind, object) else {
         return vec![Remark::error("kind", spelling::not_one_of(kind, &schemas.kinds()))];
     };

@@ -20,7 +20,7 @@ use axum::{
     routing::post,
 };
 use serde_json::{Value, json};
-use serin_api::{GroupPlan, Kind};
+use serin_api::{GroupPlan, crd};
 use tokio::{net::TcpListener, time::timeout};
 
 #[cfg(test)]
@@ -83,7 +83,7 @@ async fn hold(State(context): State<Arc<Context>>, body: Body) -> Result<impl In
 async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
     let asked = read(body).await?;
     let request = review::Request::of(&asked).ok_or(StatusCode::BAD_REQUEST)?;
-    let is_rollout = request.kind == Some(Kind::ROLLOUT);
+    let is_rollout = request.kind == Some(crd::ROLLOUT);
     let validate = |spec: &Value| match is_rollout {
         true => GroupPlan::new(spec).map(|_| Vec::new()),
         false => reconcile::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde_json::{Value, json};
-use serin_api::{Kind, SpecError};
+use serin_api::{Kind, SpecError, crd};
 
 use crate::cluster::{Name, Scope};
 
@@ -23,7 +23,7 @@ impl<'a> Request<'a> {
         let text = |field: &str| fields[field].as_str().unwrap_or_default();
         let is_asked =
             |kind: &Kind| fields["resource"]["group"] == kind.group && fields["resource"]["resource"] == kind.plural;
-        let kind = [Kind::CANARY, Kind::ROLLOUT].into_iter().find(is_asked).filter(|_| text("subResource").is_empty());
+        let kind = [crd::CANARY, crd::ROLLOUT].into_iter().find(is_asked).filter(|_| text("subResource").is_empty());
         Some(Self { name: Name::new(text("namespace"), text("name")), kind, fields })
     }
 

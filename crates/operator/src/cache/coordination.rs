@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serin_api::{
-    Kind,
+    Kind, crd,
     resources::{CLUSTER_FREEZE, CLUSTER_FREEZE_NAMESPACE},
 };
 use serin_release::{GroupState, Limits};
@@ -16,7 +16,7 @@ use super::{Cache, Cached, Inner, Unknown, View, store::SyncState};
 use crate::{cluster::Name, work_queue::QueueKey};
 
 /// No release is decided on until all of these have been listed.
-pub(super) const COORDINATED: [Kind; 3] = [Kind::CANARY, Kind::ROLLOUT, Kind::FREEZE];
+pub(super) const COORDINATED: [Kind; 3] = [crd::CANARY, crd::ROLLOUT, crd::FREEZE];
 
 /// Why a Canary's status may not show a change that this process can see. No Rollout goes on without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +54,7 @@ impl Cache {
     pub fn groups(&self, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown> {
         let inner = self.lock();
         inner.coordination.clone().unwrap_or(Err(Unknown::Listing))?;
-        let mut all =
-            Vec::from_iter(self.within(&inner, Kind::ROLLOUT, namespace).map(|(a, b)| (a.clone(), b.clone())));
+        let mut all = Vec::from_iter(self.within(&inner, crd::ROLLOUT, namespace).map(|(a, b)| (a.clone(), b.clone())));
         all.sort_by_cached_key(|(_, cached)| cached.view.group().map(|group| group.created.clone()));
         Ok(all)
     }
@@ -96,7 +95,7 @@ impl Cache {
             None => inner.lags.remove(canary),
         };
         if before.is_some() && before != lag {
-            self.wake_where(self.within(&inner, Kind::ROLLOUT, &canary.namespace), |_| true);
+            self.wake_where(self.within(&inner, crd::ROLLOUT, &canary.namespace), |_| true);
         }
     }
 
@@ -111,7 +110,7 @@ impl Cache {
 
     /// The namespaces that have a Freeze.
     pub fn frozen(&self) -> BTreeSet<String> {
-        self.all(&self.lock(), Kind::FREEZE).map(|(name, _)| name.namespace.to_string()).collect()
+        self.all(&self.lock(), crd::FREEZE).map(|(name, _)| name.namespace.to_string()).collect()
     }
 
     /// Follows a change to an object, which was as `before` if that is known.
@@ -120,8 +119,8 @@ impl Cache {
         let (old, new) =
             (before.as_deref().and_then(View::canary_summary), after.as_deref().and_then(View::canary_summary));
         let (key, slot_claim, canaries) = match (kind, after.as_deref()) {
-            (Kind::CANARY, _) if new.is_some() && old == new && is_ours(&before) == is_ours(&after) => return,
-            (Kind::CANARY, _) => {
+            (crd::CANARY, _) if new.is_some() && old == new && is_ours(&before) == is_ours(&after) => return,
+            (crd::CANARY, _) => {
                 let concerns = |view: &View| {
                     let mut summaries = [old, new].into_iter().flatten();
                     new.is_none()
@@ -129,7 +128,7 @@ impl Cache {
                             .group()
                             .is_some_and(|it| summaries.any(|canary_summary| it.concerns(name, canary_summary)))
                 };
-                self.wake_where(self.within(inner, Kind::ROLLOUT, &name.namespace), concerns);
+                self.wake_where(self.within(inner, crd::ROLLOUT, &name.namespace), concerns);
                 let key = QueueKey::Canary(name.clone());
                 (
                     key.clone(),
@@ -137,7 +136,7 @@ impl Cache {
                     vec![key],
                 )
             }
-            (Kind::ROLLOUT, view) => {
+            (crd::ROLLOUT, view) => {
                 self.wake_concerned(inner, Some(&name.namespace));
                 let key = QueueKey::Group(name.clone());
                 self.waker.wake(key.clone(), Duration::ZERO);
@@ -170,11 +169,11 @@ impl Cache {
             Some(broken) => broken.map(|reason| Err(Unknown::Blocked(reason))),
         };
         if std::mem::replace(&mut inner.coordination, known) != inner.coordination {
-            let has_groups = |name: &Name| self.within(inner, Kind::ROLLOUT, &name.namespace).next().is_some();
-            let ours = self.all(inner, Kind::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
+            let has_groups = |name: &Name| self.within(inner, crd::ROLLOUT, &name.namespace).next().is_some();
+            let ours = self.all(inner, crd::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
             let members = ours.map(|(name, _)| name).filter(|name| has_groups(name));
             inner.lags = members.map(|name| (name.clone(), StatusLag::Unvisited)).collect();
-            self.wake_where(self.all(inner, Kind::CANARY).chain(self.all(inner, Kind::ROLLOUT)), |_| true);
+            self.wake_where(self.all(inner, crd::CANARY).chain(self.all(inner, crd::ROLLOUT)), |_| true);
         }
     }
 
@@ -182,7 +181,7 @@ impl Cache {
     fn wake_concerned(&self, inner: &Inner, namespace: Option<&str>) {
         let is_concerned =
             |view: &View| view.canary_summary().is_none_or(|canary_summary| !canary_summary.run_summary.is_idle());
-        for kind in [Kind::CANARY, Kind::ROLLOUT] {
+        for kind in [crd::CANARY, crd::ROLLOUT] {
             match namespace {
                 Some(namespace) => self.wake_where(self.within(inner, kind, namespace), is_concerned),
                 None => self.wake_where(self.all(inner, kind), is_concerned),
@@ -216,10 +215,10 @@ impl Cache {
     }
 
     fn freeze<'a>(&self, inner: &'a Inner, namespace: &'a str) -> Option<&'a str> {
-        let everywhere = self.within(inner, Kind::FREEZE, CLUSTER_FREEZE_NAMESPACE);
+        let everywhere = self.within(inner, crd::FREEZE, CLUSTER_FREEZE_NAMESPACE);
         let mut all = everywhere.filter(|(name, _)| name.name == CLUSTER_FREEZE).chain(self.within(
             inner,
-            Kind::FREEZE,
+            crd::FREEZE,
             namespace,
         ));
         all.find_map(|(_, cached)| if let View::Freeze(words) = &*cached.view { Some(&**words) } else { None })

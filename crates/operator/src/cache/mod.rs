@@ -19,7 +19,7 @@ use std::{
 };
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_release::ConcurrencyLimiter;
 use serin_workload::{
     Settings,
@@ -46,8 +46,7 @@ use crate::{
     work_queue::{QueueKey, Waker},
 };
 
-pub(crate) const ALWAYS_WATCHED: [Kind; 5] =
-    [Kind::CANARY, Kind::DEPLOYMENT, Kind::SERVICE, Kind::ROLLOUT, Kind::FREEZE];
+pub(crate) const ALWAYS_WATCHED: [Kind; 5] = [crd::CANARY, Kind::DEPLOYMENT, Kind::SERVICE, crd::ROLLOUT, crd::FREEZE];
 
 /// Stands in for a value that is only ever compared. It is the same in every run, and is never stored.
 pub(crate) fn hash(value: &impl Hash) -> u64 {
@@ -217,8 +216,8 @@ impl Cache {
     pub fn cached(&self, kind: Kind, object: &Value) -> Cached {
         let is_ours = || self.scope.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
         let view = match kind {
-            Kind::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
-            Kind::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
+            crd::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
+            crd::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
             _ => View::of(kind, object, &self.settings),
         };
         Cached { version: Version::of(object), view: Arc::new(view) }
@@ -258,7 +257,7 @@ impl Cache {
                 .flat_map(|dependency| inner.dependents.of(dependency))
                 .for_each(|reader| self.waker.now(reader));
         }
-        if kind == Kind::CANARY {
+        if kind == crd::CANARY {
             self.waker.now(name);
         }
         // The Canary that paused a workload may be gone, and then has read nothing.

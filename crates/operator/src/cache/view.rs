@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER,
+    CHECKPOINT, Claim, Kind, LabelMap, PROBE, REQUEST, TAKEOVER, crd,
     hold::{HELD_BY, Marks},
     label_map,
     resources::TargetKind,
@@ -83,7 +83,7 @@ impl View {
                 let is_shared = inherited::canaries_of(object).count() > 1;
                 Self::Config { version: Version::of(object), claim: Claim::of(object).filter(|_| !is_shared) }
             }
-            Kind::FREEZE => {
+            crd::FREEZE => {
                 let reason = object["spec"]["reason"].as_str().filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
                 Self::Freeze(
                     format!("{}{}", metadata["name"].as_str().unwrap_or_default(), reason.unwrap_or_default()).into(),
@@ -100,7 +100,7 @@ impl View {
                 let held_by = view.as_ref().map(|view| view.claim.name().into());
                 Self::Object { json: Compact::of(&json!(view)), report: None, has_operators_fields: false, held_by }
             }
-            Kind::CANARY => {
+            crd::CANARY => {
                 let annotations = pick(
                     &metadata["annotations"],
                     &[&CANARY_ANNOTATIONS[..], &[REQUEST, IGNORED, PROBE, CHECKPOINT]].concat(),

@@ -108,6 +108,7 @@ impl ApiError {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use serin_api::crd;
 
     use super::*;
 
@@ -147,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_missing_crd_is_named() {
-        let sorted_error = ApiError::of_status(Kind::CANARY, &Status::failure("404 page not found", "").with_code(404));
+        let sorted_error = ApiError::of_status(crd::CANARY, &Status::failure("404 page not found", "").with_code(404));
         assert_eq!(sorted_error.class, ErrorClass::Blocked);
         assert_eq!(sorted_error.message, "the cluster does not serve canaries.flagger.app v1beta1; install its CRD");
     }

@@ -10,7 +10,7 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_workload::protections::PolicyKind;
 use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet, time::Instant};
 
@@ -127,7 +127,7 @@ pub(super) async fn watch<const METADATA_ONLY: bool>(server: ApiServer, watch_ke
                     continue;
                 }
                 // Then there are none. A dry run comes before the CRDs, and no release must stop because one was deleted.
-                if api_error == ApiError::not_served(kind) && kind.group == Kind::ROLLOUT.group {
+                if api_error == ApiError::not_served(kind) && kind.group == crd::ROLLOUT.group {
                     cache.list_began(&watch_key);
                     cache.list_ended(&watch_key);
                     tokio::time::sleep(pause(api_error.class, u32::MAX)).await;

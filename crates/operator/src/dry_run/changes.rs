@@ -1,7 +1,7 @@
 //! The report of a dry run.
 
 use serde_json::Value;
-use serin_api::{Kind, merge_patch};
+use serin_api::{crd, merge_patch};
 
 use crate::{cluster::Address, report::Blocker};
 
@@ -15,11 +15,11 @@ pub(super) struct Change {
 /// A heading for each object, and a line for each field. No content of config or of a pod template is shown.
 pub(super) fn report(changes: &[(Address, Change)]) -> String {
     let mut changes = Vec::from_iter(changes);
-    changes.sort_by_key(|(to, _)| (&to.name.namespace, to.kind != Kind::CANARY, to.kind.name, &to.name.name));
+    changes.sort_by_key(|(to, _)| (&to.name.namespace, to.kind != crd::CANARY, to.kind.name, &to.name.name));
     let (mut lines, mut canaries, mut blocked, mut rolled) = (Vec::new(), 0, 0, 0);
     for (Address { kind, name }, Change { before, after }) in changes {
         let heading = format!("{} {name}", kind.name);
-        if *kind == Kind::CANARY {
+        if *kind == crd::CANARY {
             let phase = |canary: &Value| canary["status"]["phase"].as_str().unwrap_or("new").to_owned();
             let is_blocked = Blocker::is_in(&after["status"]);
             let outcome = if is_blocked { "Blocked".to_owned() } else { phase(after) };
@@ -68,7 +68,7 @@ mod tests {
             change(Kind::SECRET, Value::Null, json!({"data": {"token": "hunter2"}})),
             change(Kind::DEPLOYMENT, workload(1, "a"), workload(2, "hunter2")),
             change(Kind::SERVICE, json!({"metadata": {}}), json!({"metadata": {"resourceVersion": "9"}})),
-            change(Kind::CANARY, json!({"status": {"phase": "Failed"}}), json!({"status": blocked})),
+            change(crd::CANARY, json!({"status": {"phase": "Failed"}}), json!({"status": blocked})),
         ];
         let expected = "Canary web.shop: Failed -> Blocked. why\nDeployment web.shop: patch\n  spec.replicas: 2\n  \
             spec.template: changed, which replaces its pods\nSecret web.shop: create\n\

@@ -21,7 +21,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use serin_api::{Kind, Plan, Split, resources::TargetKind};
+use serin_api::{Kind, Plan, Split, crd, resources::TargetKind};
 use serin_release::{Decision, Observation, ReleaseEvent, Stage, decide};
 use tokio::time::Instant;
 
@@ -115,7 +115,7 @@ struct Reconciler<'a> {
 impl Reconciler<'_> {
     async fn run(self, local: &mut LocalState) -> Result<Presence, ApiError> {
         let mut reader = self.context.cache.reader(self.name, &mut local.read);
-        let mut canary = match reader.get(&self.name.at(Kind::CANARY)) {
+        let mut canary = match reader.get(&self.name.at(crd::CANARY)) {
             Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
             Ok(Some(cached)) => Canary::new(self.name, cached),
             Ok(None) => return converge::unhold_orphans(self).await.map(|()| Presence::Gone),
@@ -252,8 +252,8 @@ impl Reconciler<'_> {
             snapshot.state.dropped_by(observation).filter(|_| !observation.suspended && !observation.deleting)
         {
             let cached = snapshot.groups.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
-            match self.confirmed(&ObservedObject { address: self.name.sibling(Kind::ROLLOUT, name), cached }).await {
-                Err(api_error) if api_error != ApiError::not_served(Kind::ROLLOUT) => return Err(api_error),
+            match self.confirmed(&ObservedObject { address: self.name.sibling(crd::ROLLOUT, name), cached }).await {
+                Err(api_error) if api_error != ApiError::not_served(crd::ROLLOUT) => return Err(api_error),
                 _ => {}
             }
         }

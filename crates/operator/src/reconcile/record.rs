@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use serin_api::{
-    Kind, Recipients,
+    Recipients, crd,
     resources::{CanaryStatus, Phase},
 };
 use serin_release::{Decision, ReleaseEvent};
@@ -118,7 +118,7 @@ pub(super) async fn store(
 }
 
 async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), ApiError> {
-    let stored = reconciler.put_status(Kind::CANARY, &canary.cached.version, status).await?;
+    let stored = reconciler.put_status(crd::CANARY, &canary.cached.version, status).await?;
     *canary = Canary { confirmed: true, ..Canary::new(reconciler.name, stored) };
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use serin_api::{FINALIZER, Kind, items};
+use serin_api::{FINALIZER, Kind, crd, items};
 
 pub(crate) use self::namespaces::{Terminating, watch_namespaces};
 use crate::{
@@ -54,7 +54,7 @@ async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(round: impl Fn
 /// Returns how many were found. One that cannot be written holds up no other.
 async fn round(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> {
     let (mut patches, mut faults) = (Vec::new(), Vec::new());
-    for (kind, finalizer) in [(Kind::CANARY, FINALIZER), (Kind::ROLLOUT, RELEASE_FINALIZER)] {
+    for (kind, finalizer) in [(crd::CANARY, FINALIZER), (crd::ROLLOUT, RELEASE_FINALIZER)] {
         for watch_key in scope.watch_keys(kind) {
             match list(cluster, kind, watch_key.namespace, String::new()).await {
                 Ok(objects) => {

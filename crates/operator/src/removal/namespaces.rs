@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use serin_api::{Kind, Owner, resources::Provider};
+use serin_api::{Owner, crd, resources::Provider};
 use serin_traffic::Router;
 use tokio::sync::Notify;
 
@@ -86,7 +86,7 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
 
 /// Deletes the routes of its Canaries that are outside the namespace, and so will not go with it.
 async fn delete_outdated_pods(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
-    for (name, cached) in context.cache.find(Kind::CANARY, namespace, |_, _| true) {
+    for (name, cached) in context.cache.find(crd::CANARY, namespace, |_, _| true) {
         let Some(canary) = cached.view.compact().map(|it| it.parse()) else { continue };
         let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);
         let owner = Owner { namespace: namespace.into(), name: name.name.into(), uid: String::new(), by_label: true };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind,
+    Kind, crd,
     hold::{FIELD_MANAGER, HELD, HELD_BY},
     items, merge_patch,
 };
@@ -13,9 +13,9 @@ use crate::cluster::{ApiError, Call, Cluster, Name, Scope};
 /// The patches by which serin owns the selector of each Service that the webhook has held for a Canary in `scope`.
 pub(super) async fn claims(cluster: &dyn Cluster, scope: &Scope) -> Result<Vec<Call>, ApiError> {
     let mut patches = Vec::new();
-    for watch_key in scope.watch_keys(Kind::CANARY) {
+    for watch_key in scope.watch_keys(crd::CANARY) {
         let services = list(cluster, Kind::SERVICE, watch_key.namespace.clone(), format!("{HELD}=true")).await?;
-        let canaries = list(cluster, Kind::CANARY, watch_key.namespace, String::new()).await?;
+        let canaries = list(cluster, crd::CANARY, watch_key.namespace, String::new()).await?;
         let holders = Vec::from_iter(canaries.iter().filter(|canary| is_ours(scope, canary)).filter_map(Name::of));
         let is_held = |service: &&Value| {
             let (name, holder) = (Name::of(service), service["metadata"]["annotations"][HELD_BY].as_str());

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::Blame;
-use serin_api::{Kind, Recipient, resources::AlertProviderSpec};
+use serin_api::{Kind, Recipient, crd, resources::AlertProviderSpec};
 use serin_notify::{Chat, Home, Loss};
 
 use super::{Audience, EventMessage};
@@ -40,7 +40,7 @@ impl AlertProviders {
     async fn read(&self, recipient: &Recipient) -> Result<Option<Chat>, String> {
         let name = Name::new(&recipient.namespace, &recipient.provider);
         let faulty = |problem: &str| format!("AlertProvider {name}: {problem}");
-        let provider = self.get(Kind::ALERT_PROVIDER, &name).await?;
+        let provider = self.get(crd::ALERT_PROVIDER, &name).await?;
         // The decoder's words could quote the address.
         let spec =
             AlertProviderSpec::deserialize(&provider["spec"]).map_err(|_| faulty("its spec cannot be decoded"))?;

@@ -14,7 +14,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::json;
 use serin_analysis::Payload;
-use serin_api::{Hook, Kind, shortened};
+use serin_api::{Hook, Kind, crd, shortened};
 use serin_notify::{Event, EventHooks};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
@@ -94,7 +94,7 @@ impl Events {
             };
             event_hooks.post(own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()), canary.clone(), event);
         }
-        self.record(&Kind::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, event_message);
+        self.record(&crd::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, event_message);
     }
 
     /// Logs `event_message`, and queues it as an Event on the object.
@@ -133,7 +133,7 @@ impl Queued {
             "type": if event_message.is_warning { "Warning" } else { "Normal" },
             "reason": "Synced",
             "message": event_message.text,
-            "source": {"component": if **kind == Kind::CANARY { "flagger" } else { "serin" }},
+            "source": {"component": if **kind == crd::CANARY { "flagger" } else { "serin" }},
             "firstTimestamp": time,
             "lastTimestamp": time,
             "count": 1,

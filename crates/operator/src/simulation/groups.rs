@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::Kind;
+use serin_api::crd;
 use serin_promises::Side;
 
 use super::{
@@ -59,7 +59,7 @@ fn none_is_promoted_whichever_write_a_crash_follows() {
 #[test]
 fn a_member_that_objects_after_a_commit_that_it_has_yet_to_see_is_promoted_all_the_same() {
     // The commit is stored, but neither its reply nor its event arrives.
-    let blind = [StallWatch(Kind::ROLLOUT, DOWNTIME), HoldUp("update", Kind::ROLLOUT, Duration::from_millis(1))];
+    let blind = [StallWatch(crd::ROLLOUT, DOWNTIME), HoldUp("update", crd::ROLLOUT, Duration::from_millis(1))];
     let mut script = vec![(Rest, sync("v2", "v2"))];
     script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(blind));
     script.push((After(Duration::from_millis(100)), SetImage("v3".into())));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::Side;
 
 use super::{
@@ -98,7 +98,7 @@ fn a_write_to_the_history_that_is_held_up_does_not_undo_a_later_one() {
 
 #[test]
 fn a_status_write_that_is_held_up_does_not_undo_a_later_one() {
-    holds(App::PLAIN, &[(Rest, HoldUp("update", Kind::CANARY, seconds(30))), (NOW, image("v2"))]);
+    holds(App::PLAIN, &[(Rest, HoldUp("update", crd::CANARY, seconds(30))), (NOW, image("v2"))]);
 }
 
 #[test]
@@ -289,7 +289,7 @@ fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_ru
 
 #[test]
 fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_go() {
-    let slow_finalizer = HoldUp("patch", Kind::CANARY, seconds(3));
+    let slow_finalizer = HoldUp("patch", crd::CANARY, seconds(3));
     let gone_unseen = [(After(Duration::from_millis(100)), Crash(seconds(60))), (NOW, DeleteCanary)];
     holds(App::PLAIN.by_pods(Routing::InPlace), &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat());
 }

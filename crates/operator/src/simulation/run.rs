@@ -3,7 +3,7 @@
 use std::{cell::Cell, sync::Once, time::Duration};
 
 use fastrand::Rng;
-use serin_api::Kind;
+use serin_api::crd;
 use serin_promises::Side;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -139,7 +139,7 @@ impl Play {
     /// Says whether the cluster came to rest.
     async fn await_trigger(&mut self, trigger: Trigger) -> Result<bool, String> {
         let began = Instant::now();
-        let mut changes = self.world.lock().subscribe(&[Kind::CANARY]);
+        let mut changes = self.world.lock().subscribe(&[crd::CANARY]);
         let mut status_writes = 0;
         loop {
             self.free_the_stuck()?;

@@ -3,7 +3,7 @@
 use std::{fmt::Write, time::Duration};
 
 use serde_json::Value;
-use serin_api::{Kind, merge_patch};
+use serin_api::{Kind, crd, merge_patch};
 
 use super::model::storage::Change;
 
@@ -44,7 +44,7 @@ fn essence(kind: Kind, object: &Value) -> Value {
         object["metadata"][field].take();
     }
     // The rest of the status is derived from the state.
-    if kind == Kind::CANARY {
+    if kind == crd::CANARY {
         object["state"] = object["status"]["release"]["state"].take();
         object["status"] = object["status"]["message"].take();
     }

@@ -8,7 +8,7 @@ mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use serin_api::{Kind, Selector, go_json, items, resources::TargetKind, short_hash};
+use serin_api::{Selector, crd, go_json, items, resources::TargetKind, short_hash};
 
 use crate::{
     config::{self, Source},
@@ -30,7 +30,7 @@ pub fn source_of(copy: &Source) -> Option<Source> {
 /// The uids of the Canaries that own `object`. Those that share a source share Flagger's copy of it too.
 pub fn canaries_of(object: &Value) -> impl Iterator<Item = &str> {
     let references = items(&object["metadata"]["ownerReferences"]);
-    references.filter(|it| it["kind"] == Kind::CANARY.name).filter_map(|it| it["uid"].as_str())
+    references.filter(|it| it["kind"] == crd::CANARY.name).filter_map(|it| it["uid"].as_str())
 }
 
 /// The checksum that Flagger's status has for a ConfigMap or Secret, which leaves `binaryData` out.

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeSet};
 
 use serde_json::Value;
-use serin_api::{Kind, Plan, Recipients, resources::CheckVerdict};
+use serin_api::{Kind, Plan, Recipients, crd, resources::CheckVerdict};
 use serin_traffic::Router;
 
 use super::{Finding, meshes};
@@ -128,7 +128,7 @@ async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
     for recipient in recipients {
         let (label, cluster) = (&recipient.label, cluster.within(&recipient.namespace));
-        verdicts.push(match cluster.named(Kind::ALERT_PROVIDER, &recipient.provider).await {
+        verdicts.push(match cluster.named(crd::ALERT_PROVIDER, &recipient.provider).await {
             Ok(provider) => match provider["spec"]["secretRef"]["name"].as_str() {
                 Some(name) => secret(label, name, cluster.get(Kind::SECRET, name).await)?,
                 None => (Level::Ok, format!("alert {label} has its AlertProvider")),

@@ -6,7 +6,7 @@ mod setup;
 
 use futures::{StreamExt, future::try_join_all, stream};
 use serde::Serialize;
-use serin_api::{Kind, crd::Gaps};
+use serin_api::{crd, crd::Gaps};
 
 use crate::{
     canary::Canary,
@@ -41,7 +41,7 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
     findings.extend(setup::permissions(cluster).await?);
     let canaries = match name {
         Some(name) => vec![Canary::named(cluster, name).await?],
-        None => match cluster.list(Kind::CANARY, labels).await {
+        None => match cluster.list(crd::CANARY, labels).await {
             // The CRDs have a finding of their own.
             Err(Error::Missing(_)) => Vec::new(),
             canaries => canaries?.into_iter().map(Canary::new).collect(),
@@ -73,9 +73,9 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
 
 /// What holds releases up from outside their Canaries.
 async fn holds(cluster: &Cluster, labels: &str) -> Result<Vec<Finding>> {
-    let rollouts = extras(cluster, Kind::ROLLOUT, labels).await?.into_iter();
+    let rollouts = extras(cluster, crd::ROLLOUT, labels).await?.into_iter();
     let stuck = rollouts.map(|it| RolloutSummary::of(&Rollout::new(it))).filter(|it| it.blocked || it.phase.is_none());
     let stuck = stuck.map(|it| Finding::new(Level::Error, format!("{}/rollout/{}", it.namespace, it.name), it.message));
-    let freezes = Vec::from_iter(extras(cluster, Kind::FREEZE, "").await?.iter().map(Freeze::of));
+    let freezes = Vec::from_iter(extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
     Ok(stuck.chain(Freeze::notice(&freezes).map(|notice| Finding::new(Level::Warning, "freeze", notice))).collect())
 }

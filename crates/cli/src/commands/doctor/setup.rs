@@ -14,10 +14,10 @@ const ACCESS_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectAcc
 
 /// A permission, and the commands that need it.
 const NEEDS: [(&str, Kind, &str); 13] = [
-    ("get", Kind::CANARY, "every command"),
-    ("watch", Kind::CANARY, "dashboard"),
-    ("patch", Kind::CANARY, "requests, suspend, resume, undo, eject and doctor"),
-    ("delete", Kind::CANARY, "eject"),
+    ("get", crd::CANARY, "every command"),
+    ("watch", crd::CANARY, "dashboard"),
+    ("patch", crd::CANARY, "requests, suspend, resume, undo, eject and doctor"),
+    ("delete", crd::CANARY, "eject"),
     ("get", Kind::DEPLOYMENT, "get, status and init"),
     ("patch", Kind::DEPLOYMENT, "undo, restart and eject"),
     ("list", Kind::CONTROLLER_REVISION, "get, history, undo and eject"),
@@ -25,8 +25,8 @@ const NEEDS: [(&str, Kind, &str); 13] = [
     ("patch", Kind::CONFIG_MAP, "undo"),
     ("patch", Kind::SECRET, "undo --restore-secrets"),
     ("list", Kind::POD, "logs"),
-    ("get", Kind::ROLLOUT, "rollout/NAME"),
-    ("create", Kind::FREEZE, "freeze"),
+    ("get", crd::ROLLOUT, "rollout/NAME"),
+    ("create", crd::FREEZE, "freeze"),
 ];
 
 pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {

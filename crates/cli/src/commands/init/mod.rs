@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind, apply_patch, items,
+    Kind, apply_patch, crd, items,
     resources::{Provider, TargetKind},
     without_nulls,
 };
@@ -27,7 +27,7 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
     let view = View::of(TargetKind::Deployment, &deployment, &settings);
     let targets_it =
         |reference: &Value| reference["name"] == name && reference["kind"].as_str().is_none_or(|it| it == "Deployment");
-    let existing = present(cluster, Kind::CANARY).await?.into_iter().find(|it| targets_it(&it["spec"]["targetRef"]));
+    let existing = present(cluster, crd::CANARY).await?.into_iter().find(|it| targets_it(&it["spec"]["targetRef"]));
     if let Some(canary) = existing.as_ref().map(name_of).or(view.claim.as_ref().map(|claim| claim.name())) {
         return Err(Error::No(format!("Deployment {name} already belongs to Canary {canary}")));
     }
@@ -76,7 +76,8 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
     let plan = plan.map_err(|refusal| Error::No(format!("no sound Canary can be made: {refusal}")))?;
     plan.warnings.iter().for_each(|warning| tell(Level::Warning, warning));
     let metadata = json!({"name": name, "namespace": deployment["metadata"]["namespace"]});
-    let canary = json!({"apiVersion": Kind::CANARY.api_version(), "kind": Kind::CANARY.name, "metadata": metadata, "spec": spec});
+    let canary =
+        json!({"apiVersion": crd::CANARY.api_version(), "kind": crd::CANARY.name, "metadata": metadata, "spec": spec});
     output::show(format.or(Some(Format::Yaml)), &canary, |_| Page::default())
 }
 

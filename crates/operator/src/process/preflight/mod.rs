@@ -52,7 +52,7 @@ pub(super) async fn check(
 
 async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), Error> {
     let scope = flags.scope();
-    let kinds = ALWAYS_WATCHED.into_iter().chain([Kind::METRIC_TEMPLATE, Kind::ALERT_PROVIDER]);
+    let kinds = ALWAYS_WATCHED.into_iter().chain([crd::METRIC_TEMPLATE, crd::ALERT_PROVIDER]);
     for WatchKey { kind, namespace } in kinds.flat_map(|kind| scope.watch_keys(kind)) {
         Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
         match server.call(Call::List { kind, namespace, labels: String::new(), limit: 1 }).await {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use serin_api::{Kind, items, short_hash};
+use serin_api::{Kind, crd, items, short_hash};
 use serin_traffic::Router;
 
 use crate::{
@@ -27,13 +27,13 @@ type Row = (Kind, &'static str, &'static str);
 
 /// What every release needs.
 const VITAL: [Row; 11] = [
-    (Kind::CANARY, "", "get list watch patch"),
-    (Kind::CANARY, "status", "update"),
-    (Kind::ROLLOUT, "", KEEP),
-    (Kind::ROLLOUT, "status", "update"),
-    (Kind::FREEZE, "", "list watch"),
-    (Kind::METRIC_TEMPLATE, "", "get list"),
-    (Kind::ALERT_PROVIDER, "", "get list"),
+    (crd::CANARY, "", "get list watch patch"),
+    (crd::CANARY, "status", "update"),
+    (crd::ROLLOUT, "", KEEP),
+    (crd::ROLLOUT, "status", "update"),
+    (crd::FREEZE, "", "list watch"),
+    (crd::METRIC_TEMPLATE, "", "get list"),
+    (crd::ALERT_PROVIDER, "", "get list"),
     (Kind::DEPLOYMENT, "", MANAGE),
     (Kind::SERVICE, "", MANAGE),
     (Kind::CONTROLLER_REVISION, "", "get list create patch delete"),
@@ -42,7 +42,7 @@ const VITAL: [Row; 11] = [
 
 /// What some need. A Canary that needs another router's kinds says so in its status.
 const USEFUL: [Row; 13] = [
-    (Kind::CANARY, "finalizers", "update"),
+    (crd::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
     (Kind::DAEMON_SET, "", MANAGE),

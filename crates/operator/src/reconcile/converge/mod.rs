@@ -15,7 +15,7 @@ mod target;
 mod traffic;
 
 use serde_json::Value;
-use serin_api::{Kind, Side, TrafficMode};
+use serin_api::{Side, TrafficMode, crd};
 use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
 use serin_traffic::Object;
 
@@ -172,7 +172,7 @@ impl WriteContext<'_> {
     async fn confirm_canary_and(self, matters: impl Fn(&Object) -> bool) -> Result<(), ApiError> {
         if !self.canary.confirmed {
             let canary = ObservedObject {
-                address: self.reconciler.name.at(Kind::CANARY),
+                address: self.reconciler.name.at(crd::CANARY),
                 cached: Some(self.canary.cached.clone()),
             };
             self.reconciler.confirmed(&canary).await?;

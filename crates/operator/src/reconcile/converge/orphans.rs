@@ -1,6 +1,6 @@
 //! What a Canary without a finalizer leaves behind when it is deleted in the middle of a release.
 
-use serin_api::{Kind, merge_patch, resources::AutoscalerKind};
+use serin_api::{Kind, crd, merge_patch, resources::AutoscalerKind};
 use serin_workload::{
     partition,
     scaler::{Scaler, Steer},
@@ -42,7 +42,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
         {
             let Some(patch) = unmark(&cached.view) else { continue };
             // It may be another shard's, and so new that our watch has yet to bring it.
-            if reconciler.api.fetch(&reconciler.name.at(Kind::CANARY)).await?.is_some() {
+            if reconciler.api.fetch(&reconciler.name.at(crd::CANARY)).await?.is_some() {
                 return Ok(());
             }
             let address = name.at(kind);

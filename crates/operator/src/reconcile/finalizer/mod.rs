@@ -4,7 +4,7 @@
 mod blocked;
 
 use serde_json::{Value, json};
-use serin_api::{FINALIZER, Kind, Owner, RouterChoice, items, merge_patch, resources::Provider};
+use serin_api::{FINALIZER, Kind, Owner, RouterChoice, crd, items, merge_patch, resources::Provider};
 use serin_traffic::Router;
 use serin_workload::{config::Source, history::History};
 
@@ -164,7 +164,7 @@ async fn list(reconciler: Reconciler<'_>, kind: Kind, labels: String) -> Result<
 async fn write(reconciler: Reconciler<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
     let others = canary.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
-    let address = reconciler.name.at(Kind::CANARY);
+    let address = reconciler.name.at(crd::CANARY);
     let patch = json!({"metadata": {"finalizers": finalizers}});
     reconciler.api.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
 }

@@ -4,7 +4,7 @@ mod survey;
 
 use serde::Deserialize;
 use serde_json::json;
-use serin_api::{Kind, resources::RolloutStatus};
+use serin_api::{crd, resources::RolloutStatus};
 use serin_release::{GroupDecision, GroupEvent, GroupState, decide_group};
 
 use self::survey::{Survey, survey};
@@ -64,7 +64,7 @@ async fn advance(
         kstatus: group.spec.parse()["kstatus"].as_bool().unwrap_or(reconciler.context.defaults.kstatus),
     };
     if let Some(status) = report.status(&old, group.generation, reconciler.now) {
-        version = reconciler.put_status(Kind::ROLLOUT, &version, status).await?.version;
+        version = reconciler.put_status(crd::ROLLOUT, &version, status).await?.version;
     }
     if let Some(blocker) = report.blocker.filter(|it| Some(&it.message) != Blocker::of(&old.conditions).as_ref()) {
         reconciler.context.metrics.count_error(ErrorClass::Blocked);
@@ -107,9 +107,9 @@ async fn confirm_members(
     for (name, cached) in
         survey.canaries.iter().filter(|(name, _)| group_state.participant_names().any(|it| it == name.name))
     {
-        let address = name.at(Kind::CANARY);
+        let address = name.at(crd::CANARY);
         let live =
-            reconciler.api.fetch(&address).await?.map(|live| reconciler.context.cache.cached(Kind::CANARY, &live));
+            reconciler.api.fetch(&address).await?.map(|live| reconciler.context.cache.cached(crd::CANARY, &live));
         if live.as_ref().and_then(|live| live.view.canary_summary()) != cached.view.canary_summary() {
             return Err(ApiError::overtaken(&address));
         }
@@ -127,11 +127,11 @@ async fn guard(
     let others = group.finalizers.iter().map(String::as_str).filter(|it| *it != RELEASE_FINALIZER);
     let patch =
         json!({"metadata": {"finalizers": Vec::from_iter(others.chain(is_wanted.then_some(RELEASE_FINALIZER)))}});
-    let address = reconciler.name.at(Kind::ROLLOUT);
+    let address = reconciler.name.at(crd::ROLLOUT);
     let reply = reconciler.api.write(&address, Call::guarded_patch(&address, version.as_str(), patch)).await?;
     Ok(Version::of(&reply))
 }
 
 fn publish(reconciler: Reconciler, group: &GroupSummary, event_message: EventMessage) {
-    reconciler.context.events.record(&Kind::ROLLOUT, reconciler.name.clone(), &group.uid, event_message);
+    reconciler.context.events.record(&crd::ROLLOUT, reconciler.name.clone(), &group.uid, event_message);
 }

@@ -1,6 +1,6 @@
 //! A Rollout's members, and what is wrong with it, as the cache has them.
 
-use serin_api::{GroupPlan, Kind};
+use serin_api::{GroupPlan, crd};
 use serin_release::{GroupObservation, Member};
 
 use crate::{
@@ -21,7 +21,7 @@ pub(super) struct Survey {
 pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> Survey {
     let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
     let canaries = cache
-        .find(Kind::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| group.concerns(name, it)));
+        .find(crd::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| group.concerns(name, it)));
     let summaries = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)));
     let members = Vec::from_iter(summaries().map(|(name, canary_summary)| Member {
         name: name.name.to_string(),

@@ -1,7 +1,7 @@
 //! The target and its primary, and whether this Canary may use them.
 
 use serde_json::Value;
-use serin_api::{Binding, Kind, Readiness, Selector, Side, TrafficMode, resources::TargetKind};
+use serin_api::{Binding, Kind, Readiness, Selector, Side, TrafficMode, crd, resources::TargetKind};
 use serin_release::{Stage, State};
 use serin_workload::pod_labels::Sides;
 
@@ -113,9 +113,9 @@ pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, rea
     let same_target = |_: &Name, view: &View| {
         view.canary_summary().is_some_and(|canary_summary| canary_summary.target == ours.target)
     };
-    for (rival, _) in reconciler.context.cache.find(Kind::CANARY, &reconciler.name.namespace, same_target) {
+    for (rival, _) in reconciler.context.cache.find(crd::CANARY, &reconciler.name.namespace, same_target) {
         if let Some(canary_summary) =
-            reader.get(&rival.at(Kind::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
+            reader.get(&rival.at(crd::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
             && (&canary_summary.created, &rival) < (&ours.created, reconciler.name)
         {
             return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());

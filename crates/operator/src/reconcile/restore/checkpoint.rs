@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serin_api::{Binding, CHECKPOINT, Kind};
+use serin_api::{Binding, CHECKPOINT, crd};
 use serin_release::Checkpoint;
 
 use crate::{
@@ -56,6 +56,6 @@ pub(in crate::reconcile) async fn keep(
     let outdated = kept.filter(|kept| kept.has_users_service != has_users_service).map(|kept| kept.checkpoint);
     let Some(checkpoint) = newer.or(outdated).filter(|_| !canary.deleting) else { return Ok(()) };
     let text = json!(Stored { target: target(binding), has_users_service, checkpoint }).to_string();
-    let (address, patch) = (reconciler.name.at(Kind::CANARY), json!({"metadata": {"annotations": {CHECKPOINT: text}}}));
+    let (address, patch) = (reconciler.name.at(crd::CANARY), json!({"metadata": {"annotations": {CHECKPOINT: text}}}));
     reconciler.api.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Map, json};
-use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side};
+use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side, crd};
 use serin_release::{Decision, JobProgress, JobRun};
 use serin_workload::job::{self, JobRequest};
 
@@ -187,7 +187,7 @@ impl Worker {
 
     /// Reads this Job's progress from the API server. A cache that lags could have it run a second time.
     async fn confirm(&self, api: ApiClient<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
-        let address = self.canary.at(Kind::CANARY);
+        let address = self.canary.at(crd::CANARY);
         let canary = api.fetch(&address).await?.filter(|it| it["metadata"]["uid"] == *self.audience.uid);
         let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
         let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;

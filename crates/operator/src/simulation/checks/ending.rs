@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind,
+    Kind, crd,
     hold::{Marks, OBSERVED_GENERATION},
     merge_patch,
 };
@@ -25,7 +25,7 @@ impl Ending {
             for field in ["resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"] {
                 object["metadata"][field].take();
             }
-            if matches!(kind, Kind::DEPLOYMENT | Kind::CANARY) {
+            if matches!(kind, Kind::DEPLOYMENT | crd::CANARY) {
                 object["metadata"]["annotations"] = lasting(&object["metadata"]["annotations"]);
             }
             if kind == Kind::POD {
@@ -36,7 +36,7 @@ impl Ending {
                 // A veto races the copying of config, and so decides whether a later run makes the first copy.
                 object["metadata"]["uid"].take();
             }
-            object["status"] = if kind == Kind::CANARY { outcome(&object["status"]) } else { Value::Null };
+            object["status"] = if kind == crd::CANARY { outcome(&object["status"]) } else { Value::Null };
             all[format!("{} {name}", kind.name)] = object;
         }
         Self(all)

@@ -1,7 +1,7 @@
 //! P5 at each write: the status is the only memory, so a write from an old view must never replace a newer one.
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::crd;
 use serin_release::{Ending, Stage, State};
 
 use super::{Checked, require, stage_name, stored_state};
@@ -9,7 +9,7 @@ use crate::simulation::{model::storage::Change, tally::Tally};
 
 pub(crate) fn check(change: &Change, tally: &mut Tally) -> Checked {
     let canary = &*change.object;
-    let Some(before) = change.before.as_deref().filter(|_| change.kind == Kind::CANARY) else { return Ok(()) };
+    let Some(before) = change.before.as_deref().filter(|_| change.kind == crd::CANARY) else { return Ok(()) };
     let (old, new) = (stored_state(before), stored_state(canary));
     if stage_name(before) != stage_name(canary) {
         tally.count_named("stages", stage_name(canary));

@@ -6,7 +6,7 @@ mod rotation;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::{Breach, Monitor, Pods, Pool, Side, Snapshot};
 
 use self::{hand_back::HandBack, rotation::Rotations};
@@ -91,7 +91,7 @@ impl Safety {
 
     pub fn check(&mut self, by: Actor, change: &Change, storage: &Storage, at: Duration, tally: &mut Tally) -> Checked {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
-        if change.kind == Kind::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
+        if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
             self.began_short = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
         }
@@ -123,7 +123,7 @@ impl Safety {
             candidate: self.pods(Side::Candidate, storage),
         };
         let before = std::mem::replace(&mut self.last, now.clone());
-        if change.kind == Kind::CANARY && change.before.is_none() {
+        if change.kind == crd::CANARY && change.before.is_none() {
             // A new Canary initializes again, from whatever the last one left.
             (self.monitor, self.forwent_hand_back) = (Self::new(&self.app).monitor, false);
             self.canaries += 1;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::Side;
 use serin_release::{Cause, Ending, GroupStage, GroupState, Outcome, Stage, State, WaitReason};
 
@@ -48,8 +48,8 @@ impl Unity {
     pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
         let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else { return Ok(()) };
         match change.kind {
-            Kind::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), storage, tally),
-            Kind::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
+            crd::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), storage, tally),
+            crd::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
             _ => Ok(()),
         }
     }
@@ -142,7 +142,7 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
 
 /// Whether there is a Rollout that nothing stands in the way of.
 pub(crate) fn is_free(world: &World) -> bool {
-    world.storage.get(Kind::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
+    world.storage.get(crd::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
 }
 
 /// P4 for the others: all have ended, unless something that the user did holds them.
@@ -150,10 +150,10 @@ pub(crate) fn at_rest(world: &World) -> Checked {
     if world.app.group_fixture.is_none() || has_reason_to_wait(world) {
         return Ok(());
     }
-    for (name, canary) in world.storage.of_kind(Kind::CANARY) {
+    for (name, canary) in world.storage.of_kind(crd::CANARY) {
         require(stage_name(canary) == "Resting", || format!("{name} is left in {} (P4)", stage_name(canary)))?;
     }
-    let Some(group) = world.storage.get(Kind::ROLLOUT, ROLLOUT) else { return Ok(()) };
+    let Some(group) = world.storage.get(crd::ROLLOUT, ROLLOUT) else { return Ok(()) };
     let is_over = matches!(group_of(group).stage, GroupStage::Resting { .. });
     require(is_over && items(&group["metadata"]["finalizers"]).is_empty(), || {
         format!("the Rollout is left with {} (P4)", group["status"]["message"])
@@ -167,7 +167,7 @@ pub(crate) fn has_reason_to_wait(world: &World) -> bool {
             |on: &WaitReason| !matches!(on, WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_));
         stored_state(canary).wait.is_some_and(|wait| is_own(&wait.on)) || rest::blocked_by(canary).is_some()
     };
-    storage.get(Kind::FREEZE, FREEZE).is_some()
+    storage.get(crd::FREEZE, FREEZE).is_some()
         || world.app.is_suspended
         || storage.canary().is_none_or(is_stuck)
         || in_place::lacks_pods(storage)
@@ -175,14 +175,14 @@ pub(crate) fn has_reason_to_wait(world: &World) -> bool {
 }
 
 fn has_stalled(storage: &Storage, name: &str) -> bool {
-    storage.get(Kind::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
+    storage.get(crd::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
 fn has_room(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
-    let others = storage.of_kind(Kind::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
+    let others = storage.of_kind(crd::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
     let running = others.filter(|(_, canary)| is_on_trial(&stored_state(canary))).count();
     let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
-    let has_begun = |name: &&str| storage.get(Kind::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
+    let has_begun = |name: &&str| storage.get(crd::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
     require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
         format!("{entering:?} began beside {running} others, under a cap of {cap}")

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::Side;
 
 use super::storage::Storage;
@@ -59,7 +59,7 @@ pub(crate) fn workload_of(side: Side) -> &'static str {
 
 impl Storage {
     pub fn canary(&self) -> Option<&Value> {
-        self.get(Kind::CANARY, WEB).map(|canary| &**canary)
+        self.get(crd::CANARY, WEB).map(|canary| &**canary)
     }
 
     pub fn history(&self) -> impl Iterator<Item = (&String, &Arc<Value>)> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 
 use super::{Act, App, Author, FIRST_IMAGE, Trigger, any_name};
 use crate::simulation::{
@@ -47,7 +47,7 @@ impl World {
     pub(super) fn install_neighbours(&mut self) {
         for name in NEIGHBOURS {
             self.create(Kind::DEPLOYMENT, name, renamed(NEIGHBOUR.workload(FIRST_IMAGE), name));
-            self.create(Kind::CANARY, name, renamed(json!({"spec": NEIGHBOUR.canary_spec()}), name));
+            self.create(crd::CANARY, name, renamed(json!({"spec": NEIGHBOUR.canary_spec()}), name));
         }
         self.create_rollout();
     }
@@ -56,7 +56,7 @@ impl World {
         self.app
             .group_fixture
             .into_iter()
-            .for_each(|group_fixture| self.create(Kind::ROLLOUT, ROLLOUT, group_fixture.group()));
+            .for_each(|group_fixture| self.create(crd::ROLLOUT, ROLLOUT, group_fixture.group()));
     }
 
     pub(super) fn sync(&mut self, images: &[(&'static str, String)]) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use serin_api::{Kind, apply_patch, hold::Marks, merge_patch};
+use serin_api::{Kind, apply_patch, crd, hold::Marks, merge_patch};
 use serin_promises::Side;
 
 use super::{App, FIRST_CONFIG, FIRST_IMAGE};
@@ -123,21 +123,21 @@ impl World {
                 let names = Vec::from_iter(self.storage.history().map(|(name, _)| name.clone()));
                 names.iter().for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
             }
-            Act::DeleteCanary => self.delete(Kind::CANARY, WEB),
+            Act::DeleteCanary => self.delete(crd::CANARY, WEB),
             Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
-            Act::CreateCanary => self.create(Kind::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
+            Act::CreateCanary => self.create(crd::CANARY, WEB, json!({"spec": self.app.canary_spec()})),
             Act::Evict(_, index) if self.app.kind() == Kind::STATEFUL_SET => self.evict_member(*index),
             Act::Evict(side, pods) => self.evict(*side, *pods),
             Act::Sync(images) => self.sync(images),
-            Act::DeleteRollout => self.delete(Kind::ROLLOUT, ROLLOUT),
+            Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
             Act::CreateRollout => self.create_rollout(),
             Act::Request(action) => {
                 let revision = self.storage.canary().and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
                 let request = format!("{action} {}", revision.unwrap_or_default());
-                self.patch(Kind::CANARY, WEB, json!({"metadata": {"annotations": {"serin.dev/request": request}}}));
+                self.patch(crd::CANARY, WEB, json!({"metadata": {"annotations": {"serin.dev/request": request}}}));
             }
-            Act::Freeze => self.create(Kind::FREEZE, FREEZE, json!({"spec": {}})),
-            Act::Unfreeze => self.delete(Kind::FREEZE, FREEZE),
+            Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
+            Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
             Act::CrashAfter(writes, downtime) => self.line.crash_after = Some((*writes, *downtime)),
             Act::StallWatch(kind, span) => self.stall_watch(*kind, *span),
             Act::Crash(downtime) => self.crash(*downtime),
@@ -151,14 +151,14 @@ impl World {
         let mut spec = self.app.canary_spec();
         // The default is left out of the manifest, and a patch needs a null for that.
         spec["revertOnDeletion"] = spec["revertOnDeletion"].clone();
-        self.patch(Kind::CANARY, WEB, json!({"spec": spec}));
+        self.patch(crd::CANARY, WEB, json!({"spec": spec}));
     }
 
     fn delete_canary_in_foreground(&mut self) {
         let Some(canary) = self.storage.canary() else { return };
         let finalizers = [items(&canary["metadata"]["finalizers"]), &[json!("foregroundDeletion")]].concat();
-        self.patch(Kind::CANARY, WEB, json!({"metadata": {"finalizers": finalizers}}));
-        self.delete(Kind::CANARY, WEB);
+        self.patch(crd::CANARY, WEB, json!({"metadata": {"finalizers": finalizers}}));
+        self.delete(crd::CANARY, WEB);
     }
 
     fn apply(&mut self, kind: Kind, name: &str, object: Value) {

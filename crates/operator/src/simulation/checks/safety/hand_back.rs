@@ -1,7 +1,7 @@
 //! P9 in a hand-back: the target is not given the work while it holds a version that has failed.
 
 use serde_json::Value;
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_promises::Side;
 
 use crate::simulation::{
@@ -31,7 +31,7 @@ impl HandBack {
         if by == Actor::User && (is_target || change.name == SETTINGS || change.kind == Kind::CONTROLLER_REVISION) {
             self.failed = None;
         }
-        if change.kind == Kind::CANARY && by != Actor::User && !storage.is_canary_going() {
+        if change.kind == crd::CANARY && by != Actor::User && !storage.is_canary_going() {
             let status = &canary["status"];
             let is_current = status["observedTargetGeneration"] == target["metadata"]["generation"];
             let has_failed = stage_name(canary) == "Resting" && status["phase"] == "Failed" && is_current;

@@ -1,6 +1,4 @@
-//! The kinds of object that serin reads and writes.
-
-use crate::resources::{AutoscalerKind, TargetKind};
+//! Kinds of object, as a value that can be known at compile time.
 
 /// A kind of object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -23,8 +21,6 @@ pub struct Kind {
 
 #[expect(missing_docs, reason = "each is the kind that it names")]
 impl Kind {
-    pub const ALERT_PROVIDER: Self = Self::new("flagger.app", "v1beta1", "AlertProvider", "alertproviders");
-    pub const CANARY: Self = Self::new("flagger.app", "v1beta1", "Canary", "canaries");
     pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap", "configmaps");
     pub const CONTROLLER_REVISION: Self = Self::new("apps", "v1", "ControllerRevision", "controllerrevisions");
     pub const CRON_JOB: Self = Self::new("batch", "v1", "CronJob", "cronjobs");
@@ -32,17 +28,14 @@ impl Kind {
     pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
     pub const DISRUPTION_BUDGET: Self = Self::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
-    pub const FREEZE: Self = Self::new("serin.dev", "v1alpha1", "Freeze", "freezes");
     pub const HPA: Self = Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     pub const INGRESS: Self = Self::new("networking.k8s.io", "v1", "Ingress", "ingresses");
     pub const JOB: Self = Self::new("batch", "v1", "Job", "jobs");
     pub const KNATIVE_REVISION: Self = Self::new("serving.knative.dev", "v1", "Revision", "revisions");
     pub const KNATIVE_SERVICE: Self = Self::new("serving.knative.dev", "v1", "Service", "services");
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
-    pub const METRIC_TEMPLATE: Self = Self::new("flagger.app", "v1beta1", "MetricTemplate", "metrictemplates");
     pub const NETWORK_POLICY: Self = Self::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
-    pub const ROLLOUT: Self = Self::new("serin.dev", "v1alpha1", "Rollout", "rollouts");
     pub const SCALED_OBJECT: Self = Self::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
@@ -74,7 +67,7 @@ impl Kind {
         Self { in_mesh: true, ..Self::new(group, version, name, plural) }
     }
 
-    /// Whether its objects say what their controller has made of them, in a status that a release reads.
+    /// Whether its objects say what their controller has made of them, in a status that is worth reading.
     pub fn reports(self) -> bool {
         self.in_mesh || self.group == Self::KNATIVE_SERVICE.group
     }
@@ -87,25 +80,5 @@ impl Kind {
     /// The resource with its group, which is also the name of its CRD.
     pub fn resource(self) -> String {
         if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
-    }
-}
-
-impl From<TargetKind> for Kind {
-    fn from(kind: TargetKind) -> Self {
-        match kind {
-            TargetKind::DaemonSet => Self::DAEMON_SET,
-            TargetKind::Deployment => Self::DEPLOYMENT,
-            TargetKind::Service => Self::SERVICE,
-            TargetKind::StatefulSet => Self::STATEFUL_SET,
-        }
-    }
-}
-
-impl From<AutoscalerKind> for Kind {
-    fn from(kind: AutoscalerKind) -> Self {
-        match kind {
-            AutoscalerKind::HorizontalPodAutoscaler => Self::HPA,
-            AutoscalerKind::ScaledObject => Self::SCALED_OBJECT,
-        }
     }
 }

@@ -1,8 +1,8 @@
-//! Kubernetes objects as plain JSON, which keeps the fields that this build has never heard of.
+//! The labels, annotations and names that serin gives to objects.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 /// Labels and annotations that serin wants on an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,63 +73,6 @@ pub fn own_labels(labels: &Value) -> BTreeMap<String, String> {
     labels
 }
 
-/// The items of a list that may be absent.
-pub fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> + Clone {
-    list.as_array().into_iter().flatten()
-}
-
-/// The items of a list that may be absent, to be changed.
-pub fn items_mut(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
-    list.and_then(Value::as_array_mut).into_iter().flatten()
-}
-
-/// The JSON merge patch that turns `live` into `wanted`, or `None` if they are the same.
-///
-/// A null counts as absent, and so does an object of nothing but nulls.
-pub fn merge_patch(live: &Value, wanted: &Value) -> Option<Value> {
-    let Value::Object(wanted_fields) = wanted else {
-        return (live != wanted).then(|| wanted.clone());
-    };
-    let mut patch: Map<String, Value> =
-        wanted_fields.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(&live[key], value)?))).collect();
-    let removed = live.as_object().into_iter().flatten().filter(|(key, _)| !wanted_fields.contains_key(*key));
-    patch.extend(removed.filter(|(_, value)| !value.is_null()).map(|(key, _)| (key.clone(), Value::Null)));
-    let creates_empty_object = wanted_fields.is_empty() && !live.is_object();
-    (!patch.is_empty() || creates_empty_object).then_some(Value::Object(patch))
-}
-
-/// Applies a JSON merge patch: a null removes a field, and a list is replaced whole.
-pub fn apply_patch(target: &mut Value, patch: Value) {
-    let Value::Object(fields) = patch else { return *target = patch };
-    let mut merged = target.as_object_mut().map(std::mem::take).unwrap_or_default();
-    for (key, value) in fields {
-        match value {
-            Value::Null => drop(merged.remove(&key)),
-            value => apply_patch(merged.entry(key).or_insert(Value::Null), value),
-        }
-    }
-    *target = merged.into();
-}
-
-/// `object` as it must be created: the API server would read a null in a map of strings as an empty string.
-pub fn without_nulls(object: &Value) -> Value {
-    merge_patch(&Value::Null, object).unwrap_or_default()
-}
-
-/// JSON as Go writes it: compact, with keys sorted and HTML's special characters escaped.
-pub fn go_json(value: &Value) -> String {
-    let mut value = value.clone();
-    value.sort_all_objects();
-    let mut text = String::new();
-    for character in value.to_string().chars() {
-        match character {
-            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
-            _ => text.push(character),
-        }
-    }
-    text
-}
-
 /// `name` cut to `longest` characters, and still a valid name.
 pub fn shortened(name: &str, longest: usize) -> &str {
     name.get(..longest).unwrap_or(name).trim_end_matches(['-', '.'])
@@ -138,15 +81,6 @@ pub fn shortened(name: &str, longest: usize) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_patch_holds_only_what_differs() {
-        let live = json!({"same": 1, "gone": 2, "nested": {"same": [1], "list": [1, 2]}});
-        let wanted = json!({"same": 1, "nested": {"same": [1], "list": [1]}, "emptyDir": {}, "unset": {"a": null}});
-        let patch = json!({"gone": null, "nested": {"list": [1]}, "emptyDir": {}});
-        assert_eq!(merge_patch(&live, &wanted), Some(patch));
-        assert_eq!(merge_patch(&live, &live), None);
-    }
 
     #[test]
     fn keys_that_are_no_longer_wanted_go_and_other_peoples_stay() {
