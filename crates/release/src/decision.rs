@@ -1,4 +1,4 @@
-//! What the state machine answers.
+//! The state machine's output.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serin_api::{Action, CheckFailure, Percent, Revision, Split};
 
 use crate::{Answer, Cause, CheckId, Checksums, DiagnosisId, Ending, Gate, GateId, PendingReport, State};
 
-/// The result of one pass.
+/// The result of one call of [`decide`](crate::decide).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
     /// The state to store, before anything else is done.
@@ -15,13 +15,13 @@ pub struct Decision {
     pub desired: DesiredState,
     /// What to tell users once it is stored.
     pub events: Vec<ReleaseEvent>,
-    /// A round of checks to run. One that is no longer asked for is dropped, as are the next four.
+    /// A round of checks to run. Its task is cancelled once a decision leaves it out, and so are the next four.
     pub check: Option<CheckId>,
-    /// A gate to keep asking until it opens.
+    /// A gate whose hooks are polled until it opens.
     pub gate: Option<GateId>,
-    /// Pods to ask why they are not ready.
+    /// Pods to inspect, to find out why they are not ready.
     pub diagnose: Option<DiagnosisId>,
-    /// A run about which to keep asking whether it should be rolled back.
+    /// A run whose rollback hooks are polled.
     pub abort: Option<u32>,
     /// An outcome to report.
     pub report: Option<PendingReport>,
@@ -36,11 +36,11 @@ pub struct DesiredState {
     pub split: Option<Split>,
     /// What the stable side runs.
     pub stable: DesiredStable,
-    /// The fewest pods that the stable side may be left with, so that it can take all traffic back or, in a split by
-    /// pods, all that the candidate's do not.
+    /// The fewest pods that the stable side must keep, so that it can take all traffic back. In a split by pods, the
+    /// full size less the candidate's pods.
     pub reserve: u32,
-    /// The pods that the candidate runs in the stable side's place. With any, that has no more than its reserve,
-    /// unless an autoscaler wants more.
+    /// The pods that the candidate runs in place of the stable side's. If there are any, the stable side is scaled down
+    /// to its reserve, unless an autoscaler wants more.
     pub moved_replicas: u32,
     /// In a workload that is updated in place, whether to replace pods that run another revision than they should.
     pub replaces_outdated_pods: bool,
@@ -85,12 +85,12 @@ pub enum DesiredSize {
     Zero,
     /// Keep its autoscaler from starting pods, but do not fight whoever else does.
     Idle,
-    /// It is the user's again, and so is its autoscaler.
+    /// Return it, and its autoscaler, to the user's control.
     Free,
 }
 
 impl DesiredSize {
-    /// In a workload that is updated in place, the pods that may run the new revision, if the wish says.
+    /// In a workload that is updated in place, how many pods may run the new revision, if this size sets that.
     pub fn updated_pods(self) -> Option<u32> {
         match self {
             Self::Exactly(pods) => Some(pods),
@@ -100,7 +100,7 @@ impl DesiredSize {
     }
 }
 
-/// What to do about serin's hold on the candidate. Its owner's hold is never touched.
+/// What to do about serin's hold on the candidate. A pause that the user set is never touched.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum DesiredHold {
     /// Nothing.
@@ -112,10 +112,10 @@ pub enum DesiredHold {
     Lift,
 }
 
-/// One revision's place in the history.
+/// One revision's entry in the history.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// The latest run to take it up.
+    /// The latest run of this revision.
     pub run: u32,
     /// The revision, whose template is saved while the user's workload still has it.
     pub revision: Revision,
@@ -128,7 +128,7 @@ pub struct Entry {
 pub enum Outcome {
     /// The stable side runs it, or did.
     Promoted,
-    /// It was turned down.
+    /// It was rejected.
     Failed,
     /// A newer revision arrived first.
     Superseded,
@@ -147,12 +147,12 @@ impl From<&Ending> for Outcome {
     }
 }
 
-/// Something that users should hear of, once.
+/// Something to report to users, once.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReleaseEvent {
     /// Initialization began.
     Adopting,
-    /// Initialization is not getting anywhere.
+    /// Initialization has stalled.
     AdoptionStalled(Cause),
     /// A new revision waits for the stable side to be ready.
     StableNotReady,
@@ -162,7 +162,7 @@ pub enum ReleaseEvent {
     AnalysisStarted,
     /// It was given this share.
     Weight(Percent),
-    /// It began the first number of the second's iterations.
+    /// It began an iteration: which one, and of how many.
     Iteration(u32, u32),
     /// It is being sent copies of requests.
     Mirroring,
@@ -174,7 +174,7 @@ pub enum ReleaseEvent {
     ShareReduced(Percent),
     /// A round of checks failed.
     CheckFailed(CheckFailure),
-    /// A gate was found closed by the named party.
+    /// A gate was found closed by the named hook.
     Held(Gate, String),
     /// A gate was found to need a person's approval.
     AwaitsApproval(Gate),
@@ -186,9 +186,9 @@ pub enum ReleaseEvent {
     JobStarted(String),
     /// The named Job succeeded.
     JobPassed(String),
-    /// A Job that followed a run failed, in these words.
+    /// A Job that followed a run failed, with this message.
     JobFailed(String),
-    /// The analysis has passed, and the named Rollout has the last word.
+    /// The analysis has passed, and the named group decides on the promotion.
     Voted(String),
     /// The stable side is being updated.
     Promoting,

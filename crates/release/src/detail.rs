@@ -1,4 +1,4 @@
-//! The part of a state that can be lost without harm.
+//! The part of a state that need not be stored at once, because losing it only lengthens a wait.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use crate::{Route, Stage, State, Wait, WaitReason};
 impl State {
     /// Whether this differs from `stored` only in how far a run's own writes and short timers have got.
     ///
-    /// Such a state may be acted on before it is stored. Whoever starts again from `stored` finds the same things out,
-    /// later, and so waits longer and never less.
+    /// Such a state may be acted on before it is stored. After a restart from `stored`, the operator observes the same
+    /// things again, only later, so a wait can get longer but never shorter.
     pub fn only_adds_detail_to(&self, stored: &Self) -> bool {
         let same_route = match (self.route, stored.route) {
             (Some(ours), Some(Route { split, since: None })) => ours.split == split,
@@ -35,7 +35,7 @@ impl State {
     }
 }
 
-/// Whether it normally ends within moments, with no one's help.
+/// Whether this wait normally ends within moments, with no one's help.
 fn is_brief(wait: Option<&Wait>) -> bool {
     wait.is_none_or(|wait| {
         matches!(

@@ -1,10 +1,10 @@
-//! Carrying on from where another operator left a release.
+//! Takeover: building a state from the status that Flagger left.
 
 use serin_api::{Exposure, Percent, Revision, Rules, Side, Sizing, Split, Strategy, resources::Phase};
 
 use crate::{Cause, Ending, Observation, Route, Run, Stage, State, Step, stages::split_at};
 
-/// What the earlier operator's status says, and what was found out about the two sides.
+/// What Flagger's status says, and what was observed of the two sides.
 #[derive(Clone, Debug)]
 pub struct FlaggerImport {
     /// Its phase.
@@ -17,14 +17,14 @@ pub struct FlaggerImport {
     pub failed_checks: u32,
     /// The revision that the stable side has been given.
     pub stable: Revision,
-    /// Its own name for the revision that it last took up.
+    /// Flagger's name for the revision that it last started to release.
     pub applied: Revision,
     /// Whether the user's workload still holds that revision.
     pub is_current: bool,
 }
 
 impl FlaggerImport {
-    /// Whether, in this phase and at this weight, the stable side has been given the revision that was last taken up.
+    /// Whether, in this phase and at this weight, Flagger has given the stable side the revision that it last started.
     pub fn has_promoted(phase: Phase, weight: Percent) -> bool {
         matches!(phase, Phase::Initialized | Phase::Succeeded | Phase::Promoting | Phase::Finalising)
             || (phase == Phase::Failed && weight == Percent::ALL)
@@ -41,7 +41,8 @@ impl FlaggerImport {
             ..State::default()
         };
         state.observe_revision(observation);
-        // Under a name that no template has, the run counts as overtaken, and what the user has now is taken up.
+        // Flagger's name matches no template, so a run under it is superseded, and the user's current template is
+        // released.
         let revision = match state.latest() {
             _ if Self::has_promoted(self.phase, self.weight) => &self.stable,
             Some(latest) if self.is_current && *latest != self.stable && self.phase != Phase::Waiting => latest,

@@ -1,4 +1,5 @@
-//! The Jobs of a release. Each is stored before it is made and until it is gone, so none is made twice or left behind.
+//! The Jobs of a release. Each is in the state from before it is created until it is gone, so none is created twice or
+//! left behind.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ pub struct JobRun {
     pub revision: Revision,
     /// How far it has got.
     pub progress: JobProgress,
-    /// When it is given up on.
+    /// When it times out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
 }
@@ -27,15 +28,15 @@ pub struct JobRun {
 /// How far a Job has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JobProgress {
-    /// It is to be made.
+    /// It is to be created.
     Ordered,
-    /// It has been seen to run, and is never made again.
+    /// It has been seen to run, and is never created again.
     Started,
     /// It succeeded.
     Passed,
-    /// It failed, in these words.
+    /// It failed, with this message.
     Failed(String),
-    /// It is of no more use.
+    /// It is no longer needed, and is to be deleted.
     Over,
 }
 
@@ -52,7 +53,7 @@ impl JobRun {
 }
 
 impl DecisionBuilder<'_> {
-    /// Takes in what the Jobs have done, lets go of those that `stage` has no use for, and orders those that it needs.
+    /// Records the Jobs' progress, drops those that `stage` does not need, and requests those that it does.
     pub(crate) fn follow_jobs(&mut self, stage: &Stage) {
         let observation = self.observation;
         let analysis = match stage {
@@ -71,7 +72,7 @@ impl DecisionBuilder<'_> {
                 (entry.progress, entry.due) = (JobProgress::Over, None);
             } else if let Some(state) = state.filter(|_| entry.is_wanted()) {
                 self.follow_job(entry, state);
-                // Nothing hangs on its result, which has been announced.
+                // Nothing depends on its result, which has been reported.
                 if entry.id.job.when == JobTime::After && !entry.is_wanted() {
                     entry.progress = JobProgress::Over;
                 }
@@ -96,7 +97,7 @@ impl DecisionBuilder<'_> {
             self.emit(ReleaseEvent::JobStarted(name.clone()));
             (entry.progress, entry.due) = (JobProgress::Started, None);
         }
-        // The clock starts when there is something to blame, so an operator that was away uses none of it up.
+        // The deadline starts when the Job is first seen in this state, so the operator's downtime does not count.
         let mut is_overdue = |span| {
             let due = *entry.due.get_or_insert(self.observation.now.checked_add(span).unwrap_or(Timestamp::MAX));
             self.elapsed(due, Default::default())
@@ -129,7 +130,7 @@ impl DecisionBuilder<'_> {
         })
     }
 
-    /// Whether a Job has yet to succeed before the first step.
+    /// Whether a Job has yet to succeed before the first step. If so, waits.
     pub(crate) fn awaits_job(&mut self, run: &Run, step: &Step) -> bool {
         let mut before =
             self.state.jobs.iter().filter(|it| it.id.run == run.number && self.observation.jobs.contains(&it.id.job));
@@ -148,7 +149,7 @@ impl DecisionBuilder<'_> {
         late.map(|name| self.wait(WaitReason::Job(name))).is_some()
     }
 
-    /// Orders the Jobs that follow `run`.
+    /// Requests the Jobs that follow `run`.
     pub(crate) fn request_jobs_after(&mut self, run: &Run, succeeded: bool) {
         for job in self.observation.jobs.iter().filter(|job| job.when == JobTime::After) {
             let entry = JobRun::new(run, job, Some(succeeded));

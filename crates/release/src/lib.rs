@@ -1,10 +1,10 @@
 //! The state machine of a release. It has no client, no runtime and no clock.
 //!
 //! [`decide`] takes the stored [`State`] and one [`Observation`], and returns the next state with the
-//! [`DesiredState`] that is safe *now*. The caller owes it two things: store the state before it touches the
-//! world, and call again whenever anything observed changes or [`Decision::wake`] arrives. In return it
-//! may crash at any point, since the same state and observation always give the same decision. A state that
-//! [only adds detail](State::only_adds_detail_to) may be stored later.
+//! [`DesiredState`] that is safe *now*. The caller must do two things: store the state before it writes anything else,
+//! and call again whenever anything observed changes or [`Decision::wake`] arrives. It may then crash at any point,
+//! since the same state and observation always give the same decision. A state that [only adds
+//! detail](State::only_adds_detail_to) may be stored later.
 //!
 //! ```text
 //! Adopting ─────────────────────────────────────────────────────┐
@@ -21,7 +21,8 @@
 //!
 //! A deletion leads from any stage to `Terminating`, through `HandingBack` unless the user has opted out.
 //!
-//! [`decide_group`] is the same for a Rollout, and a [`ConcurrencyLimiter`] says whose turn it is under the cap.
+//! [`decide_group`] does the same for a group (the kind `Rollout`), and a [`ConcurrencyLimiter`] says which releases
+//! may start under `--max-concurrent-releases`.
 
 mod builder;
 mod decision;

@@ -1,6 +1,6 @@
 //! The cap on simultaneous releases, first come first served.
 //!
-//! It remembers nothing of its own. Each ticket is read from a stored status, so a restart finds the same queue.
+//! It stores nothing of its own. Each claim is read from a stored status, so a restart finds the same queue.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 
-/// What a release has, or wants, of the cap.
+/// Whether a release holds slots or waits for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotClaim {
     /// It is under way.
@@ -18,18 +18,18 @@ pub enum SlotClaim {
     Queued {
         /// When its change arrived.
         arrived: Timestamp,
-        /// It is passed over until then.
+        /// It is skipped until then.
         from: Option<Timestamp>,
     },
 }
 
-/// Who is inside, and who is next. Each release takes a place for each of its Canaries. One with more of them than there
-/// are places runs alone.
+/// Which releases hold slots, and which are next. A release takes a slot for each of its Canaries. One with more
+/// Canaries than there are slots runs alone.
 #[derive(Debug)]
 pub struct ConcurrencyLimiter<Id> {
     slots: NonZeroUsize,
     inside: BTreeMap<Id, Vec<Id>>,
-    /// Let in, although no status says so yet.
+    /// Admitted, although no status says so yet.
     entering: BTreeMap<Id, Vec<Id>>,
     queue: BTreeMap<(Timestamp, Id), Waiter<Id>>,
     arrivals: BTreeMap<Id, Timestamp>,
@@ -42,13 +42,13 @@ struct Waiter<Id> {
 }
 
 impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
-    /// With nobody inside.
+    /// With all slots free.
     pub fn new(slots: NonZeroUsize) -> Self {
         let (inside, entering, queue, arrivals) = Default::default();
         Self { slots, inside, entering, queue, arrivals }
     }
 
-    /// Notes what the status of `release` now says, and whether that may let anyone in.
+    /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
     pub fn file(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
         let had_claim = self.inside.remove(release).is_some()
             | self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
@@ -63,7 +63,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         had_claim || slot_claim.is_some()
     }
 
-    /// Whether it is the turn of `release`, which `arrived` with a change to `canaries`.
+    /// Whether `release`, which `arrived` with a change to `canaries`, may take its slots now.
     pub fn admits(
         &self,
         release: &Id,
@@ -79,17 +79,17 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
                 && self.take_slots(&mut taken, canaries))
     }
 
-    /// Keeps places for `release` until it [has entered](Self::entered).
+    /// Reserves slots for `release` until it [has entered](Self::entered).
     pub fn enter(&mut self, release: Id, canaries: Vec<Id>) {
         self.entering.insert(release, canaries);
     }
 
-    /// Its status has been filed, or never will be. Says whether places had been kept for it.
+    /// Ends the reservation: its status has been [recorded](Self::file), or never will be. Returns whether it had one.
     pub fn entered(&mut self, release: &Id) -> bool {
         self.entering.remove(release).is_some()
     }
 
-    /// Those whose turn it is.
+    /// The waiting releases that may start now.
     pub fn next(&self, now: Timestamp, is_frozen: impl Fn(&Id) -> bool) -> Vec<Id> {
         let mut taken = self.taken(None);
         let admitted =
@@ -97,12 +97,12 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         admitted.map(|(_, release, _)| release.clone()).collect()
     }
 
-    /// How many places are taken, and how many releases wait for one or for their time.
+    /// How many slots are taken, and how many releases wait for a slot, a window or the end of a freeze.
     pub fn counts(&self) -> (usize, usize) {
         (self.taken(None).len(), self.queue.len())
     }
 
-    /// A release that asks for a place has left its last one.
+    /// The Canaries that hold slots, except those of release `but`: one that asks for slots has given up its old ones.
     fn taken(&self, but: Option<&Id>) -> BTreeSet<&Id> {
         let others = self.inside.iter().chain(&self.entering).filter(|(release, _)| Some(*release) != but);
         others.flat_map(|(_, canaries)| canaries).collect()
@@ -117,7 +117,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         ready.map(|((arrived, release), waiter)| (*arrived, release, waiter.canaries.as_slice()))
     }
 
-    /// Adds `canaries` to those that have `taken` a place, and says whether there was room.
+    /// Adds `canaries` to those that have `taken` a slot, and returns whether there was room.
     fn take_slots<'a>(&self, taken: &mut BTreeSet<&'a Id>, canaries: &'a [Id]) -> bool {
         taken.extend(canaries);
         taken.len() <= self.slots.get().max(canaries.len())

@@ -1,4 +1,4 @@
-//! What the state machine is told.
+//! The state machine's input.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,10 @@ use serin_api::{Candidate, Findings, Job, JobId, JobState, Objection, Request, R
 
 use crate::{Entry, Limits, Membership, PendingReport, Secrets};
 
-/// One look at a Canary and all that it depends on.
+/// What was read of a Canary and all that it depends on.
 #[derive(Clone, Debug)]
 pub struct Observation {
-    /// The time.
+    /// When it was read. The state machine has no other clock.
     pub now: Timestamp,
     /// What the Canary asks for.
     pub rules: Rules,
@@ -19,21 +19,21 @@ pub struct Observation {
     pub deleting: bool,
     /// Whether a deletion must first give the traffic back to the user's workload.
     pub hands_back: bool,
-    /// Whether everything but a deletion is frozen.
+    /// Whether `spec.suspend` stops everything but a deletion.
     pub suspended: bool,
-    /// Whether the spec is invalid, so that `rules` is only an outline. No release begins or advances on that.
+    /// Whether the spec is invalid, so that `rules` comes from the last good spec. No release begins or advances then.
     pub invalid: bool,
-    /// Whether a write to a workload is failing for a reason that may pass. Its pods are then not to blame.
+    /// Whether a write to a workload is failing with a transient error. Its pods' deadline is then not enforced.
     pub hindered: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
     /// What the administrators allow.
     pub limits: Limits,
-    /// The Rollout that it answers to.
+    /// The group that it belongs to.
     pub membership: Option<Membership>,
     /// A request that has yet to be answered.
     pub request: Option<Request>,
-    /// Who else has a say in a run, or wants to hear of it.
+    /// The kinds of hook that it has, other than gates.
     pub listeners: Listeners,
     /// The stable side.
     pub stable: Stable,
@@ -43,7 +43,7 @@ pub struct Observation {
     pub secrets: Option<Secrets>,
     /// The split that the Services and routes are known to match in full.
     pub route: Option<Split>,
-    /// Why the router does not follow that split, in its words, if it reports such things.
+    /// The router's report of why it does not follow that split, if it makes such reports.
     pub objection: Option<Objection>,
     /// Whether a Service or route leads to the stable side before any split is wanted, as an earlier Canary may leave it.
     pub stable_serves_early: bool,
@@ -57,11 +57,11 @@ pub struct Observation {
     pub findings: Findings,
     /// The latest answer to [`Decision::gate`](crate::Decision::gate).
     pub gate: Option<(GateId, GateState)>,
-    /// The answer to [`Decision::diagnose`](crate::Decision::diagnose): what the pods say, if anything.
+    /// The answer to [`Decision::diagnose`](crate::Decision::diagnose): the reason in the pods' status, if any.
     pub diagnosis: Option<(DiagnosisId, Option<String>)>,
-    /// The answer to [`Decision::abort`](crate::Decision::abort), once it is yes: the run, and who said so.
+    /// The answer to [`Decision::abort`](crate::Decision::abort), once it is yes: the run, and the hook's name.
     pub abort: Option<(u32, String)>,
-    /// The outcome that [`Decision::report`](crate::Decision::report) has been done for.
+    /// The [`Decision::report`](crate::Decision::report) that has been delivered.
     pub reported: Option<PendingReport>,
     /// The Jobs that each run has.
     pub jobs: Vec<Job>,
@@ -69,27 +69,27 @@ pub struct Observation {
     pub job_states: Vec<(JobId, JobState)>,
 }
 
-/// The parties to a run, other than its gates.
+/// Which kinds of hook a run has, other than gates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Listeners {
-    /// Someone checks the candidate before it gets any traffic.
+    /// A hook checks the candidate before it gets any traffic.
     pub before_traffic: bool,
-    /// Someone can ask for a rollback.
+    /// A hook can ask for a rollback.
     pub abort: bool,
-    /// Someone is told how each run ended.
+    /// A hook is told how each run ended.
     pub outcome: bool,
 }
 
-/// A write that was refused for good.
+/// A write that was permanently refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
     /// The run that wanted it.
     pub run: u32,
-    /// The server's words.
+    /// The API server's message.
     pub message: String,
 }
 
-/// A point at which a release asks for leave to go on.
+/// A point at which a run needs a yes from a hook or a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Gate {
     /// Before the candidate's pods start.
@@ -105,7 +105,7 @@ pub enum Gate {
 pub enum GateState {
     /// Go on.
     Open,
-    /// Not yet, says the named party.
+    /// Not yet, says the named hook.
     Closed(String),
 }
 
@@ -118,7 +118,7 @@ pub struct CheckId {
     pub round: u32,
 }
 
-/// Names one passage through a gate, so that leave to take one step covers no other.
+/// Names one gate at one step, so that a yes for one step opens no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GateId {
     /// The run.
@@ -129,7 +129,7 @@ pub struct GateId {
     pub gate: Gate,
 }
 
-/// Names one look at pods that missed their deadline.
+/// Names one diagnosis of pods that missed their deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiagnosisId {
     /// The run.

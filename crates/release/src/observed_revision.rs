@@ -1,9 +1,9 @@
-//! Telling a new version from a new spelling of the old one.
+//! Telling a real edit of the template from a change that only alters its digest.
 
 use serde::{Deserialize, Serialize};
 use serin_api::{Revision, Template};
 
-/// The user's template as last seen, and the revision that it was taken for.
+/// The user's template as last observed, and the revision that it counts as.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ObservedRevision {
@@ -33,7 +33,7 @@ impl ObservedRevision {
         Self { generation: (self.generation.0, 0), ..self }
     }
 
-    /// Without its config.
+    /// The revision of the template alone, without its config.
     pub fn template(&self) -> &Revision {
         &self.revision
     }

@@ -1,4 +1,4 @@
-//! Carrying on without a stored state, as after a restore from backup, whose objects may arrive in any order.
+//! Recovery without a stored state, as after a restore from backup, whose objects may arrive in any order.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serin_api::{Revision, Side, Sizing, Split, TrafficMode};
 
 use crate::{Cause, Ending, Entry, Observation, Outcome, Route, Run, Stage, State};
 
-/// Without a checkpoint, how long after the last arrival the rest of a history is waited for.
+/// Without a checkpoint, how long to wait for more of the history after the last object arrived.
 const SETTLING: Duration = Duration::from_secs(5);
 
 /// The same, while the stable side or its entry in the history is missing.
@@ -31,7 +31,8 @@ pub struct Checkpoint {
 }
 
 impl State {
-    /// What to keep in place of `kept`, if that is out of date. A count alone is not worth a write.
+    /// The checkpoint to replace `kept`, if that is out of date. A change of `runs` or `size` alone is not worth a
+    /// write.
     pub fn checkpoint(&self, kept: Option<&Checkpoint>) -> Option<Checkpoint> {
         let promoted = self.promoted.clone()?;
         let failed = match &self.stage {
@@ -63,11 +64,11 @@ pub struct Past {
 /// What follows from a [`Past`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recovery {
-    /// It has none, and is initialized.
+    /// The Canary has no past, and is initialized.
     Initialize,
-    /// More may be on its way, for this long at most.
+    /// More objects may still be restored. Wait this long at most.
     Settle(Duration),
-    /// This revision was promoted, and nothing that holds it is there.
+    /// This revision was promoted, and no workload or history entry has its template yet.
     Await(Revision),
     /// It goes on from this state.
     Resume(Box<State>),
@@ -85,7 +86,7 @@ impl Past {
         self.entry(revision)?.outcome
     }
 
-    /// Decides, for a target that exists and whose config has been read.
+    /// Decides how to recover, for a target that exists and whose config has been read.
     pub fn recover(&self, observation: &Observation) -> Recovery {
         let mut state = State::default();
         state.observe_revision(observation);
@@ -183,7 +184,7 @@ impl Past {
             return self.checkpoint.as_ref().map_or(candidate, |it| it.size).max(1);
         }
         let has_moved_replicas = observation.rules.traffic_mode.shares_replicas() && observation.candidate.own_size;
-        // Only a side that is short of what it had has lent any, since one that is promoted has them all back.
+        // The stable side has given up pods only if it is below its checkpoint's size, since a promotion restores them.
         let whole = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
         if has_moved_replicas { stable.saturating_add(candidate).min(whole) } else { stable }
     }

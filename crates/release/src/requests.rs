@@ -1,14 +1,14 @@
-//! What people ask of a release. A request that is accepted becomes an [`Command`], which lasts as long as its run.
+//! What people ask of a release. A request that is accepted becomes a [`Command`], which lasts as long as its run.
 
 use serde::{Deserialize, Serialize};
 use serin_api::{Action, Pause, Request, Revision, Strategy, TrafficMode};
 
 use crate::{Delay, Ending, Gate, Observation, ReleaseEvent, Stage, State, Step, WaitReason, builder::DecisionBuilder};
 
-/// The longest window of revisions that can be gone back to.
+/// How many earlier revisions are remembered, which is the largest rollback window.
 const MOST_FORMER: usize = 10;
 
-/// What has been granted to the latest run. This is a stored format.
+/// A request that has been accepted for the latest run. This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Roll it back.
@@ -21,9 +21,9 @@ pub enum Command {
     Step(u32),
     /// It may be promoted.
     Promotion,
-    /// It needs no analysis, and passes every gate but its Rollout.
+    /// It needs no analysis, and passes every gate but its group.
     Skip,
-    /// It returns to a revision within the rollback window, and so leaves its Rollout out of it too.
+    /// It returns to a revision within the rollback window, and so bypasses its group too.
     Back,
     /// Its pods are updated in place although some are down.
     Force,
@@ -36,7 +36,7 @@ pub enum Answer {
     Accepted,
     /// It is carried out when the Canary is resumed.
     Deferred,
-    /// It is carried out as far as its Rollout allows.
+    /// It is carried out as far as its group allows.
     Grouped,
     /// It names another revision than the latest.
     OtherRevision,
@@ -62,7 +62,7 @@ impl Answer {
 }
 
 impl State {
-    /// Answers the request that is `observation`, if there is one.
+    /// Answers the request in `observation`, if there is one.
     pub(crate) fn answer_request(&mut self, observation: &Observation) -> Option<ReleaseEvent> {
         let request = observation.request.as_ref()?;
         let answer = match self.commands_for(request, observation) {
@@ -141,7 +141,8 @@ impl State {
         commands
     }
 
-    /// Pods that are down before a run has touched any would hold an update in place up for ever.
+    /// The commands that skip the analysis. Pods that are down before a run has touched any would block an update in
+    /// place for ever, so that update is also forced.
     fn shortcut(&self, observation: &Observation) -> Vec<Command> {
         let all = &observation.stable.capacity;
         let is_starting = matches!(self.stage, Stage::Starting { .. });
@@ -161,7 +162,8 @@ impl State {
         }
     }
 
-    /// Notes that the stable side serves `revision`. One that was left for an earlier one is no place to go back to.
+    /// Records that the stable side serves `revision`. A return to an earlier revision takes the later ones out of the
+    /// rollback window.
     pub(crate) fn promote(&mut self, revision: &Revision) {
         let Some(last) = self.promoted.replace(revision.clone()).filter(|last| last != revision) else { return };
         match self.former.iter().position(|former| former == revision) {
@@ -183,12 +185,12 @@ impl DecisionBuilder<'_> {
         self.observation.rules.skip_analysis || self.state.has(Command::Skip)
     }
 
-    /// The freeze that holds the latest run. A person's `promote` and a quick return outrank it.
+    /// The freeze that holds the latest run. A person's `promote` and a return within the rollback window override it.
     pub fn freeze(&self) -> Option<Delay> {
         self.observation.limits.frozen().filter(|_| !self.state.has(Command::Skip))
     }
 
-    /// Excuses a queued `revision` that is within the rollback window.
+    /// Lets a queued `revision` skip its analysis if it is within the rollback window.
     pub fn excuse_if_former(&mut self, revision: &Revision) {
         let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
         if !self.state.has(Command::Back) && window.any(|former| former == revision) {
@@ -201,7 +203,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Whether a person has given the `command` that opens `gate`. If not, that is waited for.
+    /// Whether a person has given the `command` that opens `gate`. If not, records the wait.
     pub fn is_approved(&mut self, gate: Gate, command: Command) -> bool {
         if self.state.has(command) || self.state.has(Command::Skip) {
             return true;

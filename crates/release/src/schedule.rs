@@ -1,4 +1,4 @@
-//! What keeps a release from starting through no fault of its own: a freeze, its windows, or the cap.
+//! What delays a healthy release: a freeze, its windows, or the limit on concurrent releases.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use crate::SlotClaim;
 /// What the cluster's administrators allow just now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
-    /// The Freeze that is in force, in words.
+    /// A description of the Freeze that is in force.
     pub freeze: Option<String>,
     /// Whether a release that began now would exceed the cap, or jump its queue.
     pub is_full: bool,
@@ -20,9 +20,9 @@ pub struct Limits {
 pub enum Delay {
     /// For this Freeze to be lifted.
     Freeze(String),
-    /// For a window to open at this time, which is also given by its own clock.
+    /// For a window to open at this time, which is also given as text in the window's time zone.
     Window(Timestamp, String),
-    /// For a place under the cap.
+    /// For a free slot.
     #[serde(rename = "Turn")]
     Slot,
 }
@@ -32,7 +32,7 @@ impl Limits {
         self.freeze.clone().map(Delay::Freeze)
     }
 
-    /// Why no release may start `now`, even with room for it.
+    /// Why no release may start `now`, even with a free slot.
     pub(crate) fn closed(&self, windows: &Windows, now: Timestamp) -> Option<Delay> {
         self.frozen().or_else(|| {
             let opening = windows.next_opening(now)?;
@@ -42,7 +42,7 @@ impl Limits {
 }
 
 impl Delay {
-    /// When to look again. A release must not stand at the head of the queue once its window has closed.
+    /// When to decide again. A release must not block the head of the queue once its window has closed.
     pub(crate) fn review_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
         if *self == Self::Slot { windows.next_closing(now) } else { self.end() }
     }

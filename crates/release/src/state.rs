@@ -21,7 +21,7 @@ pub struct State {
     pub stage: Stage,
     /// How many runs have begun, initialization included.
     pub runs: u32,
-    /// The revision last taken up. It is not taken up again until another has been.
+    /// The revision of the last run. It is not run again until another has been.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied: Option<Revision>,
     /// The revision that the stable side has served.
@@ -30,7 +30,7 @@ pub struct State {
     /// Those that it served before, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) former: Vec<Revision>,
-    /// What people have granted to the latest run.
+    /// The requests that have been accepted for the latest run.
     #[serde(rename = "orders", default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Command>,
     /// The stable side's size when last seen at rest, for rebuilding it.
@@ -47,10 +47,10 @@ pub struct State {
     /// What holds the release up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
-    /// Since when it has waited to start, which is its place in the queue under the cap.
+    /// Since when it has waited to start, which is its position in the queue for a slot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrived: Option<Timestamp>,
-    /// Set once its analysis has passed, if a Rollout has the last word.
+    /// Set once its analysis has passed, if a group decides on its promotion.
     #[serde(rename = "pledge", default, skip_serializing_if = "Option::is_none")]
     pub vote: Option<Vote>,
     /// When the last analysed candidate was stopped. No check looks back beyond this.
@@ -68,7 +68,7 @@ pub struct State {
     /// What the checks of the latest run have found.
     #[serde(default, skip_serializing_if = "Findings::is_empty")]
     pub findings: Findings,
-    /// The last run that kept its clients by cookie.
+    /// The last run that pinned its clients by cookie.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pinned: Option<u32>,
     /// The revision whose promotion was last given up. A write that timed out may yet carry it out.
@@ -145,7 +145,7 @@ impl Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
-    /// Its place among the Canary's runs. Verdicts and gates name it.
+    /// Its number among the Canary's runs. Verdicts and gates name it.
     pub number: u32,
     /// What it releases.
     pub revision: Revision,
@@ -157,7 +157,7 @@ pub struct Run {
     /// Under an autoscaler, the pods that the stable side is held at if that is above `size`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reserve: u32,
-    /// Where the stable side lends pods, the size that it has or was asked for. Any more are someone else's doing.
+    /// Where the sides share replicas, the size that the stable side has or was asked for. Someone else added any more.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) kept: u32,
     /// The rounds of checks that have failed.
@@ -208,7 +208,7 @@ pub struct Revert {
     pub revision: Revision,
     /// The digest of the template that it replaces.
     pub replaces: Revision,
-    /// The content of each Secret that was turned down along with that.
+    /// The checksum of each Secret that failed along with that template.
     #[serde(default, skip_serializing_if = "Checksums::is_empty")]
     pub failed_secrets: Checksums,
 }
@@ -249,7 +249,7 @@ pub struct Step {
     pub at_promotion_gate: bool,
 }
 
-/// Why initialization is not getting anywhere.
+/// Why initialization has stalled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stall {
@@ -268,7 +268,7 @@ pub enum Ending {
     Promoted,
     /// The revision was promoted without analysis.
     Skipped,
-    /// The revision was turned down.
+    /// The revision was rejected.
     Failed(Cause),
     /// A newer revision arrived.
     Superseded,
@@ -287,40 +287,40 @@ pub enum Cause {
         /// The last failure, with its value and bound.
         last: String,
     },
-    /// One result was enough, in these words.
+    /// A single result failed the run, with this message.
     Rejected(String),
     /// Pods were not ready by the deadline.
     Deadline {
         /// Whose pods.
         side: Side,
-        /// Their counts, and what they said of themselves.
+        /// Their counts, and the reason in their status.
         detail: String,
     },
-    /// The API server refused a write, in these words.
+    /// The API server refused a write, with this message.
     Denied(String),
-    /// The router had not accepted a split by the deadline, in these words.
+    /// The router had not accepted a split by the deadline, with this message.
     Unaccepted(String),
     /// The user's workload was deleted.
     TargetDeleted,
     /// A workload that is updated in place was left with too few pods to keep one on the promoted revision.
     TooFewPods,
-    /// Its controller took up a revision that had not passed, and so there is nothing to roll back to.
+    /// Its controller finished an update to a revision that had not passed, so there is nothing to roll back to.
     Bypassed,
-    /// The named party asked for a rollback.
+    /// The named hook asked for a rollback.
     Aborted(String),
-    /// A person did.
+    /// A person asked for a rollback.
     Requested,
-    /// Another member of its Rollout failed.
+    /// Another member of its group failed.
     #[serde(rename = "Rollout")]
     Group {
-        /// The Rollout's name.
+        /// The group's name.
         name: String,
         /// Which member, and why.
         blame: Box<MemberFailure>,
     },
-    /// Its Canary was deleted. Only a Rollout is left to say so.
+    /// Its Canary was deleted. Only a group reports this.
     Deleted,
-    /// It was edited, or let go, between its Rollout's commit and its own promotion.
+    /// It was edited, or taken out of its group, between the group's commit and its own promotion.
     Overtaken,
 }
 
@@ -363,7 +363,7 @@ pub enum WaitReason {
     ScaleDown,
     /// The stable side to be given the size that goes with the candidate's.
     Resize,
-    /// The line between the two sides of a workload that is updated in place to be moved.
+    /// The partition of a workload that is updated in place to be moved.
     Partition,
     /// Its pods to be put back on the promoted revision.
     Return,
@@ -377,7 +377,7 @@ pub enum WaitReason {
     Revert,
     /// The user's workload to exist.
     Target,
-    /// Something that the user's workload refers to, in words.
+    /// An object that the user's workload refers to, described here, to exist.
     Missing(String),
     /// The Canary's spec to be valid.
     Spec,
@@ -387,11 +387,11 @@ pub enum WaitReason {
     Job(String),
     /// The step's pause to end, at this time.
     Pause(Timestamp),
-    /// Leave to start or go on.
+    /// A freeze to end, a window to open or a slot to become free.
     Schedule(Delay),
-    /// The named Rollout to reach its wave.
+    /// The named group to reach its wave.
     Wave(String),
-    /// The named Rollout to promote it or roll it back.
+    /// The named group to promote it or roll it back.
     Verdict(String),
     /// A person to open a gate.
     Approval(Gate),
@@ -404,12 +404,12 @@ pub enum WaitReason {
     },
 }
 
-/// What becomes of the clients that a run has kept by cookie.
+/// What becomes of the clients that a run has pinned by cookie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pinning {
     /// This run keeps them where they are.
     Active(u32),
-    /// This run has let them go, and its cookie is taken back.
+    /// This run no longer pins them, and its cookie is expired.
     Over(u32),
 }
 
@@ -419,7 +419,7 @@ impl State {
         Self { runs: self.runs, ..Self::default() }
     }
 
-    /// Gives the current wait its whole deadline again, after a spell in which nothing could be done.
+    /// Gives the current wait its whole deadline again, after a period in which the operator could not act.
     pub fn restart_wait(&mut self, now: Timestamp) {
         if let Some(wait) = &mut self.wait {
             wait.since = now;
@@ -450,7 +450,7 @@ impl State {
         if let WaitReason::Schedule(delay) = &self.wait.as_ref()?.on { Some(delay) } else { None }
     }
 
-    /// What it has, or wants, of the cap. An initialization is no release.
+    /// Its claim on a slot, if it holds one or waits for one. Initialization needs none.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
             Stage::Queued { .. } => Some(self.delay()?.slot_claim(self.arrived?)),
@@ -464,7 +464,7 @@ impl State {
         self.stage.run()
     }
 
-    /// Whether the step under way is one that only a full pass may end.
+    /// Whether the current step is the last, for which a provisional verdict is not enough.
     pub fn is_at_last_step(&self, rules: &Rules) -> bool {
         matches!(&self.stage, Stage::Analysing { run, step } if stages::is_last_step(rules, run, step))
     }
@@ -496,8 +496,8 @@ impl State {
         Some(if is_on_trial && has_share { Pinning::Active(pinned) } else { Pinning::Over(pinned) })
     }
 
-    /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it says yes: a step that
-    /// a ceiling cuts short, and a move that makes way for the stable side's update, look the same.
+    /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it returns true: a step
+    /// that a ceiling cuts short, and a move of traffic before the stable side's update, look the same as a rollback.
     pub fn is_retreating(&self) -> bool {
         let is_taking_pods = self.reached.is_some() && matches!(self.stage, Stage::Withdrawing { .. });
         (is_taking_pods || self.route.is_some_and(|route| route.since.is_none()))
@@ -535,7 +535,7 @@ impl State {
         self.observed_revision.as_ref().map(ObservedRevision::revision)
     }
 
-    /// Whether `revision` has been taken up and is kept from the stable side: it has failed, or has yet to pass.
+    /// Whether `revision` has had a run and is kept from the stable side: it has failed, or has yet to pass.
     pub fn withholds(&self, revision: &Revision) -> bool {
         let may_be_promoted = match &self.stage {
             Stage::Resting { .. } | Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. } => false,
@@ -546,7 +546,7 @@ impl State {
         self.applied.as_ref() == Some(revision) && self.promoted.as_ref() != Some(revision) && !may_be_promoted
     }
 
-    /// Whether this state speaks of the user's latest template, and not of one before it.
+    /// Whether the last run is of the user's latest template, and not of an earlier one.
     pub fn is_current(&self) -> bool {
         self.applied.is_some() && self.latest() == self.applied.as_ref()
     }

@@ -1,4 +1,4 @@
-//! One decision in the making, and the few moves that every stage is built from.
+//! Builds one decision: the loop that runs the stages, and the helpers that they share.
 
 mod pods;
 mod shares;
@@ -23,9 +23,9 @@ const LONGEST_CHAIN: usize = 16;
 /// Hooks that hang must not make the status grow without end.
 const MAX_PENDING_REPORTS: usize = 8;
 
-/// Decides what follows from `state`, given what is `observation`.
+/// Decides the next state and the desired state, from the stored `state` and one `observation`.
 ///
-/// Stages that need no wait are passed through in one call. A release that ends with a newer revision
+/// Stages that need no wait all run in one call. A release that ends with a newer revision
 /// already applied therefore never shows `Succeeded`, which a pipeline would take for the newer one's.
 pub fn decide(state: &State, observation: &Observation) -> Decision {
     if observation.suspended && !observation.deleting {
@@ -41,7 +41,7 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
         let split = builder.state.split();
         match stages::step(&mut builder, stage) {
             Next::Go(next) => stage = next,
-            // What a stage waits for depends on the split, so it has its say again on a new one.
+            // What a stage waits for depends on the split, so run the stage again when it has changed the split.
             Next::Stay(same) if builder.state.split() != split => stage = same,
             Next::Stay(last) => return builder.finish(last),
         }
@@ -51,7 +51,7 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
     builder.finish(stage)
 }
 
-/// Nothing is changed, asked or timed. The reserve stands, since the traffic stays where it is.
+/// A suspended Canary gets no writes, tasks or timers. Its reserve is kept, since the traffic stays where it is.
 fn suspended(state: &State, observation: &Observation) -> Decision {
     let begins = state.suspended_since.is_none().then_some(ReleaseEvent::Suspended);
     let mut state = State { suspended_since: state.suspended_since.or(Some(observation.now)), ..state.clone() };
@@ -69,7 +69,7 @@ fn resumed(state: &State, now: Timestamp) -> State {
     let mut state = state.clone();
     if state.suspended_since.is_some() {
         state.jobs.iter_mut().for_each(|job| job.due = None);
-        // A Rollout would take the old pass for a new one.
+        // Require a new round of checks, or the group would take the old result for a current one.
         if let (Stage::Analysing { step, .. }, Some(_)) = (&mut state.stage, &state.vote) {
             step.passed &= step.number == 0;
         }
@@ -88,11 +88,11 @@ impl State {
     }
 }
 
-/// A stage's answer.
+/// What a stage returns.
 pub(crate) enum Next {
-    /// The pass is over, and this is stored.
+    /// The decision is complete, and this stage is stored.
     Stay(Stage),
-    /// This stage has its say at once, and its world replaces the last one's.
+    /// Run this stage now, and discard the previous stage's desired state.
     Go(Stage),
 }
 
@@ -134,7 +134,7 @@ impl<'a> DecisionBuilder<'a> {
         }
     }
 
-    /// Starts from a world in which the promoted revision exists and nothing else is touched.
+    /// Resets the desired state to the default for `stage`: the promoted revision exists, and nothing else is touched.
     fn begin_stage(&mut self, stage: &Stage) {
         self.observe_route(stage);
         self.state.vote.take_if(|_| !matches!(stage, Stage::Analysing { .. }));
@@ -179,7 +179,7 @@ impl<'a> DecisionBuilder<'a> {
         self.observation.candidate.template.as_ref().and(self.state.latest())
     }
 
-    /// Numbers a new run, which owes nothing to the last one's waits.
+    /// Increments the run number, and clears the last run's findings, commands and wait. Returns the new number.
     pub fn begin_run(&mut self, revision: &Revision) -> u32 {
         self.state.runs = self.state.runs.wrapping_add(1);
         self.state.applied = Some(revision.clone());
@@ -189,7 +189,7 @@ impl<'a> DecisionBuilder<'a> {
         self.state.runs
     }
 
-    /// Notes that the stable side, as it now stands, serves the run's revision.
+    /// Records that the stable side serves the run's revision, with its current size and template.
     pub fn accept_stable(&mut self, run: &Run) {
         self.state.promote(&run.revision);
         self.state.called_off = None;
@@ -202,7 +202,7 @@ impl<'a> DecisionBuilder<'a> {
         self.waiting_since(on).is_some()
     }
 
-    /// Since when it was, if so.
+    /// When the stored wait began, if it was `on` this.
     pub fn waiting_since(&self, on: &WaitReason) -> Option<Timestamp> {
         self.earlier_wait.as_ref().filter(|wait| wait.on == *on).map(|wait| wait.since)
     }
@@ -214,7 +214,7 @@ impl<'a> DecisionBuilder<'a> {
         since
     }
 
-    /// Whether `span` has passed `since`. If not, the caller is woken when it has.
+    /// Whether `span` has passed since `since`. If not, schedules a wake-up for when it has.
     pub fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
         let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
         if self.observation.now < due {
@@ -227,26 +227,26 @@ impl<'a> DecisionBuilder<'a> {
         self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
     }
 
-    /// Whether the history shows this for `run`. If not, it is asked to.
+    /// Asks for a history entry for `run` with this `outcome`, and returns whether it has been written.
     pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
         self.desired.history = Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
         self.observation.recorded == self.desired.history
     }
 
-    /// Whether the history has the run's template. After a restart, being in one of the `later` waits shows that it
-    /// has: to wait for the history again would lose the time at which that wait began.
+    /// Whether the history has the run's template. After a restart, a stored wait that is one of `later` proves that it
+    /// has. Waiting for the history again would lose that wait's start time.
     pub fn saved(&mut self, run: &Run, later: &[WaitReason]) -> bool {
         (self.observation.recorded.is_none() && later.iter().any(|wait| self.was_waiting(wait)))
             || self.recorded(run, None)
     }
 
-    /// The cause, if one of this run's writes was refused for good.
+    /// The cause, if one of this run's writes was permanently refused.
     pub fn denial(&self, run: &Run) -> Option<Cause> {
         let denial = self.observation.denial.as_ref().filter(|denial| denial.run == run.number)?;
         Some(Cause::Denied(denial.message.clone()))
     }
 
-    /// The cause, if someone has asked for run `number` to be rolled back. If not, they are asked.
+    /// The cause, if a person or a hook has asked to roll back run `number`. Unless a person has, polls the hooks.
     pub fn aborted(&mut self, number: u32) -> Option<Cause> {
         if self.state.has(Command::Abort) {
             return Some(Cause::Requested);
@@ -256,7 +256,7 @@ impl<'a> DecisionBuilder<'a> {
         Some(Cause::Aborted(by.clone()))
     }
 
-    /// Remembers to report how `run` went.
+    /// Queues the outcome of `run` for the hooks, and requests the Jobs that follow a run.
     pub fn queue_report(&mut self, run: &Run, succeeded: bool) {
         self.request_jobs_after(run, succeeded);
         if (self.observation.listeners.outcome || self.observation.invalid)
@@ -275,13 +275,13 @@ impl<'a> DecisionBuilder<'a> {
         self.observation.candidate.template.as_ref()?.config.clone()
     }
 
-    /// Whether the release may go through this gate. If not, the gate is asked.
+    /// Whether the release may go through this gate. If not, waits for the approval or polls the hooks.
     pub fn may_cross(&mut self, id: GateId) -> bool {
         // A person is asked first, so that a hook's yes is fresh when it is acted on.
         self.has_approval(id.gate) && self.hooks_allow(id)
     }
 
-    /// Whether `gate` needs no person's approval, or has it. If not, that is waited for.
+    /// Whether `gate` needs no person's approval, or has it. If not, records the wait.
     pub fn has_approval(&mut self, gate: Gate) -> bool {
         let command = match gate {
             Gate::Start => self.observation.rules.approvals.start.then_some(Command::Start),
@@ -291,7 +291,7 @@ impl<'a> DecisionBuilder<'a> {
         command.is_none_or(|command| self.is_approved(gate, command))
     }
 
-    /// Whether the hooks at this gate have opened it. If not, they are asked.
+    /// Whether the hooks at this gate have opened it. If not, polls them.
     pub fn hooks_allow(&mut self, id: GateId) -> bool {
         if !self.observation.gates.contains(&id.gate) || self.state.has(Command::Skip) {
             return true;
@@ -320,7 +320,7 @@ impl<'a> DecisionBuilder<'a> {
         matches!(self.earlier_wait, Some(Wait { on: WaitReason::Gate { .. }, .. }))
     }
 
-    /// Whether this pass found `gate` closed.
+    /// Whether this decision found `gate` closed.
     pub fn is_held_at(&self, gate: Gate) -> bool {
         matches!(self.state.wait, Some(Wait { on: WaitReason::Gate { gate: held, .. } | WaitReason::Approval(held), .. }) if held == gate)
     }

@@ -38,7 +38,7 @@ impl DecisionBuilder<'_> {
         };
     }
 
-    /// In a split by pods, whether the candidate has been asked for pods as its share needs them.
+    /// In a split by pods, whether the candidate has been scaled and labelled as its share requires.
     fn has_its_share(&self, run: &Run) -> bool {
         let candidate = &self.observation.candidate;
         candidate.own_size
@@ -100,7 +100,7 @@ impl DecisionBuilder<'_> {
         Ok(self.endpoints_known(Side::Candidate))
     }
 
-    /// Whether the stable side is fit to have a release measured beside it.
+    /// Whether the stable side is healthy enough for an analysis to run beside it.
     pub fn stable_is_fit(&self) -> bool {
         // A threshold of zero is how users say that a fix must ship although the stable side is down.
         self.observation.rules.stable_ready == Percent::NONE || self.stable_is_ready() || self.may_cure_stable()
@@ -113,7 +113,7 @@ impl DecisionBuilder<'_> {
         capacity.readiness == Readiness::Updated && capacity.ready >= needed
     }
 
-    /// Waits for `side`'s pods, which are not ready, and says why once `deadline` has passed.
+    /// Waits for `side`'s pods, which are not ready. After `deadline`, requests a diagnosis and fails with it.
     pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
         let is_ordered = self.is_ordered(run, side);
         let since = if is_ordered { self.wait(WaitReason::Pods(side)) } else { self.await_command(side) };
@@ -149,14 +149,15 @@ impl DecisionBuilder<'_> {
             (Side::Stable, _) => self.observation.stable.revision.as_ref() == Some(&run.revision),
             (Side::Candidate, _) if self.traffic_mode().is_by_pods() => self.has_its_share(run),
             (Side::Candidate, Sizing::Replicas | Sizing::Scaled { .. }) => size >= self.candidate_size(run),
-            // It is turned on once its last pods have gone, and one that never goes must not stop the clock.
+            // It is only enabled once its old pods have gone. A pod that never goes must not suspend the deadline.
             (Side::Candidate, Sizing::DaemonSet) => !self.observation.candidate.capacity.is_empty(),
             (Side::Candidate, Sizing::Service) => size > 0,
         }
     }
 
-    /// Waits for pods that have yet to be asked for. The wait is stored before that write, and a crash between the
-    /// two must not use up their deadline. An ordinary delay is let stand, since moving it costs a status write.
+    /// Waits for pods that have not been requested yet. The wait is stored before the write that requests them, and a
+    /// crash between the two must not use up their deadline. So the wait restarts, but only once it has lasted a tenth
+    /// of the deadline, since each restart costs a status write.
     pub fn await_command(&mut self, side: Side) -> Timestamp {
         let (on, observation) = (WaitReason::Pods(side), self.observation);
         let is_overdue = |wait: &Wait| {
@@ -166,7 +167,7 @@ impl DecisionBuilder<'_> {
         self.wait(on)
     }
 
-    /// Whether the candidate's pods are all ready, and our own pause has yet to be written or noticed.
+    /// Whether the candidate's pods are all ready, and only our own hold has yet to be written or observed.
     fn awaits_only_our_hold(&self, run: &Run) -> bool {
         let capacity = &self.observation.candidate.capacity;
         let pending = match &self.observation.candidate.hold {

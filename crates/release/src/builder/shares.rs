@@ -1,4 +1,4 @@
-//! A split by pods, where a share is the number of a side's pods and all of them together are the full size.
+//! A split by pods: a side's share is its number of pods, and both sides together make up the full size.
 
 use serin_api::{Percent, Readiness, Side, Sizing, Split, TrafficMode};
 
@@ -10,7 +10,7 @@ impl DecisionBuilder<'_> {
         self.observation.rules.traffic_mode
     }
 
-    /// Keeps the run's full size up with the pods that others have asked for.
+    /// Updates the run's full size when a person or an autoscaler has resized the stable side.
     pub(super) fn follow_others(&self, run: &mut Run) {
         let size = self.observation.stable.capacity.size;
         if self.traffic_mode() == TrafficMode::StatefulSet {
@@ -22,7 +22,7 @@ impl DecisionBuilder<'_> {
         let added = if run.kept > 0 { size.saturating_sub(run.kept) } else { 0 };
         run.size = match self.observation.candidate.sizing {
             Sizing::Scaled { max, .. } if added > 0 => {
-                // A single pod had none to spare, so the candidate's went uncounted until now.
+                // A stable side of one pod could give none up, so the candidate's pod was not counted until now.
                 run.size = run.size.max(size.min(2));
                 run.size.max(size.saturating_add(self.spare_pods(run))).min(max)
             }
@@ -32,7 +32,7 @@ impl DecisionBuilder<'_> {
         run.kept = size;
     }
 
-    /// Whether the stable side may do with fewer pods in this stage, for as long as the candidate's stand in.
+    /// Whether, in this stage, the stable side may give up pods while the candidate's pods replace them.
     pub(super) fn may_move_replicas(&self, stage: &Stage) -> bool {
         match stage {
             Stage::Starting { .. } | Stage::Analysing { .. } => true,
@@ -41,7 +41,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// The pods that the stable side can spare, since as many of the candidate's are at work.
+    /// The pods that the stable side can give up, because as many of the candidate's are serving.
     fn spare_pods(&self, run: &Run) -> u32 {
         let earned = self.pods_for(run, self.state.weight()).min(run.size.saturating_sub(1));
         if self.observation.invalid || self.state.abort_vote().is_some() {
@@ -51,7 +51,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Lets the stable side go on without the pods that it has given up, as far as the candidate still has them.
+    /// Lowers the stable side's reserve by the pods that it has given up, as far as the candidate still has them.
     pub(super) fn keep_replica_budget(&mut self, stage: &Stage) {
         if let Some(run) =
             stage.run().filter(|_| self.traffic_mode().shares_replicas() && self.may_move_replicas(stage))
@@ -84,7 +84,7 @@ impl DecisionBuilder<'_> {
         full.min(most).saturating_sub(self.desired.moved_replicas)
     }
 
-    /// Whether the candidate's pods may still be at work in the stable side's place, whatever split is wanted by now.
+    /// Whether the candidate's pods may still be serving in place of the stable side's, whatever the wanted split.
     pub fn still_stands_in(&self) -> bool {
         match self.traffic_mode() {
             TrafficMode::Endpoints => !self.route_in_place(),
@@ -97,7 +97,7 @@ impl DecisionBuilder<'_> {
         matches!(self.observation.candidate.sizing, Sizing::Scaled { .. })
     }
 
-    /// Takes a pod from the stable side for each of the candidate's, and says whether that is done.
+    /// Takes a pod from the stable side for each of the candidate's, and returns whether that is done.
     ///
     /// An autoscaler only has its floor lowered. It remembers what it wanted, and would put back a pod that was taken.
     pub fn move_replicas(&mut self, run: &Run) -> bool {
@@ -113,7 +113,7 @@ impl DecisionBuilder<'_> {
         false
     }
 
-    /// Whether the main Service would find the stable side's pods beside the candidate's. If not, that is waited for.
+    /// Whether the main Service would select the stable side's pods as well as the candidate's. If not, waits.
     pub fn may_share_service(&mut self) -> bool {
         let stable = &self.observation.stable.capacity;
         let is_first = self.traffic_mode() == TrafficMode::Endpoints && self.state.split() == Some(Split::AT_REST);
@@ -124,7 +124,7 @@ impl DecisionBuilder<'_> {
         may
     }
 
-    /// Whether the stable side has been asked for all that it had lent. If not, that is waited for.
+    /// Whether the stable side has been scaled back up by all the pods that it gave up. If not, waits.
     pub fn replicas_are_restored(&mut self) -> bool {
         let stable = &self.observation.stable;
         if !self.traffic_mode().shares_replicas() || stable.fingerprint.is_none() {
@@ -150,14 +150,14 @@ impl DecisionBuilder<'_> {
         self.state.has(Command::Force) || (rules.skip_analysis && rules.stable_ready == Percent::NONE)
     }
 
-    /// Whether one pod must be updated in place although there is no analysis. A Rollout would otherwise commit to a
+    /// Whether one pod must be updated in place although there is no analysis. A group would otherwise commit to a
     /// version that may never start.
     pub(super) fn needs_a_trial_pod(&self, run: &Run) -> bool {
         let is_trusted = !self.observation.invalid && self.state.abort_vote().is_none();
         self.skips_analysis() && self.group().is_some() && is_trusted && !self.is_forced() && run.size > 1
     }
 
-    /// What is to replace the next pod of a workload that is updated in place, unless that waits for a pod to start.
+    /// In an update in place, what will replace the next pod. `None` if a pod has to start first.
     pub(super) fn next_replacement(&self) -> Option<WaitReason> {
         let (all, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.traffic_mode() {
@@ -171,7 +171,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Whether pods that were updated in place are at work, and none of them is on its way, while a step is held up.
+    /// Whether pods that were updated in place are serving, with none starting, although `step` is not reached yet.
     pub fn works_while_held_up(&self, step: &Step) -> bool {
         let is_settled = self.is_whole() || self.state.weight() == step.weight.min(99.into());
         self.traffic_mode() == TrafficMode::StatefulSet
@@ -194,7 +194,8 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Draws the consequences of the stage that is about to be stored.
+    /// Sets what depends on the final stage: the reserve, the share reached, whether to replace outdated pods, and the
+    /// size that the stable side is expected to have.
     pub(super) fn settle_shares(&mut self, stage: &mut Stage) {
         self.desired.reserve = self.reserve_within_budget(stage);
         self.state.reached = stage.run().and_then(|run| self.reached(stage, run));

@@ -15,7 +15,7 @@ impl DecisionBuilder<'_> {
         [size, last_known].into_iter().find(|size| *size > 0).unwrap_or(1)
     }
 
-    /// Keeps the run's idea of the full size up with the nodes, or with the load that the autoscalers see.
+    /// Updates the run's full size to follow the number of nodes, or the load that the autoscalers see.
     pub(super) fn follow_demand(&self, stage: &mut Stage) {
         let follows_others = self.traffic_mode().is_by_pods() && self.may_move_replicas(stage);
         let (Stage::Starting { run }
@@ -65,7 +65,7 @@ impl DecisionBuilder<'_> {
         self.observation.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
     }
 
-    /// Asks for the pods that `share` needs. None is given back before the run ends.
+    /// Requests the pods that `share` needs. The request never shrinks during a run.
     pub fn size_for(&mut self, run: &mut Run, share: Percent) {
         if self.traffic_mode().is_by_pods() || matches!(self.observation.candidate.sizing, Sizing::Scaled { .. }) {
             run.pods = run.pods.max(self.pods_for(run, share));
@@ -97,11 +97,11 @@ impl DecisionBuilder<'_> {
         ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
     }
 
-    /// What `weight` will come to, given the pods that the candidate may have.
+    /// The share that `weight` really gives, after rounding to pods and applying the ceiling.
     pub fn share_at(&self, run: &Run, weight: Percent) -> Percent {
         let weight = weight.min(self.largest_share(run));
         let pods = self.pods_for(run, weight);
-        // A single pod is not lent, so the candidate's is a second one.
+        // A stable side of one pod keeps it, so the candidate's pod is a second one.
         if self.traffic_mode().is_by_pods() { Percent::ratio(pods, run.size.max(2)).max(1.into()) } else { weight }
     }
 

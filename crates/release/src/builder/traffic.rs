@@ -1,4 +1,4 @@
-//! Moving traffic: pods come first, and traffic drains before they go.
+//! Moving traffic: pods are ready before they get any, and it drains before they are stopped.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serin_api::{Objection, Percent, Readiness, Side, Sizing, Split};
 use super::{DecisionBuilder, pods::Ready};
 use crate::{Cause, Ending, Outcome, ReleaseEvent, Route, Run, Stage, WaitReason};
 
-/// Whether `split` is in place only once the router has accepted it. The way back to safety never waits for that.
+/// Whether `split` is in place only once the router has accepted it. A rollback never waits for that.
 fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bool {
     match stage {
         Stage::Analysing { .. } | Stage::Promoting { .. } | Stage::Returning { .. } => split != Split::AT_REST,
@@ -17,7 +17,7 @@ fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bo
 }
 
 impl DecisionBuilder<'_> {
-    /// Notes since when the wanted split has been in place, which is for `stage` to say if the router objects.
+    /// Records since when the wanted split has been in place. `stage` decides whether a router's objection counts.
     pub(super) fn observe_route(&mut self, stage: &Stage) {
         let (observation, Some(route)) = (self.observation, &mut self.state.route) else { return };
         let candidate_has_pods =
@@ -27,7 +27,7 @@ impl DecisionBuilder<'_> {
         route.since = route.since.or(is_followed.then_some(observation.now)).filter(|_| is_written);
     }
 
-    /// Asks for `split`, and says whether that is a change.
+    /// Sets the wanted split, and returns whether that is a change.
     pub fn route(&mut self, split: Split) -> bool {
         let changed = self.state.split() != Some(split);
         if changed {
@@ -51,7 +51,7 @@ impl DecisionBuilder<'_> {
         if self.objection().is_some() { WaitReason::Acceptance } else { WaitReason::Route }
     }
 
-    /// Fails if the router has refused a split that puts requests at stake.
+    /// Fails if the router has refused a split that exposes the candidate to requests.
     pub fn check_refusal(&self) -> Result<(), Cause> {
         let is_at_stake = self.state.split().is_some_and(Split::exposes_candidate);
         match self.objection() {
@@ -60,7 +60,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Waits while the router objects to the wanted split. A refusal is waited out only if no request is at stake.
+    /// Waits while the router objects to the wanted split. A refusal fails at once if the split exposes the candidate.
     pub fn await_acceptance(&mut self) -> Ready {
         self.check_refusal()?;
         let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else { return Ok(true) };
@@ -73,7 +73,7 @@ impl DecisionBuilder<'_> {
         if self.traffic_mode().has_services() { self.observation.rules.lag.drain } else { Duration::ZERO }
     }
 
-    /// Whether the wanted split has been in place for long enough to stop the pods that it avoids.
+    /// Whether the wanted split has been in place for long enough to stop the pods that it avoids. If not, waits.
     pub fn drained(&mut self) -> bool {
         let since = self.state.route.and_then(|route| route.since);
         let drained = since.is_some_and(|since| self.elapsed(since, self.drain()));
@@ -86,10 +86,10 @@ impl DecisionBuilder<'_> {
     /// The share of traffic that the stable side's ready pods can carry.
     pub fn stable_can_carry(&self) -> Percent {
         let capacity = &self.observation.stable.capacity;
-        // Until its controller has seen it grow again, its status may still count a pod that it had lent.
+        // Until its controller has seen it grow again, its status may still count a pod that it gave up.
         let is_in_doubt = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
         let ready = if is_in_doubt { capacity.ready.min(capacity.size.saturating_sub(1)) } else { capacity.ready };
-        // An autoscaler that got ahead of the reserve has sized it for its share, and not for everything.
+        // An autoscaler that acted before the reserve was written has sized it for its share, not for all traffic.
         Percent::ratio(ready, capacity.size.max(self.desired.reserve))
     }
 
@@ -113,7 +113,7 @@ impl DecisionBuilder<'_> {
 
     /// Takes all traffic from a candidate with no pods, if the stable side has any.
     pub fn withdraw_from_candidate(&mut self, run: &Run) {
-        // In a split by pods, one that is not ready gets no work as it is.
+        // In a split by pods, a pod that is not ready gets no traffic anyway.
         let has_routes = !self.traffic_mode().is_by_pods() || self.state.split() == Some(Split::Evacuated);
         let has_no_pods = has_routes && self.candidate_pods(run) == 0 && self.observation.stable.capacity.ready > 0;
         if has_no_pods && self.route(Split::AT_REST) {
@@ -121,7 +121,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Gives the candidate everything.
+    /// Sends all traffic to the candidate, the main Service's included.
     pub fn evacuate(&mut self) {
         let had_all = self.state.weight() == Percent::ALL;
         if self.route(Split::Evacuated) && !had_all {
@@ -145,7 +145,7 @@ impl DecisionBuilder<'_> {
     /// Whether the stable side would serve everything at least as well as the user's workload does.
     pub fn stable_can_take_over(&self) -> bool {
         let (stable, serving) = (&self.observation.stable, self.observation.candidate.capacity.ready);
-        // One that is missing has no size, but not because it needs no pods.
+        // A missing stable side has a size of zero, which does not mean that it needs no pods.
         let size = if stable.fingerprint.is_some() { stable.capacity.size } else { serving };
         stable.capacity.ready >= size.min(serving)
     }
@@ -180,7 +180,7 @@ impl DecisionBuilder<'_> {
             _ if share == Percent::ALL => true,
             Stage::Withdrawing { ending: Ending::Initialized, .. } => self.stable_can_take_over(),
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
-            // An autoscaler may have shrunk it since the candidate was set aside.
+            // An autoscaler may have shrunk it since the candidate's traffic was taken away.
             Stage::Analysing { step, .. }
                 if self.traffic_mode().shares_replicas() && step.number > 0 && split == Split::AT_REST =>
             {

@@ -1,4 +1,4 @@
-//! The Rollout's side of the commit, with one function for each stage.
+//! The group's side of the two-phase commit, with one function for each stage.
 
 use std::{mem, time::Duration};
 
@@ -8,37 +8,37 @@ use serin_api::GroupPlan;
 use super::{GroupEnding, GroupStage, GroupState, GroupWaitReason, MemberFailure, Participant, Progress, RunSummary};
 use crate::{Cause, Delay, Limits};
 
-/// How long a wave may take to roll back before those before it go all the same.
+/// How long a wave may take to roll back before the earlier waves roll back regardless.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// More than the longest chain of stages that one observation can justify.
 const LONGEST_CHAIN: usize = 8;
 
-/// One look at a Rollout and its members.
+/// What was read of a group and its members.
 #[derive(Clone, Debug)]
 pub struct GroupObservation {
-    /// The time.
+    /// When it was read.
     pub now: Timestamp,
-    /// The Rollout's name.
+    /// The group's name.
     pub name: String,
-    /// What it asks for, or `None` while it is blocked. Nothing starts or is promoted then, and rollbacks still happen.
+    /// Its plan, or `None` while it is blocked. Nothing starts or is promoted then, but rollbacks still happen.
     pub plan: Option<GroupPlan>,
     /// Whether it is being deleted.
     pub deleting: bool,
-    /// The Canaries that it picks, and those that have a seat, by name.
+    /// The Canaries that it selects, and those that are participants, by name.
     pub members: Vec<Member>,
     /// What the administrators allow.
     pub limits: Limits,
 }
 
-/// A Canary, as its Rollout sees it.
+/// A Canary, as its group sees it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     /// Its name.
     pub name: String,
     /// Its uid.
     pub uid: String,
-    /// With none, the Rollout no longer picks it.
+    /// Its wave, or `None` if the group no longer selects it.
     pub wave: Option<u32>,
     /// What it has stored.
     pub run_summary: RunSummary,
@@ -60,7 +60,7 @@ impl Member {
     }
 }
 
-/// The result of one pass over a Rollout. There is nothing to write but the state, which the members read.
+/// The result of [`decide_group`]. There is nothing to write but the state, which the members read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupDecision {
     /// The state to store.
@@ -73,10 +73,10 @@ pub struct GroupDecision {
     pub wake: Option<Timestamp>,
 }
 
-/// Something that users should hear of, once.
+/// Something to report to users, once.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GroupEvent {
-    /// A release has taken its places under the cap.
+    /// A release has taken its slots.
     Started,
     /// These members, which make up this wave, may start.
     Wave(u32, Vec<String>),
@@ -84,13 +84,13 @@ pub enum GroupEvent {
     Committed,
     /// A member's promotion has stalled.
     Stalled(MemberFailure),
-    /// The members go back, because of this one or else to start again.
+    /// The members roll back, because of this failure or, with none, to start again.
     RollingBack(Option<MemberFailure>),
     /// The release has ended.
     Ended(GroupEnding),
 }
 
-/// Decides what follows from `group_state`, given what is `observation`.
+/// Decides a group's next state, from the stored `group_state` and one `observation`.
 pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) -> GroupDecision {
     let next = GroupDecision { group_state: group_state.clone(), awaited: Vec::new(), events: Vec::new(), wake: None };
     let mut builder = GroupDecisionBuilder { observation, earlier_wait: group_state.wait.clone(), next };
@@ -112,7 +112,7 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
     builder.next
 }
 
-/// The decision so far. A stage that names no wait has its successor take over at once.
+/// The decision so far. If a stage records no wait, the stage that it returns runs at once.
 struct GroupDecisionBuilder<'a> {
     observation: &'a GroupObservation,
     earlier_wait: Option<(GroupWaitReason, Timestamp)>,
@@ -129,7 +129,7 @@ impl<'a> GroupDecisionBuilder<'a> {
                 last: ending,
             };
         }
-        // Nothing but this ending is left to tell of a member that was deleted.
+        // Keep a failure that a deleted member caused, since nothing else still reports it.
         let has_failed = matches!(&ending, GroupEnding::Failed(blame) | GroupEnding::Incomplete(blame) if blame.cause != Cause::Deleted);
         let is_known = self.observation.members.iter().all(|member| !member.is_unreadable);
         let is_over = has_failed && is_known && self.wanted().is_empty();
@@ -146,7 +146,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         }
         let changed = self.update_participants(changed);
         let (limits, now) = (&self.observation.limits, self.observation.now);
-        // A member that began on its own holds a place already, and gives it up only once the Rollout has started.
+        // A member that began on its own holds a slot already, and gives it up only once the group has started.
         let has_begun = |participant| {
             self.in_run(participant).is_some_and(|member| member.run_summary.progress == Progress::Analysing)
         };
@@ -164,7 +164,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         if let Some(blame) = failed {
             return self.roll_back(Some(blame));
         }
-        // Later waves have been analysed beside the earlier ones as they were.
+        // Later waves were analysed against the earlier waves' revisions, so a change to those restarts the release.
         let (participants, wanted) = (self.participants(), self.wanted());
         let is_earlier = |participant: &&Participant| participant.wave < wave;
         if self.observation.deleting || participants.iter().filter(is_earlier).ne(wanted.iter().filter(is_earlier)) {
@@ -251,7 +251,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, blame: Option<MemberFailure>) -> GroupStage {
-        // A run that is to start again has nothing to take back if it has not started.
+        // A run that is to start again has nothing to roll back if it has not started.
         let has_work = |member: &&Member| blame.is_some() || member.run_summary.progress != Progress::Queued;
         let participants = self.participants().to_vec();
         let busy = Vec::from_iter(participants.iter().filter_map(|participant| {
@@ -287,7 +287,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         GroupStage::Resting { ending }
     }
 
-    /// Whether the next wave may start, or the commit be made. If not, the reason is waited for.
+    /// Whether the next wave may start, or the commit be made. If not, records the wait.
     fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
         let plan = self.observation.plan.as_ref();
         let is_quiet = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
@@ -308,7 +308,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         false
     }
 
-    /// What a person must see to.
+    /// A problem with the group or a member that a person must put right.
     fn hindrance(&self) -> Option<GroupWaitReason> {
         let holds = |member: &&Member| {
             let is_participant = self.participants().iter().any(|participant| participant.uid == member.uid);
@@ -327,13 +327,14 @@ impl<'a> GroupDecisionBuilder<'a> {
         delay.filter(|_| !self.participants().iter().all(is_promotion_requested)).map(GroupWaitReason::Schedule)
     }
 
-    /// One that is stuck is waited for, so that it still finds the verdict, until its user lets it go.
+    /// A stuck member is waited for, so that it can still read the group's decision, until it is taken out of the group
+    /// or the group is deleted.
     fn is_worth_waiting_for(&self, member: &Member) -> bool {
         let is_stuck = member.is_halted() || matches!(member.run_summary.progress, Progress::Stalled(_));
         !(is_stuck && (self.observation.deleting || member.wave.is_none()))
     }
 
-    /// The seats that the members call for as they now stand.
+    /// The participants that the members' current changes call for.
     fn wanted(&self) -> Vec<Participant> {
         let participant = |Member { name, uid, wave, run_summary, is_unreadable, .. }: &Member| {
             if *is_unreadable && wave.is_some() {
@@ -345,7 +346,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         self.observation.members.iter().filter(|member| !member.deleting).filter_map(participant).collect()
     }
 
-    /// Brings the seats up to date, and returns when they last changed.
+    /// Updates the participants, and returns when they last changed.
     fn update_participants(&mut self, changed: Timestamp) -> Timestamp {
         let wanted = self.wanted();
         let before = mem::replace(&mut self.next.group_state.participants, wanted);
@@ -372,7 +373,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         Some(MemberFailure { member: participant.name.clone(), cause: cause.clone() })
     }
 
-    /// The member, if it has taken up the seat's run and not ended it, or if that cannot be told.
+    /// The member, if it has begun the participant's run and not ended it, or if its state cannot be read.
     fn in_run(&self, participant: &Participant) -> Option<&'a Member> {
         self.observation.member(participant).filter(|Member { run_summary, is_unreadable, .. }| {
             let is_over = matches!(run_summary.progress, Progress::Over(_));
@@ -397,7 +398,7 @@ impl<'a> GroupDecisionBuilder<'a> {
         (self.next.group_state.wait, self.next.awaited) = (Some((on, since.unwrap_or(self.observation.now))), members);
     }
 
-    /// Whether `span` has passed `since`. If not, the caller is woken when it has.
+    /// Whether `span` has passed since `since`. If not, schedules a wake-up for when it has.
     fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
         let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
         self.next.wake = Some(due).filter(|due| *due > self.observation.now);
@@ -406,7 +407,7 @@ impl<'a> GroupDecisionBuilder<'a> {
 }
 
 impl GroupObservation {
-    /// The Canary that has this seat, unless it is gone or going.
+    /// The participant's Canary, unless it is deleted or being deleted.
     fn member(&self, participant: &Participant) -> Option<&Member> {
         self.members.iter().find(|member| member.uid == participant.uid && !member.deleting)
     }

@@ -1,4 +1,4 @@
-//! What a Rollout remembers. This is a stored format: a later version must read all of it.
+//! What a group remembers. This is a stored format: a later version must read all of it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use serin_api::resources::Phase;
 use super::{Assignment, Directive, RunId};
 use crate::{Cause, Delay, Ending, SlotClaim};
 
-/// All that is remembered of one Rollout. The default is that of a new one.
+/// All that is remembered of one group. The default is that of a new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupState {
     /// Where the release is.
@@ -20,7 +20,7 @@ pub struct GroupState {
     pub wait: Option<(GroupWaitReason, Timestamp)>,
 }
 
-/// The stages of a Rollout's release. `changed` is when its seats last did.
+/// The stages of a group's release. `changed` is when its participants last changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name")]
 #[expect(missing_docs, reason = "the fields are described by their types and their stage")]
@@ -31,9 +31,10 @@ pub enum GroupStage {
     Gathering { arrived: Timestamp, changed: Timestamp, last: GroupEnding },
     /// The members of `wave`, and of those before it, may start.
     Analysing { wave: u32, changed: Timestamp },
-    /// Every seat has passed, and is promoted whatever happens. `stalled` is a member whose promotion has stalled.
+    /// Every participant has passed, and is promoted whatever happens. `stalled` is a member whose promotion has
+    /// stalled.
     Promoting { stalled: Option<MemberFailure> },
-    /// The members of `wave`, and of those after it, go back. With no `blame`, they are to start again.
+    /// The members of `wave`, and of those after it, roll back. With no `blame`, they are to start again.
     RollingBack { wave: u32, since: Timestamp, blame: Option<MemberFailure> },
 }
 
@@ -52,7 +53,7 @@ pub struct Participant {
     pub uid: String,
     /// Its wave, from 1.
     pub wave: u32,
-    /// The run, which it may have yet to take up.
+    /// The run, which the member may not have begun yet.
     #[serde(flatten)]
     pub run_id: RunId,
     /// Whether it has been seen to be promoted.
@@ -60,14 +61,14 @@ pub struct Participant {
     pub promoted: bool,
 }
 
-/// How a Rollout's release ends.
+/// How a group's release ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupEnding {
-    /// There has been none.
+    /// There has been no release yet.
     Initialized,
     /// Every member that had changed was promoted.
     Promoted,
-    /// None was.
+    /// A member failed, and none was promoted.
     Failed(MemberFailure),
     /// All had passed, and one could not be promoted.
     Incomplete(MemberFailure),
@@ -75,7 +76,7 @@ pub enum GroupEnding {
     Reverted,
 }
 
-/// A member, and what became of it.
+/// A member that failed, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemberFailure {
     /// The Canary's name.
@@ -84,18 +85,18 @@ pub struct MemberFailure {
     pub cause: Cause,
 }
 
-/// Something that a Rollout can wait for.
+/// Something that a group can wait for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupWaitReason {
-    /// A person to put the Rollout right.
+    /// A person to put the group right.
     Repair,
     /// The named member to be resumed or put right.
     Member(String),
     /// Its members to go without a change for a while.
     Quiet,
-    /// A member to store what it has seen.
+    /// A member to store a change that it has observed.
     Statuses,
-    /// Leave to go on.
+    /// A freeze to end, a window to open or a slot to become free.
     Schedule(Delay),
     /// Members to pass their analysis.
     Analyses,
@@ -126,12 +127,12 @@ impl GroupState {
         }
     }
 
-    /// Whether members depend on what is stored here, so that it must outlast a deletion of the Rollout.
+    /// Whether members depend on what is stored here, so that it must outlast a deletion of the group.
     pub fn is_under_way(&self) -> bool {
         !matches!(self.stage, GroupStage::Resting { .. } | GroupStage::Gathering { .. })
     }
 
-    /// What the Rollout of the name `group` asks of the Canary with this `uid`.
+    /// What the group named `group` asks of the Canary with this `uid`.
     pub fn assignment(&self, group: &str, uid: &str) -> Option<Assignment> {
         let participant = self.participants.iter().find(|participant| participant.uid == uid)?;
         let directive = match &self.stage {
@@ -150,19 +151,19 @@ impl GroupState {
         Some(Assignment { run_id: participant.run_id.clone(), directive })
     }
 
-    /// What it has, or wants, of the cap.
+    /// Its claim on slots, if it holds any or waits for them.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match (&self.stage, &self.wait) {
             (GroupStage::Gathering { arrived, .. }, Some((GroupWaitReason::Schedule(delay), _))) => {
                 Some(delay.slot_claim(*arrived))
             }
             (GroupStage::Analysing { .. }, _) => Some(SlotClaim::Held),
-            // No further member starts, and those that have hold places of their own.
+            // No further member starts, and those that have started hold slots of their own.
             _ => None,
         }
     }
 
-    /// The Canaries that have a seat.
+    /// The names of the participants.
     pub fn participant_names(&self) -> impl Iterator<Item = &str> {
         self.participants.iter().map(|participant| participant.name.as_str())
     }

@@ -1,4 +1,4 @@
-//! A member's side of the commit.
+//! A member's side of the two-phase commit.
 
 use serde::{Deserialize, Serialize};
 use serin_api::Revision;
@@ -6,7 +6,7 @@ use serin_api::Revision;
 use super::RunId;
 use crate::{Command, Ending, Observation, Run, State, WaitReason, builder::DecisionBuilder};
 
-/// The Rollout that a Canary answers to.
+/// The group that a Canary belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Membership {
     /// Its name.
@@ -15,7 +15,7 @@ pub struct Membership {
     pub assignment: Option<Assignment>,
 }
 
-/// What a Rollout asks of one run.
+/// What a group asks of one run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
     /// The run.
@@ -37,24 +37,24 @@ pub enum Directive {
     Abort {
         /// How it ends.
         ending: Ending,
-        /// Whether the waves after its own have gone.
+        /// Whether the later waves have rolled back, so that it may too.
         is_due: bool,
     },
 }
 
-/// A run's promise to do as its Rollout decides. This is a stored format.
+/// A run's promise to do as its group decides. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vote {
-    /// The Rollout's name.
+    /// The group's name.
     #[serde(rename = "rollout")]
     pub group: String,
-    /// How the run would have ended since, had it been free to.
+    /// How the run would have ended since it voted, had it been free to.
     #[serde(rename = "dissent", default, skip_serializing_if = "Option::is_none")]
     pub abort_vote: Option<Ending>,
 }
 
 impl State {
-    /// What the Rollout asks of run `number`, which releases `revision`.
+    /// What the group asks of run `number`, which releases `revision`.
     fn directive<'a>(&self, observation: &'a Observation, number: u32, revision: &Revision) -> Option<&'a Directive> {
         let Membership { group, assignment } = observation.membership.as_ref()?;
         let Assignment { run_id, directive } = assignment.as_ref()?;
@@ -62,19 +62,19 @@ impl State {
         (run_id.run == number && run_id.revision == *revision && !has_voted_elsewhere).then_some(directive)
     }
 
-    /// Whether the Rollout has decided on the promotion of `run`.
+    /// Whether the group has decided on the promotion of `run`.
     pub(crate) fn is_committed(&self, observation: &Observation, run: &Run) -> bool {
         self.directive(observation, run.number, &run.revision) == Some(&Directive::Promote)
     }
 
-    /// The Rollout that the run is pledged to, if that no longer knows of it. The run then ends, so a caller whose view
-    /// may be old must confirm this.
+    /// The group that the run has voted in, if that group no longer lists it. The run then ends, so a caller whose
+    /// cache may be stale must confirm this.
     pub fn dropped_by(&self, observation: &Observation) -> Option<&str> {
         let (vote, run) = self.vote.as_ref().zip(self.run())?;
         self.directive(observation, run.number, &run.revision).is_none().then_some(&vote.group)
     }
 
-    /// Whether it has the pods and the route with which it passed, and nothing is in store for when it is resumed.
+    /// Whether it still has the pods and the route with which it passed, and is not suspended with a change to come.
     pub(super) fn awaits_only_the_verdict(&self) -> bool {
         self.suspended_since.is_none()
             && self.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Verdict(_)))
@@ -86,7 +86,7 @@ impl State {
 }
 
 impl<'a> DecisionBuilder<'a> {
-    /// The Rollout that has a say in the latest run. A return within the rollback window waits for none.
+    /// The group that decides on the latest run. A return within the rollback window bypasses the group.
     pub fn group(&self) -> Option<&'a String> {
         self.observation
             .membership
@@ -99,12 +99,12 @@ impl<'a> DecisionBuilder<'a> {
         self.group().and(self.state.directive(self.observation, number, revision))
     }
 
-    /// Whether a release of the Rollout includes `revision`, which has failed here before.
+    /// Whether a release of the group includes `revision`, which has failed here before.
     pub fn is_included(&self, revision: &Revision) -> bool {
         self.directive(self.state.runs.wrapping_add(1), revision).is_some()
     }
 
-    /// How run `number` must end now, by its Rollout's decision or for want of one.
+    /// How run `number` must end now, because its group has aborted it or no longer lists it.
     pub fn ended_by_group(&self, number: u32, revision: &Revision) -> Option<Ending> {
         let abort_vote = self.state.abort_vote().cloned();
         match self.directive(number, revision) {
@@ -114,7 +114,7 @@ impl<'a> DecisionBuilder<'a> {
         }
     }
 
-    /// Whether the run has a Rollout that has yet to take it in. If so, that is waited for.
+    /// Whether the run has a group that does not list it as a participant yet. If so, records the wait.
     pub fn awaits_participation(&mut self, run: &Run) -> bool {
         let absent = self.group().filter(|_| self.directive(run.number, &run.revision).is_none());
         absent.map(|group| self.wait(WaitReason::Wave(group.clone()))).is_some()

@@ -1,8 +1,9 @@
-//! Several Canaries released as one, by a commit in two steps.
+//! Several Canaries released as one, by a two-phase commit.
 //!
 //! A member that has passed its analysis stores a [`Vote`], and from then on neither promotes nor rolls back by
-//! itself. Once all have, the Rollout stores [`GroupStage::Promoting`], which is the decision. Each side reads only what
-//! the other has stored, and acts only on what cannot be taken back, so neither a crash nor an old view splits the group.
+//! itself. Once all have voted, the group stores [`GroupStage::Promoting`], which is the commit. The group and its
+//! members each read only what the other has stored, and act only on what cannot be taken back, so neither a crash nor
+//! a stale cache splits the group.
 //!
 //! ```text
 //! Resting ─► Gathering ─► Analysing (wave by wave) ─► Promoting ─► Resting

@@ -1,4 +1,4 @@
-//! What a Rollout reads of a member's stored state.
+//! What a group reads of a member's stored state.
 
 use serde::{Deserialize, Serialize};
 use serin_api::{Revision, resources::MemberState};
@@ -15,14 +15,14 @@ pub struct RunId {
     pub revision: Revision,
 }
 
-/// How a Canary stands. It changes far less often than its state.
+/// What a group needs to know of a Canary. It changes far less often than the Canary's state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunSummary {
     /// Its latest run.
     pub latest: Option<RunId>,
     /// How far that has got.
     pub progress: Progress,
-    /// The run that is to release what its user has applied, unless nothing is left for a Rollout to decide.
+    /// The run that is to release what its user has applied, unless nothing is left for a group to decide.
     pub change: Option<RunId>,
     /// The revision that its stable side serves.
     pub promoted: Option<Revision>,
@@ -37,7 +37,7 @@ pub enum Progress {
     Queued,
     /// It has not passed, or its last round since then did not.
     Analysing,
-    /// It has passed, and leaves the verdict to the named Rollout.
+    /// It has passed, and has voted in the named group.
     Passed(String),
     /// It is being promoted.
     Promoting,
@@ -50,7 +50,7 @@ pub enum Progress {
 }
 
 impl RunSummary {
-    /// Whether a release must begin for it. One that failed is only taken along by another member's.
+    /// Whether its change starts a group's release. A revision that failed only joins one that another member starts.
     pub fn has_new_change(&self) -> bool {
         let is_same = || self.latest.as_ref().map(|it| &it.revision) == self.change.as_ref().map(|it| &it.revision);
         self.change.is_some() && !(self.failure().is_some() && is_same())
@@ -64,12 +64,12 @@ impl RunSummary {
         }
     }
 
-    /// Whether neither a Rollout nor a freeze could mean anything to it.
+    /// Whether it has no run and no change, so that neither a group nor a freeze affects it.
     pub fn is_idle(&self) -> bool {
         self.change.is_none() && matches!(self.progress, Progress::Over(_))
     }
 
-    /// The same in one word.
+    /// The state that the group's status shows for this member.
     pub fn shown(&self) -> MemberState {
         match &self.progress {
             Progress::Queued => MemberState::Waiting,
@@ -86,7 +86,7 @@ impl RunSummary {
 }
 
 impl State {
-    /// How it stands.
+    /// The summary that a group reads.
     pub fn run_summary(&self) -> RunSummary {
         let latest = self.applied.clone().map(|revision| RunId { run: self.runs, revision });
         let progress = self.progress();

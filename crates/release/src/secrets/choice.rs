@@ -14,7 +14,7 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(5);
 const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
 impl DecisionBuilder<'_> {
-    /// Whether a release may go on beside a stable side that is short of pods, since its Secrets may be the cure.
+    /// Whether a release may go on beside a stable side that is short of pods, since its new Secrets may fix that.
     pub fn may_cure_stable(&self) -> bool {
         let is_left_to_rotation = match self.state.rotation() {
             Some(Rotation::Rolling { since, .. }) => !self.is_overdue(*since),
@@ -25,7 +25,7 @@ impl DecisionBuilder<'_> {
         has_changes && !is_left_to_rotation && self.observation.stable.capacity.ready > 0
     }
 
-    /// Whether what has failed is not to be tried again, since at most its Secrets are new.
+    /// Whether the failed template is not to be tried again, since at most its Secrets are new.
     pub fn stays_failed(&self) -> bool {
         let is_same =
             self.secrets_base().is_some_and(|base| self.trial_of(&base).is_some_and(|it| it.failed.is_some()));
@@ -63,7 +63,7 @@ impl DecisionBuilder<'_> {
         else {
             return None;
         };
-        // New server defaults may have changed the saved template's digest, but not the name that it goes by.
+        // New server defaults may have changed the saved template's digest, but not its revision.
         let named = self.users_template().filter(|users| users.with_config(config) == *revision);
         let config = Checksums::from_iter(config.clone().into_iter().chain(secrets.clone()));
         Some(named.unwrap_or(template).with_config(&config))
@@ -105,7 +105,7 @@ impl DecisionBuilder<'_> {
         self.observation.rules.interval.clamp(SHORTEST_GRACE, LONGEST_GRACE)
     }
 
-    /// The Secrets that no one has found fault with, and that must reach the stable side soon.
+    /// The changed Secrets that have not failed, and that must reach the stable side soon.
     fn untried_secrets(&self, changed: &Checksums) -> Checksums {
         let is_closed = self.observation.limits.closed(&self.observation.rules.windows, self.observation.now).is_some();
         let wanted = match self.state.failed_secrets() {
@@ -117,9 +117,9 @@ impl DecisionBuilder<'_> {
         without(&wanted, &self.state.secrets.refused)
     }
 
-    /// Those that are the last hope of a stable side that stays down. One that came with a failed template never is.
+    /// The Secrets to try when the stable side stays down. Those that came with a failed template are left out.
     fn last_resort_secrets(&self, changed: &Checksums) -> Checksums {
-        // With no target, what was last taken up stands for it.
+        // With no target, use the revision of the last run.
         let users = self.latest().or(self.state.applied.as_ref());
         let are_alone = users.is_some() && self.promoted_with(changed).as_ref() == users;
         match &self.state.secrets.trial {
@@ -144,7 +144,7 @@ impl DecisionBuilder<'_> {
         let at = after(self.observation.now, delay);
         match earlier {
             Some((same, earlier_at)) if same == secrets => Some((secrets, at.min(earlier_at))),
-            // A run that fails while the stable side is down says nothing against its Secrets.
+            // A run that fails while the stable side is down is no evidence against its Secrets.
             Some(kept) if untried.is_empty() && self.stable_is_down() && without(&kept.0, changed).is_empty() => {
                 Some(kept)
             }

@@ -1,7 +1,7 @@
 //! Getting a changed Secret to the stable side when no release can.
 //!
 //! The stable side reads copies, so a Secret reaches it with a promotion. That fails in two cases: the old content has
-//! been revoked, and the stable side is too ill to release beside; or the user's template has failed, and would fail
+//! been revoked, and the stable side is too unhealthy for a release; or the user's template has failed, and would fail
 //! again. A *rotation* then gives the promoted template the new content, unanalysed, as a revision of its own.
 //!
 //! It runs beside the stages, since the stable side can go down in any of them.
@@ -36,7 +36,7 @@ pub enum SecretChanges {
     None,
     /// Something could not be read.
     Unknown,
-    /// They may.
+    /// They may differ.
     Since {
         /// The promoted revision.
         revision: Revision,
@@ -78,7 +78,7 @@ struct Trial {
     base: Revision,
     /// Those that had changed when it was first analysed, and so may suit no other template.
     together: Checksums,
-    /// Those that had when it failed, until it is tried again.
+    /// Those that had changed when it failed. Cleared when it is tried again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failed: Option<Checksums>,
 }
@@ -88,9 +88,10 @@ struct Trial {
 #[serde(tag = "name")]
 #[expect(missing_docs, reason = "the fields are described with their variant")]
 pub enum Rotation {
-    /// The stable side gets `secrets` `at` this time, unless the need passes.
+    /// The stable side gets `secrets` `at` this time, unless they are no longer needed by then.
     Due { secrets: Checksums, at: Timestamp },
-    /// It is given them, which makes `revision`, and has had them `since` this time. They were chosen `among` all that had changed.
+    /// The stable side is being updated with `secrets`, which makes `revision`. `since` is when that was written, and
+    /// `among` is all the Secrets that had changed.
     Rolling { secrets: Checksums, among: Checksums, revision: Revision, since: Option<Timestamp> },
     /// It goes back to the promoted revision.
     Reverting,
@@ -107,7 +108,7 @@ impl State {
         matches!(self.rotation(), Some(Rotation::Rolling { .. } | Rotation::Reverting))
     }
 
-    /// What is left of a rotation, if anything.
+    /// What an unfinished rotation waits for.
     pub(crate) fn rotation_awaits(&self) -> Option<WaitReason> {
         if self.is_rotating() {
             return Some(WaitReason::Pods(Side::Stable));
@@ -115,7 +116,7 @@ impl State {
         (!self.secrets.unrecorded.is_empty()).then_some(WaitReason::History)
     }
 
-    /// What a rotation keeps a run of `revision` waiting for. One that is rolling makes way for any other revision.
+    /// What a rotation keeps a run of `revision` waiting for. One that is rolling does not delay any other revision.
     pub(crate) fn rotation_holds(&self, revision: &Revision) -> Option<WaitReason> {
         match self.rotation() {
             Some(Rotation::Rolling { revision: ours, .. })

@@ -9,7 +9,7 @@ use crate::{DesiredStable, Ending, Outcome, ReleaseEvent, Run, Stage, builder::D
 const MOST_UNRECORDED: usize = 8;
 
 impl DecisionBuilder<'_> {
-    /// Brings the state up to date before `stage` has its say.
+    /// Updates what is stored of Secrets and rotations. Called before `stage` runs.
     pub fn follow_secrets(&mut self, stage: &mut Stage) {
         if self.observation.deleting {
             self.state.secrets.rotation = None;
@@ -29,7 +29,8 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Notes which Secrets the user's template is tried with, and takes later ones for part of its failure.
+    /// Records which Secrets the user's template is tried with. A later change to them does not retry a failed
+    /// template.
     fn follow_trial(&mut self, stage: &Stage, changed: &Checksums) {
         let Some(base) = self.secrets_base() else { return };
         let is_applied = self.latest() == self.state.applied.as_ref();
@@ -80,7 +81,7 @@ impl DecisionBuilder<'_> {
 
     fn follow_rotation(&mut self, stage: &Stage) {
         let stable = &self.observation.stable;
-        // One that is missing is made again from the promoted revision.
+        // A missing stable side is recreated from the promoted revision.
         if !leaves_stable_alone(stage) || stable.fingerprint.is_none() {
             return self.end_rotation();
         }
@@ -128,7 +129,8 @@ impl DecisionBuilder<'_> {
         self.request_history(revision, outcome);
     }
 
-    /// Makes way for a run or a rebuild. What the stable side has been given by then counts as promoted, ready or not.
+    /// Ends a rotation, so that a run or a rebuild can start. If the stable side has its revision by then, that counts
+    /// as promoted, ready or not.
     pub fn end_rotation(&mut self) {
         let Some(Rotation::Rolling { revision, .. }) = self.state.secrets.rotation.take() else { return };
         if self.observation.stable.revision.as_ref() == Some(&revision) {
@@ -145,7 +147,8 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Counts a rotation as a run once the history has it. If it promoted all that the user had applied, that is released.
+    /// Counts a rotation as a run once the history has it. If it promoted all that the user had applied, it also ends
+    /// the release.
     fn follow_history(&mut self, stage: &mut Stage) {
         let Some(entry) = self.state.unrecorded_entry(stage) else { return };
         if self.observation.recorded.as_ref() != Some(&entry) {
@@ -165,7 +168,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Adds what a rotation needs to the decision, once `stage` has had its say.
+    /// Adds what a rotation needs to the decision. Called after `stage` has run.
     pub fn request_rotation(&mut self, stage: &Stage) {
         if self.observation.deleting {
             return;

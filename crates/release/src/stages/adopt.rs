@@ -13,7 +13,7 @@ pub(super) fn unseen(builder: &mut DecisionBuilder) -> Next {
         builder.wait(WaitReason::Target);
         return Next::Stay(Stage::Unseen);
     };
-    // Config is part of a revision, so there is none to take up until that has been read.
+    // Config is part of a revision, so the revision is unknown until the config has been read.
     if let Some(missing) = builder.observation.candidate.lacks.clone() {
         builder.wait(WaitReason::Missing(missing));
         return Next::Stay(Stage::Unseen);
@@ -67,7 +67,7 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
     }
 
     let made = builder.observation.stable.revision.as_ref() == Some(&run.revision);
-    // While the user's own update has their pods down, a copy of their earlier template is the last one.
+    // While the user's own update has their pods down, the stable side's pods are the only ones left, so keep them.
     if !made && builder.observation.candidate.capacity.ready == 0 && builder.update_would_stop_pods(run.size) {
         builder.wait(WaitReason::Pods(Side::Candidate));
         return Next::Stay(Stage::Adopting { run, stall });

@@ -24,7 +24,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     match builder.await_candidate(&mut run, Percent::NONE) {
         Err(cause) => return withdraw(builder, run, Ending::Failed(cause)),
         Ok(false) => return Next::Stay(Stage::Starting { run }),
-        // An outline has no hooks, so it cannot say whether the first step is free.
+        // The last good spec is stored without its hooks, so it cannot say whether the first step needs a check.
         Ok(true) if !saved || builder.observation.invalid => {
             // Any more pods that a new count calls for get their whole deadline.
             run.lost = Duration::ZERO;
@@ -37,7 +37,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
         builder.emit(ReleaseEvent::AnalysisStarted);
     }
     run.lost = Duration::ZERO;
-    // With no traffic there is nothing to measure yet, so the first step is free unless someone asks to check.
+    // With no traffic there is nothing to measure yet, so step 0 passes unless a hook checks before traffic.
     let step = Step { passed: !builder.observation.listeners.before_traffic, ..step(builder, 0, Percent::NONE) };
     Next::Go(Stage::Analysing { run, step })
 }
@@ -56,11 +56,11 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
         },
     };
     let is_let_go = builder.ended_by_group(run.number, &run.revision).is_some();
-    // The Rollout may have committed already, so a pledged run can only ask to end.
+    // The group may have committed already, so a run that has voted can only ask to end.
     let Some(vote) = builder.state.vote.as_mut().filter(|_| !is_let_go) else { return withdraw(builder, run, ending) };
     let verdict = WaitReason::Verdict(vote.group.clone());
     if vote.abort_vote.replace(ending).is_none() {
-        // The pods that the stable side may lend were counted on a candidate that was trusted.
+        // Run the stage again: the stable side's reserve was lowered for a candidate that was still trusted.
         return Next::Go(Stage::Analysing { run, step });
     }
     set_aside(builder, &mut run, verdict);
@@ -81,7 +81,7 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     if let Some(cause) = fatal.or(last.map(|last| Cause::Checks { failed: run.failed_checks, last })) {
         return Err(cause);
     }
-    // The steps may have been edited since the round, which then did not know that this one is the last.
+    // The steps may have been edited since the round ran, so it may not have been judged as the last step's.
     let is_weak = step.provisional || is_stale(builder, step);
     let is_earned = step.passed && !(is_weak && is_last_step(&builder.observation.rules, run, step));
     let next = (is_earned && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
@@ -113,7 +113,7 @@ fn is_stale(builder: &DecisionBuilder, step: &Step) -> bool {
     step.number > 0 && overdue_at.is_ok_and(|it| builder.observation.now > it)
 }
 
-/// Goes straight to the promotion, unless a freeze or a Rollout holds the run where it is.
+/// Goes straight to the promotion, unless a freeze or a group holds the run where it is.
 fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
     (step.passed, step.provisional, step.failure) = (true, false, None);
     if builder.state.vote.is_none() && builder.freeze().is_none() && !builder.awaits_participation(run) {
@@ -124,7 +124,8 @@ fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result
     Ok(None)
 }
 
-/// Gives the candidate the step's share, and pods for `ahead` too. Says whether that is in place, once it has the pods.
+/// Gives the candidate the step's share, and the pods for `ahead` too. Returns `None` while it lacks the pods, and then
+/// whether the share is in place.
 fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: Percent) -> Result<Option<bool>, Cause> {
     // A capped candidate takes every step all the same, and so is checked for as long as any other.
     let cap = builder.largest_share(run);
@@ -144,7 +145,7 @@ fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: P
     Ok(Some(builder.move_replicas(run) && accepted))
 }
 
-/// Says what a run waits for that has nothing of its own to wait for.
+/// If the run has no other wait, records the wait for its group's decision or for a freeze.
 fn await_others(builder: &mut DecisionBuilder) {
     let verdict = builder.state.vote.as_ref().map(|vote| WaitReason::Verdict(vote.group.clone()));
     if let Some(wait_reason) =
@@ -173,7 +174,7 @@ pub(crate) fn split_at(rules: &Rules, step: &Step, cap: Percent) -> Split {
 
 /// The share of the load that the candidate may have to bear at `weight`.
 fn burden(rules: &Rules, weight: Percent) -> Percent {
-    // Any request may match. And each is one more chance to be kept, so busy clients soon all are.
+    // Any request may match. With cookies, each request may pin its client, so busy clients soon all are pinned.
     if matches!(rules.strategy, Strategy::AbTest(_)) || (rules.exposure == Exposure::Sticky && weight > Percent::NONE) {
         return Percent::ALL;
     }
@@ -225,7 +226,8 @@ pub(super) fn edit(builder: &DecisionBuilder, run: &Run) -> Option<Ending> {
     }
 }
 
-/// A candidate that cannot be checked, or is no longer trusted, gets no work. It keeps its step, and any pods that can be left idle.
+/// Takes the traffic from a candidate that cannot be checked, or is no longer trusted. It keeps its step, and any pods
+/// that can be left idle.
 fn set_aside(builder: &mut DecisionBuilder, run: &mut Run, until: WaitReason) {
     if builder.stable_can_carry() == Percent::ALL || builder.traffic_mode() == TrafficMode::StatefulSet {
         builder.route(Split::AT_REST);
@@ -238,7 +240,7 @@ fn set_aside(builder: &mut DecisionBuilder, run: &mut Run, until: WaitReason) {
     builder.wait(until);
 }
 
-/// Returns the cause, if this one round ends the run.
+/// Applies the verdict of the current round, if it has arrived. Returns the cause, if this one round ends the run.
 fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Option<Cause> {
     let id = CheckId { run: run.number, round: run.rounds };
     let (_, verdict) = builder.observation.verdict.as_ref().filter(|(answered, _)| *answered == id)?;
@@ -260,7 +262,7 @@ fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -
     step.failure.clone().filter(|_| matches!(verdict, Verdict::Fatal(_))).map(Cause::Rejected)
 }
 
-/// What a passed round earns.
+/// What follows a round that has passed.
 enum Move {
     /// The first step of a weighted run that mirrors.
     Mirror,
@@ -283,7 +285,7 @@ impl Move {
 
     fn gate(&self, from: Option<Split>) -> Option<Gate> {
         match self {
-            // The leave that was given for the mirror covers the first weight.
+            // The gate that opened for the mirror also covers the first weight.
             Self::Raise(_) if from == Some(Split::Mirrored) => None,
             Self::Mirror | Self::Raise(_) => Some(Gate::Increase),
             Self::Iterate { .. } => None,

@@ -69,7 +69,7 @@ pub(super) fn handing_back(builder: &mut DecisionBuilder, mut size: u32) -> Next
     if builder.drained() { Next::Go(Stage::Terminating) } else { Next::Stay(Stage::HandingBack { size }) }
 }
 
-/// Brings the user's workload up, and says whether it is ready for all of the traffic.
+/// Scales the user's workload up, and returns whether it is ready for all of the traffic.
 fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     let (candidate, stable) = (&builder.observation.candidate, &builder.observation.stable.capacity);
     let capacity = &candidate.capacity;
@@ -105,7 +105,8 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     false
 }
 
-/// Whether the stable side has had its time to take everything. A label is not worth a deletion that never ends.
+/// Whether to stop waiting for the stable side to take all traffic. That is only needed to remove a label from the
+/// target's pods, which must not block the deletion for ever.
 fn has_no_stand_in(builder: &mut DecisionBuilder) -> bool {
     let stable = WaitReason::Pods(Side::Stable);
     builder.state.split() == Some(Split::HandedBack)
@@ -114,7 +115,7 @@ fn has_no_stand_in(builder: &mut DecisionBuilder) -> bool {
             .is_some_and(|since| builder.elapsed(since, builder.observation.rules.deadline))
 }
 
-/// What we made is removed once nothing is waited for, and nothing may be made again.
+/// The caller removes our objects once this stage waits for nothing. None may be created again.
 pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
     // A workload that has come back can inherit routes that were about to be deleted.
     let is_undone = builder.state.split() == Some(Split::HandedBack) && !builder.route_in_place();
@@ -130,7 +131,8 @@ pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
     Next::Stay(Stage::Terminating)
 }
 
-/// The user's workload may have lost its pods since it took over, or be about to now that its hold is lifted.
+/// Whether the stable side may have the only ready pods. The user's workload may have lost its own since it took over,
+/// or be about to now that its hold is lifted.
 fn stable_may_be_the_last_copy(builder: &DecisionBuilder) -> bool {
     let target = &builder.observation.candidate.capacity;
     let is_in_doubt = target.ready == 0 || target.readiness == Readiness::Unobserved;

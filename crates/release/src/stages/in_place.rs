@@ -1,7 +1,7 @@
 //! What differs for a workload that is updated in place.
 //!
-//! Its two sides are its first pods and its last. Its own controller keeps the promoted revision, and takes up the new
-//! one as soon as every pod runs that and is ready. Until then any pod can be put back.
+//! Its two sides are its first pods and its last. Its own controller keeps the promoted revision as the current one,
+//! and switches to the new one as soon as every pod runs that and is ready. Until then any pod can be put back.
 
 use serin_api::{Percent, Readiness, Side, Split, TrafficMode};
 
@@ -11,7 +11,7 @@ use crate::{
     builder::{DecisionBuilder, Next},
 };
 
-/// Whether its pods run several revisions, and not by our doing. To hold it then would take some of them back.
+/// Whether its pods run several revisions, in an update that serin did not start. A hold would roll some of them back.
 pub(super) fn is_in_its_own_update(builder: &DecisionBuilder) -> bool {
     let candidate = &builder.observation.candidate;
     let is_mixed = candidate.capacity.running > 0 || candidate.capacity.readiness == Readiness::Unobserved;
@@ -26,12 +26,12 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run) -> Next {
     withdraw(builder, run, Ending::Initialized)
 }
 
-/// Whether the controller has taken up another revision than the promoted one.
+/// Whether the controller's current revision is no longer the promoted one.
 pub(super) fn has_moved_on(builder: &DecisionBuilder) -> bool {
     builder.observation.stable.revision.is_some() && builder.observation.stable.revision != builder.state.promoted
 }
 
-/// That revision is promoted now, whoever brought it about.
+/// Accepts the controller's current revision as promoted, whoever caused the update.
 pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
     let Some(current) = builder.observation.stable.revision.clone() else { return Next::Stay(stage) };
     let had_passed = matches!(&stage, Stage::Promoting { run } if run.revision == current)
@@ -87,7 +87,7 @@ fn update_the_rest(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), C
     Ok(())
 }
 
-/// Holds every pod on the promoted revision, and says whether they all run it.
+/// Holds every pod on the promoted revision, and returns whether they all run it.
 pub(super) fn return_pods(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> bool {
     builder.route(Split::AT_REST);
     builder.desired.size = DesiredSize::Zero;

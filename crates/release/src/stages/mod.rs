@@ -1,4 +1,4 @@
-//! One function for each stage. Together they alone know the order of things.
+//! One function for each stage. The order of a release is defined here and nowhere else.
 
 mod adopt;
 mod analyse;

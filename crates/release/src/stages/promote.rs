@@ -1,4 +1,4 @@
-//! Promotion, which an edit no longer interrupts, and the way out when it stalls.
+//! Promotion, which an edit no longer interrupts, and recovery when it stalls.
 
 use serin_api::{Percent, Revision, Side, Split};
 
@@ -39,7 +39,7 @@ fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), End
     if let Some(cause) = builder.denial(run).or(builder.latest().is_none().then_some(Cause::TargetDeleted)) {
         return Err(Ending::Failed(cause));
     }
-    // An edit has reached pods that could not be held, so they cannot carry the stable side through its update.
+    // An edit has reached candidate pods that could not be held, so they cannot serve while the stable side updates.
     if builder.latest() != Some(&run.revision) && !builder.is_held_on(run) {
         builder.withdraw_from_candidate(run);
         if builder.update_would_dip(run.size) {
@@ -102,7 +102,7 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
         builder.state.fingerprint = builder.observation.stable.fingerprint.clone();
         return Next::Go(Stage::Withdrawing { run, ending: Ending::Failed(cause), next_size: None });
     }
-    // It came right before it could be restored, and what it runs has passed.
+    // The stable side became ready before it could be restored, and what it runs has passed.
     if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
         return hand_over(builder, run, |run| Stage::Restoring { run, cause });
     }
@@ -163,7 +163,7 @@ fn finalise(builder: &mut DecisionBuilder, run: Run) -> Next {
 }
 
 fn rely_on_candidate(builder: &mut DecisionBuilder, run: &mut Run) {
-    // In a split by pods the stable side's old pods stay at work until new ones are ready.
+    // In a split by pods the stable side's old pods keep serving until new ones are ready.
     if builder.traffic_mode().is_by_pods() && builder.observation.stable.capacity.ready > 0 {
         return;
     }

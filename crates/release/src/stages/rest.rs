@@ -33,8 +33,8 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
     Next::Stay(Stage::Resting { ending, contested: contested || scaled_up })
 }
 
-/// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only
-/// stand for a new size of the stable side.
+/// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only come
+/// from a replica count that is meant for the stable side.
 fn idle_size(builder: &mut DecisionBuilder) -> DesiredSize {
     let is_unwanted = builder.traffic_mode() == TrafficMode::Workers
         || builder.observation.candidate.own_size
@@ -74,7 +74,7 @@ pub(super) fn begin_run(
     Next::Go(Stage::Resting { ending: Ending::Reverted, contested: false })
 }
 
-/// A restart, a policy engine or an emergency may change the stable side. That is reported, and stands.
+/// A restart, a policy engine or an emergency may change the stable side. That is reported, and not undone.
 fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
     let stable = &builder.observation.stable;
     if stable.fingerprint.is_none() || builder.traffic_mode() == TrafficMode::StatefulSet || builder.state.is_rotating()
@@ -91,7 +91,7 @@ fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
         builder.emit(ReleaseEvent::StableScaled(builder.state.size, stable.capacity.size));
         builder.state.size = stable.capacity.size;
     }
-    // A promotion that landed after it was given up is nobody's choice, so the user's template is released over it.
+    // Nobody wanted a promotion that landed after it was called off, so the user's template is released over it.
     if let Some(late) = builder.state.called_off.take_if(|late| stable.revision.as_ref() == Some(late))
         && builder.state.applied == builder.state.promoted
     {
@@ -140,7 +140,7 @@ fn has_pods_with_old_config(builder: &DecisionBuilder) -> bool {
         && builder.config() != builder.state.config
 }
 
-/// Says whether none is left.
+/// Stops those pods, and returns whether none is left.
 fn stop_pods_with_old_config(builder: &mut DecisionBuilder) -> bool {
     if !has_pods_with_old_config(builder) {
         return true;
@@ -203,11 +203,11 @@ fn closed(builder: &DecisionBuilder) -> Option<Delay> {
         .filter(|_| !builder.state.has(Command::Skip))
 }
 
-/// A hook is asked when the release's turn has come. While it says no, the release is out of the queue, and holds up
-/// nobody else.
+/// Whether the release has a slot and its start hooks allow it. The hooks are only called once a slot is free. While
+/// they say no, the release is out of the queue, and delays no other.
 fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
     let turn = WaitReason::Schedule(Delay::Slot);
-    // A Rollout has taken the places for its members.
+    // A group has taken the slots for its members.
     let has_slot = !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.group().is_some();
     // Pods are stopped only once the gate has opened.
     let hooks_allow = builder.was_waiting(&WaitReason::ScaleDown)

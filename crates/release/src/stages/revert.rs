@@ -6,7 +6,7 @@ use crate::{
     Cause, DesiredHold, DesiredSize, Ending, ReleaseEvent, Revert, Stage, State, WaitReason, builder::DecisionBuilder,
 };
 
-/// Notes what a deletion that meets the stage `from` must put back, and says whether there is anything.
+/// Records what a deletion that begins in stage `from` must put back, and returns whether there is anything.
 pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
     let (Some(template), Some(latest)) = (&builder.observation.candidate.template, builder.latest().cloned()) else {
         return false;
@@ -35,7 +35,7 @@ pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
     true
 }
 
-/// Whether the template has yet to be written. An edit that is made after the deletion is the user's own, and stands.
+/// Whether the template has yet to be written. An edit that the user makes after the deletion is kept.
 fn is_pending(builder: &mut DecisionBuilder) -> bool {
     let digest = builder.observation.candidate.template.as_ref().map(|template| &template.digest);
     builder.state.revert.take_if(|revert| digest != Some(&revert.replaces));
@@ -47,7 +47,7 @@ fn write_template(builder: &mut DecisionBuilder) {
     builder.wait(WaitReason::Revert);
 }
 
-/// Takes the traffic from the user's workload, stops its pods and writes its template. Says whether that is over.
+/// Takes the traffic from the user's workload, stops its pods and writes its template. Returns whether that is done.
 pub(super) fn advance(builder: &mut DecisionBuilder) -> bool {
     if !is_pending(builder) {
         return true;

@@ -8,7 +8,7 @@ use crate::{
     builder::{DecisionBuilder, Next},
 };
 
-/// In drains of a router that watches. That is 40 seconds, which covers a scrape of metrics and an autoscaler's period.
+/// In multiples of `Lag::WATCHING.drain`. That is 40 seconds, which covers a metrics scrape and an autoscaler's period.
 const AUTOSCALER_LAG: u32 = 4;
 
 pub(super) fn withdraw(builder: &mut DecisionBuilder, run: Run, ending: Ending) -> Next {
@@ -34,7 +34,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
             && stop_candidate(builder, &run, &ending)
             && builder.replicas_are_restored()
     };
-    // Until its template is back, the same revision would be taken up again.
+    // Until its template is back, the same revision would be released again.
     let is_withdrawn = is_withdrawn && !builder.observation.candidate.is_undone;
     if !(is_withdrawn && close_history(builder, &run, &ending) && autoscalers_caught_up(builder, &run)) {
         return Next::Stay(Stage::Withdrawing { run, ending, next_size });
@@ -70,18 +70,18 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     }
 }
 
-/// Gives the stable side as much as it can take, and says whether that is everything.
+/// Gives the stable side as much traffic as it can take, and returns whether that is all of it.
 fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> bool {
     let (stable, candidate) = (&builder.observation.stable.capacity, &builder.observation.candidate.capacity);
     if candidate.ready > 0 && stable.ready == 0 && !builder.fix_outranks_candidate(run, ending) {
         if Outcome::from(ending) == Outcome::Promoted && builder.candidate_pods(run) > 0 {
-            // The hold may have been released already, and must be back before any traffic is.
+            // The hold may have been lifted already, and must be back before any traffic is.
             builder.desired.hold = DesiredHold::On(run.revision.clone());
             if builder.is_held_on(run) {
                 builder.evacuate();
             }
         }
-        // Pods that were lent get their whole deadline, which cannot run before their workload has been made again.
+        // The pods that it gave up get their whole deadline, which cannot start before their workload is recreated.
         if builder.traffic_mode().shares_replicas() && builder.observation.stable.fingerprint.is_none() {
             builder.await_command(Side::Stable);
         } else {
@@ -95,8 +95,8 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     if has_traffic && builder.candidate_pods(run) > 0 {
         let bearable = builder.stable_can_carry().rest();
         if bearable > Percent::NONE {
-            // A pod that is restarting gets one interval. After that, a short stable side beats a rejected candidate.
-            // Pods that were lent have yet to start, and get as long as any.
+            // A pod that is restarting gets one interval. After that, a stable side that is short of pods is better
+            // than a rejected candidate. Pods that were given up have yet to start, and get the whole deadline.
             let is_pending = builder.traffic_mode().shares_replicas() && stable.size < builder.desired.reserve;
             let since = if is_pending {
                 builder.await_command(Side::Stable)
@@ -136,7 +136,7 @@ fn stop_candidate(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     (builder.desired.size, builder.desired.hold) = (DesiredSize::Zero, DesiredHold::Lift);
     let stopped = !builder.candidate_is_up() && !matches!(candidate.hold, Hold::On(_));
     if !stopped {
-        // Written alongside, the outcome needs no wait of its own, and so no status write.
+        // Write the outcome now too, so that it needs no wait of its own, and so no status write.
         builder.recorded(run, Some(ending.into()));
         builder.wait(WaitReason::ScaleDown);
     }
@@ -151,8 +151,8 @@ fn close_history(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> b
     recorded
 }
 
-/// An autoscaler acts on a load that is a while old. Let go too soon, the stable side's would shrink it for the share
-/// that it had, and the candidate's could land one last write that starts its pods again.
+/// An autoscaler acts on a load that is a while old. If the run ended too soon, the stable side's would shrink it for
+/// the share that it had, and the candidate's could land one last write that starts its pods again.
 fn autoscalers_caught_up(builder: &mut DecisionBuilder, run: &Run) -> bool {
     let scaled = matches!(builder.observation.candidate.sizing, Sizing::Scaled { .. });
     // A run that is about to begin will hold them itself.

@@ -1,4 +1,4 @@
-//! Several Canaries on one clock, and the Rollout over them.
+//! Several Canaries on one clock, and the group over them.
 
 use std::time::Duration;
 
