@@ -1,29 +1,21 @@
-//! Metric checks and hooks: asks backends and users' endpoints how a canary is doing.
+//! Metric checks: asks metric backends how a canary is doing, and judges the answers.
 //!
 //! ```text
-//! Check -> builtin | template -> Providers -> Egress -> a Measurement -> assess, compare -> weigh -> Judgement
-//! Hook + Payload ------------------------------------> Egress -> a pass, or a HookError
+//! Check -> builtin | Template -> Providers -> Egress -> a Measurement -> assess, compare -> weigh -> Judgement
 //! ```
 //!
-//! Tenants choose these URLs, so every call leaves through [`Egress`] and its [`AllowList`]. Nothing is remembered here:
-//! each round is given what the last one found.
+//! Tenants choose the backends' URLs, so every query leaves through [`serin_egress::Egress`]. Nothing is remembered
+//! here: each round is given what the last one found.
 
 mod builtin;
 pub mod compare;
-mod egress;
-mod hook;
-#[cfg(test)]
-mod mock;
+mod number;
 mod period;
 mod promql;
 mod providers;
 mod round;
-mod template;
-mod text;
 
 pub use builtin::{Pod, Probe, meter::meter};
-pub use egress::{AllowList, Answer, BadEntry, Egress, Post, PostError, SetupError};
-pub use hook::{HookError, Payload};
 pub use period::Period;
 pub use providers::{
     KubeApi, KubeError, MAX_REPLY_BYTES, Point, Providers, QueryError, Question, Reading, Source, Time,
@@ -32,7 +24,6 @@ pub use round::{
     Blame, CheckError, Judgement, Measurement, Round, Sources, Step, Traffic, Weighed, judge, probe, weigh,
 };
 use serin_api::resources::{Provider, TargetKind};
-pub use template::{Scope, Template, TemplateError};
 
 /// The canary whose traffic is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use serin_analysis::Egress;
 use serin_api::{Recipient, Recipients, resources::Severity};
+use serin_egress::Egress;
 use tokio::runtime::Handle;
 
 use crate::{

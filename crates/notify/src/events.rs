@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use serin_analysis::{Egress, Payload};
 use serin_api::Hook;
+use serin_egress::{Egress, Payload};
 use tokio::runtime::Handle;
 use tracing::warn;
 

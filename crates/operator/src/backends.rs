@@ -1,8 +1,9 @@
 //! The one door to metric backends and users' hooks.
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use serin_analysis::{Egress, Judgement, Payload, Providers, Round, Sources};
+use serin_analysis::{Judgement, Providers, Round, Sources};
 use serin_api::{Check, Hook};
+use serin_egress::{Egress, Payload};
 
 /// What errands need of the world outside the cluster. Every call ends within a deadline.
 pub(crate) trait Backends: Send + Sync {

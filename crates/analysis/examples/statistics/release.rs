@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
-use serin_analysis::{Measurement, Round, Scope, Step, Subject, Traffic, compare::Slice, weigh};
+use serin_analysis::{Measurement, Round, Step, Subject, Traffic, compare::Slice, weigh};
 use serin_api::{
     Builtin, BuiltinMeasure, Check, Comparison, Criterion, Finding, Findings, Measure, OnNoData, Percent, Side,
     Verdict,
     resources::{Provider, TargetKind},
 };
+use serin_gotemplate::Scope;
 
 use crate::traffic::{self, Scenario};
 

@@ -8,7 +8,7 @@ use std::fmt;
 use serin_api::{Comparison, Evidence, Tally, resources::Worse};
 
 use super::{Conclusion, Finding, bet};
-use crate::text::number;
+use crate::number::number;
 
 /// The part of its wealth that each bet stakes. Eight wins in a row prove harm at 1%, and five rule it out.
 const STAKE: f64 = 0.85;

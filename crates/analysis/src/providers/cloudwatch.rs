@@ -10,6 +10,7 @@ use reqwest::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use serin_api::items;
+use serin_egress::Request;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Timing,
@@ -18,7 +19,6 @@ use super::{
     reply::{self, List, Number, epoch},
     source::under,
 };
-use crate::egress::Request;
 
 /// The keys of a `MetricDataQuery` and of all within it.
 const KEYS: &str = "Id Expression Label Period ReturnData AccountId MetricStat Metric Stat Unit Namespace MetricName \

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use reqwest::{StatusCode, header::HeaderMap};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use serin_egress::Request;
 use url::Url;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     reply::{self, List, Number, epoch, plain},
     source::under,
 };
-use crate::{Period, egress::Request};
+use crate::Period;
 
 /// Any account can be asked for this. Datadog's own check of keys ignores the application key.
 const PROBE: &str = "avg:datadog.agent.running{*}";

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serin_egress::{Request, text::quote};
 use url::Url;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing,
     reply::{List, Number, epoch, json},
 };
-use crate::{Period, egress::Request, text::quote};
+use crate::Period;
 
 /// The finest that Dynatrace has. One value for the whole range would dilute a late fault.
 const SLOT: Duration = Duration::from_secs(60);

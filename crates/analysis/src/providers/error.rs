@@ -10,14 +10,13 @@ use reqwest::{
     header::{HeaderMap, RETRY_AFTER},
 };
 use serde_json::Value;
+use serin_egress::{
+    Request, RequestError, retry_after,
+    text::{Secrets, origin, quote, whole_words},
+};
 use url::Url;
 
 use super::{MAX_REPLY_BYTES, Source, reply::MAX_POINTS};
-use crate::{
-    egress::{Request, RequestError},
-    hook::retry,
-    text::{Secrets, origin, quote, whole_words},
-};
 
 /// No server gets to stop the questions for longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
@@ -153,7 +152,7 @@ impl SpecError {
             Err(_) if body.trim_ascii_start().starts_with(b"<") => String::new(),
             Err(_) => String::from_utf8_lossy(body.trim_ascii()).into_owned(),
         };
-        let retry_after = headers.get(RETRY_AFTER).and_then(|value| retry::after(value.to_str().ok()?));
+        let retry_after = headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         Self { retry_after, ..Self::new(status, message) }
     }
 }

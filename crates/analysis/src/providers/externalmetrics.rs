@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use serin_egress::Request;
 use url::form_urlencoded;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     reply::{json, labelled},
     send::answered,
 };
-use crate::egress::Request;
 
 const API: &str = "/apis/external.metrics.k8s.io/v1beta1";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serin_egress::Request;
 use url::form_urlencoded;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     reply::{Number, epoch, json},
     source::squeezed,
 };
-use crate::{Period, egress::Request};
+use crate::Period;
 
 /// Graphite leaves out the bucket in which a range begins, and gives no width for a single one.
 const MARGIN: Duration = Duration::from_secs(600);

@@ -3,9 +3,9 @@
 use futures::future::BoxFuture;
 use reqwest::StatusCode;
 use serde_json::Value;
+use serin_egress::RequestError;
 
 use super::{Cause, MAX_REPLY_BYTES, error::SpecError};
-use crate::egress::RequestError;
 
 /// The cluster's API server. A path starts with `/apis/`, is already escaped, and may have a query. Callers set the
 /// deadlines.

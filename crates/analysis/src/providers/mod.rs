@@ -35,6 +35,7 @@ use std::{mem, sync::Arc, time::Duration};
 use backon::Retryable;
 use jiff::Timestamp;
 use serin_api::resources::{MetricProviderType as Type, QueryApi};
+use serin_egress::Egress;
 
 pub(crate) use self::prometheus::Series;
 pub use self::{
@@ -48,7 +49,6 @@ use self::{
     identity::Identities,
     send::Dialect,
 };
-use crate::Egress;
 
 /// The limit on each attempt, from finding credentials to the last byte, unless a backend has its own.
 const DEADLINE: Duration = Duration::from_secs(5);

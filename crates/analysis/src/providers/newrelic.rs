@@ -5,13 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::items;
+use serin_egress::Request;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
     reply::{self, Number, epoch, plain},
     source::under,
 };
-use crate::{Period, egress::Request};
+use crate::Period;
 
 /// The key of the Secret that chooses NerdGraph.
 pub(super) const USER_KEY: &str = "newrelic_api_key";

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use serin_api::resources::MetricProviderType as Type;
+use serin_egress::{Request, text::quote};
 use url::{Url, form_urlencoded};
 
 use super::{
@@ -16,7 +17,6 @@ use super::{
     source::squeezed,
     stackdriver,
 };
-use crate::{egress::Request, text::quote};
 
 /// Switches that Prometheus ignores. Without the first, Thanos leaves out a store that does not answer. Without the
 /// second, VictoriaMetrics answers any time in the last 30 seconds as of 30 seconds ago.

@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use serin_egress::text::{MAX_QUOTED_BYTES, quotable, quote};
 
 use super::Cause;
-use crate::text::{MAX_QUOTED_BYTES, quotable, quote};
 
 /// The most that is read of a reply. A check needs few numbers, so a reply anywhere near this size is a mistake.
 pub const MAX_REPLY_BYTES: usize = 1 << 20;

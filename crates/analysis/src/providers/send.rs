@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use reqwest::{StatusCode, header::HeaderMap};
+use serin_egress::{Request, RequestError};
 
 use super::{
     Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::SpecError,
     identity::SignIn,
 };
-use crate::egress::{Request, RequestError};
 
 /// How one product is asked and how it answers. It does no I/O.
 pub(super) trait Dialect: Sync {

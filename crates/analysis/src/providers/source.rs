@@ -8,13 +8,11 @@ use serin_api::{
     duration,
     resources::{MetricProvider, QueryApi},
 };
+use serin_egress::{Request, RequestError, Trust, sensitive};
 use url::Url;
 
 use super::Cause;
-use crate::{
-    Period,
-    egress::{Request, RequestError, Trust, sensitive},
-};
+use crate::Period;
 
 const CA_KEY: &str = "ca.crt";
 const MAX_HEADERS: usize = 64;

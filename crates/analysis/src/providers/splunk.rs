@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use serin_egress::{Request, RequestError};
 use url::Url;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     source::under,
     sse,
 };
-use crate::egress::{Request, RequestError};
 
 /// More than the event that ends a stream.
 const TAIL_BYTES: usize = 512;

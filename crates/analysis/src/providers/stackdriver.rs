@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use serin_egress::Request;
 use url::Url;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     send::answered,
     source::under,
 };
-use crate::egress::Request;
 
 /// Fixed, since the token may be the operator's.
 pub(super) const ADDRESS: &str = "https://monitoring.googleapis.com/";

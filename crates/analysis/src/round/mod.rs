@@ -13,13 +13,14 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serin_api::{Check, Findings, Percent, Side, Signal, Verdict, resources::NamespacedRef};
+use serin_gotemplate::Scope;
 
 use self::measure::Meter;
 pub use self::{
     measure::{Measurement, Traffic},
     weigh::{Weighed, weigh},
 };
-use crate::{KubeApi, Pod, Providers, QueryError, Scope, Source, Subject};
+use crate::{KubeApi, Pod, Providers, QueryError, Source, Subject};
 
 /// What a round is asked, and all that it knows of the ones before.
 #[derive(Clone, Debug)]
@@ -196,7 +197,7 @@ pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check
     for reference in checks.iter().filter_map(Check::template) {
         let (source, query) = sources.template(reference).await?;
         let named = |error: &dyn ToString| format!("MetricTemplate {}: {}", reference.name, error.to_string());
-        crate::Template::parse(&query).map_err(|error| CheckError::lasting(named(&error)))?;
+        serin_gotemplate::Template::parse(&query).map_err(|error| CheckError::lasting(named(&error)))?;
         providers
             .probe(&source, &sources.cluster())
             .await

@@ -12,7 +12,7 @@ use super::{
     Blame, CheckError, Measurement, Round,
     assess::{Assessment, Outcome, assess},
 };
-use crate::text::number;
+use crate::number::number;
 
 /// So many suspect periods in a row fail a check. A burst is over, and a regression proved, well before.
 const SUSPECT_PERIODS: u32 = 10;

@@ -18,14 +18,15 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use serin_analysis::{
-    AllowList, Blame, CheckError, Egress, Judgement, KubeApi, KubeError, Pod, Providers, Round, Scope, Source, Sources,
-    Step, Subject,
+    Blame, CheckError, Judgement, KubeApi, KubeError, Pod, Providers, Round, Source, Sources, Step, Subject,
 };
 use serin_api::{
     Bounds, Builtin, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, CustomMeasure, Findings, Measure,
     OnNoData, Percent, Query, Side, Verdict,
     resources::{CheckVerdict, MetricProvider, MetricProviderType, NamespacedRef, Provider, TargetKind},
 };
+use serin_egress::{AllowList, Egress};
+use serin_gotemplate::Scope;
 use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
 

@@ -1,8 +1,8 @@
 //! What the operator would refuse, or ignore, in an object that the schema admits.
 
 use serde_json::Value;
-use serin_analysis::Template;
 use serin_api::{GroupPlan, Plan, crd, items, without_nulls};
+use serin_gotemplate::Template;
 
 use super::Remark;
 use crate::{args::Lint, canary, cluster::text, output::Level};

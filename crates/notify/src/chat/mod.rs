@@ -10,11 +10,11 @@ mod text;
 use std::{fmt, time::Duration};
 
 use serde_json::Value;
-use serin_analysis::{Answer, Egress, Post};
 use serin_api::{
     Plan,
     resources::{AlertProviderSpec, AlertProviderType as Service, Severity},
 };
+use serin_egress::{Answer, Egress, Post};
 use url::Url;
 
 use crate::Alert;

@@ -12,11 +12,11 @@ use axum::{
 };
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
-use serin_analysis::Egress;
 use serin_api::{
     Recipient, Recipients,
     resources::{AlertProviderType, Severity},
 };
+use serin_egress::Egress;
 use serin_notify::{Alert, Alerts, Chat, ChatSettings, Home, Loss};
 use tokio::{
     net::TcpListener,

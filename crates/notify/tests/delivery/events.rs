@@ -6,8 +6,8 @@ use axum::{Router, http::StatusCode};
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use serin_analysis::{AllowList, Egress, Payload};
 use serin_api::{Hook, resources::Phase};
+use serin_egress::{AllowList, Egress, Payload};
 use serin_notify::{Event, EventHooks};
 use tokio::{
     net::TcpListener,

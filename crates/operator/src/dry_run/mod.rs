@@ -11,8 +11,9 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use serin_analysis::{Judgement, Payload, Round, Sources};
+use serin_analysis::{Judgement, Round, Sources};
 use serin_api::{Check, Hook};
+use serin_egress::Payload;
 use tokio::time::{sleep, timeout};
 
 use self::overlay::Overlay;

@@ -3,8 +3,8 @@
 use std::{ffi::OsString, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
-use serin_analysis::AllowList;
 use serin_api::{Defaults, Hook, Plan, duration, resources::Provider};
+use serin_egress::AllowList;
 use serin_notify::Chat;
 use tracing::Level;
 use url::Url;

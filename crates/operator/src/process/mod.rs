@@ -20,7 +20,7 @@ use std::{
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use serin_analysis::Egress;
+use serin_egress::Egress;
 use serin_notify::{Alerts, EventHooks};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -61,7 +61,7 @@ enum Fatal {
     #[error("cannot listen on port {port} (--{flag}): {source}")]
     Listen { flag: &'static str, port: u16, source: io::Error },
     #[error(transparent)]
-    Egress(#[from] serin_analysis::SetupError),
+    Egress(#[from] serin_egress::SetupError),
     #[error("cannot register metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error("cannot start: {0}")]

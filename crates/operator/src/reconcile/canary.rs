@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use serin_analysis::Payload;
 use serin_api::{
     FINALIZER, Hooks, NotARequest, Owner, PROBE, REQUEST, Request, Revision, Selector, as_answered, is_suspended,
     resources::{CanaryStatus, Phase},
 };
+use serin_egress::Payload;
 
 use crate::{
     cache::{Cached, Compact},

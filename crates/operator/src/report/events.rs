@@ -13,8 +13,8 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::json;
-use serin_analysis::Payload;
 use serin_api::{Hook, Kind, crd, shortened};
+use serin_egress::Payload;
 use serin_notify::{Event, EventHooks};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 

@@ -18,14 +18,11 @@ use aws_smithy_runtime_api::client::{
 };
 use aws_smithy_types::body::SdkBody;
 use reqwest::{Client, header::HeaderName, redirect};
+use serin_egress::{Request, sensitive, text::root_cause};
 use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
 use super::{Cause, relocated};
-use crate::{
-    egress::{Request, sensitive},
-    text::root_cause,
-};
 
 /// Credentials are renewed this long before they expire, and those that never do are read again this often.
 const MARGIN: Duration = Duration::from_secs(5 * 60);

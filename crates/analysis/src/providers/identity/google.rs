@@ -10,11 +10,12 @@ use gcp_auth::{ConfigDefaultCredentials, CustomServiceAccount, MetadataServiceAc
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use serin_egress::text::root_cause;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use super::Cause;
-use crate::{providers::stackdriver::ADDRESS, text::root_cause};
+use crate::providers::stackdriver::ADDRESS;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/monitoring.read";
 /// Google accepts no other lifetime for a token that a key signs.

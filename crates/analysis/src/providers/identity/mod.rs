@@ -12,11 +12,11 @@ use std::fmt;
 
 use reqwest::header::AUTHORIZATION;
 use serin_api::resources::MetricProviderType as Type;
+use serin_egress::{Request, sensitive};
 use url::Url;
 
 pub(super) use self::aws::is_region;
 use super::{Cause, Context, Providers, Source, stackdriver};
-use crate::egress::{Request, sensitive};
 
 const GOOGLE_KEY: &str = "serviceAccountKey";
 const NOT_LENT: &str = "the operator's cloud identity is not used with a Canary's own metricsServer, secretRef or \

@@ -12,17 +12,15 @@ use reqwest::{
     header::{ACCEPT, AUTHORIZATION, HeaderValue},
 };
 use serde::Deserialize;
+use serin_egress::{Request, sensitive};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
-use crate::{
-    egress::{Request, sensitive},
-    providers::{
-        Cause, Context, Providers, Source,
-        error::SpecError,
-        reply::{Number, json},
-    },
+use crate::providers::{
+    Cause, Context, Providers, Source,
+    error::SpecError,
+    reply::{Number, json},
 };
 
 /// The key of the Secret that asks for this.

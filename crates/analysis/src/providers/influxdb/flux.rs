@@ -5,12 +5,10 @@ use std::time::Duration;
 use csv::{ReaderBuilder, StringRecord};
 use jiff::Timestamp;
 use serde_json::json;
+use serin_egress::Request;
 
 use super::DEADLINE;
-use crate::{
-    egress::Request,
-    providers::{Cause, Dialect, Question, Reading, Source, Time, Timing, reply::labelled},
-};
+use crate::providers::{Cause, Dialect, Question, Reading, Source, Time, Timing, reply::labelled};
 
 /// The columns that do not tell one series from another.
 const NOT_TAGS: [&str; 7] = ["", "result", "table", "_start", "_stop", "_time", "_value"];

@@ -4,14 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
+use serin_egress::Request;
 
 use super::{DEADLINE, only_number, select};
-use crate::{
-    egress::Request,
-    providers::{
-        Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-        reply::{List, epoch, json, labelled},
-    },
+use crate::providers::{
+    Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
+    reply::{List, epoch, json, labelled},
 };
 
 /// The functions that pick one stored point, and keep its time.

@@ -7,10 +7,10 @@ mod sql;
 use std::time::Duration;
 
 use serde_json::Value;
+use serin_egress::Request;
 
 pub(super) use self::{flux::Flux, influxql::InfluxQl, sql::Sql};
 use super::{Cause, Source, reply::Number};
-use crate::egress::Request;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 

@@ -4,14 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use serde_json::{Map, Value};
+use serin_egress::Request;
 
 use super::{DEADLINE, only_number, select};
-use crate::{
-    egress::Request,
-    providers::{
-        Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-        reply::{json, labelled},
-    },
+use crate::providers::{
+    Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
+    reply::{json, labelled},
 };
 
 const PATH: [&str; 3] = ["api", "v3", "query_sql"];

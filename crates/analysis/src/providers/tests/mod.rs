@@ -22,15 +22,15 @@ use axum::response::Response;
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
 use serin_api::resources::MetricProvider;
+use serin_egress::{
+    Request,
+    mock::{Mock, reply, reply_with},
+};
 use url::Url;
 
 use self::vendors::{TOKEN, Vendor};
 use super::*;
-use crate::{
-    Period,
-    egress::Request,
-    mock::{Mock, reply, reply_with},
-};
+use crate::Period;
 
 const NOW: i64 = 1_700_000_000;
 

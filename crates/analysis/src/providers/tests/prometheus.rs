@@ -41,7 +41,7 @@ async fn a_server_that_refuses_thanos_parameter_is_asked_once_without_it() {
 #[tokio::test]
 async fn a_long_error_is_never_cut_within_a_credential() {
     let start = "HTTP 403 Forbidden: bad".len();
-    for (cut, outcome) in [(crate::text::MAX_QUOTED_BYTES, "bad ***"), (16 << 10, "bad...")] {
+    for (cut, outcome) in [(serin_egress::text::MAX_QUOTED_BYTES, "bad ***"), (16 << 10, "bad...")] {
         let words = format!("bad{}{TOKEN}", " ".repeat(cut - start - 6));
         let rig = Rig::new(&vendors::of(Type::Prometheus), [reply(403, &words)]).await;
         assert_eq!(rig.outcome().await, format!("HTTP 403 Forbidden: {outcome}"));
@@ -92,7 +92,7 @@ async fn the_secret_decides_between_bearer_basic_and_neither() {
 
 #[tokio::test]
 async fn a_private_certificate_needs_its_ca_or_no_verification() {
-    let (port, ca) = crate::mock::self_signed("127.0.0.1", &vector(&[("a", "1")]).to_string());
+    let (port, ca) = serin_egress::mock::self_signed("127.0.0.1", &vector(&[("a", "1")]).to_string());
     let mut rig = Rig::answering(Type::Prometheus, "").await;
     let address = format!("https://127.0.0.1:{port}");
     rig.source = source(Type::Prometheus, Some(&address), &[("ca.crt", &ca)]);

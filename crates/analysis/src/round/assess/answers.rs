@@ -9,8 +9,8 @@ use super::{Assessment, Outcome, comparison, statistic, values::Value};
 use crate::{
     Period, Reading, Round, Time,
     compare::values::{self, Pair},
+    number::number,
     round::measure::{Answers, Window},
-    text::number,
 };
 
 struct Assessor<'a> {

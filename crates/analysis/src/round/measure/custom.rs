@@ -8,9 +8,10 @@ use serin_api::{
     Check, Criterion, CustomMeasure, Gathered, Query, Side, duration,
     resources::{MetricProviderType, Provider},
 };
+use serin_gotemplate::{Scope, Template};
 
 use super::{Measurement, Meter, placeholder};
-use crate::{CheckError, Period, Question, Reading, Scope, Source, Template, builtin, providers::Timing};
+use crate::{CheckError, Period, Question, Reading, Source, builtin, providers::Timing};
 
 /// How long a backend that takes data in late may have nothing new.
 const SLOW_GRACE: Duration = Duration::from_secs(300);
@@ -213,6 +214,6 @@ impl<'a> Asker<'a> {
     }
 }
 
-fn unrenderable(place: &str, error: crate::TemplateError) -> CheckError {
+fn unrenderable(place: &str, error: serin_gotemplate::TemplateError) -> CheckError {
     CheckError::lasting(format!("{place} cannot be rendered: {error}"))
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use serin_analysis::{Judgement, Period, Scope, Step, Subject};
+use serin_analysis::{Judgement, Period, Step, Subject};
 use serin_api::{
     Bounds, Check, Criterion, Exposure, Measure, OnNoData, Percent, Plan, Side, SpecError, Split, TrafficMode, Verdict,
     resources::{CheckStatus, CheckVerdict},
     set,
 };
+use serin_gotemplate::Scope;
 use serin_release::{Stage, State};
 use tokio::time::Instant;
 

@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use serin_analysis::Payload;
 use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
+use serin_egress::Payload;
 use serin_release::{Gate, GateState, PendingReport};
 
 use super::task::Reply;

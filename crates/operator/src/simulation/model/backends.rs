@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use serin_analysis::{Judgement, Payload, Round, Sources};
+use serin_analysis::{Judgement, Round, Sources};
 use serin_api::{Check, CheckFailure, Hook, HookKind, Verdict};
+use serin_egress::Payload;
 use serin_promises::Side;
 use tokio::time::sleep;
 

@@ -9,10 +9,10 @@ use url::{Url, form_urlencoded};
 /// Errors end up in Events and in the status, which have little room.
 const MAX_QUOTE_CHARS: usize = 160;
 /// How much of a text is looked at for a quote. Enough for the widest characters, and for indentation.
-pub(crate) const MAX_QUOTED_BYTES: usize = 2048;
+pub const MAX_QUOTED_BYTES: usize = 2048;
 
 /// The scheme, host and port. The rest of a URL may hold credentials.
-pub(crate) fn origin(url: &Url) -> String {
+pub fn origin(url: &Url) -> String {
     match (url.host_str(), url.port()) {
         (Some(host), Some(port)) => format!("{}://{host}:{port}", url.scheme()),
         (Some(host), None) => format!("{}://{host}", url.scheme()),
@@ -29,7 +29,7 @@ pub(crate) fn scrub(text: &str, url: &Url) -> String {
 
 /// What must not be shown, should a server repeat it.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Vec<String>);
+pub struct Secrets(Vec<String>);
 
 impl Secrets {
     /// Adds `secret` as it stands, and as a URL or a JSON string would hold it.
@@ -62,6 +62,7 @@ impl Secrets {
         }
     }
 
+    /// `text` with `***` in place of each secret.
     pub fn hide(&self, text: &str) -> String {
         // Longest first, or hiding one that is part of another would leave the rest of that one.
         let mut secrets: Vec<_> = self.0.iter().collect();
@@ -72,17 +73,17 @@ impl Secrets {
 
 /// The start of a text without its last word. The cut may have fallen within a secret, whose first half would then
 /// not be recognised.
-pub(crate) fn whole_words(start: &str) -> &str {
+pub fn whole_words(start: &str) -> &str {
     start.trim_end_matches(|c: char| !c.is_whitespace() && c != '"')
 }
 
 /// As much of `text` as a quote can need.
-pub(crate) fn quotable(text: &str) -> &str {
+pub fn quotable(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)]
 }
 
 /// Someone else's text, cut down to one short line. The work does not grow with its length.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let start = quotable(text);
     let words: Vec<_> = start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
     let line = words.join(" ");
@@ -91,12 +92,6 @@ pub(crate) fn quote(text: &str) -> String {
         None if start.len() < text.len() => line + "...",
         None => line,
     }
-}
-
-/// Six significant digits, with an exponent only where the digits would be many.
-pub(crate) fn number(value: f64) -> String {
-    let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);
-    if rounded == 0.0 || (1e-6..1e15).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
 }
 
 /// `error` and all that lies behind it.
@@ -109,7 +104,7 @@ pub(crate) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item
 }
 
 /// The innermost error: the outer ones only say that a request failed.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     quote(&causes(error).last().unwrap_or(error).to_string())
 }
 
@@ -121,11 +116,5 @@ mod tests {
     fn only_the_start_of_a_text_is_read_for_a_quote() {
         assert_eq!(quote(&format!("a{}b", " ".repeat(MAX_QUOTED_BYTES))), "a...");
         assert_eq!(quote(&"€".repeat(MAX_QUOTED_BYTES)), "€".repeat(MAX_QUOTE_CHARS) + "...");
-    }
-
-    #[test]
-    fn a_value_is_shown_in_few_digits_whatever_its_size() {
-        let shown = [99.123_456_78, 0.0, -1500.0, 1e300, 1e-300, f64::INFINITY].map(number);
-        assert_eq!(shown, ["99.1235", "0", "-1500", "1e300", "1e-300", "inf"]);
     }
 }

@@ -1,12 +1,27 @@
-//! The one client for every URL that a resource names.
+//! The one HTTP client for every URL that a resource names: metric backends, webhooks and chat services.
+//!
+//! Tenants choose those URLs, and the operator can reach more than they can. So every call leaves through [`Egress`],
+//! which applies the administrator's [`AllowList`] to each address and each redirect.
+//!
+//! | Call | For |
+//! |---|---|
+//! | [`Egress::send`] | Any request. The caller sets the deadline and reads the reply. |
+//! | [`Egress::call_hook`] | A Canary's webhook, with its timeout and retries |
+//! | [`Egress::post`] | A receiver whose URL is itself a credential |
+//!
+//! [`text`] shortens what a server replied and hides credentials in it, so that it can be shown to users.
 
 mod allow;
 mod clients;
 mod guard;
+mod hook;
+#[cfg(any(test, feature = "mock"))]
+pub mod mock;
 mod post;
 mod request;
 #[cfg(test)]
 mod tests;
+pub mod text;
 
 use std::sync::Arc;
 
@@ -16,15 +31,15 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderValue, LOCATION},
 };
 
-pub(crate) use self::request::{Body, Request, Trust, sensitive};
+pub use self::{
+    allow::{AllowList, BadEntry, Denial},
+    hook::{HookError, Payload, retry::retry_after},
+    post::{Answer, Post, PostError},
+    request::{Body, Request, Trust, sensitive},
+};
 use self::{
-    allow::Denial,
     clients::{Clients, Via},
     guard::{Guard, Lookup, Route, SYSTEM_LOOKUP},
-};
-pub use self::{
-    allow::{AllowList, BadEntry},
-    post::{Answer, Post, PostError},
 };
 use crate::text::{causes, root_cause};
 
@@ -64,21 +79,29 @@ pub struct SetupError(reqwest::Error);
 
 /// Why a request got no reply. It never holds more of a URL than the host.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum RequestError {
+pub enum RequestError {
+    /// The URL has another scheme, or no host.
     #[error("not an http or https URL")]
     Scheme,
+    /// The allow-list does not admit the host.
     #[error(transparent)]
     Denied(#[from] Denial),
+    /// There were too many redirects.
     #[error("more than {MAX_REDIRECTS} redirects")]
     Redirects,
+    /// A request with headers was redirected to this other origin.
     #[error("redirected to {0}, where credentials and headers do not follow")]
     Elsewhere(String),
+    /// The URL of the tenant's proxy has another scheme, or no host.
     #[error("the proxy is not an http or https URL")]
     ProxyScheme,
+    /// The bundle in [`Trust::Also`] cannot be read.
     #[error("the CA bundle is not a list of PEM certificates")]
     Authority,
+    /// The server's certificate is not trusted.
     #[error("{0}")]
     Certificate(String),
+    /// The connection failed or broke, so another attempt may succeed.
     #[error("{0}")]
     Transport(String),
 }
@@ -99,7 +122,7 @@ impl Egress {
     }
 
     /// Sends `request` and follows redirects. The caller sets the deadline.
-    pub(crate) async fn send(&self, mut request: Request) -> Result<Response, RequestError> {
+    pub async fn send(&self, mut request: Request) -> Result<Response, RequestError> {
         // Followed here and not by reqwest, since each hop needs a check that waits on DNS, and its own route.
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(request.clone()).await?;

@@ -1,4 +1,5 @@
-//! Metric queries, which users write in the syntax of Go's `text/template`.
+//! Go's `text/template`, in which users write metric queries. The operator renders them, and `kubectl serin lint`
+//! parses them.
 //!
 //! ```text
 //! source -> lex -> parse -> Template -> eval, with a Scope -> the query

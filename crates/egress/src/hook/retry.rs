@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::StatusCode;
 
 use super::Failure;
-use crate::egress::RequestError;
+use crate::RequestError;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// Also caps `Retry-After`, or a receiver could hold a release for as long as it liked.
@@ -23,7 +23,7 @@ pub(super) fn wait(failure: &Failure, retried: u32) -> Option<Duration> {
 }
 
 /// Reads a `Retry-After`, which is either seconds or a date.
-pub(crate) fn after(header: &str) -> Option<Duration> {
+pub fn retry_after(header: &str) -> Option<Duration> {
     let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
     header.parse().map(Duration::from_secs).or_else(|_| httpdate::parse_http_date(header).map(until)).ok()
 }

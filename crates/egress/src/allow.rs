@@ -36,9 +36,11 @@ pub struct BadEntry {
 
 /// Why a host may not be called.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Denial {
+pub enum Denial {
+    /// No entry covers this host.
     #[error("{0} is not on the operator's allow-list")]
     Unlisted(String),
+    /// This host has a link-local address, and no link-local entry covers it.
     #[error("{0} is link-local, which the operator's allow-list does not admit")]
     LinkLocal(String),
 }

@@ -1,4 +1,6 @@
-//! A scripted HTTP server on loopback.
+//! A scripted HTTP server on loopback, for tests.
+
+#![allow(clippy::unwrap_used, reason = "only tests use this")]
 
 use std::{
     collections::VecDeque,
@@ -14,11 +16,13 @@ use url::Url;
 
 /// Gives its replies in order, and then hangs.
 pub struct Mock {
+    /// Where it listens.
     pub url: Url,
     requests: Arc<Mutex<Vec<(Parts, String)>>>,
 }
 
 impl Mock {
+    /// Listens on a free port until the runtime ends.
     pub async fn start(replies: impl IntoIterator<Item = Response>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
@@ -43,15 +47,18 @@ impl Mock {
         self.url.as_str().replace("127.0.0.1", host)
     }
 
+    /// The head and body of each request so far.
     pub fn requests(&self) -> Vec<(Parts, String)> {
         self.requests.lock().unwrap().clone()
     }
 }
 
+/// A reply with a body.
 pub fn reply(status: u16, body: &str) -> Response {
     Response::builder().status(status).body(body.to_owned().into()).unwrap()
 }
 
+/// A reply with one header and no body.
 pub fn reply_with(status: u16, header: &str, value: &str) -> Response {
     Response::builder().status(status).header(header, value).body(Body::empty()).unwrap()
 }

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{Egress, Request, RequestError, sensitive};
 use crate::{
-    hook::retry,
+    retry_after,
     text::{Secrets, origin, whole_words},
 };
 
@@ -95,7 +95,7 @@ impl Egress {
         body.truncate(MAX_BODY_BYTES);
         let body = String::from_utf8_lossy(&body);
         let body = if whole { &body } else { whole_words(&body) };
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry::after(value.to_str().ok()?));
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         Ok(Answer { status: response.status().as_u16(), body: secrets.hide(body), retry_after })
     }
 }

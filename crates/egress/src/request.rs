@@ -11,44 +11,56 @@ use crate::text::origin;
 
 /// A POST if it has a body, and otherwise a GET.
 #[derive(Clone)]
-pub(crate) struct Request {
+pub struct Request {
+    /// Where it goes.
     pub url: Url,
     /// Credentials and users' headers. A request that has any stays at its origin, and so does its body.
     pub headers: HeaderMap,
+    /// What is posted.
     pub body: Option<Body>,
+    /// Which certificates the server may present.
     pub trust: Trust,
     /// A tenant's proxy, in place of the environment's.
     pub proxy: Option<Url>,
 }
 
+/// The body of a POST.
 #[derive(Clone)]
-pub(crate) struct Body {
+pub struct Body {
+    /// The value of `Content-Type`.
     pub content_type: &'static str,
+    /// The content.
     pub bytes: Vec<u8>,
 }
 
 /// Which certificates are accepted.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Trust {
+pub enum Trust {
+    /// The system's roots.
     System,
     /// The system's roots and those in this PEM bundle.
     Also(Vec<u8>),
+    /// Any certificate: nothing is verified.
     Any,
 }
 
 impl Request {
+    /// A GET with no headers, which trusts the system's roots.
     pub fn get(url: Url) -> Self {
         Self { url, headers: HeaderMap::new(), body: None, trust: Trust::System, proxy: None }
     }
 
+    /// A POST, otherwise like [`Request::get`].
     pub fn post(url: Url, content_type: &'static str, bytes: impl Into<Vec<u8>>) -> Self {
         Self { body: Some(Body { content_type, bytes: bytes.into() }), ..Self::get(url) }
     }
 
+    /// A POST of a JSON document.
     pub fn json(url: Url, json: String) -> Self {
         Self::post(url, "application/json", json)
     }
 
+    /// Accepts any certificate unless `verify_tls` is set.
     pub fn verifying(self, verify_tls: bool) -> Self {
         if verify_tls { self } else { Self { trust: Trust::Any, ..self } }
     }
@@ -73,7 +85,7 @@ impl Request {
 }
 
 /// A header's value that `Debug` hides, unless `text` has a character that no header may hold.
-pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
+pub fn sensitive(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
     Some(value)

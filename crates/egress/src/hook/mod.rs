@@ -12,11 +12,7 @@ use serin_api::{Hook, HookKind};
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::payload::Payload;
-use crate::{
-    Egress,
-    egress::{Request, RequestError},
-    text,
-};
+use crate::{Egress, Request, RequestError, text};
 
 /// Far more than is quoted, since white space is squeezed out first.
 const MAX_BODY_BYTES: usize = 8 << 10;
@@ -85,7 +81,7 @@ impl Egress {
             // A receiver that streams its output has not finished until the body ends.
             return Ok(timeout_at(deadline, drain(response)).await.map_err(late)??);
         }
-        let asked = response.headers().get(RETRY_AFTER).and_then(|header| retry::after(header.to_str().ok()?));
+        let asked = response.headers().get(RETRY_AFTER).and_then(|header| retry::retry_after(header.to_str().ok()?));
         let last_url = response.url().clone();
         let body = start_of_body(response, deadline).await;
         let body = text::quote(&text::scrub(&text::scrub(&body, &hook.url), &last_url));

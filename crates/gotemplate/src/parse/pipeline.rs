@@ -1,7 +1,7 @@
 //! What stands inside an action: variables, pipelines and operands.
 
 use super::{Parsed, Parser};
-use crate::template::{
+use crate::{
     MAX_VARIABLES,
     error::Problem,
     functions::Function,

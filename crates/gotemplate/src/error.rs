@@ -1,11 +1,13 @@
 //! Why a query could not be parsed or rendered.
 
 use super::{MAX_BYTES, MAX_DEPTH, MAX_NESTING, MAX_STEPS, MAX_VARIABLES, MAX_WIDTH};
-use crate::text::quote;
+
+/// A message may repeat part of the query, and ends up in Events and in the status, which have little room.
+const MAX_MESSAGE_CHARS: usize = 160;
 
 /// A fault in a query. It displays as one short line, which starts with the number of the line at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {}", quote(&.problem.to_string()))]
+#[error("line {line}: {}", .problem.one_line())]
 pub struct TemplateError {
     line: usize,
     problem: Problem,
@@ -70,5 +72,14 @@ pub(super) enum Problem {
 impl Problem {
     pub(super) fn at(self, line: usize) -> TemplateError {
         TemplateError { line, problem: self }
+    }
+
+    fn one_line(&self) -> String {
+        let message = self.to_string().replace(char::is_control, " ");
+        let mut line = message.split_whitespace().collect::<Vec<_>>().join(" ");
+        if let Some((end, _)) = line.char_indices().nth(MAX_MESSAGE_CHARS) {
+            line.replace_range(end.., "...");
+        }
+        line
     }
 }
