@@ -1,10 +1,10 @@
-//! What a router says of a route that it has been given.
+//! Reading from a route's status whether the router has accepted it.
 
 use serde_json::Value;
 use serin_api::{Objection, items};
 
-/// Why the condition `kind` does not vouch for this `generation` of a route. One that is absent objects to nothing:
-/// many routers never write a status. `False` is a refusal.
+/// The objection, if the condition `kind` is not `True` for this `generation` of a route. `False` is a refusal. An
+/// absent condition is no objection, since many routers never write a status.
 pub(crate) fn condition(conditions: &Value, kind: &str, generation: &Value) -> Option<Objection> {
     let condition = items(conditions).find(|condition| condition["type"] == kind)?;
     if is_behind(&condition["observedGeneration"], generation) {
@@ -28,7 +28,7 @@ pub(crate) fn unseen() -> Objection {
     Objection::Pending("has a change that its router has not taken up".to_owned())
 }
 
-/// Whether a router that says which generation it has seen has yet to see this one.
+/// Whether a router that reports an `observedGeneration` has yet to see this `generation`.
 pub(crate) fn is_behind(observed: &Value, generation: &Value) -> bool {
     observed.as_i64().is_some_and(|observed| Some(observed) < generation.as_i64())
 }

@@ -15,16 +15,16 @@ use crate::{
 pub const MARKS: [&str; 2] = [ORIGINAL, PRIMARY_REVISION];
 
 /// What to store when someone other than serin updates an adopted Service from `old` to `new`, which must have the
-/// current [`MARKS`]. It goes on leading to the same pods and ports, and what was asked for is saved as the user's.
+/// current [`MARKS`]. It keeps leading to the same pods and ports, and the requested values are saved as the user's.
 pub fn admit_service(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
     let mut original = Original::of(new);
-    // With another record than the stored one, it has been through here already.
+    // If its saved original differs from the stored one, this webhook has processed the edit already.
     if original != Original::of(old) || !original.has_written("selector") {
         return admitted;
     }
     let (was, asked) = (&old["spec"], &new["spec"]);
-    // A tool that echoes the live selector echoes the live ports too.
+    // A tool that sends back the live selector sends back the live ports too.
     if was["selector"] == asked["selector"] && was["ports"] == asked["ports"] {
         return admitted;
     }
@@ -96,7 +96,7 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
     admitted
 }
 
-/// Keeps ALB's action for `service`, and the backends that take it. `record` has the user's action and ports.
+/// Keeps ALB's action for `service`, and the backends that use it. `record` has the user's action and ports.
 fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<String, Value>) {
     let key = format!("alb.ingress.kubernetes.io/actions.{service}");
     let Some(action) = old["metadata"]["annotations"].get(&key) else { return };

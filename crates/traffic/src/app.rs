@@ -13,7 +13,7 @@ use crate::{
     services::{self, LiveServices},
 };
 
-/// On a Canary: the objects that it is not to be refused for.
+/// An annotation on a Canary: the objects that must not block it.
 pub(crate) const IGNORED: &str = "serin.dev/ignore-policies";
 
 /// The operator's settings for routers.
@@ -33,7 +33,7 @@ pub struct Settings {
     pub is_namespaced: bool,
 }
 
-/// An object that a router works from.
+/// An object that a router reads, by name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
     /// Its kind.
@@ -44,7 +44,7 @@ pub struct Reference {
     pub name: String,
 }
 
-/// Such an object, with its `generation` and `status` if its kind reports, or why it cannot be had.
+/// A [`Reference`] and its object, with `generation` and `status` if its kind has them, or why it cannot be read.
 pub type Found = (Reference, Result<Value, String>);
 
 /// What the routes do about session affinity.
@@ -53,9 +53,9 @@ pub enum Cookies {
     /// Nothing.
     #[default]
     None,
-    /// They hand out, and follow, those of this run.
+    /// They set, and route by, the cookies of this run.
     Pin(u32),
-    /// They take back the candidate's from this run.
+    /// They expire the candidate's cookie from this run.
     Expire(u32),
 }
 
@@ -64,7 +64,7 @@ pub enum Cookies {
 pub struct Revisions<'a> {
     /// The one that the stable side serves.
     pub stable: Option<&'a Revision>,
-    /// The one on trial, or else the user's latest.
+    /// The one under test, or else the user's latest.
     pub candidate: Option<&'a Revision>,
 }
 
@@ -91,7 +91,7 @@ pub struct App<'a> {
     pub revisions: Revisions<'a>,
     /// What becomes of clients' cookies.
     pub cookies: Cookies,
-    /// The target's uid, if it exists. It inherits what still serves when the Canary goes.
+    /// The target's uid, if it exists. When the Canary is deleted, it becomes the owner of what still serves.
     pub target_uid: Option<&'a str>,
     /// The Services that exist.
     pub services: &'a LiveServices,
@@ -99,13 +99,14 @@ pub struct App<'a> {
     pub found: &'a [Found],
     /// The answers to [`App::lookups`].
     pub looked_up: &'a [LookedUp],
-    /// The time. With none there will be no later write, so each split is reached in one step.
+    /// The current time, for a router that moves in timed steps. `None` if there will be no later write, so that each
+    /// split is reached in one step.
     pub now: Option<Timestamp>,
     /// Whether the stable side has a ready pod, and whether the candidate has.
     pub has_pods: [bool; 2],
     /// Whether traffic has yet to leave the user's workload for the first time.
     pub is_adopting: bool,
-    /// Whether the spec has moved on to another router or Service, which waits until the user's routes are given back.
+    /// Whether the spec names another router or Service, which is used only once the user's routes are handed back.
     pub is_leaving: bool,
 }
 
@@ -125,12 +126,12 @@ impl App<'_> {
         (self.router().validate_references)(self).err()
     }
 
-    /// Whether the Canary has made nothing yet, and so can be refused with no harm done.
+    /// Whether the Canary has created nothing yet, and so can be blocked with no harm done.
     pub(crate) fn is_new(&self) -> bool {
         self.revisions.stable.is_none()
     }
 
-    /// Whether the user has accepted what would become of `entry`, which is a kind, or a kind, a slash and a name.
+    /// Whether the Canary's [`IGNORED`] annotation lists `entry`, which is `Kind` or `Kind/name`.
     pub(crate) fn ignores(&self, entry: &str) -> bool {
         let listed = self.annotations[IGNORED].as_str().unwrap_or_default();
         listed.split(',').any(|listed| listed.trim() == entry)
@@ -168,10 +169,10 @@ impl App<'_> {
     }
 
     /// The objects that decide where traffic goes: the router's, the main Service, and the user's other Services.
-    /// A hand-back has the fixtures too.
+    /// A hand-back includes the side objects too.
     pub fn routing(&self, split: Split) -> Vec<Object> {
         let mut objects = (self.router().render)(self, split);
-        // A route is given back with its last step, and the Services with its first.
+        // A route is handed back with its last step, and the Services with the first.
         let unfinished = if self.next_step(split).is_some() { objects.len() } else { 0 };
         objects.extend(self.has_services().then(|| services::main(self, split)));
         objects.extend(services::others(self, split));
@@ -184,7 +185,7 @@ impl App<'_> {
                 .iter_mut()
                 .skip(unfinished)
                 .for_each(|object| object.hand_back = Some(HandBack { new_owner: new_owner.clone() }));
-            // Fixtures have no heir: ours are deleted, and the user's are given back.
+            // Side objects get no new owner: ours are deleted, and the user's are handed back.
             let mut side_objects = self.side_objects();
             side_objects.retain(|side_object| {
                 !objects.iter().any(|it| (it.kind, &it.name) == (side_object.kind, &side_object.name))

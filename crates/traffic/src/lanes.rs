@@ -1,11 +1,11 @@
-//! A split as an ordered list of lanes, which is as far as it can be taken without a router's own words.
+//! A split as an ordered list of lanes: the form that all routers share, before each renders its own objects.
 
 use serde_json::Value;
 use serin_api::{Affinity, Clause, Match, Percent, Side, Split};
 
 use crate::{App, Cookies};
 
-/// Some requests, and where they go. The first lane that a request meets takes it.
+/// Some requests, and where they go. A request takes the first lane that it matches.
 #[derive(Clone, Debug)]
 pub(crate) struct Lane {
     /// Alternatives, at least one.
@@ -13,7 +13,7 @@ pub(crate) struct Lane {
     pub backends: Vec<Backend>,
     /// Whether the candidate gets copies.
     pub mirrored: bool,
-    /// A `Set-Cookie` for every answer.
+    /// A `Set-Cookie` for every response.
     pub cookie: Option<String>,
 }
 
@@ -23,7 +23,7 @@ pub(crate) struct Backend {
     pub service: String,
     pub port: u64,
     pub weight: Percent,
-    /// A `Set-Cookie` for its answers.
+    /// A `Set-Cookie` for its responses.
     pub cookie: Option<String>,
 }
 
@@ -89,7 +89,7 @@ impl App<'_> {
     }
 }
 
-/// A condition in a router's words.
+/// One condition of a match, in a router's schema.
 pub(crate) enum Term {
     /// The value of a field of the match.
     Field(&'static str, Value),
@@ -99,8 +99,8 @@ pub(crate) enum Term {
     Entry(&'static str, String, Value),
 }
 
-/// `base` with each condition of `entry` in it. A plan has none that its router cannot translate, and if it had, the
-/// entry would be lost and not widened.
+/// `base` with each condition of `entry` added. `None` if the router cannot translate one, since to leave it out would
+/// widen the match. Validation rejects such a plan earlier.
 pub(crate) fn phrased(entry: &Match, mut base: Value, translate: fn(&Clause) -> Option<Term>) -> Option<Value> {
     for clause in &entry.clauses {
         match translate(clause)? {

@@ -1,10 +1,10 @@
 //! The Services and routes for a given split of traffic. Nothing here does any I/O.
 //!
 //! ```text
-//! App + Split ─► lanes ─► a Router's own words ─► Object ─► laid over the live object
+//! App + Split ─► lanes ─► a Router's own schema ─► Object ─► laid over the live object
 //! ```
 //!
-//! A [`Router`] says what it can do and renders its own objects. [`Object::laid_over`] is the one path by which
+//! A [`Router`] declares what it can do and renders its own objects. [`Object::laid_over`] is the one path by which
 //! any of them is created, adopted, repaired, handed back or removed.
 
 mod acceptance;

@@ -34,7 +34,7 @@ pub type LookedUp = (Lookup, Vec<(String, Value)>);
 /// The keys under which an object of one kind is found. They cannot depend on its name or its namespace.
 pub(crate) type LookupKeys = (Kind, fn(&Value) -> Vec<String>);
 
-/// The keys under which any router looks for an object of `kind`. It is read only if one does.
+/// The keys under which any router looks for an object of `kind`. `object` is called only if one does.
 pub fn lookup_keys(kind: Kind, object: impl Fn() -> Value) -> Vec<String> {
     let indexes = Router::all().flat_map(|router| router.lookup_keys).filter(|(indexed, _)| *indexed == kind);
     let mut read = None;

@@ -22,7 +22,7 @@ pub struct Object {
     pub name: String,
     /// With none, its labels and annotations are left alone.
     pub(crate) metadata: Option<Metadata>,
-    /// The labels, and the annotations, whose live values win over those.
+    /// The keys of the labels, and of the annotations, whose live values win over those in `metadata`.
     pub(crate) unmanaged: [Vec<String>; 2],
     /// Annotations that decide where traffic goes, and so are written with the spec. Null removes one.
     pub(crate) steering: Vec<(String, Value)>,
@@ -33,9 +33,9 @@ pub struct Object {
     pub(crate) main: String,
     /// Whether Flux is told to leave it alone, edits in Git included, even if it is the user's.
     pub(crate) stops_flux: bool,
-    /// Whether an owner reference could not reach it.
+    /// Whether an owner reference cannot delete it, because it is cluster-scoped or in another cluster.
     pub(crate) needs_finalizer: bool,
-    /// Set when the object is to be given back.
+    /// Set when the object is to be handed back.
     pub(crate) hand_back: Option<HandBack>,
 }
 
@@ -44,12 +44,12 @@ pub(crate) enum Body {
     /// The whole spec is ours.
     Route {
         spec: Value,
-        /// But for these fields, which the router's own controller fills in.
+        /// Except these fields, which the router's own controller fills in.
         theirs: &'static [&'static str],
         /// Fields beside the spec, which cannot change later.
         at_creation: Map<String, Value>,
     },
-    /// Only the selector and ports are. The rest is allocated by the cluster or chosen by the user.
+    /// Only the selector and ports are ours. The rest is allocated by the cluster or chosen by the user.
     Service(Box<Shape>),
     /// The object is the user's, and only these fields of its spec are set. It is never created or marked.
     Edit(Map<String, Value>),
@@ -93,7 +93,7 @@ impl Object {
         Self { metadata: None, ..self.clone() }
     }
 
-    /// The same object whenever it is rendered, so that a write which is tried again can be known for the same.
+    /// This object without its timestamps, so that a retried write compares equal to the first attempt.
     pub fn without_times(&self) -> Self {
         let mut object = self.clone();
         for (_, record) in object.steering.iter_mut().filter(|(key, _)| key.starts_with(REPLACED)) {
@@ -102,7 +102,7 @@ impl Object {
         object
     }
 
-    /// Whether the object stays its user's, who may well have something that puts it back.
+    /// Whether the object stays the user's, so that a tool of theirs may revert our changes.
     pub fn is_users(&self) -> bool {
         matches!(self.body, Body::Edit(_))
     }
@@ -120,7 +120,7 @@ impl Object {
         !names.any(is_ours) && !self.names_a_side(live)
     }
 
-    /// Whether `live` bears the marks of an object that serin made, and not those of one that it adopted.
+    /// Whether `live` has the marks of an object that serin created, and not those of one that it adopted.
     pub fn was_generated(&self, live: &Value) -> bool {
         let is_marked = FLUX_MARKERS.into_iter().all(|marker| live["metadata"]["annotations"][marker] == "disabled");
         is_marked && !self.is_users() && !is_adopted(live)
@@ -134,8 +134,8 @@ impl Object {
         }
     }
 
-    /// The least change that takes all traffic from the candidate, for when the whole of this object is refused: `live`
-    /// with other weights.
+    /// The smallest change that takes all traffic from the candidate, for when the API server refuses the whole of this
+    /// object: `live` with other weights.
     pub fn only_withdrawn(&self, live: &Value) -> Option<Self> {
         let mut spec = live["spec"].clone();
         withdraw(&mut spec, self.sides.as_ref().filter(|_| !self.is_users())?);
@@ -144,7 +144,7 @@ impl Object {
 
     /// The object as it should be: `live` with our parts replaced, a new one, or null if there should be none.
     ///
-    /// One that was there before `owner` is adopted. It gets no owner, and what it loses is saved on it.
+    /// One that existed before `owner` is adopted. It gets no owner reference, and the replaced values are saved on it.
     pub fn laid_over(&self, live: Option<&Value>, owner: &Owner) -> Value {
         let owner = &Owner { by_label: owner.by_label || self.needs_finalizer, ..owner.clone() };
         let mut object = match (live, &self.body) {
@@ -180,7 +180,7 @@ impl Object {
                 original.keep_fields(&selector(&spec), &selector(&live["spec"]));
             }
             (Body::Route { .. }, Some(spec)) => original.keep_spec(&spec),
-            // Flagger could give it no owner.
+            // Flagger could not give it an owner reference.
             (Body::Route { .. }, None) if self.needs_finalizer => {
                 Owner { by_label: true, ..owner.clone() }.first_claim(self.kind, &mut object);
                 return object;
@@ -247,7 +247,7 @@ impl Object {
             _ => self.write_routing(object, true, false),
         }
         owner.transfer(object, new_owner.filter(|_| !self.needs_finalizer));
-        // A record on an object of ours is not to be believed, now or later.
+        // A saved original on an object that we created cannot be genuine, so remove it without restoring anything.
         Original::default().restore(object);
         FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
         Metadata::forget(object);
@@ -293,7 +293,7 @@ impl Object {
     }
 }
 
-/// Tells Flux to leave an adopted object alone, and notes what it had been told.
+/// Tells Flux to leave an adopted object alone, and saves the annotations that this replaces.
 pub fn stop_flux(object: &mut Value) {
     let mut original = Original::of(object);
     original.keep_annotations(object, FLUX_MARKERS.into_iter());

@@ -12,7 +12,8 @@ pub(crate) const ORIGINAL: &str = "serin.dev/original";
 pub(crate) struct Original(Map<String, Value>);
 
 impl Original {
-    /// The sections of an object's record. Anything else there is someone's damage.
+    /// Reads the sections of an object's annotation. Anything in it that is not a JSON object is corrupt, and is
+    /// dropped.
     pub fn of(object: &Value) -> Self {
         let text = object["metadata"]["annotations"][ORIGINAL].as_str().unwrap_or_default();
         let mut sections: Map<_, _> = serde_json::from_str(text).unwrap_or_default();
@@ -36,8 +37,8 @@ impl Original {
         self.0.insert("spec".to_owned(), if spec.is_object() { spec.clone() } else { json!({}) });
     }
 
-    /// Notes the top-level fields that a write replaces. A value that we wrote ourselves is not kept, but a later one
-    /// of the user's is. One that was absent is null.
+    /// Saves the top-level fields that a write replaces. A value that we wrote ourselves is not saved, but a later one
+    /// of the user's is. One that was absent is saved as null.
     pub fn keep_fields(&mut self, before: &Value, after: &Value) {
         let keys: BTreeSet<_> = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
         for field in keys.into_iter().filter(|field| before[field] != after[field]) {
@@ -46,7 +47,7 @@ impl Original {
         }
     }
 
-    /// Notes that a field has the value `written` in place of the user's.
+    /// Saves the user's value of a field, and a digest of the value `written` in its place.
     pub fn keep_field(&mut self, field: &str, users: Value, written: &Value) {
         self.section("spec")[field] = users;
         self.section("written")[field] = json!(digest(&without_node_ports(written)));
@@ -71,7 +72,7 @@ impl Original {
         if original.is_written(field, live) { &original.spec()[field] } else { live }.clone()
     }
 
-    /// Notes these annotations as `object` first had them.
+    /// Saves these annotations as `object` first had them.
     pub fn keep_annotations<'a>(&mut self, object: &Value, keys: impl Iterator<Item = &'a str>) {
         for key in keys {
             if self.section("annotations").get(key).is_none() {
@@ -80,7 +81,7 @@ impl Original {
         }
     }
 
-    /// Gives `object` back those of these annotations that were noted, and forgets them.
+    /// Restores those of these annotations that were saved, and forgets them.
     pub fn restore_annotations<'a>(object: &mut Value, keys: impl Iterator<Item = &'a str>) {
         for key in keys {
             let mut original = Self::of(object);
@@ -95,11 +96,11 @@ impl Original {
         object["metadata"]["annotations"][ORIGINAL] = json!(Value::from(self.0).to_string());
     }
 
-    /// Puts the kept fields and annotations back, and removes the record.
+    /// Restores the saved fields and annotations, and removes the annotation that held them.
     pub fn restore(&self, object: &mut Value) {
         let entries = |section: &str| self.0.get(section).and_then(Value::as_object).into_iter().flatten();
         for (field, value) in entries("spec") {
-            // An edit since serin's last write is the user's latest word.
+            // A field that the user has edited since serin's last write keeps their value.
             if !self.has_written(field) || self.is_written(field, &object["spec"][field]) {
                 object["spec"][field] = value.clone();
             }

@@ -81,7 +81,7 @@ fn users_ports(app: &App, service: Option<&Value>) -> Vec<Value> {
     items(&users.unwrap_or_default()).filter(|port| port.is_object()).cloned().collect()
 }
 
-/// Lays `spec.service` over the port of that number, which is added if need be. Returns its place.
+/// Applies `spec.service` to the port of that number, which is added if need be. Returns its index.
 fn with_main_port(app: &App, ports: &mut Vec<Value>) -> usize {
     let asked = &app.plan.service.port;
     let new = json!({"protocol": "TCP", "port": asked.number, "targetPort": asked.number});
@@ -132,7 +132,7 @@ fn keep_stable_targets(app: &App, ports: &mut [Value], served: Option<&Value>) {
     for port in ports {
         let Some(now) = counterpart(served, port).map(|live| &live["targetPort"]) else { continue };
         let on = |declared, target| declaration(declared, protocol(port), target);
-        // With no declaration to go by, the manifest is believed.
+        // If no container declares the port, use the manifest's value.
         let Some(old) = on(app.stable_ports, now) else { continue };
         let kept = match (on(app.stable_ports, &port["targetPort"]), on(app.candidate_ports, &port["targetPort"])) {
             (Some(new), _) if new == old && app.stable_is_updating => now.clone(),
@@ -175,7 +175,7 @@ pub(crate) fn laid_over(mut wanted: Vec<Value>, spec: &Value) -> Vec<Value> {
             fields.extend(node_port.map(|number| ("nodePort".to_owned(), number)));
         }
     }
-    // The order means nothing, and someone else's is not worth a write.
+    // The order has no effect, so a different one is not worth a write.
     if wanted.len() == live.len() && live.iter().all(|port| wanted.contains(port)) { live } else { wanted }
 }
 

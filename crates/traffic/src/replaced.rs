@@ -1,5 +1,5 @@
-//! What serin has replaced in a route of the user's, in an annotation for each main Service, since several Canaries may
-//! share one route. This is a stored format.
+//! The *record* on a user's route: what serin has replaced in it. There is one annotation for each main Service, since
+//! several Canaries may share a route. This is a stored format.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serin_api::{Binding, Kind, go_json, resources::Provider, short_hash};
 
 use crate::{App, Lookup, Object, routers::existing};
 
-/// The main Service's name follows.
+/// The annotation's prefix. The main Service's name follows.
 pub(crate) const REPLACED: &str = "serin.dev/was-";
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Replaced {
         Lookup::new(kind, Self::key(app))
     }
 
-    /// The answer to that.
+    /// The routes that [`Self::lookup`] found.
     pub fn bearers<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
         app.looked_up(kind, &Self::key(app))
     }
@@ -61,7 +61,7 @@ pub fn edited_routes(binding: &Binding) -> Vec<Lookup> {
         .collect()
 }
 
-/// Stands for the backends that serin wrote in a rule, which is found by it wherever it has moved to.
+/// A digest of the backends that serin wrote in a rule, by which the rule is found even if it has moved.
 pub(crate) fn digest(backends: &[Value]) -> String {
     short_hash(&go_json(&backends.into()))
 }

@@ -46,7 +46,7 @@ pub(crate) struct Shape {
 }
 
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
-    // What the router objects to may be one of those settings, and would break a side that serves.
+    // The router may object to one of the inherited settings, and copying it would break a side that serves.
     let is_refused = app.lacks().is_some();
     [(Side::Candidate, &app.plan.service.canary), (Side::Stable, &app.plan.service.primary)].map(|(side, metadata)| {
         let mut inherited = if is_refused { kept_by(app, side) } else { inherited_by_sides(app) };
@@ -93,7 +93,7 @@ fn serving_side(app: &App, split: Split) -> Option<Side> {
 }
 
 pub(crate) fn main(app: &App, split: Split) -> Object {
-    // A router that is still moving traffic off this Service has the pods that it selects now, and no others.
+    // While a router is still moving traffic off this Service, it keeps selecting the same pods.
     let keeps_its_pods = split != Split::HandedBack && app.next_step(split).is_some();
     let side = if keeps_its_pods { Some(selected_side(app)) } else { serving_side(app, split) };
     service(app, app.plan.binding.service.clone(), side, &app.plan.service.apex, ports::of_main(app, side))

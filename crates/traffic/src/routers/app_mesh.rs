@@ -121,7 +121,7 @@ fn all_to(app: &App, node: &str) -> Backend {
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let (mut lanes, mut objects) = (app.lanes(split), Vec::new());
-    // The target's proxies belong to the candidate's node, so that lives on, at the main Service's address.
+    // The target's proxies belong to the candidate's node, so that node is kept, at the main Service's address.
     if split == Split::HandedBack {
         lanes[0].backends = vec![all_to(app, &app.plan.binding.service_of(Side::Candidate))];
         objects.extend([node(app, Side::Candidate, app.main()), main_service(app)]);
@@ -227,8 +227,8 @@ fn gateway_annotations(app: &App) -> Metadata {
     Metadata { annotations: annotations.collect(), ..Metadata::default() }
 }
 
-/// Its controller reports an error only as an Event, and then leaves the generation behind. Its conditions are the
-/// state of the object at AWS, and no verdict on a route.
+/// Its controller reports an error only as an Event, and then does not advance `observedGeneration`. Its conditions
+/// give the state of the object at AWS, and do not say whether a route was accepted.
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let (status, generation) = (&report["status"], &report["generation"]);
     if acceptance::is_behind(&status["observedGeneration"], generation) {

@@ -37,7 +37,7 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
     Some(match (part, test) {
         (Part::Path, Test::Exact(text)) => path("exact", text)?,
         (Part::Path, Test::Prefix(text)) => path("prefix", text)?,
-        // It is matched against the whole path, so the anchor says nothing.
+        // It is matched against the whole path, so the anchor is redundant.
         (Part::Path, Test::Regex(text)) => path("regex", text.strip_prefix('^').unwrap_or(text))?,
         (Part::Header(name), _) => Term::Item("others", json!({"header": named(name)})),
         (Part::Query(name), _) => Term::Item("others", json!({"queryParameter": named(name)})),
@@ -94,7 +94,8 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     }
 }
 
-/// These are about other objects: the root proxy, a Service that Contour has yet to see, or its client certificate.
+/// Errors that may be transient, since they are about other objects: the root proxy, a Service that Contour has yet to
+/// see, or its client certificate.
 fn may_pass(error: &Value) -> bool {
     error["type"] == "Orphaned" || error["type"] == "TLSError" || error["reason"] == "ServiceUnresolvedReference"
 }

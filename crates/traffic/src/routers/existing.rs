@@ -72,7 +72,7 @@ pub(crate) struct Layout {
     pub backends: &'static str,
     pub service: &'static str,
     port: &'static str,
-    /// What a backend weighs if it does not say.
+    /// A backend's weight if it has none.
     default_weight: u64,
 }
 
@@ -138,7 +138,8 @@ impl Layout {
         weights.into_iter().map(|(backend, weight)| (backend, weight / unit)).collect()
     }
 
-    /// `backends` with each pair made one backend again, or `None` if there is no pair. A lone side is the user's own.
+    /// `backends` with each pair made one backend again, or `None` if there is no pair. A backend that names one side
+    /// without the other is the user's own.
     fn joined(&self, app: &App, backends: &[Value]) -> Option<Vec<Value>> {
         let [stable, candidate] = app.sides();
         let mut joined = backends.to_vec();
@@ -332,7 +333,8 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
             let backends = if groups.is_some() { load_balancers::without_overlap(app, backends) } else { backends };
             let may_join = is_chosen || record.is_some() || split == Split::HandedBack;
             let joined = layout.joined(app, &backends).filter(|_| may_join);
-            // The record only brings back the user's own spelling. Once the backends have been edited, it is no use.
+            // The record only restores the backends as the user wrote them. It does not apply once they have been
+            // edited.
             let original =
                 record.filter(|_| joined.is_some()).and_then(|record| record["backends"].as_array().cloned());
             let whole = original.or(joined.clone()).unwrap_or(backends.clone());

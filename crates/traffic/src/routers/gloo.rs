@@ -114,7 +114,7 @@ fn name(app: &App, side: Side) -> String {
 }
 
 fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> Object {
-    // While the model is missing, what was last copied from it stands.
+    // While the Upstream in `spec.upstreamRef` is missing, the settings last copied from it are kept.
     let model = references(app).iter().find_map(|reference| app.find(reference, "upstreamRef").ok());
     let mut spec = model.and_then(|model| model["spec"].as_object().cloned()).unwrap_or_default();
     spec.retain(|field, _| !NOT_SETTINGS.contains(&field.as_str()));
@@ -153,7 +153,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     });
     let table = app.apex(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
     let table = Object { sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))), ..table };
-    // The candidate's Upstream lives on, for the main Service and with the settings that it has.
+    // The candidate's Upstream is kept, for the main Service and with the settings that it has.
     let new_owners = app.backends(split).into_iter().filter(|_| split == Split::HandedBack);
     new_owners.map(|main| upstream(app, Side::Candidate, &main)).chain([table]).collect()
 }
@@ -166,7 +166,7 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
         let verdict = verdicts.values().find(|verdict| verdict["state"] == state || verdict["state"] == number)?;
         let reason = verdict["reason"].as_str().unwrap_or("no reason was given");
         let why = format!("has the state {state}: {reason}");
-        // The status names no generation, but the canary gets traffic only after one that objects to nothing.
+        // The status names no generation, but the canary gets traffic only after a status with no objection.
         Some(if state == "Rejected" { Objection::Refused(why) } else { Objection::Pending(why) })
     })
 }

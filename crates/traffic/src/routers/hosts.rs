@@ -27,7 +27,7 @@ pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> V
     BTreeSet::from_iter(keys).into_iter().map(|key| Lookup::new(kind, key)).collect()
 }
 
-/// The answers, by name.
+/// The routes that the lookups found, by name.
 pub(super) fn found<'a>(app: &App<'a>, kind: Kind) -> BTreeMap<&'a str, &'a Value> {
     let answers = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind);
     answers.flat_map(|(_, routes)| routes).map(|(name, route)| (name.as_str(), route)).collect()

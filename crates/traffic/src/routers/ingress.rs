@@ -1,4 +1,4 @@
-//! The user's Ingress, from which three routers work.
+//! The user's Ingress, which the ALB, NGINX and Skipper routers read.
 
 use serde_json::{Value, json};
 use serin_api::{Capabilities, Field, Kind, Metadata, Side, copyable, items, items_mut, own_labels};

@@ -42,13 +42,13 @@ pub(super) fn absent(app: &App) -> Vec<Object> {
     render(app, Body::Absent, |copy| copy)
 }
 
-/// Whether the Ingress `name` is this Canary's copy or another's, and so says nothing of what users want.
+/// Whether the Ingress `name` is this Canary's copy or another's, and so not written by a user.
 pub(super) fn is_copy(app: &App, name: &str, live: &Value) -> bool {
     let is_usual = name == names(app)[0] && leads_to_a_side(app, live);
     is_usual || Claim::of(live).is_some() || is_marked(app, live)
 }
 
-/// One that was adopted, or that has lost its owner in a restore, has only serin's annotations to show for it.
+/// A copy that was adopted, or that lost its owner in a restore, is only recognisable by serin's annotations.
 fn is_marked(app: &App, copy: &Value) -> bool {
     is_adopted(copy) || app.object(Kind::INGRESS, "", Body::Absent).was_generated(copy)
 }

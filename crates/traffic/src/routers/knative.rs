@@ -21,8 +21,8 @@ pub const PRIMARY_REVISION: &str = "flagger.app/primary-revision";
 /// and ours. This is a stored format.
 const MOVED_TAGS: &str = "serin.dev/moved-tags";
 
-/// The reasons for which `RoutesReady` stays `False` until someone acts. With others, such as a revision that is not
-/// ready or a certificate that is being issued, it may pass.
+/// The reasons for which `RoutesReady` stays `False` until someone acts. Others, such as a revision that is not ready
+/// or a certificate that is being issued, may be transient.
 const LASTING_REASONS: [&str; 5] =
     ["DomainConflict", "ErrorConfig", "NotOwned", "RevisionNameTaken", "RevisionNotOwned"];
 

@@ -37,9 +37,9 @@ pub struct Router {
     pub kinds: &'static [Kind],
     /// Whether it changes objects that stay their user's, which must be undone however the Canary goes.
     pub edits_in_place: bool,
-    /// The objects that it works from.
+    /// The objects that it reads by name.
     pub(crate) references: fn(&App) -> Vec<Reference>,
-    /// The objects that it needs to know of, if there are any.
+    /// The objects that it searches for by key.
     pub(crate) lookups: fn(&App) -> Vec<Lookup>,
     /// How those are indexed.
     pub(crate) lookup_keys: &'static [LookupKeys],
@@ -49,11 +49,11 @@ pub struct Router {
     pub(crate) validate_references: fn(&App) -> Result<(), String>,
     /// Its objects that are the same at every split.
     pub(crate) side_objects: fn(&App) -> Vec<Object>,
-    /// The others. Every split has the same ones, but a hand-back may take a fixture along.
+    /// Its objects that depend on the split. Every split has the same ones, but a hand-back may add a side object.
     pub(crate) render: fn(&App, Split) -> Vec<Object>,
-    /// What a route's generation and status hold against a split, as the end of a sentence about the route.
+    /// The objection to a split in a route's generation and status, worded as the end of a sentence about the route.
     pub(crate) objection: fn(&App, Split, &Value) -> Option<Objection>,
-    /// Its lag, where what it works from shows that to differ from the one in its capabilities.
+    /// Its lag, if the objects that it reads show that to differ from the one in its capabilities.
     pub(crate) lag: fn(&App) -> Option<Lag>,
     /// For one that reaches a split in timed steps: when the step that it renders now is over, unless it is the last.
     pub(crate) next_step: fn(&App, Split) -> Option<Timestamp>,
@@ -63,7 +63,7 @@ pub struct Router {
 const WEIGHTS: Capabilities =
     Capabilities { weights: true, reads: &[], needs: None, validate: |_| Ok(()), lag: Lag::WATCHING };
 
-/// What a router is where it does not say otherwise.
+/// The defaults, from which each router overrides what it needs.
 const PLAIN: Router = Router {
     capabilities: WEIGHTS,
     kinds: &[],
@@ -126,7 +126,7 @@ impl Router {
     }
 }
 
-/// The words of a list with commas between them.
+/// The non-empty items of a comma-separated list.
 fn words(list: &Option<String>) -> Vec<&str> {
     list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty()).collect()
 }

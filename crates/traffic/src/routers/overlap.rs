@@ -1,7 +1,8 @@
 //! Moving a cloud's load balancer between the main Service's target group and those of the sides.
 //!
 //! Its controller changes a rule before it registers the pods of a new group, and deletes an old group in the same run.
-//! So a group joins a rule with no weight until its pods are known, and leaves it only once the rule has let go.
+//! So a target group joins a rule with no weight until its pods are registered, and leaves only once the rule has
+//! stopped sending it traffic.
 
 use std::time::Duration;
 
@@ -14,14 +15,14 @@ use crate::{App, app::IGNORED, replaced::Replaced, services};
 /// In the record on a route: the step that it is at.
 const OVERLAP: &str = "overlap";
 
-/// The groups that get the traffic.
+/// The target groups that get the traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Serving {
     Main,
     Sides,
 }
 
-/// The groups that a rule has.
+/// The target groups that a rule has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Groups {
     Only(Serving),
@@ -30,7 +31,7 @@ pub(super) enum Groups {
         /// Whether the others have served, and so have their pods. If not, those are being registered.
         others_have_pods: bool,
         until: Timestamp,
-        /// How much longer the step lasts for as long as the router says that it has not taken it up.
+        /// How much longer the step lasts while the router reports that it has not applied it.
         patience: Duration,
     },
 }
@@ -82,7 +83,7 @@ pub(super) fn backend_key(service: &str) -> String {
     format!("service/{service}")
 }
 
-/// Whether the main Service has yet to leave the user's pods, and the Canary can still be refused for what that would do.
+/// Whether the main Service still selects the user's pods, so that a new Canary can be blocked before it switches them.
 pub(super) fn would_swap_pods(app: &App) -> bool {
     app.is_new() && app.services.main.is_some()
 }
@@ -109,13 +110,13 @@ pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
 }
 
 impl Groups {
-    /// The groups that a route is to have now, on its way to `goal`.
+    /// The target groups that a route is to have now, on its way to `goal`.
     pub fn next(app: &App, live: Live, goal: Goal) -> Self {
         let (record, wanted) = (Replaced::of(app, live.route), goal.serving());
         // A rule that names a Service which does not exist may fail the whole load balancer.
         let services = [&app.services.main, &app.services.stable, &app.services.candidate];
         let exist = !app.has_services() || services.iter().all(|service| service.is_some());
-        // Someone has just reset it. The sides' groups are still there, if it is repaired at once.
+        // Someone has just reset the route. The sides' target groups are still there, if it is repaired at once.
         let is_reset = !live.names_sides && !record.0.is_empty();
         let Some(now) = app.now.filter(|_| exist && !is_reset && goal.can_wait(app)) else { return Self::Only(wanted) };
 
@@ -147,7 +148,7 @@ impl Groups {
         Some(until.checked_add(patience).unwrap_or(until))
     }
 
-    /// This is a stored format.
+    /// Writes the current step into `record`. This is a stored format.
     pub fn note_in(self, record: &mut Replaced) {
         record.0.remove(OVERLAP);
         if let Self::Both { serving, others_have_pods, until, .. } = self {

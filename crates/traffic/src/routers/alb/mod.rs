@@ -85,7 +85,7 @@ struct Ingress<'a> {
     app: &'a App<'a>,
     name: &'a str,
     live: &'a Value,
-    /// What the user last wrote in the places that are ours.
+    /// What the user last wrote in the fields that serin replaces.
     record: Replaced,
 }
 
@@ -93,7 +93,7 @@ impl<'a> Ingress<'a> {
     /// The one that the spec names, and any that it used to.
     fn all(app: &'a App) -> Vec<Self> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
-        // An action that the controller would refuse is not begun.
+        // Do not start to write an action that the controller would refuse.
         let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::validate(app).is_ok());
         let former = Replaced::bearers(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
         let all =
@@ -145,7 +145,7 @@ impl<'a> Ingress<'a> {
         Groups::next(self.app, live, self.goal(split))
     }
 
-    /// The main Service's target groups. Each spelling of its port has its own, so the user's are kept.
+    /// The main Service's target groups. A port has one by number and another by name, so the user's form is kept.
     fn main_groups(&self, weight: u32) -> Vec<Value> {
         let spelled =
             |port: &Value| port.as_str().map(str::to_owned).or(port.as_u64().map(|number| number.to_string()));

@@ -70,7 +70,7 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
              {LOGIN} annotations to the Ingress, or to an Ingress of the same group for this Service alone"
         ));
     }
-    // Unless its controller is told otherwise, a load balancer goes by node ports.
+    // Unless its controller is configured otherwise, a load balancer targets node ports.
     let has_node_ports = matches!(service(app)["spec"]["type"].as_str(), Some("NodePort" | "LoadBalancer"));
     if settings(app, "target-type").into_iter().any(|kind| kind.map_or(has_node_ports, |kind| kind == "instance")) {
         return refuse(format!("needs {PREFIX}/target-type: ip, since the two sides' Services have no node ports"));
@@ -103,7 +103,7 @@ pub(super) fn in_other_actions(ingress: &Value) -> Vec<String> {
     services
 }
 
-/// Asks for the Ingresses that lead to the main Service, for as long as they can be a reason to refuse.
+/// Looks up the Ingresses that lead to the main Service, for as long as they can block the Canary.
 pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
     overlap::would_swap_pods(app).then(|| Lookup::new(Kind::INGRESS, overlap::backend_key(app.main())))
 }

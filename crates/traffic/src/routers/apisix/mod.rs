@@ -106,7 +106,7 @@ fn side_objects(app: &App) -> Vec<Object> {
 /// The controller's second version has the condition `Accepted`, and its first version `ResourcesAvailable`.
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let conditions = &report["status"]["conditions"];
-    // The first version writes only when the condition's status changes, so its generation says nothing.
+    // The first version writes only when the condition's status changes, so its generation is unreliable.
     let first = acceptance::condition(conditions, "ResourcesAvailable", &Value::Null);
     let objection = acceptance::condition(conditions, "Accepted", &report["generation"]).or(first)?;
     // Any other reason may be a failure to reach APISIX, which the controller tries again.
@@ -126,7 +126,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 /// Another name for the copy of a rule, if APISIX would refuse the one that the controller makes of `name`.
 fn shortened(app: &App, name: &str) -> Option<String> {
     let room = LONGEST_ROUTE_NAME.checked_sub(format!("{}_{}_", app.owner.namespace, copy_name(app)).len())?;
-    // With less room, two rules might get one name. An APISIX that refuses the long one says so, which holds the step.
+    // With less room, two rules might get one name. If APISIX refuses the long one, its objection holds the step.
     (name.len() > room && room >= 6).then(|| format!("{:.room$}", short_hash(name)))
 }
 

@@ -69,7 +69,7 @@ fn compete(one: &Value, other: &Value) -> bool {
 
 /// Fails if the copy would take the requests of a rule in another route.
 ///
-/// Such a rule is not copied: if the controller found fault with it, it would ignore our weights too.
+/// Such a rule is not copied: if the controller rejected it, it would ignore our weights too.
 pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), String> {
     let mut routes = hosts::found(app, APISIX_ROUTE);
     routes.remove(reference(app).name.as_str());

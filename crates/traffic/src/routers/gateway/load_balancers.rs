@@ -31,12 +31,12 @@ fn serves_any(app: &App, controller: &str) -> bool {
     named.chain(former).any(|route| is_served_by(app, route, controller))
 }
 
-/// They take new routes and pods up some time after they have reported. GKE gives every pod a readiness gate.
+/// They apply new routes and pods some time after they report them. GKE gives every pod a readiness gate.
 pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
     [(AWS, Lag::AWS), (GKE, Lag::LOAD_BALANCER)].into_iter().find(|(name, _)| serves_any(app, name)).map(|(_, lag)| lag)
 }
 
-/// Unless it is told otherwise, AWS's goes by node ports, and fails the whole Gateway for a Service that has none.
+/// Unless configured otherwise, AWS's targets node ports, and fails the whole Gateway for a Service that has none.
 pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     let has_node_ports =
         app.services.main.iter().any(|it| it["spec"]["type"] == "NodePort" || it["spec"]["type"] == "LoadBalancer");
@@ -52,7 +52,7 @@ pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
     Ok(())
 }
 
-/// One for each of a route's backends.
+/// A lookup key for each of a route's backends.
 pub(in crate::routers) fn backend_keys(route: &Value) -> Vec<String> {
     let backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
     backends.filter_map(|backend| Some(backend_key(backend["namespace"].as_str(), backend["name"].as_str()?))).collect()
@@ -90,7 +90,7 @@ pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option
     if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
         return None;
     }
-    // A lone side is the user's own backend.
+    // A backend that names one side without the other is the user's own.
     let has_pair =
         |rule: &Value| app.sides().iter().all(|side| items(&rule["backendRefs"]).any(|it| it["name"] == *side));
     let names_sides = items(&route["spec"]["rules"]).any(has_pair);

@@ -1,4 +1,5 @@
-//! Gateway API: an HTTPRoute or a GRPCRoute. The defaults of its schema are written out, so that they are no drift.
+//! Gateway API: an HTTPRoute or a GRPCRoute. Its schema's defaults are written out, so that they do not look like
+//! drift.
 
 pub(super) mod backends;
 mod controllers;
@@ -138,7 +139,7 @@ pub(super) fn named_test(name: &str, test: &Test) -> Value {
     }
 }
 
-/// What a controller holds against the route or the copy of a policy in `report`.
+/// A controller's objection to the route, or the copy of a policy, in `report`.
 pub(super) fn objection(
     app: &App,
     split: Split,

@@ -91,11 +91,11 @@ fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
     for field in SOLE_TARGET.into_iter().filter(|field| spec[field].is_object()) {
         copy[field] = moved(&spec[field]);
     }
-    // kgateway's would have the copy apply to other Services as well.
+    // kgateway's `targetSelectors` would apply the copy to other Services as well.
     if let Some(fields) = copy.as_object_mut() {
         fields.remove("targetSelectors");
     }
-    // AWS's would give three target groups one name.
+    // AWS's `targetGroupName` would give three target groups one name.
     let unname = |settings: Option<&mut Value>| {
         _ = settings.and_then(Value::as_object_mut).map(|it| it.remove("targetGroupName"))
     };

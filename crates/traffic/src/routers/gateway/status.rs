@@ -1,4 +1,4 @@
-//! What the controllers of a route's parents say of it.
+//! Reading what the controllers of a route's parents report in its status.
 
 use serde_json::Value;
 use serin_api::{Objection, items};
@@ -10,7 +10,7 @@ pub(in crate::routers) struct Flaw {
     pub condition: &'static str,
     /// The status with which it says so.
     status: &'static str,
-    /// Whether it passes with no change to the route.
+    /// Whether it can clear with no change to the route.
     is_transient: bool,
 }
 
@@ -51,7 +51,7 @@ pub(in crate::routers) fn flaws<'a>(app: &App, route: &'a Value) -> Vec<(&'stati
     conditions.filter_map(|condition| Some((flaw(condition)?, condition))).collect()
 }
 
-/// What the parents hold against the route in `report`, but for the flaws that are `excused`.
+/// The parents' objection to the route in `report`, leaving out the flaws that are `excused`.
 pub(in crate::routers) fn objection(
     app: &App,
     report: &Value,
@@ -76,13 +76,13 @@ pub(in crate::routers) fn objection(
     Objection::gravest(objections)
 }
 
-/// Why a controller has turned down the copy of a policy in `report`.
+/// Why a controller has refused the copy of a policy in `report`.
 pub(in crate::routers) fn objection_to_policy(report: &Value) -> Option<Objection> {
     let status = &report["status"];
     let lists = items(&status["ancestors"]).chain([status]).map(|holder| &holder["conditions"]);
     let objections = lists
         .flat_map(|list| ["Accepted", "Attached"].map(|kind| acceptance::condition(list, kind, &report["generation"])));
-    // Nobody need ever report on a policy again, so only a refusal counts.
+    // No controller is obliged to report on a policy again, so only a refusal counts.
     objections.flatten().find(|objection| matches!(objection, Objection::Refused(_)))
 }
 

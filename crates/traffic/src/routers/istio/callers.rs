@@ -35,7 +35,7 @@ pub(super) fn field<'a>(entry: &'a Match, name: &str) -> Option<&'a Value> {
     })
 }
 
-/// Whether a caller in the mesh can meet `entry`.
+/// Whether a caller in the mesh can match `entry`.
 pub(super) fn admits_mesh(entry: &Match) -> bool {
     field(entry, "gateways").is_none_or(|gateways| items(gateways).any(|gateway| gateway == MESH))
 }

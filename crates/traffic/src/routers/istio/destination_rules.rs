@@ -163,7 +163,7 @@ fn validate_sources(app: &App) -> Result<(), String> {
             app.main()
         ));
     }
-    // Of several policies for the same callers, Istio follows the oldest and drops the rest in silence.
+    // Of several policies for the same callers, Istio follows the oldest and silently ignores the rest.
     for rules in sources.values() {
         let mut with_policy = rules.iter().filter(|rule| !policy_of(rule).is_null());
         let Some(first) = with_policy.next() else { continue };
@@ -197,7 +197,8 @@ fn for_side(app: &App, side: &str) -> Vec<Object> {
     let has_general = sources.contains_key(&Scope::Everyone);
     let mut wanted =
         Vec::from_iter(sources.iter().map(|(scope, rules)| (name(side, scope, has_general), spec(app, side, rules))));
-    // Flagger could give no owner to a rule in another cluster. A takeover claims it only if it is asked for.
+    // Flagger could not give an owner reference to a rule in another cluster. A takeover claims it only if it is
+    // rendered.
     let is_flaggers = |(name, rule): &&Rule| name == side && Claim::of(rule).is_none() && rule["spec"] == bare;
     if !has_general && live.iter().any(is_flaggers) {
         wanted.push((side.to_owned(), bare.clone()));
@@ -243,7 +244,7 @@ fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
     })
 }
 
-/// Each section replaces the user's whole, since its fields rule each other out. A Canary has no say on TCP pools.
+/// Each section replaces the user's whole section, since its fields rule each other out. A Canary cannot set TCP pools.
 fn lay_over(policy: &mut Value, canarys: &Value) {
     for (section, settings) in canarys.as_object().into_iter().flatten() {
         if section != "connectionPool" {

@@ -31,7 +31,7 @@ pub(in crate::routers) fn objection_to_users(app: &App, split: Split, report: &V
     if report["kind"] == VIRTUAL_SERVICE.name { undistributed(current(report)?) } else { objection(app, split, report) }
 }
 
-/// istiod rewrites a status only when it has something to say, so one that is behind may stay so for ever.
+/// istiod rewrites a status only when it has a message, so one for an old generation may stay for ever.
 fn current(report: &Value) -> Option<&Value> {
     let observed = &report["status"]["observedGeneration"];
     // Protobuf's JSON has 64-bit numbers as strings.

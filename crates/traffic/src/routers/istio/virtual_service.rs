@@ -107,7 +107,7 @@ pub(super) fn tcp_route(_: &App, lane: &Lane, port: Port) -> Value {
     json!({"match": matches(lane, |_| json!({}), tcp_term), "route": destinations(lane, port)})
 }
 
-/// None at all if any alternative is met by everything, since Istio refuses an empty one.
+/// Empty if any alternative matches every request, since Istio refuses an empty match.
 fn matches(lane: &Lane, base: fn(&Option<String>) -> Value, term: fn(&Clause) -> Option<Term>) -> Vec<Value> {
     if lane.matches.iter().any(|entry| entry.clauses.is_empty()) {
         return Vec::new();

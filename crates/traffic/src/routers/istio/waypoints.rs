@@ -32,7 +32,7 @@ pub(super) fn enrolled_namespace(namespace: &Value) -> Vec<String> {
     Vec::from_iter(name.map(str::to_owned))
 }
 
-/// A Canary that serves already goes on without the right to read policies, unless it is known to have a waypoint.
+/// A Canary that already serves goes on without permission to read policies, unless it is known to have a waypoint.
 fn policy_lookups(app: &App) -> Vec<Lookup> {
     if !app.is_new() && waypoint(app).is_none() {
         return Vec::new();

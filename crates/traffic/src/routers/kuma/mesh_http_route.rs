@@ -31,7 +31,7 @@ const HTTP_PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
 fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
     lookups.push(modes::lookup(modes::NEVER));
-    // One that exists has had its effect on them.
+    // The mesh's TrafficRoutes only matter before our route exists, since it has displaced them by then.
     if app.find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service").is_err() {
         lookups.push(traffic_route::lookup(mesh(app)));
     }
@@ -64,7 +64,7 @@ fn validate_traffic_routes(app: &App) -> Result<(), String> {
     }
 }
 
-/// Kuma passes over a backend that it takes for TCP, and says nothing. A MeshService goes by `appProtocol` alone.
+/// Kuma silently skips a backend that it takes for TCP. A MeshService's protocol comes from `appProtocol` alone.
 fn validate_protocol(app: &App) -> Result<(), String> {
     let is_http = |side| HTTP_PROTOCOLS.iter().any(|it| services::main_port_of(app, side)["appProtocol"] == *it);
     if !app.has_services() || [Side::Stable, Side::Candidate].into_iter().all(is_http) {

@@ -1,4 +1,4 @@
-//! Whether a mesh routes by MeshServices. Kuma ignores a route of the other style, and says nothing.
+//! Whether a mesh routes by MeshServices. Kuma silently ignores a route of the other style.
 
 use serde_json::Value;
 use serin_api::Kind;
