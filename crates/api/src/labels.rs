@@ -1,9 +1,9 @@
-//! Testing labels, as a selector does.
+//! Reading labels and label selectors from JSON. kube evaluates and prints the selectors.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-pub use kube::core::{Expression, SelectorExt};
+pub use kube::core::{Expression, Selector as KubeSelector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,29 +15,14 @@ pub fn label_map(labels: &Value) -> LabelMap {
     LabelMap::deserialize(labels).unwrap_or_default()
 }
 
-/// The tests of a Kubernetes label selector, or `None` for one that is absent or malformed, and so selects nothing.
+/// Reads a Kubernetes label selector. `None` is one that is absent or malformed, and so selects nothing.
+pub fn label_selector(selector: &Value) -> Option<KubeSelector> {
+    KubeSelector::try_from(LabelSelector::deserialize(selector).ok()?).ok()
+}
+
+/// The expressions of a [`label_selector`].
 pub fn expressions(selector: &Value) -> Option<Vec<Expression>> {
-    let selector = kube::core::Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
-    Some(selector.into_iter().collect())
-}
-
-/// One requirement of a label selector.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LabelTest {
-    /// The label's key.
-    pub key: String,
-    /// With none, any value will do.
-    pub values: Option<BTreeSet<String>>,
-    /// Whether it holds where it otherwise would not.
-    pub negated: bool,
-}
-
-impl LabelTest {
-    /// Whether an object with these labels meets it.
-    pub fn holds(&self, labels: &Labels) -> bool {
-        let is_wanted = |value| self.values.as_ref().is_none_or(|values| values.contains(value));
-        labels.get(&self.key).is_some_and(is_wanted) != self.negated
-    }
+    Some(label_selector(selector)?.into_iter().collect())
 }
 
 /// An object's labels in one allocation, as `key=value,`. Neither part of a label can hold those two characters.
@@ -52,7 +37,9 @@ impl Labels {
         Self(text.as_str().into())
     }
 
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    /// The labels in the form that a selector takes.
+    pub(crate) fn to_map(&self) -> LabelMap {
+        let pairs = self.0.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 }

@@ -33,7 +33,7 @@ pub use comparison::{BadComparison, Comparison};
 pub use evidence::{Evidence, Tally};
 pub use failure_codes::{FailureCodes, NotAStatus, StatusCode};
 pub use findings::{Finding, Findings, Gathered, RequestTotals, Suspicion};
-pub use labels::{Expression, LabelMap, LabelTest, Labels, SelectorExt, expressions, label_map};
+pub use labels::{Expression, KubeSelector, LabelMap, Labels, SelectorExt, expressions, label_map, label_selector};
 pub use metadata::{Metadata, copyable, own_labels, shortened};
 pub use owner::{CHECKPOINT, Claim, FINALIZER, OPT_IN, Owner, opts_in};
 pub use plan::{

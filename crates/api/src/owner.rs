@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Kind, crd, items, short_hash, shortened};
+use crate::{Expression, Kind, crd, items, short_hash, shortened};
 
 const LABEL: &str = "serin.dev/canary";
 
@@ -145,7 +145,7 @@ impl Owner {
 
     /// A label selector for the objects that are tied to this Canary by label.
     pub fn selector(&self) -> String {
-        format!("{LABEL}={}", self.label())
+        Expression::Equal(LABEL.into(), self.label()).to_string()
     }
 
     fn label(&self) -> String {

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use serde_json::{Value, json};
-use serin_api::{Claim, Kind, Owner, Revision, items, shortened};
+use serin_api::{Claim, Expression, Kind, Owner, Revision, items, shortened};
 
 use crate::config::Checksums;
 
@@ -48,7 +48,7 @@ impl History<'_> {
 
     /// A label selector that finds at least this history.
     pub fn selector(&self) -> String {
-        format!("{TARGET_LABEL}={}", shortened(self.target, 63))
+        Expression::Equal(TARGET_LABEL.into(), shortened(self.target, 63).into()).to_string()
     }
 
     /// All of an entry but its template, which cannot change. It serves as a merge patch.

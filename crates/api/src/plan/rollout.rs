@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{SpecError, Windows, decode, optional_duration};
 use crate::{
-    LabelTest, Labels,
+    Expression, KubeSelector, Labels, SelectorExt,
     resources::{LabelExpression, LabelOperator, LabelSelector, RolloutSpec, Wave},
 };
 
@@ -26,7 +26,7 @@ pub struct GroupPlan {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Waves {
     named: BTreeMap<String, u32>,
-    selectors: Vec<(u32, Vec<LabelTest>)>,
+    selectors: Vec<(u32, KubeSelector)>,
 }
 
 impl GroupPlan {
@@ -68,15 +68,21 @@ impl Waves {
             for name in wave.canaries.into_iter().flatten() {
                 waves.named.entry(name).or_insert(number);
             }
-            waves.selectors.extend(wave.selector.map(|selector| (number, selector.tests())));
+            waves.selectors.extend(wave.selector.map(|selector| (number, selector.into_kube())));
         }
         waves
     }
 
     /// The wave of the Canary with this name and these labels, from 1, if it is a member.
     pub fn find(&self, name: &str, labels: &Labels) -> Option<u32> {
-        let selecting = || self.selectors.iter().find(|(_, tests)| tests.iter().all(|test| test.holds(labels)));
-        self.named.get(name).or_else(|| selecting().map(|(wave, _)| wave)).copied()
+        if let Some(wave) = self.named.get(name) {
+            return Some(*wave);
+        }
+        if self.selectors.is_empty() {
+            return None;
+        }
+        let labels = labels.to_map();
+        self.selectors.iter().find(|(_, selector)| selector.matches(&labels)).map(|(wave, _)| *wave)
     }
 
     /// The Canaries that must exist, with their waves.
@@ -86,18 +92,25 @@ impl Waves {
 }
 
 impl LabelSelector {
-    fn tests(self) -> Vec<LabelTest> {
-        let equal = |(key, value)| LabelTest { key, values: Some([value].into()), negated: false };
-        let expressions = self.match_expressions.into_iter().flatten().map(|expression| LabelTest {
-            values: expression.takes_values().then(|| expression.values.iter().flatten().cloned().collect()),
-            negated: matches!(expression.operator, LabelOperator::NotIn | LabelOperator::DoesNotExist),
-            key: expression.key,
-        });
-        self.match_labels.into_iter().flatten().map(equal).chain(expressions).collect()
+    fn into_kube(self) -> KubeSelector {
+        let mut selector = KubeSelector::from_iter(self.match_labels.unwrap_or_default());
+        selector.extend(self.match_expressions.into_iter().flatten().map(LabelExpression::into_kube));
+        selector
     }
 }
 
 impl LabelExpression {
+    /// Unlike kube's own conversion, this reads missing values as an empty list, so an invalid spec keeps its members.
+    fn into_kube(self) -> Expression {
+        let values = self.values.into_iter().flatten().collect();
+        match self.operator {
+            LabelOperator::In => Expression::In(self.key, values),
+            LabelOperator::NotIn => Expression::NotIn(self.key, values),
+            LabelOperator::Exists => Expression::Exists(self.key),
+            LabelOperator::DoesNotExist => Expression::DoesNotExist(self.key),
+        }
+    }
+
     fn takes_values(&self) -> bool {
         matches!(self.operator, LabelOperator::In | LabelOperator::NotIn)
     }

@@ -4,12 +4,13 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
+use kube::core::{Expression, Selector, SelectorExt};
 use serde_json::Value;
-use serin_api::{LabelTest, Labels, short_hash};
+use serin_api::{label_map, short_hash};
 
 /// A selector in `kubectl`'s syntax.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Shard(BTreeSet<LabelTest>);
+pub(crate) struct Shard(Selector);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is none of key, !key, key=value, key!=value, key in (a,b) and key notin (a,b)")]
@@ -17,18 +18,43 @@ pub(crate) struct BadRequirement(String);
 
 impl Shard {
     pub fn holds(&self, labels: &Value) -> bool {
-        let labels = Labels::of(labels);
-        self.0.iter().all(|test| test.holds(&labels))
+        self.0.matches(&label_map(labels))
     }
 
     /// Names the shard's Lease, so it is the same for every spelling of a selector and in every version of serin.
     pub fn digest(&self) -> String {
-        let spell = |LabelTest { key, values, negated }: &LabelTest| {
-            let values =
-                values.as_ref().map(|values| format!("({})", Vec::from_iter(values.iter().cloned()).join(",")));
-            format!("{}{key}{};", if *negated { "!" } else { "" }, values.unwrap_or_default())
+        let requirements = BTreeSet::from_iter(self.0.clone().into_iter().map(Canonical::from));
+        short_hash(&requirements.iter().map(Canonical::text).collect::<String>())
+    }
+}
+
+/// A requirement as the digest has it. The text and the order of the fields, by which these sort, must
+/// never change.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Canonical {
+    key: String,
+    values: Option<BTreeSet<String>>,
+    negated: bool,
+}
+
+impl From<Expression> for Canonical {
+    fn from(expression: Expression) -> Self {
+        let (key, values, negated) = match expression {
+            Expression::In(key, values) => (key, Some(values), false),
+            Expression::NotIn(key, values) => (key, Some(values), true),
+            Expression::Equal(key, value) => (key, Some([value].into()), false),
+            Expression::NotEqual(key, value) => (key, Some([value].into()), true),
+            Expression::Exists(key) => (key, None, false),
+            Expression::DoesNotExist(key) => (key, None, true),
         };
-        short_hash(&self.0.iter().map(spell).collect::<String>())
+        Self { key, values, negated }
+    }
+}
+
+impl Canonical {
+    fn text(&self) -> String {
+        let values = self.values.as_ref().map(|values| format!("({})", Vec::from_iter(values.clone()).join(",")));
+        format!("{}{}{};", if self.negated { "!" } else { "" }, self.key, values.unwrap_or_default())
     }
 }
 
@@ -46,7 +72,7 @@ impl FromStr for Shard {
     }
 }
 
-fn requirement(text: &str) -> Option<LabelTest> {
+fn requirement(text: &str) -> Option<Expression> {
     let (key, values, negated) = if let Some((head, list)) = text.split_once('(') {
         let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
         let negated = ["in", "notin"].contains(&operator).then_some(operator == "notin")?;
@@ -64,10 +90,16 @@ fn requirement(text: &str) -> Option<LabelTest> {
             && text.trim_matches(['-', '_', '.']) == text
     };
     let is_key = key.splitn(2, '/').all(|part| !part.is_empty() && is_name(part));
-    (is_key && values.clone().into_iter().flatten().all(is_name)).then(|| LabelTest {
-        key: key.to_owned(),
-        values: values.map(|values| values.map(str::to_owned).collect()),
-        negated,
+    if !is_key || !values.clone().into_iter().flatten().all(is_name) {
+        return None;
+    }
+    let key = key.to_owned();
+    let values = values.map(|values| values.map(str::to_owned).collect());
+    Some(match (values, negated) {
+        (Some(values), false) => Expression::In(key, values),
+        (Some(values), true) => Expression::NotIn(key, values),
+        (None, false) => Expression::Exists(key),
+        (None, true) => Expression::DoesNotExist(key),
     })
 }
 
@@ -111,5 +143,11 @@ mod tests {
         assert_eq!(shard("shard=a,!old").digest(), "5d2fe7bf1b8561a3");
         assert_eq!(shard("!old, shard in (a)").digest(), "5d2fe7bf1b8561a3");
         assert_ne!(shard("shard!=a,!old").digest(), shard("shard=a,!old").digest());
+    }
+
+    #[test]
+    fn the_digest_sorts_by_key_values_and_negation_and_drops_repeats() {
+        let digest = shard("b=3,b notin (2,1),b,!a,b in (1,2),b in (3)").digest();
+        assert_eq!(digest, short_hash("!a;b;b(1,2);!b(1,2);b(3);"));
     }
 }

@@ -1,7 +1,7 @@
 //! Pods that run another revision than their ordinal should have.
 
 use serde_json::Value;
-use serin_api::{Side, items};
+use serin_api::{Side, items, label_selector};
 
 use super::REVISION_LABEL;
 use crate::{View, pods::is_ready};
@@ -17,22 +17,9 @@ pub enum Replacement<'a> {
     LookAgain,
 }
 
-/// The label selector, as a query has it, of the pods of `set`.
+/// The selector of the pods of `set`, as the `labelSelector` of a list request.
 pub fn pod_selector(set: &Value) -> String {
-    let selector = &set["spec"]["selector"];
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let labels = selector["matchLabels"].as_object().into_iter().flatten();
-    let expressions = items(&selector["matchExpressions"]).map(|expression| {
-        let (key, values) =
-            (text(&expression["key"]), Vec::from_iter(items(&expression["values"]).map(text)).join(","));
-        match expression["operator"].as_str() {
-            Some("In") => format!("{key} in ({values})"),
-            Some("NotIn") => format!("{key} notin ({values})"),
-            Some("Exists") => key,
-            _ => format!("!{key}"),
-        }
-    });
-    Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", text(value))).chain(expressions)).join(",")
+    label_selector(&set["spec"]["selector"]).unwrap_or_default().to_string()
 }
 
 /// What to do about the strays among `pods`, which may hold others than those of `set`.

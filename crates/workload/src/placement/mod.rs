@@ -7,7 +7,7 @@
 mod tests;
 
 use serde_json::{Value, json};
-use serin_api::{LabelMap, Selector, Side, has_labels, items, items_mut, label_map};
+use serin_api::{Expression, LabelMap, Selector, SelectorExt, Side, expressions, items, items_mut};
 
 /// Lists of rules, each with the path from an entry to its term.
 type Lists = [(&'static str, &'static str)];
@@ -91,18 +91,9 @@ fn looks_in(term: &Value, namespace: &str) -> bool {
 }
 
 fn selects(selector: &Value, labels: &LabelMap) -> bool {
-    let holds = |expression: &Value| {
-        let value = expression["key"].as_str().and_then(|key| labels.get(key));
-        let is_listed = value.is_some_and(|value| items(&expression["values"]).any(|listed| listed == value));
-        match expression["operator"].as_str() {
-            Some("In") => is_listed,
-            Some("NotIn") => !is_listed,
-            Some("DoesNotExist") => value.is_none(),
-            // Controllers and webhooks add labels that the template lacks.
-            _ => true,
-        }
-    };
-    has_labels(labels, &label_map(&selector["matchLabels"])) && items(&selector["matchExpressions"]).all(holds)
+    // Controllers and webhooks add labels that the template lacks, so `Exists` is assumed to hold.
+    let holds = |expression: &Expression| matches!(expression, Expression::Exists(_)) || expression.matches(labels);
+    expressions(selector).is_some_and(|expressions| expressions.iter().all(holds))
 }
 
 /// Has `selector` treat the primary's pods as it does the target's, whether it picks them or leaves them out.

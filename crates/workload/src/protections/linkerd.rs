@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use serin_api::{SelectorExt, expressions, items, label_map, own_labels};
+use serin_api::{SelectorExt, items, label_map, label_selector, own_labels};
 
 use super::{
     copy::{PolicyCopy, Role},
@@ -93,7 +93,6 @@ fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value>
 /// Whether a ServerAuthorization's `choice` picks `server` and not its copy, which has nearly all of its labels.
 fn misses_copy(choice: &Value, server: &Policy) -> bool {
     let labels = &server.object["metadata"]["labels"];
-    let picks =
-        |labels| expressions(&choice["selector"]).is_some_and(|tests| tests.iter().all(|it| it.matches(&labels)));
+    let picks = |labels| label_selector(&choice["selector"]).is_some_and(|selector| selector.matches(&labels));
     choice["name"] == server.name() || (picks(label_map(labels)) && !picks(own_labels(labels)))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::{
-    Kind, apply_patch, crd, items,
+    Kind, KubeSelector, SelectorExt, apply_patch, crd, items, label_map,
     resources::{Provider, TargetKind},
     without_nulls,
 };
@@ -99,10 +99,11 @@ async fn present(cluster: &Cluster, kind: Kind) -> Result<Vec<Value>> {
 
 /// `spec.service`, from the Service that selects the pods, or else from their first port.
 fn service(deployment: &Value, view: &View, services: &[Value]) -> Option<Value> {
-    let labels = &deployment["spec"]["template"]["metadata"]["labels"];
+    let labels = label_map(&deployment["spec"]["template"]["metadata"]["labels"]);
     let selects = |service: &&Value| {
-        let selector = service["spec"]["selector"].as_object();
-        selector.is_some_and(|it| !it.is_empty() && it.iter().all(|(key, value)| labels[key] == *value))
+        let selector = KubeSelector::from_iter(label_map(&service["spec"]["selector"]));
+        // A Service with no selector has no pods.
+        !selector.selects_all() && selector.matches(&labels)
     };
     let is_namesake = |service: &&Value| name_of(service) == name_of(deployment);
     let Some(service) = services.iter().filter(selects).max_by_key(is_namesake) else {

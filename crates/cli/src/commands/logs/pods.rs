@@ -4,7 +4,7 @@
 //! install of the same chart.
 
 use serde_json::Value;
-use serin_api::{Binding, Kind, Side, items, resources::TargetKind};
+use serin_api::{Binding, Expression, Kind, KubeSelector, Side, items, label_map, resources::TargetKind};
 
 use crate::{
     canary::Canary,
@@ -61,10 +61,9 @@ async fn of_knative(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Ve
         Side::Candidate if state.applied == state.promoted => None,
         Side::Candidate => state.applied.as_ref(),
     };
-    match revision {
-        Some(revision) => cluster.list(Kind::POD, &format!("serving.knative.dev/revision={revision}")).await,
-        None => Ok(Vec::new()),
-    }
+    let Some(revision) = revision else { return Ok(Vec::new()) };
+    let selector = Expression::Equal("serving.knative.dev/revision".into(), revision.to_string());
+    cluster.list(Kind::POD, &selector.to_string()).await
 }
 
 async fn behind_service(cluster: &Cluster, name: &str) -> Result<Vec<Value>> {
@@ -79,6 +78,5 @@ fn is_owned(object: &Value, owner: &Value) -> bool {
 }
 
 fn as_selector(labels: &Value) -> String {
-    let pairs = labels.as_object().into_iter().flatten();
-    Vec::from_iter(pairs.filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))).join(",")
+    KubeSelector::from_iter(label_map(labels)).to_string()
 }
