@@ -9,11 +9,11 @@ use crate::{Comparison, FailureCodes, resources::NamespacedRef};
 pub struct Check {
     /// What is measured.
     pub measure: Measure,
-    /// What that is held against.
+    /// How the measurement is judged.
     pub criterion: Criterion,
     /// What a lack of data means.
     pub on_no_data: OnNoData,
-    /// How far its queries stay behind the clock, if not as far as is usual for its backend.
+    /// How far its queries stay behind the clock. `None` is the default for its backend.
     pub delay: Option<Duration>,
     /// Whether its verdict is only reported.
     pub dry_run: bool,
@@ -35,9 +35,9 @@ pub struct BuiltinMeasure {
     pub metric: Builtin,
     /// The time that one value sums up.
     pub window: Duration,
-    /// The fewest requests of the canary that a promotion may rest on. Zero asks nothing of its traffic.
+    /// The fewest requests that the canary must have served before a promotion. Zero turns that check off.
     pub min_requests: u64,
-    /// The answers that are failures, beside the usual ones.
+    /// The response statuses that count as failures, besides server errors.
     pub failure_codes: FailureCodes,
 }
 
@@ -57,11 +57,11 @@ pub struct CustomMeasure {
 /// The ways to judge a metric.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Criterion {
-    /// The values that pass, in the metric's unit.
+    /// Against bounds, in the metric's unit.
     Bounds(Bounds),
-    /// Against the primary's.
+    /// Against the primary's value.
     Comparison(Comparison),
-    /// Only that there were enough requests for the user's query of this name to mean something.
+    /// By the number of requests alone: there must be enough for the user's query of this name to be meaningful.
     Traffic(String),
 }
 
@@ -95,12 +95,12 @@ pub enum OnNoData {
     Wait(Duration),
 }
 
-/// The metric that a check is about.
+/// The metric that a check measures.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// One of ours.
+    /// A built-in metric.
     Builtin(Builtin),
-    /// The user's, of this name.
+    /// The user's query of this name.
     Custom(String),
 }
 
@@ -233,20 +233,20 @@ pub enum CheckFailure {
         /// What was asked for.
         metric: Signal,
     },
-    /// Beside the primary, the candidate did worse or got too few requests, or that could not be settled in time.
+    /// The candidate did worse than the primary or got too few requests, or the comparison was not decided in time.
     Compared {
         /// What was compared.
         metric: Signal,
         /// What was found, with the estimate and its interval.
         finding: String,
     },
-    /// A webhook that stands in for a check said no.
+    /// A webhook that acts as a check failed.
     Hook {
         /// Its name.
         name: String,
         /// Whether it runs before any traffic, and not at each round.
         before_traffic: bool,
-        /// Its answer, in one line.
+        /// Its error, in one line.
         error: String,
     },
     /// The backend could not be asked, or its answer could not be read.

@@ -15,13 +15,13 @@ pub struct Comparison {
     /// How many percent more bad requests than the primary the canary may have, request for request. At 25, a primary
     /// with 2% allows the canary 2.5%. For a query of the user's, how many percent worse its value may be.
     pub tolerance: f64,
-    /// The most that the chance may be, in percent, that this check ever condemns a canary within the tolerance.
+    /// The highest chance, in percent, that this check ever fails a canary which is within the tolerance.
     pub false_alarm_rate: f64,
     /// The bad requests beyond the tolerance that a promotion must rule out, in percent of all requests.
     pub harm: f64,
     /// The longest that a release is held for that evidence.
     pub limit: Duration,
-    /// What happens then.
+    /// What happens when `limit` is reached.
     pub at_limit: AtLimit,
     /// By how many percent the speed of one pod usually differs from the mean.
     pub pod_spread: f64,

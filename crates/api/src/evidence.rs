@@ -1,4 +1,7 @@
-//! What a comparison with the primary carries from look to look. This is a stored format.
+//! What a comparison with the primary carries from one round of checks to the next. This is a stored format.
+//!
+//! The comparison is a sequential test by betting: each hypothesis has a notional bet, whose wealth is unlikely to
+//! grow much unless the hypothesis is true.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Evidence {
     /// The tolerance that it was gathered under, in hundredths of a percent. Another tolerance starts afresh.
     pub tolerance: u32,
-    /// One for each edge of a latency histogram that is judged, and one for any other metric.
+    /// One for each bucket boundary of a latency histogram that is judged, and one for any other metric.
     pub tallies: Vec<Tally>,
-    /// The harm that it is to rule out, in millionths of all requests. Another starts that part afresh.
+    /// The harm that it is to rule out, in millionths of all requests. A change resets the evidence on harm.
     #[serde(skip_serializing_if = "is_default")]
     pub harm: u32,
     /// For a query of the user's, the primary's worst value so far.
@@ -35,13 +38,14 @@ pub struct Tally {
     pub expected: u64,
     /// The slices of time in which either side had a bad request.
     pub bets: u32,
-    /// The score of the claim that the canary is beyond the tolerance.
+    /// The score of the hypothesis that the canary is beyond the tolerance.
     pub beyond: i32,
-    /// For each of [`Tally::RATIOS`], the score of the claim that the canary has more than so many times the primary's.
+    /// For each of [`Tally::RATIOS`], the score of the hypothesis that the canary's rate of bad requests is more than
+    /// that multiple of the primary's.
     pub above: [i32; Tally::RATIOS.len()],
-    /// The same for the claim that it has fewer.
+    /// The same for the hypothesis that it is less.
     pub below: [i32; Tally::RATIOS.len()],
-    /// For each of [`Tally::STAKES`], the score of the claim that the canary does less than the harm to rule out.
+    /// For each of [`Tally::STAKES`], the score of the hypothesis that the canary does less than the harm to rule out.
     #[serde(skip_serializing_if = "is_default")]
     pub harmless: [i32; Tally::STAKES.len()],
     /// The sum of the slices' excess of bad requests, each in thousandths of its own scale.
@@ -60,11 +64,11 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Tally {
-    /// The values that an interval can end at. They are part of the stored format.
+    /// The ratios at which a confidence interval can end. They are part of the stored format.
     pub const RATIOS: [f64; 10] = [0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 8.0, 15.0];
 
-    /// The part of its wealth that a bet on harmlessness loses with each bad request. The fewer of those, the bolder
-    /// the best bet. They are part of the stored format.
+    /// The part of its wealth that a bet on harmlessness loses with each bad request. The rarer bad requests are, the
+    /// higher the best stake. They are part of the stored format.
     pub const STAKES: [f64; 4] = [0.85, 0.5, 0.2, 0.05];
 }
 

@@ -1,4 +1,4 @@
-//! Which answers to a request are failures.
+//! Which response statuses count as failures.
 
 use std::{ops::RangeInclusive, str::FromStr};
 
@@ -23,10 +23,10 @@ const GRPC: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
-/// Those that are the server's doing: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS.
+/// Server errors: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS.
 const GRPC_SERVER_ERRORS: [u16; 6] = [2, 4, 12, 13, 14, 15];
 
-/// One status of an answer, or a class of them.
+/// One response status, or a class of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StatusCode {
     /// HTTP's.
@@ -62,7 +62,7 @@ impl FromStr for StatusCode {
 }
 
 impl FailureCodes {
-    /// Whether an answer with `status` has failed.
+    /// Whether a response with `status` is a failure.
     pub fn include(&self, status: &StatusCode) -> bool {
         let is_server_error = match status {
             StatusCode::Http(range) => *range.start() >= 500,

@@ -13,7 +13,7 @@ use crate::{Evidence, evidence::is_default, resources::CheckStatus};
 pub struct Findings {
     /// One for each check that has been run.
     pub checks: Vec<Finding>,
-    /// The least time until the next round, for the sake of a backend in trouble.
+    /// The least time until the next round, to back off from a backend that is failing.
     #[serde(skip_serializing_if = "Duration::is_zero")]
     pub pause: Duration,
     /// Whether nothing has checked the release: no hook, no Job, and no metric that had data.
@@ -21,7 +21,7 @@ pub struct Findings {
     pub is_unchecked: bool,
 }
 
-/// The last word of one check.
+/// The latest result of one check, and what it remembers between rounds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Finding {
@@ -30,7 +30,7 @@ pub struct Finding {
     /// Since when it has been waiting for data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub empty_since: Option<Timestamp>,
-    /// Since when the API server has not given its template or Secret.
+    /// Since when its MetricTemplate or Secret could not be read from the API server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unread_since: Option<Timestamp>,
     /// For a comparison, how long the canary has looked worse without proof.
@@ -39,10 +39,10 @@ pub struct Finding {
     /// Since when its backend has not answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erring_since: Option<Timestamp>,
-    /// In any of those spells, when it was last asked.
+    /// When it last ran, while it waits for any of the reasons above.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Timestamp>,
-    /// If it has let a step go on, when that step was in place. That stands until there is something new to judge.
+    /// If it has passed a step, when that step's split took effect. The result holds until there is new data to judge.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed_step: Option<Timestamp>,
     /// If it let the release go on without the evidence that it wanted, what it did not rule out.
@@ -70,7 +70,7 @@ impl Finding {
     }
 }
 
-/// What a check has judged, and how far that reaches. They are stored together, so that nothing is counted twice.
+/// What a check has judged, and up to what time. They are stored together, so that nothing is counted twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Gathered {
@@ -94,10 +94,10 @@ pub struct Gathered {
     /// For how long a comparison has held the release for evidence.
     #[serde(skip_serializing_if = "Duration::is_zero")]
     pub waited: Duration,
-    /// If it does so now, when it last did.
+    /// If it is holding the release now, the last time at which it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
-    /// Whether that has reached its limit.
+    /// Whether `waited` has reached the comparison's limit.
     #[serde(skip_serializing_if = "is_default")]
     pub is_limit_reached: bool,
 }
@@ -114,8 +114,8 @@ pub struct RequestTotals {
     pub primary_unanswered: u64,
     /// The probes that may be among the canary's, in hundredths.
     pub probes: u64,
-    /// Since the canary was last seen to get its share: all requests, its own, and those that its weights implied that
-    /// it would get, in hundredths.
+    /// Since the canary was last seen to get its share: all requests, the canary's, and in hundredths the number that
+    /// its weights should have given it.
     pub shares: [u64; 3],
 }
 
@@ -125,7 +125,7 @@ impl Findings {
         *self == Self::default()
     }
 
-    /// What a promotion on these findings does not rest on, each as a sentence.
+    /// What these findings have not ruled out for a promotion, each as a sentence.
     pub fn caveats(&self) -> impl Iterator<Item = String> {
         let unchecked = "The release is unchecked: no metric, hook or Job has judged it";
         let unsettled = |it: &Finding| Some(format!("{}: {}", it.shown.name, it.caveat.as_ref()?));
@@ -154,7 +154,7 @@ mod tests {
         let stored = json!({"checks": [finding], "pause": {"secs": 3, "nanos": 0}});
         assert_eq!(json!(Findings::deserialize(&stored).unwrap()), stored);
 
-        // It noted a warning that is no longer given.
+        // An older version stored this field, for a warning that is no longer given.
         let mut warned = stored.clone();
         warned["checks"][0]["isAmbiguous"] = true.into();
         assert_eq!(json!(Findings::deserialize(&warned).unwrap()), stored);

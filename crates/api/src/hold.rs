@@ -19,12 +19,12 @@ pub fn is_operator(manager: &str) -> bool {
     [FIELD_MANAGER, "flagger"].contains(&manager)
 }
 
-/// What an object's metadata says of serin's hold on it.
+/// The marks of serin's hold in an object's metadata.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     /// The Canary that holds it.
     pub holder: Option<String>,
-    /// Whether it has the label.
+    /// Whether it has the [`HELD`] label.
     pub is_labelled: bool,
     /// Whether the operator owns any of its fields, which makes a server-side apply of another value a conflict.
     pub has_operators_fields: bool,
@@ -33,7 +33,7 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// Those of `object`.
+    /// Reads the marks of `object`.
     pub fn of(object: &Value) -> Self {
         let metadata = &object["metadata"];
         Self {

@@ -1,8 +1,8 @@
 //! Resource types, their validation, and the vocabulary that serin's crates share.
 //!
 //! [`resources`] is what users write, and may be wrong in any way that the schema admits. A [`Plan`] is
-//! what the rest of serin reads: it can only be made by validating a spec. The remaining types are how
-//! workloads, routers and checks describe themselves to the state machine without being named by it.
+//! what the rest of serin reads: it can only be made by validating a spec. The remaining types are how the
+//! state machine sees workloads, routers and checks, without depending on their crates.
 
 mod check;
 mod comparison;

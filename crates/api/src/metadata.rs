@@ -17,7 +17,7 @@ const MANAGED_LABELS: &str = "serin.dev/managed-labels";
 const MANAGED_ANNOTATIONS: &str = "serin.dev/managed-annotations";
 
 impl Metadata {
-    /// Leaves the keys that were set on `object` to its next owner.
+    /// Removes the record of which keys serin set on `object`. The keys themselves stay, for its next owner.
     pub fn forget(object: &mut Value) {
         for managed_keys in [MANAGED_LABELS, MANAGED_ANNOTATIONS] {
             object["metadata"]["annotations"][managed_keys] = Value::Null;
@@ -45,10 +45,10 @@ impl Metadata {
     }
 }
 
-/// A GitOps controller would take a copy that carries its keys for its own object, and prune it.
+/// The keys by which GitOps controllers track objects. They would prune a copy that carried them.
 const TRACKING: [&str; 2] = ["toolkit.fluxcd.io", "argocd.argoproj.io/"];
 
-/// These describe the original alone.
+/// Prefixes of keys that describe only the original object.
 const BOOKKEEPING: [&str; 4] = [
     "deployment.kubernetes.io/",
     "deprecated.daemonset.template.generation",

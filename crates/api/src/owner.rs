@@ -39,7 +39,7 @@ pub struct Owner {
     pub by_label: bool,
 }
 
-/// An object's tie to some Canary.
+/// The owner reference or label that ties an object to a Canary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Claim {
     /// A controller reference.
@@ -55,7 +55,7 @@ pub enum Claim {
 }
 
 impl Claim {
-    /// The tie that `object` has, if any.
+    /// The claim on `object`, if any.
     pub fn of(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let text = |value: &Value| value.as_str().map(str::to_owned);
@@ -98,7 +98,7 @@ impl Owner {
         self.claim(object);
     }
 
-    /// Whether `claim` names this Canary, in either way.
+    /// Whether `claim` names this Canary, by reference or by label.
     pub fn holds(&self, claim: &Claim) -> bool {
         match claim {
             Claim::Reference { uid, .. } => *uid == self.uid,
@@ -114,7 +114,7 @@ impl Owner {
         Claim::of(object).is_some_and(|claim| self.holds(&claim))
     }
 
-    /// Ties `object` to this Canary in the way that it wants, and in no other.
+    /// Ties `object` to this Canary by label or by reference, as `by_label` says, and removes the other form.
     pub fn claim(&self, object: &mut Value) {
         if self.by_label {
             self.transfer(object, None);
@@ -132,7 +132,7 @@ impl Owner {
         }
     }
 
-    /// Cuts `object` loose from this Canary, and gives it the owner reference `new_owner`. Its other owners stay.
+    /// Removes this Canary's claim from `object`, and adds the owner reference `new_owner`. Its other owners stay.
     pub fn transfer(&self, object: &mut Value, new_owner: Option<Value>) {
         let metadata = &mut object["metadata"];
         if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
@@ -186,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn an_object_in_no_namespace_is_not_held_by_a_namesake_from_another() {
+    fn a_cluster_scoped_object_is_not_owned_by_a_canary_of_the_same_name_in_another_namespace() {
         let route = owner("1", true).new_object(Kind { namespaced: false, ..Kind::SERVICE }, "web");
         assert_eq!(Claim::of(&route), Some(Claim::Label("shop/web".into())));
         assert!(owner("1", true).owns(&route) && !Owner { namespace: "bank".into(), ..owner("1", true) }.owns(&route));

@@ -1,4 +1,4 @@
-//! What a person can ask of a release. Whoever may patch a Canary may ask.
+//! The requests that a person can make of a release. Anyone who may patch a Canary can make one.
 
 use std::{fmt, str::FromStr};
 
@@ -13,7 +13,7 @@ pub const PROBE: &str = "serin.dev/probe";
 /// A [`PROBE`] that starts with this measures nothing, and so only shows that an operator is there.
 pub const PING: &str = "ping";
 
-/// Far above any real one, which the status must repeat.
+/// The most bytes of a request that the status repeats. Real ones are far shorter.
 const LONGEST: usize = 512;
 
 /// What is asked for.
@@ -33,7 +33,7 @@ impl Action {
     /// Every action.
     pub const ALL: [Self; 4] = [Self::Abort, Self::Retry, Self::Approve, Self::Promote];
 
-    /// The action as a request spells it.
+    /// The action as it is written in a request.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Abort => "abort",
@@ -43,7 +43,7 @@ impl Action {
         }
     }
 
-    /// The action that is spelt so.
+    /// The action that is written as `word`.
     pub fn named(word: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|action| action.as_str() == word)
     }
@@ -81,7 +81,7 @@ impl fmt::Display for Request {
     }
 }
 
-/// As much of an annotation's `text` as its answer repeats.
+/// An annotation's `text`, cut to the length that the status repeats.
 pub fn as_answered(text: &str) -> &str {
     text.get(..text.floor_char_boundary(LONGEST)).unwrap_or(text)
 }

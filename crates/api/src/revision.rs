@@ -20,7 +20,7 @@ impl Revision {
     /// It reads JSON and not a typed template, so it does not depend on which fields this build knows.
     pub fn of(template: &Value) -> Self {
         let mut hash = Sha256::new();
-        feed(&mut hash, template);
+        hash_json(&mut hash, template);
         Self(format!("s1-{}", hex(hash)))
     }
 
@@ -60,7 +60,7 @@ fn hex(hash: Sha256) -> String {
     hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn feed(hash: &mut Sha256, value: &Value) {
+fn hash_json(hash: &mut Sha256, value: &Value) {
     let separator = |index: usize| if index == 0 { "" } else { "," };
     match value {
         Value::Object(fields) => {
@@ -70,7 +70,7 @@ fn feed(hash: &mut Sha256, value: &Value) {
             hash.update("{");
             for (index, (key, value)) in fields.into_iter().enumerate() {
                 hash.update(format!("{}{}:", separator(index), Value::from(key.as_str())));
-                feed(hash, value);
+                hash_json(hash, value);
             }
             hash.update("}");
         }
@@ -78,7 +78,7 @@ fn feed(hash: &mut Sha256, value: &Value) {
             hash.update("[");
             for (index, item) in items.iter().enumerate() {
                 hash.update(separator(index));
-                feed(hash, item);
+                hash_json(hash, item);
             }
             hash.update("]");
         }

@@ -25,7 +25,7 @@ pub struct Selector {
     /// The other labels that the target's pods are selected by.
     #[serde(default, skip_serializing_if = "LabelMap::is_empty")]
     pub candidate: LabelMap,
-    /// In a hand-back to a target that was made again with another selector, all the labels of that.
+    /// In a hand-back to a target that was recreated with another selector, all the labels of the new selector.
     #[serde(skip)]
     pub successor: Option<LabelMap>,
 }

@@ -26,7 +26,7 @@ pub struct Capacity {
     pub running: u32,
     /// How far its controller has got.
     pub readiness: Readiness,
-    /// Why pods cannot be created, such as a quota, in the cluster's words.
+    /// Why pods cannot be created, such as a quota, as the cluster reports it.
     pub refusal: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub enum Readiness {
     Unobserved,
     /// Some pods are missing or run another template.
     Updating,
-    /// As `Updating`, and at this time it stopped expecting that to change.
+    /// As `Updating`, but the controller reported at this time that the update had failed to progress.
     GaveUp(Timestamp),
     /// Every pod runs the template.
     Updated,
@@ -56,7 +56,7 @@ pub enum Readiness {
 pub struct Stable {
     /// Its pods.
     pub capacity: Capacity,
-    /// The revision that it was last pointed at, if it says.
+    /// The revision that it was last set to run, if it is marked with one.
     pub revision: Option<Revision>,
     /// The digest of its template as it now stands, or `None` if the workload does not exist.
     pub fingerprint: Option<Revision>,
@@ -83,7 +83,7 @@ pub struct Candidate {
     pub is_undone: bool,
     /// Whether its template has the [`POOL_LABEL`].
     pub pooled: bool,
-    /// Something that it refers to and that cannot be had, in words. No run begins without it.
+    /// A message about something that it refers to and that is not available. No run begins while this is set.
     pub lacks: Option<String>,
 }
 
@@ -128,12 +128,12 @@ impl ContainerPort {
     }
 }
 
-/// One sighting of the user's pod template.
+/// The user's pod template, as last observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template {
     /// Its digest.
     pub digest: Revision,
-    /// The workload's identity and generation. No user can change the template and leave this alone.
+    /// The workload's uid and generation. Every change to the template changes these.
     pub generation: (String, i64),
     /// Whether that generation came from a write of serin's own.
     pub own_write: bool,
@@ -151,7 +151,7 @@ pub enum Hold {
     On(Revision),
     /// The workload's owner holds them back.
     ByOwner,
-    /// This kind of workload cannot be paused, so its pods count only while its template is the one on trial.
+    /// This kind of workload cannot be paused, so its pods count only while its template is the one under test.
     Impossible,
 }
 

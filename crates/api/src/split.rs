@@ -17,12 +17,12 @@ impl Percent {
     /// 100%.
     pub const ALL: Self = Self(100);
 
-    /// `value`, held to the range.
+    /// `value`, clamped to the range.
     pub fn clamped(value: i64) -> Self {
         Self(u8::try_from(value.clamp(0, 100)).unwrap_or(100))
     }
 
-    /// The share that `part` is of `whole`, rounded down. Nothing is no share of anything.
+    /// The share that `part` is of `whole`, rounded down. A `whole` of zero counts as one.
     pub fn ratio(part: u32, whole: u32) -> Self {
         Self::clamped(i64::from(part) * 100 / i64::from(whole.max(1)))
     }
@@ -103,7 +103,7 @@ impl TrafficMode {
         matches!(self, Self::Endpoints | Self::Workers)
     }
 
-    /// Whether serin manages Services. Without them, a pod is at work from the moment that it runs.
+    /// Whether serin manages Services. Without them, a pod takes work as soon as it runs.
     pub fn has_services(self) -> bool {
         matches!(self, Self::Routes | Self::Endpoints)
     }

@@ -13,7 +13,7 @@ fn by_label(labels: &Value) -> Option<bool> {
     }
 }
 
-/// It reads the spec as it stands, so that it works while the rest is invalid.
+/// Whether a Canary is suspended. It reads the raw spec, so that it works while the rest is invalid.
 pub fn is_suspended(labels: &Value, spec: &Value) -> bool {
     by_label(labels).unwrap_or(spec["suspend"] == true)
 }

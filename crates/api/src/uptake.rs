@@ -1,18 +1,18 @@
-//! Whether a router has taken up what it was given: by its own word, or by the time that it needs.
+//! Whether a router has applied a route: by its own report, or by the time that it usually needs.
 
 use std::{fmt, time::Duration};
 
 /// Why a router does not follow a route, as the end of a sentence about the route.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Objection {
-    /// It may yet.
+    /// It has not applied the route yet.
     Pending(String),
-    /// It has turned this version of the route down, and may be failing its requests.
+    /// It has rejected this version of the route, and may be failing its requests.
     Refused(String),
 }
 
 impl Objection {
-    /// The same objection in other words.
+    /// The same objection with its message changed.
     pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Pending(why) => Self::Pending(reword(why)),
@@ -20,7 +20,7 @@ impl Objection {
         }
     }
 
-    /// The gravest of several: the first refusal, or else the first of all.
+    /// The most serious of several: the first refusal, or else the first of all.
     pub fn gravest(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
         objections.into_iter().min_by_key(|objection| matches!(objection, Self::Pending(_)))
     }
@@ -33,7 +33,7 @@ impl fmt::Display for Objection {
     }
 }
 
-/// How far a router may be behind the cluster, where it does not say.
+/// How far a router may be behind the cluster, for routers that do not report it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lag {
     /// From the write of a route until requests follow it.
@@ -48,7 +48,8 @@ pub struct Lag {
 }
 
 impl Lag {
-    /// That of a router which watches the cluster. Its watch is not ours, and it may fail a Service that looks empty.
+    /// The lag of a router that watches the cluster. Its watch may be behind ours, and it may fail requests to a
+    /// Service whose endpoints it has not seen yet.
     pub const WATCHING: Self = Self {
         route: Duration::ZERO,
         endpoints: Duration::from_secs(2),
@@ -56,7 +57,7 @@ impl Lag {
         gate_label: None,
     };
 
-    /// That of a cloud's load balancer, going by the defaults of AWS's. A rule is given 15 seconds. A pod is then checked
+    /// The lag of a cloud load balancer, going by AWS's defaults. A rule is given 15 seconds. A pod is then checked
     /// twice, 15 seconds apart, and a request may be idle for 60.
     pub const LOAD_BALANCER: Self = Self {
         route: Duration::from_secs(15),
@@ -68,7 +69,8 @@ impl Lag {
     /// The same, with AWS's readiness gate.
     pub const AWS: Self = Self { gate_label: Some("elbv2.k8s.aws/pod-readiness-gate-inject"), ..Self::LOAD_BALANCER };
 
-    /// With the user's own `drain`. One below the usual says that the router is quick, and no other wait outlasts it.
+    /// With the user's own `drain`. One below the default means that the router is quick, so it caps the other waits
+    /// too.
     pub fn with_drain(self, drain: Duration) -> Self {
         if drain >= Self::WATCHING.drain {
             return Self { drain, ..self };

@@ -45,7 +45,7 @@ pub enum Command {
     /// List the Canaries and Rollouts, with what each is doing.
     List {
         #[command(flatten)]
-        reach: Reach,
+        scope: Scope,
         /// Only the Rollouts, which -o otherwise leaves out.
         #[arg(long)]
         rollouts: bool,
@@ -69,13 +69,13 @@ pub enum Command {
     /// Print the logs of one side's pods, each line under its pod's name.
     Logs(Logs),
     /// Roll the release back.
-    Abort(Asked),
+    Abort(RequestArgs),
     /// Release a failed revision again.
-    Retry(Asked),
+    Retry(RequestArgs),
     /// Open the manual gate or pause that holds the release.
-    Approve(Asked),
+    Approve(RequestArgs),
     /// Promote now, with no further check or gate.
-    Promote(Asked),
+    Promote(RequestArgs),
     /// Stop the Canary where it is, with no checks and no rollback.
     Suspend(Named),
     /// Let a suspended Canary go on.
@@ -105,7 +105,7 @@ pub enum Command {
         #[arg(long, value_name = "REVISION")]
         to_revision: Option<String>,
         #[command(flatten)]
-        options: Restoring,
+        options: RestoreOptions,
     },
     /// Replace the primary's pods, with no release.
     Restart(Named),
@@ -117,7 +117,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration::parse)]
         timeout: Duration,
         #[command(flatten)]
-        options: Restoring,
+        options: RestoreOptions,
     },
     /// Print a Canary for a Deployment.
     Init {
@@ -135,12 +135,12 @@ pub enum Command {
         #[arg(conflicts_with = "all_namespaces")]
         name: Option<String>,
         #[command(flatten)]
-        reach: Reach,
+        scope: Scope,
     },
     /// Serve a live web page of the releases, on this machine only.
     Dashboard {
         #[command(flatten)]
-        reach: Reach,
+        scope: Scope,
         /// By default, any free one.
         #[arg(long, default_value_t = 0, hide_default_value = true)]
         port: u16,
@@ -169,7 +169,7 @@ impl Command {
 }
 
 #[derive(Args)]
-pub struct Reach {
+pub struct Scope {
     /// In every namespace.
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
@@ -185,7 +185,7 @@ pub struct Named {
 }
 
 #[derive(Args)]
-pub struct Asked {
+pub struct RequestArgs {
     /// A Canary's name, or `rollout/NAME`.
     pub name: String,
     /// Only if this is the digest of the revision under release.
@@ -194,7 +194,7 @@ pub struct Asked {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Restoring {
+pub struct RestoreOptions {
     /// Also write that revision's Secrets over yours. This brings back any password that was rotated since.
     #[arg(long)]
     pub restore_secrets: bool,

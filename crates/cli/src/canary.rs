@@ -23,7 +23,7 @@ pub struct Canary {
     pub json: Value,
     pub owner: Owner,
     pub status: CanaryStatus,
-    /// The operator's memory. It is the default until an operator has written one.
+    /// The state machine's stored state. It is the default until an operator has written one.
     pub state: State,
     pub plan: Result<Plan, SpecError>,
     stored_binding: Option<Binding>,
@@ -37,7 +37,7 @@ pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<
     Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)
 }
 
-/// What is amiss in a valid `plan`, each as a sentence that names its field.
+/// The warnings for a valid `plan`, each as a sentence that names its field.
 pub fn warnings(plan: &Plan) -> impl Iterator<Item = &str> {
     let unchecked = "spec.analysis has no metric, hook or Job that can fail, so each release is unchecked";
     plan.warnings.iter().map(String::as_str).chain(plan.is_unchecked().then_some(unchecked))
@@ -75,12 +75,12 @@ impl Canary {
             .ok_or_else(|| Error::Missing(format!("Canary {} was deleted", self.name())))
     }
 
-    /// Reads it until it is as `holds` wants, or for `patience`. Returns it as it last was.
-    pub async fn until(&self, cluster: &Cluster, patience: Duration, holds: impl Fn(&Self) -> bool) -> Result<Self> {
+    /// Polls it until `holds` is true, or for `timeout`. Returns it as it last was.
+    pub async fn until(&self, cluster: &Cluster, timeout: Duration, holds: impl Fn(&Self) -> bool) -> Result<Self> {
         let began = Instant::now();
         loop {
             let now = self.again(cluster).await?;
-            if holds(&now) || began.elapsed() >= patience {
+            if holds(&now) || began.elapsed() >= timeout {
                 return Ok(now);
             }
             sleep(LOOK_EVERY).await;
@@ -103,7 +103,7 @@ impl Canary {
         self.json["metadata"]["generation"].as_i64()
     }
 
-    /// Whether the status speaks of the spec as it now is.
+    /// Whether the status describes the current spec.
     pub fn is_observed(&self) -> bool {
         self.status.observed_generation >= self.generation()
     }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use serin_api::Kind;
 
 use crate::{
-    args::{Connection, Reach},
+    args::{Connection, Scope},
     error::{Error, Result},
     spelling::did_you_mean,
 };
@@ -31,7 +31,7 @@ pub struct Cluster {
     url: String,
     pub namespace: Option<String>,
     /// How long an answer may take.
-    pub patience: Duration,
+    pub timeout: Duration,
     is_dry_run: bool,
 }
 
@@ -49,7 +49,7 @@ impl Cluster {
             url: config.cluster_url.to_string(),
             namespace: Some(options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone())),
             client: Client::try_from(config).map_err(unusable)?,
-            patience: options.request_timeout,
+            timeout: options.request_timeout,
             is_dry_run: false,
         })
     }
@@ -58,8 +58,8 @@ impl Cluster {
         Self { namespace: Some(namespace.to_owned()), ..self.clone() }
     }
 
-    pub fn reaching(&self, reach: &Reach) -> Self {
-        if reach.all_namespaces { self.everywhere() } else { self.clone() }
+    pub fn scoped_to(&self, scope: &Scope) -> Self {
+        if scope.all_namespaces { self.everywhere() } else { self.clone() }
     }
 
     pub fn everywhere(&self) -> Self {
@@ -136,7 +136,7 @@ impl Cluster {
         Ok(false)
     }
 
-    /// A document that is no object.
+    /// Reads a path that is no object, such as a discovery or OpenAPI document.
     pub async fn read(&self, folder: &str, name: &str) -> Result<Value> {
         self.send(Request::new(folder).get(name, &GetParams::default())).await
     }
@@ -185,8 +185,8 @@ impl Cluster {
     }
 
     async fn answer<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let Ok(reply) = tokio::time::timeout(self.patience, call).await else {
-            return Err(Error::Unavailable(format!("{} did not answer within {:?}", self.url, self.patience)));
+        let Ok(reply) = tokio::time::timeout(self.timeout, call).await else {
+            return Err(Error::Unavailable(format!("{} did not answer within {:?}", self.url, self.timeout)));
         };
         reply.map_err(|error| match error {
             kube::Error::Api(status) => match status.code {
@@ -215,14 +215,14 @@ fn resource(kind: Kind) -> ApiResource {
     ApiResource { group, version, api_version: kind.api_version(), kind: kind.name.into(), plural }
 }
 
-/// A name goes into a URL as it is.
+/// Checks a name, which goes into a URL unescaped.
 fn as_name(name: &str) -> Result<&str> {
     let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
     if is_valid { Ok(name) } else { Err(Error::Missing(format!("nothing can have the name {name:?}"))) }
 }
 
-/// The rest of a YAML error quotes the file, credentials and all.
+/// Keeps only the first line. The rest of a YAML error quotes the kubeconfig, credentials included.
 fn unusable(error: impl ToString) -> Error {
     Error::Unavailable(format!("found no cluster: {}", error.to_string().lines().next().unwrap_or_default()))
 }

@@ -4,7 +4,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The answer is no: a release failed, a request was refused, or a check found a fault.
+    /// A release failed, a request was refused, or a check found a problem.
     #[error("{0}")]
     No(String),
     /// The cluster lacks the object or the kind.

@@ -15,19 +15,20 @@ use crate::{
     error::{Error, Result},
 };
 
-/// A request that gets no answer is taken back, so that it cannot act days later. An abort is left: it does no harm.
+/// Makes `request`, and waits for the answer. One that gets none is withdrawn, so that it cannot act days later. An
+/// abort is left: it does no harm.
 pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> Result<RequestStatus> {
     if request.action != Action::Abort && has_pending_abort(canary) {
-        let last = canary.until(cluster, cluster.patience, |now| !has_pending_abort(now)).await?;
+        let last = canary.until(cluster, cluster.timeout, |now| !has_pending_abort(now)).await?;
         if has_pending_abort(&last) {
-            return Err(silence(cluster, &last, "; an earlier abort stands, and this request was not made"));
+            return Err(unanswered(cluster, &last, "; an earlier abort stands, and this request was not made"));
         }
     }
     let text = format!("{request} {}", Timestamp::now());
     let answer = |canary: &Canary| canary.status.request.clone().filter(|answer| answer.text == text);
     let is_replaced = |canary: &Canary| canary.annotation(REQUEST) != Some(&text);
     annotate(cluster, canary, REQUEST, json!(text)).await?;
-    let last = canary.until(cluster, cluster.patience, |now| answer(now).is_some() || is_replaced(now)).await?;
+    let last = canary.until(cluster, cluster.timeout, |now| answer(now).is_some() || is_replaced(now)).await?;
     if let Some(answer) = answer(&last) {
         return Ok(answer);
     }
@@ -42,7 +43,7 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
     }});
     let is_withdrawn =
         request.action != Action::Abort && cluster.patch(crd::CANARY, canary.name(), &withdrawal).await.is_ok();
-    Err(silence(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
+    Err(unanswered(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
 }
 
 fn has_pending_abort(canary: &Canary) -> bool {
@@ -54,21 +55,22 @@ fn has_pending_abort(canary: &Canary) -> bool {
 }
 
 /// Patches the Canary, and waits for the operator to have seen that.
-pub async fn amend(cluster: &Cluster, canary: &Canary, mut patch: Value) -> Result<Canary> {
+pub async fn patch_and_wait(cluster: &Cluster, canary: &Canary, mut patch: Value) -> Result<Canary> {
     patch["metadata"]["uid"] = json!(canary.owner.uid);
     let wanted = Canary::new(cluster.patch(crd::CANARY, canary.name(), &patch).await?);
-    // A label can suspend it, and has no generation.
+    // Suspending by label does not change the generation, so the stored state has to show it.
     let is_in_step = |now: &Canary| now.state.suspended_since.is_some() == wanted.is_suspended();
     let is_seen = |now: &Canary| {
         now.status.observed_generation >= wanted.generation()
             && (patch["metadata"]["labels"].is_null() || is_in_step(now))
     };
-    let last = canary.until(cluster, cluster.patience, is_seen).await?;
-    if is_seen(&last) { Ok(last) } else { Err(silence(cluster, &last, "; the change stands")) }
+    let last = canary.until(cluster, cluster.timeout, is_seen).await?;
+    if is_seen(&last) { Ok(last) } else { Err(unanswered(cluster, &last, "; the change stands")) }
 }
 
-/// Fails if no operator looks after `canary`. That cannot be asked of a blocked one, nor by a user who may only read.
-pub async fn expect(cluster: &Cluster, canary: &Canary) -> Result<()> {
+/// Fails if no operator reconciles `canary`. The check is skipped for a blocked Canary, and for a user who may only
+/// read.
+pub async fn ensure_running(cluster: &Cluster, canary: &Canary) -> Result<()> {
     if canary.blocker().is_some() {
         return Ok(());
     }
@@ -79,25 +81,25 @@ pub async fn expect(cluster: &Cluster, canary: &Canary) -> Result<()> {
 }
 
 pub async fn ping(cluster: &Cluster, canary: &Canary) -> Result<()> {
-    ask(cluster, canary, PING, cluster.patience).await.map(drop)
+    ask(cluster, canary, PING, cluster.timeout).await.map(drop)
 }
 
 /// Has each metric check measured once, from where the operator runs and with its credentials.
 pub async fn probe(cluster: &Cluster, canary: &Canary) -> Result<Vec<CheckStatus>> {
     let checks = canary.plan.as_ref().map_or(0, |plan| plan.checks.len());
-    let patience = cluster.patience.saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
-    ask(cluster, canary, "checks", patience).await
+    let timeout = cluster.timeout.saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
+    ask(cluster, canary, "checks", timeout).await
 }
 
-async fn ask(cluster: &Cluster, canary: &Canary, what: &str, patience: Duration) -> Result<Vec<CheckStatus>> {
+async fn ask(cluster: &Cluster, canary: &Canary, what: &str, timeout: Duration) -> Result<Vec<CheckStatus>> {
     let text = format!("{what} {}", Timestamp::now());
     annotate(cluster, canary, PROBE, json!(text)).await?;
     // If someone else has asked the same meanwhile, their answer will do.
     let is_new = |now: &Canary| now.status.probe != canary.status.probe;
     let answer =
         |now: &Canary| now.status.probe.clone().filter(|it| is_new(now) && (what == PING || it.text.starts_with(what)));
-    let last = canary.until(cluster, patience, |now| answer(now).is_some()).await?;
-    answer(&last).map(|answer| answer.checks).ok_or_else(|| silence(cluster, &last, ""))
+    let last = canary.until(cluster, timeout, |now| answer(now).is_some()).await?;
+    answer(&last).map(|answer| answer.checks).ok_or_else(|| unanswered(cluster, &last, ""))
 }
 
 async fn annotate(cluster: &Cluster, canary: &Canary, key: &str, text: Value) -> Result<()> {
@@ -105,10 +107,10 @@ async fn annotate(cluster: &Cluster, canary: &Canary, key: &str, text: Value) ->
     cluster.patch(crd::CANARY, canary.name(), &patch).await.map(drop)
 }
 
-fn silence(cluster: &Cluster, canary: &Canary, consequence: &str) -> Error {
-    let (name, patience) = (canary.name(), cluster.patience);
+fn unanswered(cluster: &Cluster, canary: &Canary, consequence: &str) -> Error {
+    let (name, timeout) = (canary.name(), cluster.timeout);
     Error::Unanswered(match canary.blocker() {
         Some(blocker) => format!("{name} gave no answer, and is blocked: {blocker}{consequence}"),
-        None => format!("no operator answered for {name} within {patience:?}{consequence}. Is serin running?"),
+        None => format!("no operator answered for {name} within {timeout:?}{consequence}. Is serin running?"),
     })
 }

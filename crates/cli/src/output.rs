@@ -27,18 +27,18 @@ pub fn show<T: Serialize>(format: Option<Format>, data: &T, text: impl FnOnce(&T
 /// Colours are left out unless it goes to a terminal that wants them.
 pub fn print(text: &str) -> Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
-        // Whoever was reading, such as `head`, has had enough. A shell reports SIGPIPE with this code.
+        // The reader, such as `head`, has closed the pipe. A shell reports SIGPIPE with this code.
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(141),
         result => result.map_err(|error| Error::Unavailable(format!("cannot write the output: {error}"))),
     }
 }
 
-/// Says something beside the output, on standard error.
-pub fn tell(level: Level, words: impl Display) {
-    aside([level.tone().of(format_args!("{level}: ")), plain(words)]);
+/// Prints a message with its level on standard error.
+pub fn tell(level: Level, message: impl Display) {
+    print_stderr([level.tone().of(format_args!("{level}: ")), plain(message)]);
 }
 
-pub fn aside(cells: impl IntoIterator<Item = Cell>) {
+pub fn print_stderr(cells: impl IntoIterator<Item = Cell>) {
     // There is nowhere left to report a failure to.
     drop(anstream::stderr().write_all(Page::of(cells).0.as_bytes()));
 }
@@ -69,7 +69,7 @@ impl Display for Level {
     }
 }
 
-/// What a piece of text means to the eye, most urgent first. The dashboard has a class of each name.
+/// The style of a piece of text, most urgent first. The dashboard has a CSS class of each name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
@@ -139,7 +139,7 @@ impl Page {
         self.0.push('\n');
     }
 
-    /// The same, after an empty line.
+    /// A table after an empty line.
     pub fn section(&mut self, rows: impl IntoIterator<Item = Vec<Cell>>) {
         self.line([]);
         self.table(rows);

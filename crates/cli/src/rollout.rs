@@ -43,7 +43,7 @@ impl Rollout {
         name_of(&self.json)
     }
 
-    /// Whether the status speaks of the spec as it now is.
+    /// Whether the status describes the current spec.
     pub fn is_observed(&self) -> bool {
         self.status.observed_generation >= self.json["metadata"]["generation"].as_i64()
     }

@@ -14,14 +14,14 @@ const DEFAULT_SECONDS: i32 = 600;
 /// What Kubernetes takes to mean no deadline.
 const NONE: i32 = i32::MAX;
 
-/// Whose a workload's `progressDeadlineSeconds` is.
+/// Who set a workload's `progressDeadlineSeconds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deadline {
-    /// The API server's.
+    /// The API server, by default.
     Default,
-    /// serin's, in place of that.
+    /// serin, which has replaced the default with no deadline.
     Lifted,
-    /// The user's, if the workload has one.
+    /// The user, or the workload has no such field.
     Chosen,
 }
 
@@ -43,7 +43,7 @@ impl Deadline {
         }
     }
 
-    /// Adds to the merge patch that ends one.
+    /// Adds to the merge patch that ends a pause.
     pub(crate) fn restore(self, patch: &mut Value) {
         patch["metadata"]["annotations"][mark::DEADLINE_LIFTED] = Value::Null;
         self.undo_in(patch);

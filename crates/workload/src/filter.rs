@@ -16,7 +16,8 @@ pub(crate) fn included(labels: &Value, settings: &Settings) -> BTreeMap<String, 
     own_labels(labels).into_iter().filter(|(key, _)| wanted(key)).collect()
 }
 
-/// The digest of the labels and annotations that a copy takes from `workload`. A copy bears the one that it last took.
+/// The digest of the labels and annotations that a copy takes from `workload`. If `workload` is itself a copy, the
+/// digest that it last took.
 pub(crate) fn metadata_digest(workload: &Value, settings: &Settings) -> Revision {
     let metadata = &workload["metadata"];
     if let Some(taken) = metadata["annotations"][mark::METADATA].as_str() {

@@ -15,7 +15,7 @@ pub const PROMOTED: &str = "Promoted";
 
 const TARGET_LABEL: &str = "serin.dev/target";
 const OUTCOME: &str = "serin.dev/outcome";
-/// Unlike the outcome, it outlasts a later run of the same revision.
+/// Set once a revision has been promoted. Unlike the outcome, a later run of the same revision does not replace it.
 const HAS_SERVED: &str = "serin.dev/has-served";
 
 /// The history of one target.
@@ -71,7 +71,7 @@ impl History<'_> {
         let mut ours: Vec<_> = entries.iter().filter(|entry| self.revision_in(entry).is_some()).collect();
         ours.sort_by_key(|entry| Reverse((is_needed(entry), entry["revision"].as_i64())));
 
-        // A revision that has served can be gone back to, and that takes its config too.
+        // A revision that has served can be restored, which needs its config too.
         let kept = ours.iter().take(KEPT);
         let served = kept.filter(|entry| is_needed(entry) || has_served(entry));
         let in_use: BTreeSet<_> = served.flat_map(|entry| config(entry)).collect();
@@ -92,7 +92,7 @@ pub struct Surplus {
     pub entries: Vec<String>,
 }
 
-/// Takes out of `entry` the bulk that [`History::surplus`] does not read.
+/// Removes from `entry` the large fields that [`History::surplus`] does not read.
 pub fn keep_heading_and_config(entry: &mut Value) {
     for bulk in ["/data/template", "/metadata/managedFields"] {
         entry.pointer_mut(bulk).map(Value::take);
@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_stays_while_a_revision_that_served_or_is_on_trial_uses_it() {
+    fn a_copy_stays_while_a_revision_that_served_or_is_under_test_uses_it() {
         let history = History { owner: &owner(), target: "web" };
         let entry = |run: u32, outcome, checksum: &str| {
             let heading = history.heading(&Revision::stored(run.to_string()), run, outcome);

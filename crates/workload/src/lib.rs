@@ -48,7 +48,7 @@ pub struct Settings {
 /// The selector labels of an operator that is told no others.
 pub const SELECTOR_LABELS: &str = "app,name,app.kubernetes.io/name";
 
-/// All that is kept of a workload between passes.
+/// All that the cache keeps of a workload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     /// Its kind.
@@ -67,13 +67,13 @@ pub struct View {
     pub is_protected: bool,
     /// The digest of the labels and annotations that a copy takes from it, or for a primary, that it last took.
     pub metadata: Option<Revision>,
-    /// Whose it is to the admission webhook.
+    /// The marks that the admission webhook reads.
     pub marks: Marks,
     /// Whether that webhook pauses it along with any edit of its template, so that it needs no pause before.
     pub is_paused_on_edit: bool,
     /// Whether its owner has paused it during serin's hold.
     pub has_owners_pause: bool,
-    /// What is noted of its replica count.
+    /// The replica counts in its annotations.
     pub counts: replicas::Counts,
     /// The digest of its pod template.
     pub digest: Revision,
@@ -95,17 +95,17 @@ pub struct View {
     pub hold: Hold,
     /// The Canary that left its mark on it when it held edits back.
     pub held_by: Option<String>,
-    /// The version of the Canary for which it last had a [`recall`](target::recall).
-    pub recalled_for: Option<String>,
+    /// The `resourceVersion` of the Canary for which it last had a [`fence`](target::fence).
+    pub fenced_for: Option<String>,
     /// For a DaemonSet, the digest of the template that its owner has asked to go back from.
     pub undo: Option<Revision>,
-    /// The size that serin last gave it as a share, for as long as it bears that mark.
+    /// The size that serin last gave it as a share, for as long as it has that mark.
     pub sized_to: Option<u32>,
     /// Whether its template has the pool's label.
     pub pooled: bool,
-    /// For a StatefulSet, where its two sides meet.
+    /// For a StatefulSet, how its pods are divided between the two sides.
     pub ordinals: Option<Ordinals>,
-    /// Whose its progress deadline is.
+    /// Who set its progress deadline.
     pub deadline: Deadline,
     /// How many pods an update may take away.
     pub dip: Dip,
@@ -144,6 +144,6 @@ mod mark {
     pub const METADATA: &str = "serin.dev/metadata";
     /// On a paused target, or a StatefulSet or autoscaler that is held: the Canary that did it.
     pub const PAUSED_BY: &str = "serin.dev/paused-by";
-    /// On either workload: the version of the Canary for which writes on their way to it were last made to fail.
-    pub const RECALLED_FOR: &str = "serin.dev/recalled-for";
+    /// On either workload: the `resourceVersion` of the Canary for which it last had a fence.
+    pub const FENCED_FOR: &str = "serin.dev/recalled-for";
 }

@@ -1,19 +1,20 @@
 //! Noting on a target which of its generations the Canary's status accounts for.
 //!
-//! An edit of the target does not change the Canary, whose status is the verdict on an earlier revision until serin next
-//! writes it. A GitOps tool judges each object alone, so only the target can show that the verdict is old.
+//! An edit of the target does not change the Canary, whose status describes an earlier revision until serin next writes
+//! it. A GitOps tool judges each object alone, so only the target can show that the status is out of date.
 
 use serde_json::{Value, json};
 use serin_api::{hold::OBSERVED_GENERATION, resources::TargetKind};
 
 use crate::View;
 
-/// Whether `target` should have the note, and has none or an old one.
+/// Whether `target` should have the annotation, and has none or an old one.
 pub fn is_behind(target: &View) -> bool {
     takes_note(target) && target.marks.observed_generation != Some(target.generation)
 }
 
-/// Adds to the merge patch of `target` the generation that it will have afterwards. The patch must be guarded.
+/// Adds to the merge patch of `target` the generation that it will have afterwards. The patch must be sent with the
+/// `resourceVersion` of `target`.
 pub fn note_in(patch: &mut Value, target: &View) {
     if !takes_note(target) {
         return;
@@ -21,7 +22,7 @@ pub fn note_in(patch: &mut Value, target: &View) {
     // A Deployment's generation counts changes to its annotations too.
     let is_counted = target.kind == TargetKind::Deployment || !patch["spec"].is_null();
     let generation = target.generation.saturating_add(is_counted.into());
-    // To write the value that is there would change nothing. A restore from backup can bring such a note.
+    // To write the value that is there would change nothing. A restore from backup can bring such an annotation.
     let changes_nothing = patch.is_null() && target.marks.observed_generation == Some(generation);
     let note = if changes_nothing { Value::Null } else { json!(generation.to_string()) };
     patch["metadata"]["annotations"][OBSERVED_GENERATION] = note;

@@ -1,9 +1,9 @@
-//! Why pods are not ready, in their own words.
+//! Why pods are not ready, as their status reports it.
 
 use serde_json::Value;
 use serin_api::items;
 
-/// What the first pod with something to say says, such as `pod web-1: container web: OOMKilled (exit code 137)`.
+/// The first problem that a pod reports, such as `pod web-1: container web: OOMKilled (exit code 137)`.
 pub fn diagnose(pods: &[Value]) -> Option<String> {
     let first = |symptom: fn(&Value) -> Option<String>| {
         let mut unready = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null() && !is_ready(pod));
@@ -22,14 +22,14 @@ fn container_failure(pod: &Value) -> Option<String> {
         let waiting = &container["state"]["waiting"];
         let starting = matches!(waiting["reason"].as_str(), Some("ContainerCreating" | "PodInitializing"));
         // A termination message is the application's own output, which may hold secrets, so it is left out.
-        let death = [&container["state"]["terminated"], &container["lastState"]["terminated"]]
+        let termination = [&container["state"]["terminated"], &container["lastState"]["terminated"]]
             .into_iter()
             .find_map(|end| Some((end["reason"].as_str()?, end["exitCode"].as_i64().filter(|code| *code != 0)?)))
             .map(|(reason, code)| format!("{reason} (exit code {code})"));
-        let symptom = match (waiting["reason"].as_str().filter(|_| !starting), death) {
-            (Some(reason), Some(death)) => format!("{reason} after {death}"),
+        let symptom = match (waiting["reason"].as_str().filter(|_| !starting), termination) {
+            (Some(reason), Some(termination)) => format!("{reason} after {termination}"),
             (Some(_), None) => explained(waiting)?,
-            (None, death) => death?,
+            (None, termination) => termination?,
         };
         Some(format!("container {}: {symptom}", container["name"].as_str()?))
     })
@@ -83,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn a_ready_pod_has_nothing_to_say() {
+    fn a_ready_pod_reports_no_problem() {
         let conditions = json!([{"type": "Ready", "status": "True"}, {"status": "False", "reason": "Other"}]);
         assert_eq!(diagnose(&[pod(json!({"conditions": conditions}))]), None);
     }

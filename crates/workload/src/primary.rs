@@ -18,7 +18,7 @@ pub(crate) const PROMOTION_ID: &str = "flagger-id";
 pub struct Primary<'a> {
     /// Its Canary.
     pub owner: &'a Owner,
-    /// Its name comes from here.
+    /// The binding, which gives its name.
     pub binding: &'a Binding,
     /// The label that sets its pods apart, or `None` for a Service, which has no pods.
     pub selector: Option<&'a Selector>,
@@ -34,7 +34,7 @@ pub struct Primary<'a> {
     pub config: &'a Checksums,
     /// The number of pods, or `None` to leave that to an autoscaler.
     pub size: Option<u32>,
-    /// The user's replica count, if a new primary has followed it by having that size.
+    /// The user's replica count, to record on a new primary that is created with that size.
     pub users_size: Option<u32>,
     /// Whether it must be updated with no pod unavailable, whatever the target's strategy.
     pub surge: bool,

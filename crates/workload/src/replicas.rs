@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{View, kinds::count, mark};
 
-/// How old the live count that a tool applies again may be.
+/// An *echo* is a tool reading the live count and applying it again. This is how long after the read it may come.
 const ECHO_LAG: SignedDuration = SignedDuration::from_secs(60);
 
 /// A size that a target had as a share of the user's count, and when it stopped having it. This is a stored format.
@@ -39,8 +39,8 @@ impl Counts {
 }
 
 impl View {
-    /// A target's size, if someone other than serin gave it that. Zero is where it rests, and is nobody's count.
-    /// Without a mark to go by, a size in a release is serin's.
+    /// A target's size, if someone other than serin gave it that. Zero is its size between releases, and is never the
+    /// user's count. Without a mark to go by, a size in a release is serin's.
     pub fn foreign_size(&self, in_release: bool) -> Option<u32> {
         let size = self.capacity.size;
         let is_own = self.counts.own.map_or(in_release, |own| own == size) || self.sized_to == Some(size);
@@ -115,7 +115,7 @@ pub(crate) fn admit(old: &Value, admitted: &mut Value, now: Timestamp) {
 /// How far the primary may be changed to follow the user's count.
 #[derive(Clone, Copy, Debug)]
 pub struct Leeway {
-    /// The pods of the whole application, some of which the primary may have lent to the canary.
+    /// The pods of the whole application, some of which may have been moved from the primary to the canary.
     pub full_size: u32,
     /// Whether the primary may lose pods now.
     pub may_shrink: bool,

@@ -1,7 +1,7 @@
 //! Autoscalers: steering the user's, and rendering the primary's from it.
 //!
-//! Pods are held through an autoscaler's bounds, since it would undo any other way. What the user wrote is saved
-//! on the object for as long as a bound is held. That annotation is a stored format.
+//! serin sets the number of pods through an autoscaler's bounds, since the autoscaler would undo a direct change. What
+//! the user wrote is saved on the object for as long as a bound is held. That annotation is a stored format.
 
 #[cfg(test)]
 mod keda_tests;
@@ -38,9 +38,9 @@ pub enum Steer {
     Between(u32, Option<u32>),
     /// Leave the target at zero.
     Idle,
-    /// Have the user's bounds again, paused or not.
+    /// Restore the user's bounds, and keep a pause.
     Restore,
-    /// Be as the user wrote it.
+    /// Restore everything as the user wrote it.
     Free,
 }
 
@@ -158,8 +158,8 @@ impl Scaler<'_> {
         ))
     }
 
-    /// The primary's autoscaler, with at least `reserve` pods and without those that are `moved_replicas`: `live` with our parts
-    /// replaced, or a new one.
+    /// The primary's autoscaler: `live` with our parts replaced, or a new one. It keeps at least `reserve` pods, and
+    /// its bounds are lowered by the `moved_replicas` that the canary has.
     pub fn primary(
         self,
         reference: &AutoscalerRef,
@@ -193,7 +193,8 @@ impl Scaler<'_> {
         if source_name(&name, &Value::Null) != Some(&reference.name) {
             scaler["metadata"]["annotations"][naming::COPY_OF] = json!(reference.name);
         }
-        // An HPA is not renamed for nothing. But KEDA may have been upgraded, and refuse any write with a long name.
+        // KEDA's HPA keeps a long name while nothing else changes. Any write shortens it, since KEDA may have been
+        // upgraded to a version that refuses long names.
         let users = &self.source["spec"];
         let unchanged = naming::with_hpa_name(scaler.clone(), naming::full_hpa_name_for_copy(users));
         if live.is_some_and(|live| merge_patch(live, &unchanged).is_none()) {

@@ -79,7 +79,7 @@ impl Change {
                     target.deadline.lift(&mut patch);
                 }
             }
-            // Even if someone else resumed it: a mark left behind would pass their next pause off as ours.
+            // Even if someone else resumed it: with a mark left behind, their next pause would be taken for serin's.
             (Some(Pause::End), hold) if matches!(hold, Hold::On(_)) || target.held_by.is_some() => {
                 if matches!(hold, Hold::On(_)) && !target.has_owners_pause {
                     patch["spec"]["paused"] = Value::Null;
@@ -100,19 +100,20 @@ impl Change {
         if self.share.is_some() && pool.is_some() != target.pooled {
             patch["spec"]["template"]["metadata"]["labels"][POOL_LABEL] = json!(pool);
         }
-        if self.pause == Some(Pause::End) && target.recalled_for.is_some() {
-            patch["metadata"]["annotations"][mark::RECALLED_FOR] = Value::Null;
+        if self.pause == Some(Pause::End) && target.fenced_for.is_some() {
+            patch["metadata"]["annotations"][mark::FENCED_FOR] = Value::Null;
         }
         Some(patch).filter(|patch| !patch.is_null())
     }
 }
 
-/// A merge patch that only gives a workload a new version, so that a guarded write which timed out can no longer land.
+/// A merge patch that only changes a workload's `resourceVersion`, so that an earlier write which timed out, and has
+/// the old one as its precondition, can no longer land.
 ///
-/// One is enough for each version of the Canary. A process that keeps dying would otherwise never get past it.
+/// One is enough for each version of the Canary. A process that keeps crashing would otherwise fence for ever.
 pub fn fence(workload: &View, canary_version: &str) -> Option<Value> {
-    let patch = json!({"metadata": {"annotations": {mark::RECALLED_FOR: canary_version}}});
-    (workload.recalled_for.as_deref() != Some(canary_version)).then_some(patch)
+    let patch = json!({"metadata": {"annotations": {mark::FENCED_FOR: canary_version}}});
+    (workload.fenced_for.as_deref() != Some(canary_version)).then_some(patch)
 }
 
 #[cfg(test)]

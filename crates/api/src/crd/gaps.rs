@@ -1,4 +1,4 @@
-//! What the CRDs that a cluster serves lack, beside this version's.
+//! The fields and enum values that the cluster's CRDs lack, compared with this version's.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{Kind, crd, items};
 
-/// Flagger's CRDs lack dozens.
+/// The most gaps that a message lists. Flagger's CRDs have dozens.
 const MOST_NAMED: usize = 8;
 
 /// Fields and values, as in `Canary.spec.kstatus` and `Canary.spec.provider=alb`. There is at least one.
@@ -33,7 +33,7 @@ impl Gaps {
         (!gaps.is_empty()).then_some(Self { group, gaps })
     }
 
-    /// Whether the status that is served has no room for ours.
+    /// Whether the API server would prune or reject a part of the status that serin writes.
     pub fn lose_status(&self) -> bool {
         self.gaps.iter().any(|gap| is_in_status(gap))
     }

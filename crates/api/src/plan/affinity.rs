@@ -16,7 +16,7 @@ pub struct Affinity {
     stable: Option<(String, i64)>,
     /// What follows `Max-Age`.
     attributes: String,
-    /// A run that another operator began, and the cookies that it handed out.
+    /// A run that was taken over from Flagger, and the cookies that Flagger handed out in it.
     inherited: Option<(u32, Vec<String>)>,
 }
 
@@ -55,13 +55,13 @@ impl Affinity {
 
     /// The cookie of `side` in a `run`, as `name=value`, if that side has one.
     ///
-    /// The value is derived and not drawn, so it is new for each run and no crash can lose it. This is a stored
-    /// format: browsers hold it.
+    /// The value is a hash and not random, so it is new for each run and no crash can lose it. This is a stored format:
+    /// browsers hold it.
     pub fn cookie(&self, owner: &Owner, run: u32, side: Side) -> Option<String> {
         let (name, _) = self.of(side)?;
-        let is_sound = |value: &str| !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let is_valid = |value: &str| !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let mut inherited = self.inherited.iter().filter(|(begun, _)| *begun == run).flat_map(|(_, cookies)| cookies);
-        if let Some(cookie) = inherited.find(|it| it.split_once('=').is_some_and(|it| it.0 == name && is_sound(it.1))) {
+        if let Some(cookie) = inherited.find(|it| it.split_once('=').is_some_and(|it| it.0 == name && is_valid(it.1))) {
             return Some(cookie.clone());
         }
         let digits = short_hash(&format!("{}/{run}/{name}", owner.uid));
@@ -74,7 +74,7 @@ impl Affinity {
         format!("{cookie}; Max-Age={}{}", self.of(side).map_or(0, |(_, seconds)| *seconds), self.attributes)
     }
 
-    /// The `Set-Cookie` that takes `cookie` back. A browser finds it by the same attributes.
+    /// The `Set-Cookie` that expires `cookie`. A browser finds it by the same attributes.
     pub fn expiry(&self, cookie: &str) -> String {
         format!("{cookie}; Max-Age=-1{}", self.attributes)
     }

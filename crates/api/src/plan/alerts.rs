@@ -1,4 +1,4 @@
-//! `spec.analysis.alerts`: who hears of a release in a chat.
+//! `spec.analysis.alerts`: which chats are sent a release's alerts.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::resources::{Alert, Severity};
 pub struct Recipient {
     /// The entry's own name, for people to read.
     pub label: String,
-    /// The least severe news that it wants.
+    /// The lowest severity that it is sent.
     pub severity: Severity,
     /// The AlertProvider's namespace, as the user wrote it or else the Canary's.
     pub namespace: String,
@@ -29,7 +29,8 @@ pub enum Recipients {
 }
 
 impl Recipients {
-    /// Those of a Canary in `namespace`. Its spec may be invalid: a release can fail meanwhile, and must still say so.
+    /// The recipients of a Canary in `namespace`. They are read from an invalid spec too, since a release can fail
+    /// while its spec is invalid, and the alert must still be sent.
     pub fn of(spec: &Value, namespace: &str) -> Self {
         match entries(spec) {
             [] => Self::Global,
@@ -82,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_canary_that_lists_nobody_is_heard_by_the_global_receiver() {
+    fn only_a_canary_that_lists_nobody_alerts_the_global_receiver() {
         assert_eq!(Recipients::of(&spec(&[]), "shop"), Recipients::Global);
         assert_eq!(Recipients::of(&json!({"canaryAnalysis": {"alerts": [7]}}), "shop"), Recipients::Listed(Vec::new()));
     }
@@ -90,7 +91,7 @@ mod tests {
     #[test]
     fn a_provider_in_another_namespace_is_refused_with_its_field() {
         assert_eq!(Recipients::confine(&spec(&["", "shop"]), "shop"), Ok(()));
-        let refusal = Recipients::confine(&spec(&["shop", "bank"]), "shop").unwrap_err().to_string();
-        assert!(refusal.starts_with("spec.analysis.alerts[1].providerRef: is in another namespace"), "{refusal}");
+        let error = Recipients::confine(&spec(&["shop", "bank"]), "shop").unwrap_err().to_string();
+        assert!(error.starts_with("spec.analysis.alerts[1].providerRef: is in another namespace"), "{error}");
     }
 }

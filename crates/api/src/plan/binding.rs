@@ -60,7 +60,7 @@ pub struct UsersRoute {
 }
 
 impl Binding {
-    /// What `spec` names, but for the user's routes, which only some routers read.
+    /// The objects that `spec` names, except the user's routes, which only some routers read.
     pub(super) fn new(spec: &CanarySpec, defaults: &Defaults) -> Result<Self, SpecError> {
         let provider = spec.provider.unwrap_or(defaults.provider);
         let target = &spec.target_ref;

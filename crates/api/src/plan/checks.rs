@@ -20,10 +20,10 @@ pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<Str
     for (index, spec) in metrics.iter().enumerate() {
         let entry = Entry { spec, path: format!("spec.analysis.metrics[{index}]") };
         if spec.compare.is_some() && first_step == Some(Percent::ALL) && !rules.skip_analysis {
-            return Err(entry.refusal("compare", "needs a step below 100, with traffic on both sides"));
+            return Err(entry.invalid("compare", "needs a step below 100, with traffic on both sides"));
         }
         checks.extend(entry.checks(warnings)?);
-        warnings.extend(entry.idle_fields());
+        warnings.extend(entry.ignored_fields());
     }
     checks.sort_by_key(|check| check.template().is_some());
     Ok(checks)
@@ -36,7 +36,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn refusal(&self, field: &str, problem: impl ToString) -> SpecError {
+    fn invalid(&self, field: &str, problem: impl ToString) -> SpecError {
         SpecError::invalid(format!("{}.{field}", self.path), problem)
     }
 
@@ -77,7 +77,7 @@ impl Entry<'_> {
     fn check(&self, measure: Measure, criterion: Criterion) -> Result<Check, SpecError> {
         let wait = self.duration("maxWait", &self.spec.max_wait)?.unwrap_or(OnNoData::MAX_WAIT);
         let on_no_data = match (self.spec.on_no_data, &criterion) {
-            // A comparison gathers from round to round, so waiting is what mends its lack of data.
+            // A comparison accumulates evidence over rounds, so by default it waits for more data.
             (Some(NoDataPolicy::Wait), _) | (None, Criterion::Comparison(_)) => OnNoData::Wait(wait),
             (Some(NoDataPolicy::Pass), _) => OnNoData::Pass,
             (Some(NoDataPolicy::Fail) | None, _) => OnNoData::Fail,
@@ -89,12 +89,12 @@ impl Entry<'_> {
     fn measures(&self) -> Result<Vec<Measure>, SpecError> {
         let (name, queries) = (&self.spec.name, self.queries());
         if let Some(metric) = self.builtin() {
-            let window = duration::positive(self.interval()).map_err(|problem| self.refusal("interval", problem))?;
+            let window = duration::positive(self.interval()).map_err(|problem| self.invalid("interval", problem))?;
             return Ok(vec![self.counted(metric, window)?]);
         }
         if queries.is_empty() {
             let problem = format!("{name:?} has no query, and is not request-success-rate or request-duration");
-            return Err(self.refusal("name", problem));
+            return Err(self.invalid("name", problem));
         }
         let variables = self.spec.template_variables.clone().unwrap_or_default();
         let custom = |query| {
@@ -110,17 +110,17 @@ impl Entry<'_> {
             IntOrString::Int(number) => number.to_string().parse(),
             IntOrString::String(text) => text.parse(),
         });
-        let codes = codes.collect::<Result<_, _>>().map_err(|error| self.refusal("failureCodes", error))?;
-        let min_requests = min_requests.map_err(|_| self.refusal("minRequests", "must not be negative"))?;
+        let codes = codes.collect::<Result<_, _>>().map_err(|error| self.invalid("failureCodes", error))?;
+        let min_requests = min_requests.map_err(|_| self.invalid("minRequests", "must not be negative"))?;
         Ok(Measure::Builtin(BuiltinMeasure { metric, window, min_requests, failure_codes: FailureCodes(codes) }))
     }
 
     fn criteria(&self, warnings: &mut Vec<String>) -> Result<Vec<Criterion>, SpecError> {
         let comparison = self.spec.compare.as_ref().map(Comparison::new).transpose();
-        let comparison = comparison.map_err(|error| self.refusal("compare", error))?;
+        let comparison = comparison.map_err(|error| self.invalid("compare", error))?;
         let is_bounded = comparison.is_none() || self.spec.threshold.is_some() || self.spec.threshold_range.is_some();
         let bounds = is_bounded.then(|| self.bounds());
-        warnings.extend(bounds.and_then(|bounds| self.fault_of(bounds)));
+        warnings.extend(bounds.and_then(|bounds| self.bounds_warning(bounds)));
         Ok(bounds.map(Criterion::Bounds).into_iter().chain(comparison.map(Criterion::Comparison)).collect())
     }
 
@@ -134,7 +134,7 @@ impl Entry<'_> {
     }
 
     /// Why `bounds` would give the same verdict on a good version and a bad one.
-    fn fault_of(&self, bounds @ Bounds { min, max }: Bounds) -> Option<String> {
+    fn bounds_warning(&self, bounds @ Bounds { min, max }: Bounds) -> Option<String> {
         let (path, name) = (&self.path, &self.spec.name);
         let has_no_threshold = self.spec.threshold_range.is_none() && self.spec.threshold.unwrap_or_default() == 0.0;
         if bounds == Bounds::default() || has_no_threshold {
@@ -153,8 +153,8 @@ impl Entry<'_> {
         Some(format!("{path} ({name}) {problem}"))
     }
 
-    /// A sentence for each field that is set and not read.
-    fn idle_fields(&self) -> impl Iterator<Item = String> {
+    /// A warning for each field that is set and has no effect.
+    fn ignored_fields(&self) -> impl Iterator<Item = String> {
         let (spec, builtin, compare) = (self.spec, self.builtin(), self.spec.compare.clone().unwrap_or_default());
         let waits = spec.on_no_data.map_or(spec.compare.is_some(), |policy| policy == NoDataPolicy::Wait);
         let has_variables = spec.template_variables.as_ref().is_some_and(|variables| !variables.is_empty());
@@ -172,8 +172,8 @@ impl Entry<'_> {
             ("compare.worse", compare.worse.is_some() && builtin.is_some(), "on a built-in metric"),
             ("compare.perTraffic", compare.per_traffic.is_some() && builtin.is_some(), "on a built-in metric"),
         ];
-        let idle = fields.into_iter().filter(|(_, is_idle, _)| *is_idle);
-        idle.map(|(field, _, when)| format!("{}.{field} has no effect {when}", self.path))
+        let ignored = fields.into_iter().filter(|(_, is_ignored, _)| *is_ignored);
+        ignored.map(|(field, _, when)| format!("{}.{field} has no effect {when}", self.path))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `spec.analysis.webhooks`: the endpoints that approve, test or hear about a release.
+//! `spec.analysis.webhooks`: the endpoints that approve or test a release, or are notified of it.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -17,7 +17,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Hooks(Vec<Hook>);
 
 impl Hooks {
-    /// The event hooks that can be made out in a spec that may be invalid, which is when they are most wanted.
+    /// The event hooks that can be read from `spec`. It may be invalid, which is when events matter most.
     pub fn events_in(spec: &Value) -> Vec<Hook> {
         let webhooks = items(&analysis_in(spec)["webhooks"]);
         let events = webhooks.filter(|webhook| webhook["type"] == HookKind::Event.as_str());
@@ -34,7 +34,7 @@ impl Hooks {
         self.0.iter().any(|hook| hook.kind == kind && hook.name == name && hook.mute_alert)
     }
 
-    /// Whether one of them judges the canary. Flagger's load tester says yes as soon as it has started a `cmd`.
+    /// Whether one of them tests the canary. A `cmd` for Flagger's load tester does not: it succeeds once started.
     pub fn has_test(&self) -> bool {
         let only_starts_load = |hook: &Hook| {
             hook.metadata.contains_key("cmd") && hook.metadata.get("type").is_none_or(|kind| kind == "cmd")
@@ -186,8 +186,8 @@ mod tests {
     #[test]
     fn a_timeout_that_would_fail_every_call_is_refused_at_once() {
         for timeout in ["1min", "0s"] {
-            let refusal = validated(&[json!({}), json!({"timeout": timeout})]).0.unwrap_err().to_string();
-            assert!(refusal.starts_with("spec.analysis.webhooks[1].timeout: "), "{refusal}");
+            let error = validated(&[json!({}), json!({"timeout": timeout})]).0.unwrap_err().to_string();
+            assert!(error.starts_with("spec.analysis.webhooks[1].timeout: "), "{error}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! `spec.analysis.jobs`, and what can become of each.
+//! `spec.analysis.jobs`, and the states of a Job.
 
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ pub struct JobId {
     /// The entry of the spec, as it was then.
     #[serde(flatten)]
     pub job: Job,
-    /// The outcome that it follows, if any. A promotion that stalls and then recovers has both.
+    /// For a Job that runs after a release, whether that succeeded. A promotion that stalls and then recovers runs one
+    /// Job for each outcome.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub succeeded: Option<bool>,
 }
@@ -37,17 +38,17 @@ pub struct JobId {
 pub enum JobState {
     /// It does not exist.
     Absent,
-    /// It is not getting under way, for this reason, which may pass.
+    /// It has not started, for this reason, which may be temporary.
     Hindered(String),
-    /// Its controller has taken it up, and allows it this long.
+    /// The Job controller has started it, with this deadline.
     Running(Option<Duration>),
     /// It has completed.
     Succeeded,
-    /// It has failed or been refused, in these words.
+    /// It has failed or been refused, with this message.
     Failed(String),
 }
 
-/// Those that a release runs.
+/// Validates `entries`, and returns the Jobs that a release runs.
 pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, SpecError> {
     if entries.len() > MOST_JOBS {
         return Err(SpecError::invalid("spec.analysis.jobs", format!("may have at most {MOST_JOBS} entries")));
@@ -95,8 +96,8 @@ mod tests {
             ("b", "", "cronJob"),
             ("b", "ns/x", "cronJob"),
         ] {
-            let refusal = validate(&[entry("a", "x", None), entry(name, cron_job, None)], false).unwrap_err();
-            assert_eq!(refusal.field, format!("spec.analysis.jobs[1].{field}"));
+            let error = validate(&[entry("a", "x", None), entry(name, cron_job, None)], false).unwrap_err();
+            assert_eq!(error.field, format!("spec.analysis.jobs[1].{field}"));
         }
         assert_eq!(validate(&vec![entry("a", "x", None); 11], false).unwrap_err().field, "spec.analysis.jobs");
     }

@@ -12,7 +12,7 @@ use crate::resources::{AnalysisMatch, HeaderMatch, HttpMatch, StringMatch};
 pub struct Match {
     /// A name for access logs.
     pub name: Option<String>,
-    /// The conditions, each on a part of its own. With none, every request is met.
+    /// The conditions, each on a different part of the request. With none, every request matches.
     pub clauses: Vec<Clause>,
 }
 
@@ -21,9 +21,9 @@ pub struct Match {
 pub struct Clause {
     /// Where the user wrote it.
     pub field: String,
-    /// What it looks at.
+    /// The part of the request that it tests.
     pub part: Part,
-    /// What it asks of that.
+    /// The test.
     pub test: Test,
 }
 
@@ -106,7 +106,7 @@ impl Part {
 }
 
 impl Match {
-    /// Adds `clauses`. Routers keep one test for each part of a request, and would drop a second in silence.
+    /// Adds `clauses`. Routers keep one test for each part of a request, and would silently drop a second.
     pub fn and(mut self, clauses: impl IntoIterator<Item = Clause>) -> Result<Self, SpecError> {
         for clause in clauses {
             match self.clauses.iter().find(|earlier| earlier.part.is(&clause.part)) {

@@ -60,7 +60,8 @@ pub struct Plan {
     pub routing: Routing,
     /// The target's autoscaler. Where the spec names none, the operator fills in the one that it finds.
     pub scaler: Option<AutoscalerRef>,
-    /// What the operator finds must be set before the primary is scaled as the target would be. It stops no release.
+    /// A setting that the primary's autoscaler needs before it can measure the primary. The operator fills this in. It
+    /// stops no release.
     pub scaler_problem: Option<String>,
     /// The webhooks.
     pub hooks: Hooks,
@@ -72,7 +73,7 @@ pub struct Plan {
     pub checks: Vec<Check>,
     /// The Prometheus that answers those checks.
     pub metrics_server: Url,
-    /// How it is asked.
+    /// The credentials, headers and label matchers for that Prometheus.
     pub metrics_access: MetricsAccess,
     /// The names in `ingressRef` and `routeRef`, which queries may use whether or not the router does.
     pub template_names: [Option<String>; 2],
@@ -84,7 +85,7 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-/// The operator's settings, which apply where a Canary is silent.
+/// The operator's settings, which apply where a Canary sets nothing.
 #[derive(Clone, Debug)]
 pub struct Defaults {
     /// For `spec.provider`.
@@ -110,7 +111,7 @@ pub struct SpecError {
 }
 
 impl SpecError {
-    /// A refusal of `field`.
+    /// An error in `field`.
     pub fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
         Self { field: field.into(), problem: problem.to_string() }
     }

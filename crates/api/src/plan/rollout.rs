@@ -13,7 +13,7 @@ use crate::{
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
-/// How a Rollout's release proceeds.
+/// How a group's release proceeds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupPlan {
     /// How long its members must go without a change.
@@ -22,7 +22,8 @@ pub struct GroupPlan {
     pub windows: Windows,
 }
 
-/// Who a Rollout's members are. It is read from an invalid spec too, since a typing error must not set them free.
+/// Which Canaries are a group's members. They are read from an invalid spec too, so that a typing error does not let
+/// them be released on their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Waves {
     named: BTreeMap<String, u32>,

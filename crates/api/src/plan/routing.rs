@@ -75,7 +75,7 @@ impl Routing {
         })
     }
 
-    /// Refuses the first condition that `translate` has no words for. To leave it out would widen the match.
+    /// Refuses the first condition for which `translate` returns `None`. To leave it out would widen the match.
     pub fn expressible<T>(&self, translate: impl Fn(&Clause) -> Option<T>) -> Result<(), SpecError> {
         let mut clauses = self.requests.iter().chain(&self.audience).flat_map(|entry| &entry.clauses);
         clauses.find(|clause| translate(clause).is_none()).map_or(Ok(()), |clause| {

@@ -37,7 +37,7 @@ pub struct Rules {
     pub return_step: Percent,
     /// How long the router is given to follow a change.
     pub lag: Lag,
-    /// The drain that the Canary or the operator's flag asks for, whatever the router.
+    /// The drain that the Canary or the operator's flag sets explicitly. `None` leaves it to the router.
     pub chosen_drain: Option<Duration>,
     /// How long pods may take to become ready.
     pub deadline: Duration,

@@ -53,10 +53,10 @@ impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, SpecError> {
         // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
         let is_not_ours = binding.is_knative() || !binding.traffic_mode.has_services();
-        let stand_in = is_not_ours.then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
+        let placeholder = is_not_ours.then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
         let missing = || SpecError::invalid("spec.service.port", "is required");
         let service =
-            stand_in.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
+            placeholder.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
             Some(IntOrString::String(name)) if !name.is_empty() => Some(IntOrString::String(name.clone())),
@@ -108,7 +108,7 @@ fn port_number(field: &str, port: i64) -> Result<NonZeroU16, SpecError> {
 fn metadata(field: &str, custom: &Option<CustomMetadata>) -> Result<Metadata, SpecError> {
     let CustomMetadata { labels, annotations } = custom.clone().unwrap_or_default();
     let metadata = Metadata { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };
-    // serin believes its own keys, about who owns an object and about what to put back.
+    // serin trusts its own keys to say who owns an object and what to restore, so a spec may not set them.
     match metadata.labels.keys().chain(metadata.annotations.keys()).find(|key| key.starts_with("serin.dev/")) {
         Some(key) => Err(SpecError::invalid(format!("spec.service.{field}"), format!("the key {key} is reserved"))),
         None => Ok(metadata),

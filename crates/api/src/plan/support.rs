@@ -1,4 +1,4 @@
-//! Fields that the target or the router cannot honour. None is ignored in silence.
+//! Fields that the target or the router cannot honour. Each gets a warning or an error.
 
 use serde_json::Value;
 
@@ -84,7 +84,7 @@ impl Field {
 
 pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String>) {
     let kind = spec.target_ref.kind;
-    let (unscaled, podless) = (kind != TargetKind::Deployment, kind == TargetKind::Service);
+    let (unscaled, is_service) = (kind != TargetKind::Deployment, kind == TargetKind::Service);
     let service = spec.service.clone().unwrap_or_default();
     let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
     let in_place = kind == TargetKind::StatefulSet;
@@ -94,11 +94,11 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
         ("spec.analysis.canaryReadyThreshold", in_place && pods_may_be_down),
         ("spec.autoscalerRef", unscaled && spec.autoscaler_ref.is_some()),
         ("spec.analysis.maxCanaryReplicas", unscaled && ceiling.is_some()),
-        ("spec.service.name", podless && set(&service.name).is_some_and(|name| name != spec.target_ref.name)),
-        ("spec.service.portDiscovery", podless && service.port_discovery == Some(true)),
-        ("spec.service.headless", podless && service.headless == Some(true)),
-        ("spec.service.primary", podless && service.primary.is_some()),
-        ("spec.service.canary", podless && service.canary.is_some()),
+        ("spec.service.name", is_service && set(&service.name).is_some_and(|name| name != spec.target_ref.name)),
+        ("spec.service.portDiscovery", is_service && service.port_discovery == Some(true)),
+        ("spec.service.headless", is_service && service.headless == Some(true)),
+        ("spec.service.primary", is_service && service.primary.is_some()),
+        ("spec.service.canary", is_service && service.canary.is_some()),
     ];
     let ignored = ignored.into_iter().filter(|(_, used)| *used);
     warnings.extend(ignored.map(|(field, _)| format!("{field} has no effect on a {kind} target")));
@@ -123,7 +123,7 @@ pub(super) fn keep_what_is_read(
     if let Some(Field(path)) = router.needs.filter(|field| !field.is_set(spec)) {
         return Err(SpecError::invalid(format!("spec.{path}"), format!("is required with {name}")));
     }
-    // The user's routes would never be split, and nothing would say so.
+    // Ignoring the field would leave the user's routes unsplit, with no sign of it.
     if !reads(Field::EXISTING_ROUTES) && choice.existing {
         return Err(SpecError::invalid("spec.existingRoutes", format!("needs Gateway API or Istio, not {name}")));
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::{Bounds, Owner, Percent, Side};
 use crate::{Builtin, BuiltinMeasure, Criterion, Measure};
 
-/// The plan for a sound spec with `edits` laid over its top-level fields.
+/// The plan for a valid spec with `edits` laid over its top-level fields.
 fn plan_with(edits: Value) -> Result<Plan, SpecError> {
     let mut spec = json!({
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
@@ -124,8 +124,8 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
         ),
     ];
     for (edits, expected) in cases {
-        let refusal = plan_with(edits).unwrap_err().to_string();
-        assert!(refusal.starts_with(expected), "{refusal:?} should start with {expected:?}");
+        let error = plan_with(edits).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error:?} should start with {expected:?}");
     }
 }
 
@@ -232,7 +232,7 @@ fn the_old_spelling_of_analysis_is_a_fallback_and_not_a_reason_to_skip() {
 }
 
 #[test]
-fn an_outline_keeps_the_services_and_the_drain() {
+fn the_last_good_spec_keeps_the_services_and_the_drain() {
     let spec = json!({
         "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "api"},
         "service": {"port": 81, "targetPort": "web"},
@@ -304,14 +304,14 @@ fn templates_run_last_and_a_comparison_needs_no_bound_and_waits_for_data() {
 
 #[test]
 fn a_check_that_cannot_tell_a_bad_version_from_a_good_one_is_warned_of() {
-    for (name, range, words) in [
+    for (name, range, warning) in [
         ("request-success-rate", json!({"min": 0.99}), "its min is a percentage"),
         ("request-success-rate", json!({"max": 100}), "cannot fail on errors"),
         ("request-success-rate", json!({"min": 101}), "can never pass"),
         ("request-duration", json!({"min": 500}), "cannot fail on slow requests"),
     ] {
         let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [{"name": name, "thresholdRange": range}]}}));
-        assert!(matches!(&plan.warnings[..], [it] if it.contains(words)), "{:?}", plan.warnings);
+        assert!(matches!(&plan.warnings[..], [it] if it.contains(warning)), "{:?}", plan.warnings);
     }
 }
 
@@ -362,15 +362,15 @@ fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
 
 #[test]
 fn a_split_by_pods_that_cannot_work_is_refused_with_the_reason() {
-    let refusal =
+    let error =
         |kind, analysis| plan_with(json!({"targetRef": target(kind), "analysis": analysis})).unwrap_err().to_string();
     assert_eq!(
-        refusal("DaemonSet", json!({"split": "pods", "stepWeight": 20})),
+        error("DaemonSet", json!({"split": "pods", "stepWeight": 20})),
         "spec.analysis.split: must be removed: a DaemonSet has no replica count"
     );
     for (kind, split) in [("Deployment", json!("pods")), ("StatefulSet", Value::Null)] {
-        let refusal = refusal(kind, json!({"split": split, "iterations": 3}));
-        assert!(refusal.starts_with("spec.analysis.iterations: cannot be used with a split by pods"), "{refusal}");
+        let error = error(kind, json!({"split": split, "iterations": 3}));
+        assert!(error.starts_with("spec.analysis.iterations: cannot be used with a split by pods"), "{error}");
     }
 }
 

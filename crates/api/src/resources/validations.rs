@@ -13,8 +13,9 @@ fn rule(field: &str, message: &str, holds: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "message": message, "rule": holds})
 }
 
-/// For fields of Flagger's, in which an object may have been stored with the fault. It must stay writable.
-fn rule_for_new_faults(field: &str, message: &str, holds: &str) -> Value {
+/// A rule for one of Flagger's fields. An object that already breaks it may be stored, and must stay writable, so the
+/// rule applies only if the old object met it.
+fn ratcheting_rule(field: &str, message: &str, holds: &str) -> Value {
     let held = holds.replace("self", "oldSelf.value()");
     let mut rule = rule(field, message, &format!("({holds}) || (oldSelf.hasValue() && !({held}))"));
     rule["optionalOldSelf"] = true.into();
@@ -22,7 +23,7 @@ fn rule_for_new_faults(field: &str, message: &str, holds: &str) -> Value {
 }
 
 pub(super) fn spec() -> Value {
-    let rule = rule_for_new_faults;
+    let rule = ratcheting_rule;
     let provider = "self.?provider.orValue('')";
     let has_port = "has(self.service) && self.service.port >= 1.0 && self.service.port <= 65535.0";
     let is_delegate = format!("{provider} == 'istio' && self.?service.?delegation.orValue(false)");
@@ -78,7 +79,7 @@ pub(super) fn jobs() -> Value {
 
 pub(super) fn affinity() -> Value {
     let holds = "!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName";
-    json!([rule_for_new_faults("primaryCookieName", "must differ from cookieName", holds)])
+    json!([ratcheting_rule("primaryCookieName", "must differ from cookieName", holds)])
 }
 
 pub(super) fn wave() -> Value {

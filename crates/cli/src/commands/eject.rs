@@ -12,7 +12,7 @@ use super::{
     status::{Applied, Progress},
 };
 use crate::{
-    args::Restoring,
+    args::RestoreOptions,
     canary::Canary,
     cluster::Cluster,
     error::{Error, Result},
@@ -21,7 +21,7 @@ use crate::{
     view::history,
 };
 
-pub(super) async fn run(subject: Subject, timeout: Duration, options: Restoring) -> Result<()> {
+pub(super) async fn run(subject: Subject, timeout: Duration, options: RestoreOptions) -> Result<()> {
     let Subject { cluster, canary, .. } = &subject;
     let target = canary.binding()?.target.clone();
     let is_deleted = !canary.json["metadata"]["deletionTimestamp"].is_null();
@@ -42,8 +42,8 @@ pub(super) async fn run(subject: Subject, timeout: Duration, options: Restoring)
     }
 }
 
-/// Returns once a deletion would hand back the promoted revision and nothing else, but for Secrets that were left.
-async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Restoring) -> Result<()> {
+/// Returns once a deletion would hand back the promoted revision. Secrets that were not restored may still differ.
+async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: RestoreOptions) -> Result<()> {
     let canary = &progress.canary;
     if let Some(why) = wait_reason(canary) {
         return Err(Error::No(format!("cannot eject {}: {why}", canary.name())));
@@ -53,7 +53,7 @@ async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Res
     if let Some(applier) = applier(&canary.json) {
         tell(Level::Warning, format_args!("the Canary is applied by {applier}"));
     }
-    let canary = &operator::amend(cluster, canary, json!({"spec": {"revertOnDeletion": true}})).await?;
+    let canary = &operator::patch_and_wait(cluster, canary, json!({"spec": {"revertOnDeletion": true}})).await?;
     let promoted = canary.state.promoted.clone();
     if promoted.is_none() {
         return Ok(());
@@ -72,9 +72,9 @@ async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Res
         progress.next(Some("Waiting for the target to be at the promoted revision.")).await?;
         let now = &progress.canary;
         let is_expected = now.state.applied == expected && [&promoted, &expected].contains(&&now.state.promoted);
-        // A Secret that was left begins a release, which the hand-back does not wait for.
+        // A Secret that was not restored begins a release, which the hand-back does not wait for.
         let is_settled = matches!(now.state.stage, Stage::Resting { .. }) || expected != promoted;
-        match applied.taken_up_as(cluster, now).await? {
+        match applied.observed_revision(cluster, now).await? {
             Some(_) if !is_expected => {
                 return Err(refusal("another revision was applied or promoted meanwhile"));
             }

@@ -36,8 +36,8 @@ pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str,
 }
 
 pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Option<Format>) -> Result<()> {
-    let reach = if is_everywhere { cluster.everywhere() } else { cluster.clone() };
-    let all = reach.list(crd::FREEZE, "").await?;
+    let scope = if is_everywhere { cluster.everywhere() } else { cluster.clone() };
+    let all = scope.list(crd::FREEZE, "").await?;
     let (lifted, kept): (Vec<_>, Vec<_>) = all.iter().partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
     let lift = async |freeze: &serde_json::Value| match cluster
         .within(text(&freeze["metadata"]["namespace"]))
@@ -50,21 +50,21 @@ pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Opt
     each(lifted.iter().copied(), lift).await?;
     if is_everywhere {
         let own = Freeze::notice(&Vec::from_iter(kept.into_iter().map(Freeze::of)));
-        let words = if lifted.is_empty() { "The cluster had no freeze." } else { "The cluster's freeze is lifted." };
-        return done(format, own.map_or(words.into(), |own| format!("{words} {own}")));
+        let message = if lifted.is_empty() { "The cluster had no freeze." } else { "The cluster's freeze is lifted." };
+        return done(format, own.map_or(message.into(), |own| format!("{message} {own}")));
     }
     let clusters = cluster.within(CLUSTER_FREEZE_NAMESPACE).get(crd::FREEZE, CLUSTER_FREEZE).await;
     if !kept.is_empty() || if_allowed(clusters, &mut Vec::new())?.is_some() {
         return Err(Error::No("the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into()));
     }
-    let words = if lifted.is_empty() { "were not frozen" } else { "go on" };
-    done(format, format!("Releases {} {words}.", cluster.place()))
+    let message = if lifted.is_empty() { "were not frozen" } else { "go on" };
+    done(format, format!("Releases {} {message}.", cluster.place()))
 }
 
 async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
     let kind = crd::FREEZE;
     let freeze = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}, "spec": {"reason": reason}});
-    // The list says plainly if the CRD is missing.
+    // Unlike a create, a list gives a clear error if the CRD is missing.
     match cluster.list(kind, "").await?.iter().any(|it| name_of(it) == name) {
         true if reason.is_empty() => Ok(()),
         true => cluster.patch(kind, name, &freeze).await.map(drop),

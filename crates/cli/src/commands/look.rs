@@ -13,7 +13,7 @@ use serin_release::Stage;
 
 use super::Subject;
 use crate::{
-    args::Reach,
+    args::Scope,
     canary::Canary,
     cluster::Cluster,
     error::{Error, Result},
@@ -25,21 +25,21 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(1);
 const SLOWEST_ROUND: Duration = Duration::from_secs(120);
 
-pub async fn list(cluster: &Cluster, reach: &Reach, only_rollouts: bool, format: Option<Format>) -> Result<()> {
+pub async fn list(cluster: &Cluster, scope: &Scope, only_rollouts: bool, format: Option<Format>) -> Result<()> {
     let summaries = |all: Vec<Value>| Vec::from_iter(all.into_iter().map(|it| RolloutSummary::of(&Rollout::new(it))));
-    let rollouts_page = |rows: &Vec<_>| text::list_rollouts(rows, reach.all_namespaces, Timestamp::now());
+    let rollouts_page = |rows: &Vec<_>| text::list_rollouts(rows, scope.all_namespaces, Timestamp::now());
     if only_rollouts {
-        return output::show(format, &summaries(cluster.list(crd::ROLLOUT, &reach.selector).await?), rollouts_page);
+        return output::show(format, &summaries(cluster.list(crd::ROLLOUT, &scope.selector).await?), rollouts_page);
     }
-    let canaries = cluster.list(crd::CANARY, &reach.selector).await?;
+    let canaries = cluster.list(crd::CANARY, &scope.selector).await?;
     let rows = Vec::from_iter(canaries.into_iter().map(|json| Summary::of(&Canary::new(json))));
     if rows.is_empty() && format.is_none() {
-        output::aside([plain(format_args!("No Canaries {}.", cluster.place()))]);
+        output::print_stderr([plain(format_args!("No Canaries {}.", cluster.place()))]);
     } else {
-        output::show(format, &rows, |rows| text::list(rows, reach.all_namespaces, Timestamp::now()))?;
+        output::show(format, &rows, |rows| text::list(rows, scope.all_namespaces, Timestamp::now()))?;
     }
     if format.is_none() {
-        let rollouts = summaries(view::extras(cluster, crd::ROLLOUT, &reach.selector).await?);
+        let rollouts = summaries(view::extras(cluster, crd::ROLLOUT, &scope.selector).await?);
         if !rollouts.is_empty() {
             output::print("\n").and_then(|()| output::show(None, &rollouts, rollouts_page))?;
         }
@@ -61,7 +61,7 @@ pub(super) async fn get(Subject { cluster, canary, format }: Subject, watch: boo
     show(shown, text::release, format, watch.then_some(again)).await
 }
 
-/// Shows a view, and then each that `again` reads if it differs.
+/// Shows a view. With `again`, keeps reading it and shows each change.
 pub(super) async fn show<View: PartialEq + Serialize>(
     mut shown: View,
     text: fn(&View) -> Page,
@@ -103,7 +103,7 @@ async fn next_unlike<View: PartialEq>(shown: &View, read: &impl AsyncFn() -> Res
 
 fn start_frame(format: Option<Format>) -> Result<()> {
     match format {
-        // `NO_COLOR` is about colours, and would have this stripped too.
+        // Written past anstream, which under `NO_COLOR` would strip the codes that clear the screen too.
         None if std::io::stdout().is_terminal() => drop(std::io::stdout().write_all(b"\x1b[H\x1b[J")),
         None | Some(Format::Yaml) => output::print("---\n")?,
         Some(Format::Json) => {}

@@ -42,8 +42,8 @@ pub async fn run() -> Result<()> {
         return rollout::run(&connect().await?, name, &command, format).await;
     }
     match command {
-        Command::List { reach, rollouts } => {
-            look::list(&connect().await?.reaching(&reach), &reach, rollouts, format).await
+        Command::List { scope, rollouts } => {
+            look::list(&connect().await?.scoped_to(&scope), &scope, rollouts, format).await
         }
         Command::Freeze { all_namespaces, reason } => {
             freeze::freeze(&connect().await?, all_namespaces, &reason, format).await
@@ -65,11 +65,11 @@ pub async fn run() -> Result<()> {
         }
         Command::Eject { canary, timeout, options } => eject::run(open(&canary.name).await?, timeout, options).await,
         Command::Init { deployment, provider } => init::run(&connect().await?, &deployment, provider, format).await,
-        Command::Doctor { name, reach } => {
-            doctor::run(&connect().await?.reaching(&reach), name.as_deref(), &reach.selector, format).await
+        Command::Doctor { name, scope } => {
+            doctor::run(&connect().await?.scoped_to(&scope), name.as_deref(), &scope.selector, format).await
         }
-        Command::Dashboard { reach, port } => {
-            dashboard::serve(connect().await?.reaching(&reach), &reach.selector, port).await
+        Command::Dashboard { scope, port } => {
+            dashboard::serve(connect().await?.scoped_to(&scope), &scope.selector, port).await
         }
         Command::Lint(options) => lint::run(&options, format),
         Command::Completion { shell } => complete::script(shell),

@@ -11,7 +11,7 @@ use serin_workload::{
 
 use super::status::references;
 use crate::{
-    args::Restoring,
+    args::RestoreOptions,
     canary::Canary,
     cluster::{Cluster, name_of, text},
     error::{Error, Result},
@@ -20,7 +20,7 @@ use crate::{
     view::history::Entry,
 };
 
-/// Parts of the keys and field managers by which a tool marks what it applies, and when it does so again.
+/// Parts of the keys and field managers by which a tool marks what it applies, each with the warning for that tool.
 const APPLIERS: [(&str, &str); 7] = [
     ("toolkit.fluxcd.io/", FLUX),
     ("kustomize-controller", FLUX),
@@ -42,8 +42,8 @@ struct Edit {
     live: Value,
     before: Value,
     after: Value,
-    /// What the user is told of it.
-    deed: &'static str,
+    /// What the user is told once the edit is made.
+    outcome: &'static str,
 }
 
 impl Edit {
@@ -64,7 +64,7 @@ impl Edit {
 
 /// What the target has afterwards.
 pub(super) struct Restored {
-    /// The entry's revision, unless a Secret was left.
+    /// The entry's revision, unless a Secret was not restored.
     pub revision: Revision,
     /// The keys of the Secrets that differ from the entry's, and were left as they are.
     pub left: Vec<String>,
@@ -77,7 +77,7 @@ pub(super) async fn restore(
     canary: &Canary,
     history: &[Entry],
     entry: &Entry,
-    options: Restoring,
+    options: RestoreOptions,
 ) -> Result<Restored> {
     let (edits, restored) = edits(cluster, canary, history.iter().find(|entry| entry.serving), entry, options).await?;
     for edit in &edits {
@@ -85,8 +85,8 @@ pub(super) async fn restore(
     }
     warn(cluster, canary.binding()?, &edits).await;
     for key in &restored.left {
-        let words = format!("{key} has changed since revision {}, and stays as it is", entry.number);
-        tell(Level::Warning, format_args!("{words}; --restore-secrets would put the old content back"));
+        let message = format!("{key} has changed since revision {}, and stays as it is", entry.number);
+        tell(Level::Warning, format_args!("{message}; --restore-secrets would put the old content back"));
     }
     if edits.len() < 2 {
         return make_all(cluster, &edits).await?.map(|()| restored);
@@ -94,11 +94,11 @@ pub(super) async fn restore(
 
     // Between two edits the target is a revision that nobody meant, and the operator must not release it.
     let (name, number) = (canary.name(), entry.number);
-    let cure =
+    let remedy =
         format!("run `kubectl serin undo {name} --to-revision {number}`, and then `kubectl serin resume {name}`");
-    tell(Level::Note, format_args!("{name} is suspended for a moment. If this is cut short, {cure}"));
-    let left_suspended = |error| Error::Unavailable(format!("{error}. The Canary is left suspended: {cure}"));
-    let made = match operator::amend(cluster, canary, canary.suspension(true)).await {
+    tell(Level::Note, format_args!("{name} is suspended for a moment. If this is cut short, {remedy}"));
+    let left_suspended = |error| Error::Unavailable(format!("{error}. The Canary is left suspended: {remedy}"));
+    let made = match operator::patch_and_wait(cluster, canary, canary.suspension(true)).await {
         Ok(_) => make_all(cluster, &edits).await.map_err(left_suspended)?,
         Err(Error::Unanswered(_)) => {
             Err(Error::Unanswered(format!("no operator answered for {name}, so nothing was changed")))
@@ -107,7 +107,7 @@ pub(super) async fn restore(
     };
     if made.is_ok() {
         let is_seen = |now: &Canary| now.state.latest() == Some(&restored.revision);
-        canary.until(cluster, cluster.patience, is_seen).await.map_err(left_suspended)?;
+        canary.until(cluster, cluster.timeout, is_seen).await.map_err(left_suspended)?;
     }
     if !canary.is_suspended() {
         cluster.patch(crd::CANARY, name, &canary.suspension(false)).await.map_err(left_suspended)?;
@@ -115,7 +115,7 @@ pub(super) async fn restore(
     made.map(|()| restored)
 }
 
-/// After the inner error all is as it was. After the outer one, that is not known.
+/// Makes all the edits. An inner error means that they have been undone. After an outer one, the state is unknown.
 async fn make_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
     let mut made: Vec<(&Edit, Value)> = Vec::new();
     for edit in edits {
@@ -131,8 +131,8 @@ async fn make_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
             }
         }
     }
-    for Edit { kind, name, deed, .. } in edits {
-        tell(Level::Note, format_args!("{} {name} {deed}", kind.name));
+    for Edit { kind, name, outcome, .. } in edits {
+        tell(Level::Note, format_args!("{} {name} {outcome}", kind.name));
     }
     Ok(Ok(()))
 }
@@ -143,7 +143,7 @@ async fn edits(
     canary: &Canary,
     serving: Option<&Entry>,
     entry: &Entry,
-    options: Restoring,
+    options: RestoreOptions,
 ) -> Result<(Vec<Edit>, Restored)> {
     let binding = canary.binding()?;
     let refusal = |why: String| refusal(entry, &why);
@@ -183,20 +183,20 @@ async fn edits(
         let after = if live.is_null() { named(&copy, &source.name) } else { content(&copy) };
         // A rotated password may exist nowhere else, and serin keeps no copy of what it has not promoted.
         let present = Reading::of(&live).checksum;
-        let keepsake = format!("{}-replaced-{present}", shortened(&source.name, 220));
+        let backup_name = format!("{}-replaced-{present}", shortened(&source.name, 220));
         let is_promoted = serving.is_some_and(|serving| serving.config.get(&key) == Some(&present));
-        if !live.is_null() && !is_promoted && cluster.get(kind, &keepsake).await?.is_none() {
-            let deed = "keeps the content that was replaced; delete it when you are sure";
+        if !live.is_null() && !is_promoted && cluster.get(kind, &backup_name).await?.is_none() {
+            let outcome = "keeps the content that was replaced; delete it when you are sure";
             edits.push(Edit {
                 kind,
-                after: named(&live, &keepsake),
-                name: keepsake,
+                after: named(&live, &backup_name),
+                name: backup_name,
                 live: Value::Null,
                 before: Value::Null,
-                deed,
+                outcome,
             });
         }
-        edits.push(Edit { kind, name: source.name, before: content(&live), after, live, deed: RESTORED });
+        edits.push(Edit { kind, name: source.name, before: content(&live), after, live, outcome: RESTORED });
     }
     if merge_patch(&before, &after).is_some() {
         edits.push(Edit {
@@ -205,7 +205,7 @@ async fn edits(
             live,
             before,
             after,
-            deed: RESTORED,
+            outcome: RESTORED,
         });
     }
     let revision = if left.is_empty() { entry.revision.clone() } else { history::revision(&entry.template, &config) };
@@ -292,5 +292,5 @@ pub(super) fn applier(object: &Value) -> Option<&'static str> {
     let marks = Vec::from_iter(
         keys.map(String::as_str).chain(items(&metadata["managedFields"]).map(|it| text(&it["manager"]))),
     );
-    APPLIERS.into_iter().find(|(mark, _)| marks.iter().any(|found| found.contains(mark))).map(|(_, words)| words)
+    APPLIERS.into_iter().find(|(mark, _)| marks.iter().any(|found| found.contains(mark))).map(|(_, message)| message)
 }

@@ -1,4 +1,4 @@
-//! The commands that take `rollout/NAME`. Requests go to its members, since a Rollout only follows them.
+//! The commands that take `rollout/NAME`. Requests go to the group's members, since a group only follows them.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serin_api::{
 
 use super::{Subject, look, status::Applied, steer, waiter::Waiter};
 use crate::{
-    args::{Asked, Command},
+    args::{Command, RequestArgs},
     canary::Canary,
     cluster::Cluster,
     error::{Error, Result},
@@ -21,7 +21,7 @@ use crate::{
 
 pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format: Option<Format>) -> Result<()> {
     let rollout = Rollout::named(cluster, name).await?;
-    let ask = async |action, asked: &Asked| match asked.revision {
+    let ask = async |action, asked: &RequestArgs| match asked.revision {
         Some(_) => Err(Error::No("--revision is for one Canary; name the member".into())),
         None => request(cluster, &rollout, action, format).await,
     };
@@ -48,13 +48,13 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
 
 async fn request(cluster: &Cluster, rollout: &Rollout, action: Action, format: Option<Format>) -> Result<()> {
     let view = RolloutView::read(cluster, rollout).await?;
-    let mut members = view.addressees(action);
+    let mut members = view.members_to_ask(action);
     if members.is_empty() {
         let (name, message) = (rollout.name(), &view.summary.message);
         return Err(Error::No(format!("no member of rollout/{name} has a release to {}. {message}", action.as_str())));
     }
     if action == Action::Promote {
-        // One that failed before is part of this release, but can be promoted only once it has been taken up again.
+        // A member that failed before is part of this release, but can be promoted only after a retry.
         for failed in view.members.iter().filter(|it| it.state == MemberState::Failed).flat_map(|it| &it.canary) {
             ask_member(cluster, failed, Action::Retry, format).await?;
             members.push(failed);
@@ -85,7 +85,7 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
         let (rollout, canaries) = Waiter::read_again(read).await?;
         for ((revision, applied), canary) in revisions.iter_mut().zip(&applied).zip(&canaries) {
             if revision.is_none() {
-                *revision = applied.taken_up_as(cluster, canary).await?;
+                *revision = applied.observed_revision(cluster, canary).await?;
             }
         }
         let now = RolloutSummary::of(&rollout);
@@ -101,8 +101,8 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
             Tone::Good => "Waiting for the operator to take the applied versions up.".to_owned(),
             _ => format!("{:<16} {:>5}   {}", now.status_word(), now.progress(), now.message),
         });
-        waiter.note_sign_of_life(last.replace(rollout.status.clone()).is_some_and(|last| last != rollout.status));
-        waiter.persist(&now.name, &now.message, canaries.first()).await?;
+        waiter.postpone_ping_if(last.replace(rollout.status.clone()).is_some_and(|last| last != rollout.status));
+        waiter.check_deadlines(&now.name, &now.message, canaries.first()).await?;
     }
 }
 
@@ -114,7 +114,7 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
             return fails(&format!("Revision {revision} of {} was replaced before it was promoted.", canary.name()));
         }
     }
-    // Otherwise its phase may be about an earlier release.
+    // The group's status must agree with each member's state, or its phase may be about an earlier release.
     let is_as_shown = |canary: &Canary| {
         let run_summary = canary.state.run_summary();
         let revision = run_summary.change.as_ref().map(|change| change.revision.to_string());

@@ -29,7 +29,7 @@ pub(super) async fn run(Subject { cluster, canary, format }: Subject, timeout: D
     loop {
         let canary = &progress.canary;
         if revision.is_none() {
-            revision = applied.taken_up_as(&cluster, canary).await?;
+            revision = applied.observed_revision(&cluster, canary).await?;
         }
         if let Some(verdict) = revision.as_ref().and_then(|revision| verdict(canary, revision)) {
             if verdict.is_ok() || format.is_some() {
@@ -57,7 +57,7 @@ fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
     }
 }
 
-/// A Canary that is followed.
+/// A Canary that a command is waiting for.
 pub(super) struct Progress<'a> {
     pub canary: Canary,
     waiter: Waiter<'a>,
@@ -68,16 +68,17 @@ impl<'a> Progress<'a> {
         Self { canary, waiter: Waiter::new(cluster, timeout) }
     }
 
-    /// Tells how it stands, and reads it again. `waiting` is told in place of a status that is about something earlier.
+    /// Prints its status, and reads it again. `waiting` is printed in place of a status that is about an earlier
+    /// release.
     pub async fn next(&mut self, waiting: Option<&str>) -> Result<()> {
         let (now, cluster) = (Summary::of(&self.canary), self.waiter.cluster);
         self.waiter.tell(match waiting.filter(|_| !now.blocked && !now.suspended && now.tone() != Tone::Busy) {
             Some(waiting) => waiting.to_owned(),
             None => format!("{:<16} {:>5} {:>3}%   {}", now.status_word(), now.progress(), now.weight, now.message),
         });
-        self.waiter.persist(&now.name, &now.message, Some(&self.canary)).await?;
+        self.waiter.check_deadlines(&now.name, &now.message, Some(&self.canary)).await?;
         let later = Waiter::read_again(async || self.canary.again(cluster).await).await?;
-        self.waiter.note_sign_of_life(later.status != self.canary.status);
+        self.waiter.postpone_ping_if(later.status != self.canary.status);
         self.canary = later;
         Ok(())
     }
@@ -133,8 +134,8 @@ impl Applied {
         }
     }
 
-    /// Its revision, once the status speaks of it. Fails if something else has been applied first.
-    pub async fn taken_up_as(&self, cluster: &Cluster, canary: &Canary) -> Result<Option<Revision>> {
+    /// The revision of this version, once the Canary's status describes it. Fails if something else is applied first.
+    pub async fn observed_revision(&self, cluster: &Cluster, canary: &Canary) -> Result<Option<Revision>> {
         let (status, template) = (&canary.status, |object: &Value| template_of(self.binding.kind, object));
         let (seen, metadata) = (&canary.json["status"]["release"]["state"]["sighting"], &self.target["metadata"]);
         let has_target = match self.binding.kind {
@@ -181,7 +182,7 @@ fn knative_revision(service: &Value) -> Option<Revision> {
     if status["observedGeneration"].as_i64() < service["metadata"]["generation"].as_i64() {
         return None;
     }
-    // The generation is observed before its Configuration has named a revision, and the old name stands until then.
+    // The generation is observed before its Configuration has named a revision, and the old name stays until then.
     if items(&status["conditions"]).any(|it| it["type"] == "ConfigurationsReady" && it["reason"] == "OutOfDate") {
         return None;
     }

@@ -28,10 +28,10 @@ pub(super) async fn request(subject: Subject, action: Action, revision: Option<S
 pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
     let Subject { cluster, canary, .. } = &subject;
     if canary.is_suspended() == suspends {
-        operator::expect(cluster, canary).await?;
+        operator::ensure_running(cluster, canary).await?;
         return subject.done(if suspends { "It is already suspended." } else { "It is not suspended." });
     }
-    let now = Summary::of(&operator::amend(cluster, canary, canary.suspension(suspends)).await?);
+    let now = Summary::of(&operator::patch_and_wait(cluster, canary, canary.suspension(suspends)).await?);
     subject.done(&match (suspends, now.weight) {
         (true, 0) => now.message,
         (true, weight) => format!("{} The canary keeps its {weight}%, unchecked.", now.message),
@@ -39,7 +39,7 @@ pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
     })
 }
 
-/// The operator leaves an edit of the primary alone between releases, so this needs none.
+/// The operator leaves an edit of the primary alone between releases, so this works without the operator.
 pub(super) async fn restart(subject: Subject) -> Result<()> {
     let Subject { cluster, canary, .. } = &subject;
     let binding = canary.binding()?;

@@ -2,20 +2,20 @@
 
 use super::{Subject, restore::restore};
 use crate::{
-    args::Restoring,
+    args::RestoreOptions,
     error::{Error, Result},
     operator,
     output::{Level, tell},
     view::history,
 };
 
-pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restoring) -> Result<()> {
+pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: RestoreOptions) -> Result<()> {
     let Subject { cluster, canary, .. } = &subject;
     let name = canary.name();
     if canary.binding()?.is_knative() {
         return Err(Error::No("serin keeps no revisions of a Knative Service: apply its earlier manifest".into()));
     }
-    operator::expect(cluster, canary).await?;
+    operator::ensure_running(cluster, canary).await?;
     let canary = &canary.again(cluster).await?;
     let entries = history::read(cluster, canary).await?;
     let entry = match wanted {
@@ -43,8 +43,8 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restori
         return subject.done(&format!("The target already has {revision}."));
     }
     if !left.is_empty() && entries.iter().all(|it| it.revision != restored.revision || !it.has_served) {
-        let words = format!("it has never served with the present {left}, so it is released as a new revision");
-        tell(Level::Note, format_args!("{words}; `kubectl serin promote {name}` skips the analysis"));
+        let message = format!("it has never served with the present {left}, so it is released as a new revision");
+        tell(Level::Note, format_args!("{message}; `kubectl serin promote {name}` skips the analysis"));
     }
     if canary.is_suspended() {
         tell(

@@ -1,4 +1,4 @@
-//! A long wait for the operator, with each change told on standard error.
+//! A long wait for the operator, with each change printed on standard error.
 
 use std::time::Duration;
 
@@ -17,46 +17,49 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A pipeline should outlast a restart of the API server.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
-/// And a crashed operator's Lease, with its successor's start.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+/// It should also outlast a crash of the operator: the expiry of its Lease, and its successor's start.
+const PING_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct Waiter<'a> {
     pub cluster: &'a Cluster,
     began: Instant,
     timeout: Duration,
-    /// When to ask whether there is an operator, unless a status moves first.
-    doubt_at: Instant,
-    told: String,
+    /// When to ping the operator, unless a status changes first.
+    ping_at: Instant,
+    last_message: String,
 }
 
 impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, timeout: Duration) -> Self {
         let began = Instant::now();
-        Self { cluster, began, timeout, doubt_at: began + cluster.patience, told: String::new() }
+        Self { cluster, began, timeout, ping_at: began + cluster.timeout, last_message: String::new() }
     }
 
-    pub fn tell(&mut self, words: String) {
-        if words != self.told {
-            output::aside([Tone::Faint.of(format_args!("{:>4}s   ", self.began.elapsed().as_secs())), plain(&words)]);
-            self.told = words;
+    pub fn tell(&mut self, message: String) {
+        if message != self.last_message {
+            output::print_stderr([
+                Tone::Faint.of(format_args!("{:>4}s   ", self.began.elapsed().as_secs())),
+                plain(&message),
+            ]);
+            self.last_message = message;
         }
     }
 
-    /// Fails once the time is up, or if no operator answers for `witness`.
-    pub async fn persist(&mut self, name: &str, message: &str, witness: Option<&Canary>) -> Result<()> {
+    /// Fails once the time is up, or if no operator answers a ping through `canary`.
+    pub async fn check_deadlines(&mut self, name: &str, message: &str, canary: Option<&Canary>) -> Result<()> {
         if !self.timeout.is_zero() && self.began.elapsed() >= self.timeout {
             return Err(Error::Unanswered(format!("{name} is not done after {:?}: {message}", self.timeout)));
         }
-        if let Some(witness) = witness.filter(|_| Instant::now() >= self.doubt_at) {
-            operator::expect(self.cluster, witness).await?;
-            self.note_sign_of_life(true);
+        if let Some(canary) = canary.filter(|_| Instant::now() >= self.ping_at) {
+            operator::ensure_running(self.cluster, canary).await?;
+            self.postpone_ping_if(true);
         }
         Ok(())
     }
 
-    pub fn note_sign_of_life(&mut self, has_moved: bool) {
-        if has_moved {
-            self.doubt_at = Instant::now() + LONGEST_SILENCE;
+    pub fn postpone_ping_if(&mut self, has_changed: bool) {
+        if has_changed {
+            self.ping_at = Instant::now() + PING_AFTER;
         }
     }
 

@@ -5,11 +5,11 @@ const REFRESH_MS = 1500;
 /** Each part of `main` as the server last sent it. */
 const sent = new Map([...document.querySelectorAll("main > [id]")].map((part) => [part.id, part.outerHTML]));
 
-/** @param {string} id @param {string} words @param {string} tone */
-function say(id, words, tone) {
+/** @param {string} id @param {string} message @param {string} tone */
+function say(id, message, tone) {
   const banner = document.getElementById(id);
   if (banner) {
-    banner.textContent = words;
+    banner.textContent = message;
     banner.className = `banner ${tone}`;
   }
 }

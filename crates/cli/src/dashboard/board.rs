@@ -34,8 +34,8 @@ struct Known<Row> {
 }
 
 impl<Row: Clone> Board<Row> {
-    /// A first list of its own, so that Canaries that are forbidden or not installed end the command. Any other such
-    /// kind is left out.
+    /// Lists before watching, so that the command fails if Canaries are forbidden or not installed. Any other such kind
+    /// is left out.
     pub async fn read(cluster: &Cluster, kind: Kind, labels: &str, row: fn(Value) -> Row) -> Result<Self> {
         let listed = match cluster.list(kind, labels).await {
             Err(Error::Forbidden(_) | Error::Missing(_)) if kind != crd::CANARY => None,
@@ -60,7 +60,7 @@ impl<Row: Clone> Board<Row> {
         loop {
             let events = watcher::watcher(cluster.watchable(kind), watcher::Config::default().labels(&self.labels));
             let (mut events, mut listed) = (std::pin::pin!(events), BTreeMap::new());
-            // A watch that has come back says nothing, so after an error only a new list shows that all is well.
+            // A watch that recovers sends no event, so after an error only a new list shows that all is well.
             let error = loop {
                 match events.next().await {
                     Some(Ok(Event::Init)) => listed.clear(),

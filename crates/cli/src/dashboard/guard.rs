@@ -37,7 +37,7 @@ impl Guard {
 
     fn allows(&self, request: &Request) -> bool {
         let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        // Another site can make its own name lead here, but cannot change the name that the browser sends.
+        // DNS rebinding can point another site's name here, but cannot change the Host header that the browser sends.
         let is_own = |host: &&str| ["127.0.0.1", "localhost"].iter().any(|own| *host == format!("{own}:{}", self.port));
         let Some(host) = header(header::HOST).filter(is_own) else { return false };
         let is_from_here = match header(header::ORIGIN) {

@@ -65,7 +65,7 @@ pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
         .with_state(site.clone());
 
     output::print(&format!("http://{address}{}\n", site.root))?;
-    output::aside([plain("Whoever has that address on this machine acts as you. Ctrl-C stops it.")]);
+    output::print_stderr([plain("Whoever has that address on this machine acts as you. Ctrl-C stops it.")]);
     let Site { cluster, canaries, rollouts, freezes, .. } = &*site;
     tokio::select! {
         served = axum::serve(listener, pages) => served.map_err(unusable),
@@ -75,7 +75,7 @@ pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
 
 async fn overview(State(site): Shared) -> Html<String> {
     let (mut canaries, mut rollouts) = (site.canaries.rows(), site.rollouts.rows());
-    // Those that most need a look come first.
+    // The most urgent come first.
     canaries.sort_by_key(Summary::tone);
     rollouts.sort_by_key(RolloutSummary::tone);
     let problem = site.canaries.problem().or(site.rollouts.problem()).or(site.freezes.problem());

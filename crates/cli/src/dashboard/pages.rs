@@ -66,8 +66,8 @@ pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSu
         filter,
         html! {
             div #counts.wide {
-                @for (tone, words) in counts {
-                    span.pill.(tone) { (rows.iter().filter(|row| row.tone() == tone).count()) " " (words) } " "
+                @for (tone, label) in counts {
+                    span.pill.(tone) { (rows.iter().filter(|row| row.tone() == tone).count()) " " (label) } " "
                 }
                 @for notice in notices { p.held { (notice) } }
             }
@@ -116,7 +116,7 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
                 } }))
                 @if !release.changes.is_empty() {
                     h2 { "Changed in this release" }
-                    table { @for change in &release.changes { tr { td { code { (change.field) } } td { (change.words()) } } } }
+                    table { @for change in &release.changes { tr { td { code { (change.field) } } td { (change.description()) } } } }
                 }
             }
             section #plots.wide {
@@ -164,7 +164,7 @@ pub fn rollout(root: &str, view: &RolloutView, events: Vec<Value>) -> Markup {
                 p #message { (it.message) }
             }
             div #requests.wide {
-                @for action in [Action::Abort, Action::Retry] { @for member in view.addressees(action) { (button(root, member, action)) } }
+                @for action in [Action::Abort, Action::Retry] { @for member in view.members_to_ask(action) { (button(root, member, action)) } }
             }
             section #members.wide { (table(&["Wave", "Canary", "State", "Step", "Weight", "Message"], members)) }
             section #events.wide { (latest(events)) }
@@ -183,7 +183,7 @@ fn latest(mut events: Vec<Value>) -> Markup {
     }
 }
 
-/// The operator has the last word. This only greys out what it would surely refuse.
+/// The operator decides on each request. This only greys out what it would surely refuse.
 fn button(root: &str, it: &Summary, action: Action) -> Markup {
     let is_running = matches!(it.phase, Some(Phase::Waiting | Phase::Progressing | Phase::WaitingPromotion));
     let (label, fits, question) = match action {

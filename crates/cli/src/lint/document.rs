@@ -25,7 +25,7 @@ enum Content {
     Map(Vec<(String, Node)>),
 }
 
-/// The line, if the fault has one, and the fault.
+/// The line, if the error has one, and the message.
 type Unreadable = (Option<u64>, String);
 
 pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, Unreadable> {
@@ -77,10 +77,10 @@ fn parse(text: &str) -> Result<Vec<Node>, Unreadable> {
         with_snippet: false,
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let words = error.to_string();
+        let message = error.to_string();
         (
             error.location().map(|it| it.line()),
-            format!("cannot be parsed: {}", words.lines().next().unwrap_or_default()),
+            format!("cannot be parsed: {}", message.lines().next().unwrap_or_default()),
         )
     })
 }

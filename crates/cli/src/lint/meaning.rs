@@ -37,7 +37,7 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
     let is_old = spec["analysis"].is_null() && !spec["canaryAnalysis"].is_null();
     let analysis = &spec[if is_old { "canaryAnalysis" } else { "analysis" }];
     let mut remarks = match canary::plan(spec, options.mesh_provider, options.min_interval) {
-        Ok(plan) => canary::warnings(&plan).map(|words| warning(words, analysis)).collect(),
+        Ok(plan) => canary::warnings(&plan).map(|message| warning(message, analysis)).collect(),
         Err(refusal) => vec![Remark::error(&refusal.field, refusal.problem)],
     };
     let metrics = items(&analysis["metrics"]).enumerate();
@@ -66,15 +66,15 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
     remarks
 }
 
-fn warning(words: &str, analysis: &Value) -> Remark {
+fn warning(message: &str, analysis: &Value) -> Remark {
     let about =
-        FLAGGERS.into_iter().filter(|(beginning, _)| words.starts_with(beginning)).flat_map(|(_, fields)| fields);
+        FLAGGERS.into_iter().filter(|(beginning, _)| message.starts_with(beginning)).flat_map(|(_, fields)| fields);
     if let Some(field) = about.into_iter().find(|field| !analysis[field].is_null()) {
-        let ignored = Remark::error(&format!("spec.analysis.{field}"), format_args!("has no effect. {words}"));
+        let ignored = Remark::error(&format!("spec.analysis.{field}"), format_args!("has no effect. {message}"));
         return Remark { level: Level::Warning, ..ignored };
     }
-    let field = words.split([' ', ':']).find(|word| word.starts_with("spec.")).unwrap_or("spec");
-    Remark { level: Level::Warning, field: field.to_owned(), message: words.to_owned() }
+    let field = message.split([' ', ':']).find(|word| word.starts_with("spec.")).unwrap_or("spec");
+    Remark { level: Level::Warning, field: field.to_owned(), message: message.to_owned() }
 }
 
 fn query(field: &str, source: &Value) -> Option<Remark> {

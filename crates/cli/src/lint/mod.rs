@@ -93,7 +93,7 @@ pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
     if errors > 0 || (options.strict && warnings > 0) {
         return Err(Error::No(total));
     }
-    output::aside([plain(total)]);
+    output::print_stderr([plain(total)]);
     Ok(())
 }
 
@@ -151,10 +151,10 @@ fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
     let kind = text(&object["kind"]);
     let is_serins = [crd::ROLLOUT.name, crd::FREEZE.name].contains(&kind);
     let version = if is_serins { crd::ROLLOUT } else { crd::CANARY }.api_version();
-    let Some(faults) = schemas.check(kind, object) else {
+    let Some(violations) = schemas.check(kind, object) else {
         return vec![Remark::error("kind", spelling::not_one_of(kind, &schemas.kinds()))];
     };
-    let mut remarks = faults.unknown;
+    let mut remarks = violations.unknown;
     if object["apiVersion"] != *version {
         remarks.push(Remark::error(
             "apiVersion",
@@ -165,9 +165,9 @@ fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
         remarks.push(Remark::error("metadata.name", "is required"));
     }
     // The operator never sees an object that breaks the schema, and would only say the same again.
-    if faults.invalid.is_empty() {
+    if violations.invalid.is_empty() {
         remarks.extend(meaning::of(kind, &object["spec"], options));
     }
-    remarks.extend(faults.invalid);
+    remarks.extend(violations.invalid);
     remarks
 }

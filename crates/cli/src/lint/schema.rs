@@ -41,7 +41,7 @@ pub struct Schemas {
 }
 
 #[derive(Default)]
-pub(super) struct Faults {
+pub(super) struct Violations {
     /// Fields that a lenient server would drop.
     pub unknown: Vec<Remark>,
     pub invalid: Vec<Remark>,
@@ -75,31 +75,31 @@ impl Schemas {
     }
 
     /// `None` if there is no such kind.
-    pub(super) fn check(&self, kind: &str, object: &Value) -> Option<Faults> {
-        let mut faults = Faults::default();
-        self.walk(At { path: "", schema: self.by_kind.get(kind)?, parent: &Value::Null }, object, &mut faults);
-        Some(faults)
+    pub(super) fn check(&self, kind: &str, object: &Value) -> Option<Violations> {
+        let mut violations = Violations::default();
+        self.walk(At { path: "", schema: self.by_kind.get(kind)?, parent: &Value::Null }, object, &mut violations);
+        Some(violations)
     }
 
-    fn walk(&self, at: At, value: &Value, faults: &mut Faults) {
+    fn walk(&self, at: At, value: &Value, violations: &mut Violations) {
         let At { path, schema, .. } = at;
         if let Some(problem) = wrong_type(schema, value).or_else(|| self.out_of_range(schema, value)) {
-            return faults.invalid.push(Remark::error(path, problem));
+            return violations.invalid.push(Remark::error(path, problem));
         }
         for (index, item) in items(value).enumerate().filter(|_| schema["items"].is_object()) {
-            self.walk(At { path: &format!("{path}[{index}]"), schema: &schema["items"], ..at }, item, faults);
+            self.walk(At { path: &format!("{path}[{index}]"), schema: &schema["items"], ..at }, item, violations);
         }
         let Some(fields) = value.as_object() else { return };
         for (key, field) in fields {
             let (path, parent) = (&join(path, key), schema);
-            faults
+            violations
                 .invalid
                 .extend(self.out_of_range(&schema["propertyNames"], &json!(key)).map(|it| Remark::error(path, it)));
             match schema["properties"].get(key).or(schema.get("additionalProperties")) {
                 Some(_) if field.is_null() => {}
-                Some(schema) => self.walk(At { path, schema, parent }, field, faults),
+                Some(schema) => self.walk(At { path, schema, parent }, field, violations),
                 None if schema["properties"].is_object() => {
-                    faults.unknown.push(Remark::error(path, format_args!("is not a known field{}", at.hint(key))));
+                    violations.unknown.push(Remark::error(path, format_args!("is not a known field{}", at.hint(key))));
                 }
                 None => {}
             }
@@ -107,18 +107,18 @@ impl Schemas {
         for field in items(&schema["required"]).map(text).filter(|field| value[field].is_null()) {
             let hint =
                 if field == "targetRef" { "; if this is a Kustomize patch, lint what Kustomize builds" } else { "" };
-            faults.invalid.push(Remark::error(&join(path, field), format_args!("is required{hint}")));
+            violations.invalid.push(Remark::error(&join(path, field), format_args!("is required{hint}")));
         }
         if !self.meets_alternatives(schema, value) {
-            faults.invalid.push(clash(at, value));
+            violations.invalid.push(clash(at, value));
         }
     }
 
     fn meets_alternatives(&self, schema: &Value, value: &Value) -> bool {
         let holds = |schema: &Value| {
-            let mut faults = Faults::default();
-            self.walk(At { path: "", schema, parent: &Value::Null }, value, &mut faults);
-            faults.invalid.is_empty()
+            let mut violations = Violations::default();
+            self.walk(At { path: "", schema, parent: &Value::Null }, value, &mut violations);
+            violations.invalid.is_empty()
         };
         let met = |keyword: &str| schema.get(keyword).map(|branches| items(branches).filter(|it| holds(it)).count());
         met("oneOf").is_none_or(|count| count == 1) && met("anyOf") != Some(0) && !schema.get("not").is_some_and(holds)

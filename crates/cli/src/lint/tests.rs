@@ -5,7 +5,7 @@ use serin_api::resources::Provider;
 
 use super::*;
 
-const SOUND: &str = "\
+const VALID: &str = "\
 apiVersion: flagger.app/v1beta1
 kind: Canary
 metadata:
@@ -38,7 +38,7 @@ fn lint(bytes: impl AsRef<[u8]>) -> Vec<String> {
 
 #[test]
 fn each_mistake_has_its_line_its_cause_and_a_guess() {
-    assert_eq!(lint(SOUND), [""; 0]);
+    assert_eq!(lint(VALID), [""; 0]);
     for (old, new, expected) in [
         ("traefik", "treafik", "6: error: spec.provider: \"treafik\" is not known; did you mean traefik?"),
         (
@@ -99,7 +99,7 @@ fn each_mistake_has_its_line_its_cause_and_a_guess() {
             "16: warning: spec.analysis.metrics[0].thresholdRange has min above max, so request-success-rate can never pass",
         ),
     ] {
-        assert_eq!(lint(SOUND.replacen(old, new, 1)), [expected], "{new}");
+        assert_eq!(lint(VALID.replacen(old, new, 1)), [expected], "{new}");
     }
 }
 
@@ -109,12 +109,12 @@ fn a_mistyped_list_of_metrics_also_leaves_the_release_unchecked() {
         "10: warning: spec.analysis has no metric, hook or Job that can fail, so each release is unchecked",
         "14: error: spec.analysis.metrcs: is not a known field; did you mean metrics?",
     ];
-    assert_eq!(lint(SOUND.replacen("  metrics:", "  metrcs:", 1)), found);
+    assert_eq!(lint(VALID.replacen("  metrics:", "  metrcs:", 1)), found);
 }
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let wrong = SOUND.replace("threshold: 3", "threshold: 3\n    maxWieght: 50 # é");
+    let wrong = VALID.replace("threshold: 3", "threshold: 3\n    maxWieght: 50 # é");
     let object: Value = serde_saphyr::from_str(&wrong).unwrap();
     let utf16 = |bytes: fn(u16) -> [u8; 2]| Vec::from_iter(format!("\u{feff}{wrong}").encode_utf16().flat_map(bytes));
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Service"}, object]});
@@ -155,7 +155,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn what_cannot_be_read_or_is_past_the_limits_is_one_error() {
     let level = |n: u32| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 10].join(", "));
     let expanding = format!("a0: &a0 x\n{}", String::from_iter((1..30).map(level)));
-    for (bytes, words) in [
+    for (bytes, expected) in [
         (vec![b'#'; (8 << 20) + 1], "0: error: is larger than 8 MiB"),
         (b"a: 1\nb: \xe9\n".into(), "2: error: is neither UTF-8"),
         ("a: 1\n b: [\n".into(), "2: error: cannot be parsed"),
@@ -165,7 +165,7 @@ fn what_cannot_be_read_or_is_past_the_limits_is_one_error() {
         (expanding.into(), "error: cannot be parsed"),
     ] {
         let found = lint(bytes);
-        assert!(found.len() == 1 && found[0].contains(words), "{found:?} lacks {words}");
+        assert!(found.len() == 1 && found[0].contains(expected), "{found:?} lacks {expected}");
     }
 }
 
@@ -215,7 +215,7 @@ fn outside_data_users_manifests_have_errors_only_where_their_authors_erred() {
 
 #[test]
 fn a_mirror_to_a_service_needs_its_port() {
-    let mirrored = SOUND
+    let mirrored = VALID
         .replace("traefik", "gatewayapi:v1")
         .replace("port: 80", "port: 80\n    mirror: [{backendRef: {name: x}}]");
     assert!(lint(mirrored).iter().any(|it| it.starts_with("10: error: spec.service.mirror[0].backendRef.port")));

@@ -18,7 +18,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn words(&self) -> String {
+    pub fn description(&self) -> String {
         match (&self.from, &self.to) {
             (Some(from), Some(to)) => format!("{from} → {to}"),
             (None, Some(to)) => format!("added: {to}"),

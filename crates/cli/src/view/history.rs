@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    /// That of the revision's last run.
+    /// The number of the revision's last run.
     pub number: i64,
     pub revision: Revision,
     /// None while that run is under way.

@@ -77,7 +77,7 @@ pub struct Check {
     pub unit: &'static str,
     pub min: Option<f64>,
     pub max: Option<f64>,
-    /// The same in words.
+    /// `min` and `max` as text.
     pub bound: String,
     pub verdict: Option<CheckVerdict>,
     pub message: Option<String>,

@@ -1,4 +1,4 @@
-//! What there is to show of a Rollout, and of a Freeze.
+//! What there is to show of a group, and of a Freeze.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -16,7 +16,7 @@ use crate::{
     rollout::Rollout,
 };
 
-/// A Rollout in one row.
+/// A group in one row.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSummary {
@@ -96,8 +96,8 @@ impl RolloutView {
         Ok(Self { summary: RolloutSummary::of(rollout), members })
     }
 
-    /// The members to ask for `action`. One abort or retry takes all the others along.
-    pub fn addressees(&self, action: Action) -> Vec<&Summary> {
+    /// The members to send `action` to. An abort or a retry of one member applies to the whole group.
+    pub fn members_to_ask(&self, action: Action) -> Vec<&Summary> {
         use MemberState::*;
         let fitting = self.members.iter().filter_map(|member| {
             let canary = member.canary.as_ref()?;

@@ -40,9 +40,9 @@ impl Step {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Position {
     Gate(Gate),
-    /// As the operator counts. At 0 the pods start.
+    /// A step as `status.step` numbers it. At 0 the pods start.
     Numbered(i64),
     Promotion,
 }
@@ -52,18 +52,18 @@ const MOST_ITERATIONS: u32 = 100;
 
 pub(super) fn of(canary: &Canary) -> Vec<Step> {
     let Ok(plan) = &canary.plan else { return Vec::new() };
-    let course = course(&plan.rules);
+    let all_steps = all_steps(&plan.rules);
     let last_begun =
-        |number: i64| course.iter().rposition(|(it, _)| matches!(it, Place::Numbered(it) if *it <= number));
-    let index_of = |place| course.iter().position(|(it, _)| *it == place);
+        |number: i64| all_steps.iter().rposition(|(it, _)| matches!(it, Position::Numbered(it) if *it <= number));
+    let index_of = |position| all_steps.iter().position(|(it, _)| *it == position);
     let analysed = canary.status.step.and_then(last_begun);
     let awaited = canary.state.wait.as_ref().and_then(|wait| match wait.on {
-        WaitReason::Approval(gate) => index_of(Place::Gate(gate)),
-        WaitReason::Verdict(_) => index_of(Place::Promotion),
+        WaitReason::Approval(gate) => index_of(Position::Gate(gate)),
+        WaitReason::Verdict(_) => index_of(Position::Promotion),
         _ => None,
     });
-    let promotion = index_of(Place::Promotion);
-    let (at, there) = match &canary.state.stage {
+    let promotion = index_of(Position::Promotion);
+    let (at, progress_there) = match &canary.state.stage {
         Stage::Queued { .. } => (awaited, Progress::Current),
         Stage::Starting { .. } => (last_begun(0), Progress::Current),
         Stage::Analysing { .. } => (awaited.or(analysed), Progress::Current),
@@ -78,22 +78,22 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
         _ => (None, Progress::Ahead),
     };
     let begun = analysed.max(last_begun(0));
-    let state = |index: usize, place: Place| match at {
-        Some(at) if index == at => there,
+    let state = |index: usize, position: Position| match at {
+        Some(at) if index == at => progress_there,
         Some(at) if index < at => {
-            let is_next_gate = matches!(place, Place::Gate(_)) && begun.map(|begun| begun + 1) == Some(index);
+            let is_next_gate = matches!(position, Position::Gate(_)) && begun.map(|begun| begun + 1) == Some(index);
             if Some(index) <= begun || is_next_gate { Progress::Done } else { Progress::Skipped }
         }
         _ => Progress::Ahead,
     };
-    course
+    all_steps
         .iter()
         .enumerate()
-        .map(|(index, (place, name))| Step { name: name.clone(), state: state(index, *place) })
+        .map(|(index, (position, name))| Step { name: name.clone(), state: state(index, *position) })
         .collect()
 }
 
-fn course(rules: &Rules) -> Vec<(Place, String)> {
+fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
     let mut names = vec!["start the canary's pods".to_owned()];
     let mirror = rules.mirror.map(|share| format!("mirror {}% of requests", share.get()));
     let rounds = |what: &str, count: u32| {
@@ -117,17 +117,17 @@ fn course(rules: &Rules) -> Vec<(Place, String)> {
         Strategy::AbTest(count) => names.extend(rounds("matching requests", count.get())),
         Strategy::BlueGreen(count) => names.extend(rounds(mirror.as_deref().unwrap_or("checks"), count.get())),
     }
-    let mut course = Vec::from_iter((0..).map(Place::Numbered).zip(names));
+    let mut all_steps = Vec::from_iter((0..).map(Position::Numbered).zip(names));
     if rules.approvals.start {
-        course.insert(0, (Place::Gate(Gate::Start), "approval to start".into()));
+        all_steps.insert(0, (Position::Gate(Gate::Start), "approval to start".into()));
     }
     if rules.approvals.promotion && !rules.skip_analysis {
-        course.push((Place::Gate(Gate::Promotion), "approval to promote".into()));
+        all_steps.push((Position::Gate(Gate::Promotion), "approval to promote".into()));
     }
     if let (Strategy::BlueGreen(count), false) = (&rules.strategy, rules.skip_analysis) {
         let name = if rules.weights { "100%" } else { "last checks" };
-        course.push((Place::Numbered(i64::from(count.get()) + 1), name.into()));
+        all_steps.push((Position::Numbered(i64::from(count.get()) + 1), name.into()));
     }
-    course.push((Place::Promotion, "promote".into()));
-    course
+    all_steps.push((Position::Promotion, "promote".into()));
+    all_steps
 }

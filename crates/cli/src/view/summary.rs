@@ -69,11 +69,11 @@ impl Summary {
     }
 }
 
-/// The phase, and whatever holds it.
+/// The phase, followed by `Suspended` and `Blocked` where they apply.
 pub(super) fn status_word(phase: Option<Phase>, is_suspended: bool, is_blocked: bool) -> String {
     let phase = phase.map_or("Unseen", Phase::as_str);
     let holds = [(is_suspended, ",Suspended"), (is_blocked, ",Blocked")];
-    holds.into_iter().filter(|(holds, _)| *holds).fold(phase.to_owned(), |words, (_, word)| words + word)
+    holds.into_iter().filter(|(holds, _)| *holds).fold(phase.to_owned(), |description, (_, word)| description + word)
 }
 
 pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Tone {
@@ -87,7 +87,7 @@ pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Ton
     }
 }
 
-/// The operator's sentence. Between rounds of checks it has none, since that wait is no news.
+/// The operator's message. It reports no wait between rounds of checks, so that is added here.
 fn message(canary: &Canary) -> String {
     let Some(said) = canary.status.message.as_deref().filter(|_| canary.status.observed_generation.is_some()) else {
         return "No serin operator has taken this Canary up.".into();

@@ -54,7 +54,7 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
     let config = |checksum: &str| [("secret/token".to_owned(), checksum.to_owned())].into();
     let changes = changes::between((&pod("v1", json!([b])), &config("c1")), (&pod("v2", json!([a, b])), &config("c2")));
     assert_eq!(
-        Vec::from_iter(changes.iter().map(|it| format!("{} {}", it.field, it.words()))),
+        Vec::from_iter(changes.iter().map(|it| format!("{} {}", it.field, it.description()))),
         ["containers[web].env[A].value added: 1", "containers[web].image v1 → v2", "secret/token c1 → c2"]
     );
 }

@@ -83,7 +83,9 @@ pub fn release(release: &Release) -> Page {
     }
     if !release.changes.is_empty() {
         let shown = release.changes.iter().take(MOST_CHANGES);
-        page.section(once(titles("CHANGED")).chain(shown.map(|it| vec![plain(&it.field), plain(cut(it.words()))])));
+        page.section(
+            once(titles("CHANGED")).chain(shown.map(|it| vec![plain(&it.field), plain(cut(it.description()))])),
+        );
         if let more @ 1.. = release.changes.len().saturating_sub(MOST_CHANGES) {
             page.line([Tone::Faint.of(format_args!("and {more} more, which -o yaml shows"))]);
         }

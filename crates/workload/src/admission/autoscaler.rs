@@ -10,7 +10,7 @@ const HELD_BOUNDS: &str = "serin.dev/held-bounds";
 const HELD_PAUSE: &str = "serin.dev/held-pause";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 
-/// Those of both kinds.
+/// The bound fields of an HPA and of a ScaledObject.
 const BOUNDS: [&str; 5] = ["minReplicas", "maxReplicas", "minReplicaCount", "maxReplicaCount", "idleReplicaCount"];
 
 /// What to store when someone other than serin updates an autoscaler from `old` to `new`.
@@ -23,7 +23,8 @@ pub fn admit(old: &Value, new: &Value) -> Value {
     if !is_held || !is_edited || is_kedas {
         return admitted;
     }
-    // `kubectl replace` drops the marks. An update that has them may have been here already, and they are then the newer.
+    // `kubectl replace` drops the marks, so they are put back. If the update has them, this webhook may have been
+    // called for it already, and they are then newer than the old object's.
     if annotation(new, mark::PAUSED_BY).is_null() {
         set(&mut admitted["metadata"]["labels"], mark::HELD, json!("true"));
         for key in [mark::PAUSED_BY, HELD_BOUNDS, HELD_PAUSE] {
@@ -35,8 +36,8 @@ pub fn admit(old: &Value, new: &Value) -> Value {
     admitted
 }
 
-/// One held bound keeps them all, since it could be on the wrong side of another that has changed. serin then works
-/// them out again.
+/// While any bound is held, all are kept, since an edited one could cross the held one (a maximum below the minimum).
+/// serin then works them out again.
 fn keep_bounds(old: &Value, admitted: &mut Value) {
     let Some(mut saved) = record(admitted, HELD_BOUNDS) else { return };
     for field in BOUNDS {
@@ -78,7 +79,7 @@ fn annotate(object: &mut Value, key: &str, value: Value) {
     set(&mut object["metadata"]["annotations"], key, value);
 }
 
-/// Null removes it.
+/// Sets `key` in `map`. A null value removes the key.
 fn set(map: &mut Value, key: &str, value: Value) {
     serin_api::apply_patch(map, json!({key: value}));
 }

@@ -18,7 +18,7 @@ pub const MARKS: [&str; 11] = [
     mark::LOWERED_FROM,
     mark::PAUSED_BY,
     mark::PAUSED_ON,
-    mark::RECALLED_FOR,
+    mark::FENCED_FOR,
     mark::REPLICAS,
     mark::SCALED_TO,
     mark::SIZED_TO,
@@ -69,7 +69,8 @@ fn daemon_set(old: &Value, new: &Value) -> Value {
     let (was_off, is_off) = (daemon_set::is_off(old), daemon_set::is_off(new));
     let template = |workload| template_of(TargetKind::DaemonSet, workload);
     let mut admitted = new.clone();
-    // Its history holds each switch, so this is what `kubectl rollout undo` sends. Only serin has the template that is meant.
+    // A DaemonSet's history holds each switch between on and off, so this is what `kubectl rollout undo` sends. Only
+    // serin has the template that the user means.
     if is_off && !was_off && template(old) == template(new) {
         admitted["metadata"]["annotations"][mark::UNDO] = json!(Revision::of(&template(old)));
     }

@@ -42,7 +42,7 @@ fn serving() -> Value {
     patched(&target, Marks::default().patch(Some("web")).unwrap())
 }
 
-fn on_trial() -> Value {
+fn under_test() -> Value {
     let pause = Pause::Begin { by: "web".into(), on: Revision::stored("one") };
     changed(&scaled(&scaled(&serving(), 0), 1), Change { pause: Some(pause), ..Change::default() })
 }
@@ -59,16 +59,16 @@ fn a_count_reaches_the_target_only_while_it_still_serves() {
 
 #[test]
 fn applying_the_same_manifest_again_changes_nothing() {
-    for target in [scaled(&serving(), 0), on_trial()] {
+    for target in [scaled(&serving(), 0), under_test()] {
         assert_eq!(edited(&target, json!({"replicas": 4}), 0), target);
     }
 }
 
 #[test]
 fn a_count_that_is_only_echoed_is_not_the_users() {
-    assert_eq!(sizes(&edited(&on_trial(), json!({"replicas": 1}), 0)), (1, Some(4)));
-    assert_eq!(sizes(&edited(&on_trial(), json!({"replicas": 0}), 0)), (1, Some(4)));
-    let at_rest = scaled(&on_trial(), 0);
+    assert_eq!(sizes(&edited(&under_test(), json!({"replicas": 1}), 0)), (1, Some(4)));
+    assert_eq!(sizes(&edited(&under_test(), json!({"replicas": 0}), 0)), (1, Some(4)));
+    let at_rest = scaled(&under_test(), 0);
     assert_eq!(sizes(&edited(&at_rest, json!({"replicas": 1}), 5)), (0, Some(4)));
     assert_eq!(sizes(&edited(&at_rest, json!({"replicas": 1}), 90)), (0, Some(1)));
 }
@@ -82,26 +82,26 @@ fn going_back_to_the_count_that_serin_scaled_down_from_is_no_echo() {
 #[test]
 fn a_rollback_during_a_release_takes_back_the_lower_count_that_came_with_it() {
     let upgraded = edited(&scaled(&serving(), 0), patched(&image("v2"), json!({"replicas": 3})), 0);
-    let on_trial = scaled(&upgraded, 4);
-    assert_eq!(sizes(&edited(&on_trial, json!({"minReadySeconds": 1}), 0)), (4, Some(3)));
-    assert_eq!(sizes(&edited(&on_trial, image("v1"), 0)), (4, Some(4)));
-    let next_release = scaled(&scaled(&on_trial, 0), 4);
+    let under_test = scaled(&upgraded, 4);
+    assert_eq!(sizes(&edited(&under_test, json!({"minReadySeconds": 1}), 0)), (4, Some(3)));
+    assert_eq!(sizes(&edited(&under_test, image("v1"), 0)), (4, Some(4)));
+    let next_release = scaled(&scaled(&under_test, 0), 4);
     assert_eq!(sizes(&edited(&next_release, image("v3"), 0)), (4, Some(3)));
 }
 
 #[test]
 fn a_manifests_count_replaces_an_earlier_one_from_kubectl_scale() {
-    let scaled_by_hand = patched(&on_trial(), json!({"spec": {"replicas": 7}}));
+    let scaled_by_hand = patched(&under_test(), json!({"spec": {"replicas": 7}}));
     assert_eq!(view(&scaled_by_hand).foreign_size(true), Some(7));
     let applied = edited(&scaled_by_hand, json!({"replicas": 6}), 0);
     assert_eq!((view(&applied).foreign_size(true), sizes(&applied)), (None, (7, Some(6))));
 }
 
 #[test]
-fn a_target_on_trial_is_paused_only_by_an_edit_of_its_template() {
+fn a_target_under_test_is_paused_only_by_an_edit_of_its_template() {
     let is_held = |target: &Value| view(target).hold == Hold::On(Revision::stored("one"));
-    assert!(is_held(&on_trial()) && on_trial()["spec"]["paused"].is_null());
-    let undone = edited(&on_trial(), image("v0"), 0);
+    assert!(is_held(&under_test()) && under_test()["spec"]["paused"].is_null());
+    let undone = edited(&under_test(), image("v0"), 0);
     assert!(is_held(&undone) && undone["spec"]["paused"] == true);
     assert_eq!(edited(&undone, json!({"paused": null}), 0), undone);
     let ended = changed(&edited(&undone, image("v1"), 0), Change { pause: Some(Pause::End), ..Change::default() });
@@ -110,12 +110,12 @@ fn a_target_on_trial_is_paused_only_by_an_edit_of_its_template() {
 
 #[test]
 fn an_edit_that_got_past_the_webhook_is_known_to_reach_the_pods() {
-    assert_eq!(view(&patched(&on_trial(), json!({"spec": image("v0")}))).hold, Hold::Off);
+    assert_eq!(view(&patched(&under_test(), json!({"spec": image("v0")}))).hold, Hold::Off);
 }
 
 #[test]
 fn an_owners_pause_during_a_release_outlasts_it() {
-    let paused = edited(&on_trial(), json!({"paused": true}), 0);
+    let paused = edited(&under_test(), json!({"paused": true}), 0);
     assert_eq!(view(&changed(&paused, Change { pause: Some(Pause::End), ..Change::default() })).hold, Hold::ByOwner);
 }
 

@@ -1,7 +1,7 @@
 //! Reading the workloads that Flagger has left.
 //!
 //! Its hashes depend on its Go types and cannot be checked. So what a primary runs is worked out from the primary, and
-//! whether a target has been edited from the times that the cluster keeps.
+//! whether a target has been edited is worked out from timestamps in the cluster.
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +19,7 @@ use crate::{
 
 const SUFFIX: &str = "-primary";
 
-/// A Deployment that was stuck counts as rolled out once it has been scaled to zero, which is within this of a rollback.
+/// A stuck Deployment counts as rolled out once it is scaled to zero, which happens within this time of a rollback.
 const SETTLING: SignedDuration = SignedDuration::from_secs(30);
 
 /// The source that `copy` would be of, going by its name.
@@ -38,7 +38,7 @@ pub fn checksum(config: &Value) -> String {
     short_hash(&go_json(&config["data"]))
 }
 
-/// What tells a primary from the target that it was made of.
+/// The differences between a primary and the target that it was copied from.
 #[derive(Clone, Copy, Debug)]
 pub struct Lineage<'a> {
     /// Their kind.
@@ -98,8 +98,9 @@ pub fn promoted_at(primary: &Value) -> Option<Timestamp> {
 
 /// Whether the template of `target` has been edited at or after `time`, or `None` if nothing shows.
 ///
-/// Field ownership dates each client's last write, whatever that changed, unless it only removed fields. So it can
-/// show an edit, but only a Deployment can rule one out: it dates its last rollout, which any edit begins.
+/// `managedFields` has the time of each client's last write, whatever that changed, unless it only removed fields. So
+/// it can show an edit, but not rule one out. Only a Deployment can do that: its status has the time of its last
+/// rollout, and any edit begins one.
 pub fn edited_since(target: &Value, time: Timestamp) -> Option<bool> {
     let template = if target["spec"]["template"].is_null() { "/f:spec" } else { "/f:spec/f:template" };
     let is_users = |entry: &Value| !matches!(entry["manager"].as_str(), Some("flagger" | "serin"));

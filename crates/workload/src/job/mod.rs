@@ -1,4 +1,4 @@
-//! A release's Jobs: which CronJobs may be run, what is made of them, and what a Job says of itself.
+//! A release's Jobs: which CronJobs may be run, how a Job is made from one, and how its status is read.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ pub struct JobRequest {
 impl JobRequest {
     /// The Job to create.
     pub fn render(&self, cron_job: &Value) -> Value {
-        // It serves nobody, so the garbage collector may have it even under `revertOnDeletion`.
+        // A Job serves no traffic, so the garbage collector may delete it even under `revertOnDeletion`.
         let owner = Owner { by_label: false, ..self.owner.clone() };
         let mut job = owner.new_object(Kind::JOB, &name(&owner, &self.id));
         let template = &cron_job["spec"]["jobTemplate"];
@@ -81,7 +81,7 @@ impl JobRequest {
         job
     }
 
-    /// Ours come first, since a variable can refer only to earlier ones.
+    /// serin's variables and then the container's own, since a variable can refer only to earlier ones.
     fn environment(&self, theirs: &Value) -> Value {
         let outcome = self.id.succeeded.map(|succeeded| if succeeded { "Succeeded" } else { "Failed" });
         let always = [
@@ -107,12 +107,12 @@ pub struct View {
     pub claim: Claim,
     /// How far it has got.
     pub state: JobState,
-    /// Whether it has fewer pods than it wants, which is all that shows of pods that are refused.
+    /// Whether it has fewer pods than it wants. That is the only sign in its status that pods are being refused.
     pub lacks_pods: bool,
 }
 
 impl View {
-    /// `None` for a Job that is no Canary's, or is on its way out.
+    /// `None` for a Job that belongs to no Canary, or is being deleted.
     pub fn of(job: &Value) -> Option<Self> {
         let (metadata, status) = (&job["metadata"], &job["status"]);
         let claim = Claim::of(job).filter(|claim| matches!(claim, Claim::Reference { .. }))?;
@@ -120,8 +120,8 @@ impl View {
             |kind: &str| items(&status["conditions"]).find(|it| it["type"] == kind && it["status"] == "True");
         // `Failed` follows `FailureTarget` only when the last pod has stopped.
         let state = if let Some(failure) = condition("Failed").or(condition("FailureTarget")) {
-            let words = ["reason", "message"].into_iter().filter_map(|field| failure[field].as_str());
-            JobState::Failed(words.collect::<Vec<_>>().join(": "))
+            let parts = ["reason", "message"].into_iter().filter_map(|field| failure[field].as_str());
+            JobState::Failed(parts.collect::<Vec<_>>().join(": "))
         } else if condition("Complete").is_some() {
             JobState::Succeeded
         } else if status.as_object().is_none_or(Map::is_empty) {
@@ -147,12 +147,12 @@ pub fn untouched() -> JobState {
     JobState::Hindered("no controller has taken it up".to_owned())
 }
 
-/// The words of a `FailedCreate` Event that says that pods are refused, and not that something is down or busy.
+/// The message of a `FailedCreate` Event that says that pods are refused, and not that something is down or busy.
 pub fn refusal(events: &Value) -> Option<&str> {
     items(events).filter_map(|event| event["message"].as_str()).find(|message| {
-        let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
-        says(&["is forbidden", "is invalid", "denied"])
-            && !says(&["failed calling webhook", "status unknown for quota"])
+        let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        contains_any(&["is forbidden", "is invalid", "denied"])
+            && !contains_any(&["failed calling webhook", "status unknown for quota"])
     })
 }
 

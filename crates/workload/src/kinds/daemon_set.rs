@@ -17,7 +17,7 @@ pub(super) fn read(view: &mut View, daemon_set: &Value) {
         size,
         ready: count(&status["numberAvailable"]).min(size),
         running: scheduled.saturating_add(count(&status["numberMisscheduled"])),
-        // A node that has just joined has no pod yet, but that puts no old pod in the way.
+        // A node that has just joined has no pod yet. Only pods on an old template make it `Updating`.
         readiness: match (is_observed(daemon_set), count(&status["updatedNumberScheduled"]) >= scheduled) {
             (false, _) => Readiness::Unobserved,
             (true, false) => Readiness::Updating,

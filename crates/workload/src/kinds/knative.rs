@@ -12,7 +12,7 @@ pub fn latest_revision(status: &Value) -> Option<Revision> {
 }
 
 impl View {
-    /// A side of the Knative `service`, which wants the revision `name` and has pods as a revision's `status` says.
+    /// The view of one side of the Knative `service`: the revision `name`, whose status is `status`.
     pub fn of_knative(service: &Value, name: Revision, status: &Value) -> Self {
         let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
         let failed_at = ready["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
@@ -25,7 +25,7 @@ impl View {
         Self {
             kind: TargetKind::Service,
             uid: service["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-            // Its own also moves with each change of traffic, and before a new revision has a name.
+            // The Service's own generation also changes with its traffic, and before a new revision has a name.
             generation: generation_for(&name),
             deleting: !service["metadata"]["deletionTimestamp"].is_null(),
             is_protected: false,
@@ -46,7 +46,7 @@ impl View {
             capacity: Capacity { size: 1, ready, running: 0, readiness, refusal: refusal.map(str::to_owned) },
             hold: Hold::Off,
             held_by: None,
-            recalled_for: None,
+            fenced_for: None,
             undo: None,
             sized_to: None,
             pooled: false,

@@ -1,4 +1,4 @@
-//! What the kinds of workload have in common. Each file here holds what only its kind does.
+//! What the kinds of workload have in common. Each other file here holds the code for one kind.
 
 pub(crate) mod daemon_set;
 mod deployment;
@@ -13,7 +13,7 @@ use serin_api::{
 
 use crate::{Deadline, Settings, View, config, filter, mark, pod_labels, protections, replicas::Counts};
 
-/// Their ports belong to the mesh, and not to the application.
+/// The containers whose ports belong to the mesh, and not to the application.
 const PROXIES: [&str; 2] = ["istio-proxy", "envoy"];
 
 impl View {
@@ -44,7 +44,7 @@ impl View {
             capacity: Capacity::default(),
             hold: Hold::Impossible,
             held_by: None,
-            recalled_for: metadata["annotations"][mark::RECALLED_FOR].as_str().map(str::to_owned),
+            fenced_for: metadata["annotations"][mark::FENCED_FOR].as_str().map(str::to_owned),
             undo: metadata["annotations"][mark::UNDO].as_str().map(Revision::stored),
             sized_to: None,
             pooled: false,

@@ -5,11 +5,11 @@ use serin_api::{Capacity, Dip, Kind, Owner, Readiness, Revision, items_mut, shor
 
 use crate::{Settings, View, filter, mark};
 
-/// The cluster gives these to one Service only.
+/// Fields that the cluster allocates to one Service only, and that a copy must therefore not take.
 const ALLOCATED: [&str; 6] =
     ["clusterIP", "clusterIPs", "externalIPs", "healthCheckNodePort", "ipFamilies", "loadBalancerIP"];
 
-/// A Service has no generation, so a number that changes along with its digest stands in.
+/// A Service has no generation, so a number that changes along with its digest is used instead.
 pub(super) fn generation_for(digest: &Revision) -> i64 {
     i64::from_str_radix(short_hash(digest.as_str()).get(..12).unwrap_or("0"), 16).unwrap_or(0)
 }

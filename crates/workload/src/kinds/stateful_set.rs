@@ -1,6 +1,6 @@
 //! Reading a StatefulSet, from its status alone.
 //!
-//! Its revisions are its controller's, which names the pods' and decides which one a new pod gets.
+//! Its revisions are the StatefulSet controller's, which labels each pod with one and decides which a new pod gets.
 
 use std::ops::Range;
 
@@ -29,10 +29,11 @@ pub struct Ordinals {
     /// Whether it has the label by which the admission webhook selects it.
     pub(crate) is_labelled: bool,
     /// The pods that are stopping, or run another revision than the current one.
-    strays: u32,
+    outdated_pods: u32,
     /// The fewest pods on the newest revision that can be available.
     updated_and_ready: u32,
-    /// The pods that are ready, available or not. A stray that stops being so can be replaced, and that must wake a pass.
+    /// The pods that are ready, available or not. An outdated pod that stops being ready can be replaced, so the view
+    /// must change then, to wake the Canary.
     ready: u32,
 }
 
@@ -44,7 +45,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
     let revision = |field: &str| status[field].as_str().filter(|name| !name.is_empty()).map(Revision::stored);
     view.revision = revision("currentRevision");
     view.digest = revision("updateRevision").unwrap_or(Revision::stored(""));
-    // These revisions speak of the generation that the controller has seen.
+    // These revisions describe the generation that the controller has seen.
     view.generation = status["observedGeneration"].as_i64().unwrap_or_default();
     // An update in place cannot keep config from the pods, so it is no part of a revision.
     view.references.clear();
@@ -68,7 +69,7 @@ pub(super) fn read(view: &mut View, set: &Value) {
         own_partition: metadata["annotations"][mark::OWN_PARTITION].as_str().map(str::to_owned),
         is_labelled: metadata["labels"][mark::HELD] == "true",
         ready: count(&status["readyReplicas"]),
-        strays: running.saturating_sub(current),
+        outdated_pods: running.saturating_sub(current),
         updated_and_ready: updated.saturating_sub(running.saturating_sub(available)),
     });
     view.unfit = match (partition, size) {
@@ -98,7 +99,7 @@ fn has_other_settings(rolling: &Value) -> bool {
 }
 
 impl View {
-    /// Whether a StatefulSet's template is another than that of its controller's current revision.
+    /// Whether a StatefulSet's template differs from that of its controller's current revision.
     pub fn has_update(&self) -> bool {
         self.revision.as_ref() != Some(&self.digest)
     }
@@ -114,14 +115,14 @@ impl View {
         let size = self.capacity.size.saturating_sub(ordinals.partition.unwrap_or(0));
         let ready = ordinals.updated_and_ready.min(size);
         let is_held = self.held_by.is_some() && ordinals.is_labelled && ordinals.own_partition.is_some();
-        let capacity = Capacity { size, ready, running: ordinals.strays, ..self.capacity.clone() };
+        let capacity = Capacity { size, ready, running: ordinals.outdated_pods, ..self.capacity.clone() };
         Some(Self { capacity, sized_to: is_held.then_some(size), ..self.clone() })
     }
 
     /// The ordinals of a StatefulSet's pods on `side`.
     pub fn ordinals_of(&self, side: Side) -> Option<Range<u32>> {
         let (ordinals, size) = (self.ordinals.as_ref()?, self.capacity.size);
-        let [line, end] = [ordinals.partition?.min(size), size].map(|index| ordinals.start.saturating_add(index));
-        Some(if side == Side::Stable { ordinals.start..line } else { line..end })
+        let [boundary, end] = [ordinals.partition?.min(size), size].map(|index| ordinals.start.saturating_add(index));
+        Some(if side == Side::Stable { ordinals.start..boundary } else { boundary..end })
     }
 }

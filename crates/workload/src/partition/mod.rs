@@ -1,7 +1,7 @@
 //! Steering a StatefulSet through its partition.
 //!
 //! Its controller gives a new pod the current revision if it is before the partition, and else the newest. It replaces
-//! the pods from the partition on, and never those before it. So lowering the partition releases pods, while taking
+//! the pods from the partition on, and never those before it. So lowering the partition updates pods, while taking
 //! them back needs it raised and the pods [replaced](replacement).
 
 mod admission;
@@ -61,7 +61,7 @@ pub fn hand_back(set: &View) -> Option<Value> {
     Some(patch)
 }
 
-/// A user's partition as it is kept. Ours is never theirs, even if it has lost its marks.
+/// A user's partition as it is saved. [`HELD`] is never the user's, even if the marks have been lost.
 fn saved(partition: Option<u32>) -> String {
     partition.map(|it| if it == HELD { 0 } else { it }.to_string()).unwrap_or_default()
 }

@@ -6,14 +6,14 @@ use serin_api::{Side, items, label_selector};
 use super::REVISION_LABEL;
 use crate::{View, pods::is_ready};
 
-/// What can be done about them now.
+/// What can be done about the outdated pods now.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Replacement<'a> {
-    /// These do no work, so they can go at once. With none, there is nothing to do until the StatefulSet changes.
+    /// These are not ready, so they can go at once. With none, there is nothing to do until the StatefulSet changes.
     Delete(Vec<&'a Value>),
     /// This one can be spared, if its disruption budget agrees.
     Evict(&'a Value),
-    /// The StatefulSet's status is behind its pods, and may never change.
+    /// The StatefulSet's status is behind its pods. It may never change, so no watch event can be counted on.
     LookAgain,
 }
 
@@ -22,7 +22,7 @@ pub fn pod_selector(set: &Value) -> String {
     label_selector(&set["spec"]["selector"]).unwrap_or_default().to_string()
 }
 
-/// What to do about the strays among `pods`, which may hold others than those of `set`.
+/// What to do about the outdated pods among `pods`, which may also hold pods of other workloads.
 pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
     let nothing = Replacement::Delete(Vec::new());
     let Some(((stable, released), current)) =

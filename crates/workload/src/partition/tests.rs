@@ -151,7 +151,7 @@ fn pods_that_serve_are_taken_back_one_at_a_time_by_eviction() {
 }
 
 #[test]
-fn a_stray_that_is_not_ready_goes_at_once_on_either_side_of_the_partition() {
+fn an_outdated_pod_that_is_not_ready_goes_at_once_on_either_side_of_the_partition() {
     assert_eq!(replaced(HELD, [OLD, OLD, NEW, ("v2", false)], json!({})), r#"delete ["web-13"]"#);
     assert_eq!(replaced(3, [OLD, OLD, OLD, ("superseded", false)], json!({})), r#"delete ["web-13"]"#);
 }

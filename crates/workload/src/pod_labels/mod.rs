@@ -8,7 +8,7 @@ use serin_api::{LabelMap, Readiness, Selector, Side, copyable, has_labels, items
 
 use crate::View;
 
-/// These change from one revision to the next, so no selector can rest on them.
+/// Labels that change from one revision to the next, so no selector can use them.
 pub(crate) const PER_REVISION: [&str; 4] = ["version", "app.kubernetes.io/version", "chart", "helm.sh/chart"];
 
 /// The labels that every pod of `workload` must have, whatever its template.
@@ -86,7 +86,7 @@ impl Sides<'_> {
         true
     }
 
-    /// Whether the sides are still those that `bound` was chosen for.
+    /// Whether the workloads still select on the label that `bound` was chosen for.
     fn fits(self, bound: &Selector) -> bool {
         let selects = |side: &View, which| side.selects.get(&bound.key) == Some(&bound.value_for(which));
         match (self.primary, self.target) {

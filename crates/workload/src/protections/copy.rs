@@ -29,7 +29,7 @@ pub struct PolicyCopy {
     source_reference: Value,
 }
 
-/// What a copy makes of the primary.
+/// Whether a copy has the primary as its subject or as a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Subject,
@@ -91,17 +91,17 @@ pub(super) fn subject_specs(source: &Policy, pods: &Pods, versions: &[Version]) 
     let mut specs = Vec::new();
     for spec in source.specs() {
         let Some((field, subject)) = source.kind.subject.zip(source.subject(spec)) else { continue };
-        if !versions.iter().any(|version| pods.miss(std::slice::from_ref(&subject), version)) {
+        if !versions.iter().any(|version| pods.selects_only_target(std::slice::from_ref(&subject), version)) {
             continue;
         }
         let mut copy = spec.clone();
         copy[field] = pods.for_primary(source.kind.dialect, &spec[field]);
         // Where the pods are their own peers, the primary's must reach each other.
         for rule in source.rules(spec) {
-            let twins = twins(source, &rule, pods, versions);
+            let primary_peers = primary_peers(source, &rule, pods, versions);
             for same in items_mut(copy.get_mut(rule.direction.rules)).filter(|it| **it == *rule.json) {
                 if let Some(peers) = same.get_mut(rule.direction.peers).and_then(Value::as_array_mut) {
-                    peers.extend(twins.clone());
+                    peers.extend(primary_peers.clone());
                 }
             }
         }
@@ -117,7 +117,7 @@ pub(super) fn subject_specs(source: &Policy, pods: &Pods, versions: &[Version]) 
     specs
 }
 
-/// The `job` label is made from the monitor's name, and alerts go by it.
+/// The `job` label is made from the monitor's name, and alerts select on it, so a copy keeps its source's.
 fn keep_job_label(spec: &mut Value, source: &Policy) {
     if spec["jobLabel"].as_str().is_some_and(|label| !label.is_empty()) {
         return;
@@ -137,7 +137,7 @@ pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Po
     for direction in source.kind.directions {
         let for_primary = |rule: &Rule| {
             let mut json = rule.json.clone();
-            json[direction.peers] = twins(source, rule, pods, versions).into();
+            json[direction.peers] = primary_peers(source, rule, pods, versions).into();
             json
         };
         let rules = Vec::from_iter(rules.iter().filter(|rule| rule.direction == direction).map(for_primary));
@@ -155,8 +155,8 @@ pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Po
 }
 
 /// The peers that `rule` lacks for the primary.
-fn twins(source: &Policy, rule: &Rule, pods: &Pods, versions: &[Version]) -> Vec<Value> {
-    let missed = Vec::from_iter(versions.iter().filter(|version| pods.miss(&rule.peers, version)));
+fn primary_peers(source: &Policy, rule: &Rule, pods: &Pods, versions: &[Version]) -> Vec<Value> {
+    let missed = Vec::from_iter(versions.iter().filter(|version| pods.selects_only_target(&rule.peers, version)));
     let dialect = source.kind.dialect;
     let peers = rule.peers.iter().zip(&rule.written);
     peers

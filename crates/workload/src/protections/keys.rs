@@ -46,7 +46,7 @@ impl Policy {
         let exact = claim.map(|claim| Key::copies(self.namespace(), claim.name())).into_iter();
         let mut anchors = Vec::from_iter(exact.chain(linkerd::keys(self)).map(|key| vec![vec![key]]));
         for selection in self.alternatives().iter().flatten() {
-            // It selects both sides, and stands in the way of no copy.
+            // It selects both sides, and cannot conflict with any copy.
             if selection.pods.is_empty() && self.kind.overlap == Overlap::Adds {
                 continue;
             }
@@ -59,14 +59,15 @@ impl Policy {
     }
 }
 
-/// A pod that is selected passes every test, so any one test that asks for a value finds it.
+/// A selected pod meets every expression, so any one expression that requires a value is enough to index by.
 fn anchor(selection: &Selection, namespace: &str) -> Anchor {
     let keys = |test| Some(wanted_values(test)?.iter().map(|it| Key::label(namespace, key_of(test), it)).collect());
     let choices: Anchor = selection.pods.iter().filter_map(keys).collect();
     if choices.is_empty() { vec![vec![Key::broad(namespace)]] } else { choices }
 }
 
-/// From afar, only a selector that names one side's label can treat the two differently.
+/// For a selector that does not list its namespaces: it can treat the two sides differently only if it names one side's
+/// label.
 fn mentions(selection: &Selection) -> Vec<Key> {
     let keys = |test| named_values(test).into_iter().map(move |value| Key::label(ANY_NAMESPACE, key_of(test), value));
     selection.pods.iter().flat_map(keys).collect()

@@ -28,7 +28,7 @@ pub trait Surroundings {
     fn other_workload(&mut self, selects: &dyn Fn(&LabelMap) -> bool) -> Option<String>;
 }
 
-/// One Canary's side of the question.
+/// The input of [`plan`], for one Canary.
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
     /// The Canary.
@@ -43,7 +43,7 @@ pub struct Request<'a> {
     pub ignored: &'a str,
 }
 
-/// The answer.
+/// The copies that one primary needs, and the gaps that remain.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// The copies to keep, in the order in which to write them.
@@ -56,10 +56,10 @@ pub struct Plan {
     pub gaps: Vec<Gap>,
 }
 
-/// A policy that treats the primary otherwise than the target.
+/// A policy that treats the primary differently from the target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gap {
-    /// The cause and the cure.
+    /// The cause, and how to fix it.
     pub message: String,
     /// Whether it concerns pods that the primary runs now, and not only those of the next revision.
     pub is_for_running: bool,
@@ -76,7 +76,7 @@ pub fn plan(mut request: Request, surroundings: &mut impl Surroundings) -> Plan 
     let mut copied = Vec::new();
     for policy in others.iter().filter(|policy| !request.ignores(policy) && policy.mark(PEER_OF).is_none()) {
         if policy.source().is_none() {
-            planner.note_accidents(policy);
+            planner.note_unintended_matches(policy);
             if planner.copy_subject(policy, &copied) {
                 copied.push(policy);
             }
@@ -87,7 +87,7 @@ pub fn plan(mut request: Request, surroundings: &mut impl Surroundings) -> Plan 
     planner.copy_attachments(&copied);
 
     let mut plan = planner.plan;
-    // What allows comes before what isolates.
+    // Copies that allow traffic are written before those that isolate pods.
     plan.copies.sort_by_key(|copy| (copy.kind.is_exclusive(), copy.restricts, !has_rules(copy)));
     let is_wanted = |it: &Policy| plan.copies.iter().any(|copy| copy.kind == it.kind && copy.name == it.name());
     plan.unwanted = ours.iter().filter(|it| !is_wanted(it)).map(|it| (it.kind, it.name().to_owned())).collect();
@@ -103,7 +103,7 @@ fn has_rules(copy: &PolicyCopy) -> bool {
 /// The policies that may select either side, this Canary's copies, and their sources. The oldest comes first.
 fn relevant(request: &Request, surroundings: &mut impl Surroundings) -> Vec<Policy> {
     let Owner { namespace, name, .. } = request.owner;
-    // A label holds a long name in short.
+    // A claim by label has a long name shortened, so both forms are looked up.
     let selector = request.owner.selector();
     let names = [name.as_str(), selector.rsplit('=').next().unwrap_or_default()];
     let keys = request.pods.keys().into_iter().chain(names.map(|name| Key::copies(namespace, name)));
@@ -165,28 +165,30 @@ struct Planner<'a, S> {
 }
 
 impl<S: Surroundings> Planner<'_, S> {
-    /// No copy can take a pod out of a policy.
-    fn note_accidents(&mut self, policy: &Policy) {
+    /// Reports a policy that selects the primary and not the target. No copy can take a pod out of a policy.
+    fn note_unintended_matches(&mut self, policy: &Policy) {
         let (pods, alternatives) = (&self.request.pods, policy.alternatives());
-        let caught =
-            Vec::from_iter(pods.versions.iter().filter(|it| alternatives.iter().any(|all| pods.catch(all, it))));
-        if !caught.is_empty() {
-            self.refuse(policy, "leaves the target's pods out, but not the primary's", has_running(caught));
+        let matched = Vec::from_iter(
+            pods.versions.iter().filter(|it| alternatives.iter().any(|all| pods.selects_only_primary(all, it))),
+        );
+        if !matched.is_empty() {
+            self.refuse(policy, "leaves the target's pods out, but not the primary's", has_running(matched));
         }
     }
 
-    /// Says whether it gets a copy. Those that are `copied` already may stand in for it.
+    /// Plans a copy of `policy` for the primary, and says whether it gets one. One of those that are `copied` already
+    /// may make it unnecessary.
     fn copy_subject(&mut self, policy: &Policy, copied: &[&Policy]) -> bool {
         let pods = &self.request.pods;
         let has_copy = self.has_copy(policy, Role::Subject);
         let versions = pods.versions_for(has_copy);
         let subjects = policy.subjects();
-        let misses = |version: &&Version| subjects.chunks(1).any(|subject| pods.miss(subject, version));
+        let misses = |version: &&Version| subjects.chunks(1).any(|subject| pods.selects_only_target(subject, version));
         if !versions.iter().any(|version| misses(&version)) {
             return false;
         }
         let missed = Vec::from_iter(pods.versions.iter().filter(misses));
-        if self.has_stand_in(policy, &missed, copied) {
+        if self.has_substitute(policy, &missed, copied) {
             return false;
         }
         let is_for_running = has_copy || has_running(missed);
@@ -210,7 +212,7 @@ impl<S: Surroundings> Planner<'_, S> {
     }
 
     /// Whether the primary has another policy that does the job of `policy`, or that rules a copy of it out.
-    fn has_stand_in(&self, policy: &Policy, missed: &[&Version], copied: &[&Policy]) -> bool {
+    fn has_substitute(&self, policy: &Policy, missed: &[&Version], copied: &[&Policy]) -> bool {
         let (pods, spec) = (&self.request.pods, &policy.object["spec"]);
         let selects = |other: &Policy, version, side| {
             other.specs().filter_map(|spec| other.subject(spec)).any(|it| pods.selects(&it, version, side))
@@ -244,7 +246,9 @@ impl<S: Surroundings> Planner<'_, S> {
         for spec in policy.specs() {
             let mut rules = Vec::new();
             for rule in policy.rules(spec) {
-                let is_open = |it: &&Version| pods.miss(&rule.peers, it) && !self.is_named(policy, spec, &rule, it);
+                let is_open = |it: &&Version| {
+                    pods.selects_only_target(&rule.peers, it) && !self.is_named(policy, spec, &rule, it)
+                };
                 let missed = Vec::from_iter(versions.iter().filter(is_open));
                 if !missed.is_empty() {
                     is_for_running |= has_running(missed);
@@ -269,7 +273,7 @@ impl<S: Surroundings> Planner<'_, S> {
     fn is_named(&self, policy: &Policy, spec: &Value, rule: &Rule, version: &Version) -> bool {
         let (pods, field) = (&self.request.pods, policy.kind.subject.unwrap_or_default());
         let peers = rule.direction.peers;
-        let is_twin = |other: &Rule| {
+        let is_equivalent = |other: &Rule| {
             other.direction == rule.direction
                 && without(other.json, peers) == without(rule.json, peers)
                 && other.peers.iter().any(|peer| pods.selects(peer, version, Side::Stable))
@@ -277,7 +281,7 @@ impl<S: Surroundings> Planner<'_, S> {
         self.others
             .iter()
             .filter(|it| it.kind == policy.kind && it.namespace() == policy.namespace() && it.source().is_none())
-            .any(|it| it.specs().any(|its| its[field] == spec[field] && it.rules(its).iter().any(is_twin)))
+            .any(|it| it.specs().any(|its| its[field] == spec[field] && it.rules(its).iter().any(is_equivalent)))
     }
 
     fn copy_attachments(&mut self, servers: &[&Policy]) {
@@ -310,7 +314,7 @@ impl<S: Surroundings> Planner<'_, S> {
         self.ours.iter().find(is_copy).filter(|_| self.request.is_local(policy))
     }
 
-    /// Says whether `copy`, which `source` calls for, can be had.
+    /// Adds `copy` of `source` to the plan and returns true, unless its name is taken or it is withheld.
     fn keep(&mut self, source: &Policy, copy: PolicyCopy) -> bool {
         let entry = self.request.entry(source);
         match self.surroundings.get(copy.kind, &copy.name) {

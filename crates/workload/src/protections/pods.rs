@@ -1,4 +1,4 @@
-//! The primary's pods, beside what they would have been without a Canary.
+//! The labels of the primary's pods, and the labels that they would have had without a Canary.
 
 use serde_json::{Value, json};
 use serin_api::{Expression, LabelMap, POOL_LABEL, Readiness, Selector, SelectorExt, Side, copyable};
@@ -100,16 +100,16 @@ impl Pods {
     }
 
     /// Whether one of these alternatives selects the target, and none the primary.
-    pub(super) fn miss(&self, alternatives: &[Selection], version: &Version) -> bool {
+    pub(super) fn selects_only_target(&self, alternatives: &[Selection], version: &Version) -> bool {
         let any = |side| alternatives.iter().any(|selection| self.selects(selection, version, side));
         any(Side::Candidate) && !any(Side::Stable)
     }
 
-    /// Whether they leave the target out, and select the primary without asking for it.
-    pub(super) fn catch(&self, alternatives: &[Selection], version: &Version) -> bool {
+    /// Whether these alternatives leave the target out, and select the primary without naming its label.
+    pub(super) fn selects_only_primary(&self, alternatives: &[Selection], version: &Version) -> bool {
         let asks = |test: &Expression| key_of(test) == self.selector.key && wanted_values(test).is_some();
-        let by_accident = |it: &Selection| self.selects(it, version, Side::Stable) && !it.pods.iter().any(asks);
-        alternatives.iter().any(by_accident)
+        let is_unintended = |it: &Selection| self.selects(it, version, Side::Stable) && !it.pods.iter().any(asks);
+        alternatives.iter().any(is_unintended)
             && !alternatives.iter().any(|it| self.selects(it, version, Side::Candidate))
     }
 

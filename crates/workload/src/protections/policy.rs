@@ -52,7 +52,7 @@ impl Policy {
         self.mark(COPY_OF).or(self.mark(PEER_OF))
     }
 
-    /// Cilium's may have several.
+    /// Its specs. A Cilium policy may have several.
     pub(super) fn specs(&self) -> impl Iterator<Item = &Value> {
         [&self.object["spec"]].into_iter().chain(items(&self.object["specs"])).filter(|spec| spec.is_object())
     }

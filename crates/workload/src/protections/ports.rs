@@ -24,10 +24,11 @@ pub(super) fn moved(target: &[ContainerPort], primary: &[ContainerPort]) -> Vec<
 pub(super) fn add_old(value: &mut Value, path: &[&str], moved: &[Moved]) {
     match (value, path) {
         (Value::Array(entries), []) => {
-            let twins = Vec::from_iter(entries.iter().filter_map(|entry| moved.iter().find_map(|it| it.twin(entry))));
-            for twin in twins {
-                if !entries.contains(&twin) {
-                    entries.push(twin);
+            let old_entries =
+                Vec::from_iter(entries.iter().filter_map(|entry| moved.iter().find_map(|it| it.old_entry(entry))));
+            for old_entry in old_entries {
+                if !entries.contains(&old_entry) {
+                    entries.push(old_entry);
                 }
             }
         }
@@ -43,9 +44,9 @@ pub(super) fn add_old(value: &mut Value, path: &[&str], moved: &[Moved]) {
 
 impl Moved {
     /// `entry` with the old port, if it names the new one.
-    fn twin(&self, entry: &Value) -> Option<Value> {
-        let mut twin = entry.clone();
-        let port = if twin.is_object() { twin.get_mut("port")? } else { &mut twin };
+    fn old_entry(&self, entry: &Value) -> Option<Value> {
+        let mut old_entry = entry.clone();
+        let port = if old_entry.is_object() { old_entry.get_mut("port")? } else { &mut old_entry };
         *port = if *port == self.new.number {
             json!(self.old.number)
         } else if port.as_str().and_then(|text| text.parse().ok()) == Some(self.new.number) {
@@ -56,6 +57,6 @@ impl Moved {
             return None;
         };
         // The start of a range is not this port alone.
-        entry.get("endPort").is_none().then_some(twin)
+        entry.get("endPort").is_none().then_some(old_entry)
     }
 }

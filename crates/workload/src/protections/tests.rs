@@ -91,7 +91,7 @@ impl Cluster {
     }
 
     /// Plans for `app`, and carries that out.
-    fn pass(&mut self, app: &App) -> Plan {
+    fn reconcile(&mut self, app: &App) -> Plan {
         let owner = Owner { namespace: "shop".into(), name: app.name.into(), uid: app.name.into(), by_label: true };
         let (target, running) = (view(&app.target), app.primary.as_ref().map(view));
         let (stable, candidate) = (app.apart.clone(), app.apart.clone());
@@ -124,13 +124,13 @@ impl Cluster {
 
     /// The one refusal that `app` gets. Nothing may have been made for it.
     fn refusal(&mut self, app: &App) -> String {
-        let plan = self.pass(app);
+        let plan = self.reconcile(app);
         assert_eq!((plan.gaps.len(), plan.copies.len()), (1, 0), "{plan:?}");
         plan.gaps[0].message.clone()
     }
 
     fn needs_nothing(&mut self, app: &App) -> bool {
-        let plan = self.pass(app);
+        let plan = self.reconcile(app);
         plan.copies.is_empty() && plan.gaps.is_empty() && plan.withheld.is_empty()
     }
 }
@@ -142,13 +142,13 @@ fn budget(selector: Value) -> Cluster {
 #[test]
 fn a_copy_follows_its_source_and_goes_with_it() {
     let (mut cluster, web) = (budget(is("web")), app("web"));
-    cluster.pass(&web);
+    cluster.reconcile(&web);
     assert_eq!(cluster.object("keep-web-primary")["spec"], json!({"minAvailable": 2, "selector": is("web-primary")}));
     cluster = cluster.with(BUDGET, "keep", json!({"maxUnavailable": 1, "selector": test("In", &["web"])}));
-    cluster.pass(&web);
+    cluster.reconcile(&web);
     assert_eq!(cluster.object("keep-web-primary")["spec"], json!({"maxUnavailable": 1, "selector": is("web-primary")}));
     cluster.remove("keep");
-    cluster.pass(&web);
+    cluster.reconcile(&web);
     assert!(cluster.policies.is_empty());
 }
 
@@ -168,7 +168,7 @@ fn each_install_of_a_chart_gets_a_copy_for_its_own_pods_even_if_its_primary_sele
     for name in ["a", "b"] {
         let target = workload(json!({"app": "chart", "instance": name}), json!({}));
         let primary = Some(workload(json!({"app": "chart-primary"}), json!({"instance": name})));
-        cluster.pass(&App { target, primary, ..app(name) });
+        cluster.reconcile(&App { target, primary, ..app(name) });
         let selector = &cluster.object(&format!("deny-{name}-primary"))["spec"]["podSelector"];
         assert_eq!(*selector, json!({"matchLabels": {"app": "chart-primary", "instance": name}}));
     }
@@ -180,17 +180,17 @@ fn no_pod_gets_a_second_budget() {
     let web = app("web");
     for users in [is("web-primary"), json!({}), json!({"matchLabels": {"tier": "front"}})] {
         let mut cluster = budget(is("web"));
-        cluster.pass(&web);
+        cluster.reconcile(&web);
         cluster = cluster.with(BUDGET, "mine", json!({"maxUnavailable": 1, "selector": users}));
         assert!(cluster.needs_nothing(&web) && cluster.copies().is_empty());
     }
     let mut two_sources = budget(is("web")).with(BUDGET, "more", json!({"selector": is("web")}));
-    two_sources.pass(&web);
+    two_sources.reconcile(&web);
     assert_eq!(two_sources.copies(), ["keep-web-primary"]);
 }
 
 #[test]
-fn a_budget_that_counts_several_workloads_is_refused_with_its_cure() {
+fn a_budget_that_counts_several_workloads_is_refused_with_a_remedy() {
     let mut cluster = budget(test("In", &["web", "api"]));
     cluster.workloads.push(workload(json!({"app": "api"}), json!({})));
     assert_eq!(
@@ -213,7 +213,7 @@ fn a_foreign_object_with_the_copys_name_is_never_taken_over_but_a_copy_that_lost
     let mut cluster = budget(is("web")).with(BUDGET, "keep-web-primary", json!({"selector": is("db")}));
     assert!(cluster.refusal(&app("web")).contains("PodDisruptionBudget/keep-web-primary is not this Canary's"));
     cluster.policies[1].object["metadata"]["annotations"] = json!({"serin.dev/copy-of": "keep"});
-    assert_eq!(cluster.pass(&app("web")).copies.len(), 1);
+    assert_eq!(cluster.reconcile(&app("web")).copies.len(), 1);
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn a_peer_copy_adds_the_primary_and_isolates_nothing_new() {
     // Its type is not listed, so it is not in force.
     spec["egress"] = json!([{"to": [{"podSelector": is("web")}]}]);
     let mut cluster = Cluster::default().with(NETWORK, "db", spec);
-    cluster.pass(&App { may_restrict: false, ..app("web") });
+    cluster.reconcile(&App { may_restrict: false, ..app("web") });
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}});
     let copy = cluster.object("db-web-primary-peer");
     assert_eq!(copy["spec"], ingress(is("db"), json!([{"podSelector": is("web-primary"), "namespaceSelector": here}])));
@@ -239,7 +239,7 @@ fn two_primaries_reach_each_other_and_themselves_and_copies_do_not_multiply() {
         ingress(is("api"), peers),
     );
     for name in ["web", "api", "web", "api", "web", "api"] {
-        assert!(cluster.pass(&app(name)).gaps.is_empty());
+        assert!(cluster.reconcile(&app(name)).gaps.is_empty());
     }
     let sides = ["web", "web-primary", "api", "api-primary"];
     for (to, from) in sides.into_iter().flat_map(|to| sides.map(|from| (to, from))) {
@@ -274,16 +274,16 @@ fn a_primary_that_ran_without_them_gets_only_the_copies_that_restrict_nothing() 
         .with(NETWORK, "deny", json!({"podSelector": is("web")}))
         .with(AUTHORIZATION, "staff", json!({"selector": is("web")}))
         .with(CILIUM, "db", denial);
-    let mut withheld = cluster.pass(&App { may_restrict: false, ..app("web") }).withheld;
+    let mut withheld = cluster.reconcile(&App { may_restrict: false, ..app("web") }).withheld;
     withheld.sort();
     assert_eq!(withheld, ["AuthorizationPolicy/staff", "CiliumNetworkPolicy/db", "NetworkPolicy/deny"]);
     assert_eq!(cluster.copies(), ["keep-web-primary"]);
-    cluster.pass(&app("web"));
+    cluster.reconcile(&app("web"));
     assert_eq!(cluster.copies().len(), 4);
 }
 
 #[test]
-fn a_users_own_twin_for_the_primary_stands_in_for_a_copy() {
+fn a_users_own_policy_for_the_primary_makes_a_copy_unnecessary() {
     let scrape =
         |app, interval| json!({"selector": is(app), "podMetricsEndpoints": [{"port": "a", "interval": interval}]});
     let mut cluster = Cluster::default()
@@ -304,8 +304,8 @@ fn a_copy_is_made_before_a_revision_needs_it_and_stays_while_an_older_one_may() 
     };
     let mut cluster = budget(json!({"matchLabels": {"app": "web", "version": "2"}}));
     assert!(cluster.needs_nothing(&at("1", "1")));
-    assert!(!cluster.pass(&at("1", "2")).copies[0].is_for_running);
-    cluster.pass(&at("3", "3"));
+    assert!(!cluster.reconcile(&at("1", "2")).copies[0].is_for_running);
+    cluster.reconcile(&at("3", "3"));
     let selector = &cluster.object("keep-web-primary")["spec"]["selector"];
     assert_eq!(*selector, json!({"matchLabels": {"app": "web-primary", "version": "2"}}));
     cluster = cluster.with(BUDGET, "keep", json!({"selector": is("db")}));
@@ -316,17 +316,17 @@ fn a_copy_is_made_before_a_revision_needs_it_and_stays_while_an_older_one_may() 
 fn a_label_that_the_primary_is_not_given_is_not_asked_of_it() {
     let flux = json!({"kustomize.toolkit.fluxcd.io/name": "apps"});
     let mut cluster = budget(json!({"matchLabels": flux}));
-    cluster.pass(&App { target: workload(json!({"app": "web"}), flux), ..app("web") });
+    cluster.reconcile(&App { target: workload(json!({"app": "web"}), flux), ..app("web") });
     assert_eq!(cluster.object("keep-web-primary")["spec"]["selector"], is("web-primary"));
 }
 
 #[test]
-fn a_monitors_copy_keeps_its_labels_and_its_job_and_one_from_afar_is_refused() {
+fn a_monitors_copy_keeps_its_labels_and_its_job_and_one_in_another_namespace_is_refused() {
     let spec =
         json!({"selector": is("web"), "namespaceSelector": {"any": true}, "podMetricsEndpoints": [{"port": "a"}]});
     let mut cluster = Cluster::default().with(MONITOR, "scrape", spec.clone());
     cluster.policies[0].object["metadata"]["labels"] = json!({"release": "prometheus"});
-    cluster.pass(&app("web"));
+    cluster.reconcile(&app("web"));
     let copy = cluster.object("scrape-web-primary");
     let job = json!([{"action": "replace", "targetLabel": "job", "replacement": "shop/scrape"}]);
     let endpoints = json!([{"port": "a", "relabelings": job}]);
@@ -343,7 +343,7 @@ fn istios_selectors_are_copied_in_their_own_form_and_one_in_the_root_namespace_i
         "own",
         sidecar("web"),
     );
-    cluster.pass(&app("web"));
+    cluster.reconcile(&app("web"));
     assert_eq!(cluster.object("own-web-primary")["spec"], sidecar("web-primary"));
     let from = |name| Cluster::default().with(AUTHORIZATION, name, json!({"selector": is("web")}));
     from("istio-system/all").refusal(&app("web"));
@@ -356,14 +356,14 @@ fn ciliums_prefixes_and_lists_of_specs_are_understood() {
     let to = |peer| json!({"endpointSelector": is("db"), "egress": [{"toEndpoints": [peer], "toPorts": []}]});
     let mut cluster = Cluster::default().with(CILIUM, "all", Value::Null);
     cluster.policies[0].object["specs"] = json!([{"endpointSelector": web}, to(web.clone())]);
-    cluster.pass(&app("web"));
+    cluster.reconcile(&app("web"));
     let mut primary = json!({"matchLabels": {"app": "web-primary", "io.cilium.k8s.policy.serviceaccount": "web"}});
     assert_eq!(cluster.object("all-web-primary")["spec"], json!({"endpointSelector": primary}));
     primary["matchLabels"]["k8s:io.kubernetes.pod.namespace"] = json!("shop");
     assert_eq!(cluster.object("all-web-primary-peer")["spec"], to(primary));
 
-    let afar = json!({"matchLabels": {"app": "web", "k8s:io.kubernetes.pod.namespace": "shop"}});
-    Cluster::default().with(CILIUM, "data/db", to(afar)).refusal(&app("web"));
+    let elsewhere = json!({"matchLabels": {"app": "web", "k8s:io.kubernetes.pod.namespace": "shop"}});
+    Cluster::default().with(CILIUM, "data/db", to(elsewhere)).refusal(&app("web"));
 }
 
 #[test]
@@ -378,7 +378,7 @@ fn a_linkerd_server_comes_after_all_that_refers_to_it_or_not_at_all() {
             .with("authorizationpolicies.policy.linkerd.io", "db", json!({"targetRef": reference("Server", "db")}))
     };
     let mut cluster = linkerd();
-    let order = Vec::from_iter(cluster.pass(&app("web")).copies.into_iter().map(|copy| copy.name));
+    let order = Vec::from_iter(cluster.reconcile(&app("web")).copies.into_iter().map(|copy| copy.name));
     assert_eq!(order, ["get-web-primary", "new-web-primary", "old-web-primary", "http-web-primary"]);
     assert_eq!(cluster.object("old-web-primary")["spec"]["server"]["name"], "http-web-primary");
     assert_eq!(cluster.object("get-web-primary")["spec"]["parentRefs"][0]["name"], "http-web-primary");
@@ -402,7 +402,7 @@ fn a_port_that_a_release_moves_stays_open_on_the_primary_until_that_has_moved_to
     let copied = |kind, spec: Value, at: &str, (name, number)| {
         let mut cluster = Cluster::default().with(kind, "allow", spec);
         let (target, primary) = (listening("web", "http", 9090), Some(listening("web-primary", name, number)));
-        cluster.pass(&App { target, primary, ..app("web") });
+        cluster.reconcile(&App { target, primary, ..app("web") });
         cluster.object("allow-web-primary")["spec"].pointer(at).cloned().unwrap()
     };
     let network = |port: Value, primary| {
@@ -429,7 +429,7 @@ fn a_policy_that_selects_on_the_version_keeps_the_primary_through_a_release() {
         let mut primary = at("web-primary", primary);
         primary["spec"]["replicas"] = json!(2);
         primary["status"] = json!({"replicas": 2, "updatedReplicas": updated});
-        cluster.pass(&App { target: at("web", target), primary: Some(primary), ..app("web") });
+        cluster.reconcile(&App { target: at("web", target), primary: Some(primary), ..app("web") });
         cluster.object("keep-web-primary")["spec"]["selector"].clone()
     };
     let cluster = &mut Cluster::default();
@@ -452,7 +452,7 @@ fn a_sibling_that_has_all_of_the_targets_selector_labels_is_kept_out_of_copies_a
 
     let mut cluster =
         Cluster { workloads, ..Cluster::default() }.with(NETWORK, "deny", json!({"podSelector": is("web")}));
-    cluster.pass(&web);
+    cluster.reconcile(&web);
     let selector = &cluster.object("deny-web-primary")["spec"]["podSelector"];
     assert_eq!(*selector, json!({"matchLabels": {"app": "web-primary", "tier": "front"}}));
 }

@@ -58,7 +58,7 @@ impl<'a> Label<'a> {
         matches!(self.operator, "=~" | "in")
     }
 
-    /// Exporters put words before a key and respell it, so its last words decide.
+    /// What this label's values name. Exporters add prefixes to a key and change its case, so its last words decide.
     pub fn subject(self, selector_key: Option<&str>) -> Subject {
         let (all, selector) = (words(self.key), selector_key.map(words));
         if selector

@@ -24,7 +24,7 @@ impl Pause {
         let pause = if !saved.is_null() && *live == saved["held"] {
             Self { count: saved["user"].clone(), is_copied: saved["copied"] == true }
         } else {
-            // An apply of the same pause is no news.
+            // Applying the saved pause again does not change whether it reaches the primary.
             Self { count: live.clone(), is_copied: *live != saved["user"] || saved["copied"] == true }
         };
         // A pause at zero is ours or Flagger's, and would keep the application down.

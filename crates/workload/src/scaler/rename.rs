@@ -7,7 +7,7 @@ use super::label::{Label, Subject};
 const CANARY: &str = "-canary";
 const PRIMARY: &str = "-primary";
 
-/// What the target goes by.
+/// The names by which a query may refer to the target.
 #[derive(Clone, Copy, Debug)]
 pub struct Names<'a> {
     /// Its namespace.

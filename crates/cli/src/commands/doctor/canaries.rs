@@ -15,8 +15,9 @@ use crate::{
     output::Level,
 };
 
-/// After this many silences and no answer, there is no operator, and the other Canaries need not each wait for one.
-const MOST_SILENCES: u32 = 3;
+/// After this many unanswered pings and no answer, there is no operator, and the other Canaries need not each wait for
+/// one.
+const MAX_UNANSWERED: u32 = 3;
 
 type Verdict = (Level, String);
 
@@ -25,7 +26,7 @@ pub(super) struct Examiner<'a> {
     cluster: &'a Cluster,
     unserved: BTreeSet<Kind>,
     answers: Cell<u32>,
-    silences: Cell<u32>,
+    unanswered: Cell<u32>,
 }
 
 impl<'a> Examiner<'a> {
@@ -36,7 +37,7 @@ impl<'a> Examiner<'a> {
                 unserved.insert(kind);
             }
         }
-        Ok(Self { cluster, unserved, answers: Cell::new(0), silences: Cell::new(0) })
+        Ok(Self { cluster, unserved, answers: Cell::new(0), unanswered: Cell::new(0) })
     }
 
     pub async fn examine(&self, canary: &Canary) -> Vec<Finding> {
@@ -48,7 +49,7 @@ impl<'a> Examiner<'a> {
                 verdicts.extend(warnings(plan).map(|warning| (Level::Warning, warning.to_owned())));
                 verdicts.push(self.router(plan, canary));
                 verdicts.extend(match meshes::ignored(&cluster, &canary.owner.namespace, plan).await {
-                    Ok(found) => found.into_iter().map(|words| (Level::Warning, words)).collect(),
+                    Ok(found) => found.into_iter().map(|message| (Level::Warning, message)).collect(),
                     Err(error) => unchecked("what its mesh ignores")(error),
                 });
                 if canary.blocker().is_none() {
@@ -63,7 +64,7 @@ impl<'a> Examiner<'a> {
             Err(_) => {}
         }
         let subject = format!("{}/{}", canary.owner.namespace, canary.name());
-        verdicts.into_iter().map(|(level, words)| Finding::new(level, &subject, words)).collect()
+        verdicts.into_iter().map(|(level, message)| Finding::new(level, &subject, message)).collect()
     }
 
     fn router(&self, plan: &Plan, canary: &Canary) -> Verdict {
@@ -83,13 +84,13 @@ impl<'a> Examiner<'a> {
     }
 
     async fn queries(&self, cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
-        if self.answers.get() == 0 && self.silences.get() >= MOST_SILENCES {
+        if self.answers.get() == 0 && self.unanswered.get() >= MAX_UNANSWERED {
             return Ok(Vec::new());
         }
         let answer = operator::ping(cluster, canary).await;
-        if let Err(silence @ Error::Unanswered(_)) = answer {
-            self.silences.update(|count| count + 1);
-            return Ok(vec![(Level::Error, silence.to_string())]);
+        if let Err(error @ Error::Unanswered(_)) = answer {
+            self.unanswered.update(|count| count + 1);
+            return Ok(vec![(Level::Error, error.to_string())]);
         }
         answer?;
         self.answers.update(|count| count + 1);
@@ -114,7 +115,7 @@ impl<'a> Examiner<'a> {
     }
 }
 
-/// The operator knows best which policies select the target, since it may see other namespaces.
+/// Taken from the operator's condition, since the operator may see policies in namespaces that the user cannot.
 fn protection(canary: &Canary) -> Option<Verdict> {
     let condition = canary.status.conditions.iter().find(|it| it.r#type == "Protected")?;
     Some((if condition.status == "True" { Level::Ok } else { Level::Warning }, condition.message.clone()?))
@@ -140,7 +141,7 @@ async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
     Ok(verdicts)
 }
 
-/// What `read`, of the Secret of this `name`, means for an alert. Many users may not read Secrets, which is no fault.
+/// What `read`, of the Secret of this `name`, means for an alert. Many users may not read Secrets, which is no error.
 fn secret(label: &str, name: &str, read: Result<Option<Value>>) -> Result<Verdict> {
     let unsendable =
         |why| (Level::Error, format!("alert {label} cannot be sent: its AlertProvider's Secret {name} {why}"));

@@ -1,4 +1,4 @@
-//! What a mesh accepts and then does not follow.
+//! Settings that a mesh accepts and then ignores.
 
 use serde_json::Value;
 use serin_api::{
@@ -14,7 +14,7 @@ use crate::{
 const SERVICE_PROFILE: Kind = Kind::mesh("linkerd.io", "v1alpha2", "ServiceProfile", "serviceprofiles");
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 
-/// Each as a sentence. `namespace` is the Canary's.
+/// A warning for each setting of `plan` that its mesh ignores. `namespace` is the Canary's.
 pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
     match plan.routing.choice.provider {
         Provider::GatewayApiV1 | Provider::GatewayApiV1beta1 | Provider::GatewayApiGrpc => {
@@ -24,9 +24,9 @@ pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
             let Some(field) = source_labels(plan) else { return Ok(Vec::new()) };
             let service = cluster.get(Kind::SERVICE, &plan.binding.service).await?.unwrap_or_default();
             let namespace = cluster.get(Kind::NAMESPACE, namespace).await?.unwrap_or_default();
-            let words =
+            let warning =
                 |name| format!("{field} cannot be tested behind waypoint {name}, which does not know the caller");
-            Ok(Vec::from_iter(waypoint(&service, &namespace).map(words)))
+            Ok(Vec::from_iter(waypoint(&service, &namespace).map(warning)))
         }
         _ => Ok(Vec::new()),
     }

@@ -51,7 +51,7 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
     let examined = stream::iter(&canaries).map(|canary| examiner.examine(canary)).buffered(AT_ONCE);
     let is_shown = |it: &Finding| it.level > Level::Ok || canaries.len() <= FEW || format.is_some();
     findings.extend(examined.concat().await.into_iter().filter(is_shown));
-    findings.extend(holds(cluster, labels).await?);
+    findings.extend(groups_and_freezes(cluster, labels).await?);
     findings.push(Finding::new(
         Level::Note,
         "Canaries",
@@ -71,8 +71,8 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
     }
 }
 
-/// What holds releases up from outside their Canaries.
-async fn holds(cluster: &Cluster, labels: &str) -> Result<Vec<Finding>> {
+/// Findings on the groups and Freezes that keep releases from going on.
+async fn groups_and_freezes(cluster: &Cluster, labels: &str) -> Result<Vec<Finding>> {
     let rollouts = extras(cluster, crd::ROLLOUT, labels).await?.into_iter();
     let stuck = rollouts.map(|it| RolloutSummary::of(&Rollout::new(it))).filter(|it| it.blocked || it.phase.is_none());
     let stuck = stuck.map(|it| Finding::new(Level::Error, format!("{}/rollout/{}", it.namespace, it.name), it.message));

@@ -31,7 +31,7 @@ const NEEDS: [(&str, Kind, &str); 13] = [
 
 pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
     let served = cluster.read(&format!("/openapi/v3/apis/{}", of.group), of.version).await;
-    let (level, words) = match served.as_ref().map(|served| crd::Gaps::in_served(of, served)) {
+    let (level, message) = match served.as_ref().map(|served| crd::Gaps::in_served(of, served)) {
         Ok(None) => (Level::Ok, "installed, with every field of this version".into()),
         Ok(Some(gaps)) => {
             (if gaps.lose_status() { Level::Error } else { Level::Warning }, format!("{gaps}; run `{}`", crd::APPLY))
@@ -39,18 +39,19 @@ pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
         Err(Error::Missing(_)) => (Level::Error, format!("not installed; run `{}`", crd::APPLY)),
         Err(error) => return Err(error.clone()),
     };
-    Ok(Finding::new(level, format_args!("CRDs of {}", of.group), words))
+    Ok(Finding::new(level, format_args!("CRDs of {}", of.group), message))
 }
 
-/// The user's own. The operator checks its own when it starts, and blocks a Canary for which it lacks one.
+/// Checks the user's permissions. The operator checks its own when it starts, and blocks a Canary for which it lacks
+/// one.
 pub(super) async fn permissions(cluster: &Cluster) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (verb, kind, commands) in NEEDS {
         let asked = json!({"namespace": cluster.namespace, "group": kind.group, "resource": kind.plural, "verb": verb});
         let review = without_nulls(&json!({"spec": {"resourceAttributes": asked}}));
         if cluster.create(ACCESS_REVIEW, &review).await?["status"]["allowed"] != true {
-            let words = format!("you may not {verb} {}, which is needed for {commands}", kind.resource());
-            findings.push(Finding::new(Level::Warning, "permissions", words));
+            let message = format!("you may not {verb} {}, which is needed for {commands}", kind.resource());
+            findings.push(Finding::new(Level::Warning, "permissions", message));
         }
     }
     if findings.is_empty() {

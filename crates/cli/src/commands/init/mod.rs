@@ -105,15 +105,15 @@ fn service(deployment: &Value, view: &View, services: &[Value]) -> Option<Value>
         // A Service with no selector has no pods.
         !selector.selects_all() && selector.matches(&labels)
     };
-    let is_namesake = |service: &&Value| name_of(service) == name_of(deployment);
-    let Some(service) = services.iter().filter(selects).max_by_key(is_namesake) else {
+    let has_same_name = |service: &&Value| name_of(service) == name_of(deployment);
+    let Some(service) = services.iter().filter(selects).max_by_key(has_same_name) else {
         let port = view.ports.first()?;
         return Some(json!({"port": port.number, "portDiscovery": (view.ports.len() > 1).then_some(true)}));
     };
     let mut ports = items(&service["spec"]["ports"]);
     let port = ports.next()?;
     Some(json!({
-        "name": Some(name_of(service)).filter(|_| !is_namesake(&service)),
+        "name": Some(name_of(service)).filter(|_| !has_same_name(&service)),
         "port": port["port"],
         "portName": port["name"],
         "targetPort": port["targetPort"],

@@ -155,7 +155,7 @@ fn ingress_provider(ingress: &Value) -> Option<Provider> {
 async fn mesh(cluster: &Cluster, deployment: &Value) -> Result<Option<Provider>> {
     let namespace =
         cluster.get(NAMESPACE, text(&deployment["metadata"]["namespace"])).await.ok().flatten().unwrap_or_default();
-    // A pod's own word comes before its namespace's.
+    // A pod's own setting overrides its namespace's.
     let settings =
         [&deployment["spec"]["template"]["metadata"], &namespace["metadata"]].into_iter().flat_map(|metadata| {
             let said = |key| metadata["labels"][key].as_str().or(metadata["annotations"][key].as_str());

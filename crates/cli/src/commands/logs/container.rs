@@ -87,7 +87,7 @@ impl Container {
             let read = if params.follow {
                 read.await
             } else {
-                tokio::time::timeout(cluster.patience, read).await.unwrap_or_else(|late| Err(late.into()))
+                tokio::time::timeout(cluster.timeout, read).await.unwrap_or_else(|late| Err(late.into()))
             };
             if read.map_err(|error| Error::Unavailable(format!("its log broke off: {error}")))? == 0 {
                 return Ok(());

@@ -62,7 +62,7 @@ async fn pods_of(cluster: &Cluster, canary: &Canary, sides: &[Side]) -> Result<P
     Ok(all)
 }
 
-/// A pod with no log hides no other's. It fails only if none could be read.
+/// Prints each pod's log. One that cannot be read is a warning, and the command fails only if none can.
 async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()> {
     let params =
         LogParams { previous: options.previous, tail_lines: options.tail.map(Into::into), ..LogParams::default() };
@@ -88,7 +88,7 @@ async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()>
 /// How far a container's log has been followed.
 enum Stream {
     Open,
-    /// The rest is asked for with these if its container still runs, as after a restart of the API server.
+    /// If the container still runs, as after a restart of the API server, these parameters ask for the rest.
     Closed(LogParams),
 }
 
