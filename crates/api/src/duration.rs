@@ -12,12 +12,13 @@ pub struct NotADuration(String);
 
 /// Reads a duration such as `1m30s`.
 pub fn parse(text: &str) -> Result<Duration, NotADuration> {
-    text.parse::<kube::core::Duration>()
-        .ok()
-        .filter(|parsed| !text.is_empty() && !parsed.is_negative())
-        .map(Duration::from)
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| NotADuration(text.to_owned()))
+    let invalid = || NotADuration(text.to_owned());
+    let parsed: kube::core::Duration = text.parse().map_err(|_| invalid())?;
+    if text.is_empty() || parsed.is_negative() {
+        return Err(invalid());
+    }
+    let duration = Duration::from(parsed);
+    if duration > LONGEST { Err(invalid()) } else { Ok(duration) }
 }
 
 /// Reads a flag's duration, which may not be zero.

@@ -175,7 +175,10 @@ impl Cluster {
     }
 
     fn at(&self, kind: Kind) -> Result<Request> {
-        let namespace = self.namespace.as_deref().filter(|_| kind.namespaced).map(as_name).transpose()?;
+        let namespace = match &self.namespace {
+            Some(namespace) if kind.namespaced => Some(as_name(namespace)?),
+            _ => None,
+        };
         Ok(Request::new(DynamicObject::url_path(&resource(kind), namespace)))
     }
 

@@ -146,7 +146,8 @@ impl Page {
     }
 
     pub fn table(&mut self, rows: impl IntoIterator<Item = Vec<Cell>>) {
-        let (mut rows, width) = (Vec::from_iter(rows), |cell: &Cell| cell.text.chars().count());
+        let mut rows = Vec::from_iter(rows);
+        let width = |cell: &Cell| cell.text.chars().count();
         let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
         let widest = |column| rows.iter().filter_map(|row| row.get(column)).map(width).max().unwrap_or(0);
         let widths = Vec::from_iter((0..columns).map(widest));

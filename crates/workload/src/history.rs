@@ -35,7 +35,10 @@ impl History<'_> {
 
     /// The revision that `entry` holds, if it is one of this history's.
     pub fn revision_in(&self, entry: &Value) -> Option<Revision> {
-        let name = entry["metadata"]["name"].as_str().filter(|_| self.holds(entry))?;
+        if !self.holds(entry) {
+            return None;
+        }
+        let name = entry["metadata"]["name"].as_str()?;
         name.strip_prefix(&self.name(&Revision::stored(""))).map(Revision::stored)
     }
 

@@ -26,7 +26,8 @@ fn container_failure(pod: &Value) -> Option<String> {
             .into_iter()
             .find_map(|end| Some((end["reason"].as_str()?, end["exitCode"].as_i64().filter(|code| *code != 0)?)))
             .map(|(reason, code)| format!("{reason} (exit code {code})"));
-        let symptom = match (waiting["reason"].as_str().filter(|_| !starting), termination) {
+        let waiting_reason = if starting { None } else { waiting["reason"].as_str() };
+        let symptom = match (waiting_reason, termination) {
             (Some(reason), Some(termination)) => format!("{reason} after {termination}"),
             (Some(_), None) => explained(waiting)?,
             (None, termination) => termination?,

@@ -45,7 +45,8 @@ impl Primary<'_> {
     ///
     /// The template is replaced whole. Whatever others added to it was never analysed.
     pub fn render(&self, live: Option<&Value>) -> Value {
-        let (kind, name) = (self.binding.kind, self.binding.workload(Side::Stable));
+        let kind = self.binding.kind;
+        let name = self.binding.workload(Side::Stable);
         let Some(selector) = self.selector else {
             return copy_service((self.owner, &name), live, self.target, (self.revision, self.template), self.settings);
         };
@@ -53,7 +54,9 @@ impl Primary<'_> {
             let mut new = self.owner.new_object(kind.into(), &name);
             new["metadata"]["annotations"][crate::protections::PROTECTED] = json!("true");
             new["spec"]["selector"]["matchLabels"] = json!(selector.labels(Side::Stable));
-            self.users_size.into_iter().for_each(|size| replicas::note_users(&mut new, size));
+            if let Some(size) = self.users_size {
+                replicas::note_users(&mut new, size);
+            }
             new
         });
         if let Some(target) = self.target {
@@ -69,7 +72,9 @@ impl Primary<'_> {
         } else if self.surge {
             surge(&mut primary);
         }
-        if let Some(size) = self.size.filter(|_| kind == TargetKind::Deployment) {
+        if kind == TargetKind::Deployment
+            && let Some(size) = self.size
+        {
             primary["spec"]["replicas"] = json!(size);
         }
         primary["spec"]["template"] = self.pod_template(selector);

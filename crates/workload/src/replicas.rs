@@ -61,7 +61,9 @@ pub(crate) fn note_scaling(patch: &mut Value, target: &View, to: u32, users: Opt
         patch["metadata"]["annotations"][mark::LOWERED_FROM] = Value::Null;
     }
     note_own(patch, to);
-    users.into_iter().for_each(|users| note_users(patch, users));
+    if let Some(users) = users {
+        note_users(patch, users);
+    }
 }
 
 fn note_own(target: &mut Value, size: u32) {

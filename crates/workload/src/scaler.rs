@@ -106,8 +106,10 @@ impl Scaler<'_> {
 
     /// What this autoscaler means for the size of the two sides.
     pub fn sizing(self, reference: &AutoscalerRef) -> Sizing {
-        let (spec, [floor, max]) = (self.as_written(), self.primary_bounds(reference));
-        Sizing::Scaled { min: self.bounds(&spec)[0], max, may_idle: floor == 0 || spec[KEDA_IDLE] == 0 }
+        let spec = self.as_written();
+        let [min, _] = self.bounds(&spec);
+        let [primary_min, max] = self.primary_bounds(reference);
+        Sizing::Scaled { min, max, may_idle: primary_min == 0 || spec[KEDA_IDLE] == 0 }
     }
 
     /// The user's autoscaler as `canary` wants it. Nothing else about it changes.
@@ -145,8 +147,10 @@ impl Scaler<'_> {
 
     /// The size at which the user has paused this ScaledObject, and so the primary.
     pub fn paused_size(self) -> Option<u32> {
-        let pause = Pause::of(&self.source["metadata"]["annotations"]);
-        pause.filter(|_| self.kind == AutoscalerKind::ScaledObject)?.primary_size()
+        if self.kind != AutoscalerKind::ScaledObject {
+            return None;
+        }
+        Pause::of(&self.source["metadata"]["annotations"])?.primary_size()
     }
 
     /// How to lift such a pause. serin has overwritten its annotation, so taking that out of a manifest may not.
@@ -168,8 +172,9 @@ impl Scaler<'_> {
         live: Option<&Value>,
     ) -> Value {
         let mut spec = self.as_written();
-        let [min, max] =
-            self.primary_bounds(reference).map(|bound| bound.saturating_sub(moved_replicas).max(moved_replicas.min(1)));
+        // Moving replicas never takes the last pod.
+        let lowest = u32::from(moved_replicas > 0);
+        let [min, max] = self.primary_bounds(reference).map(|bound| bound.saturating_sub(moved_replicas).max(lowest));
         self.set_bounds(&mut spec, [min.max(reserve).min(max), max]);
         if reserve > 0 {
             spec[KEDA_IDLE] = Value::Null;

@@ -22,7 +22,8 @@ impl Gaps {
 
     /// `served` is the OpenAPI document of the group and version of `kind`.
     pub fn in_served(Kind { group, version, .. }: Kind, served: &Value) -> Option<Self> {
-        let (package, mut gaps) = (Vec::from_iter(group.rsplit('.')).join("."), Vec::new());
+        let package = Vec::from_iter(group.rsplit('.')).join(".");
+        let mut gaps = Vec::new();
         for ours in crd::all().into_iter().filter(|crd| crd.spec.group == group) {
             let kind = &ours.spec.names.kind;
             let theirs = &served["components"]["schemas"][format!("{package}.{version}.{kind}")];

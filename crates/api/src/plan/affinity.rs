@@ -60,8 +60,13 @@ impl Affinity {
     pub fn cookie(&self, owner: &Owner, run: u32, side: Side) -> Option<String> {
         let (name, _) = self.of(side)?;
         let is_valid = |value: &str| !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let mut inherited = self.inherited.iter().filter(|(begun, _)| *begun == run).flat_map(|(_, cookies)| cookies);
-        if let Some(cookie) = inherited.find(|it| it.split_once('=').is_some_and(|it| it.0 == name && is_valid(it.1))) {
+        let inherited: &[String] = match &self.inherited {
+            Some((begun, cookies)) if *begun == run => cookies,
+            _ => &[],
+        };
+        let is_usable =
+            |cookie: &&String| cookie.split_once('=').is_some_and(|(key, value)| key == name && is_valid(value));
+        if let Some(cookie) = inherited.iter().find(is_usable) {
             return Some(cookie.clone());
         }
         let digits = short_hash(&format!("{}/{run}/{name}", owner.uid));

@@ -55,11 +55,12 @@ impl Entry<'_> {
 
     /// The built-in metric that it names, unless a query takes its place.
     fn builtin(&self) -> Option<Builtin> {
-        Builtin::named(&self.spec.name).filter(|_| self.queries().is_empty())
+        if self.queries().is_empty() { Builtin::named(&self.spec.name) } else { None }
     }
 
     fn checks(&self, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
-        let (measures, criteria) = (self.measures()?, self.criteria(warnings)?);
+        let measures = self.measures()?;
+        let criteria = self.criteria(warnings)?;
         let mut checks = Vec::new();
         for measure in &measures {
             for criterion in &criteria {
@@ -87,7 +88,8 @@ impl Entry<'_> {
     }
 
     fn measures(&self) -> Result<Vec<Measure>, SpecError> {
-        let (name, queries) = (&self.spec.name, self.queries());
+        let name = &self.spec.name;
+        let queries = self.queries();
         if let Some(metric) = self.builtin() {
             let window = duration::positive(self.interval()).map_err(|problem| self.invalid("interval", problem))?;
             return Ok(vec![self.counted(metric, window)?]);
@@ -155,7 +157,9 @@ impl Entry<'_> {
 
     /// A warning for each field that is set and has no effect.
     fn ignored_fields(&self) -> impl Iterator<Item = String> {
-        let (spec, builtin, compare) = (self.spec, self.builtin(), self.spec.compare.clone().unwrap_or_default());
+        let spec = self.spec;
+        let builtin = self.builtin();
+        let compare = spec.compare.clone().unwrap_or_default();
         let waits = spec.on_no_data.map_or(spec.compare.is_some(), |policy| policy == NoDataPolicy::Wait);
         let has_variables = spec.template_variables.as_ref().is_some_and(|variables| !variables.is_empty());
         let [is_rate, is_duration] = [Builtin::SuccessRate, Builtin::RequestDuration].map(|it| builtin == Some(it));

@@ -125,7 +125,8 @@ impl Plan {
         routers: impl Fn(RouterChoice) -> Capabilities,
     ) -> Result<Self, SpecError> {
         let template_names = ["ingressRef", "routeRef"].map(|field| spec[field]["name"].as_str().map(str::to_owned));
-        let (mut fields, mut warnings) = (spec.clone(), Vec::new());
+        let mut fields = spec.clone();
+        let mut warnings = Vec::new();
         let written = decode_canary(spec)?;
         let binding = Binding::new(&written, defaults)?;
         let choice = RouterChoice::new(&binding, &written);
@@ -135,6 +136,7 @@ impl Plan {
 
         fields["analysis"] = analysis_in(spec).clone();
         support::keep_what_is_read(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
+        // A field that was removed has left a warning, so without one there is nothing to decode again.
         let spec = if warnings.is_empty() { written } else { decode_canary(&fields)? };
         let binding = binding.with_routes(&spec)?;
         let service = ServicePlan::new(&spec, &binding)?;
@@ -145,7 +147,7 @@ impl Plan {
         let analysis = spec.analysis.as_ref();
         let metrics = analysis.and_then(|analysis| analysis.metrics.as_deref()).unwrap_or_default();
         Ok(Self {
-            scaler: spec.autoscaler_ref.clone().filter(|_| binding.kind == TargetKind::Deployment),
+            scaler: if binding.kind == TargetKind::Deployment { spec.autoscaler_ref.clone() } else { None },
             scaler_problem: None,
             hooks: hooks::validate(analysis.and_then(|it| it.webhooks.as_deref()).unwrap_or_default(), &mut warnings)?,
             jobs: jobs::validate(analysis.and_then(|it| it.jobs.as_deref()).unwrap_or_default(), rules.skip_analysis)?,

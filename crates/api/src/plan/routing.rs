@@ -54,14 +54,18 @@ impl RouterChoice {
 
 impl Routing {
     pub(super) fn new(choice: RouterChoice, spec: &CanarySpec, rules: &Rules) -> Result<Self, SpecError> {
-        let (service, analysis) = (spec.service.clone().unwrap_or_default(), spec.analysis.as_ref());
+        let service = spec.service.clone().unwrap_or_default();
+        let analysis = spec.analysis.as_ref();
         let requests = matching::requests(service.r#match.as_deref().unwrap_or_default())?;
         let audience =
             matching::audience(analysis.and_then(|it| it.r#match.as_deref()).unwrap_or_default(), &requests)?;
         let affinity = analysis.and_then(|it| it.session_affinity.as_ref());
         let affinity = affinity.map(|affinity| Affinity::new(affinity, rules.interval)).transpose()?;
-        for request in requests.iter().filter(|_| affinity.is_some()) {
-            request.clone().and([Affinity::clause("")])?;
+        if affinity.is_some() {
+            // Affinity adds a test of the Cookie header, which must not clash with the user's own.
+            for request in &requests {
+                request.clone().and([Affinity::clause("")])?;
+            }
         }
         Ok(Self {
             choice,

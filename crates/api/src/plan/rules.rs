@@ -94,7 +94,8 @@ impl Rules {
         };
         let mirrored = analysis.mirror_weight.filter(|share| *share > 0).map_or(Percent::ALL, Percent::clamped);
         let steps = |warnings: &mut _| Steps::read(&analysis, defaults.min_interval, warnings);
-        let strategy = match positive(analysis.iterations).filter(|_| !(traffic_mode.is_by_pods() && skip_analysis)) {
+        let iterations = if traffic_mode.is_by_pods() && skip_analysis { None } else { positive(analysis.iterations) };
+        let strategy = match iterations {
             Some(_) if traffic_mode.is_by_pods() => {
                 let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
                 return Err(SpecError::invalid("spec.analysis.iterations", problem));
@@ -114,7 +115,8 @@ impl Rules {
                 Strategy::BlueGreen(DEFAULT_ITERATIONS)
             }
         };
-        let return_step = return_step(analysis.step_weight_promotion.filter(|_| weights && !skip_analysis))?;
+        let returns_in_steps = weights && !skip_analysis;
+        let return_step = if returns_in_steps { return_step(analysis.step_weight_promotion)? } else { Percent::ALL };
         let deadline =
             u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS)).map_err(|_| {
                 SpecError::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX))
@@ -124,6 +126,7 @@ impl Rules {
         if approvals.promotion && skip_analysis {
             warnings.push("spec.analysis.approvals.promotion has no effect with skipAnalysis".to_owned());
         }
+        let is_deployment = spec.target_ref.kind == TargetKind::Deployment;
         Ok(Self {
             approvals,
             rollback_window: spec.rollback_window.and_then(|count| count.try_into().ok()).unwrap_or(0),
@@ -142,7 +145,7 @@ impl Rules {
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
-            ceiling: positive(analysis.max_canary_replicas).filter(|_| spec.target_ref.kind == TargetKind::Deployment),
+            ceiling: if is_deployment { positive(analysis.max_canary_replicas) } else { None },
             candidate_ready: analysis.canary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
         })
     }

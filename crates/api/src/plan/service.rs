@@ -53,10 +53,12 @@ impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, SpecError> {
         // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
         let is_not_ours = binding.is_knative() || !binding.traffic_mode.has_services();
-        let placeholder = is_not_ours.then(|| ServiceSpec { port: 80, ..ServiceSpec::default() });
-        let missing = || SpecError::invalid("spec.service.port", "is required");
-        let service =
-            placeholder.as_ref().or(spec.service.as_ref()).filter(|service| service.port != 0).ok_or_else(missing)?;
+        let placeholder = ServiceSpec { port: 80, ..ServiceSpec::default() };
+        let service = match &spec.service {
+            _ if is_not_ours => &placeholder,
+            Some(service) if service.port != 0 => service,
+            _ => return Err(SpecError::invalid("spec.service.port", "is required")),
+        };
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
             Some(IntOrString::String(name)) if !name.is_empty() => Some(IntOrString::String(name.clone())),
@@ -88,7 +90,7 @@ impl ServicePlan {
 /// The main Service's name, if all three can be named after it.
 pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
     // A Service target is the main Service.
-    let service = spec.service.as_ref().filter(|_| spec.target_ref.kind != TargetKind::Service);
+    let service = if spec.target_ref.kind == TargetKind::Service { None } else { spec.service.as_ref() };
     let (field, name) = match service.and_then(|service| set(&service.name)) {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),

@@ -81,7 +81,9 @@ impl Pause {
         }
         let span =
             duration::parse(text).map_err(|error| SpecError::invalid(field, format!("{error}, nor is it manual")))?;
-        warnings.extend((span < floor).then(|| format!("{field}: {span:?} is below --min-interval; using {floor:?}")));
+        if span < floor {
+            warnings.push(format!("{field}: {span:?} is below --min-interval; using {floor:?}"));
+        }
         Ok(Self::For(span.max(floor)))
     }
 }

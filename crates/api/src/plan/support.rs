@@ -78,13 +78,18 @@ impl Field {
 
     /// Removes it from `spec`, and says whether it was set.
     fn take(self, spec: &mut Value) -> bool {
-        self.is_set(spec) && self.0.split('.').fold(spec, |value, key| &mut value[key]).take() != Value::Null
+        if !self.is_set(spec) {
+            return false;
+        }
+        self.0.split('.').fold(spec, |value, key| &mut value[key]).take();
+        true
     }
 }
 
 pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String>) {
     let kind = spec.target_ref.kind;
-    let (unscaled, is_service) = (kind != TargetKind::Deployment, kind == TargetKind::Service);
+    let unscaled = kind != TargetKind::Deployment;
+    let is_service = kind == TargetKind::Service;
     let service = spec.service.clone().unwrap_or_default();
     let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
     let in_place = kind == TargetKind::StatefulSet;
@@ -136,7 +141,9 @@ pub(super) fn keep_what_is_read(
     }
 
     let mut ignore = |spec: &mut Value, field: Field, because: &str| {
-        warnings.extend(field.take(spec).then(|| format!("spec.{} has no effect with {because}", field.0)));
+        if field.take(spec) {
+            warnings.push(format!("spec.{} has no effect with {because}", field.0));
+        }
     };
     Field::ALL.iter().filter(|field| !reads(**field)).for_each(|field| ignore(spec, *field, &name));
     if !router.weights || traffic_mode.is_by_pods() {

@@ -151,7 +151,9 @@ async fn edits(
     let placed = |template: Value| revert::placed(binding.kind, template);
     let (before, after) = (placed(template_of(binding.kind, &live)), placed(entry.template.clone()));
 
-    let (mut edits, mut left, mut config) = (Vec::new(), Vec::new(), entry.config.clone());
+    let mut edits = Vec::new();
+    let mut left = Vec::new();
+    let mut config = entry.config.clone();
     // A StatefulSet's config is no part of its revision, but its user may well think that it is.
     for reference in references(TargetKind::Deployment, &after) {
         let (key, kind) = (reference.source.key(), reference.source.kind());
@@ -265,11 +267,13 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
     }
     for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET] {
         for other in cluster.list(kind, "").await.unwrap_or_default() {
-            let is_target = kind == binding.target_kind() && name_of(&other) == binding.target;
+            if kind == binding.target_kind() && name_of(&other) == binding.target {
+                continue;
+            }
             let used = references(TargetKind::Deployment, &other).into_iter().map(|reference| reference.source);
-            for source in
-                used.filter(|it| !is_target && edits.iter().any(|edit| edit.kind == it.kind() && edit.name == it.name))
-            {
+            let is_edited =
+                |source: &Source| edits.iter().any(|edit| edit.kind == source.kind() && edit.name == source.name);
+            for source in used.filter(is_edited) {
                 tell(
                     Level::Warning,
                     format_args!(

@@ -78,7 +78,9 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
     let members = Vec::from_iter(first.members(cluster).await?.into_iter().map(|(_, canary)| canary));
     let applied = try_join_all(members.iter().map(|canary| Applied::read(cluster, canary))).await?;
     applied.iter().for_each(Applied::warn_of_unread);
-    let (mut waiter, mut revisions, mut last) = (Waiter::new(cluster, timeout), vec![None; members.len()], None);
+    let mut waiter = Waiter::new(cluster, timeout);
+    let mut revisions = vec![None; members.len()];
+    let mut last = None;
     loop {
         let read =
             async || Ok((first.again(cluster).await?, try_join_all(members.iter().map(|it| it.again(cluster))).await?));
@@ -101,7 +103,8 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
             Tone::Good => "Waiting for the operator to take the applied versions up.".to_owned(),
             _ => format!("{:<16} {:>5}   {}", now.status_word(), now.progress(), now.message),
         });
-        waiter.postpone_ping_if(last.replace(rollout.status.clone()).is_some_and(|last| last != rollout.status));
+        let previous = last.replace(rollout.status.clone());
+        waiter.postpone_ping_if(previous.is_some_and(|previous| previous != rollout.status));
         waiter.check_deadlines(&now.name, &now.message, canaries.first()).await?;
     }
 }
@@ -121,8 +124,10 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
         let mut shown = rollout.status.members.iter();
         shown.any(|it| (it.name.as_str(), it.state, &it.revision) == (canary.name(), run_summary.shown(), &revision))
     };
-    let summary =
-        Some(RolloutSummary::of(rollout)).filter(|_| rollout.is_observed() && members.iter().all(is_as_shown))?;
+    if !rollout.is_observed() || !members.iter().all(is_as_shown) {
+        return None;
+    }
+    let summary = RolloutSummary::of(rollout);
     let has_failed = |canary: &Canary| canary.status.phase == Some(Phase::Failed);
     let is_at_rest =
         |it: &Canary| has_failed(it) || matches!(it.status.phase, Some(Phase::Initialized | Phase::Succeeded));

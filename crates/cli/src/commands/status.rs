@@ -25,7 +25,8 @@ use crate::{
 pub(super) async fn run(Subject { cluster, canary, format }: Subject, timeout: Duration) -> Result<()> {
     let applied = Applied::read(&cluster, &canary).await?;
     applied.warn_of_unread();
-    let (mut progress, mut revision) = (Progress::new(&cluster, canary, timeout), None);
+    let mut progress = Progress::new(&cluster, canary, timeout);
+    let mut revision = None;
     loop {
         let canary = &progress.canary;
         if revision.is_none() {
@@ -71,10 +72,12 @@ impl<'a> Progress<'a> {
     /// Prints its status, and reads it again. `waiting` is printed in place of a status that is about an earlier
     /// release.
     pub async fn next(&mut self, waiting: Option<&str>) -> Result<()> {
-        let (now, cluster) = (Summary::of(&self.canary), self.waiter.cluster);
-        self.waiter.tell(match waiting.filter(|_| !now.blocked && !now.suspended && now.tone() != Tone::Busy) {
-            Some(waiting) => waiting.to_owned(),
-            None => format!("{:<16} {:>5} {:>3}%   {}", now.status_word(), now.progress(), now.weight, now.message),
+        let now = Summary::of(&self.canary);
+        let cluster = self.waiter.cluster;
+        let is_status_relevant = now.blocked || now.suspended || now.tone() == Tone::Busy;
+        self.waiter.tell(match waiting {
+            Some(waiting) if !is_status_relevant => waiting.to_owned(),
+            _ => format!("{:<16} {:>5} {:>3}%   {}", now.status_word(), now.progress(), now.weight, now.message),
         });
         self.waiter.check_deadlines(&now.name, &now.message, Some(&self.canary)).await?;
         let later = Waiter::read_again(async || self.canary.again(cluster).await).await?;
@@ -136,8 +139,11 @@ impl Applied {
 
     /// The revision of this version, once the Canary's status describes it. Fails if something else is applied first.
     pub async fn observed_revision(&self, cluster: &Cluster, canary: &Canary) -> Result<Option<Revision>> {
-        let (status, template) = (&canary.status, |object: &Value| template_of(self.binding.kind, object));
-        let (seen, metadata) = (&canary.json["status"]["release"]["state"]["sighting"], &self.target["metadata"]);
+        let status = &canary.status;
+        let template = |object: &Value| template_of(self.binding.kind, object);
+        let metadata = &self.target["metadata"];
+        // `sighting` is the stored name of the observed revision.
+        let seen = &canary.json["status"]["release"]["state"]["sighting"];
         let has_target = match self.binding.kind {
             // A target that was deleted and made again counts its generations from the start.
             _ if seen["generation"][0] != metadata["uid"] => false,
@@ -172,7 +178,7 @@ impl Applied {
                 canary.name()
             )));
         }
-        Ok(canary.state.applied.clone().filter(|_| is_taken_up))
+        Ok(if is_taken_up { canary.state.applied.clone() } else { None })
     }
 }
 

@@ -50,7 +50,9 @@ impl<'a> Waiter<'a> {
         if !self.timeout.is_zero() && self.began.elapsed() >= self.timeout {
             return Err(Error::Unanswered(format!("{name} is not done after {:?}: {message}", self.timeout)));
         }
-        if let Some(canary) = canary.filter(|_| Instant::now() >= self.ping_at) {
+        if let Some(canary) = canary
+            && Instant::now() >= self.ping_at
+        {
             operator::ensure_running(self.cluster, canary).await?;
             self.postpone_ping_if(true);
         }

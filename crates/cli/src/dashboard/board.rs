@@ -59,7 +59,8 @@ impl<Row: Clone> Board<Row> {
         let entry = |json: Value| [(key(&json), (self.row)(json))];
         loop {
             let events = watcher::watcher(cluster.watchable(kind), watcher::Config::default().labels(&self.labels));
-            let (mut events, mut listed) = (std::pin::pin!(events), BTreeMap::new());
+            let mut events = std::pin::pin!(events);
+            let mut listed = BTreeMap::new();
             // A watch that recovers sends no event, so after an error only a new list shows that all is well.
             let error = loop {
                 match events.next().await {

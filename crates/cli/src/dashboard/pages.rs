@@ -126,7 +126,7 @@ pub fn release(root: &str, release: &Release, events: Vec<Value>) -> Markup {
                     figure {
                         figcaption { b { (check.name) } span.(tone) title=(result) { (check.reading()) } span.faint { (check.bound) } }
                         (plot::check(check, &release.rounds))
-                        @if let Some(why) = check.message.as_ref().filter(|_| check.value.is_none()) { p.(tone) { (why) } }
+                        @if let (Some(why), None) = (&check.message, &check.value) { p.(tone) { (why) } }
                     }
                 }
             }

@@ -29,9 +29,10 @@ fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bou
     let points =
         Vec::from_iter(rounds.iter().enumerate().filter_map(|(index, round)| Some((x(index), value(round)?, round))));
     let line = Vec::from_iter(points.iter().map(|(x, value, _)| format!("{x},{}", y(*value)))).join(" ");
+    let edges = if all.is_empty() { Vec::new() } else { vec![low, high] };
     html! {
         svg viewBox="0 0 320 122" role="img" {
-            @for edge in [low, high].into_iter().filter(|_| !all.is_empty()) {
+            @for edge in edges {
                 line.grid x1=(LEFT) x2=(RIGHT) y1=(y(edge)) y2=(y(edge)) {}
                 text x=(LEFT - 6.0) y=(y(edge) + 3.0) text-anchor="end" { (short(edge)) }
             }

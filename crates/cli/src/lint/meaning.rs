@@ -55,8 +55,11 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
             ));
         }
     }
-    for remark in remarks.iter_mut().filter(|_| is_old) {
-        [&mut remark.field, &mut remark.message].into_iter().for_each(|it| *it = it.replace("spec.analysis", OLD_NAME));
+    if is_old {
+        for remark in &mut remarks {
+            remark.field = remark.field.replace("spec.analysis", OLD_NAME);
+            remark.message = remark.message.replace("spec.analysis", OLD_NAME);
+        }
     }
     if !spec["canaryAnalysis"].is_null() {
         let problem =

@@ -66,7 +66,8 @@ impl Remark {
 }
 
 pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
-    let (mut report, schemas) = (Report::default(), Schemas::new());
+    let mut report = Report::default();
+    let schemas = Schemas::new();
     for path in &options.files {
         let source: io::Result<Box<dyn io::Read>> = if path == Path::new("-") {
             Ok(Box::new(io::stdin()))
@@ -115,7 +116,9 @@ impl Report {
         let header = |field| node.get(field).map(Node::json).unwrap_or_default();
         let (version, kind) = (header("apiVersion"), header("kind"));
         let (version, kind) = (text(&version), text(&kind));
-        if let Some(items) = node.get("items").filter(|_| kind.ends_with("List")) {
+        if kind.ends_with("List")
+            && let Some(items) = node.get("items")
+        {
             return items.items().iter().for_each(|item| self.add_object(file, item, schemas, options));
         }
         let group = version.split_once('/').map_or("", |(group, _)| group);

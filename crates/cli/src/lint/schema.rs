@@ -86,8 +86,10 @@ impl Schemas {
         if let Some(problem) = wrong_type(schema, value).or_else(|| self.out_of_range(schema, value)) {
             return violations.invalid.push(Remark::error(path, problem));
         }
-        for (index, item) in items(value).enumerate().filter(|_| schema["items"].is_object()) {
-            self.walk(At { path: &format!("{path}[{index}]"), schema: &schema["items"], ..at }, item, violations);
+        if schema["items"].is_object() {
+            for (index, item) in items(value).enumerate() {
+                self.walk(At { path: &format!("{path}[{index}]"), schema: &schema["items"], ..at }, item, violations);
+            }
         }
         let Some(fields) = value.as_object() else { return };
         for (key, field) in fields {
@@ -136,10 +138,11 @@ impl Schemas {
         };
         let [least, most] = keywords.map(|keyword| schema[keyword].as_f64());
         let most = most.or((schema["format"] == "int32").then_some(i32::MAX.into()));
-        let too_small = least.filter(|least| size < *least).map(|least| format!("must be at least {least}{unit}"));
-        too_small
-            .or(most.filter(|most| size > *most).map(|most| format!("must be at most {most}{unit}")))
-            .or_else(|| self.mismatch(schema["pattern"].as_str()?, value.as_str()?))
+        match (least, most) {
+            (Some(least), _) if size < least => Some(format!("must be at least {least}{unit}")),
+            (_, Some(most)) if size > most => Some(format!("must be at most {most}{unit}")),
+            _ => self.mismatch(schema["pattern"].as_str()?, value.as_str()?),
+        }
     }
 
     fn mismatch(&self, pattern: &str, text: &str) -> Option<String> {

@@ -30,11 +30,13 @@ impl Pods {
 pub(super) fn sides(canary: &Canary, around: &Surroundings) -> Vec<Pods> {
     let Ok(binding) = canary.binding() else { return Vec::new() };
     let (kind, status) = (binding.kind, &canary.status);
-    let view = |object: &Option<Value>| {
-        object.as_ref().filter(|_| kind != TargetKind::Service).map(|it| View::of(kind, it, &Settings::default()))
+    let view = |object: &Option<Value>| match object {
+        Some(object) if kind != TargetKind::Service => Some(View::of(kind, object, &Settings::default())),
+        _ => None,
     };
     let count = |view: &View| (view.capacity.ready, view.capacity.size);
-    let (stable, target) = (view(&around.primary).as_ref().map(count), view(&around.target));
+    let stable = view(&around.primary).as_ref().map(count);
+    let target = view(&around.target);
     let (stable, candidate) = match target.as_ref().and_then(View::as_candidate).as_ref().map(count) {
         // A StatefulSet is both sides, and the stable one is what is left.
         Some(part) => (stable.map(|all| (all.0.saturating_sub(part.0), all.1.saturating_sub(part.1))), Some(part)),

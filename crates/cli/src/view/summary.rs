@@ -34,7 +34,9 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(canary: &Canary) -> Self {
-        let (status, target, steps) = (&canary.status, &canary.json["spec"]["targetRef"], steps::of(canary));
+        let status = &canary.status;
+        let target = &canary.json["spec"]["targetRef"];
+        let steps = steps::of(canary);
         Self {
             namespace: canary.owner.namespace.clone(),
             name: canary.name().into(),
@@ -71,9 +73,14 @@ impl Summary {
 
 /// The phase, followed by `Suspended` and `Blocked` where they apply.
 pub(super) fn status_word(phase: Option<Phase>, is_suspended: bool, is_blocked: bool) -> String {
-    let phase = phase.map_or("Unseen", Phase::as_str);
-    let holds = [(is_suspended, ",Suspended"), (is_blocked, ",Blocked")];
-    holds.into_iter().filter(|(holds, _)| *holds).fold(phase.to_owned(), |description, (_, word)| description + word)
+    let mut text = phase.map_or("Unseen", Phase::as_str).to_owned();
+    if is_suspended {
+        text += ",Suspended";
+    }
+    if is_blocked {
+        text += ",Blocked";
+    }
+    text
 }
 
 pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Tone {
@@ -89,7 +96,7 @@ pub(super) fn tone(phase: Option<Phase>, is_held: bool, is_blocked: bool) -> Ton
 
 /// The operator's message. It reports no wait between rounds of checks, so that is added here.
 fn message(canary: &Canary) -> String {
-    let Some(said) = canary.status.message.as_deref().filter(|_| canary.status.observed_generation.is_some()) else {
+    let (Some(said), Some(_)) = (canary.status.message.as_deref(), canary.status.observed_generation) else {
         return "No serin operator has taken this Canary up.".into();
     };
     if !canary.is_observed() {

@@ -77,7 +77,8 @@ pub fn release(release: &Release) -> Page {
     if !release.checks.is_empty() {
         page.section(once(titles("CHECK VALUE BOUND RESULT")).chain(release.checks.iter().map(|check| {
             let (result, tone) = check.result();
-            let why = Tone::Faint.of(check.message.as_deref().filter(|_| check.value.is_none()).unwrap_or_default());
+            let why = if check.value.is_none() { check.message.as_deref() } else { None };
+            let why = Tone::Faint.of(why.unwrap_or_default());
             vec![plain(&check.name), plain(check.reading()), plain(&check.bound), tone.of(result), why]
         })));
     }
@@ -99,8 +100,10 @@ pub fn facts(it: &Summary) -> String {
     // The status starts its count again when a release fails.
     let is_counting = it.step.is_some() && it.phase != Some(Phase::Failed);
     let run = it.run.map(|run| format!("release {run}"));
-    let failed =
-        it.threshold.filter(|_| is_counting).map(|most| format!("{} of {most} failed checks", it.failed_checks));
+    let failed = match it.threshold {
+        Some(most) if is_counting => Some(format!("{} of {most} failed checks", it.failed_checks)),
+        _ => None,
+    };
     Vec::from_iter(once(it.target.clone()).chain(run).chain(failed)).join(" · ")
 }
 

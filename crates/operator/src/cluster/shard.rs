@@ -75,7 +75,11 @@ impl FromStr for Shard {
 fn requirement(text: &str) -> Option<Expression> {
     let (key, values, negated) = if let Some((head, list)) = text.split_once('(') {
         let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
-        let negated = ["in", "notin"].contains(&operator).then_some(operator == "notin")?;
+        let negated = match operator {
+            "in" => false,
+            "notin" => true,
+            _ => return None,
+        };
         (key, Some(list.strip_suffix(')')?), negated)
     } else if let Some((key, value)) = text.split_once("!=") {
         (key, Some(value), true)

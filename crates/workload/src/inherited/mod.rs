@@ -63,7 +63,9 @@ impl Lineage<'_> {
 
         let mut spec = template["spec"].clone();
         config::for_each_site(&mut spec, |copy, site, field| {
-            if let Some(source) = source_of(&copy).filter(|_| self.copies.contains(&copy)) {
+            if self.copies.contains(&copy)
+                && let Some(source) = source_of(&copy)
+            {
                 site[field] = json!(source.name);
             }
         });

@@ -133,9 +133,11 @@ impl View {
         let [active, succeeded] = ["active", "succeeded"].map(|field| status[field].as_u64().unwrap_or_default());
         let at_once = job["spec"]["parallelism"].as_u64().unwrap_or(1);
         // With no number of completions, the first success ends the need for more pods.
-        let needed = job["spec"]["completions"]
-            .as_u64()
-            .map_or(if succeeded > 0 { 0 } else { at_once }, |all| all.saturating_sub(succeeded));
+        let needed = match job["spec"]["completions"].as_u64() {
+            Some(completions) => completions.saturating_sub(succeeded),
+            None if succeeded > 0 => 0,
+            None => at_once,
+        };
         let lacks_pods = !has_ended && active < needed.min(at_once);
         let uid = metadata["uid"].as_str()?.to_owned();
         metadata["deletionTimestamp"].is_null().then_some(Self { uid, claim, state, lacks_pods })

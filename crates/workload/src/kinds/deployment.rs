@@ -8,7 +8,8 @@ use crate::{Settings, View, mark};
 
 pub(super) fn read(view: &mut View, deployment: &Value, settings: &Settings) {
     let annotation = |key| deployment["metadata"]["annotations"][key].as_str();
-    let (is_paused, held_template) = (deployment["spec"]["paused"] == true, annotation(mark::HELD_TEMPLATE));
+    let is_paused = deployment["spec"]["paused"] == true;
+    let held_template = annotation(mark::HELD_TEMPLATE);
     view.is_paused_on_edit = settings.holds_edits && view.marks.is_labelled;
     view.has_owners_pause = is_paused && held_template.is_some();
     let awaits_an_edit = view.is_paused_on_edit && held_template == Some(view.digest.as_str());

@@ -19,7 +19,8 @@ const PROXIES: [&str; 2] = ["istio-proxy", "envoy"];
 impl View {
     /// The view of a workload as the API server sent it.
     pub fn of(kind: TargetKind, object: &Value, settings: &Settings) -> Self {
-        let (metadata, template) = (&object["metadata"], template_of(kind, object));
+        let metadata = &object["metadata"];
+        let template = template_of(kind, object);
         let marks = &template["metadata"]["annotations"];
         let mut view = Self {
             kind,

@@ -39,7 +39,8 @@ pub struct Ordinals {
 
 pub(super) fn read(view: &mut View, set: &Value) {
     let (metadata, spec, status) = (&set["metadata"], &set["spec"], &set["status"]);
-    let (size, partition) = (count(&spec["replicas"]), partition(set));
+    let size = count(&spec["replicas"]);
+    let partition = partition(set);
     let [running, current, updated, available] =
         ["replicas", "currentReplicas", "updatedReplicas", "availableReplicas"].map(|field| count(&status[field]));
     let revision = |field: &str| status[field].as_str().filter(|name| !name.is_empty()).map(Revision::stored);
@@ -121,7 +122,8 @@ impl View {
 
     /// The ordinals of a StatefulSet's pods on `side`.
     pub fn ordinals_of(&self, side: Side) -> Option<Range<u32>> {
-        let (ordinals, size) = (self.ordinals.as_ref()?, self.capacity.size);
+        let ordinals = self.ordinals.as_ref()?;
+        let size = self.capacity.size;
         let [boundary, end] = [ordinals.partition?.min(size), size].map(|index| ordinals.start.saturating_add(index));
         Some(if side == Side::Stable { ordinals.start..boundary } else { boundary..end })
     }

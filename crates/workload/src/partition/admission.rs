@@ -18,7 +18,10 @@ pub fn admit(old: &Value, new: &Value) -> Result<Value, String> {
     // Other ordinals would put other pods behind the partition.
     let reaches_pods = changes("template") || changes("ordinals");
     let is_held = old["metadata"]["labels"][mark::HELD] == "true" && (reaches_pods || changes("updateStrategy"));
-    let Some(by) = annotation(mark::PAUSED_BY).filter(|_| is_held) else { return Ok(new.clone()) };
+    let by = match annotation(mark::PAUSED_BY) {
+        Some(by) if is_held => by,
+        _ => return Ok(new.clone()),
+    };
     let (was, asked) = match (partition(old), partition(new)) {
         (None, None) => return Ok(new.clone()),
         (Some(_), None) => return Err(format!("Canary {by} releases this StatefulSet, and {NO_PARTITION}")),
@@ -28,7 +31,7 @@ pub fn admit(old: &Value, new: &Value) -> Result<Value, String> {
         Some(own) if Some(asked) == was || asked == HELD => own.to_owned(),
         _ => saved(new["spec"]["updateStrategy"]["rollingUpdate"].is_object().then_some(asked)),
     };
-    let kept = was.filter(|_| !reaches_pods).unwrap_or(HELD);
+    let kept = if reaches_pods { HELD } else { was.unwrap_or(HELD) };
     let mut admitted = new.clone();
     let strategy = json!({"rollingUpdate": {"partition": kept}});
     apply_patch(&mut admitted, json!({"metadata": marks(Some((by, &own))), "spec": {"updateStrategy": strategy}}));

@@ -27,8 +27,8 @@ pub const HELD: u32 = i32::MAX.unsigned_abs();
 /// The merge patch with which Canary `by` gives the last `released` pods of `set` the newest revision, if one is needed.
 pub fn update_pods(set: &View, by: &str, released: u32) -> Option<Value> {
     let ordinals = set.ordinals.as_ref()?;
-    let (is, wanted) =
-        (ordinals.partition?, if released == 0 { HELD } else { set.capacity.size.saturating_sub(released) });
+    let is = ordinals.partition?;
+    let wanted = if released == 0 { HELD } else { set.capacity.size.saturating_sub(released) };
     let mut patch = Value::Null;
     if is != wanted || !ordinals.has_settings {
         patch["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = json!(wanted);

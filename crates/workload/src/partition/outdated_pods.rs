@@ -25,8 +25,8 @@ pub fn pod_selector(set: &Value) -> String {
 /// What to do about the outdated pods among `pods`, which may also hold pods of other workloads.
 pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
     let nothing = Replacement::Delete(Vec::new());
-    let Some(((stable, released), current)) =
-        set.ordinals_of(Side::Stable).zip(set.ordinals_of(Side::Candidate)).zip(set.revision.as_ref())
+    let (Some(stable), Some(released), Some(current)) =
+        (set.ordinals_of(Side::Stable), set.ordinals_of(Side::Candidate), &set.revision)
     else {
         return nothing;
     };
@@ -42,13 +42,16 @@ pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
         .iter()
         .filter(|(ordinal, pod)| !runs(pod, if stable.contains(ordinal) { current } else { &set.digest }.as_str()));
     let idle: Vec<_> = outdated_pods.clone().map(|(_, pod)| *pod).filter(|pod| !is_ready(pod)).collect();
+    if !idle.is_empty() {
+        return Replacement::Delete(idle);
+    }
     // The controller replaces those from the partition on. The last to be updated is the first to go back.
     let next = outdated_pods.filter(|(ordinal, _)| stable.contains(ordinal)).min_by_key(|(ordinal, _)| *ordinal);
-    let Some((_, next)) = next.filter(|_| idle.is_empty()) else { return Replacement::Delete(idle) };
+    let Some((_, next)) = next else { return nothing };
 
     // Only the status knows of minReadySeconds, and only the pods know that one has just gone.
-    let (size, capacity) = (set.capacity.size, &set.capacity);
-    if capacity.ready < size || capacity.running > size {
+    let size = set.capacity.size;
+    if set.capacity.ready < size || set.capacity.running > size {
         return nothing;
     }
     let count = |holds: &dyn Fn(&Value) -> bool| u32::try_from(live.iter().filter(|(_, pod)| holds(pod)).count()).ok();

@@ -47,7 +47,8 @@ pub(crate) fn for_primary(spec: &mut Value, ours: &Selector, namespace: &str, la
 
 /// Takes the primary out of the rules that [`for_primary`] has made cover both sides.
 pub(crate) fn cover_target_only(spec: &mut Value, ours: &Selector) {
-    let (primary, converted) = (json!(ours.value_for(Side::Stable)), either_side(ours));
+    let primary = json!(ours.value_for(Side::Stable));
+    let converted = either_side(ours);
     for_each_term(spec, &[SPREADS, AFFINITIES].concat(), |term| {
         let Some(selector) = term.get_mut("labelSelector") else { return };
         let Some(expressions) = selector.get_mut("matchExpressions").and_then(Value::as_array_mut) else { return };

@@ -42,7 +42,7 @@ impl Key {
 impl Policy {
     /// Where to index it.
     pub fn anchors(&self) -> Vec<Anchor> {
-        let claim = self.source().and(Claim::of(&self.object));
+        let claim = if self.source().is_some() { Claim::of(&self.object) } else { None };
         let exact = claim.map(|claim| Key::copies(self.namespace(), claim.name())).into_iter();
         let mut anchors = Vec::from_iter(exact.chain(linkerd::keys(self)).map(|key| vec![vec![key]]));
         for selection in self.alternatives().iter().flatten() {

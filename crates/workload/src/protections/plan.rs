@@ -167,7 +167,8 @@ struct Planner<'a, S> {
 impl<S: Surroundings> Planner<'_, S> {
     /// Reports a policy that selects the primary and not the target. No copy can take a pod out of a policy.
     fn note_unintended_matches(&mut self, policy: &Policy) {
-        let (pods, alternatives) = (&self.request.pods, policy.alternatives());
+        let pods = &self.request.pods;
+        let alternatives = policy.alternatives();
         let matched = Vec::from_iter(
             pods.versions.iter().filter(|it| alternatives.iter().any(|all| pods.selects_only_primary(all, it))),
         );
@@ -213,7 +214,8 @@ impl<S: Surroundings> Planner<'_, S> {
 
     /// Whether the primary has another policy that does the job of `policy`, or that rules a copy of it out.
     fn has_substitute(&self, policy: &Policy, missed: &[&Version], copied: &[&Policy]) -> bool {
-        let (pods, spec) = (&self.request.pods, &policy.object["spec"]);
+        let pods = &self.request.pods;
+        let spec = &policy.object["spec"];
         let selects = |other: &Policy, version, side| {
             other.specs().filter_map(|spec| other.subject(spec)).any(|it| pods.selects(&it, version, side))
         };
@@ -242,7 +244,8 @@ impl<S: Surroundings> Planner<'_, S> {
     fn copy_peers(&mut self, policy: &Policy) {
         let pods = &self.request.pods;
         let versions = pods.versions_for(self.has_copy(policy, Role::Peer));
-        let (mut specs, mut is_for_running) = (Vec::new(), false);
+        let mut specs = Vec::new();
+        let mut is_for_running = false;
         for spec in policy.specs() {
             let mut rules = Vec::new();
             for rule in policy.rules(spec) {
@@ -271,7 +274,8 @@ impl<S: Surroundings> Planner<'_, S> {
 
     /// Whether a user has written `rule` again for the primary, with the same subject.
     fn is_named(&self, policy: &Policy, spec: &Value, rule: &Rule, version: &Version) -> bool {
-        let (pods, field) = (&self.request.pods, policy.kind.subject.unwrap_or_default());
+        let pods = &self.request.pods;
+        let field = policy.kind.subject.unwrap_or_default();
         let peers = rule.direction.peers;
         let is_equivalent = |other: &Rule| {
             other.direction == rule.direction
@@ -310,8 +314,10 @@ impl<S: Surroundings> Planner<'_, S> {
     }
 
     fn copy_of(&self, policy: &Policy, role: Role) -> Option<&Policy> {
-        let is_copy = |it: &&Policy| it.kind == policy.kind && it.mark(role.mark()) == Some(policy.name());
-        self.ours.iter().find(is_copy).filter(|_| self.request.is_local(policy))
+        if !self.request.is_local(policy) {
+            return None;
+        }
+        self.ours.iter().find(|it| it.kind == policy.kind && it.mark(role.mark()) == Some(policy.name()))
     }
 
     /// Adds `copy` of `source` to the plan and returns true, unless its name is taken or it is withheld.
@@ -337,7 +343,8 @@ impl<S: Surroundings> Planner<'_, S> {
     }
 
     fn refuse(&mut self, policy: &Policy, cause: &str, is_for_running: bool) {
-        let (entry, selector) = (self.request.entry(policy), &self.request.pods.selector);
+        let entry = self.request.entry(policy);
+        let selector = &self.request.pods.selector;
         let [target, primary] = [Side::Candidate, Side::Stable].map(|it| selector.value_for(it));
         let message = format!(
             "{entry} {cause}; make it treat {key}={primary} as it does {key}={target}, or list it in the Canary's \

@@ -60,7 +60,8 @@ impl<'a> Label<'a> {
 
     /// What this label's values name. Exporters add prefixes to a key and change its case, so its last words decide.
     pub fn subject(self, selector_key: Option<&str>) -> Subject {
-        let (all, selector) = (words(self.key), selector_key.map(words));
+        let all = words(self.key);
+        let selector = selector_key.map(words);
         if selector
             .as_ref()
             .is_some_and(|selector| all == *selector || (selector != &["name"] && all.ends_with(selector)))

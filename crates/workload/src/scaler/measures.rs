@@ -74,14 +74,17 @@ fn fields(spec: &Value, reference: &AutoscalerRef, names: Names) -> Vec<Field> {
     let metrics = items(&spec["metrics"]).enumerate().flat_map(|(index, it)| metric_fields(index, it, names));
     let mut fields = Vec::from_iter(triggers.chain(metrics));
     for field in &mut fields {
-        let query = reference.primary_scaler_queries.as_ref().zip(field.query_of.as_ref());
-        let given = reference.primary_scaler_fields.as_ref().and_then(|given| given.get(&field.path));
-        if let Some(given) = given.or(query.and_then(|(queries, trigger)| queries.get(trigger))) {
+        let by_path = reference.primary_scaler_fields.as_ref().and_then(|given| given.get(&field.path));
+        let by_trigger =
+            field.query_of.as_ref().and_then(|trigger| reference.primary_scaler_queries.as_ref()?.get(trigger));
+        if let Some(given) = by_path.or(by_trigger) {
             field.value = Some(given.clone());
         }
     }
     // Flagger gives the query under the empty name to every trigger that has none, but that is not worth advising.
-    fields.iter_mut().for_each(|field| drop(field.query_of.take_if(|trigger| trigger.is_empty())));
+    for field in &mut fields {
+        field.query_of.take_if(|trigger| trigger.is_empty());
+    }
     fields
 }
 

@@ -33,7 +33,7 @@ impl Pause {
 
     /// The size that it holds the primary at.
     pub fn primary_size(&self) -> Option<u32> {
-        self.count.as_str()?.parse().ok().filter(|_| self.is_copied)
+        if self.is_copied { self.count.as_str()?.parse().ok() } else { None }
     }
 }
 
@@ -50,13 +50,16 @@ pub(super) fn steer(annotations: &mut Value, steer: Steer) -> bool {
         Steer::Restore => given_back.unwrap_or_else(|| annotations[PAUSED_REPLICAS].clone()),
         Steer::Free => given_back.unwrap_or_default(),
     };
-    let saved = users.filter(|_| matches!(steer, Steer::Idle | Steer::Between(..))).map(|users| {
-        let mut saved = json!({"user": users.count, "held": value});
-        if users.is_copied {
-            saved["copied"] = json!(true);
+    let saved = match (users, steer) {
+        (Some(users), Steer::Idle | Steer::Between(..)) => {
+            let mut saved = json!({"user": users.count, "held": value});
+            if users.is_copied {
+                saved["copied"] = json!(true);
+            }
+            Some(saved.to_string())
         }
-        saved.to_string()
-    });
+        _ => None,
+    };
     let is_held = steer == Steer::Idle || saved.is_some();
     annotations[PAUSED_REPLICAS] = value;
     annotations[SAVED] = json!(saved);

@@ -50,11 +50,17 @@ struct Mention<'a> {
 impl Names<'_> {
     /// The value of `field` for the primary, or `None` if that cannot be told.
     pub(super) fn rename(self, source: Source, field: &str, text: &str) -> Option<String> {
-        let (mut renamed, mut copied, mut read) = (String::new(), 0, 0);
-        // Such as `pod!~".*-primary-.*"`, which would leave the primary nothing to measure.
+        let mut renamed = String::new();
+        // How far `text` has been copied to `renamed`, and how far it has been read.
+        let (mut copied, mut read) = (0, 0);
+        // The uses of `-primary` that are not accounted for, such as `pod!~".*-primary-.*"`, which would leave the
+        // primary nothing to measure.
         let mut primaries = text.matches(PRIMARY).count();
         for (at, _) in text.char_indices() {
-            let Some(mention) = self.mention(text, at).filter(|_| at >= read) else { continue };
+            if at < read {
+                continue;
+            }
+            let Some(mention) = self.mention(text, at) else { continue };
             read = at + mention.name.len();
             let meaning = self.meaning(source, field, mention);
             if (mention.is_followed_by(PRIMARY) || mention.is_followed_by("(-primary")) && meaning != Meaning::Primary {
@@ -88,7 +94,8 @@ impl Names<'_> {
 
     fn meaning(self, source: Source, field: &str, mention: Mention) -> Meaning {
         let selector_key = self.selector.map(|it| it.key.as_str());
-        let (field, label) = (Label { key: field, operator: "" }, mention.label());
+        let field = Label { key: field, operator: "" };
+        let label = mention.label();
         let subject = match field.subject(selector_key) {
             Subject::Shared => Subject::Shared,
             _ if mention.is_in_host() => Subject::Host,

@@ -35,7 +35,8 @@ pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
 /// A route on a Service is taken to be Linkerd's if the cluster has Linkerd's CRD.
 async fn by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<Vec<String>> {
     let is_service = |parent: &&GatewayRef| parent.kind.as_deref() == Some(Kind::SERVICE.name);
-    let (mut found, mut is_meshed) = (Vec::new(), false);
+    let mut found = Vec::new();
+    let mut is_meshed = false;
     for parent in plan.routing.service.gateway_refs.iter().flatten().filter(is_service) {
         let namespace = parent.namespace.as_deref().unwrap_or(namespace);
         let profiles = match cluster.within(namespace).list(SERVICE_PROFILE, "").await {
@@ -45,7 +46,9 @@ async fn by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<V
         is_meshed = true;
         found.extend(overriding(&profiles, &parent.name, namespace));
     }
-    found.extend(filters(plan).filter(|_| is_meshed).map(|field| format!("{field} makes Linkerd ignore the route")));
+    if is_meshed {
+        found.extend(filters(plan).map(|field| format!("{field} makes Linkerd ignore the route")));
+    }
     Ok(found)
 }
 

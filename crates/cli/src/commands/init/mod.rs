@@ -113,7 +113,7 @@ fn service(deployment: &Value, view: &View, services: &[Value]) -> Option<Value>
     let mut ports = items(&service["spec"]["ports"]);
     let port = ports.next()?;
     Some(json!({
-        "name": Some(name_of(service)).filter(|_| !has_same_name(&service)),
+        "name": (!has_same_name(&service)).then(|| name_of(service)),
         "port": port["port"],
         "portName": port["name"],
         "targetPort": port["targetPort"],

@@ -55,8 +55,8 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
         routes.retain(|route| leads_to(&route["spec"], backends, service, false));
         let provider =
             if kind == Kind::INGRESS { routes.first().and_then(ingress_provider).or(wanted) } else { Some(provider) };
-        if let Some((provider, first)) =
-            provider.filter(|it| wanted.is_none_or(|wanted| wanted == *it)).zip(routes.first())
+        if let (Some(provider), Some(first)) = (provider, routes.first())
+            && wanted.is_none_or(|wanted| wanted == provider)
         {
             return Ok(by_routes(kind, provider, name_of(first), &routes, service));
         }

@@ -93,7 +93,8 @@ impl Container {
                 return Ok(());
             }
             output::print(&self.shown(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']), format)?)?;
-            (params.tail_lines, params.since_time) = (None, Some(Timestamp::now()));
+            params.tail_lines = None;
+            params.since_time = Some(Timestamp::now());
         }
     }
 
