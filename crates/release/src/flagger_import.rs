@@ -66,8 +66,8 @@ impl FlaggerImport {
 
     fn stage(&self, mut run: Run, observation: &Observation) -> (Stage, Split) {
         let resting = |ending| (Stage::Resting { ending, contested: false }, Split::AT_REST);
-        let (number, weight);
-        (number, weight, run.iterations) = self.progress(&observation.rules);
+        let (number, weight, iterations) = self.progress(&observation.rules);
+        run.iterations = iterations;
         let at_promotion_gate = self.phase == Phase::WaitingPromotion;
         let step = Step {
             number,
@@ -103,7 +103,7 @@ impl FlaggerImport {
         match &rules.strategy {
             Strategy::Weighted(steps) => {
                 let weights = std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight));
-                let weight = weights.clone().last().filter(|_| is_at_gate).unwrap_or(self.weight);
+                let weight = if is_at_gate { weights.clone().last().unwrap_or(self.weight) } else { self.weight };
                 let earlier = weights.filter(|earlier| *earlier < weight).count().try_into().unwrap_or(0_u32);
                 (if weight == Percent::NONE { 0 } else { earlier + 1 }, weight, 0)
             }

@@ -46,6 +46,11 @@ impl JobRun {
         matches!(self.progress, JobProgress::Ordered | JobProgress::Started)
     }
 
+    fn set_progress(&mut self, progress: JobProgress) {
+        self.progress = progress;
+        self.due = None;
+    }
+
     fn new(run: &Run, job: &Job, succeeded: Option<bool>) -> Self {
         let id = JobId { run: run.number, job: job.clone(), succeeded };
         Self { id, revision: run.revision.clone(), progress: JobProgress::Ordered, due: None }
@@ -69,8 +74,10 @@ impl DecisionBuilder<'_> {
             };
             let state = observation.job_states.iter().find(|(id, _)| *id == entry.id).map(|(_, state)| state);
             if !is_in_time || !observation.jobs.contains(job) {
-                (entry.progress, entry.due) = (JobProgress::Over, None);
-            } else if let Some(state) = state.filter(|_| entry.is_wanted()) {
+                entry.set_progress(JobProgress::Over);
+            } else if let Some(state) = state
+                && entry.is_wanted()
+            {
                 self.follow_job(entry, state);
                 // Nothing depends on its result, which has been reported.
                 if entry.id.job.when == JobTime::After && !entry.is_wanted() {
@@ -79,7 +86,9 @@ impl DecisionBuilder<'_> {
             }
             entry.progress != JobProgress::Over || state != Some(&JobState::Absent)
         });
-        if let Some((run, step)) = analysis.filter(|_| !observation.invalid) {
+        if let Some((run, step)) = analysis
+            && !observation.invalid
+        {
             let when = if step.number == 0 { JobTime::Before } else { JobTime::During };
             for entry in observation.jobs.iter().filter(|job| job.when == when).map(|job| JobRun::new(run, job, None)) {
                 if jobs.iter().all(|known| known.id != entry.id) {
@@ -91,11 +100,12 @@ impl DecisionBuilder<'_> {
     }
 
     fn follow_job(&mut self, entry: &mut JobRun, state: &JobState) {
-        let (name, is_new) = (entry.id.job.name.clone(), entry.progress == JobProgress::Ordered);
+        let name = entry.id.job.name.clone();
+        let is_new = entry.progress == JobProgress::Ordered;
         let patience = self.observation.rules.deadline;
         if is_new && matches!(state, JobState::Running(_)) {
             self.emit(ReleaseEvent::JobStarted(name.clone()));
-            (entry.progress, entry.due) = (JobProgress::Started, None);
+            entry.set_progress(JobProgress::Started);
         }
         // The deadline starts when the Job is first seen in this state, so the operator's downtime does not count.
         let mut is_overdue = |span| {
@@ -104,7 +114,7 @@ impl DecisionBuilder<'_> {
         };
         let words = match state {
             JobState::Succeeded => {
-                (entry.progress, entry.due) = (JobProgress::Passed, None);
+                entry.set_progress(JobProgress::Passed);
                 return self.emit(ReleaseEvent::JobPassed(name));
             }
             JobState::Failed(words) => words.as_str(),
@@ -119,7 +129,7 @@ impl DecisionBuilder<'_> {
         if entry.id.job.when == JobTime::After {
             self.emit(ReleaseEvent::JobFailed(words.clone()));
         }
-        (entry.progress, entry.due) = (JobProgress::Failed(words), None);
+        entry.set_progress(JobProgress::Failed(words));
     }
 
     /// The cause, if one of this run's Jobs has failed.
@@ -132,10 +142,13 @@ impl DecisionBuilder<'_> {
 
     /// Whether a Job has yet to succeed before the first step. If so, waits.
     pub(crate) fn awaits_job(&mut self, run: &Run, step: &Step) -> bool {
+        if step.number > 0 {
+            return false;
+        }
         let mut before =
             self.state.jobs.iter().filter(|it| it.id.run == run.number && self.observation.jobs.contains(&it.id.job));
         let awaited = before.find(|it| it.id.job.when == JobTime::Before && it.progress != JobProgress::Passed);
-        let Some(name) = awaited.filter(|_| step.number == 0).map(|it| it.id.job.name.clone()) else { return false };
+        let Some(name) = awaited.map(|it| it.id.job.name.clone()) else { return false };
         if self.state.wait.is_none() {
             self.wait(WaitReason::Job(name));
         }
@@ -145,8 +158,9 @@ impl DecisionBuilder<'_> {
     /// Whether a Job that was to run beside the steps has yet to start. A promotion without it would be unchecked.
     pub(crate) fn awaits_start_of_job(&mut self, run: &Run) -> bool {
         let is_late = |it: &&JobRun| it.id.run == run.number && it.progress == JobProgress::Ordered;
-        let late = self.state.jobs.iter().find(is_late).map(|it| it.id.job.name.clone());
-        late.map(|name| self.wait(WaitReason::Job(name))).is_some()
+        let Some(late) = self.state.jobs.iter().find(is_late) else { return false };
+        self.wait(WaitReason::Job(late.id.job.name.clone()));
+        true
     }
 
     /// Requests the Jobs that follow `run`.

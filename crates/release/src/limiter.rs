@@ -50,8 +50,9 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
 
     /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
     pub fn file(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
-        let had_claim = self.inside.remove(release).is_some()
-            | self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
+        let was_running = self.inside.remove(release).is_some();
+        let was_queued =
+            self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
         match slot_claim {
             Some(SlotClaim::Held) => drop(self.inside.insert(release.clone(), canaries)),
             Some(SlotClaim::Queued { arrived, from }) => {
@@ -60,7 +61,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
             }
             None => {}
         }
-        had_claim || slot_claim.is_some()
+        was_running || was_queued || slot_claim.is_some()
     }
 
     /// Whether `release`, which `arrived` with a change to `canaries`, may take its slots now.
@@ -72,11 +73,13 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         now: Timestamp,
         is_frozen: impl Fn(&Id) -> bool,
     ) -> bool {
+        if self.entering.contains_key(release) {
+            return true;
+        }
         let mut taken = self.taken(Some(release));
         let mut ahead = self.waiters(now, is_frozen).take_while(|(at, other, _)| (*at, *other) < (arrived, release));
-        self.entering.contains_key(release)
-            || (ahead.all(|(_, other, theirs)| other == release || self.take_slots(&mut taken, theirs))
-                && self.take_slots(&mut taken, canaries))
+        let all_ahead_fit = ahead.all(|(_, other, theirs)| other == release || self.take_slots(&mut taken, theirs));
+        all_ahead_fit && self.take_slots(&mut taken, canaries)
     }
 
     /// Reserves slots for `release` until it [has entered](Self::entered).

@@ -166,12 +166,12 @@ impl Past {
     }
 
     fn patience(&self, observation: &Observation) -> Duration {
-        let stable =
-            observation.stable.revision.as_ref().filter(|_| observation.rules.traffic_mode != TrafficMode::StatefulSet);
+        let in_place = observation.rules.traffic_mode == TrafficMode::StatefulSet;
+        let stable = if in_place { None } else { observation.stable.revision.as_ref() };
         match (stable, self.promoted()) {
             _ if observation.deleting => Duration::ZERO,
             (Some(stable), _) if self.entry(stable).is_some() => SETTLING,
-            (None, Some(_)) if observation.rules.traffic_mode == TrafficMode::StatefulSet => SETTLING,
+            (None, Some(_)) if in_place => SETTLING,
             (None, None) if !is_idle(observation) => Duration::ZERO,
             _ => PATIENCE,
         }

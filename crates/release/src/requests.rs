@@ -107,7 +107,10 @@ impl State {
                 Action::Abort => Ok(vec![Command::Abort]),
                 _ if self.has(Command::Abort) => Err(Answer::Withdrawing),
                 Action::Promote => Ok(self.shortcut(observation)),
-                _ => Some(self.awaited(observation)).filter(|commands| !commands.is_empty()).ok_or(Answer::NotAwaited),
+                _ => {
+                    let approvals = self.awaited(observation);
+                    if approvals.is_empty() { Err(Answer::NotAwaited) } else { Ok(approvals) }
+                }
             },
             (
                 _,
@@ -130,7 +133,8 @@ impl State {
                 if pause_of(step, observation) == Some(Pause::Manual) && (step.passed || step.failure.is_some()) =>
             {
                 let is_last = steps.after(step.weight).is_none();
-                [Command::Step(step.number)].into_iter().chain(is_last.then_some(Command::Promotion)).collect()
+                let approval = Command::Step(step.number);
+                if is_last { vec![approval, Command::Promotion] } else { vec![approval] }
             }
             (Stage::Analysing { step, .. }, _) if step.at_promotion_gate && approvals.promotion => {
                 vec![Command::Promotion]
@@ -149,7 +153,7 @@ impl State {
         let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
         let is_broken =
             observation.rules.traffic_mode == TrafficMode::StatefulSet && is_untouched && all.ready < all.size;
-        [Command::Skip].into_iter().chain(is_broken.then_some(Command::Force)).collect()
+        if is_broken { vec![Command::Skip, Command::Force] } else { vec![Command::Skip] }
     }
 
     pub(crate) fn has(&self, command: Command) -> bool {
@@ -187,18 +191,17 @@ impl DecisionBuilder<'_> {
 
     /// The freeze that holds the latest run. A person's `promote` and a return within the rollback window override it.
     pub fn freeze(&self) -> Option<Delay> {
-        self.observation.limits.frozen().filter(|_| !self.state.has(Command::Skip))
+        if self.state.has(Command::Skip) { None } else { self.observation.limits.frozen() }
     }
 
     /// Lets a queued `revision` skip its analysis if it is within the rollback window.
     pub fn excuse_if_former(&mut self, revision: &Revision) {
         let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
         if !self.state.has(Command::Back) && window.any(|former| former == revision) {
-            self.state
-                .shortcut(self.observation)
-                .into_iter()
-                .chain([Command::Back])
-                .for_each(|command| self.state.give(command));
+            for command in self.state.shortcut(self.observation) {
+                self.state.give(command);
+            }
+            self.state.give(Command::Back);
             self.emit(ReleaseEvent::WithinRollbackWindow);
         }
     }

@@ -500,17 +500,20 @@ impl State {
     /// that a ceiling cuts short, and a move of traffic before the stable side's update, look the same as a rollback.
     pub fn is_retreating(&self) -> bool {
         let is_taking_pods = self.reached.is_some() && matches!(self.stage, Stage::Withdrawing { .. });
-        (is_taking_pods || self.route.is_some_and(|route| route.since.is_none()))
-            && match &self.stage {
-                Stage::Analysing { step, .. } => match self.split() {
-                    Some(Split::AT_REST) => step.number > 0,
-                    Some(Split::Weighted(weight)) => weight < step.weight,
-                    _ => false,
-                },
-                Stage::Promoting { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } => true,
-                Stage::Withdrawing { ending, .. } => Outcome::from(ending) != Outcome::Promoted,
+        let is_route_pending = self.route.is_some_and(|route| route.since.is_none());
+        if !is_taking_pods && !is_route_pending {
+            return false;
+        }
+        match &self.stage {
+            Stage::Analysing { step, .. } => match self.split() {
+                Some(Split::AT_REST) => step.number > 0,
+                Some(Split::Weighted(weight)) => weight < step.weight,
                 _ => false,
-            }
+            },
+            Stage::Promoting { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } => true,
+            Stage::Withdrawing { ending, .. } => Outcome::from(ending) != Outcome::Promoted,
+            _ => false,
+        }
     }
 
     /// Whether a write that stops `side`'s pods may be on its way, although this state gives that side traffic.

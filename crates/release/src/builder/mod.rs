@@ -53,10 +53,14 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
 
 /// A suspended Canary gets no writes, tasks or timers. Its reserve is kept, since the traffic stays where it is.
 fn suspended(state: &State, observation: &Observation) -> Decision {
-    let begins = state.suspended_since.is_none().then_some(ReleaseEvent::Suspended);
-    let mut state = State { suspended_since: state.suspended_since.or(Some(observation.now)), ..state.clone() };
+    let mut state = state.clone();
+    let mut events = Vec::new();
+    if state.suspended_since.is_none() {
+        state.suspended_since = Some(observation.now);
+        events.push(ReleaseEvent::Suspended);
+    }
     state.observe_revision(observation);
-    let events = begins.into_iter().chain(state.answer_request(observation)).collect();
+    events.extend(state.answer_request(observation));
     let desired = DesiredState {
         reserve: reserve(&state.stage, state.split(), observation.candidate.sizing),
         ..DesiredState::default()
@@ -70,11 +74,15 @@ fn resumed(state: &State, now: Timestamp) -> State {
     if state.suspended_since.is_some() {
         state.jobs.iter_mut().for_each(|job| job.due = None);
         // Require a new round of checks, or the group would take the old result for a current one.
-        if let (Stage::Analysing { step, .. }, Some(_)) = (&mut state.stage, &state.vote) {
+        if let Stage::Analysing { step, .. } = &mut state.stage
+            && state.vote.is_some()
+        {
             step.passed &= step.number == 0;
         }
     }
-    if let Some((since, wait)) = state.suspended_since.take().zip(state.wait.as_mut()) {
+    if let Some(since) = state.suspended_since.take()
+        && let Some(wait) = &mut state.wait
+    {
         wait.since = wait.since.checked_add(now.duration_since(since)).unwrap_or(now).min(now);
     }
     state
@@ -114,16 +122,14 @@ pub(crate) struct DecisionBuilder<'a> {
 impl<'a> DecisionBuilder<'a> {
     fn new(mut state: State, observation: &'a Observation) -> Self {
         state.observe_revision(observation);
-        state.pending_reports.retain(|pending_reports| {
-            Some(pending_reports) != observation.reported.as_ref()
-                && (observation.listeners.outcome || observation.invalid)
-        });
+        let may_have_hooks = observation.listeners.outcome || observation.invalid;
+        state.pending_reports.retain(|report| may_have_hooks && Some(report) != observation.reported.as_ref());
         let earlier_wait = state.wait.take();
-        let (desired, events) = (DesiredState::default(), Vec::from_iter(state.answer_request(observation)));
+        let events = Vec::from_iter(state.answer_request(observation));
         Self {
             observation,
             state,
-            desired,
+            desired: DesiredState::default(),
             check: None,
             gate: None,
             diagnose: None,
@@ -137,14 +143,23 @@ impl<'a> DecisionBuilder<'a> {
     /// Resets the desired state to the default for `stage`: the promoted revision exists, and nothing else is touched.
     fn begin_stage(&mut self, stage: &Stage) {
         self.observe_route(stage);
-        self.state.vote.take_if(|_| !matches!(stage, Stage::Analysing { .. }));
-        self.state.arrived.take_if(|_| !matches!(stage, Stage::Queued { .. }));
+        if !matches!(stage, Stage::Analysing { .. }) {
+            self.state.vote = None;
+        }
+        if !matches!(stage, Stage::Queued { .. }) {
+            self.state.arrived = None;
+        }
         let size = self.state.size.max(1);
         let stable = self.state.promoted.clone().map(|revision| DesiredStable::Exist { revision, size });
         let reserve = reserve(stage, self.state.split(), self.observation.candidate.sizing);
         self.desired = DesiredState { stable: stable.unwrap_or_default(), reserve, ..DesiredState::default() };
         self.keep_replica_budget(stage);
-        (self.check, self.gate, self.diagnose, self.abort, self.wake, self.state.wait) = Default::default();
+        self.check = None;
+        self.gate = None;
+        self.diagnose = None;
+        self.abort = None;
+        self.wake = None;
+        self.state.wait = None;
     }
 
     fn finish(mut self, mut stage: Stage) -> Decision {
@@ -153,11 +168,10 @@ impl<'a> DecisionBuilder<'a> {
         self.request_rotation(&stage);
         self.state.stage = stage;
         if !matches!(self.state.stage, Stage::Analysing { .. }) {
-            self.state
-                .findings
-                .checks
-                .iter_mut()
-                .for_each(|finding| (finding.gathered, finding.passed_step) = (None, None));
+            for finding in &mut self.state.findings.checks {
+                finding.gathered = None;
+                finding.passed_step = None;
+            }
         }
         if self.state.stage != Stage::Terminating {
             self.desired.split = self.writable_split();
@@ -165,7 +179,8 @@ impl<'a> DecisionBuilder<'a> {
                 self.wait(self.route_wait_reason());
             }
         }
-        let report = self.state.pending_reports.first().filter(|_| self.observation.listeners.outcome).cloned();
+        let report =
+            if self.observation.listeners.outcome { self.state.pending_reports.first().cloned() } else { None };
         let Self { state, desired, events, check, gate, diagnose, abort, wake, .. } = self;
         Decision { state, desired, events, check, gate, diagnose, abort, report, wake }
     }
@@ -236,8 +251,10 @@ impl<'a> DecisionBuilder<'a> {
     /// Whether the history has the run's template. After a restart, a stored wait that is one of `later` proves that it
     /// has. Waiting for the history again would lose that wait's start time.
     pub fn saved(&mut self, run: &Run, later: &[WaitReason]) -> bool {
-        (self.observation.recorded.is_none() && later.iter().any(|wait| self.was_waiting(wait)))
-            || self.recorded(run, None)
+        if self.observation.recorded.is_none() && later.iter().any(|wait| self.was_waiting(wait)) {
+            return true;
+        }
+        self.recorded(run, None)
     }
 
     /// The cause, if one of this run's writes was permanently refused.

@@ -119,9 +119,12 @@ impl DecisionBuilder<'_> {
         let since = if is_ordered { self.wait(WaitReason::Pods(side)) } else { self.await_command(side) };
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
-        let blameless =
+        let is_our_delay =
             !is_ordered || self.observation.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
-        if blameless || (!gave_up && !self.elapsed(since, deadline)) {
+        if is_our_delay {
+            return Ok(false);
+        }
+        if !gave_up && !self.elapsed(since, deadline) {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
@@ -159,7 +162,8 @@ impl DecisionBuilder<'_> {
     /// crash between the two must not use up their deadline. So the wait restarts, but only once it has lasted a tenth
     /// of the deadline, since each restart costs a status write.
     pub fn await_command(&mut self, side: Side) -> Timestamp {
-        let (on, observation) = (WaitReason::Pods(side), self.observation);
+        let on = WaitReason::Pods(side);
+        let observation = self.observation;
         let is_overdue = |wait: &Wait| {
             wait.since.checked_add(observation.rules.deadline / 10).is_ok_and(|due| due < observation.now)
         };

@@ -15,7 +15,8 @@ impl DecisionBuilder<'_> {
         let size = self.observation.stable.capacity.size;
         if self.traffic_mode() == TrafficMode::StatefulSet {
             if size != run.size && self.latest().is_some() {
-                (run.size, run.pods) = (size, 0);
+                run.size = size;
+                run.pods = 0;
             }
             return;
         }
@@ -53,8 +54,9 @@ impl DecisionBuilder<'_> {
 
     /// Lowers the stable side's reserve by the pods that it has given up, as far as the candidate still has them.
     pub(super) fn keep_replica_budget(&mut self, stage: &Stage) {
-        if let Some(run) =
-            stage.run().filter(|_| self.traffic_mode().shares_replicas() && self.may_move_replicas(stage))
+        if let Some(run) = stage.run()
+            && self.traffic_mode().shares_replicas()
+            && self.may_move_replicas(stage)
         {
             let given_up = if self.is_scaled() {
                 u32::MAX
@@ -117,11 +119,11 @@ impl DecisionBuilder<'_> {
     pub fn may_share_service(&mut self) -> bool {
         let stable = &self.observation.stable.capacity;
         let is_first = self.traffic_mode() == TrafficMode::Endpoints && self.state.split() == Some(Split::AT_REST);
-        let may = !is_first || stable.readiness == Readiness::Updated || stable.ready == 0;
-        if !may {
+        if is_first && stable.readiness != Readiness::Updated && stable.ready > 0 {
             self.wait(WaitReason::Pods(Side::Stable));
+            return false;
         }
-        may
+        true
     }
 
     /// Whether the stable side has been scaled back up by all the pods that it gave up. If not, waits.
@@ -182,12 +184,14 @@ impl DecisionBuilder<'_> {
 
     /// The size to ask of a candidate that is to have `wanted` pods.
     pub(super) fn share_of_pods(&self, run: &Run, wanted: u32) -> DesiredSize {
-        let (has, stable) = (self.observation.candidate.capacity.size, &self.observation.stable.capacity);
+        let has = self.observation.candidate.capacity.size;
+        let stable = &self.observation.stable.capacity;
         match self.traffic_mode() {
             // Each pod that it gains is one that the workload loses for a while.
-            TrafficMode::StatefulSet if wanted > has => DesiredSize::Exactly(
-                has.saturating_add((self.is_whole() && self.latest() == Some(&run.revision)).into()),
-            ),
+            TrafficMode::StatefulSet if wanted > has => {
+                let may_update_one = self.is_whole() && self.latest() == Some(&run.revision);
+                DesiredSize::Exactly(has.saturating_add(may_update_one.into()))
+            }
             TrafficMode::Workers if wanted == 0 && stable.ready == 0 => DesiredSize::Leave,
             _ if wanted == 0 => DesiredSize::Zero,
             _ => DesiredSize::Exactly(wanted),
@@ -200,8 +204,8 @@ impl DecisionBuilder<'_> {
         self.desired.reserve = self.reserve_within_budget(stage);
         self.state.reached = stage.run().and_then(|run| self.reached(stage, run));
         if self.traffic_mode() == TrafficMode::StatefulSet {
-            let released = self.desired.size.updated_pods().unwrap_or(u32::MAX);
-            self.desired.replaces_outdated_pods |= self.observation.candidate.capacity.running > released;
+            let allowed = self.desired.size.updated_pods().unwrap_or(u32::MAX);
+            self.desired.replaces_outdated_pods |= self.observation.candidate.capacity.running > allowed;
         } else if self.traffic_mode().shares_replicas()
             && self.observation.stable.fingerprint.is_some()
             && let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = stage

@@ -9,10 +9,16 @@ impl DecisionBuilder<'_> {
     /// The pods that all of the traffic needs as a run begins. `declared` came with the user's template. A run never
     /// shrinks the stable side, whose pods someone else may have given it.
     pub fn full_size(&self, declared: Option<u32>) -> u32 {
-        let declared = declared.filter(|_| self.observation.candidate.sizing == Sizing::Replicas);
-        let size = declared.unwrap_or(0).max(self.observation.stable.capacity.size);
-        let last_known = if self.observation.stable.fingerprint.is_none() { self.state.size } else { 0 };
-        [size, last_known].into_iter().find(|size| *size > 0).unwrap_or(1)
+        let declared = match (self.observation.candidate.sizing, declared) {
+            (Sizing::Replicas, Some(declared)) => declared,
+            _ => 0,
+        };
+        let size = declared.max(self.observation.stable.capacity.size);
+        if size == 0 && self.observation.stable.fingerprint.is_none() {
+            // The stable side is missing, so use its last known size.
+            return self.state.size.max(1);
+        }
+        size.max(1)
     }
 
     /// Updates the run's full size to follow the number of nodes, or the load that the autoscalers see.
@@ -93,8 +99,10 @@ impl DecisionBuilder<'_> {
         } else {
             share.of_rounded_up(run.size)
         };
-        let ceiling = self.observation.rules.ceiling.filter(|_| share <= self.largest_share(run));
-        ceiling.map_or(pods, |ceiling| pods.min(ceiling.get()))
+        match self.observation.rules.ceiling {
+            Some(ceiling) if share <= self.largest_share(run) => pods.min(ceiling.get()),
+            _ => pods,
+        }
     }
 
     /// The share that `weight` really gives, after rounding to pods and applying the ceiling.
@@ -107,7 +115,8 @@ impl DecisionBuilder<'_> {
 
     /// The size that the user has given their workload, if it has one.
     pub fn declared_size(&self) -> Option<u32> {
-        Some(self.observation.candidate.capacity.size).filter(|size| *size > 0 && !self.observation.candidate.own_size)
+        let candidate = &self.observation.candidate;
+        (candidate.capacity.size > 0 && !candidate.own_size).then_some(candidate.capacity.size)
     }
 
     /// The stable side's size after an update that asks for `size`, which an autoscaler overrules.

@@ -19,12 +19,17 @@ fn needs_acceptance(stage: &Stage, split: Split, candidate_has_pods: bool) -> bo
 impl DecisionBuilder<'_> {
     /// Records since when the wanted split has been in place. `stage` decides whether a router's objection counts.
     pub(super) fn observe_route(&mut self, stage: &Stage) {
-        let (observation, Some(route)) = (self.observation, &mut self.state.route) else { return };
+        let observation = self.observation;
+        let Some(route) = &mut self.state.route else { return };
         let candidate_has_pods =
             observation.candidate.sizing == Sizing::Service || observation.candidate.capacity.ready > 0;
         let is_followed = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
         let is_written = observation.rules.traffic_mode.routes_alike(observation.route, route.split);
-        route.since = route.since.or(is_followed.then_some(observation.now)).filter(|_| is_written);
+        if !is_written {
+            route.since = None;
+        } else if is_followed && route.since.is_none() {
+            route.since = Some(observation.now);
+        }
     }
 
     /// Sets the wanted split, and returns whether that is a change.
@@ -43,7 +48,7 @@ impl DecisionBuilder<'_> {
 
     /// The router's objection, if it is to the wanted split and not to an earlier one.
     fn objection(&self) -> Option<&Objection> {
-        self.observation.objection.as_ref().filter(|_| self.observation.route == self.state.split())
+        if self.observation.route == self.state.split() { self.observation.objection.as_ref() } else { None }
     }
 
     /// What keeps the wanted split from being in place.
@@ -75,10 +80,13 @@ impl DecisionBuilder<'_> {
 
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids. If not, waits.
     pub fn drained(&mut self) -> bool {
-        let since = self.state.route.and_then(|route| route.since);
-        let drained = since.is_some_and(|since| self.elapsed(since, self.drain()));
+        let Some(since) = self.state.route.and_then(|route| route.since) else {
+            self.wait(self.route_wait_reason());
+            return false;
+        };
+        let drained = self.elapsed(since, self.drain());
         if !drained {
-            self.wait(if since.is_some() { WaitReason::Drain } else { self.route_wait_reason() });
+            self.wait(WaitReason::Drain);
         }
         drained
     }
@@ -144,7 +152,8 @@ impl DecisionBuilder<'_> {
 
     /// Whether the stable side would serve everything at least as well as the user's workload does.
     pub fn stable_can_take_over(&self) -> bool {
-        let (stable, serving) = (&self.observation.stable, self.observation.candidate.capacity.ready);
+        let stable = &self.observation.stable;
+        let serving = self.observation.candidate.capacity.ready;
         // A missing stable side has a size of zero, which does not mean that it needs no pods.
         let size = if stable.fingerprint.is_some() { stable.capacity.size } else { serving };
         stable.capacity.ready >= size.min(serving)
@@ -198,6 +207,8 @@ impl DecisionBuilder<'_> {
             self.traffic_mode().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
         let is_early = awaits_pods
             && (split == Split::HandedBack || (split == Split::AT_REST && is_restoring_replicas && candidate > 0));
-        (since.is_some() || (candidate_copes && stable_copes && !is_early)).then_some(split)
+        let is_in_place = since.is_some();
+        let is_safe = candidate_copes && stable_copes && !is_early;
+        (is_in_place || is_safe).then_some(split)
     }
 }

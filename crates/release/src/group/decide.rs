@@ -96,7 +96,9 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
     let mut builder = GroupDecisionBuilder { observation, earlier_wait: group_state.wait.clone(), next };
     let mut stage = mem::take(&mut builder.next.group_state.stage);
     for _ in 0..LONGEST_CHAIN {
-        (builder.next.group_state.wait, builder.next.awaited, builder.next.wake) = Default::default();
+        builder.next.group_state.wait = None;
+        builder.next.awaited.clear();
+        builder.next.wake = None;
         stage = match stage {
             GroupStage::Resting { ending } => builder.resting(ending),
             GroupStage::Gathering { arrived, changed, last } => builder.gathering(arrived, changed, last),
@@ -145,7 +147,8 @@ impl<'a> GroupDecisionBuilder<'a> {
             return GroupStage::Resting { ending: last };
         }
         let changed = self.update_participants(changed);
-        let (limits, now) = (&self.observation.limits, self.observation.now);
+        let limits = &self.observation.limits;
+        let now = self.observation.now;
         // A member that began on its own holds a slot already, and gives it up only once the group has started.
         let has_begun = |participant| {
             self.in_run(participant).is_some_and(|member| member.run_summary.progress == Progress::Analysing)
@@ -175,18 +178,17 @@ impl<'a> GroupDecisionBuilder<'a> {
             .plan
             .as_ref()
             .is_some_and(|plan| plan.windows.next_opening(self.observation.now).is_some());
-        if is_closed
-            && wanted
-                .iter()
-                .any(|new| participants.iter().all(|old| (&old.uid, &old.run_id) != (&new.uid, &new.run_id)))
-        {
+        let is_new =
+            |new: &Participant| participants.iter().all(|old| (&old.uid, &old.run_id) != (&new.uid, &new.run_id));
+        if is_closed && wanted.iter().any(is_new) {
             return self.roll_back(None);
         }
         if wanted.is_empty() {
             return self.end(GroupEnding::Reverted);
         }
         let changed = self.update_participants(changed);
-        let (passed, limits) = (Progress::Passed(self.observation.name.clone()), &self.observation.limits);
+        let passed = Progress::Passed(self.observation.name.clone());
+        let limits = &self.observation.limits;
         let has_passed = |participant: &Participant| {
             self.in_run(participant).is_some_and(|member| member.run_summary.progress == passed)
         };
@@ -239,7 +241,11 @@ impl<'a> GroupDecisionBuilder<'a> {
                 None => self.blame(participant),
             }
         });
-        self.next.events.extend(stalled.clone().filter(|_| stalled != known).map(GroupEvent::Stalled));
+        if stalled != known
+            && let Some(failure) = &stalled
+        {
+            self.next.events.push(GroupEvent::Stalled(failure.clone()));
+        }
         self.wait(GroupWaitReason::Promotions, awaited);
         GroupStage::Promoting { stalled }
     }
@@ -263,10 +269,13 @@ impl<'a> GroupDecisionBuilder<'a> {
         }));
         while let Some(earlier) =
             participants.iter().map(|participant| participant.wave).filter(|earlier| *earlier < wave).max()
-            && (!busy.iter().any(|(participant, it)| participant.wave == wave && !it.is_halted())
-                || self.elapsed(since, PATIENCE))
         {
-            (wave, since) = (earlier, self.observation.now);
+            let is_rolling_back = busy.iter().any(|(participant, it)| participant.wave == wave && !it.is_halted());
+            if is_rolling_back && !self.elapsed(since, PATIENCE) {
+                break;
+            }
+            wave = earlier;
+            since = self.observation.now;
         }
         let awaited = Vec::from_iter(busy.iter().map(|(_, it)| *it).filter(|member| self.is_worth_waiting_for(member)));
         match (awaited.first(), blame) {
@@ -291,20 +300,24 @@ impl<'a> GroupDecisionBuilder<'a> {
     fn may_go_on(&mut self, changed: Timestamp, delay: impl FnOnce(&GroupPlan) -> Option<Delay>) -> bool {
         let plan = self.observation.plan.as_ref();
         let is_quiet = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
-        let awaited = self.hindrance().or((!is_quiet).then_some(GroupWaitReason::Quiet));
-        let is_behind =
-            self.observation.members.iter().any(|member| member.is_behind).then_some(GroupWaitReason::Statuses);
-        let Some(awaited) = awaited.or_else(|| self.unless_promotion_requested(plan.and_then(delay))).or(is_behind)
-        else {
+        let behind = self.observation.members.iter().filter(|member| member.is_behind);
+        let behind = Vec::from_iter(behind.map(|member| member.name.clone()));
+        let reason = if let Some(hindrance) = self.hindrance() {
+            hindrance
+        } else if !is_quiet {
+            GroupWaitReason::Quiet
+        } else if let Some(schedule) = self.unless_promotion_requested(plan.and_then(delay)) {
+            schedule
+        } else if !behind.is_empty() {
+            GroupWaitReason::Statuses
+        } else {
             return true;
         };
-        if let (GroupWaitReason::Schedule(delay), Some(plan)) = (&awaited, plan) {
+        if let (GroupWaitReason::Schedule(delay), Some(plan)) = (&reason, plan) {
             self.next.wake = delay.review_at(&plan.windows, self.observation.now);
         }
-        let behind =
-            self.observation.members.iter().filter(|member| member.is_behind && awaited == GroupWaitReason::Statuses);
-        let behind = behind.map(|member| member.name.clone()).collect();
-        self.wait(awaited, behind);
+        let awaited = if reason == GroupWaitReason::Statuses { behind } else { Vec::new() };
+        self.wait(reason, awaited);
         false
     }
 
@@ -316,15 +329,19 @@ impl<'a> GroupDecisionBuilder<'a> {
                 member.is_unreadable || (member.is_blocked && member.run_summary.promoted.is_some());
             !member.deleting && ((is_participant && member.is_halted()) || (member.wave.is_some() && may_hide_a_change))
         };
-        let halted =
-            self.observation.members.iter().find(holds).map(|member| GroupWaitReason::Member(member.name.clone()));
-        self.observation.plan.is_none().then_some(GroupWaitReason::Repair).or(halted)
+        if self.observation.plan.is_none() {
+            return Some(GroupWaitReason::Repair);
+        }
+        self.observation.members.iter().find(holds).map(|member| GroupWaitReason::Member(member.name.clone()))
     }
 
     fn unless_promotion_requested(&self, delay: Option<Delay>) -> Option<GroupWaitReason> {
         let is_promotion_requested =
             |participant| self.in_run(participant).is_some_and(|member| member.run_summary.is_promotion_requested);
-        delay.filter(|_| !self.participants().iter().all(is_promotion_requested)).map(GroupWaitReason::Schedule)
+        if self.participants().iter().all(is_promotion_requested) {
+            return None;
+        }
+        delay.map(GroupWaitReason::Schedule)
     }
 
     /// A stuck member is waited for, so that it can still read the group's decision, until it is taken out of the group
@@ -366,9 +383,10 @@ impl<'a> GroupDecisionBuilder<'a> {
     fn blame(&self, participant: &Participant) -> Option<MemberFailure> {
         let cause = match self.observation.member(participant) {
             None => &Cause::Deleted,
-            Some(Member { run_summary, .. }) => {
-                run_summary.failure().filter(|_| run_summary.latest.as_ref() == Some(&participant.run_id))?
+            Some(Member { run_summary, .. }) if run_summary.latest.as_ref() == Some(&participant.run_id) => {
+                run_summary.failure()?
             }
+            Some(_) => return None,
         };
         Some(MemberFailure { member: participant.name.clone(), cause: cause.clone() })
     }
@@ -395,14 +413,16 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     fn wait(&mut self, on: GroupWaitReason, members: Vec<String>) {
         let since = self.earlier_wait.as_ref().filter(|(earlier, _)| *earlier == on).map(|(_, since)| *since);
-        (self.next.group_state.wait, self.next.awaited) = (Some((on, since.unwrap_or(self.observation.now))), members);
+        self.next.group_state.wait = Some((on, since.unwrap_or(self.observation.now)));
+        self.next.awaited = members;
     }
 
     /// Whether `span` has passed since `since`. If not, schedules a wake-up for when it has.
     fn elapsed(&mut self, since: Timestamp, span: Duration) -> bool {
         let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
-        self.next.wake = Some(due).filter(|due| *due > self.observation.now);
-        self.next.wake.is_none()
+        let has_elapsed = self.observation.now >= due;
+        self.next.wake = if has_elapsed { None } else { Some(due) };
+        has_elapsed
     }
 }
 

@@ -88,11 +88,10 @@ impl State {
 impl<'a> DecisionBuilder<'a> {
     /// The group that decides on the latest run. A return within the rollback window bypasses the group.
     pub fn group(&self) -> Option<&'a String> {
-        self.observation
-            .membership
-            .as_ref()
-            .filter(|_| !self.state.has(Command::Back))
-            .map(|membership| &membership.group)
+        if self.state.has(Command::Back) {
+            return None;
+        }
+        self.observation.membership.as_ref().map(|membership| &membership.group)
     }
 
     pub fn directive(&self, number: u32, revision: &Revision) -> Option<&'a Directive> {
@@ -116,7 +115,11 @@ impl<'a> DecisionBuilder<'a> {
 
     /// Whether the run has a group that does not list it as a participant yet. If so, records the wait.
     pub fn awaits_participation(&mut self, run: &Run) -> bool {
-        let absent = self.group().filter(|_| self.directive(run.number, &run.revision).is_none());
-        absent.map(|group| self.wait(WaitReason::Wave(group.clone()))).is_some()
+        let Some(group) = self.group() else { return false };
+        if self.directive(run.number, &run.revision).is_some() {
+            return false;
+        }
+        self.wait(WaitReason::Wave(group.clone()));
+        true
     }
 }

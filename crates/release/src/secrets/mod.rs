@@ -32,7 +32,7 @@ pub struct Secrets {
 /// How the user's Secrets differ from the promoted revision's copies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretChanges {
-    /// They do not.
+    /// They are the same.
     None,
     /// Something could not be read.
     Unknown,

@@ -17,8 +17,10 @@ impl DecisionBuilder<'_> {
         }
         self.follow_rotation(stage);
         self.follow_history(stage);
-        if let Some(trial) = &mut self.state.secrets.trial {
-            trial.failed.take_if(|_| !has_failed(stage));
+        if let Some(trial) = &mut self.state.secrets.trial
+            && !has_failed(stage)
+        {
+            trial.failed = None;
         }
         if let Some(changed) = self.changed_secrets() {
             self.state.secrets.refused.retain(|key, checksum| changed.get(key) == Some(checksum));
@@ -176,7 +178,8 @@ impl DecisionBuilder<'_> {
         if let Some(entry) = self.state.unrecorded_entry(stage) {
             self.desired.history = Some(entry);
         }
-        let (windows, now) = (&self.observation.rules.windows, self.observation.now);
+        let windows = &self.observation.rules.windows;
+        let now = self.observation.now;
         let mut wake = None;
         match (self.state.rotation().cloned(), self.state.promoted.clone()) {
             (Some(Rotation::Due { at, .. }), _) => {

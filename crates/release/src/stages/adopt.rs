@@ -43,7 +43,10 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         return Next::Stay(Stage::Adopting { run, stall });
     };
     let latest = relied_on(builder).unwrap_or(latest);
-    let lost_inherited = builder.observation.stable.fingerprint.is_none() && builder.state.promoted.take().is_some();
+    let lost_inherited = builder.observation.stable.fingerprint.is_none() && builder.state.promoted.is_some();
+    if lost_inherited {
+        builder.state.promoted = None;
+    }
     let superseded = builder.state.promoted.is_none() && latest != run.revision;
     let is_edited = stall.as_ref().is_some_and(|stall| stall.generation != builder.observation.generation);
     if lost_inherited || superseded || is_edited || builder.state.has(Command::Retry) {
@@ -94,7 +97,7 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
 fn relied_on(builder: &DecisionBuilder) -> Option<Revision> {
     let serves = builder.observation.stable_serves_early && builder.observation.stable.capacity.ready > 0;
     let is_alone = builder.observation.candidate.capacity.size == 0 && builder.stable_is_ready();
-    builder.observation.stable.revision.clone().filter(|_| serves || is_alone)
+    if serves || is_alone { builder.observation.stable.revision.clone() } else { None }
 }
 
 fn give_up(builder: &mut DecisionBuilder, run: Run, cause: Cause) -> Next {

@@ -55,9 +55,12 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
             Err(cause) => Ending::Failed(cause),
         },
     };
-    let is_let_go = builder.ended_by_group(run.number, &run.revision).is_some();
+    let is_ended_by_group = builder.ended_by_group(run.number, &run.revision).is_some();
     // The group may have committed already, so a run that has voted can only ask to end.
-    let Some(vote) = builder.state.vote.as_mut().filter(|_| !is_let_go) else { return withdraw(builder, run, ending) };
+    let vote = match &mut builder.state.vote {
+        Some(vote) if !is_ended_by_group => vote,
+        _ => return withdraw(builder, run, ending),
+    };
     let verdict = WaitReason::Verdict(vote.group.clone());
     if vote.abort_vote.replace(ending).is_none() {
         // Run the stage again: the stable side's reserve was lowered for a candidate that was still trusted.
@@ -77,17 +80,24 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     if builder.skips_analysis() {
         return skip(builder, run, step);
     }
-    let last = step.failure.clone().filter(|_| run.failed_checks >= builder.observation.rules.threshold.get());
-    if let Some(cause) = fatal.or(last.map(|last| Cause::Checks { failed: run.failed_checks, last })) {
+    if let Some(cause) = fatal {
         return Err(cause);
+    }
+    if let Some(last) = &step.failure
+        && run.failed_checks >= builder.observation.rules.threshold.get()
+    {
+        return Err(Cause::Checks { failed: run.failed_checks, last: last.clone() });
     }
     // The steps may have been edited since the round ran, so it may not have been judged as the last step's.
     let is_weak = step.provisional || is_stale(builder, step);
     let is_earned = step.passed && !(is_weak && is_last_step(&builder.observation.rules, run, step));
     let next = (is_earned && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
     // Where pods are the share, those of the next step must not start before its gate has opened.
-    let ahead = next.as_ref().filter(|_| !builder.traffic_mode().is_by_pods());
-    let Some(is_placed) = hold_step(builder, run, step, ahead.map_or(step.weight, Move::weight))? else {
+    let ahead = match &next {
+        Some(next) if !builder.traffic_mode().is_by_pods() => next.weight(),
+        _ => step.weight,
+    };
+    let Some(is_placed) = hold_step(builder, run, step, ahead)? else {
         if builder.works_while_held_up(step) {
             check_if_due(builder, run, step);
         }
@@ -96,7 +106,10 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     if builder.awaits_job(run, step) {
         return Ok(None);
     }
-    if let Some(next) = next.filter(|next| is_placed && may_move(builder, run, step, next)) {
+    if let Some(next) = next
+        && is_placed
+        && may_move(builder, run, step, &next)
+    {
         return Ok(Some(next));
     }
     // Checks go on behind a closed gate or an unready stable side: a bad candidate must not keep its share.
@@ -115,7 +128,9 @@ fn is_stale(builder: &DecisionBuilder, step: &Step) -> bool {
 
 /// Goes straight to the promotion, unless a freeze or a group holds the run where it is.
 fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
-    (step.passed, step.provisional, step.failure) = (true, false, None);
+    step.passed = true;
+    step.provisional = false;
+    step.failure = None;
     if builder.state.vote.is_none() && builder.freeze().is_none() && !builder.awaits_participation(run) {
         return Ok(Some(Move::Promote));
     }
@@ -142,16 +157,19 @@ fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: P
         builder.state.pinned = Some(run.number);
     }
     let accepted = builder.await_acceptance()?;
-    Ok(Some(builder.move_replicas(run) && accepted))
+    let moved = builder.move_replicas(run);
+    Ok(Some(moved && accepted))
 }
 
 /// If the run has no other wait, records the wait for its group's decision or for a freeze.
 fn await_others(builder: &mut DecisionBuilder) {
-    let verdict = builder.state.vote.as_ref().map(|vote| WaitReason::Verdict(vote.group.clone()));
-    if let Some(wait_reason) =
-        verdict.or(builder.freeze().map(WaitReason::Schedule)).filter(|_| builder.state.wait.is_none())
-    {
-        builder.wait(wait_reason);
+    if builder.state.wait.is_some() {
+        return;
+    }
+    if let Some(vote) = &builder.state.vote {
+        builder.wait(WaitReason::Verdict(vote.group.clone()));
+    } else if let Some(freeze) = builder.freeze() {
+        builder.wait(WaitReason::Schedule(freeze));
     }
 }
 
@@ -208,12 +226,19 @@ fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bo
 
 /// What ends a run before its promotion, other than its checks and its pods.
 fn interruption(builder: &mut DecisionBuilder, run: &Run) -> Option<Ending> {
+    // First, because it also keeps the rollback hooks polled.
     let aborted = builder.aborted(run.number);
-    let too_few = (builder.traffic_mode() == TrafficMode::StatefulSet && run.size < 2).then_some(Cause::TooFewPods);
-    let failed = aborted.or(builder.denial(run)).or(builder.failed_job(run)).or(too_few).map(Ending::Failed);
+    if let Some(ending) = edit(builder, run) {
+        return Some(ending);
+    }
+    if let Some(cause) = aborted.or(builder.denial(run)).or(builder.failed_job(run)) {
+        return Some(Ending::Failed(cause));
+    }
+    if builder.traffic_mode() == TrafficMode::StatefulSet && run.size < 2 {
+        return Some(Ending::Failed(Cause::TooFewPods));
+    }
     // It starts again once there is a stable side to measure beside.
-    let overtaken = builder.state.is_rotating().then_some(Ending::Superseded);
-    edit(builder, run).or(failed).or(overtaken)
+    builder.state.is_rotating().then_some(Ending::Superseded)
 }
 
 /// How a run ends if the user's workload no longer has its revision.
@@ -259,7 +284,10 @@ fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -
         step.failure = Some(failure.to_string());
         builder.emit(ReleaseEvent::CheckFailed(failure.clone()));
     }
-    step.failure.clone().filter(|_| matches!(verdict, Verdict::Fatal(_))).map(Cause::Rejected)
+    match verdict {
+        Verdict::Fatal(failure) => Some(Cause::Rejected(failure.to_string())),
+        _ => None,
+    }
 }
 
 /// What follows a round that has passed.
@@ -316,10 +344,11 @@ fn may_move(builder: &mut DecisionBuilder, run: &Run, step: &mut Step, next: &Mo
         builder.wait(WaitReason::Pods(Side::Stable));
         return false;
     }
+    if builder.freeze().is_some() {
+        return false;
+    }
     let is_last = matches!(next, Move::Promote);
-    if builder.freeze().is_some()
-        || (is_last && (builder.awaits_start_of_job(run) || builder.awaits_participation(run)))
-    {
+    if is_last && (builder.awaits_start_of_job(run) || builder.awaits_participation(run)) {
         return false;
     }
     let may_cross =

@@ -71,7 +71,8 @@ pub(super) fn handing_back(builder: &mut DecisionBuilder, mut size: u32) -> Next
 
 /// Scales the user's workload up, and returns whether it is ready for all of the traffic.
 fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
-    let (candidate, stable) = (&builder.observation.candidate, &builder.observation.stable.capacity);
+    let candidate = &builder.observation.candidate;
+    let stable = &builder.observation.stable.capacity;
     let capacity = &candidate.capacity;
     builder.desired.size = DesiredSize::AtLeast(size);
     let committed = builder.state.split() == Some(Split::HandedBack) && builder.route_in_place() && capacity.ready > 0;
@@ -92,8 +93,9 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
         return builder.endpoints_known(Side::Candidate);
     }
     let short = Percent::ratio(capacity.ready, size) < builder.state.weight();
-    if (capacity.ready == 0 && stable.ready > 0) || ((outdated || short) && builder.stable_can_carry() == Percent::ALL)
-    {
+    let has_only_stable_pods = capacity.ready == 0 && stable.ready > 0;
+    let can_move_to_stable = (outdated || short) && builder.stable_can_carry() == Percent::ALL;
+    if has_only_stable_pods || can_move_to_stable {
         builder.route(Split::AT_REST);
     }
     let is_last_copy = stable.ready == 0 && capacity.ready > 0;
@@ -108,11 +110,11 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
 /// Whether to stop waiting for the stable side to take all traffic. That is only needed to remove a label from the
 /// target's pods, which must not block the deletion for ever.
 fn has_no_stand_in(builder: &mut DecisionBuilder) -> bool {
-    let stable = WaitReason::Pods(Side::Stable);
-    builder.state.split() == Some(Split::HandedBack)
-        || builder
-            .waiting_since(&stable)
-            .is_some_and(|since| builder.elapsed(since, builder.observation.rules.deadline))
+    if builder.state.split() == Some(Split::HandedBack) {
+        return true;
+    }
+    let Some(since) = builder.waiting_since(&WaitReason::Pods(Side::Stable)) else { return false };
+    builder.elapsed(since, builder.observation.rules.deadline)
 }
 
 /// The caller removes our objects once this stage waits for nothing. None may be created again.

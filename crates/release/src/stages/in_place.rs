@@ -15,9 +15,8 @@ use crate::{
 pub(super) fn is_in_its_own_update(builder: &DecisionBuilder) -> bool {
     let candidate = &builder.observation.candidate;
     let is_mixed = candidate.capacity.running > 0 || candidate.capacity.readiness == Readiness::Unobserved;
-    builder.traffic_mode() == TrafficMode::StatefulSet
-        && !candidate.own_size
-        && (is_mixed || candidate.capacity.size > 0 && builder.latest() != builder.observation.stable.revision.as_ref())
+    let has_begun = candidate.capacity.size > 0 && builder.latest() != builder.observation.stable.revision.as_ref();
+    builder.traffic_mode() == TrafficMode::StatefulSet && !candidate.own_size && (is_mixed || has_begun)
 }
 
 /// There is nothing to copy. What is left to do, as after any run, is to hold the pods on the promoted revision.
@@ -65,9 +64,15 @@ pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
 
 /// Updates the remaining pods. It ends when the controller [has moved on](has_moved_on).
 pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
-    let aborted = builder.state.has(Command::Abort).then_some(Cause::Requested);
-    let ending = edit(builder, &run).or(aborted.or(builder.denial(&run)).map(Ending::Failed));
-    let Some(ending) = ending.or_else(|| update_the_rest(builder, &mut run).err().map(Ending::Failed)) else {
+    let ending = if let Some(ending) = edit(builder, &run) {
+        ending
+    } else if builder.state.has(Command::Abort) {
+        Ending::Failed(Cause::Requested)
+    } else if let Some(cause) = builder.denial(&run) {
+        Ending::Failed(cause)
+    } else if let Err(cause) = update_the_rest(builder, &mut run) {
+        Ending::Failed(cause)
+    } else {
         return Next::Stay(Stage::Promoting { run });
     };
     // The last pod may become ready before it can be put back.

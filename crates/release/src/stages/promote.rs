@@ -36,8 +36,11 @@ pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
 
 /// Points the stable side at the run's revision as soon as that drops no request.
 fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), Ending> {
-    if let Some(cause) = builder.denial(run).or(builder.latest().is_none().then_some(Cause::TargetDeleted)) {
+    if let Some(cause) = builder.denial(run) {
         return Err(Ending::Failed(cause));
+    }
+    if builder.latest().is_none() {
+        return Err(Ending::Failed(Cause::TargetDeleted));
     }
     // An edit has reached candidate pods that could not be held, so they cannot serve while the stable side updates.
     if builder.latest() != Some(&run.revision) && !builder.is_held_on(run) {

@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: bool) -> Next {
-    (builder.desired.size, builder.desired.hold) = (idle_size(builder), DesiredHold::Lift);
+    builder.desired.size = idle_size(builder);
+    builder.desired.hold = DesiredHold::Lift;
     note_other_peoples_changes(builder);
     let is_retried = std::mem::take(&mut builder.state.commands).contains(&Command::Retry);
     let Some(latest) = builder.latest().cloned() else {
@@ -171,7 +172,8 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
         wait_reason
     } else if needs_stable(builder) && !builder.stable_is_fit() && !builder.stable_is_idle() {
         WaitReason::Pods(Side::Stable)
-    } else if let Some(group) = builder.group().filter(|_| builder.directive(run, revision) != Some(&Directive::Start))
+    } else if let Some(group) = builder.group()
+        && builder.directive(run, revision) != Some(&Directive::Start)
     {
         WaitReason::Wave(group.clone())
     } else if let Some(delay) = closed(builder) {
@@ -188,32 +190,35 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
 }
 
 fn delay_by(builder: &mut DecisionBuilder, delay: Delay) {
-    delay
-        .review_at(&builder.observation.rules.windows, builder.observation.now)
-        .into_iter()
-        .for_each(|time| builder.wake_at(time));
+    if let Some(time) = delay.review_at(&builder.observation.rules.windows, builder.observation.now) {
+        builder.wake_at(time);
+    }
     builder.wait(WaitReason::Schedule(delay));
 }
 
 fn closed(builder: &DecisionBuilder) -> Option<Delay> {
-    builder
-        .observation
-        .limits
-        .closed(&builder.observation.rules.windows, builder.observation.now)
-        .filter(|_| !builder.state.has(Command::Skip))
+    if builder.state.has(Command::Skip) {
+        return None;
+    }
+    builder.observation.limits.closed(&builder.observation.rules.windows, builder.observation.now)
 }
 
 /// Whether the release has a slot and its start hooks allow it. The hooks are only called once a slot is free. While
 /// they say no, the release is out of the queue, and delays no other.
 fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
-    let turn = WaitReason::Schedule(Delay::Slot);
     // A group has taken the slots for its members.
     let has_slot = !builder.observation.limits.is_full || builder.state.has(Command::Skip) || builder.group().is_some();
     // Pods are stopped only once the gate has opened.
-    let hooks_allow = builder.was_waiting(&WaitReason::ScaleDown)
-        || ((has_slot || builder.was_held_by_hook())
-            && builder.hooks_allow(GateId { run, step: 0, gate: Gate::Start }));
-    if builder.state.wait.is_none() && (!has_slot || (!hooks_allow && builder.was_waiting(&turn))) {
+    let hooks_allow = if builder.was_waiting(&WaitReason::ScaleDown) {
+        true
+    } else if has_slot || builder.was_held_by_hook() {
+        builder.hooks_allow(GateId { run, step: 0, gate: Gate::Start })
+    } else {
+        false
+    };
+    // A release that waited for a slot stays in the queue until the hooks have answered.
+    let stays_queued = !hooks_allow && builder.was_waiting(&WaitReason::Schedule(Delay::Slot));
+    if builder.state.wait.is_none() && (!has_slot || stays_queued) {
         delay_by(builder, Delay::Slot);
     }
     has_slot && hooks_allow

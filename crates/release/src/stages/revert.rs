@@ -29,7 +29,8 @@ pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
     let is_turned_down = matches!(from, Stage::Withdrawing { ending: Ending::Failed(cause), .. } if *cause != Cause::Bypassed)
         || State { stage: from.clone(), ..State::default() }.phase() == Phase::Failed;
     let has_failed = is_turned_down && builder.state.is_current();
-    let failed_secrets = builder.state.tried_secrets().filter(|_| has_failed).cloned().unwrap_or_default();
+    let failed_secrets =
+        if has_failed { builder.state.tried_secrets().cloned().unwrap_or_default() } else { Default::default() };
     builder.emit(ReleaseEvent::Reverting(revision.clone()));
     builder.state.revert = Some(Revert { revision, replaces: template.digest.clone(), failed_secrets });
     true
@@ -83,7 +84,8 @@ pub(super) fn advance(builder: &mut DecisionBuilder) -> bool {
         }
     }
     // Pods read their config as they start, so a new template alone may not replace them.
-    (builder.desired.size, builder.desired.hold) = (DesiredSize::Zero, DesiredHold::Lift);
+    builder.desired.size = DesiredSize::Zero;
+    builder.desired.hold = DesiredHold::Lift;
     if candidate.capacity.is_empty() && !matches!(candidate.hold, Hold::On(_)) {
         write_template(builder);
     } else {

@@ -30,6 +30,7 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
     let is_withdrawn = if builder.traffic_mode() == TrafficMode::StatefulSet {
         in_place::return_pods(builder, &run, &ending)
     } else {
+        // Each step changes the decision, and runs only once the one before it is done.
         return_traffic(builder, &run, &ending)
             && stop_candidate(builder, &run, &ending)
             && builder.replicas_are_restored()
@@ -104,9 +105,8 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
                 builder.wait(WaitReason::Pods(Side::Stable))
             };
             let rules = &builder.observation.rules;
-            if !builder
-                .elapsed(since, if rules.traffic_mode.shares_replicas() { rules.deadline } else { rules.interval })
-            {
+            let grace = if rules.traffic_mode.shares_replicas() { rules.deadline } else { rules.interval };
+            if !builder.elapsed(since, grace) {
                 if bearable < builder.state.weight() && builder.routes_weights() {
                     builder.route(Split::Weighted(bearable));
                 }
@@ -133,7 +133,8 @@ fn stop_candidate(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     if candidate.capacity.size > 0 && !builder.drained() {
         return false;
     }
-    (builder.desired.size, builder.desired.hold) = (DesiredSize::Zero, DesiredHold::Lift);
+    builder.desired.size = DesiredSize::Zero;
+    builder.desired.hold = DesiredHold::Lift;
     let stopped = !builder.candidate_is_up() && !matches!(candidate.hold, Hold::On(_));
     if !stopped {
         // Write the outcome now too, so that it needs no wait of its own, and so no status write.
@@ -159,10 +160,13 @@ fn autoscalers_caught_up(builder: &mut DecisionBuilder, run: &Run) -> bool {
     let is_last = builder
         .latest()
         .is_some_and(|latest| *latest == run.revision || Some(latest) == builder.state.promoted.as_ref());
-    let since = builder.state.route.and_then(|route| route.since).filter(|_| scaled && is_last);
+    if !scaled || !is_last {
+        return true;
+    }
+    let Some(since) = builder.state.route.and_then(|route| route.since) else { return true };
     let drain = builder.observation.rules.lag.drain;
     let wait = drain.saturating_add(drain.min(Lag::WATCHING.drain) * AUTOSCALER_LAG);
-    let caught_up = since.is_none_or(|since| builder.elapsed(since, wait));
+    let caught_up = builder.elapsed(since, wait);
     if !caught_up {
         builder.wait(WaitReason::Autoscalers);
     }
