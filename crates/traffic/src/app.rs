@@ -140,8 +140,8 @@ impl App<'_> {
     /// How long the router is given to follow a change.
     pub fn lag(&self) -> Lag {
         let rules = &self.plan.rules;
-        let found = (self.router().lag)(self);
-        found.map_or(rules.lag, |lag| rules.chosen_drain.map_or(lag, |drain| lag.with_drain(drain)))
+        let Some(lag) = (self.router().lag)(self) else { return rules.lag };
+        rules.chosen_drain.map_or(lag, |drain| lag.with_drain(drain))
     }
 
     /// When to render `split` again, if what is rendered now is only a step towards it.
@@ -151,7 +151,7 @@ impl App<'_> {
 
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.
     pub fn port_held_back(&self) -> Option<String> {
-        self.has_services().then(|| ports::held_back(self))?
+        if self.has_services() { ports::held_back(self) } else { None }
     }
 
     /// Why the router does not follow `split`, going by a `report` on `object`: its `kind`, `generation`, `metadata`,
@@ -181,10 +181,9 @@ impl App<'_> {
             let new_owner = self
                 .target_uid
                 .map(|uid| json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}));
-            objects
-                .iter_mut()
-                .skip(unfinished)
-                .for_each(|object| object.hand_back = Some(HandBack { new_owner: new_owner.clone() }));
+            for object in objects.iter_mut().skip(unfinished) {
+                object.hand_back = Some(HandBack { new_owner: new_owner.clone() });
+            }
             // Side objects get no new owner: ours are deleted, and the user's are handed back.
             let mut side_objects = self.side_objects();
             side_objects.retain(|side_object| {

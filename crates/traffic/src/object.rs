@@ -137,8 +137,11 @@ impl Object {
     /// The smallest change that takes all traffic from the candidate, for when the API server refuses the whole of this
     /// object: `live` with other weights.
     pub fn only_withdrawn(&self, live: &Value) -> Option<Self> {
+        if self.is_users() {
+            return None;
+        }
         let mut spec = live["spec"].clone();
-        withdraw(&mut spec, self.sides.as_ref().filter(|_| !self.is_users())?);
+        withdraw(&mut spec, self.sides.as_ref()?);
         Some(Self { body: Body::Edit(spec.as_object()?.clone()), ..self.routing_only() })
     }
 
@@ -199,7 +202,9 @@ impl Object {
                 for field in theirs.iter().filter(|field| !before[field].is_null()) {
                     object["spec"][field] = before[field].clone();
                 }
-                at_creation.iter().filter(|_| new).for_each(|(field, value)| object[field] = value.clone());
+                if new {
+                    at_creation.iter().for_each(|(field, value)| object[field] = value.clone());
+                }
             }
             Body::Service(shape) => shape.apply_to(&mut object["spec"], owned, new),
             Body::Edit(fields) => fields.iter().for_each(|(field, value)| object["spec"][field] = value.clone()),
@@ -209,8 +214,11 @@ impl Object {
     }
 
     fn take(&self, object: &mut Value, owned: bool, new: bool) {
-        let (before, is_service) = (object.clone(), matches!(self.body, Body::Service(_)));
-        if let Some(metadata) = self.metadata.as_ref().filter(|_| owned || !is_service) {
+        let before = object.clone();
+        let is_service = matches!(self.body, Body::Service(_));
+        if let Some(metadata) = &self.metadata
+            && (owned || !is_service)
+        {
             metadata.apply_to(object);
             for (section, keys) in ["labels", "annotations"].into_iter().zip(&self.unmanaged) {
                 let kept = keys.iter().filter_map(|key| Some((key, before["metadata"][section].get(key)?)));
@@ -224,7 +232,9 @@ impl Object {
             let mut original = Original::of(&before);
             let steering = self.steering.iter().map(|(key, _)| key.as_str());
             original.keep_annotations(&before, steering);
-            original.keep_annotations(&before, FLUX_MARKERS.into_iter().filter(|_| self.stops_flux));
+            if self.stops_flux {
+                original.keep_annotations(&before, FLUX_MARKERS.into_iter());
+            }
             // A route that names our sides is our own work, however it has been edited. Any other is the user's again.
             if is_service {
                 original.keep_fields(&before["spec"], &object["spec"]);
@@ -234,7 +244,9 @@ impl Object {
             original.store_on(object);
         }
         if !owned && !self.stops_flux {
-            Original::restore_annotations(object, FLUX_MARKERS.into_iter().filter(|_| self.metadata.is_some()));
+            if self.metadata.is_some() {
+                Original::restore_annotations(object, FLUX_MARKERS.into_iter());
+            }
         } else if reroutes || (owned && self.metadata.is_some()) {
             FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
         }
@@ -246,7 +258,7 @@ impl Object {
             Body::Service(shape) => shape.give_back(&mut object["spec"], true),
             _ => self.write_routing(object, true, false),
         }
-        owner.transfer(object, new_owner.filter(|_| !self.needs_finalizer));
+        owner.transfer(object, if self.needs_finalizer { None } else { new_owner });
         // A saved original on an object that we created cannot be genuine, so remove it without restoring anything.
         Original::default().restore(object);
         FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
@@ -321,7 +333,8 @@ fn withdraw(value: &mut Value, sides: &[String; 2]) {
                 |item: &Value, side: &str| item.is_object() && item.get("weight").is_some() && mentions(item, side);
             if let [Some(stable), Some(candidate)] = [0, 1].map(|at| items.iter().position(|it| weighs(it, &sides[at])))
             {
-                (items[stable]["weight"], items[candidate]["weight"]) = (json!(100), json!(0));
+                items[stable]["weight"] = json!(100);
+                items[candidate]["weight"] = json!(0);
             }
             items.iter_mut().for_each(|item| withdraw(item, sides));
         }

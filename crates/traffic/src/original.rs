@@ -68,7 +68,8 @@ impl Original {
 
     /// A field of a Service's spec as its user last had it.
     pub fn users_field(service: &Value, field: &str) -> Value {
-        let (original, live) = (Self::of(service), &service["spec"][field]);
+        let original = Self::of(service);
+        let live = &service["spec"][field];
         if original.is_written(field, live) { &original.spec()[field] } else { live }.clone()
     }
 

@@ -169,7 +169,7 @@ pub(crate) fn laid_over(mut wanted: Vec<Value>, spec: &Value) -> Vec<Value> {
     for port in &mut wanted {
         let was = live.iter().find(|live| is_same(live, port));
         let was = was.or(renumbered.iter().copied().find(|live| live["name"] == port["name"]));
-        let node_port = was.unwrap_or(port).get("nodePort").filter(|_| has_node_ports).cloned();
+        let node_port = if has_node_ports { was.unwrap_or(port).get("nodePort").cloned() } else { None };
         if let Some(fields) = port.as_object_mut() {
             fields.remove("nodePort");
             fields.extend(node_port.map(|number| ("nodePort".to_owned(), number)));
@@ -205,7 +205,8 @@ pub(crate) fn held_back(app: &App) -> Option<String> {
 
 /// The port of the main Service that will lead to the application once the Service has been given back.
 pub(crate) fn after_hand_back(app: &App) -> Option<u64> {
-    let (ports, asked) = (users_ports(app, app.services.main.as_ref()), &app.plan.service.port);
+    let ports = users_ports(app, app.services.main.as_ref());
+    let asked = &app.plan.service.port;
     let target = asked.target.as_ref().map_or(json!(asked.number), |target| json!(target));
     let with = |field: &str, value: Value| ports.iter().find(|port| port[field] == value);
     with("port", json!(asked.number)).or(with("targetPort", target)).or(ports.first())?["port"].as_u64()

@@ -61,7 +61,8 @@ fn node_key(app: &App) -> Option<String> {
 /// App Mesh's webhook refuses a pod that two nodes select.
 fn validate_nodes(app: &App) -> Result<(), String> {
     let Some((selector, key)) = app.selector.zip(node_key(app)) else { return Ok(()) };
-    let (ours, labels) = (app.plan.binding.service_of(Side::Candidate), selector.labels(Side::Candidate));
+    let ours = app.plan.binding.service_of(Side::Candidate);
+    let labels = selector.labels(Side::Candidate);
     let overlaps = |node: &Value| {
         let selected = label_map(&node["spec"]["podSelector"]["matchLabels"]);
         selected.iter().all(|(key, value)| labels.get(key).is_none_or(|ours| ours == value))
@@ -120,7 +121,8 @@ fn all_to(app: &App, node: &str) -> Backend {
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    let (mut lanes, mut objects) = (app.lanes(split), Vec::new());
+    let mut lanes = app.lanes(split);
+    let mut objects = Vec::new();
     // The target's proxies belong to the candidate's node, so that node is kept, at the main Service's address.
     if split == Split::HandedBack {
         lanes[0].backends = vec![all_to(app, &app.plan.binding.service_of(Side::Candidate))];

@@ -114,7 +114,8 @@ impl Layout {
 
     /// `backend`, leading to `to` if it led to `from`.
     fn redirected(&self, app: &App, backend: &Value, from: &str, to: &str) -> Option<Value> {
-        let (name, mut redirected) = (format!("{to}{}", self.domain(app, backend, from)?), backend.clone());
+        let name = format!("{to}{}", self.domain(app, backend, from)?);
+        let mut redirected = backend.clone();
         *redirected.pointer_mut(self.service)? = json!(name);
         Some(redirected)
     }
@@ -200,7 +201,8 @@ fn is_chosen(route: &UsersRoute, rule: &Value) -> bool {
 }
 
 fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
-    let (layout, main) = (Layout::of(route.kind), app.main());
+    let layout = Layout::of(route.kind);
+    let main = app.main();
     let spec = &app.find(&reference(app, route), "existingRoutes")?["spec"];
     let problem =
         |problem: String| Err(format!("{} {}, named in spec.existingRoutes, {problem}", route.kind, route.name));
@@ -279,12 +281,13 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
             Split::HandedBack => Goal::Main(split),
             _ => Goal::Main(Split::AT_REST),
         };
-        let groups = load_balancers::groups(app, live, goal).filter(|_| has_pods_as_targets);
+        let groups = if has_pods_as_targets { load_balancers::groups(app, live, goal) } else { None };
         routes.push(Route { named: named.clone(), live, goal, groups, can_split });
     }
     for kind in GATEWAY_KINDS {
         for (name, live) in Replaced::bearers(app, Layout::of(kind).kind) {
-            let (named, goal) = (UsersRoute { kind, name: name.clone(), rules: Vec::new() }, Goal::Main(split));
+            let named = UsersRoute { kind, name: name.clone(), rules: Vec::new() };
+            let goal = Goal::Main(split);
             if !app.references().contains(&reference(app, &named)) {
                 routes.push(Route {
                     named,
@@ -311,7 +314,8 @@ pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
 }
 
 fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> Object {
-    let (route, layout) = (&named, Layout::of(named.kind));
+    let route = &named;
+    let layout = Layout::of(named.kind);
     let edit = |body| app.object(layout.kind, &route.name, body);
     let split = match (goal, groups) {
         (_, Some(groups)) => goal.split_at(groups),
@@ -321,28 +325,34 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
     let share = if split == Split::HandedBack { Percent::NONE } else { split.share(Side::Candidate) };
     let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != Groups::Only(Serving::Main));
     let heaviest = if groups.is_some() { load_balancers::HEAVIEST } else { HEAVIEST };
-    let (earlier, mut replaced) = (Replaced::of(app, live), Replaced::default());
+    let earlier = Replaced::of(app, live);
+    let mut replaced = Replaced::default();
 
     let mut lists: Vec<_> = layout.rule_lists.iter().map(|list| (*list, live["spec"][list].clone())).collect();
     for (list, rules) in &mut lists {
         for (index, rule) in items_mut(Some(rules)).enumerate().filter(|(_, rule)| rule[layout.backends].is_array()) {
             let backends: Vec<_> = items(&rule[layout.backends]).cloned().collect();
-            let (place, is_chosen) = (format!("{list}/{index}"), is_chosen(route, rule));
+            let place = format!("{list}/{index}");
+            let is_chosen = is_chosen(route, rule);
             let mut records = earlier.0.get(&place).into_iter().chain(earlier.0.values());
             let record = records.find(|record| record["written"] == digest(&backends));
             let backends = if groups.is_some() { load_balancers::without_overlap(app, backends) } else { backends };
             let may_join = is_chosen || record.is_some() || split == Split::HandedBack;
-            let joined = layout.joined(app, &backends).filter(|_| may_join);
+            let joined = if may_join { layout.joined(app, &backends) } else { None };
             // The record only restores the backends as the user wrote them. It does not apply once they have been
             // edited.
-            let original =
-                record.filter(|_| joined.is_some()).and_then(|record| record["backends"].as_array().cloned());
+            let original = match record {
+                Some(record) if joined.is_some() => record["backends"].as_array().cloned(),
+                _ => None,
+            };
             let whole = original.or(joined.clone()).unwrap_or(backends.clone());
             let has_main = whole.iter().any(|backend| layout.domain(app, backend, app.main()).is_some());
 
             // A pair that the user wrote stays a pair. Its record has no backends.
-            let was_a_pair =
-                record.or(earlier.0.get(&place)).map_or(earlier.0.is_empty(), |it| it["backends"].is_null());
+            let was_a_pair = match record.or(earlier.0.get(&place)) {
+                Some(record) => record["backends"].is_null(),
+                None => earlier.0.is_empty(),
+            };
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
             let may_part = if can_split { is_chosen } else { joined.is_some() };
             if !(has_main && may_part && (needs_pairs || stays_a_pair)) {
@@ -362,7 +372,9 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
         }
     }
     if !replaced.0.is_empty() {
-        groups.into_iter().for_each(|groups| groups.note_in(&mut replaced));
+        if let Some(groups) = groups {
+            groups.note_in(&mut replaced);
+        }
         let is_unshared = earlier.0.is_empty() || share == Percent::NONE;
         let flaws_now = || gateway::status::flaws(app, live).iter().map(|(flaw, _)| flaw.condition).collect();
         let flaws: Value = if is_unshared { flaws_now() } else { earlier.0.get(FLAWS).cloned().into() };

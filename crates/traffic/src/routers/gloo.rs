@@ -153,9 +153,11 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     });
     let table = app.apex(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
     let table = Object { sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))), ..table };
+    if split != Split::HandedBack {
+        return vec![table];
+    }
     // The candidate's Upstream is kept, for the main Service and with the settings that it has.
-    let new_owners = app.backends(split).into_iter().filter(|_| split == Split::HandedBack);
-    new_owners.map(|main| upstream(app, Side::Candidate, &main)).chain([table]).collect()
+    app.backends(split).iter().map(|main| upstream(app, Side::Candidate, main)).chain([table]).collect()
 }
 
 /// Each Gloo installation reports under its own namespace. None names a generation, so even a rejection may be of an

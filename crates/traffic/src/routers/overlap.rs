@@ -112,13 +112,18 @@ pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
 impl Groups {
     /// The target groups that a route is to have now, on its way to `goal`.
     pub fn next(app: &App, live: Live, goal: Goal) -> Self {
-        let (record, wanted) = (Replaced::of(app, live.route), goal.serving());
+        let record = Replaced::of(app, live.route);
+        let wanted = goal.serving();
         // A rule that names a Service which does not exist may fail the whole load balancer.
         let services = [&app.services.main, &app.services.stable, &app.services.candidate];
         let exist = !app.has_services() || services.iter().all(|service| service.is_some());
         // Someone has just reset the route. The sides' target groups are still there, if it is repaired at once.
         let is_reset = !live.names_sides && !record.0.is_empty();
-        let Some(now) = app.now.filter(|_| exist && !is_reset && goal.can_wait(app)) else { return Self::Only(wanted) };
+        let can_overlap = exist && !is_reset && goal.can_wait(app);
+        let now = match app.now {
+            Some(now) if can_overlap => now,
+            _ => return Self::Only(wanted),
+        };
 
         let patience = if live.is_taken_up { Duration::ZERO } else { app.plan.rules.deadline };
         let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, patience));

@@ -89,10 +89,15 @@ fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> 
     if !exists && validate_rivals(app).is_err() {
         return vec![app.object(kind, app.main(), Body::Absent)];
     }
-    let (service, root) = (&app.plan.routing.service, root(app));
+    let service = &app.plan.routing.service;
+    let root = root(app);
     let backends = app.backends(split).into_iter().rev();
     let backends: Vec<_> = backends.map(|it| json!({"service": it.service, "weight": weight(it.weight)})).collect();
     let object = app.object(kind, app.main(), Body::route(json!({"service": root, "backends": backends})));
-    let gateways = service.gateways.as_ref().filter(|_| app.settings.smi_mesh.as_deref() == Some("istio"));
-    vec![gateways.into_iter().fold(object, |object, gateways| object.steered(GATEWAYS, json!(gateways).to_string()))]
+    match &service.gateways {
+        Some(gateways) if app.settings.smi_mesh.as_deref() == Some("istio") => {
+            vec![object.steered(GATEWAYS, json!(gateways).to_string())]
+        }
+        _ => vec![object],
+    }
 }

@@ -126,7 +126,7 @@ impl<'a> Ingress<'a> {
     /// The port that the user wrote at `place`. The webhook gives a path that is added later the action too.
     fn users_port(&self, place: &str) -> Option<&Value> {
         let is_a_port = |value: &&Value| value["number"].is_number() || value["name"].is_string();
-        let any_other = self.record.0.values().find(is_a_port).filter(|_| self.users_action().is_null());
+        let any_other = if self.users_action().is_null() { self.record.0.values().find(is_a_port) } else { None };
         self.record.0.get(place).or(any_other)
     }
 
@@ -201,9 +201,10 @@ fn edited(ingress: Ingress, split: Split) -> Object {
     let groups = ingress.groups(split);
     let is_given_back = groups == Groups::Only(Serving::Main);
 
-    let (mut spec, mut takes_action) = (ingress.live["spec"].clone(), false);
+    let mut spec = ingress.live["spec"].clone();
+    let mut takes_action = false;
     for (place, port) in ports(app, &mut spec) {
-        let original = ingress.users_port(&place).filter(|_| is_given_back);
+        let original = if is_given_back { ingress.users_port(&place) } else { None };
         takes_action |= original.is_none();
         *port = original.cloned().unwrap_or(json!({"name": USE_ANNOTATION}));
     }

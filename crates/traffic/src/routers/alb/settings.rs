@@ -49,7 +49,9 @@ fn settings(app: &App, name: &str) -> [Option<String>; 2] {
 
 /// An annotation by which the Service asks for another login than the Ingress does, or for none.
 pub(super) fn login_on_service(app: &App) -> Option<String> {
-    let (on_service, on_ingress, login) = (on_service(app), on_ingress(app), format!("{PREFIX}/{LOGIN}"));
+    let on_service = on_service(app);
+    let on_ingress = on_ingress(app);
+    let login = format!("{PREFIX}/{LOGIN}");
     let has_login = |annotations: &LabelMap| annotations.get(&format!("{login}type")).is_some_and(|it| it != "none");
     if !has_login(&on_service) && !has_login(&on_ingress) {
         return None;
@@ -59,7 +61,9 @@ pub(super) fn login_on_service(app: &App) -> Option<String> {
 }
 
 pub(super) fn validate(app: &App) -> Result<(), String> {
-    let (source, main, key) = (ingress::source(app)?, app.main(), action_key(app));
+    let source = ingress::source(app)?;
+    let main = app.main();
+    let key = action_key(app);
     let refuse = |problem: String| Err(format!("Ingress {} {problem}", ingress::name(app)));
     if ports(app, &mut source["spec"].clone()).is_empty() {
         return refuse(format!("leads to Service {main}, but not to spec.service.port"));

@@ -116,7 +116,10 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let copy = |body| app.object(APISIX_ROUTE, copy_name(app), body);
-    let Some(source) = source(app).ok().filter(|_| split != Split::HandedBack) else { return vec![copy(Body::Absent)] };
+    let source = match source(app) {
+        Ok(source) if split != Split::HandedBack => source,
+        _ => return vec![copy(Body::Absent)],
+    };
     let mut spec = source["spec"].clone();
     spec["http"] = rank::copied(app, source).into_iter().map(|rule| split_rule(app, split, rule.clone())).collect();
     spec["stream"] = Value::Null;

@@ -78,7 +78,7 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
         ("service.headers.response", Filter::ResponseHeaders, service.headers.iter().any(|it| it.response.is_some())),
     ];
     for (field, filter, is_asked) in asked {
-        if let Some(Gap { controller, effect, .. }) = gaps(app, filter).find(|_| is_asked) {
+        if is_asked && let Some(Gap { controller, effect, .. }) = gaps(app, filter).next() {
             return Err(format!("spec.{field} must be removed: the route is served by {controller}, which {effect}"));
         }
     }
@@ -87,8 +87,11 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
 
 /// Linkerd calls a route with a mirror or a rewrite Accepted, and goes on with the one that it had before.
 pub(super) fn ignores(controller: &Value, spec: &Value) -> Option<Objection> {
+    if *controller != LINKERD {
+        return None;
+    }
     let holders = items(&spec["rules"]).flat_map(|rule| items(&rule["backendRefs"]).chain([rule]));
     let mut kinds = holders.flat_map(|holder| items(&holder["filters"])).filter_map(|filter| filter["type"].as_str());
-    let kind = kinds.find(|kind| ["RequestMirror", "URLRewrite"].contains(kind)).filter(|_| *controller == LINKERD)?;
+    let kind = kinds.find(|kind| ["RequestMirror", "URLRewrite"].contains(kind))?;
     Some(Objection::Refused(format!("has a {kind} filter, for which Linkerd ignores the whole route")))
 }

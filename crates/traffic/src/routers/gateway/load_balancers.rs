@@ -115,10 +115,12 @@ pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups
             continue;
         }
         let mut main = backends[at].clone();
-        (main["name"], main["weight"]) = (json!(app.main()), json!(0));
+        main["name"] = json!(app.main());
+        main["weight"] = json!(0);
         if serving == Serving::Main {
             main["weight"] = json!(weight(&backends[at]).saturating_add(weight(&backends[at + 1])));
-            (backends[at]["weight"], backends[at + 1]["weight"]) = (json!(0), json!(0));
+            backends[at]["weight"] = json!(0);
+            backends[at + 1]["weight"] = json!(0);
         }
         backends.insert(at + 2, main);
     }

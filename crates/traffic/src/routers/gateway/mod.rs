@@ -146,7 +146,7 @@ pub(super) fn objection(
     report: &Value,
     excused: impl Fn(&status::Flaw, &Value) -> bool,
 ) -> Option<Objection> {
-    let to_policy = status::objection_to_policy(report).filter(|_| split.exposes_candidate());
+    let to_policy = if split.exposes_candidate() { status::objection_to_policy(report) } else { None };
     status::objection(app, report, excused).or(to_policy)
 }
 
@@ -238,9 +238,13 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     }
     filters.extend(routing.service.rewrite.as_ref().and_then(rewrite));
     let can_mirror = can_take(app, Filter::Mirror);
-    filters.extend(permanent.filter(|_| can_mirror));
+    if can_mirror {
+        filters.extend(permanent);
+    }
     filters.extend(routing.service.cors_policy.as_ref().map(cors));
-    filters.extend(release.filter(|_| can_mirror));
+    if can_mirror {
+        filters.extend(release);
+    }
     filters
 }
 

@@ -36,7 +36,7 @@ const SOLE_TARGET: [&str; 2] = ["targetRef", "targetReference"];
 fn service_in(target: &Value) -> Option<&str> {
     let is_core = matches!(target["group"].as_str(), None | Some("" | "core"));
     let is_service = target["kind"].as_str().is_none_or(|kind| kind == "Service");
-    target["name"].as_str().filter(|_| is_core && is_service)
+    if is_core && is_service { target["name"].as_str() } else { None }
 }
 
 /// The names of the Services that `policy` attaches to.
@@ -60,11 +60,11 @@ fn copies_for(app: &App, kind: Kind, side: Side) -> Vec<Object> {
     let attached = app.looked_up(kind, &service);
     // Two policies on one Service conflict, and the user's own is the one that they mean.
     let has_its_own = attached.iter().any(|(_, policy)| Claim::of(policy).is_none());
-    let sources = app.looked_up(kind, app.main()).iter().filter(|_| !has_its_own);
+    let sources = if has_its_own { &[] } else { app.looked_up(kind, app.main()) };
     let copy = |(name, policy): &(String, Value)| {
         app.object(kind, format!("{name}-{service}"), Body::copied(retargeted(app, &policy["spec"], side)))
     };
-    let mut copies = Vec::from_iter(sources.map(copy));
+    let mut copies = Vec::from_iter(sources.iter().map(copy));
     for (name, policy) in attached {
         if app.owner.owns(policy) && !copies.iter().any(|copy| copy.name == *name) {
             copies.push(app.object(kind, name, Body::Absent));

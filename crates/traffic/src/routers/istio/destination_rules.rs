@@ -83,8 +83,8 @@ fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
 }
 
 fn root_rules_for<'a>(app: &'a App, service: &'a str) -> impl Iterator<Item = &'a Rule> {
-    let rules = app.answer_to(&in_root(service)).iter().filter(|_| app.owner.namespace != ROOT_NAMESPACE);
-    rules.filter(move |(_, rule)| is_full_name(app, host(rule), service))
+    let rules = if app.owner.namespace == ROOT_NAMESPACE { &[] } else { app.answer_to(&in_root(service)) };
+    rules.iter().filter(move |(_, rule)| is_full_name(app, host(rule), service))
 }
 
 /// Those of these wildcard rules that cover the main Service, the most specific first.
@@ -190,7 +190,8 @@ pub(super) fn render(app: &App) -> Vec<Object> {
 
 /// The rules to write come before those to delete, so that a side is never without its policy.
 fn for_side(app: &App, side: &str) -> Vec<Object> {
-    let (live, bare) = (rules_for(app, side), json!({"host": side}));
+    let live = rules_for(app, side);
+    let bare = json!({"host": side});
     let is_users = |(_, rule): &&Rule| Claim::of(rule).is_none() && users_spec(rule) != bare;
     let has_its_own = !has_policy(app) && live.iter().any(is_users);
     let sources = if has_its_own { BTreeMap::new() } else { sources(app) };
@@ -230,7 +231,8 @@ fn name(side: &str, scope: &Scope, has_general: bool) -> String {
 fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
     let source = sources.iter().find(|rule| !policy_of(rule).is_null()).or(sources.first());
     let source = source.map_or(&Value::Null, |(_, rule)| &rule["spec"]);
-    let (mut policy, canarys) = (source["trafficPolicy"].clone(), json!(app.plan.routing.service.traffic_policy));
+    let mut policy = source["trafficPolicy"].clone();
+    let canarys = json!(app.plan.routing.service.traffic_policy);
     lay_over(&mut policy, &canarys);
     // A port's entry replaces the whole policy for that port.
     for entry in items_mut(policy.get_mut("portLevelSettings")).filter(|entry| entry["port"]["number"] == app.port()) {

@@ -28,8 +28,10 @@ pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
 /// The name of a Namespace that has a waypoint.
 pub(super) fn enrolled_namespace(namespace: &Value) -> Vec<String> {
     let labels = &namespace["metadata"]["labels"];
-    let name = labels["kubernetes.io/metadata.name"].as_str().filter(|_| labels[USE_WAYPOINT].is_string());
-    Vec::from_iter(name.map(str::to_owned))
+    if !labels[USE_WAYPOINT].is_string() {
+        return Vec::new();
+    }
+    Vec::from_iter(labels["kubernetes.io/metadata.name"].as_str().map(str::to_owned))
 }
 
 /// A Canary that already serves goes on without permission to read policies, unless it is known to have a waypoint.

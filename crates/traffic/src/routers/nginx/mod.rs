@@ -122,11 +122,12 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     // While a copy leads to the candidate, the controller's affinity cookie keeps clients there at any weight, and once it
     // has no pods each request logs an error.
     let side = if split.exposes_candidate() { Side::Candidate } else { Side::Stable };
-    let (Ok(source), Ok(spec), false) = (ingress::source(app), spec(app, side), split == Split::HandedBack) else {
+    if split == Split::HandedBack {
         return ingress_copy::absent(app);
-    };
+    }
+    let (Ok(source), Ok(spec)) = (ingress::source(app), spec(app, side)) else { return ingress_copy::absent(app) };
     let key = |name: &str| format!("{}/{name}", app.settings.nginx_prefix);
-    let selectors = selectors(&app.plan.routing).ok().filter(|_| matches!(split, Split::Matched(_)));
+    let selectors = if matches!(split, Split::Matched(_)) { selectors(&app.plan.routing).ok() } else { None };
     ingress_copy::render(app, Body::route(spec), |copy| {
         let mut copy = copy
             .labelled(ingress::inherited(source, |annotation| annotation.contains(&key("canary"))))

@@ -58,8 +58,9 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
-    let Some(source) = source(app).ok().filter(|_| split != Split::HandedBack) else {
-        return ingress_copy::absent(app);
+    let source = match source(app) {
+        Ok(source) if split != Split::HandedBack => source,
+        _ => return ingress_copy::absent(app),
     };
     let mut spec = ingress_copy::spec(app, source);
     for paths in ingress::path_lists(&mut spec) {
@@ -72,7 +73,8 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         app.backends(split).into_iter().map(|backend| (backend.service, backend.weight.get())).collect();
 
     let has_share = split.share(Side::Candidate) > Percent::NONE;
-    let leader = has_share.then(|| rank::leader(app, source).ok()).flatten().unwrap_or(STAND_ASIDE.to_owned());
+    let leader = if has_share { rank::leader(app, source).ok() } else { None };
+    let leader = leader.unwrap_or(STAND_ASIDE.to_owned());
     let predicate = match source["metadata"]["annotations"][PREDICATE].as_str().map(str::trim) {
         None | Some("" | "*") => leader,
         Some(users) => format!("{leader} && {users}"),
