@@ -9,7 +9,7 @@ pub struct Autoscaler {
     pub max: u32,
     /// The pods that all of the traffic needs.
     pub load: u32,
-    /// The pods that the candidate wants beyond those for its share.
+    /// The pods that the candidate's autoscaler wants beyond those for its share.
     pub greed: u32,
     /// The floor that serin holds on the stable side.
     pub reserve: u32,

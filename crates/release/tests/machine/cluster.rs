@@ -62,7 +62,7 @@ pub struct Cluster {
     /// The candidate's weight, once there is a route.
     pub routed: Option<Percent>,
     pub service: Side,
-    /// A digest that the target's template has taken on with no edit.
+    /// A digest that the target's template has taken on with no edit, as through a new server default.
     pub respelled: Option<Revision>,
     pub monitor: Monitor<Revision>,
     /// Whether the route is as someone else left it.
@@ -80,7 +80,7 @@ pub struct Cluster {
     stuck_until: [Time; 2],
     uid: u32,
     own_write: bool,
-    /// Whether serin has held this target, and so answers for what an edit does to its traffic.
+    /// Whether serin has held this target, and so is responsible for what an edit does to its traffic.
     guarded: bool,
 }
 
@@ -243,7 +243,7 @@ impl Cluster {
     pub fn scale(&mut self, size: u32) {
         if let Some(target) = self.candidate.as_mut().filter(|target| target.size != size) {
             target.write(self.now, |target| target.size = size);
-            // The user ordered these pods to go, so they must not come back as serin's to stop.
+            // The user asked for these pods to go, so the monitor must not blame serin for stopping them.
             if size == 0 {
                 target.delete_pods();
             }
@@ -283,7 +283,7 @@ impl Cluster {
     pub fn drift(&mut self, weight: Percent) {
         self.routed = self.routed.map(|_| weight);
         self.drifted = true;
-        // Traffic that serin did not send is not its to guard.
+        // serin is not responsible for traffic that it did not send.
         self.guarded &= self.candidate.as_ref().is_some_and(|target| target.hold.is_some());
         self.excuse();
     }
@@ -337,7 +337,7 @@ impl Cluster {
         }
     }
 
-    /// Makes one write of the operator's, which must differ, and holds it to P1 to P3.
+    /// Makes one write of the operator's, which must change something, and checks P1 to P3.
     pub fn write(&mut self, desired: &DesiredState, part: Part) {
         let now = self.now;
         self.drifted &= part != Part::Route;
@@ -369,7 +369,7 @@ impl Cluster {
                     self.write_target(|target| target.size = size);
                     self.scaled_by_user = false;
                 }
-                // Pods that someone else added above the ceiling go on the user's own order.
+                // Pods that someone else added above the ceiling are removed because the user set that ceiling.
                 if was > size && Some(size) == desired.ceiling {
                     self.excuse();
                 }

@@ -89,7 +89,7 @@ impl Deployment {
         configured(&self.template, self.config.as_ref())
     }
 
-    /// What a check of the pods says something about, unless they started with different config.
+    /// The revision that a check of the pods tests, unless they started with different config.
     pub fn on_trial(&self) -> Option<Revision> {
         let config = self.pods.first().map_or(&self.config, |pod| &pod.config);
         self.pods.iter().all(|pod| pod.config == *config).then(|| configured(self.version(), config.as_ref()))
@@ -107,7 +107,7 @@ impl Deployment {
         self.pods.iter().filter(|pod| which(pod)).count().try_into().unwrap()
     }
 
-    /// One turn of the controller. Pods that it makes are not ready before `stuck_until`.
+    /// One reconciliation by the controller. Pods that it creates are not ready before `stuck_until`.
     pub fn sync(&mut self, now: Time, pace: Pace, stuck_until: Time) {
         if now < self.written_at + pace.lag {
             return;

@@ -1,4 +1,4 @@
-//! The check before traffic, aborts, and the outcomes that are owed.
+//! The check before traffic, aborts, and the outcomes that are reported to hooks.
 
 use serin_api::{Side, resources::Phase};
 use serin_release::{Cause, Ending, Gate, Listeners, PendingReport, ReleaseEvent};

@@ -262,7 +262,7 @@ fn a_crash_after_any_write_changes_nothing() {
             let (state, cluster) = (sim.state.clone(), &sim.cluster);
             let sides = [&cluster.stable, &cluster.candidate]
                 .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));
-            // What pods said of themselves, and what traffic did during a stall, depend on timing.
+            // The reasons in the pods' status, and where traffic went during a stall, depend on timing.
             let said = Vec::from_iter(sim.said.iter().filter_map(|(_, said)| match said {
                 Ended(ending) => Some(format!("{:?}", Outcome::from(ending))),
                 Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{said:?}")),

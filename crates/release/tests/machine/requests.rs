@@ -170,7 +170,7 @@ fn only_a_revision_within_the_window_is_gone_back_to_without_analysis() {
         }
         assert_eq!(sim.endings(), [Ending::Promoted, Ending::Promoted, ending]);
 
-        // What was gone back from is likely to be what broke.
+        // The revision that was rolled away from is likely to be the broken one.
         sim.cluster.edit(v(3));
         sim.ends(Phase::Succeeded, &v(3));
         assert_eq!(sim.endings().last(), Some(&Ending::Promoted));

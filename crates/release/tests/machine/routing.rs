@@ -129,7 +129,7 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
     sim.run_for(3 * INTERVAL);
     assert_eq!((sim.state.split(), sim.waits_on()), (Some(at(20)), Some(WaitReason::Acceptance)));
 
-    // A repair is a new route, which has not been taken up either.
+    // A repair is a new route, which the router has not accepted either.
     sim.cluster.drift(0.into());
     sim.run_for(INTERVAL);
     assert_eq!((sim.cluster.routed, sim.state.route.unwrap().since), (Some(20.into()), None));

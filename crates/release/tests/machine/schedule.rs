@@ -1,4 +1,4 @@
-//! Windows, freezes and the cap, as one Canary meets them.
+//! Windows, freezes and the limit on concurrent releases, for one Canary.
 
 use serin_api::{
     Action, Request, Rules, Windows,

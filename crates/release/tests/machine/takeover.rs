@@ -1,4 +1,4 @@
-//! Carrying on from another operator's status. The model's own operator stands in for that one, and is then forgotten.
+//! Takeover from Flagger's status. The model's own operator plays Flagger's part, and its state is then discarded.
 
 use serin_api::{Revision, Rules, resources::Phase};
 use serin_release::{FlaggerImport, ReleaseEvent};

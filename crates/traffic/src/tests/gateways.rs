@@ -1,4 +1,4 @@
-//! What Gateway API's controllers say of a route, what each cannot take, and the policies on its backends.
+//! What Gateway API's controllers report on a route, the filters that each lacks, and the policies on its backends.
 
 use serde_json::{Value, json};
 use serin_api::{Lag, Objection, Split, items};

@@ -1,4 +1,4 @@
-//! Kuma, Knative, Gloo, Contour, App Mesh and SMI, held to what their controllers do with our objects.
+//! Kuma, Knative, Gloo, Contour, App Mesh and SMI, tested against what their controllers do with our objects.
 
 use serde_json::{Value, json};
 use serin_api::{Kind, Objection, Split, items};

@@ -137,7 +137,7 @@ impl Bench {
         self.objects.insert(key.into(), object);
     }
 
-    /// Writes the router's objects for `split`, requires that to be the end of it, and returns the patches.
+    /// Writes the router's objects for `split`, requires that a second write changes nothing, and returns the patches.
     fn route(&mut self, split: Split) -> BTreeMap<String, Value> {
         let patches = self.write(split);
         assert_eq!(self.write(split), BTreeMap::new(), "a second pass at {split:?} writes again");

@@ -1,4 +1,4 @@
-//! What routers refuse, and how their objects fare among other people's.
+//! What routers refuse, and how their objects coexist with other people's.
 
 use serde_json::{Value, json};
 use serin_api::{Percent, Split, items};

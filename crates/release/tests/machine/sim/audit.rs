@@ -1,4 +1,4 @@
-//! What every decision is held to, beyond the monitors.
+//! The invariants that every decision must meet, beyond those of the monitors.
 
 use serin_api::{Action, Percent, Revision, Side, Sizing, Split, Verdict, resources::Phase};
 use serin_release::{
@@ -13,7 +13,7 @@ use crate::cluster::Part;
 pub struct Audit {
     /// The run whose last round passed, and what its pods ran at the time.
     evidence: Option<(u32, Revision)>,
-    /// The run that was last excused from analysis, by a person or the rollback window.
+    /// The run that last skipped its analysis, for a person or the rollback window.
     excused: Option<u32>,
     /// The pods that served all of the traffic when the run or the hand-back began.
     full_size: u32,

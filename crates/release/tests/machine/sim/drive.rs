@@ -1,4 +1,4 @@
-//! Where tests begin, how they move on, and what they ask afterwards.
+//! Helpers that set a test up, advance it and query what happened.
 
 use serin_api::{Revision, Rules, Side, Split, resources::Phase};
 use serin_release::{Ending, ReleaseEvent, Stage, WaitReason};
@@ -13,7 +13,7 @@ use crate::{
 const HANG: Time = 1000;
 
 impl Sim {
-    /// Four pods serve `v1`, and nothing has been said yet.
+    /// Four pods serve `v1`, and no event has been emitted yet.
     pub fn initialized(rules: Rules, pace: Pace) -> Self {
         Self::of_kind(Kind::Replicas, rules, pace, 4)
     }
@@ -92,7 +92,7 @@ impl Sim {
         self.state.wait.clone().map(|wait| wait.on)
     }
 
-    /// When `event` was made, which must have been once.
+    /// When `event` was emitted, which must have been once.
     #[track_caller]
     pub fn time_of(&self, event: &ReleaseEvent) -> Time {
         let times: Vec<_> = self.said.iter().filter(|(_, said)| said == event).collect();
@@ -107,7 +107,7 @@ impl Sim {
         statuses
     }
 
-    /// Settles, and requires that `version` alone serves, with the candidate at zero and released.
+    /// Settles, and requires that `version` alone serves, with the candidate at zero and not held.
     #[track_caller]
     pub fn ends(&mut self, phase: Phase, version: &Revision) {
         self.settle();

@@ -1,4 +1,4 @@
-//! The operator: it stores, converges, runs errands, and decides only when it has a reason to.
+//! A model of the operator: it stores, converges, runs tasks, and decides only when it has a reason to.
 
 mod audit;
 mod drive;
@@ -71,7 +71,7 @@ pub fn mirrored(rules: Rules) -> Rules {
 pub struct SpecError {
     pub part: Part,
     pub until: Time,
-    /// Whether it is a denial, and not an error that may pass.
+    /// Whether it is a permanent denial, and not a transient error.
     pub denied: bool,
 }
 
@@ -98,7 +98,7 @@ pub struct Sim {
     pub listeners: Listeners,
     pub limits: Limits,
     pub membership: Option<Membership>,
-    /// What the router holds against every route.
+    /// The router's objection to every route.
     pub objection: Option<serin_api::Objection>,
     /// Whether a rollback is asked for.
     pub aborting: bool,
@@ -117,9 +117,9 @@ pub struct Sim {
     pub closed: Vec<Gate>,
     /// The rounds of checks fail from this one on.
     pub failing_from: Option<u32>,
-    /// How long an errand takes.
+    /// How long a task takes.
     pub latency: Time,
-    /// The order of a pass's writes, which turns by one with every pass.
+    /// The order of a reconciliation's writes, which rotates by one each time.
     pub order: [Part; 8],
     pub refusals: Vec<SpecError>,
     /// For each coming crash, the writes that go through first and the time until the restart.
@@ -330,7 +330,7 @@ impl Sim {
         false
     }
 
-    /// Ends every fault, and opens every gate.
+    /// Ends every injected failure, and opens every gate.
     pub fn calm(&mut self) {
         self.cluster.vault.revoked.clear();
         self.cluster.heal(Side::Stable);
@@ -343,7 +343,7 @@ impl Sim {
     }
 }
 
-/// A failing test shows the passes that led up to it.
+/// A failing test prints the reconciliations that led up to it.
 impl Drop for Sim {
     fn drop(&mut self) {
         if thread::panicking() {

@@ -6,7 +6,7 @@ use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingRe
 use super::{NO_DATA, Sim};
 use crate::deployment::Time;
 
-/// Work done aside from the pass. Its answer stays in view after the question has moved on.
+/// Work that runs beside reconciliations. Its answer stays in the observation after it is no longer requested.
 pub struct Task<Id, Answer> {
     asked: Option<(Id, Time)>,
     pub answer: Option<(Id, Answer)>,
