@@ -22,6 +22,9 @@ pub enum Unmeasurable {
     /// The primary's pods cannot be selected.
     #[error("the primary's name is over {LONGEST_TARGET} characters, so its pods cannot be told by their names")]
     LongPrimary,
+    /// A pattern names each pod of a StatefulSet, and its `replicas` may be in the billions.
+    #[error("the StatefulSet has over {MAX_ORDINALS} pods on one side, which is too many to select by their names")]
+    TooManyPods,
 }
 
 /// A port, a hash or a namespace, in a name that a router has made.
@@ -34,6 +37,7 @@ const POD_PREFIX: usize = 58;
 /// Leaves room for a dash and the first character of the template's hash.
 const LONGEST_TARGET: usize = POD_PREFIX - 2;
 const LONGEST_HASH: usize = 10;
+const MAX_ORDINALS: usize = 10_000;
 
 /// What follows the main Service's name in that of a side's Service.
 pub(crate) fn role(side: Side) -> &'static str {
@@ -71,6 +75,9 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
         TargetKind::StatefulSet => {
             let [stable, candidate] = subject.ordinals.clone();
             let ordinals = if side == Side::Stable { stable } else { candidate };
+            if ordinals.len() > MAX_ORDINALS {
+                return Err(Unmeasurable::TooManyPods);
+            }
             format!("({})", Vec::from_iter(ordinals.map(|ordinal| ordinal.to_string())).join("|"))
         }
     };

@@ -11,7 +11,7 @@ const AIMS: [f64; 3] = [0.1, 0.01, 0.5];
 /// An edge serves an aim if its share is within this factor of it.
 const NEAR: f64 = 1.5;
 /// The most edges that one run judges. They share the false-alarm rate.
-pub(super) const MOST_EDGES: usize = 6;
+pub(crate) const MOST_EDGES: usize = 6;
 /// The standard deviations of the difference between two sets of pods that are put down to chance. That is 1% of cases.
 const DEVIATIONS: f64 = 2.33;
 

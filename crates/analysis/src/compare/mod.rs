@@ -25,6 +25,7 @@ use std::fmt;
 use serin_api::{Comparison, Evidence};
 
 pub use self::counts::{BadCounts, Counts, Slice};
+pub(crate) use self::latency::MOST_EDGES;
 
 /// What a look found. It displays as a line for the status.
 #[derive(Clone, Debug, PartialEq)]

@@ -59,6 +59,8 @@ fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option
     let weight = pair.weight.filter(|_| comparison.per_traffic);
     let badness = |value: f64| if comparison.worse == Worse::Lower { -value } else { value };
     let reference = evidence.reference.as_ref().and_then(|text| text.parse::<f64>().ok());
+    // A stored NaN would stay the worst value for good, and nothing is beyond it.
+    let reference = reference.filter(|value| !value.is_nan());
     let concurrent = pair.primary.map(|value| value / weight.map_or(1.0, |weight| 1.0 - weight));
     let worst = [reference, concurrent].into_iter().flatten().max_by(|a, b| badness(*a).total_cmp(&badness(*b)));
     evidence.reference = worst.map(|value| value.to_string());

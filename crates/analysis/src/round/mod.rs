@@ -5,6 +5,7 @@
 
 mod assess;
 mod measure;
+mod stored;
 mod timing;
 mod weigh;
 
@@ -156,9 +157,9 @@ impl Judgement {
 /// Runs the checks in order until one fails. Those after it keep what they last found. With none, the round passes unchecked.
 pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) -> Judgement {
     let mut judgement = Judgement::unmeasured(Verdict::Pass, &Findings::default());
-    let mut unclaimed = round.earlier.checks.clone();
-    for check in &round.checks {
-        let earlier = unclaimed.iter().position(|it| it.shown.name == check.label()).map(|at| unclaimed.remove(at));
+    let round = &*round.without_future_starts();
+    for (index, check) in round.checks.iter().enumerate() {
+        let earlier = round.earlier_finding(index);
         if matches!(judgement.verdict, Verdict::Fail(_) | Verdict::Fatal(_)) {
             judgement.findings.checks.extend(earlier);
             continue;

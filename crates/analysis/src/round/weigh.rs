@@ -12,7 +12,7 @@ use super::{
     Blame, CheckError, Measurement, Round,
     assess::{Assessment, Outcome, assess},
 };
-use crate::number::number;
+use crate::{Period, number::number};
 
 /// So many suspect periods in a row fail a check. A burst is over, and a regression proved, well before.
 const SUSPECT_PERIODS: u32 = 10;
@@ -95,7 +95,9 @@ fn resumed(mut finding: Finding, round: &Round) -> Finding {
     let absence = gap.saturating_sub(round.interval.max(round.earlier.pause).saturating_add(SLACK));
     for since in [&mut finding.erring_since, &mut finding.empty_since, &mut finding.unread_since].into_iter().flatten()
     {
-        *since = since.checked_add(absence).unwrap_or(round.now);
+        // A stored time may be anything, and a wait that began in the future would never reach its limit.
+        let moved = Period::starting(*since, absence).to;
+        *since = if round.is_in_future(moved) { round.now } else { moved };
     }
     finding
 }

@@ -36,6 +36,7 @@ mod policies;
 mod routers;
 mod server;
 mod store;
+mod stored;
 
 const UNREADABLE: &str = "unreadable";
 const MINUTE: Duration = Duration::from_secs(60);

@@ -130,7 +130,7 @@ impl<'a> Census<'a> {
         let (period, grace) = (whole.period, self.round.scrape_grace());
         let shares = self.shares(&whole);
         let so_far = Period { from: self.round.horizon, to: period.from }.length().as_secs_f64().max(1.0);
-        let has_had_any = totals.canary + totals.primary + whole.canary.requests + whole.primary.requests > 0;
+        let has_had_any = [totals.canary, totals.primary, whole.canary.requests, whole.primary.requests] != [0; 4];
         let could_be_chance = |now: u64, before: u64| {
             let is_rare = before as f64 / so_far * period.length().as_secs_f64() < SURPRISING;
             now > 0 || (is_rare && shares.map_or(before > 0, |it| has_had_any && !it.is_surprising()))
@@ -189,7 +189,7 @@ impl<'a> Census<'a> {
     fn collapse(self) -> Option<String> {
         let own = Slice::sum(self.own_slices());
         let so_far = Period { from: self.round.horizon, to: self.traffic.slices.first()?.period.from }.length();
-        let rate = (self.earlier.canary + self.earlier.primary) as f64 / so_far.as_secs_f64().max(1.0);
+        let rate = self.earlier.canary.saturating_add(self.earlier.primary) as f64 / so_far.as_secs_f64().max(1.0);
         let (seen, implied) = (own.canary.requests as f64, rate * own.period.length().as_secs_f64());
         let is_short = seen > 0.0 && seen < STARVED * implied && surprise(seen, implied) >= SURPRISING;
         is_short.then(|| {
