@@ -135,10 +135,9 @@ statistics:
 	@cargo run --quiet --profile soak -p serin-analysis --example statistics -- $(N)
 
 # What is shipped: see docs/install.md.
-.PHONY: image rootfs dist install-check ship-serin ship-plugin dist-serin dist-plugin
+.PHONY: image dist install-check ship-serin ship-plugin dist-serin dist-plugin
 CARGO ?= cargo
 TARGET ?= $(shell rustc --print host-tuple)
-ROOTFS ?= $(BUILD)/rootfs
 LINUX = $(findstring linux,$(TARGET))
 SHIPPED = $(BUILD)/$(TARGET)/release
 # Static on Linux, and with no trace of the builder's home, so that anyone can build the same bytes.
@@ -155,10 +154,6 @@ ship-plugin:
 image: ship-serin
 	@$(PACK) image $(TARGET) $(SHIPPED)/serin
 	@$(PACK) checksums
-
-# The image's files, for the Dockerfile.
-rootfs: ship-serin
-	@$(PACK) rootfs $(SHIPPED)/serin $(ROOTFS)
 
 dist-serin: ship-serin
 	@$(PACK) program $(TARGET) $(SHIPPED)/serin crates/operator

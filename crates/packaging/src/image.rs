@@ -14,7 +14,7 @@ use crate::{
 const USER: u32 = 10001;
 const MEDIA: &str = "application/vnd.oci.image";
 
-pub fn files(binary: Vec<u8>) -> Files {
+fn files(binary: Vec<u8>) -> Files {
     let mut files = Files::default();
     files.program("serin", binary);
     files.file("LICENSE", include_str!("../../../LICENSE"));
@@ -54,7 +54,7 @@ fn settings() -> Value {
 /// An OCI layout in a tar file, which is also an archive for `docker load`.
 pub fn archive(platform: Platform, binary: Vec<u8>) -> Result<Vec<u8>> {
     let Platform { os, architecture, .. } = platform;
-    ensure!(os == "linux", "an image needs a binary for Linux: set TARGET, or use the Dockerfile");
+    ensure!(os == "linux", "an image needs a binary for Linux: set TARGET, or run `make image` in a container");
     platform.check(&binary)?;
 
     let mut layout = Files::default();
@@ -125,15 +125,5 @@ mod tests {
         assert!(root.values().all(|(mode, _)| mode & 0o006 == 0o004), "others read everything and write nothing");
         let roots = String::from_utf8_lossy(&root["etc/ssl/certs/ca-certificates.crt"].1);
         assert!(roots.matches("BEGIN CERTIFICATE").count() > 50);
-    }
-
-    #[test]
-    fn the_dockerfile_has_the_same_settings() {
-        let (dockerfile, settings) = (include_str!("../../../Dockerfile"), settings());
-        let user = format!("USER {}", settings["User"].as_str().unwrap());
-        let rust = format!("FROM rust:{} AS build", env!("CARGO_PKG_RUST_VERSION"));
-        for line in [user, format!("ENTRYPOINT {}", settings["Entrypoint"]), rust] {
-            assert!(dockerfile.lines().any(|it| it == line), "the Dockerfile lacks {line}");
-        }
     }
 }

@@ -20,7 +20,6 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DIST: &str = "dist";
 const USAGE: &str = "usage: serin-packaging TASK
   image TARGET BINARY          the OCI archive
-  rootfs BINARY FOLDER         the image's files, for the Dockerfile
   program TARGET BINARY CRATE  a program's archive and SBOM
   chart FOLDER                 the Helm chart
   checksums                    SHA256SUMS, of all else in dist/";
@@ -42,7 +41,6 @@ fn run(args: &[&str]) -> Result<()> {
             let platform = Platform::of(target)?;
             publish(&format!("serin-{VERSION}-{platform}.oci.tar"), &image::archive(platform, read(binary)?)?)
         }
-        ["rootfs", binary, folder] => Ok(tar::Archive::new(&*image::files(read(binary)?).tar()?).unpack(folder)?),
         ["program", target, binary, folder] => program(target, Path::new(binary), Path::new(folder)),
         ["chart", folder] => publish(&format!("serin-{VERSION}.tgz"), &dist::chart(Path::new(folder))?),
         ["checksums"] => publish(dist::CHECKSUMS, dist::checksums(Path::new(DIST))?.as_bytes()),
