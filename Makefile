@@ -135,7 +135,7 @@ statistics:
 	@cargo run --quiet --profile soak -p serin-analysis --example statistics -- $(N)
 
 # What is shipped: see docs/install.md.
-.PHONY: image dist install-check ship-serin ship-plugin dist-serin dist-plugin
+.PHONY: image dist install-check ship-serin ship-plugin sboms dist-serin dist-plugin
 CARGO ?= cargo
 TARGET ?= $(shell rustc --print host-tuple)
 LINUX = $(findstring linux,$(TARGET))
@@ -155,11 +155,24 @@ image: ship-serin
 	@$(PACK) image $(TARGET) $(SHIPPED)/serin
 	@$(PACK) checksums
 
-dist-serin: ship-serin
-	@$(PACK) program $(TARGET) $(SHIPPED)/serin crates/operator
+# Only `make dist` needs this tool, so it is no dependency of the workspace.
+CYCLONEDX_VERSION := 0.5.10
+CYCLONEDX := .tools/cyclonedx-$(CYCLONEDX_VERSION)
+SBOMS = $(BUILD)/$(TARGET)/sboms
+$(CYCLONEDX)/bin/cargo-cyclonedx:
+	cargo install --locked --version $(CYCLONEDX_VERSION) --root $(CYCLONEDX) cargo-cyclonedx
 
-dist-plugin: ship-plugin
-	@$(PACK) program $(TARGET) $(SHIPPED)/kubectl-serin crates/cli
+# It writes a file beside each crate's manifest. A fixed date also leaves out its random serial number.
+sboms: $(CYCLONEDX)/bin/cargo-cyclonedx
+	SOURCE_DATE_EPOCH=946684800 $< cyclonedx --format json --spec-version 1.5 --no-build-deps --target $(TARGET)
+	mkdir -p $(SBOMS)
+	find crates e2e -maxdepth 2 -name '*.cdx.json' -exec mv {} $(SBOMS) \;
+
+dist-serin: ship-serin sboms
+	@$(PACK) program $(TARGET) $(SHIPPED)/serin $(SBOMS)/serin.cdx.json
+
+dist-plugin: ship-plugin sboms
+	@$(PACK) program $(TARGET) $(SHIPPED)/kubectl-serin $(SBOMS)/kubectl-serin.cdx.json
 
 # The operator is for Linux. The kubectl plugin is for macOS too.
 dist: $(if $(LINUX),dist-serin) dist-plugin

@@ -30,6 +30,10 @@ EOF
 
 dist() {
   (cd dist && sha256sum --check --quiet SHA256SUMS)
+  grep -q '"pkg:cargo/tokio@' dist/serin-*.cdx.json
+  if grep -F "file://$repo/" dist/*.cdx.json; then
+    echo "an SBOM names the checkout's path" >&2 && exit 1
+  fi
   tar -xzf dist/serin-*-linux-*.tar.gz -C "$outside" --strip-components=1
   release_with "$outside/serin"
   diff <(.tools/cluster/bin/helm template serin dist/serin-*.tgz) <(.tools/cluster/bin/helm template serin config/chart)

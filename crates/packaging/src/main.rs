@@ -20,7 +20,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DIST: &str = "dist";
 const USAGE: &str = "usage: serin-packaging TASK
   image TARGET BINARY          the OCI archive
-  program TARGET BINARY CRATE  a program's archive and SBOM
+  program TARGET BINARY SBOM   a program's archive, and its SBOM from cargo-cyclonedx's
   chart FOLDER                 the Helm chart
   checksums                    SHA256SUMS, of all else in dist/";
 
@@ -41,26 +41,27 @@ fn run(args: &[&str]) -> Result<()> {
             let platform = Platform::of(target)?;
             publish(&format!("serin-{VERSION}-{platform}.oci.tar"), &image::archive(platform, read(binary)?)?)
         }
-        ["program", target, binary, folder] => program(target, Path::new(binary), Path::new(folder)),
+        ["program", target, binary, sbom] => program(target, Path::new(binary), Path::new(sbom)),
         ["chart", folder] => publish(&format!("serin-{VERSION}.tgz"), &dist::chart(Path::new(folder))?),
         ["checksums"] => publish(dist::CHECKSUMS, dist::checksums(Path::new(DIST))?.as_bytes()),
         _ => bail!(USAGE),
     }
 }
 
-fn program(target: &str, binary: &Path, folder: &Path) -> Result<()> {
+fn program(target: &str, binary: &Path, generated_sbom: &Path) -> Result<()> {
     let (platform, name) = (Platform::of(target)?, archive::name(binary)?);
     let binary = read(binary)?;
     platform.check(&binary)?;
     let stem = format!("{name}-{VERSION}-{platform}");
-    let bill = sbom::cyclonedx(name, target, &archive::sha256(&binary), &sbom::tree(folder, target)?)?;
+    let sbom = sbom::complete(str::from_utf8(&read(generated_sbom)?)?, target, &archive::sha256(&binary))
+        .with_context(|| format!("reading {}", generated_sbom.display()))?;
 
     let mut files = Files::default();
     files.program(&format!("{stem}/{name}"), binary);
     files.file(&format!("{stem}/LICENSE"), read("LICENSE")?);
     files.file(&format!("{stem}/NOTICE"), read("NOTICE")?);
     publish(&format!("{stem}.tar.gz"), &archive::gzip(&files.tar()?)?)?;
-    publish(&format!("{stem}.cdx.json"), format!("{bill:#}\n").as_bytes())
+    publish(&format!("{stem}.cdx.json"), format!("{sbom:#}\n").as_bytes())
 }
 
 fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {

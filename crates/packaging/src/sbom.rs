@@ -1,77 +1,66 @@
-//! A bill of the crates in one program. `Cargo.lock` would also list those of tests and of other systems.
+//! Adds to a program's SBOM what cargo-cyclonedx cannot know, and takes the builder's paths out of it.
 
-use std::{collections::BTreeSet, env, path::Path, process::Command};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::VERSION;
-
-/// A line for each crate that is linked into the one in `folder`.
-pub fn tree(folder: &Path, target: &str) -> Result<String> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args(["tree", "--locked", "--color=never", "--edges=normal,no-proc-macro", "--prefix=none"]);
-    cargo.args(["--format={l}|{p}", "--target", target, "--manifest-path"]).arg(folder.join("Cargo.toml"));
-    let output = cargo.output().context("running cargo")?;
-    ensure!(output.status.success(), "cargo tree: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+/// `generated`, which is cargo-cyclonedx's JSON for a crate under `crates/`, as it is shipped beside the binary for
+/// `target` that has this `sha256`.
+pub fn complete(generated: &str, target: &str, sha256: &str) -> Result<Value> {
+    let mut sbom: Value = serde_json::from_str(&without_checkout_path(generated)?)?;
+    let program = sbom.pointer_mut("/metadata/component").and_then(Value::as_object_mut).context("no program")?;
+    program.insert("hashes".into(), json!([{"alg": "SHA-256", "content": sha256}]));
+    // These targets link the GNU C Library statically, and it is not a crate.
+    if target.ends_with("-linux-gnu") {
+        let components = sbom.get_mut("components").and_then(Value::as_array_mut).context("no components")?;
+        components.push(json!({"type": "library", "name": "glibc", "licenses": [{"expression": "LGPL-2.1-or-later"}]}));
+    }
+    Ok(sbom)
 }
 
-/// Whether the programs for `target` link the GNU C Library, which they then do statically.
-fn has_glibc(target: &str) -> bool {
-    target.ends_with("-linux-gnu")
-}
-
-pub fn cyclonedx(program: &str, target: &str, sha256: &str, tree: &str) -> Result<Value> {
-    let crates = tree.lines().map(|line| parse(line).with_context(|| format!("cargo tree printed {line:?}")));
-    let components = crates.collect::<Result<BTreeSet<_>>>()?.into_iter().map(|(name, version, licence)| {
-        json!({
-            "type": "library",
-            "name": name,
-            "version": version,
-            "purl": format!("pkg:cargo/{name}@{}", version.replace('+', "%2B")),
-            // Old manifests write a choice with a slash, which SPDX does not allow.
-            "licenses": [{"expression": licence.split('/').map(str::trim).collect::<Vec<_>>().join(" OR ")}],
-        })
-    });
-    let glibc = json!({"type": "library", "name": "glibc", "licenses": [{"expression": "LGPL-2.1-or-later"}]});
-    let components = components.chain(has_glibc(target).then_some(glibc));
-    let hashes = json!([{"alg": "SHA-256", "content": sha256}]);
-    Ok(json!({
-        "bomFormat": "CycloneDX",
-        "specVersion": "1.5",
-        "version": 1,
-        "metadata": {"component": {"type": "application", "name": program, "version": VERSION, "hashes": hashes}},
-        "components": components.collect::<Value>(),
-    }))
-}
-
-fn parse(line: &str) -> Option<(&str, &str, &str)> {
-    let (licence, package) = line.split_once('|')?;
-    let mut words = package.split(' ');
-    Some((words.next()?, words.next()?.strip_prefix('v')?, licence))
+/// Components refer to each other by Cargo's package IDs, which for the workspace's own crates hold an absolute path.
+fn without_checkout_path(generated: &str) -> Result<String> {
+    let sbom: Value = serde_json::from_str(generated)?;
+    let id = sbom["metadata"]["component"]["bom-ref"].as_str().context("the program has no bom-ref")?;
+    let (checkout, _) = id.rsplit_once("/crates/").with_context(|| format!("{id} is not under crates/"))?;
+    Ok(generated.replace(&format!("{checkout}/"), "path+file:///"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_operators_bill_has_each_linked_crate_once_and_no_other() {
-        let tree = tree(Path::new("../operator"), "x86_64-unknown-linux-gnu").unwrap();
-        let bill = cyclonedx("serin", "x86_64-unknown-linux-gnu", "00", &tree).unwrap();
-        let named = |name| bill["components"].as_array().unwrap().iter().filter(|it| it["name"] == name).count();
-        assert_eq!(
-            ["tokio", "serin-api", "glibc", "proptest", "serde_derive", "windows-sys"].map(named),
-            [1, 1, 1, 0, 0, 0]
-        );
-        assert!(!bill.to_string().contains("crates/"), "a path of this machine");
+    fn generated(checkout: &str) -> String {
+        let program = format!("path+file://{checkout}/crates/operator#serin@0.1.0");
+        let library = format!("path+file://{checkout}/crates/api#serin-api@0.1.0");
+        let sbom = json!({
+            "metadata": {"component": {"bom-ref": program, "name": "serin"}},
+            "components": [{"bom-ref": library, "name": "serin-api"}],
+            "dependencies": [{"ref": program, "dependsOn": [library]}],
+        });
+        sbom.to_string()
     }
 
     #[test]
-    fn old_licences_and_build_metadata_are_spelled_as_the_standards_ask() {
-        let bill = cyclonedx("serin", "x86_64-unknown-linux-gnu", "00", "MIT / Apache-2.0|old v1.0.0+x (*)\n").unwrap();
-        assert_eq!(bill["components"][0]["licenses"][0]["expression"], "MIT OR Apache-2.0");
-        assert_eq!(bill["components"][0]["purl"], "pkg:cargo/old@1.0.0%2Bx");
+    fn the_checkouts_path_leaves_no_trace_and_references_still_match() {
+        let checkouts = ["/src", "/home/a%20b/crates/serin"];
+        let [one, other] = checkouts.map(|it| complete(&generated(it), "x86_64-unknown-linux-gnu", "00").unwrap());
+        assert_eq!(one, other);
+        assert_eq!(one["dependencies"][0]["dependsOn"][0], one["components"][0]["bom-ref"]);
+    }
+
+    #[test]
+    fn the_binarys_digest_is_added_and_glibc_where_it_is_linked() {
+        for (target, last) in [("x86_64-unknown-linux-gnu", "glibc"), ("aarch64-apple-darwin", "serin-api")] {
+            let sbom = complete(&generated("/src"), target, "0a").unwrap();
+            assert_eq!(sbom["metadata"]["component"]["hashes"][0]["content"], "0a");
+            assert_eq!(sbom["components"].as_array().unwrap().last().unwrap()["name"], last);
+        }
+    }
+
+    #[test]
+    fn a_document_of_another_shape_is_refused() {
+        for document in ["", "[]", r#"{"metadata": {"component": {"bom-ref": "serin"}}}"#] {
+            assert!(complete(document, "x86_64-unknown-linux-gnu", "00").is_err(), "{document}");
+        }
     }
 }
