@@ -38,7 +38,7 @@ pub enum Steer {
     Between(u32, Option<u32>),
     /// Leave the target at zero.
     Idle,
-    /// Restore the user's bounds, and keep a pause.
+    /// Restore the user's bounds and their own pause. If they have none, serin's pause stays.
     Restore,
     /// Restore everything as the user wrote it.
     Free,

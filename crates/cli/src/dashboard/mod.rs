@@ -2,10 +2,10 @@
 //!
 //! Pages are rendered whole, by templates that escape all text. The script only fetches them again, and posts requests.
 
-mod board;
 mod guard;
 mod pages;
 mod plot;
+mod store;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -23,7 +23,7 @@ use serde_json::Value;
 use serin_api::{Action, Kind, Request, Revision, crd};
 use tokio::net::TcpListener;
 
-use self::{board::Board, guard::Guard};
+use self::{guard::Guard, store::Store};
 use crate::{
     canary::Canary,
     cluster::{Cluster, text},
@@ -36,9 +36,9 @@ use crate::{
 
 struct Site {
     cluster: Cluster,
-    canaries: Board<Summary>,
-    rollouts: Board<RolloutSummary>,
-    freezes: Board<Freeze>,
+    canaries: Store<Summary>,
+    rollouts: Store<RolloutSummary>,
+    freezes: Store<Freeze>,
     /// The path of the first page, which holds the token.
     root: String,
 }
@@ -46,9 +46,9 @@ struct Site {
 type Shared = State<Arc<Site>>;
 
 pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
-    let canaries = Board::read(&cluster, crd::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
-    let rollouts = Board::read(&cluster, crd::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
-    let freezes = Board::read(&cluster, crd::FREEZE, "", |json| Freeze::of(&json)).await?;
+    let canaries = Store::read(&cluster, crd::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
+    let rollouts = Store::read(&cluster, crd::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
+    let freezes = Store::read(&cluster, crd::FREEZE, "", |json| Freeze::of(&json)).await?;
     let unusable = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;

@@ -222,7 +222,7 @@ fn a_mirror_to_a_service_needs_its_port() {
 }
 
 #[test]
-fn a_rollout_is_linted_and_argos_is_passed_over() {
+fn a_rollout_is_linted_and_argos_is_ignored() {
     let sample = include_str!("../../../../config/samples/rollout.yaml");
     assert_eq!((lint(sample), report(sample).objects), (vec![], 1));
     let twice = "9: error: spec.waves[1].canaries: names api, which spec.waves[0] has named already";

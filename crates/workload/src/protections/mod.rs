@@ -35,5 +35,5 @@ pub use self::{
 /// On a primary, as `"true"`: copies that restrict its traffic may be made. One that served without them lacks it.
 pub const PROTECTED: &str = "serin.dev/protected";
 
-/// On a Canary: the policies to pass over, as `Kind`, `Kind/name` or `Kind/namespace/name`, with commas between them.
+/// On a Canary: the policies to ignore, as `Kind`, `Kind/name` or `Kind/namespace/name`, with commas between them.
 pub const IGNORED: &str = "serin.dev/ignore-policies";

@@ -118,7 +118,7 @@ fn relevant(request: &Request, surroundings: &mut impl Surroundings) -> Vec<Poli
 }
 
 impl Request<'_> {
-    /// Whether the Canary has asked to pass over every policy of `kind`.
+    /// Whether the Canary has asked to ignore every policy of `kind`.
     pub fn ignores_kind(&self, kind: Kind) -> bool {
         self.lists(kind.name)
     }

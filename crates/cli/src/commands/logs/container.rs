@@ -111,7 +111,7 @@ impl Container {
     }
 }
 
-/// Without the codes by which a line could move the cursor, and so pass for another pod's.
+/// Without the codes by which a line could move the cursor, and so look like another pod's.
 fn printable(line: &str) -> String {
     anstream::adapter::strip_str(line).to_string().replace(|it: char| it.is_control() && it != '\t', " ")
 }

@@ -19,7 +19,7 @@ const RETRY: std::time::Duration = std::time::Duration::from_secs(5);
 
 type Key = (String, String);
 
-pub struct Board<Row> {
+pub struct Store<Row> {
     /// With none, there is nothing to watch.
     kind: Option<Kind>,
     labels: String,
@@ -33,7 +33,7 @@ struct Known<Row> {
     problem: Option<String>,
 }
 
-impl<Row: Clone> Board<Row> {
+impl<Row: Clone> Store<Row> {
     /// Lists before watching, so that the command fails if Canaries are forbidden or not installed. Any other such kind
     /// is left out.
     pub async fn read(cluster: &Cluster, kind: Kind, labels: &str, row: fn(Value) -> Row) -> Result<Self> {
