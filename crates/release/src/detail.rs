@@ -25,8 +25,7 @@ impl State {
 
     fn without_detail(&self) -> Self {
         let mut state = Self { route: None, wait: None, ..self.clone() };
-        state.observed_revision =
-            state.observed_revision.map(|observed_revision| observed_revision.of_any_generation());
+        state.observed_revision = state.observed_revision.map(|observed| observed.of_any_generation());
         // It is worked out from the wait for pods, which stays stored.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
             run.lost = Duration::ZERO;

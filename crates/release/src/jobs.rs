@@ -8,7 +8,7 @@ use serin_api::{Job, JobId, JobState, Revision, resources::JobTime};
 use crate::{Cause, ReleaseEvent, Run, Stage, Step, WaitReason, builder::DecisionBuilder};
 
 /// Jobs that cannot be deleted must not make the status grow without end.
-const MOST_STORED: usize = 64;
+const MAX_STORED_JOBS: usize = 64;
 
 /// One run's Job. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ impl DecisionBuilder<'_> {
     fn follow_job(&mut self, entry: &mut JobRun, state: &JobState) {
         let name = entry.id.job.name.clone();
         let is_new = entry.progress == JobProgress::Ordered;
-        let patience = self.observation.rules.deadline;
+        let deadline = self.observation.rules.deadline;
         if is_new && matches!(state, JobState::Running(_)) {
             self.emit(ReleaseEvent::JobStarted(name.clone()));
             entry.set_progress(JobProgress::Started);
@@ -112,30 +112,30 @@ impl DecisionBuilder<'_> {
             let due = *entry.due.get_or_insert(self.observation.now.checked_add(span).unwrap_or(Timestamp::MAX));
             self.elapsed(due, Default::default())
         };
-        let words = match state {
+        let message = match state {
             JobState::Succeeded => {
                 entry.set_progress(JobProgress::Passed);
                 return self.emit(ReleaseEvent::JobPassed(name));
             }
-            JobState::Failed(words) => words.as_str(),
+            JobState::Failed(message) => message.as_str(),
             JobState::Absent if !is_new => "it was deleted",
-            JobState::Hindered(words) if is_overdue(patience) => words,
+            JobState::Hindered(message) if is_overdue(deadline) => message,
             // Its controller should have ended it long ago, but a queue may keep it suspended.
-            JobState::Running(Some(limit)) if is_overdue(limit.saturating_add(patience)) => "it did not end in time",
+            JobState::Running(Some(limit)) if is_overdue(limit.saturating_add(deadline)) => "it did not end in time",
             JobState::Running(None) => return entry.due = None,
             JobState::Absent | JobState::Hindered(_) | JobState::Running(_) => return,
         };
-        let words = format!("Job {name} failed: {words}");
+        let message = format!("Job {name} failed: {message}");
         if entry.id.job.when == JobTime::After {
-            self.emit(ReleaseEvent::JobFailed(words.clone()));
+            self.emit(ReleaseEvent::JobFailed(message.clone()));
         }
-        entry.set_progress(JobProgress::Failed(words));
+        entry.set_progress(JobProgress::Failed(message));
     }
 
     /// The cause, if one of this run's Jobs has failed.
     pub(crate) fn failed_job(&self, run: &Run) -> Option<Cause> {
         self.state.jobs.iter().find_map(|entry| match &entry.progress {
-            JobProgress::Failed(words) if entry.id.run == run.number => Some(Cause::Rejected(words.clone())),
+            JobProgress::Failed(message) if entry.id.run == run.number => Some(Cause::Rejected(message.clone())),
             _ => None,
         })
     }
@@ -168,7 +168,7 @@ impl DecisionBuilder<'_> {
         for job in self.observation.jobs.iter().filter(|job| job.when == JobTime::After) {
             let entry = JobRun::new(run, job, Some(succeeded));
             let jobs = &mut self.state.jobs;
-            if jobs.len() < MOST_STORED && jobs.iter().all(|known| known.id != entry.id) {
+            if jobs.len() < MAX_STORED_JOBS && jobs.iter().all(|known| known.id != entry.id) {
                 jobs.push(entry);
             }
         }

@@ -28,9 +28,9 @@ pub enum SlotClaim {
 #[derive(Debug)]
 pub struct ConcurrencyLimiter<Id> {
     slots: NonZeroUsize,
-    inside: BTreeMap<Id, Vec<Id>>,
+    running: BTreeMap<Id, Vec<Id>>,
     /// Admitted, although no status says so yet.
-    entering: BTreeMap<Id, Vec<Id>>,
+    reserved: BTreeMap<Id, Vec<Id>>,
     queue: BTreeMap<(Timestamp, Id), Waiter<Id>>,
     arrivals: BTreeMap<Id, Timestamp>,
 }
@@ -44,17 +44,17 @@ struct Waiter<Id> {
 impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     /// With all slots free.
     pub fn new(slots: NonZeroUsize) -> Self {
-        let (inside, entering, queue, arrivals) = Default::default();
-        Self { slots, inside, entering, queue, arrivals }
+        let (running, reserved, queue, arrivals) = Default::default();
+        Self { slots, running, reserved, queue, arrivals }
     }
 
     /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
     pub fn file(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
-        let was_running = self.inside.remove(release).is_some();
+        let was_running = self.running.remove(release).is_some();
         let was_queued =
             self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
         match slot_claim {
-            Some(SlotClaim::Held) => drop(self.inside.insert(release.clone(), canaries)),
+            Some(SlotClaim::Held) => drop(self.running.insert(release.clone(), canaries)),
             Some(SlotClaim::Queued { arrived, from }) => {
                 self.arrivals.insert(release.clone(), arrived);
                 self.queue.insert((arrived, release.clone()), Waiter { from, canaries });
@@ -73,7 +73,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         now: Timestamp,
         is_frozen: impl Fn(&Id) -> bool,
     ) -> bool {
-        if self.entering.contains_key(release) {
+        if self.reserved.contains_key(release) {
             return true;
         }
         let mut taken = self.taken(Some(release));
@@ -84,12 +84,12 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
 
     /// Reserves slots for `release` until it [has entered](Self::entered).
     pub fn enter(&mut self, release: Id, canaries: Vec<Id>) {
-        self.entering.insert(release, canaries);
+        self.reserved.insert(release, canaries);
     }
 
     /// Ends the reservation: its status has been [recorded](Self::file), or never will be. Returns whether it had one.
     pub fn entered(&mut self, release: &Id) -> bool {
-        self.entering.remove(release).is_some()
+        self.reserved.remove(release).is_some()
     }
 
     /// The waiting releases that may start now.
@@ -107,7 +107,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
 
     /// The Canaries that hold slots, except those of release `but`: one that asks for slots has given up its old ones.
     fn taken(&self, but: Option<&Id>) -> BTreeSet<&Id> {
-        let others = self.inside.iter().chain(&self.entering).filter(|(release, _)| Some(*release) != but);
+        let others = self.running.iter().chain(&self.reserved).filter(|(release, _)| Some(*release) != but);
         others.flat_map(|(_, canaries)| canaries).collect()
     }
 
@@ -156,14 +156,14 @@ mod tests {
     }
 
     #[test]
-    fn a_free_place_goes_to_the_earliest_arrival_and_to_nobody_else() {
+    fn a_free_slot_goes_to_the_earliest_arrival_and_to_nobody_else() {
         let limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(7)), ('c', queued(5))]);
         assert_eq!(next(&limiter), "c");
         assert_eq!([('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&limiter, id, at)), [false, true, false]);
     }
 
     #[test]
-    fn a_place_is_kept_from_the_decision_until_the_status_shows_it() {
+    fn a_slot_is_reserved_from_the_decision_until_the_status_shows_it() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held))]);
         limiter.enter('b', vec!['b']);
         assert!(admits(&limiter, 'b', 100) && !admits(&limiter, 'c', 1));
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_revision_gives_up_its_place_and_goes_to_the_back() {
+    fn a_new_revision_gives_up_its_slot_and_goes_to_the_back() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', Some(SlotClaim::Held))]);
         assert!(admits(&limiter, 'a', 100));
         limiter.file(&'c', queued(5), vec!['c']);
@@ -188,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_rollout_that_is_larger_than_the_cap_is_not_overtaken_and_runs_alone() {
+    fn a_group_that_is_larger_than_the_limit_is_not_overtaken_and_runs_alone() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(9))]);
         limiter.file(&'R', queued(5), vec!['x', 'y', 'z']);
         assert_eq!(next(&limiter), "");

@@ -8,10 +8,10 @@ use serin_api::{Revision, Side, Sizing, Split, TrafficMode};
 use crate::{Cause, Ending, Entry, Observation, Outcome, Route, Run, Stage, State};
 
 /// Without a checkpoint, how long to wait for more of the history after the last object arrived.
-const SETTLING: Duration = Duration::from_secs(5);
+const SETTLE_WAIT: Duration = Duration::from_secs(5);
 
 /// The same, while the stable side or its entry in the history is missing.
-const PATIENCE: Duration = Duration::from_secs(30);
+const MISSING_OBJECT_WAIT: Duration = Duration::from_secs(30);
 
 const FAILED_BEFORE: &str = "it had failed before the restore from backup";
 const PRESUMED_FAILED: &str = "it was idle and not promoted in the backup; `kubectl serin retry` releases it";
@@ -93,7 +93,7 @@ impl Past {
         let Some(latest) = state.latest().cloned() else { return Recovery::Initialize };
         let stable = observation.stable.revision.as_ref();
         if self.checkpoint.is_none() {
-            let wait = self.patience(observation).saturating_sub(self.quiet_for);
+            let wait = self.settle_time(observation).saturating_sub(self.quiet_for);
             if !wait.is_zero() {
                 return Recovery::Settle(wait);
             }
@@ -165,15 +165,15 @@ impl Past {
         (is_unknown && is_idle(observation)).then_some(PRESUMED_FAILED)
     }
 
-    fn patience(&self, observation: &Observation) -> Duration {
+    fn settle_time(&self, observation: &Observation) -> Duration {
         let in_place = observation.rules.traffic_mode == TrafficMode::StatefulSet;
         let stable = if in_place { None } else { observation.stable.revision.as_ref() };
         match (stable, self.promoted()) {
             _ if observation.deleting => Duration::ZERO,
-            (Some(stable), _) if self.entry(stable).is_some() => SETTLING,
-            (None, Some(_)) if in_place => SETTLING,
+            (Some(stable), _) if self.entry(stable).is_some() => SETTLE_WAIT,
+            (None, Some(_)) if in_place => SETTLE_WAIT,
             (None, None) if !is_idle(observation) => Duration::ZERO,
-            _ => PATIENCE,
+            _ => MISSING_OBJECT_WAIT,
         }
     }
 

@@ -6,7 +6,7 @@ use serin_api::{Action, Pause, Request, Revision, Strategy, TrafficMode};
 use crate::{Delay, Ending, Gate, Observation, ReleaseEvent, Stage, State, Step, WaitReason, builder::DecisionBuilder};
 
 /// How many earlier revisions are remembered, which is the largest rollback window.
-const MOST_FORMER: usize = 10;
+const MAX_FORMER_REVISIONS: usize = 10;
 
 /// A request that has been accepted for the latest run. This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,7 +106,7 @@ impl State {
             (action, Stage::Queued { .. } | Stage::Starting { .. } | Stage::Analysing { .. }) => match action {
                 Action::Abort => Ok(vec![Command::Abort]),
                 _ if self.has(Command::Abort) => Err(Answer::Withdrawing),
-                Action::Promote => Ok(self.shortcut(observation)),
+                Action::Promote => Ok(self.skip_commands(observation)),
                 _ => {
                     let approvals = self.awaited(observation);
                     if approvals.is_empty() { Err(Answer::NotAwaited) } else { Ok(approvals) }
@@ -147,7 +147,7 @@ impl State {
 
     /// The commands that skip the analysis. Pods that are down before a run has touched any would block an update in
     /// place for ever, so that update is also forced.
-    fn shortcut(&self, observation: &Observation) -> Vec<Command> {
+    fn skip_commands(&self, observation: &Observation) -> Vec<Command> {
         let all = &observation.stable.capacity;
         let is_starting = matches!(self.stage, Stage::Starting { .. });
         let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
@@ -174,7 +174,7 @@ impl State {
             Some(place) => drop(self.former.drain(..=place)),
             None => self.former.insert(0, last),
         }
-        self.former.truncate(MOST_FORMER);
+        self.former.truncate(MAX_FORMER_REVISIONS);
     }
 }
 
@@ -195,10 +195,10 @@ impl DecisionBuilder<'_> {
     }
 
     /// Lets a queued `revision` skip its analysis if it is within the rollback window.
-    pub fn excuse_if_former(&mut self, revision: &Revision) {
+    pub fn skip_if_within_rollback_window(&mut self, revision: &Revision) {
         let mut window = self.state.former.iter().take(self.observation.rules.rollback_window);
         if !self.state.has(Command::Back) && window.any(|former| former == revision) {
-            for command in self.state.shortcut(self.observation) {
+            for command in self.state.skip_commands(self.observation) {
                 self.state.give(command);
             }
             self.state.give(Command::Back);

@@ -490,10 +490,10 @@ impl State {
     /// What the routes must do about cookies, if any run has handed them out.
     pub fn pinning(&self) -> Option<Pinning> {
         let pinned = self.pinned?;
-        let is_on_trial =
+        let is_under_test =
             matches!(&self.stage, Stage::Analysing { run, .. } | Stage::Promoting { run } if run.number == pinned);
         let has_share = self.split().is_some_and(Split::is_shared);
-        Some(if is_on_trial && has_share { Pinning::Active(pinned) } else { Pinning::Over(pinned) })
+        Some(if is_under_test && has_share { Pinning::Active(pinned) } else { Pinning::Over(pinned) })
     }
 
     /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it returns true: a step

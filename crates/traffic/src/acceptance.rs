@@ -20,8 +20,8 @@ pub(crate) fn condition(conditions: &Value, kind: &str, generation: &Value) -> O
 
 /// The reason and the message of a condition, each after a colon.
 pub(crate) fn explanation(condition: &Value) -> String {
-    let words = ["reason", "message"].map(|field| condition[field].as_str().filter(|words| !words.is_empty()));
-    words.into_iter().flatten().map(|words| format!(": {words}")).collect()
+    let text = ["reason", "message"].map(|field| condition[field].as_str().filter(|text| !text.is_empty()));
+    text.into_iter().flatten().map(|text| format!(": {text}")).collect()
 }
 
 pub(crate) fn unseen() -> Objection {

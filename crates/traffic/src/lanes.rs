@@ -101,7 +101,7 @@ pub(crate) enum Term {
 
 /// `base` with each condition of `entry` added. `None` if the router cannot translate one, since to leave it out would
 /// widen the match. Validation rejects such a plan earlier.
-pub(crate) fn phrased(entry: &Match, mut base: Value, translate: fn(&Clause) -> Option<Term>) -> Option<Value> {
+pub(crate) fn render_match(entry: &Match, mut base: Value, translate: fn(&Clause) -> Option<Term>) -> Option<Value> {
     for clause in &entry.clauses {
         match translate(clause)? {
             Term::Field(key, value) => base[key] = value,

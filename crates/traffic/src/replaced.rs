@@ -42,7 +42,7 @@ impl Replaced {
     }
 
     /// The routes that [`Self::lookup`] found.
-    pub fn bearers<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
+    pub fn routes_with_record<'a>(app: &'a App, kind: Kind) -> &'a [(String, Value)] {
         app.looked_up(kind, &Self::key(app))
     }
 }

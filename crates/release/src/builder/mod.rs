@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// More than the longest chain of stages that one observation can justify.
-const LONGEST_CHAIN: usize = 16;
+const MAX_STAGES_PER_DECISION: usize = 16;
 
 /// Hooks that hang must not make the status grow without end.
 const MAX_PENDING_REPORTS: usize = 8;
@@ -33,7 +33,7 @@ pub fn decide(state: &State, observation: &Observation) -> Decision {
     }
     let mut builder = DecisionBuilder::new(resumed(state, observation.now), observation);
     let mut stage = mem::take(&mut builder.state.stage);
-    for _ in 0..LONGEST_CHAIN {
+    for _ in 0..MAX_STAGES_PER_DECISION {
         builder.follow_secrets(&mut stage);
         builder.follow_demand(&mut stage);
         builder.begin_stage(&stage);
@@ -164,7 +164,7 @@ impl<'a> DecisionBuilder<'a> {
 
     fn finish(mut self, mut stage: Stage) -> Decision {
         self.desired.reserve = reserve(&stage, self.state.split(), self.observation.candidate.sizing);
-        self.settle_shares(&mut stage);
+        self.finish_shares(&mut stage);
         self.request_rotation(&stage);
         self.state.stage = stage;
         if !matches!(self.state.stage, Stage::Analysing { .. }) {

@@ -70,7 +70,7 @@ impl DecisionBuilder<'_> {
     pub fn candidate_can_take(&self, run: &Run, share: Percent) -> bool {
         match self.traffic_mode() {
             _ if self.candidate_size(run) == 0 && self.traffic_mode().is_by_pods() => return true,
-            TrafficMode::StatefulSet => return self.has_its_share(run) && self.is_whole(),
+            TrafficMode::StatefulSet => return self.has_its_share(run) && self.all_pods_are_ready(),
             TrafficMode::Routes | TrafficMode::Endpoints | TrafficMode::Workers => {}
         }
         let needed =
@@ -101,9 +101,9 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether the stable side is healthy enough for an analysis to run beside it.
-    pub fn stable_is_fit(&self) -> bool {
+    pub fn stable_is_healthy(&self) -> bool {
         // A threshold of zero is how users say that a fix must ship although the stable side is down.
-        self.observation.rules.stable_ready == Percent::NONE || self.stable_is_ready() || self.may_cure_stable()
+        self.observation.rules.stable_ready == Percent::NONE || self.stable_is_ready() || self.secrets_may_fix_stable()
     }
 
     /// Whether the stable side has finished any update, with enough pods.
@@ -115,12 +115,12 @@ impl DecisionBuilder<'_> {
 
     /// Waits for `side`'s pods, which are not ready. After `deadline`, requests a diagnosis and fails with it.
     pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
-        let is_ordered = self.is_ordered(run, side);
-        let since = if is_ordered { self.wait(WaitReason::Pods(side)) } else { self.await_command(side) };
+        let is_requested = self.pods_are_requested(run, side);
+        let since = if is_requested { self.wait(WaitReason::Pods(side)) } else { self.await_unrequested_pods(side) };
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
         let is_our_delay =
-            !is_ordered || self.observation.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
+            !is_requested || self.observation.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
         if is_our_delay {
             return Ok(false);
         }
@@ -145,7 +145,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether `side`'s workload has been told to run the pods that `run` needs of it.
-    fn is_ordered(&self, run: &Run, side: Side) -> bool {
+    fn pods_are_requested(&self, run: &Run, side: Side) -> bool {
         let size = self.observation.candidate.capacity.size;
         match (side, self.observation.candidate.sizing) {
             _ if self.traffic_mode() == TrafficMode::StatefulSet => true,
@@ -161,7 +161,7 @@ impl DecisionBuilder<'_> {
     /// Waits for pods that have not been requested yet. The wait is stored before the write that requests them, and a
     /// crash between the two must not use up their deadline. So the wait restarts, but only once it has lasted a tenth
     /// of the deadline, since each restart costs a status write.
-    pub fn await_command(&mut self, side: Side) -> Timestamp {
+    pub fn await_unrequested_pods(&mut self, side: Side) -> Timestamp {
         let on = WaitReason::Pods(side);
         let observation = self.observation;
         let is_overdue = |wait: &Wait| {

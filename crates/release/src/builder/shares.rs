@@ -11,7 +11,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Updates the run's full size when a person or an autoscaler has resized the stable side.
-    pub(super) fn follow_others(&self, run: &mut Run) {
+    pub(super) fn follow_stable_size(&self, run: &mut Run) {
         let size = self.observation.stable.capacity.size;
         if self.traffic_mode() == TrafficMode::StatefulSet {
             if size != run.size && self.latest().is_some() {
@@ -77,7 +77,9 @@ impl DecisionBuilder<'_> {
             Stage::HandingBack { size } if self.state.revert.is_some() => *size,
             Stage::HandingBack { size } if self.state.split().is_some_and(Split::is_shared) => *size,
             // The candidate's pods go on serving until the Service has been written.
-            Stage::HandingBack { size } if self.traffic_mode() == TrafficMode::Endpoints && self.still_stands_in() => {
+            Stage::HandingBack { size }
+                if self.traffic_mode() == TrafficMode::Endpoints && self.candidate_replaces_stable_pods() =>
+            {
                 *size
             }
             stage => stage.run().map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
@@ -87,7 +89,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether the candidate's pods may still be serving in place of the stable side's, whatever the wanted split.
-    pub fn still_stands_in(&self) -> bool {
+    pub fn candidate_replaces_stable_pods(&self) -> bool {
         match self.traffic_mode() {
             TrafficMode::Endpoints => !self.route_in_place(),
             TrafficMode::Workers => self.candidate_is_up(),
@@ -141,7 +143,7 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether a workload that is updated in place has all of its pods, available and on their own side's revision.
-    pub fn is_whole(&self) -> bool {
+    pub fn all_pods_are_ready(&self) -> bool {
         let all = &self.observation.stable.capacity;
         all.readiness == Readiness::Updated && all.ready >= all.size
     }
@@ -154,7 +156,7 @@ impl DecisionBuilder<'_> {
 
     /// Whether one pod must be updated in place although there is no analysis. A group would otherwise commit to a
     /// version that may never start.
-    pub(super) fn needs_a_trial_pod(&self, run: &Run) -> bool {
+    pub(super) fn needs_a_test_pod(&self, run: &Run) -> bool {
         let is_trusted = !self.observation.invalid && self.state.abort_vote().is_none();
         self.skips_analysis() && self.group().is_some() && is_trusted && !self.is_forced() && run.size > 1
     }
@@ -174,8 +176,8 @@ impl DecisionBuilder<'_> {
     }
 
     /// Whether pods that were updated in place are serving, with none starting, although `step` is not reached yet.
-    pub fn works_while_held_up(&self, step: &Step) -> bool {
-        let is_settled = self.is_whole() || self.state.weight() == step.weight.min(99.into());
+    pub fn serves_before_step_is_reached(&self, step: &Step) -> bool {
+        let is_settled = self.all_pods_are_ready() || self.state.weight() == step.weight.min(99.into());
         self.traffic_mode() == TrafficMode::StatefulSet
             && step.number > 0
             && self.observation.candidate.capacity.ready > 0
@@ -189,7 +191,7 @@ impl DecisionBuilder<'_> {
         match self.traffic_mode() {
             // Each pod that it gains is one that the workload loses for a while.
             TrafficMode::StatefulSet if wanted > has => {
-                let may_update_one = self.is_whole() && self.latest() == Some(&run.revision);
+                let may_update_one = self.all_pods_are_ready() && self.latest() == Some(&run.revision);
                 DesiredSize::Exactly(has.saturating_add(may_update_one.into()))
             }
             TrafficMode::Workers if wanted == 0 && stable.ready == 0 => DesiredSize::Leave,
@@ -200,7 +202,7 @@ impl DecisionBuilder<'_> {
 
     /// Sets what depends on the final stage: the reserve, the share reached, whether to replace outdated pods, and the
     /// size that the stable side is expected to have.
-    pub(super) fn settle_shares(&mut self, stage: &mut Stage) {
+    pub(super) fn finish_shares(&mut self, stage: &mut Stage) {
         self.desired.reserve = self.reserve_within_budget(stage);
         self.state.reached = stage.run().and_then(|run| self.reached(stage, run));
         if self.traffic_mode() == TrafficMode::StatefulSet {
@@ -224,7 +226,7 @@ impl DecisionBuilder<'_> {
             (TrafficMode::StatefulSet, Stage::Withdrawing { .. }) => {
                 self.state.reached.map(|before| before.min(share(candidate.running, stable.size)))
             }
-            (TrafficMode::StatefulSet, _) if self.is_whole() && candidate.running > 0 => {
+            (TrafficMode::StatefulSet, _) if self.all_pods_are_ready() && candidate.running > 0 => {
                 Some(share(candidate.running, stable.size))
             }
             (TrafficMode::StatefulSet, _) => self.state.reached,

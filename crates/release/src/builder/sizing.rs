@@ -35,7 +35,7 @@ impl DecisionBuilder<'_> {
         };
         let (stable, candidate) = (&self.observation.stable.capacity, &self.observation.candidate.capacity);
         match self.observation.candidate.sizing {
-            _ if follows_others => self.follow_others(run),
+            _ if follows_others => self.follow_stable_size(run),
             Sizing::DaemonSet if candidate.size > 0 && candidate.readiness != Readiness::Unobserved => {
                 run.size = candidate.size;
             }
@@ -66,7 +66,7 @@ impl DecisionBuilder<'_> {
             // One pod can be tested, through its own Service, before the main one selects it.
             (TrafficMode::Endpoints, _) => run.pods.max(1),
             (TrafficMode::Workers, _) => run.pods.max(self.skips_analysis().into()),
-            (TrafficMode::StatefulSet, _) => run.pods.max(self.needs_a_trial_pod(run).into()),
+            (TrafficMode::StatefulSet, _) => run.pods.max(self.needs_a_test_pod(run).into()),
         };
         self.observation.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
     }

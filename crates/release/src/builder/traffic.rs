@@ -58,9 +58,9 @@ impl DecisionBuilder<'_> {
 
     /// Fails if the router has refused a split that exposes the candidate to requests.
     pub fn check_refusal(&self) -> Result<(), Cause> {
-        let is_at_stake = self.state.split().is_some_and(Split::exposes_candidate);
+        let exposes_candidate = self.state.split().is_some_and(Split::exposes_candidate);
         match self.objection() {
-            Some(Objection::Refused(why)) if is_at_stake => Err(Cause::Unaccepted(why.clone())),
+            Some(Objection::Refused(why)) if exposes_candidate => Err(Cause::Unaccepted(why.clone())),
             _ => Ok(()),
         }
     }
@@ -109,13 +109,13 @@ impl DecisionBuilder<'_> {
     /// Cuts the share of a candidate that has lost pods, as far as the stable side can make up for it.
     pub fn reduce_candidate_share(&mut self, run: &Run) {
         let pods = self.candidate_pods(run);
-        let bearable = Percent::ratio(pods, run.size);
-        let stable_copes = bearable.rest() <= self.stable_can_carry() && self.routes_weights();
+        let candidate_share = Percent::ratio(pods, run.size);
+        let stable_copes = candidate_share.rest() <= self.stable_can_carry() && self.routes_weights();
         if pods == 0 {
             self.withdraw_from_candidate(run);
-        } else if bearable < self.state.weight() && stable_copes {
-            self.route(Split::Weighted(bearable));
-            self.emit(ReleaseEvent::ShareReduced(bearable));
+        } else if candidate_share < self.state.weight() && stable_copes {
+            self.route(Split::Weighted(candidate_share));
+            self.emit(ReleaseEvent::ShareReduced(candidate_share));
         }
     }
 

@@ -9,10 +9,10 @@ use super::{GroupEnding, GroupStage, GroupState, GroupWaitReason, MemberFailure,
 use crate::{Cause, Delay, Limits};
 
 /// How long a wave may take to roll back before the earlier waves roll back regardless.
-const PATIENCE: Duration = Duration::from_secs(600);
+const WAVE_ROLLBACK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// More than the longest chain of stages that one observation can justify.
-const LONGEST_CHAIN: usize = 8;
+const MAX_STAGES_PER_DECISION: usize = 8;
 
 /// What was read of a group and its members.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) ->
     let next = GroupDecision { group_state: group_state.clone(), awaited: Vec::new(), events: Vec::new(), wake: None };
     let mut builder = GroupDecisionBuilder { observation, earlier_wait: group_state.wait.clone(), next };
     let mut stage = mem::take(&mut builder.next.group_state.stage);
-    for _ in 0..LONGEST_CHAIN {
+    for _ in 0..MAX_STAGES_PER_DECISION {
         builder.next.group_state.wait = None;
         builder.next.awaited.clear();
         builder.next.wake = None;
@@ -194,8 +194,8 @@ impl<'a> GroupDecisionBuilder<'a> {
         };
         let awaited = self.names(|participant| participant.wave <= wave && !has_passed(participant));
         if !awaited.is_empty() {
-            let hindrance = self.hindrance().or(self.unless_promotion_requested(limits.frozen()));
-            self.wait(hindrance.unwrap_or(GroupWaitReason::Analyses), awaited);
+            let blocker = self.blocker().or(self.unless_promotion_requested(limits.frozen()));
+            self.wait(blocker.unwrap_or(GroupWaitReason::Analyses), awaited);
         } else if self.may_go_on(changed, |_| limits.frozen()) {
             return self.advance(wave, changed);
         }
@@ -271,7 +271,7 @@ impl<'a> GroupDecisionBuilder<'a> {
             participants.iter().map(|participant| participant.wave).filter(|earlier| *earlier < wave).max()
         {
             let is_rolling_back = busy.iter().any(|(participant, it)| participant.wave == wave && !it.is_halted());
-            if is_rolling_back && !self.elapsed(since, PATIENCE) {
+            if is_rolling_back && !self.elapsed(since, WAVE_ROLLBACK_TIMEOUT) {
                 break;
             }
             wave = earlier;
@@ -302,8 +302,8 @@ impl<'a> GroupDecisionBuilder<'a> {
         let is_quiet = plan.is_none_or(|plan| self.elapsed(changed, plan.settle));
         let behind = self.observation.members.iter().filter(|member| member.is_behind);
         let behind = Vec::from_iter(behind.map(|member| member.name.clone()));
-        let reason = if let Some(hindrance) = self.hindrance() {
-            hindrance
+        let reason = if let Some(blocker) = self.blocker() {
+            blocker
         } else if !is_quiet {
             GroupWaitReason::Quiet
         } else if let Some(schedule) = self.unless_promotion_requested(plan.and_then(delay)) {
@@ -322,7 +322,7 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     /// A problem with the group or a member that a person must put right.
-    fn hindrance(&self) -> Option<GroupWaitReason> {
+    fn blocker(&self) -> Option<GroupWaitReason> {
         let holds = |member: &&Member| {
             let is_participant = self.participants().iter().any(|participant| participant.uid == member.uid);
             let may_hide_a_change =

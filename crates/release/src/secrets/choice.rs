@@ -15,7 +15,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
 impl DecisionBuilder<'_> {
     /// Whether a release may go on beside a stable side that is short of pods, since its new Secrets may fix that.
-    pub fn may_cure_stable(&self) -> bool {
+    pub fn secrets_may_fix_stable(&self) -> bool {
         let is_left_to_rotation = match self.state.rotation() {
             Some(Rotation::Rolling { since, .. }) => !self.is_overdue(*since),
             Some(Rotation::Reverting) => true,
@@ -50,7 +50,7 @@ impl DecisionBuilder<'_> {
     }
 
     fn users_template(&self) -> Option<&Revision> {
-        self.latest().and(self.state.observed_revision.as_ref()).map(|observed_revision| observed_revision.template())
+        self.latest().and(self.state.observed_revision.as_ref()).map(|observed| observed.template())
     }
 
     pub(super) fn trial_of(&self, base: &Revision) -> Option<&Trial> {

@@ -6,7 +6,7 @@ use super::{Checksums, Rotation, Trial, after, leaves_stable_alone};
 use crate::{DesiredStable, Ending, Outcome, ReleaseEvent, Run, Stage, builder::DecisionBuilder};
 
 /// A history that cannot be written must not make the status grow without end.
-const MOST_UNRECORDED: usize = 8;
+const MAX_UNRECORDED_ROTATIONS: usize = 8;
 
 impl DecisionBuilder<'_> {
     /// Updates what is stored of Secrets and rotations. Called before `stage` runs.
@@ -144,7 +144,7 @@ impl DecisionBuilder<'_> {
     }
 
     fn request_history(&mut self, revision: Revision, outcome: Outcome) {
-        if self.state.secrets.unrecorded.len() < MOST_UNRECORDED {
+        if self.state.secrets.unrecorded.len() < MAX_UNRECORDED_ROTATIONS {
             self.state.secrets.unrecorded.push((revision, outcome));
         }
     }

@@ -42,7 +42,7 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         builder.wait(WaitReason::Target);
         return Next::Stay(Stage::Adopting { run, stall });
     };
-    let latest = relied_on(builder).unwrap_or(latest);
+    let latest = serving_stable_revision(builder).unwrap_or(latest);
     let lost_inherited = builder.observation.stable.fingerprint.is_none() && builder.state.promoted.is_some();
     if lost_inherited {
         builder.state.promoted = None;
@@ -56,7 +56,7 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         return Next::Stay(Stage::Adopting { run, stall });
     }
     if let Some(cause) = builder.denial(&run) {
-        return give_up(builder, run, cause);
+        return stall_adoption(builder, run, cause);
     }
     if let Some(missing) = builder.observation.candidate.lacks.clone() {
         builder.wait(WaitReason::Missing(missing));
@@ -87,20 +87,20 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
     if stall.is_some() {
         builder.wait(WaitReason::Pods(Side::Stable));
     } else if let Err(cause) = builder.await_pods(&run, Side::Stable, builder.observation.rules.deadline) {
-        return give_up(builder, run, cause);
+        return stall_adoption(builder, run, cause);
     }
     Next::Stay(Stage::Adopting { run, stall })
 }
 
 /// The stable side's revision, if its pods serve already or are the only ones. To follow an edit could then stop
 /// them, so the edit is left to a release.
-fn relied_on(builder: &DecisionBuilder) -> Option<Revision> {
+fn serving_stable_revision(builder: &DecisionBuilder) -> Option<Revision> {
     let serves = builder.observation.stable_serves_early && builder.observation.stable.capacity.ready > 0;
     let is_alone = builder.observation.candidate.capacity.size == 0 && builder.stable_is_ready();
     if serves || is_alone { builder.observation.stable.revision.clone() } else { None }
 }
 
-fn give_up(builder: &mut DecisionBuilder, run: Run, cause: Cause) -> Next {
+fn stall_adoption(builder: &mut DecisionBuilder, run: Run, cause: Cause) -> Next {
     builder.emit(ReleaseEvent::AdoptionStalled(cause.clone()));
     Next::Go(Stage::Adopting { run, stall: Some(Stall { cause, generation: builder.observation.generation }) })
 }

@@ -66,14 +66,14 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
         // Run the stage again: the stable side's reserve was lowered for a candidate that was still trusted.
         return Next::Go(Stage::Analysing { run, step });
     }
-    set_aside(builder, &mut run, verdict);
+    withhold_traffic(builder, &mut run, verdict);
     Next::Stay(Stage::Analysing { run, step })
 }
 
 /// Keeps the step in place and under check, and returns the move that is due, if any.
 fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result<Option<Move>, Cause> {
     if builder.observation.invalid {
-        set_aside(builder, run, WaitReason::Spec);
+        withhold_traffic(builder, run, WaitReason::Spec);
         return Ok(None);
     }
     let fatal = take_verdict(builder, run, step);
@@ -89,8 +89,8 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
         return Err(Cause::Checks { failed: run.failed_checks, last: last.clone() });
     }
     // The steps may have been edited since the round ran, so it may not have been judged as the last step's.
-    let is_weak = step.provisional || is_stale(builder, step);
-    let is_earned = step.passed && !(is_weak && is_last_step(&builder.observation.rules, run, step));
+    let is_inconclusive = step.provisional || is_stale(builder, step);
+    let is_earned = step.passed && !(is_inconclusive && is_last_step(&builder.observation.rules, run, step));
     let next = (is_earned && builder.state.vote.is_none()).then(|| next_move(&builder.observation.rules, run, step));
     // Where pods are the share, those of the next step must not start before its gate has opened.
     let ahead = match &next {
@@ -98,7 +98,7 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
         _ => step.weight,
     };
     let Some(is_placed) = hold_step(builder, run, step, ahead)? else {
-        if builder.works_while_held_up(step) {
+        if builder.serves_before_step_is_reached(step) {
             check_if_due(builder, run, step);
         }
         return Ok(None);
@@ -144,8 +144,8 @@ fn skip(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Result
 fn hold_step(builder: &mut DecisionBuilder, run: &mut Run, step: &Step, ahead: Percent) -> Result<Option<bool>, Cause> {
     // A capped candidate takes every step all the same, and so is checked for as long as any other.
     let cap = builder.largest_share(run);
-    let burden = burden(&builder.observation.rules, ahead.max(step.weight)).min(cap);
-    if !builder.await_candidate(run, burden)? {
+    let load_share = load_share(&builder.observation.rules, ahead.max(step.weight)).min(cap);
+    if !builder.await_candidate(run, load_share)? {
         builder.reduce_candidate_share(run);
         return Ok(None);
     }
@@ -191,7 +191,7 @@ pub(crate) fn split_at(rules: &Rules, step: &Step, cap: Percent) -> Split {
 }
 
 /// The share of the load that the candidate may have to bear at `weight`.
-fn burden(rules: &Rules, weight: Percent) -> Percent {
+fn load_share(rules: &Rules, weight: Percent) -> Percent {
     // Any request may match. With cookies, each request may pin its client, so busy clients soon all are pinned.
     if matches!(rules.strategy, Strategy::AbTest(_)) || (rules.exposure == Exposure::Sticky && weight > Percent::NONE) {
         return Percent::ALL;
@@ -253,7 +253,7 @@ pub(super) fn edit(builder: &DecisionBuilder, run: &Run) -> Option<Ending> {
 
 /// Takes the traffic from a candidate that cannot be checked, or is no longer trusted. It keeps its step, and any pods
 /// that can be left idle.
-fn set_aside(builder: &mut DecisionBuilder, run: &mut Run, until: WaitReason) {
+fn withhold_traffic(builder: &mut DecisionBuilder, run: &mut Run, until: WaitReason) {
     if builder.stable_can_carry() == Percent::ALL || builder.traffic_mode() == TrafficMode::StatefulSet {
         builder.route(Split::AT_REST);
     }
@@ -340,7 +340,7 @@ pub(crate) fn is_last_step(rules: &Rules, run: &Run, step: &Step) -> bool {
 }
 
 fn may_move(builder: &mut DecisionBuilder, run: &Run, step: &mut Step, next: &Move) -> bool {
-    if !builder.stable_is_fit() {
+    if !builder.stable_is_healthy() {
         builder.wait(WaitReason::Pods(Side::Stable));
         return false;
     }

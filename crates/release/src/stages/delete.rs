@@ -86,7 +86,7 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     let is_idle = builder.state.split() == Some(Split::AT_REST);
     let settled = capacity.readiness == Readiness::Updated
         || (candidate.hold == Hold::ByOwner && capacity.readiness != Readiness::Unobserved);
-    let keeps_pool = candidate.pooled && !is_idle && settled && capacity.ready >= size && has_no_stand_in(builder);
+    let keeps_pool = candidate.pooled && !is_idle && settled && capacity.ready >= size && stable_wait_is_over(builder);
     let outdated = (candidate.pooled && !keeps_pool)
         || matches!(&candidate.hold, Hold::On(revision) if is_idle || Some(revision) != builder.latest());
     if !outdated && settled && capacity.ready >= size {
@@ -102,14 +102,14 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
     if outdated && !is_last_copy && builder.state.split() == Some(Split::AT_REST) && builder.drained() {
         builder.desired.hold = DesiredHold::Lift;
     }
-    let needs_stand_in = outdated && builder.state.split() != Some(Split::AT_REST);
-    builder.wait(WaitReason::Pods(if needs_stand_in { Side::Stable } else { Side::Candidate }));
+    let needs_stable = outdated && builder.state.split() != Some(Split::AT_REST);
+    builder.wait(WaitReason::Pods(if needs_stable { Side::Stable } else { Side::Candidate }));
     false
 }
 
 /// Whether to stop waiting for the stable side to take all traffic. That is only needed to remove a label from the
 /// target's pods, which must not block the deletion for ever.
-fn has_no_stand_in(builder: &mut DecisionBuilder) -> bool {
+fn stable_wait_is_over(builder: &mut DecisionBuilder) -> bool {
     if builder.state.split() == Some(Split::HandedBack) {
         return true;
     }

@@ -26,7 +26,7 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run) -> Next {
 }
 
 /// Whether the controller's current revision is no longer the promoted one.
-pub(super) fn has_moved_on(builder: &DecisionBuilder) -> bool {
+pub(super) fn has_new_current_revision(builder: &DecisionBuilder) -> bool {
     builder.observation.stable.revision.is_some() && builder.observation.stable.revision != builder.state.promoted
 }
 
@@ -62,7 +62,7 @@ pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
     }
 }
 
-/// Updates the remaining pods. It ends when the controller [has moved on](has_moved_on).
+/// Updates the remaining pods. It ends when the controller [has a new current revision](has_new_current_revision).
 pub(super) fn promoting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     let ending = if let Some(ending) = edit(builder, &run) {
         ending

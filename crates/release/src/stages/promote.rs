@@ -72,7 +72,7 @@ fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), End
 fn point_stable_at(builder: &mut DecisionBuilder, run: &Run) {
     if builder.drained() {
         builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
-        builder.await_command(Side::Stable);
+        builder.await_unrequested_pods(Side::Stable);
     }
 }
 

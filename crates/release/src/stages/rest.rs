@@ -117,7 +117,7 @@ pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revis
         builder.wait(wait_reason);
         return Next::Stay(Stage::Queued { number, revision, size });
     }
-    builder.excuse_if_former(&revision);
+    builder.skip_if_within_rollback_window(&revision);
     let ended_by_group = builder.ended_by_group(number, &revision).filter(|ending| *ending != Ending::Superseded);
     if let Some(ending) = builder.aborted(number).map(Ending::Failed).or(ended_by_group) {
         return withdraw(builder, Run::new(number, revision, builder.full_size(size)), ending);
@@ -170,7 +170,7 @@ fn may_start(builder: &mut DecisionBuilder, run: u32, revision: &Revision) -> bo
         WaitReason::OwnersPause
     } else if let Some(wait_reason) = builder.state.rotation_holds(revision) {
         wait_reason
-    } else if needs_stable(builder) && !builder.stable_is_fit() && !builder.stable_is_idle() {
+    } else if needs_stable(builder) && !builder.stable_is_healthy() && !builder.stable_is_idle() {
         WaitReason::Pods(Side::Stable)
     } else if let Some(group) = builder.group()
         && builder.directive(run, revision) != Some(&Directive::Start)

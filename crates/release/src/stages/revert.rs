@@ -26,9 +26,9 @@ pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
         // Pods of a revision that has been withdrawn may still have to be put back.
         return in_place && builder.observation.candidate.capacity.running > 0;
     }
-    let is_turned_down = matches!(from, Stage::Withdrawing { ending: Ending::Failed(cause), .. } if *cause != Cause::Bypassed)
+    let is_rejected = matches!(from, Stage::Withdrawing { ending: Ending::Failed(cause), .. } if *cause != Cause::Bypassed)
         || State { stage: from.clone(), ..State::default() }.phase() == Phase::Failed;
-    let has_failed = is_turned_down && builder.state.is_current();
+    let has_failed = is_rejected && builder.state.is_current();
     let failed_secrets =
         if has_failed { builder.state.tried_secrets().cloned().unwrap_or_default() } else { Default::default() };
     builder.emit(ReleaseEvent::Reverting(revision.clone()));
@@ -58,8 +58,9 @@ pub(super) fn advance(builder: &mut DecisionBuilder) -> bool {
         write_template(builder);
         return false;
     }
-    let serves =
-        builder.state.split() != Some(Split::AT_REST) || builder.still_stands_in() || stable.capacity.ready == 0;
+    let serves = builder.state.split() != Some(Split::AT_REST)
+        || builder.candidate_replaces_stable_pods()
+        || stable.capacity.ready == 0;
     if candidate.capacity.ready > 0 && serves {
         if builder.stable_can_carry() < Percent::ALL {
             let since = builder.wait(WaitReason::Pods(Side::Stable));

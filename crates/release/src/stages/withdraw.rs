@@ -84,7 +84,7 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
         }
         // The pods that it gave up get their whole deadline, which cannot start before their workload is recreated.
         if builder.traffic_mode().shares_replicas() && builder.observation.stable.fingerprint.is_none() {
-            builder.await_command(Side::Stable);
+            builder.await_unrequested_pods(Side::Stable);
         } else {
             builder.wait(WaitReason::Pods(Side::Stable));
         }
@@ -92,23 +92,23 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     }
     let has_traffic = builder.state.split().is_some_and(Split::exposes_candidate)
         || ((*ending != Ending::Initialized || builder.traffic_mode() == TrafficMode::Workers)
-            && builder.still_stands_in());
+            && builder.candidate_replaces_stable_pods());
     if has_traffic && builder.candidate_pods(run) > 0 {
-        let bearable = builder.stable_can_carry().rest();
-        if bearable > Percent::NONE {
+        let candidate_share = builder.stable_can_carry().rest();
+        if candidate_share > Percent::NONE {
             // A pod that is restarting gets one interval. After that, a stable side that is short of pods is better
             // than a rejected candidate. Pods that were given up have yet to start, and get the whole deadline.
             let is_pending = builder.traffic_mode().shares_replicas() && stable.size < builder.desired.reserve;
             let since = if is_pending {
-                builder.await_command(Side::Stable)
+                builder.await_unrequested_pods(Side::Stable)
             } else {
                 builder.wait(WaitReason::Pods(Side::Stable))
             };
             let rules = &builder.observation.rules;
             let grace = if rules.traffic_mode.shares_replicas() { rules.deadline } else { rules.interval };
             if !builder.elapsed(since, grace) {
-                if bearable < builder.state.weight() && builder.routes_weights() {
-                    builder.route(Split::Weighted(bearable));
+                if candidate_share < builder.state.weight() && builder.routes_weights() {
+                    builder.route(Split::Weighted(candidate_share));
                 }
                 return false;
             }

@@ -30,7 +30,7 @@ fn the_target_stays_up_while_the_service_cannot_be_written() {
     sim.run_for(2 * DEADLINE);
     assert!(target_still_serves(&sim));
     assert_eq!(sim.waits_on(), Some(WaitReason::Route));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Initialized, &v(1));
 }
 
@@ -41,7 +41,7 @@ fn a_failed_initialization_leaves_the_target_serving_and_recovers() {
     sim.run_for(2 * DEADLINE);
     assert_eq!(sim.state.phase(), Phase::Failed);
     assert!(target_still_serves(&sim));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Initialized, &v(1));
 }
 

@@ -10,7 +10,7 @@ pub struct Autoscaler {
     /// The pods that all of the traffic needs.
     pub load: u32,
     /// The pods that the candidate's autoscaler wants beyond those for its share.
-    pub greed: u32,
+    pub extra_pods: u32,
     /// The floor that serin holds on the stable side.
     pub reserve: u32,
     /// The floor and the ceiling that serin holds on the candidate.
@@ -19,7 +19,7 @@ pub struct Autoscaler {
 
 impl Autoscaler {
     pub fn new(min: u32, max: u32, load: u32) -> Self {
-        Self { min, max, load, greed: 0, reserve: 0, held: None }
+        Self { min, max, load, extra_pods: 0, reserve: 0, held: None }
     }
 
     pub fn sizing(&self) -> Sizing {
@@ -43,7 +43,7 @@ impl Autoscaler {
             Side::Stable => pods.max(self.min).max(self.reserve).min(self.max),
             Side::Candidate => {
                 let (floor, ceiling) = self.held.unwrap_or((1, None));
-                (pods + self.greed).clamp(self.min, self.max).max(floor).min(ceiling.unwrap_or(u32::MAX))
+                (pods + self.extra_pods).clamp(self.min, self.max).max(floor).min(ceiling.unwrap_or(u32::MAX))
             }
         }
     }

@@ -57,17 +57,17 @@ fn traffic_returns_to_a_shrunken_stable_side_only_as_it_grows() {
     sim.cluster.edit(v(1));
     sim.tick();
     assert_eq!((sim.cluster.size(Side::Stable), sim.cluster.routed), (4, Some(60.into())));
-    sim.calm();
+    sim.clear_failures();
     sim.reach_weight(0);
     assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
 }
 
 #[test]
 fn pods_that_the_candidates_autoscaler_adds_are_reserved_on_the_stable_side_too() {
-    for (greed, stable) in [(1, 11), (5, 12)] {
+    for (extra_pods, stable) in [(1, 11), (5, 12)] {
         let mut sim = scaled(weighted(&[50]));
         sim.reach_weight(50);
-        sim.cluster.autoscaler().unwrap().greed = greed;
+        sim.cluster.autoscaler().unwrap().extra_pods = extra_pods;
         sim.run_for(2);
         assert_eq!(sim.cluster.size(Side::Stable), stable);
     }
@@ -89,7 +89,7 @@ fn a_ceiling_caps_the_share_and_leaves_every_step_its_check() {
     sim.reach("Promoting");
     assert_eq!((sim.cluster.size(Side::Candidate), sim.state.run().unwrap().rounds), (3, 3));
     let mut weights = sim.events();
-    weights.retain(|said| matches!(said, ReleaseEvent::Weight(_)));
+    weights.retain(|event| matches!(event, ReleaseEvent::Weight(_)));
     assert_eq!(weights, [20, 30, 30].map(|weight| ReleaseEvent::Weight(weight.into())));
 }
 
@@ -121,7 +121,7 @@ fn a_target_scaled_to_zero_does_not_take_the_stable_side_with_it() {
     sim.refuse(Part::Stable, false);
     sim.reach("Promoting");
     sim.cluster.scale(0);
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.cluster.size(Side::Stable), 4);
 }
@@ -134,7 +134,7 @@ fn load_that_grows_while_the_candidate_stands_in_is_reserved_on_the_stable_side(
     sim.reach("Stalled");
     sim.cluster.autoscaler().unwrap().load = 10;
     sim.run_for(INTERVAL);
-    sim.calm();
+    sim.clear_failures();
     sim.reach("Withdrawing");
     assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
 }

@@ -63,7 +63,7 @@ pub struct Cluster {
     pub routed: Option<Percent>,
     pub service: Side,
     /// A digest that the target's template has taken on with no edit, as through a new server default.
-    pub respelled: Option<Revision>,
+    pub changed_digest: Option<Revision>,
     pub monitor: Monitor<Revision>,
     /// Whether the route is as someone else left it.
     pub drifted: bool,
@@ -104,7 +104,7 @@ impl Cluster {
             candidate: Some(target),
             routed: None,
             service: Side::Candidate,
-            respelled: None,
+            changed_digest: None,
             monitor: Monitor::new(rules.lag.drain),
             drifted: false,
             waived: false,
@@ -224,7 +224,7 @@ impl Cluster {
 
     /// The user applies a template, and creates the target if it is gone.
     pub fn edit(&mut self, template: Revision) {
-        (self.own_write, self.respelled) = (false, None);
+        (self.own_write, self.changed_digest) = (false, None);
         self.vault.note(&template);
         match &mut self.candidate {
             Some(target) => target.write(self.now, |target| target.template = template),
@@ -397,10 +397,10 @@ impl Cluster {
 
     /// Gives the candidate `revision`, whose config is then part of its template.
     pub fn revert(&mut self, revision: &Revision) {
-        let is_podless = matches!(self.kind, Kind::Service);
-        assert!(is_podless || self.size(Side::Candidate) == 0, "its pods would be replaced, or keep their config");
+        let is_service = matches!(self.kind, Kind::Service);
+        assert!(is_service || self.size(Side::Candidate) == 0, "its pods would be replaced, or keep their config");
         self.write_target(|target| (target.template, target.config) = (revision.clone(), None));
-        (self.own_write, self.respelled) = (false, None);
+        (self.own_write, self.changed_digest) = (false, None);
         self.excuse();
     }
 
@@ -428,7 +428,7 @@ impl Cluster {
         self.candidate.as_ref().map_or(Candidate { sizing, ..Candidate::default() }, |target| Candidate {
             capacity: target.capacity(self.now),
             template: Some(Template {
-                digest: self.respelled.as_ref().unwrap_or(&target.template).clone(),
+                digest: self.changed_digest.as_ref().unwrap_or(&target.template).clone(),
                 generation: (self.uid.to_string(), target.generation),
                 own_write: self.own_write,
                 config: target.config.clone(),

@@ -13,7 +13,7 @@ fn tracking() -> Sim {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
     sim.cluster.track(config(1));
     sim.ends(Phase::Initialized, &v(1).with(&config(1)));
-    sim.said.clear();
+    sim.emitted.clear();
     sim
 }
 
@@ -45,7 +45,7 @@ fn a_change_of_config_mid_run_is_analysed_on_pods_that_hold_it() {
     sim.cluster.configure(config(2));
     sim.reach_weight(0);
     sim.reach_weight(50);
-    assert_eq!(sim.cluster.candidate.as_ref().unwrap().on_trial(), Some(v(2).with(&config(2))));
+    assert_eq!(sim.cluster.candidate.as_ref().unwrap().under_test(), Some(v(2).with(&config(2))));
     sim.settle();
     assert_eq!(sim.endings(), [Ending::Superseded, Ending::Promoted]);
 }
@@ -59,7 +59,7 @@ fn pods_with_old_config_are_stopped_only_once_the_run_may_start() {
     sim.cluster.configure(config(2));
     sim.run_for(DEADLINE);
     assert_eq!(sim.cluster.size(Side::Candidate), 4);
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(1).with(&config(2)));
 }
 
@@ -71,7 +71,7 @@ fn nothing_begins_while_something_that_the_target_needs_is_missing() {
         let before = sizes(&sim);
         sim.run_for(2 * DEADLINE);
         assert_eq!((sim.waits_on(), sizes(&sim)), (Some(WaitReason::Missing("a Secret".into())), before));
-        sim.calm();
+        sim.clear_failures();
         sim.settle();
         assert_eq!(sim.state.promoted, Some(sim.cluster.revision()));
     }

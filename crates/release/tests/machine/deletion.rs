@@ -25,7 +25,7 @@ fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.run_for(2 * DEADLINE);
     assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Terminating, Some(WaitReason::Pods(Side::Candidate))));
-    sim.calm();
+    sim.clear_failures();
     sim.reach_weight(100);
     let moved = sim.cluster.now;
     assert_eq!(sim.cluster.candidate_view().capacity.ready, 4);
@@ -109,7 +109,7 @@ fn failed() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
-    sim.said.clear();
+    sim.emitted.clear();
     hand_back(sim)
 }
 
@@ -133,7 +133,7 @@ fn a_failed_revision_is_replaced_before_any_pod_starts_even_across_crashes() {
 }
 
 #[test]
-fn a_revision_on_trial_loses_its_traffic_and_is_replaced() {
+fn a_revision_under_test_loses_its_traffic_and_is_replaced() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
     let mut sim = hand_back(sim);
@@ -187,7 +187,7 @@ fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_
     let mut sim = hand_back(sim);
     sim.run_for(DEADLINE);
     assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 10]);
-    sim.calm();
+    sim.clear_failures();
     sim.reach("Terminating");
     assert_eq!(sim.cluster.autoscaler().unwrap().held, None);
 }

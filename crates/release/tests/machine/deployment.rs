@@ -9,7 +9,7 @@ pub type Time = u64;
 pub const NEVER: Time = Time::MAX;
 
 /// The Deployment's own progress deadline.
-const PATIENCE: Time = 90;
+const PROGRESS_DEADLINE: Time = 90;
 
 pub fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_second(time.try_into().unwrap()).unwrap()
@@ -90,7 +90,7 @@ impl Deployment {
     }
 
     /// The revision that a check of the pods tests, unless they started with different config.
-    pub fn on_trial(&self) -> Option<Revision> {
+    pub fn under_test(&self) -> Option<Revision> {
         let config = self.pods.first().map_or(&self.config, |pod| &pod.config);
         self.pods.iter().all(|pod| pod.config == *config).then(|| configured(self.version(), config.as_ref()))
     }
@@ -157,8 +157,8 @@ impl Deployment {
             Readiness::Unobserved
         } else if self.runs_only(&self.template) {
             Readiness::Updated
-        } else if self.hold.is_none() && now >= self.written_at + PATIENCE {
-            Readiness::GaveUp(timestamp(self.written_at + PATIENCE))
+        } else if self.hold.is_none() && now >= self.written_at + PROGRESS_DEADLINE {
+            Readiness::GaveUp(timestamp(self.written_at + PROGRESS_DEADLINE))
         } else {
             Readiness::Updating
         };

@@ -33,7 +33,7 @@ fn failed() -> Sim {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
-    sim.calm();
+    sim.clear_failures();
     sim
 }
 
@@ -67,7 +67,7 @@ fn going_back_during_a_stall_restores_the_stable_side_with_no_new_run() {
     let runs = sim.state.runs;
     sim.cluster.edit(v(1));
     sim.reach("Restoring");
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(1));
     assert_eq!((sim.state.runs, sim.endings().pop()), (runs, Some(Reverted)));
 }
@@ -96,11 +96,11 @@ fn a_reverted_version_is_still_new_to_a_recreated_target() {
 #[test]
 fn a_failed_revision_is_not_retried() {
     let mut sim = failed();
-    let said = sim.said.len();
+    let emitted = sim.emitted.len();
     sim.cluster.edit(v(2));
     sim.restart(0);
     sim.run_for(DEADLINE);
-    assert_eq!((sim.state.phase(), sim.said.len()), (Phase::Failed, said));
+    assert_eq!((sim.state.phase(), sim.emitted.len()), (Phase::Failed, emitted));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn going_back_clears_a_failure_and_lets_the_failed_revision_try_again() {
 #[test]
 fn a_changed_digest_with_no_new_generation_is_not_a_version() {
     let mut sim = Sim::initialized(weighted(&[50]), ROLLING);
-    sim.cluster.respelled = Some(Revision::stored("v1-with-a-new-default"));
+    sim.cluster.changed_digest = Some(Revision::stored("v1-with-a-new-default"));
     sim.run_for(DEADLINE);
     assert_eq!(sim.events(), []);
     sim.cluster.scale(4);
@@ -156,7 +156,7 @@ fn a_version_applied_after_a_failure_outlasts_an_unready_stable_side_and_a_crash
     sim.cluster.edit(v(3));
     sim.crashes.push_back((0, 5));
     sim.run_for(DEADLINE);
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(3));
 }
 

@@ -30,7 +30,7 @@ fn the_round_that_reaches_the_threshold_rolls_back() {
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
     let failed = ReleaseEvent::CheckFailed(NO_DATA);
-    let failures = Vec::from_iter(sim.said.iter().filter(|(_, said)| *said == failed));
+    let failures = Vec::from_iter(sim.emitted.iter().filter(|(_, event)| *event == failed));
     let ending = Ending::Failed(Cause::Checks { failed: 2, last: NO_DATA.to_string() });
     assert_eq!(failures.len(), 2);
     assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending)), failures[1].0);
@@ -118,12 +118,12 @@ fn a_candidate_that_loses_pods_loses_their_share_at_once() {
         sim.tick();
         assert_eq!(sim.cluster.routed, Some(weight.into()));
     }
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
-fn a_denied_promotion_fails_in_the_servers_words() {
+fn a_denied_promotion_fails_with_the_servers_message() {
     let mut sim = Sim::releasing(weighted(&[50]), RECREATE);
     sim.refuse(Part::Stable, true);
     sim.ends(Phase::Failed, &v(1));
@@ -149,7 +149,7 @@ fn a_rollback_moves_nothing_onto_a_dead_stable_side() {
     sim.run_for(2 * DEADLINE);
     assert_eq!(sim.waits_on(), Some(WaitReason::Pods(Side::Stable)));
     assert_eq!(sim.cluster.routed, Some(50.into()));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Failed, &v(1));
 }
 
@@ -172,7 +172,7 @@ fn with_a_ready_threshold_of_zero_a_fix_ships_past_a_dead_stable_side() {
 }
 
 #[test]
-fn a_released_candidate_is_held_again_before_it_stands_in_for_a_dead_stable_side() {
+fn an_unheld_candidate_is_held_again_before_it_stands_in_for_a_dead_stable_side() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach("Withdrawing");
     sim.refuse(Part::Size, false);
@@ -197,7 +197,7 @@ fn a_stalled_promotion_keeps_the_candidate_serving_and_recovers_by_itself() {
     sim.run_for(2 * DEADLINE);
     assert_eq!(sim.statuses().last(), Some(&(Phase::Failed, 100)));
     assert_eq!(sim.cluster.service, Side::Candidate);
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 
@@ -208,7 +208,7 @@ fn a_fix_pushed_during_a_stall_is_released_once_the_stable_side_is_restored() {
         sim.cluster.edit(v(3));
         sim.run_until(|sim| sim.cluster.stable_view().revision == Some(v(1)));
         assert_eq!(sim.cluster.candidate.as_ref().unwrap().version(), &v(2));
-        sim.calm();
+        sim.clear_failures();
         sim.ends(Phase::Succeeded, &v(3));
         assert_eq!(missed_deadline(&sim), Some(Side::Stable));
     }
@@ -219,7 +219,7 @@ fn a_stall_that_clears_after_its_target_was_deleted_is_a_promotion() {
     let mut sim = Sim::stalled(Pace { dip: Dip::Pods(1), ..ROLLING });
     sim.cluster.delete_target();
     sim.reach("Restoring");
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 

@@ -88,7 +88,7 @@ fn the_state_keeps_its_stored_form() {
 }
 
 #[test]
-fn endings_causes_and_obstacles_keep_their_stored_form() {
+fn endings_causes_and_wait_reasons_keep_their_stored_form() {
     unchanged::<Ending>(json!([
         "Initialized", "Promoted", "Skipped", {"Failed": "TargetDeleted"}, "Superseded", "Reverted",
     ]));
@@ -119,7 +119,7 @@ fn endings_causes_and_obstacles_keep_their_stored_form() {
 }
 
 #[test]
-fn a_rollouts_state_keeps_its_stored_form() {
+fn a_groups_state_keeps_its_stored_form() {
     let (at, blame) = ("2026-01-02T03:04:05Z", json!({"member": "api", "cause": "Requested"}));
     let participants = json!([
         {"name": "api", "uid": "1", "wave": 1, "run": 2, "revision": "v2"},

@@ -30,13 +30,13 @@ fn a_closed_gate_holds_the_release_and_is_announced_once() {
         assert_eq!(sim.waits_on(), Some(WaitReason::Gate { gate, by: "hook".into() }));
         let since = sim.state.wait.as_ref().unwrap().since.as_second().unsigned_abs();
         assert_eq!(sim.time_of(&ReleaseEvent::Held(gate, "hook".into())), since);
-        sim.calm();
+        sim.clear_failures();
         sim.ends(Phase::Succeeded, &v(2));
     }
 }
 
 #[test]
-fn leave_to_take_one_step_covers_no_other() {
+fn a_gate_that_opens_for_one_step_opens_no_other() {
     let mut sim = held_at(Gate::Increase);
     sim.closed.clear();
     sim.reach_weight(20);
@@ -64,7 +64,7 @@ fn a_version_applied_mid_run_asks_to_start_again() {
 }
 
 #[test]
-fn leave_to_increase_is_not_asked_for_at_the_top_weight() {
+fn the_increase_gate_is_not_asked_at_the_top_weight() {
     let mut sim = held_at(Gate::Increase);
     sim.closed.clear();
     sim.reach_weight(50);

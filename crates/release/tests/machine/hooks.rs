@@ -19,7 +19,7 @@ fn releasing() -> Sim {
 }
 
 fn reports(sim: &Sim) -> Vec<(u32, bool)> {
-    sim.reports.iter().map(|pending_reports| (pending_reports.run, pending_reports.succeeded)).collect()
+    sim.reports.iter().map(|report| (report.run, report.succeeded)).collect()
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn an_abort_ends_a_run_at_once_at_any_point_before_promotion() {
         sim.aborting = true;
         sim.ends(Phase::Failed, &v(1));
         assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending.clone())), asked);
-        sim.calm();
+        sim.clear_failures();
         sim.run_for(DEADLINE);
         assert_eq!((sim.endings(), reports(&sim)), (vec![ending], vec![(2, false)]));
     }
@@ -106,7 +106,7 @@ fn a_stall_is_reported_once_and_so_is_its_recovery() {
         sim.reach("Stalled");
         sim.cluster.edit(v(template));
         sim.run_for(INTERVAL);
-        sim.calm();
+        sim.clear_failures();
         sim.settle();
         assert_eq!(reports(&sim), outcomes);
     }
@@ -122,7 +122,7 @@ fn a_run_that_was_cut_short_has_no_outcome() {
 }
 
 #[test]
-fn a_spell_of_invalid_spec_does_not_skip_the_check_before_traffic() {
+fn a_spec_that_is_invalid_for_a_while_does_not_skip_the_check_before_traffic() {
     let mut sim = releasing();
     sim.reach("Starting");
     let listeners = std::mem::take(&mut sim.listeners);

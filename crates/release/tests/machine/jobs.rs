@@ -27,9 +27,9 @@ fn running(when: JobTime) -> Sim {
 }
 
 #[track_caller]
-fn fails_with(sim: &mut Sim, words: &str) {
+fn fails_with(sim: &mut Sim, message: &str) {
     sim.ends(Phase::Failed, &v(1));
-    assert_eq!(sim.endings(), [Ending::Failed(Cause::Rejected(words.into()))]);
+    assert_eq!(sim.endings(), [Ending::Failed(Cause::Rejected(message.into()))]);
     assert!(sim.jobs.live.is_empty() && sim.state.jobs.is_empty());
 }
 
@@ -79,7 +79,7 @@ fn one_that_is_deleted_fails_and_is_not_made_again() {
 #[test]
 fn one_that_never_starts_or_never_ends_meets_a_deadline() {
     let mut sim = releasing(&[JobTime::Before]);
-    sim.jobs.hindrance = Some("the webhook is down".into());
+    sim.jobs.creation_error = Some("the webhook is down".into());
     fails_with(&mut sim, "Job before failed: the webhook is down");
     let mut sim = releasing(&[JobTime::Before]);
     sim.jobs.limit = Some(Duration::from_secs(5));
@@ -89,14 +89,14 @@ fn one_that_never_starts_or_never_ends_meets_a_deadline() {
 #[test]
 fn no_release_is_promoted_before_its_load_has_started() {
     let mut sim = releasing(&[JobTime::During]);
-    sim.jobs.hindrance = Some("the webhook is down".into());
+    sim.jobs.creation_error = Some("the webhook is down".into());
     fails_with(&mut sim, "Job during failed: the webhook is down");
 }
 
 #[test]
 fn a_suspension_uses_up_no_deadline() {
     let mut sim = releasing(&[JobTime::Before]);
-    sim.jobs.hindrance = Some("the webhook is down".into());
+    sim.jobs.creation_error = Some("the webhook is down".into());
     sim.reach("Analysing");
     sim.suspended = true;
     sim.run_for(2 * DEADLINE);

@@ -27,7 +27,7 @@ fn edited_pods_that_cannot_be_held_do_not_carry_the_stable_side_through_a_dip() 
         sim.refuse(Part::Stable, false);
         sim.reach("Promoting");
         sim.cluster.edit(v(3));
-        sim.calm();
+        sim.clear_failures();
         sim.ends(Phase::Succeeded, &v(3));
         assert_eq!(sim.endings(), [first, Ending::Promoted]);
     }

@@ -41,7 +41,7 @@ fn for_all<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value)) {
 }
 
 fn comes_to_rest(sim: &mut Sim) {
-    sim.calm();
+    sim.clear_failures();
     if sim.cluster.candidate.is_none() {
         sim.cluster.edit(v(1));
     }
@@ -131,7 +131,7 @@ fn whatever_happens_to_its_secrets_the_promises_hold_and_the_release_comes_to_re
         }
         comes_to_rest(&mut sim);
         rest_is_free(&sim);
-        *rotations.borrow_mut() += sim.events().iter().filter(|said| **said == Rotated).count();
+        *rotations.borrow_mut() += sim.events().iter().filter(|event| **event == Rotated).count();
 
         sim.cluster.edit(v(99));
         sim.ends(Phase::Succeeded, &sim.cluster.revision());
@@ -163,7 +163,7 @@ fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
         }
         // Neither of these may hold a deletion up.
         let frozen = (sim.suspended, sim.invalid);
-        sim.calm();
+        sim.clear_failures();
         (sim.suspended, sim.invalid) = frozen;
         sim.reach("Terminating");
         sim.run_for(25);
@@ -263,12 +263,12 @@ fn a_crash_after_any_write_changes_nothing() {
             let sides = [&cluster.stable, &cluster.candidate]
                 .map(|side| side.clone().map(|side| (side.template, side.size, side.hold)));
             // The reasons in the pods' status, and where traffic went during a stall, depend on timing.
-            let said = Vec::from_iter(sim.said.iter().filter_map(|(_, said)| match said {
+            let emitted = Vec::from_iter(sim.emitted.iter().filter_map(|(_, event)| match event {
                 Ended(ending) => Some(format!("{:?}", Outcome::from(ending))),
-                Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{said:?}")),
+                Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{event:?}")),
                 _ => None,
             }));
-            (state.phase(), state.runs, state.promoted, sides, cluster.routed, cluster.service, said)
+            (state.phase(), state.runs, state.promoted, sides, cluster.routed, cluster.service, emitted)
         });
         assert_eq!(crashed, undisturbed);
     });

@@ -14,7 +14,7 @@ use crate::{
     autoscaler::Autoscaler,
     cluster::{Kind, Part, config, v},
     deployment::{Pace, Time, configured},
-    sim::{Sim, SpecError, ab_test, blue_green, mirrored, stage_name, weighted},
+    sim::{FailingWrite, Sim, ab_test, blue_green, mirrored, stage_name, weighted},
 };
 
 const GATES: [Gate; 3] = [Gate::Start, Gate::Increase, Gate::Promotion];
@@ -167,7 +167,7 @@ pub fn script() -> impl Strategy<Value = Vec<(Pause, Event)>> {
         2 => (0..6u32, 0..10u64).prop_map(|(writes, time)| Event::CrashAfter(writes, time)),
         2 => Just(Event::Configure),
         4 => select(&Action::ALL).prop_map(Event::Ask),
-        3 => (1..10u32, 0..3u32).prop_map(|(load, greed)| Event::Load(load, greed)),
+        3 => (1..10u32, 0..3u32).prop_map(|(load, extra_pods)| Event::Load(load, extra_pods)),
         // Each of these stops all else from happening, so they are more often off.
         5 => (select(vec![Event::Abort as fn(bool) -> Event, Event::Suspend, Event::Invalid, Event::Lack, Event::Object]), prop::bool::weighted(0.3))
             .prop_map(|(event, on)| event(on)),
@@ -212,7 +212,7 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),
         Event::StickPods(side, time) => cluster.stick(side, now + time),
         Event::Refuse(part, time, denied) => {
-            sim.refusals.push(SpecError { part, until: now + time, denied });
+            sim.refusals.push(FailingWrite { part, until: now + time, denied });
         }
         Event::CloseGates(gates) => sim.closed = gates,
         Event::Drift(weight) => cluster.drift(weight.into()),
@@ -224,9 +224,9 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
                 cluster.configure(config(now.try_into().unwrap()));
             }
         }
-        Event::Load(load, greed) => {
+        Event::Load(load, extra_pods) => {
             if let Some(scaler) = cluster.autoscaler() {
-                (scaler.load, scaler.greed) = (load, greed);
+                (scaler.load, scaler.extra_pods) = (load, extra_pods);
             }
         }
         Event::Abort(on) => sim.aborting = on,

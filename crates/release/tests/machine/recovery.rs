@@ -32,7 +32,7 @@ fn history(runs: &[u32]) -> Vec<Entry> {
 fn resume(sim: &mut Sim, past: &Past) {
     sim.state = State::default();
     sim.restart(0);
-    sim.said.clear();
+    sim.emitted.clear();
     let Recovery::Resume(state) = past.recover(&sim.observe()) else { panic!("{past:?} is not enough") };
     sim.state = *state;
 }

@@ -20,7 +20,7 @@ const BOTH: Approvals = Approvals { start: true, promotion: true };
 fn ask(sim: &mut Sim, action: Action, revision: Revision) -> Answer {
     sim.request = Some(Request { action, revision });
     sim.run_until(|sim| sim.request.is_none());
-    let answer = |said| if let ReleaseEvent::Answered(_, answer) = said { Some(answer) } else { None };
+    let answer = |event| if let ReleaseEvent::Answered(_, answer) = event { Some(answer) } else { None };
     sim.events().into_iter().rev().find_map(answer).unwrap()
 }
 
@@ -79,7 +79,7 @@ fn one_retry_is_one_attempt_from_the_first_step() {
     sim.run_for(5 * DEADLINE);
     assert_eq!((sim.state.phase(), sim.endings().len()), (Phase::Failed, 2));
 
-    sim.calm();
+    sim.clear_failures();
     assert_eq!(ask(&mut sim, Retry, v(2)), Answer::Accepted);
     sim.ends(Phase::Succeeded, &v(2));
 }
@@ -111,7 +111,7 @@ fn a_request_to_a_suspended_canary_waits_for_it_to_be_resumed() {
     assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Deferred);
     sim.run_for(DEADLINE);
     assert_eq!(sim.cluster.routed, Some(20.into()));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Failed, &v(1));
 }
 

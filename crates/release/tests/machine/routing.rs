@@ -64,7 +64,7 @@ fn a_candidate_that_fails_on_copies_never_answers_a_request() {
 }
 
 #[test]
-fn the_leave_for_a_mirror_covers_the_first_weight_and_no_other() {
+fn the_gate_for_a_mirror_covers_the_first_weight_and_no_other() {
     let mut sim = Sim::releasing(mirrored(weighted(&[20, 40])), ROLLING);
     sim.gates = vec![Gate::Increase];
     reach(&mut sim, Mirrored);
@@ -97,18 +97,17 @@ fn an_autoscaled_candidate_has_the_pods_for_its_copies_and_for_all_whom_it_may_m
 }
 
 #[test]
-fn clients_are_kept_only_while_their_run_has_a_share_and_is_on_trial() {
+fn clients_are_pinned_only_while_their_run_has_a_share_and_is_under_test() {
     let mut sim =
         Sim::releasing(Rules { exposure: Exposure::Sticky, return_step: 50.into(), ..weighted(&[20]) }, RECREATE);
     sim.ends(Succeeded, &v(2));
     sim.cluster.edit(v(3));
     reach(&mut sim, at(20));
-    let mut observation: Vec<_> =
-        sim.stored.iter().map(|(_, state)| (state.split().unwrap(), state.pinning())).collect();
-    observation.dedup();
+    let mut pinnings: Vec<_> = sim.stored.iter().map(|(_, state)| (state.split().unwrap(), state.pinning())).collect();
+    pinnings.dedup();
     let (active, over) = (|run| Some(Pinning::Active(run)), Some(Pinning::Over(2)));
     assert_eq!(
-        observation,
+        pinnings,
         [
             (REST, None),
             (at(20), active(2)),

@@ -23,7 +23,7 @@ fn tracking(pace: Pace) -> Sim {
     let mut sim = Sim::new(weighted(&[20, 50]), pace, 4);
     sim.cluster.track_secrets(checksums(&[(PASSWORD, 1), (CERTIFICATE, 1)]));
     sim.ends(Phase::Initialized, &with(1, 1, 1));
-    sim.said.clear();
+    sim.emitted.clear();
     sim
 }
 
@@ -34,7 +34,7 @@ fn failed_with(password: u32, pace: Pace) -> Sim {
     sim.cluster.edit(v(2));
     sim.cluster.set_secret(PASSWORD, password);
     sim.ends(Phase::Failed, &with(1, 1, 1));
-    sim.said.clear();
+    sim.emitted.clear();
     sim
 }
 

@@ -18,7 +18,7 @@ use crate::{
 fn promotes(sim: &mut Sim) -> Vec<ReleaseEvent> {
     sim.ends(Succeeded, &v(2));
     let mut steps = sim.events();
-    steps.retain(|said| matches!(said, Weight(_) | Iteration(..) | AllToCandidate | StableWeight(_)));
+    steps.retain(|event| matches!(event, Weight(_) | Iteration(..) | AllToCandidate | StableWeight(_)));
     steps
 }
 
@@ -49,7 +49,7 @@ fn a_step_lasts_one_interval_from_when_its_split_is_in_place() {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
     sim.refuse(Part::Route, false);
     sim.run_for(3 * INTERVAL);
-    sim.calm();
+    sim.clear_failures();
     sim.reach_weight(20);
     let placed = sim.cluster.now - 1;
     sim.reach_weight(40);
@@ -139,7 +139,7 @@ fn a_round_that_is_too_early_neither_passes_nor_fails() {
     sim.too_early = true;
     sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 3));
     assert_eq!((sim.state.run().unwrap().failed_checks, sim.cluster.routed), (0, Some(20.into())));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Succeeded, &v(2));
 }
 
@@ -151,7 +151,7 @@ fn thin_traffic_earns_each_step_and_neither_a_promotion_nor_a_switch_of_all_traf
         sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 6));
         assert_eq!((sim.state.run().unwrap().failed_checks, sim.cluster.routed), (0, Some(weight.into())));
         assert!(sim.state.is_at_last_step(&sim.rules));
-        sim.calm();
+        sim.clear_failures();
         sim.ends(Succeeded, &v(2));
     }
 }

@@ -14,14 +14,14 @@ use crate::{
 fn a_suspended_release_keeps_its_traffic_and_pods_and_says_so_once() {
     let mut sim = scaled(weighted(&[20, 50]));
     sim.reach_weight(20);
-    sim.said.clear();
+    sim.emitted.clear();
     sim.suspended = true;
     sim.run_for(DEADLINE);
     sim.restart(0);
     sim.run_for(DEADLINE);
     assert_eq!((sim.events(), sim.cluster.routed), (vec![ReleaseEvent::Suspended], Some(20.into())));
     assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 2]);
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 
@@ -46,12 +46,12 @@ fn no_release_begins_on_an_invalid_spec() {
     sim.invalid = true;
     sim.run_for(2 * DEADLINE);
     assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(WaitReason::Spec), 0));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 
 #[test]
-fn a_pass_from_before_a_long_suspension_does_not_promote() {
+fn a_verdict_from_before_a_long_suspension_does_not_promote() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.gates.push(Gate::Promotion);
     sim.closed.push(Gate::Promotion);
@@ -59,7 +59,7 @@ fn a_pass_from_before_a_long_suspension_does_not_promote() {
     sim.run_for(DEADLINE);
     sim.suspended = true;
     sim.run_for(5 * DEADLINE);
-    sim.calm();
+    sim.clear_failures();
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
 }

@@ -17,7 +17,7 @@ fn take_over(sim: &mut Sim, flagger_import: FlaggerImport) {
     sim.state = flagger_import.state(&sim.observe());
     sim.restart(0);
     sim.stored.clear();
-    sim.said.clear();
+    sim.emitted.clear();
 }
 
 fn at_40() -> Sim {
@@ -83,7 +83,7 @@ fn a_promotion_that_had_failed_keeps_the_canary_serving_until_the_primary_recove
     take_over(&mut sim, FlaggerImport { stable: v(2), ..status(Phase::Failed, 100) });
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), sim.cluster.routed), (Phase::Failed, Some(100.into())));
-    sim.calm();
+    sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
 

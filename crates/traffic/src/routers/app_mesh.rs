@@ -9,10 +9,10 @@ use serin_api::{
     label_map, set,
 };
 
-use super::{PLAIN, Router, WEIGHTS, words};
+use super::{PLAIN, Router, WEIGHTS, comma_separated};
 use crate::{
     App, Lookup, Object, acceptance,
-    lanes::{Backend, Lane, Term, phrased},
+    lanes::{Backend, Lane, Term, render_match},
     object::{Body, pruned},
     services,
 };
@@ -178,7 +178,7 @@ fn router(app: &App, name: &str, lanes: &[Lane]) -> Object {
     for (lane, (letter, priority)) in lanes.iter().zip([("-a", 10), ("-b", 20)]) {
         let (letter, priority) = if lanes.len() > 1 { (letter, Some(priority)) } else { ("", None) };
         for (index, entry) in lane.matches.iter().enumerate() {
-            let Some(mut conditions) = phrased(entry, json!({}), term) else { continue };
+            let Some(mut conditions) = render_match(entry, json!({}), term) else { continue };
             if conditions["path"].is_null() && conditions["prefix"].is_null() {
                 conditions["prefix"] = json!("/");
             }
@@ -194,7 +194,7 @@ fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
     let targets =
         lane.backends.iter().rev().map(|it| json!({"virtualNodeRef": {"name": it.service}, "weight": it.weight}));
     let retries = app.plan.routing.service.retries.as_ref().map(|retries| {
-        let events = Some(words(&retries.retry_on)).filter(|events| !events.is_empty());
+        let events = Some(comma_separated(&retries.retry_on)).filter(|events| !events.is_empty());
         json!({
             "maxRetries": retries.attempts.filter(|attempts| *attempts > 0).unwrap_or(1),
             "perRetryTimeout": millis(span(&retries.per_try_timeout).unwrap_or(DEFAULT_TRY)),

@@ -5,10 +5,10 @@ use serin_api::{
     Capabilities, Clause, Field, Kind, Match, Objection, Part, Split, Test, items, resources::Retries, set,
 };
 
-use super::{PLAIN, Router, WEIGHTS, words};
+use super::{PLAIN, Router, WEIGHTS, comma_separated};
 use crate::{
     App, Object, acceptance,
-    lanes::{Backend, Lane, Term, phrased},
+    lanes::{Backend, Lane, Term, render_match},
 };
 
 pub(super) const ROUTER: Router = Router {
@@ -55,7 +55,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 
 fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
     let service = &app.plan.routing.service;
-    let conditions = phrased(entry, json!({"path": {"prefix": "/"}}), term)?;
+    let conditions = render_match(entry, json!({"path": {"prefix": "/"}}), term)?;
     Some(json!({
         // Contour takes the kind of a path's test from the last condition.
         "conditions": Vec::from_iter(items(&conditions["others"]).chain([&conditions["path"]])),
@@ -74,7 +74,7 @@ fn service(app: &App, Backend { service, port, weight, .. }: &Backend) -> Value 
 
 fn retry_policy(retries: &Retries) -> Value {
     let count = retries.attempts.filter(|attempts| *attempts != 0).unwrap_or(1);
-    json!({"count": count, "perTryTimeout": set(&retries.per_try_timeout), "retryOn": words(&retries.retry_on)})
+    json!({"count": count, "perTryTimeout": set(&retries.per_try_timeout), "retryOn": comma_separated(&retries.retry_on)})
 }
 
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
@@ -87,7 +87,7 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     // The condition's own message says only that there are errors.
     let details = items(&valid["errors"]).filter_map(|error| error["message"].as_str());
     let objection = objection.reworded(|why| details.fold(why, |why, detail| format!("{why}: {detail}")));
-    if items(&valid["errors"]).all(may_pass) {
+    if items(&valid["errors"]).all(may_be_transient) {
         Some(Objection::Pending(objection.to_string()))
     } else {
         Some(objection)
@@ -96,6 +96,6 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
 
 /// Errors that may be transient, since they are about other objects: the root proxy, a Service that Contour has yet to
 /// see, or its client certificate.
-fn may_pass(error: &Value) -> bool {
+fn may_be_transient(error: &Value) -> bool {
     error["type"] == "Orphaned" || error["type"] == "TLSError" || error["reason"] == "ServiceUnresolvedReference"
 }

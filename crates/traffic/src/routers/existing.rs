@@ -14,7 +14,7 @@ use super::{
     PLAIN, Router, WEIGHTS,
     gateway::{self, load_balancers},
     istio,
-    overlap::{Goal, Groups, Serving},
+    overlap::{Goal, Serving, TargetGroups},
 };
 use crate::{
     App, Lookup, Object, Reference,
@@ -162,7 +162,7 @@ impl Layout {
     }
 
     /// `backends` with the main Service made a pair. The others keep their part of the whole.
-    fn parted(&self, app: &App, backends: &[Value], share: Percent, heaviest: u64) -> Vec<Value> {
+    fn split_backends(&self, app: &App, backends: &[Value], share: Percent, heaviest: u64) -> Vec<Value> {
         // To Istio a lone destination gets everything, whatever its weight.
         let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
         let weights: Vec<_> = backends.iter().map(|it| if takes_all { 1 } else { self.weight(it) }).collect();
@@ -170,7 +170,7 @@ impl Layout {
         let total: u64 = weights.iter().map(|weight| weight / unit).sum();
         // Whole percentages where they will do, and never beyond the limit.
         let scale = (heaviest / total.max(1)).clamp(1, 100);
-        let mut parted = Vec::new();
+        let mut split_backends = Vec::new();
         for (backend, weight) in backends.iter().zip(weights) {
             let weight = weight / unit * scale;
             let candidates = (weight * u64::from(share.get())).div_ceil(100);
@@ -179,12 +179,12 @@ impl Layout {
                 [Some(stable), Some(candidate)] => vec![(stable, weight - candidates), (candidate, candidates)],
                 _ => vec![(backend.clone(), weight)],
             };
-            parted.extend(weighed.into_iter().map(|(mut backend, weight)| {
+            split_backends.extend(weighed.into_iter().map(|(mut backend, weight)| {
                 backend["weight"] = json!(weight);
                 backend
             }));
         }
-        parted
+        split_backends
     }
 }
 
@@ -263,7 +263,7 @@ struct Route<'a> {
     live: &'a Value,
     goal: Goal,
     /// Its target groups, if a cloud's load balancer serves it.
-    groups: Option<Groups>,
+    groups: Option<TargetGroups>,
     /// Whether a rule that has no pair yet may be given one.
     can_split: bool,
 }
@@ -285,7 +285,7 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
         routes.push(Route { named: named.clone(), live, goal, groups, can_split });
     }
     for kind in GATEWAY_KINDS {
-        for (name, live) in Replaced::bearers(app, Layout::of(kind).kind) {
+        for (name, live) in Replaced::routes_with_record(app, Layout::of(kind).kind) {
             let named = UsersRoute { kind, name: name.clone(), rules: Vec::new() };
             let goal = Goal::Main(split);
             if !app.references().contains(&reference(app, &named)) {
@@ -323,7 +323,7 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
         (Goal::Main(_), None) => Split::AT_REST,
     };
     let share = if split == Split::HandedBack { Percent::NONE } else { split.share(Side::Candidate) };
-    let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != Groups::Only(Serving::Main));
+    let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(Serving::Main));
     let heaviest = if groups.is_some() { load_balancers::HEAVIEST } else { HEAVIEST };
     let earlier = Replaced::of(app, live);
     let mut replaced = Replaced::default();
@@ -354,16 +354,16 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
                 None => earlier.0.is_empty(),
             };
             let stays_a_pair = joined.is_some() && was_a_pair && split != Split::HandedBack;
-            let may_part = if can_split { is_chosen } else { joined.is_some() };
-            if !(has_main && may_part && (needs_pairs || stays_a_pair)) {
+            let may_split = if can_split { is_chosen } else { joined.is_some() };
+            if !(has_main && may_split && (needs_pairs || stays_a_pair)) {
                 rule[layout.backends] = whole.into();
                 continue;
             }
-            let parted = layout.parted(app, &whole, share, heaviest);
+            let split_backends = layout.split_backends(app, &whole, share, heaviest);
             // Another Canary in this rule may have scaled every weight.
-            let again = joined.map(|joined| layout.parted(app, &joined, share, heaviest));
+            let again = joined.map(|joined| layout.split_backends(app, &joined, share, heaviest));
             let is_right = again.is_some_and(|again| same_proportions(&layout, &again, &backends));
-            let written = load_balancers::overlapped(app, if is_right { backends } else { parted }, groups);
+            let written = load_balancers::overlapped(app, if is_right { backends } else { split_backends }, groups);
             if needs_pairs {
                 let original = (!stays_a_pair).then_some(whole);
                 replaced.0.insert(place, json!({"backends": original, "written": digest(&written)}));

@@ -6,7 +6,7 @@ use serin_api::{Capabilities, Clause, Field, Kind, Objection, Part, Side, Split,
 use super::{PLAIN, Router, WEIGHTS};
 use crate::{
     App, Object, Reference,
-    lanes::{Backend, Term, phrased},
+    lanes::{Backend, Term, render_match},
     object::Body,
     services,
 };
@@ -147,7 +147,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
             // Gloo drops a route that lacks a condition of the one that delegates to it.
             "inheritableMatchers": true,
             "inheritablePathMatchers": true,
-            "matchers": Vec::from_iter(entries.filter_map(|entry| phrased(entry, json!({}), term))),
+            "matchers": Vec::from_iter(entries.filter_map(|entry| render_match(entry, json!({}), term))),
             "routeAction": {"multi": {"destinations": Vec::from_iter(lane.backends.iter().map(destination))}},
         })
     });

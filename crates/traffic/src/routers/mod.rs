@@ -127,6 +127,6 @@ impl Router {
 }
 
 /// The non-empty items of a comma-separated list.
-fn words(list: &Option<String>) -> Vec<&str> {
+fn comma_separated(list: &Option<String>) -> Vec<&str> {
     list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty()).collect()
 }

@@ -24,7 +24,7 @@ pub(super) enum Serving {
 
 /// The target groups that a rule has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Groups {
+pub(super) enum TargetGroups {
     Only(Serving),
     Both {
         serving: Serving,
@@ -32,7 +32,7 @@ pub(super) enum Groups {
         others_have_pods: bool,
         until: Timestamp,
         /// How much longer the step lasts while the router reports that it has not applied it.
-        patience: Duration,
+        grace: Duration,
     },
 }
 
@@ -50,7 +50,7 @@ pub(super) enum Goal {
 pub(super) struct Live<'a> {
     pub route: &'a Value,
     pub names_sides: bool,
-    pub is_taken_up: bool,
+    pub is_applied: bool,
 }
 
 impl Goal {
@@ -59,10 +59,10 @@ impl Goal {
     }
 
     /// The split between the sides. While a hand-back waits, the candidate's group leads to the same pods.
-    pub fn split_at(self, groups: Groups) -> Split {
+    pub fn split_at(self, groups: TargetGroups) -> Split {
         let (Self::Split(split) | Self::Main(split)) = self;
         match groups {
-            Groups::Only(Serving::Main) => Split::HandedBack,
+            TargetGroups::Only(Serving::Main) => Split::HandedBack,
             _ if split == Split::HandedBack => Split::Evacuated,
             _ => split,
         }
@@ -90,14 +90,14 @@ pub(super) fn would_swap_pods(app: &App) -> bool {
 
 /// Refuses a new Canary for a route that stays on the main Service's own target group, whose pods are all replaced at
 /// once when that Service's selector moves.
-pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, cure: &str) -> Result<(), String> {
+pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, remedy: &str) -> Result<(), String> {
     let entry = format!("{}/{name}", kind.name);
     if app.ignores(&entry) {
         return Ok(());
     }
     Err(format!(
         "{} {name} has a backend on Service {} that this Canary would not move, and its load balancer would drop requests \
-         while it registers the primary's pods; {cure}, or accept that by adding {entry} to the annotation {IGNORED}",
+         while it registers the primary's pods; {remedy}, or accept that by adding {entry} to the annotation {IGNORED}",
         kind.name,
         app.main()
     ))
@@ -109,7 +109,7 @@ pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
     record.into()
 }
 
-impl Groups {
+impl TargetGroups {
     /// The target groups that a route is to have now, on its way to `goal`.
     pub fn next(app: &App, live: Live, goal: Goal) -> Self {
         let record = Replaced::of(app, live.route);
@@ -125,8 +125,8 @@ impl Groups {
             _ => return Self::Only(wanted),
         };
 
-        let patience = if live.is_taken_up { Duration::ZERO } else { app.plan.rules.deadline };
-        let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, patience));
+        let grace = if live.is_applied { Duration::ZERO } else { app.plan.rules.deadline };
+        let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, grace));
         let settled = Self::Only(if live.names_sides { Serving::Sides } else { Serving::Main });
         stored.unwrap_or(settled).towards(wanted, now, app.lag())
     }
@@ -134,7 +134,7 @@ impl Groups {
     fn towards(self, wanted: Serving, now: Timestamp, lag: Lag) -> Self {
         let step = |serving, others_have_pods, span| {
             let until = now.checked_add(span).unwrap_or(now);
-            Self::Both { serving, others_have_pods, until, patience: Duration::ZERO }
+            Self::Both { serving, others_have_pods, until, grace: Duration::ZERO }
         };
         match self {
             Self::Only(serving) if serving == wanted => self,
@@ -149,8 +149,8 @@ impl Groups {
 
     /// When this step is over, unless it is the last.
     pub fn until(self) -> Option<Timestamp> {
-        let Self::Both { until, patience, .. } = self else { return None };
-        Some(until.checked_add(patience).unwrap_or(until))
+        let Self::Both { until, grace, .. } = self else { return None };
+        Some(until.checked_add(grace).unwrap_or(until))
     }
 
     /// Writes the current step into `record`. This is a stored format.
@@ -162,12 +162,12 @@ impl Groups {
         }
     }
 
-    fn read(stored: &Value, patience: Duration) -> Option<Self> {
+    fn read(stored: &Value, grace: Duration) -> Option<Self> {
         Some(Self::Both {
             serving: if stored["mainServes"].as_bool()? { Serving::Main } else { Serving::Sides },
             others_have_pods: stored["switched"].as_bool()?,
             until: stored["until"].as_str()?.parse().ok()?,
-            patience,
+            grace,
         })
     }
 }

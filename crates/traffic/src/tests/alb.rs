@@ -151,7 +151,7 @@ fn a_login_on_the_service_is_never_weighted_away() {
 }
 
 #[test]
-fn settings_on_the_service_are_vetted_as_those_on_the_ingress_are() {
+fn settings_on_the_service_are_validated_as_those_on_the_ingress_are() {
     assert!(bench(&[("target-type", "instance")]).lacks().unwrap().contains("target-type: ip"));
     assert!(bench(&[("target-group-attributes", "stickiness.enabled=true")]).lacks().unwrap().contains("sticky"));
 }

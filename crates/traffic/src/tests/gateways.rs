@@ -8,7 +8,7 @@ use crate::{Cookies, LiveServices};
 
 const ROUTE: &str = "HTTPRoute/web";
 
-fn said(kind: &str, status: &str, generation: i64) -> Value {
+fn reported(kind: &str, status: &str, generation: i64) -> Value {
     json!({"type": kind, "status": status, "reason": "Why", "observedGeneration": generation})
 }
 
@@ -33,28 +33,28 @@ fn every_condition_counts_and_one_that_fails_requests_is_a_refusal() {
     let refused = |why: &str| Some(Objection::Refused(format!("HTTPRoute web {why}: Why")));
     let pending = |why: &str| Some(Objection::Pending(format!("HTTPRoute web {why}: Why")));
     let cases = [
-        (said("ResolvedRefs", "True", 2), None),
-        (said("ResolvedRefs", "False", 1), None),
-        (said("ResolvedRefs", "False", 2), refused("has ResolvedRefs=False")),
-        (said("PartiallyInvalid", "True", 2), refused("has PartiallyInvalid=True")),
-        (said("kgateway.dev/Programmed", "False", 2), refused("has kgateway.dev/Programmed=False")),
-        (said("BackendsAvailable", "False", 2), pending("has BackendsAvailable=False")),
-        (said("Reconciled", "False", 2), pending("is not Reconciled")),
+        (reported("ResolvedRefs", "True", 2), None),
+        (reported("ResolvedRefs", "False", 1), None),
+        (reported("ResolvedRefs", "False", 2), refused("has ResolvedRefs=False")),
+        (reported("PartiallyInvalid", "True", 2), refused("has PartiallyInvalid=True")),
+        (reported("kgateway.dev/Programmed", "False", 2), refused("has kgateway.dev/Programmed=False")),
+        (reported("BackendsAvailable", "False", 2), pending("has BackendsAvailable=False")),
+        (reported("Reconciled", "False", 2), pending("is not Reconciled")),
     ];
     let mut bench = Bench::sample("gatewayapi");
     bench.route(weighted(20));
     for (condition, expected) in cases {
-        report(&mut bench, ROUTE, &[("example.com/gateway", vec![said("Accepted", "True", 2), condition])]);
+        report(&mut bench, ROUTE, &[("example.com/gateway", vec![reported("Accepted", "True", 2), condition])]);
         assert_eq!(objection(&bench, ROUTE, weighted(20)), expected);
     }
 }
 
 #[test]
-fn the_last_word_of_a_removed_controller_holds_nothing_up() {
+fn the_stale_status_of_a_removed_controller_holds_nothing_up() {
     let mut bench = Bench::sample("gatewayapi");
     bench.route(weighted(20));
-    let removed = ("traefik.io/gateway-controller", vec![said("Accepted", "False", 1)]);
-    report(&mut bench, ROUTE, &[removed.clone(), ("example.com/new", vec![said("Accepted", "True", 2)])]);
+    let removed = ("traefik.io/gateway-controller", vec![reported("Accepted", "False", 1)]);
+    report(&mut bench, ROUTE, &[removed.clone(), ("example.com/new", vec![reported("Accepted", "True", 2)])]);
     assert_eq!(objection(&bench, ROUTE, weighted(20)), None);
     report(&mut bench, ROUTE, &[removed]);
     assert!(matches!(objection(&bench, ROUTE, weighted(20)), Some(Objection::Pending(_))));
@@ -64,7 +64,7 @@ fn the_last_word_of_a_removed_controller_holds_nothing_up() {
 fn a_flaw_of_the_users_route_counts_only_if_it_came_with_the_split_or_names_a_side() {
     const USERS: &str = "HTTPRoute/web-shop";
     let flawed = |bench: &mut Bench, message: &str| {
-        let mut flaw = said("ResolvedRefs", "False", 2);
+        let mut flaw = reported("ResolvedRefs", "False", 2);
         flaw["message"] = json!(message);
         report(bench, USERS, &[("example.com/gateway", vec![flaw])]);
     };
@@ -95,7 +95,7 @@ fn a_filter_that_the_routes_controller_cannot_take_holds_releases_and_is_never_w
         bench.cookies = Cookies::Pin(1);
         for (controller, can_take_it) in [("example.com/gateway", true), (controller, false)] {
             bench.route(Split::AT_REST);
-            report(&mut bench, ROUTE, &[(controller, vec![said("Accepted", "True", 1)])]);
+            report(&mut bench, ROUTE, &[(controller, vec![reported("Accepted", "True", 1)])]);
             bench.route(Split::Mirrored);
             assert_eq!(bench.objects[ROUTE]["spec"].to_string().contains(filter), can_take_it, "{controller}");
             assert_eq!(bench.lacks().is_none(), can_take_it, "{controller}");
@@ -154,7 +154,7 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
         let mut bench = Bench::sample(sample);
         let rules = json!([{"backendRefs": [{"name": "web", "port": 80}]}]);
         bench.put(key, json!({"metadata": {}, "spec": {"parentRefs": [{"name": "public"}], "rules": rules}}));
-        report(&mut bench, key, &[("gateway.k8s.aws/alb", vec![said("Accepted", "True", 1)])]);
+        report(&mut bench, key, &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])]);
         let users = bench.objects[key]["spec"].clone();
         let service = || Some(json!({}));
         bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
@@ -196,7 +196,7 @@ fn behind_aws(service: &str, backends: Value) -> Bench {
     let mut bench = Bench::new(spec);
     let spec = json!({"parentRefs": [{"name": "public"}], "rules": [{"backendRefs": backends}]});
     bench.put(SHOP, json!({"metadata": {"name": "shop"}, "spec": spec}));
-    report(&mut bench, SHOP, &[("gateway.k8s.aws/alb", vec![said("Accepted", "True", 1)])]);
+    report(&mut bench, SHOP, &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])]);
     let service = || Some(json!({}));
     bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
     bench.now = Some(jiff::Timestamp::UNIX_EPOCH);
@@ -295,7 +295,7 @@ fn aws_is_given_no_side_while_it_goes_by_node_ports_and_no_copy_repeats_a_groups
 #[test]
 fn a_copy_of_a_policy_that_is_turned_down_is_a_refusal_of_the_step() {
     let mut bench = Bench::sample("gatewayapi");
-    let status = json!({"ancestors": [{"conditions": [said("Accepted", "False", 2)]}]});
+    let status = json!({"ancestors": [{"conditions": [reported("Accepted", "False", 2)]}]});
     bench.put("BackendTLSPolicy/copy", json!({"status": status}));
     assert!(matches!(objection(&bench, "BackendTLSPolicy/copy", weighted(20)), Some(Objection::Refused(_))));
     assert_eq!(objection(&bench, "BackendTLSPolicy/copy", Split::AT_REST), None);
@@ -308,7 +308,7 @@ fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
     let policy = json!({"tls": {"mode": "SIMPLE"}});
     bench.put("DestinationRule/own", json!({"spec": {"host": "web", "trafficPolicy": policy}}));
     assert!(!bench.route(Split::AT_REST).contains_key("DestinationRule/web-primary"));
-    report(&mut bench, ROUTE, &[("istio.io/gateway-controller", vec![said("Accepted", "True", 1)])]);
+    report(&mut bench, ROUTE, &[("istio.io/gateway-controller", vec![reported("Accepted", "True", 1)])]);
     assert_eq!(bench.route(Split::AT_REST)["DestinationRule/web-primary"]["spec"]["trafficPolicy"], policy);
     let side = bench.ask(|app| app.side_objects())[0].laid_over(None, &bench.owner);
     assert_eq!(side["metadata"]["labels"]["istio.io/use-waypoint"], "inner");

@@ -361,8 +361,8 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
         bench.route(weighted(20));
         bench.put("ApisixRoute/other", route(std::slice::from_ref(&other)));
         bench.route(weighted(20));
-        let cure = "move it into shop, or give it a priority above 10000";
-        assert_eq!(bench.lacks().is_some_and(|why| why.ends_with(cure)), is_refused, "{other}");
+        let remedy = "move it into shop, or give it a priority above 10000";
+        assert_eq!(bench.lacks().is_some_and(|why| why.ends_with(remedy)), is_refused, "{other}");
         assert_eq!(bench.objects.contains_key("ApisixRoute/shop-web-canary"), !is_refused, "{other}");
     }
 }

@@ -331,20 +331,20 @@ fn istios_errors_object_only_to_the_generation_that_they_are_about() {
             None => "",
         }
     };
-    let said = |level: &str, codes: &[&str], generation: &str| {
+    let reported = |level: &str, codes: &[&str], generation: &str| {
         let messages = Vec::from_iter(codes.iter().map(|code| json!({"level": level, "type": {"code": code}})));
         json!({"observedGeneration": generation, "validationMessages": messages})
     };
     let reconciled =
         |status: &str| json!({"observedGeneration": 2, "conditions": [{"type": "Reconciled", "status": status}]});
     for (status, to_ours, to_users) in [
-        (said("ERROR", &["IST0101", "IST0106"], "2"), "refused", ""),
-        (said("ERROR", &["IST0106"], "1"), "", ""),
-        (said("ERROR", &["IST0101"], "2"), "pending", ""),
-        (said("ERROR", &["IST0109"], "2"), "pending", ""),
-        (said("ERROR", &["IST0112", "IST0173"], "2"), "", ""),
-        (said("WARNING", &["IST0132"], "2"), "", ""),
-        (said("ERROR", &[], "1"), "", ""),
+        (reported("ERROR", &["IST0101", "IST0106"], "2"), "refused", ""),
+        (reported("ERROR", &["IST0106"], "1"), "", ""),
+        (reported("ERROR", &["IST0101"], "2"), "pending", ""),
+        (reported("ERROR", &["IST0109"], "2"), "pending", ""),
+        (reported("ERROR", &["IST0112", "IST0173"], "2"), "", ""),
+        (reported("WARNING", &["IST0132"], "2"), "", ""),
+        (reported("ERROR", &[], "1"), "", ""),
         (reconciled("False"), "pending", "pending"),
         (reconciled("True"), "", ""),
     ] {

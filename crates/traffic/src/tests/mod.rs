@@ -140,7 +140,7 @@ impl Bench {
     /// Writes the router's objects for `split`, requires that a second write changes nothing, and returns the patches.
     fn route(&mut self, split: Split) -> BTreeMap<String, Value> {
         let patches = self.write(split);
-        assert_eq!(self.write(split), BTreeMap::new(), "a second pass at {split:?} writes again");
+        assert_eq!(self.write(split), BTreeMap::new(), "a second reconciliation at {split:?} writes again");
         patches
     }
 

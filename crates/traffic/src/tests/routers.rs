@@ -222,18 +222,18 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         let app = bench.app(&found);
         app.objection(weighted(20), &app.routing(weighted(20))[0], &report).map(|it| it.to_string()).unwrap_or_default()
     };
-    let said = |kind: &str, status: &str, generation: i64| json!([{"type": kind, "status": status, "reason": "Why", "observedGeneration": generation}]);
+    let reported = |kind: &str, status: &str, generation: i64| json!([{"type": kind, "status": status, "reason": "Why", "observedGeneration": generation}]);
     let parent = |name: &str, conditions| json!({"parents": [{"parentRef": {"name": name, "namespace": "shop"}, "conditions": conditions}]});
     let unseen = "has a change that its router has not taken up";
     let traffic = |canary: u32| json!({"traffic": [{"revisionName": "web-00002", "percent": canary}, {"revisionName": "web-00001", "percent": 100 - canary}]});
     let cases = [
         ("gatewayapi", json!({}), String::new()),
-        ("gatewayapi", parent("public", said("Accepted", "True", 2)), String::new()),
-        ("gatewayapi", parent("former", said("Accepted", "False", 1)), String::new()),
-        ("gatewayapi", parent("public", said("Accepted", "True", 1)), format!("HTTPRoute web {unseen}")),
-        ("gatewayapi", parent("public", said("Accepted", "False", 2)), "HTTPRoute web is not Accepted: Why".into()),
+        ("gatewayapi", parent("public", reported("Accepted", "True", 2)), String::new()),
+        ("gatewayapi", parent("former", reported("Accepted", "False", 1)), String::new()),
+        ("gatewayapi", parent("public", reported("Accepted", "True", 1)), format!("HTTPRoute web {unseen}")),
+        ("gatewayapi", parent("public", reported("Accepted", "False", 2)), "HTTPRoute web is not Accepted: Why".into()),
         ("contour", json!({"currentStatus": "NotReconciled"}), String::new()),
-        ("contour", json!({"conditions": said("Valid", "False", 2)}), "HTTPProxy web is not Valid: Why".into()),
+        ("contour", json!({"conditions": reported("Valid", "False", 2)}), "HTTPProxy web is not Valid: Why".into()),
         (
             "gloo",
             json!({"statuses": {"gloo": {"state": "Rejected", "reason": "Why"}}}),
@@ -243,12 +243,12 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         ("knative", traffic(20), String::new()),
         (
             "knative",
-            json!({"traffic": traffic(20)["traffic"], "conditions": said("RoutesReady", "Unknown", 2)}),
+            json!({"traffic": traffic(20)["traffic"], "conditions": reported("RoutesReady", "Unknown", 2)}),
             "Service web is not RoutesReady: Why".into(),
         ),
         (
             "apisix",
-            json!({"conditions": said("ResourcesAvailable", "False", 2)}),
+            json!({"conditions": reported("ResourcesAvailable", "False", 2)}),
             "ApisixRoute web-web-canary is not ResourcesAvailable: Why".into(),
         ),
         ("knative", traffic(0), format!("Service web {unseen}")),

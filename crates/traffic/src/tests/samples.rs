@@ -48,7 +48,7 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
             bench
                 .route(split)
                 .into_iter()
-                .for_each(|(key, patch)| text += &format!("{key}: {}\n", outline(&patch, 1)).replace(" \n", "\n"));
+                .for_each(|(key, patch)| text += &format!("{key}: {}\n", compact_json(&patch, 1)).replace(" \n", "\n"));
         }
         insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false}, {
             insta::assert_snapshot!(name.as_str(), text);
@@ -60,14 +60,16 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
 }
 
 /// JSON on as few lines as fit.
-fn outline(value: &Value, depth: usize) -> String {
+fn compact_json(value: &Value, depth: usize) -> String {
     let (flat, indent) = (serin_api::go_json(value), "  ".repeat(depth));
     let mut lines: Vec<_> = match value {
         _ if flat.len() + indent.len() <= 110 => return flat,
         Value::Object(fields) => {
-            fields.iter().map(|(key, value)| format!("\n{indent}{key}: {}", outline(value, depth + 1))).collect()
+            fields.iter().map(|(key, value)| format!("\n{indent}{key}: {}", compact_json(value, depth + 1))).collect()
         }
-        Value::Array(items) => items.iter().map(|item| format!("\n{indent}- {}", outline(item, depth + 1))).collect(),
+        Value::Array(items) => {
+            items.iter().map(|item| format!("\n{indent}- {}", compact_json(item, depth + 1))).collect()
+        }
         _ => return flat,
     };
     if value.is_object() {

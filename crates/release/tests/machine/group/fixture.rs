@@ -14,7 +14,7 @@ use crate::{
 
 pub const SETTLE: Time = 10;
 pub const NAMES: [&str; 3] = ["api", "web", "docs"];
-const ROLLOUT: &str = "shop";
+const GROUP: &str = "shop";
 
 pub struct GroupFixture {
     pub sims: Vec<Sim>,
@@ -67,9 +67,9 @@ impl GroupFixture {
             self.events.extend(decision.events);
         }
         for ((sim, name), wave) in self.sims.iter_mut().zip(NAMES).zip(self.waves) {
-            let assignment = self.group_state.assignment(ROLLOUT, name);
+            let assignment = self.group_state.assignment(GROUP, name);
             let is_member = assignment.is_some() || (wave.is_some() && !self.deleting);
-            sim.membership = is_member.then(|| Membership { group: ROLLOUT.into(), assignment });
+            sim.membership = is_member.then(|| Membership { group: GROUP.into(), assignment });
             sim.limits = self.limits.clone();
             if self.unreadable == Some(name) {
                 sim.restart(1);
@@ -96,7 +96,7 @@ impl GroupFixture {
         });
         GroupObservation {
             now: timestamp(self.sims[0].cluster.now),
-            name: ROLLOUT.into(),
+            name: GROUP.into(),
             plan: self.plan.clone(),
             deleting: self.deleting,
             members: members.collect(),

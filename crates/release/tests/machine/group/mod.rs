@@ -35,8 +35,8 @@ fn in_second_wave() -> GroupFixture {
     fixture
 }
 
-fn first(sim: &Sim, said: impl Fn(&ReleaseEvent) -> bool) -> Time {
-    sim.said.iter().find(|(_, it)| said(it)).unwrap().0
+fn first(sim: &Sim, matches: impl Fn(&ReleaseEvent) -> bool) -> Time {
+    sim.emitted.iter().find(|(_, it)| matches(it)).unwrap().0
 }
 
 fn passed_at(sim: &Sim) -> Time {
@@ -94,7 +94,7 @@ fn a_fix_or_a_retry_of_one_member_takes_the_others_along() {
         fixture.sims[API].failing_from = Some(0);
         assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
         assert!(!fixture.sims[WEB].events().contains(&ReleaseEvent::ScalingUp));
-        fixture.sims[API].calm();
+        fixture.sims[API].clear_failures();
         if is_fixed {
             fixture.sims[API].cluster.edit(v(3))
         } else {
@@ -209,7 +209,7 @@ fn a_member_that_is_deleted_fails_the_release() {
 }
 
 #[test]
-fn a_deleted_rollout_finishes_a_commit_and_otherwise_has_its_members_start_again_alone() {
+fn a_deleted_group_finishes_a_commit_and_otherwise_has_its_members_start_again_alone() {
     for is_committed in [true, false] {
         let mut fixture = in_second_wave();
         fixture.run_until(|it| !is_committed || it.group_state.phase() == Phase::Promoting);
@@ -227,7 +227,7 @@ fn a_stalled_promotion_is_named_and_takes_no_other_member_back() {
     fixture.run_for(3 * DEADLINE);
     assert!(matches!(&fixture.group_state.stage, GroupStage::Promoting { stalled: Some(it) } if it.member == "web"));
     assert_eq!((fixture.group_state.phase(), fixture.sims[API].state.phase()), (Phase::Failed, Phase::Succeeded));
-    fixture.sims[WEB].calm();
+    fixture.sims[WEB].clear_failures();
     assert_eq!((fixture.finish()[WEB].as_str(), ending(&fixture)), ("v2", &GroupEnding::Promoted));
 }
 
@@ -241,7 +241,7 @@ fn a_promote_spares_one_member_its_analysis_and_not_the_others() {
 }
 
 #[test]
-fn a_quick_return_waits_for_no_rollout() {
+fn a_return_within_the_rollback_window_waits_for_no_group() {
     let mut fixture = releasing(GroupFixture::with(Rules { rollback_window: 1, ..weighted(&[50]) }));
     fixture.finish();
     fixture.is_down = true;
@@ -270,7 +270,7 @@ fn a_freeze_or_a_block_holds_the_commit_and_the_cap_holds_only_the_start() {
 }
 
 #[test]
-fn a_member_that_began_on_its_own_does_not_wait_for_the_place_that_it_holds() {
+fn a_member_that_began_on_its_own_does_not_wait_for_the_slot_that_it_holds() {
     let mut fixture = GroupFixture::new();
     fixture.waves[API] = None;
     fixture.sims[API].cluster.edit(v(2));
@@ -280,7 +280,7 @@ fn a_member_that_began_on_its_own_does_not_wait_for_the_place_that_it_holds() {
 }
 
 #[test]
-fn a_members_pass_from_before_its_suspension_does_not_commit_the_release() {
+fn a_members_verdict_from_before_its_suspension_does_not_commit_the_release() {
     let mut fixture = in_second_wave();
     fixture.sims[WEB].suspended = true;
     fixture.run_for(2 * DEADLINE);
@@ -345,7 +345,7 @@ fn each_wave_is_waited_for_from_its_own_start() {
 }
 
 #[test]
-fn a_member_whose_state_cannot_be_read_keeps_its_seat_and_is_waited_for() {
+fn a_member_whose_state_cannot_be_read_stays_a_participant_and_is_waited_for() {
     type Moment = fn(&GroupFixture) -> bool;
     let moments: [Moment; 2] = [
         |it| it.sims[WEB].cluster.routed == Some(20.into()),

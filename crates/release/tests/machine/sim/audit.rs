@@ -50,15 +50,15 @@ impl Sim {
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
         };
         let task = check.is_some() || gate.is_some() || diagnose.is_some();
-        let wish = Part::ALL.into_iter().any(|part| self.differs(desired, part));
+        let has_write = Part::ALL.into_iter().any(|part| self.differs(desired, part));
         assert!(
-            finished || observation.suspended || wake.is_some() || task || wish || state.wait.is_some(),
+            finished || observation.suspended || wake.is_some() || task || has_write || state.wait.is_some(),
             "P4: silent"
         );
         assert!(wake.is_none_or(|wake| wake > observation.now), "a wake that is due is a busy loop");
         let answers = events.iter().filter(|it| matches!(it, ReleaseEvent::Answered(..))).count();
         assert_eq!(answers, usize::from(observation.request.is_some()), "each request has one answer");
-        assert!(*state != self.state || events.len() == answers, "it would be announced again");
+        assert!(*state != self.state || events.len() == answers, "it would be emitted again");
         let quiet = Decision { events: vec![], ..decision.clone() };
         assert_eq!(
             decide(state, &Observation { request: None, ..observation.clone() }),
@@ -74,17 +74,17 @@ impl Sim {
     }
 
     /// Tells the monitor what passed, from the verdicts and the pods and not from what the state claims.
-    pub(super) fn weigh_evidence(&mut self, observation: &Observation, decision: &Decision) {
+    pub(super) fn record_verdicts(&mut self, observation: &Observation, decision: &Decision) {
         let target = self.cluster.candidate.as_ref();
-        let version = target.and_then(|target| target.on_trial());
+        let version = target.and_then(|target| target.under_test());
         if let (Some(run), Some((id, verdict))) = (self.state.run(), &observation.verdict)
             && *id == (CheckId { run: run.number, round: run.rounds })
         {
             let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
             self.audit.evidence = passed.map(|version| (id.run, version));
         }
-        for said in &decision.events {
-            match said {
+        for event in &decision.events {
+            match event {
                 ReleaseEvent::Answered(Action::Promote, answer) if answer.is_accepted() => {
                     self.audit.excused = Some(self.state.runs)
                 }
@@ -109,7 +109,7 @@ impl Sim {
 
     /// The one exception to P2: the promoted template may get the user's Secrets if the stable side is down, or if they
     /// have changed since a failure.
-    pub(super) fn weigh_secrets(&mut self, decision: &Decision) {
+    pub(super) fn record_rotations(&mut self, decision: &Decision) {
         let (stable, vault) = (self.cluster.stable_view(), &self.cluster.vault);
         let Some(served) = stable.revision.as_ref().and_then(|revision| vault.config_of(revision)) else { return };
         let has_failed = |state: &State| {
@@ -124,8 +124,8 @@ impl Sim {
             let is_new = |(key, content): &(String, String)| served.get(key) != Some(content);
             self.audit.held = Some(vault.current.clone().into_iter().filter(is_new).collect());
         }
-        for said in &decision.events {
-            let ReleaseEvent::Rotating(keys) = said else { continue };
+        for event in &decision.events {
+            let ReleaseEvent::Rotating(keys) = event else { continue };
             let secrets =
                 Checksums::from_iter(keys.iter().map(|key| (key.clone(), self.cluster.vault.current[key].clone())));
             let are_later = |held: &Checksums| secrets.iter().all(|(key, content)| held.get(key) != Some(content));
@@ -137,9 +137,10 @@ impl Sim {
     }
 
     pub(super) fn note_full_size(&mut self, decision: &Decision) {
-        let said = |event| decision.events.contains(&event);
+        let emits = |event| decision.events.contains(&event);
         let scaled = self.cluster.autoscaler().is_some();
-        if said(ReleaseEvent::ScalingUp) || (said(ReleaseEvent::Terminating) && self.state.weight() == Percent::NONE) {
+        if emits(ReleaseEvent::ScalingUp) || (emits(ReleaseEvent::Terminating) && self.state.weight() == Percent::NONE)
+        {
             self.audit.full_size = if scaled { self.cluster.size(Side::Stable) } else { self.cluster.replicas };
             let sized_for_share = scaled || self.rules.ceiling.is_some();
             self.cluster.monitor.set_full_size(sized_for_share.then_some(self.audit.full_size));
@@ -170,8 +171,8 @@ impl Sim {
     }
 
     pub(super) fn note_outcomes(&mut self, observation: &Observation, decision: &Decision) {
-        for said in decision.events.iter().filter(|_| self.listeners.outcome) {
-            if let ReleaseEvent::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = said {
+        for event in decision.events.iter().filter(|_| self.listeners.outcome) {
+            if let ReleaseEvent::Ended(ending @ (Ending::Promoted | Ending::Skipped | Ending::Failed(_))) = event {
                 let run = observation.recorded.as_ref().unwrap().run;
                 self.audit.outcomes.push((run, !matches!(ending, Ending::Failed(_))));
             }

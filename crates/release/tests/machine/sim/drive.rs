@@ -25,7 +25,7 @@ impl Sim {
         sim.settle();
         assert_eq!(sim.state.phase(), Phase::Initialized);
         sim.stored.clear();
-        sim.said.clear();
+        sim.emitted.clear();
         sim
     }
 
@@ -80,11 +80,11 @@ impl Sim {
     }
 
     pub fn events(&self) -> Vec<ReleaseEvent> {
-        self.said.iter().map(|(_, said)| said.clone()).collect()
+        self.emitted.iter().map(|(_, event)| event.clone()).collect()
     }
 
     pub fn endings(&self) -> Vec<Ending> {
-        let ending = |said| if let ReleaseEvent::Ended(it) = said { Some(it) } else { None };
+        let ending = |event| if let ReleaseEvent::Ended(it) = event { Some(it) } else { None };
         self.events().into_iter().filter_map(ending).collect()
     }
 
@@ -95,8 +95,8 @@ impl Sim {
     /// When `event` was emitted, which must have been once.
     #[track_caller]
     pub fn time_of(&self, event: &ReleaseEvent) -> Time {
-        let times: Vec<_> = self.said.iter().filter(|(_, said)| said == event).collect();
-        assert_eq!(times.len(), 1, "{event:?} in {:?}", self.said);
+        let times: Vec<_> = self.emitted.iter().filter(|(_, it)| it == event).collect();
+        assert_eq!(times.len(), 1, "{event:?} in {:?}", self.emitted);
         times[0].0
     }
 

@@ -12,7 +12,7 @@ pub struct Jobs {
     /// Every one that was made.
     pub made: Vec<JobRun>,
     /// Why none can be made.
-    pub hindrance: Option<String>,
+    pub creation_error: Option<String>,
     /// How long each is allowed.
     pub limit: Option<Duration>,
 }
@@ -29,7 +29,7 @@ impl Jobs {
 
     pub(super) fn states(&self, state: &State) -> Vec<(JobId, JobState)> {
         let of = |entry: &JobRun| {
-            let hindered = self.hindrance.clone().filter(|_| entry.is_wanted()).map(JobState::Hindered);
+            let hindered = self.creation_error.clone().filter(|_| entry.is_wanted()).map(JobState::Hindered);
             let live = self.live.iter().find(|(id, _)| *id == entry.id).cloned();
             live.unwrap_or((entry.id.clone(), hindered.unwrap_or(JobState::Absent)))
         };
@@ -40,7 +40,7 @@ impl Jobs {
         // Only those that the state names, so that a test sees any that it forgets too soon.
         self.live.retain(|(id, _)| state.jobs.iter().all(|entry| entry.id != *id || entry.is_wanted()));
         for entry in state.jobs.iter().filter(|entry| entry.progress == JobProgress::Ordered) {
-            if self.hindrance.is_none() && self.live.iter().all(|(id, _)| *id != entry.id) {
+            if self.creation_error.is_none() && self.live.iter().all(|(id, _)| *id != entry.id) {
                 self.live.push((entry.id.clone(), JobState::Running(self.limit)));
                 self.made.push(entry.clone());
             }

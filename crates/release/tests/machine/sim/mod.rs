@@ -68,7 +68,7 @@ pub fn mirrored(rules: Rules) -> Rules {
 
 /// Writes of one part that do not go through.
 #[derive(Clone, Copy, Debug)]
-pub struct SpecError {
+pub struct FailingWrite {
     pub part: Part,
     pub until: Time,
     /// Whether it is a permanent denial, and not a transient error.
@@ -121,13 +121,13 @@ pub struct Sim {
     pub latency: Time,
     /// The order of a reconciliation's writes, which rotates by one each time.
     pub order: [Part; 8],
-    pub refusals: Vec<SpecError>,
+    pub refusals: Vec<FailingWrite>,
     /// For each coming crash, the writes that go through first and the time until the restart.
     pub crashes: VecDeque<(u32, Time)>,
     pub state: State,
     /// Every state that was stored.
     pub stored: Vec<(Time, State)>,
-    pub said: Vec<(Time, ReleaseEvent)>,
+    pub emitted: Vec<(Time, ReleaseEvent)>,
     /// Every entry that was written.
     pub history: Vec<Entry>,
     memory: Memory,
@@ -167,7 +167,7 @@ impl Sim {
             crashes: VecDeque::new(),
             state: State::default(),
             stored: vec![],
-            said: vec![],
+            emitted: vec![],
             history: vec![],
             memory: Memory::default(),
             down_until: 0,
@@ -178,7 +178,7 @@ impl Sim {
 
     /// Writes of `part` fail until the refusals are cleared.
     pub fn refuse(&mut self, part: Part, denied: bool) {
-        self.refusals.push(SpecError { part, until: NEVER, denied });
+        self.refusals.push(FailingWrite { part, until: NEVER, denied });
     }
 
     pub fn restart(&mut self, downtime: Time) {
@@ -189,13 +189,13 @@ impl Sim {
     /// Lets the operator act, and then moves the clock on by a second.
     pub fn tick(&mut self) {
         self.answer_tasks();
-        for passes in 0.. {
+        for reconciles in 0.. {
             let observation = self.observe();
             if !self.has_reason_to_decide(&observation) {
                 break;
             }
-            assert!(passes < 40, "the operator never stops writing");
-            self.pass(observation);
+            assert!(reconciles < 40, "the operator never stops writing");
+            self.reconcile(observation);
         }
         self.cluster.tick();
         self.check_ceiling();
@@ -213,7 +213,7 @@ impl Sim {
             limits: self.limits.clone(),
             membership: self.membership.clone(),
             abort: self.memory.tasks.abort.answer.clone(),
-            reported: self.memory.tasks.report.answer.clone().map(|(pending_reports, ())| pending_reports),
+            reported: self.memory.tasks.report.answer.clone().map(|(report, ())| report),
             invalid: self.invalid,
             hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
@@ -243,7 +243,7 @@ impl Sim {
                 || memory.retry_at.is_some_and(|retry| retry <= self.cluster.now))
     }
 
-    fn pass(&mut self, observation: Observation) {
+    fn reconcile(&mut self, observation: Observation) {
         let mut state = self.state.clone();
         state.revert.take_if(|_| self.memory.reverted);
         let decision = decide(&state, &observation);
@@ -251,8 +251,8 @@ impl Sim {
         self.note_full_size(&decision);
         self.check_decision(&observation, &decision);
         if self.request.take().is_some() || decision.state != self.state {
-            self.weigh_evidence(&observation, &decision);
-            self.weigh_secrets(&decision);
+            self.record_verdicts(&observation, &decision);
+            self.record_rotations(&decision);
             self.note_outcomes(&observation, &decision);
             if decision.state.stage == Stage::Terminating && self.state.stage != Stage::Terminating {
                 self.cluster.dissolve(self.hands_back);
@@ -275,7 +275,7 @@ impl Sim {
         self.state = serde_json::from_str(&serde_json::to_string(&decision.state).unwrap()).unwrap();
         assert_eq!(self.state, decision.state, "the stored form loses something");
         self.stored.push((now, self.state.clone()));
-        self.said.extend(decision.events.iter().map(|said| (now, said.clone())));
+        self.emitted.extend(decision.events.iter().map(|event| (now, event.clone())));
     }
 
     fn differs(&self, desired: &DesiredState, part: Part) -> bool {
@@ -331,7 +331,7 @@ impl Sim {
     }
 
     /// Ends every injected failure, and opens every gate.
-    pub fn calm(&mut self) {
+    pub fn clear_failures(&mut self) {
         self.cluster.vault.revoked.clear();
         self.cluster.heal(Side::Stable);
         self.cluster.heal(Side::Candidate);

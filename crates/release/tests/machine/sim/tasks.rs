@@ -66,6 +66,6 @@ impl Sim {
         if self.aborting {
             tasks.abort.answer(now, |_| "hook".into());
         }
-        tasks.report.answer(now, |pending_reports| self.reports.push(pending_reports));
+        tasks.report.answer(now, |report| self.reports.push(report));
     }
 }

@@ -7,7 +7,7 @@ use serin_api::{Capabilities, Kind, Lag, Split, go_json, items, items_mut};
 
 use super::{
     Router, ingress,
-    overlap::{self, Goal, Groups, Live, Serving},
+    overlap::{self, Goal, Live, Serving, TargetGroups},
 };
 use crate::{App, Object, object::Body, replaced::Replaced, services};
 
@@ -95,7 +95,8 @@ impl<'a> Ingress<'a> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // Do not start to write an action that the controller would refuse.
         let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::validate(app).is_ok());
-        let former = Replaced::bearers(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
+        let former =
+            Replaced::routes_with_record(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
         let all =
             named.map(|live| (ingress::name(app), live)).into_iter().chain(former.map(|(name, live)| (&**name, live)));
         all.map(|(name, live)| Self::new(app, name, live)).collect()
@@ -137,12 +138,12 @@ impl<'a> Ingress<'a> {
     }
 
     /// The target groups to have now, on the way to `split`.
-    fn groups(&self, split: Split) -> Groups {
+    fn groups(&self, split: Split) -> TargetGroups {
         if ports(self.app, &mut self.live["spec"].clone()).is_empty() {
-            return Groups::Only(Serving::Main);
+            return TargetGroups::Only(Serving::Main);
         }
-        let live = Live { route: self.live, names_sides: leads_to_sides(self.app, self.action()), is_taken_up: true };
-        Groups::next(self.app, live, self.goal(split))
+        let live = Live { route: self.live, names_sides: leads_to_sides(self.app, self.action()), is_applied: true };
+        TargetGroups::next(self.app, live, self.goal(split))
     }
 
     /// The main Service's target groups. A port has one by number and another by name, so the user's form is kept.
@@ -173,13 +174,15 @@ impl<'a> Ingress<'a> {
         json!(go_json(&json!({"type": "forward", "forwardConfig": config})))
     }
 
-    fn action_for(&self, groups: Groups, split: Split) -> Value {
+    fn action_for(&self, groups: TargetGroups, split: Split) -> Value {
         let idle_sides = || self.app.sides().map(|side| group(&side, &self.app.port().to_string(), 0)).to_vec();
         self.forward(match groups {
-            Groups::Only(Serving::Main) => self.main_groups(100),
-            Groups::Only(Serving::Sides) => self.side_groups(split),
-            Groups::Both { serving: Serving::Main, .. } => [self.main_groups(100), idle_sides()].concat(),
-            Groups::Both { serving: Serving::Sides, .. } => [self.side_groups(split), self.main_groups(0)].concat(),
+            TargetGroups::Only(Serving::Main) => self.main_groups(100),
+            TargetGroups::Only(Serving::Sides) => self.side_groups(split),
+            TargetGroups::Both { serving: Serving::Main, .. } => [self.main_groups(100), idle_sides()].concat(),
+            TargetGroups::Both { serving: Serving::Sides, .. } => {
+                [self.side_groups(split), self.main_groups(0)].concat()
+            }
         })
     }
 }
@@ -199,7 +202,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 fn edited(ingress: Ingress, split: Split) -> Object {
     let (app, name) = (ingress.app, ingress.name);
     let groups = ingress.groups(split);
-    let is_given_back = groups == Groups::Only(Serving::Main);
+    let is_given_back = groups == TargetGroups::Only(Serving::Main);
 
     let mut spec = ingress.live["spec"].clone();
     let mut takes_action = false;

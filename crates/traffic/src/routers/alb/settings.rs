@@ -126,8 +126,8 @@ pub(super) fn validate_other_backends(app: &App) -> Result<(), String> {
         let backends = ingress::backends(live).filter(|backend| backend["name"] == app.main()).count();
         let in_actions = in_other_actions(live).iter().any(|service| service == app.main());
         if is_served && (backends > moved || in_actions) {
-            let cure = format!("keep only backends on spec.service.port, all in Ingress {}", ingress::name(app));
-            overlap::refuse_swap(app, Kind::INGRESS, name, &cure)?;
+            let remedy = format!("keep only backends on spec.service.port, all in Ingress {}", ingress::name(app));
+            overlap::refuse_swap(app, Kind::INGRESS, name, &remedy)?;
         }
     }
     Ok(())

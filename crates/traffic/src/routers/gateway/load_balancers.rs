@@ -10,7 +10,7 @@ use crate::{
     replaced::Replaced,
     routers::{
         existing,
-        overlap::{self, Goal, Groups, Live, Serving},
+        overlap::{self, Goal, Live, Serving, TargetGroups},
     },
 };
 
@@ -26,8 +26,10 @@ fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
 
 fn serves_any(app: &App, controller: &str) -> bool {
     let named = app.found.iter().filter_map(|(_, route)| route.as_ref().ok());
-    let former =
-        [HTTP_ROUTE, GRPC_ROUTE].into_iter().flat_map(|kind| Replaced::bearers(app, kind)).map(|(_, route)| route);
+    let former = [HTTP_ROUTE, GRPC_ROUTE]
+        .into_iter()
+        .flat_map(|kind| Replaced::routes_with_record(app, kind))
+        .map(|(_, route)| route);
     named.chain(former).any(|route| is_served_by(app, route, controller))
 }
 
@@ -86,7 +88,7 @@ pub(in crate::routers) fn validate_other_routes(app: &App) -> Result<(), String>
 }
 
 /// The target groups that `route` is to have now, if a load balancer serves it.
-pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option<Groups> {
+pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option<TargetGroups> {
     if !is_served_by(app, route, AWS) && !is_served_by(app, route, GKE) {
         return None;
     }
@@ -94,8 +96,8 @@ pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option
     let has_pair =
         |rule: &Value| app.sides().iter().all(|side| items(&rule["backendRefs"]).any(|it| it["name"] == *side));
     let names_sides = items(&route["spec"]["rules"]).any(has_pair);
-    let is_taken_up = status::objection(app, route, |_, _| true).is_none();
-    Some(Groups::next(app, Live { route, names_sides, is_taken_up }, goal))
+    let is_applied = status::objection(app, route, |_, _| true).is_none();
+    Some(TargetGroups::next(app, Live { route, names_sides, is_applied }, goal))
 }
 
 fn weight(backend: &Value) -> u64 {
@@ -108,8 +110,8 @@ fn is_pair_at(app: &App, backends: &[Value], at: usize) -> bool {
 }
 
 /// `backends`, with the main Service after each pair of sides if `groups` has both.
-pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups: Option<Groups>) -> Vec<Value> {
-    let Some(Groups::Both { serving, .. }) = groups else { return backends };
+pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups: Option<TargetGroups>) -> Vec<Value> {
+    let Some(TargetGroups::Both { serving, .. }) = groups else { return backends };
     for at in (0..backends.len()).rev() {
         if !is_pair_at(app, &backends, at) {
             continue;

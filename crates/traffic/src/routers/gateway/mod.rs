@@ -19,11 +19,11 @@ use serin_api::{
 use self::controllers::{Filter, can_take};
 use super::{
     PLAIN, Router, WEIGHTS, existing,
-    overlap::{Goal, Groups},
+    overlap::{Goal, TargetGroups},
 };
 use crate::{
     App, Object,
-    lanes::{Backend, Lane, Term, phrased},
+    lanes::{Backend, Lane, Term, render_match},
     replaced::Replaced,
 };
 
@@ -69,7 +69,7 @@ pub(super) const V1: Router = Router {
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
-    next_step: |app, split| groups(app, split).and_then(Groups::until).or(existing::next_step(app, split)),
+    next_step: |app, split| groups(app, split).and_then(TargetGroups::until).or(existing::next_step(app, split)),
     ..PLAIN
 };
 
@@ -155,7 +155,7 @@ fn goal(app: &App, split: Split) -> Goal {
     if load_balancers::validate(app).is_ok() { Goal::Split(split) } else { Goal::Main(split) }
 }
 
-fn groups(app: &App, split: Split) -> Option<Groups> {
+fn groups(app: &App, split: Split) -> Option<TargetGroups> {
     let (_, route) = app.found.first()?;
     load_balancers::groups(app, route.as_ref().ok()?, goal(app, split))
 }
@@ -173,7 +173,7 @@ fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object>
     [route].into_iter().chain(existing::render_all(app, split)).collect()
 }
 
-fn spec(app: &App, split: Split, groups: Option<Groups>, dialect: &Dialect) -> Value {
+fn spec(app: &App, split: Split, groups: Option<TargetGroups>, dialect: &Dialect) -> Value {
     let service = &app.plan.routing.service;
     let parents = service.gateway_refs.iter().flatten().map(|parent| {
         let mut reference = json!(parent);
@@ -184,7 +184,7 @@ fn spec(app: &App, split: Split, groups: Option<Groups>, dialect: &Dialect) -> V
         reference
     });
     let rules = app.lanes(split).into_iter().flat_map(|lane| as_rules(service, lane)).map(|lane| {
-        let matches = lane.matches.iter().filter_map(|entry| phrased(entry, (dialect.everything)(), dialect.term));
+        let matches = lane.matches.iter().filter_map(|entry| render_match(entry, (dialect.everything)(), dialect.term));
         let backends = lane.backends.iter().map(|it| backend(app, it)).collect();
         json!({
             "matches": matches.collect::<Vec<_>>(),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     App, Object,
-    lanes::{Backend, Lane, Term, phrased},
+    lanes::{Backend, Lane, Term, render_match},
 };
 
 pub(super) fn validate_delegation(Routing { service, .. }: &Routing) -> Result<(), SpecError> {
@@ -112,7 +112,7 @@ fn matches(lane: &Lane, base: fn(&Option<String>) -> Value, term: fn(&Clause) ->
     if lane.matches.iter().any(|entry| entry.clauses.is_empty()) {
         return Vec::new();
     }
-    lane.matches.iter().filter_map(|entry| phrased(entry, base(&entry.name), term)).collect()
+    lane.matches.iter().filter_map(|entry| render_match(entry, base(&entry.name), term)).collect()
 }
 
 fn destinations(lane: &Lane, port: Port) -> Vec<Value> {

@@ -6,7 +6,7 @@ use serin_api::{Capabilities, Clause, Field, Kind, Part, Side, Split, items};
 use super::{LOOKUP_KEYS, MESH, TRAFFIC_ROUTE, mesh, modes, namespaced, policies, side_metadata, traffic_route};
 use crate::{
     App, Lookup, Object,
-    lanes::{Backend, Term, phrased},
+    lanes::{Backend, Term, render_match},
     object::Body,
     routers::{PLAIN, Router, WEIGHTS, gateway::named_test},
     services,
@@ -95,7 +95,7 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let rules = app.lanes(split).into_iter().map(|lane| {
         let everything = || json!({"path": {"type": "PathPrefix", "value": "/"}});
         json!({
-            "matches": Vec::from_iter(lane.matches.iter().filter_map(|entry| phrased(entry, everything(), term))),
+            "matches": Vec::from_iter(lane.matches.iter().filter_map(|entry| render_match(entry, everything(), term))),
             "default": {"backendRefs": Vec::from_iter(lane.backends.iter().map(backend))},
         })
     });

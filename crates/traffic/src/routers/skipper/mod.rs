@@ -21,7 +21,7 @@ pub(super) const ROUTER: Router = Router {
         (Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host))),
         (ROUTE_GROUP, |group| hosts::keys(rank::hosts_of_group(group).into_iter())),
     ],
-    validate_references: |app| rank::leader(app, source(app)?).map(drop),
+    validate_references: |app| rank::leading_predicate(app, source(app)?).map(drop),
     render,
     ..ingress_copy::ROUTER
 };
@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_secs(4);
 const WEIGHTS: &str = "zalando.org/backend-weights";
 const PREDICATE: &str = "zalando.org/skipper-predicate";
 const ROUTES: &str = "zalando.org/skipper-routes";
-const STAND_ASIDE: &str = "False()";
+const NEVER_MATCH: &str = "False()";
 
 fn lookups(app: &App) -> Vec<Lookup> {
     let paths = ingress::source(app).into_iter().flat_map(ingress_copy::paths);
@@ -73,11 +73,11 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         app.backends(split).into_iter().map(|backend| (backend.service, backend.weight.get())).collect();
 
     let has_share = split.share(Side::Candidate) > Percent::NONE;
-    let leader = if has_share { rank::leader(app, source).ok() } else { None };
-    let leader = leader.unwrap_or(STAND_ASIDE.to_owned());
+    let leading_predicate = if has_share { rank::leading_predicate(app, source).ok() } else { None };
+    let leading_predicate = leading_predicate.unwrap_or(NEVER_MATCH.to_owned());
     let predicate = match source["metadata"]["annotations"][PREDICATE].as_str().map(str::trim) {
-        None | Some("" | "*") => leader,
-        Some(users) => format!("{leader} && {users}"),
+        None | Some("" | "*") => leading_predicate,
+        Some(users) => format!("{leading_predicate} && {users}"),
     };
     ingress_copy::render(app, Body::route(spec), |copy| {
         copy.labelled(ingress::inherited(source, |annotation| [WEIGHTS, PREDICATE, ROUTES].contains(&annotation)))

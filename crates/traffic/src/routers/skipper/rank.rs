@@ -54,7 +54,7 @@ enum Path<'a> {
 }
 
 /// The predicate that puts the copy ahead of `source`, or why it would take another route's requests.
-pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
+pub(super) fn leading_predicate(app: &App, source: &Value) -> Result<String, String> {
     let name = ingress::name(app);
     if Predicates::parse(annotation(source, PREDICATE)).draws {
         return Err(format!(
@@ -106,7 +106,7 @@ pub(super) fn leader(app: &App, source: &Value) -> Result<String, String> {
 fn refusal(app: &App, other: &Route) -> String {
     let name = other.name;
     let add = format!("add Weight({LEAD}) to the predicates");
-    let (kind, cure) = match other.origin {
+    let (kind, remedy) = match other.origin {
         // That annotation would raise our own paths just as much.
         Origin::IngressPath if name == ingress::name(app) => {
             (Kind::INGRESS, format!("move it to an Ingress of its own, and {add} in its annotation {PREDICATE}"))
@@ -116,7 +116,7 @@ fn refusal(app: &App, other: &Route) -> String {
         Origin::RouteGroup => (ROUTE_GROUP, format!("{add} of that route")),
     };
     format!(
-        "a route of {} {name} only just outranks a path to Service {}, and the canary would take its requests; {cure}",
+        "a route of {} {name} only just outranks a path to Service {}, and the canary would take its requests; {remedy}",
         kind.name,
         app.main()
     )
