@@ -1,4 +1,4 @@
-//! The cap on simultaneous releases, first come first served.
+//! The limit on concurrent releases, first come first served.
 //!
 //! It stores nothing of its own. Each claim is read from a stored status, so a restart finds the same queue.
 

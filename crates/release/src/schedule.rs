@@ -11,7 +11,7 @@ use crate::SlotClaim;
 pub struct Limits {
     /// A description of the Freeze that is in force.
     pub freeze: Option<String>,
-    /// Whether a release that began now would exceed the cap, or jump its queue.
+    /// Whether a release that began now would exceed `--max-concurrent-releases`, or jump the queue for a slot.
     pub is_full: bool,
 }
 
