@@ -46,7 +46,7 @@ pub struct Subject {
     pub service_addresses: [Option<String>; 2],
     /// The Service's port.
     pub port: u16,
-    /// The user's Ingress or ApisixRoute, or the Knative revision on trial.
+    /// The user's Ingress or ApisixRoute, or the candidate's Knative revision.
     pub route: String,
     /// The same for the stable side, which differs only with Knative.
     pub stable_route: String,

@@ -1,4 +1,4 @@
-//! Stretches of time, and the ways to cut one up.
+//! Periods of time, and how one is divided into slices or windows.
 
 use std::time::Duration;
 

@@ -193,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_entry_is_named_with_its_fault() {
+    fn a_bad_entry_is_named_with_its_problem() {
         let unknown = "is not a host name, *.suffix, IP address or CIDR";
         for (entry, problem) in [
             ("", "is empty: remove the extra comma"),

@@ -38,7 +38,7 @@ impl Clients {
     pub fn new(guard: Guard, proxies: &Matcher) -> reqwest::Result<Self> {
         let (http_proxy, https_proxy) = (proxy_for(proxies, "http")?, proxy_for(proxies, "https")?);
         let clients = Self { guard, http_proxy, https_proxy, recent: Mutex::default() };
-        // Nearly every call uses this one, and start-up is the time to hear that it cannot be built.
+        // Nearly every call uses this one, and start-up is the time to report that it cannot be built.
         let usual = clients.build(&Via::Direct, Some(Vec::new()))?;
         Ok(Self { recent: Mutex::new([(Via::Direct, Trust::System, usual)].into()), ..clients })
     }
@@ -55,8 +55,8 @@ impl Clients {
         let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         {
             let mut recent = recent();
-            let place = recent.iter().position(|known| known.0 == via && known.1 == *trust);
-            if let Some(found) = place.and_then(|place| recent.remove(place)) {
+            let index = recent.iter().position(|known| known.0 == via && known.1 == *trust);
+            if let Some(found) = index.and_then(|index| recent.remove(index)) {
                 let client = found.2.clone();
                 recent.push_front(found);
                 return Ok(client);
@@ -104,7 +104,7 @@ impl fmt::Debug for Clients {
 }
 
 fn proxy_for(proxies: &Matcher, scheme: &str) -> reqwest::Result<Option<Proxy>> {
-    // A matcher tells of its proxy only when asked about a host, so ask about one that nobody would exempt.
+    // A matcher gives its proxy only when asked about a host, so ask about one that nobody would exempt.
     let found = format!("{scheme}://any.invalid").parse().ok().and_then(|uri| proxies.intercept(&uri));
     let Some(found) = found else { return Ok(None) };
     let proxy = Proxy::all(found.uri().to_string())?;

@@ -14,7 +14,7 @@ use url::{Host, Url};
 
 use super::{AllowList, RequestError, allow::Denial};
 
-/// Where all traffic goes through a proxy, questions about outside names may never be answered.
+/// Where all traffic goes through a proxy, DNS queries for outside names may never be answered.
 const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(1);
 
 pub(crate) type Lookup = fn(String) -> Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
@@ -52,7 +52,7 @@ impl Guard {
 
     /// Whether `url` may be reached through a tenant's `proxy`, whose own DNS answers are judged on connecting.
     pub async fn admit_through(&self, proxy: &Url, url: &Url) -> Result<(), RequestError> {
-        self.route(proxy, Route::Direct).await.map_err(|request_error| match request_error {
+        self.route(proxy, Route::Direct).await.map_err(|error| match error {
             RequestError::Scheme => RequestError::ProxyScheme,
             other => other,
         })?;
@@ -120,10 +120,7 @@ mod tests {
     }
 
     async fn route(list: &str, host: &str, wanted: Route) -> Result<Route, String> {
-        guard(list)
-            .route(&format!("http://{host}/").parse().unwrap(), wanted)
-            .await
-            .map_err(|request_error| request_error.to_string())
+        guard(list).route(&format!("http://{host}/").parse().unwrap(), wanted).await.map_err(|error| error.to_string())
     }
 
     #[tokio::test]

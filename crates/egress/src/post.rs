@@ -36,7 +36,7 @@ pub struct Answer {
     pub status: u16,
     /// What arrived in time of the first 64 KiB, without the token or the secret parts of the URLs.
     pub body: String,
-    /// How long the receiver asked to be left alone.
+    /// The wait that the reply's `Retry-After` asks for.
     pub retry_after: Option<Duration>,
 }
 

@@ -1,4 +1,4 @@
-//! A request, and what a redirect makes of it.
+//! A request, and how a redirect changes it.
 
 use reqwest::{
     StatusCode,
@@ -65,9 +65,9 @@ impl Request {
         if verify_tls { self } else { Self { trust: Trust::Any, ..self } }
     }
 
-    /// The request that follows a reply, if that is a redirect which can be followed. The rules are those of Go, but
-    /// that one which would take credentials elsewhere is refused. Without its headers the request could be answered
-    /// for another tenant.
+    /// The request that follows a reply, if that is a redirect which can be followed. The rules are Go's, except
+    /// that a redirect which would take headers to another origin is refused. Without its headers the request could
+    /// be answered for another tenant.
     pub(super) fn redirected(self, status: StatusCode, location: Option<&str>) -> Result<Option<Self>, RequestError> {
         let body = match status.as_u16() {
             301..=303 => None,

@@ -24,11 +24,8 @@ async fn a_refused_address_or_answer_gets_no_request() {
     let refused = Mock::start([reply(200, "")]).await;
     let egress = direct("127.0.0.2");
     for (host, verify_tls) in [("127.0.0.1", true), ("a.test", true), ("a.test", false)] {
-        let request_error = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
-        assert!(
-            matches!(&request_error, RequestError::Denied(Denial::Unlisted(name)) if name == host),
-            "{request_error:?}"
-        );
+        let error = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
+        assert!(matches!(&error, RequestError::Denied(Denial::Unlisted(name)) if name == host), "{error:?}");
     }
     assert!(refused.requests().is_empty());
 }
@@ -39,8 +36,8 @@ async fn a_redirect_is_judged_like_the_first_url() {
     let egress = direct("listed.test,127.0.0.2");
     for host in ["127.0.0.1", "other.test"] {
         let listed = Mock::start([reply_with(307, "location", &refused.url_at(host))]).await;
-        let request_error = get(&egress, &listed.url_at("listed.test"), true).await.unwrap_err();
-        assert_eq!(request_error.to_string(), format!("{host} is not on the operator's allow-list"));
+        let error = get(&egress, &listed.url_at("listed.test"), true).await.unwrap_err();
+        assert_eq!(error.to_string(), format!("{host} is not on the operator's allow-list"));
         assert_eq!(listed.requests().len(), 1);
     }
     assert!(refused.requests().is_empty());
@@ -78,7 +75,7 @@ async fn the_proxy_is_used_with_or_without_verification_and_need_not_be_listed()
 }
 
 #[tokio::test]
-async fn the_proxy_hears_nothing_of_loopback_exempt_or_refused_hosts() {
+async fn the_proxy_gets_no_request_for_loopback_exempt_or_refused_hosts() {
     let (proxy, server) = (Mock::start([reply(202, "")]).await, Mock::start([200; 3].map(|ok| reply(ok, ""))).await);
     let egress = behind(&proxy, "");
     for host in ["127.0.0.1", "localhost", "exempt.test"] {
@@ -99,8 +96,8 @@ async fn an_untrusted_certificate_passes_only_without_verification() {
     let egress = direct("");
     let (url, _) = self_signed_server();
     assert_eq!(get(&egress, &url, false).await.unwrap(), 200);
-    let request_error = get(&egress, &url, true).await.unwrap_err();
-    assert!(matches!(request_error, RequestError::Certificate(_)), "{request_error:?}");
+    let error = get(&egress, &url, true).await.unwrap_err();
+    assert!(matches!(error, RequestError::Certificate(_)), "{error:?}");
 }
 
 #[tokio::test]

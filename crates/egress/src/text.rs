@@ -1,4 +1,4 @@
-//! Other people's text and URLs, made fit for an Event or a status.
+//! Shortens servers' text and URLs for an Event or a status, and hides the credentials in them.
 
 use std::{borrow::Cow, cmp::Reverse, error::Error, io, iter};
 

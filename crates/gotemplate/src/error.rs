@@ -5,7 +5,7 @@ use super::{MAX_BYTES, MAX_DEPTH, MAX_NESTING, MAX_STEPS, MAX_VARIABLES, MAX_WID
 /// A message may repeat part of the query, and ends up in Events and in the status, which have little room.
 const MAX_MESSAGE_CHARS: usize = 160;
 
-/// A fault in a query. It displays as one short line, which starts with the number of the line at fault.
+/// An error in a query. It displays as one short line, which starts with the line's number.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {}", .problem.one_line())]
 pub struct TemplateError {

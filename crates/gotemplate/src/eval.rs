@@ -43,8 +43,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Every value that is made or copied passes through here.
-    fn pay(&mut self, value: Value<'a>) -> Result<Value<'a>, Problem> {
+    /// Counts the steps that `value` costs. Every value that is made or copied passes through here.
+    fn charge(&mut self, value: Value<'a>) -> Result<Value<'a>, Problem> {
         match &value {
             Value::Text(text) if text.len() > MAX_BYTES => return Err(Problem::TooLong("value")),
             Value::Text(text) => self.step(text.len())?,
@@ -123,7 +123,7 @@ impl<'a> Run<'a> {
         let mut any = false;
         for (key, value) in entries {
             any = true;
-            let (key, value) = (self.pay(key)?, self.pay(value)?);
+            let (key, value) = (self.charge(key)?, self.charge(value)?);
             self.set(over.key, &key)?;
             self.set(over.value, &value)?;
             if self.nodes(body, &value)? == Flow::Break {
@@ -135,7 +135,7 @@ impl<'a> Run<'a> {
 
     fn set(&mut self, slot: Option<Slot>, value: &Value<'a>) -> Result<(), Problem> {
         let Some(slot) = slot else { return Ok(()) };
-        let value = self.pay(value.clone())?;
+        let value = self.charge(value.clone())?;
         match self.variables.get_mut(slot) {
             Some(variable) => *variable = value,
             None => {
@@ -161,9 +161,9 @@ impl<'a> Run<'a> {
     fn operand(&mut self, operand: &'a Operand, dot: &Value<'a>) -> Result<Value<'a>, Problem> {
         self.line = operand.line;
         let value = match &operand.term {
-            Term::Literal(value) => self.pay(value.clone())?,
-            Term::Dot => self.pay(dot.clone())?,
-            Term::Variable(slot) => self.pay(self.variables.get(*slot).cloned().unwrap_or(Value::Nil))?,
+            Term::Literal(value) => self.charge(value.clone())?,
+            Term::Dot => self.charge(dot.clone())?,
+            Term::Variable(slot) => self.charge(self.variables.get(*slot).cloned().unwrap_or(Value::Nil))?,
             Term::Call(call) => self.call(call, None, dot)?,
             Term::Group(pipeline) => self.step(0).and_then(|()| self.pipeline(pipeline, dot))?,
         };
@@ -171,7 +171,7 @@ impl<'a> Run<'a> {
             self.step(key.len())?;
             match value {
                 Value::Map(map) => {
-                    self.pay(Value::Text(map.get(key).cloned().ok_or_else(|| Problem::MissingKey(key.clone()))?))
+                    self.charge(Value::Text(map.get(key).cloned().ok_or_else(|| Problem::MissingKey(key.clone()))?))
                 }
                 Value::Nil => Err(Problem::NoData(key.clone())),
                 other => Err(Problem::NotAMap { kind: other.kind(), key: key.clone() }),
@@ -184,12 +184,12 @@ impl<'a> Run<'a> {
         for argument in &call.arguments {
             let value = self.operand(argument, dot)?;
             if call.function.stops_at(&value) {
-                return self.pay(value);
+                return self.charge(value);
             }
             arguments.push(value);
         }
         arguments.extend(piped);
         self.line = call.line;
-        self.pay(call.function.apply(self.scope, &arguments)?)
+        self.charge(call.function.apply(self.scope, &arguments)?)
     }
 }

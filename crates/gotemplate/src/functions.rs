@@ -81,7 +81,7 @@ impl Function {
     }
 }
 
-/// Says that `name` was given the wrong number or kinds of arguments.
+/// The error when `name` is given the wrong number or kinds of arguments.
 pub(super) fn refusal(name: &str, arguments: &[Value]) -> Problem {
     let kinds: Vec<_> = arguments.iter().map(Value::kind).collect();
     let kinds = match kinds.len() {

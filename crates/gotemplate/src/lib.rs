@@ -5,7 +5,7 @@
 //! source -> lex -> parse -> Template -> eval, with a Scope -> the query
 //! ```
 //!
-//! What Go would render as a complaint, such as `<no value>` or `%!d(MISSING)`, is an error here, and so is whatever
+//! What Go would render as an error text, such as `<no value>` or `%!d(MISSING)`, is an error here, and so is whatever
 //! is not supported. Tenants write these, so the limits below bound the time, stack and memory that one can take.
 //!
 //! The `gtmpl` crates do not serve: their functions cannot capture a scope, and a missing key must be an error.
@@ -38,7 +38,7 @@ const MAX_NESTING: usize = 32;
 const MAX_DEPTH: usize = 64;
 /// The most `$variables` in scope at once.
 const MAX_VARIABLES: usize = 256;
-/// The most steps in one rendering. Each action, operand, call and turn of a loop is a step.
+/// The most steps in one rendering. Each action, operand, call and iteration is a step.
 const MAX_STEPS: usize = 100_000;
 /// Handling this many bytes is a step too, so that steps bound memory as well as time.
 const BYTES_PER_STEP: usize = 16;
@@ -58,7 +58,7 @@ pub struct Scope {
     pub service: String,
     /// The name of the user's Ingress.
     pub ingress: String,
-    /// The name of the user's route, or the Knative revision on trial.
+    /// The name of the user's route, or the candidate's Knative revision.
     pub route: String,
     /// A regular expression for the names of the canary's pods.
     pub pods: String,

@@ -331,7 +331,7 @@ fn a_common_mistake_is_named() {
 }
 
 #[test]
-fn an_error_names_the_line_at_fault() {
+fn an_error_names_its_line() {
     for (source, expected) in [
         ("a\r\n{{- /* \n */ -}}\n{{ `\n` }}{{ nope }}", "line 5: unknown function `nope`"),
         ("\n{{ range 2 }}\n{{ if 1 }}{{ end }}\n", "line 2: `range` has no {{ end }}"),

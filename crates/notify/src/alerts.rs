@@ -31,7 +31,7 @@ const RETRY_PAUSES: [u32; 5] = [1, 2, 4, 8, 16];
 /// The most of a `Retry-After` that is honoured.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
-/// News of a Canary, for people to read. Only its static strings are trusted to be free of markup.
+/// A message about a Canary, for people to read. Only its static strings are trusted to be free of markup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alert {
     /// The Canary's namespace.
@@ -50,7 +50,7 @@ pub struct Alert {
 
 /// What a delivery needs of the cluster that holds the Canary.
 pub trait Home: Send + Sync + 'static {
-    /// Where `recipient`'s AlertProvider leads at this moment, which is nowhere if its address is empty.
+    /// The chat that `recipient`'s AlertProvider names now, or none if its address is empty.
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>>;
 
     /// Reports an alert that did not reach one of its receivers. `problem` holds no secret.
@@ -60,7 +60,7 @@ pub trait Home: Send + Sync + 'static {
 /// How an alert was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// It made way for a newer one.
+    /// Its queue was full, and it was the oldest.
     Dropped,
     /// Its AlertProvider is missing or cannot be used.
     Unaddressed,
@@ -90,7 +90,7 @@ struct Inner {
     egress: Egress,
     global: Option<Chat>,
     cluster: Option<String>,
-    queues: Queues<Line, Delivery>,
+    queues: Queues<QueueKey, Delivery>,
     retired: Retired,
     limiters: Limiters<Address>,
     spacing: Duration,
@@ -100,32 +100,32 @@ struct Inner {
 pub(crate) type Name = (String, String);
 
 /// A Canary, and an AlertProvider or else the global receiver. Each has a queue, so that none waits for another.
-type Line = (Name, Option<Name>);
+type QueueKey = (Name, Option<Name>);
 
 /// An alert, as all of its deliveries share it.
-struct News {
+struct SharedAlert {
     alert: Alert,
     home: Box<dyn Home>,
-    /// Whether it has gone to the global receiver in the place of a listed one.
-    is_passed_on: AtomicBool,
+    /// Whether it has gone to the global receiver because a listed one failed.
+    is_forwarded: AtomicBool,
 }
 
 struct Delivery {
-    news: Arc<News>,
+    shared: Arc<SharedAlert>,
     /// With none, it is for the global receiver.
     recipient: Option<Recipient>,
 }
 
 impl Delivery {
-    fn line(&self) -> Line {
-        let Alert { namespace, name, .. } = &self.news.alert;
+    fn key(&self) -> QueueKey {
+        let Alert { namespace, name, .. } = &self.shared.alert;
         ((namespace.clone(), name.clone()), self.recipient.as_ref().map(provider))
     }
 }
 
 impl Alerts {
-    /// `global` hears of the Canaries that list no recipient, and of what did not reach a listed one. `cluster` is named
-    /// in every alert.
+    /// `global` gets the alerts of Canaries that list no recipient, and those that did not reach a listed one.
+    /// `cluster` is named in every alert.
     pub fn new(egress: Egress, global: Option<Chat>, cluster: Option<String>) -> Self {
         Self::with_spacing(egress, global, cluster, SPACING)
     }
@@ -146,7 +146,7 @@ impl Alerts {
         let receivers = match recipients {
             Recipients::Global => Vec::from_iter(self.0.global.is_some().then_some(None)),
             Recipients::Listed(list) => {
-                // Two entries for one provider would post the same words to the same place.
+                // Two entries for one provider would post the same alert to the same chat.
                 let mut seen = BTreeSet::new();
                 let wanted = list.into_iter().filter(|it| it.severity <= alert.severity && seen.insert(provider(it)));
                 wanted.map(Some).collect()
@@ -159,9 +159,9 @@ impl Alerts {
             return home.lost(Loss::Dropped, "An alert was dropped: there is no runtime to deliver it".into());
         };
         alert.fields.splice(..0, self.0.cluster.clone().map(|cluster| ("Cluster", cluster)));
-        let news = Arc::new(News { alert, home: Box::new(home), is_passed_on: false.into() });
+        let shared = Arc::new(SharedAlert { alert, home: Box::new(home), is_forwarded: false.into() });
         for recipient in receivers {
-            self.queue(&runtime, Delivery { news: news.clone(), recipient });
+            self.queue(&runtime, Delivery { shared: shared.clone(), recipient });
         }
     }
 
@@ -171,52 +171,57 @@ impl Alerts {
     }
 
     fn queue(&self, runtime: &Handle, delivery: Delivery) {
-        let (line, news) = (delivery.line(), delivery.news.clone());
-        match self.0.queues.push(line.clone(), delivery) {
-            Pushed::First => drop(runtime.spawn(self.clone().deliver(runtime.clone(), line))),
+        let (key, shared) = (delivery.key(), delivery.shared.clone());
+        match self.0.queues.push(key.clone(), delivery) {
+            Pushed::First => drop(runtime.spawn(self.clone().deliver(runtime.clone(), key))),
             Pushed::Queued => {}
             Pushed::DroppedOldest => {
-                news.home.lost(Loss::Dropped, "An alert was dropped: its receiver is too far behind".into())
+                shared.home.lost(Loss::Dropped, "An alert was dropped: its receiver is too far behind".into())
             }
         }
     }
 
-    async fn deliver(self, runtime: Handle, line: Line) {
-        while let Some(Delivery { news, recipient }) = self.0.queues.next(&line) {
-            let Err((loss, problem)) = self.send_to(recipient.as_ref(), &news, &line).await else { continue };
+    async fn deliver(self, runtime: Handle, key: QueueKey) {
+        while let Some(Delivery { shared, recipient }) = self.0.queues.next(&key) {
+            let Err((loss, problem)) = self.send_to(recipient.as_ref(), &shared, &key).await else { continue };
             let label = recipient.as_ref().map_or("the global receiver", |recipient| &recipient.label);
-            news.home.lost(loss, format!("Alert to {label} failed: {problem}"));
-            if recipient.is_some() && self.0.global.is_some() && !news.is_passed_on.swap(true, Ordering::Relaxed) {
-                self.queue(&runtime, Delivery { news, recipient: None });
+            shared.home.lost(loss, format!("Alert to {label} failed: {problem}"));
+            if recipient.is_some() && self.0.global.is_some() && !shared.is_forwarded.swap(true, Ordering::Relaxed) {
+                self.queue(&runtime, Delivery { shared, recipient: None });
             }
         }
     }
 
-    async fn send_to(&self, recipient: Option<&Recipient>, news: &News, line: &Line) -> Result<(), (Loss, String)> {
+    async fn send_to(
+        &self,
+        recipient: Option<&Recipient>,
+        shared: &SharedAlert,
+        key: &QueueKey,
+    ) -> Result<(), (Loss, String)> {
         let chat = match recipient {
-            Some(recipient) => news.home.chat(recipient).await.map_err(|problem| (Loss::Unaddressed, problem))?,
+            Some(recipient) => shared.home.chat(recipient).await.map_err(|problem| (Loss::Unaddressed, problem))?,
             None => self.0.global.clone(),
         };
         let Some(chat) = chat else { return Ok(()) };
         self.0.retired.warn_once(recipient.map(provider), &chat);
-        self.send(&chat, &news.alert, line).await.map_err(|problem| (Loss::Undelivered, problem))
+        self.send(&chat, &shared.alert, key).await.map_err(|problem| (Loss::Undelivered, problem))
     }
 
     /// Tries until `chat` takes the alert, refuses it for good, or has had its attempts.
-    async fn send(&self, chat: &Chat, alert: &Alert, line: &Line) -> Result<(), String> {
+    async fn send(&self, chat: &Chat, alert: &Alert, key: &QueueKey) -> Result<(), String> {
         let (limiter, mut pauses) = (self.0.limiters.of(chat.address()), RETRY_PAUSES.into_iter());
         loop {
-            limiter.acquire(self.urgency(alert, line)).await;
+            limiter.acquire(self.urgency(alert, key)).await;
             let Err(failure) = chat.send(&self.0.egress, alert).await else { return Ok(()) };
             let Some(spacings) = pauses.next().filter(|_| failure.is_transient) else { return Err(failure.problem) };
             limiter.pause(failure.retry_after.unwrap_or(self.0.spacing * spacings).min(LONGEST_PAUSE));
         }
     }
 
-    /// Completes once `alert` is news of a failure, or holds such news up.
-    async fn urgency(&self, alert: &Alert, line: &Line) {
+    /// Completes once `alert` is urgent: its severity is `Error`, or such an alert is queued behind it.
+    async fn urgency(&self, alert: &Alert, key: &QueueKey) {
         if alert.severity != Severity::Error {
-            self.0.queues.holds(line, |later| later.news.alert.severity == Severity::Error).await;
+            self.0.queues.holds(key, |later| later.shared.alert.severity == Severity::Error).await;
         }
     }
 }

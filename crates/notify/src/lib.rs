@@ -1,4 +1,4 @@
-//! Tells other systems what happens to a Canary, off the path of its release.
+//! Tells other systems what happens to a Canary, in the background, so that no release waits for it.
 //!
 //! ```text
 //! Event -> EventHooks::post -> that Canary's queue -> its own task -> Egress -> every event hook

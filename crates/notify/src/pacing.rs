@@ -20,8 +20,8 @@ pub(crate) struct Limiter {
     /// The earliest time of the next post.
     next: Mutex<Instant>,
     /// Whoever holds this posts next.
-    line: tokio::sync::Mutex<()>,
-    /// Admits one routine post at a time to `line`.
+    next_poster: tokio::sync::Mutex<()>,
+    /// Admits one routine post at a time to `next_poster`.
     routine: tokio::sync::Mutex<()>,
 }
 
@@ -34,20 +34,21 @@ impl<K: Ord> Limiters<K> {
         let (now, spacing) = (Instant::now(), self.spacing);
         let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
         by_address.retain(|_, limiter| Arc::strong_count(limiter) > 1 || limiter.next() > now);
-        let new = || Limiter { spacing, next: now.into(), line: Default::default(), routine: Default::default() };
+        let new =
+            || Limiter { spacing, next: now.into(), next_poster: Default::default(), routine: Default::default() };
         by_address.entry(address).or_insert_with(|| new().into()).clone()
     }
 }
 
 impl Limiter {
-    /// Waits for leave to post once. The post is urgent from the moment that `urgency` completes.
+    /// Waits until one post may be sent. The post is urgent from the moment that `urgency` completes.
     pub async fn acquire(&self, urgency: impl Future<Output = ()>) {
         let _routine = tokio::select! {
             biased;
             () = urgency => None,
             admitted = self.routine.lock() => Some(admitted),
         };
-        let _line = self.line.lock().await;
+        let _next_poster = self.next_poster.lock().await;
         while self.next() > Instant::now() {
             sleep_until(self.next()).await;
         }

@@ -12,14 +12,14 @@ pub(crate) struct Queues<K, T> {
     capacity: usize,
 }
 
-/// What came of adding an item.
+/// The result of adding an item.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Pushed {
     /// The queue is new, and the caller must start its worker.
     First,
-    /// The worker will come to it.
+    /// The queue's worker is running, and will take it.
     Queued,
-    /// The oldest item made way, since the newest tells how things ended.
+    /// The queue was full. The oldest item was dropped, since the newest has the release's outcome.
     DroppedOldest,
 }
 

@@ -27,7 +27,7 @@ fn files(binary: Vec<u8>) -> Files {
     files
 }
 
-/// Mozilla's, as `Cargo.lock` pins them. The build machine's own might include a private authority.
+/// Mozilla's CA roots, as `Cargo.lock` pins them. The build machine's own might include a private authority.
 fn roots() -> Vec<u8> {
     let mut pem = String::new();
     for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// In the words of Go, which images and `kubectl` use.
+/// An OS and an architecture, by Go's names, which images and `kubectl` use.
 #[derive(Clone, Copy, Debug)]
 pub struct Platform {
     pub os: &'static str,
@@ -28,7 +28,7 @@ impl Platform {
         Ok(Self { os, architecture, elf_machine })
     }
 
-    /// A binary for Linux must be static and for this processor, or a pod would be the first to find out.
+    /// A binary for Linux must be static and for this processor, or it would fail only when a pod starts.
     pub fn check(self, binary: &[u8]) -> Result<()> {
         if self.os != "linux" {
             return Ok(());

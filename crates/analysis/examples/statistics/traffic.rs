@@ -18,7 +18,7 @@ const COLD_SECONDS: f64 = 180.0;
 /// The seconds within which nothing changes.
 const TICK: f64 = 5.0;
 
-/// Trouble that is not the canary's fault.
+/// Incidents that the canary does not cause.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Noise {
     None,
@@ -68,17 +68,17 @@ pub struct Side {
     is_canary: bool,
     /// How many times as long as the mean each pod takes.
     pods: Vec<f64>,
-    /// The share of requests in each bucket, in calm and in trouble, once it is warm.
+    /// The share of requests in each bucket, outside an incident and in one, once it is warm.
     warm: [[f64; EDGES.len()]; 2],
-    /// When trouble starts and ends.
-    spells: Vec<(f64, f64)>,
+    /// When each incident starts and ends.
+    incidents: Vec<(f64, f64)>,
     scrapes: Vec<Scrape>,
     next_scrape: f64,
 }
 
 /// The canary and the primary.
 pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
-    let (shared, phase) = (spells(scenario.noise, random), random.random_range(0.0..scenario.scrape));
+    let (shared, phase) = (incidents(scenario.noise, random), random.random_range(0.0..scenario.scrape));
     [true, false].map(|is_canary| {
         let is_apart = matches!(scenario.noise, Noise::SharedBurstsScrapedApart | Noise::Outage);
         let slowness = if is_canary { scenario.slowness } else { 1.0 };
@@ -87,9 +87,13 @@ pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
         Side {
             scenario,
             is_canary,
-            warm: [1.0, check_error(scenario.noise).1].map(|slowdown| shares(&pods, slowdown)),
+            warm: [1.0, incident_effect(scenario.noise).1].map(|slowdown| shares(&pods, slowdown)),
             pods,
-            spells: if scenario.noise == Noise::OwnBursts { spells(scenario.noise, random) } else { shared.clone() },
+            incidents: if scenario.noise == Noise::OwnBursts {
+                incidents(scenario.noise, random)
+            } else {
+                shared.clone()
+            },
             scrapes: Vec::new(),
             next_scrape: if is_apart { random.random_range(0.0..scenario.scrape) } else { phase },
         }
@@ -113,11 +117,11 @@ impl Side {
         for tick in 0..(scrape / TICK) as u32 {
             let time = taken - TICK * (f64::from(tick) + 0.5);
             let more = requests_per_second * TICK * if self.is_canary { weight(time) } else { 1.0 - weight(time) };
-            let is_troubled = self.spells.iter().any(|(from, to)| (*from..*to).contains(&time));
-            let (more_errors, slowdown) = if is_troubled { check_error(noise) } else { (0.0, 1.0) };
+            let is_in_incident = self.incidents.iter().any(|(from, to)| (*from..*to).contains(&time));
+            let (more_errors, slowdown) = if is_in_incident { incident_effect(noise) } else { (0.0, 1.0) };
             let shares = match self.is_canary && self.scenario.is_cold && time < COLD_SECONDS {
                 true => shares(&self.pods, slowdown * (2.0 - time / COLD_SECONDS)),
-                false => self.warm[usize::from(is_troubled)],
+                false => self.warm[usize::from(is_in_incident)],
             };
             requests += more;
             errors += more * (own_errors + more_errors).min(1.0);
@@ -155,12 +159,12 @@ impl Side {
     }
 }
 
-/// The further share of requests that fail in trouble, and how many times as long all take.
-fn check_error(noise: Noise) -> (f64, f64) {
+/// The further share of requests that fail in an incident, and how many times as long all take.
+fn incident_effect(noise: Noise) -> (f64, f64) {
     if noise == Noise::Outage { (0.3, 5.0) } else { (0.05, 2.0) }
 }
 
-fn spells(noise: Noise, random: &mut Random) -> Vec<(f64, f64)> {
+fn incidents(noise: Noise, random: &mut Random) -> Vec<(f64, f64)> {
     let (count, length, latest) = match noise {
         Noise::None | Noise::Clusters => return Vec::new(),
         // It begins within the five steps.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How far back a counter's last value is sought. Without that, a series would look new after one failed scrape.
-pub(super) const MEMORY: &str = "[10m]";
+pub(super) const LOOKBACK: &str = "[10m]";
 /// The label that tells the parts of one query apart.
 pub(super) const PART: &str = "serin_part";
 
@@ -41,7 +41,7 @@ pub(super) enum Form {
 }
 
 impl Form {
-    /// Those of `layout` that meet `need`, best first.
+    /// The forms of `layout` that meet `need`, best first.
     pub fn all(layout: &Layout, need: Need) -> Vec<Self> {
         let classic = match (need, layout.histogram) {
             (Need::Outcomes, _) => Some(Self::Outcomes),
@@ -153,7 +153,7 @@ impl<'a> Counter<'a> {
     }
 
     /// An expression with a series for each outcome that it has had within `range`.
-    pub(super) fn census(&self, range: &str) -> String {
+    pub(super) fn totals_query(&self, range: &str) -> String {
         match self.form {
             Form::Native(..) => self.sum(&[], &format!("count_over_time({}{range})", self.requests(""))),
             _ => self.sum(&[], &format!("last_over_time({}{range})", self.requests(""))),
@@ -279,7 +279,7 @@ impl<'a> Counter<'a> {
 /// fallen and so was reset, has counted all that it holds in that time.
 fn growth(series: &str, offset: &str) -> String {
     let now = format!("last_over_time({series}[{offset}])");
-    let before = format!("last_over_time({series}{MEMORY} offset {offset})");
+    let before = format!("last_over_time({series}{LOOKBACK} offset {offset})");
     format!("{now} - {before} >= 0 or {now}")
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Histogram {
     pub matchers: &'static str,
     /// The milliseconds in its unit.
     pub millis: f64,
-    /// Whether bounds are on the mean, and not the 99th percentile. Users' are tuned to what Flagger measures.
+    /// Whether bounds are on the mean, and not the 99th percentile. Users' bounds are tuned to what Flagger measures.
     pub is_mean: bool,
 }
 

@@ -2,7 +2,8 @@
 
 use serin_api::{Plan, TrafficMode, resources::Provider};
 
-/// That of `plan`, under an operator whose `--mesh-provider` is `default`, with `smi_mesh` after its second colon.
+/// The provider whose series measure `plan`. `default` is the operator's `--mesh-provider`, and `smi_mesh` what follows
+/// that flag's second colon.
 pub fn meter(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
     use Provider::*;
     let meter = metered_by(plan.binding.provider, default, smi_mesh);

@@ -101,7 +101,7 @@ impl Outcomes {
     }
 }
 
-/// Whether, among these series of Traefik's and their counts, UNKNOWN is commoner than OK. With neither there is no telling.
+/// Whether, among these series of Traefik's and their counts, UNKNOWN is commoner than OK. `None` if neither occurs.
 pub(super) fn unknown_is_success<'a>(series: impl Iterator<Item = (&'a Labels, f64)> + Clone) -> Option<bool> {
     let count = |status| -> f64 {
         series.clone().filter(|(labels, _)| traefiks_grpc_status(labels) == Some(status)).map(|it| it.1).sum()

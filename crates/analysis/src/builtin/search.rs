@@ -4,7 +4,7 @@ use serin_api::{Builtin, BuiltinMeasure, Side};
 
 use super::{
     Pod,
-    counter::{Counter, Form, MEMORY, PART, part},
+    counter::{Counter, Form, LOOKBACK, PART, part},
     layouts::{self, Layout, Sides},
     outcome::{self, Outcomes, Rules},
     selectors::Unmeasurable,
@@ -39,7 +39,7 @@ pub(crate) struct Search<'a> {
     candidates: Vec<[Option<Counter<'a>>; 2]>,
 }
 
-/// Why the series that there are cannot be used.
+/// Why the series that were found cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum NoStatus {
     #[error("{series} has no label with the status of its requests, such as {}", .labels.join(" or "))]
@@ -64,7 +64,7 @@ impl<'a> Search<'a> {
         need: Need,
         pods: [&[Pod]; 2],
     ) -> Result<Self, Unmeasurable> {
-        let (mut candidates, mut request_error) = (Vec::new(), None);
+        let (mut candidates, mut first_error) = (Vec::new(), None);
         for layout in layouts::of(subject.provider) {
             let others = match subject.side {
                 Side::Candidate => selectors(subject, &layout, Side::Stable, pods[1]),
@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
                 // Bounds can do without the primary.
                 (Ok(own), Err(_)) if need != Need::Buckets => (own, Vec::new()),
                 (Err(why), _) | (_, Err(why)) => {
-                    request_error.get_or_insert(why);
+                    first_error.get_or_insert(why);
                     continue;
                 }
             };
@@ -84,8 +84,8 @@ impl<'a> Search<'a> {
                 candidates.extend((0..own.len()).map(|index| [counter(own.get(index)), counter(others.get(index))]));
             }
         }
-        match request_error {
-            Some(request_error) if candidates.is_empty() => Err(request_error),
+        match first_error {
+            Some(first_error) if candidates.is_empty() => Err(first_error),
             _ => Ok(Self { measure, candidates }),
         }
     }
@@ -94,7 +94,7 @@ impl<'a> Search<'a> {
     pub fn query(&self) -> String {
         let parts = self.candidates.iter().enumerate().flat_map(|(index, sides)| {
             let counters = sides.iter().enumerate().filter_map(|(side, counter)| Some((side, counter.as_ref()?)));
-            counters.map(move |(side, counter)| part(&format!("{index}.{side}"), &counter.census(MEMORY)))
+            counters.map(move |(side, counter)| part(&format!("{index}.{side}"), &counter.totals_query(LOOKBACK)))
         });
         Vec::from_iter(parts).join(" or ")
     }
@@ -110,10 +110,10 @@ impl<'a> Search<'a> {
         let counter = |index: usize, side: usize| self.candidates.get(index)?.get(side)?.as_ref();
         let counted = |index, side| series_of(index, side).map(|it| (&it.labels, it.value));
         // The primary is the better guide, since it is known to work.
-        let habit =
+        let unknown_means_success =
             |index| outcome::unknown_is_success(counted(index, 1)).or(outcome::unknown_is_success(counted(index, 0)));
         let hides_errors = |index| {
-            habit(index) == Some(true)
+            unknown_means_success(index) == Some(true)
                 && [0, 1].into_iter().any(|side| outcome::is_mostly_unknown(counted(index, side)))
         };
         let needs_grpc_series = (0..self.candidates.len()).any(hides_errors);
@@ -133,7 +133,7 @@ impl<'a> Search<'a> {
             return if needs_grpc_series { Err(NoStatus::TraefiksGrpc) } else { Ok([None, None]) };
         };
         let other = if is_usable(own, 1) { own } else { first_usable(1).unwrap_or(own) };
-        let unknown_is_success = habit(other).unwrap_or_default();
+        let unknown_is_success = unknown_means_success(other).unwrap_or_default();
         Ok([(own, 0), (other, 1)]
             .map(|(index, side)| Some(Counter { unknown_is_success, ..counter(index, side)?.clone() })))
     }

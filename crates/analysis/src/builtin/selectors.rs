@@ -30,7 +30,7 @@ pub enum Unmeasurable {
 /// A port, a hash or a namespace, in a name that a router has made.
 const ID: &str = "[0-9a-zA-Z-]+";
 
-/// The characters of the names that Kubernetes generates. With no vowels, they cannot spell `primary`.
+/// The characters of the names that Kubernetes generates. With no vowels, they cannot form `primary`.
 pub(super) const GENERATED: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 /// Kubernetes cuts a pod's name to this length before it adds five random characters.
 const POD_PREFIX: usize = 58;

@@ -1,7 +1,7 @@
 //! The test for harm: a bet on which side each slice's bad requests fall.
 //!
-//! Trouble that is blind to the version strikes the canary as often as the canary is asked. So whatever a slice's rate
-//! of trouble, and however many requests each incident takes with it, the canary's expected share of the bad requests
+//! Failures that do not depend on the version hit the canary in proportion to its traffic. So whatever a slice's rate
+//! of failure, and however many requests each incident takes with it, the canary's expected share of the bad requests
 //! is its share of all requests. A bet on a larger share is then at best fair, and by Ville's inequality its stake ever
 //! grows `1/α`-fold with a chance of at most `α`.
 //!
@@ -18,10 +18,10 @@ const AIM: f64 = 3.0;
 /// The most of its wealth that one slice may lose.
 const BOLDEST: f64 = 0.9;
 /// The most that a slice of so many seconds may multiply it by, so that a few bursts on a small canary alone do not
-/// condemn it. A burst is less of a longer slice, which may gain more.
+/// fail it. A burst is less of a longer slice, which may gain more.
 const GREATEST_GAIN: (f64, f64) = (15.0, 2.0);
 /// The part of the stake that is put down at first. The rest is added bit by bit, so that a healthy start does not
-/// hide trouble that comes late.
+/// hide a late regression.
 const OPENING: f64 = 0.8;
 /// The number of bets by which half of that rest is down.
 const PACE: f64 = 20.0;
@@ -58,8 +58,8 @@ pub(super) fn record(tally: &mut Tally, table: Table) {
 /// Counts one more of `bets`, and returns what multiplies a score's wealth by that bet's factor.
 pub(super) fn settlement(bets: &mut u32) -> impl Fn(&mut i32, f64) + use<> {
     // Over all bets, these add up to the rest of the stake.
-    let turn = PACE + f64::from(*bets);
-    let added = (1.0 - OPENING) / OPENING * PACE / (turn * (turn + 1.0));
+    let position = PACE + f64::from(*bets);
+    let added = (1.0 - OPENING) / OPENING * PACE / (position * (position + 1.0));
     *bets = bets.saturating_add(1);
     move |it, factor| *it = score(((logarithm(*it).exp() + added) * factor).ln())
 }
@@ -74,7 +74,7 @@ pub(super) fn score(logarithm: f64) -> i32 {
     (logarithm * SCALE).floor().min(HIGHEST_SCORE) as i32
 }
 
-/// Whether a claim with this `score` stands, at a chance `alpha` of ever being wrong.
+/// Whether this `score` proves its claim, at a chance `alpha` of ever being wrong.
 pub(super) fn proves(score: i32, alpha: f64) -> bool {
     logarithm(score) >= -(alpha * OPENING).ln()
 }

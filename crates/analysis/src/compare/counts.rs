@@ -92,7 +92,7 @@ impl Counts {
             if millis.is_nan() || millis < 0.0 {
                 return Err(BadCounts::Label("le"));
             }
-            // Exporters spell one edge as both `1` and `1.0`.
+            // Exporters write one edge as both `1` and `1.0`.
             let sum = within.entry((millis * 1000.0).round() as u64).or_default();
             *sum = sum.saturating_add(count(requests)?);
         }
@@ -128,7 +128,7 @@ impl Slice {
         sum
     }
 
-    /// Takes in the slice that follows it.
+    /// Merges in the slice that follows it.
     pub(crate) fn extend(&mut self, next: &Self) {
         self.period.to = next.period.to;
         self.taken = self.taken.max(next.taken);

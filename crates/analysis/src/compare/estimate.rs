@@ -1,4 +1,4 @@
-//! How the canary stands against the primary, in numbers and in words.
+//! Each side's share of bad requests, and an interval for their ratio.
 
 use std::fmt;
 

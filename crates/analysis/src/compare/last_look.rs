@@ -1,6 +1,6 @@
 //! A test for harm that is made once, when the time for evidence has run out.
 //!
-//! The bet pays for being valid at every look and under any bursts, and with few slices it cannot prove much. One look
+//! The bet is valid at every look and under any bursts, so with few slices it cannot prove much. One look
 //! at a fixed time needs less. It sets the canary's excess of bad requests against the scatter of that excess from slice
 //! to slice, so a burst widens the scatter as much as it adds to the excess. Its level is approximate.
 

@@ -1,6 +1,6 @@
 //! Which edges of a histogram are judged, and how much slower unequal pods can make a canary at each.
 //!
-//! All of it reads only both sides' requests together. That is blind to which side was slow, so it costs no validity.
+//! All of it reads only both sides' requests together. That does not show which side was slow, so the tests stay valid.
 
 use serin_api::{Evidence, Tally};
 
@@ -15,7 +15,7 @@ pub(crate) const MOST_EDGES: usize = 6;
 /// The standard deviations of the difference between two sets of pods that are put down to chance. That is 1% of cases.
 const DEVIATIONS: f64 = 2.33;
 
-/// Starts a tally for each edge that an aim calls for. An edge is never given up, or a regression could hide by
+/// Starts a tally for the nearest edge to each of [`AIMS`]. An edge is never dropped, or a regression could hide by
 /// moving the percentiles.
 pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
     let edges = Vec::from_iter(edges(pooled));
@@ -47,21 +47,22 @@ fn edges(counts: &Counts) -> impl Iterator<Item = (u64, u64)> {
     })
 }
 
-/// The logarithm of how many times slower one side can be by the luck of its `pods`, which differ by `spread` percent.
-pub(super) fn luck(spread: f64, pods: [u32; 2]) -> f64 {
+/// The logarithm of how many times slower one side can be by chance, when its `pods` differ by `spread` percent.
+pub(super) fn chance_slowdown(spread: f64, pods: [u32; 2]) -> f64 {
     let variance: f64 = pods.into_iter().map(|count| 1.0 / f64::from(count.max(1))).sum();
     DEVIATIONS * spread / 100.0 * variance.sqrt()
 }
 
-/// How many times the primary's requests beyond `micros` a canary has that is slower by `luck`, and has the share
-/// `weight` of the requests. Between edges, the log-odds of being slower are taken to be linear in the log of time.
-pub(super) fn ratio(pooled: &Counts, micros: u64, weight: f64, luck: f64) -> f64 {
+/// How many times the primary's requests beyond `micros` a canary has that is slower by `chance_slowdown`, and has
+/// the share `weight` of the requests. Between edges, the log-odds of being slower are taken to be linear in the log of
+/// time.
+pub(super) fn ratio(pooled: &Counts, micros: u64, weight: f64, chance_slowdown: f64) -> f64 {
     let share = |slower: u64| (slower as f64 + 0.5) / (pooled.requests as f64 + 1.0);
     let point = |(micros, slower): (u64, u64)| ((micros as f64).ln(), (share(slower) / (1.0 - share(slower))).ln());
     let Some(own) = edges(pooled).find(|edge| edge.0 == micros) else { return 1.0 };
     let neighbours = [edges(pooled).filter(|edge| edge.0 < micros).last(), edges(pooled).find(|edge| edge.0 > micros)];
     let slope = |other| ((point(other).1 - point(own).1) / (point(other).0 - point(own).0)).abs();
-    let odds = (neighbours.into_iter().flatten().map(slope).fold(0.0, f64::max) * luck).exp();
+    let odds = (neighbours.into_iter().flatten().map(slope).fold(0.0, f64::max) * chance_slowdown).exp();
     // The ratio depends on the primary's share, and that on the ratio.
     (0..4).fold(1.0, |ratio: f64, _| {
         let primary = (share(own.1) / (1.0 - weight + weight * ratio)).min(1.0);

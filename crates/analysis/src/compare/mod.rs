@@ -5,8 +5,11 @@
 //! Pairs of values ----> values::fold ---/
 //! ```
 //!
-//! The caller owes three things: a run starts from the default [`Evidence`], no period is folded twice, and the end of
-//! the last period is stored in the same write as the evidence.
+//! A *look* is one evaluation of a test. The tests are bets: a bet's *wealth* is the factor by which it has grown, and
+//! great wealth is evidence for its claim.
+//!
+//! The caller must start a run from the default [`Evidence`], fold no period twice, and store the end of the last
+//! period in the same write as the evidence.
 
 mod bet;
 pub(crate) mod counts;
@@ -30,20 +33,20 @@ pub(crate) use self::latency::MOST_EDGES;
 /// What a look found. It displays as a line for the status.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    /// How the canary stands.
+    /// How the canary compares with the primary.
     pub conclusion: Conclusion,
-    /// The numbers behind that, in words.
+    /// The numbers behind that, as text.
     pub estimate: String,
-    /// The harm that is to be ruled out, in words.
+    /// The harm that is to be ruled out, as text.
     pub harm: String,
 }
 
-/// How the canary stands against the primary, from best to worst.
+/// How the canary compares with the primary, from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conclusion {
     /// The harm is ruled out.
     Harmless,
-    /// It is neither ruled out nor found. That would take about so much more.
+    /// It is neither ruled out nor found. The text says about how much more data that would take.
     Unsettled(String),
     /// This period looks beyond the tolerance, but the canary may still be warming up. It counts for nothing.
     Cold,

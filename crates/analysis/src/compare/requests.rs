@@ -25,7 +25,7 @@ pub struct Look {
     pub pods: [u32; 2],
     /// Until when the canary may be slow because it is new.
     pub cold_until: Timestamp,
-    /// Since when it has had all traffic, if it does. It is then held against the primary's earlier requests.
+    /// Since when it has had all traffic, if it does. It is then compared with the primary's earlier requests.
     pub alone_since: Option<Timestamp>,
     /// Whether the time for evidence ends with this look.
     pub is_last: bool,
@@ -87,7 +87,7 @@ impl Look {
         Some(Finding { conclusion, estimate: estimate.to_string(), harm })
     }
 
-    /// Adds `slices` to `tally`. Returns its standing, the requests that it lacks if that is unsettled, and its estimate.
+    /// Adds `slices` to `tally`. Returns its conclusion, the requests that it lacks if unsettled, and its estimate.
     fn judge(&self, tally: &mut Tally, slices: &[Slice]) -> Option<(Conclusion, Option<f64>, Estimate)> {
         let (harm, beta) = (self.comparison.harm / 100.0, self.comparison.false_alarm_rate / 100.0);
         let alpha = if self.metric == Builtin::SuccessRate { beta } else { beta / latency::MOST_EDGES as f64 };
@@ -137,7 +137,7 @@ impl Look {
             return Some([table(side(&slice.primary)?); 2]);
         }
         let [requests, bad] = tally.baseline.map(|count| count as f64);
-        // The baseline is used again and again, so a lucky one would condemn a good canary in the end.
+        // The baseline is used again and again, so one that was low by chance would fail a good canary in the end.
         let most_bad = bad + (-2.0 * bad * alpha.ln()).sqrt() - alpha.ln();
         (requests > 0.0).then(|| [bad, most_bad].map(|bad| table([requests, bad]).against(bad / requests)))
     }
@@ -156,7 +156,8 @@ impl Look {
         let mut pooled = slice.canary.clone();
         pooled.add(&slice.primary);
         let weight = slice.canary.requests as f64 / pooled.requests as f64;
-        latency::ratio(&pooled, micros, weight, latency::luck(self.comparison.pod_spread, self.pods)).max(tolerated)
+        latency::ratio(&pooled, micros, weight, latency::chance_slowdown(self.comparison.pod_spread, self.pods))
+            .max(tolerated)
     }
 
     fn is_alone(&self, slice: &Slice) -> bool {

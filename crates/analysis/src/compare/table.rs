@@ -5,7 +5,7 @@ use serin_api::Tally;
 /// How many times the canary's requests a baseline stands for. The more, the more a bet against it can gain.
 const BASELINE_WEIGHT: f64 = 9.0;
 
-/// Both sides have requests, and no more bad ones than that.
+/// Each side's requests and bad requests. Both sides have some requests, and no more bad ones than that.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Table {
     pub canary: f64,

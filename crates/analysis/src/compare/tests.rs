@@ -134,7 +134,7 @@ fn one_burst_however_large_is_suspect_for_one_period() {
 }
 
 #[test]
-fn a_long_healthy_start_does_not_hide_late_trouble() {
+fn a_long_healthy_start_does_not_hide_a_late_regression() {
     let finding = judge_errors(&[(500, errors((300, 0), (700, 5))), (25, errors((300, 100), (700, 5)))]);
     assert_eq!(finding.conclusion, Conclusion::Worse, "{finding}");
 }

@@ -14,7 +14,7 @@ use serin_egress::Request;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Timing,
-    error::SpecError,
+    error::ErrorReply,
     identity::{SignIn, is_region},
     reply::{self, List, Number, epoch},
     source::under,
@@ -60,7 +60,7 @@ impl Dialect for CloudWatch {
     }
 
     fn probe(&self, source: &Source) -> Result<Request, Cause> {
-        // A sound query, because this protocol may refuse bad credentials with the same 400 as a bad query.
+        // A valid query, because this protocol may refuse bad credentials with the same 400 as a bad query.
         let stat = json!({ "Metric": { "Namespace": "serin", "MetricName": "probe" }, "Period": 60, "Stat": "Sum" });
         let now = Timestamp::now();
         let start = now.checked_sub(SignedDuration::from_mins(5)).unwrap_or(now);
@@ -71,12 +71,12 @@ impl Dialect for CloudWatch {
         Ok(Some(SignIn::Aws { service: "monitoring", region: region(source)?.to_owned() }))
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
-        let mut refusal = SpecError::read(status, headers, body);
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+        let mut refusal = ErrorReply::read(status, headers, body);
         if let Ok(Exception { r#type }) = reply::json(body) {
             let name = r#type.rsplit('#').next().unwrap_or_default();
             // Both come as 400 or 403.
-            refusal.lasts &= !name.starts_with("Throttling") && !name.starts_with("ExpiredToken");
+            refusal.is_permanent &= !name.starts_with("Throttling") && !name.starts_with("ExpiredToken");
             refusal.is_transient |= name.starts_with("Throttling");
             refusal.message = format!("{name}: {}", refusal.message);
         }
@@ -87,7 +87,7 @@ impl Dialect for CloudWatch {
 fn queries(question: &Question) -> Result<Value, Cause> {
     let queries: Vec<Value> = serde_json::from_str(question.text())
         .map_err(|why| Cause::setup(format!("the query is not a JSON list of MetricDataQuery objects: {why}")))?;
-    Ok(respelled(queries.into()))
+    Ok(with_aws_keys(queries.into()))
 }
 
 /// The IDs that expressions use. Such a query is returned too, unless it says not to be, and is in other units.
@@ -140,13 +140,13 @@ fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Times
 }
 
 /// `value` with its keys in AWS's letter case. Templates may use any, and unknown keys are dropped, as Go does.
-fn respelled(value: Value) -> Value {
+fn with_aws_keys(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(respelled).collect(),
+        Value::Array(items) => items.into_iter().map(with_aws_keys).collect(),
         Value::Object(fields) => {
             let known = |key: &str| KEYS.split(' ').find(|known| known.eq_ignore_ascii_case(key));
             let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-            set.filter_map(|(key, value)| Some((known(&key)?, respelled(value)))).collect()
+            set.filter_map(|(key, value)| Some((known(&key)?, with_aws_keys(value)))).collect()
         }
         other => other,
     }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing,
-    error::SpecError,
+    error::ErrorReply,
     reply::{self, List, Number, epoch, plain},
     source::under,
 };
@@ -63,7 +63,7 @@ impl Dialect for Timeseries {
         is_count(query) && !divides(query) && !states_length
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
         refusal(status, headers, body)
     }
 }
@@ -111,8 +111,8 @@ impl Formula {
         if !text.starts_with('{') {
             return Ok(Self { queries: [("a".into(), text.into())].into(), formula: "a".into(), aggregator: None });
         }
-        let unfit = |why| Cause::setup(format!("the query is not a JSON object with queries and a formula: {why}"));
-        serde_json::from_str(text).map_err(unfit)
+        let invalid = |why| Cause::setup(format!("the query is not a JSON object with queries and a formula: {why}"));
+        serde_json::from_str(text).map_err(invalid)
     }
 
     fn aggregator(&self, query: &str) -> &str {
@@ -178,7 +178,7 @@ impl Dialect for Scalar {
         })
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
         refusal(status, headers, body)
     }
 }
@@ -203,12 +203,12 @@ fn last_minute() -> Period {
     Period::ending(Timestamp::now(), Duration::from_secs(60))
 }
 
-fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
-    let refusal = SpecError::read(status, headers, body);
+fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+    let refusal = ErrorReply::read(status, headers, body);
     // Datadog's own way to say `Retry-After`, which it sends with other statuses too.
     let reset = headers.get("x-ratelimit-reset").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
     let reset = reset.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs);
-    SpecError { retry_after: refusal.retry_after.or(reset), ..refusal }
+    ErrorReply { retry_after: refusal.retry_after.or(reset), ..refusal }
 }
 
 fn endpoint(source: &Source, path: &[&str]) -> Result<Url, Cause> {

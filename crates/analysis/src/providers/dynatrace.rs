@@ -12,7 +12,7 @@ use super::{
 };
 use crate::Period;
 
-/// The finest that Dynatrace has. One value for the whole range would dilute a late fault.
+/// The finest that Dynatrace has. One value for the whole range would dilute a late failure.
 const SLOT: Duration = Duration::from_secs(60);
 /// The transformations after which each slot still holds the count of its own minute.
 const KEEP_COUNTS: [&str; 12] =
@@ -59,8 +59,8 @@ impl Dialect for Dynatrace {
     /// Only a service's own metrics say so by their names. Elsewhere `.count` may be a gauge, as of threads, and `:sum`
     /// may add gauges up.
     fn is_count(&self, query: &str) -> bool {
-        let outline = outline(query);
-        let Some(selector) = outline.strip_prefix("builtin:service.") else { return false };
+        let top_level = top_level(query);
+        let Some(selector) = top_level.strip_prefix("builtin:service.") else { return false };
         let mut parts = selector.split(':');
         let (key, steps) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
         let is_one_key = key.chars().all(|it| it.is_ascii_alphanumeric() || it == '.');
@@ -76,7 +76,7 @@ impl Dialect for Dynatrace {
 }
 
 /// `selector` without white space, and without what is in quotes or brackets.
-fn outline(selector: &str) -> String {
+fn top_level(selector: &str) -> String {
     let mut depth = 0usize;
     let is_outside = |character: &char| {
         match character {

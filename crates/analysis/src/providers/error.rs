@@ -1,4 +1,4 @@
-//! Why a query got no answer, and how that is told without credentials.
+//! Why a query got no answer, and how that is shown without credentials.
 
 use std::{
     sync::{Mutex, MutexGuard, PoisonError},
@@ -18,13 +18,13 @@ use url::Url;
 
 use super::{MAX_REPLY_BYTES, Source, reply::MAX_POINTS};
 
-/// No server gets to stop the questions for longer.
+/// The most of a `Retry-After` that is passed on to the round.
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
 /// The longest `Retry-After` that is waited out within a round.
 const SHORT_WAIT: Duration = Duration::from_secs(5);
-/// Far more than is quoted. Every secret is looked for in this much of a server's words.
+/// Far more than is quoted. Every secret is looked for in this much of a server's message.
 const MAX_SEARCHED_BYTES: usize = 16 << 10;
-/// Where the backends put their words in a JSON error.
+/// Where the backends put the message in a JSON error.
 const MESSAGES: [&str; 8] = [
     "/error_description",
     "/error",
@@ -47,7 +47,7 @@ pub struct QueryError {
 }
 
 impl QueryError {
-    /// How long the server asked to be left alone, up to an hour.
+    /// How long the server asked us to wait, up to an hour.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
     }
@@ -59,10 +59,10 @@ impl QueryError {
     }
 }
 
-/// Holds servers' words as they came, so it is shown only through [`Context::explain`].
+/// Holds servers' messages as they came, so it is shown only through [`Context::explain`].
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Cause {
-    /// Our own words about the template, the Secret or the query.
+    /// Our own message about the template, the Secret or the query.
     #[error("{0}")]
     Setup(String),
     #[error(transparent)]
@@ -74,7 +74,7 @@ pub(super) enum Cause {
     #[error("the reply has over {MAX_POINTS} values: aggregate them in the query")]
     TooManyPoints,
     #[error(transparent)]
-    Refused(#[from] SpecError),
+    Refused(#[from] ErrorReply),
     /// A failure that came with no status, or under 200.
     #[error("{0}")]
     Failed(String),
@@ -94,22 +94,22 @@ impl Cause {
     /// Whether asking again soon may well get an answer.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Send(request_error) => matches!(request_error, RequestError::Transport(_)),
+            Self::Send(error) => matches!(error, RequestError::Transport(_)),
             Self::Refused(refusal) => refusal.is_transient && self.wait() <= SHORT_WAIT,
             _ => false,
         }
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked us to wait.
     pub fn wait(&self) -> Duration {
         if let Self::Refused(refusal) = self { refusal.retry_after.unwrap_or_default() } else { Duration::ZERO }
     }
 
-    fn lasts(&self) -> bool {
+    fn is_permanent(&self) -> bool {
         match self {
             Self::Setup(_) | Self::Shape(_) => true,
-            Self::Send(request_error) => !matches!(request_error, RequestError::Transport(_) | RequestError::Redirects),
-            Self::Refused(refusal) => refusal.lasts,
+            Self::Send(error) => !matches!(error, RequestError::Transport(_) | RequestError::Redirects),
+            Self::Refused(refusal) => refusal.is_permanent,
             Self::Deadline(_)
             | Self::Oversized
             | Self::TooManyPoints
@@ -120,25 +120,25 @@ impl Cause {
     }
 }
 
-/// A status other than 200.
+/// A reply with a status other than 200.
 #[derive(Debug, thiserror::Error)]
 #[error("HTTP {status}{}{message}", if .message.is_empty() { "" } else { ": " })]
-pub(super) struct SpecError {
+pub(super) struct ErrorReply {
     pub status: StatusCode,
     pub message: String,
     pub retry_after: Option<Duration>,
     /// Whether asking again would get the same.
-    pub lasts: bool,
-    /// Whether the server is only busy or in trouble.
+    pub is_permanent: bool,
+    /// Whether the server is only busy or failing for now.
     pub is_transient: bool,
 }
 
-impl SpecError {
+impl ErrorReply {
     pub fn new(status: StatusCode, message: String) -> Self {
         // Not 404, which a proxy gives while it has no route, nor 422, which Prometheus gives when a store fails.
-        let lasts = matches!(status.as_u16(), 400 | 401 | 403);
+        let is_permanent = matches!(status.as_u16(), 400 | 401 | 403);
         let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Self { status, message, retry_after: None, lasts, is_transient }
+        Self { status, message, retry_after: None, is_permanent, is_transient }
     }
 
     pub fn read(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
@@ -157,7 +157,7 @@ impl SpecError {
     }
 }
 
-/// What a call has learnt that its error will need: whom it asked, and what must not be shown.
+/// What a call has learnt that its error will need: the server that it asked, and what must not be shown.
 pub(super) struct Context(Mutex<(String, Secrets)>);
 
 impl Context {
@@ -205,7 +205,7 @@ impl Context {
             // Cut after hiding, or half of a secret could be left.
             line: format!("{server}: {}", quote(&text)),
             retry_after: retry_after.map(|wait| wait.min(LONGEST_WAIT)),
-            misconfigured: cause.lasts(),
+            misconfigured: cause.is_permanent(),
         }
     }
 

@@ -37,9 +37,9 @@ pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Resul
         }
         Query::Analysis(analysis) => {
             // In a task of its own, which outlives this future to delete what it made.
-            let (verdict, heard) = oneshot::channel();
+            let (verdict, receiver) = oneshot::channel();
             tokio::spawn(analysis.run(kube.clone(), verdict));
-            let passed = heard.await.map_err(|_| Cause::Failed("the analysis was cut short".into()))??;
+            let passed = receiver.await.map_err(|_| Cause::Failed("the analysis was cut short".into()))??;
             reading.push("", Some(u8::from(passed)), Time::Asked)?;
         }
     }

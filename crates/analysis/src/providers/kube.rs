@@ -1,11 +1,11 @@
-//! The little that two backends need of the cluster's API server.
+//! The calls to the cluster's API server that Keptn and external metrics need.
 
 use futures::future::BoxFuture;
 use reqwest::StatusCode;
 use serde_json::Value;
 use serin_egress::RequestError;
 
-use super::{Cause, MAX_REPLY_BYTES, error::SpecError};
+use super::{Cause, MAX_REPLY_BYTES, error::ErrorReply};
 
 /// The cluster's API server. A path starts with `/apis/`, is already escaped, and may have a query. Callers set the
 /// deadlines.
@@ -26,14 +26,14 @@ pub trait KubeApi: Send + Sync {
 pub struct KubeError {
     /// The HTTP status, if there was a reply.
     pub status: Option<u16>,
-    /// The server's words, or why there was no reply.
+    /// The server's message, or why there was no reply.
     pub message: String,
 }
 
 impl From<KubeError> for Cause {
     fn from(KubeError { status, message }: KubeError) -> Self {
         match status.and_then(|status| StatusCode::from_u16(status).ok()) {
-            Some(status) => SpecError::new(status, message).into(),
+            Some(status) => ErrorReply::new(status, message).into(),
             None => RequestError::Transport(message).into(),
         }
     }

@@ -56,8 +56,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 /// The pause before each further attempt. Together they outlast a proxy's change of backend.
 const RETRIES: &[Duration] = &[Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
 
-/// An attempt that ran out of time is made once more, if that one too would be over this long after the first began.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// An attempt that timed out is made once more, if the second would end within this long of the first one's start.
+const RETRY_BUDGET: Duration = Duration::from_secs(15);
 
 /// Asks any number of metric backends. Clones share their connections and cloud credentials.
 #[derive(Clone, Debug)]
@@ -188,7 +188,7 @@ impl Providers {
                 Backend::Aggregated => externalmetrics::query(source, question, &**kube).await,
             }
         };
-        self.persist(source, &context, attempt).await
+        self.retrying(source, &context, attempt).await
     }
 
     /// Checks that `source` can be reached and accepts its credentials.
@@ -203,7 +203,7 @@ impl Providers {
                 Backend::Aggregated => externalmetrics::probe(source, &**kube).await,
             }
         };
-        self.persist(source, &context, attempt).await
+        self.retrying(source, &context, attempt).await
     }
 
     /// Every series that a Prometheus gives for `query` at the time `at`. A NaN among them is an error, since a series
@@ -214,11 +214,11 @@ impl Providers {
             let request = prometheus::instant(source, query, Some(at))?;
             prometheus::numbers(&self.send(&prometheus::Prometheus, source, request, &context).await?)
         };
-        self.persist(source, &context, attempt).await
+        self.retrying(source, &context, attempt).await
     }
 
-    /// Makes `attempt` within its deadline, and again after a failure that may pass.
-    async fn persist<T, F: Future<Output = Result<T, Cause>>>(
+    /// Makes `attempt` within its deadline, and again after a failure that may be temporary.
+    async fn retrying<T, F: Future<Output = Result<T, Cause>>>(
         &self,
         source: &Source,
         context: &Context,
@@ -229,14 +229,14 @@ impl Providers {
             let attempt = tokio::time::timeout(deadline, attempt());
             async move { attempt.await.unwrap_or(Err(Cause::Deadline(deadline))) }
         };
-        let (began, mut has_been_late) = (tokio::time::Instant::now(), false);
-        let may_pass = move |cause: &Cause| match cause {
+        let (began, mut has_timed_out) = (tokio::time::Instant::now(), false);
+        let should_retry = move |cause: &Cause| match cause {
             Cause::Deadline(_) => {
-                !mem::replace(&mut has_been_late, true) && began.elapsed().saturating_add(deadline) <= PATIENCE
+                !mem::replace(&mut has_timed_out, true) && began.elapsed().saturating_add(deadline) <= RETRY_BUDGET
             }
             _ => cause.is_transient(),
         };
-        let retried = timed.retry(self.retries.iter().copied()).when(may_pass);
+        let retried = timed.retry(self.retries.iter().copied()).when(should_retry);
         retried.adjust(|cause, pause| Some(pause?.max(cause.wait()))).await.map_err(|cause| context.explain(&cause))
     }
 }

@@ -58,8 +58,8 @@ impl Dialect for NerdGraph {
 }
 
 fn graphql(source: &Source, nrql: &str) -> Result<Request, Cause> {
-    let unfit = |_| Cause::setup(format!("the Secret's key {ACCOUNT} is not a number"));
-    let id: u64 = source.required(ACCOUNT)?.parse().map_err(unfit)?;
+    let invalid = |_| Cause::setup(format!("the Secret's key {ACCOUNT} is not a number"));
+    let id: u64 = source.required(ACCOUNT)?.parse().map_err(invalid)?;
     let address = source.address().unwrap_or("https://api.newrelic.com").trim_end_matches('/');
     let url = under(address.trim_end_matches("/graphql"), &["graphql"])?;
     let body = json!({"query": GRAPHQL, "variables": {"id": id, "nrql": nrql}});

@@ -11,7 +11,7 @@ use url::{Url, form_urlencoded};
 
 use super::{
     Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-    error::SpecError,
+    error::ErrorReply,
     identity::SignIn,
     reply::{List, Number, json, labelled},
     source::squeezed,
@@ -82,7 +82,7 @@ impl Dialect for Prometheus {
     }
 
     /// A strict server refuses a parameter that it does not know, and names it.
-    fn reduced(&self, mut request: Request, refusal: &SpecError) -> Option<Request> {
+    fn reduced(&self, mut request: Request, refusal: &ErrorReply) -> Option<Request> {
         let is_refused = |name: &str| SWITCHES.iter().any(|it| it.0 == name) && refusal.message.contains(name);
         let url = request.url.clone();
         request.url.query_pairs_mut().clear().extend_pairs(url.query_pairs().filter(|(name, _)| !is_refused(name)));
@@ -200,7 +200,7 @@ fn whole(reply: Reply) -> Result<(Data, Option<String>), Cause> {
         Reply::Error { error } => Err(Cause::Failed(error)),
         Reply::Success { is_partial: Some(true), .. } => Err(Cause::Partial("a storage node did not answer".into())),
         Reply::Success { data, warnings: List(warnings), .. } => {
-            // The engine marks its remarks on a query. A store's failure has no fixed words.
+            // The engine marks its remarks on a query. A store's failure has no fixed message.
             let is_remark = |warning: &str| warning.starts_with("PromQL warning") || warning.starts_with("PromQL info");
             // It drops the series in which it finds floats beside histograms, or both kinds of histogram.
             let drops_series = |warning: &str| warning.contains("a mix of");

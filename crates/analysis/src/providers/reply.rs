@@ -28,11 +28,11 @@ pub struct Point {
     pub series: String,
     /// It may be infinite, but is never NaN.
     pub value: f64,
-    /// The time that it speaks of.
+    /// The time that it covers.
     pub time: Time,
 }
 
-/// The time that a [`Point`] speaks of.
+/// The time that a [`Point`] covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Time {
     /// The window that was asked about.
@@ -83,7 +83,7 @@ pub(super) fn labelled(labels: impl IntoIterator<Item = (impl AsRef<str>, impl A
     line
 }
 
-/// `value` as it would stand in a sentence.
+/// `value` as text, without the quotes of a JSON string.
 pub(super) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -6,7 +6,7 @@ use reqwest::{StatusCode, header::HeaderMap};
 use serin_egress::{Request, RequestError};
 
 use super::{
-    Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::SpecError,
+    Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::ErrorReply,
     identity::SignIn,
 };
 
@@ -17,7 +17,7 @@ pub(super) trait Dialect: Sync {
     /// Reads the whole body of a reply with the status 200.
     fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause>;
 
-    /// A request that any sound server answers, given good credentials.
+    /// A request that any healthy server answers, given good credentials.
     fn probe(&self, source: &Source) -> Result<Request, Cause>;
 
     /// Judges the reply to a probe.
@@ -42,12 +42,12 @@ pub(super) trait Dialect: Sync {
         Ok(None)
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> SpecError {
-        SpecError::read(status, headers, body)
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+        ErrorReply::read(status, headers, body)
     }
 
     /// What is left of `request` without the part that was refused, if it can do without.
-    fn reduced(&self, _request: Request, _refusal: &SpecError) -> Option<Request> {
+    fn reduced(&self, _request: Request, _refusal: &ErrorReply) -> Option<Request> {
         None
     }
 

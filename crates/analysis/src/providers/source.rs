@@ -57,7 +57,7 @@ impl fmt::Debug for Source {
 }
 
 impl Source {
-    /// Which of `known` it is asked by. The first is the default.
+    /// Which of the `known` APIs to query it by. The first is the default.
     pub(super) fn api(&self, known: &[QueryApi]) -> Result<Option<QueryApi>, Cause> {
         match self.provider.api {
             Some(api) if !known.contains(&api) => {
@@ -122,8 +122,8 @@ impl Source {
         key: &str,
     ) -> Result<Request, Cause> {
         let value = sensitive(&format!("{prefix}{}", self.required(key)?));
-        let unfit = || Cause::setup(format!("the Secret's key {key} has a character that no header may hold"));
-        request.headers.insert(header, value.ok_or_else(unfit)?);
+        let invalid = || Cause::setup(format!("the Secret's key {key} has a character that no header may hold"));
+        request.headers.insert(header, value.ok_or_else(invalid)?);
         Ok(request)
     }
 
@@ -146,11 +146,12 @@ impl Source {
         }
         let own = request.headers.clone();
         for (name, values) in self.provider.headers.iter().flatten() {
-            let unfit = || Cause::setup(format!("provider.headers: {name:?} has a character that no header may hold"));
-            let name = HeaderName::try_from(name).map_err(|_| unfit())?;
+            let invalid =
+                || Cause::setup(format!("provider.headers: {name:?} has a character that no header may hold"));
+            let name = HeaderName::try_from(name).map_err(|_| invalid())?;
             if !own.contains_key(&name) && !RESERVED_HEADERS.contains(&name.as_str()) {
                 for value in values {
-                    request.headers.append(&name, sensitive(value.trim()).ok_or_else(unfit)?);
+                    request.headers.append(&name, sensitive(value.trim()).ok_or_else(invalid)?);
                 }
             }
         }

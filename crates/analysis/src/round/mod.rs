@@ -16,14 +16,14 @@ use jiff::Timestamp;
 use serin_api::{Check, Findings, Percent, Side, Signal, Verdict, resources::NamespacedRef};
 use serin_gotemplate::Scope;
 
-use self::measure::Meter;
+use self::measure::Measurer;
 pub use self::{
     measure::{Measurement, Traffic},
     weigh::{Weighed, weigh},
 };
 use crate::{KubeApi, Pod, Providers, QueryError, Source, Subject};
 
-/// What a round is asked, and all that it knows of the ones before.
+/// The input of a round: its checks, its settings, and what the rounds before it found.
 #[derive(Clone, Debug)]
 pub struct Round {
     /// The checks, in order.
@@ -32,11 +32,11 @@ pub struct Round {
     pub has_tests: bool,
     /// For built-in metrics.
     pub subject: Subject,
-    /// For templates, less what depends on the check or the side.
+    /// The values for query templates. Those that depend on the check or the side are filled in later.
     pub scope: Scope,
     /// What the last round found.
     pub earlier: Findings,
-    /// The time.
+    /// When the round runs.
     pub now: Timestamp,
     /// The canary's first traffic, or the end of its warm-up. No window reaches back beyond this.
     pub horizon: Timestamp,
@@ -48,7 +48,7 @@ pub struct Round {
     pub step: Step,
     /// How many pods the canary has, and the primary.
     pub pods: [u32; 2],
-    /// How often Prometheus is said to take samples.
+    /// Prometheus's scrape interval, as the operator's flag gives it.
     pub scrape_interval: Duration,
     /// How long its samples take to be stored.
     pub delay: Duration,
@@ -56,7 +56,7 @@ pub struct Round {
     pub interval: Duration,
     /// How long a backend's errors hold the release before they end it. With none, each is a failed check.
     pub error_tolerance: Option<Duration>,
-    /// How long a step may be held for the cluster's API server.
+    /// How long a step may be held while the API server fails to give a template, a Secret or pods.
     pub patience: Duration,
     /// Whether queries may name only the Canary's own namespace.
     pub is_confined: bool,
@@ -65,7 +65,7 @@ pub struct Round {
 /// The step that a round is to judge.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// When it was in place. A pass needs data from after this.
+    /// When the step took effect. A check passes only on data from after this.
     pub since: Timestamp,
     /// Since when the traffic has been split as it is, which may be for several steps.
     pub split_since: Timestamp,
@@ -73,7 +73,7 @@ pub struct Step {
     pub share: Option<Percent>,
     /// Whether the primary is meant to have traffic.
     pub primary_serves: bool,
-    /// Whether a pass gives the canary all traffic for good, or in blue/green at one stroke.
+    /// Whether passing it gives the canary all traffic: for good, or in blue/green all at once.
     pub is_last: bool,
 }
 
@@ -97,25 +97,26 @@ pub trait Sources: Send + Sync {
 pub struct CheckError {
     /// The cause in one line, without credentials.
     pub message: String,
-    /// Whose doing it is.
+    /// Where the cause lies.
     pub blame: Blame,
-    /// How long the backend asked to be left alone.
+    /// How long the backend asked us to wait, as by `Retry-After`.
     pub retry_after: Option<Duration>,
 }
 
-/// Whose doing a [`CheckError`] is.
+/// Where the cause of a [`CheckError`] lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
-    /// A mistake that someone must put right.
+    /// In the configuration, which someone must put right.
     Setup,
-    /// The backend's, and it may pass.
+    /// In the backend. It may be temporary.
     Backend,
-    /// The API server's, as a template, a Secret or pods were read. It may pass, and says nothing of the release.
+    /// In the API server, as a template, a Secret or pods were read. It may be temporary, and says nothing of the
+    /// release.
     Cluster,
 }
 
 impl CheckError {
-    /// One that names no time to wait.
+    /// An error with no `retry_after`.
     pub fn new(blame: Blame, message: impl ToString) -> Self {
         Self { message: message.to_string(), blame, retry_after: None }
     }
@@ -142,12 +143,12 @@ pub struct Judgement {
     pub findings: Findings,
     /// Each value obtained, in order and in its metric's unit, including one that was out of bounds.
     pub values: Vec<(Signal, f64)>,
-    /// What users should hear of, though it decides nothing.
+    /// Warnings for users. They do not affect the verdict.
     pub warnings: Vec<String>,
 }
 
 impl Judgement {
-    /// That of a round which ran no check.
+    /// The judgement of a round that ran no check.
     pub fn unmeasured(verdict: Verdict, earlier: &Findings) -> Self {
         let findings = Findings { pause: Duration::ZERO, ..earlier.clone() };
         Self { verdict, findings, values: Vec::new(), warnings: Vec::new() }
@@ -165,13 +166,13 @@ pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) 
             continue;
         }
         let earlier = earlier.unwrap_or_default();
-        let measurement = Meter { providers, sources, round }.measure(check, &earlier).await;
+        let measurement = Measurer { providers, sources, round }.measure(check, &earlier).await;
         let weighed = weigh(round, check, earlier, measurement);
         judgement.values.extend(weighed.value.map(|value| (check.signal(), value)));
         judgement.findings.checks.push(weighed.finding);
         judgement.findings.pause = judgement.findings.pause.max(weighed.pause);
         judgement.warnings.extend(weighed.warnings);
-        if gravity(&weighed.verdict) > gravity(&judgement.verdict) {
+        if severity(&weighed.verdict) > severity(&judgement.verdict) {
             judgement.verdict = weighed.verdict;
         }
     }
@@ -181,7 +182,7 @@ pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) 
     judgement
 }
 
-fn gravity(verdict: &Verdict) -> u8 {
+fn severity(verdict: &Verdict) -> u8 {
     match verdict {
         Verdict::Pass => 0,
         Verdict::Provisional => 1,

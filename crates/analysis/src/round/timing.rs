@@ -8,11 +8,11 @@ use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered};
 use super::Round;
 use crate::{Period, period::whole_millis};
 
-/// The most that is looked back at, as after a long suspension.
+/// The longest period that a round judges, as after a long suspension.
 const LONGEST_PERIOD: Duration = Duration::from_secs(60 * 60);
 /// Prometheus's default scrape interval.
 const DEFAULT_SCRAPE: Duration = Duration::from_secs(60);
-/// For Prometheus to find a new pod.
+/// How long Prometheus takes to find a new pod.
 const DISCOVERY: Duration = Duration::from_secs(15);
 const SHORTEST_GRACE: Duration = Duration::from_secs(60);
 /// How long a new pod is taken to be slow, unless the user has set a warm-up.
@@ -46,12 +46,13 @@ impl Round {
         sampled > Some(self.horizon) || now >= Period::starting(self.horizon, self.longest_scrape()).to
     }
 
-    /// The flag's default suits most clusters, and must not fail one that has Prometheus's own.
+    /// The longest scrape interval that is allowed for. A cluster that scrapes once a minute, as Prometheus does by
+    /// default, must not fail because the operator's flag was left at its shorter default.
     pub(super) fn longest_scrape(&self) -> Duration {
         self.scrape_interval.saturating_mul(4).min(DEFAULT_SCRAPE).max(self.scrape_interval)
     }
 
-    /// What no window reaches beyond. A period that has failed once must not fail again.
+    /// The earliest start of any window. A period that has failed once must not fail again.
     pub(super) fn floor(&self, earlier: Option<&Gathered>) -> Timestamp {
         earlier.and_then(|it| it.floor).unwrap_or_default().max(self.horizon)
     }

@@ -35,9 +35,9 @@ fn builtin(mut check: Check, edit: impl FnOnce(&mut BuiltinMeasure)) -> Check {
 /// Takes the rounds at `seconds` until one does not hold the step.
 async fn first_verdict(run: &mut Run, seconds: impl IntoIterator<Item = i64>) -> (i64, String) {
     for second in seconds {
-        let told = run.at(second).await;
-        if !told.starts_with("Undecided") {
-            return (second, told);
+        let describe = run.at(second).await;
+        if !describe.starts_with("Undecided") {
+            return (second, describe);
         }
     }
     panic!("no verdict: {:?}", run.round.earlier)

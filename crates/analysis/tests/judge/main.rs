@@ -80,7 +80,7 @@ fn compared(check: Check) -> Check {
 }
 
 /// The verdict, with the cause of a failure, and else the first check's message or value.
-fn told(judgement: &Judgement) -> String {
+fn describe(judgement: &Judgement) -> String {
     let shown = &judgement.findings.checks[0].shown;
     match &judgement.verdict {
         Verdict::Fail(failure) => format!("Fail: {failure}"),
@@ -119,7 +119,7 @@ impl Run {
     }
 
     async fn at(&mut self, second: i64) -> String {
-        told(&self.judge(second).await)
+        describe(&self.judge(second).await)
     }
 }
 
@@ -249,7 +249,7 @@ async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Ch
 }
 
 async fn probe(url: &Url) -> Result<(), String> {
-    serin_analysis::probe(&prometheus(), &Backend::at(url), &[]).await.map_err(|check_error| check_error.message)
+    serin_analysis::probe(&prometheus(), &Backend::at(url), &[]).await.map_err(|error| error.message)
 }
 
 fn subject() -> Subject {
@@ -328,7 +328,7 @@ async fn values_on_their_bounds_pass_and_are_reported_in_order() {
 async fn the_first_failure_ends_the_round_and_fractions_and_infinity_are_numbers() {
     for (text, shown) in [("1.4", "Fail: errors 1.40 > 1"), ("+Inf", "Fail: errors inf > 1")] {
         let mock = Mock::start([vector(&[text]), vector(&["1"])]).await;
-        assert_eq!(told(&mock.judge(&[custom("a"), custom("b")]).await), shown);
+        assert_eq!(describe(&mock.judge(&[custom("a"), custom("b")]).await), shown);
         assert_eq!(mock.requests().len(), 1);
     }
 }

@@ -49,7 +49,7 @@ async fn no_data_may_wait_for_a_bounded_time_which_a_value_starts_again() {
 #[tokio::test]
 async fn a_check_that_waits_hides_no_later_failure() {
     let mock = Mock::start([vector(&[]), vector(&["2"])]).await;
-    assert_eq!(told(&mock.judge(&[custom("a"), custom("b")]).await), "Fail: errors 2.00 > 1");
+    assert_eq!(describe(&mock.judge(&[custom("a"), custom("b")]).await), "Fail: errors 2.00 > 1");
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ async fn a_step_is_judged_whenever_it_and_its_run_are_said_to_have_begun() {
             let Run { backend, mut round, .. } = run(custom("up"), vector(&[value]), Finding::default()).await;
             let starts = [index % 3, index / 3 % 3, index / 9].map(|digit| times[digit]);
             [round.horizon, round.step.split_since, round.step.since] = starts;
-            assert_eq!(told(&serin_analysis::judge(&prometheus(), &backend, &round).await), verdict, "{starts:?}");
+            assert_eq!(describe(&serin_analysis::judge(&prometheus(), &backend, &round).await), verdict, "{starts:?}");
         }
     }
 }

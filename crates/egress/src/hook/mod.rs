@@ -28,7 +28,7 @@ pub struct HookError {
 }
 
 impl HookError {
-    /// Whether the hook itself said no. Otherwise it was never heard from.
+    /// Whether the hook replied with a status that does not pass. Otherwise there was no reply.
     pub fn is_answer(&self) -> bool {
         matches!(self.failure, Failure::Reply { .. })
     }
@@ -37,7 +37,7 @@ impl HookError {
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("HTTP {}{}{body}", describe(*.status), if .body.is_empty() { "" } else { ": " })]
-    Reply { status: StatusCode, body: String, asked: Option<Duration> },
+    Reply { status: StatusCode, body: String, retry_after: Option<Duration> },
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error(transparent)]
@@ -73,19 +73,20 @@ impl Egress {
     async fn attempt(&self, hook: &Hook, payload: &Payload) -> Result<(), Failure> {
         let request = Request::json(hook.url.clone(), payload.json(&hook.metadata)).verifying(hook.verify_tls);
         let deadline = Instant::now() + hook.timeout;
-        let late = |_| Failure::Timeout(hook.timeout);
+        let timed_out = |_| Failure::Timeout(hook.timeout);
 
-        let response = timeout_at(deadline, self.send(request)).await.map_err(late)??;
+        let response = timeout_at(deadline, self.send(request)).await.map_err(timed_out)??;
         let status = response.status();
         if passes(hook.kind, status) {
             // A receiver that streams its output has not finished until the body ends.
-            return Ok(timeout_at(deadline, drain(response)).await.map_err(late)??);
+            return Ok(timeout_at(deadline, drain(response)).await.map_err(timed_out)??);
         }
-        let asked = response.headers().get(RETRY_AFTER).and_then(|header| retry::retry_after(header.to_str().ok()?));
+        let retry_after =
+            response.headers().get(RETRY_AFTER).and_then(|header| retry::retry_after(header.to_str().ok()?));
         let last_url = response.url().clone();
         let body = start_of_body(response, deadline).await;
         let body = text::quote(&text::scrub(&text::scrub(&body, &hook.url), &last_url));
-        Err(Failure::Reply { status, body, asked })
+        Err(Failure::Reply { status, body, retry_after })
     }
 }
 

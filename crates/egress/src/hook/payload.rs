@@ -19,7 +19,7 @@ pub struct Payload {
     pub namespace: String,
     /// The phase to report.
     pub phase: Phase,
-    /// The version in question, from which the `checksum` is derived.
+    /// The revision that is being released, from which the `checksum` is derived.
     pub revision: Option<Revision>,
 }
 

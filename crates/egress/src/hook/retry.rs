@@ -13,13 +13,15 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// The wait after `failure`, when `retried` retries have been made. `None` if another attempt would end the same way.
 pub(super) fn wait(failure: &Failure, retried: u32) -> Option<Duration> {
-    let asked = match failure {
-        Failure::Reply { status: StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, asked, .. } => *asked,
+    let retry_after = match failure {
+        Failure::Reply {
+            status: StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE, retry_after, ..
+        } => *retry_after,
         Failure::Reply { status, .. } if status.is_server_error() && *status != StatusCode::NOT_IMPLEMENTED => None,
         Failure::Timeout(_) | Failure::Send(RequestError::Transport(_)) => None,
         Failure::Reply { .. } | Failure::Send(_) => return None,
     };
-    Some(asked.unwrap_or(FIRST_WAIT.saturating_mul(2u32.saturating_pow(retried))).min(LONGEST_WAIT))
+    Some(retry_after.unwrap_or(FIRST_WAIT.saturating_mul(2u32.saturating_pow(retried))).min(LONGEST_WAIT))
 }
 
 /// Reads a `Retry-After`, which is either seconds or a date.

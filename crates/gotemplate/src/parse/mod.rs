@@ -19,7 +19,7 @@ pub(super) fn template(tokens: Vec<Token>) -> Parsed<Template> {
     let mut parser = Parser { rest: &tokens, line: 1, nesting: 0, in_loop: false, variables, definitions };
     let body = parser.nodes()?;
     match parser.rest.first() {
-        Some(stray) => Err(Problem::Unexpected(stray.text.into()).at(stray.line)),
+        Some(extra) => Err(Problem::Unexpected(extra.text.into()).at(extra.line)),
         None => Ok(Template { body, definitions: parser.definitions }),
     }
 }

@@ -1,4 +1,4 @@
-//! A place in a chat service: its address, what it is sent, and what its reply means.
+//! A destination in a chat service: its address, what it is sent, and what its reply means.
 
 mod attachment;
 mod google;
@@ -25,7 +25,7 @@ const LONGEST_REPLY: usize = 160;
 /// How a Teams connector says 429, under the status 200.
 const TEAMS_THROTTLES: &str = "endpoint returned HTTP error 429";
 
-/// A URL, and the token and channel that choose a place behind it. It holds secrets.
+/// A URL, and the token and channel that choose a destination behind it. It holds secrets.
 pub(crate) type Address = (Url, Option<(String, Option<String>)>);
 
 /// An attempt that failed.

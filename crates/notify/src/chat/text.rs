@@ -1,7 +1,7 @@
-//! Other people's text, made to stay text.
+//! Escapes untrusted text, so that no chat service reads it as markup, a link or a mention.
 //!
-//! Escaping stops markup. But services also find links and mentions in plain words, and not all can be told not to, so
-//! those are broken by a character that takes no room.
+//! Escaping stops markup. But services also find links and mentions in plain text, and not all can be told not to, so
+//! those are broken by a zero-width space.
 
 use crate::Alert;
 
@@ -17,12 +17,12 @@ const ZERO_WIDTH_SPACE: char = '\u{200B}';
 pub(super) type Escape = fn(&str) -> String;
 
 impl Alert {
-    /// For a place in which the service looks for nothing. Left whole, the name can be searched for and copied.
+    /// The Canary's name, for a field in which the service finds no links. Unbroken, it can be searched for and copied.
     pub(super) fn subject(&self) -> String {
         line(&format!("{}.{}", self.name, self.namespace), LONGEST_SUBJECT)
     }
 
-    /// For any other place.
+    /// The Canary's name, for any other field.
     pub(super) fn inert_subject(&self, escape: Escape) -> String {
         escape(&inert(&self.subject(), LONGEST_SUBJECT))
     }
@@ -34,7 +34,7 @@ impl Alert {
         }
     }
 
-    /// Without the empty ones, which Discord refuses.
+    /// The alert's fields, without the empty ones, which Discord refuses.
     pub(super) fn facts(&self, escape: Escape) -> impl Iterator<Item = (&'static str, String)> {
         let facts = self.fields.iter().map(|(title, value)| (*title, inert(value, LONGEST_VALUE)));
         facts.filter(|(_, value)| !value.is_empty()).map(move |(title, value)| (title, escape(&value)))

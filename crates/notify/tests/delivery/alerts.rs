@@ -120,7 +120,7 @@ async fn the_global_receiver_gets_its_token_and_the_cluster_first() {
 }
 
 #[tokio::test]
-async fn each_provider_hears_once_of_what_is_severe_enough_and_is_not_read_for_the_rest() {
+async fn each_provider_gets_what_is_severe_enough_once_and_is_not_read_for_the_rest() {
     use Severity::*;
     let (cluster, mut calls) = Cluster::start().await;
     let (alerts, recipients) = (cluster.alerts(""), listed(&[("a", Error), ("a", Warn), ("b", Error)]));

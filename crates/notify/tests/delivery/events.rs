@@ -76,7 +76,7 @@ async fn a_hooks_metadata_is_sent_but_cannot_replace_the_events() {
 }
 
 #[tokio::test]
-async fn every_hook_hears_every_event_in_order_though_one_fails() {
+async fn every_hook_gets_every_event_in_order_though_one_fails() {
     let (hooks, mut failing, mut healthy) = (event_hooks(), Receiver::start().await, Receiver::start().await);
     let messages = ["a", "b", "b", "c"];
     for message in messages {

@@ -72,7 +72,7 @@ async fn chain(stand_in: Option<&Url>) -> Result<DefaultCredentialsChain, Failur
     Ok(DefaultCredentialsChain::builder().configure(config).region(region).build().await)
 }
 
-/// Lends reqwest to the SDK, which would otherwise bring a second HTTP and TLS stack.
+/// Makes the SDK's calls with reqwest. It would otherwise bring a second HTTP and TLS stack.
 #[derive(Clone, Debug)]
 struct Connector {
     client: Client,

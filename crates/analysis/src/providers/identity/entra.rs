@@ -22,7 +22,7 @@ static CLOUDS: [Cloud; 3] = [
 ];
 
 impl Cloud {
-    /// That in which `host` is a workspace.
+    /// The cloud in which `host` is a workspace.
     pub(super) fn of(host: &str) -> Option<&'static Self> {
         CLOUDS.iter().find(|cloud| host.strip_suffix(cloud.domain).is_some_and(|name| name.ends_with('.')))
     }

@@ -97,15 +97,16 @@ struct Key {
 /// A JWT that Google's APIs take as a bearer token (AIP-4111). There is no exchange, so a key's `token_uri` is never
 /// called. Other types of key name files, URLs or programs, and are refused.
 fn self_signed(text: &str, now: Timestamp) -> Result<String, Cause> {
-    // The parsers' own words may quote the key.
-    let unfit = || Cause::setup("the Secret's key serviceAccountKey is not a JSON key of the type service_account");
-    let key = serde_json::from_str(text).ok().filter(|key: &Key| key.r#type == "service_account").ok_or_else(unfit)?;
-    let account = CustomServiceAccount::from_json(text).map_err(|_| unfit())?;
+    // The parsers' own errors may quote the key.
+    let invalid = || Cause::setup("the Secret's key serviceAccountKey is not a JSON key of the type service_account");
+    let key =
+        serde_json::from_str(text).ok().filter(|key: &Key| key.r#type == "service_account").ok_or_else(invalid)?;
+    let account = CustomServiceAccount::from_json(text).map_err(|_| invalid())?;
 
     let (email, issued) = (key.client_email, now.as_second());
     let header = json!({ "alg": "RS256", "typ": "JWT", "kid": key.private_key_id });
     let claims = json!({ "iss": email, "sub": email, "aud": ADDRESS, "iat": issued, "exp": issued + LIFETIME_SECONDS });
     let message = [header, claims].map(|part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-    let signature = account.signer().sign(message.as_bytes()).map_err(|_| unfit())?;
+    let signature = account.signer().sign(message.as_bytes()).map_err(|_| invalid())?;
     Ok(format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
 }

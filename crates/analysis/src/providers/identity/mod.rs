@@ -19,8 +19,8 @@ pub(super) use self::aws::is_region;
 use super::{Cause, Context, Providers, Source, stackdriver};
 
 const GOOGLE_KEY: &str = "serviceAccountKey";
-const NOT_LENT: &str = "the operator's cloud identity is not used with a Canary's own metricsServer, secretRef or \
-                        headers: put credentials in the Secret, or use a MetricTemplate";
+const OPERATOR_IDENTITY_DENIED: &str = "the operator's cloud identity is not used with a Canary's own metricsServer, \
+                                        secretRef or headers: put credentials in the Secret, or use a MetricTemplate";
 
 /// A way to get credentials for a request.
 pub(super) enum SignIn {
@@ -35,7 +35,7 @@ pub(super) enum SignIn {
 }
 
 impl SignIn {
-    /// That of a server with Prometheus's API at `url`. The operator's identity goes only to the clouds' own hosts.
+    /// How to sign in to Prometheus's API at `url`. The operator's identity goes only to the clouds' own hosts.
     pub fn for_prometheus(source: &Source, url: &Url) -> Result<Option<Self>, Cause> {
         let host = url.domain().filter(|_| url.scheme() == "https").unwrap_or_default();
         let mut headers = source.provider.headers.iter().flatten();
@@ -74,7 +74,7 @@ impl SignIn {
         let has_headers = source.provider.headers.as_ref().is_some_and(|headers| !headers.is_empty());
         match self {
             _ if !self.is_operators(source) => Ok(()),
-            _ if !source.may_sign_in_as_operator => Err(Cause::setup(NOT_LENT)),
+            _ if !source.may_sign_in_as_operator => Err(Cause::setup(OPERATOR_IDENTITY_DENIED)),
             Self::Aws { .. } | Self::Google if has_headers && source.provider.r#type == Type::Prometheus => {
                 Err(Cause::setup("headers cannot be sent with the operator's AWS or Google identity: remove them"))
             }
@@ -93,7 +93,7 @@ pub(super) struct Identities {
 }
 
 impl Providers {
-    /// `request` with credentials. Where they may be the operator's, a tenant has no say in whom it trusts.
+    /// `request` with credentials. Where they may be the operator's, a tenant cannot choose the trusted CAs.
     pub(super) async fn authorise(
         &self,
         sign_in: SignIn,

@@ -19,7 +19,7 @@ use url::{Url, form_urlencoded};
 
 use crate::providers::{
     Cause, Context, Providers, Source,
-    error::SpecError,
+    error::ErrorReply,
     reply::{Number, json},
 };
 
@@ -54,7 +54,7 @@ impl Grant {
     }
 }
 
-/// That of the client in the Secret.
+/// The token request of the client in the Secret.
 pub(super) fn grant(source: &Source) -> Result<Grant, Cause> {
     let url = Url::parse(source.required(TOKEN_URL)?);
     let url = url.map_err(|why| Cause::setup(format!("the Secret's key {TOKEN_URL} is not a URL: {why}")))?;
@@ -117,7 +117,7 @@ impl Providers {
         context.sending(&grant.request);
         let reply: Reply = match self.fetch(grant.request, |_| false).await? {
             (StatusCode::OK, _, body) => json(&body?)?,
-            (status, headers, body) => return Err(SpecError::read(status, &headers, &body.unwrap_or_default()).into()),
+            (status, headers, body) => return Err(ErrorReply::read(status, &headers, &body.unwrap_or_default()).into()),
         };
         tokens.keep(digest, &reply);
         Ok(reply.access_token)

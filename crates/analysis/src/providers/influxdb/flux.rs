@@ -14,7 +14,7 @@ use crate::providers::{Cause, Dialect, Question, Reading, Source, Time, Timing, 
 const NOT_TAGS: [&str; 7] = ["", "result", "table", "_start", "_stop", "_time", "_value"];
 /// The functions that pick rows by their value.
 const BY_VALUE: [&str; 8] = ["max", "min", "top", "bottom", "highestMax", "lowestMin", "median", "quantile"];
-/// After these, a row speaks only of a part of the range.
+/// After these, a row covers only a part of the range.
 const BY_TIME: [&str; 5] = ["window", "last", "first", "tail", "limit"];
 
 pub(in crate::providers) struct Flux;

@@ -82,11 +82,11 @@ async fn a_reply_that_stalls_fails_at_the_deadline() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_one_short_line_in_the_servers_words_without_credentials() {
+async fn a_refusal_is_one_short_line_of_the_servers_message_without_credentials() {
     for vendor in vendors::all() {
         let sent = if vendor.r#type == Type::Keptn { TOKEN } else { vendor.header.1.rsplit(' ').next().unwrap() };
-        let words = format!("who is {sent} or {TOKEN}? {}", format!("{TOKEN} ").repeat(5000));
-        let rig = Rig::new(&vendor, [reply(403, &vendor.error.replace('@', &words))]).await;
+        let message = format!("who is {sent} or {TOKEN}? {}", format!("{TOKEN} ").repeat(5000));
+        let rig = Rig::new(&vendor, [reply(403, &vendor.error.replace('@', &message))]).await;
         let error = rig.query().await.unwrap_err();
         let line = error.to_string();
         assert!(line.contains(": HTTP 403 Forbidden: ") && line.contains("who is *** or ***? ***"), "{line}");
@@ -124,16 +124,16 @@ async fn a_5xx_or_a_broken_connection_is_tried_again_and_a_mistake_is_not() {
 /// The seconds that pass before a call gives up, if each attempt ends as `attempt` does.
 async fn seconds_spent<F: Future<Output = Result<(), Cause>>>(r#type: Type, attempt: impl Fn() -> F) -> u64 {
     let (source, began) = (source(r#type, None, &[]), tokio::time::Instant::now());
-    Providers::new(egress()).persist(&source, &Context::new(&source), attempt).await.unwrap_err();
+    Providers::new(egress()).retrying(&source, &Context::new(&source), attempt).await.unwrap_err();
     began.elapsed().as_secs()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_short_retry_after_is_waited_out_and_a_long_one_is_left_to_the_next_round() {
     for (wait, spent) in [(0, 4), (2, 7), (5, 15), (6, 0)] {
-        let busy = || error::SpecError::new(reqwest::StatusCode::SERVICE_UNAVAILABLE, String::new());
+        let busy = || error::ErrorReply::new(reqwest::StatusCode::SERVICE_UNAVAILABLE, String::new());
         let attempt =
-            || async { Err(error::SpecError { retry_after: Some(Duration::from_secs(wait)), ..busy() }.into()) };
+            || async { Err(error::ErrorReply { retry_after: Some(Duration::from_secs(wait)), ..busy() }.into()) };
         assert_eq!(seconds_spent(Type::Prometheus, attempt).await, spent, "{wait}");
     }
 }

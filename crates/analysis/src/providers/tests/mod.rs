@@ -159,7 +159,7 @@ impl KubeApi for Relay {
         request.headers.insert("authorization", format!("Bearer {}", token.unwrap_or("operator")).parse().unwrap());
         async {
             let broken = |message: String| KubeError { status: None, message };
-            let response = self.0.send(request).await.map_err(|request_error| broken(request_error.to_string()))?;
+            let response = self.0.send(request).await.map_err(|error| broken(error.to_string()))?;
             let status = response.status().as_u16();
             let text = response.text().await.map_err(|error| broken(error.to_string()))?;
             let message =

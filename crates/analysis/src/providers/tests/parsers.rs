@@ -29,7 +29,7 @@ fn for_all<S: Strategy>(inputs: S, test: impl Fn(S::Value)) {
 }
 
 /// Strings of the pieces that a parser cares about.
-fn soup(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
+fn mixtures(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..8).prop_map(|pieces| pieces.concat())
 }
 
@@ -50,14 +50,14 @@ fn only_a_finite_number_is_a_quantity() {
     for text in ["", "m", ".", "1K", "1mi", "1e", "1e1.5", "1e3m", "--1", "1.2.3", " 1", "NaN", "inf", "1e999", "0x1"] {
         assert_eq!(quantity::parse(text), None, "{text}");
     }
-    for_all(soup(&["1", "999", "-", "+", ".", "e", "E", "i", "K", "m", "NaN", "inf", "é"]), |text| {
+    for_all(mixtures(&["1", "999", "-", "+", ".", "e", "E", "i", "K", "m", "NaN", "inf", "é"]), |text| {
         assert!(quantity::parse(&text).is_none_or(|value| value.is_finite() && text.contains(['1', '9'])));
     });
 }
 
 #[test]
 fn events_come_back_as_they_were_written_with_any_line_ending() {
-    let events = vec((select(&["data", "a: b", "é"][..]), vec(soup(&[" ", ":", "data", "é", "{"]), 1..4)), 0..4);
+    let events = vec((select(&["data", "a: b", "é"][..]), vec(mixtures(&[" ", ":", "data", "é", "{"]), 1..4)), 0..4);
     for_all((events, select(&["\n", "\r\n", "\r"][..])), |(events, end)| {
         let mut stream = format!("\u{feff}event: lost{end}{end}");
         for (name, lines) in &events {
@@ -72,7 +72,7 @@ fn events_come_back_as_they_were_written_with_any_line_ending() {
 
 #[test]
 fn a_csv_value_is_found_whatever_the_cells_around_it_hold() {
-    let cells = || vec(soup(&[",", "\"", "\r\n", "#datatype", "_value", "7", "é"]), 0..3);
+    let cells = || vec(mixtures(&[",", "\"", "\r\n", "#datatype", "_value", "7", "é"]), 0..3);
     for_all((cells(), cells(), any::<f64>()), |(before, after, value)| {
         let row = |start: &str, middle: &str, cell: &dyn Fn(&String) -> String| {
             let [before, after] = [&before, &after].map(|cells| String::from_iter(cells.iter().map(cell)));
@@ -102,7 +102,8 @@ fn no_part_of_a_stream_or_table_gives_a_value_other_than_the_whole() {
 
 #[test]
 fn no_query_reaches_a_path_outside_its_namespace() {
-    let tail = soup(&["/", "..", ".", "%2f", "%2e", "%", "?", "#", "\\", "a", "bank", ";", "labelSelector=", " ", "é"]);
+    let tail =
+        mixtures(&["/", "..", ".", "%2f", "%2e", "%", "?", "#", "\\", "a", "bank", ";", "labelSelector=", " ", "é"]);
     for_all((select(&["", "shop/", "shop/a"][..]), tail), |(start, tail)| {
         let confined =
             |kind| Question { confined_to: Some("shop".into()), ..question(&format!("{kind}{start}{tail}")) };

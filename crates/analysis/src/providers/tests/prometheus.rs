@@ -42,8 +42,8 @@ async fn a_server_that_refuses_thanos_parameter_is_asked_once_without_it() {
 async fn a_long_error_is_never_cut_within_a_credential() {
     let start = "HTTP 403 Forbidden: bad".len();
     for (cut, outcome) in [(serin_egress::text::MAX_QUOTED_BYTES, "bad ***"), (16 << 10, "bad...")] {
-        let words = format!("bad{}{TOKEN}", " ".repeat(cut - start - 6));
-        let rig = Rig::new(&vendors::of(Type::Prometheus), [reply(403, &words)]).await;
+        let message = format!("bad{}{TOKEN}", " ".repeat(cut - start - 6));
+        let rig = Rig::new(&vendors::of(Type::Prometheus), [reply(403, &message)]).await;
         assert_eq!(rig.outcome().await, format!("HTTP 403 Forbidden: {outcome}"));
     }
 }

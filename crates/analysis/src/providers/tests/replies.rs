@@ -370,7 +370,7 @@ fn cloudwatchs_metrics_function_claims_only_the_metrics_that_it_matches() {
 }
 
 #[test]
-fn a_flux_row_that_is_picked_by_its_value_speaks_of_the_whole_range() {
+fn a_flux_row_that_is_picked_by_its_value_covers_the_whole_range() {
     let body = "#datatype,dateTime:RFC3339,long\r\n,_time,_value\r\n,2023-11-14T22:13:00Z,9\r\n";
     for (stages, points) in [
         ("max()", "9 asked"),

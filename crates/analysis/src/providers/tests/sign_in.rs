@@ -136,9 +136,9 @@ async fn an_oauth2_token_is_renewed_once_it_has_expired_and_a_refusal_shows_no_s
 const AMAZON: &str = "https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-1";
 const GOOGLE: &str = "https://monitoring.googleapis.com/v1/projects/a/location/global/prometheus";
 
-/// Asked of the rule alone, so that no fault in it can set off a search for Google's metadata server.
+/// Tests the rule alone, so that no bug in it can set off a search for Google's metadata server.
 #[test]
-fn a_source_that_is_not_lent_the_operators_identity_needs_credentials_of_its_own() {
+fn a_source_that_may_not_use_the_operators_identity_needs_credentials_of_its_own() {
     for (address, secret, is_admitted) in [
         (AMAZON, &[][..], false),
         (GOOGLE, &[], false),
@@ -147,16 +147,16 @@ fn a_source_that_is_not_lent_the_operators_identity_needs_credentials_of_its_own
         (WORKSPACE, &[("clientId", "me"), ("tenantId", "shop")], false),
         (WORKSPACE, &[("clientId", "me"), ("tenantId", "shop"), ("clientSecret", "word")], true),
     ] {
-        let lent = source(Type::Prometheus, Some(address), secret);
-        let sign_in = SignIn::for_prometheus(&lent, &address.parse().unwrap()).unwrap().unwrap();
-        assert!(sign_in.admit(&lent).is_ok());
-        let source = Source { may_sign_in_as_operator: false, ..lent };
+        let allowed = source(Type::Prometheus, Some(address), secret);
+        let sign_in = SignIn::for_prometheus(&allowed, &address.parse().unwrap()).unwrap().unwrap();
+        assert!(sign_in.admit(&allowed).is_ok());
+        let source = Source { may_sign_in_as_operator: false, ..allowed };
         assert_eq!(sign_in.admit(&source).is_ok(), is_admitted, "{address} {secret:?}");
     }
 }
 
 #[tokio::test]
-async fn nothing_is_sent_as_the_operator_for_a_source_that_is_not_lent_its_identity() {
+async fn nothing_is_sent_as_the_operator_for_a_source_that_may_not_use_its_identity() {
     let mut rig = rig(Type::Prometheus, AMAZON, &[], [number()]).await;
     rig.source.may_sign_in_as_operator = false;
     let error = rig.query().await.unwrap_err();

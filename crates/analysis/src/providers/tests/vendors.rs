@@ -19,7 +19,7 @@ pub struct Vendor {
     /// `@` stands for the value, as bare JSON unless it is in quotes here.
     pub reply: &'static str,
     pub empty: &'static str,
-    /// `@` stands for the server's words.
+    /// `@` stands for the server's message.
     pub error: &'static str,
 }
 

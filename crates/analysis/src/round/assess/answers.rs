@@ -1,4 +1,4 @@
-//! A check of a query of the user's.
+//! Assesses a backend's answers to a user's query.
 
 use std::time::Duration;
 
@@ -84,8 +84,8 @@ impl<'a> Assessor<'a> {
             return Assessment::no_data(self.check, "the primary has had no value to compare with");
         };
         (gathered.until, gathered.has_data) = (newest, true);
-        let assessment = match comparison::objection(self.check, &finding) {
-            Some(objection) => objection,
+        let assessment = match comparison::if_worse(self.check, &finding) {
+            Some(if_worse) => if_worse,
             None if !self.round.is_in_step(newest, self.answers.lag) => self.before_step(),
             None => comparison::verdict(self.round, comparison, &finding, gathered),
         };
@@ -112,7 +112,8 @@ impl<'a> Assessor<'a> {
         super::values::fresh(self.answers, window, reading, self.floor)
     }
 
-    /// A bucket that had begun before a period is left out, and the next must be complete.
+    /// How long new data may take. It allows for two buckets: one that began before the period is left out, and the
+    /// next must be complete.
     fn grace(&self) -> Duration {
         let points = self.answers.windows.iter().flat_map(|window| &window.canary.points);
         let widths = points.filter_map(|point| match point.time {
@@ -127,7 +128,7 @@ impl<'a> Assessor<'a> {
         if period.length() < grace {
             return Assessment::too_early();
         }
-        // Or a late fault would be diluted by all the time in which there was no data.
+        // Skip the time that had no data, or it would dilute a later failure.
         gathered.until = Period::ending(period.to, grace).from;
         let is_stale =
             self.answers.windows.iter().all(|window| !window.canary.points.is_empty() && window.primary.is_none());

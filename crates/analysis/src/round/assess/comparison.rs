@@ -16,7 +16,8 @@ fn wants_evidence(round: &Round) -> bool {
     round.step.is_last || round.step.share.is_some_and(|share| share.get() >= EVEN)
 }
 
-/// Counts the time since the last look, if that held the step. Says whether the limit ends with this look.
+/// Adds the time since the last round to the wait, if that round held the step. Returns whether this round is the
+/// first to reach the limit.
 pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
     if let Some(since) = &mut gathered.waiting_since {
         gathered.waited = gathered.waited.saturating_add(Period { from: *since, to: round.now }.length());
@@ -26,8 +27,8 @@ pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut G
     !std::mem::replace(&mut gathered.is_limit_reached, is_over) && is_over
 }
 
-/// The assessment of a finding that speaks against the canary.
-pub(super) fn objection(check: &Check, finding: &Finding) -> Option<Assessment> {
+/// The assessment of `finding`, if the canary is or looks worse than the primary.
+pub(super) fn if_worse(check: &Check, finding: &Finding) -> Option<Assessment> {
     let failure = CheckFailure::Compared { metric: check.signal(), finding: finding.to_string() };
     let outcome = match finding.conclusion {
         Conclusion::Harmless | Conclusion::Unsettled(_) => return None,
@@ -39,7 +40,7 @@ pub(super) fn objection(check: &Check, finding: &Finding) -> Option<Assessment> 
     Some(Assessment::new(outcome, finding.to_string()))
 }
 
-/// The assessment of any other.
+/// The assessment of a finding for which [`if_worse`] gives none.
 pub(super) fn verdict(round: &Round, comparison: Comparison, finding: &Finding, gathered: &mut Gathered) -> Assessment {
     let outcome = match finding.conclusion {
         Conclusion::Unsettled(_) if !wants_evidence(round) => Outcome::Pass,

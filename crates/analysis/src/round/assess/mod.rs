@@ -15,12 +15,12 @@ use super::{Measurement, Round};
 #[derive(Debug, PartialEq)]
 pub(super) enum Outcome {
     Pass,
-    /// The same, though this was not ruled out.
+    /// It passes, though the harm that this text names was not ruled out.
     PassWithout(String),
     /// Nothing is wrong, but there has been too little traffic to tell.
-    Thin,
+    TooFewRequests,
     /// There is nothing new, as is to be expected with so little traffic.
-    Silent,
+    NoNewRequests,
     /// There has been no time for samples, which says nothing about the canary.
     TooEarly,
     /// There is data, and more must come.

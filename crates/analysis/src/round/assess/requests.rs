@@ -1,8 +1,8 @@
-//! A check of a built-in metric.
+//! Assesses the requests that were counted for a built-in metric.
 
 use serin_api::{Bounds, BuiltinMeasure, Check, CheckFailure, Comparison, Criterion, Gathered};
 
-use super::{Assessment, Outcome, comparison, statistic, traffic::Census};
+use super::{Assessment, Outcome, comparison, statistic, traffic::RequestAssessor};
 use crate::{
     Round, Traffic,
     compare::{Slice, counts::joined, requests::Look},
@@ -19,12 +19,13 @@ pub(super) fn assess(
     if traffic.slices.is_empty() {
         return Assessment::too_early();
     }
-    let census = Census { round, check, measure, traffic, sampled: gathered.sampled, earlier: gathered.requests };
-    match &census.check.criterion {
-        Criterion::Bounds(bounds) => bounded(census, *bounds, gathered),
-        Criterion::Comparison(comparison) => compared(census, *comparison, gathered),
+    let assessor =
+        RequestAssessor { round, check, measure, traffic, sampled: gathered.sampled, earlier: gathered.requests };
+    match &assessor.check.criterion {
+        Criterion::Bounds(bounds) => bounded(assessor, *bounds, gathered),
+        Criterion::Comparison(comparison) => compared(assessor, *comparison, gathered),
         Criterion::Traffic(_) => {
-            let counted = bounded(census, Bounds::default(), gathered);
+            let counted = bounded(assessor, Bounds::default(), gathered);
             Assessment { value: counted.value.map(|_| gathered.requests.canary as f64), ..counted }
         }
     }
@@ -45,8 +46,8 @@ fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut Gathere
 }
 
 /// The windows that are each judged on their own: as long as the check's, and longer if they have too few requests.
-fn windows(census: Census, fresh: &Slice) -> Vec<Slice> {
-    let Census { measure, traffic, .. } = census;
+fn windows(assessor: RequestAssessor, fresh: &Slice) -> Vec<Slice> {
+    let RequestAssessor { measure, traffic, .. } = assessor;
     let has_enough = |it: &Slice| it.canary.requests >= measure.min_requests.max(1);
     let mut windows = match &traffic.before {
         Some(before) => vec![Slice::sum([before, fresh])],
@@ -62,57 +63,57 @@ fn windows(census: Census, fresh: &Slice) -> Vec<Slice> {
         }
     };
     // The requests of the step before must not make up for those that a promotion rests on.
-    let own = census.own_slices();
-    if census.round.step.is_last && own.len() < traffic.slices.len() {
+    let own = assessor.own_slices();
+    if assessor.round.step.is_last && own.len() < traffic.slices.len() {
         windows.extend(Some(Slice::sum(own)).filter(has_enough));
     }
     windows
 }
 
-fn bounded(census: Census, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
-    let Census { check, measure, traffic, .. } = census;
+fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
+    let RequestAssessor { check, measure, traffic, .. } = assessor;
     let fresh = Slice::sum(&traffic.slices);
     if fresh.canary.requests == 0 {
-        let silence = census.silence(gathered);
-        // Or the primary's requests at a lower weight would be held against the next.
-        if silence.outcome != Outcome::Silent || fresh.primary.requests == 0 {
+        let silence = assessor.silence(gathered);
+        // A period in which only the primary had requests is counted now, or they would count against the next weight.
+        if silence.outcome != Outcome::NoNewRequests || fresh.primary.requests == 0 {
             return silence;
         }
-        census.take(&fresh, gathered);
-        return census.starvation(&fresh, gathered.requests).unwrap_or(silence);
+        assessor.take(&fresh, gathered);
+        return assessor.starvation(&fresh, gathered.requests).unwrap_or(silence);
     }
 
-    let windows = windows(census, &fresh);
+    let windows = windows(assessor, &fresh);
     let value = |window: &Slice, forgiven| statistic::value(measure.metric, window, gathered.requests, forgiven);
     let values = windows.iter().filter_map(|window| Some((value(window, 0)?, window)));
-    let Some((worst, window)) = statistic::worst(bounds, values) else { return census.silence(gathered) };
+    let Some((worst, window)) = statistic::worst(bounds, values) else { return assessor.silence(gathered) };
 
     if let Some(bound) = bounds.crossed_by(worst) {
         let requests = window.canary.requests;
         // The window stays open, until it has enough requests or a second bad one.
         if requests < measure.min_requests && value(window, 1).is_none_or(|it| bounds.crossed_by(it).is_none()) {
-            if let Some(starved) = census.starvation(&fresh, gathered.requests) {
+            if let Some(starved) = assessor.starvation(&fresh, gathered.requests) {
                 return starved;
             }
             let message = format!("one request of only {requests} puts it beyond its bound, so more must come");
             return Assessment { value: Some(worst), ..Assessment::new(Outcome::Hold, message) };
         }
-        census.take(&fresh, gathered);
+        assessor.take(&fresh, gathered);
         gathered.floor = Some(gathered.until);
         let unanswered = window.canary.unanswered;
         let origin = (unanswered > 0).then(|| format!("{unanswered} of {requests} requests got no answer"));
         let failure = CheckFailure::OutOfBounds { metric: check.signal(), value: worst, bound, origin };
         return Assessment::of_value(Outcome::Fail(failure), worst);
     }
-    census.take(&fresh, gathered);
-    match census.shortfall(&fresh, gathered) {
+    assessor.take(&fresh, gathered);
+    match assessor.shortfall(&fresh, gathered) {
         Some(shortfall) => Assessment { value: Some(worst), ..shortfall },
         None => Assessment::of_value(Outcome::Pass, worst),
     }
 }
 
-fn compared(census: Census, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
-    let Census { round, check, measure, traffic, .. } = census;
+fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
+    let RequestAssessor { round, check, measure, traffic, .. } = assessor;
     let mut look = Look {
         comparison,
         metric: measure.metric,
@@ -126,15 +127,15 @@ fn compared(census: Census, comparison: Comparison, gathered: &mut Gathered) -> 
     }
     let slices = look.paired(&traffic.slices);
     if slices.is_empty() {
-        return census.silence(gathered);
+        return assessor.silence(gathered);
     }
     look.is_last = comparison::count_wait(round, comparison, gathered);
     let (finding, fresh) = (look.fold(&mut gathered.evidence, &slices), Slice::sum(&slices));
-    census.take(&fresh, gathered);
+    assessor.take(&fresh, gathered);
     let Some(finding) = finding else {
         return Assessment::no_data(check, "the primary has no requests in the same buckets to compare with");
     };
-    comparison::objection(check, &finding)
-        .or_else(|| census.shortfall(&fresh, gathered))
+    comparison::if_worse(check, &finding)
+        .or_else(|| assessor.shortfall(&fresh, gathered))
         .unwrap_or_else(|| comparison::verdict(round, comparison, &finding, gathered))
 }

@@ -6,7 +6,7 @@ use super::traffic::{SURPRISING, surprise};
 use crate::compare::{Counts, Slice, counts::Bad};
 
 const QUANTILE: f64 = 0.99;
-/// The largest share of requests that clients are taken to give up on by habit, as when they leave a page.
+/// The largest share of requests that clients are taken to give up on in normal use, as when they leave a page.
 const MOST_ABANDONED: f64 = 0.1;
 
 /// The canary's `metric` in `window`, as if its `forgiven` worst requests had not been made.

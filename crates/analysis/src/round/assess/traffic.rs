@@ -13,7 +13,7 @@ pub(super) const SURPRISING: f64 = 9.0;
 /// A canary is starved if it gets under this part of the requests that its weight implies, beside the primary's.
 const STARVED: f64 = 0.25;
 /// With so many requests implied, a canary that has not been starved of them has had its share.
-const TELLING: f64 = 10.0;
+const ENOUGH_IMPLIED: f64 = 10.0;
 /// The requests that may be probes, as a multiple of those that the pods' specs call for.
 const PROBE_MARGIN: f64 = 1.1;
 
@@ -22,9 +22,9 @@ pub(super) fn surprise(seen: f64, expected: f64) -> f64 {
     seen * (seen / expected).ln() - seen + expected
 }
 
-/// One measurement of a built-in metric.
+/// One measurement of a built-in metric, with what is needed to assess it.
 #[derive(Clone, Copy)]
-pub(super) struct Census<'a> {
+pub(super) struct RequestAssessor<'a> {
     pub round: &'a Round,
     pub check: &'a Check,
     pub measure: &'a BuiltinMeasure,
@@ -44,7 +44,7 @@ struct Shares {
 }
 
 impl Shares {
-    /// By the Chernoff bound.
+    /// Whether chance is unlikely to explain the canary's count, by the Chernoff bound.
     fn is_surprising(self) -> bool {
         let surprise = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
         surprise(self.canary, self.implied) + surprise(self.all - self.canary, self.all - self.implied) >= SURPRISING
@@ -60,7 +60,7 @@ impl Shares {
     }
 
     fn is_fair(self) -> bool {
-        self.implied >= TELLING && !self.is_short()
+        self.implied >= ENOUGH_IMPLIED && !self.is_short()
     }
 
     fn stored(self) -> [u64; 3] {
@@ -73,8 +73,8 @@ impl Shares {
     }
 }
 
-impl<'a> Census<'a> {
-    /// Notes that `fresh` has been judged.
+impl<'a> RequestAssessor<'a> {
+    /// Adds `fresh` to the run's totals, and marks its period as judged.
     pub fn take(self, fresh: &Slice, gathered: &mut Gathered) {
         let RequestTotals { canary, primary, primary_unanswered, probes, shares } = &mut gathered.requests;
         *canary = canary.saturating_add(fresh.canary.requests);
@@ -82,7 +82,8 @@ impl<'a> Census<'a> {
         *primary_unanswered = primary_unanswered.saturating_add(fresh.primary.unanswered);
         *probes = probes.saturating_add((100.0 * self.traffic.probes[0] * fresh.period.length().as_secs_f64()) as u64);
         if let Some(now) = self.shares(fresh) {
-            // A fair past must not hide a later lack, and a lack that is over must not hold the release.
+            // Restart the sums after a fair share. Earlier fair periods must not hide a later shortage, and a shortage
+            // that is over must not hold the release.
             let starts_afresh = now.is_fair() || Shares::from_stored(*shares).is_fair();
             let earlier = if starts_afresh { [0; 3] } else { *shares };
             *shares = std::array::from_fn(|index| earlier[index].saturating_add(now.stored()[index]));
@@ -120,7 +121,7 @@ impl<'a> Census<'a> {
         (requests < needed).then(|| {
             let beside = if requests < gathered.requests.canary { " besides its probes" } else { "" };
             let had = format!("the canary has had {requests} requests{beside}, and minRequests is {needed}");
-            Assessment::new(Outcome::Thin, format!("too little traffic to tell: {had}"))
+            Assessment::new(Outcome::TooFewRequests, format!("too little traffic to tell: {had}"))
         })
     }
 
@@ -142,7 +143,7 @@ impl<'a> Census<'a> {
         if is_scraped && is_thin {
             let side = if whole.canary.requests == 0 { "canary" } else { "primary" };
             return Assessment::new(
-                Outcome::Silent,
+                Outcome::NoNewRequests,
                 format!("too little traffic to tell: the {side} has had no new request"),
             );
         }
@@ -160,7 +161,7 @@ impl<'a> Census<'a> {
         self.round.is_in_step(taken, Duration::ZERO)
     }
 
-    /// That of samples that have not come in `period`.
+    /// The assessment when no samples have come in `period`.
     fn awaited(self, period: Period) -> Assessment {
         // A promotion waits for a sample from well within its step.
         let margin = if self.round.step.is_last { self.round.interval / 2 } else { Default::default() };
@@ -170,7 +171,7 @@ impl<'a> Census<'a> {
         }
     }
 
-    /// That of `fresh`, with the run's `totals`, if the canary gets far less than its share.
+    /// The assessment of `fresh`, with the run's `totals`, if the canary gets far less than its share.
     pub fn starvation(self, fresh: &Slice, totals: RequestTotals) -> Option<Assessment> {
         let finding = match self.round.step.share {
             _ if self.measure.min_requests == 0 => None,
@@ -185,7 +186,8 @@ impl<'a> Census<'a> {
         Some(Assessment::new(Outcome::Starved(failure), finding))
     }
 
-    /// With all traffic, its share is what both sides have had so far. Requests that hang may be recorded nowhere.
+    /// A message, if a canary with all traffic answers far fewer requests a second than both sides did so far.
+    /// Requests that hang may be recorded nowhere.
     fn collapse(self) -> Option<String> {
         let own = Slice::sum(self.own_slices());
         let so_far = Period { from: self.round.horizon, to: self.traffic.slices.first()?.period.from }.length();
@@ -206,7 +208,7 @@ impl<'a> Census<'a> {
         Some(Shares { all, canary, implied: all * f64::from(share.get()) / 100.0 })
     }
 
-    /// Less those that may be probes.
+    /// The primary's requests in `slice`, less those that may be probes.
     fn primary_requests(self, slice: &Slice) -> f64 {
         let probes = PROBE_MARGIN * self.traffic.probes[1] * slice.period.length().as_secs_f64();
         (slice.primary.requests as f64 - probes).max(0.0)

@@ -1,4 +1,4 @@
-//! Which values of a backend's reply are new, and what time each speaks of.
+//! Which values of a backend's reply are new, and what time each covers.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{Period, Reading, Time, round::measure::Answers};
 pub(super) struct Value<'a> {
     pub series: &'a str,
     pub number: f64,
-    /// The end of the time that it speaks of.
+    /// The end of the time that it covers.
     pub until: Timestamp,
     /// If it is a count, the part of the check's interval that it was counted in.
     pub part: Option<f64>,
@@ -46,7 +46,7 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
     let (mut values, mut buckets) = (Vec::new(), BTreeMap::<&str, Vec<Bucket>>::new());
     for point in &reading.points {
         let value = |until| Value { series: &point.series, number: point.value, until, part: None };
-        // What a backend says of its own present is as new as it can be.
+        // A value that the backend stamps with its own current time is the newest that it has.
         let present = |time| value(Period::ending(time, delay).from.min(period.to));
         match point.time {
             Time::Asked => values.push(Value { part: part(answers, window), ..value(window.to.min(period.to)) }),

@@ -6,7 +6,7 @@ use futures::future::{try_join, try_join_all};
 use jiff::Timestamp;
 use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered, Side};
 
-use super::{Measurement, Meter, Traffic};
+use super::{Measurement, Measurer, Traffic};
 use crate::{
     Blame, CheckError, Period, Pod, Source,
     builtin::{Counter, Need, Sample, Search},
@@ -17,7 +17,7 @@ use crate::{
 const BASELINE: Duration = Duration::from_secs(300);
 const USUAL_SCRAPE: Duration = Duration::from_secs(15);
 
-impl Meter<'_> {
+impl Measurer<'_> {
     pub(super) async fn count(
         &self,
         check: &Check,
@@ -118,7 +118,7 @@ impl Meter<'_> {
         let read = |result: &Vec<_>| match counter.read(result) {
             // A counter's reset can spoil one slice, which is then left out.
             Err(BadCounts::Histogram) => Ok(Sample::default()),
-            sample => sample.map_err(|request_error| CheckError::new(Blame::Backend, request_error)),
+            sample => sample.map_err(|error| CheckError::new(Blame::Backend, error)),
         };
         results.iter().map(read).collect()
     }

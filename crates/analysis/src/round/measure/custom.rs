@@ -1,4 +1,4 @@
-//! Putting the user's query to its backend, for all the time that has yet to be judged.
+//! Sends the user's query to its backend, for all the time that has yet to be judged.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serin_api::{
 };
 use serin_gotemplate::{Scope, Template};
 
-use super::{Measurement, Meter, placeholder};
+use super::{Measurement, Measurer, placeholder};
 use crate::{CheckError, Period, Question, Reading, Source, builtin, providers::Timing};
 
 /// How long a backend that takes data in late may have nothing new.
@@ -44,7 +44,7 @@ pub struct Answers {
     pub(in crate::round) is_present: bool,
 }
 
-/// The answers about one stretch of time.
+/// The answers about one period.
 #[derive(Debug)]
 pub(in crate::round) struct Window {
     pub period: Period,
@@ -55,16 +55,16 @@ pub(in crate::round) struct Window {
 
 /// A query, and where it goes.
 struct Asker<'a> {
-    meter: &'a Meter<'a>,
+    measurer: &'a Measurer<'a>,
     measure: &'a CustomMeasure,
     source: Source,
     template: Template,
     /// Where the query is written, for errors.
-    place: String,
+    location: String,
     is_compared: bool,
 }
 
-impl Meter<'_> {
+impl Measurer<'_> {
     pub(super) async fn ask(
         &self,
         check: &Check,
@@ -151,27 +151,27 @@ impl Window {
 }
 
 impl<'a> Asker<'a> {
-    async fn new(meter: &'a Meter<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, CheckError> {
-        let ((source, text), place) = match &measure.query {
-            Query::Inline(text) => ((meter.sources.server().await?, text.clone()), "its query".to_owned()),
-            Query::Template(it) => (meter.sources.template(it).await?, format!("MetricTemplate {}", it.name)),
+    async fn new(measurer: &'a Measurer<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, CheckError> {
+        let ((source, text), location) = match &measure.query {
+            Query::Inline(text) => ((measurer.sources.server().await?, text.clone()), "its query".to_owned()),
+            Query::Template(it) => (measurer.sources.template(it).await?, format!("MetricTemplate {}", it.name)),
         };
-        let template = Template::parse(&text).map_err(|error| unrenderable(&place, error))?;
+        let template = Template::parse(&text).map_err(|error| unrenderable(&location, error))?;
         let is_compared = matches!(check.criterion, Criterion::Comparison(_));
-        let asker = Self { meter, measure, source, template, place, is_compared };
-        let query = asker.render(meter.round.subject.side, &measure.interval)?;
+        let asker = Self { measurer, measure, source, template, location, is_compared };
+        let query = asker.render(measurer.round.subject.side, &measure.interval)?;
         if is_compared && query == asker.render(Side::Stable, &measure.interval)? {
-            let cure = "name the side with {{ target }}, {{ pods }} or {{ side }}";
+            let hint = "name the side with {{ target }}, {{ pods }} or {{ side }}";
             return Err(CheckError::lasting(format!(
-                "{} is the same for the primary as for the canary; {cure}",
-                asker.place
+                "{} is the same for the primary as for the canary; {hint}",
+                asker.location
             )));
         }
         Ok(asker)
     }
 
     fn render(&self, side: Side, interval: &str) -> Result<String, CheckError> {
-        let (subject, shared) = (&self.meter.round.subject, self.meter.round.scope.clone());
+        let (subject, shared) = (&self.measurer.round.subject, self.measurer.round.scope.clone());
         let written = self.measure.interval.as_str();
         let is_stable_revision = side == Side::Stable && subject.provider == Provider::Knative;
         let scope = Scope {
@@ -184,12 +184,12 @@ impl<'a> Asker<'a> {
             variables: self.measure.variables.clone(),
             ..shared
         };
-        let marked = self.template.render(&scope).map_err(|error| unrenderable(&self.place, error))?;
+        let marked = self.template.render(&scope).map_err(|error| unrenderable(&self.location, error))?;
         Ok(placeholder::fill(&marked, interval, written, self.source.timing() == Timing::Instant))
     }
 
     async fn ask(&self, period: Period) -> Result<Window, CheckError> {
-        let round = self.meter.round;
+        let round = self.measurer.round;
         let canary = self.ask_about(round.subject.side, period).await?;
         let primary = match self.is_compared && round.step.primary_serves {
             true => Some(self.ask_about(Side::Stable, period).await?),
@@ -199,7 +199,7 @@ impl<'a> Asker<'a> {
     }
 
     async fn ask_about(&self, side: Side, period: Period) -> Result<Reading, CheckError> {
-        let (Meter { providers, sources, round }, written) = (self.meter, &self.measure.interval);
+        let (Measurer { providers, sources, round }, written) = (self.measurer, &self.measure.interval);
         let seconds = Duration::from_secs(period.length().as_secs_f64().ceil() as u64);
         let interval = match duration::parse(written) {
             // Where the range is sent apart, the query's own interval says how to cut that up.
@@ -214,6 +214,6 @@ impl<'a> Asker<'a> {
     }
 }
 
-fn unrenderable(place: &str, error: serin_gotemplate::TemplateError) -> CheckError {
-    CheckError::lasting(format!("{place} cannot be rendered: {error}"))
+fn unrenderable(location: &str, error: serin_gotemplate::TemplateError) -> CheckError {
+    CheckError::lasting(format!("{location} cannot be rendered: {error}"))
 }

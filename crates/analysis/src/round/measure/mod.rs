@@ -1,4 +1,4 @@
-//! Asking a backend on behalf of one check.
+//! Queries the backend of one check.
 
 mod builtin;
 mod custom;
@@ -11,7 +11,7 @@ pub(super) use self::custom::{Answers, Window};
 use super::{CheckError, Round, Sources};
 use crate::{Providers, compare::Slice};
 
-/// What a backend said.
+/// What a backend returned.
 #[derive(Debug)]
 pub enum Measurement {
     /// It was not asked, since too little time has passed.
@@ -36,13 +36,13 @@ pub struct Traffic {
     pub probes: [f64; 2],
 }
 
-pub(super) struct Meter<'a> {
+pub(super) struct Measurer<'a> {
     pub providers: &'a Providers,
     pub sources: &'a dyn Sources,
     pub round: &'a Round,
 }
 
-impl Meter<'_> {
+impl Measurer<'_> {
     pub async fn measure(&self, check: &Check, earlier: &Finding) -> Result<Measurement, CheckError> {
         match &check.measure {
             Measure::Builtin(measure) => self.count(check, measure, earlier).await,
