@@ -52,10 +52,10 @@ impl AllowList {
         let mut ranges = self.ranges().filter(|range| range.contains(&address.to_canonical()));
         if is_link_local(address) {
             let named = ranges.any(|range| is_link_local(range.network()) && is_link_local(range.broadcast()));
-            named.then_some(()).ok_or_else(|| Denial::LinkLocal(host()))
+            if named { Ok(()) } else { Err(Denial::LinkLocal(host())) }
         } else {
             let listed = self.0.is_empty() || name.is_some_and(|name| self.admits_name(name));
-            (listed || ranges.next().is_some()).then_some(()).ok_or_else(|| Denial::Unlisted(host()))
+            if listed || ranges.next().is_some() { Ok(()) } else { Err(Denial::Unlisted(host())) }
         }
     }
 

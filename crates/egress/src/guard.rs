@@ -39,7 +39,10 @@ pub(super) struct Guard {
 impl Guard {
     /// How `url` may be reached, given the route that the environment asks for.
     pub async fn route(&self, url: &Url, wanted: Route) -> Result<Route, RequestError> {
-        let address = match url.host().filter(|_| matches!(url.scheme(), "http" | "https")) {
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(RequestError::Scheme);
+        }
+        let address = match url.host() {
             None => return Err(RequestError::Scheme),
             Some(Host::Domain(name)) => return Ok(self.route_by_name(name, wanted).await?),
             Some(Host::Ipv4(address)) => IpAddr::from(address),
@@ -67,7 +70,7 @@ impl Guard {
     async fn route_by_name(&self, name: &str, wanted: Route) -> Result<Route, Denial> {
         if !self.allowed.admits_name(name) {
             // Only its address can admit it, and a proxy would choose that for itself.
-            return self.allowed.has_ranges().then_some(Route::Direct).ok_or_else(|| Denial::Unlisted(name.into()));
+            return if self.allowed.has_ranges() { Ok(Route::Direct) } else { Err(Denial::Unlisted(name.into())) };
         }
         if wanted == Route::Direct || name.trim_end_matches('.') == "localhost" {
             return Ok(Route::Direct);
@@ -83,7 +86,13 @@ impl Guard {
     async fn addresses(&self, name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
         let mut answers = (self.lookup)(name.into()).await?;
         let mut denial = None;
-        answers.retain(|answer| self.allowed.check(Some(name), answer.ip()).map_err(|why| denial = Some(why)).is_ok());
+        answers.retain(|answer| match self.allowed.check(Some(name), answer.ip()) {
+            Ok(()) => true,
+            Err(why) => {
+                denial = Some(why);
+                false
+            }
+        });
         match denial {
             Some(denial) if answers.is_empty() => Err(denial.into()),
             _ => Ok(answers),

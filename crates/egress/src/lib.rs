@@ -154,11 +154,14 @@ impl Egress {
             guard.admit_through(proxy, url).await?;
             return Ok(Via::Own(proxy.clone()));
         }
-        let proxy = clients.proxy(url.scheme()).filter(|_| {
-            url.origin().ascii_serialization().parse().is_ok_and(|origin| proxies.intercept(&origin).is_some())
-        });
-        let route = guard.route(url, if proxy.is_some() { Route::Proxy } else { Route::Direct }).await?;
-        Ok(proxy.filter(|_| route == Route::Proxy).unwrap_or(Via::Direct))
+        let is_intercepted =
+            url.origin().ascii_serialization().parse().is_ok_and(|origin| proxies.intercept(&origin).is_some());
+        let proxy = if is_intercepted { clients.proxy(url.scheme()) } else { None };
+        let wanted = if proxy.is_some() { Route::Proxy } else { Route::Direct };
+        match (guard.route(url, wanted).await?, proxy) {
+            (Route::Proxy, Some(proxy)) => Ok(proxy),
+            _ => Ok(Via::Direct),
+        }
     }
 }
 

@@ -36,7 +36,9 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn eat(&mut self, c: char) -> bool {
-        self.rest.strip_prefix(c).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(c) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn span(&mut self, of: &str) -> &'a str {
@@ -56,8 +58,13 @@ impl<'a> Reader<'a> {
 
     fn index(&mut self) -> Result<(), Problem> {
         if self.eat('[') {
-            let index = self.number().filter(|n| (1..=self.arguments.len()).contains(n) && self.eat(']'));
-            (self.next, self.indexed) = (index.ok_or(Problem::Format("a bad argument index"))? - 1, true);
+            let bad_index = || Problem::Format("a bad argument index");
+            let index = self.number().ok_or_else(bad_index)?;
+            if !(1..=self.arguments.len()).contains(&index) || !self.eat(']') {
+                return Err(bad_index());
+            }
+            self.next = index - 1;
+            self.indexed = true;
         }
         Ok(())
     }

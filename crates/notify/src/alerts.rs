@@ -144,7 +144,8 @@ impl Alerts {
     /// oldest alert is dropped. Call it from within a Tokio runtime, on which the delivery then runs.
     pub fn post(&self, mut alert: Alert, recipients: Recipients, home: impl Home) {
         let receivers = match recipients {
-            Recipients::Global => Vec::from_iter(self.0.global.is_some().then_some(None)),
+            Recipients::Global if self.0.global.is_none() => Vec::new(),
+            Recipients::Global => vec![None],
             Recipients::Listed(list) => {
                 // Two entries for one provider would post the same alert to the same chat.
                 let mut seen = BTreeSet::new();
@@ -186,7 +187,9 @@ impl Alerts {
             let Err((loss, problem)) = self.send_to(recipient.as_ref(), &shared, &key).await else { continue };
             let label = recipient.as_ref().map_or("the global receiver", |recipient| &recipient.label);
             shared.home.lost(loss, format!("Alert to {label} failed: {problem}"));
-            if recipient.is_some() && self.0.global.is_some() && !shared.is_forwarded.swap(true, Ordering::Relaxed) {
+            let can_forward = recipient.is_some() && self.0.global.is_some();
+            // Only the first listed receiver that fails forwards it.
+            if can_forward && !shared.is_forwarded.swap(true, Ordering::Relaxed) {
                 self.queue(&runtime, Delivery { shared, recipient: None });
             }
         }
@@ -213,7 +216,10 @@ impl Alerts {
         loop {
             limiter.acquire(self.urgency(alert, key)).await;
             let Err(failure) = chat.send(&self.0.egress, alert).await else { return Ok(()) };
-            let Some(spacings) = pauses.next().filter(|_| failure.is_transient) else { return Err(failure.problem) };
+            if !failure.is_transient {
+                return Err(failure.problem);
+            }
+            let Some(spacings) = pauses.next() else { return Err(failure.problem) };
             limiter.pause(failure.retry_after.unwrap_or(self.0.spacing * spacings).min(LONGEST_PAUSE));
         }
     }

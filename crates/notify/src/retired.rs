@@ -19,7 +19,11 @@ impl Retired {
     }
 
     fn first_warning(&self, provider: Option<Name>, chat: &Chat) -> Option<String> {
-        if !chat.is_retired() || !self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(provider.clone()) {
+        if !chat.is_retired() {
+            return None;
+        }
+        let is_first = self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(provider.clone());
+        if !is_first {
             return None;
         }
         let receiver = provider

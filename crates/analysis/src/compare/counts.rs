@@ -96,8 +96,10 @@ impl Counts {
             let sum = within.entry((millis * 1000.0).round() as u64).or_default();
             *sum = sum.saturating_add(count(requests)?);
         }
-        let rises = within.values().is_sorted();
-        let requests = within.remove(&u64::MAX).filter(|_| rises).ok_or(BadCounts::Histogram)?;
+        if !within.values().is_sorted() {
+            return Err(BadCounts::Histogram);
+        }
+        let requests = within.remove(&u64::MAX).ok_or(BadCounts::Histogram)?;
         let bad = within.into_iter().map(|(micros, within)| (Bad::SlowerThan { micros }, requests - within));
         Ok(Self { requests, bad: bad.collect(), ..Self::default() })
     }
@@ -114,7 +116,11 @@ impl Counts {
             self.requests = self.requests.saturating_add(other.requests);
             self.unanswered = self.unanswered.saturating_add(other.unanswered);
             self.millis = self.millis.zip(other.millis).map(|(own, more)| own + more);
-            self.bad.retain(|kind, bad| other.bad.get(kind).map(|more| *bad = bad.saturating_add(*more)).is_some());
+            self.bad.retain(|kind, bad| {
+                let Some(more) = other.bad.get(kind) else { return false };
+                *bad = bad.saturating_add(*more);
+                true
+            });
         }
     }
 }

@@ -29,7 +29,10 @@ pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
         let is_open = |micros: u64| evidence.tallies.iter().any(|tally| tally.edge == Some(micros));
         let is_served = edges.iter().any(|&(micros, slower)| is_open(micros) && distance(slower) <= NEAR.ln());
         let nearest = edges.iter().min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)));
-        let Some(&(micros, _)) = nearest.filter(|(micros, _)| !is_served && !is_open(*micros)) else { continue };
+        let Some(&(micros, _)) = nearest else { continue };
+        if is_served || is_open(micros) {
+            continue;
+        }
         let has_room = evidence.tallies.len() < MOST_EDGES;
         match evidence.tallies.iter_mut().find(|tally| tally.edge.is_none()) {
             Some(tally) => tally.edge = Some(micros),

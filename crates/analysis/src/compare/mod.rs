@@ -60,11 +60,13 @@ pub enum Conclusion {
 
 /// Drops the evidence that was gathered under other settings.
 fn renew(evidence: &mut Evidence, comparison: Comparison) {
-    let (tolerance, harm) = ((comparison.tolerance * 100.0).round() as u32, (comparison.harm * 1e4).round() as u32);
+    let tolerance = (comparison.tolerance * 100.0).round() as u32;
+    let harm = (comparison.harm * 1e4).round() as u32;
     if evidence.tolerance != tolerance {
         *evidence = Evidence { tolerance, ..Evidence::default() };
     }
-    if std::mem::replace(&mut evidence.harm, harm) != harm {
+    if evidence.harm != harm {
+        evidence.harm = harm;
         evidence.tallies.iter_mut().for_each(|tally| tally.harmless = Default::default());
     }
 }

@@ -75,8 +75,10 @@ impl Look {
             let counts = missing.is_none() || tally.canary >= longest / 2;
             counts.then_some((conclusion, missing.unwrap_or_default(), tally.beyond, estimate))
         });
-        let rank = |it: &(Conclusion, f64, i32, Estimate)| {
-            (if it.1 > 0.0 { Conclusion::Unsettled(String::new()) } else { it.0.clone() }, it.1 as u64, it.2)
+        let rank = |(conclusion, missing, score, _): &(Conclusion, f64, i32, Estimate)| {
+            // Unsettled edges are ranked by the requests that they lack, and not by their text.
+            let conclusion = if *missing > 0.0 { Conclusion::Unsettled(String::new()) } else { conclusion.clone() };
+            (conclusion, *missing as u64, *score)
         };
         let (conclusion, .., estimate) = findings.max_by_key(rank)?;
         if conclusion == Conclusion::Cold {

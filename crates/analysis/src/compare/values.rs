@@ -34,10 +34,12 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
     evidence.tallies.resize_with(1, Tally::default);
     let mut latest = None;
     for pair in pairs {
-        latest =
-            record(evidence, comparison, *pair).map(|(window, is_beyond)| (window, is_beyond, pair.is_cold)).or(latest);
+        if let Some((window, is_beyond)) = record(evidence, comparison, *pair) {
+            latest = Some((window, is_beyond, pair.is_cold));
+        }
     }
-    let ((window, is_beyond, is_cold), tally) = (latest?, evidence.tallies.first()?);
+    let (window, is_beyond, is_cold) = latest?;
+    let tally = evidence.tallies.first()?;
     let [harmless, ..] = tally.harmless;
     let missing = ((-BETA.ln() - bet::logarithm(harmless)) / STAKE.ln_1p()).ceil();
     let conclusion = match is_beyond {
@@ -56,7 +58,7 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
 
 /// Returns what was compared, and whether the canary was beyond the tolerance.
 fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option<(Window, bool)> {
-    let weight = pair.weight.filter(|_| comparison.per_traffic);
+    let weight = if comparison.per_traffic { pair.weight } else { None };
     let badness = |value: f64| if comparison.worse == Worse::Lower { -value } else { value };
     let reference = evidence.reference.as_ref().and_then(|text| text.parse::<f64>().ok());
     // A stored NaN would stay the worst value for good, and nothing is beyond it.
@@ -79,10 +81,11 @@ fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option
     tally.bad = tally.bad.saturating_add(is_beyond.into());
     if higher != lower {
         // One rare event falls on the side that has most of the traffic more often than not.
-        let chance = weight.filter(|_| concurrent.is_some()).map_or(0.5, |weight| match comparison.worse {
-            Worse::Higher => weight.max(0.5),
-            Worse::Lower => (1.0 - weight).max(0.5),
-        });
+        let chance = match (weight, concurrent, comparison.worse) {
+            (Some(weight), Some(_), Worse::Higher) => weight.max(0.5),
+            (Some(weight), Some(_), Worse::Lower) => (1.0 - weight).max(0.5),
+            _ => 0.5,
+        };
         let factor = 1.0 + STAKE * (f64::from(u8::from(is_beyond)) / chance - 1.0);
         bet::settlement(&mut tally.bets)(&mut tally.beyond, factor);
     }

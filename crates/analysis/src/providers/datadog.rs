@@ -31,7 +31,8 @@ impl Dialect for Timeseries {
 
     fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
         let Reply { status, error, errors: List(errors), series } = reply::json(body)?;
-        let error = error.filter(|_| status.as_deref() != Some("ok")).or(errors.into_iter().next());
+        let error = if status.as_deref() == Some("ok") { None } else { error };
+        let error = error.or(errors.into_iter().next());
         let series = match (status.as_deref(), error, series) {
             (_, Some(error), _) => return Err(Cause::Failed(error)),
             (Some("error"), ..) => return Err(Cause::Failed("the query failed".into())),
@@ -206,7 +207,10 @@ fn last_minute() -> Period {
 fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
     let refusal = ErrorReply::read(status, headers, body);
     // Datadog's own way to say `Retry-After`, which it sends with other statuses too.
-    let reset = headers.get("x-ratelimit-reset").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
+    if status != StatusCode::TOO_MANY_REQUESTS {
+        return refusal;
+    }
+    let reset = headers.get("x-ratelimit-reset");
     let reset = reset.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs);
     ErrorReply { retry_after: refusal.retry_after.or(reset), ..refusal }
 }

@@ -30,7 +30,7 @@ mod stackdriver;
 #[cfg(test)]
 mod tests;
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backon::Retryable;
 use jiff::Timestamp;
@@ -229,10 +229,13 @@ impl Providers {
             let attempt = tokio::time::timeout(deadline, attempt());
             async move { attempt.await.unwrap_or(Err(Cause::Deadline(deadline))) }
         };
-        let (began, mut has_timed_out) = (tokio::time::Instant::now(), false);
+        let began = tokio::time::Instant::now();
+        let mut has_timed_out = false;
         let should_retry = move |cause: &Cause| match cause {
             Cause::Deadline(_) => {
-                !mem::replace(&mut has_timed_out, true) && began.elapsed().saturating_add(deadline) <= RETRY_BUDGET
+                let is_first_timeout = !has_timed_out;
+                has_timed_out = true;
+                is_first_timeout && began.elapsed().saturating_add(deadline) <= RETRY_BUDGET
             }
             _ => cause.is_transient(),
         };

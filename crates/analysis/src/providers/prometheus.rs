@@ -114,7 +114,7 @@ pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Re
         return Ok(Request::post(url, FORM, form));
     }
     let is_long = form.len() > LONGEST_QUERY_STRING;
-    url.set_query(Some(form.as_str()).filter(|_| !is_long));
+    url.set_query(if is_long { None } else { Some(&form) });
     url.query_pairs_mut().extend_pairs(SWITCHES);
     let request = if is_long { Request::post(url, FORM, form) } else { Request::get(url) };
     match source.optional("token")? {

@@ -72,14 +72,15 @@ impl Round {
         earlier: Option<&Gathered>,
     ) -> Option<Period> {
         let enough = interval.min(self.scrape_interval.saturating_mul(4)).mul_f64(0.9);
-        let (mut window, floor) = (self.lengthened(period, interval, earlier), self.floor(earlier));
+        let mut window = self.lengthened(period, interval, earlier);
+        let floor = self.floor(earlier);
         if !self.step.is_last {
             window.from = window.from.min(whole_millis(Period::ending(period.to, enough).from.max(floor)));
         }
         // After a failure two samples do, so that a rollback is not put off.
         let follows_failure = floor > self.horizon && window.from <= floor;
         let least = if follows_failure { enough.min(self.scrape_interval.saturating_mul(2)) } else { enough };
-        Some(window).filter(|window| window.length() >= least)
+        (window.length() >= least).then_some(window)
     }
 
     /// For how long a Prometheus may have nothing new for want of samples, and not of traffic. A rate needs two.

@@ -80,9 +80,9 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
                 _ => CheckVerdict::Failed,
             };
             finding.shown.message.get_or_insert_with(|| failure.to_string());
-            warnings.extend(
-                (check.dry_run && now != was.verdict).then(|| format!("Dry run, so the release goes on: {failure}")),
-            );
+            if check.dry_run && now != was.verdict {
+                warnings.push(format!("Dry run, so the release goes on: {failure}"));
+            }
             now
         }
     };
@@ -114,8 +114,10 @@ struct Weigher<'a> {
 
 impl Weigher<'_> {
     fn answered(&mut self, Assessment { outcome, value, message }: Assessment) -> Verdict {
-        (self.finding.erring_since, self.finding.unread_since) = (None, None);
-        (self.finding.shown.value, self.finding.shown.message) = (value.map(number), message);
+        self.finding.erring_since = None;
+        self.finding.unread_since = None;
+        self.finding.shown.value = value.map(number);
+        self.finding.shown.message = message;
         let verdict = match outcome {
             Outcome::TooEarly => return Verdict::Undecided,
             Outcome::NoNewRequests if self.finding.suspicion.is_some() => return Verdict::Undecided,
@@ -135,13 +137,14 @@ impl Weigher<'_> {
             Outcome::Hold => Verdict::Undecided,
             Outcome::Pass => Verdict::Pass,
             Outcome::PassWithout(caveat) => {
-                self.finding.caveat = Some(caveat).filter(|_| !self.check.dry_run);
+                self.finding.caveat = if self.check.dry_run { None } else { Some(caveat) };
                 Verdict::Pass
             }
             Outcome::Fail(failure) => Verdict::Fail(failure),
             Outcome::Fatal(failure) => Verdict::Fatal(failure),
         };
-        (self.finding.empty_since, self.finding.suspicion) = (None, None);
+        self.finding.empty_since = None;
+        self.finding.suspicion = None;
         verdict
     }
 
@@ -158,7 +161,8 @@ impl Weigher<'_> {
         match self.check.on_no_data {
             OnNoData::Fail => Verdict::Fail(failure),
             OnNoData::Pass => {
-                (self.finding.empty_since, self.finding.suspicion) = (None, None);
+                self.finding.empty_since = None;
+                self.finding.suspicion = None;
                 Verdict::Pass
             }
             OnNoData::Wait(limit) => hold(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure),
@@ -166,14 +170,15 @@ impl Weigher<'_> {
     }
 
     fn unanswered(&mut self, CheckError { message, blame, retry_after }: CheckError) -> Verdict {
-        let (metric, asked) = (self.check.signal(), retry_after.unwrap_or_default());
+        let metric = self.check.signal();
+        let asked = retry_after.unwrap_or_default();
         self.set_message(&message);
         if blame == Blame::Cluster {
             let elapsed = elapsed(&mut self.finding.unread_since, self.round.now);
             return hold(elapsed, self.round.patience, CheckFailure::Backend { metric, error: message });
         }
         self.finding.unread_since = None;
-        let Some(tolerance) = self.round.error_tolerance.filter(|_| blame == Blame::Backend) else {
+        let (Blame::Backend, Some(tolerance)) = (blame, self.round.error_tolerance) else {
             self.pause = asked.min(LONGEST_PAUSE);
             return Verdict::Fail(CheckFailure::Backend { metric, error: message });
         };

@@ -61,7 +61,8 @@ impl Egress {
     ) -> Result<(), HookError> {
         let mut retried = 0;
         while let Err(failure) = self.attempt(hook, payload).await {
-            let Some(wait) = retry::wait(&failure, retried).filter(|_| retried < hook.retries) else {
+            let wait = if retried < hook.retries { retry::wait(&failure, retried) } else { None };
+            let Some(wait) = wait else {
                 return Err(HookError { origin: text::origin(&hook.url), failure, attempts: u64::from(retried) + 1 });
             };
             sleep(wait).await;

@@ -86,7 +86,7 @@ impl Chat {
         Ok(Some(Self {
             service,
             url: address,
-            token: given(settings.token).filter(|_| service == Service::Slack).map(String::from),
+            token: if service == Service::Slack { given(settings.token).map(String::from) } else { None },
             proxy: url("proxy", settings.proxy)?,
             channel: given(settings.channel).map(String::from),
             username: given(settings.username).unwrap_or("flagger").into(),

@@ -37,7 +37,7 @@ pub(super) enum SignIn {
 impl SignIn {
     /// How to sign in to Prometheus's API at `url`. The operator's identity goes only to the clouds' own hosts.
     pub fn for_prometheus(source: &Source, url: &Url) -> Result<Option<Self>, Cause> {
-        let host = url.domain().filter(|_| url.scheme() == "https").unwrap_or_default();
+        let host = if url.scheme() == "https" { url.domain().unwrap_or_default() } else { "" };
         let mut headers = source.provider.headers.iter().flatten();
         let has_own = source.has("token")
             || source.has("username")

@@ -75,7 +75,9 @@ fn is_grouped_by_time(query: &str) -> bool {
 fn series(body: &[u8]) -> Result<Vec<Series>, Cause> {
     let (Reply { results }, mut all) = (json(body)?, Vec::new());
     for Statement { series: List(series), error } in results {
-        error.map_or(Ok(()), |error| Err(Cause::Failed(error)))?;
+        if let Some(error) = error {
+            return Err(Cause::Failed(error));
+        }
         all.extend(series);
     }
     if all.iter().any(|series| series.partial == Some(true)) {

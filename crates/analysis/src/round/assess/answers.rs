@@ -45,21 +45,22 @@ impl<'a> Assessor<'a> {
         };
         gathered.has_data = true;
         let is_one_of_several = values.iter().any(|value| value.series != worst.series);
-        let origin = [
-            is_one_of_several.then(|| format!("the worst series is {}", worst.series)),
-            worst
-                .part
-                .filter(|part| (part - 1.0).abs() > 0.1)
-                .map(|_| format!("scaled from a count of {}", number(worst.number))),
-        ];
-        let origin = Some(Vec::from_iter(origin.into_iter().flatten()).join(", ")).filter(|it| !it.is_empty());
+        let mut notes = Vec::new();
+        if is_one_of_several {
+            notes.push(format!("the worst series is {}", worst.series));
+        }
+        if worst.part.is_some_and(|part| (part - 1.0).abs() > 0.1) {
+            notes.push(format!("scaled from a count of {}", number(worst.number)));
+        }
+        let origin = (!notes.is_empty()).then(|| notes.join(", "));
         match bounds.crossed_by(scaled) {
             Some(bound) if worst.is_in_doubt(bound) => {
                 let message = format!("a count of {} in so short a window may be chance", number(worst.number));
                 Assessment { value: Some(scaled), ..Assessment::new(Outcome::Hold, message) }
             }
             Some(bound) => {
-                (gathered.until, gathered.floor) = (newest, Some(newest));
+                gathered.until = newest;
+                gathered.floor = Some(newest);
                 let failure = CheckFailure::OutOfBounds { metric: self.check.signal(), value: scaled, bound, origin };
                 Assessment::of_value(Outcome::Fail(failure), scaled)
             }
@@ -83,7 +84,8 @@ impl<'a> Assessor<'a> {
         let Some(finding) = values::fold(&mut gathered.evidence, comparison, &pairs) else {
             return Assessment::no_data(self.check, "the primary has had no value to compare with");
         };
-        (gathered.until, gathered.has_data) = (newest, true);
+        gathered.until = newest;
+        gathered.has_data = true;
         let assessment = match comparison::if_worse(self.check, &finding) {
             Some(if_worse) => if_worse,
             None if !self.round.is_in_step(newest, self.answers.lag) => self.before_step(),
@@ -97,8 +99,8 @@ impl<'a> Assessor<'a> {
         let mean = |reading: &'a Reading| {
             let values = self.fresh(window.period, reading);
             let until = values.iter().map(|value| value.until).max()?;
-            Some((values.iter().map(Value::scaled).sum::<f64>() / values.len() as f64, until))
-                .filter(|it| !it.0.is_nan())
+            let mean = values.iter().map(Value::scaled).sum::<f64>() / values.len() as f64;
+            (!mean.is_nan()).then_some((mean, until))
         };
         let (canary, until) = mean(&window.canary)?;
         let primary = match &window.primary {
@@ -124,7 +126,8 @@ impl<'a> Assessor<'a> {
     }
 
     fn nothing_new(&self, gathered: &mut Gathered) -> Assessment {
-        let (period, grace) = (self.answers.period, self.grace());
+        let period = self.answers.period;
+        let grace = self.grace();
         if period.length() < grace {
             return Assessment::too_early();
         }

@@ -24,7 +24,9 @@ pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut G
         *since = round.now;
     }
     let is_over = wants_evidence(round) && gathered.waited.saturating_add(round.interval / 2) >= comparison.limit;
-    !std::mem::replace(&mut gathered.is_limit_reached, is_over) && is_over
+    let was_over = gathered.is_limit_reached;
+    gathered.is_limit_reached = is_over;
+    is_over && !was_over
 }
 
 /// The assessment of `finding`, if the canary is or looks worse than the primary.

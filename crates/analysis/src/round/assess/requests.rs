@@ -40,7 +40,9 @@ fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut Gathere
     let last = traffic.slices.iter().position(|slice| round.has_first_samples(slice.taken, slice.period.to));
     let kept = last.map_or(Vec::new(), |last| traffic.slices.split_off(last + 1));
     let skipped = Slice::sum(&std::mem::replace(&mut traffic.slices, kept));
-    (gathered.until, gathered.floor, gathered.sampled) = (skipped.period.to, Some(skipped.period.to), skipped.taken);
+    gathered.until = skipped.period.to;
+    gathered.floor = Some(skipped.period.to);
+    gathered.sampled = skipped.taken;
     traffic.before.take_if(|before| before.period.from >= round.horizon);
     traffic
 }
@@ -130,7 +132,8 @@ fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Ga
         return assessor.silence(gathered);
     }
     look.is_last = comparison::count_wait(round, comparison, gathered);
-    let (finding, fresh) = (look.fold(&mut gathered.evidence, &slices), Slice::sum(&slices));
+    let finding = look.fold(&mut gathered.evidence, &slices);
+    let fresh = Slice::sum(&slices);
     assessor.take(&fresh, gathered);
     let Some(finding) = finding else {
         return Assessment::no_data(check, "the primary has no requests in the same buckets to compare with");

@@ -127,8 +127,10 @@ impl<'a> RequestAssessor<'a> {
 
     /// What it means that there are no requests to judge.
     pub fn silence(self, gathered: &Gathered) -> Assessment {
-        let (whole, totals) = (Slice::sum(&self.traffic.slices), gathered.requests);
-        let (period, grace) = (whole.period, self.round.scrape_grace());
+        let whole = Slice::sum(&self.traffic.slices);
+        let totals = gathered.requests;
+        let period = whole.period;
+        let grace = self.round.scrape_grace();
         let shares = self.shares(&whole);
         let so_far = Period { from: self.round.horizon, to: period.from }.length().as_secs_f64().max(1.0);
         let has_had_any = [totals.canary, totals.primary, whole.canary.requests, whole.primary.requests] != [0; 4];

@@ -79,7 +79,10 @@ fn summed_up<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, un
 
 /// If the values are counts, the part of the check's interval that `counted` is.
 fn part(answers: &Answers, counted: Period) -> Option<f64> {
-    answers.interval.filter(|_| answers.is_count).map(|interval| counted.length().div_duration_f64(interval))
+    if !answers.is_count {
+        return None;
+    }
+    answers.interval.map(|interval| counted.length().div_duration_f64(interval))
 }
 
 /// Each series' count in all of its new buckets. Those in which nothing was counted may be missing.
@@ -111,6 +114,6 @@ fn means<'a>(answers: &Answers, series: &'a str, mut buckets: Vec<Bucket>) -> Ve
         Some(Value { series, number, until: group.last()?.0.to, part: None })
     };
     // What is left over at the start overlaps with the next group.
-    let left_over = buckets.get(..each).filter(|_| !buckets.len().is_multiple_of(each));
+    let left_over = if buckets.len().is_multiple_of(each) { None } else { buckets.get(..each) };
     buckets.rchunks_exact(each).chain(left_over).filter_map(mean).collect()
 }

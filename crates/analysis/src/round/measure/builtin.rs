@@ -49,7 +49,7 @@ impl Measurer<'_> {
             primary: primary.counts,
         };
         let mut slices = Vec::from_iter(periods.into_iter().zip(canary).zip(primary).map(slice));
-        let before = slices.pop_if(|_| before.is_some());
+        let before = if before.is_some() { slices.pop() } else { None };
         let probes = [pods.len() as f64, self.round.pods[1].into()].map(|pods| pods * each);
         Ok(Measurement::Traffic(Traffic { slices, before, taken, probes }))
     }

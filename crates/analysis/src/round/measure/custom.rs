@@ -71,8 +71,10 @@ impl Measurer<'_> {
         measure: &CustomMeasure,
         earlier: Option<&Gathered>,
     ) -> Result<Measurement, CheckError> {
-        let (round, asker) = (self.round, Asker::new(self, check, measure).await?);
-        let (source, interval) = (&asker.source, duration::positive(&measure.interval).ok());
+        let round = self.round;
+        let asker = Asker::new(self, check, measure).await?;
+        let source = &asker.source;
+        let interval = duration::positive(&measure.interval).ok();
         let query = asker.render(round.subject.side, &measure.interval)?;
         let follows_window = match source.timing() {
             Timing::Summary | Timing::Range => true,
@@ -81,11 +83,15 @@ impl Measurer<'_> {
         let delay = check.delay.unwrap_or(self.usual_delay(source));
         let period = round.unjudged(earlier, delay);
         // A comparison takes its windows for independent, so they must not overlap.
-        let shortest = interval.filter(|_| asker.is_compared).map_or(Duration::ZERO, |interval| interval * 3 / 4);
+        let shortest = match interval {
+            Some(interval) if asker.is_compared => interval * 3 / 4,
+            _ => Duration::ZERO,
+        };
         if period.length() <= shortest {
             return Ok(Measurement::TooEarly);
         }
-        let whole = match interval.filter(|_| !asker.is_compared) {
+        let whole = match interval {
+            _ if asker.is_compared => Some(period),
             Some(interval) if source.is_scraped() && follows_window => round.scraped_window(period, interval, earlier),
             Some(interval) => Some(round.lengthened(period, interval, earlier)),
             None => Some(period),
@@ -100,17 +106,21 @@ impl Measurer<'_> {
         // With a default, a query answers even if its window has too few samples, as it may at a scrape a minute.
         if source.is_scraped() && follows_window && !asker.is_compared && query.contains("vector(") {
             let two_scrapes = Period::ending(period.to, round.longest_scrape().saturating_mul(2));
-            match two_scrapes.from >= round.floor(earlier) {
-                _ if interval >= Some(two_scrapes.length()) && whole.length() >= two_scrapes.length() => {}
-                true => periods.push(two_scrapes),
-                false if round.step.is_last => return Ok(Measurement::TooEarly),
-                false => {}
+            let is_long_enough = interval >= Some(two_scrapes.length()) && whole.length() >= two_scrapes.length();
+            if !is_long_enough {
+                if two_scrapes.from >= round.floor(earlier) {
+                    periods.push(two_scrapes);
+                } else if round.step.is_last {
+                    return Ok(Measurement::TooEarly);
+                }
             }
         }
         let mut windows = try_join_all(periods.iter().map(|period| asker.ask(*period))).await?;
         // A rate needs two samples in its window, which slow scrapes give only to a longer one.
         if periods.len() > 1 && windows.iter().any(Window::is_empty) {
-            windows.retain(|_| !asker.is_compared);
+            if asker.is_compared {
+                windows.clear();
+            }
             windows.push(asker.ask(whole).await?);
         }
 
