@@ -256,6 +256,8 @@ pub enum CheckFailure {
         /// The cause, in one line.
         error: String,
     },
+    /// The task that ran the round panicked.
+    Panicked,
 }
 
 impl fmt::Display for CheckFailure {
@@ -278,6 +280,7 @@ impl fmt::Display for CheckFailure {
             Self::Hook { name, before_traffic, error } => {
                 write!(f, "{} check {name} failed {error}", if *before_traffic { "pre-rollout" } else { "external" })
             }
+            Self::Panicked => f.write_str("the checks crashed, which is a bug in serin; see its log"),
             Self::NoData { metric } => write!(f, "no values found for metric {}", metric.name()),
             Self::Compared { metric, finding } => write!(f, "{}: {finding}", metric.name()),
             Self::Backend { metric: Signal::Custom(name), error } => {

@@ -68,3 +68,15 @@ pub fn without_operators_fields(object: &Value) -> Option<Value> {
     // With no entry left, the next apply would find every field owned by an unknown manager.
     (!ours.is_empty() && !others.is_empty()).then(|| others.into())
 }
+
+/// On an object whose marks an admission has changed: the version that was being updated.
+///
+/// One update may come to the webhook several times, from two registrations, several shards, or after another webhook.
+pub const ADMITTED: &str = "serin.dev/admitted";
+
+/// The merge patch that takes off an object all that is only there for the webhook.
+pub fn unmark(marks: &Marks) -> Option<Value> {
+    let mut patch = marks.patch(None)?;
+    patch["metadata"]["annotations"][ADMITTED] = Value::Null;
+    Some(patch)
+}

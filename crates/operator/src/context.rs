@@ -1,41 +1,45 @@
-//! What every pass shares.
+//! What every reconciliation shares.
 
-use std::num::NonZeroUsize;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use serin_analysis::KubeApi;
 use serin_api::{Defaults, Hook};
 use serin_notify::{Alerts, EventHooks};
-use tokio::sync::{
-    Notify,
-    mpsc::{UnboundedReceiver, unbounded_channel},
+use serin_runtime::{
+    Clock, Cluster, Lease, Rate, RateLimiter,
+    cache::Needs,
+    work_queue::{Heartbeat, Wakes},
 };
+use tokio::sync::Notify;
 
 use crate::{
     backends::Backends,
-    cache::Cache,
-    clock::Clock,
-    cluster::{Cluster, Lease, Rate, RateLimiter, Scope, WatchKey},
-    removal::Terminating,
+    cache::{Cache, Handle, Views},
+    queue_key::{QueueKey, Waker},
     report::{Events, Metrics, Outbox},
-    sources::OwnServer,
-    work_queue::{Heartbeat, Waker, Wakes},
+    shard::{Selection, Shard},
 };
 
 pub(crate) struct Context {
-    pub cluster: Box<dyn Cluster>,
+    /// The cluster, the rate limit and the lease.
+    pub handle: Arc<Handle>,
     pub backends: Box<dyn Backends>,
     /// For the metric backends that are behind the API server. A simulation has none.
     pub other_apis: Option<Box<dyn KubeApi>>,
     pub own_server: OwnServer,
     pub clock: Clock,
-    /// With none, there is no election and this operator always acts.
-    pub lease: Option<Lease>,
-    pub rate_limiter: RateLimiter,
     pub cache: Cache,
+    pub shard: Option<Shard>,
     pub waker: Waker,
     pub heartbeat: Heartbeat,
     /// Asks again which kinds of policy the cluster serves, where no watch would tell.
-    pub rediscover: Notify,
+    pub rediscover: Arc<Notify>,
     pub terminating: Terminating,
     pub defaults: Defaults,
     pub workloads: serin_workload::Settings,
@@ -44,7 +48,7 @@ pub(crate) struct Context {
     pub cross_namespace_refs: bool,
     pub events: Events,
     pub alerts: Option<Alerts>,
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
 }
 
 /// What an operator is made from. A simulation brings a cluster, backends and a clock of its own.
@@ -58,7 +62,7 @@ pub(crate) struct Setup {
     pub lease: Option<Lease>,
     /// With none, calls are not limited.
     pub rate: Option<Rate>,
-    pub scope: Scope,
+    pub selection: Selection,
     /// The most Canaries that may release at once.
     pub cap: Option<NonZeroUsize>,
     pub defaults: Defaults,
@@ -74,12 +78,37 @@ pub(crate) struct Setup {
     pub alerts: Option<Alerts>,
 }
 
-/// The far ends of a context's queues, each for a task to serve.
+/// The receiving ends of a context's queues, each for a task to serve.
 pub(crate) struct Queues {
-    pub wakes: Wakes,
+    pub wakes: Wakes<QueueKey>,
     pub outbox: Outbox,
-    /// Each feed, the first time that the cache needs it.
-    pub watch_keys: UnboundedReceiver<WatchKey>,
+    pub needs: Needs,
+}
+
+/// How the operator's own Prometheus is asked. No other server is ever sent any of this.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnServer {
+    pub credentials: Option<PathBuf>,
+    pub headers: BTreeMap<String, Vec<String>>,
+    pub labels: BTreeMap<String, String>,
+    /// Taken to be that of every Prometheus.
+    pub scrape_interval: Duration,
+    /// The same.
+    pub delay: Duration,
+}
+
+/// The namespaces whose Canaries and groups have had their finalizers removed. `None` stands for all.
+#[derive(Default)]
+pub(crate) struct Terminating(Mutex<BTreeSet<Option<String>>>);
+
+impl Terminating {
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.lock().iter().any(|it| it.as_ref().is_none_or(|it| it == namespace))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, BTreeSet<Option<String>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Context {
@@ -87,21 +116,23 @@ impl Context {
         let Setup { cluster, backends, clock, lease, defaults, workloads, routers, cross_namespace_refs, .. } = setup;
         let (waker, wakes) = Waker::new();
         let (events, outbox) = Events::new(clock.clone(), setup.event_hooks, setup.global_event_hook);
-        let (needed, watch_keys) = unbounded_channel();
-        let cache = Cache::new(setup.scope, workloads.clone(), setup.cap, waker.clone(), needed);
-        let (rate_limiter, metrics) = (RateLimiter::new(setup.rate), Metrics::new(defaults.provider)?);
+        let Selection { scope, shard } = setup.selection;
+        let views = Views { settings: workloads.clone(), shard: shard.clone() };
+        let (cache, needs) = Cache::new(scope, views, setup.cap, waker.clone());
+        let metrics = Arc::new(Metrics::new(defaults.provider)?);
+        let rate_limiter = RateLimiter::new(setup.rate);
+        let handle = Handle { cluster, cache: cache.0.clone(), rate_limiter, lease, observer: metrics.clone() };
         let context = Self {
-            cluster,
+            handle: Arc::new(handle),
             backends,
             other_apis: setup.other_apis,
             own_server: setup.own_server,
             clock,
-            lease,
-            rate_limiter,
             cache,
+            shard,
             waker,
             heartbeat: Heartbeat::default(),
-            rediscover: Notify::new(),
+            rediscover: Arc::default(),
             terminating: Terminating::default(),
             defaults,
             workloads,
@@ -111,6 +142,6 @@ impl Context {
             alerts: setup.alerts,
             metrics,
         };
-        Ok((context, Queues { wakes, outbox, watch_keys }))
+        Ok((context, Queues { wakes, outbox, needs }))
     }
 }

@@ -1,33 +1,36 @@
 //! The serin operator: everything that touches the outside world.
 //!
 //! ```text
-//! watches ─► cache ─► dispatch ─► pass: observe ─► decide ─► record ─► converge
-//!              ▲         ▲                                     │          │
-//!              │         └──── errands (checks, diagnoses) ◄───┘          │
-//!              └───────────────────── the reply to each write ◄───────────┘
+//! watches ─► cache ─► work queue ─► reconcile: observe ─► decide ─► record ─► converge
+//!              ▲          ▲                                          │          │
+//!              │          └────────── tasks (checks, hooks) ◄────────┘          │
+//!              └───────────────────── the reply to each write ◄─────────────────┘
 //! ```
 //!
-//! `cluster` is the one door to the API server, `cache` holds what came through it, and `reconciler` acts on one
-//! Canary or Rollout. `report` turns decisions into status, Events and metrics. `admission` is the webhook,
-//! `dry_run` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags, logs, HTTP and signals.
+//! The watches, the stores and the work queue are `serin_runtime`'s. Here, `cache` says what is kept of each object,
+//! `reconcile` acts on one Canary or group, and `record` is what it stores. `report` turns decisions into status, Events
+//! and metrics. `admission` is the webhook, `dry_run` is `--dry-run`, `removal` is `--uninstall`, and `process` is flags,
+//! logs, HTTP and signals. No two of these modules depend on each other.
 
 mod admission;
-mod api_client;
+mod alert_providers;
 mod backends;
-mod backoff;
 mod cache;
-mod clock;
-mod cluster;
 mod context;
 mod dry_run;
+mod other_apis;
 mod process;
+mod queue_key;
 mod reconcile;
+mod record;
 mod references;
 mod removal;
 mod report;
+mod shard;
 #[cfg(test)]
 mod simulation;
 mod sources;
-mod work_queue;
+#[cfg(test)]
+mod tests;
 
 pub use process::main;

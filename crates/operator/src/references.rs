@@ -8,12 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::{Blame, CheckError};
 use serin_api::Kind;
+use serin_runtime::{Call, ErrorClass, Name, Permit};
 
-use crate::{
-    api_client::ApiClient,
-    cluster::{Call, ErrorClass, Name},
-    context::Context,
-};
+use crate::context::Context;
 
 /// A Secret's content.
 pub(crate) type SecretData = BTreeMap<String, Vec<u8>>;
@@ -26,22 +23,26 @@ pub(crate) fn out_of_bounds(context: &Context, from: &str, to: &str) -> Option<&
     (!context.cache.scope.covers(to)).then_some("is in a namespace that --namespace leaves out")
 }
 
-impl ApiClient<'_> {
-    /// The object that a Canary in the namespace `from` refers to.
-    pub async fn referred(self, from: &str, kind: Kind, name: &Name) -> Result<Value, CheckError> {
-        let faulty = |problem: &str| format!("{} {name} {problem}", kind.name);
-        if !is_name(&name.namespace) || !is_name(&name.name) {
-            return Err(CheckError::lasting(format!("no {} can be named {name}", kind.name)));
-        }
-        if let Some(problem) = out_of_bounds(self.context, from, &name.namespace) {
-            return Err(CheckError::lasting(faulty(problem)));
-        }
-        self.call(Call::Get(name.at(kind))).await.map_err(|api_error| match api_error.class {
-            _ if api_error.not_found => CheckError::lasting(faulty("does not exist")),
-            ErrorClass::Retriable => CheckError::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
-            _ => CheckError::lasting(faulty(&format!("cannot be read: {api_error}"))),
-        })
+/// The object that a Canary in the namespace `from` refers to.
+pub(crate) async fn referred(
+    context: &Context,
+    permit: &Permit,
+    from: &str,
+    kind: Kind,
+    name: &Name,
+) -> Result<Value, CheckError> {
+    let faulty = |problem: &str| format!("{} {name} {problem}", kind.name);
+    if !is_name(&name.namespace) || !is_name(&name.name) {
+        return Err(CheckError::lasting(format!("no {} can be named {name}", kind.name)));
     }
+    if let Some(problem) = out_of_bounds(context, from, &name.namespace) {
+        return Err(CheckError::lasting(faulty(problem)));
+    }
+    context.handle.api(permit).call(Call::Get(name.at(kind))).await.map_err(|api_error| match api_error.class {
+        _ if api_error.not_found => CheckError::lasting(faulty("does not exist")),
+        ErrorClass::Retriable => CheckError::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
+        _ => CheckError::lasting(faulty(&format!("cannot be read: {api_error}"))),
+    })
 }
 
 pub(crate) fn data_of(secret: &Value) -> SecretData {

@@ -1,12 +1,6 @@
 //! Where one Canary's checks find their backends, and the credentials for them.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
@@ -17,14 +11,13 @@ use serin_api::{
     resources::{MetricProvider, MetricTemplateSpec, MetricsAccess, NamespacedRef, SecretRef},
     set,
 };
+use serin_runtime::{Call, Name, Permit, Priority};
 use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::{
-    api_client::ApiClient,
-    cluster::{Call, Name, Permit, Priority},
-    context::Context,
-    references::{SecretData, data_of},
+    context::{Context, OwnServer},
+    references::{SecretData, data_of, referred},
 };
 
 /// The files of a mounted Secret that a Prometheus can use.
@@ -43,18 +36,6 @@ const CREDENTIAL_FILES: [&str; 10] = [
 
 /// Kubernetes' default for a probe's `periodSeconds`.
 const PROBE_SECONDS: u64 = 10;
-
-/// How the operator's own Prometheus is asked. No other server is ever sent any of this.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct OwnServer {
-    pub credentials: Option<PathBuf>,
-    pub headers: BTreeMap<String, Vec<String>>,
-    pub labels: BTreeMap<String, String>,
-    /// Taken to be that of every Prometheus.
-    pub scrape_interval: Duration,
-    /// The same.
-    pub delay: Duration,
-}
 
 /// Made for one round, so that a rotated credential is in use by the next.
 pub(crate) struct CanarySources {
@@ -99,7 +80,8 @@ impl CanarySources {
 
     async fn list_pods(&self, call: Option<Call>) -> Result<Vec<Pod>, CheckError> {
         let Some(call) = call else { return Ok(Vec::new()) };
-        let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
+        let permit = Permit::waiting(Priority::Underway);
+        let api = self.context.handle.api(&permit);
         let unread = |api_error| CheckError::new(Blame::Cluster, format!("the pods cannot be listed: {api_error}"));
         Ok(items(&api.call(call).await.map_err(unread)?["items"]).map(pod).collect())
     }
@@ -162,8 +144,7 @@ impl CanarySources {
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, CheckError> {
-        let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
-        api.referred(&self.canary.namespace, kind, name).await
+        referred(&self.context, &Permit::waiting(Priority::Underway), &self.canary.namespace, kind, name).await
     }
 }
 
@@ -226,7 +207,7 @@ struct RateLimitedApis(Arc<Context>);
 
 impl RateLimitedApis {
     async fn acquire(&self) -> Result<&dyn KubeApi, KubeError> {
-        Permit::waiting(Priority::Underway).acquire(&self.0.rate_limiter).await;
+        Permit::waiting(Priority::Underway).acquire(&self.0.handle.rate_limiter).await;
         self.0.other_apis.as_deref().ok_or(KubeError { status: None, message: "there is no API server".to_owned() })
     }
 }

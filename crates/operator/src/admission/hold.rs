@@ -8,14 +8,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{
     Kind,
-    hold::{FIELD_MANAGER, HELD, HELD_BY, Marks, OBSERVED_GENERATION, without_operators_fields},
+    hold::{ADMITTED, FIELD_MANAGER, HELD, HELD_BY, Marks, OBSERVED_GENERATION, without_operators_fields},
     resources::TargetKind,
 };
-
-/// On an object whose marks an admission has changed: the version that was being updated.
-///
-/// One update may come here several times, from two registrations, several shards, or after another webhook.
-const ADMITTED: &str = "serin.dev/admitted";
 
 /// The kinds that are held by their label. A route is held by its record of what serin has replaced.
 const LABELLED: [Kind; 7] = [
@@ -118,13 +113,6 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
         admitted["metadata"]["annotations"][ADMITTED] = version.clone();
     }
     Ok(admitted)
-}
-
-/// The merge patch that takes off an object all that is only there for the webhook.
-pub(crate) fn unmark(marks: &Marks) -> Option<Value> {
-    let mut patch = marks.patch(None)?;
-    patch["metadata"]["annotations"][ADMITTED] = Value::Null;
-    Some(patch)
 }
 
 fn with_marks_of(old: &Value, new: &Value) -> Value {

@@ -6,14 +6,10 @@ use futures::{StreamExt, stream};
 use jiff::{civil::Date, tz::Offset};
 use serde_json::{Value, json};
 use serin_api::{Kind, items, merge_patch};
+use serin_runtime::{Address, ApiError, ApiServer, Call, Clock, Cluster, ErrorClass, Name, Version, or_null};
 use tokio::time::{sleep, timeout};
 
 use super::{Identity, certificates::Certificates};
-use crate::{
-    cache::Version,
-    clock::Clock,
-    cluster::{Address, ApiError, ApiServer, Call, Cluster, ErrorClass, Name, or_null},
-};
 
 /// How often the date is looked at, which takes no call.
 const CALENDAR: Duration = Duration::from_secs(3600);

@@ -21,12 +21,13 @@ use axum::{
 };
 use serde_json::{Value, json};
 use serin_api::{GroupPlan, crd};
+use serin_runtime::ApiServer;
 use tokio::{net::TcpListener, time::timeout};
 
 #[cfg(test)]
 pub(crate) use self::hold::admit;
-pub(crate) use self::{hold::unmark, tls::Identity};
-use crate::{cluster::ApiServer, context::Context, reconcile, work_queue::QueueKey};
+pub(crate) use self::tls::Identity;
+use crate::{context::Context, queue_key::QueueKey, reconcile, shard::Selection};
 
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
@@ -50,7 +51,7 @@ pub(crate) async fn serve(
     identity: Arc<Identity>,
     server: ApiServer,
     context: Arc<Context>,
-) {
+) -> String {
     let keep = async {
         match issuer {
             Issuer::Own(name) => keeper::issue(&server, &context.clock, &name, &identity).await,
@@ -60,15 +61,16 @@ pub(crate) async fn serve(
     let routes =
         Router::new().route("/validate", post(validate)).route("/hold", post(hold)).with_state(context.clone());
     let answering = axum::serve(tls::Listener::new(listener, identity.clone()), routes);
-    if let (Err(error), ()) = tokio::join!(answering.into_future(), keep) {
-        tracing::error!("the admission webhook stopped: {error}");
+    tokio::select! {
+        stopped = answering.into_future() => format!("{stopped:?}"),
+        () = keep => "its certificate is no longer renewed".to_owned(),
     }
 }
 
 async fn read(body: Body) -> Result<Value, StatusCode> {
     let body = timeout(DEADLINE, body::to_bytes(body, LARGEST_REVIEW)).await;
     let body = body.map_err(|_| StatusCode::REQUEST_TIMEOUT)?.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)
+    serin_runtime::parse_json(&body, 2).map_err(|_| StatusCode::BAD_REQUEST)
 }
 
 fn reply(response: Value) -> impl IntoResponse {
@@ -88,7 +90,8 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
         true => GroupPlan::new(spec).map(|_| Vec::new()),
         false => reconcile::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
     };
-    let verdict = request.judge(&context.cache.scope, validate);
+    let verdict =
+        request.judge(&Selection { scope: context.cache.scope.clone(), shard: context.shard.clone() }, validate);
     if let Err(refusal) = &verdict {
         let subject = if is_rollout { QueueKey::Group } else { QueueKey::Canary };
         let _span = subject(request.name.clone()).span().entered();

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 use serin_api::{Kind, SpecError, crd};
+use serin_runtime::Name;
 
-use crate::cluster::{Name, Scope};
+use crate::shard::Selection;
 
 /// The warnings with which a request is admitted, or why it is not.
 pub(super) type Verdict = Result<Vec<String>, SpecError>;
@@ -27,8 +28,8 @@ impl<'a> Request<'a> {
         Some(Self { name: Name::new(text("namespace"), text("name")), kind, fields })
     }
 
-    pub fn judge(&self, scope: &Scope, validate: impl Fn(&Value) -> Verdict) -> Verdict {
-        if !self.is_ours(scope) {
+    pub fn judge(&self, selection: &Selection, validate: impl Fn(&Value) -> Verdict) -> Verdict {
+        if !self.is_ours(selection) {
             return Ok(Vec::new());
         }
         let old = &self.fields["oldObject"];
@@ -41,15 +42,15 @@ impl<'a> Request<'a> {
     }
 
     /// The registration asks about nothing else, but it may have been written by hand.
-    fn is_ours(&self, scope: &Scope) -> bool {
+    fn is_ours(&self, selection: &Selection) -> bool {
         let (fields, new) = (self.fields, &self.fields["object"]);
         let changes_spec =
             !new.is_null() && (fields["oldObject"].is_null() || new["spec"] != fields["oldObject"]["spec"]);
         self.kind.is_some()
             && changes_spec
             && new["metadata"]["deletionTimestamp"].is_null()
-            && scope.covers(&self.name.namespace)
-            && scope.shard.as_ref().is_none_or(|shard| shard.holds(&new["metadata"]["labels"]))
+            && selection.scope.covers(&self.name.namespace)
+            && selection.picks(new)
     }
 
     fn noun(&self) -> &str {
@@ -87,12 +88,15 @@ mod tests {
         let resource = json!({"group": "flagger.app", "resource": "canaries"});
         let mut request = json!({"uid": "1", "namespace": "shop", "resource": resource, "object": object});
         apply_patch(&mut request, change);
-        let scope = Scope { namespaces: ["shop".into()].into(), shard: "shard=a".parse().ok() };
+        let selection = Selection {
+            scope: serin_runtime::Scope { namespaces: ["shop".into()].into() },
+            shard: "shard=a".parse().ok(),
+        };
         let validate = |spec: &Value| match spec["fault"].as_str() {
             Some(api_error) => Err(SpecError::invalid("spec.fault", api_error)),
             None => Ok(vec!["ignored".into()]),
         };
-        Request::of(&json!({"request": request})).unwrap().judge(&scope, validate).map_err(|it| it.to_string())
+        Request::of(&json!({"request": request})).unwrap().judge(&selection, validate).map_err(|it| it.to_string())
     }
 
     #[test]

@@ -1,417 +1,191 @@
-//! What is known of the cluster, and which Canaries to wake when that changes.
-//!
-//! There is no table of what a Canary depends on. A pass reads through a [`Reader`], and whatever it read,
-//! present or absent, wakes it next time.
+//! The runtime's cache, with serin's views of objects and serin's own indexes.
 
 mod coordination;
-mod dependents;
-mod labels;
 mod policies;
-mod store;
+mod reader;
 mod summaries;
 mod view;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
-    num::NonZeroUsize,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, num::NonZeroUsize, ops::Deref, sync::Arc};
 
 use serde_json::Value;
-use serin_api::{Kind, crd};
-use serin_release::ConcurrencyLimiter;
+use serin_api::{Kind, LabelMap, crd};
+use serin_release::{ConcurrencyLimiter, SlotClaim};
+use serin_runtime::{
+    Name, Scope,
+    cache::{Change, Dependency, Indexer, Needs, Unknown},
+    watch,
+};
 use serin_workload::{
     Settings,
     protections::{PolicyKind, policy_kinds},
 };
-use tokio::sync::mpsc::UnboundedSender;
 
-use self::{
-    coordination::COORDINATED,
-    dependents::Dependents,
-    labels::LabelIndex,
-    store::{Store, SyncState},
-};
 pub(crate) use self::{
     coordination::{SlotRequest, StatusLag},
-    dependents::Dependency,
     policies::policy,
-    store::{Cached, ListEpoch, Version},
+    reader::Reader,
     summaries::{CanarySummary, GroupSummary, RELEASE_FINALIZER},
     view::{Compact, View},
 };
 use crate::{
-    cluster::{Address, Name, Scope, WatchKey},
-    work_queue::{QueueKey, Waker},
+    queue_key::{QueueKey, Waker},
+    shard::Shard,
 };
 
 pub(crate) const ALWAYS_WATCHED: [Kind; 5] = [crd::CANARY, Kind::DEPLOYMENT, Kind::SERVICE, crd::ROLLOUT, crd::FREEZE];
 
-/// Stands in for a value that is only ever compared. It is the same in every run, and is never stored.
-pub(crate) fn hash(value: &impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+pub(crate) type Cached = serin_runtime::cache::Cached<View>;
+pub(crate) type ApiClient<'a> = serin_runtime::ApiClient<'a, Views>;
+pub(crate) type Handle = serin_runtime::Handle<Views>;
+type State = serin_runtime::cache::State<Views>;
+
+/// The runtime's cache, and the questions that only serin asks of it.
+pub(crate) struct Cache(pub Arc<serin_runtime::cache::Cache<Views>>);
+
+impl Deref for Cache {
+    type Target = serin_runtime::cache::Cache<Views>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
-pub(crate) struct Cache {
-    inner: Mutex<Inner>,
-    pub scope: Scope,
-    settings: Settings,
-    waker: Waker,
-    /// Told of each feed the first time that it is needed.
-    needed: UnboundedSender<WatchKey>,
+/// Makes the [`View`] of each object.
+pub(crate) struct Views {
+    pub settings: Settings,
+    pub shard: Option<Shard>,
 }
 
+/// What is derived from the stores.
 #[derive(Default)]
-struct Inner {
-    /// Where each feed's shelf is. None is ever removed.
-    index: BTreeMap<WatchKey, usize>,
-    stores: Vec<Store>,
-    dependents: Dependents,
+pub(crate) struct Indexes {
     policies: policies::Index,
-    labels: LabelIndex,
     /// Whether the kinds that tie releases together can be relied on, once that is known.
     coordination: Option<Result<(), Unknown>>,
     limiter: Option<ConcurrencyLimiter<QueueKey>>,
     lags: BTreeMap<Name, StatusLag>,
 }
 
-/// A kind that cannot be read yet. This is not the same as an absent object.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Unknown {
-    Listing,
-    Blocked(String),
-}
-
 impl Cache {
-    pub fn new(
-        scope: Scope,
-        settings: Settings,
-        cap: Option<NonZeroUsize>,
-        waker: Waker,
-        needed: UnboundedSender<WatchKey>,
-    ) -> Self {
-        let inner = Mutex::new(Inner { limiter: cap.map(ConcurrencyLimiter::new), ..Inner::default() });
-        let cache = Self { inner, scope, settings, waker, needed };
+    /// `cap` is the most Canaries that may release at once.
+    pub fn new(scope: Scope, views: Views, cap: Option<NonZeroUsize>, waker: Waker) -> (Self, Needs) {
+        let indexes = Indexes { limiter: cap.map(ConcurrencyLimiter::new), ..Indexes::default() };
+        let (cache, needs) = serin_runtime::cache::Cache::new(views, indexes, scope, waker);
         // Only the autoscaler itself can show that a Canary which was deleted while we were down still holds it.
-        let others = [Kind::HPA].into_iter().chain(policy_kinds().map(|it| it.kind));
-        for watch_key in cache.always_watched().chain(others.flat_map(|kind| cache.scope.watch_keys(kind))) {
-            cache.open(&mut cache.lock(), watch_key);
+        for kind in ALWAYS_WATCHED.into_iter().chain([Kind::HPA]).chain(policy_kinds().map(|it| it.kind)) {
+            cache.watch(kind);
         }
-        cache
+        (Self(Arc::new(cache)), needs)
+    }
+
+    /// Begins a reconciliation of `canary`. `read` holds what its last one read, and then what this one does.
+    pub fn reader<'a>(&'a self, canary: &'a Name, read: &'a mut Vec<Dependency>) -> Reader<'a> {
+        Reader::new(self.0.reader(canary.into(), read), &canary.namespace)
     }
 
     /// Whether the kinds that every Canary needs have been listed, and are being watched.
     pub fn is_ready(&self) -> bool {
-        let inner = self.lock();
-        let is_sound = |store: &Store| store.sync_state == SyncState::Synced && store.broken.is_none();
-        self.always_watched()
-            .all(|watch_key| inner.index.get(&watch_key).is_some_and(|at| is_sound(&inner.stores[*at])))
+        let state = self.lock();
+        let mut needed = state.stores().filter(|(watch_key, _)| ALWAYS_WATCHED.contains(&watch_key.kind));
+        needed.all(|(_, store)| store.is_synced() && store.failure().is_none())
     }
 
     /// Whether some kind is being listed for the first time.
     pub fn is_filling(&self) -> bool {
-        self.lock().stores.iter().any(|store| store.sync_state == SyncState::Listing && store.broken.is_none())
+        self.lock().stores().any(|(_, store)| store.known() == Err(Unknown::Listing))
     }
 
     /// Why each kind that is needed cannot be watched.
     pub fn broken_watches(&self) -> Vec<String> {
-        self.lock().stores.iter().filter_map(|store| store.broken.clone()).collect()
+        self.lock().stores().filter_map(|(_, store)| Some(store.blocked()?.to_owned())).collect()
     }
 
-    pub fn version(&self, address: &Address) -> Option<Version> {
-        self.peek(address.kind, &address.name.namespace, |store| Some(store.get(&address.name)?.version.clone()))?
+    /// Whether a release of `key` is under way, and so may have to be rolled back at any moment.
+    pub fn is_releasing(&self, key: &QueueKey) -> bool {
+        let kind = if let QueueKey::Canary(_) = key { crd::CANARY } else { crd::ROLLOUT };
+        let (state, name) = (self.lock(), key.name());
+        state.store(kind, &name.namespace).and_then(|store| store.get(name)).is_some_and(|it| is_releasing(&it.view))
     }
 
-    /// Whether the object is known not to exist.
-    pub fn is_absent(&self, address: &Address) -> bool {
-        let lacks_it = |store: &Store| store.sync_state == SyncState::Synced && store.get(&address.name).is_none();
-        self.peek(address.kind, &address.name.namespace, lacks_it) == Some(true)
+    /// Wakes each Canary and group whose release is under way.
+    pub fn wake_releasing(&self) {
+        let state = self.lock();
+        coordination::wake_where(&state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), is_releasing);
     }
+}
 
-    /// Whether there may be objects of `kind` in `namespace`.
-    pub fn may_have(&self, kind: Kind, namespace: &str) -> bool {
-        let is_empty =
-            |store: &Store| store.sync_state == SyncState::Synced && store.within(namespace).next().is_none();
-        self.peek(kind, namespace, is_empty) != Some(true)
+fn is_releasing(view: &View) -> bool {
+    match view {
+        View::Canary { canary_summary, .. } => canary_summary.slot_claim == Some(SlotClaim::Held),
+        View::Group(group) => group.group_state.as_ref().is_ok_and(|state| state.is_under_way()),
+        _ => false,
     }
+}
 
-    /// The objects in `namespace` that `wanted` picks. This wakes nobody later.
-    pub fn find(&self, kind: Kind, namespace: &str, wanted: impl Fn(&Name, &View) -> bool) -> Vec<(Name, Cached)> {
-        let found = self.peek(kind, namespace, |store| {
-            let picked = store.within(namespace).filter(|(name, cached)| wanted(name, &cached.view));
-            picked.map(|(name, cached)| (name.clone(), cached.clone())).collect()
-        });
-        found.unwrap_or_default()
+/// How serin's kinds are watched.
+pub(crate) fn watch_config(rediscover: Arc<tokio::sync::Notify>) -> watch::Config {
+    let optional_policies = policy_kinds().filter(|it| it.is_optional).map(|it| it.kind);
+    watch::Config {
+        // Their content is read only for a Canary that tracks it.
+        metadata_only: vec![Kind::CONFIG_MAP, Kind::SECRET],
+        optional: optional_policies.chain(serin_traffic::optional_kinds()).collect(),
+        // A dry run comes before the CRDs, and no release must stop because one was deleted.
+        empty_without_crd: vec![crd::ROLLOUT, crd::FREEZE],
+        rediscover,
     }
+}
 
-    /// Begins a pass over `canary`. `read` holds what its last pass read, and then what this one does.
-    pub fn reader<'a>(&'a self, canary: &Name, read: &'a mut Vec<Dependency>) -> Reader<'a> {
-        let (canary, mut inner) = (Arc::new(canary.clone()), self.lock());
-        read.drain(..).for_each(|dependency| inner.dependents.remove(dependency, &canary));
-        Reader { cache: self, canary, read }
-    }
+impl Indexer for Views {
+    type Key = QueueKey;
+    type View = View;
+    type Derived = Indexes;
 
-    pub fn watched(&self, kind: Kind, object: &Value) {
-        let Some(name) = Name::of(object) else { return };
-        let cached = self.cached(kind, object);
-        self.change(kind, &name, |store| store.watched(&name, cached));
-    }
-
-    /// To be noted before a call whose reply is for the cache.
-    pub fn epoch(&self, address: &Address) -> ListEpoch {
-        self.peek(address.kind, &address.name.namespace, |store| store.epoch).unwrap_or_default()
-    }
-
-    pub fn replied(&self, Address { kind, name }: &Address, object: &Value, asked: ListEpoch) {
-        let cached = self.cached(*kind, object);
-        self.change(*kind, name, |store| store.replied(name, cached, asked));
-    }
-
-    pub fn deleted(&self, kind: Kind, object: &Value) {
-        let Some(name) = Name::of(object) else { return };
-        self.change(kind, &name, |store| store.deleted(&name, &Version::of(object)));
-    }
-
-    /// The API server did not find an object that was `known` before it was asked.
-    pub fn vanished(&self, Address { kind, name }: &Address, known: Option<Version>) {
-        self.change(*kind, name, |store| known.is_some_and(|known| store.remove(name, &known)));
-    }
-
-    pub fn list_began(&self, watch_key: &WatchKey) {
-        let mut inner = self.lock();
-        let at = self.open(&mut inner, watch_key.clone());
-        inner.stores[at].list_began();
-    }
-
-    pub fn list_ended(&self, watch_key: &WatchKey) {
-        let mut inner = self.lock();
-        let at = self.open(&mut inner, watch_key.clone());
-        let was_synced = inner.stores[at].sync_state == SyncState::Synced;
-        for name in inner.stores[at].list_ended() {
-            self.wake_for(&mut inner, at, watch_key.kind, &name, None);
-        }
-        self.review_coordination(&mut inner);
-        if !was_synced {
-            inner.dependents.of_store(at).for_each(|reader| self.waker.now(reader));
-        }
-    }
-
-    /// Notes why the watch of `watch_key` keeps failing, or that it no longer does.
-    pub fn watch_broken(&self, watch_key: &WatchKey, reason: Option<String>) {
-        let mut inner = self.lock();
-        let at = self.open(&mut inner, watch_key.clone());
-        if inner.stores[at].broken.is_some() != reason.is_some() {
-            inner.stores[at].broken = reason;
-            self.review_coordination(&mut inner);
-            if PolicyKind::of(watch_key.kind).is_some() {
-                // Each of them has read several keys.
-                let dependents = BTreeSet::from_iter(inner.dependents.of_store(policies::INDEX));
-                dependents.into_iter().for_each(|reader| self.waker.now(reader));
-            }
-            inner.dependents.of_store(at).for_each(|reader| self.waker.now(reader));
-        }
-    }
-
-    pub fn cached(&self, kind: Kind, object: &Value) -> Cached {
-        let is_ours = || self.scope.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
-        let view = match kind {
+    fn view(&self, kind: Kind, object: &Value) -> View {
+        let is_ours = || self.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
+        match kind {
             crd::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
             crd::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
             _ => View::of(kind, object, &self.settings),
-        };
-        Cached { version: Version::of(object), view: Arc::new(view) }
-    }
-
-    fn always_watched(&self) -> impl Iterator<Item = WatchKey> {
-        ALWAYS_WATCHED.into_iter().flat_map(|kind| self.scope.watch_keys(kind))
-    }
-
-    /// Looks at a shelf without asking for its watch.
-    fn peek<T>(&self, kind: Kind, namespace: &str, look: impl FnOnce(&Store) -> T) -> Option<T> {
-        let inner = self.lock();
-        inner.index.get(&self.scope.watch_key(kind, namespace)).map(|at| look(&inner.stores[*at]))
-    }
-
-    fn change(&self, kind: Kind, name: &Name, change: impl FnOnce(&mut Store) -> bool) {
-        let mut inner = self.lock();
-        let Some(&at) = inner.index.get(&self.scope.watch_key(kind, &name.namespace)) else { return };
-        let before = inner.stores[at].get(name).map(|cached| cached.view.clone());
-        if change(&mut inner.stores[at]) {
-            self.wake_for(&mut inner, at, kind, name, before);
         }
     }
 
-    fn wake_for(&self, inner: &mut Inner, store: usize, kind: Kind, name: &Name, before: Option<Arc<View>>) {
-        let after = inner.stores[store].get(name).map(|cached| &cached.view);
-        let [was, is] = [before.as_ref(), after].map(|view| view.map(|it| it.indexed_labels(kind)).unwrap_or_default());
-        let gained = inner.labels.update(store, name, &was, &is);
-        if COORDINATED.contains(&kind) {
-            self.coordinate(inner, store, kind, name, before);
-        }
-        self.index_policy(inner, store, kind, name);
-        // No object changes what a reader is told before the first list has ended, and that end wakes them all.
-        if inner.stores[store].sync_state == SyncState::Synced {
-            let dependencies = gained.into_iter().chain([Dependency::new(store, name)]);
-            dependencies
-                .flat_map(|dependency| inner.dependents.of(dependency))
-                .for_each(|reader| self.waker.now(reader));
-        }
-        if kind == crd::CANARY {
-            self.waker.now(name);
+    fn labels(kind: Kind, view: &View) -> LabelMap {
+        view.indexed_labels(kind)
+    }
+
+    fn spans_namespaces(label: &str) -> bool {
+        View::is_in_any_namespace(label)
+    }
+
+    fn changed(state: &mut State, change: Change<'_, View>) {
+        coordination::changed(state, &change);
+        policies::changed(state, &change);
+        if change.kind == crd::CANARY {
+            state.waker.now(change.name);
         }
         // The Canary that paused a workload may be gone, and then has read nothing.
-        if let Some(holder) = inner.stores[store].get(name).and_then(|cached| cached.view.held_by()) {
-            self.waker.now(&Name::new(&name.namespace, holder));
+        if let Some(holder) = change.after.as_deref().and_then(View::held_by) {
+            state.waker.now(&Name::new(&change.name.namespace, holder));
         }
     }
 
-    /// Where the shelf of `watch_key` is. The first call asks for its watch.
-    fn open(&self, inner: &mut Inner, watch_key: WatchKey) -> usize {
-        *inner.index.entry(watch_key).or_insert_with_key(|watch_key| {
-            // The receiver is gone only when the operator is stopping.
-            let _ = self.needed.send(watch_key.clone());
-            inner.stores.push(Store::default());
-            inner.stores.len() - 1
-        })
+    fn listed(state: &mut State, _: Kind) {
+        coordination::review(state);
     }
 
-    fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// One pass's access to the cache.
-pub(crate) struct Reader<'a> {
-    cache: &'a Cache,
-    canary: Arc<Name>,
-    read: &'a mut Vec<Dependency>,
-}
-
-impl Reader<'_> {
-    /// The object, or `None` if it does not exist. Any change to the answer wakes the Canary.
-    pub fn get(&mut self, Address { kind, name }: &Address) -> Result<Option<Cached>, Unknown> {
-        let mut inner = self.cache.lock();
-        let at = self.cache.open(&mut inner, self.cache.scope.watch_key(*kind, &name.namespace));
-        self.note(&mut inner, Dependency::new(at, name));
-        let store = &inner.stores[at];
-        match store.sync_state {
-            SyncState::Listing => Err(store.broken.clone().map_or(Unknown::Listing, Unknown::Blocked)),
-            SyncState::Synced => Ok(store.get(name).cloned()),
-        }
-    }
-
-    /// Why something that was read may be out of date.
-    pub fn broken_watch(&self) -> Option<String> {
-        let inner = self.cache.lock();
-        self.read.iter().find_map(|dependency| inner.stores.get(dependency.store)?.broken.clone())
-    }
-
-    fn note(&mut self, inner: &mut Inner, dependency: Dependency) {
-        if !self.read.contains(&dependency) {
-            self.read.push(dependency);
-            inner.dependents.add(dependency, &self.canary);
+    fn blocked_changed(state: &mut State, kind: Kind) {
+        coordination::review(state);
+        if PolicyKind::of(kind).is_some() {
+            state.wake_all_readers_of_derived();
         }
     }
 }
 
+/// An empty cache for the whole cluster.
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-    use tokio::sync::mpsc::unbounded_channel;
-
-    use super::*;
-    use crate::work_queue::Wakes;
-
-    const SERVICES: WatchKey = WatchKey { kind: Kind::SERVICE, namespace: None };
-
-    fn listing() -> (Cache, Wakes) {
-        let (waker, wakes) = Waker::new();
-        let cache = Cache::new(Scope::default(), Settings::default(), None, waker, unbounded_channel().0);
-        cache.list_began(&SERVICES);
-        (cache, wakes)
-    }
-
-    fn reconciler(
-        cache: &Cache,
-        canary: &str,
-        service: &str,
-        read: &mut Vec<Dependency>,
-    ) -> Result<Option<Cached>, Unknown> {
-        let canary = Name::new("shop", canary);
-        cache.reader(&canary, read).get(&canary.sibling(Kind::SERVICE, service))
-    }
-
-    fn change(cache: &Cache, service: &str, version: u32) {
-        let metadata = json!({"namespace": "shop", "name": service, "resourceVersion": version.to_string()});
-        cache.watched(Kind::SERVICE, &json!({"metadata": metadata, "spec": {"ports": [{"port": version}]}}));
-    }
-
-    fn canaries<const N: usize>(names: [&str; N]) -> [QueueKey; N] {
-        names.map(|name| QueueKey::Canary(Name::new("shop", name)))
-    }
-
-    #[test]
-    fn a_first_list_wakes_its_readers_only_as_it_ends_and_a_later_one_at_once() {
-        let (cache, mut wakes) = listing();
-        assert_eq!(reconciler(&cache, "web", "web", &mut Vec::new()).unwrap_err(), Unknown::Listing);
-        change(&cache, "web", 1);
-        assert_eq!(wakes.take(), []);
-        cache.list_ended(&SERVICES);
-        assert_eq!(wakes.take(), canaries(["web"]));
-
-        cache.list_began(&SERVICES);
-        change(&cache, "web", 2);
-        assert_eq!(wakes.take(), canaries(["web"]));
-    }
-
-    #[test]
-    fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_ended() {
-        let (cache, mut wakes) = listing();
-        let mut read = Vec::new();
-        reconciler(&cache, "web", "web", &mut read).unwrap_err();
-        cache.watch_broken(&SERVICES, Some("forbidden".into()));
-        assert_eq!(wakes.take(), canaries(["web"]));
-        assert_eq!(reconciler(&cache, "web", "web", &mut read).unwrap_err(), Unknown::Blocked("forbidden".into()));
-
-        change(&cache, "web", 1);
-        cache.list_ended(&SERVICES);
-        assert_eq!(wakes.take(), canaries(["web"]));
-        assert!(reconciler(&cache, "web", "web", &mut read).unwrap().is_some());
-    }
-
-    #[test]
-    fn a_route_for_the_same_host_is_found_in_another_namespace_and_wakes_the_canary() {
-        let (cache, mut wakes) = listing();
-        let (canary, mut read) = (Name::new("shop", "web"), Vec::new());
-        let rules = json!([{"host": "shop.example.com", "http": {"paths": [{"path": "/"}]}}]);
-        let ingress = json!({"metadata": {"namespace": "blog", "name": "a"}, "spec": {"rules": rules}});
-        let mut keys = serin_traffic::lookup_keys(Kind::INGRESS, || ingress.clone()).into_iter();
-        let key = keys.find(|key| key.ends_with("shop.example.com")).unwrap();
-        let lookup = serin_traffic::Lookup { kind: Kind::INGRESS, key, namespace: None };
-        cache.list_ended(&WatchKey { kind: Kind::INGRESS, namespace: None });
-        assert!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap().is_empty());
-
-        cache.watched(Kind::INGRESS, &ingress);
-        assert_eq!(wakes.take(), canaries(["web"]));
-        assert_eq!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap()[0].0, Name::new("blog", "a"));
-    }
-
-    #[test]
-    fn a_change_wakes_those_whose_last_pass_read_it_and_no_other() {
-        let (cache, mut wakes) = listing();
-        cache.list_ended(&SERVICES);
-        let mut read = Vec::new();
-        reconciler(&cache, "a", "shared", &mut read).unwrap();
-        reconciler(&cache, "b", "shared", &mut Vec::new()).unwrap();
-        reconciler(&cache, "c", "other", &mut Vec::new()).unwrap();
-        change(&cache, "shared", 1);
-        assert_eq!(wakes.take(), canaries(["a", "b"]));
-
-        reconciler(&cache, "a", "other", &mut read).unwrap();
-        change(&cache, "shared", 2);
-        assert_eq!(wakes.take(), canaries(["b"]));
-        change(&cache, "other", 3);
-        assert_eq!(wakes.take(), canaries(["a", "c"]));
-    }
+fn for_test() -> (Cache, serin_runtime::work_queue::Wakes<QueueKey>) {
+    let (waker, wakes) = Waker::new();
+    let (cache, _) = Cache::new(Scope::default(), Views { settings: Settings::default(), shard: None }, None, waker);
+    (cache, wakes)
 }

@@ -4,12 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_api::{Labels, Waves, is_suspended};
 use serin_release::{GroupState, RunSummary, SlotClaim, State};
+use serin_runtime::Name;
 
 use super::Compact;
-use crate::{
-    cluster::Name,
-    report::{Blocker, GroupRecord, Record},
-};
+use crate::record::{Blocker, GroupRecord, Record};
 
 /// The finalizer that a Rollout has while its members depend on its status.
 pub(crate) const RELEASE_FINALIZER: &str = "serin.dev/release";

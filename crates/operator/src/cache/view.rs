@@ -7,6 +7,7 @@ use serin_api::{
     label_map,
     resources::TargetKind,
 };
+use serin_runtime::Version;
 use serin_traffic::{CANARY_ANNOTATIONS, IN_ANY_NAMESPACE, lookup_keys};
 use serin_workload::{
     Settings, inherited, job,
@@ -14,7 +15,7 @@ use serin_workload::{
     scaler,
 };
 
-use super::{CanarySummary, GroupSummary, Version};
+use super::{CanarySummary, GroupSummary};
 
 /// What a pass can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]

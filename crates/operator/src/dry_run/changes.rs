@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 use serin_api::{crd, merge_patch};
+use serin_runtime::Address;
 
-use crate::{cluster::Address, report::Blocker};
+use crate::record::Blocker;
 
 /// One object before and after. Null is an object that does not exist.
 #[derive(Clone)]
@@ -55,9 +56,10 @@ fn fields(path: &str, value: &Value) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use serin_api::Kind;
+    use serin_runtime::Name;
 
     use super::*;
-    use crate::cluster::Name;
 
     #[test]
     fn it_names_each_change_and_shows_neither_secrets_nor_templates() {

@@ -14,14 +14,15 @@ use futures::future::BoxFuture;
 use serin_analysis::{Judgement, Round, Sources};
 use serin_api::{Check, Hook};
 use serin_egress::Payload;
+use serin_runtime::ApiServer;
 use tokio::time::{sleep, timeout};
 
 use self::overlay::Overlay;
 use crate::{
     backends::{Backends, HookFailure},
-    cluster::{ApiServer, watch_on_demand},
+    cache::watch_config,
     context::{Context, Queues, Setup},
-    work_queue,
+    reconcile,
 };
 
 /// With no call for this long, every Canary is at rest or waits for a time, a check or pods.
@@ -41,7 +42,7 @@ pub(crate) enum Error {
 
 pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     let overlay = Overlay::new(setup.cluster);
-    let (context, Queues { wakes, outbox: _unsent, watch_keys }) = Context::new(Setup {
+    let (context, Queues { wakes, outbox: _unsent, needs }) = Context::new(Setup {
         cluster: Box::new(overlay.clone()),
         backends: Box::new(Silence),
         other_apis: None,
@@ -52,10 +53,14 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     })?;
     let context = Arc::new(context);
     tracing::info!("this is a dry run: nothing that follows is written, and no hook or metric backend is called");
-    tokio::spawn(watch_on_demand(server, context.clone(), watch_keys));
-    tokio::spawn(work_queue::run(context.clone(), wakes, pending()));
+    let config = watch_config(context.rediscover.clone());
+    let watches = serin_runtime::watch::serve(server, context.handle.clone(), config, needs.watches);
+    tokio::spawn(reconcile::serve(context.clone(), wakes, pending()));
 
-    let ended = timeout(LONGEST, until_quiet(&context, &overlay)).await;
+    let ended = tokio::select! {
+        ended = timeout(LONGEST, until_quiet(&context, &overlay)) => ended,
+        watch = watches => return Err(Error::Incomplete(watch.to_string())),
+    };
     write!(io::stdout(), "{}", changes::report(&overlay.changes()))?;
     let late = ended.err().map(|_| format!("the cluster was still changing after {LONGEST:?}"));
     let problems = Vec::from_iter(context.cache.broken_watches().into_iter().chain(late));

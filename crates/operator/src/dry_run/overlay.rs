@@ -8,9 +8,9 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use serin_api::apply_patch;
+use serin_runtime::{Address, ApiError, Call, Cluster, ErrorClass};
 
 use super::changes::Change;
-use crate::cluster::{Address, ApiError, Call, Cluster, ErrorClass};
 
 /// Beyond any real `resourceVersion`, so that no watch takes a written object back.
 const FIRST_VERSION: u128 = 1 << 64;
@@ -18,11 +18,11 @@ const FIRST_VERSION: u128 = 1 << 64;
 #[derive(Clone)]
 pub(super) struct Overlay {
     real: Arc<dyn Cluster>,
-    registry: Arc<Mutex<SeriesRegistry>>,
+    writes: Arc<Mutex<Writes>>,
 }
 
 #[derive(Default)]
-struct SeriesRegistry {
+struct Writes {
     changes: HashMap<Address, Change>,
     begun: u64,
     ended: u64,
@@ -33,27 +33,27 @@ struct Underway<'a>(&'a Overlay);
 
 impl Drop for Underway<'_> {
     fn drop(&mut self) {
-        self.0.registry().ended += 1;
+        self.0.writes().ended += 1;
     }
 }
 
 impl Overlay {
     pub fn new(real: Box<dyn Cluster>) -> Self {
-        Self { real: real.into(), registry: Arc::default() }
+        Self { real: real.into(), writes: Arc::default() }
     }
 
     pub fn changes(&self) -> Vec<(Address, Change)> {
-        self.registry().changes.clone().into_iter().collect()
+        self.writes().changes.clone().into_iter().collect()
     }
 
     /// How many calls there have been, unless one is under way.
     pub fn calls_if_idle(&self) -> Option<u64> {
-        let registry = self.registry();
-        (registry.begun == registry.ended).then_some(registry.ended)
+        let writes = self.writes();
+        (writes.begun == writes.ended).then_some(writes.ended)
     }
 
     async fn answer(&self, call: Call) -> Result<Value, ApiError> {
-        self.registry().begun += 1;
+        self.writes().begun += 1;
         let _underway = Underway(self);
         match call {
             Call::List { .. } | Call::ListEvents { .. } => self.real.call(call).await,
@@ -73,7 +73,7 @@ impl Overlay {
     }
 
     async fn get(&self, address: &Address) -> Result<Value, ApiError> {
-        let written = self.registry().changes.get(address).map(|change| change.after.clone());
+        let written = self.writes().changes.get(address).map(|change| change.after.clone());
         match written {
             None => self.real.call(Call::Get(address.clone())).await,
             Some(Value::Null) => {
@@ -91,16 +91,16 @@ impl Overlay {
     }
 
     fn keep(&self, address: Address, before: Value, mut after: Value) -> Value {
-        let mut registry = self.registry();
+        let mut writes = self.writes();
         if !after.is_null() {
-            after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(registry.begun)).to_string().into();
+            after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(writes.begun)).to_string().into();
         }
-        registry.changes.entry(address).or_insert(Change { before, after: Value::Null }).after = after.clone();
+        writes.changes.entry(address).or_insert(Change { before, after: Value::Null }).after = after.clone();
         after
     }
 
-    fn registry(&self) -> MutexGuard<'_, SeriesRegistry> {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    fn writes(&self) -> MutexGuard<'_, Writes> {
+        self.writes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,12 +8,13 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use serin_runtime::{ApiServer, Connection};
 
 use super::flags::{Flags, Optional};
-use crate::cluster::{ApiServer, OtherApis, reconnecting_client};
+use crate::other_apis::OtherApis;
 
-/// Ends a reply that stops halfway. It is longer than a quiet watch, which the API server ends after 290 seconds.
-const READ_TIMEOUT: Duration = Duration::from_secs(320);
+/// Ends a reply that stops halfway. It is longer than any watch or call may take.
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -55,15 +56,16 @@ pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, Strin
         _ => own_url.clone(),
     };
     let local = source.connect(config.clone(), url.clone()).await?;
-    let others = OtherApis { client: local.clone(), config: adjusted(config, url.clone()) };
+    let others = OtherApis { client: local.client().clone(), config: adjusted(config, url.clone()) };
+    let server = ApiServer::new(local, serin_api::hold::FIELD_MANAGER);
     let Some(path) = flags.mesh_kubeconfig() else {
-        return Ok((ApiServer::new(local.clone(), local, false), others, url.to_string()));
+        return Ok((server, others, url.to_string()));
     };
     let source = Source::Kubeconfig { flag: "kubeconfig-service-mesh", path };
     let config = source.read().await?;
     let mesh_url = config.cluster_url.clone();
     let is_remote = mesh_url != url && mesh_url != own_url;
-    Ok((ApiServer::new(local, source.connect(config, mesh_url).await?, is_remote), others, url.to_string()))
+    Ok((server.with_mesh(source.connect(config, mesh_url).await?, is_remote), others, url.to_string()))
 }
 
 impl Source {
@@ -75,11 +77,11 @@ impl Source {
     }
 
     /// A client for `url`, which starts with `config` and comes back to this source for new credentials.
-    async fn connect(self, config: Config, url: Uri) -> Result<Client, Error> {
+    async fn connect(self, config: Config, url: Uri) -> Result<Connection, Error> {
         let cluster = config.cluster_url.clone();
         let first = plain_client(adjusted(config, url.clone())).await?;
         let again = move || self.clone().reconnect(cluster.clone(), url.clone()).map_err(|it| it.to_string()).boxed();
-        Ok(reconnecting_client(first, Box::new(again)))
+        Ok(Connection::new(first, Box::new(again)))
     }
 
     async fn reconnect(self, cluster: Uri, url: Uri) -> Result<Client, Error> {
@@ -104,7 +106,7 @@ fn adjusted(mut config: Config, url: Uri) -> Config {
 /// An exec plugin runs on the calling thread.
 async fn plain_client(config: Config) -> Result<Client, Error> {
     match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
-        // The process is exiting, and has its own last words.
+        // The process is exiting, and logs why.
         Err(error) if error.is_cancelled() => std::future::pending().await,
         client => Ok(client??),
     }

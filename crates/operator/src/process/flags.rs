@@ -6,13 +6,14 @@ use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, 
 use serin_api::{Defaults, Hook, Plan, duration, resources::Provider};
 use serin_egress::AllowList;
 use serin_notify::Chat;
+use serin_runtime::{Name, Rate, Scope};
 use tracing::Level;
 use url::Url;
 
 use super::{
     alert_flags::AlertFlags, go_syntax, logs::Encoding, metric_flags::MetricFlags, webhook_flags::WebhookFlags,
 };
-use crate::cluster::{BadRequirement, Name, Rate, Scope, Shard};
+use crate::shard::{BadRequirement, Selection, Shard};
 
 /// Flags that tune Flagger's polling and its Go libraries. They are accepted, and named in the log.
 const WITHOUT_EFFECT: Table = Table {
@@ -193,11 +194,12 @@ impl Flags {
         }
     }
 
+    pub fn selection(&self) -> Selection {
+        Selection { scope: self.scope(), shard: self.watch_label_selector.clone().and_then(|Optional(shard)| shard) }
+    }
+
     pub fn scope(&self) -> Scope {
-        Scope {
-            namespaces: self.namespace.iter().filter(|namespace| !namespace.is_empty()).cloned().collect(),
-            shard: self.watch_label_selector.clone().and_then(|Optional(shard)| shard),
-        }
+        Scope { namespaces: self.namespace.iter().filter(|namespace| !namespace.is_empty()).cloned().collect() }
     }
 
     /// As Go's client reads the two numbers: zero stands for its own defaults.

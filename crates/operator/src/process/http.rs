@@ -13,9 +13,10 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use serin_runtime::Lease;
 use tokio::net::TcpListener;
 
-use crate::{admission::Identity, cluster::Lease, context::Context};
+use crate::{admission::Identity, context::Context};
 
 /// Listens on every interface, with both IP families where the host has them.
 pub(super) async fn listen(port: u16) -> io::Result<TcpListener> {
@@ -28,24 +29,22 @@ pub(super) async fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 /// `identity` is the admission webhook's, if that is served.
-pub(super) async fn serve(listener: TcpListener, context: Arc<Context>, identity: Option<Arc<Identity>>) {
+pub(super) async fn serve(listener: TcpListener, context: Arc<Context>, identity: Option<Arc<Identity>>) -> String {
     let ready = get(async move |State(context): State<Arc<Context>>| ready(&context, identity.as_deref()));
     let routes = Router::new().route("/healthz", get(healthy)).route("/readyz", ready).route("/metrics", get(metrics));
-    if let Err(error) = axum::serve(listener, routes.with_state(context)).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
+    format!("{:?}", axum::serve(listener, routes.with_state(context)).await)
 }
 
 async fn healthy(State(context): State<Arc<Context>>) -> impl IntoResponse {
     let Some(age) = context.heartbeat.stall() else { return (StatusCode::OK, "OK".to_owned()) };
-    let stall = format!("a pass has been stuck for {} seconds, which is a bug in serin", age.as_secs());
+    let stall = format!("a reconciliation has been stuck for {} seconds, which is a bug in serin", age.as_secs());
     tracing::error!("{stall}");
     (StatusCode::SERVICE_UNAVAILABLE, stall)
 }
 
 fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, &'static str) {
     // A standby that was never ready would hold up the rolling update that is to make it leader.
-    if !context.lease.as_ref().is_some_and(Lease::is_standby) && !context.cache.is_ready() {
+    if !context.handle.lease.as_ref().is_some_and(Lease::is_standby) && !context.cache.is_ready() {
         (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")
     } else if identity.is_some_and(|identity| !identity.is_known()) {
         (StatusCode::SERVICE_UNAVAILABLE, "the admission webhook has no certificate")

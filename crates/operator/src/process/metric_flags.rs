@@ -6,7 +6,7 @@ use clap::Args;
 use http::HeaderName;
 use serin_api::is_label_name;
 
-use crate::sources::OwnServer;
+use crate::context::OwnServer;
 
 #[derive(Debug, Args)]
 pub(super) struct MetricFlags {

@@ -22,6 +22,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use serin_egress::Egress;
 use serin_notify::{Alerts, EventHooks};
+use serin_runtime::{ApiError, ApiServer, Clock, Lease, Supervisor, TaskEnded, direct_reads, watch, work_queue::Wakes};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
@@ -31,13 +32,14 @@ use self::flags::Flags;
 use crate::{
     admission,
     backends::Network,
-    clock::Clock,
-    cluster::{ApiError, ApiServer, Lease, OtherApis, watch_on_demand},
+    cache::watch_config,
     context::{Context, Queues, Setup},
-    dry_run, removal,
+    dry_run,
+    other_apis::OtherApis,
+    queue_key::QueueKey,
+    reconcile, removal,
     report::Outbox,
     sources::CanarySources,
-    work_queue::{self, Wakes},
 };
 
 /// Within Kubernetes' default of 30 seconds. Whatever is cut off is picked up from the status.
@@ -72,6 +74,8 @@ enum Fatal {
     DryRun(dry_run::Error),
     #[error("cannot take the finalizers off: {0}")]
     Uninstall(ApiError),
+    #[error(transparent)]
+    Task(#[from] TaskEnded),
     #[error("Leadership lost")]
     LeadershipLost,
     #[error("stopped at once by a second signal")]
@@ -110,9 +114,9 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let egress = Egress::new(flags.allow_destinations.clone())?;
     let (server, other_apis, url) = connect::client(&flags).await?;
     if flags.uninstall {
-        let scope = flags.scope();
+        let selection = flags.selection();
         return tokio::select! {
-            removed = removal::uninstall(&server, &scope) => removed.map_err(Fatal::Uninstall),
+            removed = removal::uninstall(&server, &selection) => removed.map_err(Fatal::Uninstall),
             () = stop_signal() => Err(Fatal::Uninstall(ApiError::retriable("it was interrupted"))),
         };
     }
@@ -125,65 +129,83 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
             () = stop_signal() => Ok(()),
         };
     }
-    let (context, Queues { wakes, outbox, watch_keys }) = Context::new(setup)?;
+    let (context, Queues { wakes, outbox, needs }) = Context::new(setup)?;
     let context = Arc::new(context);
+    let (handle, mut tasks) = (&context.handle, Supervisor::default());
 
     // Probes are answered from the start, but a cluster that cannot be used is the more telling error.
     let webhook = flags.webhook.settings().map(|(port, issuer)| (port, issuer, Arc::default()));
     let identity = webhook.as_ref().map(|(_, _, identity)| Arc::clone(identity));
-    let serving = http::listen(flags.port).await.map(|it| tokio::spawn(http::serve(it, context.clone(), identity)));
+    let serving = http::listen(flags.port)
+        .await
+        .map(|it| tasks.spawn("the HTTP server", http::serve(it, context.clone(), identity)));
     tokio::select! {
-        checked = preflight::check(&server, &url, &flags, &context.rate_limiter) => checked?,
+        checked = preflight::check(&server, &url, &flags, &handle.rate_limiter) => checked?,
         () = stop_signal() => return Ok(()),
     }
     serving.map_err(|source| Fatal::Listen { flag: "port", port: flags.port, source })?;
     if let Some((port, issuer, identity)) = webhook {
         let listener =
             http::listen(port).await.map_err(|source| Fatal::Listen { flag: "webhook-port", port, source })?;
-        tokio::spawn(admission::serve(listener, issuer, identity, server.clone(), context.clone()));
+        tasks.spawn(
+            "the admission webhook",
+            admission::serve(listener, issuer, identity, server.clone(), context.clone()),
+        );
     }
     tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
     flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
     flags.chat.iter().for_each(|chat| tracing::info!("the alerts of Canaries that list no provider go to {chat}"));
     tokio::spawn(probe_metrics_server(context.clone()));
 
-    if let Some(lease) = &context.lease {
+    if let Some(lease) = &handle.lease {
         tracing::info!("standing by for the lease");
         tokio::select! {
-            won = lease.acquire(&*context.cluster) => {
+            won = lease.acquire(&*handle.cluster) => {
                 won.map_err(Fatal::Election)?;
                 tracing::info!("now leading");
             }
+            ended = tasks.ended() => return Err(ended.into()),
             // It may have been won in this very instant.
             () = stop_signal() => {
-                lease.release(&*context.cluster).await;
+                lease.release(&*handle.cluster).await;
                 return Ok(());
             }
         }
     }
-    tokio::spawn(removal::watch_namespaces(server.clone(), context.clone()));
-    tokio::spawn(watch_on_demand(server, context.clone(), watch_keys));
-    let work = run(context.clone(), wakes, outbox, stop_signal);
-    let Some(lease) = &context.lease else { return work.await };
-    tokio::select! {
-        result = work => result?,
-        () = lease.keep(&*context.cluster) => return Err(Fatal::LeadershipLost),
+    tasks.spawn("the watch of namespaces", removal::watch_namespaces(server.clone(), context.clone()));
+    let config = watch_config(context.rediscover.clone());
+    tasks.spawn("the cache", watch::serve(server, handle.clone(), config, needs.watches));
+    tasks.spawn("direct reads", direct_reads::serve(handle.clone(), needs.reads));
+    let lost_lease = async {
+        let Some(lease) = &handle.lease else { return std::future::pending().await };
+        lease.keep(&*handle.cluster, || context.cache.wake_releasing()).await;
+    };
+    let outcome = tokio::select! {
+        stopped = run(&context, wakes, outbox, stop_signal) => Ok(stopped?),
+        ended = tasks.ended() => Err(ended.into()),
+        () = lost_lease => return Err(Fatal::LeadershipLost),
+    };
+    if let Some(lease) = &handle.lease {
+        lease.release(&*handle.cluster).await;
     }
-    lease.release(&*context.cluster).await;
-    Ok(())
+    outcome
 }
 
 fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Egress) -> Setup {
-    let scope = flags.scope();
+    let selection = flags.selection();
+    let lease = flags.lease().map(|name| match &selection.shard {
+        Some(shard) => shard.lease(&name),
+        None => name,
+    });
     Setup {
         cluster: Box::new(server.clone()),
         backends: Box::new(Network::new(egress.clone())),
         other_apis: Some(Box::new(other_apis)),
         own_server: flags.metrics.own_server(),
         clock: Clock::new(Timestamp::now),
-        lease: flags.lease().map(|name| Lease::new(&name, scope.shard.as_ref(), identity())),
+        lease: lease.map(|name| Lease::new(&name, identity())),
         rate: flags.rate(),
-        scope,
+        selection,
         cap: NonZeroUsize::new(flags.max_concurrent_releases),
         defaults: flags.defaults(),
         workloads: flags.workloads(),
@@ -195,19 +217,21 @@ fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Eg
     }
 }
 
-/// Works until a signal, and then finishes the passes and Events under way.
+/// Works until a signal, and then finishes the reconciliations and Events under way.
 async fn run(
-    context: Arc<Context>,
-    wakes: Wakes,
+    context: &Arc<Context>,
+    wakes: Wakes<QueueKey>,
     outbox: Outbox,
     mut stop_signal: impl AsyncFnMut(),
 ) -> Result<(), Fatal> {
-    let grace = if context.lease.is_some() { LEADERS_GRACE } else { GRACE };
+    let grace = if context.handle.lease.is_some() { LEADERS_GRACE } else { GRACE };
     let ((stop, stopped), (reconciles_running, reconciles_ended)) =
         (oneshot::channel::<()>(), oneshot::channel::<()>());
-    let reconciles = work_queue::run(context.clone(), wakes, stopped.map(drop)).map(|()| drop(reconciles_running));
-    let mut running =
-        std::pin::pin!(futures::future::join(reconciles, outbox.deliver(context, reconciles_ended.map(drop))));
+    let reconciles = reconcile::serve(context.clone(), wakes, stopped.map(drop)).map(|()| drop(reconciles_running));
+    let mut running = std::pin::pin!(futures::future::join(
+        reconciles,
+        outbox.deliver(&context.handle, &context.events, context.alerts.as_ref(), reconciles_ended.map(drop))
+    ));
     tokio::select! {
         _ = &mut running => return Ok(()),
         () = stop_signal() => drop(stop),

@@ -7,11 +7,12 @@ use serin_api::{
     resources::{CanaryStatus, Phase},
 };
 use serin_egress::Payload;
+use serin_runtime::Name;
 
 use crate::{
     cache::{Cached, Compact},
-    cluster::Name,
-    report::{Audience, Blocker, Record},
+    record::{Blocker, Record},
+    report::Audience,
 };
 
 pub(super) struct Canary {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serin_api::{Owner, Plan};
 use serin_release::Entry;
+use serin_runtime::{ApiError, ErrorClass, Name, Version, cache::Dependency};
 
 use super::{
     deferred_status::DeferredStatus,
@@ -12,14 +13,12 @@ use super::{
     write_tracker::WriteTracker,
 };
 use crate::{
-    cache::{Dependency, Version},
-    cluster::{ApiError, ErrorClass, Name},
     context::Context,
     report::{BlockedSeries, GroupSeries, Series},
 };
 
 #[derive(Default)]
-pub(crate) struct LocalState {
+pub(super) struct LocalState {
     uid: String,
     /// What the last pass read, and is woken for.
     pub(super) read: Vec<Dependency>,

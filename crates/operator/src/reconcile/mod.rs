@@ -1,4 +1,4 @@
-//! One pass over one Canary: observe, decide, record, converge. A pass over a Rollout has nothing to converge.
+//! One reconciliation of a Canary: observe, decide, record, converge. That of a group has nothing to converge.
 
 mod canary;
 mod converge;
@@ -23,57 +23,70 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use serin_api::{Kind, Plan, Split, crd, resources::TargetKind};
 use serin_release::{Decision, Observation, ReleaseEvent, Stage, decide};
+use serin_runtime::{
+    ApiError, Call, ErrorClass, Name, Permit, Version,
+    cache::Unknown,
+    work_queue::{self, Reconcile, Retention, Wakes},
+};
 use tokio::time::Instant;
 
+pub(crate) use self::observe::validate;
 use self::{
     canary::Canary,
     indeterminate_writes::IndeterminateWrites,
+    local::LocalState,
     observe::Halt,
     restore::Start,
     snapshot::{ObservedObject, Snapshot},
 };
-pub(crate) use self::{local::LocalState, observe::validate};
 use crate::{
-    api_client::ApiClient,
-    cache::{Cached, SlotRequest, StatusLag, Unknown, Version, View},
-    cluster::{ApiError, Call, ErrorClass, Name, Permit, Priority},
+    cache::{ApiClient, Cached, SlotRequest, StatusLag, View},
     context::Context,
-    report::{Blocker, EventMessage, Report, answer_to},
-    work_queue::QueueKey,
+    queue_key::QueueKey,
+    record::Blocker,
+    report::{EventMessage, Report, answer_to},
 };
 
-/// How a pass ended.
-pub(crate) enum Ended {
-    /// With the notes that are worth keeping.
-    Done(Option<Box<LocalState>>),
-    /// The rate limit had no room for its first call, so it did nothing.
-    RateLimited(Box<LocalState>, Priority),
+/// Runs the work queue until `stop`, and then lets the reconciliations under way finish.
+pub(crate) async fn serve(context: Arc<Context>, wakes: Wakes<QueueKey>, stop: impl Future<Output = ()>) {
+    work_queue::run(Controller(context.clone()), &context.handle.rate_limiter, &context.heartbeat, wakes, stop).await;
 }
 
-/// Does all that can be done for `key` now, and arranges the next pass.
-pub(crate) async fn run(context: Arc<Context>, key: QueueKey, mut local: Box<LocalState>, permit: Permit) -> Ended {
+struct Controller(Arc<Context>);
+
+impl Reconcile for Controller {
+    type Key = QueueKey;
+    type State = LocalState;
+
+    async fn reconcile(&self, key: &QueueKey, local: &mut LocalState, permit: &Permit) -> Retention {
+        run(&self.0, key, local, permit).await
+    }
+
+    fn is_urgent(&self, key: &QueueKey) -> bool {
+        self.0.cache.is_releasing(key)
+    }
+
+    fn span(&self, key: &QueueKey) -> tracing::Span {
+        key.span()
+    }
+}
+
+/// Does all that can be done for `key` now, and arranges the next reconciliation.
+async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, permit: &Permit) -> Retention {
     let (started, now) = (Instant::now(), context.clock.now());
     // Whole milliseconds keep the status readable.
     let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-    let reconciler =
-        Reconciler { context: &context, api: ApiClient { context: &context, permit: &permit }, name: key.name(), now };
-    let work = async {
-        match key {
-            QueueKey::Canary(_) => reconciler.run(&mut local).await,
-            QueueKey::Group(_) => group::run(reconciler, &mut local).await,
-        }
-    };
-    let outcome = tokio::select! {
-        biased;
-        outcome = work => outcome,
-        priority = permit.rate_limited() => return Ended::RateLimited(local, priority),
+    let reconciler = Reconciler { context, api: context.handle.api(permit), name: key.name(), now };
+    let outcome = match key {
+        QueueKey::Canary(_) => reconciler.run(local).await,
+        QueueKey::Group(_) => group::run(reconciler, local).await,
     };
     context.metrics.count_reconcile(started.elapsed());
     // A status write that got no answer may yet be stored, and so keeps its place under the cap.
     if outcome.as_ref().err().is_none_or(|api_error| api_error.class != ErrorClass::Retriable) {
-        context.cache.entered(&key);
+        context.cache.end_reservation(key);
     }
-    if let QueueKey::Canary(name) = &key {
+    if let QueueKey::Canary(name) = key {
         let lag = match &outcome {
             Ok(Presence::Present | Presence::Gone) => None,
             Ok(Presence::Unsynced) => Some(StatusLag::Unvisited),
@@ -85,16 +98,16 @@ pub(crate) async fn run(context: Arc<Context>, key: QueueKey, mut local: Box<Loc
     match outcome {
         Ok(Presence::Gone) => {
             context.cache.reader(key.name(), &mut local.read);
-            return Ended::Done(None);
+            return Retention::Drop;
         }
         Ok(Presence::Present | Presence::Unsynced) => local.failed_reconciles = 0,
         Err(api_error) => {
             tracing::debug!("deciding again: {api_error}");
-            context.waker.wake(key, write_tracker::retry_delay(api_error.class, local.failed_reconciles));
+            context.waker.after(key.clone(), write_tracker::retry_delay(api_error.class, local.failed_reconciles));
             local.failed_reconciles = local.failed_reconciles.saturating_add(1);
         }
     }
-    Ended::Done(Some(local))
+    Retention::Keep
 }
 
 enum Presence {
@@ -260,7 +273,7 @@ impl Reconciler<'_> {
         let slot_request = SlotRequest::canary(self.name, snapshot.state.arrived.unwrap_or(self.now));
         observation.limits.is_full = self.context.cache.is_full(&slot_request, self.now);
         let decision = decide(&snapshot.state, observation);
-        if !decision.events.contains(&ReleaseEvent::ScalingUp) || self.context.cache.enter(slot_request, self.now) {
+        if !decision.events.contains(&ReleaseEvent::ScalingUp) || self.context.cache.reserve(slot_request, self.now) {
             return Ok(decision);
         }
         observation.limits.is_full = true;

@@ -8,14 +8,16 @@ use serin_api::{
     resources::{CanaryStatus, Phase},
 };
 use serin_release::{Decision, ReleaseEvent};
+use serin_runtime::{ApiError, ErrorClass};
 
 use super::{
     Reconciler, canary::Canary, deferred_status::DeferredStatus, local::LocalState, snapshot::Snapshot,
     tasks::hook_kind,
 };
 use crate::{
-    cluster::{ApiError, ErrorClass},
-    report::{AlertProviders, Blocker, EventMessage, News, Protection, Report, event_messages, has_just_routed},
+    alert_providers::AlertProviders,
+    record::Blocker,
+    report::{EventMessage, News, Protection, Report, event_messages, has_just_routed},
 };
 
 /// How often a CRD that prunes our status is tried again.

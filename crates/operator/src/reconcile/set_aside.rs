@@ -9,6 +9,7 @@ use serin_api::{
     Kind, Readiness, Revision, items,
     resources::{Phase, TargetKind},
 };
+use serin_runtime::{ApiError, Call, Name, or_null};
 use serin_workload::{
     View,
     history::{self, History},
@@ -17,11 +18,7 @@ use serin_workload::{
 };
 
 use super::{Reconciler, canary::Canary, snapshot::ObservedObject};
-use crate::{
-    cache::Reader,
-    cluster::{ApiError, Call, Name, or_null},
-    report::Blocker,
-};
+use crate::{cache::Reader, record::Blocker};
 
 /// Far more than a StatefulSet ever has.
 const PODS_LISTED: u32 = 5000;

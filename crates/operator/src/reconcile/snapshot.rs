@@ -7,6 +7,7 @@ use serin_api::{
     resources::TargetKind,
 };
 use serin_release::{Ending, Pinning, SlotClaim, Stage, State};
+use serin_runtime::{Address, Name, cache::Unknown};
 use serin_traffic::{App, Cookies, Found, LiveServices, LookedUp, Object, Revisions};
 use serin_workload::View;
 
@@ -15,9 +16,8 @@ use super::{
     write_tracker::{Intent, WriteTracker, intent},
 };
 use crate::{
-    cache::{Cached, Compact, Reader, Unknown},
-    cluster::{Address, Name},
-    report::{Blocker, Inheritance, Record},
+    cache::{Cached, Compact, Reader},
+    record::{Blocker, Inheritance, Record},
 };
 
 pub(super) struct Snapshot {

@@ -6,12 +6,9 @@ use std::{cell::LazyCell, fmt::Debug, time::Duration};
 
 use jiff::Timestamp;
 use serin_release::Denial;
+use serin_runtime::{Address, ApiError, ErrorClass, cache::hash};
 
-use crate::{
-    cache::{Compact, hash},
-    cluster::{Address, ApiError, ErrorClass},
-    report::Blocker,
-};
+use crate::{cache::Compact, record::Blocker};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(15);
@@ -260,7 +257,7 @@ pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration 
 }
 
 fn backoff(doublings: u32) -> Duration {
-    crate::backoff::doubled(FIRST_DELAY, doublings, LONGEST_DELAY)
+    serin_runtime::backoff::doubled(FIRST_DELAY, doublings, LONGEST_DELAY)
 }
 
 fn after(time: Timestamp, delay: Duration) -> Timestamp {

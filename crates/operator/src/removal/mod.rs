@@ -10,12 +10,10 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use serin_api::{FINALIZER, Kind, crd, items};
+use serin_runtime::{ApiError, Call, Cluster, ErrorClass, Name};
 
-pub(crate) use self::namespaces::{Terminating, watch_namespaces};
-use crate::{
-    cache::RELEASE_FINALIZER,
-    cluster::{ApiError, Call, Cluster, ErrorClass, Name, Scope},
-};
+pub(crate) use self::namespaces::watch_namespaces;
+use crate::{cache::RELEASE_FINALIZER, shard::Selection};
 
 /// A namespace gives five seconds' notice, which is no time to write one by one.
 const WRITES_AT_ONCE: usize = 16;
@@ -26,14 +24,14 @@ const PAUSE: Duration = Duration::from_secs(1);
 const ROUNDS: u32 = 60;
 
 /// All that `--uninstall` does.
-pub(crate) async fn uninstall(cluster: &dyn Cluster, scope: &Scope) -> Result<(), ApiError> {
-    remove_finalizers(cluster, scope).await?;
-    until_clear(|| claim_services(cluster, scope)).await
+pub(crate) async fn uninstall(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
+    remove_finalizers(cluster, selection).await?;
+    until_clear(|| claim_services(cluster, selection)).await
 }
 
-/// Takes them off everything in `scope`.
-async fn remove_finalizers(cluster: &dyn Cluster, scope: &Scope) -> Result<(), ApiError> {
-    until_clear(|| round(cluster, scope)).await
+/// Takes them off everything in `selection`.
+async fn remove_finalizers(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
+    until_clear(|| round(cluster, selection)).await
 }
 
 /// Repeats `round`, which says how much it found to do, until a second look finds nothing.
@@ -52,13 +50,13 @@ async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(round: impl Fn
 }
 
 /// Returns how many were found. One that cannot be written holds up no other.
-async fn round(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> {
+async fn round(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
     let (mut patches, mut faults) = (Vec::new(), Vec::new());
     for (kind, finalizer) in [(crd::CANARY, FINALIZER), (crd::ROLLOUT, RELEASE_FINALIZER)] {
-        for watch_key in scope.watch_keys(kind) {
+        for watch_key in selection.scope.watch_keys(kind) {
             match list(cluster, kind, watch_key.namespace, String::new()).await {
                 Ok(objects) => {
-                    let ours = objects.iter().filter(|object| is_ours(scope, object));
+                    let ours = objects.iter().filter(|object| is_ours(selection, object));
                     patches.extend(ours.filter_map(|object| without(finalizer, kind, object)));
                 }
                 Err(api_error) => faults.push(api_error),
@@ -71,8 +69,8 @@ async fn round(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> 
     faults.pop().map_or(Ok(found), Err)
 }
 
-async fn claim_services(cluster: &dyn Cluster, scope: &Scope) -> Result<usize, ApiError> {
-    let claims = services::claims(cluster, scope).await?;
+async fn claim_services(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
+    let claims = services::claims(cluster, selection).await?;
     let found = claims.len();
     write(cluster, claims).await.pop().map_or(Ok(found), Err)
 }
@@ -98,9 +96,9 @@ async fn list(
 }
 
 /// Flagger's finalizer has the same name, and Flagger may still be running.
-fn is_ours(scope: &Scope, object: &Value) -> bool {
+fn is_ours(selection: &Selection, object: &Value) -> bool {
     let is_flaggers = object["status"]["release"].is_null() && object["status"]["lastAppliedSpec"].is_string();
-    !is_flaggers && scope.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
+    !is_flaggers && selection.picks(object)
 }
 
 fn without(finalizer: &str, kind: Kind, object: &Value) -> Option<Call> {

@@ -2,48 +2,29 @@
 //!
 //! The namespace controller waits five seconds before it deletes anything. After that, serin may never get to a finalizer.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serin_api::{Owner, crd, resources::Provider};
+use serin_runtime::{ApiError, ApiServer, Call, ErrorClass, Name, Scope};
 use serin_traffic::Router;
 use tokio::sync::Notify;
 
 use super::{list, remove_finalizers};
-use crate::{
-    cluster::{ApiError, ApiServer, Call, ErrorClass, Name, Scope},
-    context::Context,
-};
-
-/// The namespaces whose Canaries and Rollouts serin has let go of. `None` stands for all.
-#[derive(Default)]
-pub(crate) struct Terminating(Mutex<BTreeSet<Option<String>>>);
-
-impl Terminating {
-    pub fn covers(&self, namespace: &str) -> bool {
-        self.lock().iter().any(|it| it.as_ref().is_none_or(|it| it == namespace))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<Option<String>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+use crate::{context::Context, shard::Selection};
 
 /// Watches each namespace that is named, or else serin's own. A ClusterRole outlasts any other.
-pub(crate) async fn watch_namespaces(server: ApiServer, context: Arc<Context>) {
+pub(crate) async fn watch_namespaces(server: ApiServer, context: Arc<Context>) -> &'static str {
     let mut names = context.cache.scope.namespaces.clone();
     if names.is_empty() {
         names.insert(server.own_namespace().to_owned());
     }
     futures::future::join_all(names.iter().map(|name| watch(&server, &context, name))).await;
+    "it has no namespace to watch"
 }
 
 async fn watch(server: &ApiServer, context: &Context, name: &str) {
     let (began, lost) = (Notify::new(), (name != server.own_namespace()).then(|| name.to_owned()));
-    let heard = |is_terminating: bool| {
+    let note = |is_terminating: bool| {
         if !is_terminating {
             context.terminating.lock().remove(&lost);
         } else if context.terminating.lock().insert(lost.clone()) {
@@ -53,10 +34,10 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
     let listen = async {
         let mut has_warned = false;
         loop {
-            let api_error = server.watch_namespace(name, heard).await.err();
+            let api_error = server.watch_namespace(name, note).await.err();
             let is_refused = api_error.as_ref().is_some_and(|api_error| api_error.class == ErrorClass::Blocked);
             if let Some(api_error) = api_error {
-                heard(false);
+                note(false);
                 if is_refused && !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(
                         "a deletion of namespace {name} may be held up, since it cannot be watched: {api_error}"
@@ -70,12 +51,13 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
         loop {
             began.notified().await;
             tracing::info!("namespace {name} is being deleted, so serin takes its finalizers off while it can");
-            let mut scope = context.cache.scope.clone();
-            if let Some(lost) = &lost {
-                scope = Scope { namespaces: BTreeSet::from([lost.clone()]), ..scope };
-            }
+            let scope = match &lost {
+                Some(lost) => Scope { namespaces: BTreeSet::from([lost.clone()]) },
+                None => context.cache.scope.clone(),
+            };
+            let selection = Selection { scope, shard: context.shard.clone() };
             let (removed, deleted) =
-                tokio::join!(remove_finalizers(server, &scope), delete_outdated_pods(server, context, name));
+                tokio::join!(remove_finalizers(server, &selection), delete_outside_routes(server, context, name));
             if let Err(api_error) = removed.and(deleted) {
                 tracing::warn!("the deletion of namespace {name} may be held up, or leave routes behind: {api_error}");
             }
@@ -85,7 +67,7 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
 }
 
 /// Deletes the routes of its Canaries that are outside the namespace, and so will not go with it.
-async fn delete_outdated_pods(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
+async fn delete_outside_routes(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
     for (name, cached) in context.cache.find(crd::CANARY, namespace, |_, _| true) {
         let Some(canary) = cached.view.compact().map(|it| it.parse()) else { continue };
         let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);
@@ -96,7 +78,7 @@ async fn delete_outdated_pods(server: &ApiServer, context: &Context, namespace: 
             }
             for route in list(server, *kind, Some(namespace.into()), owner.selector()).await? {
                 if let Some(name) = Name::of(&route).filter(|_| owner.owns(&route)) {
-                    context.cluster.call(Call::guarded_delete(name.at(*kind), &route)).await?;
+                    context.handle.cluster.call(Call::guarded_delete(name.at(*kind), &route)).await?;
                 }
             }
         }

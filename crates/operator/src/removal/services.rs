@@ -6,17 +6,18 @@ use serin_api::{
     hold::{FIELD_MANAGER, HELD, HELD_BY},
     items, merge_patch,
 };
+use serin_runtime::{ApiError, Call, Cluster, Name};
 
 use super::{is_ours, list};
-use crate::cluster::{ApiError, Call, Cluster, Name, Scope};
+use crate::shard::Selection;
 
-/// The patches by which serin owns the selector of each Service that the webhook has held for a Canary in `scope`.
-pub(super) async fn claims(cluster: &dyn Cluster, scope: &Scope) -> Result<Vec<Call>, ApiError> {
+/// The patches by which serin owns the selector of each Service that the webhook has held for a Canary in `selection`.
+pub(super) async fn claims(cluster: &dyn Cluster, selection: &Selection) -> Result<Vec<Call>, ApiError> {
     let mut patches = Vec::new();
-    for watch_key in scope.watch_keys(crd::CANARY) {
+    for watch_key in selection.scope.watch_keys(crd::CANARY) {
         let services = list(cluster, Kind::SERVICE, watch_key.namespace.clone(), format!("{HELD}=true")).await?;
         let canaries = list(cluster, crd::CANARY, watch_key.namespace, String::new()).await?;
-        let holders = Vec::from_iter(canaries.iter().filter(|canary| is_ours(scope, canary)).filter_map(Name::of));
+        let holders = Vec::from_iter(canaries.iter().filter(|canary| is_ours(selection, canary)).filter_map(Name::of));
         let is_held = |service: &&Value| {
             let (name, holder) = (Name::of(service), service["metadata"]["annotations"][HELD_BY].as_str());
             name.zip(holder).is_some_and(|(name, holder)| holders.contains(&Name::new(&name.namespace, holder)))

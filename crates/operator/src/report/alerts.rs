@@ -6,9 +6,9 @@ use serin_api::{
 };
 use serin_notify::Alert;
 use serin_release::{Cause, Ending, Gate, ReleaseEvent};
+use serin_runtime::Name;
 
 use super::summary;
-use crate::cluster::Name;
 
 /// What alerts are made from: one decision, and what came before it.
 pub(crate) struct News<'a> {

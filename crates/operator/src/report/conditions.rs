@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serin_api::resources::{Condition, Phase};
 
-use super::Blocker;
+use crate::record::Blocker;
 
 /// The API keeps whole seconds, and a status must compare equal to itself when it comes back.
 pub(super) fn stored_time(time: Timestamp) -> Time {
@@ -76,7 +76,7 @@ impl Conditions<'_> {
                 None => self.remove(kind),
             }
         }
-        super::capped(message)
+        crate::record::capped(message)
     }
 
     pub fn has(&self, kind: &str) -> bool {
@@ -105,7 +105,7 @@ impl Conditions<'_> {
                 condition.last_update_time = Some(self.now.clone());
             }
             (condition.status, condition.reason) = (status.to_owned(), reason.to_owned());
-            condition.message = Some(super::capped(message.to_owned()));
+            condition.message = Some(crate::record::capped(message.to_owned()));
             condition.observed_generation = Some(self.generation);
         }
     }

@@ -2,9 +2,9 @@
 
 use serin_api::{CheckFailure, Plan, Side, Signal, TrafficMode};
 use serin_release::{Cause, Ending, Gate, ReleaseEvent};
+use serin_runtime::Name;
 
 use super::{EventMessage, answers, summary};
-use crate::cluster::Name;
 
 /// The Events for `event`.
 pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -> Vec<EventMessage> {

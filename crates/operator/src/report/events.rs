@@ -4,10 +4,7 @@
 //! every Event here has the reason `Synced`, so "weight 20" would vanish behind "weight 10".
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering},
-    },
+    sync::atomic::{AtomicI64, Ordering},
     time::Duration,
 };
 
@@ -15,15 +12,11 @@ use jiff::Timestamp;
 use serde_json::json;
 use serin_api::{Hook, Kind, crd, shortened};
 use serin_egress::Payload;
-use serin_notify::{Event, EventHooks};
+use serin_notify::{Alerts, Event, EventHooks};
+use serin_runtime::{Access, Call, Clock, ErrorClass, Name, Permit, Priority};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::{
-    api_client::ApiClient,
-    clock::Clock,
-    cluster::{Access, Call, ErrorClass, Name, Permit, Priority},
-    context::Context,
-};
+use crate::cache::Handle;
 
 const QUEUE: usize = 4096;
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -37,7 +30,7 @@ pub(crate) struct EventMessage {
 
 impl EventMessage {
     pub fn normal(text: impl Into<String>) -> Self {
-        Self { is_warning: false, text: super::capped(text.into()) }
+        Self { is_warning: false, text: crate::record::capped(text.into()) }
     }
 
     pub fn warning(text: impl Into<String>) -> Self {
@@ -144,11 +137,17 @@ impl Queued {
 
 impl Outbox {
     /// Sends Events in order until `stop`, and then those that are still queued.
-    pub async fn deliver(mut self, context: Arc<Context>, stop: impl Future<Output = ()>) {
+    pub async fn deliver(
+        mut self,
+        handle: &Handle,
+        events: &Events,
+        alerts: Option<&Alerts>,
+        stop: impl Future<Output = ()>,
+    ) {
         // Alerts end first, since one that fails is an Event.
         let mut stop = std::pin::pin!(async {
             stop.await;
-            if let Some(alerts) = &context.alerts
+            if let Some(alerts) = alerts
                 && tokio::time::timeout(LAST_CALL, alerts.flush()).await.is_err()
             {
                 tracing::warn!("some alerts were not sent before the stop");
@@ -158,12 +157,12 @@ impl Outbox {
         loop {
             tokio::select! {
                 biased;
-                Some(event) = self.0.recv() => send(&context, &event, &mut access).await,
+                Some(event) = self.0.recv() => send(handle, &event, &mut access).await,
                 () = &mut stop => break,
             }
         }
         // The next leader is waiting, and a slow receiver must not keep it.
-        if let Some(hooks) = &context.events.hooks
+        if let Some(hooks) = &events.hooks
             && tokio::time::timeout(LAST_CALL, hooks.flush()).await.is_err()
         {
             tracing::warn!("some Events did not reach their hooks before the stop");
@@ -172,10 +171,10 @@ impl Outbox {
 }
 
 /// Outlasts a restart of the API server, with the queue waiting behind it. The text is in the log either way.
-async fn send(context: &Context, event: &Queued, access: &mut Access) {
-    let mut pauses = crate::backoff::bounded();
-    let api = ApiClient { context, permit: &Permit::waiting(Priority::Event) };
-    while let Err(api_error) = api.call(event.call()).await {
+async fn send(handle: &Handle, event: &Queued, access: &mut Access) {
+    let mut pauses = serin_runtime::backoff::bounded();
+    let permit = Permit::waiting(Priority::Background);
+    while let Err(api_error) = handle.api(&permit).call(event.call()).await {
         if api_error.is_namespace_terminating() {
             return;
         }

@@ -8,10 +8,11 @@ use serin_api::{
 use serin_release::{GroupDecision, GroupEnding, GroupEvent, GroupStage, GroupWaitReason, Member, MemberFailure};
 
 use super::{
-    Blocker, EventMessage, GroupRecord,
+    EventMessage,
     conditions::{Conditions, Outlook, stored_time},
     summary::{blame, cause, delay},
 };
+use crate::record::{Blocker, GroupRecord};
 
 const MOST_NAMED: usize = 8;
 

@@ -11,9 +11,9 @@ use serin_api::{
 };
 use serin_notify::Loss;
 use serin_release::{GroupEnding, GroupEvent};
+use serin_runtime::{ApiError, ErrorClass, Name};
 
 use super::{Series, canary_metrics::SeriesRegistry, series::status_code};
-use crate::cluster::{ApiError, ErrorClass, Name};
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -170,7 +170,15 @@ impl Metrics {
         self.lost_alerts.with_label_values(&[loss.label()]).inc();
     }
 
-    pub fn count_call(&self, verb: &str, kind: Kind, api_error: Option<&ApiError>) {
+    pub fn text(&self) -> prometheus::Result<String> {
+        let mut text = TextEncoder::new().encode_to_string(&self.registry.gather())?;
+        self.canaries.write(&mut text).map_err(|error| prometheus::Error::Msg(error.to_string()))?;
+        Ok(text)
+    }
+}
+
+impl serin_runtime::Observer for Metrics {
+    fn called(&self, verb: &str, kind: Kind, api_error: Option<&ApiError>) {
         let result =
             api_error.map_or("ok", |api_error| if api_error.not_found { "not-found" } else { api_error.class.label() });
         self.calls.with_label_values(&[verb, kind.plural, result]).inc();
@@ -179,10 +187,8 @@ impl Metrics {
         }
     }
 
-    pub fn text(&self) -> prometheus::Result<String> {
-        let mut text = TextEncoder::new().encode_to_string(&self.registry.gather())?;
-        self.canaries.write(&mut text).map_err(|error| prometheus::Error::Msg(error.to_string()))?;
-        Ok(text)
+    fn watch_failed(&self, class: ErrorClass) {
+        self.count_error(class);
     }
 }
 

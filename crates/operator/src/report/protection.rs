@@ -2,7 +2,8 @@
 
 use serin_api::resources::Condition;
 
-use super::{Blocker, conditions::Conditions};
+use super::conditions::Conditions;
+use crate::record::Blocker;
 
 const CONDITION: &str = "Protected";
 

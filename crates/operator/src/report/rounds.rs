@@ -32,7 +32,7 @@ pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Opti
     let ends_it =
         |it: &&CheckStatus| it.dry_run.is_none() && !matches!(it.verdict, CheckVerdict::Passed | CheckVerdict::Waiting);
     let measured = match verdict {
-        Verdict::Fail(CheckFailure::Hook { .. }) => 0,
+        Verdict::Fail(CheckFailure::Hook { .. } | CheckFailure::Panicked) => 0,
         _ => checks.iter().position(ends_it).map_or(checks.len(), |last| last + 1),
     };
     status.rounds.push(RoundStatus {

@@ -9,10 +9,11 @@ use serin_release::{Cause, Ending, Observation, Pinning, Stage, State};
 use serin_workload::config::Checksums;
 
 use super::{
-    Blocker, Protection, Record,
+    Protection,
     conditions::{Conditions, Outlook, stored_time},
     rounds, summary,
 };
+use crate::record::{Blocker, Record};
 
 pub(crate) const EDITS_UNHELD: &str = "serin's admission webhook is off, so an edit of the StatefulSet that is made during a \
     release, or that sets its partition, reaches pods before it has been analysed";

@@ -3,6 +3,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use serin_api::{Defaults, resources::Provider};
+use serin_runtime::Clock;
 use serin_workload::Settings;
 use tokio::{sync::oneshot, task::JoinSet, time::sleep};
 
@@ -11,10 +12,8 @@ use super::{
     world::Shared,
 };
 use crate::{
-    clock::Clock,
-    cluster::Scope,
     context::{Context, Queues, Setup},
-    work_queue,
+    reconcile,
 };
 
 pub(crate) async fn supervise(world: Shared) {
@@ -32,10 +31,12 @@ pub(crate) async fn supervise(world: Shared) {
 /// Dropping the result ends the process.
 fn start(world: &Shared) -> JoinSet<()> {
     let link = Link { world: world.clone(), life: world.lock().line.life };
-    let (context, Queues { wakes, outbox, mut watch_keys }) = Context::new(setup(link)).unwrap();
+    let (context, Queues { wakes, outbox, needs }) = Context::new(setup(link)).unwrap();
     let (context, world, mut tasks) = (Arc::new(context), world.clone(), JoinSet::new());
-    tasks.spawn(work_queue::run(context.clone(), wakes, pending()));
-    tasks.spawn(outbox.deliver(context.clone(), pending()));
+    let mut watch_keys = needs.watches;
+    tasks.spawn(reconcile::serve(context.clone(), wakes, pending()));
+    let shared = context.clone();
+    tasks.spawn(async move { outbox.deliver(&shared.handle, &shared.events, None, pending()).await });
     tasks.spawn(async move {
         let mut watches = JoinSet::new();
         while let Some(watch_key) = watch_keys.recv().await {
@@ -61,7 +62,7 @@ fn setup(link: Link) -> Setup {
         clock: Clock::new(move || world.lock().now()),
         lease: None,
         rate,
-        scope: Scope::default(),
+        selection: Default::default(),
         cap,
         other_apis: None,
         own_server: Default::default(),
@@ -88,19 +89,18 @@ fn setup(link: Link) -> Setup {
 
 #[tokio::test(start_paused = true)]
 async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
+    use serin_runtime::{Call, Lease, Name, Permit, Priority};
+
     use super::{scenario::Scenario, trace::Trace};
-    use crate::{
-        api_client::ApiClient,
-        cluster::{Call, Lease, Name, Permit, Priority},
-    };
 
     let world = Shared::new(Scenario::of(0).app, Default::default(), fastrand::Rng::with_seed(0), Trace::new(false));
     let address = Name::new(super::model::objects::NAMESPACE, "new").at(serin_api::Kind::CONFIG_MAP);
     let object = serde_json::json!({"metadata": {"name": "new"}});
-    for (lease, writes) in [(Some(Lease::new(&address.name, None, "a".into())), 0), (None, 1)] {
+    for (lease, writes) in [(Some(Lease::new(&address.name, "a".into())), 0), (None, 1)] {
         let link = Link { world: world.clone(), life: world.lock().line.life };
         let (context, _queues) = Context::new(Setup { lease, ..setup(link) }).unwrap();
-        let api = ApiClient { context: &context, permit: &Permit::waiting(Priority::Underway) };
+        let permit = Permit::waiting(Priority::Underway);
+        let api = context.handle.api(&permit);
         assert_eq!(api.fetch(&address).await, Ok(None));
         assert_eq!(api.call(Call::Create(address.clone(), object.clone())).await.is_ok(), writes == 1);
         assert_eq!(world.lock().line.writes, writes);

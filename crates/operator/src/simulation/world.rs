@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::Kind;
 use serin_promises::Namespace;
+use serin_runtime::{ApiError, Call};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
     time::Instant,
@@ -29,7 +30,6 @@ use super::{
     trace::{self, Trace},
     write_log::WriteLog,
 };
-use crate::cluster::{ApiError, Call};
 
 const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
 

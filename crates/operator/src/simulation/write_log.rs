@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::cluster::Call;
+use serin_runtime::Call;
 
 #[derive(Clone, Default)]
 pub(crate) struct WriteLog {

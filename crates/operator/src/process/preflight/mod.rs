@@ -8,12 +8,10 @@ use serin_api::{
     Kind,
     crd::{self, Gaps},
 };
+use serin_runtime::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Priority, RateLimiter, WatchKey};
 
 use super::flags::Flags;
-use crate::{
-    cache::ALWAYS_WATCHED,
-    cluster::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Priority, RateLimiter, WatchKey},
-};
+use crate::cache::ALWAYS_WATCHED;
 
 /// The API server publishes a schema about a second after it has taken it.
 const SCHEMA_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];

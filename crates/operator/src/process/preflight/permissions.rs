@@ -4,13 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use serin_api::{Kind, crd, items, short_hash};
+use serin_runtime::{ApiError, ApiServer, Call, Cluster, Name, Permit, Priority, RateLimiter};
 use serin_traffic::Router;
 
-use crate::{
-    admission::Issuer,
-    cluster::{ApiError, ApiServer, Call, Cluster, Name, Permit, Priority, RateLimiter},
-    process::flags::Flags,
-};
+use crate::{admission::Issuer, process::flags::Flags};
 
 const RULES_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectRulesReview", "selfsubjectrulesreviews");
 const ACCESS_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectAccessReview", "selfsubjectaccessreviews");

@@ -2,16 +2,14 @@
 
 use serde_json::{Value, json};
 use serin_api::{Claim, Kind, Readiness, without_nulls};
+use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_workload::{
     config::{Reading, Source},
     inherited,
 };
 
 use super::{WriteContext, Writer};
-use crate::{
-    cluster::{Address, ApiError, Call, ErrorClass},
-    reconcile::write_tracker::Write,
-};
+use crate::reconcile::write_tracker::Write;
 
 impl Writer<'_> {
     /// Makes again the copies that someone has deleted from under the primary.

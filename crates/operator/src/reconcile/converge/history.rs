@@ -3,6 +3,7 @@
 use serde_json::Value;
 use serin_api::{Kind, Revision, without_nulls};
 use serin_release::{Entry, Outcome};
+use serin_runtime::{Address, ApiError, Call, ErrorClass, Version, or_null};
 use serin_workload::{
     config::{Checksums, Source},
     history::{self, History},
@@ -10,11 +11,7 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::{
-    cache::Version,
-    cluster::{Address, ApiError, Call, ErrorClass, or_null},
-    reconcile::write_tracker::{Write, WriteKey},
-};
+use crate::reconcile::write_tracker::{Write, WriteKey};
 
 /// Far more than are ever kept. Any beyond it go at the next release.
 const ENTRIES_LISTED: u32 = 100;

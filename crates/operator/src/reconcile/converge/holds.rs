@@ -7,12 +7,9 @@ use serin_release::Stage;
 use serin_workload::observed_generation;
 
 use super::{WriteContext, Writer};
-use crate::{
-    admission,
-    reconcile::{
-        snapshot::ObservedObject,
-        write_tracker::{Write, WriteKey},
-    },
+use crate::reconcile::{
+    snapshot::ObservedObject,
+    write_tracker::{Write, WriteKey},
 };
 
 impl Writer<'_> {
@@ -26,7 +23,7 @@ impl Writer<'_> {
         for observed in
             ctx.snapshot.held.iter().filter(|observed| held.iter().all(|held| held.address != observed.address))
         {
-            self.mark(observed, observed.marks().as_ref().and_then(admission::unmark)).await;
+            self.mark(observed, observed.marks().as_ref().and_then(serin_api::hold::unmark)).await;
         }
         self.note_generation().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.

@@ -17,6 +17,7 @@ mod traffic;
 use serde_json::Value;
 use serin_api::{Side, TrafficMode, crd};
 use serin_release::{Decision, DesiredHold, DesiredSize, Stage};
+use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_traffic::Object;
 
 pub(super) use self::{orphans::unhold_orphans, stateful_set::unhold_former_set};
@@ -27,10 +28,7 @@ use super::{
     snapshot::{ObservedObject, Snapshot},
     write_tracker::{Write, WriteKey},
 };
-use crate::{
-    cluster::{ApiError, Call, ErrorClass},
-    report::EventMessage,
-};
+use crate::report::EventMessage;
 
 /// Makes the writes that `decision` calls for. One that fails holds up no other.
 pub(super) async fn desired(

@@ -1,18 +1,14 @@
 //! What a Canary without a finalizer leaves behind when it is deleted in the middle of a release.
 
 use serin_api::{Kind, crd, merge_patch, resources::AutoscalerKind};
+use serin_runtime::{ApiError, Call};
 use serin_workload::{
     partition,
     scaler::{Scaler, Steer},
     target::{Change, Pause},
 };
 
-use crate::{
-    admission,
-    cache::View,
-    cluster::{ApiError, Call},
-    reconcile::Reconciler,
-};
+use crate::{cache::View, reconcile::Reconciler};
 
 /// Resumes the workloads that it paused or held, and gives autoscalers their bounds back.
 pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
@@ -30,7 +26,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
                 };
                 // The marks go last, since they are how the object is found.
                 let undone = view.workload().and_then(|workload| resume(&workload).patch(&workload, reconciler.now));
-                undone.or_else(|| admission::unmark(&view.marks()?))
+                undone.or_else(|| serin_api::hold::unmark(&view.marks()?))
             }
             Some(kind) => {
                 let source = view.compact()?.parse();

@@ -3,14 +3,12 @@
 use serde_json::Value;
 use serin_api::{Claim, Kind};
 use serin_release::Stage;
+use serin_runtime::Address;
 
 use super::{WriteContext, Writer};
-use crate::{
-    cluster::Address,
-    reconcile::{
-        finalizer,
-        write_tracker::{Write, WriteKey},
-    },
+use crate::reconcile::{
+    finalizer,
+    write_tracker::{Write, WriteKey},
 };
 
 impl Writer<'_> {

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use serde_json::{Value, json};
 use serin_api::{Revision, Sizing, Split, merge_patch};
 use serin_release::{DesiredStable, Stage};
+use serin_runtime::{ApiError, Call, Version};
 use serin_traffic::PRIMARY_REVISION;
 use serin_workload::{
     View, copy_metadata,
@@ -14,8 +15,6 @@ use serin_workload::{
 
 use super::{WriteContext, Writer};
 use crate::{
-    cache::Version,
-    cluster::{ApiError, Call},
     reconcile::{
         snapshot::Workloads,
         write_tracker::{Write, WriteKey},

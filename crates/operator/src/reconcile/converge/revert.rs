@@ -6,6 +6,7 @@
 use serde_json::{Value, json};
 use serin_api::{Kind, Revision, hold::without_operators_fields, merge_patch, resources::TargetKind};
 use serin_release::Revert;
+use serin_runtime::{ApiError, Call, ErrorClass, or_null};
 use serin_workload::{
     config::{Checksums, Reading, Source},
     inherited::Lineage,
@@ -13,11 +14,7 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::{
-    cluster::{ApiError, Call, ErrorClass, or_null},
-    reconcile::write_tracker::Write,
-    report::EventMessage,
-};
+use crate::{reconcile::write_tracker::Write, report::EventMessage};
 
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use serin_api::{Kind, Revision, without_nulls};
+use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_workload::{
     config::Checksums,
     history::{self, History},
@@ -9,10 +10,7 @@ use serin_workload::{
 };
 
 use super::{WriteContext, Writer};
-use crate::{
-    cluster::{ApiError, Call, ErrorClass},
-    reconcile::write_tracker::{Write, WriteKey},
-};
+use crate::reconcile::write_tracker::{Write, WriteKey};
 
 impl Writer<'_> {
     /// Points a primary of `size` at `revision`, which is the promoted one with `secrets`.

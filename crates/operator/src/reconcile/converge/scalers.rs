@@ -3,11 +3,11 @@
 use serde_json::Value;
 use serin_api::resources::{AutoscalerKind, AutoscalerRef};
 use serin_release::DesiredSize;
+use serin_runtime::{ApiError, Call, ErrorClass};
 use serin_workload::scaler::{Scaler, Steer, restores_original_size};
 
 use super::{WriteContext, Writer};
 use crate::{
-    cluster::{ApiError, Call, ErrorClass},
     reconcile::{snapshot::ObservedObject, write_tracker::Write},
     report::EventMessage,
 };

@@ -3,20 +3,18 @@
 use serde_json::Value;
 use serin_api::{Kind, Readiness, Side};
 use serin_release::DesiredSize;
+use serin_runtime::{Address, ApiError, Call};
 use serin_workload::{
     View,
     partition::{self, Replacement},
 };
 
 use super::{WriteContext, Writer};
-use crate::{
-    cluster::{Address, ApiError, Call},
-    reconcile::{
-        Reconciler,
-        canary::Canary,
-        snapshot::Snapshot,
-        write_tracker::{Write, WriteKey},
-    },
+use crate::reconcile::{
+    Reconciler,
+    canary::Canary,
+    snapshot::Snapshot,
+    write_tracker::{Write, WriteKey},
 };
 
 /// Far more than a StatefulSet ever has.

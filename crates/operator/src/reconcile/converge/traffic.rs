@@ -2,12 +2,12 @@
 
 use serin_api::{Kind, Percent, Side, Split};
 use serin_release::Stage;
+use serin_runtime::{ApiError, ErrorClass};
 use serin_traffic::Object;
 use serin_workload::{View, target::fence};
 
 use super::{WriteContext, Writer};
 use crate::{
-    cluster::{ApiError, ErrorClass},
     reconcile::{
         snapshot::{ObservedObject, Workloads},
         write_tracker::{DriftPolicy, Write, WriteKey},

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use serin_api::{Kind, Plan, Side, Split, merge_patch, resources::TargetKind};
+use serin_runtime::ApiError;
 use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
 
 use super::dissolve;
 use crate::{
     cache::Reader,
-    cluster::ApiError,
     reconcile::{Reconciler, canary::Canary},
 };
 

@@ -5,16 +5,13 @@ mod blocked;
 
 use serde_json::{Value, json};
 use serin_api::{FINALIZER, Kind, Owner, RouterChoice, crd, items, merge_patch, resources::Provider};
+use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Version};
 use serin_traffic::Router;
 use serin_workload::{config::Source, history::History};
 
 pub(super) use self::blocked::{abandon, has_nothing_to_hand_back};
 use super::{Reconciler, canary::Canary};
-use crate::{
-    cache::Version,
-    cluster::{Address, ApiError, Call, ErrorClass, Name},
-    report::EventMessage,
-};
+use crate::report::EventMessage;
 
 /// More than a Canary can own of one kind: ten revisions of each of its ConfigMaps.
 const MOST_LISTED: u32 = 1000;

@@ -6,14 +6,15 @@ use serde::Deserialize;
 use serde_json::json;
 use serin_api::{crd, resources::RolloutStatus};
 use serin_release::{GroupDecision, GroupEvent, GroupState, decide_group};
+use serin_runtime::{ApiError, Call, ErrorClass, Version};
 
 use self::survey::{Survey, survey};
 use super::{LocalState, Presence, Reconciler};
 use crate::{
-    cache::{Cached, GroupSummary, RELEASE_FINALIZER, SlotRequest, StatusLag, Version},
-    cluster::{ApiError, Call, ErrorClass},
-    report::{Blocker, EventMessage, GroupReport, group_event},
-    work_queue::QueueKey,
+    cache::{Cached, GroupSummary, RELEASE_FINALIZER, SlotRequest, StatusLag},
+    queue_key::QueueKey,
+    record::Blocker,
+    report::{EventMessage, GroupReport, group_event},
 };
 
 pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> Result<Presence, ApiError> {
@@ -77,7 +78,7 @@ async fn advance(
         publish(reconciler, group, group_event(reached));
     }
     if let Some(wake) = decision.and_then(|decision| decision.wake) {
-        reconciler.context.waker.wake(QueueKey::Group(reconciler.name.clone()), reconciler.time_until(wake));
+        reconciler.context.waker.after(QueueKey::Group(reconciler.name.clone()), reconciler.time_until(wake));
     }
     if is_guarded && !needs_guard {
         guard(reconciler, group, &version, false).await?;
@@ -90,7 +91,8 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey)
     let decision = decide_group(group_state, &survey.observation);
     let slot_request =
         || SlotRequest::group(reconciler.name, &decision.group_state, group_state.arrived().unwrap_or(reconciler.now));
-    if !decision.events.contains(&GroupEvent::Started) || reconciler.context.cache.enter(slot_request(), reconciler.now)
+    if !decision.events.contains(&GroupEvent::Started)
+        || reconciler.context.cache.reserve(slot_request(), reconciler.now)
     {
         return decision;
     }

@@ -2,12 +2,12 @@
 
 use serin_api::{GroupPlan, crd};
 use serin_release::{GroupObservation, Member};
+use serin_runtime::Name;
 
 use crate::{
     cache::{Cached, CanarySummary, GroupSummary},
-    cluster::Name,
     reconcile::Reconciler,
-    report::Blocker,
+    record::Blocker,
 };
 
 pub(super) struct Survey {

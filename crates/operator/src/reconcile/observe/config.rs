@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serin_api::{Binding, Kind};
+use serin_runtime::{Name, Version, cache::Unknown};
 use serin_workload::config::{Checksums, Reading, Source};
 
 use crate::{
-    cache::{Reader, Unknown, Version},
-    cluster::Name,
+    cache::Reader,
     reconcile::{
         Reconciler,
         snapshot::{ObservedObject, Workloads},

@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serin_api::{JobId, JobState, Kind, Owner};
+use serin_runtime::{Name, cache::Unknown};
 use serin_workload::job;
 
 use crate::{
-    cache::{Cached, Reader, Unknown},
-    cluster::Name,
+    cache::{Cached, Reader},
     reconcile::{local::LocalState, snapshot::Snapshot},
 };
 

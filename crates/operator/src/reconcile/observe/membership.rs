@@ -1,8 +1,9 @@
 //! The Rollout that a Canary answers to.
 
 use serin_release::{Assignment, Directive, Membership, RunId};
+use serin_runtime::Name;
 
-use crate::{cache::CanarySummary, cluster::Name, reconcile::snapshot::Snapshot};
+use crate::{cache::CanarySummary, reconcile::snapshot::Snapshot};
 
 /// It is the one that its run is pledged to, or else the oldest that has seated it, or else the oldest that picks it.
 pub(super) fn of(canary: &Name, canary_summary: &CanarySummary, snapshot: &Snapshot) -> Option<Membership> {

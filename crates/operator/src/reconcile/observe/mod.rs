@@ -20,6 +20,7 @@ use serin_api::{
     resources::TargetKind,
 };
 use serin_release::{Gate, Listeners, Observation};
+use serin_runtime::cache::Unknown;
 
 pub(crate) use self::spec::validate;
 pub(super) use self::{
@@ -36,10 +37,7 @@ use super::{
     snapshot::{ObservedObject, Snapshot},
     tasks::hook_kind,
 };
-use crate::{
-    cache::{Reader, Unknown},
-    report::Blocker,
-};
+use crate::{cache::Reader, record::Blocker};
 
 /// Why there is no scene.
 pub(super) enum Halt {
@@ -102,7 +100,7 @@ fn surroundings(
         config: Config::read(reconciler.name, &plan.binding, &workloads, reader)?,
         jobs: Jobs::default(),
         protections: Protections::default(),
-        groups: reconciler.context.cache.groups(&reconciler.name.namespace)?,
+        groups: reader.groups()?,
         traffic: Vec::new(),
         services: Default::default(),
         conflict: None,
@@ -127,7 +125,7 @@ fn surroundings(
     siblings::check_primary(&mut snapshot, reader)?;
     traffic::read(reconciler, &mut snapshot, reader)?;
     snapshot.jobs = Jobs::read(reconciler.name, &snapshot, reader)?;
-    snapshot.broken_watch = reader.broken_watch();
+    snapshot.broken_watch = reader.blocked_watch();
     // After that, since a policy or a namespace that cannot be watched blocks no Canary that serves.
     snapshot.lacks_readiness_gate = traffic::lacks_readiness_gate(reconciler, &snapshot, reader);
     snapshot.protections = Protections::read(reconciler, &snapshot, reader)?;

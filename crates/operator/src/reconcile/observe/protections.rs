@@ -2,19 +2,20 @@
 
 use serin_api::{Kind, LabelMap, Side};
 use serin_release::Stage;
+use serin_runtime::{Name, cache::Unknown};
 use serin_workload::protections::{
     self, IGNORED, Key, PROTECTED, Plan, Pods, Policy, PolicyCopy, PolicyKind, Request, Surroundings,
 };
 
 use super::Halt;
 use crate::{
-    cache::{Reader, Unknown, View, policy},
-    cluster::Name,
+    cache::{Reader, View, policy},
     reconcile::{
         Reconciler,
         snapshot::{ObservedObject, Snapshot},
     },
-    report::{Blocker, Protection},
+    record::Blocker,
+    report::Protection,
 };
 
 #[derive(Default)]
@@ -148,7 +149,7 @@ impl Surroundings for Cluster<'_, '_> {
 
     fn get(&mut self, kind: &'static PolicyKind, name: &str) -> Option<Policy> {
         let cached = self.reader.get(&self.reconciler.name.sibling(kind.kind, name)).ok()??;
-        Some(policy(kind, &cached))
+        Some(policy(kind, &cached.view))
     }
 
     fn namespace_labels(&mut self) -> Option<LabelMap> {

@@ -6,13 +6,13 @@ use serin_api::{
     resources::{AutoscalerKind, AutoscalerRef},
 };
 use serin_release::{Stage, State};
+use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Scaler, deployment_of, primary_name, source_name};
 
 use crate::{
-    cache::{Compact, Reader, Unknown, View},
-    cluster::Name,
+    cache::{Compact, Reader, View},
     reconcile::snapshot::{ObservedObject, Workloads},
-    report::ScalerName,
+    record::ScalerName,
 };
 
 /// What the record says of autoscalers.

@@ -5,6 +5,7 @@ use serin_api::{
     resources::{AutoscalerRef, TargetKind},
 };
 use serin_release::{Stage, State};
+use serin_runtime::{Name, cache::Unknown};
 use serin_workload::scaler::{Names, Scaler, deployment_of, primary_name};
 
 use super::{
@@ -12,13 +13,12 @@ use super::{
     scaler_search::{Choice, Scaling, Search},
 };
 use crate::{
-    cache::{Reader, Unknown},
-    cluster::Name,
+    cache::Reader,
     reconcile::{
         canary::Canary,
         snapshot::{ObservedObject, Workloads},
     },
-    report::{Blocker, ScalerName},
+    record::{Blocker, ScalerName},
 };
 
 #[derive(Default)]

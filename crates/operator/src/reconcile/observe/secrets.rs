@@ -5,15 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serin_api::{Kind, Revision};
 use serin_release::{SecretChanges, Secrets};
+use serin_runtime::{Call, or_null};
 use serin_workload::{
     config::{Checksums, Source},
     history::{self, History},
 };
 
-use crate::{
-    cluster::{Call, or_null},
-    reconcile::{Reconciler, snapshot::Snapshot},
-};
+use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
 const RETRY: Duration = Duration::from_secs(5);
 

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use serin_api::{Kind, LabelMap, POOL_LABEL, Selector, Side, has_labels, items, label_map};
+use serin_runtime::{Address, Name, cache::Unknown};
 use serin_traffic::{LiveServices, OtherService, is_adopted, users_selector};
 use serin_workload::View;
 
 use super::siblings;
 use crate::{
-    cache::{Reader, Unknown},
-    cluster::{Address, Name},
+    cache::Reader,
     reconcile::snapshot::{ObservedObject, Snapshot},
 };
 

@@ -1,14 +1,14 @@
 //! Other workloads of the namespace whose pods share labels with the target's.
 
 use serin_api::{Hold, Kind, LabelMap, Side, Split, has_labels};
+use serin_runtime::{Address, cache::Unknown};
 use serin_workload::{View, pod_labels::Sides};
 
 use super::Halt;
 use crate::{
-    cache::{Reader, Unknown},
-    cluster::Address,
+    cache::Reader,
     reconcile::snapshot::{Snapshot, Workloads},
-    report::Blocker,
+    record::Blocker,
 };
 
 /// The workloads, other than the two sides, whose pods have all of `labels`.

@@ -3,15 +3,16 @@
 use serde_json::Value;
 use serin_api::{Binding, Plan, Recipients, SpecError, TrafficMode, resources::TargetKind};
 use serin_release::State;
+use serin_runtime::cache::Unknown;
 use serin_traffic::{Router, edited_routes};
 
-use super::Halt;
-use super::scaler_search::Scaling;
+use super::{Halt, scaler_search::Scaling};
 use crate::{
-    cache::{Reader, Unknown},
+    cache::Reader,
     context::Context,
     reconcile::{Reconciler, canary::Canary, tasks},
-    report::{Blocker, EDITS_UNHELD, Inheritance, Record},
+    record::{Blocker, Inheritance, Record},
+    report::EDITS_UNHELD,
 };
 
 const PINNED: &str = "a change to the target, the provider, the split, spec.service.name or the routes that are named applies after this release";

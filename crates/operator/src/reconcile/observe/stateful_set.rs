@@ -12,7 +12,7 @@ use crate::{
         canary::Canary,
         snapshot::{ObservedObject, Workloads},
     },
-    report::Blocker,
+    record::Blocker,
 };
 
 pub(super) fn read(

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 use serin_api::{Kind, Split};
+use serin_runtime::{Address, ApiError, Name, cache::Unknown};
 
 use super::{Halt, services, siblings};
 use crate::{
-    cache::{Reader, Unknown},
-    cluster::{Address, ApiError, Name},
+    cache::Reader,
     reconcile::{
         Reconciler,
         snapshot::{ObservedObject, Snapshot},

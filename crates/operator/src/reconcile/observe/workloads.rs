@@ -3,18 +3,18 @@
 use serde_json::Value;
 use serin_api::{Binding, Kind, Readiness, Selector, Side, TrafficMode, crd, resources::TargetKind};
 use serin_release::{Stage, State};
+use serin_runtime::Name;
 use serin_workload::pod_labels::Sides;
 
 use super::Halt;
 use crate::{
     cache::{Reader, View},
-    cluster::Name,
     reconcile::{
         Reconciler,
         canary::Canary,
         snapshot::{ObservedObject, Workloads},
     },
-    report::Blocker,
+    record::Blocker,
 };
 
 pub(super) fn read(

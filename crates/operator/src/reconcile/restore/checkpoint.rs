@@ -4,11 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serin_api::{Binding, CHECKPOINT, crd};
 use serin_release::Checkpoint;
+use serin_runtime::{ApiError, Call};
 
-use crate::{
-    cluster::{ApiError, Call},
-    reconcile::{Reconciler, canary::Canary, snapshot::Snapshot},
-};
+use crate::reconcile::{Reconciler, canary::Canary, snapshot::Snapshot};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {

@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use serin_api::{Claim, Kind, Side, Split, TrafficMode, items, merge_patch};
+use serin_runtime::{Address, ApiError, Name};
 use serin_workload::{
     config::{Reading, Source},
     history,
 };
 
-use crate::{
-    cluster::{Address, ApiError, Name},
-    reconcile::{Reconciler, snapshot::Snapshot},
-};
+use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
 /// Claims what has no owner and shows by its content that serin made it for this target. A name is never enough.
 pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<(), ApiError> {

@@ -12,13 +12,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{CHECKPOINT, Kind, Readiness, Side, TrafficMode, items};
 use serin_release::{Entry, Observation, Outcome, Past, Recovery, Stage, State};
+use serin_runtime::{ApiError, Call};
 use serin_workload::history::{self, History};
 
 use super::{Reconciler, canary::Canary, set_aside, snapshot::Snapshot};
-use crate::{
-    cluster::{ApiError, Call},
-    report::{Blocker, EventMessage},
-};
+use crate::{record::Blocker, report::EventMessage};
 
 /// Far more than are ever kept.
 const ENTRIES_LISTED: u32 = 100;

@@ -14,13 +14,14 @@ use serin_api::{
     without_nulls,
 };
 use serin_release::{FlaggerImport, State};
+use serin_runtime::{Address, ApiError, Call, ErrorClass};
 use serin_workload::history::{self, History};
 
 use self::survey::{SavedRevision, Survey};
 use super::{Reconciler, canary::Canary, local::LocalState, observe, record, snapshot::Snapshot};
 use crate::{
-    cluster::{Address, ApiError, Call, ErrorClass},
-    report::{Alias, Blocker, EventMessage, Inheritance, Report},
+    record::{Alias, Blocker, Inheritance},
+    report::{EventMessage, Report},
 };
 
 const RETRY: Duration = Duration::from_secs(30);

@@ -8,6 +8,7 @@ use serin_api::{
     Revision,
     resources::{CanaryStatus, Phase},
 };
+use serin_runtime::ApiError;
 use serin_workload::{
     config::{Checksums, Reading, Source},
     history,
@@ -15,10 +16,7 @@ use serin_workload::{
     template_of,
 };
 
-use crate::{
-    cluster::ApiError,
-    reconcile::{Reconciler, snapshot::Snapshot},
-};
+use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
 pub(super) struct Survey {
     /// The revision that the primary runs.

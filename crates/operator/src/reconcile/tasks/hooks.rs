@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use serin_api::{CheckFailure, HookKind, Hooks, Plan, resources::Phase};
 use serin_egress::Payload;
 use serin_release::{Gate, GateState, PendingReport};
+use serin_runtime::Reply;
 
-use super::task::Reply;
 use crate::{
     backends::HookFailure,
     context::Context,

@@ -5,16 +5,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::{Map, json};
 use serin_api::{JobState, Kind, Owner, POOL_LABEL, Side, crd};
 use serin_release::{Decision, JobProgress, JobRun};
+use serin_runtime::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority, Reply};
 use serin_workload::job::{self, JobRequest};
 
-use super::task::{Reply, Task};
+use super::task::Task;
 use crate::{
-    api_client::ApiClient,
-    cache::View,
-    cluster::{Address, ApiError, Call, ErrorClass, Name, Permit, Priority},
+    cache::{ApiClient, View},
     context::Context,
     reconcile::{Reconciler, canary::Canary, observe::Jobs, snapshot::Snapshot, write_tracker::retry_delay},
-    report::{Audience, EventMessage, Record},
+    record::Record,
+    report::{Audience, EventMessage},
 };
 
 /// A Job's first pod normally comes well within this, and then no Event is ever read.
@@ -126,7 +126,8 @@ impl Worker {
     async fn work(self, job_task: JobTask, reply: Reply<JobState>) {
         let mut warned = false;
         for failures in 0..u32::MAX {
-            let api = ApiClient { context: &self.context, permit: &Permit::waiting(Priority::Underway) };
+            let permit = Permit::waiting(Priority::Underway);
+            let api = self.context.handle.api(&permit);
             let (verb, outcome) = match (&job_task, &self.request) {
                 (JobTask::Create, Some(request)) => ("created", self.create(api, request).await.map(Some)),
                 (JobTask::Create, None) => return,

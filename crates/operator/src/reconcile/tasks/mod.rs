@@ -7,10 +7,11 @@ mod jobs;
 mod task;
 
 use serin_api::{
-    Findings, Kind, PING, Side, TrafficMode, Verdict,
+    CheckFailure, Findings, Kind, PING, Side, TrafficMode, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
 use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport, ReleaseEvent};
+use serin_runtime::{Call, Permit, Priority};
 use serin_workload::partition::REVISION_LABEL;
 
 use self::{
@@ -21,10 +22,6 @@ use self::{
 };
 pub(super) use self::{checks::validate, hooks::hook_kind};
 use super::{Reconciler, canary::Canary, local::LocalState, snapshot::Snapshot};
-use crate::{
-    api_client::ApiClient,
-    cluster::{Call, Permit, Priority},
-};
 
 /// Enough pods to find one with a symptom.
 const PODS_LISTED: u32 = 50;
@@ -44,6 +41,10 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub fn verdict(&self) -> Option<(CheckId, Verdict)> {
+        // A release must not wait for an answer that cannot come, nor go on without one.
+        if let Some(id) = self.check.panicked() {
+            return Some((id, Verdict::Fail(CheckFailure::Panicked)));
+        }
         self.check.answer().and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
     }
 
@@ -106,7 +107,8 @@ pub(super) fn run(
         let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
         async move {
             let Some(list) = list else { return reply.send(None) };
-            let api = ApiClient { context: &context, permit: &Permit::waiting(Priority::Underway) };
+            let permit = Permit::waiting(Priority::Underway);
+            let api = context.handle.api(&permit);
             reply.send(match api.call(list).await {
                 Ok(pods) => pods["items"].as_array().and_then(|pods| serin_workload::pods::diagnose(pods)),
                 Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),

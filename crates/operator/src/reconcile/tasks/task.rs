@@ -1,13 +1,8 @@
 //! One task at a time, whose answer is tied to the question that it was started for.
 
-use tokio::{sync::watch, task::AbortHandle};
-use tracing::Instrument;
+use serin_runtime::Reply;
 
-use crate::{
-    cluster::Name,
-    reconcile::{Reconciler, canary::Canary},
-    work_queue::Waker,
-};
+use crate::reconcile::{Reconciler, canary::Canary};
 
 pub(in crate::reconcile) struct Task<Id, T>(Option<Box<RunningTask<Id, T>>>);
 
@@ -15,22 +10,7 @@ struct RunningTask<Id, T> {
     id: Id,
     /// The Canary's generation. An edit starts the task again, since it may have changed whom to ask.
     generation: i64,
-    answer: watch::Receiver<Option<T>>,
-    handle: AbortHandle,
-}
-
-/// Where a task leaves its answer. It may answer more than once.
-pub(super) struct Reply<T> {
-    answer: watch::Sender<Option<T>>,
-    waker: Waker,
-    canary: Name,
-}
-
-impl<T> Reply<T> {
-    pub fn send(&self, answer: T) {
-        self.answer.send_replace(Some(answer));
-        self.waker.now(&self.canary);
-    }
+    task: serin_runtime::Task<T>,
 }
 
 impl<Id, T> Default for Task<Id, T> {
@@ -39,18 +19,17 @@ impl<Id, T> Default for Task<Id, T> {
     }
 }
 
-impl<Id, T> Drop for RunningTask<Id, T> {
-    fn drop(&mut self) {
-        self.handle.abort();
-    }
-}
-
-impl<Id: Clone + PartialEq, T: Clone> Task<Id, T> {
+impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static> Task<Id, T> {
     pub fn answer(&self) -> Option<(Id, T)> {
-        self.0.as_ref().and_then(|task| Some((task.id.clone(), task.answer.borrow().clone()?)))
+        self.0.as_ref().and_then(|running| Some((running.id.clone(), running.task.answer()?)))
     }
 
-    /// Makes `id` the question being worked on, dropping any other.
+    /// The question whose task has panicked.
+    pub fn panicked(&self) -> Option<Id> {
+        self.0.as_ref().filter(|running| running.task.has_panicked()).map(|running| running.id.clone())
+    }
+
+    /// Makes `id` the question being worked on, dropping any other. A task that has panicked is started again.
     pub(super) fn run_for<Work>(
         &mut self,
         reconciler: Reconciler,
@@ -61,15 +40,17 @@ impl<Id: Clone + PartialEq, T: Clone> Task<Id, T> {
         Work: Future<Output = ()> + Send + 'static,
     {
         let generation = canary.generation;
-        if self.0.as_ref().is_some_and(|task| Some(&task.id) == id.as_ref() && task.generation == generation) {
+        if let Some(running) = &self.0
+            && Some(&running.id) == id.as_ref()
+            && running.generation == generation
+            && !running.task.is_due_for_restart()
+        {
             return;
         }
         self.0 = id.map(|id| {
-            let (sender, answer) = watch::channel(None);
-            let reply =
-                Reply { answer: sender, waker: reconciler.context.waker.clone(), canary: reconciler.name.clone() };
-            let handle = tokio::spawn(start(id.clone(), reply).in_current_span()).abort_handle();
-            Box::new(RunningTask { id, generation, answer, handle })
+            let (waker, name) = (reconciler.context.waker.clone(), reconciler.name.clone());
+            let task = serin_runtime::Task::spawn(move || waker.now(&name), |reply| start(id.clone(), reply));
+            Box::new(RunningTask { id, generation, task })
         });
     }
 }

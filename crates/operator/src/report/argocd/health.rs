@@ -15,7 +15,8 @@ use serin_workload::{
     scaler::{Scaler, Steer},
 };
 
-use super::{Blocker, canary, patched, recorded, reported, run, script};
+use super::{canary, patched, recorded, reported, run, script};
+use crate::record::Blocker;
 
 fn health(name: &str, object: &Value) -> String {
     let answer = run(&script(name), object, &Value::Null);

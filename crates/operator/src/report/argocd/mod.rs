@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 use serin_api::{apply_patch, resources::CanaryStatus};
 use serin_release::{Stage, State};
 
-use super::{Blocker, Record, Report};
+use super::Report;
+use crate::record::{Blocker, Record};
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

@@ -5,22 +5,20 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use serin_api::Kind;
+use serin_runtime::{ApiError, Call, Cluster};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, sleep_until},
 };
 
 use super::Fault::{self, *};
-use crate::{
-    cluster::{ApiError, Call, Cluster},
-    simulation::{
-        model::{
-            objects::{ROUTE, is_webs},
-            storage::Change,
-        },
-        scenario::DEADLINE,
-        world::{Actor, Shared, World},
+use crate::simulation::{
+    model::{
+        objects::{ROUTE, is_webs},
+        storage::Change,
     },
+    scenario::DEADLINE,
+    world::{Actor, Shared, World},
 };
 
 /// Shorter than the drain. A route that lands later than that is beyond any client's control.

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use fastrand::Rng;
 use serin_api::Kind;
+use serin_runtime::Rate;
 use tokio::time::Instant;
 
-use crate::{cluster::Rate, simulation::world::World};
+use crate::simulation::world::World;
 
 /// Faults must end, or nothing could be said of how a run does.
 const FAULTS_PER_ACT: u32 = 20;

@@ -6,11 +6,11 @@
 use std::{sync::Arc, time::Duration};
 
 use serin_api::Kind;
+use serin_runtime::WatchKey;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Fault::{BrokenWatch, StaleWatch};
 use crate::{
-    cluster::WatchKey,
     context::Context,
     simulation::world::{Shared, World},
 };

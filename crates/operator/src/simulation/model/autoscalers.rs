@@ -5,13 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 use serin_api::Kind;
 use serin_promises::Side;
+use serin_runtime::Call;
 use tokio::time::sleep;
 
 use super::objects::{ROUTE, at, count, workload_of};
-use crate::{
-    cluster::Call,
-    simulation::world::{Actor, Shared, World},
-};
+use crate::simulation::world::{Actor, Shared, World};
 
 const PERIOD: Duration = Duration::from_secs(15);
 

@@ -5,15 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use serin_api::Kind;
 use serin_promises::Side;
+use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::objects::{SETTINGS, at, count, text, workload_of};
-use crate::{
-    cluster::Call,
-    simulation::{
-        scenario::{Flaw, Version},
-        world::{Actor, Shared, World},
-    },
+use crate::simulation::{
+    scenario::{Flaw, Version},
+    world::{Actor, Shared, World},
 };
 
 #[derive(Default)]

@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use serin_api::Kind;
+use serin_runtime::Call;
 use tokio::time::sleep;
 
 use super::{
     objects::{at, deletion, items},
     storage::Storage,
 };
-use crate::{
-    cluster::Call,
-    simulation::world::{Actor, Shared},
-};
+use crate::simulation::world::{Actor, Shared};
 
 const FOREGROUND: &str = "foregroundDeletion";
 

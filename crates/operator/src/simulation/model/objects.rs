@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use serin_api::{Kind, crd};
 use serin_promises::Side;
+use serin_runtime::{Address, Call, Name};
 
 use super::storage::Storage;
-use crate::cluster::{Address, Call, Name};
 
 pub(crate) const NAMESPACE: &str = "shop";
 /// The Canary, its target, the main Service, the route and the user's autoscaler.

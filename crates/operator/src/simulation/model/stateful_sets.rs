@@ -7,18 +7,16 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 use serin_api::Kind;
 use serin_promises::{Member, Set};
+use serin_runtime::Call;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     objects::{WEB, at, count, deletion, text},
     storage::Storage,
 };
-use crate::{
-    cluster::Call,
-    simulation::{
-        scenario::{Flaw, Version},
-        world::{Actor, Shared, World},
-    },
+use crate::simulation::{
+    scenario::{Flaw, Version},
+    world::{Actor, Shared, World},
 };
 
 const REVISION: &str = "controller-revision-hash";

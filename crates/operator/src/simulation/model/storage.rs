@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_api::{Kind, apply_patch};
+use serin_runtime::{Address, ApiError, Call};
 
 use super::objects::{NAMESPACE, items};
-use crate::cluster::{Address, ApiError, Call};
 
 /// What one write did.
 #[derive(Clone)]

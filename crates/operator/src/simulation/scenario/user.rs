@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use serin_api::{Kind, apply_patch, crd, hold::Marks, merge_patch};
 use serin_promises::Side;
+use serin_runtime::Call;
 
 use super::{App, FIRST_CONFIG, FIRST_IMAGE};
 use crate::{
     admission::admit,
-    cluster::Call,
     simulation::{
         checks::stage_name,
         model::objects::{CANARY_SERVICE, FREEZE, POOL, PRIMARY, ROLLOUT, ROUTE, SETTINGS, WEB, at, deletion, items},

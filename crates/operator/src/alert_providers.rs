@@ -1,0 +1,88 @@
+//! AlertProviders and their Secrets. They are read for each alert and never watched, so they cost nothing at rest.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+use serde::Deserialize;
+use serde_json::Value;
+use serin_analysis::Blame;
+use serin_api::{Kind, Recipient, crd, resources::AlertProviderSpec};
+use serin_notify::{Chat, Home, Loss};
+use serin_runtime::{Name, Permit, Priority};
+
+use crate::{
+    context::Context,
+    references::{data_of, referred},
+    report::{Audience, EventMessage},
+};
+
+/// The cluster, as one Canary's alerts see it.
+pub(crate) struct AlertProviders {
+    pub context: Arc<Context>,
+    pub audience: Audience,
+}
+
+impl Home for AlertProviders {
+    fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>> {
+        self.read(recipient).boxed()
+    }
+
+    fn lost(&self, loss: Loss, problem: String) {
+        self.context.metrics.count_lost_alert(loss);
+        let canary = Name::new(&self.audience.payload.namespace, &self.audience.payload.name);
+        let _span = tracing::error_span!("alert", canary = %canary).entered();
+        self.context.events.publish(&self.audience, EventMessage::warning(problem));
+    }
+}
+
+impl AlertProviders {
+    async fn read(&self, recipient: &Recipient) -> Result<Option<Chat>, String> {
+        let name = Name::new(&recipient.namespace, &recipient.provider);
+        let faulty = |problem: &str| format!("AlertProvider {name}: {problem}");
+        let provider = self.get(crd::ALERT_PROVIDER, &name).await?;
+        // The decoder's words could quote the address.
+        let spec =
+            AlertProviderSpec::deserialize(&provider["spec"]).map_err(|_| faulty("its spec cannot be decoded"))?;
+        let (address, token) = match &spec.secret_ref {
+            Some(secret) => {
+                let secret = self.get(Kind::SECRET, &Name::new(&name.namespace, &secret.name)).await?;
+                let address =
+                    entry(&secret, "address").ok_or_else(|| faulty("its Secret has no text under `address`"))?;
+                (address, entry(&secret, "token").unwrap_or_default())
+            }
+            None => (spec.address.clone().unwrap_or_default(), String::new()),
+        };
+        Chat::of_provider(&spec, &address, &token).map_err(|bad| faulty(&bad.to_string()))
+    }
+
+    async fn get(&self, kind: Kind, name: &Name) -> Result<Value, String> {
+        let (from, permit) = (&self.audience.payload.namespace, Permit::waiting(Priority::Background));
+        let mut pauses = serin_runtime::backoff::bounded();
+        loop {
+            match (referred(&self.context, &permit, from, kind, name).await, pauses.next()) {
+                (Err(check_error), Some(pause)) if check_error.blame == Blame::Cluster => {
+                    tokio::time::sleep(pause).await
+                }
+                (reply, _) => return reply.map_err(|check_error| check_error.message),
+            }
+        }
+    }
+}
+
+fn entry(secret: &Value, key: &str) -> Option<String> {
+    String::from_utf8(data_of(secret).remove(key)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_text_is_taken_from_a_secret() {
+        let secret = json!({"data": {"address": ByteString(b"url".into()), "token": ByteString(vec![0xff])}});
+        assert_eq!(["address", "token", "other"].map(|key| entry(&secret, key)), [Some("url".into()), None, None]);
+    }
+}

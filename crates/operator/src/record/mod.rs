@@ -1,0 +1,133 @@
+//! `status.release`: the operator's only memory. This is a stored format.
+
+mod blocker;
+mod inheritance;
+#[cfg(test)]
+pub(crate) mod recorded;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use serin_api::{Binding, Selector, resources::AutoscalerKind};
+use serin_release::{GroupState, State};
+
+pub(crate) use self::{
+    blocker::{Blocker, capped},
+    inheritance::{Alias, Inheritance},
+};
+
+/// Raised only by a change that an earlier version would misread.
+const FORMAT: u64 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    format: u64,
+    /// What `state` is about.
+    pub binding: Binding,
+    /// The autoscaler that may bear our marks, and that the primary may have a copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scaler: Option<ScalerName>,
+    /// The labels that the Services select on, which outlast a change of `--selector-labels`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// Whether an autoscaler that turns up for the target is taken up. Until then the primary may have run beside one.
+    #[serde(default, rename = "followsScalers", skip_serializing_if = "std::ops::Not::not")]
+    pub follows_scalers: bool,
+    /// Enough of the last valid spec to keep traffic safe after an invalid edit.
+    #[serde(rename = "outline")]
+    pub last_good_spec: Value,
+    pub state: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<Inheritance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ScalerName {
+    pub kind: AutoscalerKind,
+    pub name: String,
+}
+
+impl fmt::Display for ScalerName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+impl Record {
+    pub fn new(
+        binding: Binding,
+        (scaler, follows_scalers): (Option<ScalerName>, bool),
+        selector: Option<Selector>,
+        last_good_spec: Value,
+        state: State,
+        inheritance: Option<Inheritance>,
+    ) -> Self {
+        Self { format: FORMAT, binding, scaler, follows_scalers, selector, last_good_spec, state, inheritance }
+    }
+
+    pub fn write(&self) -> Option<Value> {
+        serde_json::to_value(self).ok()
+    }
+
+    pub fn read(stored: &Value) -> Result<Self, Blocker> {
+        read(stored)
+    }
+}
+
+/// A Rollout's.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GroupRecord {
+    format: u64,
+    state: GroupState,
+}
+
+impl GroupRecord {
+    pub fn write(state: GroupState) -> Option<Value> {
+        serde_json::to_value(Self { format: FORMAT, state }).ok()
+    }
+
+    pub fn read(stored: &Value) -> Result<GroupState, Blocker> {
+        Ok(read::<Option<Self>>(stored)?.map(|record| record.state).unwrap_or_default())
+    }
+}
+
+fn read<T: DeserializeOwned>(stored: &Value) -> Result<T, Blocker> {
+    let unreadable = |why| Blocker::new(Blocker::UNREADABLE, format!("status.release cannot be read: {why}"));
+    if stored["format"].as_u64() > Some(FORMAT) {
+        return Err(unreadable("a later version of serin wrote it".to_owned()));
+    }
+    T::deserialize(stored).map_err(|error| unreadable(format!("{error}; remove it to initialize again")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stored(format: u64) -> Value {
+        json!({
+            "format": format,
+            "scaler": {"kind": "ScaledObject", "name": "web"},
+            "binding": {"kind": "Deployment", "target": "web", "service": "front", "provider": "traefik"},
+            "outline": {"service": {"port": 80}},
+            "state": {"stage": {"name": "Unseen"}, "runs": 0, "size": 0},
+            "inheritance": {
+                "stable": {"revision": "s1-a", "hash": "5c"}, "applied": {"revision": "s1-b", "hash": "6d"},
+                "run": 2, "cookies": ["c=x"], "copies": ["secret/token-primary"],
+            },
+        })
+    }
+
+    #[test]
+    fn the_first_format_keeps_its_shape() {
+        let record = Record::read(&stored(1)).unwrap();
+        assert_eq!(record.write(), Some(stored(1)));
+    }
+
+    #[test]
+    fn a_later_format_is_not_guessed_at() {
+        assert!(Record::read(&stored(FORMAT + 1)).unwrap_err().message.ends_with("a later version of serin wrote it"));
+    }
+}

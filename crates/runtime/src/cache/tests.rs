@@ -1,0 +1,216 @@
+use std::time::Duration;
+
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::*;
+use crate::{ApiError, Call, Cluster, ErrorClass, Handle, RateLimiter, direct_reads, work_queue::Wakes};
+
+const SERVICES: WatchKey = WatchKey { kind: Kind::SERVICE, namespace: None };
+
+/// Keeps each object's spec.
+struct Specs;
+
+impl Indexer for Specs {
+    type Key = &'static str;
+    type View = Value;
+    type Derived = ();
+
+    fn view(&self, _: Kind, object: &Value) -> Value {
+        object["spec"].clone()
+    }
+
+    fn changed(_: &mut State<Self>, _: Change<'_, Value>) {}
+}
+
+fn listing() -> (Cache<Specs>, Wakes<&'static str>, Needs) {
+    let (waker, wakes) = Waker::new();
+    let (cache, needs) = Cache::new(Specs, (), Scope::default(), waker);
+    cache.list_began(&SERVICES);
+    (cache, wakes, needs)
+}
+
+fn get(cache: &Cache<Specs>, key: &'static str, name: &str, read: &mut Vec<Dependency>) -> Result<bool, Unknown> {
+    cache.reader(key, read).get(&Name::new("shop", name).at(Kind::SERVICE)).map(|found| found.is_some())
+}
+
+fn service(name: &str, version: u32) -> Value {
+    json!({"metadata": {"namespace": "shop", "name": name, "resourceVersion": version.to_string()}, "spec": version})
+}
+
+fn forbidden() -> Option<Failure> {
+    Some(Failure { reason: "forbidden".into(), class: ErrorClass::Blocked, blocks_readers: true })
+}
+
+#[test]
+fn a_first_list_wakes_its_readers_only_as_it_ends_and_a_later_one_at_once() {
+    let (cache, mut wakes, _) = listing();
+    assert_eq!(get(&cache, "a", "web", &mut Vec::new()), Err(Unknown::Listing));
+    cache.watched(Kind::SERVICE, &service("web", 1));
+    assert!(wakes.take().is_empty());
+    cache.list_ended(&SERVICES);
+    assert_eq!(wakes.take(), ["a"]);
+
+    cache.list_began(&SERVICES);
+    cache.watched(Kind::SERVICE, &service("web", 2));
+    assert_eq!(wakes.take(), ["a"]);
+}
+
+#[test]
+fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_ended() {
+    let (cache, mut wakes, _) = listing();
+    let mut read = Vec::new();
+    get(&cache, "a", "web", &mut read).unwrap_err();
+    cache.set_failure(&SERVICES, forbidden());
+    assert_eq!(wakes.take(), ["a"]);
+    assert_eq!(get(&cache, "a", "web", &mut read), Err(Unknown::Blocked("forbidden".into())));
+
+    cache.watched(Kind::SERVICE, &service("web", 1));
+    cache.list_ended(&SERVICES);
+    assert_eq!(wakes.take(), ["a"]);
+    assert_eq!(get(&cache, "a", "web", &mut read), Ok(true));
+}
+
+#[test]
+fn a_change_wakes_those_whose_last_reconciliation_read_it_and_no_other() {
+    let (cache, mut wakes, _) = listing();
+    cache.list_ended(&SERVICES);
+    let mut read = Vec::new();
+    get(&cache, "a", "shared", &mut read).unwrap();
+    get(&cache, "b", "shared", &mut Vec::new()).unwrap();
+    get(&cache, "c", "other", &mut Vec::new()).unwrap();
+    cache.watched(Kind::SERVICE, &service("shared", 1));
+    assert_eq!(wakes.take(), ["a", "b"]);
+
+    get(&cache, "a", "other", &mut read).unwrap();
+    cache.watched(Kind::SERVICE, &service("shared", 2));
+    assert_eq!(wakes.take(), ["b"]);
+    cache.watched(Kind::SERVICE, &service("other", 3));
+    assert_eq!(wakes.take(), ["a", "c"]);
+}
+
+/// An API server with at most one Service. With `None` it never answers.
+#[derive(Clone, Default)]
+struct Server(Arc<Mutex<(Option<Value>, u32)>>);
+
+impl Server {
+    fn set(&self, service: Value) {
+        self.0.lock().unwrap().0 = Some(service);
+    }
+
+    fn calls(&self) -> u32 {
+        self.0.lock().unwrap().1
+    }
+}
+
+impl Cluster for Server {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Value, ApiError>> {
+        let (service, calls) = &mut *self.0.lock().unwrap();
+        *calls += 1;
+        let reply = match (service.clone(), call) {
+            (None, _) => return std::future::pending().boxed(),
+            (Some(Value::Null), Call::List { .. }) => Ok(json!({"items": []})),
+            (Some(service), Call::List { .. }) => Ok(json!({"items": [service]})),
+            (Some(Value::Null), _) => Err(ApiError { not_found: true, ..ApiError::new(ErrorClass::Conflict, "") }),
+            (Some(service), _) => Ok(service),
+        };
+        async { reply }.boxed()
+    }
+}
+
+/// An urgent reader of a store whose list never ends.
+struct Urgent {
+    cache: Arc<Cache<Specs>>,
+    wakes: Wakes<&'static str>,
+    server: Server,
+    read: Vec<Dependency>,
+}
+
+impl Urgent {
+    fn new() -> Self {
+        let (cache, wakes, needs) = listing();
+        let (cache, server) = (Arc::new(cache), Server::default());
+        let handle = Handle {
+            cluster: Box::new(server.clone()),
+            cache: cache.clone(),
+            rate_limiter: RateLimiter::new(None),
+            lease: None,
+            observer: Arc::new(()),
+        };
+        tokio::spawn(direct_reads::serve(Arc::new(handle), needs.reads));
+        Self { cache, wakes, server, read: Vec::new() }
+    }
+
+    fn reader(&mut self) -> Reader<'_, Specs> {
+        let mut reader = self.cache.reader("urgent", &mut self.read);
+        reader.set_urgent();
+        reader
+    }
+
+    fn spec(&mut self) -> Result<Option<Value>, Unknown> {
+        let found = self.reader().get(&Name::new("shop", "web").at(Kind::SERVICE))?;
+        Ok(found.map(|cached| (*cached.view).clone()))
+    }
+
+    async fn is_woken(&mut self) -> bool {
+        timeout(Duration::from_secs(60), self.wakes.next()).await.is_ok()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_reader_follows_an_object_whose_list_never_ends_and_no_other_reader_does() {
+    let (mut urgent, began) = (Urgent::new(), Instant::now());
+    urgent.server.set(service("web", 1));
+    assert_eq!(urgent.spec(), Err(Unknown::Listing));
+    assert!(urgent.is_woken().await && began.elapsed() < Duration::from_secs(1));
+    assert_eq!(urgent.spec(), Ok(Some(json!(1))));
+    assert_eq!(get(&urgent.cache, "patient", "web", &mut Vec::new()), Err(Unknown::Listing));
+
+    for (service, spec) in [(service("web", 2), Some(json!(2))), (Value::Null, None)] {
+        urgent.server.set(service);
+        assert!(urgent.is_woken().await);
+        assert_eq!(urgent.spec(), Ok(spec));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_that_is_read_directly_loses_what_was_deleted() {
+    let mut urgent = Urgent::new();
+    urgent.reader().namespace(Kind::SERVICE, "shop").unwrap_err();
+    for (service, count) in [(service("web", 1), 1), (Value::Null, 0)] {
+        urgent.server.set(service);
+        assert!(urgent.is_woken().await);
+        urgent.reader().namespace(Kind::SERVICE, "shop").unwrap();
+        assert_eq!(urgent.cache.find(Kind::SERVICE, "shop", |_, _| true).len(), count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_direct_read_that_is_never_answered_blocks_and_is_not_taken_for_an_absent_object() {
+    let mut urgent = Urgent::new();
+    urgent.spec().unwrap_err();
+    assert!(urgent.is_woken().await);
+    assert_eq!(urgent.spec(), Err(Unknown::Blocked("services cannot be read: no answer within 5s".into())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_ends_soon_costs_no_direct_read() {
+    let mut urgent = Urgent::new();
+    urgent.spec().unwrap_err();
+    urgent.cache.list_ended(&SERVICES);
+    assert_eq!(urgent.wakes.take().first(), Some(&"urgent"));
+    assert!(!urgent.is_woken().await);
+    assert_eq!(urgent.server.calls(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn direct_reads_end_when_nobody_is_urgent_any_more() {
+    let mut urgent = Urgent::new();
+    urgent.server.set(service("web", 1));
+    urgent.spec().unwrap_err();
+    assert!(urgent.is_woken().await);
+    get(&urgent.cache, "urgent", "web", &mut urgent.read).unwrap_err();
+    assert!(!urgent.is_woken().await);
+    assert_eq!(urgent.server.calls(), 1);
+}

@@ -1,0 +1,80 @@
+//! Reading objects one by one for an urgent reader, while the watch of their kind is behind.
+//!
+//! A list of every Secret in a cluster can take minutes, or never end. An [urgent](crate::cache::Reader::set_urgent)
+//! reader needs only a few, so those are fetched into the store, and fetched again until the watch has caught up.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use serin_object::{Kind, items};
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{sleep, sleep_until, timeout},
+};
+
+use crate::{
+    ApiError, Call, Handle, Name, Permit, Priority,
+    cache::{DirectRead, Indexer, Part},
+};
+
+/// Most lists end sooner, and then cost no other call.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// How out of date an object that is read in this way can be.
+const REFRESH: Duration = Duration::from_secs(5);
+
+/// After this the reader is told that the object cannot be had, and goes on without it if it can.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// Makes the reads that the cache asks for.
+pub async fn serve<I: Indexer>(handle: Arc<Handle<I>>, mut asked: UnboundedReceiver<DirectRead>) -> Infallible {
+    let mut reads = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(()) = reads.next() => {}
+            Some(read) = asked.recv() => reads.push(repeat(&handle, read)),
+            else => std::future::pending().await,
+        }
+    }
+}
+
+async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
+    sleep_until(read.behind_since + GRACE).await;
+    while handle.cache.keep_reading(&read) {
+        let outcome = match timeout(DEADLINE, read_once(handle, &read)).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(ApiError::retriable(format!("no answer within {DEADLINE:?}"))),
+        };
+        let outcome = outcome.map_err(|error| format!("{} cannot be read: {error}", read.kind.resource()));
+        handle.cache.was_read(&read, outcome);
+        sleep(REFRESH).await;
+    }
+}
+
+async fn read_once<I: Indexer>(handle: &Handle<I>, read: &DirectRead) -> Result<(), ApiError> {
+    match &read.part {
+        Part::Object(name) => {
+            handle.api(&Permit::waiting(Priority::Underway)).fetch(&name.at(read.kind)).await.map(drop)
+        }
+        Part::Namespace(namespace) => list(handle, read.kind, namespace).await,
+    }
+}
+
+async fn list<I: Indexer>(handle: &Handle<I>, kind: Kind, namespace: &str) -> Result<(), ApiError> {
+    let cache = &handle.cache;
+    let mut unlisted = cache.find(kind, namespace, |_, _| true);
+    let epoch = cache.epoch(&Name::new(namespace, "").at(kind));
+    // To the API server, a limit of zero is none.
+    let call = Call::List { kind, namespace: Some(namespace.to_owned()), labels: String::new(), limit: 0 };
+    let list = handle.api(&Permit::waiting(Priority::Underway)).call(call).await?;
+    for object in items(&list["items"]) {
+        let Some(name) = Name::of(object) else { continue };
+        unlisted.retain(|(known, _)| *known != name);
+        cache.replied(&name.at(kind), object, epoch);
+    }
+    for (name, known) in unlisted {
+        cache.vanished(&name.at(kind), Some(known.version));
+    }
+    Ok(())
+}
