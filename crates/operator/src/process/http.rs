@@ -55,6 +55,7 @@ fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, &'stati
 
 async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
     context.metrics.show_limits(context.cache.queue(), context.cache.frozen());
+    context.metrics.show_health(context.handle.leads(), &context.cache.watch_health());
     let text = context.metrics.text().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

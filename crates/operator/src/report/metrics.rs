@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector,
 };
 use serin_api::{
     Kind, Plan,
@@ -27,6 +28,8 @@ pub(crate) struct Metrics {
     groups: GroupFamilies,
     queue: IntGaugeVec,
     frozen: IntGaugeVec,
+    leader: IntGauge,
+    watches: IntGaugeVec,
 }
 
 #[derive(Clone)]
@@ -126,6 +129,8 @@ impl Metrics {
             },
             queue: gauges("serin_capped_releases", "Under the cap, places taken and releases that wait.", &["state"])?,
             frozen: gauges("serin_namespace_frozen", "1 for each namespace that has a Freeze.", &["namespace"])?,
+            leader: add(&registry, IntGauge::new("serin_leader", "1 while this process may write."))?,
+            watches: gauges("serin_watch_healthy", "1 if the watch of a resource works, else 0.", &["resource"])?,
             registry,
         })
     }
@@ -155,6 +160,16 @@ impl Metrics {
         }
         self.frozen.reset();
         frozen.iter().for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
+    }
+
+    /// Call before each scrape. `leads` says whether this process may write, and `watches` whether the watch of each
+    /// resource works.
+    pub fn show_health(&self, leads: bool, watches: &[(String, bool)]) {
+        self.leader.set(leads.into());
+        self.watches.reset();
+        for (resource, is_healthy) in watches {
+            self.watches.with_label_values(&[resource]).set((*is_healthy).into());
+        }
     }
 
     pub fn count_reconcile(&self, took: Duration) {
@@ -196,4 +211,26 @@ fn add<C: Collector + Clone + 'static>(registry: &Registry, family: prometheus::
     let family = family?;
     registry.register(Box::new(family.clone()))?;
     Ok(family)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_is_exported_as_last_shown() {
+        let metrics = Metrics::new(Provider::Istio).unwrap();
+        let health = || {
+            let text = metrics.text().unwrap();
+            let is_health = |line: &&str| line.starts_with("serin_leader") || line.starts_with("serin_watch_healthy");
+            text.lines().filter(is_health).collect::<Vec<_>>().join("; ")
+        };
+        metrics.show_health(true, &[("pods".to_owned(), true), ("secrets".to_owned(), false)]);
+        assert_eq!(
+            health(),
+            r#"serin_leader 1; serin_watch_healthy{resource="pods"} 1; serin_watch_healthy{resource="secrets"} 0"#
+        );
+        metrics.show_health(false, &[("pods".to_owned(), false)]);
+        assert_eq!(health(), r#"serin_leader 0; serin_watch_healthy{resource="pods"} 0"#);
+    }
 }
