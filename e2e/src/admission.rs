@@ -50,7 +50,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// The words of every denial.
+    /// The message of every denial.
     pub const MESSAGE: &str = "this image is not signed";
 
     /// Registers a webhook for writes to the Deployment `name`. It admits them until told otherwise.

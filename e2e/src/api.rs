@@ -14,7 +14,7 @@ use serde_json::Value;
 pub struct Kind<'a>(pub &'a str, pub &'a str);
 
 impl<'a> Kind<'a> {
-    /// That of `object`.
+    /// The kind of `object`.
     pub fn of(object: &'a Value) -> Self {
         Self(text(&object["apiVersion"]), text(&object["kind"]))
     }
@@ -32,7 +32,7 @@ impl<'a> Kind<'a> {
         self.resource().plural
     }
 
-    /// Of the custom kinds, all but two are.
+    /// Whether it is namespaced. Among custom kinds, only these two are not.
     pub(crate) fn is_namespaced(self) -> bool {
         !matches!(self.1, "GatewayClass" | "TrafficRoute")
     }

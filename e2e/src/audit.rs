@@ -42,7 +42,7 @@ pub struct Call {
     pub code: u64,
     /// The object after a write of a kind that the audit policy records; `null` once deleted.
     pub object: Value,
-    /// Its place among all writes, if it is such a write.
+    /// Its position among all writes, if it is such a write.
     pub revision: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! What autoscalers need: a load for the real HPA controller to measure, and someone to play KEDA.
+//! What autoscalers need: a load for the real HPA controller to measure, and a stand-in for KEDA.
 
 use std::{
     collections::HashMap,
@@ -26,10 +26,10 @@ pub const KEDA_PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
 /// While this one is `true`, KEDA leaves the workload at whatever size it has.
 pub const KEDA_FREEZE: &str = "autoscaling.keda.sh/paused";
 
-/// How long an autoscaler goes on wanting the most pods that it has lately wanted.
+/// The autoscalers' stabilization window for scaling down.
 pub const DOWNSCALE_WINDOW: Duration = Duration::from_secs(3);
 
-/// The memory that one pod is meant to use. Memory, because the controller distrusts a new pod's CPU.
+/// The memory that one pod is meant to use. Memory, because the controller ignores a new pod's CPU.
 const BYTES_PER_POD: u64 = 1000;
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -63,7 +63,7 @@ impl Demand {
         let task = tokio::spawn(async move {
             let mut reported = HashMap::new();
             loop {
-                complain("pod metrics", report(&api, demand.load(Ordering::Relaxed), &mut reported).await);
+                log_error("pod metrics", report(&api, demand.load(Ordering::Relaxed), &mut reported).await);
                 sleep(PERIOD).await;
             }
         });
@@ -77,7 +77,10 @@ impl Demand {
         let task = tokio::spawn(async move {
             let (mut desired_pods, mut pauses) = (Vec::new(), HashMap::new());
             loop {
-                complain("KEDA", play_keda(&api, demand.load(Ordering::Relaxed), &mut desired_pods, &mut pauses).await);
+                log_error(
+                    "KEDA",
+                    reconcile_keda(&api, demand.load(Ordering::Relaxed), &mut desired_pods, &mut pauses).await,
+                );
                 sleep(PERIOD).await;
             }
         });
@@ -96,7 +99,7 @@ impl Drop for Demand {
     }
 }
 
-pub(crate) fn complain(who: &str, round: Result<()>) {
+pub(crate) fn log_error(who: &str, round: Result<()>) {
     // The next round makes up for an object that changed or went in the middle of this one.
     if let Err(error) = round
         && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
@@ -170,13 +173,13 @@ struct DesiredPods {
 }
 
 /// `pauses` has the version of each workload's ScaledObject that was last acted on.
-async fn play_keda(
+async fn reconcile_keda(
     api: &Api,
     demand: u64,
     desired_pods: &mut Vec<DesiredPods>,
     pauses: &mut HashMap<&str, Value>,
 ) -> Result<()> {
-    // Read first and named in the patch, so that nothing is scaled on the word of an outdated ScaledObject.
+    // Read first and named in the patch, so that nothing is scaled from an outdated ScaledObject.
     let deployments = api.list(kind::DEPLOYMENT, "").await?;
     let scalers = api.list(kind::SCALED_OBJECT, "").await?;
     for (name, share) in shares(api).await? {
@@ -191,7 +194,7 @@ async fn play_keda(
         let has_hpa = paused.is_none() && metadata["annotations"][KEDA_FREEZE] != "true";
         // KEDA deletes the HPA of a paused ScaledObject, and with it that HPA's memory.
         desired_pods.retain(|it| it.workload != name || (has_hpa && it.at.elapsed() < DOWNSCALE_WINDOW));
-        // It sets a paused count when the ScaledObject changes, and does not defend it against others.
+        // It sets a paused count when the ScaledObject changes, and does not undo anyone else's scaling.
         let version = json!([metadata["uid"], metadata["generation"], paused]);
         if !has_hpa && (paused.is_none() || pauses.get(name) == Some(&version)) {
             continue;

@@ -51,10 +51,10 @@ impl Browser {
         Ok(serde_json::from_value(self.post("/execute/sync", json!({"script": script, "args": [selector]})).await?)?)
     }
 
-    /// Waits until such an element includes `words`.
-    pub async fn shows(&self, selector: &str, words: &str) -> Result<()> {
-        let what = format!("{selector} to show {words:?}");
-        wait::until(&what, async || Ok(self.texts(selector).await?.iter().any(|text| text.contains(words)))).await
+    /// Waits until such an element includes `content`.
+    pub async fn shows(&self, selector: &str, content: &str) -> Result<()> {
+        let what = format!("{selector} to show {content:?}");
+        wait::until(&what, async || Ok(self.texts(selector).await?.iter().any(|text| text.contains(content)))).await
     }
 
     /// Clicks as a mouse would.
@@ -63,8 +63,8 @@ impl Browser {
     }
 
     /// Types into a field.
-    pub async fn fill(&self, selector: &str, words: &str) -> Result<()> {
-        self.act(selector, "value", json!({"text": words})).await
+    pub async fn fill(&self, selector: &str, content: &str) -> Result<()> {
+        self.act(selector, "value", json!({"text": content})).await
     }
 
     /// Answers the page's question.

@@ -53,7 +53,7 @@ impl Rendered {
         Ok(items(&container["args"]).iter().map(|argument| text(argument).to_owned()).collect())
     }
 
-    /// Applies all but the Deployment, whose part a process plays, and cert-manager's objects. Returns the token that
+    /// Applies all but the Deployment, which a process stands in for, and cert-manager's objects. Returns the token that
     /// its pod would have, once every role is in force.
     pub async fn install(&self, cluster: &Api) -> Result<String> {
         for object in self.0.iter().filter(|it| it["kind"] != "Deployment" && it["apiVersion"] != "cert-manager.io/v1")
@@ -81,7 +81,7 @@ impl Rendered {
     }
 }
 
-/// Access to the place that `object` names.
+/// Access to the namespace of `object`, or to cluster-scoped objects if it has none.
 pub fn home_of(cluster: &Api, object: &Value) -> Api {
     object["metadata"]["namespace"].as_str().map_or_else(|| cluster.clone(), |namespace| cluster.within(namespace))
 }

@@ -1,4 +1,4 @@
-//! Prometheus behind a door, as a shared one is: it notes who asks, and can be told to turn them away.
+//! A gateway in front of Prometheus, as a shared one has. It records each request, and can be told to answer 429.
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -26,12 +26,12 @@ pub struct Visit {
     pub headers: HeaderMap,
     /// Its query string, as it was sent.
     pub query: String,
-    /// Whether it was turned away.
+    /// Whether it got a 429.
     pub refused: bool,
 }
 
 #[derive(Default)]
-struct Door {
+struct GatewayState {
     throttles: bool,
     visits: Vec<Visit>,
 }
@@ -40,27 +40,27 @@ struct Door {
 pub struct Gatekeeper {
     /// Its address.
     pub url: String,
-    door: Arc<watch::Sender<Door>>,
+    state: Arc<watch::Sender<GatewayState>>,
     task: JoinHandle<std::io::Result<()>>,
 }
 
 impl Gatekeeper {
-    /// Starts it, open.
+    /// Starts it, not throttling.
     pub async fn start(http: &reqwest::Client) -> Result<Self> {
-        let (listener, door) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
+        let (listener, state) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
         let url = format!("http://{}", listener.local_addr()?);
-        let router = Router::new().fallback(answer).with_state((http.clone(), Arc::clone(&door)));
-        Ok(Self { url, door, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        let router = Router::new().fallback(answer).with_state((http.clone(), Arc::clone(&state)));
+        Ok(Self { url, state, task: tokio::spawn(axum::serve(listener, router).into_future()) })
     }
 
     /// While it throttles, it answers 429 with an error that repeats the caller's credentials.
     pub fn throttle(&self, throttles: bool) {
-        self.door.send_modify(|door| door.throttles = throttles);
+        self.state.send_modify(|state| state.throttles = throttles);
     }
 
     /// Every request so far.
     pub fn visits(&self) -> Vec<Visit> {
-        self.door.borrow().visits.clone()
+        self.state.borrow().visits.clone()
     }
 }
 
@@ -71,14 +71,14 @@ impl Drop for Gatekeeper {
 }
 
 async fn answer(
-    State((http, door)): State<(reqwest::Client, Arc<watch::Sender<Door>>)>,
+    State((http, state)): State<(reqwest::Client, Arc<watch::Sender<GatewayState>>)>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Response {
-    let (refused, query) = (door.borrow().throttles, uri.query().unwrap_or_default().to_owned());
+    let (refused, query) = (state.borrow().throttles, uri.query().unwrap_or_default().to_owned());
     let error =
         serde_json::json!({"status": "error", "error": format!("slow down, {:?}", headers.get("authorization"))});
-    door.send_modify(|door| door.visits.push(Visit { at: Timestamp::now(), headers, query, refused }));
+    state.send_modify(|state| state.visits.push(Visit { at: Timestamp::now(), headers, query, refused }));
     if refused {
         return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", RETRY_AFTER.to_string())], error.to_string())
             .into_response();

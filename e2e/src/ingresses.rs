@@ -1,4 +1,4 @@
-//! Ingresses that lead to several apps, for stories in which Canaries share one.
+//! Ingresses that lead to several apps, for tests in which Canaries share one.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ use tokio::{task::JoinHandle, time::sleep};
 
 use crate::{
     api::{Api, items, kind, text},
-    autoscaling::complain,
+    autoscaling::log_error,
     fixtures::WEB,
 };
 
@@ -18,7 +18,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// Why a revision of any image but the demo app's never becomes ready.
 pub const UNPULLABLE: &str = "Unable to fetch image";
 
-/// Plays Knative for the Service `web`, until it is dropped.
+/// Stands in for Knative for the Service `web`, until it is dropped.
 pub struct Knative(JoinHandle<()>);
 
 impl Knative {
@@ -28,7 +28,7 @@ impl Knative {
         Self(tokio::spawn(async move {
             let mut templates = Vec::new();
             loop {
-                complain("Knative", reconcile(&api, &mut templates).await);
+                log_error("Knative", reconcile(&api, &mut templates).await);
                 sleep(PERIOD).await;
             }
         }))
@@ -50,11 +50,11 @@ fn is_pullable(template: &Value) -> bool {
 }
 
 /// Without the empty objects that a Go client adds, which make no new revision.
-fn meaning(value: &Value) -> Value {
+fn without_empty_objects(value: &Value) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(meaning).collect(),
+        Value::Array(items) => items.iter().map(without_empty_objects).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key, meaning(it))).filter(|it| it.1 != json!({})).collect()
+            fields.iter().map(|(key, it)| (key, without_empty_objects(it))).filter(|it| it.1 != json!({})).collect()
         }
         other => other.clone(),
     }
@@ -66,7 +66,7 @@ async fn reconcile(api: &Api, templates: &mut Vec<Value>) -> Result<()> {
     if service["status"]["observedGeneration"] == *generation {
         return Ok(());
     }
-    if templates.last().map(meaning) != Some(meaning(template)) {
+    if templates.last().map(without_empty_objects) != Some(without_empty_objects(template)) {
         make_revision(api, &revision_name(templates.len() + 1), template).await?;
         templates.push(template.clone());
     }

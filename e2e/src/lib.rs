@@ -7,7 +7,7 @@
 //!                                          \-> audit log -> history -> promise monitors
 //! ```
 //!
-//! A program calls [`sandbox::enter`], starts one [`Cluster`], and opens a [`Site`] per story.
+//! A program calls [`sandbox::enter`], starts one [`Cluster`], and opens a [`Site`] per test.
 
 pub mod admission;
 pub mod api;

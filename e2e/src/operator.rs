@@ -184,7 +184,7 @@ impl Operator {
         fetch(&self.http, &format!("http://127.0.0.1:{}{path}", self.port)).await
     }
 
-    /// How many passes it has made since it started.
+    /// How many reconciliations it has run since it started.
     pub async fn passes(&self) -> Result<u64> {
         let metrics = self.get("/metrics").await?;
         let count = metrics.lines().find_map(|line| line.strip_prefix("serin_reconciles_total "));

@@ -44,7 +44,7 @@ impl Oracle {
         format!("{query}\n# {ANSWER}{value}")
     }
 
-    /// Fails all of those from now on.
+    /// Reports every request as failed from now on.
     pub fn condemn(&self) {
         self.healthy.store(false, Ordering::Relaxed);
     }

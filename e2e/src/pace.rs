@@ -31,7 +31,7 @@ pub struct Lateness {
 impl Pace {
     /// Each step of the promotion through `weights` that followed a change to the target just after `changed`.
     ///
-    /// Each is due a fixed time after the write that earns it, so the time that pods take to start is left out.
+    /// Each is due a fixed time after the write that allows it, so the time that pods take to start is left out.
     pub fn lateness(self, timeline: &Timeline, changed: Timestamp, weights: &[u8]) -> Result<Vec<Lateness>> {
         let mut moments = timeline.moments.iter().filter(|it| it.write.at > changed);
         let mut next = |what: &str, is: &dyn Fn(&Moment) -> bool| {

@@ -35,17 +35,18 @@ impl Site {
 }
 
 impl Plugin {
-    /// The command with these words, which spaces divide.
-    pub fn command(&self, words: &str) -> Result<Command> {
+    /// The command with these arguments, which are split at spaces.
+    pub fn command(&self, arguments: &str) -> Result<Command> {
         let mut command = Command::new(tools::built("kubectl-serin")?);
-        command.args(["-n", &self.namespace]).args(words.split(' ')).env("KUBECONFIG", &self.kubeconfig);
+        command.args(["-n", &self.namespace]).args(arguments.split(' ')).env("KUBECONFIG", &self.kubeconfig);
         command.stdin(Stdio::null()).kill_on_drop(true);
         Ok(command)
     }
 
     /// Runs it to its end.
-    pub async fn run(&self, words: &str) -> Result<Ran> {
-        let output = timeout(wait::PATIENCE, self.command(words)?.output()).await.context(words.to_owned())??;
+    pub async fn run(&self, arguments: &str) -> Result<Ran> {
+        let output =
+            timeout(wait::PATIENCE, self.command(arguments)?.output()).await.context(arguments.to_owned())??;
         Ok(Ran {
             code: output.status.code(),
             out: String::from_utf8(output.stdout)?,
@@ -54,13 +55,13 @@ impl Plugin {
     }
 
     /// Runs it, and fails unless it exits with `code` having said all of `texts`. Runs of spaces count as one.
-    pub async fn says(&self, words: &str, code: i32, texts: &[&str]) -> Result<Ran> {
-        let ran = self.run(words).await?;
+    pub async fn says(&self, arguments: &str, code: i32, texts: &[&str]) -> Result<Ran> {
+        let ran = self.run(arguments).await?;
         let all = Vec::from_iter(ran.out.split_whitespace().chain(ran.err.split_whitespace())).join(" ");
         let lacking = texts.iter().find(|text| !all.contains(**text));
         ensure!(
             ran.code == Some(code) && lacking.is_none(),
-            "`{words}` gave {:?}, and lacks {lacking:?}:\n{}{}",
+            "`{arguments}` gave {:?}, and lacks {lacking:?}:\n{}{}",
             ran.code,
             ran.out,
             ran.err
@@ -69,14 +70,14 @@ impl Plugin {
     }
 
     /// What it prints under `-o json`.
-    pub async fn json(&self, words: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.says(&format!("{words} -o json"), 0, &[]).await?.out)?)
+    pub async fn json(&self, arguments: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.says(&format!("{arguments} -o json"), 0, &[]).await?.out)?)
     }
 
     /// Starts a command that does not end, and returns it with the file that holds all it prints.
-    pub fn start(&self, words: &str) -> Result<(Process, PathBuf)> {
-        let log = scratch(&format!("{}-{}.log", self.namespace, words.replace(' ', "-")));
-        Ok((Process::spawn(&mut self.command(words)?, log.clone())?, log))
+    pub fn start(&self, arguments: &str) -> Result<(Process, PathBuf)> {
+        let log = scratch(&format!("{}-{}.log", self.namespace, arguments.replace(' ', "-")));
+        Ok((Process::spawn(&mut self.command(arguments)?, log.clone())?, log))
     }
 
     /// Starts the dashboard, and returns it with its address.

@@ -1,4 +1,4 @@
-//! The far end of a Canary's webhooks. Each hook has a path of its own, and passes until told otherwise.
+//! The server that a Canary's webhooks call. Each hook has a path of its own, and passes until told otherwise.
 
 use std::{
     collections::HashMap,
@@ -47,16 +47,16 @@ pub struct Delivery {
 }
 
 #[derive(Default)]
-struct Book {
+struct Hooks {
     replies: HashMap<String, Reply>,
     deliveries: Vec<Delivery>,
 }
 
 #[derive(Clone, Default)]
-struct Shared(Arc<Mutex<Book>>);
+struct Shared(Arc<Mutex<Hooks>>);
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Book> {
+    fn lock(&self) -> MutexGuard<'_, Hooks> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -64,7 +64,7 @@ impl Shared {
 /// A server, which stops listening when dropped.
 pub struct Receiver {
     address: SocketAddr,
-    book: Shared,
+    hooks: Shared,
     task: JoinHandle<std::io::Result<()>>,
 }
 
@@ -81,10 +81,10 @@ impl Receiver {
 
     /// Listens on another of the sandbox's addresses.
     pub async fn start_on(address: Ipv4Addr) -> Result<Self> {
-        let (listener, book) = (TcpListener::bind((address, 0)).await?, Shared::default());
+        let (listener, hooks) = (TcpListener::bind((address, 0)).await?, Shared::default());
         let address = listener.local_addr()?;
-        let router = Router::new().route(&format!("/{}/{{hook}}", Self::TOKEN), post(answer)).with_state(book.clone());
-        Ok(Self { address, book, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        let router = Router::new().route(&format!("/{}/{{hook}}", Self::TOKEN), post(answer)).with_state(hooks.clone());
+        Ok(Self { address, hooks, task: tokio::spawn(axum::serve(listener, router).into_future()) })
     }
 
     /// An entry of `analysis.webhooks` that leads here.
@@ -99,12 +99,12 @@ impl Receiver {
 
     /// Changes how `hook` answers from now on.
     pub fn set(&self, hook: &str, reply: Reply) {
-        self.book.lock().replies.insert(hook.into(), reply);
+        self.hooks.lock().replies.insert(hook.into(), reply);
     }
 
     /// Every call so far, oldest first.
     pub fn all(&self) -> Vec<Delivery> {
-        self.book.lock().deliveries.clone()
+        self.hooks.lock().deliveries.clone()
     }
 
     /// The calls of `hook` so far.
@@ -130,7 +130,7 @@ impl Drop for Receiver {
 }
 
 async fn answer(
-    State(book): State<Shared>,
+    State(hooks): State<Shared>,
     Path(hook): Path<String>,
     headers: HeaderMap,
     body: Bytes,
@@ -138,9 +138,9 @@ async fn answer(
     let is_json = headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
     let payload = serde_json::from_slice(&body).ok().filter(|_| is_json).unwrap_or_default();
     let reply = {
-        let mut book = book.lock();
-        let reply = book.replies.get(&hook).copied().unwrap_or_default();
-        book.deliveries.push(Delivery { hook, at: Timestamp::now(), payload });
+        let mut hooks = hooks.lock();
+        let reply = hooks.replies.get(&hook).copied().unwrap_or_default();
+        hooks.deliveries.push(Delivery { hook, at: Timestamp::now(), payload });
         reply
     };
     let status = match reply {

@@ -43,15 +43,15 @@ fn weighted_lists<'a>(value: &'a Value, found: &mut Vec<&'a [Value]>) {
 
 fn by_annotations(annotations: &Value) -> Option<u8> {
     let entries = || annotations.as_object().into_iter().flatten().map(|(key, value)| (key, text(value)));
-    let find = |words: &str| entries().find(|(key, _)| key.contains(words)).map(|(_, value)| value);
-    let parse = |words: &str| serde_json::from_str::<Value>(find(words)?).ok();
+    let find = |fragment: &str| entries().find(|(key, _)| key.contains(fragment)).map(|(_, value)| value);
+    let parse = |fragment: &str| serde_json::from_str::<Value>(find(fragment)?).ok();
     if let Some(action) = parse("alb.ingress.kubernetes.io/actions.") {
         return by_weights(&action);
     }
     if let Some(Value::Object(weights)) = parse("zalando.org/backend-weights") {
         let weight = |side: &str| weights.iter().find(|(name, _)| name.ends_with(side))?.1.as_u64();
-        let stands_aside = find("zalando.org/skipper-predicate")?.contains("False()");
-        return if stands_aside { Some(0) } else { percent(weight("-primary")?, weight("-canary")?) };
+        let is_disabled = find("zalando.org/skipper-predicate")?.contains("False()");
+        return if is_disabled { Some(0) } else { percent(weight("-primary")?, weight("-canary")?) };
     }
     if find("/canary-by-").is_some() { Some(100) } else { find("/canary-weight")?.parse().ok() }
 }

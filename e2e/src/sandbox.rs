@@ -24,7 +24,7 @@ pub fn scratch(name: &str) -> PathBuf {
 /// Installs what is missing and carries on inside the sandbox. Call it first in `main`.
 pub fn enter() -> Result<()> {
     if process::id() == 1 && env::var_os(MARKER).is_some() {
-        return furnish();
+        return set_up_namespaces();
     }
     tools::install()?;
     fs::create_dir_all(scratch(""))?;
@@ -55,7 +55,7 @@ fn unshare() -> Command {
     command
 }
 
-fn furnish() -> Result<()> {
+fn set_up_namespaces() -> Result<()> {
     run(Command::new("mount").args(["-t", "tmpfs", "scratch"]).arg(scratch("")))?;
     run(Command::new("ip").args(["link", "set", "lo", "up"])).context("iproute2 is needed")?;
     // EndpointSlices refuse 127.0.0.0/8, so pods get addresses from the benchmarking range.

@@ -114,10 +114,10 @@ impl Timeline {
                 world.stable.ready = count(Side::Stable);
                 world.candidate.ready = count(Side::Candidate);
             }
-            ("deployments", Some(Side::Stable)) => order(&mut world.stable, spec),
-            ("deployments", Some(Side::Candidate)) => order(&mut world.candidate, spec),
-            ("daemonsets", Some(Side::Stable)) => order_per_node(&mut world.stable, object),
-            ("daemonsets", Some(Side::Candidate)) => order_per_node(&mut world.candidate, object),
+            ("deployments", Some(Side::Stable)) => read_deployment(&mut world.stable, spec),
+            ("deployments", Some(Side::Candidate)) => read_deployment(&mut world.candidate, spec),
+            ("daemonsets", Some(Side::Stable)) => read_daemon_set(&mut world.stable, object),
+            ("daemonsets", Some(Side::Candidate)) => read_daemon_set(&mut world.candidate, object),
             ("services", Some(Side::Candidate)) => {
                 world.service = self.side_by_labels(&write.name, &spec["selector"]);
                 world.pool = spec["selector"][POOL].is_string().then_some(Pool::Endpoints);
@@ -144,7 +144,7 @@ impl Timeline {
                 if phase != before && matches!(phase, "Progressing" | "Terminating") {
                     let spec = &write.object["spec"];
                     let by_share = !spec["autoscalerRef"].is_null() || !spec["analysis"]["maxCanaryReplicas"].is_null();
-                    // While the primary has lent pods, its size is not the full one.
+                    // While some of the primary's replicas are moved to the target, its size is not the full one.
                     if !splits_pods(spec) || world.candidate.wanted == 0 {
                         monitor.set_full_size((by_share || splits_pods(spec)).then_some(world.stable.wanted));
                     }
@@ -196,7 +196,7 @@ pub(crate) fn is_ready(pod: &Value) -> bool {
         && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
-fn order(pods: &mut Pods<Version>, spec: &Value) {
+fn read_deployment(pods: &mut Pods<Version>, spec: &Value) {
     pods.wanted = spec["replicas"].as_u64().unwrap_or(0) as u32;
     pods.guaranteed = guaranteed(pods.wanted, &spec["strategy"]);
     if spec["paused"] != true {
@@ -204,7 +204,7 @@ fn order(pods: &mut Pods<Version>, spec: &Value) {
     }
 }
 
-fn order_per_node(pods: &mut Pods<Version>, daemon_set: &Value) {
+fn read_daemon_set(pods: &mut Pods<Version>, daemon_set: &Value) {
     let mut spec = daemon_set.pointer("/spec/template/spec").cloned();
     // The selector that turns it off is no part of its version.
     let selector = spec.as_mut().and_then(Value::as_object_mut).and_then(|spec| spec.remove("nodeSelector"));

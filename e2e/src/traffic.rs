@@ -24,8 +24,8 @@ use crate::{
 /// Requests a second in each stream, unless it is given another rate.
 pub const RATE: usize = 40;
 /// A stream that nobody stops ends after an hour.
-const MOST: usize = RATE * 3600;
-const MOST_AT_ONCE: usize = 64;
+const MAX_REQUESTS: usize = RATE * 3600;
+const MAX_IN_FLIGHT: usize = 64;
 
 /// An answer from the app.
 #[derive(Clone, Debug)]
@@ -176,5 +176,5 @@ async fn send(
         let sample = request_with(http, host, extra).await;
         samples.lock().push(sample);
     };
-    ticks.take(MOST).take_until(stop).for_each_concurrent(MOST_AT_ONCE, one).await;
+    ticks.take(MAX_REQUESTS).take_until(stop).for_each_concurrent(MAX_IN_FLIGHT, one).await;
 }

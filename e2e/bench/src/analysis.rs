@@ -19,7 +19,7 @@ pub fn seconds(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64()
 }
 
-/// The subject's calls, watches and Lease apart.
+/// The subject's calls, without those that are [upkeep](Call::is_upkeep).
 pub fn work(calls: &[Call]) -> impl Iterator<Item = &Call> {
     calls.iter().filter(|call| call.user == User::Subject && !call.is_upkeep())
 }
@@ -75,7 +75,7 @@ pub fn lateness(calls: &[Call], changes: &Times, end: Timestamp) -> Vec<Figure> 
 
 /// The calls that releases cost: all about a released app from its change to its success, and all that name no app.
 ///
-/// Writes count after the success too, since the last Event follows it. Reads then do not: they are a poller's rest.
+/// Writes count after the success too, since the last Event follows it. Reads then do not: a poller makes those at rest too.
 pub fn release_calls<'a>(calls: &'a [Call], changes: &Times, successes: &Times) -> Vec<&'a Call> {
     let counts = |call: &&Call| match call.app {
         Some(app) => follows(call, changes) && (call.is_write() || successes.get(&app).is_none_or(|at| call.at <= *at)),

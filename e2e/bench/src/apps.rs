@@ -9,7 +9,7 @@ use serde_json::Value;
 pub const INTERVAL: Duration = Duration::from_secs(10);
 /// The last step of `setup/canary.yaml`.
 pub const MAX_WEIGHT: u64 = 50;
-/// How many namespaces the apps are dealt over. A prime, so that every tenth app is not in the same few.
+/// How many namespaces the apps are spread over. A prime, so that every tenth app is not in the same few.
 pub const NAMESPACES: u32 = 47;
 
 const PREFIX: &str = "app-";

@@ -70,7 +70,7 @@ impl AuditLog {
         while self.file.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             let call = parse(&self.line).context("reading the audit log");
             self.line.clear();
-            // Lines come in the order answered, so the place is always near the end.
+            // Lines come in the order answered, so the position is always near the end.
             if let Some(call) = call? {
                 self.calls.insert(self.calls.partition_point(|other| other.at <= call.at), call);
             }

@@ -84,6 +84,7 @@ pub enum Breakdown {
     Relist,
 }
 
+/// One column of the report: one subject, at one count of Canaries, under one rate limit.
 pub struct Column {
     pub subject: String,
     pub is_ours: bool,

@@ -7,6 +7,8 @@
 //!      \-> stand-in for Prometheus
 //! ```
 //!
+//! The *subject* is the operator that is measured, and the *peer* is another one that serin is compared with.
+//!
 //! The report goes to standard output, as Markdown, and progress to standard error.
 
 mod analysis;

@@ -21,7 +21,7 @@ pub async fn within(deadline: Duration, mut holds: impl FnMut() -> Result<bool>)
     Ok(true)
 }
 
-/// Tells whoever is waiting for the report what is going on.
+/// Prints a line of progress to standard error.
 pub fn progress(what: impl Display) {
     static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
     eprintln!("{:>5}s  {what}", BEGAN.elapsed().as_secs());

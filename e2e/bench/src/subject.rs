@@ -57,7 +57,7 @@ impl Subject {
         Ok(Self { started, usage: Usage::of(process.id().context("the subject ended at once")?), process })
     }
 
-    /// Fails, with its last words, if it has ended.
+    /// Fails, with the end of its log, if it has ended.
     pub fn check(&mut self) -> Result<()> {
         match self.process.ended()? {
             Some(status) => bail!("the subject ended with {status}: {}", process::tail(&scratch(LOG), 8)),

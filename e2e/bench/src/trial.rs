@@ -10,7 +10,7 @@ use crate::{
     cluster::{AUDIT_LOG, Cluster},
     figures::Column,
     patience::progress,
-    phases::{self, Stage},
+    phases::{self, Session},
     settings::{Limit, Part, Settings},
     subject::{self, Program},
 };
@@ -41,9 +41,9 @@ impl Trial {
         let outcome = async {
             let mut cluster = Cluster::start(program).await?;
             let deadline = settings.deadline.mul_f64((f64::from(canaries) / 5000.0).max(1.0));
-            let mut stage = Stage::new(&mut cluster, program, &mut column, deadline);
-            let measured = self.measure(&mut stage, settings, &mut done).await;
-            let stopped = stage.stop_subject().await.and(cluster.stop().await);
+            let mut session = Session::new(&mut cluster, program, &mut column, deadline);
+            let measured = self.measure(&mut session, settings, &mut done).await;
+            let stopped = session.stop_subject().await.and(cluster.stop().await);
             let kept = settings.keep.as_ref().map_or(Ok(()), |folder| self.keep_logs(program, folder));
             measured.and(stopped).and(kept)
         };
@@ -56,21 +56,21 @@ impl Trial {
         done
     }
 
-    async fn measure(self, stage: &mut Stage<'_>, settings: &Settings, done: &mut Vec<Column>) -> Result<()> {
-        let limit = stage.column.limit.flags();
+    async fn measure(self, session: &mut Session<'_>, settings: &Settings, done: &mut Vec<Column>) -> Result<()> {
+        let limit = session.column.limit.flags();
         match self {
             Self::Scale(_) => {
-                phases::initialize(stage, INTERVAL, limit, settings.intake).await?;
-                under_each_limit(stage, settings, done).await
+                phases::initialize(session, INTERVAL, limit, settings.intake).await?;
+                under_each_limit(session, settings, done).await
             }
             Self::Churn => {
                 let flags = [limit, &["-min-interval=1s", "-drain=1s"]].concat();
-                phases::initialize(stage, Duration::from_secs(1), &flags, settings.intake).await?;
-                phases::churn(stage, settings.churn).await
+                phases::initialize(session, Duration::from_secs(1), &flags, settings.intake).await?;
+                phases::churn(session, settings.churn).await
             }
             Self::Bystanders => {
-                phases::initialize(stage, INTERVAL, limit, settings.intake).await?;
-                phases::bystanders(stage, settings.bystanders).await
+                phases::initialize(session, INTERVAL, limit, settings.intake).await?;
+                phases::bystanders(session, settings.bystanders).await
             }
         }
     }
@@ -93,22 +93,22 @@ impl Trial {
     }
 }
 
-async fn under_each_limit(stage: &mut Stage<'_>, settings: &Settings, done: &mut Vec<Column>) -> Result<()> {
+async fn under_each_limit(session: &mut Session<'_>, settings: &Settings, done: &mut Vec<Column>) -> Result<()> {
     for (round, &limit) in (0..).zip(&settings.limits) {
-        let fresh = Column::new(stage.program, stage.column.canaries, limit);
-        let previous = std::mem::replace(stage.column, fresh);
+        let fresh = Column::new(session.program, session.column.canaries, limit);
+        let previous = std::mem::replace(session.column, fresh);
         done.extend((round > 0).then_some(previous));
 
-        phases::restart_and_rest(stage, settings.rest).await?;
+        phases::restart_and_rest(session, settings.rest).await?;
         // Each wave has apps of its own, in case an earlier one is unfinished.
         if settings.has(Part::Releases) {
-            phases::releases(stage, 2 * round).await?;
+            phases::releases(session, 2 * round).await?;
         }
         if settings.has(Part::Burst) && limit == Limit::Lifted {
-            phases::burst(stage, 2 * round + 1).await?;
+            phases::burst(session, 2 * round + 1).await?;
         }
         if settings.has(Part::Relist) {
-            phases::relist(stage).await?;
+            phases::relist(session).await?;
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! P10: a pass needs evidence.
+//! P10: a release passes only on evidence.
 
 use std::{fmt, time::Duration};
 
@@ -16,13 +16,13 @@ pub struct Report<'a> {
 /// What a release passed without.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lack {
-    /// A pass of the check of this name.
+    /// A passing verdict from the check of this name.
     Pass(String),
     /// A round at its last step that did not fail.
     Round,
     /// A request that the canary answered in that step.
     Traffic,
-    /// The word that nothing checked it.
+    /// A status message which says that nothing checked it.
     Admission,
 }
 
@@ -61,7 +61,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
 
 /// The hooks and Jobs that can fail a release. Gates, listeners and whatever runs after it cannot.
 fn tests(analysis: &Value) -> impl Iterator<Item = &Value> {
-    let is_one_of = |field: &Value, words: &[&str]| words.contains(&field.as_str().unwrap_or_default());
+    let is_one_of = |field: &Value, values: &[&str]| values.contains(&field.as_str().unwrap_or_default());
     let hooks = items(&analysis["webhooks"]).filter(move |hook| {
         // Flagger's load tester says yes as soon as it has started a command.
         let only_starts_load =
@@ -88,7 +88,7 @@ impl Report<'_> {
         self.state()["stage"]["name"] == "Analysing" && !self.has_passed()
     }
 
-    /// In a Rollout, passing comes before the promotion.
+    /// A member of a group has passed once it has a vote, which is stored as `pledge`.
     fn has_passed(&self) -> bool {
         self.status()["phase"] == "Promoting" || self.state()["pledge"].is_object()
     }

@@ -30,13 +30,13 @@ pub struct Set<V> {
     pub current: V,
     /// How many pods the controller leaves alone.
     pub partition: usize,
-    /// One place for each replica, in the order of their ordinals.
+    /// One entry for each replica, in the order of their ordinals.
     pub pods: Vec<Option<Member<V>>>,
 }
 
 impl<V: PartialEq> Set<V> {
     /// How many pods may be given a version that has not been promoted.
-    fn released(&self) -> usize {
+    fn updatable(&self) -> usize {
         if self.latest == self.current { 0 } else { self.pods.len().saturating_sub(self.partition) }
     }
 
@@ -78,15 +78,15 @@ impl<V: Clone + PartialEq> InPlace<V> {
         violation
     }
 
-    /// Takes note of a change that is not the operator's doing.
+    /// Records a change that is not the operator's doing.
     pub fn accept(&mut self, now: Set<V>) {
         self.last = Some(now);
     }
 
     fn breach(&self, before: &Set<V>, now: &Set<V>) -> Option<(Side, Breach<V>)> {
         let (left, needed) = (now.staying(), now.pods.len().saturating_sub(1) as u32);
-        let takes_the_last = now.released() == now.pods.len() && now.released() > before.released();
-        if before.latest != now.latest && now.released() > 0 {
+        let takes_the_last = now.updatable() == now.pods.len() && now.updatable() > before.updatable();
+        if before.latest != now.latest && now.updatable() > 0 {
             Some((Side::Candidate, Breach::Unheld(now.latest.clone())))
         } else if takes_the_last && !self.trusted.contains(&now.latest) {
             Some((Side::Stable, Breach::Unanalysed(now.latest.clone())))

@@ -1,6 +1,6 @@
 //! Monitors for the promises that every test of serin is held to.
 //!
-//! Feed a [`Monitor`] one [`Snapshot`] per change, in order. It judges what was *ordered* between
+//! Feed a [`Monitor`] one [`Snapshot`] per change, in order. It judges what was *asked for* between
 //! two snapshots: traffic moved, pods stopped, pods replaced. Pods that crash break no promise.
 //!
 //! | Promise | Rule |

@@ -1,4 +1,4 @@
-//! The rules.
+//! The rules of P1 to P3, for a workload with two sides.
 
 use std::{fmt, time::Duration};
 
@@ -41,7 +41,7 @@ pub enum Breach<V> {
 pub struct Violation<V> {
     /// The time of the snapshot that broke it.
     pub at: Duration,
-    /// The side that was wronged.
+    /// The side that was affected.
     pub side: Side,
     /// What happened to that side.
     pub breach: Breach<V>,
@@ -133,7 +133,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
         violations
     }
 
-    /// Takes note of a change that is not the operator's doing, such as a deleted primary.
+    /// Records a change that is not the operator's doing, such as a deleted primary.
     pub fn accept(&mut self, now: Snapshot<V>) {
         for side in Side::BOTH {
             let had_traffic = self.last.as_ref().is_some_and(|last| last.has_traffic(side));
@@ -200,9 +200,9 @@ impl<V: Clone + PartialEq> Monitor<V> {
 
     fn pool_keeps_its_size(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         before.pool?;
-        let at_work = |world: &Snapshot<V>, side| {
-            let pods = world.pods(side);
-            if world.has_traffic(side) { pods.ready.min(pods.wanted) } else { 0 }
+        let at_work = |snapshot: &Snapshot<V>, side| {
+            let pods = snapshot.pods(side);
+            if snapshot.has_traffic(side) { pods.ready.min(pods.wanted) } else { 0 }
         };
         let stays = at_work(now, side).min(self.pods_left(before, now, side).unwrap_or(u32::MAX));
         let (left, needed) = (stays + at_work(now, side.other()), self.full_size?);
@@ -222,7 +222,7 @@ impl<V: Clone + PartialEq> Monitor<V> {
         (self.pods_left(before, now, side)? == 0 && !other_serves).then_some(Breach::LastCopyStopped)
     }
 
-    /// If ready pods of `side` were just ordered to go, how many pods are sure to remain.
+    /// If ready pods of `side` were just told to stop, how many pods are sure to remain.
     fn pods_left(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<u32> {
         let (old, new) = (before.pods(side), now.pods(side));
         // Until initialization moves traffic, an edit to the target is an ordinary rollout.

@@ -1,4 +1,4 @@
-//! The world at one moment, as far as the promises care.
+//! The pods and traffic of one workload at one moment.
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ type Version = &'static str;
 
 const DRAIN: Duration = Duration::from_secs(10);
 
-struct World {
+struct Fixture {
     monitor: Monitor<Version>,
     now: Snapshot<Version>,
 }
@@ -15,7 +15,7 @@ fn four(version: Version) -> Pods<Version> {
     Pods { wanted: 4, ready: 4, version: Some(version), guaranteed: 3 }
 }
 
-impl World {
+impl Fixture {
     fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
         let candidate = four(candidate);
         let now = Snapshot { at: DRAIN, routed, service: Some(service), pool: None, stable, candidate };
@@ -62,7 +62,7 @@ fn short(share: u8, ready: u32, needed: u32) -> Breach<Version> {
 
 #[test]
 fn a_careful_initialization_and_release_break_nothing() {
-    World::unmanaged()
+    Fixture::unmanaged()
         .allows(|s| s.stable = four("v1"))
         .allows(|s| s.service = Some(Side::Stable))
         .allows(|s| s.routed = Some(0))
@@ -77,7 +77,7 @@ fn a_careful_initialization_and_release_break_nothing() {
 
 #[test]
 fn a_share_needs_its_pods_rounded_up() {
-    World::releasing(0)
+    Fixture::releasing(0)
         .allows(|s| s.candidate.ready = 2)
         .allows(|s| s.routed = Some(50))
         .reports(short(51, 2, 3), |s| s.routed = Some(51));
@@ -85,26 +85,26 @@ fn a_share_needs_its_pods_rounded_up() {
 
 #[test]
 fn a_candidate_that_is_sized_for_its_share_is_judged_against_the_full_size() {
-    let mut world = World::releasing(0);
-    world.monitor.set_full_size(Some(10));
-    world.allows(|s| s.routed = Some(40)).reports(short(50, 4, 5), |s| s.routed = Some(50));
+    let mut fixture = Fixture::releasing(0);
+    fixture.monitor.set_full_size(Some(10));
+    fixture.allows(|s| s.routed = Some(40)).reports(short(50, 4, 5), |s| s.routed = Some(50));
 }
 
 #[test]
 fn a_side_of_size_zero_takes_no_traffic() {
-    World::releasing(0).allows(|s| s.candidate = Pods::default()).reports(short(1, 0, 1), |s| s.routed = Some(1));
+    Fixture::releasing(0).allows(|s| s.candidate = Pods::default()).reports(short(1, 0, 1), |s| s.routed = Some(1));
 }
 
 #[test]
 fn the_main_service_moves_only_to_a_full_side() {
-    World::unmanaged()
+    Fixture::unmanaged()
         .allows(|s| s.stable = Pods { ready: 3, ..four("v1") })
         .reports(short(100, 3, 4), |s| s.service = Some(Side::Stable));
 }
 
 #[test]
 fn taking_traffic_back_needs_one_stable_pod() {
-    World::releasing(60)
+    Fixture::releasing(60)
         .allows(|s| s.stable.ready = 1)
         .allows(|s| s.routed = Some(30))
         .allows(|s| s.stable.ready = 0)
@@ -113,7 +113,7 @@ fn taking_traffic_back_needs_one_stable_pod() {
 
 #[test]
 fn all_traffic_may_go_to_a_short_side_only_if_the_other_is_no_better() {
-    let short_of_pods = |stable| World::releasing(20).allows(|s| (s.stable.ready, s.candidate.ready) = (stable, 2));
+    let short_of_pods = |stable| Fixture::releasing(20).allows(|s| (s.stable.ready, s.candidate.ready) = (stable, 2));
     short_of_pods(2).allows(|s| s.routed = Some(100));
     short_of_pods(3).reports(short(100, 2, 3), |s| s.routed = Some(100));
     short_of_pods(2).reports(short(75, 2, 3), |s| s.routed = Some(75));
@@ -122,29 +122,29 @@ fn all_traffic_may_go_to_a_short_side_only_if_the_other_is_no_better() {
 
 #[test]
 fn pods_do_not_stop_under_traffic() {
-    World::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
+    Fixture::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
 }
 
 #[test]
 fn pods_outlive_their_traffic_by_the_whole_drain() {
-    World::releasing(20)
+    Fixture::releasing(20)
         .allows(|s| s.routed = Some(0))
         .reports(Breach::Undrained { quiet_for: Some(DRAIN / 2) }, |s| {
             (s.at, s.candidate.wanted) = (s.at + DRAIN / 2, 0)
         });
-    World::releasing(20).reports(Breach::Undrained { quiet_for: Some(Duration::ZERO) }, |s| {
+    Fixture::releasing(20).reports(Breach::Undrained { quiet_for: Some(Duration::ZERO) }, |s| {
         (s.routed, s.candidate.wanted) = (Some(0), 0)
     });
 }
 
 #[test]
 fn a_candidate_is_not_replaced_under_traffic() {
-    World::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.version = Some("v3"));
+    Fixture::releasing(20).reports(UNDER_TRAFFIC, |s| s.candidate.version = Some("v3"));
 }
 
 #[test]
 fn an_unmanaged_target_may_roll_but_not_stop() {
-    World::unmanaged()
+    Fixture::unmanaged()
         .allows(|s| s.candidate.version = Some("v2"))
         .allows(|s| s.stable = four("v2"))
         .reports(UNDER_TRAFFIC, |s| s.candidate.wanted = 0);
@@ -152,20 +152,20 @@ fn an_unmanaged_target_may_roll_but_not_stop() {
 
 #[test]
 fn a_stable_update_keeps_enough_pods_for_its_share() {
-    World::releasing(25).passed("v2").allows(|s| s.stable.version = Some("v2"));
-    World::releasing(20).passed("v2").reports(UNDER_TRAFFIC, |s| s.stable.version = Some("v2"));
+    Fixture::releasing(25).passed("v2").allows(|s| s.stable.version = Some("v2"));
+    Fixture::releasing(20).passed("v2").reports(UNDER_TRAFFIC, |s| s.stable.version = Some("v2"));
 }
 
 #[test]
 fn a_stable_side_already_at_its_floor_may_be_updated() {
-    World::releasing(0).passed("v2").allows(|s| s.stable.ready = 3).allows(|s| s.stable.version = Some("v2"));
+    Fixture::releasing(0).passed("v2").allows(|s| s.stable.ready = 3).allows(|s| s.stable.version = Some("v2"));
 }
 
 #[test]
 fn recreate_needs_the_main_service_moved_as_well() {
     let recreate = |s: &mut Snapshot<Version>| s.stable = Pods { guaranteed: 0, ..four("v2") };
-    World::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
-    World::releasing(100)
+    Fixture::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
+    Fixture::releasing(100)
         .passed("v2")
         .allows(|s| s.service = Some(Side::Candidate))
         .allows(|s| s.at += DRAIN)
@@ -174,12 +174,12 @@ fn recreate_needs_the_main_service_moved_as_well() {
 
 #[test]
 fn only_an_analysed_version_is_promoted() {
-    World::releasing(60).passed("v2").reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
+    Fixture::releasing(60).passed("v2").reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
 }
 
 #[test]
 fn the_stable_side_may_return_to_what_it_served() {
-    World::releasing(60)
+    Fixture::releasing(60)
         .passed("v2")
         .allows(|s| s.stable.version = Some("v2"))
         .allows(|s| s.stable.version = Some("v1"));
@@ -187,7 +187,7 @@ fn the_stable_side_may_return_to_what_it_served() {
 
 #[test]
 fn the_stable_side_is_free_until_it_has_served() {
-    World::unmanaged()
+    Fixture::unmanaged()
         .allows(|s| s.stable = four("v0"))
         .allows(|s| s.stable = four("v1"))
         .allows(|s| s.service = Some(Side::Stable))
@@ -197,33 +197,33 @@ fn the_stable_side_is_free_until_it_has_served() {
 
 #[test]
 fn a_deletion_by_others_is_excused_but_the_rebuild_is_judged() {
-    let mut world = World::releasing(0);
-    world.now.stable = Pods::default();
-    world.monitor.accept(world.now.clone());
-    world.reports(Breach::Unanalysed("v2"), |s| s.stable = four("v2"));
+    let mut fixture = Fixture::releasing(0);
+    fixture.now.stable = Pods::default();
+    fixture.monitor.accept(fixture.now.clone());
+    fixture.reports(Breach::Unanalysed("v2"), |s| s.stable = four("v2"));
 }
 
 #[test]
 fn the_last_healthy_copy_is_not_stopped() {
-    let broken = || World::releasing(0).allows(|s| s.stable.ready = 0);
+    let broken = || Fixture::releasing(0).allows(|s| s.stable.ready = 0);
     broken().reports(Breach::LastCopyStopped, |s| s.candidate.wanted = 0);
     broken().reports(Breach::LastCopyStopped, |s| s.candidate = Pods { guaranteed: 0, ..four("v3") });
 }
 
 #[test]
 fn pods_that_serve_nothing_may_go_at_once() {
-    World::releasing(20).allows(|s| s.candidate.ready = 0).allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
+    Fixture::releasing(20).allows(|s| s.candidate.ready = 0).allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
 }
 
 /// Three old pods and one new one do the work of four.
-fn pooled(pool: Pool) -> World {
-    let mut world = World::at(None, Side::Stable, four("v1"), "v2");
-    (world.now.service, world.now.pool) = (None, Some(pool));
-    (world.now.stable.wanted, world.now.stable.ready) = (3, 3);
-    (world.now.candidate.wanted, world.now.candidate.ready) = (1, 1);
-    world.monitor.set_full_size(Some(4));
-    world.monitor.accept(world.now.clone());
-    world
+fn pooled(pool: Pool) -> Fixture {
+    let mut fixture = Fixture::at(None, Side::Stable, four("v1"), "v2");
+    (fixture.now.service, fixture.now.pool) = (None, Some(pool));
+    (fixture.now.stable.wanted, fixture.now.stable.ready) = (3, 3);
+    (fixture.now.candidate.wanted, fixture.now.candidate.ready) = (1, 1);
+    fixture.monitor.set_full_size(Some(4));
+    fixture.monitor.accept(fixture.now.clone());
+    fixture
 }
 
 #[test]

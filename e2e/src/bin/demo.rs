@@ -53,17 +53,17 @@ async fn show(site: &mut Site) -> Result<()> {
 /// Shows the release as `kubectl serin get` does whenever it moves, beside what users really got in that second.
 async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
     let (plugin, began) = (site.plugin(), Instant::now());
-    let standing = |it: &Value| ["run", "phase", "step", "weight", "failedChecks"].map(|field| it[field].clone());
-    let mut shown = standing(&plugin.json("get web").await?);
+    let progress = |it: &Value| ["run", "phase", "step", "weight", "failedChecks"].map(|field| it[field].clone());
+    let mut shown = progress(&plugin.json("get web").await?);
     site.release(app).await?;
     loop {
         ensure!(began.elapsed() < 2 * PATIENCE, "the release did not end");
         let second = site.users()?.next(RATE).await?;
         let now = plugin.json("get web").await?;
-        if standing(&now) == shown {
+        if progress(&now) == shown {
             continue;
         }
-        shown = standing(&now);
+        shown = progress(&now);
         println!("\n──── {} s. Users got  {}\n$ kubectl serin get web", began.elapsed().as_secs(), tally(&second));
         let colours = std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1"));
         let view = String::from_utf8(plugin.command("get web")?.envs(colours).output().await?.stdout)?;

@@ -134,9 +134,9 @@ pub async fn shell(line: &str) -> Result<String> {
 }
 
 async fn output_of(mut command: Command) -> Result<String> {
-    let words = format!("{:?}", Vec::from_iter(command.as_std().get_args()));
-    let output = tokio::time::timeout(wait::PATIENCE, command.output()).await.with_context(|| words.clone())??;
-    ensure!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+    let arguments = format!("{:?}", Vec::from_iter(command.as_std().get_args()));
+    let output = tokio::time::timeout(wait::PATIENCE, command.output()).await.with_context(|| arguments.clone())??;
+    ensure!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 

@@ -1,4 +1,4 @@
-//! Things that happen to a control plane. Each affects every site, so a test that does one runs alone.
+//! Outages, restarts and compactions of the control plane. Each affects every site, so a test that does one runs alone.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, ETCD, programs, start_api_server, start_traefik};
 
-/// How long a Go client can stay deaf once the API server is back.
+/// How long a Go client can go without watch events once the API server is back.
 ///
 /// client-go's pauses double up to a minute, and start small again only every two minutes. It can pause twice: after the
 /// last refused watch, and before it lists.

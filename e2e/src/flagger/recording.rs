@@ -46,7 +46,8 @@ pub async fn replay(site: &Site, name: &str, webhooks: Value) -> Result<()> {
         // A takeover reads from these who wrote a template, and when.
         recording::restore_managers(&api, &object).await?;
     }
-    site.until("every pod", |world| [&world.stable, &world.candidate].iter().all(|it| it.ready == it.wanted)).await?;
+    site.until("every pod", |snapshot| [&snapshot.stable, &snapshot.candidate].iter().all(|it| it.ready == it.wanted))
+        .await?;
     // Flagger wrote its status after those pods had started.
     status["lastTransitionTime"] = format!("{:.0}", Timestamp::now()).into();
     api.patch_status(kind::CANARY, WEB, status).await.map(drop)

@@ -1,4 +1,4 @@
-//! What a test does to chosen pods, behind their template's back.
+//! Faults that a test injects into chosen pods, without changing their template.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl Faults {
         self.0.subscribe()
     }
 
-    /// The worst trouble that applies to `pod`, which runs `version` with the values in `config`.
+    /// The worst fault that applies to `pod`, which runs `version` with the values in `config`.
     pub fn of(&self, pod: &Pod, version: &str, config: &str) -> Option<PodFault> {
         let applies = |rule: &&Arc<Rule>| {
             pod.metadata.namespace.as_ref() == Some(&rule.namespace)
@@ -51,7 +51,7 @@ impl Faults {
     }
 }
 
-/// A trouble in force. The pods recover when it is dropped.
+/// A fault in force. The pods recover when it is dropped.
 #[must_use = "the pods recover when this is dropped"]
 pub struct ActiveFault {
     faults: Faults,

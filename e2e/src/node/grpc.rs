@@ -28,13 +28,13 @@ pub async fn serve(listener: TcpListener, answer: Answer, mut stop: watch::Recei
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            accepted = listener.accept() => drop(connections.spawn(converse(accepted?.0, answer.clone()))),
+            accepted = listener.accept() => drop(connections.spawn(serve_connection(accepted?.0, answer.clone()))),
             _ = stop.changed() => return Ok(()),
         }
     }
 }
 
-async fn converse(socket: TcpStream, answer: Answer) -> Result<()> {
+async fn serve_connection(socket: TcpStream, answer: Answer) -> Result<()> {
     let mut connection = h2::server::handshake(socket).await?;
     while let Some((_, mut respond)) = connection.accept().await.transpose()? {
         answer.histogram.observe_call(answer.status != 0);

@@ -31,7 +31,7 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// It does not grow, so that the node is back as soon as a restarted API server is.
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 
-/// Plays all of the cluster's nodes.
+/// Stands in for all of the cluster's nodes.
 #[derive(Clone)]
 pub struct Node {
     client: Client,
@@ -56,13 +56,13 @@ impl Node {
         Ok(node)
     }
 
-    /// Troubles present and future pods with the label `app`, all of them or those of one version or with one value
+    /// Injects a fault into present and future pods with the label `app`: all, or those of one version or with one value
     /// of config, such as `token=1`, until the returned value is dropped.
     pub fn afflict(&self, namespace: &str, app: &str, version: Option<&str>, pod_fault: PodFault) -> ActiveFault {
         self.faults.add(namespace, app, version, pod_fault)
     }
 
-    /// Gives each pod a task, which hears of its changes through a channel that closes with it.
+    /// Gives each pod a task, which gets the pod's changes through a channel that closes when the pod is gone.
     async fn run_pods(self) {
         let all = kube::Api::<Pod>::all(self.client.clone());
         let mut events = pin!(watcher(all, watcher::Config::default()));

@@ -44,7 +44,7 @@ pub async fn run(node: Node, address: Ipv4Addr, changes: watch::Receiver<Pod>) {
 }
 
 /// Repeats a call until the API server answers it, since a kubelet's pods outlive an outage.
-async fn insist<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> kube::Result<T> {
+async fn retry<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> kube::Result<T> {
     loop {
         match call().await {
             Err(kube::Error::Api(status)) if status.code >= 500 || status.code == 429 => {}
@@ -114,7 +114,7 @@ impl Running {
         let (params, body) = (PostParams::default(), binding.to_string().into_bytes());
         let pods = Request::new(self.api.resource_url());
         let request = pods.create_subresource("binding", &self.name, &params, body)?;
-        insist(|| self.node.client.request_text(request.clone())).await?;
+        retry(|| self.node.client.request_text(request.clone())).await?;
         Ok(())
     }
 
@@ -158,7 +158,7 @@ impl Running {
                 patch["metadata"] = json!({"annotations": {config::ANNOTATION: values}});
             }
             let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-            insist(|| self.api.patch_status(&self.name, &params, &patch)).await?;
+            retry(|| self.api.patch_status(&self.name, &params, &patch)).await?;
         }
         Ok(())
     }
@@ -173,7 +173,7 @@ impl Running {
             server.stop().await?;
         }
         let at_once = DeleteParams::default().grace_period(0);
-        insist(|| self.api.delete(&self.name, &at_once)).await?;
+        retry(|| self.api.delete(&self.name, &at_once)).await?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A pod's status, in the words that a kubelet would use.
+//! A pod's status, as a kubelet would report it.
 
 use std::net::Ipv4Addr;
 

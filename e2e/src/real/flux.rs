@@ -1,4 +1,4 @@
-//! Flux's kustomize-controller, named by `SERIN_KUSTOMIZE_CONTROLLER`. The test plays source-controller.
+//! Flux's kustomize-controller, named by `SERIN_KUSTOMIZE_CONTROLLER`. The test stands in for source-controller.
 
 use std::{env, fs, future::IntoFuture, io, net::Ipv4Addr, path::PathBuf};
 

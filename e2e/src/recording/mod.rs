@@ -16,7 +16,7 @@ use crate::{
 /// Stands in a file for the site's namespace.
 pub(crate) const NAMESPACE: &str = "NAMESPACE";
 
-/// Text that differs between sites, and the word that stands for it in a file.
+/// Text that differs between sites, and the token that stands for it in a file.
 type Placeholder<'a> = (&'a str, &'a str);
 
 fn path(name: &str) -> PathBuf {
@@ -48,7 +48,7 @@ fn has_operators_status(object: &Value) -> bool {
 
 pub(crate) fn write(name: &str, objects: &[Value], placeholders: &[Placeholder]) -> Result<()> {
     let lines = String::from_iter(objects.iter().map(|object| format!("{object}\n")));
-    let lines = placeholders.iter().fold(lines, |lines, (local, word)| lines.replace(local, word));
+    let lines = placeholders.iter().fold(lines, |lines, (local, token)| lines.replace(local, token));
     let file = path(&format!("{name}.jsonl"));
     fs::create_dir_all(file.parent().context("no folder")?)?;
     Ok(fs::write(file, lines)?)
@@ -57,7 +57,7 @@ pub(crate) fn write(name: &str, objects: &[Value], placeholders: &[Placeholder])
 pub(crate) fn read(name: &str, placeholders: &[Placeholder]) -> Result<Vec<Value>> {
     let file = path(&format!("{name}.jsonl"));
     let lines = fs::read_to_string(&file).with_context(|| format!("reading {}", file.display()))?;
-    let lines = placeholders.iter().fold(lines, |lines, (local, word)| lines.replace(word, local));
+    let lines = placeholders.iter().fold(lines, |lines, (local, token)| lines.replace(token, local));
     Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 

@@ -112,7 +112,7 @@ impl Site {
         self.cluster.audit.calls(|call| call.user == self.operator.user && call.verb != "watch")
     }
 
-    /// Waits for the next status that `matches`, however briefly it stood. "Next" counts from the
+    /// Waits for the next status that `matches`, however briefly it lasted. "Next" counts from the
     /// last apply, release or status waited for.
     pub async fn status(&mut self, what: &str, matches: impl Fn(&Status) -> bool) -> Result<Status> {
         self.status_within(wait::PATIENCE, what, matches).await

@@ -1,4 +1,4 @@
-//! One namespace with its own operator, app and traffic: the stage for one story.
+//! A *site* is one namespace with its own operator, app and traffic, in which one test runs.
 
 mod history;
 mod neighbours;
@@ -63,7 +63,7 @@ impl Site {
         })
     }
 
-    /// The usual opening: an operator, and v1 initialized under traffic. `spec` is merged into the
+    /// The usual setup: an operator, and v1 initialized under traffic. `spec` is merged into the
     /// sample Canary's.
     pub async fn initialized(&mut self, spec: Value) -> Result<Status> {
         self.operator.start().await?;
@@ -77,7 +77,7 @@ impl Site {
         self.apply(&fixtures::deployment(app, self.strategy)?).await?;
         self.api.apply(&fixtures::service()?).await?;
         let host = self.expose("direct", json!({"name": WEB, "port": 80})).await?;
-        self.until("the app's pods", |world| world.candidate.ready == 4).await?;
+        self.until("the app's pods", |snapshot| snapshot.candidate.ready == 4).await?;
         self.traffic.push(Traffic::once_served(&self.cluster.http, &host).await?);
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Site {
         Ok(patched)
     }
 
-    /// Troubles the pods of the Deployment `name` that run `version`, until the result is dropped.
+    /// Injects a fault into the pods of the Deployment `name` that run `version`, until the result is dropped.
     pub fn afflict(&self, name: &str, version: &str, pod_fault: PodFault) -> ActiveFault {
         self.cluster.node.afflict(&self.name, name, Some(version), pod_fault)
     }
@@ -143,10 +143,10 @@ impl Site {
 
     /// Waits for the state between releases, with `version` on the primary and answering everyone.
     pub async fn rests_on(&self, version: &str) -> Result<()> {
-        self.until("4 primary pods with all traffic, and no others", |world| {
-            let (stable, candidate) = (&world.stable, &world.candidate);
+        self.until("4 primary pods with all traffic, and no others", |snapshot| {
+            let (stable, candidate) = (&snapshot.stable, &snapshot.candidate);
             (stable.wanted, stable.ready, candidate.wanted, candidate.ready) == (4, 4, 0, 0)
-                && !world.has_traffic(serin_promises::Side::Candidate)
+                && !snapshot.has_traffic(serin_promises::Side::Candidate)
         })
         .await?;
         wait::until(&format!("only the primary's {version} to answer"), async || {

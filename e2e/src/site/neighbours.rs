@@ -1,4 +1,4 @@
-//! Apps of one pod each beside the sample app, for stories with more than one Canary.
+//! Apps of one pod each beside the sample app, for tests with more than one Canary.
 //!
 //! No neighbour's name may begin with another app's, since that is how their objects are told apart.
 

@@ -1,4 +1,4 @@
-//! What a story left behind, in a form that can be compared between sites.
+//! What a test left behind, in a form that can be compared between sites.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +38,7 @@ impl Outcome {
         earlier.0.iter().filter_map(loss).collect()
     }
 
-    /// Notes each field of `value`, under `path`.
+    /// Records each field of `value`, under `path`.
     pub fn add(&mut self, path: String, value: &Value) {
         match value {
             Value::Null => {}
@@ -78,7 +78,7 @@ impl Site {
     pub fn note(&self, outcome: &mut Outcome, heading: &str, object: Value) -> Result<()> {
         let path = format!("{heading}/{}", text(&object["metadata"]["name"]));
         let anywhere = |text: String| text.replace(&self.name, "NAMESPACE");
-        outcome.add(anywhere(path), &serde_json::from_str(&anywhere(essence(object).to_string()))?);
+        outcome.add(anywhere(path), &serde_json::from_str(&anywhere(without_noise(object).to_string()))?);
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Site {
     }
 }
 
-fn essence(mut object: Value) -> Value {
+fn without_noise(mut object: Value) -> Value {
     let mut metadata = object["metadata"].take();
     let owners: Vec<_> = items(&metadata["ownerReferences"]).iter().map(|it| json!([it["kind"], it["name"]])).collect();
     metadata["ownerReferences"] = owners.into();
@@ -113,7 +113,7 @@ fn essence(mut object: Value) -> Value {
 
 fn verdict(canary: &Value) -> Value {
     let status = &canary["status"];
-    // A block that has passed means what no condition does. An API server refuses everyone while it starts.
+    // `Blocked: False` counts as no condition, since an API server that is starting blocks any Canary for a moment.
     let is_past_block = |it: &Value| it["type"] == "Blocked" && it["status"] == "False";
     let conditions = items(&status["conditions"]).iter().filter(|it| !is_past_block(it));
     let conditions = conditions.map(|it| json!([it["type"], it["status"], it["reason"]]));

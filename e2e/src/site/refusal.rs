@@ -21,7 +21,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// The words of every denial.
+    /// The message of every denial.
     pub const MESSAGE: &str = "frozen by the platform team";
 
     /// Removes the policy, and waits until the API server has noticed.

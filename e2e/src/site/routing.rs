@@ -1,4 +1,4 @@
-//! Stories that begin from one of the samples in `config/samples/routers`.
+//! Setup for tests that begin from one of the samples in `config/samples/routers`.
 
 use std::{collections::BTreeMap, fs};
 
@@ -30,7 +30,7 @@ pub struct Sample {
     pub canary: Value,
     /// The host that it serves, which is this site's own.
     pub host: String,
-    /// The far end of its hooks.
+    /// The server that its hooks call.
     pub receiver: Receiver,
     oracle: Oracle,
     knative: Option<Knative>,
@@ -128,7 +128,7 @@ impl Site {
     /// The candidate's share of traffic each time that it changed, from the first time that it had none.
     pub fn candidate_shares(&self) -> Result<Vec<u8>> {
         let timeline = self.timeline()?;
-        let shares = timeline.moments.iter().map(|it| &it.world).skip_while(|world| !world.has_traffic(Side::Stable));
+        let shares = timeline.moments.iter().map(|it| &it.world).skip_while(|it| !it.has_traffic(Side::Stable));
         let mut shares: Vec<_> = shares.map(|it| it.share(Side::Candidate)).skip_while(|share| *share > 0).collect();
         shares.dedup();
         Ok(shares)
@@ -143,10 +143,10 @@ impl Site {
         self.operator.start().await?;
         for round in 0..2 {
             for object in routes.values() {
-                let passes = self.operator.passes().await?;
+                let reconciles = self.operator.passes().await?;
                 let note = json!({"metadata": {"annotations": {"example.com/note": format!("{before}.{round}")}}});
                 self.api.patch(Kind::of(object), text(&object["metadata"]["name"]), note).await?;
-                wait::until("the operator to look", async || Ok(self.operator.passes().await? > passes)).await?;
+                wait::until("the operator to look", async || Ok(self.operator.passes().await? > reconciles)).await?;
             }
         }
         let calls = self.operator_calls()?;

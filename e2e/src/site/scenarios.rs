@@ -1,4 +1,4 @@
-//! Openings and questions that stories about config and hooks share.
+//! Setup and queries that the tests of config and hooks share.
 
 use anyhow::{Context, Result};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! What every story is held to, and the evidence to show when one fails.
+//! The checks that end every test, and the evidence to show when one fails.
 
 use std::{collections::BTreeSet, fmt::Write};
 
@@ -28,7 +28,7 @@ impl Site {
             bail!("the operator ended with {status}");
         }
         self.promises_were_kept()?;
-        self.passes_had_evidence()?;
+        self.releases_had_evidence()?;
         for stream in &self.traffic {
             let (host, dropped) = (&stream.host, stream.dropped());
             if let (Some(first), Some(last)) = (dropped.first(), dropped.last()) {
@@ -58,7 +58,7 @@ impl Site {
         Ok(())
     }
 
-    fn passes_had_evidence(&self) -> Result<()> {
+    fn releases_had_evidence(&self) -> Result<()> {
         let since_epoch = |time: Timestamp| time.as_duration().unsigned_abs();
         let answers = Vec::from_iter(self.cluster.node.candidates_answers(&self.name).into_iter().map(since_epoch));
         let writes = self.cluster.audit.writes(&self.name)?;
@@ -75,9 +75,9 @@ impl Site {
     }
 
     async fn conflicts_stayed_quiet(&self) -> Result<()> {
-        let is_conflict = |words: &str| {
-            let words = words.to_lowercase();
-            words.contains("conflict") || words.contains("object has been modified")
+        let is_conflict = |message: &str| {
+            let message = message.to_lowercase();
+            message.contains("conflict") || message.contains("object has been modified")
         };
         for event in self.events().await? {
             let message = text(&event["message"]);

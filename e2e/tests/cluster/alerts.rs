@@ -1,4 +1,4 @@
-//! Chat alerts: who hears what, and what a receiver's troubles do to a release.
+//! Chat alerts: which receiver gets which, and how a failing receiver affects a release.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ use crate::{
     scenario::{self, Scenario},
 };
 
-/// Several times what any story needs. An operator that gets here repeats a write whenever it starts.
+/// Several times what any scenario needs. An operator that gets here repeats a write whenever it starts.
 const MOST_KILLS: usize = 150;
 
 pub async fn a_promotion_survives_a_kill_after_each_write(site: &mut Site) -> Result<()> {
@@ -42,7 +42,7 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
     scenario.ends_undisturbed(site, &figures).await
 }
 
-/// Returns when the story began, and the number of kills.
+/// Returns when the scenario began, and the number of kills.
 async fn play_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timestamp, usize)> {
     let proxy = site.operator.behind_proxy().await?;
     let _backends = scenario.prepare(site).await?;

@@ -35,7 +35,7 @@ async fn is_refused_untouched(site: &mut Site, words: &str) -> Result<()> {
     Ok(())
 }
 
-/// Waits for the condition to have `words`, or with none to go.
+/// Waits until the condition's message includes `words`, or, if that is empty, until the condition is gone.
 async fn advises(site: &Site, words: &str) -> Result<()> {
     let says = |canary: &Value| match items(&canary["status"]["conditions"]).iter().find(|it| it["type"] == CONDITION) {
         Some(condition) => !words.is_empty() && text(&condition["message"]).contains(words),

@@ -20,7 +20,7 @@ const BURST: usize = 15;
 
 /// Canaries with no target. Each costs one write of its status, and one Event.
 const BACKLOG: usize = 80;
-/// The check that fails the release hangs for this long, while the backlog builds up.
+/// The check that fails the release hangs for this long, while other calls queue up.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut Site) -> Result<()> {

@@ -73,7 +73,7 @@ async fn elsewhere(site: &Site, scenario: impl AsyncFnOnce(&mut Site) -> Result<
     outcome.map_err(|error| anyhow::anyhow!("{error:#}\n{evidence}"))
 }
 
-/// Creates those that `is_next` picks. As a backup tool does, it passes over one that exists.
+/// Creates those that `is_next` picks. As a backup tool does, it skips one that exists.
 async fn restore(site: &Site, backup: &[Value], is_next: impl Fn(&Value) -> bool) -> Result<()> {
     for object in backup.iter().filter(|object| is_next(object)) {
         if let Err(error) = site.api.create(object).await {

@@ -1,4 +1,4 @@
-//! One story for every router, on the real API server. The rows are the files of `config/samples/routers`.
+//! One scenario for every router, on the real API server. The rows are the files of `config/samples/routers`.
 
 use std::fs;
 

@@ -37,7 +37,7 @@ pub struct Backends {
     pub prometheus: Relay,
 }
 
-/// A story that nothing disturbed.
+/// A scenario that nothing disturbed.
 pub struct Undisturbed {
     outcome: Outcome,
     pub kinds_of_write: BTreeSet<String>,
@@ -68,7 +68,7 @@ impl Scenario {
         Ok(backends)
     }
 
-    /// Does what sets the story off.
+    /// Makes the change that starts the scenario.
     pub async fn begin(self, site: &mut Site) -> Result<()> {
         match self {
             Self::Promotion => site.release(&app("v2")).await.map(drop),
@@ -89,7 +89,7 @@ impl Scenario {
             && site.own(kind::POD).await?.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()))
     }
 
-    /// Plays the story at a site of its own, unless an earlier test has done so for the same strategy.
+    /// Runs the scenario at a site of its own, unless an earlier test has done so for the same strategy.
     ///
     /// The future borrows nothing from `site`, so that the two can be prepared side by side.
     pub fn undisturbed(self, site: &Site) -> impl Future<Output = Result<&'static Undisturbed>> + use<> {

@@ -1,4 +1,4 @@
-//! Taking over what Flagger left. Each story runs from a recording, and against the real program where that is given.
+//! Taking over what Flagger left. Each scenario runs from a recording, and against the real program where that is given.
 //!
 //! With `SERIN_RECORD` set, the runs against the real one rewrite the recordings.
 

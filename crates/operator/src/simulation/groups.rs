@@ -1,4 +1,4 @@
-//! A Rollout through a crash after each of its writes in turn, and through its races.
+//! Group releases, with a crash after each write in turn, and in their known races.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const NOW: Trigger = After(Duration::ZERO);
 const APP: App =
     App { replicas: 1, group_fixture: Some(GroupFixture { waves: [Some(2), Some(1), None], cap: 1 }), ..App::PLAIN };
 
-/// Longer than the quiet that a Rollout waits for.
+/// Longer than the time for which a group waits for more changes (`settle`).
 const DOWNTIME: Duration = Duration::from_secs(15);
 
 fn sync(api: &str, web: &str) -> Act {
@@ -29,7 +29,7 @@ fn sync(api: &str, web: &str) -> Act {
 }
 
 #[track_caller]
-fn holds(script: &[(Trigger, Act)]) -> Report {
+fn run_without_breach(script: &[(Trigger, Act)]) -> Report {
     let report =
         run(&Scenario { seed: 0, app: APP, script: script.to_vec(), fault_schedule: FaultSchedule::default() }, true);
     assert!(report.breach.is_none(), "\n{}", report.trace);
@@ -38,7 +38,7 @@ fn holds(script: &[(Trigger, Act)]) -> Report {
 
 fn ends_so_after_a_crash_at_any_write(web: &str, ending: &str) {
     let crashes = (0..).take_while(|writes| {
-        let report = holds(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
+        let report = run_without_breach(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
         assert!(report.tally.has("endings of a Rollout", ending), "after write {writes}:\n{}", report.trace);
         assert!(report.tally.has("compared with what a sync applied", "rests"));
         report.trace.contains(&format!("down for {DOWNTIME:?}"))
@@ -57,26 +57,26 @@ fn none_is_promoted_whichever_write_a_crash_follows() {
 }
 
 #[test]
-fn a_member_that_objects_after_a_commit_that_it_has_yet_to_see_is_promoted_all_the_same() {
+fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_promoted() {
     // The commit is stored, but neither its reply nor its event arrives.
     let blind = [StallWatch(crd::ROLLOUT, DOWNTIME), HoldUp("update", crd::ROLLOUT, Duration::from_millis(1))];
     let mut script = vec![(Rest, sync("v2", "v2"))];
     script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(blind));
     script.push((After(Duration::from_millis(100)), SetImage("v3".into())));
-    let report = holds(&script);
+    let report = run_without_breach(&script);
     assert!(report.tally.has("members", "objected after they had passed"), "{}", report.trace);
 }
 
 #[test]
 fn a_rollout_that_is_deleted_at_any_point_strands_no_member() {
     for writes in 0..24 {
-        let report = holds(&[(Rest, sync("v2", "v2")), (Progress(writes, Duration::ZERO), DeleteRollout)]);
+        let report = run_without_breach(&[(Rest, sync("v2", "v2")), (Progress(writes, Duration::ZERO), DeleteRollout)]);
         assert!(report.trace.trim_end().rsplit("REST ").next().is_some_and(|last| last.starts_with("Succeeded")));
     }
 }
 
 #[test]
-fn workers_that_object_after_they_have_passed_stay_until_the_primary_has_its_pods_back() {
+fn workers_that_vote_to_abort_stay_until_the_primary_has_its_pods_back() {
     let group_fixture = Some(GroupFixture { waves: [Some(1), Some(2), None], cap: 0 });
     let app = App { replicas: 3, group_fixture, ..App::PLAIN }.by_pods(Routing::Workers);
     let script = vec![(Rest, sync("v2", "v2")), (Passed(Duration::from_secs(1)), SetImage("v3".into()))];

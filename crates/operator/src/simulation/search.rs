@@ -1,4 +1,4 @@
-//! Many seeds, on every core.
+//! Runs many seeds, on every core.
 
 use std::{
     ops::Range,
@@ -8,8 +8,8 @@ use std::{
 
 use super::{run::run, scenario::Scenario, tally::Tally};
 
-/// The search stops once it has about this many.
-const MOST_FAILURES: u64 = 20;
+/// The search stops once about this many seeds have failed.
+const MAX_FAILURES: u64 = 20;
 
 /// Runs `seeds`, or `only` those with the named routings, and panics with the trace of the first that breaks a promise.
 pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
@@ -18,7 +18,7 @@ pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
         let (mut tally, mut failures) = (Tally::default(), Vec::new());
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
-            && failed.load(Ordering::Relaxed) < MOST_FAILURES
+            && failed.load(Ordering::Relaxed) < MAX_FAILURES
         {
             let scenario = Scenario::of(seed);
             if only.is_some_and(|only| !only.split(',').any(|name| name == format!("{:?}", scenario.app.routing))) {

@@ -1,4 +1,4 @@
-//! A Secret that no release can promote, through a crash after each write in turn.
+//! Secrets that must reach the primary when no release can promote them, even with a crash after any write.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::{
 
 const APP: App = App { has_config: true, config_is_secret: true, ..App::PLAIN };
 
-/// Plays `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
+/// Runs `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
 #[track_caller]
 fn ends_on(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
     let report = run(

@@ -1,4 +1,4 @@
-//! How often each thing happened, which shows that a green run has not simply missed it.
+//! How often each thing happened, to show that the seeds which passed did exercise it.
 
 use std::{collections::BTreeMap, fmt};
 

@@ -1,4 +1,4 @@
-//! A run in words. It is kept only on request, since a failing seed can be run again.
+//! A readable log of one simulation. It is kept only on request, since a failing seed can be run again.
 
 use std::{fmt::Write, time::Duration};
 
@@ -33,12 +33,12 @@ pub(crate) fn describe(change: &Change) -> String {
     if *is_deletion {
         return format!("deletes {what}");
     }
-    let old = before.as_ref().map(|before| essence(*kind, before)).unwrap_or_default();
-    let difference = merge_patch(&old, &essence(*kind, object)).unwrap_or_default();
+    let old = before.as_ref().map(|before| without_noise(*kind, before)).unwrap_or_default();
+    let difference = merge_patch(&old, &without_noise(*kind, object)).unwrap_or_default();
     format!("{} {what} {difference}", if before.is_some() { "writes" } else { "creates" })
 }
 
-fn essence(kind: Kind, object: &Value) -> Value {
+fn without_noise(kind: Kind, object: &Value) -> Value {
     let mut object = object.clone();
     for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
         object["metadata"][field].take();

@@ -52,14 +52,14 @@ pub struct Canaries(Arc<Mutex<BTreeMap<App, Progress>>>);
 
 impl Canaries {
     pub(super) async fn follow(self, client: Client) {
-        let see = move |canary: Object<IgnoredAny, Status>| {
+        let on_change = move |canary: Object<IgnoredAny, Status>| {
             if let (Some(app), Some(status)) = (App::mentioned_in(&canary.metadata.name), canary.status) {
                 let mut all = self.lock();
                 let progress = all.entry(app).or_insert(Progress::Busy);
                 *progress = progress.after(&status.phase, Timestamp::now());
             }
         };
-        Watch::everything(client, CANARIES).run(see).await;
+        Watch::everything(client, CANARIES).run(on_change).await;
     }
 
     pub(super) fn expect_releases(&self, apps: &[App]) {

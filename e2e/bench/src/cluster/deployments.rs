@@ -27,11 +27,11 @@ struct Status {
     observed_generation: u64,
 }
 
-/// Runs for ever. Two writes to one Deployment may cross, but the stale status then comes by and is put right.
+/// Runs for ever. Two writes to one Deployment may cross, but the watch then shows the stale status, which is rewritten.
 pub async fn control(client: Client) {
     let (workers, mut writes) = (Arc::new(Semaphore::new(WORKERS)), JoinSet::new());
     let watch = Watch::everything(client.clone(), DEPLOYMENTS);
-    let see = move |Object { metadata, spec, status }: Object<Spec, Status>| {
+    let on_change = move |Object { metadata, spec, status }: Object<Spec, Status>| {
         while writes.try_join_next().is_some() {}
         if status.is_some_and(|status| status.observed_generation == metadata.generation) {
             return;
@@ -46,7 +46,7 @@ pub async fn control(client: Client) {
             }
         });
     };
-    watch.run(see).await;
+    watch.run(on_change).await;
 }
 
 fn rolled_out(generation: u64, replicas: u32) -> Value {

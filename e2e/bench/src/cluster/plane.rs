@@ -67,8 +67,8 @@ impl ControlPlane {
         let server = self.api_server.insert(programs::api_server(&[&[policy.as_str()], CHEAP_SERVICES].concat())?);
         let began = Instant::now();
         while requests::text(&self.admin, "/readyz").await.is_err() {
-            let hopeless = server.ended()?.is_some() || began.elapsed() > START_DEADLINE;
-            ensure!(!hopeless, "the API server did not start: {}", tail(&scratch("kube-apiserver.log"), 8));
+            let has_failed = server.ended()?.is_some() || began.elapsed() > START_DEADLINE;
+            ensure!(!has_failed, "the API server did not start: {}", tail(&scratch("kube-apiserver.log"), 8));
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! A stand-in for Prometheus, to which every canary is healthy.
 //!
-//! It gives a peer the one number that each of its queries asks for. serin asks for counters, which the end-to-end
+//! It gives another operator the one number that each of its queries asks for. serin asks for counters, which the end-to-end
 //! tests' oracle makes up, once this server has accepted the query.
 
 use anyhow::Result;

@@ -64,22 +64,22 @@ impl Watch {
     }
 
     /// Runs for ever. Errors are expected while the API server restarts; any that last show as a missed deadline.
-    pub async fn run<A: DeserializeOwned, B: DeserializeOwned>(mut self, mut see: impl FnMut(Object<A, B>)) {
+    pub async fn run<A: DeserializeOwned, B: DeserializeOwned>(mut self, mut on_change: impl FnMut(Object<A, B>)) {
         loop {
-            let listed = if self.version.is_empty() { self.list(&mut see).await } else { Ok(()) };
-            if listed.is_err() || self.watch(&mut see).await.is_err() {
+            let listed = if self.version.is_empty() { self.list(&mut on_change).await } else { Ok(()) };
+            if listed.is_err() || self.watch(&mut on_change).await.is_err() {
                 self.version.clear();
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
 
-    async fn list<T: DeserializeOwned>(&mut self, see: &mut impl FnMut(T)) -> Result<()> {
+    async fn list<T: DeserializeOwned>(&mut self, on_change: &mut impl FnMut(T)) -> Result<()> {
         let mut next = String::new();
         loop {
             let page = requests::text(&self.client, &format!("{}?limit=500&continue={next}", self.path)).await?;
             let List { metadata, items } = serde_json::from_str::<List<T>>(&page)?;
-            items.into_iter().for_each(&mut *see);
+            items.into_iter().for_each(&mut *on_change);
             if metadata.next_page.is_empty() {
                 self.version = metadata.resource_version;
                 return Ok(());
@@ -90,7 +90,7 @@ impl Watch {
 
     async fn watch<A: DeserializeOwned, B: DeserializeOwned>(
         &mut self,
-        see: &mut impl FnMut(Object<A, B>),
+        on_change: &mut impl FnMut(Object<A, B>),
     ) -> Result<()> {
         let request = http::Request::get(format!("{}?watch=true&resourceVersion={}", self.path, self.version));
         let mut lines = pin!(self.client.request_stream(request.body(Vec::new())?).await?.lines());
@@ -99,7 +99,7 @@ impl Watch {
             ensure!(kind != "ERROR", "the watch has expired");
             self.version.clone_from(&object.metadata.resource_version);
             if kind != "DELETED" {
-                see(object);
+                on_change(object);
             }
         }
         Ok(())

@@ -4,27 +4,27 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Stage;
+use super::Session;
 use crate::figures::Measure;
 
 /// Releases all the apps, round after round, and reads the memory between rounds.
-pub async fn churn(stage: &mut Stage<'_>, releases: u32) -> Result<()> {
-    let (apps, per_round) = (stage.apps(), stage.column.canaries);
+pub async fn churn(session: &mut Session<'_>, releases: u32) -> Result<()> {
+    let (apps, per_round) = (session.apps(), session.column.canaries);
     let mut series = Vec::new();
     for round in 0..=releases.div_ceil(per_round) {
         if round > 0 {
-            stage.cluster.release(&apps, Duration::from_secs(1)).await?;
-            stage.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
-            let succeeded = stage.cluster.canaries.successes(&apps).len();
+            session.cluster.release(&apps, Duration::from_secs(1)).await?;
+            session.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
+            let succeeded = session.cluster.canaries.successes(&apps).len();
             ensure!(succeeded == apps.len(), "in round {round}, {succeeded} of {per_round} releases succeeded in time");
         }
-        let resident = stage.subject()?.usage.resident()?;
-        stage.column.set(Measure::ChurnMemory(round * per_round), resident);
-        stage.announce(&format!("{} releases, {:.1} MB", round * per_round, resident / 1e6));
+        let resident = session.subject()?.usage.resident()?;
+        session.column.set(Measure::ChurnMemory(round * per_round), resident);
+        session.log_progress(&format!("{} releases, {:.1} MB", round * per_round, resident / 1e6));
         series.push(resident);
     }
     if let Some(growth) = growth(&series[1..]) {
-        stage.column.set(Measure::ChurnGrowth, growth);
+        session.column.set(Measure::ChurnGrowth, growth);
     }
     Ok(())
 }

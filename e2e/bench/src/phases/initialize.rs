@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
-use super::Stage;
+use super::Session;
 
 /// Several times what the control plane needs for one app's objects.
 const DEADLINE_PER_APP: Duration = Duration::from_millis(500);
@@ -15,24 +15,24 @@ const SETTLE: Duration = Duration::from_secs(3);
 
 /// Canaries are added as others finish, `intake` at a time. The API server gives Services their addresses one by one,
 /// so if a subject asks for a thousand at once, they all time out, and do so again on every retry.
-pub async fn initialize(stage: &mut Stage<'_>, interval: Duration, flags: &[&str], intake: u16) -> Result<()> {
-    stage.announce("creating the Deployments");
-    let apps = stage.apps();
-    stage.cluster.create_deployments(apps.iter().copied()).await?;
+pub async fn initialize(session: &mut Session<'_>, interval: Duration, flags: &[&str], intake: u16) -> Result<()> {
+    session.log_progress("creating the Deployments");
+    let apps = session.apps();
+    session.cluster.create_deployments(apps.iter().copied()).await?;
 
-    stage.announce("initialising");
-    stage.start_subject(flags)?;
-    let (began, deadline) = (Instant::now(), stage.deadline + DEADLINE_PER_APP * stage.column.canaries);
-    let (mut told, mut created) = (began, 0);
-    while let left @ 1.. = stage.cluster.canaries.unsettled(&apps) {
-        stage.subject()?;
+    session.log_progress("initialising");
+    session.start_subject(flags)?;
+    let (began, deadline) = (Instant::now(), session.deadline + DEADLINE_PER_APP * session.column.canaries);
+    let (mut last_logged, mut created) = (began, 0);
+    while let left @ 1.. = session.cluster.canaries.unsettled(&apps) {
+        session.subject()?;
         ensure!(began.elapsed() < deadline, "{left} Canaries were not initialised after {} s", deadline.as_secs());
         let allowed = (apps.len() - left + usize::from(intake)).clamp(created, apps.len());
-        stage.cluster.create_canaries(apps[created..allowed].iter().copied(), interval).await?;
+        session.cluster.create_canaries(apps[created..allowed].iter().copied(), interval).await?;
         created = allowed;
-        if told.elapsed() > PROGRESS_EVERY {
-            stage.announce(&format!("{left} left"));
-            told = Instant::now();
+        if last_logged.elapsed() > PROGRESS_EVERY {
+            session.log_progress(&format!("{left} left"));
+            last_logged = Instant::now();
         }
         sleep(Duration::from_millis(500)).await;
     }

@@ -1,4 +1,4 @@
-//! The things that are done to a subject. Each has a deadline, and records its figures in the stage's column.
+//! The phases of a trial. Each has a deadline, and records its figures in the session's column.
 
 mod bystanders;
 mod churn;
@@ -28,8 +28,8 @@ use crate::{
     subject::{Program, Subject},
 };
 
-/// A subject in its cluster.
-pub struct Stage<'a> {
+/// A subject in its cluster, and the column that its figures go to.
+pub struct Session<'a> {
     pub program: &'a Program,
     pub column: &'a mut Column,
     cluster: &'a mut Cluster,
@@ -37,7 +37,7 @@ pub struct Stage<'a> {
     subject: Option<Subject>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Session<'a> {
     pub fn new(cluster: &'a mut Cluster, program: &'a Program, column: &'a mut Column, deadline: Duration) -> Self {
         Self { program, column, cluster, deadline, subject: None }
     }
@@ -76,13 +76,13 @@ impl<'a> Stage<'a> {
         .await
     }
 
-    fn announce(&self, what: &str) {
+    fn log_progress(&self, what: &str) {
         progress(format_args!("{}: {what}", self.column.title()));
     }
 
     fn missed_deadline(&mut self, what: &str) {
         let note = format!("After {} s, {what}.", self.deadline.as_secs());
-        self.announce(&note);
+        self.log_progress(&note);
         self.column.notes.push(note);
     }
 }

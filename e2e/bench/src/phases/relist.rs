@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::Stage;
+use super::Session;
 use crate::{
     analysis::{self, relisted, seconds},
     figures::{Breakdown, Measure},
@@ -14,30 +14,30 @@ use crate::{
 /// For the work that the lists set off.
 const SETTLE: Duration = Duration::from_secs(5);
 
-pub async fn relist(stage: &mut Stage<'_>) -> Result<()> {
-    stage.announce("relist");
-    let started = stage.subject()?.started;
-    let watched = analysis::watched(stage.cluster.audit.since(started)?);
-    stage.subject()?.usage.reset_peak()?;
+pub async fn relist(session: &mut Session<'_>) -> Result<()> {
+    session.log_progress("relist");
+    let started = session.subject()?.started;
+    let watched = analysis::watched(session.cluster.audit.since(started)?);
+    session.subject()?.usage.reset_peak()?;
     let began = Timestamp::now();
-    stage.cluster.expire_watches().await?;
+    session.cluster.expire_watches().await?;
 
     let mut missing = Vec::from_iter(watched.iter().map(String::as_str));
     let mut last = began;
-    let complete = stage.until(|cluster| {
+    let complete = session.until(|cluster| {
         let calls = cluster.audit.since(began)?;
         missing.retain(|resource| relisted(calls, resource).inspect(|at| last = last.max(*at)).is_none());
         Ok(missing.is_empty())
     });
     let complete = complete.await?;
     if !complete {
-        stage.missed_deadline(&format!("it had not listed these again: {}", missing.join(", ")));
+        session.missed_deadline(&format!("it had not listed these again: {}", missing.join(", ")));
         last = Timestamp::now();
     }
     tokio::time::sleep(SETTLE).await;
 
-    let peak = stage.subject()?.usage.peak()?;
-    let (calls, column) = (stage.cluster.audit.since(began)?, &mut *stage.column);
+    let peak = session.subject()?.usage.peak()?;
+    let (calls, column) = (session.cluster.audit.since(began)?, &mut *session.column);
     let pages = || analysis::work(calls).filter(|call| call.verb == "list" && call.succeeded);
     let writes = || analysis::work(calls).filter(|call| call.is_write());
     column.set_if_complete(Measure::RelistPeak, peak, complete);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::Stage;
+use super::Session;
 use crate::{
     analysis::{self, Times, lateness, reactions, seconds},
     apps::{self, INTERVAL},
@@ -24,16 +24,16 @@ struct Wave {
     successes: Times,
 }
 
-/// Images change over one whole interval, so that a poller is met at every point of its cycle.
-pub async fn releases(stage: &mut Stage<'_>, tenth: u32) -> Result<()> {
-    stage.announce("releases");
-    stage.subject()?.usage.reset_peak()?;
-    let cpu_before = stage.subject()?.usage.cpu_seconds()?;
-    let Wave { began, ended, changes, successes } = wave(stage, tenth, INTERVAL).await?;
-    let usage = &mut stage.subject()?.usage;
+/// Images change over one whole interval, so that changes fall at every point of a poller's cycle.
+pub async fn releases(session: &mut Session<'_>, tenth: u32) -> Result<()> {
+    session.log_progress("releases");
+    session.subject()?.usage.reset_peak()?;
+    let cpu_before = session.subject()?.usage.cpu_seconds()?;
+    let Wave { began, ended, changes, successes } = wave(session, tenth, INTERVAL).await?;
+    let usage = &mut session.subject()?.usage;
     let (peak, cpu) = (usage.peak()?, usage.cpu_seconds()? - cpu_before);
 
-    let (calls, column) = (stage.cluster.audit.since(began)?, &mut *stage.column);
+    let (calls, column) = (session.cluster.audit.since(began)?, &mut *session.column);
     let (count, complete) = (changes.len() as f64, successes.len() == changes.len());
     column.set(Measure::Released, count);
     column.set(Measure::Succeeded, successes.len() as f64);
@@ -62,10 +62,10 @@ pub async fn releases(stage: &mut Stage<'_>, tenth: u32) -> Result<()> {
 }
 
 /// Images change at one instant, so that the steps fall due together too.
-pub async fn burst(stage: &mut Stage<'_>, tenth: u32) -> Result<()> {
-    stage.announce("burst");
-    let Wave { began, ended, changes, successes } = wave(stage, tenth, Duration::ZERO).await?;
-    let (calls, column) = (stage.cluster.audit.since(began)?, &mut *stage.column);
+pub async fn burst(session: &mut Session<'_>, tenth: u32) -> Result<()> {
+    session.log_progress("burst");
+    let Wave { began, ended, changes, successes } = wave(session, tenth, Duration::ZERO).await?;
+    let (calls, column) = (session.cluster.audit.since(began)?, &mut *session.column);
     column.set(Measure::BurstSucceeded, successes.len() as f64);
     column.set_percentiles(Measure::BurstReaction, &reactions(calls, &changes, User::Subject, ended));
     column.set_percentiles(Measure::BurstBareReaction, &reactions(calls, &changes, User::Bare, ended));
@@ -73,22 +73,22 @@ pub async fn burst(stage: &mut Stage<'_>, tenth: u32) -> Result<()> {
     Ok(())
 }
 
-async fn wave(stage: &mut Stage<'_>, tenth: u32, spread: Duration) -> Result<Wave> {
-    let apps = apps::tenth(stage.column.canaries, tenth);
-    let _bare = stage.cluster.bare_reactor().await?;
+async fn wave(session: &mut Session<'_>, tenth: u32, spread: Duration) -> Result<Wave> {
+    let apps = apps::tenth(session.column.canaries, tenth);
+    let _bare = session.cluster.bare_reactor().await?;
     sleep(MARGIN).await;
     let began = Timestamp::now();
-    stage.cluster.release(&apps, spread).await?;
-    let in_time = stage.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
+    session.cluster.release(&apps, spread).await?;
+    let in_time = session.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
     sleep(MARGIN).await;
 
-    let (ended, successes) = (Timestamp::now(), stage.cluster.canaries.successes(&apps));
+    let (ended, successes) = (Timestamp::now(), session.cluster.canaries.successes(&apps));
     let outcome = format!("{} of {} releases had succeeded", successes.len(), apps.len());
     if !in_time {
-        stage.missed_deadline(&outcome);
+        session.missed_deadline(&outcome);
     } else if successes.len() < apps.len() {
-        stage.column.notes.push(format!("Only {outcome}; the others failed."));
+        session.column.notes.push(format!("Only {outcome}; the others failed."));
     }
-    let changes = analysis::firsts(stage.cluster.audit.since(began)?.iter().filter(|it| it.user == User::Developer));
+    let changes = analysis::firsts(session.cluster.audit.since(began)?.iter().filter(|it| it.user == User::Developer));
     Ok(Wave { began, ended, changes, successes })
 }

@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use crate::usage::{field, size};
 
-/// Call it before the work starts, so that the load is other people's.
+/// Call it before the work starts, so that the load average leaves out the benchmark's own.
 pub fn machine() -> String {
     let read = |file| fs::read_to_string(format!("/proc/{file}")).unwrap_or_default();
     let (cpu, load) = (read("cpuinfo"), read("loadavg"));

@@ -1,4 +1,4 @@
-//! The words and the unit for each measure.
+//! The label and the unit for each measure.
 
 use crate::figures::{Figure, Measure};
 

@@ -52,12 +52,12 @@ fn targets(column: &Column) -> Vec<(Measure, Ceiling, &'static str)> {
 pub fn rows(columns: &[Column]) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for column in columns.iter().filter(|column| column.is_ours) {
-        for (measure, ceiling, words) in targets(column) {
+        for (measure, ceiling, description) in targets(column) {
             if let (Some(measured), Some(allowed)) = (column.get(measure), ceiling.of(measure, column, columns)) {
                 let (label, unit) = describe(measure);
                 let setting = format!("{} Canaries, {}", column.canaries, column.limit.label());
                 let verdict = verdict(measured, allowed).into();
-                rows.push(vec![label, setting, words.into(), unit.show(measured), unit.show(allowed), verdict]);
+                rows.push(vec![label, setting, description.into(), unit.show(measured), unit.show(allowed), verdict]);
             }
         }
     }

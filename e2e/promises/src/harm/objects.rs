@@ -97,7 +97,7 @@ pub fn labels(value: &Value) -> Labels {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
 }
 
-/// The target of a primary. Any other workload stands for itself.
+/// The target of a primary. For any other workload, its own name.
 pub fn app_of(workload: &str) -> &str {
     workload.strip_suffix("-primary").unwrap_or(workload)
 }

@@ -27,7 +27,7 @@ impl Namespace {
         let (Some(target), Some(primary)) = (self.workloads.get(&canary.target), self.workloads.get(&name)) else {
             return Vec::new();
         };
-        // What comes after the primary can no longer be refused. If it cannot be copied, it must be reported.
+        // A policy that is created after the primary cannot block its creation. If it cannot be copied, it must be reported.
         if primary.disturbed_at.is_some_and(|then| now <= then + LAG || canary.reports_gap) {
             return Vec::new();
         }

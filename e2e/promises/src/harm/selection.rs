@@ -42,8 +42,9 @@ impl Namespace {
         if !write.by_serin && !self.canaries.values().any(goes_with) {
             return Vec::new();
         }
-        let is_owed = |pod: &Pod| !pod.workload.as_ref().is_some_and(|it| self.is_abandoned(app_of(it)));
-        let at_stake = self.services.keys().filter(|name| self.is_users(name) && self.pods_of(name).any(is_owed));
+        let must_be_served = |pod: &Pod| !pod.workload.as_ref().is_some_and(|it| self.is_abandoned(app_of(it)));
+        let at_stake =
+            self.services.keys().filter(|name| self.is_users(name) && self.pods_of(name).any(must_be_served));
         at_stake.cloned().collect()
     }
 
@@ -52,7 +53,7 @@ impl Namespace {
         services.into_iter().map(|service| Harm::NoPods { service }).collect()
     }
 
-    /// The ready pods that `service` selects, without those that have been ordered to stop.
+    /// The ready pods that `service` selects, without those that have been told to stop.
     pub(super) fn pods_of(&self, service: &str) -> impl Iterator<Item = &Pod> {
         let service = self.services.get(service);
         let is_wanted = |workload: &String| self.workloads.get(workload).is_some_and(|it| it.wants_pods);

@@ -84,7 +84,7 @@ impl Proxy {
         Ok(self.requests.send_data(framed.into(), false)?)
     }
 
-    /// Waits until `check` has nothing against its xDS, and else fails with the last complaint.
+    /// Waits until `check` accepts its xDS, or else fails with the last error.
     pub async fn has(&self, check: impl Fn(&Xds) -> Result<()>) -> Result<()> {
         let (what, mut last) = (format!("the xDS of {}", self.id), String::new());
         let waited = wait::until(&what, async || {

@@ -1,4 +1,4 @@
-//! One story for every shape: steps, a second edit, a rollback and a promotion.
+//! One scenario for every shape: steps, a second edit, a rollback and a promotion.
 
 use std::{cell::Cell, mem};
 
@@ -47,7 +47,7 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
     let subject = deployed(site, shape).await?;
     proxy.set(Interference::WithholdReply);
     let (began, is_over) = (Timestamp::now(), Cell::new(false));
-    // The story needs the whole site, and never its operator.
+    // The scenario needs the whole site, and never its operator.
     let idle = site.operator.twin(&site.cluster);
     let mut operator = mem::replace(&mut site.operator, idle);
     let scenario = async {

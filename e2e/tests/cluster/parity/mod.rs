@@ -38,7 +38,7 @@ const HOOKS: [&str; 7] = [
     "event",
 ];
 
-/// No story takes this many writes to a status.
+/// No scenario takes this many writes to a status.
 const MOST_STATUSES: usize = 40;
 
 pub fn table() -> impl Iterator<Item = Test> {
@@ -160,7 +160,7 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
     Ok((outcome, sample))
 }
 
-/// Waits for `phase`, and notes every object.
+/// Waits for `phase`, and records every object.
 async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()> {
     for count in 1.. {
         match site.status(&format!("a step towards {phase}"), |_| true).await? {

@@ -120,7 +120,7 @@ async fn touch_target(site: &Site) -> Result<Value> {
     site.api.patch(kind::DEPLOYMENT, WEB, json!({"metadata": {"labels": {"touched": "yes"}}})).await
 }
 
-/// Has the administrator's writes to Deployments pass their rehearsal, and then fail. Returns the policy's binding.
+/// Has the administrator's writes to Deployments pass their dry run, and then fail. Returns the policy's binding.
 async fn deny_all_but_dry_runs(site: &Site) -> Result<Value> {
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": site.name}, "spec": spec});
     let rule =

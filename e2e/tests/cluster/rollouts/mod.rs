@@ -1,4 +1,4 @@
-//! Rollouts, windows, freezes and the cap.
+//! Groups, windows, freezes and the cap.
 
 mod as_one;
 mod members;

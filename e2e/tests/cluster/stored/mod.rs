@@ -35,7 +35,7 @@ enum Moment {
     MidRelease,
     /// With some pods of the primary on v2, and not yet ready.
     MidPromotion,
-    /// With one member of a Rollout passed, and the other at its last gate.
+    /// With one member of a group passed, and the other at its last gate.
     InAGroup,
     /// With one pod of four on v2.
     StatefulSet,

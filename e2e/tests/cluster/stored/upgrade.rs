@@ -96,7 +96,7 @@ async fn primary_template(site: &Site) -> Result<Value> {
     Ok(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["spec"]["template"].take())
 }
 
-/// A later version may add to what was stored. In a release, clocks, counts and words also move on.
+/// A later version may add to what was stored. In a release, clocks, counts and messages also move on.
 async fn nothing_is_lost(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<()> {
     // What a release waits for changes for a moment while its Services are brought up to date.
     let settled = wait::until("the statuses", async || Ok(losses(site, recorded, is_at_rest).await?.is_empty())).await;

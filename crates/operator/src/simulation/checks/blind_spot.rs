@@ -11,9 +11,9 @@ use crate::simulation::model::{
 
 #[derive(Default)]
 pub(super) struct BlindSpot {
-    /// The ConfigMap's contents since the status last took note of a revision.
+    /// The ConfigMap's contents since the status last recorded a revision.
     unnoticed: Vec<String>,
-    /// Each content that came and went unseen, and the one that it was taken for.
+    /// Each content that the operator never saw, with the content that it believed was there.
     mistaken: Vec<(String, String)>,
 }
 

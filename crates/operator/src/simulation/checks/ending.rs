@@ -1,4 +1,4 @@
-//! P5: all that a user could tell two runs apart by, once they are at rest, other than when things happened.
+//! P5: the final state of a simulation, without times or counts of writes. Injected faults must not change it.
 
 use serde_json::{Value, json};
 use serin_api::{
@@ -17,7 +17,7 @@ impl Ending {
         let mut all = json!({"reported to hooks": world.receivers.reports});
         for (kind, name, object) in world.storage.all() {
             let mut object = Value::clone(object);
-            // Generations count writes, so only whether the note is up to date can be compared.
+            // Generations count writes, so only whether this annotation is up to date can be compared.
             if let Some(noted) = Marks::of(&object).observed_generation {
                 object["metadata"]["annotations"][OBSERVED_GENERATION] =
                     json!(object["metadata"]["generation"] == noted);
@@ -26,14 +26,14 @@ impl Ending {
                 object["metadata"][field].take();
             }
             if matches!(kind, Kind::DEPLOYMENT | crd::CANARY) {
-                object["metadata"]["annotations"] = lasting(&object["metadata"]["annotations"]);
+                object["metadata"]["annotations"] = comparable_annotations(&object["metadata"]["annotations"]);
             }
             if kind == Kind::POD {
-                // How often a pod is replaced depends on how far a run got before its veto.
+                // How often a pod is replaced depends on how far a run got before the rollback hook ended it.
                 object["metadata"]["uid"].take();
             }
             if matches!(kind, Kind::CONFIG_MAP | Kind::SECRET) {
-                // A veto races the copying of config, and so decides whether a later run makes the first copy.
+                // The rollback hook races the copying of config, so either this run or a later one may create the copy.
                 object["metadata"]["uid"].take();
             }
             object["status"] = if kind == crd::CANARY { outcome(&object["status"]) } else { Value::Null };
@@ -50,8 +50,8 @@ impl Ending {
     }
 }
 
-/// Annotations without those that only tell when something happened. Counts are compared by the pods that they lead to.
-fn lasting(annotations: &Value) -> Value {
+/// Drops the annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
+fn comparable_annotations(annotations: &Value) -> Value {
     let mut annotations = annotations.as_object().cloned().unwrap_or_default();
     for mark in ["recalled-for", "last-share", "admitted", "replicas", "lowered-from", "scaled-to"] {
         annotations.remove(&format!("serin.dev/{mark}"));

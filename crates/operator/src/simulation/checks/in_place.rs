@@ -24,8 +24,8 @@ pub(super) struct Partition {
     evicted_at: Option<Duration>,
 }
 
-/// The longest that a pod's deletion goes without showing in the status, and a write that rests on that takes to land.
-const UNSEEN: Duration = Duration::from_secs(20);
+/// The longest that a pod's deletion goes without showing in the status, and a write based on that status takes to land.
+const EVICTION_LAG: Duration = Duration::from_secs(20);
 
 impl Partition {
     /// P1 to P3.
@@ -40,7 +40,7 @@ impl Partition {
         let is_judged = match by {
             // What is handed back rolls out as it would without a Canary.
             Actor::Operator | Actor::Overtaken { .. } => {
-                storage.stateful_set().is_some_and(|set| is_held(set) && !goes_back(set, storage))
+                storage.stateful_set().is_some_and(|set| is_held(set) && !has_promoted_template_back(set, storage))
             }
             Actor::User => change.kind == Kind::STATEFUL_SET && change.before.as_deref().is_some_and(is_held),
             Actor::Collector | Actor::Controller => false,
@@ -49,7 +49,7 @@ impl Partition {
             self.monitor.accept(now);
             return Ok(());
         }
-        let is_unseen = self.evicted_at.is_some_and(|evicted| at < evicted + UNSEEN);
+        let is_unseen = self.evicted_at.is_some_and(|evicted| at < evicted + EVICTION_LAG);
         match self.monitor.observe(now) {
             Some(violation) if is_unseen && matches!(violation.breach, Breach::Dip { .. }) => {
                 tally.count_named("excused", "a pod went just before another was given up");
@@ -60,8 +60,8 @@ impl Partition {
     }
 }
 
-/// Whether it has been given the promoted template, since its controller had taken up another.
-fn goes_back(set: &serde_json::Value, storage: &Storage) -> bool {
+/// Whether it has been given the promoted template, because its controller had started on another.
+fn has_promoted_template_back(set: &serde_json::Value, storage: &Storage) -> bool {
     let image = &set["spec"]["template"]["spec"]["containers"][0]["image"];
     let is_promoted = storage.canary().is_some_and(|canary| canary["status"]["lastPromotedSpec"] == *image);
     is_promoted && set["metadata"]["annotations"]["serin.dev/set-aside"].is_string()

@@ -1,4 +1,4 @@
-//! P4 once nothing changes any more: the release has ended and left things right, or says truly what it waits for.
+//! P4 once nothing changes any more: the release has ended and left things right, or its status names the real wait.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::simulation::{
     world::World,
 };
 
-/// Returns a word for how things stand.
+/// Returns a label for the state at rest, such as `Succeeded` or `Suspended`, or else the broken promise.
 pub(crate) fn check(world: &World) -> Result<String, String> {
     let Some(canary) = world.storage.canary() else { return nothing_is_left_behind(world).map(|()| "Deleted".into()) };
     let (status, state) = (&canary["status"], stored_state(canary));
@@ -35,7 +35,7 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
         require(is_noted, || "its target still says that the verdict is old (P4)".to_owned())?;
     }
     match (&state.wait, &state.stage) {
-        (Some(wait), _) => require(message.contains("Waiting since") && is_in_the_way(world, &wait.on), untrue)
+        (Some(wait), _) => require(message.contains("Waiting since") && is_real_wait(world, &wait.on), untrue)
             .map(|()| format!("{}, waiting", stage_name(canary))),
         (None, Stage::Resting { ending, .. }) => has_ended(world, ending).map(|()| text(&status["phase"]).to_owned()),
         (None, _) => Err(untrue()),
@@ -56,7 +56,7 @@ pub(crate) fn sound_version_got_through(world: &World) -> Checked {
     )
 }
 
-/// Whether the status says, and truly, that the only copy of what the primary must run is gone.
+/// Whether the only copy of the promoted template is gone, and the status says so.
 pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
     let Some(status) = world.storage.canary().map(|canary| &canary["status"]) else { return false };
     let entry = format!("{WEB}-{}", text(&status["lastPromotedSpec"]));
@@ -79,7 +79,7 @@ fn is_blocked(world: &World, reason: &str) -> bool {
     }
 }
 
-fn is_in_the_way(world: &World, wait_reason: &WaitReason) -> bool {
+fn is_real_wait(world: &World, wait_reason: &WaitReason) -> bool {
     let side = match wait_reason {
         WaitReason::Pods(_) | WaitReason::Return if world.app.routing == Routing::InPlace => {
             return in_place::lacks_pods(&world.storage);
@@ -87,11 +87,11 @@ fn is_in_the_way(world: &World, wait_reason: &WaitReason) -> bool {
         WaitReason::OwnUpdate => return in_place::lacks_pods(&world.storage),
         WaitReason::Pods(serin_api::Side::Stable) => Side::Stable,
         WaitReason::Pods(serin_api::Side::Candidate) => Side::Candidate,
-        // Whether these are true is a question about all of the applications.
+        // These depend on the other applications, so `unity::at_rest` checks them.
         WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_) => {
             return world.app.group_fixture.is_some();
         }
-        // Gates open, timers run out, and whatever the operator itself must write can be written.
+        // No other wait can last: here gates open, timers expire, and the operator's writes succeed in the end.
         _ => return false,
     };
     world.storage.workload(side).is_some() && !is_rolled_out(world, side)

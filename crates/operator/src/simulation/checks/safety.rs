@@ -33,18 +33,18 @@ pub(crate) struct Safety {
     rotations: Rotations,
     hand_back: HandBack,
     canaries: u32,
-    /// Whether the operator has sent traffic to this very target since it last had no pods, and so must have made an edit of it harmless.
-    target_is_on_trial: bool,
-    /// Whether the Canary has been seen in a deletion with `revertOnDeletion: false`, or lost its target in one, which cannot be taken back.
-    forwent_hand_back: bool,
+    /// Whether the operator has sent traffic to this target since it last had no pods. If so, it must hold any edit.
+    target_is_under_test: bool,
+    /// Whether the Canary's deletion has had `revertOnDeletion: false`, or has lost its target. Neither can be undone.
+    has_no_hand_back: bool,
     /// Whether `revertOnDeletion` has been turned on, and the primary has yet to lose its owner reference.
-    is_being_retied: bool,
-    /// Whether pods that their user started have stood in for some of the primary's.
+    awaits_owner_removal: bool,
+    /// Whether pods that their user started have done the work of some of the primary's.
     users_pods_stood_in: bool,
     /// Whether its user has changed the target, or its pods, since it was handed back.
     is_disturbed_after_hand_back: bool,
     /// Whether the primary's autoscaler had yet to catch up with the load when the latest run began.
-    began_short: bool,
+    began_undersized: bool,
 }
 
 impl Safety {
@@ -61,12 +61,12 @@ impl Safety {
             hand_back: HandBack::default(),
             rotations: Rotations::default(),
             canaries: 0,
-            target_is_on_trial: false,
-            forwent_hand_back: false,
-            is_being_retied: false,
+            target_is_under_test: false,
+            has_no_hand_back: false,
+            awaits_owner_removal: false,
             users_pods_stood_in: false,
             is_disturbed_after_hand_back: false,
-            began_short: false,
+            began_undersized: false,
         }
     }
 
@@ -93,7 +93,7 @@ impl Safety {
         let runs = |canary: &Value| canary["status"]["release"]["state"]["runs"].as_u64();
         if change.kind == crd::CANARY && change.before.as_deref().and_then(runs) != storage.canary().and_then(runs) {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
-            self.began_short = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
+            self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
         }
         if let Some(set) = storage.stateful_set().filter(|_| self.app.skips_analysis) {
             self.partition.monitor.passed(Version::image_of(&set["spec"]["template"]));
@@ -125,20 +125,22 @@ impl Safety {
         let before = std::mem::replace(&mut self.last, now.clone());
         if change.kind == crd::CANARY && change.before.is_none() {
             // A new Canary initializes again, from whatever the last one left.
-            (self.monitor, self.forwent_hand_back) = (Self::new(&self.app).monitor, false);
+            (self.monitor, self.has_no_hand_back) = (Self::new(&self.app).monitor, false);
             self.canaries += 1;
             if !self.is_first_canary() && self.app.routing.shares_replicas() {
                 self.monitor.set_full_size(Some(1));
             }
         }
-        self.forwent_hand_back |= storage.is_canary_going()
+        self.has_no_hand_back |= storage.is_canary_going()
             && storage.canary().is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
         let target_goes = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
-        self.forwent_hand_back |= target_goes && storage.is_canary_going();
+        self.has_no_hand_back |= target_goes && storage.is_canary_going();
         let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
-        self.is_being_retied |= change.before.as_deref().is_some_and(|was| reverts(&change.object) && !reverts(was));
+        self.awaits_owner_removal |=
+            change.before.as_deref().is_some_and(|was| reverts(&change.object) && !reverts(was));
         let primary = storage.workload(Side::Stable);
-        self.is_being_retied &= storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
+        self.awaits_owner_removal &=
+            storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
         self.blind_spot.follow(change);
         self.rotations.follow(storage, &before, &now).into_iter().for_each(|it| self.monitor.passed(it));
         // With `skipAnalysis`, whatever the user applies is excused from analysis.
@@ -152,9 +154,9 @@ impl Safety {
 
         let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;
         let gained = now.share(Side::Candidate) > before.share(Side::Candidate);
-        self.target_is_on_trial |= by == Actor::Operator && gained;
+        self.target_is_under_test |= by == Actor::Operator && gained;
         let is_new_target = is_target && change.before.is_none();
-        self.target_is_on_trial &= !storage.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
+        self.target_is_under_test &= !storage.is_canary_going() && !is_new_target && now.candidate.wanted > 0;
         let is_scaled_up = self.app.has_autoscaler && now.candidate.wanted > before.candidate.wanted;
         let has_users_size = |target: &Value| {
             let ours = &target["metadata"]["annotations"]["serin.dev/sized-to"];
@@ -176,15 +178,15 @@ impl Safety {
             _ if is_target && storage.canary().map(stage_name) == Some("Terminating") => false,
             // What an earlier Canary left behind goes because its user asked for that.
             Actor::Collector if !belongs_to_canary(&change.object, storage) => false,
-            Actor::Collector if self.is_being_retied => {
+            Actor::Collector if self.awaits_owner_removal => {
                 tally.count_named("excused", "a foreground deletion came before its objects were retied");
-                self.forwent_hand_back = true;
+                self.has_no_hand_back = true;
                 false
             }
             Actor::Operator | Actor::Overtaken { .. } | Actor::Collector => {
-                !is_abandoned(storage) && !self.forwent_hand_back
+                !is_abandoned(storage) && !self.has_no_hand_back
             }
-            Actor::User => is_target && self.target_is_on_trial && is_edit_of_template(&before, &now),
+            Actor::User => is_target && self.target_is_under_test && is_edit_of_template(&before, &now),
             Actor::Controller => false,
         };
         if !is_judged {
@@ -206,7 +208,7 @@ impl Safety {
         })
     }
 
-    /// Why no operator could have avoided `breach`, if that is so.
+    /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
     fn excuse(&self, by: Actor, breach: &Breach<Version>, change: &Change, storage: &Storage) -> Option<&'static str> {
         let version = match (breach, by) {
             (Breach::Unanalysed(version), _) => version,
@@ -258,11 +260,11 @@ impl Safety {
         self.blind_spot.taken_for(&version.config).any(was_analysed).then_some("config was changed and put back unseen")
     }
 
-    /// Whether there are the pods for all the load that the primary's autoscaler has been able to show, and that is too little.
+    /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
     fn load_is_hidden(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
         let state = storage.canary().map(stored_state).unwrap_or_default();
         let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else { return false };
-        let has_followed = self.began_short && run.size >= self.last.stable.wanted;
+        let has_followed = self.began_undersized && run.size >= self.last.stable.wanted;
         match *breach {
             Breach::TrafficBeforePods { share, ready, .. } => {
                 ready * 100 >= run.size * u32::from(share) && (has_followed || run.reserve >= self.app.replicas)

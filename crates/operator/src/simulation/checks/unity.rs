@@ -1,4 +1,4 @@
-//! A Rollout is all or nothing, and the cap holds.
+//! A group promotes all of its members or none, and `--max-concurrent-releases` (the cap) is never exceeded.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ const STUCK_AFTER: u32 = 100;
 pub(crate) struct Unity {
     /// The rounds of checks that each application has passed in its current run.
     rounds: BTreeMap<String, u32>,
-    /// The uid and run of each seat that a commit has named.
+    /// The uid and run of each participant that a commit has named.
     committed: Vec<(String, u32)>,
 }
 
@@ -35,11 +35,11 @@ impl Unity {
         *self.rounds.entry(name.to_owned()).or_default() += 1;
     }
 
-    /// Whether some run has gone on being checked for long since this last said so.
+    /// Whether some run has passed more than [`STUCK_AFTER`] rounds. If so, the counts are reset.
     pub fn is_stuck(&mut self) -> bool {
         let is_stuck = self.rounds.values().any(|rounds| *rounds > STUCK_AFTER);
         if is_stuck {
-            // The others were held by the same thing.
+            // Reset every count, since the other runs were waiting for the same thing.
             self.rounds.values_mut().for_each(|rounds| *rounds = ROUNDS.min(*rounds));
         }
         is_stuck
@@ -48,13 +48,13 @@ impl Unity {
     pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
         let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else { return Ok(()) };
         match change.kind {
-            crd::ROLLOUT => self.check_rollout(app, &group_of(before), &group_of(&change.object), storage, tally),
+            crd::ROLLOUT => self.check_group(app, &group_of(before), &group_of(&change.object), storage, tally),
             crd::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
             _ => Ok(()),
         }
     }
 
-    fn check_rollout(
+    fn check_group(
         &mut self,
         app: &App,
         old: &GroupState,
@@ -78,7 +78,7 @@ impl Unity {
                 require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", participant.name))
             }),
             (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
-                has_room(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
+                check_cap(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
             }
             _ => Ok(()),
         }
@@ -100,9 +100,9 @@ impl Unity {
             tally.count_named("members", "objected after they had passed");
         }
         let is_member = group_fixture.members().any(|(member, _)| member == name);
-        let starts = is_on_trial(&new) && (!is_on_trial(old) || new.runs != old.runs);
+        let starts = is_under_test(&new) && (!is_under_test(old) || new.runs != old.runs);
         if starts && !is_member {
-            has_room(Some(group_fixture), &[name], storage)?;
+            check_cap(Some(group_fixture), &[name], storage)?;
         }
         let Stage::Analysing { run, .. } = &old.stage else { return Ok(()) };
         let is_committed = self.committed.contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
@@ -110,7 +110,7 @@ impl Unity {
             Stage::Promoting { .. } if old.vote.is_some() => {
                 require(is_committed, || format!("{name} is promoted, and its Rollout has not committed to that"))
             }
-            // It may find that it cannot be promoted, but only by trying.
+            // After a commit, a member may roll back only if it has tried to promote and could not.
             Stage::Withdrawing { ending, .. } if is_committed && Outcome::from(ending) != Outcome::Promoted => {
                 let has_tried = change.object["status"]["release"]["state"]["calledOff"] == run.revision.as_str();
                 require(has_tried || *ending == Ending::Failed(Cause::Bypassed), || {
@@ -127,25 +127,25 @@ pub(crate) fn promoted(world: &World) -> Vec<Option<Version>> {
     members(world).map(|name| version(world, name, Side::Stable)).collect()
 }
 
-/// After one sync, from rest to rest: every member runs what was applied, or each runs what it did `before`.
+/// After one `Act::Sync` that began and ended at rest: every member runs what was applied, or each runs what it did `before`.
 pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Checked {
     let (now, applied) =
         (promoted(world), Vec::from_iter(members(world).map(|it| version(world, it, Side::Candidate))));
     let is_sound =
         applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
-    // One outside the Rollout counts too, since it keeps its place under the cap.
+    // A Canary outside the group counts too, since it keeps its slot.
     let is_stalled = GroupFixture::everyone().iter().any(|name| has_stalled(&world.storage, name));
     require(now == applied || (now == before && !is_sound) || is_stalled, || {
         format!("the members went from {before:?} to {now:?}, where {applied:?} was applied")
     })
 }
 
-/// Whether there is a Rollout that nothing stands in the way of.
+/// Whether there is a group, and it has no reason to wait.
 pub(crate) fn is_free(world: &World) -> bool {
     world.storage.get(crd::ROLLOUT, ROLLOUT).is_some() && !has_reason_to_wait(world)
 }
 
-/// P4 for the others: all have ended, unless something that the user did holds them.
+/// P4 for the group and every Canary: all have ended, unless something that the user did holds them.
 pub(crate) fn at_rest(world: &World) -> Checked {
     if world.app.group_fixture.is_none() || has_reason_to_wait(world) {
         return Ok(());
@@ -178,18 +178,18 @@ fn has_stalled(storage: &Storage, name: &str) -> bool {
     storage.get(crd::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
-fn has_room(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
+fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
     let others = storage.of_kind(crd::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
-    let running = others.filter(|(_, canary)| is_on_trial(&stored_state(canary))).count();
+    let running = others.filter(|(_, canary)| is_under_test(&stored_state(canary))).count();
     let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
-    let has_begun = |name: &&str| storage.get(crd::CANARY, name).is_some_and(|it| is_on_trial(&stored_state(it)));
+    let has_begun = |name: &&str| storage.get(crd::CANARY, name).is_some_and(|it| is_under_test(&stored_state(it)));
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
     require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
         format!("{entering:?} began beside {running} others, under a cap of {cap}")
     })
 }
 
-fn is_on_trial(state: &State) -> bool {
+fn is_under_test(state: &State) -> bool {
     matches!(state.stage, Stage::Starting { .. } | Stage::Analysing { .. })
 }
 

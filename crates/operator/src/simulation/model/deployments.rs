@@ -22,6 +22,7 @@ pub(crate) struct Fleets {
     revoked: Vec<String>,
 }
 
+/// The pods of one Deployment.
 #[derive(Default)]
 struct Fleet {
     /// What new pods are made from, which an edit does not change while the Deployment is paused.
@@ -86,7 +87,7 @@ impl World {
         self.must(Actor::User, Call::PutStatus(at(Kind::DEPLOYMENT, workload_of(side)), json!({"status": status})));
     }
 
-    /// The user's config, as it now is, stops working.
+    /// Makes every pod that runs the current content of the user's config unready, as a revoked password does.
     pub fn revoke_config(&mut self) {
         let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else { return };
         let content = text(&config["data"]["content"]).to_owned();
@@ -96,7 +97,7 @@ impl World {
         self.fleets.revoked.push(content);
     }
 
-    /// Takes each Deployment one step on, and says when the next pod will be ready.
+    /// Reconciles each Deployment once, and returns when the next pod will be ready.
     fn sync_deployments(&mut self) -> Option<Instant> {
         let deployments: Vec<_> = self.storage.of_kind(Kind::DEPLOYMENT).map(|(_, it)| it.clone()).collect();
         self.fleets.by_uid.retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));

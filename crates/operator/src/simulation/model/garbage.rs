@@ -20,30 +20,31 @@ pub(super) async fn collect(world: Shared) {
     let mut anything_deleted = false;
     while let Some(change) = changes.recv().await {
         anything_deleted |= change.object["metadata"].get("deletionTimestamp").is_some();
-        while anything_deleted && changes.is_empty() && !chores(&world.lock().storage).is_empty() {
+        while anything_deleted && changes.is_empty() && !pending_calls(&world.lock().storage).is_empty() {
             let lag = world.lock().any_duration(Duration::from_secs(1));
             sleep(lag).await;
             let mut world = world.lock();
-            let chores = chores(&world.storage);
-            if let Some(chore) = world.rng.choice(chores) {
-                world.must(Actor::Collector, chore);
+            let pending_calls = pending_calls(&world.storage);
+            if let Some(call) = world.rng.choice(pending_calls) {
+                world.must(Actor::Collector, call);
             }
         }
     }
 }
 
-fn chores(storage: &Storage) -> Vec<Call> {
+fn pending_calls(storage: &Storage) -> Vec<Call> {
     let keeps = |owner: &Value| {
         storage.all().any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
     };
     let orphans = storage.all().filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
     let deletions = orphans.map(|(kind, _, object)| deletion(kind, object));
-    let releases = storage.all().filter_map(|(kind, name, object)| release(storage, kind, name, object));
-    deletions.chain(releases).collect()
+    let finished =
+        storage.all().filter_map(|(kind, name, object)| finish_foreground_deletion(storage, kind, name, object));
+    deletions.chain(finished).collect()
 }
 
 /// Ends a foreground deletion that no dependent blocks any more.
-fn release(storage: &Storage, kind: Kind, name: &str, object: &Value) -> Option<Call> {
+fn finish_foreground_deletion(storage: &Storage, kind: Kind, name: &str, object: &Value) -> Option<Call> {
     let blocks = |owner: &Value| owner["uid"] == object["metadata"]["uid"] && owner["blockOwnerDeletion"] == true;
     if !waits_for_dependents(object) || storage.all().any(|(.., other)| owners(other).iter().any(blocks)) {
         return None;

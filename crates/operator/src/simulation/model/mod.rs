@@ -10,7 +10,7 @@ pub(super) mod storage;
 
 use super::world::Shared;
 
-/// Starts the cluster's own controllers, which no fault of the operator's touches.
+/// Starts the cluster's own controllers, which injected faults do not affect.
 pub(super) fn start(world: &Shared) {
     tokio::spawn(deployments::control(world.clone()));
     tokio::spawn(stateful_sets::control(world.clone()));

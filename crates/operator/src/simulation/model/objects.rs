@@ -1,4 +1,4 @@
-//! The names of the objects in play, and what they mean for traffic. None of this asks the operator's own code.
+//! The names of the simulated objects, and where they send traffic. This shares no logic with the operator.
 
 use std::sync::Arc;
 

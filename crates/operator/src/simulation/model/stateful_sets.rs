@@ -22,7 +22,7 @@ use crate::simulation::{
 const REVISION: &str = "controller-revision-hash";
 
 /// More than any user here asks for.
-const MOST_PODS: u32 = 8;
+const MAX_PODS: u32 = 8;
 
 /// When each pod, by its uid and whether it is stopping, will have started or stopped.
 type Timers = BTreeMap<(String, bool), Instant>;
@@ -96,7 +96,7 @@ impl Storage {
 }
 
 impl World {
-    /// Deletes the pod at `index`, counted round the replicas, as the loss of a node does.
+    /// Deletes the pod at `index`, modulo the replicas, as the loss of a node does.
     pub fn evict_member(&mut self, index: usize) {
         let Some(set) = self.storage.stateful_set() else { return };
         let pod = self.storage.pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
@@ -107,10 +107,10 @@ impl World {
 
     fn sync_set(&mut self) {
         let Some(set) = self.storage.stateful_set().cloned() else { return };
-        for call in self.orders(&set) {
+        for call in self.pod_calls(&set) {
             self.must(Actor::Controller, call);
         }
-        let pods = Vec::from_iter((0..MOST_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
+        let pods = Vec::from_iter((0..MAX_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
         let on = |wanted: &str| pods.iter().filter(|pod| !is_stopping(pod) && revision(pod) == wanted).count();
         // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
         let ready = pods.iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "True").count();
@@ -128,11 +128,11 @@ impl World {
         self.must(Actor::Controller, Call::PutStatus(at(Kind::STATEFUL_SET, WEB), json!({"status": status})));
     }
 
-    /// Under `OrderedReady` each order waits for the pods before it.
-    fn orders(&self, set: &Value) -> Vec<Call> {
+    /// The pods to create and delete now. Under `OrderedReady`, each waits for the pods before it.
+    fn pod_calls(&self, set: &Value) -> Vec<Call> {
         let (size, partition, [current, latest]) = (count(&set["spec"]["replicas"]), partition_of(set), revisions(set));
         let (is_ordered, pod) = (set["spec"]["podManagementPolicy"] != "Parallel", |it| self.storage.pod(set, it));
-        let mut orders = Vec::new();
+        let mut pod_calls = Vec::new();
         for ordinal in 0..size {
             if self.storage.get(Kind::POD, &pod_name(ordinal)).is_none() {
                 let metadata = json!({
@@ -140,25 +140,25 @@ impl World {
                     "ownerReferences": [{"uid": set["metadata"]["uid"]}],
                     "finalizers": ["node"],
                 });
-                orders.push(Call::Create(at(Kind::POD, &pod_name(ordinal)), json!({"metadata": metadata})));
+                pod_calls.push(Call::Create(at(Kind::POD, &pod_name(ordinal)), json!({"metadata": metadata})));
             }
             if is_ordered && !pod(ordinal).is_some_and(is_ready) {
-                return orders;
+                return pod_calls;
             }
         }
-        for surplus in (size..MOST_PODS).rev().filter_map(pod) {
-            orders.push(deletion(Kind::POD, surplus));
+        for surplus in (size..MAX_PODS).rev().filter_map(pod) {
+            pod_calls.push(deletion(Kind::POD, surplus));
             if is_ordered {
-                return orders;
+                return pod_calls;
             }
         }
         let is_done = |pod: &Value| revision(pod) == latest && is_ready(pod);
         let next = (partition..size).rev().map(pod).find(|pod| !pod.is_some_and(is_done)).flatten();
-        orders.extend(next.filter(|pod| revision(pod) != latest).map(|pod| deletion(Kind::POD, pod)));
-        orders
+        pod_calls.extend(next.filter(|pod| revision(pod) != latest).map(|pod| deletion(Kind::POD, pod)));
+        pod_calls
     }
 
-    /// Starts and stops the pods whose time has come, and says when the next one's will.
+    /// Starts and stops the pods whose timers have expired, and returns when the next timer will.
     fn run_pods(&mut self, timers: &mut Timers) -> Option<Instant> {
         let pods =
             Vec::from_iter(self.storage.of_kind(Kind::POD).map(|(name, pod)| (at(Kind::POD, name), pod.clone())));

@@ -105,7 +105,7 @@ impl App {
         }
     }
 
-    /// The same, split by pods in one of the three ways, and without what that way does not have.
+    /// The same, split by pods in one of the three ways, and without the features that this way does not support.
     pub fn by_pods(self, routing: Routing) -> Self {
         let is_deployment = routing != Routing::InPlace;
         Self {

@@ -1,4 +1,4 @@
-//! Two more applications beside `web`, a Rollout over some of them, and a user who changes several at once.
+//! Two more applications beside `web`, a group of some of them, and a user who changes several at once.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use serin_api::{Kind, crd};
 
-use super::{Act, App, Author, FIRST_IMAGE, Trigger, any_name};
+use super::{Act, App, FIRST_IMAGE, ScriptBuilder, Trigger, any_name};
 use crate::simulation::{
     model::objects::{NEIGHBOURS, ROLLOUT, WEB},
     world::{World, any_duration},
@@ -17,8 +17,9 @@ const NEIGHBOUR: App = App { replicas: 1, ..App::PLAIN };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupFixture {
-    /// The waves of `web` and its neighbours. The last may be outside the Rollout.
+    /// The waves of `web` and its neighbours. The last may be outside the group.
     pub waves: [Option<u32>; 3],
+    /// `--max-concurrent-releases`, or 0 for no limit.
     pub cap: usize,
 }
 
@@ -76,23 +77,23 @@ fn renamed(manifest: Value, name: &str) -> Value {
     serde_json::from_str(&manifest.to_string().replace(&format!("{WEB:?}"), &format!("{name:?}"))).expect("it is JSON")
 }
 
-impl Author<'_> {
+impl ScriptBuilder<'_> {
     pub(super) fn group_script(&mut self, is_patient: bool) -> Vec<(Trigger, Act)> {
         let mut script = vec![(Trigger::Rest, self.any_sync())];
         for _ in 0..self.rng.u8(1..=3) {
-            let (act, sequel) = match self.rng.u8(..10) {
+            let (act, undo) = match self.rng.u8(..10) {
                 _ if is_patient => (self.any_sync(), None),
                 0..3 => (self.any_sync(), None),
                 3 => (Act::Freeze, Some(Act::Unfreeze)),
                 4 => (Act::DeleteRollout, Some(Act::CreateRollout)),
                 _ => {
                     let act = self.any_act();
-                    let sequel = self.sequel(&act);
-                    (act, sequel)
+                    let undo = self.undo(&act);
+                    (act, undo)
                 }
             };
             script.push((if is_patient { Trigger::Rest } else { self.group_trigger() }, act));
-            script.extend(sequel.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.group_trigger(), act)));
+            script.extend(undo.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.group_trigger(), act)));
         }
         if self.rng.bool() {
             script.push((
@@ -112,7 +113,7 @@ impl Author<'_> {
         }
     }
 
-    /// With fewer flaws than one application meets, or hardly a release would pass.
+    /// New images for several applications. Flaws are rarer than for one, or few group releases would succeed.
     fn any_sync(&mut self) -> Act {
         let mut images = Vec::new();
         for name in GroupFixture::everyone() {

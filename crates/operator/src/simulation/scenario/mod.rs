@@ -1,4 +1,4 @@
-//! What a seed stands for: an application, what its user does and when, and the faults that the operator meets.
+//! What a seed stands for: an application, what its user does and when, and the faults that are injected.
 
 mod app;
 mod group_fixture;
@@ -27,7 +27,7 @@ const FIRST_CONFIG: &str = "c1";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Scenario {
-    /// For every choice that is made while it runs.
+    /// Seeds the random choices that are made while it runs.
     pub seed: u64,
     pub app: App,
     pub script: Vec<(Trigger, Act)>,
@@ -44,7 +44,7 @@ pub(crate) enum Trigger {
     Progress(u32, Duration),
     /// This long after the stored stage is found to have this name.
     Stage(&'static str, Duration),
-    /// This long after it is found to have pledged itself to its Rollout.
+    /// This long after the Canary is found to have voted in its group.
     Passed(Duration),
 }
 
@@ -52,44 +52,45 @@ impl Scenario {
     pub fn of(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let app = App { config_is_secret: seed.is_multiple_of(3), ..App::any(&mut rng) };
-        // Three seeds in ten split by pods. One in ten is in a Rollout, where the same share does.
+        // Three seeds in ten split by pods. One in ten is in a group, and three in ten of those split by pods too.
         let in_group = seed % 10 == 9;
         let by_pods = Routing::BY_PODS.get((if in_group { seed / 10 } else { seed } % 10) as usize);
         let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
-        // Every other ten, so that each way of splitting meets both.
+        // Alternates every ten seeds, so that each way of splitting runs both with the webhook and without.
         let has_webhook = seed / 10 % 2 == 1;
         let app = App { group_fixture: in_group.then(|| GroupFixture::any(&mut rng)), has_webhook, ..app };
         let is_patient = rng.u8(..4) == 0;
-        let mut author =
-            Author { rng, app: &app, images: vec![FIRST_IMAGE.into()], configs: vec![FIRST_CONFIG.into()] };
+        let mut builder =
+            ScriptBuilder { rng, app: &app, images: vec![FIRST_IMAGE.into()], configs: vec![FIRST_CONFIG.into()] };
         let script = match is_patient {
-            _ if in_group => author.group_script(is_patient),
-            true => author.patient_script(),
-            false => author.restless_script(),
+            _ if in_group => builder.group_script(is_patient),
+            true => builder.patient_script(),
+            false => builder.racing_script(),
         };
-        let mut rng = author.rng;
+        let mut rng = builder.rng;
         Self { fault_schedule: FaultSchedule::any(&mut rng), seed: rng.u64(..), app, script }
     }
 
-    /// Whether the user never races the operator, so that its faults have no say in how things end.
+    /// Whether the user acts only at rest and nothing else races the operator, so faults cannot change the outcome.
     pub fn is_patient(&self) -> bool {
         // In a split by pods, how far an autoscaler has shrunk the primary is a matter of timing too.
         let races_its_autoscaler = self.app.has_autoscaler && self.app.routing.shares_replicas();
-        // So is how far the other members of a Rollout get before one fails.
+        // So is how far the other members of a group get before one fails.
         !races_its_autoscaler
             && self.app.group_fixture.is_none()
             && self.script.iter().all(|(trigger, _)| *trigger == Trigger::Rest)
     }
 }
 
-struct Author<'a> {
+/// Draws the user's acts at random.
+struct ScriptBuilder<'a> {
     rng: Rng,
     app: &'a App,
     images: Vec<String>,
     configs: Vec<String>,
 }
 
-impl Author<'_> {
+impl ScriptBuilder<'_> {
     fn patient_script(&mut self) -> Vec<(Trigger, Act)> {
         let acts = [self.release(), self.any_act(), self.any_act()];
         let without_race = |act| match act {
@@ -100,16 +101,16 @@ impl Author<'_> {
         acts.into_iter().take(self.rng.usize(1..=3)).map(|act| (Trigger::Rest, without_race(act))).collect()
     }
 
-    fn restless_script(&mut self) -> Vec<(Trigger, Act)> {
+    fn racing_script(&mut self) -> Vec<(Trigger, Act)> {
         let mut script = Vec::new();
         if self.rng.u8(..6) > 0 {
             script.push((Trigger::Rest, self.release()));
         }
         for _ in 0..self.rng.u8(1..=5) {
             let act = self.any_act();
-            let sequel = self.sequel(&act);
+            let undo = self.undo(&act);
             script.push((self.any_trigger(), act));
-            script.extend(sequel.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_trigger(), act)));
+            script.extend(undo.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_trigger(), act)));
         }
         // Whatever has happened, a sound version must still get through.
         if self.rng.u8(..3) == 0 {
@@ -119,7 +120,7 @@ impl Author<'_> {
     }
 
     /// What undoes `act`.
-    fn sequel(&mut self, act: &Act) -> Option<Act> {
+    fn undo(&mut self, act: &Act) -> Option<Act> {
         match act {
             Act::Suspend => Some(Act::Resume),
             Act::BreakSpec => Some(Act::MendSpec),

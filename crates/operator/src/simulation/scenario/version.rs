@@ -10,7 +10,7 @@ pub(crate) enum Flaw {
     FailsChecks,
     NeverReady,
     NeverReadyAsPrimary,
-    /// The rollback hook objects to it.
+    /// The rollback hook asks to roll it back.
     Vetoed,
 }
 

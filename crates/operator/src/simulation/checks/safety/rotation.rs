@@ -18,15 +18,15 @@ use crate::simulation::{
     scenario::Version,
 };
 
-/// How long the operator may take the primary to be down after it is not.
+/// How long the operator may still believe that the primary is down after it has recovered.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Rotations {
     last_down: Option<Duration>,
-    /// While a run stands as failed, the checksum of the Secret that failed with it.
+    /// While the latest run is a failed one, the checksum of the Secret that failed with it.
     held: Option<Value>,
-    /// The contents that have been entitled to a rotation.
+    /// The contents that may reach the primary without analysis.
     allowed: BTreeSet<String>,
 }
 
