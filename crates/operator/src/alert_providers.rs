@@ -16,7 +16,7 @@ use crate::{
     report::{Audience, EventMessage},
 };
 
-/// The cluster, as one Canary's alerts see it.
+/// Reads the AlertProviders for one Canary's alerts, and reports the alerts that are lost.
 pub(crate) struct AlertProviders {
     pub context: Arc<Context>,
     pub audience: Audience,
@@ -38,21 +38,21 @@ impl Home for AlertProviders {
 impl AlertProviders {
     async fn read(&self, recipient: &Recipient) -> Result<Option<Chat>, String> {
         let name = Name::new(&recipient.namespace, &recipient.provider);
-        let faulty = |problem: &str| format!("AlertProvider {name}: {problem}");
+        let with_name = |problem: &str| format!("AlertProvider {name}: {problem}");
         let provider = self.get(crd::ALERT_PROVIDER, &name).await?;
-        // The decoder's words could quote the address.
+        // The decoder's error could quote the address.
         let spec =
-            AlertProviderSpec::deserialize(&provider["spec"]).map_err(|_| faulty("its spec cannot be decoded"))?;
+            AlertProviderSpec::deserialize(&provider["spec"]).map_err(|_| with_name("its spec cannot be decoded"))?;
         let (address, token) = match &spec.secret_ref {
             Some(secret) => {
                 let secret = self.get(Kind::SECRET, &Name::new(&name.namespace, &secret.name)).await?;
                 let address =
-                    entry(&secret, "address").ok_or_else(|| faulty("its Secret has no text under `address`"))?;
+                    entry(&secret, "address").ok_or_else(|| with_name("its Secret has no text under `address`"))?;
                 (address, entry(&secret, "token").unwrap_or_default())
             }
             None => (spec.address.clone().unwrap_or_default(), String::new()),
         };
-        Chat::of_provider(&spec, &address, &token).map_err(|bad| faulty(&bad.to_string()))
+        Chat::of_provider(&spec, &address, &token).map_err(|bad| with_name(&bad.to_string()))
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, String> {
@@ -60,10 +60,8 @@ impl AlertProviders {
         let mut pauses = serin_runtime::backoff::bounded();
         loop {
             match (referred(&self.context, &permit, from, kind, name).await, pauses.next()) {
-                (Err(check_error), Some(pause)) if check_error.blame == Blame::Cluster => {
-                    tokio::time::sleep(pause).await
-                }
-                (reply, _) => return reply.map_err(|check_error| check_error.message),
+                (Err(error), Some(pause)) if error.blame == Blame::Cluster => tokio::time::sleep(pause).await,
+                (reply, _) => return reply.map_err(|error| error.message),
             }
         }
     }

@@ -1,11 +1,11 @@
-//! The one door to metric backends and users' hooks.
+//! The interface through which metric backends and users' hooks are called.
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use serin_analysis::{Judgement, Providers, Round, Sources};
 use serin_api::{Check, Hook};
 use serin_egress::{Egress, Payload};
 
-/// What errands need of the world outside the cluster. Every call ends within a deadline.
+/// The calls that tasks make outside the cluster. Every call ends within a deadline.
 pub(crate) trait Backends: Send + Sync {
     fn judge<'a>(&'a self, sources: &'a dyn Sources, round: &'a Round) -> BoxFuture<'a, Judgement>;
 
@@ -20,7 +20,7 @@ pub(crate) trait Backends: Send + Sync {
 #[error("{message}")]
 pub(crate) struct HookFailure {
     pub message: String,
-    /// Whether the hook itself said no. Otherwise it was never heard from.
+    /// Whether the hook itself said no. Otherwise no answer arrived.
     pub is_answer: bool,
 }
 
@@ -42,7 +42,7 @@ impl Backends for Network {
     }
 
     fn probe<'a>(&'a self, sources: &'a dyn Sources, checks: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
-        serin_analysis::probe(&self.providers, sources, checks).map_err(|check_error| check_error.message).boxed()
+        serin_analysis::probe(&self.providers, sources, checks).map_err(|error| error.message).boxed()
     }
 
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>> {

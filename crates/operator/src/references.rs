@@ -31,17 +31,17 @@ pub(crate) async fn referred(
     kind: Kind,
     name: &Name,
 ) -> Result<Value, CheckError> {
-    let faulty = |problem: &str| format!("{} {name} {problem}", kind.name);
+    let with_name = |problem: &str| format!("{} {name} {problem}", kind.name);
     if !is_name(&name.namespace) || !is_name(&name.name) {
         return Err(CheckError::lasting(format!("no {} can be named {name}", kind.name)));
     }
     if let Some(problem) = out_of_bounds(context, from, &name.namespace) {
-        return Err(CheckError::lasting(faulty(problem)));
+        return Err(CheckError::lasting(with_name(problem)));
     }
-    context.handle.api(permit).call(Call::Get(name.at(kind))).await.map_err(|api_error| match api_error.class {
-        _ if api_error.not_found => CheckError::lasting(faulty("does not exist")),
-        ErrorClass::Retriable => CheckError::new(Blame::Cluster, faulty(&format!("cannot be read: {api_error}"))),
-        _ => CheckError::lasting(faulty(&format!("cannot be read: {api_error}"))),
+    context.handle.api(permit).call(Call::Get(name.at(kind))).await.map_err(|error| match error.class {
+        _ if error.not_found => CheckError::lasting(with_name("does not exist")),
+        ErrorClass::Retriable => CheckError::new(Blame::Cluster, with_name(&format!("cannot be read: {error}"))),
+        _ => CheckError::lasting(with_name(&format!("cannot be read: {error}"))),
     })
 }
 

@@ -109,14 +109,14 @@ impl CanarySources {
                     // This fails only for a URL that cannot hold a login.
                     let _ = url.set_username("").and(url.set_password(None));
                 }
-                (self.lent_secret().await?, self.access.headers.clone())
+                (self.opted_in_secret().await?, self.access.headers.clone())
             }
         };
         let provider = MetricProvider { address: Some(url.into()), headers, ..MetricProvider::default() };
         Ok(Source { provider, secret, may_sign_in_as_operator })
     }
 
-    async fn lent_secret(&self) -> Result<Option<SecretData>, CheckError> {
+    async fn opted_in_secret(&self) -> Result<Option<SecretData>, CheckError> {
         let Some(SecretRef { name }) = &self.access.secret_ref else { return Ok(None) };
         let (secret, canary) =
             (self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?, &self.canary.name);
@@ -131,7 +131,7 @@ impl CanarySources {
     async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), CheckError> {
         let name = Name::new(set(&reference.namespace).unwrap_or(&self.canary.namespace), &reference.name);
         let template = self.get(crd::METRIC_TEMPLATE, &name).await?;
-        // The decoder's words could quote a header.
+        // The decoder's error could quote a header.
         let MetricTemplateSpec { provider, query } =
             MetricTemplateSpec::deserialize(&template["spec"]).map_err(|_| {
                 CheckError::lasting(format!("MetricTemplate {name} needs a query and a provider of a known type"))
@@ -202,7 +202,7 @@ fn read_folder(folder: &Path) -> Result<SecretData, CheckError> {
     Some(data).filter(|data| !data.is_empty()).ok_or_else(none)
 }
 
-/// Other people's APIs, under the operator's rate limit.
+/// Keptn's API and that of external metrics, under the operator's rate limit.
 struct RateLimitedApis(Arc<Context>);
 
 impl RateLimitedApis {
@@ -231,7 +231,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_canary_with_a_server_secret_or_headers_of_its_own_is_not_lent_the_operators_identity() {
+    fn a_canary_with_a_server_secret_or_headers_of_its_own_does_not_get_the_operators_identity() {
         let [own, other] = ["https://own.test", "https://own.test/other"].map(|url| Url::parse(url).unwrap());
         let labels = MetricsAccess { labels: Some(BTreeMap::new()), ..Default::default() };
         let secret = MetricsAccess { secret_ref: Some(SecretRef { name: "mine".into() }), ..Default::default() };

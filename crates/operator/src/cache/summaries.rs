@@ -1,4 +1,5 @@
-//! What is kept of Canaries and Rollouts for each other's passes. A shard keeps this of the others' too.
+//! What is kept of Canaries and groups for each other's reconciliations. A shard keeps this for other shards' objects
+//! too.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,7 +10,7 @@ use serin_runtime::Name;
 use super::Compact;
 use crate::record::{Blocker, GroupRecord, Record};
 
-/// The finalizer that a Rollout has while its members depend on its status.
+/// The finalizer that a group has while its members depend on its status.
 pub(crate) const RELEASE_FINALIZER: &str = "serin.dev/release";
 
 #[derive(Debug, PartialEq)]
@@ -63,7 +64,7 @@ impl CanarySummary {
             labels: Labels::of(&metadata["labels"]),
             is_unreadable: state.is_none(),
             run_summary: state.unwrap_or_default().run_summary(),
-            // One that could not take its turn must not hold up the queue.
+            // A Canary that could not start must not hold up the queue for slots.
             slot_claim: slot_claim.filter(|slot_claim| *slot_claim == SlotClaim::Held || !(is_blocked || is_suspended)),
             is_suspended,
             is_blocked,
@@ -90,24 +91,25 @@ impl GroupSummary {
     }
 
     /// The Canary's wave, if it is a member.
-    pub fn wave_of(&self, canary: &Name, canary_summary: &CanarySummary) -> Option<u32> {
-        self.waves.find(&canary.name, &canary_summary.labels)
+    pub fn wave_of(&self, canary: &Name, summary: &CanarySummary) -> Option<u32> {
+        self.waves.find(&canary.name, &summary.labels)
     }
 
     /// Whether the Canary is part of a release that is under way.
-    pub fn has_participant(&self, canary_summary: &CanarySummary) -> bool {
+    pub fn has_participant(&self, summary: &CanarySummary) -> bool {
         let is_participant = |group_state: &GroupState| {
-            group_state.participants.iter().any(|participant| *participant.uid == *canary_summary.uid)
+            group_state.participants.iter().any(|participant| *participant.uid == *summary.uid)
         };
         self.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way() && is_participant(group_state))
     }
 
-    pub fn concerns(&self, canary: &Name, canary_summary: &CanarySummary) -> bool {
-        self.wave_of(canary, canary_summary).is_some() || self.has_participant(canary_summary)
+    pub fn concerns(&self, canary: &Name, summary: &CanarySummary) -> bool {
+        self.wave_of(canary, summary).is_some() || self.has_participant(summary)
     }
 }
 
-/// As far as the public fields tell. A stalled or frozen release shows a resting phase, but has a weight.
+/// Whether a release may be under way, as far as the public fields tell. A stalled or frozen one shows a resting phase,
+/// but has a weight.
 fn may_be_releasing(status: &Value) -> bool {
     let rests =
         matches!(status["phase"].as_str(), Some("Initializing" | "Initialized" | "Waiting" | "Succeeded" | "Failed"));
@@ -125,11 +127,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_record_that_cannot_be_read_keeps_its_place_unless_its_status_is_at_rest() {
-        let canary_summary = |release: &Value, phase: &str, weight: u8| {
-            let canary_summary =
+    fn a_record_that_cannot_be_read_keeps_its_slot_unless_its_status_is_at_rest() {
+        let summary = |release: &Value, phase: &str, weight: u8| {
+            let summary =
                 CanarySummary::of(&json!({"status": {"phase": phase, "canaryWeight": weight, "release": release}}));
-            (canary_summary.is_unreadable, canary_summary.slot_claim)
+            (summary.is_unreadable, summary.slot_claim)
         };
         let record = |format: u8, stage: &str| {
             let binding = json!({"kind": "Deployment", "target": "web", "service": "web", "provider": "traefik"});
@@ -137,11 +139,11 @@ mod tests {
             json!({"format": format, "binding": binding, "outline": {}, "state": state})
         };
         for unreadable in [record(1, "FromTheFuture"), record(200, "Unseen")] {
-            assert_eq!(canary_summary(&unreadable, "Progressing", 0), (true, Some(SlotClaim::Held)));
-            assert_eq!(canary_summary(&unreadable, "Failed", 100), (true, Some(SlotClaim::Held)));
-            assert_eq!(canary_summary(&unreadable, "Succeeded", 0), (true, None));
+            assert_eq!(summary(&unreadable, "Progressing", 0), (true, Some(SlotClaim::Held)));
+            assert_eq!(summary(&unreadable, "Failed", 100), (true, Some(SlotClaim::Held)));
+            assert_eq!(summary(&unreadable, "Succeeded", 0), (true, None));
         }
-        assert_eq!(canary_summary(&record(1, "Unseen"), "Initializing", 0), (false, None));
-        assert_eq!(canary_summary(&Value::Null, "", 0), (false, None));
+        assert_eq!(summary(&record(1, "Unseen"), "Initializing", 0), (false, None));
+        assert_eq!(summary(&Value::Null, "", 0), (false, None));
     }
 }

@@ -1,4 +1,4 @@
-//! `--dry-run`: the real passes against the real cluster, with every write kept in memory and reported.
+//! `--dry-run`: the real reconciliations against the real cluster, with every write kept in memory and reported.
 
 mod changes;
 mod overlay;
@@ -28,7 +28,7 @@ use crate::{
 /// With no call for this long, every Canary is at rest or waits for a time, a check or pods.
 const QUIET: Duration = Duration::from_secs(2);
 
-const LONGEST: Duration = Duration::from_secs(900);
+const TIME_LIMIT: Duration = Duration::from_secs(900);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -44,7 +44,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     let overlay = Overlay::new(setup.cluster);
     let (context, Queues { wakes, outbox: _unsent, needs }) = Context::new(Setup {
         cluster: Box::new(overlay.clone()),
-        backends: Box::new(Silence),
+        backends: Box::new(SilentBackends),
         other_apis: None,
         lease: None,
         event_hooks: None,
@@ -58,11 +58,11 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     tokio::spawn(reconcile::serve(context.clone(), wakes, pending()));
 
     let ended = tokio::select! {
-        ended = timeout(LONGEST, until_quiet(&context, &overlay)) => ended,
+        ended = timeout(TIME_LIMIT, until_quiet(&context, &overlay)) => ended,
         watch = watches => return Err(Error::Incomplete(watch.to_string())),
     };
     write!(io::stdout(), "{}", changes::report(&overlay.changes()))?;
-    let late = ended.err().map(|_| format!("the cluster was still changing after {LONGEST:?}"));
+    let late = ended.err().map(|_| format!("the cluster was still changing after {TIME_LIMIT:?}"));
     let problems = Vec::from_iter(context.cache.broken_watches().into_iter().chain(late));
     if problems.is_empty() { Ok(()) } else { Err(Error::Incomplete(problems.join("; "))) }
 }
@@ -79,10 +79,10 @@ async fn until_quiet(context: &Context, overlay: &Overlay) {
     }
 }
 
-/// Never answers, so that no release takes a step on the strength of a call that was not made.
-struct Silence;
+/// Backends that never answer, so that no release advances on the result of a call that was not made.
+struct SilentBackends;
 
-impl Backends for Silence {
+impl Backends for SilentBackends {
     fn judge<'a>(&'a self, _: &'a dyn Sources, _: &'a Round) -> BoxFuture<'a, Judgement> {
         Box::pin(pending())
     }

@@ -1,4 +1,4 @@
-//! A cluster that is only ever read. What is written to it is laid over what it has.
+//! A cluster that sends reads to the real one, and keeps writes in memory, where later reads see them.
 
 use std::{
     collections::HashMap,
@@ -12,7 +12,7 @@ use serin_runtime::{Address, ApiError, Call, Cluster, ErrorClass};
 
 use super::changes::Change;
 
-/// Beyond any real `resourceVersion`, so that no watch takes a written object back.
+/// Higher than any real `resourceVersion`, so that no watch event replaces a written object in the cache.
 const FIRST_VERSION: u128 = 1 << 64;
 
 #[derive(Clone)]
@@ -60,8 +60,8 @@ impl Overlay {
             Call::Get(address) => self.get(&address).await,
             Call::Create(address, object) => match self.get(&address).await {
                 Ok(_) => Err(ApiError::new(ErrorClass::Conflict, format!("{address} exists"))),
-                Err(api_error) if api_error.not_found => Ok(self.keep(address, Value::Null, object)),
-                Err(api_error) => Err(api_error),
+                Err(error) if error.not_found => Ok(self.keep(address, Value::Null, object)),
+                Err(error) => Err(error),
             },
             Call::Patch(address, patch) => self.edit(address, |object| apply_patch(object, patch)).await,
             Call::PutStatus(address, mut body) => self.edit(address, |it| it["status"] = body["status"].take()).await,

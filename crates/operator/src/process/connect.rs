@@ -76,7 +76,7 @@ impl Source {
         Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(unusable)
     }
 
-    /// A client for `url`, which starts with `config` and comes back to this source for new credentials.
+    /// A client for `url`, which starts with `config` and reads this source again when it needs new credentials.
     async fn connect(self, config: Config, url: Uri) -> Result<Connection, Error> {
         let cluster = config.cluster_url.clone();
         let first = plain_client(adjusted(config, url.clone())).await?;
@@ -96,14 +96,15 @@ impl Source {
 
 fn adjusted(mut config: Config, url: Uri) -> Config {
     config.cluster_url = url;
-    // A write that is retried unseen could land after the decision behind it has been reversed.
+    // A write that is retried by the client, without our knowledge, could land after the decision behind it has been
+    // reversed.
     config.default_retry = false;
     config.read_timeout = Some(READ_TIMEOUT);
     config.reset_reader_on_write = true;
     config
 }
 
-/// An exec plugin runs on the calling thread.
+/// Builds the client on a blocking thread, since that runs the kubeconfig's exec plugin.
 async fn plain_client(config: Config) -> Result<Client, Error> {
     match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
         // The process is exiting, and logs why.

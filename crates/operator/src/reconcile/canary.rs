@@ -1,4 +1,4 @@
-//! A Canary as a pass holds it, and the record that it keeps in its status.
+//! A Canary as one reconciliation sees it, and the record that it keeps in its status.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,11 +23,11 @@ pub(super) struct Canary {
     pub finalizers: Vec<String>,
     /// Not yet decoded, since it may not be decodable.
     pub spec: Value,
-    /// Those that a router reads, and people's requests.
+    /// The annotations that a router reads, and those that carry users' requests.
     pub annotations: Value,
     pub status: CanaryStatus,
     pub cached: Cached,
-    /// Whether this pass has written its status, which proves that the cache was right about it.
+    /// Whether this reconciliation has written its status, which proves that the cache was right about it.
     pub confirmed: bool,
 }
 
@@ -58,7 +58,7 @@ impl Canary {
         }
     }
 
-    /// This switch is read from the spec as it stands, so that it works while the rest is invalid.
+    /// `revertOnDeletion`. It is read from the raw spec, so that it works while the rest is invalid.
     pub fn reverts(&self) -> bool {
         reverts(&self.spec)
     }
@@ -91,7 +91,7 @@ impl Canary {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
     }
 
-    /// What a hook is told of this Canary, as its status now stands.
+    /// The payload for hooks, from the current status.
     pub fn payload(&self) -> Payload {
         Payload {
             name: self.owner.name.clone(),
@@ -115,7 +115,7 @@ impl Canary {
         Selector::deserialize(self.status.release.as_ref()?.get("selector")?).ok()
     }
 
-    /// Flagger's hash of the revision that it last took up, if the status is still Flagger's.
+    /// Flagger's hash of the revision that it last began to release, if the status is still Flagger's.
     pub fn flaggers_hash(&self) -> Option<&str> {
         let is_flaggers = |hash: &&str| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
         self.status.last_applied_spec.as_deref().filter(is_flaggers).filter(|_| self.status.release.is_none())

@@ -1,8 +1,8 @@
-//! Detail that has yet to be stored.
+//! Status writes that are put off, because they only add detail.
 //!
-//! Each step of a release is followed by news of its own progress: the route is in place, the drain has begun, the
-//! target has a new generation. Stored as it came, that would be more than half of all status writes. For a short while
-//! after a write it is kept here instead, and usually goes along with the next step.
+//! Each step of a release is followed by small changes of status: the route is in place, the drain has begun, the
+//! target has a new generation. Written one by one, they would be more than half of all status writes. For a short
+//! while after a write they are kept here instead, and usually go along with the next step.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -22,9 +22,9 @@ pub(super) struct DeferredStatus {
 }
 
 impl DeferredStatus {
-    /// Follows the storing of `report`, if that was of a run that is going well.
+    /// Starts deferring after `report` has been stored, if it is of a run with no blocker or write error.
     pub fn after(report: &Report, now: Timestamp) -> Option<Box<Self>> {
-        let state = report.state.filter(|state| state.run().is_some() && is_untroubled(report))?;
+        let state = report.state.filter(|state| state.run().is_some() && has_no_problem(report))?;
         Some(Box::new(Self { stored: state.clone(), latest: state.clone(), due: now.checked_add(GRACE).ok()? }))
     }
 
@@ -33,22 +33,22 @@ impl DeferredStatus {
         (self.stored == *stored).then(|| self.latest.clone())
     }
 
-    /// Takes `report` in, if the difference between the `old` status and the `new` can wait.
-    pub fn holds(&mut self, report: &Report, old: &CanaryStatus, new: &CanaryStatus, now: Timestamp) -> bool {
+    /// Keeps the state of `report`, and returns whether the difference between the `old` status and the `new` can wait.
+    pub fn defer(&mut self, report: &Report, old: &CanaryStatus, new: &CanaryStatus, now: Timestamp) -> bool {
         let Some(state) = report.state.filter(|state| state.only_adds_detail_to(&self.stored)) else { return false };
-        // New words about the same wait are news, such as why pods are refused.
-        let no_news = state.wait != self.stored.wait || new.message == old.message;
+        // A new message about the same wait, such as why pods are refused, is written at once.
+        let message_can_wait = state.wait != self.stored.wait || new.message == old.message;
         self.latest = state.clone();
-        now < self.due && no_news && is_untroubled(report) && without_detail(new) == without_detail(old)
+        now < self.due && message_can_wait && has_no_problem(report) && without_detail(new) == without_detail(old)
     }
 
-    /// The status says all that there is to say.
+    /// Forgets the deferred state, when the stored status is up to date.
     pub fn clear(&mut self) {
         self.latest = self.stored.clone();
     }
 }
 
-fn is_untroubled(report: &Report) -> bool {
+fn has_no_problem(report: &Report) -> bool {
     report.blocker.is_none() && report.write_error.is_none()
 }
 

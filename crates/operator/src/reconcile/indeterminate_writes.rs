@@ -1,12 +1,13 @@
 //! Decisions whose status write got no answer.
 //!
-//! Such a write may have been stored all the same. No later pass would then decide it again, and its Events and alerts
-//! would never be sent.
+//! Such a write may have been stored all the same. No later reconciliation would then decide it again, and its Events
+//! and alerts would never be sent.
 
 use serin_api::resources::Phase;
 use serin_release::{Decision, State};
 
-/// More writes than this in a row fail only while the API server is away, and then none of the later ones is stored.
+/// More writes than this in a row fail only while the API server is unreachable, and then none of the later ones is
+/// stored.
 const KEPT: usize = 4;
 
 #[derive(Default)]

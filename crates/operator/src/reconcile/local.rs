@@ -1,4 +1,4 @@
-//! What is kept of a Canary or a Rollout in memory. All of it may be lost, at the cost of some calls and a longer wait.
+//! What is kept of a Canary or a group in memory. All of it may be lost, at the cost of some calls and a longer wait.
 
 use jiff::Timestamp;
 use serin_api::{Owner, Plan};
@@ -20,14 +20,14 @@ use crate::{
 #[derive(Default)]
 pub(super) struct LocalState {
     uid: String,
-    /// What the last pass read, and is woken for.
+    /// What the last reconciliation read, and is woken for.
     pub(super) read: Vec<Dependency>,
     pub(super) failed_reconciles: u32,
-    /// Whether it has been said that the status cannot be written.
-    complained: bool,
-    /// The plan's warnings at the last pass, if this process has made one.
+    /// Whether an Event has reported the current series of failed writes to the object itself.
+    has_reported_error: bool,
+    /// The plan's warnings at the last reconciliation, if this process has made one.
     warnings: Option<Box<[String]>>,
-    /// Whether the last pass could not do what a deadline is waiting for.
+    /// Whether the last reconciliation could not do what a deadline is waiting for.
     pub(super) was_blocked: bool,
     /// When a status last came back without its record.
     pub(super) pruned_at: Option<Timestamp>,
@@ -41,7 +41,7 @@ pub(super) struct LocalState {
     pub(super) reverted: bool,
     /// The target's uid and generation after our last write to it.
     pub(super) own_generation: Option<(String, i64)>,
-    /// The version of a StatefulSet at which all that could be done about its strays was done.
+    /// The version of a StatefulSet at which its outdated pods were last dealt with.
     pub(super) outdated_pods_seen_at: Option<Version>,
     pub(super) tasks: Tasks,
     pub(super) readings: Readings,
@@ -52,27 +52,28 @@ pub(super) struct LocalState {
 }
 
 impl LocalState {
-    /// Forgets what was noted of an earlier Canary of the same name.
+    /// Resets the state if it is that of an earlier Canary of the same name.
     pub(super) fn belong_to(&mut self, owner: &Owner) {
         if self.uid != owner.uid {
             *self = Self { uid: owner.uid.clone(), read: std::mem::take(&mut self.read), ..Self::default() };
         }
     }
 
-    /// The fault with which a pass ended, if it begins a spell of them.
-    pub(super) fn complaint<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
-        self.complained &= outcome.is_err();
-        let api_error = outcome.as_ref().err().filter(|api_error| api_error.class != ErrorClass::Conflict)?;
-        (!std::mem::replace(&mut self.complained, true)).then_some(api_error)
+    /// The error with which a reconciliation ended, if it is the first of a series. Conflicts are not reported.
+    pub(super) fn error_to_report<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
+        self.has_reported_error &= outcome.is_err();
+        let error = outcome.as_ref().err().filter(|error| error.class != ErrorClass::Conflict)?;
+        (!std::mem::replace(&mut self.has_reported_error, true)).then_some(error)
     }
 
-    /// Those of `warnings` that the last pass did not have. A restart repeats none.
+    /// Those of `warnings` that the last reconciliation did not have. A restart repeats none.
     pub(super) fn new_warnings<'a>(&mut self, warnings: &'a [String]) -> Vec<&'a String> {
         let Some(earlier) = self.warnings.replace(warnings.into()) else { return Vec::new() };
         warnings.iter().filter(|it| !earlier.contains(it)).collect()
     }
 
-    /// Drops the work under way, whose answers would be stale by the time that anyone could use them.
+    /// Drops the tasks, backoffs and deferred status of a blocked Canary. They would be stale by the time it is
+    /// unblocked.
     pub(super) fn block(&mut self) {
         self.was_blocked = true;
         (self.tasks, self.write_tracker, self.deferred_status) = Default::default();

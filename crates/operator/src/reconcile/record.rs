@@ -1,4 +1,4 @@
-//! Storing a decision, and only then telling anyone about it.
+//! Storing a decision in the status. Its Events and alerts are sent only afterwards.
 
 use std::time::Duration;
 
@@ -17,20 +17,22 @@ use super::{
 use crate::{
     alert_providers::AlertProviders,
     record::Blocker,
-    report::{EventMessage, News, Protection, Report, event_messages, has_just_routed},
+    report::{AlertSource, EventMessage, Protection, Report, event_messages, has_just_routed},
 };
 
 /// How often a CRD that prunes our status is tried again.
 const PRUNED_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
-/// A wait for the route is not put into words at first. If no write ends it, this brings the pass that does so.
+/// At first the status does not mention a wait for the route. If no write has ended the wait after this long, the
+/// Canary is reconciled again, and the status then does.
 const ROUTE_IS_LATE: Duration = Duration::from_secs(1);
 
 fn pruned() -> String {
     format!("the Canary CRD drops status.release, so it is not serin's; run `{}`", serin_api::crd::APPLY)
 }
 
-/// Writes the status if it has changed, in more than detail that can wait. After an error, nothing may be done on the strength of `report`.
+/// Writes the status if it has changed, unless the write can be deferred. After an error, `report` must not be acted
+/// on.
 pub(super) async fn status(
     reconciler: Reconciler<'_>,
     canary: &mut Canary,
@@ -43,9 +45,9 @@ pub(super) async fn status(
     }
     let new_generation = canary.status.observed_generation != Some(canary.generation);
     if let Some(plan) = report.plan.filter(|_| report.observation.is_some()) {
-        // Some follow from other objects, and so come with no edit of the Canary.
-        let news = local.new_warnings(&plan.warnings).into_iter().filter(|_| !new_generation);
-        news.for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
+        // Some warnings follow from other objects, and so appear with no edit of the Canary.
+        let new_warnings = local.new_warnings(&plan.warnings).into_iter().filter(|_| !new_generation);
+        new_warnings.for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
     }
     let old_blocker = Blocker::of(&canary.status.conditions);
     let old_warning = Protection::warning(&canary.status.conditions);
@@ -55,7 +57,7 @@ pub(super) async fn status(
         return Ok(());
     };
     if let Some(deferred_status) = &mut local.deferred_status
-        && deferred_status.holds(report, &canary.status, &status, reconciler.now)
+        && deferred_status.defer(report, &canary.status, &status, reconciler.now)
     {
         reconciler.wake_at(deferred_status.due);
         return Ok(());
@@ -81,9 +83,9 @@ pub(super) async fn status(
         reconciler.publish(canary, EventMessage::warning(&blocker.message));
     }
     let warning = Protection::warning(&canary.status.conditions);
-    // What blocks it has just been said.
-    let is_news = warning != old_warning && warning != Blocker::of(&canary.status.conditions);
-    if let Some(warning) = warning.filter(|_| is_news) {
+    // A warning that is also the blocker has just had its Event.
+    let is_new = warning != old_warning && warning != Blocker::of(&canary.status.conditions);
+    if let Some(warning) = warning.filter(|_| is_new) {
         reconciler.publish(canary, EventMessage::warning(warning));
     }
     Ok(())
@@ -126,7 +128,7 @@ async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStat
 }
 
 /// Sends the Events and alerts of a decision that has been stored.
-pub(super) fn tell(
+pub(super) fn send_events_and_alerts(
     reconciler: Reconciler,
     canary: &Canary,
     snapshot: &Snapshot,
@@ -143,8 +145,8 @@ fn events(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision
     series.show(&decision.state, snapshot.config.stale.len());
     for event in &decision.events {
         series.count(event);
-        for event_message in event_messages(event, reconciler.name, &snapshot.plan) {
-            reconciler.publish(canary, event_message);
+        for message in event_messages(event, reconciler.name, &snapshot.plan) {
+            reconciler.publish(canary, message);
         }
         if *event == ReleaseEvent::Promoting {
             decision
@@ -159,9 +161,10 @@ fn events(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision
 fn alerts(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision, earlier_phase: Phase) {
     let Some(alerts) = &reconciler.context.alerts else { return };
     let (plan, events) = (&snapshot.plan, &decision.events);
-    let news = News { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, events };
-    for alert in news.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
-        let home = AlertProviders { context: reconciler.context.clone(), audience: canary.audience() };
-        alerts.post(alert, Recipients::of(&canary.spec, &reconciler.name.namespace), home);
+    let source =
+        AlertSource { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, events };
+    for alert in source.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
+        let providers = AlertProviders { context: reconciler.context.clone(), audience: canary.audience() };
+        alerts.post(alert, Recipients::of(&canary.spec, &reconciler.name.namespace), providers);
     }
 }

@@ -1,8 +1,8 @@
 //! A StatefulSet whose controller takes a template that was never promoted for the current one.
 //!
-//! The controller keeps the promoted revision in the status, which a restore drops and a scale to zero overwrites. Nothing
-//! but an update changes its mind. So the template is set aside, every pod is updated to the promoted one, and the template
-//! is put back behind the partition.
+//! The controller keeps the promoted revision in the status, which a restore drops and a scale to zero overwrites. Only
+//! a completed update changes it again. So the template is set aside, every pod is updated to the promoted one, and the
+//! template is put back behind the partition.
 
 use serde_json::{Value, json};
 use serin_api::{
@@ -42,12 +42,13 @@ pub(super) async fn after_scale_to_zero(
     let set = set.filter(|set| set.held_by.as_ref() == Some(&canary.owner.name) && !set.deleting && !canary.deleting);
     let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else { return Ok(None) };
     // Whoever lowers the partition to 0 themselves means the pods to be updated.
-    let is_misled = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
-    // One that was on trial would be released again, although its owner may have rolled it back unseen meanwhile.
+    let has_wrong_revision = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
+    // A revision that was under test is not put back. It would be released again, although its owner may have rolled it
+    // back meanwhile without our seeing it.
     let puts_back = record.state.phase() == Phase::Failed;
     let recovery =
         Recovery { reconciler, canary, observed: &observed, set: &set, promoted, is_restore: false, puts_back };
-    let wait = recovery.step(is_misled).await?;
+    let wait = recovery.step(has_wrong_revision).await?;
     Ok(wait.map(|it| Blocker::new(Blocker::RESTORING, format!("{} was scaled down, and {it}", observed.address))))
 }
 
@@ -65,16 +66,16 @@ pub(super) struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
-    pub async fn step(&self, is_misled: bool) -> Result<Option<String>, ApiError> {
+    pub async fn step(&self, has_wrong_revision: bool) -> Result<Option<String>, ApiError> {
         let Self { reconciler, set, promoted, .. } = *self;
         let set_aside = set.ordinals.as_ref().and_then(|ordinals| ordinals.set_aside.as_ref());
-        if !is_misled && set_aside.is_none() {
+        if !has_wrong_revision && set_aside.is_none() {
             return Ok(None);
         }
         if set.capacity.readiness == Readiness::Unobserved {
             return Ok(Some("its controller has yet to look at it".into()));
         }
-        // With no pods, the controller would take the template up again as soon as it was put back.
+        // With no pods, the controller would make the template current again as soon as it was put back.
         let is_empty = set.capacity.size == 0;
         if is_empty && set.digest == *promoted {
             return Ok(None);
@@ -85,7 +86,8 @@ impl Recovery<'_> {
         let live = reconciler.confirmed(self.observed).await?.unwrap_or_default();
         let Some(template) = self.template_of(promoted).await? else {
             if !self.is_restore {
-                // There is nothing to go back to, so the release reports what the controller has taken up.
+                // There is nothing to go back to, so the release reports the revision that the controller has made
+                // current.
                 return match set_aside {
                     Some(_) => self.steer(&live, None, 0, None).await.map(|()| Some("it cannot go back".into())),
                     None => Ok(None),
@@ -103,11 +105,13 @@ impl Recovery<'_> {
             // Another cluster may have another name for the same template.
             (None, None) => return Ok(None),
             (None, Some(_)) if is_empty => return Ok(None),
-            // An upgrade with no pods running may have migrated their data, which the promoted revision must not meet.
+            // An upgrade with no pods running may have migrated their data, which the promoted revision must not then
+            // run on.
             (Some(_), Some(revision)) if is_empty && set.digest != *revision => {
                 self.steer(&live, None, 0, None).await?
             }
-            // Not with the template itself, or the release would see the promoted one as the user's for a moment.
+            // This write leaves the template alone, or the release would for a moment take the promoted one for the
+            // user's.
             (Some(_), Some(revision)) if set.has_update() && set.digest == *revision => {
                 self.steer(&live, None, 0, None).await?;
             }
@@ -127,15 +131,15 @@ impl Recovery<'_> {
         Ok(Some("its pods are going back to the promoted revision".into()))
     }
 
-    /// Patches the template, gives it to `released` pods, and notes which one is to be put back.
+    /// Patches the template, gives it to `updated_pods` pods, and notes which one is to be put back.
     async fn steer(
         &self,
         live: &Value,
         template: Option<Value>,
-        released: u32,
+        updated_pods: u32,
         set_aside: Option<&Revision>,
     ) -> Result<(), ApiError> {
-        let mut patch = partition::update_pods(self.set, &self.canary.owner.name, released).unwrap_or_default();
+        let mut patch = partition::update_pods(self.set, &self.canary.owner.name, updated_pods).unwrap_or_default();
         if let Some(mut template) = template {
             patch["spec"]["template"] = template["spec"]["template"].take();
         }
@@ -143,7 +147,7 @@ impl Recovery<'_> {
         self.reconciler.api.patch(&self.observed.address, live, patch).await.map(drop)
     }
 
-    /// From our history, or else from the controller's.
+    /// The template of `revision`, from our history or else from the controller's.
     async fn template_of(&self, revision: &Revision) -> Result<Option<Value>, ApiError> {
         let get = async |name: &str| {
             or_null(

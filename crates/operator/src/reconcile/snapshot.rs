@@ -1,4 +1,4 @@
-//! Everything that one pass decides on.
+//! Everything that one reconciliation decides on.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -25,9 +25,9 @@ pub(super) struct Snapshot {
     pub owner: Owner,
     pub deleting: bool,
     pub plan: Plan,
-    /// What to remember of the spec.
+    /// What the record keeps of the spec.
     pub last_good_spec: Value,
-    /// Why the spec is invalid, in which case `plan` comes from the outline of an earlier one.
+    /// Why the spec is invalid, in which case `plan` comes from the last good one.
     pub invalid: Option<Blocker>,
     /// Whether `plan` has the former router and Service, until the user's routes are given back.
     pub is_leaving: bool,
@@ -41,7 +41,7 @@ pub(super) struct Snapshot {
     /// What the router works from.
     pub found: Vec<Found>,
     pub looked_up: Vec<LookedUp>,
-    /// Why it cannot.
+    /// Why the router cannot work from them.
     pub router_lacks: Option<String>,
     /// Whether new pods count as ready before the router can send them requests.
     pub lacks_readiness_gate: bool,
@@ -54,13 +54,13 @@ pub(super) struct Snapshot {
     pub conflict: Option<String>,
     /// Whether the primary's own selector picks another workload's pods too, and a narrower one would not.
     pub is_primary_ambiguous: bool,
-    /// The objects that bear this Canary's hold, whether or not it still uses them.
+    /// The objects that are marked as held by this Canary, whether or not it still uses them.
     pub held: Vec<ObservedObject>,
     pub scalers: Scalers,
     pub config: Config,
     pub jobs: Jobs,
     pub protections: Protections,
-    /// Those in its namespace, oldest first.
+    /// The groups in its namespace, oldest first.
     pub groups: Vec<(Name, Cached)>,
 }
 
@@ -129,7 +129,7 @@ impl Snapshot {
         )
     }
 
-    /// Whether the primary is updated without a dip, since the candidate could not carry it through one.
+    /// Whether the primary is updated without a dip, since the candidate could not take its traffic meanwhile.
     pub fn primary_surges(&self) -> bool {
         self.plan.rules.ceiling.is_some() || self.plan.binding.traffic_mode.shares_replicas()
     }
@@ -244,7 +244,8 @@ impl Snapshot {
 
     /// The merge patch that `object` needs, which for a missing one is all of it, and null for one that must go.
     pub fn change(&self, object: &Object, write_tracker: &WriteTracker) -> Option<Value> {
-        // In a deletion, what is gone is done with, unless the primary has yet to stand in for the target.
+        // In a deletion, a missing object is not created again, except the primary's Service while the primary still
+        // serves.
         let is_needed = || {
             matches!(self.state.stage, Stage::HandingBack { .. })
                 && self.state.split() == Some(Split::AT_REST)
@@ -266,7 +267,7 @@ impl Snapshot {
             .or(self.jobs.lacks.as_ref())
     }
 
-    /// Something for a person to put right, in spite of which traffic is kept safe.
+    /// The first problem that a person must put right. Traffic is kept safe in spite of it.
     pub fn blocker(&self) -> Option<Blocker> {
         let no_target =
             (self.workloads.candidate.is_none() && !self.deleting).then(|| self.workloads.target.missing_target());
@@ -334,7 +335,8 @@ impl ObservedObject {
         self.cached.as_ref().is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
     }
 
-    /// The merge patch that makes this object what `render` makes of it, unless the server has had its say on that.
+    /// The merge patch from this object to what `render` makes of it. There is none if the object is the API server's
+    /// reply to the same intent, since any difference then comes from defaults or webhooks.
     pub fn change(
         &self,
         write_tracker: &WriteTracker,

@@ -1,4 +1,4 @@
-//! The recent fate of each write, which decides when it may be made again.
+//! The recent outcome of each write, which decides when it may be made again.
 //!
 //! Each object backs off by itself, and only for the same intent, so no failing write delays a rollback.
 
@@ -13,7 +13,8 @@ use crate::{cache::Compact, record::Blocker};
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(15);
 
-/// Conflicts are retried at once this many times. More than that is a fight, or a cache that cannot catch up.
+/// Conflicts are retried at once this many times. More than that means another busy writer, or a cache that cannot
+/// catch up.
 const FREE_CONFLICTS: u32 = 5;
 
 /// A write that is undone is made again at once this many times, and then counts as contested.
@@ -22,16 +23,16 @@ const FREE_REPAIRS: u32 = 4;
 /// How to deal with someone who undoes a write.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DriftPolicy {
-    /// The seconds for which the write must stand to have won.
+    /// For how many seconds the write must stay in effect to be no longer contested.
     stable_for: u32,
-    /// Whether it is then only tried now and again, to learn if it would stand.
+    /// Whether a contested write is repeated only now and again, to learn if it would stay.
     yields: bool,
 }
 
 impl DriftPolicy {
     pub const USUAL: Self = Self { stable_for: 60, yields: false };
 
-    /// For a route, which has not won until it has stood for a whole step.
+    /// For a route, which is contested until it has stayed in effect for a whole step.
     pub fn for_route(step: Duration, is_users: bool) -> Self {
         let step = u32::try_from(step.as_secs()).unwrap_or(u32::MAX);
         Self { stable_for: Self::USUAL.stable_for.max(step), yields: is_users }
@@ -45,7 +46,7 @@ impl DriftPolicy {
 /// What is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum WriteKey {
-    /// What a Service, route, autoscaler or copy of config is for.
+    /// The content of a Service, route, autoscaler or copy of config, as opposed to its metadata.
     Spec(Address),
     /// The labels and annotations of a Service or route. They are written apart, so that a bad one stops no rollback.
     Metadata(Address),
@@ -69,7 +70,7 @@ pub(super) fn intent(desired: &impl Debug) -> Intent {
     Intent(hash(&format!("{desired:?}")))
 }
 
-/// One write that a pass wants.
+/// One write that a reconciliation wants.
 #[derive(Clone, Debug)]
 pub(super) struct Write {
     pub key: WriteKey,
@@ -131,7 +132,7 @@ struct TrackedWrite {
 }
 
 impl TrackedWrite {
-    fn won_at(&self) -> Timestamp {
+    fn settles_at(&self) -> Timestamp {
         after(self.at, self.drift_policy.stable_for())
     }
 }
@@ -156,12 +157,12 @@ impl WriteTracker {
         (tracked.failures, tracked.write_error, tracked.reply) = (0, None, reply.map(hash));
         tracked.successes = tracked.successes.saturating_add(1);
         if let Some(excess) = tracked.successes.checked_sub(FREE_REPAIRS + 1) {
-            let rest = if write.drift_policy.yields {
+            let delay = if write.drift_policy.yields {
                 write.drift_policy.stable_for() * 3 / 4
             } else {
                 backoff(excess.saturating_add(2))
             };
-            tracked.not_before = after(now, rest);
+            tracked.not_before = after(now, delay);
             let advice = "have it ignore the fields that serin manages";
             let message = format!("{} is contested: something keeps undoing serin's writes; {advice}", write.what);
             tracked.write_error = Some(WriteError { class: None, message, fails: None });
@@ -169,32 +170,33 @@ impl WriteTracker {
     }
 
     /// Returns when to try again.
-    pub fn failed(&mut self, write: &Write, api_error: &ApiError, now: Timestamp) -> Timestamp {
+    pub fn failed(&mut self, write: &Write, error: &ApiError, now: Timestamp) -> Timestamp {
         let tracked = self.begin(write, now);
-        tracked.not_before = after(now, retry_delay(api_error.class, tracked.failures));
+        tracked.not_before = after(now, retry_delay(error.class, tracked.failures));
         tracked.failures = tracked.failures.saturating_add(1);
-        // A spell keeps its first words, or each retry would rewrite the status.
-        let same_spell =
-            tracked.write_error.as_ref().is_some_and(|write_error| write_error.class == Some(api_error.class));
-        if api_error.class != ErrorClass::Conflict && !same_spell {
-            let message = format!("{} cannot be written: {api_error}", write.what);
-            tracked.write_error = Some(WriteError { class: Some(api_error.class), message, fails: write.run });
+        // A series of errors of one class keeps its first message, or each retry would rewrite the status.
+        let is_same_class =
+            tracked.write_error.as_ref().is_some_and(|write_error| write_error.class == Some(error.class));
+        if error.class != ErrorClass::Conflict && !is_same_class {
+            let message = format!("{} cannot be written: {error}", write.what);
+            tracked.write_error = Some(WriteError { class: Some(error.class), message, fails: write.run });
         }
         tracked.not_before
     }
 
-    /// Ends the troubles of writes that are no longer `wanted`. Returns when a contest will have been won.
+    /// Clears the errors of writes that are no longer `wanted`. Returns when the next contested write will count as
+    /// settled.
     pub fn settle(&mut self, wanted: &[WriteKey], now: Timestamp) -> Option<Timestamp> {
         for tracked in self.0.iter_mut().filter(|tracked| !wanted.contains(&tracked.key)) {
-            let has_won = now >= tracked.won_at();
-            tracked.write_error.take_if(|write_error| write_error.class.is_some() || has_won);
+            let is_settled = now >= tracked.settles_at();
+            tracked.write_error.take_if(|write_error| write_error.class.is_some() || is_settled);
         }
         let contested =
             self.0.iter().filter(|tracked| tracked.write_error.as_ref().is_some_and(|it| it.class.is_none()));
-        contested.map(TrackedWrite::won_at).min()
+        contested.map(TrackedWrite::settles_at).min()
     }
 
-    /// The trouble to show. One that needs a person comes first.
+    /// The error to show. One that needs a person comes first.
     pub fn write_error(&self) -> Option<&WriteError> {
         self.0
             .iter()
@@ -208,8 +210,8 @@ impl WriteTracker {
         self.0.iter().any(|tracked| tracked.key == *key && tracked.write_error.as_ref().is_some_and(is_denial))
     }
 
-    /// Whether pods cannot be asked for just now, through no fault of their revision.
-    pub fn hinder_workloads(&self) -> bool {
+    /// Whether writes to the workloads are failing, for a reason that has nothing to do with their revision.
+    pub fn workload_writes_are_failing(&self) -> bool {
         let workloads = self.0.iter().filter(|tracked| matches!(tracked.key, WriteKey::Target | WriteKey::Primary));
         let mut classes = workloads.filter_map(|tracked| tracked.write_error.as_ref()?.class);
         classes.any(|class| matches!(class, ErrorClass::Retriable | ErrorClass::Blocked))
@@ -223,10 +225,10 @@ impl WriteTracker {
         })
     }
 
-    /// The slot's attempt, made anew unless it is a recent one of the same intent.
+    /// The entry for the key of `write`. It is replaced unless it is recent and has the same intent.
     fn begin(&mut self, write: &Write, now: Timestamp) -> &mut TrackedWrite {
         let (key, intent) = (write.key.clone(), write.intent);
-        self.0.retain(|it| it.key != key || (it.intent == intent && now < it.won_at()));
+        self.0.retain(|it| it.key != key || (it.intent == intent && now < it.settles_at()));
         let index = self.0.iter().position(|tracked| tracked.key == key).unwrap_or_else(|| {
             // These are kept for every Canary, so none gets spare room.
             self.0.reserve_exact(1);
@@ -248,7 +250,7 @@ impl WriteTracker {
     }
 }
 
-/// How long to wait after a fault of this class that follows so many others.
+/// How long to wait after an error of this class that follows `earlier_failures` others.
 pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration {
     match class {
         ErrorClass::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
@@ -283,14 +285,14 @@ mod tests {
     }
 
     #[test]
-    fn a_conflict_is_retried_at_once_and_is_nobodys_trouble() {
+    fn a_conflict_is_retried_at_once_and_is_not_reported() {
         let mut write_tracker = WriteTracker::default();
         assert_eq!(write_tracker.failed(&write("a", Some(1)), &ApiError::new(ErrorClass::Conflict, "stale"), NOW), NOW);
         assert_eq!(write_tracker.write_error(), None);
     }
 
     #[test]
-    fn a_spell_of_errors_is_one_trouble_that_ends_when_the_write_is_not_wanted() {
+    fn a_series_of_errors_keeps_its_first_message_until_the_write_is_not_wanted() {
         let mut write_tracker = WriteTracker::default();
         write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("first"), NOW);
         write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("second"), NOW);
@@ -328,9 +330,9 @@ mod tests {
             write_tracker.succeeded(&repair, None, NOW);
         }
         assert!(write_tracker.held_until(&repair, NOW).is_some());
-        let won = write_tracker.settle(&[], NOW).unwrap();
+        let settles_at = write_tracker.settle(&[], NOW).unwrap();
         assert_eq!(write_tracker.write_error().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
-        write_tracker.settle(&[], won);
+        write_tracker.settle(&[], settles_at);
         assert_eq!(write_tracker.write_error(), None);
     }
 }

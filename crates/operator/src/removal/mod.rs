@@ -15,13 +15,13 @@ use serin_runtime::{ApiError, Call, Cluster, ErrorClass, Name};
 pub(crate) use self::namespaces::watch_namespaces;
 use crate::{cache::RELEASE_FINALIZER, shard::Selection};
 
-/// A namespace gives five seconds' notice, which is no time to write one by one.
+/// The namespace controller waits only five seconds, which is too short to write one by one.
 const WRITES_AT_ONCE: usize = 16;
 
-/// Between two rounds, in which a pass that was under way may add one again.
+/// The time between two attempts, in which a reconciliation that was under way may add a finalizer again.
 const PAUSE: Duration = Duration::from_secs(1);
 
-const ROUNDS: u32 = 60;
+const MAX_ATTEMPTS: u32 = 60;
 
 /// All that `--uninstall` does.
 pub(crate) async fn uninstall(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
@@ -29,29 +29,29 @@ pub(crate) async fn uninstall(cluster: &dyn Cluster, selection: &Selection) -> R
     until_clear(|| claim_services(cluster, selection)).await
 }
 
-/// Takes them off everything in `selection`.
+/// Takes serin's finalizers off everything in `selection`.
 async fn remove_finalizers(cluster: &dyn Cluster, selection: &Selection) -> Result<(), ApiError> {
-    until_clear(|| round(cluster, selection)).await
+    until_clear(|| remove_finalizers_once(cluster, selection)).await
 }
 
-/// Repeats `round`, which says how much it found to do, until a second look finds nothing.
-async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(round: impl Fn() -> F) -> Result<(), ApiError> {
+/// Repeats `attempt`, which returns how much it found to do, until it finds nothing twice in a row.
+async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(attempt: impl Fn() -> F) -> Result<(), ApiError> {
     let (mut was_clear, mut last) = (false, ApiError::retriable("they keep coming back; stop the operator first"));
-    for _ in 0..ROUNDS {
-        match round().await {
+    for _ in 0..MAX_ATTEMPTS {
+        match attempt().await {
             Ok(0) if was_clear => return Ok(()),
             Ok(removed) => was_clear = removed == 0,
-            // That includes a refusal, since a role that has only just been made takes a moment.
-            Err(api_error) => (was_clear, last) = (false, api_error),
+            // A 403 is retried too, since a role that has only just been made takes a moment to apply.
+            Err(error) => (was_clear, last) = (false, error),
         }
         tokio::time::sleep(PAUSE).await;
     }
     Err(last)
 }
 
-/// Returns how many were found. One that cannot be written holds up no other.
-async fn round(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
-    let (mut patches, mut faults) = (Vec::new(), Vec::new());
+/// Returns how many objects had a finalizer. One that cannot be written holds up no other.
+async fn remove_finalizers_once(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
+    let (mut patches, mut errors) = (Vec::new(), Vec::new());
     for (kind, finalizer) in [(crd::CANARY, FINALIZER), (crd::ROLLOUT, RELEASE_FINALIZER)] {
         for watch_key in selection.scope.watch_keys(kind) {
             match list(cluster, kind, watch_key.namespace, String::new()).await {
@@ -59,14 +59,13 @@ async fn round(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, Ap
                     let ours = objects.iter().filter(|object| is_ours(selection, object));
                     patches.extend(ours.filter_map(|object| without(finalizer, kind, object)));
                 }
-                Err(api_error) => faults.push(api_error),
+                Err(error) => errors.push(error),
             }
         }
     }
     let found = patches.len();
-    faults
-        .extend(write(cluster, patches).await.into_iter().filter(|api_error| api_error.class != ErrorClass::Conflict));
-    faults.pop().map_or(Ok(found), Err)
+    errors.extend(write(cluster, patches).await.into_iter().filter(|error| error.class != ErrorClass::Conflict));
+    errors.pop().map_or(Ok(found), Err)
 }
 
 async fn claim_services(cluster: &dyn Cluster, selection: &Selection) -> Result<usize, ApiError> {
@@ -90,7 +89,7 @@ async fn list(
 ) -> Result<Vec<Value>, ApiError> {
     // To the API server, a limit of zero is none.
     match cluster.call(Call::List { kind, namespace, labels, limit: 0 }).await {
-        Err(api_error) if api_error == ApiError::not_served(kind) => Ok(Vec::new()),
+        Err(error) if error == ApiError::not_served(kind) => Ok(Vec::new()),
         list => Ok(list?["items"].as_array_mut().map(std::mem::take).unwrap_or_default()),
     }
 }

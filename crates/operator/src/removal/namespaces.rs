@@ -12,7 +12,8 @@ use tokio::sync::Notify;
 use super::{list, remove_finalizers};
 use crate::{context::Context, shard::Selection};
 
-/// Watches each namespace that is named, or else serin's own. A ClusterRole outlasts any other.
+/// Watches each namespace that is named, or else serin's own. With a ClusterRole, the deletion of any other namespace
+/// takes no rights away.
 pub(crate) async fn watch_namespaces(server: ApiServer, context: Arc<Context>) -> &'static str {
     let mut names = context.cache.scope.namespaces.clone();
     if names.is_empty() {

@@ -1,4 +1,4 @@
-//! Which decisions are worth an alert, and its words.
+//! Which decisions are worth an alert, and its text.
 
 use serin_api::{
     Percent, Plan, Rules, Strategy,
@@ -11,7 +11,7 @@ use serin_runtime::Name;
 use super::summary;
 
 /// What alerts are made from: one decision, and what came before it.
-pub(crate) struct News<'a> {
+pub(crate) struct AlertSource<'a> {
     pub canary: &'a Name,
     pub plan: &'a Plan,
     /// If not, `plan` is a stand-in whose rules are not the user's.
@@ -20,10 +20,10 @@ pub(crate) struct News<'a> {
     pub events: &'a [ReleaseEvent],
 }
 
-impl News<'_> {
+impl AlertSource<'_> {
     /// `is_muted` says whether the hook of some name at a gate has `muteAlert`.
     ///
-    /// A failure is told when it is decided, and not when its run ends: that may be much later, or never.
+    /// A failure is reported when it is decided, and not when its run ends: that may be much later, or never.
     pub fn alerts(&self, is_muted: impl Fn(Gate, &str) -> bool) -> impl Iterator<Item = Alert> {
         let is_restart = self.events.contains(&ReleaseEvent::Ended(Ending::Superseded));
         let Name { namespace, name } = self.canary;
@@ -120,8 +120,8 @@ mod tests {
             kstatus: false,
         };
         let plan = &Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap();
-        let news = News { canary: &Name::new("shop", "web"), plan, is_valid: true, earlier_phase, events };
-        news.alerts(|_, by| by == "muted").collect()
+        let source = AlertSource { canary: &Name::new("shop", "web"), plan, is_valid: true, earlier_phase, events };
+        source.alerts(|_, by| by == "muted").collect()
     }
 
     fn alerts(events: &[ReleaseEvent]) -> Vec<Alert> {

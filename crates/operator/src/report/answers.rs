@@ -6,21 +6,21 @@ use serin_release::{Answer, ReleaseEvent};
 /// The answer to the request with this `text`. One that the state machine was not shown could not be read.
 pub(crate) fn answer_to(text: &str, events: &[ReleaseEvent]) -> RequestStatus {
     let answered = events.iter().find_map(|event| match event {
-        ReleaseEvent::Answered(action, answer) => Some((answer.is_accepted(), words(*action, *answer))),
+        ReleaseEvent::Answered(action, answer) => Some((answer.is_accepted(), message_for(*action, *answer))),
         _ => None,
     });
     let (accepted, message) = answered.unwrap_or((false, format!("This is no request: {NotARequest}.")));
     RequestStatus { text: text.to_owned(), accepted, message }
 }
 
-pub(super) fn words(action: Action, answer: Answer) -> String {
+pub(super) fn message_for(action: Action, answer: Answer) -> String {
     let effect = match action {
         Action::Abort => "The release is rolled back",
         Action::Retry => "The revision is released again, from its first step",
         Action::Approve => "The release is approved, and goes on",
         Action::Promote => "The revision is promoted as soon as its pods are ready, with no further check",
     };
-    let refusal = match answer {
+    let sentence = match answer {
         Answer::Accepted => return format!("{effect}."),
         Answer::Deferred => return format!("{effect}, once the Canary is resumed."),
         Answer::Grouped if action == Action::Promote => {
@@ -38,5 +38,5 @@ pub(super) fn words(action: Action, answer: Answer) -> String {
         Answer::NothingToRetry => "There is nothing to release: the target is gone, or every pod already runs it.",
         Answer::NotAwaited => "The release is not waiting for a person's approval.",
     };
-    refusal.to_owned()
+    sentence.to_owned()
 }

@@ -11,10 +11,10 @@ pub(super) fn stored_time(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }
 
-/// How a Canary or a Rollout stands.
-pub(super) struct Outlook<'a> {
+/// What the conditions of a Canary or a group are derived from.
+pub(super) struct ConditionInput<'a> {
     pub noun: &'static str,
-    /// With none, nothing is known but the blocker.
+    /// `None` if nothing is known but the blocker.
     pub phase: Option<Phase>,
     /// What the phase means.
     pub headline: String,
@@ -36,9 +36,9 @@ pub(super) struct Conditions<'a> {
 }
 
 impl Conditions<'_> {
-    /// Settles the conditions together, so that they never contradict each other. Returns `status.message`.
-    pub fn show(&mut self, outlook: Outlook) -> String {
-        let Outlook { noun, phase, headline, detail, failure, blocker, kstatus, scaling_down } = outlook;
+    /// Sets the conditions together, so that they never contradict each other. Returns `status.message`.
+    pub fn show(&mut self, input: ConditionInput) -> String {
+        let ConditionInput { noun, phase, headline, detail, failure, blocker, kstatus, scaling_down } = input;
         let promoted = match phase {
             Some(Phase::Initialized | Phase::Succeeded) => Some(true),
             Some(Phase::Failed) => Some(false),
@@ -48,14 +48,14 @@ impl Conditions<'_> {
             self.set("Promoted", promoted, phase.as_str(), format!("{headline} {detail}").trim_end());
         }
         let mut message = if detail.is_empty() { headline } else { detail };
-        if let Some(Blocker { reason, message: words }) = blocker {
-            self.set("Blocked", Some(true), reason, words);
-            // What blocks one that has failed is seldom why it did.
-            message = if promoted == Some(false) { format!("{message} Blocked: {words}") } else { words.clone() };
+        if let Some(Blocker { reason, message: text }) = blocker {
+            self.set("Blocked", Some(true), reason, text);
+            // The blocker is seldom the cause of a failure, so the message keeps both.
+            message = if promoted == Some(false) { format!("{message} Blocked: {text}") } else { text.clone() };
         } else if self.has("Blocked") {
             self.set("Blocked", Some(false), "Resolved", &format!("Nothing blocks this {noun}."));
         }
-        let (ready, reason, words) = match (blocker, promoted) {
+        let (ready, reason, text) = match (blocker, promoted) {
             (Some(blocker), _) => (Some(false), blocker.reason, message.as_str()),
             (None, Some(false)) => (promoted, failure, message.as_str()),
             // Helm stops waiting at `Ready`, and fails if the scale-down reaches it just afterwards by another watch.
@@ -65,14 +65,14 @@ impl Conditions<'_> {
             (None, _) => (promoted, phase.unwrap_or(Phase::Initializing).as_str(), message.as_str()),
         };
         let only_if = |holds: bool| holds.then_some(Some(true));
-        let trio = [
+        let kstatus_conditions = [
             ("Ready", Some(ready)),
             ("Reconciling", only_if(ready.is_none())),
             ("Stalled", only_if(ready == Some(false))),
         ];
-        for (kind, status) in trio {
+        for (kind, status) in kstatus_conditions {
             match status.filter(|_| kstatus) {
-                Some(holds) => self.set(kind, holds, reason, words),
+                Some(holds) => self.set(kind, holds, reason, text),
                 None => self.remove(kind),
             }
         }
@@ -91,7 +91,8 @@ impl Conditions<'_> {
         self.list.retain(|condition| condition.r#type != kind);
     }
 
-    /// `holds` is `None` for `Unknown`. The times move only when what they date has changed.
+    /// `holds` is `None` for `Unknown`. The times move only when the status or, for the update time, the reason has
+    /// changed.
     pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
         let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         if !self.has(kind) {
@@ -121,7 +122,7 @@ mod tests {
     fn ready_waits_for_the_scale_down_but_a_failure_does_not_and_a_later_scaling_leaves_it_true() {
         let (mut list, now) = (Vec::new(), Time(Timestamp::UNIX_EPOCH));
         let mut true_ones = |phase, scaling_down| {
-            Conditions { list: &mut list, generation: 1, now: &now }.show(Outlook {
+            Conditions { list: &mut list, generation: 1, now: &now }.show(ConditionInput {
                 noun: "Canary",
                 phase: Some(phase),
                 headline: String::new(),

@@ -77,15 +77,16 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
             normal(format!("{canary} waits for someone to approve {}", summary::behind(*gate)))
         }
         ReleaseEvent::Answered(action, answer) => {
-            let words = format!("Request to {} {canary}: {}", action.as_str(), answers::words(*action, *answer));
-            if answer.is_accepted() { normal(words) } else { warning(words) }
+            let message =
+                format!("Request to {} {canary}: {}", action.as_str(), answers::message_for(*action, *answer));
+            if answer.is_accepted() { normal(message) } else { warning(message) }
         }
         ReleaseEvent::WithinRollbackWindow => {
             normal(format!("{target} is back at a revision within the rollback window, which skips the analysis"))
         }
         ReleaseEvent::JobStarted(name) => normal(format!("Job {name} started")),
         ReleaseEvent::JobPassed(name) => normal(format!("Job {name} succeeded")),
-        ReleaseEvent::JobFailed(words) => warning(words.clone()),
+        ReleaseEvent::JobFailed(message) => warning(message.clone()),
         ReleaseEvent::Voted(group) => normal(format!("{canary} has passed, and waits for Rollout {group}")),
         ReleaseEvent::Promoting => normal(format!("Copying {target} template spec to {primary}")),
         ReleaseEvent::PromotionStalled(cause) => {

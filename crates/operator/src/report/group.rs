@@ -1,4 +1,4 @@
-//! A Rollout's status and Events.
+//! A group's status and Events.
 
 use jiff::Timestamp;
 use serin_api::{
@@ -9,16 +9,16 @@ use serin_release::{GroupDecision, GroupEnding, GroupEvent, GroupStage, GroupWai
 
 use super::{
     EventMessage,
-    conditions::{Conditions, Outlook, stored_time},
+    conditions::{ConditionInput, Conditions, stored_time},
     summary::{blame, cause, delay},
 };
 use crate::record::{Blocker, GroupRecord};
 
 const MOST_NAMED: usize = 8;
 
-/// What one pass over a Rollout has found out.
+/// What one reconciliation of a group has found out.
 pub(crate) struct GroupReport<'a> {
-    /// With none, the stored state is not ours to touch.
+    /// `None` if the stored state must be left as it is.
     pub decision: Option<&'a GroupDecision>,
     pub members: &'a [Member],
     pub waves: &'a Waves,
@@ -31,7 +31,7 @@ impl GroupReport<'_> {
         self.decision.map(|decision| decision.group_state.phase())
     }
 
-    /// The status to write, or `None` if `old` says it all.
+    /// The status to write, or `None` if `old` is up to date.
     pub fn status(&self, old: &RolloutStatus, generation: i64, now: Timestamp) -> Option<RolloutStatus> {
         let now = stored_time(now);
         let mut status =
@@ -46,16 +46,17 @@ impl GroupReport<'_> {
             stage,
             Some(GroupStage::Promoting { .. } | GroupStage::Resting { ending: GroupEnding::Incomplete(_) })
         );
-        status.message = Some(Conditions { list: &mut status.conditions, generation, now: &now }.show(Outlook {
-            noun: "Rollout",
-            phase: self.phase(),
-            headline: stage.map(headline).unwrap_or_default(),
-            detail: self.decision.map(detail).unwrap_or_default(),
-            failure: if is_committed { "PromotionStalled" } else { "MemberFailed" },
-            blocker: self.blocker,
-            kstatus: self.kstatus,
-            scaling_down: false,
-        }));
+        status.message =
+            Some(Conditions { list: &mut status.conditions, generation, now: &now }.show(ConditionInput {
+                noun: "Rollout",
+                phase: self.phase(),
+                headline: stage.map(headline).unwrap_or_default(),
+                detail: self.decision.map(detail).unwrap_or_default(),
+                failure: if is_committed { "PromotionStalled" } else { "MemberFailed" },
+                blocker: self.blocker,
+                kstatus: self.kstatus,
+                scaling_down: false,
+            }));
         (status != *old).then_some(RolloutStatus { last_transition_time: Some(now), ..status })
     }
 
@@ -148,9 +149,9 @@ fn listed(names: &[String]) -> String {
     named.join(", ") + &more.unwrap_or_default()
 }
 
-/// The Event for `group_event`.
-pub(crate) fn group_event(group_event: &GroupEvent) -> EventMessage {
-    match group_event {
+/// The Event for `event`.
+pub(crate) fn group_event(event: &GroupEvent) -> EventMessage {
+    match event {
         GroupEvent::Started => EventMessage::normal("Starting a release"),
         GroupEvent::Wave(wave, members) => EventMessage::normal(format!("Starting wave {wave}: {}", listed(members))),
         GroupEvent::Committed => EventMessage::normal(headline(&GroupStage::Promoting { stalled: None })),

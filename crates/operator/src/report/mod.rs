@@ -17,7 +17,7 @@ mod status;
 mod summary;
 
 pub(crate) use self::{
-    alerts::News,
+    alerts::AlertSource,
     answers::answer_to,
     event_messages::event_messages,
     events::{Audience, EventMessage, Events, Outbox},

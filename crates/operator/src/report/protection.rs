@@ -10,9 +10,9 @@ const CONDITION: &str = "Protected";
 /// Whether the policies that select the target's pods are in force for the primary's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
-    /// None misses the primary.
+    /// No policy needs a copy for the primary.
     Needless,
-    /// By these copies.
+    /// They are in force, through these copies.
     Kept(Vec<String>),
     /// Some are not, which stops no release.
     Lacking(Blocker),

@@ -7,10 +7,11 @@ use serin_api::{
 };
 use serin_release::{Observation, Stage, State};
 
-/// Every Canary's are kept in memory.
+/// The cache holds the rounds of every Canary, so they are capped.
 const MOST_KEPT: usize = 30;
 
-/// Brings the run, the step and the rounds in `status` up to `state`. Its weight must still be the one before.
+/// Brings the run, the step and the rounds in `status` up to `state`. Call it before the weight in `status` is updated,
+/// since a round shows the weight at which it ran.
 pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Option<&Observation>, now: &Time) {
     if status.run.replace(state.runs.into()) != status.run {
         (status.step, status.rounds) = Default::default();

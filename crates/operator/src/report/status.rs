@@ -10,7 +10,7 @@ use serin_workload::config::Checksums;
 
 use super::{
     Protection,
-    conditions::{Conditions, Outlook, stored_time},
+    conditions::{ConditionInput, Conditions, stored_time},
     rounds, summary,
 };
 use crate::record::{Blocker, Record};
@@ -18,15 +18,15 @@ use crate::record::{Blocker, Record};
 pub(crate) const EDITS_UNHELD: &str = "serin's admission webhook is off, so an edit of the StatefulSet that is made during a \
     release, or that sets its partition, reaches pods before it has been analysed";
 
-/// What one pass has found out. A blocked pass may have found out little.
+/// What one reconciliation has found out. A blocked reconciliation may have found out little.
 #[derive(Clone, Default)]
 pub(crate) struct Report<'a> {
     pub plan: Option<&'a Plan>,
-    /// With none, what is said of cookies stays.
+    /// `None` leaves the cookies in the status as they are.
     pub owner: Option<&'a Owner>,
-    /// With none, the stored state is not ours to touch.
+    /// `None` if the stored state must be left as it is.
     pub state: Option<&'a State>,
-    /// What to store. With none, what is stored stays.
+    /// What to store. `None` leaves the stored record as it is.
     pub record: Option<&'a Record>,
     pub observation: Option<&'a Observation>,
     /// The target's config, if it is tracked.
@@ -35,11 +35,11 @@ pub(crate) struct Report<'a> {
     pub stale: &'a [String],
     /// For a StatefulSet, whether the admission webhook is served.
     pub holds_edits: Option<bool>,
-    /// To a request that was new in this pass.
+    /// The answer to a request that was new in this reconciliation.
     pub answer: Option<RequestStatus>,
     /// The result of a probe that has ended.
     pub probe: Option<ProbeStatus>,
-    /// With none, what is said of policies stays.
+    /// `None` leaves the condition `Protected` as it is.
     pub protection: Option<&'a Protection>,
     pub blocker: Option<Blocker>,
     /// A write that is being retried.
@@ -50,7 +50,7 @@ impl Report<'_> {
     /// The condition that holds [`Plan::scaler_problem`].
     pub const AUTOSCALED: &'static str = "PrimaryAutoscaled";
 
-    /// The status to write, or `None` if `old` says it all.
+    /// The status to write, or `None` if `old` is up to date.
     pub fn status(&self, old: &CanaryStatus, generation: i64, now: Timestamp) -> Option<CanaryStatus> {
         let now = stored_time(now);
         let mut status = CanaryStatus { observed_generation: Some(generation), ..old.clone() };
@@ -61,15 +61,15 @@ impl Report<'_> {
         status.request = self.answer.clone().or(status.request);
         status.probe = self.probe.clone().or(status.probe);
         let mut conditions = Conditions { list: &mut status.conditions, generation, now: &now };
-        let words = |state| {
+        let describe = |state| {
             (
                 summary::headline(state, self.kind()),
                 summary::detail(state, self.observation, self.stale, self.write_error.as_deref()),
             )
         };
-        let (headline, detail) = self.state.map(words).unwrap_or_default();
+        let (headline, detail) = self.state.map(describe).unwrap_or_default();
         status.message = Some(
-            conditions.show(Outlook {
+            conditions.show(ConditionInput {
                 noun: "Canary",
                 phase: self.state.map(State::phase),
                 headline,
@@ -157,7 +157,7 @@ fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
     target.size == 0
         && match kind {
             TargetKind::Deployment => !target.is_empty(),
-            // It counts pods that are stopping, and one on a lost node may be for ever.
+            // It counts pods that are stopping, and one on a lost node may never finish.
             TargetKind::DaemonSet => target.readiness == Readiness::Unobserved,
             _ => false,
         }

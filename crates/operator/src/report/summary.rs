@@ -1,4 +1,4 @@
-//! A state in plain words.
+//! The sentences that describe a state in the status.
 //!
 //! Pod counts stay out of these sentences while they can change, or every pod would cost a status write.
 
@@ -90,8 +90,8 @@ pub(super) fn detail(
     sentences.into_iter().flatten().map(|it| format!("{}.", it.trim_end_matches('.'))).collect::<Vec<_>>().join(" ")
 }
 
-/// Whether the wait is for a split that this very pass is about to write. That is not worth a sentence which would stand
-/// for some seconds after it was over.
+/// Whether the wait is for a split that this reconciliation is about to write. The status does not mention that, since
+/// the sentence would stay for some seconds after the wait was over.
 pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
     state.wait == Some(Wait { on: WaitReason::Route, since: now })
 }
@@ -116,7 +116,7 @@ fn event(state: &State) -> Option<String> {
             Some(failure) => format!("Failed check {}: {failure}", run.failed_checks),
             None => return held_by_check(state, run.warm_at.filter(|end| step.since < *end)),
         },
-        // Only a takeover can leave it so.
+        // This happens only after a takeover.
         Stage::Restoring { run, cause: why } if state.promoted.as_ref() == Some(&run.revision) => format!(
             "Promotion stalled: {}. Flagger kept no earlier revision, so run `kubectl rollout undo` on the primary",
             cause(why)
@@ -254,7 +254,7 @@ mod tests {
 
     use super::*;
 
-    fn words(stage: Value) -> String {
+    fn describe(stage: Value) -> String {
         let state = serde_json::from_value(json!({"stage": stage, "runs": 2, "size": 4})).unwrap();
         format!("{} {}", headline(&state, TargetKind::DaemonSet), detail(&state, None, &[], None))
     }
@@ -262,11 +262,11 @@ mod tests {
     #[test]
     fn a_stall_and_a_deletion_are_described_as_what_they_are() {
         let run = json!({"number": 2, "revision": "v2", "size": 4, "failedChecks": 0, "iterations": 0, "rounds": 0});
-        let stalled = words(
+        let stalled = describe(
             json!({"name": "Stalled", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}}),
         );
         assert!(stalled.contains("the canary stays up") && stalled.ends_with("deadline: 0 of 4."), "{stalled}");
-        let deleted = words(json!({"name": "HandingBack", "size": 4}));
+        let deleted = describe(json!({"name": "HandingBack", "size": 4}));
         assert_eq!(deleted.trim_end(), "The Canary is being deleted, handing traffic back to the DaemonSet.");
     }
 }

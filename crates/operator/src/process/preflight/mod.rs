@@ -36,7 +36,7 @@ pub(super) async fn check(
     rate_limiter: &RateLimiter,
 ) -> Result<(), Error> {
     let listed = lists(server, url, flags, rate_limiter).await;
-    // A list that is forbidden is best explained along with all else that is.
+    // If a list is forbidden, check the permissions, so that one error names all that are missing.
     if listed
         .as_ref()
         .err()
@@ -62,7 +62,8 @@ async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &Rate
     Ok(())
 }
 
-/// Fails if the status that is served has no room for ours. To stop for a field of the spec would stop every release.
+/// Fails if an installed CRD would prune fields of our status. A missing field of the spec is only a warning, since
+/// exiting would stop every release.
 pub(super) async fn schemas(server: &ApiServer) -> Result<(), Error> {
     for kind in Gaps::GROUPS {
         schemas_of_group(server, kind).await?;
@@ -71,12 +72,12 @@ pub(super) async fn schemas(server: &ApiServer) -> Result<(), Error> {
 }
 
 async fn schemas_of_group(server: &ApiServer, kind: Kind) -> Result<(), Error> {
-    let look = async || server.schemas(kind).await.map(|served| Gaps::in_served(kind, &served));
-    let mut found = look().await;
+    let read_gaps = async || server.schemas(kind).await.map(|served| Gaps::in_served(kind, &served));
+    let mut found = read_gaps().await;
     for wait in SCHEMA_WAITS {
         if found != Ok(None) {
             tokio::time::sleep(wait).await;
-            found = look().await;
+            found = read_gaps().await;
         }
     }
     match found {

@@ -17,16 +17,16 @@ const IDENTITY_REVIEW: Kind = Kind::global("authentication.k8s.io", "SelfSubject
 const NOWHERE: &str = "all.namespaces";
 
 const MANAGE: &str = "get list watch create patch delete";
-const KEEP: &str = "get list watch patch";
+const WATCH_AND_PATCH: &str = "get list watch patch";
 
 /// A kind, a subresource, and verbs.
 type Row = (Kind, &'static str, &'static str);
 
 /// What every release needs.
-const VITAL: [Row; 11] = [
+const REQUIRED: [Row; 11] = [
     (crd::CANARY, "", "get list watch patch"),
     (crd::CANARY, "status", "update"),
-    (crd::ROLLOUT, "", KEEP),
+    (crd::ROLLOUT, "", WATCH_AND_PATCH),
     (crd::ROLLOUT, "status", "update"),
     (crd::FREEZE, "", "list watch"),
     (crd::METRIC_TEMPLATE, "", "get list"),
@@ -37,13 +37,13 @@ const VITAL: [Row; 11] = [
     (Kind::EVENT, "", "create"),
 ];
 
-/// What some need. A Canary that needs another router's kinds says so in its status.
-const USEFUL: [Row; 13] = [
+/// What only some releases need. A Canary that needs another router's kinds says so in its status.
+const OPTIONAL: [Row; 13] = [
     (crd::CANARY, "finalizers", "update"),
     (Kind::CONFIG_MAP, "", MANAGE),
     (Kind::SECRET, "", MANAGE),
     (Kind::DAEMON_SET, "", MANAGE),
-    (Kind::STATEFUL_SET, "", KEEP),
+    (Kind::STATEFUL_SET, "", WATCH_AND_PATCH),
     (Kind::HPA, "", MANAGE),
     (Kind::JOB, "", "get list watch create delete"),
     (Kind::CRON_JOB, "", "get list watch"),
@@ -56,17 +56,17 @@ const USEFUL: [Row; 13] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Need {
-    /// With none, in all of them.
+    /// `None` means all namespaces.
     namespace: Option<String>,
     kind: Kind,
     subresource: &'static str,
     verb: &'static str,
-    /// With none, on every object.
+    /// `None` means every object.
     name: Option<String>,
-    is_vital: bool,
+    is_required: bool,
 }
 
-/// Fails if a vital permission is missing, and warns if another is.
+/// Fails if a required permission is missing, and warns if another is.
 pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), String> {
     let ask = async |kind: Kind, spec: Value| {
         Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
@@ -82,11 +82,11 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
         }
     };
     let identity = ask(IDENTITY_REVIEW, Value::Null).await.unwrap_or_default();
-    let words = describe(identity["userInfo"]["username"].as_str().unwrap_or("USER"), &missing);
-    if missing.iter().any(|need| need.is_vital) {
-        return Err(words);
+    let message = describe(identity["userInfo"]["username"].as_str().unwrap_or("USER"), &missing);
+    if missing.iter().any(|need| need.is_required) {
+        return Err(message);
     }
-    tracing::warn!("some features will not work: {words}");
+    tracing::warn!("some features will not work: {message}");
     Ok(())
 }
 
@@ -95,17 +95,20 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     let routers = Router::kinds_of(flags.provider()).iter().filter(|kind| !(kind.in_mesh && has_remote_mesh));
     let routers = routers.filter(|kind| kind.group != Kind::KNATIVE_SERVICE.group).map(|kind| (*kind, "", MANAGE));
     let rows =
-        VITAL.map(|row| (row, true)).into_iter().chain(USEFUL.into_iter().chain(routers).map(|row| (row, false)));
-    let placed = rows.flat_map(|(row, is_vital)| {
-        scope.watch_keys(row.0).map(move |watch_key| (watch_key.namespace.filter(|_| row.0.namespaced), row, is_vital))
+        REQUIRED.map(|row| (row, true)).into_iter().chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
+    let placed = rows.flat_map(|(row, is_required)| {
+        scope
+            .watch_keys(row.0)
+            .map(move |watch_key| (watch_key.namespace.filter(|_| row.0.namespaced), row, is_required))
     });
     let lease = flags.lease().map(|lease| (Some(lease.namespace.into()), (Kind::LEASE, "", "get create patch"), true));
     let mut needs = Vec::new();
-    let mut add = |namespace: Option<String>, (kind, subresource, verbs): Row, name: Option<String>, is_vital| {
-        let need = |verb| Need { namespace: namespace.clone(), kind, subresource, verb, name: name.clone(), is_vital };
+    let mut add = |namespace: Option<String>, (kind, subresource, verbs): Row, name: Option<String>, is_required| {
+        let need =
+            |verb| Need { namespace: namespace.clone(), kind, subresource, verb, name: name.clone(), is_required };
         needs.extend(verbs.split(' ').map(need));
     };
-    placed.chain(lease).for_each(|(namespace, row, is_vital)| add(namespace, row, None, is_vital));
+    placed.chain(lease).for_each(|(namespace, row, is_required)| add(namespace, row, None, is_required));
     if scope.namespaces.is_empty() {
         for kind in [Kind::CRD, Kind::NAMESPACE] {
             add(None, (kind, "", "list watch"), None, false);
@@ -113,14 +116,15 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     }
     if let Some((_, Issuer::Own(name))) = flags.webhook.settings() {
         for registration in [Kind::VALIDATING_WEBHOOKS, Kind::MUTATING_WEBHOOKS] {
-            add(None, (registration, "", KEEP), Some(name.clone()), false);
+            add(None, (registration, "", WATCH_AND_PATCH), Some(name.clone()), false);
         }
-        add(Some(own_namespace.to_owned()), (Kind::SECRET, "", KEEP), Some(name), false);
+        add(Some(own_namespace.to_owned()), (Kind::SECRET, "", WATCH_AND_PATCH), Some(name), false);
     }
     needs
 }
 
-/// One review lists the rules of a namespace. It leaves out what a cloud's authorizer grants, so the rest is asked.
+/// The `needs` that are not granted. A SelfSubjectRulesReview lists a namespace's rules in one call, but leaves out
+/// what a cloud's authorizer grants. So each need that no rule meets gets a SelfSubjectAccessReview.
 async fn missing(
     needs: Vec<Need>,
     ask: &impl AsyncFn(Kind, Value) -> Result<Value, ApiError>,
@@ -149,12 +153,12 @@ impl Need {
         // A role may well name the one Lease.
         let is_named = self.kind == Kind::LEASE || self.name.as_ref().is_some_and(|it| allows("resourceNames", it));
         allows("apiGroups", self.kind.group)
-            && allows("resources", &self.under(self.kind.plural))
+            && allows("resources", &self.with_subresource(self.kind.plural))
             && allows("verbs", self.verb)
             && (items(&rule["resourceNames"]).count() == 0 || is_named)
     }
 
-    fn under(&self, resource: &str) -> String {
+    fn with_subresource(&self, resource: &str) -> String {
         if self.subresource.is_empty() { resource.to_owned() } else { format!("{resource}/{}", self.subresource) }
     }
 }
@@ -164,7 +168,7 @@ fn describe(user: &str, missing: &[Need]) -> String {
     for need in missing {
         // kubectl refuses a kind that is not served, so a router's come last.
         let place = (need.kind.in_mesh, &need.namespace, &need.name);
-        verbs.entry((place, need.under(&need.kind.resource()))).or_default().insert(need.verb);
+        verbs.entry((place, need.with_subresource(&need.kind.resource()))).or_default().insert(need.verb);
     }
     // `kubectl create role` grants each of its verbs on each of its resources.
     let mut roles = BTreeMap::<_, Vec<_>>::new();
@@ -206,11 +210,11 @@ mod tests {
             Ok(json!({"resourceRules": rules, "allowed": spec["resourceAttributes"]["group"] != "apps"}))
         };
         let missing = missing(needs(&flags.unwrap(), false, "system"), &ask).await.unwrap();
-        let words = describe("o'neil", &missing);
+        let message = describe("o'neil", &missing);
         assert!(
-            words.starts_with("o'neil may not delete,patch controllerrevisions.apps in namespace shop; "),
-            "{words}"
+            message.starts_with("o'neil may not delete,patch controllerrevisions.apps in namespace shop; "),
+            "{message}"
         );
-        assert!(words.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|need| need.is_vital), "{words}");
+        assert!(message.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|need| need.is_required), "{message}");
     }
 }

@@ -12,7 +12,7 @@ use super::{WriteContext, Writer};
 use crate::reconcile::write_tracker::Write;
 
 impl Writer<'_> {
-    /// Makes again the copies that someone has deleted from under the primary.
+    /// Recreates copies that the primary uses and that someone has deleted.
     pub(super) async fn lost_copies(&mut self) {
         let ctx = self.ctx;
         let copies = ctx.snapshot.config.copies.iter().filter(|_| !ctx.snapshot.deleting);
@@ -31,7 +31,8 @@ impl WriteContext<'_> {
         self.reconciler.name.sibling(source.kind(), &source.copy_name(&self.snapshot.plan.binding.target, checksum))
     }
 
-    /// Lets go of Flagger's copies once the primary has no use for them. The last Canary to do so deletes one.
+    /// Removes this Canary as an owner of Flagger's copies, once the primary no longer uses them. The last owner
+    /// deletes the copy.
     pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
         let (Self { reconciler, snapshot, .. }, owner) = (self, &self.snapshot.owner);
         let is_settled =
@@ -64,7 +65,7 @@ impl WriteContext<'_> {
         Ok(())
     }
 
-    /// Makes sure of the copy of `source` at `checksum`, which the source must still have if the copy is missing.
+    /// Creates the copy of `source` at `checksum` if it is missing. The source must then still have that checksum.
     pub(super) async fn copy(self, source: &Source, checksum: &str) -> Result<(), ApiError> {
         let (context, address) = (self.reconciler.context, self.copy_address(source, checksum));
         let is_right = |object: &Value| Reading::of(object).checksum == checksum;
@@ -80,9 +81,9 @@ impl WriteContext<'_> {
         let object = self.reconciler.api.fetch(&origin).await?;
         let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
         if !is_right(&object) {
-            // If the scene knew of the change already, the content that was analysed is gone for good.
+            // If the snapshot knew of the change already, the content that was analysed is gone for good.
             let was_current =
-                self.snapshot.config.checksums.get(&source.key()).is_some_and(|observed| observed == checksum);
+                self.snapshot.config.checksums.get(&source.key()).is_some_and(|current| current == checksum);
             let class = if was_current { ErrorClass::Conflict } else { ErrorClass::Terminal };
             return Err(ApiError::new(class, format!("{address} is gone, and {origin} has changed")));
         }

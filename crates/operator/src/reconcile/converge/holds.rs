@@ -1,5 +1,5 @@
-//! Letting the application's manifests be applied again: the label by which the admission webhook selects a user's
-//! object, and giving up the ownership of its fields.
+//! Making it safe to apply the application's manifests again. serin labels a user's object so that the admission
+//! webhook selects it, and gives up its ownership of the object's fields.
 
 use serde_json::{Value, json};
 use serin_api::{Hold, Kind, hold::without_operators_fields, resources::TargetKind};
@@ -46,24 +46,28 @@ impl Writer<'_> {
         }
     }
 
-    /// Most changes of generation are serin's own, and those writes carry the note along.
+    /// Updates the target's observed-generation annotation after someone else's edit. serin's own writes already carry
+    /// it.
     async fn note_generation(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(target) = &ctx.snapshot.workloads.candidate else { return };
-        // On trial it has another mark, and its autoscaler may add many generations.
-        let is_on_trial = matches!(target.hold, Hold::On(_));
-        if is_on_trial || ctx.snapshot.deleting || !observed_generation::is_behind(target) || !self.is_current(observed)
+        // While its revision is under test it has another mark, and its autoscaler may add many generations.
+        let is_under_test = matches!(target.hold, Hold::On(_));
+        if is_under_test
+            || ctx.snapshot.deleting
+            || !observed_generation::is_behind(target)
+            || !self.is_current(observed)
         {
             return;
         }
-        // Another webhook that changes the template in every write would keep a DaemonSet's note behind for ever.
+        // Another webhook that changes the template in every write would keep a DaemonSet's annotation behind for ever.
         let is_own_write = self.local.own_generation == Some((target.uid.clone(), target.generation));
         if is_own_write && target.kind == TargetKind::DaemonSet {
             return;
         }
         let mut patch = Value::Null;
         observed_generation::note_in(&mut patch, target);
-        // Each edit needs one of these, which is no fight with anyone.
+        // The generation is part of the intent, so that a write after each edit does not count as contested.
         let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &target.generation);
         if let Some(reply) = self.attempt(write, ctx.apply(observed, patch)).await {
             // Whatever other webhooks add to this write is no new revision.
@@ -71,7 +75,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The webhook does this within serin's own write, so this is for routes, and for writes that it did not see.
+    /// Removes serin from the object's `managedFields`. The webhook does that during serin's own write, so this is for
+    /// routes, and for writes that it did not see.
     async fn disown(&mut self, observed: &ObservedObject) {
         let (api, address) = (self.ctx.reconciler.api, &observed.address);
         if !self.is_current(observed) {
@@ -84,12 +89,13 @@ impl Writer<'_> {
                 None => Ok(live),
             }
         };
-        // Each of serin's writes to it needs one of these, which is no fight with anyone.
+        // The version is part of the intent, so that repeating this after each of serin's writes does not count as
+        // contested.
         let version = observed.cached.as_ref().map(|cached| &cached.version);
         self.attempt(Write::new(WriteKey::Hold(address.clone()), address, &version), call).await;
     }
 
-    /// Whether the object is still as it was read. If this pass has written it, the next one sees to the rest.
+    /// Whether the object is still as it was read. If this reconciliation has written it, the next one does the rest.
     fn is_current(&mut self, observed: &ObservedObject) -> bool {
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
         let is_current = self.ctx.reconciler.context.cache.version(&observed.address) == version;

@@ -1,4 +1,4 @@
-//! Writing what differs from the decided world. The order of things is not decided here.
+//! Writing what differs from the desired state. The order of a release's steps is the state machine's to decide.
 
 mod config;
 mod history;
@@ -31,7 +31,7 @@ use super::{
 use crate::report::EventMessage;
 
 /// Makes the writes that `decision` calls for. One that fails holds up no other.
-pub(super) async fn desired(
+pub(super) async fn run(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,
@@ -46,13 +46,13 @@ pub(super) async fn desired(
         stale: false,
     };
     if decision.state.suspended_since.is_some() {
-        // Nothing moves.
+        // A suspended Canary's traffic and workloads are left as they are.
     } else if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet {
         writer.stateful_set().await;
     } else {
         // Traffic goes first, because a rollback is the one write that is urgent.
         writer.traffic().await;
-        // An autoscaler is told before its workload, or it would undo the write.
+        // An autoscaler is written before its workload, or it would undo the workload's new size.
         writer.scalers().await;
         let target = writer.target().await;
         writer.history(target).await;
@@ -66,17 +66,17 @@ pub(super) async fn desired(
     writer.revert().await;
     // A policy is no part of a release, so a suspension does not hold it.
     writer.protections().await;
-    // A deletion goes ahead in a suspension too, so it must be prepared for.
+    // A suspended Canary can be deleted too, so its objects' claims must be kept right.
     writer.ownership().await;
 
     let Writer { wanted, stale, .. } = writer;
-    if !stale && let Some(stable_for) = local.write_tracker.settle(&wanted, reconciler.now) {
-        reconciler.wake_at(stable_for);
+    if !stale && let Some(settles_at) = local.write_tracker.settle(&wanted, reconciler.now) {
+        reconciler.wake_at(settles_at);
     }
     let write_error = local.write_tracker.write_error();
     if (write_error.cloned(), local.write_tracker.denial()) != before {
         reconciler.context.waker.now(reconciler.name);
-        // The other classes are announced with the condition or the failure that they cause.
+        // Errors of the other classes get their Event from the condition or the failure that they cause.
         if let Some(write_error) =
             write_error.filter(|it| it.class == Some(ErrorClass::Retriable) && Some(*it) != before.0.as_ref())
         {
@@ -85,7 +85,7 @@ pub(super) async fn desired(
     }
 }
 
-/// What the writes of one pass are made from.
+/// What the writes of one reconciliation are made from.
 #[derive(Clone, Copy)]
 struct WriteContext<'a> {
     reconciler: Reconciler<'a>,
@@ -103,7 +103,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Runs `call` unless this write is backing off, and notes its fate. Returns the reply.
+    /// Runs `call` unless this write is backing off, and records the outcome. Returns the reply.
     async fn attempt(&mut self, write: Write, call: impl Future<Output = Result<Value, ApiError>>) -> Option<Value> {
         let reconciler = self.ctx.reconciler;
         self.wanted.push(write.key.clone());
@@ -131,11 +131,11 @@ impl Writer<'_> {
                 reconciler.context.waker.now(reconciler.name);
                 Some(reply)
             }
-            Err(api_error) => {
-                tracing::debug!("writing {}: {api_error}", write.what);
-                self.stale = api_error.class == ErrorClass::Conflict;
+            Err(error) => {
+                tracing::debug!("writing {}: {error}", write.what);
+                self.stale = error.class == ErrorClass::Conflict;
                 // The call itself may have taken longer than any backoff.
-                reconciler.wake_at(self.local.write_tracker.failed(&write, &api_error, reconciler.context.clock.now()));
+                reconciler.wake_at(self.local.write_tracker.failed(&write, &error, reconciler.context.clock.now()));
                 None
             }
         }
@@ -154,15 +154,16 @@ impl WriteContext<'_> {
 
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
     fn is_undecided(self) -> bool {
-        let primarys = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        let primary_revision = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
         match &self.decision.state.stage {
             Stage::Starting { .. } | Stage::Analysing { .. } => true,
-            Stage::Promoting { run } => primarys != Some(&run.revision),
+            Stage::Promoting { run } => primary_revision != Some(&run.revision),
             _ => false,
         }
     }
 
-    /// Before an act that cannot be undone: is the Canary, and is traffic, still as the cache said?
+    /// Checks with the API server that the Canary and its routes are still as cached. It comes before a write that
+    /// cannot be undone.
     async fn confirm_canary_and_routes(self) -> Result<(), ApiError> {
         self.confirm_canary_and(|_| true).await
     }
@@ -189,11 +190,12 @@ impl WriteContext<'_> {
         Ok(())
     }
 
-    /// Before the candidate's pods are stopped, by us or by their autoscaler.
+    /// Checks with the API server that it is still safe to stop the candidate's pods, if we or their autoscaler are
+    /// about to.
     async fn confirm_stop(self) -> Result<(), ApiError> {
         let pods = self.snapshot.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
         let shrinks = matches!(self.decision.desired.size, DesiredSize::Exactly(size) if size < pods);
-        // To lift a hold in a hand-back replaces them.
+        // Lifting a hold in a hand-back replaces the pods.
         let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
         let replaces = is_handing_back && self.decision.desired.hold == DesiredHold::Lift;
         let stops_all = (self.decision.desired.size == DesiredSize::Zero || replaces) && pods > 0;
@@ -201,7 +203,7 @@ impl WriteContext<'_> {
             self.confirm_canary_and_routes().await?;
         }
         if stops_all {
-            // Workers have no route, whose write would have seen to this.
+            // A route's write would have fenced the primary. Workers have no route, so it is done here.
             let primary = &self.snapshot.workloads.primary;
             if self.snapshot.plan.binding.traffic_mode != TrafficMode::Workers
                 || !self.fence(Side::Stable, primary).await?

@@ -10,7 +10,7 @@ use serin_workload::{
 
 use crate::{cache::View, reconcile::Reconciler};
 
-/// Resumes the workloads that it paused or held, and gives autoscalers their bounds back.
+/// Resumes the workloads that the deleted Canary paused or held, and gives autoscalers their bounds back.
 pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
     let canary = &reconciler.name.name;
     let targets = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET, Kind::KNATIVE_SERVICE];
@@ -18,7 +18,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
         let unmark = |view: &View| match AutoscalerKind::named(kind.name) {
             None if kind == Kind::STATEFUL_SET => partition::hand_back(&view.workload()?),
             None => {
-                // One at zero keeps its user's count, for a Canary that may come after.
+                // A workload at zero keeps the mark with its user's replica count, for a later Canary.
                 let resume = |it: &serin_workload::View| Change {
                     pause: Some(Pause::End),
                     gives_back: it.capacity.size > 0,
@@ -37,7 +37,7 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
             reconciler.context.cache.find(kind, &reconciler.name.namespace, |_, view| view.held_by() == Some(canary))
         {
             let Some(patch) = unmark(&cached.view) else { continue };
-            // It may be another shard's, and so new that our watch has yet to bring it.
+            // The Canary may exist after all: it may belong to another shard, and be too new for our watch to have it.
             if reconciler.api.fetch(&reconciler.name.at(crd::CANARY)).await?.is_some() {
                 return Ok(());
             }

@@ -1,4 +1,4 @@
-//! Changing how objects are tied to their Canary, and letting go of them at the end.
+//! Changing objects' claims from owner references to labels, and removing the finalizer at the end of a deletion.
 
 use serde_json::Value;
 use serin_api::{Claim, Kind};
@@ -24,18 +24,23 @@ impl Writer<'_> {
                     if let Some(target) = ctx.reconciler.confirmed(&ctx.snapshot.workloads.target).await? {
                         ctx.disown(&target).await?;
                     }
-                    finalizer::dissolve(ctx.reconciler, ctx.canary).await
+                    finalizer::finalize(ctx.reconciler, ctx.canary).await
                 };
                 self.attempt(write("The finalizer".to_owned()), call).await;
             }
         } else if ctx.snapshot.owner.by_label
             && !ctx.snapshot.deleting
-            && let Some(address) = ctx.tied_by_reference()
+            && let Some(address) = ctx.claimed_by_reference()
         {
             let call = async {
                 let object = ctx.reconciler.api.fetch(&address).await?;
-                finalizer::tie(ctx.reconciler, &ctx.snapshot.owner, &address, object.as_ref().unwrap_or(&Value::Null))
-                    .await
+                finalizer::update_claim(
+                    ctx.reconciler,
+                    &ctx.snapshot.owner,
+                    &address,
+                    object.as_ref().unwrap_or(&Value::Null),
+                )
+                .await
             };
             self.attempt(write(address.to_string()), call).await;
         }
@@ -44,22 +49,26 @@ impl Writer<'_> {
 
 impl WriteContext<'_> {
     /// An object that serves, and that a foreground deletion would take away before the hand-back.
-    fn tied_by_reference(self) -> Option<Address> {
+    fn claimed_by_reference(self) -> Option<Address> {
         let snapshot = self.snapshot;
-        let is_loose = |claim: Option<Claim>| {
+        let is_our_reference = |claim: Option<Claim>| {
             claim.is_some_and(|it| matches!(it, Claim::Reference { .. }) && snapshot.owner.holds(&it))
         };
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.primary);
         let copies = snapshot.config.copies.iter().map(|copy| &copy.observed);
         let mut objects = snapshot.traffic.iter().chain(&snapshot.workloads.copy).chain(scaler).chain(copies);
-        if let Some(observed) = objects.find(|observed| is_loose(observed.claim())) {
+        if let Some(observed) = objects.find(|observed| is_our_reference(observed.claim())) {
             return Some(observed.address.clone());
         }
-        // Copies for other revisions take a search of the namespace. The primary goes last, and so marks that as done.
-        let primary = Some(&snapshot.workloads.primary).filter(|primary| is_loose(primary.claim()))?;
+        // Copies for other revisions take a search of the namespace. The primary's claim is changed last, so once it
+        // has changed no search is needed.
+        let primary = Some(&snapshot.workloads.primary).filter(|primary| is_our_reference(primary.claim()))?;
         let other_copy = [Kind::CONFIG_MAP, Kind::SECRET].into_iter().find_map(|kind| {
-            let found =
-                self.reconciler.context.cache.find(kind, &snapshot.owner.namespace, |_, view| is_loose(view.claim()));
+            let found = self
+                .reconciler
+                .context
+                .cache
+                .find(kind, &snapshot.owner.namespace, |_, view| is_our_reference(view.claim()));
             found.first().map(|(name, _)| name.at(kind))
         });
         other_copy.or(Some(primary.address.clone()))

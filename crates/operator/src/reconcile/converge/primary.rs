@@ -57,9 +57,9 @@ impl Writer<'_> {
         }
         let written = self.attempt(write, ctx.point_primary_at(revision, size)).await.is_some();
         if written && live.is_none() && ctx.decision.state.promoted.is_some() {
-            let event_message =
+            let warning =
                 EventMessage::warning(format!("{what} was missing, and has been rebuilt from revision {revision}"));
-            ctx.reconciler.publish(ctx.canary, event_message);
+            ctx.reconciler.publish(ctx.canary, warning);
         }
     }
 
@@ -68,9 +68,10 @@ impl Writer<'_> {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let observed = &ctx.snapshot.workloads.primary;
         let Some(live) = ctx.snapshot.workloads.stable.as_ref().filter(|_| ctx.may_size_primary()) else { return };
-        // Nothing else would ever wake a primary that was idle when its autoscaler was taken away.
-        let deserted = ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
-        let reserve = desired.reserve.max((deserted && ctx.snapshot.plan.scaler.is_none()).into());
+        // Nothing else would scale up a primary that was at zero when its autoscaler was removed.
+        let lost_its_scaler =
+            ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
+        let reserve = desired.reserve.max((lost_its_scaler && ctx.snapshot.plan.scaler.is_none()).into());
         let write =
             |desired: &dyn Debug| Write::new(WriteKey::Primary, &observed.address, &(ctx.decision.state.runs, desired));
         let resize = ctx.apply(observed, json!({"spec": {"replicas": reserve}}));
@@ -100,7 +101,7 @@ impl Writer<'_> {
             };
             self.attempt(write, call).await;
         } else if let Some(digest) = ctx.new_metadata(live) {
-            // Apart from its pods, so that a label which is refused hinders no release.
+            // This is a write of its own, so that a label which is refused hinders no release.
             let write = Write::new(WriteKey::Metadata(observed.address.clone()), &observed.address, &digest);
             self.attempt(write, ctx.copy_metadata()).await;
         }
@@ -108,10 +109,11 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// Nothing is made or grown in a deletion, but a primary gets back the pods that it had lent.
+    /// In a deletion the primary is not created or grown, except to get back replicas that were moved to the candidate.
     pub(super) fn may_size_primary(self) -> bool {
-        let is_pending = self.snapshot.plan.binding.traffic_mode.shares_replicas() && self.decision.desired.reserve > 0;
-        !self.snapshot.deleting || (is_pending && self.snapshot.workloads.stable.is_some())
+        let is_restoring_replicas =
+            self.snapshot.plan.binding.traffic_mode.shares_replicas() && self.decision.desired.reserve > 0;
+        !self.snapshot.deleting || (is_restoring_replicas && self.snapshot.workloads.stable.is_some())
     }
 
     /// What the `primary` needs to follow the replica count that the user has given the target.
@@ -175,7 +177,7 @@ impl WriteContext<'_> {
         Ok(Value::Null)
     }
 
-    /// A mesh may give a pod its proxy only if it has been told of that pod's side before.
+    /// Whether a mesh's side object is missing. A mesh may inject its proxy only into pods that are created after it.
     fn lacks_a_side_object(self) -> bool {
         let side_objects = self.snapshot.side_objects(None);
         let mut addresses =
@@ -191,15 +193,17 @@ impl WriteContext<'_> {
 
     pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
         let (Self { reconciler, snapshot, .. }, workloads) = (self, &self.snapshot.workloads);
-        // The update counts on the routes that keep traffic from the primary. The others can only send it less.
+        // The update depends on the routes that keep traffic away from the primary, so those are confirmed. Any other
+        // route can only send it less than we believe.
         let at_rest = snapshot.routing(Split::AT_REST);
-        // Also for a new one: when a Canary is deleted, its primary may be seen to go first.
+        // This applies to a new primary too: when a Canary is deleted, the cache may see the primary go first.
         self.confirm_canary_and(|route| !at_rest.contains(route)).await?;
         let (target, live) =
             (self.reconciler.confirmed(&workloads.target).await?, self.reconciler.confirmed(&workloads.primary).await?);
         let (template, config) = self.saved(revision, target.as_ref()).await?;
         self.copy_all(&config).await?;
-        // No canary stands in during a rotation. With no ready pod, a surge would only need room that there may not be.
+        // No canary takes the traffic during a rotation, so the primary surges. With no ready pod there is nothing to
+        // protect, and the cluster may have no room for a surge.
         let is_rotation = matches!(self.decision.desired.stable, DesiredStable::Rotate { .. });
         let has_pods_to_lose = workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
         let primary = Primary {

@@ -10,12 +10,13 @@ use crate::reconcile::{snapshot::ObservedObject, write_tracker::Write};
 impl Writer<'_> {
     pub(super) async fn protections(&mut self) {
         let snapshot = self.ctx.snapshot;
-        // They go with the Canary, after the primary.
+        // The copies are deleted with the Canary, after the primary.
         if self.ctx.decision.state.stage == Stage::Terminating {
             return;
         }
         let (early, late): (Vec<_>, Vec<_>) = snapshot.protections.unwanted.iter().partition(|it| it.0.is_exclusive());
-        // No budget is made while another may remain, and no Server while what allows its requests is missing.
+        // No PodDisruptionBudget is created while an unwanted one may remain, and no Linkerd Server while the policy
+        // that allows its requests is missing.
         let mut failed: Vec<Kind> = Vec::new();
         for (kind, observed) in early {
             if !self.delete_copy(observed).await {
@@ -41,7 +42,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Says whether it is gone.
+    /// Returns whether the copy is gone.
     async fn delete_copy(&mut self, observed: &ObservedObject) -> bool {
         let Some(live) = observed.json() else { return true };
         // Someone's finalizer holds it.

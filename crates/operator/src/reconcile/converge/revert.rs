@@ -24,19 +24,19 @@ impl Writer<'_> {
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }
 
-    /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been called off.
+    /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been withdrawn.
     pub(super) async fn undo(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let Some(view) = &ctx.snapshot.workloads.candidate else { return };
         let Some(undone) = &view.undo else { return };
-        let stands = *undone == view.digest && !ctx.snapshot.deleting;
+        let is_in_effect = *undone == view.digest && !ctx.snapshot.deleting;
         // A new template would replace pods that may still have traffic.
-        if stands && view.capacity.size > 0 {
+        if is_in_effect && view.capacity.size > 0 {
             return;
         }
         let call = async {
             let Some(target) = ctx.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
-            let template = match ctx.decision.state.promoted.as_ref().filter(|_| stands) {
+            let template = match ctx.decision.state.promoted.as_ref().filter(|_| is_in_effect) {
                 Some(promoted) => ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template),
                 None => None,
             };
@@ -54,15 +54,16 @@ impl WriteContext<'_> {
             return Ok(Value::Null);
         }
         if self.snapshot.workloads.selector.as_ref().is_some_and(|selector| selector.successor.is_some()) {
-            let words = format!("{} has another selector now, and so keeps the template that it has", observed.address);
-            self.reconciler.publish(self.canary, EventMessage::warning(words));
+            let warning =
+                format!("{} has another selector now, and so keeps the template that it has", observed.address);
+            self.reconciler.publish(self.canary, EventMessage::warning(warning));
             return Ok(Value::Null);
         }
         let Some(target) = self.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
         let Some((mut template, config)) = self.promoted_template(&revert.revision, &target).await? else {
-            let words =
+            let warning =
                 format!("Revision {} is lost, so {} keeps the template that it has", revert.revision, observed.address);
-            self.reconciler.publish(self.canary, EventMessage::warning(words));
+            self.reconciler.publish(self.canary, EventMessage::warning(warning));
             return Ok(Value::Null);
         };
         let copies = self.transfer_copies(config, revert, &target).await?;
@@ -70,24 +71,25 @@ impl WriteContext<'_> {
         let Some(patch) = revert::patch(binding.kind, &target, template) else { return Ok(Value::Null) };
         let reply = self.reconciler.api.patch(&observed.address, &target, patch).await?;
         for key in copies.keys() {
-            let words = format!(
+            let warning = format!(
                 "{key} has changed since the promoted revision, so {} reads a copy of the old content until its \
                  manifest is applied again",
                 observed.address
             );
-            self.reconciler.publish(self.canary, EventMessage::warning(words));
+            self.reconciler.publish(self.canary, EventMessage::warning(warning));
         }
         Ok(reply)
     }
 
-    /// From the history, or if that has been deleted from what the stable side runs.
+    /// The promoted template and config: from the history or, if that entry was deleted, from what the stable side
+    /// runs.
     async fn promoted_template(
         self,
         revision: &Revision,
         target: &Value,
     ) -> Result<Option<(Value, Checksums)>, ApiError> {
         match self.saved(revision, Some(target)).await {
-            Err(api_error) if api_error.class == ErrorClass::Terminal => {}
+            Err(error) if error.class == ErrorClass::Terminal => {}
             saved => return saved.map(Some),
         }
         let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
@@ -109,7 +111,8 @@ impl WriteContext<'_> {
         Ok(Some((template, stable.copies.clone())))
     }
 
-    /// Gives the target the copies of so much of `config` as it must not read from the source, and returns those.
+    /// Makes the target the owner of the copies in `config` that it must read in place of their sources, and returns
+    /// those.
     async fn transfer_copies(self, config: Checksums, revert: &Revert, target: &Value) -> Result<Checksums, ApiError> {
         let (api, binding) = (self.reconciler.api, &self.snapshot.plan.binding);
         let kind = binding.target_kind();
@@ -148,8 +151,8 @@ impl WriteContext<'_> {
         let Some(others) = without_operators_fields(target) else { return Ok(()) };
         let patch = json!({"metadata": {"managedFields": others}});
         match self.reconciler.api.patch(&self.snapshot.workloads.target.address, target, patch).await {
-            // That is not worth a deletion that never ends.
-            Err(api_error) if api_error.class == ErrorClass::Terminal => Ok(()),
+            // A denial must not block the deletion.
+            Err(error) if error.class == ErrorClass::Terminal => Ok(()),
             written => written.map(drop),
         }
     }

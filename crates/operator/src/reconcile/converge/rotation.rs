@@ -1,4 +1,4 @@
-//! Giving the promoted template other Secrets.
+//! Rotation: updating the primary to the promoted template with new Secrets.
 
 use serde_json::Value;
 use serin_api::{Kind, Revision, without_nulls};
@@ -28,7 +28,8 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// Saves `revision` in the history, which is where a primary is made from. It gets its number when it ends.
+    /// Saves `revision` in the history, which is where a primary is made from. The entry gets its final number when the
+    /// rotation ends.
     async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), ApiError> {
         let (Self { reconciler, snapshot, .. }, state) = (self, &self.decision.state);
         let history = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target };
@@ -38,7 +39,7 @@ impl WriteContext<'_> {
         let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
         match reconciler.api.call(Call::Create(address, history::snapshot(heading, template, &config))).await {
             // An entry is named after what it holds, so one that exists is right.
-            Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
+            Err(error) if error.class != ErrorClass::Conflict => Err(error),
             _ => Ok(()),
         }
     }

@@ -69,7 +69,7 @@ impl Writer<'_> {
         let Some(source) = source.json() else { return };
         let scaler = Scaler { kind: reference.kind, source: &source };
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
-        // One that measures the idle target would shrink the primary.
+        // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.
         if observed.cached.is_none() && scaler.unclear(reference, names).is_some() {
             return;
         }
@@ -100,8 +100,8 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// A ScaledObject that was made while the target rested has noted zero as its original size. After a hand-back, to
-    /// delete it would stop the application.
+    /// A ScaledObject that was made while the target rested has recorded zero as its original size. After a hand-back,
+    /// deleting it would stop the application.
     async fn correct_original_size(self, observed: &ObservedObject) -> Result<(), ApiError> {
         let size = self.snapshot.workloads.stable.as_ref().map_or(0, |primary| primary.capacity.size).max(1);
         let Some(mut live) = self.reconciler.api.fetch(&observed.address).await? else { return Ok(()) };
@@ -110,7 +110,7 @@ impl WriteContext<'_> {
         };
         *original = size.into();
         match self.reconciler.api.write(&observed.address, Call::PutStatus(observed.address.clone(), live)).await {
-            // The hand-back matters more.
+            // This failure must not block the hand-back.
             Err(api_error) if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) => {
                 let warning = format!("Deleting {} will scale its target to zero: {api_error}", observed.address);
                 self.reconciler.publish(self.canary, EventMessage::warning(warning));

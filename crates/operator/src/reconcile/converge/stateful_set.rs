@@ -27,27 +27,27 @@ impl Writer<'_> {
         let Some(set) = set.filter(|_| ctx.snapshot.workloads.candidate.is_some()) else {
             return self.history(None).await;
         };
-        let released = ctx.decision.desired.size.updated_pods();
-        let patch = match released {
+        let updated_pods = ctx.decision.desired.size.updated_pods();
+        let patch = match updated_pods {
             Some(pods) => partition::update_pods(&set, &ctx.reconciler.name.name, pods),
             None => partition::hand_back(&set).filter(|_| ctx.decision.desired.size == DesiredSize::Free),
         };
         if let Some(patch) = patch {
-            let desired = (ctx.decision.state.runs, released, set.capacity.size);
+            let desired = (ctx.decision.state.runs, updated_pods, set.capacity.size);
             let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &observed.address, &desired) };
             let call = async {
-                ctx.ask_budget(&set, released.unwrap_or(0)).await?;
+                ctx.ask_budget(&set, updated_pods.unwrap_or(0)).await?;
                 ctx.apply(observed, patch).await
             };
             self.attempt(write, call).await;
         } else if set.capacity.readiness != Readiness::Unobserved {
-            // Until then its revisions may be those of an earlier template.
-            self.strays(&set).await;
+            // Until its controller has observed it, the revisions in its status may be those of an earlier template.
+            self.outdated_pods(&set).await;
             self.history(None).await;
         }
     }
 
-    async fn strays(&mut self, set: &View) {
+    async fn outdated_pods(&mut self, set: &View) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let version = observed.cached.as_ref().map(|cached| cached.version.clone());
         if !ctx.decision.desired.replaces_outdated_pods || self.local.outdated_pods_seen_at == version {
@@ -65,9 +65,10 @@ impl WriteContext<'_> {
         self.reconciler.name.sibling(Kind::POD, name)
     }
 
-    /// The controller deletes the pods that it is given without a look at their disruption budget.
-    async fn ask_budget(self, set: &View, released: u32) -> Result<(), ApiError> {
-        let gains = set.as_candidate().is_some_and(|candidate| released > candidate.capacity.size);
+    /// Asks the disruption budget, by a dry-run eviction, before the partition is lowered. The StatefulSet controller
+    /// deletes pods without checking it.
+    async fn ask_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
+        let gains = set.as_candidate().is_some_and(|candidate| updated_pods > candidate.capacity.size);
         let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()).filter(|_| gains) else {
             return Ok(());
         };
@@ -102,7 +103,7 @@ impl WriteContext<'_> {
     }
 }
 
-/// Lets go of a StatefulSet that is no longer the target, while the record still names it.
+/// Hands back a StatefulSet that is no longer the target, while the record still names it.
 pub(in crate::reconcile) async fn unhold_former_set(
     reconciler: Reconciler<'_>,
     canary: &Canary,

@@ -44,7 +44,8 @@ impl Writer<'_> {
                 (DesiredSize::Exactly(_), _) => Some(Share::Mark(pool(is_pooled))),
                 // With the label always there, the revision that `kubectl rollout undo` goes back to is the user's last one.
                 (DesiredSize::Zero, _) if is_pooled && view.is_paused_on_edit => Some(Share::Rest(pool(true))),
-                // A change of labels replaces the pods, so it goes with whatever else does, and never under their traffic.
+                // Changing labels replaces the pods. So it is done only with another change that replaces them, and
+                // never while they have traffic.
                 (DesiredSize::Zero, _) | (DesiredSize::AtLeast(_), DesiredHold::Lift) => Some(Share::Unmark),
                 (DesiredSize::Free, DesiredHold::Lift) => Some(Share::Mark(pool(view.pooled))),
                 _ => None,

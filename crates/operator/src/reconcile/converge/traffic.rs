@@ -24,7 +24,7 @@ impl Writer<'_> {
                 self.object(object, &[]).await;
             }
         }
-        // A Canary that is refused from the start leaves no trace.
+        // Nothing is created for a Canary that is refused from the start.
         if ctx.decision.state.stage == Stage::Unseen {
             return;
         }
@@ -65,7 +65,7 @@ impl Writer<'_> {
         }
     }
 
-    /// A setting that the router refuses must not keep traffic on a candidate that has been turned down.
+    /// A setting that the router refuses must not keep traffic on a candidate that is being rolled back.
     async fn withdraw_if_denied(&mut self, object: &Object) {
         let ctx = self.ctx;
         let is_denied =
@@ -82,8 +82,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Says whether it now routes as it should. A change of that rests on the pods of `sides`, which are confirmed
-    /// first, since their watch may be behind.
+    /// Writes a Service or route, and returns whether it now routes as it should. A change of routing depends on the
+    /// pods of `sides`, which are confirmed first, since their watch may be behind.
     async fn object(&mut self, whole: &Object, sides: &[Side]) -> bool {
         let ctx = self.ctx;
         let Some(observed) = ctx.snapshot.observed(whole) else { return true };
@@ -91,11 +91,11 @@ impl Writer<'_> {
         let reroutes = ctx.snapshot.change(&routing, &self.local.write_tracker).is_some();
         let object = if reroutes && observed.cached.is_some() { &routing } else { whole };
         let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else { return true };
-        let takes_a_risk = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
+        let is_away_from_rest = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
-                Write { run: ctx.run_at_stake().filter(|_| takes_a_risk), drift_policy, ..write }
+                Write { run: ctx.run_at_stake().filter(|_| is_away_from_rest), drift_policy, ..write }
             }
             write => Write { key: WriteKey::Metadata(address.clone()), ..write },
         };
@@ -103,10 +103,11 @@ impl Writer<'_> {
             for side in sides.iter().filter(|_| reroutes) {
                 ctx.confirm_pods(*side).await?;
             }
-            let plainer = observed.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
-            match (ctx.apply(observed, change).await, plainer) {
-                (Err(api_error), Some(plainer)) if api_error.class == ErrorClass::Terminal => {
-                    ctx.apply(observed, plainer).await
+            let without_node_ports =
+                observed.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
+            match (ctx.apply(observed, change).await, without_node_ports) {
+                (Err(error), Some(without_node_ports)) if error.class == ErrorClass::Terminal => {
+                    ctx.apply(observed, without_node_ports).await
                 }
                 (reply, _) => reply,
             }
@@ -115,14 +116,14 @@ impl Writer<'_> {
             return !reroutes;
         }
         if observed.json().is_some_and(|before| serin_traffic::is_reset(&before)) && !ctx.snapshot.deleting {
-            let cure = if ctx.reconciler.context.workloads.holds_edits {
+            let webhook_state = if ctx.reconciler.context.workloads.holds_edits {
                 "did not see that edit"
             } else {
                 "would prevent that, and is off"
             };
             let warning = format!(
                 "The selector of {address} was replaced, and has been repaired. Requests may have failed meanwhile. \
-                 serin's admission webhook {cure}"
+                 serin's admission webhook {webhook_state}"
             );
             ctx.reconciler.publish(ctx.canary, EventMessage::warning(warning));
         }
@@ -131,7 +132,8 @@ impl Writer<'_> {
 }
 
 impl WriteContext<'_> {
-    /// A primary that is to get all traffic may have gained pods, or a large one could hold a rollback up for long.
+    /// Checks with the API server that a side's pods are as cached. A primary that is to get all traffic is allowed to
+    /// have gained ready pods, or a large one that is scaling up could delay a rollback for long.
     async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
         let Workloads { target, primary, stable, .. } = &self.snapshot.workloads;
         let observed = if side == Side::Stable { primary } else { target };
@@ -151,8 +153,9 @@ impl WriteContext<'_> {
         if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&observed.address)) }
     }
 
-    /// Keeps a write that timed out from stopping pods that are about to get traffic again. The guard of this write
-    /// confirms them too, and if it is refused the traffic still moves.
+    /// Fences `workload`, so that a write that timed out cannot stop pods that are about to get traffic again. Returns
+    /// whether it was written, in which case its `resourceVersion` check has confirmed the pods too. A denial does not
+    /// stop the traffic from moving.
     pub(super) async fn fence(self, side: Side, workload: &ObservedObject) -> Result<bool, ApiError> {
         let is_at_risk = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
         let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
@@ -160,7 +163,7 @@ impl WriteContext<'_> {
             return Ok(false);
         };
         match self.apply(workload, patch).await {
-            Err(api_error) if api_error.class == ErrorClass::Conflict => Err(api_error),
+            Err(error) if error.class == ErrorClass::Conflict => Err(error),
             written => Ok(written.is_ok()),
         }
     }

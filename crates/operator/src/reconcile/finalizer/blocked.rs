@@ -1,17 +1,18 @@
-//! The deletion of a Canary that is blocked, and so has no scene to decide on.
+//! The deletion of a Canary that is blocked, and so has no snapshot to decide on.
 
 use serde_json::Value;
 use serin_api::{Kind, Plan, Side, Split, merge_patch, resources::TargetKind};
 use serin_runtime::ApiError;
 use serin_traffic::{App, Cookies, LiveServices, Object, Revisions, Router};
 
-use super::dissolve;
+use super::finalize;
 use crate::{
     cache::Reader,
     reconcile::{Reconciler, canary::Canary},
 };
 
-/// Whether it may go as it is: it has opted out, or has no primary to take traffic from, or no target to give it to.
+/// Whether the Canary can be deleted with no hand-back: it has opted out, or has no primary to take traffic from, or no
+/// target to give it to.
 pub(in crate::reconcile) fn has_nothing_to_hand_back(
     reconciler: Reconciler,
     canary: &Canary,
@@ -53,7 +54,8 @@ fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
     })
 }
 
-/// Lets it go with no hand-back. The user's own routes come first, or they would lead to sides that are gone.
+/// Finishes the deletion with no hand-back. The user's own routes are restored first, or they would lead to sides that
+/// are gone.
 pub(in crate::reconcile) async fn abandon(
     reconciler: Reconciler<'_>,
     canary: &Canary,
@@ -84,14 +86,14 @@ pub(in crate::reconcile) async fn abandon(
         };
         restore_routes(reconciler, app).await?;
     }
-    dissolve(reconciler, canary).await.map(drop)
+    finalize(reconciler, canary).await.map(drop)
 }
 
 async fn restore_routes(reconciler: Reconciler<'_>, app: App<'_>) -> Result<(), ApiError> {
     let mut found = Vec::new();
     for reference in app.references() {
         let live = match reconciler.api.fetch(&reconciler.name.sibling(reference.kind, &reference.name)).await {
-            Err(api_error) if api_error == ApiError::not_served(reference.kind) => None,
+            Err(error) if error == ApiError::not_served(reference.kind) => None,
             live => live?,
         };
         found.push((reference, live.ok_or_else(|| "does not exist".to_owned())));

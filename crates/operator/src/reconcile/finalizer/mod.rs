@@ -39,7 +39,7 @@ fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
         || routers.any(|router| router.edits_in_place || router.kinds.iter().any(needs_finalizer))
 }
 
-/// Says whether it was added, which wakes the Canary again.
+/// Returns whether the finalizer was added, which wakes the Canary again.
 pub(super) async fn add_if_wanted(reconciler: Reconciler<'_>, canary: &Canary) -> Result<bool, ApiError> {
     let wanted = !canary.has_finalizer() && !canary.deleting && is_needed(reconciler, canary);
     if wanted {
@@ -55,14 +55,14 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
     }
     for (address, object) in labelled(reconciler, canary).await? {
         if !reconciler.context.routers.needs_finalizer(address.kind) {
-            tie(reconciler, &canary.owner, &address, &object).await?;
+            update_claim(reconciler, &canary.owner, &address, &object).await?;
         }
     }
     write(reconciler, canary, false).await
 }
 
-/// Deletes what the garbage collector will not, and lets the Canary go.
-pub(super) async fn dissolve(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
+/// Deletes what the garbage collector will not, and removes the finalizer.
+pub(super) async fn finalize(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
     for (address, object) in
         [labelled(reconciler, canary).await?, unclaimed_history(reconciler, canary).await?].concat()
     {
@@ -75,23 +75,23 @@ pub(super) async fn dissolve(reconciler: Reconciler<'_>, canary: &Canary) -> Res
     Ok(Value::Null)
 }
 
-/// Ties `object` to `owner` in the way that the owner now wants.
-pub(super) async fn tie(
+/// Rewrites the claim on `object` as a label or an owner reference, whichever `owner` now uses.
+pub(super) async fn update_claim(
     reconciler: Reconciler<'_>,
     owner: &Owner,
     address: &Address,
     object: &Value,
 ) -> Result<Value, ApiError> {
     let live = json!({"metadata": object["metadata"]});
-    let mut tied = live.clone();
-    owner.claim(&mut tied);
-    match merge_patch(&live, &tied).filter(|_| owner.owns(&live)) {
+    let mut claimed = live.clone();
+    owner.claim(&mut claimed);
+    match merge_patch(&live, &claimed).filter(|_| owner.owns(&live)) {
         Some(patch) => reconciler.api.patch(address, object, patch).await,
         None => Ok(Value::Null),
     }
 }
 
-/// The objects that are tied to this Canary by label, asked of the API server since not every kind is watched.
+/// The objects that this Canary claims by label, listed from the API server since not every kind is watched.
 /// Autoscalers come first and config last, so that nothing is deleted before what depends on it.
 async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
@@ -120,9 +120,9 @@ async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Ad
     let (in_use, mut found) = (kinds_in_use(canary), Vec::new());
     for kind in kinds {
         let objects = match list(reconciler, kind, canary.owner.selector()).await {
-            Err(api_error) if api_error == ApiError::not_served(kind) => continue,
+            Err(error) if error == ApiError::not_served(kind) => continue,
             // A role need not cover the kinds that this Canary has no use for.
-            Err(api_error) if api_error.class == ErrorClass::Blocked && !in_use.contains(&kind) => continue,
+            Err(error) if error.class == ErrorClass::Blocked && !in_use.contains(&kind) => continue,
             objects => objects?,
         };
         // KEDA hands a ScaledObject's labels on to the autoscaler that it makes, which is not ours.
@@ -142,7 +142,7 @@ fn kinds_in_use(canary: &Canary) -> Vec<Kind> {
     kinds
 }
 
-/// The entries that a restore from backup has left with no tie. The next Canary would take them for its own past.
+/// The history entries that a restore from backup has left with no claim. The next Canary would take them for its own.
 async fn unclaimed_history(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     let Ok(Some(record)) = canary.record() else { return Ok(Vec::new()) };
     let history = History { owner: &canary.owner, target: &record.binding.target };

@@ -1,4 +1,4 @@
-//! One pass over one Rollout. All that it writes is its own status, which its members then act on.
+//! One reconciliation of a group. All that it writes is its own status, which its members then act on.
 
 mod survey;
 
@@ -27,12 +27,12 @@ pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> R
         return Ok(Presence::Present);
     }
     let survey = survey(reconciler, group, &all);
-    // A wait that only a restart has caused is not worth a write.
+    // After a restart, wait until every member has been reconciled, and do not write a status that only says so.
     if survey.canaries.iter().any(|(name, _)| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited)) {
         return Ok(Presence::Unsynced);
     }
     let outcome = advance(reconciler, cached, group, survey, local).await;
-    if let Some(api_error) = local.complaint(&outcome) {
+    if let Some(api_error) = local.error_to_report(&outcome) {
         publish(reconciler, group, EventMessage::warning(format!("The Rollout cannot be written: {api_error}")));
     }
     outcome.map(|()| Presence::Present)
@@ -46,11 +46,11 @@ async fn advance(
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
     let decision = group.group_state.as_ref().ok().map(|group_state| decide(reconciler, group_state, &mut survey));
-    let is_guarded = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
-    let needs_guard = decision.as_ref().map_or(is_guarded, |it| it.group_state.is_under_way());
+    let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
+    let needs_finalizer = decision.as_ref().map_or(has_finalizer, |it| it.group_state.is_under_way());
     let mut version = cached.version.clone();
-    if needs_guard && !is_guarded && !group.deleting {
-        version = guard(reconciler, group, &version, true).await?;
+    if needs_finalizer && !has_finalizer && !group.deleting {
+        version = set_finalizer(reconciler, group, &version, true).await?;
     }
     if let Some(decision) = decision.as_ref().filter(|it| it.events.contains(&GroupEvent::Committed)) {
         confirm_members(reconciler, &decision.group_state, &survey).await?;
@@ -73,20 +73,21 @@ async fn advance(
     }
     let series = local.group.get_or_insert_with(|| Box::new(reconciler.context.metrics.group(reconciler.name)));
     series.show(report.phase(), report.blocker.is_some());
-    for reached in decision.iter().flat_map(|decision| &decision.events) {
-        series.count(reached);
-        publish(reconciler, group, group_event(reached));
+    for event in decision.iter().flat_map(|decision| &decision.events) {
+        series.count(event);
+        publish(reconciler, group, group_event(event));
     }
     if let Some(wake) = decision.and_then(|decision| decision.wake) {
         reconciler.context.waker.after(QueueKey::Group(reconciler.name.clone()), reconciler.time_until(wake));
     }
-    if is_guarded && !needs_guard {
-        guard(reconciler, group, &version, false).await?;
+    if has_finalizer && !needs_finalizer {
+        set_finalizer(reconciler, group, &version, false).await?;
     }
     Ok(())
 }
 
-/// How many places a release needs is known only once it has been decided on.
+/// Decides, and reserves slots for a release that starts. How many it needs is known only after the decision, so if
+/// there are too few it decides again.
 fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey) -> GroupDecision {
     let decision = decide_group(group_state, &survey.observation);
     let slot_request =
@@ -100,7 +101,8 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey)
     decide_group(group_state, &survey.observation)
 }
 
-/// A commit would overrule a member that has objected since, so none is made on a view that may be old.
+/// Checks the participants with the API server before a commit, which would otherwise overrule an abort vote that the
+/// cache has yet to see.
 async fn confirm_members(
     reconciler: Reconciler<'_>,
     group_state: &GroupState,
@@ -120,7 +122,7 @@ async fn confirm_members(
 }
 
 /// Adds or removes the finalizer. Without it, a deletion could take the commit away before every member had read it.
-async fn guard(
+async fn set_finalizer(
     reconciler: Reconciler<'_>,
     group: &GroupSummary,
     version: &Version,
@@ -134,6 +136,6 @@ async fn guard(
     Ok(Version::of(&reply))
 }
 
-fn publish(reconciler: Reconciler, group: &GroupSummary, event_message: EventMessage) {
-    reconciler.context.events.record(&crd::ROLLOUT, reconciler.name.clone(), &group.uid, event_message);
+fn publish(reconciler: Reconciler, group: &GroupSummary, message: EventMessage) {
+    reconciler.context.events.record(&crd::ROLLOUT, reconciler.name.clone(), &group.uid, message);
 }

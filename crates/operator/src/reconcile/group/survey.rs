@@ -1,4 +1,4 @@
-//! A Rollout's members, and what is wrong with it, as the cache has them.
+//! A group's members, and what is wrong with it, as the cache has them.
 
 use serin_api::{GroupPlan, crd};
 use serin_release::{GroupObservation, Member};
@@ -13,31 +13,30 @@ use crate::{
 pub(super) struct Survey {
     pub observation: GroupObservation,
     pub blocker: Option<Blocker>,
-    /// The Canaries behind `seen.members`.
+    /// The Canaries behind `observation.members`.
     pub canaries: Vec<(Name, Cached)>,
 }
 
-/// `all` are the Rollouts in its namespace, oldest first.
+/// `all` are the groups in its namespace, oldest first.
 pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> Survey {
     let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
     let canaries = cache
         .find(crd::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| group.concerns(name, it)));
     let summaries = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)));
-    let members = Vec::from_iter(summaries().map(|(name, canary_summary)| Member {
+    let members = Vec::from_iter(summaries().map(|(name, summary)| Member {
         name: name.name.to_string(),
-        uid: canary_summary.uid.to_string(),
-        wave: group.wave_of(name, canary_summary),
-        run_summary: canary_summary.run_summary.clone(),
-        is_suspended: canary_summary.is_suspended,
-        is_blocked: canary_summary.is_blocked,
-        is_unreadable: canary_summary.is_unreadable,
+        uid: summary.uid.to_string(),
+        wave: group.wave_of(name, summary),
+        run_summary: summary.run_summary.clone(),
+        is_suspended: summary.is_suspended,
+        is_blocked: summary.is_blocked,
+        is_unreadable: summary.is_unreadable,
         is_behind: cache.lag(name).is_some(),
-        deleting: canary_summary.deleting,
+        deleting: summary.deleting,
     }));
     let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
         let plan = GroupPlan::new(&group.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
-        let taken =
-            || summaries().find_map(|(name, canary_summary)| rival(reconciler.name, group, all, name, canary_summary));
+        let taken = || summaries().find_map(|(name, summary)| rival(reconciler.name, group, all, name, summary));
         missing(group, &members).or_else(taken).map_or(Ok(plan), Err)
     });
     let observation = GroupObservation {
@@ -57,28 +56,25 @@ fn missing(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
     Some(Blocker::new(Blocker::MISSING, format!("Canary {name}, named in wave {wave}, does not exist")))
 }
 
-/// A Canary belongs to the Rollout whose release it is in, and otherwise to the oldest that picks it.
+/// A Canary belongs to the group whose release it is in, and otherwise to the oldest that picks it.
 fn rival(
     own: &Name,
     ours: &GroupSummary,
     all: &[(Name, Cached)],
     canary: &Name,
-    canary_summary: &CanarySummary,
+    summary: &CanarySummary,
 ) -> Option<Blocker> {
-    let place = all.iter().position(|(name, _)| name == own)?;
+    let own_index = all.iter().position(|(name, _)| name == own)?;
     // Or each of two could be blocked by the other, with one in the middle of a release.
     let is_under_way = ours.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way());
-    let others = all.iter().enumerate().filter(|(at, _)| *at != place);
-    let mut others = others.filter_map(|(at, (name, cached))| Some((at < place, name, cached.view.group()?)));
-    let (_, name, _) = others.find(|(is_older, _, other)| {
-        match (ours.has_participant(canary_summary), other.has_participant(canary_summary)) {
+    let others = all.iter().enumerate().filter(|(at, _)| *at != own_index);
+    let mut others = others.filter_map(|(at, (name, cached))| Some((at < own_index, name, cached.view.group()?)));
+    let (_, name, _) =
+        others.find(|(is_older, _, other)| match (ours.has_participant(summary), other.has_participant(summary)) {
             (true, true) => *is_older,
             (true, false) => false,
             (false, true) => true,
-            (false, false) => {
-                *is_older && !is_under_way && !other.deleting && other.wave_of(canary, canary_summary).is_some()
-            }
-        }
-    })?;
+            (false, false) => *is_older && !is_under_way && !other.deleting && other.wave_of(canary, summary).is_some(),
+        })?;
     Some(Blocker::new(Blocker::CONFLICT, format!("Canary {} belongs to Rollout {}", canary.name, name.name)))
 }

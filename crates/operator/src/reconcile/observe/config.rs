@@ -30,7 +30,7 @@ pub(in crate::reconcile) struct Config {
     pub is_incomplete: bool,
     /// The sources of which the primary has an older copy.
     pub stale: Vec<String>,
-    /// Why some of the target's config cannot be had.
+    /// Why some of the target's config is missing or cannot be read.
     pub lacks: Option<String>,
 }
 
@@ -98,7 +98,7 @@ impl Config {
         Ok(config)
     }
 
-    /// Fills in the checksums. One that cannot be had stays as it was `last`, so that an error is never a change.
+    /// Fills in the checksums. One that cannot be read stays as it was `last`, so that an error is never a change.
     pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, readings: &mut Readings, last: &Checksums) {
         readings.known.retain(|source, _| self.sources.iter().any(|used| used.source == *source));
         // A primary that Flagger made does not list its copies.
@@ -172,11 +172,11 @@ impl Readings {
                 self.known.extend(known.clone().map(|known| (used.source.clone(), known)));
                 Ok(known.map(|(_, reading)| reading))
             }
-            Err(api_error) => {
+            Err(error) => {
                 let retry = reconciler.context.clock.now().checked_add(RETRY).unwrap_or(reconciler.now);
-                self.failure = Some((api_error.message.clone(), retry));
+                self.failure = Some((error.message.clone(), retry));
                 reconciler.wake_at(retry);
-                Err(api_error.message)
+                Err(error.message)
             }
         }
     }

@@ -12,9 +12,9 @@ use crate::{
 
 #[derive(Default)]
 pub(in crate::reconcile) struct Jobs {
-    /// Those of the stored state, but for any that have yet to be listed. An error says why they cannot be.
+    /// The Jobs that the stored state names, once Jobs have been listed. An error says why they cannot be watched.
     pub observed: Vec<(JobId, Result<Option<job::View>, String>)>,
-    /// Why a release could not run one.
+    /// Why a release could not run one of the spec's Jobs.
     pub lacks: Option<String>,
 }
 
@@ -22,7 +22,7 @@ impl Jobs {
     pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Self, Unknown> {
         let (mut jobs, owner) = (Self::default(), &snapshot.owner);
         let address = |id: &JobId| canary.sibling(Kind::JOB, &job::name(owner, id));
-        // Initialization runs none.
+        // Initialization runs no Job.
         for job in snapshot.plan.jobs.iter().filter(|_| snapshot.state.promoted.is_some()) {
             // No run has the number 0. Asking shows, before a release begins, whether Jobs can be watched.
             let watched = reader.get(&address(&JobId { run: 0, job: job.clone(), succeeded: None }));
@@ -54,12 +54,12 @@ impl Jobs {
         job::View::deserialize(cached.view.compact()?.parse()).ok().filter(|view| owner.holds(&view.claim))
     }
 
-    /// What each Job says of itself, unless an errand knows better.
+    /// The state of each Job: what its task has found out, or else what its status says.
     pub(super) fn states(&self, owner: &Owner, local: &LocalState) -> Vec<(JobId, JobState)> {
         let state = |id: &JobId, observed: &Result<Option<job::View>, String>| match observed {
             Ok(view) => {
-                let news = local.tasks.jobs.news(&job::name(owner, id), view.as_ref());
-                news.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
+                let from_task = local.tasks.jobs.news(&job::name(owner, id), view.as_ref());
+                from_task.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
             }
             Err(reason) => JobState::Hindered(reason.clone()),
         };

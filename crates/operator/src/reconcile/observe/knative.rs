@@ -34,7 +34,7 @@ pub(super) fn read(
         Ok((observed, view))
     };
 
-    // A run's traffic goes to its revision by name, which is all the hold that it needs.
+    // A run's traffic goes to its revision by name, so no other hold is needed.
     let held = state.run().map(|run| &run.revision).filter(|_| !matches!(state.stage, Stage::Withdrawing { .. }));
     let candidate = latest.map(|latest| side(latest.clone(), held.unwrap_or(&latest))).transpose()?;
     let hold = held.cloned().map_or(Hold::Off, Hold::On);

@@ -39,7 +39,7 @@ use super::{
 };
 use crate::{cache::Reader, record::Blocker};
 
-/// Why there is no scene.
+/// Why there is no snapshot.
 pub(super) enum Halt {
     /// A list is under way, and its end wakes the Canary.
     Unsynced,
@@ -68,7 +68,7 @@ impl From<Unknown> for Halt {
 pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<Snapshot, Halt> {
     let spec = spec::read(reconciler, canary, reader)?;
     let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
-    surroundings(reconciler, canary, spec, reader).map_err(|halt| match halt {
+    read_objects(reconciler, canary, spec, reader).map_err(|halt| match halt {
         Halt::Blocked { blocker, .. } => {
             Halt::Blocked { blocker: invalid.unwrap_or(blocker), plan: Some(Box::new(plan)) }
         }
@@ -76,7 +76,7 @@ pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Rea
     })
 }
 
-fn surroundings(
+fn read_objects(
     reconciler: Reconciler,
     canary: &Canary,
     spec: spec::Spec,
@@ -126,13 +126,15 @@ fn surroundings(
     traffic::read(reconciler, &mut snapshot, reader)?;
     snapshot.jobs = Jobs::read(reconciler.name, &snapshot, reader)?;
     snapshot.broken_watch = reader.blocked_watch();
-    // After that, since a policy or a namespace that cannot be watched blocks no Canary that serves.
+    // These are read after `broken_watch` is set, since a policy or a namespace that cannot be watched must not block a
+    // Canary that serves.
     snapshot.lacks_readiness_gate = traffic::lacks_readiness_gate(reconciler, &snapshot, reader);
     snapshot.protections = Protections::read(reconciler, &snapshot, reader)?;
     Ok(snapshot)
 }
 
-/// A kind that has yet to be listed holds nothing up, and the end of its list wakes the Canary.
+/// The objects that are marked as held by this Canary. A kind that has yet to be listed is skipped, and the end of its
+/// list wakes the Canary.
 fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject> {
     let holder = LabelMap::from([(HELD_BY.to_owned(), canary.owner.name.clone())]);
     let knative = plan.binding.is_knative().then_some(Kind::KNATIVE_SERVICE);
@@ -173,14 +175,14 @@ pub(super) fn observation(
             .cached
             .view
             .canary_summary()
-            .and_then(|canary_summary| membership::of(reconciler.name, canary_summary, snapshot)),
+            .and_then(|summary| membership::of(reconciler.name, summary, snapshot)),
         rules: snapshot.plan.rules.clone(),
         generation: canary.generation,
         deleting: canary.deleting,
         hands_back: canary.owner.by_label,
         suspended: canary.suspended,
         invalid: snapshot.invalid.is_some(),
-        hindered: local.write_tracker.hinder_workloads(),
+        hindered: local.write_tracker.workload_writes_are_failing(),
         gates: [Gate::Start, Gate::Increase, Gate::Promotion]
             .into_iter()
             .filter(|gate| hooks.has(hook_kind(*gate)))
@@ -204,7 +206,7 @@ pub(super) fn observation(
         gate: tasks.gate(),
         diagnosis: tasks.diagnosis.answer(),
         abort: tasks.abort(),
-        reported: tasks.report.answer().map(|(pending_reports, ())| pending_reports),
+        reported: tasks.report.answer().map(|(report, ())| report),
         jobs: snapshot.plan.jobs.clone(),
         job_states: snapshot.jobs.states(&snapshot.owner, local),
     }

@@ -30,7 +30,7 @@ pub(in crate::reconcile) struct Protections {
     pub awaited: Option<String>,
     /// Whether it is known that no copy is kept back until someone turns the protections on.
     pub withholds_nothing: bool,
-    /// With none, what the status says stands.
+    /// `None` leaves the condition as it is.
     pub status: Option<Protection>,
 }
 
@@ -65,39 +65,40 @@ impl Protections {
             return unsynced();
         }
 
-        // To hold a release back does nothing for the pods that serve already.
-        let holds = |is_for_running: bool| !(snapshot.deleting || (is_serving && is_for_running));
-        let mut this = Self { withholds_nothing: plan.withheld.is_empty(), ..Self::default() };
-        if let Some(gap) = plan.gaps.iter().find(|gap| holds(gap.is_for_running)) {
-            this.blocker = Some(Blocker::new(Blocker::UNPROTECTED, &gap.message));
+        // A gap that affects only pods that already serve blocks no release, since that would not help them.
+        let blocks_release = |is_for_running: bool| !(snapshot.deleting || (is_serving && is_for_running));
+        let mut protections = Self { withholds_nothing: plan.withheld.is_empty(), ..Self::default() };
+        if let Some(gap) = plan.gaps.iter().find(|gap| blocks_release(gap.is_for_running)) {
+            protections.blocker = Some(Blocker::new(Blocker::UNPROTECTED, &gap.message));
         } else if let Some((_, reason)) = unreadable.first().filter(|_| !is_serving) {
-            this.blocker = Some(Blocker::new(Blocker::CLUSTER, reason));
+            protections.blocker = Some(Blocker::new(Blocker::CLUSTER, reason));
         }
         if is_unseen
             && !is_serving
-            && let Some(blocker) = this.blocker
+            && let Some(blocker) = protections.blocker
         {
             return Err(blocker.into());
         }
         let status = status(snapshot, &plan, &unreadable);
         let mut observed =
             |kind: &PolicyKind, name: &str| ObservedObject::read(reader, reconciler.name.sibling(kind.kind, name)).ok();
-        this.unwanted = plan.unwanted.iter().filter_map(|(kind, name)| Some((*kind, observed(kind, name)?))).collect();
-        this.copies = plan
+        protections.unwanted =
+            plan.unwanted.iter().filter_map(|(kind, name)| Some((*kind, observed(kind, name)?))).collect();
+        protections.copies = plan
             .copies
             .into_iter()
             .filter_map(|it| observed(it.kind, &it.name).map(|observed| (it, observed)))
             .collect();
 
-        let mut missing = this.copies.iter().filter(|(_, observed)| observed.cached.is_none());
+        let mut missing = protections.copies.iter().filter(|(_, observed)| observed.cached.is_none());
         let is_complete = missing.clone().next().is_none();
-        this.awaited = missing
-            .find(|(copy, _)| holds(copy.is_for_running))
+        protections.awaited = missing
+            .find(|(copy, _)| blocks_release(copy.is_for_running))
             .map(|(_, observed)| format!("{}, which is for the primary, has yet to be written", observed.address));
         if is_complete || !matches!(status, Protection::Kept(_)) {
-            this.status = Some(status);
+            protections.status = Some(status);
         }
-        Ok(this)
+        Ok(protections)
     }
 
     /// Why no primary is made and no run begins.
@@ -140,7 +141,7 @@ struct Cluster<'a, 'r> {
 }
 
 impl Surroundings for Cluster<'_, '_> {
-    /// Kinds of one group refer to each other, so all are left alone while one may be out of date.
+    /// Kinds of one API group refer to each other, so all are left alone while one may be out of date.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let mut found = self.reader.policies(key);
         found.retain(|policy| !self.unreadable.iter().any(|(kind, _)| kind.group == policy.kind.kind.group));

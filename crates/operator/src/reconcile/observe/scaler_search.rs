@@ -23,19 +23,19 @@ pub(super) struct Scaling {
     pub follows_scalers: bool,
 }
 
-/// What a search comes to.
+/// The result of a search.
 #[derive(Debug, PartialEq)]
 pub(super) struct Choice {
     /// The autoscaler to treat as if the spec named it.
     pub scaler: Option<ScalerName>,
-    /// What the user must set before another can be.
+    /// What the user must set before another autoscaler can be used.
     pub problem: Option<String>,
 }
 
 /// The autoscalers of the two sides. KEDA's own HPA stands for its ScaledObject, since not every cluster serves that kind.
 pub(super) struct Search {
-    targets: Vec<ScalerName>,
-    primarys: Vec<ScalerName>,
+    of_target: Vec<ScalerName>,
+    of_primary: Vec<ScalerName>,
     /// Those of the target's that a Canary has copied for the primary.
     copied: Vec<ScalerName>,
     /// Whether a copy of the target's could leave the primary fewer pods than it has.
@@ -56,25 +56,25 @@ impl Search {
             let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(Compact::parse)?)));
             Ok(Vec::from_iter(parsed.map(|(name, hpa)| (scaler_behind(&name, &hpa), hpa))))
         };
-        let (hpas, primarys) = (hpas_of(Side::Candidate)?, hpas_of(Side::Stable)?);
-        let mut targets = Vec::from_iter(hpas.iter().map(|(name, _)| name.clone()));
+        let (hpas, of_primary) = (hpas_of(Side::Candidate)?, hpas_of(Side::Stable)?);
+        let mut of_target = Vec::from_iter(hpas.iter().map(|(name, _)| name.clone()));
 
         // KEDA deletes the HPA of a ScaledObject that we have paused. Then our record or the primary's copy leads to it.
         let source_of = |(copy, hpa): &(ScalerName, Value)| {
             Some(ScalerName { name: source_name(&copy.name, hpa)?.into(), ..*copy })
         };
-        let sources = primarys.iter().filter_map(source_of);
+        let sources = of_primary.iter().filter_map(source_of);
         for name in sources.chain(last.cloned()).filter(|it| it.kind == AutoscalerKind::ScaledObject) {
             let source =
                 ObservedObject::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
-            if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !targets.contains(&name) {
-                targets.push(name);
+            if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !of_target.contains(&name) {
+                of_target.push(name);
             }
         }
 
-        let primarys = Vec::from_iter(primarys.into_iter().map(|(name, _)| name));
+        let of_primary = Vec::from_iter(of_primary.into_iter().map(|(name, _)| name));
         let mut copied = Vec::new();
-        for name in targets.iter().filter(|it| primarys.contains(&copy_of(it))) {
+        for name in of_target.iter().filter(|it| of_primary.contains(&copy_of(it))) {
             let copy =
                 ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &copy_of(name).name), &mut None)?;
             let source = ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
@@ -95,17 +95,17 @@ impl Search {
                 && hpa["spec"]["minReplicas"].as_u64() >= Some(size.into())
         };
         let is_safe = matches!(state.stage, Stage::Resting { .. }) && !hpas.is_empty() && hpas.iter().all(keeps_size);
-        Ok(Self { targets, primarys, copied, may_shrink: workloads.stable.is_some() && !is_safe })
+        Ok(Self { of_target, of_primary, copied, may_shrink: workloads.stable.is_some() && !is_safe })
     }
 
     pub fn finds_any(&self) -> bool {
-        !self.targets.is_empty()
+        !self.of_target.is_empty()
     }
 
     pub fn choose(self, stored: &Scaling) -> Choice {
-        let Self { targets, primarys, copied, may_shrink } = self;
-        let in_use = stored.scaler.clone().filter(|it| targets.contains(it)).or(copied.into_iter().next());
-        let only = match targets.as_slice() {
+        let Self { of_target, of_primary, copied, may_shrink } = self;
+        let in_use = stored.scaler.clone().filter(|it| of_target.contains(it)).or(copied.into_iter().next());
+        let only = match of_target.as_slice() {
             [] => return Choice { scaler: None, problem: None },
             [only] => only,
             several => {
@@ -116,7 +116,7 @@ impl Search {
         };
         // The user has given the primary an autoscaler of their own. The copy of an earlier one is on its way out.
         let is_users = |it: &ScalerName| stored.scaler.as_ref().is_none_or(|last| *it != copy_of(last));
-        if in_use.is_some() || primarys.iter().any(is_users) {
+        if in_use.is_some() || of_primary.iter().any(is_users) {
             return Choice { scaler: in_use, problem: None };
         }
         if may_shrink && !stored.follows_scalers {
@@ -153,8 +153,8 @@ mod tests {
             .collect()
     }
 
-    fn found(targets: &[&str], primarys: &[&str]) -> Search {
-        Search { targets: hpas(targets), primarys: hpas(primarys), copied: Vec::new(), may_shrink: true }
+    fn found(of_target: &[&str], of_primary: &[&str]) -> Search {
+        Search { of_target: hpas(of_target), of_primary: hpas(of_primary), copied: Vec::new(), may_shrink: true }
     }
 
     fn following(last: &[&str]) -> Scaling {

@@ -25,11 +25,11 @@ use crate::{
 pub(in crate::reconcile) struct Scalers {
     /// The ones that the spec names, or that were found.
     pub current: Option<Pair>,
-    /// Ones that it named before, and that have yet to be let go. Until then the current ones are not touched.
+    /// Ones that it named before, and that have yet to be handed back. Until then the current ones are not touched.
     pub former: Option<Pair>,
-    /// The one that the spec names, if it scales something else. All that it gets is our marks taken off.
+    /// The one that the spec names, if it scales something else. serin only removes its marks from it.
     pub drifted: Option<ObservedObject>,
-    /// Why the current one cannot be had.
+    /// Why the current one cannot be used.
     pub lacks: Option<String>,
     /// Whether the target's size may be an autoscaler's doing, even one that is not copied.
     pub may_size_target: bool,
@@ -131,7 +131,8 @@ impl Scalers {
         Ok(scalers)
     }
 
-    /// The autoscaler to remember, so that it can be let go even if the spec forgets it, and whether new ones are taken up.
+    /// The autoscaler to record, so that it can be handed back once the spec no longer names it, and whether
+    /// autoscalers that are found later are to be used.
     pub fn in_use(&self) -> (Option<ScalerName>, bool) {
         (self.former.as_ref().or(self.current.as_ref()).map(|pair| pair.name.clone()), self.follows)
     }

@@ -15,7 +15,7 @@ use crate::reconcile::{Reconciler, snapshot::Snapshot};
 
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The last look at the history, which is not watched. An entry never changes what it holds.
+/// The last read of the history, which is not watched. An entry's content never changes.
 pub(in crate::reconcile) enum Lookup {
     /// What the revision consists of, unless its entry is gone.
     Done(Revision, Option<Parts>),
@@ -108,8 +108,8 @@ async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revisi
             let parts = |template| Parts { template: Revision::of(template), config: history::config(&entry) };
             Lookup::Done(promoted.clone(), history::template(&entry).map(parts))
         }
-        Err(api_error) => {
-            tracing::debug!("reading revision {promoted}: {api_error}");
+        Err(error) => {
+            tracing::debug!("reading revision {promoted}: {error}");
             Lookup::FailedUntil(reconciler.context.clock.now().checked_add(RETRY).unwrap_or(reconciler.now))
         }
     }

@@ -1,4 +1,4 @@
-//! The Services that select the application's pods, and whether this Canary may steer them.
+//! The Services that select the application's pods, and whether this Canary may change their selectors.
 
 use serde_json::Value;
 use serin_api::{Kind, LabelMap, POOL_LABEL, Selector, Side, has_labels, items, label_map};
@@ -18,26 +18,26 @@ const CANARY_ONLY: &str = "serin.dev/canary-only";
 #[derive(Default)]
 pub(super) struct Services {
     pub live: LiveServices,
-    /// As they were read. A write must be guarded by the very version that it was rendered from.
+    /// The Services as they were read. A write must name the `resourceVersion` that it was rendered from.
     pub observed: Vec<ObservedObject>,
     /// Those that this Canary would need and must not touch, each with the reason.
     pub foreign: Vec<(Address, String)>,
-    /// Says that the main Service's manifest asks for other pods, if it does.
+    /// A warning, if the main Service's manifest selects other pods.
     pub overruled: Option<String>,
 }
 
 pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Services, Unknown> {
     let (binding, mut services) = (&snapshot.plan.binding, Services::default());
     let Some(selector) = &snapshot.workloads.selector else { return Ok(services) };
-    let judge = Judge { snapshot, selector };
+    let matcher = ServiceMatcher { snapshot, selector };
 
     if binding.traffic_mode.has_services() {
         let mut named = |name: &str| {
             let observed = ObservedObject::read(reader, canary.sibling(Kind::SERVICE, name))?;
             let live = observed.json();
             if let Some(service) = live.as_ref().filter(|it| observed.claim().is_none() && !is_adopted(it)) {
-                let objection = judge.objection_to_named(&observed.address, service, reader)?;
-                services.foreign.extend(objection.map(|why| (observed.address.clone(), why)));
+                let conflict = matcher.conflict_with_named(&observed.address, service, reader)?;
+                services.foreign.extend(conflict.map(|why| (observed.address.clone(), why)));
             }
             services.observed.push(observed);
             Ok::<_, Unknown>(live)
@@ -45,7 +45,7 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
         services.live.main = named(&binding.service)?;
         services.live.stable = named(&binding.service_of(Side::Stable))?;
         services.live.candidate = named(&binding.service_of(Side::Candidate))?;
-        services.overruled = services.live.main.as_ref().and_then(|main| judge.overruled(main));
+        services.overruled = services.live.main.as_ref().and_then(|main| matcher.overruled(main));
     }
 
     let sides = [Side::Candidate, Side::Stable].map(|side| (selector.key.clone(), selector.value_for(side)));
@@ -54,13 +54,13 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
             let observed = ObservedObject { address: name.at(Kind::SERVICE), cached: Some(cached) };
             let is_known = services.observed.iter().any(|known| known.address == observed.address);
             let Some(live) = observed.json().filter(|_| !is_known) else { continue };
-            let follows = judge.should_follow(&live);
+            let follows = matcher.should_follow(&live);
             if follows
                 && !is_adopted(&live)
-                && let Some(why) = judge.shared_with_sibling(&observed.address, &live, reader)?
+                && let Some(why) = matcher.shared_with_sibling(&observed.address, &live, reader)?
             {
                 services.foreign.push((observed.address, why));
-            } else if follows || judge.was_steered(&live) {
+            } else if follows || matcher.was_steered(&live) {
                 services.live.others.push(OtherService { name: name.name.to_string(), live, follows });
                 services.observed.push(observed);
             }
@@ -70,12 +70,12 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
 }
 
 #[derive(Clone, Copy)]
-struct Judge<'a> {
+struct ServiceMatcher<'a> {
     snapshot: &'a Snapshot,
     selector: &'a Selector,
 }
 
-impl Judge<'_> {
+impl ServiceMatcher<'_> {
     /// Whether `selects` picks pods of either side's template, if those had the label of `side`.
     fn picks(self, selects: &LabelMap, side: Side) -> bool {
         let workloads = &self.snapshot.workloads;
@@ -115,7 +115,7 @@ impl Judge<'_> {
     }
 
     /// Why a Service that has one of our three names is not ours to adopt.
-    fn objection_to_named(
+    fn conflict_with_named(
         self,
         address: &Address,
         service: &Value,
@@ -134,7 +134,8 @@ impl Judge<'_> {
         Ok(Some(format!("{address} exists, and does not select the pods of {target}; set another spec.service.name")))
     }
 
-    /// No selector picks both the primary's pods and a sibling's, so steering the Service would cut that sibling off.
+    /// No selector picks both the primary's pods and a sibling's, so changing the Service's selector would cut that
+    /// sibling off.
     fn shared_with_sibling(
         self,
         address: &Address,

@@ -34,21 +34,21 @@ pub(super) fn with_labels(
     Ok(siblings)
 }
 
-/// Adds to the scene's selector the labels that keep it from the siblings' pods. A sibling that no label excludes
-/// refuses a new Canary, and holds the releases of a running one.
+/// Adds to the snapshot's selector the labels that keep it from the siblings' pods. If no label excludes a sibling, a
+/// new Canary is refused, and a running one starts no release.
 pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
     let workloads = &snapshot.workloads;
     let Some((mut selector, target)) = workloads.selector.clone().zip(workloads.candidate.as_ref()) else {
         return Ok(());
     };
-    // Pods that are on trial may be of an earlier template, with other labels.
+    // Pods that are under test may be of an earlier template, with other labels.
     if matches!(target.hold, Hold::On(_)) || snapshot.state.split().is_some_and(Split::exposes_candidate) {
         return Ok(());
     }
     let sides = Sides { target: Some(target), primary: workloads.stable.as_ref() };
     let siblings = with_labels(workloads, &selector.labels(Side::Candidate), snapshot.is_new(), reader)?;
-    let twin = siblings.iter().find(|(_, sibling)| !sides.exclude(&mut selector, &sibling.pod_labels));
-    let problem = twin.map(|(sibling, _)| {
+    let indistinguishable = siblings.iter().find(|(_, sibling)| !sides.exclude(&mut selector, &sibling.pod_labels));
+    let problem = indistinguishable.map(|(sibling, _)| {
         format!(
             "the pods of {sibling} have all the labels of those of {}, and would be taken for them; add a label such \
              as app.kubernetes.io/component to the target's pod template",

@@ -1,4 +1,4 @@
-//! The plan that a pass works from, which is the spec's only while that is valid.
+//! The plan that a reconciliation works from: that of the spec or, while the spec is invalid, of the last good one.
 
 use serde_json::Value;
 use serin_api::{Binding, Plan, Recipients, SpecError, TrafficMode, resources::TargetKind};
@@ -31,7 +31,7 @@ pub(super) struct Spec {
     pub inheritance: Option<Inheritance>,
 }
 
-/// All that can be held against a spec without a look at the cluster. The admission webhook asks the same.
+/// Every check of a spec that needs nothing from the cluster. The admission webhook calls this too.
 pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, SpecError> {
     let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
     plan.warnings.extend(
@@ -82,7 +82,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
             );
             Err(Blocker::new(Blocker::INVALID, problem))
         }
-        Ok((wanted, _)) if would_strand_a_route(&record, &wanted.binding, reader)? => {
+        Ok((wanted, _)) if would_leave_a_route_edited(&record, &wanted.binding, reader)? => {
             is_leaving = true;
             pinned(LEAVING)
         }
@@ -110,7 +110,7 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     Ok(Spec { plan, last_good_spec, invalid, is_leaving, state, scaler, inheritance })
 }
 
-/// Whether the Canary is being turned to another application, while its primary alone still serves this one.
+/// Whether the Canary is being pointed at another application, while its primary alone still serves this one.
 fn would_abandon(reconciler: Reconciler, record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
     let old = &record.binding;
     let has_primary =
@@ -123,8 +123,8 @@ fn would_abandon(reconciler: Reconciler, record: &Record, new: &Binding, reader:
     Ok(target.and_then(|it| it.view.workload()).is_some_and(|target| target.capacity.size == 0 && !target.deleting))
 }
 
-/// Whether a route of the user's is still edited, and would be out of sight under the `new` binding.
-fn would_strand_a_route(record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
+/// Whether a route of the user's is still edited, and would no longer be read under the `new` binding.
+fn would_leave_a_route_edited(record: &Record, new: &Binding, reader: &mut Reader) -> Result<bool, Unknown> {
     let old = &record.binding;
     // A Canary that has no split yet writes no route, and would wait for ever.
     if old == new || record.state.split().is_none() {
@@ -149,6 +149,6 @@ fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> Str
     )
 }
 
-fn refused(refusal: SpecError) -> Blocker {
-    Blocker::new(Blocker::INVALID, refusal.to_string())
+fn refused(error: SpecError) -> Blocker {
+    Blocker::new(Blocker::INVALID, error.to_string())
 }

@@ -24,7 +24,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
             Some(problem) => Err(problem),
             None => {
                 let address = Name::new(&reference.namespace, "").sibling(reference.kind, &reference.name);
-                let observed = one(snapshot, address, reader)?;
+                let observed = read_one(snapshot, address, reader)?;
                 sources.push(observed.clone());
                 with_status(&observed).ok_or("does not exist")
             }
@@ -56,9 +56,9 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
 
     for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
         let address = reconciler.name.sibling(object.kind, &object.name);
-        // An edit must be guarded by the very version that it was rendered from.
+        // An edit must name the `resourceVersion` that it was rendered from.
         let source = sources.iter().find(|source| source.address == address).cloned();
-        let observed = source.map_or_else(|| one(snapshot, address, reader), Ok)?;
+        let observed = source.map_or_else(|| read_one(snapshot, address, reader), Ok)?;
         observed.unclaimed(&snapshot.owner)?;
         if observed.json().is_some_and(|live| object.is_unrelated(&live)) {
             let service = &snapshot.plan.binding.service;
@@ -69,7 +69,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
             foreign.push((observed.address.clone(), why));
         }
         match foreign.iter().find(|(address, _)| *address == observed.address) {
-            // No step may count on it.
+            // The object is not ours, so no step may depend on it.
             Some((_, why)) => snapshot.router_lacks = Some(why.clone()),
             None => {
                 snapshot.plan.warnings.extend(headless_mismatch(&observed, snapshot));
@@ -81,7 +81,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
     foreign.into_iter().try_for_each(|(_, why)| siblings::conflict(snapshot, why))
 }
 
-/// How a Canary's router speaks of `object`.
+/// The name by which a Canary's router refers to `object`.
 fn name_from(canary: &Name, object: &Name) -> String {
     if object.namespace.is_empty() || object.namespace == canary.namespace {
         return object.name.to_string();
@@ -89,7 +89,7 @@ fn name_from(canary: &Name, object: &Name) -> String {
     format!("{}/{}", object.namespace, object.name)
 }
 
-fn one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Result<ObservedObject, Unknown> {
+fn read_one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Result<ObservedObject, Unknown> {
     match ObservedObject::read(reader, address.clone()) {
         // A router that has been uninstalled has no routes to hand back.
         Err(Unknown::Blocked(why))
@@ -101,7 +101,8 @@ fn one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Result<Obs
     }
 }
 
-/// A namespace that cannot be read is taken to have none.
+/// Whether the namespace lacks the label that gives pods the router's readiness gate. One that cannot be read is taken
+/// to lack it.
 pub(super) fn lacks_readiness_gate(reconciler: Reconciler, snapshot: &Snapshot, reader: &mut Reader) -> bool {
     let Some(label) = snapshot.plan.rules.lag.gate_label else { return false };
     // An operator for some namespaces has no rights outside them.

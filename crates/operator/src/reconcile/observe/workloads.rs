@@ -78,7 +78,7 @@ pub(super) fn read(
         }
     }
     if binding.traffic_mode == TrafficMode::Workers && state.promoted.is_none() && !canary.deleting {
-        spare_service(
+        check_service_is_unaffected(
             ObservedObject::read(reader, reconciler.name.sibling(Kind::SERVICE, &binding.target))?,
             selector.as_ref(),
         )?;
@@ -87,7 +87,7 @@ pub(super) fn read(
 }
 
 /// A Service that selects the target would be left with no pods, once the primary has taken over.
-fn spare_service(service: ObservedObject, selector: Option<&Selector>) -> Result<(), Blocker> {
+fn check_service_is_unaffected(service: ObservedObject, selector: Option<&Selector>) -> Result<(), Blocker> {
     let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
     if service.json().zip(selector).is_some_and(selects) {
         let problem = format!("spec.service.port: is required, since {} selects the target", service.address);
@@ -110,13 +110,11 @@ fn maker(workload: &serin_workload::View) -> Option<String> {
 
 pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
     let Some(ours) = canary.cached.view.canary_summary() else { return Ok(()) };
-    let same_target = |_: &Name, view: &View| {
-        view.canary_summary().is_some_and(|canary_summary| canary_summary.target == ours.target)
-    };
+    let same_target =
+        |_: &Name, view: &View| view.canary_summary().is_some_and(|summary| summary.target == ours.target);
     for (rival, _) in reconciler.context.cache.find(crd::CANARY, &reconciler.name.namespace, same_target) {
-        if let Some(canary_summary) =
-            reader.get(&rival.at(crd::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
-            && (&canary_summary.created, &rival) < (&ours.created, reconciler.name)
+        if let Some(summary) = reader.get(&rival.at(crd::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
+            && (&summary.created, &rival) < (&ours.created, reconciler.name)
         {
             return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());
         }

@@ -10,7 +10,7 @@ use crate::reconcile::{Reconciler, canary::Canary, snapshot::Snapshot};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    /// What it is about, since `spec.targetRef` can change.
+    /// The target that it is for, since `spec.targetRef` can change.
     target: String,
     /// Whether the main Service is the user's own.
     #[serde(default, rename = "usersService", skip_serializing_if = "std::ops::Not::not")]
@@ -32,14 +32,14 @@ pub(super) fn read(canary: &Canary, binding: &Binding) -> Option<Checkpoint> {
     stored(canary, binding).map(|stored| stored.checkpoint)
 }
 
-/// Whether the user's main Service has yet to be restored. A backup tool would pass over it if serin made one first.
+/// Whether the user's main Service has yet to be restored. A backup tool would skip it if serin made one first.
 pub(super) fn lacks_users_service(canary: &Canary, snapshot: &Snapshot) -> bool {
     let binding = &snapshot.plan.binding;
     let is_missing = binding.traffic_mode.has_services() && snapshot.services.main.is_none();
     is_missing && stored(canary, binding).is_some_and(|stored| stored.has_users_service)
 }
 
-/// Brings it up to date with the scene's state, which takes one write for each promotion or failure.
+/// Brings the checkpoint up to date with the snapshot's state, which takes one write for each promotion or failure.
 pub(in crate::reconcile) async fn keep(
     reconciler: Reconciler<'_>,
     canary: &Canary,

@@ -1,4 +1,4 @@
-//! Tying objects to their Canary again, after a restore has dropped their owner references.
+//! Claiming a Canary's objects again, after a restore has dropped their owner references.
 
 use std::collections::BTreeSet;
 
@@ -46,7 +46,7 @@ pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entri
             claim_if(reconciler, snapshot, &address, |live| Reading::of(live).checksum == checksum).await?;
         }
     }
-    // These two go last, and so mark the rest as done.
+    // The history and the primary are claimed last, so once they have claims the rest is known to be done.
     for entry in entries {
         if let Some(name) = Name::of(entry) {
             claim(reconciler, snapshot, &name.at(Kind::CONTROLLER_REVISION), entry).await?;

@@ -21,7 +21,7 @@ use crate::{record::Blocker, report::EventMessage};
 /// Far more than are ever kept.
 const ENTRIES_LISTED: u32 = 100;
 
-/// The history is not watched, so a wait for it has to look again.
+/// The history is not watched, so a wait for it has to poll.
 const POLL: Duration = Duration::from_secs(15);
 
 /// How a Canary with no record goes on.
@@ -33,7 +33,7 @@ pub(super) enum Start {
     Blocked(Blocker),
 }
 
-/// Whether it is about to take up its first revision.
+/// Whether the Canary is about to be initialized, and so must first be checked for a restore.
 pub(super) fn is_due(state: &State, observation: &Observation) -> bool {
     let is_new = state.stage == Stage::Unseen && state.runs == 0;
     is_new
@@ -116,14 +116,14 @@ async fn recover_set(
     past: &Past,
 ) -> Result<Option<String>, ApiError> {
     let observed = &snapshot.workloads.target;
-    // It need not be held: one that arrived before its Canary was let go as an orphan.
+    // It need not be held: one that arrived before its Canary was handed back as an orphan.
     let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
     let Some((set, promoted)) = set.zip(past.promoted()).filter(|_| !canary.deleting) else { return Ok(None) };
     let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
-    let may_be_misled = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
+    let may_have_wrong_revision = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
     let wait =
         set_aside::Recovery { reconciler, canary, observed, set: &set, promoted, is_restore: true, puts_back: true }
-            .step(may_be_misled)
+            .step(may_have_wrong_revision)
             .await?;
     Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
 }

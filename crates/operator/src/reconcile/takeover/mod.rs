@@ -1,7 +1,7 @@
 //! Taking a Canary over from Flagger.
 //!
-//! One pass works out what Flagger left, saves what later passes will count on, and adds a record to the status. It
-//! touches no pod and no route, and a crash before that last write only has it done again.
+//! One reconciliation works out what Flagger left, saves what later reconciliations will count on, and adds a record to
+//! the status. It touches no pod and no route, and a crash before that last write only means that it is done again.
 
 mod survey;
 
@@ -40,10 +40,10 @@ pub(super) async fn run(
 ) -> Result<(), ApiError> {
     record::await_crd(reconciler, local)?;
     match take_over(reconciler, canary, snapshot, local).await {
-        Err(api_error)
-            if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
+        Err(error)
+            if matches!(error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
         {
-            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {api_error}"));
+            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {error}"));
             reconciler.context.waker.after(reconciler.name, RETRY);
             record::status(reconciler, canary, &Report { blocker: Some(blocker), ..Report::default() }, local).await
         }
@@ -88,8 +88,8 @@ async fn take_over(
     if let Some(promoted) = promoted.filter(|_| !canary.deleting) {
         save(reconciler, &snapshot, promoted, 1, Some(history::PROMOTED)).await?;
     }
-    let on_trial = state.run().map(|run| &run.revision).filter(|revision| **revision != stable && !canary.deleting);
-    if let Some(latest) = latest.filter(|latest| Some(&latest.revision()) == on_trial) {
+    let under_test = state.run().map(|run| &run.revision).filter(|revision| **revision != stable && !canary.deleting);
+    if let Some(latest) = latest.filter(|latest| Some(&latest.revision()) == under_test) {
         save(reconciler, &snapshot, latest, state.runs, None).await?;
     }
     mark_traffic(reconciler, &snapshot).await?;
@@ -106,7 +106,7 @@ async fn take_over(
         cookies: cookies.into_iter().flatten().cloned().collect(),
         copies,
     });
-    // All else stays as Flagger wrote it until the next pass, which knows what follows from it.
+    // All else stays as Flagger wrote it until the next reconciliation, which derives the status from the record.
     let status = CanaryStatus { release: snapshot.record(state).write(), ..status };
     record::store(reconciler, canary, &Report::default(), status, local).await?;
     reconciler
@@ -138,12 +138,13 @@ async fn save(
 /// Each is named after its content, so one that exists is right.
 async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> Result<(), ApiError> {
     match reconciler.api.write(&address, Call::Create(address.clone(), object)).await {
-        Err(api_error) if api_error.class != ErrorClass::Conflict => Err(api_error),
+        Err(error) if error.class != ErrorClass::Conflict => Err(error),
         _ => Ok(()),
     }
 }
 
-/// Notes what Flagger would have given back of the objects that it adopted, and claims those that it could not own.
+/// Marks the objects that Flagger adopted with what it would have restored on deletion, and claims those that it could
+/// not own.
 async fn mark_traffic(reconciler: Reconciler<'_>, snapshot: &Snapshot) -> Result<(), ApiError> {
     for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
         let Some(observed) = snapshot.observed(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {

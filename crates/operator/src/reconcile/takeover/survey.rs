@@ -1,4 +1,4 @@
-//! Finding out what the primary that Flagger left runs, and whether the target has moved on. This only reads.
+//! Finding out what the primary that Flagger left runs, and whether the target has changed since. This only reads.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ pub(super) struct Survey {
     pub promoted: Option<SavedRevision>,
     /// What the target holds.
     pub latest: Option<SavedRevision>,
-    /// Whether that is what Flagger last took up.
+    /// Whether that is the revision that Flagger last began to release.
     pub is_current: bool,
     /// The keys of Flagger's copies of config.
     pub copies: Vec<String>,
@@ -34,7 +34,7 @@ pub(super) struct Survey {
 pub(super) struct SavedRevision {
     pub template: Value,
     pub config: Checksums,
-    /// So much of that config as can still be had.
+    /// The content of that config, as far as it can still be read.
     pub contents: BTreeMap<Source, Value>,
 }
 
@@ -44,7 +44,7 @@ impl SavedRevision {
     }
 }
 
-/// `has_promoted` says whether the primary was given what Flagger last took up.
+/// `has_promoted` says whether the primary was given the revision that Flagger last began to release.
 pub(super) async fn run(
     reconciler: Reconciler<'_>,
     snapshot: &Snapshot,
@@ -62,10 +62,11 @@ pub(super) async fn run(
     let checksums = |of: fn(&Value) -> String| Checksums::from_iter(sources.iter().map(|(at, it)| (at.key(), of(it))));
     let has_same_config = !reconciler.context.workloads.track_config || checksums(inherited::checksum) == tracked;
     let is_edited = |time: Option<Timestamp>| inherited::edited_since(target.as_ref()?, time?);
-    // In doubt a run begins again, but a version that failed is not tried again. Knative's revisions leave no doubt.
-    let is_doubt_harmless = !is_in_run(status) || binding.is_knative();
+    // If it is unknown whether the target was edited, a run begins again, but a version that failed is not retried. For
+    // Knative the revision's name tells.
+    let is_current_if_unknown = !is_in_run(status) || binding.is_knative();
     let is_current =
-        has_same_config && is_edited(last_look(snapshot, status)).map_or(is_doubt_harmless, |edited| !edited);
+        has_same_config && is_edited(last_look(snapshot, status)).map_or(is_current_if_unknown, |edited| !edited);
     let latest = target.as_ref().filter(|_| !binding.is_knative()).map(|target| SavedRevision {
         template: template_of(binding.kind, target),
         config: checksums(|content| Reading::of(content).checksum),
@@ -81,7 +82,7 @@ pub(super) async fn run(
     for copy in workloads.stable.iter().flat_map(|primary| &primary.references).map(|it| &it.source) {
         let Some(source) = inherited::source_of(copy) else { continue };
         let content = read(reconciler, copy).await?.filter(|it| inherited::canaries_of(it).next().is_some());
-        // Another Canary may have overwritten a copy that the two share, so the status is the better witness.
+        // Another Canary may have overwritten a copy that the two share, so the checksum in the status is preferred.
         let recorded = tracked.get(&source.key()).filter(|_| has_promoted || content.is_none()).cloned();
         let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else { continue };
         let content =

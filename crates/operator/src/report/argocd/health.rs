@@ -29,10 +29,10 @@ fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
     let written = files.into_iter().flat_map(|file| recorded(&format!("{file}.statuses"), "Canary"));
     let queued = Stage::Queued { number: 9, revision: Revision::stored("next"), size: None };
     let unrecorded = [queued, Stage::HandingBack { size: 1 }].map(|stage| reported(Some(stage), None));
-    let mut observation = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     for mut canary in written.chain(unrecorded) {
         canary["metadata"] = json!({"generation": canary["status"]["observedGeneration"]});
-        observation.insert(format!("{} is {}", canary["status"]["phase"].as_str().unwrap(), health("canary", &canary)));
+        seen.insert(format!("{} is {}", canary["status"]["phase"].as_str().unwrap(), health("canary", &canary)));
     }
     let expected = [
         "Failed is Degraded",
@@ -46,7 +46,7 @@ fn a_canary_is_healthy_or_degraded_only_with_a_verdict() {
         "Waiting is Progressing",
         "WaitingPromotion is Progressing",
     ];
-    assert_eq!(Vec::from_iter(observation), expected);
+    assert_eq!(Vec::from_iter(seen), expected);
 }
 
 #[test]
