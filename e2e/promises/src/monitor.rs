@@ -163,7 +163,10 @@ impl<V: Clone + PartialEq> Monitor<V> {
         };
         let pods = now.pods(side);
         let taken_back = side == Side::Stable && self.handed_over;
-        let size = self.full_size.filter(|_| side == Side::Candidate).unwrap_or(pods.wanted);
+        let size = match side {
+            Side::Candidate => self.full_size.unwrap_or(pods.wanted),
+            Side::Stable => pods.wanted,
+        };
         let needed = if taken_back { 1 } else { pods_for(share, size) };
         // Traffic that is badly served where it is may go to a side that serves it no worse.
         let other = now.pods(side.other());

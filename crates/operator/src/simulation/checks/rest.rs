@@ -27,8 +27,8 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     if world.app.is_suspended && canary["metadata"]["deletionTimestamp"].is_null() {
         return require(message.contains("Suspended since"), untrue).map(|()| "Suspended".into());
     }
-    if let Some(target) =
-        world.storage.workload(Side::Candidate).filter(|_| matches!(state.stage, Stage::Resting { .. }))
+    if matches!(state.stage, Stage::Resting { .. })
+        && let Some(target) = world.storage.workload(Side::Candidate)
     {
         let marks = Marks::of(target);
         let is_noted = marks.holder.is_none() || marks.observed_generation == target["metadata"]["generation"].as_i64();

@@ -95,7 +95,9 @@ impl Safety {
             self.rounds.values_mut().for_each(|rounds| *rounds = 0);
             self.began_undersized = self.app.has_autoscaler && self.last.stable.wanted < self.app.replicas;
         }
-        if let Some(set) = storage.stateful_set().filter(|_| self.app.skips_analysis) {
+        if self.app.skips_analysis
+            && let Some(set) = storage.stateful_set()
+        {
             self.partition.monitor.passed(Version::image_of(&set["spec"]["template"]));
         }
         self.hand_back.check(by, change, storage)?;
@@ -125,7 +127,8 @@ impl Safety {
         let before = std::mem::replace(&mut self.last, now.clone());
         if change.kind == crd::CANARY && change.before.is_none() {
             // A new Canary initializes again, from whatever the last one left.
-            (self.monitor, self.has_no_hand_back) = (Self::new(&self.app).monitor, false);
+            self.monitor = Self::new(&self.app).monitor;
+            self.has_no_hand_back = false;
             self.canaries += 1;
             if !self.is_first_canary() && self.app.routing.shares_replicas() {
                 self.monitor.set_full_size(Some(1));
@@ -142,14 +145,22 @@ impl Safety {
         self.awaits_owner_removal &=
             storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
         self.blind_spot.follow(change);
-        self.rotations.follow(storage, &before, &now).into_iter().for_each(|it| self.monitor.passed(it));
+        if let Some(rotated) = self.rotations.follow(storage, &before, &now) {
+            self.monitor.passed(rotated);
+        }
         // With `skipAnalysis`, whatever the user applies is excused from analysis.
-        if let Some(target) = storage.workload(Side::Candidate).filter(|_| self.app.skips_analysis) {
-            Version::of(&target["spec"]["template"], storage).into_iter().for_each(|it| self.monitor.passed(it));
+        if self.app.skips_analysis
+            && let Some(target) = storage.workload(Side::Candidate)
+            && let Some(version) = Version::of(&target["spec"]["template"], storage)
+        {
+            self.monitor.passed(version);
         }
         // So is a first primary, even if an earlier Canary has left the main Service pointing at its name.
-        if change.name == PRIMARY && storage.canary().is_some_and(|it| it["status"]["lastPromotedSpec"].is_null()) {
-            now.stable.version.clone().into_iter().for_each(|it| self.monitor.passed(it));
+        if change.name == PRIMARY
+            && storage.canary().is_some_and(|it| it["status"]["lastPromotedSpec"].is_null())
+            && let Some(version) = &now.stable.version
+        {
+            self.monitor.passed(version.clone());
         }
 
         let is_target = change.kind == Kind::DEPLOYMENT && change.name == WEB;

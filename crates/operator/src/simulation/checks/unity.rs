@@ -129,8 +129,8 @@ pub(crate) fn promoted(world: &World) -> Vec<Option<Version>> {
 
 /// After one `Act::Sync` that began and ended at rest: every member runs what was applied, or each runs what it did `before`.
 pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Checked {
-    let (now, applied) =
-        (promoted(world), Vec::from_iter(members(world).map(|it| version(world, it, Side::Candidate))));
+    let now = promoted(world);
+    let applied = Vec::from_iter(members(world).map(|it| version(world, it, Side::Candidate)));
     let is_sound =
         applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
     // A Canary outside the group counts too, since it keeps its slot.

@@ -92,7 +92,9 @@ impl World {
         let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else { return };
         let content = text(&config["data"]["content"]).to_owned();
         for pod in self.fleets.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
-            pod.ready_at.take_if(|_| pod.runs.as_ref().is_some_and(|runs| runs.config == content));
+            if pod.runs.as_ref().is_some_and(|runs| runs.config == content) {
+                pod.ready_at = None;
+            }
         }
         self.fleets.revoked.push(content);
     }
@@ -133,7 +135,8 @@ impl Fleet {
         self.pods.iter_mut().for_each(|pod| pod.is_ready = pod.ready_at.is_some_and(|time| time <= now));
         // Pods go from the end, and so the unready ones first.
         self.pods.sort_by_key(|pod| !pod.is_ready);
-        let (wanted, is_paused) = (count(&spec["replicas"]) as usize, spec["paused"] == true);
+        let wanted = count(&spec["replicas"]) as usize;
+        let is_paused = spec["paused"] == true;
         if !is_paused && self.template.as_deref() != Some(&spec["template"]) {
             self.template = Some(Arc::new(spec["template"].clone()));
         }

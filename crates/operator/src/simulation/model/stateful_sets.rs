@@ -114,7 +114,8 @@ impl World {
         let on = |wanted: &str| pods.iter().filter(|pod| !is_stopping(pod) && revision(pod) == wanted).count();
         // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
         let ready = pods.iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "True").count();
-        let ([current, latest], size) = (revisions(&set), count(&set["spec"]["replicas"]) as usize);
+        let [current, latest] = revisions(&set);
+        let size = count(&set["spec"]["replicas"]) as usize;
         let current = if on(&latest) >= size && ready >= size { &latest } else { &current };
         let status = json!({
             "observedGeneration": set["metadata"]["generation"],
@@ -130,8 +131,11 @@ impl World {
 
     /// The pods to create and delete now. Under `OrderedReady`, each waits for the pods before it.
     fn pod_calls(&self, set: &Value) -> Vec<Call> {
-        let (size, partition, [current, latest]) = (count(&set["spec"]["replicas"]), partition_of(set), revisions(set));
-        let (is_ordered, pod) = (set["spec"]["podManagementPolicy"] != "Parallel", |it| self.storage.pod(set, it));
+        let size = count(&set["spec"]["replicas"]);
+        let partition = partition_of(set);
+        let [current, latest] = revisions(set);
+        let is_ordered = set["spec"]["podManagementPolicy"] != "Parallel";
+        let pod = |it| self.storage.pod(set, it);
         let mut pod_calls = Vec::new();
         for ordinal in 0..size {
             if self.storage.get(Kind::POD, &pod_name(ordinal)).is_none() {

@@ -54,10 +54,9 @@ impl World {
     }
 
     pub(super) fn create_rollout(&mut self) {
-        self.app
-            .group_fixture
-            .into_iter()
-            .for_each(|group_fixture| self.create(crd::ROLLOUT, ROLLOUT, group_fixture.group()));
+        if let Some(group_fixture) = self.app.group_fixture {
+            self.create(crd::ROLLOUT, ROLLOUT, group_fixture.group());
+        }
     }
 
     pub(super) fn sync(&mut self, images: &[(&'static str, String)]) {
@@ -93,7 +92,11 @@ impl ScriptBuilder<'_> {
                 }
             };
             script.push((if is_patient { Trigger::Rest } else { self.group_trigger() }, act));
-            script.extend(undo.filter(|_| self.rng.u8(..6) > 0).map(|act| (self.group_trigger(), act)));
+            if let Some(undo) = undo
+                && self.rng.u8(..6) > 0
+            {
+                script.push((self.group_trigger(), undo));
+            }
         }
         if self.rng.bool() {
             script.push((

@@ -54,7 +54,8 @@ impl Scenario {
         let app = App { config_is_secret: seed.is_multiple_of(3), ..App::any(&mut rng) };
         // Three seeds in ten split by pods. One in ten is in a group, and three in ten of those split by pods too.
         let in_group = seed % 10 == 9;
-        let by_pods = Routing::BY_PODS.get((if in_group { seed / 10 } else { seed } % 10) as usize);
+        let digit = if in_group { seed / 10 % 10 } else { seed % 10 };
+        let by_pods = Routing::BY_PODS.get(digit as usize);
         let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
         // Alternates every ten seeds, so that each way of splitting runs both with the webhook and without.
         let has_webhook = seed / 10 % 2 == 1;
@@ -110,7 +111,11 @@ impl ScriptBuilder<'_> {
             let act = self.any_act();
             let undo = self.undo(&act);
             script.push((self.any_trigger(), act));
-            script.extend(undo.filter(|_| self.rng.u8(..4) > 0).map(|act| (self.any_trigger(), act)));
+            if let Some(undo) = undo
+                && self.rng.u8(..4) > 0
+            {
+                script.push((self.any_trigger(), undo));
+            }
         }
         // Whatever has happened, a sound version must still get through.
         if self.rng.u8(..3) == 0 {

@@ -35,9 +35,12 @@ impl HandBack {
             let status = &canary["status"];
             let is_current = status["observedTargetGeneration"] == target["metadata"]["generation"];
             let has_failed = stage_name(canary) == "Resting" && status["phase"] == "Failed" && is_current;
-            self.failed = version.clone().filter(|_| has_failed);
+            self.failed = if has_failed { version.clone() } else { None };
         }
-        let Some(before) = change.before.as_deref().filter(|_| is_target && by != Actor::User) else { return Ok(()) };
+        if !is_target || by == Actor::User {
+            return Ok(());
+        }
+        let Some(before) = change.before.as_deref() else { return Ok(()) };
         let is_held = |set: &Value| set["metadata"]["labels"]["serin.dev/held"] == "true";
         let (gets_work, promoted) = match storage.members(Default::default()) {
             Some(set) => {
