@@ -175,16 +175,5 @@ pub fn ingress_route(name: &str, host: &str, backend: Value) -> Result<Value> {
 
 /// Applies a JSON merge patch: `null` removes a field, and lists are replaced whole.
 pub fn merge(target: &mut Value, patch: Value) {
-    match (target, patch) {
-        (Value::Object(target), Value::Object(patch)) => {
-            for (key, value) in patch {
-                if value.is_null() {
-                    target.remove(&key);
-                } else {
-                    merge(target.entry(key).or_insert(Value::Null), value);
-                }
-            }
-        }
-        (target, patch) => *target = patch,
-    }
+    json_patch::merge(target, &patch);
 }
