@@ -156,7 +156,7 @@ impl Reconciler<'_> {
         };
         local.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
         let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
-        if let Some(api_error) = local.complaint(&outcome) {
+        if let Some(api_error) = local.error_to_report(&outcome) {
             self.publish(&canary, EventMessage::warning(format!("The Canary itself cannot be written: {api_error}")));
         }
         outcome.map(|()| Presence::Present)
@@ -187,7 +187,7 @@ impl Reconciler<'_> {
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
         if let Some((decision, earlier_phase)) = local.indeterminate_writes.confirmed_by(&snapshot.state) {
-            record::tell(self, canary, &snapshot, &decision, earlier_phase, local);
+            record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         }
         match local.deferred_status.as_ref().and_then(|deferred_status| deferred_status.latest(&snapshot.state)) {
             Some(latest) => snapshot.state = latest,
@@ -249,13 +249,13 @@ impl Reconciler<'_> {
             return Err(api_error);
         }
         (local.was_blocked, local.indeterminate_writes) = (observation.hindered, IndeterminateWrites::default());
-        record::tell(self, canary, &snapshot, &decision, earlier_phase, local);
+        record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
         let next_step = decision.state.split().and_then(|split| snapshot.app().next_step(split));
         if let Some(wake) = decision.wake.into_iter().chain(next_step).min() {
             self.wake_at(wake);
         }
-        converge::desired(self, canary, &snapshot, &decision, local).await;
+        converge::run(self, canary, &snapshot, &decision, local).await;
         restore::checkpoint::keep(self, canary, &snapshot).await
     }
 
