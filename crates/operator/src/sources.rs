@@ -118,8 +118,8 @@ impl CanarySources {
 
     async fn opted_in_secret(&self) -> Result<Option<SecretData>, CheckError> {
         let Some(SecretRef { name }) = &self.access.secret_ref else { return Ok(None) };
-        let (secret, canary) =
-            (self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?, &self.canary.name);
+        let secret = self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?;
+        let canary = &self.canary.name;
         if !opts_in(&secret["metadata"]["annotations"][OPT_IN], canary) {
             return Err(CheckError::lasting(format!(
                 "Secret {name} does not list {canary} in its annotation {OPT_IN}"
@@ -198,8 +198,11 @@ fn read_folder(folder: &Path) -> Result<SecretData, CheckError> {
             }
         }
     }
-    let none = || CheckError::lasting(format!("--metrics-credentials has none of {}", CREDENTIAL_FILES.join(", ")));
-    Some(data).filter(|data| !data.is_empty()).ok_or_else(none)
+    if data.is_empty() {
+        let files = CREDENTIAL_FILES.join(", ");
+        return Err(CheckError::lasting(format!("--metrics-credentials has none of {files}")));
+    }
+    Ok(data)
 }
 
 /// Keptn's API and that of external metrics, under the operator's rate limit.

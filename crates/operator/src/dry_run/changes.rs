@@ -26,13 +26,16 @@ pub(super) fn report(changes: &[(Address, Change)]) -> String {
             let outcome = if is_blocked { "Blocked".to_owned() } else { phase(after) };
             let message = after["status"]["message"].as_str().unwrap_or_default();
             lines.push(format!("{heading}: {} -> {outcome}. {}", phase(before), message.escape_debug()));
-            (canaries, blocked) = (canaries + 1, blocked + usize::from(is_blocked));
+            canaries += 1;
+            blocked += usize::from(is_blocked);
         } else if before.is_null() != after.is_null() {
             lines.push(format!("{heading}: {}", if before.is_null() { "create" } else { "delete" }));
         } else if let Some(patch) = merge_patch(before, after) {
             let fields = fields("", &patch);
             rolled += usize::from(!patch["spec"]["template"].is_null());
-            lines.extend((!fields.is_empty()).then(|| format!("{heading}: patch")));
+            if !fields.is_empty() {
+                lines.push(format!("{heading}: patch"));
+            }
             lines.extend(fields);
         }
     }

@@ -70,7 +70,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
 async fn until_quiet(context: &Context, overlay: &Overlay) {
     let mut last = None;
     loop {
-        let calls = overlay.calls_if_idle().filter(|_| !context.cache.is_filling());
+        let calls = if context.cache.is_filling() { None } else { overlay.calls_if_idle() };
         if calls.is_some() && calls == last {
             return;
         }

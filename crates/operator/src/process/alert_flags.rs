@@ -58,8 +58,10 @@ impl AlertFlags {
             channel: &self.slack_channel,
             username: &self.slack_user,
         };
-        chat(AlertProviderType::MsTeams, teams)?
-            .map_or_else(|| chat(AlertProviderType::Slack, slack), |it| Ok(Some(it)))
+        match chat(AlertProviderType::MsTeams, teams)? {
+            Some(teams) => Ok(Some(teams)),
+            None => chat(AlertProviderType::Slack, slack),
+        }
     }
 }
 

@@ -117,8 +117,11 @@ impl Canary {
 
     /// Flagger's hash of the revision that it last began to release, if the status is still Flagger's.
     pub fn flaggers_hash(&self) -> Option<&str> {
+        if self.status.release.is_some() {
+            return None;
+        }
         let is_flaggers = |hash: &&str| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        self.status.last_applied_spec.as_deref().filter(is_flaggers).filter(|_| self.status.release.is_none())
+        self.status.last_applied_spec.as_deref().filter(is_flaggers)
     }
 }
 

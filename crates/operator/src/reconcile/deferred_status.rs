@@ -55,6 +55,8 @@ fn has_no_problem(report: &Report) -> bool {
 fn without_detail(status: &CanaryStatus) -> CanaryStatus {
     let mut status = status.clone();
     status.conditions.iter_mut().for_each(|Condition { message, .. }| *message = None);
-    status.release.as_mut().and_then(Value::as_object_mut).map(|record| record.remove("state"));
+    if let Some(record) = status.release.as_mut().and_then(Value::as_object_mut) {
+        record.remove("state");
+    }
     CanaryStatus { message: None, observed_target_generation: None, last_transition_time: None, ..status }
 }

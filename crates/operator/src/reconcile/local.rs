@@ -61,9 +61,15 @@ impl LocalState {
 
     /// The error with which a reconciliation ended, if it is the first of a series. Conflicts are not reported.
     pub(super) fn error_to_report<'a>(&mut self, outcome: &'a Result<(), ApiError>) -> Option<&'a ApiError> {
-        self.has_reported_error &= outcome.is_err();
-        let error = outcome.as_ref().err().filter(|error| error.class != ErrorClass::Conflict)?;
-        (!std::mem::replace(&mut self.has_reported_error, true)).then_some(error)
+        let Err(error) = outcome else {
+            self.has_reported_error = false;
+            return None;
+        };
+        if error.class == ErrorClass::Conflict || self.has_reported_error {
+            return None;
+        }
+        self.has_reported_error = true;
+        Some(error)
     }
 
     /// Those of `warnings` that the last reconciliation did not have. A restart repeats none.
@@ -76,7 +82,9 @@ impl LocalState {
     /// unblocked.
     pub(super) fn block(&mut self) {
         self.was_blocked = true;
-        (self.tasks, self.write_tracker, self.deferred_status) = Default::default();
+        self.tasks = Tasks::default();
+        self.write_tracker = WriteTracker::default();
+        self.deferred_status = None;
     }
 
     pub(super) fn show_blocked(&mut self, context: &Context, name: &Name, is_blocked: bool) {

@@ -44,16 +44,24 @@ pub(super) async fn status(
         reconciler.context.waker.after(reconciler.name, ROUTE_IS_LATE);
     }
     let new_generation = canary.status.observed_generation != Some(canary.generation);
-    if let Some(plan) = report.plan.filter(|_| report.observation.is_some()) {
+    if let Some(plan) = report.plan
+        && report.observation.is_some()
+    {
         // Some warnings follow from other objects, and so appear with no edit of the Canary.
-        let new_warnings = local.new_warnings(&plan.warnings).into_iter().filter(|_| !new_generation);
-        new_warnings.for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
+        let new_warnings = local.new_warnings(&plan.warnings);
+        if !new_generation {
+            for warning in new_warnings {
+                reconciler.publish(canary, EventMessage::warning(warning));
+            }
+        }
     }
     let old_blocker = Blocker::of(&canary.status.conditions);
     let old_warning = Protection::warning(&canary.status.conditions);
     let old_scaling_problem = scaling_problem(canary);
     let Some(status) = report.status(&canary.status, canary.generation, reconciler.now) else {
-        local.deferred_status.iter_mut().for_each(|deferred_status| deferred_status.clear());
+        if let Some(deferred_status) = &mut local.deferred_status {
+            deferred_status.clear();
+        }
         return Ok(());
     };
     if let Some(deferred_status) = &mut local.deferred_status
@@ -64,12 +72,10 @@ pub(super) async fn status(
     }
     store(reconciler, canary, report, status, local).await?;
     local.deferred_status = DeferredStatus::after(report, reconciler.now);
-    if new_generation {
-        report
-            .plan
-            .into_iter()
-            .flat_map(|plan| &plan.warnings)
-            .for_each(|it| reconciler.publish(canary, EventMessage::warning(it)));
+    if new_generation && let Some(plan) = report.plan {
+        for warning in &plan.warnings {
+            reconciler.publish(canary, EventMessage::warning(warning));
+        }
     }
     if let Some(problem) = scaling_problem(canary)
         && old_scaling_problem.as_ref() != Some(&problem)
@@ -85,7 +91,9 @@ pub(super) async fn status(
     let warning = Protection::warning(&canary.status.conditions);
     // A warning that is also the blocker has just had its Event.
     let is_new = warning != old_warning && warning != Blocker::of(&canary.status.conditions);
-    if let Some(warning) = warning.filter(|_| is_new) {
+    if let Some(warning) = warning
+        && is_new
+    {
         reconciler.publish(canary, EventMessage::warning(warning));
     }
     Ok(())
@@ -149,11 +157,9 @@ fn events(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision
             reconciler.publish(canary, message);
         }
         if *event == ReleaseEvent::Promoting {
-            decision
-                .state
-                .findings
-                .caveats()
-                .for_each(|caveat| reconciler.publish(canary, EventMessage::warning(caveat)));
+            for caveat in decision.state.findings.caveats() {
+                reconciler.publish(canary, EventMessage::warning(caveat));
+            }
         }
     }
 }

@@ -32,7 +32,10 @@ pub(super) async fn after_scale_to_zero(
     reader: &mut Reader<'_>,
 ) -> Result<Option<Blocker>, ApiError> {
     let is_set = canary.status.release.as_ref().is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
-    let Some(record) = is_set.then(|| canary.record().ok()?).flatten() else { return Ok(None) };
+    if !is_set {
+        return Ok(None);
+    }
+    let Ok(Some(record)) = canary.record() else { return Ok(None) };
     let Ok(observed) =
         ObservedObject::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target))
     else {
@@ -124,7 +127,7 @@ impl Recovery<'_> {
             (None, Some(revision)) => {
                 let template = self.template_of(revision).await?;
                 let patch = template.and_then(|template| revert::patch(TargetKind::StatefulSet, &live, template));
-                let set_aside = set_aside.filter(|_| patch.is_some());
+                let set_aside = if patch.is_some() { set_aside } else { None };
                 self.steer(&live, patch, 0, set_aside).await?;
             }
         }
@@ -159,7 +162,9 @@ impl Recovery<'_> {
         };
         let history = History { owner: &self.canary.owner, target: &self.observed.address.name.name };
         let entry = get(&history.name(revision)).await?;
-        if let Some(template) = history::template(&entry).filter(|_| history.revision_in(&entry).is_some()) {
+        if let Some(template) = history::template(&entry)
+            && history.revision_in(&entry).is_some()
+        {
             return Ok(Some(template.clone()));
         }
         Ok(revert::controllers_template(&get(revision.as_str()).await?))

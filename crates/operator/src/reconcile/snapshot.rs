@@ -159,10 +159,8 @@ impl Snapshot {
     /// The pool that the primary's pods have yet to join, since they were made for another split.
     pub fn primarys_missing_pool(&self) -> Option<&Selector> {
         let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
-        self.workloads
-            .selector
-            .as_ref()
-            .filter(|_| is_outside && self.plan.binding.traffic_mode == TrafficMode::Endpoints)
+        let needs_pool = self.plan.binding.traffic_mode == TrafficMode::Endpoints;
+        if is_outside && needs_pool { self.workloads.selector.as_ref() } else { None }
     }
 
     /// Whether nothing has been made for this Canary yet, so that it can be refused whole.
@@ -172,13 +170,19 @@ impl Snapshot {
 
     /// The size that someone has given the target, unless that may be its autoscaler.
     pub fn foreign_size(&self) -> Option<u32> {
+        if !self.follows_replicas() {
+            return None;
+        }
         let in_release = self.state.slot_claim() == Some(SlotClaim::Held);
-        self.workloads.candidate.as_ref().filter(|_| self.follows_replicas())?.foreign_size(in_release)
+        self.workloads.candidate.as_ref()?.foreign_size(in_release)
     }
 
     /// The replica count that the user last asked for.
     pub fn users_size(&self) -> Option<u32> {
-        let noted = self.workloads.candidate.as_ref().filter(|_| self.follows_replicas())?.counts.users;
+        if !self.follows_replicas() {
+            return None;
+        }
+        let noted = self.workloads.candidate.as_ref()?.counts.users;
         self.foreign_size().or(noted)
     }
 
@@ -223,7 +227,8 @@ impl Snapshot {
         let reported = objects.filter_map(|object| {
             let observed = self.observed(&object)?;
             let (mut report, mut live) = (observed.report()?, observed.json()?);
-            (report["metadata"], report["spec"]) = (live["metadata"].take(), live["spec"].take());
+            report["metadata"] = live["metadata"].take();
+            report["spec"] = live["spec"].take();
             report["kind"] = object.kind.name.into();
             self.app().objection(split, &object, &report)
         });
@@ -269,21 +274,27 @@ impl Snapshot {
 
     /// The first problem that a person must put right. Traffic is kept safe in spite of it.
     pub fn blocker(&self) -> Option<Blocker> {
-        let no_target =
-            (self.workloads.candidate.is_none() && !self.deleting).then(|| self.workloads.target.missing_target());
+        if let Some(invalid) = &self.invalid {
+            return Some(invalid.clone());
+        }
+        if !self.deleting {
+            if self.workloads.candidate.is_none() {
+                return Some(self.workloads.target.missing_target());
+            }
+            if let Some(why) = &self.conflict {
+                return Some(Blocker::new(Blocker::CONFLICT, why));
+            }
+        }
         // A hand-back needs the target's pods to start, and nothing else.
         let lacks =
             if self.deleting { self.config.lacks.clone() } else { self.lacks().cloned().or(self.config.lost_copy()) };
-        let broken_watch = self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason));
-        let conflict =
-            self.conflict.as_ref().filter(|_| !self.deleting).map(|why| Blocker::new(Blocker::CONFLICT, why));
-        self.invalid
-            .clone()
-            .or(no_target)
-            .or(conflict)
-            .or(lacks.map(|lacks| Blocker::new(Blocker::MISSING, lacks)))
-            .or(self.protections.blocker.clone())
-            .or(broken_watch)
+        if let Some(lacks) = lacks {
+            return Some(Blocker::new(Blocker::MISSING, lacks));
+        }
+        if let Some(blocker) = &self.protections.blocker {
+            return Some(blocker.clone());
+        }
+        self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason))
     }
 }
 

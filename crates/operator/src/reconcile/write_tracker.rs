@@ -154,7 +154,9 @@ impl WriteTracker {
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
         let tracked = self.begin(write, now);
-        (tracked.failures, tracked.write_error, tracked.reply) = (0, None, reply.map(hash));
+        tracked.failures = 0;
+        tracked.write_error = None;
+        tracked.reply = reply.map(hash);
         tracked.successes = tracked.successes.saturating_add(1);
         if let Some(excess) = tracked.successes.checked_sub(FREE_REPAIRS + 1) {
             let delay = if write.drift_policy.yields {
@@ -220,7 +222,10 @@ impl WriteTracker {
     pub fn denial(&self) -> Option<Denial> {
         let mut write_errors = self.0.iter().filter_map(|tracked| tracked.write_error.as_ref());
         write_errors.find_map(|write_error| {
-            let run = write_error.fails.filter(|_| write_error.class == Some(ErrorClass::Terminal))?;
+            if write_error.class != Some(ErrorClass::Terminal) {
+                return None;
+            }
+            let run = write_error.fails?;
             Some(Denial { run, message: write_error.message.clone() })
         })
     }

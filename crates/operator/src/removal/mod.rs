@@ -36,13 +36,17 @@ async fn remove_finalizers(cluster: &dyn Cluster, selection: &Selection) -> Resu
 
 /// Repeats `attempt`, which returns how much it found to do, until it finds nothing twice in a row.
 async fn until_clear<F: Future<Output = Result<usize, ApiError>>>(attempt: impl Fn() -> F) -> Result<(), ApiError> {
-    let (mut was_clear, mut last) = (false, ApiError::retriable("they keep coming back; stop the operator first"));
+    let mut was_clear = false;
+    let mut last = ApiError::retriable("they keep coming back; stop the operator first");
     for _ in 0..MAX_ATTEMPTS {
         match attempt().await {
             Ok(0) if was_clear => return Ok(()),
             Ok(removed) => was_clear = removed == 0,
             // A 403 is retried too, since a role that has only just been made takes a moment to apply.
-            Err(error) => (was_clear, last) = (false, error),
+            Err(error) => {
+                was_clear = false;
+                last = error;
+            }
         }
         tokio::time::sleep(PAUSE).await;
     }

@@ -24,7 +24,9 @@ pub(crate) async fn watch_namespaces(server: ApiServer, context: Arc<Context>) -
 }
 
 async fn watch(server: &ApiServer, context: &Context, name: &str) {
-    let (began, lost) = (Notify::new(), (name != server.own_namespace()).then(|| name.to_owned()));
+    let began = Notify::new();
+    // The namespace that serin loses. `None` means all of them, since serin itself is being deleted.
+    let lost = (name != server.own_namespace()).then(|| name.to_owned());
     let note = |is_terminating: bool| {
         if !is_terminating {
             context.terminating.lock().remove(&lost);
@@ -39,7 +41,8 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
             let is_refused = api_error.as_ref().is_some_and(|api_error| api_error.class == ErrorClass::Blocked);
             if let Some(api_error) = api_error {
                 note(false);
-                if is_refused && !std::mem::replace(&mut has_warned, true) {
+                if is_refused && !has_warned {
+                    has_warned = true;
                     tracing::warn!(
                         "a deletion of namespace {name} may be held up, since it cannot be watched: {api_error}"
                     );
@@ -78,7 +81,9 @@ async fn delete_outside_routes(server: &ApiServer, context: &Context, namespace:
                 continue;
             }
             for route in list(server, *kind, Some(namespace.into()), owner.selector()).await? {
-                if let Some(name) = Name::of(&route).filter(|_| owner.owns(&route)) {
+                if let Some(name) = Name::of(&route)
+                    && owner.owns(&route)
+                {
                     context.handle.cluster.call(Call::guarded_delete(name.at(*kind), &route)).await?;
                 }
             }

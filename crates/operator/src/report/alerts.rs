@@ -68,7 +68,9 @@ impl AlertSource<'_> {
         if self.is_valid {
             fields.push(("Failed checks threshold", rules.threshold.to_string()));
             fields.push(("Progress deadline", format!("{}s", rules.deadline.as_secs())));
-            fields.extend((!rules.skip_analysis).then(|| ("Traffic routing", routing(rules))));
+            if !rules.skip_analysis {
+                fields.push(("Traffic routing", routing(rules)));
+            }
         }
         fields
     }

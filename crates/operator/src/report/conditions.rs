@@ -71,9 +71,9 @@ impl Conditions<'_> {
             ("Stalled", only_if(ready == Some(false))),
         ];
         for (kind, status) in kstatus_conditions {
-            match status.filter(|_| kstatus) {
-                Some(holds) => self.set(kind, holds, reason, text),
-                None => self.remove(kind),
+            match status {
+                Some(holds) if kstatus => self.set(kind, holds, reason, text),
+                _ => self.remove(kind),
             }
         }
         crate::record::capped(message)
@@ -105,7 +105,8 @@ impl Conditions<'_> {
             if condition.status != status || condition.reason != reason {
                 condition.last_update_time = Some(self.now.clone());
             }
-            (condition.status, condition.reason) = (status.to_owned(), reason.to_owned());
+            condition.status = status.to_owned();
+            condition.reason = reason.to_owned();
             condition.message = Some(crate::record::capped(message.to_owned()));
             condition.observed_generation = Some(self.generation);
         }

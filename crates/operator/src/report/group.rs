@@ -38,7 +38,8 @@ impl GroupReport<'_> {
             RolloutStatus { observed_generation: Some(generation), members: self.members(), ..old.clone() };
         let stage = self.decision.map(|decision| &decision.group_state.stage);
         if let Some(decision) = self.decision {
-            (status.phase, status.release) = (self.phase(), GroupRecord::write(decision.group_state.clone()));
+            status.phase = self.phase();
+            status.release = GroupRecord::write(decision.group_state.clone());
             status.wave =
                 if let Some(GroupStage::Analysing { wave, .. }) = stage { Some((*wave).into()) } else { None };
         }

@@ -13,8 +13,11 @@ const MOST_KEPT: usize = 30;
 /// Brings the run, the step and the rounds in `status` up to `state`. Call it before the weight in `status` is updated,
 /// since a round shows the weight at which it ran.
 pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Option<&Observation>, now: &Time) {
-    if status.run.replace(state.runs.into()) != status.run {
-        (status.step, status.rounds) = Default::default();
+    let latest_run = Some(state.runs.into());
+    if status.run != latest_run {
+        status.run = latest_run;
+        status.step = None;
+        status.rounds = Vec::new();
     }
     if let Stage::Analysing { step, .. } = &state.stage {
         status.step = Some(step.number.into());

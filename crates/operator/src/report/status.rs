@@ -98,7 +98,10 @@ impl Report<'_> {
         }
         // Until the takeover, that time says when Flagger last looked, and so which edits it has not seen.
         let is_flaggers = status.release.is_none() && status.last_applied_spec.is_some();
-        let last_transition_time = old.last_transition_time.clone().filter(|_| is_flaggers).or(Some(now));
+        let last_transition_time = match &old.last_transition_time {
+            Some(time) if is_flaggers => Some(time.clone()),
+            _ => Some(now),
+        };
         (status != *old).then_some(CanaryStatus { last_transition_time, ..status })
     }
 
@@ -123,9 +126,10 @@ impl Report<'_> {
             _ => 0,
         };
         let template = self.observation.and_then(|observation| observation.candidate.template.as_ref());
-        if let Some(template) = template.filter(|_| state.is_current()) {
-            status.observed_target_generation =
-                Some(template.generation.1).filter(|_| self.kind() != TargetKind::Service);
+        if let Some(template) = template
+            && state.is_current()
+        {
+            status.observed_target_generation = (self.kind() != TargetKind::Service).then_some(template.generation.1);
             // Flagger's checksums leave out binary data, and it would take ours for a change.
             if inheritance.is_none_or(|from| state.applied.as_ref() != Some(&from.applied.revision)) {
                 status.tracked_configs = self.tracked.cloned();

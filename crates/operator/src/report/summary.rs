@@ -74,14 +74,12 @@ pub(super) fn detail(
     });
     let resting = matches!(state.stage, Stage::Resting { .. });
     let idle_pods = resting && scaled_up;
+    let hides_wait = observation.is_some_and(|observation| has_just_routed(state, observation.now));
+    let wait = if hides_wait { None } else { state.wait.as_ref() };
     let sentences = [
         state.suspended_since.map(|since| format!("Suspended since {since:.0}")),
         event(state),
-        state
-            .wait
-            .as_ref()
-            .filter(|_| !observation.is_some_and(|observation| has_just_routed(state, observation.now)))
-            .map(|wait| waiting(wait, observation)),
+        wait.map(|wait| waiting(wait, observation)),
         state.rotation().map(rotation),
         write_error.map(str::to_owned),
         (resting && !stale.is_empty()).then(|| format!("The primary runs an older copy of {}", stale.join(", "))),

@@ -37,11 +37,12 @@ pub(super) async fn check(
 ) -> Result<(), Error> {
     let listed = lists(server, url, flags, rate_limiter).await;
     // If a list is forbidden, check the permissions, so that one error names all that are missing.
-    if listed
-        .as_ref()
-        .err()
-        .is_none_or(|it| matches!(it, Error::Unusable { api_error, .. } if api_error.class == ErrorClass::Blocked))
-    {
+    let checks_permissions = match &listed {
+        Ok(()) => true,
+        Err(Error::Unusable { api_error, .. }) => api_error.class == ErrorClass::Blocked,
+        Err(_) => false,
+    };
+    if checks_permissions {
         permissions::check(server, flags, rate_limiter).await.map_err(Error::Forbidden)?;
     }
     listed?;

@@ -97,9 +97,10 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
     let rows =
         REQUIRED.map(|row| (row, true)).into_iter().chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
     let placed = rows.flat_map(|(row, is_required)| {
-        scope
-            .watch_keys(row.0)
-            .map(move |watch_key| (watch_key.namespace.filter(|_| row.0.namespaced), row, is_required))
+        scope.watch_keys(row.0).map(move |watch_key| {
+            let namespace = if row.0.namespaced { watch_key.namespace } else { None };
+            (namespace, row, is_required)
+        })
     });
     let lease = flags.lease().map(|lease| (Some(lease.namespace.into()), (Kind::LEASE, "", "get create patch"), true));
     let mut needs = Vec::new();

@@ -15,8 +15,11 @@ impl Writer<'_> {
     /// Recreates copies that the primary uses and that someone has deleted.
     pub(super) async fn lost_copies(&mut self) {
         let ctx = self.ctx;
-        let copies = ctx.snapshot.config.copies.iter().filter(|_| !ctx.snapshot.deleting);
-        for copy in copies.filter(|copy| copy.observed.cached.is_none() && copy.can_be_made) {
+        if ctx.snapshot.deleting {
+            return;
+        }
+        for copy in ctx.snapshot.config.copies.iter().filter(|copy| copy.observed.cached.is_none() && copy.can_be_made)
+        {
             let call = async {
                 ctx.confirm_canary_and_routes().await?;
                 ctx.copy(&copy.source, &copy.checksum).await.map(|()| Value::Null)
@@ -34,11 +37,14 @@ impl WriteContext<'_> {
     /// Removes this Canary as an owner of Flagger's copies, once the primary no longer uses them. The last owner
     /// deletes the copy.
     pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
-        let (Self { reconciler, snapshot, .. }, owner) = (self, &self.snapshot.owner);
+        let Self { reconciler, snapshot, .. } = self;
+        let owner = &snapshot.owner;
         let is_settled =
             snapshot.workloads.stable.as_ref().is_some_and(|it| it.capacity.readiness == Readiness::Updated);
-        let keys = snapshot.inheritance.iter().filter(|_| is_settled && reconciler.context.workloads.track_config);
-        for copy in keys.flat_map(|from| &from.copies).filter_map(|key| Source::of_key(key)) {
+        if !is_settled || !reconciler.context.workloads.track_config {
+            return Ok(());
+        }
+        for copy in snapshot.inheritance.iter().flat_map(|from| &from.copies).filter_map(|key| Source::of_key(key)) {
             let uses_it = |view: &serin_workload::View| view.references.iter().any(|it| it.source == copy);
             let address = reconciler.name.sibling(copy.kind(), &copy.name);
             if snapshot.workloads.stable.iter().any(uses_it) || reconciler.context.cache.is_absent(&address) {
@@ -70,12 +76,10 @@ impl WriteContext<'_> {
         let (context, address) = (self.reconciler.context, self.copy_address(source, checksum));
         let is_right = |object: &Value| Reading::of(object).checksum == checksum;
         if let Some(copy) = self.reconciler.api.fetch(&address).await? {
-            return match self.snapshot.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
-                true => Ok(()),
-                false => {
-                    Err(ApiError::new(ErrorClass::Blocked, format!("{address} exists, and is not this Canary's copy")))
-                }
-            };
+            if self.snapshot.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
+                return Ok(());
+            }
+            return Err(ApiError::new(ErrorClass::Blocked, format!("{address} exists, and is not this Canary's copy")));
         }
         let origin = self.reconciler.name.sibling(source.kind(), &source.name);
         let object = self.reconciler.api.fetch(&origin).await?;

@@ -38,7 +38,8 @@ pub(super) async fn run(
     decision: &Decision,
     local: &mut LocalState,
 ) {
-    let before = (local.write_tracker.write_error().cloned(), local.write_tracker.denial());
+    let earlier_error = local.write_tracker.write_error().cloned();
+    let earlier_denial = local.write_tracker.denial();
     let mut writer = Writer {
         ctx: WriteContext { reconciler, canary, snapshot, decision },
         local,
@@ -74,11 +75,12 @@ pub(super) async fn run(
         reconciler.wake_at(settles_at);
     }
     let write_error = local.write_tracker.write_error();
-    if (write_error.cloned(), local.write_tracker.denial()) != before {
+    if write_error != earlier_error.as_ref() || local.write_tracker.denial() != earlier_denial {
         reconciler.context.waker.now(reconciler.name);
         // Errors of the other classes get their Event from the condition or the failure that they cause.
-        if let Some(write_error) =
-            write_error.filter(|it| it.class == Some(ErrorClass::Retriable) && Some(*it) != before.0.as_ref())
+        if let Some(write_error) = write_error
+            && write_error.class == Some(ErrorClass::Retriable)
+            && Some(write_error) != earlier_error.as_ref()
         {
             reconciler.publish(canary, EventMessage::warning(format!("Retrying: {}", write_error.message)));
         }
@@ -149,7 +151,7 @@ impl WriteContext<'_> {
 
     /// The run that a denied write would fail.
     fn run_at_stake(self) -> Option<u32> {
-        self.run().filter(|_| self.is_undecided())
+        if self.is_undecided() { self.run() } else { None }
     }
 
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
@@ -205,9 +207,9 @@ impl WriteContext<'_> {
         if stops_all {
             // A route's write would have fenced the primary. Workers have no route, so it is done here.
             let primary = &self.snapshot.workloads.primary;
-            if self.snapshot.plan.binding.traffic_mode != TrafficMode::Workers
-                || !self.fence(Side::Stable, primary).await?
-            {
+            let is_fenced = self.snapshot.plan.binding.traffic_mode == TrafficMode::Workers
+                && self.fence(Side::Stable, primary).await?;
+            if !is_fenced {
                 self.reconciler.confirmed(primary).await?;
             }
         }

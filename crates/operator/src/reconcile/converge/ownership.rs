@@ -62,7 +62,10 @@ impl WriteContext<'_> {
         }
         // Copies for other revisions take a search of the namespace. The primary's claim is changed last, so once it
         // has changed no search is needed.
-        let primary = Some(&snapshot.workloads.primary).filter(|primary| is_our_reference(primary.claim()))?;
+        let primary = &snapshot.workloads.primary;
+        if !is_our_reference(primary.claim()) {
+            return None;
+        }
         let other_copy = [Kind::CONFIG_MAP, Kind::SECRET].into_iter().find_map(|kind| {
             let found = self
                 .reconciler

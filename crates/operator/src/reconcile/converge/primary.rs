@@ -32,7 +32,7 @@ impl Writer<'_> {
                 if live.is_none_or(|live| live.revision.as_ref() != Some(revision)) =>
             {
                 let may_fail = matches!(ctx.decision.state.stage, Stage::Adopting { .. }) || ctx.is_undecided();
-                (revision, *size, ctx.run().filter(|_| may_fail))
+                (revision, *size, if may_fail { ctx.run() } else { None })
             }
             DesiredStable::Rotate { revision, secrets } => match live {
                 Some(live) if live.revision.as_ref() != Some(revision) => {
@@ -67,11 +67,18 @@ impl Writer<'_> {
     async fn adjust(&mut self) {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let observed = &ctx.snapshot.workloads.primary;
-        let Some(live) = ctx.snapshot.workloads.stable.as_ref().filter(|_| ctx.may_size_primary()) else { return };
+        let Some(live) = &ctx.snapshot.workloads.stable else { return };
+        if !ctx.may_size_primary() {
+            return;
+        }
         // Nothing else would scale up a primary that was at zero when its autoscaler was removed.
         let lost_its_scaler =
             ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
-        let reserve = desired.reserve.max((lost_its_scaler && ctx.snapshot.plan.scaler.is_none()).into());
+        let reserve = if lost_its_scaler && ctx.snapshot.plan.scaler.is_none() {
+            desired.reserve.max(1)
+        } else {
+            desired.reserve
+        };
         let write =
             |desired: &dyn Debug| Write::new(WriteKey::Primary, &observed.address, &(ctx.decision.state.runs, desired));
         let resize = ctx.apply(observed, json!({"spec": {"replicas": reserve}}));
@@ -86,7 +93,9 @@ impl Writer<'_> {
                 resize.await
             };
             self.attempt(write(&reserve), call).await;
-        } else if let Some(pool) = ctx.snapshot.primarys_missing_pool().filter(|_| !ctx.snapshot.deleting) {
+        } else if let Some(pool) = ctx.snapshot.primarys_missing_pool()
+            && !ctx.snapshot.deleting
+        {
             let call = async {
                 let live = ctx.reconciler.confirmed(observed).await?.unwrap_or_default();
                 ctx.apply(observed, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
@@ -192,14 +201,15 @@ impl WriteContext<'_> {
     }
 
     pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
-        let (Self { reconciler, snapshot, .. }, workloads) = (self, &self.snapshot.workloads);
+        let Self { reconciler, snapshot, .. } = self;
+        let workloads = &snapshot.workloads;
         // The update depends on the routes that keep traffic away from the primary, so those are confirmed. Any other
         // route can only send it less than we believe.
         let at_rest = snapshot.routing(Split::AT_REST);
         // This applies to a new primary too: when a Canary is deleted, the cache may see the primary go first.
         self.confirm_canary_and(|route| !at_rest.contains(route)).await?;
-        let (target, live) =
-            (self.reconciler.confirmed(&workloads.target).await?, self.reconciler.confirmed(&workloads.primary).await?);
+        let target = reconciler.confirmed(&workloads.target).await?;
+        let live = reconciler.confirmed(&workloads.primary).await?;
         let (template, config) = self.saved(revision, target.as_ref()).await?;
         self.copy_all(&config).await?;
         // No canary takes the traffic during a rotation, so the primary surges. With no ready pod there is nothing to
@@ -215,7 +225,7 @@ impl WriteContext<'_> {
             revision,
             template: &template,
             config: &config,
-            size: Some(size).filter(|_| live.is_none() || snapshot.plan.scaler.is_none()),
+            size: (live.is_none() || snapshot.plan.scaler.is_none()).then_some(size),
             // A rebuilt one has its last size, which may be someone else's.
             users_size: match self.decision.state.promoted {
                 None => snapshot.users_size().map(|asked| asked.min(size)),

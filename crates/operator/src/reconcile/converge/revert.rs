@@ -19,7 +19,10 @@ use crate::{reconcile::write_tracker::Write, report::EventMessage};
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {
         let ctx = self.ctx;
-        let Some(revert) = ctx.decision.state.revert.as_ref().filter(|_| ctx.decision.desired.reverts) else { return };
+        let Some(revert) = &ctx.decision.state.revert else { return };
+        if !ctx.decision.desired.reverts {
+            return;
+        }
         let write = Write::of(&ctx.snapshot.workloads.target.address, revert);
         self.local.reverted = self.attempt(write, ctx.revert(revert)).await.is_some();
     }
@@ -36,9 +39,11 @@ impl Writer<'_> {
         }
         let call = async {
             let Some(target) = ctx.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
-            let template = match ctx.decision.state.promoted.as_ref().filter(|_| is_in_effect) {
-                Some(promoted) => ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template),
-                None => None,
+            let template = match &ctx.decision.state.promoted {
+                Some(promoted) if is_in_effect => {
+                    ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template)
+                }
+                _ => None,
             };
             ctx.reconciler.api.patch(&observed.address, &target, revert::undo(&target, template)).await
         };
@@ -127,7 +132,8 @@ impl WriteContext<'_> {
             if let Some(live) = api.fetch(&self.reconciler.name.sibling(source.kind(), &source.name)).await? {
                 let current = Reading::of(&live).checksum;
                 let has_failed = revert.failed_secrets.get(&key) == Some(&current);
-                if current == checksum || (source.kind() == Kind::SECRET && !(has_failed && serves)) {
+                let may_keep_old = source.kind() != Kind::SECRET || (has_failed && serves);
+                if current == checksum || !may_keep_old {
                     continue;
                 }
             }
@@ -138,7 +144,9 @@ impl WriteContext<'_> {
             let live = json!({"metadata": copy["metadata"]});
             let mut transferred = live.clone();
             self.snapshot.owner.transfer(&mut transferred, Some(new_owner.clone()));
-            if let Some(patch) = merge_patch(&live, &transferred).filter(|_| self.snapshot.owner.owns(&live)) {
+            if let Some(patch) = merge_patch(&live, &transferred)
+                && self.snapshot.owner.owns(&live)
+            {
                 api.patch(&address, &copy, patch).await?;
             }
             copies.insert(key, checksum);

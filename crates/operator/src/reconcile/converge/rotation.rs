@@ -31,7 +31,8 @@ impl WriteContext<'_> {
     /// Saves `revision` in the history, which is where a primary is made from. The entry gets its final number when the
     /// rotation ends.
     async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), ApiError> {
-        let (Self { reconciler, snapshot, .. }, state) = (self, &self.decision.state);
+        let Self { reconciler, snapshot, .. } = self;
+        let state = &self.decision.state;
         let history = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target };
         let address = reconciler.name.sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
         let (template, mut config) = self.promoted_parts().await?;

@@ -24,13 +24,14 @@ impl Writer<'_> {
     pub(super) async fn stateful_set(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
         let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-        let Some(set) = set.filter(|_| ctx.snapshot.workloads.candidate.is_some()) else {
+        let (Some(set), Some(_)) = (set, &ctx.snapshot.workloads.candidate) else {
             return self.history(None).await;
         };
         let updated_pods = ctx.decision.desired.size.updated_pods();
         let patch = match updated_pods {
             Some(pods) => partition::update_pods(&set, &ctx.reconciler.name.name, pods),
-            None => partition::hand_back(&set).filter(|_| ctx.decision.desired.size == DesiredSize::Free),
+            None if ctx.decision.desired.size == DesiredSize::Free => partition::hand_back(&set),
+            None => None,
         };
         if let Some(patch) = patch {
             let desired = (ctx.decision.state.runs, updated_pods, set.capacity.size);
@@ -69,7 +70,10 @@ impl WriteContext<'_> {
     /// deletes pods without checking it.
     async fn ask_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
         let gains = set.as_candidate().is_some_and(|candidate| updated_pods > candidate.capacity.size);
-        let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()).filter(|_| gains) else {
+        if !gains {
+            return Ok(());
+        }
+        let Some(next) = set.ordinals_of(Side::Stable).and_then(|mut old| old.next_back()) else {
             return Ok(());
         };
         self.confirm_canary_and(|_| false).await?;
@@ -116,11 +120,8 @@ pub(in crate::reconcile) async fn unhold_former_set(
     let Some(address) = former.filter(|former| *former != snapshot.workloads.target.address) else { return Ok(()) };
     let Some(live) = reconciler.api.fetch(&address).await? else { return Ok(()) };
     let set = reconciler.context.cache.cached(address.kind, &live).view.workload();
-    match set
-        .filter(|set| set.held_by.as_deref() == Some(&reconciler.name.name))
-        .as_ref()
-        .and_then(partition::hand_back)
-    {
+    let held = set.filter(|set| set.held_by.as_deref() == Some(&reconciler.name.name));
+    match held.as_ref().and_then(partition::hand_back) {
         Some(patch) => reconciler.api.patch(&address, &live, patch).await.map(drop),
         None => Ok(()),
     }

@@ -19,7 +19,10 @@ impl Writer<'_> {
     /// Returns the target, if it was written.
     pub(super) async fn target(&mut self) -> Option<Value> {
         let workloads = &self.ctx.snapshot.workloads;
-        let view = workloads.candidate.as_ref().filter(|_| !self.ctx.snapshot.plan.binding.is_knative())?;
+        if self.ctx.snapshot.plan.binding.is_knative() {
+            return None;
+        }
+        let view = workloads.candidate.as_ref()?;
         let Some(copy) = &workloads.copy else { return self.size_and_hold(view).await };
         self.service_copy(view, copy).await;
         None
@@ -27,7 +30,8 @@ impl Writer<'_> {
 
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
-        let pool = |is_in| ctx.snapshot.workloads.selector.as_ref().filter(|_| is_in).map(|it| it.value.clone());
+        let selector = ctx.snapshot.workloads.selector.as_ref();
+        let pool = |is_in: bool| if is_in { selector.map(|it| it.value.clone()) } else { None };
         let is_pooled = ctx.snapshot.plan.binding.traffic_mode == TrafficMode::Endpoints;
         let change = Change {
             size: match desired.size {
@@ -86,7 +90,10 @@ impl Writer<'_> {
     async fn service_copy(&mut self, view: &View, copy: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let may_change = ctx.decision.desired.hold == DesiredHold::Lift || copy.cached.is_none();
-        let Some(target) = snapshot.workloads.target.json().filter(|_| may_change && !snapshot.deleting) else {
+        if !may_change || snapshot.deleting {
+            return;
+        }
+        let Some(target) = snapshot.workloads.target.json() else {
             return;
         };
         let write = Write { run: ctx.run_at_stake(), ..Write::of(&copy.address, &target) };

@@ -56,7 +56,8 @@ impl Writer<'_> {
         let goes_first = |object: &Object| split == Split::HandedBack && is_main(object);
         objects.sort_by_key(|object| !goes_first(object));
         for object in objects {
-            if !self.object(&object, ctx.sides_at_stake(&object, split)).await && goes_first(&object) {
+            let is_routed = self.object(&object, ctx.sides_at_stake(&object, split)).await;
+            if !is_routed && goes_first(&object) {
                 return;
             }
             if split == Split::AT_REST {
@@ -95,13 +96,16 @@ impl Writer<'_> {
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
-                Write { run: ctx.run_at_stake().filter(|_| is_away_from_rest), drift_policy, ..write }
+                let run = if is_away_from_rest { ctx.run_at_stake() } else { None };
+                Write { run, drift_policy, ..write }
             }
             write => Write { key: WriteKey::Metadata(address.clone()), ..write },
         };
         let call = async {
-            for side in sides.iter().filter(|_| reroutes) {
-                ctx.confirm_pods(*side).await?;
+            if reroutes {
+                for side in sides {
+                    ctx.confirm_pods(*side).await?;
+                }
             }
             let without_node_ports =
                 observed.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
@@ -143,8 +147,9 @@ impl WriteContext<'_> {
         let takes_all = side == Side::Stable
             && self.decision.desired.split == Some(Split::AT_REST)
             && !self.snapshot.plan.binding.is_knative();
-        let Some(was) = stable.as_ref().filter(|_| takes_all) else {
-            return self.reconciler.confirmed(observed).await.map(drop);
+        let was = match stable {
+            Some(was) if takes_all => was,
+            _ => return self.reconciler.confirmed(observed).await.map(drop),
         };
         let live = self.reconciler.api.fetch(&observed.address).await?;
         let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
@@ -158,7 +163,10 @@ impl WriteContext<'_> {
     /// stop the traffic from moving.
     pub(super) async fn fence(self, side: Side, workload: &ObservedObject) -> Result<bool, ApiError> {
         let is_at_risk = self.snapshot.workloads.selector.is_some() && self.decision.state.may_be_stopping(side);
-        let view = workload.cached.as_ref().filter(|_| is_at_risk).and_then(|cached| cached.view.workload());
+        if !is_at_risk {
+            return Ok(false);
+        }
+        let view = workload.cached.as_ref().and_then(|cached| cached.view.workload());
         let Some(patch) = view.and_then(|view| fence(&view, self.canary.cached.version.as_str())) else {
             return Ok(false);
         };

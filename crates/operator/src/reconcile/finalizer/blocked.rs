@@ -21,16 +21,19 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
     if !canary.has_finalizer() {
         return false;
     }
-    let Some((kind, [target, stable])) = sides(canary).filter(|_| canary.reverts()) else { return true };
+    if !canary.reverts() {
+        return true;
+    }
+    let Some((kind, [target, stable])) = sides(canary) else { return true };
     let mut read = |name: &str| reader.get(&reconciler.name.sibling(kind, name));
     match (read(&target), read(&stable)) {
         (Ok(None), _) | (_, Ok(None)) => true,
         // A workload that is both sides has had nothing done to it before there is a record.
         _ if target == stable && canary.status.release.is_none() => true,
         (_, Ok(Some(stable))) => {
-            let holder = stable.view.held_by().filter(|_| kind == Kind::STATEFUL_SET);
-            holder.is_some_and(|holder| holder != canary.owner.name)
-                || stable.view.claim().is_some_and(|claim| !canary.owner.holds(&claim))
+            let is_held_by_another =
+                kind == Kind::STATEFUL_SET && stable.view.held_by().is_some_and(|holder| holder != canary.owner.name);
+            is_held_by_another || stable.view.claim().is_some_and(|claim| !canary.owner.holds(&claim))
         }
         (_, Err(_)) => false,
     }

@@ -85,9 +85,9 @@ pub(super) async fn update_claim(
     let live = json!({"metadata": object["metadata"]});
     let mut claimed = live.clone();
     owner.claim(&mut claimed);
-    match merge_patch(&live, &claimed).filter(|_| owner.owns(&live)) {
-        Some(patch) => reconciler.api.patch(address, object, patch).await,
-        None => Ok(Value::Null),
+    match merge_patch(&live, &claimed) {
+        Some(patch) if owner.owns(&live) => reconciler.api.patch(address, object, patch).await,
+        _ => Ok(Value::Null),
     }
 }
 
@@ -117,7 +117,8 @@ async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Ad
         .chain(policies)
         .chain(saved)
         .collect();
-    let (in_use, mut found) = (kinds_in_use(canary), Vec::new());
+    let in_use = kinds_in_use(canary);
+    let mut found = Vec::new();
     for kind in kinds {
         let objects = match list(reconciler, kind, canary.owner.selector()).await {
             Err(error) if error == ApiError::not_served(kind) => continue,

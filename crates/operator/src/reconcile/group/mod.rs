@@ -90,11 +90,12 @@ async fn advance(
 /// there are too few it decides again.
 fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey) -> GroupDecision {
     let decision = decide_group(group_state, &survey.observation);
+    if !decision.events.contains(&GroupEvent::Started) {
+        return decision;
+    }
     let slot_request =
-        || SlotRequest::group(reconciler.name, &decision.group_state, group_state.arrived().unwrap_or(reconciler.now));
-    if !decision.events.contains(&GroupEvent::Started)
-        || reconciler.context.cache.reserve(slot_request(), reconciler.now)
-    {
+        SlotRequest::group(reconciler.name, &decision.group_state, group_state.arrived().unwrap_or(reconciler.now));
+    if reconciler.context.cache.reserve(slot_request, reconciler.now) {
         return decision;
     }
     survey.observation.limits.is_full = true;

@@ -36,8 +36,13 @@ pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name,
     }));
     let plan = group.group_state.as_ref().map_err(Clone::clone).and_then(|_| {
         let plan = GroupPlan::new(&group.spec.parse()).map_err(|it| Blocker::new(Blocker::INVALID, it.to_string()))?;
-        let taken = || summaries().find_map(|(name, summary)| rival(reconciler.name, group, all, name, summary));
-        missing(group, &members).or_else(taken).map_or(Ok(plan), Err)
+        if let Some(blocker) = missing(group, &members) {
+            return Err(blocker);
+        }
+        match summaries().find_map(|(name, summary)| rival(reconciler.name, group, all, name, summary)) {
+            Some(blocker) => Err(blocker),
+            None => Ok(plan),
+        }
     });
     let observation = GroupObservation {
         now: reconciler.now,

@@ -93,7 +93,9 @@ impl Config {
                 ObservedObject::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
             let copied = workloads.stable.as_ref().and_then(|primary| primary.copies.get(&source.key())).cloned();
             config.sources.push(Used { source, observed, optional, unknown: unknown.is_some(), copied });
-            config.lacks = config.lacks.or(unknown.filter(|_| optional.is_some()));
+            if optional.is_some() && config.lacks.is_none() {
+                config.lacks = unknown;
+            }
         }
         Ok(config)
     }
@@ -106,15 +108,17 @@ impl Config {
         for used in &self.sources {
             let (key, address) = (used.source.key(), &used.observed.address);
             let reading = readings.of(reconciler, used).await;
-            if let Some((copy, Ok(Some(reading)))) =
-                self.copies.iter_mut().find(|it| it.source == used.source).map(|it| (it, &reading))
+            if let Ok(Some(reading)) = &reading
+                && let Some(copy) = self.copies.iter_mut().find(|it| it.source == used.source)
             {
                 copy.can_be_made = copy.checksum == reading.checksum;
-                self.stale.extend((!copy.can_be_made).then(|| key.clone()));
+                if !copy.can_be_made {
+                    self.stale.push(key.clone());
+                }
             }
             match &reading {
                 Ok(Some(reading)) if reading.tracked => {
-                    drop(self.current.insert(key.clone(), reading.checksum.clone()))
+                    self.current.insert(key.clone(), reading.checksum.clone());
                 }
                 Ok(Some(_)) => {}
                 Ok(None) if used.optional != Some(false) && !used.unknown => {}

@@ -23,20 +23,21 @@ impl Jobs {
         let (mut jobs, owner) = (Self::default(), &snapshot.owner);
         let address = |id: &JobId| canary.sibling(Kind::JOB, &job::name(owner, id));
         // Initialization runs no Job.
-        for job in snapshot.plan.jobs.iter().filter(|_| snapshot.state.promoted.is_some()) {
+        let planned = if snapshot.state.promoted.is_some() { &snapshot.plan.jobs[..] } else { &[] };
+        for job in planned {
             // No run has the number 0. Asking shows, before a release begins, whether Jobs can be watched.
             let watched = reader.get(&address(&JobId { run: 0, job: job.clone(), succeeded: None }));
-            let lack =
-                match reader.get(&canary.sibling(Kind::CRON_JOB, &job.cron_job)).and_then(|it| watched.and(Ok(it))) {
-                    Ok(cached) => {
-                        let opt_in = cached.and_then(|cached| Some(cached.view.compact()?.parse()));
-                        job::lack(job, opt_in.as_ref(), &owner.name)
-                    }
-                    Err(Unknown::Blocked(reason)) => Some(reason),
-                    // A run may have to roll back, and so waits for no list.
-                    Err(Unknown::Listing) if snapshot.state.run().is_some() || snapshot.deleting => None,
-                    Err(listing) => return Err(listing),
-                };
+            let cron_job = reader.get(&canary.sibling(Kind::CRON_JOB, &job.cron_job));
+            let lack = match cron_job.and_then(|it| watched.and(Ok(it))) {
+                Ok(cached) => {
+                    let opt_in = cached.and_then(|cached| Some(cached.view.compact()?.parse()));
+                    job::lack(job, opt_in.as_ref(), &owner.name)
+                }
+                Err(Unknown::Blocked(reason)) => Some(reason),
+                // A run may have to roll back, and so waits for no list.
+                Err(Unknown::Listing) if snapshot.state.run().is_some() || snapshot.deleting => None,
+                Err(listing) => return Err(listing),
+            };
             jobs.lacks = jobs.lacks.or(lack);
         }
         for id in snapshot.state.jobs.iter().map(|entry| &entry.id) {

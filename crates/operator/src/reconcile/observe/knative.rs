@@ -35,7 +35,10 @@ pub(super) fn read(
     };
 
     // A run's traffic goes to its revision by name, so no other hold is needed.
-    let held = state.run().map(|run| &run.revision).filter(|_| !matches!(state.stage, Stage::Withdrawing { .. }));
+    let held = match state.stage {
+        Stage::Withdrawing { .. } => None,
+        _ => state.run().map(|run| &run.revision),
+    };
     let candidate = latest.map(|latest| side(latest.clone(), held.unwrap_or(&latest))).transpose()?;
     let hold = held.cloned().map_or(Hold::Off, Hold::On);
     let candidate = candidate.map(|(_, view)| View { hold, ..view }).filter(|view| !view.deleting);

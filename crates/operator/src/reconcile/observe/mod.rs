@@ -222,7 +222,12 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
     // A StatefulSet has no revision until its controller has seen it.
     let target = snapshot.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
     let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
-    let lacks = snapshot.lacks().cloned().or(snapshot.protections.wait_reason());
+    let lacks = snapshot
+        .lacks()
+        .cloned()
+        .or_else(|| snapshot.protections.wait_reason())
+        .or_else(|| snapshot.unwritten_side_object())
+        .or_else(|| snapshot.is_leaving.then(|| spec::LEAVING.to_owned()));
     let generation = (target.uid.clone(), target.generation);
     Candidate {
         capacity: target.capacity.clone(),
@@ -248,8 +253,6 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
             .is_some_and(|size| target.is_paused_on_edit || Some(size) != target.counts.users),
         is_undone: target.undo.as_ref() == Some(&target.digest),
         pooled: target.pooled,
-        lacks: lacks
-            .or_else(|| snapshot.unwritten_side_object())
-            .or_else(|| snapshot.is_leaving.then(|| spec::LEAVING.to_owned())),
+        lacks,
     }
 }

@@ -45,7 +45,8 @@ impl Protections {
         if selector.successor.is_some() {
             return Ok(Self::default());
         }
-        let (primary, is_unseen) = (workloads.stable.as_ref(), snapshot.state.stage == Stage::Unseen);
+        let primary = workloads.stable.as_ref();
+        let is_unseen = snapshot.state.stage == Stage::Unseen;
         let is_inherited = primary.is_some_and(|primary| is_unseen || !primary.is_protected);
         let is_serving = snapshot.state.promoted.is_some() || is_inherited || snapshot.deleting;
         let unsynced = || if is_serving { Ok(Self::default()) } else { Err(Halt::Unsynced) };
@@ -70,7 +71,9 @@ impl Protections {
         let mut protections = Self { withholds_nothing: plan.withheld.is_empty(), ..Self::default() };
         if let Some(gap) = plan.gaps.iter().find(|gap| blocks_release(gap.is_for_running)) {
             protections.blocker = Some(Blocker::new(Blocker::UNPROTECTED, &gap.message));
-        } else if let Some((_, reason)) = unreadable.first().filter(|_| !is_serving) {
+        } else if let Some((_, reason)) = unreadable.first()
+            && !is_serving
+        {
             protections.blocker = Some(Blocker::new(Blocker::CLUSTER, reason));
         }
         if is_unseen

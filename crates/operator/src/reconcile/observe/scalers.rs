@@ -81,7 +81,9 @@ impl Scalers {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
             Scaler { kind: reference.kind, source: &source }.unclear(reference, workloads.names(&canary.owner, plan))
         });
-        if let Some(problem) = plan.scaler_problem.as_ref().filter(|_| is_new) {
+        if let Some(problem) = plan.scaler_problem.as_ref()
+            && is_new
+        {
             return Err(Blocker::new(Blocker::INVALID, problem).into());
         }
         if plan.scaler_problem.is_none() {
@@ -103,8 +105,9 @@ impl Scalers {
         if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
             let pair = Pair::read(canary, name, reader, &mut None)?;
             let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
-            scalers.former = Some(pair)
-                .filter(|pair| pair.source.is_held_by(owner) || left_at_zero || pair.primary.belongs_to(owner));
+            if pair.source.is_held_by(owner) || left_at_zero || pair.primary.belongs_to(owner) {
+                scalers.former = Some(pair);
+            }
         }
         if let Some(name) = named {
             let mut pair = Pair::read(canary, name, reader, &mut scalers.lacks)?;

@@ -53,7 +53,10 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
         for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {
             let observed = ObservedObject { address: name.at(Kind::SERVICE), cached: Some(cached) };
             let is_known = services.observed.iter().any(|known| known.address == observed.address);
-            let Some(live) = observed.json().filter(|_| !is_known) else { continue };
+            if is_known {
+                continue;
+            }
+            let Some(live) = observed.json() else { continue };
             let follows = matcher.should_follow(&live);
             if follows
                 && !is_adopted(&live)

@@ -34,10 +34,9 @@ pub(super) struct Spec {
 /// Every check of a spec that needs nothing from the cluster. The admission webhook calls this too.
 pub(crate) fn validate(context: &Context, namespace: &str, spec: &Value) -> Result<Plan, SpecError> {
     let mut plan = Plan::new(spec, &context.defaults, |choice| Router::of(choice).capabilities)?;
-    plan.warnings.extend(
-        (plan.binding.traffic_mode == TrafficMode::StatefulSet && !context.workloads.holds_edits)
-            .then(|| EDITS_UNHELD.into()),
-    );
+    if plan.binding.traffic_mode == TrafficMode::StatefulSet && !context.workloads.holds_edits {
+        plan.warnings.push(EDITS_UNHELD.into());
+    }
     tasks::validate(context, namespace, &plan)?;
     if !context.cross_namespace_refs {
         Recipients::confine(spec, namespace)?;
@@ -100,9 +99,11 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
     // Nothing is made for a route of the user's, nor for a StatefulSet.
     let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
     let same_objects = other_routes || old.traffic_mode == TrafficMode::StatefulSet;
-    plan.warnings.extend((old != new && !same_objects).then(|| left_behind(old)));
+    if old != new && !same_objects {
+        plan.warnings.push(left_behind(old));
+    }
     let state = if same_target { record.state } else { record.state.restarted() };
-    let inheritance = record.inheritance.filter(|_| same_target);
+    let inheritance = if same_target { record.inheritance } else { None };
     if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {
         affinity.inherit(from.run, &from.cookies);
     }

@@ -41,7 +41,7 @@ pub(super) fn read(
         }
         _ => {}
     }
-    let set = set.filter(|_| rival.is_none());
+    let set = if rival.is_none() { set } else { None };
     let (stable, candidate) = (set.as_ref().and_then(View::as_stable), set.as_ref().and_then(View::as_candidate));
     Ok(Workloads { primary: target.clone(), target, copy: None, candidate, stable, selector: None })
 }

@@ -116,14 +116,18 @@ pub(super) fn lacks_readiness_gate(reconciler: Reconciler, snapshot: &Snapshot, 
 fn with_status(observed: &ObservedObject) -> Option<Value> {
     let mut object = observed.json()?;
     if let Some(mut report) = observed.report() {
-        (object["generation"], object["status"]) = (report["generation"].take(), report["status"].take());
+        object["generation"] = report["generation"].take();
+        object["status"] = report["status"].take();
     }
     Some(object)
 }
 
 fn headless_mismatch(observed: &ObservedObject, snapshot: &Snapshot) -> Option<String> {
     let is_other = snapshot.services.others.iter().any(|other| other.name == observed.address.name.name);
-    let service = (observed.address.kind == Kind::SERVICE && !is_other).then(|| observed.json())??;
+    if observed.address.kind != Kind::SERVICE || is_other {
+        return None;
+    }
+    let service = observed.json()?;
     let (is, should_be) = (service["spec"]["clusterIP"] == "None", snapshot.plan.service.headless);
     (is != should_be && (should_be || snapshot.owner.owns(&service))).then(|| {
         format!("spec.service.headless cannot change on {}; delete it, and it is made again", observed.address)

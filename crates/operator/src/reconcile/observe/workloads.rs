@@ -59,14 +59,17 @@ pub(super) fn read(
     }
     let invalid = |problem| Blocker::new(Blocker::INVALID_TARGET, format!("{} {problem}", target.address));
     let unfit = candidate.as_ref().and_then(|candidate| candidate.unfit.clone());
-    if let Some(problem) = unfit.filter(|_| state.run().is_none() && !canary.deleting) {
+    if let Some(problem) = unfit
+        && state.run().is_none()
+        && !canary.deleting
+    {
         return Err(invalid(problem).into());
     }
     let mut selector = None;
     if kind != TargetKind::Service {
         // The primary knows the selector too, so traffic can still be taken from a target that was deleted.
         let sides = Sides { target: candidate.as_ref(), primary: stable.as_ref() };
-        let bound = canary.selector().filter(|_| stable.is_some() || state.promoted.is_some());
+        let bound = if stable.is_some() || state.promoted.is_some() { canary.selector() } else { None };
         let keys = &reconciler.context.workloads.selector_labels;
         selector = if canary.deleting && stable.is_some() {
             sides.selector_to_hand_back(bound.as_ref(), keys)

@@ -33,7 +33,9 @@ pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entri
         };
         claim_if(reconciler, snapshot, &copy.address, is_copy).await?;
     }
-    if let Some(pair) = snapshot.scalers.current.as_ref().filter(|_| primary.is_some()) {
+    if let Some(pair) = snapshot.scalers.current.as_ref()
+        && primary.is_some()
+    {
         let scales_primary = |live: &Value| live["spec"]["scaleTargetRef"]["name"] == binding.workload(Side::Stable);
         claim_if(reconciler, snapshot, &pair.primary.address, scales_primary).await?;
     }

@@ -115,10 +115,13 @@ async fn recover_set(
     snapshot: &Snapshot,
     past: &Past,
 ) -> Result<Option<String>, ApiError> {
+    if canary.deleting {
+        return Ok(None);
+    }
     let observed = &snapshot.workloads.target;
     // It need not be held: one that arrived before its Canary was handed back as an orphan.
     let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-    let Some((set, promoted)) = set.zip(past.promoted()).filter(|_| !canary.deleting) else { return Ok(None) };
+    let Some((set, promoted)) = set.zip(past.promoted()) else { return Ok(None) };
     let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
     let may_have_wrong_revision = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
     let wait =

@@ -58,7 +58,8 @@ async fn take_over(
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
     let status = canary.status.clone();
-    let (phase, hash) = (status.phase.unwrap_or(Phase::Initializing), canary.flaggers_hash());
+    let phase = status.phase.unwrap_or(Phase::Initializing);
+    let hash = canary.flaggers_hash();
     let count = |number: i64| u32::try_from(number).unwrap_or(0);
     let weight = Percent::clamped(status.canary_weight);
     let has_promoted = hash.is_none() || FlaggerImport::has_promoted(phase, weight);
@@ -85,7 +86,9 @@ async fn take_over(
     };
 
     // A namespace that is being deleted takes no new object.
-    if let Some(promoted) = promoted.filter(|_| !canary.deleting) {
+    if let Some(promoted) = promoted
+        && !canary.deleting
+    {
         save(reconciler, &snapshot, promoted, 1, Some(history::PROMOTED)).await?;
     }
     let under_test = state.run().map(|run| &run.revision).filter(|revision| **revision != stable && !canary.deleting);

@@ -67,11 +67,14 @@ pub(super) async fn run(
     let is_current_if_unknown = !is_in_run(status) || binding.is_knative();
     let is_current =
         has_same_config && is_edited(last_look(snapshot, status)).map_or(is_current_if_unknown, |edited| !edited);
-    let latest = target.as_ref().filter(|_| !binding.is_knative()).map(|target| SavedRevision {
-        template: template_of(binding.kind, target),
-        config: checksums(|content| Reading::of(content).checksum),
-        contents: sources.clone(),
-    });
+    let latest = match &target {
+        Some(target) if !binding.is_knative() => Some(SavedRevision {
+            template: template_of(binding.kind, target),
+            config: checksums(|content| Reading::of(content).checksum),
+            contents: sources.clone(),
+        }),
+        _ => None,
+    };
     if let Some(stable) = workloads.stable.as_ref().and_then(|primary| primary.revision.clone()) {
         return Ok(Survey { stable, promoted: None, latest, is_current, copies: Vec::new() });
     }
@@ -83,7 +86,7 @@ pub(super) async fn run(
         let Some(source) = inherited::source_of(copy) else { continue };
         let content = read(reconciler, copy).await?.filter(|it| inherited::canaries_of(it).next().is_some());
         // Another Canary may have overwritten a copy that the two share, so the checksum in the status is preferred.
-        let recorded = tracked.get(&source.key()).filter(|_| has_promoted || content.is_none()).cloned();
+        let recorded = if has_promoted || content.is_none() { tracked.get(&source.key()).cloned() } else { None };
         let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else { continue };
         let content =
             sources.get(&source).cloned().into_iter().chain(content).find(|it| inherited::checksum(it) == checksum);
