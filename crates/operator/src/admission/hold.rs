@@ -3,14 +3,17 @@
 //! A server-side apply is a conflict only where someone else owns a field. So serin owns none of a user's object, and
 //! this puts its values back into each edit.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::Pointer};
+use kube::core::admission::{AdmissionResponse, Operation, SerializePatchError};
 use serde_json::{Value, json};
 use serin_api::{
     Kind,
     hold::{ADMITTED, FIELD_MANAGER, HELD, HELD_BY, Marks, OBSERVED_GENERATION, without_operators_fields},
     resources::TargetKind,
 };
+
+use super::request::Request;
 
 /// The kinds that are held by their label. A route is held by its record of what serin has replaced.
 const LABELLED: [Kind; 7] = [
@@ -24,41 +27,47 @@ const LABELLED: [Kind; 7] = [
 ];
 
 /// All that an admission may change.
-const PATCHED: [&str; 4] = ["/metadata/labels", "/metadata/annotations", "/metadata/managedFields", "/spec"];
+const PATCHED: [&Pointer; 4] = [
+    Pointer::from_static("/metadata/labels"),
+    Pointer::from_static("/metadata/annotations"),
+    Pointer::from_static("/metadata/managedFields"),
+    Pointer::from_static("/spec"),
+];
 
-/// The answer to `request`, if it is one.
-pub(super) fn response(request: &Value, now: Timestamp) -> Option<Value> {
-    let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
-    let (resource, asked) = (&request["resource"], &request["object"]);
-    // The registration asks about nothing else, but it may have been written by hand.
-    if request["operation"] != "UPDATE"
-        || request["subResource"].as_str().is_some_and(|it| !it.is_empty())
-        || ![asked, &request["oldObject"]].into_iter().all(is_well_formed)
-    {
-        return Some(response);
+pub(super) fn response(request: &Request, now: Timestamp) -> Result<AdmissionResponse, SerializePatchError> {
+    let Request { object: new, old_object: old, .. } = request;
+    // The chart's registration sends only updates of whole objects, but one that was written by hand may send more.
+    let is_update = request.header.operation == Operation::Update && !request.is_for_subresource();
+    if !is_update || !is_well_formed(new) || !is_well_formed(old) {
+        return Ok(request.allow());
     }
-    let kind = LABELLED.into_iter().find(|kind| resource["group"] == kind.group && resource["resource"] == kind.plural);
-    let admitted = match kind {
-        _ if request["options"]["fieldManager"] == FIELD_MANAGER => Ok(disowned(asked)),
-        Some(kind) => admit(kind, &request["oldObject"], asked, now),
-        None => Ok(serin_traffic::admission::admit_route(&request["oldObject"], asked)),
+    let admitted = match request.kind_among(&LABELLED) {
+        _ if is_serins_own(request) => Ok(disowned(new)),
+        Some(kind) => admit(kind, old, new, now),
+        None => Ok(serin_traffic::admission::admit_route(old, new)),
     };
     match admitted {
-        Ok(admitted) if admitted == *asked => {}
-        Ok(admitted) => {
-            let changed = PATCHED.into_iter().filter(|path| admitted.pointer(path) != asked.pointer(path));
-            let patch = Value::from_iter(
-                changed.map(|path| json!({"op": "add", "path": path, "value": admitted.pointer(path)})),
-            );
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
-        }
-        Err(refusal) => {
-            response["allowed"] = false.into();
-            response["status"] = json!({"code": 400, "message": refusal});
-        }
+        Ok(admitted) if admitted == *new => Ok(request.allow()),
+        Ok(admitted) => request.allow().with_patch(patch(new, &admitted)),
+        Err(reason) => Ok(request.deny(reason)),
     }
-    Some(response)
+}
+
+/// Any client can give this field manager, but whoever may update the object can also end the hold by removing its
+/// label. `userInfo` would not do: another shard, or an operator outside the cluster, has a user that this process
+/// cannot know, and its writes would be undone as a user's edits are, rollbacks included.
+fn is_serins_own(request: &Request) -> bool {
+    request.header.options.as_ref().is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
+}
+
+/// Sets each of [`PATCHED`] that differs. `add` also replaces what is there.
+fn patch(from: &Value, to: &Value) -> Patch {
+    let changed = PATCHED.into_iter().filter(|path| from.pointer(path.as_str()) != to.pointer(path.as_str()));
+    let operations = changed.map(|path| {
+        let value = to.pointer(path.as_str()).cloned().unwrap_or_default();
+        PatchOperation::Add(AddOperation { path: path.to_buf(), value })
+    });
+    Patch(operations.collect())
 }
 
 /// Whether each place that an admission writes into is a map or is absent. Anyone can reach this port.
@@ -132,20 +141,18 @@ mod tests {
 
     fn update(kind: Kind, manager: &str, old: &Value, new: &Value) -> Value {
         json!({
-            "uid": "1", "resource": {"group": kind.group, "resource": kind.plural}, "operation": "UPDATE",
+            "resource": {"group": kind.group, "resource": kind.plural}, "operation": "UPDATE",
             "options": {"fieldManager": manager}, "oldObject": old, "object": new,
         })
     }
 
     /// The object as the API server would store it.
     fn stored(request: &Value) -> Value {
-        let (response, mut object) = (response(request, Timestamp::UNIX_EPOCH).unwrap(), request["object"].clone());
-        assert_eq!(response["allowed"], true);
-        let patch = BASE64_STANDARD.decode(response["patch"].as_str().unwrap_or("W10=")).unwrap();
-        for operation in serde_json::from_slice::<Vec<Value>>(&patch).unwrap() {
-            let steps = operation["path"].as_str().unwrap().split('/').skip(1);
-            *steps.fold(&mut object, |place, step| &mut place[step]) = operation["value"].clone();
-        }
+        let response = response(&Request::with(request.clone()), Timestamp::UNIX_EPOCH).unwrap();
+        assert!(response.allowed);
+        let patch: Patch = serde_json::from_slice(response.patch.as_deref().unwrap_or(b"[]")).unwrap();
+        let mut object = request["object"].clone();
+        json_patch::patch(&mut object, &patch).unwrap();
         object
     }
 
@@ -215,8 +222,8 @@ mod tests {
         let scale = edited(&update(Kind::DEPLOYMENT, "helm", &idle_target(), &new), json!({"subResource": "scale"}));
         let malformed = update(Kind::DEPLOYMENT, "helm", &idle_target(), &json!({"spec": "text"}));
         for request in [unheld, scale, malformed] {
-            assert_eq!(response(&request, Timestamp::UNIX_EPOCH), Some(json!({"uid": "1", "allowed": true})));
+            let response = response(&Request::with(request), Timestamp::UNIX_EPOCH).unwrap();
+            assert_eq!((response.allowed, response.patch), (true, None));
         }
-        assert_eq!(response(&json!([]), Timestamp::UNIX_EPOCH), None);
     }
 }

@@ -6,6 +6,7 @@
 mod certificates;
 mod hold;
 mod keeper;
+mod request;
 mod review;
 mod tls;
 
@@ -19,6 +20,7 @@ use axum::{
     response::IntoResponse,
     routing::post,
 };
+use kube::core::admission::AdmissionResponse;
 use serde_json::{Value, json};
 use serin_api::{GroupPlan, crd};
 use serin_runtime::ApiServer;
@@ -26,6 +28,7 @@ use tokio::{net::TcpListener, time::timeout};
 
 #[cfg(test)]
 pub(crate) use self::hold::admit;
+use self::request::Request;
 pub(crate) use self::tls::Identity;
 use crate::{context::Context, queue_key::QueueKey, reconcile, shard::Selection};
 
@@ -67,35 +70,34 @@ pub(crate) async fn serve(
     }
 }
 
-async fn read(body: Body) -> Result<Value, StatusCode> {
+async fn read(body: Body) -> Result<Request, StatusCode> {
     let body = timeout(DEADLINE, body::to_bytes(body, LARGEST_REVIEW)).await;
     let body = body.map_err(|_| StatusCode::REQUEST_TIMEOUT)?.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    serin_runtime::parse_json(&body, 2).map_err(|_| StatusCode::BAD_REQUEST)
+    Request::parse(&body).ok_or(StatusCode::BAD_REQUEST)
 }
 
-fn reply(response: Value) -> impl IntoResponse {
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    ([(CONTENT_TYPE, "application/json")], review.to_string())
+fn reply(response: AdmissionResponse) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], json!(response.into_review()).to_string())
 }
 
 async fn hold(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
-    hold::response(&read(body).await?["request"], context.clock.now()).map(reply).ok_or(StatusCode::BAD_REQUEST)
+    let response = hold::response(&read(body).await?, context.clock.now());
+    response.map(reply).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
-    let asked = read(body).await?;
-    let request = review::Request::of(&asked).ok_or(StatusCode::BAD_REQUEST)?;
-    let is_rollout = request.kind == Some(crd::ROLLOUT);
-    let validate = |spec: &Value| match is_rollout {
+    let review = review::Review::of(read(body).await?);
+    let is_group = review.kind == Some(crd::ROLLOUT);
+    let validate = |spec: &Value| match is_group {
         true => GroupPlan::new(spec).map(|_| Vec::new()),
-        false => reconcile::validate(&context, &request.name.namespace, spec).map(|plan| plan.warnings),
+        false => reconcile::validate(&context, &review.name.namespace, spec).map(|plan| plan.warnings),
     };
-    let verdict =
-        request.judge(&Selection { scope: context.cache.scope.clone(), shard: context.shard.clone() }, validate);
-    if let Err(refusal) = &verdict {
-        let subject = if is_rollout { QueueKey::Group } else { QueueKey::Canary };
-        let _span = subject(request.name.clone()).span().entered();
-        tracing::warn!("denied {request}: {refusal}");
+    let selection = Selection { scope: context.cache.scope.clone(), shard: context.shard.clone() };
+    let verdict = review.judge(&selection, validate);
+    if let Err(error) = &verdict {
+        let key = if is_group { QueueKey::Group } else { QueueKey::Canary };
+        let _span = key(review.name.clone()).span().entered();
+        tracing::warn!("denied {review}: {error}");
     }
-    Ok(reply(request.response(verdict)))
+    Ok(reply(review.response(verdict)))
 }

@@ -2,50 +2,48 @@
 
 use std::fmt;
 
-use serde_json::{Value, json};
+use kube::core::admission::AdmissionResponse;
+use serde_json::Value;
 use serin_api::{Kind, SpecError, crd};
 use serin_runtime::Name;
 
+use super::request::Request;
 use crate::shard::Selection;
 
 /// The warnings with which a request is admitted, or why it is not.
 pub(super) type Verdict = Result<Vec<String>, SpecError>;
 
-pub(super) struct Request<'a> {
+pub(super) struct Review {
     pub name: Name,
-    /// With none, it is about something that is not judged.
+    /// `None` if the request is for a subresource, or for neither a Canary nor a Rollout.
     pub kind: Option<Kind>,
-    fields: &'a Value,
+    request: Request,
 }
 
-impl<'a> Request<'a> {
-    pub fn of(review: &'a Value) -> Option<Self> {
-        let fields = review.get("request").filter(|request| request["uid"].is_string())?;
-        let text = |field: &str| fields[field].as_str().unwrap_or_default();
-        let is_asked =
-            |kind: &Kind| fields["resource"]["group"] == kind.group && fields["resource"]["resource"] == kind.plural;
-        let kind = [crd::CANARY, crd::ROLLOUT].into_iter().find(is_asked).filter(|_| text("subResource").is_empty());
-        Some(Self { name: Name::new(text("namespace"), text("name")), kind, fields })
+impl Review {
+    pub fn of(request: Request) -> Self {
+        let name = Name::new(request.header.namespace.as_deref().unwrap_or_default(), &request.header.name);
+        let kind = if request.is_for_subresource() { None } else { request.kind_among(&[crd::CANARY, crd::ROLLOUT]) };
+        Self { name, kind, request }
     }
 
     pub fn judge(&self, selection: &Selection, validate: impl Fn(&Value) -> Verdict) -> Verdict {
         if !self.is_ours(selection) {
             return Ok(Vec::new());
         }
-        let old = &self.fields["oldObject"];
-        // A fault that is stored already must not stand in the way of `suspend`, or of any other edit.
-        let is_known = |refusal: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(refusal);
-        match validate(&self.fields["object"]["spec"]) {
-            Err(refusal) if is_known(&refusal) => Ok(vec![format!("the {} stays blocked: {refusal}", self.noun())]),
+        let old = &self.request.old_object;
+        // An error that the stored spec already has must not stand in the way of `suspend`, or of any other edit.
+        let is_known = |error: &SpecError| !old.is_null() && validate(&old["spec"]).err().as_ref() == Some(error);
+        match validate(&self.request.object["spec"]) {
+            Err(error) if is_known(&error) => Ok(vec![format!("the {} stays blocked: {error}", self.noun())]),
             verdict => verdict,
         }
     }
 
-    /// The registration asks about nothing else, but it may have been written by hand.
+    /// The chart's registration sends no other requests, but one that was written by hand may.
     fn is_ours(&self, selection: &Selection) -> bool {
-        let (fields, new) = (self.fields, &self.fields["object"]);
-        let changes_spec =
-            !new.is_null() && (fields["oldObject"].is_null() || new["spec"] != fields["oldObject"]["spec"]);
+        let Request { object: new, old_object: old, .. } = &self.request;
+        let changes_spec = !new.is_null() && (old.is_null() || new["spec"] != old["spec"]);
         self.kind.is_some()
             && changes_spec
             && new["metadata"]["deletionTimestamp"].is_null()
@@ -57,27 +55,31 @@ impl<'a> Request<'a> {
         self.kind.map_or("object", |kind| kind.name)
     }
 
-    pub fn response(&self, verdict: Verdict) -> Value {
-        let mut response = json!({"uid": self.fields["uid"], "allowed": verdict.is_ok()});
+    pub fn response(&self, verdict: Verdict) -> AdmissionResponse {
         match verdict {
-            Ok(warnings) => response["warnings"] = warnings.into(),
-            Err(refusal) => response["status"] = json!({"code": 400, "message": refusal.to_string()}),
+            Ok(warnings) => {
+                let mut response = self.request.allow();
+                response.warnings = Some(warnings);
+                response
+            }
+            Err(error) => self.request.deny(error),
         }
-        response
     }
 }
 
-impl fmt::Display for Request<'_> {
+impl fmt::Display for Review {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let act = if self.fields["oldObject"].is_null() { "the creation" } else { "an update" };
-        let user = self.fields["userInfo"]["username"].as_str().unwrap_or("an unknown user");
-        let dry_run = if self.fields["dryRun"] == true { ", in a dry run" } else { "" };
-        write!(f, "{act} of {} {} by {user}{dry_run}", self.noun(), self.name)
+        let Request { header, old_object, .. } = &self.request;
+        let operation = if old_object.is_null() { "the creation" } else { "an update" };
+        let user = header.user_info.username.as_deref().unwrap_or("an unknown user");
+        let dry_run = if header.dry_run { ", in a dry run" } else { "" };
+        write!(f, "{operation} of {} {} by {user}{dry_run}", self.noun(), self.name)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
     use serin_api::apply_patch;
 
     use super::*;
@@ -86,7 +88,7 @@ mod tests {
     fn judged(change: Value) -> Result<Vec<String>, String> {
         let object = json!({"metadata": {"labels": {"shard": "a"}}, "spec": {"fault": "a"}});
         let resource = json!({"group": "flagger.app", "resource": "canaries"});
-        let mut request = json!({"uid": "1", "namespace": "shop", "resource": resource, "object": object});
+        let mut request = json!({"namespace": "shop", "resource": resource, "object": object});
         apply_patch(&mut request, change);
         let selection = Selection {
             scope: serin_runtime::Scope { namespaces: ["shop".into()].into() },
@@ -96,7 +98,7 @@ mod tests {
             Some(api_error) => Err(SpecError::invalid("spec.fault", api_error)),
             None => Ok(vec!["ignored".into()]),
         };
-        Request::of(&json!({"request": request})).unwrap().judge(&selection, validate).map_err(|it| it.to_string())
+        Review::of(Request::with(request)).judge(&selection, validate).map_err(|it| it.to_string())
     }
 
     #[test]
