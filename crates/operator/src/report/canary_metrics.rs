@@ -5,12 +5,21 @@
 
 use std::{
     collections::BTreeMap,
-    fmt::{self, Display, Write},
+    slice,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use prometheus::DEFAULT_BUCKETS;
+use prometheus::{
+    DEFAULT_BUCKETS, TextEncoder,
+    proto::{
+        Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily,
+        MetricType::{self, COUNTER, GAUGE, HISTOGRAM},
+    },
+};
 use serin_api::Percent;
+
+/// How many series are built at a time. A `Collector` would build all at once, at about 500 bytes each.
+const BATCH: usize = 256;
 
 #[derive(Default)]
 pub(super) struct SeriesRegistry(Mutex<BTreeMap<Arc<Labels>, Box<CanaryMetrics>>>);
@@ -21,6 +30,12 @@ pub(super) struct Labels {
     /// The target's, as in Flagger.
     pub name: Box<str>,
     pub primary: Box<str>,
+}
+
+impl Labels {
+    fn pairs(&self) -> [(&'static str, &str); 2] {
+        [("name", &self.name), ("namespace", &self.namespace)]
+    }
 }
 
 #[derive(Default)]
@@ -90,62 +105,55 @@ impl SeriesRegistry {
     }
 
     /// Appends every series to `text`, in Prometheus's text format.
-    pub fn write(&self, text: &mut String) -> fmt::Result {
-        let (all, mut out) = (self.lock(), Exposition { text, family: "", heading: None });
-        let each = || {
-            all.iter().map(|(labels, canary_metrics)| (&**labels, ("namespace", &*labels.namespace), canary_metrics))
-        };
-        let named =
-            || each().map(|(labels, namespace, canary_metrics)| (("name", &*labels.name), namespace, canary_metrics));
+    pub fn write(&self, text: &mut String) -> prometheus::Result<()> {
+        let all = self.lock();
 
-        out.family("flagger_canary_total", "gauge", "Canaries that are managed.");
         let mut totals = BTreeMap::new();
-        each().for_each(|(_, namespace, canary_metrics)| {
-            *totals.entry(namespace).or_insert(0) += canary_metrics.canaries
-        });
-        totals.into_iter().try_for_each(|(namespace, total)| out.sample("", &[namespace], total))?;
-
-        let all_gauges = || named().filter_map(|(name, namespace, it)| Some(([name, namespace], it.gauges.as_ref()?)));
-        out.family("flagger_canary_status", "gauge", "0 while Progressing, 2 when Failed, else 1.");
-        all_gauges().try_for_each(|(labels, gauges)| out.sample("", &labels, gauges.status))?;
-        out.family(
-            "serin_canary_stale_configs",
-            "gauge",
-            "ConfigMaps and Secrets that the primary has an older copy of.",
-        );
-        all_gauges().try_for_each(|(labels, gauges)| out.sample("", &labels, gauges.stale_configs))?;
-
-        out.family("flagger_canary_weight", "gauge", "A workload's share of traffic, in percent.");
-        for (labels, namespace, canary_metrics) in each() {
-            if let Some(Gauges { weight, .. }) = canary_metrics.gauges {
-                out.sample("", &[namespace, ("workload", &labels.name)], weight.get())?;
-                out.sample("", &[namespace, ("workload", &labels.primary)], weight.rest().get())?;
-            }
+        for (labels, metrics) in all.iter() {
+            *totals.entry(&*labels.namespace).or_insert(0) += metrics.canaries;
         }
+        let totals = totals.into_iter().map(|(namespace, total)| gauge(&[("namespace", namespace)], total.into()));
+        append(text, "flagger_canary_total", GAUGE, "Canaries that are managed.", totals)?;
+
+        let with_gauges = || all.iter().filter_map(|(labels, metrics)| Some((labels, metrics.gauges.as_ref()?)));
+        let statuses = with_gauges().map(|(labels, gauges)| gauge(&labels.pairs(), gauges.status.into()));
+        append(text, "flagger_canary_status", GAUGE, "0 while Progressing, 2 when Failed, else 1.", statuses)?;
+
+        let stale = with_gauges().map(|(labels, gauges)| gauge(&labels.pairs(), gauges.stale_configs as f64));
+        let help = "ConfigMaps and Secrets that the primary has an older copy of.";
+        append(text, "serin_canary_stale_configs", GAUGE, help, stale)?;
+
+        let weights = with_gauges().flat_map(|(labels, gauges)| {
+            [(&labels.name, gauges.weight), (&labels.primary, gauges.weight.rest())].map(|(workload, weight)| {
+                gauge(&[("namespace", &labels.namespace), ("workload", workload)], weight.get().into())
+            })
+        });
+        append(text, "flagger_canary_weight", GAUGE, "A workload's share of traffic, in percent.", weights)?;
 
         // A counter that first appears at 1 hides its first increase from `rate`, so these are there from the start.
-        let outcome = |analysis, name, namespace, canary_metrics: &CanaryMetrics| {
-            [("analysis_status", analysis), ("deployment_strategy", canary_metrics.strategy), name, namespace]
+        let releases = |labels: &Labels, metrics: &CanaryMetrics, analysis: &str, count| {
+            let [name, namespace] = labels.pairs();
+            counter(&[("analysis_status", analysis), ("deployment_strategy", metrics.strategy), name, namespace], count)
         };
-        out.family("flagger_canary_successes_total", "counter", "Releases that were promoted.");
-        for (name, namespace, canary_metrics) in named() {
-            out.sample("", &outcome("completed", name, namespace, canary_metrics), canary_metrics.promoted)?;
-            out.sample("", &outcome("skipped", name, namespace, canary_metrics), canary_metrics.skipped)?;
-        }
-        out.family("flagger_canary_failures_total", "counter", "Rollbacks and stalled promotions.");
-        for (name, namespace, canary_metrics) in named() {
-            out.sample("", &outcome("completed", name, namespace, canary_metrics), canary_metrics.failed)?;
-        }
+        let successes = all.iter().flat_map(|(labels, metrics)| {
+            [
+                releases(labels, metrics, "completed", metrics.promoted),
+                releases(labels, metrics, "skipped", metrics.skipped),
+            ]
+        });
+        append(text, "flagger_canary_successes_total", COUNTER, "Releases that were promoted.", successes)?;
+        let failures = all.iter().map(|(labels, metrics)| releases(labels, metrics, "completed", metrics.failed));
+        append(text, "flagger_canary_failures_total", COUNTER, "Rollbacks and stalled promotions.", failures)?;
 
-        out.family("flagger_canary_metric_analysis", "gauge", "The last value that a check obtained.");
-        for (name, namespace, canary_metrics) in named() {
-            for (metric, value) in &canary_metrics.values {
-                out.sample("", &[("metric", metric), name, namespace], value)?;
-            }
-        }
-        out.family("flagger_canary_duration_seconds", "histogram", "The time that a round of checks took.");
-        let mut timed = named().filter(|(_, _, canary_metrics)| canary_metrics.rounds.count > 0);
-        timed.try_for_each(|(name, namespace, canary_metrics)| out.histogram([name, namespace], &canary_metrics.rounds))
+        let values = all.iter().flat_map(|(labels, metrics)| {
+            let [name, namespace] = labels.pairs();
+            metrics.values.iter().map(move |(metric, value)| gauge(&[("metric", metric), name, namespace], *value))
+        });
+        append(text, "flagger_canary_metric_analysis", GAUGE, "The last value that a check obtained.", values)?;
+
+        let timed = all.iter().filter(|(_, metrics)| metrics.rounds.count > 0);
+        let durations = timed.map(|(labels, metrics)| histogram(&labels.pairs(), &metrics.rounds));
+        append(text, "flagger_canary_duration_seconds", HISTOGRAM, "The time that a round of checks took.", durations)
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Arc<Labels>, Box<CanaryMetrics>>> {
@@ -153,50 +161,76 @@ impl SeriesRegistry {
     }
 }
 
-struct Exposition<'a> {
-    text: &'a mut String,
-    family: &'static str,
-    /// The type and the help, until a first sample calls for them.
-    heading: Option<(&'static str, &'static str)>,
+/// Appends one family to `text`, unless it has no series.
+fn append(
+    text: &mut String,
+    name: &str,
+    kind: MetricType,
+    help: &str,
+    series: impl Iterator<Item = Metric>,
+) -> prometheus::Result<()> {
+    let mut family = MetricFamily::default();
+    family.set_name(name.to_owned());
+    family.set_field_type(kind);
+    family.set_help(help.to_owned());
+
+    let mut series = series.peekable();
+    let mut is_first = true;
+    while series.peek().is_some() {
+        family.set_metric(series.by_ref().take(BATCH).collect());
+        let batch = TextEncoder::new().encode_to_string(slice::from_ref(&family))?;
+        // The encoder starts each batch with `# HELP` and `# TYPE`, which may appear only once for a family.
+        text.extend(batch.split_inclusive('\n').filter(|line| is_first || !line.starts_with('#')));
+        is_first = false;
+    }
+    Ok(())
 }
 
-impl Exposition<'_> {
-    fn family(&mut self, name: &'static str, kind: &'static str, help: &'static str) {
-        (self.family, self.heading) = (name, Some((kind, help)));
-    }
+fn labelled(labels: &[(&str, &str)]) -> Metric {
+    let pairs = labels.iter().map(|&(name, value)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value.to_owned());
+        pair
+    });
+    Metric::from_label(pairs.collect())
+}
 
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) -> fmt::Result {
-        let Self { text, family, heading } = self;
-        if let Some((kind, help)) = heading.take() {
-            writeln!(text, "# HELP {family} {help}\n# TYPE {family} {kind}")?;
-        }
-        write!(text, "{family}{suffix}")?;
-        for (index, (label, value)) in labels.iter().enumerate() {
-            write!(text, "{}{label}=\"", if index == 0 { '{' } else { ',' })?;
-            for character in value.chars() {
-                match character {
-                    '\\' | '"' | '\n' => text.extend(character.escape_default()),
-                    _ => text.push(character),
-                }
-            }
-            text.push('"');
-        }
-        writeln!(text, "}} {value}")
-    }
+fn gauge(labels: &[(&str, &str)], value: f64) -> Metric {
+    let mut gauge = Gauge::default();
+    gauge.set_value(value);
+    let mut series = labelled(labels);
+    series.set_gauge(gauge);
+    series
+}
 
-    fn histogram(&mut self, [name, namespace]: [(&str, &str); 2], durations: &Durations) -> fmt::Result {
-        let bounds = DEFAULT_BUCKETS.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
-        for (bound, count) in bounds.zip(durations.within.iter().chain([&durations.count])) {
-            self.sample("_bucket", &[name, namespace, ("le", &bound)], count)?;
-        }
-        self.sample("_sum", &[name, namespace], durations.sum)?;
-        self.sample("_count", &[name, namespace], durations.count)
-    }
+fn counter(labels: &[(&str, &str)], count: u64) -> Metric {
+    let mut counter = Counter::default();
+    counter.set_value(count as f64);
+    let mut series = labelled(labels);
+    series.set_counter(counter);
+    series
+}
+
+fn histogram(labels: &[(&str, &str)], durations: &Durations) -> Metric {
+    let buckets = DEFAULT_BUCKETS.iter().zip(durations.within).map(|(bound, count)| {
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(*bound);
+        bucket.set_cumulative_count(count.into());
+        bucket
+    });
+    let mut histogram = Histogram::default();
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(durations.count.into());
+    histogram.set_sample_sum(durations.sum);
+    let mut series = labelled(labels);
+    series.set_histogram(histogram);
+    series
 }
 
 #[cfg(test)]
 mod tests {
-    use prometheus::{HistogramOpts, HistogramVec, TextEncoder, core::Collector};
+    use prometheus::{HistogramOpts, HistogramVec, core::Collector};
 
     use super::*;
 
@@ -222,6 +256,46 @@ mod tests {
         }
         let (ours, theirs) = (text(&registry), TextEncoder::new().encode_to_string(&library.collect()).unwrap());
         assert!(ours.ends_with(&theirs), "{ours}\n{theirs}");
+    }
+
+    #[test]
+    fn every_family_keeps_its_released_name_type_and_labels() {
+        let registry = SeriesRegistry::default();
+        registry.open(labels("web"), "canary");
+        registry.edit(&labels("web"), |metrics| {
+            metrics.gauges = Some(Gauges { status: 2, weight: Percent::clamped(30), stale_configs: 4 });
+            (metrics.promoted, metrics.skipped, metrics.failed) = (5, 6, 7);
+            metrics.measured("errors", 0.25);
+        });
+        let expected = r#"# TYPE flagger_canary_total gauge
+flagger_canary_total{namespace="shop"} 1
+# TYPE flagger_canary_status gauge
+flagger_canary_status{name="web",namespace="shop"} 2
+# TYPE serin_canary_stale_configs gauge
+serin_canary_stale_configs{name="web",namespace="shop"} 4
+# TYPE flagger_canary_weight gauge
+flagger_canary_weight{namespace="shop",workload="web"} 30
+flagger_canary_weight{namespace="shop",workload="p"} 70
+# TYPE flagger_canary_successes_total counter
+flagger_canary_successes_total{analysis_status="completed",deployment_strategy="canary",name="web",namespace="shop"} 5
+flagger_canary_successes_total{analysis_status="skipped",deployment_strategy="canary",name="web",namespace="shop"} 6
+# TYPE flagger_canary_failures_total counter
+flagger_canary_failures_total{analysis_status="completed",deployment_strategy="canary",name="web",namespace="shop"} 7
+# TYPE flagger_canary_metric_analysis gauge
+flagger_canary_metric_analysis{metric="errors",name="web",namespace="shop"} 0.25
+"#;
+        let text = text(&registry);
+        assert_eq!(String::from_iter(text.split_inclusive('\n').filter(|line| !line.starts_with("# HELP"))), expected);
+    }
+
+    #[test]
+    fn a_family_of_several_batches_has_all_its_series_and_one_header() {
+        let registry = SeriesRegistry::default();
+        (0..=2 * BATCH).for_each(|number| registry.open(labels(&number.to_string()), "canary"));
+        let text = text(&registry);
+        let counts = ["# HELP ", "# TYPE ", "\n"]
+            .map(|start| text.matches(&format!("{start}flagger_canary_failures_total")).count());
+        assert_eq!(counts, [1, 1, 2 * BATCH + 1]);
     }
 
     #[test]

@@ -187,7 +187,7 @@ impl Metrics {
 
     pub fn text(&self) -> prometheus::Result<String> {
         let mut text = TextEncoder::new().encode_to_string(&self.registry.gather())?;
-        self.canaries.write(&mut text).map_err(|error| prometheus::Error::Msg(error.to_string()))?;
+        self.canaries.write(&mut text)?;
         Ok(text)
     }
 }
