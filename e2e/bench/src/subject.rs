@@ -51,6 +51,8 @@ impl Subject {
     pub fn start(program: &Program, kubeconfig: &Path, metrics: &str, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new(&program.path);
         command.arg("-kubeconfig").arg(kubeconfig).args(["-mesh-provider", "traefik", "-metrics-server", metrics]);
+        // The two subjects have different default levels.
+        command.arg("-log-level=debug");
         command.args(flags).env("HOME", scratch("")).env("AWS_EC2_METADATA_DISABLED", "true");
         let started = Timestamp::now();
         let process = Process::spawn(&mut command, scratch(LOG))?;

@@ -140,7 +140,7 @@ pub(super) struct Flags {
     #[arg(long, default_value_t = 8080)]
     pub port: u16,
     /// debug, info, warn or error
-    #[arg(long, value_name = "LEVEL", default_value = "debug", value_parser = level)]
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = level)]
     pub log_level: Level,
     /// The format of log lines
     #[arg(long, value_name = "FORMAT", default_value = "json")]
@@ -357,6 +357,11 @@ mod tests {
             read("-log-level=loud").is_err() && read("-no-such-flag").is_err() && read("-metrics-server=").is_err()
         );
         assert_eq!(read("-log-level=warning").unwrap().log_level, Level::WARN);
+    }
+
+    #[test]
+    fn debug_lines_must_be_asked_for() {
+        assert_eq!(["", "-log-level=debug"].map(|line| read(line).unwrap().log_level), [Level::INFO, Level::DEBUG]);
     }
 
     #[test]
