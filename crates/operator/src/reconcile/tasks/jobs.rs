@@ -22,7 +22,7 @@ const FIRST_INQUIRY: Duration = Duration::from_secs(1);
 
 /// What is being done about each Job, by its name.
 #[derive(Default)]
-pub(in crate::reconcile) struct JobTasks(BTreeMap<String, Task<JobTask, JobState>>);
+pub(in crate::reconcile) struct JobTasks(BTreeMap<String, Task<JobTask, JobState, i64>>);
 
 #[derive(Clone, PartialEq)]
 enum JobTask {
@@ -75,7 +75,9 @@ impl JobTasks {
         }
         for (name, job_task) in job_tasks {
             let address = reconciler.name.sibling(Kind::JOB, &name);
-            self.0.entry(name).or_default().run_for(reconciler, canary, Some(job_task), |job_task, reply| {
+            // Any edit restarts these API calls, which are safe to repeat. The Job itself keeps running.
+            let inputs = |_: &_| canary.generation;
+            self.0.entry(name).or_default().run_for(reconciler, canary, Some(job_task), inputs, |job_task, reply| {
                 let request = wanted.get(address.name.name.as_str()).map(|entry| request(snapshot, entry));
                 let (context, audience, canary) =
                     (reconciler.context.clone(), canary.audience(), reconciler.name.clone());

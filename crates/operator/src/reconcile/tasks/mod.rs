@@ -3,11 +3,12 @@
 mod advice;
 mod checks;
 mod hooks;
+mod inputs;
 mod jobs;
 mod task;
 
 use serin_api::{
-    CheckFailure, Findings, Kind, PING, Side, TrafficMode, Verdict,
+    CheckFailure, Findings, Hook, Kind, PING, Side, TrafficMode, Verdict,
     resources::{CheckStatus, Phase, ProbeStatus},
 };
 use serin_release::{CheckId, Decision, DiagnosisId, GateId, GateState, PendingReport, ReleaseEvent};
@@ -29,14 +30,14 @@ const PODS_LISTED: u32 = 50;
 /// One Canary's work under way.
 #[derive(Default)]
 pub(super) struct Tasks {
-    check: Task<CheckId, Vetoable<Round>>,
-    gate: Task<GateId, Vetoable<GateState>>,
+    check: Task<CheckId, Vetoable<Round>, inputs::Analysis>,
+    gate: Task<GateId, Vetoable<GateState>, inputs::Polling>,
     /// The phase is part of the question, since the hooks are told it.
-    abort: Task<(u32, Phase), String>,
-    pub report: Task<PendingReport, ()>,
-    pub diagnosis: Task<DiagnosisId, Option<String>>,
+    abort: Task<(u32, Phase), String, inputs::Polling>,
+    pub report: Task<PendingReport, (), Vec<Hook>>,
+    pub diagnosis: Task<DiagnosisId, Option<String>, ()>,
     pub jobs: JobTasks,
-    probe: Task<String, Vec<CheckStatus>>,
+    probe: Task<String, Vec<CheckStatus>, inputs::Analysis>,
 }
 
 impl Tasks {
@@ -87,23 +88,31 @@ pub(super) fn run(
     }
 
     let (tasks, caller) = (&mut local.tasks, || Caller::new(reconciler, canary, &snapshot.plan));
-    tasks.check.run_for(reconciler, canary, decision.check, |_, reply| {
+    let plan = &snapshot.plan;
+    let check_inputs = |_: &_| inputs::round(plan, &decision.state);
+    tasks.check.run_for(reconciler, canary, decision.check, check_inputs, |_, reply| {
         let round = checks::round(reconciler, snapshot, &decision.state, caller());
         async move { reply.send(round.await) }
     });
-    tasks.gate.run_for(reconciler, canary, decision.gate, |id, reply| caller().ask_gate(id.gate, earlier_phase, reply));
-    tasks.abort.run_for(reconciler, canary, decision.abort.map(|run| (run, decision.state.phase())), |_, reply| {
-        caller().ask_for_rollback(reply)
+    let gate_inputs = |id: &GateId| inputs::gate(plan, id.gate);
+    tasks.gate.run_for(reconciler, canary, decision.gate, gate_inputs, |id, reply| {
+        caller().ask_gate(id.gate, earlier_phase, reply)
     });
-    tasks.report.run_for(reconciler, canary, decision.report.clone(), |pending_reports, reply| {
+    let abort = decision.abort.map(|run| (run, decision.state.phase()));
+    let abort_inputs = |_: &_| inputs::abort(plan);
+    tasks.abort.run_for(reconciler, canary, abort, abort_inputs, |_, reply| caller().ask_for_rollback(reply));
+    let report_inputs = |_: &_| inputs::report(plan);
+    tasks.report.run_for(reconciler, canary, decision.report.clone(), report_inputs, |pending_reports, reply| {
         caller().report(pending_reports, reply)
     });
-    tasks.probe.run_for(reconciler, canary, canary.probe().map(str::to_owned), |text, reply| {
+    let probe_inputs = |_: &_| inputs::probe(plan, &decision.state);
+    tasks.probe.run_for(reconciler, canary, canary.probe().map(str::to_owned), probe_inputs, |text, reply| {
         let (probe, is_ping) = (checks::probe(reconciler, snapshot, &decision.state), text.starts_with(PING));
         async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }
     });
     tasks.jobs.run(reconciler, canary, snapshot, decision);
-    tasks.diagnosis.run_for(reconciler, canary, decision.diagnose, |id, reply| {
+    let no_inputs = |_: &_| ();
+    tasks.diagnosis.run_for(reconciler, canary, decision.diagnose, no_inputs, |id, reply| {
         let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
         async move {
             let Some(list) = list else { return reply.send(None) };

@@ -4,22 +4,24 @@ use serin_runtime::Reply;
 
 use crate::reconcile::{Reconciler, canary::Canary};
 
-pub(in crate::reconcile) struct Task<Id, T>(Option<Box<RunningTask<Id, T>>>);
+/// `Id` is the question, `T` the answer, and `Inputs` what the task takes from the Canary's spec.
+pub(in crate::reconcile) struct Task<Id, T, Inputs>(Option<Box<RunningTask<Id, T, Inputs>>>);
 
-struct RunningTask<Id, T> {
+struct RunningTask<Id, T, Inputs> {
     id: Id,
-    /// The Canary's generation. An edit starts the task again, since it may have changed whom to ask.
+    inputs: Inputs,
+    /// The Canary's generation when the task was started. While that stays the same, so do the inputs.
     generation: i64,
     task: serin_runtime::Task<T>,
 }
 
-impl<Id, T> Default for Task<Id, T> {
+impl<Id, T, Inputs> Default for Task<Id, T, Inputs> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static> Task<Id, T> {
+impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq> Task<Id, T, Inputs> {
     pub fn answer(&self) -> Option<(Id, T)> {
         self.0.as_ref().and_then(|running| Some((running.id.clone(), running.task.answer()?)))
     }
@@ -29,28 +31,61 @@ impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static> Task<Id, T> {
         self.0.as_ref().filter(|running| running.task.has_panicked()).map(|running| running.id.clone())
     }
 
-    /// Makes `id` the question being worked on, dropping any other. A task that has panicked is started again.
+    /// Makes `id` the question being worked on, dropping any other. Its task is started again if it has panicked, or if
+    /// an edit of the spec has changed its `inputs`.
     pub(super) fn run_for<Work>(
         &mut self,
         reconciler: Reconciler,
         canary: &Canary,
         id: Option<Id>,
+        inputs: impl Fn(&Id) -> Inputs,
         start: impl FnOnce(Id, Reply<T>) -> Work,
     ) where
         Work: Future<Output = ()> + Send + 'static,
     {
-        let generation = canary.generation;
+        self.spawn_unless_current(canary.generation, id, inputs, |id| {
+            let (waker, name) = (reconciler.context.waker.clone(), reconciler.name.clone());
+            serin_runtime::Task::spawn(move || waker.now(&name), |reply| start(id, reply))
+        });
+    }
+
+    fn spawn_unless_current(
+        &mut self,
+        generation: i64,
+        id: Option<Id>,
+        inputs: impl Fn(&Id) -> Inputs,
+        spawn: impl FnOnce(Id) -> serin_runtime::Task<T>,
+    ) {
         if let Some(running) = &self.0
             && Some(&running.id) == id.as_ref()
-            && running.generation == generation
+            && (running.generation == generation || running.inputs == inputs(&running.id))
             && !running.task.is_due_for_restart()
         {
             return;
         }
-        self.0 = id.map(|id| {
-            let (waker, name) = (reconciler.context.waker.clone(), reconciler.name.clone());
-            let task = serin_runtime::Task::spawn(move || waker.now(&name), |reply| start(id.clone(), reply));
-            Box::new(RunningTask { id, generation, task })
-        });
+        self.0 = id.map(|id| Box::new(RunningTask { inputs: inputs(&id), generation, task: spawn(id.clone()), id }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_edit_restarts_a_task_only_if_it_changes_the_inputs() {
+        let mut task = Task::<u32, (), &str>::default();
+        let mut starts = |generation, id, url: &'static str| {
+            let mut has_started = false;
+            let spawn = |_| {
+                has_started = true;
+                serin_runtime::Task::spawn(|| {}, |_| std::future::pending())
+            };
+            task.spawn_unless_current(generation, Some(id), |_| url, spawn);
+            has_started
+        };
+        assert!(starts(1, 1, "http://a"));
+        assert!(!starts(2, 1, "http://a"));
+        assert!(starts(3, 1, "http://b"));
+        assert!(starts(3, 2, "http://b"));
     }
 }
