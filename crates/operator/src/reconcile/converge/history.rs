@@ -171,7 +171,10 @@ impl<'a> WriteContext<'a> {
             .call(Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED })
             .await?;
         // The templates are nearly all of its memory, and many Canaries may be holding a list at once.
-        list["items"].as_array_mut().into_iter().flatten().for_each(history::keep_heading_and_config);
+        for entry in list["items"].as_array_mut().into_iter().flatten() {
+            history::keep_heading_and_config(entry);
+            backdate_if_from_before_reset(entry, self.decision.state.runs);
+        }
         let primarys = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
         let needed: Vec<_> = self.decision.state.promoted.iter().chain(primarys).chain(active).collect();
         let entries = list["items"].as_array().map_or(&[][..], Vec::as_slice);
@@ -198,5 +201,34 @@ impl<'a> WriteContext<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// Entries are ranked by the number of their run, and a takeover from Flagger starts that count again. An entry with a
+/// number that the count has not reached is from before then. This ranks it below all others, in memory only.
+fn backdate_if_from_before_reset(entry: &mut Value, runs: u32) {
+    // A rotation of Secrets saves its entry under the next number.
+    let highest = i64::from(runs) + 1;
+    if let Some(number) = entry["revision"].as_i64()
+        && number > highest
+    {
+        entry["revision"] = (number - i64::MAX).into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serin_api::Owner;
+
+    use super::*;
+
+    #[test]
+    fn after_the_run_counter_is_reset_the_oldest_entries_from_before_go_first() {
+        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: true };
+        let history = History { owner: &owner, target: "web" };
+        let entry = |run: u32| history.heading(&Revision::stored(run.to_string()), run, None);
+        let mut entries = Vec::from_iter((21..=30).chain(1..=3).map(entry));
+        entries.iter_mut().for_each(|entry| backdate_if_from_before_reset(entry, 2));
+        assert_eq!(history.surplus(&entries, &[]).entries, ["web-23", "web-22", "web-21"]);
     }
 }
