@@ -60,7 +60,9 @@ impl Compact {
     }
 
     pub fn parse(&self) -> Value {
-        serde_json::from_str(&self.0).unwrap_or_default()
+        // serde_json writes JSON of any depth, but reads only 128 levels. `parse_json` is slower, and drops the excess.
+        let parsed = serde_json::from_str(&self.0).or_else(|_| serin_runtime::parse_json(self.0.as_bytes(), 0));
+        parsed.inspect_err(log_bug).unwrap_or_default()
     }
 }
 
@@ -68,7 +70,7 @@ impl View {
     pub fn of(kind: Kind, object: &Value, settings: &Settings) -> Self {
         let workload = |kind| {
             let view = serin_workload::View::of(kind, object, settings);
-            let packed = postcard::to_allocvec(&view).unwrap_or_default();
+            let packed = postcard::to_allocvec(&view).inspect_err(log_bug).unwrap_or_default();
             Self::Workload {
                 packed: packed.as_slice().into(),
                 held_by: view.held_by.or(view.marks.holder).map(Into::into),
@@ -158,7 +160,7 @@ impl View {
 
     pub fn workload(&self) -> Option<serin_workload::View> {
         match self {
-            Self::Workload { packed, .. } => postcard::from_bytes(packed).ok(),
+            Self::Workload { packed, .. } => postcard::from_bytes(packed).inspect_err(log_bug).ok(),
             _ => None,
         }
     }
@@ -255,6 +257,11 @@ impl View {
     }
 }
 
+/// The cache decodes only what it encoded itself, so no object in the cluster can cause this.
+fn log_bug(error: &impl std::fmt::Display) {
+    tracing::error!("a cached object cannot be encoded or decoded, which is a bug in serin: {error}");
+}
+
 fn pick(object: &Value, fields: &[&str]) -> Value {
     Value::Object(fields.iter().filter_map(|field| Some(((*field).to_owned(), object.get(field)?.clone()))).collect())
 }
@@ -287,10 +294,16 @@ mod tests {
             },
             "status": {"observedGeneration": 2, "conditions": [gave_up]},
         });
-        for kind in [TargetKind::Deployment, TargetKind::DaemonSet] {
+        for kind in [TargetKind::Deployment, TargetKind::DaemonSet, TargetKind::StatefulSet] {
             let unpacked = View::of(kind.into(), &object, &settings).workload();
             assert_eq!(unpacked, Some(serin_workload::View::of(kind, &object, &settings)));
         }
+    }
+
+    #[test]
+    fn an_object_with_a_field_too_deep_to_parse_keeps_its_other_fields() {
+        let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+        assert_eq!(Compact::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"], json!({"port": 80}));
     }
 
     #[test]
