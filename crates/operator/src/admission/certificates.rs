@@ -16,7 +16,7 @@ use crate::references::data_of;
 const LIFETIME_DAYS: i32 = 90;
 /// With this many days left, a certificate gets a successor.
 const RENEWED_AT: i32 = 30;
-/// With this many days left, it makes way for that.
+/// With this many days left, it is no longer served, and its successor is.
 const RETIRED_AT: i32 = 15;
 
 /// A certificate and its key, in PEM.
@@ -31,18 +31,19 @@ pub(super) struct Pair {
 pub(super) struct Certificates(BTreeMap<Date, Pair>);
 
 impl Certificates {
-    /// Those in `secret` that can serve `host`.
+    /// The certificates in `secret` that are for `host` and match their keys.
     pub fn read(secret: &Value, host: &str) -> Self {
         let data = data_of(secret);
         let pairs = data.iter().filter_map(|(name, certificate)| {
             let day = name.strip_suffix(".crt")?;
             let pair = Pair { certificate: certificate.clone(), key: data.get(&format!("{day}.key"))?.clone() };
-            Some((day.parse().ok()?, pair)).filter(|(_, pair)| tls::serves(&pair.certificate, &pair.key, host))
+            let expiry = day.parse().ok()?;
+            tls::serves(&pair.certificate, &pair.key, host).then_some((expiry, pair))
         });
         Self(pairs.collect())
     }
 
-    /// Without those that have expired, and with a new one if it is time.
+    /// A copy without the certificates that have expired, and with a successor if one is due.
     pub fn renewed(&self, today: Date, host: &str) -> Result<Self, rcgen::Error> {
         let mut pairs = self.0.clone();
         pairs.retain(|expiry, _| *expiry > today);
@@ -63,7 +64,7 @@ impl Certificates {
         self.0.keys().all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days()))
     }
 
-    /// The one to serve.
+    /// The certificate to serve: the oldest that is not retired.
     pub fn current(&self, today: Date) -> Option<&Pair> {
         self.0.iter().find(|(expiry, _)| **expiry > today.saturating_add(RETIRED_AT.days())).map(|(_, pair)| pair)
     }

@@ -1,4 +1,4 @@
-//! From an update of a held object to the patch that keeps serin's changes to it.
+//! The mutating webhook: the patch that keeps serin's changes to a held object through someone else's update.
 //!
 //! A server-side apply is a conflict only where someone else owns a field. So serin owns none of a user's object, and
 //! this puts its values back into each edit.
@@ -15,7 +15,8 @@ use serin_api::{
 
 use super::request::Request;
 
-/// The kinds that are held by their label. A route is held by its record of what serin has replaced.
+/// The kinds that are held while they have the [`HELD`] label. A route is held while an annotation on it lists what
+/// serin has replaced.
 const LABELLED: [Kind; 7] = [
     Kind::DEPLOYMENT,
     Kind::DAEMON_SET,
@@ -26,7 +27,7 @@ const LABELLED: [Kind; 7] = [
     Kind::SCALED_OBJECT,
 ];
 
-/// All that an admission may change.
+/// The only paths that the webhook may change.
 const PATCHED: [&Pointer; 4] = [
     Pointer::from_static("/metadata/labels"),
     Pointer::from_static("/metadata/annotations"),
@@ -70,7 +71,8 @@ fn patch(from: &Value, to: &Value) -> Patch {
     Patch(operations.collect())
 }
 
-/// Whether each place that an admission writes into is a map or is absent. Anyone can reach this port.
+/// Whether each path that the webhook writes into is a map or is absent. Writing into anything else would panic, and
+/// anyone can reach this port.
 fn is_well_formed(object: &Value) -> bool {
     let maps = [
         "",
@@ -87,6 +89,7 @@ fn is_well_formed(object: &Value) -> bool {
     places.all(|place| place.is_object() || place.is_null())
 }
 
+/// `object` without serin's entries in `managedFields`.
 fn disowned(object: &Value) -> Value {
     let mut object = object.clone();
     if let Some(others) = without_operators_fields(&object) {
@@ -95,14 +98,13 @@ fn disowned(object: &Value) -> Value {
     object
 }
 
-/// What to store when someone other than serin updates an object of `kind` from `old` to `new`, or why nothing may be.
+/// What to store when someone other than serin updates an object of `kind` from `old` to `new`, or why it is denied.
 pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Result<Value, String> {
     let marks = Marks::of(old);
-    // A StatefulSet's admission sees to its own marks.
+    // The functions for StatefulSets and autoscalers restore their marks themselves.
     if kind == Kind::STATEFUL_SET {
         return serin_workload::admission::admit(TargetKind::StatefulSet, old, new, now);
     }
-    // So does an autoscaler's.
     if [Kind::HPA, Kind::SCALED_OBJECT].contains(&kind) {
         return Ok(serin_workload::admission::autoscaler::admit(old, new));
     }
@@ -110,6 +112,7 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
         return Ok(new.clone());
     }
     let version = &old["metadata"]["resourceVersion"];
+    // The API server may send one update several times, each with the patches of the earlier calls.
     let is_repeat = new["metadata"]["annotations"].get(ADMITTED) == Some(version);
     let marked = if is_repeat { new.clone() } else { with_marks_of(old, new) };
     let mut admitted = match kind {
@@ -124,6 +127,7 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
     Ok(admitted)
 }
 
+/// `new`, with serin's marks as `old` has them.
 fn with_marks_of(old: &Value, new: &Value) -> Value {
     let keys = [HELD_BY, ADMITTED, OBSERVED_GENERATION].into_iter().chain(serin_workload::admission::MARKS);
     let keys = keys.chain(serin_traffic::admission::MARKS);
@@ -216,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn objects_with_no_canary_and_requests_of_another_sort_pass_unchanged() {
+    fn objects_with_no_canary_and_requests_of_another_sort_are_admitted_unchanged() {
         let new = edited(&idle_target(), json!({"spec": {"replicas": 5}}));
         let unheld = update(Kind::DEPLOYMENT, "helm", &json!({"spec": {"replicas": 0}}), &new);
         let scale = edited(&update(Kind::DEPLOYMENT, "helm", &idle_target(), &new), json!({"subResource": "scale"}));

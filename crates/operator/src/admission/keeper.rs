@@ -11,17 +11,17 @@ use tokio::time::{sleep, timeout};
 
 use super::{Identity, certificates::Certificates};
 
-/// How often the date is looked at, which takes no call.
-const CALENDAR: Duration = Duration::from_secs(3600);
+/// How often to check whether a renewal is due, which takes no API call.
+const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 
 const RETRY: Duration = Duration::from_secs(5);
 
-/// A kubelet takes up to a minute to bring a mounted Secret up to date, so nothing is gained by haste.
+/// A kubelet takes up to a minute to bring a mounted Secret up to date, so polling faster would gain nothing.
 const FOLDER_POLL: Duration = Duration::from_secs(2);
 
 /// Serves what is in `folder`. While that cannot be used, the last good certificate stays.
 pub(super) async fn follow(folder: &Path, identity: &Identity) {
-    let mut complaint = Complaint::default();
+    let mut error_log = ErrorLog::default();
     let mut served: Option<(Vec<u8>, Vec<u8>)> = None;
     loop {
         // A mounted Secret is in memory, so reading it blocks nothing.
@@ -34,7 +34,7 @@ pub(super) async fn follow(folder: &Path, identity: &Identity) {
             }
             Ok(())
         });
-        complaint.about(loaded.map_err(|error| format!("{} (--webhook-cert-dir): {error}", folder.display())));
+        error_log.note(loaded.map_err(|error| format!("{} (--webhook-cert-dir): {error}", folder.display())));
         sleep(FOLDER_POLL).await;
     }
 }
@@ -52,23 +52,23 @@ pub(super) async fn issue(server: &ApiServer, clock: &Clock, name: &str, identit
     };
     let watched = keeper.registrations.iter().chain([&keeper.secret]);
     let mut changes = stream::select_all(watched.map(|address| Box::pin(server.changes(address))));
-    let mut complaint = Complaint::default();
+    let mut error_log = ErrorLog::default();
     let today = || Offset::UTC.to_datetime(clock.now()).date();
     loop {
-        let stored = match keeper.mend(today(), identity).await {
+        let stored = match keeper.sync(today(), identity).await {
             Ok(stored) => stored,
             Err(api_error) => {
                 if api_error.class != ErrorClass::Conflict {
-                    complaint.about(Err(api_error.message));
+                    error_log.note(Err(api_error.message));
                 }
                 let _ = timeout(RETRY, changes.next()).await;
                 continue;
             }
         };
-        complaint.about(Ok(()));
+        error_log.note(Ok(()));
         let began = today();
         let is_due = |day| stored.current(day) != stored.current(began) || stored.is_due(day);
-        while timeout(CALENDAR, changes.next()).await.is_err() && !is_due(today()) {}
+        while timeout(RENEWAL_CHECK, changes.next()).await.is_err() && !is_due(today()) {}
     }
 }
 
@@ -80,7 +80,8 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    async fn mend(&self, today: Date, identity: &Identity) -> Result<Certificates, ApiError> {
+    /// Renews the stored certificates if that is due, serves the current one, and has the registrations trust them all.
+    async fn sync(&self, today: Date, identity: &Identity) -> Result<Certificates, ApiError> {
         let secret = self.get(&self.secret).await?;
         let stored = Certificates::read(&secret, &self.host);
         let wanted = stored.renewed(today, &self.host).map_err(|error| ApiError::retriable(error.to_string()))?;
@@ -109,7 +110,8 @@ impl Keeper<'_> {
         self.server.call(call).await
     }
 
-    /// A registration that is absent has no webhooks, and its watch tells when it comes.
+    /// Sets the `caBundle` of each webhook in a registration. An absent one is skipped, and its watch reports its
+    /// creation.
     async fn trust(&self, address: &Address, bundle: Value) -> Result<(), ApiError> {
         let registration = self.get(address).await?;
         let mut webhooks = Vec::from_iter(items(&registration["webhooks"]).cloned());
@@ -128,16 +130,18 @@ impl Keeper<'_> {
     }
 }
 
-/// Logs each trouble once.
+/// Logs an error unless it is the same as the last.
 #[derive(Default)]
-struct Complaint(Option<String>);
+struct ErrorLog(Option<String>);
 
-impl Complaint {
-    fn about(&mut self, outcome: Result<(), String>) {
-        let trouble = outcome.err();
-        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.0) {
-            tracing::warn!("the admission webhook's certificate cannot be kept current: {trouble}");
+impl ErrorLog {
+    fn note(&mut self, outcome: Result<(), String>) {
+        let error = outcome.err();
+        if let Some(message) = &error
+            && error != self.0
+        {
+            tracing::warn!("the admission webhook's certificate cannot be kept current: {message}");
         }
-        self.0 = trouble;
+        self.0 = error;
     }
 }

@@ -1,5 +1,5 @@
-//! The admission webhooks. One refuses at `kubectl apply` what a pass would block, and one keeps serin's changes to
-//! users' objects through their edits.
+//! The admission webhooks. One refuses at `kubectl apply` a spec that would be blocked, and one keeps serin's
+//! changes to users' objects through their edits.
 //!
 //! Every replica serves them, from its flags alone: a review makes no call and reads no cache.
 
@@ -35,7 +35,7 @@ use crate::{context::Context, queue_key::QueueKey, reconcile, shard::Selection};
 /// A review holds the object twice, and the API server takes none above 3 MB.
 const LARGEST_REVIEW: usize = 7 << 20;
 
-/// For a handshake, and then for a request's body.
+/// The time limit for a TLS handshake, and then for reading a request's body.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Where the webhook's certificate comes from.
@@ -43,7 +43,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub(crate) enum Issuer {
     /// serin itself, for the Service of this name in its own namespace. A Secret and the registrations share the name.
     Own(String),
-    /// Whoever keeps `tls.crt` and `tls.key` in this folder.
+    /// Something else, such as cert-manager, which keeps `tls.crt` and `tls.key` in this folder.
     Folder(PathBuf),
 }
 

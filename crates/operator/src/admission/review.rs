@@ -1,4 +1,4 @@
-//! From an AdmissionReview to its answer.
+//! The validating webhook: whether to admit a Canary or a Rollout.
 
 use std::fmt;
 
@@ -84,9 +84,9 @@ mod tests {
 
     use super::*;
 
-    /// Judges the creation of a Canary whose spec has the fault `a`, with `change` merged into the request.
+    /// Judges the creation of a Canary whose spec has the error `a`, with `change` merged into the request.
     fn judged(change: Value) -> Result<Vec<String>, String> {
-        let object = json!({"metadata": {"labels": {"shard": "a"}}, "spec": {"fault": "a"}});
+        let object = json!({"metadata": {"labels": {"shard": "a"}}, "spec": {"error": "a"}});
         let resource = json!({"group": "flagger.app", "resource": "canaries"});
         let mut request = json!({"namespace": "shop", "resource": resource, "object": object});
         apply_patch(&mut request, change);
@@ -94,24 +94,24 @@ mod tests {
             scope: serin_runtime::Scope { namespaces: ["shop".into()].into() },
             shard: "shard=a".parse().ok(),
         };
-        let validate = |spec: &Value| match spec["fault"].as_str() {
-            Some(api_error) => Err(SpecError::invalid("spec.fault", api_error)),
+        let validate = |spec: &Value| match spec["error"].as_str() {
+            Some(problem) => Err(SpecError::invalid("spec.error", problem)),
             None => Ok(vec!["ignored".into()]),
         };
         Review::of(Request::with(request)).judge(&selection, validate).map_err(|it| it.to_string())
     }
 
     #[test]
-    fn a_new_fault_is_refused_and_a_stored_one_only_warned_of() {
+    fn a_new_error_is_refused_and_a_stored_one_only_warned_of() {
         let was = |spec: Value| judged(json!({"oldObject": {"spec": spec}}));
-        for verdict in [judged(json!({})), was(json!({})), was(json!({"fault": "b"}))] {
-            assert_eq!(verdict, Err("spec.fault: a".into()));
+        for verdict in [judged(json!({})), was(json!({})), was(json!({"error": "b"}))] {
+            assert_eq!(verdict, Err("spec.error: a".into()));
         }
         assert_eq!(
-            was(json!({"fault": "a", "suspend": true})),
-            Ok(vec!["the Canary stays blocked: spec.fault: a".into()])
+            was(json!({"error": "a", "suspend": true})),
+            Ok(vec!["the Canary stays blocked: spec.error: a".into()])
         );
-        assert_eq!(judged(json!({"object": {"spec": {"fault": null}}})), Ok(vec!["ignored".into()]));
+        assert_eq!(judged(json!({"object": {"spec": {"error": null}}})), Ok(vec!["ignored".into()]));
     }
 
     #[test]
@@ -120,7 +120,7 @@ mod tests {
             json!({"resource": {"resource": "metrictemplates"}}),
             json!({"subResource": "status"}),
             json!({"object": null, "oldObject": {"spec": {}}}),
-            json!({"oldObject": {"spec": {"fault": "a"}}}),
+            json!({"oldObject": {"spec": {"error": "a"}}}),
             json!({"object": {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}}),
             json!({"namespace": "other"}),
             json!({"object": {"metadata": {"labels": {"shard": "b"}}}}),

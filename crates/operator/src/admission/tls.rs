@@ -22,10 +22,10 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::DEADLINE;
 
-/// Beyond this many, connections wait in the kernel.
-const MOST_HANDSHAKES: usize = 256;
+/// With this many handshakes under way, further connections wait in the kernel's accept queue.
+const MAX_HANDSHAKES: usize = 256;
 
-/// What new connections are shown.
+/// The certificate and key for new connections.
 #[derive(Default)]
 pub(crate) struct Identity(Mutex<Option<TlsAcceptor>>);
 
@@ -66,7 +66,7 @@ pub(super) fn serves(certificate: &[u8], key: &[u8], host: &str) -> bool {
     configure(certificate, key).is_ok() && names_host().is_some()
 }
 
-/// Shakes hands with many clients at once, so that a silent one holds up no other.
+/// Runs many handshakes at once, so that a silent client delays no other.
 pub(super) struct Listener {
     tcp: TcpListener,
     identity: Arc<Identity>,
@@ -86,8 +86,8 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < MOST_HANDSHAKES => {
-                    self.handshakes.spawn(shake_hands(self.identity.acceptor(), stream, peer));
+                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
+                    self.handshakes.spawn(handshake(self.identity.acceptor(), stream, peer));
                 }
                 Some(ended) = self.handshakes.join_next() => {
                     if let Ok(Some(connection)) = ended {
@@ -103,7 +103,7 @@ impl axum::serve::Listener for Listener {
     }
 }
 
-async fn shake_hands(
+async fn handshake(
     acceptor: Option<TlsAcceptor>,
     stream: TcpStream,
     peer: SocketAddr,

@@ -1,4 +1,4 @@
-//! The little that is kept of each object.
+//! The part of each object that the cache keeps.
 
 use serde_json::{Value, json};
 use serin_api::{
@@ -17,7 +17,7 @@ use serin_workload::{
 
 use super::{CanarySummary, GroupSummary};
 
-/// What a pass can read of an object. Two views are equal unless something that it reads has changed.
+/// What a reconciliation can read of an object. Two views are equal unless something that it reads has changed.
 #[derive(Debug, PartialEq)]
 pub(crate) enum View {
     /// Every workload in the cluster has one, so it is packed, into a fifth of the memory.
@@ -32,7 +32,7 @@ pub(crate) enum View {
     /// A Canary that is another shard's.
     Elsewhere(Box<CanarySummary>),
     Group(Box<GroupSummary>),
-    /// In the words of a status.
+    /// Its name and reason, as a Canary's status shows them.
     Freeze(Box<str>),
     /// A ConfigMap or Secret. Even its annotations can hold its values, so nothing of it is kept.
     Config {
@@ -42,14 +42,14 @@ pub(crate) enum View {
     /// A Service, route, autoscaler, Job or CronJob.
     Object {
         json: Compact,
-        /// Its generation and status, if a release reads them. They are apart, since they are no part of a write.
+        /// Its generation and status, if a release reads them. They are kept apart, since serin never writes them.
         report: Option<Compact>,
         has_operators_fields: bool,
         held_by: Option<Box<str>>,
     },
 }
 
-/// JSON held as text, which takes a tenth of the memory of a tree and is parsed only by a pass that needs it.
+/// JSON held as text, which takes a tenth of the memory of a tree and is parsed only when it is needed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Compact(Box<str>);
 
@@ -84,7 +84,8 @@ impl View {
             Kind::CONFIG_MAP | Kind::SECRET => {
                 // A copy that Canaries share is left to the garbage collector, which waits for the last of them.
                 let is_shared = inherited::canaries_of(object).count() > 1;
-                Self::Config { version: Version::of(object), claim: Claim::of(object).filter(|_| !is_shared) }
+                let claim = if is_shared { None } else { Claim::of(object) };
+                Self::Config { version: Version::of(object), claim }
             }
             crd::FREEZE => {
                 let reason = object["spec"]["reason"].as_str().filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
@@ -165,7 +166,7 @@ impl View {
         }
     }
 
-    /// What says whether the admission webhook holds it.
+    /// The marks that say whether the admission webhook holds it.
     pub fn marks(&self) -> Option<Marks> {
         match self {
             Self::Object { json, has_operators_fields, .. } => {
@@ -197,12 +198,12 @@ impl View {
         labels
     }
 
-    /// What the HPAs of `deployment` are found under. No object has this label.
+    /// The index label of the HPAs that scale `deployment`. Its key is not valid, so no real label can match it.
     pub fn scaling(deployment: &str) -> LabelMap {
         LabelMap::from([("/scales".to_owned(), deployment.to_owned())])
     }
 
-    /// What the objects that a router looks up by `key` are found under.
+    /// The index label of the objects that a router looks up by `key`.
     pub fn looked_up_by(key: &str) -> LabelMap {
         LabelMap::from([(format!("/key/{key}"), String::new())])
     }
@@ -230,7 +231,7 @@ impl View {
         }
     }
 
-    /// What its controller has said of it.
+    /// Its generation and status, if a release reads them.
     pub fn report(&self) -> Option<Value> {
         match self {
             Self::Object { report, .. } => report.as_ref().map(Compact::parse),

@@ -61,7 +61,8 @@ pub(super) struct Flags {
     /// The namespaces to watch, with commas between them or the flag repeated [default: all]
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = dns_label)]
     namespace: Vec<String>,
-    /// Look after only the Canaries and Rollouts that this label selector picks, under a Lease of their own [default: all]
+    /// Look after only the Canaries and Rollouts that this label selector picks, under a Lease of their own [default:
+    /// all]
     #[arg(long, value_name = "SELECTOR", value_parser = shard)]
     watch_label_selector: Option<Optional<Shard>>,
     /// The most Canaries that may release at once, while the rest wait in order of arrival; 0 is no limit
@@ -100,7 +101,8 @@ pub(super) struct Flags {
     #[arg(long, value_name = "BOOL", default_value = "true", value_parser = go_syntax::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     enable_config_tracking: bool,
-    /// The only hosts, *.suffixes, addresses and CIDRs that hooks, checks and alerts may call [default: all but link-local addresses]
+    /// The only hosts, *.suffixes, addresses and CIDRs that hooks, checks and alerts may call [default: all but
+    /// link-local addresses]
     #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
     pub allow_destinations: AllowList,
     /// Receives the Events of Canaries that have no event hook; EVENT_WEBHOOK_URL overrides it
@@ -128,7 +130,8 @@ pub(super) struct Flags {
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = go_syntax::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub dry_run: bool,
-    /// Take serin's finalizers off the Canaries and Rollouts that these flags cover, and exit; run it after removing serin
+    /// Take serin's finalizers off the Canaries and Rollouts that these flags cover, and exit; run it after removing
+    /// serin
     #[arg(long, conflicts_with = "dry_run")]
     pub uninstall: bool,
     /// Print the CRDs of this version, for kubectl apply, and exit
@@ -202,18 +205,21 @@ impl Flags {
         Scope { namespaces: self.namespace.iter().filter(|namespace| !namespace.is_empty()).cloned().collect() }
     }
 
-    /// As Go's client reads the two numbers: zero stands for its own defaults.
+    /// Reads the two flags as client-go does: zero stands for its default, and a negative rate for no limit.
     pub fn rate(&self) -> Option<Rate> {
         let or = |number, default| NonZeroU32::new(number).or(NonZeroU32::new(default));
-        Some(Rate { per_second: or(self.kubeconfig_qps.try_into().ok()?, 5)?, burst: or(self.kubeconfig_burst, 10)? })
+        let qps = u32::try_from(self.kubeconfig_qps).ok()?;
+        Some(Rate { per_second: or(qps, 5)?, burst: or(self.kubeconfig_burst, 10)? })
     }
 
     /// Where the Lease is, if there is an election.
     pub fn lease(&self) -> Option<Name> {
         let watched = self.scope().namespaces;
-        let only = watched.first().filter(|_| watched.len() == 1);
-        self.enable_leader_election
-            .then(|| Name::new(only.unwrap_or(&self.leader_election_namespace), &self.leader_election_id))
+        let namespace = match watched.first() {
+            Some(only) if watched.len() == 1 => only,
+            _ => &self.leader_election_namespace,
+        };
+        self.enable_leader_election.then(|| Name::new(namespace, &self.leader_election_id))
     }
 
     pub fn provider(&self) -> Provider {
@@ -246,7 +252,7 @@ impl Flags {
     }
 }
 
-/// Flags that are known only by name.
+/// The names of flags that are accepted and ignored, by whether they take a value or are booleans.
 struct Table {
     values: &'static [&'static str],
     booleans: &'static [&'static str],
@@ -280,7 +286,7 @@ struct MeshProvider {
 
 fn provider(text: &str) -> Result<MeshProvider, String> {
     use Provider::*;
-    // Flagger takes these with anything after them. The longer of two that overlap comes first.
+    // Flagger accepts these names with any suffix. Where one starts with another, the longer comes first.
     let prefixes = [AppMeshV1beta2, Gloo, GatewayApiV1beta1, GatewayApiV1, SmiV1alpha1, SmiV1alpha2, SmiV1alpha3];
     let prefixed = || prefixes.into_iter().find(|provider| text.starts_with(provider.as_str()));
     let provider = Provider::named(text).or_else(prefixed).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Things that a person must put right.
+//! Problems that a person must put right.
 
 use serde_json::Value;
 use serin_api::{items, resources::Condition};
@@ -27,12 +27,12 @@ impl Blocker {
         Self { reason, message: capped(message.into()) }
     }
 
-    /// Whether a status that has not been decoded shows one.
+    /// Whether `status` has the condition `Blocked`.
     pub fn is_in(status: &Value) -> bool {
         items(&status["conditions"]).any(|it| it["type"] == "Blocked" && it["status"] == "True")
     }
 
-    /// The message with which their object is blocked, if it is.
+    /// The message of the `Blocked` condition, if that is true.
     pub fn of(conditions: &[Condition]) -> Option<String> {
         conditions.iter().find(|it| it.blocks())?.message.clone()
     }

@@ -5,13 +5,14 @@ use serin_api::Revision;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inheritance {
-    /// What the primary ran. To mark it would have replaced its pods.
+    /// The revision that the primary ran. It is kept here because marking the primary's template would replace its
+    /// pods.
     pub stable: Alias,
-    /// What had last been taken up.
+    /// The revision that Flagger had last begun to release.
     pub applied: Alias,
-    /// The number that its last run was given here.
+    /// The number that serin gave to Flagger's last run.
     pub run: u32,
-    /// That run's cookies.
+    /// That run's session affinity cookies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cookies: Vec<String>,
     /// The copies of config that the primary used, by key.
@@ -27,7 +28,7 @@ pub(crate) struct Alias {
 }
 
 impl Inheritance {
-    /// The hash under which Flagger knows `revision`. While the status shows that, going back starts no release.
+    /// The hash under which Flagger knows `revision`. While the status shows it, a return to Flagger starts no release.
     pub fn hash_of(&self, revision: &Revision) -> Option<&String> {
         [&self.stable, &self.applied].into_iter().find(|alias| alias.revision == *revision).map(|alias| &alias.hash)
     }

@@ -1,4 +1,4 @@
-//! `status.release`: the operator's only memory. This is a stored format.
+//! `status.release`: the state of a release, which outlives the process. This is a stored format.
 
 mod blocker;
 mod inheritance;
@@ -23,15 +23,16 @@ const FORMAT: u64 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
     format: u64,
-    /// What `state` is about.
+    /// The objects that `state` is about.
     pub binding: Binding,
-    /// The autoscaler that may bear our marks, and that the primary may have a copy of.
+    /// The autoscaler that may have serin's marks, and that the primary may have a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scaler: Option<ScalerName>,
     /// The labels that the Services select on, which outlast a change of `--selector-labels`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
-    /// Whether an autoscaler that turns up for the target is taken up. Until then the primary may have run beside one.
+    /// Whether serin adopts an autoscaler that appears for the target. While this is false, the primary may have run
+    /// without a copy of it, and a new copy could take pods away.
     #[serde(default, rename = "followsScalers", skip_serializing_if = "std::ops::Not::not")]
     pub follows_scalers: bool,
     /// Enough of the last valid spec to keep traffic safe after an invalid edit.
@@ -75,7 +76,7 @@ impl Record {
     }
 }
 
-/// A Rollout's.
+/// A group's `status.release`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GroupRecord {
     format: u64,

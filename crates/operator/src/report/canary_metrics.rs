@@ -1,7 +1,7 @@
-//! The figures of every Canary, as plain numbers that become series only when they are scraped.
+//! The metrics of every Canary, as plain numbers that become series only when they are scraped.
 //!
-//! A metrics library would keep a copy of the labels with each series, and make another for each scrape. That is more
-//! memory than all else that is kept of a Canary.
+//! The library's own families would keep a copy of the labels with each series, and make another for each scrape. That
+//! is more memory than all else that is kept of a Canary.
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +27,7 @@ pub(super) struct SeriesRegistry(Mutex<BTreeMap<Arc<Labels>, Box<CanaryMetrics>>
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Labels {
     pub namespace: Box<str>,
-    /// The target's, as in Flagger.
+    /// The target's name and not the Canary's, as in Flagger.
     pub name: Box<str>,
     pub primary: Box<str>,
 }
@@ -40,7 +40,8 @@ impl Labels {
 
 #[derive(Default)]
 pub(super) struct CanaryMetrics {
-    /// Targets of different kinds may have one name, and a series may not appear twice.
+    /// How many Canaries share these labels. Targets of different kinds may have one name, and a series may not appear
+    /// twice.
     canaries: u32,
     strategy: &'static str,
     pub gauges: Option<Gauges>,
@@ -60,6 +61,7 @@ pub(super) struct Gauges {
 /// A histogram, in seconds.
 #[derive(Default)]
 pub(super) struct Durations {
+    /// For each bucket, how many durations were at or below its bound.
     within: [u32; DEFAULT_BUCKETS.len()],
     count: u32,
     sum: f64,
@@ -70,7 +72,8 @@ impl Durations {
         for (within, bound) in self.within.iter_mut().zip(DEFAULT_BUCKETS) {
             *within = within.saturating_add((seconds <= *bound).into());
         }
-        (self.count, self.sum) = (self.count.saturating_add(1), self.sum + seconds);
+        self.count = self.count.saturating_add(1);
+        self.sum += seconds;
     }
 }
 
@@ -85,7 +88,8 @@ impl SeriesRegistry {
     pub fn open(&self, labels: Arc<Labels>, strategy: &'static str) {
         let mut all = self.lock();
         let canary_metrics = all.entry(labels).or_default();
-        (canary_metrics.canaries, canary_metrics.strategy) = (canary_metrics.canaries + 1, strategy);
+        canary_metrics.canaries += 1;
+        canary_metrics.strategy = strategy;
     }
 
     pub fn edit(&self, labels: &Labels, edit: impl FnOnce(&mut CanaryMetrics)) {

@@ -41,7 +41,7 @@ struct GroupFamilies {
 
 const OUTCOMES: [&str; 3] = ["promoted", "failed", "incomplete"];
 
-/// Exports a Rollout's series for as long as it lives.
+/// Exports a group's series until it is dropped.
 pub(crate) struct GroupSeries(GroupFamilies, Name);
 
 impl GroupSeries {
@@ -74,7 +74,7 @@ impl Drop for GroupSeries {
     }
 }
 
-/// Says that a Canary is blocked, for as long as it lives. One whose spec is invalid has no other series.
+/// Exports that a Canary is blocked, until it is dropped. A Canary whose spec is invalid has no other series.
 pub(crate) struct BlockedSeries(IntGaugeVec, Name);
 
 impl Drop for BlockedSeries {
@@ -152,11 +152,13 @@ impl Metrics {
         GroupSeries(self.groups.clone(), name.clone())
     }
 
-    /// For a scrape that is about to be answered.
+    /// Call before each scrape. `queue` is how many releases hold a slot and how many wait for one, if slots are
+    /// limited.
     pub fn show_limits(&self, queue: Option<(usize, usize)>, frozen: BTreeSet<String>) {
-        for (state, count) in queue.into_iter().flat_map(|(inside, queued)| [("running", inside), ("waiting", queued)])
-        {
-            self.queue.with_label_values(&[state]).set(count.try_into().unwrap_or(i64::MAX));
+        if let Some((running, waiting)) = queue {
+            for (state, count) in [("running", running), ("waiting", waiting)] {
+                self.queue.with_label_values(&[state]).set(count.try_into().unwrap_or(i64::MAX));
+            }
         }
         self.frozen.reset();
         frozen.iter().for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
@@ -194,8 +196,11 @@ impl Metrics {
 
 impl serin_runtime::Observer for Metrics {
     fn called(&self, verb: &str, kind: Kind, api_error: Option<&ApiError>) {
-        let result =
-            api_error.map_or("ok", |api_error| if api_error.not_found { "not-found" } else { api_error.class.label() });
+        let result = match api_error {
+            None => "ok",
+            Some(api_error) if api_error.not_found => "not-found",
+            Some(api_error) => api_error.class.label(),
+        };
         self.calls.with_label_values(&[verb, kind.plural, result]).inc();
         if let Some(api_error) = api_error.filter(|api_error| !api_error.not_found) {
             self.count_error(api_error.class);

@@ -1,4 +1,4 @@
-//! What a pass does to its Canary's figures.
+//! How a reconciliation updates its Canary's metrics.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use serin_release::{Cause, Ending, ReleaseEvent, State};
 
 use super::canary_metrics::{CanaryMetrics, Gauges, Labels, SeriesRegistry};
 
-/// Exports a Canary's series for as long as it lives, so that none outlives its Canary.
+/// Exports a Canary's series until it is dropped, so that none outlives its Canary.
 pub(crate) struct Series {
     registry: Arc<SeriesRegistry>,
     labels: Arc<Labels>,
@@ -69,7 +69,7 @@ impl Drop for Series {
     }
 }
 
-/// As Flagger exports a phase.
+/// The number that Flagger exports for `phase`.
 pub(super) fn status_code(phase: Phase) -> u8 {
     match phase {
         Phase::Progressing => 0,

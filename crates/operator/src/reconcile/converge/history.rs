@@ -13,17 +13,18 @@ use serin_workload::{
 use super::{WriteContext, Writer};
 use crate::reconcile::write_tracker::{Write, WriteKey};
 
-/// Far more than are ever kept. Any beyond it go at the next release.
+/// Far more entries than are ever kept. Any beyond this are pruned at the next release.
 const ENTRIES_LISTED: u32 = 100;
 
-/// What need not be read again.
+/// What is known already, and so need not be read from the API server.
 struct Known {
     entry: Option<Version>,
     target: Option<Value>,
 }
 
 impl Writer<'_> {
-    /// `target` is the whole of it, if this pass has just had that from the API server.
+    /// Writes the history entry that the decision asks for. `target` is the whole target, if this reconciliation has
+    /// just got it from the API server.
     pub(super) async fn history(&mut self, target: Option<Value>) {
         let ctx = self.ctx;
         let Some(entry) = ctx.decision.desired.history.as_ref().filter(|it| Some(*it) != self.local.recorded.as_ref())
@@ -38,10 +39,11 @@ impl Writer<'_> {
         let what = ctx.entry_address(&entry.revision).to_string();
         let write = Write { run: ctx.run(), ..Write::new(WriteKey::History, what, entry) };
         let same_entry = self.local.recorded.as_ref().is_some_and(|last| last.revision == entry.revision);
-        let known = Known { entry: self.local.entry_version.clone().filter(|_| same_entry), target };
+        let version = if same_entry { self.local.entry_version.clone() } else { None };
+        let known = Known { entry: version, target };
         let call = async {
             match ctx.record(entry, known).await {
-                // A run that is over must end, even if its outcome cannot be written down.
+                // A run that is over must end, even if its outcome cannot be stored.
                 Err(api_error) if api_error.class == ErrorClass::Terminal && entry.outcome.is_some() => {
                     tracing::warn!("the outcome of revision {} is not in its history: {api_error}", entry.revision);
                     Ok(Value::Null)
@@ -65,7 +67,8 @@ impl<'a> WriteContext<'a> {
         self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
     }
 
-    /// What was saved of `revision`. If someone deleted that, `target` will do so long as it has not moved on.
+    /// The template and config checksums of `revision`. If its entry was deleted, they come from `target`, provided
+    /// that `revision` is still the latest.
     pub(super) async fn saved(
         self,
         revision: &Revision,
@@ -78,10 +81,10 @@ impl<'a> WriteContext<'a> {
             return Ok((template.clone(), config.clone()));
         }
         let entry = or_null(self.reconciler.api.call(Call::Get(address.clone())).await)?;
-        match (history::template(&entry), template.filter(|_| self.is_latest(revision))) {
+        match (history::template(&entry), template) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
-            (None, Some(template)) => Ok((template, config.clone())),
-            (None, None) => {
+            (None, Some(template)) if self.is_latest(revision) => Ok((template, config.clone())),
+            (None, _) => {
                 Err(ApiError::new(ErrorClass::Terminal, format!("{address}, which held its template, is gone")))
             }
         }
@@ -100,6 +103,7 @@ impl<'a> WriteContext<'a> {
             Outcome::Reverted => "Reverted",
         });
         let heading = self.history().heading(&entry.revision, entry.run, outcome);
+        // Try the write that is likeliest to succeed, which saves a read.
         let likeliest = match known.entry {
             Some(version) => Some(self.amend(&entry.revision, &version, &heading).await),
             None if outcome.is_none() && self.is_latest(&entry.revision) => {
@@ -115,7 +119,7 @@ impl<'a> WriteContext<'a> {
                 reply => self.amend(&entry.revision, &Version::of(&reply?), &heading).await?,
             },
         };
-        // The entry comes first, since it is how a copy is found again to be deleted.
+        // The entry is written before the copies of config, since only it says which copies there are to delete.
         let config = history::config(&stored);
         if outcome.is_none() && self.is_latest(&entry.revision) {
             self.copy_all(&config).await?;
@@ -123,7 +127,8 @@ impl<'a> WriteContext<'a> {
         let is_long = outcome.is_none() && usize::try_from(entry.run).is_ok_and(|run| run > history::KEPT);
         let has_copies = !config.is_empty() || !self.snapshot.config.copies.is_empty();
         if is_long || (outcome.is_some() && has_copies) {
-            self.prune(Some(&entry.revision).filter(|_| outcome.is_none())).await?;
+            let active = outcome.is_none().then_some(&entry.revision);
+            self.prune(active).await?;
         }
         if outcome.is_some() {
             self.drop_inherited_copies().await?;
@@ -131,7 +136,7 @@ impl<'a> WriteContext<'a> {
         Ok(stored)
     }
 
-    /// Gives an entry that exists its new heading. The guard keeps a write that is held up from undoing a later one.
+    /// Patches an entry's run and outcome. Naming `version` keeps a delayed write from undoing a later one.
     async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
         self.reconciler
             .api
@@ -151,8 +156,9 @@ impl<'a> WriteContext<'a> {
     /// Saves the target's template, unless it is no longer that of `revision`.
     async fn save(self, revision: &Revision, heading: &Value, target: Option<Value>) -> Result<Value, ApiError> {
         let workloads = &self.snapshot.workloads;
-        let Some(view) = workloads.candidate.as_ref().filter(|_| self.is_latest(revision)) else {
-            return Ok(Value::Null);
+        let view = match &workloads.candidate {
+            Some(view) if self.is_latest(revision) => view,
+            _ => return Ok(Value::Null),
         };
         let target =
             if target.is_some() { target } else { self.reconciler.api.fetch(&workloads.target.address).await? };
@@ -162,6 +168,7 @@ impl<'a> WriteContext<'a> {
         self.reconciler.api.call(Call::Create(self.entry_address(revision), entry)).await
     }
 
+    /// Deletes old entries, and the copies of config that no kept entry needs. `active` is the revision under test.
     async fn prune(self, active: Option<&Revision>) -> Result<(), ApiError> {
         let context = self.reconciler.context;
         let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.reconciler.name.namespace.to_string()));
@@ -170,13 +177,14 @@ impl<'a> WriteContext<'a> {
             .api
             .call(Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED })
             .await?;
-        // The templates are nearly all of its memory, and many Canaries may be holding a list at once.
+        // Drop the templates. They are nearly all of the list's memory, and many Canaries may be holding a list at
+        // once.
         for entry in list["items"].as_array_mut().into_iter().flatten() {
             history::keep_heading_and_config(entry);
             backdate_if_from_before_reset(entry, self.decision.state.runs);
         }
-        let primarys = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
-        let needed: Vec<_> = self.decision.state.promoted.iter().chain(primarys).chain(active).collect();
+        let on_primary = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        let needed: Vec<_> = self.decision.state.promoted.iter().chain(on_primary).chain(active).collect();
         let entries = list["items"].as_array().map_or(&[][..], Vec::as_slice);
         let surplus = self.history().surplus(entries, &needed);
 
@@ -184,7 +192,7 @@ impl<'a> WriteContext<'a> {
             .copies
             .iter()
             .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
-        // The primary's own entry may have been deleted, so what it mounts is spared by name.
+        // The primary's own entry may have been deleted, so the copies that it mounts are kept by name.
         let is_mounted =
             |copy: &Address| self.snapshot.config.copies.iter().any(|mounted| mounted.observed.address == *copy);
         let copies: Vec<_> = copies.filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy)).collect();
