@@ -28,7 +28,7 @@ jobs:
           fetch-depth: 0
       - uses: ./.github/setup
       - run: make install-check
-      - run: docker build --tag serin . && docker run --rm serin --version
+      - run: docker load --input dist/serin-*.oci.tar && docker run --rm serin:0.1.0 --version
 
   advisories:
     runs-on: ubuntu-24.04
