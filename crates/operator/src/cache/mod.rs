@@ -12,7 +12,7 @@ use serde_json::Value;
 use serin_api::{Kind, LabelMap, crd};
 use serin_release::{ConcurrencyLimiter, SlotClaim};
 use serin_runtime::{
-    Name, Scope,
+    ErrorClass, Name, Scope,
     cache::{Change, Dependency, Indexer, Needs, Unknown},
     watch,
 };
@@ -101,6 +101,22 @@ impl Cache {
         self.lock().stores().filter_map(|(_, store)| Some(store.blocked()?.to_owned())).collect()
     }
 
+    /// Why each watch keeps failing, unless a person has to install a CRD or grant a permission first.
+    pub fn failing_watches(&self) -> Vec<String> {
+        let state = self.lock();
+        let failures = state.stores().filter_map(|(_, store)| store.failure());
+        failures.filter(|it| it.class != ErrorClass::Blocked).map(|it| it.reason.clone()).collect()
+    }
+
+    /// Each resource that is watched, and whether all of its watches have listed it and are working.
+    pub fn watch_health(&self) -> Vec<(String, bool)> {
+        let mut health = BTreeMap::new();
+        for (watch_key, store) in self.lock().stores() {
+            *health.entry(watch_key.kind.resource()).or_insert(true) &= store.is_synced() && store.failure().is_none();
+        }
+        health.into_iter().collect()
+    }
+
     /// Whether a release of `key` is under way, and so may have to be rolled back at any moment.
     pub fn is_releasing(&self, key: &QueueKey) -> bool {
         let kind = if let QueueKey::Canary(_) = key { crd::CANARY } else { crd::ROLLOUT };
@@ -184,7 +200,7 @@ impl Indexer for Views {
 
 /// An empty cache for the whole cluster.
 #[cfg(test)]
-fn for_test() -> (Cache, serin_runtime::work_queue::Wakes<QueueKey>) {
+pub(crate) fn for_test() -> (Cache, serin_runtime::work_queue::Wakes<QueueKey>) {
     let (waker, wakes) = Waker::new();
     let (cache, _) = Cache::new(Scope::default(), Views { settings: Settings::default(), shard: None }, None, waker);
     (cache, wakes)
