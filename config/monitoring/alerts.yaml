@@ -8,6 +8,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No serin is being scraped. Releases stay where they are, and none is rolled back.
+      - alert: SerinHasNoLeader
+        expr: max by (job, namespace) (serin_leader) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: serin runs, but no copy holds the Lease. Releases stay where they are, and none is rolled back.
+      - alert: SerinCannotWatch
+        expr: min by (job, namespace, resource) (serin_watch_healthy) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: serin cannot list or watch {{ $labels.resource }}, and may be missing changes. Its log has the cause.
       - alert: SerinCallsAreFailing
         expr: sum by (job) (rate(serin_errors_total{class="retriable"}[5m])) > 0.01
         for: 15m

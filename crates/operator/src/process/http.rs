@@ -42,14 +42,25 @@ async fn healthy(State(context): State<Arc<Context>>) -> impl IntoResponse {
     (StatusCode::SERVICE_UNAVAILABLE, stall)
 }
 
-fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, &'static str) {
+fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String) {
+    let unready = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, why.to_owned());
+    if identity.is_some_and(|identity| !identity.is_known()) {
+        return unready("the admission webhook has no certificate");
+    }
     // A standby that was never ready would hold up the rolling update that is to make it leader.
-    if !context.handle.lease.as_ref().is_some_and(Lease::is_standby) && !context.cache.is_ready() {
-        (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")
-    } else if identity.is_some_and(|identity| !identity.is_known()) {
-        (StatusCode::SERVICE_UNAVAILABLE, "the admission webhook has no certificate")
-    } else {
-        (StatusCode::OK, "OK")
+    if context.handle.lease.as_ref().is_some_and(Lease::is_standby) {
+        return (StatusCode::OK, "OK".to_owned());
+    }
+    if !context.handle.leads() {
+        return unready("the lease cannot be renewed, so nothing is written");
+    }
+    let failing = context.cache.failing_watches().join("; ");
+    match (context.cache.is_ready(), failing.is_empty()) {
+        (true, true) => (StatusCode::OK, "OK".to_owned()),
+        (false, true) => unready("the caches are filling"),
+        // An unready pod leaves the webhook's Service, and users' edits would then go through unheld.
+        (true, false) if identity.is_some() => (StatusCode::OK, failing),
+        (_, false) => unready(&failing),
     }
 }
 
