@@ -39,6 +39,7 @@ mod schedule;
 mod secrets;
 mod stages;
 mod state;
+mod stored_waits;
 
 pub use builder::decide;
 pub use decision::{Decision, DesiredHold, DesiredSize, DesiredStable, DesiredState, Entry, Outcome, ReleaseEvent};

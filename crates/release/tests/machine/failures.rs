@@ -38,6 +38,16 @@ fn the_round_that_reaches_the_threshold_rolls_back() {
 }
 
 #[test]
+fn a_stored_pause_is_cut_to_the_longest_that_the_spec_allows() {
+    let (mut sim, hour) = (at_half(), Duration::from_secs(3600));
+    for (tolerance, longest) in [(None, Duration::from_secs(300)), (Some(hour), hour)] {
+        sim.state.findings.pause = Duration::MAX;
+        sim.state.limit_stored_waits(sim.observe().now, Duration::ZERO, tolerance);
+        assert_eq!(sim.state.findings.pause, longest);
+    }
+}
+
+#[test]
 fn a_rollback_is_a_retreat_and_an_ordinary_release_never_is() {
     let retreats = |failing_from, phase, version| {
         let mut sim = at_half();
