@@ -26,6 +26,9 @@ const REFRESH: Duration = Duration::from_secs(5);
 /// After this the reader is told that the object cannot be had, and goes on without it if it can.
 const DEADLINE: Duration = Duration::from_secs(5);
 
+/// A namespace is read in one call, whose reply is held whole.
+const LARGEST_NAMESPACE: u32 = 500;
+
 /// Makes the reads that the cache asks for.
 pub async fn serve<I: Indexer>(handle: Arc<Handle<I>>, mut asked: UnboundedReceiver<DirectRead>) -> Infallible {
     let mut reads = FuturesUnordered::new();
@@ -65,9 +68,14 @@ async fn list<I: Indexer>(handle: &Handle<I>, kind: Kind, namespace: &str) -> Re
     let cache = &handle.cache;
     let mut unlisted = cache.find(kind, namespace, |_, _| true);
     let epoch = cache.epoch(&Name::new(namespace, "").at(kind));
-    // To the API server, a limit of zero is none.
-    let call = Call::List { kind, namespace: Some(namespace.to_owned()), labels: String::new(), limit: 0 };
+    let call =
+        Call::List { kind, namespace: Some(namespace.to_owned()), labels: String::new(), limit: LARGEST_NAMESPACE };
     let list = handle.api(&Permit::waiting(Priority::Underway)).call(call).await?;
+    if list["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty()) {
+        return Err(ApiError::retriable(format!(
+            "the namespace has over {LARGEST_NAMESPACE}, and their list has yet to end"
+        )));
+    }
     for object in items(&list["items"]) {
         let Some(name) = Name::of(object) else { continue };
         unlisted.retain(|(known, _)| *known != name);

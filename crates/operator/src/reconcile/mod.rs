@@ -128,6 +128,10 @@ struct Reconciler<'a> {
 impl Reconciler<'_> {
     async fn run(self, local: &mut LocalState) -> Result<Presence, ApiError> {
         let mut reader = self.context.cache.reader(self.name, &mut local.read);
+        // A release may have to be rolled back at any moment, and so waits for no list.
+        if self.context.cache.is_releasing(&self.name.into()) {
+            reader.set_urgent();
+        }
         let mut canary = match reader.get(&self.name.at(crd::CANARY)) {
             Ok(Some(cached)) if matches!(*cached.view, View::Elsewhere(_)) => return Ok(Presence::Gone),
             Ok(Some(cached)) => Canary::new(self.name, cached),
@@ -194,6 +198,7 @@ impl Reconciler<'_> {
             None => local.deferred_status = None,
         }
         snapshot.state.revert.take_if(|_| local.reverted);
+        snapshot.state.limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
         let earlier_phase = canary.payload().phase;
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
         // Until its config has been read, a Canary cannot decide on a rollback.

@@ -15,6 +15,7 @@ mod groups;
 mod model;
 mod operator;
 mod regressions;
+mod rollbacks;
 mod run;
 mod scenario;
 mod search;

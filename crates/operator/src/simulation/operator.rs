@@ -2,8 +2,10 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use serin_api::{Defaults, resources::Provider};
 use serin_runtime::Clock;
+use serin_runtime::direct_reads;
 use serin_workload::Settings;
 use tokio::{sync::oneshot, task::JoinSet, time::sleep};
 
@@ -35,6 +37,7 @@ fn start(world: &Shared) -> JoinSet<()> {
     let (context, world, mut tasks) = (Arc::new(context), world.clone(), JoinSet::new());
     let mut watch_keys = needs.watches;
     tasks.spawn(reconcile::serve(context.clone(), wakes, pending()));
+    tasks.spawn(direct_reads::serve(context.handle.clone(), needs.reads).map(drop));
     let shared = context.clone();
     tasks.spawn(async move { outbox.deliver(&shared.handle, &shared.events, None, pending()).await });
     tasks.spawn(async move {

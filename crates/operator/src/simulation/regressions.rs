@@ -1,4 +1,4 @@
-//! Races and bugs, each as the shortest story that shows it. A story outlives the changes that reshuffle every seed.
+//! Races and bugs, each as the shortest scenario that shows it. Those outlive the changes that reshuffle every seed.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ fn a_crash_after_every_write_that_outlasts_the_deadline_fails_no_release() {
 
 #[test]
 fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
-    holds_in(FaultSchedule::of([(Fault::SpecError, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
+    holds_in(FaultSchedule::of([(Fault::Refused, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
 }
 
 #[test]

@@ -231,7 +231,7 @@ impl Play {
     }
 }
 
-/// The runtime and the dispatcher both outlive a task that panics, so only the hook hears of it.
+/// tokio and the work queue both outlive a task that panics, so only the hook hears of it.
 fn panics_on_this_thread() -> u32 {
     thread_local!(static PANICS: Cell<u32> = const { Cell::new(0) });
     static HOOK: Once = Once::new();

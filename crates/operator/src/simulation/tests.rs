@@ -12,7 +12,8 @@ use super::{
 const SEEDS: &str = "SERIN_SEEDS";
 
 /// What the quick set must meet, beside every fault.
-const COVERED: [(&str, &str); 8] = [
+const COVERED: [(&str, &str); 9] = [
+    ("rollbacks that were timed", "FailingChecks Decided"),
     ("stages of a Rollout", "Gathering Analysing Promoting RollingBack"),
     ("endings of a Rollout", "Promoted Failed"),
     ("compared with what a sync applied", "rests"),

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    checks::{Safety, Unity, harm, progress},
+    checks::{Safety, Unity, harm, progress, rollback},
     faults::{FaultSchedule, Line},
     model::{
         backends::Receivers,
@@ -60,6 +60,7 @@ pub(crate) struct World {
     pub line: Line,
     pub safety: Safety,
     pub unity: Unity,
+    pub rollback: rollback::Monitor,
     harms: Namespace,
     pub trace: Trace,
     pub writes: WriteLog,
@@ -77,6 +78,7 @@ impl Shared {
         Self(Arc::new(Mutex::new(World {
             safety: Safety::new(&app),
             unity: Unity::default(),
+            rollback: rollback::Monitor::default(),
             harms: Namespace::default(),
             app,
             rng,
@@ -130,7 +132,10 @@ impl World {
         };
         let as_one = self.unity.check(&self.app, &change, &self.storage, &mut self.tally);
         let harmless = harm::check(&mut self.harms, by, &change, at);
-        if let Err(breach) = safe.and(as_one).and(harmless).and_then(|()| progress::check(&change, &mut self.tally)) {
+        let prompt = rollback::check(self);
+        if let Err(breach) =
+            safe.and(as_one).and(harmless).and(prompt).and_then(|()| progress::check(&change, &mut self.tally))
+        {
             self.fail(breach);
         }
         let wants = |kinds: &[Kind]| kinds.is_empty() || kinds.contains(&change.kind);

@@ -24,6 +24,8 @@ pub(super) struct Services {
     pub foreign: Vec<(Address, String)>,
     /// A warning, if the main Service's manifest selects other pods.
     pub overruled: Option<String>,
+    /// Why the other Services that select the pods are not known. No step is taken without them, but a rollback is.
+    pub unreadable: Option<String>,
 }
 
 pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Services, Unknown> {
@@ -48,6 +50,10 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
         services.overruled = services.live.main.as_ref().and_then(|main| matcher.overruled(main));
     }
 
+    match reader.namespace(Kind::SERVICE, &canary.namespace) {
+        Err(Unknown::Blocked(why)) if reader.is_urgent() => return Ok(Services { unreadable: Some(why), ..services }),
+        known => known?,
+    }
     let sides = [Side::Candidate, Side::Stable].map(|side| (selector.key.clone(), selector.value_for(side)));
     for label in sides.into_iter().chain([(POOL_LABEL.to_owned(), selector.value.clone())]) {
         for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {

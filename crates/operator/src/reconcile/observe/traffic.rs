@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
-    let services::Services { live, observed: mut sources, mut foreign, overruled } =
+    let services::Services { live, observed: mut sources, mut foreign, overruled, mut unreadable } =
         services::read(reconciler.name, snapshot, reader)?;
     snapshot.services = live;
     snapshot.plan.warnings.extend(overruled);
@@ -31,7 +31,6 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         };
         snapshot.found.push((reference, object.map_err(str::to_owned)));
     }
-    let mut unreadable = None;
     for lookup in snapshot.app().lookups() {
         let objects = match reader.look_up(&lookup) {
             Ok(objects) => objects,

@@ -1,4 +1,4 @@
-//! The promises. P1 to P3, P9 and the stored progress are judged at each change, and the rest whenever all is quiet.
+//! The promises. P1 to P3, P9, P11 and the stored progress are judged at each change, and the rest whenever all is quiet.
 
 mod blind_spot;
 pub(super) mod ending;
@@ -6,6 +6,7 @@ pub(super) mod harm;
 mod in_place;
 pub(super) mod progress;
 pub(super) mod rest;
+pub(super) mod rollback;
 mod safety;
 pub(super) mod unity;
 
@@ -15,7 +16,7 @@ use serin_release::State;
 
 pub(super) use self::{safety::Safety, unity::Unity};
 
-/// A broken promise, in words.
+/// The error describes the promise that was broken.
 pub(super) type Checked = Result<(), String>;
 
 pub(super) fn stored_state(canary: &Value) -> State {

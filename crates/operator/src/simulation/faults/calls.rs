@@ -40,6 +40,8 @@ pub(crate) struct Line {
     /// The uids of objects whose creation was held up until their Canary was being deleted. A create has no guard.
     pub strays: Vec<Value>,
     pub(super) stalled_until: BTreeMap<Kind, Instant>,
+    /// The next list of this kind hangs for so long.
+    pub hung_list: Option<(Kind, Duration)>,
     pub held_up: Option<(&'static str, Kind, Duration)>,
     pub crash_after: Option<(u32, Duration)>,
     pub refused: Option<(Kind, Instant)>,
@@ -114,7 +116,7 @@ impl Link {
                 }
                 reply
             }
-            Some(SpecError) => lost(),
+            Some(Refused) => lost(),
             Some(Outage) => {
                 let span = world.any_span(30);
                 world.line.down_until = Some(world.disturb(span));
@@ -162,9 +164,9 @@ impl World {
     fn fault_for(&mut self, call: &Call) -> Option<Fault> {
         let refused_until = self.line.refused.filter(|(kind, _)| *kind == call.kind()).map(|(_, end)| end);
         match call.is_write() {
-            _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(SpecError),
-            true => self.draw(&[Crash, LongCrash, SpecError, Outage, LostReply, LateWrite, SlowReply], call.kind()),
-            false => self.draw(&[SpecError, Outage, LostReply, SlowReply], call.kind()),
+            _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
+            true => self.draw(&[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply], call.kind()),
+            false => self.draw(&[Refused, Outage, LostReply, SlowReply], call.kind()),
         }
     }
 
@@ -174,7 +176,7 @@ impl World {
         self.line.last_call = Some((now, format!("{} {}", call.verb(), call.kind().plural)));
         self.line.calls += 1;
         self.line.writes += u32::from(call.is_write());
-        // Events are sent aside from the pass, and a wait for a token is no pause.
+        // Events are sent beside the reconciliation, and a wait for a token is no pause.
         let token =
             self.fault_schedule.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
         if call.kind() != Kind::EVENT && self.line.busy_until.is_some_and(|end| end + token < now) {

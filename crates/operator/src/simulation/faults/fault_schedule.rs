@@ -19,7 +19,7 @@ pub(crate) enum Fault {
     /// The same, and it stays down for longer than the progress deadline.
     LongCrash,
     /// A call fails and has no effect.
-    SpecError,
+    Refused,
     /// So does every call for a while.
     Outage,
     /// A call takes effect, and the operator is told that it failed.
@@ -32,34 +32,37 @@ pub(crate) enum Fault {
     StaleWatch,
     /// One kind's events are lost until it is listed again.
     BrokenWatch,
+    /// A list brings some of its objects, and then nothing for a long time.
+    HungList,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Crash,
         Self::LongCrash,
-        Self::SpecError,
+        Self::Refused,
         Self::Outage,
         Self::LostReply,
         Self::LateWrite,
         Self::SlowReply,
         Self::StaleWatch,
         Self::BrokenWatch,
+        Self::HungList,
     ];
 }
 
-/// The default is calm.
+/// The default has none.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FaultSchedule {
-    /// Each mishap strikes at one in so many of its chances.
+    /// Each fault strikes at one in so many of its chances.
     odds: BTreeMap<Fault, u32>,
     spent: u32,
-    /// A limit on calls, so tight that passes are turned away.
+    /// A limit on calls, so tight that reconciliations find no token.
     pub rate: Option<Rate>,
 }
 
 impl FaultSchedule {
-    /// About half of the mishaps are left out, since with all of them at once the loud ones mask the subtle ones.
+    /// About half of the faults are left out, since with all of them at once the severe ones mask the subtle ones.
     pub fn any(rng: &mut Rng) -> Self {
         let odds = |fault| Some((fault, *[8, 25, 80].get(rng.usize(..6))?));
         let fault_schedule = Self::of(Fault::ALL.into_iter().filter_map(odds));
@@ -92,6 +95,7 @@ impl World {
     pub fn disturb(&mut self, span: Duration) -> Instant {
         let end = Instant::now() + span;
         self.stirred_at = self.stirred_at.max(end);
+        self.rollback.excuse_until(end);
         end
     }
 

@@ -5,11 +5,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serin_api::Kind;
+use serin_api::{Kind, crd};
 use serin_runtime::WatchKey;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Fault::{BrokenWatch, StaleWatch};
+use super::Fault::{BrokenWatch, HungList, StaleWatch};
 use crate::{
     context::Context,
     simulation::world::{Shared, World},
@@ -28,7 +28,14 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
             )
         };
         delay(&world, kind).await;
-        listed.iter().for_each(|object| cache.watched(kind, object));
+        let hang = world.lock().list_hangs_for(kind);
+        // A Canary that no page has brought cannot be known to need anything.
+        let early = if hang.is_none() || kind == crd::CANARY { listed.len() } else { listed.len() / 2 };
+        listed[..early].iter().for_each(|object| cache.watched(kind, object));
+        if let Some(span) = hang {
+            sleep(span).await;
+        }
+        listed[early..].iter().for_each(|object| cache.watched(kind, object));
         cache.list_ended(&watch_key);
 
         while let Some(change) = changes.recv().await
@@ -60,7 +67,18 @@ impl World {
         self.line.stalled_until.insert(kind, end);
     }
 
-    /// When the next news of `kind` reaches the operator.
+    /// This is no excuse for a late rollback, so it is not noted as a disturbance.
+    fn list_hangs_for(&mut self, kind: Kind) -> Option<Duration> {
+        let span = match self.line.hung_list.take_if(|(hung, _)| *hung == kind) {
+            Some((_, span)) => span,
+            None => self.draw(&[HungList], kind).map(|_| self.any_span(60))?,
+        };
+        self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
+        self.stirred_at = self.stirred_at.max(Instant::now() + span);
+        Some(span)
+    }
+
+    /// When the next event of `kind` reaches the operator.
     fn arrival(&mut self, kind: Kind) -> Instant {
         let is_stalled = self.line.stalled_until.get(&kind).is_some_and(|end| *end > Instant::now());
         if !is_stalled && self.draw(&[StaleWatch], kind).is_some() {

@@ -20,10 +20,11 @@ use crate::{
     },
 };
 
-/// The far side of the hooks.
+/// The servers that the hooks call.
 #[derive(Default)]
 pub(crate) struct Receivers {
     gates_open_at: Duration,
+    pub are_checks_broken: bool,
     /// The outcomes that they were told, each at least once.
     pub reports: BTreeSet<String>,
 }
@@ -56,13 +57,14 @@ impl Link {
 }
 
 impl World {
-    /// Whoever keeps the gates takes a while to look at each change.
+    /// Closes the gates for 0, 15 or 30 seconds, as if a person had to review each change.
     pub fn close_gates(&mut self) {
         self.receivers.gates_open_at = self.elapsed() + Duration::from_secs(self.rng.u64(..3) * 15);
     }
 
     fn verdict(&mut self, target: &str, checks: &[Check]) -> Verdict {
         let Some(metric) = checks.first().map(Check::signal) else { return Verdict::Pass };
+        assert!(!self.receivers.are_checks_broken, "the scenario has broken the checks");
         let versions =
             BTreeSet::from_iter(if target == WEB { self.serving(Side::Candidate) } else { self.serving_in(target) });
         let verdict = if versions.is_empty() {

@@ -25,7 +25,7 @@ pub(crate) struct Storage {
     objects: BTreeMap<Kind, BTreeMap<String, Arc<Value>>>,
     version: u64,
     /// How often each name has been created. A uid is made of that, so two runs of a seed agree on it.
-    births: BTreeMap<(Kind, String), u32>,
+    creations: BTreeMap<(Kind, String), u32>,
     change: Option<Change>,
 }
 
@@ -60,7 +60,7 @@ impl Storage {
             Call::Delete(address, uid, version) => {
                 self.delete(&address, json!({"uid": uid, "resourceVersion": version.as_str()}), now)
             }
-            // No budget stands in the way.
+            // Disruption budgets are not modelled.
             Call::Evict { pod, uid: None } => self.existing(&pod).map(|_| Value::Null),
             Call::Evict { pod, uid: Some(uid) } => self.delete(&pod, json!({"uid": uid}), now),
         };
@@ -68,9 +68,10 @@ impl Storage {
     }
 
     fn list(&self, kind: Kind, labels: &str, limit: u32) -> Value {
+        let limit = if limit == 0 { usize::MAX } else { limit as usize };
         let terms = || labels.split(',').filter_map(|term| term.split_once('='));
         let matches = |object: &&Value| terms().all(|(key, value)| object["metadata"]["labels"][key] == value);
-        let found = self.of_kind(kind).map(|(_, object)| &**object).filter(matches).take(limit as usize);
+        let found = self.of_kind(kind).map(|(_, object)| &**object).filter(matches).take(limit);
         json!({"items": found.collect::<Vec<_>>()})
     }
 
@@ -79,12 +80,12 @@ impl Storage {
         if self.get(kind, name).is_some() {
             return Err(refusal(address, 409, "already exists"));
         }
-        let births = self.births.entry((kind, name.to_string())).or_default();
-        *births += 1;
+        let creations = self.creations.entry((kind, name.to_string())).or_default();
+        *creations += 1;
         let metadata = json!({
             "name": name,
             "namespace": NAMESPACE,
-            "uid": format!("{}-{name}-{births}", kind.plural),
+            "uid": format!("{}-{name}-{creations}", kind.plural),
             "generation": 1,
             "creationTimestamp": format!("{now:.0}"),
         });
@@ -112,7 +113,7 @@ impl Storage {
     }
 
     /// A real server insists on a version here for a custom resource. This one does not, so that leaving it out
-    /// shows as the harm that it does.
+    /// shows up as a broken promise.
     fn put_status(&mut self, address: &Address, mut object: Value) -> Result<Value, ApiError> {
         let mut new = Value::clone(&*self.guarded(address, &object)?);
         new["status"] = object["status"].take();
@@ -166,9 +167,10 @@ impl Storage {
     }
 }
 
-/// An error in the server's form, sorted by the operator's own code.
-pub(crate) fn refusal(address: &Address, code: u16, words: &str) -> ApiError {
-    let status = json!({"code": code, "message": format!("{address} {words}"), "details": {"name": address.name.name}});
+/// An error in the server's form, classified by the operator's own code.
+pub(crate) fn refusal(address: &Address, code: u16, message: &str) -> ApiError {
+    let status =
+        json!({"code": code, "message": format!("{address} {message}"), "details": {"name": address.name.name}});
     ApiError::of_status(address.kind, &serde_json::from_value(status).expect("it is a status"))
 }
 

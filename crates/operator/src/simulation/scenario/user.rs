@@ -25,7 +25,7 @@ pub(crate) enum Act {
     /// Sets a StatefulSet's replicas.
     Scale(u32),
     Configure(String),
-    /// The same, and no pod is ready with the content that it replaces. Only stories do this.
+    /// The same, and no pod is ready with the content that it replaces. Only scripted tests do this.
     Rotate(String),
     ChangeInterval,
     ToggleRevert,
@@ -52,13 +52,19 @@ pub(crate) enum Act {
     CreateRollout,
     Freeze,
     Unfreeze,
-    /// Asks for something by annotation, about the revision that the status names. Only stories do.
+    /// Asks for something by annotation, about the revision that the status names. Only scripted tests do this.
     Request(&'static str),
-    /// A fault on cue, for a test that needs it in one exact place. So are those below.
+    /// Delays one kind's watch events for so long. This and the acts below inject a fault at an exact point in a script.
     StallWatch(Kind, Duration),
-    /// With the time until the restart.
+    /// The next list of this kind hangs for so long.
+    HangList(Kind, Duration),
+    /// Every round of checks panics from now on.
+    BreakChecks,
+    /// Merges this JSON into the state in the Canary's status.
+    EditState(&'static str),
+    /// Crashes the operator, and restarts it after so long.
     Crash(Duration),
-    /// A crash of this length follows the write after so many more.
+    /// Lets so many more writes through, and crashes the operator for this long after the next one.
     CrashAfter(u32, Duration),
     /// The next call with this verb and kind fails, and takes effect this much later.
     HoldUp(&'static str, Kind, Duration),
@@ -109,7 +115,7 @@ impl World {
             Act::DeleteTarget => self.delete(self.app.kind(), WEB),
             Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
             Act::DeleteRoute => self.delete(ROUTE, WEB),
-            // The route has been given away, and the sides are going.
+            // The route has been handed back, and the Services of the sides are being deleted.
             Act::EditRoute(_) if self.storage.canary().is_none_or(|canary| stage_name(canary) == "Terminating") => {}
             Act::EditRoute(weight) => {
                 let backend = |name, weight| json!({"name": name, "port": 80, "weight": weight});
@@ -140,6 +146,14 @@ impl World {
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
             Act::CrashAfter(writes, downtime) => self.line.crash_after = Some((*writes, *downtime)),
             Act::StallWatch(kind, span) => self.stall_watch(*kind, *span),
+            Act::HangList(kind, span) => self.line.hung_list = Some((*kind, *span)),
+            Act::EditState(patch) => {
+                let Some(mut canary) = self.storage.canary().cloned() else { return };
+                let patch = serde_json::from_str(patch).expect("the patch is JSON");
+                apply_patch(&mut canary["status"]["release"]["state"], patch);
+                self.must(Actor::User, Call::PutStatus(at(crd::CANARY, WEB), canary));
+            }
+            Act::BreakChecks => self.receivers.are_checks_broken = true,
             Act::Crash(downtime) => self.crash(*downtime),
             Act::HoldUp(verb, kind, span) => self.line.held_up = Some((verb, *kind, *span)),
             Act::Refuse(kind, span) => self.line.refused = Some((*kind, self.disturb(*span))),

@@ -1,0 +1,97 @@
+//! Rollbacks that could be kept waiting. The monitor of P11 times each.
+
+use std::time::Duration;
+
+use serin_api::{Kind, crd};
+
+use super::{
+    faults::FaultSchedule,
+    model::objects::ROUTE,
+    run::{Report, run},
+    scenario::{
+        Act::{self, *},
+        App, Flaw, Routing, Scenario,
+        Trigger::{self, *},
+    },
+};
+
+const NOW: Trigger = After(Duration::ZERO);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Far longer than the monitor allows.
+const HANG: Duration = Duration::from_secs(900);
+
+/// Each kind that a release of [`app`] lists.
+const LISTED: [Kind; 11] = [
+    crd::CANARY,
+    crd::ROLLOUT,
+    crd::FREEZE,
+    ROUTE,
+    Kind::DEPLOYMENT,
+    Kind::DAEMON_SET,
+    Kind::STATEFUL_SET,
+    Kind::SERVICE,
+    Kind::SECRET,
+    Kind::HPA,
+    Kind::DISRUPTION_BUDGET,
+];
+
+fn app() -> App {
+    App { has_config: true, config_is_secret: true, has_autoscaler: true, ..App::PLAIN }
+}
+
+fn play(app: App, script: Vec<(Trigger, Act)>) -> Report {
+    run(&Scenario { seed: 0, app, script, fault_schedule: FaultSchedule::default() }, true)
+}
+
+/// Restarts the operator once `image` has traffic, and hangs its list of `kind`.
+fn restart_in_a_release(image: String, kind: Kind) -> Vec<(Trigger, Act)> {
+    vec![(Rest, SetImage(image)), (Stage("Analysing", 8 * SECOND), HangList(kind, HANG)), (NOW, Crash(SECOND))]
+}
+
+#[track_caller]
+fn assert_timed(report: &Report, reason: &str) {
+    let was_timed = report.tally.has("rollbacks that were timed", reason) && report.trace.contains("hangs for 900s");
+    assert!(report.breach.is_none() && was_timed, "\n{}", report.trace);
+}
+
+#[test]
+fn a_failing_canary_is_rolled_back_after_a_restart_whichever_list_hangs() {
+    for kind in LISTED {
+        let report = play(app(), restart_in_a_release(Flaw::FailsChecks.mark("v2"), kind));
+        assert_timed(&report, "FailingChecks");
+        assert_timed(&report, "Decided");
+    }
+}
+
+#[test]
+fn an_abort_is_carried_out_after_a_restart_whichever_list_hangs() {
+    let split_by_pods = [Kind::DEPLOYMENT, Kind::SECRET].map(|kind| (app().by_pods(Routing::Endpoints), kind));
+    for (app, kind) in LISTED.map(|kind| (app(), kind)).into_iter().chain(split_by_pods) {
+        let mut script = restart_in_a_release("v2".into(), kind);
+        script.push((After(5 * SECOND), Request("abort")));
+        assert_timed(&play(app, script), "Abort");
+    }
+}
+
+#[test]
+fn checks_that_panic_count_as_failed() {
+    let report = play(App::PLAIN, vec![(Rest, BreakChecks), (NOW, SetImage("v2".into()))]);
+    assert_eq!(report.breach.as_deref(), Some("a task panicked"));
+    assert!(report.tally.has("rollbacks", "Checks"), "\n{}", report.trace);
+}
+
+#[test]
+fn a_stored_time_in_the_future_does_not_keep_a_failing_canary_from_its_checks() {
+    let edits = [
+        r#"{"stage": {"step": {"since": "2999-01-01T00:00:00Z"}}}"#,
+        r#"{"route": {"since": "2999-01-01T00:00:00Z"}}"#,
+        r#"{"stage": {"run": {"warmAt": "2999-01-01T00:00:00Z"}}}"#,
+    ];
+    for edit in edits {
+        let script =
+            vec![(Rest, SetImage(Flaw::FailsChecks.mark("v2"))), (Stage("Analysing", 8 * SECOND), EditState(edit))];
+        let report = play(App::PLAIN, script);
+        assert!(report.breach.is_none() && report.tally.has("rollbacks", "Checks"), "\n{}", report.trace);
+    }
+}
