@@ -42,9 +42,13 @@ pub enum Interference {
     HoldWatches,
     /// Keeps writes to this resource waiting, and delivers them when the interference ends.
     HoldWritesTo(&'static str),
+    /// Keeps lists of this resource waiting. Its objects can still be read one by one.
+    HoldListsOf(&'static str),
+    /// Ends every watch, and answers every call with 502.
+    Outage,
 }
 
-/// What the interference has met so far.
+/// The calls that the interference has affected so far.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     /// The paths of the calls that were kept waiting.
@@ -59,8 +63,8 @@ struct Shared {
     upstream: Client,
     interference: watch::Sender<Interference>,
     /// Writes pass one at a time, so that none slips in behind the one whose reply is withheld.
-    /// Each finds the versions of the objects in the writes and replies before it.
-    turn: tokio::sync::Mutex<HashSet<u64>>,
+    /// The lock holds every `resourceVersion` in the writes and replies so far.
+    write_lock: tokio::sync::Mutex<HashSet<u64>>,
     tally: Mutex<Tally>,
 }
 
@@ -77,7 +81,8 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let interference = watch::Sender::new(Interference::None);
-        let shared = Arc::new(Shared { upstream, interference, turn: Default::default(), tally: Mutex::default() });
+        let shared =
+            Arc::new(Shared { upstream, interference, write_lock: Default::default(), tally: Mutex::default() });
         let router = Router::new().fallback(pass_on).with_state(shared.clone());
         Ok(Self { url, shared, task: tokio::spawn(axum::serve(listener, router).into_future()) })
     }
@@ -87,14 +92,14 @@ impl Proxy {
         self.shared.interference.send_replace(interference);
     }
 
-    /// What the interference has met so far.
+    /// The calls that the interference has affected so far.
     pub fn tally(&self) -> Tally {
         self.shared.tally().clone()
     }
 
-    /// Waits for the writes that a killed operator left under way, and makes way for its successor's.
+    /// Waits for the writes that a killed operator left under way, and lets the next operator's writes through.
     pub(crate) async fn settle(&self) {
-        let _turn = self.shared.turn.lock().await;
+        let _guard = self.shared.write_lock.lock().await;
         self.shared.tally().withholding = false;
     }
 }
@@ -107,6 +112,7 @@ impl Drop for Proxy {
 
 async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let reply = async {
+        anyhow::ensure!(*shared.interference.borrow() != Interference::Outage, "the API server is down");
         let (mut head, body) = request.into_parts();
         head.headers.remove(HOST);
         let body = body::to_bytes(body, usize::MAX).await?;
@@ -137,7 +143,11 @@ impl Shared {
 
     async fn read(&self, head: Parts) -> Result<Response> {
         let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
-        let is_cut = move |now: &Interference| is_watch && *now == Interference::HoldWatches;
+        let is_cut =
+            move |now: &Interference| is_watch && matches!(now, Interference::HoldWatches | Interference::Outage);
+        let resource = head.uri.path().rsplit('/').next();
+        let is_held_list = |now: &Interference| matches!(now, Interference::HoldListsOf(it) if resource == Some(it));
+        self.hold(head.uri.path(), is_held_list).await?;
         self.hold(head.uri.path(), is_cut).await?;
         let mut interference = self.interference.subscribe();
         let cut = async move { drop(interference.wait_for(is_cut).await) };
@@ -151,7 +161,7 @@ impl Shared {
         let is_to = |resource: &str| path.split('/').any(|segment| segment == resource);
         self.hold(&path, |now| matches!(now, Interference::HoldWritesTo(resource) if is_to(resource))).await?;
 
-        let mut versions_met = self.turn.lock().await;
+        let mut known_versions = self.write_lock.lock().await;
         if self.tally().withholding {
             return Ok(None);
         }
@@ -165,8 +175,8 @@ impl Shared {
         head.headers.remove(TRANSFER_ENCODING);
         let reply = reply.collect_bytes().await?;
         // A write that changes nothing is answered with the version that the object had.
-        versions_met.extend(version(&body));
-        let is_change = version(&reply).is_none_or(|version| versions_met.insert(version)) || is_deletion;
+        known_versions.extend(version(&body));
+        let is_change = version(&reply).is_none_or(|version| known_versions.insert(version)) || is_deletion;
         if counts && head.status.is_success() {
             if is_change {
                 self.tally().withholding = true;

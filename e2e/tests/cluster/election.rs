@@ -30,7 +30,7 @@ async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
     Ok(standby)
 }
 
-/// A request can be frozen between the check of the lease and the wire. In this story that is a guarded patch, which
+/// A request can be frozen between the check of the lease and the wire. In this test that is a guarded patch, which
 /// is refused as stale, or an Event.
 fn writes(site: &Site, operator: &Operator, since: Timestamp) -> Result<Vec<String>> {
     let calls = site.cluster.audit.calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
@@ -46,7 +46,6 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
     let mut leader = std::mem::replace(&mut site.operator, standby);
     let signalled = Timestamp::now();
     ensure_eq!(leader.terminate().await?.code(), Some(0));
-    // The lease would take longer to run out than a test waits.
     site.ends_in("Succeeded").await?;
     ensure_eq!(site.api.get(kind::LEASE, LEASE).await?["spec"]["leaseTransitions"], 1);
     ensure_eq!(site.timeline()?.shares(), [0, 20, 40, 60, 0]);
@@ -71,8 +70,6 @@ pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &
     proxy.set(Interference::HoldWritesTo("traefikservices"));
     wait::until("a step to be on its way", async || Ok(!proxy.tally().held.is_empty())).await?;
     leader.signal("STOP").await?;
-    // As short as is safe: just over the 15 seconds for which a leader trusts it.
-    site.api.patch(kind::LEASE, LEASE, json!({"spec": {"leaseDurationSeconds": 16}})).await?;
     site.ends_in("Succeeded").await?;
 
     let woken = Timestamp::now();

@@ -49,6 +49,7 @@ mod rollouts;
 mod router_troubles;
 mod routers;
 mod runner;
+mod runtime_example;
 mod scenario;
 mod scope;
 mod secrets;
@@ -56,6 +57,7 @@ mod selectors;
 mod services;
 mod shared_ingress;
 mod splits;
+mod stalls;
 mod status;
 mod stored;
 mod suspend;
@@ -120,6 +122,10 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         crashes::a_deletion_survives_a_kill_after_each_write,
         hangs::a_hung_prometheus_holds_only_the_release_that_asks_it,
         hangs::a_hung_hook_holds_only_the_release_that_calls_it,
+        stalls::an_abort_waits_for_no_list_of_secrets_and_the_hung_list_is_reported,
+        stalls::a_leader_outlasts_an_outage_says_so_meanwhile_and_then_rolls_back,
+        stalls::a_standby_rolls_back_within_25_seconds_of_a_kill_of_the_leader,
+        runtime_example::a_mirror_follows_a_source_that_comes_later_and_then_changes,
         election::a_clean_stop_hands_the_release_over,
         election::a_lease_that_flagger_renews_is_left_to_it,
         election::a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes,
