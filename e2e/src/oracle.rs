@@ -45,7 +45,7 @@ impl Oracle {
     }
 
     /// Reports every request as failed from now on.
-    pub fn condemn(&self) {
+    pub fn fail_checks(&self) {
         self.healthy.store(false, Ordering::Relaxed);
     }
 }

@@ -15,7 +15,7 @@ mod promql;
 mod providers;
 mod round;
 
-pub use builtin::{Pod, Probe, meter::meter};
+pub use builtin::{Pod, Probe, metrics_provider::metrics_provider};
 pub use period::Period;
 pub use providers::{
     KubeApi, KubeError, MAX_REPLY_BYTES, Point, Providers, QueryError, Question, Reading, Source, Time,

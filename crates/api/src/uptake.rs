@@ -13,7 +13,7 @@ pub enum Objection {
 
 impl Objection {
     /// The same objection with its message changed.
-    pub fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+    pub fn map_message(self, reword: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Pending(why) => Self::Pending(reword(why)),
             Self::Refused(why) => Self::Refused(reword(why)),
@@ -21,7 +21,7 @@ impl Objection {
     }
 
     /// The most serious of several: the first refusal, or else the first of all.
-    pub fn gravest(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
+    pub fn most_serious(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
         objections.into_iter().min_by_key(|objection| matches!(objection, Self::Pending(_)))
     }
 }

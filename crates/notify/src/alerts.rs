@@ -49,7 +49,7 @@ pub struct Alert {
 }
 
 /// What a delivery needs of the cluster that holds the Canary.
-pub trait Home: Send + Sync + 'static {
+pub trait AlertContext: Send + Sync + 'static {
     /// The chat that `recipient`'s AlertProvider names now, or none if its address is empty.
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>>;
 
@@ -105,7 +105,7 @@ type QueueKey = (Name, Option<Name>);
 /// An alert, as all of its deliveries share it.
 struct SharedAlert {
     alert: Alert,
-    home: Box<dyn Home>,
+    home: Box<dyn AlertContext>,
     /// Whether it has gone to the global receiver because a listed one failed.
     is_forwarded: AtomicBool,
 }
@@ -142,7 +142,7 @@ impl Alerts {
 
     /// Queues `alert` for those of `recipients` that want it, and returns at once. If a receiver's queue is full, its
     /// oldest alert is dropped. Call it from within a Tokio runtime, on which the delivery then runs.
-    pub fn post(&self, mut alert: Alert, recipients: Recipients, home: impl Home) {
+    pub fn post(&self, mut alert: Alert, recipients: Recipients, home: impl AlertContext) {
         let receivers = match recipients {
             Recipients::Global if self.0.global.is_none() => Vec::new(),
             Recipients::Global => vec![None],

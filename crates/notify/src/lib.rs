@@ -14,6 +14,6 @@ mod pacing;
 mod queues;
 mod retired;
 
-pub use alerts::{Alert, Alerts, Home, Loss};
+pub use alerts::{Alert, AlertContext, Alerts, Loss};
 pub use chat::{BadSetting, Chat, ChatSettings};
 pub use events::{Event, EventHooks};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serin_analysis::Blame;
 use serin_api::{Kind, Recipient, crd, resources::AlertProviderSpec};
-use serin_notify::{Chat, Home, Loss};
+use serin_notify::{AlertContext, Chat, Loss};
 use serin_runtime::{Name, Permit, Priority};
 
 use crate::{
@@ -22,7 +22,7 @@ pub(crate) struct AlertProviders {
     pub audience: Audience,
 }
 
-impl Home for AlertProviders {
+impl AlertContext for AlertProviders {
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>> {
         self.read(recipient).boxed()
     }

@@ -33,15 +33,15 @@ pub(crate) async fn referred(
 ) -> Result<Value, CheckError> {
     let with_name = |problem: &str| format!("{} {name} {problem}", kind.name);
     if !is_name(&name.namespace) || !is_name(&name.name) {
-        return Err(CheckError::lasting(format!("no {} can be named {name}", kind.name)));
+        return Err(CheckError::permanent(format!("no {} can be named {name}", kind.name)));
     }
     if let Some(problem) = out_of_bounds(context, from, &name.namespace) {
-        return Err(CheckError::lasting(with_name(problem)));
+        return Err(CheckError::permanent(with_name(problem)));
     }
     context.handle.api(permit).call(Call::Get(name.at(kind))).await.map_err(|error| match error.class {
-        _ if error.not_found => CheckError::lasting(with_name("does not exist")),
+        _ if error.not_found => CheckError::permanent(with_name("does not exist")),
         ErrorClass::Retriable => CheckError::new(Blame::Cluster, with_name(&format!("cannot be read: {error}"))),
-        _ => CheckError::lasting(with_name(&format!("cannot be read: {error}"))),
+        _ => CheckError::permanent(with_name(&format!("cannot be read: {error}"))),
     })
 }
 

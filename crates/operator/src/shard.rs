@@ -1,4 +1,4 @@
-//! The label selector that says which Canaries and Rollouts are this operator's.
+//! The label selector that says which Canaries and groups are this operator's.
 //!
 //! It is applied here and not by the API server, to which a Canary that has moved to another shard would look deleted.
 

@@ -121,7 +121,7 @@ impl CanarySources {
         let secret = self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?;
         let canary = &self.canary.name;
         if !opts_in(&secret["metadata"]["annotations"][OPT_IN], canary) {
-            return Err(CheckError::lasting(format!(
+            return Err(CheckError::permanent(format!(
                 "Secret {name} does not list {canary} in its annotation {OPT_IN}"
             )));
         }
@@ -134,7 +134,7 @@ impl CanarySources {
         // The decoder's error could quote a header.
         let MetricTemplateSpec { provider, query } =
             MetricTemplateSpec::deserialize(&template["spec"]).map_err(|_| {
-                CheckError::lasting(format!("MetricTemplate {name} needs a query and a provider of a known type"))
+                CheckError::permanent(format!("MetricTemplate {name} needs a query and a provider of a known type"))
             })?;
         let mut source = Source { provider, secret: None, may_sign_in_as_operator: true };
         if let Some(secret) = &source.provider.secret_ref {
@@ -194,13 +194,13 @@ fn read_folder(folder: &Path) -> Result<SecretData, CheckError> {
             Ok(content) => drop(data.insert(key.to_owned(), content)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
-                return Err(CheckError::lasting(format!("{key} of --metrics-credentials cannot be read: {error}")));
+                return Err(CheckError::permanent(format!("{key} of --metrics-credentials cannot be read: {error}")));
             }
         }
     }
     if data.is_empty() {
         let files = CREDENTIAL_FILES.join(", ");
-        return Err(CheckError::lasting(format!("--metrics-credentials has none of {files}")));
+        return Err(CheckError::permanent(format!("--metrics-credentials has none of {files}")));
     }
     Ok(data)
 }

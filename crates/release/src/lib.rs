@@ -50,8 +50,8 @@ pub use group::{
 };
 pub use jobs::{JobProgress, JobRun};
 pub use limiter::{ConcurrencyLimiter, SlotClaim};
-pub use observation::{CheckId, Denial, DiagnosisId, Gate, GateId, GateState, Listeners, Observation};
-pub use recovery::{Checkpoint, Past, Recovery};
+pub use observation::{CheckId, ConfiguredHooks, Denial, DiagnosisId, Gate, GateId, GateState, Observation};
+pub use recovery::{Checkpoint, Recovery, RestoredHistory};
 pub use requests::{Answer, Command};
 pub use schedule::{Delay, Limits};
 pub use secrets::{Checksums, Rotation, SecretChanges, Secrets};

@@ -49,7 +49,7 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     }
 
     /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
-    pub fn file(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
+    pub fn record(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
         let was_running = self.running.remove(release).is_some();
         let was_queued =
             self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
@@ -83,12 +83,12 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     }
 
     /// Reserves slots for `release` until it [has entered](Self::entered).
-    pub fn enter(&mut self, release: Id, canaries: Vec<Id>) {
+    pub fn reserve(&mut self, release: Id, canaries: Vec<Id>) {
         self.reserved.insert(release, canaries);
     }
 
     /// Ends the reservation: its status has been [recorded](Self::file), or never will be. Returns whether it had one.
-    pub fn entered(&mut self, release: &Id) -> bool {
+    pub fn end_reservation(&mut self, release: &Id) -> bool {
         self.reserved.remove(release).is_some()
     }
 
@@ -142,7 +142,7 @@ mod tests {
     fn of_two(slot_claims: &[(char, Option<SlotClaim>)]) -> ConcurrencyLimiter<char> {
         let mut limiter = ConcurrencyLimiter::new(2.try_into().unwrap());
         for (id, slot_claim) in slot_claims {
-            limiter.file(id, *slot_claim, vec![*id]);
+            limiter.record(id, *slot_claim, vec![*id]);
         }
         limiter
     }
@@ -165,9 +165,9 @@ mod tests {
     #[test]
     fn a_slot_is_reserved_from_the_decision_until_the_status_shows_it() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held))]);
-        limiter.enter('b', vec!['b']);
+        limiter.reserve('b', vec!['b']);
         assert!(admits(&limiter, 'b', 100) && !admits(&limiter, 'c', 1));
-        limiter.entered(&'b');
+        limiter.end_reservation(&'b');
         assert!(admits(&limiter, 'c', 1));
     }
 
@@ -175,7 +175,7 @@ mod tests {
     fn a_new_revision_gives_up_its_slot_and_goes_to_the_back() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', Some(SlotClaim::Held))]);
         assert!(admits(&limiter, 'a', 100));
-        limiter.file(&'c', queued(5), vec!['c']);
+        limiter.record(&'c', queued(5), vec!['c']);
         assert!(!admits(&limiter, 'a', 100));
     }
 
@@ -190,12 +190,12 @@ mod tests {
     #[test]
     fn a_group_that_is_larger_than_the_limit_is_not_overtaken_and_runs_alone() {
         let mut limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(9))]);
-        limiter.file(&'R', queued(5), vec!['x', 'y', 'z']);
+        limiter.record(&'R', queued(5), vec!['x', 'y', 'z']);
         assert_eq!(next(&limiter), "");
-        limiter.file(&'a', None, Vec::new());
+        limiter.record(&'a', None, Vec::new());
         assert_eq!(next(&limiter), "R");
-        limiter.file(&'R', Some(SlotClaim::Held), vec!['x', 'y', 'z']);
-        limiter.file(&'x', Some(SlotClaim::Held), vec!['x']);
+        limiter.record(&'R', Some(SlotClaim::Held), vec!['x', 'y', 'z']);
+        limiter.record(&'x', Some(SlotClaim::Held), vec!['x']);
         assert_eq!((next(&limiter).as_str(), limiter.counts()), ("", (3, 1)));
     }
 }

@@ -24,7 +24,7 @@ pub struct Observation {
     /// Whether the spec is invalid, so that `rules` comes from the last good spec. No release begins or advances then.
     pub invalid: bool,
     /// Whether a write to a workload is failing with a transient error. Its pods' deadline is then not enforced.
-    pub hindered: bool,
+    pub write_is_failing: bool,
     /// The gates that the Canary has. The others are always open.
     pub gates: Vec<Gate>,
     /// What the administrators allow.
@@ -34,7 +34,7 @@ pub struct Observation {
     /// A request that has yet to be answered.
     pub request: Option<Request>,
     /// The kinds of hook that it has, other than gates.
-    pub listeners: Listeners,
+    pub hooks: ConfiguredHooks,
     /// The stable side.
     pub stable: Stable,
     /// The candidate side.
@@ -71,7 +71,7 @@ pub struct Observation {
 
 /// Which kinds of hook a run has, other than gates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Listeners {
+pub struct ConfiguredHooks {
     /// A hook checks the candidate before it gets any traffic.
     pub before_traffic: bool,
     /// A hook can ask for a rollback.

@@ -52,7 +52,7 @@ impl State {
 
 /// What a Canary that has no state finds of its past.
 #[derive(Clone, Debug, Default)]
-pub struct Past {
+pub struct RestoredHistory {
     /// Its checkpoint.
     pub checkpoint: Option<Checkpoint>,
     /// Its history.
@@ -61,7 +61,7 @@ pub struct Past {
     pub quiet_for: Duration,
 }
 
-/// What follows from a [`Past`].
+/// What follows from a [`RestoredHistory`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recovery {
     /// The Canary has no past, and is initialized.
@@ -74,7 +74,7 @@ pub enum Recovery {
     Resume(Box<State>),
 }
 
-impl Past {
+impl RestoredHistory {
     /// The revision that was promoted last, whatever the stable side says.
     pub fn promoted(&self) -> Option<&Revision> {
         let kept = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.promoted);

@@ -498,7 +498,7 @@ impl State {
 
     /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it returns true: a step
     /// that a ceiling cuts short, and a move of traffic before the stable side's update, look the same as a rollback.
-    pub fn is_retreating(&self) -> bool {
+    pub fn is_taking_traffic_back(&self) -> bool {
         let is_taking_pods = self.reached.is_some() && matches!(self.stage, Stage::Withdrawing { .. });
         let is_route_pending = self.route.is_some_and(|route| route.since.is_none());
         if !is_taking_pods && !is_route_pending {

@@ -158,7 +158,7 @@ impl App<'_> {
     /// `spec` and `status`.
     pub fn objection(&self, split: Split, object: &Object, report: &Value) -> Option<Objection> {
         let objection = (self.router().objection)(self, split, report)?;
-        Some(objection.reworded(|why| format!("{} {} {why}", object.kind.name, object.name)))
+        Some(objection.map_message(|why| format!("{} {} {why}", object.kind.name, object.name)))
     }
 
     /// The objects that each stand for one side, whatever the split: two Services, and what the router adds.

@@ -4,7 +4,7 @@
 //! App + Split ─► lanes ─► a Router's own schema ─► Object ─► laid over the live object
 //! ```
 //!
-//! A [`Router`] declares what it can do and renders its own objects. [`Object::laid_over`] is the one path by which
+//! A [`Router`] declares what it can do and renders its own objects. [`Object::applied_to`] is the one path by which
 //! any of them is created, adopted, repaired, handed back or removed.
 
 mod acceptance;

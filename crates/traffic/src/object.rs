@@ -148,7 +148,7 @@ impl Object {
     /// The object as it should be: `live` with our parts replaced, a new one, or null if there should be none.
     ///
     /// One that existed before `owner` is adopted. It gets no owner reference, and the replaced values are saved on it.
-    pub fn laid_over(&self, live: Option<&Value>, owner: &Owner) -> Value {
+    pub fn applied_to(&self, live: Option<&Value>, owner: &Owner) -> Value {
         let owner = &Owner { by_label: owner.by_label || self.needs_finalizer, ..owner.clone() };
         let mut object = match (live, &self.body) {
             (Some(live), _) => live.clone(),

@@ -162,7 +162,7 @@ fn named(mut ports: Vec<Value>, main: usize) -> Vec<Value> {
 }
 
 /// `wanted` as it is written over the `spec` of a Service, whose node ports stay.
-pub(crate) fn laid_over(mut wanted: Vec<Value>, spec: &Value) -> Vec<Value> {
+pub(crate) fn applied_to(mut wanted: Vec<Value>, spec: &Value) -> Vec<Value> {
     let live = Vec::from_iter(items(&spec["ports"]).cloned());
     let renumbered = Vec::from_iter(live.iter().filter(|live| !wanted.iter().any(|port| is_same(port, live))));
     let has_node_ports = spec["type"] == "NodePort" || spec["type"] == "LoadBalancer";

@@ -166,7 +166,7 @@ impl Shape {
     pub fn apply_to(&self, spec: &mut Value, owned: bool, new: bool) {
         // A headless Service may have no ports.
         if !self.ports.is_empty() {
-            spec["ports"] = ports::laid_over(self.ports.clone(), spec).into();
+            spec["ports"] = ports::applied_to(self.ports.clone(), spec).into();
         }
         if let Some(selector) = &self.selector {
             spec["selector"] = json!(self.side.map_or_else(|| selector.pool_labels(), |side| selector.labels(side)));

@@ -15,7 +15,7 @@ pub fn is_behind(target: &View) -> bool {
 
 /// Adds to the merge patch of `target` the generation that it will have afterwards. The patch must be sent with the
 /// `resourceVersion` of `target`.
-pub fn note_in(patch: &mut Value, target: &View) {
+pub fn annotate(patch: &mut Value, target: &View) {
     if !takes_note(target) {
         return;
     }
@@ -50,7 +50,7 @@ mod tests {
                 return writes;
             }
             let before = target.clone();
-            note_in(&mut patch, &view(&before));
+            annotate(&mut patch, &view(&before));
             apply_patch(&mut target, patch.take());
             if before["spec"] != target["spec"] || (kind == TargetKind::Deployment && before != target) {
                 target["metadata"]["generation"] = json!(view(&before).generation + 1);

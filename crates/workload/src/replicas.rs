@@ -116,7 +116,7 @@ pub(crate) fn admit(old: &Value, admitted: &mut Value, now: Timestamp) {
 
 /// How far the primary may be changed to follow the user's count.
 #[derive(Clone, Copy, Debug)]
-pub struct Leeway {
+pub struct ResizeLimits {
     /// The pods of the whole application, some of which may have been moved from the primary to the canary.
     pub full_size: u32,
     /// Whether the primary may lose pods now.
@@ -126,7 +126,7 @@ pub struct Leeway {
 /// The merge patch by which `primary` follows the count that the user has `asked` for, if it has yet to and now can.
 ///
 /// Each count is followed once, and a primary that someone else has sized since the last one is never shrunk.
-pub fn follow(primary: &View, asked: u32, Leeway { full_size, may_shrink }: Leeway) -> Option<Value> {
+pub fn follow(primary: &View, asked: u32, ResizeLimits { full_size, may_shrink }: ResizeLimits) -> Option<Value> {
     let (size, followed) = (primary.capacity.size, primary.counts.users);
     if followed == Some(asked) {
         return None;

@@ -58,7 +58,7 @@ impl Node {
 
     /// Injects a fault into present and future pods with the label `app`: all, or those of one version or with one value
     /// of config, such as `token=1`, until the returned value is dropped.
-    pub fn afflict(&self, namespace: &str, app: &str, version: Option<&str>, pod_fault: PodFault) -> ActiveFault {
+    pub fn inject_fault(&self, namespace: &str, app: &str, version: Option<&str>, pod_fault: PodFault) -> ActiveFault {
         self.faults.add(namespace, app, version, pod_fault)
     }
 

@@ -127,8 +127,8 @@ impl Site {
     }
 
     /// Injects a fault into the pods of the Deployment `name` that run `version`, until the result is dropped.
-    pub fn afflict(&self, name: &str, version: &str, pod_fault: PodFault) -> ActiveFault {
-        self.cluster.node.afflict(&self.name, name, Some(version), pod_fault)
+    pub fn inject_fault(&self, name: &str, version: &str, pod_fault: PodFault) -> ActiveFault {
+        self.cluster.node.inject_fault(&self.name, name, Some(version), pod_fault)
     }
 
     /// The traffic that the Canary splits.

@@ -49,8 +49,8 @@ impl Sample {
     }
 
     /// Fails its checks from now on.
-    pub fn condemn(&self) {
-        self.oracle.condemn();
+    pub fn fail_checks(&self) {
+        self.oracle.fail_checks();
         self.receiver.set(CHECK, Reply::No);
     }
 }
@@ -72,13 +72,13 @@ impl Site {
     }
 
     /// Starts the operator, and applies `sample`. Unless the app has been deployed, it gets one pod and no traffic.
-    pub async fn set_out(&mut self, sample: &Sample) -> Result<()> {
+    pub async fn start_with_sample(&mut self, sample: &Sample) -> Result<()> {
         self.operator.start().await?;
-        self.lay_out(sample).await
+        self.apply_sample(sample).await
     }
 
     /// The same, for an operator that is someone else's to start.
-    pub async fn lay_out(&mut self, sample: &Sample) -> Result<()> {
+    pub async fn apply_sample(&mut self, sample: &Sample) -> Result<()> {
         if sample.knative.is_none() && self.api.get(kind::DEPLOYMENT, WEB).await?.is_null() {
             let mut deployment = fixtures::deployment(&App::version("v1"), self.strategy)?;
             deployment["spec"]["replicas"] = 1.into();
@@ -92,7 +92,7 @@ impl Site {
 
     /// The same, and waits for `Initialized`.
     pub async fn initialized_from(&mut self, sample: &Sample) -> Result<()> {
-        self.set_out(sample).await?;
+        self.start_with_sample(sample).await?;
         self.phase("Initialized").await.map(drop)
     }
 

@@ -58,5 +58,5 @@ async fn play_with_kills(site: &mut Site, scenario: Scenario) -> Result<(Timesta
         site.operator.kill().await?;
         site.operator.start().await?;
     }
-    anyhow::bail!("the story had not ended after {MOST_KILLS} kills")
+    anyhow::bail!("the scenario had not ended after {MOST_KILLS} kills")
 }

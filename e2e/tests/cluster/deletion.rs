@@ -85,7 +85,7 @@ pub async fn pods_then_traffic_then_the_primary_even_across_crashes(site: &mut S
     site.initialized(json!({})).await?;
     site.api.patch(kind::DEPLOYMENT, PRIMARY, json!({"spec": {"replicas": 5}})).await?;
     site.until("5 primary pods", |world| world.stable.ready == 5).await?;
-    let slow = site.afflict(WEB, "v1", PodFault::Unready);
+    let slow = site.inject_fault(WEB, "v1", PodFault::Unready);
     site.api.delete(kind::CANARY, WEB).await?;
     site.phase("Terminating").await?;
     site.until("the target to be scaled up", |world| world.candidate.wanted == 5).await?;
@@ -204,7 +204,7 @@ pub async fn a_target_that_was_made_again_with_another_selector_gets_the_traffic
     let (mut renamed, labels) = (fixtures::deployment(&App::version("v2"), site.strategy)?, json!({"name": "shop"}));
     renamed["spec"]["selector"]["matchLabels"] = labels.clone();
     renamed["spec"]["template"]["metadata"]["labels"]["name"] = labels["name"].clone();
-    let slow = site.afflict(WEB, "v2", PodFault::Unready);
+    let slow = site.inject_fault(WEB, "v2", PodFault::Unready);
     site.api.apply(&renamed).await?;
     site.status("the cure to be named", |it| it.blocked_by("delete the Canary, which hands back")).await?;
 

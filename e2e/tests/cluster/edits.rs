@@ -45,7 +45,7 @@ pub async fn a_revert_ends_the_release(site: &mut Site) -> Result<()> {
 
 pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<()> {
     site.initialized(json!({"analysis": {"stepWeight": 60}})).await?;
-    let slow = site.afflict(PRIMARY, "v2", PodFault::Unready);
+    let slow = site.inject_fault(PRIMARY, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
     let v2 = site.phase("Promoting").await?.field("lastAppliedSpec").clone();
     site.release(&App::version("v3")).await?;

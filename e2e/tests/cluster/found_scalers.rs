@@ -19,7 +19,7 @@ fn named(name: &str, mut object: Value) -> Value {
 }
 
 /// A target of two pods, and a Canary that names no autoscaler.
-async fn set_out(site: &mut Site) -> Result<()> {
+async fn start_with_sample(site: &mut Site) -> Result<()> {
     let mut target = fixtures::deployment(&App::version("v1"), site.strategy)?;
     target["spec"]["replicas"] = 2.into();
     site.api.apply(&target).await?;
@@ -56,7 +56,7 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
     users["spec"]["metrics"] = json!([{"type": "Object", "object": object}]);
     site.api.apply(&users).await?;
     site.api.apply(&named("second", hpa(2, 4))).await?;
-    set_out(site).await?;
+    start_with_sample(site).await?;
     is_refused_untouched(site, "spec.autoscalerRef: must name one of").await?;
     site.api.delete(kind::HPA, "second").await?;
     site.phase("Initialized").await?;
@@ -109,7 +109,7 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
     let mut kedas = named("keda-hpa-web", hpa(2, 100));
     kedas["metadata"]["ownerReferences"] = json!([{"apiVersion": scaler["apiVersion"], "kind": scaler["kind"], "name": WEB, "uid": scaler["metadata"]["uid"]}]);
     site.api.apply(&kedas).await?;
-    set_out(site).await?;
+    start_with_sample(site).await?;
     is_refused_untouched(site, r#"primaryScalerQueries["load"]"#).await?;
 
     let edit = |query| json!({"spec": {"triggers": triggers(query, url)}});

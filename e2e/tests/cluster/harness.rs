@@ -41,7 +41,7 @@ pub async fn troubled_pods_stop_serving_and_recover(site: &mut Site) -> Result<(
     let http = &site.cluster.http;
     for (pod_fault, listens) in [(PodFault::Unready, true), (PodFault::Killed, false)] {
         let routed = async || request(http, &host).await.outcome.is_ok();
-        let fault = site.afflict(WEB, "v1", pod_fault);
+        let fault = site.inject_fault(WEB, "v1", pod_fault);
         site.until("no ready pod", |world| world.candidate.ready == 0).await?;
         wait::until("Traefik to give up on them", async || Ok(!routed().await)).await?;
         ensure_eq!(http.get(format!("http://{address}:9898")).send().await.is_ok(), listens);

@@ -17,7 +17,7 @@ use crate::runner::ensure_eq;
 pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
     site.deploy(&App::version("v1").startup_ms(1500)).await?;
-    let slow = site.afflict(PRIMARY, "v1", PodFault::Unready);
+    let slow = site.inject_fault(PRIMARY, "v1", PodFault::Unready);
     site.apply(&fixtures::canary(json!({}))?).await?;
     site.phase("Initializing").await?;
     site.until("the primary", |world| world.stable.wanted == 4).await?;

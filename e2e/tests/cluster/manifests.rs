@@ -126,7 +126,7 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
         answer_within_bounds(site, &oracle, metric).await?;
     }
     let (name, spec) = (text(&canary["metadata"]["name"]).to_owned(), canary["spec"].clone());
-    for object in surroundings(site, &spec, "v1")? {
+    for object in lookup(site, &spec, "v1")? {
         site.api.apply(&object).await?;
     }
 
@@ -137,7 +137,7 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
     let answer = next("to be initialized or refused", &|it| it.is("Blocked") || it.is("Promoted")).await?;
     ensure!(!answer.is("Blocked"), "{name}: {answer}");
 
-    let target = &surroundings(site, &spec, "v2")?[0];
+    let target = &lookup(site, &spec, "v2")?[0];
     let template = json!({"spec": {"template": target["spec"]["template"]}});
     site.api.patch(kind::DEPLOYMENT, text(&target["metadata"]["name"]), template).await?;
     let end = next("to end its release", &|it| matches!(it.phase(), "Succeeded" | "Failed")).await?;
@@ -165,7 +165,7 @@ async fn answer_within_bounds(site: &Site, oracle: &Oracle, metric: &mut Value) 
 }
 
 /// The target, running `version`, and then whatever else `spec` names.
-fn surroundings(site: &Site, spec: &Value, version: &str) -> Result<Vec<Value>> {
+fn lookup(site: &Site, spec: &Value, version: &str) -> Result<Vec<Value>> {
     let (name, service) = (&spec["targetRef"]["name"], &spec["service"]);
     let mut target = fixtures::deployment_named(text(name), &App::version(version))?;
     target["spec"]["replicas"] = 1.into();

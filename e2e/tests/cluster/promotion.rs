@@ -103,7 +103,7 @@ pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Resu
     const DEADLINE: i64 = 12;
     site.strategy = Strategy::Recreate;
     site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}})).await?;
-    let stuck = site.afflict(PRIMARY, "v2", PodFault::Unready);
+    let stuck = site.inject_fault(PRIMARY, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
     let promoting = site.phase("Promoting").await?;
 

@@ -49,7 +49,7 @@ pub async fn each_run_records_its_template_and_outcome(site: &mut Site) -> Resul
     site.runs_to("Failed").await?;
     recorded(site, "v3", "Failed").await?;
 
-    let _held = ["v4", "v5"].map(|version| site.afflict(WEB, version, PodFault::Unready));
+    let _held = ["v4", "v5"].map(|version| site.inject_fault(WEB, version, PodFault::Unready));
     for version in ["v4", "v5"] {
         site.release(&app(version)).await?;
         recorded(site, version, "").await?;

@@ -92,7 +92,7 @@ pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Resu
     // The crash itself drops requests, and no operator could prevent that.
     let host = site.users()?.host.clone();
     site.traffic.pop();
-    let _crash = site.afflict(WEB, "v2", PodFault::Killed);
+    let _crash = site.inject_fault(WEB, "v2", PodFault::Killed);
     site.until("the traffic to leave", |world| world.routed == Some(0)).await?;
     let timeline = site.timeline()?;
     let routed = timeline.moments.iter().filter(|it| it.world.routed == Some(20));

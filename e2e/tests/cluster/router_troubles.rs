@@ -25,7 +25,7 @@ pub async fn a_missing_crd_is_named_and_picked_up(site: &mut Site) -> Result<()>
     cluster.once(crds::CRD, PROXIES, "to be gone", Value::is_null).await?;
     let sample = site.sample("contour-ab").await?;
     let without = async {
-        site.set_out(&sample).await?;
+        site.start_with_sample(&sample).await?;
         site.status("the CRD to be missed", |it| it.blocked_by(PROXIES)).await?;
         site.add_neighbour("other", fixtures::one_step(json!({}))?).await?;
         site.neighbour_is("other", "Initialized").await
@@ -41,7 +41,7 @@ pub async fn a_missing_crd_is_named_and_picked_up(site: &mut Site) -> Result<()>
 pub async fn a_missing_ingress_is_named_and_picked_up(site: &mut Site) -> Result<()> {
     let mut sample = site.sample("nginx").await?;
     let mut ingress = sample.objects.remove(0);
-    site.set_out(&sample).await?;
+    site.start_with_sample(&sample).await?;
     site.status("the Ingress to be missed", |it| it.blocked_by("spec.ingressRef, does not exist")).await?;
     site.api.apply(&ingress).await?;
     site.api.once(kind::CANARY, WEB, "to be initialized", |it| it["status"]["phase"] == "Initialized").await?;

@@ -101,7 +101,7 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
     sample.gate(Reply::No);
     site.release_image(&sample, "demo:v3").await?;
     site.until("v3 to have traffic", |world| world.routed > Some(0)).await?;
-    sample.condemn();
+    sample.fail_checks();
     site.ends_in("Failed").await?;
     ensure_eq!(site.candidate_shares()?.last(), Some(&0));
     let mut routes = site.routes()?;

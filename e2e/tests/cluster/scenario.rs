@@ -115,14 +115,14 @@ impl Scenario {
             Self::Rollback => site.ends_in("Failed").await?,
             Self::Deletion => site.phase("Terminating").await?,
         };
-        wait::until("the story to end", async || self.is_over(site).await).await?;
+        wait::until("the scenario to end", async || self.is_over(site).await).await?;
         site.verify().await?;
         Ok(Undisturbed { outcome: site.outcome().await?, kinds_of_write: kinds_of_write(&writes(site, began)?) })
     }
 
     /// Waits for the end, fails unless it is the undisturbed one, and prints `figures` with the requests' fate.
     pub async fn ends_undisturbed(self, site: &mut Site, figures: &str) -> Result<()> {
-        wait::until("the story to end", async || self.is_over(site).await).await?;
+        wait::until("the scenario to end", async || self.is_over(site).await).await?;
         let expected = &self.undisturbed(site).await?.outcome;
         let mut differences = Vec::new();
         // The garbage collector works in its own time.

@@ -29,7 +29,7 @@ pub async fn a_rotated_password_brings_back_a_primary_that_is_down(site: &mut Si
     site.apply(&fixtures::one_step(json!({}))?).await?;
     site.phase("Initialized").await?;
 
-    let _revoked = site.afflict(PRIMARY, "password=1", PodFault::Unready);
+    let _revoked = site.inject_fault(PRIMARY, "password=1", PodFault::Unready);
     site.api.once(kind::DEPLOYMENT, PRIMARY, "to be down", |it| it["status"]["unavailableReplicas"] == 4).await?;
     site.apply(&secret("database", "password", "2")).await?;
     site.phase("Waiting").await?.says(&["gets the new content of secret/database at"])?;
@@ -48,7 +48,7 @@ pub async fn a_secret_that_is_missing_keeps_no_other_from_being_rotated(site: &m
     site.release(&app("v2").secret("late", "token")).await?;
     site.status("it to be missed", |it| it.blocked_by("which the target requires")).await?;
 
-    let _revoked = site.afflict(PRIMARY, "password=1", PodFault::Unready);
+    let _revoked = site.inject_fault(PRIMARY, "password=1", PodFault::Unready);
     site.api.once(kind::DEPLOYMENT, PRIMARY, "to be down", |it| it["status"]["unavailableReplicas"] == 4).await?;
     site.apply(&secret("database", "password", "2")).await?;
     site.until("the primary's pods", |world| world.stable.ready == 4).await?;

@@ -37,7 +37,7 @@ pub fn table() -> impl Iterator<Item = Test> {
 async fn serving(site: &mut Site, sample: &Sample) -> Result<()> {
     site.open_gateway(None).await?;
     site.deploy(&App::version("v1")).await?;
-    site.set_out(sample).await?;
+    site.start_with_sample(sample).await?;
     site.traffic.push(Traffic::once_served(&site.cluster.http, &sample.host).await?);
     site.phase("Initialized").await.map(drop)
 }
@@ -121,7 +121,7 @@ pub async fn a_client_stays_on_its_side_until_a_rollback_takes_its_cookie(site: 
         cookies.push(header);
     }
 
-    sample.condemn();
+    sample.fail_checks();
     site.ends_in("Failed").await?;
     let expiry = format!("{}; Max-Age=-1", text(&status["sessionAffinityCookie"]));
     for answer in all_get(site, &sample, &cookies[0], "v1").await? {

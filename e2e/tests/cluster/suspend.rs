@@ -44,7 +44,7 @@ pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site:
     let analysis = json!({"webhooks": hooks.hooks(&["pre-rollout", "rollout", "confirm-promotion", "rollback"])});
     site.initialized_as(&App::version("v1"), json!({"progressDeadlineSeconds": 12, "analysis": analysis})).await?;
 
-    let unready = site.afflict(WEB, "v2", PodFault::Unready);
+    let unready = site.inject_fault(WEB, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
     site.until("the canary's pods to be asked for", |world| world.candidate.wanted > 0).await?;
     suspend_for(site, 13, &hooks, || {}).await?;
@@ -66,7 +66,7 @@ pub async fn a_fix_ships_past_a_broken_primary_once_its_threshold_allows(site: &
     let host = site.users()?.host.clone();
     site.verify().await?;
     site.traffic.clear();
-    let _crash = site.afflict(PRIMARY, "v1", PodFault::Killed);
+    let _crash = site.inject_fault(PRIMARY, "v1", PodFault::Killed);
     wait::until("the primary to report its crash", async || {
         Ok(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["status"]["unavailableReplicas"] == 4)
     })

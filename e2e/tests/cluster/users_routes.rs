@@ -109,7 +109,7 @@ pub async fn a_load_balancers_ingress_changes_only_in_one_action(site: &mut Site
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
     weighs(site, 20).await?;
-    sample.condemn();
+    sample.fail_checks();
     site.ends_in("Failed").await?;
     weighs(site, 0).await?;
 

@@ -9,7 +9,7 @@
 
 mod counter;
 mod layouts;
-pub(crate) mod meter;
+pub(crate) mod metrics_provider;
 mod native;
 mod outcome;
 mod search;

@@ -122,7 +122,7 @@ impl CheckError {
     }
 
     /// A mistake that someone must put right.
-    pub fn lasting(message: impl ToString) -> Self {
+    pub fn permanent(message: impl ToString) -> Self {
         Self::new(Blame::Setup, message)
     }
 }
@@ -199,7 +199,7 @@ pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check
     for reference in checks.iter().filter_map(Check::template) {
         let (source, query) = sources.template(reference).await?;
         let named = |error: &dyn ToString| format!("MetricTemplate {}: {}", reference.name, error.to_string());
-        serin_gotemplate::Template::parse(&query).map_err(|error| CheckError::lasting(named(&error)))?;
+        serin_gotemplate::Template::parse(&query).map_err(|error| CheckError::permanent(named(&error)))?;
         providers
             .probe(&source, &sources.cluster())
             .await

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serin_workload::{config::Checksums, template_of};
 
-use super::{Surroundings, history};
+use super::{PolicyLookup, history};
 use crate::canary::Canary;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -28,7 +28,7 @@ impl Change {
     }
 }
 
-pub(super) fn in_latest(canary: &Canary, around: &Surroundings) -> Vec<Change> {
+pub(super) fn in_latest(canary: &Canary, around: &PolicyLookup) -> Vec<Change> {
     let applied = canary.state.applied.as_ref();
     let Some(before) = history::before(&around.history, applied) else { return Vec::new() };
     let latest = match (history::find(&around.history, applied), &around.target, canary.binding()) {

@@ -46,7 +46,7 @@ pub struct Release {
 
 /// The objects around a Canary.
 #[derive(Default)]
-struct Surroundings {
+struct PolicyLookup {
     target: Option<Value>,
     primary: Option<Value>,
     history: Vec<Entry>,
@@ -55,7 +55,7 @@ struct Surroundings {
 
 impl Release {
     pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Self> {
-        let mut around = Surroundings::default();
+        let mut around = PolicyLookup::default();
         if let Ok(binding) = canary.binding() {
             let workload = async |side| cluster.get(binding.target_kind(), &binding.workload(side)).await;
             let (target, primary, history) =
@@ -67,7 +67,7 @@ impl Release {
         Ok(Self::new(canary, around))
     }
 
-    fn new(canary: &Canary, around: Surroundings) -> Self {
+    fn new(canary: &Canary, around: PolicyLookup) -> Self {
         Self {
             summary: Summary::of(canary),
             steps: steps::of(canary),

@@ -8,7 +8,7 @@ use serin_api::{
 };
 use serin_workload::{Settings, View, template_of};
 
-use super::{Surroundings, history};
+use super::{PolicyLookup, history};
 use crate::{canary::Canary, output::Tone};
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -27,7 +27,7 @@ impl Pods {
     }
 }
 
-pub(super) fn sides(canary: &Canary, around: &Surroundings) -> Vec<Pods> {
+pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
     let Ok(binding) = canary.binding() else { return Vec::new() };
     let (kind, status) = (binding.kind, &canary.status);
     let view = |object: &Option<Value>| match object {

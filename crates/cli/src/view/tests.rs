@@ -62,6 +62,6 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
 #[test]
 fn a_canary_that_cannot_be_understood_is_still_shown() {
     let json = json!({"metadata": {"name": "odd"}, "spec": {"analysis": 7}, "status": {"phase": 7, "release": []}});
-    let release = Release::new(&Canary::new(json), Surroundings::default());
+    let release = Release::new(&Canary::new(json), PolicyLookup::default());
     assert_eq!((&*release.summary.name, &*release.summary.status_word()), ("odd", "Unseen"));
 }

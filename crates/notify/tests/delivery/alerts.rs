@@ -17,7 +17,7 @@ use serin_api::{
     resources::{AlertProviderType, Severity},
 };
 use serin_egress::Egress;
-use serin_notify::{Alert, Alerts, Chat, ChatSettings, Home, Loss};
+use serin_notify::{Alert, AlertContext, Alerts, Chat, ChatSettings, Loss};
 use tokio::{
     net::TcpListener,
     sync::{mpsc, oneshot},
@@ -76,7 +76,7 @@ impl Cluster {
     }
 }
 
-impl Home for Cluster {
+impl AlertContext for Cluster {
     fn chat<'a>(&'a self, recipient: &'a Recipient) -> BoxFuture<'a, Result<Option<Chat>, String>> {
         self.reads.lock().unwrap().push(recipient.provider.clone());
         let found = (recipient.provider != "missing").then(|| self.slack(&recipient.provider));

@@ -94,7 +94,7 @@ impl Cache {
             return false;
         }
         if let Some(limiter) = &mut state.derived.limiter {
-            limiter.enter(slot_request.key, slot_request.canaries);
+            limiter.reserve(slot_request.key, slot_request.canaries);
         }
         true
     }
@@ -102,7 +102,7 @@ impl Cache {
     /// The status of `key` now says whether it has a slot.
     pub fn end_reservation(&self, key: &QueueKey) {
         let mut state = self.lock();
-        if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.entered(key)) {
+        if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.end_reservation(key)) {
             wake_next(&state);
         }
     }
@@ -175,7 +175,7 @@ fn group_changed(state: &mut State, Change { name, after, .. }: &Change<View>) {
 }
 
 fn record_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotClaim>, canaries: Vec<QueueKey>) {
-    if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.file(&key, slot_claim, canaries)) {
+    if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.record(&key, slot_claim, canaries)) {
         wake_next(state);
     }
 }

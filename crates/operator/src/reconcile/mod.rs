@@ -82,7 +82,7 @@ async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, per
         QueueKey::Group(_) => group::run(reconciler, local).await,
     };
     context.metrics.count_reconcile(started.elapsed());
-    // A status write that got no answer may yet be stored, and so keeps its place under the cap.
+    // A status write that got no answer may yet be stored, and so keeps its slot under the cap.
     if outcome.as_ref().err().is_none_or(|api_error| api_error.class != ErrorClass::Retriable) {
         context.cache.end_reservation(key);
     }
@@ -112,7 +112,7 @@ async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, per
 
 enum Presence {
     Present,
-    /// A list is under way, and its end brings another pass.
+    /// A list is under way, and its end brings another reconciliation.
     Unsynced,
     Gone,
 }
@@ -146,16 +146,18 @@ impl Reconciler<'_> {
             Some(blocker) => Err(Halt::Blocked { blocker, plan: None }),
             None => observe::snapshot(self, &canary, &mut reader),
         };
-        let is_stranded =
+        let cannot_hand_back =
             observed.is_err() && canary.deleting && finalizer::has_nothing_to_hand_back(self, &canary, &mut reader);
         local.belong_to(&canary.owner);
         let outcome = match observed {
             Ok(snapshot) if takeover::is_due(&canary, &snapshot) => {
                 takeover::run(self, &mut canary, snapshot, local).await
             }
-            Ok(snapshot) => self.guard_and_advance(&mut canary, snapshot, local).await,
+            Ok(snapshot) => self.add_finalizer_and_advance(&mut canary, snapshot, local).await,
             Err(Halt::Unsynced) => return Ok(Presence::Unsynced),
-            Err(Halt::Blocked { plan, .. }) if is_stranded => finalizer::abandon(self, &canary, plan.as_deref()).await,
+            Err(Halt::Blocked { plan, .. }) if cannot_hand_back => {
+                finalizer::abandon(self, &canary, plan.as_deref()).await
+            }
             Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), local).await,
         };
         local.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
@@ -167,7 +169,7 @@ impl Reconciler<'_> {
     }
 
     /// The finalizer comes before anything that it would have to clean up, but a failure to add it stops no rollback.
-    async fn guard_and_advance(
+    async fn add_finalizer_and_advance(
         self,
         canary: &mut Canary,
         snapshot: Snapshot,
@@ -197,14 +199,16 @@ impl Reconciler<'_> {
             Some(latest) => snapshot.state = latest,
             None => local.deferred_status = None,
         }
-        snapshot.state.revert.take_if(|_| local.reverted);
+        if local.reverted {
+            snapshot.state.revert = None;
+        }
         snapshot.state.limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
         let earlier_phase = canary.payload().phase;
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
         // Until its config has been read, a Canary cannot decide on a rollback.
-        self.api
-            .permit
-            .set_urgent(snapshot.state.is_retreating() || snapshot.state.split().is_some_and(Split::exposes_candidate));
+        self.api.permit.set_urgent(
+            snapshot.state.is_taking_traffic_back() || snapshot.state.split().is_some_and(Split::exposes_candidate),
+        );
         snapshot.config.read_changes(self, &mut local.readings, &last).await;
         let mut observation = observe::observation(self, canary, &snapshot, local);
         if restore::is_due(&snapshot.state, &observation) {
@@ -218,14 +222,14 @@ impl Reconciler<'_> {
             }
         }
         observation.secrets = observe::secrets(self, &snapshot, &mut local.promoted).await;
-        if local.was_blocked && !observation.hindered {
+        if local.was_blocked && !observation.write_is_failing {
             snapshot.state.restart_wait(self.now);
         }
         let decision = self.decide(&snapshot, &mut observation).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
         let failed_a_check = decision.events.iter().any(|it| matches!(it, ReleaseEvent::CheckFailed(_)));
-        self.api.permit.set_urgent(decision.state.is_retreating() || failed_a_check);
+        self.api.permit.set_urgent(decision.state.is_taking_traffic_back() || failed_a_check);
 
         let binding = &snapshot.plan.binding;
         let record = snapshot.record(decision.state.clone());
@@ -240,7 +244,7 @@ impl Reconciler<'_> {
             observation: Some(&observation),
             tracked: tracks_config.then_some(&snapshot.config.checksums),
             stale: &snapshot.config.stale,
-            holds_edits: Some(self.context.workloads.holds_edits).filter(|_| binding.kind == TargetKind::StatefulSet),
+            holds_edits: (binding.kind == TargetKind::StatefulSet).then_some(self.context.workloads.holds_edits),
             answer: canary.request().map(|(text, _)| answer_to(text, &decision.events)),
             probe: local.tasks.probed(),
             protection: snapshot.protections.status.as_ref(),
@@ -253,7 +257,8 @@ impl Reconciler<'_> {
             }
             return Err(api_error);
         }
-        (local.was_blocked, local.indeterminate_writes) = (observation.hindered, IndeterminateWrites::default());
+        local.was_blocked = observation.write_is_failing;
+        local.indeterminate_writes = IndeterminateWrites::default();
         record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         tasks::run(self, canary, &snapshot, &decision, earlier_phase, local);
         let next_step = decision.state.split().and_then(|split| snapshot.app().next_step(split));
@@ -266,8 +271,9 @@ impl Reconciler<'_> {
 
     /// Decides, and makes sure of what that assumes about other releases.
     async fn decide(self, snapshot: &Snapshot, observation: &mut Observation) -> Result<Decision, ApiError> {
-        if let Some(name) =
-            snapshot.state.dropped_by(observation).filter(|_| !observation.suspended && !observation.deleting)
+        if let Some(name) = snapshot.state.dropped_by(observation)
+            && !observation.suspended
+            && !observation.deleting
         {
             let cached = snapshot.groups.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
             match self.confirmed(&ObservedObject { address: self.name.sibling(crd::ROLLOUT, name), cached }).await {
@@ -310,8 +316,10 @@ impl Reconciler<'_> {
     ) -> Result<(), ApiError> {
         local.block();
         let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
-        let state = state.as_ref().filter(|_| canary.flaggers_hash().is_none());
-        if let Some((plan, state)) = plan.zip(state).filter(|_| blocker.reason != Blocker::CONFLICT) {
+        let state = if canary.flaggers_hash().is_none() { state.as_ref() } else { None };
+        if let Some((plan, state)) = plan.zip(state)
+            && blocker.reason != Blocker::CONFLICT
+        {
             local.series(self.context, self.name, plan).show(state, canary.status.stale_configs.len());
         }
         let report = Report { plan, state, blocker: Some(blocker), ..Report::default() };
@@ -323,7 +331,7 @@ impl Reconciler<'_> {
     }
 
     fn time_until(self, time: Timestamp) -> Duration {
-        // The next pass rounds its clock down, and must not find that it is early.
+        // The next reconciliation rounds its clock down, and must not find that it is early.
         Duration::try_from(time.duration_since(self.context.clock.now())).unwrap_or_default() + Duration::from_millis(1)
     }
 

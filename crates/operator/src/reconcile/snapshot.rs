@@ -211,7 +211,7 @@ impl Snapshot {
             return None;
         }
         let side_objects = self.side_objects(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
-        let mut wanted = side_objects.filter(|it| !it.laid_over(None, &self.owner).is_null());
+        let mut wanted = side_objects.filter(|it| !it.applied_to(None, &self.owner).is_null());
         let missing =
             wanted.find_map(|side_object| self.observed(&side_object).filter(|observed| observed.cached.is_none()))?;
         Some(format!("{} has yet to be written", missing.address))
@@ -232,7 +232,7 @@ impl Snapshot {
             report["kind"] = object.kind.name.into();
             self.app().objection(split, &object, &report)
         });
-        Objection::gravest(lacks.into_iter().chain(reported))
+        Objection::most_serious(lacks.into_iter().chain(reported))
     }
 
     /// Whether the main Service, or a route, leads to the primary.
@@ -258,7 +258,7 @@ impl Snapshot {
         };
         let observed =
             self.observed(object).filter(|observed| observed.cached.is_some() || !self.deleting || is_needed())?;
-        observed.change(write_tracker, || intent(&object.without_times()), |live| object.laid_over(live, &self.owner))
+        observed.change(write_tracker, || intent(&object.without_times()), |live| object.applied_to(live, &self.owner))
     }
 
     /// Something that a run needs and cannot have.

@@ -196,14 +196,14 @@ fn a_hand_back_replaces_no_pods_beside_a_primary_whose_deletion_the_watch_has_ye
     holds(app, &[&[(Rest, image("v2"))], &edit[..], &[drained, (NOW, DeletePrimary)]].concat());
 }
 
-/// The next write to a workload in `stage` lands `late`, and before it can be retried comes `news`.
+/// The next write to a workload in `stage` lands `late`, and before it can be retried comes `acts`.
 #[track_caller]
-fn holds_with_a_late_write(app: &App, stage: &'static str, late: Duration, news: &[Act]) {
+fn holds_with_a_late_write(app: &App, stage: &'static str, late: Duration, acts: &[Act]) {
     // The write comes at once or after the drain, give or take the latency of the calls before it.
     for delay in [Duration::ZERO, DRAIN].into_iter().flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10)) {
         let hold_up = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
         let cues = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
-        let script = [(Rest, image("v2")), hold_up].into_iter().chain(cues.zip(news.iter().cloned()));
+        let script = [(Rest, image("v2")), hold_up].into_iter().chain(cues.zip(acts.iter().cloned()));
         holds(app.clone(), &script.collect::<Vec<_>>());
     }
 }

@@ -8,7 +8,7 @@ use serin_promises::Side;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    checks::{Checked, ending::Ending, rest, stage_name, stored_state, unity},
+    checks::{Checked, ending::Ending, group_checks, rest, stage_name, stored_state},
     faults::FaultSchedule,
     model, operator,
     scenario::{Act, Scenario, Trigger, Version},
@@ -128,8 +128,9 @@ impl Play {
             }
             _ => false,
         };
-        let is_news = matches!(act, Act::Sync(images) if unity::is_news(&world, images));
-        self.before_sync = (at_rest && is_news && unity::is_free(&world)).then(|| unity::promoted(&world));
+        let has_new_version = matches!(act, Act::Sync(images) if group_checks::has_new_version(&world, images));
+        self.before_sync =
+            (at_rest && has_new_version && group_checks::is_free(&world)).then(|| group_checks::promoted(&world));
         world.fault_schedule.renew();
         world.close_gates();
         world.disturb(Duration::ZERO);
@@ -146,7 +147,7 @@ impl Play {
             let (delay, rest_at) = {
                 let world = self.world.lock();
                 world.breach.clone().map_or(Ok(()), Err)?;
-                if world.stirred_at > began + LONGEST_UNREST {
+                if world.last_activity > began + LONGEST_UNREST {
                     return Err("it never comes to rest (P4)".to_owned());
                 }
                 let delay = match trigger {
@@ -160,7 +161,7 @@ impl Play {
                     }
                     _ => None,
                 };
-                (delay, world.stirred_at + QUIET)
+                (delay, world.last_activity + QUIET)
             };
             if let Some(delay) = delay {
                 (self.awaits_promotion, self.before_sync) = (false, None);
@@ -177,10 +178,10 @@ impl Play {
     /// A release that is held goes on being checked, and so would never rest. Its user sees why, and gives up on the rest.
     fn free_the_stuck(&mut self) -> Checked {
         let mut world = self.world.lock();
-        if world.app.group_fixture.is_none() || !world.unity.is_stuck() {
+        if world.app.group_fixture.is_none() || !world.group_checks.is_stuck() {
             return Ok(());
         }
-        if !unity::has_reason_to_wait(&world) {
+        if !group_checks::has_reason_to_wait(&world) {
             return Err("a release is held for no reason (P4)".to_owned());
         }
         world.tally.count_named("members", "were freed by their user");
@@ -191,8 +192,9 @@ impl Play {
 
     fn judge_rest(&mut self) -> Checked {
         let mut world = self.world.lock();
-        if let Some((at, call)) = world.line.last_call.as_ref().filter(|(at, _)| *at > world.stirred_at + LAST_CALLS) {
-            return Err(format!("it called {call} {:?} after the last change (P6)", *at - world.stirred_at));
+        if let Some((at, call)) = world.line.last_call.as_ref().filter(|(at, _)| *at > world.last_activity + LAST_CALLS)
+        {
+            return Err(format!("it called {call} {:?} after the last change (P6)", *at - world.last_activity));
         }
         let description = rest::check(&world)?;
         world.note(|| format!("REST {description}"));
@@ -202,10 +204,10 @@ impl Play {
         if self.awaits_promotion {
             rest::sound_version_got_through(&world)?;
         }
-        unity::at_rest(&world)?;
+        group_checks::at_rest(&world)?;
         if let Some(before) = self.before_sync.take() {
             world.tally.count_named("compared with what a sync applied", "rests");
-            unity::all_or_nothing(&world, &before)?;
+            group_checks::all_or_nothing(&world, &before)?;
         }
         let ending = Ending::of(&world);
         if let Some(undisturbed) = self.undisturbed.get(self.endings.len()) {

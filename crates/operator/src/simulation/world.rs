@@ -17,11 +17,11 @@ use tokio::{
 };
 
 use super::{
-    checks::{Safety, Unity, harm, progress, rollback},
+    checks::{GroupChecks, Safety, harm, progress, rollback},
     faults::{FaultSchedule, Line},
     model::{
         backends::Receivers,
-        deployments::Fleets,
+        deployments::DeploymentPods,
         objects::is_webs,
         storage::{Change, Storage},
     },
@@ -54,12 +54,12 @@ pub(crate) struct World {
     pub app: App,
     pub rng: Rng,
     pub storage: Storage,
-    pub fleets: Fleets,
+    pub pods: DeploymentPods,
     pub receivers: Receivers,
     pub fault_schedule: FaultSchedule,
     pub line: Line,
     pub safety: Safety,
-    pub unity: Unity,
+    pub group_checks: GroupChecks,
     pub rollback: rollback::Monitor,
     harms: Namespace,
     pub trace: Trace,
@@ -68,7 +68,7 @@ pub(crate) struct World {
     /// The first promise to be broken.
     pub breach: Option<String>,
     /// When an object last changed, or a fault was last in force.
-    pub stirred_at: Instant,
+    pub last_activity: Instant,
     began: Instant,
     subscribers: Vec<(Vec<Kind>, UnboundedSender<Change>)>,
 }
@@ -77,13 +77,13 @@ impl Shared {
     pub fn new(app: App, fault_schedule: FaultSchedule, rng: Rng, trace: Trace) -> Self {
         Self(Arc::new(Mutex::new(World {
             safety: Safety::new(&app),
-            unity: Unity::default(),
+            group_checks: GroupChecks::default(),
             rollback: rollback::Monitor::default(),
             harms: Namespace::default(),
             app,
             rng,
             storage: Storage::default(),
-            fleets: Fleets::default(),
+            pods: DeploymentPods::default(),
             receivers: Receivers::default(),
             fault_schedule,
             line: Line::default(),
@@ -91,7 +91,7 @@ impl Shared {
             writes: WriteLog::default(),
             tally: Tally::default(),
             breach: None,
-            stirred_at: Instant::now(),
+            last_activity: Instant::now(),
             began: Instant::now(),
             subscribers: Vec::new(),
         })))
@@ -121,7 +121,7 @@ impl World {
         }
         let (reply, change) = self.storage.answer(call, self.now());
         let Some(change) = change else { return reply };
-        self.stirred_at = self.stirred_at.max(Instant::now());
+        self.last_activity = self.last_activity.max(Instant::now());
         self.note(|| format!("{by:?} {}", trace::describe(&change)));
         self.line.note_change(by, &change, self.storage.version());
         let at = self.elapsed();
@@ -130,7 +130,7 @@ impl World {
         } else {
             Ok(())
         };
-        let as_one = self.unity.check(&self.app, &change, &self.storage, &mut self.tally);
+        let as_one = self.group_checks.check(&self.app, &change, &self.storage, &mut self.tally);
         let harmless = harm::check(&mut self.harms, by, &change, at);
         let prompt = rollback::check(self);
         if let Err(breach) =

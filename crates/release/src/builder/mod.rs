@@ -122,7 +122,7 @@ pub(crate) struct DecisionBuilder<'a> {
 impl<'a> DecisionBuilder<'a> {
     fn new(mut state: State, observation: &'a Observation) -> Self {
         state.observe_revision(observation);
-        let may_have_hooks = observation.listeners.outcome || observation.invalid;
+        let may_have_hooks = observation.hooks.outcome || observation.invalid;
         state.pending_reports.retain(|report| may_have_hooks && Some(report) != observation.reported.as_ref());
         let earlier_wait = state.wait.take();
         let events = Vec::from_iter(state.answer_request(observation));
@@ -179,8 +179,7 @@ impl<'a> DecisionBuilder<'a> {
                 self.wait(self.route_wait_reason());
             }
         }
-        let report =
-            if self.observation.listeners.outcome { self.state.pending_reports.first().cloned() } else { None };
+        let report = if self.observation.hooks.outcome { self.state.pending_reports.first().cloned() } else { None };
         let Self { state, desired, events, check, gate, diagnose, abort, wake, .. } = self;
         Decision { state, desired, events, check, gate, diagnose, abort, report, wake }
     }
@@ -268,7 +267,7 @@ impl<'a> DecisionBuilder<'a> {
         if self.state.has(Command::Abort) {
             return Some(Cause::Requested);
         }
-        self.abort = (self.observation.listeners.abort && !self.state.has(Command::Skip)).then_some(number);
+        self.abort = (self.observation.hooks.abort && !self.state.has(Command::Skip)).then_some(number);
         let (_, by) = self.observation.abort.as_ref().filter(|(run, _)| Some(*run) == self.abort)?;
         Some(Cause::Aborted(by.clone()))
     }
@@ -276,7 +275,7 @@ impl<'a> DecisionBuilder<'a> {
     /// Queues the outcome of `run` for the hooks, and requests the Jobs that follow a run.
     pub fn queue_report(&mut self, run: &Run, succeeded: bool) {
         self.request_jobs_after(run, succeeded);
-        if (self.observation.listeners.outcome || self.observation.invalid)
+        if (self.observation.hooks.outcome || self.observation.invalid)
             && self.state.pending_reports.len() < MAX_PENDING_REPORTS
         {
             self.state.pending_reports.push(PendingReport {

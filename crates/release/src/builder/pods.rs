@@ -119,8 +119,9 @@ impl DecisionBuilder<'_> {
         let since = if is_requested { self.wait(WaitReason::Pods(side)) } else { self.await_unrequested_pods(side) };
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
-        let is_our_delay =
-            !is_requested || self.observation.hindered || (side == Side::Candidate && self.awaits_only_our_hold(run));
+        let is_our_delay = !is_requested
+            || self.observation.write_is_failing
+            || (side == Side::Candidate && self.awaits_only_our_hold(run));
         if is_our_delay {
             return Ok(false);
         }
@@ -167,7 +168,7 @@ impl DecisionBuilder<'_> {
         let is_overdue = |wait: &Wait| {
             wait.since.checked_add(observation.rules.deadline / 10).is_ok_and(|due| due < observation.now)
         };
-        self.earlier_wait.take_if(|wait| wait.on == on && !observation.hindered && is_overdue(wait));
+        self.earlier_wait.take_if(|wait| wait.on == on && !observation.write_is_failing && is_overdue(wait));
         self.wait(on)
     }
 

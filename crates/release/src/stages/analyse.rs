@@ -38,7 +38,7 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     }
     run.lost = Duration::ZERO;
     // With no traffic there is nothing to measure yet, so step 0 passes unless a hook checks before traffic.
-    let step = Step { passed: !builder.observation.listeners.before_traffic, ..step(builder, 0, Percent::NONE) };
+    let step = Step { passed: !builder.observation.hooks.before_traffic, ..step(builder, 0, Percent::NONE) };
     Next::Go(Stage::Analysing { run, step })
 }
 

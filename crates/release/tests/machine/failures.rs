@@ -53,7 +53,8 @@ fn a_rollback_is_a_retreat_and_an_ordinary_release_never_is() {
         let mut sim = at_half();
         sim.failing_from = failing_from;
         sim.ends(phase, &v(version));
-        let retreats = sim.stored.iter().filter(|(_, state)| state.is_retreating() && state.runs == sim.state.runs);
+        let retreats =
+            sim.stored.iter().filter(|(_, state)| state.is_taking_traffic_back() && state.runs == sim.state.runs);
         Vec::from_iter(retreats.map(|(_, state)| stage_name(&state.stage)))
     };
     assert_eq!(retreats(Some(0), Phase::Failed, 1).last(), Some(&"Withdrawing"));

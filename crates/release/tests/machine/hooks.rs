@@ -1,7 +1,7 @@
 //! The check before traffic, aborts, and the outcomes that are reported to hooks.
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Cause, Ending, Gate, Listeners, PendingReport, ReleaseEvent};
+use serin_release::{Cause, ConfiguredHooks, Ending, Gate, PendingReport, ReleaseEvent};
 
 use crate::{
     cluster::v,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 fn with_listeners(mut sim: Sim) -> Sim {
-    sim.listeners = Listeners { before_traffic: true, abort: true, outcome: true };
+    sim.hooks = ConfiguredHooks { before_traffic: true, abort: true, outcome: true };
     sim
 }
 
@@ -125,10 +125,10 @@ fn a_run_that_was_cut_short_has_no_outcome() {
 fn a_spec_that_is_invalid_for_a_while_does_not_skip_the_check_before_traffic() {
     let mut sim = releasing();
     sim.reach("Starting");
-    let listeners = std::mem::take(&mut sim.listeners);
+    let hooks = std::mem::take(&mut sim.hooks);
     sim.invalid = true;
     sim.run_for(DEADLINE);
-    (sim.invalid, sim.listeners) = (false, listeners);
+    (sim.invalid, sim.hooks) = (false, hooks);
     sim.run_until(|sim| sim.state.weight().get() > 0);
     assert_eq!(sim.state.run().unwrap().rounds, 1);
 }

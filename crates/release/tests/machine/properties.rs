@@ -214,7 +214,7 @@ fn release(sim: &mut Sim, version: u32, fate: Fate) {
         Fate::Aborted => {
             sim.cluster.stick(Side::Candidate, NEVER);
             sim.reach("Starting");
-            (sim.listeners.abort, sim.aborting) = (true, true);
+            (sim.hooks.abort, sim.aborting) = (true, true);
         }
         Fate::Superseded => {
             sim.cluster.stick(Side::Candidate, NEVER);

@@ -8,7 +8,7 @@ use proptest::{
     sample::{select, subsequence},
 };
 use serin_api::{Action, Dip, Exposure, Percent, Request, Rules, Side};
-use serin_release::{Gate, Listeners};
+use serin_release::{ConfiguredHooks, Gate};
 
 use crate::{
     autoscaler::Autoscaler,
@@ -29,14 +29,14 @@ pub struct Setup {
     order: [Part; 8],
     kind: Kind,
     tracks_config: bool,
-    listeners: Listeners,
+    hooks: ConfiguredHooks,
 }
 
 impl Setup {
     pub fn start(&self) -> Sim {
         let mut sim = Sim::new(self.rules.clone(), self.pace, self.replicas);
         (sim.gates, sim.latency, sim.order) = (self.gates.clone(), self.latency, self.order);
-        (sim.cluster.kind, sim.listeners) = (self.kind.clone(), self.listeners);
+        (sim.cluster.kind, sim.hooks) = (self.kind.clone(), self.hooks);
         if self.tracks_config {
             sim.cluster.track(config(0));
         }
@@ -81,11 +81,14 @@ pub fn setup() -> impl Strategy<Value = Setup> {
     let dip = select(vec![Dip::Pods(0), Dip::Pods(1), quarter, Dip::All]);
     let pace = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| Pace { lag, startup, dip });
     let gates = subsequence(&GATES, 0..=3);
-    let listeners =
-        any::<[bool; 3]>().prop_map(|[before_traffic, abort, outcome]| Listeners { before_traffic, abort, outcome });
+    let hooks = any::<[bool; 3]>().prop_map(|[before_traffic, abort, outcome]| ConfiguredHooks {
+        before_traffic,
+        abort,
+        outcome,
+    });
     let operator = (0..3u64, Just(Part::ALL).prop_shuffle());
-    (rules(), pace, workload(), gates, operator, listeners, prop::bool::weighted(0.3)).prop_map(
-        |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), listeners, tracks_config)| Setup {
+    (rules(), pace, workload(), gates, operator, hooks, prop::bool::weighted(0.3)).prop_map(
+        |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), hooks, tracks_config)| Setup {
             rules: Rules { ceiling, ..rules },
             // A capped candidate cannot carry the stable side through a dip, so the operator updates it without one.
             pace: if ceiling.is_some() { Pace { dip: Dip::Pods(0), ..pace } } else { pace },
@@ -95,7 +98,7 @@ pub fn setup() -> impl Strategy<Value = Setup> {
             order,
             kind,
             tracks_config,
-            listeners,
+            hooks,
         },
     )
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serin_api::{Side, resources::Phase};
-use serin_release::{Checkpoint, Entry, Outcome, Past, Recovery, ReleaseEvent, State};
+use serin_release::{Checkpoint, Entry, Outcome, Recovery, ReleaseEvent, RestoredHistory, State};
 
 use crate::{
     cluster::v,
@@ -29,7 +29,7 @@ fn history(runs: &[u32]) -> Vec<Entry> {
 }
 
 #[track_caller]
-fn resume(sim: &mut Sim, past: &Past) {
+fn resume(sim: &mut Sim, past: &RestoredHistory) {
     sim.state = State::default();
     sim.restart(0);
     sim.emitted.clear();
@@ -48,7 +48,7 @@ fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_t
             if !has_primary {
                 sim.cluster.stable = None;
             }
-            resume(&mut sim, &Past { checkpoint, entries: history(runs), quiet_for: LONG_AGO });
+            resume(&mut sim, &RestoredHistory { checkpoint, entries: history(runs), quiet_for: LONG_AGO });
             sim.run_for(2 * DEADLINE);
             sim.ends(Phase::Failed, &v(2));
             assert!(!sim.events().iter().any(|it| [ReleaseEvent::ScalingUp, ReleaseEvent::StableEdited].contains(it)));
@@ -61,7 +61,8 @@ fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_t
 fn a_checkpoint_is_waited_on_for_ever_and_an_idle_target_only_for_a_while() {
     let mut sim = failed();
     sim.cluster.stable = None;
-    let recover = |checkpoint, quiet_for| Past { checkpoint, entries: vec![], quiet_for }.recover(&sim.observe());
+    let recover =
+        |checkpoint, quiet_for| RestoredHistory { checkpoint, entries: vec![], quiet_for }.recover(&sim.observe());
     assert_eq!(recover(sim.state.checkpoint(None), LONG_AGO), Recovery::Await(v(2)));
     assert_eq!(recover(None, Duration::from_secs(10)), Recovery::Settle(Duration::from_secs(20)));
     assert_eq!(recover(None, LONG_AGO), Recovery::Initialize);
@@ -70,7 +71,7 @@ fn a_checkpoint_is_waited_on_for_ever_and_an_idle_target_only_for_a_while() {
 #[test]
 fn a_target_that_serves_and_has_no_past_is_initialized_at_once() {
     let sim = Sim::new(weighted(&[50]), ROLLING, 4);
-    assert_eq!(Past::default().recover(&sim.observe()), Recovery::Initialize);
+    assert_eq!(RestoredHistory::default().recover(&sim.observe()), Recovery::Initialize);
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
     let entries = vec![Entry { run: 2, revision: v(2), outcome: None }];
-    let past = Past { checkpoint: sim.state.checkpoint(None), entries, ..Past::default() };
+    let past = RestoredHistory { checkpoint: sim.state.checkpoint(None), entries, ..RestoredHistory::default() };
     resume(&mut sim, &past);
     sim.ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.state.runs, 3);
@@ -88,7 +89,7 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
 #[test]
 fn a_promotion_that_had_stalled_is_not_taken_for_one_that_has_ended() {
     let mut sim = Sim::stalled(ROLLING);
-    let past = Past { checkpoint: sim.state.checkpoint(None), ..Past::default() };
+    let past = RestoredHistory { checkpoint: sim.state.checkpoint(None), ..RestoredHistory::default() };
     resume(&mut sim, &past);
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), &sim.state.promoted), (Phase::Failed, &Some(v(1))));

@@ -86,7 +86,7 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let valid = items(conditions).find(|condition| condition["type"] == "Valid")?;
     // The condition's own message says only that there are errors.
     let details = items(&valid["errors"]).filter_map(|error| error["message"].as_str());
-    let objection = objection.reworded(|why| details.fold(why, |why, detail| format!("{why}: {detail}")));
+    let objection = objection.map_message(|why| details.fold(why, |why, detail| format!("{why}: {detail}")));
     if items(&valid["errors"]).all(may_be_transient) {
         Some(Objection::Pending(objection.to_string()))
     } else {

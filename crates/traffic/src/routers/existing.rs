@@ -373,7 +373,7 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
     }
     if !replaced.0.is_empty() {
         if let Some(groups) = groups {
-            groups.note_in(&mut replaced);
+            groups.annotate(&mut replaced);
         }
         let is_unshared = earlier.0.is_empty() || share == Percent::NONE;
         let flaws_now = || gateway::status::flaws(app, live).iter().map(|(flaw, _)| flaw.condition).collect();

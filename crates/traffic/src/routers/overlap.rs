@@ -154,7 +154,7 @@ impl TargetGroups {
     }
 
     /// Writes the current step into `record`. This is a stored format.
-    pub fn note_in(self, record: &mut Replaced) {
+    pub fn annotate(self, record: &mut Replaced) {
         record.0.remove(OVERLAP);
         if let Self::Both { serving, others_have_pods, until, .. } = self {
             let step = json!({"mainServes": serving == Serving::Main, "switched": others_have_pods, "until": until});

@@ -36,7 +36,7 @@ fn ingress(bench: &mut Bench) -> &mut Value {
 /// Writes `split`. Gives the action's groups, and the pods that the main Service then selects.
 fn step(bench: &mut Bench, split: Split) -> String {
     let main = bench.ask(|app| app.routing(split)).into_iter().find(|it| it.kind == Kind::SERVICE && it.name == "web");
-    let main = main.unwrap().laid_over(bench.services.main.as_ref(), &bench.owner);
+    let main = main.unwrap().applied_to(bench.services.main.as_ref(), &bench.owner);
     bench.route(split);
     let action = ingress(bench)["metadata"]["annotations"][ACTION].as_str().unwrap_or("null");
     let action: Value = serde_json::from_str(action).unwrap();
@@ -127,7 +127,7 @@ fn its_waits_come_from_the_health_checks_unless_a_short_drain_is_chosen() {
 fn the_sides_take_the_main_services_settings_but_for_its_login() {
     let bench = bench(&[("backend-protocol", "HTTPS"), ("healthcheck-path", "/ready"), ("auth-scope", "email")]);
     for side in bench.ask(|app| app.side_objects()) {
-        let annotations = &side.laid_over(None, &bench.owner)["metadata"]["annotations"];
+        let annotations = &side.applied_to(None, &bench.owner)["metadata"]["annotations"];
         let found = ["backend-protocol", "healthcheck-path", "auth-scope"].map(|name| annotations[key(name)].as_str());
         assert_eq!(found, [Some("HTTPS"), Some("/ready"), None]);
     }
@@ -214,7 +214,7 @@ fn a_setting_that_is_refused_does_not_reach_sides_that_serve() {
     let mut bench = bench(&[("target-type", "instance")]);
     bench.services.stable = Some(json!({"metadata": {"annotations": {key("backend-protocol"): "HTTPS"}}}));
     let stable = bench.ask(|app| app.side_objects()).into_iter().find(|it| it.name == "web-primary").unwrap();
-    let annotations = &stable.laid_over(None, &bench.owner)["metadata"]["annotations"];
+    let annotations = &stable.applied_to(None, &bench.owner)["metadata"]["annotations"];
     assert_eq!(["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()), [None, Some("HTTPS")]);
 }
 

@@ -310,7 +310,7 @@ fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
     assert!(!bench.route(Split::AT_REST).contains_key("DestinationRule/web-primary"));
     report(&mut bench, ROUTE, &[("istio.io/gateway-controller", vec![reported("Accepted", "True", 1)])]);
     assert_eq!(bench.route(Split::AT_REST)["DestinationRule/web-primary"]["spec"]["trafficPolicy"], policy);
-    let side = bench.ask(|app| app.side_objects())[0].laid_over(None, &bench.owner);
+    let side = bench.ask(|app| app.side_objects())[0].applied_to(None, &bench.owner);
     assert_eq!(side["metadata"]["labels"]["istio.io/use-waypoint"], "inner");
 }
 

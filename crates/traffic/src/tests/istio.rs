@@ -243,7 +243,7 @@ fn two_policies_for_the_same_callers_are_refused() {
 
 fn metadata_of_sides(bench: &Bench) -> Vec<Value> {
     let services = bench.ask(|app| app.side_objects()).into_iter().filter(|it| it.kind == Kind::SERVICE);
-    services.map(|service| service.laid_over(None, &bench.owner)["metadata"].take()).collect()
+    services.map(|service| service.applied_to(None, &bench.owner)["metadata"].take()).collect()
 }
 
 #[test]

@@ -15,7 +15,7 @@ impl Bench {
 
     fn sides_services(&self) -> Vec<Value> {
         let services = self.ask(|app| app.side_objects()).into_iter().filter(|object| object.kind == Kind::SERVICE);
-        services.map(|service| service.laid_over(None, &self.owner)).collect()
+        services.map(|service| service.applied_to(None, &self.owner)).collect()
     }
 
     fn objection_to(&self, status: Value) -> Option<Objection> {

@@ -151,7 +151,7 @@ impl Bench {
         for object in objects.into_iter().filter(|object| object.kind != serin_api::Kind::SERVICE) {
             let key = format!("{}/{}", object.kind.name, object.name);
             let live = self.objects.remove(&key);
-            let wanted = without_nulls(&object.laid_over(live.as_ref(), &self.owner));
+            let wanted = without_nulls(&object.applied_to(live.as_ref(), &self.owner));
             patches.extend(merge_patch(&live.unwrap_or_default(), &wanted).map(|patch| (key.clone(), patch)));
             self.objects.extend((!wanted.is_null()).then_some((key, wanted)));
         }

@@ -62,7 +62,7 @@ impl Services {
                 "web-canary" => live.candidate.get_or_insert_default(),
                 _ => &mut live.others[0].live,
             };
-            let stored = without_nulls(&object.laid_over(Some(&*place).filter(|it| !it.is_null()), &owner()));
+            let stored = without_nulls(&object.applied_to(Some(&*place).filter(|it| !it.is_null()), &owner()));
             changed |= std::mem::replace(place, stored.clone()) != stored;
         }
         changed

@@ -207,7 +207,7 @@ fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_that_are_kept() 
     bench.route(weighted(40));
     let live = &bench.objects["VirtualService/web"];
     let withdrawn =
-        bench.app(&[]).routing(Split::AT_REST)[0].only_withdrawn(live).unwrap().laid_over(Some(live), &bench.owner);
+        bench.app(&[]).routing(Split::AT_REST)[0].only_withdrawn(live).unwrap().applied_to(Some(live), &bench.owner);
     let routes = withdrawn["spec"]["http"].as_array().unwrap().iter();
     let weights: Vec<_> = routes.map(|it| [0, 1].map(|at| it["route"][at]["weight"].as_u64().unwrap())).collect();
     assert_eq!(weights, [[100, 0]; 3]);

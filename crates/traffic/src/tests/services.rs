@@ -36,13 +36,13 @@ fn objects(service: Value, split: Split, main: Option<&Value>) -> Vec<Object> {
 }
 
 fn main_service(service: Value, split: Split, live: Option<&Value>) -> Value {
-    objects(service, split, live)[1].laid_over(live, &owner())
+    objects(service, split, live)[1].applied_to(live, &owner())
 }
 
 #[test]
 fn a_traefik_service_lists_only_the_sides_that_have_a_share() {
     let weights = |split| {
-        let route = routing(json!({"port": 80}), split)[0].laid_over(None, &owner());
+        let route = routing(json!({"port": 80}), split)[0].applied_to(None, &owner());
         let services = route["spec"]["weighted"]["services"].as_array().unwrap().clone();
         services.iter().map(|it| format!("{}={}", it["name"].as_str().unwrap(), it["weight"])).collect::<Vec<_>>()
     };
@@ -63,7 +63,7 @@ fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candida
     let bench = Bench::new(json!({"analysis": {"split": "pods", "stepWeight": 20}}));
     let selected = |split| {
         let [service] = bench.app(&[]).routing(split).try_into().unwrap();
-        service.laid_over(None, &owner())["spec"]["selector"].clone()
+        service.applied_to(None, &owner())["spec"]["selector"].clone()
     };
     assert_eq!(selected(Split::AT_REST), json!({"app": "web-primary"}));
     assert_eq!(selected(Split::Weighted(20.into())), json!({"serin.dev/pool": "web"}));
@@ -78,8 +78,8 @@ fn workers_get_no_services() {
 #[test]
 fn an_object_that_is_right_needs_no_write() {
     for object in routing(json!({"port": 80, "apex": {"labels": {"a": "b"}}}), Split::AT_REST) {
-        let live = merge_patch(&Value::Null, &object.laid_over(None, &owner())).unwrap();
-        assert_eq!(merge_patch(&live, &object.laid_over(Some(&live), &owner())), None);
+        let live = merge_patch(&Value::Null, &object.applied_to(None, &owner())).unwrap();
+        assert_eq!(merge_patch(&live, &object.applied_to(Some(&live), &owner())), None);
     }
 }
 
@@ -117,9 +117,9 @@ fn an_unmanaged_key_keeps_its_live_value() {
 
 #[test]
 fn traffic_can_be_moved_without_writing_any_custom_metadata() {
-    let [live, _] = routing(json!({"port": 80}), Split::Weighted(30.into())).map(|it| it.laid_over(None, &owner()));
+    let [live, _] = routing(json!({"port": 80}), Split::Weighted(30.into())).map(|it| it.applied_to(None, &owner()));
     let [route, _] = routing(json!({"port": 80, "apex": {"labels": {"team": "not valid"}}}), Split::AT_REST);
-    let patch = merge_patch(&live, &route.routing_only().laid_over(Some(&live), &owner())).unwrap();
+    let patch = merge_patch(&live, &route.routing_only().applied_to(Some(&live), &owner())).unwrap();
     assert!(patch["metadata"].is_null() && patch["spec"].is_object(), "{patch}");
 }
 
@@ -166,7 +166,7 @@ fn a_service_that_flagger_adopted_gets_back_the_selector_that_was_last_applied()
     let inherited = service.inherited(&flaggers, &owner());
     assert_eq!((&inherited["spec"], &service.inherited(&inherited, &owner())), (&flaggers["spec"], &inherited));
     let back =
-        main_service(json!({"port": 80}), Split::HandedBack, Some(&service.laid_over(Some(&inherited), &owner())));
+        main_service(json!({"port": 80}), Split::HandedBack, Some(&service.applied_to(Some(&inherited), &owner())));
     assert_eq!(back["spec"]["selector"], json!({"app": "web", "tier": "front"}));
 }
 
@@ -174,7 +174,7 @@ fn a_service_that_flagger_adopted_gets_back_the_selector_that_was_last_applied()
 fn a_route_that_flagger_could_not_own_is_ours_even_if_it_saved_its_own_work_on_it() {
     let [route, _] = routing(json!({"port": 80}), Split::AT_REST);
     let route = Object { needs_finalizer: true, ..route };
-    let spec = route.laid_over(None, &owner())["spec"].take();
+    let spec = route.applied_to(None, &owner())["spec"].take();
     let is_claimed = |saved: &Value| {
         let annotations = json!({"flagger.kubernetes.io/original-configuration": saved.to_string()});
         owner().owns(&route.inherited(&json!({"metadata": {"annotations": annotations}, "spec": spec}), &owner()))
@@ -184,9 +184,9 @@ fn a_route_that_flagger_could_not_own_is_ours_even_if_it_saved_its_own_work_on_i
 
 #[test]
 fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
-    let live = routing(json!({"port": 80}), Split::AT_REST).map(|it| it.laid_over(None, &owner()));
+    let live = routing(json!({"port": 80}), Split::AT_REST).map(|it| it.applied_to(None, &owner()));
     let hand_back = routing(json!({"port": 80}), Split::HandedBack);
-    let [route, service] = [0, 1].map(|index| hand_back[index].laid_over(Some(&live[index]), &owner()));
+    let [route, service] = [0, 1].map(|index| hand_back[index].applied_to(Some(&live[index]), &owner()));
     assert_eq!(
         route["spec"]["weighted"]["services"],
         json!([{"name": "web", "namespace": "shop", "port": 80, "weight": 100}])
@@ -197,7 +197,7 @@ fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
             (object["metadata"]["ownerReferences"][0]["uid"].as_str(), owner().owns(object)),
             (Some("2"), false)
         );
-        assert_eq!(merge_patch(object, &hand_back.laid_over(Some(object), &owner())), None);
+        assert_eq!(merge_patch(object, &hand_back.applied_to(Some(object), &owner())), None);
     }
 }
 
@@ -227,7 +227,7 @@ fn a_hand_back_leaves_our_primary_service_able_to_serve_and_restores_the_users()
     let primary = |split, live: Option<&Value>| {
         let mut bench = Bench::new(json!({}));
         bench.services.stable = live.cloned();
-        [bench.app(&[]).routing(split), bench.app(&[]).side_objects()].concat()[3].laid_over(live, &owner())
+        [bench.app(&[]).routing(split), bench.app(&[]).side_objects()].concat()[3].applied_to(live, &owner())
     };
     let ours = primary(Split::AT_REST, None);
     assert_eq!((&ours["metadata"]["name"], &primary(Split::HandedBack, Some(&ours))), (&json!("web-primary"), &ours));

@@ -3,7 +3,7 @@ use serin_api::{Hold, apply_patch, hold::Marks};
 use super::*;
 use crate::{
     Settings, View,
-    replicas::{Leeway, follow},
+    replicas::{ResizeLimits, follow},
     target::{Change, Pause},
 };
 
@@ -124,7 +124,7 @@ fn the_primary_follows_each_count_once_and_keeps_what_others_gave_it() {
     let followed = |size: u32, last: Option<u32>, asked, may_shrink| {
         let annotations = json!({mark::REPLICAS: last.map(|it| it.to_string())});
         let primary = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": size}});
-        let patch = follow(&view(&primary), asked, Leeway { full_size: size, may_shrink });
+        let patch = follow(&view(&primary), asked, ResizeLimits { full_size: size, may_shrink });
         patch.map(|patch| sizes(&patched(&primary, patch)))
     };
     assert_eq!(followed(2, Some(2), 5, false), Some((5, Some(5))));

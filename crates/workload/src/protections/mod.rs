@@ -27,7 +27,7 @@ pub use self::{
     copy::PolicyCopy,
     keys::{Anchor, Key},
     kinds::{PolicyKind, policy_kinds},
-    plan::{Gap, Plan, Request, Surroundings, plan},
+    plan::{Gap, Plan, PolicyLookup, Request, plan},
     pods::Pods,
     policy::Policy,
 };

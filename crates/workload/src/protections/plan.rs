@@ -14,7 +14,7 @@ use super::{
 };
 
 /// What is known of the cluster.
-pub trait Surroundings {
+pub trait PolicyLookup {
     /// The policies that are indexed under `key`.
     fn find(&mut self, key: &Key) -> Vec<Policy>;
 
@@ -66,13 +66,13 @@ pub struct Gap {
 }
 
 /// Works out what `request` needs.
-pub fn plan(mut request: Request, surroundings: &mut impl Surroundings) -> Plan {
-    let policies = relevant(&request, surroundings);
+pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
+    let policies = relevant(&request, lookup);
     if policies.iter().flat_map(Policy::alternatives).flatten().any(|it| it.tests_namespace_labels()) {
-        request.pods.namespace_labels = surroundings.namespace_labels();
+        request.pods.namespace_labels = lookup.namespace_labels();
     }
     let (ours, others): (Vec<_>, Vec<_>) = policies.into_iter().partition(|policy| request.is_ours(policy));
-    let mut planner = Planner { request: &request, ours: &ours, others: &others, surroundings, plan: Plan::default() };
+    let mut planner = Planner { request: &request, ours: &ours, others: &others, lookup, plan: Plan::default() };
     let mut copied = Vec::new();
     for policy in others.iter().filter(|policy| !request.ignores(policy) && policy.mark(PEER_OF).is_none()) {
         if policy.source().is_none() {
@@ -101,15 +101,15 @@ fn has_rules(copy: &PolicyCopy) -> bool {
 }
 
 /// The policies that may select either side, this Canary's copies, and their sources. The oldest comes first.
-fn relevant(request: &Request, surroundings: &mut impl Surroundings) -> Vec<Policy> {
+fn relevant(request: &Request, lookup: &mut impl PolicyLookup) -> Vec<Policy> {
     let Owner { namespace, name, .. } = request.owner;
     // A claim by label has a long name shortened, so both forms are looked up.
     let selector = request.owner.selector();
     let names = [name.as_str(), selector.rsplit('=').next().unwrap_or_default()];
     let keys = request.pods.keys().into_iter().chain(names.map(|name| Key::copies(namespace, name)));
-    let mut policies = Vec::from_iter(keys.flat_map(|key| surroundings.find(&key)));
+    let mut policies = Vec::from_iter(keys.flat_map(|key| lookup.find(&key)));
     let ours = policies.iter().filter(|policy| request.is_ours(policy));
-    let sources = Vec::from_iter(ours.filter_map(|copy| surroundings.get(copy.kind, copy.source()?)));
+    let sources = Vec::from_iter(ours.filter_map(|copy| lookup.get(copy.kind, copy.source()?)));
     policies.extend(sources);
     let identity = |it: &Policy| (it.kind.kind, it.namespace().to_owned(), it.name().to_owned());
     policies.sort_by_cached_key(|it| (it.object["metadata"]["creationTimestamp"].to_string(), identity(it)));
@@ -160,11 +160,11 @@ struct Planner<'a, S> {
     ours: &'a [Policy],
     /// Users' policies, and other Canaries' copies.
     others: &'a [Policy],
-    surroundings: &'a mut S,
+    lookup: &'a mut S,
     plan: Plan,
 }
 
-impl<S: Surroundings> Planner<'_, S> {
+impl<S: PolicyLookup> Planner<'_, S> {
     /// Reports a policy that selects the primary and not the target. No copy can take a pod out of a policy.
     fn note_unintended_matches(&mut self, policy: &Policy) {
         let pods = &self.request.pods;
@@ -201,8 +201,7 @@ impl<S: Surroundings> Planner<'_, S> {
         if policy.kind.kind == Kind::DISRUPTION_BUDGET
             && !has_copy
             && let Some(subject) = subjects.first().filter(|subject| !pods.is_confined(subject))
-            && let Some(other) =
-                self.surroundings.other_workload(&|it| subject.pods.iter().all(|test| test.matches(it)))
+            && let Some(other) = self.lookup.other_workload(&|it| subject.pods.iter().all(|test| test.matches(it)))
         {
             self.refuse(policy, &format!("counts the target's pods together with those of {other}"), is_for_running);
             return false;
@@ -293,13 +292,13 @@ impl<S: Surroundings> Planner<'_, S> {
         let Request { owner, primary, .. } = self.request;
         let is_for_running = self.plan.copies.iter().any(|copy| copy.kind.kind == SERVER && copy.is_for_running);
         let gaps = self.plan.gaps.len();
-        let unplaced = self.surroundings.find(&linkerd::gateway_route_policies(&owner.namespace));
+        let unplaced = self.lookup.find(&linkerd::gateway_route_policies(&owner.namespace));
         if let Some(policy) = unplaced.iter().find(|policy| !self.request.ignores(policy)) {
             let policy = self.request.entry(policy);
             let cause = format!("may have a Gateway API route, which is not copied, for {policy}");
             self.refuse(server, &cause, is_for_running);
         }
-        for copy in linkerd::attachments(servers, primary, is_for_running, |key| self.surroundings.find(key)) {
+        for copy in linkerd::attachments(servers, primary, is_for_running, |key| self.lookup.find(key)) {
             self.keep(server, copy);
         }
         // A new Server without all that is attached to it would deny requests.
@@ -323,7 +322,7 @@ impl<S: Surroundings> Planner<'_, S> {
     /// Adds `copy` of `source` to the plan and returns true, unless its name is taken or it is withheld.
     fn keep(&mut self, source: &Policy, copy: PolicyCopy) -> bool {
         let entry = self.request.entry(source);
-        match self.surroundings.get(copy.kind, &copy.name) {
+        match self.lookup.get(copy.kind, &copy.name) {
             Some(live) if !self.request.is_ours(&live) => {
                 let taken = self.request.entry(&live);
                 let message =

@@ -18,7 +18,7 @@ struct Cluster {
     namespace_labels: Option<LabelMap>,
 }
 
-impl Surroundings for Cluster {
+impl PolicyLookup for Cluster {
     /// An index may use any of an anchor's choices. This one takes the last.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let leads_here = |anchor: &Anchor| anchor.last().is_some_and(|keys| keys.contains(key));

@@ -126,7 +126,7 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
         let has_revision = |it: &Value| it["status"]["latestReadyRevisionName"].is_string();
         site.api.once(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision).await?;
     }
-    site.lay_out(&sample).await?;
+    site.apply_sample(&sample).await?;
     reach(site, "Initialized", &mut outcome).await?;
     site.release_image(&sample, "demo:v2").await?;
     reach(site, "WaitingPromotion", &mut outcome).await?;
@@ -135,7 +135,7 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
     }
     sample.gate(Reply::Yes);
     reach(site, "Succeeded", &mut outcome).await?;
-    sample.condemn();
+    sample.fail_checks();
     site.release_image(&sample, "demo:v3").await?;
     reach(site, "Failed", &mut outcome).await?;
     sample.receiver.nth("post-rollout", 2).await?;

@@ -121,7 +121,7 @@ pub async fn one_promote_ships_a_fix_past_a_broken_primary(site: &mut Site) -> R
     let host = site.users()?.host.clone();
     site.verify().await?;
     site.traffic.clear();
-    let _crash = site.afflict(PRIMARY, "v1", PodFault::Killed);
+    let _crash = site.inject_fault(PRIMARY, "v1", PodFault::Killed);
     site.api
         .once(kind::DEPLOYMENT, PRIMARY, "to report its crash", |it| it["status"]["unavailableReplicas"] == 4)
         .await?;

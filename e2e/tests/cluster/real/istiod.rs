@@ -252,7 +252,7 @@ async fn an_ab_test_reaches_only_those_who_match(site: &mut Site) -> Result<()> 
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
     browsers_reach(site, CANARY).await?;
-    sample.condemn();
+    sample.fail_checks();
     site.ends_in("Failed").await?;
     browsers_reach(site, PRIMARY).await?;
     delete_canary(site).await?;
@@ -428,7 +428,7 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
     sample.objects.push(policy(&[WEB]));
     let service = json!({"hosts": [sample.host], "gateways": [format!("{ROOT}/public"), "mesh"]});
     let sample = sample.with(json!({"service": service}));
-    site.set_out(&sample).await?;
+    site.start_with_sample(&sample).await?;
     site.status("the refusal", |it| it.blocked_by("AuthorizationPolicy staff targets Service web")).await?;
     ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null(), "the primary was made");
     site.api.apply(&policy(&[WEB, PRIMARY, CANARY])).await?;
@@ -481,7 +481,7 @@ async fn a_namespaces_waypoint_refuses_a_match_on_the_caller(site: &mut Site) ->
     enrol(site, json!("shared")).await?;
     let sample = sample(site, "istio-ab").await?;
     site.operator.start_cluster_wide().await?;
-    site.lay_out(&sample).await?;
+    site.apply_sample(&sample).await?;
     site.status("the refusal", |it| it.blocked_by("sourceLabels.app cannot be tested behind waypoint shared")).await?;
     ensure_eq!(site.routes()?.len(), 0);
     ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"], json!({"app": WEB}));
@@ -537,7 +537,7 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     steps.allow(20);
     site.release_image(&sample, "demo:v3").await?;
     has_share("v3", 20).await?;
-    sample.condemn();
+    sample.fail_checks();
     site.ends_in("Failed").await?;
     ensure_eq!(client.answered_by("v2", 100).await?, 100);
     delete_canary(site).await?;

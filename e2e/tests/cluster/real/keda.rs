@@ -33,7 +33,7 @@ pub fn table() -> Vec<Test> {
 }
 
 /// KEDA, serin with its own webhook, and v1 under traffic with no Canary.
-async fn set_out(site: &mut Site) -> Result<Keda> {
+async fn start_with_sample(site: &mut Site) -> Result<Keda> {
     let keda = Keda::start(site).await?.context(Skipped("SERIN_KEDA_OPERATOR or SERIN_KEDA_WEBHOOKS is not set"))?;
     // KEDA's webhook admits a memory trigger only for containers that ask for memory.
     let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"memory": "1Mi"}}]});
@@ -106,7 +106,7 @@ fn nothing_was_refused(keda: &Keda) -> Result<()> {
 }
 
 async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) -> Result<()> {
-    let keda = set_out(site).await?;
+    let keda = start_with_sample(site).await?;
     // KEDA's default name for the HPA of this one's copy is too long for its webhook.
     let name = "w".repeat(50);
     let demand = Demand::measured(&site.api, 4);
@@ -146,7 +146,7 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
 }
 
 async fn the_users_pauses_hold_the_primary_through_a_release(site: &mut Site) -> Result<()> {
-    let keda = set_out(site).await?;
+    let keda = start_with_sample(site).await?;
     let demand = Demand::measured(&site.api, 4);
     initialize(site, &scaled_object(WEB, json!({})), json!({"stepWeight": 60})).await?;
     scalers_rest(site).await?;
@@ -176,7 +176,7 @@ async fn the_users_pauses_hold_the_primary_through_a_release(site: &mut Site) ->
 }
 
 async fn the_longest_name_has_a_copy_whose_deletion_takes_no_pods(site: &mut Site) -> Result<()> {
-    let keda = set_out(site).await?;
+    let keda = start_with_sample(site).await?;
     let demand = Demand::measured(&site.api, 4);
     let advanced =
         json!({"restoreToOriginalReplicaCount": true, "horizontalPodAutoscalerConfig": {"name": "h".repeat(63)}});
@@ -199,7 +199,7 @@ async fn the_longest_name_has_a_copy_whose_deletion_takes_no_pods(site: &mut Sit
 }
 
 async fn a_primary_that_keda_has_stopped_is_released_and_woken(site: &mut Site) -> Result<()> {
-    let keda = set_out(site).await?;
+    let keda = start_with_sample(site).await?;
     let with_load = |load: u32| {
         let metadata = json!({"serverAddress": PROMETHEUS, "query": format!("vector({load})"), "threshold": "1"});
         let triggers = json!([{"type": "prometheus", "metadata": metadata}]);
@@ -225,7 +225,7 @@ async fn a_primary_that_keda_has_stopped_is_released_and_woken(site: &mut Site) 
 }
 
 async fn a_scaler_that_came_after_the_canary_restores_no_zero(site: &mut Site) -> Result<()> {
-    let keda = set_out(site).await?;
+    let keda = start_with_sample(site).await?;
     let _demand = Demand::measured(&site.api, 4);
     site.apply(&fixtures::canary(json!({}))?).await?;
     site.finish_initialization().await?;

@@ -17,7 +17,7 @@ use super::{API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, promo
 use crate::{plugin::browser, runner::ensure_eq};
 
 /// `web`, under traffic, and then `api`, which `hooks` judge. `docs` is a member too.
-async fn set_out(site: &mut Site, hooks: &Receiver) -> Result<()> {
+async fn start_with_sample(site: &mut Site, hooks: &Receiver) -> Result<()> {
     site.initialized_as(&App::version("v1"), json!({})).await?;
     let mut docs = fixtures::one_step(json!({}))?;
     docs["metadata"]["labels"] = json!({"tier": "front"});
@@ -31,7 +31,7 @@ async fn set_out(site: &mut Site, hooks: &Receiver) -> Result<()> {
 
 pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(site: &mut Site) -> Result<()> {
     let hooks = closed_gate().await?;
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     let began = Timestamp::now();
     sync(site, "v2").await?;
     site.neighbour_is(API, "WaitingPromotion").await?;
@@ -73,7 +73,7 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
 
 pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> Result<()> {
     let (hooks, plugin, browser) = (closed_gate().await?, site.plugin(), browser(site).await?);
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     plugin.says("abort rollout/shop", 1, &["no member of rollout/shop has a release to abort"]).await?;
     plugin.says("get rollout/shpo", 3, &["did you mean shop"]).await?;
     sync(site, "v2").await?;
@@ -107,7 +107,7 @@ pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> 
 
 pub async fn it_is_all_or_nothing_through_a_kill_after_each_write(site: &mut Site) -> Result<()> {
     let (hooks, proxy) = (Receiver::start().await?, site.operator.behind_proxy().await?);
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     // Longer than a restart, or each process would be killed for the round of checks that was due when it started.
     for member in [API, WEB] {
         site.api.patch(kind::CANARY, member, json!({"spec": {"analysis": {"interval": "6s"}}})).await?;

@@ -10,13 +10,13 @@ use serin_e2e::{
     receiver::{Receiver, Reply},
 };
 
-use super::{API, GATE, all_are, closed_gate, promoted, rollout_says, set_out, sync};
+use super::{API, GATE, all_are, closed_gate, promoted, rollout_says, start_with_sample, sync};
 use crate::runner::ensure_eq;
 
 pub async fn one_that_is_missing_or_in_an_older_rollout_blocks_it(site: &mut Site) -> Result<()> {
     let hooks = Receiver::start().await?;
     site.operator.start().await?;
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     site.api.apply(&fixtures::rollout(json!({"waves": [{"canaries": [API, "db"]}, {"canaries": [WEB]}]}))?).await?;
     let mut second = fixtures::rollout(json!({"waves": [{"selector": {}}]}))?;
     second["metadata"]["name"] = "whole".into();
@@ -44,7 +44,7 @@ pub async fn they_may_be_on_other_shards(site: &mut Site) -> Result<()> {
     other.set(json!({"watchLabelSelector": "far"}));
     site.operator.start().await?;
     other.start().await?;
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     site.api.patch(kind::CANARY, API, json!({"metadata": {"labels": {"far": "yes"}}})).await?;
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
     rollout_says(site, "Waiting for a member to change").await?;
@@ -62,7 +62,7 @@ pub async fn they_may_be_on_other_shards(site: &mut Site) -> Result<()> {
 pub async fn none_is_stranded_by_its_deletion(site: &mut Site) -> Result<()> {
     let hooks = closed_gate().await?;
     site.operator.start().await?;
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     for (version, keeps_finalizer) in [("v2", true), ("v3", false)] {
         site.api.apply(&fixtures::rollout(json!({}))?).await?;
         rollout_says(site, "Waiting for a member to change").await?;
@@ -89,10 +89,10 @@ pub async fn none_is_stranded_by_its_deletion(site: &mut Site) -> Result<()> {
 pub async fn one_whose_promotion_stalls_is_named(site: &mut Site) -> Result<()> {
     let hooks = closed_gate().await?;
     site.operator.start().await?;
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
     rollout_says(site, "Waiting for a member to change").await?;
-    let fault = site.afflict(PRIMARY, "v2", PodFault::Unready);
+    let fault = site.inject_fault(PRIMARY, "v2", PodFault::Unready);
     sync(site, "v2").await?;
     site.neighbour_is(WEB, "WaitingPromotion").await?;
     site.api.patch(kind::CANARY, WEB, json!({"spec": {"progressDeadlineSeconds": 5}})).await?;

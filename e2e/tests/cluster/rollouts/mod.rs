@@ -55,7 +55,7 @@ async fn closed_gate() -> Result<Receiver> {
 }
 
 /// Initializes `api` and `web`, with one pod each and no traffic. `web` is judged by `hooks`.
-async fn set_out(site: &Site, hooks: &Receiver) -> Result<()> {
+async fn start_with_sample(site: &Site, hooks: &Receiver) -> Result<()> {
     site.add_neighbour(API, fixtures::one_step(json!({}))?).await?;
     site.add_neighbour(WEB, judged_by(hooks)?).await?;
     all_are(site, &[API, WEB], "Initialized").await

@@ -14,7 +14,7 @@ use serin_e2e::{
     wait,
 };
 
-use super::{API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, rollout_says, set_out, sync};
+use super::{API, CHECK, GATE, all_are, closed_gate, first_time, judged_by, rollout_says, start_with_sample, sync};
 use crate::runner::ensure_eq;
 
 const QUEUED: &str = "for its turn in the queue";
@@ -159,7 +159,7 @@ pub async fn a_rollout_that_is_larger_than_the_cap_runs_alone(site: &mut Site) -
     for name in ["first", "last"] {
         site.add_neighbour(name, judged_by(&gate)?).await?;
     }
-    set_out(site, &hooks).await?;
+    start_with_sample(site, &hooks).await?;
     all_are(site, &["first", "last"], "Initialized").await?;
     site.api.apply(&fixtures::rollout(json!({}))?).await?;
 

@@ -95,7 +95,7 @@ impl Moment {
             Self::AtRest | Self::Failed => {}
             Self::MidRelease | Self::StatefulSet => hooks.set(STEP_GATE, Reply::No),
             Self::InAGroup => hooks.set(LAST_GATE, Reply::No),
-            Self::MidPromotion => return Some(site.afflict(PRIMARY, "v2", PodFault::Unready)),
+            Self::MidPromotion => return Some(site.inject_fault(PRIMARY, "v2", PodFault::Unready)),
         }
         None
     }

@@ -89,9 +89,9 @@ impl Measurer<'_> {
             true => try_join(self.sources.pods(subject.side), self.sources.pods(Side::Stable)).await?,
             false => Default::default(),
         };
-        let search = Search::new(subject, measure, need, [&own, &others]).map_err(CheckError::lasting)?;
+        let search = Search::new(subject, measure, need, [&own, &others]).map_err(CheckError::permanent)?;
         let found = self.providers.vector(server, &search.query(), at).await?;
-        let counters = search.conclude(&found).map_err(CheckError::lasting)?;
+        let counters = search.conclude(&found).map_err(CheckError::permanent)?;
         let pods = match counters.iter().flatten().any(Counter::may_count_probes) {
             true => self.sources.pods(subject.side).await?,
             false => Vec::new(),

@@ -172,7 +172,7 @@ impl<'a> Asker<'a> {
         let query = asker.render(measurer.round.subject.side, &measure.interval)?;
         if is_compared && query == asker.render(Side::Stable, &measure.interval)? {
             let hint = "name the side with {{ target }}, {{ pods }} or {{ side }}";
-            return Err(CheckError::lasting(format!(
+            return Err(CheckError::permanent(format!(
                 "{} is the same for the primary as for the canary; {hint}",
                 asker.location
             )));
@@ -225,5 +225,5 @@ impl<'a> Asker<'a> {
 }
 
 fn unrenderable(location: &str, error: serin_gotemplate::TemplateError) -> CheckError {
-    CheckError::lasting(format!("{location} cannot be rendered: {error}"))
+    CheckError::permanent(format!("{location} cannot be rendered: {error}"))
 }

@@ -66,7 +66,7 @@ impl Writer<'_> {
             return;
         }
         let mut patch = Value::Null;
-        observed_generation::note_in(&mut patch, target);
+        observed_generation::annotate(&mut patch, target);
         // The generation is part of the intent, so that a write after each edit does not count as contested.
         let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &target.generation);
         if let Some(reply) = self.attempt(write, ctx.apply(observed, patch)).await {

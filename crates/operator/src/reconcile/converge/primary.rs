@@ -10,7 +10,7 @@ use serin_traffic::PRIMARY_REVISION;
 use serin_workload::{
     View, copy_metadata,
     primary::{self, Primary},
-    replicas::{self, Leeway},
+    replicas::{self, ResizeLimits},
 };
 
 use super::{WriteContext, Writer};
@@ -144,7 +144,7 @@ impl WriteContext<'_> {
             }
             _ => false,
         };
-        replicas::follow(primary, asked, Leeway { full_size, may_shrink })
+        replicas::follow(primary, asked, ResizeLimits { full_size, may_shrink })
     }
 
     /// The digest of the target's labels and annotations, if the `primary` has yet to take them.

@@ -63,7 +63,7 @@ impl Writer<'_> {
             },
         };
         let mut patch = change.patch(view, ctx.reconciler.now)?;
-        observed_generation::note_in(&mut patch, view);
+        observed_generation::annotate(&mut patch, view);
 
         let observed = &ctx.snapshot.workloads.target;
         let write = Write {

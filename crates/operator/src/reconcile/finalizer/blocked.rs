@@ -106,7 +106,7 @@ async fn restore_routes(reconciler: Reconciler<'_>, app: App<'_>) -> Result<(), 
     };
     for route in (App { found: &found, ..app }).routing(Split::HandedBack).into_iter().filter(Object::is_users) {
         if let Some(live) = live(&route)
-            && let Some(patch) = merge_patch(live, &route.laid_over(Some(live), app.owner))
+            && let Some(patch) = merge_patch(live, &route.applied_to(Some(live), app.owner))
         {
             reconciler.api.patch(&reconciler.name.sibling(route.kind, &route.name), live, patch).await?;
         }

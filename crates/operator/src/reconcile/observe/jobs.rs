@@ -59,7 +59,7 @@ impl Jobs {
     pub(super) fn states(&self, owner: &Owner, local: &LocalState) -> Vec<(JobId, JobState)> {
         let state = |id: &JobId, observed: &Result<Option<job::View>, String>| match observed {
             Ok(view) => {
-                let from_task = local.tasks.jobs.news(&job::name(owner, id), view.as_ref());
+                let from_task = local.tasks.jobs.found_state(&job::name(owner, id), view.as_ref());
                 from_task.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
             }
             Err(reason) => JobState::Hindered(reason.clone()),

@@ -19,7 +19,7 @@ use serin_api::{
     Candidate, Capacity, Dip, HookKind, Kind, LabelMap, Plan, Readiness, Sizing, Stable, Template, hold::HELD_BY,
     resources::TargetKind,
 };
-use serin_release::{Gate, Listeners, Observation};
+use serin_release::{ConfiguredHooks, Gate, Observation};
 use serin_runtime::cache::Unknown;
 
 pub(crate) use self::spec::validate;
@@ -182,13 +182,13 @@ pub(super) fn observation(
         hands_back: canary.owner.by_label,
         suspended: canary.suspended,
         invalid: snapshot.invalid.is_some(),
-        hindered: local.write_tracker.workload_writes_are_failing(),
+        write_is_failing: local.write_tracker.workload_writes_are_failing(),
         gates: [Gate::Start, Gate::Increase, Gate::Promotion]
             .into_iter()
             .filter(|gate| hooks.has(hook_kind(*gate)))
             .collect(),
         request: canary.request().and_then(|(_, request)| request.ok()),
-        listeners: Listeners {
+        hooks: ConfiguredHooks {
             before_traffic: analysed && hooks.has(HookKind::PreRollout),
             abort: analysed && hooks.has(HookKind::Rollback),
             outcome: hooks.has(HookKind::PostRollout),

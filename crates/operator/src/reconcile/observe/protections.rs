@@ -4,7 +4,7 @@ use serin_api::{Kind, LabelMap, Side};
 use serin_release::Stage;
 use serin_runtime::{Name, cache::Unknown};
 use serin_workload::protections::{
-    self, IGNORED, Key, PROTECTED, Plan, Pods, Policy, PolicyCopy, PolicyKind, Request, Surroundings,
+    self, IGNORED, Key, PROTECTED, Plan, Pods, Policy, PolicyCopy, PolicyKind, PolicyLookup, Request,
 };
 
 use super::Halt;
@@ -143,7 +143,7 @@ struct Cluster<'a, 'r> {
     is_listing: bool,
 }
 
-impl Surroundings for Cluster<'_, '_> {
+impl PolicyLookup for Cluster<'_, '_> {
     /// Kinds of one API group refer to each other, so all are left alone while one may be out of date.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let mut found = self.reader.policies(key);

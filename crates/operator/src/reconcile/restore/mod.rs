@@ -11,7 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 use serin_api::{CHECKPOINT, Kind, Readiness, Side, TrafficMode, items};
-use serin_release::{Entry, Observation, Outcome, Past, Recovery, Stage, State};
+use serin_release::{Entry, Observation, Outcome, Recovery, RestoredHistory, Stage, State};
 use serin_runtime::{ApiError, Call};
 use serin_workload::history::{self, History};
 
@@ -66,7 +66,7 @@ pub(super) async fn run(
         reconciler.api.call(Call::List { kind, namespace, labels: history.selector(), limit: ENTRIES_LISTED }).await?;
     let stored = Vec::from_iter(items(&list["items"]).filter(|it| history.revision_in(it).is_some()));
     let entries = stored.iter().filter_map(|it| entry(&history, it)).collect();
-    let mut past = Past { checkpoint, entries, quiet_for: Duration::ZERO };
+    let mut past = RestoredHistory { checkpoint, entries, quiet_for: Duration::ZERO };
     if matches!(past.recover(observation), Recovery::Settle(_)) {
         past.quiet_for = quiet_for(reconciler, snapshot, &stored).await?;
     }
@@ -113,7 +113,7 @@ async fn recover_set(
     reconciler: Reconciler<'_>,
     canary: &Canary,
     snapshot: &Snapshot,
-    past: &Past,
+    past: &RestoredHistory,
 ) -> Result<Option<String>, ApiError> {
     if canary.deleting {
         return Ok(None);

@@ -57,7 +57,7 @@ pub(super) fn round(
         };
         judgement.warnings.iter().for_each(|warning| caller.publish(EventMessage::warning(warning)));
         let took = started.elapsed();
-        // Only a pass waits for this, so that a slow hook never delays a rollback.
+        // Only a passing verdict waits for this, so that a slow hook never delays a rollback.
         if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional) {
             caller.veto().await?;
         }
@@ -120,7 +120,11 @@ fn questions(
     let context = reconciler.context;
     let binding = &plan.binding;
     let subject = Subject {
-        provider: serin_analysis::meter(plan, context.defaults.provider, context.routers.smi_mesh.as_deref()),
+        provider: serin_analysis::metrics_provider(
+            plan,
+            context.defaults.provider,
+            context.routers.smi_mesh.as_deref(),
+        ),
         namespace: reconciler.name.namespace.to_string(),
         kind: binding.kind,
         side: Side::Candidate,

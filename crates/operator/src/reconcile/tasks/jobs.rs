@@ -41,7 +41,7 @@ impl JobTask {
 
 impl JobTasks {
     /// What has been found out about the Job `name`, as it is now seen.
-    pub fn news(&self, name: &str, view: Option<&job::View>) -> Option<JobState> {
+    pub fn found_state(&self, name: &str, view: Option<&job::View>) -> Option<JobState> {
         let (job_task, state) = self.0.get(name)?.answer()?;
         (Some(job_task) == JobTask::of(view)).then_some(state)
     }
@@ -61,13 +61,15 @@ impl JobTasks {
         for (Name { name, .. }, cached) in
             reconciler.context.cache.find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
         {
-            if let Some(view) = Jobs::view(&cached, owner).filter(|_| !wanted.contains_key(name.as_str())) {
+            if let Some(view) = Jobs::view(&cached, owner)
+                && !wanted.contains_key(name.as_str())
+            {
                 job_tasks.insert(name.into(), JobTask::Delete(view.uid));
             }
         }
         job_tasks.retain(|_, _| state.suspended_since.is_none());
 
-        // The state drops a Job once it is seen to be absent, which the news of a dropped chore may have hidden.
+        // The state drops a Job once it is seen to be absent, which the answer of a dropped task may have hidden.
         let before = self.0.len();
         self.0.retain(|name, _| job_tasks.contains_key(name));
         if self.0.len() < before {
@@ -124,7 +126,7 @@ struct Worker {
 }
 
 impl Worker {
-    /// Tries until the chore is done or dropped.
+    /// Tries until the task is done or dropped.
     async fn work(self, job_task: JobTask, reply: Reply<JobState>) {
         let mut warned = false;
         for failures in 0..u32::MAX {
@@ -140,14 +142,14 @@ impl Worker {
                 Ok(Some(state)) => return reply.send(state),
                 Ok(None) => {}
                 Err(api_error) => {
-                    let words = format!("{} cannot be {verb}: {api_error}", self.address);
+                    let message = format!("{} cannot be {verb}: {api_error}", self.address);
                     if api_error.class != ErrorClass::Conflict && !std::mem::replace(&mut warned, true) {
                         self.context
                             .events
-                            .publish(&self.audience, EventMessage::warning(format!("Retrying: {words}")));
+                            .publish(&self.audience, EventMessage::warning(format!("Retrying: {message}")));
                     }
                     if job_task == JobTask::Create {
-                        reply.send(JobState::Hindered(words));
+                        reply.send(JobState::Hindered(message));
                     }
                 }
             }
@@ -177,7 +179,7 @@ impl Worker {
         tokio::time::sleep(FIRST_INQUIRY).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
         let events = api.call(Call::ListEvents { namespace: self.canary.namespace.to_string(), fields }).await?;
-        Ok(job::refusal(&events["items"]).map(|words| JobState::Failed(words.to_owned())))
+        Ok(job::refusal(&events["items"]).map(|message| JobState::Failed(message.to_owned())))
     }
 
     async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {

@@ -1,4 +1,4 @@
-//! Work that runs aside from the pass, so that nothing slow can delay a rollback or another Canary.
+//! Work that runs beside the reconciliation, so that nothing slow can delay a rollback or another Canary.
 
 mod advice;
 mod checks;

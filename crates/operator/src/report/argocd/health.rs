@@ -117,7 +117,7 @@ fn an_edit_of_a_target_is_not_healthy_until_serin_has_seen_it_even_if_no_webhook
         };
         let held = patched(&at(&json!({"spec": {"replicas": 0}}), 2), Marks::default().patch(Some("web")).unwrap());
         let mut patch = json!({"spec": {}});
-        observed_generation::note_in(&mut patch, &View::of(kind, &held, &Settings::default()));
+        observed_generation::annotate(&mut patch, &View::of(kind, &held, &Settings::default()));
         let idle = at(&patched(&held, patch), 3);
         assert_eq!(health(name, &idle), "Healthy");
         let edited = at(&idle, 4);

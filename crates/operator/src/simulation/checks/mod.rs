@@ -2,19 +2,19 @@
 
 mod blind_spot;
 pub(super) mod ending;
+pub(super) mod group_checks;
 pub(super) mod harm;
 mod in_place;
 pub(super) mod progress;
 pub(super) mod rest;
 pub(super) mod rollback;
 mod safety;
-pub(super) mod unity;
 
 use serde::Deserialize;
 use serde_json::Value;
 use serin_release::State;
 
-pub(super) use self::{safety::Safety, unity::Unity};
+pub(super) use self::{group_checks::GroupChecks, safety::Safety};
 
 /// The error describes the promise that was broken.
 pub(super) type Checked = Result<(), String>;

@@ -141,7 +141,7 @@ fn nothing_is_left_behind(world: &World) -> Checked {
     let mut made_in_time = world
         .storage
         .all()
-        .filter(|(_, name, it)| is_webs(name) && !world.line.strays.contains(&it["metadata"]["uid"]));
+        .filter(|(_, name, it)| is_webs(name) && !world.line.late_creates.contains(&it["metadata"]["uid"]));
     let labelled = made_in_time.find(|(.., object)| !object["metadata"]["labels"]["serin.dev/canary"].is_null());
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));

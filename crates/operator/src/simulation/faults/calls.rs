@@ -38,7 +38,7 @@ pub(crate) struct Line {
     pub calls: u64,
     pub writes: u32,
     /// The uids of objects whose creation was held up until their Canary was being deleted. A create has no guard.
-    pub strays: Vec<Value>,
+    pub late_creates: Vec<Value>,
     pub(super) stalled_until: BTreeMap<Kind, Instant>,
     /// The next list of this kind hangs for so long.
     pub hung_list: Option<(Kind, Duration)>,
@@ -50,19 +50,19 @@ pub(crate) struct Line {
     premises: Premises,
     busy_until: Option<Instant>,
     /// The version at which each object was last edited or deleted by someone else, or its ready pods changed.
-    meddled: Premises,
+    changed_by_others: Premises,
 }
 
 impl Line {
     pub fn note_change(&mut self, by: Actor, change: &Change, version: u64) {
         let ready = |object: &Value| object["status"]["availableReplicas"].as_u64();
-        let is_news = match by {
+        let is_by_others = match by {
             Actor::User | Actor::Collector => true,
             Actor::Controller => change.before.as_deref().and_then(ready) != ready(&change.object),
             Actor::Operator | Actor::Overtaken { .. } => false,
         };
-        if is_news && is_webs(&change.name) {
-            self.meddled.insert((change.kind, change.name.clone()), version);
+        if is_by_others && is_webs(&change.name) {
+            self.changed_by_others.insert((change.kind, change.name.clone()), version);
         }
     }
 }
@@ -118,12 +118,12 @@ impl Link {
             }
             Some(Refused) => lost(),
             Some(Outage) => {
-                let span = world.any_span(30);
+                let span = world.fault_duration(30);
                 world.line.down_until = Some(world.disturb(span));
                 lost()
             }
             Some(LateWrite) => {
-                let span = held_up.map_or_else(|| world.any_span(LATEST_WRITE_SECONDS), |(.., span)| span);
+                let span = held_up.map_or_else(|| world.fault_duration(LATEST_WRITE_SECONDS), |(.., span)| span);
                 let shared = self.world.clone();
                 tokio::spawn(sleep(span).map(move |()| shared.lock().land_late(call, &premises)));
                 lost()
@@ -133,7 +133,7 @@ impl Link {
                 world.carry_out(call, &premises).and(lost())
             }
             Some(SlowReply) => {
-                delay = world.any_span(10);
+                delay = world.fault_duration(10);
                 world.carry_out(call, &premises)
             }
             Some(fault) => {
@@ -186,12 +186,13 @@ impl World {
     }
 
     fn land_late(&mut self, call: Call, premises: &Premises) {
-        let is_stray = matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_going();
+        let is_late_create =
+            matches!(call, Call::Create(..)) && call.kind() != Kind::EVENT && self.storage.is_canary_going();
         if let Ok(object) = self.carry_out(call, premises)
-            && is_stray
+            && is_late_create
         {
             self.tally.count_named("excused", "a create landed after its Canary's deletion");
-            self.line.strays.push(object["metadata"]["uid"].clone());
+            self.line.late_creates.push(object["metadata"]["uid"].clone());
         }
     }
 
@@ -203,7 +204,7 @@ impl World {
         let is_overtaken = |kinds: &[Kind]| {
             premises
                 .iter()
-                .any(|(object, read)| kinds.contains(&object.0) && self.line.meddled.get(object) > Some(read))
+                .any(|(object, read)| kinds.contains(&object.0) && self.line.changed_by_others.get(object) > Some(read))
         };
         let (on_pods, on_routes) =
             (is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]), is_overtaken(&[Kind::SERVICE, ROUTE]));

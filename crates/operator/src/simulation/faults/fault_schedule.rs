@@ -94,13 +94,13 @@ impl World {
     /// Notes that a fault is in force for `span`, and returns when it ends.
     pub fn disturb(&mut self, span: Duration) -> Instant {
         let end = Instant::now() + span;
-        self.stirred_at = self.stirred_at.max(end);
+        self.last_activity = self.last_activity.max(end);
         self.rollback.excuse_until(end);
         end
     }
 
     /// How long a fault lasts, which is up to `seconds`.
-    pub(super) fn any_span(&mut self, seconds: u64) -> Duration {
+    pub(super) fn fault_duration(&mut self, seconds: u64) -> Duration {
         Duration::from_millis(self.rng.u64(1..=seconds * 1000))
     }
 

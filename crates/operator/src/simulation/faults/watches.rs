@@ -48,7 +48,7 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
                 cache.watched(kind, &change.object);
             }
         }
-        let span = world.lock().any_span(30);
+        let span = world.lock().fault_duration(30);
         world.lock().disturb(span);
         sleep(span).await;
         world.lock().note(|| format!("{} are listed again", kind.plural));
@@ -71,10 +71,10 @@ impl World {
     fn list_hangs_for(&mut self, kind: Kind) -> Option<Duration> {
         let span = match self.line.hung_list.take_if(|(hung, _)| *hung == kind) {
             Some((_, span)) => span,
-            None => self.draw(&[HungList], kind).map(|_| self.any_span(60))?,
+            None => self.draw(&[HungList], kind).map(|_| self.fault_duration(60))?,
         };
         self.note(|| format!("the list of {} hangs for {span:?}", kind.plural));
-        self.stirred_at = self.stirred_at.max(Instant::now() + span);
+        self.last_activity = self.last_activity.max(Instant::now() + span);
         Some(span)
     }
 
@@ -82,7 +82,7 @@ impl World {
     fn arrival(&mut self, kind: Kind) -> Instant {
         let is_stalled = self.line.stalled_until.get(&kind).is_some_and(|end| *end > Instant::now());
         if !is_stalled && self.draw(&[StaleWatch], kind).is_some() {
-            let span = self.any_span(20);
+            let span = self.fault_duration(20);
             self.stall_watch(kind, span);
         }
         let usual = Instant::now() + self.latency();

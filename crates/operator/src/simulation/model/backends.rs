@@ -73,7 +73,7 @@ impl World {
             Verdict::Fail(CheckFailure::Backend { metric, error: "too many errors".to_owned() })
         } else {
             versions.iter().filter(|_| target == WEB).for_each(|version| self.safety.passed_round(version.clone()));
-            self.unity.passed_round(target);
+            self.group_checks.passed_round(target);
             Verdict::Pass
         };
         self.note(|| format!("CHECK of {target} {versions:?}: {verdict:?}"));

@@ -15,7 +15,7 @@ use crate::simulation::{
 };
 
 #[derive(Default)]
-pub(crate) struct Fleets {
+pub(crate) struct DeploymentPods {
     /// The pods of each Deployment.
     by_uid: BTreeMap<String, Fleet>,
     /// The contents of config with which no pod is ready.
@@ -70,10 +70,8 @@ impl World {
 
     /// What each ready pod of the Deployment `name` runs.
     pub fn serving_in(&self, name: &str) -> Vec<Version> {
-        let fleet = self
-            .storage
-            .get(Kind::DEPLOYMENT, name)
-            .and_then(|it| self.fleets.by_uid.get(text(&it["metadata"]["uid"])));
+        let fleet =
+            self.storage.get(Kind::DEPLOYMENT, name).and_then(|it| self.pods.by_uid.get(text(&it["metadata"]["uid"])));
         let pods = fleet.into_iter().flat_map(|fleet| &fleet.pods);
         pods.filter(|pod| pod.is_ready).filter_map(|pod| pod.runs.clone()).collect()
     }
@@ -81,7 +79,7 @@ impl World {
     /// Takes up to `pods` pods from `side`, as the loss of a node does.
     pub fn evict(&mut self, side: Side, pods: usize) {
         let Some(deployment) = self.storage.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else { return };
-        let Some(fleet) = self.fleets.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else { return };
+        let Some(fleet) = self.pods.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else { return };
         fleet.pods.drain(..pods.min(fleet.pods.len()));
         let status = fleet.status(&deployment, &deployment["status"]["observedGeneration"]);
         self.must(Actor::User, Call::PutStatus(at(Kind::DEPLOYMENT, workload_of(side)), json!({"status": status})));
@@ -91,39 +89,39 @@ impl World {
     pub fn revoke_config(&mut self) {
         let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else { return };
         let content = text(&config["data"]["content"]).to_owned();
-        for pod in self.fleets.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
+        for pod in self.pods.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
             if pod.runs.as_ref().is_some_and(|runs| runs.config == content) {
                 pod.ready_at = None;
             }
         }
-        self.fleets.revoked.push(content);
+        self.pods.revoked.push(content);
     }
 
     /// Reconciles each Deployment once, and returns when the next pod will be ready.
     fn sync_deployments(&mut self) -> Option<Instant> {
         let deployments: Vec<_> = self.storage.of_kind(Kind::DEPLOYMENT).map(|(_, it)| it.clone()).collect();
-        self.fleets.by_uid.retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));
+        self.pods.by_uid.retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));
         for deployment in deployments {
             let (name, uid) = (text(&deployment["metadata"]["name"]), text(&deployment["metadata"]["uid"]));
-            let mut fleet = self.fleets.by_uid.remove(uid).unwrap_or_default();
+            let mut fleet = self.pods.by_uid.remove(uid).unwrap_or_default();
             fleet.roll(&deployment["spec"]);
             for pod in fleet.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
                 self.start_pod(pod, name.ends_with("-primary"));
             }
             let status = fleet.status(&deployment, &deployment["metadata"]["generation"]);
-            self.fleets.by_uid.insert(uid.to_owned(), fleet);
+            self.pods.by_uid.insert(uid.to_owned(), fleet);
             if status != deployment["status"] {
                 self.must(Actor::Controller, Call::PutStatus(at(Kind::DEPLOYMENT, name), json!({"status": status})));
             }
         }
-        let pods = self.fleets.by_uid.values().flat_map(|fleet| &fleet.pods);
+        let pods = self.pods.by_uid.values().flat_map(|fleet| &fleet.pods);
         pods.filter(|pod| !pod.is_ready).filter_map(|pod| pod.ready_at).min()
     }
 
     fn start_pod(&mut self, pod: &mut Pod, is_primarys: bool) {
         pod.runs = Version::of(&pod.template, &self.storage);
         let starts = |it: &Version| !(it.has(Flaw::NeverReady) || is_primarys && it.has(Flaw::NeverReadyAsPrimary));
-        if pod.runs.as_ref().is_some_and(|it| starts(it) && !self.fleets.revoked.contains(&it.config)) {
+        if pod.runs.as_ref().is_some_and(|it| starts(it) && !self.pods.revoked.contains(&it.config)) {
             pod.ready_at = Some(Instant::now() + Duration::from_secs(self.rng.u64(1..=3) * 2));
         }
     }

@@ -29,9 +29,9 @@ impl Jobs {
 
     pub(super) fn states(&self, state: &State) -> Vec<(JobId, JobState)> {
         let of = |entry: &JobRun| {
-            let hindered = self.creation_error.clone().filter(|_| entry.is_wanted()).map(JobState::Hindered);
+            let write_is_failing = self.creation_error.clone().filter(|_| entry.is_wanted()).map(JobState::Hindered);
             let live = self.live.iter().find(|(id, _)| *id == entry.id).cloned();
-            live.unwrap_or((entry.id.clone(), hindered.unwrap_or(JobState::Absent)))
+            live.unwrap_or((entry.id.clone(), write_is_failing.unwrap_or(JobState::Absent)))
         };
         state.jobs.iter().map(of).collect()
     }

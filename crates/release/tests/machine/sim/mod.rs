@@ -9,7 +9,7 @@ use std::{collections::VecDeque, mem, num::NonZeroU32, thread, time::Duration};
 
 use serin_api::{Builtin, CheckFailure, Dip, Exposure, Percent, Rules, Side, Signal, Steps, Strategy};
 use serin_release::{
-    Decision, Denial, DesiredState, Entry, Gate, Limits, Listeners, Membership, Observation, PendingReport,
+    ConfiguredHooks, Decision, Denial, DesiredState, Entry, Gate, Limits, Membership, Observation, PendingReport,
     ReleaseEvent, Stage, State, decide,
 };
 
@@ -95,7 +95,7 @@ pub struct Sim {
     pub hands_back: bool,
     pub suspended: bool,
     pub invalid: bool,
-    pub listeners: Listeners,
+    pub hooks: ConfiguredHooks,
     pub limits: Limits,
     pub membership: Option<Membership>,
     /// The router's objection to every route.
@@ -147,7 +147,7 @@ impl Sim {
             hands_back: false,
             suspended: false,
             invalid: false,
-            listeners: Listeners::default(),
+            hooks: ConfiguredHooks::default(),
             limits: Limits::default(),
             membership: None,
             objection: None,
@@ -209,13 +209,13 @@ impl Sim {
             deleting: self.deleting,
             hands_back: self.hands_back,
             suspended: self.suspended,
-            listeners: self.listeners,
+            hooks: self.hooks,
             limits: self.limits.clone(),
             membership: self.membership.clone(),
             abort: self.memory.tasks.abort.answer.clone(),
             reported: self.memory.tasks.report.answer.clone().map(|(report, ())| report),
             invalid: self.invalid,
-            hindered: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
+            write_is_failing: self.refusals.iter().any(|it| !it.denied && it.until == NEVER),
             gates: self.gates.clone(),
             request: self.request.clone(),
             stable: self.cluster.stable_view(),
@@ -380,8 +380,9 @@ pub fn stage_name(stage: &Stage) -> &'static str {
 /// Whether nothing but the time differs.
 fn is_same(a: &Observation, b: &Observation) -> bool {
     (&a.rules, a.generation, a.deleting, &a.gates) == (&b.rules, b.generation, b.deleting, &b.gates)
-        && (a.invalid, a.hindered, a.suspended, a.hands_back) == (b.invalid, b.hindered, b.suspended, b.hands_back)
-        && (a.listeners, &a.abort, &a.reported) == (b.listeners, &b.abort, &b.reported)
+        && (a.invalid, a.write_is_failing, a.suspended, a.hands_back)
+            == (b.invalid, b.write_is_failing, b.suspended, b.hands_back)
+        && (a.hooks, &a.abort, &a.reported) == (b.hooks, &b.abort, &b.reported)
         && (&a.stable, &a.candidate, a.route, &a.objection) == (&b.stable, &b.candidate, b.route, &b.objection)
         && (&a.limits, &a.membership, &a.secrets) == (&b.limits, &b.membership, &b.secrets)
         && (&a.jobs, &a.job_states) == (&b.jobs, &b.job_states)

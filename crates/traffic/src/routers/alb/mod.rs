@@ -218,7 +218,7 @@ fn edited(ingress: Ingress, split: Split) -> Object {
         ingress.action_for(groups, ingress.goal(split).split_at(groups))
     };
     let mut record = if is_over { Replaced::default() } else { ingress.record };
-    groups.note_in(&mut record);
+    groups.annotate(&mut record);
     let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
     record.stored_on(app, app.object(Kind::INGRESS, name, Body::edit(fields)).steered(action_key(app), action))
 }

@@ -165,7 +165,7 @@ fn render(app: &App, split: Split, kind: Kind, dialect: &Dialect) -> Vec<Object>
         None => app.apex(kind, spec(app, split, None, dialect)),
         Some(groups) => {
             let mut record = Replaced::default();
-            groups.note_in(&mut record);
+            groups.annotate(&mut record);
             let spec = spec(app, goal(app, split).split_at(groups), Some(groups), dialect);
             record.stored_on(app, app.apex(kind, spec))
         }

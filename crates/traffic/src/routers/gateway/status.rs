@@ -73,7 +73,7 @@ pub(in crate::routers) fn objection(
         let why = format!("has {}={}{}", flaw.condition, flaw.status, acceptance::explanation(condition));
         objections.push(if flaw.is_transient { Objection::Pending(why) } else { Objection::Refused(why) });
     }
-    Objection::gravest(objections)
+    Objection::most_serious(objections)
 }
 
 /// Why a controller has refused the copy of a policy in `report`.

@@ -23,7 +23,7 @@ pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> 
     let status = current(report)?;
     let errors = items(&status["validationMessages"]).filter(|message| message["level"] == "ERROR");
     let codes = errors.filter_map(|message| message["type"]["code"].as_str()).filter(|code| !HARMLESS.contains(code));
-    Objection::gravest(codes.map(error).chain(undistributed(status)))
+    Objection::most_serious(codes.map(error).chain(undistributed(status)))
 }
 
 /// An error on a VirtualService of the user's does not say which rule it is about, and most are not ours.

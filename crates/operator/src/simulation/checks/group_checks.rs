@@ -23,14 +23,14 @@ use crate::simulation::{
 const STUCK_AFTER: u32 = 100;
 
 #[derive(Default)]
-pub(crate) struct Unity {
+pub(crate) struct GroupChecks {
     /// The rounds of checks that each application has passed in its current run.
     rounds: BTreeMap<String, u32>,
     /// The uid and run of each participant that a commit has named.
     committed: Vec<(String, u32)>,
 }
 
-impl Unity {
+impl GroupChecks {
     pub fn passed_round(&mut self, name: &str) {
         *self.rounds.entry(name.to_owned()).or_default() += 1;
     }
@@ -210,7 +210,7 @@ fn group_of(group: &Value) -> GroupState {
 }
 
 /// Whether `images` give some member a version to release.
-pub(crate) fn is_news(world: &World, images: &[(&str, String)]) -> bool {
+pub(crate) fn has_new_version(world: &World, images: &[(&str, String)]) -> bool {
     let has = |name, side, image: &String| version(world, name, side).is_some_and(|it| it.image == *image);
     let is_new = |name, image| !has(name, Side::Stable, image) && !has(name, Side::Candidate, image);
     images.iter().any(|(name, image)| members(world).any(|it| it == *name) && is_new(name, image))

@@ -4,16 +4,16 @@ use serin_api::{Plan, TrafficMode, resources::Provider};
 
 /// The provider whose series measure `plan`. `default` is the operator's `--mesh-provider`, and `smi_mesh` what follows
 /// that flag's second colon.
-pub fn meter(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
+pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
     use Provider::*;
-    let meter = metered_by(plan.binding.provider, default, smi_mesh);
-    match (plan.binding.traffic_mode, meter) {
+    let metrics_provider = metered_by(plan.binding.provider, default, smi_mesh);
+    match (plan.binding.traffic_mode, metrics_provider) {
         // These name a request's workload, however it got there.
         (
             TrafficMode::Endpoints | TrafficMode::Workers,
             Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3,
-        ) => meter,
-        (TrafficMode::Routes, _) => meter,
+        ) => metrics_provider,
+        (TrafficMode::Routes, _) => metrics_provider,
         _ => Kubernetes,
     }
 }
