@@ -94,7 +94,10 @@ impl Webhook {
 
     /// Takes the place of a webhook that someone else has registered on `port`, and answers 503. Both texts are PEM.
     pub async fn unavailable(port: u16, certificate: &[u8], key: &[u8]) -> Result<Self> {
-        let (certificate, key) = (CertificateDer::from_pem_slice(certificate)?, PrivateKeyDer::from_pem_slice(key)?);
+        let (certificate, key) = (
+            CertificateDer::from_pem_slice(certificate)?,
+            PrivateKeyDer::from_pem_slice(key)?,
+        );
         let webhook = Self::at((Ipv4Addr::UNSPECIFIED, port).into(), certificate, key).await?;
         webhook.policy.is_unavailable.store(true, Ordering::Relaxed);
         Ok(webhook)
@@ -109,7 +112,12 @@ impl Webhook {
         let tls = ServerConfig::builder_with_provider(provider.clone());
         let tls = tls.with_safe_default_protocol_versions()?.with_no_client_auth();
         let tls = tls.with_single_cert(vec![certificate], key)?;
-        let mut webhook = Self { address, tls: Arc::new(tls).into(), policy: Arc::default(), running: None };
+        let mut webhook = Self {
+            address,
+            tls: Arc::new(tls).into(),
+            policy: Arc::default(),
+            running: None,
+        };
         webhook.start().await?;
         Ok(webhook)
     }
@@ -126,7 +134,10 @@ impl Webhook {
 
     /// Listens, again if it was stopped.
     pub async fn start(&mut self) -> Result<()> {
-        let listener = Tls { tcp: TcpListener::bind(self.address).await?, tls: self.tls.clone() };
+        let listener = Tls {
+            tcp: TcpListener::bind(self.address).await?,
+            tls: self.tls.clone(),
+        };
         let (stop, stopped) = oneshot::channel();
         let serve = axum::serve(listener, Router::new().fallback(review).with_state(self.policy.clone()));
         let serve = serve.with_graceful_shutdown(async { stopped.await.unwrap_or(()) });
@@ -153,8 +164,11 @@ async fn review(State(policy): State<Arc<Policy>>, body: Bytes) -> impl IntoResp
         response["status"] = json!({"code": code, "reason": reason, "message": Webhook::MESSAGE});
     }
     let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    let status =
-        if policy.is_unavailable.load(Ordering::Relaxed) { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    let status = if policy.is_unavailable.load(Ordering::Relaxed) {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
+    };
     (status, [(CONTENT_TYPE, "application/json")], reply.to_string())
 }
 

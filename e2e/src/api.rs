@@ -95,12 +95,18 @@ pub struct Api {
 impl Api {
     /// Access to cluster-scoped objects through `client`.
     pub fn new(client: Client) -> Self {
-        Self { client, namespace: None }
+        Self {
+            client,
+            namespace: None,
+        }
     }
 
     /// The same access, to `namespace`.
     pub fn within(&self, namespace: &str) -> Self {
-        Self { client: self.client.clone(), namespace: Some(namespace.into()) }
+        Self {
+            client: self.client.clone(),
+            namespace: Some(namespace.into()),
+        }
     }
 
     fn at(&self, kind: Kind) -> Request {
@@ -123,14 +129,22 @@ impl Api {
         let name = text(&object["metadata"]["name"]);
         let params = params.force().validation_strict();
         let request = self.at(kind).patch(name, &params, &Patch::Apply(object))?;
-        self.client.request(request).await.with_context(|| format!("applying {} {name}", kind.1))
+        self.client
+            .request(request)
+            .await
+            .with_context(|| format!("applying {} {name}", kind.1))
     }
 
     /// Creates `object`.
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let kind = Kind::of(object);
-        let request = self.at(kind).create(&PostParams::default(), object.to_string().into())?;
-        self.client.request(request).await.with_context(|| format!("creating a {}", kind.1))
+        let request = self
+            .at(kind)
+            .create(&PostParams::default(), object.to_string().into())?;
+        self.client
+            .request(request)
+            .await
+            .with_context(|| format!("creating a {}", kind.1))
     }
 
     /// A token of the ServiceAccount `name`, for a day.
@@ -138,33 +152,56 @@ impl Api {
         let asked = serde_json::json!({"spec": {"expirationSeconds": 86_400}}).to_string();
         let accounts = self.at(Kind("v1", "ServiceAccount"));
         let request = accounts.create_subresource("token", name, &PostParams::default(), asked.into())?;
-        let reply: Value = self.client.request(request).await.with_context(|| format!("asking for {name}'s token"))?;
+        let reply: Value = self
+            .client
+            .request(request)
+            .await
+            .with_context(|| format!("asking for {name}'s token"))?;
         Ok(text(&reply["status"]["token"]).into())
     }
 
     /// Sends a JSON merge patch.
     pub async fn patch(&self, kind: Kind<'_>, name: &str, patch: Value) -> Result<Value> {
-        let request = self.at(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
-        self.client.request(request).await.with_context(|| format!("patching {} {name}", kind.1))
+        let request = self
+            .at(kind)
+            .patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        self.client
+            .request(request)
+            .await
+            .with_context(|| format!("patching {} {name}", kind.1))
     }
 
     /// Merges `status` into an object's own, as its controller would.
     pub async fn patch_status(&self, kind: Kind<'_>, name: &str, status: Value) -> Result<Value> {
         let patch = Patch::Merge(serde_json::json!({"status": status}));
-        let request = self.at(kind).patch_subresource("status", name, &PatchParams::default(), &patch)?;
-        self.client.request(request).await.with_context(|| format!("reporting on {} {name}", kind.1))
+        let request = self
+            .at(kind)
+            .patch_subresource("status", name, &PatchParams::default(), &patch)?;
+        self.client
+            .request(request)
+            .await
+            .with_context(|| format!("reporting on {} {name}", kind.1))
     }
 
     /// Replaces the version of `object` that it names.
     pub async fn replace(&self, object: &Value) -> Result<Value> {
         let (kind, name) = (Kind::of(object), text(&object["metadata"]["name"]));
-        let request = self.at(kind).replace(name, &PostParams::default(), object.to_string().into())?;
-        self.client.request(request).await.with_context(|| format!("replacing {} {name}", kind.1))
+        let request = self
+            .at(kind)
+            .replace(name, &PostParams::default(), object.to_string().into())?;
+        self.client
+            .request(request)
+            .await
+            .with_context(|| format!("replacing {} {name}", kind.1))
     }
 
     /// Reads an object; `null` if there is none.
     pub async fn get(&self, kind: Kind<'_>, name: &str) -> Result<Value> {
-        match self.client.request(self.at(kind).get(name, &GetParams::default())?).await {
+        match self
+            .client
+            .request(self.at(kind).get(name, &GetParams::default())?)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
             reply => reply.with_context(|| format!("reading {} {name}", kind.1)),
         }
@@ -185,14 +222,18 @@ impl Api {
 
     /// Deletes an object.
     pub async fn delete(&self, kind: Kind<'_>, name: &str) -> Result<()> {
-        self.client.request_text(self.at(kind).delete(name, &DeleteParams::default())?).await?;
+        self.client
+            .request_text(self.at(kind).delete(name, &DeleteParams::default())?)
+            .await?;
         Ok(())
     }
 
     /// Deletes every object of a kind.
     pub async fn delete_all(&self, kind: Kind<'_>) -> Result<()> {
         let (how, which) = (DeleteParams::default(), ListParams::default());
-        self.client.request_text(self.at(kind).delete_collection(&how, &which)?).await?;
+        self.client
+            .request_text(self.at(kind).delete_collection(&how, &which)?)
+            .await?;
         Ok(())
     }
 }

@@ -59,7 +59,10 @@ impl Call {
 
     /// Whether it is a write to a router's object. The audit policy records those, and these others.
     pub fn is_to_route(&self) -> bool {
-        let is_other_group = matches!(self.group.as_str(), "" | "apps" | "policy" | "flagger.app" | "serin.dev");
+        let is_other_group = matches!(
+            self.group.as_str(),
+            "" | "apps" | "policy" | "flagger.app" | "serin.dev"
+        );
         self.revision.is_some() && !is_other_group && self.resource != "networkpolicies"
     }
 
@@ -105,18 +108,33 @@ struct Reader {
 impl AuditLog {
     pub(crate) fn open() -> Result<Self> {
         let file = BufReader::new(File::open(scratch("audit.log"))?);
-        Ok(Self(Mutex::new(Reader { file, line: Vec::new(), calls: Vec::new(), writes: HashMap::new(), latest: 0 })))
+        Ok(Self(Mutex::new(Reader {
+            file,
+            line: Vec::new(),
+            calls: Vec::new(),
+            writes: HashMap::new(),
+            latest: 0,
+        })))
     }
 
     /// The calls so far that `keep` chooses, in the order that they were answered.
     pub fn calls(&self, keep: impl Fn(&Call) -> bool) -> Result<Vec<Arc<Call>>> {
-        Ok(self.caught_up()?.calls.iter().filter(|call| keep(call)).cloned().collect())
+        Ok(self
+            .caught_up()?
+            .calls
+            .iter()
+            .filter(|call| keep(call))
+            .cloned()
+            .collect())
     }
 
     /// The writes to `namespace` so far, in the order that they took effect.
     pub fn writes(&self, namespace: &str) -> Result<Vec<Arc<Call>>> {
         let reader = self.caught_up()?;
-        let near = [namespace, ""].into_iter().filter_map(|place| reader.writes.get(place)).flatten();
+        let near = [namespace, ""]
+            .into_iter()
+            .filter_map(|place| reader.writes.get(place))
+            .flatten();
         let mut writes = Vec::from_iter(near.filter(|write| write.concerns(namespace)).cloned());
         drop(reader);
         writes.sort_by_key(|call| call.revision);
@@ -138,7 +156,10 @@ impl Reader {
             self.line.clear();
             let call = Arc::new(self.parse(entry)?);
             if call.revision.is_some() {
-                self.writes.entry(call.namespace.clone()).or_default().push(call.clone());
+                self.writes
+                    .entry(call.namespace.clone())
+                    .or_default()
+                    .push(call.clone());
             }
             self.calls.push(call);
         }

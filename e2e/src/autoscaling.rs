@@ -63,7 +63,10 @@ impl Demand {
         let task = tokio::spawn(async move {
             let mut reported = HashMap::new();
             loop {
-                log_error("pod metrics", report(&api, demand.load(Ordering::Relaxed), &mut reported).await);
+                log_error(
+                    "pod metrics",
+                    report(&api, demand.load(Ordering::Relaxed), &mut reported).await,
+                );
                 sleep(PERIOD).await;
             }
         });
@@ -128,7 +131,10 @@ async fn share_of_endpoints(api: &Api) -> Result<u64> {
     let selector = Vec::from_iter(selector.map(|(key, value)| format!("{key}={}", text(value)))).join(",");
     let mut pods = api.list(kind::POD, &selector).await?;
     pods.retain(is_ready);
-    let targets = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == WEB).count();
+    let targets = pods
+        .iter()
+        .filter(|pod| pod["metadata"]["labels"]["app"] == WEB)
+        .count();
     Ok((targets * 100).checked_div(pods.len()).unwrap_or(100) as u64)
 }
 
@@ -199,14 +205,30 @@ async fn reconcile_keda(
         if !has_hpa && (paused.is_none() || pauses.get(name) == Some(&version)) {
             continue;
         }
-        desired_pods.push(DesiredPods { workload: name, pods: (demand * share).div_ceil(100), at: Instant::now() });
-        let needed = desired_pods.iter().filter(|it| it.workload == name).map(|it| it.pods).max().unwrap_or(0);
+        desired_pods.push(DesiredPods {
+            workload: name,
+            pods: (demand * share).div_ceil(100),
+            at: Instant::now(),
+        });
+        let needed = desired_pods
+            .iter()
+            .filter(|it| it.workload == name)
+            .map(|it| it.pods)
+            .max()
+            .unwrap_or(0);
         let idle = field("idleReplicaCount").filter(|_| needed == 0);
-        let bounded = needed.max(field("minReplicaCount").unwrap_or(0)).min(field("maxReplicaCount").unwrap_or(100));
+        let bounded = needed
+            .max(field("minReplicaCount").unwrap_or(0))
+            .min(field("maxReplicaCount").unwrap_or(100));
         let replicas = paused.or(idle).unwrap_or(bounded);
         if deployment["spec"]["replicas"] != replicas {
             let metadata = json!({"resourceVersion": deployment["metadata"]["resourceVersion"]});
-            api.patch(kind::DEPLOYMENT, name, json!({"metadata": metadata, "spec": {"replicas": replicas}})).await?;
+            api.patch(
+                kind::DEPLOYMENT,
+                name,
+                json!({"metadata": metadata, "spec": {"replicas": replicas}}),
+            )
+            .await?;
         }
         pauses.insert(name, version);
     }

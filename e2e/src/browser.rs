@@ -28,14 +28,25 @@ impl Browser {
         found.context("install chromium-driver, as .ci/run does")?;
         let port = free_port();
         let mut command = Command::new("chromedriver");
-        command.arg(format!("--port={port}")).env("HOME", scratch("")).env("TMPDIR", scratch(""));
+        command
+            .arg(format!("--port={port}"))
+            .env("HOME", scratch(""))
+            .env("TMPDIR", scratch(""));
         let mut driver = Process::spawn(&mut command, scratch(&format!("chromedriver-{port}.log")))?;
         let root = format!("http://127.0.0.1:{port}");
-        driver.until(async || http.get(format!("{root}/status")).send().await.is_ok()).await?;
+        driver
+            .until(async || http.get(format!("{root}/status")).send().await.is_ok())
+            .await?;
 
-        let mut browser = Self { http: http.clone(), session: format!("{root}/session"), _driver: driver };
+        let mut browser = Self {
+            http: http.clone(),
+            session: format!("{root}/session"),
+            _driver: driver,
+        };
         let options = json!({"goog:chromeOptions": {"args": Vec::from_iter(FLAGS.split(' '))}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}})).await?;
+        let session = browser
+            .post("", json!({"capabilities": {"alwaysMatch": options}}))
+            .await?;
         browser.session += &format!("/{}", text(&session["sessionId"]));
         Ok(browser)
     }
@@ -48,13 +59,19 @@ impl Browser {
     /// The text of each element that `selector` finds and that is shown.
     pub async fn texts(&self, selector: &str) -> Result<Vec<String>> {
         let script = "return [...document.querySelectorAll(arguments[0])].filter(it => it.checkVisibility()).map(it => it.textContent)";
-        Ok(serde_json::from_value(self.post("/execute/sync", json!({"script": script, "args": [selector]})).await?)?)
+        Ok(serde_json::from_value(
+            self.post("/execute/sync", json!({"script": script, "args": [selector]}))
+                .await?,
+        )?)
     }
 
     /// Waits until such an element includes `content`.
     pub async fn shows(&self, selector: &str, content: &str) -> Result<()> {
         let what = format!("{selector} to show {content:?}");
-        wait::until(&what, async || Ok(self.texts(selector).await?.iter().any(|text| text.contains(content)))).await
+        wait::until(&what, async || {
+            Ok(self.texts(selector).await?.iter().any(|text| text.contains(content)))
+        })
+        .await
     }
 
     /// Clicks as a mouse would.
@@ -69,7 +86,9 @@ impl Browser {
 
     /// Answers the page's question.
     pub async fn confirm(&self, agrees: bool) -> Result<()> {
-        self.post(if agrees { "/alert/accept" } else { "/alert/dismiss" }, json!({})).await.map(drop)
+        self.post(if agrees { "/alert/accept" } else { "/alert/dismiss" }, json!({}))
+            .await
+            .map(drop)
     }
 
     /// What the console has had since the last call: script errors, failed loads and breaches of the page's policy.
@@ -79,7 +98,9 @@ impl Browser {
 
     /// Saves a picture in the folder `SERIN_SCREENSHOTS`, if that is set.
     pub async fn screenshot(&self, name: &str) -> Result<()> {
-        let Some(folder) = env::var_os("SERIN_SCREENSHOTS") else { return Ok(()) };
+        let Some(folder) = env::var_os("SERIN_SCREENSHOTS") else {
+            return Ok(());
+        };
         let ByteString(png) = serde_json::from_value(self.call(Method::GET, "/screenshot", Value::Null).await?)?;
         Ok(std::fs::write(Path::new(&folder).join(format!("{name}.png")), png)?)
     }
@@ -92,8 +113,14 @@ impl Browser {
     /// A live page can replace the element between the search and the act.
     async fn act(&self, selector: &str, act: &str, body: Value) -> Result<()> {
         wait::until(&format!("{selector} to hold still"), async || {
-            let found = self.post("/element", json!({"using": "css selector", "value": selector})).await?;
-            let id = found.as_object().and_then(|it| it.values().next()).map(text).context("no element")?;
+            let found = self
+                .post("/element", json!({"using": "css selector", "value": selector}))
+                .await?;
+            let id = found
+                .as_object()
+                .and_then(|it| it.values().next())
+                .map(text)
+                .context("no element")?;
             match self.post(&format!("/element/{id}/{act}"), body.clone()).await {
                 Err(error) if error.to_string().contains("stale element") => Ok(false),
                 other => other.map(|_| true),
@@ -107,8 +134,17 @@ impl Browser {
     }
 
     async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
-        let request = self.http.request(method, format!("{}{path}", self.session)).timeout(wait::PATIENCE);
-        let response = if body.is_null() { request } else { request.body(body.to_string()) }.send().await?;
+        let request = self
+            .http
+            .request(method, format!("{}{path}", self.session))
+            .timeout(wait::PATIENCE);
+        let response = if body.is_null() {
+            request
+        } else {
+            request.body(body.to_string())
+        }
+        .send()
+        .await?;
         let is_success = response.status().is_success();
         let value = serde_json::from_str::<Value>(&response.text().await?)?["value"].take();
         ensure!(is_success, "WebDriver {path}: {}", value["message"]);

@@ -24,9 +24,13 @@ impl Census {
             if write.resource == "pods" {
                 census.0.remove(&write.name);
                 if pod.is_object() && pod["metadata"]["deletionTimestamp"].is_null() {
-                    census
-                        .0
-                        .insert(write.name.clone(), Member { version: version(&pod["spec"]), is_ready: is_ready(pod) });
+                    census.0.insert(
+                        write.name.clone(),
+                        Member {
+                            version: version(&pod["spec"]),
+                            is_ready: is_ready(pod),
+                        },
+                    );
                 }
             }
             Some((write, census.clone()))
@@ -58,7 +62,9 @@ fn state(pod: &Member<String>) -> String {
 }
 
 fn version(pod_spec: &Value) -> String {
-    text(&pod_spec["containers"][0]["image"]).trim_start_matches("demo:").to_owned()
+    text(&pod_spec["containers"][0]["image"])
+        .trim_start_matches("demo:")
+        .to_owned()
 }
 
 /// Every breach of a promise to the StatefulSet `name`, by serin or by an edit that serin should have held.
@@ -86,7 +92,9 @@ pub fn in_place_violations(name: &str, writes: Vec<Arc<Call>>) -> Vec<Violation<
                 monitor.passed(latest.clone());
             }
         }
-        let Some(current) = versions.get(text(&status["currentRevision"])).cloned() else { continue };
+        let Some(current) = versions.get(text(&status["currentRevision"])).cloned() else {
+            continue;
+        };
         let number = |value: &Value| value.as_u64().unwrap_or(0) as usize;
         let ordinals = (number(&spec["ordinals"]["start"])..).take(number(&spec["replicas"]));
         let now = Set {
@@ -94,7 +102,9 @@ pub fn in_place_violations(name: &str, writes: Vec<Arc<Call>>) -> Vec<Violation<
             latest,
             current,
             partition: number(&spec["updateStrategy"]["rollingUpdate"]["partition"]),
-            pods: ordinals.map(|ordinal| census.0.get(&format!("{name}-{ordinal}")).cloned()).collect(),
+            pods: ordinals
+                .map(|ordinal| census.0.get(&format!("{name}-{ordinal}")).cloned())
+                .collect(),
         };
         // Its controller is then wrong about what was promoted, and so would this monitor be.
         let is_set_aside = set["metadata"]["annotations"]["serin.dev/set-aside"].is_string();

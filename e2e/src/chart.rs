@@ -25,8 +25,17 @@ impl Rendered {
     pub async fn new(release: &str, namespace: &str, values: &Value) -> Result<Self> {
         let file = scratch(&format!("{release}.{namespace}.values.json"));
         fs::write(&file, values.to_string())?;
-        let yaml =
-            helm(&["template", "--no-hooks", release, CHART, "-n", namespace, "-f", &file.to_string_lossy()]).await?;
+        let yaml = helm(&[
+            "template",
+            "--no-hooks",
+            release,
+            CHART,
+            "-n",
+            namespace,
+            "-f",
+            &file.to_string_lossy(),
+        ])
+        .await?;
         Ok(Self(serde_saphyr::from_multiple(&yaml)?))
     }
 
@@ -44,25 +53,36 @@ impl Rendered {
     /// The operator's Deployment.
     pub fn deployment(&self) -> Result<&Value> {
         let runs_serin = |it: &&Value| it["spec"]["template"]["spec"]["containers"][0]["command"] == json!(["/serin"]);
-        self.all("Deployment").find(runs_serin).context("the chart does not run serin")
+        self.all("Deployment")
+            .find(runs_serin)
+            .context("the chart does not run serin")
     }
 
     /// The operator's arguments.
     pub fn arguments(&self) -> Result<Vec<String>> {
         let container = &self.deployment()?["spec"]["template"]["spec"]["containers"][0];
-        Ok(items(&container["args"]).iter().map(|argument| text(argument).to_owned()).collect())
+        Ok(items(&container["args"])
+            .iter()
+            .map(|argument| text(argument).to_owned())
+            .collect())
     }
 
     /// Applies all but the Deployment, which a process stands in for, and cert-manager's objects. Returns the token that
     /// its pod would have, once every role is in force.
     pub async fn install(&self, cluster: &Api) -> Result<String> {
-        for object in self.0.iter().filter(|it| it["kind"] != "Deployment" && it["apiVersion"] != "cert-manager.io/v1")
+        for object in self
+            .0
+            .iter()
+            .filter(|it| it["kind"] != "Deployment" && it["apiVersion"] != "cert-manager.io/v1")
         {
             home_of(cluster, object).apply(object).await?;
         }
         let deployment = self.deployment()?;
         let account = text(&deployment["spec"]["template"]["spec"]["serviceAccountName"]);
-        let user = format!("system:serviceaccount:{}:{account}", text(&deployment["metadata"]["namespace"]));
+        let user = format!(
+            "system:serviceaccount:{}:{account}",
+            text(&deployment["metadata"]["namespace"])
+        );
         for role in self.all("Role").chain(self.all("ClusterRole")) {
             let rule = &role["rules"][0];
             let attributes = json!({
@@ -83,5 +103,7 @@ impl Rendered {
 
 /// Access to the namespace of `object`, or to cluster-scoped objects if it has none.
 pub fn home_of(cluster: &Api, object: &Value) -> Api {
-    object["metadata"]["namespace"].as_str().map_or_else(|| cluster.clone(), |namespace| cluster.within(namespace))
+    object["metadata"]["namespace"]
+        .as_str()
+        .map_or_else(|| cluster.clone(), |namespace| cluster.within(namespace))
 }

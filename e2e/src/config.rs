@@ -47,7 +47,12 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> Value {
 pub(crate) async fn read(api: &Api, spec: &Value) -> Result<Option<String>> {
     let mut values = BTreeMap::new();
     for (list, path, field, kind) in REFERENCES {
-        for reference in spec.pointer(list).into_iter().flat_map(items).filter_map(|item| item.pointer(path)) {
+        for reference in spec
+            .pointer(list)
+            .into_iter()
+            .flat_map(items)
+            .filter_map(|item| item.pointer(path))
+        {
             let source = api.get(kind, text(&reference[field])).await?;
             let mut found = entries(&source)?;
             let key = reference["key"].as_str();
@@ -58,7 +63,10 @@ pub(crate) async fn read(api: &Api, spec: &Value) -> Result<Option<String>> {
             values.extend(found);
         }
     }
-    let values: Vec<_> = values.iter().map(|(key, value)| format!("{key}={}", value.escape_ascii())).collect();
+    let values: Vec<_> = values
+        .iter()
+        .map(|(key, value)| format!("{key}={}", value.escape_ascii()))
+        .collect();
     Ok(Some(values.join(" ")))
 }
 
@@ -81,7 +89,11 @@ pub fn entries(source: &Value) -> Result<BTreeMap<String, Vec<u8>>> {
 pub fn with_sources(spec: &Value) -> Value {
     let mut spec = spec.clone();
     for (list, path, field, _) in REFERENCES {
-        let items = spec.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        let items = spec
+            .pointer_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
         for reference in items.filter_map(|item| item.pointer_mut(path)) {
             if let Some(source) = source_of(text(&reference[field])) {
                 reference[field] = source.into();

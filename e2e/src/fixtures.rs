@@ -39,12 +39,20 @@ pub struct App {
 impl App {
     /// A healthy version.
     pub fn version(version: &str) -> Self {
-        Self { image: format!("demo:{version}"), env: Vec::new(), env_from: Vec::new(), volumes: Vec::new() }
+        Self {
+            image: format!("demo:{version}"),
+            env: Vec::new(),
+            env_from: Vec::new(),
+            volumes: Vec::new(),
+        }
     }
 
     /// A version whose image cannot be pulled.
     pub fn unpullable() -> Self {
-        Self { image: "no-such-image:v2".into(), ..Self::version("v2") }
+        Self {
+            image: "no-such-image:v2".into(),
+            ..Self::version("v2")
+        }
     }
 
     /// Answers this percentage of requests with 500.
@@ -85,13 +93,15 @@ impl App {
 
     /// Takes its environment from a ConfigMap, if there is one.
     pub fn optional_config_map(mut self, name: &str) -> Self {
-        self.env_from.push(json!({"configMapRef": {"name": name, "optional": true}}));
+        self.env_from
+            .push(json!({"configMapRef": {"name": name, "optional": true}}));
         self
     }
 
     /// Takes one variable from a Secret.
     pub fn secret(mut self, name: &str, key: &str) -> Self {
-        self.env.push(json!({"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
+        self.env
+            .push(json!({"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
         self
     }
 
@@ -108,7 +118,10 @@ pub fn deployment(app: &App, strategy: Strategy) -> Result<Value> {
     deployment["spec"]["strategy"] = json!({"type": format!("{strategy:?}")});
     deployment["spec"]["template"]["spec"]["volumes"] = json!(app.volumes);
     let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
-    merge(container, json!({"image": app.image, "env": app.env, "envFrom": app.env_from}));
+    merge(
+        container,
+        json!({"image": app.image, "env": app.env, "envFrom": app.env_from}),
+    );
     if strategy == Strategy::Recreate {
         merge(container, json!({"lifecycle": null}));
     }
@@ -128,7 +141,10 @@ pub fn deployment_named(name: &str, app: &App) -> Result<Value> {
 pub fn stateful_set(app: &App) -> Result<[Value; 2]> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(STATEFUL_SET)?;
     let [mut set, canary] = objects.try_into().ok().context("the sample is not two objects")?;
-    merge(&mut set["spec"]["template"]["spec"]["containers"][0], json!({"image": app.image, "env": app.env}));
+    merge(
+        &mut set["spec"]["template"]["spec"]["containers"][0],
+        json!({"image": app.image, "env": app.env}),
+    );
     Ok([set, canary])
 }
 
@@ -141,7 +157,11 @@ pub fn service() -> Result<Value> {
 pub fn canary(spec: Value) -> Result<Value> {
     let mut canary: Value = serde_saphyr::from_str(CANARY)?;
     canary["spec"]["analysis"]["interval"] = "2s".into();
-    for metric in canary["spec"]["analysis"]["metrics"].as_array_mut().into_iter().flatten() {
+    for metric in canary["spec"]["analysis"]["metrics"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+    {
         merge(metric, json!({"minRequests": 10, "compare": null}));
     }
     merge(&mut canary["spec"], spec);

@@ -49,8 +49,14 @@ impl Gatekeeper {
     pub async fn start(http: &reqwest::Client) -> Result<Self> {
         let (listener, state) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
         let url = format!("http://{}", listener.local_addr()?);
-        let router = Router::new().fallback(answer).with_state((http.clone(), Arc::clone(&state)));
-        Ok(Self { url, state, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        let router = Router::new()
+            .fallback(answer)
+            .with_state((http.clone(), Arc::clone(&state)));
+        Ok(Self {
+            url,
+            state,
+            task: tokio::spawn(axum::serve(listener, router).into_future()),
+        })
     }
 
     /// While it throttles, it answers 429 with an error that repeats the caller's credentials.
@@ -78,11 +84,24 @@ async fn answer(
     let (refused, query) = (state.borrow().throttles, uri.query().unwrap_or_default().to_owned());
     let error =
         serde_json::json!({"status": "error", "error": format!("slow down, {:?}", headers.get("authorization"))});
-    state.send_modify(|state| state.visits.push(Visit { at: Timestamp::now(), headers, query, refused }));
+    state.send_modify(|state| {
+        state.visits.push(Visit {
+            at: Timestamp::now(),
+            headers,
+            query,
+            refused,
+        })
+    });
     if refused {
-        return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", RETRY_AFTER.to_string())], error.to_string())
+        return (
+            StatusCode::TOO_MANY_REQUESTS,
+            [("retry-after", RETRY_AFTER.to_string())],
+            error.to_string(),
+        )
             .into_response();
     }
     let reply = fetch(&http, &format!("{PROMETHEUS}{uri}")).await;
-    reply.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string())).into_response()
+    reply
+        .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+        .into_response()
 }

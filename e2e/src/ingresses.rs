@@ -36,22 +36,42 @@ pub fn canary(name: &str, provider: &str, ingress: &str, analysis: Value) -> Res
     let step = json!({"stepWeight": 50, "maxWeight": 50});
     let spec = json!({"provider": provider, "targetRef": {"name": name}, "ingressRef": reference, "analysis": step});
     let mut canary = fixtures::canary(spec)?;
-    fixtures::merge(&mut canary, json!({"metadata": {"name": name}, "spec": {"analysis": analysis}}));
+    fixtures::merge(
+        &mut canary,
+        json!({"metadata": {"name": name}, "spec": {"analysis": analysis}}),
+    );
     Ok(canary)
 }
 
 /// Runs one pod of v1 and a Service, both called `name`, with no Canary.
 pub async fn deploy(site: &Site, name: &str) -> Result<()> {
-    let (mut deployment, mut service) = (fixtures::deployment_named(name, &App::version("v1"))?, fixtures::service()?);
+    let (mut deployment, mut service) = (
+        fixtures::deployment_named(name, &App::version("v1"))?,
+        fixtures::service()?,
+    );
     deployment["spec"]["replicas"] = 1.into();
-    fixtures::merge(&mut service, json!({"metadata": {"name": name}, "spec": {"selector": {"app": name}}}));
+    fixtures::merge(
+        &mut service,
+        json!({"metadata": {"name": name}, "spec": {"selector": {"app": name}}}),
+    );
     site.api.apply(&deployment).await?;
     site.api.apply(&service).await?;
-    site.api.once(kind::DEPLOYMENT, name, "to be ready", |it| it["status"]["readyReplicas"] == 1).await.map(drop)
+    site.api
+        .once(kind::DEPLOYMENT, name, "to be ready", |it| {
+            it["status"]["readyReplicas"] == 1
+        })
+        .await
+        .map(drop)
 }
 
 /// The name and uid of each Ingress that the Canary `name` has made.
 pub async fn copies(site: &Site, name: &str) -> Result<Vec<[String; 2]>> {
-    let copies = site.api.list(kind::INGRESS, &format!("serin.dev/canary={name}")).await?;
-    Ok(copies.iter().map(|copy| ["name", "uid"].map(|field| text(&copy["metadata"][field]).to_owned())).collect())
+    let copies = site
+        .api
+        .list(kind::INGRESS, &format!("serin.dev/canary={name}"))
+        .await?;
+    Ok(copies
+        .iter()
+        .map(|copy| ["name", "uid"].map(|field| text(&copy["metadata"][field]).to_owned()))
+        .collect())
 }

@@ -53,9 +53,11 @@ fn is_pullable(template: &Value) -> bool {
 fn without_empty_objects(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(without_empty_objects).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key, without_empty_objects(it))).filter(|it| it.1 != json!({})).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, it)| (key, without_empty_objects(it)))
+            .filter(|it| it.1 != json!({}))
+            .collect(),
         other => other.clone(),
     }
 }
@@ -70,9 +72,14 @@ async fn reconcile(api: &Api, templates: &mut Vec<Value>) -> Result<()> {
         make_revision(api, &revision_name(templates.len() + 1), template).await?;
         templates.push(template.clone());
     }
-    let ready = templates.iter().rposition(is_pullable).map(|index| revision_name(index + 1));
+    let ready = templates
+        .iter()
+        .rposition(is_pullable)
+        .map(|index| revision_name(index + 1));
     let everything = [json!({"latestRevision": true, "percent": 100})];
-    let entries = Some(items(&service["spec"]["traffic"])).filter(|it| !it.is_empty()).unwrap_or(&everything);
+    let entries = Some(items(&service["spec"]["traffic"]))
+        .filter(|it| !it.is_empty())
+        .unwrap_or(&everything);
     let traffic = entries.iter().cloned().map(|mut entry| {
         if entry["latestRevision"] == true {
             entry["revisionName"] = json!(ready);
@@ -93,8 +100,14 @@ async fn make_revision(api: &Api, name: &str, template: &Value) -> Result<()> {
     let kind = kind::KNATIVE_REVISION;
     api.apply(&json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"name": name}, "spec": template["spec"]}))
         .await?;
-    let (status, message) = if is_pullable(template) { ("True", "") } else { ("False", UNPULLABLE) };
+    let (status, message) = if is_pullable(template) {
+        ("True", "")
+    } else {
+        ("False", UNPULLABLE)
+    };
     let since = Timestamp::now().strftime("%FT%TZ").to_string();
     let ready = json!({"type": "Ready", "status": status, "message": message, "lastTransitionTime": since});
-    api.patch_status(kind, name, json!({"observedGeneration": 1, "conditions": [ready]})).await.map(drop)
+    api.patch_status(kind, name, json!({"observedGeneration": 1, "conditions": [ready]}))
+        .await
+        .map(drop)
 }

@@ -84,7 +84,10 @@ impl Operator {
     /// Another one with the same values and flags, not yet started.
     pub fn twin(&self, cluster: &Cluster) -> Self {
         let twin = Self::released_as(cluster, format!("{}-twin", self.user), &self.home, self.values.clone());
-        Self { flags: self.flags.clone(), ..twin }
+        Self {
+            flags: self.flags.clone(),
+            ..twin
+        }
     }
 
     fn released_as(cluster: &Cluster, user: String, home: &str, values: Value) -> Self {
@@ -122,10 +125,13 @@ impl Operator {
         if let Some(arguments) = &self.installed {
             return Ok(arguments.clone());
         }
-        let rendered = Rendered::new(&self.user, &self.home, &self.values).await?.with_webhook_on(self.webhook_port)?;
+        let rendered = Rendered::new(&self.user, &self.home, &self.values)
+            .await?
+            .with_webhook_on(self.webhook_port)?;
         let token = rendered.install(&self.api).await?;
         let is_global = |it: &&Value| it["metadata"]["namespace"].is_null() && it["kind"] != "CustomResourceDefinition";
-        self.cluster_objects.extend(rendered.0.iter().filter(is_global).cloned());
+        self.cluster_objects
+            .extend(rendered.0.iter().filter(is_global).cloned());
         pki::write_kubeconfig(API_SERVER, &self.user, &self.home, json!({"token": token}))?;
         Ok(self.installed.insert(rendered.arguments()?).clone())
     }
@@ -147,9 +153,18 @@ impl Operator {
         command.args(self.install().await?).kill_on_drop(true);
         // It has no use for the host's authorities, and would read them all at each start.
         command.env("SSL_CERT_FILE", scratch("ca.crt"));
-        command.arg("--kubeconfig").arg(pki::kubeconfig_of(&self.user)).args(["--port", &self.port.to_string()]);
-        command.args(self.mesh_kubeconfig.iter().map(|path| format!("--kubeconfig-service-mesh={}", path.display())));
-        command.args(self.proxy.iter().flat_map(|proxy| ["--master", &proxy.url])).args(&self.flags);
+        command
+            .arg("--kubeconfig")
+            .arg(pki::kubeconfig_of(&self.user))
+            .args(["--port", &self.port.to_string()]);
+        command.args(
+            self.mesh_kubeconfig
+                .iter()
+                .map(|path| format!("--kubeconfig-service-mesh={}", path.display())),
+        );
+        command
+            .args(self.proxy.iter().flat_map(|proxy| ["--master", &proxy.url]))
+            .args(&self.flags);
         Ok(command)
     }
 
@@ -187,7 +202,9 @@ impl Operator {
     /// How many reconciliations it has run since it started.
     pub async fn passes(&self) -> Result<u64> {
         let metrics = self.get("/metrics").await?;
-        let count = metrics.lines().find_map(|line| line.strip_prefix("serin_reconciles_total "));
+        let count = metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("serin_reconciles_total "));
         Ok(count.context("no count of passes")?.parse()?)
     }
 
@@ -196,7 +213,10 @@ impl Operator {
         self.install().await?;
         let mut config = read_config(&pki::kubeconfig_of(&self.user)).await?;
         config.default_retry = false;
-        Ok(self.proxy.insert(Proxy::start(config.try_into()?).await?.into()).clone())
+        Ok(self
+            .proxy
+            .insert(Proxy::start(config.try_into()?).await?.into())
+            .clone())
     }
 
     /// That proxy.
@@ -213,7 +233,11 @@ impl Operator {
 
     /// Sends it the signal of that name.
     pub async fn signal(&self, name: &str) -> Result<()> {
-        self.process.as_ref().context("the operator is not running")?.signal(name).await
+        self.process
+            .as_ref()
+            .context("the operator is not running")?
+            .signal(name)
+            .await
     }
 
     pub(crate) async fn end(&mut self) -> Result<()> {
@@ -225,7 +249,11 @@ impl Operator {
 
     /// Ends it with SIGTERM.
     pub async fn terminate(&mut self) -> Result<ExitStatus> {
-        self.process.take().context("the operator is not running")?.terminate().await
+        self.process
+            .take()
+            .context("the operator is not running")?
+            .terminate()
+            .await
     }
 
     /// How it ended, if it did so unasked.
@@ -235,7 +263,10 @@ impl Operator {
 
     /// Its resident memory, in kilobytes.
     pub fn resident_kb(&self) -> Result<u64> {
-        self.process.as_ref().context("the operator is not running")?.resident_kb()
+        self.process
+            .as_ref()
+            .context("the operator is not running")?
+            .resident_kb()
     }
 
     /// All that it has logged.

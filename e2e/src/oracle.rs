@@ -33,10 +33,19 @@ pub struct Oracle {
 impl Oracle {
     /// At first, both sides have plenty of requests, all quick and good.
     pub async fn start(http: &reqwest::Client) -> Result<Self> {
-        let (listener, healthy) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::new(AtomicBool::new(true)));
+        let (listener, healthy) = (
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+            Arc::new(AtomicBool::new(true)),
+        );
         let url = format!("http://{}", listener.local_addr()?);
-        let router = Router::new().fallback(answer).with_state((http.clone(), healthy.clone(), Accepted::default()));
-        Ok(Self { url, healthy, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        let router = Router::new()
+            .fallback(answer)
+            .with_state((http.clone(), healthy.clone(), Accepted::default()));
+        Ok(Self {
+            url,
+            healthy,
+            task: tokio::spawn(axum::serve(listener, router).into_future()),
+        })
     }
 
     /// `query`, with a comment that has the oracle answer `value`.
@@ -64,15 +73,29 @@ async fn answer(
     uri: Uri,
     form: String,
 ) -> (StatusCode, String) {
-    let form = if form.is_empty() { uri.query().unwrap_or_default().to_owned() } else { form };
-    let field = |name: &str| url::form_urlencoded::parse(form.as_bytes()).find(|it| it.0 == name).unwrap_or_default().1;
+    let form = if form.is_empty() {
+        uri.query().unwrap_or_default().to_owned()
+    } else {
+        form
+    };
+    let field = |name: &str| {
+        url::form_urlencoded::parse(form.as_bytes())
+            .find(|it| it.0 == name)
+            .unwrap_or_default()
+            .1
+    };
     let query = field("query");
     let shape = query.replace(|it: char| it.is_ascii_digit(), "");
     if !accepted.lock().is_ok_and(|accepted| accepted.contains(&shape)) {
         let checked = http
             .post(format!("{PROMETHEUS}{}", uri.path()))
             .header("content-type", "application/x-www-form-urlencoded");
-        if let Err(error) = checked.body(form.clone()).send().await.and_then(|reply| reply.error_for_status()) {
+        if let Err(error) = checked
+            .body(form.clone())
+            .send()
+            .await
+            .and_then(|reply| reply.error_for_status())
+        {
             return (StatusCode::BAD_REQUEST, error.to_string());
         }
         if let Ok(mut accepted) = accepted.lock() {
@@ -88,7 +111,10 @@ async fn answer(
         }
         None => vec![json!({"value": [0, "1"]})],
     };
-    (StatusCode::OK, json!({"status": "success", "data": {"resultType": "vector", "result": result}}).to_string())
+    (
+        StatusCode::OK,
+        json!({"status": "success", "data": {"resultType": "vector", "result": result}}).to_string(),
+    )
 }
 
 /// The label that names the parts of a built-in metric's query.
@@ -96,7 +122,11 @@ const PART: &str = "serin_part";
 
 /// What a router would have counted until `time`, under every router's labels for an outcome.
 fn counts(query: &str, time: &str, is_healthy: bool) -> Vec<Value> {
-    let (status, class) = if is_healthy { ("200", "success") } else { ("500", "failure") };
+    let (status, class) = if is_healthy {
+        ("200", "success")
+    } else {
+        ("500", "failure")
+    };
     let series = |part: &str, edge: &str, value: &str| {
         let labels = json!({
             PART: part, "le": edge, "classification": class,
@@ -105,9 +135,17 @@ fn counts(query: &str, time: &str, is_healthy: bool) -> Vec<Value> {
         json!({"metric": labels, "value": [0, value]})
     };
     // At no weight is the canary short of requests.
-    let requests = if query.contains("primary") || query.contains(r#"canary="""#) { "1000" } else { "100000" };
-    let mut all =
-        vec![series("0.0", "", "1"), series("0.1", "", "1"), series("taken", "", time), series("time", "", "1")];
+    let requests = if query.contains("primary") || query.contains(r#"canary="""#) {
+        "1000"
+    } else {
+        "100000"
+    };
+    let mut all = vec![
+        series("0.0", "", "1"),
+        series("0.1", "", "1"),
+        series("taken", "", time),
+        series("time", "", "1"),
+    ];
     all.push(series("requests", "+Inf", requests));
     all.extend(query.contains("le) (").then(|| series("requests", "0.001", requests)));
     all

@@ -35,12 +35,18 @@ impl Pace {
     pub fn lateness(self, timeline: &Timeline, changed: Timestamp, weights: &[u8]) -> Result<Vec<Lateness>> {
         let mut moments = timeline.moments.iter().filter(|it| it.write.at > changed);
         let mut next = |what: &str, is: &dyn Fn(&Moment) -> bool| {
-            moments.find(|it| is(it)).map(|it| it.write.at).with_context(|| format!("{what} never came"))
+            moments
+                .find(|it| is(it))
+                .map(|it| it.write.at)
+                .with_context(|| format!("{what} never came"))
         };
         let is_to_target = |it: &Moment| it.write.is("deployments", &timeline.target);
         let mut steps = Vec::new();
         let mut note = |step: &str, at: Timestamp, due: Timestamp| {
-            steps.push(Lateness { by: at.duration_since(due), step: format!("{}: {step}", timeline.target) });
+            steps.push(Lateness {
+                by: at.duration_since(due),
+                step: format!("{}: {step}", timeline.target),
+            });
         };
 
         let edited = next("the edit", &is_to_target)?;
@@ -57,7 +63,11 @@ impl Pace {
         let is_promoted = |it: &Moment| it.world.stable.version == it.world.candidate.version;
         note("promotion", next("the promotion", &is_promoted)?, due);
         let returned = next("the traffic's return", &|it| it.world.routed == Some(0))?;
-        note("scale-down", next("the scale-down", &|it| it.world.candidate.wanted == 0)?, returned + self.drain);
+        note(
+            "scale-down",
+            next("the scale-down", &|it| it.world.candidate.wanted == 0)?,
+            returned + self.drain,
+        );
         Ok(steps)
     }
 }

@@ -30,7 +30,10 @@ pub struct Ran {
 impl Site {
     /// The plugin, in this site's namespace.
     pub fn plugin(&self) -> Plugin {
-        Plugin { kubeconfig: self.cluster.kubeconfig.clone(), namespace: self.name.clone() }
+        Plugin {
+            kubeconfig: self.cluster.kubeconfig.clone(),
+            namespace: self.name.clone(),
+        }
     }
 }
 
@@ -38,15 +41,19 @@ impl Plugin {
     /// The command with these arguments, which are split at spaces.
     pub fn command(&self, arguments: &str) -> Result<Command> {
         let mut command = Command::new(tools::built("kubectl-serin")?);
-        command.args(["-n", &self.namespace]).args(arguments.split(' ')).env("KUBECONFIG", &self.kubeconfig);
+        command
+            .args(["-n", &self.namespace])
+            .args(arguments.split(' '))
+            .env("KUBECONFIG", &self.kubeconfig);
         command.stdin(Stdio::null()).kill_on_drop(true);
         Ok(command)
     }
 
     /// Runs it to its end.
     pub async fn run(&self, arguments: &str) -> Result<Ran> {
-        let output =
-            timeout(wait::PATIENCE, self.command(arguments)?.output()).await.context(arguments.to_owned())??;
+        let output = timeout(wait::PATIENCE, self.command(arguments)?.output())
+            .await
+            .context(arguments.to_owned())??;
         Ok(Ran {
             code: output.status.code(),
             out: String::from_utf8(output.stdout)?,
@@ -71,7 +78,9 @@ impl Plugin {
 
     /// What it prints under `-o json`.
     pub async fn json(&self, arguments: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.says(&format!("{arguments} -o json"), 0, &[]).await?.out)?)
+        Ok(serde_json::from_str(
+            &self.says(&format!("{arguments} -o json"), 0, &[]).await?.out,
+        )?)
     }
 
     /// Starts a command that does not end, and returns it with the file that holds all it prints.
@@ -84,7 +93,9 @@ impl Plugin {
     pub async fn dashboard(&self) -> Result<(Process, String)> {
         let (mut process, log) = self.start("dashboard")?;
         let address = || Some(std::fs::read_to_string(&log).ok()?.split_once('\n')?.0.to_owned());
-        process.until(async || address().is_some_and(|line| line.starts_with("http"))).await?;
+        process
+            .until(async || address().is_some_and(|line| line.starts_with("http")))
+            .await?;
         Ok((process, address().context("no address")?))
     }
 }

@@ -21,7 +21,11 @@ impl Process {
     /// Starts `command`, with all its output appended to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .kill_on_drop(true);
         let child = command.spawn().with_context(|| format!("starting {command:?}"))?;
         Ok(Self { child, log })
     }
@@ -53,7 +57,11 @@ impl Process {
     pub async fn signal(&self, name: &str) -> Result<()> {
         let id = self.child.id().context("the process has already ended")?;
         // The shell's built-in, because a `kill` program is not always installed.
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status().await?;
+        let sent = Command::new("sh")
+            .arg("-c")
+            .arg(format!("kill -{name} {id}"))
+            .status()
+            .await?;
         ensure!(sent.success(), "could not signal process {id}");
         Ok(())
     }
@@ -67,7 +75,10 @@ impl Process {
     pub fn resident_kb(&self) -> Result<u64> {
         let id = self.child.id().context("the process has ended")?;
         let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))
+            .context("no VmRSS")?;
         Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 

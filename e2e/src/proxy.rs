@@ -81,10 +81,18 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let interference = watch::Sender::new(Interference::None);
-        let shared =
-            Arc::new(Shared { upstream, interference, write_lock: Default::default(), tally: Mutex::default() });
+        let shared = Arc::new(Shared {
+            upstream,
+            interference,
+            write_lock: Default::default(),
+            tally: Mutex::default(),
+        });
         let router = Router::new().fallback(pass_on).with_state(shared.clone());
-        Ok(Self { url, shared, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        Ok(Self {
+            url,
+            shared,
+            task: tokio::spawn(axum::serve(listener, router).into_future()),
+        })
     }
 
     /// Interferes in this way from now on.
@@ -112,7 +120,10 @@ impl Drop for Proxy {
 
 async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let reply = async {
-        anyhow::ensure!(*shared.interference.borrow() != Interference::Outage, "the API server is down");
+        anyhow::ensure!(
+            *shared.interference.borrow() != Interference::Outage,
+            "the API server is down"
+        );
         let (mut head, body) = request.into_parts();
         head.headers.remove(HOST);
         let body = body::to_bytes(body, usize::MAX).await?;
@@ -125,7 +136,9 @@ async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Respons
             None => pending().await,
         }
     };
-    reply.await.unwrap_or_else(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response())
+    reply
+        .await
+        .unwrap_or_else(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response())
 }
 
 impl Shared {
@@ -151,7 +164,10 @@ impl Shared {
         self.hold(head.uri.path(), is_cut).await?;
         let mut interference = self.interference.subscribe();
         let cut = async move { drop(interference.wait_for(is_cut).await) };
-        let reply = self.upstream.send(http::Request::from_parts(head, Bytes::new().into())).await?;
+        let reply = self
+            .upstream
+            .send(http::Request::from_parts(head, Bytes::new().into()))
+            .await?;
         Ok(reply.map(|body| Body::from_stream(Body::new(body).into_data_stream().take_until(cut))))
     }
 
@@ -159,7 +175,11 @@ impl Shared {
     async fn write(self: Arc<Self>, head: Parts, body: Bytes) -> Result<Option<Response>> {
         let path = head.uri.path().to_owned();
         let is_to = |resource: &str| path.split('/').any(|segment| segment == resource);
-        self.hold(&path, |now| matches!(now, Interference::HoldWritesTo(resource) if is_to(resource))).await?;
+        self.hold(
+            &path,
+            |now| matches!(now, Interference::HoldWritesTo(resource) if is_to(resource)),
+        )
+        .await?;
 
         let mut known_versions = self.write_lock.lock().await;
         if self.tally().withholding {
@@ -170,7 +190,10 @@ impl Shared {
             && !is_to("events")
             && !is_to("selfsubjectrulesreviews")
             && !head.uri.query().is_some_and(|query| query.contains("dryRun="));
-        let reply = self.upstream.send(http::Request::from_parts(head, body.clone().into())).await?;
+        let reply = self
+            .upstream
+            .send(http::Request::from_parts(head, body.clone().into()))
+            .await?;
         let (mut head, reply) = reply.into_parts();
         head.headers.remove(TRANSFER_ENCODING);
         let reply = reply.collect_bytes().await?;

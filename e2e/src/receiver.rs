@@ -83,8 +83,14 @@ impl Receiver {
     pub async fn start_on(address: Ipv4Addr) -> Result<Self> {
         let (listener, hooks) = (TcpListener::bind((address, 0)).await?, Shared::default());
         let address = listener.local_addr()?;
-        let router = Router::new().route(&format!("/{}/{{hook}}", Self::TOKEN), post(answer)).with_state(hooks.clone());
-        Ok(Self { address, hooks, task: tokio::spawn(axum::serve(listener, router).into_future()) })
+        let router = Router::new()
+            .route(&format!("/{}/{{hook}}", Self::TOKEN), post(answer))
+            .with_state(hooks.clone());
+        Ok(Self {
+            address,
+            hooks,
+            task: tokio::spawn(axum::serve(listener, router).into_future()),
+        })
     }
 
     /// An entry of `analysis.webhooks` that leads here.
@@ -109,12 +115,18 @@ impl Receiver {
 
     /// The calls of `hook` so far.
     pub fn of(&self, hook: &str) -> Vec<Delivery> {
-        self.all().into_iter().filter(|delivery| delivery.hook == hook).collect()
+        self.all()
+            .into_iter()
+            .filter(|delivery| delivery.hook == hook)
+            .collect()
     }
 
     /// Waits until `hook` has had `count` calls in all, and returns the last of those.
     pub async fn nth(&self, hook: &str, count: usize) -> Result<Delivery> {
-        wait::some(&format!("call {count} of {hook}"), async || Ok(self.of(hook).get(count - 1).cloned())).await
+        wait::some(&format!("call {count} of {hook}"), async || {
+            Ok(self.of(hook).get(count - 1).cloned())
+        })
+        .await
     }
 
     /// Waits for `count` more calls of `hook`, and returns the last.
@@ -136,11 +148,18 @@ async fn answer(
     body: Bytes,
 ) -> (StatusCode, &'static str) {
     let is_json = headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
-    let payload = serde_json::from_slice(&body).ok().filter(|_| is_json).unwrap_or_default();
+    let payload = serde_json::from_slice(&body)
+        .ok()
+        .filter(|_| is_json)
+        .unwrap_or_default();
     let reply = {
         let mut hooks = hooks.lock();
         let reply = hooks.replies.get(&hook).copied().unwrap_or_default();
-        hooks.deliveries.push(Delivery { hook, at: Timestamp::now(), payload });
+        hooks.deliveries.push(Delivery {
+            hook,
+            at: Timestamp::now(),
+            payload,
+        });
         reply
     };
     let status = match reply {

@@ -25,7 +25,11 @@ impl Relay {
     pub async fn start() -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (url, hangs) = (format!("http://{}", listener.local_addr()?), watch::Sender::new(false));
-        Ok(Self { url, task: tokio::spawn(accept(listener, hangs.subscribe())), hangs })
+        Ok(Self {
+            url,
+            task: tokio::spawn(accept(listener, hangs.subscribe())),
+            hangs,
+        })
     }
 
     /// While it hangs it accepts connections. Those, and the ones open before, never carry another byte.

@@ -23,9 +23,14 @@ fn by_weights(spec: &Value) -> Option<u8> {
     weighted_lists(spec, &mut lists);
     let weight = |list: &[Value], side: &str| {
         let backends = list.iter().filter(|backend| backend.to_string().contains(side));
-        backends.map(|it| it["weight"].as_u64().or(text(&it["weight"]).parse().ok()).unwrap_or(1)).reduce(|a, b| a + b)
+        backends
+            .map(|it| it["weight"].as_u64().or(text(&it["weight"]).parse().ok()).unwrap_or(1))
+            .reduce(|a, b| a + b)
     };
-    let weights: Vec<_> = lists.iter().map(|list| (weight(list, "-primary"), weight(list, "-canary"))).collect();
+    let weights: Vec<_> = lists
+        .iter()
+        .map(|list| (weight(list, "-primary"), weight(list, "-canary")))
+        .collect();
     match weights.iter().rfind(|(_, candidate)| candidate.is_some()) {
         Some((stable, candidate)) => percent(stable.unwrap_or(0), (*candidate)?),
         None => weights.iter().any(|(stable, _)| stable.is_some()).then_some(0),
@@ -42,8 +47,18 @@ fn weighted_lists<'a>(value: &'a Value, found: &mut Vec<&'a [Value]>) {
 }
 
 fn by_annotations(annotations: &Value) -> Option<u8> {
-    let entries = || annotations.as_object().into_iter().flatten().map(|(key, value)| (key, text(value)));
-    let find = |fragment: &str| entries().find(|(key, _)| key.contains(fragment)).map(|(_, value)| value);
+    let entries = || {
+        annotations
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key, text(value)))
+    };
+    let find = |fragment: &str| {
+        entries()
+            .find(|(key, _)| key.contains(fragment))
+            .map(|(_, value)| value)
+    };
     let parse = |fragment: &str| serde_json::from_str::<Value>(find(fragment)?).ok();
     if let Some(action) = parse("alb.ingress.kubernetes.io/actions.") {
         return by_weights(&action);
@@ -51,9 +66,17 @@ fn by_annotations(annotations: &Value) -> Option<u8> {
     if let Some(Value::Object(weights)) = parse("zalando.org/backend-weights") {
         let weight = |side: &str| weights.iter().find(|(name, _)| name.ends_with(side))?.1.as_u64();
         let is_disabled = find("zalando.org/skipper-predicate")?.contains("False()");
-        return if is_disabled { Some(0) } else { percent(weight("-primary")?, weight("-canary")?) };
+        return if is_disabled {
+            Some(0)
+        } else {
+            percent(weight("-primary")?, weight("-canary")?)
+        };
     }
-    if find("/canary-by-").is_some() { Some(100) } else { find("/canary-weight")?.parse().ok() }
+    if find("/canary-by-").is_some() {
+        Some(100)
+    } else {
+        find("/canary-weight")?.parse().ok()
+    }
 }
 
 /// Knative's entries name revisions, and the candidate's comes first.

@@ -32,7 +32,10 @@ pub fn enter() -> Result<()> {
         "the test cluster needs Linux with util-linux and unprivileged user namespaces \
          (on Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
     )?;
-    let status = unshare().arg(env::current_exe()?).args(env::args_os().skip(1)).status()?;
+    let status = unshare()
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .status()?;
     process::exit(status.code().unwrap_or(1))
 }
 
@@ -40,7 +43,9 @@ fn unshare() -> Command {
     let mut command = Command::new("setpriv");
     // `unshare` ignores SIGINT and SIGTERM while it waits, so it has to die with its parent.
     command.args(["--pdeathsig", "KILL", "unshare", "--map-root-user", "--net", "--pid"]);
-    command.args(["--fork", "--kill-child", "--mount-proc"]).env(MARKER, "1");
+    command
+        .args(["--fork", "--kill-child", "--mount-proc"])
+        .env(MARKER, "1");
     // A user's PATH often lacks the folder that holds `ip`.
     let mut path = env::var_os("PATH").unwrap_or_default();
     path.push(":/usr/sbin:/sbin");
@@ -67,6 +72,10 @@ fn set_up_namespaces() -> Result<()> {
 fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().to_string_lossy().into_owned();
     let output = command.output().with_context(|| format!("running {name}"))?;
-    ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "{name}: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(())
 }

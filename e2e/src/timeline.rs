@@ -32,9 +32,22 @@ pub struct Moment {
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Snapshot { routed, service, pool, stable, candidate, .. } = &self.world;
+        let Snapshot {
+            routed,
+            service,
+            pool,
+            stable,
+            candidate,
+            ..
+        } = &self.world;
         for (name, pods) in [("primary", stable), ("target", candidate)] {
-            write!(f, "{name} {}/{} {}, ", pods.ready, pods.wanted, image(pods).unwrap_or("-"))?;
+            write!(
+                f,
+                "{name} {}/{} {}, ",
+                pods.ready,
+                pods.wanted,
+                image(pods).unwrap_or("-")
+            )?;
         }
         match pool {
             Some(pool) => write!(f, "pooled as {pool:?}"),
@@ -61,7 +74,11 @@ impl Timeline {
     /// it has Helm's labels.
     pub fn replay(target: &str, writes: Vec<Arc<Call>>) -> Self {
         let primary = format!("{target}-primary");
-        let mut timeline = Self { target: target.into(), primary, moments: Vec::new() };
+        let mut timeline = Self {
+            target: target.into(),
+            primary,
+            moments: Vec::new(),
+        };
         let mut world = Snapshot::default();
         let (mut ready, mut routes) = (HashMap::new(), HashMap::new());
         let origin = writes.first().map(|write| write.at).unwrap_or_default();
@@ -71,10 +88,16 @@ impl Timeline {
             if !write.is_to_route() {
                 timeline.fold(&write, &mut world, &mut ready);
             } else if write.name.starts_with(target) {
-                routes.insert((write.resource.clone(), write.name.clone()), candidate_share(&write.object));
+                routes.insert(
+                    (write.resource.clone(), write.name.clone()),
+                    candidate_share(&write.object),
+                );
                 world.routed = routes.values().flatten().copied().max();
             }
-            timeline.moments.push(Moment { write, world: world.clone() });
+            timeline.moments.push(Moment {
+                write,
+                world: world.clone(),
+            });
         }
         timeline
     }
@@ -97,9 +120,11 @@ impl Timeline {
     fn side_by_labels(&self, name: &str, labels: &Value) -> Option<Side> {
         match (labels["app"].as_str(), labels[HELM_NAME].as_str()) {
             (Some(app), _) => self.side(app),
-            (None, Some(chart)) if name.starts_with(&self.target) => {
-                Some(if chart.ends_with("-primary") { Side::Stable } else { Side::Candidate })
-            }
+            (None, Some(chart)) if name.starts_with(&self.target) => Some(if chart.ends_with("-primary") {
+                Side::Stable
+            } else {
+                Side::Candidate
+            }),
             _ => None,
         }
     }
@@ -160,7 +185,11 @@ impl Timeline {
             // Whoever deletes both the target and its Canary has asked for the app to end.
             let abandoned = deleted && world.candidate.version.is_none();
             // Flagger has made no such promises.
-            is_flaggers = if write.by_operator() { write.by_flagger() } else { is_flaggers };
+            is_flaggers = if write.by_operator() {
+                write.by_flagger()
+            } else {
+                is_flaggers
+            };
             if judged && !abandoned && !is_flaggers {
                 violations.extend(monitor.observe(world));
             } else {
@@ -193,26 +222,36 @@ fn splits_pods(canary_spec: &Value) -> bool {
 pub(crate) fn is_ready(pod: &Value) -> bool {
     let conditions = items(&pod["status"]["conditions"]);
     pod["metadata"]["deletionTimestamp"].is_null()
-        && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+        && conditions
+            .iter()
+            .any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
 fn read_deployment(pods: &mut Pods<Version>, spec: &Value) {
     pods.wanted = spec["replicas"].as_u64().unwrap_or(0) as u32;
     pods.guaranteed = guaranteed(pods.wanted, &spec["strategy"]);
     if spec["paused"] != true {
-        pods.version = spec.pointer("/template/spec").map(crate::config::with_sources).map(Arc::new);
+        pods.version = spec
+            .pointer("/template/spec")
+            .map(crate::config::with_sources)
+            .map(Arc::new);
     }
 }
 
 fn read_daemon_set(pods: &mut Pods<Version>, daemon_set: &Value) {
     let mut spec = daemon_set.pointer("/spec/template/spec").cloned();
     // The selector that turns it off is no part of its version.
-    let selector = spec.as_mut().and_then(Value::as_object_mut).and_then(|spec| spec.remove("nodeSelector"));
+    let selector = spec
+        .as_mut()
+        .and_then(Value::as_object_mut)
+        .and_then(|spec| spec.remove("nodeSelector"));
     let is_on = spec.is_some() && selector.is_none_or(|selector| selector[SCALE_TO_ZERO].is_null());
     let nodes = daemon_set["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0) as u32;
     pods.wanted = if is_on { nodes.max(1) } else { 0 };
     let unavailable = &daemon_set["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"];
-    pods.guaranteed = pods.wanted.saturating_sub(hundredths(unavailable, pods.wanted).div_ceil(100));
+    pods.guaranteed = pods
+        .wanted
+        .saturating_sub(hundredths(unavailable, pods.wanted).div_ceil(100));
     pods.version = spec.map(Arc::new);
 }
 
@@ -226,7 +265,9 @@ fn hundredths(amount: &Value, wanted: u32) -> u32 {
 
 /// The Deployment controller's arithmetic: surge rounds up, unavailability rounds down.
 fn guaranteed(wanted: u32, strategy: &Value) -> u32 {
-    let Some(rolling) = strategy.get("rollingUpdate") else { return 0 };
+    let Some(rolling) = strategy.get("rollingUpdate") else {
+        return 0;
+    };
     let hundredths = |field: &str| hundredths(&rolling[field], wanted);
     let at_least = u32::from(hundredths("maxSurge") == 0);
     wanted.saturating_sub((hundredths("maxUnavailable") / 100).max(at_least))

@@ -40,7 +40,9 @@ pub fn built(name: &str) -> Result<PathBuf> {
     // Test binaries sit one folder deeper than the others.
     let this = env::current_exe()?;
     let mut nearby = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
-    nearby.find(|path| path.is_file()).with_context(|| format!("{name} is not built: run `make build`"))
+    nearby
+        .find(|path| path.is_file())
+        .with_context(|| format!("{name} is not built: run `make build`"))
 }
 
 /// Installs the pinned programs from conda-forge, unless they are there already.

@@ -67,23 +67,42 @@ pub type Header = (&'static str, String);
 pub async fn request_with(http: &reqwest::Client, host: &str, extra: Option<&Header>) -> Sample {
     let at = Timestamp::now();
     let outcome = async {
-        let request = if host.contains("://") { http.get(host) } else { http.get(TRAEFIK).header("host", host) };
-        let reply = extra.into_iter().fold(request, |request, (name, value)| request.header(*name, value)).send().await;
+        let request = if host.contains("://") {
+            http.get(host)
+        } else {
+            http.get(TRAEFIK).header("host", host)
+        };
+        let reply = extra
+            .into_iter()
+            .fold(request, |request, (name, value)| request.header(*name, value))
+            .send()
+            .await;
         let reply = reply.map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
         let header = |name| reply.headers().get(name)?.to_str().ok();
         let answer = Answer {
             version: header(VERSION_HEADER).ok_or_else(|| reply.status().to_string())?.into(),
             config: header(config::HEADER).unwrap_or_default().into(),
             pod: header(POD_HEADER).unwrap_or_default().into(),
-            port: header(PORT_HEADER).and_then(|port| port.parse().ok()).unwrap_or_default(),
+            port: header(PORT_HEADER)
+                .and_then(|port| port.parse().ok())
+                .unwrap_or_default(),
             from_primary: header(POD_HEADER).is_some_and(|pod| pod.contains("-primary-")),
             failed: !reply.status().is_success(),
-            cookies: reply.headers().get_all("set-cookie").iter().flat_map(|it| it.to_str()).map(Into::into).collect(),
+            cookies: reply
+                .headers()
+                .get_all("set-cookie")
+                .iter()
+                .flat_map(|it| it.to_str())
+                .map(Into::into)
+                .collect(),
         };
         reply.bytes().await.map_err(|error| error.to_string())?;
         Ok(answer)
     };
-    Sample { at, outcome: outcome.await }
+    Sample {
+        at,
+        outcome: outcome.await,
+    }
 }
 
 /// A stream of requests, which stops when dropped.
@@ -118,7 +137,11 @@ impl Traffic {
         let samples = Samples::default();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(send(rate, http.clone(), host.into(), extra, samples.clone(), stopped));
-        Self { host: host.into(), samples, running: Some((stop, task)) }
+        Self {
+            host: host.into(),
+            samples,
+            running: Some((stop, task)),
+        }
     }
 
     /// Starts once `host` answers, so that every drop from then on counts.
@@ -140,7 +163,12 @@ impl Traffic {
 
     /// Those among them that no pod answered.
     pub fn dropped(&self) -> Vec<Sample> {
-        self.samples.lock().iter().filter(|sample| sample.outcome.is_err()).cloned().collect()
+        self.samples
+            .lock()
+            .iter()
+            .filter(|sample| sample.outcome.is_err())
+            .cloned()
+            .collect()
     }
 
     /// Waits for `count` more requests, and returns them.
@@ -176,5 +204,9 @@ async fn send(
         let sample = request_with(http, host, extra).await;
         samples.lock().push(sample);
     };
-    ticks.take(MAX_REQUESTS).take_until(stop).for_each_concurrent(MAX_IN_FLIGHT, one).await;
+    ticks
+        .take(MAX_REQUESTS)
+        .take_until(stop)
+        .for_each_concurrent(MAX_IN_FLIGHT, one)
+        .await;
 }

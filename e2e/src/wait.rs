@@ -23,7 +23,10 @@ pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut()
             sleep(Duration::from_millis(100)).await;
         }
     };
-    timeout(limit, poll).await.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("waiting for {what}"))
+    timeout(limit, poll)
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+        .with_context(|| format!("waiting for {what}"))
 }
 
 /// Polls until `holds`.

@@ -19,12 +19,18 @@ pub struct Period {
 impl Period {
     /// The period of this `length` that ends at `to`.
     pub fn ending(to: Timestamp, length: Duration) -> Self {
-        Self { from: to.checked_sub(length).unwrap_or(Timestamp::MIN), to }
+        Self {
+            from: to.checked_sub(length).unwrap_or(Timestamp::MIN),
+            to,
+        }
     }
 
     /// The period of this `length` that starts at `from`.
     pub fn starting(from: Timestamp, length: Duration) -> Self {
-        Self { from, to: from.checked_add(length).unwrap_or(Timestamp::MAX) }
+        Self {
+            from,
+            to: from.checked_add(length).unwrap_or(Timestamp::MAX),
+        }
     }
 
     /// How long it is.
@@ -38,8 +44,19 @@ impl Period {
             return Vec::new();
         }
         let count = (self.length().div_duration_f64(length).round() as u32).clamp(1, MOST_PARTS);
-        let cut = |index: u32| if index == count { self.to } else { self.after(self.length() / count * index) };
-        (0..count).map(|index| Self { from: cut(index), to: cut(index + 1) }).collect()
+        let cut = |index: u32| {
+            if index == count {
+                self.to
+            } else {
+                self.after(self.length() / count * index)
+            }
+        };
+        (0..count)
+            .map(|index| Self {
+                from: cut(index),
+                to: cut(index + 1),
+            })
+            .collect()
     }
 
     /// The fewest windows of `length` that cover it, which may overlap. If it is hardly longer, it is its only window.
@@ -50,7 +67,10 @@ impl Period {
         }
         let length = length.max(self.length() / count);
         let spacing = self.length().saturating_sub(length) / (count - 1);
-        (0..count).rev().map(|index| Self::ending(Self::ending(self.to, spacing * index).from, length)).collect()
+        (0..count)
+            .rev()
+            .map(|index| Self::ending(Self::ending(self.to, spacing * index).from, length))
+            .collect()
     }
 
     /// The instant `span` after its start, on a whole millisecond, as Prometheus counts time.

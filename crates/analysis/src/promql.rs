@@ -7,7 +7,10 @@ pub(crate) use serin_api::escape_regex as regex;
 
 /// A string literal that holds exactly `text`.
 pub(crate) fn string(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
+    format!(
+        "\"{}\"",
+        text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
+    )
 }
 
 /// A duration. PromQL has no fractions of a unit, and no empty range.

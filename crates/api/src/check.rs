@@ -71,7 +71,12 @@ impl BuiltinMeasure {
 
     /// `metric` over `window`, with the defaults.
     pub fn new(metric: Builtin, window: Duration) -> Self {
-        Self { metric, window, min_requests: Self::MIN_REQUESTS, failure_codes: FailureCodes::default() }
+        Self {
+            metric,
+            window,
+            min_requests: Self::MIN_REQUESTS,
+            failure_codes: FailureCodes::default(),
+        }
     }
 }
 
@@ -128,7 +133,10 @@ impl Check {
     /// The MetricTemplate that it uses, if any.
     pub fn template(&self) -> Option<&NamespacedRef> {
         match &self.measure {
-            Measure::Custom(CustomMeasure { query: Query::Template(reference), .. }) => Some(reference),
+            Measure::Custom(CustomMeasure {
+                query: Query::Template(reference),
+                ..
+            }) => Some(reference),
             _ => None,
         }
     }
@@ -169,7 +177,9 @@ impl Builtin {
 
     /// The metric of that name, if it is built in.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::SuccessRate, Self::RequestDuration].into_iter().find(|metric| metric.name() == name)
+        [Self::SuccessRate, Self::RequestDuration]
+            .into_iter()
+            .find(|metric| metric.name() == name)
     }
 }
 
@@ -263,7 +273,12 @@ pub enum CheckFailure {
 impl fmt::Display for CheckFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OutOfBounds { metric, value, bound, origin } => {
+            Self::OutOfBounds {
+                metric,
+                value,
+                bound,
+                origin,
+            } => {
                 let (sign, bound) = match bound {
                     Bound::Min(min) => ('<', *min),
                     Bound::Max(max) => ('>', *max),
@@ -277,13 +292,24 @@ impl fmt::Display for CheckFailure {
                 }?;
                 origin.iter().try_for_each(|origin| write!(f, " ({origin})"))
             }
-            Self::Hook { name, before_traffic, error } => {
-                write!(f, "{} check {name} failed {error}", if *before_traffic { "pre-rollout" } else { "external" })
+            Self::Hook {
+                name,
+                before_traffic,
+                error,
+            } => {
+                write!(
+                    f,
+                    "{} check {name} failed {error}",
+                    if *before_traffic { "pre-rollout" } else { "external" }
+                )
             }
             Self::Panicked => f.write_str("the checks crashed, which is a bug in serin; see its log"),
             Self::NoData { metric } => write!(f, "no values found for metric {}", metric.name()),
             Self::Compared { metric, finding } => write!(f, "{}: {finding}", metric.name()),
-            Self::Backend { metric: Signal::Custom(name), error } => {
+            Self::Backend {
+                metric: Signal::Custom(name),
+                error,
+            } => {
                 write!(f, "Metric query failed for {name}: {error}")
             }
             Self::Backend { metric, error } => write!(f, "Prometheus query failed for {}: {error}", metric.name()),
@@ -309,7 +335,10 @@ mod tests {
 
     #[test]
     fn bounds_are_inclusive() {
-        let bounds = Bounds { min: Some(1.0), max: Some(2.0) };
+        let bounds = Bounds {
+            min: Some(1.0),
+            max: Some(2.0),
+        };
         let crossed = [0.9, 1.0, 2.0, 2.1].map(|value| bounds.crossed_by(value));
         assert_eq!(crossed, [Some(Bound::Min(1.0)), None, None, Some(Bound::Max(2.0))]);
     }
@@ -317,9 +346,21 @@ mod tests {
     #[test]
     fn a_failure_shows_the_value_and_the_bound_in_the_metrics_unit() {
         let shown = |metric, value, bound| {
-            CheckFailure::OutOfBounds { metric: Signal::Builtin(metric), value, bound, origin: None }.to_string()
+            CheckFailure::OutOfBounds {
+                metric: Signal::Builtin(metric),
+                value,
+                bound,
+                origin: None,
+            }
+            .to_string()
         };
-        assert_eq!(shown(Builtin::SuccessRate, 98.689, Bound::Min(99.0)), "success rate 98.69% < 99%");
-        assert_eq!(shown(Builtin::RequestDuration, 1515.2, Bound::Max(500.0)), "request duration 1.515s > 500ms");
+        assert_eq!(
+            shown(Builtin::SuccessRate, 98.689, Bound::Min(99.0)),
+            "success rate 98.69% < 99%"
+        );
+        assert_eq!(
+            shown(Builtin::RequestDuration, 1515.2, Bound::Max(500.0)),
+            "request duration 1.515s > 500ms"
+        );
     }
 }

@@ -75,7 +75,10 @@ impl Comparison {
             )?,
             harm: percentage("harm", spec.harm, default.harm, 0.001..=100.0)?,
             pod_spread: percentage("podSpread", spec.pod_spread, default.pod_spread, 0.0..=100.0)?,
-            limit: set(&spec.limit).map(duration::parse).transpose()?.unwrap_or(default.limit),
+            limit: set(&spec.limit)
+                .map(duration::parse)
+                .transpose()?
+                .unwrap_or(default.limit),
             at_limit: spec.at_limit.unwrap_or(default.at_limit),
             worse: spec.worse.unwrap_or(default.worse),
             per_traffic: spec.per_traffic.unwrap_or(default.per_traffic),
@@ -91,16 +94,53 @@ mod tests {
     fn settings_out_of_range_are_refused_by_name() {
         let refusal = |spec: Compare| Comparison::new(&spec).unwrap_err().to_string();
         for bad in [-1.0, 1000.1, f64::NAN, f64::INFINITY].map(Some) {
-            assert!(refusal(Compare { tolerance: bad, ..Compare::default() }).starts_with("tolerance must be"));
-            assert!(refusal(Compare { harm: bad, ..Compare::default() }).starts_with("harm must be"));
-            assert!(refusal(Compare { pod_spread: bad, ..Compare::default() }).starts_with("podSpread must be"));
+            assert!(
+                refusal(Compare {
+                    tolerance: bad,
+                    ..Compare::default()
+                })
+                .starts_with("tolerance must be")
+            );
+            assert!(
+                refusal(Compare {
+                    harm: bad,
+                    ..Compare::default()
+                })
+                .starts_with("harm must be")
+            );
+            assert!(
+                refusal(Compare {
+                    pod_spread: bad,
+                    ..Compare::default()
+                })
+                .starts_with("podSpread must be")
+            );
         }
         assert_eq!(
-            refusal(Compare { false_alarm_rate: Some(0.0), ..Compare::default() }),
+            refusal(Compare {
+                false_alarm_rate: Some(0.0),
+                ..Compare::default()
+            }),
             "falseAlarmRate must be a percentage from 0.01 to 20, not 0"
         );
-        assert!(refusal(Compare { limit: Some("soon".into()), ..Compare::default() }).starts_with("limit: "));
-        let strict = Comparison::new(&Compare { tolerance: Some(0.0), ..Compare::default() }).unwrap();
-        assert_eq!(strict, Comparison { tolerance: 0.0, ..Comparison::default() });
+        assert!(
+            refusal(Compare {
+                limit: Some("soon".into()),
+                ..Compare::default()
+            })
+            .starts_with("limit: ")
+        );
+        let strict = Comparison::new(&Compare {
+            tolerance: Some(0.0),
+            ..Compare::default()
+        })
+        .unwrap();
+        assert_eq!(
+            strict,
+            Comparison {
+                tolerance: 0.0,
+                ..Comparison::default()
+            }
+        );
     }
 }

@@ -18,13 +18,21 @@ pub fn parse(text: &str) -> Result<Duration, NotADuration> {
         return Err(invalid());
     }
     let duration = Duration::from(parsed);
-    if duration > LONGEST { Err(invalid()) } else { Ok(duration) }
+    if duration > LONGEST {
+        Err(invalid())
+    } else {
+        Ok(duration)
+    }
 }
 
 /// Reads a flag's duration, which may not be zero.
 pub fn positive(text: &str) -> Result<Duration, String> {
     let duration = parse(text).map_err(|error| error.to_string())?;
-    if duration.is_zero() { Err("must be above zero".to_owned()) } else { Ok(duration) }
+    if duration.is_zero() {
+        Err("must be above zero".to_owned())
+    } else {
+        Ok(duration)
+    }
 }
 
 #[cfg(test)]

@@ -83,9 +83,22 @@ mod tests {
             r#""above":[7,7,7,7,7,7,7,7,7,7],"below":[8,8,8,8,8,8,8,8,8,8]}]}"#
         );
         let (above, below) = ([7; 10], [8; 10]);
-        let tally =
-            Tally { canary: 1, primary: 2, bad: 3, expected: 4, bets: 5, beyond: -6, above, below, ..Tally::default() };
-        let evidence = Evidence { tolerance: 2500, tallies: vec![tally], ..Evidence::default() };
+        let tally = Tally {
+            canary: 1,
+            primary: 2,
+            bad: 3,
+            expected: 4,
+            bets: 5,
+            beyond: -6,
+            above,
+            below,
+            ..Tally::default()
+        };
+        let evidence = Evidence {
+            tolerance: 2500,
+            tallies: vec![tally],
+            ..Evidence::default()
+        };
         assert_eq!(serde_json::from_str::<Evidence>(stored).unwrap(), evidence);
         assert_eq!(serde_json::to_string(&evidence).unwrap(), stored);
         assert_eq!(Tally::RATIOS, [0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 8.0, 15.0]);

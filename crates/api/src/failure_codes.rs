@@ -49,10 +49,19 @@ impl FromStr for StatusCode {
 
     /// A gRPC status may be spelled as any library does: `NOT_FOUND` or `NotFound`.
     fn from_str(text: &str) -> Result<Self, NotAStatus> {
-        let plain = |name: &str| name.trim().replace('_', "").to_ascii_uppercase().replace("CANCELED", "CANCELLED");
+        let plain = |name: &str| {
+            name.trim()
+                .replace('_', "")
+                .to_ascii_uppercase()
+                .replace("CANCELED", "CANCELLED")
+        };
         let name = plain(text);
         let class = name.strip_suffix("XX").and_then(|digit| digit.parse::<u16>().ok());
-        match (name.parse::<u16>(), class, (0..).zip(GRPC).find(|(_, known)| plain(known) == name)) {
+        match (
+            name.parse::<u16>(),
+            class,
+            (0..).zip(GRPC).find(|(_, known)| plain(known) == name),
+        ) {
             (Ok(status @ 100..=599), ..) => Ok(Self::Http(status..=status)),
             (_, Some(class @ 1..=5), _) => Ok(Self::Http(class * 100..=class * 100 + 99)),
             (.., Some((number, _))) => Ok(Self::Grpc(number)),
@@ -81,7 +90,9 @@ impl FailureCodes {
 
     /// The numbers of the gRPC statuses that are failures.
     pub fn grpc(&self) -> impl Iterator<Item = u16> {
-        (0..).take(GRPC.len()).filter(|number| self.include(&StatusCode::Grpc(*number)))
+        (0..)
+            .take(GRPC.len())
+            .filter(|number| self.include(&StatusCode::Grpc(*number)))
     }
 }
 
@@ -91,15 +102,27 @@ mod tests {
 
     fn failures(named: &[&str], statuses: &[&'static str]) -> Vec<&'static str> {
         let codes = FailureCodes(named.iter().map(|text| text.parse().unwrap()).collect());
-        statuses.iter().copied().filter(|status| codes.include(&status.parse().unwrap())).collect()
+        statuses
+            .iter()
+            .copied()
+            .filter(|status| codes.include(&status.parse().unwrap()))
+            .collect()
     }
 
     #[test]
     fn server_errors_always_fail_and_others_only_when_named() {
-        let statuses = ["200", "401", "404", "4xx", "503", "5xx", "OK", "Canceled", "NotFound", "Internal"];
+        let statuses = [
+            "200", "401", "404", "4xx", "503", "5xx", "OK", "Canceled", "NotFound", "Internal",
+        ];
         assert_eq!(failures(&[], &statuses), ["503", "5xx", "Internal"]);
-        assert_eq!(failures(&["404", "NOT_FOUND"], &statuses), ["404", "503", "5xx", "NotFound", "Internal"]);
-        assert_eq!(failures(&["4XX"], &statuses), ["401", "404", "4xx", "503", "5xx", "Internal"]);
+        assert_eq!(
+            failures(&["404", "NOT_FOUND"], &statuses),
+            ["404", "503", "5xx", "NotFound", "Internal"]
+        );
+        assert_eq!(
+            failures(&["4XX"], &statuses),
+            ["401", "404", "4xx", "503", "5xx", "Internal"]
+        );
     }
 
     #[test]

@@ -66,7 +66,10 @@ impl Finding {
     /// Since when it has been unable to decide, for whatever reason.
     pub fn held_since(&self) -> Option<Timestamp> {
         let suspect_since = self.suspicion.map(|suspicion| suspicion.since);
-        [self.empty_since, self.unread_since, self.erring_since, suspect_since].into_iter().flatten().min()
+        [self.empty_since, self.unread_since, self.erring_since, suspect_since]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 
@@ -129,7 +132,10 @@ impl Findings {
     pub fn caveats(&self) -> impl Iterator<Item = String> {
         let unchecked = "The release is unchecked: no metric, hook or Job has judged it";
         let unsettled = |it: &Finding| Some(format!("{}: {}", it.shown.name, it.caveat.as_ref()?));
-        self.is_unchecked.then(|| unchecked.to_owned()).into_iter().chain(self.checks.iter().filter_map(unsettled))
+        self.is_unchecked
+            .then(|| unchecked.to_owned())
+            .into_iter()
+            .chain(self.checks.iter().filter_map(unsettled))
     }
 }
 

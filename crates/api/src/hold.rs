@@ -41,7 +41,9 @@ impl Marks {
             is_labelled: metadata["labels"][HELD] == "true",
             has_operators_fields: items(&metadata["managedFields"]).any(is_operators_entry)
                 && !items(&metadata["managedFields"]).all(is_operators_entry),
-            observed_generation: metadata["annotations"][OBSERVED_GENERATION].as_str().and_then(|it| it.parse().ok()),
+            observed_generation: metadata["annotations"][OBSERVED_GENERATION]
+                .as_str()
+                .and_then(|it| it.parse().ok()),
         }
     }
 
@@ -63,8 +65,9 @@ fn is_operators_entry(entry: &Value) -> bool {
 /// The `managedFields` of `object` without the operator's entries, if it has any. A field that nobody owns keeps its
 /// value, and is no conflict for anyone.
 pub fn without_operators_fields(object: &Value) -> Option<Value> {
-    let (ours, others): (Vec<_>, Vec<_>) =
-        items(&object["metadata"]["managedFields"]).cloned().partition(is_operators_entry);
+    let (ours, others): (Vec<_>, Vec<_>) = items(&object["metadata"]["managedFields"])
+        .cloned()
+        .partition(is_operators_entry);
     // With no entry left, the next apply would find every field owned by an unknown manager.
     (!ours.is_empty() && !others.is_empty()).then(|| others.into())
 }

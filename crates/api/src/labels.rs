@@ -33,7 +33,10 @@ impl Labels {
     /// Reads `metadata.labels`.
     pub fn of(labels: &Value) -> Self {
         let pairs = labels.as_object().into_iter().flatten();
-        let text: String = pairs.filter_map(|(key, value)| Some([key, "=", value.as_str()?, ","])).flatten().collect();
+        let text: String = pairs
+            .filter_map(|(key, value)| Some([key, "=", value.as_str()?, ","]))
+            .flatten()
+            .collect();
         Self(text.as_str().into())
     }
 

@@ -28,11 +28,16 @@ impl Metadata {
     ///
     /// Keys that others set stay. The object itself remembers which keys are ours, in two annotations.
     pub fn apply_to(&self, object: &mut Value) {
-        let sections =
-            [("labels", MANAGED_LABELS, &self.labels), ("annotations", MANAGED_ANNOTATIONS, &self.annotations)];
+        let sections = [
+            ("labels", MANAGED_LABELS, &self.labels),
+            ("annotations", MANAGED_ANNOTATIONS, &self.annotations),
+        ];
         let metadata = &mut object["metadata"];
         for (section, managed_keys, wanted) in sections {
-            let earlier = metadata["annotations"][managed_keys].as_str().unwrap_or_default().to_owned();
+            let earlier = metadata["annotations"][managed_keys]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
             if let Some(live) = metadata.get_mut(section).and_then(Value::as_object_mut) {
                 live.retain(|key, _| !earlier.split(',').any(|ours| ours == key));
             }
@@ -40,7 +45,11 @@ impl Metadata {
                 metadata[section][key] = json!(value);
             }
             let keys: Vec<_> = wanted.keys().map(String::as_str).collect();
-            metadata["annotations"][managed_keys] = if keys.is_empty() { Value::Null } else { json!(keys.join(",")) };
+            metadata["annotations"][managed_keys] = if keys.is_empty() {
+                Value::Null
+            } else {
+                json!(keys.join(","))
+            };
         }
     }
 }

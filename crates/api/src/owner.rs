@@ -22,7 +22,8 @@ pub const CHECKPOINT: &str = "serin.dev/checkpoint";
 
 /// Whether the `list` in an [`OPT_IN`] annotation has `canary`.
 pub fn opts_in(list: &Value, canary: &str) -> bool {
-    list.as_str().is_some_and(|list| list.split(',').any(|name| [canary, "*"].contains(&name.trim())))
+    list.as_str()
+        .is_some_and(|list| list.split(',').any(|name| [canary, "*"].contains(&name.trim())))
 }
 
 /// The Canary that objects are made for.
@@ -61,14 +62,17 @@ impl Claim {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let mut references = items(&metadata["ownerReferences"]);
         match references.find(|it| it["controller"] == true) {
-            Some(it) if it["kind"] == crd::CANARY.name => {
-                Some(Self::Reference { name: text(&it["name"])?, uid: text(&it["uid"])? })
-            }
+            Some(it) if it["kind"] == crd::CANARY.name => Some(Self::Reference {
+                name: text(&it["name"])?,
+                uid: text(&it["uid"])?,
+            }),
             // Another controller made it, and copied the label from one of our objects.
             Some(_) => None,
             None => {
                 let namespace = text(&metadata["annotations"][NAMESPACE]).map(|namespace| namespace + "/");
-                Some(Self::Label(namespace.unwrap_or_default() + &text(&metadata["labels"][LABEL])?))
+                Some(Self::Label(
+                    namespace.unwrap_or_default() + &text(&metadata["labels"][LABEL])?,
+                ))
             }
         }
     }
@@ -83,8 +87,11 @@ impl Claim {
 impl Owner {
     /// An empty object that belongs to this Canary.
     pub fn new_object(&self, kind: Kind, name: &str) -> Value {
-        let metadata =
-            if kind.namespaced { json!({"name": name, "namespace": self.namespace}) } else { json!({"name": name}) };
+        let metadata = if kind.namespaced {
+            json!({"name": name, "namespace": self.namespace})
+        } else {
+            json!({"name": name})
+        };
         let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata});
         self.first_claim(kind, &mut object);
         object
@@ -140,7 +147,11 @@ impl Owner {
         }
         let others = items(&metadata["ownerReferences"]).filter(|it| it["uid"] != *self.uid);
         let references: Vec<_> = others.cloned().chain(new_owner).collect();
-        metadata["ownerReferences"] = if references.is_empty() { Value::Null } else { references.into() };
+        metadata["ownerReferences"] = if references.is_empty() {
+            Value::Null
+        } else {
+            references.into()
+        };
     }
 
     /// A label selector for the objects that are tied to this Canary by label.
@@ -161,14 +172,25 @@ mod tests {
     use super::*;
 
     fn owner(uid: &str, by_label: bool) -> Owner {
-        Owner { namespace: "shop".into(), name: "web".into(), uid: uid.into(), by_label }
+        Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: uid.into(),
+            by_label,
+        }
     }
 
     #[test]
     fn an_object_has_a_label_or_a_reference_but_never_both_and_keeps_its_other_owners() {
         let mut object = json!({"metadata": {"ownerReferences": [{"uid": "other"}]}});
         owner("1", false).claim(&mut object);
-        assert_eq!(Claim::of(&object), Some(Claim::Reference { name: "web".into(), uid: "1".into() }));
+        assert_eq!(
+            Claim::of(&object),
+            Some(Claim::Reference {
+                name: "web".into(),
+                uid: "1".into()
+            })
+        );
         owner("1", true).claim(&mut object);
         assert_eq!(
             object["metadata"],
@@ -181,20 +203,42 @@ mod tests {
     #[test]
     fn only_a_label_carries_over_to_a_restored_canary() {
         for by_label in [true, false] {
-            assert_eq!(owner("2", true).owns(&owner("1", by_label).new_object(Kind::SERVICE, "web")), by_label);
+            assert_eq!(
+                owner("2", true).owns(&owner("1", by_label).new_object(Kind::SERVICE, "web")),
+                by_label
+            );
         }
     }
 
     #[test]
     fn a_cluster_scoped_object_is_not_owned_by_a_canary_of_the_same_name_in_another_namespace() {
-        let route = owner("1", true).new_object(Kind { namespaced: false, ..Kind::SERVICE }, "web");
+        let route = owner("1", true).new_object(
+            Kind {
+                namespaced: false,
+                ..Kind::SERVICE
+            },
+            "web",
+        );
         assert_eq!(Claim::of(&route), Some(Claim::Label("shop/web".into())));
-        assert!(owner("1", true).owns(&route) && !Owner { namespace: "bank".into(), ..owner("1", true) }.owns(&route));
+        assert!(
+            owner("1", true).owns(&route)
+                && !Owner {
+                    namespace: "bank".into(),
+                    ..owner("1", true)
+                }
+                .owns(&route)
+        );
     }
 
     #[test]
     fn a_long_name_gives_a_valid_label_of_its_own() {
-        let label = |last| Owner { name: format!("{}{last}", "a".repeat(80)), ..owner("1", true) }.label();
+        let label = |last| {
+            Owner {
+                name: format!("{}{last}", "a".repeat(80)),
+                ..owner("1", true)
+            }
+            .label()
+        };
         assert!(label('x').len() <= 63 && label('x') != label('y'));
     }
 }

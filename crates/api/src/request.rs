@@ -70,8 +70,15 @@ impl FromStr for Request {
 
     fn from_str(text: &str) -> Result<Self, NotARequest> {
         let mut words = text.split_whitespace();
-        let (action, revision) = words.next().and_then(Action::named).zip(words.next()).ok_or(NotARequest)?;
-        Ok(Self { action, revision: Revision::stored(revision) })
+        let (action, revision) = words
+            .next()
+            .and_then(Action::named)
+            .zip(words.next())
+            .ok_or(NotARequest)?;
+        Ok(Self {
+            action,
+            revision: Revision::stored(revision),
+        })
     }
 }
 

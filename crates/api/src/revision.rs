@@ -31,7 +31,11 @@ impl Revision {
 
     /// The revision of this template together with the config that has these checksums, if there is any.
     pub fn with_config(&self, checksums: &BTreeMap<String, String>) -> Self {
-        if checksums.is_empty() { self.clone() } else { self.with(&Self::of(&serde_json::json!(checksums))) }
+        if checksums.is_empty() {
+            self.clone()
+        } else {
+            self.with(&Self::of(&serde_json::json!(checksums)))
+        }
     }
 
     /// A revision as it was stored.
@@ -57,7 +61,11 @@ pub fn short_hash(text: &str) -> String {
 }
 
 fn hex(hash: Sha256) -> String {
-    hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    hash.finalize()
+        .iter()
+        .take(8)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 fn hash_json(hash: &mut Sha256, value: &Value) {
@@ -103,7 +111,10 @@ mod tests {
 
     #[test]
     fn the_digest_of_a_template_with_its_config_never_changes() {
-        assert_eq!(Revision::stored("a").with(&Revision::stored("b")).as_str(), "s1-0473ef2dc0d324ab");
+        assert_eq!(
+            Revision::stored("a").with(&Revision::stored("b")).as_str(),
+            "s1-0473ef2dc0d324ab"
+        );
     }
 
     #[test]

@@ -33,7 +33,11 @@ pub struct Selector {
 impl Selector {
     /// A selector of one label.
     pub fn new(key: &str, value: &str) -> Self {
-        Self { key: key.to_owned(), value: value.to_owned(), ..Self::default() }
+        Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// The label's value on the pods of `side`.

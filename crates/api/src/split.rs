@@ -169,13 +169,22 @@ mod tests {
 
     #[test]
     fn pods_for_a_share_round_up_and_the_share_of_pods_rounds_down() {
-        assert_eq!([0, 1, 25, 26, 100].map(|share| Percent::from(share).of_rounded_up(4)), [0, 1, 1, 2, 4]);
-        assert_eq!([0, 2, 3, 9].map(|pods| Percent::ratio(pods, 3).get()), [0, 66, 100, 100]);
+        assert_eq!(
+            [0, 1, 25, 26, 100].map(|share| Percent::from(share).of_rounded_up(4)),
+            [0, 1, 1, 2, 4]
+        );
+        assert_eq!(
+            [0, 2, 3, 9].map(|pods| Percent::ratio(pods, 3).get()),
+            [0, 66, 100, 100]
+        );
         assert_eq!(Percent::ALL.of_rounded_up(u32::MAX), u32::MAX);
     }
 
     #[test]
     fn the_nearest_number_of_pods_is_the_smaller_on_a_tie() {
-        assert_eq!([9, 20, 30, 31, 50, 100].map(|share| Percent::from(share).of_nearest(5)), [0, 1, 1, 2, 2, 5]);
+        assert_eq!(
+            [9, 20, 30, 31, 50, 100].map(|share| Percent::from(share).of_nearest(5)),
+            [0, 1, 1, 2, 2, 5]
+        );
     }
 }

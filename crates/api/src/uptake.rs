@@ -22,7 +22,9 @@ impl Objection {
 
     /// The most serious of several: the first refusal, or else the first of all.
     pub fn most_serious(objections: impl IntoIterator<Item = Self>) -> Option<Self> {
-        objections.into_iter().min_by_key(|objection| matches!(objection, Self::Pending(_)))
+        objections
+            .into_iter()
+            .min_by_key(|objection| matches!(objection, Self::Pending(_)))
     }
 }
 
@@ -67,7 +69,10 @@ impl Lag {
     };
 
     /// The same, with AWS's readiness gate.
-    pub const AWS: Self = Self { gate_label: Some("elbv2.k8s.aws/pod-readiness-gate-inject"), ..Self::LOAD_BALANCER };
+    pub const AWS: Self = Self {
+        gate_label: Some("elbv2.k8s.aws/pod-readiness-gate-inject"),
+        ..Self::LOAD_BALANCER
+    };
 
     /// With the user's own `drain`. One below the default means that the router is quick, so it caps the other waits
     /// too.
@@ -75,6 +80,11 @@ impl Lag {
         if drain >= Self::WATCHING.drain {
             return Self { drain, ..self };
         }
-        Self { route: self.route.min(drain), endpoints: self.endpoints.min(drain), drain, ..self }
+        Self {
+            route: self.route.min(drain),
+            endpoints: self.endpoints.min(drain),
+            drain,
+            ..self
+        }
     }
 }

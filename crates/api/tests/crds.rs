@@ -36,7 +36,11 @@ fn ours() -> Vec<Value> {
 /// Every schema in a CRD, by path: `Canary.spec.service.hosts[]`, or `....labels{}` for the values of a map.
 fn schemas(crd: &Value) -> BTreeMap<String, &Value> {
     let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    assert!(root["properties"]["spec"].is_object(), "{} has no schema", crd["metadata"]["name"]);
+    assert!(
+        root["properties"]["spec"].is_object(),
+        "{} has no schema",
+        crd["metadata"]["name"]
+    );
 
     let mut found = BTreeMap::new();
     let mut pending = vec![(crd["spec"]["names"]["kind"].as_str().unwrap().to_owned(), root)];
@@ -44,14 +48,22 @@ fn schemas(crd: &Value) -> BTreeMap<String, &Value> {
         let properties = schema["properties"].as_object().into_iter().flatten();
         pending.extend(properties.map(|(name, property)| (format!("{path}.{name}"), property)));
         pending.extend(schema.get("items").map(|items| (format!("{path}[]"), items)));
-        pending.extend(schema.get("additionalProperties").map(|values| (format!("{path}{{}}"), values)));
+        pending.extend(
+            schema
+                .get("additionalProperties")
+                .map(|values| (format!("{path}{{}}"), values)),
+        );
         found.insert(path, schema);
     }
     found
 }
 
 fn strings(list: &Value) -> BTreeSet<&str> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect()
 }
 
 /// The fields without which an object is refused, whether `required` says so or every branch of a `oneOf`.
@@ -60,7 +72,11 @@ fn required(schema: &Value) -> BTreeSet<&str> {
     if schema["type"] != "object" {
         return BTreeSet::new();
     }
-    let branches = schema["oneOf"].as_array().into_iter().flatten().map(|branch| strings(&branch["required"]));
+    let branches = schema["oneOf"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|branch| strings(&branch["required"]));
     &strings(&schema["required"]) | &branches.reduce(|a, b| &a & &b).unwrap_or_default()
 }
 
@@ -77,8 +93,16 @@ fn alternatives(schema: &Value) -> Vec<Value> {
 /// How our schema at one path differs from theirs, other than by admitting more enum values or alternatives.
 fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<&'static str> {
     let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64());
-    let mut found: Vec<_> = LIMITS.into_iter().filter(|keyword| !same(&ours[keyword], &theirs[keyword])).collect();
-    if required(ours) != required(theirs).into_iter().filter(|field| !RELAXED.contains(&(path, field))).collect() {
+    let mut found: Vec<_> = LIMITS
+        .into_iter()
+        .filter(|keyword| !same(&ours[keyword], &theirs[keyword]))
+        .collect();
+    if required(ours)
+        != required(theirs)
+            .into_iter()
+            .filter(|field| !RELAXED.contains(&(path, field)))
+            .collect()
+    {
         found.push("required");
     }
     if ours["enum"].is_null() != theirs["enum"].is_null()
@@ -130,7 +154,10 @@ fn every_property_has_a_description() {
 fn every_property_has_one_type_and_is_not_nullable() {
     for crd in ours() {
         for (path, schema) in schemas(&crd) {
-            assert!(schema["type"].is_string() || schema["x-kubernetes-int-or-string"] == true, "{path} has no type");
+            assert!(
+                schema["type"].is_string() || schema["x-kubernetes-int-or-string"] == true,
+                "{path} has no type"
+            );
             assert!(schema.get("nullable").is_none(), "{path} is nullable");
         }
     }
@@ -141,8 +168,14 @@ fn the_analysis_and_its_threshold_may_be_left_out() {
     let ours = ours();
     let schemas = schemas(&ours[0]);
     for (parent, field) in RELAXED {
-        assert!(!required(schemas[parent]).contains(field), "{parent}.{field} is required");
-        assert!(schemas[parent]["properties"][field].get("default").is_none(), "{parent}.{field} has a default");
+        assert!(
+            !required(schemas[parent]).contains(field),
+            "{parent}.{field} is required"
+        );
+        assert!(
+            schemas[parent]["properties"][field].get("default").is_none(),
+            "{parent}.{field} has a default"
+        );
     }
 }
 
@@ -151,13 +184,19 @@ fn the_older_spelling_of_analysis_has_the_same_shape() {
     let ours = ours();
     let schemas = schemas(&ours[0]);
     for keyword in ["properties", "oneOf"] {
-        assert_eq!(schemas["Canary.spec.canaryAnalysis"][keyword], schemas["Canary.spec.analysis"][keyword]);
+        assert_eq!(
+            schemas["Canary.spec.canaryAnalysis"][keyword],
+            schemas["Canary.spec.analysis"][keyword]
+        );
     }
 }
 
 #[test]
 fn a_ceiling_on_canary_pods_leaves_room_for_one() {
-    assert_eq!(schemas(&ours()[0])["Canary.spec.analysis.maxCanaryReplicas"]["minimum"], 1.0);
+    assert_eq!(
+        schemas(&ours()[0])["Canary.spec.analysis.maxCanaryReplicas"]["minimum"],
+        1.0
+    );
 }
 
 #[test]
@@ -167,7 +206,10 @@ fn outside_data_every_field_of_flaggers_is_ours_with_the_same_rules() {
     let text = fs::read_to_string(Path::new(&folder).join("flagger.yaml")).unwrap();
     let theirs: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
     let ours = ours();
-    assert_eq!(theirs.len(), ours.iter().filter(|crd| crd["spec"]["group"] == "flagger.app").count());
+    assert_eq!(
+        theirs.len(),
+        ours.iter().filter(|crd| crd["spec"]["group"] == "flagger.app").count()
+    );
 
     let our_schemas: BTreeMap<_, _> = ours.iter().flat_map(schemas).collect();
     let mut problems = Vec::new();

@@ -174,7 +174,13 @@ pub struct Scope {
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
     /// Only Canaries with these labels.
-    #[arg(short = 'l', long, value_name = "LABELS", default_value = "", hide_default_value = true)]
+    #[arg(
+        short = 'l',
+        long,
+        value_name = "LABELS",
+        default_value = "",
+        hide_default_value = true
+    )]
     pub selector: String,
 }
 

@@ -33,14 +33,23 @@ pub struct Canary {
 pub fn plan(spec: &Value, provider: Provider, min_interval: Duration) -> Result<Plan, SpecError> {
     let metrics_server =
         Plan::http_url("http://prometheus:9090").map_err(|it| SpecError::invalid("metricsServer", it))?;
-    let defaults = Defaults { provider, metrics_server, min_interval, drain: None, kstatus: false };
+    let defaults = Defaults {
+        provider,
+        metrics_server,
+        min_interval,
+        drain: None,
+        kstatus: false,
+    };
     Plan::new(spec, &defaults, |choice| Router::of(choice).capabilities)
 }
 
 /// The warnings for a valid `plan`, each as a sentence that names its field.
 pub fn warnings(plan: &Plan) -> impl Iterator<Item = &str> {
     let unchecked = "spec.analysis has no metric, hook or Job that can fail, so each release is unchecked";
-    plan.warnings.iter().map(String::as_str).chain(plan.is_unchecked().then_some(unchecked))
+    plan.warnings
+        .iter()
+        .map(String::as_str)
+        .chain(plan.is_unchecked().then_some(unchecked))
 }
 
 impl Canary {
@@ -48,7 +57,10 @@ impl Canary {
         let (metadata, record) = (&json["metadata"], &json["status"]["release"]);
         let stored_binding = Binding::deserialize(&record["binding"]).ok();
         // The operator's flags cannot be seen from here, but the provider that it chose can.
-        let chosen = stored_binding.as_ref().map(|binding| binding.provider).filter(|it| *it != Provider::Knative);
+        let chosen = stored_binding
+            .as_ref()
+            .map(|binding| binding.provider)
+            .filter(|it| *it != Provider::Knative);
         Self {
             owner: Owner {
                 namespace: text(&metadata["namespace"]).into(),

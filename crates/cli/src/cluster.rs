@@ -37,7 +37,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(options: &Connection) -> Result<Self> {
-        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let choice = KubeConfigOptions {
+            context: options.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let config = match &options.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(unusable)?, &choice).await,
             None if choice.context.is_some() => Config::from_kubeconfig(&choice).await,
@@ -47,7 +50,12 @@ impl Cluster {
         config.default_retry = false;
         Ok(Self {
             url: config.cluster_url.to_string(),
-            namespace: Some(options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone())),
+            namespace: Some(
+                options
+                    .namespace
+                    .clone()
+                    .unwrap_or_else(|| config.default_namespace.clone()),
+            ),
             client: Client::try_from(config).map_err(unusable)?,
             timeout: options.request_timeout,
             is_dry_run: false,
@@ -55,29 +63,47 @@ impl Cluster {
     }
 
     pub fn within(&self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.to_owned()), ..self.clone() }
+        Self {
+            namespace: Some(namespace.to_owned()),
+            ..self.clone()
+        }
     }
 
     pub fn scoped_to(&self, scope: &Scope) -> Self {
-        if scope.all_namespaces { self.everywhere() } else { self.clone() }
+        if scope.all_namespaces {
+            self.everywhere()
+        } else {
+            self.clone()
+        }
     }
 
     pub fn everywhere(&self) -> Self {
-        Self { namespace: None, ..self.clone() }
+        Self {
+            namespace: None,
+            ..self.clone()
+        }
     }
 
     /// The same access, with writes that are checked and not made.
     pub fn dry_run(&self) -> Self {
-        Self { is_dry_run: true, ..self.clone() }
+        Self {
+            is_dry_run: true,
+            ..self.clone()
+        }
     }
 
     /// "in namespace …", or "in any namespace".
     pub fn place(&self) -> String {
-        self.namespace.as_ref().map_or("in any namespace".into(), |namespace| format!("in namespace {namespace}"))
+        self.namespace.as_ref().map_or("in any namespace".into(), |namespace| {
+            format!("in namespace {namespace}")
+        })
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
-        match self.send(self.at(kind)?.get(as_name(name)?, &GetParams::default())).await {
+        match self
+            .send(self.at(kind)?.get(as_name(name)?, &GetParams::default()))
+            .await
+        {
             Err(Error::Missing(_)) => Ok(None),
             reply => reply.map(Some),
         }
@@ -86,9 +112,15 @@ impl Cluster {
     /// An object that the user has named, perhaps as kubectl prints it: `deployment.apps/web`.
     pub async fn named(&self, kind: Kind, name: &str) -> Result<Value> {
         let is_kind = |prefix: &str| {
-            prefix.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(kind.name) || it == kind.plural)
+            prefix
+                .split('.')
+                .next()
+                .is_some_and(|it| it.eq_ignore_ascii_case(kind.name) || it == kind.plural)
         };
-        let name = name.split_once('/').filter(|(prefix, _)| is_kind(prefix)).map_or(name, |(_, name)| name);
+        let name = name
+            .split_once('/')
+            .filter(|(prefix, _)| is_kind(prefix))
+            .map_or(name, |(_, name)| name);
         if let Some(object) = self.get(kind, name).await? {
             return Ok(object);
         }
@@ -97,7 +129,11 @@ impl Cluster {
             others => others.unwrap_or_default(),
         };
         let hint = did_you_mean(name, others.iter().map(name_of));
-        Err(Error::Missing(format!("there is no {} {name} {}{hint}", kind.name, self.place())))
+        Err(Error::Missing(format!(
+            "there is no {} {name} {}{hint}",
+            kind.name,
+            self.place()
+        )))
     }
 
     pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Value>> {
@@ -108,14 +144,20 @@ impl Cluster {
         let mut objects = Vec::new();
         params.limit = Some(PAGE);
         loop {
-            let mut page = self.send(self.at(kind)?.list(&params)).await.map_err(|error| match error {
-                Error::Missing(_) => {
-                    Error::Missing(format!("this cluster has no {}: install its CRD", kind.resource()))
-                }
-                other => other,
-            })?;
+            let mut page = self
+                .send(self.at(kind)?.list(&params))
+                .await
+                .map_err(|error| match error {
+                    Error::Missing(_) => {
+                        Error::Missing(format!("this cluster has no {}: install its CRD", kind.resource()))
+                    }
+                    other => other,
+                })?;
             objects.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
-            params.continue_token = page["metadata"]["continue"].as_str().filter(|it| !it.is_empty()).map(Into::into);
+            params.continue_token = page["metadata"]["continue"]
+                .as_str()
+                .filter(|it| !it.is_empty())
+                .map(Into::into);
             if params.continue_token.is_none() {
                 return Ok(objects);
             }
@@ -143,26 +185,45 @@ impl Cluster {
 
     /// Sends a JSON merge patch.
     pub async fn patch(&self, kind: Kind, name: &str, patch: &Value) -> Result<Value> {
-        let params =
-            PatchParams { dry_run: self.is_dry_run, field_manager: Some(MANAGER.into()), ..Default::default() };
-        self.send(self.at(kind)?.patch(as_name(name)?, &params, &Patch::Merge(patch))).await
+        let params = PatchParams {
+            dry_run: self.is_dry_run,
+            field_manager: Some(MANAGER.into()),
+            ..Default::default()
+        };
+        self.send(self.at(kind)?.patch(as_name(name)?, &params, &Patch::Merge(patch)))
+            .await
     }
 
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
-        let params = PostParams { dry_run: self.is_dry_run, field_manager: Some(MANAGER.into()) };
-        self.send(self.at(kind)?.create(&params, object.to_string().into())).await
+        let params = PostParams {
+            dry_run: self.is_dry_run,
+            field_manager: Some(MANAGER.into()),
+        };
+        self.send(self.at(kind)?.create(&params, object.to_string().into()))
+            .await
     }
 
     /// Deletes `object`, and no later one of its name.
     pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
-        let only = Preconditions { uid: object["metadata"]["uid"].as_str().map(Into::into), resource_version: None };
-        let params = DeleteParams { dry_run: self.is_dry_run, ..DeleteParams::background().preconditions(only) };
-        self.send(self.at(kind)?.delete(as_name(name_of(object))?, &params)).await.map(drop)
+        let only = Preconditions {
+            uid: object["metadata"]["uid"].as_str().map(Into::into),
+            resource_version: None,
+        };
+        let params = DeleteParams {
+            dry_run: self.is_dry_run,
+            ..DeleteParams::background().preconditions(only)
+        };
+        self.send(self.at(kind)?.delete(as_name(name_of(object))?, &params))
+            .await
+            .map(drop)
     }
 
     /// A pod's log. The deadline is for the start of the answer, since a log that is followed has no end.
     pub async fn log(&self, pod: &str, params: &LogParams) -> Result<impl AsyncBufRead + use<>> {
-        let request = self.at(Kind::POD)?.logs(as_name(pod)?, params).map_err(|error| Error::No(error.to_string()))?;
+        let request = self
+            .at(Kind::POD)?
+            .logs(as_name(pod)?, params)
+            .map_err(|error| Error::No(error.to_string()))?;
         self.answer(self.client.request_stream(request)).await
     }
 
@@ -189,7 +250,10 @@ impl Cluster {
 
     async fn answer<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let Ok(reply) = tokio::time::timeout(self.timeout, call).await else {
-            return Err(Error::Unavailable(format!("{} did not answer within {:?}", self.url, self.timeout)));
+            return Err(Error::Unavailable(format!(
+                "{} did not answer within {:?}",
+                self.url, self.timeout
+            )));
         };
         reply.map_err(|error| match error {
             kube::Error::Api(status) => match status.code {
@@ -215,19 +279,34 @@ pub fn text(value: &Value) -> &str {
 
 fn resource(kind: Kind) -> ApiResource {
     let (group, version, plural) = (kind.group.into(), kind.version.into(), kind.plural.into());
-    ApiResource { group, version, api_version: kind.api_version(), kind: kind.name.into(), plural }
+    ApiResource {
+        group,
+        version,
+        api_version: kind.api_version(),
+        kind: kind.name.into(),
+        plural,
+    }
 }
 
 /// Checks a name, which goes into a URL unescaped.
 fn as_name(name: &str) -> Result<&str> {
     let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    if is_valid { Ok(name) } else { Err(Error::Missing(format!("nothing can have the name {name:?}"))) }
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    if is_valid {
+        Ok(name)
+    } else {
+        Err(Error::Missing(format!("nothing can have the name {name:?}")))
+    }
 }
 
 /// Keeps only the first line. The rest of a YAML error quotes the kubeconfig, credentials included.
 fn unusable(error: impl ToString) -> Error {
-    Error::Unavailable(format!("found no cluster: {}", error.to_string().lines().next().unwrap_or_default()))
+    Error::Unavailable(format!(
+        "found no cluster: {}",
+        error.to_string().lines().next().unwrap_or_default()
+    ))
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

@@ -19,16 +19,26 @@ use crate::{
 /// abort is left: it does no harm.
 pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> Result<RequestStatus> {
     if request.action != Action::Abort && has_pending_abort(canary) {
-        let last = canary.until(cluster, cluster.timeout, |now| !has_pending_abort(now)).await?;
+        let last = canary
+            .until(cluster, cluster.timeout, |now| !has_pending_abort(now))
+            .await?;
         if has_pending_abort(&last) {
-            return Err(unanswered(cluster, &last, "; an earlier abort stands, and this request was not made"));
+            return Err(unanswered(
+                cluster,
+                &last,
+                "; an earlier abort stands, and this request was not made",
+            ));
         }
     }
     let text = format!("{request} {}", Timestamp::now());
     let answer = |canary: &Canary| canary.status.request.clone().filter(|answer| answer.text == text);
     let is_replaced = |canary: &Canary| canary.annotation(REQUEST) != Some(&text);
     annotate(cluster, canary, REQUEST, json!(text)).await?;
-    let last = canary.until(cluster, cluster.timeout, |now| answer(now).is_some() || is_replaced(now)).await?;
+    let last = canary
+        .until(cluster, cluster.timeout, |now| {
+            answer(now).is_some() || is_replaced(now)
+        })
+        .await?;
     if let Some(answer) = answer(&last) {
         return Ok(answer);
     }
@@ -43,11 +53,25 @@ pub async fn request(cluster: &Cluster, canary: &Canary, request: &Request) -> R
     }});
     let is_withdrawn =
         request.action != Action::Abort && cluster.patch(crd::CANARY, canary.name(), &withdrawal).await.is_ok();
-    Err(unanswered(cluster, &last, if is_withdrawn { "; the request is withdrawn" } else { "; the request stands" }))
+    Err(unanswered(
+        cluster,
+        &last,
+        if is_withdrawn {
+            "; the request is withdrawn"
+        } else {
+            "; the request stands"
+        },
+    ))
 }
 
 fn has_pending_abort(canary: &Canary) -> bool {
-    let is_open = |text: &&str| canary.status.request.as_ref().is_none_or(|answer| answer.text != as_answered(text));
+    let is_open = |text: &&str| {
+        canary
+            .status
+            .request
+            .as_ref()
+            .is_none_or(|answer| answer.text != as_answered(text))
+    };
     canary
         .annotation(REQUEST)
         .filter(is_open)
@@ -65,7 +89,11 @@ pub async fn patch_and_wait(cluster: &Cluster, canary: &Canary, mut patch: Value
             && (patch["metadata"]["labels"].is_null() || is_in_step(now))
     };
     let last = canary.until(cluster, cluster.timeout, is_seen).await?;
-    if is_seen(&last) { Ok(last) } else { Err(unanswered(cluster, &last, "; the change stands")) }
+    if is_seen(&last) {
+        Ok(last)
+    } else {
+        Err(unanswered(cluster, &last, "; the change stands"))
+    }
 }
 
 /// Fails if no operator reconciles `canary`. The check is skipped for a blocked Canary, and for a user who may only
@@ -87,7 +115,9 @@ pub async fn ping(cluster: &Cluster, canary: &Canary) -> Result<()> {
 /// Has each metric check measured once, from where the operator runs and with its credentials.
 pub async fn probe(cluster: &Cluster, canary: &Canary) -> Result<Vec<CheckStatus>> {
     let checks = canary.plan.as_ref().map_or(0, |plan| plan.checks.len());
-    let timeout = cluster.timeout.saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
+    let timeout = cluster
+        .timeout
+        .saturating_mul(u32::try_from(checks + 1).unwrap_or(u32::MAX));
     ask(cluster, canary, "checks", timeout).await
 }
 
@@ -96,10 +126,16 @@ async fn ask(cluster: &Cluster, canary: &Canary, what: &str, timeout: Duration) 
     annotate(cluster, canary, PROBE, json!(text)).await?;
     // If someone else has asked the same meanwhile, their answer will do.
     let is_new = |now: &Canary| now.status.probe != canary.status.probe;
-    let answer =
-        |now: &Canary| now.status.probe.clone().filter(|it| is_new(now) && (what == PING || it.text.starts_with(what)));
+    let answer = |now: &Canary| {
+        now.status
+            .probe
+            .clone()
+            .filter(|it| is_new(now) && (what == PING || it.text.starts_with(what)))
+    };
     let last = canary.until(cluster, timeout, |now| answer(now).is_some()).await?;
-    answer(&last).map(|answer| answer.checks).ok_or_else(|| unanswered(cluster, &last, ""))
+    answer(&last)
+        .map(|answer| answer.checks)
+        .ok_or_else(|| unanswered(cluster, &last, ""))
 }
 
 async fn annotate(cluster: &Cluster, canary: &Canary, key: &str, text: Value) -> Result<()> {

@@ -18,7 +18,9 @@ pub enum Format {
 pub fn show<T: Serialize>(format: Option<Format>, data: &T, text: impl FnOnce(&T) -> Page) -> Result<()> {
     let printed = match format {
         None => Ok(text(data).0),
-        Some(Format::Json) => serde_json::to_string_pretty(data).map(|json| json + "\n").map_err(|it| it.to_string()),
+        Some(Format::Json) => serde_json::to_string_pretty(data)
+            .map(|json| json + "\n")
+            .map_err(|it| it.to_string()),
         Some(Format::Yaml) => serde_saphyr::to_string(data).map_err(|it| it.to_string()),
     };
     print(&printed.map_err(Error::No)?)
@@ -91,7 +93,10 @@ impl Display for Tone {
 impl Tone {
     pub fn of(self, text: impl Display) -> Cell {
         let is_unsafe = |it: char| it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        Cell { text: text.to_string().replace(is_unsafe, " "), tone: self }
+        Cell {
+            text: text.to_string().replace(is_unsafe, " "),
+            tone: self,
+        }
     }
 
     fn style(self) -> Style {
@@ -149,10 +154,20 @@ impl Page {
         let mut rows = Vec::from_iter(rows);
         let width = |cell: &Cell| cell.text.chars().count();
         let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widest = |column| rows.iter().filter_map(|row| row.get(column)).map(width).max().unwrap_or(0);
+        let widest = |column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(width)
+                .max()
+                .unwrap_or(0)
+        };
         let widths = Vec::from_iter((0..columns).map(widest));
         for row in &mut rows {
-            row.truncate(row.iter().rposition(|cell| !cell.text.is_empty()).map_or(0, |last| last + 1));
+            row.truncate(
+                row.iter()
+                    .rposition(|cell| !cell.text.is_empty())
+                    .map_or(0, |last| last + 1),
+            );
             for (cell, widest) in row.iter_mut().zip(&widths).rev().skip(1) {
                 cell.text += &" ".repeat(widest + 3 - width(cell));
             }

@@ -25,7 +25,10 @@ pub fn name_in(argument: &str) -> Option<&str> {
 
 impl Rollout {
     pub fn new(json: Value) -> Self {
-        Self { status: RolloutStatus::deserialize(&json["status"]).unwrap_or_default(), json }
+        Self {
+            status: RolloutStatus::deserialize(&json["status"]).unwrap_or_default(),
+            json,
+        }
     }
 
     pub async fn named(cluster: &Cluster, name: &str) -> Result<Self> {
@@ -35,7 +38,9 @@ impl Rollout {
     /// The same Rollout as it is now.
     pub async fn again(&self, cluster: &Cluster) -> Result<Self> {
         let now = cluster.get(crd::ROLLOUT, self.name()).await?;
-        let now = now.filter(|now| now["metadata"]["uid"] == self.json["metadata"]["uid"]).map(Self::new);
+        let now = now
+            .filter(|now| now["metadata"]["uid"] == self.json["metadata"]["uid"])
+            .map(Self::new);
         now.ok_or_else(|| Error::Missing(format!("Rollout {} was deleted", self.name())))
     }
 
@@ -56,7 +61,10 @@ impl Rollout {
     pub async fn members(&self, cluster: &Cluster) -> Result<Vec<(u32, Canary)>> {
         let waves = self.waves();
         let member = |json: Value| {
-            Some((waves.find(name_of(&json), &Labels::of(&json["metadata"]["labels"]))?, Canary::new(json)))
+            Some((
+                waves.find(name_of(&json), &Labels::of(&json["metadata"]["labels"]))?,
+                Canary::new(json),
+            ))
         };
         let mut members = Vec::from_iter(cluster.list(crd::CANARY, "").await?.into_iter().filter_map(member));
         members.sort_by_key(|(wave, _)| *wave);
@@ -70,7 +78,12 @@ mod tests {
 
     #[test]
     fn a_rollout_is_named_as_kubectl_would_and_never_taken_for_argos() {
-        for argument in ["rollout/shop", "Rollout/shop", "srollout/shop", "rollout.serin.dev/shop"] {
+        for argument in [
+            "rollout/shop",
+            "Rollout/shop",
+            "srollout/shop",
+            "rollout.serin.dev/shop",
+        ] {
             assert_eq!(name_in(argument), Some("shop"), "{argument}");
         }
         for argument in ["shop", "canary/shop", "ro/shop", "rollout.argoproj.io/shop"] {

@@ -36,7 +36,10 @@ async fn answer(State(objects): State<Objects>, uri: Uri) -> (StatusCode, String
     let objects = objects.lock().unwrap();
     let query = uri.query().unwrap_or_default().trim_start_matches('&');
     let refusal = |code: StatusCode, message: &str| {
-        (code, json!({"kind": "Status", "status": "Failure", "code": code.as_u16(), "message": message}).to_string())
+        (
+            code,
+            json!({"kind": "Status", "status": "Failure", "code": code.as_u16(), "message": message}).to_string(),
+        )
     };
     let path = uri.path().split_once("/namespaces/shop/").unwrap().1;
     match Vec::from_iter(path.split('/'))[..] {
@@ -48,9 +51,15 @@ async fn answer(State(objects): State<Objects>, uri: Uri) -> (StatusCode, String
             None => refusal(StatusCode::NOT_FOUND, "not found"),
         },
         _ => {
-            let revision = query.split_once("revision%3D").and_then(|(_, rest)| rest.split('&').next());
+            let revision = query
+                .split_once("revision%3D")
+                .and_then(|(_, rest)| rest.split('&').next());
             let is_selected = |it: &&Value| revision.is_none_or(|name| it["metadata"]["labels"]["revision"] == name);
-            let listed = objects.iter().filter(|((plural, _), _)| plural == path).map(|(_, it)| it).filter(is_selected);
+            let listed = objects
+                .iter()
+                .filter(|((plural, _), _)| plural == path)
+                .map(|(_, it)| it)
+                .filter(is_selected);
             (StatusCode::OK, json!({"items": Vec::from_iter(listed)}).to_string())
         }
     }
@@ -69,10 +78,19 @@ impl Cluster {
             "contexts": [{"name": "mock", "context": {"cluster": "mock", "namespace": "shop"}}],
         });
         std::fs::write(&kubeconfig, config.to_string()).unwrap();
-        let cluster = Self { objects, kubeconfig, _runtime: runtime };
+        let cluster = Self {
+            objects,
+            kubeconfig,
+            _runtime: runtime,
+        };
         let binding = json!({"kind": kind, "target": "web", "service": "web", "provider": provider});
         let state = json!({"stage": {"name": "Unseen"}, "runs": 2, "size": 1, "promoted": "r1", "applied": "r2"});
-        cluster.add("canaries", "web", "", json!({"status": {"release": {"binding": binding, "state": state}}}));
+        cluster.add(
+            "canaries",
+            "web",
+            "",
+            json!({"status": {"release": {"binding": binding, "state": state}}}),
+        );
         cluster
     }
 
@@ -92,7 +110,10 @@ impl Cluster {
     fn add(&self, plural: &str, name: &str, owner: &str, mut object: Value) {
         let metadata = json!({"name": name, "namespace": "shop", "uid": name, "ownerReferences": [{"uid": owner}]});
         serin_api::apply_patch(&mut object, json!({"metadata": metadata}));
-        self.objects.lock().unwrap().insert((plural.into(), name.into()), object);
+        self.objects
+            .lock()
+            .unwrap()
+            .insert((plural.into(), name.into()), object);
     }
 
     fn add_pod(&self, name: &str, owner: &str, revision: &str) {
@@ -109,7 +130,11 @@ impl Cluster {
     /// The exit code, the output and the remarks.
     fn run(&self, flags: &str) -> (i32, String, String) {
         let ran = self.command(flags).output().unwrap();
-        (ran.status.code().unwrap(), String::from_utf8(ran.stdout).unwrap(), String::from_utf8(ran.stderr).unwrap())
+        (
+            ran.status.code().unwrap(),
+            String::from_utf8(ran.stdout).unwrap(),
+            String::from_utf8(ran.stderr).unwrap(),
+        )
     }
 
     #[track_caller]
@@ -138,7 +163,10 @@ const NEW: &str = "[canary new] container=app";
 fn the_default_is_the_canary_while_it_has_pods_and_a_siblings_pods_are_never_shown() {
     let cluster = Cluster::of_deployments();
     cluster.prints("", &[OLD]);
-    assert_eq!(cluster.run("--side canary"), (3, String::new(), "error: web has no canary pods\n".into()));
+    assert_eq!(
+        cluster.run("--side canary"),
+        (3, String::new(), "error: web has no canary pods\n".into())
+    );
     cluster.add_pod("new", "web-set", "r2");
     cluster.prints("", &[NEW]);
     cluster.prints("--side primary", &[OLD]);
@@ -169,10 +197,23 @@ fn every_kind_of_target_has_its_two_sides() {
 #[test]
 fn the_container_the_tail_and_the_previous_run_are_asked_for() {
     let cluster = Cluster::of_deployments();
-    cluster.prints("-c proxy --tail 5 --previous", &["[primary old] container=proxy&previous=true&tailLines=5"]);
-    cluster.prints("-o json", &[r#"{"side":"primary","pod":"old","container":"app","line":"container=app"}"#]);
+    cluster.prints(
+        "-c proxy --tail 5 --previous",
+        &["[primary old] container=proxy&previous=true&tailLines=5"],
+    );
+    cluster.prints(
+        "-o json",
+        &[r#"{"side":"primary","pod":"old","container":"app","line":"container=app"}"#],
+    );
     for flags in ["-c ap", "-c ap --follow"] {
-        assert_eq!(cluster.run(flags), (3, String::new(), "error: old has no container ap, only proxy, app\n".into()));
+        assert_eq!(
+            cluster.run(flags),
+            (
+                3,
+                String::new(),
+                "error: old has no container ap, only proxy, app\n".into()
+            )
+        );
     }
 }
 
@@ -183,7 +224,10 @@ fn a_pod_with_no_log_hides_no_others_and_no_line_moves_the_cursor() {
     assert_eq!(cluster.run(""), (1, String::new(), "error: waiting to start\n".into()));
     cluster.add_pod("noisy", "web-set", "r2");
     let out = "[canary noisy] a\tb c\n[canary noisy] end\n";
-    assert_eq!(cluster.run(""), (0, out.into(), "warning: a-pending: waiting to start\n".into()));
+    assert_eq!(
+        cluster.run(""),
+        (0, out.into(), "warning: a-pending: waiting to start\n".into())
+    );
 }
 
 struct Following(Child);
@@ -199,7 +243,13 @@ fn following_takes_up_new_pods_restarted_containers_and_logs_that_were_cut_off()
     let cluster = Cluster::of_deployments();
     let ended = |restarts: u8| pod("r2", json!({"restartCount": restarts, "lastState": {"terminated": {}}}));
     cluster.add("pods", "crashing", "web-set", ended(0));
-    let mut child = Following(cluster.command("--follow --tail 1").stdout(Stdio::piped()).spawn().unwrap());
+    let mut child = Following(
+        cluster
+            .command("--follow --tail 1")
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
     let (out, (sender, lines)) = (BufReader::new(child.0.stdout.take().unwrap()), mpsc::channel());
     thread::spawn(move || out.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
     let next = || lines.recv_timeout(Duration::from_secs(60)).unwrap();

@@ -55,7 +55,11 @@ impl AllowList {
             if named { Ok(()) } else { Err(Denial::LinkLocal(host())) }
         } else {
             let listed = self.0.is_empty() || name.is_some_and(|name| self.admits_name(name));
-            if listed || ranges.next().is_some() { Ok(()) } else { Err(Denial::Unlisted(host())) }
+            if listed || ranges.next().is_some() {
+                Ok(())
+            } else {
+                Err(Denial::Unlisted(host()))
+            }
         }
     }
 
@@ -76,7 +80,13 @@ impl AllowList {
     }
 
     fn ranges(&self) -> impl Iterator<Item = &IpNet> {
-        self.0.iter().filter_map(|entry| if let Entry::Range(range) = entry { Some(range) } else { None })
+        self.0.iter().filter_map(|entry| {
+            if let Entry::Range(range) = entry {
+                Some(range)
+            } else {
+                None
+            }
+        })
     }
 }
 
@@ -103,8 +113,17 @@ impl FromStr for AllowList {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
-        let read = |text: &str| entry(text).map_err(|problem| BadEntry { entry: text.into(), problem });
-        text.split(',').map(str::trim).map(read).collect::<Result<_, _>>().map(Self)
+        let read = |text: &str| {
+            entry(text).map_err(|problem| BadEntry {
+                entry: text.into(),
+                problem,
+            })
+        };
+        text.split(',')
+            .map(str::trim)
+            .map(read)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -128,7 +147,9 @@ fn entry(text: &str) -> Result<Entry, &'static str> {
 
 /// A host name in the form that a parsed URL has.
 fn name(text: &str) -> Option<String> {
-    let Ok(Host::Domain(name)) = Host::parse(text.strip_suffix('.').unwrap_or(text)) else { return None };
+    let Ok(Host::Domain(name)) = Host::parse(text.strip_suffix('.').unwrap_or(text)) else {
+        return None;
+    };
     let is_label =
         |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     name.split('.').all(is_label).then_some(name)
@@ -149,12 +170,23 @@ mod tests {
     use super::*;
 
     fn admits(list: &str, name: Option<&str>, address: &str) -> bool {
-        list.parse::<AllowList>().unwrap().check(name, address.parse().unwrap()).is_ok()
+        list.parse::<AllowList>()
+            .unwrap()
+            .check(name, address.parse().unwrap())
+            .is_ok()
     }
 
     #[test]
     fn an_empty_list_admits_all_that_is_not_link_local() {
-        for address in ["10.0.0.1", "127.0.0.1", "169.253.255.255", "169.255.0.0", "::1", "fec0::1", "64:ff9b::a00:1"] {
+        for address in [
+            "10.0.0.1",
+            "127.0.0.1",
+            "169.253.255.255",
+            "169.255.0.0",
+            "::1",
+            "fec0::1",
+            "64:ff9b::a00:1",
+        ] {
             assert!(admits(" ", None, address), "{address}");
         }
     }
@@ -162,10 +194,20 @@ mod tests {
     #[test]
     fn link_local_is_refused_in_every_form_even_by_a_listed_name_or_a_wide_range() {
         let embedded = ["::", "::ffff:", "::ffff:0:", "64:ff9b::", "64:ff9b:1::"].map(|v6| format!("{v6}169.254.1.2"));
-        let plain = ["169.254.0.0", "169.254.255.255", "fe80::1", "febf::1", "2002:a9fe:102::1"].map(String::from);
+        let plain = [
+            "169.254.0.0",
+            "169.254.255.255",
+            "fe80::1",
+            "febf::1",
+            "2002:a9fe:102::1",
+        ]
+        .map(String::from);
         for address in plain.iter().chain(&embedded) {
             for list in ["", "a.test", "*.test", "0.0.0.0/0,::/0", "169.254.0.0/15"] {
-                assert!(!admits(list, None, address) && !admits(list, Some("a.test"), address), "{list}: {address}");
+                assert!(
+                    !admits(list, None, address) && !admits(list, Some("a.test"), address),
+                    "{list}: {address}"
+                );
             }
         }
     }
@@ -173,7 +215,10 @@ mod tests {
     #[test]
     fn link_local_is_admitted_by_an_entry_that_names_it() {
         for list in ["169.254.1.2", "169.254.0.0/16", "::ffff:169.254.1.0/120"] {
-            assert!(admits(list, None, "169.254.1.2") && admits(list, Some("a.test"), "::ffff:169.254.1.2"), "{list}");
+            assert!(
+                admits(list, None, "169.254.1.2") && admits(list, Some("a.test"), "::ffff:169.254.1.2"),
+                "{list}"
+            );
         }
         assert!(admits("fe80::/10", None, "fe80::1"));
         assert!(!admits("169.254.1.2", None, "169.254.1.3"));
@@ -186,10 +231,16 @@ mod tests {
             assert!(admits(list, Some(name), "192.0.2.1"), "{name}");
         }
         for name in ["a.hooks.test", "svc.test", "asvc.test", "a.svc.test.other"] {
-            assert!(!admits(list, Some(name), "192.0.2.1") && admits(list, Some(name), "10.1.2.3"), "{name}");
+            assert!(
+                !admits(list, Some(name), "192.0.2.1") && admits(list, Some(name), "10.1.2.3"),
+                "{name}"
+            );
         }
         let literals = ["::ffff:10.0.0.1", "fd00::1", "fd00::2", "127.0.0.1"];
-        assert_eq!(literals.map(|address| admits(list, None, address)), [true, true, false, false]);
+        assert_eq!(
+            literals.map(|address| admits(list, None, address)),
+            [true, true, false, false]
+        );
     }
 
     #[test]

@@ -37,10 +37,18 @@ pub(super) struct Clients {
 impl Clients {
     pub fn new(guard: Guard, proxies: &Matcher) -> reqwest::Result<Self> {
         let (http_proxy, https_proxy) = (proxy_for(proxies, "http")?, proxy_for(proxies, "https")?);
-        let clients = Self { guard, http_proxy, https_proxy, recent: Mutex::default() };
+        let clients = Self {
+            guard,
+            http_proxy,
+            https_proxy,
+            recent: Mutex::default(),
+        };
         // Nearly every call uses this one, and start-up is the time to report that it cannot be built.
         let usual = clients.build(&Via::Direct, Some(Vec::new()))?;
-        Ok(Self { recent: Mutex::new([(Via::Direct, Trust::System, usual)].into()), ..clients })
+        Ok(Self {
+            recent: Mutex::new([(Via::Direct, Trust::System, usual)].into()),
+            ..clients
+        })
     }
 
     /// The environment's proxy for `scheme`, if it has one.
@@ -68,7 +76,8 @@ impl Clients {
             Trust::Any => self.build(&via, None)?,
             Trust::Also(pem) => {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
-                self.build(&via, Some(roots.ok_or(RequestError::Authority)?)).map_err(|_| RequestError::Authority)?
+                self.build(&via, Some(roots.ok_or(RequestError::Authority)?))
+                    .map_err(|_| RequestError::Authority)?
             }
         };
         let mut recent = recent();
@@ -79,7 +88,9 @@ impl Clients {
 
     /// A client that trusts `extra_roots` beside the system's, or with `None` any certificate.
     fn build(&self, via: &Via, extra_roots: Option<Vec<Certificate>>) -> reqwest::Result<Client> {
-        let Some(roots) = extra_roots else { return self.builder(via)?.tls_danger_accept_invalid_certs(true).build() };
+        let Some(roots) = extra_roots else {
+            return self.builder(via)?.tls_danger_accept_invalid_certs(true).build();
+        };
         // With no CA roots on disk the first attempt fails. Trusting no certificate still leaves plain HTTP.
         let merged = self.builder(via)?.tls_certs_merge(roots.clone()).build();
         merged.or_else(|_| self.builder(via)?.tls_certs_only(roots).build())
@@ -87,10 +98,15 @@ impl Clients {
 
     fn builder(&self, via: &Via) -> reqwest::Result<ClientBuilder> {
         let agent = concat!("serin/", env!("CARGO_PKG_VERSION"));
-        let builder = Client::builder().user_agent(agent).redirect(redirect::Policy::none()).no_proxy();
+        let builder = Client::builder()
+            .user_agent(agent)
+            .redirect(redirect::Policy::none())
+            .no_proxy();
         Ok(match (via, &self.http_proxy, &self.https_proxy) {
             (Via::HttpProxy, Some(proxy), _) | (Via::HttpsProxy, _, Some(proxy)) => builder.proxy(proxy.clone()),
-            (Via::Own(proxy), ..) => builder.proxy(Proxy::all(proxy.clone())?).dns_resolver(self.guard.clone()),
+            (Via::Own(proxy), ..) => builder
+                .proxy(Proxy::all(proxy.clone())?)
+                .dns_resolver(self.guard.clone()),
             _ => builder.dns_resolver(self.guard.clone()),
         })
     }
@@ -105,7 +121,10 @@ impl fmt::Debug for Clients {
 
 fn proxy_for(proxies: &Matcher, scheme: &str) -> reqwest::Result<Option<Proxy>> {
     // A matcher gives its proxy only when asked about a host, so ask about one that nobody would exempt.
-    let found = format!("{scheme}://any.invalid").parse().ok().and_then(|uri| proxies.intercept(&uri));
+    let found = format!("{scheme}://any.invalid")
+        .parse()
+        .ok()
+        .and_then(|uri| proxies.intercept(&uri));
     let Some(found) = found else { return Ok(None) };
     let proxy = Proxy::all(found.uri().to_string())?;
     Ok(Some(match found.basic_auth() {

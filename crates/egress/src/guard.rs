@@ -50,7 +50,11 @@ impl Guard {
         };
         // A literal never reaches the resolver.
         self.allowed.check(None, address)?;
-        Ok(if address.to_canonical().is_loopback() { Route::Direct } else { wanted })
+        Ok(if address.to_canonical().is_loopback() {
+            Route::Direct
+        } else {
+            wanted
+        })
     }
 
     /// Whether `url` may be reached through a tenant's `proxy`, whose own DNS answers are judged on connecting.
@@ -70,14 +74,20 @@ impl Guard {
     async fn route_by_name(&self, name: &str, wanted: Route) -> Result<Route, Denial> {
         if !self.allowed.admits_name(name) {
             // Only its address can admit it, and a proxy would choose that for itself.
-            return if self.allowed.has_ranges() { Ok(Route::Direct) } else { Err(Denial::Unlisted(name.into())) };
+            return if self.allowed.has_ranges() {
+                Ok(Route::Direct)
+            } else {
+                Err(Denial::Unlisted(name.into()))
+            };
         }
         if wanted == Route::Direct || name.trim_end_matches('.') == "localhost" {
             return Ok(Route::Direct);
         }
         if let Ok(Ok(answers)) = tokio::time::timeout(LOOKUP_BEFORE_PROXY, (self.lookup)(name.into())).await {
             // The proxy may pick any of them.
-            answers.iter().try_for_each(|answer| self.allowed.check(Some(name), answer.ip()))?;
+            answers
+                .iter()
+                .try_for_each(|answer| self.allowed.check(Some(name), answer.ip()))?;
         }
         Ok(Route::Proxy)
     }
@@ -125,19 +135,38 @@ mod tests {
                 Ok(answers.iter().map(|answer| answer.parse().unwrap()).collect())
             })
         };
-        Guard { allowed: Arc::new(list.parse().unwrap()), lookup }
+        Guard {
+            allowed: Arc::new(list.parse().unwrap()),
+            lookup,
+        }
     }
 
     async fn route(list: &str, host: &str, wanted: Route) -> Result<Route, String> {
-        guard(list).route(&format!("http://{host}/").parse().unwrap(), wanted).await.map_err(|error| error.to_string())
+        guard(list)
+            .route(&format!("http://{host}/").parse().unwrap(), wanted)
+            .await
+            .map_err(|error| error.to_string())
     }
 
     #[tokio::test]
     async fn a_link_local_literal_is_refused_however_it_is_spelled() {
-        let hosts = ["169.254.1.2", "169.254.1.2.", "2851995906", "0xa9fe0102", "0251.0376.1.2", "169.254.258"];
-        for host in hosts.into_iter().chain(["[::ffff:a9fe:102]", "[fe80::1]", "inside.test@169.254.1.2:81"]) {
+        let hosts = [
+            "169.254.1.2",
+            "169.254.1.2.",
+            "2851995906",
+            "0xa9fe0102",
+            "0251.0376.1.2",
+            "169.254.258",
+        ];
+        for host in hosts
+            .into_iter()
+            .chain(["[::ffff:a9fe:102]", "[fe80::1]", "inside.test@169.254.1.2:81"])
+        {
             for wanted in [Direct, Proxy] {
-                assert!(route("", host, wanted).await.unwrap_err().contains("is link-local"), "{host}");
+                assert!(
+                    route("", host, wanted).await.unwrap_err().contains("is link-local"),
+                    "{host}"
+                );
             }
         }
     }
@@ -145,7 +174,11 @@ mod tests {
     #[tokio::test]
     async fn only_admitted_answers_reach_the_connector() {
         for (list, kept) in [("", "[10.0.0.1:0, 192.0.2.1:0]"), ("10.0.0.0/8", "[10.0.0.1:0]")] {
-            let answers: Vec<_> = guard(list).resolve("mixed.test".parse().unwrap()).await.unwrap().collect();
+            let answers: Vec<_> = guard(list)
+                .resolve("mixed.test".parse().unwrap())
+                .await
+                .unwrap()
+                .collect();
             assert_eq!(format!("{answers:?}"), kept);
         }
     }
@@ -157,7 +190,10 @@ mod tests {
             ("link.test", "link.test", Denial::LinkLocal("link.test".into())),
             ("192.0.2.0/24", "inside.test", Denial::Unlisted("inside.test".into())),
         ] {
-            assert_eq!(guard(list).addresses(name).await.unwrap_err().downcast_ref(), Some(&denial));
+            assert_eq!(
+                guard(list).addresses(name).await.unwrap_err().downcast_ref(),
+                Some(&denial)
+            );
         }
     }
 
@@ -183,7 +219,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_proxy_gets_a_name_unless_it_is_known_to_be_link_local() {
-        assert!(route("", "mixed.test", Proxy).await.unwrap_err().contains("is link-local"));
+        assert!(
+            route("", "mixed.test", Proxy)
+                .await
+                .unwrap_err()
+                .contains("is link-local")
+        );
         for host in ["inside.test", "unknown.test", "silent.test"] {
             assert_eq!(route("", host, Proxy).await, Ok(Proxy), "{host}");
         }

@@ -114,11 +114,21 @@ impl Egress {
 
     fn with(allowed: AllowList, proxies: Matcher, lookup: Lookup) -> reqwest::Result<Self> {
         // This fails only if a provider is there already, and any will do.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is the provider that kube uses"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
 
-        let guard = Guard { allowed: Arc::new(allowed), lookup };
-        Ok(Self(Arc::new(Inner { clients: Clients::new(guard.clone(), &proxies)?, guard, proxies })))
+        let guard = Guard {
+            allowed: Arc::new(allowed),
+            lookup,
+        };
+        Ok(Self(Arc::new(Inner {
+            clients: Clients::new(guard.clone(), &proxies)?,
+            guard,
+            proxies,
+        })))
     }
 
     /// Sends `request` and follows redirects. The caller sets the deadline.
@@ -126,7 +136,10 @@ impl Egress {
         // Followed here and not by reqwest, since each hop needs a check that waits on DNS, and its own route.
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(request.clone()).await?;
-            let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+            let location = response
+                .headers()
+                .get(LOCATION)
+                .and_then(|location| location.to_str().ok());
             match request.redirected(response.status(), location)? {
                 Some(next) => request = next,
                 None => return Ok(response),
@@ -137,7 +150,9 @@ impl Egress {
 
     async fn send_once(&self, request: Request) -> Result<Response, RequestError> {
         let client = self.0.clients.get(self.via(&request).await?, &request.trust)?;
-        let Request { url, mut headers, body, .. } = request;
+        let Request {
+            url, mut headers, body, ..
+        } = request;
         let builder = match body {
             Some(Body { content_type, bytes }) => {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -149,14 +164,25 @@ impl Egress {
     }
 
     async fn via(&self, Request { url, proxy, .. }: &Request) -> Result<Via, RequestError> {
-        let Inner { guard, proxies, clients } = &*self.0;
+        let Inner {
+            guard,
+            proxies,
+            clients,
+        } = &*self.0;
         if let Some(proxy) = proxy {
             guard.admit_through(proxy, url).await?;
             return Ok(Via::Own(proxy.clone()));
         }
-        let is_intercepted =
-            url.origin().ascii_serialization().parse().is_ok_and(|origin| proxies.intercept(&origin).is_some());
-        let proxy = if is_intercepted { clients.proxy(url.scheme()) } else { None };
+        let is_intercepted = url
+            .origin()
+            .ascii_serialization()
+            .parse()
+            .is_ok_and(|origin| proxies.intercept(&origin).is_some());
+        let proxy = if is_intercepted {
+            clients.proxy(url.scheme())
+        } else {
+            None
+        };
         let wanted = if proxy.is_some() { Route::Proxy } else { Route::Direct };
         match (guard.route(url, wanted).await?, proxy) {
             (Route::Proxy, Some(proxy)) => Ok(proxy),

@@ -26,7 +26,10 @@ impl Mock {
     pub async fn start(replies: impl IntoIterator<Item = Response>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-        let mock = Self { url, requests: Arc::default() };
+        let mock = Self {
+            url,
+            requests: Arc::default(),
+        };
 
         let requests = mock.requests.clone();
         let replies = Arc::new(Mutex::new(VecDeque::from_iter(replies)));
@@ -60,7 +63,11 @@ pub fn reply(status: u16, body: &str) -> Response {
 
 /// A reply with one header and no body.
 pub fn reply_with(status: u16, header: &str, value: &str) -> Response {
-    Response::builder().status(status).header(header, value).body(Body::empty()).unwrap()
+    Response::builder()
+        .status(status)
+        .header(header, value)
+        .body(Body::empty())
+        .unwrap()
 }
 
 /// Serves `body` to four connections, under a certificate for `host` that it signed itself. Gives its port and that
@@ -68,7 +75,10 @@ pub fn reply_with(status: u16, header: &str, value: &str) -> Response {
 pub fn self_signed(host: &str, body: &str) -> (u16, String) {
     let signed = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(signed.signing_key.serialize_der().into());
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is the provider that kube uses"
+    )]
     let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config
         .with_safe_default_protocol_versions()
@@ -82,7 +92,11 @@ pub fn self_signed(host: &str, body: &str) -> (u16, String) {
     thread::spawn(move || {
         for socket in listener.incoming().take(4) {
             let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket.unwrap());
-            if BufReader::new(&mut stream).lines().map_while(Result::ok).any(|line| line.is_empty()) {
+            if BufReader::new(&mut stream)
+                .lines()
+                .map_while(Result::ok)
+                .any(|line| line.is_empty())
+            {
                 stream.write_all(reply.as_bytes()).unwrap();
             }
         }

@@ -72,17 +72,36 @@ impl Egress {
         self.answer(post).await.map_err(|cause| PostError { origin, cause })
     }
 
-    async fn answer(&self, Post { url, json, bearer, proxy }: Post) -> Result<Answer, Cause> {
+    async fn answer(
+        &self,
+        Post {
+            url,
+            json,
+            bearer,
+            proxy,
+        }: Post,
+    ) -> Result<Answer, Cause> {
         let mut secrets = Secrets::default();
-        [Some(&url), proxy.as_ref()].into_iter().flatten().for_each(|url| secrets.add_url(url));
-        let mut request = Request { proxy, ..Request::json(url, json) };
+        [Some(&url), proxy.as_ref()]
+            .into_iter()
+            .flatten()
+            .for_each(|url| secrets.add_url(url));
+        let mut request = Request {
+            proxy,
+            ..Request::json(url, json)
+        };
         if let Some(token) = bearer.as_deref().map(str::trim) {
             secrets.add(token);
-            request.headers.insert(AUTHORIZATION, sensitive(&format!("Bearer {token}")).ok_or(Cause::Token)?);
+            request.headers.insert(
+                AUTHORIZATION,
+                sensitive(&format!("Bearer {token}")).ok_or(Cause::Token)?,
+            );
         }
 
         let deadline = Instant::now() + DEADLINE;
-        let mut response = timeout_at(deadline, self.send(request)).await.map_err(|_| Cause::Deadline)??;
+        let mut response = timeout_at(deadline, self.send(request))
+            .await
+            .map_err(|_| Cause::Deadline)??;
         secrets.add_url(response.url());
         // The status is the verdict, so a broken body must not hide it.
         let mut body = Vec::new();
@@ -95,7 +114,14 @@ impl Egress {
         body.truncate(MAX_BODY_BYTES);
         let body = String::from_utf8_lossy(&body);
         let body = if whole { &body } else { whole_words(&body) };
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
-        Ok(Answer { status: response.status().as_u16(), body: secrets.hide(body), retry_after })
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| retry_after(value.to_str().ok()?));
+        Ok(Answer {
+            status: response.status().as_u16(),
+            body: secrets.hide(body),
+            retry_after,
+        })
     }
 }

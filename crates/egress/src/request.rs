@@ -47,12 +47,24 @@ pub enum Trust {
 impl Request {
     /// A GET with no headers, which trusts the system's roots.
     pub fn get(url: Url) -> Self {
-        Self { url, headers: HeaderMap::new(), body: None, trust: Trust::System, proxy: None }
+        Self {
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+            trust: Trust::System,
+            proxy: None,
+        }
     }
 
     /// A POST, otherwise like [`Request::get`].
     pub fn post(url: Url, content_type: &'static str, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { body: Some(Body { content_type, bytes: bytes.into() }), ..Self::get(url) }
+        Self {
+            body: Some(Body {
+                content_type,
+                bytes: bytes.into(),
+            }),
+            ..Self::get(url)
+        }
     }
 
     /// A POST of a JSON document.
@@ -62,7 +74,14 @@ impl Request {
 
     /// Accepts any certificate unless `verify_tls` is set.
     pub fn verifying(self, verify_tls: bool) -> Self {
-        if verify_tls { self } else { Self { trust: Trust::Any, ..self } }
+        if verify_tls {
+            self
+        } else {
+            Self {
+                trust: Trust::Any,
+                ..self
+            }
+        }
     }
 
     /// The request that follows a reply, if that is a redirect which can be followed. The rules are Go's, except
@@ -75,7 +94,9 @@ impl Request {
             _ => return Ok(None),
         };
         // Joining keeps the URL's own credentials only if the location names no host.
-        let url = location.filter(|location| !location.is_empty()).and_then(|location| self.url.join(location).ok());
+        let url = location
+            .filter(|location| !location.is_empty())
+            .and_then(|location| self.url.join(location).ok());
         let Some(url) = url else { return Ok(None) };
         if !self.headers.is_empty() && url.origin() != self.url.origin() {
             return Err(RequestError::Elsewhere(origin(&url)));
@@ -120,7 +141,11 @@ mod tests {
     fn a_request_with_headers_stays_at_its_scheme_host_and_port() {
         let mut request = post();
         request.headers.insert("x-scope-orgid", sensitive("shop").unwrap());
-        let after = |location| request.clone().redirected(StatusCode::TEMPORARY_REDIRECT, Some(location));
+        let after = |location| {
+            request
+                .clone()
+                .redirected(StatusCode::TEMPORARY_REDIRECT, Some(location))
+        };
         assert_eq!(after("https://a.test:443/z").unwrap().unwrap().headers, request.headers);
         for elsewhere in ["http://a.test", "https://b.a.test", "https://a.test:444"] {
             assert!(matches!(after(elsewhere), Err(RequestError::Elsewhere(origin)) if origin == elsewhere));
@@ -129,7 +154,12 @@ mod tests {
 
     #[test]
     fn other_statuses_and_unusable_locations_are_final() {
-        for (status, location) in [(201, Some("/z")), (304, Some("/z")), (302, None), (302, Some("http://["))] {
+        for (status, location) in [
+            (201, Some("/z")),
+            (304, Some("/z")),
+            (302, None),
+            (302, Some("http://[")),
+        ] {
             assert_eq!(after(status, location), None);
         }
     }

@@ -10,7 +10,10 @@ fn direct(list: &str) -> Egress {
 }
 
 fn behind(proxy: &Mock, list: &str) -> Egress {
-    let proxies = Matcher::builder().http(proxy.url_at("user:word@127.0.0.1")).no("exempt.test").build();
+    let proxies = Matcher::builder()
+        .http(proxy.url_at("user:word@127.0.0.1"))
+        .no("exempt.test")
+        .build();
     Egress::with(list.parse().unwrap(), proxies, LOOPBACK).unwrap()
 }
 
@@ -25,7 +28,10 @@ async fn a_refused_address_or_answer_gets_no_request() {
     let egress = direct("127.0.0.2");
     for (host, verify_tls) in [("127.0.0.1", true), ("a.test", true), ("a.test", false)] {
         let error = get(&egress, &refused.url_at(host), verify_tls).await.unwrap_err();
-        assert!(matches!(&error, RequestError::Denied(Denial::Unlisted(name)) if name == host), "{error:?}");
+        assert!(
+            matches!(&error, RequestError::Denied(Denial::Unlisted(name)) if name == host),
+            "{error:?}"
+        );
     }
     assert!(refused.requests().is_empty());
 }
@@ -47,7 +53,12 @@ async fn a_redirect_is_judged_like_the_first_url() {
 async fn ten_redirects_are_followed_and_no_more() {
     let egress = direct("");
     for (redirects, outcome) in [(10, "Ok(200)"), (11, "Err(Redirects)")] {
-        let mock = Mock::start((0..redirects).map(|_| reply_with(302, "location", "/")).chain([reply(200, "")])).await;
+        let mock = Mock::start(
+            (0..redirects)
+                .map(|_| reply_with(302, "location", "/"))
+                .chain([reply(200, "")]),
+        )
+        .await;
         assert_eq!(format!("{:?}", get(&egress, mock.url.as_str(), true).await), outcome);
     }
 }
@@ -56,10 +67,15 @@ async fn ten_redirects_are_followed_and_no_more() {
 async fn a_redirect_passes_on_nothing_of_the_first_url() {
     let second = Mock::start([reply(200, "")]).await;
     let first = Mock::start([reply_with(307, "location", second.url.as_str())]).await;
-    get(&direct(""), &(first.url_at("user:word@127.0.0.1") + "token"), true).await.unwrap();
+    get(&direct(""), &(first.url_at("user:word@127.0.0.1") + "token"), true)
+        .await
+        .unwrap();
     assert!(first.requests()[0].0.headers.contains_key("authorization"));
     let headers = &second.requests()[0].0.headers;
-    assert!(!headers.contains_key("authorization") && !headers.contains_key("referer"), "{headers:?}");
+    assert!(
+        !headers.contains_key("authorization") && !headers.contains_key("referer"),
+        "{headers:?}"
+    );
 }
 
 #[tokio::test]
@@ -67,7 +83,10 @@ async fn the_proxy_is_used_with_or_without_verification_and_need_not_be_listed()
     for verify_tls in [true, false] {
         let (proxy, server) = (Mock::start([reply(202, "")]).await, Mock::start([reply(200, "")]).await);
         let url = server.url_at("listed.test");
-        assert_eq!(get(&behind(&proxy, "listed.test"), &url, verify_tls).await.unwrap(), 202);
+        assert_eq!(
+            get(&behind(&proxy, "listed.test"), &url, verify_tls).await.unwrap(),
+            202
+        );
         let head = &proxy.requests()[0].0;
         assert_eq!(head.uri.to_string(), url);
         assert_eq!(head.headers["proxy-authorization"], "Basic dXNlcjp3b3Jk");
@@ -76,7 +95,10 @@ async fn the_proxy_is_used_with_or_without_verification_and_need_not_be_listed()
 
 #[tokio::test]
 async fn the_proxy_gets_no_request_for_loopback_exempt_or_refused_hosts() {
-    let (proxy, server) = (Mock::start([reply(202, "")]).await, Mock::start([200; 3].map(|ok| reply(ok, ""))).await);
+    let (proxy, server) = (
+        Mock::start([reply(202, "")]).await,
+        Mock::start([200; 3].map(|ok| reply(ok, ""))).await,
+    );
     let egress = behind(&proxy, "");
     for host in ["127.0.0.1", "localhost", "exempt.test"] {
         assert_eq!(get(&egress, &server.url_at(host), true).await.unwrap(), 200);
@@ -104,18 +126,35 @@ async fn an_untrusted_certificate_passes_only_without_verification() {
 async fn an_extra_ca_is_trusted_only_by_the_request_that_brings_it() {
     let egress = direct("");
     let ((url, ca), (_, other_ca)) = (self_signed_server(), self_signed_server());
-    let with = |ca: &str| egress.send(Request { trust: Trust::Also(ca.into()), ..Request::get(url.parse().unwrap()) });
+    let with = |ca: &str| {
+        egress.send(Request {
+            trust: Trust::Also(ca.into()),
+            ..Request::get(url.parse().unwrap())
+        })
+    };
     assert_eq!(with(&ca).await.unwrap().status(), 200);
     assert!(matches!(with(&other_ca).await, Err(RequestError::Certificate(_))));
-    assert!(matches!(get(&egress, &url, true).await, Err(RequestError::Certificate(_))));
-    for junk in ["", "words", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"] {
+    assert!(matches!(
+        get(&egress, &url, true).await,
+        Err(RequestError::Certificate(_))
+    ));
+    for junk in [
+        "",
+        "words",
+        "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
+    ] {
         assert!(matches!(with(junk).await, Err(RequestError::Authority)), "{junk}");
     }
 }
 
 fn post(url: &str, bearer: Option<&str>, proxy: Option<&str>) -> Post {
     let proxy = proxy.map(|proxy| proxy.parse().unwrap());
-    Post { url: url.parse().unwrap(), json: "{}".into(), bearer: bearer.map(Into::into), proxy }
+    Post {
+        url: url.parse().unwrap(),
+        json: "{}".into(),
+        bearer: bearer.map(Into::into),
+        proxy,
+    }
 }
 
 #[tokio::test]
@@ -124,9 +163,19 @@ async fn a_post_carries_its_token_and_its_answer_repeats_no_secret() {
     let server = Mock::start([reply(403, echo)]).await;
     let url = format!("{}hooks/0123456789abcdef", server.url);
     let answer = direct("").post(post(&url, Some("xoxb-1\n"), None)).await.unwrap();
-    assert_eq!(answer, Answer { status: 403, body: "no ***, ***, *** or *** here".into(), retry_after: None });
+    assert_eq!(
+        answer,
+        Answer {
+            status: 403,
+            body: "no ***, ***, *** or *** here".into(),
+            retry_after: None
+        }
+    );
     let (head, body) = &server.requests()[0];
-    assert_eq!((head.headers["authorization"].to_str().unwrap(), body.as_str()), ("Bearer xoxb-1", "{}"));
+    assert_eq!(
+        (head.headers["authorization"].to_str().unwrap(), body.as_str()),
+        ("Bearer xoxb-1", "{}")
+    );
     assert_eq!(head.headers["content-type"], "application/json");
 }
 
@@ -134,7 +183,10 @@ async fn a_post_carries_its_token_and_its_answer_repeats_no_secret() {
 async fn a_long_answer_is_cut_and_never_within_a_secret() {
     let padding = " ".repeat((64 << 10) - 5);
     let server = Mock::start([reply(200, &format!("{padding}xoxb-12345{padding}"))]).await;
-    let answer = direct("").post(post(server.url.as_str(), Some("xoxb-12345"), None)).await.unwrap();
+    let answer = direct("")
+        .post(post(server.url.as_str(), Some("xoxb-12345"), None))
+        .await
+        .unwrap();
     assert!(answer.body == padding, "{}", answer.body.trim());
 }
 
@@ -142,16 +194,25 @@ async fn a_long_answer_is_cut_and_never_within_a_secret() {
 async fn a_token_does_not_follow_a_redirect_to_another_origin() {
     let second = Mock::start([reply(200, "")]).await;
     let first = Mock::start([reply_with(307, "location", &format!("{}path", second.url))]).await;
-    let error = direct("").post(post(&format!("{}path", first.url), Some("token"), None)).await.unwrap_err();
+    let error = direct("")
+        .post(post(&format!("{}path", first.url), Some("token"), None))
+        .await
+        .unwrap_err();
     let [from, to] = [&first, &second].map(|mock| mock.url.origin().ascii_serialization());
-    assert_eq!(error.to_string(), format!("{from}: redirected to {to}, where credentials and headers do not follow"));
+    assert_eq!(
+        error.to_string(),
+        format!("{from}: redirected to {to}, where credentials and headers do not follow")
+    );
     assert!(second.requests().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_post_gives_up_after_five_seconds() {
     let server = Mock::start([]).await;
-    let error = direct("").post(post(server.url.as_str(), None, None)).await.unwrap_err();
+    let error = direct("")
+        .post(post(server.url.as_str(), None, None))
+        .await
+        .unwrap_err();
     assert!(error.to_string().ends_with(": no answer within 5s"), "{error}");
 }
 
@@ -159,7 +220,10 @@ async fn a_post_gives_up_after_five_seconds() {
 async fn a_tenants_proxy_replaces_the_environments() {
     let (ours, theirs) = (Mock::start([reply(200, "")]).await, Mock::start([reply(202, "")]).await);
     let post = post("http://listed.test/x", None, Some(&theirs.url_at("me:word@proxy.test")));
-    assert_eq!(behind(&ours, "listed.test,proxy.test").post(post).await.unwrap().status, 202);
+    assert_eq!(
+        behind(&ours, "listed.test,proxy.test").post(post).await.unwrap().status,
+        202
+    );
     let head = &theirs.requests()[0].0;
     assert_eq!(head.uri, "http://listed.test/x");
     assert_eq!(head.headers["proxy-authorization"], "Basic bWU6d29yZA==");
@@ -175,7 +239,9 @@ async fn a_tenants_proxy_and_the_destination_must_both_be_admitted() {
         ("proxy.test", "proxy.test", "a.test"),
         ("127.0.0.1", "127.0.0.1", "a.test"),
     ] {
-        let error = direct(list).post(post("http://a.test/x", None, Some(&proxy.url_at(proxy_host)))).await;
+        let error = direct(list)
+            .post(post("http://a.test/x", None, Some(&proxy.url_at(proxy_host))))
+            .await;
         let expected = format!("http://a.test: {refused} is not on the operator's allow-list");
         assert_eq!(error.unwrap_err().to_string(), expected);
     }

@@ -38,25 +38,35 @@ impl Secrets {
         if secret.len() > 3 {
             let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
             let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-            self.0.extend([secret.into(), in_json.replace('/', "\\/"), in_json, in_url]);
+            self.0
+                .extend([secret.into(), in_json.replace('/', "\\/"), in_json, in_url]);
         }
     }
 
     /// Adds the parts of `url` that [`origin`] hides.
     pub fn add_url(&mut self, url: &Url) {
-        [url.query(), Some(url.path())].into_iter().flatten().for_each(|part| self.add(part));
+        [url.query(), Some(url.path())]
+            .into_iter()
+            .flatten()
+            .for_each(|part| self.add(part));
         self.add_login(url);
         // A token may be repeated alone. Shorter pieces are words such as `services`.
         let values = url.query_pairs().map(|(_, value)| value);
         let pieces = url.path().split('/').map(Cow::from).chain(values);
-        pieces.filter(|piece| piece.len() > 11).take(32).for_each(|piece| self.add(&piece));
+        pieces
+            .filter(|piece| piece.len() > 11)
+            .take(32)
+            .for_each(|piece| self.add(&piece));
     }
 
     /// Adds the user name and password of `url`, also as they are sent.
     fn add_login(&mut self, url: &Url) {
         let parts = [url.username(), url.password().unwrap_or_default()];
         let [user, password] = parts.map(|part| percent_decode_str(part).decode_utf8_lossy());
-        parts.into_iter().chain([&*user, &*password]).for_each(|part| self.add(part));
+        parts
+            .into_iter()
+            .chain([&*user, &*password])
+            .for_each(|part| self.add(part));
         if parts != ["", ""] {
             self.add(&BASE64_STANDARD.encode(format!("{user}:{password}")));
         }
@@ -67,7 +77,9 @@ impl Secrets {
         // Longest first, or hiding one that is part of another would leave the rest of that one.
         let mut secrets: Vec<_> = self.0.iter().collect();
         secrets.sort_by_key(|secret| Reverse(secret.len()));
-        secrets.into_iter().fold(text.into(), |text, secret| text.replace(secret, "***"))
+        secrets
+            .into_iter()
+            .fold(text.into(), |text, secret| text.replace(secret, "***"))
     }
 }
 
@@ -85,7 +97,10 @@ pub fn quotable(text: &str) -> &str {
 /// Someone else's text, cut down to one short line. The work does not grow with its length.
 pub fn quote(text: &str) -> String {
     let start = quotable(text);
-    let words: Vec<_> = start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
+    let words: Vec<_> = start
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|w| !w.is_empty())
+        .collect();
     let line = words.join(" ");
     match line.char_indices().nth(MAX_QUOTE_CHARS) {
         Some((end, _)) => format!("{}...", &line[..end]),
@@ -115,6 +130,9 @@ mod tests {
     #[test]
     fn only_the_start_of_a_text_is_read_for_a_quote() {
         assert_eq!(quote(&format!("a{}b", " ".repeat(MAX_QUOTED_BYTES))), "a...");
-        assert_eq!(quote(&"€".repeat(MAX_QUOTED_BYTES)), "€".repeat(MAX_QUOTE_CHARS) + "...");
+        assert_eq!(
+            quote(&"€".repeat(MAX_QUOTED_BYTES)),
+            "€".repeat(MAX_QUOTE_CHARS) + "..."
+        );
     }
 }

@@ -15,7 +15,12 @@ pub(super) fn url_query(c: char) -> Option<String> {
     match c {
         'a'..='z' | 'A'..='Z' | '0'..='9' | '-' | '_' | '.' | '~' => None,
         ' ' => Some("+".into()),
-        _ => Some(c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("%{byte:02X}")).collect()),
+        _ => Some(
+            c.encode_utf8(&mut [0; 4])
+                .bytes()
+                .map(|byte| format!("%{byte:02X}"))
+                .collect(),
+        ),
     }
 }
 

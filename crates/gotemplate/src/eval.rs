@@ -13,8 +13,17 @@ use super::{
 
 pub(super) fn render(template: &Template, scope: &Scope) -> Result<String, TemplateError> {
     let (out, variables) = (Buffer::default(), Vec::new());
-    let mut run = Run { template, scope, out, variables, line: 1, depth: 0, steps_left: MAX_STEPS };
-    run.nodes(&template.body, &Value::Nil).map_err(|problem| problem.at(run.line))?;
+    let mut run = Run {
+        template,
+        scope,
+        out,
+        variables,
+        line: 1,
+        depth: 0,
+        steps_left: MAX_STEPS,
+    };
+    run.nodes(&template.body, &Value::Nil)
+        .map_err(|problem| problem.at(run.line))?;
     Ok(run.out.finish())
 }
 
@@ -39,7 +48,10 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn step(&mut self, bytes: usize) -> Result<(), Problem> {
-        self.steps_left = self.steps_left.checked_sub(1 + bytes / BYTES_PER_STEP).ok_or(Problem::TooManySteps)?;
+        self.steps_left = self
+            .steps_left
+            .checked_sub(1 + bytes / BYTES_PER_STEP)
+            .ok_or(Problem::TooManySteps)?;
         Ok(())
     }
 
@@ -80,7 +92,11 @@ impl<'a> Run<'a> {
                     verb::print(&mut self.out, &value)?;
                 }
             }
-            Action::Branch { binds_dot, arms, otherwise } => {
+            Action::Branch {
+                binds_dot,
+                arms,
+                otherwise,
+            } => {
                 for (condition, body) in arms {
                     let value = self.binding(condition, dot)?;
                     if value.is_true() {
@@ -98,9 +114,14 @@ impl<'a> Run<'a> {
             Action::Continue => return Ok(Flow::Continue),
             Action::Include { name, dot: argument } => {
                 self.step(name.len())?;
-                let body =
-                    self.template.definitions.get(name).ok_or_else(|| Problem::UndefinedTemplate(name.clone()))?;
-                let dot = argument.as_ref().map_or(Ok(Value::Nil), |argument| self.binding(argument, dot))?;
+                let body = self
+                    .template
+                    .definitions
+                    .get(name)
+                    .ok_or_else(|| Problem::UndefinedTemplate(name.clone()))?;
+                let dot = argument
+                    .as_ref()
+                    .map_or(Ok(Value::Nil), |argument| self.binding(argument, dot))?;
                 let outer = mem::take(&mut self.variables);
                 self.set(Some(0), &dot)?;
                 self.nodes(body, &dot)?;
@@ -117,7 +138,12 @@ impl<'a> Run<'a> {
             Value::Nil => return Ok(false),
             Value::Map(map) => Box::new(map.iter().map(|(key, value)| (text(key), text(value)))),
             Value::Int(count) if over.key.is_none() => Box::new((0..count).map(|n| (Value::Nil, Value::Int(n)))),
-            Value::Int(_) => return Err(Problem::Arguments("range".into(), "two variables for an integer".into())),
+            Value::Int(_) => {
+                return Err(Problem::Arguments(
+                    "range".into(),
+                    "two variables for an integer".into(),
+                ));
+            }
             other => return Err(refusal("range", &[other])),
         };
         let mut any = false;
@@ -155,7 +181,10 @@ impl<'a> Run<'a> {
 
     fn pipeline(&mut self, pipeline: &'a Pipeline, dot: &Value<'a>) -> Result<Value<'a>, Problem> {
         let first = self.operand(&pipeline.first, dot)?;
-        pipeline.rest.iter().try_fold(first, |piped, call| self.call(call, Some(piped), dot))
+        pipeline
+            .rest
+            .iter()
+            .try_fold(first, |piped, call| self.call(call, Some(piped), dot))
     }
 
     fn operand(&mut self, operand: &'a Operand, dot: &Value<'a>) -> Result<Value<'a>, Problem> {
@@ -170,11 +199,14 @@ impl<'a> Run<'a> {
         operand.keys.iter().try_fold(value, |value, key| {
             self.step(key.len())?;
             match value {
-                Value::Map(map) => {
-                    self.charge(Value::Text(map.get(key).cloned().ok_or_else(|| Problem::MissingKey(key.clone()))?))
-                }
+                Value::Map(map) => self.charge(Value::Text(
+                    map.get(key).cloned().ok_or_else(|| Problem::MissingKey(key.clone()))?,
+                )),
                 Value::Nil => Err(Problem::NoData(key.clone())),
-                other => Err(Problem::NotAMap { kind: other.kind(), key: key.clone() }),
+                other => Err(Problem::NotAMap {
+                    kind: other.kind(),
+                    key: key.clone(),
+                }),
             }
         })
     }

@@ -50,7 +50,10 @@ impl Function {
             ("not", [value]) => Bool(!value.is_true()),
             ("eq", [value, candidates @ ..]) if !candidates.is_empty() => {
                 // The first match or the first mismatch of types decides.
-                let decisive = candidates.iter().map(|other| equal(value, other)).find(|same| *same != Some(false));
+                let decisive = candidates
+                    .iter()
+                    .map(|other| equal(value, other))
+                    .find(|same| *same != Some(false));
                 Bool(decisive.unwrap_or(Some(false)).ok_or_else(refused)?)
             }
             ("ne", [a, b]) => Bool(!equal(a, b).ok_or_else(refused)?),
@@ -88,7 +91,14 @@ pub(super) fn refusal(name: &str, arguments: &[Value]) -> Problem {
         1..=4 => kinds.join(" and "),
         count => format!("these {count} arguments"),
     };
-    Problem::Arguments(name.into(), if arguments.is_empty() { "zero arguments".into() } else { kinds })
+    Problem::Arguments(
+        name.into(),
+        if arguments.is_empty() {
+            "zero arguments".into()
+        } else {
+            kinds
+        },
+    )
 }
 
 fn equal(a: &Value, b: &Value) -> Option<bool> {
@@ -110,14 +120,20 @@ fn order(a: &Value, b: &Value) -> Option<Ordering> {
 
 fn byte(text: &str, at: i64) -> Result<Value<'static>, Problem> {
     let byte = usize::try_from(at).ok().and_then(|at| text.as_bytes().get(at));
-    byte.map(|&byte| Int(byte.into())).ok_or(Problem::OutOfRange("index", text.len()))
+    byte.map(|&byte| Int(byte.into()))
+        .ok_or(Problem::OutOfRange("index", text.len()))
 }
 
 fn slice(text: &str, from: i64, to: Option<i64>) -> Result<Value<'static>, Problem> {
-    let bounds = usize::try_from(from).ok().zip(to.map_or(Ok(text.len()), usize::try_from).ok());
+    let bounds = usize::try_from(from)
+        .ok()
+        .zip(to.map_or(Ok(text.len()), usize::try_from).ok());
     let bytes = bounds.and_then(|(from, to)| text.as_bytes().get(from..to));
     let part = str::from_utf8(bytes.ok_or(Problem::OutOfRange("slice", text.len()))?);
-    Ok(Text(part.map_err(|_| Problem::Unsupported("a slice that splits a character".into()))?.into()))
+    Ok(Text(
+        part.map_err(|_| Problem::Unsupported("a slice that splits a character".into()))?
+            .into(),
+    ))
 }
 
 /// A `line` has a space between all values, and otherwise only between two that are not strings.
@@ -125,7 +141,10 @@ fn join(values: &[Value], line: bool) -> Result<String, Problem> {
     let (mut out, mut previous) = (Buffer::default(), None);
     for value in values {
         let is_text = matches!(value, Text(_));
-        if previous.replace(is_text).is_some_and(|was_text| line || !(was_text || is_text)) {
+        if previous
+            .replace(is_text)
+            .is_some_and(|was_text| line || !(was_text || is_text))
+        {
             out.push(" ")?;
         }
         verb::print(&mut out, value)?;

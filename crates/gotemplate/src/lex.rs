@@ -29,10 +29,18 @@ pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>, TemplateError> {
         let line = 1 + source.bytes().take(MAX_BYTES).filter(|&byte| byte == b'\n').count();
         return Err(Problem::TooLong("query").at(line));
     }
-    let mut lexer = Lexer { rest: source, line: 1, tokens: Vec::new() };
+    let mut lexer = Lexer {
+        rest: source,
+        line: 1,
+        tokens: Vec::new(),
+    };
     while let Some((text, inside)) = lexer.rest.split_once("{{") {
         let trimmed = inside.strip_prefix('-').and_then(|inside| inside.strip_prefix(SPACE));
-        lexer.text(if trimmed.is_some() { text.trim_end_matches(SPACE) } else { text });
+        lexer.text(if trimmed.is_some() {
+            text.trim_end_matches(SPACE)
+        } else {
+            text
+        });
         lexer.skip_to(trimmed.unwrap_or(inside));
         match lexer.rest.strip_prefix("/*") {
             Some(comment) => lexer.comment(comment)?,
@@ -59,7 +67,12 @@ impl<'a> Lexer<'a> {
     }
 
     fn push(&mut self, kind: Kind, text: &'a str, spaced: bool) {
-        self.tokens.push(Token { kind, text, line: self.line, spaced });
+        self.tokens.push(Token {
+            kind,
+            text,
+            line: self.line,
+            spaced,
+        });
     }
 
     fn text(&mut self, text: &'a str) {
@@ -91,7 +104,12 @@ impl<'a> Lexer<'a> {
                 let line = self.line;
                 let (kind, rest) = token(self.rest).map_err(|problem| problem.at(line))?;
                 let text = self.skip_to(rest);
-                self.tokens.push(Token { kind, text, line, spaced });
+                self.tokens.push(Token {
+                    kind,
+                    text,
+                    line,
+                    spaced,
+                });
                 spaced = false;
             }
         }
@@ -101,7 +119,9 @@ impl<'a> Lexer<'a> {
 /// What follows the closing delimiter, if `source` starts with one.
 fn after_close(source: &str) -> Option<&str> {
     let trimming = source.strip_prefix(SPACE).and_then(|rest| rest.strip_prefix("-}}"));
-    trimming.map(|rest| rest.trim_start_matches(SPACE)).or_else(|| source.strip_prefix("}}"))
+    trimming
+        .map(|rest| rest.trim_start_matches(SPACE))
+        .or_else(|| source.strip_prefix("}}"))
 }
 
 /// The token that `source` starts with, and what follows it.
@@ -120,8 +140,13 @@ fn token(source: &str) -> Result<(Kind, &str), Problem> {
         }
         ('$', _) => (Kind::Variable, after_name),
         ('.', Some(next)) if in_name(next) => {
-            if after_name.strip_prefix('-').is_some_and(|more| more.starts_with(in_name)) {
-                return Err(Problem::DashedKey(rest.chars().take_while(|&c| in_name(c) || c == '-').collect()));
+            if after_name
+                .strip_prefix('-')
+                .is_some_and(|more| more.starts_with(in_name))
+            {
+                return Err(Problem::DashedKey(
+                    rest.chars().take_while(|&c| in_name(c) || c == '-').collect(),
+                ));
             }
             (Kind::Key, after_name)
         }

@@ -24,13 +24,19 @@ pub(super) fn string(source: &str) -> Read<'_> {
 }
 
 pub(super) fn character(source: &str) -> Read<'_> {
-    let invalid = || Problem::Literal { kind: "character:", text: "a string needs double quotes".into() };
+    let invalid = || Problem::Literal {
+        kind: "character:",
+        text: "a string needs double quotes".into(),
+    };
     let mut chars = source.chars();
     let code = match unit(&mut chars, '\'')?.ok_or_else(invalid)? {
         Unit::Byte(byte) => u32::from(byte),
         Unit::Char(c) => u32::from(c),
     };
-    Ok((Value::Int(code.into()), chars.as_str().strip_prefix('\'').ok_or_else(invalid)?))
+    Ok((
+        Value::Int(code.into()),
+        chars.as_str().strip_prefix('\'').ok_or_else(invalid)?,
+    ))
 }
 
 enum Unit {
@@ -44,7 +50,10 @@ fn unit(chars: &mut Chars, quote: char) -> Result<Option<Unit>, Problem> {
         None | Some('\n') => Err(Problem::Unclosed("quote")),
         Some('\\') => {
             let text = || format!("\\{}", chars.clone().next().unwrap_or(' '));
-            let invalid = Problem::Literal { kind: "escape", text: text() };
+            let invalid = Problem::Literal {
+                kind: "escape",
+                text: text(),
+            };
             escape(chars, quote).map(Some).ok_or(invalid)
         }
         Some(c) => Ok((c != quote).then_some(Unit::Char(c))),
@@ -54,7 +63,9 @@ fn unit(chars: &mut Chars, quote: char) -> Result<Option<Unit>, Problem> {
 fn escape(chars: &mut Chars, quote: char) -> Option<Unit> {
     let letter = chars.next()?;
     let mut code = |start: u32, digits: u8, radix: u32| {
-        (0..digits).try_fold(start, |code, _| code.checked_mul(radix)?.checked_add(chars.next()?.to_digit(radix)?))
+        (0..digits).try_fold(start, |code, _| {
+            code.checked_mul(radix)?.checked_add(chars.next()?.to_digit(radix)?)
+        })
     };
     Some(match letter {
         'x' => Unit::Byte(code(0, 2, 16)?.try_into().ok()?),
@@ -67,8 +78,16 @@ fn escape(chars: &mut Chars, quote: char) -> Option<Unit> {
 }
 
 /// The letter after a backslash, and the character that it stands for.
-pub(super) const ESCAPES: [(char, char); 8] =
-    [('a', '\x07'), ('b', '\x08'), ('f', '\x0c'), ('n', '\n'), ('r', '\r'), ('t', '\t'), ('v', '\x0b'), ('\\', '\\')];
+pub(super) const ESCAPES: [(char, char); 8] = [
+    ('a', '\x07'),
+    ('b', '\x08'),
+    ('f', '\x0c'),
+    ('n', '\n'),
+    ('r', '\r'),
+    ('t', '\t'),
+    ('v', '\x0b'),
+    ('\\', '\\'),
+];
 
 pub(super) fn number(source: &str) -> Read<'_> {
     let rest = source.trim_start_matches(|c: char| c.is_alphanumeric() || "_.+-".contains(c));
@@ -78,12 +97,22 @@ pub(super) fn number(source: &str) -> Read<'_> {
         return Err(Problem::Unsupported(format!("the complex number {text}")));
     }
     // After a sign, Go's templates take the digit `e` for an exponent.
-    let exponents: &[char] = if text.starts_with(['+', '-']) { &['p', 'e'] } else { &['p'] };
+    let exponents: &[char] = if text.starts_with(['+', '-']) {
+        &['p', 'e']
+    } else {
+        &['p']
+    };
     if unsigned.starts_with("0x") && unsigned.contains(exponents) {
         return Err(Problem::Unsupported(format!("the hexadecimal float {text}")));
     }
     let value = signed(if text.starts_with('-') { "-" } else { "+" }, &unsigned);
-    Ok((value.ok_or_else(|| Problem::Literal { kind: "number", text: text.into() })?, rest))
+    Ok((
+        value.ok_or_else(|| Problem::Literal {
+            kind: "number",
+            text: text.into(),
+        })?,
+        rest,
+    ))
 }
 
 fn signed(sign: &str, number: &str) -> Option<Value<'static>> {
@@ -103,8 +132,16 @@ fn signed(sign: &str, number: &str) -> Option<Value<'static>> {
     }
     let plain = format!("{sign}{}", digits.replace('_', ""));
     if radix == 10 && digits.contains(['.', 'e']) {
-        return plain.parse().ok().filter(|float: &f64| float.is_finite()).map(Value::Float);
+        return plain
+            .parse()
+            .ok()
+            .filter(|float: &f64| float.is_finite())
+            .map(Value::Float);
     }
-    let radix = if radix == 10 && digits.starts_with('0') { 8 } else { radix };
+    let radix = if radix == 10 && digits.starts_with('0') {
+        8
+    } else {
+        radix
+    };
     i64::from_str_radix(&plain, radix).ok().map(Value::Int)
 }

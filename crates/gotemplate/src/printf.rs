@@ -10,7 +10,15 @@ use super::{
 };
 
 pub(super) fn format(format: &str, arguments: &[Value]) -> Result<String, Problem> {
-    let (mut out, mut reader) = (Buffer::default(), Reader { rest: format, arguments, next: 0, indexed: false });
+    let (mut out, mut reader) = (
+        Buffer::default(),
+        Reader {
+            rest: format,
+            arguments,
+            next: 0,
+            indexed: false,
+        },
+    );
     while let Some((text, rest)) = reader.rest.split_once('%') {
         out.push(text)?;
         reader.rest = rest;
@@ -36,22 +44,31 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn eat(&mut self, c: char) -> bool {
-        let Some(rest) = self.rest.strip_prefix(c) else { return false };
+        let Some(rest) = self.rest.strip_prefix(c) else {
+            return false;
+        };
         self.rest = rest;
         true
     }
 
     fn span(&mut self, of: &str) -> &'a str {
         let rest = self.rest.trim_start_matches(|c| of.contains(c));
-        mem::replace(&mut self.rest, rest).strip_suffix(rest).unwrap_or_default()
+        mem::replace(&mut self.rest, rest)
+            .strip_suffix(rest)
+            .unwrap_or_default()
     }
 
     fn number(&mut self) -> Option<usize> {
-        Some(self.span("0123456789")).filter(|digits| !digits.is_empty()).map(|n| n.parse().unwrap_or(usize::MAX))
+        Some(self.span("0123456789"))
+            .filter(|digits| !digits.is_empty())
+            .map(|n| n.parse().unwrap_or(usize::MAX))
     }
 
     fn argument(&mut self) -> Result<&'a Value<'a>, Problem> {
-        let argument = self.arguments.get(self.next).ok_or(Problem::Format("more verbs than arguments"))?;
+        let argument = self
+            .arguments
+            .get(self.next)
+            .ok_or(Problem::Format("more verbs than arguments"))?;
         self.next += 1;
         Ok(argument)
     }
@@ -72,7 +89,11 @@ impl<'a> Reader<'a> {
     /// A width or precision, and whether it was negative.
     fn amount(&mut self) -> Result<(Option<usize>, bool), Problem> {
         // An index belongs to the verb, unless a `*` follows it.
-        if self.rest.trim_start_matches(|c: char| c == '[' || c.is_ascii_digit()).starts_with("]*") {
+        if self
+            .rest
+            .trim_start_matches(|c: char| c == '[' || c.is_ascii_digit())
+            .starts_with("]*")
+        {
             self.index()?;
         }
         let (amount, negative) = match self.eat('*').then(|| self.argument()).transpose()? {
@@ -80,7 +101,11 @@ impl<'a> Reader<'a> {
             Some(_) => return Err(Problem::Format("a `*` that is not given an integer")),
             None => (self.number(), false),
         };
-        if amount > Some(MAX_WIDTH) { Err(Problem::TooWide) } else { Ok((amount, negative)) }
+        if amount > Some(MAX_WIDTH) {
+            Err(Problem::TooWide)
+        } else {
+            Ok((amount, negative))
+        }
     }
 
     fn spec(&mut self) -> Result<Spec, Problem> {
@@ -94,7 +119,11 @@ impl<'a> Reader<'a> {
             amount => amount.map(|(precision, _)| precision.unwrap_or(0)),
         };
         self.index()?;
-        let verb = self.rest.chars().next().ok_or(Problem::Format("a % with no verb: write %% for the sign"))?;
+        let verb = self
+            .rest
+            .chars()
+            .next()
+            .ok_or(Problem::Format("a % with no verb: write %% for the sign"))?;
         self.eat(verb);
         Ok(Spec {
             verb,

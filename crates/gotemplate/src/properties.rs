@@ -28,14 +28,22 @@ fn noise(rng: &mut Rng) -> String {
     some(rng, 12, |rng| match rng.u8(..4) {
         0 => rng.char(..).into(),
         1 => rng.char('\0'..='\x7f').into(),
-        _ => pick(rng, "{{ }} { } {{- -}} {{name}} /* */ \" ` ' \\ \\x \\u % %s $ . ( ) | := , 0x 1e _ é \n \t").into(),
+        _ => pick(
+            rng,
+            "{{ }} { } {{- -}} {{name}} /* */ \" ` ' \\ \\x \\u % %s $ . ( ) | := , 0x 1e _ é \n \t",
+        )
+        .into(),
     })
 }
 
 fn operand(rng: &mut Rng, depth: u8) -> String {
     match rng.u8(..4) {
         0 if depth > 0 => format!("({})", pipeline(rng, depth - 1)),
-        0 | 1 => pick(rng, "0 1 3 -1 9223372036854775807 -9223372036854775808 0.5 1e308 5e-324 true . $ 'é'").into(),
+        0 | 1 => pick(
+            rng,
+            "0 1 3 -1 9223372036854775807 -9223372036854775808 0.5 1e308 5e-324 true . $ 'é'",
+        )
+        .into(),
         _ => pick(rng, "$a $a $a name variables variables.direction `` `né`").into(),
     }
 }
@@ -61,18 +69,32 @@ fn nodes(rng: &mut Rng, depth: u8) -> String {
             0 => return pick(rng, "text } \n {{/**/}}").into(),
             1 => return format!("{{{{ {value} }}}}"),
             2 => return format!("{{{{ $a {} {value} }}}}", pick(rng, "= :=")),
-            3 => return pick(rng, "{{$a=print\t$a\t$a}} {{template`t`1}} {{range\t2}}{{break}}{{end}}").into(),
+            3 => {
+                return pick(
+                    rng,
+                    "{{$a=print\t$a\t$a}} {{template`t`1}} {{range\t2}}{{break}}{{end}}",
+                )
+                .into();
+            }
             4 | 5 => format!("{} {value}", pick(rng, "if with")),
             _ => format!("range {}", pick(rng, "0 2 20 5000 variables $k,$v:=variables")),
         };
-        format!("{{{{ {head} }}}}{}{{{{ else }}}}{}{{{{ end }}}}", nodes(rng, depth - 1), nodes(rng, depth - 1))
+        format!(
+            "{{{{ {head} }}}}{}{{{{ else }}}}{}{{{{ end }}}}",
+            nodes(rng, depth - 1),
+            nodes(rng, depth - 1)
+        )
     })
 }
 
 /// A query that parses, and may do anything when it is rendered.
 fn query(rng: &mut Rng) -> String {
     let start = "{{ $a := name }}";
-    format!("{{{{ define `t` }}}}{start}{}{{{{ end }}}}{start}{}", nodes(rng, 1), nodes(rng, 3))
+    format!(
+        "{{{{ define `t` }}}}{start}{}{{{{ end }}}}{start}{}",
+        nodes(rng, 1),
+        nodes(rng, 3)
+    )
 }
 
 fn bounded(source: &str) -> Result<String, String> {
@@ -80,9 +102,19 @@ fn bounded(source: &str) -> Result<String, String> {
     match &outcome {
         Ok(output) => assert!(output.len() <= MAX_BYTES, "{source:?}"),
         Err(error) => {
-            let line: usize = error.strip_prefix("line ").unwrap().split(':').next().unwrap().parse().unwrap();
+            let line: usize = error
+                .strip_prefix("line ")
+                .unwrap()
+                .split(':')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
             assert!((1..=source.split('\n').count()).contains(&line), "{source:?}: {error}");
-            assert!(error.chars().count() < 180 && !error.contains(char::is_control), "{source:?}: {error}");
+            assert!(
+                error.chars().count() < 180 && !error.contains(char::is_control),
+                "{source:?}: {error}"
+            );
         }
     }
     outcome
@@ -98,7 +130,10 @@ fn a_well_formed_query_parses_and_ends_within_the_limits() {
     });
     assert!(outcomes.iter().filter(|error| error.is_none()).count() > outcomes.len() / 4);
     for limit in ["longer than", "steps", "deep", "width"] {
-        assert!(outcomes.iter().flatten().any(|error| error.contains(limit)), "no query met the limit on {limit}");
+        assert!(
+            outcomes.iter().flatten().any(|error| error.contains(limit)),
+            "no query met the limit on {limit}"
+        );
     }
 }
 
@@ -136,28 +171,54 @@ fn values_are_neither_escaped_nor_rendered_again() {
     for_all(|rng| {
         let (name, value) = (noise(rng), noise(rng));
         let expected = format!("{name}{value}").repeat(2);
-        assert_eq!(run(source, &Scope { name, variables: [("a".into(), value)].into(), ..scope() }), Ok(expected));
+        assert_eq!(
+            run(
+                source,
+                &Scope {
+                    name,
+                    variables: [("a".into(), value)].into(),
+                    ..scope()
+                }
+            ),
+            Ok(expected)
+        );
     });
 }
 
 #[test]
 fn a_quoted_value_reads_back_as_itself() {
     for_all(|rng| {
-        let scope = Scope { name: noise(rng), ..scope() };
+        let scope = Scope {
+            name: noise(rng),
+            ..scope()
+        };
         let literal = run(pick(rng, "{{printf\t`%q`\tname}} {{printf\t`%+q`\tname}}"), &scope).unwrap();
         assert_eq!(run(&format!("{{{{ {literal} }}}}"), &scope), Ok(scope.name.clone()));
         let pair = run("a={{ urlquery name }}", &scope).unwrap();
-        assert_eq!(url::form_urlencoded::parse(pair.as_bytes()).collect::<Vec<_>>(), [("a".into(), scope.name.into())]);
+        assert_eq!(
+            url::form_urlencoded::parse(pair.as_bytes()).collect::<Vec<_>>(),
+            [("a".into(), scope.name.into())]
+        );
     });
 }
 
 #[test]
 fn a_printed_number_reads_back_as_itself() {
     for_all(|rng| {
-        let (int, float) = (rng.i64(..) >> rng.u8(..64), (rng.f64() - 0.5) * 10f64.powi(rng.i32(-12..24)));
+        let (int, float) = (
+            rng.i64(..) >> rng.u8(..64),
+            (rng.f64() - 0.5) * 10f64.powi(rng.i32(-12..24)),
+        );
         let sign = if int < 0 { "-" } else { "" };
-        assert_eq!(run(&format!("{{{{ {sign}{:#o} }}}}", int.unsigned_abs()), &scope()), Ok(int.to_string()));
-        let printed = run(&format!("{{{{ printf `%{}` {float:e} }}}}", pick(rng, "v g .17g .16e")), &scope()).unwrap();
+        assert_eq!(
+            run(&format!("{{{{ {sign}{:#o} }}}}", int.unsigned_abs()), &scope()),
+            Ok(int.to_string())
+        );
+        let printed = run(
+            &format!("{{{{ printf `%{}` {float:e} }}}}", pick(rng, "v g .17g .16e")),
+            &scope(),
+        )
+        .unwrap();
         assert_eq!(printed.parse(), Ok(float));
     });
 }

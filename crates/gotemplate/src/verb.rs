@@ -9,7 +9,11 @@ use super::{
 
 /// Writes `value` as `%v` would.
 pub(super) fn print(out: &mut Buffer, value: &Value) -> Result<(), Problem> {
-    Spec { verb: 'v', ..Spec::default() }.write(out, value)
+    Spec {
+        verb: 'v',
+        ..Spec::default()
+    }
+    .write(out, value)
 }
 
 /// A verb with its flags.
@@ -30,7 +34,10 @@ impl Spec {
             (Value::Nil, _) => Err(Problem::NoValue),
             (Value::Bool(value), 'v' | 't') => self.pad(out, "", &value.to_string(), self.zeros),
             (Value::Int(code), 'c') => {
-                let c = u32::try_from(*code).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+                let c = u32::try_from(*code)
+                    .ok()
+                    .and_then(char::from_u32)
+                    .unwrap_or(char::REPLACEMENT_CHARACTER);
                 self.pad(out, "", &c.to_string(), self.zeros)
             }
             (Value::Int(value), 'v' | 'd' | 'b' | 'o' | 'x' | 'X') => self.integer(out, *value),
@@ -40,7 +47,12 @@ impl Spec {
                     'e' | 'E' => with_exponent(scientific(value.abs(), self.precision.or(Some(6)))),
                     _ => general(value.abs(), self.precision),
                 };
-                self.pad(out, self.sign(value.is_sign_negative()), &self.cased(digits), self.zeros)
+                self.pad(
+                    out,
+                    self.sign(value.is_sign_negative()),
+                    &self.cased(digits),
+                    self.zeros,
+                )
             }
             (Value::Text(text), 'v' | 's' | 'q' | 'x' | 'X') => self.text(out, text),
             (Value::Map(map), 'v' | 's' | 'q' | 'x' | 'X') => {
@@ -66,7 +78,12 @@ impl Spec {
             'x' | 'X' => self.cased(format!("{size:0least$x}")),
             _ => format!("{size:0least$}"),
         };
-        self.pad(out, self.sign(value < 0), &digits, self.zeros && self.precision.is_none())
+        self.pad(
+            out,
+            self.sign(value < 0),
+            &digits,
+            self.zeros && self.precision.is_none(),
+        )
     }
 
     fn text(&self, out: &mut Buffer, text: &str) -> Result<(), Problem> {
@@ -85,7 +102,11 @@ impl Spec {
     }
 
     fn cased(&self, digits: String) -> String {
-        if self.verb.is_ascii_uppercase() { digits.to_ascii_uppercase() } else { digits }
+        if self.verb.is_ascii_uppercase() {
+            digits.to_ascii_uppercase()
+        } else {
+            digits
+        }
     }
 
     fn sign(&self, negative: bool) -> &'static str {
@@ -124,7 +145,13 @@ fn general(value: f64, precision: Option<usize>) -> String {
     let asked = precision.map(|digits| digits.saturating_sub(1));
     let decimals = asked.or_else(|| shortest(value));
     let (mantissa, exponent) = scientific(value, decimals);
-    let trim = |n: String| if n.contains('.') { n.trim_end_matches('0').trim_end_matches('.').into() } else { n };
+    let trim = |n: String| {
+        if n.contains('.') {
+            n.trim_end_matches('0').trim_end_matches('.').into()
+        } else {
+            n
+        }
+    };
     if exponent < -4 || exponent > asked.unwrap_or(5).cast_signed() {
         return with_exponent((trim(mantissa), exponent));
     }

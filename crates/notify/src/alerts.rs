@@ -137,7 +137,15 @@ impl Alerts {
         if let Some(global) = &global {
             retired.warn_once(None, global);
         }
-        Self(Arc::new(Inner { egress, global, cluster, queues, retired, limiters, spacing }))
+        Self(Arc::new(Inner {
+            egress,
+            global,
+            cluster,
+            queues,
+            retired,
+            limiters,
+            spacing,
+        }))
     }
 
     /// Queues `alert` for those of `recipients` that want it, and returns at once. If a receiver's queue is full, its
@@ -149,7 +157,9 @@ impl Alerts {
             Recipients::Listed(list) => {
                 // Two entries for one provider would post the same alert to the same chat.
                 let mut seen = BTreeSet::new();
-                let wanted = list.into_iter().filter(|it| it.severity <= alert.severity && seen.insert(provider(it)));
+                let wanted = list
+                    .into_iter()
+                    .filter(|it| it.severity <= alert.severity && seen.insert(provider(it)));
                 wanted.map(Some).collect()
             }
         };
@@ -157,12 +167,27 @@ impl Alerts {
             return;
         }
         let Ok(runtime) = Handle::try_current() else {
-            return home.lost(Loss::Dropped, "An alert was dropped: there is no runtime to deliver it".into());
+            return home.lost(
+                Loss::Dropped,
+                "An alert was dropped: there is no runtime to deliver it".into(),
+            );
         };
-        alert.fields.splice(..0, self.0.cluster.clone().map(|cluster| ("Cluster", cluster)));
-        let shared = Arc::new(SharedAlert { alert, home: Box::new(home), is_forwarded: false.into() });
+        alert
+            .fields
+            .splice(..0, self.0.cluster.clone().map(|cluster| ("Cluster", cluster)));
+        let shared = Arc::new(SharedAlert {
+            alert,
+            home: Box::new(home),
+            is_forwarded: false.into(),
+        });
         for recipient in receivers {
-            self.queue(&runtime, Delivery { shared: shared.clone(), recipient });
+            self.queue(
+                &runtime,
+                Delivery {
+                    shared: shared.clone(),
+                    recipient,
+                },
+            );
         }
     }
 
@@ -176,21 +201,32 @@ impl Alerts {
         match self.0.queues.push(key.clone(), delivery) {
             Pushed::First => drop(runtime.spawn(self.clone().deliver(runtime.clone(), key))),
             Pushed::Queued => {}
-            Pushed::DroppedOldest => {
-                shared.home.lost(Loss::Dropped, "An alert was dropped: its receiver is too far behind".into())
-            }
+            Pushed::DroppedOldest => shared.home.lost(
+                Loss::Dropped,
+                "An alert was dropped: its receiver is too far behind".into(),
+            ),
         }
     }
 
     async fn deliver(self, runtime: Handle, key: QueueKey) {
         while let Some(Delivery { shared, recipient }) = self.0.queues.next(&key) {
-            let Err((loss, problem)) = self.send_to(recipient.as_ref(), &shared, &key).await else { continue };
-            let label = recipient.as_ref().map_or("the global receiver", |recipient| &recipient.label);
+            let Err((loss, problem)) = self.send_to(recipient.as_ref(), &shared, &key).await else {
+                continue;
+            };
+            let label = recipient
+                .as_ref()
+                .map_or("the global receiver", |recipient| &recipient.label);
             shared.home.lost(loss, format!("Alert to {label} failed: {problem}"));
             let can_forward = recipient.is_some() && self.0.global.is_some();
             // Only the first listed receiver that fails forwards it.
             if can_forward && !shared.is_forwarded.swap(true, Ordering::Relaxed) {
-                self.queue(&runtime, Delivery { shared, recipient: None });
+                self.queue(
+                    &runtime,
+                    Delivery {
+                        shared,
+                        recipient: None,
+                    },
+                );
             }
         }
     }
@@ -202,12 +238,18 @@ impl Alerts {
         key: &QueueKey,
     ) -> Result<(), (Loss, String)> {
         let chat = match recipient {
-            Some(recipient) => shared.home.chat(recipient).await.map_err(|problem| (Loss::Unaddressed, problem))?,
+            Some(recipient) => shared
+                .home
+                .chat(recipient)
+                .await
+                .map_err(|problem| (Loss::Unaddressed, problem))?,
             None => self.0.global.clone(),
         };
         let Some(chat) = chat else { return Ok(()) };
         self.0.retired.warn_once(recipient.map(provider), &chat);
-        self.send(&chat, &shared.alert, key).await.map_err(|problem| (Loss::Undelivered, problem))
+        self.send(&chat, &shared.alert, key)
+            .await
+            .map_err(|problem| (Loss::Undelivered, problem))
     }
 
     /// Tries until `chat` takes the alert, refuses it for good, or has had its attempts.
@@ -215,19 +257,31 @@ impl Alerts {
         let (limiter, mut pauses) = (self.0.limiters.of(chat.address()), RETRY_PAUSES.into_iter());
         loop {
             limiter.acquire(self.urgency(alert, key)).await;
-            let Err(failure) = chat.send(&self.0.egress, alert).await else { return Ok(()) };
+            let Err(failure) = chat.send(&self.0.egress, alert).await else {
+                return Ok(());
+            };
             if !failure.is_transient {
                 return Err(failure.problem);
             }
-            let Some(spacings) = pauses.next() else { return Err(failure.problem) };
-            limiter.pause(failure.retry_after.unwrap_or(self.0.spacing * spacings).min(LONGEST_PAUSE));
+            let Some(spacings) = pauses.next() else {
+                return Err(failure.problem);
+            };
+            limiter.pause(
+                failure
+                    .retry_after
+                    .unwrap_or(self.0.spacing * spacings)
+                    .min(LONGEST_PAUSE),
+            );
         }
     }
 
     /// Completes once `alert` is urgent: its severity is `Error`, or such an alert is queued behind it.
     async fn urgency(&self, alert: &Alert, key: &QueueKey) {
         if alert.severity != Severity::Error {
-            self.0.queues.holds(key, |later| later.shared.alert.severity == Severity::Error).await;
+            self.0
+                .queues
+                .holds(key, |later| later.shared.alert.severity == Severity::Error)
+                .await;
         }
     }
 }

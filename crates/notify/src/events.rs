@@ -44,7 +44,10 @@ struct Delivery {
 impl EventHooks {
     /// Starts no task until there is something to deliver.
     pub fn new(egress: Egress) -> Self {
-        Self { egress, queues: Arc::new(Queues::new(QUEUE_LENGTH)) }
+        Self {
+            egress,
+            queues: Arc::new(Queues::new(QUEUE_LENGTH)),
+        }
     }
 
     /// Queues `event` for each of `hooks`, and returns at once. If the Canary's queue is full, its oldest event is
@@ -55,7 +58,11 @@ impl EventHooks {
         }
         let canary = (payload.namespace.clone(), payload.name.clone());
         let Ok(runtime) = Handle::try_current() else {
-            warn!(namespace = canary.0, canary = canary.1, "dropped an event: there is no runtime to deliver it");
+            warn!(
+                namespace = canary.0,
+                canary = canary.1,
+                "dropped an event: there is no runtime to deliver it"
+            );
             return;
         };
         let metadata = event.metadata();
@@ -66,7 +73,11 @@ impl EventHooks {
             Pushed::First => drop(runtime.spawn(self.clone().deliver(canary))),
             Pushed::Queued => {}
             Pushed::DroppedOldest => {
-                warn!(namespace = canary.0, canary = canary.1, "dropped an event: the event hooks are too far behind");
+                warn!(
+                    namespace = canary.0,
+                    canary = canary.1,
+                    "dropped an event: the event hooks are too far behind"
+                );
             }
         }
     }

@@ -27,15 +27,22 @@ pub(crate) struct Limiter {
 
 impl<K: Ord> Limiters<K> {
     pub fn new(spacing: Duration) -> Self {
-        Self { spacing, by_address: Mutex::default() }
+        Self {
+            spacing,
+            by_address: Mutex::default(),
+        }
     }
 
     pub fn of(&self, address: K) -> Arc<Limiter> {
         let (now, spacing) = (Instant::now(), self.spacing);
         let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
         by_address.retain(|_, limiter| Arc::strong_count(limiter) > 1 || limiter.next() > now);
-        let new =
-            || Limiter { spacing, next: now.into(), next_poster: Default::default(), routine: Default::default() };
+        let new = || Limiter {
+            spacing,
+            next: now.into(),
+            next_poster: Default::default(),
+            routine: Default::default(),
+        };
         by_address.entry(address).or_insert_with(|| new().into()).clone()
     }
 }
@@ -78,7 +85,11 @@ mod tests {
     async fn seconds(limiters: &Limiters<&'static str>, posts: &[(&'static str, bool)]) -> Vec<u64> {
         let start = Instant::now();
         let post = async |&(address, is_urgent): &(&'static str, bool)| {
-            let urgency = if is_urgent { ready(()).boxed() } else { pending().boxed() };
+            let urgency = if is_urgent {
+                ready(()).boxed()
+            } else {
+                pending().boxed()
+            };
             limiters.of(address).acquire(urgency).await;
             start.elapsed().as_secs()
         };
@@ -88,7 +99,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn posts_are_spaced_by_address_and_an_urgent_one_waits_for_no_backlog() {
         let limiters = Limiters::new(Duration::from_secs(1));
-        let posts = [("a", false), ("a", false), ("a", false), ("a", false), ("a", true), ("b", false)];
+        let posts = [
+            ("a", false),
+            ("a", false),
+            ("a", false),
+            ("a", false),
+            ("a", true),
+            ("b", false),
+        ];
         assert_eq!(seconds(&limiters, &posts).await, [0, 1, 3, 4, 2, 0]);
     }
 
@@ -96,7 +114,10 @@ mod tests {
     async fn a_pause_holds_every_post_to_that_address_and_idle_addresses_are_forgotten() {
         let limiters = Limiters::new(Duration::from_secs(1));
         limiters.of("a").pause(Duration::from_secs(30));
-        assert_eq!(seconds(&limiters, &[("a", true), ("a", false), ("b", false)]).await, [30, 31, 0]);
+        assert_eq!(
+            seconds(&limiters, &[("a", true), ("a", false), ("b", false)]).await,
+            [30, 31, 0]
+        );
         tokio::time::sleep(Duration::from_secs(1)).await;
         limiters.of("c");
         assert_eq!(limiters.by_address.lock().unwrap().len(), 1);

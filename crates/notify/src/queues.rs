@@ -25,7 +25,10 @@ pub(crate) enum Pushed {
 
 impl<K: Ord, T> Queues<K, T> {
     pub fn new(capacity: usize) -> Self {
-        Self { queues: watch::Sender::new(BTreeMap::new()), capacity }
+        Self {
+            queues: watch::Sender::new(BTreeMap::new()),
+            capacity,
+        }
     }
 
     pub fn push(&self, key: K, item: T) -> Pushed {
@@ -80,8 +83,14 @@ mod tests {
     fn a_full_queue_drops_its_own_oldest_item() {
         let queues = Queues::new(2);
         assert_eq!(queues.push("b", 0), First);
-        assert_eq!([1, 2, 3].map(|item| queues.push("a", item)), [First, Queued, DroppedOldest]);
-        assert_eq!(["a", "a", "a", "b"].map(|key| queues.next(&key)), [Some(2), Some(3), None, Some(0)]);
+        assert_eq!(
+            [1, 2, 3].map(|item| queues.push("a", item)),
+            [First, Queued, DroppedOldest]
+        );
+        assert_eq!(
+            ["a", "a", "a", "b"].map(|key| queues.next(&key)),
+            [Some(2), Some(3), None, Some(0)]
+        );
     }
 
     #[test]

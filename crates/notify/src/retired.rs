@@ -22,12 +22,17 @@ impl Retired {
         if !chat.is_retired() {
             return None;
         }
-        let is_first = self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(provider.clone());
+        let is_first = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(provider.clone());
         if !is_first {
             return None;
         }
-        let receiver = provider
-            .map_or("the global receiver".into(), |(namespace, name)| format!("AlertProvider {namespace}/{name}"));
+        let receiver = provider.map_or("the global receiver".into(), |(namespace, name)| {
+            format!("AlertProvider {namespace}/{name}")
+        });
         Some(format!(
             "{receiver} is an Office 365 connector, which Microsoft has retired; use the URL of a Teams workflow"
         ))
@@ -45,8 +50,17 @@ mod tests {
     fn a_retired_connector_is_warned_of_once_for_each_receiver_and_its_url_is_not_shown() {
         let retired = Retired::default();
         let warning = |provider: Option<&str>, address| {
-            let chat = Chat::new(AlertProviderType::MsTeams, ChatSettings { address, ..Default::default() });
-            retired.first_warning(provider.map(|name| ("shop".into(), name.into())), &chat.unwrap().unwrap())
+            let chat = Chat::new(
+                AlertProviderType::MsTeams,
+                ChatSettings {
+                    address,
+                    ..Default::default()
+                },
+            );
+            retired.first_warning(
+                provider.map(|name| ("shop".into(), name.into())),
+                &chat.unwrap().unwrap(),
+            )
         };
         let connector = "https://s3cret.webhook.office.com/s3cret";
         assert_eq!(warning(None, "https://chat.test/hook"), None);

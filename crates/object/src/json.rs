@@ -19,10 +19,20 @@ pub fn merge_patch(live: &Value, wanted: &Value) -> Option<Value> {
     let Value::Object(wanted_fields) = wanted else {
         return (live != wanted).then(|| wanted.clone());
     };
-    let mut patch: Map<String, Value> =
-        wanted_fields.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(&live[key], value)?))).collect();
-    let removed = live.as_object().into_iter().flatten().filter(|(key, _)| !wanted_fields.contains_key(*key));
-    patch.extend(removed.filter(|(_, value)| !value.is_null()).map(|(key, _)| (key.clone(), Value::Null)));
+    let mut patch: Map<String, Value> = wanted_fields
+        .iter()
+        .filter_map(|(key, value)| Some((key.clone(), merge_patch(&live[key], value)?)))
+        .collect();
+    let removed = live
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !wanted_fields.contains_key(*key));
+    patch.extend(
+        removed
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, _)| (key.clone(), Value::Null)),
+    );
     let creates_empty_object = wanted_fields.is_empty() && !live.is_object();
     (!patch.is_empty() || creates_empty_object).then_some(Value::Object(patch))
 }

@@ -28,7 +28,12 @@ impl Kind {
     pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment", "deployments");
     pub const DISRUPTION_BUDGET: Self = Self::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
-    pub const HPA: Self = Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    pub const HPA: Self = Self::new(
+        "autoscaling",
+        "v2",
+        "HorizontalPodAutoscaler",
+        "horizontalpodautoscalers",
+    );
     pub const INGRESS: Self = Self::new("networking.k8s.io", "v1", "Ingress", "ingresses");
     pub const JOB: Self = Self::new("batch", "v1", "Job", "jobs");
     pub const KNATIVE_REVISION: Self = Self::new("serving.knative.dev", "v1", "Revision", "revisions");
@@ -40,10 +45,17 @@ impl Kind {
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
     pub const STATEFUL_SET: Self = Self::new("apps", "v1", "StatefulSet", "statefulsets");
-    pub const CRD: Self = Self::global("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const CRD: Self = Self::global(
+        "apiextensions.k8s.io",
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+    );
     pub const NAMESPACE: Self = Self::global("", "Namespace", "namespaces");
-    pub const MUTATING_WEBHOOKS: Self =
-        Self::global("admissionregistration.k8s.io", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+    pub const MUTATING_WEBHOOKS: Self = Self::global(
+        "admissionregistration.k8s.io",
+        "MutatingWebhookConfiguration",
+        "mutatingwebhookconfigurations",
+    );
     pub const VALIDATING_WEBHOOKS: Self = Self::global(
         "admissionregistration.k8s.io",
         "ValidatingWebhookConfiguration",
@@ -54,17 +66,31 @@ impl Kind {
 impl Kind {
     /// The kind with these names.
     pub const fn new(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { group, version, name, plural, fallbacks: &[], in_mesh: false, namespaced: true }
+        Self {
+            group,
+            version,
+            name,
+            plural,
+            fallbacks: &[],
+            in_mesh: false,
+            namespaced: true,
+        }
     }
 
     /// The kind with these names, at `v1`, whose objects are in no namespace.
     pub const fn global(group: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { namespaced: false, ..Self::new(group, "v1", name, plural) }
+        Self {
+            namespaced: false,
+            ..Self::new(group, "v1", name, plural)
+        }
     }
 
     /// A router's kind with these names.
     pub const fn mesh(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { in_mesh: true, ..Self::new(group, version, name, plural) }
+        Self {
+            in_mesh: true,
+            ..Self::new(group, version, name, plural)
+        }
     }
 
     /// Whether its objects say what their controller has made of them, in a status that is worth reading.
@@ -74,11 +100,19 @@ impl Kind {
 
     /// The `apiVersion` of its objects.
     pub fn api_version(self) -> String {
-        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.to_owned()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 
     /// The resource with its group, which is also the name of its CRD.
     pub fn resource(self) -> String {
-        if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
+        if self.group.is_empty() {
+            self.plural.to_owned()
+        } else {
+            format!("{}.{}", self.plural, self.group)
+        }
     }
 }

@@ -31,7 +31,9 @@ impl AlertContext for AlertProviders {
         self.context.metrics.count_lost_alert(loss);
         let canary = Name::new(&self.audience.payload.namespace, &self.audience.payload.name);
         let _span = tracing::error_span!("alert", canary = %canary).entered();
-        self.context.events.publish(&self.audience, EventMessage::warning(problem));
+        self.context
+            .events
+            .publish(&self.audience, EventMessage::warning(problem));
     }
 }
 
@@ -45,7 +47,9 @@ impl AlertProviders {
             AlertProviderSpec::deserialize(&provider["spec"]).map_err(|_| with_name("its spec cannot be decoded"))?;
         let (address, token) = match &spec.secret_ref {
             Some(secret) => {
-                let secret = self.get(Kind::SECRET, &Name::new(&name.namespace, &secret.name)).await?;
+                let secret = self
+                    .get(Kind::SECRET, &Name::new(&name.namespace, &secret.name))
+                    .await?;
                 let address =
                     entry(&secret, "address").ok_or_else(|| with_name("its Secret has no text under `address`"))?;
                 (address, entry(&secret, "token").unwrap_or_default())
@@ -81,6 +85,9 @@ mod tests {
     #[test]
     fn only_text_is_taken_from_a_secret() {
         let secret = json!({"data": {"address": ByteString(b"url".into()), "token": ByteString(vec![0xff])}});
-        assert_eq!(["address", "token", "other"].map(|key| entry(&secret, key)), [Some("url".into()), None, None]);
+        assert_eq!(
+            ["address", "token", "other"].map(|key| entry(&secret, key)),
+            [Some("url".into()), None, None]
+        );
     }
 }

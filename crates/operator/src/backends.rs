@@ -32,7 +32,10 @@ pub(crate) struct Network {
 
 impl Network {
     pub fn new(egress: Egress) -> Self {
-        Self { providers: Providers::new(egress.clone()), egress }
+        Self {
+            providers: Providers::new(egress.clone()),
+            egress,
+        }
     }
 }
 
@@ -42,11 +45,17 @@ impl Backends for Network {
     }
 
     fn probe<'a>(&'a self, sources: &'a dyn Sources, checks: &'a [Check]) -> BoxFuture<'a, Result<(), String>> {
-        serin_analysis::probe(&self.providers, sources, checks).map_err(|error| error.message).boxed()
+        serin_analysis::probe(&self.providers, sources, checks)
+            .map_err(|error| error.message)
+            .boxed()
     }
 
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>> {
         let call = self.egress.call_hook(hook, payload);
-        call.map_err(|error| HookFailure { is_answer: error.is_answer(), message: error.to_string() }).boxed()
+        call.map_err(|error| HookFailure {
+            is_answer: error.is_answer(),
+            message: error.to_string(),
+        })
+        .boxed()
     }
 }

@@ -103,7 +103,9 @@ pub(crate) struct Terminating(Mutex<BTreeSet<Option<String>>>);
 
 impl Terminating {
     pub fn covers(&self, namespace: &str) -> bool {
-        self.lock().iter().any(|it| it.as_ref().is_none_or(|it| it == namespace))
+        self.lock()
+            .iter()
+            .any(|it| it.as_ref().is_none_or(|it| it == namespace))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, BTreeSet<Option<String>>> {
@@ -113,15 +115,34 @@ impl Terminating {
 
 impl Context {
     pub fn new(setup: Setup) -> prometheus::Result<(Self, Queues)> {
-        let Setup { cluster, backends, clock, lease, defaults, workloads, routers, cross_namespace_refs, .. } = setup;
+        let Setup {
+            cluster,
+            backends,
+            clock,
+            lease,
+            defaults,
+            workloads,
+            routers,
+            cross_namespace_refs,
+            ..
+        } = setup;
         let (waker, wakes) = Waker::new();
         let (events, outbox) = Events::new(clock.clone(), setup.event_hooks, setup.global_event_hook);
         let Selection { scope, shard } = setup.selection;
-        let views = Views { settings: workloads.clone(), shard: shard.clone() };
+        let views = Views {
+            settings: workloads.clone(),
+            shard: shard.clone(),
+        };
         let (cache, needs) = Cache::new(scope, views, setup.cap, waker.clone());
         let metrics = Arc::new(Metrics::new(defaults.provider)?);
         let rate_limiter = RateLimiter::new(setup.rate);
-        let handle = Handle { cluster, cache: cache.0.clone(), rate_limiter, lease, observer: metrics.clone() };
+        let handle = Handle {
+            cluster,
+            cache: cache.0.clone(),
+            rate_limiter,
+            lease,
+            observer: metrics.clone(),
+        };
         let context = Self {
             handle: Arc::new(handle),
             backends,

@@ -14,21 +14,37 @@ pub(crate) struct OtherApis {
 }
 
 fn unanswered(error: impl ToString) -> KubeError {
-    KubeError { status: None, message: error.to_string() }
+    KubeError {
+        status: None,
+        message: error.to_string(),
+    }
 }
 
 impl OtherApis {
     fn client_with(&self, token: Option<&str>) -> Result<Client, KubeError> {
-        let Some(token) = token else { return Ok(self.client.clone()) };
+        let Some(token) = token else {
+            return Ok(self.client.clone());
+        };
         let mut config = self.config.clone();
-        config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+        config.auth_info = AuthInfo {
+            token: Some(token.into()),
+            ..AuthInfo::default()
+        };
         Client::try_from(config).map_err(unanswered)
     }
 
     async fn send(&self, method: Method, path: &str, token: Option<&str>, body: Vec<u8>) -> Result<String, KubeError> {
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(CONTENT_TYPE, "application/json");
         let request = request.body(Body::from(body)).map_err(unanswered)?;
-        let (head, mut body) = self.client_with(token)?.send(request).await.map_err(unanswered)?.into_parts();
+        let (head, mut body) = self
+            .client_with(token)?
+            .send(request)
+            .await
+            .map_err(unanswered)?
+            .into_parts();
         let mut bytes = Vec::new();
         while bytes.len() <= MAX_REPLY_BYTES
             && let Some(frame) = body.frame().await
@@ -52,7 +68,9 @@ impl KubeApi for OtherApis {
     }
 
     fn create<'a>(&'a self, path: &'a str, object: &'a Value) -> BoxFuture<'a, Result<(), KubeError>> {
-        self.send(Method::POST, path, None, object.to_string().into()).map_ok(drop).boxed()
+        self.send(Method::POST, path, None, object.to_string().into())
+            .map_ok(drop)
+            .boxed()
     }
 
     fn delete<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<(), KubeError>> {

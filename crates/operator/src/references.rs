@@ -38,22 +38,31 @@ pub(crate) async fn referred(
     if let Some(problem) = out_of_bounds(context, from, &name.namespace) {
         return Err(CheckError::permanent(with_name(problem)));
     }
-    context.handle.api(permit).call(Call::Get(name.at(kind))).await.map_err(|error| match error.class {
-        _ if error.not_found => CheckError::permanent(with_name("does not exist")),
-        ErrorClass::Retriable => CheckError::new(Blame::Cluster, with_name(&format!("cannot be read: {error}"))),
-        _ => CheckError::permanent(with_name(&format!("cannot be read: {error}"))),
-    })
+    context
+        .handle
+        .api(permit)
+        .call(Call::Get(name.at(kind)))
+        .await
+        .map_err(|error| match error.class {
+            _ if error.not_found => CheckError::permanent(with_name("does not exist")),
+            ErrorClass::Retriable => CheckError::new(Blame::Cluster, with_name(&format!("cannot be read: {error}"))),
+            _ => CheckError::permanent(with_name(&format!("cannot be read: {error}"))),
+        })
 }
 
 pub(crate) fn data_of(secret: &Value) -> SecretData {
     let entries = secret["data"].as_object().into_iter().flatten();
-    entries.filter_map(|(key, value)| Some((key.clone(), ByteString::deserialize(value).ok()?.0))).collect()
+    entries
+        .filter_map(|(key, value)| Some((key.clone(), ByteString::deserialize(value).ok()?.0)))
+        .collect()
 }
 
 /// These names go into the path of a call, where a slash or dots alone would lead to some other object.
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
 }
 
 #[cfg(test)]

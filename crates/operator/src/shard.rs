@@ -20,7 +20,9 @@ pub(crate) struct Selection {
 impl Selection {
     /// Whether an object that is in scope is this shard's.
     pub fn picks(&self, object: &Value) -> bool {
-        self.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
+        self.shard
+            .as_ref()
+            .is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
     }
 }
 
@@ -74,8 +76,16 @@ impl From<Expression> for Canonical {
 
 impl Canonical {
     fn text(&self) -> String {
-        let values = self.values.as_ref().map(|values| format!("({})", Vec::from_iter(values.clone()).join(",")));
-        format!("{}{}{};", if self.negated { "!" } else { "" }, self.key, values.unwrap_or_default())
+        let values = self
+            .values
+            .as_ref()
+            .map(|values| format!("({})", Vec::from_iter(values.clone()).join(",")));
+        format!(
+            "{}{}{};",
+            if self.negated { "!" } else { "" },
+            self.key,
+            values.unwrap_or_default()
+        )
     }
 }
 
@@ -107,11 +117,13 @@ fn requirement(text: &str) -> Option<Expression> {
     } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
         (key, Some(value), false)
     } else {
-        text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true))
+        text.strip_prefix('!')
+            .map_or((text, None, false), |key| (key, None, true))
     };
     let (key, values) = (key.trim(), values.map(|list| list.split(',').map(str::trim)));
     let is_name = |text: &str| {
-        text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
             && text.trim_matches(['-', '_', '.']) == text
     };
     let is_key = key.splitn(2, '/').all(|part| !part.is_empty() && is_name(part));
@@ -140,7 +152,11 @@ mod tests {
 
     #[test]
     fn a_selector_picks_what_kubernetes_would() {
-        let canaries = [json!({"a.io/shard": "1", "team": "x"}), json!({"a.io/shard": "2"}), Value::Null];
+        let canaries = [
+            json!({"a.io/shard": "1", "team": "x"}),
+            json!({"a.io/shard": "2"}),
+            Value::Null,
+        ];
         let cases = [
             ("a.io/shard=1", [true, false, false]),
             ("a.io/shard == 2", [false, true, false]),
@@ -152,13 +168,19 @@ mod tests {
             ("team=", [false, false, false]),
         ];
         for (text, picked) in cases {
-            assert_eq!(canaries.each_ref().map(|labels| shard(text).holds(labels)), picked, "{text}");
+            assert_eq!(
+                canaries.each_ref().map(|labels| shard(text).holds(labels)),
+                picked,
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_requirement_that_cannot_be_read_is_named() {
-        for bad in ["", "=a", "a b", "a=b=c", "a in (b", "a of (b)", "a>1", "!a=b", "a/b/c", "a=-b"] {
+        for bad in [
+            "", "=a", "a b", "a=b=c", "a in (b", "a of (b)", "a>1", "!a=b", "a/b/c", "a=-b",
+        ] {
             assert_eq!(format!("ok,{bad}").parse::<Shard>(), Err(BadRequirement(bad.into())));
         }
     }

@@ -58,7 +58,12 @@ struct PodList {
 impl CanarySources {
     pub fn new(context: &Arc<Context>, canary: &Name, plan: &Plan) -> Self {
         let (url, access) = (plan.metrics_server.clone(), plan.metrics_access.clone());
-        Self { canary: canary.clone(), url, access, ..Self::of_operator(context) }
+        Self {
+            canary: canary.clone(),
+            url,
+            access,
+            ..Self::of_operator(context)
+        }
     }
 
     pub fn of_operator(context: &Arc<Context>) -> Self {
@@ -75,7 +80,13 @@ impl CanarySources {
 
     /// The same, with the calls that list the stable side's pods and the candidate's.
     pub fn with_pods(self, calls: [Option<Call>; 2]) -> Self {
-        Self { pods: calls.map(|call| PodList { call, pods: OnceCell::new() }), ..self }
+        Self {
+            pods: calls.map(|call| PodList {
+                call,
+                pods: OnceCell::new(),
+            }),
+            ..self
+        }
     }
 
     async fn list_pods(&self, call: Option<Call>) -> Result<Vec<Pod>, CheckError> {
@@ -83,7 +94,9 @@ impl CanarySources {
         let permit = Permit::waiting(Priority::Underway);
         let api = self.context.handle.api(&permit);
         let unread = |api_error| CheckError::new(Blame::Cluster, format!("the pods cannot be listed: {api_error}"));
-        Ok(items(&api.call(call).await.map_err(unread)?["items"]).map(pod).collect())
+        Ok(items(&api.call(call).await.map_err(unread)?["items"])
+            .map(pod)
+            .collect())
     }
 
     /// The labels that every built-in query must match.
@@ -101,9 +114,10 @@ impl CanarySources {
         let may_sign_in_as_operator =
             is_asked_as_operator(&self.url, &self.context.defaults.metrics_server, &self.access);
         let (secret, headers) = match self.own_server() {
-            Some(own) if may_sign_in_as_operator => {
-                (own.credentials.as_deref().map(read_folder).transpose()?, Some(own.headers.clone()))
-            }
+            Some(own) if may_sign_in_as_operator => (
+                own.credentials.as_deref().map(read_folder).transpose()?,
+                Some(own.headers.clone()),
+            ),
             own => {
                 if own.is_some() {
                     // This fails only for a URL that cannot hold a login.
@@ -112,12 +126,22 @@ impl CanarySources {
                 (self.opted_in_secret().await?, self.access.headers.clone())
             }
         };
-        let provider = MetricProvider { address: Some(url.into()), headers, ..MetricProvider::default() };
-        Ok(Source { provider, secret, may_sign_in_as_operator })
+        let provider = MetricProvider {
+            address: Some(url.into()),
+            headers,
+            ..MetricProvider::default()
+        };
+        Ok(Source {
+            provider,
+            secret,
+            may_sign_in_as_operator,
+        })
     }
 
     async fn opted_in_secret(&self) -> Result<Option<SecretData>, CheckError> {
-        let Some(SecretRef { name }) = &self.access.secret_ref else { return Ok(None) };
+        let Some(SecretRef { name }) = &self.access.secret_ref else {
+            return Ok(None);
+        };
         let secret = self.get(Kind::SECRET, &Name::new(&self.canary.namespace, name)).await?;
         let canary = &self.canary.name;
         if !opts_in(&secret["metadata"]["annotations"][OPT_IN], canary) {
@@ -129,22 +153,42 @@ impl CanarySources {
     }
 
     async fn read_template(&self, reference: &NamespacedRef) -> Result<(Source, String), CheckError> {
-        let name = Name::new(set(&reference.namespace).unwrap_or(&self.canary.namespace), &reference.name);
+        let name = Name::new(
+            set(&reference.namespace).unwrap_or(&self.canary.namespace),
+            &reference.name,
+        );
         let template = self.get(crd::METRIC_TEMPLATE, &name).await?;
         // The decoder's error could quote a header.
         let MetricTemplateSpec { provider, query } =
             MetricTemplateSpec::deserialize(&template["spec"]).map_err(|_| {
-                CheckError::permanent(format!("MetricTemplate {name} needs a query and a provider of a known type"))
+                CheckError::permanent(format!(
+                    "MetricTemplate {name} needs a query and a provider of a known type"
+                ))
             })?;
-        let mut source = Source { provider, secret: None, may_sign_in_as_operator: true };
+        let mut source = Source {
+            provider,
+            secret: None,
+            may_sign_in_as_operator: true,
+        };
         if let Some(secret) = &source.provider.secret_ref {
-            source.secret = Some(data_of(&self.get(Kind::SECRET, &Name::new(&name.namespace, &secret.name)).await?));
+            source.secret = Some(data_of(
+                &self
+                    .get(Kind::SECRET, &Name::new(&name.namespace, &secret.name))
+                    .await?,
+            ));
         }
         Ok((source, query))
     }
 
     async fn get(&self, kind: Kind, name: &Name) -> Result<Value, CheckError> {
-        referred(&self.context, &Permit::waiting(Priority::Underway), &self.canary.namespace, kind, name).await
+        referred(
+            &self.context,
+            &Permit::waiting(Priority::Underway),
+            &self.canary.namespace,
+            kind,
+            name,
+        )
+        .await
     }
 }
 
@@ -160,7 +204,13 @@ impl Sources for CanarySources {
     fn pods(&self, side: Side) -> BoxFuture<'_, Result<Vec<Pod>, CheckError>> {
         let [stable, candidate] = &self.pods;
         let list = if side == Side::Stable { stable } else { candidate };
-        async { list.pods.get_or_try_init(|| self.list_pods(list.call.clone())).await.cloned() }.boxed()
+        async {
+            list.pods
+                .get_or_try_init(|| self.list_pods(list.call.clone()))
+                .await
+                .cloned()
+        }
+        .boxed()
     }
 
     fn cluster(&self) -> Arc<dyn KubeApi> {
@@ -194,13 +244,17 @@ fn read_folder(folder: &Path) -> Result<SecretData, CheckError> {
             Ok(content) => drop(data.insert(key.to_owned(), content)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
-                return Err(CheckError::permanent(format!("{key} of --metrics-credentials cannot be read: {error}")));
+                return Err(CheckError::permanent(format!(
+                    "{key} of --metrics-credentials cannot be read: {error}"
+                )));
             }
         }
     }
     if data.is_empty() {
         let files = CREDENTIAL_FILES.join(", ");
-        return Err(CheckError::permanent(format!("--metrics-credentials has none of {files}")));
+        return Err(CheckError::permanent(format!(
+            "--metrics-credentials has none of {files}"
+        )));
     }
     Ok(data)
 }
@@ -210,8 +264,13 @@ struct RateLimitedApis(Arc<Context>);
 
 impl RateLimitedApis {
     async fn acquire(&self) -> Result<&dyn KubeApi, KubeError> {
-        Permit::waiting(Priority::Underway).acquire(&self.0.handle.rate_limiter).await;
-        self.0.other_apis.as_deref().ok_or(KubeError { status: None, message: "there is no API server".to_owned() })
+        Permit::waiting(Priority::Underway)
+            .acquire(&self.0.handle.rate_limiter)
+            .await;
+        self.0.other_apis.as_deref().ok_or(KubeError {
+            status: None,
+            message: "there is no API server".to_owned(),
+        })
     }
 }
 
@@ -236,9 +295,18 @@ mod tests {
     #[test]
     fn a_canary_with_a_server_secret_or_headers_of_its_own_does_not_get_the_operators_identity() {
         let [own, other] = ["https://own.test", "https://own.test/other"].map(|url| Url::parse(url).unwrap());
-        let labels = MetricsAccess { labels: Some(BTreeMap::new()), ..Default::default() };
-        let secret = MetricsAccess { secret_ref: Some(SecretRef { name: "mine".into() }), ..Default::default() };
-        let headers = MetricsAccess { headers: Some([("a".into(), vec!["b".into()])].into()), ..Default::default() };
+        let labels = MetricsAccess {
+            labels: Some(BTreeMap::new()),
+            ..Default::default()
+        };
+        let secret = MetricsAccess {
+            secret_ref: Some(SecretRef { name: "mine".into() }),
+            ..Default::default()
+        };
+        let headers = MetricsAccess {
+            headers: Some([("a".into(), vec!["b".into()])].into()),
+            ..Default::default()
+        };
         let cases = [(&own, &labels), (&other, &labels), (&own, &secret), (&own, &headers)];
         assert_eq!(
             cases.map(|(server, access)| is_asked_as_operator(server, &own, access)),

@@ -9,14 +9,27 @@ use std::{
 /// The top-level modules that the code at `path` names through `crate::`.
 fn imports(path: &Path) -> BTreeSet<String> {
     if path.is_dir() {
-        return fs::read_dir(path).unwrap().flat_map(|entry| imports(&entry.unwrap().path())).collect();
+        return fs::read_dir(path)
+            .unwrap()
+            .flat_map(|entry| imports(&entry.unwrap().path()))
+            .collect();
     }
-    fs::read_to_string(path).unwrap().split("crate::").skip(1).flat_map(first_segments).collect()
+    fs::read_to_string(path)
+        .unwrap()
+        .split("crate::")
+        .skip(1)
+        .flat_map(first_segments)
+        .collect()
 }
 
 /// From `a::b` this takes `a`, and from `{a::{b, c}, d}` it takes `a` and `d`.
 fn first_segments(path: &str) -> Vec<String> {
-    let word = |text: &str| text.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+    let word = |text: &str| {
+        text.trim_start()
+            .chars()
+            .take_while(|c| c.is_alphanumeric() || *c == '_')
+            .collect()
+    };
     if !path.starts_with('{') {
         return vec![word(path)];
     }
@@ -41,8 +54,9 @@ fn no_module_is_in_a_cycle() {
     }
     assert!(left["reconcile"].contains("cache") && left["context"].contains("report"));
     // A module that imports none of the others is in no cycle.
-    while let Some(leaf) =
-        left.keys().find(|it| left[*it].iter().all(|other| other == *it || !left.contains_key(other)))
+    while let Some(leaf) = left
+        .keys()
+        .find(|it| left[*it].iter().all(|other| other == *it || !left.contains_key(other)))
     {
         left.remove(&leaf.clone());
     }

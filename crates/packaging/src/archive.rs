@@ -43,7 +43,10 @@ impl Files {
     }
 
     fn add(&mut self, path: &str, entry: Entry) {
-        self.0.extend(path.match_indices('/').map(|(at, _)| (path[..=at].to_owned(), Entry::Folder)));
+        self.0.extend(
+            path.match_indices('/')
+                .map(|(at, _)| (path[..=at].to_owned(), Entry::Folder)),
+        );
         self.0.insert(path.into(), entry);
     }
 
@@ -62,7 +65,9 @@ impl Files {
             header.set_gid(0);
             header.set_mtime(MODIFIED);
             header.set_size(content.len() as u64);
-            builder.append_data(&mut header, path, content).with_context(|| format!("packing {path}"))?;
+            builder
+                .append_data(&mut header, path, content)
+                .with_context(|| format!("packing {path}"))?;
         }
         Ok(builder.into_inner()?)
     }
@@ -80,7 +85,9 @@ pub fn sha256(content: &[u8]) -> String {
 
 /// The last part of a path.
 pub fn name(path: &Path) -> Result<&str> {
-    path.file_name().and_then(|name| name.to_str()).with_context(|| format!("{path:?} has no name in UTF-8"))
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .with_context(|| format!("{path:?} has no name in UTF-8"))
 }
 
 #[cfg(test)]
@@ -97,7 +104,10 @@ pub mod tests {
         let entries = archive.entries().unwrap().map(|entry| {
             let (mut entry, mut content) = (entry.unwrap(), Vec::new());
             entry.read_to_end(&mut content).unwrap();
-            (entry.path().unwrap().display().to_string(), (entry.header().mode().unwrap(), content))
+            (
+                entry.path().unwrap().display().to_string(),
+                (entry.header().mode().unwrap(), content),
+            )
         });
         entries.collect()
     }
@@ -118,7 +128,8 @@ pub mod tests {
                 let mut file = fs::File::create(folder.path().join(name)).unwrap();
                 file.write_all(name.as_bytes()).unwrap();
                 file.set_permissions(fs::Permissions::from_mode(mode)).unwrap();
-                file.set_modified(UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
+                file.set_modified(UNIX_EPOCH + std::time::Duration::from_secs(age))
+                    .unwrap();
             }
             let mut files = Files::default();
             files.folder("top", folder.path()).unwrap();
@@ -127,6 +138,9 @@ pub mod tests {
         let packed = pack(["a", "b"], 0o600, 1);
         assert_eq!(packed, pack(["b", "a"], 0o775, 2));
         assert_eq!(packed[4..8], [0; 4], "gzip's own time stamp");
-        assert_eq!(Vec::from_iter(unpack(&gunzip(&packed)).keys()), ["top/", "top/a", "top/b"]);
+        assert_eq!(
+            Vec::from_iter(unpack(&gunzip(&packed)).keys()),
+            ["top/", "top/a", "top/b"]
+        );
     }
 }

@@ -38,9 +38,18 @@ fn unknown<'a>(mut schema: &Value, path: &'a str) -> Option<&'a str> {
 
 fn paths(values: &Value) -> Vec<String> {
     let with_children = |(name, value): (&String, &Value)| {
-        paths(value).into_iter().map(|path| format!("{name}.{path}")).chain([name.clone()]).collect::<Vec<_>>()
+        paths(value)
+            .into_iter()
+            .map(|path| format!("{name}.{path}"))
+            .chain([name.clone()])
+            .collect::<Vec<_>>()
     };
-    values.as_object().into_iter().flatten().flat_map(with_children).collect()
+    values
+        .as_object()
+        .into_iter()
+        .flatten()
+        .flat_map(with_children)
+        .collect()
 }
 
 #[test]
@@ -51,7 +60,10 @@ fn the_schema_has_every_default_and_describes_what_has_none() {
     }
     for (path, property) in properties(&schema, "") {
         let is_explained = values.pointer(&path).is_some() || property["description"].is_string();
-        assert!(is_explained, "values.yaml lacks {path}, and values.schema.json does not describe it");
+        assert!(
+            is_explained,
+            "values.yaml lacks {path}, and values.schema.json does not describe it"
+        );
     }
 }
 
@@ -59,19 +71,30 @@ fn the_schema_has_every_default_and_describes_what_has_none() {
 fn every_group_of_values_refuses_unknown_ones() {
     let schema = schema();
     for (path, group) in properties(&schema, "").into_iter().chain([("/".to_owned(), &schema)]) {
-        assert!(group["properties"].is_null() || group["additionalProperties"] == false, "{path} takes any value");
+        assert!(
+            group["properties"].is_null() || group["additionalProperties"] == false,
+            "{path} takes any value"
+        );
     }
 }
 
 #[test]
 fn the_schema_has_every_value_that_a_template_reads() {
     let folders = ["templates", "templates/checks"].map(|it| fs::read_dir(Path::new(CHART).join(it)).unwrap());
-    let files = folders.into_iter().flatten().map(|file| file.unwrap().path()).filter(|path| path.is_file());
+    let files = folders
+        .into_iter()
+        .flatten()
+        .map(|file| file.unwrap().path())
+        .filter(|path| path.is_file());
     let templates =
         String::from_iter(files.map(|path| fs::read_to_string(path).unwrap())).replace("$values.", ".Values.");
     let is_past_the_end = |c: char| !c.is_ascii_alphanumeric() && c != '.';
-    let read =
-        Vec::from_iter(templates.split(".Values.").skip(1).filter_map(|rest| rest.split(is_past_the_end).next()));
+    let read = Vec::from_iter(
+        templates
+            .split(".Values.")
+            .skip(1)
+            .filter_map(|rest| rest.split(is_past_the_end).next()),
+    );
     assert!(read.contains(&"allowDestinations"));
     let schema = schema();
     for path in read {

@@ -16,9 +16,14 @@ pub const CHECKSUMS: &str = "SHA256SUMS";
 pub fn chart(folder: &Path) -> Result<Vec<u8>> {
     let description = String::from_utf8(read(folder.join("Chart.yaml"))?)?;
     for key in ["version", "appVersion"] {
-        let value = description.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+        let value = description
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
         let value = value.map(|value| value.trim().trim_matches(['"', '\'']));
-        ensure!(value == Some(VERSION), "{key} in Chart.yaml must be {VERSION}, as in Cargo.toml");
+        ensure!(
+            value == Some(VERSION),
+            "{key} in Chart.yaml must be {VERSION}, as in Cargo.toml"
+        );
     }
     let mut files = Files::default();
     files.folder("serin", folder)?;
@@ -27,10 +32,15 @@ pub fn chart(folder: &Path) -> Result<Vec<u8>> {
 
 /// In the format of `sha256sum`.
 pub fn checksums(folder: &Path) -> Result<String> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let mut paths = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.is_file() && !path.ends_with(CHECKSUMS));
     paths.sort();
-    paths.iter().map(|path| Ok(format!("{}  {}\n", sha256(&read(path)?), archive::name(path)?))).collect()
+    paths
+        .iter()
+        .map(|path| Ok(format!("{}  {}\n", sha256(&read(path)?), archive::name(path)?)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -48,7 +58,11 @@ mod tests {
     #[test]
     fn a_chart_of_another_version_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("Chart.yaml"), format!("version: {VERSION}\nappVersion: \"0.0.0\"\n")).unwrap();
+        fs::write(
+            folder.path().join("Chart.yaml"),
+            format!("version: {VERSION}\nappVersion: \"0.0.0\"\n"),
+        )
+        .unwrap();
         assert!(chart(folder.path()).unwrap_err().to_string().starts_with("appVersion"));
     }
 

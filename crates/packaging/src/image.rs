@@ -54,7 +54,10 @@ fn settings() -> Value {
 /// An OCI layout in a tar file, which is also an archive for `docker load`.
 pub fn archive(platform: Platform, binary: Vec<u8>) -> Result<Vec<u8>> {
     let Platform { os, architecture, .. } = platform;
-    ensure!(os == "linux", "an image needs a binary for Linux: set TARGET, or run `make image` in a container");
+    ensure!(
+        os == "linux",
+        "an image needs a binary for Linux: set TARGET, or run `make image` in a container"
+    );
     platform.check(&binary)?;
 
     let mut layout = Files::default();
@@ -62,7 +65,10 @@ pub fn archive(platform: Platform, binary: Vec<u8>) -> Result<Vec<u8>> {
         let (digest, size) = (sha256(&content), content.len());
         let path = format!("blobs/sha256/{digest}");
         layout.file(&path, content);
-        (json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{digest}"), "size": size}), path)
+        (
+            json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{digest}"), "size": size}),
+            path,
+        )
     };
     let tar = files(binary).tar()?;
     let (layer, layer_path) = store("layer.v1.tar+gzip", gzip(&tar)?);
@@ -108,13 +114,25 @@ mod tests {
         let follow = |descriptor: &Value| {
             let digest = descriptor["digest"].as_str().unwrap().strip_prefix("sha256:").unwrap();
             let (_, blob) = &layout[&format!("blobs/sha256/{digest}")];
-            assert_eq!((sha256(blob), json!(blob.len())), (digest.into(), descriptor["size"].clone()));
+            assert_eq!(
+                (sha256(blob), json!(blob.len())),
+                (digest.into(), descriptor["size"].clone())
+            );
             blob
         };
         let manifest = parse(follow(&parse(&layout["index.json"].1)["manifests"][0]));
-        let (config, layer) = (parse(follow(&manifest["config"])), gunzip(follow(&manifest["layers"][0])));
-        assert_eq!(config["rootfs"]["diff_ids"], json!([format!("sha256:{}", sha256(&layer))]));
-        assert_eq!([&config["architecture"], &config["config"]["User"]], ["arm64", "10001:10001"]);
+        let (config, layer) = (
+            parse(follow(&manifest["config"])),
+            gunzip(follow(&manifest["layers"][0])),
+        );
+        assert_eq!(
+            config["rootfs"]["diff_ids"],
+            json!([format!("sha256:{}", sha256(&layer))])
+        );
+        assert_eq!(
+            [&config["architecture"], &config["config"]["User"]],
+            ["arm64", "10001:10001"]
+        );
         let docker = parse(&layout["manifest.json"].1);
         assert_eq!(parse(&layout[docker[0]["Config"].as_str().unwrap()].1), config);
         assert_eq!(gunzip(&layout[docker[0]["Layers"][0].as_str().unwrap()].1), layer);
@@ -122,7 +140,10 @@ mod tests {
         let root = unpack(&layer);
         let entry_point = config["config"]["Entrypoint"][0].as_str().unwrap();
         assert_eq!(root[&entry_point[1..]], (0o755, static_arm64()));
-        assert!(root.values().all(|(mode, _)| mode & 0o006 == 0o004), "others read everything and write nothing");
+        assert!(
+            root.values().all(|(mode, _)| mode & 0o006 == 0o004),
+            "others read everything and write nothing"
+        );
         let roots = String::from_utf8_lossy(&root["etc/ssl/certs/ca-certificates.crt"].1);
         assert!(roots.matches("BEGIN CERTIFICATE").count() > 50);
     }

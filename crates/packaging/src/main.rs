@@ -39,7 +39,10 @@ fn run(args: &[&str]) -> Result<()> {
     match *args {
         ["image", target, binary] => {
             let platform = Platform::of(target)?;
-            publish(&format!("serin-{VERSION}-{platform}.oci.tar"), &image::archive(platform, read(binary)?)?)
+            publish(
+                &format!("serin-{VERSION}-{platform}.oci.tar"),
+                &image::archive(platform, read(binary)?)?,
+            )
         }
         ["program", target, binary, sbom] => program(target, Path::new(binary), Path::new(sbom)),
         ["chart", folder] => publish(&format!("serin-{VERSION}.tgz"), &dist::chart(Path::new(folder))?),
@@ -53,8 +56,12 @@ fn program(target: &str, binary: &Path, generated_sbom: &Path) -> Result<()> {
     let binary = read(binary)?;
     platform.check(&binary)?;
     let stem = format!("{name}-{VERSION}-{platform}");
-    let sbom = sbom::complete(str::from_utf8(&read(generated_sbom)?)?, target, &archive::sha256(&binary))
-        .with_context(|| format!("reading {}", generated_sbom.display()))?;
+    let sbom = sbom::complete(
+        str::from_utf8(&read(generated_sbom)?)?,
+        target,
+        &archive::sha256(&binary),
+    )
+    .with_context(|| format!("reading {}", generated_sbom.display()))?;
 
     let mut files = Files::default();
     files.program(&format!("{stem}/{name}"), binary);

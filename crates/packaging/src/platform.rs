@@ -24,8 +24,15 @@ impl Platform {
             Some("aarch64") => ("arm64", 183),
             _ => bail!(refusal()),
         };
-        let os = ["linux", "darwin"].into_iter().find(|os| target.contains(os)).with_context(refusal)?;
-        Ok(Self { os, architecture, elf_machine })
+        let os = ["linux", "darwin"]
+            .into_iter()
+            .find(|os| target.contains(os))
+            .with_context(refusal)?;
+        Ok(Self {
+            os,
+            architecture,
+            elf_machine,
+        })
     }
 
     /// A binary for Linux must be static and for this processor, or it would fail only when a pod starts.
@@ -33,17 +40,32 @@ impl Platform {
         if self.os != "linux" {
             return Ok(());
         }
-        ensure!(binary.starts_with(b"\x7fELF\x02\x01"), "the binary is not a 64-bit ELF file");
+        ensure!(
+            binary.starts_with(b"\x7fELF\x02\x01"),
+            "the binary is not a 64-bit ELF file"
+        );
         let number = |at: u64, length: usize| {
             let bytes = usize::try_from(at).ok().and_then(|at| binary.get(at..)?.get(..length));
             let bytes = bytes.context("the binary is cut short")?;
-            anyhow::Ok(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+            anyhow::Ok(
+                bytes
+                    .iter()
+                    .rev()
+                    .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+            )
         };
-        ensure!(number(18, 2)? == self.elf_machine, "the binary is not for {}", self.architecture);
+        ensure!(
+            number(18, 2)? == self.elf_machine,
+            "the binary is not for {}",
+            self.architecture
+        );
         let (table, size, segments) = (number(32, 8)?, number(54, 2)?, number(56, 2)?);
         for index in 0..segments {
             let kind = number(table.saturating_add(index * size), 4)?;
-            ensure!(kind != PT_INTERP, "the binary is linked dynamically: build it with +crt-static");
+            ensure!(
+                kind != PT_INTERP,
+                "the binary is linked dynamically: build it with +crt-static"
+            );
         }
         Ok(())
     }
@@ -68,7 +90,10 @@ pub mod tests {
     }
 
     fn refusal(target: &str, binary: &[u8]) -> String {
-        Platform::of(target).and_then(|platform| platform.check(binary)).unwrap_err().to_string()
+        Platform::of(target)
+            .and_then(|platform| platform.check(binary))
+            .unwrap_err()
+            .to_string()
     }
 
     #[test]

@@ -7,11 +7,17 @@ use serde_json::{Value, json};
 /// `target` that has this `sha256`.
 pub fn complete(generated: &str, target: &str, sha256: &str) -> Result<Value> {
     let mut sbom: Value = serde_json::from_str(&without_checkout_path(generated)?)?;
-    let program = sbom.pointer_mut("/metadata/component").and_then(Value::as_object_mut).context("no program")?;
+    let program = sbom
+        .pointer_mut("/metadata/component")
+        .and_then(Value::as_object_mut)
+        .context("no program")?;
     program.insert("hashes".into(), json!([{"alg": "SHA-256", "content": sha256}]));
     // These targets link the GNU C Library statically, and it is not a crate.
     if target.ends_with("-linux-gnu") {
-        let components = sbom.get_mut("components").and_then(Value::as_array_mut).context("no components")?;
+        let components = sbom
+            .get_mut("components")
+            .and_then(Value::as_array_mut)
+            .context("no components")?;
         components.push(json!({"type": "library", "name": "glibc", "licenses": [{"expression": "LGPL-2.1-or-later"}]}));
     }
     Ok(sbom)
@@ -20,8 +26,12 @@ pub fn complete(generated: &str, target: &str, sha256: &str) -> Result<Value> {
 /// Components refer to each other by Cargo's package IDs, which for the workspace's own crates hold an absolute path.
 fn without_checkout_path(generated: &str) -> Result<String> {
     let sbom: Value = serde_json::from_str(generated)?;
-    let id = sbom["metadata"]["component"]["bom-ref"].as_str().context("the program has no bom-ref")?;
-    let (checkout, _) = id.rsplit_once("/crates/").with_context(|| format!("{id} is not under crates/"))?;
+    let id = sbom["metadata"]["component"]["bom-ref"]
+        .as_str()
+        .context("the program has no bom-ref")?;
+    let (checkout, _) = id
+        .rsplit_once("/crates/")
+        .with_context(|| format!("{id} is not under crates/"))?;
     Ok(generated.replace(&format!("{checkout}/"), "path+file:///"))
 }
 
@@ -50,7 +60,10 @@ mod tests {
 
     #[test]
     fn the_binarys_digest_is_added_and_glibc_where_it_is_linked() {
-        for (target, last) in [("x86_64-unknown-linux-gnu", "glibc"), ("aarch64-apple-darwin", "serin-api")] {
+        for (target, last) in [
+            ("x86_64-unknown-linux-gnu", "glibc"),
+            ("aarch64-apple-darwin", "serin-api"),
+        ] {
             let sbom = complete(&generated("/src"), target, "0a").unwrap();
             assert_eq!(sbom["metadata"]["component"]["hashes"][0]["content"], "0a");
             assert_eq!(sbom["components"].as_array().unwrap().last().unwrap()["name"], last);
@@ -60,7 +73,10 @@ mod tests {
     #[test]
     fn a_document_of_another_shape_is_refused() {
         for document in ["", "[]", r#"{"metadata": {"component": {"bom-ref": "serin"}}}"#] {
-            assert!(complete(document, "x86_64-unknown-linux-gnu", "00").is_err(), "{document}");
+            assert!(
+                complete(document, "x86_64-unknown-linux-gnu", "00").is_err(),
+                "{document}"
+            );
         }
     }
 }

@@ -15,16 +15,27 @@ impl State {
             (ours, theirs) => ours == theirs,
         };
         let same_wait = match (&self.wait, &stored.wait) {
-            (Some(Wait { on: WaitReason::Endpoints(side), .. }), Some(Wait { on: WaitReason::Pods(awaited), .. })) => {
-                side == awaited
-            }
+            (
+                Some(Wait {
+                    on: WaitReason::Endpoints(side),
+                    ..
+                }),
+                Some(Wait {
+                    on: WaitReason::Pods(awaited),
+                    ..
+                }),
+            ) => side == awaited,
             (ours, theirs) => ours == theirs || (is_brief(ours.as_ref()) && is_brief(theirs.as_ref())),
         };
         self.run().is_some() && same_route && same_wait && self.without_detail() == stored.without_detail()
     }
 
     fn without_detail(&self) -> Self {
-        let mut state = Self { route: None, wait: None, ..self.clone() };
+        let mut state = Self {
+            route: None,
+            wait: None,
+            ..self.clone()
+        };
         state.observed_revision = state.observed_revision.map(|observed| observed.of_any_generation());
         // It is worked out from the wait for pods, which stays stored.
         if let Stage::Starting { run } | Stage::Analysing { run, .. } | Stage::Promoting { run } = &mut state.stage {
@@ -75,8 +86,11 @@ mod tests {
 
     #[test]
     fn the_progress_of_our_own_writes_is_detail() {
-        let placed =
-            state(&[("/route/since", json!(T)), ("/wait/on", json!("Drain")), ("/sighting/generation/1", json!(4))]);
+        let placed = state(&[
+            ("/route/since", json!(T)),
+            ("/wait/on", json!("Drain")),
+            ("/sighting/generation/1", json!(4)),
+        ]);
         assert!(placed.only_adds_detail_to(&state(&[])));
         let waiting = |on: &str| state(&[("/wait/on", json!({on: "stable"}))]);
         assert!(waiting("Endpoints").only_adds_detail_to(&waiting("Pods")));
@@ -102,7 +116,10 @@ mod tests {
         ];
         for change in changes {
             let (changed, stored) = (state(std::slice::from_ref(&change)), state(&[]));
-            assert!(!changed.only_adds_detail_to(&stored) && !stored.only_adds_detail_to(&changed), "{change:?}");
+            assert!(
+                !changed.only_adds_detail_to(&stored) && !stored.only_adds_detail_to(&changed),
+                "{change:?}"
+            );
         }
     }
 }

@@ -26,8 +26,10 @@ pub struct FlaggerImport {
 impl FlaggerImport {
     /// Whether, in this phase and at this weight, Flagger has given the stable side the revision that it last started.
     pub fn has_promoted(phase: Phase, weight: Percent) -> bool {
-        matches!(phase, Phase::Initialized | Phase::Succeeded | Phase::Promoting | Phase::Finalising)
-            || (phase == Phase::Failed && weight == Percent::ALL)
+        matches!(
+            phase,
+            Phase::Initialized | Phase::Succeeded | Phase::Promoting | Phase::Finalising
+        ) || (phase == Phase::Failed && weight == Percent::ALL)
     }
 
     /// The state in which nothing is undone, and nothing is done again.
@@ -37,7 +39,11 @@ impl FlaggerImport {
             promoted: Some(self.stable.clone()),
             size: observation.stable.capacity.size,
             fingerprint: observation.stable.fingerprint.clone(),
-            config: observation.candidate.template.as_ref().and_then(|template| template.config.clone()),
+            config: observation
+                .candidate
+                .template
+                .as_ref()
+                .and_then(|template| template.config.clone()),
             ..State::default()
         };
         state.observe_revision(observation);
@@ -52,7 +58,12 @@ impl FlaggerImport {
         state.applied = Some(run.revision.clone());
         let (stage, split) = self.stage(run, observation);
         let is_sticky = observation.rules.exposure == Exposure::Sticky && split.exposes_candidate();
-        State { stage, route: Some(Route { split, since: None }), pinned: is_sticky.then_some(state.runs), ..state }
+        State {
+            stage,
+            route: Some(Route { split, since: None }),
+            pinned: is_sticky.then_some(state.runs),
+            ..state
+        }
     }
 
     fn run(&self, number: u32, revision: Revision, observation: &Observation) -> Run {
@@ -61,11 +72,23 @@ impl FlaggerImport {
             Sizing::Scaled { .. } => (stable, candidate),
             _ => (if candidate > 0 { candidate } else { stable }, 0),
         };
-        Run { pods, failed_checks: self.failed_checks, ..Run::new(number, revision, size.max(1)) }
+        Run {
+            pods,
+            failed_checks: self.failed_checks,
+            ..Run::new(number, revision, size.max(1))
+        }
     }
 
     fn stage(&self, mut run: Run, observation: &Observation) -> (Stage, Split) {
-        let resting = |ending| (Stage::Resting { ending, contested: false }, Split::AT_REST);
+        let resting = |ending| {
+            (
+                Stage::Resting {
+                    ending,
+                    contested: false,
+                },
+                Split::AT_REST,
+            )
+        };
         let (number, weight, iterations) = self.progress(&observation.rules);
         run.iterations = iterations;
         let at_promotion_gate = self.phase == Phase::WaitingPromotion;
@@ -85,11 +108,19 @@ impl FlaggerImport {
             Phase::Progressing if number == 0 => (Stage::Starting { run }, Split::AT_REST),
             Phase::Progressing | Phase::WaitingPromotion => (Stage::Analysing { run, step }, split),
             Phase::Promoting => (Stage::Promoting { run }, split),
-            Phase::Finalising => {
-                (Stage::Withdrawing { run, ending: Ending::Promoted, next_size: None }, Split::AT_REST)
-            }
+            Phase::Finalising => (
+                Stage::Withdrawing {
+                    run,
+                    ending: Ending::Promoted,
+                    next_size: None,
+                },
+                Split::AT_REST,
+            ),
             Phase::Failed if self.weight == Percent::ALL => {
-                let cause = Cause::Deadline { side: Side::Stable, detail: "its promotion failed under Flagger".into() };
+                let cause = Cause::Deadline {
+                    side: Side::Stable,
+                    detail: "its promotion failed under Flagger".into(),
+                };
                 (Stage::Stalled { run, cause }, Split::Evacuated)
             }
             Phase::Failed => resting(Ending::Failed(Cause::Rejected("it was rolled back by Flagger".into()))),
@@ -103,14 +134,26 @@ impl FlaggerImport {
         match &rules.strategy {
             Strategy::Weighted(steps) => {
                 let weights = std::iter::successors(steps.after(Percent::NONE), |weight| steps.after(*weight));
-                let weight = if is_at_gate { weights.clone().last().unwrap_or(self.weight) } else { self.weight };
-                let earlier = weights.filter(|earlier| *earlier < weight).count().try_into().unwrap_or(0_u32);
+                let weight = if is_at_gate {
+                    weights.clone().last().unwrap_or(self.weight)
+                } else {
+                    self.weight
+                };
+                let earlier = weights
+                    .filter(|earlier| *earlier < weight)
+                    .count()
+                    .try_into()
+                    .unwrap_or(0_u32);
                 (if weight == Percent::NONE { 0 } else { earlier + 1 }, weight, 0)
             }
             Strategy::BlueGreen(of) | Strategy::AbTest(of) => {
                 let iterations = if is_at_gate { of.get() } else { self.iterations };
                 let has_switched = iterations > of.get() && rules.weights;
-                (iterations, if has_switched { Percent::ALL } else { Percent::NONE }, iterations)
+                (
+                    iterations,
+                    if has_switched { Percent::ALL } else { Percent::NONE },
+                    iterations,
+                )
             }
         }
     }

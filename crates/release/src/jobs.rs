@@ -52,8 +52,17 @@ impl JobRun {
     }
 
     fn new(run: &Run, job: &Job, succeeded: Option<bool>) -> Self {
-        let id = JobId { run: run.number, job: job.clone(), succeeded };
-        Self { id, revision: run.revision.clone(), progress: JobProgress::Ordered, due: None }
+        let id = JobId {
+            run: run.number,
+            job: job.clone(),
+            succeeded,
+        };
+        Self {
+            id,
+            revision: run.revision.clone(),
+            progress: JobProgress::Ordered,
+            due: None,
+        }
     }
 }
 
@@ -72,7 +81,11 @@ impl DecisionBuilder<'_> {
                 JobTime::After => !observation.deleting,
                 JobTime::Before | JobTime::During => analysis.is_some_and(|(current, _)| current.number == *run),
             };
-            let state = observation.job_states.iter().find(|(id, _)| *id == entry.id).map(|(_, state)| state);
+            let state = observation
+                .job_states
+                .iter()
+                .find(|(id, _)| *id == entry.id)
+                .map(|(_, state)| state);
             if !is_in_time || !observation.jobs.contains(job) {
                 entry.set_progress(JobProgress::Over);
             } else if let Some(state) = state
@@ -89,8 +102,17 @@ impl DecisionBuilder<'_> {
         if let Some((run, step)) = analysis
             && !observation.invalid
         {
-            let when = if step.number == 0 { JobTime::Before } else { JobTime::During };
-            for entry in observation.jobs.iter().filter(|job| job.when == when).map(|job| JobRun::new(run, job, None)) {
+            let when = if step.number == 0 {
+                JobTime::Before
+            } else {
+                JobTime::During
+            };
+            for entry in observation
+                .jobs
+                .iter()
+                .filter(|job| job.when == when)
+                .map(|job| JobRun::new(run, job, None))
+            {
                 if jobs.iter().all(|known| known.id != entry.id) {
                     jobs.push(entry);
                 }
@@ -109,7 +131,9 @@ impl DecisionBuilder<'_> {
         }
         // The deadline starts when the Job is first seen in this state, so the operator's downtime does not count.
         let mut is_overdue = |span| {
-            let due = *entry.due.get_or_insert(self.observation.now.checked_add(span).unwrap_or(Timestamp::MAX));
+            let due = *entry
+                .due
+                .get_or_insert(self.observation.now.checked_add(span).unwrap_or(Timestamp::MAX));
             self.elapsed(due, Default::default())
         };
         let message = match state {
@@ -145,10 +169,15 @@ impl DecisionBuilder<'_> {
         if step.number > 0 {
             return false;
         }
-        let mut before =
-            self.state.jobs.iter().filter(|it| it.id.run == run.number && self.observation.jobs.contains(&it.id.job));
+        let mut before = self
+            .state
+            .jobs
+            .iter()
+            .filter(|it| it.id.run == run.number && self.observation.jobs.contains(&it.id.job));
         let awaited = before.find(|it| it.id.job.when == JobTime::Before && it.progress != JobProgress::Passed);
-        let Some(name) = awaited.map(|it| it.id.job.name.clone()) else { return false };
+        let Some(name) = awaited.map(|it| it.id.job.name.clone()) else {
+            return false;
+        };
         if self.state.wait.is_none() {
             self.wait(WaitReason::Job(name));
         }
@@ -158,7 +187,9 @@ impl DecisionBuilder<'_> {
     /// Whether a Job that was to run beside the steps has yet to start. A promotion without it would be unchecked.
     pub(crate) fn awaits_start_of_job(&mut self, run: &Run) -> bool {
         let is_late = |it: &&JobRun| it.id.run == run.number && it.progress == JobProgress::Ordered;
-        let Some(late) = self.state.jobs.iter().find(is_late) else { return false };
+        let Some(late) = self.state.jobs.iter().find(is_late) else {
+            return false;
+        };
         self.wait(WaitReason::Job(late.id.job.name.clone()));
         true
     }

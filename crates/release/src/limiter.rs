@@ -45,14 +45,23 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     /// With all slots free.
     pub fn new(slots: NonZeroUsize) -> Self {
         let (running, reserved, queue, arrivals) = Default::default();
-        Self { slots, running, reserved, queue, arrivals }
+        Self {
+            slots,
+            running,
+            reserved,
+            queue,
+            arrivals,
+        }
     }
 
     /// Records the claim in the status of `release`, and returns whether another release may now be admitted.
     pub fn record(&mut self, release: &Id, slot_claim: Option<SlotClaim>, canaries: Vec<Id>) -> bool {
         let was_running = self.running.remove(release).is_some();
-        let was_queued =
-            self.arrivals.remove(release).and_then(|at| self.queue.remove(&(at, release.clone()))).is_some();
+        let was_queued = self
+            .arrivals
+            .remove(release)
+            .and_then(|at| self.queue.remove(&(at, release.clone())))
+            .is_some();
         match slot_claim {
             Some(SlotClaim::Held) => drop(self.running.insert(release.clone(), canaries)),
             Some(SlotClaim::Queued { arrived, from }) => {
@@ -77,7 +86,9 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
             return true;
         }
         let mut taken = self.taken(Some(release));
-        let mut ahead = self.waiters(now, is_frozen).take_while(|(at, other, _)| (*at, *other) < (arrived, release));
+        let mut ahead = self
+            .waiters(now, is_frozen)
+            .take_while(|(at, other, _)| (*at, *other) < (arrived, release));
         let all_ahead_fit = ahead.all(|(_, other, theirs)| other == release || self.take_slots(&mut taken, theirs));
         all_ahead_fit && self.take_slots(&mut taken, canaries)
     }
@@ -95,8 +106,9 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
     /// The waiting releases that may start now.
     pub fn next(&self, now: Timestamp, is_frozen: impl Fn(&Id) -> bool) -> Vec<Id> {
         let mut taken = self.taken(None);
-        let admitted =
-            self.waiters(now, is_frozen).take_while(|(_, _, canaries)| self.take_slots(&mut taken, canaries));
+        let admitted = self
+            .waiters(now, is_frozen)
+            .take_while(|(_, _, canaries)| self.take_slots(&mut taken, canaries));
         admitted.map(|(_, release, _)| release.clone()).collect()
     }
 
@@ -107,7 +119,11 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
 
     /// The Canaries that hold slots, except those of release `but`: one that asks for slots has given up its old ones.
     fn taken(&self, but: Option<&Id>) -> BTreeSet<&Id> {
-        let others = self.running.iter().chain(&self.reserved).filter(|(release, _)| Some(*release) != but);
+        let others = self
+            .running
+            .iter()
+            .chain(&self.reserved)
+            .filter(|(release, _)| Some(*release) != but);
         others.flat_map(|(_, canaries)| canaries).collect()
     }
 
@@ -116,7 +132,10 @@ impl<Id: Clone + Ord> ConcurrencyLimiter<Id> {
         now: Timestamp,
         is_frozen: impl Fn(&Id) -> bool,
     ) -> impl Iterator<Item = (Timestamp, &Id, &[Id])> {
-        let ready = self.queue.iter().filter(move |((_, id), waiter)| waiter.from <= Some(now) && !is_frozen(id));
+        let ready = self
+            .queue
+            .iter()
+            .filter(move |((_, id), waiter)| waiter.from <= Some(now) && !is_frozen(id));
         ready.map(|((arrived, release), waiter)| (*arrived, release, waiter.canaries.as_slice()))
     }
 
@@ -136,7 +155,10 @@ mod tests {
     }
 
     fn queued(second: i64) -> Option<SlotClaim> {
-        Some(SlotClaim::Queued { arrived: at(second), from: None })
+        Some(SlotClaim::Queued {
+            arrived: at(second),
+            from: None,
+        })
     }
 
     fn of_two(slot_claims: &[(char, Option<SlotClaim>)]) -> ConcurrencyLimiter<char> {
@@ -159,7 +181,10 @@ mod tests {
     fn a_free_slot_goes_to_the_earliest_arrival_and_to_nobody_else() {
         let limiter = of_two(&[('a', Some(SlotClaim::Held)), ('b', queued(7)), ('c', queued(5))]);
         assert_eq!(next(&limiter), "c");
-        assert_eq!([('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&limiter, id, at)), [false, true, false]);
+        assert_eq!(
+            [('b', 7), ('c', 5), ('d', 100)].map(|(id, at)| admits(&limiter, id, at)),
+            [false, true, false]
+        );
     }
 
     #[test]
@@ -181,7 +206,10 @@ mod tests {
 
     #[test]
     fn one_that_is_frozen_or_outside_its_window_keeps_its_place_and_holds_nobody_up() {
-        let early = Some(SlotClaim::Queued { arrived: at(1), from: Some(at(200)) });
+        let early = Some(SlotClaim::Queued {
+            arrived: at(1),
+            from: Some(at(200)),
+        });
         let limiter = of_two(&[('a', early), ('b', queued(2)), ('c', queued(3)), ('d', queued(4))]);
         assert_eq!(limiter.next(at(100), |id| *id == 'b'), ['c', 'd']);
         assert_eq!(limiter.next(at(200), |_| false), ['a', 'b']);

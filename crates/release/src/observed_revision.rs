@@ -24,13 +24,24 @@ impl ObservedRevision {
             let ours = template.own_write && template.generation == (uid.clone(), generation.saturating_add(1));
             last.digest == template.digest || last.generation == template.generation || ours
         };
-        let revision = last.filter(unedited).map_or(&template.digest, |last| &last.revision).clone();
+        let revision = last
+            .filter(unedited)
+            .map_or(&template.digest, |last| &last.revision)
+            .clone();
         let with_config = template.config.as_ref().map(|config| revision.with(config));
-        Self { generation: template.generation.clone(), digest: template.digest.clone(), revision, with_config }
+        Self {
+            generation: template.generation.clone(),
+            digest: template.digest.clone(),
+            revision,
+            with_config,
+        }
     }
 
     pub fn of_any_generation(self) -> Self {
-        Self { generation: (self.generation.0, 0), ..self }
+        Self {
+            generation: (self.generation.0, 0),
+            ..self
+        }
     }
 
     /// The revision of the template alone, without its config.

@@ -36,17 +36,28 @@ impl State {
     pub fn checkpoint(&self, kept: Option<&Checkpoint>) -> Option<Checkpoint> {
         let promoted = self.promoted.clone()?;
         let failed = match &self.stage {
-            Stage::Resting { ending: Ending::Failed(_), .. } => self.applied.clone(),
-            Stage::Withdrawing { run, ending: Ending::Failed(_), .. } | Stage::Stalled { run, .. } => {
-                Some(run.revision.clone())
+            Stage::Resting {
+                ending: Ending::Failed(_),
+                ..
+            } => self.applied.clone(),
+            Stage::Withdrawing {
+                run,
+                ending: Ending::Failed(_),
+                ..
             }
+            | Stage::Stalled { run, .. } => Some(run.revision.clone()),
             _ => None,
         };
         let is_current = |kept: &Checkpoint| kept.promoted == promoted && (failed.is_none() || kept.failed == failed);
         if kept.is_some_and(is_current) {
             return None;
         }
-        Some(Checkpoint { promoted, failed, runs: self.runs, size: self.size })
+        Some(Checkpoint {
+            promoted,
+            failed,
+            runs: self.runs,
+            size: self.size,
+        })
     }
 }
 
@@ -90,7 +101,9 @@ impl RestoredHistory {
     pub fn recover(&self, observation: &Observation) -> Recovery {
         let mut state = State::default();
         state.observe_revision(observation);
-        let Some(latest) = state.latest().cloned() else { return Recovery::Initialize };
+        let Some(latest) = state.latest().cloned() else {
+            return Recovery::Initialize;
+        };
         let stable = observation.stable.revision.as_ref();
         if self.checkpoint.is_none() {
             let wait = self.settle_time(observation).saturating_sub(self.quiet_for);
@@ -104,8 +117,10 @@ impl RestoredHistory {
         if self.promoted().is_none() && !has_begun {
             return Recovery::Initialize;
         }
-        let stall =
-            self.checkpoint.as_ref().filter(|it| stable.is_some_and(|stable| it.has_stalled_on(stable, observation)));
+        let stall = self
+            .checkpoint
+            .as_ref()
+            .filter(|it| stable.is_some_and(|stable| it.has_stalled_on(stable, observation)));
         let Some(promoted) = stall.map(|it| &it.promoted).or(stable).or(self.promoted()).cloned() else {
             return Recovery::Initialize;
         };
@@ -118,10 +133,17 @@ impl RestoredHistory {
         }
         state.promote(&promoted);
         let numbers = self.entries.iter().map(|entry| entry.run);
-        state.runs = numbers.chain(self.checkpoint.as_ref().map(|it| it.runs)).max().unwrap_or(1);
+        state.runs = numbers
+            .chain(self.checkpoint.as_ref().map(|it| it.runs))
+            .max()
+            .unwrap_or(1);
         state.size = self.full_size(observation);
         state.fingerprint = observation.stable.fingerprint.clone();
-        state.config = observation.candidate.template.as_ref().and_then(|template| template.config.clone());
+        state.config = observation
+            .candidate
+            .template
+            .as_ref()
+            .and_then(|template| template.config.clone());
         match stall.and_then(|it| it.failed.clone()) {
             Some(failed) => stalled(&mut state, failed),
             None => self.place(&mut state, latest, observation),
@@ -137,13 +159,21 @@ impl RestoredHistory {
             Some(why) => Ending::Failed(Cause::Rejected(why.to_owned())),
             None => Ending::Superseded,
         };
-        state.applied = if ending == Ending::Superseded { state.promoted.clone() } else { Some(latest.clone()) };
+        state.applied = if ending == Ending::Superseded {
+            state.promoted.clone()
+        } else {
+            Some(latest.clone())
+        };
         let has_pods = !is_idle(observation) && observation.candidate.sizing != Sizing::Service;
         // A withdrawal also saves a promoted template that the history lacks.
         if has_pods || (is_promoted && self.entry(&latest).is_none()) {
             let number = self.entry(&latest).map_or(state.runs, |entry| entry.run);
             state.applied = Some(latest.clone());
-            state.stage = Stage::Withdrawing { run: Run::new(number, latest, state.size), ending, next_size: None };
+            state.stage = Stage::Withdrawing {
+                run: Run::new(number, latest, state.size),
+                ending,
+                next_size: None,
+            };
             return;
         }
         let ending = match ending {
@@ -151,13 +181,22 @@ impl RestoredHistory {
             _ if state.runs > 1 => Ending::Promoted,
             _ => Ending::Initialized,
         };
-        state.stage = Stage::Resting { ending, contested: false };
-        state.route = Some(Route { split: Split::AT_REST, since: None });
+        state.stage = Stage::Resting {
+            ending,
+            contested: false,
+        };
+        state.route = Some(Route {
+            split: Split::AT_REST,
+            since: None,
+        });
     }
 
     /// Why `latest`, if it is not the promoted revision, must not be tried.
     fn failure(&self, latest: &Revision, observation: &Observation) -> Option<&'static str> {
-        let is_noted = self.checkpoint.as_ref().is_some_and(|it| it.failed.as_ref() == Some(latest));
+        let is_noted = self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|it| it.failed.as_ref() == Some(latest));
         if is_noted || self.outcome(latest) == Some(Outcome::Failed) {
             return Some(FAILED_BEFORE);
         }
@@ -167,7 +206,11 @@ impl RestoredHistory {
 
     fn settle_time(&self, observation: &Observation) -> Duration {
         let in_place = observation.rules.traffic_mode == TrafficMode::StatefulSet;
-        let stable = if in_place { None } else { observation.stable.revision.as_ref() };
+        let stable = if in_place {
+            None
+        } else {
+            observation.stable.revision.as_ref()
+        };
         match (stable, self.promoted()) {
             _ if observation.deleting => Duration::ZERO,
             (Some(stable), _) if self.entry(stable).is_some() => SETTLE_WAIT,
@@ -186,7 +229,11 @@ impl RestoredHistory {
         let has_moved_replicas = observation.rules.traffic_mode.shares_replicas() && observation.candidate.own_size;
         // The stable side has given up pods only if it is below its checkpoint's size, since a promotion restores them.
         let whole = self.checkpoint.as_ref().map_or(u32::MAX, |it| it.size.max(stable));
-        if has_moved_replicas { stable.saturating_add(candidate).min(whole) } else { stable }
+        if has_moved_replicas {
+            stable.saturating_add(candidate).min(whole)
+        } else {
+            stable
+        }
     }
 
     fn entry(&self, revision: &Revision) -> Option<&Entry> {
@@ -217,8 +264,17 @@ fn is_idle(observation: &Observation) -> bool {
 }
 
 fn stalled(state: &mut State, failed: Revision) {
-    let cause = Cause::Deadline { side: Side::Stable, detail: FAILED_BEFORE.to_owned() };
+    let cause = Cause::Deadline {
+        side: Side::Stable,
+        detail: FAILED_BEFORE.to_owned(),
+    };
     state.applied = Some(failed.clone());
-    state.stage = Stage::Stalled { run: Run::new(state.runs, failed, state.size), cause };
-    state.route = Some(Route { split: Split::Evacuated, since: None });
+    state.stage = Stage::Stalled {
+        run: Run::new(state.runs, failed, state.size),
+        cause,
+    };
+    state.route = Some(Route {
+        split: Split::Evacuated,
+        since: None,
+    });
 }

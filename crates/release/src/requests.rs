@@ -92,10 +92,21 @@ impl State {
             (Action::Retry, Stage::Adopting { stall: Some(_), .. }) => Ok(vec![Command::Retry]),
             (
                 Action::Retry,
-                Stage::Resting { ending: Ending::Failed(_), .. } | Stage::Withdrawing { ending: Ending::Failed(_), .. },
+                Stage::Resting {
+                    ending: Ending::Failed(_),
+                    ..
+                }
+                | Stage::Withdrawing {
+                    ending: Ending::Failed(_),
+                    ..
+                },
             ) => {
                 let is_releasable = observation.candidate.template.is_some() && self.applied != self.promoted;
-                if is_releasable { Ok(vec![Command::Retry]) } else { Err(Answer::NothingToRetry) }
+                if is_releasable {
+                    Ok(vec![Command::Retry])
+                } else {
+                    Err(Answer::NothingToRetry)
+                }
             }
             (Action::Retry, Stage::Stalled { .. } | Stage::Restoring { .. }) => Err(Answer::Promoting),
             (Action::Retry, _) => Err(Answer::NotFailed),
@@ -109,14 +120,24 @@ impl State {
                 Action::Promote => Ok(self.skip_commands(observation)),
                 _ => {
                     let approvals = self.awaited(observation);
-                    if approvals.is_empty() { Err(Answer::NotAwaited) } else { Ok(approvals) }
+                    if approvals.is_empty() {
+                        Err(Answer::NotAwaited)
+                    } else {
+                        Ok(approvals)
+                    }
                 }
             },
             (
                 _,
                 Stage::Promoting { .. } | Stage::Stalled { .. } | Stage::Restoring { .. } | Stage::Returning { .. },
             )
-            | (_, Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. }) => Err(Answer::Promoting),
+            | (
+                _,
+                Stage::Withdrawing {
+                    ending: Ending::Promoted | Ending::Skipped,
+                    ..
+                },
+            ) => Err(Answer::Promoting),
             (_, Stage::Withdrawing { ending, .. }) if *ending != Ending::Initialized => Err(Answer::Withdrawing),
             _ => Err(Answer::NoRelease),
         }
@@ -134,7 +155,11 @@ impl State {
             {
                 let is_last = steps.after(step.weight).is_none();
                 let approval = Command::Step(step.number);
-                if is_last { vec![approval, Command::Promotion] } else { vec![approval] }
+                if is_last {
+                    vec![approval, Command::Promotion]
+                } else {
+                    vec![approval]
+                }
             }
             (Stage::Analysing { step, .. }, _) if step.at_promotion_gate && approvals.promotion => {
                 vec![Command::Promotion]
@@ -153,7 +178,11 @@ impl State {
         let is_untouched = self.run().is_none() || (is_starting && observation.candidate.capacity.size == 0);
         let is_broken =
             observation.rules.traffic_mode == TrafficMode::StatefulSet && is_untouched && all.ready < all.size;
-        if is_broken { vec![Command::Skip, Command::Force] } else { vec![Command::Skip] }
+        if is_broken {
+            vec![Command::Skip, Command::Force]
+        } else {
+            vec![Command::Skip]
+        }
     }
 
     pub(crate) fn has(&self, command: Command) -> bool {
@@ -169,7 +198,9 @@ impl State {
     /// Records that the stable side serves `revision`. A return to an earlier revision takes the later ones out of the
     /// rollback window.
     pub(crate) fn promote(&mut self, revision: &Revision) {
-        let Some(last) = self.promoted.replace(revision.clone()).filter(|last| last != revision) else { return };
+        let Some(last) = self.promoted.replace(revision.clone()).filter(|last| last != revision) else {
+            return;
+        };
         match self.former.iter().position(|former| former == revision) {
             Some(place) => drop(self.former.drain(..=place)),
             None => self.former.insert(0, last),
@@ -179,7 +210,9 @@ impl State {
 }
 
 pub(crate) fn pause_of(step: &Step, observation: &Observation) -> Option<Pause> {
-    let Strategy::Weighted(steps) = &observation.rules.strategy else { return None };
+    let Strategy::Weighted(steps) = &observation.rules.strategy else {
+        return None;
+    };
     steps.pause_at(step.weight)
 }
 
@@ -191,7 +224,11 @@ impl DecisionBuilder<'_> {
 
     /// The freeze that holds the latest run. A person's `promote` and a return within the rollback window override it.
     pub fn freeze(&self) -> Option<Delay> {
-        if self.state.has(Command::Skip) { None } else { self.observation.limits.frozen() }
+        if self.state.has(Command::Skip) {
+            None
+        } else {
+            self.observation.limits.frozen()
+        }
     }
 
     /// Lets a queued `revision` skip its analysis if it is within the rollback window.

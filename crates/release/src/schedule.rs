@@ -36,7 +36,10 @@ impl Limits {
     pub(crate) fn closed(&self, windows: &Windows, now: Timestamp) -> Option<Delay> {
         self.frozen().or_else(|| {
             let opening = windows.next_opening(now)?;
-            Some(Delay::Window(opening.timestamp(), opening.strftime("%a %F %R %Q").to_string()))
+            Some(Delay::Window(
+                opening.timestamp(),
+                opening.strftime("%a %F %R %Q").to_string(),
+            ))
         })
     }
 }
@@ -44,15 +47,26 @@ impl Limits {
 impl Delay {
     /// When to decide again. A release must not block the head of the queue once its window has closed.
     pub(crate) fn review_at(&self, windows: &Windows, now: Timestamp) -> Option<Timestamp> {
-        if *self == Self::Slot { windows.next_closing(now) } else { self.end() }
+        if *self == Self::Slot {
+            windows.next_closing(now)
+        } else {
+            self.end()
+        }
     }
 
     fn end(&self) -> Option<Timestamp> {
-        if let Self::Window(opening, _) = self { Some(*opening) } else { None }
+        if let Self::Window(opening, _) = self {
+            Some(*opening)
+        } else {
+            None
+        }
     }
 
     /// Whatever the delay, a release keeps its place in the queue, so that the order outlasts a freeze or a weekend.
     pub(crate) fn slot_claim(&self, arrived: Timestamp) -> SlotClaim {
-        SlotClaim::Queued { arrived, from: self.end() }
+        SlotClaim::Queued {
+            arrived,
+            from: self.end(),
+        }
     }
 }

@@ -100,7 +100,11 @@ pub enum Stage {
     /// No release is under way. `contested` is set once someone has scaled the idle candidate up.
     Resting { ending: Ending, contested: bool },
     /// A new revision waits to begin. `size` is the size that the user asked for along with it.
-    Queued { number: u32, revision: Revision, size: Option<u32> },
+    Queued {
+        number: u32,
+        revision: Revision,
+        size: Option<u32>,
+    },
     /// The candidate's pods are starting.
     Starting { run: Run },
     /// The candidate is checked, step by step.
@@ -114,7 +118,11 @@ pub enum Stage {
     /// Traffic returns in steps to the updated stable side.
     Returning { run: Run },
     /// The last traffic leaves the candidate and drains, and its pods stop. Every run ends here.
-    Withdrawing { run: Run, ending: Ending, next_size: Option<u32> },
+    Withdrawing {
+        run: Run,
+        ending: Ending,
+        next_size: Option<u32>,
+    },
     /// The Canary is being deleted, and the user's workload is brought up to `size` to take the traffic back.
     HandingBack { size: u32 },
     /// The Canary is being deleted, and nothing that it made is needed any more.
@@ -416,7 +424,10 @@ pub enum Pinning {
 impl State {
     /// A state that will initialize again, and number its runs on from this one.
     pub fn restarted(&self) -> Self {
-        Self { runs: self.runs, ..Self::default() }
+        Self {
+            runs: self.runs,
+            ..Self::default()
+        }
     }
 
     /// Gives the current wait its whole deadline again, after a period in which the operator could not act.
@@ -431,30 +442,50 @@ impl State {
         match &self.stage {
             Stage::Unseen | Stage::Adopting { stall: None, .. } => Phase::Initializing,
             Stage::Adopting { stall: Some(_), .. } | Stage::Stalled { .. } => Phase::Failed,
-            Stage::Resting { ending: Ending::Initialized, .. } => Phase::Initialized,
-            Stage::Resting { ending: Ending::Failed(_), .. } => Phase::Failed,
+            Stage::Resting {
+                ending: Ending::Initialized,
+                ..
+            } => Phase::Initialized,
+            Stage::Resting {
+                ending: Ending::Failed(_),
+                ..
+            } => Phase::Failed,
             Stage::Resting { .. } => Phase::Succeeded,
             Stage::Queued { .. } | Stage::Restoring { .. } => Phase::Waiting,
             Stage::Analysing { .. } if self.delay().is_some() => Phase::Waiting,
             Stage::Analysing { step, .. } if step.at_promotion_gate => Phase::WaitingPromotion,
             Stage::Starting { .. } | Stage::Analysing { .. } => Phase::Progressing,
             Stage::Promoting { .. } | Stage::Returning { .. } => Phase::Promoting,
-            Stage::Withdrawing { ending: Ending::Initialized, .. } => Phase::Initializing,
-            Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => Phase::Finalising,
+            Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            } => Phase::Initializing,
+            Stage::Withdrawing {
+                ending: Ending::Promoted | Ending::Skipped,
+                ..
+            } => Phase::Finalising,
             Stage::Withdrawing { .. } => Phase::Progressing,
             Stage::HandingBack { .. } | Stage::Terminating => Phase::Terminating,
         }
     }
 
     fn delay(&self) -> Option<&Delay> {
-        if let WaitReason::Schedule(delay) = &self.wait.as_ref()?.on { Some(delay) } else { None }
+        if let WaitReason::Schedule(delay) = &self.wait.as_ref()?.on {
+            Some(delay)
+        } else {
+            None
+        }
     }
 
     /// Its claim on a slot, if it holds one or waits for one. Initialization needs none.
     pub fn slot_claim(&self) -> Option<SlotClaim> {
         match &self.stage {
             Stage::Queued { .. } => Some(self.delay()?.slot_claim(self.arrived?)),
-            Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => None,
+            Stage::Adopting { .. }
+            | Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            } => None,
             stage => stage.run().map(|_| SlotClaim::Held),
         }
     }
@@ -493,7 +524,11 @@ impl State {
         let is_under_test =
             matches!(&self.stage, Stage::Analysing { run, .. } | Stage::Promoting { run } if run.number == pinned);
         let has_share = self.split().is_some_and(Split::is_shared);
-        Some(if is_under_test && has_share { Pinning::Active(pinned) } else { Pinning::Over(pinned) })
+        Some(if is_under_test && has_share {
+            Pinning::Active(pinned)
+        } else {
+            Pinning::Over(pinned)
+        })
     }
 
     /// Whether traffic may have yet to be taken from a side that must not have it. In doubt it returns true: a step

@@ -22,15 +22,23 @@ impl State {
                 *time = latest;
             }
         };
-        self.findings.pause = self.findings.pause.min(LONGEST_PAUSE.max(error_tolerance.unwrap_or_default()));
+        self.findings.pause = self
+            .findings
+            .pause
+            .min(LONGEST_PAUSE.max(error_tolerance.unwrap_or_default()));
         if let Some(since) = self.route.as_mut().and_then(|route| route.since.as_mut()) {
             limit(since, now);
         }
         if let Some(wait) = &mut self.wait {
             limit(&mut wait.since, now);
         }
-        let Stage::Analysing { run, step } = &mut self.stage else { return };
-        for time in [Some(&mut step.since), step.began.as_mut(), run.exposed_at.as_mut()].into_iter().flatten() {
+        let Stage::Analysing { run, step } = &mut self.stage else {
+            return;
+        };
+        for time in [Some(&mut step.since), step.began.as_mut(), run.exposed_at.as_mut()]
+            .into_iter()
+            .flatten()
+        {
             limit(time, now);
         }
         if let Some(warm_at) = &mut run.warm_at {

@@ -33,7 +33,10 @@ impl Indexer for ConfigMaps {
 
     fn view(&self, _: Kind, object: &Value) -> ConfigMap {
         let mirror_of = object["metadata"]["labels"]["mirror-of"].as_str().map(str::to_owned);
-        ConfigMap { mirror_of, data: object["data"].clone() }
+        ConfigMap {
+            mirror_of,
+            data: object["data"].clone(),
+        }
     }
 
     /// Only a mirror's first reconciliation needs this. After that, whatever it read wakes it.
@@ -58,14 +61,20 @@ impl Reconcile for Mirrors {
         let address = name.at(Kind::CONFIG_MAP);
         let mut reader = self.handle.cache.reader(name.clone(), read);
         // An error means that the list has yet to end, and its end wakes this key.
-        let Ok(mirror) = reader.get(&address) else { return Retention::Keep };
+        let Ok(mirror) = reader.get(&address) else {
+            return Retention::Keep;
+        };
         let Some((mirror, source)) = mirror.as_ref().and_then(|it| Some((it, it.view.mirror_of.as_ref()?))) else {
             // A new reader forgets what the last one read.
             self.handle.cache.reader(name.clone(), read);
             return Retention::Drop;
         };
-        let Ok(Some(source)) = reader.get(&name.sibling(Kind::CONFIG_MAP, source)) else { return Retention::Keep };
-        let Some(data) = merge_patch(&mirror.view.data, &source.view.data) else { return Retention::Keep };
+        let Ok(Some(source)) = reader.get(&name.sibling(Kind::CONFIG_MAP, source)) else {
+            return Retention::Keep;
+        };
+        let Some(data) = merge_patch(&mirror.view.data, &source.view.data) else {
+            return Retention::Keep;
+        };
 
         let patch = Call::guarded_patch(&address, mirror.version.as_str(), json!({"data": data}));
         match self.handle.api(permit).write(&address, patch).await {
@@ -86,7 +95,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let server = ApiServer::new(Connection::new(connect().await?, Box::new(connect)), "mirror");
 
     let (waker, wakes) = Waker::new();
-    let (cache, needs) = Cache::new(ConfigMaps, (), Scope { namespaces: [namespace].into() }, waker.clone());
+    let (cache, needs) = Cache::new(
+        ConfigMaps,
+        (),
+        Scope {
+            namespaces: [namespace].into(),
+        },
+        waker.clone(),
+    );
     cache.watch(Kind::CONFIG_MAP);
     let handle = Arc::new(Handle {
         cluster: Box::new(server.clone()),
@@ -96,7 +112,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
         observer: Arc::new(()),
     });
 
-    let (mirrors, heartbeat) = (Mirrors { handle: handle.clone(), waker }, Heartbeat::default());
+    let (mirrors, heartbeat) = (
+        Mirrors {
+            handle: handle.clone(),
+            waker,
+        },
+        Heartbeat::default(),
+    );
     tokio::select! {
         ended = watch::serve(server, handle.clone(), watch::Config::default(), needs.watches) => Err(ended.into()),
         () = work_queue::run(mirrors, &handle.rate_limiter, &heartbeat, wakes, pending()) => Ok(()),

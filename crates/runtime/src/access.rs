@@ -44,10 +44,16 @@ mod tests {
         let (now, mut access) = (Instant::now(), Access::Granted);
         assert_eq!(Access::Unproven.weigh(ErrorClass::Blocked, now), ErrorClass::Blocked);
         assert_eq!(access.weigh(ErrorClass::Blocked, now), ErrorClass::Retriable);
-        assert_eq!(access.weigh(ErrorClass::Blocked, now + REFUSAL_DOUBTED_FOR), ErrorClass::Blocked);
+        assert_eq!(
+            access.weigh(ErrorClass::Blocked, now + REFUSAL_DOUBTED_FOR),
+            ErrorClass::Blocked
+        );
 
         // Each outage starts the count again.
         access.weigh(ErrorClass::Retriable, now + REFUSAL_DOUBTED_FOR);
-        assert_eq!(access.weigh(ErrorClass::Blocked, now + 2 * REFUSAL_DOUBTED_FOR), ErrorClass::Retriable);
+        assert_eq!(
+            access.weigh(ErrorClass::Blocked, now + 2 * REFUSAL_DOUBTED_FOR),
+            ErrorClass::Retriable
+        );
     }
 }

@@ -104,7 +104,11 @@ impl<I: Indexer> ApiClient<'_, I> {
 
     /// Patches `object`. If it has changed since it was read, that is a conflict.
     pub async fn patch(self, address: &Address, object: &Value, patch: Value) -> Result<Value, ApiError> {
-        self.write(address, Call::guarded_patch(address, Version::of(object).as_str(), patch)).await
+        self.write(
+            address,
+            Call::guarded_patch(address, Version::of(object).as_str(), patch),
+        )
+        .await
     }
 
     /// Writes a watched object. The cache learns the result, or after a conflict what the object has become.

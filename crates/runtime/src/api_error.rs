@@ -52,7 +52,11 @@ pub struct ApiError {
 impl ApiError {
     /// An error that is not about a missing object.
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), not_found: false }
+        Self {
+            class,
+            message: message.into(),
+            not_found: false,
+        }
     }
 
     /// An error that may go away by itself.
@@ -69,7 +73,11 @@ impl ApiError {
     pub fn not_served(kind: Kind) -> Self {
         Self::new(
             ErrorClass::Blocked,
-            format!("the cluster does not serve {} {}; install its CRD", kind.resource(), kind.version),
+            format!(
+                "the cluster does not serve {} {}; install its CRD",
+                kind.resource(),
+                kind.version
+            ),
         )
     }
 
@@ -108,7 +116,11 @@ impl ApiError {
             400 | 403 | 413 | 422 => ErrorClass::Terminal,
             _ => ErrorClass::Retriable,
         };
-        Self { class, message: status.message.clone(), not_found: status.code == 404 && class == ErrorClass::Conflict }
+        Self {
+            class,
+            message: status.message.clone(),
+            not_found: status.code == 404 && class == ErrorClass::Conflict,
+        }
     }
 }
 
@@ -140,11 +152,23 @@ mod tests {
         let cases = [
             (409, "the object has been modified", ErrorClass::Conflict),
             (404, r#"deployments.apps "web" not found"#, ErrorClass::Conflict),
-            (500, r#"Internal error occurred: failed calling webhook "x": connection refused"#, ErrorClass::Retriable),
+            (
+                500,
+                r#"Internal error occurred: failed calling webhook "x": connection refused"#,
+                ErrorClass::Retriable,
+            ),
             (429, "too many requests", ErrorClass::Retriable),
             (401, "Unauthorized", ErrorClass::Retriable),
-            (403, r#"deployments.apps "web" is forbidden: User "serin" cannot patch resource"#, ErrorClass::Blocked),
-            (403, r#"services "web" is forbidden: exceeded quota: q"#, ErrorClass::Blocked),
+            (
+                403,
+                r#"deployments.apps "web" is forbidden: User "serin" cannot patch resource"#,
+                ErrorClass::Blocked,
+            ),
+            (
+                403,
+                r#"services "web" is forbidden: exceeded quota: q"#,
+                ErrorClass::Blocked,
+            ),
             (422, "spec.selector: field is immutable", ErrorClass::Terminal),
         ];
         for (code, message, class) in cases {
@@ -154,8 +178,14 @@ mod tests {
 
     #[test]
     fn a_missing_crd_is_named() {
-        let error = ApiError::of_status(Kind::SCALED_OBJECT, &Status::failure("404 page not found", "").with_code(404));
+        let error = ApiError::of_status(
+            Kind::SCALED_OBJECT,
+            &Status::failure("404 page not found", "").with_code(404),
+        );
         assert_eq!(error.class, ErrorClass::Blocked);
-        assert_eq!(error.message, "the cluster does not serve scaledobjects.keda.sh v1alpha1; install its CRD");
+        assert_eq!(
+            error.message,
+            "the cluster does not serve scaledobjects.keda.sh v1alpha1; install its CRD"
+        );
     }
 }

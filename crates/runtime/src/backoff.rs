@@ -10,5 +10,8 @@ pub fn bounded() -> impl Iterator<Item = Duration> {
 /// `first`, doubled so many `times`. It is up to a quarter shorter at random,
 /// so that those who failed together do not retry together.
 pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(times)).min(longest).mul_f64(0.75 + fastrand::f64() / 4.0)
+    first
+        .saturating_mul(2u32.saturating_pow(times))
+        .min(longest)
+        .mul_f64(0.75 + fastrand::f64() / 4.0)
 }

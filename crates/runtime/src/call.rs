@@ -69,12 +69,18 @@ impl Call {
 
     /// Deletes `object` as it was read. If it has changed since, that is a conflict.
     pub fn guarded_delete(address: Address, object: &Value) -> Self {
-        Self::Delete(address, object["metadata"]["uid"].as_str().unwrap_or_default().to_owned(), Version::of(object))
+        Self::Delete(
+            address,
+            object["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
+            Version::of(object),
+        )
     }
 
     /// The only version to which it applies, if it names one.
     pub fn guard(&self) -> Option<Version> {
-        let (Self::Patch(_, body) | Self::PutStatus(_, body)) = self else { return None };
+        let (Self::Patch(_, body) | Self::PutStatus(_, body)) = self else {
+            return None;
+        };
         body["metadata"].get("resourceVersion").map(|_| Version::of(body))
     }
 

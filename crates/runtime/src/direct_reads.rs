@@ -57,9 +57,11 @@ async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
 
 async fn read_once<I: Indexer>(handle: &Handle<I>, read: &DirectRead) -> Result<(), ApiError> {
     match &read.part {
-        Part::Object(name) => {
-            handle.api(&Permit::waiting(Priority::Underway)).fetch(&name.at(read.kind)).await.map(drop)
-        }
+        Part::Object(name) => handle
+            .api(&Permit::waiting(Priority::Underway))
+            .fetch(&name.at(read.kind))
+            .await
+            .map(drop),
         Part::Namespace(namespace) => list(handle, read.kind, namespace).await,
     }
 }
@@ -68,10 +70,17 @@ async fn list<I: Indexer>(handle: &Handle<I>, kind: Kind, namespace: &str) -> Re
     let cache = &handle.cache;
     let mut unlisted = cache.find(kind, namespace, |_, _| true);
     let epoch = cache.epoch(&Name::new(namespace, "").at(kind));
-    let call =
-        Call::List { kind, namespace: Some(namespace.to_owned()), labels: String::new(), limit: LARGEST_NAMESPACE };
+    let call = Call::List {
+        kind,
+        namespace: Some(namespace.to_owned()),
+        labels: String::new(),
+        limit: LARGEST_NAMESPACE,
+    };
     let list = handle.api(&Permit::waiting(Priority::Underway)).call(call).await?;
-    if list["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty()) {
+    if list["metadata"]["continue"]
+        .as_str()
+        .is_some_and(|token| !token.is_empty())
+    {
         return Err(ApiError::retriable(format!(
             "the namespace has over {LARGEST_NAMESPACE}, and their list has yet to end"
         )));

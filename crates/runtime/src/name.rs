@@ -20,7 +20,10 @@ pub struct Name {
 impl Name {
     /// The object of this name in this namespace.
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// From an object's metadata.
@@ -33,12 +36,18 @@ impl Name {
 
     /// The object of `kind` that has this name.
     pub fn at(&self, kind: Kind) -> Address {
-        Address { kind, name: self.clone() }
+        Address {
+            kind,
+            name: self.clone(),
+        }
     }
 
     /// Another object in the same namespace, if its kind is in one.
     pub fn sibling(&self, kind: Kind, name: &str) -> Address {
-        Address { kind, name: Self::new(if kind.namespaced { &self.namespace } else { "" }, name) }
+        Address {
+            kind,
+            name: Self::new(if kind.namespaced { &self.namespace } else { "" }, name),
+        }
     }
 }
 

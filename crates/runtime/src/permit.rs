@@ -53,8 +53,16 @@ impl Permit {
     }
 
     fn new(priority: Priority, next_call: NextCall) -> Self {
-        let state = Mutex::new(State { usual: priority, is_urgent: false, next_call });
-        Self { began: Instant::now(), state, rate_limited: Notify::new() }
+        let state = Mutex::new(State {
+            usual: priority,
+            is_urgent: false,
+            next_call,
+        });
+        Self {
+            began: Instant::now(),
+            state,
+            rate_limited: Notify::new(),
+        }
     }
 
     /// Says whether the calls that follow go ahead of everyone else's.
@@ -73,7 +81,11 @@ impl Permit {
             }
             NextCall::NowOrNever | NextCall::Prepaid => {}
         }
-        *self.state() = State { usual: Priority::Underway, next_call: NextCall::Waits, ..state };
+        *self.state() = State {
+            usual: Priority::Underway,
+            next_call: NextCall::Waits,
+            ..state
+        };
     }
 
     /// Returns if there was no token for the first call, with the priority at which to wait for one.

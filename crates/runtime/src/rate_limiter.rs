@@ -60,14 +60,26 @@ impl RateLimiter {
         Self(rate.map(|Rate { per_second, burst }| {
             let period = Duration::from_secs(1) / per_second.get();
             let slack = period * (burst.get() - 1);
-            Mutex::new(Bucket { period, slack, full_at: Instant::now(), waiting_list: BTreeMap::new(), waiters: 0 })
+            Mutex::new(Bucket {
+                period,
+                slack,
+                full_at: Instant::now(),
+                waiting_list: BTreeMap::new(),
+                waiters: 0,
+            })
         }))
     }
 
     /// Takes a token if there is one, and no waiter has the same priority or a higher one.
     pub fn try_take(&self, priority: Priority) -> bool {
-        let Some(mut bucket) = self.0.as_ref().map(lock) else { return true };
-        let goes_first = bucket.waiting_list.keys().next().is_none_or(|((first, _), _)| priority < *first);
+        let Some(mut bucket) = self.0.as_ref().map(lock) else {
+            return true;
+        };
+        let goes_first = bucket
+            .waiting_list
+            .keys()
+            .next()
+            .is_none_or(|((first, _), _)| priority < *first);
         goes_first && bucket.take().is_ok()
     }
 
@@ -89,7 +101,12 @@ impl Bucket {
     /// Fails with the time of the next token.
     fn take(&mut self) -> Result<(), Instant> {
         let now = Instant::now();
-        match self.full_at.duration_since(now).checked_sub(self.slack).filter(|wait| !wait.is_zero()) {
+        match self
+            .full_at
+            .duration_since(now)
+            .checked_sub(self.slack)
+            .filter(|wait| !wait.is_zero())
+        {
             Some(wait) => Err(now + wait),
             None => {
                 self.full_at = self.full_at.max(now) + self.period;
@@ -142,7 +159,10 @@ mod tests {
     use super::{Priority::*, *};
 
     fn rate_limiter(per_second: u32, burst: u32) -> RateLimiter {
-        RateLimiter::new(Some(Rate { per_second: per_second.try_into().unwrap(), burst: burst.try_into().unwrap() }))
+        RateLimiter::new(Some(Rate {
+            per_second: per_second.try_into().unwrap(),
+            burst: burst.try_into().unwrap(),
+        }))
     }
 
     #[tokio::test(start_paused = true)]
@@ -184,6 +204,9 @@ mod tests {
         let mut waiting = std::pin::pin!(rate_limiter.take((Fresh, Instant::now())));
         assert!(futures::poll!(&mut waiting).is_pending());
         advance(Duration::from_secs(1)).await;
-        assert_eq!([Background, Fresh, Urgent].map(|priority| rate_limiter.try_take(priority)), [false, false, true]);
+        assert_eq!(
+            [Background, Fresh, Urgent].map(|priority| rate_limiter.try_take(priority)),
+            [false, false, true]
+        );
     }
 }

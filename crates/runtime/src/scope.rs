@@ -23,14 +23,23 @@ pub struct WatchKey {
 impl Scope {
     /// The watches that together cover `kind`.
     pub fn watch_keys(&self, kind: Kind) -> impl Iterator<Item = WatchKey> + use<> {
-        let namespaces =
-            if self.has_one_watch(kind) { vec![None] } else { self.namespaces.iter().cloned().map(Some).collect() };
-        namespaces.into_iter().map(move |namespace| WatchKey { kind, namespace })
+        let namespaces = if self.has_one_watch(kind) {
+            vec![None]
+        } else {
+            self.namespaces.iter().cloned().map(Some).collect()
+        };
+        namespaces
+            .into_iter()
+            .map(move |namespace| WatchKey { kind, namespace })
     }
 
     /// The watch that covers the objects of `kind` in `namespace`.
     pub fn watch_key(&self, kind: Kind, namespace: &str) -> WatchKey {
-        let namespace = if self.has_one_watch(kind) { None } else { Some(namespace.to_owned()) };
+        let namespace = if self.has_one_watch(kind) {
+            None
+        } else {
+            Some(namespace.to_owned())
+        };
         WatchKey { kind, namespace }
     }
 
@@ -50,8 +59,16 @@ mod tests {
 
     #[test]
     fn a_cluster_scoped_kind_has_one_watch_however_many_namespaces_there_are() {
-        let scope = Scope { namespaces: ["a".into(), "b".into()].into() };
-        assert_eq!(Vec::from_iter(scope.watch_keys(Kind::NAMESPACE)), [scope.watch_key(Kind::NAMESPACE, "a")]);
-        assert_eq!(Vec::from_iter(scope.watch_keys(Kind::POD)), ["a", "b"].map(|it| scope.watch_key(Kind::POD, it)));
+        let scope = Scope {
+            namespaces: ["a".into(), "b".into()].into(),
+        };
+        assert_eq!(
+            Vec::from_iter(scope.watch_keys(Kind::NAMESPACE)),
+            [scope.watch_key(Kind::NAMESPACE, "a")]
+        );
+        assert_eq!(
+            Vec::from_iter(scope.watch_keys(Kind::POD)),
+            ["a", "b"].map(|it| scope.watch_key(Kind::POD, it))
+        );
     }
 }

@@ -33,7 +33,10 @@ impl Supervisor {
             Some(Err(panic)) => (panic.id(), panic.to_string()),
             None => std::future::pending().await,
         };
-        TaskEnded { name: self.names.remove(&id).unwrap_or_default(), cause }
+        TaskEnded {
+            name: self.names.remove(&id).unwrap_or_default(),
+            cause,
+        }
     }
 }
 
@@ -49,9 +52,15 @@ mod tests {
         supervisor.spawn("the sound one", std::future::pending::<Infallible>());
         supervisor.spawn("the watch", async { Vec::<u8>::new().remove(0) });
         let ended = supervisor.ended().await.to_string();
-        assert!(ended.starts_with("the watch has stopped") && ended.contains("panicked"), "{ended}");
+        assert!(
+            ended.starts_with("the watch has stopped") && ended.contains("panicked"),
+            "{ended}"
+        );
 
         supervisor.spawn("the server", async { "its port closed" });
-        assert_eq!(supervisor.ended().await.to_string(), "the server has stopped: its port closed");
+        assert_eq!(
+            supervisor.ended().await.to_string(),
+            "the server has stopped: its port closed"
+        );
     }
 }

@@ -44,9 +44,15 @@ impl<T: Clone + Send + Sync + 'static> Task<T> {
     where
         Work: Future<Output = ()> + Send + 'static,
     {
-        let (sender, progress) = watch::channel(Progress { answer: None, panicked_at: None });
+        let (sender, progress) = watch::channel(Progress {
+            answer: None,
+            panicked_at: None,
+        });
         let wake = Arc::new(wake);
-        let work = start(Reply { progress: sender.clone(), wake: wake.clone() });
+        let work = start(Reply {
+            progress: sender.clone(),
+            wake: wake.clone(),
+        });
         let supervised = async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_ok() {
                 return;
@@ -57,7 +63,10 @@ impl<T: Clone + Send + Sync + 'static> Task<T> {
             sleep(RESTART_AFTER).await;
             wake();
         };
-        Self { progress, handle: tokio::spawn(supervised.in_current_span()).abort_handle() }
+        Self {
+            progress,
+            handle: tokio::spawn(supervised.in_current_span()).abort_handle(),
+        }
     }
 
     /// The latest answer, if there has been one.
@@ -72,7 +81,10 @@ impl<T: Clone + Send + Sync + 'static> Task<T> {
 
     /// Whether it panicked long enough ago to be replaced.
     pub fn is_due_for_restart(&self) -> bool {
-        self.progress.borrow().panicked_at.is_some_and(|at| at.elapsed() >= RESTART_AFTER)
+        self.progress
+            .borrow()
+            .panicked_at
+            .is_some_and(|at| at.elapsed() >= RESTART_AFTER)
     }
 }
 
@@ -91,9 +103,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_panic_wakes_the_object_at_once_and_again_when_the_task_may_be_restarted() {
         let (woken, mut wakes) = unbounded_channel();
-        let task = Task::spawn(move || woken.send(()).unwrap(), |reply| async move { reply.send(Vec::<u8>::new()[0]) });
+        let task = Task::spawn(
+            move || woken.send(()).unwrap(),
+            |reply| async move { reply.send(Vec::<u8>::new()[0]) },
+        );
         wakes.recv().await;
-        assert_eq!((task.answer(), task.has_panicked(), task.is_due_for_restart()), (None, true, false));
+        assert_eq!(
+            (task.answer(), task.has_panicked(), task.is_due_for_restart()),
+            (None, true, false)
+        );
         wakes.recv().await;
         assert!(task.is_due_for_restart());
     }

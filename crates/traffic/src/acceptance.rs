@@ -30,5 +30,7 @@ pub(crate) fn unseen() -> Objection {
 
 /// Whether a router that reports an `observedGeneration` has yet to see this `generation`.
 pub(crate) fn is_behind(observed: &Value, generation: &Value) -> bool {
-    observed.as_i64().is_some_and(|observed| Some(observed) < generation.as_i64())
+    observed
+        .as_i64()
+        .is_some_and(|observed| Some(observed) < generation.as_i64())
 }

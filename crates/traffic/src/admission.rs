@@ -31,7 +31,9 @@ pub fn admit_service(old: &Value, new: &Value) -> Value {
 
     admitted["spec"]["selector"] = was["selector"].clone();
     for port in items_mut(admitted["spec"].get_mut("ports")) {
-        if let Some(target) = items(&was["ports"]).find(|live| is_same(live, port)).and_then(|it| it.get("targetPort"))
+        if let Some(target) = items(&was["ports"])
+            .find(|live| is_same(live, port))
+            .and_then(|it| it.get("targetPort"))
         {
             port["targetPort"] = target.clone();
         }
@@ -60,7 +62,12 @@ pub fn admit_knative(old: &Value, new: &Value) -> Value {
         return admitted;
     }
     let mut traffic = Vec::from_iter(items(was).filter(|entry| !is_tagged(entry)).cloned());
-    let share = |entries: &[Value]| entries.iter().filter_map(|entry| entry["percent"].as_u64()).sum::<u64>();
+    let share = |entries: &[Value]| {
+        entries
+            .iter()
+            .filter_map(|entry| entry["percent"].as_u64())
+            .sum::<u64>()
+    };
     // serin has yet to write the traffic, if its tags have a share.
     if share(&traffic) != 100 {
         return admitted;
@@ -82,7 +89,12 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
     let mut admitted = new.clone();
     if old["kind"] == Kind::INGRESS.name {
         for (key, text) in &records {
-            keep_action(old, &mut admitted, key.trim_start_matches(REPLACED), &Replaced::parse(text).0);
+            keep_action(
+                old,
+                &mut admitted,
+                key.trim_start_matches(REPLACED),
+                &Replaced::parse(text).0,
+            );
         }
     } else {
         let services = Vec::from_iter(records.iter().map(|(key, _)| key.trim_start_matches(REPLACED)));
@@ -99,7 +111,9 @@ pub fn admit_route(old: &Value, new: &Value) -> Value {
 /// Keeps ALB's action for `service`, and the backends that use it. `record` has the user's action and ports.
 fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<String, Value>) {
     let key = format!("alb.ingress.kubernetes.io/actions.{service}");
-    let Some(action) = old["metadata"]["annotations"].get(&key) else { return };
+    let Some(action) = old["metadata"]["annotations"].get(&key) else {
+        return;
+    };
     if admitted["metadata"]["annotations"][&key] == *record.get("action").unwrap_or(&Value::Null) {
         admitted["metadata"]["annotations"][&key] = action.clone();
     }
@@ -109,7 +123,10 @@ fn keep_action(old: &Value, admitted: &mut Value, service: &str, record: &Map<St
             backend["service"]["port"] = json!({"name": "use-annotation"});
         }
     };
-    admitted.pointer_mut("/spec/defaultBackend").into_iter().for_each(keep_port);
+    admitted
+        .pointer_mut("/spec/defaultBackend")
+        .into_iter()
+        .for_each(keep_port);
     let paths =
         items_mut(admitted.pointer_mut("/spec/rules")).flat_map(|rule| items_mut(rule.pointer_mut("/http/paths")));
     paths.filter_map(|path| path.get_mut("backend")).for_each(keep_port);
@@ -136,7 +153,9 @@ fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) 
     let asked = Vec::from_iter(items(&asked[layout.backends]).cloned());
     let live = Vec::from_iter(items(&live[layout.backends]).cloned());
     let names = |backends: &[Value], service: &str| {
-        let mut hosts = backends.iter().filter_map(|backend| backend.pointer(layout.service)?.as_str());
+        let mut hosts = backends
+            .iter()
+            .filter_map(|backend| backend.pointer(layout.service)?.as_str());
         hosts.any(|host| name_and_domain(host).0 == service)
     };
     let mut joined = live.clone();
@@ -146,7 +165,10 @@ fn is_split_of(layout: &Layout, live: &Value, asked: &Value, services: &[&str]) 
         if !sides.iter().all(|side| names(&live, side) && !names(&asked, side)) {
             continue;
         }
-        for host in joined.iter_mut().filter_map(|backend| backend.pointer_mut(layout.service)) {
+        for host in joined
+            .iter_mut()
+            .filter_map(|backend| backend.pointer_mut(layout.service))
+        {
             let (name, domain) = name_and_domain(host.as_str().unwrap_or_default());
             if sides.iter().any(|side| side == name) {
                 *host = json!(format!("{service}{domain}"));

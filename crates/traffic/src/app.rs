@@ -140,7 +140,9 @@ impl App<'_> {
     /// How long the router is given to follow a change.
     pub fn lag(&self) -> Lag {
         let rules = &self.plan.rules;
-        let Some(lag) = (self.router().lag)(self) else { return rules.lag };
+        let Some(lag) = (self.router().lag)(self) else {
+            return rules.lag;
+        };
         rules.chosen_drain.map_or(lag, |drain| lag.with_drain(drain))
     }
 
@@ -151,7 +153,11 @@ impl App<'_> {
 
     /// Says which port of the primary does not lead where the manifests ask, if no release will put that right.
     pub fn port_held_back(&self) -> Option<String> {
-        if self.has_services() { ports::held_back(self) } else { None }
+        if self.has_services() {
+            ports::held_back(self)
+        } else {
+            None
+        }
     }
 
     /// Why the router does not follow `split`, going by a `report` on `object`: its `kind`, `generation`, `metadata`,
@@ -163,8 +169,14 @@ impl App<'_> {
 
     /// The objects that each stand for one side, whatever the split: two Services, and what the router adds.
     pub fn side_objects(&self) -> Vec<Object> {
-        let services = self.has_services().then(|| services::for_sides(self)).into_iter().flatten();
-        let routers = (self.router().side_objects)(self).into_iter().map(|object| Object { sides: None, ..object });
+        let services = self
+            .has_services()
+            .then(|| services::for_sides(self))
+            .into_iter()
+            .flatten();
+        let routers = (self.router().side_objects)(self)
+            .into_iter()
+            .map(|object| Object { sides: None, ..object });
         services.chain(routers).collect()
     }
 
@@ -173,7 +185,11 @@ impl App<'_> {
     pub fn routing(&self, split: Split) -> Vec<Object> {
         let mut objects = (self.router().render)(self, split);
         // A route is handed back with its last step, and the Services with the first.
-        let unfinished = if self.next_step(split).is_some() { objects.len() } else { 0 };
+        let unfinished = if self.next_step(split).is_some() {
+            objects.len()
+        } else {
+            0
+        };
         objects.extend(self.has_services().then(|| services::main(self, split)));
         objects.extend(services::others(self, split));
         if split == Split::HandedBack {
@@ -182,16 +198,21 @@ impl App<'_> {
                 .target_uid
                 .map(|uid| json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}));
             for object in objects.iter_mut().skip(unfinished) {
-                object.hand_back = Some(HandBack { new_owner: new_owner.clone() });
+                object.hand_back = Some(HandBack {
+                    new_owner: new_owner.clone(),
+                });
             }
             // Side objects get no new owner: ours are deleted, and the user's are handed back.
             let mut side_objects = self.side_objects();
             side_objects.retain(|side_object| {
-                !objects.iter().any(|it| (it.kind, &it.name) == (side_object.kind, &side_object.name))
+                !objects
+                    .iter()
+                    .any(|it| (it.kind, &it.name) == (side_object.kind, &side_object.name))
             });
-            objects.extend(
-                side_objects.into_iter().map(|it| Object { hand_back: Some(HandBack { new_owner: None }), ..it }),
-            );
+            objects.extend(side_objects.into_iter().map(|it| Object {
+                hand_back: Some(HandBack { new_owner: None }),
+                ..it
+            }));
         }
         objects
     }
@@ -239,19 +260,30 @@ impl App<'_> {
 
     /// A route with the main Service's name and metadata.
     pub(crate) fn apex(&self, kind: Kind, spec: Value) -> Object {
-        self.object(kind, self.main(), Body::route(spec)).labelled(self.plan.service.apex.clone())
+        self.object(kind, self.main(), Body::route(spec))
+            .labelled(self.plan.service.apex.clone())
     }
 
     pub(crate) fn reference(&self, kind: Kind, name: &str) -> Reference {
-        Reference { kind, namespace: self.owner.namespace.clone(), name: name.to_owned() }
+        Reference {
+            kind,
+            namespace: self.owner.namespace.clone(),
+            name: name.to_owned(),
+        }
     }
 
     /// The object behind `reference`, which the user named in `field`.
     pub(crate) fn find(&self, reference: &Reference, field: &str) -> Result<&Value, String> {
-        let found = self.found.iter().find(|(found, _)| found == reference).map(|(_, object)| object.as_ref());
+        let found = self
+            .found
+            .iter()
+            .find(|(found, _)| found == reference)
+            .map(|(_, object)| object.as_ref());
         let Reference { kind, name, .. } = reference;
         let named = |problem: &str| format!("{} {name}, named in spec.{field}, {problem}", kind.name);
-        found.ok_or_else(|| named("was not read"))?.map_err(|problem| named(problem))
+        found
+            .ok_or_else(|| named("was not read"))?
+            .map_err(|problem| named(problem))
     }
 }
 

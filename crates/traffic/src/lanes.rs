@@ -30,7 +30,12 @@ pub(crate) struct Backend {
 impl App<'_> {
     /// The stable side and then the candidate, or the main Service alone once that has been handed back.
     pub(crate) fn backends(&self, split: Split) -> Vec<Backend> {
-        let backend = |service, port, weight| Backend { service, port, weight, cookie: None };
+        let backend = |service, port, weight| Backend {
+            service,
+            port,
+            weight,
+            cookie: None,
+        };
         if split == Split::HandedBack {
             return vec![backend(
                 self.main().to_owned(),
@@ -50,19 +55,27 @@ impl App<'_> {
             return vec![everyone];
         }
         if !routing.audience.is_empty() {
-            let within = if let Split::Matched(weight) = split { Split::Weighted(weight) } else { split };
+            let within = if let Split::Matched(weight) = split {
+                Split::Weighted(weight)
+            } else {
+                split
+            };
             if split.share(Side::Candidate) == Percent::NONE {
                 everyone.backends.truncate(1);
             }
             return vec![self.lane(routing.audience.clone(), within), everyone];
         }
-        let Some(affinity) = &routing.affinity else { return vec![everyone] };
+        let Some(affinity) = &routing.affinity else {
+            return vec![everyone];
+        };
         let mut lanes = Vec::new();
         match self.cookies {
             Cookies::None => {}
             Cookies::Pin(run) => {
                 for (side, at, all) in [(Side::Candidate, 1, Percent::ALL), (Side::Stable, 0, Percent::NONE)] {
-                    let Some(cookie) = affinity.cookie(self.owner, run, side) else { continue };
+                    let Some(cookie) = affinity.cookie(self.owner, run, side) else {
+                        continue;
+                    };
                     lanes.push(self.lane(self.requests_with(&cookie), Split::Weighted(all)));
                     everyone.backends[at].cookie = Some(affinity.setting(&cookie, side));
                 }
@@ -80,12 +93,19 @@ impl App<'_> {
     }
 
     fn lane(&self, matches: Vec<Match>, split: Split) -> Lane {
-        Lane { matches, backends: self.backends(split), mirrored: false, cookie: None }
+        Lane {
+            matches,
+            backends: self.backends(split),
+            mirrored: false,
+            cookie: None,
+        }
     }
 
     fn requests_with(&self, cookie: &str) -> Vec<Match> {
         let requests = self.plan.routing.requests.iter().cloned();
-        requests.filter_map(|request| request.and([Affinity::clause(cookie)]).ok()).collect()
+        requests
+            .filter_map(|request| request.and([Affinity::clause(cookie)]).ok())
+            .collect()
     }
 }
 

@@ -23,7 +23,11 @@ pub struct Lookup {
 
 impl Lookup {
     pub(crate) fn new(kind: Kind, key: String) -> Self {
-        Self { kind, key, namespace: None }
+        Self {
+            kind,
+            key,
+            namespace: None,
+        }
     }
 }
 
@@ -36,15 +40,23 @@ pub(crate) type LookupKeys = (Kind, fn(&Value) -> Vec<String>);
 
 /// The keys under which any router looks for an object of `kind`. `object` is called only if one does.
 pub fn lookup_keys(kind: Kind, object: impl Fn() -> Value) -> Vec<String> {
-    let indexes = Router::all().flat_map(|router| router.lookup_keys).filter(|(indexed, _)| *indexed == kind);
+    let indexes = Router::all()
+        .flat_map(|router| router.lookup_keys)
+        .filter(|(indexed, _)| *indexed == kind);
     let mut read = None;
-    indexes.flat_map(|(_, keys)| keys(read.get_or_insert_with(&object))).collect()
+    indexes
+        .flat_map(|(_, keys)| keys(read.get_or_insert_with(&object)))
+        .collect()
 }
 
 /// The custom kinds that are looked up, and that no router needs the cluster to have.
 pub fn optional_kinds() -> BTreeSet<Kind> {
     let is_needed = |kind: &Kind| !kind.in_mesh || Router::all().any(|router| router.kinds.contains(kind));
-    Router::all().flat_map(|router| router.lookup_keys).map(|(kind, _)| *kind).filter(|kind| !is_needed(kind)).collect()
+    Router::all()
+        .flat_map(|router| router.lookup_keys)
+        .map(|(kind, _)| *kind)
+        .filter(|kind| !is_needed(kind))
+        .collect()
 }
 
 impl App<'_> {
@@ -54,6 +66,9 @@ impl App<'_> {
     }
 
     pub(crate) fn answer_to(&self, asked: &Lookup) -> &[(String, Value)] {
-        self.looked_up.iter().find(|(lookup, _)| lookup == asked).map_or(&[], |(_, objects)| objects)
+        self.looked_up
+            .iter()
+            .find(|(lookup, _)| lookup == asked)
+            .map_or(&[], |(_, objects)| objects)
     }
 }

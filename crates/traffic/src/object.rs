@@ -11,7 +11,10 @@ use crate::{
 };
 
 /// These stop Flux from putting an object back as Git has it.
-const FLUX_MARKERS: [&str; 2] = ["kustomize.toolkit.fluxcd.io/reconcile", "helm.toolkit.fluxcd.io/driftDetection"];
+const FLUX_MARKERS: [&str; 2] = [
+    "kustomize.toolkit.fluxcd.io/reconcile",
+    "helm.toolkit.fluxcd.io/driftDetection",
+];
 
 /// A Service or route as serin wants it.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,17 +73,29 @@ impl Body {
 
     /// For a spec that comes from the user's own, in which an empty list may mean something.
     pub fn copied(spec: Value) -> Self {
-        Self::Route { spec, theirs: &[], at_creation: Map::new() }
+        Self::Route {
+            spec,
+            theirs: &[],
+            at_creation: Map::new(),
+        }
     }
 
     pub fn edit<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        Self::Edit(fields.into_iter().map(|(field, value)| (field.to_owned(), value)).collect())
+        Self::Edit(
+            fields
+                .into_iter()
+                .map(|(field, value)| (field.to_owned(), value))
+                .collect(),
+        )
     }
 }
 
 impl Object {
     pub(crate) fn labelled(self, metadata: Metadata) -> Self {
-        Self { metadata: Some(metadata), ..self }
+        Self {
+            metadata: Some(metadata),
+            ..self
+        }
     }
 
     pub(crate) fn steered(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
@@ -90,7 +105,10 @@ impl Object {
 
     /// The part of this object that decides where traffic goes.
     pub fn routing_only(&self) -> Self {
-        Self { metadata: None, ..self.clone() }
+        Self {
+            metadata: None,
+            ..self.clone()
+        }
     }
 
     /// This object without its timestamps, so that a retried write compares equal to the first attempt.
@@ -115,14 +133,18 @@ impl Object {
         // Routers name a Service in many ways, such as `web.shop.svc:80` and `web_shop_svc_80`.
         let spec = live["spec"].to_string();
         let mut names = spec.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
-        let is_ours =
-            |name: &str| name.strip_prefix(&self.main).is_some_and(|it| ["", "-primary", "-canary"].contains(&it));
+        let is_ours = |name: &str| {
+            name.strip_prefix(&self.main)
+                .is_some_and(|it| ["", "-primary", "-canary"].contains(&it))
+        };
         !names.any(is_ours) && !self.names_a_side(live)
     }
 
     /// Whether `live` has the marks of an object that serin created, and not those of one that it adopted.
     pub fn was_generated(&self, live: &Value) -> bool {
-        let is_marked = FLUX_MARKERS.into_iter().all(|marker| live["metadata"]["annotations"][marker] == "disabled");
+        let is_marked = FLUX_MARKERS
+            .into_iter()
+            .all(|marker| live["metadata"]["annotations"][marker] == "disabled");
         is_marked && !self.is_users() && !is_adopted(live)
     }
 
@@ -130,7 +152,10 @@ impl Object {
     pub fn leads_to_stable(&self, live: &Value) -> bool {
         match &self.body {
             Body::Service(shape) => shape.selects_stable(&live["spec"]),
-            _ => self.sides.as_ref().is_some_and(|[stable, _]| mentions(&live["spec"], stable)),
+            _ => self
+                .sides
+                .as_ref()
+                .is_some_and(|[stable, _]| mentions(&live["spec"], stable)),
         }
     }
 
@@ -142,14 +167,20 @@ impl Object {
         }
         let mut spec = live["spec"].clone();
         withdraw(&mut spec, self.sides.as_ref()?);
-        Some(Self { body: Body::Edit(spec.as_object()?.clone()), ..self.routing_only() })
+        Some(Self {
+            body: Body::Edit(spec.as_object()?.clone()),
+            ..self.routing_only()
+        })
     }
 
     /// The object as it should be: `live` with our parts replaced, a new one, or null if there should be none.
     ///
     /// One that existed before `owner` is adopted. It gets no owner reference, and the replaced values are saved on it.
     pub fn applied_to(&self, live: Option<&Value>, owner: &Owner) -> Value {
-        let owner = &Owner { by_label: owner.by_label || self.needs_finalizer, ..owner.clone() };
+        let owner = &Owner {
+            by_label: owner.by_label || self.needs_finalizer,
+            ..owner.clone()
+        };
         let mut object = match (live, &self.body) {
             (Some(live), _) => live.clone(),
             (None, Body::Edit(_) | Body::Absent) => return Value::Null,
@@ -185,7 +216,11 @@ impl Object {
             (Body::Route { .. }, Some(spec)) => original.keep_spec(&spec),
             // Flagger could not give it an owner reference.
             (Body::Route { .. }, None) if self.needs_finalizer => {
-                Owner { by_label: true, ..owner.clone() }.first_claim(self.kind, &mut object);
+                Owner {
+                    by_label: true,
+                    ..owner.clone()
+                }
+                .first_claim(self.kind, &mut object);
                 return object;
             }
             _ => return object,
@@ -197,20 +232,30 @@ impl Object {
 
     fn write_routing(&self, object: &mut Value, owned: bool, new: bool) {
         match &self.body {
-            Body::Route { spec, theirs, at_creation } => {
+            Body::Route {
+                spec,
+                theirs,
+                at_creation,
+            } => {
                 let before = std::mem::replace(&mut object["spec"], spec.clone());
                 for field in theirs.iter().filter(|field| !before[field].is_null()) {
                     object["spec"][field] = before[field].clone();
                 }
                 if new {
-                    at_creation.iter().for_each(|(field, value)| object[field] = value.clone());
+                    at_creation
+                        .iter()
+                        .for_each(|(field, value)| object[field] = value.clone());
                 }
             }
             Body::Service(shape) => shape.apply_to(&mut object["spec"], owned, new),
-            Body::Edit(fields) => fields.iter().for_each(|(field, value)| object["spec"][field] = value.clone()),
+            Body::Edit(fields) => fields
+                .iter()
+                .for_each(|(field, value)| object["spec"][field] = value.clone()),
             Body::Absent => {}
         }
-        self.steering.iter().for_each(|(key, value)| object["metadata"]["annotations"][key] = value.clone());
+        self.steering
+            .iter()
+            .for_each(|(key, value)| object["metadata"]["annotations"][key] = value.clone());
     }
 
     fn take(&self, object: &mut Value, owned: bool, new: bool) {
@@ -221,12 +266,17 @@ impl Object {
         {
             metadata.apply_to(object);
             for (section, keys) in ["labels", "annotations"].into_iter().zip(&self.unmanaged) {
-                let kept = keys.iter().filter_map(|key| Some((key, before["metadata"][section].get(key)?)));
+                let kept = keys
+                    .iter()
+                    .filter_map(|key| Some((key, before["metadata"][section].get(key)?)));
                 kept.for_each(|(key, live)| object["metadata"][section][key] = live.clone());
             }
         }
         self.write_routing(object, owned, new);
-        let steers = self.steering.iter().any(|(key, value)| before["metadata"]["annotations"][key] != *value);
+        let steers = self
+            .steering
+            .iter()
+            .any(|(key, value)| before["metadata"]["annotations"][key] != *value);
         let reroutes = steers || before["spec"] != object["spec"];
         if reroutes && !owned {
             let mut original = Original::of(&before);
@@ -248,7 +298,9 @@ impl Object {
                 Original::restore_annotations(object, FLUX_MARKERS.into_iter());
             }
         } else if reroutes || (owned && self.metadata.is_some()) {
-            FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
+            FLUX_MARKERS
+                .into_iter()
+                .for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
         }
     }
 
@@ -261,7 +313,9 @@ impl Object {
         owner.transfer(object, if self.needs_finalizer { None } else { new_owner });
         // A saved original on an object that we created cannot be genuine, so remove it without restoring anything.
         Original::default().restore(object);
-        FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
+        FLUX_MARKERS
+            .into_iter()
+            .for_each(|marker| object["metadata"]["annotations"][marker] = Value::Null);
         Metadata::forget(object);
     }
 
@@ -310,7 +364,9 @@ pub fn stop_flux(object: &mut Value) {
     let mut original = Original::of(object);
     original.keep_annotations(object, FLUX_MARKERS.into_iter());
     original.store_on(object);
-    FLUX_MARKERS.into_iter().for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
+    FLUX_MARKERS
+        .into_iter()
+        .for_each(|marker| object["metadata"]["annotations"][marker] = json!("disabled"));
 }
 
 /// `value` without its nulls and empty lists, which a server would drop or refuse.
@@ -319,7 +375,11 @@ pub(crate) fn pruned(value: Value) -> Value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         Value::Object(fields) => {
             let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-            fields.into_iter().filter(|(_, value)| !is_blank(value)).map(|(key, value)| (key, pruned(value))).collect()
+            fields
+                .into_iter()
+                .filter(|(_, value)| !is_blank(value))
+                .map(|(key, value)| (key, pruned(value)))
+                .collect()
         }
         other => other,
     }

@@ -25,7 +25,9 @@ impl Original {
     pub fn left_by_flagger(object: &Value) -> Option<Value> {
         let read = |key| serde_json::from_str::<Value>(object["metadata"]["annotations"][key].as_str()?).ok();
         let applied = read("kubectl.kubernetes.io/last-applied-configuration").map(|applied| applied["spec"].clone());
-        applied.or_else(|| read("flagger.kubernetes.io/original-configuration")).filter(Value::is_object)
+        applied
+            .or_else(|| read("flagger.kubernetes.io/original-configuration"))
+            .filter(Value::is_object)
     }
 
     /// The whole spec of a route, or null.
@@ -34,15 +36,26 @@ impl Original {
     }
 
     pub fn keep_spec(&mut self, spec: &Value) {
-        self.0.insert("spec".to_owned(), if spec.is_object() { spec.clone() } else { json!({}) });
+        self.0.insert(
+            "spec".to_owned(),
+            if spec.is_object() { spec.clone() } else { json!({}) },
+        );
     }
 
     /// Saves the top-level fields that a write replaces. A value that we wrote ourselves is not saved, but a later one
     /// of the user's is. One that was absent is saved as null.
     pub fn keep_fields(&mut self, before: &Value, after: &Value) {
-        let keys: BTreeSet<_> = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
+        let keys: BTreeSet<_> = [before, after]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(Map::keys)
+            .collect();
         for field in keys.into_iter().filter(|field| before[field] != after[field]) {
-            let users = if self.is_written(field, &before[field]) { &self.spec()[field] } else { &before[field] };
+            let users = if self.is_written(field, &before[field]) {
+                &self.spec()[field]
+            } else {
+                &before[field]
+            };
             self.keep_field(field, users.clone(), &after[field]);
         }
     }
@@ -63,14 +76,20 @@ impl Original {
 
     /// Whether `value` is what serin wrote. The cluster adds node ports afterwards, and older digests include them.
     fn is_written(&self, field: &str, value: &Value) -> bool {
-        self.written(field).is_some_and(|it| it == digest(&without_node_ports(value)) || it == digest(value))
+        self.written(field)
+            .is_some_and(|it| it == digest(&without_node_ports(value)) || it == digest(value))
     }
 
     /// A field of a Service's spec as its user last had it.
     pub fn users_field(service: &Value, field: &str) -> Value {
         let original = Self::of(service);
         let live = &service["spec"][field];
-        if original.is_written(field, live) { &original.spec()[field] } else { live }.clone()
+        if original.is_written(field, live) {
+            &original.spec()[field]
+        } else {
+            live
+        }
+        .clone()
     }
 
     /// Saves these annotations as `object` first had them.
@@ -86,7 +105,11 @@ impl Original {
     pub fn restore_annotations<'a>(object: &mut Value, keys: impl Iterator<Item = &'a str>) {
         for key in keys {
             let mut original = Self::of(object);
-            if let Some(users) = original.section("annotations").as_object_mut().and_then(|noted| noted.remove(key)) {
+            if let Some(users) = original
+                .section("annotations")
+                .as_object_mut()
+                .and_then(|noted| noted.remove(key))
+            {
                 object["metadata"]["annotations"][key] = users;
                 original.store_on(object);
             }
@@ -121,7 +144,9 @@ fn digest(value: &Value) -> String {
 
 fn without_node_ports(field: &Value) -> Value {
     let mut field = field.clone();
-    items_mut(Some(&mut field)).filter_map(Value::as_object_mut).for_each(|port| drop(port.remove("nodePort")));
+    items_mut(Some(&mut field))
+        .filter_map(Value::as_object_mut)
+        .for_each(|port| drop(port.remove("nodePort")));
     field
 }
 

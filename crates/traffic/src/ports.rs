@@ -48,7 +48,10 @@ pub(crate) fn of_side(app: &App, side: Side) -> Vec<Value> {
     };
     let mut ports = users_ports(app, live);
     for mut inherited in users_ports(app, app.services.main.as_ref()) {
-        inherited.as_object_mut().into_iter().for_each(|fields| drop(fields.remove("nodePort")));
+        inherited
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| drop(fields.remove("nodePort")));
         if !ports.iter().any(|own| is_same(own, &inherited)) {
             ports.push(inherited);
         }
@@ -56,7 +59,12 @@ pub(crate) fn of_side(app: &App, side: Side) -> Vec<Value> {
     let main = with_main_port(app, &mut ports);
     // Proxies match endpoints to a port by its name, so renaming one that serves drops requests.
     let in_use = counterpart(live, &ports[main]).map(|live| live["name"].clone());
-    let names = [json!(app.plan.service.port.name), in_use.into(), ports[main]["name"].take(), json!("http")];
+    let names = [
+        json!(app.plan.service.port.name),
+        in_use.into(),
+        ports[main]["name"].take(),
+        json!("http"),
+    ];
     let is_free = |name: &Value| name.is_string() && ports.iter().all(|port| port["name"] != *name);
     ports[main]["name"] = names.into_iter().find(is_free).into();
     discover(app, &mut ports, main, declared);
@@ -77,8 +85,13 @@ pub(crate) fn of_other(app: &App, live: &Value, side: Option<Side>) -> Vec<Value
 
 /// The ports that the user wrote, if `service` is theirs.
 fn users_ports(app: &App, service: Option<&Value>) -> Vec<Value> {
-    let users = service.filter(|service| !app.owner.owns(service)).map(|it| Original::users_field(it, "ports"));
-    items(&users.unwrap_or_default()).filter(|port| port.is_object()).cloned().collect()
+    let users = service
+        .filter(|service| !app.owner.owns(service))
+        .map(|it| Original::users_field(it, "ports"));
+    items(&users.unwrap_or_default())
+        .filter(|port| port.is_object())
+        .cloned()
+        .collect()
 }
 
 /// Applies `spec.service` to the port of that number, which is added if need be. Returns its index.
@@ -110,7 +123,10 @@ fn discover(app: &App, ports: &mut Vec<Value>, main: usize, declared: &[Containe
     let target = ports[main]["targetPort"].clone();
     let mut others = Vec::from_iter(declared.iter().filter(|port| !is_meant(port, "TCP", &target)));
     others.sort();
-    for ContainerPort { number, protocol, name, .. } in others {
+    for ContainerPort {
+        number, protocol, name, ..
+    } in others
+    {
         let port = json!({"name": name, "protocol": protocol, "port": number, "targetPort": number});
         if !ports.iter().any(|earlier| is_same(earlier, &port)) {
             ports.push(port);
@@ -130,11 +146,16 @@ fn declaration<'a>(declared: &'a [ContainerPort], protocol: &str, target: &Value
 /// pods are reached as the Service `served` reaches them now.
 fn keep_stable_targets(app: &App, ports: &mut [Value], served: Option<&Value>) {
     for port in ports {
-        let Some(now) = counterpart(served, port).map(|live| &live["targetPort"]) else { continue };
+        let Some(now) = counterpart(served, port).map(|live| &live["targetPort"]) else {
+            continue;
+        };
         let on = |declared, target| declaration(declared, protocol(port), target);
         // If no container declares the port, use the manifest's value.
         let Some(old) = on(app.stable_ports, now) else { continue };
-        let kept = match (on(app.stable_ports, &port["targetPort"]), on(app.candidate_ports, &port["targetPort"])) {
+        let kept = match (
+            on(app.stable_ports, &port["targetPort"]),
+            on(app.candidate_ports, &port["targetPort"]),
+        ) {
             (Some(new), _) if new == old && app.stable_is_updating => now.clone(),
             (Some(_), _) => continue,
             // A name leads each pod to its own number, so it also serves while the primary's pods are replaced.
@@ -152,11 +173,22 @@ fn named(mut ports: Vec<Value>, main: usize) -> Vec<Value> {
         let port = &ports[index];
         let is_taken = |name: &Value| ports[..index].iter().any(|earlier| earlier["name"] == *name);
         if !is_alone && (port["name"].is_null() || is_taken(&port["name"])) {
-            let prefix = if index == main { "http".to_owned() } else { protocol(port).to_lowercase() };
+            let prefix = if index == main {
+                "http".to_owned()
+            } else {
+                protocol(port).to_lowercase()
+            };
             let is_plain = index == main && ports.iter().all(|other| other["name"] != "http");
-            ports[index]["name"] = json!(if is_plain { prefix } else { format!("{prefix}-{}", port["port"]) });
+            ports[index]["name"] = json!(if is_plain {
+                prefix
+            } else {
+                format!("{prefix}-{}", port["port"])
+            });
         }
-        ports[index].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        ports[index]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     }
     ports
 }
@@ -164,19 +196,30 @@ fn named(mut ports: Vec<Value>, main: usize) -> Vec<Value> {
 /// `wanted` as it is written over the `spec` of a Service, whose node ports stay.
 pub(crate) fn applied_to(mut wanted: Vec<Value>, spec: &Value) -> Vec<Value> {
     let live = Vec::from_iter(items(&spec["ports"]).cloned());
-    let renumbered = Vec::from_iter(live.iter().filter(|live| !wanted.iter().any(|port| is_same(port, live))));
+    let renumbered = Vec::from_iter(
+        live.iter()
+            .filter(|live| !wanted.iter().any(|port| is_same(port, live))),
+    );
     let has_node_ports = spec["type"] == "NodePort" || spec["type"] == "LoadBalancer";
     for port in &mut wanted {
         let was = live.iter().find(|live| is_same(live, port));
         let was = was.or(renumbered.iter().copied().find(|live| live["name"] == port["name"]));
-        let node_port = if has_node_ports { was.unwrap_or(port).get("nodePort").cloned() } else { None };
+        let node_port = if has_node_ports {
+            was.unwrap_or(port).get("nodePort").cloned()
+        } else {
+            None
+        };
         if let Some(fields) = port.as_object_mut() {
             fields.remove("nodePort");
             fields.extend(node_port.map(|number| ("nodePort".to_owned(), number)));
         }
     }
     // The order has no effect, so a different one is not worth a write.
-    if wanted.len() == live.len() && live.iter().all(|port| wanted.contains(port)) { live } else { wanted }
+    if wanted.len() == live.len() && live.iter().all(|port| wanted.contains(port)) {
+        live
+    } else {
+        wanted
+    }
 }
 
 /// The merge patch `change` of a `live` Service without the node ports that it would newly take, if it has any.
@@ -198,7 +241,10 @@ pub(crate) fn held_back(app: &App) -> Option<String> {
         let kept = &stable.iter().find(|port| is_same(port, asked))?["targetPort"];
         let target = &asked["targetPort"];
         (kept != target && declaration(app.candidate_ports, protocol(asked), target).is_none()).then(|| {
-            format!("port {} still leads to {kept}, since no container declares the port {target}", asked["port"])
+            format!(
+                "port {} still leads to {kept}, since no container declares the port {target}",
+                asked["port"]
+            )
         })
     })
 }
@@ -207,7 +253,13 @@ pub(crate) fn held_back(app: &App) -> Option<String> {
 pub(crate) fn after_hand_back(app: &App) -> Option<u64> {
     let ports = users_ports(app, app.services.main.as_ref());
     let asked = &app.plan.service.port;
-    let target = asked.target.as_ref().map_or(json!(asked.number), |target| json!(target));
+    let target = asked
+        .target
+        .as_ref()
+        .map_or(json!(asked.number), |target| json!(target));
     let with = |field: &str, value: Value| ports.iter().find(|port| port[field] == value);
-    with("port", json!(asked.number)).or(with("targetPort", target)).or(ports.first())?["port"].as_u64()
+    with("port", json!(asked.number))
+        .or(with("targetPort", target))
+        .or(ports.first())?["port"]
+        .as_u64()
 }

@@ -34,7 +34,11 @@ impl Replaced {
     /// A route is found by each record that it has, so that one which the spec no longer names can be given back.
     pub fn keys(route: &Value) -> Vec<String> {
         let annotations = route["metadata"]["annotations"].as_object().into_iter().flatten();
-        annotations.map(|(key, _)| key).filter(|key| key.starts_with(REPLACED)).cloned().collect()
+        annotations
+            .map(|(key, _)| key)
+            .filter(|key| key.starts_with(REPLACED))
+            .cloned()
+            .collect()
     }
 
     pub fn lookup(app: &App, kind: Kind) -> Lookup {
@@ -54,7 +58,10 @@ fn key_for(service: &str) -> String {
 /// Asks for the user's routes that may stay edited between releases under `binding`.
 pub fn edited_routes(binding: &Binding) -> Vec<Lookup> {
     let ingress = (binding.provider == Provider::Alb).then_some(Kind::INGRESS);
-    let routes = binding.routes.iter().filter_map(|route| existing::gateway_kind(route.kind));
+    let routes = binding
+        .routes
+        .iter()
+        .filter_map(|route| existing::gateway_kind(route.kind));
     BTreeSet::from_iter(routes.chain(ingress))
         .into_iter()
         .map(|kind| Lookup::new(kind, key_for(&binding.service)))

@@ -48,18 +48,38 @@ pub(crate) struct Shape {
 pub(crate) fn for_sides(app: &App) -> [Object; 2] {
     // The router may object to one of the inherited settings, and copying it would break a side that serves.
     let is_refused = app.lacks().is_some();
-    [(Side::Candidate, &app.plan.service.canary), (Side::Stable, &app.plan.service.primary)].map(|(side, metadata)| {
-        let mut inherited = if is_refused { kept_by(app, side) } else { inherited_by_sides(app) };
+    [
+        (Side::Candidate, &app.plan.service.canary),
+        (Side::Stable, &app.plan.service.primary),
+    ]
+    .map(|(side, metadata)| {
+        let mut inherited = if is_refused {
+            kept_by(app, side)
+        } else {
+            inherited_by_sides(app)
+        };
         inherited.labels.extend(metadata.labels.clone());
         inherited.annotations.extend(metadata.annotations.clone());
-        service(app, app.plan.binding.service_of(side), Some(side), &inherited, ports::of_side(app, side))
+        service(
+            app,
+            app.plan.binding.service_of(side),
+            Some(side),
+            &inherited,
+            ports::of_side(app, side),
+        )
     })
 }
 
 /// What `side` has taken from the main Service so far.
 fn kept_by(app: &App, side: Side) -> Metadata {
-    let live = if side == Side::Stable { &app.services.stable } else { &app.services.candidate };
-    let Some(live) = live else { return inherited_by_sides(app) };
+    let live = if side == Side::Stable {
+        &app.services.stable
+    } else {
+        &app.services.candidate
+    };
+    let Some(live) = live else {
+        return inherited_by_sides(app);
+    };
     let [labels, annotations] = ["labels", "annotations"].map(|section| {
         let mut entries = label_map(&live["metadata"][section]);
         entries.retain(|key, _| (app.router().side_metadata)(key));
@@ -72,10 +92,16 @@ fn kept_by(app: &App, side: Side) -> Metadata {
 pub(crate) fn inherited_by_sides(app: &App) -> Metadata {
     let live = app.services.main.as_ref();
     let is_ours = live.is_none_or(|live| app.owner.owns(live));
-    let asked = if is_ours { app.plan.service.apex.clone() } else { Metadata::default() };
+    let asked = if is_ours {
+        app.plan.service.apex.clone()
+    } else {
+        Metadata::default()
+    };
     let [labels, annotations] =
         [("labels", asked.labels), ("annotations", asked.annotations)].map(|(section, asked)| {
-            let mut entries = live.map(|live| label_map(&live["metadata"][section])).unwrap_or_default();
+            let mut entries = live
+                .map(|live| label_map(&live["metadata"][section]))
+                .unwrap_or_default();
             entries.extend(asked);
             entries.retain(|key, _| (app.router().side_metadata)(key) && !hides_from_gateways(app, key));
             entries
@@ -95,15 +121,29 @@ fn serving_side(app: &App, split: Split) -> Option<Side> {
 pub(crate) fn main(app: &App, split: Split) -> Object {
     // While a router is still moving traffic off this Service, it keeps selecting the same pods.
     let keeps_its_pods = split != Split::HandedBack && app.next_step(split).is_some();
-    let side = if keeps_its_pods { Some(selected_side(app)) } else { serving_side(app, split) };
-    service(app, app.plan.binding.service.clone(), side, &app.plan.service.apex, ports::of_main(app, side))
+    let side = if keeps_its_pods {
+        Some(selected_side(app))
+    } else {
+        serving_side(app, split)
+    };
+    service(
+        app,
+        app.plan.binding.service.clone(),
+        side,
+        &app.plan.service.apex,
+        ports::of_main(app, side),
+    )
 }
 
 /// The side whose pods the main Service selects now.
 pub(crate) fn selected_side(app: &App) -> Side {
     let is_stable =
         |(main, ours): (&Value, &Selector)| main["spec"]["selector"][&ours.key] == ours.value_for(Side::Stable);
-    if app.services.main.as_ref().zip(app.selector).is_some_and(is_stable) { Side::Stable } else { Side::Candidate }
+    if app.services.main.as_ref().zip(app.selector).is_some_and(is_stable) {
+        Side::Stable
+    } else {
+        Side::Candidate
+    }
 }
 
 /// The user's other Services select what the main one does.
@@ -111,17 +151,30 @@ pub(crate) fn others(app: &App, split: Split) -> Vec<Object> {
     let side = serving_side(app, split);
     let render = |other: &OtherService| {
         let ports = ports::of_other(app, &other.live, side);
-        let shape = Shape { selector: app.selector.cloned(), side, ports, headless: false, traffic_distribution: None };
+        let shape = Shape {
+            selector: app.selector.cloned(),
+            side,
+            ports,
+            headless: false,
+            traffic_distribution: None,
+        };
         let object = app.object(Kind::SERVICE, &other.name, Body::Service(Box::new(shape)));
         let hand_back = (!other.follows).then_some(HandBack { new_owner: None });
-        Object { sides: None, stops_flux: !app.settings.holds_edits, hand_back, ..object }
+        Object {
+            sides: None,
+            stops_flux: !app.settings.holds_edits,
+            hand_back,
+            ..object
+        }
     };
     app.services.others.iter().map(render).collect()
 }
 
 fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, ports: Vec<Value>) -> Object {
     let mut metadata = metadata.clone();
-    metadata.labels.extend(app.selector.map(|selector| (selector.key.clone(), name.clone())));
+    metadata
+        .labels
+        .extend(app.selector.map(|selector| (selector.key.clone(), name.clone())));
     let plan = &app.plan.service;
     let shape = Shape {
         selector: app.selector.cloned(),
@@ -130,8 +183,14 @@ fn service(app: &App, name: String, side: Option<Side>, metadata: &Metadata, por
         headless: plan.headless,
         traffic_distribution: plan.traffic_distribution,
     };
-    let object = app.object(Kind::SERVICE, name, Body::Service(Box::new(shape))).labelled(metadata);
-    Object { sides: None, stops_flux: !app.settings.holds_edits, ..object }
+    let object = app
+        .object(Kind::SERVICE, name, Body::Service(Box::new(shape)))
+        .labelled(metadata);
+    Object {
+        sides: None,
+        stops_flux: !app.settings.holds_edits,
+        ..object
+    }
 }
 
 /// Whether both sides' Services have the TCP port `number`, so far as we make them.
@@ -148,13 +207,19 @@ pub(crate) fn is_foreign_port_name(app: &App, name: &Value) -> bool {
 /// The entry for `service.port` in the Service of `side`.
 pub(crate) fn main_port_of(app: &App, side: Side) -> Value {
     let main = json!({"port": app.port()});
-    ports::of_side(app, side).into_iter().find(|port| ports::is_same(port, &main)).unwrap_or(main)
+    ports::of_side(app, side)
+        .into_iter()
+        .find(|port| ports::is_same(port, &main))
+        .unwrap_or(main)
 }
 
 /// The name of `service.port` in the main Service.
 pub(crate) fn main_port_name(app: &App) -> String {
-    let main = ports::of_main(app, None).into_iter().find(|port| ports::is_same(port, &json!({"port": app.port()})));
-    main.and_then(|port| Some(port["name"].as_str()?.to_owned())).unwrap_or("http".to_owned())
+    let main = ports::of_main(app, None)
+        .into_iter()
+        .find(|port| ports::is_same(port, &json!({"port": app.port()})));
+    main.and_then(|port| Some(port["name"].as_str()?.to_owned()))
+        .unwrap_or("http".to_owned())
 }
 
 fn sides_have(app: &App, port: impl Fn(&Value) -> bool) -> bool {
@@ -169,7 +234,10 @@ impl Shape {
             spec["ports"] = ports::applied_to(self.ports.clone(), spec).into();
         }
         if let Some(selector) = &self.selector {
-            spec["selector"] = json!(self.side.map_or_else(|| selector.pool_labels(), |side| selector.labels(side)));
+            spec["selector"] = json!(
+                self.side
+                    .map_or_else(|| selector.pool_labels(), |side| selector.labels(side))
+            );
         }
         if owned || self.traffic_distribution.is_some() {
             spec["trafficDistribution"] = json!(self.traffic_distribution);
@@ -184,7 +252,9 @@ impl Shape {
         // Its type may have changed since its ports were saved, and would then refuse a node port.
         if spec["type"] == "ClusterIP" {
             let ports = items_mut(spec.get_mut("ports"));
-            ports.filter_map(Value::as_object_mut).for_each(|port| port.retain(|field, _| field != "nodePort"));
+            ports
+                .filter_map(Value::as_object_mut)
+                .for_each(|port| port.retain(|field, _| field != "nodePort"));
         }
         if let Some(selector) = &self.selector
             && (ours || self.selects_stable(spec))

@@ -14,8 +14,12 @@ use crate::{Settings, filter};
 /// A checksum for each tracked object, under a key such as `secret/token`.
 pub type Checksums = BTreeMap<String, String>;
 
-const TRACKED_SECRETS: [&str; 4] =
-    ["Opaque", "kubernetes.io/basic-auth", "kubernetes.io/ssh-auth", "kubernetes.io/tls"];
+const TRACKED_SECRETS: [&str; 4] = [
+    "Opaque",
+    "kubernetes.io/basic-auth",
+    "kubernetes.io/ssh-auth",
+    "kubernetes.io/tls",
+];
 
 /// Where a pod spec can name config: the path to the reference, the field with the name, and the kind.
 const SITES: [(&str, &str, Kind); 12] = [
@@ -27,7 +31,11 @@ const SITES: [(&str, &str, Kind); 12] = [
     ("containers/*/env/*/valueFrom/secretKeyRef", "name", Kind::SECRET),
     ("containers/*/envFrom/*/configMapRef", "name", Kind::CONFIG_MAP),
     ("containers/*/envFrom/*/secretRef", "name", Kind::SECRET),
-    ("initContainers/*/env/*/valueFrom/configMapKeyRef", "name", Kind::CONFIG_MAP),
+    (
+        "initContainers/*/env/*/valueFrom/configMapKeyRef",
+        "name",
+        Kind::CONFIG_MAP,
+    ),
     ("initContainers/*/env/*/valueFrom/secretKeyRef", "name", Kind::SECRET),
     ("initContainers/*/envFrom/*/configMapRef", "name", Kind::CONFIG_MAP),
     ("initContainers/*/envFrom/*/secretRef", "name", Kind::SECRET),
@@ -62,7 +70,10 @@ pub struct Reading {
 impl Source {
     /// The source that a key of [`Checksums`] names.
     pub fn of_key(key: &str) -> Option<Self> {
-        key.split_once('/').map(|(kind, name)| Self { is_secret: kind == "secret", name: name.to_owned() })
+        key.split_once('/').map(|(kind, name)| Self {
+            is_secret: kind == "secret",
+            name: name.to_owned(),
+        })
     }
 
     /// Its key in [`Checksums`].
@@ -79,14 +90,22 @@ impl Source {
     pub fn copy_name(&self, target: &str, checksum: &str) -> String {
         // The names are hashed too, since `a-b` with `c` reads the same as `a` with `b-c`.
         let digest = short_hash(&format!("{}/{target}/{checksum}", self.key()));
-        format!("{}-{}-{}", shortened(&self.name, 120), shortened(target, 120), shortened(&digest, 10))
+        format!(
+            "{}-{}-{}",
+            shortened(&self.name, 120),
+            shortened(target, 120),
+            shortened(&digest, 10)
+        )
     }
 
     /// The copy of `object`, which is this source as it now stands.
     pub fn copy(&self, object: &Value, owner: &Owner, target: &str, settings: &Settings) -> Value {
         let mut copy = owner.new_object(self.kind(), &self.copy_name(target, &Reading::of(object).checksum));
-        Metadata { labels: filter::included(&object["metadata"]["labels"], settings), ..Metadata::default() }
-            .apply_to(&mut copy);
+        Metadata {
+            labels: filter::included(&object["metadata"]["labels"], settings),
+            ..Metadata::default()
+        }
+        .apply_to(&mut copy);
         for field in ["type", "data", "binaryData"] {
             copy[field] = object[field].clone();
         }
@@ -99,7 +118,9 @@ impl Reading {
     /// Reads a ConfigMap or Secret. Without `binaryData`, the checksum is the one that Flagger computes.
     pub fn of(object: &Value) -> Self {
         let binary = object.get("binaryData").map(go_json).unwrap_or_default();
-        let setting = object["metadata"]["annotations"]["flagger.app/config-tracking"].as_str().unwrap_or_default();
+        let setting = object["metadata"]["annotations"]["flagger.app/config-tracking"]
+            .as_str()
+            .unwrap_or_default();
         Self {
             checksum: short_hash(&(go_json(&object["data"]) + &binary)),
             tracked: !setting.starts_with("disable")
@@ -118,7 +139,10 @@ pub(crate) fn references(template: &Value) -> Vec<Reference> {
     for_each_site(&mut template["spec"].clone(), |source, site, _| {
         *optional.entry(source).or_insert(true) &= site["optional"] == true;
     });
-    optional.into_iter().map(|(source, optional)| Reference { source, optional }).collect()
+    optional
+        .into_iter()
+        .map(|(source, optional)| Reference { source, optional })
+        .collect()
 }
 
 /// Points a pod spec at the copies of its tracked config.
@@ -138,7 +162,14 @@ pub(crate) fn for_each_site(spec: &mut Value, mut visit: impl FnMut(Source, &mut
         });
         for site in sites {
             if let Some(name) = site[field].as_str().filter(|name| !name.is_empty()) {
-                visit(Source { is_secret: kind == Kind::SECRET, name: name.to_owned() }, site, field);
+                visit(
+                    Source {
+                        is_secret: kind == Kind::SECRET,
+                        name: name.to_owned(),
+                    },
+                    site,
+                    field,
+                );
             }
         }
     }
@@ -173,19 +204,32 @@ mod tests {
     fn one_required_use_makes_a_source_required_wherever_it_stands() {
         let found = references(&json!({"spec": spec("shared", "shared")}));
         let found: Vec<_> = found.iter().map(|it| (it.source.key(), it.optional)).collect();
-        assert_eq!(found, [("configmap/shared".to_owned(), true), ("secret/shared".to_owned(), false)]);
+        assert_eq!(
+            found,
+            [
+                ("configmap/shared".to_owned(), true),
+                ("secret/shared".to_owned(), false)
+            ]
+        );
     }
 
     #[test]
     fn every_use_of_a_tracked_source_and_of_no_other_points_at_its_copy() {
         let mut primary = spec("shared", "shared");
-        use_copies(&mut primary, &Checksums::from([("secret/shared".into(), "1".into())]), "web");
+        use_copies(
+            &mut primary,
+            &Checksums::from([("secret/shared".into(), "1".into())]),
+            "web",
+        );
         assert_eq!(primary, spec("shared", "shared-web-4d390a39d3"));
     }
 
     #[test]
     fn no_two_workloads_share_a_copy() {
-        assert_ne!(source("secret/a-b").copy_name("c", "1"), source("secret/a").copy_name("b-c", "1"));
+        assert_ne!(
+            source("secret/a-b").copy_name("c", "1"),
+            source("secret/a").copy_name("b-c", "1")
+        );
     }
 
     #[test]
@@ -193,7 +237,10 @@ mod tests {
         let checksum = |object: Value| Reading::of(&object).checksum;
         assert_eq!(checksum(json!({})), "74234e98afe7498f");
         assert_eq!(checksum(json!({"data": {"b": "<&>", "a": "1"}})), "6bb210b123ce2372");
-        assert_ne!(checksum(json!({"binaryData": {"a": "AA=="}})), checksum(json!({"binaryData": {"a": "AQ=="}})));
+        assert_ne!(
+            checksum(json!({"binaryData": {"a": "AA=="}})),
+            checksum(json!({"binaryData": {"a": "AQ=="}}))
+        );
     }
 
     #[test]
@@ -201,13 +248,23 @@ mod tests {
         let tracked = |object: Value| Reading::of(&object).tracked;
         assert!(tracked(json!({"type": "kubernetes.io/tls"})));
         assert!(!tracked(json!({"type": "kubernetes.io/service-account-token"})));
-        assert!(!tracked(json!({"metadata": {"annotations": {"flagger.app/config-tracking": "disabled"}}})));
+        assert!(!tracked(
+            json!({"metadata": {"annotations": {"flagger.app/config-tracking": "disabled"}}})
+        ));
     }
 
     #[test]
     fn a_copy_is_immutable_and_whole_and_takes_only_the_labels_that_were_asked_for() {
-        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
-        let settings = Settings { label_prefixes: vec!["team".into()], ..Settings::default() };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "1".into(),
+            by_label: false,
+        };
+        let settings = Settings {
+            label_prefixes: vec!["team".into()],
+            ..Settings::default()
+        };
         let metadata = json!({"labels": {"team": "a", "cost": "b"}, "annotations": {"note": "x"}});
         let object = json!({"metadata": metadata, "data": {"a": "1"}, "binaryData": {"b": "AA=="}});
         let copy = source("configmap/app").copy(&object, &owner, "web", &settings);

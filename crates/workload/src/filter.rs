@@ -11,7 +11,10 @@ use crate::{Settings, mark};
 /// Those of the copyable labels that the administrator has asked for by prefix.
 pub(crate) fn included(labels: &Value, settings: &Settings) -> BTreeMap<String, String> {
     let wanted = |key: &str| {
-        settings.label_prefixes.iter().any(|prefix| prefix == "*" || (!prefix.is_empty() && key.starts_with(prefix)))
+        settings
+            .label_prefixes
+            .iter()
+            .any(|prefix| prefix == "*" || (!prefix.is_empty() && key.starts_with(prefix)))
     };
     own_labels(labels).into_iter().filter(|(key, _)| wanted(key)).collect()
 }
@@ -33,6 +36,10 @@ pub(crate) fn metadata_digest(workload: &Value, settings: &Settings) -> Revision
 pub fn copy_metadata(target: &Value, copy: &mut Value, selector: Option<&Selector>, settings: &Settings) {
     let mut labels = included(&target["metadata"]["labels"], settings);
     labels.extend(selector.map(|selector| (selector.key.clone(), selector.value_for(Side::Stable))));
-    Metadata { labels, annotations: copyable(&target["metadata"]["annotations"]) }.apply_to(copy);
+    Metadata {
+        labels,
+        annotations: copyable(&target["metadata"]["annotations"]),
+    }
+    .apply_to(copy);
     copy["metadata"]["annotations"][mark::METADATA] = json!(metadata_digest(target, settings));
 }

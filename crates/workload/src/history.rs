@@ -39,7 +39,8 @@ impl History<'_> {
             return None;
         }
         let name = entry["metadata"]["name"].as_str()?;
-        name.strip_prefix(&self.name(&Revision::stored(""))).map(Revision::stored)
+        name.strip_prefix(&self.name(&Revision::stored("")))
+            .map(Revision::stored)
     }
 
     /// A restore from backup drops owner references, and leaves only our label to say whose an entry is.
@@ -71,7 +72,10 @@ impl History<'_> {
         let needed: Vec<_> = needed.iter().map(|revision| self.name(revision)).collect();
         let name = |entry: &Value| entry["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let is_needed = |entry: &Value| needed.contains(&name(entry));
-        let mut ours: Vec<_> = entries.iter().filter(|entry| self.revision_in(entry).is_some()).collect();
+        let mut ours: Vec<_> = entries
+            .iter()
+            .filter(|entry| self.revision_in(entry).is_some())
+            .collect();
         ours.sort_by_key(|entry| Reverse((is_needed(entry), entry["revision"].as_i64())));
 
         // A revision that has served can be restored, which needs its config too.
@@ -142,48 +146,96 @@ mod tests {
     use super::*;
 
     fn owner() -> Owner {
-        Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
+        Owner {
+            namespace: "shop".into(),
+            name: "release".into(),
+            uid: "1".into(),
+            by_label: true,
+        }
     }
 
     #[test]
     fn the_oldest_go_but_never_one_that_is_needed() {
-        let history = History { owner: &owner(), target: "web" };
+        let history = History {
+            owner: &owner(),
+            target: "web",
+        };
         let revision = |run: u32| Revision::stored(run.to_string());
         let entries: Vec<_> = (1..=12).map(|run| history.heading(&revision(run), run, None)).collect();
         assert_eq!(history.surplus(&entries, &[&revision(1)]).entries, ["web-3", "web-2"]);
 
-        let stranger = Owner { name: "another".into(), ..owner() };
-        assert!(History { owner: &stranger, target: "web" }.surplus(&entries, &[]).entries.is_empty());
+        let stranger = Owner {
+            name: "another".into(),
+            ..owner()
+        };
+        assert!(
+            History {
+                owner: &stranger,
+                target: "web"
+            }
+            .surplus(&entries, &[])
+            .entries
+            .is_empty()
+        );
     }
 
     #[test]
     fn an_entry_that_has_lost_its_owner_is_known_by_its_label_and_never_by_its_name_alone() {
-        let history = History { owner: &owner(), target: "web" };
+        let history = History {
+            owner: &owner(),
+            target: "web",
+        };
         let found = |labels: Value, owners: Value| {
             history.revision_in(&json!({"metadata": {"name": "web-a", "labels": labels, "ownerReferences": owners}}))
         };
-        assert_eq!(found(json!({TARGET_LABEL: "web"}), Value::Null), Some(Revision::stored("a")));
+        assert_eq!(
+            found(json!({TARGET_LABEL: "web"}), Value::Null),
+            Some(Revision::stored("a"))
+        );
         assert_eq!(found(Value::Null, Value::Null), None);
-        assert_eq!(found(json!({TARGET_LABEL: "web"}), json!([{"kind": "StatefulSet", "uid": "2"}])), None);
+        assert_eq!(
+            found(
+                json!({TARGET_LABEL: "web"}),
+                json!([{"kind": "StatefulSet", "uid": "2"}])
+            ),
+            None
+        );
     }
 
     #[test]
     fn an_entry_keeps_its_stored_shape() {
-        let heading = History { owner: &owner(), target: "web" }.heading(&Revision::stored("s1-0"), 3, Some("Failed"));
+        let heading = History {
+            owner: &owner(),
+            target: "web",
+        }
+        .heading(&Revision::stored("s1-0"), 3, Some("Failed"));
         let entry = snapshot(heading, json!({"spec": {}}), &Checksums::new());
         assert_eq!(entry["metadata"]["name"], "web-s1-0");
-        assert_eq!(entry["metadata"]["labels"], json!({"serin.dev/canary": "release", "serin.dev/target": "web"}));
+        assert_eq!(
+            entry["metadata"]["labels"],
+            json!({"serin.dev/canary": "release", "serin.dev/target": "web"})
+        );
         assert_eq!(entry["metadata"]["annotations"], json!({"serin.dev/outcome": "Failed"}));
-        assert_eq!((&entry["revision"], &entry["data"]), (&json!(3), &json!({"template": {"spec": {}}})));
+        assert_eq!(
+            (&entry["revision"], &entry["data"]),
+            (&json!(3), &json!({"template": {"spec": {}}}))
+        );
         assert_eq!(template(&entry), Some(&json!({"spec": {}})));
     }
 
     #[test]
     fn a_copy_stays_while_a_revision_that_served_or_is_under_test_uses_it() {
-        let history = History { owner: &owner(), target: "web" };
+        let history = History {
+            owner: &owner(),
+            target: "web",
+        };
         let entry = |run: u32, outcome, checksum: &str| {
             let heading = history.heading(&Revision::stored(run.to_string()), run, outcome);
-            snapshot(heading, json!({}), &Checksums::from([("secret/token".to_owned(), checksum.to_owned())]))
+            snapshot(
+                heading,
+                json!({}),
+                &Checksums::from([("secret/token".to_owned(), checksum.to_owned())]),
+            )
         };
         let entries = [
             entry(1, Some(PROMOTED), "a"),
@@ -192,13 +244,27 @@ mod tests {
             entry(4, None, "c"),
         ];
         assert_eq!(entries[0]["data"]["config"], json!({"secret/token": "a"}));
-        assert_eq!(history.surplus(&entries, &[&Revision::stored("4")]).copies, [("secret/token".into(), "b".into())]);
+        assert_eq!(
+            history.surplus(&entries, &[&Revision::stored("4")]).copies,
+            [("secret/token".into(), "b".into())]
+        );
     }
 
     #[test]
     fn a_revision_that_has_served_stays_so_when_a_later_run_of_it_fails() {
-        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
-        let heading = |outcome| History { owner: &owner, target: "web" }.heading(&Revision::stored("a"), 1, outcome);
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "1".into(),
+            by_label: false,
+        };
+        let heading = |outcome| {
+            History {
+                owner: &owner,
+                target: "web",
+            }
+            .heading(&Revision::stored("a"), 1, outcome)
+        };
         let mut entry = heading(None);
         for (outcome, expected) in [("Failed", false), (PROMOTED, true), ("Failed", true)] {
             serin_api::apply_patch(&mut entry, heading(Some(outcome)));

@@ -24,7 +24,11 @@ pub fn annotate(patch: &mut Value, target: &View) {
     let generation = target.generation.saturating_add(is_counted.into());
     // To write the value that is there would change nothing. A restore from backup can bring such an annotation.
     let changes_nothing = patch.is_null() && target.marks.observed_generation == Some(generation);
-    let note = if changes_nothing { Value::Null } else { json!(generation.to_string()) };
+    let note = if changes_nothing {
+        Value::Null
+    } else {
+        json!(generation.to_string())
+    };
     patch["metadata"]["annotations"][OBSERVED_GENERATION] = note;
 }
 
@@ -64,7 +68,10 @@ mod tests {
         for kind in [TargetKind::Deployment, TargetKind::DaemonSet] {
             assert_eq!(writes_needed(kind, Some("4"), Value::Null), 0);
             assert_eq!(writes_needed(kind, None, Value::Null), 1);
-            assert_eq!(writes_needed(kind, Some("4"), json!({"spec": {"minReadySeconds": 1}})), 1);
+            assert_eq!(
+                writes_needed(kind, Some("4"), json!({"spec": {"minReadySeconds": 1}})),
+                1
+            );
         }
     }
 

@@ -6,7 +6,9 @@ use serin_api::items;
 /// The first problem that a pod reports, such as `pod web-1: container web: OOMKilled (exit code 137)`.
 pub fn diagnose(pods: &[Value]) -> Option<String> {
     let first = |symptom: fn(&Value) -> Option<String>| {
-        let mut unready = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null() && !is_ready(pod));
+        let mut unready = pods
+            .iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null() && !is_ready(pod));
         unready.find_map(|pod| Some(format!("pod {}: {}", pod["metadata"]["name"].as_str()?, symptom(pod)?)))
     };
     first(container_failure).or_else(|| first(unmet_condition))
@@ -18,22 +20,32 @@ pub(crate) fn is_ready(pod: &Value) -> bool {
 
 fn container_failure(pod: &Value) -> Option<String> {
     let containers = items(&pod["status"]["initContainerStatuses"]).chain(items(&pod["status"]["containerStatuses"]));
-    containers.filter(|container| container["ready"] != true).find_map(|container| {
-        let waiting = &container["state"]["waiting"];
-        let starting = matches!(waiting["reason"].as_str(), Some("ContainerCreating" | "PodInitializing"));
-        // A termination message is the application's own output, which may hold secrets, so it is left out.
-        let termination = [&container["state"]["terminated"], &container["lastState"]["terminated"]]
-            .into_iter()
-            .find_map(|end| Some((end["reason"].as_str()?, end["exitCode"].as_i64().filter(|code| *code != 0)?)))
-            .map(|(reason, code)| format!("{reason} (exit code {code})"));
-        let waiting_reason = if starting { None } else { waiting["reason"].as_str() };
-        let symptom = match (waiting_reason, termination) {
-            (Some(reason), Some(termination)) => format!("{reason} after {termination}"),
-            (Some(_), None) => explained(waiting)?,
-            (None, termination) => termination?,
-        };
-        Some(format!("container {}: {symptom}", container["name"].as_str()?))
-    })
+    containers
+        .filter(|container| container["ready"] != true)
+        .find_map(|container| {
+            let waiting = &container["state"]["waiting"];
+            let starting = matches!(
+                waiting["reason"].as_str(),
+                Some("ContainerCreating" | "PodInitializing")
+            );
+            // A termination message is the application's own output, which may hold secrets, so it is left out.
+            let termination = [&container["state"]["terminated"], &container["lastState"]["terminated"]]
+                .into_iter()
+                .find_map(|end| {
+                    Some((
+                        end["reason"].as_str()?,
+                        end["exitCode"].as_i64().filter(|code| *code != 0)?,
+                    ))
+                })
+                .map(|(reason, code)| format!("{reason} (exit code {code})"));
+            let waiting_reason = if starting { None } else { waiting["reason"].as_str() };
+            let symptom = match (waiting_reason, termination) {
+                (Some(reason), Some(termination)) => format!("{reason} after {termination}"),
+                (Some(_), None) => explained(waiting)?,
+                (None, termination) => termination?,
+            };
+            Some(format!("container {}: {symptom}", container["name"].as_str()?))
+        })
 }
 
 fn unmet_condition(pod: &Value) -> Option<String> {
@@ -46,7 +58,11 @@ fn unmet_condition(pod: &Value) -> Option<String> {
 
 fn explained(state: &Value) -> Option<String> {
     let reason = state["reason"].as_str()?;
-    Some(state["message"].as_str().map_or_else(|| reason.to_owned(), |message| format!("{reason} ({message})")))
+    Some(
+        state["message"]
+            .as_str()
+            .map_or_else(|| reason.to_owned(), |message| format!("{reason} ({message})")),
+    )
 }
 
 #[cfg(test)]
@@ -65,7 +81,10 @@ mod tests {
             pod(json!({"conditions": [{"status": "False", "reason": "Unschedulable", "message": "no nodes"}]}));
         let waiting = json!({"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}});
         let pulling = pod(json!({"containerStatuses": [{"name": "app", "state": waiting}]}));
-        assert_eq!(diagnose(std::slice::from_ref(&pending)).unwrap(), "pod web-1: Unschedulable (no nodes)");
+        assert_eq!(
+            diagnose(std::slice::from_ref(&pending)).unwrap(),
+            "pod web-1: Unschedulable (no nodes)"
+        );
         assert_eq!(
             diagnose(&[pending, pulling]).unwrap(),
             "pod web-1: container app: ImagePullBackOff (no such image)"

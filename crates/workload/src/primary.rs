@@ -48,7 +48,13 @@ impl Primary<'_> {
         let kind = self.binding.kind;
         let name = self.binding.workload(Side::Stable);
         let Some(selector) = self.selector else {
-            return copy_service((self.owner, &name), live, self.target, (self.revision, self.template), self.settings);
+            return copy_service(
+                (self.owner, &name),
+                live,
+                self.target,
+                (self.revision, self.template),
+                self.settings,
+            );
         };
         let mut primary = live.cloned().unwrap_or_else(|| {
             let mut new = self.owner.new_object(kind.into(), &name);
@@ -120,16 +126,30 @@ pub fn pooled(live: &Value, ours: &Selector) -> Value {
 
 fn surge(primary: &mut Value) {
     let surge = primary["spec"]["strategy"]["rollingUpdate"]["maxSurge"].take();
-    let surge = if surge.is_null() || surge == 0 || surge == "0%" { json!("25%") } else { surge };
+    let surge = if surge.is_null() || surge == 0 || surge == "0%" {
+        json!("25%")
+    } else {
+        surge
+    };
     let rolling = json!({"maxSurge": surge, "maxUnavailable": 0});
     primary["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
 }
 
 /// Flagger's pods carry a random UUID. Ours is derived, so that repeating a write restarts nothing.
 fn uuid_for(revision: &Revision) -> String {
-    let mut digits = Sha256::digest(revision.as_str()).into_iter().map(|byte| u32::from(byte % 16));
-    let mut digit = || digits.next().and_then(|digit| char::from_digit(digit, 16)).unwrap_or('0');
-    "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().map(|place| if place == 'x' { digit() } else { place }).collect()
+    let mut digits = Sha256::digest(revision.as_str())
+        .into_iter()
+        .map(|byte| u32::from(byte % 16));
+    let mut digit = || {
+        digits
+            .next()
+            .and_then(|digit| char::from_digit(digit, 16))
+            .unwrap_or('0')
+    };
+    "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx"
+        .chars()
+        .map(|place| if place == 'x' { digit() } else { place })
+        .collect()
 }
 
 #[cfg(test)]
@@ -140,7 +160,12 @@ pub(crate) mod tests {
 
     pub(crate) fn render(target: &Value, live: Option<&Value>) -> Value {
         Primary {
-            owner: &Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: false },
+            owner: &Owner {
+                namespace: "shop".into(),
+                name: "release".into(),
+                uid: "1".into(),
+                by_label: false,
+            },
             binding: &Binding {
                 kind: TargetKind::Deployment,
                 target: "web".into(),
@@ -177,8 +202,14 @@ pub(crate) mod tests {
         let primary = render(&json!({"spec": {"template": template}}), None);
         let annotations = json!({"flagger-id": "b149336e-d067-4768-84fd-2964caee18f8", "serin.dev/revision": "s1-0"});
         let metadata = json!({"labels": {"app": "front-primary", "tier": "a"}, "annotations": annotations});
-        assert_eq!(primary["spec"]["template"], json!({"metadata": metadata, "spec": template["spec"]}));
-        assert_eq!(primary["spec"]["selector"], json!({"matchLabels": {"app": "front-primary"}}));
+        assert_eq!(
+            primary["spec"]["template"],
+            json!({"metadata": metadata, "spec": template["spec"]})
+        );
+        assert_eq!(
+            primary["spec"]["selector"],
+            json!({"matchLabels": {"app": "front-primary"}})
+        );
         assert_eq!(primary["metadata"]["name"], "web-primary");
     }
 

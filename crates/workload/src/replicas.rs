@@ -30,7 +30,11 @@ pub struct Counts {
 impl Counts {
     pub(crate) fn of(workload: &Value) -> Self {
         let number = |key| workload["metadata"]["annotations"][key].as_str()?.parse().ok();
-        Self { users: number(mark::REPLICAS), own: number(mark::SCALED_TO), lowered_from: number(mark::LOWERED_FROM) }
+        Self {
+            users: number(mark::REPLICAS),
+            own: number(mark::SCALED_TO),
+            lowered_from: number(mark::LOWERED_FROM),
+        }
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -98,7 +102,9 @@ pub(crate) fn admit(old: &Value, admitted: &mut Value, now: Timestamp) {
     }
     admitted["spec"]["replicas"] = json!(live);
     // A canary may have had only a share of the pods. A tool that read that count just before must not make it the user's.
-    let last = old["metadata"]["annotations"][mark::LAST_SHARE].as_str().and_then(|it| serde_json::from_str(it).ok());
+    let last = old["metadata"]["annotations"][mark::LAST_SHARE]
+        .as_str()
+        .and_then(|it| serde_json::from_str(it).ok());
     let is_late_echo =
         last.is_some_and(|LastShare { size, until }| size == asked && now.duration_since(until) < ECHO_LAG);
     if asked == 0 || is_late_echo {

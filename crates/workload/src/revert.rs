@@ -23,7 +23,9 @@ pub fn patch(kind: TargetKind, target: &Value, template: Value) -> Option<Value>
 
 /// The merge patch that answers a request to undo a DaemonSet: it gets `template`, if there is one to go back to.
 pub fn undo(target: &Value, template: Option<Value>) -> Value {
-    let mut patch = template.and_then(|template| patch(TargetKind::DaemonSet, target, template)).unwrap_or_default();
+    let mut patch = template
+        .and_then(|template| patch(TargetKind::DaemonSet, target, template))
+        .unwrap_or_default();
     patch["metadata"]["annotations"][mark::UNDO] = Value::Null;
     patch
 }
@@ -35,7 +37,9 @@ pub fn use_copies(template: &mut Value, config: &Checksums, target: &str) {
 
 /// Points `template` back at the sources of those copies.
 pub fn use_sources(template: &mut Value, config: &Checksums, target: &str) {
-    let sources = config.iter().filter_map(|(key, checksum)| Some((config::Source::of_key(key)?, checksum)));
+    let sources = config
+        .iter()
+        .filter_map(|(key, checksum)| Some((config::Source::of_key(key)?, checksum)));
     for (source, checksum) in sources {
         config::for_each_site(&mut template["spec"], |used, site, field| {
             if used.kind() == source.kind() && used.name == source.copy_name(target, checksum) {
@@ -61,8 +65,14 @@ mod tests {
         let template = |spec: Value| json!({"metadata": {"labels": {"app": "web"}}, "spec": spec});
         let target = json!({"spec": {"replicas": 0, "template": template(json!({"image": "v2", "added": 1}))}});
         let expected = json!({"spec": {"template": {"spec": {"image": "v1", "added": null}}}});
-        assert_eq!(patch(TargetKind::Deployment, &target, template(json!({"image": "v1"}))), Some(expected));
-        assert_eq!(patch(TargetKind::Deployment, &target, target["spec"]["template"].clone()), None);
+        assert_eq!(
+            patch(TargetKind::Deployment, &target, template(json!({"image": "v1"}))),
+            Some(expected)
+        );
+        assert_eq!(
+            patch(TargetKind::Deployment, &target, target["spec"]["template"].clone()),
+            None
+        );
     }
 
     #[test]

@@ -57,7 +57,11 @@ pub struct Scaler<'a> {
 pub fn deployment_of(scaler: &Value) -> Option<&str> {
     let reference = &scaler["spec"]["scaleTargetRef"];
     let kind = reference["kind"].as_str().unwrap_or_default();
-    if kind.is_empty() || kind.eq_ignore_ascii_case(Kind::DEPLOYMENT.name) { reference["name"].as_str() } else { None }
+    if kind.is_empty() || kind.eq_ignore_ascii_case(Kind::DEPLOYMENT.name) {
+        reference["name"].as_str()
+    } else {
+        None
+    }
 }
 
 /// Whether KEDA gives the workload the size that it first found, when `scaler` is deleted.
@@ -80,14 +84,21 @@ impl Scaler<'_> {
     }
 
     fn bounds(self, spec: &Value) -> [u32; 2] {
-        self.bound_fields().map(|(field, default)| if spec[field].is_null() { default } else { count(&spec[field]) })
+        self.bound_fields().map(|(field, default)| {
+            if spec[field].is_null() {
+                default
+            } else {
+                count(&spec[field])
+            }
+        })
     }
 
     /// The spec without our holds. A held field that no longer has our value was edited, and the edit counts.
     fn as_written(self) -> Value {
         let mut spec = Value::Object(self.source["spec"].as_object().cloned().unwrap_or_default());
-        let held: Option<Map<_, _>> =
-            self.source["metadata"]["annotations"][HELD].as_str().and_then(|text| serde_json::from_str(text).ok());
+        let held: Option<Map<_, _>> = self.source["metadata"]["annotations"][HELD]
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok());
         for (field, values) in held.unwrap_or_default() {
             if spec[&field] == values["held"] {
                 spec[&field] = values["user"].clone();
@@ -109,7 +120,11 @@ impl Scaler<'_> {
         let spec = self.as_written();
         let [min, _] = self.bounds(&spec);
         let [primary_min, max] = self.primary_bounds(reference);
-        Sizing::Scaled { min, max, may_idle: primary_min == 0 || spec[KEDA_IDLE] == 0 }
+        Sizing::Scaled {
+            min,
+            max,
+            may_idle: primary_min == 0 || spec[KEDA_IDLE] == 0,
+        }
     }
 
     /// The user's autoscaler as `canary` wants it. Nothing else about it changes.
@@ -122,7 +137,11 @@ impl Scaler<'_> {
             self.set_bounds(&mut spec, [min.max(floor).min(ceiling), max.max(floor).min(ceiling)]);
             spec[KEDA_IDLE] = Value::Null;
         }
-        let fields = self.bound_fields().map(|(field, _)| field).into_iter().chain([KEDA_IDLE]);
+        let fields = self
+            .bound_fields()
+            .map(|(field, _)| field)
+            .into_iter()
+            .chain([KEDA_IDLE]);
         let held: Map<_, _> = fields
             .filter(|field| spec[field] != written[field])
             .map(|field| (field.to_owned(), json!({"user": written[field], "held": spec[field]})))
@@ -174,7 +193,9 @@ impl Scaler<'_> {
         let mut spec = self.as_written();
         // Moving replicas never takes the last pod.
         let lowest = u32::from(moved_replicas > 0);
-        let [min, max] = self.primary_bounds(reference).map(|bound| bound.saturating_sub(moved_replicas).max(lowest));
+        let [min, max] = self
+            .primary_bounds(reference)
+            .map(|bound| bound.saturating_sub(moved_replicas).max(lowest));
         self.set_bounds(&mut spec, [min.max(reserve).min(max), max]);
         if reserve > 0 {
             spec[KEDA_IDLE] = Value::Null;
@@ -186,10 +207,17 @@ impl Scaler<'_> {
         if let Some(advanced) = spec.get_mut("advanced").and_then(Value::as_object_mut) {
             advanced.remove(KEDA_RESTORE);
         }
-        measures::point_at_primary(&mut spec, reference, names, live.map_or(&Value::Null, |live| &live["spec"]));
+        measures::point_at_primary(
+            &mut spec,
+            reference,
+            names,
+            live.map_or(&Value::Null, |live| &live["spec"]),
+        );
 
         let name = primary_name(self.kind, &reference.name);
-        let mut scaler = live.cloned().unwrap_or_else(|| owner.new_object(Kind::from(self.kind), &name));
+        let mut scaler = live
+            .cloned()
+            .unwrap_or_else(|| owner.new_object(Kind::from(self.kind), &name));
         scaler["spec"] = spec;
         self.primary_metadata(reserve).apply_to(&mut scaler);
         if self.kind == AutoscalerKind::HorizontalPodAutoscaler {
@@ -240,11 +268,17 @@ mod tests {
     use super::*;
 
     fn hpa(source: &Value) -> Scaler<'_> {
-        Scaler { kind: AutoscalerKind::HorizontalPodAutoscaler, source }
+        Scaler {
+            kind: AutoscalerKind::HorizontalPodAutoscaler,
+            source,
+        }
     }
 
     pub(super) fn keda(source: &Value) -> Scaler<'_> {
-        Scaler { kind: AutoscalerKind::ScaledObject, source }
+        Scaler {
+            kind: AutoscalerKind::ScaledObject,
+            source,
+        }
     }
 
     fn primary(scaler: Scaler, reference: AutoscalerRef, reserve: u32) -> Value {
@@ -257,7 +291,12 @@ mod tests {
         reserve: u32,
         live: Option<&Value>,
     ) -> Value {
-        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "1".into(),
+            by_label: false,
+        };
         let binding = Binding {
             kind: TargetKind::Deployment,
             target: "web".into(),
@@ -267,8 +306,16 @@ mod tests {
             routes: Vec::new(),
             traffic_mode: serin_api::TrafficMode::Routes,
         };
-        let names = Names { namespace: "shop", binding: &binding, selector: None };
-        merge_patch(&Value::Null, &scaler.primary(&reference, (&owner, names), (reserve, 0), live)).unwrap()
+        let names = Names {
+            namespace: "shop",
+            binding: &binding,
+            selector: None,
+        };
+        merge_patch(
+            &Value::Null,
+            &scaler.primary(&reference, (&owner, names), (reserve, 0), live),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -299,8 +346,20 @@ mod tests {
         let bounds = |reference, reserve| hpa(&users).bounds(&primary(hpa(&held), reference, reserve)["spec"]);
         assert_eq!(bounds(AutoscalerRef::default(), 0), [2, 12]);
         assert_eq!(bounds(AutoscalerRef::default(), 10), [10, 12]);
-        let overrides = Some(ScalerReplicas { min_replicas: Some(4), max_replicas: Some(6) });
-        assert_eq!(bounds(AutoscalerRef { primary_scaler_replicas: overrides, ..Default::default() }, 10), [6, 6]);
+        let overrides = Some(ScalerReplicas {
+            min_replicas: Some(4),
+            max_replicas: Some(6),
+        });
+        assert_eq!(
+            bounds(
+                AutoscalerRef {
+                    primary_scaler_replicas: overrides,
+                    ..Default::default()
+                },
+                10
+            ),
+            [6, 6]
+        );
     }
 
     #[test]
@@ -316,8 +375,14 @@ mod tests {
         );
 
         let copy = primary(keda(&paused), AutoscalerRef::default(), 0);
-        assert_eq!(copy["spec"], json!({"scaleTargetRef": {"name": "web-primary"}, "advanced": advanced("h-primary")}));
-        assert_eq!(copy["metadata"]["annotations"], json!({"note": "x", "serin.dev/managed-annotations": "note"}));
+        assert_eq!(
+            copy["spec"],
+            json!({"scaleTargetRef": {"name": "web-primary"}, "advanced": advanced("h-primary")})
+        );
+        assert_eq!(
+            copy["metadata"]["annotations"],
+            json!({"note": "x", "serin.dev/managed-annotations": "note"})
+        );
     }
 
     #[test]

@@ -127,11 +127,23 @@ mod tests {
     }
 
     fn pause() -> Change {
-        Change { size: Some(4), pause: Some(Pause::Begin { by: "web".into(), on: Revision::stored("r") }), ..RESUME }
+        Change {
+            size: Some(4),
+            pause: Some(Pause::Begin {
+                by: "web".into(),
+                on: Revision::stored("r"),
+            }),
+            ..RESUME
+        }
     }
 
-    const RESUME: Change =
-        Change { size: None, users_size: None, gives_back: false, pause: Some(Pause::End), share: None };
+    const RESUME: Change = Change {
+        size: None,
+        users_size: None,
+        gives_back: false,
+        pause: Some(Pause::End),
+        share: None,
+    };
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
     #[test]
@@ -152,14 +164,22 @@ mod tests {
         let deadlines = |first: i32, edit: Value| {
             let mut deployment = json!({"spec": {"replicas": 4, "progressDeadlineSeconds": first}});
             [(pause(), edit), (RESUME, json!({}))].map(|(change, edit)| {
-                let patch = change.patch(&View::of(TargetKind::Deployment, &deployment, &Settings::default()), NOW);
-                [patch.unwrap(), edit].into_iter().for_each(|patch| serin_api::apply_patch(&mut deployment, patch));
+                let patch = change.patch(
+                    &View::of(TargetKind::Deployment, &deployment, &Settings::default()),
+                    NOW,
+                );
+                [patch.unwrap(), edit]
+                    .into_iter()
+                    .for_each(|patch| serin_api::apply_patch(&mut deployment, patch));
                 deployment["spec"]["progressDeadlineSeconds"].clone()
             })
         };
         assert_eq!(deadlines(600, json!({})), [i32::MAX, 600]);
         assert_eq!(deadlines(600, json!({"spec": {"progressDeadlineSeconds": 9}})), [9, 9]);
-        assert_eq!([deadlines(60, json!({})), deadlines(i32::MAX, json!({}))], [[60; 2], [i32::MAX; 2]]);
+        assert_eq!(
+            [deadlines(60, json!({})), deadlines(i32::MAX, json!({}))],
+            [[60; 2], [i32::MAX; 2]]
+        );
     }
 
     #[test]

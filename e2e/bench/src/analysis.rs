@@ -21,7 +21,9 @@ pub fn seconds(from: Timestamp, to: Timestamp) -> f64 {
 
 /// The subject's calls, without those that are [upkeep](Call::is_upkeep).
 pub fn work(calls: &[Call]) -> impl Iterator<Item = &Call> {
-    calls.iter().filter(|call| call.user == User::Subject && !call.is_upkeep())
+    calls
+        .iter()
+        .filter(|call| call.user == User::Subject && !call.is_upkeep())
 }
 
 /// Counts calls by verb and resource, and divides by `per`.
@@ -45,7 +47,11 @@ pub fn firsts<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Times {
 
 /// From each change to `user`'s first write for that app. With no write by `end`, that wait is a lower bound.
 pub fn reactions(calls: &[Call], changes: &Times, user: User, end: Timestamp) -> Vec<Figure> {
-    let writes = firsts(calls.iter().filter(|call| call.user == user && call.is_write() && follows(call, changes)));
+    let writes = firsts(
+        calls
+            .iter()
+            .filter(|call| call.user == user && call.is_write() && follows(call, changes)),
+    );
     let wait = |(app, &changed)| match writes.get(app) {
         Some(&written) => Figure::exact(seconds(changed, written)),
         None => Figure::at_least(seconds(changed, end)),
@@ -69,7 +75,12 @@ pub fn lateness(calls: &[Call], changes: &Times, end: Timestamp) -> Vec<Figure> 
         }
     }
     let unfinished = latest.into_values().filter(|(weight, _)| *weight < MAX_WEIGHT);
-    samples.extend(unfinished.map(|(_, since)| late(since, end)).filter(|late| *late > 0.0).map(Figure::at_least));
+    samples.extend(
+        unfinished
+            .map(|(_, since)| late(since, end))
+            .filter(|late| *late > 0.0)
+            .map(Figure::at_least),
+    );
     samples
 }
 
@@ -86,18 +97,26 @@ pub fn release_calls<'a>(calls: &'a [Call], changes: &Times, successes: &Times) 
 
 /// The resources that the subject watches.
 pub fn watched(calls: &[Call]) -> BTreeSet<String> {
-    let watches = calls.iter().filter(|call| call.user == User::Subject && call.verb == "watch" && call.succeeded);
+    let watches = calls
+        .iter()
+        .filter(|call| call.user == User::Subject && call.verb == "watch" && call.succeeded);
     watches.map(|call| call.resource.clone()).collect()
 }
 
 /// When the subject had listed `resource` and began to watch it again.
 pub fn relisted(calls: &[Call], resource: &str) -> Option<Timestamp> {
-    let ours = calls.iter().filter(|call| call.user == User::Subject && call.resource == resource && call.succeeded);
-    ours.skip_while(|call| call.verb != "list").find(|call| call.verb == "watch").map(|call| call.at)
+    let ours = calls
+        .iter()
+        .filter(|call| call.user == User::Subject && call.resource == resource && call.succeeded);
+    ours.skip_while(|call| call.verb != "list")
+        .find(|call| call.verb == "watch")
+        .map(|call| call.at)
 }
 
 fn follows(call: &Call, changes: &Times) -> bool {
-    call.app.and_then(|app| changes.get(&app)).is_some_and(|changed| call.at >= *changed)
+    call.app
+        .and_then(|app| changes.get(&app))
+        .is_some_and(|changed| call.at >= *changed)
 }
 
 #[cfg(test)]
@@ -111,11 +130,22 @@ mod tests {
     fn call(second: i64, what: &str, app: u32) -> Call {
         let (verb, resource) = what.split_once(' ').unwrap();
         let (verb, resource, app) = (verb.into(), resource.into(), Some(App(app)));
-        Call { at: at(second), user: User::Subject, verb, resource, app, succeeded: true, weight: None }
+        Call {
+            at: at(second),
+            user: User::Subject,
+            verb,
+            resource,
+            app,
+            succeeded: true,
+            weight: None,
+        }
     }
 
     fn step(second: i64, app: u32, weight: u64) -> Call {
-        Call { weight: Some(weight), ..call(second, "patch traefikservices", app) }
+        Call {
+            weight: Some(weight),
+            ..call(second, "patch traefikservices", app)
+        }
     }
 
     fn times(pairs: &[(u32, i64)]) -> Times {
@@ -126,7 +156,10 @@ mod tests {
     fn a_reaction_is_the_first_write_after_the_change_and_silence_is_a_lower_bound() {
         let calls = [
             call(4, "patch deployments", 1),
-            Call { user: User::Bare, ..call(6, "create events", 1) },
+            Call {
+                user: User::Bare,
+                ..call(6, "create events", 1)
+            },
             call(7, "get deployments", 1),
             call(8, "update canaries/status", 1),
             call(9, "patch deployments", 1),
@@ -137,16 +170,32 @@ mod tests {
 
     #[test]
     fn only_a_rise_in_weight_that_took_effect_is_a_step() {
-        let refused = Call { succeeded: false, ..step(20, 1, 40) };
-        let calls = [step(1, 1, 0), step(10, 1, 30), step(15, 1, 30), refused, step(22, 1, 40), step(32, 1, 50)];
+        let refused = Call {
+            succeeded: false,
+            ..step(20, 1, 40)
+        };
+        let calls = [
+            step(1, 1, 0),
+            step(10, 1, 30),
+            step(15, 1, 30),
+            refused,
+            step(22, 1, 40),
+            step(32, 1, 50),
+        ];
         let calls = [&calls[..], &[step(50, 1, 100), step(60, 1, 0)]].concat();
-        assert_eq!(lateness(&calls, &times(&[(1, 0)]), at(99)), [Figure::exact(2.0), Figure::exact(0.0)]);
+        assert_eq!(
+            lateness(&calls, &times(&[(1, 0)]), at(99)),
+            [Figure::exact(2.0), Figure::exact(0.0)]
+        );
     }
 
     #[test]
     fn a_step_that_never_came_is_late_once_it_is_due() {
         let calls = [step(10, 1, 10), step(10, 3, 10), step(35, 2, 10)];
-        assert_eq!(lateness(&calls, &times(&[(1, 0), (2, 0)]), at(40)), [Figure::at_least(20.0)]);
+        assert_eq!(
+            lateness(&calls, &times(&[(1, 0), (2, 0)]), at(40)),
+            [Figure::at_least(20.0)]
+        );
     }
 
     #[test]
@@ -155,19 +204,37 @@ mod tests {
             call(1, "get canaries", 1),
             call(3, "get canaries", 1),
             call(3, "get canaries", 2),
-            Call { app: None, ..call(4, "list pods", 0) },
-            Call { app: None, ..call(4, "watch deployments", 0) },
-            Call { app: None, ..call(4, "patch leases", 0) },
+            Call {
+                app: None,
+                ..call(4, "list pods", 0)
+            },
+            Call {
+                app: None,
+                ..call(4, "watch deployments", 0)
+            },
+            Call {
+                app: None,
+                ..call(4, "patch leases", 0)
+            },
             call(6, "create events", 1),
             call(7, "get canaries", 1),
         ];
         let charged = tally(release_calls(&calls, &times(&[(1, 2)]), &times(&[(1, 5)])), 2.0);
-        assert_eq!(charged, ["create events", "get canaries", "list pods"].map(|it| (it.to_owned(), 0.5)).into());
+        assert_eq!(
+            charged,
+            ["create events", "get canaries", "list pods"]
+                .map(|it| (it.to_owned(), 0.5))
+                .into()
+        );
     }
 
     #[test]
     fn a_watch_that_merely_resumes_is_no_relist() {
-        let calls = [call(1, "watch services", 0), call(2, "list services", 0), call(3, "watch services", 0)];
+        let calls = [
+            call(1, "watch services", 0),
+            call(2, "list services", 0),
+            call(3, "watch services", 0),
+        ];
         assert_eq!(relisted(&calls[..2], "services"), None);
         assert_eq!(relisted(&calls, "services"), Some(at(3)));
     }

@@ -22,7 +22,11 @@ impl App {
     /// The app that an object's name or a request's URI mentions.
     pub fn mentioned_in(text: &str) -> Option<Self> {
         let (_, rest) = text.split_once(PREFIX)?;
-        rest.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok().map(Self)
+        rest.split(|it: char| !it.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+            .map(Self)
     }
 
     pub fn name(self) -> String {
@@ -70,7 +74,9 @@ impl Manifest {
     }
 
     pub fn of(&self, app: App) -> String {
-        self.0.replace("NAMESPACE", &app.namespace()).replace("NAME", &app.name())
+        self.0
+            .replace("NAMESPACE", &app.namespace())
+            .replace("NAME", &app.name())
     }
 }
 
@@ -80,7 +86,12 @@ mod tests {
 
     #[test]
     fn an_app_is_found_in_the_names_of_its_objects_and_in_selectors() {
-        for text in ["app-00042", "app-00042-primary", "app-00042.18a3f", "/pods?labelSelector=app%3Dapp-00042&x=1"] {
+        for text in [
+            "app-00042",
+            "app-00042-primary",
+            "app-00042.18a3f",
+            "/pods?labelSelector=app%3Dapp-00042&x=1",
+        ] {
             assert_eq!(App::mentioned_in(text), Some(App(42)), "{text}");
         }
         assert_eq!(App::mentioned_in("/apis/apps/v1/namespaces/team-07/deployments"), None);
@@ -91,7 +102,14 @@ mod tests {
         let parse = |manifest: Manifest| serde_json::from_str::<Value>(&manifest.of(App(7))).unwrap();
         let spec = &parse(Manifest::deployment().unwrap())["spec"];
         assert_eq!(spec["template"]["spec"]["containers"][0]["image"], App(7).image(0));
-        assert!((2500..3500).contains(&spec.to_string().len()), "{} bytes", spec.to_string().len());
-        assert_eq!(parse(Manifest::canary(INTERVAL).unwrap())["spec"]["analysis"]["maxWeight"], MAX_WEIGHT);
+        assert!(
+            (2500..3500).contains(&spec.to_string().len()),
+            "{} bytes",
+            spec.to_string().len()
+        );
+        assert_eq!(
+            parse(Manifest::canary(INTERVAL).unwrap())["spec"]["analysis"]["maxWeight"],
+            MAX_WEIGHT
+        );
     }
 }

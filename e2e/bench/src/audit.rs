@@ -61,7 +61,11 @@ pub struct AuditLog {
 impl AuditLog {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).read(true).open(path)?;
-        Ok(Self { file: BufReader::new(file), line: Vec::new(), calls: Vec::new() })
+        Ok(Self {
+            file: BufReader::new(file),
+            line: Vec::new(),
+            calls: Vec::new(),
+        })
     }
 
     /// Reads what is new, and returns the calls received from `start` on, in the order received.
@@ -72,7 +76,8 @@ impl AuditLog {
             self.line.clear();
             // Lines come in the order answered, so the position is always near the end.
             if let Some(call) = call? {
-                self.calls.insert(self.calls.partition_point(|other| other.at <= call.at), call);
+                self.calls
+                    .insert(self.calls.partition_point(|other| other.at <= call.at), call);
             }
         }
         Ok(&self.calls[self.calls.partition_point(|call| call.at < start)..])
@@ -121,16 +126,28 @@ fn parse(line: &[u8]) -> Result<Option<Call>> {
     if entry.verb == "watch" && entry.stage != "ResponseStarted" {
         return Ok(None);
     }
-    let Reference { resource, subresource, name } = entry.object_ref;
-    let weight = entry.request_object["spec"]["weighted"]["services"].as_array().map(|services| {
-        let canary = services.iter().find(|it| it["name"].as_str().is_some_and(|name| name.ends_with("-canary")));
-        canary.and_then(|canary| canary["weight"].as_u64()).unwrap_or(0)
-    });
+    let Reference {
+        resource,
+        subresource,
+        name,
+    } = entry.object_ref;
+    let weight = entry.request_object["spec"]["weighted"]["services"]
+        .as_array()
+        .map(|services| {
+            let canary = services
+                .iter()
+                .find(|it| it["name"].as_str().is_some_and(|name| name.ends_with("-canary")));
+            canary.and_then(|canary| canary["weight"].as_u64()).unwrap_or(0)
+        });
     Ok(Some(Call {
         at: entry.request_received_timestamp,
         user: entry.user.username,
         verb: entry.verb,
-        resource: if subresource.is_empty() { resource.into() } else { format!("{resource}/{subresource}") },
+        resource: if subresource.is_empty() {
+            resource.into()
+        } else {
+            format!("{resource}/{subresource}")
+        },
         app: App::mentioned_in(name).or_else(|| App::mentioned_in(&entry.uri)),
         succeeded: (200..300).contains(&entry.response_status.code),
         weight,
@@ -166,11 +183,25 @@ mod tests {
     #[test]
     fn a_route_without_the_canary_gives_it_no_weight() {
         let weight = |services| {
-            call("patch", "ResponseComplete", json!({"spec": {"weighted": {"services": services}}})).unwrap().weight
+            call(
+                "patch",
+                "ResponseComplete",
+                json!({"spec": {"weighted": {"services": services}}}),
+            )
+            .unwrap()
+            .weight
         };
         let primary = json!({"name": "app-00003-primary", "weight": 80});
-        assert_eq!(weight(json!([primary, {"name": "app-00003-canary", "weight": 20}])), Some(20));
+        assert_eq!(
+            weight(json!([primary, {"name": "app-00003-canary", "weight": 20}])),
+            Some(20)
+        );
         assert_eq!(weight(json!([primary])), Some(0));
-        assert_eq!(call("patch", "ResponseComplete", json!({"metadata": {}})).unwrap().weight, None);
+        assert_eq!(
+            call("patch", "ResponseComplete", json!({"metadata": {}}))
+                .unwrap()
+                .weight,
+            None
+        );
     }
 }

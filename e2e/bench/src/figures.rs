@@ -13,15 +13,24 @@ pub struct Figure {
 
 impl Figure {
     pub fn exact(value: f64) -> Self {
-        Self { value, is_lower_bound: false }
+        Self {
+            value,
+            is_lower_bound: false,
+        }
     }
 
     pub fn at_least(value: f64) -> Self {
-        Self { value, is_lower_bound: true }
+        Self {
+            value,
+            is_lower_bound: true,
+        }
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { value: self.value * factor, ..self }
+        Self {
+            value: self.value * factor,
+            ..self
+        }
     }
 }
 
@@ -30,7 +39,10 @@ pub fn percentile(samples: &[Figure], percent: usize) -> Option<Figure> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(|a, b| a.value.total_cmp(&b.value));
     sorted.truncate((samples.len() * percent).div_ceil(100));
-    Some(Figure { value: sorted.last()?.value, is_lower_bound: sorted.iter().any(|it| it.is_lower_bound) })
+    Some(Figure {
+        value: sorted.last()?.value,
+        is_lower_bound: sorted.iter().any(|it| it.is_lower_bound),
+    })
 }
 
 /// The rows of the report, in its order. Sizes are in bytes and times in seconds.
@@ -122,12 +134,22 @@ impl Column {
 
     /// Records a value, as a lower bound unless its phase was complete.
     pub fn set_if_complete(&mut self, measure: Measure, value: f64, complete: bool) {
-        self.figures.insert(measure, Figure { value, is_lower_bound: !complete });
+        self.figures.insert(
+            measure,
+            Figure {
+                value,
+                is_lower_bound: !complete,
+            },
+        );
     }
 
     /// Records p50 and p99, if there are samples.
     pub fn set_percentiles(&mut self, measure: fn(usize) -> Measure, samples: &[Figure]) {
-        self.figures.extend([50, 99].into_iter().filter_map(|at| Some((measure(at), percentile(samples, at)?))));
+        self.figures.extend(
+            [50, 99]
+                .into_iter()
+                .filter_map(|at| Some((measure(at), percentile(samples, at)?))),
+        );
     }
 
     pub fn title(&self) -> String {
@@ -150,7 +172,12 @@ mod tests {
 
     #[test]
     fn a_lower_bound_taints_only_the_percentiles_that_it_could_move() {
-        let samples = [Figure::exact(1.0), Figure::exact(2.0), Figure::at_least(3.0), Figure::exact(4.0)];
+        let samples = [
+            Figure::exact(1.0),
+            Figure::exact(2.0),
+            Figure::at_least(3.0),
+            Figure::exact(4.0),
+        ];
         assert_eq!(percentile(&samples, 50), Some(Figure::exact(2.0)));
         assert_eq!(percentile(&samples, 99), Some(Figure::at_least(4.0)));
     }

@@ -39,14 +39,22 @@ use crate::{
 fn main() -> Result<ExitCode> {
     let settings = Settings::parse();
     let serin = Program::ours(&tools::operator()?)?;
-    let peer = settings.peer.as_deref().map(|path| Program::peer(path, settings.peer_crds.clone())).transpose()?;
+    let peer = settings
+        .peer
+        .as_deref()
+        .map(|path| Program::peer(path, settings.peer_crds.clone()))
+        .transpose()?;
     sandbox::enter()?;
 
     let mut trials = Vec::new();
     if settings.parts.iter().any(|part| part.is_at_scale()) {
         for (index, &canaries) in settings.canaries.iter().enumerate() {
             trials.push((&serin, Trial::Scale(canaries)));
-            trials.extend(peer.iter().filter(|_| index == 0).map(|peer| (peer, Trial::Scale(canaries))));
+            trials.extend(
+                peer.iter()
+                    .filter(|_| index == 0)
+                    .map(|peer| (peer, Trial::Scale(canaries))),
+            );
         }
     }
     trials.extend(settings.has(Part::Churn).then_some((&serin, Trial::Churn)));
@@ -60,5 +68,9 @@ fn main() -> Result<ExitCode> {
     }
     println!("{}", report::render(&machine, began.elapsed(), &columns));
     // A missed target or deadline is a result. Only a measurement that broke off is a failure.
-    Ok(if columns.iter().any(|column| column.broke_off) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if columns.iter().any(|column| column.broke_off) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }

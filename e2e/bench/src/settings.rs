@@ -101,5 +101,7 @@ impl Limit {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse::<u16>().ok().filter(|seconds| *seconds > 0);
-    seconds.map(|seconds| Duration::from_secs(seconds.into())).ok_or("expected 1 to 65535")
+    seconds
+        .map(|seconds| Duration::from_secs(seconds.into()))
+        .ok_or("expected 1 to 65535")
 }

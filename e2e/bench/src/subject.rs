@@ -25,12 +25,22 @@ pub struct Program {
 
 impl Program {
     pub fn ours(path: &Path) -> Result<Self> {
-        Ok(Self { name: "serin".into(), is_ours: true, path: existing(path)?, crds: None })
+        Ok(Self {
+            name: "serin".into(),
+            is_ours: true,
+            path: existing(path)?,
+            crds: None,
+        })
     }
 
     pub fn peer(path: &Path, crds: Option<PathBuf>) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into();
-        Ok(Self { name, is_ours: false, path: existing(path)?, crds: crds.as_deref().map(existing).transpose()? })
+        Ok(Self {
+            name,
+            is_ours: false,
+            path: existing(path)?,
+            crds: crds.as_deref().map(existing).transpose()?,
+        })
     }
 }
 
@@ -50,13 +60,23 @@ pub struct Subject {
 impl Subject {
     pub fn start(program: &Program, kubeconfig: &Path, metrics: &str, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new(&program.path);
-        command.arg("-kubeconfig").arg(kubeconfig).args(["-mesh-provider", "traefik", "-metrics-server", metrics]);
+        command
+            .arg("-kubeconfig")
+            .arg(kubeconfig)
+            .args(["-mesh-provider", "traefik", "-metrics-server", metrics]);
         // The two subjects have different default levels.
         command.arg("-log-level=debug");
-        command.args(flags).env("HOME", scratch("")).env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+            .args(flags)
+            .env("HOME", scratch(""))
+            .env("AWS_EC2_METADATA_DISABLED", "true");
         let started = Timestamp::now();
         let process = Process::spawn(&mut command, scratch(LOG))?;
-        Ok(Self { started, usage: Usage::of(process.id().context("the subject ended at once")?), process })
+        Ok(Self {
+            started,
+            usage: Usage::of(process.id().context("the subject ended at once")?),
+            process,
+        })
     }
 
     /// Fails, with the end of its log, if it has ended.

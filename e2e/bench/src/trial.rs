@@ -29,8 +29,16 @@ pub enum Trial {
 impl Trial {
     /// Whatever goes wrong becomes a note beside the figures so far, and the next trial still runs.
     pub async fn run(self, program: &Program, settings: &Settings) -> Vec<Column> {
-        let canaries = if let Self::Scale(canaries) = self { canaries } else { FEW_CANARIES };
-        let fastest = if settings.limits.contains(&Limit::Lifted) { Limit::Lifted } else { Limit::Default };
+        let canaries = if let Self::Scale(canaries) = self {
+            canaries
+        } else {
+            FEW_CANARIES
+        };
+        let fastest = if settings.limits.contains(&Limit::Lifted) {
+            Limit::Lifted
+        } else {
+            Limit::Default
+        };
         let mut done = Vec::new();
         let mut column = Column::new(program, canaries, fastest);
         if !matches!(self, Self::Scale(_)) {
@@ -44,7 +52,10 @@ impl Trial {
             let mut session = Session::new(&mut cluster, program, &mut column, deadline);
             let measured = self.measure(&mut session, settings, &mut done).await;
             let stopped = session.stop_subject().await.and(cluster.stop().await);
-            let kept = settings.keep.as_ref().map_or(Ok(()), |folder| self.keep_logs(program, folder));
+            let kept = settings
+                .keep
+                .as_ref()
+                .map_or(Ok(()), |folder| self.keep_logs(program, folder));
             measured.and(stopped).and(kept)
         };
         if let Err(error) = outcome.await {

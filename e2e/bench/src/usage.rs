@@ -12,7 +12,10 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(process: u32) -> Self {
-        Self { folder: format!("/proc/{process}").into(), threads: BTreeMap::new() }
+        Self {
+            folder: format!("/proc/{process}").into(),
+            threads: BTreeMap::new(),
+        }
     }
 
     pub fn resident(&self) -> Result<f64> {
@@ -53,7 +56,10 @@ impl Usage {
 
 /// The value on the line `name: value`.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name).map(|it| it.1.trim())
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| key.trim() == name)
+        .map(|it| it.1.trim())
 }
 
 /// Such a value in bytes. The kernel's "kB" is 1,024 of them.

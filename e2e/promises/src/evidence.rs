@@ -31,7 +31,10 @@ impl fmt::Display for Lack {
         match self {
             Self::Pass(check) => write!(f, "a release passed although {check} had not"),
             Self::Round => write!(f, "a release passed with no good round at its last step"),
-            Self::Traffic => write!(f, "a release passed although the canary answered nothing at its last step"),
+            Self::Traffic => write!(
+                f,
+                "a release passed although the canary answered nothing at its last step"
+            ),
             Self::Admission => write!(f, "a release was promoted unchecked, and did not say so"),
         }
     }
@@ -110,16 +113,24 @@ impl Report<'_> {
             checks.peek().is_some() && checks.all(|check| check["verdict"] == "Passed")
         };
         let names = metrics.clone().filter_map(|metric| metric["name"].as_str());
-        let mut lacks = Vec::from_iter(names.filter(|name| !has_passed(name)).map(|name| Lack::Pass(name.to_owned())));
+        let mut lacks = Vec::from_iter(
+            names
+                .filter(|name| !has_passed(name))
+                .map(|name| Lack::Pass(name.to_owned())),
+        );
 
-        let has_good_round = items(&status["rounds"]).last().is_some_and(|round| round["failed"] == false);
+        let has_good_round = items(&status["rounds"])
+            .last()
+            .is_some_and(|round| round["failed"] == false);
         lacks.extend((!has_good_round).then_some(Lack::Round));
         let counts_requests =
             |it: &Value| it["query"].is_null() && it["templateRef"].is_null() && it["onNoData"] != "pass";
         lacks.extend((!has_answered && metrics.clone().any(counts_requests)).then_some(Lack::Traffic));
 
         let has_checks = metrics.chain(tests(analysis)).next().is_some();
-        let admits = status["message"].as_str().is_some_and(|message| message.contains("unchecked"));
+        let admits = status["message"]
+            .as_str()
+            .is_some_and(|message| message.contains("unchecked"));
         lacks.extend((!has_checks && !admits && status["phase"] == "Promoting").then_some(Lack::Admission));
         lacks
     }
@@ -136,27 +147,52 @@ mod tests {
         let canary = |status: Value| json!({"spec": {"analysis": {"metrics": metrics}}, "status": status});
         let at_step = |step| canary(json!({"step": step, "release": {"state": {"stage": {"name": "Analysing"}}}}));
         let mut promoting = canary(json!({"phase": "Promoting", "step": 2, "rounds": [{"failed": false}]}));
-        promoting["status"].as_object_mut().unwrap().extend(last.as_object().unwrap().clone());
+        promoting["status"]
+            .as_object_mut()
+            .unwrap()
+            .extend(last.as_object().unwrap().clone());
         let canaries = [(0, at_step(1)), (9, at_step(1)), (10, at_step(2)), (20, promoting)];
-        let reports = canaries.each_ref().map(|(at, canary)| Report { at: Duration::from_secs(*at), canary });
-        lacks(&reports, Some(&Vec::from_iter(answers.iter().copied().map(Duration::from_secs))))
+        let reports = canaries.each_ref().map(|(at, canary)| Report {
+            at: Duration::from_secs(*at),
+            canary,
+        });
+        lacks(
+            &reports,
+            Some(&Vec::from_iter(answers.iter().copied().map(Duration::from_secs))),
+        )
     }
 
     #[test]
     fn a_promotion_needs_every_check_to_have_passed_on_requests_of_its_last_step() {
-        let (rate, checks) = (json!([{"name": "rate"}]), |verdict| json!([{"name": "rate", "verdict": verdict}]));
+        let (rate, checks) = (
+            json!([{"name": "rate"}]),
+            |verdict| json!([{"name": "rate", "verdict": verdict}]),
+        );
         assert_eq!(judged(rate.clone(), json!({"checks": checks("Passed")}), &[15]), []);
-        assert_eq!(judged(rate.clone(), json!({"checks": checks("Passed")}), &[5]), [Lack::Traffic]);
-        assert_eq!(judged(rate.clone(), json!({"checks": checks("Waiting")}), &[15]), [Lack::Pass("rate".into())]);
         assert_eq!(
-            judged(rate, json!({"checks": checks("Passed"), "rounds": [{"failed": true}]}), &[15]),
+            judged(rate.clone(), json!({"checks": checks("Passed")}), &[5]),
+            [Lack::Traffic]
+        );
+        assert_eq!(
+            judged(rate.clone(), json!({"checks": checks("Waiting")}), &[15]),
+            [Lack::Pass("rate".into())]
+        );
+        assert_eq!(
+            judged(
+                rate,
+                json!({"checks": checks("Passed"), "rounds": [{"failed": true}]}),
+                &[15]
+            ),
             [Lack::Round]
         );
     }
 
     #[test]
     fn a_promotion_that_nothing_checked_must_say_so() {
-        assert_eq!(judged(json!([]), json!({"message": "The release is unchecked"}), &[]), []);
+        assert_eq!(
+            judged(json!([]), json!({"message": "The release is unchecked"}), &[]),
+            []
+        );
         assert_eq!(judged(json!([]), json!({}), &[]), [Lack::Admission]);
     }
 
@@ -164,7 +200,11 @@ mod tests {
     fn only_a_hook_or_a_job_that_can_fail_a_release_is_a_check() {
         for (field, entry, is_check) in [
             ("webhooks", json!({}), true),
-            ("webhooks", json!({"type": "pre-rollout", "metadata": {"type": "bash", "cmd": "test"}}), true),
+            (
+                "webhooks",
+                json!({"type": "pre-rollout", "metadata": {"type": "bash", "cmd": "test"}}),
+                true,
+            ),
             ("webhooks", json!({"metadata": {"cmd": "hey"}}), false),
             ("webhooks", json!({"type": "event"}), false),
             ("webhooks", json!({"type": "post-rollout"}), false),
@@ -174,7 +214,11 @@ mod tests {
         ] {
             let status = json!({"phase": "Promoting", "rounds": [{"failed": false}]});
             let canary = json!({"spec": {"analysis": {field: [entry]}}, "status": status});
-            let lacks = Report { at: Duration::ZERO, canary: &canary }.lacks(true);
+            let lacks = Report {
+                at: Duration::ZERO,
+                canary: &canary,
+            }
+            .lacks(true);
             assert_eq!(lacks, Vec::from_iter((!is_check).then_some(Lack::Admission)), "{entry}");
         }
     }

@@ -37,14 +37,21 @@ pub struct Set<V> {
 impl<V: PartialEq> Set<V> {
     /// How many pods may be given a version that has not been promoted.
     fn updatable(&self) -> usize {
-        if self.latest == self.current { 0 } else { self.pods.len().saturating_sub(self.partition) }
+        if self.latest == self.current {
+            0
+        } else {
+            self.pods.len().saturating_sub(self.partition)
+        }
     }
 
     /// The ready pods that the controller will not replace.
     fn staying(&self) -> u32 {
         let stays = |index, pod: &Member<V>| pod.is_ready && (index < self.partition || pod.version == self.latest);
-        self.pods.iter().enumerate().filter(|(index, pod)| pod.as_ref().is_some_and(|pod| stays(*index, pod))).count()
-            as u32
+        self.pods
+            .iter()
+            .enumerate()
+            .filter(|(index, pod)| pod.as_ref().is_some_and(|pod| stays(*index, pod)))
+            .count() as u32
     }
 }
 
@@ -57,7 +64,10 @@ pub struct InPlace<V> {
 
 impl<V> Default for InPlace<V> {
     fn default() -> Self {
-        Self { last: None, trusted: Vec::new() }
+        Self {
+            last: None,
+            trusted: Vec::new(),
+        }
     }
 }
 
@@ -73,7 +83,11 @@ impl<V: Clone + PartialEq> InPlace<V> {
     #[must_use]
     pub fn observe(&mut self, now: Set<V>) -> Option<Violation<V>> {
         let breach = self.last.as_ref().and_then(|before| self.breach(before, &now));
-        let violation = breach.map(|(side, breach)| Violation { at: now.at, side, breach });
+        let violation = breach.map(|(side, breach)| Violation {
+            at: now.at,
+            side,
+            breach,
+        });
         self.accept(now);
         violation
     }
@@ -102,8 +116,19 @@ mod tests {
 
     /// Each digit is a ready pod of that version, and anything else a pod that is missing.
     fn set(latest: char, partition: usize, pods: &str) -> Set<char> {
-        let pods = pods.chars().map(|version| version.is_numeric().then_some(Member { version, is_ready: true }));
-        Set { at: Duration::ZERO, latest, current: '1', partition, pods: pods.collect() }
+        let pods = pods.chars().map(|version| {
+            version.is_numeric().then_some(Member {
+                version,
+                is_ready: true,
+            })
+        });
+        Set {
+            at: Duration::ZERO,
+            latest,
+            current: '1',
+            partition,
+            pods: pods.collect(),
+        }
     }
 
     fn judge(before: Set<char>, now: Set<char>) -> Option<Breach<char>> {
@@ -126,12 +151,18 @@ mod tests {
     #[test]
     fn an_edit_must_come_with_a_partition_that_holds_it() {
         assert_eq!(judge(set('2', 3, "1112"), set('3', 9, "1112")), None);
-        assert_eq!(judge(set('2', 3, "1112"), set('3', 3, "1112")), Some(Breach::Unheld('3')));
+        assert_eq!(
+            judge(set('2', 3, "1112"), set('3', 3, "1112")),
+            Some(Breach::Unheld('3'))
+        );
     }
 
     #[test]
     fn the_last_old_pod_goes_only_for_a_version_that_passed() {
         assert_eq!(judge(set('3', 1, "13"), set('3', 0, "13")), None);
-        assert_eq!(judge(set('2', 1, "12"), set('2', 0, "12")), Some(Breach::Unanalysed('2')));
+        assert_eq!(
+            judge(set('2', 1, "12"), set('2', 0, "12")),
+            Some(Breach::Unanalysed('2'))
+        );
     }
 }

@@ -125,7 +125,11 @@ impl<V: Clone + PartialEq> Monitor<V> {
                     self.only_the_analysed_is_promoted(before, &now, side),
                     self.last_copy_stays(before, &now, side),
                 ];
-                let violation = |breach| Violation { at: now.at, side, breach };
+                let violation = |breach| Violation {
+                    at: now.at,
+                    side,
+                    breach,
+                };
                 violations.extend(breaches.into_iter().flatten().map(violation));
             }
         }
@@ -171,7 +175,11 @@ impl<V: Clone + PartialEq> Monitor<V> {
         // Traffic that is badly served where it is may go to a side that serves it no worse.
         let other = now.pods(side.other());
         let elsewhere = other.ready.min(other.wanted);
-        let needed = if share == 100 || elsewhere == 0 { needed.min(elsewhere) } else { needed };
+        let needed = if share == 100 || elsewhere == 0 {
+            needed.min(elsewhere)
+        } else {
+            needed
+        };
         let ready = pods.ready;
         (ready < needed).then_some(Breach::TrafficBeforePods { share, ready, needed })
     }
@@ -198,14 +206,20 @@ impl<V: Clone + PartialEq> Monitor<V> {
         } else {
             Some(now.at.saturating_sub(self.traffic_left[side as usize]?))
         };
-        quiet_for.is_none_or(|quiet| quiet < self.drain).then_some(Breach::Undrained { quiet_for })
+        quiet_for
+            .is_none_or(|quiet| quiet < self.drain)
+            .then_some(Breach::Undrained { quiet_for })
     }
 
     fn pool_keeps_its_size(&self, before: &Snapshot<V>, now: &Snapshot<V>, side: Side) -> Option<Breach<V>> {
         before.pool?;
         let at_work = |snapshot: &Snapshot<V>, side| {
             let pods = snapshot.pods(side);
-            if snapshot.has_traffic(side) { pods.ready.min(pods.wanted) } else { 0 }
+            if snapshot.has_traffic(side) {
+                pods.ready.min(pods.wanted)
+            } else {
+                0
+            }
         };
         let stays = at_work(now, side).min(self.pods_left(before, now, side).unwrap_or(u32::MAX));
         let (left, needed) = (stays + at_work(now, side.other()), self.full_size?);

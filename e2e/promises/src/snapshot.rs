@@ -38,7 +38,12 @@ pub struct Pods<V> {
 
 impl<V> Default for Pods<V> {
     fn default() -> Self {
-        Self { wanted: 0, ready: 0, version: None, guaranteed: 0 }
+        Self {
+            wanted: 0,
+            ready: 0,
+            version: None,
+            guaranteed: 0,
+        }
     }
 }
 

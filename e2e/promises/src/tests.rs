@@ -12,13 +12,25 @@ struct Fixture {
 }
 
 fn four(version: Version) -> Pods<Version> {
-    Pods { wanted: 4, ready: 4, version: Some(version), guaranteed: 3 }
+    Pods {
+        wanted: 4,
+        ready: 4,
+        version: Some(version),
+        guaranteed: 3,
+    }
 }
 
 impl Fixture {
     fn at(routed: Option<u8>, service: Side, stable: Pods<Version>, candidate: Version) -> Self {
         let candidate = four(candidate);
-        let now = Snapshot { at: DRAIN, routed, service: Some(service), pool: None, stable, candidate };
+        let now = Snapshot {
+            at: DRAIN,
+            routed,
+            service: Some(service),
+            pool: None,
+            stable,
+            candidate,
+        };
         let mut monitor = Monitor::new(DRAIN);
         monitor.accept(now.clone());
         Self { monitor, now }
@@ -34,7 +46,11 @@ impl Fixture {
 
     fn step(&mut self, change: impl FnOnce(&mut Snapshot<Version>)) -> Vec<Breach<Version>> {
         change(&mut self.now);
-        self.monitor.observe(self.now.clone()).into_iter().map(|found| found.breach).collect()
+        self.monitor
+            .observe(self.now.clone())
+            .into_iter()
+            .map(|found| found.breach)
+            .collect()
     }
 
     #[track_caller]
@@ -87,12 +103,16 @@ fn a_share_needs_its_pods_rounded_up() {
 fn a_candidate_that_is_sized_for_its_share_is_judged_against_the_full_size() {
     let mut fixture = Fixture::releasing(0);
     fixture.monitor.set_full_size(Some(10));
-    fixture.allows(|s| s.routed = Some(40)).reports(short(50, 4, 5), |s| s.routed = Some(50));
+    fixture
+        .allows(|s| s.routed = Some(40))
+        .reports(short(50, 4, 5), |s| s.routed = Some(50));
 }
 
 #[test]
 fn a_side_of_size_zero_takes_no_traffic() {
-    Fixture::releasing(0).allows(|s| s.candidate = Pods::default()).reports(short(1, 0, 1), |s| s.routed = Some(1));
+    Fixture::releasing(0)
+        .allows(|s| s.candidate = Pods::default())
+        .reports(short(1, 0, 1), |s| s.routed = Some(1));
 }
 
 #[test]
@@ -127,14 +147,18 @@ fn pods_do_not_stop_under_traffic() {
 
 #[test]
 fn pods_outlive_their_traffic_by_the_whole_drain() {
-    Fixture::releasing(20)
-        .allows(|s| s.routed = Some(0))
-        .reports(Breach::Undrained { quiet_for: Some(DRAIN / 2) }, |s| {
-            (s.at, s.candidate.wanted) = (s.at + DRAIN / 2, 0)
-        });
-    Fixture::releasing(20).reports(Breach::Undrained { quiet_for: Some(Duration::ZERO) }, |s| {
-        (s.routed, s.candidate.wanted) = (Some(0), 0)
-    });
+    Fixture::releasing(20).allows(|s| s.routed = Some(0)).reports(
+        Breach::Undrained {
+            quiet_for: Some(DRAIN / 2),
+        },
+        |s| (s.at, s.candidate.wanted) = (s.at + DRAIN / 2, 0),
+    );
+    Fixture::releasing(20).reports(
+        Breach::Undrained {
+            quiet_for: Some(Duration::ZERO),
+        },
+        |s| (s.routed, s.candidate.wanted) = (Some(0), 0),
+    );
 }
 
 #[test]
@@ -152,18 +176,30 @@ fn an_unmanaged_target_may_roll_but_not_stop() {
 
 #[test]
 fn a_stable_update_keeps_enough_pods_for_its_share() {
-    Fixture::releasing(25).passed("v2").allows(|s| s.stable.version = Some("v2"));
-    Fixture::releasing(20).passed("v2").reports(UNDER_TRAFFIC, |s| s.stable.version = Some("v2"));
+    Fixture::releasing(25)
+        .passed("v2")
+        .allows(|s| s.stable.version = Some("v2"));
+    Fixture::releasing(20)
+        .passed("v2")
+        .reports(UNDER_TRAFFIC, |s| s.stable.version = Some("v2"));
 }
 
 #[test]
 fn a_stable_side_already_at_its_floor_may_be_updated() {
-    Fixture::releasing(0).passed("v2").allows(|s| s.stable.ready = 3).allows(|s| s.stable.version = Some("v2"));
+    Fixture::releasing(0)
+        .passed("v2")
+        .allows(|s| s.stable.ready = 3)
+        .allows(|s| s.stable.version = Some("v2"));
 }
 
 #[test]
 fn recreate_needs_the_main_service_moved_as_well() {
-    let recreate = |s: &mut Snapshot<Version>| s.stable = Pods { guaranteed: 0, ..four("v2") };
+    let recreate = |s: &mut Snapshot<Version>| {
+        s.stable = Pods {
+            guaranteed: 0,
+            ..four("v2")
+        }
+    };
     Fixture::releasing(100).passed("v2").reports(UNDER_TRAFFIC, recreate);
     Fixture::releasing(100)
         .passed("v2")
@@ -174,7 +210,9 @@ fn recreate_needs_the_main_service_moved_as_well() {
 
 #[test]
 fn only_an_analysed_version_is_promoted() {
-    Fixture::releasing(60).passed("v2").reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
+    Fixture::releasing(60)
+        .passed("v2")
+        .reports(Breach::Unanalysed("v3"), |s| s.stable.version = Some("v3"));
 }
 
 #[test]
@@ -207,12 +245,19 @@ fn a_deletion_by_others_is_excused_but_the_rebuild_is_judged() {
 fn the_last_healthy_copy_is_not_stopped() {
     let broken = || Fixture::releasing(0).allows(|s| s.stable.ready = 0);
     broken().reports(Breach::LastCopyStopped, |s| s.candidate.wanted = 0);
-    broken().reports(Breach::LastCopyStopped, |s| s.candidate = Pods { guaranteed: 0, ..four("v3") });
+    broken().reports(Breach::LastCopyStopped, |s| {
+        s.candidate = Pods {
+            guaranteed: 0,
+            ..four("v3")
+        }
+    });
 }
 
 #[test]
 fn pods_that_serve_nothing_may_go_at_once() {
-    Fixture::releasing(20).allows(|s| s.candidate.ready = 0).allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
+    Fixture::releasing(20)
+        .allows(|s| s.candidate.ready = 0)
+        .allows(|s| (s.routed, s.candidate.wanted) = (Some(0), 0));
 }
 
 /// Three old pods and one new one do the work of four.
@@ -230,7 +275,9 @@ fn pooled(pool: Pool) -> Fixture {
 fn a_pool_gives_up_an_old_pod_only_for_a_new_one_that_is_ready() {
     let asked = || pooled(Pool::Endpoints).allows(|now| now.candidate.wanted = 2);
     asked().reports(Breach::Dip { left: 3, needed: 4 }, |now| now.stable.wanted = 2);
-    asked().allows(|now| now.candidate.ready = 2).allows(|now| now.stable.wanted = 2);
+    asked()
+        .allows(|now| now.candidate.ready = 2)
+        .allows(|now| now.stable.wanted = 2);
 }
 
 #[test]

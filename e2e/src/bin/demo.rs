@@ -64,11 +64,19 @@ async fn release(site: &mut Site, app: &App, outcome: &str) -> Result<()> {
             continue;
         }
         shown = progress(&now);
-        println!("\n──── {} s. Users got  {}\n$ kubectl serin get web", began.elapsed().as_secs(), tally(&second));
+        println!(
+            "\n──── {} s. Users got  {}\n$ kubectl serin get web",
+            began.elapsed().as_secs(),
+            tally(&second)
+        );
         let colours = std::io::stdout().is_terminal().then_some(("CLICOLOR_FORCE", "1"));
         let view = String::from_utf8(plugin.command("get web")?.envs(colours).output().await?.stdout)?;
         print!("{view}");
-        if view.lines().next().is_some_and(|title| title.contains("Succeeded") || title.contains("Failed")) {
+        if view
+            .lines()
+            .next()
+            .is_some_and(|title| title.contains("Succeeded") || title.contains("Failed"))
+        {
             return site.runs_to(outcome).await.map(drop);
         }
     }
@@ -84,5 +92,9 @@ fn tally(samples: &[Sample]) -> String {
         };
         *counts.entry(label).or_default() += 1;
     }
-    counts.iter().map(|(label, count)| format!("{label}: {count}")).collect::<Vec<_>>().join("  ")
+    counts
+        .iter()
+        .map(|(label, count)| format!("{label}: {count}"))
+        .collect::<Vec<_>>()
+        .join("  ")
 }

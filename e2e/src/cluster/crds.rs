@@ -25,20 +25,35 @@ pub struct Project {
 }
 
 const fn project(file: &'static str, versions: &'static str, kinds: &'static [(&str, &str)]) -> Project {
-    Project { file, kinds, versions, has_status: true }
+    Project {
+        file,
+        kinds,
+        versions,
+        has_status: true,
+    }
 }
 
 /// Contour's.
 pub const CONTOUR: Project = project("contour", "v1", &[("projectcontour.io", "HTTPProxy")]);
 /// Istio's.
-pub const ISTIO: Project = project("istio", "v1 v1beta1", &[("networking.istio.io", "VirtualService DestinationRule")]);
+pub const ISTIO: Project = project(
+    "istio",
+    "v1 v1beta1",
+    &[("networking.istio.io", "VirtualService DestinationRule")],
+);
 /// The rest of Istio's, which a real istiod reads. The cluster starts without them.
 pub const ISTIO_MESH: Project = project(
     "istio-mesh",
     "v1 v1beta1 v1alpha3 v1alpha1",
     &[
-        ("networking.istio.io", "Gateway Sidecar EnvoyFilter ProxyConfig ServiceEntry WorkloadEntry WorkloadGroup"),
-        ("security.istio.io", "AuthorizationPolicy PeerAuthentication RequestAuthentication"),
+        (
+            "networking.istio.io",
+            "Gateway Sidecar EnvoyFilter ProxyConfig ServiceEntry WorkloadEntry WorkloadGroup",
+        ),
+        (
+            "security.istio.io",
+            "AuthorizationPolicy PeerAuthentication RequestAuthentication",
+        ),
         ("telemetry.istio.io", "Telemetry"),
         ("extensions.istio.io", "WasmPlugin"),
     ],
@@ -46,15 +61,24 @@ pub const ISTIO_MESH: Project = project(
 /// KEDA's.
 pub const KEDA: Project = project("keda", "v1alpha1", &[("keda.sh", "ScaledObject")]);
 /// The Prometheus Operator's. The cluster starts without them.
-pub const PROMETHEUS: Project =
-    project("prometheus-operator", "v1", &[("monitoring.coreos.com", "PodMonitor ServiceMonitor PrometheusRule")]);
+pub const PROMETHEUS: Project = project(
+    "prometheus-operator",
+    "v1",
+    &[("monitoring.coreos.com", "PodMonitor ServiceMonitor PrometheusRule")],
+);
 /// Traefik's. It routes nothing until it can list all of them.
 pub const TRAEFIK: Project = project(
     "traefik",
     "v1alpha1",
     &[
-        ("traefik.io", "IngressRoute IngressRouteTCP IngressRouteUDP Middleware MiddlewareTCP"),
-        ("traefik.io", "ServersTransport ServersTransportTCP TLSOption TLSStore TraefikService"),
+        (
+            "traefik.io",
+            "IngressRoute IngressRouteTCP IngressRouteUDP Middleware MiddlewareTCP",
+        ),
+        (
+            "traefik.io",
+            "ServersTransport ServersTransportTCP TLSOption TLSStore TraefikService",
+        ),
     ],
 );
 
@@ -62,7 +86,11 @@ pub const TRAEFIK: Project = project(
 pub const ROUTERS: [Project; 11] = [
     project("apisix", "v2", &[("apisix.apache.org", "ApisixRoute")]),
     project("apisix-upstream", "v2", &[("apisix.apache.org", "ApisixUpstream")]),
-    project("appmesh", "v1beta2", &[("appmesh.k8s.aws", "VirtualNode VirtualRouter VirtualService")]),
+    project(
+        "appmesh",
+        "v1beta2",
+        &[("appmesh.k8s.aws", "VirtualNode VirtualRouter VirtualService")],
+    ),
     CONTOUR,
     project(
         "gateway-api",
@@ -74,7 +102,11 @@ pub const ROUTERS: [Project; 11] = [
     ),
     Project {
         has_status: false,
-        ..project("gloo", "v1", &[("gateway.solo.io", "RouteTable"), ("gloo.solo.io", "Upstream")])
+        ..project(
+            "gloo",
+            "v1",
+            &[("gateway.solo.io", "RouteTable"), ("gloo.solo.io", "Upstream")],
+        )
     },
     ISTIO,
     project("knative-serving", "v1", &[("serving.knative.dev", "Service Revision")]),
@@ -91,21 +123,32 @@ impl Project {
     }
 
     fn permissive(self) -> impl Iterator<Item = Value> {
-        let kinds = self.kinds.iter().flat_map(|(group, kinds)| kinds.split(' ').map(move |kind| (group, kind)));
+        let kinds = self
+            .kinds
+            .iter()
+            .flat_map(|(group, kinds)| kinds.split(' ').map(move |kind| (group, kind)));
         kinds.map(move |(group, kind)| permissive(group, self.versions, kind, self.has_status))
     }
 }
 
 /// Installs each project's own CRDs on `server`, or else ones that admit anything.
 pub async fn install(api: &Api, server: &str, projects: &[Project]) -> Result<()> {
-    let files: Vec<_> =
-        projects.iter().filter_map(|it| it.upstream()).map(|it| format!("-f={}", it.display())).collect();
+    let files: Vec<_> = projects
+        .iter()
+        .filter_map(|it| it.upstream())
+        .map(|it| format!("-f={}", it.display()))
+        .collect();
     if !files.is_empty() {
-        let command =
-            ["apply", "--server-side", "--validate=false"].into_iter().chain(files.iter().map(String::as_str));
+        let command = ["apply", "--server-side", "--validate=false"]
+            .into_iter()
+            .chain(files.iter().map(String::as_str));
         kubectl_at(server, &command.collect::<Vec<_>>()).await?;
     }
-    for crd in projects.iter().filter(|project| project.upstream().is_none()).flat_map(|it| it.permissive()) {
+    for crd in projects
+        .iter()
+        .filter(|project| project.upstream().is_none())
+        .flat_map(|it| it.permissive())
+    {
         api.apply(&crd).await?;
     }
     established(api).await
@@ -113,7 +156,11 @@ pub async fn install(api: &Api, server: &str, projects: &[Project]) -> Result<()
 
 /// Says which of `projects` are tested against no schema, if any are.
 pub fn disclaimer(projects: &[Project]) -> Option<String> {
-    let files: Vec<_> = projects.iter().filter(|it| it.upstream().is_none()).map(|it| it.file).collect();
+    let files: Vec<_> = projects
+        .iter()
+        .filter(|it| it.upstream().is_none())
+        .map(|it| it.file)
+        .collect();
     let notice = "SERIN_UPSTREAM_CRDS lacks these, so permissive CRDs stand in and their schemas are not checked";
     (!files.is_empty()).then(|| format!("{notice}: {}", files.join(", ")))
 }
@@ -121,7 +168,8 @@ pub fn disclaimer(projects: &[Project]) -> Option<String> {
 /// Installs the API from which the HPA controller reads usage.
 pub async fn pod_metrics(api: &Api) -> Result<()> {
     // The controller only lists these by label, so stored objects do as well as a metrics server.
-    api.apply(&permissive("metrics.k8s.io", "v1beta1", kind::POD_METRICS.1, false)).await?;
+    api.apply(&permissive("metrics.k8s.io", "v1beta1", kind::POD_METRICS.1, false))
+        .await?;
     established(api).await
 }
 
@@ -134,9 +182,14 @@ pub async fn serin(api: &Api) -> Result<()> {
 async fn established(api: &Api) -> Result<()> {
     let served = |crd: &Value| {
         let conditions = items(&crd["status"]["conditions"]);
-        conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True")
+        conditions
+            .iter()
+            .any(|it| it["type"] == "Established" && it["status"] == "True")
     };
-    wait::until("the CRDs to be served", async || Ok(api.list(CRD, "").await?.iter().all(served))).await
+    wait::until("the CRDs to be served", async || {
+        Ok(api.list(CRD, "").await?.iter().all(served))
+    })
+    .await
 }
 
 fn permissive(group: &str, versions: &str, kind: &str, has_status: bool) -> Value {

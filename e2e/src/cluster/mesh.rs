@@ -24,10 +24,18 @@ impl Cluster {
     pub async fn start_mesh_cluster(&self) -> Result<MeshCluster> {
         let kubeconfig = self.pki.kubeconfig_at(SERVER, "mesh-admin", "system:masters")?;
         let client = Client::try_from(read_config(&kubeconfig).await?)?;
-        let flags = ["--secure-port=6444", "--etcd-prefix=/mesh", "--audit-log-path=mesh-audit.log"];
+        let flags = [
+            "--secure-port=6444",
+            "--etcd-prefix=/mesh",
+            "--audit-log-path=mesh-audit.log",
+        ];
         let process = start_api_server(&client, &flags).await?;
         let api = Api::new(client);
         crds::install(&api, SERVER, &[crds::ISTIO]).await?;
-        Ok(MeshCluster { api, kubeconfig, _process: process })
+        Ok(MeshCluster {
+            api,
+            kubeconfig,
+            _process: process,
+        })
     }
 }

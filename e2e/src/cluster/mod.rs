@@ -66,7 +66,8 @@ impl Cluster {
 
         let mut etcd = programs::etcd(&[])?;
         let mut prometheus = programs::prometheus()?;
-        etcd.until(async || answers(&http, &format!("{ETCD}/health")).await).await?;
+        etcd.until(async || answers(&http, &format!("{ETCD}/health")).await)
+            .await?;
         let api_server = start_api_server(&client, &[]).await?;
 
         crds::pod_metrics(&api).await?;
@@ -83,7 +84,18 @@ impl Cluster {
 
         let _processes = [prometheus, etcd];
         let (audit, control_plane) = (AuditLog::open()?, Mutex::new(vec![api_server, controller_manager]));
-        Ok(Arc::new(Self { api, audit, http, kubeconfig, node, pki, client, control_plane, traefik, _processes }))
+        Ok(Arc::new(Self {
+            api,
+            audit,
+            http,
+            kubeconfig,
+            node,
+            pki,
+            client,
+            control_plane,
+            traefik,
+            _processes,
+        }))
     }
 
     /// Applies `config/crd` again.
@@ -106,7 +118,9 @@ async fn start_api_server(client: &Client, flags: &[&str]) -> Result<Process> {
 
 async fn start_traefik(http: &reqwest::Client) -> Result<Process> {
     let mut traefik = programs::traefik()?;
-    traefik.until(async || answers(http, "http://127.0.0.1:8082/ping").await).await?;
+    traefik
+        .until(async || answers(http, "http://127.0.0.1:8082/ping").await)
+        .await?;
     Ok(traefik)
 }
 
@@ -135,8 +149,14 @@ pub async fn shell(line: &str) -> Result<String> {
 
 async fn output_of(mut command: Command) -> Result<String> {
     let arguments = format!("{:?}", Vec::from_iter(command.as_std().get_args()));
-    let output = tokio::time::timeout(wait::PATIENCE, command.output()).await.with_context(|| arguments.clone())??;
-    ensure!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = tokio::time::timeout(wait::PATIENCE, command.output())
+        .await
+        .with_context(|| arguments.clone())??;
+    ensure!(
+        output.status.success(),
+        "{arguments}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -150,7 +170,9 @@ async fn answers(http: &reqwest::Client, url: &str) -> bool {
 }
 
 async fn is_ready(client: &Client) -> Result<String> {
-    Ok(client.request_text(Request::new("").get("readyz", &GetParams::default())?).await?)
+    Ok(client
+        .request_text(Request::new("").get("readyz", &GetParams::default())?)
+        .await?)
 }
 
 /// A client for plain HTTP, with a deadline.

@@ -21,7 +21,10 @@ impl Pki {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let pki = Self(CertifiedIssuer::self_signed(params, new_key()?)?);
         fs::write(scratch("ca.crt"), pki.0.pem())?;
-        fs::write(scratch("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
+        fs::write(
+            scratch("tokens.csv"),
+            format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
+        )?;
         pki.issue("server", "servers")?;
         Ok(pki)
     }
@@ -45,7 +48,12 @@ impl Pki {
     /// The same, for another API server.
     pub fn kubeconfig_at(&self, server: &str, user: &str, group: &str) -> Result<PathBuf> {
         let (certificate, key) = self.issue(user, group)?;
-        write_kubeconfig(server, user, "default", json!({"client-certificate": certificate, "client-key": key}))
+        write_kubeconfig(
+            server,
+            user,
+            "default",
+            json!({"client-certificate": certificate, "client-key": key}),
+        )
     }
 }
 

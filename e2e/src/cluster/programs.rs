@@ -26,7 +26,20 @@ fn setup(flag: &str, file: &str) -> String {
 
 /// Starts etcd, with `more` flags.
 pub fn etcd(more: &[&str]) -> Result<Process> {
-    start("etcd", &[&["--data-dir=etcd", "--listen-client-urls", ETCD, "--advertise-client-urls", ETCD], more].concat())
+    start(
+        "etcd",
+        &[
+            &[
+                "--data-dir=etcd",
+                "--listen-client-urls",
+                ETCD,
+                "--advertise-client-urls",
+                ETCD,
+            ],
+            more,
+        ]
+        .concat(),
+    )
 }
 
 /// Starts the API server. A flag in `more` overrides the usual one.
@@ -90,8 +103,14 @@ pub(super) fn prometheus() -> Result<Process> {
 /// Starts another Prometheus, on `port`, with this file of the repository.
 pub fn other_prometheus(config: &str, port: u16) -> Result<Process> {
     let config = format!("--config.file={}", tools::repo(config).display());
-    let flags = [format!("--web.listen-address=127.0.0.1:{port}"), format!("--storage.tsdb.path=prometheus-{port}")];
-    Process::spawn(command("prometheus", &[&config]).args(flags), scratch(&format!("prometheus-{port}.log")))
+    let flags = [
+        format!("--web.listen-address=127.0.0.1:{port}"),
+        format!("--storage.tsdb.path=prometheus-{port}"),
+    ];
+    Process::spawn(
+        command("prometheus", &[&config]).args(flags),
+        scratch(&format!("prometheus-{port}.log")),
+    )
 }
 
 pub(super) fn client(name: &str, args: &[&str]) -> Command {
@@ -102,7 +121,10 @@ pub(super) fn shell(line: &str) -> Result<Command> {
     // The folder of these programs also holds a kubelet, so it is kept off the PATH.
     let functions = r#"kubectl() { "$KUBECTL" "$@"; }; helm() { "$HELM" "$@"; }; serin() { "$SERIN" "$@"; }"#;
     let mut shell = Command::new("sh");
-    shell.arg("-c").arg(format!("{functions}; {line}")).env("HOME", scratch(""));
+    shell
+        .arg("-c")
+        .arg(format!("{functions}; {line}"))
+        .env("HOME", scratch(""));
     shell.envs([
         ("KUBECTL", tools::program("kubectl")),
         ("HELM", tools::program("helm")),
@@ -112,6 +134,9 @@ pub(super) fn shell(line: &str) -> Result<Command> {
 }
 
 fn as_administrator(mut command: Command) -> Command {
-    command.env("KUBECONFIG", scratch("admin.kubeconfig")).current_dir(tools::repo("")).kill_on_drop(true);
+    command
+        .env("KUBECONFIG", scratch("admin.kubeconfig"))
+        .current_dir(tools::repo(""))
+        .kill_on_drop(true);
     command
 }

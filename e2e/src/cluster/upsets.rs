@@ -53,10 +53,16 @@ pub async fn compact_etcd(http: &reqwest::Client) -> Result<()> {
     // Any key will do: each reply has the latest revision in its header.
     let reply = etcd(http, "kv/range", json!({"key": "AA=="})).await?;
     let revision = reply["header"]["revision"].as_str().context("etcd named no revision")?;
-    etcd(http, "kv/compaction", json!({"revision": revision, "physical": true})).await.map(drop)
+    etcd(http, "kv/compaction", json!({"revision": revision, "physical": true}))
+        .await
+        .map(drop)
 }
 
 async fn etcd(http: &reqwest::Client, method: &str, request: Value) -> Result<Value> {
-    let reply = http.post(format!("{ETCD}/v3/{method}")).body(request.to_string()).send().await?;
+    let reply = http
+        .post(format!("{ETCD}/v3/{method}"))
+        .body(request.to_string())
+        .send()
+        .await?;
     Ok(serde_json::from_slice(&reply.error_for_status()?.bytes().await?)?)
 }

@@ -27,18 +27,31 @@ pub struct Flagger {
 impl Flagger {
     /// Starts it, unless there is none. Whatever a Canary says, its steps take at least ten seconds.
     pub async fn start(site: &Site) -> Result<Option<Self>> {
-        let Some(program) = env::var_os("SERIN_FLAGGER") else { return Ok(None) };
+        let Some(program) = env::var_os("SERIN_FLAGGER") else {
+            return Ok(None);
+        };
         let (user, port) = (format!("{USER_PREFIX}{}", site.name), free_port());
         let mut command = Command::new(program);
         // Its name as a field manager comes from that of its program.
-        command.arg0("flagger").arg("-kubeconfig").arg(site.cluster.administrator(&user)?);
-        command.args(["-namespace", &site.name, "-port", &port.to_string(), "-control-loop-interval=1s"]);
+        command
+            .arg0("flagger")
+            .arg("-kubeconfig")
+            .arg(site.cluster.administrator(&user)?);
+        command.args([
+            "-namespace",
+            &site.name,
+            "-port",
+            &port.to_string(),
+            "-control-loop-interval=1s",
+        ]);
         command
             .args(["-mesh-provider=traefik", "-metrics-server", PROMETHEUS])
             .env("AWS_EC2_METADATA_DISABLED", "true");
         let mut process = Process::spawn(&mut command, scratch(&format!("{user}.log")))?;
         let (url, http) = (format!("http://127.0.0.1:{port}"), site.cluster.http.clone());
-        process.until(async || fetch(&http, &format!("{url}/healthz")).await.is_ok()).await?;
+        process
+            .until(async || fetch(&http, &format!("{url}/healthz")).await.is_ok())
+            .await?;
         Ok(Some(Self { process, url, http }))
     }
 

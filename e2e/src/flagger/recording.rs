@@ -15,7 +15,14 @@ use crate::{
 };
 
 /// Owners come before what they own, and config before the pods that read it.
-const KINDS: [Kind; 6] = [kind::CANARY, CONFIG_MAP, SECRET, kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE];
+const KINDS: [Kind; 6] = [
+    kind::CANARY,
+    CONFIG_MAP,
+    SECRET,
+    kind::DEPLOYMENT,
+    kind::SERVICE,
+    kind::ROUTE,
+];
 
 /// Writes the site's objects, less what a server assigns.
 pub async fn save(site: &Site, name: &str) -> Result<()> {
@@ -35,19 +42,31 @@ pub async fn replay(site: &Site, name: &str, webhooks: Value) -> Result<()> {
     let api = Api::new(read_config(&kubeconfig).await?.try_into()?).within(&site.name);
     let (mut uid, mut status) = (Value::Null, Value::Null);
     for mut object in recording::read(name, &[(&site.name, NAMESPACE)])? {
-        let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
-        owners.into_iter().flatten().for_each(|owner| owner["uid"] = uid.clone());
+        let owners = object
+            .pointer_mut("/metadata/ownerReferences")
+            .and_then(Value::as_array_mut);
+        owners
+            .into_iter()
+            .flatten()
+            .for_each(|owner| owner["uid"] = uid.clone());
         if object["kind"] == kind::CANARY.1 {
             object["spec"]["analysis"]["webhooks"] = webhooks.clone();
-            (uid, status) = (api.create(&object).await?["metadata"]["uid"].take(), object["status"].take());
+            (uid, status) = (
+                api.create(&object).await?["metadata"]["uid"].take(),
+                object["status"].take(),
+            );
         } else {
             api.create(&object).await?;
         }
         // A takeover reads from these who wrote a template, and when.
         recording::restore_managers(&api, &object).await?;
     }
-    site.until("every pod", |snapshot| [&snapshot.stable, &snapshot.candidate].iter().all(|it| it.ready == it.wanted))
-        .await?;
+    site.until("every pod", |snapshot| {
+        [&snapshot.stable, &snapshot.candidate]
+            .iter()
+            .all(|it| it.ready == it.wanted)
+    })
+    .await?;
     // Flagger wrote its status after those pods had started.
     status["lastTransitionTime"] = format!("{:.0}", Timestamp::now()).into();
     api.patch_status(kind::CANARY, WEB, status).await.map(drop)

@@ -60,8 +60,19 @@ impl Settings {
             let variable = container.env.iter().flatten().find(|variable| variable.name == name);
             variable.and_then(|it| it.value.as_ref()?.parse().ok()).unwrap_or(0)
         };
-        let optional = |name: &str| container.env.iter().flatten().any(|it| it.name == name).then(|| number(name));
-        let tcp = container.ports.iter().flatten().filter(|it| it.protocol.as_deref().is_none_or(|it| it == "TCP"));
+        let optional = |name: &str| {
+            container
+                .env
+                .iter()
+                .flatten()
+                .any(|it| it.name == name)
+                .then(|| number(name))
+        };
+        let tcp = container
+            .ports
+            .iter()
+            .flatten()
+            .filter(|it| it.protocol.as_deref().is_none_or(|it| it == "TCP"));
         let ports = BTreeSet::from_iter(tcp.filter_map(|it| it.container_port.try_into().ok()));
         Some(Self {
             version: container.image.as_ref()?.strip_prefix("demo:")?.into(),
@@ -93,7 +104,9 @@ impl App {
         let mut arrivals = self.arrivals.lock().unwrap_or_else(PoisonError::into_inner);
         arrivals.retain(|arrival| arrival.elapsed() < Duration::from_secs(1));
         arrivals.push_back(Instant::now());
-        self.settings.capacity.is_some_and(|capacity| arrivals.len() as u64 > capacity)
+        self.settings
+            .capacity
+            .is_some_and(|capacity| arrivals.len() as u64 > capacity)
     }
 }
 
@@ -105,7 +118,13 @@ pub struct Server {
 
 impl Server {
     pub async fn start(settings: Settings, address: Ipv4Addr, pod: String, histogram: Arc<Histogram>) -> Result<Self> {
-        let app = Arc::new(App { settings, pod, requests: AtomicU64::new(0), arrivals: Mutex::default(), histogram });
+        let app = Arc::new(App {
+            settings,
+            pod,
+            requests: AtomicU64::new(0),
+            arrivals: Mutex::default(),
+            histogram,
+        });
         let (stop, mut tasks) = (watch::Sender::new(()), Vec::new());
         for &port in &app.settings.ports {
             let listener = TcpListener::bind(SocketAddr::from((address, port))).await?;
@@ -113,7 +132,11 @@ impl Server {
                 let (version, histogram) = (app.settings.version.clone(), app.histogram.clone());
                 tasks.push(tokio::spawn(grpc::serve(
                     listener,
-                    grpc::Answer { status, version, histogram },
+                    grpc::Answer {
+                        status,
+                        version,
+                        histogram,
+                    },
                     stop.subscribe(),
                 )));
                 continue;
@@ -137,13 +160,23 @@ impl Server {
 }
 
 async fn answer(State((app, port)): State<(Arc<App>, u16)>) -> impl IntoResponse {
-    let Settings { version, error_percent, latency, config, .. } = &app.settings;
+    let Settings {
+        version,
+        error_percent,
+        latency,
+        config,
+        ..
+    } = &app.settings;
     // Evenly spread, not random, so that a short window already shows the rate.
     let count = app.requests.fetch_add(1, Ordering::Relaxed);
     let fails = app.is_overloaded() || count * error_percent % 100 < *error_percent;
     tokio::time::sleep(*latency).await;
     app.histogram.observe(fails, *latency);
-    let status = if fails { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+    let status = if fails {
+        StatusCode::INTERNAL_SERVER_ERROR
+    } else {
+        StatusCode::OK
+    };
     let config = config.clone().unwrap_or_default();
     let headers = [
         (VERSION_HEADER, version.clone()),

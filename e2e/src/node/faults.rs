@@ -28,9 +28,17 @@ pub(super) struct Faults(watch::Sender<Vec<Arc<Rule>>>);
 impl Faults {
     pub fn add(&self, namespace: &str, app: &str, version: Option<&str>, pod_fault: PodFault) -> ActiveFault {
         let (namespace, app, version) = (namespace.into(), app.into(), version.map(Into::into));
-        let rule = Arc::new(Rule { namespace, app, version, pod_fault });
+        let rule = Arc::new(Rule {
+            namespace,
+            app,
+            version,
+            pod_fault,
+        });
         self.0.send_modify(|rules| rules.push(rule.clone()));
-        ActiveFault { faults: self.clone(), rule }
+        ActiveFault {
+            faults: self.clone(),
+            rule,
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<Vec<Arc<Rule>>> {
@@ -60,6 +68,8 @@ pub struct ActiveFault {
 
 impl Drop for ActiveFault {
     fn drop(&mut self) {
-        self.faults.0.send_modify(|rules| rules.retain(|rule| !Arc::ptr_eq(rule, &self.rule)));
+        self.faults
+            .0
+            .send_modify(|rules| rules.retain(|rule| !Arc::ptr_eq(rule, &self.rule)));
     }
 }

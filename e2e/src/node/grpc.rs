@@ -38,8 +38,9 @@ async fn serve_connection(socket: TcpStream, answer: Answer) -> Result<()> {
     let mut connection = h2::server::handshake(socket).await?;
     while let Some((_, mut respond)) = connection.accept().await.transpose()? {
         answer.histogram.observe_call(answer.status != 0);
-        let head =
-            Response::builder().header("content-type", "application/grpc").header(VERSION_HEADER, &answer.version);
+        let head = Response::builder()
+            .header("content-type", "application/grpc")
+            .header(VERSION_HEADER, &answer.version);
         if answer.status != 0 {
             respond.send_response(head.header("grpc-status", answer.status).body(())?, true)?;
             continue;

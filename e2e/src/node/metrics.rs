@@ -15,7 +15,13 @@ use jiff::Timestamp;
 use tokio::net::TcpListener;
 
 const NAME: &str = "http_request_duration_seconds";
-const BOUNDS: [(f64, &str); 5] = [(0.01, "0.01"), (0.25, "0.25"), (0.5, "0.5"), (1.0, "1"), (f64::INFINITY, "+Inf")];
+const BOUNDS: [(f64, &str); 5] = [
+    (0.01, "0.01"),
+    (0.25, "0.25"),
+    (0.5, "0.5"),
+    (1.0, "1"),
+    (f64::INFINITY, "+Inf"),
+];
 
 #[derive(Default)]
 struct Series {
@@ -41,7 +47,10 @@ impl Histogram {
     pub fn observe(&self, failed: bool, took: Duration) {
         if let Some(mut answers) = self.answers.as_deref().map(lock) {
             let now = Timestamp::now();
-            if answers.last().is_none_or(|last| now.duration_since(*last).as_millis() >= 100) {
+            if answers
+                .last()
+                .is_none_or(|last| now.duration_since(*last).as_millis() >= 100)
+            {
                 answers.push(now);
             }
         }
@@ -60,9 +69,14 @@ impl Histogram {
 
     fn render(&self) -> String {
         let mut text = String::new();
-        let calls = ["OK", "Unknown"].into_iter().zip(self.calls.iter().map(|it| it.load(Relaxed)));
+        let calls = ["OK", "Unknown"]
+            .into_iter()
+            .zip(self.calls.iter().map(|it| it.load(Relaxed)));
         for (code, count) in calls.filter(|(_, count)| *count > 0) {
-            text += &format!("grpc_server_handled_total{{{},grpc_code=\"{code}\"}} {count}\n", self.labels);
+            text += &format!(
+                "grpc_server_handled_total{{{},grpc_code=\"{code}\"}} {count}\n",
+                self.labels
+            );
         }
         for (status, series) in [(200, &self.good), (500, &self.failed)] {
             let labels = format!("{},status=\"{status}\"", self.labels);
@@ -100,19 +114,29 @@ impl Registry {
         let labels = format!("kubernetes_namespace=\"{namespace}\",kubernetes_pod_name=\"{pod}\"");
         let answers =
             (!pod.contains("-primary-")).then(|| lock(&self.answers).entry(namespace.into()).or_default().clone());
-        let histogram = Arc::new(Histogram { labels, answers, ..Histogram::default() });
+        let histogram = Arc::new(Histogram {
+            labels,
+            answers,
+            ..Histogram::default()
+        });
         lock(&self.histograms).push(Arc::downgrade(&histogram));
         histogram
     }
 
     pub fn candidates_answers(&self, namespace: &str) -> Vec<Timestamp> {
-        lock(&self.answers).get(namespace).map(|answers| lock(answers).clone()).unwrap_or_default()
+        lock(&self.answers)
+            .get(namespace)
+            .map(|answers| lock(answers).clone())
+            .unwrap_or_default()
     }
 
     fn render(&self) -> String {
         let mut all = lock(&self.histograms);
         all.retain(|histogram| histogram.strong_count() > 0);
-        all.iter().filter_map(Weak::upgrade).map(|histogram| histogram.render()).collect()
+        all.iter()
+            .filter_map(Weak::upgrade)
+            .map(|histogram| histogram.render())
+            .collect()
     }
 }
 

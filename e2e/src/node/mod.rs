@@ -51,7 +51,11 @@ impl Node {
             let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
             Api::new(client.clone()).apply(&object).await?;
         }
-        let node = Self { client, faults: Faults::default(), metrics: Registry::serve().await? };
+        let node = Self {
+            client,
+            faults: Faults::default(),
+            metrics: Registry::serve().await?,
+        };
         tokio::spawn(node.clone().run_pods());
         Ok(node)
     }
@@ -112,14 +116,37 @@ impl Node {
 
 /// The node that an unbound pod of a DaemonSet is meant for.
 fn awaited_node(pod: &Pod) -> Option<String> {
-    let affinity = pod.spec.as_ref().filter(|spec| spec.node_name.is_none())?.affinity.as_ref()?;
-    let required = affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()?;
-    required.node_selector_terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first().cloned()
+    let affinity = pod
+        .spec
+        .as_ref()
+        .filter(|spec| spec.node_name.is_none())?
+        .affinity
+        .as_ref()?;
+    let required = affinity
+        .node_affinity
+        .as_ref()?
+        .required_during_scheduling_ignored_during_execution
+        .as_ref()?;
+    required
+        .node_selector_terms
+        .first()?
+        .match_fields
+        .as_ref()?
+        .first()?
+        .values
+        .as_ref()?
+        .first()
+        .cloned()
 }
 
 async fn bind(client: Client, pod: Pod, node: String) -> Result<String> {
     let name = pod.name_any();
     let binding = json!({"metadata": {"name": name}, "target": {"name": node}}).to_string();
-    let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace().unwrap_or_default()));
-    Ok(client.request_text(pods.create_subresource("binding", &name, &PostParams::default(), binding.into())?).await?)
+    let pods = Request::new(format!(
+        "/api/v1/namespaces/{}/pods",
+        pod.namespace().unwrap_or_default()
+    ));
+    Ok(client
+        .request_text(pods.create_subresource("binding", &name, &PostParams::default(), binding.into())?)
+        .await?)
 }

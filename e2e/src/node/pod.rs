@@ -107,7 +107,13 @@ impl Running {
     }
 
     async fn bind(&self) -> Result<()> {
-        if self.changes.borrow().spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
+        if self
+            .changes
+            .borrow()
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.node_name.is_some())
+        {
             return Ok(());
         }
         let binding = json!({"metadata": {"name": self.name}, "target": {"name": super::NAME}});
@@ -128,7 +134,9 @@ impl Running {
     }
 
     fn state(&self, started: Instant) -> State {
-        let Some(settings) = &self.settings else { return State::ImagePullBackOff };
+        let Some(settings) = &self.settings else {
+            return State::ImagePullBackOff;
+        };
         match self.node.faults.of(
             &self.changes.borrow(),
             &settings.version,

@@ -39,8 +39,17 @@ pub fn patch(state: State, container: &Container, address: Ipv4Addr) -> Value {
         State::OomKilled => crash("OOMKilled"),
         State::Killed => crash("Error"),
         State::Exited(code) => {
-            let (phase, reason) = if code == 0 { ("Succeeded", "Completed") } else { ("Failed", "Error") };
-            (phase, json!({"terminated": {"reason": reason, "exitCode": code, "finishedAt": now}}), json!({}), 0)
+            let (phase, reason) = if code == 0 {
+                ("Succeeded", "Completed")
+            } else {
+                ("Failed", "Error")
+            };
+            (
+                phase,
+                json!({"terminated": {"reason": reason, "exitCode": code, "finishedAt": now}}),
+                json!({}),
+                0,
+            )
         }
         State::Starting | State::Unready | State::Ready => {
             ("Running", json!({"running": {"startedAt": now}}), json!({}), 0)

@@ -22,39 +22,67 @@ pub struct ArgoCd {
 impl ArgoCd {
     /// Finds the program, unless there is none.
     pub fn find(site: &Site) -> Result<Option<Self>> {
-        let Some(program) = env::var_os("SERIN_ARGOCD_DRIVER") else { return Ok(None) };
+        let Some(program) = env::var_os("SERIN_ARGOCD_DRIVER") else {
+            return Ok(None);
+        };
         let kubeconfig = site.cluster.administrator(&format!("argocd-{}", site.name))?;
-        Ok(Some(Self { program, kubeconfig, namespace: site.name.clone() }))
+        Ok(Some(Self {
+            program,
+            kubeconfig,
+            namespace: site.name.clone(),
+        }))
     }
 
     /// Each manifest's live object that is out of sync, as its kind and the difference.
     pub async fn differences(&self, manifests: &[Value], server_side: bool) -> Result<Vec<(String, Value)>> {
-        let mut answers = self.ask(json!({"manifests": manifests, "serverSide": server_side})).await?;
+        let mut answers = self
+            .ask(json!({"manifests": manifests, "serverSide": server_side}))
+            .await?;
         answers.retain(|it| !it["difference"].is_null());
-        Ok(answers.iter().map(|it| (text(&it["kind"]).to_owned(), it["difference"].clone())).collect())
+        Ok(answers
+            .iter()
+            .map(|it| (text(&it["kind"]).to_owned(), it["difference"].clone()))
+            .collect())
     }
 
     /// Each one that is not healthy, as in `Canary is Degraded`.
     pub async fn unhealthy(&self, manifests: &[Value]) -> Result<Vec<String>> {
         let mut answers = self.ask(json!({"manifests": manifests})).await?;
         answers.retain(|it| !it["health"].is_null() && it["health"]["status"] != "Healthy");
-        Ok(answers.iter().map(|it| format!("{} is {}", text(&it["kind"]), text(&it["health"]["status"]))).collect())
+        Ok(answers
+            .iter()
+            .map(|it| format!("{} is {}", text(&it["kind"]), text(&it["health"]["status"])))
+            .collect())
     }
 
     /// Runs an action on the live object of `manifest`.
     pub async fn act(&self, action: &str, manifest: &Value) -> Result<()> {
-        self.ask(json!({"manifests": [manifest], "action": action})).await.map(drop)
+        self.ask(json!({"manifests": [manifest], "action": action}))
+            .await
+            .map(drop)
     }
 
     async fn ask(&self, mut request: Value) -> Result<Vec<Value>> {
         let settings: Value = serde_saphyr::from_str(SETTINGS)?;
-        merge(&mut request, json!({"namespace": self.namespace, "settings": settings["data"]}));
+        merge(
+            &mut request,
+            json!({"namespace": self.namespace, "settings": settings["data"]}),
+        );
         let file = scratch(&format!("{}.argocd.json", self.namespace));
         fs::write(&file, request.to_string())?;
         let mut command = Command::new(&self.program);
-        command.env("KUBECONFIG", &self.kubeconfig).stdin(fs::File::open(file)?).kill_on_drop(true);
-        let output = timeout(PATIENCE, command.output()).await.context("Argo CD's driver gave no answer")??;
-        ensure!(output.status.success(), "Argo CD's driver: {}", String::from_utf8_lossy(&output.stderr));
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .stdin(fs::File::open(file)?)
+            .kill_on_drop(true);
+        let output = timeout(PATIENCE, command.output())
+            .await
+            .context("Argo CD's driver gave no answer")??;
+        ensure!(
+            output.status.success(),
+            "Argo CD's driver: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 }

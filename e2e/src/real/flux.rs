@@ -39,20 +39,37 @@ pub struct Flux {
 impl Flux {
     /// Starts it, unless there is none.
     pub async fn start(site: &Site) -> Result<Option<Self>> {
-        let Some(program) = env::var_os("SERIN_KUSTOMIZE_CONTROLLER") else { return Ok(None) };
+        let Some(program) = env::var_os("SERIN_KUSTOMIZE_CONTROLLER") else {
+            return Ok(None);
+        };
         for kind in [KUSTOMIZATION, REPOSITORY].into_iter().chain(OTHER_SOURCES) {
             site.cluster.api.apply(&crd(kind)).await?;
-            wait::until("Flux's CRD to be served", async || Ok(site.api.list(kind, "").await.is_ok())).await?;
+            wait::until("Flux's CRD to be served", async || {
+                Ok(site.api.list(kind, "").await.is_ok())
+            })
+            .await?;
         }
         let (user, health) = (format!("flux-{}", site.name), format!("127.0.0.1:{}", free_port()));
         let mut command = Command::new(program);
-        command.env("KUBECONFIG", site.cluster.administrator(&user)?).env("RUNTIME_NAMESPACE", &site.name);
+        command
+            .env("KUBECONFIG", site.cluster.administrator(&user)?)
+            .env("RUNTIME_NAMESPACE", &site.name);
         command.env("AWS_EC2_METADATA_DISABLED", "true");
-        command.args(["--watch-all-namespaces=false", "--no-remote-bases", "--requeue-dependency=1s"]);
+        command.args([
+            "--watch-all-namespaces=false",
+            "--no-remote-bases",
+            "--requeue-dependency=1s",
+        ]);
         command.args(["--metrics-addr=0", "--health-addr", &health]);
         let log = scratch(&format!("{user}.log"));
         let mut process = Process::spawn(&mut command, log.clone())?;
-        process.until(async || fetch(&site.cluster.http, &format!("http://{health}/readyz")).await.is_ok()).await?;
+        process
+            .until(async || {
+                fetch(&site.cluster.http, &format!("http://{health}/readyz"))
+                    .await
+                    .is_ok()
+            })
+            .await?;
 
         let (folder, listener) = (scratch(&user), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
         let (served, url) = (folder.clone(), format!("http://{}", listener.local_addr()?));
@@ -60,8 +77,18 @@ impl Flux {
             async move |Path(commit): Path<u32>| fs::read(served.join(format!("{commit}.tgz"))).unwrap_or_default();
         let routes = Router::new().route("/{commit}", axum::routing::get(archive));
         let server = tokio::spawn(axum::serve(listener, routes).into_future());
-        site.api.apply(&object(REPOSITORY, SOURCE, json!({"url": url, "interval": "1h"}))).await?;
-        Ok(Some(Self { log, api: site.api.clone(), folder, url, commits: 0, server, _process: process }))
+        site.api
+            .apply(&object(REPOSITORY, SOURCE, json!({"url": url, "interval": "1h"})))
+            .await?;
+        Ok(Some(Self {
+            log,
+            api: site.api.clone(),
+            folder,
+            url,
+            commits: 0,
+            server,
+            _process: process,
+        }))
     }
 
     /// Applies a Kustomization that prunes, for the folder `name`. `spec` is merged into its own.
@@ -85,9 +112,16 @@ impl Flux {
             for (file, manifest) in files.iter().zip(*manifests) {
                 fs::write(tree.join(name).join(file), manifest.to_string())?;
             }
-            fs::write(tree.join(name).join("kustomization.yaml"), json!({"resources": files}).to_string())?;
+            fs::write(
+                tree.join(name).join("kustomization.yaml"),
+                json!({"resources": files}).to_string(),
+            )?;
         }
-        let sum = shell(&format!("tar -czf '{0}.tgz' -C '{0}' . && sha256sum <'{0}.tgz'", tree.display())).await?;
+        let sum = shell(&format!(
+            "tar -czf '{0}.tgz' -C '{0}' . && sha256sum <'{0}.tgz'",
+            tree.display()
+        ))
+        .await?;
         let artifact = json!({
             "url": format!("{}/{}", self.url, self.commits),
             "path": self.commits.to_string(),
@@ -95,7 +129,10 @@ impl Flux {
             "digest": format!("sha256:{}", sum.split_whitespace().next().context("no digest")?),
             "lastUpdateTime": format!("{:.0}", Timestamp::now()),
         });
-        self.api.patch_status(REPOSITORY, SOURCE, json!({"artifact": artifact})).await.map(drop)
+        self.api
+            .patch_status(REPOSITORY, SOURCE, json!({"artifact": artifact}))
+            .await
+            .map(drop)
     }
 
     fn revision(&self) -> String {
@@ -108,7 +145,10 @@ impl Flux {
             let status = self.api.get(KUSTOMIZATION, name).await?["status"].take();
             let ready = items(&status["conditions"]).iter().find(|it| it["type"] == "Ready");
             let is_over = |ready: &&Value| ready["status"] != "Unknown" && ready["reason"] != "DependencyNotReady";
-            Ok(ready.filter(is_over).filter(|_| status["lastAttemptedRevision"] == self.revision()).cloned())
+            Ok(ready
+                .filter(is_over)
+                .filter(|_| status["lastAttemptedRevision"] == self.revision())
+                .cloned())
         };
         let ready = wait::some(&format!("Kustomization {name} to have an outcome"), outcome).await?;
         Ok((ready["status"] == "False").then(|| text(&ready["message"]).to_owned()))
@@ -119,18 +159,28 @@ impl Flux {
         let log = fs::read_to_string(&self.log)?;
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let changes = |entry: Value| {
-            let actions = entry["output"].as_object().into_iter().flatten().filter(|(_, it)| *it != "unchanged");
+            let actions = entry["output"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(_, it)| *it != "unchanged");
             actions
                 .map(|(id, action)| format!("{} {}", id.split('/').next().unwrap_or_default(), text(action)))
                 .collect()
         };
-        Ok(entries.filter(|entry| entry["msg"] == "server-side apply completed").map(changes).collect())
+        Ok(entries
+            .filter(|entry| entry["msg"] == "server-side apply completed")
+            .map(changes)
+            .collect())
     }
 
     /// Fails if the Kustomization `name` has begun on the last commit.
     pub async fn has_yet_to_attempt(&self, name: &str) -> Result<()> {
         let status = self.api.get(KUSTOMIZATION, name).await?["status"].take();
-        ensure!(status["lastAttemptedRevision"] != self.revision(), "Kustomization {name} went ahead: {status}");
+        ensure!(
+            status["lastAttemptedRevision"] != self.revision(),
+            "Kustomization {name} went ahead: {status}"
+        );
         Ok(())
     }
 }

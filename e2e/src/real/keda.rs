@@ -50,14 +50,19 @@ impl Keda {
         fs::write(certificates.join("tls.crt"), identity.cert.pem())?;
         fs::write(certificates.join("tls.key"), identity.signing_key.serialize_pem())?;
 
-        let (port, metrics_service) =
-            (free_port(), format!("--metrics-service-bind-address=127.0.0.1:{}", free_port()));
+        let (port, metrics_service) = (
+            free_port(),
+            format!("--metrics-service-bind-address=127.0.0.1:{}", free_port()),
+        );
         let _processes = [
             launch(site, "operator", operator, &certificates, &metrics_service).await?,
             launch(site, "webhooks", webhooks, &certificates, &format!("--port={port}")).await?,
         ];
         register(site, port, &identity.cert.pem()).await?;
-        Ok(Some(Self { site: site.name.clone(), _processes }))
+        Ok(Some(Self {
+            site: site.name.clone(),
+            _processes,
+        }))
     }
 
     /// The errors with which its webhook has refused a ScaledObject, from its log.
@@ -69,16 +74,31 @@ impl Keda {
 }
 
 async fn launch(site: &Site, part: &str, program: OsString, certificates: &Path, flag: &str) -> Result<Process> {
-    let (user, probes) = (format!("keda-{part}-{}", site.name), format!("127.0.0.1:{}", free_port()));
+    let (user, probes) = (
+        format!("keda-{part}-{}", site.name),
+        format!("127.0.0.1:{}", free_port()),
+    );
     let mut command = Command::new(program);
     // Its cloud SDKs look for credentials only for their own triggers, and are given none to find.
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
     command.env("KUBECONFIG", site.cluster.administrator(&user)?);
     command.envs(["WATCH_NAMESPACE", "KEDA_CLUSTER_OBJECT_NAMESPACE", "POD_NAMESPACE"].map(|name| (name, &site.name)));
-    command.args([flag, "--metrics-bind-address=0", "--zap-encoder=json", "--health-probe-bind-address", &probes]);
+    command.args([
+        flag,
+        "--metrics-bind-address=0",
+        "--zap-encoder=json",
+        "--health-probe-bind-address",
+        &probes,
+    ]);
     command.arg("--cert-dir").arg(certificates);
     let mut process = Process::spawn(&mut command, scratch(&format!("{user}.log")))?;
-    process.until(async || fetch(&site.cluster.http, &format!("http://{probes}/readyz")).await.is_ok()).await?;
+    process
+        .until(async || {
+            fetch(&site.cluster.http, &format!("http://{probes}/readyz"))
+                .await
+                .is_ok()
+        })
+        .await?;
     Ok(process)
 }
 
@@ -94,9 +114,13 @@ async fn serve_other_kinds(site: &Site) -> Result<()> {
             "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
         });
         let (api, name) = (&site.cluster.api, format!("{plural}.{group}"));
-        api.apply(&json!({"apiVersion": CRD.0, "kind": CRD.1, "metadata": {"name": name}, "spec": spec})).await?;
+        api.apply(&json!({"apiVersion": CRD.0, "kind": CRD.1, "metadata": {"name": name}, "spec": spec}))
+            .await?;
         let is_served = |it: &Value| it["type"] == "Established" && it["status"] == "True";
-        api.once(CRD, &name, "to be served", |crd| items(&crd["status"]["conditions"]).iter().any(is_served)).await?;
+        api.once(CRD, &name, "to be served", |crd| {
+            items(&crd["status"]["conditions"]).iter().any(is_served)
+        })
+        .await?;
     }
     Ok(())
 }

@@ -32,12 +32,23 @@ impl Driver {
         let services = site.api.list(kind::SERVICE, "").await?;
         let slices = site.api.list(kind::ENDPOINT_SLICE, "").await?;
         let input = scratch(&format!("ingress-nginx-{}.json", site.name));
-        fs::write(&input, json!({"ingresses": ingresses, "services": services, "endpointSlices": slices}).to_string())?;
+        fs::write(
+            &input,
+            json!({"ingresses": ingresses, "services": services, "endpointSlices": slices}).to_string(),
+        )?;
         let mut command = Command::new(&self.0);
-        let output = timeout(PATIENCE, command.stdin(fs::File::open(input)?).kill_on_drop(true).output()).await??;
+        let output = timeout(
+            PATIENCE,
+            command.stdin(fs::File::open(input)?).kill_on_drop(true).output(),
+        )
+        .await??;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let config: Value = serde_json::from_slice(&output.stdout)?;
-        ensure!(items(&config["denials"]).is_empty(), "the webhook would deny: {}", config["denials"]);
+        ensure!(
+            items(&config["denials"]).is_empty(),
+            "the webhook would deny: {}",
+            config["denials"]
+        );
         Ok(Config(config))
     }
 }
@@ -45,7 +56,9 @@ impl Driver {
 impl Config {
     /// The backend of a location. It fails unless that has pods.
     pub fn backend(&self, host: &str, path: &str) -> Result<&Value> {
-        let server = items(&self.0["servers"]).iter().find(|server| server["hostname"] == host);
+        let server = items(&self.0["servers"])
+            .iter()
+            .find(|server| server["hostname"] == host);
         let locations = items(&server.with_context(|| format!("{host} has no server"))?["locations"]);
         let location = locations.iter().find(|it| it["path"] == path);
         self.serving(&location.with_context(|| format!("{host}{path} has no location"))?["backend"])
@@ -59,9 +72,15 @@ impl Config {
     }
 
     fn serving(&self, name: &Value) -> Result<&Value> {
-        let backend = items(&self.0["backends"]).iter().find(|backend| backend["name"] == *name);
+        let backend = items(&self.0["backends"])
+            .iter()
+            .find(|backend| backend["name"] == *name);
         let backend = backend.with_context(|| format!("backend {} was deleted", text(name)))?;
-        ensure!(!items(&backend["endpoints"]).is_empty(), "backend {} has no pods", text(name));
+        ensure!(
+            !items(&backend["endpoints"]).is_empty(),
+            "backend {} has no pods",
+            text(name)
+        );
         Ok(backend)
     }
 }

@@ -31,7 +31,9 @@ impl Skipper {
     /// Starts it with its defaults and `flags`, unless there is none. The cluster's Prometheus scrapes the `metrics_port`s
     /// 9911 to 9913.
     pub async fn start(site: &Site, metrics_port: u16, flags: &[&str]) -> Result<Option<Self>> {
-        let Some(program) = env::var_os("SERIN_SKIPPER") else { return Ok(None) };
+        let Some(program) = env::var_os("SERIN_SKIPPER") else {
+            return Ok(None);
+        };
         let (port, token) = (free_port(), scratch(&format!("skipper-{}.token", site.name)));
         fs::write(&token, authorize(site).await?)?;
         let mut command = Command::new(program);
@@ -48,17 +50,29 @@ impl Skipper {
             "-access-log-disabled",
         ]);
         let mut process = Process::spawn(&mut command, scratch(&format!("skipper-{}.log", site.name)))?;
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE);
         let http = client.resolve(HOST, SocketAddr::from(([127, 0, 0, 1], port))).build()?;
         let health = format!("http://127.0.0.1:{port}/kube-system/healthz");
         process.until(async || fetch(&http, &health).await.is_ok()).await?;
-        Ok(Some(Self { http, port, _process: process }))
+        Ok(Some(Self {
+            http,
+            port,
+            _process: process,
+        }))
     }
 
     /// Sends requests for `path`, once the pods of `app` answer it. Until its route is loaded, a shorter path's may.
     pub async fn traffic(&self, path: &str, app: &str) -> Result<Traffic> {
         let url = format!("http://{HOST}:{}{path}", self.port);
-        let answers = async || Ok(request(&self.http, &url).await.outcome.is_ok_and(|it| it.pod.starts_with(app)));
+        let answers = async || {
+            Ok(request(&self.http, &url)
+                .await
+                .outcome
+                .is_ok_and(|it| it.pod.starts_with(app)))
+        };
         wait::until(&format!("{app} to answer {url}"), answers).await?;
         Ok(Traffic::start(&self.http, &url))
     }

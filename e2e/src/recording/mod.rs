@@ -29,7 +29,10 @@ pub(crate) async fn objects(site: &Site, kinds: &[Kind<'_>]) -> Result<Vec<Value
     for kind in kinds {
         for mut object in site.api.list(*kind, "").await? {
             let assigned = json!({"resourceVersion": null, "creationTimestamp": null});
-            fixtures::merge(&mut object, json!({"apiVersion": kind.0, "kind": kind.1, "metadata": assigned}));
+            fixtures::merge(
+                &mut object,
+                json!({"apiVersion": kind.0, "kind": kind.1, "metadata": assigned}),
+            );
             if kind.1 == kind::SERVICE.1 {
                 fixtures::merge(&mut object, json!({"spec": {"clusterIP": null, "clusterIPs": null}}));
             }
@@ -48,7 +51,9 @@ fn has_operators_status(object: &Value) -> bool {
 
 pub(crate) fn write(name: &str, objects: &[Value], placeholders: &[Placeholder]) -> Result<()> {
     let lines = String::from_iter(objects.iter().map(|object| format!("{object}\n")));
-    let lines = placeholders.iter().fold(lines, |lines, (local, token)| lines.replace(local, token));
+    let lines = placeholders
+        .iter()
+        .fold(lines, |lines, (local, token)| lines.replace(local, token));
     let file = path(&format!("{name}.jsonl"));
     fs::create_dir_all(file.parent().context("no folder")?)?;
     Ok(fs::write(file, lines)?)
@@ -57,7 +62,9 @@ pub(crate) fn write(name: &str, objects: &[Value], placeholders: &[Placeholder])
 pub(crate) fn read(name: &str, placeholders: &[Placeholder]) -> Result<Vec<Value>> {
     let file = path(&format!("{name}.jsonl"));
     let lines = fs::read_to_string(&file).with_context(|| format!("reading {}", file.display()))?;
-    let lines = placeholders.iter().fold(lines, |lines, (local, token)| lines.replace(token, local));
+    let lines = placeholders
+        .iter()
+        .fold(lines, |lines, (local, token)| lines.replace(token, local));
     Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
@@ -65,7 +72,8 @@ pub(crate) fn read(name: &str, placeholders: &[Placeholder]) -> Result<Vec<Value
 pub(crate) async fn restore_managers(api: &Api, object: &Value) -> Result<()> {
     if let Some(managers) = object["metadata"].get("managedFields") {
         let patch = json!({"metadata": {"managedFields": managers}});
-        api.patch(Kind::of(object), text(&object["metadata"]["name"]), patch).await?;
+        api.patch(Kind::of(object), text(&object["metadata"]["name"]), patch)
+            .await?;
     }
     Ok(())
 }

@@ -58,7 +58,9 @@ fn url_prefix(hooks: &Receiver) -> String {
 pub async fn save(site: &Site, release: &str, name: &str, hooks: &Receiver) -> Result<()> {
     let mut lines = vec![json!({"recordedAt": Timestamp::now()})];
     for mut object in super::objects(site, &KINDS).await? {
-        let is_controllers = items(&object["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "StatefulSet");
+        let is_controllers = items(&object["metadata"]["ownerReferences"])
+            .iter()
+            .any(|it| it["kind"] == "StatefulSet");
         let is_installations = text(&object["metadata"]["name"]).starts_with(&site.operator.user);
         if is_controllers || is_installations {
             continue;
@@ -73,7 +75,11 @@ pub async fn save(site: &Site, release: &str, name: &str, hooks: &Receiver) -> R
     }
     let placeholders = [(&*site.name, NAMESPACE), (&url_prefix(hooks), HOOKS)];
     super::write(&format!("serin/{release}/{name}"), &lines, &placeholders)?;
-    super::write(&format!("serin/{release}/{name}.statuses"), &status_of_each_stage(site)?, &placeholders)
+    super::write(
+        &format!("serin/{release}/{name}.statuses"),
+        &status_of_each_stage(site)?,
+        &placeholders,
+    )
 }
 
 /// The template that some pods of `workload` still run, if it has been given another.
@@ -84,7 +90,9 @@ async fn previous_template(api: &Api, workload: &Value) -> Result<Option<Value>>
             sets.retain(|set| set["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]);
             sets.retain(|set| set["spec"]["replicas"] != 0);
             sets.sort_by_key(|set| text(&set["metadata"]["creationTimestamp"]).to_owned());
-            let [older, _newer] = &mut sets[..] else { return Ok(None) };
+            let [older, _newer] = &mut sets[..] else {
+                return Ok(None);
+            };
             older["spec"]["template"].take()
         }
         "StatefulSet" => {
@@ -96,7 +104,10 @@ async fn previous_template(api: &Api, workload: &Value) -> Result<Option<Value>>
         }
         _ => return Ok(None),
     };
-    merge(&mut template, json!({"$patch": null, "metadata": {"labels": {"pod-template-hash": null}}}));
+    merge(
+        &mut template,
+        json!({"$patch": null, "metadata": {"labels": {"pod-template-hash": null}}}),
+    );
     Ok(Some(template))
 }
 
@@ -116,7 +127,9 @@ fn status_of_each_stage(site: &Site) -> Result<Vec<Value>> {
 pub async fn replay(site: &Site, release: &str, name: &str, hooks: &Receiver) -> Result<Vec<Value>> {
     let placeholders = [(&*site.name, NAMESPACE), (&url_prefix(hooks), HOOKS)];
     let mut objects = super::read(&format!("serin/{release}/{name}"), &placeholders)?;
-    let recorded_at: Timestamp = text(&objects.remove(0)["recordedAt"]).parse().context("the recording's time")?;
+    let recorded_at: Timestamp = text(&objects.remove(0)["recordedAt"])
+        .parse()
+        .context("the recording's time")?;
 
     for index in 0..objects.len() {
         let old = text(&objects[index]["metadata"]["uid"]).to_owned();
@@ -127,7 +140,9 @@ pub async fn replay(site: &Site, release: &str, name: &str, hooks: &Receiver) ->
     for workload in objects.iter().filter(|it| is_workload(it)) {
         let is_observed = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
         let name = text(&workload["metadata"]["name"]);
-        site.api.once(Kind::of(workload), name, "to be observed", is_observed).await?;
+        site.api
+            .once(Kind::of(workload), name, "to be observed", is_observed)
+            .await?;
     }
 
     let age = SignedDuration::from_secs(Timestamp::now().duration_since(recorded_at).as_secs());
@@ -135,7 +150,11 @@ pub async fn replay(site: &Site, release: &str, name: &str, hooks: &Receiver) ->
         if has_operators_status(object) {
             postpone(&mut object["status"], age);
             site.api
-                .patch_status(Kind::of(object), text(&object["metadata"]["name"]), object["status"].clone())
+                .patch_status(
+                    Kind::of(object),
+                    text(&object["metadata"]["name"]),
+                    object["status"].clone(),
+                )
                 .await?;
         }
         restore_managers(&site.api, object).await?;
@@ -149,10 +168,15 @@ fn is_workload(object: &Value) -> bool {
 
 /// Creates `recorded`, and takes its `previousTemplate` out.
 async fn create(api: &Api, recorded: &mut Value) -> Result<Value> {
-    let previous = recorded.as_object_mut().and_then(|fields| fields.remove("previousTemplate"));
+    let previous = recorded
+        .as_object_mut()
+        .and_then(|fields| fields.remove("previousTemplate"));
     let generation = recorded["metadata"]["generation"].as_u64().unwrap_or(1);
     let mut object = recorded.clone();
-    merge(&mut object, json!({"metadata": {"uid": null, "generation": null, "managedFields": null}, "status": null}));
+    merge(
+        &mut object,
+        json!({"metadata": {"uid": null, "generation": null, "managedFields": null}, "status": null}),
+    );
     if !is_workload(&object) || generation == 1 {
         return api.create(&object).await;
     }

@@ -60,7 +60,10 @@ impl Status {
     /// Fails unless the message includes all of `words`.
     pub fn says(&self, words: &[&str]) -> Result<()> {
         let message = self.message();
-        ensure!(words.iter().all(|it| message.contains(it)), "{message:?} lacks one of {words:?}");
+        ensure!(
+            words.iter().all(|it| message.contains(it)),
+            "{message:?} lacks one of {words:?}"
+        );
         Ok(())
     }
 }
@@ -104,12 +107,17 @@ impl Site {
     /// Waits until there are so many pods of each version, all ready, and no others.
     pub async fn has_pods(&self, counts: &[(&str, usize)]) -> Result<()> {
         let wanted = Vec::from_iter(counts.iter().flat_map(|(version, pods)| vec![*version; *pods]));
-        wait::until(&format!("the pods {counts:?}"), async || Ok(self.census()?.versions() == wanted)).await
+        wait::until(&format!("the pods {counts:?}"), async || {
+            Ok(self.census()?.versions() == wanted)
+        })
+        .await
     }
 
     /// Every call of this site's operator, watches aside.
     pub fn operator_calls(&self) -> Result<Vec<Arc<Call>>> {
-        self.cluster.audit.calls(|call| call.user == self.operator.user && call.verb != "watch")
+        self.cluster
+            .audit
+            .calls(|call| call.user == self.operator.user && call.verb != "watch")
     }
 
     /// Waits for the next status that `matches`, however briefly it lasted. "Next" counts from the
@@ -140,7 +148,8 @@ impl Site {
 
     /// Waits for the next status in `phase`.
     pub async fn phase(&mut self, phase: &str) -> Result<Status> {
-        self.status(&format!("phase {phase}"), |status| status.phase() == phase).await
+        self.status(&format!("phase {phase}"), |status| status.phase() == phase)
+            .await
     }
 
     /// Waits for a run to start, and fails unless it ends in `phase`.
@@ -159,7 +168,10 @@ impl Site {
 
     /// Waits until pods and traffic are as `holds` wants them.
     pub async fn until(&self, what: &str, holds: impl Fn(&Snapshot<Version>) -> bool) -> Result<()> {
-        wait::until(what, async || Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))).await
+        wait::until(what, async || {
+            Ok(self.timeline()?.moments.last().is_some_and(|now| holds(&now.world)))
+        })
+        .await
     }
 
     /// Waits until the candidate really answers users.
@@ -188,7 +200,9 @@ impl Site {
         wait::until(&format!("the Events {texts:?}"), async || {
             let events = self.events().await?;
             let mut synced = events.iter().filter(|event| event["reason"] == "Synced");
-            Ok(texts.iter().all(|it| synced.any(|event| text(&event["message"]).contains(it))))
+            Ok(texts
+                .iter()
+                .all(|it| synced.any(|event| text(&event["message"]).contains(it))))
         })
         .await
     }

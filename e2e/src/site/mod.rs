@@ -77,8 +77,10 @@ impl Site {
         self.apply(&fixtures::deployment(app, self.strategy)?).await?;
         self.api.apply(&fixtures::service()?).await?;
         let host = self.expose("direct", json!({"name": WEB, "port": 80})).await?;
-        self.until("the app's pods", |snapshot| snapshot.candidate.ready == 4).await?;
-        self.traffic.push(Traffic::once_served(&self.cluster.http, &host).await?);
+        self.until("the app's pods", |snapshot| snapshot.candidate.ready == 4)
+            .await?;
+        self.traffic
+            .push(Traffic::once_served(&self.cluster.http, &host).await?);
         Ok(())
     }
 
@@ -86,7 +88,8 @@ impl Site {
     pub async fn finish_initialization(&mut self) -> Result<Status> {
         if self.api.get(kind::CANARY, WEB).await?["spec"]["provider"] != "kubernetes" {
             let host = self.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
-            self.traffic.push(Traffic::once_served(&self.cluster.http, &host).await?);
+            self.traffic
+                .push(Traffic::once_served(&self.cluster.http, &host).await?);
         }
         self.phase("Initialized").await
     }
@@ -94,7 +97,9 @@ impl Site {
     /// Sends a load tester's requests straight to the candidate, whether or not it has pods.
     pub async fn preview(&self) -> Result<Traffic> {
         // Traefik names its series after the IngressRoute, and the built-in queries go by that name.
-        let host = self.expose("web-canary", json!({"name": "web-canary", "port": 80})).await?;
+        let host = self
+            .expose("web-canary", json!({"name": "web-canary", "port": 80}))
+            .await?;
         Ok(Traffic::start(&self.cluster.http, &host))
     }
 
@@ -116,7 +121,11 @@ impl Site {
     /// see only what follows.
     pub async fn release(&mut self, app: &App) -> Result<Value> {
         let deployment = fixtures::deployment(app, self.strategy)?;
-        self.patch(kind::DEPLOYMENT, json!({"spec": {"template": deployment["spec"]["template"]}})).await
+        self.patch(
+            kind::DEPLOYMENT,
+            json!({"spec": {"template": deployment["spec"]["template"]}}),
+        )
+        .await
     }
 
     /// Patches the sample's object of this kind. Later waits for a status see only what follows.
@@ -128,7 +137,9 @@ impl Site {
 
     /// Injects a fault into the pods of the Deployment `name` that run `version`, until the result is dropped.
     pub fn inject_fault(&self, name: &str, version: &str, pod_fault: PodFault) -> ActiveFault {
-        self.cluster.node.inject_fault(&self.name, name, Some(version), pod_fault)
+        self.cluster
+            .node
+            .inject_fault(&self.name, name, Some(version), pod_fault)
     }
 
     /// The traffic that the Canary splits.
@@ -169,7 +180,14 @@ impl Site {
             self.remove_all(kind).await?;
         }
         // No operator is left to delete what they made.
-        let served = [kind::INGRESS_ROUTE, kind::INGRESS, kind::GATEWAY, kind::HTTP_ROUTE, kind::ROUTE, kind::SERVICE];
+        let served = [
+            kind::INGRESS_ROUTE,
+            kind::INGRESS,
+            kind::GATEWAY,
+            kind::HTTP_ROUTE,
+            kind::ROUTE,
+            kind::SERVICE,
+        ];
         let workloads = [kind::DAEMON_SET, kind::DEPLOYMENT, kind::STATEFUL_SET];
         for kind in served.into_iter().chain([kind::HPA, kind::FREEZE]).chain(workloads) {
             self.api.delete_all(kind).await?;
@@ -183,8 +201,15 @@ impl Site {
         self.api.delete_all(kind).await?;
         for object in self.api.list(kind, "").await? {
             let name = text(&object["metadata"]["name"]);
-            let patched = self.api.patch(kind, name, json!({"metadata": {"finalizers": null}})).await;
-            anyhow::ensure!(self.api.get(kind, name).await?.is_null(), "{} {name} stays: {patched:?}", kind.1);
+            let patched = self
+                .api
+                .patch(kind, name, json!({"metadata": {"finalizers": null}}))
+                .await;
+            anyhow::ensure!(
+                self.api.get(kind, name).await?.is_null(),
+                "{} {name} stays: {patched:?}",
+                kind.1
+            );
         }
         Ok(())
     }

@@ -22,7 +22,10 @@ impl Site {
     pub async fn add_neighbour_sized(&self, name: &str, pods: u32, mut canary: Value) -> Result<()> {
         let mut target = fixtures::deployment_named(name, &App::version("v1"))?;
         target["spec"]["replicas"] = pods.into();
-        fixtures::merge(&mut canary, json!({"metadata": {"name": name}, "spec": {"targetRef": {"name": name}}}));
+        fixtures::merge(
+            &mut canary,
+            json!({"metadata": {"name": name}, "spec": {"targetRef": {"name": name}}}),
+        );
         self.api.apply(&target).await?;
         self.api.apply(&canary).await.map(drop)
     }
@@ -49,6 +52,9 @@ impl Site {
     /// Waits until its Canary is in `phase`.
     pub async fn neighbour_is(&self, name: &str, phase: &str) -> Result<()> {
         let what = format!("to be {phase}");
-        self.api.once(kind::CANARY, name, &what, |canary| canary["status"]["phase"] == phase).await.map(drop)
+        self.api
+            .once(kind::CANARY, name, &what, |canary| canary["status"]["phase"] == phase)
+            .await
+            .map(drop)
     }
 }

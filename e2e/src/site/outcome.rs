@@ -23,9 +23,13 @@ impl Outcome {
     pub fn differences(&self, expected: &Self) -> Vec<String> {
         let show = |value: Option<&Value>| value.map_or_else(|| "absent".into(), Value::to_string);
         let paths: BTreeSet<_> = self.0.keys().chain(expected.0.keys()).collect();
-        let fields = paths.into_iter().map(|path| (path, self.0.get(path), expected.0.get(path)));
+        let fields = paths
+            .into_iter()
+            .map(|path| (path, self.0.get(path), expected.0.get(path)));
         let differing = fields.filter(|(_, found, expected)| found != expected);
-        differing.map(|(path, found, expected)| format!("{path} is {}, not {}", show(found), show(expected))).collect()
+        differing
+            .map(|(path, found, expected)| format!("{path} is {}, not {}", show(found), show(expected)))
+            .collect()
     }
 
     /// The fields of `earlier` that this lacks, or has changed although they are not `expected_to_change`.
@@ -42,9 +46,14 @@ impl Outcome {
     pub fn add(&mut self, path: String, value: &Value) {
         match value {
             Value::Null => {}
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| self.add(format!("{path}.{key}"), value)),
+            Value::Object(fields) => fields
+                .iter()
+                .for_each(|(key, value)| self.add(format!("{path}.{key}"), value)),
             Value::Array(items) if items.iter().all(Value::is_object) => {
-                items.iter().enumerate().for_each(|(index, item)| self.add(format!("{path}[{index}]"), item));
+                items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, item)| self.add(format!("{path}[{index}]"), item));
             }
             _ => drop(self.0.insert(path, value.clone())),
         }
@@ -62,15 +71,25 @@ impl Site {
         }
         let describe = |pod: &Value| {
             let (metadata, image) = (&pod["metadata"], &pod["spec"]["containers"][0]["image"]);
-            json!([metadata["labels"]["app"], image, metadata["annotations"][config::ANNOTATION]])
+            json!([
+                metadata["labels"]["app"],
+                image,
+                metadata["annotations"][config::ANNOTATION]
+            ])
         };
-        outcome.add("pods".into(), &self.own(kind::POD).await?.iter().map(describe).collect());
+        outcome.add(
+            "pods".into(),
+            &self.own(kind::POD).await?.iter().map(describe).collect(),
+        );
         outcome.add("Canary".into(), &verdict(&self.api.get(kind::CANARY, WEB).await?));
         // Each write to the primary's spec is a change to production, so not even their number may differ.
         let primary = self.api.get(kind::DEPLOYMENT, PRIMARY).await?;
         outcome.add("primary's generation".into(), &primary["metadata"]["generation"]);
         let timeline = self.timeline()?;
-        outcome.add("course".into(), &json!({"shares": timeline.shares(), "primary": timeline.primary_images()}));
+        outcome.add(
+            "course".into(),
+            &json!({"shares": timeline.shares(), "primary": timeline.primary_images()}),
+        );
         Ok(outcome)
     }
 
@@ -78,7 +97,10 @@ impl Site {
     pub fn note(&self, outcome: &mut Outcome, heading: &str, object: Value) -> Result<()> {
         let path = format!("{heading}/{}", text(&object["metadata"]["name"]));
         let anywhere = |text: String| text.replace(&self.name, "NAMESPACE");
-        outcome.add(anywhere(path), &serde_json::from_str(&anywhere(without_noise(object).to_string()))?);
+        outcome.add(
+            anywhere(path),
+            &serde_json::from_str(&anywhere(without_noise(object).to_string()))?,
+        );
         Ok(())
     }
 
@@ -92,7 +114,10 @@ impl Site {
 
 fn without_noise(mut object: Value) -> Value {
     let mut metadata = object["metadata"].take();
-    let owners: Vec<_> = items(&metadata["ownerReferences"]).iter().map(|it| json!([it["kind"], it["name"]])).collect();
+    let owners: Vec<_> = items(&metadata["ownerReferences"])
+        .iter()
+        .map(|it| json!([it["kind"], it["name"]]))
+        .collect();
     metadata["ownerReferences"] = owners.into();
     object["metadata"] = metadata;
     let incidental = json!({

@@ -34,7 +34,10 @@ impl Refusal {
     /// The policy also covers a ConfigMap, which makes a harmless probe.
     async fn in_force(&self) -> bool {
         let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe"}});
-        self.site.dry_run(&probe).await.is_err_and(|it| format!("{it:#}").contains(Self::MESSAGE))
+        self.site
+            .dry_run(&probe)
+            .await
+            .is_err_and(|it| format!("{it:#}").contains(Self::MESSAGE))
     }
 }
 
@@ -66,7 +69,11 @@ impl Site {
         cluster.apply(&object(POLICY, policy)).await?;
         cluster.apply(&object(BINDING, binding)).await?;
 
-        let refusal = Refusal { name: self.name.clone(), cluster, site: self.api.clone() };
+        let refusal = Refusal {
+            name: self.name.clone(),
+            cluster,
+            site: self.api.clone(),
+        };
         wait::until("the policy to take effect", async || Ok(refusal.in_force().await)).await?;
         Ok(refusal)
     }

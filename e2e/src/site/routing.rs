@@ -68,7 +68,15 @@ impl Site {
         analysis["iterations"] = json!(canary["spec"]["analysis"].get("iterations").map(|_| 2));
         let spec = json!({"metricsServer": oracle.url, "analysis": analysis});
         let knative = (canary["spec"]["provider"] == "knative").then(|| Knative::play(&self.api));
-        Ok(Sample { objects, canary, host, oracle, receiver, knative }.with(spec))
+        Ok(Sample {
+            objects,
+            canary,
+            host,
+            oracle,
+            receiver,
+            knative,
+        }
+        .with(spec))
     }
 
     /// Starts the operator, and applies `sample`. Unless the app has been deployed, it gets one pod and no traffic.
@@ -98,10 +106,17 @@ impl Site {
 
     /// Gives the target of `sample` this image.
     pub async fn release_image(&mut self, sample: &Sample, image: &str) -> Result<()> {
-        let kind = if sample.knative.is_some() { kind::KNATIVE_SERVICE } else { kind::DEPLOYMENT };
+        let kind = if sample.knative.is_some() {
+            kind::KNATIVE_SERVICE
+        } else {
+            kind::DEPLOYMENT
+        };
         let mut template = self.api.get(kind, WEB).await?["spec"]["template"].take();
         template["spec"]["containers"][0]["image"] = image.into();
-        let target = self.api.patch(kind, WEB, json!({"spec": {"template": template}})).await?;
+        let target = self
+            .api
+            .patch(kind, WEB, json!({"spec": {"template": template}}))
+            .await?;
         self.cursor = crate::api::revision(&target).context("no resourceVersion")?;
         Ok(())
     }
@@ -111,16 +126,25 @@ impl Site {
         let from_here = json!({"namespaces": {"from": "Same"}});
         let mut listener = json!({"name": "web", "port": 80, "protocol": "HTTP", "allowedRoutes": from_here});
         fixtures::merge(&mut listener, json!({"hostname": hostname}));
-        let (Kind(api_version, kind), spec) =
-            (kind::GATEWAY, json!({"gatewayClassName": "traefik", "listeners": [listener]}));
+        let (Kind(api_version, kind), spec) = (
+            kind::GATEWAY,
+            json!({"gatewayClassName": "traefik", "listeners": [listener]}),
+        );
         let gateway = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "public"}, "spec": spec});
         self.api.apply(&gateway).await.map(drop)
     }
 
     /// Every router's objects, as their last writes left them.
     pub fn routes(&self) -> Result<Routes> {
-        let writes = self.cluster.audit.writes(&self.name)?.into_iter().filter(|write| write.is_to_route());
-        let mut routes: Routes = writes.map(|it| (format!("{}/{}", it.resource, it.name), it.object.clone())).collect();
+        let writes = self
+            .cluster
+            .audit
+            .writes(&self.name)?
+            .into_iter()
+            .filter(|write| write.is_to_route());
+        let mut routes: Routes = writes
+            .map(|it| (format!("{}/{}", it.resource, it.name), it.object.clone()))
+            .collect();
         routes.retain(|_, object| !object.is_null());
         Ok(routes)
     }
@@ -128,8 +152,15 @@ impl Site {
     /// The candidate's share of traffic each time that it changed, from the first time that it had none.
     pub fn candidate_shares(&self) -> Result<Vec<u8>> {
         let timeline = self.timeline()?;
-        let shares = timeline.moments.iter().map(|it| &it.world).skip_while(|it| !it.has_traffic(Side::Stable));
-        let mut shares: Vec<_> = shares.map(|it| it.share(Side::Candidate)).skip_while(|share| *share > 0).collect();
+        let shares = timeline
+            .moments
+            .iter()
+            .map(|it| &it.world)
+            .skip_while(|it| !it.has_traffic(Side::Stable));
+        let mut shares: Vec<_> = shares
+            .map(|it| it.share(Side::Candidate))
+            .skip_while(|share| *share > 0)
+            .collect();
         shares.dedup();
         Ok(shares)
     }
@@ -145,15 +176,23 @@ impl Site {
             for object in routes.values() {
                 let reconciles = self.operator.passes().await?;
                 let note = json!({"metadata": {"annotations": {"example.com/note": format!("{before}.{round}")}}});
-                self.api.patch(Kind::of(object), text(&object["metadata"]["name"]), note).await?;
-                wait::until("the operator to look", async || Ok(self.operator.passes().await? > reconciles)).await?;
+                self.api
+                    .patch(Kind::of(object), text(&object["metadata"]["name"]), note)
+                    .await?;
+                wait::until("the operator to look", async || {
+                    Ok(self.operator.passes().await? > reconciles)
+                })
+                .await?;
             }
         }
         let calls = self.operator_calls()?;
         // At a gate the checks go on, and each round may be recorded.
         let is_at_gate = self.api.get(kind::CANARY, WEB).await?["status"]["phase"] == "WaitingPromotion";
         let is_expected = |resource: &str| resource == "events" || (resource == "canaries" && is_at_gate);
-        let write = calls.iter().skip(before).find(|call| call.is_write() && !is_expected(&call.resource));
+        let write = calls
+            .iter()
+            .skip(before)
+            .find(|call| call.is_write() && !is_expected(&call.resource));
         ensure!(write.is_none(), "a restart wrote {write:?}");
         Ok(())
     }

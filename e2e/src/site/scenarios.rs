@@ -36,7 +36,10 @@ impl Site {
         let label = format!("app={name}");
         let pod_name = |pod: &Value| text(&pod["metadata"]["name"]).to_owned();
         let pods = self.api.list(kind::POD, &label).await?;
-        let victim = pods.iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null()).context("no pod")?;
+        let victim = pods
+            .iter()
+            .find(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            .context("no pod")?;
         self.api.delete(kind::POD, &pod_name(victim)).await?;
         let old: Vec<_> = pods.iter().map(pod_name).collect();
         wait::some(&format!("a new pod of {name} to start"), async || {
@@ -48,7 +51,12 @@ impl Site {
 
     /// How many Events on Canaries include `words`.
     pub async fn times_announced(&self, words: &str) -> Result<usize> {
-        Ok(self.events().await?.iter().filter(|event| text(&event["message"]).contains(words)).count())
+        Ok(self
+            .events()
+            .await?
+            .iter()
+            .filter(|event| text(&event["message"]).contains(words))
+            .count())
     }
 }
 

@@ -32,7 +32,10 @@ impl Site {
         for stream in &self.traffic {
             let (host, dropped) = (&stream.host, stream.dropped());
             if let (Some(first), Some(last)) = (dropped.first(), dropped.last()) {
-                bail!("{} requests for {host} were dropped: {first:?} to {last:?}", dropped.len());
+                bail!(
+                    "{} requests for {host} were dropped: {first:?} to {last:?}",
+                    dropped.len()
+                );
             }
         }
         self.conflicts_stayed_quiet().await
@@ -40,7 +43,9 @@ impl Site {
 
     fn promises_were_kept(&self) -> Result<()> {
         let writes = self.cluster.audit.writes(&self.name)?;
-        let workloads = writes.iter().filter(|write| write.is_to_workload() || write.resource == "statefulsets");
+        let workloads = writes
+            .iter()
+            .filter(|write| write.is_to_workload() || write.resource == "statefulsets");
         let mut targets: Vec<_> = workloads.map(|write| write.name.as_str()).collect();
         targets.retain(|name| !name.ends_with("-primary"));
         targets.sort_unstable();
@@ -49,26 +54,53 @@ impl Site {
             let violations = Timeline::replay_only(target, &writes).violations(DRAIN);
             let mut broken: Vec<_> = violations.iter().map(ToString::to_string).collect();
             if writes.iter().any(|write| write.is("statefulsets", target)) {
-                broken.extend(in_place_violations(target, writes.clone()).iter().map(ToString::to_string));
+                broken.extend(
+                    in_place_violations(target, writes.clone())
+                        .iter()
+                        .map(ToString::to_string),
+                );
             }
-            ensure!(broken.is_empty(), "promises to {target} were broken: {}", broken.join("; "));
+            ensure!(
+                broken.is_empty(),
+                "promises to {target} were broken: {}",
+                broken.join("; ")
+            );
         }
         let harms = harms(&writes);
-        ensure!(harms.is_empty(), "an application was left worse off: {}", harms.join("; "));
+        ensure!(
+            harms.is_empty(),
+            "an application was left worse off: {}",
+            harms.join("; ")
+        );
         Ok(())
     }
 
     fn releases_had_evidence(&self) -> Result<()> {
         let since_epoch = |time: Timestamp| time.as_duration().unsigned_abs();
-        let answers = Vec::from_iter(self.cluster.node.candidates_answers(&self.name).into_iter().map(since_epoch));
+        let answers = Vec::from_iter(
+            self.cluster
+                .node
+                .candidates_answers(&self.name)
+                .into_iter()
+                .map(since_epoch),
+        );
         let writes = self.cluster.audit.writes(&self.name)?;
         for name in BTreeSet::from_iter(writes.iter().filter(|it| it.resource == "canaries").map(|it| &it.name)) {
             let statuses = self.statuses(name)?;
             let ours = statuses.iter().filter(|status| !status.0.by_flagger());
-            let reports = Vec::from_iter(ours.map(|it| Report { at: since_epoch(it.0.at), canary: &it.0.object }));
+            let reports = Vec::from_iter(ours.map(|it| Report {
+                at: since_epoch(it.0.at),
+                canary: &it.0.object,
+            }));
             // A server of the test's own may make its requests up.
-            let is_real = reports.iter().all(|report| report.canary["spec"]["metricsServer"].is_null());
-            let lacks = Vec::from_iter(lacks(&reports, is_real.then_some(&answers)).iter().map(ToString::to_string));
+            let is_real = reports
+                .iter()
+                .all(|report| report.canary["spec"]["metricsServer"].is_null());
+            let lacks = Vec::from_iter(
+                lacks(&reports, is_real.then_some(&answers))
+                    .iter()
+                    .map(ToString::to_string),
+            );
             ensure!(lacks.is_empty(), "of Canary {name}, {}", lacks.join("; "));
         }
         Ok(())
@@ -98,7 +130,12 @@ impl Site {
     /// The statuses, the Events, the course of pods and traffic, and the end of the operator's log.
     pub async fn evidence(&self) -> Result<String> {
         let mut out = format!("--- Canaries in {}\n", self.name);
-        for canary in [self.api.list(kind::CANARY, "").await?, self.api.list(kind::ROLLOUT, "").await?].concat() {
+        for canary in [
+            self.api.list(kind::CANARY, "").await?,
+            self.api.list(kind::ROLLOUT, "").await?,
+        ]
+        .concat()
+        {
             writeln!(out, "{}: {}", text(&canary["metadata"]["name"]), canary["status"])?;
         }
         writeln!(out, "--- Events")?;
@@ -109,14 +146,26 @@ impl Site {
         let mut last = String::new();
         let writes = self.cluster.audit.writes(&self.name)?;
         let is_in_place = writes.iter().any(|write| write.is("statefulsets", WEB));
-        for (moment, (_, census)) in Timeline::replay(WEB, writes.clone()).moments.iter().zip(Census::history(writes)) {
+        for (moment, (_, census)) in Timeline::replay(WEB, writes.clone())
+            .moments
+            .iter()
+            .zip(Census::history(writes))
+        {
             let Moment { write, world } = moment;
-            let pods = if is_in_place { census.to_string() } else { moment.to_string() };
+            let pods = if is_in_place {
+                census.to_string()
+            } else {
+                moment.to_string()
+            };
             let when = format!("{} {:>6.2?}", write.at.strftime("%T%.3f"), world.at);
             if write.is("canaries", WEB) && write.by_operator() {
                 writeln!(out, "{when}  {}", super::Status(write.clone()))?;
             } else if write.is("statefulsets", WEB) && !write.uri.contains("/status") {
-                writeln!(out, "{when}      {} left {}", write.user, write.object["spec"]["updateStrategy"])?;
+                writeln!(
+                    out,
+                    "{when}      {} left {}",
+                    write.user, write.object["spec"]["updateStrategy"]
+                )?;
             } else if pods != last {
                 last = pods;
                 writeln!(out, "{when}      {last}")?;

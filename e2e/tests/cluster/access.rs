@@ -28,9 +28,16 @@ struct Author<'a> {
 
 impl<'a> Author<'a> {
     async fn new(site: &'a Site) -> Result<Self> {
-        let author = Self { site, name: format!("author-{}", site.name) };
+        let author = Self {
+            site,
+            name: format!("author-{}", site.name),
+        };
         author
-            .grant(&site.api, "writes", json!({"apiGroups": ["flagger.app"], "resources": ["*"], "verbs": ["*"]}))
+            .grant(
+                &site.api,
+                "writes",
+                json!({"apiGroups": ["flagger.app"], "resources": ["*"], "verbs": ["*"]}),
+            )
             .await?;
         Ok(author)
     }
@@ -53,7 +60,11 @@ impl<'a> Author<'a> {
     /// Why the server would refuse this command, or nothing.
     async fn refusal(&self, command: &[&str]) -> String {
         let options = ["--as", &self.name, "-n", &self.site.name, "--dry-run=server"];
-        kubectl(&[command, &options].concat()).await.err().map(|error| format!("{error:#}")).unwrap_or_default()
+        kubectl(&[command, &options].concat())
+            .await
+            .err()
+            .map(|error| format!("{error:#}"))
+            .unwrap_or_default()
     }
 
     async fn creating(&self, object: &Value) -> Result<String> {
@@ -63,12 +74,16 @@ impl<'a> Author<'a> {
     }
 
     async fn patching(&self, kind: &str, patch: &Value) -> String {
-        self.refusal(&["patch", kind, WEB, "--type=merge", "-p", &patch.to_string()]).await
+        self.refusal(&["patch", kind, WEB, "--type=merge", "-p", &patch.to_string()])
+            .await
     }
 
     /// Roles and policies take a moment to come into force.
     async fn comes_to_create(&self, object: &Value) -> Result<()> {
-        wait::until("it to be admitted", async || Ok(self.creating(object).await?.is_empty())).await
+        wait::until("it to be admitted", async || {
+            Ok(self.creating(object).await?.is_empty())
+        })
+        .await
     }
 
     async fn comes_to_be_denied(&self, object: &Value, words: &str) -> Result<()> {
@@ -118,8 +133,14 @@ pub async fn only_a_secrets_reader_decides_where_it_is_sent(site: &mut Site) -> 
     }
     for (kind, patch) in [
         of_provider(json!({"address": "http://elsewhere.invalid", "secretRef": null})),
-        ("metrictemplate", json!({"metadata": {"labels": {"team": "shop"}}, "spec": {"query": "down"}})),
-        ("alertprovider", json!({"metadata": {"finalizers": ["example.com/keep"]}, "spec": {"channel": "news"}})),
+        (
+            "metrictemplate",
+            json!({"metadata": {"labels": {"team": "shop"}}, "spec": {"query": "down"}}),
+        ),
+        (
+            "alertprovider",
+            json!({"metadata": {"finalizers": ["example.com/keep"]}, "spec": {"channel": "news"}}),
+        ),
     ] {
         ensure_eq!(author.patching(kind, &patch).await, "");
     }
@@ -134,7 +155,9 @@ fn metrics(names: impl IntoIterator<Item = impl ToString>) -> Value {
 
 pub async fn only_its_reader_refers_to_an_object_in_another_namespace(site: &mut Site) -> Result<()> {
     let canary = |analysis| fixtures::canary(json!({"analysis": analysis})).map(|it| named("new", it));
-    site.api.apply(&named(WEB, canary(json!({"metrics": metrics(["theirs"])}))?)).await?;
+    site.api
+        .apply(&named(WEB, canary(json!({"metrics": metrics(["theirs"])}))?))
+        .await?;
     install_policies(site).await?;
     let author = Author::new(site).await?;
     let shared = Vec::from_iter((0..=MOST_REFERENCES).map(|number| format!("shared-{number}")));
@@ -142,13 +165,24 @@ pub async fn only_its_reader_refers_to_an_object_in_another_namespace(site: &mut
     author.grant(&site.api.within(OTHER), "reads", rule).await?;
 
     let denied = |resource: &str| format!("needs the right to get {resource}/{OTHER}/theirs");
-    let (template, theirs) = (denied("flagger.app/metrictemplates"), json!({"name": "theirs", "namespace": OTHER}));
-    author.comes_to_be_denied(&canary(json!({"metrics": metrics(["theirs"])}))?, &template).await?;
-    author.comes_to_create(&canary(json!({"metrics": metrics(&shared[1..])}))?).await?;
+    let (template, theirs) = (
+        denied("flagger.app/metrictemplates"),
+        json!({"name": "theirs", "namespace": OTHER}),
+    );
+    author
+        .comes_to_be_denied(&canary(json!({"metrics": metrics(["theirs"])}))?, &template)
+        .await?;
+    author
+        .comes_to_create(&canary(json!({"metrics": metrics(&shared[1..])}))?)
+        .await?;
     let last = metrics(shared[2..].iter().map(String::as_str).chain(["theirs"]));
-    author.comes_to_be_denied(&canary(json!({"metrics": last}))?, &template).await?;
+    author
+        .comes_to_be_denied(&canary(json!({"metrics": last}))?, &template)
+        .await?;
     let too_many = canary(json!({"metrics": metrics(&shared)}))?;
-    author.comes_to_be_denied(&too_many, &format!("at most {MOST_REFERENCES} references")).await?;
+    author
+        .comes_to_be_denied(&too_many, &format!("at most {MOST_REFERENCES} references"))
+        .await?;
     site.api.dry_run(&too_many).await?;
 
     let mut with_variables = metrics(["theirs"]);
@@ -157,7 +191,10 @@ pub async fn only_its_reader_refers_to_an_object_in_another_namespace(site: &mut
     let upstream = json!({"apiVersion": "gloo.solo.io/v1", "kind": "Upstream", "name": "theirs", "namespace": OTHER});
     for (spec, words) in [
         (json!({"analysis": {"metrics": with_variables}}), template),
-        (json!({"analysis": {"alerts": alerts}}), denied("flagger.app/alertproviders")),
+        (
+            json!({"analysis": {"alerts": alerts}}),
+            denied("flagger.app/alertproviders"),
+        ),
         (
             json!({"analysis": null, "canaryAnalysis": {"interval": "1m", "iterations": 1, "alerts": alerts}}),
             denied("flagger.app/alertproviders"),
@@ -186,8 +223,13 @@ pub async fn the_policies_are_left_out_only_for_an_installer_with_no_cluster_rig
         (json!({"accessPolicy": {"enabled": false}}), 0),
     ] {
         let rendered = Rendered::new("serin", &site.name, &values).await?;
-        let policies = rendered.all("ValidatingAdmissionPolicy").filter(|it| it.to_string().contains("authorizer"));
-        ensure!(policies.count() == expected, "{values} does not give {expected} policies");
+        let policies = rendered
+            .all("ValidatingAdmissionPolicy")
+            .filter(|it| it.to_string().contains("authorizer"));
+        ensure!(
+            policies.count() == expected,
+            "{values} does not give {expected} policies"
+        );
     }
     Ok(())
 }

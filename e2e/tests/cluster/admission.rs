@@ -27,12 +27,19 @@ pub async fn a_denial_fails_the_release_once_whatever_its_code(site: &mut Site) 
         site.rests_on("v1").await?;
         // Longer than the first retries would take.
         site.serve_for(1).await?;
-        ensure!(site.statuses(WEB)?.iter().all(|it| it.0.revision < end.0.revision || it.phase() == "Failed"));
+        ensure!(
+            site.statuses(WEB)?
+                .iter()
+                .all(|it| it.0.revision < end.0.revision || it.phase() == "Failed")
+        );
     }
     let calls = site.operator_calls()?.split_off(before);
     let writes = calls.iter().filter(|it| it.is("deployments", PRIMARY) && it.is_write());
     // Each promotion, and the mark that would head off an earlier one that had timed out.
-    ensure_eq!(writes.map(|it| it.code).collect::<Vec<_>>(), codes.map(|code| [u64::from(code); 2]).concat());
+    ensure_eq!(
+        writes.map(|it| it.code).collect::<Vec<_>>(),
+        codes.map(|code| [u64::from(code); 2]).concat()
+    );
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
     ensure_eq!(site.times_announced("Canary failed!").await?, codes.len());
     site.announced(&[Webhook::MESSAGE; 3]).await
@@ -44,8 +51,10 @@ pub async fn a_webhook_that_is_down_only_delays_the_release(site: &mut Site) -> 
     let mut webhook = Webhook::guard(site, PRIMARY).await?;
     webhook.stop().await?;
     site.release(&App::version("v2")).await?;
-    site.status("the outage to be named", |it| it.message().contains(OUTAGE)).await?;
-    site.apply(&fixtures::one_step(json!({"progressDeadlineSeconds": 10}))?).await?;
+    site.status("the outage to be named", |it| it.message().contains(OUTAGE))
+        .await?;
+    site.apply(&fixtures::one_step(json!({"progressDeadlineSeconds": 10}))?)
+        .await?;
     site.serve_for(11).await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
     ensure_eq!(site.timeline()?.shares(), [0, 50]);
@@ -53,9 +62,17 @@ pub async fn a_webhook_that_is_down_only_delays_the_release(site: &mut Site) -> 
     webhook.start().await?;
     let end = site.ends_in("Succeeded").await?;
     ensure!(!end.message().contains(OUTAGE), "{end}");
-    ensure!(site.statuses(WEB)?.iter().all(|it| it.field("failedChecks") == 0 && !it.is("Blocked")));
+    ensure!(
+        site.statuses(WEB)?
+            .iter()
+            .all(|it| it.field("failedChecks") == 0 && !it.is("Blocked"))
+    );
     ensure_eq!(site.times_announced(OUTAGE).await?, 1);
-    let refused = site.operator_calls()?.iter().filter(|it| it.is("deployments", PRIMARY) && it.code == 500).count();
+    let refused = site
+        .operator_calls()?
+        .iter()
+        .filter(|it| it.is("deployments", PRIMARY) && it.code == 500)
+        .count();
     ensure!((2..12).contains(&refused), "{refused} attempts are no backoff");
     Ok(())
 }
@@ -64,14 +81,21 @@ pub async fn the_old_spelling_and_a_missing_threshold_are_honoured(site: &mut Si
     let hooks = Receiver::start().await?;
     hooks.set("rollout", Reply::No);
     let analysis = json!({"interval": "1s", "stepWeight": 30, "webhooks": hooks.hooks(&["rollout"])});
-    site.initialized_as(&App::version("v1"), json!({"analysis": null, "canaryAnalysis": analysis})).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        json!({"analysis": null, "canaryAnalysis": analysis}),
+    )
+    .await?;
     let spec = site.api.get(kind::CANARY, WEB).await?["spec"].take();
     ensure_eq!([&spec["analysis"], &spec["canaryAnalysis"]], [&Value::Null, &analysis]);
     site.release(&App::version("v2")).await?;
     site.runs_to("Failed").await?.says(&["threshold reached 1"])?;
     ensure_eq!(hooks.of("rollout").len(), 1);
     ensure_eq!(site.timeline()?.shares(), [0, 30, 0]);
-    site.api.dry_run(&fixtures::canary(json!({"analysis": {"threshold": null}}))?).await.map(drop)
+    site.api
+        .dry_run(&fixtures::canary(json!({"analysis": {"threshold": null}}))?)
+        .await
+        .map(drop)
 }
 
 pub async fn the_newer_of_two_canaries_on_one_target_is_refused(site: &mut Site) -> Result<()> {
@@ -81,14 +105,22 @@ pub async fn the_newer_of_two_canaries_on_one_target_is_refused(site: &mut Site)
     newer["metadata"]["name"] = "another".into();
     site.api.apply(&newer).await?;
     let refused = |it: &Status| it.blocked_by("Canary web") && it.condition("Blocked")["reason"] == "AlreadyOwned";
-    wait::until("the newer to be refused", async || Ok(site.statuses("another")?.last().is_some_and(refused))).await?;
+    wait::until("the newer to be refused", async || {
+        Ok(site.statuses("another")?.last().is_some_and(refused))
+    })
+    .await?;
 
     site.release(&App::version("v2")).await?;
     ensure!(!site.runs_to("Succeeded").await?.is("Blocked"));
     ensure_eq!(site.timeline()?.shares(), [0, 50, 0]);
     ensure!(site.statuses("another")?.last().is_some_and(refused));
     let calls = site.operator_calls()?;
-    let mut made = calls.iter().filter(|it| it.is_write() && !matches!(it.resource.as_str(), "canaries" | "events"));
-    ensure!(made.all(|it| !it.name.starts_with("another")), "something was made for the newer Canary");
+    let mut made = calls
+        .iter()
+        .filter(|it| it.is_write() && !matches!(it.resource.as_str(), "canaries" | "events"));
+    ensure!(
+        made.all(|it| !it.name.starts_with("another")),
+        "something was made for the newer Canary"
+    );
     Ok(())
 }

@@ -38,8 +38,20 @@ pub fn table() -> impl Iterator<Item = Test> {
 /// A server-side apply that takes no field from anyone, as Helm's is.
 pub async fn apply(site: &Site, objects: &[&Value]) -> Result<String> {
     let file = scratch(&format!("{}.manifests.json", site.name));
-    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
-    kubectl(&["apply", "--server-side", "--field-manager=helm", "-n", &site.name, "-f", &file.to_string_lossy()]).await
+    fs::write(
+        &file,
+        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+    )?;
+    kubectl(&[
+        "apply",
+        "--server-side",
+        "--field-manager=helm",
+        "-n",
+        &site.name,
+        "-f",
+        &file.to_string_lossy(),
+    ])
+    .await
 }
 
 fn deployment(version: &str, replicas: u32) -> Result<Value> {
@@ -60,20 +72,33 @@ async fn initialized(site: &mut Site) -> Result<()> {
     apply(site, &[&fixtures::service()?, &deployment("v1", 2)?]).await?;
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
     site.until("the app's pods", |world| world.candidate.ready == 2).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
-    site.apply(&fixtures::canary(json!({"analysis": {"interval": "10m", "stepWeight": 50}}))?).await?;
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.apply(&fixtures::canary(
+        json!({"analysis": {"interval": "10m", "stepWeight": 50}}),
+    )?)
+    .await?;
     site.finish_initialization().await.map(drop)
 }
 
 async fn has_sizes(site: &Site, primary: u32, target: u32) -> Result<()> {
-    site.until(&format!("{primary} primary pods and {target} of the target's"), |world| {
-        (world.stable.wanted, world.stable.ready, world.candidate.wanted) == (primary, primary, target)
-    })
+    site.until(
+        &format!("{primary} primary pods and {target} of the target's"),
+        |world| (world.stable.wanted, world.stable.ready, world.candidate.wanted) == (primary, primary, target),
+    )
     .await
 }
 
 async fn scale(site: &Site, name: &str, replicas: u32) -> Result<String> {
-    kubectl(&["scale", "deployment", name, "-n", &site.name, &format!("--replicas={replicas}")]).await
+    kubectl(&[
+        "scale",
+        "deployment",
+        name,
+        "-n",
+        &site.name,
+        &format!("--replicas={replicas}"),
+    ])
+    .await
 }
 
 pub async fn a_port_that_moves_is_promoted_while_the_canary_has_all_traffic(site: &mut Site) -> Result<()> {
@@ -89,14 +114,19 @@ pub async fn a_port_that_moves_is_promoted_while_the_canary_has_all_traffic(site
     apply(site, &manifests("v1", 8080)?.each_ref()).await?;
     let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
     site.until("the app's pods", |world| world.candidate.ready == 2).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
-    site.apply(&fixtures::one_step(json!({"service": {"targetPort": null}}))?).await?;
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.apply(&fixtures::one_step(json!({"service": {"targetPort": null}}))?)
+        .await?;
     site.finish_initialization().await?;
 
     apply(site, &manifests("v2", 9090)?.each_ref()).await?;
     site.runs_to("Succeeded").await?;
     site.has_pods(&[("v2", 2)]).await?;
-    ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["ports"][0]["targetPort"], 9090);
+    ensure_eq!(
+        site.api.get(kind::SERVICE, WEB).await?["spec"]["ports"][0]["targetPort"],
+        9090
+    );
     Ok(())
 }
 
@@ -115,15 +145,23 @@ pub async fn it_sizes_the_primary_and_undo_calls_a_release_off(site: &mut Site) 
     let mut annotated = deployment("v1", 2)?;
     annotated["metadata"]["annotations"] = json!({"reloader.example/auto": "true"});
     apply(site, &[&deployment("v1", 0)?]).await?;
-    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["metadata"]["annotations"]["serin.dev/replicas"], "3");
+    ensure_eq!(
+        site.api.get(kind::DEPLOYMENT, WEB).await?["metadata"]["annotations"]["serin.dev/replicas"],
+        "3"
+    );
     apply(site, &[&annotated]).await?;
     let has_followed = |primary: &Value| {
         let annotations = &primary["metadata"]["annotations"];
         annotations["reloader.example/auto"] == "true" && annotations["serin.dev/replicas"] == "2"
     };
-    site.api.once(kind::DEPLOYMENT, PRIMARY, "to follow the manifest", has_followed).await?;
+    site.api
+        .once(kind::DEPLOYMENT, PRIMARY, "to follow the manifest", has_followed)
+        .await?;
     has_sizes(site, 4, 0).await?;
-    ensure!(site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")), "a release began");
+    ensure!(
+        site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")),
+        "a release began"
+    );
 
     apply(site, &[&service, &deployment("v2", 2)?]).await?;
     site.candidate_answers("v2").await?;
@@ -133,9 +171,15 @@ pub async fn it_sizes_the_primary_and_undo_calls_a_release_off(site: &mut Site) 
     site.ends_in("Succeeded").await?;
     has_sizes(site, 5, 0).await?;
     ensure_eq!(site.ran(PRIMARY)?, ["v1"]);
-    ensure!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"] != true, "the target was left paused");
+    ensure!(
+        site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["paused"] != true,
+        "the target was left paused"
+    );
     let answers = site.users()?.samples().into_iter().flat_map(|it| it.outcome);
-    ensure!(answers.into_iter().all(|it| it.from_primary || it.version == "v2"), "the undone template got traffic");
+    ensure!(
+        answers.into_iter().all(|it| it.from_primary || it.version == "v2"),
+        "the undone template got traffic"
+    );
     ensure_eq!(site.times_announced("has been repaired").await?, 0);
     Ok(())
 }
@@ -174,17 +218,26 @@ pub async fn an_outage_refuses_only_what_would_cut_traffic(site: &mut Site) -> R
     site.operator.start().await?;
     site.candidate_answers("v2").await?;
     site.operator.terminate().await?;
-    ensure_eq!(refused(site).await?, ["the Service as in Git", "a new template", "fewer replicas"]);
+    ensure_eq!(
+        refused(site).await?,
+        ["the Service as in Git", "a new template", "fewer replicas"]
+    );
 
     site.operator.set(json!({"webhook": {"targetFailurePolicy": "Ignore"}}));
     site.operator.install().await?;
-    wait::until("nothing to be refused under Ignore", async || Ok(refused(site).await?.is_empty())).await
+    wait::until("nothing to be refused under Ignore", async || {
+        Ok(refused(site).await?.is_empty())
+    })
+    .await
 }
 
 pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     let named = |name: &str, of: Kind, spec: Value| {
         let mut workload = fixtures::deployment_named(name, &App::version("v1"))?;
-        fixtures::merge(&mut workload, json!({"kind": of.1, "spec": {"strategy": null, "replicas": null}}));
+        fixtures::merge(
+            &mut workload,
+            json!({"kind": of.1, "spec": {"strategy": null, "replicas": null}}),
+        );
         fixtures::merge(&mut workload["spec"], spec);
         anyhow::Ok(workload)
     };
@@ -221,20 +274,32 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
     }
     apply(site, &manifests.each_ref()).await?;
     let agent = site.api.get(kind::DAEMON_SET, "agent").await?;
-    ensure_eq!(agent["spec"]["template"]["spec"]["nodeSelector"], json!({"flagger.app/scale-to-zero": "true"}));
+    ensure_eq!(
+        agent["spec"]["template"]["spec"]["nodeSelector"],
+        json!({"flagger.app/scale-to-zero": "true"})
+    );
 
     for workload in &mut manifests[..3] {
         workload["spec"]["template"]["spec"]["containers"][0]["image"] = "demo:v2".into();
     }
     apply(site, &manifests.each_ref()).await?;
     for name in names {
-        site.api.once(kind::CANARY, name, "to have a share", |it| it["status"]["canaryWeight"] == 50).await?;
+        site.api
+            .once(kind::CANARY, name, "to have a share", |it| {
+                it["status"]["canaryWeight"] == 50
+            })
+            .await?;
     }
     let is_held = |scaler: &Value| scaler["spec"]["maxReplicas"] == 2;
-    site.api.once(kind::HPA, text(&scaler["metadata"]["name"]), "to be held", is_held).await?;
+    site.api
+        .once(kind::HPA, text(&scaler["metadata"]["name"]), "to be held", is_held)
+        .await?;
     apply(site, &manifests.each_ref()).await?;
     // The reply is what was stored, before serin could have mended it.
-    ensure!(is_held(&site.api.dry_run(&scaler).await?), "an apply reset the autoscaler's bounds");
+    ensure!(
+        is_held(&site.api.dry_run(&scaler).await?),
+        "an apply reset the autoscaler's bounds"
+    );
     let set = site.api.get(kind::STATEFUL_SET, "set").await?;
     ensure_eq!(set["spec"]["updateStrategy"]["rollingUpdate"]["partition"], 1);
 
@@ -243,10 +308,21 @@ pub async fn no_kind_of_target_meets_a_conflict(site: &mut Site) -> Result<()> {
         let pod = &agent["spec"]["template"]["spec"];
         pod["containers"][0]["image"] != "demo:v2" && pod["nodeSelector"]["flagger.app/scale-to-zero"] == "true"
     };
-    let agent = site.api.once(kind::DAEMON_SET, "agent", "to be undone and off", is_undone).await?;
+    let agent = site
+        .api
+        .once(kind::DAEMON_SET, "agent", "to be undone and off", is_undone)
+        .await?;
     ensure_eq!(agent["metadata"]["annotations"].get("serin.dev/undo"), None);
-    let status = site.api.once(kind::CANARY, "agent", "to rest", |it| it["status"]["phase"] == "Succeeded").await?;
-    ensure_eq!(status["status"]["lastAppliedSpec"], status["status"]["lastPromotedSpec"]);
+    let status = site
+        .api
+        .once(kind::CANARY, "agent", "to rest", |it| {
+            it["status"]["phase"] == "Succeeded"
+        })
+        .await?;
+    ensure_eq!(
+        status["status"]["lastAppliedSpec"],
+        status["status"]["lastPromotedSpec"]
+    );
     ensure_eq!(status["status"]["release"]["state"]["runs"], 2);
     Ok(())
 }
@@ -256,9 +332,16 @@ pub async fn no_way_of_helms_points_the_service_at_the_idle_target(site: &mut Si
     let folder = scratch(&format!("{}-chart", site.name));
     fs::create_dir_all(folder.join("templates"))?;
     fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}")?;
-    let objects = [fixtures::service()?, deployment("v1", 1)?, fixtures::one_step(json!({}))?];
+    let objects = [
+        fixtures::service()?,
+        deployment("v1", 1)?,
+        fixtures::one_step(json!({}))?,
+    ];
     for (index, object) in objects.iter().enumerate() {
-        fs::write(folder.join(format!("templates/{index}.yaml")), serde_saphyr::to_string(object)?)?;
+        fs::write(
+            folder.join(format!("templates/{index}.yaml")),
+            serde_saphyr::to_string(object)?,
+        )?;
     }
     let chart = folder.to_string_lossy();
     start_with_webhook(site).await?;
@@ -289,12 +372,21 @@ pub async fn with_no_webhook_a_forced_apply_is_repaired_and_reported(site: &mut 
     site.apply(&fixtures::one_step(json!({}))?).await?;
     site.phase("Initialized").await?;
 
-    let conflict = apply(site, &[&service]).await.err().context("an apply pointed the Service at no pods")?;
+    let conflict = apply(site, &[&service])
+        .await
+        .err()
+        .context("an apply pointed the Service at no pods")?;
     ensure!(conflict.to_string().contains("conflict"), "{conflict}");
     site.api.apply(&service).await?;
-    site.api.once(kind::SERVICE, WEB, "to be repaired", |it| it["spec"]["selector"]["app"] == PRIMARY).await?;
+    site.api
+        .once(kind::SERVICE, WEB, "to be repaired", |it| {
+            it["spec"]["selector"]["app"] == PRIMARY
+        })
+        .await?;
     site.announced(&["has been repaired"]).await?;
-    site.api.patch(kind::SERVICE, WEB, json!({"spec": {"selector": {"app": "successor"}}})).await?;
+    site.api
+        .patch(kind::SERVICE, WEB, json!({"spec": {"selector": {"app": "successor"}}}))
+        .await?;
     site.announced(&["a selector that picks other pods"]).await?;
     site.api.apply(&deployment("v1", 2)?).await?;
     has_sizes(site, 2, 0).await

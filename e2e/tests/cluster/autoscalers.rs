@@ -15,7 +15,10 @@ use crate::{promotion::blue_green, runner::ensure_eq};
 
 /// `spec`, for a Canary whose target has the sample HPA.
 pub fn with_hpa(mut spec: Value) -> Value {
-    merge(&mut spec, json!({"autoscalerRef": {"apiVersion": kind::HPA.0, "kind": kind::HPA.1, "name": WEB}}));
+    merge(
+        &mut spec,
+        json!({"autoscalerRef": {"apiVersion": kind::HPA.0, "kind": kind::HPA.1, "name": WEB}}),
+    );
     spec
 }
 
@@ -25,7 +28,8 @@ async fn initialized_at(site: &mut Site, pods: u32, spec: Value) -> Result<Deman
     site.deploy(&App::version("v1")).await?;
     let demand = Demand::measured(&site.api, pods.into());
     site.api.apply(&hpa(2, 12)).await?;
-    site.until("the HPA to follow the load", |world| world.candidate.ready == pods).await?;
+    site.until("the HPA to follow the load", |world| world.candidate.ready == pods)
+        .await?;
     site.apply(&fixtures::canary(with_hpa(spec))?).await?;
     site.finish_initialization().await?;
     users_hpa_rests(site).await?;
@@ -34,12 +38,18 @@ async fn initialized_at(site: &mut Site, pods: u32, spec: Value) -> Result<Deman
 
 /// Waits until the user's HPA has let go of the idle target, and has forgotten the load that it had before.
 pub async fn users_hpa_rests(site: &Site) -> Result<()> {
-    site.api.once(kind::HPA, WEB, "to find the target at zero", |it| gives_reason(it, "ScalingDisabled")).await?;
+    site.api
+        .once(kind::HPA, WEB, "to find the target at zero", |it| {
+            gives_reason(it, "ScalingDisabled")
+        })
+        .await?;
     site.serve_for(DOWNSCALE_WINDOW.as_secs().try_into()?).await
 }
 
 fn gives_reason(hpa: &Value, reason: &str) -> bool {
-    items(&hpa["status"]["conditions"]).iter().any(|it| it["reason"] == reason)
+    items(&hpa["status"]["conditions"])
+        .iter()
+        .any(|it| it["reason"] == reason)
 }
 
 /// Waits for the primary to have all traffic on `pods`, and for both HPAs to be as the user wants them.
@@ -49,8 +59,15 @@ async fn rests_at(site: &Site, pods: u32, image: &str) -> Result<()> {
     })
     .await?;
     ensure_eq!(site.timeline()?.primary_images().last(), Some(&image));
-    site.api.once(kind::HPA, PRIMARY, "to have the user's bounds", |it| bounds(it) == [2, 12]).await?;
-    let users = site.api.once(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 12]).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to have the user's bounds", |it| {
+            bounds(it) == [2, 12]
+        })
+        .await?;
+    let users = site
+        .api
+        .once(kind::HPA, WEB, "to have the user's bounds", |it| bounds(it) == [2, 12])
+        .await?;
     ensure_eq!(users["metadata"]["annotations"], Value::Null);
     Ok(())
 }
@@ -69,20 +86,31 @@ pub fn since<'a>(timeline: &'a Timeline, object: &Value) -> impl Iterator<Item =
 pub fn never_overloaded(site: &Site, release: &Value, full: u32) -> Result<()> {
     for moment in since(&site.timeline()?, release) {
         let carries = |side| u32::from(moment.world.share(side)) * full <= moment.world.pods(side).ready * 100;
-        ensure!(carries(Side::Stable) && carries(Side::Candidate), "too few pods at {}: {moment}", moment.write.at);
+        ensure!(
+            carries(Side::Stable) && carries(Side::Candidate),
+            "too few pods at {}: {moment}",
+            moment.write.at
+        );
     }
     Ok(())
 }
 
 /// The sizes that the target was given, in order.
 pub fn candidate_sizes(site: &Site, release: &Value) -> Result<Vec<u32>> {
-    let mut sizes: Vec<_> = since(&site.timeline()?, release).map(|it| it.world.candidate.wanted).collect();
+    let mut sizes: Vec<_> = since(&site.timeline()?, release)
+        .map(|it| it.world.candidate.wanted)
+        .collect();
     sizes.dedup();
     Ok(sizes)
 }
 
 pub async fn the_canary_grows_from_the_minimum_ahead_of_each_step(site: &mut Site) -> Result<()> {
-    let _demand = initialized_at(site, 10, json!({"analysis": {"stepWeights": [20, 50], "stepWeight": null}})).await?;
+    let _demand = initialized_at(
+        site,
+        10,
+        json!({"analysis": {"stepWeights": [20, 50], "stepWeight": null}}),
+    )
+    .await?;
     let release = site.release(&App::version("v2").startup_ms(500)).await?;
     site.runs_to("Succeeded").await?;
     rests_at(site, 10, "demo:v2").await?;
@@ -108,9 +136,15 @@ pub async fn a_rollback_does_not_flood_the_primary(site: &mut Site) -> Result<()
     let release = site.release(&App::version("v2").errors(50)).await?;
     site.candidate_answers("v2").await?;
     // The controller says so only once its downscale window has passed.
-    site.api.once(kind::HPA, PRIMARY, "to want fewer pods", |it| gives_reason(it, "TooFewReplicas")).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to want fewer pods", |it| {
+            gives_reason(it, "TooFewReplicas")
+        })
+        .await?;
 
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"interval": "2s"}}})).await?;
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"interval": "2s"}}}))
+        .await?;
     site.ends_in("Failed").await?;
     rests_at(site, 10, "demo:v1").await?;
     // The HPA has its bounds back, and must not act on what it measured while the traffic was away.
@@ -134,7 +168,8 @@ pub async fn a_ceiling_caps_pods_and_traffic_even_under_recreate(site: &mut Site
 }
 
 pub async fn a_ceiling_without_an_autoscaler_leaves_the_primary_at_full_size(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"analysis": {"stepWeight": 60, "maxCanaryReplicas": 1}})).await?;
+    site.initialized(json!({"analysis": {"stepWeight": 60, "maxCanaryReplicas": 1}}))
+        .await?;
     let release = site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     site.rests_on("v2").await?;
@@ -148,44 +183,79 @@ pub async fn the_primarys_scaler_follows_the_users_without_a_release(site: &mut 
     site.deploy(&App::version("v1")).await?;
     let demand = Demand::measured(&site.api, 4);
     // Nothing here may wait for an interval.
-    site.apply(&fixtures::canary(with_hpa(json!({"analysis": {"interval": "10m"}})))?).await?;
-    site.status("the missing HPA to be named", |it| it.blocked_by("HorizontalPodAutoscaler") && it.blocked_by(WEB))
+    site.apply(&fixtures::canary(with_hpa(json!({"analysis": {"interval": "10m"}})))?)
         .await?;
+    site.status("the missing HPA to be named", |it| {
+        it.blocked_by("HorizontalPodAutoscaler") && it.blocked_by(WEB)
+    })
+    .await?;
     let mut anothers = hpa(2, 4);
     anothers["spec"]["scaleTargetRef"]["name"] = "api".into();
     site.api.apply(&anothers).await?;
-    site.status("another workload's HPA to be refused", |it| it.blocked_by("scales another workload")).await?;
+    site.status("another workload's HPA to be refused", |it| {
+        it.blocked_by("scales another workload")
+    })
+    .await?;
     site.api.apply(&hpa(2, 4)).await?;
     site.finish_initialization().await?;
     site.announced(&["Initialization done!"]).await?;
-    let copy = site.api.once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4]).await?;
+    let copy = site
+        .api
+        .once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
+        .await?;
     ensure_eq!(copy["spec"]["scaleTargetRef"]["name"], PRIMARY);
     site.rests_on("v1").await?;
 
     // The controller rewrites the HPA's status and scales the primary, and neither is the operator's business.
     let before = site.operator_calls()?.len();
     demand.set(2);
-    site.until("the HPA to shrink the primary", |world| world.stable.ready == 2).await?;
+    site.until("the HPA to shrink the primary", |world| world.stable.ready == 2)
+        .await?;
     site.serve_for(1).await?;
-    let calls: Vec<_> = site.operator_calls()?.split_off(before).iter().map(|it| it.uri.clone()).collect();
+    let calls: Vec<_> = site
+        .operator_calls()?
+        .split_off(before)
+        .iter()
+        .map(|it| it.uri.clone())
+        .collect();
     ensure!(calls.is_empty(), "a working HPA caused {calls:?}");
 
     let pods = serving_pods(site).await?;
     let mut edited = hpa(3, 8);
     edited["metadata"]["labels"] = json!({"team": "shop", "kustomize.toolkit.fluxcd.io/name": "apps"});
     site.api.apply(&edited).await?;
-    let copy = site.api.once(kind::HPA, PRIMARY, "to follow", |it| bounds(it) == [3, 8]).await?;
-    ensure_eq!(copy["metadata"]["labels"], json!({"team": "shop", "serin.dev/canary": WEB}));
+    let copy = site
+        .api
+        .once(kind::HPA, PRIMARY, "to follow", |it| bounds(it) == [3, 8])
+        .await?;
+    ensure_eq!(
+        copy["metadata"]["labels"],
+        json!({"team": "shop", "serin.dev/canary": WEB})
+    );
     site.until("a third pod", |world| world.stable.ready == 3).await?;
 
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"autoscalerRef": null}})).await?;
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"autoscalerRef": null}}))
+        .await?;
     site.api.apply(&hpa(3, 9)).await?;
-    site.api.once(kind::HPA, PRIMARY, "to follow with no reference", |it| bounds(it) == [3, 9]).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to follow with no reference", |it| {
+            bounds(it) == [3, 9]
+        })
+        .await?;
     site.api.delete(kind::HPA, WEB).await?;
-    site.api.once(kind::HPA, PRIMARY, "to be deleted", Value::is_null).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to be deleted", Value::is_null)
+        .await?;
     let now = serving_pods(site).await?;
-    ensure!(now.len() == 3 && pods.iter().all(|pod| now.contains(pod)), "{pods:?} became {now:?}");
-    ensure!(site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")), "a release started");
+    ensure!(
+        now.len() == 3 && pods.iter().all(|pod| now.contains(pod)),
+        "{pods:?} became {now:?}"
+    );
+    ensure!(
+        site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")),
+        "a release started"
+    );
     Ok(())
 }
 

@@ -24,7 +24,12 @@ async fn copies(site: &Site, kind: Kind<'_>) -> Result<Vec<Value>> {
 /// Waits until one side answers users with these values.
 async fn answers_with(site: &Site, from_primary: bool, config: &str) -> Result<()> {
     wait::until(&format!("an answer with {config}"), async || {
-        let mut answers = site.users()?.next(5).await?.into_iter().flat_map(|sample| sample.outcome);
+        let mut answers = site
+            .users()?
+            .next(5)
+            .await?
+            .into_iter()
+            .flat_map(|sample| sample.outcome);
         Ok(answers.any(|answer| answer.from_primary == from_primary && answer.config == config))
     })
     .await
@@ -37,7 +42,8 @@ pub async fn code_and_config_roll_back_together(site: &mut Site) -> Result<()> {
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     site.api.apply(&secret("keys", "token", "1")).await?;
-    site.initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"]))).await?;
+    site.initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"])))
+        .await?;
     let promoted = [copies(site, CONFIG_MAP).await?, copies(site, SECRET).await?];
 
     // Kubernetes has no transaction, so three writes are one change only to an operator that was not looking.
@@ -47,7 +53,10 @@ pub async fn code_and_config_roll_back_together(site: &mut Site) -> Result<()> {
     site.release(&app("v2")).await?;
     site.operator.start().await?;
     answers_with(site, false, "mode=b token=2").await?;
-    ensure_eq!([copies(site, CONFIG_MAP).await?.len(), copies(site, SECRET).await?.len()], [2, 2]);
+    ensure_eq!(
+        [copies(site, CONFIG_MAP).await?.len(), copies(site, SECRET).await?.len()],
+        [2, 2]
+    );
     hooks.set("rollout", Reply::No);
     site.ends_in("Failed").await?;
 
@@ -72,7 +81,10 @@ pub async fn shared_config_is_promoted_per_workload(site: &mut Site) -> Result<(
     fixtures::merge(&mut api, json!({"metadata": {"name": "api"}, "spec": spec}));
     site.api.apply(&api).await?;
     let mut canary = fixtures::one_step(with(hooks.hooks(&["rollout"])))?;
-    fixtures::merge(&mut canary, json!({"metadata": {"name": "api"}, "spec": {"targetRef": {"name": "api"}}}));
+    fixtures::merge(
+        &mut canary,
+        json!({"metadata": {"name": "api"}, "spec": {"targetRef": {"name": "api"}}}),
+    );
     site.api.apply(&canary).await?;
     site.initialized_as(&app, json!({})).await?;
     let api_is = async |site: &Site, phase: &str| {
@@ -101,7 +113,8 @@ pub async fn each_change_is_analysed_on_pods_that_hold_it(site: &mut Site) -> Re
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&settings("a", 0xfe)).await?;
     let app = App::version("v1").config_map("settings");
-    site.initialized_as(&app, with(hooks.hooks(&["confirm-promotion"]))).await?;
+    site.initialized_as(&app, with(hooks.hooks(&["confirm-promotion"])))
+        .await?;
 
     site.apply(&settings("b", 0xfe)).await?;
     answers_with(site, false, r"logo=\xfe mode=b").await?;
@@ -111,7 +124,10 @@ pub async fn each_change_is_analysed_on_pods_that_hold_it(site: &mut Site) -> Re
     site.apply(&settings("b", 0xff)).await?;
     answers_with(site, false, r"logo=\xff mode=b").await?;
     let second = hooks.more("confirm-promotion", 1).await?;
-    ensure!(second.payload["checksum"] != first.payload["checksum"], "the checksum ignores config");
+    ensure!(
+        second.payload["checksum"] != first.payload["checksum"],
+        "the checksum ignores config"
+    );
     hooks.set("confirm-promotion", Reply::Yes);
     site.ends_in("Succeeded").await?;
 
@@ -120,36 +136,50 @@ pub async fn each_change_is_analysed_on_pods_that_hold_it(site: &mut Site) -> Re
     let answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
     let mut analysed: Vec<_> = answers.filter(|it| !it.from_primary).map(|it| it.config).collect();
     analysed.dedup();
-    ensure!(analysed.ends_with(&[r"logo=\xfe mode=b".into(), r"logo=\xff mode=b".into()]), "{analysed:?}");
+    ensure!(
+        analysed.ends_with(&[r"logo=\xfe mode=b".into(), r"logo=\xff mode=b".into()]),
+        "{analysed:?}"
+    );
     Ok(())
 }
 
 pub async fn a_missing_source_blocks_but_hides_no_failure(site: &mut Site) -> Result<()> {
     // One use of `settings` is required, and the later one is not. There never is an `extras`.
     let app = |version| {
-        App::version(version).config_map("settings").optional_config_map("settings").optional_config_map("extras")
+        App::version(version)
+            .config_map("settings")
+            .optional_config_map("settings")
+            .optional_config_map("extras")
     };
     let settings = config_map("settings", "mode", "a");
     let hooks = Receiver::start().await?;
     hooks.set("confirm-promotion", Reply::No);
     site.api.apply(&settings).await?;
-    let start = site.initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"]))).await?;
+    let start = site
+        .initialized_as(&app("v1"), with(hooks.hooks(&["rollout", "confirm-promotion"])))
+        .await?;
     ensure!(!start.is("Blocked"), "{start}");
 
     site.api.delete(CONFIG_MAP, "settings").await?;
-    let blocked = site.status("the ConfigMap to be missed", |it| it.blocked_by("ConfigMap settings")).await?;
+    let blocked = site
+        .status("the ConfigMap to be missed", |it| it.blocked_by("ConfigMap settings"))
+        .await?;
     ensure_eq!(blocked.condition("Blocked")["reason"], "ReferenceNotFound");
     ensure_eq!(site.replace_pod(PRIMARY).await?, "v1 mode=a");
     site.apply(&settings).await?;
     site.status("the block to end", |it| !it.is("Blocked")).await?;
     site.serve_for(1).await?;
     let at_rest = |it: &Status| it.phase().starts_with("Initializ");
-    ensure!(site.statuses(WEB)?.iter().all(at_rest), "its absence or its return was taken for a change");
+    ensure!(
+        site.statuses(WEB)?.iter().all(at_rest),
+        "its absence or its return was taken for a change"
+    );
 
     site.release(&app("v2")).await?;
     site.phase("WaitingPromotion").await?;
     site.api.delete(CONFIG_MAP, "settings").await?;
-    site.status("the ConfigMap to be missed", |it| it.blocked_by("ConfigMap settings")).await?;
+    site.status("the ConfigMap to be missed", |it| it.blocked_by("ConfigMap settings"))
+        .await?;
     hooks.set("rollout", Reply::No);
     let failed = site.ends_in("Failed").await?;
     ensure!(text(&failed.condition("Promoted")["message"]).contains("failed checks") && failed.is("Blocked"));
@@ -165,14 +195,24 @@ pub async fn a_missing_source_blocks_but_hides_no_failure(site: &mut Site) -> Re
 }
 
 pub async fn a_pod_waits_for_the_config_that_it_requires(site: &mut Site) -> Result<()> {
-    site.apply(&fixtures::deployment(&App::version("v1").secret("keys", "token"), site.strategy)?).await?;
+    site.apply(&fixtures::deployment(
+        &App::version("v1").secret("keys", "token"),
+        site.strategy,
+    )?)
+    .await?;
     wait::until("a pod to say what it lacks", async || {
         let reason = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].clone();
-        Ok(site.api.list(kind::POD, "").await?.iter().any(|pod| reason(pod) == "CreateContainerConfigError"))
+        Ok(site
+            .api
+            .list(kind::POD, "")
+            .await?
+            .iter()
+            .any(|pod| reason(pod) == "CreateContainerConfigError"))
     })
     .await?;
     site.api.apply(&secret("keys", "token", "1")).await?;
-    site.until("the pods to start", |world| world.candidate.ready == 4).await?;
+    site.until("the pods to start", |world| world.candidate.ready == 4)
+        .await?;
     ensure_eq!(site.ran(WEB)?, ["v1 token=1"]);
     Ok(())
 }
@@ -203,7 +243,11 @@ pub async fn a_rotated_secret_is_reported_and_never_shown(site: &mut Site) -> Re
     let hooks = Receiver::start().await?;
     hooks.set("rollout", Reply::No);
     site.api.apply(&keys(values[0], "enabled")).await?;
-    site.initialized_as(&App::version("v1").secret("keys", "token"), with(hooks.hooks(&["rollout", "event"]))).await?;
+    site.initialized_as(
+        &App::version("v1").secret("keys", "token"),
+        with(hooks.hooks(&["rollout", "event"])),
+    )
+    .await?;
     stale_gauge_shows(site, 0).await?;
 
     site.apply(&keys(values[1], "enabled")).await?;
@@ -230,14 +274,26 @@ pub async fn a_rotated_secret_is_reported_and_never_shown(site: &mut Site) -> Re
         ("an Event", site.events().await?),
         ("a ControllerRevision", site.api.list(kind::REVISION, "").await?),
         ("a Deployment", site.api.list(kind::DEPLOYMENT, "").await?),
-        ("a copy's metadata", copied.iter().map(|copy| copy["metadata"].clone()).collect()),
-        ("a hook's payload", hooks.all().into_iter().map(|it| it.payload).collect()),
+        (
+            "a copy's metadata",
+            copied.iter().map(|copy| copy["metadata"].clone()).collect(),
+        ),
+        (
+            "a hook's payload",
+            hooks.all().into_iter().map(|it| it.payload).collect(),
+        ),
     ];
     let lists = lists.map(|(place, list)| (place, list.iter().map(Value::to_string).collect::<String>()));
-    for (place, content) in lists.into_iter().chain([("the log", site.operator.output()), ("/metrics", metrics)]) {
+    for (place, content) in lists
+        .into_iter()
+        .chain([("the log", site.operator.output()), ("/metrics", metrics)])
+    {
         ensure!(!content.is_empty(), "{place} was not searched");
         for value in values {
-            ensure!(!content.contains(value) && !content.contains(text(&base64(value))), "{place} holds {value}");
+            ensure!(
+                !content.contains(value) && !content.contains(text(&base64(value))),
+                "{place} holds {value}"
+            );
         }
     }
     Ok(())
@@ -259,40 +315,81 @@ pub async fn metadata_reaches_the_copies_but_gitops_keys_never_do(site: &mut Sit
         json!({"service": {"primary": own, "canary": own}})
     };
     let app = |version| App::version(version).config_map("settings");
-    site.operator.flags.push("--include-label-prefix=example.com/,kustomize.");
+    site.operator
+        .flags
+        .push("--include-label-prefix=example.com/,kustomize.");
     site.api.apply(&config_map("settings", "mode", "a")).await?;
-    site.api.patch(CONFIG_MAP, "settings", json!({"metadata": metadata("red")})).await?;
+    site.api
+        .patch(CONFIG_MAP, "settings", json!({"metadata": metadata("red")}))
+        .await?;
     site.deploy(&app("v1")).await?;
-    site.api.patch(kind::DEPLOYMENT, WEB, json!({"metadata": metadata("red")})).await?;
+    site.api
+        .patch(kind::DEPLOYMENT, WEB, json!({"metadata": metadata("red")}))
+        .await?;
     site.initialized_as(&app("v1"), services("red")).await?;
 
     let copy = copies(site, CONFIG_MAP).await?.pop().context("there is no copy")?;
     let (name, labels) = (text(&copy["metadata"]["name"]), &copy["metadata"]["labels"]);
     ensure!(name.starts_with("settings-web-") && copy["immutable"] == true, "{copy}");
-    ensure!(labels["example.com/team"] == "red" && labels["tier"].is_null(), "{labels}");
+    ensure!(
+        labels["example.com/team"] == "red" && labels["tier"].is_null(),
+        "{labels}"
+    );
     ensure!(!copy["metadata"].to_string().contains("from-git"), "{copy}");
     site.api.delete(CONFIG_MAP, name).await?;
     let made_again = async || Ok(site.api.get(CONFIG_MAP, name).await?["data"] == copy["data"]);
     wait::until("the copy to be made again", made_again).await?;
 
-    site.api.patch(kind::DEPLOYMENT, PRIMARY, json!({"metadata": {"annotations": {"scanned": "yes"}}})).await?;
+    site.api
+        .patch(
+            kind::DEPLOYMENT,
+            PRIMARY,
+            json!({"metadata": {"annotations": {"scanned": "yes"}}}),
+        )
+        .await?;
     site.release(&app("v2")).await?;
     site.runs_to("Succeeded").await?;
     let promoted = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
     ensure_eq!(promoted["metadata"]["annotations"]["example.com/team"], "red");
 
-    site.api.patch(kind::DEPLOYMENT, WEB, json!({"metadata": metadata("blue")})).await?;
+    site.api
+        .patch(kind::DEPLOYMENT, WEB, json!({"metadata": metadata("blue")}))
+        .await?;
     site.apply(&fixtures::one_step(services("blue"))?).await?;
     site.release(&app("v3")).await?;
     site.runs_to("Succeeded").await?;
-    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, PRIMARY), (kind::SERVICE, "web-canary")] {
+    for (kind, name) in [
+        (kind::DEPLOYMENT, PRIMARY),
+        (kind::SERVICE, PRIMARY),
+        (kind::SERVICE, "web-canary"),
+    ] {
         let found = site.api.get(kind, name).await?["metadata"].take();
-        let follows = ["labels", "annotations"].iter().all(|map| found[map]["example.com/team"] == "blue");
-        ensure!(follows && found["labels"]["tier"].is_null(), "{} {name} has {found}", kind.1);
+        let follows = ["labels", "annotations"]
+            .iter()
+            .all(|map| found[map]["example.com/team"] == "blue");
+        ensure!(
+            follows && found["labels"]["tier"].is_null(),
+            "{} {name} has {found}",
+            kind.1
+        );
     }
-    ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["annotations"]["scanned"], "yes");
-    for write in site.cluster.audit.writes(&site.name)?.iter().filter(|it| it.name.starts_with("web-")) {
-        ensure!(!write.object.to_string().contains("from-git"), "{} got a GitOps key: {}", write.name, write.object);
+    ensure_eq!(
+        site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["annotations"]["scanned"],
+        "yes"
+    );
+    for write in site
+        .cluster
+        .audit
+        .writes(&site.name)?
+        .iter()
+        .filter(|it| it.name.starts_with("web-"))
+    {
+        ensure!(
+            !write.object.to_string().contains("from-git"),
+            "{} got a GitOps key: {}",
+            write.name,
+            write.object
+        );
     }
     Ok(())
 }
@@ -318,7 +415,12 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
         }
     }
     site.serve_for(3).await?;
-    let made: Vec<_> = site.operator_calls()?.split_off(calls).iter().map(|call| call.uri.clone()).collect();
+    let made: Vec<_> = site
+        .operator_calls()?
+        .split_off(calls)
+        .iter()
+        .map(|call| call.uri.clone())
+        .collect();
     ensure!(made.is_empty(), "an idle Canary caused {made:?}");
 
     // Each watch delivers in order, so whoever has missed a tracked object has seen all those before it.
@@ -337,7 +439,10 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
     catch_up(site, SECRET, secret("keys", "token", "1")).await?;
     let listed = site.operator.resident_kb()?;
 
-    let read = site.operator_calls()?.into_iter().find(|call| call.name.starts_with("unused-"));
+    let read = site
+        .operator_calls()?
+        .into_iter()
+        .find(|call| call.name.starts_with("unused-"));
     site.operator.kill().await?;
     for number in 0..50 {
         site.api.delete(CONFIG_MAP, &format!("unused-{number}")).await?;
@@ -345,6 +450,9 @@ pub async fn unused_config_costs_no_memory_and_no_call(site: &mut Site) -> Resul
     }
     ensure!(read.is_none(), "{read:?}");
     let sizes = format!("{before} kB before, {watched} kB after watching them and {listed} kB after listing them");
-    ensure!(watched.max(listed) < before + ALLOWED_GROWTH_KB, "the operator held {sizes}");
+    ensure!(
+        watched.max(listed) < before + ALLOWED_GROWTH_KB,
+        "the operator held {sizes}"
+    );
     Ok(())
 }

@@ -37,8 +37,12 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
     site.cluster.restart_control_plane(&[]).await?;
     let back = Timestamp::now();
     refused?;
-    site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP)).await?;
-    let resumed = wait::some("a write", async || Ok(scenario::writes(site, stopped)?.first().map(|it| it.at))).await?;
+    site.status("the next step", |it| it.weight() > u64::from(FIRST_STEP))
+        .await?;
+    let resumed = wait::some("a write", async || {
+        Ok(scenario::writes(site, stopped)?.first().map(|it| it.at))
+    })
+    .await?;
     others_have_caught_up(site).await?;
 
     backends.hooks.set("confirm-promotion", Reply::Yes);
@@ -50,7 +54,9 @@ pub async fn a_release_outlives_a_restart_of_the_api_server(site: &mut Site) -> 
 
 async fn a_call_has_failed(site: &Site) -> Result<bool> {
     let page = site.operator.get("/metrics").await?;
-    Ok(page.lines().any(|line| line.starts_with("serin_api_calls_total") && line.contains("\"retriable\"")))
+    Ok(page
+        .lines()
+        .any(|line| line.starts_with("serin_api_calls_total") && line.contains("\"retriable\"")))
 }
 
 /// Runs a new app as far as its first answer, which takes the new controller manager and Traefik's watches.
@@ -58,10 +64,16 @@ async fn others_have_caught_up(site: &Site) -> Result<()> {
     let probe = Site::open(&site.cluster, &format!("{}-probe", site.name)).await?;
     let spec = json!({"weighted": {"services": [{"name": WEB, "port": 80}]}});
     let route = json!({"apiVersion": kind::ROUTE.0, "kind": kind::ROUTE.1, "metadata": {"name": WEB}, "spec": spec});
-    for object in [fixtures::deployment(&App::version("v1"), probe.strategy)?, fixtures::service()?, route] {
+    for object in [
+        fixtures::deployment(&App::version("v1"), probe.strategy)?,
+        fixtures::service()?,
+        route,
+    ] {
         probe.api.apply(&object).await?;
     }
-    let host = probe.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
+    let host = probe
+        .expose(WEB, json!({"kind": "TraefikService", "name": WEB}))
+        .await?;
     let answer = async || Ok(request(&site.cluster.http, &host).await.outcome.ok());
     wait::within(LONGEST_RECONNECT + wait::PATIENCE, "a new app to answer", answer).await?;
     probe.close().await
@@ -92,7 +104,10 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
     // A gap alone costs no list, so the ones below are the compaction's doing.
     let first_gap = open_gap(&proxy).await?;
     proxy.set(Interference::None);
-    wait::until("the watches to resume", async || Ok(called(site, "watch", first_gap)? == WATCHED.into())).await?;
+    wait::until("the watches to resume", async || {
+        Ok(called(site, "watch", first_gap)? == WATCHED.into())
+    })
+    .await?;
 
     let gap = open_gap(&proxy).await?;
     scenario.begin(site).await?;
@@ -105,10 +120,24 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
 
     let closed = Timestamp::now();
     proxy.set(Interference::None);
-    let started = site.phase("Progressing").await?.0.at.duration_since(closed).as_secs_f64();
-    site.api.once(kind::SERVICE, "robbed-canary", "to be made again", |it| !it.is_null()).await?;
-    wait::until("the deleted Canary to be forgotten", async || Ok(!is_exported(site).await?)).await?;
-    wait::until("every kind to be relisted", async || Ok(called(site, "list", closed)? == WATCHED.into())).await?;
+    let started = site
+        .phase("Progressing")
+        .await?
+        .0
+        .at
+        .duration_since(closed)
+        .as_secs_f64();
+    site.api
+        .once(kind::SERVICE, "robbed-canary", "to be made again", |it| !it.is_null())
+        .await?;
+    wait::until("the deleted Canary to be forgotten", async || {
+        Ok(!is_exported(site).await?)
+    })
+    .await?;
+    wait::until("every kind to be relisted", async || {
+        Ok(called(site, "list", closed)? == WATCHED.into())
+    })
+    .await?;
     site.ends_in("Succeeded").await?;
     let figures = format!("relisted, and started the release {started:.1} s after its watches expired");
     scenario.ends_undisturbed(site, &figures).await
@@ -118,13 +147,23 @@ async fn promote_across_a_compaction(site: &mut Site) -> Result<()> {
 async fn open_gap(proxy: &Proxy) -> Result<Timestamp> {
     let earlier = proxy.tally().held.len();
     proxy.set(Interference::HoldWatches);
-    let is_held = |resource: &&str| proxy.tally().held[earlier..].iter().any(|path| path.ends_with(resource));
+    let is_held = |resource: &&str| {
+        proxy.tally().held[earlier..]
+            .iter()
+            .any(|path| path.ends_with(resource))
+    };
     wait::until("the watches to be cut", async || Ok(WATCHED.iter().all(is_held))).await?;
     Ok(Timestamp::now())
 }
 
 /// Which of those kinds the operator has used `verb` on.
 fn called(site: &Site, verb: &str, since: Timestamp) -> Result<BTreeSet<&'static str>> {
-    let calls = site.cluster.audit.calls(|it| it.user == site.operator.user && it.verb == verb && it.at > since)?;
-    Ok(WATCHED.into_iter().filter(|resource| calls.iter().any(|call| call.resource == *resource)).collect())
+    let calls = site
+        .cluster
+        .audit
+        .calls(|it| it.user == site.operator.user && it.verb == verb && it.at > since)?;
+    Ok(WATCHED
+        .into_iter()
+        .filter(|resource| calls.iter().any(|call| call.resource == *resource))
+        .collect())
 }

@@ -36,8 +36,15 @@ async fn killed_after_each_write(site: &mut Site, scenario: Scenario) -> Result<
     ensure!(spared.is_empty(), "no kill followed {spared:?}, only {kinds:?}");
     ensure!(kills >= undisturbed.kinds_of_write.len(), "only {kills} kills");
     // The threshold is high, and would hide a check that a crash had failed.
-    let failed_checks = site.statuses(WEB)?.iter().filter_map(|it| it.field("failedChecks").as_u64()).max();
-    ensure!(matches!(scenario, Scenario::Rollback) || failed_checks <= Some(0), "{failed_checks:?} checks failed");
+    let failed_checks = site
+        .statuses(WEB)?
+        .iter()
+        .filter_map(|it| it.field("failedChecks").as_u64())
+        .max();
+    ensure!(
+        matches!(scenario, Scenario::Rollback) || failed_checks <= Some(0),
+        "{failed_checks:?} checks failed"
+    );
     let figures = format!("{kills} kills after {} writes of {} kinds", writes.len(), kinds.len());
     scenario.ends_undisturbed(site, &figures).await
 }

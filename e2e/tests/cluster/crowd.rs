@@ -14,7 +14,10 @@ const CANARIES: usize = 200;
 const RELEASING: usize = 20;
 const WEIGHTS: [u8; 2] = [25, 50];
 /// The shortest interval that the defaults allow, and the default drain.
-const PACE: Pace = Pace { interval: Duration::from_secs(10), drain: Duration::from_secs(10) };
+const PACE: Pace = Pace {
+    interval: Duration::from_secs(10),
+    drain: Duration::from_secs(10),
+};
 const MOST_LATENESS: f64 = 2.0;
 
 pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(site: &mut Site) -> Result<()> {
@@ -28,7 +31,10 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
     site.operator.elect();
     site.operator.start_with_defaults().await?;
     let all_seen = format!("flagger_canary_total{{namespace=\"{}\"}} {CANARIES}", site.name);
-    wait::until("it to lead", async || Ok(site.operator.get("/metrics").await?.contains(&all_seen))).await?;
+    wait::until("it to lead", async || {
+        Ok(site.operator.get("/metrics").await?.contains(&all_seen))
+    })
+    .await?;
     let won = site.api.get(kind::LEASE, LEASE).await?;
 
     let began = Timestamp::now();
@@ -43,11 +49,17 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
     for field in ["holderIdentity", "acquireTime", "leaseTransitions"] {
         ensure_eq!(kept["spec"][field], won["spec"][field]);
     }
-    ensure!(kept["spec"]["renewTime"] != won["spec"]["renewTime"], "the Lease was never renewed");
+    ensure!(
+        kept["spec"]["renewTime"] != won["spec"]["renewTime"],
+        "the Lease was never renewed"
+    );
 
     let mut steps = Vec::new();
     for (name, changed) in releasing.iter().zip(changes) {
-        steps.extend(PACE.lateness(&site.timeline_of(name)?, changed, &WEIGHTS).context(name.clone())?);
+        steps.extend(
+            PACE.lateness(&site.timeline_of(name)?, changed, &WEIGHTS)
+                .context(name.clone())?,
+        );
     }
     steps.sort();
     let (median, worst) = (&steps[steps.len() / 2], &steps[steps.len() - 1]);
@@ -57,14 +69,23 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
     let mut calls = site.operator_calls()?;
     calls.retain(|call| !matches!(call.resource.as_str(), "trafficroutes" | "leases"));
     calls.retain(|call| call.at > started && (call.namespace == site.name || call.namespace.is_empty()));
-    let is_for_a_release = |call: &Call| releasing.iter().any(|it| call.name.contains(it) || call.uri.contains(it));
+    let is_for_a_release = |call: &Call| {
+        releasing
+            .iter()
+            .any(|it| call.name.contains(it) || call.uri.contains(it))
+    };
     let is_start_up = |call: &Call| call.at < began && !call.is_write();
-    let (needed, others): (Vec<_>, Vec<Arc<Call>>) =
-        calls.into_iter().filter(|call| !is_start_up(call)).partition(|call| is_for_a_release(call));
+    let (needed, others): (Vec<_>, Vec<Arc<Call>>) = calls
+        .into_iter()
+        .filter(|call| !is_start_up(call))
+        .partition(|call| is_for_a_release(call));
     // An operator for some namespaces looks for new kinds of policy when a release begins, once for all that do.
     let (discovery, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|call| call.resource.is_empty());
     ensure!(discovery.len() < RELEASING, "{} calls for discovery", discovery.len());
-    let others: Vec<_> = others.iter().map(|call| format!("{} {}", call.verb, call.uri)).collect();
+    let others: Vec<_> = others
+        .iter()
+        .map(|call| format!("{} {}", call.verb, call.uri))
+        .collect();
     ensure!(others.is_empty(), "calls that no release explains: {others:?}");
     println!(
         "{RELEASING} of {CANARIES} Canaries: {} steps, late by {:.2} s at the median and {:.2} s at worst ({}); \
@@ -76,7 +97,11 @@ pub async fn twenty_of_two_hundred_release_on_time_and_the_rest_cost_nothing(sit
         needed.len(),
         others.len(),
     );
-    ensure!(worst.by.as_secs_f64() < MOST_LATENESS, "steps came late: {:?}", &steps[steps.len() - 5..]);
+    ensure!(
+        worst.by.as_secs_f64() < MOST_LATENESS,
+        "steps came late: {:?}",
+        &steps[steps.len() - 5..]
+    );
     Ok(())
 }
 
@@ -103,6 +128,9 @@ async fn initialize(site: &mut Site, names: &[String], hooks: &Receiver) -> Resu
         }
     }
     let targets = format!("app in ({})", names.join(","));
-    wait::until("the targets' pods to go", async || Ok(site.api.list(kind::POD, &targets).await?.is_empty())).await?;
+    wait::until("the targets' pods to go", async || {
+        Ok(site.api.list(kind::POD, &targets).await?.is_empty())
+    })
+    .await?;
     site.operator.terminate().await.map(drop)
 }

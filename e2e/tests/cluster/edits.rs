@@ -22,11 +22,15 @@ pub async fn a_newer_version_restarts_the_release(site: &mut Site) -> Result<()>
 
     let timeline = site.timeline()?;
     ensure_eq!(timeline.primary_images(), ["demo:v1", "demo:v3"]);
-    let on_v3 = timeline.moments.iter().filter(|it| image(&it.world.candidate) == Some("demo:v3"));
+    let on_v3 = timeline
+        .moments
+        .iter()
+        .filter(|it| image(&it.world.candidate) == Some("demo:v3"));
     let mut shares: Vec<_> = on_v3.filter_map(|it| it.world.routed).collect();
     shares.dedup();
     ensure!(shares.starts_with(&[0, 30, 60]), "v3 got the shares {shares:?}");
-    site.announced(&["New revision detected! Restarting analysis for {}"]).await?;
+    site.announced(&["New revision detected! Restarting analysis for {}"])
+        .await?;
     site.rests_on("v3").await
 }
 
@@ -39,7 +43,10 @@ pub async fn a_revert_ends_the_release(site: &mut Site) -> Result<()> {
     ensure_eq!(end.field("lastPromotedSpec"), before.field("lastPromotedSpec"));
     site.rests_on("v1").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 20, 0]);
-    ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["generation"], 1);
+    ensure_eq!(
+        site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["generation"],
+        1
+    );
     Ok(())
 }
 
@@ -51,16 +58,23 @@ pub async fn an_edit_during_promotion_waits_its_turn(site: &mut Site) -> Result<
     site.release(&App::version("v3")).await?;
     site.serve_for(2).await?;
     let mut answers = site.users()?.samples().into_iter().flat_map(|sample| sample.outcome);
-    ensure!(answers.all(|answer| answer.version != "v3"), "users met v3 before its turn");
+    ensure!(
+        answers.all(|answer| answer.version != "v3"),
+        "users met v3 before its turn"
+    );
     drop(slow);
 
     // A `Succeeded` for v2 would end the wait of whoever applied v3, so the next one must be v3's.
-    site.status("v2 to be on record as promoted", |it| *it.field("lastPromotedSpec") == v2).await?;
+    site.status("v2 to be on record as promoted", |it| {
+        *it.field("lastPromotedSpec") == v2
+    })
+    .await?;
     let end = site.ends_in("Succeeded").await?;
     ensure!(*end.field("lastPromotedSpec") != v2, "v2's success passed for v3's");
     let mut successes = site.statuses(WEB)?.into_iter().filter(|it| it.phase() == "Succeeded");
     ensure_eq!(successes.next().map(|it| it.0.revision), Some(end.0.revision));
-    site.announced(&["Promotion completed!", "New revision detected!", "Promotion completed!"]).await?;
+    site.announced(&["Promotion completed!", "New revision detected!", "Promotion completed!"])
+        .await?;
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v2", "demo:v3"]);
     site.rests_on("v3").await
 }
@@ -69,12 +83,17 @@ pub async fn a_change_is_acted_on_at_once_whatever_the_interval(site: &mut Site)
     site.initialized(json!({"analysis": {"interval": "10m"}})).await?;
     site.rests_on("v1").await?;
     let edit = revision(&site.release(&App::version("v2")).await?);
-    site.until("the target to be scaled up", |world| world.candidate.wanted == 4).await?;
+    site.until("the target to be scaled up", |world| world.candidate.wanted == 4)
+        .await?;
 
     let timeline = site.timeline()?;
     let mut since = timeline.moments.iter().skip_while(|it| it.write.revision < edit);
     let edited = since.next().context("the edit is not in the audit log")?.write.at;
-    let acted = since.find(|it| it.world.candidate.wanted == 4).context("no scale-up")?.write.at;
+    let acted = since
+        .find(|it| it.world.candidate.wanted == 4)
+        .context("no scale-up")?
+        .write
+        .at;
     let took = acted.duration_since(edited);
     ensure!(took < SignedDuration::from_secs(1), "it took {took:#}");
     Ok(())
@@ -89,22 +108,36 @@ pub async fn reapplied_replicas_are_harmless(site: &mut Site) -> Result<()> {
     let in_git = fixtures::deployment(&App::version("v1"), site.strategy)?;
     for _ in 0..3 {
         site.apply(&in_git).await?;
-        site.until("the target's pods", |world| world.candidate.ready == 4).await?;
+        site.until("the target's pods", |world| world.candidate.ready == 4)
+            .await?;
         site.serve_for(1).await?;
     }
     site.announced(&["contested"]).await?;
 
     let events = site.events().await?;
-    let said: Vec<_> = events.iter().filter(|it| text(&it["message"]).contains("contested")).collect();
+    let said: Vec<_> = events
+        .iter()
+        .filter(|it| text(&it["message"]).contains("contested"))
+        .collect();
     ensure_eq!(said.len(), 1);
     ensure_eq!(said[0]["type"], "Warning");
     ensure!(said[0]["count"].as_u64().unwrap_or(1) == 1 && text(&said[0]["message"]).contains("replicas"));
     let since = site.operator_calls()?.split_off(calls);
-    let fought = since.iter().find(|call| call.is_write() && call.resource == "deployments");
+    let fought = since
+        .iter()
+        .find(|call| call.is_write() && call.resource == "deployments");
     ensure!(fought.is_none(), "the operator fought back: {fought:?}");
     ensure!(site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")));
     ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["spec"], primary["spec"]);
-    let mut answers = site.users()?.samples().into_iter().skip(requests).flat_map(|it| it.outcome);
-    ensure!(answers.all(|answer| answer.from_primary), "the target's pods got traffic");
+    let mut answers = site
+        .users()?
+        .samples()
+        .into_iter()
+        .skip(requests)
+        .flat_map(|it| it.outcome);
+    ensure!(
+        answers.all(|answer| answer.from_primary),
+        "the target's pods got traffic"
+    );
     Ok(())
 }

@@ -25,7 +25,10 @@ async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
     standby.start().await?;
     site.release(&App::version("v2")).await?;
     site.status("the first step", |it| it.weight() == 20).await?;
-    ensure!(!standby.get("/metrics").await?.contains("flagger_canary_"), "a standby exports Canaries");
+    ensure!(
+        !standby.get("/metrics").await?.contains("flagger_canary_"),
+        "a standby exports Canaries"
+    );
     ensure_eq!(writes(site, &standby, Timestamp::MIN)?, Vec::<String>::new());
     Ok(standby)
 }
@@ -33,7 +36,10 @@ async fn releasing_with_a_standby(site: &mut Site) -> Result<Operator> {
 /// A request can be frozen between the check of the lease and the wire. In this test that is a guarded patch, which
 /// is refused as stale, or an Event.
 fn writes(site: &Site, operator: &Operator, since: Timestamp) -> Result<Vec<String>> {
-    let calls = site.cluster.audit.calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
+    let calls = site
+        .cluster
+        .audit
+        .calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
     Ok(calls
         .iter()
         .filter(|call| call.code < 300 && call.resource != "events")
@@ -50,12 +56,25 @@ pub async fn a_clean_stop_hands_the_release_over(site: &mut Site) -> Result<()> 
     ensure_eq!(site.api.get(kind::LEASE, LEASE).await?["spec"]["leaseTransitions"], 1);
     ensure_eq!(site.timeline()?.shares(), [0, 20, 40, 60, 0]);
 
-    let calls =
-        site.cluster.audit.calls(|call| call.namespace == site.name && call.is_write() && call.by_operator())?;
-    let last = calls.iter().rfind(|call| call.user == leader.user).context("the leader wrote nothing")?;
-    let first = calls.iter().find(|call| call.user == site.operator.user).context("the standby wrote nothing")?;
-    ensure!(last.resource == "leases" && last.at < first.at, "they overlapped: {last:?} and {first:?}");
-    let work = calls.iter().find(|call| call.user == site.operator.user && call.resource != "leases");
+    let calls = site
+        .cluster
+        .audit
+        .calls(|call| call.namespace == site.name && call.is_write() && call.by_operator())?;
+    let last = calls
+        .iter()
+        .rfind(|call| call.user == leader.user)
+        .context("the leader wrote nothing")?;
+    let first = calls
+        .iter()
+        .find(|call| call.user == site.operator.user)
+        .context("the standby wrote nothing")?;
+    ensure!(
+        last.resource == "leases" && last.at < first.at,
+        "they overlapped: {last:?} and {first:?}"
+    );
+    let work = calls
+        .iter()
+        .find(|call| call.user == site.operator.user && call.resource != "leases");
     let [lease, work] = [first, work.context("the standby did no work")?].map(|it| it.at.duration_since(signalled));
     ensure!(lease.as_secs() < 5, "the handover took {lease:#}");
     println!("Handover: the standby had the Lease {lease:#} after the leader's SIGTERM, and wrote after {work:#}");
@@ -75,11 +94,18 @@ pub async fn a_leader_frozen_past_its_lease_undoes_nothing_when_it_wakes(site: &
     let woken = Timestamp::now();
     proxy.set(Interference::None);
     let is_the_step = |call: &Call| call.user == leader.user && call.at > woken && call.resource == "traefikservices";
-    let step = wait::some("the step to arrive", async || Ok(site.cluster.audit.calls(is_the_step)?.pop())).await?;
+    let step = wait::some("the step to arrive", async || {
+        Ok(site.cluster.audit.calls(is_the_step)?.pop())
+    })
+    .await?;
     ensure_eq!(step.code, 409);
     leader.signal("CONT").await?;
     let ended = wait::some("the old leader to give up", async || leader.crashed()).await?;
-    ensure!(ended.code() == Some(1) && leader.output().contains("Leadership lost"), "{}", leader.tail(5));
+    ensure!(
+        ended.code() == Some(1) && leader.output().contains("Leadership lost"),
+        "{}",
+        leader.tail(5)
+    );
     ensure_eq!(writes(site, &leader, woken)?, Vec::<String>::new());
     site.rests_on("v2").await
 }
@@ -107,8 +133,15 @@ pub async fn a_lease_that_flagger_renews_is_left_to_it(site: &mut Site) -> Resul
     }
 
     site.finish_initialization().await?;
-    let first = site.operator_calls()?.into_iter().find(|call| call.is_write()).context("it wrote nothing")?;
+    let first = site
+        .operator_calls()?
+        .into_iter()
+        .find(|call| call.is_write())
+        .context("it wrote nothing")?;
     let waited = first.at.duration_since(last_renewal);
-    ensure!(first.resource == "leases" && waited.as_secs() >= DURATION_SECONDS, "after {waited:#}: {first:?}");
+    ensure!(
+        first.resource == "leases" && waited.as_secs() >= DURATION_SECONDS,
+        "after {waited:#}: {first:?}"
+    );
     Ok(())
 }

@@ -24,12 +24,18 @@ async fn start_with_sample(site: &mut Site) -> Result<()> {
     target["spec"]["replicas"] = 2.into();
     site.api.apply(&target).await?;
     site.operator.start().await?;
-    site.apply(&fixtures::one_step(json!({"skipAnalysis": true}))?).await.map(drop)
+    site.apply(&fixtures::one_step(json!({"skipAnalysis": true}))?)
+        .await
+        .map(drop)
 }
 
 async fn is_refused_untouched(site: &mut Site, words: &str) -> Result<()> {
     site.status(words, |it| it.blocked_by(words)).await?;
-    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, WEB), (kind::SERVICE, PRIMARY)] {
+    for (kind, name) in [
+        (kind::DEPLOYMENT, PRIMARY),
+        (kind::SERVICE, WEB),
+        (kind::SERVICE, PRIMARY),
+    ] {
         ensure!(site.api.get(kind, name).await?.is_null(), "{} {name} was made", kind.1);
     }
     Ok(())
@@ -37,15 +43,24 @@ async fn is_refused_untouched(site: &mut Site, words: &str) -> Result<()> {
 
 /// Waits until the condition's message includes `words`, or, if that is empty, until the condition is gone.
 async fn advises(site: &Site, words: &str) -> Result<()> {
-    let says = |canary: &Value| match items(&canary["status"]["conditions"]).iter().find(|it| it["type"] == CONDITION) {
+    let says = |canary: &Value| match items(&canary["status"]["conditions"])
+        .iter()
+        .find(|it| it["type"] == CONDITION)
+    {
         Some(condition) => !words.is_empty() && text(&condition["message"]).contains(words),
         None => words.is_empty(),
     };
-    site.api.once(kind::CANARY, WEB, &format!("to advise {words:?}"), says).await.map(drop)
+    site.api
+        .once(kind::CANARY, WEB, &format!("to advise {words:?}"), says)
+        .await
+        .map(drop)
 }
 
 async fn has_none(site: &Site, kind: Kind<'_>) -> Result<()> {
-    site.api.once(kind, PRIMARY, "to be gone", Value::is_null).await.map(drop)
+    site.api
+        .once(kind, PRIMARY, "to be gone", Value::is_null)
+        .await
+        .map(drop)
 }
 
 pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &mut Site) -> Result<()> {
@@ -60,21 +75,38 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
     is_refused_untouched(site, "spec.autoscalerRef: must name one of").await?;
     site.api.delete(kind::HPA, "second").await?;
     site.phase("Initialized").await?;
-    let copy = site.api.once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4]).await?;
+    let copy = site
+        .api
+        .once(kind::HPA, PRIMARY, "to be made", |it| bounds(it) == [2, 4])
+        .await?;
     ensure_eq!(copy["spec"]["metrics"][0]["object"]["describedObject"]["name"], PRIMARY);
 
     site.api.delete(kind::HPA, WEB).await?;
     has_none(site, kind::HPA).await?;
     site.api.apply(&hpa(1, 5)).await?;
-    site.api.once(kind::HPA, PRIMARY, "to be made for one that came later", |it| bounds(it) == [1, 5]).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to be made for one that came later", |it| {
+            bounds(it) == [1, 5]
+        })
+        .await?;
 
     // As a restore leaves it: with no record of it, and no owner.
     let forgotten = json!({"release": {"scaler": null, "followsScalers": null}});
     site.operator.terminate().await?;
     site.api.patch_status(kind::CANARY, WEB, forgotten.clone()).await?;
-    site.api.patch(kind::HPA, PRIMARY, json!({"metadata": {"labels": null, "ownerReferences": null}})).await?;
+    site.api
+        .patch(
+            kind::HPA,
+            PRIMARY,
+            json!({"metadata": {"labels": null, "ownerReferences": null}}),
+        )
+        .await?;
     site.operator.start().await?;
-    site.api.once(kind::CANARY, WEB, "to know its copy", |it| it["status"]["release"]["scaler"]["name"] == WEB).await?;
+    site.api
+        .once(kind::CANARY, WEB, "to know its copy", |it| {
+            it["status"]["release"]["scaler"]["name"] == WEB
+        })
+        .await?;
 
     // As the first release left it: a primary that has run beside the target's autoscaler, and has none.
     site.operator.terminate().await?;
@@ -85,12 +117,22 @@ pub async fn the_targets_hpa_is_copied_unasked_and_measures_the_primary(site: &m
     has_none(site, kind::HPA).await?;
     // That autoscaler may have set the target's size, which is then no count for the primary.
     site.patch(kind::DEPLOYMENT, json!({"spec": {"replicas": 3}})).await?;
-    site.status("the target's pods to be noticed", |it| it.message().contains("idle target has pods")).await?;
+    site.status("the target's pods to be noticed", |it| {
+        it.message().contains("idle target has pods")
+    })
+    .await?;
     ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["spec"]["replicas"], 2);
     site.api.apply(&hpa(2, 5)).await?;
-    site.api.once(kind::HPA, PRIMARY, "to be made once it can take no pod", |it| bounds(it) == [2, 5]).await?;
+    site.api
+        .once(kind::HPA, PRIMARY, "to be made once it can take no pod", |it| {
+            bounds(it) == [2, 5]
+        })
+        .await?;
     advises(site, "").await?;
-    ensure!(site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")), "a release started");
+    ensure!(
+        site.statuses(WEB)?.iter().all(|it| it.phase().starts_with("Initializ")),
+        "a release started"
+    );
     Ok(())
 }
 
@@ -113,14 +155,25 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
     is_refused_untouched(site, r#"primaryScalerQueries["load"]"#).await?;
 
     let edit = |query| json!({"spec": {"triggers": triggers(query, url)}});
-    site.patch(kind::SCALED_OBJECT, edit(r#"web_load{deployment="web",namespace="web"}"#)).await?;
+    site.patch(
+        kind::SCALED_OBJECT,
+        edit(r#"web_load{deployment="web",namespace="web"}"#),
+    )
+    .await?;
     site.phase("Initialized").await?;
-    let measured = triggers(r#"web_load{deployment="web-primary",namespace="web"}"#, "http://web-primary/load");
+    let measured = triggers(
+        r#"web_load{deployment="web-primary",namespace="web"}"#,
+        "http://web-primary/load",
+    );
     site.api
-        .once(kind::SCALED_OBJECT, PRIMARY, "to measure the primary", |it| it["spec"]["triggers"] == measured)
+        .once(kind::SCALED_OBJECT, PRIMARY, "to measure the primary", |it| {
+            it["spec"]["triggers"] == measured
+        })
         .await?;
     site.api
-        .once(kind::SCALED_OBJECT, WEB, "to be paused", |it| it["metadata"]["annotations"][KEDA_PAUSE] == "0")
+        .once(kind::SCALED_OBJECT, WEB, "to be paused", |it| {
+            it["metadata"]["annotations"][KEDA_PAUSE] == "0"
+        })
         .await?;
     // KEDA does that to a paused one.
     site.api.delete(kind::HPA, "keda-hpa-web").await?;
@@ -129,14 +182,23 @@ pub async fn a_scaled_object_is_found_by_its_hpa_and_never_guessed_at(site: &mut
     advises(site, r#"primaryScalerQueries["load"]"#).await?;
     site.announced(&["primaryScalerQueries"]).await?;
     site.release(&App::version("v2")).await?;
-    ensure!(!site.phase("Succeeded").await?.is("Blocked"), "an unclear query blocks a running Canary");
-    ensure_eq!(site.api.get(kind::SCALED_OBJECT, PRIMARY).await?["spec"]["triggers"], measured);
+    ensure!(
+        !site.phase("Succeeded").await?.is("Blocked"),
+        "an unclear query blocks a running Canary"
+    );
+    ensure_eq!(
+        site.api.get(kind::SCALED_OBJECT, PRIMARY).await?["spec"]["triggers"],
+        measured
+    );
 
     let given = json!({"triggers[load].metadata.query": "own"});
     let reference =
         json!({"apiVersion": scaler["apiVersion"], "kind": scaler["kind"], "name": WEB, "primaryScalerFields": given});
-    site.patch(kind::CANARY, json!({"spec": {"autoscalerRef": reference}})).await?;
+    site.patch(kind::CANARY, json!({"spec": {"autoscalerRef": reference}}))
+        .await?;
     let is_given = |it: &Value| it["spec"]["triggers"][0]["metadata"]["query"] == "own";
-    site.api.once(kind::SCALED_OBJECT, PRIMARY, "to have the given query", is_given).await?;
+    site.api
+        .once(kind::SCALED_OBJECT, PRIMARY, "to have the given query", is_given)
+        .await?;
     advises(site, "").await
 }

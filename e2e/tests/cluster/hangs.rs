@@ -22,7 +22,10 @@ use crate::{
 const NEIGHBOUR: &str = "shop";
 
 /// Longer than Prometheus needs to see a new Service's first requests, so that no check of the neighbour's fails.
-const PACE: Pace = Pace { interval: Duration::from_secs(4), drain: DRAIN };
+const PACE: Pace = Pace {
+    interval: Duration::from_secs(4),
+    drain: DRAIN,
+};
 
 /// Well under the 5 seconds for which each hung call lasts.
 const MOST_LATENESS: f64 = 2.0;
@@ -32,7 +35,11 @@ pub async fn a_hung_prometheus_holds_only_the_release_that_asks_it(site: &mut Si
 }
 
 pub async fn a_hung_hook_holds_only_the_release_that_calls_it(site: &mut Site) -> Result<()> {
-    let hang = |backends: &Backends, hangs| backends.hooks.set("rollout", if hangs { Reply::Hang } else { Reply::Yes });
+    let hang = |backends: &Backends, hangs| {
+        backends
+            .hooks
+            .set("rollout", if hangs { Reply::Hang } else { Reply::Yes })
+    };
     holds_only_its_own_release(site, "rollout", hang).await
 }
 
@@ -43,21 +50,32 @@ async fn holds_only_its_own_release(site: &mut Site, backend: &str, hang: fn(&Ba
 
     hang(&backends, true);
     scenario.begin(site).await?;
-    site.status("the first step", |it| it.weight() == u64::from(FIRST_STEP)).await?;
+    site.status("the first step", |it| it.weight() == u64::from(FIRST_STEP))
+        .await?;
     let changed = site.release_neighbour(NEIGHBOUR).await?;
     site.neighbour_is(NEIGHBOUR, "Succeeded").await?;
-    let held = site.status("a second hung check", |it| it.field("failedChecks") == 2).await?;
+    let held = site
+        .status("a second hung check", |it| it.field("failedChecks") == 2)
+        .await?;
     let why = text(&held.field("release")["state"]["stage"]["step"]["failure"]);
     ensure!(why.contains(backend) && why.contains("5s"), "{why}");
     held.says(&[why])?;
     ensure_eq!(site.timeline()?.shares(), [0, FIRST_STEP]);
     let steps = PACE.lateness(&site.timeline_of(NEIGHBOUR)?, changed, &[50])?;
     let worst = steps.iter().max().context("no steps")?;
-    ensure!(worst.by.as_secs_f64() < MOST_LATENESS, "the neighbour was hindered: {steps:?}");
+    ensure!(
+        worst.by.as_secs_f64() < MOST_LATENESS,
+        "the neighbour was hindered: {steps:?}"
+    );
 
     hang(&backends, false);
     site.ends_in("Succeeded").await?;
-    let failed = site.statuses(WEB)?.iter().filter_map(|it| it.field("failedChecks").as_u64()).max().unwrap_or(0);
+    let failed = site
+        .statuses(WEB)?
+        .iter()
+        .filter_map(|it| it.field("failedChecks").as_u64())
+        .max()
+        .unwrap_or(0);
     let late = worst.by.as_secs_f64();
     let figures = format!("{backend} hung for {failed} checks, and the neighbour was at most {late:.2} s late");
     scenario.ends_undisturbed(site, &figures).await
@@ -68,9 +86,13 @@ async fn add_neighbour_under_traffic(site: &mut Site, backends: &Backends) -> Re
     let hook = backends.hooks.hook("rollout", NEIGHBOUR);
     let interval = format!("{:?}", PACE.interval);
     let analysis = json!({"interval": interval, "stepWeight": 50, "maxWeight": 50, "webhooks": [hook]});
-    site.add_neighbour(NEIGHBOUR, fixtures::canary(json!({"analysis": analysis}))?).await?;
+    site.add_neighbour(NEIGHBOUR, fixtures::canary(json!({"analysis": analysis}))?)
+        .await?;
     site.neighbour_is(NEIGHBOUR, "Initialized").await?;
-    let host = site.expose(NEIGHBOUR, json!({"kind": "TraefikService", "name": NEIGHBOUR})).await?;
-    site.traffic.insert(0, Traffic::once_served(&site.cluster.http, &host).await?);
+    let host = site
+        .expose(NEIGHBOUR, json!({"kind": "TraefikService", "name": NEIGHBOUR}))
+        .await?;
+    site.traffic
+        .insert(0, Traffic::once_served(&site.cluster.http, &host).await?);
     Ok(())
 }

@@ -21,13 +21,22 @@ pub async fn stopping_pods_under_traffic_is_caught(site: &mut Site) -> Result<()
     careless.deploy(&App::version("v1").errors(50)).await?;
     let answers = careless.users()?.next(40).await?;
     ensure!(answers.iter().flat_map(|it| &it.outcome).any(|answer| answer.failed));
-    ensure!(careless.users()?.dropped().is_empty(), "the app's own errors count as drops");
+    ensure!(
+        careless.users()?.dropped().is_empty(),
+        "the app's own errors count as drops"
+    );
 
-    careless.api.patch(kind::DEPLOYMENT, WEB, json!({"spec": {"replicas": 0}})).await?;
+    careless
+        .api
+        .patch(kind::DEPLOYMENT, WEB, json!({"spec": {"replicas": 0}}))
+        .await?;
     wait::until("a drop", async || Ok(!careless.users()?.dropped().is_empty())).await?;
     let violations = careless.timeline()?.violations(DRAIN);
     let breaches: Vec<_> = violations.into_iter().map(|it| it.breach).collect();
-    ensure_eq!(breaches, [Breach::Undrained { quiet_for: None }, Breach::LastCopyStopped]);
+    ensure_eq!(
+        breaches,
+        [Breach::Undrained { quiet_for: None }, Breach::LastCopyStopped]
+    );
     ensure!(careless.verify().await.is_err());
     careless.close().await
 }
@@ -37,7 +46,10 @@ pub async fn troubled_pods_stop_serving_and_recover(site: &mut Site) -> Result<(
     let host = site.users()?.host.clone();
     site.traffic.clear();
     let pods = site.api.list(kind::POD, "").await?;
-    let address = pods.iter().find_map(|pod| pod["status"]["podIP"].as_str()).unwrap_or_default();
+    let address = pods
+        .iter()
+        .find_map(|pod| pod["status"]["podIP"].as_str())
+        .unwrap_or_default();
     let http = &site.cluster.http;
     for (pod_fault, listens) in [(PodFault::Unready, true), (PodFault::Killed, false)] {
         let routed = async || request(http, &host).await.outcome.is_ok();

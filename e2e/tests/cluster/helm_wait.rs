@@ -31,11 +31,16 @@ impl Chart {
         hooks.set(GATE, Reply::No);
         let mut canary = fixtures::one_step(spec)?;
         canary["spec"]["analysis"]["webhooks"] = hooks.hooks(&[GATE, "rollout"]).into();
-        let chart = Self { namespace: site.name.clone(), canary, hooks };
+        let chart = Self {
+            namespace: site.name.clone(),
+            canary,
+            hooks,
+        };
         chart.upgrade(&App::version("v1"), "watcher").await?;
         site.phase("Initialized").await?;
         let host = site.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
-        site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+        site.traffic
+            .push(Traffic::once_served(&site.cluster.http, &host).await?);
         Ok(chart)
     }
 
@@ -48,11 +53,26 @@ impl Chart {
         // Helm is still waiting for this one when the analysis begins.
         let mut slower = fixtures::deployment_named("worker", &app.clone().startup_ms(3000))?;
         slower["spec"]["replicas"] = 1.into();
-        for (file, object) in [("web.yaml", &deployment), ("worker.yaml", &slower), ("canary.yaml", &self.canary)] {
+        for (file, object) in [
+            ("web.yaml", &deployment),
+            ("worker.yaml", &slower),
+            ("canary.yaml", &self.canary),
+        ] {
             fs::write(folder.join("templates").join(file), serde_saphyr::to_string(object)?)?;
         }
         let (folder, wait) = (folder.to_string_lossy(), format!("--wait={strategy}"));
-        helm(&["upgrade", "--install", WEB, &folder, "-n", &self.namespace, &wait, "--timeout=30s"]).await.map(drop)
+        helm(&[
+            "upgrade",
+            "--install",
+            WEB,
+            &folder,
+            "-n",
+            &self.namespace,
+            &wait,
+            "--timeout=30s",
+        ])
+        .await
+        .map(drop)
     }
 }
 
@@ -105,13 +125,23 @@ pub async fn with_kstatus_it_waits_for_the_verdict(site: &mut Site) -> Result<()
     tokio::try_join!(upgrade, approve)?;
 
     chart.hooks.set("rollout", Reply::No);
-    let failure = chart.upgrade(&App::version("v3"), "watcher").await.err().context("Helm took it for a success")?;
+    let failure = chart
+        .upgrade(&App::version("v3"), "watcher")
+        .await
+        .err()
+        .context("Helm took it for a success")?;
     let failure = failure.to_string();
-    ensure!(failure.contains("status: Failed") && !failure.contains("deadline exceeded"), "{failure}");
+    ensure!(
+        failure.contains("status: Failed") && !failure.contains("deadline exceeded"),
+        "{failure}"
+    );
     ensure_eq!(phase().await?, "Failed");
     ensure_eq!(primary_image(site).await?, "demo:v2");
     for name in [WEB, fixtures::PRIMARY] {
-        ensure_eq!(site.api.get(kind::DEPLOYMENT, name).await?["spec"]["progressDeadlineSeconds"], 600);
+        ensure_eq!(
+            site.api.get(kind::DEPLOYMENT, name).await?["spec"]["progressDeadlineSeconds"],
+            600
+        );
     }
     Ok(())
 }

@@ -40,11 +40,18 @@ pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> 
     let hooks = Receiver::start().await?;
     hooks.set("rollback", Reply::No);
     hooks.set("pre-rollout", Reply::Status(204));
-    let mut list = [hooks.hooks(&in_order.map(|(kind, _)| kind)), hooks.hooks(&["rollback", "event"])].concat();
+    let mut list = [
+        hooks.hooks(&in_order.map(|(kind, _)| kind)),
+        hooks.hooks(&["rollback", "event"]),
+    ]
+    .concat();
     list[3]["metadata"] = json!({"cmd": "hey -z 1m {{ target }}"});
     list[7]["metadata"] = json!({"team": "red", "eventType": "its own"});
     site.initialized_as(&App::version("v1"), with(list)).await?;
-    ensure!(hooks.all().iter().all(|it| it.hook == "event"), "a hook was called with no release");
+    ensure!(
+        hooks.all().iter().all(|it| it.hook == "event"),
+        "a hook was called with no release"
+    );
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     site.announced(&[
@@ -58,7 +65,11 @@ pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> 
 
     let (events, calls): (Vec<_>, Vec<_>) = hooks.all().into_iter().partition(|it| it.hook == "event");
     let once = calls.iter().filter(|it| it.hook != "rollback");
-    ensure_eq!(once.map(|it| (it.hook.as_str(), field(it, "phase"))).collect::<Vec<_>>(), in_order);
+    ensure_eq!(
+        once.map(|it| (it.hook.as_str(), field(it, "phase")))
+            .collect::<Vec<_>>(),
+        in_order
+    );
     let checksum = field(&calls[0], "checksum");
     ensure!(!checksum.is_empty());
     for call in &calls {
@@ -75,21 +86,37 @@ pub async fn every_type_is_called_in_order_with_its_payload(site: &mut Site) -> 
     hooks.nth("event", recorded.len()).await?;
     for (event, posted) in recorded.iter().zip(hooks.of("event")) {
         let metadata = &posted.payload["metadata"];
-        ensure_eq!([&metadata["eventMessage"], &metadata["eventType"]], [&event["message"], &event["type"]]);
         ensure_eq!(
-            [field(&posted, "name"), field(&posted, "namespace"), text(&metadata["team"])],
+            [&metadata["eventMessage"], &metadata["eventType"]],
+            [&event["message"], &event["type"]]
+        );
+        ensure_eq!(
+            [
+                field(&posted, "name"),
+                field(&posted, "namespace"),
+                text(&metadata["team"])
+            ],
             [WEB, &site.name, "red"]
         );
         let stamp = Timestamp::from_millisecond(text(&metadata["timestamp"]).parse()?)?;
         ensure!(posted.at.duration_since(stamp).abs().as_secs() < 10, "{posted:?}");
     }
-    for (words, phase) in
-        [("Initialization done", "Initialized"), ("Scaling up", "Progressing"), ("Promotion completed", "Succeeded")]
-    {
-        let posted = events.iter().find(|it| text(&it.payload["metadata"]["eventMessage"]).contains(words));
+    for (words, phase) in [
+        ("Initialization done", "Initialized"),
+        ("Scaling up", "Progressing"),
+        ("Promotion completed", "Succeeded"),
+    ] {
+        let posted = events
+            .iter()
+            .find(|it| text(&it.payload["metadata"]["eventMessage"]).contains(words));
         ensure_eq!(posted.map(|it| field(it, "phase")), Some(phase));
     }
-    ensure!(hooks.of("rollback").iter().any(|it| field(it, "phase") == "Progressing"));
+    ensure!(
+        hooks
+            .of("rollback")
+            .iter()
+            .any(|it| field(it, "phase") == "Progressing")
+    );
     Ok(())
 }
 
@@ -99,7 +126,10 @@ async fn abort(site: &mut Site, hooks: &Receiver) -> Result<Status> {
     let asked = Timestamp::now();
     hooks.set("rollback", Reply::Yes);
     let answer = wait::some("the abort to be recorded", async || {
-        Ok(site.statuses(WEB)?.into_iter().find(|it| it.0.at > asked && it.message().contains("manual abort")))
+        Ok(site
+            .statuses(WEB)?
+            .into_iter()
+            .find(|it| it.0.at > asked && it.message().contains("manual abort")))
     })
     .await?;
     let took = answer.0.at.duration_since(asked);
@@ -120,7 +150,10 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
     site.initialized_as(&App::version("v1"), spec).await?;
 
     site.release(&App::version("v2")).await?;
-    site.status("the start gate to hold", |it| it.message().contains("approval from confirm-rollout")).await?;
+    site.status("the start gate to hold", |it| {
+        it.message().contains("approval from confirm-rollout")
+    })
+    .await?;
     let at_start = hooks.more("rollback", 1).await?;
     abort(site, &hooks).await?;
     hooks.set("confirm-rollout", Reply::Yes);
@@ -128,7 +161,8 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
     ensure_eq!(site.ran(WEB)?, ["v1"]);
 
     site.release(&App::unpullable()).await?;
-    site.status("the wait for pods", |it| it.message().contains("the canary's pods")).await?;
+    site.status("the wait for pods", |it| it.message().contains("the canary's pods"))
+        .await?;
     abort(site, &hooks).await?;
 
     // A check that does not answer holds the step, and must not hold the abort.
@@ -144,12 +178,19 @@ pub async fn a_rollback_hook_aborts_at_any_point_before_promotion(site: &mut Sit
     let end = abort(site, &hooks).await?;
     hooks.set("confirm-promotion", Reply::Yes);
     site.serve_for(2).await?;
-    ensure!(site.statuses(WEB)?.iter().all(|it| it.0.revision < end.0.revision || it.phase() == "Failed"));
+    ensure!(
+        site.statuses(WEB)?
+            .iter()
+            .all(|it| it.0.revision < end.0.revision || it.phase() == "Failed")
+    );
 
     ensure_eq!(site.timeline()?.shares(), [0, 40, 0, 40, 0]);
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1"]);
     ensure_eq!(site.times_announced("manual webhook invoked").await?, 4);
-    ensure_eq!([field(&at_start, "phase"), field(&at_promotion, "phase")], ["Waiting", "WaitingPromotion"]);
+    ensure_eq!(
+        [field(&at_start, "phase"), field(&at_promotion, "phase")],
+        ["Waiting", "WaitingPromotion"]
+    );
     Ok(())
 }
 
@@ -158,7 +199,11 @@ async fn keeps_asking(hooks: &Receiver, gate: &str) -> Result<Delivery> {
     let last = hooks.more(gate, 3).await?;
     let calls = hooks.of(gate);
     // A busy machine only ever stretches a gap, so the shortest one is the schedule.
-    let gaps = calls.windows(2).rev().take(2).map(|pair| pair[1].at.duration_since(pair[0].at).as_millis());
+    let gaps = calls
+        .windows(2)
+        .rev()
+        .take(2)
+        .map(|pair| pair[1].at.duration_since(pair[0].at).as_millis());
     let gap = gaps.min().unwrap_or_default();
     ensure!((900..2000).contains(&gap), "{gate} is asked every {gap} ms");
     Ok(last)
@@ -181,7 +226,10 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     ensure_eq!(site.times_announced("waiting for approval confirm-rollout").await?, 1);
 
     hooks.set(start, Reply::Yes);
-    ensure_eq!(field(&keeps_asking(&hooks, increase).await?, "checksum"), field(&v2, "checksum"));
+    ensure_eq!(
+        field(&keeps_asking(&hooks, increase).await?, "checksum"),
+        field(&v2, "checksum")
+    );
     ensure_eq!(hooks.of("pre-rollout").len(), 1);
     ensure_eq!(site.timeline()?.shares(), [0]);
     ensure_eq!(site.times_announced("waiting for traffic increase approval").await?, 1);
@@ -194,7 +242,11 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     ensure_eq!(site.times_announced("waiting for promotion approval").await?, 1);
     for status in site.statuses(WEB)?.iter().filter(|it| it.phase() == "WaitingPromotion") {
         ensure_eq!(
-            json!([status.weight(), status.field("iterations"), status.field("failedChecks")]),
+            json!([
+                status.weight(),
+                status.field("iterations"),
+                status.field("failedChecks")
+            ]),
             json!([50, 0, 0])
         );
     }
@@ -202,13 +254,20 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
     hooks.set(start, Reply::No);
     site.release(&App::version("v3")).await?;
     let v3 = hooks.more(start, 2).await?;
-    ensure!(field(&v3, "checksum") != field(&v2, "checksum"), "v3 was put to the gate as v2");
+    ensure!(
+        field(&v3, "checksum") != field(&v2, "checksum"),
+        "v3 was put to the gate as v2"
+    );
     site.phase("Waiting").await?;
     ensure_eq!(site.ran(WEB)?, ["v1", "v2"]);
     hooks.set(promotion, Reply::Yes);
     hooks.set(start, Reply::Yes);
     site.runs_to("Succeeded").await?;
-    let tested: Vec<_> = hooks.of("pre-rollout").iter().map(|it| field(it, "checksum").to_owned()).collect();
+    let tested: Vec<_> = hooks
+        .of("pre-rollout")
+        .iter()
+        .map(|it| field(it, "checksum").to_owned())
+        .collect();
     ensure_eq!(tested, [field(&v2, "checksum"), field(&v3, "checksum")]);
     ensure_eq!(site.timeline()?.shares(), [0, 50, 0, 50, 0]);
     ensure_eq!(site.timeline()?.primary_images(), ["demo:v1", "demo:v3"]);
@@ -218,10 +277,18 @@ pub async fn closed_gates_hold_quietly_and_each_revision_asks_anew(site: &mut Si
 pub async fn an_edit_reaches_a_gate_that_is_being_asked(site: &mut Site) -> Result<()> {
     let hooks = Receiver::start().await?;
     hooks.set("mistyped", Reply::Status(404));
-    site.initialized_as(&App::version("v1"), with(vec![hooks.hook("confirm-rollout", "mistyped")])).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        with(vec![hooks.hook("confirm-rollout", "mistyped")]),
+    )
+    .await?;
     site.release(&App::version("v2")).await?;
-    site.status("the gate to hold", |it| it.message().contains("approval from mistyped")).await?;
-    site.apply(&fixtures::one_step(with(vec![hooks.hook("confirm-rollout", "corrected")]))?).await?;
+    site.status("the gate to hold", |it| it.message().contains("approval from mistyped"))
+        .await?;
+    site.apply(&fixtures::one_step(with(vec![
+        hooks.hook("confirm-rollout", "corrected"),
+    ]))?)
+    .await?;
     site.phase("Progressing").await?;
     ensure_eq!(hooks.of("corrected").len(), 1);
     Ok(())
@@ -241,7 +308,8 @@ pub async fn every_post_rollout_hook_is_called_even_after_a_crash(site: &mut Sit
     hooks.set("first", Reply::No);
     site.operator.start().await?;
     ensure_eq!(hooks.nth("second", 1).await?.payload, lost.payload);
-    site.announced(&["Post-rollout hook first failed", "Post-rollout check second passed"]).await?;
+    site.announced(&["Post-rollout hook first failed", "Post-rollout check second passed"])
+        .await?;
     site.ends_in("Succeeded").await?;
 
     site.serve_for(1).await?;
@@ -262,26 +330,40 @@ pub async fn a_failing_hook_is_quoted_and_a_hanging_one_delays_no_rollback(site:
     list[1]["retries"] = 1.into();
     site.initialized_as(&App::version("v1"), with(list)).await?;
     site.release(&App::version("v2")).await?;
-    site.runs_to("Failed").await?.says(&["rollout", "500", Receiver::BODY])?;
+    site.runs_to("Failed")
+        .await?
+        .says(&["rollout", "500", Receiver::BODY])?;
     ensure_eq!(field(&hooks.nth("post-rollout", 1).await?, "phase"), "Failed");
-    site.announced(&["Halt {} advancement external check rollout failed", "Canary failed!"]).await?;
+    site.announced(&["Halt {} advancement external check rollout failed", "Canary failed!"])
+        .await?;
 
     ensure_eq!([hooks.of("event").len(), hooks.of("rollout").len()], [1, 2]);
     let (failed, timeline) = (hooks.nth("rollout", 2).await?.at, site.timeline()?);
-    let withdrawn = timeline.moments.iter().find(|it| it.write.at > failed && it.world.routed == Some(0));
+    let withdrawn = timeline
+        .moments
+        .iter()
+        .find(|it| it.write.at > failed && it.world.routed == Some(0));
     let took = withdrawn.map(|it| it.write.at.duration_since(failed));
     ensure!(took.is_some_and(|took| took < PROMPTLY), "the rollback took {took:?}");
     ensure_eq!(site.times_announced(Receiver::TOKEN).await?, 0);
-    ensure!(!site.operator.output().contains(Receiver::TOKEN), "the log shows a hook's path");
+    ensure!(
+        !site.operator.output().contains(Receiver::TOKEN),
+        "the log shows a hook's path"
+    );
     Ok(())
 }
 
 pub async fn a_hook_outside_the_allow_list_is_never_called(site: &mut Site) -> Result<()> {
     site.operator.behind_proxy().await?;
-    let (inside, outside) = (Receiver::start().await?, Receiver::start_on(Ipv4Addr::new(127, 0, 0, 2)).await?);
+    let (inside, outside) = (
+        Receiver::start().await?,
+        Receiver::start_on(Ipv4Addr::new(127, 0, 0, 2)).await?,
+    );
     site.operator.flags.push("--allow-destinations=127.0.0.1");
-    let list =
-        [inside.hooks(&["confirm-rollout"]), outside.hooks(&["pre-rollout", "rollback", "post-rollout", "event"])];
+    let list = [
+        inside.hooks(&["confirm-rollout"]),
+        outside.hooks(&["pre-rollout", "rollback", "post-rollout", "event"]),
+    ];
     site.initialized_as(&App::version("v1"), with(list.concat())).await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Failed").await?.says(&["127.0.0.2", "allow-list"])?;
@@ -293,7 +375,8 @@ pub async fn a_hook_outside_the_allow_list_is_never_called(site: &mut Site) -> R
     site.operator.kill().await?;
     site.operator.flags.clear();
     site.operator.start().await?;
-    site.apply(&fixtures::one_step(with(outside.hooks(&["confirm-rollout"])))?).await?;
+    site.apply(&fixtures::one_step(with(outside.hooks(&["confirm-rollout"])))?)
+        .await?;
     site.release(&App::version("v3")).await?;
     outside.nth("confirm-rollout", 1).await.map(drop)
 }

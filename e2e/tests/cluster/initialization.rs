@@ -22,7 +22,10 @@ pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()
     site.phase("Initializing").await?;
     site.until("the primary", |world| world.stable.wanted == 4).await?;
     site.serve_for(3).await?;
-    ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"], json!({"app": WEB}));
+    ensure_eq!(
+        site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"],
+        json!({"app": WEB})
+    );
     drop(slow);
 
     let status = site.finish_initialization().await?;
@@ -33,7 +36,10 @@ pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()
         let Moment { world, .. } = moment;
         let short = |side| world.has_traffic(side) && world.pods(side).ready < 4;
         let managed = world.stable.wanted > 0;
-        ensure!(!(managed && (short(Side::Stable) || short(Side::Candidate))), "{moment}");
+        ensure!(
+            !(managed && (short(Side::Stable) || short(Side::Candidate))),
+            "{moment}"
+        );
         let moved = world.routed == Some(0) && world.service == Some(Side::Stable);
         ensure!(!managed || world.candidate.wanted == 4 || moved, "too early: {moment}");
     }
@@ -42,12 +48,19 @@ pub async fn traffic_moves_only_to_a_ready_primary(site: &mut Site) -> Result<()
         let selector = &site.api.get(kind::SERVICE, service).await?["spec"]["selector"];
         ensure_eq!(*selector, json!({"app": app}));
     }
-    for (kind, name) in [(kind::DEPLOYMENT, PRIMARY), (kind::SERVICE, PRIMARY), (kind::ROUTE, WEB)] {
+    for (kind, name) in [
+        (kind::DEPLOYMENT, PRIMARY),
+        (kind::SERVICE, PRIMARY),
+        (kind::ROUTE, WEB),
+    ] {
         let object = site.api.get(kind, name).await?;
         ensure_eq!(object["metadata"]["labels"]["serin.dev/canary"], WEB);
     }
     let users_own = site.api.get(kind::SERVICE, WEB).await?;
-    let ties = [&users_own["metadata"]["ownerReferences"], &users_own["metadata"]["labels"]["serin.dev/canary"]];
+    let ties = [
+        &users_own["metadata"]["ownerReferences"],
+        &users_own["metadata"]["labels"]["serin.dev/canary"],
+    ];
     ensure!(ties.iter().all(|tie| tie.is_null()), "the user's Service was seized");
     Ok(())
 }
@@ -63,8 +76,14 @@ pub async fn a_refused_route_write_leaves_the_target_up(site: &mut Site) -> Resu
 pub async fn no_route_leads_to_a_refused_service(site: &mut Site) -> Result<()> {
     a_refusal_leaves_the_target_up(site, "services", PRIMARY).await?;
     let timeline = site.timeline()?;
-    let mut before = timeline.moments.iter().take_while(|it| !it.write.is("services", PRIMARY));
-    ensure!(before.all(|it| it.world.routed.is_none()), "the route came before its Service");
+    let mut before = timeline
+        .moments
+        .iter()
+        .take_while(|it| !it.write.is("services", PRIMARY));
+    ensure!(
+        before.all(|it| it.world.routed.is_none()),
+        "the route came before its Service"
+    );
     Ok(())
 }
 
@@ -73,16 +92,21 @@ async fn a_refusal_leaves_the_target_up(site: &mut Site, resource: &str, name: &
     site.deploy(&App::version("v1")).await?;
     let refusal = site.refuse(resource, name).await?;
     site.apply(&fixtures::canary(json!({}))?).await?;
-    site.status("the denial in the status", |it| it.message().contains(Refusal::MESSAGE)).await?;
+    site.status("the denial in the status", |it| it.message().contains(Refusal::MESSAGE))
+        .await?;
     site.serve_for(3).await?;
     let timeline = site.timeline()?;
     let mut managed = timeline.moments.iter().filter(|it| it.world.stable.wanted > 0);
     ensure!(managed.all(|it| it.world.candidate.ready == 4), "the target lost pods");
-    ensure!(site.statuses(WEB)?.iter().all(|it| !it.is("Promoted")), "it claimed to be done");
+    ensure!(
+        site.statuses(WEB)?.iter().all(|it| !it.is("Promoted")),
+        "it claimed to be done"
+    );
 
     // A denial need not be retried until something changes.
     refusal.lift().await?;
-    site.apply(&fixtures::canary(json!({"progressDeadlineSeconds": 90}))?).await?;
+    site.apply(&fixtures::canary(json!({"progressDeadlineSeconds": 90}))?)
+        .await?;
     site.finish_initialization().await?;
     site.rests_on("v1").await
 }

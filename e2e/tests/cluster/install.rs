@@ -22,36 +22,53 @@ use crate::{
 const DELETE_CRDS: [&str; 3] = ["delete", "-k", "config/crd"];
 
 fn complaint<T>(outcome: Result<T>) -> Result<String> {
-    outcome.err().map(|error| format!("{error:#}")).context("it did not fail")
+    outcome
+        .err()
+        .map(|error| format!("{error:#}"))
+        .context("it did not fail")
 }
 
 async fn has_kstatus(site: &Site) -> Result<bool> {
-    Ok(site.cluster.api.get(CRD, CANARY_CRD).await?["spec"].to_string().contains(r#""kstatus":"#))
+    Ok(site.cluster.api.get(CRD, CANARY_CRD).await?["spec"]
+        .to_string()
+        .contains(r#""kstatus":"#))
 }
 
 async fn until_crds_are_protected(is_protected: bool) -> Result<()> {
     let deletion = async || kubectl(&["delete", "crd", CANARY_CRD, "--dry-run=server"]).await;
-    wait::until("the policy to change", async || Ok(deletion().await.is_err() == is_protected)).await
+    wait::until("the policy to change", async || {
+        Ok(deletion().await.is_err() == is_protected)
+    })
+    .await
 }
 
 async fn still_serves(site: &Site) -> Result<()> {
     for (kind, name) in [(kind::CANARY, WEB), (kind::DEPLOYMENT, PRIMARY)] {
         let object = site.api.get(kind, name).await?;
-        ensure!(!object.is_null() && object["metadata"]["deletionTimestamp"].is_null(), "{name} is gone");
+        ensure!(
+            !object.is_null() && object["metadata"]["deletionTimestamp"].is_null(),
+            "{name} is gone"
+        );
     }
     site.rests_on("v1").await
 }
 
 pub async fn helm_upgrades_the_crds_and_never_deletes_them(site: &mut Site) -> Result<()> {
     let (older, namespace) = (scratch("older-chart").display().to_string(), site.name.clone());
-    shell(&format!("cp -rL {CHART} {older} && sed -i 's/ kstatus:/ forgotten:/' {older}/crd/canaries.yaml")).await?;
+    shell(&format!(
+        "cp -rL {CHART} {older} && sed -i 's/ kstatus:/ forgotten:/' {older}/crd/canaries.yaml"
+    ))
+    .await?;
     let release = async |name, chart| helm(&["upgrade", "--install", name, chart, "-n", &namespace]).await;
     kubectl(&DELETE_CRDS).await?;
     release("serin", &older).await?;
     ensure!(!has_kstatus(site).await?);
 
     let stopped = complaint(release("second-serin", CHART).await)?;
-    ensure!(stopped.contains("is not this release's, and lacks Canary.spec.kstatus. Upgrade it first"), "{stopped}");
+    ensure!(
+        stopped.contains("is not this release's, and lacks Canary.spec.kstatus. Upgrade it first"),
+        "{stopped}"
+    );
     release("serin", CHART).await?;
     ensure!(has_kstatus(site).await?, "the CRD was not upgraded");
     release("second-serin", CHART).await?;
@@ -65,14 +82,28 @@ pub async fn helm_upgrades_the_crds_and_never_deletes_them(site: &mut Site) -> R
 
 pub async fn kustomize_installs_it_and_cannot_delete_the_crds(site: &mut Site) -> Result<()> {
     let checked_in = fs::read_to_string(tools::repo("config/default/serin.yaml"))?;
-    ensure!(shell("config/default/render.sh").await? == checked_in, "config/default is stale: run `make manifests`");
+    ensure!(
+        shell("config/default/render.sh").await? == checked_in,
+        "config/default is stale: run `make manifests`"
+    );
     site.initialized_as(&App::version("v1"), json!({})).await?;
     kubectl(&["apply", "--server-side", "-k", "config/default"]).await?;
     let system = site.cluster.api.within("serin-system");
-    wait::until("its pod to be made", async || Ok(!system.list(kind::POD, "").await?.is_empty())).await?;
+    wait::until("its pod to be made", async || {
+        Ok(!system.list(kind::POD, "").await?.is_empty())
+    })
+    .await?;
     // The server warns of each pod that the level would refuse.
     let level = "pod-security.kubernetes.io/enforce=restricted";
-    kubectl(&["label", "namespace", "serin-system", level, "--dry-run=server", "--warnings-as-errors"]).await?;
+    kubectl(&[
+        "label",
+        "namespace",
+        "serin-system",
+        level,
+        "--dry-run=server",
+        "--warnings-as-errors",
+    ])
+    .await?;
 
     until_crds_are_protected(true).await?;
     let refusal = complaint(kubectl(&["delete", "-k", "config/crd"]).await)?;
@@ -123,7 +154,10 @@ pub async fn flaggers_release_is_upgraded_in_place_and_rolled_back(site: &mut Si
     ensure!(!container(&after).to_string().contains("wget") && container(&after)[0]["command"][0] == "/serin");
 
     helm(&["rollback", "flagger", "1", "-n", &namespace]).await?;
-    ensure_eq!(container(&site.api.get(kind::DEPLOYMENT, "flagger").await?), container(&before));
+    ensure_eq!(
+        container(&site.api.get(kind::DEPLOYMENT, "flagger").await?),
+        container(&before)
+    );
     ensure!(has_kstatus(site).await?, "the rollback touched the CRD");
     helm(&["uninstall", "--no-hooks", "flagger", "-n", &namespace]).await?;
     until_crds_are_protected(false).await
@@ -147,7 +181,11 @@ pub async fn every_option_gives_valid_objects_and_arguments_and_flaggers_names(s
     });
     serin_e2e::fixtures::merge(&mut values, more);
     let rendered = Rendered::new("prod", &site.name, &values).await?;
-    let is_built_in = |it: &&Value| !["coreos", "linkerd"].iter().any(|group| text(&it["apiVersion"]).contains(group));
+    let is_built_in = |it: &&Value| {
+        !["coreos", "linkerd"]
+            .iter()
+            .any(|group| text(&it["apiVersion"]).contains(group))
+    };
     for object in rendered.0.iter().filter(is_built_in) {
         home_of(&site.cluster.api, object).dry_run(object).await?;
     }
@@ -158,27 +196,69 @@ pub async fn every_option_gives_valid_objects_and_arguments_and_flaggers_names(s
 
     let deployment = rendered.deployment()?;
     let selector = json!({"matchLabels": {"app.kubernetes.io/name": "flagger", "app.kubernetes.io/instance": "prod"}});
-    ensure_eq!((text(&deployment["metadata"]["name"]), &deployment["spec"]["selector"]), ("prod-flagger", &selector));
-    ensure!(rendered.all("PodDisruptionBudget").any(|budget| budget["spec"]["selector"] == selector));
-    ensure!(rendered.all("ServiceMonitor").any(|monitor| monitor["metadata"]["namespace"] == "monitoring"));
-    ensure!(rendered.all("Secret").any(|secret| secret["data"]["SLACK_PROXY_URL"].is_string()));
+    ensure_eq!(
+        (text(&deployment["metadata"]["name"]), &deployment["spec"]["selector"]),
+        ("prod-flagger", &selector)
+    );
+    ensure!(
+        rendered
+            .all("PodDisruptionBudget")
+            .any(|budget| budget["spec"]["selector"] == selector)
+    );
+    ensure!(
+        rendered
+            .all("ServiceMonitor")
+            .any(|monitor| monitor["metadata"]["namespace"] == "monitoring")
+    );
+    ensure!(
+        rendered
+            .all("Secret")
+            .any(|secret| secret["data"]["SLACK_PROXY_URL"].is_string())
+    );
     ensure!(!deployment.to_string().contains("s3cret"), "a URL is in the pod's spec");
-    ensure!(!rendered.all("ClusterRole").any(|role| role["rules"].to_string().contains("secrets")));
+    ensure!(
+        !rendered
+            .all("ClusterRole")
+            .any(|role| role["rules"].to_string().contains("secrets"))
+    );
 
     let mut bundled = programs::other_prometheus("config/chart/prometheus.yaml", 9091)?;
-    bundled.until(async || fetch(&site.cluster.http, "http://127.0.0.1:9091/-/ready").await.is_ok()).await
+    bundled
+        .until(async || fetch(&site.cluster.http, "http://127.0.0.1:9091/-/ready").await.is_ok())
+        .await
 }
 
 pub async fn values_that_cannot_work_are_refused_by_name(site: &mut Site) -> Result<()> {
     for (values, words) in [
-        (json!({"leaderElection": {"replicaCount": 2}}), "leaderElection.enabled must be true"),
-        (json!({"image": {"repository": "example.com/fluxcd/flagger"}}), "Flagger's image"),
+        (
+            json!({"leaderElection": {"replicaCount": 2}}),
+            "leaderElection.enabled must be true",
+        ),
+        (
+            json!({"image": {"repository": "example.com/fluxcd/flagger"}}),
+            "Flagger's image",
+        ),
         (json!({"image": {"tag": "1.44.0"}}), "Flagger's image"),
-        (json!({"webhook": {"enabled": "yes"}}), "'/webhook/enabled': value must be one of"),
-        (json!({"allowDestination": ["example.com"]}), "'allowDestination' not allowed"),
-        (json!({"noCrossNamespaceRef": true}), "'noCrossNamespaceRef' not allowed"),
-        (json!({"webhook": {"certManager": {"enable": true}}}), "'enable' not allowed"),
-        (json!({"crd": {"protect": "false"}}), "'/crd/protect': value must be one of"),
+        (
+            json!({"webhook": {"enabled": "yes"}}),
+            "'/webhook/enabled': value must be one of",
+        ),
+        (
+            json!({"allowDestination": ["example.com"]}),
+            "'allowDestination' not allowed",
+        ),
+        (
+            json!({"noCrossNamespaceRef": true}),
+            "'noCrossNamespaceRef' not allowed",
+        ),
+        (
+            json!({"webhook": {"certManager": {"enable": true}}}),
+            "'enable' not allowed",
+        ),
+        (
+            json!({"crd": {"protect": "false"}}),
+            "'/crd/protect': value must be one of",
+        ),
         (json!({"webhook": null}), "--reset-then-reuse-values"),
     ] {
         let refusal = complaint(Rendered::new("serin", &site.name, &values).await)?;

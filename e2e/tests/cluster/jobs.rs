@@ -32,25 +32,37 @@ fn cron_job(name: &str, exit_code: Option<u8>) -> Result<Value> {
 
 /// The part of a spec that runs each of these CronJobs at its time.
 fn with(interval: &str, jobs: &[(&str, &str)]) -> Value {
-    let jobs: Vec<_> = jobs.iter().map(|(name, when)| json!({"name": name, "cronJob": name, "when": when})).collect();
+    let jobs: Vec<_> = jobs
+        .iter()
+        .map(|(name, when)| json!({"name": name, "cronJob": name, "when": when}))
+        .collect();
     json!({"analysis": {"interval": interval, "jobs": jobs}})
 }
 
 /// Every pod that a Job has had, oldest first, as it was created.
 fn pods(site: &Site) -> Result<Vec<Value>> {
     let writes = site.cluster.audit.writes(&site.name)?.into_iter();
-    let created = writes.filter(|it| it.resource == "pods" && it.verb == "create").map(|it| it.object.clone());
-    Ok(created.filter(|pod| pod["metadata"]["labels"][JOB_NAME].is_string()).collect())
+    let created = writes
+        .filter(|it| it.resource == "pods" && it.verb == "create")
+        .map(|it| it.object.clone());
+    Ok(created
+        .filter(|pod| pod["metadata"]["labels"][JOB_NAME].is_string())
+        .collect())
 }
 
 fn ran(site: &Site) -> Result<Vec<String>> {
-    Ok(pods(site)?.iter().map(|pod| text(&pod["spec"]["containers"][0]["name"]).to_owned()).collect())
+    Ok(pods(site)?
+        .iter()
+        .map(|pod| text(&pod["spec"]["containers"][0]["name"]).to_owned())
+        .collect())
 }
 
 async fn is_clean(site: &Site) -> Result<bool> {
-    Ok(site.api.get(kind::CANARY, WEB).await?["status"]["release"]["state"]["jobs"].is_null()
-        && site.api.list(kind::JOB, "").await?.is_empty()
-        && site.api.list(kind::POD, JOB_NAME).await?.is_empty())
+    Ok(
+        site.api.get(kind::CANARY, WEB).await?["status"]["release"]["state"]["jobs"].is_null()
+            && site.api.list(kind::JOB, "").await?.is_empty()
+            && site.api.list(kind::POD, JOB_NAME).await?.is_empty(),
+    )
 }
 
 async fn cleaned_up(site: &Site) -> Result<()> {
@@ -61,15 +73,24 @@ pub async fn each_runs_at_its_time_is_told_of_the_release_and_is_cleaned_up(site
     for (name, exit_code) in [("smoke", Some(0)), ("load", None), ("report", Some(0))] {
         site.api.apply(&cron_job(name, exit_code)?).await?;
     }
-    site.api.dry_run(&serde_saphyr::from_multiple::<Value>(SAMPLE)?.remove(1)).await?;
+    site.api
+        .dry_run(&serde_saphyr::from_multiple::<Value>(SAMPLE)?.remove(1))
+        .await?;
     let spec = with("3s", &[("report", "after"), ("load", "during"), ("smoke", "before")]);
     site.initialized_as(&App::version("v1"), spec).await?;
     site.release(&App::version("v2")).await?;
-    let waiting = site.status("the wait", |it| it.message().contains("for Job smoke to succeed")).await?;
+    let waiting = site
+        .status("the wait", |it| it.message().contains("for Job smoke to succeed"))
+        .await?;
     ensure_eq!(waiting.weight(), 0);
     let end = site.ends_in("Succeeded").await?;
-    let scenario =
-        ["Job smoke succeeded", "canary weight 50", "Job load started", "completed!", "Job report succeeded"];
+    let scenario = [
+        "Job smoke succeeded",
+        "canary weight 50",
+        "Job load started",
+        "completed!",
+        "Job report succeeded",
+    ];
     site.announced(&scenario).await?;
     cleaned_up(site).await?;
 
@@ -80,8 +101,20 @@ pub async fn each_runs_at_its_time_is_told_of_the_release_and_is_cleaned_up(site
         let env: BTreeMap<_, _> = env.map(|it| (text(&it["name"]), text(&it["value"]))).collect();
         let told = ["CANARY", "NAMESPACE", "CANARY_ADDRESS", "REVISION", "OUTCOME"]
             .map(|name| env.get(format!("SERIN_{name}").as_str()).copied());
-        let (address, revision) = (format!("web-canary.{}:80", site.name), end.field("lastAppliedSpec").as_str());
-        ensure_eq!(told, [Some(WEB), Some(site.name.as_str()), Some(address.as_str()), revision, outcome]);
+        let (address, revision) = (
+            format!("web-canary.{}:80", site.name),
+            end.field("lastAppliedSpec").as_str(),
+        );
+        ensure_eq!(
+            told,
+            [
+                Some(WEB),
+                Some(site.name.as_str()),
+                Some(address.as_str()),
+                revision,
+                outcome
+            ]
+        );
     }
     let before = site.operator_calls()?.len();
     site.serve_for(3).await?;
@@ -97,11 +130,19 @@ pub async fn a_failure_or_a_denial_ends_the_release_in_its_own_words(site: &mut 
     site.initialized_as(&App::version("v1"), json!({})).await?;
     let cases = [
         ("v2", ("broken", "during"), "Job broken failed: BackoffLimitExceeded"),
-        ("v3", ("refused", "before"), "is forbidden: no PriorityClass with name unheard-of"),
+        (
+            "v3",
+            ("refused", "before"),
+            "is forbidden: no PriorityClass with name unheard-of",
+        ),
         ("v4", ("broken", "before"), Refusal::MESSAGE),
     ];
     for (version, job, words) in cases {
-        let policy = if words == Refusal::MESSAGE { Some(site.refuse("jobs", "").await?) } else { None };
+        let policy = if words == Refusal::MESSAGE {
+            Some(site.refuse("jobs", "").await?)
+        } else {
+            None
+        };
         site.apply(&fixtures::one_step(with("10m", &[job]))?).await?;
         site.release(&App::version(version)).await?;
         site.runs_to("Failed").await?.says(&[words])?;
@@ -118,13 +159,20 @@ pub async fn a_kill_after_each_write_starts_none_twice(site: &mut Site) -> Resul
     site.api.apply(&cron_job("smoke", Some(0))?).await?;
     site.api.apply(&cron_job("report", Some(0))?).await?;
     let proxy = site.operator.behind_proxy().await?;
-    site.initialized_as(&App::version("v1"), with("1s", &[("smoke", "before"), ("report", "after")])).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        with("1s", &[("smoke", "before"), ("report", "after")]),
+    )
+    .await?;
     proxy.set(Interference::WithholdReply);
     site.release(&App::version("v2")).await?;
     for kills in 0.. {
         ensure!(kills < 150, "the release had not ended after {kills} kills");
         let is_over = async || anyhow::Ok(ran(site)?.contains(&"report".to_owned()) && is_clean(site).await?);
-        wait::until("a write or the end", async || Ok(proxy.tally().withholding || is_over().await?)).await?;
+        wait::until("a write or the end", async || {
+            Ok(proxy.tally().withholding || is_over().await?)
+        })
+        .await?;
         if !proxy.tally().withholding {
             break;
         }
@@ -137,22 +185,33 @@ pub async fn a_kill_after_each_write_starts_none_twice(site: &mut Site) -> Resul
 }
 
 pub async fn a_cron_job_must_exist_and_opt_in(site: &mut Site) -> Result<()> {
-    site.initialized_as(&App::version("v1"), with("1s", &[("smoke", "before"), ("report", "after")])).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        with("1s", &[("smoke", "before"), ("report", "after")]),
+    )
+    .await?;
     site.release(&App::version("v2")).await?;
     let missing = "CronJob smoke, named in spec.analysis.jobs, does not exist";
-    site.status("the missing CronJob", |it| it.phase() == "Waiting" && it.blocked_by(missing)).await?;
+    site.status("the missing CronJob", |it| {
+        it.phase() == "Waiting" && it.blocked_by(missing)
+    })
+    .await?;
     let mut smoke = cron_job("smoke", Some(0))?;
     smoke["metadata"]["annotations"]["serin.dev/canaries"] = "another".into();
     site.api.apply(&smoke).await?;
     site.api.apply(&cron_job("report", Some(0))?).await?;
-    site.status("the opt-in", |it| it.phase() == "Waiting" && it.blocked_by("does not list web")).await?;
+    site.status("the opt-in", |it| {
+        it.phase() == "Waiting" && it.blocked_by("does not list web")
+    })
+    .await?;
     ensure!(ran(site)?.is_empty());
 
     site.api.apply(&cron_job("smoke", Some(0))?).await?;
     site.phase("Progressing").await?;
     site.api.delete(kind::CRON_JOB, "report").await?;
     site.ends_in("Succeeded").await?;
-    site.announced(&["Job report failed: CronJob report, named in spec.analysis.jobs, does not exist"]).await?;
+    site.announced(&["Job report failed: CronJob report, named in spec.analysis.jobs, does not exist"])
+        .await?;
     cleaned_up(site).await
 }
 
@@ -161,10 +220,18 @@ pub async fn one_that_leaves_the_spec_is_stopped_even_after_a_restart(site: &mut
     site.operator.behind_proxy().await?;
     site.initialized_as(&App::version("v1"), json!({})).await?;
     let user = site.operator.user.clone();
-    let calls = site.cluster.audit.calls(|call| call.user == user && call.group == "batch")?;
-    ensure!(calls.is_empty(), "a Canary without jobs made {} calls for them", calls.len());
+    let calls = site
+        .cluster
+        .audit
+        .calls(|call| call.user == user && call.group == "batch")?;
+    ensure!(
+        calls.is_empty(),
+        "a Canary without jobs made {} calls for them",
+        calls.len()
+    );
 
-    site.apply(&fixtures::one_step(with("10m", &[("load", "during")]))?).await?;
+    site.apply(&fixtures::one_step(with("10m", &[("load", "during")]))?)
+        .await?;
     site.release(&App::version("v2")).await?;
     site.announced(&["Job load started"]).await?;
     let job = site.api.list(kind::JOB, "").await?.pop().context("no Job")?;

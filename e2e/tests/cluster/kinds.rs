@@ -39,7 +39,8 @@ pub async fn a_daemon_set_is_promoted_rolled_back_and_rebuilt(site: &mut Site) -
     site.operator.start().await?;
     site.apply(&daemon_set(&App::version("v1"))?).await?;
     site.api.apply(&fixtures::service()?).await?;
-    site.until("a pod on each node", |world| world.candidate.ready == 4).await?;
+    site.until("a pod on each node", |world| world.candidate.ready == 4)
+        .await?;
     send_traffic_to_the_main_service(site).await?;
     site.apply(&canary(kind::DAEMON_SET)?).await?;
     site.finish_initialization().await?;
@@ -52,14 +53,20 @@ pub async fn a_daemon_set_is_promoted_rolled_back_and_rebuilt(site: &mut Site) -
     site.rests_on("v2").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 60, 0, 60, 0]);
     never_overloaded(site, &release, 4)?;
-    ensure!(is_off(&site.api.get(kind::DAEMON_SET, WEB).await?), "the target is still on");
+    ensure!(
+        is_off(&site.api.get(kind::DAEMON_SET, WEB).await?),
+        "the target is still on"
+    );
 
     site.verify().await?;
     site.traffic.clear();
     let old = site.api.get(kind::DAEMON_SET, PRIMARY).await?;
     site.api.delete(kind::DAEMON_SET, PRIMARY).await?;
     let rebuilt = |it: &Value| it["metadata"]["uid"] != old["metadata"]["uid"] && it["status"]["numberAvailable"] == 4;
-    let new = site.api.once(kind::DAEMON_SET, PRIMARY, "to be rebuilt with 4 pods", rebuilt).await?;
+    let new = site
+        .api
+        .once(kind::DAEMON_SET, PRIMARY, "to be rebuilt with 4 pods", rebuilt)
+        .await?;
     ensure_eq!(new["spec"]["template"]["spec"], old["spec"]["template"]["spec"]);
     let timeline = site.timeline()?;
     let mut writes = timeline.moments.iter().filter(|it| it.write.is("daemonsets", PRIMARY));
@@ -74,9 +81,13 @@ pub async fn a_daemon_set_that_never_rolls_is_refused_by_name(site: &mut Site) -
     target["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
     site.apply(&target).await?;
     site.apply(&canary(kind::DAEMON_SET)?).await?;
-    site.status("the strategy to be named", |it| it.blocked_by("OnDelete")).await?;
+    site.status("the strategy to be named", |it| it.blocked_by("OnDelete"))
+        .await?;
     ensure_eq!(site.api.get(kind::DAEMON_SET, PRIMARY).await?, Value::Null);
-    ensure!(!is_off(&site.api.get(kind::DAEMON_SET, WEB).await?), "the target was turned off");
+    ensure!(
+        !is_off(&site.api.get(kind::DAEMON_SET, WEB).await?),
+        "the target was turned off"
+    );
 
     site.apply(&daemon_set(&App::version("v1"))?).await?;
     site.phase("Initialized").await.map(drop)
@@ -85,20 +96,31 @@ pub async fn a_daemon_set_that_never_rolls_is_refused_by_name(site: &mut Site) -
 /// The sample Service as a NodePort, in front of the Deployment `app`.
 fn node_port(app: &str) -> Result<Value> {
     let mut service = fixtures::service()?;
-    merge(&mut service["spec"], json!({"type": "NodePort", "selector": {"app": app}}));
+    merge(
+        &mut service["spec"],
+        json!({"type": "NodePort", "selector": {"app": app}}),
+    );
     Ok(service)
 }
 
 pub async fn a_service_is_promoted_and_rolled_back(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
-    for (name, app) in [("v1", App::version("v1")), ("v2", App::version("v2")), ("v3", App::version("v3").errors(50))] {
+    for (name, app) in [
+        ("v1", App::version("v1")),
+        ("v2", App::version("v2")),
+        ("v3", App::version("v3").errors(50)),
+    ] {
         let mut deployment = fixtures::deployment(&app, site.strategy)?;
         let labels = json!({"app": name});
         let spec =
             json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
         merge(&mut deployment, json!({"metadata": {"name": name}, "spec": spec}));
         site.api.apply(&deployment).await?;
-        site.api.once(kind::DEPLOYMENT, name, "to have its pod", |it| it["status"]["availableReplicas"] == 1).await?;
+        site.api
+            .once(kind::DEPLOYMENT, name, "to have its pod", |it| {
+                it["status"]["availableReplicas"] == 1
+            })
+            .await?;
     }
     site.api.apply(&node_port("v1")?).await?;
     site.apply(&canary(kind::SERVICE)?).await?;
@@ -106,20 +128,28 @@ pub async fn a_service_is_promoted_and_rolled_back(site: &mut Site) -> Result<()
     let allocated = allocations(site).await?;
     let mut distinct = allocated.clone();
     distinct.dedup();
-    ensure!(distinct.len() == 6 && !distinct.contains(&"null".to_owned()), "each needs its own: {allocated:?}");
+    ensure!(
+        distinct.len() == 6 && !distinct.contains(&"null".to_owned()),
+        "each needs its own: {allocated:?}"
+    );
 
     for (app, end) in [("v2", "Succeeded"), ("v3", "Failed")] {
         site.apply(&node_port(app)?).await?;
         site.runs_to(end).await?;
         wait::until("only v2 to answer", async || {
             let batch = site.users()?.next(20).await?;
-            Ok(batch.into_iter().all(|sample| sample.outcome.is_ok_and(|it| it.version == "v2")))
+            Ok(batch
+                .into_iter()
+                .all(|sample| sample.outcome.is_ok_and(|it| it.version == "v2")))
         })
         .await?;
         let primary = site.api.get(kind::SERVICE, PRIMARY).await?;
         ensure_eq!(primary["spec"]["selector"], json!({"app": "v2"}));
         ensure_eq!(text(&primary["metadata"]["labels"]["serin.dev/canary"]), WEB);
-        ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"], json!({"app": app}));
+        ensure_eq!(
+            site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"],
+            json!({"app": app})
+        );
     }
     ensure_eq!(site.timeline()?.shares(), [0, 60, 0, 60, 0]);
     ensure_eq!(allocations(site).await?, allocated);
@@ -129,7 +159,9 @@ pub async fn a_service_is_promoted_and_rolled_back(site: &mut Site) -> Result<()
 /// The address and the node port of every Service, sorted.
 async fn allocations(site: &Site) -> Result<Vec<String>> {
     let services = site.api.list(kind::SERVICE, "").await?;
-    let both = services.iter().flat_map(|it| [&it["spec"]["clusterIP"], &it["spec"]["ports"][0]["nodePort"]]);
+    let both = services
+        .iter()
+        .flat_map(|it| [&it["spec"]["clusterIP"], &it["spec"]["ports"][0]["nodePort"]]);
     let mut allocated: Vec<_> = both.map(Value::to_string).collect();
     allocated.sort();
     Ok(allocated)

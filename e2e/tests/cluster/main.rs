@@ -262,7 +262,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let upsetting = upsetting.into_iter().chain(crowded.map(Test::long));
     let alone = alone.into_iter().map(Test::alone);
     let doubled = under_both_strategies.into_iter().flat_map(Test::under_both_strategies);
-    let light = routers::table()?.into_iter().chain(manifests::releases()?).chain(parity::table()).map(Test::light);
+    let light = routers::table()?
+        .into_iter()
+        .chain(manifests::releases()?)
+        .chain(parity::table())
+        .map(Test::light);
     let tables = plugin::table()
         .chain(protections::table())
         .chain(rollouts::table())

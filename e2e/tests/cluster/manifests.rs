@@ -31,8 +31,16 @@ fn files() -> Result<Vec<(u32, PathBuf)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(env::var_os("SERIN_MANIFESTS").context(NO_FOLDER)?)? {
         let entry = entry?;
-        let number = entry.file_name().to_string_lossy().get(..2).and_then(|it| it.parse().ok());
-        files.extend(number.filter(|number| *number <= LAST_VALID).map(|number| (number, entry.path())));
+        let number = entry
+            .file_name()
+            .to_string_lossy()
+            .get(..2)
+            .and_then(|it| it.parse().ok());
+        files.extend(
+            number
+                .filter(|number| *number <= LAST_VALID)
+                .map(|number| (number, entry.path())),
+        );
     }
     files.sort();
     ensure_eq!(files.len(), LAST_VALID as usize);
@@ -70,15 +78,19 @@ async fn round_trip(site: &Site, file: &Path) -> Result<()> {
 /// The server may add fields, but must keep every one that was written.
 fn keeps(stored: &Value, written: &Value, path: &str) -> Result<()> {
     match (stored, written) {
-        (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().try_for_each(|(key, value)| keeps(&stored[key], value, &format!("{path}.{key}")))
-        }
-        (Value::Array(kept), Value::Array(items)) if kept.len() == items.len() => {
-            kept.iter().zip(items).try_for_each(|(kept, item)| keeps(kept, item, path))
-        }
+        (Value::Object(_), Value::Object(fields)) => fields
+            .iter()
+            .try_for_each(|(key, value)| keeps(&stored[key], value, &format!("{path}.{key}"))),
+        (Value::Array(kept), Value::Array(items)) if kept.len() == items.len() => kept
+            .iter()
+            .zip(items)
+            .try_for_each(|(kept, item)| keeps(kept, item, path)),
         (Value::Number(kept), Value::Number(number)) if kept.as_f64() == number.as_f64() => Ok(()),
         _ => {
-            ensure!(stored == written, "{path} was written as {written} and read as {stored}");
+            ensure!(
+                stored == written,
+                "{path} was written as {written} and read as {stored}"
+            );
             Ok(())
         }
     }
@@ -88,8 +100,9 @@ fn keeps(stored: &Value, written: &Value, path: &str) -> Result<()> {
 pub fn releases() -> Result<Vec<Test>> {
     const NAME: &str = "is_released";
     if env::var_os("SERIN_MANIFESTS").is_none() {
-        let skipped =
-            Test::new(&format!("manifests::each_canary_{NAME}"), |_| Box::pin(async { None.context(NO_FOLDER) }));
+        let skipped = Test::new(&format!("manifests::each_canary_{NAME}"), |_| {
+            Box::pin(async { None.context(NO_FOLDER) })
+        });
         return Ok(vec![skipped]);
     }
     let mut tests = Vec::new();
@@ -97,7 +110,9 @@ pub fn releases() -> Result<Vec<Test>> {
         let canaries = Vec::from_iter(objects(&file)?.into_iter().filter(|object| object["kind"] == "Canary"));
         if !canaries.is_empty() {
             let name = format!("manifests::file_{number:02}_{NAME}");
-            tests.push(Test::new(&name, move |site| Box::pin(release_all(site, canaries.clone()))));
+            tests.push(Test::new(&name, move |site| {
+                Box::pin(release_all(site, canaries.clone()))
+            }));
         }
     }
     Ok(tests)
@@ -105,13 +120,17 @@ pub fn releases() -> Result<Vec<Test>> {
 
 async fn release_all(site: &mut Site, canaries: Vec<Value>) -> Result<()> {
     // The flag that its author would have run with.
-    let kuma_mesh = canaries.iter().find_map(|it| it["metadata"]["annotations"]["kuma.io/mesh"].as_str());
+    let kuma_mesh = canaries
+        .iter()
+        .find_map(|it| it["metadata"]["annotations"]["kuma.io/mesh"].as_str());
     site.operator.flags = vec!["--mesh-provider", if kuma_mesh.is_some() { "kuma" } else { "istio" }];
     if let Some(mesh) = kuma_mesh {
         crate::routers::route_all_of_kuma_mesh(site, mesh).await?;
     }
     site.operator.start().await?;
-    try_join_all(canaries.into_iter().map(|canary| release(site, canary))).await.map(drop)
+    try_join_all(canaries.into_iter().map(|canary| release(site, canary)))
+        .await
+        .map(drop)
 }
 
 /// Only its namespace, its interval and its addresses are changed. Its queries are given a value that passes.
@@ -119,10 +138,20 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
     let (oracle, receiver) = (Oracle::start(&site.cluster.http).await?, Receiver::start().await?);
     let spec = json!({"metricsServer": oracle.url, "analysis": {"interval": "1s"}});
     fixtures::merge(&mut canary, json!({"metadata": {"namespace": site.name}, "spec": spec}));
-    for hook in canary["spec"]["analysis"].get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+    for hook in canary["spec"]["analysis"]
+        .get_mut("webhooks")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         hook["url"] = receiver.hook("", "any")["url"].take();
     }
-    for metric in canary["spec"]["analysis"].get_mut("metrics").and_then(Value::as_array_mut).into_iter().flatten() {
+    for metric in canary["spec"]["analysis"]
+        .get_mut("metrics")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         answer_within_bounds(site, &oracle, metric).await?;
     }
     let (name, spec) = (text(&canary["metadata"]["name"]).to_owned(), canary["spec"].clone());
@@ -131,23 +160,38 @@ async fn release(site: &Site, mut canary: Value) -> Result<()> {
     }
 
     let next = async |what: &str, holds: &dyn Fn(&Status) -> bool| {
-        wait::some(&format!("{name} {what}"), async || Ok(site.statuses(&name)?.into_iter().find(holds))).await
+        wait::some(&format!("{name} {what}"), async || {
+            Ok(site.statuses(&name)?.into_iter().find(holds))
+        })
+        .await
     };
     site.api.apply(&canary).await?;
-    let answer = next("to be initialized or refused", &|it| it.is("Blocked") || it.is("Promoted")).await?;
+    let answer = next("to be initialized or refused", &|it| {
+        it.is("Blocked") || it.is("Promoted")
+    })
+    .await?;
     ensure!(!answer.is("Blocked"), "{name}: {answer}");
 
     let target = &lookup(site, &spec, "v2")?[0];
     let template = json!({"spec": {"template": target["spec"]["template"]}});
-    site.api.patch(kind::DEPLOYMENT, text(&target["metadata"]["name"]), template).await?;
+    site.api
+        .patch(kind::DEPLOYMENT, text(&target["metadata"]["name"]), template)
+        .await?;
     let end = next("to end its release", &|it| matches!(it.phase(), "Succeeded" | "Failed")).await?;
     ensure!(end.phase() == "Succeeded", "{name}: {end}");
-    ensure_eq!(site.timeline_of(text(&spec["targetRef"]["name"]))?.primary_images(), ["demo:v1", "demo:v2"]);
+    ensure_eq!(
+        site.timeline_of(text(&spec["targetRef"]["name"]))?.primary_images(),
+        ["demo:v1", "demo:v2"]
+    );
     Ok(())
 }
 
 async fn answer_within_bounds(site: &Site, oracle: &Oracle, metric: &mut Value) -> Result<()> {
-    let bounds = [&metric["thresholdRange"]["min"], &metric["thresholdRange"]["max"], &metric["threshold"]];
+    let bounds = [
+        &metric["thresholdRange"]["min"],
+        &metric["thresholdRange"]["max"],
+        &metric["threshold"],
+    ];
     let value = bounds.into_iter().find_map(Value::as_f64).unwrap_or(0.0);
     if let Some(query) = metric["query"].as_str() {
         metric["query"] = Oracle::answering(query, value).into();

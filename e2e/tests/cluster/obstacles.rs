@@ -13,10 +13,15 @@ use crate::runner::ensure_eq;
 
 pub async fn a_late_target_is_waited_for(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
-    site.apply(&fixtures::canary(json!({"analysis": {"interval": "10m"}}))?).await?;
-    site.status("the target to be missed", |it| it.blocked_by(WEB) && it.blocked_by("Deployment")).await?;
+    site.apply(&fixtures::canary(json!({"analysis": {"interval": "10m"}}))?)
+        .await?;
+    site.status("the target to be missed", |it| {
+        it.blocked_by(WEB) && it.blocked_by("Deployment")
+    })
+    .await?;
     // No Service either: the operator has to make it.
-    site.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?).await?;
+    site.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?)
+        .await?;
     ensure!(!site.finish_initialization().await?.is("Blocked"));
     site.rests_on("v1").await
 }
@@ -24,8 +29,10 @@ pub async fn a_late_target_is_waited_for(site: &mut Site) -> Result<()> {
 pub async fn a_port_that_cannot_exist_is_named(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
     site.deploy(&App::version("v1")).await?;
-    site.apply(&fixtures::canary(json!({"service": {"targetPort": 70_000}}))?).await?;
-    site.status("the port to be refused", |it| it.blocked_by("service.targetPort")).await?;
+    site.apply(&fixtures::canary(json!({"service": {"targetPort": 70_000}}))?)
+        .await?;
+    site.status("the port to be refused", |it| it.blocked_by("service.targetPort"))
+        .await?;
     site.announced(&["service.targetPort"]).await?;
     ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null());
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["metadata"]["generation"], 1);
@@ -58,7 +65,10 @@ pub async fn an_undecodable_canary_harms_no_other(site: &mut Site) -> Result<()>
     site.api.apply(&broken("watched")?).await?;
     for name in ["listed", "watched"] {
         wait::until(&format!("{name} to name its field"), async || {
-            Ok(site.statuses(name)?.last().is_some_and(|it| it.blocked_by("stepWeight")))
+            Ok(site
+                .statuses(name)?
+                .last()
+                .is_some_and(|it| it.blocked_by("stepWeight")))
         })
         .await?;
     }
@@ -71,11 +81,15 @@ pub async fn an_invalid_edit_holds_a_release_without_traffic(site: &mut Site) ->
     site.initialized(json!({"analysis": {"interval": "10m"}})).await?;
     site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;
-    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 0}}))?).await?;
-    site.status("the field to be named", |it| it.blocked_by("stepWeight")).await?;
-    site.until("the traffic to leave", |world| world.routed == Some(0)).await?;
+    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 0}}))?)
+        .await?;
+    site.status("the field to be named", |it| it.blocked_by("stepWeight"))
+        .await?;
+    site.until("the traffic to leave", |world| world.routed == Some(0))
+        .await?;
 
-    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 60}}))?).await?;
+    site.apply(&fixtures::canary(json!({"analysis": {"stepWeight": 60}}))?)
+        .await?;
     ensure!(!site.ends_in("Succeeded").await?.is("Blocked"));
     site.rests_on("v2").await
 }
@@ -84,7 +98,10 @@ pub async fn an_invalid_label_does_not_stop_a_rollback(site: &mut Site) -> Resul
     site.initialized(json!({})).await?;
     site.release(&App::version("v2").errors(50)).await?;
     site.candidate_answers("v2").await?;
-    site.apply(&fixtures::canary(json!({"service": {"apex": {"labels": {"team": "not a label!"}}}}))?).await?;
+    site.apply(&fixtures::canary(
+        json!({"service": {"apex": {"labels": {"team": "not a label!"}}}}),
+    )?)
+    .await?;
     site.ends_in("Failed").await?;
     site.rests_on("v1").await
 }

@@ -19,20 +19,33 @@ pub async fn last_words(site: &mut Site) -> Result<String> {
     let output = tokio::time::timeout(PATIENCE, site.operator.command().await?.output()).await;
     let output = output.context("the operator kept running")??;
     let said = String::from_utf8([output.stdout, output.stderr].concat())?;
-    ensure!(output.status.code().is_some_and(|code| code != 0), "{}: {said}", output.status);
+    ensure!(
+        output.status.code().is_some_and(|code| code != 0),
+        "{}: {said}",
+        output.status
+    );
     let line: Value = serde_json::from_str(&said).with_context(|| format!("not one line: {said}"))?;
     Ok(line["msg"].as_str().context("no message")?.into())
 }
 
 /// Runs the command that `message` gives between backticks.
 pub async fn follow_advice(message: &str) -> Result<()> {
-    shell(message.split('`').nth(1).with_context(|| format!("no command in: {message}"))?).await.map(drop)
+    shell(
+        message
+            .split('`')
+            .nth(1)
+            .with_context(|| format!("no command in: {message}"))?,
+    )
+    .await
+    .map(drop)
 }
 
 pub async fn a_missing_crd_gives_one_line_with_the_cure(site: &mut Site) -> Result<()> {
     kubectl(&["delete", "crd", CANARY_CRD]).await?;
     let line = last_words(site).await?;
-    let cured = follow_advice(&line).await.and(kubectl(&["get", "crd", CANARY_CRD]).await);
+    let cured = follow_advice(&line)
+        .await
+        .and(kubectl(&["get", "crd", CANARY_CRD]).await);
     site.cluster.install_crds().await?;
     ensure!(line.contains(CANARY_CRD), "{line}");
     cured.map(drop)
@@ -42,7 +55,10 @@ pub async fn an_outdated_crd_gives_one_line_with_the_cure(site: &mut Site) -> Re
     let mut crd = site.cluster.api.get(CRD, CANARY_CRD).await?;
     let spec = json!({"x-kubernetes-validations": null, "properties": {"kstatus": null}});
     let older = json!({"spec": spec, "status": {"properties": {"release": null}}});
-    fixtures::merge(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"], older);
+    fixtures::merge(
+        &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"],
+        older,
+    );
     site.cluster.api.replace(&crd).await?;
     let is_published = async || Ok(kubectl(&["explain", "canaries.spec.kstatus"]).await.is_err());
     wait::until("the older schema to be published", is_published).await?;
@@ -51,10 +67,19 @@ pub async fn an_outdated_crd_gives_one_line_with_the_cure(site: &mut Site) -> Re
 
     let line = last_words(site).await?;
     follow_advice(&line).await?;
-    ensure!(line.contains("they lack Canary.status.release, Canary.spec.kstatus; run"), "{line}");
+    ensure!(
+        line.contains("they lack Canary.status.release, Canary.spec.kstatus; run"),
+        "{line}"
+    );
     site.operator.start().await?;
-    site.status("what was stored before to be blocked", |it| it.blocked_by("service.port")).await?;
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}})).await.map(drop)
+    site.status("what was stored before to be blocked", |it| {
+        it.blocked_by("service.port")
+    })
+    .await?;
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}}))
+        .await
+        .map(drop)
 }
 
 pub async fn missing_permissions_are_named_with_the_command_that_grants_them(site: &mut Site) -> Result<()> {
@@ -69,11 +94,21 @@ pub async fn missing_permissions_are_named_with_the_command_that_grants_them(sit
         }
     }
     site.api.replace(&role).await?;
-    let (name, account) = (site.name.clone(), format!("system:serviceaccount:{}:{}", site.name, site.operator.user));
+    let (name, account) = (
+        site.name.clone(),
+        format!("system:serviceaccount:{}:{}", site.name, site.operator.user),
+    );
     let may = async |verb, what| {
-        Ok(kubectl(&["auth", "can-i", verb, "canaries", what, "-n", &name, "--as", &account]).await.is_ok())
+        Ok(
+            kubectl(&["auth", "can-i", verb, "canaries", what, "-n", &name, "--as", &account])
+                .await
+                .is_ok(),
+        )
     };
-    wait::until("the role to shrink", async || may("list", "--quiet").await.map(|may| !may)).await?;
+    wait::until("the role to shrink", async || {
+        may("list", "--quiet").await.map(|may| !may)
+    })
+    .await?;
 
     let line = last_words(site).await?;
     let lacks = format!(
@@ -81,9 +116,15 @@ pub async fn missing_permissions_are_named_with_the_command_that_grants_them(sit
     );
     ensure!(line.contains(&lacks), "{line}");
     follow_advice(&line).await?;
-    wait::until("the grants to take effect", async || may("update", "--subresource=status").await).await?;
+    wait::until("the grants to take effect", async || {
+        may("update", "--subresource=status").await
+    })
+    .await?;
     site.initialized(json!({})).await?;
-    ensure!(!site.operator.output().contains("may not"), "the chart's role lacks something");
+    ensure!(
+        !site.operator.output().contains("may not"),
+        "the chart's role lacks something"
+    );
     Ok(())
 }
 
@@ -98,7 +139,10 @@ pub async fn an_unreachable_api_server_gives_one_line(site: &mut Site) -> Result
 pub async fn one_operator_serves_every_namespace(site: &mut Site) -> Result<()> {
     async fn ship(site: &mut Site, app: App, outcome: &str, rest: &str) -> Result<()> {
         site.deploy(&App::version("v1")).await?;
-        site.apply(&fixtures::canary(json!({"provider": null, "analysis": {"stepWeight": 60}}))?).await?;
+        site.apply(&fixtures::canary(
+            json!({"provider": null, "analysis": {"stepWeight": 60}}),
+        )?)
+        .await?;
         site.finish_initialization().await?;
         site.release(&app).await?;
         site.runs_to(outcome).await?;
@@ -113,7 +157,10 @@ pub async fn one_operator_serves_every_namespace(site: &mut Site) -> Result<()> 
     );
     let verdict = other.verify().await;
     other.close().await?;
-    ensure!(!site.operator.output().contains("may not"), "the chart's ClusterRole lacks something");
+    ensure!(
+        !site.operator.output().contains("may not"),
+        "the chart's ClusterRole lacks something"
+    );
     good.and(bad.and(verdict).context("in the other namespace"))
 }
 
@@ -128,7 +175,10 @@ pub async fn it_serves_health_and_metrics_and_stops_cleanly(site: &mut Site) -> 
     exports(site, "flagger_info", "mesh_provider=\"traefik\"", |it| it == 1.0).await?;
     exports(site, "flagger_canary_total", &site.name, |it| it == 1.0).await?;
     exports(site, "flagger_canary_status", "name=\"web\"", |it| it == 1.0).await?;
-    exports(site, "flagger_canary_weight", "workload=\"web-primary\"", |it| it == 100.0).await?;
+    exports(site, "flagger_canary_weight", "workload=\"web-primary\"", |it| {
+        it == 100.0
+    })
+    .await?;
     exports(site, "flagger_canary_successes_total", "\"completed\"", |it| it == 1.0).await?;
     exports(site, "flagger_canary_metric_analysis", "success-rate", |it| it == 100.0).await?;
     exports(site, "flagger_canary_duration_seconds_count", "", |it| it > 0.0).await?;
@@ -141,10 +191,17 @@ pub async fn it_serves_health_and_metrics_and_stops_cleanly(site: &mut Site) -> 
 }
 
 async fn exports(site: &Site, prefix: &str, part: &str, good: fn(f64) -> bool) -> Result<()> {
-    wait::until(&format!("a series {prefix} with {part} and the right value"), async || {
-        let page = site.operator.get("/metrics").await?;
-        let series = page.lines().filter(|line| line.starts_with(prefix) && line.contains(part));
-        Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).any(good))
-    })
+    wait::until(
+        &format!("a series {prefix} with {part} and the right value"),
+        async || {
+            let page = site.operator.get("/metrics").await?;
+            let series = page
+                .lines()
+                .filter(|line| line.starts_with(prefix) && line.contains(part));
+            Ok(series
+                .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+                .any(good))
+        },
+    )
     .await
 }

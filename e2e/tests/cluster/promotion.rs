@@ -34,7 +34,17 @@ pub async fn a_good_version_is_promoted_step_by_step(site: &mut Site) -> Result<
     let statuses = site.statuses(WEB)?;
     let mut phases: Vec<_> = statuses.iter().map(|status| status.phase()).collect();
     phases.dedup();
-    ensure_eq!(phases, ["Initializing", "Initialized", "Progressing", "Promoting", "Finalising", "Succeeded"]);
+    ensure_eq!(
+        phases,
+        [
+            "Initializing",
+            "Initialized",
+            "Progressing",
+            "Promoting",
+            "Finalising",
+            "Succeeded"
+        ]
+    );
     site.announced(&[
         "New revision detected! Scaling up {}",
         "Starting canary analysis for {}",
@@ -48,11 +58,13 @@ pub async fn a_good_version_is_promoted_step_by_step(site: &mut Site) -> Result<
 }
 
 pub async fn traffic_returns_in_steps(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"analysis": {"stepWeight": 60, "stepWeightPromotion": 25}})).await?;
+    site.initialized(json!({"analysis": {"stepWeight": 60, "stepWeightPromotion": 25}}))
+        .await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 60, 35, 10, 0]);
-    site.announced(&["Advance {} primary weight 65", "Advance {} primary weight 90"]).await?;
+    site.announced(&["Advance {} primary weight 65", "Advance {} primary weight 90"])
+        .await?;
     site.rests_on("v2").await
 }
 
@@ -82,7 +94,8 @@ pub async fn blue_green_needs_no_router(site: &mut Site) -> Result<()> {
     let leaked = analysis.flat_map(|it| it.outcome).any(|answer| answer.version != "v1");
     ensure!(!leaked, "users met v2 during its analysis");
     ensure_eq!(site.api.list(kind::ROUTE, "").await?.len(), 0);
-    site.announced(&["Advance {} canary iteration 1/2", "Advance {} canary iteration 2/2"]).await?;
+    site.announced(&["Advance {} canary iteration 1/2", "Advance {} canary iteration 2/2"])
+        .await?;
     site.rests_on("v2").await
 }
 
@@ -93,16 +106,21 @@ pub async fn skipping_analysis_still_waits_for_pods(site: &mut Site) -> Result<(
     let end = site.runs_to("Succeeded").await?;
     let timeline = site.timeline()?;
     let then = timeline.moments.iter().find(|it| it.write.revision == end.0.revision);
-    ensure!(then.is_some_and(|it| it.world.stable.ready >= 4), "it did not wait for the primary");
+    ensure!(
+        then.is_some_and(|it| it.world.stable.ready >= 4),
+        "it did not wait for the primary"
+    );
     ensure_eq!(*end.field("failedChecks"), 0);
-    site.announced(&["Promotion completed! Canary analysis was skipped for {}"]).await?;
+    site.announced(&["Promotion completed! Canary analysis was skipped for {}"])
+        .await?;
     site.rests_on("v2").await
 }
 
 pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Result<()> {
     const DEADLINE: i64 = 12;
     site.strategy = Strategy::Recreate;
-    site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}})).await?;
+    site.initialized(json!({"progressDeadlineSeconds": DEADLINE, "analysis": {"stepWeight": 60}}))
+        .await?;
     let stuck = site.inject_fault(PRIMARY, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
     let promoting = site.phase("Promoting").await?;
@@ -112,7 +130,10 @@ pub async fn a_stalled_promotion_keeps_the_healthy_pods(site: &mut Site) -> Resu
     ensure_eq!(stalled.weight(), 100);
     // Times in a status are whole seconds.
     let waited = stalled.0.at.duration_since(promoting.0.at).as_secs();
-    ensure!((DEADLINE - 1..2 * DEADLINE).contains(&waited), "it stalled after {waited}s");
+    ensure!(
+        (DEADLINE - 1..2 * DEADLINE).contains(&waited),
+        "it stalled after {waited}s"
+    );
     site.until("the candidate alone to serve", |world| {
         (world.candidate.ready, world.stable.ready) == (4, 0) && !world.has_traffic(Side::Stable)
     })

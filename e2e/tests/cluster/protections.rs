@@ -47,7 +47,11 @@ fn budget(name: &str, selector: Value) -> Value {
 }
 
 fn policy(name: &str, subject: &str, peer: Value) -> Value {
-    object(NETWORK, name, json!({"podSelector": app(subject), "ingress": [{"from": [peer]}]}))
+    object(
+        NETWORK,
+        name,
+        json!({"podSelector": app(subject), "ingress": [{"from": [peer]}]}),
+    )
 }
 
 /// Applies a target of three pods, and a Canary with `spec` merged into its own.
@@ -69,7 +73,10 @@ async fn gone(site: &Site, kind: Kind<'_>, name: &str) -> Result<()> {
 /// The place of one of the operator's calls among them all.
 fn place(site: &Site, verb: &str, resource: &str, name: &str) -> Result<usize> {
     let is_it = |call: &Call| call.verb == verb && call.is(resource, name) && call.code < 300;
-    site.operator_calls()?.iter().position(|call| is_it(call)).with_context(|| format!("no {verb} of {name}"))
+    site.operator_calls()?
+        .iter()
+        .position(|call| is_it(call))
+        .with_context(|| format!("no {verb} of {name}"))
 }
 
 /// Asks to evict every pod of the primary at once, and returns how many were let go.
@@ -92,17 +99,28 @@ async fn evict_all(site: &Site) -> Result<usize> {
 pub async fn they_hold_from_before_the_first_pod_until_the_primary_is_gone(site: &mut Site) -> Result<()> {
     site.operator.start().await?;
     site.api.apply(&budget("keep", app(WEB))).await?;
-    site.api.apply(&policy("front", WEB, json!({"podSelector": app("proxy")}))).await?;
-    site.api.apply(&policy("db", "db", json!({"podSelector": app(WEB)}))).await?;
+    site.api
+        .apply(&policy("front", WEB, json!({"podSelector": app("proxy")})))
+        .await?;
+    site.api
+        .apply(&policy("db", "db", json!({"podSelector": app(WEB)})))
+        .await?;
     add_canary(site, json!({"revertOnDeletion": true})).await?;
     ensure!(site.phase("Initialized").await?.is("Protected"));
-    ensure!(site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")), "it was blocked on the way");
+    ensure!(
+        site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")),
+        "it was blocked on the way"
+    );
     let made = place(site, "create", "deployments", PRIMARY)?;
     ensure!(place(site, "create", "poddisruptionbudgets", "keep-web-primary")? < made);
     ensure!(place(site, "create", "networkpolicies", "front-web-primary")? < made);
     ensure!(place(site, "create", "networkpolicies", "db-web-primary-peer")? < made);
 
-    site.api.once(BUDGET, "keep-web-primary", "to be counted", |it| it["status"]["currentHealthy"] == 3).await?;
+    site.api
+        .once(BUDGET, "keep-web-primary", "to be counted", |it| {
+            it["status"]["currentHealthy"] == 3
+        })
+        .await?;
     // A replacement that became ready would earn another eviction.
     let no_new_pods = site.refuse("pods", "").await?;
     ensure_eq!(evict_all(site).await?, 1);
@@ -110,9 +128,16 @@ pub async fn they_hold_from_before_the_first_pod_until_the_primary_is_gone(site:
 
     let peer = json!({"podSelector": app("gateway")});
     site.api.apply(&policy("front", WEB, peer.clone())).await?;
-    site.api.once(NETWORK, "front-web-primary", "to follow", |it| it["spec"]["ingress"][0]["from"][0] == peer).await?;
+    site.api
+        .once(NETWORK, "front-web-primary", "to follow", |it| {
+            it["spec"]["ingress"][0]["from"][0] == peer
+        })
+        .await?;
     site.api.delete(NETWORK, "front-web-primary").await?;
-    ensure_eq!(exists(site, NETWORK, "front-web-primary").await?["spec"]["podSelector"], app(PRIMARY));
+    ensure_eq!(
+        exists(site, NETWORK, "front-web-primary").await?["spec"]["podSelector"],
+        app(PRIMARY)
+    );
     site.api.apply(&budget("mine", app(PRIMARY))).await?;
     gone(site, BUDGET, "keep-web-primary").await?;
 
@@ -135,14 +160,19 @@ pub async fn what_cannot_be_copied_is_refused_before_anything_changes(site: &mut
     other["spec"]["replicas"] = 0.into();
     site.api.apply(&other).await?;
     site.api.apply(&budget("both", any_of(&[WEB, "api"]))).await?;
-    site.api.apply(&policy("front", WEB, json!({"podSelector": app("proxy")}))).await?;
+    site.api
+        .apply(&policy("front", WEB, json!({"podSelector": app("proxy")})))
+        .await?;
     add_canary(site, json!({})).await?;
     let status = site.status("the refusal", |it| it.is("Blocked")).await?;
     status.says(&["PodDisruptionBudget/both", "Deployment api", "app=web-primary"])?;
     site.announced(&["PodDisruptionBudget/both"]).await?;
     let calls = site.operator_calls()?;
     let mut writes = calls.iter().filter(|call| call.is_write() && call.resource != "events");
-    ensure!(writes.all(|call| call.uri.contains("/canaries/web/status")), "something was changed");
+    ensure!(
+        writes.all(|call| call.uri.contains("/canaries/web/status")),
+        "something was changed"
+    );
 
     site.api.apply(&budget("both", any_of(&[WEB, PRIMARY, "api"]))).await?;
     ensure!(!site.phase("Initialized").await?.is("Blocked"));
@@ -158,13 +188,24 @@ pub async fn an_upgrade_isolates_no_primary_and_needs_no_new_permission(site: &m
     // The primary and the role become what they were before there were copies.
     site.operator.terminate().await?;
     site.api
-        .patch(kind::DEPLOYMENT, PRIMARY, json!({"metadata": {"annotations": {"serin.dev/protected": null}}}))
+        .patch(
+            kind::DEPLOYMENT,
+            PRIMARY,
+            json!({"metadata": {"annotations": {"serin.dev/protected": null}}}),
+        )
         .await?;
     site.api.apply(&budget("keep", app(WEB))).await?;
-    site.api.apply(&policy("front", WEB, json!({"podSelector": app("proxy")}))).await?;
+    site.api
+        .apply(&policy("front", WEB, json!({"podSelector": app("proxy")})))
+        .await?;
     let rules = site.api.get(ROLE, &site.operator.user).await?["rules"].take();
     let mut old = rules.clone();
-    for rule in old.as_array_mut().into_iter().flatten().filter(|rule| rule["resources"][0] == "networkpolicies") {
+    for rule in old
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter(|rule| rule["resources"][0] == "networkpolicies")
+    {
         rule["verbs"] = json!(["list"]);
     }
     site.api.patch(ROLE, &site.operator.user, json!({"rules": old})).await?;
@@ -178,19 +219,31 @@ pub async fn an_upgrade_isolates_no_primary_and_needs_no_new_permission(site: &m
     site.phase("Succeeded").await?;
     // A first refusal is taken for an API server that is starting.
     let names_it = |canary: &Value| canary["status"]["conditions"].to_string().contains("networkpolicies");
-    site.api.once(kind::CANARY, WEB, "to name the permission", names_it).await?;
-    site.api.patch(ROLE, &site.operator.user, json!({"rules": rules})).await?;
+    site.api
+        .once(kind::CANARY, WEB, "to name the permission", names_it)
+        .await?;
+    site.api
+        .patch(ROLE, &site.operator.user, json!({"rules": rules}))
+        .await?;
     site.operator.terminate().await?;
     site.operator.start().await?;
 
-    let status = site.status("the report", |it| it.condition("Protected")["reason"] == "NotTurnedOn").await?;
+    let status = site
+        .status("the report", |it| it.condition("Protected")["reason"] == "NotTurnedOn")
+        .await?;
     let message = text(&status.condition("Protected")["message"]);
     site.announced(&[message]).await?;
-    ensure!(site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")), "it was blocked");
+    ensure!(
+        site.statuses(WEB)?.iter().all(|status| !status.is("Blocked")),
+        "it was blocked"
+    );
     ensure_eq!(site.api.list(NETWORK, "").await?.len(), 1);
     shell(message.split('`').nth(1).context("no command")?).await?;
     site.status("the protection", |it| it.is("Protected")).await?;
-    ensure_eq!(site.api.get(NETWORK, "front-web-primary").await?["spec"]["podSelector"], app(PRIMARY));
+    ensure_eq!(
+        site.api.get(NETWORK, "front-web-primary").await?["spec"]["podSelector"],
+        app(PRIMARY)
+    );
     Ok(())
 }
 
@@ -201,7 +254,10 @@ pub async fn other_namespaces_and_later_crds_are_noticed(site: &mut Site) -> Res
     kubectl(&["label", "namespace", &site.name, &format!("team={}", site.name)]).await?;
     site.operator.start_cluster_wide().await?;
     add_canary(site, json!({})).await?;
-    site.status("the refusal", |it| it.blocked_by(&format!("NetworkPolicy/{}/db names", data.name))).await?;
+    site.status("the refusal", |it| {
+        it.blocked_by(&format!("NetworkPolicy/{}/db names", data.name))
+    })
+    .await?;
     kubectl(&["label", "namespace", &site.name, "team-"]).await?;
     site.phase("Initialized").await?;
     ensure_eq!(data.api.list(NETWORK, "").await?.len(), 1);
@@ -211,7 +267,10 @@ pub async fn other_namespaces_and_later_crds_are_noticed(site: &mut Site) -> Res
     crds::install(&site.cluster.api, API_SERVER, &[crds::PROMETHEUS]).await?;
     let spec = json!({"selector": app(WEB), "podMetricsEndpoints": [{"port": "http"}]});
     site.api.apply(&object(MONITOR, "scrape", spec)).await?;
-    ensure_eq!(exists(site, MONITOR, "scrape-web-primary").await?["spec"]["selector"], app(PRIMARY));
+    ensure_eq!(
+        exists(site, MONITOR, "scrape-web-primary").await?["spec"]["selector"],
+        app(PRIMARY)
+    );
     site.api.delete(MONITOR, "scrape").await?;
     gone(site, MONITOR, "scrape-web-primary").await
 }

@@ -28,10 +28,15 @@ pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut
     hooks.set("rollout", Reply::Hang);
     let mut hook = hooks.hook("rollout", "rollout");
     hook["timeout"] = format!("{HOOK_TIMEOUT:?}").into();
-    site.operator.set(json!({"kubeconfigQPS": QPS, "kubeconfigBurst": BURST}));
+    site.operator
+        .set(json!({"kubeconfigQPS": QPS, "kubeconfigBurst": BURST}));
     site.operator.elect();
     // The interval is long enough to fill the bucket.
-    site.initialized_as(&App::version("v1"), json!({"analysis": {"interval": "5s", "webhooks": [hook]}})).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        json!({"analysis": {"interval": "5s", "webhooks": [hook]}}),
+    )
+    .await?;
     site.release(&App::version("v2")).await?;
     let failed = hooks.nth("rollout", 1).await?.at + HOOK_TIMEOUT;
 
@@ -47,11 +52,21 @@ pub async fn under_the_limit_a_rollback_goes_first_and_events_go_last(site: &mut
     let is_backlog = |call: &Call| call.resource == "canaries" && call.name.starts_with("backlog");
     let count =
         |from, to, is: &dyn Fn(&Call) -> bool| calls.iter().filter(|it| it.at > from && it.at < to && is(it)).count();
-    let withdrawn = calls.iter().find(|call| call.resource == "traefikservices").context("no rollback")?.at;
+    let withdrawn = calls
+        .iter()
+        .find(|call| call.resource == "traefikservices")
+        .context("no rollback")?
+        .at;
     let cleared = calls.iter().rfind(|call| is_backlog(call)).context("no backlog")?.at;
-    let (ahead, overtaken) = (count(failed, withdrawn, &is_backlog), count(withdrawn, Timestamp::MAX, &is_backlog));
+    let (ahead, overtaken) = (
+        count(failed, withdrawn, &is_backlog),
+        count(withdrawn, Timestamp::MAX, &is_backlog),
+    );
     // A token that comes while one of the rollback's calls is in flight goes to someone else.
-    ensure!(ahead <= QPS && overtaken > 3 * QPS, "{ahead} calls went ahead of the rollback, and {overtaken} behind it");
+    ensure!(
+        ahead <= QPS && overtaken > 3 * QPS,
+        "{ahead} calls went ahead of the rollback, and {overtaken} behind it"
+    );
     ensure_eq!(count(failed, cleared, &|call| call.resource == "events"), 0);
     println!(
         "At {QPS} calls a second: traffic left {:.2} s after the failed check, behind {ahead} waiting calls and ahead of \
@@ -76,7 +91,13 @@ fn keeps_to_the_rate(began: Timestamp, calls: &[Timestamp]) -> Result<()> {
         most_ahead = most_ahead.max((before + 1) as f64 - earned);
     }
     // One more may have been on its way at the start.
-    ensure!(most_ahead <= (BURST + 1) as f64, "it got {most_ahead:.1} calls ahead of its rate");
-    ensure!(most_ahead > (BURST / 3) as f64, "it got only {most_ahead:.1} calls ahead, so it had no burst");
+    ensure!(
+        most_ahead <= (BURST + 1) as f64,
+        "it got {most_ahead:.1} calls ahead of its rate"
+    );
+    ensure!(
+        most_ahead > (BURST / 3) as f64,
+        "it got only {most_ahead:.1} calls ahead, so it had no burst"
+    );
     Ok(())
 }

@@ -20,19 +20,32 @@ const NAMESPACE: Kind = Kind("v1", "Namespace");
 /// Plays the pod of the Job that `release` starts as it is uninstalled, with that pod's account and arguments.
 async fn play_the_hook(site: &Site, release: &str) -> Result<()> {
     let name = format!("{release}-uninstall");
-    let job = site.api.once(kind::JOB, &name, "to be made", |it| !it.is_null()).await?;
+    let job = site
+        .api
+        .once(kind::JOB, &name, "to be made", |it| !it.is_null())
+        .await?;
     let pod = &job["spec"]["template"]["spec"];
     let token = site.api.token(text(&pod["serviceAccountName"])).await?;
     pki::write_kubeconfig(API_SERVER, &name, &site.name, json!({"token": token}))?;
     let mut serin = Command::new(tools::operator()?);
     serin.args(items(&pod["containers"][0]["args"]).iter().map(text));
-    let output = serin.arg("--kubeconfig").arg(pki::kubeconfig_of(&name)).kill_on_drop(true).output().await?;
+    let output = serin
+        .arg("--kubeconfig")
+        .arg(pki::kubeconfig_of(&name))
+        .kill_on_drop(true)
+        .output()
+        .await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
-    let pod =
-        wait::some("its pod", async || Ok(site.api.list(kind::POD, &format!("job-name={name}")).await?.pop())).await?;
+    let pod = wait::some("its pod", async || {
+        Ok(site.api.list(kind::POD, &format!("job-name={name}")).await?.pop())
+    })
+    .await?;
     let succeeded = json!({"phase": "Succeeded"});
-    site.api.patch_status(kind::POD, text(&pod["metadata"]["name"]), succeeded).await.map(drop)
+    site.api
+        .patch_status(kind::POD, text(&pod["metadata"]["name"]), succeeded)
+        .await
+        .map(drop)
 }
 
 pub async fn after_helm_has_removed_serin_a_canary_goes_and_its_application_serves(site: &mut Site) -> Result<()> {
@@ -48,20 +61,38 @@ pub async fn after_helm_has_removed_serin_a_canary_goes_and_its_application_serv
     let service = site.api.get(kind::SERVICE, WEB).await?;
     let mut managers = items(&service["metadata"]["managedFields"]).to_vec();
     managers.retain(|it| it["manager"] != "serin");
-    let (labels, annotations) = (json!({"serin.dev/held": "true"}), json!({"serin.dev/held-by": WEB, FLUX: null}));
+    let (labels, annotations) = (
+        json!({"serin.dev/held": "true"}),
+        json!({"serin.dev/held-by": WEB, FLUX: null}),
+    );
     let held = json!({"metadata": {"labels": labels, "annotations": annotations, "managedFields": managers}});
     site.api.patch(kind::SERVICE, WEB, held).await?;
 
     let uninstall = ["uninstall", &release, "-n", &site.name];
     tokio::try_join!(helm(&uninstall), play_the_hook(site, &release))?;
-    ensure_eq!(site.api.get(kind::CANARY, WEB).await?["metadata"]["finalizers"], json!([others]));
-    ensure_eq!(site.api.get(Kind("v1", "ServiceAccount"), &format!("{release}-uninstall")).await?, Value::Null);
-    let refusal =
-        apply(site, &[&fixtures::service()?]).await.err().context("an apply left the Service with no pods")?;
+    ensure_eq!(
+        site.api.get(kind::CANARY, WEB).await?["metadata"]["finalizers"],
+        json!([others])
+    );
+    ensure_eq!(
+        site.api
+            .get(Kind("v1", "ServiceAccount"), &format!("{release}-uninstall"))
+            .await?,
+        Value::Null
+    );
+    let refusal = apply(site, &[&fixtures::service()?])
+        .await
+        .err()
+        .context("an apply left the Service with no pods")?;
     ensure!(refusal.to_string().contains(r#"conflict with "serin""#), "{refusal}");
-    ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["metadata"]["annotations"][FLUX], "disabled");
+    ensure_eq!(
+        site.api.get(kind::SERVICE, WEB).await?["metadata"]["annotations"][FLUX],
+        "disabled"
+    );
 
-    site.api.patch(kind::CANARY, WEB, json!({"metadata": {"finalizers": null}})).await?;
+    site.api
+        .patch(kind::CANARY, WEB, json!({"metadata": {"finalizers": null}}))
+        .await?;
     site.api.delete(kind::CANARY, WEB).await?;
     site.serve_for(2).await?;
     ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["deletionTimestamp"].is_null());
@@ -72,7 +103,8 @@ pub async fn a_namespace_that_takes_serin_or_its_role_along_is_not_held_up(site:
     let watched = Site::open(&site.cluster, &format!("{}-watched", site.name)).await?;
     let home = Site::open(&site.cluster, &format!("{}-home", site.name)).await?;
     site.operator.home = home.name.clone();
-    site.operator.set(json!({"namespace": [site.name, watched.name, home.name]}));
+    site.operator
+        .set(json!({"namespace": [site.name, watched.name, home.name]}));
     site.operator.start().await?;
     for place in [&*site, &watched, &home] {
         place.add_neighbour("shop", fixtures::one_step(json!({}))?).await?;
@@ -83,17 +115,29 @@ pub async fn a_namespace_that_takes_serin_or_its_role_along_is_not_held_up(site:
     }
 
     site.cluster.api.delete(NAMESPACE, &watched.name).await?;
-    watched.api.once(kind::CANARY, "shop", "to be let go", |it| !is_held(it)).await?;
-    ensure!(is_held(&site.api.get(kind::CANARY, "shop").await?), "another namespace's Canary was let go");
+    watched
+        .api
+        .once(kind::CANARY, "shop", "to be let go", |it| !is_held(it))
+        .await?;
+    ensure!(
+        is_held(&site.api.get(kind::CANARY, "shop").await?),
+        "another namespace's Canary was let go"
+    );
 
     site.cluster.api.delete(NAMESPACE, &home.name).await?;
     for place in [&*site, &home] {
-        place.api.once(kind::CANARY, "shop", "to be let go", |it| !is_held(it)).await?;
+        place
+            .api
+            .once(kind::CANARY, "shop", "to be let go", |it| !is_held(it))
+            .await?;
     }
     // Its pod would be the first to go.
     site.operator.terminate().await?;
     for name in [&watched.name, &home.name] {
-        site.cluster.api.once(NAMESPACE, name, "to be gone", Value::is_null).await?;
+        site.cluster
+            .api
+            .once(NAMESPACE, name, "to be gone", Value::is_null)
+            .await?;
     }
     Ok(())
 }

@@ -31,23 +31,41 @@ async fn backup_after_a_failure(
     site.operator.start().await?;
     site.api.apply(&config_map("settings", "mode", "a")).await?;
     let first = site.api.apply(&target(&app("v1"))?).await?;
-    site.api.once(Kind::of(&first), WEB, "to be up", |it| it["status"]["availableReplicas"] == 4).await?;
+    site.api
+        .once(Kind::of(&first), WEB, "to be up", |it| {
+            it["status"]["availableReplicas"] == 4
+        })
+        .await?;
     site.apply(&canary).await?;
     site.phase("Initialized").await?;
     for (version, reply, end) in [("v2", Reply::Yes, "Succeeded"), ("v3", Reply::No, "Failed")] {
         hooks.set("rollout", reply);
-        site.patch(Kind::of(&first), json!({"spec": {"template": target(&app(version))?["spec"]["template"]}})).await?;
+        site.patch(
+            Kind::of(&first),
+            json!({"spec": {"template": target(&app(version))?["spec"]["template"]}}),
+        )
+        .await?;
         site.runs_to(end).await?;
     }
 
     let mut objects = Vec::new();
-    for kind in [kind::CANARY, CONFIG_MAP, Kind::of(&first), kind::REVISION, kind::SERVICE, kind::ROUTE] {
+    for kind in [
+        kind::CANARY,
+        CONFIG_MAP,
+        Kind::of(&first),
+        kind::REVISION,
+        kind::SERVICE,
+        kind::ROUTE,
+    ] {
         for mut object in site.api.list(kind, "").await? {
             let [name, labels, annotations] = ["name", "labels", "annotations"].map(|it| object["metadata"][it].take());
             let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
             let cleared = json!({"status": null, "metadata": null, "spec": {"clusterIP": null, "clusterIPs": null}});
             fixtures::merge(&mut object, cleared);
-            fixtures::merge(&mut object, json!({"apiVersion": kind.0, "kind": kind.1, "metadata": metadata}));
+            fixtures::merge(
+                &mut object,
+                json!({"apiVersion": kind.0, "kind": kind.1, "metadata": metadata}),
+            );
             objects.extend((name != "kube-root-ca.crt").then_some(object));
         }
     }
@@ -85,9 +103,14 @@ async fn restore(site: &Site, backup: &[Value], is_next: impl Fn(&Value) -> bool
 
 /// The number and outcome of each entry.
 fn history<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<(u64, String)> {
-    let entries = objects.into_iter().filter(|it| it["metadata"]["labels"]["serin.dev/target"] == WEB);
+    let entries = objects
+        .into_iter()
+        .filter(|it| it["metadata"]["labels"]["serin.dev/target"] == WEB);
     let entry = |it: &Value| {
-        (it["revision"].as_u64().unwrap_or(0), text(&it["metadata"]["annotations"]["serin.dev/outcome"]).to_owned())
+        (
+            it["revision"].as_u64().unwrap_or(0),
+            text(&it["metadata"]["annotations"]["serin.dev/outcome"]).to_owned(),
+        )
     };
     let mut entries = Vec::from_iter(entries.map(entry));
     entries.sort();
@@ -99,7 +122,10 @@ async fn is_as_it_was(site: &mut Site, backup: &[Value]) -> Result<()> {
     ensure_eq!(status.field("release")["state"]["runs"], 3);
     ensure_eq!(history(&site.api.list(kind::REVISION, "").await?), history(backup));
     site.has_pods(&[("v2", 4)]).await?;
-    let tried = site.statuses(WEB)?.into_iter().find(|it| !matches!(it.phase(), "" | "Initializing" | "Failed"));
+    let tried = site
+        .statuses(WEB)?
+        .into_iter()
+        .find(|it| !matches!(it.phase(), "" | "Initializing" | "Failed"));
     ensure_eq!(tried.map(|it| it.to_string()), None::<String>);
     Ok(())
 }
@@ -108,7 +134,9 @@ pub async fn a_canary_that_comes_first_waits_and_keeps_its_verdicts_and_history(
     let backup = deployments_backup(site).await?;
     elsewhere(site, async |site| {
         restore(site, &backup, |it| it["metadata"]["labels"][LABEL].is_null()).await?;
-        let status = site.status("it to wait", |it| it.blocked_by("waits for Deployment web-primary")).await?;
+        let status = site
+            .status("it to wait", |it| it.blocked_by("waits for Deployment web-primary"))
+            .await?;
         status.says(&["kubectl annotate canary web", CHECKPOINT])?;
         ensure_eq!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?, Value::Null);
         restore(site, &backup, |it| it["metadata"]["labels"][LABEL].is_string()).await?;
@@ -130,7 +158,8 @@ pub async fn the_users_service_is_waited_for_if_it_comes_last(site: &mut Site) -
     elsewhere(site, async |site| {
         let is_main = |it: &Value| it["kind"] == kind::SERVICE.1 && it["metadata"]["name"] == WEB;
         restore(site, &backup, |it| !is_main(it)).await?;
-        site.status("it to wait", |it| it.blocked_by("waits for Service web")).await?;
+        site.status("it to wait", |it| it.blocked_by("waits for Service web"))
+            .await?;
         restore(site, &backup, is_main).await?;
         is_as_it_was(site, &backup).await?;
         ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["ports"], ports);
@@ -150,7 +179,8 @@ pub async fn objects_that_have_lost_every_tie_are_found_by_their_marks(site: &mu
     elsewhere(site, async |site| {
         let is_users = |it: &Value| ["settings", WEB].contains(&text(&it["metadata"]["name"]));
         restore(site, &backup, is_users).await?;
-        site.status("it to wait", |it| it.blocked_by("restore from backup")).await?;
+        site.status("it to wait", |it| it.blocked_by("restore from backup"))
+            .await?;
         restore(site, &backup, |it| !is_users(it)).await?;
         is_as_it_was(site, &backup).await?;
 
@@ -160,7 +190,15 @@ pub async fn objects_that_have_lost_every_tie_are_found_by_their_marks(site: &mu
         for (kind, left) in [(kind::DEPLOYMENT, 1), (kind::SERVICE, 1), (kind::REVISION, 0)] {
             ensure_eq!(site.api.list(kind, "").await?.len(), left);
         }
-        ensure_eq!(site.api.list(CONFIG_MAP, "").await?.iter().filter(|it| it["immutable"] == true).count(), 0);
+        ensure_eq!(
+            site.api
+                .list(CONFIG_MAP, "")
+                .await?
+                .iter()
+                .filter(|it| it["immutable"] == true)
+                .count(),
+            0
+        );
 
         site.apply(&fixtures::one_step(json!({}))?).await?;
         site.phase("Initialized").await.map(drop)
@@ -182,7 +220,10 @@ pub async fn a_stateful_sets_pods_go_back_to_the_promoted_revision(site: &mut Si
     let backup = backup_after_a_failure(site, target, canary).await?;
     elsewhere(site, async |site| {
         restore(site, &backup, |it| it["kind"] == kind::REVISION.1).await?;
-        restore(site, &backup, |it| ![kind::REVISION.1, kind::CANARY.1].contains(&text(&it["kind"]))).await?;
+        restore(site, &backup, |it| {
+            ![kind::REVISION.1, kind::CANARY.1].contains(&text(&it["kind"]))
+        })
+        .await?;
         site.has_pods(&[("v3", 4)]).await?;
         restore(site, &backup, |it| it["kind"] == kind::CANARY.1).await?;
         is_as_it_was(site, &backup).await?;

@@ -27,23 +27,30 @@ async fn all(site: &Site) -> Result<Vec<Value>> {
 /// Waits for a revision of `version` with this outcome, which is empty during its run.
 async fn recorded(site: &Site, version: &str, outcome: &str) -> Result<Value> {
     let image = format!("\"demo:{version}\"");
-    wait::some(&format!("a revision of {version} with outcome {outcome:?}"), async || {
-        Ok(all(site).await?.into_iter().find(|it| {
-            it["data"].to_string().contains(&image)
-                && text(&it["metadata"]["annotations"]["serin.dev/outcome"]) == outcome
-        }))
-    })
+    wait::some(
+        &format!("a revision of {version} with outcome {outcome:?}"),
+        async || {
+            Ok(all(site).await?.into_iter().find(|it| {
+                it["data"].to_string().contains(&image)
+                    && text(&it["metadata"]["annotations"]["serin.dev/outcome"]) == outcome
+            }))
+        },
+    )
     .await
 }
 
 pub async fn each_run_records_its_template_and_outcome(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"analysis": {"stepWeight": 60, "threshold": 2}})).await?;
+    site.initialized(json!({"analysis": {"stepWeight": 60, "threshold": 2}}))
+        .await?;
     site.release(&app("v2")).await?;
     site.runs_to("Succeeded").await?;
     let promoted = recorded(site, "v2", "Promoted").await?;
     ensure!(promoted["data"].to_string().contains(SCRIPT));
     let primary = site.api.get(kind::DEPLOYMENT, PRIMARY).await?;
-    ensure_eq!(primary["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], SCRIPT);
+    ensure_eq!(
+        primary["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"],
+        SCRIPT
+    );
 
     site.release(&app("v3").errors(50)).await?;
     site.runs_to("Failed").await?;

@@ -33,7 +33,10 @@ pub async fn errors_roll_a_release_back(site: &mut Site) -> Result<()> {
     site.release(&App::version("v2").errors(50)).await?;
     let end = rolled_back(site).await?;
     end.says(&["success rate", "< 99%"])?;
-    ensure!(measured(&end, "< 99%").is_some_and(|rate| (25.0..75.0).contains(&rate)), "{end}");
+    ensure!(
+        measured(&end, "< 99%").is_some_and(|rate| (25.0..75.0).contains(&rate)),
+        "{end}"
+    );
     ensure_eq!(site.timeline()?.shares(), [0, 20, 0]);
     site.announced(&[
         "Halt {} advancement success rate",
@@ -44,7 +47,10 @@ pub async fn errors_roll_a_release_back(site: &mut Site) -> Result<()> {
 
     site.serve_for(3).await?;
     let retried = |it: &Status| it.0.revision > end.0.revision && it.phase() != "Failed";
-    ensure!(!site.statuses(WEB)?.iter().any(retried), "the failed version was tried again");
+    ensure!(
+        !site.statuses(WEB)?.iter().any(retried),
+        "the failed version was tried again"
+    );
     Ok(())
 }
 
@@ -80,12 +86,19 @@ async fn pods_that_never_start_are_explained(site: &mut Site, app: App, why: &st
     site.release(&app).await?;
     rolled_back(site).await?.says(&[why])?;
     ensure_eq!(site.timeline()?.shares(), [0]);
-    ensure_eq!(site.operator_calls()?.iter().filter(|call| call.resource == "pods").count(), 1);
+    ensure_eq!(
+        site.operator_calls()?
+            .iter()
+            .filter(|call| call.resource == "pods")
+            .count(),
+        1
+    );
     site.announced(&["Rolling back {} progress deadline exceeded"]).await
 }
 
 pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Result<()> {
-    site.initialized(json!({"progressDeadlineSeconds": 10, "analysis": {"interval": "10m"}})).await?;
+    site.initialized(json!({"progressDeadlineSeconds": 10, "analysis": {"interval": "10m"}}))
+        .await?;
     site.release(&App::version("v2")).await?;
     site.candidate_answers("v2").await?;
 
@@ -93,17 +106,27 @@ pub async fn a_dead_candidate_loses_its_traffic_at_once(site: &mut Site) -> Resu
     let host = site.users()?.host.clone();
     site.traffic.pop();
     let _crash = site.inject_fault(WEB, "v2", PodFault::Killed);
-    site.until("the traffic to leave", |world| world.routed == Some(0)).await?;
+    site.until("the traffic to leave", |world| world.routed == Some(0))
+        .await?;
     let timeline = site.timeline()?;
     let routed = timeline.moments.iter().filter(|it| it.world.routed == Some(20));
-    let dead = routed.filter(|it| it.world.candidate.ready == 0).map(|it| it.write.at).min();
+    let dead = routed
+        .filter(|it| it.world.candidate.ready == 0)
+        .map(|it| it.write.at)
+        .min();
     let mut routes = timeline.moments.iter().filter(|it| it.write.is("traefikservices", WEB));
     let withdrawn = routes.next_back().map(|it| it.write.at);
-    let late = dead.zip(withdrawn).map(|(dead, withdrawn)| withdrawn.duration_since(dead));
-    ensure!(late.is_none_or(|late| late.as_secs() < 5), "traffic stayed for {late:?}");
+    let late = dead
+        .zip(withdrawn)
+        .map(|(dead, withdrawn)| withdrawn.duration_since(dead));
+    ensure!(
+        late.is_none_or(|late| late.as_secs() < 5),
+        "traffic stayed for {late:?}"
+    );
 
     site.serve_for(1).await?;
-    site.traffic.push(serin_e2e::traffic::Traffic::once_served(&site.cluster.http, &host).await?);
+    site.traffic
+        .push(serin_e2e::traffic::Traffic::once_served(&site.cluster.http, &host).await?);
     rolled_back(site).await.map(drop)
 }
 
@@ -113,10 +136,16 @@ pub async fn a_denied_promotion_fails_with_the_servers_words(site: &mut Site) ->
     site.release(&App::version("v2")).await?;
     rolled_back(site).await?.says(&[Refusal::MESSAGE])?;
     let calls = site.operator_calls()?;
-    let denied = calls.iter().filter(|it| it.is("deployments", PRIMARY) && it.code == 422);
+    let denied = calls
+        .iter()
+        .filter(|it| it.is("deployments", PRIMARY) && it.code == 422);
     // The promotion, and the mark that would head off an earlier one that had timed out.
     ensure_eq!(denied.count(), 2);
     let events = site.events().await?;
-    ensure!(events.iter().any(|event| text(&event["message"]).contains(Refusal::MESSAGE)));
+    ensure!(
+        events
+            .iter()
+            .any(|event| text(&event["message"]).contains(Refusal::MESSAGE))
+    );
     refusal.lift().await
 }

@@ -27,31 +27,51 @@ struct Row {
 }
 
 pub fn table() -> Result<Vec<Test>> {
-    let mut rows =
-        Vec::from(VARIANTS.map(|(sample, provider)| Row { sample: sample.into(), provider: Some(provider) }));
+    let mut rows = Vec::from(VARIANTS.map(|(sample, provider)| Row {
+        sample: sample.into(),
+        provider: Some(provider),
+    }));
     for file in fs::read_dir(tools::repo("config/samples/routers"))? {
-        let sample = file?.path().file_stem().context("no name")?.to_string_lossy().into_owned();
+        let sample = file?
+            .path()
+            .file_stem()
+            .context("no name")?
+            .to_string_lossy()
+            .into_owned();
         rows.push(Row { sample, provider: None });
     }
     rows.sort_by_key(Row::name);
     let test = |row: &Row, name: &str, is_plain: bool| {
         let row = row.clone();
-        Test::new(&format!("routers::{}::{name}", row.name()), move |site| match is_plain {
-            true => Box::pin(a_plain_deletion(site, row.clone())),
-            false => Box::pin(a_whole_life(site, row.clone())),
-        })
+        Test::new(
+            &format!("routers::{}::{name}", row.name()),
+            move |site| match is_plain {
+                true => Box::pin(a_plain_deletion(site, row.clone())),
+                false => Box::pin(a_whole_life(site, row.clone())),
+            },
+        )
     };
-    let lives = rows.iter().map(|row| test(row, "steps_drift_promotion_rollback_rest_and_hand_back", false));
-    Ok(lives.chain(rows.iter().map(|row| test(row, "a_plain_deletion_leaves_nothing", true))).collect())
+    let lives = rows
+        .iter()
+        .map(|row| test(row, "steps_drift_promotion_rollback_rest_and_hand_back", false));
+    Ok(lives
+        .chain(
+            rows.iter()
+                .map(|row| test(row, "a_plain_deletion_leaves_nothing", true)),
+        )
+        .collect())
 }
 
 impl Row {
     fn name(&self) -> String {
-        self.provider.map_or(self.sample.clone(), |provider| format!("{}-as-{provider}", self.sample))
+        self.provider
+            .map_or(self.sample.clone(), |provider| format!("{}-as-{provider}", self.sample))
     }
 
     async fn load(&self, site: &Site) -> Result<Sample> {
-        let provider = self.provider.map_or(json!({}), |provider| json!({"provider": provider}));
+        let provider = self
+            .provider
+            .map_or(json!({}), |provider| json!({"provider": provider}));
         Ok(site.sample(&self.sample).await?.with(provider))
     }
 }
@@ -59,7 +79,11 @@ impl Row {
 /// Kuma's route is in no namespace, so only one site at a time can have the sample's.
 pub async fn turn(sample: &str) -> Option<MutexGuard<'static, ()>> {
     static KUMA: Mutex<()> = Mutex::const_new(());
-    if sample == "kuma" { Some(KUMA.lock().await) } else { None }
+    if sample == "kuma" {
+        Some(KUMA.lock().await)
+    } else {
+        None
+    }
 }
 
 /// Gives `mesh` the TrafficRoute from * to * that Kuma's sample has.
@@ -83,7 +107,11 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
     site.release_image(&sample, "demo:v2").await?;
     site.phase("WaitingPromotion").await?;
     let analysis = &sample.canary["spec"]["analysis"];
-    let steps: &[u8] = if analysis["match"].is_null() { &[0, 20, 40, 60] } else { &[0, 100] };
+    let steps: &[u8] = if analysis["match"].is_null() {
+        &[0, 20, 40, 60]
+    } else {
+        &[0, 100]
+    };
     ensure_eq!(site.candidate_shares()?, steps);
     ensure_eq!(was_mirrored(site)?, analysis["mirror"] == true);
     drift_is_repaired(site, &at_rest).await?;
@@ -114,8 +142,14 @@ async fn a_whole_life(site: &mut Site, row: Row) -> Result<()> {
 
     delete_canary(site).await?;
     for (key, object) in site.routes()? {
-        ensure!(!object["spec"].to_string().contains("-primary"), "{key} still leads to the primary: {object}");
-        ensure!(!object["metadata"].to_string().contains("serin.dev"), "{key} is still marked: {object}");
+        ensure!(
+            !object["spec"].to_string().contains("-primary"),
+            "{key} still leads to the primary: {object}"
+        );
+        ensure!(
+            !object["metadata"].to_string().contains("serin.dev"),
+            "{key} is still marked: {object}"
+        );
     }
     users_objects_are_as_written(site, &sample)?;
     every_write_was_strict_and_valid(site)
@@ -127,7 +161,10 @@ async fn a_plain_deletion(site: &mut Site, row: Row) -> Result<()> {
     site.initialized_from(&sample).await?;
     delete_canary(site).await?;
     let is_users = |it: &Value| sample.objects.iter().any(|users| is_same_object(users, it));
-    wait::until("all that was made to be gone", async || Ok(site.routes()?.values().all(is_users))).await?;
+    wait::until("all that was made to be gone", async || {
+        Ok(site.routes()?.values().all(is_users))
+    })
+    .await?;
     let users = sample.objects.iter().filter(|it| is_a_sites_route(it));
     ensure_eq!(site.routes()?.len(), users.count());
     if row.sample == "knative" {
@@ -139,7 +176,10 @@ async fn a_plain_deletion(site: &mut Site, row: Row) -> Result<()> {
 
 pub async fn delete_canary(site: &Site) -> Result<()> {
     site.api.delete(kind::CANARY, WEB).await?;
-    site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await.map(drop)
+    site.api
+        .once(kind::CANARY, WEB, "to be gone", Value::is_null)
+        .await
+        .map(drop)
 }
 
 fn is_same_object(a: &Value, b: &Value) -> bool {
@@ -148,13 +188,21 @@ fn is_same_object(a: &Value, b: &Value) -> bool {
 
 /// All that a router reads of an object.
 pub fn routing(object: &Value) -> Value {
-    let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    let mut annotations = object["metadata"]["annotations"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     annotations.remove("example.com/note");
     json!({"spec": object["spec"], "annotations": annotations})
 }
 
 fn was_mirrored(site: &Site) -> Result<bool> {
-    let mut writes = site.cluster.audit.writes(&site.name)?.into_iter().filter(|write| write.is_to_route());
+    let mut writes = site
+        .cluster
+        .audit
+        .writes(&site.name)?
+        .into_iter()
+        .filter(|write| write.is_to_route());
     Ok(writes.any(|write| write.object["spec"].to_string().to_lowercase().contains("mirror")))
 }
 
@@ -168,14 +216,26 @@ async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
         let (kind, name) = (Kind::of(before), text(&before["metadata"]["name"]));
         let mut reset = site.api.get(kind, name).await?;
         reset["metadata"]["annotations"] = at_rest[key]["metadata"]["annotations"].clone();
-        for (field, value) in at_rest[key]["spec"].as_object().into_iter().flatten().filter(|it| it.0 != "template") {
+        for (field, value) in at_rest[key]["spec"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|it| it.0 != "template")
+        {
             reset["spec"][field] = value.clone();
         }
-        ensure!(routing(&site.api.replace(&reset).await?) != routing(before), "the reset changed nothing");
-        site.api.once(kind, name, "to be repaired", |live| routing(live) == routing(before)).await?;
+        ensure!(
+            routing(&site.api.replace(&reset).await?) != routing(before),
+            "the reset changed nothing"
+        );
+        site.api
+            .once(kind, name, "to be repaired", |live| routing(live) == routing(before))
+            .await?;
         if before["metadata"]["labels"]["serin.dev/canary"].is_string() {
             site.api.delete(kind, name).await?;
-            site.api.once(kind, name, "to be made again", |live| routing(live) == routing(before)).await?;
+            site.api
+                .once(kind, name, "to be made again", |live| routing(live) == routing(before))
+                .await?;
         }
     }
     Ok(())
@@ -184,7 +244,11 @@ async fn drift_is_repaired(site: &mut Site, at_rest: &Routes) -> Result<()> {
 /// Compares with each as the server first stored it. A Knative Service keeps a list of traffic.
 fn users_objects_are_as_written(site: &Site, sample: &Sample) -> Result<()> {
     let writes = site.cluster.audit.writes(&site.name)?;
-    for users in sample.objects.iter().filter(|it| it["kind"] != "Service" && is_a_sites_route(it)) {
+    for users in sample
+        .objects
+        .iter()
+        .filter(|it| it["kind"] != "Service" && is_a_sites_route(it))
+    {
         let mut versions = writes.iter().filter(|write| is_same_object(users, &write.object));
         let first = routing(&versions.clone().next().context("never written")?.object);
         ensure_eq!(routing(&versions.next_back().context("never written")?.object), first);
@@ -193,9 +257,17 @@ fn users_objects_are_as_written(site: &Site, sample: &Sample) -> Result<()> {
 }
 
 fn every_write_was_strict_and_valid(site: &Site) -> Result<()> {
-    for call in site.operator_calls()?.iter().filter(|call| matches!(call.verb.as_str(), "create" | "patch")) {
+    for call in site
+        .operator_calls()?
+        .iter()
+        .filter(|call| matches!(call.verb.as_str(), "create" | "patch"))
+    {
         ensure!(![400, 422].contains(&call.code), "the server refused {}", call.uri);
-        ensure!(!call.is_to_route() || call.uri.contains("fieldValidation=Strict"), "{} was not strict", call.uri);
+        ensure!(
+            !call.is_to_route() || call.uri.contains("fieldValidation=Strict"),
+            "{} was not strict",
+            call.uri
+        );
     }
     Ok(())
 }

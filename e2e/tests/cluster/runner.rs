@@ -47,7 +47,13 @@ impl Test {
         name: &str,
         body: impl for<'a> Fn(&'a mut Site) -> LocalBoxFuture<'a, Result<()>> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), body: Arc::new(body), strategy: Strategy::default(), places: 2, is_long: false }
+        Self {
+            name: name.into(),
+            body: Arc::new(body),
+            strategy: Strategy::default(),
+            places: 2,
+            is_long: false,
+        }
     }
 
     /// For a test that affects the whole cluster.
@@ -66,7 +72,10 @@ impl Test {
     }
 
     pub fn within(self, module: &str) -> Self {
-        Self { name: format!("{module}::{}", self.name), ..self }
+        Self {
+            name: format!("{module}::{}", self.name),
+            ..self
+        }
     }
 
     pub fn under_both_strategies(self) -> [Self; 2] {
@@ -118,7 +127,9 @@ pub fn run(tests: Vec<Test>) -> Result<ExitCode> {
     }
     if !arguments.list && !chosen.is_empty() {
         sandbox::enter()?;
-        crds::disclaimer(&crds::ROUTERS).into_iter().for_each(|notice| eprintln!("{notice}"));
+        crds::disclaimer(&crds::ROUTERS)
+            .into_iter()
+            .for_each(|notice| eprintln!("{notice}"));
     }
     let shared = Arc::new(Shared {
         runtime: Runtime::new()?,
@@ -169,7 +180,10 @@ impl Shared {
             }
             other => other,
         };
-        self.times.lock().unwrap_or_else(PoisonError::into_inner).push((began.elapsed(), test.name.clone()));
+        self.times
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((began.elapsed(), test.name.clone()));
         outcome.and(site.close().await)
     }
 }

@@ -46,13 +46,20 @@ pub struct Undisturbed {
 impl Scenario {
     /// Starts the operator, and leaves v1 at rest under traffic.
     pub async fn prepare(self, site: &mut Site) -> Result<Backends> {
-        let backends = Backends { hooks: Receiver::start().await?, prometheus: Relay::start().await? };
+        let backends = Backends {
+            hooks: Receiver::start().await?,
+            prometheus: Relay::start().await?,
+        };
         let mut hooks = backends.hooks.hooks(&["rollout", "confirm-promotion", "post-rollout"]);
         hooks[0]["timeout"] = "5s".into();
         // A promotion has to outlast the checks that an outage fails.
         let threshold = if matches!(self, Self::Rollback) { 2 } else { 20 };
         // Such pods stop at once, and operators that keep restarting can leave Traefik seconds behind.
-        let drain = if site.strategy == Strategy::Recreate { "3s" } else { "1s" };
+        let drain = if site.strategy == Strategy::Recreate {
+            "3s"
+        } else {
+            "1s"
+        };
         let canary = fixtures::canary(json!({
             "metricsServer": backends.prometheus.url,
             "analysis": {"stepWeight": FIRST_STEP, "threshold": threshold, "webhooks": hooks, "drain": drain},
@@ -85,8 +92,15 @@ impl Scenario {
             Self::Deletion => canary.is_null(),
         };
         Ok(is_decided
-            && site.operator_calls()?.last().is_some_and(|call| Timestamp::now().duration_since(call.at) > QUIET)
-            && site.own(kind::POD).await?.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()))
+            && site
+                .operator_calls()?
+                .last()
+                .is_some_and(|call| Timestamp::now().duration_since(call.at) > QUIET)
+            && site
+                .own(kind::POD)
+                .await?
+                .iter()
+                .all(|pod| pod["metadata"]["deletionTimestamp"].is_null()))
     }
 
     /// Runs the scenario at a site of its own, unless an earlier test has done so for the same strategy.
@@ -94,13 +108,21 @@ impl Scenario {
     /// The future borrows nothing from `site`, so that the two can be prepared side by side.
     pub fn undisturbed(self, site: &Site) -> impl Future<Output = Result<&'static Undisturbed>> + use<> {
         static PLAYED: [[OnceCell<Undisturbed>; 2]; 3] = [const { [const { OnceCell::const_new() }; 2] }; 3];
-        let (cluster, name, strategy) = (site.cluster.clone(), format!("{}-undisturbed", site.name), site.strategy);
+        let (cluster, name, strategy) = (
+            site.cluster.clone(),
+            format!("{}-undisturbed", site.name),
+            site.strategy,
+        );
         let played = &PLAYED[self as usize][usize::from(strategy == Strategy::Recreate)];
         played.get_or_try_init(move || async move {
             let mut site = Site::open(&cluster, &name).await?;
             site.strategy = strategy;
             let undisturbed = self.play(&mut site).await;
-            let evidence = if undisturbed.is_err() { site.evidence().await? } else { String::new() };
+            let evidence = if undisturbed.is_err() {
+                site.evidence().await?
+            } else {
+                String::new()
+            };
             site.close().await?;
             undisturbed.map_err(|error| anyhow::anyhow!("with no fault: {error:#}\n{evidence}"))
         })
@@ -117,7 +139,10 @@ impl Scenario {
         };
         wait::until("the scenario to end", async || self.is_over(site).await).await?;
         site.verify().await?;
-        Ok(Undisturbed { outcome: site.outcome().await?, kinds_of_write: kinds_of_write(&writes(site, began)?) })
+        Ok(Undisturbed {
+            outcome: site.outcome().await?,
+            kinds_of_write: kinds_of_write(&writes(site, began)?),
+        })
     }
 
     /// Waits for the end, fails unless it is the undisturbed one, and prints `figures` with the requests' fate.
@@ -130,13 +155,18 @@ impl Scenario {
             differences = site.outcome().await?.differences(expected);
             Ok(differences.is_empty())
         };
-        wait::until("the undisturbed outcome", is_same).await.with_context(|| differences.join("\n"))?;
+        wait::until("the undisturbed outcome", is_same)
+            .await
+            .with_context(|| differences.join("\n"))?;
         site.verify().await?;
 
         let requests: usize = site.traffic.iter().map(|stream| stream.samples().len()).sum();
         let dropped: usize = site.traffic.iter().map(|stream| stream.dropped().len()).sum();
         ensure!(requests > 0, "there was no traffic");
-        println!("{self:?}, {:?}: {figures}; {requests} requests, {dropped} dropped", site.strategy);
+        println!(
+            "{self:?}, {:?}: {figures}; {requests} requests, {dropped} dropped",
+            site.strategy
+        );
         Ok(())
     }
 }
@@ -165,5 +195,9 @@ pub fn kinds_of_write(writes: &[Arc<Call>]) -> BTreeSet<String> {
         format!("{} {}/{}{point}", call.verb, call.resource, call.name)
     };
     // Whether a run is ever seen to queue depends on how soon the Deployment controller notices the edit.
-    writes.iter().filter(|call| call.object["status"]["phase"] != "Waiting").map(kind).collect()
+    writes
+        .iter()
+        .filter(|call| call.object["status"]["phase"] != "Waiting")
+        .map(kind)
+        .collect()
 }

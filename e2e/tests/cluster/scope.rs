@@ -24,9 +24,17 @@ fn in_shard(shard: &str, mut canary: Value) -> Value {
 
 /// The apps whose objects `operator` has written.
 fn apps_written(site: &Site, operator: &Operator, since: Timestamp) -> Result<BTreeSet<String>> {
-    let calls = site.cluster.audit.calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
-    let writes = calls.iter().filter(|call| !matches!(call.resource.as_str(), "leases" | "events"));
-    Ok(writes.filter_map(|call| call.name.split('-').next()).map(Into::into).collect())
+    let calls = site
+        .cluster
+        .audit
+        .calls(|call| call.user == operator.user && call.is_write() && call.at > since)?;
+    let writes = calls
+        .iter()
+        .filter(|call| !matches!(call.resource.as_str(), "leases" | "events"));
+    Ok(writes
+        .filter_map(|call| call.name.split('-').next())
+        .map(Into::into)
+        .collect())
 }
 
 pub async fn shards_lead_at_once_and_a_relabelled_release_moves_between_them(site: &mut Site) -> Result<()> {
@@ -41,7 +49,8 @@ pub async fn shards_lead_at_once_and_a_relabelled_release_moves_between_them(sit
     let hooks = Receiver::start().await?;
     hooks.set("confirm-promotion", Reply::No);
     let gated = fixtures::one_step(json!({"analysis": {"webhooks": hooks.hooks(&["confirm-promotion"])}}))?;
-    site.add_neighbour("shop", in_shard("b", fixtures::one_step(json!({}))?)).await?;
+    site.add_neighbour("shop", in_shard("b", fixtures::one_step(json!({}))?))
+        .await?;
     site.add_neighbour("stray", fixtures::one_step(json!({}))?).await?;
     site.deploy(&App::version("v1")).await?;
     site.apply(&in_shard("a", gated)).await?;
@@ -72,7 +81,10 @@ pub async fn shards_lead_at_once_and_a_relabelled_release_moves_between_them(sit
     site.rests_on("v2").await?;
     ensure_eq!(site.timeline()?.shares(), [0, 50, 0]);
     ensure_eq!(apps_written(site, &site.operator, let_go)?, BTreeSet::new());
-    ensure!(apps_written(site, &other, let_go)?.contains(WEB), "the new shard wrote nothing");
+    ensure!(
+        apps_written(site, &other, let_go)?.contains(WEB),
+        "the new shard wrote nothing"
+    );
     ensure_eq!(site.api.get(kind::CANARY, "stray").await?["status"], Value::Null);
     Ok(())
 }
@@ -92,7 +104,9 @@ pub async fn several_namespaces_need_no_rights_outside_them(site: &mut Site) -> 
 }
 
 async fn serves_only_its_namespaces(site: &mut Site, others: &[Site]) -> Result<()> {
-    let [listed, repeated, of_lease] = others else { anyhow::bail!("three more sites are needed") };
+    let [listed, repeated, of_lease] = others else {
+        anyhow::bail!("three more sites are needed")
+    };
     let (user, own) = (site.operator.user.clone(), site.name.clone());
     let watched = [own.as_str(), &listed.name, &repeated.name];
     site.operator.home = of_lease.name.clone();
@@ -101,7 +115,8 @@ async fn serves_only_its_namespaces(site: &mut Site, others: &[Site]) -> Result<
 
     // With config, which is watched only from its first use.
     site.api.apply(&config_map("settings", "mode", "a")).await?;
-    site.initialized_as(&App::version("v1").config_map("settings"), json!({})).await?;
+    site.initialized_as(&App::version("v1").config_map("settings"), json!({}))
+        .await?;
     site.release(&App::version("v2").config_map("settings")).await?;
     for other in [listed, repeated] {
         other.neighbour_is("shop", "Initialized").await?;
@@ -112,11 +127,20 @@ async fn serves_only_its_namespaces(site: &mut Site, others: &[Site]) -> Result<
         other.neighbour_is("shop", "Succeeded").await?;
     }
 
-    let calls = site.cluster.audit.calls(|call| call.user == user && !call.resource.starts_with("selfsubject"))?;
-    let refused: Vec<_> = calls.iter().filter(|call| call.code == 403).map(|call| &call.uri).collect();
+    let calls = site
+        .cluster
+        .audit
+        .calls(|call| call.user == user && !call.resource.starts_with("selfsubject"))?;
+    let refused: Vec<_> = calls
+        .iter()
+        .filter(|call| call.code == 403)
+        .map(|call| &call.uri)
+        .collect();
     ensure!(refused.is_empty(), "it lacked the right to {refused:?}");
     let places = |of_leases: bool| {
-        let calls = calls.iter().filter(|call| !call.resource.is_empty() && (call.resource == "leases") == of_leases);
+        let calls = calls
+            .iter()
+            .filter(|call| !call.resource.is_empty() && (call.resource == "leases") == of_leases);
         calls.map(|call| call.namespace.as_str()).collect::<BTreeSet<_>>()
     };
     ensure_eq!(places(false), BTreeSet::from(watched));

@@ -48,8 +48,14 @@ fn canary(name: &str, target: &str) -> Result<Value> {
 /// Waits until the ready endpoints of `service` are one pod of `workload`.
 async fn leads_to(site: &Site, service: &str, workload: &str) -> Result<()> {
     wait::until(&format!("Service {service} to lead to {workload} alone"), async || {
-        let slices = site.api.list(kind::ENDPOINT_SLICE, &format!("kubernetes.io/service-name={service}")).await?;
-        let ready = slices.iter().flat_map(|it| items(&it["endpoints"])).filter(|it| it["conditions"]["ready"] == true);
+        let slices = site
+            .api
+            .list(kind::ENDPOINT_SLICE, &format!("kubernetes.io/service-name={service}"))
+            .await?;
+        let ready = slices
+            .iter()
+            .flat_map(|it| items(&it["endpoints"]))
+            .filter(|it| it["conditions"]["ready"] == true);
         let owners = ready.filter_map(|it| text(&it["targetRef"]["name"]).rsplitn(3, '-').nth(2));
         Ok(Vec::from_iter(owners) == [workload])
     })
@@ -62,7 +68,11 @@ pub async fn siblings_stay_apart_whatever_the_selector_labels_become(site: &mut 
     for object in [
         workload("one", install("a"), json!({"component": "api"}))?,
         workload("two", install("b"), json!({}))?,
-        workload("worker", json!({"app": "shop", "instance": "a", "component": "worker"}), json!({}))?,
+        workload(
+            "worker",
+            json!({"app": "shop", "instance": "a", "component": "worker"}),
+            json!({}),
+        )?,
         service("one", api.clone())?,
         service("admin", api.clone())?,
         service("two", install("b"))?,
@@ -75,12 +85,19 @@ pub async fn siblings_stay_apart_whatever_the_selector_labels_become(site: &mut 
     for name in ["one", "two"] {
         site.neighbour_is(name, "Initialized").await?;
     }
-    let expected =
-        [("one", "one-primary"), ("one-primary", "one-primary"), ("admin", "one-primary"), ("two", "two-primary")];
+    let expected = [
+        ("one", "one-primary"),
+        ("one-primary", "one-primary"),
+        ("admin", "one-primary"),
+        ("two", "two-primary"),
+    ];
     for (service, workload) in expected {
         leads_to(site, service, workload).await?;
     }
-    ensure_eq!(site.api.get(kind::SERVICE, "one-canary").await?["spec"]["selector"], api);
+    ensure_eq!(
+        site.api.get(kind::SERVICE, "one-canary").await?["spec"]["selector"],
+        api
+    );
 
     site.operator.terminate().await?;
     site.operator.set(json!({"selectorLabels": "instance"}));
@@ -91,11 +108,18 @@ pub async fn siblings_stay_apart_whatever_the_selector_labels_become(site: &mut 
         leads_to(site, service, workload).await?;
     }
     let rebuilt = site.api.get(kind::DEPLOYMENT, "two-primary").await?;
-    ensure_eq!(rebuilt["spec"]["selector"]["matchLabels"], json!({"app": "shop-primary", "instance": "b"}));
+    ensure_eq!(
+        rebuilt["spec"]["selector"]["matchLabels"],
+        json!({"app": "shop-primary", "instance": "b"})
+    );
 
     let opt_out = json!({"metadata": {"annotations": {"serin.dev/canary-only": "true"}}});
     site.api.patch(kind::SERVICE, "late", opt_out).await?;
-    site.api.once(kind::SERVICE, "late", "to be given back", |it| it["spec"]["selector"] == install("b")).await?;
+    site.api
+        .once(kind::SERVICE, "late", "to be given back", |it| {
+            it["spec"]["selector"] == install("b")
+        })
+        .await?;
     Ok(())
 }
 
@@ -104,7 +128,9 @@ pub async fn older_services_are_narrowed_at_once_and_their_primary_by_its_next_p
 ) -> Result<()> {
     let names = ["one", "two"];
     for name in names {
-        site.api.apply(&workload(name, json!({"app": "shop", "instance": name}), json!({}))?).await?;
+        site.api
+            .apply(&workload(name, json!({"app": "shop", "instance": name}), json!({}))?)
+            .await?;
         site.api.apply(&canary(name, name)?).await?;
     }
     site.operator.start().await?;
@@ -115,12 +141,27 @@ pub async fn older_services_are_narrowed_at_once_and_their_primary_by_its_next_p
 
     // As 0.1.0 left it: each selector has one label, and the record has none.
     let mut older = site.api.get(kind::DEPLOYMENT, "one-primary").await?;
-    kubectl(&["delete", "deployment", "one-primary", "-n", &site.name, "--cascade=orphan"]).await?;
-    fixtures::merge(&mut older["metadata"], json!({"uid": null, "resourceVersion": null, "managedFields": null}));
+    kubectl(&[
+        "delete",
+        "deployment",
+        "one-primary",
+        "-n",
+        &site.name,
+        "--cascade=orphan",
+    ])
+    .await?;
+    fixtures::merge(
+        &mut older["metadata"],
+        json!({"uid": null, "resourceVersion": null, "managedFields": null}),
+    );
     older["spec"]["selector"]["matchLabels"] = json!({"app": "shop-primary"});
     site.api.create(&older).await?;
-    site.api.patch(kind::SERVICE, "one", json!({"spec": {"selector": {"instance": null}}})).await?;
-    site.api.patch_status(kind::CANARY, "one", json!({"release": {"selector": null}})).await?;
+    site.api
+        .patch(kind::SERVICE, "one", json!({"spec": {"selector": {"instance": null}}}))
+        .await?;
+    site.api
+        .patch_status(kind::CANARY, "one", json!({"release": {"selector": null}}))
+        .await?;
 
     let pods = async |site: &Site, labels: &str| {
         let pods = site.api.list(kind::POD, labels).await?;
@@ -134,10 +175,19 @@ pub async fn older_services_are_narrowed_at_once_and_their_primary_by_its_next_p
 
     let mut template = older["spec"]["template"]["spec"].take();
     template["containers"][0]["image"] = "demo:v2".into();
-    site.api.patch(kind::DEPLOYMENT, "one", json!({"spec": {"template": {"spec": template}}})).await?;
+    site.api
+        .patch(
+            kind::DEPLOYMENT,
+            "one",
+            json!({"spec": {"template": {"spec": template}}}),
+        )
+        .await?;
     site.neighbour_is("one", "Succeeded").await?;
     let primary = site.api.get(kind::DEPLOYMENT, "one-primary").await?;
-    ensure_eq!(primary["spec"]["selector"]["matchLabels"], json!({"app": "shop-primary", "instance": "one"}));
+    ensure_eq!(
+        primary["spec"]["selector"]["matchLabels"],
+        json!({"app": "shop-primary", "instance": "one"})
+    );
     ensure_eq!(pods(site, others).await?, before[1]);
     leads_to(site, "one", "one-primary").await
 }
@@ -152,18 +202,31 @@ pub async fn what_belongs_to_others_is_refused_and_left_alone(site: &mut Site) -
     let route =
         json!({"apiVersion": kind::ROUTE.0, "kind": kind::ROUTE.1, "metadata": {"name": "routed"}, "spec": foreign});
     let cases = [
-        ("stacked", PRIMARY, vec![], "Deployment web-primary was made by Canary web"),
+        (
+            "stacked",
+            PRIMARY,
+            vec![],
+            "Deployment web-primary was made by Canary web",
+        ),
         (
             "db",
             "db",
             vec![alone("db")?, service("db-primary", json!({"role": "leader"}))?],
             "Service db-primary exists",
         ),
-        ("routed", "routed", vec![alone("routed")?, route], "TraefikService routed exists"),
+        (
+            "routed",
+            "routed",
+            vec![alone("routed")?, route],
+            "TraefikService routed exists",
+        ),
         (
             "twin",
             "twin",
-            vec![alone("twin")?, workload("cron", json!({"app": "twin", "role": "cron"}), json!({}))?],
+            vec![
+                alone("twin")?,
+                workload("cron", json!({"app": "twin", "role": "cron"}), json!({}))?,
+            ],
             "the pods of Deployment cron have all the labels",
         ),
         (
@@ -190,13 +253,17 @@ pub async fn what_belongs_to_others_is_refused_and_left_alone(site: &mut Site) -
         site.says(kind::CANARY, name, words).await?;
     }
     let since = site.operator_calls()?.split_off(calls);
-    let changed = since.iter().find(|call| call.is_write() && !["canaries", "events"].contains(&&*call.resource));
+    let changed = since
+        .iter()
+        .find(|call| call.is_write() && !["canaries", "events"].contains(&&*call.resource));
     ensure!(changed.is_none(), "a refused Canary changed something: {changed:?}");
 
     site.api.delete(kind::DEPLOYMENT, "cron").await?;
     site.api.delete(kind::CANARY, "stacked").await?;
     site.neighbour_is("twin", "Initialized").await?;
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"targetRef": {"name": "green"}}})).await?;
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"targetRef": {"name": "green"}}}))
+        .await?;
     site.says(kind::CANARY, WEB, "Deployment web rests at zero").await?;
     leads_to(site, WEB, PRIMARY).await
 }

@@ -17,7 +17,8 @@ use crate::{election::LEASE, runner::ensure_eq};
 
 /// Leaves `app` at its first step for longer than a test lasts, and returns its revision.
 async fn hold_at_first_step(site: &mut Site, app: fn(&str) -> App) -> Result<String> {
-    site.initialized_as(&app("v1"), json!({"analysis": {"interval": "10m"}})).await?;
+    site.initialized_as(&app("v1"), json!({"analysis": {"interval": "10m"}}))
+        .await?;
     site.release(&app("v2")).await?;
     let status = site.status("the first step", |it| it.weight() == 20).await?;
     shares_become(site, &[0, 20]).await?;
@@ -32,12 +33,18 @@ async fn abort(site: &mut Site, revision: &str) -> Result<()> {
 /// Returns how long that took.
 async fn shares_become(site: &Site, shares: &[u8]) -> Result<Duration> {
     let began = Instant::now();
-    wait::until(&format!("the shares to be {shares:?}"), async || Ok(site.timeline()?.shares() == shares)).await?;
+    wait::until(&format!("the shares to be {shares:?}"), async || {
+        Ok(site.timeline()?.shares() == shares)
+    })
+    .await?;
     Ok(began.elapsed())
 }
 
 async fn exports(site: &Site, line: &str) -> Result<()> {
-    wait::until(line, async || Ok(site.operator.get("/metrics").await?.lines().any(|it| it == line))).await
+    wait::until(line, async || {
+        Ok(site.operator.get("/metrics").await?.lines().any(|it| it == line))
+    })
+    .await
 }
 
 pub async fn an_abort_waits_for_no_list_of_secrets_and_the_hung_list_is_reported(site: &mut Site) -> Result<()> {
@@ -52,7 +59,10 @@ pub async fn an_abort_waits_for_no_list_of_secrets_and_the_hung_list_is_reported
     println!("Hung list: the route was written {took:.1?} after the restart");
 
     exports(site, r#"serin_watch_healthy{resource="secrets"} 0"#).await?;
-    wait::until("it to be unready", async || Ok(site.operator.get("/readyz").await.is_err())).await?;
+    wait::until("it to be unready", async || {
+        Ok(site.operator.get("/readyz").await.is_err())
+    })
+    .await?;
     site.operator.get("/healthz").await?;
     proxy.set(Interference::None);
     exports(site, r#"serin_watch_healthy{resource="secrets"} 1"#).await?;
@@ -69,7 +79,10 @@ pub async fn a_leader_outlasts_an_outage_says_so_meanwhile_and_then_rolls_back(s
     proxy.set(Interference::Outage);
     abort(site, &revision).await?;
     exports(site, "serin_leader 0").await?;
-    ensure!(site.operator.get("/readyz").await.is_err(), "it is ready, and cannot write");
+    ensure!(
+        site.operator.get("/readyz").await.is_err(),
+        "it is ready, and cannot write"
+    );
     site.serve_for(15).await?;
     exports(site, r#"serin_watch_healthy{resource="canaries.flagger.app"} 0"#).await?;
 

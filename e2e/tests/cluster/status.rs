@@ -26,11 +26,17 @@ async fn pipeline(site: &mut Site, app: &App) -> Result<Status> {
 
 /// The first status from `ended` on that is `Ready`, which must follow the target's scale-down.
 async fn once_ready(site: &mut Site, ended: Status) -> Result<Status> {
-    let ready = if ended.is("Ready") { ended } else { site.status("Ready", |it| it.is("Ready")).await? };
+    let ready = if ended.is("Ready") {
+        ended
+    } else {
+        site.status("Ready", |it| it.is("Ready")).await?
+    };
     // The log is in the order of replies, so the earlier write may yet be missing from it.
     wait::until("a target that was scaled down before Ready", async || {
         let writes = site.cluster.audit.writes(&site.name)?;
-        let before = writes.iter().rfind(|it| it.is("deployments", WEB) && it.revision < ready.0.revision);
+        let before = writes
+            .iter()
+            .rfind(|it| it.is("deployments", WEB) && it.revision < ready.0.revision);
         Ok(before.map(|it| &it.object).is_some_and(|target| {
             let is_observed = target["status"]["observedGeneration"] == target["metadata"]["generation"];
             is_observed && target["spec"]["replicas"] == 0 && target["status"]["replicas"].is_null()
@@ -41,7 +47,9 @@ async fn once_ready(site: &mut Site, ended: Status) -> Result<Status> {
 }
 
 pub async fn it_says_which_change_it_describes(site: &mut Site) -> Result<()> {
-    let initialized = site.initialized(json!({"kstatus": true, "analysis": {"stepWeight": 60}})).await?;
+    let initialized = site
+        .initialized(json!({"kstatus": true, "analysis": {"stepWeight": 60}}))
+        .await?;
     let start = once_ready(site, initialized).await?;
     ensure!(!start.is("Reconciling") && !start.is("Stalled"));
     ensure_eq!(*start.field("observedGeneration"), 1);
@@ -52,16 +60,25 @@ pub async fn it_says_which_change_it_describes(site: &mut Site) -> Result<()> {
 
     let stricter = json!({"spec": {"analysis": {"threshold": 2}}});
     site.api.patch(kind::CANARY, WEB, stricter).await?;
-    site.status("the Canary's edit to be observed", |it| it.field("observedGeneration") == 2).await?;
+    site.status("the Canary's edit to be observed", |it| {
+        it.field("observedGeneration") == 2
+    })
+    .await?;
 
     let bad = pipeline(site, &App::version("v3").errors(50)).await?;
     let ready = bad.condition("Ready");
-    ensure!(bad.phase() == "Failed" && ready["status"] == "False" && bad.is("Stalled"), "{bad}");
+    ensure!(
+        bad.phase() == "Failed" && ready["status"] == "False" && bad.is("Stalled"),
+        "{bad}"
+    );
     ensure!(!text(&ready["reason"]).is_empty() && text(&ready["message"]).contains("success rate"));
 
     for status in site.statuses(WEB)? {
         let running = matches!(status.phase(), "Progressing" | "Promoting" | "Finalising");
-        ensure!(!running || (!status.is("Ready") && status.is("Reconciling")), "{status}");
+        ensure!(
+            !running || (!status.is("Ready") && status.is("Reconciling")),
+            "{status}"
+        );
         ensure!(!(status.is("Reconciling") && status.is("Stalled")), "{status}");
     }
     Ok(())
@@ -77,11 +94,17 @@ pub async fn kubectl_shows_phase_and_weight(site: &mut Site) -> Result<()> {
     site.release(&App::version("v2")).await?;
     site.announced(&["Advance {} canary weight 20"]).await?;
     let row = kubectl(&["get", &namespace, "canaries", "--no-headers"]).await?;
-    ensure_eq!(row.split_whitespace().take(3).collect::<Vec<_>>(), [WEB, "Progressing", "20"]);
+    ensure_eq!(
+        row.split_whitespace().take(3).collect::<Vec<_>>(),
+        [WEB, "Progressing", "20"]
+    );
     let described = kubectl(&["describe", &namespace, "canary", WEB]).await?;
     ensure!(described.contains("canary weight 20"), "{described}");
     let explained = kubectl(&["explain", "canary.spec.analysis.stepWeight"]).await?;
-    ensure!(explained.contains("DESCRIPTION") && !explained.contains("<empty>"), "{explained}");
+    ensure!(
+        explained.contains("DESCRIPTION") && !explained.contains("<empty>"),
+        "{explained}"
+    );
     Ok(())
 }
 
@@ -107,16 +130,25 @@ async fn makes_no_call(site: &Site, version: &str, last_event: &str) -> Result<(
 }
 
 pub async fn what_is_ignored_or_adjusted_is_said_once_for_each_edit(site: &mut Site) -> Result<()> {
-    let warnings =
-        ["spec.analysis.mirror has no effect", "spec.service.hosts has no effect", "is below --min-interval"];
+    let warnings = [
+        "spec.analysis.mirror has no effect",
+        "spec.service.hosts has no effect",
+        "is below --min-interval",
+    ];
     let analysis = json!({"mirror": true, "interval": "500ms", "stepWeight": 60, "metrics": []});
-    site.initialized(json!({"service": {"hosts": ["example.com"]}, "analysis": analysis})).await?;
+    site.initialized(json!({"service": {"hosts": ["example.com"]}, "analysis": analysis}))
+        .await?;
     site.release(&App::version("v2")).await?;
     site.runs_to("Succeeded").await?;
     site.announced(&["Promotion completed!"]).await?;
     for warning in warnings {
         ensure_eq!(site.times_announced(warning).await?, 1);
     }
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"threshold": 2}}})).await?;
-    wait::until("the warning to come again", async || Ok(site.times_announced(warnings[0]).await? == 2)).await
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"analysis": {"threshold": 2}}}))
+        .await?;
+    wait::until("the warning to come again", async || {
+        Ok(site.times_announced(warnings[0]).await? == 2)
+    })
+    .await
 }

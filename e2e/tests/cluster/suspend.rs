@@ -19,13 +19,22 @@ use crate::runner::ensure_eq;
 async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhile: impl FnOnce()) -> Result<()> {
     const EVENT: &str = "skipping canary run as object is suspended";
     let events = site.times_announced(EVENT).await? + 1;
-    let canary = site.api.patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}})).await?;
+    let canary = site
+        .api
+        .patch(kind::CANARY, WEB, json!({"spec": {"suspend": true}}))
+        .await?;
     let seen = |it: &Status| *it.field("observedGeneration") == canary["metadata"]["generation"];
     site.status("the suspension", seen).await?.says(&["Suspended since"])?;
     site.announced(&vec![EVENT; events]).await?;
 
     let activity = |site: &Site| {
-        anyhow::Ok((site.operator_calls()?.iter().filter(|it| it.resource != "events").count(), hooks.all().len()))
+        anyhow::Ok((
+            site.operator_calls()?
+                .iter()
+                .filter(|it| it.resource != "events")
+                .count(),
+            hooks.all().len(),
+        ))
     };
     // A call that was already on its way may still arrive.
     site.serve_for(1).await?;
@@ -34,7 +43,10 @@ async fn suspend_for(site: &mut Site, seconds: usize, hooks: &Receiver, meanwhil
     site.serve_for(seconds).await?;
     ensure_eq!(activity(site)?, before);
     ensure_eq!(site.times_announced(EVENT).await?, events);
-    site.api.patch(kind::CANARY, WEB, json!({"spec": {"suspend": false}})).await.map(drop)
+    site.api
+        .patch(kind::CANARY, WEB, json!({"spec": {"suspend": false}}))
+        .await
+        .map(drop)
 }
 
 pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site: &mut Site) -> Result<()> {
@@ -42,13 +54,20 @@ pub async fn a_suspended_release_uses_no_deadline_and_resumes_where_it_was(site:
     hooks.set("confirm-promotion", Reply::No);
     hooks.set("rollback", Reply::No);
     let analysis = json!({"webhooks": hooks.hooks(&["pre-rollout", "rollout", "confirm-promotion", "rollback"])});
-    site.initialized_as(&App::version("v1"), json!({"progressDeadlineSeconds": 12, "analysis": analysis})).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        json!({"progressDeadlineSeconds": 12, "analysis": analysis}),
+    )
+    .await?;
 
     let unready = site.inject_fault(WEB, "v2", PodFault::Unready);
     site.release(&App::version("v2")).await?;
-    site.until("the canary's pods to be asked for", |world| world.candidate.wanted > 0).await?;
+    site.until("the canary's pods to be asked for", |world| world.candidate.wanted > 0)
+        .await?;
     suspend_for(site, 13, &hooks, || {}).await?;
-    let resumed = site.status("the release to resume", |it| !it.message().contains("Suspended")).await?;
+    let resumed = site
+        .status("the release to resume", |it| !it.message().contains("Suspended"))
+        .await?;
     resumed.says(&["Waiting since", "the canary's pods"])?;
     drop(unready);
 
@@ -77,9 +96,16 @@ pub async fn a_fix_ships_past_a_broken_primary_once_its_threshold_allows(site: &
     site.announced(&[&format!("{PRIMARY}.{} not ready", site.name)]).await?;
     ensure_eq!(site.ran(WEB)?, ["v1"]);
 
-    site.apply(&fixtures::one_step(json!({"analysis": {"primaryReadyThreshold": 0}}))?).await?;
+    site.apply(&fixtures::one_step(json!({"analysis": {"primaryReadyThreshold": 0}}))?)
+        .await?;
     site.runs_to("Succeeded").await?;
-    site.announced(&["Starting canary analysis", "Advance {} canary weight 50", "Promotion completed!"]).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.announced(&[
+        "Starting canary analysis",
+        "Advance {} canary weight 50",
+        "Promotion completed!",
+    ])
+    .await?;
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host).await?);
     site.rests_on("v2").await
 }

@@ -61,20 +61,33 @@ pub fn table() -> impl Iterator<Item = Test> {
     let carried_on = [Initialized, Succeeded, Failed, At40, WaitingPromotion];
     let carried_on = carried_on.map(|left| (format!("{}_carries_on", left.name()), Scenario::CarriesOn(left)));
     let others = [
-        ("an_edit_in_between_is_released".to_owned(), Scenario::EditInBetween(Initialized, Delay::None)),
-        ("an_edit_restarts_a_run_that_is_blocked_first".to_owned(), Scenario::EditInBetween(At40, Delay::Blocked)),
-        ("a_fix_is_released_after_a_suspension".to_owned(), Scenario::EditInBetween(Failed, Delay::Suspended)),
+        (
+            "an_edit_in_between_is_released".to_owned(),
+            Scenario::EditInBetween(Initialized, Delay::None),
+        ),
+        (
+            "an_edit_restarts_a_run_that_is_blocked_first".to_owned(),
+            Scenario::EditInBetween(At40, Delay::Blocked),
+        ),
+        (
+            "a_fix_is_released_after_a_suspension".to_owned(),
+            Scenario::EditInBetween(Failed, Delay::Suspended),
+        ),
         ("one_canary_is_handed_over".to_owned(), Scenario::OneIsHandedOver),
     ];
     carried_on.into_iter().chain(others).flat_map(|(name, scenario)| {
         [("recorded", false), ("real", true)].map(|(source, is_real)| {
-            Test::new(&format!("takeover::{source}::{name}"), move |site| Box::pin(tell(site, scenario, is_real)))
+            Test::new(&format!("takeover::{source}::{name}"), move |site| {
+                Box::pin(tell(site, scenario, is_real))
+            })
         })
     })
 }
 
 pub async fn start_flagger(site: &Site) -> Result<Flagger> {
-    Flagger::start(site).await?.ok_or_else(|| anyhow::Error::msg(Skipped("SERIN_FLAGGER is not set")))
+    Flagger::start(site)
+        .await?
+        .ok_or_else(|| anyhow::Error::msg(Skipped("SERIN_FLAGGER is not set")))
 }
 
 fn app(version: &str) -> App {
@@ -100,11 +113,14 @@ async fn tell(site: &mut Site, scenario: Scenario, is_real: bool) -> Result<()> 
         recording::replay(site, left.name(), webhooks).await?;
     }
     left.hold(&hooks);
-    let backends =
-        [("direct", json!({"name": WEB, "port": 80})), (WEB, json!({"kind": "TraefikService", "name": WEB}))];
+    let backends = [
+        ("direct", json!({"name": WEB, "port": 80})),
+        (WEB, json!({"kind": "TraefikService", "name": WEB})),
+    ];
     for (name, backend) in backends {
         let host = site.expose(name, backend).await?;
-        site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+        site.traffic
+            .push(Traffic::once_served(&site.cluster.http, &host).await?);
     }
     if let Some(flagger) = flagger.take_if(|_| !matches!(scenario, Scenario::OneIsHandedOver)) {
         flagger.stop().await?;
@@ -140,7 +156,9 @@ impl Left {
     async fn reach(self, site: &mut Site, hooks: &Receiver, webhooks: Value) -> Result<()> {
         site.api.apply(&config::config_map("settings", "mode", "a")).await?;
         site.api.apply(&config::secret("token", "TOKEN", "1")).await?;
-        site.api.apply(&fixtures::deployment(&app("v1"), site.strategy)?).await?;
+        site.api
+            .apply(&fixtures::deployment(&app("v1"), site.strategy)?)
+            .await?;
         // Flagger gives a Service back as this annotation describes it.
         let mut service = fixtures::service()?;
         service["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] =
@@ -172,8 +190,15 @@ impl Left {
             }
         }
         self.hold(hooks);
-        let wanted = if matches!(self, Self::At40 | Self::WaitingPromotion) { 4 } else { 0 };
-        site.until("its pods to settle", |it| (it.stable.ready, it.candidate.ready) == (4, wanted)).await
+        let wanted = if matches!(self, Self::At40 | Self::WaitingPromotion) {
+            4
+        } else {
+            0
+        };
+        site.until("its pods to settle", |it| {
+            (it.stable.ready, it.candidate.ready) == (4, wanted)
+        })
+        .await
     }
 }
 
@@ -191,7 +216,10 @@ async fn unchanged(site: &Site) -> Result<Unchanged> {
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     let status = site.api.get(kind::CANARY, WEB).await?["status"].take();
     Ok(Unchanged {
-        pods: pods.iter().map(|pod| text(&pod["metadata"]["name"]).to_owned()).collect(),
+        pods: pods
+            .iter()
+            .map(|pod| text(&pod["metadata"]["name"]).to_owned())
+            .collect(),
         primary_generation: site.api.get(kind::DEPLOYMENT, PRIMARY).await?["metadata"]["generation"].take(),
         share: site.timeline()?.shares().last().copied(),
         status: ["phase", "lastAppliedSpec", "trackedConfigs"].map(|field| status[field].clone()),
@@ -201,7 +229,11 @@ async fn unchanged(site: &Site) -> Result<Unchanged> {
 async fn switch_to_serin(site: &mut Site) -> Result<()> {
     let before = unchanged(site).await?;
     site.operator.start().await?;
-    site.api.once(kind::CANARY, WEB, "to be serin's", |it| it["status"]["release"].is_object()).await?;
+    site.api
+        .once(kind::CANARY, WEB, "to be serin's", |it| {
+            it["status"]["release"].is_object()
+        })
+        .await?;
     site.serve_for(3).await?;
     ensure_eq!(unchanged(site).await?, before);
     Ok(())
@@ -212,7 +244,10 @@ async fn go_back_to_flagger(site: &mut Site) -> Result<()> {
     site.operator.terminate().await?;
     let flagger = start_flagger(site).await?;
     site.serve_for(TWO_LOOKS).await?;
-    ensure!(flagger.metrics().await?.contains("flagger_canary_status{"), "Flagger has not looked");
+    ensure!(
+        flagger.metrics().await?.contains("flagger_canary_status{"),
+        "Flagger has not looked"
+    );
     ensure_eq!(unchanged(site).await?, before);
     flagger.stop().await
 }
@@ -227,7 +262,10 @@ pub async fn a_dry_run_writes_nothing(site: &mut Site) -> Result<()> {
         "{report}"
     );
     let calls = site.operator_calls()?;
-    ensure!(!calls.is_empty() && !calls.iter().any(|call| call.is_write()), "it made {calls:?}");
+    ensure!(
+        !calls.is_empty() && !calls.iter().any(|call| call.is_write()),
+        "it made {calls:?}"
+    );
     Ok(())
 }
 
@@ -237,14 +275,21 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
     site.announced(&["Took {} over from Flagger"]).await?;
     if matches!(left, Left::At40 | Left::WaitingPromotion) {
         let earlier = site.timeline()?.shares().len();
-        [STEP_GATE, LAST_GATE].into_iter().for_each(|gate| hooks.set(gate, Reply::Yes));
+        [STEP_GATE, LAST_GATE]
+            .into_iter()
+            .for_each(|gate| hooks.set(gate, Reply::Yes));
         site.ends_in("Succeeded").await?;
         ensure_eq!(
             site.timeline()?.shares()[earlier - 1..],
             *if left == Left::At40 { &[40, 60, 0][..] } else { &[60, 0] }
         );
     }
-    site.rests_on(if matches!(left, Left::Initialized | Left::Failed) { "v1" } else { "v2" }).await?;
+    site.rests_on(if matches!(left, Left::Initialized | Left::Failed) {
+        "v1"
+    } else {
+        "v2"
+    })
+    .await?;
     if is_real {
         go_back_to_flagger(site).await?;
         switch_to_serin(site).await?;
@@ -254,7 +299,10 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
         Left::Initialized => {
             delete_canary(site).await?;
             ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"]["app"], WEB);
-            site.until("the target to serve alone", |it| (it.stable.wanted, it.candidate.ready) == (0, 4)).await
+            site.until("the target to serve alone", |it| {
+                (it.stable.wanted, it.candidate.ready) == (0, 4)
+            })
+            .await
         }
         Left::Succeeded | Left::Failed => {
             site.release(&app("v3")).await?;
@@ -271,17 +319,24 @@ async fn carries_on(site: &mut Site, left: Left, hooks: &Receiver, is_real: bool
 async fn an_edit_in_between_is_released(site: &mut Site, delay: Delay, hooks: &Receiver) -> Result<()> {
     let (begin, end) = match delay {
         Delay::None => (json!({}), json!({})),
-        Delay::Blocked => (json!({"service": {"targetPort": 70_000}}), json!({"service": {"targetPort": 9898}})),
+        Delay::Blocked => (
+            json!({"service": {"targetPort": 70_000}}),
+            json!({"service": {"targetPort": 9898}}),
+        ),
         Delay::Suspended => (json!({"suspend": true}), json!({"suspend": null})),
     };
     site.release(&app("v3")).await?;
     site.api.patch(kind::CANARY, WEB, json!({"spec": begin})).await?;
-    site.until("any pods of the target to be v3", |it| it.candidate.ready == it.candidate.wanted).await?;
+    site.until("any pods of the target to be v3", |it| {
+        it.candidate.ready == it.candidate.wanted
+    })
+    .await?;
     // Times are kept in whole seconds.
     site.serve_for(3).await?;
     hooks.set(STEP_GATE, Reply::Yes);
     site.operator.start().await?;
-    site.status("serin to look", |it| !it.field("observedGeneration").is_null()).await?;
+    site.status("serin to look", |it| !it.field("observedGeneration").is_null())
+        .await?;
     if matches!(delay, Delay::Suspended) {
         let is_shown = async || Ok(site.operator.get("/metrics").await?.contains("flagger_canary_status{"));
         wait::until("a suspended Canary to have its series", is_shown).await?;
@@ -317,8 +372,13 @@ async fn stays_at_rest(site: &mut Site, target: Value) -> Result<()> {
     let primary = site.api.get(kind, PRIMARY).await?["spec"].take();
     a_dry_run_writes_nothing(site).await?;
     site.operator.start().await?;
-    let status = site.status("serin's own status", |it| !it.field("observedGeneration").is_null()).await?;
-    ensure_eq!((status.phase(), status.field("lastAppliedSpec"), status.is("Blocked")), ("Initialized", &hash, false));
+    let status = site
+        .status("serin's own status", |it| !it.field("observedGeneration").is_null())
+        .await?;
+    ensure_eq!(
+        (status.phase(), status.field("lastAppliedSpec"), status.is("Blocked")),
+        ("Initialized", &hash, false)
+    );
     ensure_eq!(site.api.get(kind, PRIMARY).await?["spec"], primary);
     Ok(())
 }
@@ -340,7 +400,9 @@ async fn one_canary_is_handed_over(site: &mut Site, is_real: bool) -> Result<()>
 
     let mut writes = site.cluster.audit.writes(&site.name)?;
     writes.retain(|write| write.at > since && write.by_operator() && write.resource != "events");
-    let trespass = writes.iter().find(|write| write.name.starts_with("shop") != write.by_flagger());
+    let trespass = writes
+        .iter()
+        .find(|write| write.name.starts_with("shop") != write.by_flagger());
     ensure_eq!(trespass.map(|write| (&write.user, &write.uri)), None);
     site.rests_on("v2").await
 }

@@ -37,7 +37,13 @@ fn invalid() -> Result<Value> {
 }
 
 pub async fn until_it_denies(site: &Site) -> Result<()> {
-    let denies = async || Ok(site.api.dry_run(&invalid()?).await.is_err_and(|it| format!("{it:?}").contains("rising")));
+    let denies = async || {
+        Ok(site
+            .api
+            .dry_run(&invalid()?)
+            .await
+            .is_err_and(|it| format!("{it:?}").contains("rising")))
+    };
     wait::until("the webhook to deny", denies).await
 }
 
@@ -57,26 +63,44 @@ pub async fn even_a_standby_denies_with_the_field_and_warns_of_what_is_ignored(s
     site.operator.start().await?;
     until_it_denies(site).await?;
 
-    let denial = kubectl_with(site, &invalid()?, &["apply"]).await.err().context("it was admitted")?;
+    let denial = kubectl_with(site, &invalid()?, &["apply"])
+        .await
+        .err()
+        .context("it was admitted")?;
     ensure!(denial.to_string().contains(DENIAL), "{denial}");
-    let logged = format!("denied the creation of Canary web.{} by admin: spec.analysis.stepWeights", site.name);
+    let logged = format!(
+        "denied the creation of Canary web.{} by admin: spec.analysis.stepWeights",
+        site.name
+    );
     ensure!(site.operator.output().contains(&logged), "the denial was not logged");
 
     let mirrored = fixtures::canary(json!({"analysis": {"mirror": true}}))?;
-    let warning =
-        kubectl_with(site, &mirrored, &["apply", "--warnings-as-errors"]).await.err().context("no warning")?;
+    let warning = kubectl_with(site, &mirrored, &["apply", "--warnings-as-errors"])
+        .await
+        .err()
+        .context("no warning")?;
     ensure!(
-        warning.to_string().contains("Warning: spec.analysis.mirror has no effect with provider traefik"),
+        warning
+            .to_string()
+            .contains("Warning: spec.analysis.mirror has no effect with provider traefik"),
         "{warning}"
     );
     ensure!(site.api.apply(&invalid()?).await.is_err(), "an update was not judged");
     let twice = fixtures::rollout(json!({"waves": [{"canaries": ["web"]}, {"canaries": ["web"]}]}))?;
-    let denial = kubectl_with(site, &twice, &["apply"]).await.err().context("the Rollout was admitted")?;
+    let denial = kubectl_with(site, &twice, &["apply"])
+        .await
+        .err()
+        .context("the Rollout was admitted")?;
     ensure!(
-        denial.to_string().contains("spec.waves[1].canaries: names web, which spec.waves[0] has named"),
+        denial
+            .to_string()
+            .contains("spec.waves[1].canaries: names web, which spec.waves[0] has named"),
         "{denial}"
     );
-    ensure!(!site.operator.output().contains("may not"), "the chart's roles lack something");
+    ensure!(
+        !site.operator.output().contains("may not"),
+        "the chart's roles lack something"
+    );
     ensure!(!site.operator.output().contains("now leading"), "it was no standby");
     site.operator.terminate().await.map(drop)
 }
@@ -90,10 +114,16 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
     let mut registration = cluster.get(REGISTRATION, &name).await?;
     let first = registration["webhooks"][0]["clientConfig"]["caBundle"].take();
     cluster.replace(&registration).await?;
-    cluster.once(REGISTRATION, &name, "to trust serin again", |it| bundle(it) == first).await?;
+    cluster
+        .once(REGISTRATION, &name, "to trust serin again", |it| bundle(it) == first)
+        .await?;
 
     site.api.patch(SECRET, &name, json!({"data": null})).await?;
-    cluster.once(REGISTRATION, &name, "to trust a new certificate", |it| bundle(it) != first).await?;
+    cluster
+        .once(REGISTRATION, &name, "to trust a new certificate", |it| {
+            bundle(it) != first
+        })
+        .await?;
     until_it_denies(site).await?;
 
     // The pods and their traffic only pass the time.
@@ -103,7 +133,10 @@ pub async fn a_lost_certificate_or_bundle_is_replaced_and_rest_is_free(site: &mu
     until_it_denies(site).await?;
     site.serve_for(3).await?;
     let later = site.operator_calls()?.split_off(calls);
-    ensure_eq!(Vec::from_iter(later.iter().map(|call| format!("{} {}", call.verb, call.uri))), [""; 0]);
+    ensure_eq!(
+        Vec::from_iter(later.iter().map(|call| format!("{} {}", call.verb, call.uri))),
+        [""; 0]
+    );
     site.operator.terminate().await.map(drop)
 }
 
@@ -113,9 +146,19 @@ pub async fn without_its_role_the_advice_in_the_log_brings_it_up(site: &mut Site
     kubectl(&["delete", "clusterrolebinding", &name(site)]).await?;
     let account = format!("--as=system:serviceaccount:{}:{}", site.name, site.operator.user);
     let registration = format!("validatingwebhookconfigurations/{}", name(site));
-    wait::until("the role to lapse", async || Ok(kubectl(&["get", &registration, &account]).await.is_err())).await?;
+    wait::until("the role to lapse", async || {
+        Ok(kubectl(&["get", &registration, &account]).await.is_err())
+    })
+    .await?;
     site.operator.start().await?;
-    follow_advice(site.operator.output().lines().find(|line| line.contains("may not")).context("no advice")?).await?;
+    follow_advice(
+        site.operator
+            .output()
+            .lines()
+            .find(|line| line.contains("may not"))
+            .context("no advice")?,
+    )
+    .await?;
     until_it_denies(site).await?;
     site.operator.terminate().await.map(drop)
 }
@@ -123,8 +166,11 @@ pub async fn without_its_role_the_advice_in_the_log_brings_it_up(site: &mut Site
 /// The test plays cert-manager, and the kubelet that mounts its Secret.
 pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Result<()> {
     let (folder, name) = (scratch("mounted-certificate"), name(site));
-    site.operator.set(json!({"webhook": {"enabled": true, "certManager": {"enabled": true}}}));
-    site.operator.flags.push(format!("--webhook-cert-dir={}", folder.display()).leak());
+    site.operator
+        .set(json!({"webhook": {"enabled": true, "certManager": {"enabled": true}}}));
+    site.operator
+        .flags
+        .push(format!("--webhook-cert-dir={}", folder.display()).leak());
     site.operator.install().await?;
     fs::create_dir(&folder)?;
     for is_first in [true, false] {
@@ -141,7 +187,10 @@ pub async fn a_mounted_certificate_is_served_and_followed(site: &mut Site) -> Re
         }
         let mut probe = invalid()?;
         probe["metadata"]["labels"] = json!({"first": is_first.to_string()});
-        wait::until("the webhook to deny", async || Ok(site.api.dry_run(&probe).await.is_err())).await?;
+        wait::until("the webhook to deny", async || {
+            Ok(site.api.dry_run(&probe).await.is_err())
+        })
+        .await?;
     }
     site.operator.terminate().await.map(drop)
 }
@@ -153,7 +202,8 @@ pub async fn an_outage_refuses_only_new_specs_and_only_under_fail(site: &mut Sit
         canary["metadata"] = json!({"name": canary_of(policy, outage), "finalizers": ["example.com/a"]});
         site.api.apply(&canary).await?;
     }
-    site.operator.set(json!({"webhook": {"enabled": true}, "watchLabelSelector": "shard notin (other)"}));
+    site.operator
+        .set(json!({"webhook": {"enabled": true}, "watchLabelSelector": "shard notin (other)"}));
     site.operator.start().await?;
     until_it_denies(site).await?;
     site.operator.terminate().await?;
@@ -193,7 +243,8 @@ pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under
     let [certificate, key] = identity(site).await?;
 
     for (round, (policy, outage)) in OUTAGES.into_iter().enumerate() {
-        site.operator.set(json!({"webhook": {"statefulSetFailurePolicy": policy}}));
+        site.operator
+            .set(json!({"webhook": {"statefulSetFailurePolicy": policy}}));
         site.operator.install().await?;
         let stand_in = match outage {
             "503" => Some(Webhook::unavailable(site.operator.webhook_port, &certificate, &key).await?),
@@ -212,7 +263,10 @@ pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under
             ("a template edit", json!({"spec": {"template": labels}})),
         ];
         let mut refused = Vec::new();
-        for (name, (what, edit)) in ["other", WEB].into_iter().flat_map(|name| edits.iter().map(move |it| (name, it))) {
+        for (name, (what, edit)) in ["other", WEB]
+            .into_iter()
+            .flat_map(|name| edits.iter().map(move |it| (name, it)))
+        {
             match site.api.patch(kind::STATEFUL_SET, name, edit.clone()).await {
                 Err(error) if format!("{error:#}").contains("failed calling webhook") => {
                     refused.push(format!("{what} of {name}"))
@@ -222,11 +276,21 @@ pub async fn an_outage_refuses_only_a_held_stateful_sets_template_and_only_under
         }
         kubectl(&["scale", "statefulset", WEB, "-n", &site.name, "--replicas=4"]).await?;
         println!("With the webhook {outage} under {policy}, these were refused: {refused:?}");
-        ensure_eq!(refused, if policy == "Fail" { &["a template edit of web"][..] } else { &[] });
+        ensure_eq!(
+            refused,
+            if policy == "Fail" {
+                &["a template edit of web"][..]
+            } else {
+                &[]
+            }
+        );
 
         // Between releases the partition itself holds an edit that gets through.
         let is_observed = |set: &Value| set["status"]["observedGeneration"] == set["metadata"]["generation"];
-        let set = site.api.once(kind::STATEFUL_SET, WEB, "to be observed", is_observed).await?;
+        let set = site
+            .api
+            .once(kind::STATEFUL_SET, WEB, "to be observed", is_observed)
+            .await?;
         ensure!(
             set["status"]["updateRevision"] != set["status"]["currentRevision"]
                 && set["status"]["updatedReplicas"].is_null(),
@@ -257,27 +321,60 @@ async fn refusals(site: &Site, name: &str) -> Result<Vec<String>> {
         object["metadata"] = json!({"name": name});
         object
     };
-    let (old, new) =
-        (named(fixtures::canary(json!({}))?, name), named(fixtures::canary(json!({}))?, &format!("{name}-new")));
+    let (old, new) = (
+        named(fixtures::canary(json!({}))?, name),
+        named(fixtures::canary(json!({}))?, &format!("{name}-new")),
+    );
     let mut workload = fixtures::deployment_named(&format!("other-{name}"), &App::version("v1"))?;
     workload["spec"]["replicas"] = 0.into();
     let spec = json!({"provider": {"type": "prometheus"}, "query": "1"});
-    let template = named(json!({"apiVersion": kind::CANARY.0, "kind": "MetricTemplate", "spec": spec}), name);
+    let template = named(
+        json!({"apiVersion": kind::CANARY.0, "kind": "MetricTemplate", "spec": spec}),
+        name,
+    );
     let mut elsewhere = named(fixtures::canary(json!({}))?, &format!("{name}-elsewhere"));
     elsewhere["metadata"]["labels"] = json!({"shard": "other"});
     let patch = |body| vec!["patch", "--type=merge", "-p", body];
     let requests = [
         ("create", &new, vec!["create"]),
-        ("spec update", &old, patch(r#"{"spec": {"progressDeadlineSeconds": 7}}"#)),
-        ("metadata update", &old, patch(r#"{"metadata": {"labels": {"a": "b"}}}"#)),
-        ("status update", &old, [patch(r#"{"status": {"phase": "Failed"}}"#), vec!["--subresource=status"]].concat()),
+        (
+            "spec update",
+            &old,
+            patch(r#"{"spec": {"progressDeadlineSeconds": 7}}"#),
+        ),
+        (
+            "metadata update",
+            &old,
+            patch(r#"{"metadata": {"labels": {"a": "b"}}}"#),
+        ),
+        (
+            "status update",
+            &old,
+            [
+                patch(r#"{"status": {"phase": "Failed"}}"#),
+                vec!["--subresource=status"],
+            ]
+            .concat(),
+        ),
         ("delete", &old, vec!["delete", "--wait=false"]),
-        ("spec update in a deletion", &old, patch(r#"{"spec": {"revertOnDeletion": false}}"#)),
-        ("finalizer removal", &old, patch(r#"{"metadata": {"finalizers": null}}"#)),
+        (
+            "spec update in a deletion",
+            &old,
+            patch(r#"{"spec": {"revertOnDeletion": false}}"#),
+        ),
+        (
+            "finalizer removal",
+            &old,
+            patch(r#"{"metadata": {"finalizers": null}}"#),
+        ),
         ("create in another shard", &elsewhere, vec!["create"]),
         ("template create", &template, vec!["create"]),
         ("workload create", &workload, vec!["create"]),
-        ("workload update", &workload, patch(r#"{"spec": {"minReadySeconds": 1}}"#)),
+        (
+            "workload update",
+            &workload,
+            patch(r#"{"spec": {"minReadySeconds": 1}}"#),
+        ),
         ("workload delete", &workload, vec!["delete", "--wait=false"]),
     ];
     let mut refused = Vec::new();
@@ -306,15 +403,30 @@ pub async fn the_crd_refuses_by_field_with_no_webhook(site: &mut Site) -> Result
         ("routeRef", json!({"provider": "apisix"})),
         ("provider", json!({"provider": "knative"})),
         ("provider", json!({"targetRef": knative})),
-        ("autoscalerRef", json!({"provider": "knative", "targetRef": knative, "autoscalerRef": scaler})),
-        ("existingRoutes", json!({"existingRoutes": [{"kind": "HTTPRoute", "name": "a"}]})),
-        ("service.delegation", json!({"provider": "istio", "service": {"delegation": true, "hosts": ["a"]}})),
+        (
+            "autoscalerRef",
+            json!({"provider": "knative", "targetRef": knative, "autoscalerRef": scaler}),
+        ),
+        (
+            "existingRoutes",
+            json!({"existingRoutes": [{"kind": "HTTPRoute", "name": "a"}]}),
+        ),
+        (
+            "service.delegation",
+            json!({"provider": "istio", "service": {"delegation": true, "hosts": ["a"]}}),
+        ),
         ("analysis.jobs", json!({"analysis": {"jobs": [job, job]}})),
-        ("analysis.sessionAffinity.primaryCookieName", json!({"analysis": {"sessionAffinity": cookies}})),
+        (
+            "analysis.sessionAffinity.primaryCookieName",
+            json!({"analysis": {"sessionAffinity": cookies}}),
+        ),
     ] {
         let refusal = site.api.dry_run(&fixtures::canary(spec.clone())?).await.err();
         let refusal = format!("{:#}", refusal.with_context(|| format!("{spec} was admitted"))?);
-        ensure!(refusal.contains(&format!("is invalid: spec.{field}: Invalid value")), "{refusal}");
+        ensure!(
+            refusal.contains(&format!("is invalid: spec.{field}: Invalid value")),
+            "{refusal}"
+        );
     }
     Ok(())
 }

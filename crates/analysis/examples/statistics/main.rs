@@ -24,37 +24,126 @@ const STEADY: Scenario = Scenario {
     pods: 4,
     spread: 0.0,
 };
-const UNEVEN: Scenario = Scenario { is_cold: true, spread: 0.1, ..STEADY };
-const HALF_A_PERCENT: Scenario = Scenario { errors: 0.005, ..STEADY };
+const UNEVEN: Scenario = Scenario {
+    is_cold: true,
+    spread: 0.1,
+    ..STEADY
+};
+const HALF_A_PERCENT: Scenario = Scenario {
+    errors: 0.005,
+    ..STEADY
+};
 
 /// Requests a second, and seconds between scrapes.
-const COLUMNS: [(f64, f64); 6] = [(100.0, 15.0), (100.0, 60.0), (20.0, 15.0), (20.0, 60.0), (2.0, 15.0), (2.0, 60.0)];
+const COLUMNS: [(f64, f64); 6] = [
+    (100.0, 15.0),
+    (100.0, 60.0),
+    (20.0, 15.0),
+    (20.0, 60.0),
+    (2.0, 15.0),
+    (2.0, 60.0),
+];
 
 const BAD: [(&str, Scenario); 8] = [
     ("Errors 0.5%", HALF_A_PERCENT),
-    ("Errors 0.5%, shared bursts", Scenario { noise: Noise::SharedBursts, ..HALF_A_PERCENT }),
+    (
+        "Errors 0.5%, shared bursts",
+        Scenario {
+            noise: Noise::SharedBursts,
+            ..HALF_A_PERCENT
+        },
+    ),
     ("Errors 1%", Scenario { errors: 0.01, ..STEADY }),
     ("Errors 5%", Scenario { errors: 0.05, ..STEADY }),
     ("Errors 100%", Scenario { errors: 1.0, ..STEADY }),
-    ("Latency up 20%", Scenario { slowness: 1.2, ..STEADY }),
-    ("Latency up 20%, 20 pods a side", Scenario { slowness: 1.2, pods: 20, ..STEADY }),
-    ("Latency up 50%", Scenario { slowness: 1.5, ..STEADY }),
+    (
+        "Latency up 20%",
+        Scenario {
+            slowness: 1.2,
+            ..STEADY
+        },
+    ),
+    (
+        "Latency up 20%, 20 pods a side",
+        Scenario {
+            slowness: 1.2,
+            pods: 20,
+            ..STEADY
+        },
+    ),
+    (
+        "Latency up 50%",
+        Scenario {
+            slowness: 1.5,
+            ..STEADY
+        },
+    ),
 ];
 
 const HEALTHY: [(&str, Scenario); 13] = [
-    ("No errors", Scenario { usual_errors: 0.0, errors: 0.0, ..STEADY }),
+    (
+        "No errors",
+        Scenario {
+            usual_errors: 0.0,
+            errors: 0.0,
+            ..STEADY
+        },
+    ),
     ("Steady", STEADY),
-    ("Cold start", Scenario { is_cold: true, ..STEADY }),
+    (
+        "Cold start",
+        Scenario {
+            is_cold: true,
+            ..STEADY
+        },
+    ),
     ("Unequal pods", Scenario { spread: 0.1, ..STEADY }),
     ("Both", UNEVEN),
     ("Both, 2 pods a side", Scenario { pods: 2, ..UNEVEN }),
     ("Both, 20 pods a side", Scenario { pods: 20, ..UNEVEN }),
-    ("Shared bursts", Scenario { noise: Noise::SharedBursts, ..STEADY }),
-    ("Shared bursts, scraped apart", Scenario { noise: Noise::SharedBurstsScrapedApart, ..STEADY }),
-    ("Independent clusters", Scenario { noise: Noise::Clusters, ..STEADY }),
-    ("Independent bursts", Scenario { noise: Noise::OwnBursts, ..STEADY }),
-    ("Outage of both", Scenario { noise: Noise::Outage, ..STEADY }),
-    ("Errors up 25%, latency up 3%", Scenario { errors: 0.00125, slowness: 1.03, ..STEADY }),
+    (
+        "Shared bursts",
+        Scenario {
+            noise: Noise::SharedBursts,
+            ..STEADY
+        },
+    ),
+    (
+        "Shared bursts, scraped apart",
+        Scenario {
+            noise: Noise::SharedBurstsScrapedApart,
+            ..STEADY
+        },
+    ),
+    (
+        "Independent clusters",
+        Scenario {
+            noise: Noise::Clusters,
+            ..STEADY
+        },
+    ),
+    (
+        "Independent bursts",
+        Scenario {
+            noise: Noise::OwnBursts,
+            ..STEADY
+        },
+    ),
+    (
+        "Outage of both",
+        Scenario {
+            noise: Noise::Outage,
+            ..STEADY
+        },
+    ),
+    (
+        "Errors up 25%, latency up 3%",
+        Scenario {
+            errors: 0.00125,
+            slowness: 1.03,
+            ..STEADY
+        },
+    ),
 ];
 
 /// How the releases of one scenario ended, and after how many minutes.
@@ -62,7 +151,20 @@ struct Releases(Vec<(Ending, u32)>);
 
 impl Releases {
     fn of(scenario: Scenario, (requests_per_second, scrape): (f64, f64), seeds: Range<u64>) -> Self {
-        Self(seeds.map(|seed| release::run(Scenario { requests_per_second, scrape, ..scenario }, seed)).collect())
+        Self(
+            seeds
+                .map(|seed| {
+                    release::run(
+                        Scenario {
+                            requests_per_second,
+                            scrape,
+                            ..scenario
+                        },
+                        seed,
+                    )
+                })
+                .collect(),
+        )
     }
 
     fn percent(&self, ending: Ending) -> f64 {
@@ -73,14 +175,21 @@ impl Releases {
     fn minutes(&self, share: f64, count: impl Fn(Ending) -> bool) -> String {
         let mut minutes = Vec::from_iter(self.0.iter().filter(|it| count(it.0)).map(|it| it.1));
         minutes.sort_unstable();
-        minutes.get((share * minutes.len() as f64) as usize).map_or("-".into(), u32::to_string)
+        minutes
+            .get((share * minutes.len() as f64) as usize)
+            .map_or("-".into(), u32::to_string)
     }
 }
 
 type Row = (&'static str, [Releases; COLUMNS.len()]);
 
 fn simulate(scenarios: &[(&'static str, Scenario)], seeds: &Range<u64>) -> Vec<Row> {
-    let row = |&(name, scenario): &(_, _)| (name, COLUMNS.map(|column| Releases::of(scenario, column, seeds.clone())));
+    let row = |&(name, scenario): &(_, _)| {
+        (
+            name,
+            COLUMNS.map(|column| Releases::of(scenario, column, seeds.clone())),
+        )
+    };
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(scenarios.iter().map(|scenario| scope.spawn(move || row(scenario))));
         threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
@@ -88,20 +197,36 @@ fn simulate(scenarios: &[(&'static str, Scenario)], seeds: &Range<u64>) -> Vec<R
 }
 
 fn print(title: &str, rows: &[Row], cell: impl Fn(&Releases) -> String) {
-    let head = COLUMNS.map(|(requests, scrape)| format!("{requests}/s, {scrape} s")).join(" | ");
-    println!("{title}:\n\n| Traffic, scrape | {head} |\n|---{}|", "|--:".repeat(COLUMNS.len()));
-    rows.iter().for_each(|(name, cells)| println!("| {name} | {} |", cells.each_ref().map(&cell).join(" | ")));
+    let head = COLUMNS
+        .map(|(requests, scrape)| format!("{requests}/s, {scrape} s"))
+        .join(" | ");
+    println!(
+        "{title}:\n\n| Traffic, scrape | {head} |\n|---{}|",
+        "|--:".repeat(COLUMNS.len())
+    );
+    rows.iter()
+        .for_each(|(name, cells)| println!("| {name} | {} |", cells.each_ref().map(&cell).join(" | ")));
     println!();
 }
 
 fn main() -> Result<(), std::num::ParseIntError> {
-    let argument = |index, default| std::env::args().nth(index).map_or(Ok(default), |text| text.parse::<u64>());
+    let argument = |index, default| {
+        std::env::args()
+            .nth(index)
+            .map_or(Ok(default), |text| text.parse::<u64>())
+    };
     let (releases, first) = (argument(1, 10_000)?.max(1), argument(2, FIRST_SEED)?);
     let seeds = first..first.saturating_add(releases);
     let is_caught = |ending| ending == Ending::RolledBack;
 
     let title = format!("Bad releases rolled back, of {releases}, and the median minutes until then");
-    let caught = |it: &Releases| format!("{:.1}% ({})", it.percent(Ending::RolledBack), it.minutes(0.5, is_caught));
+    let caught = |it: &Releases| {
+        format!(
+            "{:.1}% ({})",
+            it.percent(Ending::RolledBack),
+            it.minutes(0.5, is_caught)
+        )
+    };
     print(&title, &simulate(&BAD, &seeds), caught);
 
     let healthy = simulate(&HEALTHY, &seeds);
@@ -122,32 +247,55 @@ mod tests {
     const SEEDS: Range<u64> = 0..100;
 
     fn at_target_traffic(scenario: Scenario) -> impl Iterator<Item = Releases> {
-        COLUMNS.into_iter().take(4).map(move |column| Releases::of(scenario, column, SEEDS))
+        COLUMNS
+            .into_iter()
+            .take(4)
+            .map(move |column| Releases::of(scenario, column, SEEDS))
     }
 
     #[test]
     fn half_a_percent_of_errors_is_caught_at_ordinary_traffic_and_scrapes() {
         for releases in at_target_traffic(HALF_A_PERCENT) {
             // At 95%, fewer would happen about once in 100 choices of seeds.
-            assert!(releases.percent(Ending::RolledBack) >= 90.0, "{}", releases.percent(Ending::RolledBack));
+            assert!(
+                releases.percent(Ending::RolledBack) >= 90.0,
+                "{}",
+                releases.percent(Ending::RolledBack)
+            );
         }
     }
 
     #[test]
     fn cold_starts_and_unequal_pods_are_seldom_rolled_back() {
-        let rolled_back: f64 = at_target_traffic(UNEVEN).map(|releases| releases.percent(Ending::RolledBack)).sum();
+        let rolled_back: f64 = at_target_traffic(UNEVEN)
+            .map(|releases| releases.percent(Ending::RolledBack))
+            .sum();
         assert!(rolled_back / 4.0 <= 2.0, "{rolled_back}");
     }
 
     #[test]
     fn thin_traffic_is_promoted_and_not_blamed() {
         let releases = Releases::of(STEADY, (0.5, 15.0), 0..20);
-        assert_eq!(releases.percent(Ending::Promoted) + releases.percent(Ending::PromotedAtLimit), 100.0);
+        assert_eq!(
+            releases.percent(Ending::Promoted) + releases.percent(Ending::PromotedAtLimit),
+            100.0
+        );
     }
 
     #[test]
     fn plenty_of_traffic_with_no_errors_is_not_delayed() {
-        let releases = Releases::of(Scenario { usual_errors: 0.0, errors: 0.0, ..STEADY }, (100.0, 15.0), 0..20);
-        assert_eq!((releases.percent(Ending::Promoted), releases.minutes(0.95, |_| true)), (100.0, "5".into()));
+        let releases = Releases::of(
+            Scenario {
+                usual_errors: 0.0,
+                errors: 0.0,
+                ..STEADY
+            },
+            (100.0, 15.0),
+            0..20,
+        );
+        assert_eq!(
+            (releases.percent(Ending::Promoted), releases.minutes(0.95, |_| true)),
+            (100.0, "5".into())
+        );
     }
 }

@@ -51,8 +51,13 @@ pub fn run(scenario: Scenario, seed: u64) -> (Ending, u32) {
         let weight = |time: f64| 0.1 * starts.iter().filter(|start| **start <= time).count() as f64;
         sides.iter_mut().for_each(|side| side.run_until(now, &weight, random));
         let (since, share) = (at(starts[step]), Some(Percent::clamped(WEIGHTS[step])));
-        round.step =
-            Step { since, split_since: since, share, primary_serves: true, is_last: step + 1 == WEIGHTS.len() };
+        round.step = Step {
+            since,
+            split_since: since,
+            share,
+            primary_serves: true,
+            is_last: step + 1 == WEIGHTS.len(),
+        };
         round.now = at(now);
 
         let mut passes = true;
@@ -68,7 +73,14 @@ pub fn run(scenario: Scenario, seed: u64) -> (Ending, u32) {
         }
         if passes && round.step.is_last {
             let is_settled = findings.iter().all(|finding| finding.caveat.is_none());
-            return (if is_settled { Ending::Promoted } else { Ending::PromotedAtLimit }, minute);
+            return (
+                if is_settled {
+                    Ending::Promoted
+                } else {
+                    Ending::PromotedAtLimit
+                },
+                minute,
+            );
         }
         starts.extend(passes.then_some(now));
     }
@@ -76,15 +88,27 @@ pub fn run(scenario: Scenario, seed: u64) -> (Ending, u32) {
 }
 
 fn measure(round: &Round, check: &Check, earlier: &Finding, sides: &[traffic::Side; 2]) -> Measurement {
-    let Measure::Builtin(measure) = &check.measure else { return Measurement::TooEarly };
+    let Measure::Builtin(measure) = &check.measure else {
+        return Measurement::TooEarly;
+    };
     let slices = Vec::from_iter(round.slices(check, measure, earlier).into_iter().map(|period| {
-        let [canary, primary] =
-            sides.each_ref().map(|it| it.counts(measure.metric, seconds(period.from), seconds(period.to)));
-        Slice { period, canary, primary, taken: sides[0].newest_sample(seconds(period.to)).map(at) }
+        let [canary, primary] = sides
+            .each_ref()
+            .map(|it| it.counts(measure.metric, seconds(period.from), seconds(period.to)));
+        Slice {
+            period,
+            canary,
+            primary,
+            taken: sides[0].newest_sample(seconds(period.to)).map(at),
+        }
     }));
     let until = seconds(round.now) - round.delay.as_secs_f64();
     let taken = sides.each_ref().map(|side| side.newest_sample(until).map(at));
-    Measurement::Traffic(Traffic { slices, taken, ..Traffic::default() })
+    Measurement::Traffic(Traffic {
+        slices,
+        taken,
+        ..Traffic::default()
+    })
 }
 
 const START: Timestamp = Timestamp::constant(1_700_000_000, 0);
@@ -122,7 +146,13 @@ fn first_round(scenario: Scenario) -> Round {
         horizon: START,
         is_warmed_up: false,
         quiet_since: None,
-        step: Step { since: START, split_since: START, share: None, primary_serves: true, is_last: false },
+        step: Step {
+            since: START,
+            split_since: START,
+            share: None,
+            primary_serves: true,
+            is_last: false,
+        },
         pods: [scenario.pods; 2],
         scrape_interval: Duration::from_secs(15),
         delay: Duration::from_secs(5),

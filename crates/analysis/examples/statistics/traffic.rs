@@ -10,7 +10,20 @@ pub const ERROR_RATE: f64 = 0.001;
 const MEDIAN_MILLIS: f64 = 100.0;
 const SIGMA: f64 = 0.5;
 /// The default buckets of Prometheus's clients, in milliseconds.
-const EDGES: [f64; 12] = [5., 10., 25., 50., 100., 250., 500., 1000., 2500., 5000., 10_000., f64::INFINITY];
+const EDGES: [f64; 12] = [
+    5.,
+    10.,
+    25.,
+    50.,
+    100.,
+    250.,
+    500.,
+    1000.,
+    2500.,
+    5000.,
+    10_000.,
+    f64::INFINITY,
+];
 /// Longer than any release.
 const LONGEST: f64 = 3600.0;
 /// A cold canary starts twice as slow, and recovers evenly over so many seconds.
@@ -78,7 +91,10 @@ pub struct Side {
 
 /// The canary and the primary.
 pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
-    let (shared, phase) = (incidents(scenario.noise, random), random.random_range(0.0..scenario.scrape));
+    let (shared, phase) = (
+        incidents(scenario.noise, random),
+        random.random_range(0.0..scenario.scrape),
+    );
     [true, false].map(|is_canary| {
         let is_apart = matches!(scenario.noise, Noise::SharedBurstsScrapedApart | Noise::Outage);
         let slowness = if is_canary { scenario.slowness } else { 1.0 };
@@ -95,7 +111,11 @@ pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
                 shared.clone()
             },
             scrapes: Vec::new(),
-            next_scrape: if is_apart { random.random_range(0.0..scenario.scrape) } else { phase },
+            next_scrape: if is_apart {
+                random.random_range(0.0..scenario.scrape)
+            } else {
+                phase
+            },
         }
     })
 }
@@ -111,23 +131,49 @@ impl Side {
     }
 
     fn scrape(&self, taken: f64, weight: &impl Fn(f64) -> f64, random: &mut Random) -> Scrape {
-        let Scenario { requests_per_second, scrape, noise, .. } = self.scenario;
-        let own_errors = if self.is_canary { self.scenario.errors } else { self.scenario.usual_errors };
+        let Scenario {
+            requests_per_second,
+            scrape,
+            noise,
+            ..
+        } = self.scenario;
+        let own_errors = if self.is_canary {
+            self.scenario.errors
+        } else {
+            self.scenario.usual_errors
+        };
         let (mut requests, mut errors, mut buckets) = (0.0, 0.0, [0.0; EDGES.len()]);
         for tick in 0..(scrape / TICK) as u32 {
             let time = taken - TICK * (f64::from(tick) + 0.5);
-            let more = requests_per_second * TICK * if self.is_canary { weight(time) } else { 1.0 - weight(time) };
+            let more = requests_per_second
+                * TICK
+                * if self.is_canary {
+                    weight(time)
+                } else {
+                    1.0 - weight(time)
+                };
             let is_in_incident = self.incidents.iter().any(|(from, to)| (*from..*to).contains(&time));
-            let (more_errors, slowdown) = if is_in_incident { incident_effect(noise) } else { (0.0, 1.0) };
+            let (more_errors, slowdown) = if is_in_incident {
+                incident_effect(noise)
+            } else {
+                (0.0, 1.0)
+            };
             let shares = match self.is_canary && self.scenario.is_cold && time < COLD_SECONDS {
                 true => shares(&self.pods, slowdown * (2.0 - time / COLD_SECONDS)),
                 false => self.warm[usize::from(is_in_incident)],
             };
             requests += more;
             errors += more * (own_errors + more_errors).min(1.0);
-            buckets.iter_mut().zip(shares).for_each(|(sum, share)| *sum += more * share);
+            buckets
+                .iter_mut()
+                .zip(shares)
+                .for_each(|(sum, share)| *sum += more * share);
         }
-        let clustered = if noise == Noise::Clusters { clustered(requests, random) } else { 0.0 };
+        let clustered = if noise == Noise::Clusters {
+            clustered(requests, random)
+        } else {
+            0.0
+        };
         let mut sum = 0.0;
         let within = std::array::from_fn(|bucket| {
             sum += poisson(buckets[bucket], random);
@@ -143,25 +189,38 @@ impl Side {
 
     /// What its counters have grown by in the samples taken after `from` and until `to`.
     pub fn counts(&self, metric: Builtin, from: f64, to: f64) -> Counts {
-        let scrapes = self.scrapes.iter().filter(|scrape| from < scrape.taken && scrape.taken <= to);
+        let scrapes = self
+            .scrapes
+            .iter()
+            .filter(|scrape| from < scrape.taken && scrape.taken <= to);
         let sum = |of: &dyn Fn(&Scrape) -> f64| scrapes.clone().map(of).sum::<f64>();
         let counts = match metric {
             Builtin::SuccessRate => Counts::errors(sum(&|it| it.succeeded), sum(&|it| it.failed)),
-            Builtin::RequestDuration => {
-                Counts::latency(EDGES.into_iter().enumerate().map(|(index, edge)| (edge, sum(&|it| it.within[index]))))
-            }
+            Builtin::RequestDuration => Counts::latency(
+                EDGES
+                    .into_iter()
+                    .enumerate()
+                    .map(|(index, edge)| (edge, sum(&|it| it.within[index]))),
+            ),
         };
         counts.unwrap_or_default()
     }
 
     pub fn newest_sample(&self, until: f64) -> Option<f64> {
-        self.scrapes.iter().map(|scrape| scrape.taken).rfind(|taken| *taken <= until)
+        self.scrapes
+            .iter()
+            .map(|scrape| scrape.taken)
+            .rfind(|taken| *taken <= until)
     }
 }
 
 /// The further share of requests that fail in an incident, and how many times as long all take.
 fn incident_effect(noise: Noise) -> (f64, f64) {
-    if noise == Noise::Outage { (0.3, 5.0) } else { (0.05, 2.0) }
+    if noise == Noise::Outage {
+        (0.3, 5.0)
+    } else {
+        (0.05, 2.0)
+    }
 }
 
 fn incidents(noise: Noise, random: &mut Random) -> Vec<(f64, f64)> {
@@ -171,12 +230,17 @@ fn incidents(noise: Noise, random: &mut Random) -> Vec<(f64, f64)> {
         Noise::Outage => (1, 120.0, 300.0),
         _ => (poisson(LONGEST / 120.0, random) as u32, 10.0, LONGEST),
     };
-    (0..count).map(|_| random.random_range(0.0..latest)).map(|start| (start, start + length)).collect()
+    (0..count)
+        .map(|_| random.random_range(0.0..latest))
+        .map(|start| (start, start + length))
+        .collect()
 }
 
 fn clustered(requests: f64, random: &mut Random) -> f64 {
     let clusters = poisson(requests / 5000.0, random) as u32;
-    (0..clusters).map(|_| Geometric::new(0.1).map_or(0.0, |size| 1.0 + size.sample(random) as f64)).sum()
+    (0..clusters)
+        .map(|_| Geometric::new(0.1).map_or(0.0, |size| 1.0 + size.sample(random) as f64))
+        .sum()
 }
 
 /// The share of requests in each bucket, of `pods` that share them evenly.

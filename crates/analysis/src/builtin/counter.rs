@@ -23,9 +23,25 @@ pub(super) const LOOKBACK: &str = "[10m]";
 pub(super) const PART: &str = "serin_part";
 
 /// The labels in which libraries put a request's path.
-const PATH_LABELS: [&str; 7] = ["path", "handler", "route", "http_route", "uri", "url", "exported_endpoint"];
+const PATH_LABELS: [&str; 7] = [
+    "path",
+    "handler",
+    "route",
+    "http_route",
+    "uri",
+    "url",
+    "exported_endpoint",
+];
 /// The paths of probes that a pod's spec does not show, such as those of a command, and of scrapes.
-const USUAL_PROBES: [&str; 7] = ["health", "healthz", "ready", "readyz", "livez", "metrics", "actuator/prometheus"];
+const USUAL_PROBES: [&str; 7] = [
+    "health",
+    "healthz",
+    "ready",
+    "readyz",
+    "livez",
+    "metrics",
+    "actuator/prometheus",
+];
 
 /// The fewest requests that must be missing from a counter of answers to be taken for unanswered.
 const FEWEST_MISSING: f64 = 5.0;
@@ -50,7 +66,10 @@ impl Form {
         };
         let is_own_count = |it: &Histogram| layout.requests.strip_suffix("_count") == Some(it.name);
         let native = layout.histogram.filter(|it| need != Need::Outcomes || is_own_count(it));
-        classic.into_iter().chain(native.map(|histogram| Self::Native(histogram, need))).collect()
+        classic
+            .into_iter()
+            .chain(native.map(|histogram| Self::Native(histogram, need)))
+            .collect()
     }
 
     fn has_outcomes(self) -> bool {
@@ -91,7 +110,9 @@ impl Query {
     /// Its `result`, with each series labelled as a part.
     pub fn labelled(&self, mut result: Vec<Series>) -> Vec<Series> {
         for series in &mut result {
-            series.labels.extend(self.part.map(|name| (PART.to_owned(), name.to_owned())));
+            series
+                .labels
+                .extend(self.part.map(|name| (PART.to_owned(), name.to_owned())));
         }
         result
     }
@@ -104,7 +125,13 @@ pub(super) fn part(name: &str, expression: &str) -> String {
 
 impl<'a> Counter<'a> {
     pub(super) fn new(layout: Layout, form: Form, selector: &str, measure: &'a BuiltinMeasure) -> Self {
-        Self { layout, form, selector: selector.to_owned(), measure, unknown_is_success: false }
+        Self {
+            layout,
+            form,
+            selector: selector.to_owned(),
+            measure,
+            unknown_is_success: false,
+        }
     }
 
     /// Whether the kubelet's probes may be among its requests.
@@ -114,14 +141,22 @@ impl<'a> Counter<'a> {
 
     /// Leaves out the requests that their labels show to be probes of `pods`. A probe of `/` cannot be told from traffic.
     pub fn without_probes(mut self, pods: &[Pod]) -> Self {
-        let declared = pods.iter().flat_map(|pod| &pod.probes).filter_map(|probe| probe.path.split('?').next());
-        let paths = declared.map(|path| path.trim_matches('/')).filter(|path| !path.is_empty()).chain(USUAL_PROBES);
+        let declared = pods
+            .iter()
+            .flat_map(|pod| &pod.probes)
+            .filter_map(|probe| probe.path.split('?').next());
+        let paths = declared
+            .map(|path| path.trim_matches('/'))
+            .filter(|path| !path.is_empty())
+            .chain(USUAL_PROBES);
         // Some libraries drop the first slash, and write the others as underscores.
         let paths = std::collections::BTreeSet::from_iter(paths.map(|path| promql::regex(path).replace('/', "[/_]")));
         let pattern = promql::string(&format!("/?({})/?", Vec::from_iter(paths).join("|")));
         match self.layout.probes {
             Probes::Apart => {}
-            Probes::Included => self.selector.extend(PATH_LABELS.map(|label| format!(",{label}!~{pattern}"))),
+            Probes::Included => self
+                .selector
+                .extend(PATH_LABELS.map(|label| format!(",{label}!~{pattern}"))),
             Probes::GrpcHealth => self.selector.push_str(r#",grpc_service!="grpc.health.v1.Health""#),
         }
         self
@@ -132,7 +167,10 @@ impl<'a> Counter<'a> {
     }
 
     fn of_histogram(&self, histogram: Histogram, suffix: &str, more: &str) -> String {
-        format!("{}{suffix}{{{}{}{more}}}", histogram.name, self.selector, histogram.matchers)
+        format!(
+            "{}{suffix}{{{}{}{more}}}",
+            histogram.name, self.selector, histogram.matchers
+        )
     }
 
     /// The series that count its requests, with `more` matchers.
@@ -148,8 +186,17 @@ impl<'a> Counter<'a> {
 
     /// The sum of `expression`, by the labels that are read and by `more`.
     fn sum(&self, more: &[&str], expression: &str) -> String {
-        let outcomes = if self.form.has_outcomes() { self.layout.outcomes.labels() } else { &[] };
-        format!("sum by ({}) ({expression})", [outcomes, self.layout.outcomes.probe_labels(), more].concat().join(", "))
+        let outcomes = if self.form.has_outcomes() {
+            self.layout.outcomes.labels()
+        } else {
+            &[]
+        };
+        format!(
+            "sum by ({}) ({expression})",
+            [outcomes, self.layout.outcomes.probe_labels(), more]
+                .concat()
+                .join(", ")
+        )
     }
 
     /// An expression with a series for each outcome that it has had within `range`.
@@ -172,13 +219,19 @@ impl<'a> Counter<'a> {
         let mut parts = match self.form {
             Form::Outcomes => [vec![grown("requests", &[], &requests)], self.hidden(&offset)].concat(),
             Form::Mean(it) => {
-                vec![grown("requests", &[], &requests), grown("time", &[], &self.of_histogram(it, "_sum", ""))]
+                vec![
+                    grown("requests", &[], &requests),
+                    grown("time", &[], &self.of_histogram(it, "_sum", "")),
+                ]
             }
             Form::Buckets(it) => vec![grown("requests", &["le"], &self.of_histogram(it, "_bucket", ""))],
             // Older servers drop a histogram whose labels are changed.
             Form::Native(..) => {
                 let ends = ["requests", "before"].into_iter().zip(native::ends(&requests, &offset));
-                queries.extend(ends.map(|(name, end)| Query { text: self.sum(&[], &end), part: Some(name) }));
+                queries.extend(ends.map(|(name, end)| Query {
+                    text: self.sum(&[], &end),
+                    part: Some(name),
+                }));
                 Vec::new()
             }
         };
@@ -187,7 +240,10 @@ impl<'a> Counter<'a> {
             let no_path = String::from_iter(PATH_LABELS.map(|label| format!(r#",{label}="""#)));
             parts.push(part("pathless", &format!("count({})", self.requests(&no_path))));
         }
-        queries.push(Query { text: parts.join(" or "), part: None });
+        queries.push(Query {
+            text: parts.join(" or "),
+            part: None,
+        });
         queries
     }
 
@@ -195,11 +251,18 @@ impl<'a> Counter<'a> {
         let grown = |name: &str, series: &str| part(name, &self.sum(&[], &growth(&self.named(series), offset)));
         match self.layout.hidden {
             Hidden::Nothing => Vec::new(),
-            Hidden::Linkerd => vec![grown("started", "request_total"), grown("answered", "response_latency_ms_count")],
+            Hidden::Linkerd => vec![
+                grown("started", "request_total"),
+                grown("answered", "response_latency_ms_count"),
+            ],
             Hidden::Grpc => {
                 let unary = |name: &str| format!(r#"{name}{{{},grpc_type="unary"}}"#, self.selector);
-                let ends = [("started", "grpc_server_started_total"), ("answered", self.layout.requests)];
-                ends.map(|(name, series)| part(name, &self.sum(&[], &growth(&unary(series), offset)))).into()
+                let ends = [
+                    ("started", "grpc_server_started_total"),
+                    ("answered", self.layout.requests),
+                ];
+                ends.map(|(name, series)| part(name, &self.sum(&[], &growth(&unary(series), offset))))
+                    .into()
             }
             Hidden::Skipper => vec![grown("unrecorded", "skipper_backend_error_total")],
             Hidden::Envoy => {
@@ -220,7 +283,9 @@ impl<'a> Counter<'a> {
 
     /// Reads the labelled results of [`Self::queries`].
     pub fn read(&self, result: &[Series]) -> Result<Sample, BadCounts> {
-        let result = Parts(Vec::from_iter(result.iter().filter(|it| !self.layout.outcomes.is_probe(&it.labels))));
+        let result = Parts(Vec::from_iter(
+            result.iter().filter(|it| !self.layout.outcomes.is_probe(&it.labels)),
+        ));
         let counts = match self.form {
             Form::Outcomes | Form::Native(_, Need::Outcomes) => self.outcomes(&result)?,
             Form::Mean(it) => Counts::timed(result.total("requests"), result.total("time") * it.millis)?,
@@ -232,21 +297,41 @@ impl<'a> Counter<'a> {
             _ if result.named("requests").next().is_none() => Counts::default(),
             Form::Native(it, _) => native::growth(result.named("requests"), result.named("before"), it.millis)?,
             Form::Buckets(it) => {
-                let edge = |series: &Series| series.labels.get("le").and_then(|le| le.parse().ok()).unwrap_or(f64::NAN);
-                Counts::latency(result.named("requests").map(|series| (edge(series) * it.millis, series.value)))?
+                let edge = |series: &Series| {
+                    series
+                        .labels
+                        .get("le")
+                        .and_then(|le| le.parse().ok())
+                        .unwrap_or(f64::NAN)
+                };
+                Counts::latency(
+                    result
+                        .named("requests")
+                        .map(|series| (edge(series) * it.millis, series.value)),
+                )?
             }
         };
         let time = |series: &Series| Timestamp::from_millisecond((series.value * 1000.0).round() as i64).ok();
         let times = result.named("taken").filter_map(time);
         let (taken, all_taken) = (times.clone().max(), times.min());
-        Ok(Sample { counts, taken, all_taken, lacks_paths: result.total("pathless") > 0.0 })
+        Ok(Sample {
+            counts,
+            taken,
+            all_taken,
+            lacks_paths: result.total("pathless") > 0.0,
+        })
     }
 
     fn outcomes(&self, result: &Parts) -> Result<Counts, BadCounts> {
-        let rules = Rules { codes: &self.measure.failure_codes, unknown_is_success: self.unknown_is_success };
+        let rules = Rules {
+            codes: &self.measure.failure_codes,
+            unknown_is_success: self.unknown_is_success,
+        };
         let [mut succeeded, mut failed, mut unanswered] = [0.0; 3];
-        for (series, sign) in
-            result.named("requests").map(|it| (it, 1.0)).chain(result.named("before").map(|it| (it, -1.0)))
+        for (series, sign) in result
+            .named("requests")
+            .map(|it| (it, 1.0))
+            .chain(result.named("before").map(|it| (it, -1.0)))
         {
             let sum = match self.layout.outcomes.read(&series.labels, rules) {
                 Some(Outcome::Succeeded) => &mut succeeded,
@@ -270,8 +355,11 @@ impl<'a> Counter<'a> {
         if missing >= FEWEST_MISSING.max(slack * started) {
             unanswered += missing;
         }
-        Counts::errors(succeeded - misrecorded, failed + misrecorded + result.total("unrecorded"))?
-            .with_unanswered(unanswered)
+        Counts::errors(
+            succeeded - misrecorded,
+            failed + misrecorded + result.total("unrecorded"),
+        )?
+        .with_unanswered(unanswered)
     }
 }
 

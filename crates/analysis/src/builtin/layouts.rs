@@ -69,15 +69,26 @@ pub(super) enum Probes {
 }
 
 const fn seconds(name: &'static str) -> Histogram {
-    Histogram { name, matchers: "", millis: 1000.0, is_mean: false }
+    Histogram {
+        name,
+        matchers: "",
+        millis: 1000.0,
+        is_mean: false,
+    }
 }
 
 const fn millis(name: &'static str) -> Histogram {
-    Histogram { millis: 1.0, ..seconds(name) }
+    Histogram {
+        millis: 1.0,
+        ..seconds(name)
+    }
 }
 
 const fn mean(histogram: Histogram) -> Histogram {
-    Histogram { is_mean: true, ..histogram }
+    Histogram {
+        is_mean: true,
+        ..histogram
+    }
 }
 
 const fn layout(
@@ -87,32 +98,61 @@ const fn layout(
     histogram: Option<Histogram>,
 ) -> Layout {
     let sides = Sides::ByName(sides);
-    Layout { sides, requests, outcomes, histogram, hidden: Hidden::Nothing, probes: Probes::Apart }
+    Layout {
+        sides,
+        requests,
+        outcomes,
+        histogram,
+        hidden: Hidden::Nothing,
+        probes: Probes::Apart,
+    }
 }
 
 const fn envoy(sides: fn(&Subject, Side) -> Matchers) -> Layout {
-    let (outcomes, histogram) = (Outcomes::Http(&["envoy_response_code"]), millis("envoy_cluster_upstream_rq_time"));
-    Layout { hidden: Hidden::Envoy, ..layout(sides, "envoy_cluster_upstream_rq", outcomes, Some(histogram)) }
+    let (outcomes, histogram) = (
+        Outcomes::Http(&["envoy_response_code"]),
+        millis("envoy_cluster_upstream_rq_time"),
+    );
+    Layout {
+        hidden: Hidden::Envoy,
+        ..layout(sides, "envoy_cluster_upstream_rq", outcomes, Some(histogram))
+    }
 }
 
 const fn traefik(sides: fn(&Subject, Side) -> Matchers) -> Layout {
     let histogram = seconds("traefik_service_request_duration_seconds");
-    layout(sides, "traefik_service_request_duration_seconds_count", Outcomes::Traefik, Some(histogram))
+    layout(
+        sides,
+        "traefik_service_request_duration_seconds_count",
+        Outcomes::Traefik,
+        Some(histogram),
+    )
 }
 
 const STATUS: Outcomes = Outcomes::Http(&["status", "code", "status_code", "http_response_status_code"]);
 
 const fn application(requests: &'static str, histogram: Option<Histogram>) -> Layout {
-    Layout { probes: Probes::Included, ..layout(selectors::pods, requests, STATUS, histogram) }
+    Layout {
+        probes: Probes::Included,
+        ..layout(selectors::pods, requests, STATUS, histogram)
+    }
 }
 
-const OPEN_TELEMETRY: Layout =
-    application("http_server_request_duration_seconds_count", Some(seconds("http_server_request_duration_seconds")));
+const OPEN_TELEMETRY: Layout = application(
+    "http_server_request_duration_seconds_count",
+    Some(seconds("http_server_request_duration_seconds")),
+);
 
 const HTTP_APPLICATION: [Layout; 4] = [
-    application("http_request_duration_seconds_count", Some(seconds("http_request_duration_seconds"))),
+    application(
+        "http_request_duration_seconds_count",
+        Some(seconds("http_request_duration_seconds")),
+    ),
     OPEN_TELEMETRY,
-    application("http_server_requests_seconds_count", Some(seconds("http_server_requests_seconds"))),
+    application(
+        "http_server_requests_seconds_count",
+        Some(seconds("http_server_requests_seconds")),
+    ),
     application("http_requests_total", None),
 ];
 
@@ -136,11 +176,20 @@ const ISTIO: Layout = layout(
 
 const LINKERD: Layout = Layout {
     hidden: Hidden::Linkerd,
-    ..layout(selectors::linkerd, "response_total", Outcomes::Linkerd, Some(millis("response_latency_ms")))
+    ..layout(
+        selectors::linkerd,
+        "response_total",
+        Outcomes::Linkerd,
+        Some(millis("response_latency_ms")),
+    )
 };
 
-const OSM: Layout =
-    layout(selectors::osm, "osm_request_total", Outcomes::Istio, Some(millis("osm_request_duration_ms")));
+const OSM: Layout = layout(
+    selectors::osm,
+    "osm_request_total",
+    Outcomes::Istio,
+    Some(millis("osm_request_duration_ms")),
+);
 
 const NGINX: Layout = layout(
     selectors::nginx,
@@ -153,7 +202,10 @@ const APISIX: Layout = Layout {
     sides: Sides::ByAddress(selectors::apisix),
     requests: "apisix_http_status",
     outcomes: STATUS,
-    histogram: Some(Histogram { matchers: r#",type="request""#, ..millis("apisix_http_latency") }),
+    histogram: Some(Histogram {
+        matchers: r#",type="request""#,
+        ..millis("apisix_http_latency")
+    }),
     hidden: Hidden::Nothing,
     probes: Probes::Apart,
 };
@@ -185,11 +237,20 @@ const KNATIVE: [Layout; 3] = [
         Outcomes::Http(&["response_code"]),
         Some(millis("revision_request_latencies")),
     ),
-    Layout { sides: Sides::ByName(selectors::knative_telemetry), probes: Probes::Apart, ..OPEN_TELEMETRY },
+    Layout {
+        sides: Sides::ByName(selectors::knative_telemetry),
+        probes: Probes::Apart,
+        ..OPEN_TELEMETRY
+    },
 ];
 
 /// The gateways and meshes whose series tell the two backends of one rule apart.
-const GATEWAYS: [Layout; 4] = [ISTIO, LINKERD, traefik(selectors::traefik_gateway), envoy(selectors::envoy_gateway)];
+const GATEWAYS: [Layout; 4] = [
+    ISTIO,
+    LINKERD,
+    traefik(selectors::traefik_gateway),
+    envoy(selectors::envoy_gateway),
+];
 
 /// Where the requests that `provider` routes may be recorded, best first. A proxy sees failures that an application
 /// does not.
@@ -199,7 +260,10 @@ pub(super) fn of(provider: Provider) -> Vec<Layout> {
     match provider {
         Alb | Kubernetes => application,
         Apisix => [vec![APISIX], application].concat(),
-        AppMesh | AppMeshV1beta2 => vec![Layout { probes: Probes::Included, ..envoy(selectors::pods) }],
+        AppMesh | AppMeshV1beta2 => vec![Layout {
+            probes: Probes::Included,
+            ..envoy(selectors::pods)
+        }],
         Contour => vec![envoy(selectors::contour)],
         // An application's HTTP series show a failed call as 200.
         GatewayApiGrpc => [&GATEWAYS[..], &[GRPC_APPLICATION]].concat(),

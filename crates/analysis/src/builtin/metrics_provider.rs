@@ -36,9 +36,15 @@ mod tests {
     #[test]
     fn linkerd_measures_behind_any_router_but_knative_and_smi_goes_by_its_mesh() {
         use Provider::*;
-        assert_eq!([Nginx, Knative].map(|provider| metered_by(provider, Linkerd, None)), [Linkerd, Knative]);
+        assert_eq!(
+            [Nginx, Knative].map(|provider| metered_by(provider, Linkerd, None)),
+            [Linkerd, Knative]
+        );
         assert_eq!(metered_by(Nginx, SmiV1alpha2, Some("linkerd")), Linkerd);
-        assert_eq!([SmiV1alpha2, Nginx].map(|provider| metered_by(provider, SmiV1alpha2, Some("osm"))), [Osm, Nginx]);
+        assert_eq!(
+            [SmiV1alpha2, Nginx].map(|provider| metered_by(provider, SmiV1alpha2, Some("osm"))),
+            [Osm, Nginx]
+        );
         assert_eq!(metered_by(Nginx, Knative, None), Nginx);
     }
 }

@@ -14,7 +14,10 @@ const EDGES_PER_DOUBLING: f64 = 4.0;
 /// subtracted here, because Prometheus could not do that at first.
 pub(super) fn ends(series: &str, offset: &str) -> [String; 2] {
     let before = format!("{series} offset {offset}");
-    [series.to_owned(), format!("{before} and histogram_count({series}) >= histogram_count({before})")]
+    [
+        series.to_owned(),
+        format!("{before} and histogram_count({series}) >= histogram_count({before})"),
+    ]
 }
 
 /// The requests that `now` has beyond `before`. `millis` is the milliseconds in their unit.

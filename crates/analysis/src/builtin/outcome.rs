@@ -57,7 +57,11 @@ impl Outcomes {
 
     /// The labels that [`Self::is_probe`] reads.
     pub fn probe_labels(self) -> &'static [&'static str] {
-        if self == Self::Linkerd { &["route_name", "tls"] } else { &[] }
+        if self == Self::Linkerd {
+            &["route_name", "tls"]
+        } else {
+            &[]
+        }
     }
 
     /// Linkerd gives its route `probe` to any request for a probe's path, but a kubelet is never in the mesh.
@@ -67,10 +71,20 @@ impl Outcomes {
 
     /// The outcome, unless the labels hold none.
     pub fn read(self, labels: &Labels, rules: Rules) -> Option<Outcome> {
-        let of = |status: StatusCode| if rules.codes.include(&status) { Outcome::Failed } else { Outcome::Succeeded };
+        let of = |status: StatusCode| {
+            if rules.codes.include(&status) {
+                Outcome::Failed
+            } else {
+                Outcome::Succeeded
+            }
+        };
         let http = |label: &str| match text(labels, label) {
             "0" | "499" => Some(Outcome::Unanswered),
-            status => status.parse().ok().filter(|it| matches!(it, StatusCode::Http(_))).map(of),
+            status => status
+                .parse()
+                .ok()
+                .filter(|it| matches!(it, StatusCode::Http(_)))
+                .map(of),
         };
         match self {
             Self::Http(names) => names.iter().find_map(|label| http(label)),
@@ -95,7 +109,11 @@ impl Outcomes {
                 let grpc = grpc(labels, "grpc_status").filter(|status| *status != StatusCode::Grpc(UNKNOWN));
                 let mut statuses = text(labels, "status_code").parse().into_iter().chain(grpc);
                 let has_failed = classification == "failure" || statuses.any(|status| rules.codes.include(&status));
-                Some(if has_failed { Outcome::Failed } else { Outcome::Succeeded })
+                Some(if has_failed {
+                    Outcome::Failed
+                } else {
+                    Outcome::Succeeded
+                })
             }
         }
     }
@@ -104,7 +122,11 @@ impl Outcomes {
 /// Whether, among these series of Traefik's and their counts, UNKNOWN is commoner than OK. `None` if neither occurs.
 pub(super) fn unknown_is_success<'a>(series: impl Iterator<Item = (&'a Labels, f64)> + Clone) -> Option<bool> {
     let count = |status| -> f64 {
-        series.clone().filter(|(labels, _)| traefiks_grpc_status(labels) == Some(status)).map(|it| it.1).sum()
+        series
+            .clone()
+            .filter(|(labels, _)| traefiks_grpc_status(labels) == Some(status))
+            .map(|it| it.1)
+            .sum()
     };
     let (unknown, ok) = (count(UNKNOWN), count(0));
     (unknown + ok > 0.0).then_some(unknown > ok)
@@ -112,12 +134,21 @@ pub(super) fn unknown_is_success<'a>(series: impl Iterator<Item = (&'a Labels, f
 
 /// Whether most requests of these series are gRPC calls that Traefik has recorded as UNKNOWN.
 pub(super) fn is_mostly_unknown<'a>(series: impl Iterator<Item = (&'a Labels, f64)>) -> bool {
-    let vote = |(labels, count): (_, f64)| if traefiks_grpc_status(labels) == Some(UNKNOWN) { count } else { -count };
+    let vote = |(labels, count): (_, f64)| {
+        if traefiks_grpc_status(labels) == Some(UNKNOWN) {
+            count
+        } else {
+            -count
+        }
+    };
     series.map(vote).sum::<f64>() > 0.0
 }
 
 fn traefiks_grpc_status(labels: &Labels) -> Option<u16> {
-    text(labels, "code").parse().ok().filter(|code| text(labels, "protocol").starts_with("grpc") && *code < 100)
+    text(labels, "code")
+        .parse()
+        .ok()
+        .filter(|code| text(labels, "protocol").starts_with("grpc") && *code < 100)
 }
 
 fn grpc(labels: &Labels, label: &str) -> Option<StatusCode> {

@@ -43,7 +43,10 @@ pub(crate) struct Search<'a> {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum NoStatus {
     #[error("{series} has no label with the status of its requests, such as {}", .labels.join(" or "))]
-    Label { series: &'static str, labels: &'static [&'static str] },
+    Label {
+        series: &'static str,
+        labels: &'static [&'static str],
+    },
     #[error(
         "Traefik records this server's good gRPC calls as UNKNOWN, like its failed ones; \
          have Prometheus scrape grpc_server_handled_total from its pods, or use a MetricTemplate"
@@ -54,7 +57,9 @@ pub(crate) enum NoStatus {
 impl<'a> Search<'a> {
     /// Whether it needs the pods of both sides.
     pub fn needs_addresses(subject: &Subject) -> bool {
-        layouts::of(subject.provider).iter().any(|layout| matches!(layout.sides, Sides::ByAddress(_)))
+        layouts::of(subject.provider)
+            .iter()
+            .any(|layout| matches!(layout.sides, Sides::ByAddress(_)))
     }
 
     /// `pods` are those of the judged side and of the other.
@@ -93,7 +98,10 @@ impl<'a> Search<'a> {
     /// The query for what each candidate has counted in all its life, if it has had a sample lately.
     pub fn query(&self) -> String {
         let parts = self.candidates.iter().enumerate().flat_map(|(index, sides)| {
-            let counters = sides.iter().enumerate().filter_map(|(side, counter)| Some((side, counter.as_ref()?)));
+            let counters = sides
+                .iter()
+                .enumerate()
+                .filter_map(|(side, counter)| Some((side, counter.as_ref()?)));
             counters.map(move |(side, counter)| part(&format!("{index}.{side}"), &counter.totals_query(LOOKBACK)))
         });
         Vec::from_iter(parts).join(" or ")
@@ -104,9 +112,14 @@ impl<'a> Search<'a> {
     pub fn conclude(self, result: &[Series]) -> Result<[Option<Counter<'a>>; 2], NoStatus> {
         let series_of = |index: usize, side: usize| {
             let name = format!("{index}.{side}");
-            result.iter().filter(move |series| series.labels.get(PART) == Some(&name))
+            result
+                .iter()
+                .filter(move |series| series.labels.get(PART) == Some(&name))
         };
-        let rules = Rules { codes: &self.measure.failure_codes, unknown_is_success: false };
+        let rules = Rules {
+            codes: &self.measure.failure_codes,
+            unknown_is_success: false,
+        };
         let counter = |index: usize, side: usize| self.candidates.get(index)?.get(side)?.as_ref();
         let counted = |index, side| series_of(index, side).map(|it| (&it.labels, it.value));
         // The primary is the better guide, since it is known to work.
@@ -114,7 +127,9 @@ impl<'a> Search<'a> {
             |index| outcome::unknown_is_success(counted(index, 1)).or(outcome::unknown_is_success(counted(index, 0)));
         let hides_errors = |index| {
             unknown_means_success(index) == Some(true)
-                && [0, 1].into_iter().any(|side| outcome::is_mostly_unknown(counted(index, side)))
+                && [0, 1]
+                    .into_iter()
+                    .any(|side| outcome::is_mostly_unknown(counted(index, side)))
         };
         let needs_grpc_series = (0..self.candidates.len()).any(hides_errors);
         let is_eligible = |counter: &&Counter| !needs_grpc_series || counter.layout.outcomes == Outcomes::Grpc;
@@ -127,15 +142,30 @@ impl<'a> Search<'a> {
 
         let unusable = (0..self.candidates.len()).find_map(|index| series_of(index, 0).next().and(counter(index, 0)));
         if let (None, Some(Counter { layout, .. })) = (first_usable(0), unusable) {
-            return Err(NoStatus::Label { series: layout.requests, labels: layout.outcomes.labels() });
+            return Err(NoStatus::Label {
+                series: layout.requests,
+                labels: layout.outcomes.labels(),
+            });
         }
         let Some(own) = first_usable(0).or(first_usable(1)) else {
-            return if needs_grpc_series { Err(NoStatus::TraefiksGrpc) } else { Ok([None, None]) };
+            return if needs_grpc_series {
+                Err(NoStatus::TraefiksGrpc)
+            } else {
+                Ok([None, None])
+            };
         };
-        let other = if is_usable(own, 1) { own } else { first_usable(1).unwrap_or(own) };
+        let other = if is_usable(own, 1) {
+            own
+        } else {
+            first_usable(1).unwrap_or(own)
+        };
         let unknown_is_success = unknown_means_success(other).unwrap_or_default();
-        Ok([(own, 0), (other, 1)]
-            .map(|(index, side)| Some(Counter { unknown_is_success, ..counter(index, side)?.clone() })))
+        Ok([(own, 0), (other, 1)].map(|(index, side)| {
+            Some(Counter {
+                unknown_is_success,
+                ..counter(index, side)?.clone()
+            })
+        }))
     }
 }
 
@@ -148,7 +178,10 @@ fn selectors(subject: &Subject, layout: &Layout, side: Side, pods: &[Pod]) -> Re
             select(&Vec::from_iter(addresses.filter_map(Option::as_deref)))
         }
     };
-    let shared = subject.matchers.iter().map(|(label, value)| format!(",{label}={}", promql::string(value)));
+    let shared = subject
+        .matchers
+        .iter()
+        .map(|(label, value)| format!(",{label}={}", promql::string(value)));
     let shared = String::from_iter(shared);
     Ok(alternatives.into_iter().map(|selector| selector + &shared).collect())
 }

@@ -45,9 +45,18 @@ pub(crate) fn role(side: Side) -> &'static str {
 }
 
 /// The name of a side's workload.
-pub(crate) fn workload(Subject { target, kind, provider, .. }: &Subject, side: Side) -> String {
+pub(crate) fn workload(
+    Subject {
+        target, kind, provider, ..
+    }: &Subject,
+    side: Side,
+) -> String {
     let has_copy = *kind != TargetKind::StatefulSet && *provider != Provider::Knative;
-    if side == Side::Stable && has_copy { format!("{target}-primary") } else { target.clone() }
+    if side == Side::Stable && has_copy {
+        format!("{target}-primary")
+    } else {
+        target.clone()
+    }
 }
 
 /// A side's pods, by name.
@@ -59,14 +68,23 @@ pub(super) fn pods(subject: &Subject, side: Side) -> Matchers {
 fn pods_named(subject: &Subject, pattern: &str) -> Vec<String> {
     let (namespace, pod) = (string(&subject.namespace), string(pattern));
     let labels = [["kubernetes_namespace", "kubernetes_pod_name"], ["namespace", "pod"]];
-    labels.map(|[in_namespace, named]| format!("{in_namespace}={namespace},{named}=~{pod}")).into()
+    labels
+        .map(|[in_namespace, named]| format!("{in_namespace}={namespace},{named}=~{pod}"))
+        .into()
 }
 
 /// A regular expression for the names of a side's pods.
 pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
     let name = workload(subject, side);
-    let too_long = if side == Side::Stable { Unmeasurable::LongPrimary } else { Unmeasurable::LongTarget };
-    let room = LONGEST_TARGET.checked_sub(name.len()).ok_or(too_long).map(|room| room + 1);
+    let too_long = if side == Side::Stable {
+        Unmeasurable::LongPrimary
+    } else {
+        Unmeasurable::LongTarget
+    };
+    let room = LONGEST_TARGET
+        .checked_sub(name.len())
+        .ok_or(too_long)
+        .map(|room| room + 1);
     let suffix = match subject.kind {
         // The primary's pods have at least the `p` of `primary` before their five characters.
         TargetKind::DaemonSet => room.map(|_| format!("{GENERATED}{{5}}"))?,
@@ -78,7 +96,10 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
             if ordinals.len() > MAX_ORDINALS {
                 return Err(Unmeasurable::TooManyPods);
             }
-            format!("({})", Vec::from_iter(ordinals.map(|ordinal| ordinal.to_string())).join("|"))
+            format!(
+                "({})",
+                Vec::from_iter(ordinals.map(|ordinal| ordinal.to_string())).join("|")
+            )
         }
     };
     Ok(format!("{}-{suffix}", regex(&name)))
@@ -102,13 +123,35 @@ pub(super) fn traefik(subject: &Subject, side: Side) -> Matchers {
 }
 
 /// Up to 3.7.5 the name ends with the protocol and the port. Later it starts with the route, and ends with an index.
-pub(super) fn traefik_gateway(Subject { namespace, service, port, .. }: &Subject, side: Side) -> Matchers {
-    let [older, newer] = [traefik_name(&[namespace, service, role(side)]), regex(&format!("{namespace}-{service}"))];
-    traefik_service(&format!("({older}-(http-)?{port}(-grpc)?|.+-svc-{newer}-{}-[0-9]+)@kubernetesgateway", role(side)))
+pub(super) fn traefik_gateway(
+    Subject {
+        namespace,
+        service,
+        port,
+        ..
+    }: &Subject,
+    side: Side,
+) -> Matchers {
+    let [older, newer] = [
+        traefik_name(&[namespace, service, role(side)]),
+        regex(&format!("{namespace}-{service}")),
+    ];
+    traefik_service(&format!(
+        "({older}-(http-)?{port}(-grpc)?|.+-svc-{newer}-{}-[0-9]+)@kubernetesgateway",
+        role(side)
+    ))
 }
 
 /// Traefik in the place of ingress-nginx, which names both sides after the main Ingress and Service.
-pub(super) fn traefik_nginx(Subject { namespace, service, route, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn traefik_nginx(
+    Subject {
+        namespace,
+        service,
+        route,
+        ..
+    }: &Subject,
+    side: Side,
+) -> Matchers {
     let suffix = if side == Side::Candidate { "-canary" } else { "" };
     let name = traefik_name(&[namespace, route, service]);
     traefik_service(&format!("{name}-[0-9a-z]+{suffix}@kubernetesingressnginx"))
@@ -122,7 +165,9 @@ fn traefik_name(parts: &[&str]) -> String {
 
 /// A ServiceMonitor sets `service` itself, and renames Traefik's.
 fn traefik_service(pattern: &str) -> Matchers {
-    Ok(["service", "exported_service"].map(|label| format!("{label}=~{}", string(pattern))).into())
+    Ok(["service", "exported_service"]
+        .map(|label| format!("{label}=~{}", string(pattern)))
+        .into())
 }
 
 /// Up to three proxies report one request. The pod's sidecar is asked first, then its waypoint, and last the callers,
@@ -142,25 +187,45 @@ pub(super) fn istio(subject: &Subject, side: Side) -> Matchers {
 pub(super) fn linkerd(subject: &Subject, side: Side) -> Matchers {
     let (namespace, kind) = (string(&subject.namespace), workload_kind(subject).to_lowercase());
     let name = string(&workload(subject, side));
-    Ok(vec![format!(r#"namespace={namespace},{kind}={name},direction="inbound",target_port!="4191""#)])
+    Ok(vec![format!(
+        r#"namespace={namespace},{kind}={name},direction="inbound",target_port!="4191""#
+    )])
 }
 
 pub(super) fn osm(subject: &Subject, side: Side) -> Matchers {
     let [namespace, kind, name] = [&subject.namespace, workload_kind(subject), &workload(subject, side)].map(string);
-    Ok(vec![format!("destination_namespace={namespace},destination_kind={kind},destination_name={name}")])
+    Ok(vec![format!(
+        "destination_namespace={namespace},destination_kind={kind},destination_name={name}"
+    )])
 }
 
 fn workload_kind(subject: &Subject) -> &'static str {
-    if subject.kind == TargetKind::Service { TargetKind::Deployment } else { subject.kind }.as_str()
+    if subject.kind == TargetKind::Service {
+        TargetKind::Deployment
+    } else {
+        subject.kind
+    }
+    .as_str()
 }
 
 pub(super) fn contour(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
-    like("envoy_cluster_name", &format!("{}{ID}", regex(&format!("{namespace}_{service}-{}_", role(side)))))
+    like(
+        "envoy_cluster_name",
+        &format!("{}{ID}", regex(&format!("{namespace}_{service}-{}_", role(side)))),
+    )
 }
 
 /// Contour, kgateway and Cilium put the same name after their own prefixes. Envoy Gateway has one cluster for both
 /// sides, unless it merges backends.
-pub(super) fn envoy_gateway(Subject { namespace, service, port, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn envoy_gateway(
+    Subject {
+        namespace,
+        service,
+        port,
+        ..
+    }: &Subject,
+    side: Side,
+) -> Matchers {
     let [namespace, service] = [regex(namespace), regex(&format!("{service}-{}", role(side)))];
     let pattern = format!("(kube_|.+/)?{namespace}_{service}_{port}|service/{namespace}/{service}/{port}(/.+)?");
     like("envoy_cluster_name", &pattern)
@@ -169,45 +234,84 @@ pub(super) fn envoy_gateway(Subject { namespace, service, port, .. }: &Subject, 
 pub(super) fn gloo(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
     like(
         "envoy_cluster_name",
-        &format!("{}{ID}_{ID}", regex(&format!("{namespace}-{service}-{}upstream-", role(side)))),
+        &format!(
+            "{}{ID}_{ID}",
+            regex(&format!("{namespace}-{service}-{}upstream-", role(side)))
+        ),
     )
 }
 
 /// The requests that a side's own proxies take in. Their other clusters are the calls that it makes.
 pub(super) fn kuma(subject @ Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
     let name = format!("{}{ID}", regex(&format!("{service}-{}_{namespace}_svc_", role(side))));
-    let by_service =
-        [format!("kuma_io_services=~{}", string(&format!(".*,{name},.*"))), format!("service=~{}", string(&name))];
+    let by_service = [
+        format!("kuma_io_services=~{}", string(&format!(".*,{name},.*"))),
+        format!("service=~{}", string(&name)),
+    ];
     let inbound = |matchers| format!(r#"{matchers},envoy_cluster_name=~"localhost_.*|self_inbound_.*""#);
-    Ok(by_service.into_iter().chain(pods(subject, side).unwrap_or_default()).map(inbound).collect())
+    Ok(by_service
+        .into_iter()
+        .chain(pods(subject, side).unwrap_or_default())
+        .map(inbound)
+        .collect())
 }
 
 fn route(subject: &Subject, side: Side) -> &str {
-    if side == Side::Stable { &subject.stable_route } else { &subject.route }
+    if side == Side::Stable {
+        &subject.stable_route
+    } else {
+        &subject.route
+    }
 }
 
 pub(super) fn kourier(subject: &Subject, side: Side) -> Matchers {
-    Ok(vec![format!("envoy_cluster_name={}", string(&format!("{}/{}", subject.namespace, route(subject, side))))])
+    Ok(vec![format!(
+        "envoy_cluster_name={}",
+        string(&format!("{}/{}", subject.namespace, route(subject, side)))
+    )])
 }
 
 /// The queue-proxy up to Knative 1.18.
 pub(super) fn knative_census(subject: &Subject, side: Side) -> Matchers {
-    Ok(vec![format!("namespace_name={},revision_name={}", string(&subject.namespace), string(route(subject, side)))])
+    Ok(vec![format!(
+        "namespace_name={},revision_name={}",
+        string(&subject.namespace),
+        string(route(subject, side))
+    )])
 }
 
 /// The queue-proxy since then, pushed or scraped.
 pub(super) fn knative_telemetry(subject: &Subject, side: Side) -> Matchers {
     let revision = route(subject, side);
-    let pushed = format!("k8s_namespace_name={},kn_revision_name={}", string(&subject.namespace), string(revision));
-    Ok([vec![pushed], pods_named(subject, &format!("{}-deployment-.+", regex(revision)))].concat())
+    let pushed = format!(
+        "k8s_namespace_name={},kn_revision_name={}",
+        string(&subject.namespace),
+        string(revision)
+    );
+    Ok([
+        vec![pushed],
+        pods_named(subject, &format!("{}-deployment-.+", regex(revision))),
+    ]
+    .concat())
 }
 
 /// A PodMonitor renames `namespace`, and a ServiceMonitor renames `service` too.
-pub(super) fn nginx(Subject { namespace, service, route, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn nginx(
+    Subject {
+        namespace,
+        service,
+        route,
+        ..
+    }: &Subject,
+    side: Side,
+) -> Matchers {
     // The Ingress may have paths to other Services too, and a canary for each.
     let backend = match side {
         Side::Candidate => {
-            format!("canary=~{}", string(&format!("{}.+", regex(&format!("{namespace}-{service}-canary-")))))
+            format!(
+                "canary=~{}",
+                string(&format!("{}.+", regex(&format!("{namespace}-{service}-canary-"))))
+            )
         }
         Side::Stable => r#"canary="""#.to_owned(),
     };
@@ -215,7 +319,9 @@ pub(super) fn nginx(Subject { namespace, service, route, .. }: &Subject, side: S
     let with = |[in_namespace, of_service]: [&str; 2]| {
         format!("{in_namespace}namespace={namespace},ingress={ingress},{of_service}service={service},{backend}")
     };
-    Ok([["exported_", "exported_"], ["exported_", ""], ["", ""]].map(with).into())
+    Ok([["exported_", "exported_"], ["exported_", ""], ["", ""]]
+        .map(with)
+        .into())
 }
 
 /// One route serves both sides, so only the address that a request went to tells them apart.
@@ -224,16 +330,32 @@ pub(super) fn apisix(addresses: &[&str]) -> Vec<String> {
         return Vec::new();
     }
     let pattern = string(&Vec::from_iter(addresses.iter().map(|it| format!(r"\[?{}\]?", regex(it)))).join("|"));
-    ["node", "exported_node"].map(|label| format!("{label}=~{pattern}")).into()
+    ["node", "exported_node"]
+        .map(|label| format!("{label}=~{pattern}"))
+        .into()
 }
 
 /// A copy has its Service in its name if another Canary shares the Ingress. One that turns the redirect to HTTPS off has
 /// a second route for plain HTTP.
-pub(super) fn skipper(Subject { namespace, service, route, .. }: &Subject, side: Side) -> Matchers {
+pub(super) fn skipper(
+    Subject {
+        namespace,
+        service,
+        route,
+        ..
+    }: &Subject,
+    side: Side,
+) -> Matchers {
     let [namespace, ingress, service] =
         [namespace, route, service].map(|name| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
-    let (copy, backend) = (format!("{ingress}(_{service})?_canary"), format!("{service}_{}", role(side)));
-    like("route", &format!("kube(ew)?_{namespace}__{copy}__.*__{backend}(_[0-9]+)?(_disable_https_redirect)?"))
+    let (copy, backend) = (
+        format!("{ingress}(_{service})?_canary"),
+        format!("{service}_{}", role(side)),
+    );
+    like(
+        "route",
+        &format!("kube(ew)?_{namespace}__{copy}__.*__{backend}(_[0-9]+)?(_disable_https_redirect)?"),
+    )
 }
 
 fn like(label: &str, pattern: &str) -> Matchers {

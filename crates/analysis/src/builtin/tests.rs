@@ -28,7 +28,10 @@ fn subject(provider: Provider, target: &str) -> Subject {
 fn search(subject: &Subject, need: Need) -> Result<String, Unmeasurable> {
     let (measure, pods) = (
         BuiltinMeasure::new(Builtin::SuccessRate, Duration::ZERO),
-        [Pod { address: Some("::1".into()), ..Pod::default() }],
+        [Pod {
+            address: Some("::1".into()),
+            ..Pod::default()
+        }],
     );
     Search::new(subject, &measure, need, [&pods, &pods]).map(|search| search.query())
 }
@@ -39,7 +42,10 @@ fn names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
 
 #[test]
 fn traefik_names_have_no_double_dash() {
-    let subject = Subject { namespace: "team--a".into(), ..subject(Provider::Traefik, "web") };
+    let subject = Subject {
+        namespace: "team--a".into(),
+        ..subject(Provider::Traefik, "web")
+    };
     assert_eq!(
         traefik(&subject, Side::Candidate).unwrap()[0],
         r#"service=~"team-a-front-canary-(80|[0-9a-f]{20})@kubernetescrd""#
@@ -48,8 +54,20 @@ fn traefik_names_have_no_double_dash() {
 
 #[test]
 fn a_deployments_pods_have_a_hash_and_a_daemon_sets_have_none() {
-    let of = |kind| names(&Subject { kind, ..subject(Provider::Kubernetes, "web.v2") }, Side::Candidate).unwrap();
-    assert_eq!([TargetKind::Deployment, TargetKind::DaemonSet].map(of), [r"web\.v2-G{1,10}-G{5}", r"web\.v2-G{5}"]);
+    let of = |kind| {
+        names(
+            &Subject {
+                kind,
+                ..subject(Provider::Kubernetes, "web.v2")
+            },
+            Side::Candidate,
+        )
+        .unwrap()
+    };
+    assert_eq!(
+        [TargetKind::Deployment, TargetKind::DaemonSet].map(of),
+        [r"web\.v2-G{1,10}-G{5}", r"web\.v2-G{5}"]
+    );
 }
 
 #[test]
@@ -57,7 +75,13 @@ fn a_service_target_is_measured_by_its_own_provider() {
     for provider in Provider::ALL {
         let (deployment, kind) = (subject(provider, "web"), TargetKind::Service);
         assert_eq!(
-            search(&Subject { kind, ..deployment.clone() }, Need::Outcomes),
+            search(
+                &Subject {
+                    kind,
+                    ..deployment.clone()
+                },
+                Need::Outcomes
+            ),
             search(&deployment, Need::Outcomes)
         );
     }
@@ -65,7 +89,11 @@ fn a_service_target_is_measured_by_its_own_provider() {
 
 #[test]
 fn pods_whose_names_were_cut_short_are_still_selected() {
-    for (length, suffix) in [(46, "G{1,10}-G{5}"), (47, "(G{1,10}-G{5}|[^p]G{14})"), (56, "(G{1,10}-G{5}|[^p]G{5})")] {
+    for (length, suffix) in [
+        (46, "G{1,10}-G{5}"),
+        (47, "(G{1,10}-G{5}|[^p]G{14})"),
+        (56, "(G{1,10}-G{5}|[^p]G{5})"),
+    ] {
         let names = names(&subject(Provider::Kubernetes, &"a".repeat(length)), Side::Candidate).unwrap();
         assert!(names.ends_with(&format!("a-{suffix}")), "{names}");
     }
@@ -75,12 +103,18 @@ fn pods_whose_names_were_cut_short_are_still_selected() {
 fn pods_that_cannot_be_told_by_name_are_not_measured_though_bounds_can_do_without_the_primarys() {
     let of = |length, need| search(&subject(Provider::Kubernetes, &"a".repeat(length)), need).map(drop);
     assert_eq!(of(57, Need::Outcomes), Err(Unmeasurable::LongTarget));
-    assert_eq!([of(49, Need::Buckets), of(49, Need::Outcomes)], [Err(Unmeasurable::LongPrimary), Ok(())]);
+    assert_eq!(
+        [of(49, Need::Buckets), of(49, Need::Outcomes)],
+        [Err(Unmeasurable::LongPrimary), Ok(())]
+    );
 }
 
 #[test]
 fn linkerd_and_osm_select_a_daemon_set_as_one() {
-    let subject = Subject { kind: TargetKind::DaemonSet, ..subject(Provider::Linkerd, "web") };
+    let subject = Subject {
+        kind: TargetKind::DaemonSet,
+        ..subject(Provider::Linkerd, "web")
+    };
     assert!(linkerd(&subject, Side::Candidate).unwrap()[0].contains(r#"daemonset="web""#));
     assert!(osm(&subject, Side::Candidate).unwrap()[0].contains(r#"destination_kind="DaemonSet""#));
 }
@@ -88,19 +122,32 @@ fn linkerd_and_osm_select_a_daemon_set_as_one() {
 #[test]
 fn extra_matchers_go_escaped_into_every_selector() {
     for provider in Provider::ALL {
-        let subject = Subject { matchers: [("cluster".into(), r#"eu"\"#.into())].into(), ..subject(provider, "web") };
+        let subject = Subject {
+            matchers: [("cluster".into(), r#"eu"\"#.into())].into(),
+            ..subject(provider, "web")
+        };
         for query in [Need::Outcomes, Need::Statistic, Need::Buckets].map(|need| search(&subject, need).unwrap()) {
             // A brace before a digit is a regex's.
-            let selectors = query.split('{').skip(1).filter(|rest| rest.starts_with(char::is_alphabetic)).count();
-            assert!(selectors > 0 && query.matches(r#",cluster="eu\"\\""#).count() == selectors, "{query}");
+            let selectors = query
+                .split('{')
+                .skip(1)
+                .filter(|rest| rest.starts_with(char::is_alphabetic))
+                .count();
+            assert!(
+                selectors > 0 && query.matches(r#",cluster="eu\"\\""#).count() == selectors,
+                "{query}"
+            );
         }
     }
 }
 
 #[test]
 fn the_sides_of_a_stateful_set_are_told_apart_by_ordinal() {
-    let subject =
-        Subject { kind: TargetKind::StatefulSet, ordinals: [8..10, 10..12], ..subject(Provider::Kubernetes, "db") };
+    let subject = Subject {
+        kind: TargetKind::StatefulSet,
+        ordinals: [8..10, 10..12],
+        ..subject(Provider::Kubernetes, "db")
+    };
     assert_eq!(
         [Side::Stable, Side::Candidate].map(|side| pod_names(&subject, side).unwrap()),
         ["db-(8|9)", "db-(10|11)"]

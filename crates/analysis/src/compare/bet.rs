@@ -100,9 +100,16 @@ mod tests {
             let strikes: f64 = ratio * canary / (ratio * canary + primary);
             for sizes in incidents {
                 let outcomes = (0..1u32 << sizes.len()).map(|struck| {
-                    let canary_bad = sizes.iter().zip(0..).map(|(size, bit)| size * f64::from(struck >> bit & 1)).sum();
+                    let canary_bad = sizes
+                        .iter()
+                        .zip(0..)
+                        .map(|(size, bit)| size * f64::from(struck >> bit & 1))
+                        .sum();
                     let primary_bad = sizes.iter().sum::<f64>() - canary_bad;
-                    let table = Table { seconds: 1e9, ..Table::of([canary, canary_bad], [primary, primary_bad]) };
+                    let table = Table {
+                        seconds: 1e9,
+                        ..Table::of([canary, canary_bad], [primary, primary_bad])
+                    };
                     let hits = struck.count_ones() as i32;
                     strikes.powi(hits) * (1.0 - strikes).powi(sizes.len() as i32 - hits) * bet(table, ratio)
                 });

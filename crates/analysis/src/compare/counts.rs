@@ -55,7 +55,11 @@ pub enum BadCounts {
 }
 
 pub(crate) fn count(value: f64) -> Result<u64, BadCounts> {
-    if (0.0..=MOST).contains(&value) { Ok(value.round() as u64) } else { Err(BadCounts::Value(value)) }
+    if (0.0..=MOST).contains(&value) {
+        Ok(value.round() as u64)
+    } else {
+        Err(BadCounts::Value(value))
+    }
 }
 
 impl Counts {
@@ -82,7 +86,11 @@ impl Counts {
         if !millis.is_finite() {
             return Err(BadCounts::Value(millis));
         }
-        Ok(Self { requests: count(requests)?, millis: Some(millis), ..Self::default() })
+        Ok(Self {
+            requests: count(requests)?,
+            millis: Some(millis),
+            ..Self::default()
+        })
     }
 
     /// A histogram: edges in milliseconds, each with the requests that took no longer. One edge must be infinite.
@@ -100,8 +108,14 @@ impl Counts {
             return Err(BadCounts::Histogram);
         }
         let requests = within.remove(&u64::MAX).ok_or(BadCounts::Histogram)?;
-        let bad = within.into_iter().map(|(micros, within)| (Bad::SlowerThan { micros }, requests - within));
-        Ok(Self { requests, bad: bad.collect(), ..Self::default() })
+        let bad = within
+            .into_iter()
+            .map(|(micros, within)| (Bad::SlowerThan { micros }, requests - within));
+        Ok(Self {
+            requests,
+            bad: bad.collect(),
+            ..Self::default()
+        })
     }
 
     pub(crate) fn failed(&self) -> u64 {

@@ -25,14 +25,26 @@ pub(super) struct Estimate {
 impl Estimate {
     pub(super) fn of(tally: &Tally, limit: f64, alpha: f64) -> Self {
         let proven = |scores: [i32; Tally::RATIOS.len()]| {
-            Tally::RATIOS.into_iter().zip(scores).filter(|(_, score)| proves(*score, alpha)).map(|(ratio, _)| ratio)
+            Tally::RATIOS
+                .into_iter()
+                .zip(scores)
+                .filter(|(_, score)| proves(*score, alpha))
+                .map(|(ratio, _)| ratio)
         };
-        let at_least = proven(tally.above).chain(proves(tally.beyond, alpha).then_some(limit)).reduce(f64::max);
+        let at_least = proven(tally.above)
+            .chain(proves(tally.beyond, alpha).then_some(limit))
+            .reduce(f64::max);
         // The ends can cross when the ratio has changed during the run.
         let at_most = proven(tally.below).find(|ratio| Some(*ratio) > at_least);
         let percent = |bad: f64| 100.0 * bad / tally.canary.max(1) as f64;
         let (canary, primary) = (percent(tally.bad as f64), percent(tally.expected as f64 / 1000.0));
-        Self { canary, primary, at_least, at_most, edge: tally.edge }
+        Self {
+            canary,
+            primary,
+            at_least,
+            at_most,
+            edge: tally.edge,
+        }
     }
 }
 
@@ -42,7 +54,12 @@ impl fmt::Display for Estimate {
             None => write!(f, "errors")?,
             Some(micros) => write!(f, "requests over {}ms", micros as f64 / 1000.0)?,
         }
-        write!(f, " {} against the primary's {}", Share(self.canary), Share(self.primary))?;
+        write!(
+            f,
+            " {} against the primary's {}",
+            Share(self.canary),
+            Share(self.primary)
+        )?;
         let short = |ratio: f64| (ratio * 1000.0).round() / 1000.0;
         match (self.at_least.map(short), self.at_most) {
             (Some(least), Some(most)) => write!(f, ": {least} to {most} times as many"),

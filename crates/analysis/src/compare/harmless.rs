@@ -35,7 +35,13 @@ pub(super) fn missing_requests(tally: &Tally, latest: Table, harm: f64, beta: f6
     }
     let rate = tally.expected as f64 / 1000.0 / tally.canary.max(1) as f64;
     let primary = latest.primary / latest.canary;
-    let each = Table { canary: 1.0, primary, canary_bad: rate, primary_bad: rate * primary, ..latest };
+    let each = Table {
+        canary: 1.0,
+        primary,
+        canary_bad: rate,
+        primary_bad: rate * primary,
+        ..latest
+    };
     let requests = tally.harmless.iter().zip(Tally::STAKES).filter_map(|(it, stake)| {
         let gain = gain(each, harm, stake);
         (gain > 0.0).then(|| (needed.ln() - logarithm(*it)) / gain)

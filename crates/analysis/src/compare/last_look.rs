@@ -20,9 +20,15 @@ pub(super) fn record(tally: &mut Tally, table: Table) {
     let share = table.fair_share(table.limit);
     let excess = (table.canary_bad - share * table.bad()) / table.bad().sqrt();
     // With most of the traffic the canary has a small excess in most slices, and the rare deficit may not have come yet.
-    let skew = if excess > 0.0 { (share / (1.0 - share)).max(1.0) } else { 1.0 };
+    let skew = if excess > 0.0 {
+        (share / (1.0 - share)).max(1.0)
+    } else {
+        1.0
+    };
     tally.excess = tally.excess.saturating_add((SCALE * excess).floor() as i64);
-    tally.variance = tally.variance.saturating_add((SCALE * excess * excess * skew).ceil() as u64);
+    tally.variance = tally
+        .variance
+        .saturating_add((SCALE * excess * excess * skew).ceil() as u64);
 }
 
 /// Whether the canary is beyond the tolerance, at a chance of about `alpha` of being wrong.

@@ -27,8 +27,12 @@ pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
             share => (share / aim).ln().abs(),
         };
         let is_open = |micros: u64| evidence.tallies.iter().any(|tally| tally.edge == Some(micros));
-        let is_served = edges.iter().any(|&(micros, slower)| is_open(micros) && distance(slower) <= NEAR.ln());
-        let nearest = edges.iter().min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)));
+        let is_served = edges
+            .iter()
+            .any(|&(micros, slower)| is_open(micros) && distance(slower) <= NEAR.ln());
+        let nearest = edges
+            .iter()
+            .min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)));
         let Some(&(micros, _)) = nearest else { continue };
         if is_served || is_open(micros) {
             continue;
@@ -36,7 +40,10 @@ pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
         let has_room = evidence.tallies.len() < MOST_EDGES;
         match evidence.tallies.iter_mut().find(|tally| tally.edge.is_none()) {
             Some(tally) => tally.edge = Some(micros),
-            None if has_room => evidence.tallies.push(Tally { edge: Some(micros), ..Tally::default() }),
+            None if has_room => evidence.tallies.push(Tally {
+                edge: Some(micros),
+                ..Tally::default()
+            }),
             None => {}
         }
     }
@@ -62,8 +69,13 @@ pub(super) fn chance_slowdown(spread: f64, pods: [u32; 2]) -> f64 {
 pub(super) fn ratio(pooled: &Counts, micros: u64, weight: f64, chance_slowdown: f64) -> f64 {
     let share = |slower: u64| (slower as f64 + 0.5) / (pooled.requests as f64 + 1.0);
     let point = |(micros, slower): (u64, u64)| ((micros as f64).ln(), (share(slower) / (1.0 - share(slower))).ln());
-    let Some(own) = edges(pooled).find(|edge| edge.0 == micros) else { return 1.0 };
-    let neighbours = [edges(pooled).filter(|edge| edge.0 < micros).last(), edges(pooled).find(|edge| edge.0 > micros)];
+    let Some(own) = edges(pooled).find(|edge| edge.0 == micros) else {
+        return 1.0;
+    };
+    let neighbours = [
+        edges(pooled).filter(|edge| edge.0 < micros).last(),
+        edges(pooled).find(|edge| edge.0 > micros),
+    ];
     let slope = |other| ((point(other).1 - point(own).1) / (point(other).0 - point(own).0)).abs();
     let odds = (neighbours.into_iter().flatten().map(slope).fold(0.0, f64::max) * chance_slowdown).exp();
     // The ratio depends on the primary's share, and that on the ratio.

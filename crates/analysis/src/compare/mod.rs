@@ -63,21 +63,34 @@ fn renew(evidence: &mut Evidence, comparison: Comparison) {
     let tolerance = (comparison.tolerance * 100.0).round() as u32;
     let harm = (comparison.harm * 1e4).round() as u32;
     if evidence.tolerance != tolerance {
-        *evidence = Evidence { tolerance, ..Evidence::default() };
+        *evidence = Evidence {
+            tolerance,
+            ..Evidence::default()
+        };
     }
     if evidence.harm != harm {
         evidence.harm = harm;
-        evidence.tallies.iter_mut().for_each(|tally| tally.harmless = Default::default());
+        evidence
+            .tallies
+            .iter_mut()
+            .for_each(|tally| tally.harmless = Default::default());
     }
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { conclusion, estimate, harm } = self;
+        let Self {
+            conclusion,
+            estimate,
+            harm,
+        } = self;
         match conclusion {
             Conclusion::Harmless => write!(f, "ruled out {harm}: {estimate}"),
             Conclusion::Unsettled(missing) => {
-                write!(f, "not shown to be worse: {estimate}; ruling out {harm} takes about {missing}")
+                write!(
+                    f,
+                    "not shown to be worse: {estimate}; ruling out {harm} takes about {missing}"
+                )
             }
             Conclusion::Cold => write!(f, "looks worse, but may still be warming up: {estimate}"),
             Conclusion::Suspect => write!(f, "looks worse, but it is too soon to tell: {estimate}"),

@@ -35,7 +35,10 @@ impl Look {
     /// Joins neighbours until each has requests to compare, since the sides may be scraped at different moments. What is
     /// left at the end must be asked about again.
     pub fn paired(&self, slices: &[Slice]) -> Vec<Slice> {
-        joined(slices, |slice| slice.canary.requests > 0 && (slice.primary.requests > 0 || self.is_alone(slice))).0
+        joined(slices, |slice| {
+            slice.canary.requests > 0 && (slice.primary.requests > 0 || self.is_alone(slice))
+        })
+        .0
     }
 
     /// Takes the primary's requests from before the canary had all traffic for the baseline, where there is none.
@@ -62,14 +65,21 @@ impl Look {
             // An edge that is new to the primary has no baseline.
             Builtin::RequestDuration if slices.iter().all(|slice| self.is_alone(slice)) => {}
             Builtin::RequestDuration => {
-                let Slice { mut canary, primary, .. } = Slice::sum(slices);
+                let Slice {
+                    mut canary, primary, ..
+                } = Slice::sum(slices);
                 canary.add(&primary);
                 latency::open_edges(evidence, &canary);
             }
         }
         let judged = Vec::from_iter(evidence.tallies.iter_mut().map(|tally| self.judge(tally, slices)));
         // An edge that was opened late can find harm, but must not make the release start its evidence again.
-        let longest = evidence.tallies.iter().map(|tally| tally.canary).max().unwrap_or_default();
+        let longest = evidence
+            .tallies
+            .iter()
+            .map(|tally| tally.canary)
+            .max()
+            .unwrap_or_default();
         let findings = evidence.tallies.iter().zip(judged).filter_map(|(tally, judged)| {
             let (conclusion, missing, estimate) = judged?;
             let counts = missing.is_none() || tally.canary >= longest / 2;
@@ -77,25 +87,43 @@ impl Look {
         });
         let rank = |(conclusion, missing, score, _): &(Conclusion, f64, i32, Estimate)| {
             // Unsettled edges are ranked by the requests that they lack, and not by their text.
-            let conclusion = if *missing > 0.0 { Conclusion::Unsettled(String::new()) } else { conclusion.clone() };
+            let conclusion = if *missing > 0.0 {
+                Conclusion::Unsettled(String::new())
+            } else {
+                conclusion.clone()
+            };
             (conclusion, *missing as u64, *score)
         };
         let (conclusion, .., estimate) = findings.max_by_key(rank)?;
         if conclusion == Conclusion::Cold {
             *evidence = before;
         }
-        let kind = if self.metric == Builtin::SuccessRate { "failing" } else { "being slow" };
+        let kind = if self.metric == Builtin::SuccessRate {
+            "failing"
+        } else {
+            "being slow"
+        };
         let harm = format!("{}% of requests {kind} beyond the tolerance", self.comparison.harm);
-        Some(Finding { conclusion, estimate: estimate.to_string(), harm })
+        Some(Finding {
+            conclusion,
+            estimate: estimate.to_string(),
+            harm,
+        })
     }
 
     /// Adds `slices` to `tally`. Returns its conclusion, the requests that it lacks if unsettled, and its estimate.
     fn judge(&self, tally: &mut Tally, slices: &[Slice]) -> Option<(Conclusion, Option<f64>, Estimate)> {
         let (harm, beta) = (self.comparison.harm / 100.0, self.comparison.false_alarm_rate / 100.0);
-        let alpha = if self.metric == Builtin::SuccessRate { beta } else { beta / latency::MOST_EDGES as f64 };
+        let alpha = if self.metric == Builtin::SuccessRate {
+            beta
+        } else {
+            beta / latency::MOST_EDGES as f64
+        };
         let (mut lenient, mut latest) = (Vec::new(), None);
         for slice in slices {
-            let Some([table, benefit_of_doubt]) = self.tables(tally, slice, alpha) else { continue };
+            let Some([table, benefit_of_doubt]) = self.tables(tally, slice, alpha) else {
+                continue;
+            };
             table.count(tally);
             harmless::record(tally, table, harm);
             if !self.is_cold(slice) {
@@ -134,7 +162,11 @@ impl Look {
         let kind = self.kind(tally)?;
         let side = |counts: &Counts| Some([counts.requests as f64, *counts.bad.get(&kind)? as f64]);
         let (canary, seconds) = (side(&slice.canary)?, slice.period.length().as_secs_f64());
-        let table = |primary| Table { limit: self.limit(slice, tally.edge), seconds, ..Table::of(canary, primary) };
+        let table = |primary| Table {
+            limit: self.limit(slice, tally.edge),
+            seconds,
+            ..Table::of(canary, primary)
+        };
         if !self.is_alone(slice) {
             return Some([table(side(&slice.primary)?); 2]);
         }
@@ -158,8 +190,13 @@ impl Look {
         let mut pooled = slice.canary.clone();
         pooled.add(&slice.primary);
         let weight = slice.canary.requests as f64 / pooled.requests as f64;
-        latency::ratio(&pooled, micros, weight, latency::chance_slowdown(self.comparison.pod_spread, self.pods))
-            .max(tolerated)
+        latency::ratio(
+            &pooled,
+            micros,
+            weight,
+            latency::chance_slowdown(self.comparison.pod_spread, self.pods),
+        )
+        .max(tolerated)
     }
 
     fn is_alone(&self, slice: &Slice) -> bool {

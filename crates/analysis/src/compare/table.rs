@@ -22,13 +22,26 @@ pub(super) struct Table {
 impl Table {
     /// Each side's requests, and the bad ones among them, with no tolerance.
     pub fn of([canary, canary_bad]: [f64; 2], [primary, primary_bad]: [f64; 2]) -> Self {
-        Self { canary, primary, canary_bad, primary_bad, limit: 1.0, seconds: 0.0, is_concurrent: true }
+        Self {
+            canary,
+            primary,
+            canary_bad,
+            primary_bad,
+            limit: 1.0,
+            seconds: 0.0,
+            is_concurrent: true,
+        }
     }
 
     /// The canary's side of this, beside a primary with `rate` bad requests in each.
     pub fn against(self, rate: f64) -> Self {
         let primary = BASELINE_WEIGHT * self.canary;
-        Self { primary, primary_bad: primary * rate.min(1.0), is_concurrent: false, ..self }
+        Self {
+            primary,
+            primary_bad: primary * rate.min(1.0),
+            is_concurrent: false,
+            ..self
+        }
     }
 
     pub fn bad(self) -> f64 {
@@ -56,7 +69,10 @@ impl Table {
         let add = |sum: &mut u64, more: f64| *sum = sum.saturating_add(more.round() as u64);
         add(&mut tally.canary, self.canary);
         add(&mut tally.bad, self.canary_bad);
-        add(&mut tally.expected, 1000.0 * self.canary * self.primary_bad / self.primary);
+        add(
+            &mut tally.expected,
+            1000.0 * self.canary * self.primary_bad / self.primary,
+        );
         if self.is_concurrent {
             add(&mut tally.primary, self.primary);
             // With most of the traffic, the primary's pods are about as busy as the canary's will be with all of it.

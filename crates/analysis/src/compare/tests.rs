@@ -9,21 +9,36 @@ use serin_api::{
 use super::{Conclusion::*, requests::Look, values::Pair, *};
 use crate::Period;
 
-const PERIOD: Period = Period { from: Timestamp::UNIX_EPOCH, to: Timestamp::constant(15, 0) };
+const PERIOD: Period = Period {
+    from: Timestamp::UNIX_EPOCH,
+    to: Timestamp::constant(15, 0),
+};
 
 /// Each side's requests and failures.
 fn errors(canary: (u32, u32), primary: (u32, u32)) -> Slice {
     let counts = |(all, failed): (u32, u32)| Counts::errors((all - failed).into(), failed.into()).unwrap();
-    Slice { period: PERIOD, canary: counts(canary), primary: counts(primary), taken: None }
+    Slice {
+        period: PERIOD,
+        canary: counts(canary),
+        primary: counts(primary),
+        taken: None,
+    }
 }
 
 /// Each side has 1,000 requests, of which so many took over 100ms, 250ms and 1s.
 fn latency(canary: [u32; 3], primary: [u32; 3]) -> Slice {
     let counts = |slower: [u32; 3]| {
-        let buckets = [100.0, 250.0, 1000.0].into_iter().zip(slower.map(|slower| f64::from(1000 - slower)));
+        let buckets = [100.0, 250.0, 1000.0]
+            .into_iter()
+            .zip(slower.map(|slower| f64::from(1000 - slower)));
         Counts::latency(buckets.chain([(f64::INFINITY, 1000.0)])).unwrap()
     };
-    Slice { period: PERIOD, canary: counts(canary), primary: counts(primary), taken: None }
+    Slice {
+        period: PERIOD,
+        canary: counts(canary),
+        primary: counts(primary),
+        taken: None,
+    }
 }
 
 fn with(spec: Compare) -> Comparison {
@@ -32,15 +47,25 @@ fn with(spec: Compare) -> Comparison {
 
 fn look(metric: Builtin) -> Look {
     let (comparison, cold_until) = (Comparison::default(), Timestamp::UNIX_EPOCH);
-    Look { comparison, metric, pods: [4, 4], cold_until, alone_since: None, is_last: false }
+    Look {
+        comparison,
+        metric,
+        pods: [4, 4],
+        cold_until,
+        alone_since: None,
+        is_last: false,
+    }
 }
 
 fn repeated(runs: &[(usize, Slice)]) -> Vec<Slice> {
-    runs.iter().flat_map(|(times, slice)| vec![slice.clone(); *times]).collect()
+    runs.iter()
+        .flat_map(|(times, slice)| vec![slice.clone(); *times])
+        .collect()
 }
 
 fn judge(look: Look, runs: &[(usize, Slice)]) -> Finding {
-    look.fold(&mut Evidence::default(), &look.paired(&repeated(runs))).unwrap()
+    look.fold(&mut Evidence::default(), &look.paired(&repeated(runs)))
+        .unwrap()
 }
 
 fn judge_errors(runs: &[(usize, Slice)]) -> Finding {
@@ -54,7 +79,10 @@ fn fold_errors(evidence: &mut Evidence, slices: &[Slice]) -> Finding {
 #[test]
 fn a_failing_canary_is_suspect_at_once_and_worse_after_seven_slices() {
     let slice = errors((200, 10), (800, 0));
-    assert_eq!([1, 6].map(|times| judge_errors(&[(times, slice.clone())]).conclusion), [Suspect, Suspect]);
+    assert_eq!(
+        [1, 6].map(|times| judge_errors(&[(times, slice.clone())]).conclusion),
+        [Suspect, Suspect]
+    );
     assert_eq!(
         judge_errors(&[(7, slice)]).to_string(),
         "worse than the primary: errors 5.00% against the primary's 0%: at least 3 times as many"
@@ -63,8 +91,14 @@ fn a_failing_canary_is_suspect_at_once_and_worse_after_seven_slices() {
 
 #[test]
 fn a_slice_of_a_minute_counts_for_two_of_fifteen_seconds() {
-    let slice = Slice { period: Period::starting(PERIOD.from, Duration::from_secs(60)), ..errors((100, 10), (900, 0)) };
-    assert_eq!([3, 4].map(|times| judge_errors(&[(times, slice.clone())]).conclusion), [Suspect, Conclusion::Worse]);
+    let slice = Slice {
+        period: Period::starting(PERIOD.from, Duration::from_secs(60)),
+        ..errors((100, 10), (900, 0))
+    };
+    assert_eq!(
+        [3, 4].map(|times| judge_errors(&[(times, slice.clone())]).conclusion),
+        [Suspect, Conclusion::Worse]
+    );
 }
 
 #[test]
@@ -93,13 +127,19 @@ fn the_requests_that_are_said_to_be_missing_are_enough_to_rule_the_harm_out() {
         "not shown to be worse: errors 0% against the primary's 0%; \
          ruling out 0.3% of requests failing beyond the tolerance takes about 2300 more requests"
     );
-    assert!(matches!(fold_errors(&mut evidence, &clean(2100)).conclusion, Unsettled(_)));
+    assert!(matches!(
+        fold_errors(&mut evidence, &clean(2100)).conclusion,
+        Unsettled(_)
+    ));
     assert_eq!(fold_errors(&mut evidence, &clean(200)).conclusion, Harmless);
 }
 
 #[test]
 fn the_last_look_finds_a_steady_excess_that_the_bet_has_not_proved_and_not_one_burst() {
-    let last = Look { is_last: true, ..look(Builtin::SuccessRate) };
+    let last = Look {
+        is_last: true,
+        ..look(Builtin::SuccessRate)
+    };
     let steady = [(14, errors((600, 3), (600, 1))), (1, errors((600, 1), (600, 1)))];
     assert!(judge_errors(&steady).conclusion < Conclusion::Worse);
     assert_eq!(judge(last, &steady).conclusion, Conclusion::Worse);
@@ -110,9 +150,18 @@ fn the_last_look_finds_a_steady_excess_that_the_bet_has_not_proved_and_not_one_b
 #[test]
 fn only_what_is_beyond_the_tolerance_is_worse() {
     let judge = |tolerance| {
-        let comparison = with(Compare { tolerance: Some(tolerance), ..Compare::default() });
-        judge(Look { comparison, ..look(Builtin::SuccessRate) }, &[(200, errors((10_000, 200), (10_000, 100)))])
-            .conclusion
+        let comparison = with(Compare {
+            tolerance: Some(tolerance),
+            ..Compare::default()
+        });
+        judge(
+            Look {
+                comparison,
+                ..look(Builtin::SuccessRate)
+            },
+            &[(200, errors((10_000, 200), (10_000, 100)))],
+        )
+        .conclusion
     };
     assert_eq!([80.0, 100.0].map(judge), [Conclusion::Worse, Harmless]);
 }
@@ -121,7 +170,10 @@ fn only_what_is_beyond_the_tolerance_is_worse() {
 fn an_outage_at_a_high_weight_blames_nobody() {
     let finding = judge_errors(&[(20, errors((100, 0), (900, 0))), (20, errors((500, 150), (500, 150)))]);
     assert!(
-        finding.conclusion < Suspect && finding.estimate.starts_with("errors 25.00% against the primary's 25.00%"),
+        finding.conclusion < Suspect
+            && finding
+                .estimate
+                .starts_with("errors 25.00% against the primary's 25.00%"),
         "{finding}"
     );
 }
@@ -145,8 +197,17 @@ fn with_all_traffic_the_canary_is_held_against_the_primarys_earlier_requests() {
         let mut evidence = Evidence::default();
         fold_errors(&mut evidence, &repeated(&[(20, errors((200, 0), (800, 0)))]));
         // The few requests that the primary still gets say nothing.
-        let alone = Look { alone_since: Some(PERIOD.from), ..look(Builtin::SuccessRate) };
-        alone.fold(&mut evidence, &alone.paired(&repeated(&[(8, errors((1000, failed), (2, 0)))]))).unwrap().conclusion
+        let alone = Look {
+            alone_since: Some(PERIOD.from),
+            ..look(Builtin::SuccessRate)
+        };
+        alone
+            .fold(
+                &mut evidence,
+                &alone.paired(&repeated(&[(8, errors((1000, failed), (2, 0)))])),
+            )
+            .unwrap()
+            .conclusion
     };
     assert_eq!([0, 20].map(conclusion), [Harmless, Conclusion::Worse]);
 }
@@ -168,21 +229,43 @@ fn evidence_under_other_settings_does_not_count() {
     let after = |earlier: Slice, spec| {
         let mut evidence = Evidence::default();
         fold_errors(&mut evidence, &vec![earlier; 50]);
-        let look = Look { comparison: with(spec), ..look(Builtin::SuccessRate) };
-        look.fold(&mut evidence, &[errors((10, 0), (10, 0))]).unwrap().conclusion
+        let look = Look {
+            comparison: with(spec),
+            ..look(Builtin::SuccessRate)
+        };
+        look.fold(&mut evidence, &[errors((10, 0), (10, 0))])
+            .unwrap()
+            .conclusion
     };
-    let lenient = Compare { tolerance: Some(200.0), ..Compare::default() };
+    let lenient = Compare {
+        tolerance: Some(200.0),
+        ..Compare::default()
+    };
     assert!(matches!(after(errors((1000, 200), (1000, 100)), lenient), Unsettled(_)));
     assert!(matches!(
-        after(errors((1000, 0), (1000, 0)), Compare { harm: Some(0.1), ..Compare::default() }),
+        after(
+            errors((1000, 0), (1000, 0)),
+            Compare {
+                harm: Some(0.1),
+                ..Compare::default()
+            }
+        ),
         Unsettled(_)
     ));
 }
 
 #[test]
 fn sides_that_are_scraped_in_different_slices_are_still_compared() {
-    let apart = [errors((100, 3), (0, 0)), Slice::default(), errors((100, 2), (0, 0)), errors((0, 0), (800, 1))];
-    assert_eq!(judge_errors(&apart.map(|slice| (1, slice))), judge_errors(&[(1, errors((200, 5), (800, 1)))]));
+    let apart = [
+        errors((100, 3), (0, 0)),
+        Slice::default(),
+        errors((100, 2), (0, 0)),
+        errors((0, 0), (800, 1)),
+    ];
+    assert_eq!(
+        judge_errors(&apart.map(|slice| (1, slice))),
+        judge_errors(&[(1, errors((200, 5), (800, 1)))])
+    );
 }
 
 #[test]
@@ -196,45 +279,94 @@ fn latency_is_judged_at_the_median_in_the_tail_and_in_the_far_tail() {
 
 #[test]
 fn a_regression_cannot_hide_behind_a_slow_path_that_both_versions_have() {
-    let finding = judge(look(Builtin::RequestDuration), &[(20, latency([1000, 80, 0], [80, 80, 0]))]);
-    assert!(finding.to_string().starts_with("worse than the primary: requests over 100ms 100.00%"), "{finding}");
+    let finding = judge(
+        look(Builtin::RequestDuration),
+        &[(20, latency([1000, 80, 0], [80, 80, 0]))],
+    );
+    assert!(
+        finding
+            .to_string()
+            .starts_with("worse than the primary: requests over 100ms 100.00%"),
+        "{finding}"
+    );
 }
 
 #[test]
 fn few_pods_excuse_a_slightly_slower_canary_and_many_do_not() {
     let conclusion = |pods, spread| {
-        let comparison = with(Compare { pod_spread: spread, ..Compare::default() });
+        let comparison = with(Compare {
+            pod_spread: spread,
+            ..Compare::default()
+        });
         judge(
-            Look { pods, comparison, ..look(Builtin::RequestDuration) },
+            Look {
+                pods,
+                comparison,
+                ..look(Builtin::RequestDuration)
+            },
             &[(200, latency([580, 50, 0], [500, 33, 0]))],
         )
         .conclusion
     };
-    let standings = [conclusion([2, 2], None), conclusion([100, 100], None), conclusion([2, 2], Some(0.0))];
+    let standings = [
+        conclusion([2, 2], None),
+        conclusion([100, 100], None),
+        conclusion([2, 2], Some(0.0)),
+    ];
     assert_eq!(standings, [Harmless, Conclusion::Worse, Conclusion::Worse]);
 }
 
 #[test]
 fn a_slow_start_leaves_no_evidence() {
-    let (cold, mut evidence) = (Look { cold_until: PERIOD.to, ..look(Builtin::RequestDuration) }, Evidence::default());
-    let finding = cold.fold(&mut evidence, &repeated(&[(12, latency([990, 400, 5], [500, 30, 0]))])).unwrap();
+    let (cold, mut evidence) = (
+        Look {
+            cold_until: PERIOD.to,
+            ..look(Builtin::RequestDuration)
+        },
+        Evidence::default(),
+    );
+    let finding = cold
+        .fold(&mut evidence, &repeated(&[(12, latency([990, 400, 5], [500, 30, 0]))]))
+        .unwrap();
     assert_eq!((finding.conclusion, evidence.tallies), (Cold, vec![]));
 }
 
 #[test]
 fn tallies_that_were_stored_without_edges_go_on_at_the_edges_that_they_were_for() {
-    let tallies = [7, 9].map(|bets| Tally { canary: 1000, primary: 1000, bets, ..Tally::default() }).into();
-    let mut evidence = Evidence { tolerance: 2500, tallies, ..Evidence::default() };
+    let tallies = [7, 9]
+        .map(|bets| Tally {
+            canary: 1000,
+            primary: 1000,
+            bets,
+            ..Tally::default()
+        })
+        .into();
+    let mut evidence = Evidence {
+        tolerance: 2500,
+        tallies,
+        ..Evidence::default()
+    };
     look(Builtin::RequestDuration).fold(&mut evidence, &[latency([500, 100, 10], [500, 100, 10])]);
-    let tallies = Vec::from_iter(evidence.tallies.iter().map(|tally| (tally.edge.unwrap() / 1000, tally.bets)));
+    let tallies = Vec::from_iter(
+        evidence
+            .tallies
+            .iter()
+            .map(|tally| (tally.edge.unwrap() / 1000, tally.bets)),
+    );
     assert_eq!(tallies, [(250, 8), (1000, 10), (100, 1)]);
 }
 
 #[test]
 fn histograms_with_no_edge_in_common_are_not_compared() {
     let canary = Counts::latency([(7.0, 1000.0), (f64::INFINITY, 1000.0)]).unwrap();
-    let slices = [Slice { canary, ..latency([0; 3], [0; 3]) }];
-    assert_eq!(look(Builtin::RequestDuration).fold(&mut Evidence::default(), &slices), None);
+    let slices = [Slice {
+        canary,
+        ..latency([0; 3], [0; 3])
+    }];
+    assert_eq!(
+        look(Builtin::RequestDuration).fold(&mut Evidence::default(), &slices),
+        None
+    );
 }
 
 #[test]
@@ -255,31 +387,60 @@ fn any_stored_numbers_can_be_folded() {
             variance: count,
             baseline: [count; 2],
         };
-        let mut evidence = Evidence { tolerance: 2500, harm: 3000, tallies: vec![tally], reference: None };
+        let mut evidence = Evidence {
+            tolerance: 2500,
+            harm: 3000,
+            tallies: vec![tally],
+            reference: None,
+        };
         let finding = fold_errors(&mut evidence, &[errors((200, 1), (200, 1))]);
-        assert!(!finding.to_string().contains("NaN") && !finding.to_string().contains("inf"), "{finding}");
+        assert!(
+            !finding.to_string().contains("NaN") && !finding.to_string().contains("inf"),
+            "{finding}"
+        );
     }
 }
 
 fn judge_values(spec: Compare, runs: &[(usize, f64, Option<f64>, f64)]) -> Conclusion {
     let pairs = runs.iter().flat_map(|&(times, canary, primary, weight)| {
-        vec![Pair { canary, primary, weight: Some(weight), is_cold: false }; times]
+        vec![
+            Pair {
+                canary,
+                primary,
+                weight: Some(weight),
+                is_cold: false
+            };
+            times
+        ]
     });
-    values::fold(&mut Evidence::default(), with(spec), &Vec::from_iter(pairs)).unwrap().conclusion
+    values::fold(&mut Evidence::default(), with(spec), &Vec::from_iter(pairs))
+        .unwrap()
+        .conclusion
 }
 
 #[test]
 fn a_value_is_worse_after_eight_windows_beyond_the_tolerance_and_harmless_after_five_within() {
     let judge = |(times, canary)| judge_values(Compare::default(), &[(times, canary, Some(100.0), 0.1)]);
     let standings = [(7, 126.0), (8, 126.0), (4, 125.0), (5, 125.0)].map(judge);
-    assert_eq!(standings, [Suspect, Conclusion::Worse, Unsettled("1 more window".into()), Harmless]);
+    assert_eq!(
+        standings,
+        [Suspect, Conclusion::Worse, Unsettled("1 more window".into()), Harmless]
+    );
 }
 
 #[test]
 fn a_business_rate_is_held_against_its_share_of_the_traffic() {
-    let orders = Compare { worse: Some(Worse::Lower), per_traffic: Some(true), ..Compare::default() };
-    let judge =
-        |canary| judge_values(orders.clone(), &[(8, canary, Some(500.0), 0.5), (40, canary / 5.0, Some(900.0), 0.1)]);
+    let orders = Compare {
+        worse: Some(Worse::Lower),
+        per_traffic: Some(true),
+        ..Compare::default()
+    };
+    let judge = |canary| {
+        judge_values(
+            orders.clone(),
+            &[(8, canary, Some(500.0), 0.5), (40, canary / 5.0, Some(900.0), 0.1)],
+        )
+    };
     assert_eq!([450.0, 300.0].map(judge), [Harmless, Conclusion::Worse]);
 }
 
@@ -288,7 +449,11 @@ fn with_all_traffic_a_value_is_held_against_the_primarys_worst() {
     let judge = |alone| {
         judge_values(
             Compare::default(),
-            &[(1, 1.0, Some(100.0), 0.1), (5, 1.0, Some(50.0), 0.5), (1, alone, None, 1.0)],
+            &[
+                (1, 1.0, Some(100.0), 0.1),
+                (5, 1.0, Some(50.0), 0.5),
+                (1, alone, None, 1.0),
+            ],
         )
     };
     assert_eq!([120.0, 130.0].map(judge), [Harmless, Suspect]);

@@ -46,28 +46,50 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
         _ if bet::proves(tally.beyond, comparison.false_alarm_rate / 100.0) => Conclusion::Worse,
         true if is_cold => Conclusion::Cold,
         true => Conclusion::Suspect,
-        false if missing > 0.0 => {
-            Conclusion::Unsettled(format!("{missing} more {}", if missing > 1.0 { "windows" } else { "window" }))
-        }
+        false if missing > 0.0 => Conclusion::Unsettled(format!(
+            "{missing} more {}",
+            if missing > 1.0 { "windows" } else { "window" }
+        )),
         false => Conclusion::Harmless,
     };
-    let estimate = format!("{window}, and beyond the tolerance in {} of {} windows", tally.bad, tally.canary);
+    let estimate = format!(
+        "{window}, and beyond the tolerance in {} of {} windows",
+        tally.bad, tally.canary
+    );
     let harm = format!("a value over {}% worse than the primary's", comparison.tolerance);
-    Some(Finding { conclusion, estimate, harm })
+    Some(Finding {
+        conclusion,
+        estimate,
+        harm,
+    })
 }
 
 /// Returns what was compared, and whether the canary was beyond the tolerance.
 fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option<(Window, bool)> {
     let weight = if comparison.per_traffic { pair.weight } else { None };
-    let badness = |value: f64| if comparison.worse == Worse::Lower { -value } else { value };
+    let badness = |value: f64| {
+        if comparison.worse == Worse::Lower {
+            -value
+        } else {
+            value
+        }
+    };
     let reference = evidence.reference.as_ref().and_then(|text| text.parse::<f64>().ok());
     // A stored NaN would stay the worst value for good, and nothing is beyond it.
     let reference = reference.filter(|value| !value.is_nan());
-    let concurrent = pair.primary.map(|value| value / weight.map_or(1.0, |weight| 1.0 - weight));
-    let worst = [reference, concurrent].into_iter().flatten().max_by(|a, b| badness(*a).total_cmp(&badness(*b)));
+    let concurrent = pair
+        .primary
+        .map(|value| value / weight.map_or(1.0, |weight| 1.0 - weight));
+    let worst = [reference, concurrent]
+        .into_iter()
+        .flatten()
+        .max_by(|a, b| badness(*a).total_cmp(&badness(*b)));
     evidence.reference = worst.map(|value| value.to_string());
 
-    let window = Window { canary: pair.canary / weight.unwrap_or(1.0), primary: concurrent.or(reference)? };
+    let window = Window {
+        canary: pair.canary / weight.unwrap_or(1.0),
+        primary: concurrent.or(reference)?,
+    };
     let (higher, lower) = match comparison.worse {
         Worse::Higher => (window.canary, window.primary),
         Worse::Lower => (window.primary, window.canary),
@@ -102,6 +124,11 @@ struct Window {
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} against the primary's {}", number(self.canary), number(self.primary))
+        write!(
+            f,
+            "{} against the primary's {}",
+            number(self.canary),
+            number(self.primary)
+        )
     }
 }

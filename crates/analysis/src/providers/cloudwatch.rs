@@ -24,8 +24,12 @@ use super::{
 const KEYS: &str = "Id Expression Label Period ReturnData AccountId MetricStat Metric Stat Unit Namespace MetricName \
                     Dimensions Name Value";
 /// The regions that are not under `amazonaws.com`, by how their names start.
-const PARTITIONS: [(&str, &str); 4] =
-    [("cn-", "amazonaws.com.cn"), ("eusc-", "amazonaws.eu"), ("us-iso-", "c2s.ic.gov"), ("us-isob-", "sc2s.sgov.gov")];
+const PARTITIONS: [(&str, &str); 4] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+];
 
 pub(super) struct CloudWatch;
 
@@ -36,7 +40,10 @@ impl Dialect for CloudWatch {
     }
 
     fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause> {
-        let Reply { metric_data_results: results, messages: List(messages) } = reply::json(body)?;
+        let Reply {
+            metric_data_results: results,
+            messages: List(messages),
+        } = reply::json(body)?;
         // A message on the whole reply tells of a limit that was reached.
         if let Some(message) = messages.first() {
             return Err(Cause::Partial(message.to_string()));
@@ -46,8 +53,12 @@ impl Dialect for CloudWatch {
         for series in results {
             series.check_whole()?;
             if !operands.contains(series.id.as_str()) {
-                let buckets =
-                    series.timestamps.0.iter().zip(series.values.0).map(|(start, it)| Ok((epoch(*start)?, it)));
+                let buckets = series
+                    .timestamps
+                    .0
+                    .iter()
+                    .zip(series.values.0)
+                    .map(|(start, it)| Ok((epoch(*start)?, it)));
                 let buckets = buckets.collect::<Result<Vec<_>, Cause>>()?;
                 reading.push_buckets(&series.label.unwrap_or(series.id), &buckets, period)?;
             }
@@ -68,7 +79,10 @@ impl Dialect for CloudWatch {
     }
 
     fn sign_in(&self, source: &Source) -> Result<Option<SignIn>, Cause> {
-        Ok(Some(SignIn::Aws { service: "monitoring", region: region(source)?.to_owned() }))
+        Ok(Some(SignIn::Aws {
+            service: "monitoring",
+            region: region(source)?.to_owned(),
+        }))
     }
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
@@ -85,22 +99,32 @@ impl Dialect for CloudWatch {
 }
 
 fn queries(question: &Question) -> Result<Value, Cause> {
-    let queries: Vec<Value> = serde_json::from_str(question.text())
-        .map_err(|why| Cause::setup(format!("the query is not a JSON list of MetricDataQuery objects: {why}")))?;
+    let queries: Vec<Value> = serde_json::from_str(question.text()).map_err(|why| {
+        Cause::setup(format!(
+            "the query is not a JSON list of MetricDataQuery objects: {why}"
+        ))
+    })?;
     Ok(with_aws_keys(queries.into()))
 }
 
 /// The IDs that expressions use. Such a query is returned too, unless it says not to be, and is in other units.
 fn operands(queries: &Value) -> BTreeSet<&str> {
     let metrics = items(queries).filter(|query| query["MetricStat"].is_object());
-    let (metrics, mut used) = (Vec::from_iter(metrics.filter_map(|query| query["Id"].as_str())), BTreeSet::new());
+    let (metrics, mut used) = (
+        Vec::from_iter(metrics.filter_map(|query| query["Id"].as_str())),
+        BTreeSet::new(),
+    );
     for query in items(queries) {
         let expression = query["Expression"].as_str().unwrap_or_default();
         let unquoted = expression.split(['"', '\'']).step_by(2);
         let words = unquoted.flat_map(|part| part.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
         used.extend(words.filter(|word| !word.is_empty() && query["Id"] != *word));
         // `METRICS("a")` is every metric whose ID holds `a`, and never an expression.
-        for argument in expression.split("METRICS(").skip(1).filter_map(|rest| rest.split(')').next()) {
+        for argument in expression
+            .split("METRICS(")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next())
+        {
             let part = argument.trim().trim_matches(['"', '\'']);
             used.extend(metrics.iter().filter(|id| id.contains(part)));
         }
@@ -119,14 +143,18 @@ fn region(source: &Source) -> Result<&str, Cause> {
     if is_region(region) {
         return Ok(region);
     }
-    Err(Cause::setup(format!("provider.region must be a region such as eu-west-1, not {region:?}")))
+    Err(Cause::setup(format!(
+        "provider.region must be a region such as eu-west-1, not {region:?}"
+    )))
 }
 
 /// Sets no `MaxDatapoints`, under which a long window would look like a partial reply.
 fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Timestamp) -> Result<Request, Cause> {
     let region = region(source)?;
-    let domain =
-        PARTITIONS.iter().find(|(start, _)| region.starts_with(start)).map_or("amazonaws.com", |found| found.1);
+    let domain = PARTITIONS
+        .iter()
+        .find(|(start, _)| region.starts_with(start))
+        .map_or("amazonaws.com", |found| found.1);
     let body = json!({
         "MetricDataQueries": queries,
         "StartTime": start.as_second(),
@@ -135,7 +163,10 @@ fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Times
     });
     let url = under(&format!("https://monitoring.{region}.{domain}"), &[])?;
     let mut request = Request::post(url, "application/x-amz-json-1.0", body.to_string());
-    request.headers.insert("x-amz-target", HeaderValue::from_static("GraniteServiceVersion20100801.GetMetricData"));
+    request.headers.insert(
+        "x-amz-target",
+        HeaderValue::from_static("GraniteServiceVersion20100801.GetMetricData"),
+    );
     Ok(request)
 }
 
@@ -146,7 +177,8 @@ fn with_aws_keys(value: Value) -> Value {
         Value::Object(fields) => {
             let known = |key: &str| KEYS.split(' ').find(|known| known.eq_ignore_ascii_case(key));
             let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-            set.filter_map(|(key, value)| Some((known(&key)?, with_aws_keys(value)))).collect()
+            set.filter_map(|(key, value)| Some((known(&key)?, with_aws_keys(value))))
+                .collect()
         }
         other => other,
     }
@@ -189,7 +221,11 @@ impl Series {
             Some(status @ "Forbidden") => {
                 return Err(Cause::setup(messages.first().map_or(status.into(), Message::to_string)));
             }
-            Some(status) => return Err(Cause::Partial(messages.first().map_or(status.into(), Message::to_string))),
+            Some(status) => {
+                return Err(Cause::Partial(
+                    messages.first().map_or(status.into(), Message::to_string),
+                ));
+            }
         }
         Ok(())
     }

@@ -17,7 +17,10 @@ struct Functions {
 const PROMQL: Functions = Functions {
     counting: &["increase", "count_over_time", "sum_over_time", "changes", "resets"],
     normalising: |name| {
-        let is_statistic = matches!(name, "histogram_quantile" | "histogram_fraction" | "histogram_avg" | "count");
+        let is_statistic = matches!(
+            name,
+            "histogram_quantile" | "histogram_fraction" | "histogram_avg" | "count"
+        );
         is_statistic || name.starts_with("absent") || name.ends_with("_over_time")
     },
 };
@@ -51,19 +54,31 @@ pub(super) fn is_select_count(query: &str) -> bool {
 
 /// The functions that a `SELECT` applies outermost, in lower case.
 pub(super) fn selected_functions(query: &str) -> Vec<String> {
-    calls(&selected(query)).filter_map(|(name, _)| name.map(str::to_owned)).collect()
+    calls(&selected(query))
+        .filter_map(|(name, _)| name.map(str::to_owned))
+        .collect()
 }
 
 /// The words of `query` that are outside quotes and brackets, in lower case.
 pub(super) fn keywords(query: &str) -> impl Iterator<Item = String> {
-    let word = |token| if let Token::Word(word) = token { Some(word) } else { None };
+    let word = |token| {
+        if let Token::Word(word) = token {
+            Some(word)
+        } else {
+            None
+        }
+    };
     tokens(&mut query.chars(), 0).into_iter().filter_map(word)
 }
 
 fn selected(query: &str) -> Vec<Token> {
     let is = |token: &Token, words: &[&str]| matches!(token, Token::Word(word) if words.contains(&word.as_str()));
-    let from_select = tokens(&mut query.chars(), 0).into_iter().skip_while(|token| !is(token, &["select"]));
-    from_select.take_while(|token| !is(token, &["from", "where", "facet"])).collect()
+    let from_select = tokens(&mut query.chars(), 0)
+        .into_iter()
+        .skip_while(|token| !is(token, &["select"]));
+    from_select
+        .take_while(|token| !is(token, &["from", "where", "facet"]))
+        .collect()
 }
 
 /// Reads up to the `)` that closes this level. Strings, comments, selectors and ranges are left out.
@@ -144,7 +159,9 @@ fn degree(list: &[Token], functions: &Functions, pick: Pick) -> i32 {
         sum
     };
     let of_expression = |expression: &[Token]| {
-        let mut operands = expression.split(|token| *token == Token::Joiner).filter(|it| !it.is_empty());
+        let mut operands = expression
+            .split(|token| *token == Token::Joiner)
+            .filter(|it| !it.is_empty());
         let terms = operands.next().unwrap_or_default().split(|token| *token == Token::Plus);
         match operands.next() {
             // Such a comparison gives 0 or 1.
@@ -152,7 +169,10 @@ fn degree(list: &[Token], functions: &Functions, pick: Pick) -> i32 {
             _ => terms.map(of_product).reduce(pick).unwrap_or_default(),
         }
     };
-    list.split(|token| *token == Token::Comma).map(of_expression).max().unwrap_or_default()
+    list.split(|token| *token == Token::Comma)
+        .map(of_expression)
+        .max()
+        .unwrap_or_default()
 }
 
 fn degree_of_factor(factor: &[Token], functions: &Functions, pick: Pick) -> i32 {
@@ -225,8 +245,14 @@ mod tests {
         for (query, is_count) in [
             ("SELECT count(*) FROM Transaction WHERE uri = '/a/b'", true),
             ("FROM Metric SELECT filter(sum(a), WHERE b >= 500) WHERE c = 1", true),
-            ("SELECT filter(count(*), WHERE error IS true) / count(*) * 100 FROM Transaction", false),
-            ("SELECT percentage(count(*), WHERE error IS true) FROM Transaction", false),
+            (
+                "SELECT filter(count(*), WHERE error IS true) / count(*) * 100 FROM Transaction",
+                false,
+            ),
+            (
+                "SELECT percentage(count(*), WHERE error IS true) FROM Transaction",
+                false,
+            ),
             ("SELECT rate(count(*), 1 minute) FROM Transaction", false),
             ("SELECT mean(a) FROM (SELECT count(b) AS a FROM c)", false),
         ] {

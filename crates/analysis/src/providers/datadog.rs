@@ -30,7 +30,12 @@ impl Dialect for Timeseries {
     }
 
     fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
-        let Reply { status, error, errors: List(errors), series } = reply::json(body)?;
+        let Reply {
+            status,
+            error,
+            errors: List(errors),
+            series,
+        } = reply::json(body)?;
         let error = if status.as_deref() == Some("ok") { None } else { error };
         let error = error.or(errors.into_iter().next());
         let series = match (status.as_deref(), error, series) {
@@ -40,7 +45,12 @@ impl Dialect for Timeseries {
             (.., series) => series.ok_or(Cause::Unreadable)?,
         };
         let mut reading = Reading::default();
-        for Series { scope, interval, pointlist: List(points) } in series {
+        for Series {
+            scope,
+            interval,
+            pointlist: List(points),
+        } in series
+        {
             let bucket = |(Number(millis), value)| Ok((epoch(millis / 1000.0)?, value));
             let buckets = points.into_iter().map(bucket).collect::<Result<Vec<_>, Cause>>()?;
             let width = interval.and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok());
@@ -60,7 +70,9 @@ impl Dialect for Timeseries {
     /// With a rollup of a stated length, the user has chosen what each point counts.
     fn is_count(&self, query: &str) -> bool {
         let rollups = query.split(".rollup(").skip(1);
-        let states_length = rollups.filter_map(|rest| rest.split(')').next()).any(|it| it.contains(char::is_numeric));
+        let states_length = rollups
+            .filter_map(|rest| rest.split(')').next())
+            .any(|it| it.contains(char::is_numeric));
         is_count(query) && !divides(query) && !states_length
     }
 
@@ -110,14 +122,24 @@ struct Formula {
 impl Formula {
     fn of(text: &str) -> Result<Self, Cause> {
         if !text.starts_with('{') {
-            return Ok(Self { queries: [("a".into(), text.into())].into(), formula: "a".into(), aggregator: None });
+            return Ok(Self {
+                queries: [("a".into(), text.into())].into(),
+                formula: "a".into(),
+                aggregator: None,
+            });
         }
-        let invalid = |why| Cause::setup(format!("the query is not a JSON object with queries and a formula: {why}"));
+        let invalid = |why| {
+            Cause::setup(format!(
+                "the query is not a JSON object with queries and a formula: {why}"
+            ))
+        };
         serde_json::from_str(text).map_err(invalid)
     }
 
     fn aggregator(&self, query: &str) -> &str {
-        self.aggregator.as_deref().unwrap_or(if is_count(query) { "sum" } else { "avg" })
+        self.aggregator
+            .as_deref()
+            .unwrap_or(if is_count(query) { "sum" } else { "avg" })
     }
 
     fn request(&self, source: &Source, Period { from, to }: Period) -> Result<Request, Cause> {
@@ -131,7 +153,10 @@ impl Formula {
             "formulas": [{"formula": self.formula}],
         });
         let body = json!({"data": {"type": "scalar_request", "attributes": attributes}});
-        with_keys(source, Request::json(endpoint(source, &["api", "v2", "query", "scalar"])?, body.to_string()))
+        with_keys(
+            source,
+            Request::json(endpoint(source, &["api", "v2", "query", "scalar"])?, body.to_string()),
+        )
     }
 }
 
@@ -159,7 +184,9 @@ impl Dialect for Scalar {
         groups.truncate(MAX_GROUPS);
         let mut reading = Reading::default();
         for (row, value) in numbers {
-            let tags = groups.iter().filter_map(|(name, values)| Some((name, values.get(row)?)));
+            let tags = groups
+                .iter()
+                .filter_map(|(name, values)| Some((name, values.get(row)?)));
             reading.push(&reply::labelled(tags), value, Time::Asked)?;
         }
         Ok(reading)
@@ -175,7 +202,11 @@ impl Dialect for Scalar {
 
     fn is_count(&self, query: &str) -> bool {
         Formula::of(query.trim()).is_ok_and(|it| {
-            !divides(&it.formula) && it.queries.values().all(|query| it.aggregator(query) == "sum" && !divides(query))
+            !divides(&it.formula)
+                && it
+                    .queries
+                    .values()
+                    .all(|query| it.aggregator(query) == "sum" && !divides(query))
         })
     }
 
@@ -211,8 +242,13 @@ fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
         return refusal;
     }
     let reset = headers.get("x-ratelimit-reset");
-    let reset = reset.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs);
-    ErrorReply { retry_after: refusal.retry_after.or(reset), ..refusal }
+    let reset = reset
+        .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+        .map(Duration::from_secs);
+    ErrorReply {
+        retry_after: refusal.retry_after.or(reset),
+        ..refusal
+    }
 }
 
 fn endpoint(source: &Source, path: &[&str]) -> Result<Url, Cause> {

@@ -15,8 +15,9 @@ use crate::Period;
 /// The finest that Dynatrace has. One value for the whole range would dilute a late failure.
 const SLOT: Duration = Duration::from_secs(60);
 /// The transformations after which each slot still holds the count of its own minute.
-const KEEP_COUNTS: [&str; 12] =
-    ["filter", "splitBy", "merge", "parents", "names", "sort", "limit", "default", "auto", "value", "sum", "count"];
+const KEEP_COUNTS: [&str; 12] = [
+    "filter", "splitBy", "merge", "parents", "names", "sort", "limit", "default", "auto", "value", "sum", "count",
+];
 
 pub(super) struct Dynatrace;
 
@@ -40,9 +41,21 @@ impl Dialect for Dynatrace {
         if next_page_key.is_some() || result.iter().any(Metric::is_truncated) {
             return Err(Cause::Partial("the query matches more than Dynatrace will read".into()));
         }
-        let warning = result.iter().flat_map(|metric| &metric.warnings.0).next().map(|warning| quote(warning));
-        let mut reading = Reading { warning, ..Reading::default() };
-        for Series { dimensions: List(dimensions), timestamps, values } in result.into_iter().flat_map(|it| it.data) {
+        let warning = result
+            .iter()
+            .flat_map(|metric| &metric.warnings.0)
+            .next()
+            .map(|warning| quote(warning));
+        let mut reading = Reading {
+            warning,
+            ..Reading::default()
+        };
+        for Series {
+            dimensions: List(dimensions),
+            timestamps,
+            values,
+        } in result.into_iter().flat_map(|it| it.data)
+        {
             let series = Vec::from_iter(dimensions.into_iter().flatten()).join(",");
             for (end, value) in timestamps.into_iter().zip(values) {
                 let Period { from, to } = Period::ending(epoch(end / 1000.0)?, SLOT);
@@ -60,7 +73,9 @@ impl Dialect for Dynatrace {
     /// may add gauges up.
     fn is_count(&self, query: &str) -> bool {
         let top_level = top_level(query);
-        let Some(selector) = top_level.strip_prefix("builtin:service.") else { return false };
+        let Some(selector) = top_level.strip_prefix("builtin:service.") else {
+            return false;
+        };
         let mut parts = selector.split(':');
         let (key, steps) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
         let is_one_key = key.chars().all(|it| it.is_ascii_alphanumeric() || it == '.');
@@ -86,7 +101,12 @@ fn top_level(selector: &str) -> String {
         }
         false
     };
-    selector.split('"').step_by(2).flat_map(str::chars).filter(is_outside).collect()
+    selector
+        .split('"')
+        .step_by(2)
+        .flat_map(str::chars)
+        .filter(is_outside)
+        .collect()
 }
 
 fn get(source: &Source, url: Url) -> Result<Request, Cause> {
@@ -112,7 +132,10 @@ struct Metric {
 impl Metric {
     /// Each ratio is of what the query needs to what one query may read.
     fn is_truncated(&self) -> bool {
-        [self.data_point_count_ratio, self.dimension_count_ratio].into_iter().flatten().any(|ratio| ratio > 1.0)
+        [self.data_point_count_ratio, self.dimension_count_ratio]
+            .into_iter()
+            .flatten()
+            .any(|ratio| ratio > 1.0)
     }
 }
 

@@ -102,7 +102,11 @@ impl Cause {
 
     /// How long the server asked us to wait.
     pub fn wait(&self) -> Duration {
-        if let Self::Refused(refusal) = self { refusal.retry_after.unwrap_or_default() } else { Duration::ZERO }
+        if let Self::Refused(refusal) = self {
+            refusal.retry_after.unwrap_or_default()
+        } else {
+            Duration::ZERO
+        }
     }
 
     fn is_permanent(&self) -> bool {
@@ -138,7 +142,13 @@ impl ErrorReply {
         // Not 404, which a proxy gives while it has no route, nor 422, which Prometheus gives when a store fails.
         let is_permanent = matches!(status.as_u16(), 400 | 401 | 403);
         let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Self { status, message, retry_after: None, is_permanent, is_transient }
+        Self {
+            status,
+            message,
+            retry_after: None,
+            is_permanent,
+            is_transient,
+        }
     }
 
     pub fn read(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
@@ -146,14 +156,20 @@ impl ErrorReply {
             Ok(json) => {
                 let found = || MESSAGES.iter().filter_map(|path| json.pointer(path));
                 let text = found().find_map(Value::as_str).map(str::to_owned);
-                text.or_else(|| found().next().map(Value::to_string)).unwrap_or_default()
+                text.or_else(|| found().next().map(Value::to_string))
+                    .unwrap_or_default()
             }
             // A proxy's page says no more than its status does.
             Err(_) if body.trim_ascii_start().starts_with(b"<") => String::new(),
             Err(_) => String::from_utf8_lossy(body.trim_ascii()).into_owned(),
         };
-        let retry_after = headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
-        Self { retry_after, ..Self::new(status, message) }
+        let retry_after = headers
+            .get(RETRY_AFTER)
+            .and_then(|value| retry_after(value.to_str().ok()?));
+        Self {
+            retry_after,
+            ..Self::new(status, message)
+        }
     }
 }
 

@@ -39,8 +39,15 @@ impl Dialect for Adapter {
         let is_a_list = kind.is_some_and(|kind| kind == "ExternalMetricValueList");
         let items = items.or(is_a_list.then(Vec::new)).ok_or(Cause::Unreadable)?;
         let mut reading = Reading::default();
-        for Item { metric_labels, timestamp, value } in items {
-            let value = value.map(|text| quantity::parse(&text).ok_or(Cause::Unreadable)).transpose()?;
+        for Item {
+            metric_labels,
+            timestamp,
+            value,
+        } in items
+        {
+            let value = value
+                .map(|text| quantity::parse(&text).ok_or(Cause::Unreadable))
+                .transpose()?;
             // An adapter that gives no time works its value out when it is asked.
             let time = timestamp.map_or(Time::Asked, Time::Produced);
             reading.push(&labelled(metric_labels.unwrap_or_default()), value, time)?;
@@ -62,7 +69,9 @@ fn token(source: &Source) -> Result<Option<&str>, Cause> {
 }
 
 fn get(source: &Source, path: &str) -> Result<Request, Cause> {
-    let (path, query) = path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+    let (path, query) = path
+        .split_once('?')
+        .map_or((path, None), |(path, query)| (path, Some(query)));
     let mut url = source.url(&[])?;
     url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
     url.set_query(query);
@@ -79,7 +88,9 @@ pub(super) fn path(question: &Question) -> Result<String, Cause> {
     let (namespace, metric) = name.split_once('/').unwrap_or(("default", name));
     let metric = percent_encoding::percent_decode_str(metric).decode_utf8_lossy();
     if matches!(&*metric, "" | "." | "..") || metric.contains(['/', '%']) {
-        return Err(Cause::setup("the query is not of the form [namespace/]metric[?labelSelector=selector]"));
+        return Err(Cause::setup(
+            "the query is not of the form [namespace/]metric[?labelSelector=selector]",
+        ));
     }
     question.admit(namespace)?;
     let mut path = format!("{API}/namespaces/{namespace}/{}", utf8_percent_encode(&metric, ESCAPED));

@@ -84,9 +84,17 @@ fn render(source: &Source, query: &str, period: Option<Period>) -> Result<Reques
     let mut url = source.url(&["render"])?;
     url.query_pairs_mut()
         .extend_pairs(pairs.filter(|(name, _)| name != "format" && name != "from"))
-        .extend_pairs(own.map(|(_, from)| from.into_owned()).or(ours).map(|from| ("from", from)))
+        .extend_pairs(
+            own.map(|(_, from)| from.into_owned())
+                .or(ours)
+                .map(|from| ("from", from)),
+        )
         .append_pair("format", "json");
-    if source.has_credentials() { source.with_login(Request::get(url)) } else { Ok(Request::get(url)) }
+    if source.has_credentials() {
+        source.with_login(Request::get(url))
+    } else {
+        Ok(Request::get(url))
+    }
 }
 
 #[derive(Deserialize)]

@@ -23,23 +23,38 @@ pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Resul
     let mut reading = Reading::default();
     match parse(question)? {
         Query::Metric { path } => {
-            let Status { latest, interval_results, .. } = status(&**kube, &path).await?;
+            let Status {
+                latest,
+                interval_results,
+                ..
+            } = status(&**kube, &path).await?;
             // With `range.storedResults` Keptn writes only the list, oldest first.
-            let results = if interval_results.is_empty() { vec![latest] } else { interval_results };
+            let results = if interval_results.is_empty() {
+                vec![latest]
+            } else {
+                interval_results
+            };
             // It may keep an old value beside the error.
             if let Some(newest) = results.last().filter(|newest| !newest.err_msg.is_empty()) {
                 return Err(Cause::Failed(newest.err_msg.clone()));
             }
-            for Fetched { value, last_updated, .. } in results.into_iter().filter(|it| !it.value.is_empty()) {
+            for Fetched {
+                value, last_updated, ..
+            } in results.into_iter().filter(|it| !it.value.is_empty())
+            {
                 let value: f64 = value.parse().map_err(|_| Cause::Unreadable)?;
-                last_updated.into_iter().try_for_each(|time| reading.push("", Some(value), Time::Produced(time)))?;
+                last_updated
+                    .into_iter()
+                    .try_for_each(|time| reading.push("", Some(value), Time::Produced(time)))?;
             }
         }
         Query::Analysis(analysis) => {
             // In a task of its own, which outlives this future to delete what it made.
             let (verdict, receiver) = oneshot::channel();
             tokio::spawn(analysis.run(kube.clone(), verdict));
-            let passed = receiver.await.map_err(|_| Cause::Failed("the analysis was cut short".into()))??;
+            let passed = receiver
+                .await
+                .map_err(|_| Cause::Failed("the analysis was cut short".into()))??;
             reading.push("", Some(u8::from(passed)), Time::Asked)?;
         }
     }
@@ -66,16 +81,24 @@ pub(super) fn parse(question: &Question) -> Result<Query, Cause> {
     let mut parts = question.text().splitn(5, '/');
     let [kind, namespace, name, timeframe] = [(); 4].map(|()| parts.next().unwrap_or_default().to_lowercase());
     if !kube::is_name(&name) {
-        return Err(Cause::setup("the query is not of the form kind/namespace/name[/timeframe[/key=value;...]]"));
+        return Err(Cause::setup(
+            "the query is not of the form kind/namespace/name[/timeframe[/key=value;...]]",
+        ));
     }
     question.admit(&namespace)?;
     let within = format!("/apis/{VERSION}/namespaces/{namespace}");
     match kind.as_str() {
-        "keptnmetric" | "keptnmetrics" => Ok(Query::Metric { path: format!("{within}/keptnmetrics/{name}") }),
+        "keptnmetric" | "keptnmetrics" => Ok(Query::Metric {
+            path: format!("{within}/keptnmetrics/{name}"),
+        }),
         "analysis" | "analyses" => {
             let recent = if timeframe.is_empty() { "1m" } else { &timeframe };
             duration::parse(recent).map_err(|why| Cause::setup(format!("the timeframe {why}")))?;
-            let pairs = parts.next().unwrap_or_default().split(';').filter_map(|pair| pair.split_once('='));
+            let pairs = parts
+                .next()
+                .unwrap_or_default()
+                .split(';')
+                .filter_map(|pair| pair.split_once('='));
             let args: BTreeMap<_, _> = pairs.filter(|(_, value)| !value.contains('=')).collect();
             Ok(Query::Analysis(Analysis {
                 collection: format!("{within}/analyses"),
@@ -83,7 +106,9 @@ pub(super) fn parse(question: &Question) -> Result<Query, Cause> {
                 spec: json!({ "analysisDefinition": { "name": name }, "timeframe": { "recent": recent }, "args": args }),
             }))
         }
-        _ => Err(Cause::setup(format!("the query's kind is {kind:?}, not keptnmetric or analysis"))),
+        _ => Err(Cause::setup(format!(
+            "the query's kind is {kind:?}, not keptnmetric or analysis"
+        ))),
     }
 }
 
@@ -95,7 +120,13 @@ impl Analysis {
         // Awaited even if the caller has gone, or the deletion could overtake it.
         let created = timeout(DEADLINE, kube.create(&self.collection, &object)).await;
         // After a refusal there is nothing to delete, or after a conflict it is someone else's.
-        let refused = matches!(created, Ok(Err(KubeError { status: Some(400..500), .. })));
+        let refused = matches!(
+            created,
+            Ok(Err(KubeError {
+                status: Some(400..500),
+                ..
+            }))
+        );
         let outcome = match created {
             Ok(Ok(())) => tokio::select! {
                 outcome = completion(&*kube, &path) => Some(outcome),

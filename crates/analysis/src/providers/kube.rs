@@ -41,7 +41,11 @@ impl From<KubeError> for Cause {
 
 pub(super) async fn get(kube: &dyn KubeApi, path: &str, token: Option<&str>) -> Result<Vec<u8>, Cause> {
     let body = kube.get(path, token).await?;
-    if body.len() > MAX_REPLY_BYTES { Err(Cause::Oversized) } else { Ok(body.into()) }
+    if body.len() > MAX_REPLY_BYTES {
+        Err(Cause::Oversized)
+    } else {
+        Ok(body.into())
+    }
 }
 
 /// Whether `text` could name an object, and so is safe as a segment of a path.

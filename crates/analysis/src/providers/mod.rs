@@ -54,7 +54,11 @@ use self::{
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// The pause before each further attempt. Together they outlast a proxy's change of backend.
-const RETRIES: &[Duration] = &[Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
+const RETRIES: &[Duration] = &[
+    Duration::from_millis(200),
+    Duration::from_secs(1),
+    Duration::from_secs(3),
+];
 
 /// An attempt that timed out is made once more, if the second would end within this long of the first one's start.
 const RETRY_BUDGET: Duration = Duration::from_secs(15);
@@ -129,7 +133,11 @@ impl Backend {
 
 impl Source {
     pub(crate) fn timing(&self) -> Timing {
-        if let Ok(Backend::Http(dialect)) = Backend::of(self) { dialect.timing() } else { Timing::Present }
+        if let Ok(Backend::Http(dialect)) = Backend::of(self) {
+            dialect.timing()
+        } else {
+            Timing::Present
+        }
     }
 
     /// Whether the value of `query` grows with the time that it covers.
@@ -145,20 +153,31 @@ impl Source {
     /// Whether its data can take minutes to arrive.
     pub(crate) fn is_slow(&self) -> bool {
         use Type::*;
-        matches!(self.provider.r#type, CloudWatch | Datadog | Dynatrace | NewRelic | Splunk | Stackdriver)
+        matches!(
+            self.provider.r#type,
+            CloudWatch | Datadog | Dynatrace | NewRelic | Splunk | Stackdriver
+        )
     }
 }
 
 impl Providers {
     /// Does no I/O. The operator's cloud identity is looked for when a query first needs it.
     pub fn new(egress: Egress) -> Self {
-        Self { egress, identities: Arc::default(), deadline: None, retries: RETRIES }
+        Self {
+            egress,
+            identities: Arc::default(),
+            deadline: None,
+            retries: RETRIES,
+        }
     }
 
     /// The same, with one limit on each call whatever its backend, so that a test need not wait out the real ones.
     #[must_use]
     pub fn with_deadline(self, deadline: Duration) -> Self {
-        Self { deadline: Some(deadline), ..self }
+        Self {
+            deadline: Some(deadline),
+            ..self
+        }
     }
 
     /// The same, with these pauses before each further attempt, for the same reason.
@@ -224,7 +243,9 @@ impl Providers {
         context: &Context,
         attempt: impl Fn() -> F,
     ) -> Result<T, QueryError> {
-        let deadline = self.deadline.unwrap_or_else(|| Backend::of(source).map_or(DEADLINE, |it| it.deadline()));
+        let deadline = self
+            .deadline
+            .unwrap_or_else(|| Backend::of(source).map_or(DEADLINE, |it| it.deadline()));
         let timed = || {
             let attempt = tokio::time::timeout(deadline, attempt());
             async move { attempt.await.unwrap_or(Err(Cause::Deadline(deadline))) }
@@ -240,6 +261,9 @@ impl Providers {
             _ => cause.is_transient(),
         };
         let retried = timed.retry(self.retries.iter().copied()).when(should_retry);
-        retried.adjust(|cause, pause| Some(pause?.max(cause.wait()))).await.map_err(|cause| context.explain(&cause))
+        retried
+            .adjust(|cause, pause| Some(pause?.max(cause.wait())))
+            .await
+            .map_err(|cause| context.explain(&cause))
     }
 }

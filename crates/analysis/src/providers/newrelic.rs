@@ -35,7 +35,11 @@ impl Dialect for NerdGraph {
         for row in result["results"].as_array().ok_or(Cause::Unreadable)? {
             let mut fields = row.as_object().ok_or(Cause::Unreadable)?.clone();
             fields.retain(|key, _| key != "facet" && !facets.contains(key.as_str()) && !BUCKET.contains(&key.as_str()));
-            reading.push(&row.get("facet").map(plain).unwrap_or_default(), number(&fields.into())?, time(row)?)?;
+            reading.push(
+                &row.get("facet").map(plain).unwrap_or_default(),
+                number(&fields.into())?,
+                time(row)?,
+            )?;
         }
         Ok(reading)
     }
@@ -60,7 +64,10 @@ impl Dialect for NerdGraph {
 fn graphql(source: &Source, nrql: &str) -> Result<Request, Cause> {
     let invalid = |_| Cause::setup(format!("the Secret's key {ACCOUNT} is not a number"));
     let id: u64 = source.required(ACCOUNT)?.parse().map_err(invalid)?;
-    let address = source.address().unwrap_or("https://api.newrelic.com").trim_end_matches('/');
+    let address = source
+        .address()
+        .unwrap_or("https://api.newrelic.com")
+        .trim_end_matches('/');
     let url = under(address.trim_end_matches("/graphql"), &["graphql"])?;
     let body = json!({"query": GRAPHQL, "variables": {"id": id, "nrql": nrql}});
     source.with_key(Request::json(url, body.to_string()), "api-key", "", USER_KEY)
@@ -72,7 +79,11 @@ fn nrql_result(body: &[u8]) -> Result<Value, Cause> {
     if let Some(error) = items(&reply["errors"]).next() {
         return Err(Cause::Failed(plain(&error["message"])));
     }
-    reply.pointer_mut("/data/actor/account/nrql").map(Value::take).filter(Value::is_object).ok_or(Cause::Unreadable)
+    reply
+        .pointer_mut("/data/actor/account/nrql")
+        .map(Value::take)
+        .filter(Value::is_object)
+        .ok_or(Cause::Unreadable)
 }
 
 pub(super) struct Insights;
@@ -131,7 +142,11 @@ fn during(query: &str, Period { from, to }: Period) -> Result<String, Cause> {
     if counting::keywords(query).any(|word| word == "since" || word == "until") {
         return Err(Cause::setup("the query has a SINCE or UNTIL, which serin adds itself"));
     }
-    Ok(format!("{query} SINCE {} UNTIL {}", from.as_millisecond(), to.as_millisecond()))
+    Ok(format!(
+        "{query} SINCE {} UNTIL {}",
+        from.as_millisecond(),
+        to.as_millisecond()
+    ))
 }
 
 /// With `TIMESERIES`, the user has chosen what each point counts.

@@ -48,8 +48,14 @@ impl Dialect for Prometheus {
 
     fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
         let (all, warning) = series(body)?;
-        let mut reading = Reading { warning, ..Reading::default() };
-        for Series { labels, value, buckets, .. } in all {
+        let mut reading = Reading {
+            warning,
+            ..Reading::default()
+        };
+        for Series {
+            labels, value, buckets, ..
+        } in all
+        {
             if buckets.is_some() {
                 return Err(Cause::Shape("a histogram"));
             }
@@ -85,7 +91,11 @@ impl Dialect for Prometheus {
     fn reduced(&self, mut request: Request, refusal: &ErrorReply) -> Option<Request> {
         let is_refused = |name: &str| SWITCHES.iter().any(|it| it.0 == name) && refusal.message.contains(name);
         let url = request.url.clone();
-        request.url.query_pairs_mut().clear().extend_pairs(url.query_pairs().filter(|(name, _)| !is_refused(name)));
+        request
+            .url
+            .query_pairs_mut()
+            .clear()
+            .extend_pairs(url.query_pairs().filter(|(name, _)| !is_refused(name)));
         let has_shrunk = request.url.query_pairs().count() < url.query_pairs().count();
         (refusal.status == 400 && has_shrunk).then_some(request)
     }
@@ -93,16 +103,22 @@ impl Dialect for Prometheus {
 
 fn endpoint(source: &Source) -> Result<Url, Cause> {
     match source.provider.r#type {
-        Type::Stackdriver => {
-            stackdriver::url(source, "v1", &["location", "global", "prometheus", "api", "v1", "query"])
-        }
+        Type::Stackdriver => stackdriver::url(
+            source,
+            "v1",
+            &["location", "global", "prometheus", "api", "v1", "query"],
+        ),
         _ => source.url(&["api", "v1", "query"]),
     }
 }
 
 pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Result<Request, Cause> {
     // On one line, a comment would swallow the rest of the query.
-    let query = if query.contains('#') { query.to_owned() } else { squeezed(query) };
+    let query = if query.contains('#') {
+        query.to_owned()
+    } else {
+        squeezed(query)
+    };
     let form = form_urlencoded::Serializer::new(String::new())
         .append_pair("query", &query)
         .extend_pairs(at.map(|at| ("time", format!("{:.3}", at.as_duration().as_secs_f64()))))
@@ -116,7 +132,11 @@ pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Re
     let is_long = form.len() > LONGEST_QUERY_STRING;
     url.set_query(if is_long { None } else { Some(&form) });
     url.query_pairs_mut().extend_pairs(SWITCHES);
-    let request = if is_long { Request::post(url, FORM, form) } else { Request::get(url) };
+    let request = if is_long {
+        Request::post(url, FORM, form)
+    } else {
+        Request::get(url)
+    };
     match source.optional("token")? {
         Some(_) => source.with_key(request, "authorization", "Bearer ", "token"),
         None if sign_in.is_none() && source.has_credentials() => source.with_login(request),
@@ -127,8 +147,14 @@ pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Re
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase", rename_all_fields = "camelCase")]
 enum Reply {
-    Success { data: Data, warnings: List<String>, is_partial: Option<bool> },
-    Error { error: String },
+    Success {
+        data: Data,
+        warnings: List<String>,
+        is_partial: Option<bool>,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -169,7 +195,10 @@ fn series(body: &[u8]) -> Result<(Vec<Series>, Option<String>), Cause> {
     let series = match result_type.as_str() {
         "scalar" => {
             let (IgnoredAny, Number(value)) = serde_json::from_value(result).map_err(unreadable)?;
-            vec![Series { value, ..Series::default() }]
+            vec![Series {
+                value,
+                ..Series::default()
+            }]
         }
         "vector" => {
             let List(samples) = serde_json::from_value(result).map_err(unreadable)?;
@@ -182,14 +211,41 @@ fn series(body: &[u8]) -> Result<(Vec<Series>, Option<String>), Cause> {
     Ok((series, warning))
 }
 
-fn element(Sample { metric, value, histogram }: Sample) -> Result<Series, Cause> {
+fn element(
+    Sample {
+        metric,
+        value,
+        histogram,
+    }: Sample,
+) -> Result<Series, Cause> {
     let labels = metric.unwrap_or_default();
     match (histogram, value) {
-        (Some((_, Histogram { count, sum, buckets: List(buckets) })), _) => {
-            let buckets = buckets.into_iter().map(|(_, lower, upper, count)| [lower.0, upper.0, count.0]);
-            Ok(Series { labels, value: count.0, buckets: Some(buckets.collect()), sum: sum.0 })
+        (
+            Some((
+                _,
+                Histogram {
+                    count,
+                    sum,
+                    buckets: List(buckets),
+                },
+            )),
+            _,
+        ) => {
+            let buckets = buckets
+                .into_iter()
+                .map(|(_, lower, upper, count)| [lower.0, upper.0, count.0]);
+            Ok(Series {
+                labels,
+                value: count.0,
+                buckets: Some(buckets.collect()),
+                sum: sum.0,
+            })
         }
-        (None, Some((_, Number(value)))) => Ok(Series { labels, value, ..Series::default() }),
+        (None, Some((_, Number(value)))) => Ok(Series {
+            labels,
+            value,
+            ..Series::default()
+        }),
         (None, None) => Err(Cause::Unreadable),
     }
 }
@@ -198,15 +254,30 @@ fn element(Sample { metric, value, histogram }: Sample) -> Result<Series, Cause>
 fn whole(reply: Reply) -> Result<(Data, Option<String>), Cause> {
     match reply {
         Reply::Error { error } => Err(Cause::Failed(error)),
-        Reply::Success { is_partial: Some(true), .. } => Err(Cause::Partial("a storage node did not answer".into())),
-        Reply::Success { data, warnings: List(warnings), .. } => {
+        Reply::Success {
+            is_partial: Some(true), ..
+        } => Err(Cause::Partial("a storage node did not answer".into())),
+        Reply::Success {
+            data,
+            warnings: List(warnings),
+            ..
+        } => {
             // The engine marks its remarks on a query. A store's failure has no fixed message.
             let is_remark = |warning: &str| warning.starts_with("PromQL warning") || warning.starts_with("PromQL info");
             // It drops the series in which it finds floats beside histograms, or both kinds of histogram.
             let drops_series = |warning: &str| warning.contains("a mix of");
-            match warnings.iter().find(|warning| !is_remark(warning) || drops_series(warning)) {
+            match warnings
+                .iter()
+                .find(|warning| !is_remark(warning) || drops_series(warning))
+            {
                 Some(why) => Err(Cause::Partial(why.clone())),
-                None => Ok((data, warnings.iter().find(|it| it.starts_with("PromQL warning")).map(|it| quote(it)))),
+                None => Ok((
+                    data,
+                    warnings
+                        .iter()
+                        .find(|it| it.starts_with("PromQL warning"))
+                        .map(|it| quote(it)),
+                )),
             }
         }
     }

@@ -49,8 +49,16 @@ impl Reading {
     /// Adds `value`, unless it is missing or NaN.
     pub(super) fn push(&mut self, series: &str, value: Option<impl Into<f64>>, time: Time) -> Result<(), Cause> {
         let value = value.map(Into::into).filter(|value: &f64| !value.is_nan());
-        self.points.extend(value.map(|value| Point { series: quote(series), value, time }));
-        if self.points.len() > MAX_POINTS { Err(Cause::TooManyPoints) } else { Ok(()) }
+        self.points.extend(value.map(|value| Point {
+            series: quote(series),
+            value,
+            time,
+        }));
+        if self.points.len() > MAX_POINTS {
+            Err(Cause::TooManyPoints)
+        } else {
+            Ok(())
+        }
     }
 
     /// Adds a series of buckets, each given by its start. They are as wide as the least gap between two starts, unless
@@ -61,10 +69,17 @@ impl Reading {
         buckets: &[(Timestamp, Option<Number>)],
         width: Option<SignedDuration>,
     ) -> Result<(), Cause> {
-        let gaps = buckets.iter().zip(buckets.iter().skip(1)).map(|(one, next)| next.0.duration_since(one.0).abs());
+        let gaps = buckets
+            .iter()
+            .zip(buckets.iter().skip(1))
+            .map(|(one, next)| next.0.duration_since(one.0).abs());
         let width = width.or(gaps.min()).unwrap_or_default();
         for &(start, value) in buckets {
-            self.push(series, value, Time::Bucket(start, start.saturating_add(width).unwrap_or(start)))?;
+            self.push(
+                series,
+                value,
+                Time::Bucket(start, start.saturating_add(width).unwrap_or(start)),
+            )?;
         }
         Ok(())
     }
@@ -91,13 +106,17 @@ pub(super) fn plain(value: &Value) -> String {
 /// The instant so many `seconds` after the epoch.
 pub(super) fn epoch(seconds: f64) -> Result<Timestamp, Cause> {
     let millis = Some((seconds * 1000.0).round()).filter(|millis| millis.is_finite());
-    millis.and_then(|millis| Timestamp::from_millisecond(millis as i64).ok()).ok_or(Cause::Unreadable)
+    millis
+        .and_then(|millis| Timestamp::from_millisecond(millis as i64).ok())
+        .ok_or(Cause::Unreadable)
 }
 
 /// Reads JSON that is nested less than 128 deep.
 pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
     // Through a `Value`, because serde_json applies that limit to no field that it skips.
-    serde_json::from_slice::<Value>(body).and_then(serde_json::from_value).map_err(|_| Cause::Unreadable)
+    serde_json::from_slice::<Value>(body)
+        .and_then(serde_json::from_value)
+        .map_err(|_| Cause::Unreadable)
 }
 
 /// A JSON number, or a string that holds one, as NaN, the infinities and 64-bit integers are written.
@@ -109,7 +128,11 @@ impl TryFrom<Value> for Number {
     type Error = Cause;
 
     fn try_from(value: Value) -> Result<Self, Cause> {
-        value.as_f64().or_else(|| value.as_str()?.parse().ok()).map(Self).ok_or(Cause::Unreadable)
+        value
+            .as_f64()
+            .or_else(|| value.as_str()?.parse().ok())
+            .map(Self)
+            .ok_or(Cause::Unreadable)
     }
 }
 

@@ -21,8 +21,14 @@ const MAX_HEADERS: usize = 64;
 const INTERVALS_ASKED: u32 = 10;
 
 /// They describe the connection. `Host` could also reach a site that the allow-list does not admit.
-const RESERVED_HEADERS: [&str; 6] =
-    ["host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"];
+const RESERVED_HEADERS: [&str; 6] = [
+    "host",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "upgrade",
+    "accept-encoding",
+];
 
 /// A backend and its credentials.
 #[derive(Clone, Default, PartialEq)]
@@ -52,7 +58,10 @@ pub struct Question {
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys = self.secret.as_ref().map(BTreeMap::keys);
-        f.debug_struct("Source").field("type", &self.provider.r#type).field("secret", &keys).finish_non_exhaustive()
+        f.debug_struct("Source")
+            .field("type", &self.provider.r#type)
+            .field("secret", &keys)
+            .finish_non_exhaustive()
     }
 }
 
@@ -60,25 +69,37 @@ impl Source {
     /// Which of the `known` APIs to query it by. The first is the default.
     pub(super) fn api(&self, known: &[QueryApi]) -> Result<Option<QueryApi>, Cause> {
         match self.provider.api {
-            Some(api) if !known.contains(&api) => {
-                Err(Cause::setup(format!("provider.api cannot be {api} with the type {}", self.provider.r#type)))
-            }
+            Some(api) if !known.contains(&api) => Err(Cause::setup(format!(
+                "provider.api cannot be {api} with the type {}",
+                self.provider.r#type
+            ))),
             api => Ok(api.or(known.first().copied())),
         }
     }
 
     /// Whether the Secret has `key`, and it is not empty.
     pub(super) fn has(&self, key: &str) -> bool {
-        self.secret.as_ref().and_then(|secret| secret.get(key)).is_some_and(|value| !value.trim_ascii().is_empty())
+        self.secret
+            .as_ref()
+            .and_then(|secret| secret.get(key))
+            .is_some_and(|value| !value.trim_ascii().is_empty())
     }
 
     pub(super) fn address(&self) -> Option<&str> {
-        self.provider.address.as_deref().map(str::trim).filter(|address| !address.is_empty())
+        self.provider
+            .address
+            .as_deref()
+            .map(str::trim)
+            .filter(|address| !address.is_empty())
     }
 
     /// The URL of `path` under the address, which is required.
     pub(super) fn url(&self, path: &[&str]) -> Result<Url, Cause> {
-        under(self.address().ok_or_else(|| Cause::setup("provider.address is missing"))?, path)
+        under(
+            self.address()
+                .ok_or_else(|| Cause::setup("provider.address is missing"))?,
+            path,
+        )
     }
 
     /// The text under `key` in the Secret, as it stands.
@@ -122,7 +143,11 @@ impl Source {
         key: &str,
     ) -> Result<Request, Cause> {
         let value = sensitive(&format!("{prefix}{}", self.required(key)?));
-        let invalid = || Cause::setup(format!("the Secret's key {key} has a character that no header may hold"));
+        let invalid = || {
+            Cause::setup(format!(
+                "the Secret's key {key} has a character that no header may hold"
+            ))
+        };
         request.headers.insert(header, value.ok_or_else(invalid)?);
         Ok(request)
     }
@@ -130,10 +155,17 @@ impl Source {
     /// `request` with the Secret's `username` and `password`, unless either is empty.
     pub(super) fn with_login(&self, mut request: Request) -> Result<Request, Cause> {
         // A space may belong to a password. A last newline is an editor's or a shell's.
-        let part = |key| self.raw(key)?.map(|text| text.trim_end_matches(['\r', '\n'])).ok_or_else(|| self.lacks(key));
+        let part = |key| {
+            self.raw(key)?
+                .map(|text| text.trim_end_matches(['\r', '\n']))
+                .ok_or_else(|| self.lacks(key))
+        };
         let (user, password) = (part("username")?, part("password")?);
         if !user.is_empty() && !password.is_empty() {
-            let value = sensitive(&format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+            let value = sensitive(&format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{password}"))
+            ));
             request.headers.extend(value.map(|value| (AUTHORIZATION, value)));
         }
         Ok(request)
@@ -141,21 +173,39 @@ impl Source {
 
     /// `request` with the user's headers and choice of certificates. A header that it has already wins.
     pub(super) fn customise(&self, mut request: Request) -> Result<Request, Cause> {
-        if self.provider.headers.iter().flatten().map(|(_, values)| values.len()).sum::<usize>() > MAX_HEADERS {
-            return Err(Cause::setup(format!("provider.headers has more than {MAX_HEADERS} values")));
+        if self
+            .provider
+            .headers
+            .iter()
+            .flatten()
+            .map(|(_, values)| values.len())
+            .sum::<usize>()
+            > MAX_HEADERS
+        {
+            return Err(Cause::setup(format!(
+                "provider.headers has more than {MAX_HEADERS} values"
+            )));
         }
         let own = request.headers.clone();
         for (name, values) in self.provider.headers.iter().flatten() {
-            let invalid =
-                || Cause::setup(format!("provider.headers: {name:?} has a character that no header may hold"));
+            let invalid = || {
+                Cause::setup(format!(
+                    "provider.headers: {name:?} has a character that no header may hold"
+                ))
+            };
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
             if !own.contains_key(&name) && !RESERVED_HEADERS.contains(&name.as_str()) {
                 for value in values {
-                    request.headers.append(&name, sensitive(value.trim()).ok_or_else(invalid)?);
+                    request
+                        .headers
+                        .append(&name, sensitive(value.trim()).ok_or_else(invalid)?);
                 }
             }
         }
-        Ok(Request { trust: self.trust()?, ..request })
+        Ok(Request {
+            trust: self.trust()?,
+            ..request
+        })
     }
 
     /// The user's choice of certificates.
@@ -176,7 +226,10 @@ pub(super) fn under(address: &str, path: &[&str]) -> Result<Url, Cause> {
     url.set_path(&prefix);
     url.set_query(None);
     url.set_fragment(None);
-    url.path_segments_mut().map_err(|()| RequestError::Scheme)?.pop_if_empty().extend(path);
+    url.path_segments_mut()
+        .map_err(|()| RequestError::Scheme)?
+        .pop_if_empty()
+        .extend(path);
     Ok(url)
 }
 
@@ -200,7 +253,10 @@ impl Question {
     /// The period, lengthened to ten intervals if it is shorter.
     pub(super) fn range(&self) -> Result<Period, Cause> {
         let usual = Period::ending(self.period.to, self.duration()?.saturating_mul(INTERVALS_ASKED));
-        Ok(Period { from: usual.from.min(self.period.from), ..usual })
+        Ok(Period {
+            from: usual.from.min(self.period.from),
+            ..usual
+        })
     }
 
     /// Checks that `namespace` is a name, and one that this question may reach.

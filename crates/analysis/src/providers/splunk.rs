@@ -40,7 +40,10 @@ impl Dialect for Splunk {
                     let properties = message["properties"].as_object().into_iter().flatten();
                     let dimensions =
                         properties.filter(|(name, _)| !name.starts_with("sf_") && *name != "computationId");
-                    names.insert(plain(&message["tsId"]), labelled(dimensions.map(|(name, it)| (name, plain(it)))));
+                    names.insert(
+                        plain(&message["tsId"]),
+                        labelled(dimensions.map(|(name, it)| (name, plain(it)))),
+                    );
                 }
                 ("data", _) => {
                     let batch = Batch::deserialize(&message).map_err(|_| Cause::Unreadable)?;
@@ -50,11 +53,18 @@ impl Dialect for Splunk {
                     }
                 }
                 ("message", _) if text("/message/messageCode") == Some("FIND_LIMITED_RESULT_SET") => {
-                    return Err(Cause::Partial("the program matches more series than Splunk will read".into()));
+                    return Err(Cause::Partial(
+                        "the program matches more series than Splunk will read".into(),
+                    ));
                 }
                 ("error", _) | ("control-message", Some("CHANNEL_ABORT")) => {
-                    let why = ["message", "errors", "abortInfo"].into_iter().find_map(|key| message.get(key));
-                    return Err(Cause::Failed(format!("the program failed: {}", why.unwrap_or(&message))));
+                    let why = ["message", "errors", "abortInfo"]
+                        .into_iter()
+                        .find_map(|key| message.get(key));
+                    return Err(Cause::Failed(format!(
+                        "the program failed: {}",
+                        why.unwrap_or(&message)
+                    )));
                 }
                 ("control-message", Some("END_OF_CHANNEL")) => return Ok(reading),
                 _ => {}
@@ -92,7 +102,8 @@ fn endpoint(source: &Source, service: &str, path: &[&str]) -> Result<Url, Cause>
     };
     url.set_scheme(scheme).map_err(|()| RequestError::Scheme)?;
     if let Some(("api" | "stream", realm)) = url.domain().and_then(|host| host.split_once('.')) {
-        url.set_host(Some(&format!("{service}.{realm}"))).map_err(|_| RequestError::Scheme)?;
+        url.set_host(Some(&format!("{service}.{realm}")))
+            .map_err(|_| RequestError::Scheme)?;
     }
     under(url.as_str(), path)
 }

@@ -15,7 +15,10 @@ pub(super) fn events(stream: &str) -> impl Iterator<Item = Event<'_>> {
         if line.is_empty() {
             let (name, data) = (mem::take(&mut name), mem::take(&mut data));
             let name = if name.is_empty() { "message" } else { name };
-            return (!data.is_empty()).then(|| Event { name, data: data.join("\n") });
+            return (!data.is_empty()).then(|| Event {
+                name,
+                data: data.join("\n"),
+            });
         }
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         let value = value.strip_prefix(' ').unwrap_or(value);

@@ -25,16 +25,27 @@ impl Dialect for Stackdriver {
     }
 
     fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
-        let Reply { time_series_data: List(series), partial_errors: List(errors), next_page_token } =
-            reply::json(body)?;
+        let Reply {
+            time_series_data: List(series),
+            partial_errors: List(errors),
+            next_page_token,
+        } = reply::json(body)?;
         if let Some(error) = errors.into_iter().next() {
-            return Err(Cause::Partial(error.message.unwrap_or_else(|| "no reason was given".into())));
+            return Err(Cause::Partial(
+                error.message.unwrap_or_else(|| "no reason was given".into()),
+            ));
         }
         if next_page_token.is_some_and(|token| !token.is_empty()) {
-            return Err(Cause::Partial("the query gives more series than fit in one reply".into()));
+            return Err(Cause::Partial(
+                "the query gives more series than fit in one reply".into(),
+            ));
         }
         let mut reading = Reading::default();
-        for Series { label_values: List(labels), point_data: List(points) } in series {
+        for Series {
+            label_values: List(labels),
+            point_data: List(points),
+        } in series
+        {
             let name = Vec::from_iter(labels.iter().flat_map(Map::values).map(plain)).join(",");
             for point in points {
                 reading.push(&name, point.value()?, Time::At(point.time_interval.end_time))?;
@@ -65,7 +76,10 @@ impl Dialect for Stackdriver {
 }
 
 fn mql(source: &Source, query: &str) -> Result<Request, Cause> {
-    Ok(Request::json(url(source, "v3", &["timeSeries:query"])?, json!({ "query": query }).to_string()))
+    Ok(Request::json(
+        url(source, "v3", &["timeSeries:query"])?,
+        json!({ "query": query }).to_string(),
+    ))
 }
 
 /// The URL of `path` within the Secret's project.

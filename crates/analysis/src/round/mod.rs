@@ -118,7 +118,11 @@ pub enum Blame {
 impl CheckError {
     /// An error with no `retry_after`.
     pub fn new(blame: Blame, message: impl ToString) -> Self {
-        Self { message: message.to_string(), blame, retry_after: None }
+        Self {
+            message: message.to_string(),
+            blame,
+            retry_after: None,
+        }
     }
 
     /// A mistake that someone must put right.
@@ -129,8 +133,16 @@ impl CheckError {
 
 impl From<QueryError> for CheckError {
     fn from(error: QueryError) -> Self {
-        let blame = if error.is_misconfigured() { Blame::Setup } else { Blame::Backend };
-        Self { message: error.to_string(), blame, retry_after: error.retry_after() }
+        let blame = if error.is_misconfigured() {
+            Blame::Setup
+        } else {
+            Blame::Backend
+        };
+        Self {
+            message: error.to_string(),
+            blame,
+            retry_after: error.retry_after(),
+        }
     }
 }
 
@@ -150,8 +162,16 @@ pub struct Judgement {
 impl Judgement {
     /// The judgement of a round that ran no check.
     pub fn unmeasured(verdict: Verdict, earlier: &Findings) -> Self {
-        let findings = Findings { pause: Duration::ZERO, ..earlier.clone() };
-        Self { verdict, findings, values: Vec::new(), warnings: Vec::new() }
+        let findings = Findings {
+            pause: Duration::ZERO,
+            ..earlier.clone()
+        };
+        Self {
+            verdict,
+            findings,
+            values: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 }
 
@@ -166,9 +186,17 @@ pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) 
             continue;
         }
         let earlier = earlier.unwrap_or_default();
-        let measurement = Measurer { providers, sources, round }.measure(check, &earlier).await;
+        let measurement = Measurer {
+            providers,
+            sources,
+            round,
+        }
+        .measure(check, &earlier)
+        .await;
         let weighed = weigh(round, check, earlier, measurement);
-        judgement.values.extend(weighed.value.map(|value| (check.signal(), value)));
+        judgement
+            .values
+            .extend(weighed.value.map(|value| (check.signal(), value)));
         judgement.findings.checks.push(weighed.finding);
         judgement.findings.pause = judgement.findings.pause.max(weighed.pause);
         judgement.warnings.extend(weighed.warnings);
@@ -176,7 +204,11 @@ pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) 
             judgement.verdict = weighed.verdict;
         }
     }
-    let mut deciding = judgement.findings.checks.iter().filter(|finding| finding.shown.dry_run.is_none());
+    let mut deciding = judgement
+        .findings
+        .checks
+        .iter()
+        .filter(|finding| finding.shown.dry_run.is_none());
     judgement.findings.is_unchecked =
         !round.has_tests && !deciding.any(|finding| finding.gathered.as_ref().is_some_and(|it| it.has_data));
     judgement

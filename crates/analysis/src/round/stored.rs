@@ -27,7 +27,11 @@ impl Round {
         if !starts.into_iter().any(|start| self.is_in_future(start)) {
             return Cow::Borrowed(self);
         }
-        let latest = starts.into_iter().filter(|start| !self.is_in_future(*start)).max().unwrap_or_default();
+        let latest = starts
+            .into_iter()
+            .filter(|start| !self.is_in_future(*start))
+            .max()
+            .unwrap_or_default();
         let mut round = self.clone();
         for start in [&mut round.horizon, &mut round.step.split_since, &mut round.step.since] {
             if self.is_in_future(*start) {
@@ -40,8 +44,18 @@ impl Round {
     /// What the last round found for the check at `index`. Checks with one label take its findings in order.
     pub(super) fn earlier_finding(&self, index: usize) -> Option<Finding> {
         let label = self.checks.get(index)?.label();
-        let namesakes_before = self.checks.iter().take(index).filter(|check| check.label() == label).count();
-        let stored = self.earlier.checks.iter().filter(|finding| finding.shown.name == label).nth(namesakes_before)?;
+        let namesakes_before = self
+            .checks
+            .iter()
+            .take(index)
+            .filter(|check| check.label() == label)
+            .count();
+        let stored = self
+            .earlier
+            .checks
+            .iter()
+            .filter(|finding| finding.shown.name == label)
+            .nth(namesakes_before)?;
         let mut finding = stored.clone();
         // The evidence goes with its times, or a period could be counted twice. The check starts again from the horizon.
         finding.gathered.take_if(|gathered| self.reaches_into_future(gathered));
@@ -52,6 +66,9 @@ impl Round {
     }
 
     fn reaches_into_future(&self, gathered: &Gathered) -> bool {
-        [Some(gathered.until), gathered.floor, gathered.sampled].into_iter().flatten().any(|it| self.is_in_future(it))
+        [Some(gathered.until), gathered.floor, gathered.sampled]
+            .into_iter()
+            .flatten()
+            .any(|it| self.is_in_future(it))
     }
 }

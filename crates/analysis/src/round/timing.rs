@@ -23,7 +23,10 @@ impl Round {
     pub(super) fn unjudged(&self, earlier: Option<&Gathered>, delay: Duration) -> Period {
         let to = whole_millis(Period::ending(self.now, delay).from);
         let from = earlier.map(|it| it.until).unwrap_or_default().max(self.horizon);
-        Period { from: whole_millis(from.max(Period::ending(to, LONGEST_PERIOD).from)), to }
+        Period {
+            from: whole_millis(from.max(Period::ending(to, LONGEST_PERIOD).from)),
+            to,
+        }
     }
 
     /// The slices of time in which a check of a built-in metric counts requests.
@@ -31,13 +34,18 @@ impl Round {
         let period = self.unjudged(earlier.gathered.as_ref(), check.delay.unwrap_or(self.delay));
         let is_compared = matches!(check.criterion, Criterion::Comparison(_));
         let needs_each_sample = is_compared || self.step.is_last || self.skips_first_sample(earlier.gathered.as_ref());
-        period.slices(if needs_each_sample { self.scrape_interval } else { measure.window })
+        period.slices(if needs_each_sample {
+            self.scrape_interval
+        } else {
+            measure.window
+        })
     }
 
     /// Whether the canary's first sample after the horizon is yet to come, and may count requests from before that.
     pub(super) fn skips_first_sample(&self, earlier: Option<&Gathered>) -> bool {
-        let follows_traffic =
-            self.quiet_since.is_some_and(|it| it > Period::ending(self.horizon, self.longest_scrape()).from);
+        let follows_traffic = self
+            .quiet_since
+            .is_some_and(|it| it > Period::ending(self.horizon, self.longest_scrape()).from);
         follows_traffic && !earlier.is_some_and(|it| self.has_first_samples(it.sampled, it.until))
     }
 
@@ -49,7 +57,10 @@ impl Round {
     /// The longest scrape interval that is allowed for. A cluster that scrapes once a minute, as Prometheus does by
     /// default, must not fail because the operator's flag was left at its shorter default.
     pub(super) fn longest_scrape(&self) -> Duration {
-        self.scrape_interval.saturating_mul(4).min(DEFAULT_SCRAPE).max(self.scrape_interval)
+        self.scrape_interval
+            .saturating_mul(4)
+            .min(DEFAULT_SCRAPE)
+            .max(self.scrape_interval)
     }
 
     /// The earliest start of any window. A period that has failed once must not fail again.
@@ -59,8 +70,14 @@ impl Round {
 
     /// `period`, lengthened to `window` with time that has passed under the same split.
     pub(super) fn lengthened(&self, period: Period, window: Duration, earlier: Option<&Gathered>) -> Period {
-        let start = Period::ending(period.to, window).from.max(self.step.split_since).max(self.floor(earlier));
-        Period { from: period.from.min(whole_millis(start)), ..period }
+        let start = Period::ending(period.to, window)
+            .from
+            .max(self.step.split_since)
+            .max(self.floor(earlier));
+        Period {
+            from: period.from.min(whole_millis(start)),
+            ..period
+        }
     }
 
     /// The window for a query that takes its length from ours, unless that could hold too few samples. Its answer would
@@ -75,24 +92,38 @@ impl Round {
         let mut window = self.lengthened(period, interval, earlier);
         let floor = self.floor(earlier);
         if !self.step.is_last {
-            window.from = window.from.min(whole_millis(Period::ending(period.to, enough).from.max(floor)));
+            window.from = window
+                .from
+                .min(whole_millis(Period::ending(period.to, enough).from.max(floor)));
         }
         // After a failure two samples do, so that a rollback is not put off.
         let follows_failure = floor > self.horizon && window.from <= floor;
-        let least = if follows_failure { enough.min(self.scrape_interval.saturating_mul(2)) } else { enough };
+        let least = if follows_failure {
+            enough.min(self.scrape_interval.saturating_mul(2))
+        } else {
+            enough
+        };
         (window.length() >= least).then_some(window)
     }
 
     /// For how long a Prometheus may have nothing new for want of samples, and not of traffic. A rate needs two.
     pub(super) fn scrape_grace(&self) -> Duration {
         let four_scrapes = self.scrape_interval.saturating_mul(4);
-        self.longest_scrape().saturating_mul(2).saturating_add(DISCOVERY).max(four_scrapes).max(SHORTEST_GRACE)
+        self.longest_scrape()
+            .saturating_mul(2)
+            .saturating_add(DISCOVERY)
+            .max(four_scrapes)
+            .max(SHORTEST_GRACE)
     }
 
     /// Whether data that reaches `until` can pass this step. A promotion needs more than its first moments. A scraped
     /// backend's data may be older than it says, by as much as `lag`.
     pub(super) fn is_in_step(&self, until: Timestamp, lag: Duration) -> bool {
-        let margin = if self.step.is_last { self.interval / 2 } else { Duration::ZERO };
+        let margin = if self.step.is_last {
+            self.interval / 2
+        } else {
+            Duration::ZERO
+        };
         until > Period::starting(self.step.since, margin.max(lag)).to
     }
 
@@ -103,6 +134,10 @@ impl Round {
     }
 
     pub(super) fn cold_until(&self) -> Timestamp {
-        Period::starting(self.horizon, if self.is_warmed_up { Duration::ZERO } else { COLD_START }).to
+        Period::starting(
+            self.horizon,
+            if self.is_warmed_up { Duration::ZERO } else { COLD_START },
+        )
+        .to
     }
 }

@@ -42,32 +42,64 @@ pub struct Weighed {
 pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Measurement, CheckError>) -> Weighed {
     let mut finding = without_unasked_time(earlier, round);
     let assessed = measured.map(|it| assess(round, check, &it, finding.gathered.get_or_insert_default()));
-    let has_no_new_data =
-        assessed.as_ref().is_ok_and(|it| matches!(it.outcome, Outcome::TooEarly | Outcome::NoNewRequests));
+    let has_no_new_data = assessed
+        .as_ref()
+        .is_ok_and(|it| matches!(it.outcome, Outcome::TooEarly | Outcome::NoNewRequests));
     // Backends have new data at different times, so checks might otherwise never pass in the same round.
     if has_no_new_data && finding.passed_step == Some(round.step.since) {
-        let verdict = if finding.shown.verdict == CheckVerdict::Passed { Verdict::Pass } else { Verdict::Provisional };
+        let verdict = if finding.shown.verdict == CheckVerdict::Passed {
+            Verdict::Pass
+        } else {
+            Verdict::Provisional
+        };
         if verdict == Verdict::Pass || !round.step.is_last {
             let verdict = if check.dry_run { Verdict::Pass } else { verdict };
-            return Weighed { verdict, finding, value: None, pause: Duration::ZERO, warnings: Vec::new() };
+            return Weighed {
+                verdict,
+                finding,
+                value: None,
+                pause: Duration::ZERO,
+                warnings: Vec::new(),
+            };
         }
     }
     let is_held =
         finding.held_since().is_some() || finding.gathered.as_ref().is_some_and(|it| it.waiting_since.is_some());
-    let shown = CheckStatus { name: check.label(), dry_run: check.dry_run.then_some(true), ..CheckStatus::default() };
+    let shown = CheckStatus {
+        name: check.label(),
+        dry_run: check.dry_run.then_some(true),
+        ..CheckStatus::default()
+    };
     let was = std::mem::replace(&mut finding.shown, shown);
     finding.caveat = None;
-    let mut weigher = Weigher { round, check, finding, pause: Duration::ZERO, warnings: Vec::new() };
+    let mut weigher = Weigher {
+        round,
+        check,
+        finding,
+        pause: Duration::ZERO,
+        warnings: Vec::new(),
+    };
     let value = assessed.as_ref().ok().and_then(|assessment| assessment.value);
     let verdict = match assessed {
         // No scrape has come since the last round, so the message still says what the check waits for.
-        Ok(it @ Assessment { outcome: Outcome::TooEarly, .. }) if is_held && weigher.finding.erring_since.is_none() => {
-            weigher.answered(Assessment { message: was.message, ..it })
-        }
+        Ok(
+            it @ Assessment {
+                outcome: Outcome::TooEarly,
+                ..
+            },
+        ) if is_held && weigher.finding.erring_since.is_none() => weigher.answered(Assessment {
+            message: was.message,
+            ..it
+        }),
         Ok(assessment) => weigher.answered(assessment),
         Err(error) => weigher.unanswered(error),
     };
-    let Weigher { mut finding, pause, mut warnings, .. } = weigher;
+    let Weigher {
+        mut finding,
+        pause,
+        mut warnings,
+        ..
+    } = weigher;
     finding.passed_step = matches!(verdict, Verdict::Pass | Verdict::Provisional).then_some(round.step.since);
     finding.asked_at = finding.held_since().map(|_| round.now);
     finding.shown.verdict = match &verdict {
@@ -86,8 +118,18 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
             now
         }
     };
-    let (verdict, pause) = if check.dry_run { (Verdict::Pass, Duration::ZERO) } else { (verdict, pause) };
-    Weighed { verdict, finding, value, pause, warnings }
+    let (verdict, pause) = if check.dry_run {
+        (Verdict::Pass, Duration::ZERO)
+    } else {
+        (verdict, pause)
+    };
+    Weighed {
+        verdict,
+        finding,
+        value,
+        pause,
+        warnings,
+    }
 }
 
 /// Moves the start of each wait forward by the time in which the check was not run, as in a suspension, so that
@@ -95,7 +137,13 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
 fn without_unasked_time(mut finding: Finding, round: &Round) -> Finding {
     let gap = elapsed(&mut finding.asked_at, round.now);
     let unasked = gap.saturating_sub(round.interval.max(round.earlier.pause).saturating_add(SLACK));
-    for since in [&mut finding.erring_since, &mut finding.empty_since, &mut finding.unread_since].into_iter().flatten()
+    for since in [
+        &mut finding.erring_since,
+        &mut finding.empty_since,
+        &mut finding.unread_since,
+    ]
+    .into_iter()
+    .flatten()
     {
         // A stored time may be anything, and a wait that began in the future would never reach its limit.
         let moved = Period::starting(*since, unasked).to;
@@ -113,7 +161,14 @@ struct Weigher<'a> {
 }
 
 impl Weigher<'_> {
-    fn answered(&mut self, Assessment { outcome, value, message }: Assessment) -> Verdict {
+    fn answered(
+        &mut self,
+        Assessment {
+            outcome,
+            value,
+            message,
+        }: Assessment,
+    ) -> Verdict {
         self.finding.erring_since = None;
         self.finding.unread_since = None;
         self.finding.shown.value = value.map(number);
@@ -123,7 +178,11 @@ impl Weigher<'_> {
             Outcome::NoNewRequests if self.finding.suspicion.is_some() => return Verdict::Undecided,
             Outcome::NoData(failure) => return self.without_data(failure),
             Outcome::Starved(failure) => {
-                let limit = if let OnNoData::Wait(limit) = self.check.on_no_data { limit } else { OnNoData::MAX_WAIT };
+                let limit = if let OnNoData::Wait(limit) = self.check.on_no_data {
+                    limit
+                } else {
+                    OnNoData::MAX_WAIT
+                };
                 return hold(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure);
             }
             Outcome::Broken(failure) if self.finding.suspicion.is_some() => Verdict::Fatal(failure),
@@ -152,9 +211,16 @@ impl Weigher<'_> {
     /// hold the step for ever.
     fn suspect(&mut self, failure: CheckFailure) -> Verdict {
         self.finding.empty_since = None;
-        let suspicion = self.finding.suspicion.get_or_insert(Suspicion { since: self.round.now, periods: 0 });
+        let suspicion = self.finding.suspicion.get_or_insert(Suspicion {
+            since: self.round.now,
+            periods: 0,
+        });
         suspicion.periods = suspicion.periods.saturating_add(1);
-        if suspicion.periods < SUSPECT_PERIODS { Verdict::Undecided } else { Verdict::Fail(failure) }
+        if suspicion.periods < SUSPECT_PERIODS {
+            Verdict::Undecided
+        } else {
+            Verdict::Fail(failure)
+        }
     }
 
     fn without_data(&mut self, failure: CheckFailure) -> Verdict {
@@ -169,13 +235,24 @@ impl Weigher<'_> {
         }
     }
 
-    fn unanswered(&mut self, CheckError { message, blame, retry_after }: CheckError) -> Verdict {
+    fn unanswered(
+        &mut self,
+        CheckError {
+            message,
+            blame,
+            retry_after,
+        }: CheckError,
+    ) -> Verdict {
         let metric = self.check.signal();
         let asked = retry_after.unwrap_or_default();
         self.set_message(&message);
         if blame == Blame::Cluster {
             let elapsed = elapsed(&mut self.finding.unread_since, self.round.now);
-            return hold(elapsed, self.round.patience, CheckFailure::Backend { metric, error: message });
+            return hold(
+                elapsed,
+                self.round.patience,
+                CheckFailure::Backend { metric, error: message },
+            );
         }
         self.finding.unread_since = None;
         let (Blame::Backend, Some(tolerance)) = (blame, self.round.error_tolerance) else {
@@ -204,10 +281,16 @@ impl Weigher<'_> {
 }
 
 fn hold(elapsed: Duration, limit: Duration, failure: CheckFailure) -> Verdict {
-    if elapsed < limit { Verdict::Undecided } else { Verdict::Fail(failure) }
+    if elapsed < limit {
+        Verdict::Undecided
+    } else {
+        Verdict::Fail(failure)
+    }
 }
 
 /// The time from `since` to `now`. If `since` is unset, this sets it to `now`.
 fn elapsed(since: &mut Option<Timestamp>, now: Timestamp) -> Duration {
-    now.duration_since(*since.get_or_insert(now)).try_into().unwrap_or_default()
+    now.duration_since(*since.get_or_insert(now))
+        .try_into()
+        .unwrap_or_default()
 }

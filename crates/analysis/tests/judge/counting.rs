@@ -45,16 +45,23 @@ async fn first_verdict(run: &mut Run, seconds: impl IntoIterator<Item = i64>) ->
 
 #[tokio::test]
 async fn the_errors_that_a_series_is_born_with_are_counted() {
-    let mut run = serving(10.0).counter(&canary(500), during(25..35, 13.0)).run(&[rate()]).await;
+    let mut run = serving(10.0)
+        .counter(&canary(500), during(25..35, 13.0))
+        .run(&[rate()])
+        .await;
     assert_eq!(run.at(60).await, "Fail: success rate 80.00% < 99%");
 }
 
 #[tokio::test]
 async fn a_pod_that_has_gone_and_a_counter_that_was_reset_lose_no_errors() {
     let mut store = serving(10.0);
-    store.gauge(&format!("{} pod=gone", canary(500)), |second| (0..30).contains(&second).then_some(100.0));
-    let mut run =
-        store.gauge(&canary(503), |second| Some(if second < 20 { 5000.0 } else { 30.0 })).run(&[rate()]).await;
+    store.gauge(&format!("{} pod=gone", canary(500)), |second| {
+        (0..30).contains(&second).then_some(100.0)
+    });
+    let mut run = store
+        .gauge(&canary(503), |second| Some(if second < 20 { 5000.0 } else { 30.0 }))
+        .run(&[rate()])
+        .await;
     assert_eq!(run.at(60).await, "Fail: success rate 80.00% < 99%");
 }
 
@@ -81,13 +88,22 @@ async fn a_minute_of_errors_between_two_distant_rounds_is_seen_undiluted() {
     let mut store = serving(97.0);
     store.gauge(&canary(500), |second| Some(3.0 * (second - 52).clamp(0, 60) as f64));
     let fixed = format!(r#"sum(rate({COUNTER}{{code="500"}}[1m]))"#);
-    assert_eq!(store.run(&[rate()]).await.at(305).await, "Fail: success rate 97.00% < 99%");
-    assert_eq!(store.run(&[custom(&fixed)]).await.at(305).await, "Fail: errors 3.00 > 1");
+    assert_eq!(
+        store.run(&[rate()]).await.at(305).await,
+        "Fail: success rate 97.00% < 99%"
+    );
+    assert_eq!(
+        store.run(&[custom(&fixed)]).await.at(305).await,
+        "Fail: errors 3.00 > 1"
+    );
 }
 
 #[tokio::test]
 async fn one_burst_fails_one_round_however_often_they_come() {
-    let mut run = serving(10.0).counter(&canary(500), during(40..45, 20.0)).run(&[rate()]).await;
+    let mut run = serving(10.0)
+        .counter(&canary(500), during(40..45, 20.0))
+        .run(&[rate()])
+        .await;
     let mut failures = 0;
     for second in (10..130).step_by(10) {
         failures += u32::from(run.at(second).await.starts_with("Fail"));
@@ -97,7 +113,10 @@ async fn one_burst_fails_one_round_however_often_they_come() {
 
 #[tokio::test]
 async fn the_last_step_is_judged_on_its_own_requests() {
-    let mut run = serving(97.0).counter(&canary(500), during(60.., 3.0)).run(&[rate()]).await;
+    let mut run = serving(97.0)
+        .counter(&canary(500), during(60.., 3.0))
+        .run(&[rate()])
+        .await;
     assert_eq!(run.at(60).await, "Pass: 100");
     run.step(60, 50, true);
     let (_, verdict) = first_verdict(&mut run, [62, 80]).await;
@@ -110,7 +129,11 @@ async fn a_sample_that_reaches_into_the_step_before_cannot_promote() {
         let mut store = Store::prometheus();
         store.scrape = 60;
         // It answers nothing once it has the last weight.
-        let mut run = store.counter(&canary(200), during(0..90, 90.0)).steady(&primary(200), 90.0).run(&[check]).await;
+        let mut run = store
+            .counter(&canary(200), during(0..90, 90.0))
+            .steady(&primary(200), 90.0)
+            .run(&[check])
+            .await;
         assert!(run.at(90).await.starts_with("Pass"));
         run.step(90, 50, true);
         let (_, verdict) = first_verdict(&mut run, (150..900).step_by(60)).await;
@@ -127,19 +150,28 @@ async fn the_errors_of_a_warm_up_or_of_the_revision_before_are_not_held_against_
         run.round.quiet_since = Some(run.time(-5));
         run.step(0, 10, false);
         let verdict = run.at(60).await;
-        assert!(verdict == "Pass: 100" || verdict.contains("errors 0% against"), "{verdict}");
+        assert!(
+            verdict == "Pass: 100" || verdict.contains("errors 0% against"),
+            "{verdict}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_thin_canary_that_loses_its_traffic_does_not_go_on_for_its_fair_past() {
     let mut store = Store::prometheus();
-    let mut run = store.counter(&canary(200), during(0..600, 0.1)).steady(&primary(200), 0.1).run(&[rate()]).await;
+    let mut run = store
+        .counter(&canary(200), during(0..600, 0.1))
+        .steady(&primary(200), 0.1)
+        .run(&[rate()])
+        .await;
     let mut verdicts = Vec::new();
     for second in (60..1500).step_by(60) {
         verdicts.push(run.at(second).await);
     }
-    let first_failure = verdicts.iter().position(|it| it.starts_with("Fail: request-success-rate: the canary got"));
+    let first_failure = verdicts
+        .iter()
+        .position(|it| it.starts_with("Fail: request-success-rate: the canary got"));
     assert!(first_failure > Some(10), "{verdicts:#?}");
 }
 
@@ -147,7 +179,10 @@ async fn a_thin_canary_that_loses_its_traffic_does_not_go_on_for_its_fair_past()
 async fn a_canary_that_has_all_traffic_from_the_start_is_compared_with_the_primarys_past() {
     for (errors, expected) in [(0.0, "Pass: ruled out"), (10.0, "Fatal")] {
         let mut store = Store::prometheus();
-        store.steady(&canary(200), 50.0).steady(&canary(500), errors).counter(&primary(200), during(..0, 50.0));
+        store
+            .steady(&canary(200), 50.0)
+            .steady(&canary(500), errors)
+            .counter(&primary(200), during(..0, 50.0));
         let mut run = store.run(&[compared(rate())]).await;
         run.step(0, 100, true);
         let (_, verdict) = first_verdict(&mut run, (60..600).step_by(60)).await;
@@ -161,7 +196,10 @@ async fn other_statuses_are_failures_if_they_are_named() {
     store.steady(&canary(404), 9.0);
     let named = builtin(rate(), |it| it.failure_codes.0.push("4xx".parse().unwrap()));
     assert_eq!(store.run(&[rate()]).await.at(60).await, "Pass: 100");
-    assert_eq!(store.run(&[named]).await.at(60).await, "Fail: success rate 10.00% < 99%");
+    assert_eq!(
+        store.run(&[named]).await.at(60).await,
+        "Fail: success rate 10.00% < 99%"
+    );
 }
 
 #[tokio::test]
@@ -171,8 +209,11 @@ async fn clients_that_give_up_as_often_on_the_primary_are_no_failure_and_a_hang_
         ([5.0, 1.0], "Fail: success rate 80.00%"),
         ([20.0, 20.0], "Fail: success rate 50.00%"),
     ] {
-        let mut run =
-            serving(20.0).steady(&canary(499), rate_of[0]).steady(&primary(499), rate_of[1]).run(&[rate()]).await;
+        let mut run = serving(20.0)
+            .steady(&canary(499), rate_of[0])
+            .steady(&primary(499), rate_of[1])
+            .run(&[rate()])
+            .await;
         let found = run.at(60).await;
         assert!(found.starts_with(expected), "{found}");
     }
@@ -182,10 +223,16 @@ async fn clients_that_give_up_as_often_on_the_primary_are_no_failure_and_a_hang_
 async fn thin_traffic_goes_on_to_the_last_step_and_waits_there_for_enough_requests() {
     for check in [rate(), compared(rate())] {
         let mut store = Store::prometheus();
-        let mut run =
-            store.counter(&canary(200), during(70.., 0.25)).counter(&primary(200), |_| 0.25).run(&[check]).await;
+        let mut run = store
+            .counter(&canary(200), during(70.., 0.25))
+            .counter(&primary(200), |_| 0.25)
+            .run(&[check])
+            .await;
         run.step(0, 1, false);
-        assert_eq!(run.at(60).await, "Provisional: too little traffic to tell: the canary has had no new request");
+        assert_eq!(
+            run.at(60).await,
+            "Provisional: too little traffic to tell: the canary has had no new request"
+        );
         run.step(60, 25, false);
         assert!(run.at(120).await.starts_with("Provisional"));
         run.step(120, 50, true);
@@ -193,13 +240,21 @@ async fn thin_traffic_goes_on_to_the_last_step_and_waits_there_for_enough_reques
             run.at(180).await,
             "Undecided: too little traffic to tell: the canary has had 25 requests, and minRequests is 100"
         );
-        assert!(first_verdict(&mut run, (240..1500).step_by(60)).await.1.starts_with("Pass"));
+        assert!(
+            first_verdict(&mut run, (240..1500).step_by(60))
+                .await
+                .1
+                .starts_with("Pass")
+        );
     }
 }
 
 #[tokio::test]
 async fn one_bad_request_among_few_holds_the_step_and_a_second_fails_it() {
-    for (errors, expected) in [(during(10..11, 1.0), "Pass: 99."), (during(10..12, 1.0), "Fail: success rate 92.86%")] {
+    for (errors, expected) in [
+        (during(10..11, 1.0), "Pass: 99."),
+        (during(10..12, 1.0), "Fail: success rate 92.86%"),
+    ] {
         let mut run = serving(0.5).counter(&canary(500), errors).run(&[rate()]).await;
         let (_, verdict) = first_verdict(&mut run, (60..300).step_by(60)).await;
         assert!(verdict.starts_with(expected), "{verdict}");
@@ -228,22 +283,51 @@ async fn no_traffic_at_all_is_no_data_after_the_grace_and_so_is_traffic_that_sto
 #[tokio::test]
 async fn a_canary_with_far_fewer_requests_than_its_weight_implies_does_not_pass() {
     let mut store = Store::prometheus();
-    let mut run = store.steady(&canary(200), 5.0).steady(&primary(200), 95.0).run(&[rate()]).await;
-    assert_eq!(run.at(60).await, "Undecided: the canary got 260 of 5200 requests, where its weight implies 2600");
+    let mut run = store
+        .steady(&canary(200), 5.0)
+        .steady(&primary(200), 95.0)
+        .run(&[rate()])
+        .await;
+    assert_eq!(
+        run.at(60).await,
+        "Undecided: the canary got 260 of 5200 requests, where its weight implies 2600"
+    );
     let (second, verdict) = first_verdict(&mut run, (120..600).step_by(60)).await;
-    assert!(second == 360 && verdict.starts_with("Fail: request-success-rate: the canary got"), "{second}: {verdict}");
-    assert_eq!(store.run(&[builtin(rate(), |it| it.min_requests = 0)]).await.at(60).await, "Pass: 100");
+    assert!(
+        second == 360 && verdict.starts_with("Fail: request-success-rate: the canary got"),
+        "{second}: {verdict}"
+    );
+    assert_eq!(
+        store
+            .run(&[builtin(rate(), |it| it.min_requests = 0)])
+            .await
+            .at(60)
+            .await,
+        "Pass: 100"
+    );
 }
 
 #[tokio::test]
 async fn the_last_step_is_lengthened_until_harm_is_ruled_out_or_the_limit_is_reached() {
     let limited = |at_limit| {
-        let spec = Compare { limit: Some("3m".into()), at_limit: Some(at_limit), ..Compare::default() };
-        Check { criterion: Criterion::Comparison(Comparison::new(&spec).unwrap()), ..rate() }
+        let spec = Compare {
+            limit: Some("3m".into()),
+            at_limit: Some(at_limit),
+            ..Compare::default()
+        };
+        Check {
+            criterion: Criterion::Comparison(Comparison::new(&spec).unwrap()),
+            ..rate()
+        }
     };
     let mut store = serving(5.0);
     for (check, minutes, start, caveats) in [
-        (compared(rate()), 8, "Pass: ruled out 0.3% of requests failing beyond the tolerance", 0),
+        (
+            compared(rate()),
+            8,
+            "Pass: ruled out 0.3% of requests failing beyond the tolerance",
+            0,
+        ),
         (limited(AtLimit::Hold), 8, "Pass: ruled out", 0),
         (
             limited(AtLimit::Promote),
@@ -256,9 +340,16 @@ async fn the_last_step_is_lengthened_until_harm_is_ruled_out_or_the_limit_is_rea
         run.step(0, 40, false);
         assert!(run.at(60).await.starts_with("Pass: not shown to be worse"));
         run.step(60, 45, true);
-        assert!(run.at(120).await.ends_with("takes about 1800 more requests"), "{:?}", run.round.earlier);
+        assert!(
+            run.at(120).await.ends_with("takes about 1800 more requests"),
+            "{:?}",
+            run.round.earlier
+        );
         let (second, verdict) = first_verdict(&mut run, (180..900).step_by(60)).await;
-        assert!(second == 60 * minutes && verdict.starts_with(start), "{second}: {verdict}");
+        assert!(
+            second == 60 * minutes && verdict.starts_with(start),
+            "{second}: {verdict}"
+        );
         assert_eq!(run.round.earlier.caveats().count(), caveats);
     }
 }
@@ -266,8 +357,13 @@ async fn the_last_step_is_lengthened_until_harm_is_ruled_out_or_the_limit_is_rea
 #[tokio::test]
 async fn a_collapse_under_all_traffic_is_rolled_back_at_the_second_look() {
     let mut store = Store::prometheus();
-    store.counter(&canary(200), during(0..60, 10.0)).counter(&primary(200), during(..60, 10.0));
-    let mut run = store.counter(&canary(500), during(60.., 20.0)).run(&[compared(rate())]).await;
+    store
+        .counter(&canary(200), during(0..60, 10.0))
+        .counter(&primary(200), during(..60, 10.0));
+    let mut run = store
+        .counter(&canary(500), during(60.., 20.0))
+        .run(&[compared(rate())])
+        .await;
     run.step(0, 40, false);
     assert!(run.at(60).await.starts_with("Pass"));
     run.step(60, 100, true);
@@ -280,22 +376,32 @@ async fn suspicion_without_proof_fails_after_ten_periods() {
     // One burst on the canary and three lone errors on the primary in each minute, which prove nothing.
     let mut store = serving(20.0);
     store.counter(&canary(500), |second| during(1..2, 60.0)(second.rem_euclid(60)));
-    store.counter(&primary(500), |second| f64::from([15, 30, 45].contains(&second.rem_euclid(60))));
+    store.counter(&primary(500), |second| {
+        f64::from([15, 30, 45].contains(&second.rem_euclid(60)))
+    });
     let (second, verdict) = first_verdict(&mut store.run(&[compared(rate())]).await, (60..900).step_by(60)).await;
-    assert!(second == 600 && verdict.starts_with("Fail: request-success-rate: looks worse"), "{second}: {verdict}");
+    assert!(
+        second == 600 && verdict.starts_with("Fail: request-success-rate: looks worse"),
+        "{second}: {verdict}"
+    );
 }
 
 #[tokio::test]
 async fn any_metric_is_compared_by_asking_it_of_each_side() {
     for (bytes, expected) in [
         (110.0, "Pass: ruled out a value over 25% worse"),
-        (200.0, "Fatal: errors: worse than the primary: 200 against the primary's 100"),
+        (
+            200.0,
+            "Fatal: errors: worse than the primary: 200 against the primary's 100",
+        ),
     ] {
         let mut store = Store::prometheus();
         store
             .gauge("memory pod=web-5d4f-x2x2x", |_| Some(bytes))
             .gauge("memory pod=web-primary-5d4f-x2x2x", |_| Some(100.0));
-        let mut run = store.run(&[compared(custom(r#"avg(memory{pod=~"{{ pods }}"})"#))]).await;
+        let mut run = store
+            .run(&[compared(custom(r#"avg(memory{pod=~"{{ pods }}"})"#))])
+            .await;
         let (_, verdict) = first_verdict(&mut run, (60..900).step_by(60)).await;
         assert!(verdict.starts_with(expected), "{verdict}");
     }
@@ -304,7 +410,9 @@ async fn any_metric_is_compared_by_asking_it_of_each_side() {
 #[tokio::test]
 async fn every_series_of_a_query_is_judged_in_whatever_order_they_come() {
     let mut store = Store::prometheus();
-    store.gauge("errors pod=a", |_| Some(90.0)).gauge("errors pod=b", |_| Some(0.0));
+    store
+        .gauge("errors pod=a", |_| Some(90.0))
+        .gauge("errors pod=b", |_| Some(0.0));
     let mut run = store.run(&[custom("sort_desc(sum by (pod) (errors))")]).await;
     assert_eq!(run.at(60).await, "Fail: errors 90.00 > 1 (the worst series is pod=a)");
 }
@@ -312,7 +420,11 @@ async fn every_series_of_a_query_is_judged_in_whatever_order_they_come() {
 #[tokio::test]
 async fn victoria_metrics_has_each_scrape_counted_once_up_to_the_present() {
     let mut store = Store::victoria_metrics(120);
-    let mut run = store.steady(&canary(200), 10.0).steady(&primary(200), 10.0).run(&[compared(rate())]).await;
+    let mut run = store
+        .steady(&canary(200), 10.0)
+        .steady(&primary(200), 10.0)
+        .run(&[compared(rate())])
+        .await;
     let mut stored = store.run(&[custom(&format!("count({COUNTER})"))]).await;
     while stored.at(60).await != "Fail: errors 2.00 > 1" {
         stored.round.earlier = Findings::default();
@@ -321,7 +433,10 @@ async fn victoria_metrics_has_each_scrape_counted_once_up_to_the_present() {
     }
     for (second, requests) in [(60, 520), (120, 1120)] {
         run.judge(second).await;
-        assert_eq!(run.round.earlier.checks[0].gathered.as_ref().unwrap().requests.canary, requests);
+        assert_eq!(
+            run.round.earlier.checks[0].gathered.as_ref().unwrap().requests.canary,
+            requests
+        );
     }
 }
 
@@ -356,7 +471,9 @@ async fn a_promotion_waits_until_every_pod_has_been_scraped_in_its_step() {
 async fn a_collapse_under_all_traffic_does_not_pass_for_being_unrecorded() {
     for (answered, expected) in [(100.0, "Pass"), (2.0, "Fail: request-success-rate: with all traffic")] {
         let mut store = Store::prometheus();
-        store.counter(&canary(200), |second| during(0..120, 50.0)(second) + during(120.., answered)(second));
+        store.counter(&canary(200), |second| {
+            during(0..120, 50.0)(second) + during(120.., answered)(second)
+        });
         let mut run = store.counter(&primary(200), during(..120, 50.0)).run(&[rate()]).await;
         assert_eq!(run.at(120).await, "Pass: 100");
         run.step(120, 100, true);
@@ -371,9 +488,15 @@ async fn a_business_rate_is_compared_for_each_sides_share_and_may_be_worse_when_
     let criterion = Criterion::Comparison(Comparison::new(&serde_json::from_value(spec).unwrap()).unwrap());
     for (orders, expected) in [(50.0, "Pass: ruled out"), (20.0, "Fail: errors: looks worse")] {
         let mut store = Store::prometheus();
-        store.gauge("orders side=canary", |_| Some(orders)).gauge("orders side=primary", |_| Some(200.0));
-        let mut run =
-            store.run(&[Check { criterion: criterion.clone(), ..custom(r#"orders{side="{{ side }}"}"#) }]).await;
+        store
+            .gauge("orders side=canary", |_| Some(orders))
+            .gauge("orders side=primary", |_| Some(200.0));
+        let mut run = store
+            .run(&[Check {
+                criterion: criterion.clone(),
+                ..custom(r#"orders{side="{{ side }}"}"#)
+            }])
+            .await;
         run.step(0, 20, true);
         let (_, verdict) = first_verdict(&mut run, (60..900).step_by(60)).await;
         assert!(verdict.starts_with(expected), "{verdict}");

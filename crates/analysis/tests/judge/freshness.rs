@@ -12,7 +12,13 @@ fn second(second: i64) -> Timestamp {
 async fn asking(r#type: MetricProviderType, check: Check, bodies: impl IntoIterator<Item = Value>) -> (Run, Mock) {
     let mock = Mock::start(bodies.into_iter().map(|body| (StatusCode::OK, body.to_string()))).await;
     let mut run = Run::new(&mock.url, &[check]);
-    let keys = ["token", "datadog_api_key", "datadog_application_key", "newrelic_account_id", "newrelic_query_key"];
+    let keys = [
+        "token",
+        "datadog_api_key",
+        "datadog_application_key",
+        "newrelic_account_id",
+        "newrelic_query_key",
+    ];
     run.backend.source.secret = Some(keys.map(|key| (key.into(), b"1".into())).into());
     run.backend.source.provider.r#type = r#type;
     (run, mock)
@@ -21,17 +27,31 @@ async fn asking(r#type: MetricProviderType, check: Check, bodies: impl IntoItera
 /// Datadog, which always has these series of 20-second buckets, each given by its start.
 async fn datadog(check: Check, series: &[&[(i64, f64)]]) -> Run {
     let series = series.iter().zip(["pod:a", "pod:b"]).map(|(points, scope)| {
-        let points = points.iter().map(|(start, value)| json!([second(*start).as_millisecond(), value]));
+        let points = points
+            .iter()
+            .map(|(start, value)| json!([second(*start).as_millisecond(), value]));
         json!({"scope": scope, "interval": 20, "pointlist": Value::from_iter(points)})
     });
-    let check = Check { delay: Some(Duration::ZERO), ..check };
-    asking(MetricProviderType::Datadog, check, vec![json!({"series": Value::from_iter(series)}); 9]).await.0
+    let check = Check {
+        delay: Some(Duration::ZERO),
+        ..check
+    };
+    asking(
+        MetricProviderType::Datadog,
+        check,
+        vec![json!({"series": Value::from_iter(series)}); 9],
+    )
+    .await
+    .0
 }
 
 #[tokio::test]
 async fn a_point_from_before_the_release_is_no_data_once_a_slow_backend_has_had_its_time() {
     let mut run = datadog(custom("q"), &[&[(-420, 0.0), (-10, 0.0)]]).await;
-    assert_eq!([run.at(60).await, run.at(330).await, run.at(340).await], [EARLY, EARLY, NO_DATA]);
+    assert_eq!(
+        [run.at(60).await, run.at(330).await, run.at(340).await],
+        [EARLY, EARLY, NO_DATA]
+    );
 }
 
 #[tokio::test]
@@ -39,7 +59,11 @@ async fn a_value_that_an_adapter_made_years_ago_is_no_data_and_a_new_one_is_judg
     for (made, outcome) in [(second(-1_000_000), NO_DATA), (second(141), "Pass: 0")] {
         let body = json!({"items": [{"value": "0", "timestamp": made}]});
         assert_eq!(
-            asking(MetricProviderType::ExternalMetrics, custom("shop/a"), [body]).await.0.at(140).await,
+            asking(MetricProviderType::ExternalMetrics, custom("shop/a"), [body])
+                .await
+                .0
+                .at(140)
+                .await,
             outcome
         );
     }
@@ -65,7 +89,10 @@ async fn a_point_of_the_step_before_passes_no_later_step_and_still_fails_it() {
 
 #[tokio::test]
 async fn a_promotion_needs_more_than_the_first_moments_of_its_step() {
-    for (points, outcome) in [(&[(0, 0.0), (20, 0.0)][..], EARLY), (&[(0, 0.0), (20, 0.0), (40, 0.0)], "Pass: 0")] {
+    for (points, outcome) in [
+        (&[(0, 0.0), (20, 0.0)][..], EARLY),
+        (&[(0, 0.0), (20, 0.0), (40, 0.0)], "Pass: 0"),
+    ] {
         let mut run = datadog(custom("q"), &[points]).await;
         run.step(0, 50, true);
         assert_eq!(run.at(60).await, outcome);
@@ -90,10 +117,26 @@ async fn in_a_short_window_a_count_is_scaled_and_a_ratio_is_not_excused() {
     let ratio = "sum(increase(good[{{ interval }}])) / sum(increase(all[{{ interval }}])) * 100";
     for (check, value, outcome) in [
         (at_least(99.0, custom(ratio)), "20", "Fail: errors 20.00 < 99"),
-        (at_least(99.0, custom("avg_over_time(replicas[{{ interval }}])")), "20", "Fail: errors 20.00 < 99"),
-        (at_least(600.0, custom(COUNT)), "150", "Pass: scaled from a count of 150"),
-        (at_least(600.0, custom(COUNT)), "20", "Fail: errors 80.00 < 600 (scaled from a count of 20)"),
-        (at_least(1.0, custom(COUNT)), "0", "Undecided: a count of 0 in so short a window may be chance"),
+        (
+            at_least(99.0, custom("avg_over_time(replicas[{{ interval }}])")),
+            "20",
+            "Fail: errors 20.00 < 99",
+        ),
+        (
+            at_least(600.0, custom(COUNT)),
+            "150",
+            "Pass: scaled from a count of 150",
+        ),
+        (
+            at_least(600.0, custom(COUNT)),
+            "20",
+            "Fail: errors 80.00 < 600 (scaled from a count of 20)",
+        ),
+        (
+            at_least(1.0, custom(COUNT)),
+            "0",
+            "Undecided: a count of 0 in so short a window may be chance",
+        ),
         (custom(COUNT), "2", "Fail: errors 8.00 > 1 (scaled from a count of 2)"),
         (custom("sum(increase(errors[1m]))"), "1", "Pass: 1"),
     ] {
@@ -108,7 +151,13 @@ async fn in_a_short_window_a_count_is_scaled_and_a_ratio_is_not_excused() {
 async fn a_window_starts_where_the_last_ended_and_stays_behind_the_clock() {
     let mock = Mock::start(["0", "0", "5", "0"].map(|value| vector(&[value]))).await;
     let check = custom("{{ target }}-{{ side }}{code={{ variables.code }}}[{{ interval }}]");
-    let mut run = Run::new(&mock.url, &[Check { delay: Some(Duration::from_secs(20)), ..check }]);
+    let mut run = Run::new(
+        &mock.url,
+        &[Check {
+            delay: Some(Duration::from_secs(20)),
+            ..check
+        }],
+    );
     run.round.scrape_interval = Duration::from_secs(1);
     assert_eq!(run.at(20).await, EARLY);
     run.judge(30).await;
@@ -117,8 +166,14 @@ async fn a_window_starts_where_the_last_ended_and_stays_behind_the_clock() {
         run.judge(second).await;
     }
     // The third reaches back into its step for its interval. The fourth does not reach into the failure.
-    assert_eq!(mock.asked("query"), ["10s", "1m", "48s", "10s"].map(|it| format!("web-canary{{code=5..}}[{it}]")));
-    assert_eq!(mock.asked("time"), [10, 70, 80, 90].map(|it| format!("{}.000", second(it).as_second())));
+    assert_eq!(
+        mock.asked("query"),
+        ["10s", "1m", "48s", "10s"].map(|it| format!("web-canary{{code=5..}}[{it}]"))
+    );
+    assert_eq!(
+        mock.asked("time"),
+        [10, 70, 80, 90].map(|it| format!("{}.000", second(it).as_second()))
+    );
 }
 
 #[tokio::test]
@@ -128,7 +183,10 @@ async fn new_relic_is_asked_about_each_minute_between_two_rounds_once_its_events
     assert_eq!(run.at(240).await, "Pass: 0");
     let (mut asked, millis) = (mock.asked("nrql"), |it| second(it).as_millisecond());
     asked.sort();
-    assert_eq!(asked, [0, 60, 120].map(|start| format!("q SINCE {} UNTIL {}", millis(start), millis(start + 60))));
+    assert_eq!(
+        asked,
+        [0, 60, 120].map(|start| format!("q SINCE {} UNTIL {}", millis(start), millis(start + 60)))
+    );
 }
 
 #[tokio::test]
@@ -136,7 +194,10 @@ async fn a_ratio_is_judged_over_the_checks_interval_and_not_by_its_worst_bucket(
     let mut run = datadog(custom("q"), &[&[(0, 0.0), (20, 2.4), (40, 0.0)]]).await;
     assert_eq!(run.at(60).await, "Pass: 0.8");
     let quiet_minutes = Vec::from_iter((0..9).map(|index| (20 * index, if index < 3 { 2.0 } else { 0.0 })));
-    assert_eq!(datadog(custom("q"), &[&quiet_minutes]).await.at(180).await, "Fail: errors 2.00 > 1");
+    assert_eq!(
+        datadog(custom("q"), &[&quiet_minutes]).await.at(180).await,
+        "Fail: errors 2.00 > 1"
+    );
 }
 
 #[tokio::test]

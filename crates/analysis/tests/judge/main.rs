@@ -43,32 +43,60 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn check(measure: Measure, min: Option<f64>, max: Option<f64>) -> Check {
     let criterion = Criterion::Bounds(Bounds { min, max });
-    Check { measure, criterion, on_no_data: OnNoData::Fail, delay: None, dry_run: false }
+    Check {
+        measure,
+        criterion,
+        on_no_data: OnNoData::Fail,
+        delay: None,
+        dry_run: false,
+    }
 }
 
 /// At least 99% of requests succeed.
 fn rate() -> Check {
-    check(Measure::Builtin(BuiltinMeasure::new(Builtin::SuccessRate, MINUTE)), Some(99.0), None)
+    check(
+        Measure::Builtin(BuiltinMeasure::new(Builtin::SuccessRate, MINUTE)),
+        Some(99.0),
+        None,
+    )
 }
 
 /// They take at most 500ms.
 fn latency() -> Check {
-    check(Measure::Builtin(BuiltinMeasure::new(Builtin::RequestDuration, MINUTE)), None, Some(500.0))
+    check(
+        Measure::Builtin(BuiltinMeasure::new(Builtin::RequestDuration, MINUTE)),
+        None,
+        Some(500.0),
+    )
 }
 
 /// A template that gives at most 1.
 fn custom(query: &str) -> Check {
-    let query = Query::Template(NamespacedRef { name: query.into(), namespace: None });
+    let query = Query::Template(NamespacedRef {
+        name: query.into(),
+        namespace: None,
+    });
     let variables = [("code".into(), "5..".into())].into();
     check(
-        Measure::Custom(CustomMeasure { name: "errors".into(), query, interval: "1m".into(), variables }),
+        Measure::Custom(CustomMeasure {
+            name: "errors".into(),
+            query,
+            interval: "1m".into(),
+            variables,
+        }),
         None,
         Some(1.0),
     )
 }
 
 fn at_least(min: f64, check: Check) -> Check {
-    Check { criterion: Criterion::Bounds(Bounds { min: Some(min), max: None }), ..check }
+    Check {
+        criterion: Criterion::Bounds(Bounds {
+            min: Some(min),
+            max: None,
+        }),
+        ..check
+    }
 }
 
 fn compared(check: Check) -> Check {
@@ -85,7 +113,14 @@ fn describe(judgement: &Judgement) -> String {
     match &judgement.verdict {
         Verdict::Fail(failure) => format!("Fail: {failure}"),
         Verdict::Fatal(failure) => format!("Fatal: {failure}"),
-        other => format!("{other:?}: {}", shown.message.as_ref().or(shown.value.as_ref()).map_or("", String::as_str)),
+        other => format!(
+            "{other:?}: {}",
+            shown
+                .message
+                .as_ref()
+                .or(shown.value.as_ref())
+                .map_or("", String::as_str)
+        ),
     }
 }
 
@@ -99,7 +134,11 @@ struct Run {
 
 impl Run {
     fn new(url: &Url, checks: &[Check]) -> Self {
-        Self { backend: Backend::at(url), round: round(checks), server: None }
+        Self {
+            backend: Backend::at(url),
+            round: round(checks),
+            server: None,
+        }
     }
 
     fn time(&self, second: i64) -> Timestamp {
@@ -108,7 +147,13 @@ impl Run {
 
     fn step(&mut self, second: i64, weight: i64, is_last: bool) {
         let (since, share) = (self.time(second), Some(Percent::clamped(weight)));
-        self.round.step = Step { since, split_since: since, share, primary_serves: weight < 100, is_last };
+        self.round.step = Step {
+            since,
+            split_since: since,
+            share,
+            primary_serves: weight < 100,
+            is_last,
+        };
     }
 
     async fn judge(&mut self, second: i64) -> Judgement {
@@ -135,7 +180,10 @@ impl Mock {
     async fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url: Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-        let mock = Self { url: url.clone(), requests: Arc::default() };
+        let mock = Self {
+            url: url.clone(),
+            requests: Arc::default(),
+        };
 
         let requests = mock.requests.clone();
         let replies = Arc::new(Mutex::new(VecDeque::from_iter(replies)));
@@ -175,9 +223,24 @@ struct Backend {
 
 impl Backend {
     fn at(url: &Url) -> Self {
-        let provider = MetricProvider { address: Some(url.to_string()), ..Default::default() };
-        let pods = ["10.0.0.1", "10.0.0.2"].map(|it| vec![Pod { address: Some(it.into()), probes: Vec::new() }]);
-        Self { source: Source { provider, secret: None, may_sign_in_as_operator: false }, pods }
+        let provider = MetricProvider {
+            address: Some(url.to_string()),
+            ..Default::default()
+        };
+        let pods = ["10.0.0.1", "10.0.0.2"].map(|it| {
+            vec![Pod {
+                address: Some(it.into()),
+                probes: Vec::new(),
+            }]
+        });
+        Self {
+            source: Source {
+                provider,
+                secret: None,
+                may_sign_in_as_operator: false,
+            },
+            pods,
+        }
     }
 }
 
@@ -217,7 +280,9 @@ impl KubeApi for Backend {
 }
 
 fn prometheus() -> Providers {
-    Providers::new(Egress::new(AllowList::default()).unwrap()).with_retries(&[]).with_deadline(MINUTE)
+    Providers::new(Egress::new(AllowList::default()).unwrap())
+        .with_retries(&[])
+        .with_deadline(MINUTE)
 }
 
 /// The first round, a minute after the first traffic.
@@ -233,7 +298,13 @@ fn round(checks: &[Check]) -> Round {
         horizon: since,
         is_warmed_up: false,
         quiet_since: None,
-        step: Step { since, split_since: since, share: None, primary_serves: true, is_last: false },
+        step: Step {
+            since,
+            split_since: since,
+            share: None,
+            primary_serves: true,
+            is_last: false,
+        },
         pods: [1, 1],
         scrape_interval: Duration::from_secs(15),
         delay: Duration::from_secs(5),
@@ -245,11 +316,21 @@ fn round(checks: &[Check]) -> Round {
 }
 
 async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Check]) -> Judgement {
-    serin_analysis::judge(providers, &Backend::at(url), &Round { subject: subject.clone(), ..round(checks) }).await
+    serin_analysis::judge(
+        providers,
+        &Backend::at(url),
+        &Round {
+            subject: subject.clone(),
+            ..round(checks)
+        },
+    )
+    .await
 }
 
 async fn probe(url: &Url) -> Result<(), String> {
-    serin_analysis::probe(&prometheus(), &Backend::at(url), &[]).await.map_err(|error| error.message)
+    serin_analysis::probe(&prometheus(), &Backend::at(url), &[])
+        .await
+        .map_err(|error| error.message)
 }
 
 fn subject() -> Subject {
@@ -270,15 +351,27 @@ fn subject() -> Subject {
 }
 
 fn result(r#type: &str, result: Value) -> Reply {
-    (StatusCode::OK, json!({ "status": "success", "data": { "resultType": r#type, "result": result } }).to_string())
+    (
+        StatusCode::OK,
+        json!({ "status": "success", "data": { "resultType": r#type, "result": result } }).to_string(),
+    )
 }
 
 fn vector(values: &[&str]) -> Reply {
-    result("vector", values.iter().map(|value| json!({ "metric": {}, "value": [1.5, value] })).collect())
+    result(
+        "vector",
+        values
+            .iter()
+            .map(|value| json!({ "metric": {}, "value": [1.5, value] }))
+            .collect(),
+    )
 }
 
 fn refusal(error: &str) -> Reply {
-    (StatusCode::BAD_REQUEST, json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string())
+    (
+        StatusCode::BAD_REQUEST,
+        json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string(),
+    )
 }
 
 fn backend_error(judgement: Judgement) -> String {
@@ -292,13 +385,24 @@ fn backend_error(judgement: Judgement) -> String {
 async fn cause_of(reply: Reply) -> String {
     let mock = Mock::start([reply]).await;
     let error = backend_error(mock.judge(&[custom("up")]).await);
-    error.strip_prefix(&format!("{}: ", mock.url.origin().ascii_serialization())).expect(&error).to_owned()
+    error
+        .strip_prefix(&format!("{}: ", mock.url.origin().ascii_serialization()))
+        .expect(&error)
+        .to_owned()
 }
 
 #[tokio::test]
 async fn a_round_that_no_check_can_fail_or_has_had_data_for_is_unchecked() {
-    let (dry, optional) =
-        (Check { dry_run: true, ..custom("up") }, Check { on_no_data: OnNoData::Pass, ..custom("up") });
+    let (dry, optional) = (
+        Check {
+            dry_run: true,
+            ..custom("up")
+        },
+        Check {
+            on_no_data: OnNoData::Pass,
+            ..custom("up")
+        },
+    );
     for (checks, has_tests, value, is_unchecked) in [
         (vec![], false, "1", true),
         (vec![], true, "1", false),
@@ -310,7 +414,11 @@ async fn a_round_that_no_check_can_fail_or_has_had_data_for_is_unchecked() {
         let mut run = Run::new(&mock.url, &checks);
         run.round.has_tests = has_tests;
         let judgement = run.judge(180).await;
-        assert_eq!((judgement.verdict, judgement.findings.is_unchecked), (Verdict::Pass, is_unchecked), "{checks:?}");
+        assert_eq!(
+            (judgement.verdict, judgement.findings.is_unchecked),
+            (Verdict::Pass, is_unchecked),
+            "{checks:?}"
+        );
     }
 }
 
@@ -319,7 +427,10 @@ async fn values_on_their_bounds_pass_and_are_reported_in_order() {
     let mock = Mock::start([vector(&["99"]), result("scalar", json!([1.5, "1"]))]).await;
     let judgement = mock.judge(&[at_least(99.0, custom("a")), custom("b")]).await;
     assert_eq!(
-        (judgement.verdict, Vec::from_iter(judgement.values.iter().map(|it| it.1))),
+        (
+            judgement.verdict,
+            Vec::from_iter(judgement.values.iter().map(|it| it.1))
+        ),
         (Verdict::Pass, vec![99.0, 1.0])
     );
 }
@@ -335,9 +446,17 @@ async fn the_first_failure_ends_the_round_and_fractions_and_infinity_are_numbers
 
 #[tokio::test]
 async fn empty_and_nan_are_no_data_and_never_zero() {
-    for reply in [vector(&[]), vector(&["NaN"]), result("vector", Value::Null), result("scalar", json!([1.5, "NaN"]))] {
+    for reply in [
+        vector(&[]),
+        vector(&["NaN"]),
+        result("vector", Value::Null),
+        result("scalar", json!([1.5, "NaN"])),
+    ] {
         let mock = Mock::start(vec![reply; 4]).await;
-        assert_eq!(Run::new(&mock.url, &[custom("up")]).at(180).await, "Fail: no values found for metric errors");
+        assert_eq!(
+            Run::new(&mock.url, &[custom("up")]).at(180).await,
+            "Fail: no values found for metric errors"
+        );
     }
 }
 
@@ -346,7 +465,10 @@ async fn a_reply_that_is_not_a_number_says_what_it_is() {
     let unreadable = "the reply is not from the provider's query API";
     for (reply, cause) in [
         (result("matrix", json!([])), "the result is a range, not a number"),
-        (result("string", json!([1.5, "100"])), "the result is a string, not a number"),
+        (
+            result("string", json!([1.5, "100"])),
+            "the result is a string, not a number",
+        ),
         (
             result("vector", json!([{ "histogram": [1.5, {"count": "1", "sum": "1"}] }])),
             "the result is a histogram, not a number",
@@ -354,9 +476,18 @@ async fn a_reply_that_is_not_a_number_says_what_it_is() {
         (result("vector", json!([7])), unreadable),
         (vector(&["many"]), unreadable),
         ((StatusCode::OK, "<html>Sign in</html>".into()), unreadable),
-        ((StatusCode::BAD_GATEWAY, "<html>Oops</html>".into()), "HTTP 502 Bad Gateway"),
-        ((StatusCode::INTERNAL_SERVER_ERROR, vector(&["100"]).1), "HTTP 500 Internal Server Error"),
-        (refusal("parse error:\n\tunexpected end"), "HTTP 400 Bad Request: parse error: unexpected end"),
+        (
+            (StatusCode::BAD_GATEWAY, "<html>Oops</html>".into()),
+            "HTTP 502 Bad Gateway",
+        ),
+        (
+            (StatusCode::INTERNAL_SERVER_ERROR, vector(&["100"]).1),
+            "HTTP 500 Internal Server Error",
+        ),
+        (
+            refusal("parse error:\n\tunexpected end"),
+            "HTTP 400 Bad Request: parse error: unexpected end",
+        ),
     ] {
         assert_eq!(cause_of(reply).await, cause);
     }
@@ -371,7 +502,10 @@ async fn a_long_error_is_cut_short() {
 #[tokio::test]
 async fn an_oversized_reply_is_refused() {
     let (status, body) = vector(&["100"]);
-    assert_eq!(cause_of((status, body + &" ".repeat(2 << 20))).await, "the reply is over 1 MiB");
+    assert_eq!(
+        cause_of((status, body + &" ".repeat(2 << 20))).await,
+        "the reply is over 1 MiB"
+    );
 }
 
 #[tokio::test]
@@ -388,10 +522,15 @@ async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin()
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
-    let server = format!("http://secret:secret@{address}/secret?secret#secret").parse().unwrap();
+    let server = format!("http://secret:secret@{address}/secret?secret#secret")
+        .parse()
+        .unwrap();
 
     let error = probe(&server).await.unwrap_err();
-    assert!(error.starts_with(&format!("http://{address}: Connection refused")), "{error}");
+    assert!(
+        error.starts_with(&format!("http://{address}: Connection refused")),
+        "{error}"
+    );
     assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
 }
 
@@ -407,7 +546,10 @@ async fn the_servers_path_is_a_prefix_and_its_query_is_dropped() {
     probe(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
     assert_eq!(
         mock.requests(),
-        [mock.url.join("/prom/api/v1/query?query=vector%281%29&partial_response=false&nocache=1").unwrap()]
+        [mock
+            .url
+            .join("/prom/api/v1/query?query=vector%281%29&partial_response=false&nocache=1")
+            .unwrap()]
     );
 }
 
@@ -416,7 +558,10 @@ async fn a_server_outside_the_allow_list_is_not_asked() {
     let mock = Mock::start([vector(&["100"])]).await;
     let prometheus = Providers::new(Egress::new("prometheus.test".parse().unwrap()).unwrap());
     let error = backend_error(judge(&prometheus, &mock.url, &subject(), &[custom("up")]).await);
-    assert!(error.ends_with(": 127.0.0.1 is not on the operator's allow-list"), "{error}");
+    assert!(
+        error.ends_with(": 127.0.0.1 is not on the operator's allow-list"),
+        "{error}"
+    );
     assert_eq!(mock.requests(), []);
 }
 
@@ -430,8 +575,12 @@ async fn a_probe_needs_the_right_answer() {
 #[tokio::test]
 async fn names_reach_the_server_escaped() {
     let mock = Mock::start([vector(&["100"])]).await;
-    let subject =
-        Subject { provider: Provider::Linkerd, namespace: "a\"&b".into(), target: "c.d+".into(), ..subject() };
+    let subject = Subject {
+        provider: Provider::Linkerd,
+        namespace: "a\"&b".into(),
+        target: "c.d+".into(),
+        ..subject()
+    };
     judge(&prometheus(), &mock.url, &subject, &[rate()]).await;
 
     let query = &mock.asked("query")[0];
@@ -441,7 +590,11 @@ async fn names_reach_the_server_escaped() {
 #[tokio::test]
 async fn a_canary_that_no_query_can_pick_out_fails_with_the_reason() {
     let mock = Mock::start([]).await;
-    let subject = Subject { provider: Provider::Kubernetes, target: "a".repeat(60), ..subject() };
+    let subject = Subject {
+        provider: Provider::Kubernetes,
+        target: "a".repeat(60),
+        ..subject()
+    };
     let judgement = judge(&prometheus(), &mock.url, &subject, &[rate()]).await;
     assert!(backend_error(judgement).ends_with("its pods are named like the primary's"));
 }

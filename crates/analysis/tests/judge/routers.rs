@@ -6,12 +6,24 @@ use super::{store::Store, *};
 
 /// A provider, the counter of its requests, the histogram of their durations, their labels, and the labels of a success
 /// and of each kind of failure. `NS` is the namespace, and the other capitals differ between the sides.
-type Stock = (Provider, &'static str, &'static str, &'static str, &'static [&'static str]);
+type Stock = (
+    Provider,
+    &'static str,
+    &'static str,
+    &'static str,
+    &'static [&'static str],
+);
 
-const TRAEFIK: [&str; 2] =
-    ["traefik_service_request_duration_seconds_count", "traefik_service_request_duration_seconds"];
-const TRAEFIKS_CODES: &[&str] =
-    &["code=200 protocol=http", "code=502 protocol=http", "code=499 protocol=http", "code=13 protocol=grpc"];
+const TRAEFIK: [&str; 2] = [
+    "traefik_service_request_duration_seconds_count",
+    "traefik_service_request_duration_seconds",
+];
+const TRAEFIKS_CODES: &[&str] = &[
+    "code=200 protocol=http",
+    "code=502 protocol=http",
+    "code=499 protocol=http",
+    "code=13 protocol=grpc",
+];
 const ISTIO: [&str; 2] = ["istio_requests_total", "istio_request_duration_milliseconds"];
 const ISTIOS_CODES: &[&str] = &[
     "response_code=200 grpc_response_status=5",
@@ -21,7 +33,10 @@ const ISTIOS_CODES: &[&str] = &[
 ];
 const ENVOY: [&str; 2] = ["envoy_cluster_upstream_rq", "envoy_cluster_upstream_rq_time"];
 const ENVOYS_CODES: &[&str] = &["envoy_response_code=404", "envoy_response_code=504"];
-const NGINX: [&str; 2] = ["nginx_ingress_controller_requests", "nginx_ingress_controller_response_duration_seconds"];
+const NGINX: [&str; 2] = [
+    "nginx_ingress_controller_requests",
+    "nginx_ingress_controller_response_duration_seconds",
+];
 const APP: [&str; 2] = ["http_request_duration_seconds_count", "http_request_duration_seconds"];
 const STATUSES: &[&str] = &["status=200", "status=500", "status=499"];
 const CODES: &[&str] = &["code=200", "code=500", "code=499"];
@@ -37,19 +52,37 @@ fn stock() -> Vec<Stock> {
         "classification=failure status_code=500",
         "classification=success status_code=200 grpc_status=12",
     ];
-    let telemetry = ["http_server_request_duration_seconds_count", "http_server_request_duration_seconds"];
+    let telemetry = [
+        "http_server_request_duration_seconds_count",
+        "http_server_request_duration_seconds",
+    ];
     let telemetrys: &[&str] = &["http_response_status_code=200", "http_response_status_code=504"];
     vec![
         of(Traefik, TRAEFIK, "service=NS-web-ROLE-80@kubernetescrd", TRAEFIKS_CODES),
-        of(Traefik, TRAEFIK, "service=traefik-metrics exported_service=NS-web-ROLE-80@kubernetescrd", TRAEFIKS_CODES),
-        of(GatewayApiV1, TRAEFIK, "service=NS-web-ROLE-http-80@kubernetesgateway", TRAEFIKS_CODES),
+        of(
+            Traefik,
+            TRAEFIK,
+            "service=traefik-metrics exported_service=NS-web-ROLE-80@kubernetescrd",
+            TRAEFIKS_CODES,
+        ),
+        of(
+            GatewayApiV1,
+            TRAEFIK,
+            "service=NS-web-ROLE-http-80@kubernetesgateway",
+            TRAEFIKS_CODES,
+        ),
         of(
             GatewayApiGrpc,
             TRAEFIK,
             "service=grpcroute-NS-web-gw-a-b-ep-web-0-1f-svc-NS-web-ROLE-1@kubernetesgateway",
             TRAEFIKS_CODES,
         ),
-        of(Nginx, TRAEFIK, "service=NS-web-2-web-80SUFFIX@kubernetesingressnginx", TRAEFIKS_CODES),
+        of(
+            Nginx,
+            TRAEFIK,
+            "service=NS-web-2-web-80SUFFIX@kubernetesingressnginx",
+            TRAEFIKS_CODES,
+        ),
         of(
             Istio,
             ISTIO,
@@ -80,38 +113,79 @@ fn stock() -> Vec<Stock> {
             "namespace=NS deployment=WORKLOAD direction=inbound target_port=9898 route_name=default",
             classes,
         ),
-        of(Nginx, NGINX, "namespace=NS ingress=web-2 service=web canary=BACKEND", STATUSES),
+        of(
+            Nginx,
+            NGINX,
+            "namespace=NS ingress=web-2 service=web canary=BACKEND",
+            STATUSES,
+        ),
         of(
             Nginx,
             NGINX,
             "namespace=nginx service=metrics exported_namespace=NS ingress=web-2 exported_service=web canary=BACKEND",
             STATUSES,
         ),
-        of(Nginx, NGINX, "namespace=nginx exported_namespace=NS ingress=web-2 service=web canary=BACKEND", STATUSES),
+        of(
+            Nginx,
+            NGINX,
+            "namespace=nginx exported_namespace=NS ingress=web-2 service=web canary=BACKEND",
+            STATUSES,
+        ),
         of(
             Skipper,
-            ["skipper_serve_route_duration_seconds_count", "skipper_serve_route_duration_seconds"],
+            [
+                "skipper_serve_route_duration_seconds_count",
+                "skipper_serve_route_duration_seconds",
+            ],
             "route=kube_NS__web_2_canary__a____web_ROLE",
             CODES,
         ),
         of(
             Skipper,
-            ["skipper_serve_route_duration_seconds_count", "skipper_serve_route_duration_seconds"],
+            [
+                "skipper_serve_route_duration_seconds_count",
+                "skipper_serve_route_duration_seconds",
+            ],
             "route=kube_NS__web_2_web_canary__a____web_ROLE_disable_https_redirect",
             CODES,
         ),
-        of(Apisix, ["apisix_http_status", "apisix_http_latency"], "route=17 type=request node=ADDRESS", CODES),
+        of(
+            Apisix,
+            ["apisix_http_status", "apisix_http_latency"],
+            "route=17 type=request node=ADDRESS",
+            CODES,
+        ),
         of(Contour, ENVOY, "envoy_cluster_name=NS_web-ROLE_80", ENVOYS_CODES),
-        of(GatewayApiV1, ENVOY, "envoy_cluster_name=kube_NS_web-ROLE_80", ENVOYS_CODES),
-        of(Gloo, ENVOY, "envoy_cluster_name=NS-web-ROLEupstream-80_NS", ENVOYS_CODES),
-        of(AppMesh, ENVOY, "kubernetes_namespace=NS kubernetes_pod_name=POD", ENVOYS_CODES),
+        of(
+            GatewayApiV1,
+            ENVOY,
+            "envoy_cluster_name=kube_NS_web-ROLE_80",
+            ENVOYS_CODES,
+        ),
+        of(
+            Gloo,
+            ENVOY,
+            "envoy_cluster_name=NS-web-ROLEupstream-80_NS",
+            ENVOYS_CODES,
+        ),
+        of(
+            AppMesh,
+            ENVOY,
+            "kubernetes_namespace=NS kubernetes_pod_name=POD",
+            ENVOYS_CODES,
+        ),
         of(
             Kuma,
             ENVOY,
             "kuma_io_services=,web-ROLE_NS_svc_80,web_NS_svc_80, envoy_cluster_name=localhost_9898",
             ENVOYS_CODES,
         ),
-        of(KumaMeshHttpRoute, ENVOY, "namespace=NS pod=POD envoy_cluster_name=self_inbound_dp_9898", ENVOYS_CODES),
+        of(
+            KumaMeshHttpRoute,
+            ENVOY,
+            "namespace=NS pod=POD envoy_cluster_name=self_inbound_dp_9898",
+            ENVOYS_CODES,
+        ),
         of(Knative, ENVOY, "envoy_cluster_name=NS/REVISION", ENVOYS_CODES),
         of(
             Knative,
@@ -119,10 +193,25 @@ fn stock() -> Vec<Stock> {
             "namespace_name=NS revision_name=REVISION",
             &["response_code=200", "response_code=502"],
         ),
-        of(Knative, telemetry, "namespace=NS pod=REVISION-deployment-5d4f-x2x2x", telemetrys),
-        of(Kubernetes, APP, "kubernetes_namespace=NS kubernetes_pod_name=POD", STATUSES),
+        of(
+            Knative,
+            telemetry,
+            "namespace=NS pod=REVISION-deployment-5d4f-x2x2x",
+            telemetrys,
+        ),
+        of(
+            Kubernetes,
+            APP,
+            "kubernetes_namespace=NS kubernetes_pod_name=POD",
+            STATUSES,
+        ),
         of(Alb, APP, "namespace=NS pod=POD endpoint=metrics", CODES),
-        of(GatewayApiV1, APP, "namespace=NS pod=POD", &["status_code=2xx", "status_code=5xx"]),
+        of(
+            GatewayApiV1,
+            APP,
+            "namespace=NS pod=POD",
+            &["status_code=2xx", "status_code=5xx"],
+        ),
         of(Kubernetes, telemetry, "namespace=NS pod=POD", telemetrys),
         of(
             GatewayApiGrpc,
@@ -145,12 +234,20 @@ fn sides(labels: &str, namespace: &str) -> [String; 2] {
         ("REVISION", ["web-2", "web-1"]),
         ("NS", [namespace; 2]),
     ];
-    [0, 1].map(|side| words.iter().fold(labels.to_owned(), |labels, (word, sides)| labels.replace(word, sides[side])))
+    [0, 1].map(|side| {
+        words.iter().fold(labels.to_owned(), |labels, (word, sides)| {
+            labels.replace(word, sides[side])
+        })
+    })
 }
 
 async fn judged(store: &mut Store, provider: Provider, namespace: &str, check: Check) -> String {
     let mut run = store.run(&[check]).await;
-    run.round.subject = Subject { provider, namespace: namespace.into(), ..subject() };
+    run.round.subject = Subject {
+        provider,
+        namespace: namespace.into(),
+        ..subject()
+    };
     run.at(60).await
 }
 
@@ -161,7 +258,9 @@ async fn each_routers_failures_and_durations_are_found_on_both_sides() {
         let [errors, slow] = ["errors", "slow"].map(|name| format!("{name}{index}"));
         let ([canary, primary], failures) = (sides(labels, &errors), outcomes.len() as f64 - 1.0);
         store.steady(&format!("{counter} {canary} {}", outcomes[0]), 10.0 - failures);
-        outcomes[1..].iter().for_each(|failure| _ = store.steady(&format!("{counter} {canary} {failure}"), 1.0));
+        outcomes[1..]
+            .iter()
+            .for_each(|failure| _ = store.steady(&format!("{counter} {canary} {failure}"), 1.0));
         store.steady(&format!("{counter} {primary} {}", outcomes[0]), 10.0);
         let found = judged(&mut store, provider, &errors, rate()).await;
         assert!(
@@ -169,14 +268,20 @@ async fn each_routers_failures_and_durations_are_found_on_both_sides() {
             "{labels}: {found}"
         );
         let found = judged(&mut store, provider, &errors, compared(rate())).await;
-        assert!(found.contains(&format!("errors {failures}0.00% against the primary's 0%")), "{labels}: {found}");
+        assert!(
+            found.contains(&format!("errors {failures}0.00% against the primary's 0%")),
+            "{labels}: {found}"
+        );
 
         // The canary's requests take from 1 to 2 seconds, and the primary's under 1.
         let second = if histogram.contains("_seconds") { 1.0 } else { 1000.0 };
         let labels = format!("{labels} stock={index}");
         for (side, within_a_second) in sides(&labels, &slow).into_iter().zip([0.0, 10.0]) {
             for (edge, rate) in [(second, within_a_second), (2.0 * second, 10.0), (f64::INFINITY, 10.0)] {
-                let series = format!("{histogram}_bucket {side} le={}", edge.to_string().replace("inf", "+Inf"));
+                let series = format!(
+                    "{histogram}_bucket {side} le={}",
+                    edge.to_string().replace("inf", "+Inf")
+                );
                 store.gauge(&series, |time| (time > 0).then_some(rate * time as f64));
             }
             store
@@ -185,17 +290,29 @@ async fn each_routers_failures_and_durations_are_found_on_both_sides() {
         }
         let is_mean = counter.starts_with("nginx") || counter.starts_with("skipper");
         let expected = format!("Fail: request duration {}s > 500ms", if is_mean { 1.5 } else { 1.99 });
-        assert_eq!(judged(&mut store, provider, &slow, latency()).await, expected, "{labels}");
+        assert_eq!(
+            judged(&mut store, provider, &slow, latency()).await,
+            expected,
+            "{labels}"
+        );
         let found = judged(&mut store, provider, &slow, compared(latency())).await;
-        assert!(found.contains("requests over 1000ms 100.00% against the primary's 0%"), "{labels}: {found}");
+        assert!(
+            found.contains("requests over 1000ms 100.00% against the primary's 0%"),
+            "{labels}: {found}"
+        );
     }
 }
 
 #[tokio::test]
 async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
-    let (envoy, linkerd) = ("envoy_cluster_name=NS_web-canary_80", "namespace=NS deployment=web direction=inbound");
-    let (skipper, answers) =
-        ("route=kube_NS__web_2_canary__a____web_canary", "envoy_cluster_upstream_rq envoy_response_code=200");
+    let (envoy, linkerd) = (
+        "envoy_cluster_name=NS_web-canary_80",
+        "namespace=NS deployment=web direction=inbound",
+    );
+    let (skipper, answers) = (
+        "route=kube_NS__web_2_canary__a____web_canary",
+        "envoy_cluster_upstream_rq envoy_response_code=200",
+    );
     let mut store = Store::prometheus();
     for (index, (provider, labels, [answered, other], expected)) in [
         (
@@ -204,7 +321,12 @@ async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
             [answers, "envoy_cluster_upstream_rq_total"],
             "25.00% < 99% (780 of 1040 requests got no answer)",
         ),
-        (Provider::Contour, envoy, [answers, "envoy_cluster_grpc_14"], "0.00% < 99%"),
+        (
+            Provider::Contour,
+            envoy,
+            [answers, "envoy_cluster_grpc_14"],
+            "0.00% < 99%",
+        ),
         (
             Provider::Linkerd,
             linkerd,
@@ -214,7 +336,10 @@ async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
         (
             Provider::Skipper,
             skipper,
-            ["skipper_response_duration_seconds_count code=200", "skipper_backend_error_total"],
+            [
+                "skipper_response_duration_seconds_count code=200",
+                "skipper_backend_error_total",
+            ],
             "20.00% < 99%",
         ),
     ]
@@ -223,22 +348,55 @@ async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
     {
         let namespace = format!("shop{index}");
         let labels = labels.replace("NS", &namespace);
-        store.steady(&format!("{answered} {labels}"), 5.0).steady(&format!("{other} {labels}"), 20.0);
-        assert_eq!(judged(&mut store, provider, &namespace, rate()).await, format!("Fail: success rate {expected}"));
+        store
+            .steady(&format!("{answered} {labels}"), 5.0)
+            .steady(&format!("{other} {labels}"), 20.0);
+        assert_eq!(
+            judged(&mut store, provider, &namespace, rate()).await,
+            format!("Fail: success rate {expected}")
+        );
     }
 }
 
 #[tokio::test]
 async fn calls_that_hang_are_told_from_streams_that_are_open() {
-    let (pod, proxy) = ("namespace=NS pod=web-5d4f-x2x2x", "namespace=NS deployment=web direction=inbound");
-    let grpc = ["grpc_server_handled_total grpc_code=OK grpc_type=unary", "grpc_server_started_total grpc_type=unary"];
-    let linkerd = ["response_total classification=success", "request_total", "response_latency_ms_count"];
+    let (pod, proxy) = (
+        "namespace=NS pod=web-5d4f-x2x2x",
+        "namespace=NS deployment=web direction=inbound",
+    );
+    let grpc = [
+        "grpc_server_handled_total grpc_code=OK grpc_type=unary",
+        "grpc_server_started_total grpc_type=unary",
+    ];
+    let linkerd = [
+        "response_total classification=success",
+        "request_total",
+        "response_latency_ms_count",
+    ];
     let streams = "grpc_server_started_total grpc_type=server_stream";
     let mut store = Store::prometheus();
     for (index, (provider, labels, series, rates, expected)) in [
-        (Provider::GatewayApiGrpc, pod, [grpc[0], grpc[1], streams], [7.0, 10.0, 0.0], "Fail: success rate 70.00%"),
-        (Provider::GatewayApiGrpc, pod, [grpc[0], grpc[1], streams], [7.0, 7.0, 30.0], "Pass: 100"),
-        (Provider::Linkerd, proxy, linkerd, [7.0, 10.0, 7.0], "Fail: success rate 70.00%"),
+        (
+            Provider::GatewayApiGrpc,
+            pod,
+            [grpc[0], grpc[1], streams],
+            [7.0, 10.0, 0.0],
+            "Fail: success rate 70.00%",
+        ),
+        (
+            Provider::GatewayApiGrpc,
+            pod,
+            [grpc[0], grpc[1], streams],
+            [7.0, 7.0, 30.0],
+            "Pass: 100",
+        ),
+        (
+            Provider::Linkerd,
+            proxy,
+            linkerd,
+            [7.0, 10.0, 7.0],
+            "Fail: success rate 70.00%",
+        ),
         (Provider::Linkerd, proxy, linkerd, [7.0, 30.0, 30.0], "Pass: 100"),
     ]
     .into_iter()
@@ -255,9 +413,16 @@ async fn calls_that_hang_are_told_from_streams_that_are_open() {
 
 #[tokio::test]
 async fn apisix_may_send_requests_to_the_services_address() {
-    let mut run = Store::prometheus().steady("apisix_http_status node=10.96.0.2 code=500", 9.0).run(&[rate()]).await;
+    let mut run = Store::prometheus()
+        .steady("apisix_http_status node=10.96.0.2 code=500", 9.0)
+        .run(&[rate()])
+        .await;
     let service_addresses = ["10.96.0.1", "10.96.0.2"].map(|it| Some(it.into()));
-    run.round.subject = Subject { provider: Provider::Apisix, service_addresses, ..subject() };
+    run.round.subject = Subject {
+        provider: Provider::Apisix,
+        service_addresses,
+        ..subject()
+    };
     assert_eq!(run.at(60).await, "Fail: success rate 0.00% < 99%");
 }
 
@@ -267,7 +432,10 @@ async fn a_request_that_several_of_istios_proxies_report_is_counted_once() {
     let series = "istio_requests_total destination_workload_namespace=shop destination_workload=web";
     store.steady(&format!("{series} reporter=destination response_code=200"), 10.0);
     store.steady(&format!("{series} reporter=waypoint response_code=200"), 10.0);
-    let traffic = Check { criterion: Criterion::Traffic("orders".into()), ..rate() };
+    let traffic = Check {
+        criterion: Criterion::Traffic("orders".into()),
+        ..rate()
+    };
     assert_eq!(judged(&mut store, Provider::Istio, "shop", traffic).await, "Pass: 520");
 }
 
@@ -300,7 +468,10 @@ async fn a_few_requests_that_envoy_got_no_answer_to_are_failures_and_open_ones_a
     for (namespace, opened, expected) in [("lost", 0.0, "Fail: success rate 95.00%"), ("open", 5.0, "Pass: 100")] {
         let cluster = format!("envoy_cluster_name={namespace}_web-canary_80");
         store
-            .steady(&format!("envoy_cluster_upstream_rq envoy_response_code=200 {cluster}"), 95.0)
+            .steady(
+                &format!("envoy_cluster_upstream_rq envoy_response_code=200 {cluster}"),
+                95.0,
+            )
             .steady(&format!("envoy_cluster_upstream_rq_total {cluster}"), 100.0)
             .gauge(&format!("envoy_cluster_upstream_rq_active {cluster}"), |it| {
                 Some(900.0 + opened * it.max(0) as f64)
@@ -313,7 +484,10 @@ async fn a_few_requests_that_envoy_got_no_answer_to_are_failures_and_open_ones_a
 #[tokio::test]
 async fn series_with_no_status_are_a_mistake_and_not_a_success() {
     let mut store = Store::prometheus();
-    store.steady(&format!("{} namespace=shop pod=web-5d4f-x2x2x outcome=500 status=ok", APP[0]), 10.0);
+    store.steady(
+        &format!("{} namespace=shop pod=web-5d4f-x2x2x outcome=500 status=ok", APP[0]),
+        10.0,
+    );
     let found = judged(&mut store, Provider::Kubernetes, "shop", rate()).await;
     assert!(
         found.starts_with("Fail")
@@ -322,7 +496,10 @@ async fn series_with_no_status_are_a_mistake_and_not_a_success() {
     );
     // FastAPI's library has it on another counter.
     store.steady("http_requests_total namespace=shop pod=web-5d4f-x2x2x status=5xx", 10.0);
-    assert_eq!(judged(&mut store, Provider::Kubernetes, "shop", rate()).await, "Fail: success rate 0.00% < 99%");
+    assert_eq!(
+        judged(&mut store, Provider::Kubernetes, "shop", rate()).await,
+        "Fail: success rate 0.00% < 99%"
+    );
 }
 
 #[tokio::test]
@@ -336,10 +513,22 @@ async fn probes_are_not_traffic() {
     let mut store = Store::prometheus();
     for (index, (provider, series, labels, probed, expected)) in [
         (Provider::Linkerd, linkerd, "target_port=4191", "/", no_data),
-        (Provider::Linkerd, linkerd, "route_name=probe tls=no_identity", "/", no_data),
+        (
+            Provider::Linkerd,
+            linkerd,
+            "route_name=probe tls=no_identity",
+            "/",
+            no_data,
+        ),
         (Provider::Linkerd, linkerd, "route_name=probe tls=true", "/", "Pass"),
         (Provider::Kubernetes, app, "path=healthz", "/other", no_data),
-        (Provider::Kubernetes, app, "handler=/api/alive", "/api/alive?deep", no_data),
+        (
+            Provider::Kubernetes,
+            app,
+            "handler=/api/alive",
+            "/api/alive?deep",
+            no_data,
+        ),
         (Provider::Kubernetes, app, "handler=/api/orders", "/api/alive", "Pass"),
         (Provider::Kubernetes, app, "handler=/", "/", thin),
         (Provider::Kubernetes, app, "", "/api/alive", thin),
@@ -348,9 +537,19 @@ async fn probes_are_not_traffic() {
     .enumerate()
     {
         let namespace = format!("shop{index}");
-        let mut run = store.steady(&format!("{series} {labels} namespace={namespace}"), 1.0).run(&[rate()]).await;
-        run.round.subject = Subject { provider, namespace, ..subject() };
-        run.backend.pods[0][0].probes = vec![Probe { path: probed.into(), period: Duration::from_secs(1) }];
+        let mut run = store
+            .steady(&format!("{series} {labels} namespace={namespace}"), 1.0)
+            .run(&[rate()])
+            .await;
+        run.round.subject = Subject {
+            provider,
+            namespace,
+            ..subject()
+        };
+        run.backend.pods[0][0].probes = vec![Probe {
+            path: probed.into(),
+            period: Duration::from_secs(1),
+        }];
         run.step(0, 50, true);
         let found = run.at(300).await;
         assert!(found.starts_with(expected), "{labels}: {found}");
@@ -361,12 +560,17 @@ async fn probes_are_not_traffic() {
 async fn native_histograms_give_outcomes_bounds_and_comparisons() {
     let mut store = Store::prometheus();
     let [canary, primary] = sides("http_request_duration_seconds namespace=NS pod=POD", "shop");
-    store.native(&format!("{canary} status=200"), 0, 9).native(&format!("{canary} status=500"), 0, 1);
+    store
+        .native(&format!("{canary} status=200"), 0, 9)
+        .native(&format!("{canary} status=500"), 0, 1);
     store.native(&format!("{primary} status=200"), -3, 10);
     for (check, expected) in [
         (rate(), "Fail: success rate 90.00% < 99%"),
         (latency(), "Fail: request duration 99"),
-        (compared(latency()), "Undecided: looks worse, but may still be warming up: requests over"),
+        (
+            compared(latency()),
+            "Undecided: looks worse, but may still be warming up: requests over",
+        ),
     ] {
         let found = judged(&mut store, Provider::Kubernetes, "shop", check).await;
         assert!(found.starts_with(expected), "{found}");
@@ -378,6 +582,12 @@ async fn native_histograms_give_outcomes_bounds_and_comparisons() {
         run.judge(second).await;
     }
     let found = run.at(240).await;
-    assert!(found.starts_with("Fatal: request-duration: worse than the primary"), "{found}");
-    assert_eq!(run.round.earlier.checks[0].gathered.as_ref().unwrap().requests.canary, 2320);
+    assert!(
+        found.starts_with("Fatal: request-duration: worse than the primary"),
+        "{found}"
+    );
+    assert_eq!(
+        run.round.earlier.checks[0].gathered.as_ref().unwrap().requests.canary,
+        2320
+    );
 }

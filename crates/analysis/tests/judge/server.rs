@@ -22,9 +22,13 @@ pub struct Server {
 impl Server {
     /// Starts one of the programs of `make servers`. `configure` is given its folder and the address to listen at.
     pub fn start(program: &str, configure: impl FnOnce(&mut Command, &Path, String)) -> Self {
-        let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/servers/usr/bin").join(program);
-        let (folder, address) =
-            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+        let program = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../../.tools/servers/usr/bin")
+            .join(program);
+        let (folder, address) = (
+            tempfile::tempdir().unwrap(),
+            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
+        );
         let mut command = Command::new(program);
         configure(
             command.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null()),
@@ -32,17 +36,34 @@ impl Server {
             address.to_string(),
         );
         let child = command.spawn().expect("run `make servers`");
-        Self { url: format!("http://{address}").parse().unwrap(), child, _folder: folder }
+        Self {
+            url: format!("http://{address}").parse().unwrap(),
+            child,
+            _folder: folder,
+        }
     }
 
     /// Posts `body` as soon as the server takes it.
     pub async fn post(&self, path: &str, body: Vec<u8>) {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is the provider that kube uses"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
         let began = Instant::now();
         loop {
-            match client.post(self.url.join(path).unwrap()).body(body.clone()).send().await {
+            match client
+                .post(self.url.join(path).unwrap())
+                .body(body.clone())
+                .send()
+                .await
+            {
                 Ok(reply) if reply.status().is_success() => return,
                 Ok(reply) if reply.status() != 503 => panic!("{path}: {:?}", reply.text().await),
                 not_ready => assert!(began.elapsed() < PATIENCE, "{not_ready:?}"),

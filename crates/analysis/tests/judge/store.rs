@@ -19,10 +19,24 @@ pub struct Store {
 impl Store {
     pub fn prometheus() -> Self {
         let server = Server::start("prometheus", |command, _, address| {
-            command.args(["--config.file=/dev/null", "--storage.tsdb.path=data", "--web.listen-address", &address]);
-            command.args(["--web.enable-remote-write-receiver", "--enable-feature=native-histograms"]);
+            command.args([
+                "--config.file=/dev/null",
+                "--storage.tsdb.path=data",
+                "--web.listen-address",
+                &address,
+            ]);
+            command.args([
+                "--web.enable-remote-write-receiver",
+                "--enable-feature=native-histograms",
+            ]);
         });
-        Self { server: server.into(), start: round(&[]).horizon, scrape: 15, phase: 7, request: Vec::new() }
+        Self {
+            server: server.into(),
+            start: round(&[]).horizon,
+            scrape: 15,
+            phase: 7,
+            request: Vec::new(),
+        }
     }
 
     /// It treats the last half minute differently, so its runs began `seconds` ago.
@@ -31,13 +45,21 @@ impl Store {
             command.args(["-storageDataPath=data", &format!("-httpListenAddr={address}")]);
         });
         let start = Timestamp::from_second(Timestamp::now().as_second() - seconds).unwrap();
-        Self { server: server.into(), start, scrape: 15, phase: 7, request: Vec::new() }
+        Self {
+            server: server.into(),
+            start,
+            scrape: 15,
+            phase: 7,
+            request: Vec::new(),
+        }
     }
 
     /// Adds a counter, written as `name label=value ...`, that grows by `rate` in each second. It exists once it is above zero.
     pub fn counter(&mut self, series: &str, rate: impl Fn(i64) -> f64) -> &mut Self {
         let total = |until| (*SECONDS.start()..until).map(&rate).sum::<f64>();
-        self.gauge(series, |second| Some((total(second) + 1e-6).floor()).filter(|total| *total > 0.0))
+        self.gauge(series, |second| {
+            Some((total(second) + 1e-6).floor()).filter(|total| *total > 0.0)
+        })
     }
 
     /// The same, at one rate from the first traffic on.
@@ -59,19 +81,33 @@ impl Store {
             let sum = double(3, count as f64 * (exponent as f64).exp2());
             Some(field(
                 4,
-                [integer(1, count), sum, integer(6, 0), span, integer(12, signed(count)), integer(15, millis)].concat(),
+                [
+                    integer(1, count),
+                    sum,
+                    integer(6, 0),
+                    span,
+                    integer(12, signed(count)),
+                    integer(15, millis),
+                ]
+                .concat(),
             ))
         })
     }
 
     fn add(&mut self, series: &str, sample: impl Fn(i64, i64) -> Option<Vec<u8>>) -> &mut Self {
-        let mut labels =
-            Vec::from_iter(series.split_whitespace().map(|it| it.split_once('=').unwrap_or(("__name__", it))));
+        let mut labels = Vec::from_iter(
+            series
+                .split_whitespace()
+                .map(|it| it.split_once('=').unwrap_or(("__name__", it))),
+        );
         labels.sort();
-        let labels = labels.iter().map(|(name, value)| field(1, [field(1, *name), field(2, *value)].concat()));
+        let labels = labels
+            .iter()
+            .map(|(name, value)| field(1, [field(1, *name), field(2, *value)].concat()));
         let seconds = SECONDS.filter(|second| second.rem_euclid(self.scrape) == self.phase);
         let samples = seconds.filter_map(|second| sample(second, self.start.as_millisecond() + 1000 * second));
-        self.request.extend(field(1, Vec::from_iter(labels.chain(samples)).concat()));
+        self.request
+            .extend(field(1, Vec::from_iter(labels.chain(samples)).concat()));
         self
     }
 
@@ -80,7 +116,11 @@ impl Store {
         let request = std::mem::take(&mut self.request);
         // Snappy's format, with nothing compressed.
         let literal = |chunk: &[u8]| [&[61 << 2], &(chunk.len() as u16 - 1).to_le_bytes()[..], chunk].concat();
-        let body = [varint(request.len() as u64), request.chunks(1 << 15).flat_map(literal).collect()].concat();
+        let body = [
+            varint(request.len() as u64),
+            request.chunks(1 << 15).flat_map(literal).collect(),
+        ]
+        .concat();
         self.server.post("api/v1/write", body).await;
         let mut run = Run::new(&self.server.url, checks);
         (run.round.horizon, run.server) = (self.start, Some(self.server.clone()));
@@ -117,5 +157,10 @@ fn double(tag: u8, number: f64) -> Vec<u8> {
 }
 
 fn field(tag: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [&[tag << 3 | 2], &varint(bytes.as_ref().len() as u64)[..], bytes.as_ref()].concat()
+    [
+        &[tag << 3 | 2],
+        &varint(bytes.as_ref().len() as u64)[..],
+        bytes.as_ref(),
+    ]
+    .concat()
 }

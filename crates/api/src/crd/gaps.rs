@@ -27,7 +27,12 @@ impl Gaps {
         for ours in crd::all().into_iter().filter(|crd| crd.spec.group == group) {
             let kind = &ours.spec.names.kind;
             let theirs = &served["components"]["schemas"][format!("{package}.{version}.{kind}")];
-            let ours = json!(ours.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref()));
+            let ours = json!(
+                ours.spec
+                    .versions
+                    .first()
+                    .and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref())
+            );
             compare(kind, &ours, theirs, &mut gaps);
         }
         gaps.sort_by_key(|gap| (gap != "Canary.status.release", !is_in_status(gap)));
@@ -48,7 +53,11 @@ fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
     if theirs.is_null() {
         return gaps.push(path.to_owned());
     }
-    let is_refused = |value: &&Value| theirs["enum"].as_array().is_some_and(|allowed| !allowed.contains(value));
+    let is_refused = |value: &&Value| {
+        theirs["enum"]
+            .as_array()
+            .is_some_and(|allowed| !allowed.contains(value))
+    };
     let refused = items(&ours["enum"]).filter(is_refused).filter_map(Value::as_str);
     gaps.extend(refused.map(|value| format!("{path}={value}")));
     for (name, property) in ours["properties"].as_object().into_iter().flatten() {
@@ -62,9 +71,22 @@ fn compare(path: &str, ours: &Value, theirs: &Value, gaps: &mut Vec<String>) {
 impl fmt::Display for Gaps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (named, others) = self.gaps.split_at(self.gaps.len().min(MOST_NAMED));
-        let whose = if self.group == crd::CANARY.group { "Flagger's or " } else { "" };
-        write!(f, "the CRDs of {} are {whose}outdated: they lack {}", self.group, named.join(", "))?;
-        if others.is_empty() { Ok(()) } else { write!(f, " and {} more", others.len()) }
+        let whose = if self.group == crd::CANARY.group {
+            "Flagger's or "
+        } else {
+            ""
+        };
+        write!(
+            f,
+            "the CRDs of {} are {whose}outdated: they lack {}",
+            self.group,
+            named.join(", ")
+        )?;
+        if others.is_empty() {
+            Ok(())
+        } else {
+            write!(f, " and {} more", others.len())
+        }
     }
 }
 
@@ -87,8 +109,15 @@ mod tests {
         assert_eq!(gaps_after(json!({"spec": {"properties": {"newer": {}}}})), None);
         let route = json!({"items": {"properties": {"kind": {"enum": ["HTTPRoute", "VirtualService"]}}}});
         let gaps = gaps_after(json!({"spec": {"properties": {"kstatus": null, "existingRoutes": route}}})).unwrap();
-        assert_eq!(gaps.gaps, ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]);
+        assert_eq!(
+            gaps.gaps,
+            ["Canary.spec.existingRoutes[].kind=GRPCRoute", "Canary.spec.kstatus"]
+        );
         assert!(!gaps.lose_status());
-        assert!(gaps_after(json!({"status": {"properties": {"release": null}}})).unwrap().lose_status());
+        assert!(
+            gaps_after(json!({"status": {"properties": {"release": null}}}))
+                .unwrap()
+                .lose_status()
+        );
     }
 }

@@ -79,7 +79,10 @@ pub fn all() -> Vec<CustomResourceDefinition> {
             "While it exists, no release in its namespace starts or advances. Rollbacks still happen. The one named \
              `cluster` in kube-system holds in every namespace.",
             json!({ "spec": schema::<FreezeSpec>() }),
-            vec![column("Reason", "string", ".spec.reason"), column("Age", "date", ".metadata.creationTimestamp")],
+            vec![
+                column("Reason", "string", ".spec.reason"),
+                column("Age", "date", ".metadata.creationTimestamp"),
+            ],
         ),
     ]
 }
@@ -122,10 +125,14 @@ fn define<K: CustomResourceExt>(
     crd.spec.names.categories = (crd.spec.group == CANARY.group).then(|| vec!["all".into()]);
     crd.spec.names.short_names.take_if(|names| names.is_empty());
     for version in &mut crd.spec.versions {
-        version.schema = Some(CustomResourceValidation { open_api_v3_schema: root.clone() });
+        version.schema = Some(CustomResourceValidation {
+            open_api_v3_schema: root.clone(),
+        });
         version.additional_printer_columns = Some(columns.clone());
-        version.subresources =
-            Some(CustomResourceSubresources { status: Some(CustomResourceSubresourceStatus(json!({}))), scale: None });
+        version.subresources = Some(CustomResourceSubresources {
+            status: Some(CustomResourceSubresourceStatus(json!({}))),
+            scale: None,
+        });
     }
     crd
 }
@@ -141,7 +148,10 @@ fn column(name: &str, r#type: &str, path: &str) -> CustomResourceColumnDefinitio
 
 /// A column that only `kubectl get -o wide` shows.
 fn wide_column(name: &str, r#type: &str, path: &str) -> CustomResourceColumnDefinition {
-    CustomResourceColumnDefinition { priority: Some(1), ..column(name, r#type, path) }
+    CustomResourceColumnDefinition {
+        priority: Some(1),
+        ..column(name, r#type, path)
+    }
 }
 
 fn schema<T: JsonSchema>() -> Schema {
@@ -149,7 +159,10 @@ fn schema<T: JsonSchema>() -> Schema {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    settings.with_transform(RecursiveTransform(tidy)).into_generator().into_root_schema_for::<T>()
+    settings
+        .with_transform(RecursiveTransform(tidy))
+        .into_generator()
+        .into_root_schema_for::<T>()
 }
 
 fn tidy(schema: &mut Schema) {
@@ -161,7 +174,11 @@ fn tidy(schema: &mut Schema) {
     }
     // kubectl wraps text itself, so the line breaks of a doc comment would come out ragged.
     if let Some(Value::String(text)) = schema.get_mut("description") {
-        *text = text.split("\n\n").map(|paragraph| paragraph.replace('\n', " ")).collect::<Vec<_>>().join("\n\n");
+        *text = text
+            .split("\n\n")
+            .map(|paragraph| paragraph.replace('\n', " "))
+            .collect::<Vec<_>>()
+            .join("\n\n");
     }
 }
 

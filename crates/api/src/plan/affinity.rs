@@ -24,7 +24,10 @@ impl Affinity {
     pub(super) fn new(spec: &SessionAffinity, interval: Duration) -> Result<Self, SpecError> {
         let stable = set(&spec.primary_cookie_name);
         if stable == Some(&spec.cookie_name) {
-            return Err(SpecError::invalid(format!("{FIELD}.primaryCookieName"), "must differ from cookieName"));
+            return Err(SpecError::invalid(
+                format!("{FIELD}.primaryCookieName"),
+                "must differ from cookieName",
+            ));
         }
         let max_age = spec.max_age.filter(|seconds| *seconds != 0).unwrap_or(DEFAULT_MAX_AGE);
         if max_age < 0 {
@@ -43,8 +46,15 @@ impl Affinity {
         Ok(Self {
             inherited: None,
             candidate: (name("cookieName", &spec.cookie_name)?, max_age),
-            stable: stable.map(|text| name("primaryCookieName", text)).transpose()?.map(|name| (name, one_step)),
-            attributes: attributes.into_iter().flatten().map(|attribute| format!("; {attribute}")).collect(),
+            stable: stable
+                .map(|text| name("primaryCookieName", text))
+                .transpose()?
+                .map(|name| (name, one_step)),
+            attributes: attributes
+                .into_iter()
+                .flatten()
+                .map(|attribute| format!("; {attribute}"))
+                .collect(),
         })
     }
 
@@ -64,19 +74,29 @@ impl Affinity {
             Some((begun, cookies)) if *begun == run => cookies,
             _ => &[],
         };
-        let is_usable =
-            |cookie: &&String| cookie.split_once('=').is_some_and(|(key, value)| key == name && is_valid(value));
+        let is_usable = |cookie: &&String| {
+            cookie
+                .split_once('=')
+                .is_some_and(|(key, value)| key == name && is_valid(value))
+        };
         if let Some(cookie) = inherited.iter().find(is_usable) {
             return Some(cookie.clone());
         }
         let digits = short_hash(&format!("{}/{run}/{name}", owner.uid));
         let letter = |digit: char| char::from_u32(u32::from('a') + digit.to_digit(16)?);
-        Some(format!("{name}={}", digits.chars().filter_map(letter).take(10).collect::<String>()))
+        Some(format!(
+            "{name}={}",
+            digits.chars().filter_map(letter).take(10).collect::<String>()
+        ))
     }
 
     /// The `Set-Cookie` that hands out `side`'s `cookie`.
     pub fn setting(&self, cookie: &str, side: Side) -> String {
-        format!("{cookie}; Max-Age={}{}", self.of(side).map_or(0, |(_, seconds)| *seconds), self.attributes)
+        format!(
+            "{cookie}; Max-Age={}{}",
+            self.of(side).map_or(0, |(_, seconds)| *seconds),
+            self.attributes
+        )
     }
 
     /// The `Set-Cookie` that expires `cookie`. A browser finds it by the same attributes.
@@ -87,7 +107,11 @@ impl Affinity {
     /// The condition that a request carries exactly `cookie`.
     pub fn clause(cookie: &str) -> Clause {
         let test = Test::Regex(format!("^(.*; *)?{}(;.*)?$", escape_regex(cookie)));
-        Clause { field: FIELD.to_owned(), part: Part::Header("Cookie".to_owned()), test }
+        Clause {
+            field: FIELD.to_owned(),
+            part: Part::Header("Cookie".to_owned()),
+            test,
+        }
     }
 
     fn of(&self, side: Side) -> Option<&(String, i64)> {
@@ -101,16 +125,20 @@ impl Affinity {
 fn name(field: &str, text: &str) -> Result<String, SpecError> {
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$&'*+-.^_|~".contains(&byte);
     if text.is_empty() || !text.bytes().all(is_token) {
-        return Err(SpecError::invalid(format!("{FIELD}.{field}"), format!("{text:?} cannot be the name of a cookie")));
+        return Err(SpecError::invalid(
+            format!("{FIELD}.{field}"),
+            format!("{text:?} cannot be the name of a cookie"),
+        ));
     }
     Ok(text.to_owned())
 }
 
 fn attribute(field: &str, key: &str, value: &Option<String>) -> Result<Option<String>, SpecError> {
     match set(value) {
-        Some(text) if text.bytes().any(|byte| byte == b';' || !byte.is_ascii_graphic()) => {
-            Err(SpecError::invalid(format!("{FIELD}.{field}"), "must be ASCII, with no space or semicolon"))
-        }
+        Some(text) if text.bytes().any(|byte| byte == b';' || !byte.is_ascii_graphic()) => Err(SpecError::invalid(
+            format!("{FIELD}.{field}"),
+            "must be ASCII, with no space or semicolon",
+        )),
         text => Ok(text.map(|text| format!("{key}={text}"))),
     }
 }

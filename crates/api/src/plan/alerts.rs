@@ -34,7 +34,12 @@ impl Recipients {
     pub fn of(spec: &Value, namespace: &str) -> Self {
         match entries(spec) {
             [] => Self::Global,
-            entries => Self::Listed(entries.iter().filter_map(|entry| Recipient::read(entry, namespace)).collect()),
+            entries => Self::Listed(
+                entries
+                    .iter()
+                    .filter_map(|entry| Recipient::read(entry, namespace))
+                    .collect(),
+            ),
         }
     }
 
@@ -43,14 +48,21 @@ impl Recipients {
         let is_outside = |entry| Recipient::read(entry, namespace).is_some_and(|it| it.namespace != namespace);
         entries(spec).iter().position(is_outside).map_or(Ok(()), |index| {
             let field = format!("spec.analysis.alerts[{index}].providerRef");
-            Err(SpecError::invalid(field, "is in another namespace, which --no-cross-namespace-refs forbids"))
+            Err(SpecError::invalid(
+                field,
+                "is in another namespace, which --no-cross-namespace-refs forbids",
+            ))
         })
     }
 }
 
 impl Recipient {
     fn read(entry: &Value, namespace: &str) -> Option<Self> {
-        let Alert { name, severity, provider_ref } = Alert::deserialize(entry).ok()?;
+        let Alert {
+            name,
+            severity,
+            provider_ref,
+        } = Alert::deserialize(entry).ok()?;
         Some(Self {
             label: name,
             severity: severity.unwrap_or_default(),
@@ -78,20 +90,36 @@ mod tests {
     #[test]
     fn a_bare_entry_wants_everything_through_a_provider_beside_the_canary() {
         let (label, namespace, provider) = ("team".into(), "shop".into(), "chat".into());
-        let recipient = Recipient { label, severity: Severity::Info, namespace, provider };
-        assert_eq!(Recipients::of(&spec(&[""]), "shop"), Recipients::Listed(vec![recipient]));
+        let recipient = Recipient {
+            label,
+            severity: Severity::Info,
+            namespace,
+            provider,
+        };
+        assert_eq!(
+            Recipients::of(&spec(&[""]), "shop"),
+            Recipients::Listed(vec![recipient])
+        );
     }
 
     #[test]
     fn only_a_canary_that_lists_nobody_alerts_the_global_receiver() {
         assert_eq!(Recipients::of(&spec(&[]), "shop"), Recipients::Global);
-        assert_eq!(Recipients::of(&json!({"canaryAnalysis": {"alerts": [7]}}), "shop"), Recipients::Listed(Vec::new()));
+        assert_eq!(
+            Recipients::of(&json!({"canaryAnalysis": {"alerts": [7]}}), "shop"),
+            Recipients::Listed(Vec::new())
+        );
     }
 
     #[test]
     fn a_provider_in_another_namespace_is_refused_with_its_field() {
         assert_eq!(Recipients::confine(&spec(&["", "shop"]), "shop"), Ok(()));
-        let error = Recipients::confine(&spec(&["shop", "bank"]), "shop").unwrap_err().to_string();
-        assert!(error.starts_with("spec.analysis.alerts[1].providerRef: is in another namespace"), "{error}");
+        let error = Recipients::confine(&spec(&["shop", "bank"]), "shop")
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("spec.analysis.alerts[1].providerRef: is in another namespace"),
+            "{error}"
+        );
     }
 }

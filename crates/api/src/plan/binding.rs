@@ -41,9 +41,10 @@ fn traffic_mode(spec: &CanarySpec) -> Result<TrafficMode, SpecError> {
         _ if !by_pods => Ok(TrafficMode::Routes),
         TargetKind::Deployment if spec.service.is_some() => Ok(TrafficMode::Endpoints),
         TargetKind::Deployment => Ok(TrafficMode::Workers),
-        kind => {
-            Err(SpecError::invalid("spec.analysis.split", format!("must be removed: a {kind} has no replica count")))
-        }
+        kind => Err(SpecError::invalid(
+            "spec.analysis.split",
+            format!("must be removed: a {kind} has no replica count"),
+        )),
     }
 }
 
@@ -67,18 +68,27 @@ impl Binding {
         let is_knative =
             target.kind == TargetKind::Service && target.api_version == Kind::KNATIVE_SERVICE.api_version();
         if is_knative && spec.provider != Some(Provider::Knative) {
-            return Err(SpecError::invalid("spec.provider", "must be knative, since the target is a Knative Service"));
+            return Err(SpecError::invalid(
+                "spec.provider",
+                "must be knative, since the target is a Knative Service",
+            ));
         }
         if !is_knative && provider == Provider::Knative {
             let problem = "must be a Service of serving.knative.dev/v1, since the provider is knative";
             return Err(SpecError::invalid("spec.targetRef", problem));
         }
         if is_knative && spec.autoscaler_ref.is_some() {
-            return Err(SpecError::invalid("spec.autoscalerRef", "must be removed: Knative scales its own revisions"));
+            return Err(SpecError::invalid(
+                "spec.autoscalerRef",
+                "must be removed: Knative scales its own revisions",
+            ));
         }
         let traffic_mode = traffic_mode(spec)?;
-        let service =
-            if is_knative || !traffic_mode.has_services() { target.name.clone() } else { service::name(spec)? };
+        let service = if is_knative || !traffic_mode.has_services() {
+            target.name.clone()
+        } else {
+            service::name(spec)?
+        };
         Ok(Self {
             kind: target.kind,
             target: target.name.clone(),
@@ -101,11 +111,21 @@ impl Binding {
                 let problem = format!("provider {} cannot split a {}", self.provider, route.kind);
                 return Err(SpecError::invalid(format!("{field}.kind"), problem));
             }
-            if routes.iter().any(|earlier| earlier.kind == route.kind && earlier.name == route.name) {
-                return Err(SpecError::invalid(field, "repeats an earlier entry; list all of its rules in one"));
+            if routes
+                .iter()
+                .any(|earlier| earlier.kind == route.kind && earlier.name == route.name)
+            {
+                return Err(SpecError::invalid(
+                    field,
+                    "repeats an earlier entry; list all of its rules in one",
+                ));
             }
             let rules = route.rules.clone().unwrap_or_default();
-            routes.push(UsersRoute { kind: route.kind, name: route.name.clone(), rules });
+            routes.push(UsersRoute {
+                kind: route.kind,
+                name: route.name.clone(),
+                rules,
+            });
         }
         Ok(Self { source, routes, ..self })
     }
@@ -117,7 +137,11 @@ impl Binding {
 
     /// The kind of the target.
     pub fn target_kind(&self) -> Kind {
-        if self.is_knative() { Kind::KNATIVE_SERVICE } else { self.kind.into() }
+        if self.is_knative() {
+            Kind::KNATIVE_SERVICE
+        } else {
+            self.kind.into()
+        }
     }
 
     /// The name of the workload that runs `side`.

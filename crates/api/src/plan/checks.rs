@@ -15,10 +15,17 @@ const DEFAULT_WINDOW: &str = "1m";
 
 /// The checks in the order in which they run: those with a MetricTemplate come last.
 pub(super) fn validate(metrics: &[Metric], rules: &Rules, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
-    let first_step = if let Strategy::Weighted(steps) = &rules.strategy { steps.after(Percent::NONE) } else { None };
+    let first_step = if let Strategy::Weighted(steps) = &rules.strategy {
+        steps.after(Percent::NONE)
+    } else {
+        None
+    };
     let mut checks = Vec::new();
     for (index, spec) in metrics.iter().enumerate() {
-        let entry = Entry { spec, path: format!("spec.analysis.metrics[{index}]") };
+        let entry = Entry {
+            spec,
+            path: format!("spec.analysis.metrics[{index}]"),
+        };
         if spec.compare.is_some() && first_step == Some(Percent::ALL) && !rules.skip_analysis {
             return Err(entry.invalid("compare", "needs a step below 100, with traffic on both sides"));
         }
@@ -50,12 +57,19 @@ impl Entry<'_> {
 
     fn queries(&self) -> Vec<Query> {
         let inline = set(&self.spec.query).map(|text| Query::Inline(text.to_owned()));
-        inline.into_iter().chain(self.spec.template_ref.clone().map(Query::Template)).collect()
+        inline
+            .into_iter()
+            .chain(self.spec.template_ref.clone().map(Query::Template))
+            .collect()
     }
 
     /// The built-in metric that it names, unless a query takes its place.
     fn builtin(&self) -> Option<Builtin> {
-        if self.queries().is_empty() { Builtin::named(&self.spec.name) } else { None }
+        if self.queries().is_empty() {
+            Builtin::named(&self.spec.name)
+        } else {
+            None
+        }
     }
 
     fn checks(&self, warnings: &mut Vec<String>) -> Result<Vec<Check>, SpecError> {
@@ -76,7 +90,9 @@ impl Entry<'_> {
     }
 
     fn check(&self, measure: Measure, criterion: Criterion) -> Result<Check, SpecError> {
-        let wait = self.duration("maxWait", &self.spec.max_wait)?.unwrap_or(OnNoData::MAX_WAIT);
+        let wait = self
+            .duration("maxWait", &self.spec.max_wait)?
+            .unwrap_or(OnNoData::MAX_WAIT);
         let on_no_data = match (self.spec.on_no_data, &criterion) {
             // A comparison accumulates evidence over rounds, so by default it waits for more data.
             (Some(NoDataPolicy::Wait), _) | (None, Criterion::Comparison(_)) => OnNoData::Wait(wait),
@@ -84,7 +100,13 @@ impl Entry<'_> {
             (Some(NoDataPolicy::Fail) | None, _) => OnNoData::Fail,
         };
         let delay = self.duration("delay", &self.spec.delay)?;
-        Ok(Check { measure, criterion, on_no_data, delay, dry_run: self.spec.dry_run == Some(true) })
+        Ok(Check {
+            measure,
+            criterion,
+            on_no_data,
+            delay,
+            dry_run: self.spec.dry_run == Some(true),
+        })
     }
 
     fn measures(&self) -> Result<Vec<Measure>, SpecError> {
@@ -101,20 +123,35 @@ impl Entry<'_> {
         let variables = self.spec.template_variables.clone().unwrap_or_default();
         let custom = |query| {
             let (name, interval, variables) = (name.clone(), self.interval().to_owned(), variables.clone());
-            Measure::Custom(CustomMeasure { name, query, interval, variables })
+            Measure::Custom(CustomMeasure {
+                name,
+                query,
+                interval,
+                variables,
+            })
         };
         Ok(queries.into_iter().map(custom).collect())
     }
 
     fn counted(&self, metric: Builtin, window: Duration) -> Result<Measure, SpecError> {
-        let min_requests = self.spec.min_requests.map_or(Ok(BuiltinMeasure::MIN_REQUESTS), u64::try_from);
+        let min_requests = self
+            .spec
+            .min_requests
+            .map_or(Ok(BuiltinMeasure::MIN_REQUESTS), u64::try_from);
         let codes = self.spec.failure_codes.iter().flatten().map(|code| match code {
             IntOrString::Int(number) => number.to_string().parse(),
             IntOrString::String(text) => text.parse(),
         });
-        let codes = codes.collect::<Result<_, _>>().map_err(|error| self.invalid("failureCodes", error))?;
+        let codes = codes
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.invalid("failureCodes", error))?;
         let min_requests = min_requests.map_err(|_| self.invalid("minRequests", "must not be negative"))?;
-        Ok(Measure::Builtin(BuiltinMeasure { metric, window, min_requests, failure_codes: FailureCodes(codes) }))
+        Ok(Measure::Builtin(BuiltinMeasure {
+            metric,
+            window,
+            min_requests,
+            failure_codes: FailureCodes(codes),
+        }))
     }
 
     fn criteria(&self, warnings: &mut Vec<String>) -> Result<Vec<Criterion>, SpecError> {
@@ -123,15 +160,28 @@ impl Entry<'_> {
         let is_bounded = comparison.is_none() || self.spec.threshold.is_some() || self.spec.threshold_range.is_some();
         let bounds = is_bounded.then(|| self.bounds());
         warnings.extend(bounds.and_then(|bounds| self.bounds_warning(bounds)));
-        Ok(bounds.map(Criterion::Bounds).into_iter().chain(comparison.map(Criterion::Comparison)).collect())
+        Ok(bounds
+            .map(Criterion::Bounds)
+            .into_iter()
+            .chain(comparison.map(Criterion::Comparison))
+            .collect())
     }
 
     fn bounds(&self) -> Bounds {
         let threshold = Some(self.spec.threshold.unwrap_or_default());
         match &self.spec.threshold_range {
-            Some(range) => Bounds { min: range.min, max: range.max },
-            None if self.builtin() == Some(Builtin::SuccessRate) => Bounds { min: threshold, max: None },
-            None => Bounds { min: None, max: threshold },
+            Some(range) => Bounds {
+                min: range.min,
+                max: range.max,
+            },
+            None if self.builtin() == Some(Builtin::SuccessRate) => Bounds {
+                min: threshold,
+                max: None,
+            },
+            None => Bounds {
+                min: None,
+                max: threshold,
+            },
         }
     }
 
@@ -143,7 +193,9 @@ impl Entry<'_> {
             return Some(format!("{path} ({name}) sets no bound; give it a thresholdRange"));
         }
         if min.zip(max).is_some_and(|(min, max)| min > max) {
-            return Some(format!("{path}.thresholdRange has min above max, so {name} can never pass"));
+            return Some(format!(
+                "{path}.thresholdRange has min above max, so {name} can never pass"
+            ));
         }
         let problem = match (self.builtin()?, min, max) {
             (Builtin::SuccessRate, None, _) => "cannot fail on errors, since it has no min",
@@ -160,21 +212,50 @@ impl Entry<'_> {
         let spec = self.spec;
         let builtin = self.builtin();
         let compare = spec.compare.clone().unwrap_or_default();
-        let waits = spec.on_no_data.map_or(spec.compare.is_some(), |policy| policy == NoDataPolicy::Wait);
-        let has_variables = spec.template_variables.as_ref().is_some_and(|variables| !variables.is_empty());
+        let waits = spec
+            .on_no_data
+            .map_or(spec.compare.is_some(), |policy| policy == NoDataPolicy::Wait);
+        let has_variables = spec
+            .template_variables
+            .as_ref()
+            .is_some_and(|variables| !variables.is_empty());
         let [is_rate, is_duration] = [Builtin::SuccessRate, Builtin::RequestDuration].map(|it| builtin == Some(it));
         let fields = [
-            ("templateVariables", has_variables && builtin.is_some(), "on a built-in metric"),
-            ("maxWait", set(&spec.max_wait).is_some() && !waits, "without onNoData: wait"),
-            ("failureCodes", spec.failure_codes.is_some() && !is_rate, "except on the built-in request-success-rate"),
-            ("compare.harm", compare.harm.is_some() && builtin.is_none(), "on a query"),
+            (
+                "templateVariables",
+                has_variables && builtin.is_some(),
+                "on a built-in metric",
+            ),
+            (
+                "maxWait",
+                set(&spec.max_wait).is_some() && !waits,
+                "without onNoData: wait",
+            ),
+            (
+                "failureCodes",
+                spec.failure_codes.is_some() && !is_rate,
+                "except on the built-in request-success-rate",
+            ),
+            (
+                "compare.harm",
+                compare.harm.is_some() && builtin.is_none(),
+                "on a query",
+            ),
             (
                 "compare.podSpread",
                 compare.pod_spread.is_some() && !is_duration,
                 "except on the built-in request-duration",
             ),
-            ("compare.worse", compare.worse.is_some() && builtin.is_some(), "on a built-in metric"),
-            ("compare.perTraffic", compare.per_traffic.is_some() && builtin.is_some(), "on a built-in metric"),
+            (
+                "compare.worse",
+                compare.worse.is_some() && builtin.is_some(),
+                "on a built-in metric",
+            ),
+            (
+                "compare.perTraffic",
+                compare.per_traffic.is_some() && builtin.is_some(),
+                "on a built-in metric",
+            ),
         ];
         let ignored = fields.into_iter().filter(|(_, is_ignored, _)| *is_ignored);
         ignored.map(|(field, _, when)| format!("{}.{field} has no effect {when}", self.path))
@@ -184,9 +265,10 @@ impl Entry<'_> {
 pub(super) fn access(access: &Option<MetricsAccess>) -> Result<MetricsAccess, SpecError> {
     let access = access.clone().unwrap_or_default();
     match access.labels.iter().flatten().find(|(name, _)| !is_label_name(name)) {
-        Some((name, _)) => {
-            Err(SpecError::invalid("spec.metricsAccess.labels", format!("{name:?} is not a label's name")))
-        }
+        Some((name, _)) => Err(SpecError::invalid(
+            "spec.metricsAccess.labels",
+            format!("{name:?} is not a label's name"),
+        )),
         None => Ok(access),
     }
 }

@@ -21,7 +21,9 @@ impl Hooks {
     pub fn events_in(spec: &Value) -> Vec<Hook> {
         let webhooks = items(&analysis_in(spec)["webhooks"]);
         let events = webhooks.filter(|webhook| webhook["type"] == HookKind::Event.as_str());
-        events.filter_map(|webhook| hook(&Webhook::deserialize(webhook).ok()?, "", &mut Vec::new()).ok()).collect()
+        events
+            .filter_map(|webhook| hook(&Webhook::deserialize(webhook).ok()?, "", &mut Vec::new()).ok())
+            .collect()
     }
 
     /// The hooks of one kind, in the order of the spec.
@@ -31,7 +33,9 @@ impl Hooks {
 
     /// Whether the hook of this kind and name holds a release without an alert.
     pub fn is_muted(&self, kind: HookKind, name: &str) -> bool {
-        self.0.iter().any(|hook| hook.kind == kind && hook.name == name && hook.mute_alert)
+        self.0
+            .iter()
+            .any(|hook| hook.kind == kind && hook.name == name && hook.mute_alert)
     }
 
     /// Whether one of them tests the canary. A `cmd` for Flagger's load tester does not: it succeeds once started.
@@ -106,7 +110,10 @@ impl fmt::Debug for Hook {
 
 pub(super) fn validate(webhooks: &[Webhook], warnings: &mut Vec<String>) -> Result<Hooks, SpecError> {
     let field = |index| format!("spec.analysis.webhooks[{index}]");
-    let hooks = webhooks.iter().enumerate().map(|(index, webhook)| hook(webhook, &field(index), warnings));
+    let hooks = webhooks
+        .iter()
+        .enumerate()
+        .map(|(index, webhook)| hook(webhook, &field(index), warnings));
     hooks.collect::<Result<_, _>>().map(Hooks)
 }
 
@@ -156,7 +163,10 @@ mod tests {
             from_value(webhook.into()).unwrap()
         };
         let mut warnings = Vec::new();
-        (validate(&entries.iter().map(fill).collect::<Vec<_>>(), &mut warnings), warnings)
+        (
+            validate(&entries.iter().map(fill).collect::<Vec<_>>(), &mut warnings),
+            warnings,
+        )
     }
 
     fn rollout_hook(entry: Value) -> Hook {
@@ -166,27 +176,45 @@ mod tests {
     #[test]
     fn a_bare_hook_is_one_verified_attempt_of_ten_seconds_at_each_step() {
         let hook = rollout_hook(json!({"type": "", "timeout": ""}));
-        assert_eq!((hook.timeout, hook.retries, hook.verify_tls), (Duration::from_secs(10), 0, true));
+        assert_eq!(
+            (hook.timeout, hook.retries, hook.verify_tls),
+            (Duration::from_secs(10), 0, true)
+        );
     }
 
     #[test]
     fn settings_are_carried_over() {
         let hook = rollout_hook(json!({"timeout": "1m30s", "retries": 3, "disableTLS": true, "metadata": {"a": "b"}}));
-        assert_eq!((hook.timeout, hook.retries, hook.verify_tls), (Duration::from_secs(90), 3, false));
+        assert_eq!(
+            (hook.timeout, hook.retries, hook.verify_tls),
+            (Duration::from_secs(90), 3, false)
+        );
         assert_eq!(hook.metadata["a"], "b");
     }
 
     #[test]
     fn hooks_of_a_kind_keep_their_order() {
-        let hooks = validated(&[json!({"name": "z"}), json!({"type": "event"}), json!({"name": "a"})]).0.unwrap();
-        assert_eq!(hooks.of(HookKind::Rollout).into_iter().map(|hook| hook.name).collect::<Vec<_>>(), ["z", "a"]);
+        let hooks = validated(&[json!({"name": "z"}), json!({"type": "event"}), json!({"name": "a"})])
+            .0
+            .unwrap();
+        assert_eq!(
+            hooks
+                .of(HookKind::Rollout)
+                .into_iter()
+                .map(|hook| hook.name)
+                .collect::<Vec<_>>(),
+            ["z", "a"]
+        );
         assert!(hooks.has(HookKind::Event) && !hooks.has(HookKind::Rollback));
     }
 
     #[test]
     fn a_timeout_that_would_fail_every_call_is_refused_at_once() {
         for timeout in ["1min", "0s"] {
-            let error = validated(&[json!({}), json!({"timeout": timeout})]).0.unwrap_err().to_string();
+            let error = validated(&[json!({}), json!({"timeout": timeout})])
+                .0
+                .unwrap_err()
+                .to_string();
             assert!(error.starts_with("spec.analysis.webhooks[1].timeout: "), "{error}");
         }
     }
@@ -204,7 +232,10 @@ mod tests {
     #[test]
     fn settings_with_no_effect_are_named() {
         let metadata = json!({"timestamp": "now"});
-        let entries = [json!({"retries": -1, "metadata": metadata}), json!({"type": "event", "metadata": metadata})];
+        let entries = [
+            json!({"retries": -1, "metadata": metadata}),
+            json!({"type": "event", "metadata": metadata}),
+        ];
         assert_eq!(
             validated(&entries).1,
             [
@@ -217,6 +248,9 @@ mod tests {
     #[test]
     fn debug_text_shows_nothing_that_may_be_secret() {
         let text = format!("{:?}", rollout_hook(json!({"metadata": {"token": "secret"}})));
-        assert!(text.contains("\"https://hooks.test:8443\"") && !text.contains("secret"), "{text}");
+        assert!(
+            text.contains("\"https://hooks.test:8443\"") && !text.contains("secret"),
+            "{text}"
+        );
     }
 }

@@ -51,13 +51,24 @@ pub enum JobState {
 /// Validates `entries`, and returns the Jobs that a release runs.
 pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<Vec<Job>, SpecError> {
     if entries.len() > MOST_JOBS {
-        return Err(SpecError::invalid("spec.analysis.jobs", format!("may have at most {MOST_JOBS} entries")));
+        return Err(SpecError::invalid(
+            "spec.analysis.jobs",
+            format!("may have at most {MOST_JOBS} entries"),
+        ));
     }
     let mut jobs: Vec<Job> = Vec::new();
     for (index, AnalysisJob { name, cron_job, when }) in entries.iter().cloned().enumerate() {
-        let refuse = |field, problem| Err(SpecError::invalid(format!("spec.analysis.jobs[{index}].{field}"), problem));
+        let refuse = |field, problem| {
+            Err(SpecError::invalid(
+                format!("spec.analysis.jobs[{index}].{field}"),
+                problem,
+            ))
+        };
         if !is_dns_label(&name) {
-            return refuse("name", "must be at most 63 lower-case letters, digits and inner hyphens");
+            return refuse(
+                "name",
+                "must be at most 63 lower-case letters, digits and inner hyphens",
+            );
         }
         if jobs.iter().any(|earlier| earlier.name == name) {
             return refuse("name", "repeats an earlier entry's");
@@ -65,7 +76,11 @@ pub(super) fn validate(entries: &[AnalysisJob], skip_analysis: bool) -> Result<V
         if !cron_job.split('.').all(is_dns_label) || cron_job.len() > 253 {
             return refuse("cronJob", "must be the name of a CronJob in the Canary's namespace");
         }
-        jobs.push(Job { name, cron_job, when: when.unwrap_or_default() });
+        jobs.push(Job {
+            name,
+            cron_job,
+            when: when.unwrap_or_default(),
+        });
     }
     jobs.retain(|job| !skip_analysis || job.when == JobTime::After);
     Ok(jobs)
@@ -76,13 +91,21 @@ mod tests {
     use super::*;
 
     fn entry(name: &str, cron_job: &str, when: Option<JobTime>) -> AnalysisJob {
-        AnalysisJob { name: name.into(), cron_job: cron_job.into(), when }
+        AnalysisJob {
+            name: name.into(),
+            cron_job: cron_job.into(),
+            when,
+        }
     }
 
     #[test]
     fn a_job_runs_before_by_default_and_only_after_if_analysis_is_skipped() {
         use JobTime::*;
-        let entries = [entry("a", "x.y", None), entry("b", "x", Some(During)), entry("c", "x", Some(After))];
+        let entries = [
+            entry("a", "x.y", None),
+            entry("b", "x", Some(During)),
+            entry("c", "x", Some(After)),
+        ];
         let times = |skip| Vec::from_iter(validate(&entries, skip).unwrap().iter().map(|job| job.when));
         assert_eq!((times(false), times(true)), (vec![Before, During, After], vec![After]));
     }
@@ -99,6 +122,9 @@ mod tests {
             let error = validate(&[entry("a", "x", None), entry(name, cron_job, None)], false).unwrap_err();
             assert_eq!(error.field, format!("spec.analysis.jobs[1].{field}"));
         }
-        assert_eq!(validate(&vec![entry("a", "x", None); 11], false).unwrap_err().field, "spec.analysis.jobs");
+        assert_eq!(
+            validate(&vec![entry("a", "x", None); 11], false).unwrap_err().field,
+            "spec.analysis.jobs"
+        );
     }
 }

@@ -79,13 +79,27 @@ impl Test {
 
     fn of(test: &StringMatch) -> Self {
         let StringMatch { exact, prefix, regex } = test.clone();
-        Self::of_header(&HeaderMatch { exact, prefix, regex, suffix: None })
+        Self::of_header(&HeaderMatch {
+            exact,
+            prefix,
+            regex,
+            suffix: None,
+        })
     }
 
     fn of_header(test: &HeaderMatch) -> Self {
-        let HeaderMatch { exact, prefix, suffix, regex } = test.clone();
-        let tests =
-            [exact.map(Self::Exact), prefix.map(Self::Prefix), suffix.map(Self::Suffix), regex.map(Self::Regex)];
+        let HeaderMatch {
+            exact,
+            prefix,
+            suffix,
+            regex,
+        } = test.clone();
+        let tests = [
+            exact.map(Self::Exact),
+            prefix.map(Self::Prefix),
+            suffix.map(Self::Suffix),
+            regex.map(Self::Regex),
+        ];
         tests.into_iter().flatten().next().unwrap_or(Self::Present)
     }
 }
@@ -93,7 +107,9 @@ impl Test {
 /// A regular expression that matches only `text`.
 pub fn escape_regex(text: &str) -> String {
     let escape = |character| r"\.+*?()|[]{}^$".contains(character).then_some('\\');
-    text.chars().flat_map(|character| escape(character).into_iter().chain([character])).collect()
+    text.chars()
+        .flat_map(|character| escape(character).into_iter().chain([character]))
+        .collect()
 }
 
 impl Part {
@@ -113,7 +129,10 @@ impl Match {
                 None => self.clauses.push(clause),
                 Some(earlier) if earlier.test == clause.test => {}
                 Some(earlier) => {
-                    let problem = format!("tests the same thing as {}, and a route holds only one test", earlier.field);
+                    let problem = format!(
+                        "tests the same thing as {}, and a route holds only one test",
+                        earlier.field
+                    );
                     return Err(SpecError::invalid(clause.field, problem));
                 }
             }
@@ -127,33 +146,61 @@ pub(super) fn requests(entries: &[HttpMatch]) -> Result<Vec<Match>, SpecError> {
     if entries.is_empty() {
         return Ok(vec![Match::default()]);
     }
-    entries.iter().enumerate().map(|(index, entry)| request(entry, &format!("spec.service.match[{index}]"))).collect()
+    entries
+        .iter()
+        .enumerate()
+        .map(|(index, entry)| request(entry, &format!("spec.service.match[{index}]")))
+        .collect()
 }
 
 fn request(entry: &HttpMatch, field: &str) -> Result<Match, SpecError> {
-    let clause = |key: &str, part, test| Clause { field: format!("{field}.{key}"), part, test };
+    let clause = |key: &str, part, test| Clause {
+        field: format!("{field}.{key}"),
+        part,
+        test,
+    };
     let texts = [
         ("uri", Part::Path, &entry.uri),
         ("method", Part::Method, &entry.method),
         ("scheme", Part::Scheme, &entry.scheme),
         ("authority", Part::Authority, &entry.authority),
     ];
-    let texts = texts.into_iter().filter_map(|(key, part, test)| Some(clause(key, part, Test::of(test.as_ref()?))));
+    let texts = texts
+        .into_iter()
+        .filter_map(|(key, part, test)| Some(clause(key, part, Test::of(test.as_ref()?))));
     let others = [
-        ("gateways", json!(entry.gateways.as_ref().filter(|gateways| !gateways.is_empty()))),
+        (
+            "gateways",
+            json!(entry.gateways.as_ref().filter(|gateways| !gateways.is_empty())),
+        ),
         ("ignoreUriCase", json!(entry.ignore_uri_case.filter(|on| *on))),
         ("port", json!(entry.port.filter(|port| *port != 0))),
         ("sourceNamespace", json!(set(&entry.source_namespace))),
     ];
     let others = others.into_iter().filter(|(_, value)| !value.is_null());
-    Match { name: set(&entry.name).map(str::to_owned), clauses: Vec::new() }
-        // Every request has these parts.
-        .and(texts.filter(|clause| clause.test != Test::Present))?
-        .and(by_name(field, "headers", &entry.headers, Part::Header, Test::of))?
-        .and(by_name(field, "withoutHeaders", &entry.without_headers, Part::WithoutHeader, Test::of))?
-        .and(by_name(field, "queryParams", &entry.query_params, Part::Query, Test::of))?
-        .and(labels(field, &entry.source_labels))?
-        .and(others.map(|(key, value)| clause(key, Part::Other(key, value), Test::Present)))
+    Match {
+        name: set(&entry.name).map(str::to_owned),
+        clauses: Vec::new(),
+    }
+    // Every request has these parts.
+    .and(texts.filter(|clause| clause.test != Test::Present))?
+    .and(by_name(field, "headers", &entry.headers, Part::Header, Test::of))?
+    .and(by_name(
+        field,
+        "withoutHeaders",
+        &entry.without_headers,
+        Part::WithoutHeader,
+        Test::of,
+    ))?
+    .and(by_name(
+        field,
+        "queryParams",
+        &entry.query_params,
+        Part::Query,
+        Test::of,
+    ))?
+    .and(labels(field, &entry.source_labels))?
+    .and(others.map(|(key, value)| clause(key, Part::Other(key, value), Test::Present)))
 }
 
 /// Those among `requests` that meet any of `entries`.
@@ -180,7 +227,9 @@ pub(super) fn audience(entries: &[AnalysisMatch], requests: &[Match]) -> Result<
 }
 
 fn labels(field: &str, labels: &Option<BTreeMap<String, String>>) -> Vec<Clause> {
-    by_name(field, "sourceLabels", labels, Part::SourceLabel, |value| Test::Exact(value.clone()))
+    by_name(field, "sourceLabels", labels, Part::SourceLabel, |value| {
+        Test::Exact(value.clone())
+    })
 }
 
 fn by_name<T>(

@@ -46,8 +46,15 @@ use crate::{
 };
 
 /// The fields that say where traffic is routed.
-const ROUTING: [&str; 7] =
-    ["targetRef", "provider", "service", "existingRoutes", "ingressRef", "routeRef", "upstreamRef"];
+const ROUTING: [&str; 7] = [
+    "targetRef",
+    "provider",
+    "service",
+    "existingRoutes",
+    "ingressRef",
+    "routeRef",
+    "upstreamRef",
+];
 
 /// Everything that a Canary asks for, in a form that can be carried out.
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +120,10 @@ pub struct SpecError {
 impl SpecError {
     /// An error in `field`.
     pub fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
-        Self { field: field.into(), problem: problem.to_string() }
+        Self {
+            field: field.into(),
+            problem: problem.to_string(),
+        }
     }
 }
 
@@ -137,7 +147,11 @@ impl Plan {
         fields["analysis"] = analysis_in(spec).clone();
         support::keep_what_is_read(&mut fields, binding.traffic_mode, choice, &router, &mut warnings)?;
         // A field that was removed has left a warning, so without one there is nothing to decode again.
-        let spec = if warnings.is_empty() { written } else { decode_canary(&fields)? };
+        let spec = if warnings.is_empty() {
+            written
+        } else {
+            decode_canary(&fields)?
+        };
         let binding = binding.with_routes(&spec)?;
         let service = ServicePlan::new(&spec, &binding)?;
         let rules = Rules::new(&spec, defaults, &binding, &router, &mut warnings)?;
@@ -145,12 +159,24 @@ impl Plan {
         (router.validate)(&routing)?;
 
         let analysis = spec.analysis.as_ref();
-        let metrics = analysis.and_then(|analysis| analysis.metrics.as_deref()).unwrap_or_default();
+        let metrics = analysis
+            .and_then(|analysis| analysis.metrics.as_deref())
+            .unwrap_or_default();
         Ok(Self {
-            scaler: if binding.kind == TargetKind::Deployment { spec.autoscaler_ref.clone() } else { None },
+            scaler: if binding.kind == TargetKind::Deployment {
+                spec.autoscaler_ref.clone()
+            } else {
+                None
+            },
             scaler_problem: None,
-            hooks: hooks::validate(analysis.and_then(|it| it.webhooks.as_deref()).unwrap_or_default(), &mut warnings)?,
-            jobs: jobs::validate(analysis.and_then(|it| it.jobs.as_deref()).unwrap_or_default(), rules.skip_analysis)?,
+            hooks: hooks::validate(
+                analysis.and_then(|it| it.webhooks.as_deref()).unwrap_or_default(),
+                &mut warnings,
+            )?,
+            jobs: jobs::validate(
+                analysis.and_then(|it| it.jobs.as_deref()).unwrap_or_default(),
+                rules.skip_analysis,
+            )?,
             checks: checks::validate(metrics, &rules, &mut warnings)?,
             metrics_server: match set(&spec.metrics_server) {
                 Some(text) => {
@@ -192,7 +218,10 @@ impl Plan {
         for field in ["drain", "maxCanaryReplicas", "jobs", "split"] {
             last_good_spec["analysis"][field] = analysis[field].clone();
         }
-        for field in ROUTING.into_iter().chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"]) {
+        for field in ROUTING
+            .into_iter()
+            .chain(["autoscalerRef", "progressDeadlineSeconds", "kstatus"])
+        {
             last_good_spec[field] = spec[field].clone();
         }
         without_nulls(&last_good_spec)
@@ -203,7 +232,11 @@ impl Plan {
         let mut spec = spec.as_object().cloned().unwrap_or_default();
         spec.extend(ROUTING.map(|field| (field.to_owned(), last_good_spec[field].clone())));
         let split = json!(binding.traffic_mode.shares_replicas().then_some(SplitBy::Pods));
-        let field = if spec.get("analysis").is_none_or(Value::is_null) { "canaryAnalysis" } else { "analysis" };
+        let field = if spec.get("analysis").is_none_or(Value::is_null) {
+            "canaryAnalysis"
+        } else {
+            "analysis"
+        };
         match spec.get_mut(field).and_then(Value::as_object_mut) {
             Some(analysis) => drop(analysis.insert("split".to_owned(), split)),
             // With no analysis, every release skips it.
@@ -222,13 +255,19 @@ impl Plan {
 
     /// Reads the address of a backend. The error leaves the text out, since it may hold credentials.
     pub fn http_url(text: &str) -> Result<Url, &'static str> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         url.ok_or("must be a URL that starts with http:// or https://")
     }
 }
 
 fn analysis_in(spec: &Value) -> &Value {
-    if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] }
+    if spec["analysis"].is_null() {
+        &spec["canaryAnalysis"]
+    } else {
+        &spec["analysis"]
+    }
 }
 
 fn decode<T: DeserializeOwned>(spec: &Value) -> Result<T, SpecError> {
@@ -245,7 +284,10 @@ fn decode_canary(spec: &Value) -> Result<CanarySpec, SpecError> {
 }
 
 fn optional_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, SpecError> {
-    set(text).map(duration::parse).transpose().map_err(|error| SpecError::invalid(field, error))
+    set(text)
+        .map(duration::parse)
+        .transpose()
+        .map_err(|error| SpecError::invalid(field, error))
 }
 
 fn is_dns_label(text: &str) -> bool {

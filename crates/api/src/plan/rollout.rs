@@ -49,9 +49,15 @@ impl GroupPlan {
                     return Err(SpecError::invalid(format!("{field}.canaries"), problem));
                 }
             }
-            let expressions = wave.selector.iter().flat_map(|selector| selector.match_expressions.iter().flatten());
+            let expressions = wave
+                .selector
+                .iter()
+                .flat_map(|selector| selector.match_expressions.iter().flatten());
             if let Some((index, problem)) = expressions.enumerate().find_map(|(at, it)| Some((at, it.problem()?))) {
-                return Err(SpecError::invalid(format!("{field}.selector.matchExpressions[{index}].values"), problem));
+                return Err(SpecError::invalid(
+                    format!("{field}.selector.matchExpressions[{index}].values"),
+                    problem,
+                ));
             }
         }
         Ok(Self {
@@ -69,7 +75,9 @@ impl Waves {
             for name in wave.canaries.into_iter().flatten() {
                 waves.named.entry(name).or_insert(number);
             }
-            waves.selectors.extend(wave.selector.map(|selector| (number, selector.into_kube())));
+            waves
+                .selectors
+                .extend(wave.selector.map(|selector| (number, selector.into_kube())));
         }
         waves
     }
@@ -83,7 +91,10 @@ impl Waves {
             return None;
         }
         let labels = labels.to_map();
-        self.selectors.iter().find(|(_, selector)| selector.matches(&labels)).map(|(wave, _)| *wave)
+        self.selectors
+            .iter()
+            .find(|(_, selector)| selector.matches(&labels))
+            .map(|(wave, _)| *wave)
     }
 
     /// The Canaries that must exist, with their waves.
@@ -95,7 +106,12 @@ impl Waves {
 impl LabelSelector {
     fn into_kube(self) -> KubeSelector {
         let mut selector = KubeSelector::from_iter(self.match_labels.unwrap_or_default());
-        selector.extend(self.match_expressions.into_iter().flatten().map(LabelExpression::into_kube));
+        selector.extend(
+            self.match_expressions
+                .into_iter()
+                .flatten()
+                .map(LabelExpression::into_kube),
+        );
         selector
     }
 }
@@ -118,7 +134,11 @@ impl LabelExpression {
 
     fn problem(&self) -> Option<String> {
         let has_values = self.values.as_ref().is_some_and(|values| !values.is_empty());
-        let demand = if has_values { "must be left out" } else { "needs a value" };
+        let demand = if has_values {
+            "must be left out"
+        } else {
+            "needs a value"
+        };
         (has_values != self.takes_values()).then(|| format!("{demand} with the operator {}", self.operator))
     }
 }
@@ -154,9 +174,15 @@ mod tests {
         for (spec, field) in [
             (json!({"waves": [web, web]}), "spec.waves[1].canaries"),
             (json!({"waves": [web, {}]}), "spec.waves[1]"),
-            (json!({"waves": [web, empty]}), "spec.waves[1].selector.matchExpressions[0].values"),
+            (
+                json!({"waves": [web, empty]}),
+                "spec.waves[1].selector.matchExpressions[0].values",
+            ),
             (json!({"waves": [web], "settle": "soon"}), "spec.settle"),
-            (json!({"waves": [web], "windows": [{"timeZone": "Mars"}]}), "spec.windows[0].timeZone"),
+            (
+                json!({"waves": [web], "windows": [{"timeZone": "Mars"}]}),
+                "spec.windows[0].timeZone",
+            ),
         ] {
             assert_eq!(GroupPlan::new(&spec).unwrap_err().field, field);
             assert_eq!(Waves::of(&spec).find("web", &Labels::default()), Some(1));

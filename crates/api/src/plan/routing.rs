@@ -42,7 +42,11 @@ pub struct Routing {
 
 impl RouterChoice {
     pub(super) fn new(binding: &Binding, spec: &CanarySpec) -> Self {
-        let provider = if binding.traffic_mode.is_by_pods() { Provider::Kubernetes } else { binding.provider };
+        let provider = if binding.traffic_mode.is_by_pods() {
+            Provider::Kubernetes
+        } else {
+            binding.provider
+        };
         let protocol = spec.service.as_ref().and_then(|service| set(&service.app_protocol));
         Self {
             provider,
@@ -57,10 +61,14 @@ impl Routing {
         let service = spec.service.clone().unwrap_or_default();
         let analysis = spec.analysis.as_ref();
         let requests = matching::requests(service.r#match.as_deref().unwrap_or_default())?;
-        let audience =
-            matching::audience(analysis.and_then(|it| it.r#match.as_deref()).unwrap_or_default(), &requests)?;
+        let audience = matching::audience(
+            analysis.and_then(|it| it.r#match.as_deref()).unwrap_or_default(),
+            &requests,
+        )?;
         let affinity = analysis.and_then(|it| it.session_affinity.as_ref());
-        let affinity = affinity.map(|affinity| Affinity::new(affinity, rules.interval)).transpose()?;
+        let affinity = affinity
+            .map(|affinity| Affinity::new(affinity, rules.interval))
+            .transpose()?;
         if affinity.is_some() {
             // Affinity adds a test of the Cookie header, which must not clash with the user's own.
             for request in &requests {
@@ -70,7 +78,10 @@ impl Routing {
         Ok(Self {
             choice,
             audience_is_weighted: !audience.is_empty() && matches!(rules.strategy, Strategy::Weighted(_)),
-            mirror_share: analysis.and_then(|it| it.mirror_weight).filter(|share| *share > 0).map(Percent::clamped),
+            mirror_share: analysis
+                .and_then(|it| it.mirror_weight)
+                .filter(|share| *share > 0)
+                .map(Percent::clamped),
             upstream: spec.upstream_ref.clone(),
             service,
             requests,
@@ -81,11 +92,17 @@ impl Routing {
 
     /// Refuses the first condition for which `translate` returns `None`. To leave it out would widen the match.
     pub fn expressible<T>(&self, translate: impl Fn(&Clause) -> Option<T>) -> Result<(), SpecError> {
-        let mut clauses = self.requests.iter().chain(&self.audience).flat_map(|entry| &entry.clauses);
-        clauses.find(|clause| translate(clause).is_none()).map_or(Ok(()), |clause| {
-            let problem = format!("provider {} cannot express this condition", self.choice.provider);
-            Err(SpecError::invalid(&clause.field, problem))
-        })
+        let mut clauses = self
+            .requests
+            .iter()
+            .chain(&self.audience)
+            .flat_map(|entry| &entry.clauses);
+        clauses
+            .find(|clause| translate(clause).is_none())
+            .map_or(Ok(()), |clause| {
+                let problem = format!("provider {} cannot express this condition", self.choice.provider);
+                Err(SpecError::invalid(&clause.field, problem))
+            })
     }
 
     /// Reads `text`, which is the field `spec.service.<field>`, as a duration.

@@ -81,7 +81,9 @@ impl Rules {
     pub(super) fn new(
         spec: &CanarySpec,
         defaults: &Defaults,
-        Binding { provider, traffic_mode, .. }: &Binding,
+        Binding {
+            provider, traffic_mode, ..
+        }: &Binding,
         &Capabilities { weights, lag, .. }: &Capabilities,
         warnings: &mut Vec<String>,
     ) -> Result<Self, SpecError> {
@@ -92,9 +94,16 @@ impl Rules {
             (_, Some(_)) => Exposure::Sticky,
             _ => Exposure::Everyone,
         };
-        let mirrored = analysis.mirror_weight.filter(|share| *share > 0).map_or(Percent::ALL, Percent::clamped);
+        let mirrored = analysis
+            .mirror_weight
+            .filter(|share| *share > 0)
+            .map_or(Percent::ALL, Percent::clamped);
         let steps = |warnings: &mut _| Steps::read(&analysis, defaults.min_interval, warnings);
-        let iterations = if traffic_mode.is_by_pods() && skip_analysis { None } else { positive(analysis.iterations) };
+        let iterations = if traffic_mode.is_by_pods() && skip_analysis {
+            None
+        } else {
+            positive(analysis.iterations)
+        };
         let strategy = match iterations {
             Some(_) if traffic_mode.is_by_pods() => {
                 let problem = "cannot be used with a split by pods, which needs stepWeight or stepWeights";
@@ -110,16 +119,25 @@ impl Rules {
                 return Err(SpecError::invalid("spec.analysis.steps", problem));
             }
             None => {
-                warnings.push(format!("Progressive traffic is not supported when using the {provider} provider"));
+                warnings.push(format!(
+                    "Progressive traffic is not supported when using the {provider} provider"
+                ));
                 warnings.push(format!("Setting canaryAnalysis.iterations: {DEFAULT_ITERATIONS}"));
                 Strategy::BlueGreen(DEFAULT_ITERATIONS)
             }
         };
         let returns_in_steps = weights && !skip_analysis;
-        let return_step = if returns_in_steps { return_step(analysis.step_weight_promotion)? } else { Percent::ALL };
+        let return_step = if returns_in_steps {
+            return_step(analysis.step_weight_promotion)?
+        } else {
+            Percent::ALL
+        };
         let deadline =
             u32::try_from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS)).map_err(|_| {
-                SpecError::invalid("spec.progressDeadlineSeconds", format!("must be from 0 to {}", u32::MAX))
+                SpecError::invalid(
+                    "spec.progressDeadlineSeconds",
+                    format!("must be from 0 to {}", u32::MAX),
+                )
             })?;
         let drain = optional_duration("spec.analysis.drain", &analysis.drain)?.or(defaults.drain);
         let approvals = analysis.approvals.unwrap_or_default();
@@ -129,7 +147,10 @@ impl Rules {
         let is_deployment = spec.target_ref.kind == TargetKind::Deployment;
         Ok(Self {
             approvals,
-            rollback_window: spec.rollback_window.and_then(|count| count.try_into().ok()).unwrap_or(0),
+            rollback_window: spec
+                .rollback_window
+                .and_then(|count| count.try_into().ok())
+                .unwrap_or(0),
             windows: Windows::new(spec.windows.as_deref().unwrap_or_default())?,
             strategy,
             skip_analysis,
@@ -145,7 +166,11 @@ impl Rules {
             warm_up: optional_duration("spec.analysis.warmUp", &analysis.warm_up)?.unwrap_or_default(),
             deadline: Duration::from_secs(deadline.into()),
             stable_ready: analysis.primary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
-            ceiling: if is_deployment { positive(analysis.max_canary_replicas) } else { None },
+            ceiling: if is_deployment {
+                positive(analysis.max_canary_replicas)
+            } else {
+                None
+            },
             candidate_ready: analysis.canary_ready_threshold.map_or(Percent::ALL, Percent::clamped),
         })
     }
@@ -155,7 +180,10 @@ fn return_step(step: Option<i64>) -> Result<Percent, SpecError> {
     match step {
         None | Some(0) => Ok(Percent::ALL),
         Some(step) if step > 0 => Ok(Percent::clamped(step)),
-        Some(_) => Err(SpecError::invalid("spec.analysis.stepWeightPromotion", "must not be negative")),
+        Some(_) => Err(SpecError::invalid(
+            "spec.analysis.stepWeightPromotion",
+            "must not be negative",
+        )),
     }
 }
 

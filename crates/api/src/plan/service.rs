@@ -53,7 +53,10 @@ impl ServicePlan {
     pub(super) fn new(spec: &CanarySpec, binding: &Binding) -> Result<Self, SpecError> {
         // Knative makes the Services, and listens on this port. Where there are none, nothing reads it.
         let is_not_ours = binding.is_knative() || !binding.traffic_mode.has_services();
-        let placeholder = ServiceSpec { port: 80, ..ServiceSpec::default() };
+        let placeholder = ServiceSpec {
+            port: 80,
+            ..ServiceSpec::default()
+        };
         let service = match &spec.service {
             _ if is_not_ours => &placeholder,
             Some(service) if service.port != 0 => service,
@@ -62,9 +65,9 @@ impl ServicePlan {
         let number = port_number("spec.service.port", service.port)?;
         let target = match &service.target_port {
             Some(IntOrString::String(name)) if !name.is_empty() => Some(IntOrString::String(name.clone())),
-            Some(IntOrString::Int(port)) if *port != 0 => {
-                Some(IntOrString::Int(port_number("spec.service.targetPort", (*port).into())?.get().into()))
-            }
+            Some(IntOrString::Int(port)) if *port != 0 => Some(IntOrString::Int(
+                port_number("spec.service.targetPort", (*port).into())?.get().into(),
+            )),
             _ => None,
         };
         let unmanaged = service.unmanaged_metadata.clone().unwrap_or_default();
@@ -90,7 +93,11 @@ impl ServicePlan {
 /// The main Service's name, if all three can be named after it.
 pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
     // A Service target is the main Service.
-    let service = if spec.target_ref.kind == TargetKind::Service { None } else { spec.service.as_ref() };
+    let service = if spec.target_ref.kind == TargetKind::Service {
+        None
+    } else {
+        spec.service.as_ref()
+    };
     let (field, name) = match service.and_then(|service| set(&service.name)) {
         Some(name) => ("spec.service.name", name),
         None => ("spec.targetRef.name", spec.target_ref.name.as_str()),
@@ -99,7 +106,10 @@ pub(super) fn name(spec: &CanarySpec) -> Result<String, SpecError> {
         return Ok(name.to_owned());
     }
     let advice = format!("set spec.service.name to at most {LONGEST_NAME} lower-case letters, digits and hyphens");
-    Err(SpecError::invalid(field, format!("Services cannot be named after {name:?}; {advice}")))
+    Err(SpecError::invalid(
+        field,
+        format!("Services cannot be named after {name:?}; {advice}"),
+    ))
 }
 
 fn port_number(field: &str, port: i64) -> Result<NonZeroU16, SpecError> {
@@ -109,10 +119,21 @@ fn port_number(field: &str, port: i64) -> Result<NonZeroU16, SpecError> {
 
 fn metadata(field: &str, custom: &Option<CustomMetadata>) -> Result<Metadata, SpecError> {
     let CustomMetadata { labels, annotations } = custom.clone().unwrap_or_default();
-    let metadata = Metadata { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };
+    let metadata = Metadata {
+        labels: labels.unwrap_or_default(),
+        annotations: annotations.unwrap_or_default(),
+    };
     // serin trusts its own keys to say who owns an object and what to restore, so a spec may not set them.
-    match metadata.labels.keys().chain(metadata.annotations.keys()).find(|key| key.starts_with("serin.dev/")) {
-        Some(key) => Err(SpecError::invalid(format!("spec.service.{field}"), format!("the key {key} is reserved"))),
+    match metadata
+        .labels
+        .keys()
+        .chain(metadata.annotations.keys())
+        .find(|key| key.starts_with("serin.dev/"))
+    {
+        Some(key) => Err(SpecError::invalid(
+            format!("spec.service.{field}"),
+            format!("the key {key} is reserved"),
+        )),
         None => Ok(metadata),
     }
 }

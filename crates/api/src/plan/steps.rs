@@ -55,20 +55,32 @@ impl Steps {
         let (field, weights) = match (analysis.step_weight, &analysis.step_weights, &analysis.steps) {
             (.., Some(steps)) => ("steps", steps.iter().map(|step| step.weight).collect()),
             (Some(step), list, _) if step > 0 => {
-                let max = list.as_ref().and_then(|list| list.last().copied()).or(analysis.max_weight);
+                let max = list
+                    .as_ref()
+                    .and_then(|list| list.last().copied())
+                    .or(analysis.max_weight);
                 let max = max.filter(|max| *max > 0).map_or(100, |max| max.min(100));
-                ("stepWeight", (1..max).filter(|weight| weight % step == 0).chain([max]).collect())
+                (
+                    "stepWeight",
+                    (1..max).filter(|weight| weight % step == 0).chain([max]).collect(),
+                )
             }
             (_, Some(list), _) => ("stepWeights", list.clone()),
             (None, None, _) if analysis.iterations.is_some() => ("iterations", Vec::new()),
             _ => ("stepWeight", Vec::new()),
         };
         let is_list = matches!(field, "stepWeights" | "steps");
-        let problem = if is_list { "must be a rising list of weights above 0" } else { "must be above 0" };
+        let problem = if is_list {
+            "must be a rising list of weights above 0"
+        } else {
+            "must be above 0"
+        };
         let steps = Self::new(&weights).ok_or_else(|| SpecError::invalid(format!("spec.analysis.{field}"), problem))?;
         let pauses = analysis.steps.iter().flatten().enumerate().map(|(index, step)| {
             let field = format!("spec.analysis.steps[{index}].pause");
-            set(&step.pause).map(|text| Pause::read(&field, text, floor, warnings)).transpose()
+            set(&step.pause)
+                .map(|text| Pause::read(&field, text, floor, warnings))
+                .transpose()
         });
         Ok(steps.with_pauses(pauses.collect::<Result<Vec<_>, _>>()?))
     }

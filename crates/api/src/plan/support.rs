@@ -93,14 +93,24 @@ pub(super) fn check_workload_fields(spec: &CanarySpec, warnings: &mut Vec<String
     let service = spec.service.clone().unwrap_or_default();
     let ceiling = spec.analysis.as_ref().and_then(|analysis| analysis.max_canary_replicas);
     let in_place = kind == TargetKind::StatefulSet;
-    let pods_may_be_down = spec.analysis.as_ref().and_then(|it| it.canary_ready_threshold).is_some_and(|it| it < 100);
+    let pods_may_be_down = spec
+        .analysis
+        .as_ref()
+        .and_then(|it| it.canary_ready_threshold)
+        .is_some_and(|it| it < 100);
     let ignored = [
         ("spec.service", in_place && spec.service.is_some()),
         ("spec.analysis.canaryReadyThreshold", in_place && pods_may_be_down),
         ("spec.autoscalerRef", unscaled && spec.autoscaler_ref.is_some()),
         ("spec.analysis.maxCanaryReplicas", unscaled && ceiling.is_some()),
-        ("spec.service.name", is_service && set(&service.name).is_some_and(|name| name != spec.target_ref.name)),
-        ("spec.service.portDiscovery", is_service && service.port_discovery == Some(true)),
+        (
+            "spec.service.name",
+            is_service && set(&service.name).is_some_and(|name| name != spec.target_ref.name),
+        ),
+        (
+            "spec.service.portDiscovery",
+            is_service && service.port_discovery == Some(true),
+        ),
         ("spec.service.headless", is_service && service.headless == Some(true)),
         ("spec.service.primary", is_service && service.primary.is_some()),
         ("spec.service.canary", is_service && service.canary.is_some()),
@@ -126,18 +136,29 @@ pub(super) fn keep_what_is_read(
         _ => format!("provider {provider}"),
     };
     if let Some(Field(path)) = router.needs.filter(|field| !field.is_set(spec)) {
-        return Err(SpecError::invalid(format!("spec.{path}"), format!("is required with {name}")));
+        return Err(SpecError::invalid(
+            format!("spec.{path}"),
+            format!("is required with {name}"),
+        ));
     }
     // Ignoring the field would leave the user's routes unsplit, with no sign of it.
     if !reads(Field::EXISTING_ROUTES) && choice.existing {
-        return Err(SpecError::invalid("spec.existingRoutes", format!("needs Gateway API or Istio, not {name}")));
+        return Err(SpecError::invalid(
+            "spec.existingRoutes",
+            format!("needs Gateway API or Istio, not {name}"),
+        ));
     }
     if !reads(Field::AUDIENCE) && Field::AUDIENCE.take(spec) {
         // Going on would give everyone the version that only matching requests were to see.
         if router.weights {
-            return Err(SpecError::invalid("spec.analysis.match", format!("requests cannot be matched with {name}")));
+            return Err(SpecError::invalid(
+                "spec.analysis.match",
+                format!("requests cannot be matched with {name}"),
+            ));
         }
-        warnings.push(format!("A/B testing is not supported when using the {provider} provider"));
+        warnings.push(format!(
+            "A/B testing is not supported when using the {provider} provider"
+        ));
     }
 
     let mut ignore = |spec: &mut Value, field: Field, because: &str| {
@@ -145,12 +166,17 @@ pub(super) fn keep_what_is_read(
             warnings.push(format!("spec.{} has no effect with {because}", field.0));
         }
     };
-    Field::ALL.iter().filter(|field| !reads(**field)).for_each(|field| ignore(spec, *field, &name));
+    Field::ALL
+        .iter()
+        .filter(|field| !reads(**field))
+        .for_each(|field| ignore(spec, *field, &name));
     if !router.weights || traffic_mode.is_by_pods() {
         ignore(spec, Field("analysis.stepWeightPromotion"), &name);
     }
     if Field::AUDIENCE.is_set(spec) {
-        [Field::MIRROR, Field::AFFINITY].into_iter().for_each(|field| ignore(spec, field, "spec.analysis.match"));
+        [Field::MIRROR, Field::AFFINITY]
+            .into_iter()
+            .for_each(|field| ignore(spec, field, "spec.analysis.match"));
     }
     if Field("analysis.iterations").is_set(spec) {
         ignore(spec, Field::AFFINITY, "spec.analysis.iterations");

@@ -44,7 +44,9 @@ fn plan(edits: Value) -> Plan {
 }
 
 fn weights(analysis: Value) -> Vec<u32> {
-    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else { panic!("not weighted") };
+    let Strategy::Weighted(steps) = plan(json!({"analysis": analysis})).rules.strategy else {
+        panic!("not weighted")
+    };
     steps.weights().map(Percent::get).collect()
 }
 
@@ -54,7 +56,10 @@ fn steps_stop_at_the_maximum_weight() {
     assert_eq!(weights(json!({"stepWeight": 60, "maxWeight": 50})), [50]);
     assert_eq!(weights(json!({"stepWeight": 50, "maxWeight": 250})), [50, 100]);
     assert_eq!(weights(json!({"stepWeight": 40})), [40, 80, 100]);
-    assert_eq!(weights(json!({"stepWeights": [1, 10, 120, 130], "maxWeight": 5})), [1, 10, 100]);
+    assert_eq!(
+        weights(json!({"stepWeights": [1, 10, 120, 130], "maxWeight": 5})),
+        [1, 10, 100]
+    );
 }
 
 #[test]
@@ -69,28 +74,64 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
     let cases = [
         (json!({"service": null}), "spec.service.port: is required"),
         (json!({"service": {"port": 0}}), "spec.service.port: is required"),
-        (json!({"service": {"port": 70000}}), "spec.service.port: must be from 1 to 65535"),
-        (json!({"service": {"port": 80, "name": "a.b"}}), "spec.service.name: Services cannot be named"),
+        (
+            json!({"service": {"port": 70000}}),
+            "spec.service.port: must be from 1 to 65535",
+        ),
+        (
+            json!({"service": {"port": 80, "name": "a.b"}}),
+            "spec.service.name: Services cannot be named",
+        ),
         (
             json!({"service": {"port": 80, "apex": {"annotations": {"serin.dev/original": ""}}}}),
             "spec.service.apex: the key",
         ),
         (json!({"analysis": {"stepWeight": 2.5}}), "spec.analysis.stepWeight: "),
-        (json!({"analysis": {"stepWeight": 0}}), "spec.analysis.stepWeight: must be above 0"),
-        (json!({"analysis": {"iterations": -1}}), "spec.analysis.iterations: must be above 0"),
-        (json!({"analysis": {"stepWeights": []}}), "spec.analysis.stepWeights: must be a rising list"),
-        (json!({"analysis": {"stepWeights": [0, 5]}}), "spec.analysis.stepWeights: must be a rising list"),
-        (json!({"analysis": {"stepWeights": [5, 5]}}), "spec.analysis.stepWeights: must be a rising list"),
-        (json!({"analysis": {"stepWeight": 5, "stepWeightPromotion": -1}}), "spec.analysis.stepWeightPromotion: "),
-        (json!({"analysis": {"stepWeight": 5, "drain": "soon"}}), "spec.analysis.drain: \"soon\" is not"),
+        (
+            json!({"analysis": {"stepWeight": 0}}),
+            "spec.analysis.stepWeight: must be above 0",
+        ),
+        (
+            json!({"analysis": {"iterations": -1}}),
+            "spec.analysis.iterations: must be above 0",
+        ),
+        (
+            json!({"analysis": {"stepWeights": []}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeights": [0, 5]}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeights": [5, 5]}}),
+            "spec.analysis.stepWeights: must be a rising list",
+        ),
+        (
+            json!({"analysis": {"stepWeight": 5, "stepWeightPromotion": -1}}),
+            "spec.analysis.stepWeightPromotion: ",
+        ),
+        (
+            json!({"analysis": {"stepWeight": 5, "drain": "soon"}}),
+            "spec.analysis.drain: \"soon\" is not",
+        ),
         (
             json!({"analysis": {"iterations": 5, "match": [{}]}}),
             "spec.analysis.match: requests cannot be matched with provider traefik",
         ),
         (json!({"progressDeadlineSeconds": -1}), "spec.progressDeadlineSeconds: "),
-        (json!({"metricsServer": "prometheus:9090"}), "spec.metricsServer: must be a URL"),
-        (metric(json!({"name": "errors"})), "spec.analysis.metrics[0].name: \"errors\" has no query"),
-        (metric(json!({"name": "request-duration", "interval": "1min"})), "spec.analysis.metrics[0].interval: "),
+        (
+            json!({"metricsServer": "prometheus:9090"}),
+            "spec.metricsServer: must be a URL",
+        ),
+        (
+            metric(json!({"name": "errors"})),
+            "spec.analysis.metrics[0].name: \"errors\" has no query",
+        ),
+        (
+            metric(json!({"name": "request-duration", "interval": "1min"})),
+            "spec.analysis.metrics[0].interval: ",
+        ),
         (
             metric(json!({"name": "request-success-rate", "failureCodes": [404, "4.."]})),
             "spec.analysis.metrics[0].failureCodes: \"4..\" is not an HTTP status",
@@ -103,21 +144,51 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
             json!({"analysis": {"stepWeight": 100, "metrics": [{"name": "request-duration", "compare": {}}]}}),
             "spec.analysis.metrics[0].compare: needs a step below 100",
         ),
-        (json!({"metricsAccess": {"labels": {"a=\"b\"} or x{c": "d"}}}), "spec.metricsAccess.labels: "),
-        (json!({"provider": "nginx"}), "spec.ingressRef: is required with provider nginx"),
-        (json!({"provider": "knative"}), "spec.targetRef: must be a Service of serving.knative.dev/v1"),
+        (
+            json!({"metricsAccess": {"labels": {"a=\"b\"} or x{c": "d"}}}),
+            "spec.metricsAccess.labels: ",
+        ),
+        (
+            json!({"provider": "nginx"}),
+            "spec.ingressRef: is required with provider nginx",
+        ),
+        (
+            json!({"provider": "knative"}),
+            "spec.targetRef: must be a Service of serving.knative.dev/v1",
+        ),
         (json!({"targetRef": knative}), "spec.provider: must be knative"),
-        (json!({"targetRef": knative, "provider": "knative", "autoscalerRef": scaler}), "spec.autoscalerRef: must be"),
-        (json!({"existingRoutes": [route]}), "spec.existingRoutes: needs Gateway API or Istio, not provider traefik"),
-        (json!({"provider": "istio", "existingRoutes": [route]}), "spec.existingRoutes[0].kind: provider istio cannot"),
-        (istio(json!({"iterations": 1, "match": [{"headers": {}}]})), "spec.analysis.match[0]: has no headers"),
+        (
+            json!({"targetRef": knative, "provider": "knative", "autoscalerRef": scaler}),
+            "spec.autoscalerRef: must be",
+        ),
+        (
+            json!({"existingRoutes": [route]}),
+            "spec.existingRoutes: needs Gateway API or Istio, not provider traefik",
+        ),
+        (
+            json!({"provider": "istio", "existingRoutes": [route]}),
+            "spec.existingRoutes[0].kind: provider istio cannot",
+        ),
+        (
+            istio(json!({"iterations": 1, "match": [{"headers": {}}]})),
+            "spec.analysis.match[0]: has no headers",
+        ),
         (
             istio(json!({"iterations": 1, "match": [{"headers": {"Cookie": {"exact": "b"}}}]})),
             "spec.analysis.match[0].headers.Cookie: tests the same thing as spec.service.match[0].headers.cookie",
         ),
-        (sticky(json!({"cookieName": "a"})), "spec.analysis.sessionAffinity: tests the same thing as spec.service"),
-        (sticky(json!({"cookieName": "a; Domain=x"})), "spec.analysis.sessionAffinity.cookieName: "),
-        (sticky(json!({"cookieName": "a", "path": "/\r\nX: y"})), "spec.analysis.sessionAffinity.path: "),
+        (
+            sticky(json!({"cookieName": "a"})),
+            "spec.analysis.sessionAffinity: tests the same thing as spec.service",
+        ),
+        (
+            sticky(json!({"cookieName": "a; Domain=x"})),
+            "spec.analysis.sessionAffinity.cookieName: ",
+        ),
+        (
+            sticky(json!({"cookieName": "a", "path": "/\r\nX: y"})),
+            "spec.analysis.sessionAffinity.path: ",
+        ),
         (
             sticky(json!({"cookieName": "a", "primaryCookieName": "a"})),
             "spec.analysis.sessionAffinity.primaryCookieName",
@@ -131,7 +202,11 @@ fn a_spec_that_cannot_work_is_refused_with_its_field() {
 
 #[test]
 fn steps_need_not_be_valid_where_they_are_not_taken() {
-    assert!(plan(json!({"skipAnalysis": true, "analysis": {"stepWeight": 0}})).rules.skip_analysis);
+    assert!(
+        plan(json!({"skipAnalysis": true, "analysis": {"stepWeight": 0}}))
+            .rules
+            .skip_analysis
+    );
     let plain = plan(json!({"provider": "kubernetes", "analysis": {"stepWeights": []}}));
     assert_eq!(plain.rules.strategy, Strategy::BlueGreen(10.try_into().unwrap()));
     assert_eq!(plain.warnings[1], "Setting canaryAnalysis.iterations: 10");
@@ -142,14 +217,21 @@ fn an_interval_that_is_too_short_or_unreadable_is_replaced_with_a_warning() {
     for (text, seconds) in [("5s", 10), ("5min", 60)] {
         let plan = plan(json!({"analysis": {"stepWeight": 5, "interval": text}}));
         assert_eq!(plan.rules.interval, Duration::from_secs(seconds));
-        assert!(plan.warnings[0].starts_with("spec.analysis.interval: "), "{:?}", plan.warnings);
+        assert!(
+            plan.warnings[0].starts_with("spec.analysis.interval: "),
+            "{:?}",
+            plan.warnings
+        );
     }
 }
 
 #[test]
 fn a_field_that_the_router_ignores_is_named() {
     let plan = plan(json!({"service": {"port": 80, "hosts": ["a"], "gateways": [], "timeout": ""}}));
-    assert_eq!(plan.warnings, ["spec.service.hosts has no effect with provider traefik"]);
+    assert_eq!(
+        plan.warnings,
+        ["spec.service.hosts has no effect with provider traefik"]
+    );
 }
 
 #[test]
@@ -162,8 +244,14 @@ fn the_old_threshold_is_a_minimum_for_success_and_a_maximum_for_duration() {
     let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": metrics}}));
     let bounds: Vec<_> = plan.checks.into_iter().map(|check| check.criterion).collect();
     let expected = [(Some(99.0), None), (None, Some(500.0)), (None, None)];
-    assert_eq!(bounds, expected.map(|(min, max)| Criterion::Bounds(Bounds { min, max })));
-    assert_eq!(plan.warnings, ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]);
+    assert_eq!(
+        bounds,
+        expected.map(|(min, max)| Criterion::Bounds(Bounds { min, max }))
+    );
+    assert_eq!(
+        plan.warnings,
+        ["spec.analysis.metrics[2] (request-duration) sets no bound; give it a thresholdRange"]
+    );
 }
 
 #[test]
@@ -175,7 +263,10 @@ fn a_release_under_way_keeps_its_target_service_and_router() {
         json!({"provider": "kubernetes", "service": {"port": 80, "name": "new"}, "analysis": {"stepWeight": 5}});
     let with_binding = plan(Plan::with_binding(&edited, &Plan::last_good_spec(&began), &binding));
     assert_eq!(with_binding.binding, binding);
-    assert_eq!(with_binding.rules.strategy, plan(json!({"analysis": {"stepWeight": 5}})).rules.strategy);
+    assert_eq!(
+        with_binding.rules.strategy,
+        plan(json!({"analysis": {"stepWeight": 5}})).rules.strategy
+    );
 }
 
 #[test]
@@ -195,7 +286,10 @@ fn a_match_wins_over_a_mirror_and_affinity() {
 fn a_mirror_that_the_router_lacks_is_skipped_with_a_warning() {
     let plan = plan(json!({"analysis": {"stepWeight": 5, "mirror": true}}));
     assert_eq!(plan.rules.mirror, None);
-    assert_eq!(plan.warnings, ["spec.analysis.mirror has no effect with provider traefik"]);
+    assert_eq!(
+        plan.warnings,
+        ["spec.analysis.mirror has no effect with provider traefik"]
+    );
 }
 
 #[test]
@@ -203,20 +297,36 @@ fn a_cookie_is_new_for_each_run_and_expires_with_the_attributes_that_it_was_set_
     let affinity = json!({"cookieName": "a.b", "maxAge": 0, "domain": "shop.test", "path": "/", "secure": true});
     let plan = plan(json!({"provider": "istio", "analysis": {"stepWeight": 5, "sessionAffinity": affinity}}));
     let affinity = plan.routing.affinity.unwrap();
-    let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+    let owner = Owner {
+        namespace: "shop".into(),
+        name: "web".into(),
+        uid: "1".into(),
+        by_label: false,
+    };
     let cookie = |run| affinity.cookie(&owner, run, Side::Candidate).unwrap();
     assert_eq!(cookie(2), "a.b=caipbljdig");
     assert_ne!(cookie(2), cookie(3));
     assert_eq!(affinity.cookie(&owner, 2, Side::Stable), None);
-    assert_eq!(affinity.setting("c", Side::Candidate), "c; Max-Age=86400; Domain=shop.test; Path=/; Secure");
+    assert_eq!(
+        affinity.setting("c", Side::Candidate),
+        "c; Max-Age=86400; Domain=shop.test; Path=/; Secure"
+    );
     assert_eq!(affinity.expiry("c"), "c; Max-Age=-1; Domain=shop.test; Path=/; Secure");
 }
 
 #[test]
 fn an_inherited_cookie_lasts_for_its_own_run_and_must_be_plain() {
     let analysis = json!({"stepWeight": 5, "sessionAffinity": {"cookieName": "c"}});
-    let mut affinity = plan(json!({"provider": "istio", "analysis": analysis})).routing.affinity.unwrap();
-    let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+    let mut affinity = plan(json!({"provider": "istio", "analysis": analysis}))
+        .routing
+        .affinity
+        .unwrap();
+    let owner = Owner {
+        namespace: "shop".into(),
+        name: "web".into(),
+        uid: "1".into(),
+        by_label: false,
+    };
     affinity.inherit(2, &["other=a", "c=.*", "c=Flagger1"].map(String::from));
     assert_eq!(affinity.cookie(&owner, 2, Side::Candidate).unwrap(), "c=Flagger1");
     assert_ne!(affinity.cookie(&owner, 3, Side::Candidate).unwrap(), "c=Flagger1");
@@ -226,8 +336,14 @@ fn an_inherited_cookie_lasts_for_its_own_run_and_must_be_plain() {
 fn the_old_spelling_of_analysis_is_a_fallback_and_not_a_reason_to_skip() {
     let old = json!({"iterations": 3});
     let rules = plan(json!({"analysis": null, "canaryAnalysis": old})).rules;
-    assert_eq!((rules.skip_analysis, rules.strategy), (false, Strategy::BlueGreen(3.try_into().unwrap())));
-    assert!(matches!(plan(json!({"canaryAnalysis": old})).rules.strategy, Strategy::Weighted(_)));
+    assert_eq!(
+        (rules.skip_analysis, rules.strategy),
+        (false, Strategy::BlueGreen(3.try_into().unwrap()))
+    );
+    assert!(matches!(
+        plan(json!({"canaryAnalysis": old})).rules.strategy,
+        Strategy::Weighted(_)
+    ));
     assert!(plan(json!({"analysis": null})).rules.skip_analysis);
 }
 
@@ -239,8 +355,14 @@ fn the_last_good_spec_keeps_the_services_and_the_drain() {
         "analysis": {"stepWeight": 5, "drain": "42s", "metrics": [{"name": "request-duration"}]},
     });
     let (last_good_spec, whole) = (plan(Plan::last_good_spec(&spec)), plan(spec));
-    assert_eq!((last_good_spec.binding, last_good_spec.service), (whole.binding, whole.service));
-    assert_eq!((last_good_spec.rules.lag.drain, last_good_spec.checks), (Duration::from_secs(42), vec![]));
+    assert_eq!(
+        (last_good_spec.binding, last_good_spec.service),
+        (whole.binding, whole.service)
+    );
+    assert_eq!(
+        (last_good_spec.rules.lag.drain, last_good_spec.checks),
+        (Duration::from_secs(42), vec![])
+    );
 }
 
 #[test]
@@ -250,7 +372,10 @@ fn a_service_target_has_one_set_of_names_and_no_autoscaler() {
         "autoscalerRef": {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "name": "web"},
         "service": {"port": 80, "name": "other"},
     }));
-    assert_eq!(plan.binding.service_of(Side::Stable), plan.binding.workload(Side::Stable));
+    assert_eq!(
+        plan.binding.service_of(Side::Stable),
+        plan.binding.workload(Side::Stable)
+    );
     assert_eq!(plan.scaler, None);
     let ignored =
         ["spec.autoscalerRef", "spec.service.name"].map(|it| format!("{it} has no effect on a Service target"));
@@ -268,7 +393,10 @@ fn event_hooks_are_found_in_a_spec_that_is_invalid() {
 #[test]
 fn a_metric_with_no_window_or_bound_gets_a_minute_and_a_warning() {
     let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [{"name": "request-duration"}]}}));
-    let bounds = Bounds { min: None, max: Some(0.0) };
+    let bounds = Bounds {
+        min: None,
+        max: Some(0.0),
+    };
     assert_eq!(
         plan.checks[0].measure,
         Measure::Builtin(BuiltinMeasure::new(Builtin::RequestDuration, Duration::from_secs(60)))
@@ -292,7 +420,11 @@ fn templates_run_last_and_a_comparison_needs_no_bound_and_waits_for_data() {
         {"name": "request-success-rate", "compare": {}, "threshold": 90, "onNoData": "pass"},
     ]);
     let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": metrics}}));
-    let checks = Vec::from_iter(plan.checks.iter().map(|check| format!("{}: {:?}", check.label(), check.on_no_data)));
+    let checks = Vec::from_iter(
+        plan.checks
+            .iter()
+            .map(|check| format!("{}: {:?}", check.label(), check.on_no_data)),
+    );
     let expected = [
         "request-duration against the primary: Wait(1s)",
         "request-success-rate: Pass",
@@ -311,7 +443,11 @@ fn a_check_that_cannot_tell_a_bad_version_from_a_good_one_is_warned_of() {
         ("request-duration", json!({"min": 500}), "cannot fail on slow requests"),
     ] {
         let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [{"name": name, "thresholdRange": range}]}}));
-        assert!(matches!(&plan.warnings[..], [it] if it.contains(warning)), "{:?}", plan.warnings);
+        assert!(
+            matches!(&plan.warnings[..], [it] if it.contains(warning)),
+            "{:?}",
+            plan.warnings
+        );
     }
 }
 
@@ -323,12 +459,24 @@ fn a_release_is_unchecked_unless_a_metric_a_hook_or_a_job_can_fail_it() {
         ("metrics", json!([]), true),
         ("metrics", metric(true), true),
         ("metrics", metric(false), false),
-        ("webhooks", hook("rollout", json!({"cmd": "hey -z 1m http://web"})), true),
+        (
+            "webhooks",
+            hook("rollout", json!({"cmd": "hey -z 1m http://web"})),
+            true,
+        ),
         ("webhooks", hook("event", json!({})), true),
-        ("webhooks", hook("pre-rollout", json!({"type": "bash", "cmd": "curl http://web"})), false),
+        (
+            "webhooks",
+            hook("pre-rollout", json!({"type": "bash", "cmd": "curl http://web"})),
+            false,
+        ),
         ("jobs", json!([{"name": "a", "cronJob": "a"}]), false),
     ] {
-        assert_eq!(plan(json!({"analysis": {"stepWeight": 5, field: value}})).is_unchecked(), is_unchecked, "{value}");
+        assert_eq!(
+            plan(json!({"analysis": {"stepWeight": 5, field: value}})).is_unchecked(),
+            is_unchecked,
+            "{value}"
+        );
     }
 }
 
@@ -337,8 +485,18 @@ fn a_query_may_be_compared_and_have_its_requests_counted() {
     let metric =
         json!({"name": "orders", "query": "up", "compare": {"worse": "lower"}, "minRequests": 500, "delay": "1m"});
     let plan = plan(json!({"analysis": {"stepWeight": 5, "metrics": [metric]}}));
-    let checks = Vec::from_iter(plan.checks.iter().map(|check| (check.label(), check.delay.unwrap().as_secs())));
-    assert_eq!(checks, [("orders against the primary".into(), 60), ("orders requests".into(), 60)]);
+    let checks = Vec::from_iter(
+        plan.checks
+            .iter()
+            .map(|check| (check.label(), check.delay.unwrap().as_secs())),
+    );
+    assert_eq!(
+        checks,
+        [
+            ("orders against the primary".into(), 60),
+            ("orders requests".into(), 60)
+        ]
+    );
 }
 
 fn target(kind: &str) -> Value {
@@ -349,10 +507,22 @@ fn target(kind: &str) -> Value {
 fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
     let by_pods = json!({"split": "pods", "stepWeight": 20});
     for (edits, traffic_mode) in [
-        (json!({"provider": "kubernetes", "analysis": by_pods}), crate::TrafficMode::Endpoints),
-        (json!({"provider": "nginx", "analysis": by_pods}), crate::TrafficMode::Endpoints),
-        (json!({"service": null, "analysis": by_pods}), crate::TrafficMode::Workers),
-        (json!({"service": null, "targetRef": target("StatefulSet")}), crate::TrafficMode::StatefulSet),
+        (
+            json!({"provider": "kubernetes", "analysis": by_pods}),
+            crate::TrafficMode::Endpoints,
+        ),
+        (
+            json!({"provider": "nginx", "analysis": by_pods}),
+            crate::TrafficMode::Endpoints,
+        ),
+        (
+            json!({"service": null, "analysis": by_pods}),
+            crate::TrafficMode::Workers,
+        ),
+        (
+            json!({"service": null, "targetRef": target("StatefulSet")}),
+            crate::TrafficMode::StatefulSet,
+        ),
     ] {
         let plan = plan(edits);
         assert_eq!((plan.binding.traffic_mode, plan.warnings), (traffic_mode, vec![]));
@@ -362,22 +532,31 @@ fn a_split_by_pods_needs_no_router_and_workers_need_no_service() {
 
 #[test]
 fn a_split_by_pods_that_cannot_work_is_refused_with_the_reason() {
-    let error =
-        |kind, analysis| plan_with(json!({"targetRef": target(kind), "analysis": analysis})).unwrap_err().to_string();
+    let error = |kind, analysis| {
+        plan_with(json!({"targetRef": target(kind), "analysis": analysis}))
+            .unwrap_err()
+            .to_string()
+    };
     assert_eq!(
         error("DaemonSet", json!({"split": "pods", "stepWeight": 20})),
         "spec.analysis.split: must be removed: a DaemonSet has no replica count"
     );
     for (kind, split) in [("Deployment", json!("pods")), ("StatefulSet", Value::Null)] {
         let error = error(kind, json!({"split": split, "iterations": 3}));
-        assert!(error.starts_with("spec.analysis.iterations: cannot be used with a split by pods"), "{error}");
+        assert!(
+            error.starts_with("spec.analysis.iterations: cannot be used with a split by pods"),
+            "{error}"
+        );
     }
 }
 
 #[test]
 fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
     let plan = plan(json!({"provider": "istio", "analysis": {"split": "pods", "stepWeight": 20, "mirror": true}}));
-    assert_eq!(plan.warnings, ["spec.analysis.mirror has no effect with a split by pods"]);
+    assert_eq!(
+        plan.warnings,
+        ["spec.analysis.mirror has no effect with a split by pods"]
+    );
     assert_eq!(plan.rules.mirror, None);
 }
 
@@ -385,20 +564,31 @@ fn what_only_a_router_can_do_is_warned_of_in_a_split_by_pods() {
 fn each_step_has_its_own_pause_and_none_is_below_the_floor() {
     let steps = json!([{"weight": 5, "pause": "1s"}, {"weight": 20}, {"weight": 50, "pause": "manual"}, {"weight": 80, "pause": "1h"}]);
     let plan = plan(json!({"analysis": {"steps": steps}}));
-    let Strategy::Weighted(steps) = plan.rules.strategy else { panic!("not weighted") };
+    let Strategy::Weighted(steps) = plan.rules.strategy else {
+        panic!("not weighted")
+    };
     let seconds = |count| Some(Pause::For(Duration::from_secs(count)));
     assert_eq!(
         Vec::from_iter(steps.weights().map(|it| steps.pause_at(it))),
         [seconds(10), None, Some(Pause::Manual), seconds(3600)]
     );
-    assert_eq!(plan.warnings, ["spec.analysis.steps[0].pause: 1s is below --min-interval; using 10s"]);
+    assert_eq!(
+        plan.warnings,
+        ["spec.analysis.steps[0].pause: 1s is below --min-interval; using 10s"]
+    );
 }
 
 #[test]
 fn steps_that_cannot_be_taken_are_refused_and_never_dropped() {
     for (edits, field) in [
-        (json!({"analysis": {"steps": [{"weight": 50}, {"weight": 20}]}}), "spec.analysis.steps"),
-        (json!({"analysis": {"steps": [{"weight": 50, "pause": "Manual"}]}}), "spec.analysis.steps[0].pause"),
+        (
+            json!({"analysis": {"steps": [{"weight": 50}, {"weight": 20}]}}),
+            "spec.analysis.steps",
+        ),
+        (
+            json!({"analysis": {"steps": [{"weight": 50, "pause": "Manual"}]}}),
+            "spec.analysis.steps[0].pause",
+        ),
         (
             json!({"provider": "kubernetes", "analysis": {"steps": [{"weight": 50, "pause": "manual"}]}}),
             "spec.analysis.steps",

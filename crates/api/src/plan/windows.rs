@@ -26,18 +26,32 @@ impl Windows {
     /// Validates `spec.windows`.
     pub fn new(windows: &[Window]) -> Result<Self, SpecError> {
         let hours = |(index, window)| Hours::new(&format!("spec.windows[{index}]"), window);
-        windows.iter().enumerate().map(hours).collect::<Result<_, _>>().map(Self)
+        windows
+            .iter()
+            .enumerate()
+            .map(hours)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     /// When the next window opens, in its own zone, unless one is open `now`.
     pub fn next_opening(&self, now: Timestamp) -> Option<Zoned> {
-        let opening = self.0.iter().filter_map(|hours| hours.first_to_close_after(now)).map(|(opens, _)| opens).min();
+        let opening = self
+            .0
+            .iter()
+            .filter_map(|hours| hours.first_to_close_after(now))
+            .map(|(opens, _)| opens)
+            .min();
         opening.filter(|opening| opening.timestamp() > now)
     }
 
     /// When a window next closes.
     pub fn next_closing(&self, now: Timestamp) -> Option<Timestamp> {
-        self.0.iter().filter_map(|hours| hours.first_to_close_after(now)).map(|(_, closes)| closes.timestamp()).min()
+        self.0
+            .iter()
+            .filter_map(|hours| hours.first_to_close_after(now))
+            .map(|(_, closes)| closes.timestamp())
+            .min()
     }
 }
 
@@ -52,7 +66,10 @@ impl Hours {
             }
         };
         if window.start.is_some() && window.start == window.end {
-            return Err(invalid("end", "must differ from start; leave both out for the whole day".into()));
+            return Err(invalid(
+                "end",
+                "must differ from start; leave both out for the whole day".into(),
+            ));
         }
         let days = window.days.clone().unwrap_or(Day::ALL.into());
         if days.is_empty() {
@@ -76,14 +93,20 @@ impl Hours {
         // Two weeks, since a daylight saving change can skip a whole window.
         let days = yesterday.series(1.day()).take(16).filter(|day| self.opens_on(*day));
         let mut spans = days.filter_map(|day| {
-            let last_day = if self.end > self.start { day } else { day.tomorrow().ok()? };
+            let last_day = if self.end > self.start {
+                day
+            } else {
+                day.tomorrow().ok()?
+            };
             Some((self.moment(day, self.start)?, self.moment(last_day, self.end)?))
         });
         spans.find(|(opens, closes)| opens < closes && closes.timestamp() > now)
     }
 
     fn opens_on(&self, day: Date) -> bool {
-        self.days.iter().any(|wanted| *wanted as i8 == day.weekday().to_monday_zero_offset())
+        self.days
+            .iter()
+            .any(|wanted| *wanted as i8 == day.weekday().to_monday_zero_offset())
     }
 
     /// The first moment at which the clocks show `time` or later. They may skip it, or show it twice.
@@ -93,7 +116,13 @@ impl Hours {
         if earlier.datetime() == wanted {
             return Some(earlier);
         }
-        Some(self.zone.following(earlier.timestamp()).next()?.timestamp().to_zoned(self.zone.clone()))
+        Some(
+            self.zone
+                .following(earlier.timestamp())
+                .next()?
+                .timestamp()
+                .to_zoned(self.zone.clone()),
+        )
     }
 }
 
@@ -111,7 +140,9 @@ mod tests {
     fn opens(windows: Value, cases: &[(&str, &str)]) {
         let windows = read(windows).unwrap();
         for (now, expected) in cases {
-            let opening = windows.next_opening(now.parse().unwrap()).map(|it| it.strftime("%a %F %R%:z").to_string());
+            let opening = windows
+                .next_opening(now.parse().unwrap())
+                .map(|it| it.strftime("%a %F %R%:z").to_string());
             assert_eq!(opening.as_deref().unwrap_or("open"), *expected, "at {now}");
         }
     }
@@ -146,11 +177,20 @@ mod tests {
     #[test]
     fn a_time_that_the_clocks_skip_comes_with_the_change_and_one_that_they_repeat_comes_first() {
         let night = |start, end| json!([{"days": ["Sun"], "start": start, "end": end, "timeZone": "America/New_York"}]);
-        opens(night("02:30", "04:00"), &[("2027-03-14T00:00:00-05:00", "Sun 2027-03-14 03:00-04:00")]);
-        opens(night("02:15", "02:45"), &[("2027-03-07T03:00:00-05:00", "Sun 2027-03-21 02:15-04:00")]);
+        opens(
+            night("02:30", "04:00"),
+            &[("2027-03-14T00:00:00-05:00", "Sun 2027-03-14 03:00-04:00")],
+        );
+        opens(
+            night("02:15", "02:45"),
+            &[("2027-03-07T03:00:00-05:00", "Sun 2027-03-21 02:15-04:00")],
+        );
         opens(
             night("01:15", "01:45"),
-            &[("2027-11-07T01:30:00-04:00", "open"), ("2027-11-07T01:30:00-05:00", "Sun 2027-11-14 01:15-05:00")],
+            &[
+                ("2027-11-07T01:30:00-04:00", "open"),
+                ("2027-11-07T01:30:00-05:00", "Sun 2027-11-14 01:15-05:00"),
+            ],
         );
     }
 
@@ -178,7 +218,10 @@ mod tests {
             (json!({"start": "09:00", "end": "09:00"}), "end"),
             (json!({"days": []}), "days"),
         ] {
-            assert_eq!(read(json!([{}, window])).unwrap_err().field, format!("spec.windows[1].{field}"));
+            assert_eq!(
+                read(json!([{}, window])).unwrap_err().field,
+                format!("spec.windows[1].{field}")
+            );
         }
     }
 }

@@ -28,24 +28,44 @@ pub struct Analysis {
     pub interval: Option<String>,
     /// How many failed checks roll a release back. They add up over the whole release; a pass does not clear them.
     /// Defaults to 1.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub threshold: Option<i64>,
     /// How many rounds of checks a blue/green release or an A/B test must pass.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub iterations: Option<i64>,
     /// The percentage of traffic from which a release that grows by `stepWeight` is promoted. Defaults to 100.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub max_weight: Option<i64>,
     /// How many percentage points of traffic the canary gains at each step.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub step_weight: Option<i64>,
     /// The canary's percentage of traffic at each step, in rising order, such as `[1, 10, 50]`. Promotion follows
     /// the last.
-    #[serde(default, deserialize_with = "wire::optional_wholes", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_wholes",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<Vec<f64>>")]
     pub step_weights: Option<Vec<i64>>,
     /// The canary's percentage of traffic at each step, in rising order, and how long each lasts.
@@ -57,7 +77,11 @@ pub struct Analysis {
     pub approvals: Option<Approvals>,
     /// How many percentage points of traffic return to the updated primary at each step after promotion. By default
     /// all of it returns at once.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub step_weight_promotion: Option<i64>,
     /// With `pods`, a weight is a share of a Deployment's pods, and no router is needed. With `spec.service`, both
@@ -71,7 +95,11 @@ pub struct Analysis {
     pub drain: Option<String>,
     /// The most pods that the canary may run, for quotas and connection pools. Its traffic is capped to match, and
     /// the primary is then updated by surging, with no pod unavailable.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<i64>", range(min = 1))]
     pub max_canary_replicas: Option<i64>,
     /// Send the canary copies of live requests, and throw its responses away. The app must be able to handle a
@@ -79,15 +107,27 @@ pub struct Analysis {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mirror: Option<bool>,
     /// The percentage of requests that `mirror` copies. Defaults to all of them.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub mirror_weight: Option<i64>,
     /// The percentage of the primary's pods that must be available for it to count as ready. Defaults to 100.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub primary_ready_threshold: Option<i64>,
     /// The percentage of the canary's pods that must be available for it to count as ready. Defaults to 100.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub canary_ready_threshold: Option<i64>,
     /// With `iterations`, makes the release an A/B test: requests that meet any one entry go to the canary.
@@ -299,7 +339,11 @@ pub struct Alert {
     /// A name for this entry, for people to read.
     pub name: String,
     /// The least severe news to send. Defaults to `info`, which is all of it.
-    #[serde(default, deserialize_with = "wire::blank_as_none", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::blank_as_none",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(schema_with = "wire::or_blank::<Severity>")]
     pub severity: Option<Severity>,
     /// The AlertProvider that delivers it.
@@ -329,7 +373,11 @@ pub struct Webhook {
     /// When the hook is called. The `confirm-` types hold the release until they succeed. `pre-rollout` runs before
     /// the first traffic and `rollout`, the default, at each step; their failures count as failed checks. `rollback`
     /// ends the release when it succeeds. `post-rollout` hears the outcome, and `event` hears every event.
-    #[serde(default, deserialize_with = "wire::blank_as_none", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::blank_as_none",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(schema_with = "wire::or_blank::<WebhookType>")]
     pub r#type: Option<WebhookType>,
     /// Send no alert when this hook holds a release for approval.
@@ -342,7 +390,11 @@ pub struct Webhook {
     #[schemars(pattern(wire::MINUTES_OR_SECONDS))]
     pub timeout: Option<String>,
     /// How many more attempts follow a failed one before the call counts as failed. Defaults to 0.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub retries: Option<i64>,
     /// Accept any certificate from the endpoint. The connection is still encrypted.
@@ -394,7 +446,11 @@ pub struct SessionAffinity {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_only: Option<bool>,
     /// How many seconds the canary's cookie lasts.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>", extend("default" = 86400))]
     pub max_age: Option<i64>,
     /// Have browsers store the cookies separately for each top-level site.

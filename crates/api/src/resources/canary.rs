@@ -11,8 +11,19 @@ use super::{
 
 /// Which workload to release, how its traffic is routed, and how a new version is judged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "flagger.app", version = "v1beta1", kind = "Canary", plural = "canaries", namespaced)]
-#[kube(status = "CanaryStatus", schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(
+    group = "flagger.app",
+    version = "v1beta1",
+    kind = "Canary",
+    plural = "canaries",
+    namespaced
+)]
+#[kube(
+    status = "CanaryStatus",
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq"
+)]
 #[kube(doc = "A workload whose new versions are released step by step.")]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = super::validations::spec()))]
@@ -29,7 +40,11 @@ pub struct CanarySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics_access: Option<MetricsAccess>,
     /// How many seconds pods may take to become ready before the release fails. Defaults to 600.
-    #[serde(default, deserialize_with = "wire::optional_whole", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::optional_whole",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(with = "Option<f64>")]
     pub progress_deadline_seconds: Option<i64>,
     /// The workload to release, in the Canary's namespace. A change to its pod template starts a release.

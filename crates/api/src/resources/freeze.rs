@@ -12,8 +12,17 @@ pub const CLUSTER_FREEZE_NAMESPACE: &str = "kube-system";
 
 /// Why releases are frozen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "serin.dev", version = "v1alpha1", kind = "Freeze", plural = "freezes", namespaced)]
-#[kube(schema = "disabled", doc = "While it exists, no release in its namespace starts or advances.")]
+#[kube(
+    group = "serin.dev",
+    version = "v1alpha1",
+    kind = "Freeze",
+    plural = "freezes",
+    namespaced
+)]
+#[kube(
+    schema = "disabled",
+    doc = "While it exists, no release in its namespace starts or advances."
+)]
 pub struct FreezeSpec {
     /// Shown in the status of each release that is held.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -15,7 +15,13 @@ use super::{
 
 /// Which Canaries are released as one, and in what order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "serin.dev", version = "v1alpha1", kind = "Rollout", plural = "rollouts", namespaced)]
+#[kube(
+    group = "serin.dev",
+    version = "v1alpha1",
+    kind = "Rollout",
+    plural = "rollouts",
+    namespaced
+)]
 #[kube(shortname = "srollout", status = "RolloutStatus", schema = "disabled")]
 #[kube(doc = "Canaries that are promoted together or rolled back together.")]
 pub struct RolloutSpec {

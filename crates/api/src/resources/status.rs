@@ -13,7 +13,11 @@ use super::wire::{self, string_enum};
 #[serde(rename_all = "camelCase")]
 pub struct CanaryStatus {
     /// The stage that the Canary has reached. It rests in `Initialized`, `Succeeded` or `Failed`.
-    #[serde(default, deserialize_with = "wire::blank_as_none", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "wire::blank_as_none",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schemars(schema_with = "wire::or_blank::<Phase>")]
     pub phase: Option<Phase>,
     /// One line on what is going on: what the release waits for, or why it failed.

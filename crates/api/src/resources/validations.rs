@@ -17,7 +17,11 @@ fn rule(field: &str, message: &str, holds: &str) -> Value {
 /// rule applies only if the old object met it.
 fn ratcheting_rule(field: &str, message: &str, holds: &str) -> Value {
     let held = holds.replace("self", "oldSelf.value()");
-    let mut rule = rule(field, message, &format!("({holds}) || (oldSelf.hasValue() && !({held}))"));
+    let mut rule = rule(
+        field,
+        message,
+        &format!("({holds}) || (oldSelf.hasValue() && !({held}))"),
+    );
     rule["optionalOldSelf"] = true.into();
     rule
 }
@@ -79,7 +83,11 @@ pub(super) fn jobs() -> Value {
 
 pub(super) fn affinity() -> Value {
     let holds = "!has(self.primaryCookieName) || self.primaryCookieName != self.cookieName";
-    json!([ratcheting_rule("primaryCookieName", "must differ from cookieName", holds)])
+    json!([ratcheting_rule(
+        "primaryCookieName",
+        "must differ from cookieName",
+        holds
+    )])
 }
 
 pub(super) fn wave() -> Value {

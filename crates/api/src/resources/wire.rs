@@ -88,7 +88,11 @@ impl de::Visitor<'_> for WholeVisitor {
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<i64, E> {
         let fits = value.fract() == 0.0 && value.abs() < i64::MAX as f64;
-        if fits { Ok(value as i64) } else { Err(E::invalid_value(Unexpected::Float(value), &self)) }
+        if fits {
+            Ok(value as i64)
+        } else {
+            Err(E::invalid_value(Unexpected::Float(value), &self))
+        }
     }
 }
 
@@ -159,7 +163,10 @@ mod tests {
     #[test]
     fn a_whole_number_may_be_written_with_a_decimal_point() {
         let analysis: Analysis = from_value(json!({ "stepWeight": 20.0, "stepWeights": [1, 5.0] })).unwrap();
-        assert_eq!(to_value(analysis).unwrap(), json!({ "stepWeight": 20, "stepWeights": [1, 5] }));
+        assert_eq!(
+            to_value(analysis).unwrap(),
+            json!({ "stepWeight": 20, "stepWeights": [1, 5] })
+        );
     }
 
     #[test]
@@ -174,8 +181,15 @@ mod tests {
 
     #[test]
     fn a_blank_enum_is_unset() {
-        let phase = |text| from_value::<CanaryStatus>(json!({ "phase": text })).map(|status| status.phase).ok();
-        assert_eq!(["", "Failed", "Lost"].map(phase), [Some(None), Some(Some(Phase::Failed)), None]);
+        let phase = |text| {
+            from_value::<CanaryStatus>(json!({ "phase": text }))
+                .map(|status| status.phase)
+                .ok()
+        };
+        assert_eq!(
+            ["", "Failed", "Lost"].map(phase),
+            [Some(None), Some(Some(Phase::Failed)), None]
+        );
 
         let webhook: Webhook = from_value(json!({ "name": "a", "url": "b", "type": "" })).unwrap();
         assert_eq!(webhook.r#type, None);
@@ -184,6 +198,9 @@ mod tests {
     #[test]
     fn counters_are_written_even_at_zero() {
         let status: CanaryStatus = from_value(json!({})).unwrap();
-        assert_eq!(to_value(status).unwrap(), json!({ "canaryWeight": 0, "failedChecks": 0, "iterations": 0 }));
+        assert_eq!(
+            to_value(status).unwrap(),
+            json!({ "canaryWeight": 0, "failedChecks": 0, "iterations": 0 })
+        );
     }
 }

@@ -26,7 +26,10 @@ pub(super) async fn run(subject: Subject, timeout: Duration, options: RestoreOpt
     let target = canary.binding()?.target.clone();
     let is_deleted = !canary.json["metadata"]["deletionTimestamp"].is_null();
     if is_deleted && canary.json["spec"]["revertOnDeletion"] == false {
-        return Err(Error::No(format!("{} is already being deleted, with no hand-back", canary.name())));
+        return Err(Error::No(format!(
+            "{} is already being deleted, with no hand-back",
+            canary.name()
+        )));
     }
     let mut progress = Progress::new(cluster, canary.again(cluster).await?, timeout);
     if !is_deleted {
@@ -69,7 +72,9 @@ async fn make_ready(cluster: &Cluster, progress: &mut Progress<'_>, options: Res
 
     let applied = Applied::read(cluster, canary).await?;
     loop {
-        progress.next(Some("Waiting for the target to be at the promoted revision.")).await?;
+        progress
+            .next(Some("Waiting for the target to be at the promoted revision."))
+            .await?;
         let now = &progress.canary;
         let is_expected = now.state.applied == expected && [&promoted, &expected].contains(&&now.state.promoted);
         // A Secret that was not restored begins a release, which the hand-back does not wait for.

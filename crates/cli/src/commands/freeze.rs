@@ -25,20 +25,35 @@ const AT_ONCE: usize = 16;
 pub(super) async fn freeze(cluster: &Cluster, is_everywhere: bool, reason: &str, format: Option<Format>) -> Result<()> {
     if !is_everywhere {
         place(cluster, NAMESPACE_FREEZE, reason).await?;
-        return done(format, format!("No release {} starts or advances. Rollbacks still happen.", cluster.place()));
+        return done(
+            format,
+            format!(
+                "No release {} starts or advances. Rollbacks still happen.",
+                cluster.place()
+            ),
+        );
     }
     place(&cluster.within(CLUSTER_FREEZE_NAMESPACE), CLUSTER_FREEZE, reason).await?;
     let canaries = cluster.everywhere().list(crd::CANARY, "").await?;
     let namespaces = BTreeSet::from_iter(canaries.iter().map(|canary| text(&canary["metadata"]["namespace"])));
     let copy = async |namespace| place(&cluster.within(namespace), CLUSTER_FREEZE, reason).await;
     each(namespaces, copy).await?;
-    done(format, "No release in the cluster starts or advances. Rollbacks still happen.".into())
+    done(
+        format,
+        "No release in the cluster starts or advances. Rollbacks still happen.".into(),
+    )
 }
 
 pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Option<Format>) -> Result<()> {
-    let scope = if is_everywhere { cluster.everywhere() } else { cluster.clone() };
+    let scope = if is_everywhere {
+        cluster.everywhere()
+    } else {
+        cluster.clone()
+    };
     let all = scope.list(crd::FREEZE, "").await?;
-    let (lifted, kept): (Vec<_>, Vec<_>) = all.iter().partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
+    let (lifted, kept): (Vec<_>, Vec<_>) = all
+        .iter()
+        .partition(|it| (name_of(it) == CLUSTER_FREEZE) == is_everywhere);
     let lift = async |freeze: &serde_json::Value| match cluster
         .within(text(&freeze["metadata"]["namespace"]))
         .delete(crd::FREEZE, freeze)
@@ -50,12 +65,21 @@ pub(super) async fn unfreeze(cluster: &Cluster, is_everywhere: bool, format: Opt
     each(lifted.iter().copied(), lift).await?;
     if is_everywhere {
         let own = Freeze::notice(&Vec::from_iter(kept.into_iter().map(Freeze::of)));
-        let message = if lifted.is_empty() { "The cluster had no freeze." } else { "The cluster's freeze is lifted." };
+        let message = if lifted.is_empty() {
+            "The cluster had no freeze."
+        } else {
+            "The cluster's freeze is lifted."
+        };
         return done(format, own.map_or(message.into(), |own| format!("{message} {own}")));
     }
-    let clusters = cluster.within(CLUSTER_FREEZE_NAMESPACE).get(crd::FREEZE, CLUSTER_FREEZE).await;
+    let clusters = cluster
+        .within(CLUSTER_FREEZE_NAMESPACE)
+        .get(crd::FREEZE, CLUSTER_FREEZE)
+        .await;
     if !kept.is_empty() || if_allowed(clusters, &mut Vec::new())?.is_some() {
-        return Err(Error::No("the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into()));
+        return Err(Error::No(
+            "the whole cluster is still frozen; `kubectl serin unfreeze -A` lifts that".into(),
+        ));
     }
     let message = if lifted.is_empty() { "were not frozen" } else { "go on" };
     done(format, format!("Releases {} {message}.", cluster.place()))
@@ -74,7 +98,13 @@ async fn place(cluster: &Cluster, name: &str, reason: &str) -> Result<()> {
 
 /// Tries them all, and then fails with the first error.
 async fn each<T>(all: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<()>) -> Result<()> {
-    stream::iter(all).map(|it| work(it)).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    stream::iter(all)
+        .map(|it| work(it))
+        .buffered(AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+        .into_iter()
+        .collect()
 }
 
 fn done(format: Option<Format>, message: String) -> Result<()> {

@@ -29,14 +29,20 @@ pub async fn list(cluster: &Cluster, scope: &Scope, only_rollouts: bool, format:
     let summaries = |all: Vec<Value>| Vec::from_iter(all.into_iter().map(|it| RolloutSummary::of(&Rollout::new(it))));
     let rollouts_page = |rows: &Vec<_>| text::list_rollouts(rows, scope.all_namespaces, Timestamp::now());
     if only_rollouts {
-        return output::show(format, &summaries(cluster.list(crd::ROLLOUT, &scope.selector).await?), rollouts_page);
+        return output::show(
+            format,
+            &summaries(cluster.list(crd::ROLLOUT, &scope.selector).await?),
+            rollouts_page,
+        );
     }
     let canaries = cluster.list(crd::CANARY, &scope.selector).await?;
     let rows = Vec::from_iter(canaries.into_iter().map(|json| Summary::of(&Canary::new(json))));
     if rows.is_empty() && format.is_none() {
         output::print_stderr([plain(format_args!("No Canaries {}.", cluster.place()))]);
     } else {
-        output::show(format, &rows, |rows| text::list(rows, scope.all_namespaces, Timestamp::now()))?;
+        output::show(format, &rows, |rows| {
+            text::list(rows, scope.all_namespaces, Timestamp::now())
+        })?;
     }
     if format.is_none() {
         let rollouts = summaries(view::extras(cluster, crd::ROLLOUT, &scope.selector).await?);
@@ -44,12 +50,21 @@ pub async fn list(cluster: &Cluster, scope: &Scope, only_rollouts: bool, format:
             output::print("\n").and_then(|()| output::show(None, &rollouts, rollouts_page))?;
         }
         let freezes = Vec::from_iter(view::extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
-        Freeze::notice(&freezes).into_iter().for_each(|notice| output::tell(Level::Warning, notice));
+        Freeze::notice(&freezes)
+            .into_iter()
+            .for_each(|notice| output::tell(Level::Warning, notice));
     }
     Ok(())
 }
 
-pub(super) async fn get(Subject { cluster, canary, format }: Subject, watch: bool) -> Result<()> {
+pub(super) async fn get(
+    Subject {
+        cluster,
+        canary,
+        format,
+    }: Subject,
+    watch: bool,
+) -> Result<()> {
     let shown = Release::read(&cluster, &canary).await?;
     if is_overdue(&canary) {
         output::tell(
@@ -68,7 +83,9 @@ pub(super) async fn show<View: PartialEq + Serialize>(
     format: Option<Format>,
     again: Option<impl AsyncFn() -> Result<View>>,
 ) -> Result<()> {
-    let Some(again) = again else { return output::show(format, &shown, text) };
+    let Some(again) = again else {
+        return output::show(format, &shown, text);
+    };
     loop {
         start_frame(format)?;
         output::show(format, &shown, text)?;
@@ -80,7 +97,9 @@ pub(super) async fn show<View: PartialEq + Serialize>(
 fn is_overdue(canary: &Canary) -> bool {
     let is_checked =
         matches!(&canary.state.stage, Stage::Analysing { step, .. } if step.number > 0) && !canary.is_suspended();
-    let (Ok(plan), Some(written)) = (&canary.plan, &canary.status.last_transition_time) else { return false };
+    let (Ok(plan), Some(written)) = (&canary.plan, &canary.status.last_transition_time) else {
+        return false;
+    };
     let silence = Timestamp::now().duration_since(written.0).unsigned_abs();
     is_checked && silence > 2 * plan.rules.interval + plan.rules.warm_up + SLOWEST_ROUND
 }
@@ -111,9 +130,17 @@ fn start_frame(format: Option<Format>) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn history(Subject { cluster, canary, format }: Subject) -> Result<()> {
+pub(super) async fn history(
+    Subject {
+        cluster,
+        canary,
+        format,
+    }: Subject,
+) -> Result<()> {
     if canary.binding()?.is_knative() {
-        return Err(Error::No("Knative keeps its own revisions: run `kubectl get revisions`".into()));
+        return Err(Error::No(
+            "Knative keeps its own revisions: run `kubectl get revisions`".into(),
+        ));
     }
     let entries = view::history::read(&cluster, &canary).await?;
     output::show(format, &entries, |entries| text::history(entries, Timestamp::now()))

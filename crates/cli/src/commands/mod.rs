@@ -32,11 +32,19 @@ pub async fn run() -> Result<()> {
     if let Some(words) = complete::asked_by_kubectl() {
         return complete::candidates(&words).await;
     }
-    let Arguments { command, connection, output: format } = Arguments::parse();
+    let Arguments {
+        command,
+        connection,
+        output: format,
+    } = Arguments::parse();
     let connect = async || Cluster::connect(&connection).await;
     let open = async |name: &str| {
         let cluster = connect().await?;
-        Ok(Subject { canary: Canary::named(&cluster, name).await?, cluster, format })
+        Ok(Subject {
+            canary: Canary::named(&cluster, name).await?,
+            cluster,
+            format,
+        })
     };
     if let Some(name) = command.subject().and_then(crate::rollout::name_in) {
         return rollout::run(&connect().await?, name, &command, format).await;
@@ -60,13 +68,25 @@ pub async fn run() -> Result<()> {
         Command::Suspend(canary) => steer::suspend(open(&canary.name).await?, true).await,
         Command::Resume(canary) => steer::suspend(open(&canary.name).await?, false).await,
         Command::Restart(canary) => steer::restart(open(&canary.name).await?).await,
-        Command::Undo { canary, to_revision, options } => {
-            undo::run(open(&canary.name).await?, to_revision.as_deref(), options).await
-        }
-        Command::Eject { canary, timeout, options } => eject::run(open(&canary.name).await?, timeout, options).await,
+        Command::Undo {
+            canary,
+            to_revision,
+            options,
+        } => undo::run(open(&canary.name).await?, to_revision.as_deref(), options).await,
+        Command::Eject {
+            canary,
+            timeout,
+            options,
+        } => eject::run(open(&canary.name).await?, timeout, options).await,
         Command::Init { deployment, provider } => init::run(&connect().await?, &deployment, provider, format).await,
         Command::Doctor { name, scope } => {
-            doctor::run(&connect().await?.scoped_to(&scope), name.as_deref(), &scope.selector, format).await
+            doctor::run(
+                &connect().await?.scoped_to(&scope),
+                name.as_deref(),
+                &scope.selector,
+                format,
+            )
+            .await
         }
         Command::Dashboard { scope, port } => {
             dashboard::serve(connect().await?.scoped_to(&scope), &scope.selector, port).await
@@ -93,7 +113,13 @@ impl Subject {
             message: &'a str,
         }
         let name = self.canary.name();
-        let done = Done { namespace: &self.canary.owner.namespace, name, message };
-        output::show(self.format, &done, |_| Page::of([plain(format_args!("{name}: {message}"))]))
+        let done = Done {
+            namespace: &self.canary.owner.namespace,
+            name,
+            message,
+        };
+        output::show(self.format, &done, |_| {
+            Page::of([plain(format_args!("{name}: {message}"))])
+        })
     }
 }

@@ -27,8 +27,14 @@ const APPLIERS: [(&str, &str); 7] = [
     ("helm-controller", FLUX),
     ("argocd.argoproj.io/", ARGO),
     ("argocd-controller", ARGO),
-    ("fleet.cattle.io/", "Fleet, whose next sync will overwrite this: revert the change in Git too"),
-    ("meta.helm.sh/", "Helm, whose next upgrade will overwrite this: revert the chart's values too"),
+    (
+        "fleet.cattle.io/",
+        "Fleet, whose next sync will overwrite this: revert the change in Git too",
+    ),
+    (
+        "meta.helm.sh/",
+        "Helm, whose next upgrade will overwrite this: revert the chart's values too",
+    ),
 ];
 const FLUX: &str = "Flux, whose next sync will overwrite this: revert the change in Git too";
 const ARGO: &str = "Argo CD, whose next sync will overwrite this: revert the change in Git too";
@@ -57,7 +63,10 @@ impl Edit {
     async fn take_back(&self, cluster: &Cluster, made: &Value) -> Result<()> {
         match merge_patch(&self.after, &self.before) {
             _ if self.live.is_null() => cluster.delete(self.kind, made).await,
-            patch => cluster.patch(self.kind, &self.name, &patch.unwrap_or(json!({}))).await.map(drop),
+            patch => cluster
+                .patch(self.kind, &self.name, &patch.unwrap_or(json!({})))
+                .await
+                .map(drop),
         }
     }
 }
@@ -79,14 +88,24 @@ pub(super) async fn restore(
     entry: &Entry,
     options: RestoreOptions,
 ) -> Result<Restored> {
-    let (edits, restored) = edits(cluster, canary, history.iter().find(|entry| entry.serving), entry, options).await?;
+    let (edits, restored) = edits(
+        cluster,
+        canary,
+        history.iter().find(|entry| entry.serving),
+        entry,
+        options,
+    )
+    .await?;
     for edit in &edits {
         edit.make(&cluster.dry_run()).await?;
     }
     warn(cluster, canary.binding()?, &edits).await;
     for key in &restored.left {
         let message = format!("{key} has changed since revision {}, and stays as it is", entry.number);
-        tell(Level::Warning, format_args!("{message}; --restore-secrets would put the old content back"));
+        tell(
+            Level::Warning,
+            format_args!("{message}; --restore-secrets would put the old content back"),
+        );
     }
     if edits.len() < 2 {
         return make_all(cluster, &edits).await?.map(|()| restored);
@@ -96,21 +115,30 @@ pub(super) async fn restore(
     let (name, number) = (canary.name(), entry.number);
     let remedy =
         format!("run `kubectl serin undo {name} --to-revision {number}`, and then `kubectl serin resume {name}`");
-    tell(Level::Note, format_args!("{name} is suspended for a moment. If this is cut short, {remedy}"));
+    tell(
+        Level::Note,
+        format_args!("{name} is suspended for a moment. If this is cut short, {remedy}"),
+    );
     let left_suspended = |error| Error::Unavailable(format!("{error}. The Canary is left suspended: {remedy}"));
     let made = match operator::patch_and_wait(cluster, canary, canary.suspension(true)).await {
         Ok(_) => make_all(cluster, &edits).await.map_err(left_suspended)?,
-        Err(Error::Unanswered(_)) => {
-            Err(Error::Unanswered(format!("no operator answered for {name}, so nothing was changed")))
-        }
+        Err(Error::Unanswered(_)) => Err(Error::Unanswered(format!(
+            "no operator answered for {name}, so nothing was changed"
+        ))),
         Err(error) => Err(error),
     };
     if made.is_ok() {
         let is_seen = |now: &Canary| now.state.latest() == Some(&restored.revision);
-        canary.until(cluster, cluster.timeout, is_seen).await.map_err(left_suspended)?;
+        canary
+            .until(cluster, cluster.timeout, is_seen)
+            .await
+            .map_err(left_suspended)?;
     }
     if !canary.is_suspended() {
-        cluster.patch(crd::CANARY, name, &canary.suspension(false)).await.map_err(left_suspended)?;
+        cluster
+            .patch(crd::CANARY, name, &canary.suspension(false))
+            .await
+            .map_err(left_suspended)?;
     }
     made.map(|()| restored)
 }
@@ -131,7 +159,10 @@ async fn make_all(cluster: &Cluster, edits: &[Edit]) -> Result<Result<()>> {
             }
         }
     }
-    for Edit { kind, name, outcome, .. } in edits {
+    for Edit {
+        kind, name, outcome, ..
+    } in edits
+    {
         tell(Level::Note, format_args!("{} {name} {outcome}", kind.name));
     }
     Ok(Ok(()))
@@ -157,7 +188,11 @@ async fn edits(
     // A StatefulSet's config is no part of its revision, but its user may well think that it is.
     for reference in references(TargetKind::Deployment, &after) {
         let (key, kind) = (reference.source.key(), reference.source.kind());
-        let is_tracked = canary.status.tracked_configs.as_ref().is_some_and(|tracked| tracked.contains_key(&key));
+        let is_tracked = canary
+            .status
+            .tracked_configs
+            .as_ref()
+            .is_some_and(|tracked| tracked.contains_key(&key));
         if kind == Kind::SECRET && !options.restore_secrets && (is_tracked || entry.config.contains_key(&key)) {
             let present = present_checksum(cluster, canary, entry, &reference).await?;
             if config.remove(&key) != present {
@@ -182,7 +217,11 @@ async fn edits(
         let copy = copy.ok_or_else(|| refusal(format!("its copy of {key} is gone")))?;
         let content = |object: &Value| json!({"data": object["data"], "binaryData": object["binaryData"]});
         let named = |object: &Value, name: &str| json!({"metadata": {"name": name}, "type": object["type"], "data": object["data"], "binaryData": object["binaryData"]});
-        let after = if live.is_null() { named(&copy, &source.name) } else { content(&copy) };
+        let after = if live.is_null() {
+            named(&copy, &source.name)
+        } else {
+            content(&copy)
+        };
         // A rotated password may exist nowhere else, and serin keeps no copy of what it has not promoted.
         let present = Reading::of(&live).checksum;
         let backup_name = format!("{}-replaced-{present}", shortened(&source.name, 220));
@@ -198,7 +237,14 @@ async fn edits(
                 outcome,
             });
         }
-        edits.push(Edit { kind, name: source.name, before: content(&live), after, live, outcome: RESTORED });
+        edits.push(Edit {
+            kind,
+            name: source.name,
+            before: content(&live),
+            after,
+            live,
+            outcome: RESTORED,
+        });
     }
     if merge_patch(&before, &after).is_some() {
         edits.push(Edit {
@@ -210,13 +256,27 @@ async fn edits(
             outcome: RESTORED,
         });
     }
-    let revision = if left.is_empty() { entry.revision.clone() } else { history::revision(&entry.template, &config) };
+    let revision = if left.is_empty() {
+        entry.revision.clone()
+    } else {
+        history::revision(&entry.template, &config)
+    };
     let changed = !edits.is_empty();
-    Ok((edits, Restored { revision, left, changed }))
+    Ok((
+        edits,
+        Restored {
+            revision,
+            left,
+            changed,
+        },
+    ))
 }
 
 fn refusal(entry: &Entry, why: &str) -> Error {
-    Error::No(format!("cannot restore revision {}: {why}. Nothing was changed", entry.number))
+    Error::No(format!(
+        "cannot restore revision {}: {why}. Nothing was changed",
+        entry.number
+    ))
 }
 
 /// The checksum that a Secret which stays as it is will have in the target's revision.
@@ -239,7 +299,11 @@ async fn present_checksum(
         }
         // To leave a Secret alone needs no permission to read it.
         Err(Error::Forbidden(_)) => {
-            let tracked = canary.status.tracked_configs.as_ref().and_then(|tracked| tracked.get(&key));
+            let tracked = canary
+                .status
+                .tracked_configs
+                .as_ref()
+                .and_then(|tracked| tracked.get(&key));
             Ok(tracked.or(entry.config.get(&key)).cloned())
         }
         Err(error) => Err(error),
@@ -249,7 +313,11 @@ async fn present_checksum(
 async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &str) -> Result<Option<Value>> {
     // The second is Flagger's name for it.
     for name in [source.copy_name(target, checksum), format!("{}-primary", source.name)] {
-        if let Some(copy) = cluster.get(source.kind(), &name).await?.filter(|it| Reading::of(it).checksum == checksum) {
+        if let Some(copy) = cluster
+            .get(source.kind(), &name)
+            .await?
+            .filter(|it| Reading::of(it).checksum == checksum)
+        {
             return Ok(Some(copy));
         }
     }
@@ -259,7 +327,10 @@ async fn copy_of(cluster: &Cluster, source: &Source, target: &str, checksum: &st
 async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
     for edit in edits {
         if let Some(applier) = applier(&edit.live) {
-            tell(Level::Warning, format_args!("{} {} is applied by {applier}", edit.kind.name, edit.name));
+            tell(
+                Level::Warning,
+                format_args!("{} {} is applied by {applier}", edit.kind.name, edit.name),
+            );
         }
     }
     if edits.iter().all(|edit| edit.kind == binding.target_kind()) {
@@ -270,9 +341,14 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
             if kind == binding.target_kind() && name_of(&other) == binding.target {
                 continue;
             }
-            let used = references(TargetKind::Deployment, &other).into_iter().map(|reference| reference.source);
-            let is_edited =
-                |source: &Source| edits.iter().any(|edit| edit.kind == source.kind() && edit.name == source.name);
+            let used = references(TargetKind::Deployment, &other)
+                .into_iter()
+                .map(|reference| reference.source);
+            let is_edited = |source: &Source| {
+                edits
+                    .iter()
+                    .any(|edit| edit.kind == source.kind() && edit.name == source.name)
+            };
             for source in used.filter(is_edited) {
                 tell(
                     Level::Warning,
@@ -291,10 +367,16 @@ async fn warn(cluster: &Cluster, binding: &Binding, edits: &[Edit]) {
 /// The tool that applies `object`, and what that means for an edit.
 pub(super) fn applier(object: &Value) -> Option<&'static str> {
     let metadata = &object["metadata"];
-    let keys =
-        ["labels", "annotations"].into_iter().filter_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
+    let keys = ["labels", "annotations"]
+        .into_iter()
+        .filter_map(|map| metadata[map].as_object())
+        .flat_map(|map| map.keys());
     let marks = Vec::from_iter(
-        keys.map(String::as_str).chain(items(&metadata["managedFields"]).map(|it| text(&it["manager"]))),
+        keys.map(String::as_str)
+            .chain(items(&metadata["managedFields"]).map(|it| text(&it["manager"]))),
     );
-    APPLIERS.into_iter().find(|(mark, _)| marks.iter().any(|found| found.contains(mark))).map(|(_, message)| message)
+    APPLIERS
+        .into_iter()
+        .find(|(mark, _)| marks.iter().any(|found| found.contains(mark)))
+        .map(|(_, message)| message)
 }

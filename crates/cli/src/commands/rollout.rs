@@ -28,7 +28,13 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
     match command {
         Command::Get { watch, .. } => {
             let again = async || RolloutView::read(cluster, &rollout.again(cluster).await?).await;
-            look::show(RolloutView::read(cluster, &rollout).await?, text::rollout, format, watch.then_some(again)).await
+            look::show(
+                RolloutView::read(cluster, &rollout).await?,
+                text::rollout,
+                format,
+                watch.then_some(again),
+            )
+            .await
         }
         Command::Status { timeout, .. } => status(cluster, &rollout, *timeout, format).await,
         Command::Abort(asked) => ask(Action::Abort, asked).await,
@@ -37,12 +43,18 @@ pub(super) async fn run(cluster: &Cluster, name: &str, command: &Command, format
         Command::Promote(asked) => ask(Action::Promote, asked).await,
         Command::Suspend(_) | Command::Resume(_) => {
             for (_, canary) in rollout.members(cluster).await? {
-                let subject = Subject { cluster: cluster.clone(), canary, format };
+                let subject = Subject {
+                    cluster: cluster.clone(),
+                    canary,
+                    format,
+                };
                 steer::suspend(subject, matches!(command, Command::Suspend(_))).await?;
             }
             Ok(())
         }
-        _ => Err(Error::No(format!("that is for one Canary; `kubectl serin get rollout/{name}` lists the members"))),
+        _ => Err(Error::No(format!(
+            "that is for one Canary; `kubectl serin get rollout/{name}` lists the members"
+        ))),
     }
 }
 
@@ -51,11 +63,19 @@ async fn request(cluster: &Cluster, rollout: &Rollout, action: Action, format: O
     let mut members = view.members_to_ask(action);
     if members.is_empty() {
         let (name, message) = (rollout.name(), &view.summary.message);
-        return Err(Error::No(format!("no member of rollout/{name} has a release to {}. {message}", action.as_str())));
+        return Err(Error::No(format!(
+            "no member of rollout/{name} has a release to {}. {message}",
+            action.as_str()
+        )));
     }
     if action == Action::Promote {
         // A member that failed before is part of this release, but can be promoted only after a retry.
-        for failed in view.members.iter().filter(|it| it.state == MemberState::Failed).flat_map(|it| &it.canary) {
+        for failed in view
+            .members
+            .iter()
+            .filter(|it| it.state == MemberState::Failed)
+            .flat_map(|it| &it.canary)
+        {
             ask_member(cluster, failed, Action::Retry, format).await?;
             members.push(failed);
         }
@@ -69,7 +89,11 @@ async fn request(cluster: &Cluster, rollout: &Rollout, action: Action, format: O
 }
 
 async fn ask_member(cluster: &Cluster, member: &Summary, action: Action, format: Option<Format>) -> Result<()> {
-    let subject = Subject { canary: Canary::named(cluster, &member.name).await?, cluster: cluster.clone(), format };
+    let subject = Subject {
+        canary: Canary::named(cluster, &member.name).await?,
+        cluster: cluster.clone(),
+        format,
+    };
     steer::request(subject, action, member.revision.clone()).await
 }
 
@@ -82,8 +106,12 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
     let mut revisions = vec![None; members.len()];
     let mut last = None;
     loop {
-        let read =
-            async || Ok((first.again(cluster).await?, try_join_all(members.iter().map(|it| it.again(cluster))).await?));
+        let read = async || {
+            Ok((
+                first.again(cluster).await?,
+                try_join_all(members.iter().map(|it| it.again(cluster))).await?,
+            ))
+        };
         let (rollout, canaries) = Waiter::read_again(read).await?;
         for ((revision, applied), canary) in revisions.iter_mut().zip(&applied).zip(&canaries) {
             if revision.is_none() {
@@ -105,7 +133,9 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
         });
         let previous = last.replace(rollout.status.clone());
         waiter.postpone_ping_if(previous.is_some_and(|previous| previous != rollout.status));
-        waiter.check_deadlines(&now.name, &now.message, canaries.first()).await?;
+        waiter
+            .check_deadlines(&now.name, &now.message, canaries.first())
+            .await?;
     }
 }
 
@@ -113,8 +143,14 @@ async fn status(cluster: &Cluster, first: &Rollout, timeout: Duration, format: O
 fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &[&Revision]) -> Option<Result<()>> {
     let fails = |why: &str| Some(Err(Error::No(format!("{}: {why}", rollout.name()))));
     for (canary, revision) in members.iter().zip(revisions) {
-        if ![&canary.state.applied, &canary.state.promoted].iter().any(|it| it.as_ref() == Some(revision)) {
-            return fails(&format!("Revision {revision} of {} was replaced before it was promoted.", canary.name()));
+        if ![&canary.state.applied, &canary.state.promoted]
+            .iter()
+            .any(|it| it.as_ref() == Some(revision))
+        {
+            return fails(&format!(
+                "Revision {revision} of {} was replaced before it was promoted.",
+                canary.name()
+            ));
         }
     }
     // The group's status must agree with each member's state, or its phase may be about an earlier release.
@@ -138,8 +174,16 @@ fn verdict(rollout: &Rollout, first: &[Canary], members: &[Canary], revisions: &
             let is_old = |was: &Canary, now: &Canary| {
                 has_failed(was) && was.state.applied == now.state.applied && now.state.run_summary().change.is_none()
             };
-            match first.iter().zip(members).find(|(was, now)| has_failed(now) && !is_old(was, now)) {
-                Some((_, canary)) => fails(&format!("{} has failed: {}", canary.name(), Summary::of(canary).message)),
+            match first
+                .iter()
+                .zip(members)
+                .find(|(was, now)| has_failed(now) && !is_old(was, now))
+            {
+                Some((_, canary)) => fails(&format!(
+                    "{} has failed: {}",
+                    canary.name(),
+                    Summary::of(canary).message
+                )),
                 None => Some(Ok(())),
             }
         }

@@ -22,7 +22,14 @@ use crate::{
     view::Summary,
 };
 
-pub(super) async fn run(Subject { cluster, canary, format }: Subject, timeout: Duration) -> Result<()> {
+pub(super) async fn run(
+    Subject {
+        cluster,
+        canary,
+        format,
+    }: Subject,
+    timeout: Duration,
+) -> Result<()> {
     let applied = Applied::read(&cluster, &canary).await?;
     applied.warn_of_unread();
     let mut progress = Progress::new(&cluster, canary, timeout);
@@ -39,19 +46,29 @@ pub(super) async fn run(Subject { cluster, canary, format }: Subject, timeout: D
             }
             return verdict;
         }
-        progress.next(revision.is_none().then_some("Waiting for the operator to take the applied version up.")).await?;
+        progress
+            .next(
+                revision
+                    .is_none()
+                    .then_some("Waiting for the operator to take the applied version up."),
+            )
+            .await?;
     }
 }
 
 fn verdict(canary: &Canary, revision: &Revision) -> Option<Result<()>> {
     let (state, name) = (&canary.state, canary.name());
     let fails = |why: &str| Some(Err(Error::No(format!("{name}: {why}"))));
-    let (is_latest, is_promoted) =
-        (state.applied.as_ref() == Some(revision), state.promoted.as_ref() == Some(revision));
+    let (is_latest, is_promoted) = (
+        state.applied.as_ref() == Some(revision),
+        state.promoted.as_ref() == Some(revision),
+    );
     match canary.status.phase? {
         Phase::Terminating | Phase::Terminated => fails("The Canary is being deleted."),
         _ if !is_latest && is_promoted => Some(Ok(())),
-        _ if !is_latest => fails(&format!("Revision {revision} was replaced by another before it was promoted.")),
+        _ if !is_latest => fails(&format!(
+            "Revision {revision} was replaced by another before it was promoted."
+        )),
         Phase::Failed => fails(&Summary::of(canary).message),
         Phase::Initialized | Phase::Succeeded => is_promoted.then_some(Ok(())),
         _ => None,
@@ -66,7 +83,10 @@ pub(super) struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(cluster: &'a Cluster, canary: Canary, timeout: Duration) -> Self {
-        Self { canary, waiter: Waiter::new(cluster, timeout) }
+        Self {
+            canary,
+            waiter: Waiter::new(cluster, timeout),
+        }
     }
 
     /// Prints its status, and reads it again. `waiting` is printed in place of a status that is about an earlier
@@ -77,9 +97,17 @@ impl<'a> Progress<'a> {
         let is_status_relevant = now.blocked || now.suspended || now.tone() == Tone::Busy;
         self.waiter.tell(match waiting {
             Some(waiting) if !is_status_relevant => waiting.to_owned(),
-            _ => format!("{:<16} {:>5} {:>3}%   {}", now.status_word(), now.progress(), now.weight, now.message),
+            _ => format!(
+                "{:<16} {:>5} {:>3}%   {}",
+                now.status_word(),
+                now.progress(),
+                now.weight,
+                now.message
+            ),
         });
-        self.waiter.check_deadlines(&now.name, &now.message, Some(&self.canary)).await?;
+        self.waiter
+            .check_deadlines(&now.name, &now.message, Some(&self.canary))
+            .await?;
         let later = Waiter::read_again(async || self.canary.again(cluster).await).await?;
         self.waiter.postpone_ping_if(later.status != self.canary.status);
         self.canary = later;
@@ -109,7 +137,11 @@ struct Used {
 
 impl Applied {
     pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Self> {
-        let binding = canary.plan.as_ref().map_or_else(|_| canary.binding(), |plan| Ok(&plan.binding))?.clone();
+        let binding = canary
+            .plan
+            .as_ref()
+            .map_or_else(|_| canary.binding(), |plan| Ok(&plan.binding))?
+            .clone();
         let target = cluster.named(binding.target_kind(), &binding.target).await?;
         let (mut config, mut unread) = (Vec::new(), Vec::new());
         for reference in references(binding.kind, &target) {
@@ -120,12 +152,25 @@ impl Applied {
                 source => {
                     let mut source = source?;
                     let whole = source.as_ref().and_then(checksum);
-                    source.iter_mut().filter_map(Value::as_object_mut).for_each(|it| drop(it.remove("binaryData")));
-                    config.push(Used { key, checksum: whole, inherited: source.as_ref().and_then(checksum) });
+                    source
+                        .iter_mut()
+                        .filter_map(Value::as_object_mut)
+                        .for_each(|it| drop(it.remove("binaryData")));
+                    config.push(Used {
+                        key,
+                        checksum: whole,
+                        inherited: source.as_ref().and_then(checksum),
+                    });
                 }
             }
         }
-        Ok(Self { binding, generation: canary.generation(), target, config, unread })
+        Ok(Self {
+            binding,
+            generation: canary.generation(),
+            target,
+            config,
+            unread,
+        })
     }
 
     pub fn warn_of_unread(&self) {
@@ -178,7 +223,11 @@ impl Applied {
                 canary.name()
             )));
         }
-        Ok(if is_taken_up { canary.state.applied.clone() } else { None })
+        Ok(if is_taken_up {
+            canary.state.applied.clone()
+        } else {
+            None
+        })
     }
 }
 
@@ -197,7 +246,15 @@ fn knative_revision(service: &Value) -> Option<Revision> {
 
 /// The config that is part of a revision of `workload`, if the operator tracks config.
 pub(super) fn references(kind: TargetKind, workload: &Value) -> Vec<serin_workload::config::Reference> {
-    View::of(kind, workload, &Settings { track_config: true, ..Settings::default() }).references
+    View::of(
+        kind,
+        workload,
+        &Settings {
+            track_config: true,
+            ..Settings::default()
+        },
+    )
+    .references
 }
 
 #[cfg(test)]
@@ -214,6 +271,9 @@ mod tests {
                 json!({"observedGeneration": observed, "latestCreatedRevisionName": "web-1", "conditions": conditions});
             knative_revision(&json!({"metadata": {"generation": 2}, "status": status}))
         };
-        assert_eq!([named(1, ""), named(2, "OutOfDate"), named(2, "")], [None, None, Some(Revision::stored("web-1"))]);
+        assert_eq!(
+            [named(1, ""), named(2, "OutOfDate"), named(2, "")],
+            [None, None, Some(Revision::stored("web-1"))]
+        );
     }
 }

@@ -16,20 +16,41 @@ pub(super) async fn request(subject: Subject, action: Action, revision: Option<S
     let Subject { cluster, canary, .. } = &subject;
     let Some(revision) = revision.or(canary.status.last_applied_spec.clone()) else {
         let why = format!("{} has had no release. {}", canary.name(), Summary::of(canary).message);
-        return Err(if canary.is_observed() { Error::No(why) } else { Error::Unanswered(why) });
+        return Err(if canary.is_observed() {
+            Error::No(why)
+        } else {
+            Error::Unanswered(why)
+        });
     };
-    let answer = operator::request(cluster, canary, &Request { action, revision: Revision::stored(revision) }).await?;
+    let answer = operator::request(
+        cluster,
+        canary,
+        &Request {
+            action,
+            revision: Revision::stored(revision),
+        },
+    )
+    .await?;
     if answer.accepted {
         return subject.done(&answer.message);
     }
-    Err(Error::No(format!("cannot {} {}. {}", action.as_str(), canary.name(), answer.message)))
+    Err(Error::No(format!(
+        "cannot {} {}. {}",
+        action.as_str(),
+        canary.name(),
+        answer.message
+    )))
 }
 
 pub(super) async fn suspend(subject: Subject, suspends: bool) -> Result<()> {
     let Subject { cluster, canary, .. } = &subject;
     if canary.is_suspended() == suspends {
         operator::ensure_running(cluster, canary).await?;
-        return subject.done(if suspends { "It is already suspended." } else { "It is not suspended." });
+        return subject.done(if suspends {
+            "It is already suspended."
+        } else {
+            "It is not suspended."
+        });
     }
     let now = Summary::of(&operator::patch_and_wait(cluster, canary, canary.suspension(suspends)).await?);
     subject.done(&match (suspends, now.weight) {
@@ -58,6 +79,15 @@ pub(super) async fn restart(subject: Subject) -> Result<()> {
         return refuse("under the strategy Recreate all of its pods would stop at once; release a change instead");
     }
     let mark = json!({"kubectl.kubernetes.io/restartedAt": format!("{:.3}", Timestamp::now())});
-    cluster.patch(kind, &name, &json!({"spec": {"template": {"metadata": {"annotations": mark}}}})).await?;
-    subject.done(&format!("The pods are being replaced. To wait, run `kubectl rollout status {}/{name}`.", kind.plural))
+    cluster
+        .patch(
+            kind,
+            &name,
+            &json!({"spec": {"template": {"metadata": {"annotations": mark}}}}),
+        )
+        .await?;
+    subject.done(&format!(
+        "The pods are being replaced. To wait, run `kubectl rollout status {}/{name}`.",
+        kind.plural
+    ))
 }

@@ -13,7 +13,9 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restore
     let Subject { cluster, canary, .. } = &subject;
     let name = canary.name();
     if canary.binding()?.is_knative() {
-        return Err(Error::No("serin keeps no revisions of a Knative Service: apply its earlier manifest".into()));
+        return Err(Error::No(
+            "serin keeps no revisions of a Knative Service: apply its earlier manifest".into(),
+        ));
     }
     operator::ensure_running(cluster, canary).await?;
     let canary = &canary.again(cluster).await?;
@@ -23,7 +25,9 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restore
             .iter()
             .find(|it| it.number.to_string() == wanted || it.revision.as_str() == wanted)
             .ok_or_else(|| {
-                Error::Missing(format!("{name} has no revision {wanted}; `kubectl serin history {name}` lists them"))
+                Error::Missing(format!(
+                    "{name} has no revision {wanted}; `kubectl serin history {name}` lists them"
+                ))
             }),
         None => history::before(&entries, canary.state.latest())
             .ok_or_else(|| Error::No(format!("{name} has no earlier revision that was promoted"))),
@@ -38,13 +42,24 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restore
              Pass --restore-secrets, or choose a revision with --to-revision"
         )));
     }
-    let revision = if left.is_empty() { revision } else { format!("{revision}, but for {left}") };
+    let revision = if left.is_empty() {
+        revision
+    } else {
+        format!("{revision}, but for {left}")
+    };
     if !restored.changed {
         return subject.done(&format!("The target already has {revision}."));
     }
-    if !left.is_empty() && entries.iter().all(|it| it.revision != restored.revision || !it.has_served) {
+    if !left.is_empty()
+        && entries
+            .iter()
+            .all(|it| it.revision != restored.revision || !it.has_served)
+    {
         let message = format!("it has never served with the present {left}, so it is released as a new revision");
-        tell(Level::Note, format_args!("{message}; `kubectl serin promote {name}` skips the analysis"));
+        tell(
+            Level::Note,
+            format_args!("{message}; `kubectl serin promote {name}` skips the analysis"),
+        );
     }
     if canary.is_suspended() {
         tell(
@@ -52,5 +67,7 @@ pub(super) async fn run(subject: Subject, wanted: Option<&str>, options: Restore
             format_args!("{name} is suspended, so nothing happens until `kubectl serin resume {name}`"),
         );
     }
-    subject.done(&format!("The target is back at {revision}. To follow, run `kubectl serin status {name}`."))
+    subject.done(&format!(
+        "The target is back at {revision}. To follow, run `kubectl serin status {name}`."
+    ))
 }

@@ -32,7 +32,13 @@ pub(super) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, timeout: Duration) -> Self {
         let began = Instant::now();
-        Self { cluster, began, timeout, ping_at: began + cluster.timeout, last_message: String::new() }
+        Self {
+            cluster,
+            began,
+            timeout,
+            ping_at: began + cluster.timeout,
+            last_message: String::new(),
+        }
     }
 
     pub fn tell(&mut self, message: String) {
@@ -48,7 +54,10 @@ impl<'a> Waiter<'a> {
     /// Fails once the time is up, or if no operator answers a ping through `canary`.
     pub async fn check_deadlines(&mut self, name: &str, message: &str, canary: Option<&Canary>) -> Result<()> {
         if !self.timeout.is_zero() && self.began.elapsed() >= self.timeout {
-            return Err(Error::Unanswered(format!("{name} is not done after {:?}: {message}", self.timeout)));
+            return Err(Error::Unanswered(format!(
+                "{name} is not done after {:?}: {message}",
+                self.timeout
+            )));
         }
         if let Some(canary) = canary
             && Instant::now() >= self.ping_at

@@ -32,14 +32,28 @@ impl Guard {
     pub fn new(port: u16) -> Result<Self> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| Error::Unavailable(format!("cannot make a token: {error}")))?;
-        Ok(Self { token: format!("{:032x}", u128::from_be_bytes(secret)), port })
+        Ok(Self {
+            token: format!("{:032x}", u128::from_be_bytes(secret)),
+            port,
+        })
     }
 
     fn allows(&self, request: &Request) -> bool {
-        let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
         // DNS rebinding can point another site's name here, but cannot change the Host header that the browser sends.
-        let is_own = |host: &&str| ["127.0.0.1", "localhost"].iter().any(|own| *host == format!("{own}:{}", self.port));
-        let Some(host) = header(header::HOST).filter(is_own) else { return false };
+        let is_own = |host: &&str| {
+            ["127.0.0.1", "localhost"]
+                .iter()
+                .any(|own| *host == format!("{own}:{}", self.port))
+        };
+        let Some(host) = header(header::HOST).filter(is_own) else {
+            return false;
+        };
         let is_from_here = match header(header::ORIGIN) {
             Some(origin) => origin.strip_prefix("http://") == Some(host),
             None => request.method() == Method::GET,
@@ -52,8 +66,14 @@ impl Guard {
 pub async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Response {
     let mut response = match guard.allows(&request) {
         true => next.run(request).await,
-        false => (StatusCode::FORBIDDEN, "Open the address that `kubectl serin dashboard` printed.").into_response(),
+        false => (
+            StatusCode::FORBIDDEN,
+            "Open the address that `kubectl serin dashboard` printed.",
+        )
+            .into_response(),
     };
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

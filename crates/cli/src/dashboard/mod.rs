@@ -47,17 +47,32 @@ type Shared = State<Arc<Site>>;
 
 pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
     let canaries = Store::read(&cluster, crd::CANARY, labels, |json| Summary::of(&Canary::new(json))).await?;
-    let rollouts = Store::read(&cluster, crd::ROLLOUT, labels, |json| RolloutSummary::of(&Rollout::new(json))).await?;
+    let rollouts = Store::read(&cluster, crd::ROLLOUT, labels, |json| {
+        RolloutSummary::of(&Rollout::new(json))
+    })
+    .await?;
     let freezes = Store::read(&cluster, crd::FREEZE, "", |json| Freeze::of(&json)).await?;
     let unusable = |error| Error::Unavailable(format!("cannot serve on port {port}: {error}"));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;
     let guard = Guard::new(address.port())?;
-    let site = Arc::new(Site { cluster, canaries, rollouts, freezes, root: format!("/{}/", guard.token) });
+    let site = Arc::new(Site {
+        cluster,
+        canaries,
+        rollouts,
+        freezes,
+        root: format!("/{}/", guard.token),
+    });
     let pages = Router::new()
         .route("/{token}/", get(overview))
-        .route("/{token}/app.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("app.js"))))
-        .route("/{token}/style.css", get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))))
+        .route(
+            "/{token}/app.js",
+            get(([(CONTENT_TYPE, "text/javascript")], include_str!("app.js"))),
+        )
+        .route(
+            "/{token}/style.css",
+            get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))),
+        )
         .route("/{token}/{namespace}/{name}", get(release))
         .route("/{token}/{namespace}/rollouts/{name}", get(rollout))
         .route("/{token}/{namespace}/{name}/{action}/{revision}", post(ask))
@@ -65,8 +80,16 @@ pub async fn serve(cluster: Cluster, labels: &str, port: u16) -> Result<()> {
         .with_state(site.clone());
 
     output::print(&format!("http://{address}{}\n", site.root))?;
-    output::print_stderr([plain("Whoever has that address on this machine acts as you. Ctrl-C stops it.")]);
-    let Site { cluster, canaries, rollouts, freezes, .. } = &*site;
+    output::print_stderr([plain(
+        "Whoever has that address on this machine acts as you. Ctrl-C stops it.",
+    )]);
+    let Site {
+        cluster,
+        canaries,
+        rollouts,
+        freezes,
+        ..
+    } = &*site;
     tokio::select! {
         served = axum::serve(listener, pages) => served.map_err(unusable),
         _ = join3(canaries.follow(cluster), rollouts.follow(cluster), freezes.follow(cluster)) => Ok(()),
@@ -78,8 +101,15 @@ async fn overview(State(site): Shared) -> Html<String> {
     // The most urgent come first.
     canaries.sort_by_key(Summary::tone);
     rollouts.sort_by_key(RolloutSummary::tone);
-    let problem = site.canaries.problem().or(site.rollouts.problem()).or(site.freezes.problem());
-    let notices = [problem.map(|why| format!("This is out of date: {why}")), Freeze::notice(&site.freezes.rows())];
+    let problem = site
+        .canaries
+        .problem()
+        .or(site.rollouts.problem())
+        .or(site.freezes.problem());
+    let notices = [
+        problem.map(|why| format!("This is out of date: {why}")),
+        Freeze::notice(&site.freezes.rows()),
+    ];
     let notices = Vec::from_iter(notices.into_iter().flatten());
     Html(pages::overview(&site.root, &site.cluster.place(), &canaries, &rollouts, &notices).into_string())
 }
@@ -98,28 +128,49 @@ async fn release(
 async fn rollout(State(site): Shared, Path([_, namespace, name]): Path<[String; 3]>) -> Result<Html<String>> {
     let cluster = site.within(&namespace)?;
     let rollout = Rollout::named(&cluster, &name).await?;
-    let (view, events) = tokio::join!(RolloutView::read(&cluster, &rollout), events_of(&cluster, &rollout.json));
-    Ok(Html(pages::rollout(&site.root, &view?, if_allowed(events, &mut Vec::new())?).into_string()))
+    let (view, events) = tokio::join!(
+        RolloutView::read(&cluster, &rollout),
+        events_of(&cluster, &rollout.json)
+    );
+    Ok(Html(
+        pages::rollout(&site.root, &view?, if_allowed(events, &mut Vec::new())?).into_string(),
+    ))
 }
 
 async fn events_of(cluster: &Cluster, object: &Value) -> Result<Vec<Value>> {
     let about_it = format!("involvedObject.uid={}", text(&object["metadata"]["uid"]));
-    cluster.list_by(Kind::EVENT, ListParams::default().fields(&about_it)).await
+    cluster
+        .list_by(Kind::EVENT, ListParams::default().fields(&about_it))
+        .await
 }
 
 /// A button names the revision that its page showed, so it cannot act on a later one.
 async fn ask(State(site): Shared, Path([_, namespace, name, action, revision]): Path<[String; 5]>) -> Result<String> {
     let action = Action::named(&action).ok_or_else(|| Error::Missing("there is no such request".into()))?;
     let (cluster, canary) = site.open(&namespace, &name).await?;
-    let answer =
-        operator::request(&cluster, &canary, &Request { action, revision: Revision::stored(revision) }).await?;
-    if answer.accepted { Ok(answer.message) } else { Err(Error::No(answer.message)) }
+    let answer = operator::request(
+        &cluster,
+        &canary,
+        &Request {
+            action,
+            revision: Revision::stored(revision),
+        },
+    )
+    .await?;
+    if answer.accepted {
+        Ok(answer.message)
+    } else {
+        Err(Error::No(answer.message))
+    }
 }
 
 impl Site {
     fn within(&self, namespace: &str) -> Result<Cluster> {
         if self.cluster.namespace.as_ref().is_some_and(|only| only != namespace) {
-            return Err(Error::Missing(format!("this dashboard shows only the Canaries {}", self.cluster.place())));
+            return Err(Error::Missing(format!(
+                "this dashboard shows only the Canaries {}",
+                self.cluster.place()
+            )));
         }
         Ok(self.cluster.within(namespace))
     }

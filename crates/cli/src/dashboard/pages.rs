@@ -45,8 +45,12 @@ fn time(at: Option<Timestamp>) -> Markup {
 }
 
 pub fn overview(root: &str, place: &str, rows: &[Summary], rollouts: &[RolloutSummary], notices: &[String]) -> Markup {
-    let counts =
-        [(Tone::Bad, "failed or blocked"), (Tone::Held, "waiting"), (Tone::Busy, "under way"), (Tone::Good, "at rest")];
+    let counts = [
+        (Tone::Bad, "failed or blocked"),
+        (Tone::Held, "waiting"),
+        (Tone::Busy, "under way"),
+        (Tone::Good, "at rest"),
+    ];
     let filter = html! { input #filter type="search" placeholder="Filter" aria-label="Filter"; };
     let list = html! {
         @for row in rows {
@@ -185,12 +189,23 @@ fn latest(mut events: Vec<Value>) -> Markup {
 
 /// The operator decides on each request. This only greys out what it would surely refuse.
 fn button(root: &str, it: &Summary, action: Action) -> Markup {
-    let is_running = matches!(it.phase, Some(Phase::Waiting | Phase::Progressing | Phase::WaitingPromotion));
+    let is_running = matches!(
+        it.phase,
+        Some(Phase::Waiting | Phase::Progressing | Phase::WaitingPromotion)
+    );
     let (label, fits, question) = match action {
-        Action::Abort => ("Abort", is_running || it.phase == Some(Phase::Promoting), Some("Roll this release back?")),
+        Action::Abort => (
+            "Abort",
+            is_running || it.phase == Some(Phase::Promoting),
+            Some("Roll this release back?"),
+        ),
         Action::Retry => ("Retry", it.phase == Some(Phase::Failed), None),
         Action::Approve => ("Approve", it.awaits_approval, None),
-        Action::Promote => ("Promote", is_running, Some("Promote it now, with no further check or gate?")),
+        Action::Promote => (
+            "Promote",
+            is_running,
+            Some("Promote it now, with no further check or gate?"),
+        ),
     };
     let revision = it.revision.as_deref().unwrap_or_default();
     let address = format!("{root}{}/{}/{}/{revision}", it.namespace, it.name, action.as_str());

@@ -11,23 +11,53 @@ const TOP: f64 = 10.0;
 const BOTTOM: f64 = 100.0;
 
 pub fn weight(rounds: &[RoundStatus]) -> Markup {
-    plot(rounds, |round| Some(round.weight as f64), Bounds::default(), &[0.0, 100.0])
+    plot(
+        rounds,
+        |round| Some(round.weight as f64),
+        Bounds::default(),
+        &[0.0, 100.0],
+    )
 }
 
 pub fn check(check: &Check, rounds: &[RoundStatus]) -> Markup {
-    let value = |round: &RoundStatus| round.values.get(&check.name)?.parse().ok().filter(|it: &f64| it.is_finite());
-    plot(rounds, value, Bounds { min: check.min, max: check.max }, &[])
+    let value = |round: &RoundStatus| {
+        round
+            .values
+            .get(&check.name)?
+            .parse()
+            .ok()
+            .filter(|it: &f64| it.is_finite())
+    };
+    plot(
+        rounds,
+        value,
+        Bounds {
+            min: check.min,
+            max: check.max,
+        },
+        &[],
+    )
 }
 
 /// The scale takes in every value, the bounds and `extent`.
 fn plot(rounds: &[RoundStatus], value: impl Fn(&RoundStatus) -> Option<f64>, bounds: Bounds, extent: &[f64]) -> Markup {
     let limits = Vec::from_iter(bounds.min.into_iter().chain(bounds.max));
-    let all = Vec::from_iter(rounds.iter().filter_map(&value).chain(limits.clone()).chain(extent.iter().copied()));
+    let all = Vec::from_iter(
+        rounds
+            .iter()
+            .filter_map(&value)
+            .chain(limits.clone())
+            .chain(extent.iter().copied()),
+    );
     let [low, high] = [f64::min, f64::max].map(|pick| all.iter().copied().reduce(pick).unwrap_or(0.0));
     let y = |value: f64| tenths(BOTTOM - (BOTTOM - TOP) * if high > low { (value - low) / (high - low) } else { 0.5 });
     let x = |index: usize| tenths(LEFT + (RIGHT - LEFT) * (index as f64 + 0.5) / rounds.len().max(4) as f64);
-    let points =
-        Vec::from_iter(rounds.iter().enumerate().filter_map(|(index, round)| Some((x(index), value(round)?, round))));
+    let points = Vec::from_iter(
+        rounds
+            .iter()
+            .enumerate()
+            .filter_map(|(index, round)| Some((x(index), value(round)?, round))),
+    );
     let line = Vec::from_iter(points.iter().map(|(x, value, _)| format!("{x},{}", y(*value)))).join(" ");
     let edges = if all.is_empty() { Vec::new() } else { vec![low, high] };
     html! {

@@ -42,8 +42,17 @@ impl<Row: Clone> Store<Row> {
             listed => Some(listed?),
         };
         let kind = listed.is_some().then_some(kind);
-        let rows = listed.into_iter().flatten().map(|json| (key(&json), row(json))).collect();
-        Ok(Self { kind, labels: labels.into(), row, known: Mutex::new(Known { rows, problem: None }) })
+        let rows = listed
+            .into_iter()
+            .flatten()
+            .map(|json| (key(&json), row(json)))
+            .collect();
+        Ok(Self {
+            kind,
+            labels: labels.into(),
+            row,
+            known: Mutex::new(Known { rows, problem: None }),
+        })
     }
 
     pub fn rows(&self) -> Vec<Row> {
@@ -67,7 +76,10 @@ impl<Row: Clone> Store<Row> {
                     Some(Ok(Event::Init)) => listed.clear(),
                     Some(Ok(Event::InitApply(object))) => listed.extend(entry(json!(object))),
                     Some(Ok(Event::InitDone)) => {
-                        *self.known() = Known { rows: std::mem::take(&mut listed), problem: None }
+                        *self.known() = Known {
+                            rows: std::mem::take(&mut listed),
+                            problem: None,
+                        }
                     }
                     Some(Ok(Event::Apply(object))) => self.known().rows.extend(entry(json!(object))),
                     Some(Ok(Event::Delete(object))) => drop(self.known().rows.remove(&key(&json!(object)))),

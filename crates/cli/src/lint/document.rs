@@ -37,14 +37,25 @@ pub fn read(source: std::io::Result<impl Read>) -> Result<Vec<Node>, Unreadable>
     }
     let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
     if is_garbled || text.contains('\0') {
-        let line = text.lines().zip(1..).find(|(line, _)| line.contains(['\0', char::REPLACEMENT_CHARACTER]));
-        return Err((line.map(|(_, number)| number), "is neither UTF-8, nor UTF-16 with a byte-order mark".into()));
+        let line = text
+            .lines()
+            .zip(1..)
+            .find(|(line, _)| line.contains(['\0', char::REPLACEMENT_CHARACTER]));
+        return Err((
+            line.map(|(_, number)| number),
+            "is neither UTF-8, nor UTF-16 with a byte-order mark".into(),
+        ));
     }
     // Files that were joined with `cat` keep their byte-order marks.
     let text = with_json_divided(&text.replace("\n\u{feff}", "\n"));
     thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(&text));
-        parser.ok().and_then(|parser| parser.join().ok()).unwrap_or(Err((None, "cannot be parsed".into())))
+        let parser = thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || parse(&text));
+        parser
+            .ok()
+            .and_then(|parser| parser.join().ok())
+            .unwrap_or(Err((None, "cannot be parsed".into())))
     })
 }
 
@@ -54,8 +65,16 @@ fn with_json_divided(text: &str) -> String {
     let (mut divided, mut start) = (String::new(), 0);
     while text.trim_start().starts_with('{') && values.next().is_some_and(|value| value.is_ok()) {
         let part = text.get(start..values.byte_offset()).unwrap_or_default();
-        let lines = part.chars().take_while(|it| it.is_whitespace()).filter(|it| *it == '\n').count();
-        divided += &format!("{}--- {}", "\n".repeat(lines.max(usize::from(start > 0))), part.trim_start());
+        let lines = part
+            .chars()
+            .take_while(|it| it.is_whitespace())
+            .filter(|it| *it == '\n')
+            .count();
+        divided += &format!(
+            "{}--- {}",
+            "\n".repeat(lines.max(usize::from(start > 0))),
+            part.trim_start()
+        );
         start = values.byte_offset();
     }
     divided + text.get(start..).unwrap_or_default()
@@ -96,24 +115,43 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
-        self.fields().iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
+        self.fields()
+            .iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn items(&self) -> &[Self] {
-        if let Content::List(items) = &self.content { items } else { &[] }
+        if let Content::List(items) = &self.content {
+            items
+        } else {
+            &[]
+        }
     }
 
     fn fields(&self) -> &[(String, Self)] {
-        if let Content::Map(fields) = &self.content { fields } else { &[] }
+        if let Content::Map(fields) = &self.content {
+            fields
+        } else {
+            &[]
+        }
     }
 
     /// The line of a path such as `spec.metrics[0].name`, or of as much of it as there is. A name can stand for an index.
     pub fn line_of(&self, path: &str) -> u64 {
         let child = match path.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             Some((label, rest)) => {
-                let named =
-                    || self.items().iter().find(|item| item.get("name").is_some_and(|name| name.json() == label));
-                label.parse().ok().and_then(|index: usize| self.items().get(index)).or_else(named).zip(Some(rest))
+                let named = || {
+                    self.items()
+                        .iter()
+                        .find(|item| item.get("name").is_some_and(|name| name.json() == label))
+                };
+                label
+                    .parse()
+                    .ok()
+                    .and_then(|index: usize| self.items().get(index))
+                    .or_else(named)
+                    .zip(Some(rest))
             }
             None => self.fields().iter().rev().find_map(|(key, value)| {
                 let rest = path.strip_prefix('.').unwrap_or(path).strip_prefix(key.as_str())?;
@@ -134,20 +172,34 @@ impl Node {
         let mut lines = HashMap::new();
         for (key, value) in self.fields() {
             let path = join(path, key);
-            found.extend(lines.insert(key, value.line).map(|first| (path.clone(), first, value.line)));
+            found.extend(
+                lines
+                    .insert(key, value.line)
+                    .map(|first| (path.clone(), first, value.line)),
+            );
             value.find_repeats(&path, found);
         }
-        self.items().iter().enumerate().for_each(|(index, item)| item.find_repeats(&format!("{path}[{index}]"), found));
+        self.items()
+            .iter()
+            .enumerate()
+            .for_each(|(index, item)| item.find_repeats(&format!("{path}[{index}]"), found));
     }
 }
 
 pub fn join(path: &str, key: &str) -> String {
-    if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+    if path.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{path}.{key}")
+    }
 }
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::deserialize(deserializer).map(|it| Self { line: it.defined.line(), content: it.value })
+        Spanned::deserialize(deserializer).map(|it| Self {
+            line: it.defined.line(),
+            content: it.value,
+        })
     }
 }
 
@@ -181,14 +233,22 @@ impl<'de> de::Visitor<'de> for Visitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Content::List)
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
         let mut fields = Vec::new();
         while let Some((key, value)) = map.next_entry::<Node, Node>()? {
             let name = key.json();
-            fields.push((name.as_str().map_or_else(|| name.to_string(), Into::into), Node { line: key.line, ..value }));
+            fields.push((
+                name.as_str().map_or_else(|| name.to_string(), Into::into),
+                Node {
+                    line: key.line,
+                    ..value
+                },
+            ));
         }
         Ok(Content::Map(fields))
     }

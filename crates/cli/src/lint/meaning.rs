@@ -19,9 +19,11 @@ const FLAGGERS: [(&str, &[&str]); 3] = [
 pub(super) fn of(kind: &str, spec: &Value, options: &Lint) -> Vec<Remark> {
     match kind {
         _ if kind == crd::CANARY.name => canary(&without_nulls(spec), options),
-        _ if kind == crd::ROLLOUT.name => {
-            Vec::from_iter(GroupPlan::new(&without_nulls(spec)).err().map(|it| Remark::error(&it.field, it.problem)))
-        }
+        _ if kind == crd::ROLLOUT.name => Vec::from_iter(
+            GroupPlan::new(&without_nulls(spec))
+                .err()
+                .map(|it| Remark::error(&it.field, it.problem)),
+        ),
         _ if kind == crd::METRIC_TEMPLATE.name => query("spec.query", &spec["query"])
             .into_iter()
             .chain(address("spec.provider.address", &spec["provider"]["address"]))
@@ -37,7 +39,9 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
     let is_old = spec["analysis"].is_null() && !spec["canaryAnalysis"].is_null();
     let analysis = &spec[if is_old { "canaryAnalysis" } else { "analysis" }];
     let mut remarks = match canary::plan(spec, options.mesh_provider, options.min_interval) {
-        Ok(plan) => canary::warnings(&plan).map(|message| warning(message, analysis)).collect(),
+        Ok(plan) => canary::warnings(&plan)
+            .map(|message| warning(message, analysis))
+            .collect(),
         Err(refusal) => vec![Remark::error(&refusal.field, refusal.problem)],
     };
     let metrics = items(&analysis["metrics"]).enumerate();
@@ -45,7 +49,10 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
         metrics.filter_map(|(index, it)| query(&format!("spec.analysis.metrics[{index}].query"), &it["query"])),
     );
     // The one CEL rule of the CRD that the operator does not repeat.
-    for (index, backend) in items(&spec["service"]["mirror"]).map(|mirror| &mirror["backendRef"]).enumerate() {
+    for (index, backend) in items(&spec["service"]["mirror"])
+        .map(|mirror| &mirror["backendRef"])
+        .enumerate()
+    {
         let is_service =
             text(&backend["group"]).is_empty() && backend["kind"].as_str().is_none_or(|it| it == "Service");
         if backend.is_object() && is_service && backend["port"].is_null() {
@@ -62,26 +69,49 @@ fn canary(spec: &Value, options: &Lint) -> Vec<Remark> {
         }
     }
     if !spec["canaryAnalysis"].is_null() {
-        let problem =
-            if is_old { "is the old name; did you mean analysis?" } else { "has no effect beside spec.analysis" };
-        remarks.push(Remark { level: Level::Warning, ..Remark::error(OLD_NAME, problem) });
+        let problem = if is_old {
+            "is the old name; did you mean analysis?"
+        } else {
+            "has no effect beside spec.analysis"
+        };
+        remarks.push(Remark {
+            level: Level::Warning,
+            ..Remark::error(OLD_NAME, problem)
+        });
     }
     remarks
 }
 
 fn warning(message: &str, analysis: &Value) -> Remark {
-    let about =
-        FLAGGERS.into_iter().filter(|(beginning, _)| message.starts_with(beginning)).flat_map(|(_, fields)| fields);
+    let about = FLAGGERS
+        .into_iter()
+        .filter(|(beginning, _)| message.starts_with(beginning))
+        .flat_map(|(_, fields)| fields);
     if let Some(field) = about.into_iter().find(|field| !analysis[field].is_null()) {
-        let ignored = Remark::error(&format!("spec.analysis.{field}"), format_args!("has no effect. {message}"));
-        return Remark { level: Level::Warning, ..ignored };
+        let ignored = Remark::error(
+            &format!("spec.analysis.{field}"),
+            format_args!("has no effect. {message}"),
+        );
+        return Remark {
+            level: Level::Warning,
+            ..ignored
+        };
     }
-    let field = message.split([' ', ':']).find(|word| word.starts_with("spec.")).unwrap_or("spec");
-    Remark { level: Level::Warning, field: field.to_owned(), message: message.to_owned() }
+    let field = message
+        .split([' ', ':'])
+        .find(|word| word.starts_with("spec."))
+        .unwrap_or("spec");
+    Remark {
+        level: Level::Warning,
+        field: field.to_owned(),
+        message: message.to_owned(),
+    }
 }
 
 fn query(field: &str, source: &Value) -> Option<Remark> {
-    Template::parse(source.as_str()?).err().map(|error| Remark::error(field, error))
+    Template::parse(source.as_str()?)
+        .err()
+        .map(|error| Remark::error(field, error))
 }
 
 fn address(field: &str, url: &Value) -> Option<Remark> {
@@ -94,7 +124,13 @@ fn address(field: &str, url: &Value) -> Option<Remark> {
 }
 
 fn retired_connector(url: &Value) -> Option<Remark> {
-    let is_connector = Plan::http_url(text(url)).ok()?.host_str()?.ends_with(".webhook.office.com");
+    let is_connector = Plan::http_url(text(url))
+        .ok()?
+        .host_str()?
+        .ends_with(".webhook.office.com");
     let problem = "is an Office 365 connector, which Microsoft has retired; use the URL of a Teams workflow";
-    is_connector.then(|| Remark { level: Level::Warning, ..Remark::error("spec.address", problem) })
+    is_connector.then(|| Remark {
+        level: Level::Warning,
+        ..Remark::error("spec.address", problem)
+    })
 }

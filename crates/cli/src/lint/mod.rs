@@ -47,7 +47,14 @@ struct Finding {
 
 impl Finding {
     fn of_file(file: &str, line: Option<u64>, message: String) -> Self {
-        Self { file: file.into(), line, level: Level::Error, object: None, field: None, message }
+        Self {
+            file: file.into(),
+            line,
+            level: Level::Error,
+            object: None,
+            field: None,
+            message,
+        }
     }
 }
 
@@ -61,7 +68,11 @@ struct Remark {
 
 impl Remark {
     fn error(field: &str, problem: impl std::fmt::Display) -> Self {
-        Self { level: Level::Error, field: field.to_owned(), message: format!("{field}: {problem}") }
+        Self {
+            level: Level::Error,
+            field: field.to_owned(),
+            message: format!("{field}: {problem}"),
+        }
     }
 }
 
@@ -78,19 +89,36 @@ pub fn run(options: &Lint, format: Option<Format>) -> Result<()> {
     }
     output::show(format, &report, |report| {
         let mut page = Page::default();
-        for Finding { file, line, level, object, message, .. } in &report.findings {
+        for Finding {
+            file,
+            line,
+            level,
+            object,
+            message,
+            ..
+        } in &report.findings
+        {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             let object = object.as_ref().map(|object| format!(" ({object})")).unwrap_or_default();
             let place = Tone::Strong.of(format_args!("{file}{line}: "));
-            page.line([place, level.tone().of(format_args!("{level}: ")), plain(message), Tone::Faint.of(object)]);
+            page.line([
+                place,
+                level.tone().of(format_args!("{level}: ")),
+                plain(message),
+                Tone::Faint.of(object),
+            ]);
         }
         page
     })?;
     let [errors, warnings] =
         [Level::Error, Level::Warning].map(|it| report.findings.iter().filter(|found| found.level == it).count());
     let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let total =
-        format!("{} and {} in {}", count(errors, "error"), count(warnings, "warning"), count(report.objects, "object"));
+    let total = format!(
+        "{} and {} in {}",
+        count(errors, "error"),
+        count(warnings, "warning"),
+        count(report.objects, "object")
+    );
     if errors > 0 || (options.strict && warnings > 0) {
         return Err(Error::No(total));
     }
@@ -102,16 +130,23 @@ impl Report {
     fn add_file(&mut self, file: &str, source: io::Result<impl io::Read>, schemas: &Schemas, options: &Lint) {
         let first = self.findings.len();
         match document::read(source) {
-            Ok(documents) => documents.iter().for_each(|node| self.add_object(file, node, schemas, options)),
+            Ok(documents) => documents
+                .iter()
+                .for_each(|node| self.add_object(file, node, schemas, options)),
             Err((line, message)) => self.findings.push(Finding::of_file(file, line, message)),
         }
-        self.findings.get_mut(first..).unwrap_or_default().sort_by_key(|finding| finding.line);
+        self.findings
+            .get_mut(first..)
+            .unwrap_or_default()
+            .sort_by_key(|finding| finding.line);
     }
 
     fn add_object(&mut self, file: &str, node: &Node, schemas: &Schemas, options: &Lint) {
         if let Some(item) = node.items().iter().find(|item| item.get("apiVersion").is_some()) {
             let message = "is a bare list of objects, which kubectl refuses; put them under `items` of a `kind: List`";
-            return self.findings.push(Finding::of_file(file, Some(item.line_of("")), message.into()));
+            return self
+                .findings
+                .push(Finding::of_file(file, Some(item.line_of("")), message.into()));
         }
         let header = |field| node.get(field).map(Node::json).unwrap_or_default();
         let (version, kind) = (header("apiVersion"), header("kind"));
@@ -119,7 +154,10 @@ impl Report {
         if kind.ends_with("List")
             && let Some(items) = node.get("items")
         {
-            return items.items().iter().for_each(|item| self.add_object(file, item, schemas, options));
+            return items
+                .items()
+                .iter()
+                .for_each(|item| self.add_object(file, item, schemas, options));
         }
         let group = version.split_once('/').map_or("", |(group, _)| group);
         // Other projects have kinds of the same names, but hardly in groups so like ours.
@@ -132,21 +170,28 @@ impl Report {
         let object = node.json();
         let name = format!("{kind}/{}", text(&object["metadata"]["name"]));
         let repeats = node.repeated_keys().into_iter().map(|(field, first, line)| {
-            (line, Remark::error(&field, format_args!("is given twice, first on line {first}")))
+            (
+                line,
+                Remark::error(&field, format_args!("is given twice, first on line {first}")),
+            )
         });
         let mut remarks = remarks(&object, schemas, options);
         remarks.sort_by_key(|remark| Reverse(remark.level));
         let remarks = remarks.into_iter().map(|it| (node.line_of(&it.field), it));
-        self.findings.extend(repeats.chain(remarks).take(MOST_FOR_AN_OBJECT).map(
-            |(line, Remark { level, field, message })| Finding {
-                file: file.into(),
-                line: Some(line),
-                level,
-                object: Some(name.clone()),
-                field: Some(field),
-                message,
-            },
-        ));
+        self.findings
+            .extend(
+                repeats
+                    .chain(remarks)
+                    .take(MOST_FOR_AN_OBJECT)
+                    .map(|(line, Remark { level, field, message })| Finding {
+                        file: file.into(),
+                        line: Some(line),
+                        level,
+                        object: Some(name.clone()),
+                        field: Some(field),
+                        message,
+                    }),
+            );
     }
 }
 
@@ -164,7 +209,10 @@ fn remarks(object: &Value, schemas: &Schemas, options: &Lint) -> Vec<Remark> {
             format_args!("{} is not served; did you mean {version}?", object["apiVersion"]),
         ));
     }
-    if ["name", "generateName"].iter().all(|field| text(&object["metadata"][field]).is_empty()) {
+    if ["name", "generateName"]
+        .iter()
+        .all(|field| text(&object["metadata"][field]).is_empty())
+    {
         remarks.push(Remark::error("metadata.name", "is required"));
     }
     // The operator never sees an object that breaks the schema, and would only say the same again.

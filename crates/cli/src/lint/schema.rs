@@ -67,7 +67,10 @@ impl Schemas {
             schema["required"] = json!(["spec"]);
             (crd.spec.names.kind, schema)
         });
-        Self { by_kind: by_kind.collect(), patterns: RefCell::default() }
+        Self {
+            by_kind: by_kind.collect(),
+            patterns: RefCell::default(),
+        }
     }
 
     pub fn kinds(&self) -> Vec<&str> {
@@ -77,7 +80,15 @@ impl Schemas {
     /// `None` if there is no such kind.
     pub(super) fn check(&self, kind: &str, object: &Value) -> Option<Violations> {
         let mut violations = Violations::default();
-        self.walk(At { path: "", schema: self.by_kind.get(kind)?, parent: &Value::Null }, object, &mut violations);
+        self.walk(
+            At {
+                path: "",
+                schema: self.by_kind.get(kind)?,
+                parent: &Value::Null,
+            },
+            object,
+            &mut violations,
+        );
         Some(violations)
     }
 
@@ -88,28 +99,48 @@ impl Schemas {
         }
         if schema["items"].is_object() {
             for (index, item) in items(value).enumerate() {
-                self.walk(At { path: &format!("{path}[{index}]"), schema: &schema["items"], ..at }, item, violations);
+                self.walk(
+                    At {
+                        path: &format!("{path}[{index}]"),
+                        schema: &schema["items"],
+                        ..at
+                    },
+                    item,
+                    violations,
+                );
             }
         }
         let Some(fields) = value.as_object() else { return };
         for (key, field) in fields {
             let (path, parent) = (&join(path, key), schema);
-            violations
-                .invalid
-                .extend(self.out_of_range(&schema["propertyNames"], &json!(key)).map(|it| Remark::error(path, it)));
+            violations.invalid.extend(
+                self.out_of_range(&schema["propertyNames"], &json!(key))
+                    .map(|it| Remark::error(path, it)),
+            );
             match schema["properties"].get(key).or(schema.get("additionalProperties")) {
                 Some(_) if field.is_null() => {}
                 Some(schema) => self.walk(At { path, schema, parent }, field, violations),
                 None if schema["properties"].is_object() => {
-                    violations.unknown.push(Remark::error(path, format_args!("is not a known field{}", at.hint(key))));
+                    violations.unknown.push(Remark::error(
+                        path,
+                        format_args!("is not a known field{}", at.hint(key)),
+                    ));
                 }
                 None => {}
             }
         }
-        for field in items(&schema["required"]).map(text).filter(|field| value[field].is_null()) {
-            let hint =
-                if field == "targetRef" { "; if this is a Kustomize patch, lint what Kustomize builds" } else { "" };
-            violations.invalid.push(Remark::error(&join(path, field), format_args!("is required{hint}")));
+        for field in items(&schema["required"])
+            .map(text)
+            .filter(|field| value[field].is_null())
+        {
+            let hint = if field == "targetRef" {
+                "; if this is a Kustomize patch, lint what Kustomize builds"
+            } else {
+                ""
+            };
+            violations
+                .invalid
+                .push(Remark::error(&join(path, field), format_args!("is required{hint}")));
         }
         if !self.meets_alternatives(schema, value) {
             violations.invalid.push(clash(at, value));
@@ -119,20 +150,42 @@ impl Schemas {
     fn meets_alternatives(&self, schema: &Value, value: &Value) -> bool {
         let holds = |schema: &Value| {
             let mut violations = Violations::default();
-            self.walk(At { path: "", schema, parent: &Value::Null }, value, &mut violations);
+            self.walk(
+                At {
+                    path: "",
+                    schema,
+                    parent: &Value::Null,
+                },
+                value,
+                &mut violations,
+            );
             violations.invalid.is_empty()
         };
-        let met = |keyword: &str| schema.get(keyword).map(|branches| items(branches).filter(|it| holds(it)).count());
+        let met = |keyword: &str| {
+            schema
+                .get(keyword)
+                .map(|branches| items(branches).filter(|it| holds(it)).count())
+        };
         met("oneOf").is_none_or(|count| count == 1) && met("anyOf") != Some(0) && !schema.get("not").is_some_and(holds)
     }
 
     fn out_of_range(&self, schema: &Value, value: &Value) -> Option<String> {
-        if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) {
+        if schema["enum"]
+            .as_array()
+            .is_some_and(|allowed| !allowed.contains(value))
+        {
             let known = Vec::from_iter(items(&schema["enum"]).map(text).filter(|word| !word.is_empty()));
-            return Some(not_one_of(&value.as_str().map_or_else(|| value.to_string(), Into::into), &known));
+            return Some(not_one_of(
+                &value.as_str().map_or_else(|| value.to_string(), Into::into),
+                &known,
+            ));
         }
         let (size, keywords, unit) = match value {
-            Value::String(text) => (text.chars().count() as f64, ["minLength", "maxLength"], " characters long"),
+            Value::String(text) => (
+                text.chars().count() as f64,
+                ["minLength", "maxLength"],
+                " characters long",
+            ),
             Value::Array(items) => (items.len() as f64, ["minItems", "maxItems"], " items long"),
             _ => (value.as_f64()?, ["minimum", "maximum"], ""),
         };
@@ -147,7 +200,10 @@ impl Schemas {
 
     fn mismatch(&self, pattern: &str, text: &str) -> Option<String> {
         let mut patterns = self.patterns.borrow_mut();
-        let pattern = patterns.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok()).as_ref()?;
+        let pattern = patterns
+            .entry(pattern.to_owned())
+            .or_insert_with(|| Regex::new(pattern).ok())
+            .as_ref()?;
         let problem = match duration::parse(text) {
             _ if pattern.is_match(text) => return None,
             _ if pattern.as_str().contains(LABEL) => {
@@ -182,7 +238,10 @@ impl At<'_> {
             return format!("; did you mean {}.{key}?", join(self.path, child));
         }
         if self.parent["properties"].get(key).is_some() {
-            return format!("; did you mean {}?", join(self.path.rsplit_once('.').map_or("", |(above, _)| above), key));
+            return format!(
+                "; did you mean {}?",
+                join(self.path.rsplit_once('.').map_or("", |(above, _)| above), key)
+            );
         }
         did_you_mean(key, known.map(|(name, _)| name.as_str()))
     }
@@ -227,11 +286,15 @@ fn clash(At { path, schema, .. }: At, value: &Value) -> Remark {
     let names =
         |only_set: bool| Vec::from_iter(choices.iter().filter(|(_, is_set)| *is_set || !only_set).map(|it| it.0));
     match names(true).as_slice() {
-        [others @ .., last] if !others.is_empty() => {
-            Remark::error(&join(path, last), format_args!("cannot be used with {}; keep one", others.join(" or ")))
-        }
+        [others @ .., last] if !others.is_empty() => Remark::error(
+            &join(path, last),
+            format_args!("cannot be used with {}; keep one", others.join(" or ")),
+        ),
         [only] => {
-            let needed = branches.iter().filter(|branch| branch.iter().any(|it| it == only)).flatten();
+            let needed = branches
+                .iter()
+                .filter(|branch| branch.iter().any(|it| it == only))
+                .flatten();
             let missing = Vec::from_iter(needed.map(String::as_str).filter(|field| value[field].is_null()));
             Remark::error(path, format_args!("needs {} beside {only}", missing.join(" and ")))
         }
@@ -242,5 +305,8 @@ fn clash(At { path, schema, .. }: At, value: &Value) -> Remark {
 fn required_in(branch: &Value) -> Vec<String> {
     let within = branch["properties"].as_object().into_iter().flatten();
     let nested = within.flat_map(|(key, inner)| required_in(inner).into_iter().map(move |field| join(key, &field)));
-    items(&branch["required"]).map(|field| text(field).to_owned()).chain(nested).collect()
+    items(&branch["required"])
+        .map(|field| text(field).to_owned())
+        .chain(nested)
+        .collect()
 }

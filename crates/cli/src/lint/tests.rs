@@ -25,22 +25,34 @@ spec:
 ";
 
 fn report(bytes: impl AsRef<[u8]>) -> Report {
-    let options =
-        Lint { files: vec![], strict: false, mesh_provider: Provider::Istio, min_interval: Duration::from_secs(10) };
+    let options = Lint {
+        files: vec![],
+        strict: false,
+        mesh_provider: Provider::Istio,
+        min_interval: Duration::from_secs(10),
+    };
     let mut report = Report::default();
     report.add_file("", Ok(bytes.as_ref()), &Schemas::new(), &options);
     report
 }
 
 fn lint(bytes: impl AsRef<[u8]>) -> Vec<String> {
-    report(bytes).findings.iter().map(|it| format!("{}: {}: {}", it.line.unwrap_or(0), it.level, it.message)).collect()
+    report(bytes)
+        .findings
+        .iter()
+        .map(|it| format!("{}: {}: {}", it.line.unwrap_or(0), it.level, it.message))
+        .collect()
 }
 
 #[test]
 fn each_mistake_has_its_line_its_cause_and_a_guess() {
     assert_eq!(lint(VALID), [""; 0]);
     for (old, new, expected) in [
-        ("traefik", "treafik", "6: error: spec.provider: \"treafik\" is not known; did you mean traefik?"),
+        (
+            "traefik",
+            "treafik",
+            "6: error: spec.provider: \"treafik\" is not known; did you mean traefik?",
+        ),
         (
             "    port: 80\n",
             "    port: 80\n  timeout: 5s\n",
@@ -51,8 +63,16 @@ fn each_mistake_has_its_line_its_cause_and_a_guess() {
             "    threshold: 3\n    suspend: true\n",
             "13: error: spec.analysis.suspend: is not a known field; did you mean spec.suspend?",
         ),
-        ("port: 80", "port: http", "9: error: spec.service.port: must be a number, not \"http\""),
-        ("1m", "2h", "11: error: spec.analysis.interval: \"2h\" must be in minutes or seconds; did you mean 120m?"),
+        (
+            "port: 80",
+            "port: http",
+            "9: error: spec.service.port: must be a number, not \"http\"",
+        ),
+        (
+            "1m",
+            "2h",
+            "11: error: spec.analysis.interval: \"2h\" must be in minutes or seconds; did you mean 120m?",
+        ),
         (
             "20\n",
             "20\n    iterations: 3\n",
@@ -63,8 +83,16 @@ fn each_mistake_has_its_line_its_cause_and_a_guess() {
             "",
             "10: error: spec.analysis: needs one of iterations, stepWeight, stepWeights, steps",
         ),
-        ("    interval: 1m\n", "", "10: error: spec.analysis.interval: is required"),
-        ("20\n", "20\n    threshold: 4\n", "14: error: spec.analysis.threshold: is given twice, first on line 12"),
+        (
+            "    interval: 1m\n",
+            "",
+            "10: error: spec.analysis.interval: is required",
+        ),
+        (
+            "20\n",
+            "20\n    threshold: 4\n",
+            "14: error: spec.analysis.threshold: is given twice, first on line 12",
+        ),
         (
             "v1beta1",
             "v1alpha3",
@@ -75,7 +103,11 @@ fn each_mistake_has_its_line_its_cause_and_a_guess() {
             "flager.app",
             "1: error: apiVersion: \"flager.app/v1beta1\" is not served; did you mean flagger.app/v1beta1?",
         ),
-        ("flagger.app/", "", "1: error: apiVersion: \"v1beta1\" is not served; did you mean flagger.app/v1beta1?"),
+        (
+            "flagger.app/",
+            "",
+            "1: error: apiVersion: \"v1beta1\" is not served; did you mean flagger.app/v1beta1?",
+        ),
         (
             "  name: web\n",
             "  name: Web_App\n",
@@ -86,13 +118,21 @@ fn each_mistake_has_its_line_its_cause_and_a_guess() {
             "  name: web\n  labels: {a b: c}\n",
             "5: error: metadata.labels.a b: \"a b\" may have only letters and digits, with -, _ or . between them",
         ),
-        ("kind: Canary", "kind: canary", "2: error: kind: \"canary\" is not known; did you mean Canary?"),
+        (
+            "kind: Canary",
+            "kind: canary",
+            "2: error: kind: \"canary\" is not known; did you mean Canary?",
+        ),
         (
             "  name: web\n",
             "  name: web\n  labels: {on-call: yes}\n",
             "5: error: metadata.labels.on-call: must be text, not true; put it in quotes",
         ),
-        ("traefik", "nginx", "5: error: spec.ingressRef: is required with provider nginx"),
+        (
+            "traefik",
+            "nginx",
+            "5: error: spec.ingressRef: is required with provider nginx",
+        ),
         (
             "{min: 99}",
             "{min: 99, max: 1}",
@@ -144,7 +184,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
     ] {
         let report = report(&text);
         assert_eq!(
-            (report.objects, Vec::from_iter(report.findings.iter().map(|it| &*it.message))),
+            (
+                report.objects,
+                Vec::from_iter(report.findings.iter().map(|it| &*it.message))
+            ),
             (1, vec![message]),
             "{text}"
         );
@@ -165,14 +208,19 @@ fn what_cannot_be_read_or_is_past_the_limits_is_one_error() {
         (expanding.into(), "error: cannot be parsed"),
     ] {
         let found = lint(bytes);
-        assert!(found.len() == 1 && found[0].contains(expected), "{found:?} lacks {expected}");
+        assert!(
+            found.len() == 1 && found[0].contains(expected),
+            "{found:?} lacks {expected}"
+        );
     }
 }
 
 #[test]
 fn every_sample_is_free_of_errors() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/samples");
-    let files = ["", "pods", "routers"].into_iter().flat_map(|folder| fs::read_dir(samples.join(folder)).unwrap());
+    let files = ["", "pods", "routers"]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(samples.join(folder)).unwrap());
     let mut objects = 0;
     for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
         let report = report(fs::read(&path).unwrap());
@@ -192,21 +240,39 @@ fn outside_data_users_manifests_have_errors_only_where_their_authors_erred() {
     let folder = env::var_os("SERIN_MANIFESTS").expect("SERIN_MANIFESTS must name a folder of manifests");
     let mistakes: [&[&str]; 8] = [
         &["warning: spec.analysis.stepWeight: has no effect. Progressive traffic is not supported"],
-        &["error: spec.targetRef: is given twice", "error: spec.analysis: is given twice"],
-        &["spec.thresholds: is not a known", "secretRef.key: is not a known", "address: is not a template", "args"],
+        &[
+            "error: spec.targetRef: is given twice",
+            "error: spec.analysis: is given twice",
+        ],
+        &[
+            "spec.thresholds: is not a known",
+            "secretRef.key: is not a known",
+            "address: is not a template",
+            "args",
+        ],
         &["error: spec.analysis.stepWeights: cannot be used with stepWeight"],
-        &["stepWeight: cannot be used with iterations", "metricsRef: is not a known field; did you mean metrics?"],
+        &[
+            "stepWeight: cannot be used with iterations",
+            "metricsRef: is not a known field; did you mean metrics?",
+        ],
         &["error: spec.analysis.webhooks[2].timeout: \"24h\" must be in minutes or seconds"],
-        &["primaryService: is not a known field; did you mean primary?", "spec.canaryAnalysis: is the old name"],
+        &[
+            "primaryService: is not a known field; did you mean primary?",
+            "spec.canaryAnalysis: is the old name",
+        ],
         &["error: spec.targetRef: is required; if this is a Kustomize patch"],
     ];
     let mut seen = 0;
     for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        let Ok(number) = file.file_name().to_string_lossy()[..2].parse::<usize>() else { continue };
+        let Ok(number) = file.file_name().to_string_lossy()[..2].parse::<usize>() else {
+            continue;
+        };
         let found = lint(fs::read(file.path()).unwrap()).join("\n");
         match number.checked_sub(23) {
             None => assert!(!found.contains(": error: "), "{number}: {found}"),
-            Some(index) => mistakes[index].iter().for_each(|it| assert!(found.contains(it), "{number}: {found}")),
+            Some(index) => mistakes[index]
+                .iter()
+                .for_each(|it| assert!(found.contains(it), "{number}: {found}")),
         }
         seen += 1;
     }
@@ -218,7 +284,11 @@ fn a_mirror_to_a_service_needs_its_port() {
     let mirrored = VALID
         .replace("traefik", "gatewayapi:v1")
         .replace("port: 80", "port: 80\n    mirror: [{backendRef: {name: x}}]");
-    assert!(lint(mirrored).iter().any(|it| it.starts_with("10: error: spec.service.mirror[0].backendRef.port")));
+    assert!(
+        lint(mirrored)
+            .iter()
+            .any(|it| it.starts_with("10: error: spec.service.mirror[0].backendRef.port"))
+    );
 }
 
 #[test]
@@ -228,7 +298,10 @@ fn a_rollout_is_linted_and_argos_is_ignored() {
     let twice = "9: error: spec.waves[1].canaries: names api, which spec.waves[0] has named already";
     assert_eq!(lint(sample.replace("[web]", "[api]")), [twice]);
     let misplaced = "2: error: apiVersion: \"flagger.app/v1beta1\" is not served; did you mean serin.dev/v1alpha1?";
-    assert_eq!(lint(sample.replace("serin.dev/v1alpha1", "flagger.app/v1beta1")), [misplaced]);
+    assert_eq!(
+        lint(sample.replace("serin.dev/v1alpha1", "flagger.app/v1beta1")),
+        [misplaced]
+    );
     assert_eq!(report(sample.replace("serin.dev", "argoproj.io")).objects, 0);
 }
 
@@ -236,6 +309,11 @@ fn a_rollout_is_linted_and_argos_is_ignored() {
 fn a_retired_teams_connector_is_named() {
     let provider =
         "apiVersion: flagger.app/v1beta1\nkind: AlertProvider\nmetadata: {name: teams}\nspec:\n  type: msteams\n";
-    let found = lint(format!("{provider}  address: https://example.webhook.office.com/webhookb2/a\n"));
-    assert!(matches!(&found[..], [it] if it.starts_with("6: warning") && it.contains("has retired")), "{found:?}");
+    let found = lint(format!(
+        "{provider}  address: https://example.webhook.office.com/webhookb2/a\n"
+    ));
+    assert!(
+        matches!(&found[..], [it] if it.starts_with("6: warning") && it.contains("has retired")),
+        "{found:?}"
+    );
 }

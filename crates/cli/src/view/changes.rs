@@ -30,13 +30,20 @@ impl Change {
 
 pub(super) fn in_latest(canary: &Canary, around: &PolicyLookup) -> Vec<Change> {
     let applied = canary.state.applied.as_ref();
-    let Some(before) = history::before(&around.history, applied) else { return Vec::new() };
-    let latest = match (history::find(&around.history, applied), &around.target, canary.binding()) {
+    let Some(before) = history::before(&around.history, applied) else {
+        return Vec::new();
+    };
+    let latest = match (
+        history::find(&around.history, applied),
+        &around.target,
+        canary.binding(),
+    ) {
         (Some(entry), ..) => (entry.template.clone(), entry.config.clone()),
         // A release that has yet to start has saved nothing.
-        (None, Some(target), Ok(binding)) => {
-            (template_of(binding.kind, target), canary.status.tracked_configs.clone().unwrap_or_default())
-        }
+        (None, Some(target), Ok(binding)) => (
+            template_of(binding.kind, target),
+            canary.status.tracked_configs.clone().unwrap_or_default(),
+        ),
         _ => return Vec::new(),
     };
     between((&before.template, &before.config), (&latest.0, &latest.1))
@@ -50,9 +57,16 @@ pub(super) fn between(old: (&Value, &Checksums), new: (&Value, &Checksums)) -> V
         leaves
     });
     let fields = BTreeSet::from_iter(old.keys().chain(new.keys()));
-    let change =
-        |field: &String| Change { field: field.clone(), from: old.get(field).cloned(), to: new.get(field).cloned() };
-    fields.into_iter().map(change).filter(|change| change.from != change.to).collect()
+    let change = |field: &String| Change {
+        field: field.clone(),
+        from: old.get(field).cloned(),
+        to: new.get(field).cloned(),
+    };
+    fields
+        .into_iter()
+        .map(change)
+        .filter(|change| change.from != change.to)
+        .collect()
 }
 
 /// Items go by their names where they have them, so that one which is inserted does not shift the rest.

@@ -48,7 +48,10 @@ impl Entry {
 
 /// Oldest first.
 pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Vec<Entry>> {
-    let history = History { owner: &canary.owner, target: &canary.binding()?.target };
+    let history = History {
+        owner: &canary.owner,
+        target: &canary.binding()?.target,
+    };
     let entry = |object: &Value| {
         let (revision, template) = history.revision_in(object).zip(history::template(object))?;
         Some(Entry {
@@ -63,8 +66,13 @@ pub async fn read(cluster: &Cluster, canary: &Canary) -> Result<Vec<Entry>> {
             revision,
         })
     };
-    let mut entries =
-        Vec::from_iter(cluster.list(Kind::CONTROLLER_REVISION, &history.selector()).await?.iter().filter_map(entry));
+    let mut entries = Vec::from_iter(
+        cluster
+            .list(Kind::CONTROLLER_REVISION, &history.selector())
+            .await?
+            .iter()
+            .filter_map(entry),
+    );
     entries.sort_by_key(|entry| entry.number);
     Ok(entries)
 }
@@ -75,10 +83,14 @@ pub fn find<'a>(entries: &'a [Entry], revision: Option<&Revision>) -> Option<&'a
 
 /// The last revision to have been promoted, other than `latest`.
 pub fn before<'a>(entries: &'a [Entry], latest: Option<&Revision>) -> Option<&'a Entry> {
-    let others = entries.iter().filter(|entry| (entry.serving || entry.has_served) && Some(&entry.revision) != latest);
+    let others = entries
+        .iter()
+        .filter(|entry| (entry.serving || entry.has_served) && Some(&entry.revision) != latest);
     others.max_by_key(|entry| (entry.serving, entry.number))
 }
 
 pub fn images(template: &Value) -> Vec<String> {
-    items(&template["spec"]["containers"]).map(|container| text(&container["image"]).to_owned()).collect()
+    items(&template["spec"]["containers"])
+        .map(|container| text(&container["image"]).to_owned())
+        .collect()
 }

@@ -58,8 +58,11 @@ impl Release {
         let mut around = PolicyLookup::default();
         if let Ok(binding) = canary.binding() {
             let workload = async |side| cluster.get(binding.target_kind(), &binding.workload(side)).await;
-            let (target, primary, history) =
-                tokio::join!(workload(Side::Candidate), workload(Side::Stable), history::read(cluster, canary));
+            let (target, primary, history) = tokio::join!(
+                workload(Side::Candidate),
+                workload(Side::Stable),
+                history::read(cluster, canary)
+            );
             around.target = if_allowed(target, &mut around.unread)?;
             around.primary = if_allowed(primary, &mut Vec::new())?;
             around.history = if_allowed(history, &mut around.unread)?;

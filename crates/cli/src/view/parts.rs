@@ -23,12 +23,16 @@ pub struct Pods {
 
 impl Pods {
     pub fn count(&self) -> String {
-        self.ready.zip(self.wanted).map_or("-".into(), |(ready, wanted)| format!("{ready}/{wanted}"))
+        self.ready
+            .zip(self.wanted)
+            .map_or("-".into(), |(ready, wanted)| format!("{ready}/{wanted}"))
     }
 }
 
 pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
-    let Ok(binding) = canary.binding() else { return Vec::new() };
+    let Ok(binding) = canary.binding() else {
+        return Vec::new();
+    };
     let (kind, status) = (binding.kind, &canary.status);
     let view = |object: &Option<Value>| match object {
         Some(object) if kind != TargetKind::Service => Some(View::of(kind, object, &Settings::default())),
@@ -39,24 +43,52 @@ pub(super) fn sides(canary: &Canary, around: &PolicyLookup) -> Vec<Pods> {
     let target = view(&around.target);
     let (stable, candidate) = match target.as_ref().and_then(View::as_candidate).as_ref().map(count) {
         // A StatefulSet is both sides, and the stable one is what is left.
-        Some(part) => (stable.map(|all| (all.0.saturating_sub(part.0), all.1.saturating_sub(part.1))), Some(part)),
+        Some(part) => (
+            stable.map(|all| (all.0.saturating_sub(part.0), all.1.saturating_sub(part.1))),
+            Some(part),
+        ),
         None => (stable, target.as_ref().map(count)),
     };
-    let images =
-        |object: &Option<Value>| object.iter().flat_map(|it| history::images(&template_of(kind, it))).collect();
+    let images = |object: &Option<Value>| {
+        object
+            .iter()
+            .flat_map(|it| history::images(&template_of(kind, it)))
+            .collect()
+    };
     let promoted = history::find(&around.history, canary.state.promoted.as_ref());
     let stable_images = match kind {
         TargetKind::StatefulSet => promoted.map(|entry| entry.images.clone()).unwrap_or_default(),
         _ => images(&around.primary),
     };
-    let stable_revision = view(&around.primary).and_then(|it| it.revision).map(|it| it.to_string());
+    let stable_revision = view(&around.primary)
+        .and_then(|it| it.revision)
+        .map(|it| it.to_string());
     let pods = |name, side, count: Option<(u32, u32)>, revision, images| {
         let (ready, wanted) = count.unzip();
-        Pods { side: name, traffic: traffic(canary, side), ready, wanted, revision, images }
+        Pods {
+            side: name,
+            traffic: traffic(canary, side),
+            ready,
+            wanted,
+            revision,
+            images,
+        }
     };
     vec![
-        pods("primary", Side::Stable, stable, stable_revision.or(status.last_promoted_spec.clone()), stable_images),
-        pods("canary", Side::Candidate, candidate, status.last_applied_spec.clone(), images(&around.target)),
+        pods(
+            "primary",
+            Side::Stable,
+            stable,
+            stable_revision.or(status.last_promoted_spec.clone()),
+            stable_images,
+        ),
+        pods(
+            "canary",
+            Side::Candidate,
+            candidate,
+            status.last_applied_spec.clone(),
+            images(&around.target),
+        ),
     ]
 }
 
@@ -88,7 +120,9 @@ pub struct Check {
 
 impl Check {
     pub fn reading(&self) -> String {
-        self.value.as_ref().map_or("-".into(), |value| format!("{value}{}", self.unit))
+        self.value
+            .as_ref()
+            .map_or("-".into(), |value| format!("{value}{}", self.unit))
     }
 
     pub fn result(&self) -> (String, Tone) {
@@ -99,7 +133,10 @@ impl Check {
             Some(_) => Tone::Bad,
         };
         let dry_run = if self.dry_run { " (dry run)" } else { "" };
-        (format!("{}{dry_run}", self.verdict.map_or("-", CheckVerdict::as_str)), tone)
+        (
+            format!("{}{dry_run}", self.verdict.map_or("-", CheckVerdict::as_str)),
+            tone,
+        )
     }
 }
 
@@ -114,7 +151,10 @@ pub(super) fn checks(canary: &Canary) -> Vec<Check> {
         };
         let Bounds { min, max } = match (&check.criterion, &check.measure) {
             (Criterion::Bounds(bounds), _) => *bounds,
-            (Criterion::Traffic(_), Measure::Builtin(it)) => Bounds { min: Some(it.min_requests as f64), max: None },
+            (Criterion::Traffic(_), Measure::Builtin(it)) => Bounds {
+                min: Some(it.min_requests as f64),
+                max: None,
+            },
             _ => Bounds::default(),
         };
         let bound = match (min, max) {
@@ -124,7 +164,9 @@ pub(super) fn checks(canary: &Canary) -> Vec<Check> {
             (None, Some(max)) => format!("≤ {max}{unit}"),
             (None, None) => "none".into(),
         };
-        let (value, message) = found.map(|it| (it.value.clone(), it.message.clone())).unwrap_or_default();
+        let (value, message) = found
+            .map(|it| (it.value.clone(), it.message.clone()))
+            .unwrap_or_default();
         Check {
             name,
             value,

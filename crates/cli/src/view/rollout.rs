@@ -75,7 +75,8 @@ impl RolloutSummary {
     }
 
     pub fn progress(&self) -> String {
-        self.wave.map_or("-".into(), |wave| format!("{wave}/{}", self.wave_count))
+        self.wave
+            .map_or("-".into(), |wave| format!("{wave}/{}", self.wave_count))
     }
 }
 
@@ -89,11 +90,19 @@ impl RolloutView {
         }));
         for (name, wave) in rollout.waves().named() {
             if members.iter().all(|member| member.name != name) {
-                members.push(Member { wave, name: name.into(), state: MemberState::Missing, canary: None });
+                members.push(Member {
+                    wave,
+                    name: name.into(),
+                    state: MemberState::Missing,
+                    canary: None,
+                });
             }
         }
         members.sort_by_key(|member| member.wave);
-        Ok(Self { summary: RolloutSummary::of(rollout), members })
+        Ok(Self {
+            summary: RolloutSummary::of(rollout),
+            members,
+        })
     }
 
     /// The members to send `action` to. An abort or a retry of one member applies to the whole group.
@@ -143,14 +152,32 @@ pub struct Freeze {
 impl Freeze {
     pub fn of(json: &Value) -> Self {
         let (namespace, reason) = (text(&json["metadata"]["namespace"]), text(&json["spec"]["reason"]));
-        Self { namespace: namespace.into(), name: name_of(json).into(), reason: reason.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name_of(json).into(),
+            reason: reason.into(),
+        }
     }
 
     /// One line about all of them, if there are any.
     pub fn notice(all: &[Self]) -> Option<String> {
-        let Self { namespace, name, reason } = all.first()?;
-        let elsewhere = if all.iter().any(|it| it.namespace != *namespace) { " and elsewhere" } else { "" };
-        let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
-        Some(format!("Releases are frozen in namespace {namespace}{elsewhere}, by Freeze {name}{reason}"))
+        let Self {
+            namespace,
+            name,
+            reason,
+        } = all.first()?;
+        let elsewhere = if all.iter().any(|it| it.namespace != *namespace) {
+            " and elsewhere"
+        } else {
+            ""
+        };
+        let reason = if reason.is_empty() {
+            String::new()
+        } else {
+            format!(": {reason}")
+        };
+        Some(format!(
+            "Releases are frozen in namespace {namespace}{elsewhere}, by Freeze {name}{reason}"
+        ))
     }
 }

@@ -53,8 +53,11 @@ const MOST_ITERATIONS: u32 = 100;
 pub(super) fn of(canary: &Canary) -> Vec<Step> {
     let Ok(plan) = &canary.plan else { return Vec::new() };
     let all_steps = all_steps(&plan.rules);
-    let last_begun =
-        |number: i64| all_steps.iter().rposition(|(it, _)| matches!(it, Position::Numbered(it) if *it <= number));
+    let last_begun = |number: i64| {
+        all_steps
+            .iter()
+            .rposition(|(it, _)| matches!(it, Position::Numbered(it) if *it <= number))
+    };
     let index_of = |position| all_steps.iter().position(|(it, _)| *it == position);
     let analysed = canary.status.step.and_then(last_begun);
     let awaited = canary.state.wait.as_ref().and_then(|wait| match wait.on {
@@ -67,14 +70,25 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
         Stage::Queued { .. } => (awaited, Progress::Current),
         Stage::Starting { .. } => (last_begun(0), Progress::Current),
         Stage::Analysing { .. } => (awaited.or(analysed), Progress::Current),
-        Stage::Resting { ending: Ending::Promoted | Ending::Skipped, .. } => (promotion, Progress::Done),
+        Stage::Resting {
+            ending: Ending::Promoted | Ending::Skipped,
+            ..
+        } => (promotion, Progress::Done),
         Stage::Promoting { .. }
         | Stage::Returning { .. }
-        | Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => (promotion, Progress::Current),
+        | Stage::Withdrawing {
+            ending: Ending::Promoted | Ending::Skipped,
+            ..
+        } => (promotion, Progress::Current),
         Stage::Stalled { .. } | Stage::Restoring { .. } => (promotion, Progress::Failed),
-        Stage::Resting { ending: Ending::Failed(_), .. } | Stage::Withdrawing { ending: Ending::Failed(_), .. } => {
-            (analysed.or(Some(0)), Progress::Failed)
+        Stage::Resting {
+            ending: Ending::Failed(_),
+            ..
         }
+        | Stage::Withdrawing {
+            ending: Ending::Failed(_),
+            ..
+        } => (analysed.or(Some(0)), Progress::Failed),
         _ => (None, Progress::Ahead),
     };
     let begun = analysed.max(last_begun(0));
@@ -82,14 +96,21 @@ pub(super) fn of(canary: &Canary) -> Vec<Step> {
         Some(at) if index == at => progress_there,
         Some(at) if index < at => {
             let is_next_gate = matches!(position, Position::Gate(_)) && begun.map(|begun| begun + 1) == Some(index);
-            if Some(index) <= begun || is_next_gate { Progress::Done } else { Progress::Skipped }
+            if Some(index) <= begun || is_next_gate {
+                Progress::Done
+            } else {
+                Progress::Skipped
+            }
         }
         _ => Progress::Ahead,
     };
     all_steps
         .iter()
         .enumerate()
-        .map(|(index, (position, name))| Step { name: name.clone(), state: state(index, *position) })
+        .map(|(index, (position, name))| Step {
+            name: name.clone(),
+            state: state(index, *position),
+        })
         .collect()
 }
 
@@ -99,7 +120,9 @@ fn all_steps(rules: &Rules) -> Vec<(Position, String)> {
     let rounds = |what: &str, count: u32| {
         let more = (count > MOST_ITERATIONS).then(|| format!("{what}, the other rounds"));
         Vec::from_iter(
-            (1..=count.min(MOST_ITERATIONS)).map(|round| format!("{what}, round {round} of {count}")).chain(more),
+            (1..=count.min(MOST_ITERATIONS))
+                .map(|round| format!("{what}, round {round} of {count}"))
+                .chain(more),
         )
     };
     match &rules.strategy {

@@ -44,7 +44,11 @@ impl Summary {
             phase: status.phase,
             suspended: canary.is_suspended(),
             blocked: canary.blocker().is_some(),
-            awaits_approval: canary.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Approval(_))),
+            awaits_approval: canary
+                .state
+                .wait
+                .as_ref()
+                .is_some_and(|wait| matches!(wait.on, WaitReason::Approval(_))),
             weight: status.canary_weight,
             step: steps.iter().position(|step| step.is_marked()).map(|index| index + 1),
             step_count: steps.len(),
@@ -67,7 +71,8 @@ impl Summary {
     }
 
     pub fn progress(&self) -> String {
-        self.step.map_or("-".into(), |step| format!("{step}/{}", self.step_count))
+        self.step
+            .map_or("-".into(), |step| format!("{step}/{}", self.step_count))
     }
 }
 
@@ -103,7 +108,9 @@ fn message(canary: &Canary) -> String {
         return format!("The operator has yet to see the latest spec. Before that: {said}");
     }
     let is_free = canary.state.wait.is_none() && !canary.is_suspended() && canary.blocker().is_none();
-    let Stage::Analysing { step, .. } = &canary.state.stage else { return said.into() };
+    let Stage::Analysing { step, .. } = &canary.state.stage else {
+        return said.into();
+    };
     match (&step.failure, is_free) {
         (Some(_), true) => format!("{said} Waiting for the next round of checks."),
         (None, true) if said.starts_with("New revision") => "Waiting for the next round of checks.".into(),

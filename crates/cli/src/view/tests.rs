@@ -12,11 +12,17 @@ fn canary(analysis: Value, stage: Stage, step: Option<i64>) -> Canary {
 }
 
 fn marks(canary: &Canary) -> Vec<String> {
-    steps::of(canary).iter().map(|step| format!("{} {}", step.mark().0, step.name)).collect()
+    steps::of(canary)
+        .iter()
+        .map(|step| format!("{} {}", step.mark().0, step.name))
+        .collect()
 }
 
 fn resting(ending: Ending) -> Stage {
-    Stage::Resting { ending, contested: false }
+    Stage::Resting {
+        ending,
+        contested: false,
+    }
 }
 
 #[test]
@@ -28,9 +34,14 @@ fn steps_show_where_a_release_failed_and_which_were_never_taken() {
         (Ending::Skipped, ["✔", "✔", "–", "✔"]),
         (Ending::Reverted, ["·"; 4]),
     ] {
-        let expected =
-            expected.iter().zip([start, first, second, "promote"]).map(|(mark, name)| format!("{mark} {name}"));
-        assert_eq!(marks(&canary(analysis.clone(), resting(ending), Some(1))), Vec::from_iter(expected));
+        let expected = expected
+            .iter()
+            .zip([start, first, second, "promote"])
+            .map(|(mark, name)| format!("{mark} {name}"));
+        assert_eq!(
+            marks(&canary(analysis.clone(), resting(ending), Some(1))),
+            Vec::from_iter(expected)
+        );
     }
 }
 
@@ -43,7 +54,10 @@ fn blue_green_is_approved_before_its_switch_and_countless_rounds_are_folded() {
             Some(2),
         ))
     };
-    assert_eq!(of(1)[1..], ["✔ checks, round 1 of 1", "✔ approval to promote", "✔ 100%", "✔ promote"]);
+    assert_eq!(
+        of(1)[1..],
+        ["✔ checks, round 1 of 1", "✔ approval to promote", "✔ 100%", "✔ promote"]
+    );
     assert_eq!(of(2_000_000_000).len(), 105);
 }
 
@@ -52,10 +66,17 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
     let pod = |image, env| json!({"spec": {"containers": [{"name": "web", "image": image, "env": env}]}});
     let (a, b) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": "2"}));
     let config = |checksum: &str| [("secret/token".to_owned(), checksum.to_owned())].into();
-    let changes = changes::between((&pod("v1", json!([b])), &config("c1")), (&pod("v2", json!([a, b])), &config("c2")));
+    let changes = changes::between(
+        (&pod("v1", json!([b])), &config("c1")),
+        (&pod("v2", json!([a, b])), &config("c2")),
+    );
     assert_eq!(
         Vec::from_iter(changes.iter().map(|it| format!("{} {}", it.field, it.description()))),
-        ["containers[web].env[A].value added: 1", "containers[web].image v1 → v2", "secret/token c1 → c2"]
+        [
+            "containers[web].env[A].value added: 1",
+            "containers[web].image v1 → v2",
+            "secret/token c1 → c2"
+        ]
     );
 }
 
@@ -63,5 +84,8 @@ fn a_change_is_named_by_its_item_and_not_by_its_place() {
 fn a_canary_that_cannot_be_understood_is_still_shown() {
     let json = json!({"metadata": {"name": "odd"}, "spec": {"analysis": 7}, "status": {"phase": 7, "release": []}});
     let release = Release::new(&Canary::new(json), PolicyLookup::default());
-    assert_eq!((&*release.summary.name, &*release.summary.status_word()), ("odd", "Unseen"));
+    assert_eq!(
+        (&*release.summary.name, &*release.summary.status_word()),
+        ("odd", "Unseen")
+    );
 }

@@ -14,7 +14,12 @@ const LONGEST_CHANGE: usize = 160;
 pub fn list(rows: &[Summary], with_namespace: bool, now: Timestamp) -> Page {
     let row = |it: &Summary| {
         // At rest the message only repeats the phase.
-        let message = if it.tone() == Tone::Good { Tone::Faint } else { Tone::Plain }.of(&it.message);
+        let message = if it.tone() == Tone::Good {
+            Tone::Faint
+        } else {
+            Tone::Plain
+        }
+        .of(&it.message);
         let (status_word, weight) = (it.tone().of(it.status_word()), plain(format_args!("{}%", it.weight)));
         vec![
             plain(&it.namespace),
@@ -26,21 +31,43 @@ pub fn list(rows: &[Summary], with_namespace: bool, now: Timestamp) -> Page {
             message,
         ]
     };
-    listing("NAMESPACE NAME PHASE STEP WEIGHT CHANGED MESSAGE", rows.iter().map(row), with_namespace)
+    listing(
+        "NAMESPACE NAME PHASE STEP WEIGHT CHANGED MESSAGE",
+        rows.iter().map(row),
+        with_namespace,
+    )
 }
 
 pub fn list_rollouts(rows: &[RolloutSummary], with_namespace: bool, now: Timestamp) -> Page {
     let row = |it: &RolloutSummary| {
-        let (name, status_word) = (plain(format_args!("rollout/{}", it.name)), it.tone().of(it.status_word()));
-        vec![plain(&it.namespace), name, status_word, plain(it.progress()), age(it.changed_at, now), plain(&it.message)]
+        let (name, status_word) = (
+            plain(format_args!("rollout/{}", it.name)),
+            it.tone().of(it.status_word()),
+        );
+        vec![
+            plain(&it.namespace),
+            name,
+            status_word,
+            plain(it.progress()),
+            age(it.changed_at, now),
+            plain(&it.message),
+        ]
     };
-    listing("NAMESPACE NAME PHASE WAVE CHANGED MESSAGE", rows.iter().map(row), with_namespace)
+    listing(
+        "NAMESPACE NAME PHASE WAVE CHANGED MESSAGE",
+        rows.iter().map(row),
+        with_namespace,
+    )
 }
 
 /// The first column is the namespace.
 fn listing(heading: &str, rows: impl Iterator<Item = Vec<Cell>>, with_namespace: bool) -> Page {
     let mut page = Page::default();
-    page.table(once(titles(heading)).chain(rows).map(|mut row| row.split_off(usize::from(!with_namespace))));
+    page.table(
+        once(titles(heading))
+            .chain(rows)
+            .map(|mut row| row.split_off(usize::from(!with_namespace))),
+    );
     page
 }
 
@@ -48,10 +75,12 @@ pub fn rollout(RolloutView { summary: it, members }: &RolloutView) -> Page {
     let name = Tone::Strong.of(format_args!("{}/rollout/{}   ", it.namespace, it.name));
     let mut page = Page::of([name, it.tone().of(it.status_word())]);
     page.line([plain(&it.message)]);
-    page.section(once(titles("WAVE CANARY STATE STEP WEIGHT MESSAGE")).chain(members.iter().map(|member| {
-        let place = [plain(member.wave), plain(&member.name), member.tone().of(member.state)];
-        place.into_iter().chain(member.details().map(plain)).collect()
-    })));
+    page.section(
+        once(titles("WAVE CANARY STATE STEP WEIGHT MESSAGE")).chain(members.iter().map(|member| {
+            let place = [plain(member.wave), plain(&member.name), member.tone().of(member.state)];
+            place.into_iter().chain(member.details().map(plain)).collect()
+        })),
+    );
     page
 }
 
@@ -70,17 +99,39 @@ pub fn release(release: &Release) -> Page {
             vec![tone.of(format_args!("{mark} {}", step.name))]
         })));
     }
-    page.section(once(titles("SIDE TRAFFIC READY REVISION IMAGES")).chain(release.sides.iter().map(|side| {
-        let revision = side.revision.as_deref().unwrap_or("-");
-        [side.side, &side.traffic, &side.count(), revision, &side.images.join(", ")].map(plain).into()
-    })));
+    page.section(
+        once(titles("SIDE TRAFFIC READY REVISION IMAGES")).chain(release.sides.iter().map(|side| {
+            let revision = side.revision.as_deref().unwrap_or("-");
+            [
+                side.side,
+                &side.traffic,
+                &side.count(),
+                revision,
+                &side.images.join(", "),
+            ]
+            .map(plain)
+            .into()
+        })),
+    );
     if !release.checks.is_empty() {
-        page.section(once(titles("CHECK VALUE BOUND RESULT")).chain(release.checks.iter().map(|check| {
-            let (result, tone) = check.result();
-            let why = if check.value.is_none() { check.message.as_deref() } else { None };
-            let why = Tone::Faint.of(why.unwrap_or_default());
-            vec![plain(&check.name), plain(check.reading()), plain(&check.bound), tone.of(result), why]
-        })));
+        page.section(
+            once(titles("CHECK VALUE BOUND RESULT")).chain(release.checks.iter().map(|check| {
+                let (result, tone) = check.result();
+                let why = if check.value.is_none() {
+                    check.message.as_deref()
+                } else {
+                    None
+                };
+                let why = Tone::Faint.of(why.unwrap_or_default());
+                vec![
+                    plain(&check.name),
+                    plain(check.reading()),
+                    plain(&check.bound),
+                    tone.of(result),
+                    why,
+                ]
+            })),
+        );
     }
     if !release.changes.is_empty() {
         let shown = release.changes.iter().take(MOST_CHANGES);
@@ -91,7 +142,10 @@ pub fn release(release: &Release) -> Page {
             page.line([Tone::Faint.of(format_args!("and {more} more, which -o yaml shows"))]);
         }
     }
-    release.unread.iter().for_each(|why| page.section([vec![Tone::Held.of(format_args!("Left out: {why}"))]]));
+    release
+        .unread
+        .iter()
+        .for_each(|why| page.section([vec![Tone::Held.of(format_args!("Left out: {why}"))]]));
     page
 }
 
@@ -109,24 +163,33 @@ pub fn facts(it: &Summary) -> String {
 
 pub fn history(entries: &[Entry], now: Timestamp) -> Page {
     let mut page = Page::default();
-    page.table(once(titles("NUMBER REVISION OUTCOME AGE IMAGES CONFIG")).chain(entries.iter().map(|entry| {
-        let (status_word, tone) = entry.status_word();
-        let config = entry.config.iter().map(|(source, checksum)| format!("{source}@{checksum:.6}"));
-        let (images, config) = (plain(entry.images.join(", ")), plain(Vec::from_iter(config).join(", ")));
-        vec![
-            plain(entry.number),
-            plain(&entry.revision),
-            tone.of(status_word),
-            age(entry.first_seen, now),
-            images,
-            config,
-        ]
-    })));
+    page.table(
+        once(titles("NUMBER REVISION OUTCOME AGE IMAGES CONFIG")).chain(entries.iter().map(|entry| {
+            let (status_word, tone) = entry.status_word();
+            let config = entry
+                .config
+                .iter()
+                .map(|(source, checksum)| format!("{source}@{checksum:.6}"));
+            let (images, config) = (plain(entry.images.join(", ")), plain(Vec::from_iter(config).join(", ")));
+            vec![
+                plain(entry.number),
+                plain(&entry.revision),
+                tone.of(status_word),
+                age(entry.first_seen, now),
+                images,
+                config,
+            ]
+        })),
+    );
     page
 }
 
 fn cut(text: String) -> String {
-    if text.chars().count() > LONGEST_CHANGE { format!("{text:.LONGEST_CHANGE$}…") } else { text }
+    if text.chars().count() > LONGEST_CHANGE {
+        format!("{text:.LONGEST_CHANGE$}…")
+    } else {
+        text
+    }
 }
 
 fn age(then: Option<Timestamp>, now: Timestamp) -> Cell {

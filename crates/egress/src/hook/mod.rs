@@ -37,7 +37,11 @@ impl HookError {
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("HTTP {}{}{body}", describe(*.status), if .body.is_empty() { "" } else { ": " })]
-    Reply { status: StatusCode, body: String, retry_after: Option<Duration> },
+    Reply {
+        status: StatusCode,
+        body: String,
+        retry_after: Option<Duration>,
+    },
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error(transparent)]
@@ -61,9 +65,17 @@ impl Egress {
     ) -> Result<(), HookError> {
         let mut retried = 0;
         while let Err(failure) = self.attempt(hook, payload).await {
-            let wait = if retried < hook.retries { retry::wait(&failure, retried) } else { None };
+            let wait = if retried < hook.retries {
+                retry::wait(&failure, retried)
+            } else {
+                None
+            };
             let Some(wait) = wait else {
-                return Err(HookError { origin: text::origin(&hook.url), failure, attempts: u64::from(retried) + 1 });
+                return Err(HookError {
+                    origin: text::origin(&hook.url),
+                    failure,
+                    attempts: u64::from(retried) + 1,
+                });
             };
             sleep(wait).await;
             retried += 1;
@@ -82,12 +94,18 @@ impl Egress {
             // A receiver that streams its output has not finished until the body ends.
             return Ok(timeout_at(deadline, drain(response)).await.map_err(timed_out)??);
         }
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|header| retry::retry_after(header.to_str().ok()?));
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|header| retry::retry_after(header.to_str().ok()?));
         let last_url = response.url().clone();
         let body = start_of_body(response, deadline).await;
         let body = text::quote(&text::scrub(&text::scrub(&body, &hook.url), &last_url));
-        Err(Failure::Reply { status, body, retry_after })
+        Err(Failure::Reply {
+            status,
+            body,
+            retry_after,
+        })
     }
 }
 
@@ -120,5 +138,7 @@ async fn start_of_body(mut response: Response, deadline: Instant) -> String {
 
 fn describe(status: StatusCode) -> String {
     let code = status.as_u16();
-    status.canonical_reason().map_or_else(|| code.to_string(), |reason| format!("{code} {reason}"))
+    status
+        .canonical_reason()
+        .map_or_else(|| code.to_string(), |reason| format!("{code} {reason}"))
 }

@@ -16,11 +16,21 @@ type Parsed<T> = Result<T, TemplateError>;
 
 pub(super) fn template(tokens: Vec<Token>) -> Parsed<Template> {
     let (variables, definitions) = (vec!["$"], BTreeMap::new());
-    let mut parser = Parser { rest: &tokens, line: 1, nesting: 0, in_loop: false, variables, definitions };
+    let mut parser = Parser {
+        rest: &tokens,
+        line: 1,
+        nesting: 0,
+        in_loop: false,
+        variables,
+        definitions,
+    };
     let body = parser.nodes()?;
     match parser.rest.first() {
         Some(extra) => Err(Problem::Unexpected(extra.text.into()).at(extra.line)),
-        None => Ok(Template { body, definitions: parser.definitions }),
+        None => Ok(Template {
+            body,
+            definitions: parser.definitions,
+        }),
     }
 }
 
@@ -44,20 +54,34 @@ impl<'a> Parser<'a> {
 
     /// Whether one of these keywords or symbols comes next.
     fn sees(&self, texts: &[&str]) -> bool {
-        self.rest.first().is_some_and(|token| token.kind != Kind::Text && texts.contains(&token.text))
+        self.rest
+            .first()
+            .is_some_and(|token| token.kind != Kind::Text && texts.contains(&token.text))
     }
 
     fn eat(&mut self, text: &str) -> bool {
-        self.take_if(|token| token.kind != Kind::Text && token.text == text).is_some()
+        self.take_if(|token| token.kind != Kind::Text && token.text == text)
+            .is_some()
     }
 
     fn expect(&mut self, text: &'static str) -> Parsed<()> {
-        if self.eat(text) { Ok(()) } else { Err(self.expected(text)) }
+        if self.eat(text) {
+            Ok(())
+        } else {
+            Err(self.expected(text))
+        }
     }
 
     fn expected(&self, expected: &'static str) -> TemplateError {
-        let (found, line) = self.rest.first().map_or(("", self.line), |token| (token.text, token.line));
-        Problem::Expected { expected, found: found.into() }.at(line)
+        let (found, line) = self
+            .rest
+            .first()
+            .map_or(("", self.line), |token| (token.text, token.line));
+        Problem::Expected {
+            expected,
+            found: found.into(),
+        }
+        .at(line)
     }
 
     /// Parses one level down. The variables declared there end with it.
@@ -80,14 +104,20 @@ impl<'a> Parser<'a> {
         while let Some(token) = self.take_if(|_| true) {
             let line = token.line;
             if token.kind == Kind::Text {
-                nodes.push(Node { line, action: Action::Text(token.text.into()) });
+                nodes.push(Node {
+                    line,
+                    action: Action::Text(token.text.into()),
+                });
             } else if self.sees(&["else", "end"]) {
                 break;
             } else if self.nesting == 0 && self.eat("define") {
                 let name = self.name()?;
                 self.define(name, "define", line)?;
             } else {
-                nodes.push(Node { line, action: self.action(line)? });
+                nodes.push(Node {
+                    line,
+                    action: self.action(line)?,
+                });
             }
         }
         self.variables.truncate(outer);
@@ -107,11 +137,22 @@ impl<'a> Parser<'a> {
             return Ok(Action::Include { name, dot });
         } else if self.eat("template") {
             let name = self.name()?;
-            Action::Include { name, dot: if self.sees(&["}}"]) { None } else { Some(self.binding(false)?) } }
+            Action::Include {
+                name,
+                dot: if self.sees(&["}}"]) {
+                    None
+                } else {
+                    Some(self.binding(false)?)
+                },
+            }
         } else if self.eat("break") {
-            self.in_loop.then_some(Action::Break).ok_or(Problem::OutsideLoop("break").at(line))?
+            self.in_loop
+                .then_some(Action::Break)
+                .ok_or(Problem::OutsideLoop("break").at(line))?
         } else if self.eat("continue") {
-            self.in_loop.then_some(Action::Continue).ok_or(Problem::OutsideLoop("continue").at(line))?
+            self.in_loop
+                .then_some(Action::Continue)
+                .ok_or(Problem::OutsideLoop("continue").at(line))?
         } else {
             Action::Evaluate(self.binding(false)?)
         };
@@ -144,7 +185,11 @@ impl<'a> Parser<'a> {
             }
         };
         self.end(keyword, line)?;
-        Ok(Action::Branch { binds_dot: keyword == "with", arms, otherwise })
+        Ok(Action::Branch {
+            binds_dot: keyword == "with",
+            arms,
+            otherwise,
+        })
     }
 
     fn range(&mut self, line: usize) -> Parsed<Action> {
@@ -160,7 +205,10 @@ impl<'a> Parser<'a> {
     }
 
     fn name(&mut self) -> Parsed<String> {
-        match self.take_if(|token| matches!(token.kind, Kind::Literal(Value::Text(_)))).map(|token| &token.kind) {
+        match self
+            .take_if(|token| matches!(token.kind, Kind::Literal(Value::Text(_))))
+            .map(|token| &token.kind)
+        {
             Some(Kind::Literal(Value::Text(name))) => Ok(name.clone()),
             _ => Err(self.expected("a template's name in quotes")),
         }
@@ -168,7 +216,10 @@ impl<'a> Parser<'a> {
 
     /// Reads the body of a named template, which sees no variable or loop around it.
     fn define(&mut self, name: String, keyword: &'static str, line: usize) -> Parsed<()> {
-        let outer = (mem::replace(&mut self.variables, vec!["$"]), mem::take(&mut self.in_loop));
+        let outer = (
+            mem::replace(&mut self.variables, vec!["$"]),
+            mem::take(&mut self.in_loop),
+        );
         let body = self.nested(Self::body)?;
         (self.variables, self.in_loop) = outer;
         self.end(keyword, line)?;

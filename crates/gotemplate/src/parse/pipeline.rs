@@ -10,7 +10,9 @@ use crate::{
     value::Value,
 };
 
-const KEYWORDS: [&str; 10] = ["block", "break", "continue", "define", "else", "end", "if", "range", "template", "with"];
+const KEYWORDS: [&str; 10] = [
+    "block", "break", "continue", "define", "else", "end", "if", "range", "template", "with",
+];
 
 impl<'a> Parser<'a> {
     /// A pipeline, after an optional `$a :=` or `$a =`. Only a range may have a `pair` of variables.
@@ -23,19 +25,39 @@ impl<'a> Parser<'a> {
             {
                 (Some(key), value, sign, rest)
             }
-            _ => return Ok(Binding { key: None, value: None, pipeline: self.pipeline()? }),
+            _ => {
+                return Ok(Binding {
+                    key: None,
+                    value: None,
+                    pipeline: self.pipeline()?,
+                });
+            }
         };
         self.rest = rest;
         // The pipeline comes first, so that `$a := $a` reads the outer variable.
         let pipeline = self.pipeline()?;
-        let mut slot = |name| if sign.text == ":=" { self.declare(name) } else { self.find(name) };
-        Ok(Binding { key: key.map(&mut slot).transpose()?, value: Some(slot(value)?), pipeline })
+        let mut slot = |name| {
+            if sign.text == ":=" {
+                self.declare(name)
+            } else {
+                self.find(name)
+            }
+        };
+        Ok(Binding {
+            key: key.map(&mut slot).transpose()?,
+            value: Some(slot(value)?),
+            pipeline,
+        })
     }
 
     fn declare(&mut self, name: &Token<'a>) -> Parsed<Slot> {
         let slot = self.variables.len();
         self.variables.push(name.text);
-        if slot > MAX_VARIABLES { Err(Problem::TooManyVariables.at(name.line)) } else { Ok(slot) }
+        if slot > MAX_VARIABLES {
+            Err(Problem::TooManyVariables.at(name.line))
+        } else {
+            Ok(slot)
+        }
     }
 
     fn find(&self, name: &Token) -> Parsed<Slot> {
@@ -91,7 +113,13 @@ impl<'a> Parser<'a> {
                 keys.push(key(token));
                 Term::Dot
             }
-            (_, ".") => return Ok(Operand { line, term: Term::Dot, keys }),
+            (_, ".") => {
+                return Ok(Operand {
+                    line,
+                    term: Term::Dot,
+                    keys,
+                });
+            }
             (_, "(") => {
                 let pipeline = self.nested(Self::pipeline)?;
                 self.expect(")")?;
@@ -102,7 +130,11 @@ impl<'a> Parser<'a> {
             (_, word) if KEYWORDS.contains(&word) => return Err(Problem::Unexpected(word.into()).at(line)),
             (_, word) => {
                 let function = Function::named(word).ok_or_else(|| Problem::UnknownFunction(word.into()).at(line))?;
-                Term::Call(Call { line, function, arguments: Vec::new() })
+                Term::Call(Call {
+                    line,
+                    function,
+                    arguments: Vec::new(),
+                })
             }
         };
         while let Some(token) = self.take_if(|token| token.kind == Kind::Key && !token.spaced) {

@@ -14,14 +14,20 @@ const LONGEST_USERNAME: usize = 80;
 
 /// The message has no `text` of its own, which is where Discord and Rocket.Chat look for people to notify.
 pub(super) fn message(chat: &Chat, alert: &Alert) -> Value {
-    let escape: Escape = if chat.service == Service::Slack { |text| code(&html(text)) } else { code };
+    let escape: Escape = if chat.service == Service::Slack {
+        |text| code(&html(text))
+    } else {
+        code
+    };
     let color = match alert.severity {
         severity if chat.service == Service::Rocket => format!("#{}", colour(severity)),
         Severity::Info => "good".into(),
         Severity::Warn => "warning".into(),
         Severity::Error => "danger".into(),
     };
-    let fields = alert.facts(escape).map(|(title, value)| json!({"title": title, "value": value, "short": false}));
+    let fields = alert
+        .facts(escape)
+        .map(|(title, value)| json!({"title": title, "value": value, "short": false}));
     let mut message = json!({
         "username": line(&chat.username, LONGEST_USERNAME),
         "icon_emoji": ":rocket:",

@@ -76,9 +76,14 @@ impl Chat {
     /// The chat that `settings` describe, or none if their address is empty.
     pub fn new(service: Service, settings: ChatSettings) -> Result<Option<Self>, BadSetting> {
         let url = |setting, text| {
-            given(text).map(Plan::http_url).transpose().map_err(|problem| BadSetting { setting, problem })
+            given(text)
+                .map(Plan::http_url)
+                .transpose()
+                .map_err(|problem| BadSetting { setting, problem })
         };
-        let Some(mut address) = url("address", settings.address)? else { return Ok(None) };
+        let Some(mut address) = url("address", settings.address)? else {
+            return Ok(None);
+        };
         if service == Service::Discord {
             let path = address.path().trim_end_matches('/');
             address.set_path(&format!("{}/slack", path.strip_suffix("/slack").unwrap_or(path)));
@@ -86,7 +91,11 @@ impl Chat {
         Ok(Some(Self {
             service,
             url: address,
-            token: if service == Service::Slack { given(settings.token).map(String::from) } else { None },
+            token: if service == Service::Slack {
+                given(settings.token).map(String::from)
+            } else {
+                None
+            },
             proxy: url("proxy", settings.proxy)?,
             channel: given(settings.channel).map(String::from),
             username: given(settings.username).unwrap_or("flagger").into(),
@@ -99,13 +108,27 @@ impl Chat {
             [&spec.proxy, &spec.channel, &spec.username].map(|it| it.as_deref().unwrap_or_default());
         // Slack's `chat.postMessage` needs a channel. Rocket.Chat refuses one, unless its webhook was told to take it.
         let channel = given(channel).unwrap_or(if spec.r#type == Service::Slack { "general" } else { "" });
-        Self::new(spec.r#type, ChatSettings { address, token, proxy, channel, username })
+        Self::new(
+            spec.r#type,
+            ChatSettings {
+                address,
+                token,
+                proxy,
+                channel,
+                username,
+            },
+        )
     }
 
     /// Makes one attempt.
     pub(crate) async fn send(&self, egress: &Egress, alert: &Alert) -> Result<(), Failure> {
         let json = self.payload(alert).to_string();
-        let post = Post { url: self.url.clone(), json, bearer: self.token.clone(), proxy: self.proxy.clone() };
+        let post = Post {
+            url: self.url.clone(),
+            json,
+            bearer: self.token.clone(),
+            proxy: self.proxy.clone(),
+        };
         let answer = egress.post(post).await.map_err(|error| Failure {
             problem: error.to_string(),
             is_transient: error.is_connection_failure(),
@@ -114,7 +137,11 @@ impl Chat {
         if self.is_accepted(&answer) {
             return Ok(());
         }
-        let refusal = format!("{self} answered {} {}", answer.status, text::line(&answer.body, LONGEST_REPLY));
+        let refusal = format!(
+            "{self} answered {} {}",
+            answer.status,
+            text::line(&answer.body, LONGEST_REPLY)
+        );
         Err(Failure {
             problem: refusal.trim_end().into(),
             is_transient: matches!(answer.status, 429 | 500..600) || answer.body.contains(TEAMS_THROTTLES),
@@ -124,12 +151,17 @@ impl Chat {
 
     /// What the service limits the rate of. Slack's `chat.postMessage` has one URL for every workspace and channel.
     pub(crate) fn address(&self) -> Address {
-        (self.url.clone(), self.token.clone().map(|token| (token, self.channel.clone())))
+        (
+            self.url.clone(),
+            self.token.clone().map(|token| (token, self.channel.clone())),
+        )
     }
 
     /// Whether it is an Office 365 connector.
     pub(crate) fn is_retired(&self) -> bool {
-        self.url.host_str().is_some_and(|host| host.ends_with(".webhook.office.com"))
+        self.url
+            .host_str()
+            .is_some_and(|host| host.ends_with(".webhook.office.com"))
     }
 
     fn payload(&self, alert: &Alert) -> Value {

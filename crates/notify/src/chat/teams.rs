@@ -9,11 +9,15 @@ use crate::Alert;
 
 /// Workflows' hosts differ between clouds and have changed before, but their paths have one form.
 pub(super) fn is_workflow(url: &Url) -> bool {
-    url.path().split_once("/workflows/").is_some_and(|(_, rest)| rest.contains("/triggers/"))
+    url.path()
+        .split_once("/workflows/")
+        .is_some_and(|(_, rest)| rest.contains("/triggers/"))
 }
 
 pub(super) fn message_card(alert: &Alert) -> Value {
-    let facts = alert.facts(entities).map(|(name, value)| json!({"name": name, "value": value}));
+    let facts = alert
+        .facts(entities)
+        .map(|(name, value)| json!({"name": name, "value": value}));
     json!({
         "@type": "MessageCard",
         "@context": "http://schema.org/extensions",
@@ -37,10 +41,17 @@ pub(super) fn adaptive_card(alert: &Alert) -> Value {
     };
     let bold = |text: String, color: &str| json!({"type": "TextRun", "text": text, "weight": "bolder", "color": color});
     let plain = |text: String| json!({"type": "TextRun", "text": text});
-    let head = [vec![bold(alert.inert_subject(str::to_owned), color)], vec![plain(alert.message(str::to_owned))]];
-    let facts =
-        alert.facts(str::to_owned).map(|(title, value)| vec![bold(format!("{title}: "), "default"), plain(value)]);
-    let body = head.into_iter().chain(facts).map(|runs| json!({"type": "RichTextBlock", "inlines": runs}));
+    let head = [
+        vec![bold(alert.inert_subject(str::to_owned), color)],
+        vec![plain(alert.message(str::to_owned))],
+    ];
+    let facts = alert
+        .facts(str::to_owned)
+        .map(|(title, value)| vec![bold(format!("{title}: "), "default"), plain(value)]);
+    let body = head
+        .into_iter()
+        .chain(facts)
+        .map(|runs| json!({"type": "RichTextBlock", "inlines": runs}));
     json!({
         "type": "message",
         "attachments": [{

@@ -6,11 +6,22 @@ const HOOK: &str = "https://chat.test/hook";
 const WORKFLOW: &str = "https://a.environment.api.powerplatform.com/powerautomate/automations/direct/workflows/1/triggers/manual/paths/invoke?sig=x";
 
 fn chat(service: Service, address: &str) -> Chat {
-    Chat::new(service, ChatSettings { address, ..ChatSettings::default() }).unwrap().unwrap()
+    Chat::new(
+        service,
+        ChatSettings {
+            address,
+            ..ChatSettings::default()
+        },
+    )
+    .unwrap()
+    .unwrap()
 }
 
 fn every_chat() -> impl Iterator<Item = Chat> {
-    Service::ALL.into_iter().map(|service| chat(service, HOOK)).chain([chat(Service::MsTeams, WORKFLOW)])
+    Service::ALL
+        .into_iter()
+        .map(|service| chat(service, HOOK))
+        .chain([chat(Service::MsTeams, WORKFLOW)])
 }
 
 /// With `text` as its detail and as its one field.
@@ -72,7 +83,10 @@ fn a_teams_connector_gets_a_message_card_with_neither_markdown_nor_html() {
 
 #[test]
 fn a_teams_workflow_gets_an_adaptive_card_of_text_runs() {
-    for url in [WORKFLOW, "https://prod-1.westus.logic.azure.com:443/workflows/1/triggers/manual/paths/invoke"] {
+    for url in [
+        WORKFLOW,
+        "https://prod-1.westus.logic.azure.com:443/workflows/1/triggers/manual/paths/invoke",
+    ] {
         let payload = chat(Service::MsTeams, url).payload(&alert("*a*"));
         let attachment = &payload["attachments"][0];
         assert_eq!(
@@ -91,8 +105,10 @@ fn a_teams_workflow_gets_an_adaptive_card_of_text_runs() {
 #[test]
 fn google_chat_gets_a_card_with_html_escaped() {
     let section = |text: &str| json!({"widgets": [{"textParagraph": {"text": text}}]});
-    let sections =
-        ["<font color=\"#FF0000\"><b>Failed: &lt; b&gt;&amp;</b></font>", "Cluster<br><b>&lt; b&gt;&amp;</b>"];
+    let sections = [
+        "<font color=\"#FF0000\"><b>Failed: &lt; b&gt;&amp;</b></font>",
+        "Cluster<br><b>&lt; b&gt;&amp;</b>",
+    ];
     let card = json!({"header": {"title": "serin", "subtitle": "web.shop"}, "sections": sections.map(section)});
     assert_eq!(
         chat(Service::GChat, HOOK).payload(&alert("< b>&")),
@@ -102,17 +118,36 @@ fn google_chat_gets_a_card_with_html_escaped() {
 
 #[test]
 fn no_service_is_sent_a_mention_or_a_link() {
-    let lures =
-        ["<!channel>", "<@U1>", "@everyone", "<users/all>", "<at>", "#ops", "ftp://", "lure.test", ":fire:", "{{DATE"];
+    let lures = [
+        "<!channel>",
+        "<@U1>",
+        "@everyone",
+        "<users/all>",
+        "<at>",
+        "#ops",
+        "ftp://",
+        "lure.test",
+        ":fire:",
+        "{{DATE",
+    ];
     for chat in every_chat() {
         let sent = chat.payload(&alert(&lures.join(" "))).to_string();
         // A service may look for them after it has decoded the entities.
-        let decoded = [("&lt;", "<"), ("&gt;", ">"), ("&#60;", "<"), ("&#62;", ">"), ("&#35;", "#")]
-            .into_iter()
-            .fold(sent, |text, (entity, c)| text.replace(entity, c));
+        let decoded = [
+            ("&lt;", "<"),
+            ("&gt;", ">"),
+            ("&#60;", "<"),
+            ("&#62;", ">"),
+            ("&#35;", "#"),
+        ]
+        .into_iter()
+        .fold(sent, |text, (entity, c)| text.replace(entity, c));
         for lure in lures {
             assert!(!decoded.contains(lure), "{chat} is sent {lure}");
-            assert!(decoded.replace('\u{200B}', "").contains(lure), "{chat} cannot read {lure}");
+            assert!(
+                decoded.replace('\u{200B}', "").contains(lure),
+                "{chat} cannot read {lure}"
+            );
         }
     }
 }
@@ -122,15 +157,26 @@ fn the_longest_alert_is_within_every_services_limits() {
     for filler in ["|", "&", "<", "😀", "語"] {
         let long = filler.repeat(10_000);
         let fields = vec![("Failed checks threshold", long.clone()); 5];
-        let alert = Alert { name: "a".repeat(253), fields, ..alert(&long) };
+        let alert = Alert {
+            name: "a".repeat(253),
+            fields,
+            ..alert(&long)
+        };
         for chat in every_chat() {
             assert!(chat.payload(&alert).to_string().len() < 28_000, "{chat} with {filler}");
         }
-        let discord = Chat { username: long, ..chat(Service::Discord, HOOK) }.payload(&alert);
+        let discord = Chat {
+            username: long,
+            ..chat(Service::Discord, HOOK)
+        }
+        .payload(&alert);
         let units = |text: &Value| text.as_str().unwrap().encode_utf16().count();
         let embed = &discord["attachments"][0];
-        let (author, text, value) =
-            (units(&embed["author_name"]), units(&embed["text"]), units(&embed["fields"][0]["value"]));
+        let (author, text, value) = (
+            units(&embed["author_name"]),
+            units(&embed["text"]),
+            units(&embed["fields"][0]["value"]),
+        );
         assert!(units(&discord["username"]) <= 80 && author <= 256 && text <= 4096 && value <= 1024);
         assert!(author + text + 5 * (value + units(&embed["fields"][0]["title"])) <= 6000);
     }
@@ -164,7 +210,12 @@ fn discord_is_called_at_its_slack_endpoint_with_the_query_kept() {
 #[test]
 fn a_providers_values_are_trimmed_and_defaulted_and_only_slack_gets_the_token() {
     let of = |service: &str, address| {
-        Chat::of_provider(&from_value(json!({"type": service, "username": ""})).unwrap(), address, "xoxb\n").unwrap()
+        Chat::of_provider(
+            &from_value(json!({"type": service, "username": ""})).unwrap(),
+            address,
+            "xoxb\n",
+        )
+        .unwrap()
     };
     let slack = of("slack", "https://chat.test/hook\n").unwrap();
     assert_eq!((slack.url.as_str(), slack.token.as_deref()), (HOOK, Some("xoxb")));
@@ -177,12 +228,25 @@ fn a_providers_values_are_trimmed_and_defaulted_and_only_slack_gets_the_token() 
 #[test]
 fn settings_are_named_but_never_shown() {
     let new = |address, proxy| {
-        Chat::new(Service::Slack, ChatSettings { address, proxy, token: "secret", ..Default::default() })
+        Chat::new(
+            Service::Slack,
+            ChatSettings {
+                address,
+                proxy,
+                token: "secret",
+                ..Default::default()
+            },
+        )
     };
     let must = "must be a URL that starts with http:// or https://";
     assert_eq!(new("secret", "").unwrap_err().to_string(), format!("address {must}"));
-    assert_eq!(new(HOOK, "socks5://secret").unwrap_err().to_string(), format!("proxy {must}"));
-    let chat = new("https://a:secret@chat.test/secret?secret", "http://a:secret@proxy.test").unwrap().unwrap();
+    assert_eq!(
+        new(HOOK, "socks5://secret").unwrap_err().to_string(),
+        format!("proxy {must}")
+    );
+    let chat = new("https://a:secret@chat.test/secret?secret", "http://a:secret@proxy.test")
+        .unwrap()
+        .unwrap();
     assert_eq!(format!("{chat:?}"), "slack at https://chat.test");
 }
 
@@ -191,20 +255,34 @@ fn a_failure_under_status_200_is_a_failure() {
     let cases = [
         (Service::Slack, 200, "ok", true),
         (Service::Slack, 200, r#"{"ok": true, "message": {"ok": false}}"#, true),
-        (Service::Slack, 200, r#"{"ok": false, "error": "channel_not_found"}"#, false),
+        (
+            Service::Slack,
+            200,
+            r#"{"ok": false, "error": "channel_not_found"}"#,
+            false,
+        ),
         (Service::Slack, 200, "\n<!DOCTYPE html><title>Sign in</title>", false),
         (Service::Slack, 404, "no_service", false),
         (Service::Rocket, 200, r#"{"success": true}"#, true),
         (Service::Rocket, 200, r#"{"success": false}"#, false),
         (Service::MsTeams, 200, "1", true),
         (Service::MsTeams, 202, "", true),
-        (Service::MsTeams, 200, "Microsoft Teams endpoint returned HTTP error 429", false),
+        (
+            Service::MsTeams,
+            200,
+            "Microsoft Teams endpoint returned HTTP error 429",
+            false,
+        ),
         (Service::Discord, 204, "", true),
         (Service::GChat, 304, "", false),
     ];
     for (service, status, body, accepted) in cases {
         assert_eq!(
-            chat(service, HOOK).is_accepted(&Answer { status, body: body.into(), retry_after: None }),
+            chat(service, HOOK).is_accepted(&Answer {
+                status,
+                body: body.into(),
+                retry_after: None
+            }),
             accepted,
             "{service} {body}"
         );
@@ -215,7 +293,12 @@ fn a_failure_under_status_200_is_a_failure() {
 fn rocket_chat_is_sent_a_channel_only_if_one_is_set() {
     for channel in [None, Some("releases")] {
         let spec = from_value(json!({"type": "rocket", "channel": channel})).unwrap();
-        let chat = Chat::of_provider(&spec, "https://chat.test/hooks/a", "").unwrap().unwrap();
-        assert_eq!(chat.payload(&alert("a")).get("channel").and_then(Value::as_str), channel);
+        let chat = Chat::of_provider(&spec, "https://chat.test/hooks/a", "")
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            chat.payload(&alert("a")).get("channel").and_then(Value::as_str),
+            channel
+        );
     }
 }

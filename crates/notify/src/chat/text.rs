@@ -28,7 +28,12 @@ impl Alert {
     }
 
     pub(super) fn message(&self, escape: Escape) -> String {
-        match self.detail.as_deref().map(|detail| inert(detail, LONGEST_DETAIL)).filter(|it| !it.is_empty()) {
+        match self
+            .detail
+            .as_deref()
+            .map(|detail| inert(detail, LONGEST_DETAIL))
+            .filter(|it| !it.is_empty())
+        {
             Some(detail) => format!("{}: {}", self.headline, escape(&detail)),
             None => self.headline.into(),
         }
@@ -36,8 +41,13 @@ impl Alert {
 
     /// The alert's fields, without the empty ones, which Discord refuses.
     pub(super) fn facts(&self, escape: Escape) -> impl Iterator<Item = (&'static str, String)> {
-        let facts = self.fields.iter().map(|(title, value)| (*title, inert(value, LONGEST_VALUE)));
-        facts.filter(|(_, value)| !value.is_empty()).map(move |(title, value)| (title, escape(&value)))
+        let facts = self
+            .fields
+            .iter()
+            .map(|(title, value)| (*title, inert(value, LONGEST_VALUE)));
+        facts
+            .filter(|(_, value)| !value.is_empty())
+            .map(move |(title, value)| (title, escape(&value)))
     }
 }
 
@@ -86,6 +96,12 @@ pub(super) fn html(text: &str) -> String {
 
 /// For text that may be read as Markdown, as HTML, or as both.
 pub(super) fn entities(text: &str) -> String {
-    let escape = |c: char| if "\\`*_~[]<>&#|".contains(c) { format!("&#{};", u32::from(c)) } else { c.into() };
+    let escape = |c: char| {
+        if "\\`*_~[]<>&#|".contains(c) {
+            format!("&#{};", u32::from(c))
+        } else {
+            c.into()
+        }
+    };
     text.chars().map(escape).collect()
 }

@@ -53,21 +53,49 @@ impl Cluster {
         let app = Router::new().fallback(move |uri: Uri, headers: HeaderMap, body: String| async move {
             let (reply, answer) = oneshot::channel();
             let attachment = serde_json::from_str::<Value>(&body).unwrap()["attachments"][0].take();
-            sender.send(Call { path: uri.path().into(), headers, attachment, at: Instant::now(), reply }).unwrap();
+            sender
+                .send(Call {
+                    path: uri.path().into(),
+                    headers,
+                    attachment,
+                    at: Instant::now(),
+                    reply,
+                })
+                .unwrap();
             answer.await.unwrap_or("ok".into_response())
         });
         tokio::spawn(axum::serve(listener, app).into_future());
-        (Self { origin, reads: Arc::default(), warnings: Arc::default() }, Calls(calls))
+        (
+            Self {
+                origin,
+                reads: Arc::default(),
+                warnings: Arc::default(),
+            },
+            Calls(calls),
+        )
     }
 
     fn slack(&self, path: &str) -> Option<Chat> {
         let address = &format!("{}/{path}", self.origin);
-        Chat::new(AlertProviderType::Slack, ChatSettings { address, token: "xoxb-1", ..Default::default() }).unwrap()
+        Chat::new(
+            AlertProviderType::Slack,
+            ChatSettings {
+                address,
+                token: "xoxb-1",
+                ..Default::default()
+            },
+        )
+        .unwrap()
     }
 
     fn alerts(&self, allowed: &str) -> Alerts {
         let egress = Egress::new(allowed.parse().unwrap()).unwrap();
-        Alerts::with_spacing(egress, self.slack("global"), Some("east".into()), Duration::from_millis(1))
+        Alerts::with_spacing(
+            egress,
+            self.slack("global"),
+            Some("east".into()),
+            Duration::from_millis(1),
+        )
     }
 
     async fn warnings_after(&self, alerts: &Alerts) -> Vec<String> {
@@ -84,7 +112,10 @@ impl AlertContext for Cluster {
     }
 
     fn lost(&self, loss: Loss, problem: String) {
-        self.warnings.lock().unwrap().push(format!("{}: {problem}", loss.label()));
+        self.warnings
+            .lock()
+            .unwrap()
+            .push(format!("{}: {problem}", loss.label()));
     }
 }
 
@@ -96,7 +127,14 @@ impl Calls {
 
 fn alert(name: &str, severity: Severity, detail: impl ToString) -> Alert {
     let (detail, fields) = (Some(detail.to_string()), vec![("Target", name.into())]);
-    Alert { namespace: "shop".into(), name: name.into(), severity, headline: "News", detail, fields }
+    Alert {
+        namespace: "shop".into(),
+        name: name.into(),
+        severity,
+        headline: "News",
+        detail,
+        fields,
+    }
 }
 
 fn listed(entries: &[(&str, Severity)]) -> Recipients {
@@ -112,11 +150,24 @@ fn listed(entries: &[(&str, Severity)]) -> Recipients {
 #[tokio::test]
 async fn the_global_receiver_gets_its_token_and_the_cluster_first() {
     let (cluster, mut calls) = Cluster::start().await;
-    cluster.alerts("").post(alert("web", Severity::Info, ""), Recipients::Global, cluster.clone());
-    let Call { path, headers, attachment, .. } = calls.next().await;
-    assert_eq!((path.as_str(), headers["authorization"].to_str().unwrap()), ("/global", "Bearer xoxb-1"));
+    cluster
+        .alerts("")
+        .post(alert("web", Severity::Info, ""), Recipients::Global, cluster.clone());
+    let Call {
+        path,
+        headers,
+        attachment,
+        ..
+    } = calls.next().await;
+    assert_eq!(
+        (path.as_str(), headers["authorization"].to_str().unwrap()),
+        ("/global", "Bearer xoxb-1")
+    );
     let fields = &attachment["fields"];
-    assert_eq!([&fields[0]["title"], &fields[0]["value"], &fields[1]["title"]], ["Cluster", "`east`", "Target"]);
+    assert_eq!(
+        [&fields[0]["title"], &fields[0]["value"], &fields[1]["title"]],
+        ["Cluster", "`east`", "Target"]
+    );
 }
 
 #[tokio::test]
@@ -143,15 +194,24 @@ async fn each_provider_gets_what_is_severe_enough_once_and_is_not_read_for_the_r
 #[tokio::test]
 async fn each_failed_delivery_is_one_warning_without_secrets() {
     let (cluster, mut calls) = Cluster::start().await;
-    let (alerts, recipients) = (cluster.alerts(""), listed(&[("missing", Severity::Info), ("s3cret", Severity::Info)]));
+    let (alerts, recipients) = (
+        cluster.alerts(""),
+        listed(&[("missing", Severity::Info), ("s3cret", Severity::Info)]),
+    );
     alerts.post(alert("web", Severity::Error, ""), recipients, cluster.clone());
     let mut both = [calls.next().await, calls.next().await];
     both.sort_by_key(|call| call.path.clone());
     let [global, listed] = both;
-    listed.reply.send(r#"{"ok":false,"error":"xoxb-1 at /s3cret"}"#.into_response()).unwrap();
+    listed
+        .reply
+        .send(r#"{"ok":false,"error":"xoxb-1 at /s3cret"}"#.into_response())
+        .unwrap();
     assert_eq!(global.path, "/global");
     drop(global);
-    let refusal = format!(r#"slack at {} answered 200 {{"ok":false,"error":"*** at ***"}}"#, cluster.origin);
+    let refusal = format!(
+        r#"slack at {} answered 200 {{"ok":false,"error":"*** at ***"}}"#,
+        cluster.origin
+    );
     assert_eq!(
         cluster.warnings_after(&alerts).await,
         [("unaddressed", "it does not exist"), ("undelivered", &refusal)]
@@ -163,21 +223,47 @@ async fn each_failed_delivery_is_one_warning_without_secrets() {
 #[tokio::test]
 async fn a_failing_receiver_does_not_delay_a_rollback_to_a_healthy_one() {
     let (cluster, mut calls) = Cluster::start().await;
-    let (alerts, recipients) = (cluster.alerts(""), listed(&[("ill", Severity::Info), ("well", Severity::Error)]));
-    alerts.post(alert("web", Severity::Info, "started"), recipients.clone(), cluster.clone());
-    calls.next().await.reply.send((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "100")]).into_response()).unwrap();
-    alerts.post(alert("web", Severity::Error, "rolled back"), recipients, cluster.clone());
+    let (alerts, recipients) = (
+        cluster.alerts(""),
+        listed(&[("ill", Severity::Info), ("well", Severity::Error)]),
+    );
+    alerts.post(
+        alert("web", Severity::Info, "started"),
+        recipients.clone(),
+        cluster.clone(),
+    );
+    calls
+        .next()
+        .await
+        .reply
+        .send((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "100")]).into_response())
+        .unwrap();
+    alerts.post(
+        alert("web", Severity::Error, "rolled back"),
+        recipients,
+        cluster.clone(),
+    );
     let Call { path, attachment, .. } = calls.next().await;
-    assert_eq!((path.as_str(), attachment["text"].as_str()), ("/well", Some("News: `rolled back`")));
+    assert_eq!(
+        (path.as_str(), attachment["text"].as_str()),
+        ("/well", Some("News: `rolled back`"))
+    );
 }
 
 #[tokio::test]
 async fn a_rollback_reaches_the_global_receiver_when_its_provider_is_mistyped() {
     let (cluster, mut calls) = Cluster::start().await;
     let alerts = cluster.alerts("");
-    alerts.post(alert("web", Severity::Error, "why"), listed(&[("missing", Severity::Error)]), cluster.clone());
+    alerts.post(
+        alert("web", Severity::Error, "why"),
+        listed(&[("missing", Severity::Error)]),
+        cluster.clone(),
+    );
     let Call { path, attachment, .. } = calls.next().await;
-    assert_eq!((path.as_str(), attachment["text"].as_str()), ("/global", Some("News: `why`")));
+    assert_eq!(
+        (path.as_str(), attachment["text"].as_str()),
+        ("/global", Some("News: `why`"))
+    );
 }
 
 #[tokio::test]
@@ -185,8 +271,12 @@ async fn an_alert_survives_a_429_and_a_5xx_and_comes_no_sooner_than_asked() {
     let (cluster, mut calls) = Cluster::start().await;
     let alerts = cluster.alerts("");
     alerts.post(alert("web", Severity::Error, ""), Recipients::Global, cluster.clone());
-    let Call { at: throttled, reply, .. } = calls.next().await;
-    reply.send((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response()).unwrap();
+    let Call {
+        at: throttled, reply, ..
+    } = calls.next().await;
+    reply
+        .send((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response())
+        .unwrap();
     let Call { at, reply, .. } = calls.next().await;
     assert!(at - throttled >= Duration::from_secs(1));
     reply.send(StatusCode::BAD_GATEWAY.into_response()).unwrap();
@@ -200,10 +290,18 @@ async fn a_receiver_that_keeps_failing_is_given_up_after_six_attempts() {
     let alerts = cluster.alerts("");
     alerts.post(alert("web", Severity::Error, ""), Recipients::Global, cluster.clone());
     for _ in 0..6 {
-        calls.next().await.reply.send(StatusCode::SERVICE_UNAVAILABLE.into_response()).unwrap();
+        calls
+            .next()
+            .await
+            .reply
+            .send(StatusCode::SERVICE_UNAVAILABLE.into_response())
+            .unwrap();
     }
     let warnings = cluster.warnings_after(&alerts).await;
-    assert!(matches!(&warnings[..], [it] if it.starts_with("undelivered") && it.ends_with("503")), "{warnings:?}");
+    assert!(
+        matches!(&warnings[..], [it] if it.starts_with("undelivered") && it.ends_with("503")),
+        "{warnings:?}"
+    );
 }
 
 #[tokio::test]
@@ -224,7 +322,10 @@ async fn the_global_receiver_is_subject_to_the_allow_list() {
     let alerts = cluster.alerts("127.0.0.2");
     alerts.post(alert("web", Severity::Error, ""), Recipients::Global, cluster.clone());
     let warnings = cluster.warnings_after(&alerts).await;
-    assert!(matches!(&warnings[..], [it] if it.contains("allow-list") && !it.contains("/global")), "{warnings:?}");
+    assert!(
+        matches!(&warnings[..], [it] if it.contains("allow-list") && !it.contains("/global")),
+        "{warnings:?}"
+    );
     assert!(calls.0.try_recv().is_err());
 }
 

@@ -34,11 +34,20 @@ impl Receiver {
             status.await.unwrap_or(StatusCode::GONE)
         });
         tokio::spawn(axum::serve(listener, app).into_future());
-        Self { hook: Hook { timeout: Duration::from_secs(3600), ..Hook::global_event(url) }, calls }
+        Self {
+            hook: Hook {
+                timeout: Duration::from_secs(3600),
+                ..Hook::global_event(url)
+            },
+            calls,
+        }
     }
 
     async fn hold(&mut self) -> Call {
-        timeout(Duration::from_secs(30), self.calls.recv()).await.unwrap().unwrap()
+        timeout(Duration::from_secs(30), self.calls.recv())
+            .await
+            .unwrap()
+            .unwrap()
     }
 
     /// Answers the next call, and gives its metadata.
@@ -54,20 +63,41 @@ fn event_hooks() -> EventHooks {
 }
 
 fn payload(namespace: &str) -> Payload {
-    Payload { name: "web".into(), namespace: namespace.into(), phase: Phase::Progressing, revision: None }
+    Payload {
+        name: "web".into(),
+        namespace: namespace.into(),
+        phase: Phase::Progressing,
+        revision: None,
+    }
 }
 
 fn event(message: impl ToString) -> Event {
-    Event { message: message.to_string(), is_warning: false, at: Timestamp::from_millisecond(1500).unwrap() }
+    Event {
+        message: message.to_string(),
+        is_warning: false,
+        at: Timestamp::from_millisecond(1500).unwrap(),
+    }
 }
 
 #[tokio::test]
 async fn a_hooks_metadata_is_sent_but_cannot_replace_the_events() {
     let (hooks, mut receiver) = (event_hooks(), Receiver::start().await);
-    let metadata = ["team", "eventMessage", "eventType", "timestamp"].map(|key| (key.into(), "own".into())).into();
-    let hook = Hook { metadata, ..receiver.hook.clone() };
+    let metadata = ["team", "eventMessage", "eventType", "timestamp"]
+        .map(|key| (key.into(), "own".into()))
+        .into();
+    let hook = Hook {
+        metadata,
+        ..receiver.hook.clone()
+    };
     for (is_warning, r#type) in [(false, "Normal"), (true, "Warning")] {
-        hooks.post(vec![hook.clone()], payload("shop"), Event { is_warning, ..event("hello") });
+        hooks.post(
+            vec![hook.clone()],
+            payload("shop"),
+            Event {
+                is_warning,
+                ..event("hello")
+            },
+        );
         assert_eq!(
             receiver.answer(StatusCode::OK).await,
             json!({"team": "own", "eventMessage": "hello", "eventType": r#type, "timestamp": "1500"})
@@ -80,7 +110,11 @@ async fn every_hook_gets_every_event_in_order_though_one_fails() {
     let (hooks, mut failing, mut healthy) = (event_hooks(), Receiver::start().await, Receiver::start().await);
     let messages = ["a", "b", "b", "c"];
     for message in messages {
-        hooks.post(vec![failing.hook.clone(), healthy.hook.clone()], payload("shop"), event(message));
+        hooks.post(
+            vec![failing.hook.clone(), healthy.hook.clone()],
+            payload("shop"),
+            event(message),
+        );
     }
     for message in messages {
         assert_eq!(failing.answer(StatusCode::BAD_GATEWAY).await["eventMessage"], message);
@@ -102,7 +136,10 @@ async fn a_stuck_receiver_holds_up_neither_the_caller_nor_another_canary() {
     // Only the newest were kept.
     stuck.send(StatusCode::OK).unwrap();
     for number in 936..1000 {
-        assert_eq!(receiver.answer(StatusCode::OK).await["eventMessage"], number.to_string());
+        assert_eq!(
+            receiver.answer(StatusCode::OK).await["eventMessage"],
+            number.to_string()
+        );
     }
 }
 

@@ -36,7 +36,10 @@ impl Certificates {
         let data = data_of(secret);
         let pairs = data.iter().filter_map(|(name, certificate)| {
             let day = name.strip_suffix(".crt")?;
-            let pair = Pair { certificate: certificate.clone(), key: data.get(&format!("{day}.key"))?.clone() };
+            let pair = Pair {
+                certificate: certificate.clone(),
+                key: data.get(&format!("{day}.key"))?.clone(),
+            };
             let expiry = day.parse().ok()?;
             tls::serves(&pair.certificate, &pair.key, host).then_some((expiry, pair))
         });
@@ -61,34 +64,51 @@ impl Certificates {
     }
 
     fn needs_successor(&self, today: Date) -> bool {
-        self.0.keys().all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days()))
+        self.0
+            .keys()
+            .all(|expiry| *expiry <= today.saturating_add(RENEWED_AT.days()))
     }
 
     /// The certificate to serve: the oldest that is not retired.
     pub fn current(&self, today: Date) -> Option<&Pair> {
-        self.0.iter().find(|(expiry, _)| **expiry > today.saturating_add(RETIRED_AT.days())).map(|(_, pair)| pair)
+        self.0
+            .iter()
+            .find(|(expiry, _)| **expiry > today.saturating_add(RETIRED_AT.days()))
+            .map(|(_, pair)| pair)
     }
 
     /// All that the API server should trust, as a `caBundle`.
     pub fn bundle(&self) -> Value {
-        json!(ByteString(self.0.values().flat_map(|pair| pair.certificate.clone()).collect()))
+        json!(ByteString(
+            self.0.values().flat_map(|pair| pair.certificate.clone()).collect()
+        ))
     }
 
     /// The `data` of their Secret.
     pub fn data(&self) -> Value {
-        let files = self.0.iter().flat_map(|(day, pair)| [(day, "crt", &pair.certificate), (day, "key", &pair.key)]);
-        files.map(|(day, kind, pem)| (format!("{day}.{kind}"), json!(ByteString(pem.clone())))).collect()
+        let files = self
+            .0
+            .iter()
+            .flat_map(|(day, pair)| [(day, "crt", &pair.certificate), (day, "key", &pair.key)]);
+        files
+            .map(|(day, kind, pem)| (format!("{day}.{kind}"), json!(ByteString(pem.clone()))))
+            .collect()
     }
 }
 
 fn issue(host: &str, from: Date, until: Date) -> Result<Pair, rcgen::Error> {
     let midnight = |day: Date| date_time_ymd(day.year().into(), day.month().unsigned_abs(), day.day().unsigned_abs());
     let mut params = CertificateParams::new([host.to_owned()])?;
-    params.distinguished_name.push(DnType::CommonName, format!("serin until {until}"));
+    params
+        .distinguished_name
+        .push(DnType::CommonName, format!("serin until {until}"));
     (params.not_before, params.not_after) = (midnight(from), midnight(until));
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let key = KeyPair::generate()?;
-    Ok(Pair { certificate: params.self_signed(&key)?.pem().into(), key: key.serialize_pem().into() })
+    Ok(Pair {
+        certificate: params.self_signed(&key)?.pem().into(),
+        key: key.serialize_pem().into(),
+    })
 }
 
 #[cfg(test)]
@@ -109,7 +129,9 @@ mod tests {
         for window in days.windows(29) {
             let (served, _) = &window[14];
             assert!(
-                window.iter().all(|(_, trusted)| trusted.0.values().any(|it| it == served) && trusted.0.len() <= 2)
+                window
+                    .iter()
+                    .all(|(_, trusted)| trusted.0.values().any(|it| it == served) && trusted.0.len() <= 2)
             );
         }
         days.dedup_by(|(a, _), (b, _)| a == b);

@@ -36,7 +36,11 @@ const PATCHED: [&Pointer; 4] = [
 ];
 
 pub(super) fn response(request: &Request, now: Timestamp) -> Result<AdmissionResponse, SerializePatchError> {
-    let Request { object: new, old_object: old, .. } = request;
+    let Request {
+        object: new,
+        old_object: old,
+        ..
+    } = request;
     // The chart's registration sends only updates of whole objects, but one that was written by hand may send more.
     let is_update = request.header.operation == Operation::Update && !request.is_for_subresource();
     if !is_update || !is_well_formed(new) || !is_well_formed(old) {
@@ -58,15 +62,24 @@ pub(super) fn response(request: &Request, now: Timestamp) -> Result<AdmissionRes
 /// label. `userInfo` would not do: another shard, or an operator outside the cluster, has a user that this process
 /// cannot know, and its writes would be undone as a user's edits are, rollbacks included.
 fn is_serins_own(request: &Request) -> bool {
-    request.header.options.as_ref().is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
+    request
+        .header
+        .options
+        .as_ref()
+        .is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
 }
 
 /// Sets each of [`PATCHED`] that differs. `add` also replaces what is there.
 fn patch(from: &Value, to: &Value) -> Patch {
-    let changed = PATCHED.into_iter().filter(|path| from.pointer(path.as_str()) != to.pointer(path.as_str()));
+    let changed = PATCHED
+        .into_iter()
+        .filter(|path| from.pointer(path.as_str()) != to.pointer(path.as_str()));
     let operations = changed.map(|path| {
         let value = to.pointer(path.as_str()).cloned().unwrap_or_default();
-        PatchOperation::Add(AddOperation { path: path.to_buf(), value })
+        PatchOperation::Add(AddOperation {
+            path: path.to_buf(),
+            value,
+        })
     });
     Patch(operations.collect())
 }
@@ -84,8 +97,13 @@ fn is_well_formed(object: &Value) -> bool {
         "/spec/template/metadata",
         "/spec/template/metadata/labels",
     ];
-    let lists = ["/spec/ports", "/spec/traffic"].into_iter().filter_map(|path| object.pointer(path)?.as_array());
-    let mut places = maps.into_iter().filter_map(|path| object.pointer(path)).chain(lists.flatten());
+    let lists = ["/spec/ports", "/spec/traffic"]
+        .into_iter()
+        .filter_map(|path| object.pointer(path)?.as_array());
+    let mut places = maps
+        .into_iter()
+        .filter_map(|path| object.pointer(path))
+        .chain(lists.flatten());
     places.all(|place| place.is_object() || place.is_null())
 }
 
@@ -114,7 +132,11 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
     let version = &old["metadata"]["resourceVersion"];
     // The API server may send one update several times, each with the patches of the earlier calls.
     let is_repeat = new["metadata"]["annotations"].get(ADMITTED) == Some(version);
-    let marked = if is_repeat { new.clone() } else { with_marks_of(old, new) };
+    let marked = if is_repeat {
+        new.clone()
+    } else {
+        with_marks_of(old, new)
+    };
     let mut admitted = match kind {
         Kind::DEPLOYMENT => serin_workload::admission::admit(TargetKind::Deployment, old, &marked, now)?,
         Kind::DAEMON_SET => serin_workload::admission::admit(TargetKind::DaemonSet, old, &marked, now)?,
@@ -129,11 +151,16 @@ pub(crate) fn admit(kind: Kind, old: &Value, new: &Value, now: Timestamp) -> Res
 
 /// `new`, with serin's marks as `old` has them.
 fn with_marks_of(old: &Value, new: &Value) -> Value {
-    let keys = [HELD_BY, ADMITTED, OBSERVED_GENERATION].into_iter().chain(serin_workload::admission::MARKS);
+    let keys = [HELD_BY, ADMITTED, OBSERVED_GENERATION]
+        .into_iter()
+        .chain(serin_workload::admission::MARKS);
     let keys = keys.chain(serin_traffic::admission::MARKS);
     let annotations = Value::from_iter(keys.map(|key| (key, old["metadata"]["annotations"][key].clone())));
     let mut marked = new.clone();
-    serin_api::apply_patch(&mut marked, json!({"metadata": {"labels": {HELD: "true"}, "annotations": annotations}}));
+    serin_api::apply_patch(
+        &mut marked,
+        json!({"metadata": {"labels": {HELD: "true"}, "annotations": annotations}}),
+    );
     marked
 }
 
@@ -180,7 +207,10 @@ mod tests {
         });
         let new = edited(&old, json!({"spec": {"template": {"spec": {}}}}));
         let stored = stored(&update(Kind::STATEFUL_SET, "helm", &old, &new));
-        assert_eq!(stored["spec"]["updateStrategy"], json!({"rollingUpdate": {"partition": i32::MAX}}));
+        assert_eq!(
+            stored["spec"]["updateStrategy"],
+            json!({"rollingUpdate": {"partition": i32::MAX}})
+        );
     }
 
     #[test]
@@ -189,7 +219,10 @@ mod tests {
         let new = edited(&old, json!({"spec": {"replicas": 5, "minReadySeconds": 1}}));
         let once = stored(&update(Kind::DEPLOYMENT, "helm", &old, &new));
         assert_eq!(
-            (&once["spec"]["replicas"], &once["metadata"]["annotations"]["serin.dev/replicas"]),
+            (
+                &once["spec"]["replicas"],
+                &once["metadata"]["annotations"]["serin.dev/replicas"]
+            ),
             (&json!(0), &json!("5"))
         );
         assert_eq!(stored(&update(Kind::DEPLOYMENT, "helm", &old, &once)), once);
@@ -207,23 +240,35 @@ mod tests {
     fn a_scaled_object_that_is_replaced_with_its_manifest_stays_paused() {
         let annotations = json!({"autoscaling.keda.sh/paused-replicas": "0", "serin.dev/paused-by": "web"});
         let manifest = json!({"metadata": {"resourceVersion": "7"}, "spec": {"minReplicaCount": 2}});
-        let old = edited(&manifest, json!({"metadata": {"labels": {HELD: "true"}, "annotations": annotations}}));
+        let old = edited(
+            &manifest,
+            json!({"metadata": {"labels": {HELD: "true"}, "annotations": annotations}}),
+        );
         assert_eq!(stored(&update(Kind::SCALED_OBJECT, "kubectl", &old, &manifest)), old);
     }
 
     #[test]
     fn serins_own_write_is_stored_as_it_is_and_owns_no_field() {
         let managers = json!([{"manager": "helm"}, {"manager": "serin"}, {"manager": "flagger"}]);
-        let new = edited(&idle_target(), json!({"metadata": {"managedFields": managers}, "spec": {"replicas": 3}}));
+        let new = edited(
+            &idle_target(),
+            json!({"metadata": {"managedFields": managers}, "spec": {"replicas": 3}}),
+        );
         let expected = edited(&new, json!({"metadata": {"managedFields": [{"manager": "helm"}]}}));
-        assert_eq!(stored(&update(Kind::DEPLOYMENT, "serin", &idle_target(), &new)), expected);
+        assert_eq!(
+            stored(&update(Kind::DEPLOYMENT, "serin", &idle_target(), &new)),
+            expected
+        );
     }
 
     #[test]
     fn objects_with_no_canary_and_requests_of_another_sort_are_admitted_unchanged() {
         let new = edited(&idle_target(), json!({"spec": {"replicas": 5}}));
         let unheld = update(Kind::DEPLOYMENT, "helm", &json!({"spec": {"replicas": 0}}), &new);
-        let scale = edited(&update(Kind::DEPLOYMENT, "helm", &idle_target(), &new), json!({"subResource": "scale"}));
+        let scale = edited(
+            &update(Kind::DEPLOYMENT, "helm", &idle_target(), &new),
+            json!({"subResource": "scale"}),
+        );
         let malformed = update(Kind::DEPLOYMENT, "helm", &idle_target(), &json!({"spec": "text"}));
         for request in [unheld, scale, malformed] {
             let response = response(&Request::with(request), Timestamp::UNIX_EPOCH).unwrap();

@@ -84,13 +84,17 @@ impl Keeper<'_> {
     async fn sync(&self, today: Date, identity: &Identity) -> Result<Certificates, ApiError> {
         let secret = self.get(&self.secret).await?;
         let stored = Certificates::read(&secret, &self.host);
-        let wanted = stored.renewed(today, &self.host).map_err(|error| ApiError::retriable(error.to_string()))?;
+        let wanted = stored
+            .renewed(today, &self.host)
+            .map_err(|error| ApiError::retriable(error.to_string()))?;
         if wanted != stored {
             self.store(&secret, &wanted).await?;
             tracing::info!("renewed the admission webhook's certificates in {}", self.secret);
         }
         if let Some(pair) = wanted.current(today) {
-            identity.set(&pair.certificate, &pair.key).map_err(ApiError::retriable)?;
+            identity
+                .set(&pair.certificate, &pair.key)
+                .map_err(ApiError::retriable)?;
         }
         for registration in &self.registrations {
             self.trust(registration, wanted.bundle()).await?;
@@ -102,7 +106,10 @@ impl Keeper<'_> {
         let wanted = json!({"data": certificates.data()});
         let call = if secret.is_null() {
             let metadata = json!({"name": self.secret.name.name});
-            Call::Create(self.secret.clone(), json!({"kind": "Secret", "metadata": metadata, "data": wanted["data"]}))
+            Call::Create(
+                self.secret.clone(),
+                json!({"kind": "Secret", "metadata": metadata, "data": wanted["data"]}),
+            )
         } else {
             let patch = merge_patch(&json!({"data": secret["data"]}), &wanted).unwrap_or(wanted);
             Call::guarded_patch(&self.secret, Version::of(secret).as_str(), patch)
@@ -115,12 +122,19 @@ impl Keeper<'_> {
     async fn trust(&self, address: &Address, bundle: Value) -> Result<(), ApiError> {
         let registration = self.get(address).await?;
         let mut webhooks = Vec::from_iter(items(&registration["webhooks"]).cloned());
-        if webhooks.iter().all(|webhook| webhook["clientConfig"]["caBundle"] == bundle) {
+        if webhooks
+            .iter()
+            .all(|webhook| webhook["clientConfig"]["caBundle"] == bundle)
+        {
             return Ok(());
         }
-        webhooks.iter_mut().for_each(|webhook| webhook["clientConfig"]["caBundle"] = bundle.clone());
+        webhooks
+            .iter_mut()
+            .for_each(|webhook| webhook["clientConfig"]["caBundle"] = bundle.clone());
         let (version, patch) = (Version::of(&registration), json!({"webhooks": webhooks}));
-        self.server.call(Call::guarded_patch(address, version.as_str(), patch)).await?;
+        self.server
+            .call(Call::guarded_patch(address, version.as_str(), patch))
+            .await?;
         tracing::info!("set the caBundle of {address} to the certificates in {}", self.secret);
         Ok(())
     }

@@ -61,8 +61,10 @@ pub(crate) async fn serve(
             Issuer::Folder(folder) => keeper::follow(&folder, &identity).await,
         }
     };
-    let routes =
-        Router::new().route("/validate", post(validate)).route("/hold", post(hold)).with_state(context.clone());
+    let routes = Router::new()
+        .route("/validate", post(validate))
+        .route("/hold", post(hold))
+        .with_state(context.clone());
     let answering = axum::serve(tls::Listener::new(listener, identity.clone()), routes);
     tokio::select! {
         stopped = answering.into_future() => format!("{stopped:?}"),
@@ -72,12 +74,17 @@ pub(crate) async fn serve(
 
 async fn read(body: Body) -> Result<Request, StatusCode> {
     let body = timeout(DEADLINE, body::to_bytes(body, LARGEST_REVIEW)).await;
-    let body = body.map_err(|_| StatusCode::REQUEST_TIMEOUT)?.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    let body = body
+        .map_err(|_| StatusCode::REQUEST_TIMEOUT)?
+        .map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
     Request::parse(&body).ok_or(StatusCode::BAD_REQUEST)
 }
 
 fn reply(response: AdmissionResponse) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/json")], json!(response.into_review()).to_string())
+    (
+        [(CONTENT_TYPE, "application/json")],
+        json!(response.into_review()).to_string(),
+    )
 }
 
 async fn hold(State(context): State<Arc<Context>>, body: Body) -> Result<impl IntoResponse, StatusCode> {
@@ -92,7 +99,10 @@ async fn validate(State(context): State<Arc<Context>>, body: Body) -> Result<imp
         true => GroupPlan::new(spec).map(|_| Vec::new()),
         false => reconcile::validate(&context, &review.name.namespace, spec).map(|plan| plan.warnings),
     };
-    let selection = Selection { scope: context.cache.scope.clone(), shard: context.shard.clone() };
+    let selection = Selection {
+        scope: context.cache.scope.clone(),
+        shard: context.shard.clone(),
+    };
     let verdict = review.judge(&selection, validate);
     if let Err(error) = &verdict {
         let key = if is_group { QueueKey::Group } else { QueueKey::Canary };

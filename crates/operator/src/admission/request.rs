@@ -27,13 +27,20 @@ impl Request {
         let mut take = |path| review.pointer_mut(path).map(Value::take).unwrap_or_default();
         let (object, old_object) = (take("/request/object"), take("/request/oldObject"));
         let review: AdmissionReview<DynamicObject> = serde_json::from_value(review).ok()?;
-        Some(Self { header: review.try_into().ok()?, object, old_object })
+        Some(Self {
+            header: review.try_into().ok()?,
+            object,
+            old_object,
+        })
     }
 
     /// Which of `kinds` it is about.
     pub fn kind_among(&self, kinds: &[Kind]) -> Option<Kind> {
         let resource = &self.header.resource;
-        kinds.iter().copied().find(|kind| resource.group == kind.group && resource.resource == kind.plural)
+        kinds
+            .iter()
+            .copied()
+            .find(|kind| resource.group == kind.group && resource.resource == kind.plural)
     }
 
     pub fn is_for_subresource(&self) -> bool {
@@ -79,7 +86,10 @@ mod tests {
         assert_eq!(Request::with(json!({"object": object})).object, object);
 
         let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
-        assert_eq!(Request::with(json!({"oldObject": {"spec": 1, "status": deep}})).old_object["spec"], 1);
+        assert_eq!(
+            Request::with(json!({"oldObject": {"spec": 1, "status": deep}})).old_object["spec"],
+            1
+        );
     }
 
     #[test]

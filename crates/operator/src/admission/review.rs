@@ -22,8 +22,15 @@ pub(super) struct Review {
 
 impl Review {
     pub fn of(request: Request) -> Self {
-        let name = Name::new(request.header.namespace.as_deref().unwrap_or_default(), &request.header.name);
-        let kind = if request.is_for_subresource() { None } else { request.kind_among(&[crd::CANARY, crd::ROLLOUT]) };
+        let name = Name::new(
+            request.header.namespace.as_deref().unwrap_or_default(),
+            &request.header.name,
+        );
+        let kind = if request.is_for_subresource() {
+            None
+        } else {
+            request.kind_among(&[crd::CANARY, crd::ROLLOUT])
+        };
         Self { name, kind, request }
     }
 
@@ -42,7 +49,11 @@ impl Review {
 
     /// The chart's registration sends no other requests, but one that was written by hand may.
     fn is_ours(&self, selection: &Selection) -> bool {
-        let Request { object: new, old_object: old, .. } = &self.request;
+        let Request {
+            object: new,
+            old_object: old,
+            ..
+        } = &self.request;
         let changes_spec = !new.is_null() && (old.is_null() || new["spec"] != old["spec"]);
         self.kind.is_some()
             && changes_spec
@@ -70,7 +81,11 @@ impl Review {
 impl fmt::Display for Review {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Request { header, old_object, .. } = &self.request;
-        let operation = if old_object.is_null() { "the creation" } else { "an update" };
+        let operation = if old_object.is_null() {
+            "the creation"
+        } else {
+            "an update"
+        };
         let user = header.user_info.username.as_deref().unwrap_or("an unknown user");
         let dry_run = if header.dry_run { ", in a dry run" } else { "" };
         write!(f, "{operation} of {} {} by {user}{dry_run}", self.noun(), self.name)
@@ -91,14 +106,18 @@ mod tests {
         let mut request = json!({"namespace": "shop", "resource": resource, "object": object});
         apply_patch(&mut request, change);
         let selection = Selection {
-            scope: serin_runtime::Scope { namespaces: ["shop".into()].into() },
+            scope: serin_runtime::Scope {
+                namespaces: ["shop".into()].into(),
+            },
             shard: "shard=a".parse().ok(),
         };
         let validate = |spec: &Value| match spec["error"].as_str() {
             Some(problem) => Err(SpecError::invalid("spec.error", problem)),
             None => Ok(vec!["ignored".into()]),
         };
-        Review::of(Request::with(request)).judge(&selection, validate).map_err(|it| it.to_string())
+        Review::of(Request::with(request))
+            .judge(&selection, validate)
+            .map_err(|it| it.to_string())
     }
 
     #[test]
@@ -111,7 +130,10 @@ mod tests {
             was(json!({"error": "a", "suspend": true})),
             Ok(vec!["the Canary stays blocked: spec.error: a".into()])
         );
-        assert_eq!(judged(json!({"object": {"spec": {"error": null}}})), Ok(vec!["ignored".into()]));
+        assert_eq!(
+            judged(json!({"object": {"spec": {"error": null}}})),
+            Ok(vec!["ignored".into()])
+        );
     }
 
     #[test]

@@ -48,20 +48,30 @@ impl Identity {
 
 fn configure(chain: &[u8], key: &[u8]) -> Result<ServerConfig, String> {
     // The parser's own errors quote the text.
-    let chain =
-        CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "the certificate is not PEM")?;
+    let chain = CertificateDer::pem_slice_iter(chain)
+        .collect::<Result<_, _>>()
+        .map_err(|_| "the certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the key is not PEM")?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that kube uses")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is the provider that kube uses"
+    )]
     let builder =
         ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
-    builder.and_then(|it| it.with_no_client_auth().with_single_cert(chain, key)).map_err(|error| error.to_string())
+    builder
+        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| error.to_string())
 }
 
 /// Whether `certificate` is for `host`, and `key` is its key.
 pub(super) fn serves(certificate: &[u8], key: &[u8], host: &str) -> bool {
     let names_host = || {
         let certificate = CertificateDer::from_pem_slice(certificate).ok()?;
-        verify_server_name(&ParsedCertificate::try_from(&certificate).ok()?, &ServerName::try_from(host).ok()?).ok()
+        verify_server_name(
+            &ParsedCertificate::try_from(&certificate).ok()?,
+            &ServerName::try_from(host).ok()?,
+        )
+        .ok()
     };
     configure(certificate, key).is_ok() && names_host().is_some()
 }
@@ -75,7 +85,11 @@ pub(super) struct Listener {
 
 impl Listener {
     pub fn new(tcp: TcpListener, identity: Arc<Identity>) -> Self {
-        Self { tcp, identity, handshakes: JoinSet::new() }
+        Self {
+            tcp,
+            identity,
+            handshakes: JoinSet::new(),
+        }
     }
 }
 
@@ -109,5 +123,8 @@ async fn handshake(
     peer: SocketAddr,
 ) -> Option<(TlsStream<TcpStream>, SocketAddr)> {
     let stream = timeout(DEADLINE, acceptor?.accept(stream)).await.ok()?;
-    stream.inspect_err(|error| tracing::debug!("no TLS with {peer}: {error}")).ok().map(|stream| (stream, peer))
+    stream
+        .inspect_err(|error| tracing::debug!("no TLS with {peer}: {error}"))
+        .ok()
+        .map(|stream| (stream, peer))
 }

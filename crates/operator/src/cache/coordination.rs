@@ -41,16 +41,27 @@ pub(crate) struct SlotRequest {
 impl SlotRequest {
     pub fn canary(name: &Name, arrived: Timestamp) -> Self {
         let key = QueueKey::Canary(name.clone());
-        Self { canaries: vec![key.clone()], key, arrived }
+        Self {
+            canaries: vec![key.clone()],
+            key,
+            arrived,
+        }
     }
 
     pub fn group(name: &Name, group_state: &GroupState, arrived: Timestamp) -> Self {
-        Self { key: QueueKey::Group(name.clone()), arrived, canaries: members(name, group_state) }
+        Self {
+            key: QueueKey::Group(name.clone()),
+            arrived,
+            canaries: members(name, group_state),
+        }
     }
 }
 
 fn members(group: &Name, group_state: &GroupState) -> Vec<QueueKey> {
-    group_state.participant_names().map(|member| QueueKey::Canary(Name::new(&group.namespace, member))).collect()
+    group_state
+        .participant_names()
+        .map(|member| QueueKey::Canary(Name::new(&group.namespace, member)))
+        .collect()
 }
 
 impl Reader<'_> {
@@ -65,7 +76,11 @@ impl Reader<'_> {
         if self.cache().scope.covers(CLUSTER_FREEZE_NAMESPACE) {
             needed.push((crd::FREEZE, CLUSTER_FREEZE_NAMESPACE));
         }
-        let known = Vec::from_iter(needed.into_iter().map(|(kind, namespace)| self.namespace(kind, namespace)));
+        let known = Vec::from_iter(
+            needed
+                .into_iter()
+                .map(|(kind, namespace)| self.namespace(kind, namespace)),
+        );
         known.into_iter().collect::<Result<(), _>>()?;
         Ok(known_groups(&self.cache().lock(), namespace))
     }
@@ -79,7 +94,10 @@ impl Cache {
 
     /// The freeze in `namespace`. The cap is taken to have room: see [`Self::reserve`].
     pub fn limits(&self, namespace: &str) -> Limits {
-        Limits { freeze: freeze(&self.lock(), namespace).map(str::to_owned), is_full: false }
+        Limits {
+            freeze: freeze(&self.lock(), namespace).map(str::to_owned),
+            is_full: false,
+        }
     }
 
     /// Whether the release would have to wait for a slot.
@@ -102,7 +120,12 @@ impl Cache {
     /// The status of `key` now says whether it has a slot.
     pub fn end_reservation(&self, key: &QueueKey) {
         let mut state = self.lock();
-        if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.end_reservation(key)) {
+        if state
+            .derived
+            .limiter
+            .as_mut()
+            .is_some_and(|limiter| limiter.end_reservation(key))
+        {
             wake_next(&state);
         }
     }
@@ -130,7 +153,10 @@ impl Cache {
 
     /// The namespaces that have a Freeze.
     pub fn frozen(&self) -> BTreeSet<String> {
-        self.lock().all(crd::FREEZE).map(|(name, _)| name.namespace.to_string()).collect()
+        self.lock()
+            .all(crd::FREEZE)
+            .map(|(name, _)| name.namespace.to_string())
+            .collect()
     }
 }
 
@@ -148,7 +174,12 @@ pub(super) fn changed(state: &mut State, change: &Change<View>) {
     }
 }
 
-fn canary_changed(state: &mut State, Change { name, before, after, .. }: &Change<View>) {
+fn canary_changed(
+    state: &mut State,
+    Change {
+        name, before, after, ..
+    }: &Change<View>,
+) {
     let [was_ours, is_ours] = [before, after].map(|view| matches!(view.as_deref(), Some(View::Canary { .. })));
     let [old, new] = [before, after].map(|view| view.as_deref().and_then(View::canary_summary));
     if new.is_some() && old == new && was_ours == is_ours {
@@ -156,10 +187,17 @@ fn canary_changed(state: &mut State, Change { name, before, after, .. }: &Change
     }
     let is_concerned = |view: &View| {
         let mut summaries = [old, new].into_iter().flatten();
-        new.is_none() || view.group().is_some_and(|group| summaries.any(|summary| group.concerns(name, summary)))
+        new.is_none()
+            || view
+                .group()
+                .is_some_and(|group| summaries.any(|summary| group.concerns(name, summary)))
     };
     wake_where(state, state.within(crd::ROLLOUT, &name.namespace), is_concerned);
-    let slot_claim = if is_ours { new.and_then(|summary| summary.slot_claim) } else { None };
+    let slot_claim = if is_ours {
+        new.and_then(|summary| summary.slot_claim)
+    } else {
+        None
+    };
     record_claim(state, QueueKey::from(*name), slot_claim, vec![QueueKey::from(*name)]);
 }
 
@@ -175,14 +213,22 @@ fn group_changed(state: &mut State, Change { name, after, .. }: &Change<View>) {
 }
 
 fn record_claim(state: &mut State, key: QueueKey, slot_claim: Option<SlotClaim>, canaries: Vec<QueueKey>) {
-    if state.derived.limiter.as_mut().is_some_and(|limiter| limiter.record(&key, slot_claim, canaries)) {
+    if state
+        .derived
+        .limiter
+        .as_mut()
+        .is_some_and(|limiter| limiter.record(&key, slot_claim, canaries))
+    {
         wake_next(state);
     }
 }
 
 /// Follows the end of a list, or a failure of one.
 pub(super) fn review(state: &mut State) {
-    let stores = state.stores().filter(|(watch_key, _)| COORDINATED.contains(&watch_key.kind)).map(|(_, store)| store);
+    let stores = state
+        .stores()
+        .filter(|(watch_key, _)| COORDINATED.contains(&watch_key.kind))
+        .map(|(_, store)| store);
     let unlisted = Vec::from_iter(stores.filter(|store| !store.is_synced()));
     let coordination = match unlisted.iter().filter_map(|store| store.blocked()).max() {
         Some(reason) => Some(Err(Unknown::Blocked(reason.to_owned()))),
@@ -194,7 +240,9 @@ pub(super) fn review(state: &mut State) {
     }
     state.derived.coordination = coordination;
     let has_groups = |name: &Name| state.within(crd::ROLLOUT, &name.namespace).next().is_some();
-    let ours = state.all(crd::CANARY).filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
+    let ours = state
+        .all(crd::CANARY)
+        .filter(|(_, cached)| matches!(*cached.view, View::Canary { .. }));
     let members = ours.map(|(name, _)| name).filter(|name| has_groups(name));
     state.derived.lags = members.map(|name| (name.clone(), StatusLag::Unvisited)).collect();
     wake_where(state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), |_| true);
@@ -206,14 +254,21 @@ fn groups(state: &State, namespace: &str) -> Result<Vec<(Name, Cached)>, Unknown
 }
 
 fn known_groups(state: &State, namespace: &str) -> Vec<(Name, Cached)> {
-    let mut all = Vec::from_iter(state.within(crd::ROLLOUT, namespace).map(|(name, it)| (name.clone(), it.clone())));
+    let mut all = Vec::from_iter(
+        state
+            .within(crd::ROLLOUT, namespace)
+            .map(|(name, it)| (name.clone(), it.clone())),
+    );
     all.sort_by_cached_key(|(_, cached)| cached.view.group().map(|group| group.created.clone()));
     all
 }
 
 /// Wakes the groups, and the Canaries that have something to release, in one namespace or in all.
 fn wake_concerned(state: &State, namespace: Option<&str>) {
-    let is_concerned = |view: &View| view.canary_summary().is_none_or(|summary| !summary.run_summary.is_idle());
+    let is_concerned = |view: &View| {
+        view.canary_summary()
+            .is_none_or(|summary| !summary.run_summary.is_idle())
+    };
     for kind in [crd::CANARY, crd::ROLLOUT] {
         match namespace {
             Some(namespace) => wake_where(state, state.within(kind, namespace), is_concerned),
@@ -245,7 +300,9 @@ fn wake_next(state: &State) {
 }
 
 fn admits(state: &State, SlotRequest { key, arrived, canaries }: &SlotRequest, now: Timestamp) -> bool {
-    let Some(limiter) = &state.derived.limiter else { return true };
+    let Some(limiter) = &state.derived.limiter else {
+        return true;
+    };
     limiter.admits(key, *arrived, canaries, now, |key| is_frozen(state, key))
 }
 
@@ -254,10 +311,13 @@ fn is_frozen(state: &State, key: &QueueKey) -> bool {
 }
 
 fn freeze<'a>(state: &'a State, namespace: &'a str) -> Option<&'a str> {
-    let everywhere =
-        state.within(crd::FREEZE, CLUSTER_FREEZE_NAMESPACE).filter(|(name, _)| name.name == CLUSTER_FREEZE);
-    everywhere.chain(state.within(crd::FREEZE, namespace)).find_map(|(_, cached)| match &*cached.view {
-        View::Freeze(description) => Some(&**description),
-        _ => None,
-    })
+    let everywhere = state
+        .within(crd::FREEZE, CLUSTER_FREEZE_NAMESPACE)
+        .filter(|(name, _)| name.name == CLUSTER_FREEZE);
+    everywhere
+        .chain(state.within(crd::FREEZE, namespace))
+        .find_map(|(_, cached)| match &*cached.view {
+            View::Freeze(description) => Some(&**description),
+            _ => None,
+        })
 }

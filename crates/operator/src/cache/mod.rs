@@ -70,10 +70,17 @@ pub(crate) struct Indexes {
 impl Cache {
     /// `cap` is the most Canaries that may release at once.
     pub fn new(scope: Scope, views: Views, cap: Option<NonZeroUsize>, waker: Waker) -> (Self, Needs) {
-        let indexes = Indexes { limiter: cap.map(ConcurrencyLimiter::new), ..Indexes::default() };
+        let indexes = Indexes {
+            limiter: cap.map(ConcurrencyLimiter::new),
+            ..Indexes::default()
+        };
         let (cache, needs) = serin_runtime::cache::Cache::new(views, indexes, scope, waker);
         // Only the autoscaler itself can show that a Canary which was deleted while we were down still holds it.
-        for kind in ALWAYS_WATCHED.into_iter().chain([Kind::HPA]).chain(policy_kinds().map(|it| it.kind)) {
+        for kind in ALWAYS_WATCHED
+            .into_iter()
+            .chain([Kind::HPA])
+            .chain(policy_kinds().map(|it| it.kind))
+        {
             cache.watch(kind);
         }
         (Self(Arc::new(cache)), needs)
@@ -87,25 +94,35 @@ impl Cache {
     /// Whether the kinds that every Canary needs have been listed, and are being watched.
     pub fn is_ready(&self) -> bool {
         let state = self.lock();
-        let mut needed = state.stores().filter(|(watch_key, _)| ALWAYS_WATCHED.contains(&watch_key.kind));
+        let mut needed = state
+            .stores()
+            .filter(|(watch_key, _)| ALWAYS_WATCHED.contains(&watch_key.kind));
         needed.all(|(_, store)| store.is_synced() && store.failure().is_none())
     }
 
     /// Whether some kind is being listed for the first time.
     pub fn is_filling(&self) -> bool {
-        self.lock().stores().any(|(_, store)| store.known() == Err(Unknown::Listing))
+        self.lock()
+            .stores()
+            .any(|(_, store)| store.known() == Err(Unknown::Listing))
     }
 
     /// Why each kind that is needed cannot be watched.
     pub fn broken_watches(&self) -> Vec<String> {
-        self.lock().stores().filter_map(|(_, store)| Some(store.blocked()?.to_owned())).collect()
+        self.lock()
+            .stores()
+            .filter_map(|(_, store)| Some(store.blocked()?.to_owned()))
+            .collect()
     }
 
     /// Why each watch keeps failing, unless a person has to install a CRD or grant a permission first.
     pub fn failing_watches(&self) -> Vec<String> {
         let state = self.lock();
         let failures = state.stores().filter_map(|(_, store)| store.failure());
-        failures.filter(|it| it.class != ErrorClass::Blocked).map(|it| it.reason.clone()).collect()
+        failures
+            .filter(|it| it.class != ErrorClass::Blocked)
+            .map(|it| it.reason.clone())
+            .collect()
     }
 
     /// Each resource that is watched, and whether all of its watches have listed it and are working.
@@ -119,15 +136,26 @@ impl Cache {
 
     /// Whether a release of `key` is under way, and so may have to be rolled back at any moment.
     pub fn is_releasing(&self, key: &QueueKey) -> bool {
-        let kind = if let QueueKey::Canary(_) = key { crd::CANARY } else { crd::ROLLOUT };
+        let kind = if let QueueKey::Canary(_) = key {
+            crd::CANARY
+        } else {
+            crd::ROLLOUT
+        };
         let (state, name) = (self.lock(), key.name());
-        state.store(kind, &name.namespace).and_then(|store| store.get(name)).is_some_and(|it| is_releasing(&it.view))
+        state
+            .store(kind, &name.namespace)
+            .and_then(|store| store.get(name))
+            .is_some_and(|it| is_releasing(&it.view))
     }
 
     /// Wakes each Canary and group whose release is under way.
     pub fn wake_releasing(&self) {
         let state = self.lock();
-        coordination::wake_where(&state, state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)), is_releasing);
+        coordination::wake_where(
+            &state,
+            state.all(crd::CANARY).chain(state.all(crd::ROLLOUT)),
+            is_releasing,
+        );
     }
 }
 
@@ -158,7 +186,11 @@ impl Indexer for Views {
     type Derived = Indexes;
 
     fn view(&self, kind: Kind, object: &Value) -> View {
-        let is_ours = || self.shard.as_ref().is_none_or(|shard| shard.holds(&object["metadata"]["labels"]));
+        let is_ours = || {
+            self.shard
+                .as_ref()
+                .is_none_or(|shard| shard.holds(&object["metadata"]["labels"]))
+        };
         match kind {
             crd::CANARY if !is_ours() => View::Elsewhere(CanarySummary::of(object)),
             crd::ROLLOUT => View::Group(GroupSummary::of(object, is_ours())),
@@ -202,6 +234,14 @@ impl Indexer for Views {
 #[cfg(test)]
 pub(crate) fn for_test() -> (Cache, serin_runtime::work_queue::Wakes<QueueKey>) {
     let (waker, wakes) = Waker::new();
-    let (cache, _) = Cache::new(Scope::default(), Views { settings: Settings::default(), shard: None }, None, waker);
+    let (cache, _) = Cache::new(
+        Scope::default(),
+        Views {
+            settings: Settings::default(),
+            shard: None,
+        },
+        None,
+        waker,
+    );
     (cache, wakes)
 }

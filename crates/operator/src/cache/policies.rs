@@ -32,7 +32,9 @@ impl Index {
         }
         // Thousands of installs may share a chart's name, so each policy goes under its least used label.
         let crowd = |keys: &Vec<Key>| keys.iter().map(|key| self.under(hash(key)).take(CROWDED).count()).max();
-        let chosen = anchors.into_iter().filter_map(|choices| choices.into_iter().min_by_key(crowd));
+        let chosen = anchors
+            .into_iter()
+            .filter_map(|choices| choices.into_iter().min_by_key(crowd));
         let mut keys = BTreeSet::from_iter(chosen.flatten().map(|key| hash(&key)));
         if !keys.is_empty() {
             self.by_key.extend(keys.iter().map(|key| (*key, entry.clone())));
@@ -43,18 +45,30 @@ impl Index {
     }
 
     fn under(&self, key: u64) -> impl Iterator<Item = &Entry> {
-        self.by_key.range((key, Entry::default())..).take_while(move |(it, _)| *it == key).map(|(_, entry)| entry)
+        self.by_key
+            .range((key, Entry::default())..)
+            .take_while(move |(it, _)| *it == key)
+            .map(|(_, entry)| entry)
     }
 }
 
 pub(crate) fn policy(kind: &'static PolicyKind, view: &View) -> Policy {
-    Policy { kind, object: view.compact().map(Compact::parse).unwrap_or_default() }
+    Policy {
+        kind,
+        object: view.compact().map(Compact::parse).unwrap_or_default(),
+    }
 }
 
 /// Updates the index, if the object is a policy.
 pub(super) fn changed(state: &mut State, change: &Change<View>) {
-    let Some((place, kind)) = policy_kinds().enumerate().find(|(_, it)| it.kind == change.kind) else { return };
-    let anchors = change.after.as_ref().map(|view| policy(kind, view).anchors()).unwrap_or_default();
+    let Some((place, kind)) = policy_kinds().enumerate().find(|(_, it)| it.kind == change.kind) else {
+        return;
+    };
+    let anchors = change
+        .after
+        .as_ref()
+        .map(|view| policy(kind, view).anchors())
+        .unwrap_or_default();
     for key in state.derived.policies.replace((place, change.name.clone()), anchors) {
         if change.is_synced {
             state.wake_readers_of_derived(key);
@@ -65,7 +79,10 @@ pub(super) fn changed(state: &mut State, change: &Change<View>) {
 impl Cache {
     /// The kinds of policy of which there may be objects in `namespace`.
     pub fn policy_kinds_in(&self, namespace: &str) -> Vec<Kind> {
-        policy_kinds().map(|it| it.kind).filter(|kind| self.may_have(*kind, namespace)).collect()
+        policy_kinds()
+            .map(|it| it.kind)
+            .filter(|kind| self.may_have(*kind, namespace))
+            .collect()
     }
 }
 
@@ -118,13 +135,25 @@ mod tests {
         let (cache, mut wakes) = for_test();
         let kind = PolicyKind::of(Kind::DISRUPTION_BUDGET).unwrap();
         (0..100).for_each(|instance| cache.watched(kind.kind, &budget(instance, 1)));
-        cache.list_ended(&WatchKey { kind: kind.kind, namespace: None });
+        cache.list_ended(&WatchKey {
+            kind: kind.kind,
+            namespace: None,
+        });
         for instance in 0..100 {
-            let keys = Policy { kind, object: budget(instance, 1) }.anchors().concat().concat();
+            let keys = Policy {
+                kind,
+                object: budget(instance, 1),
+            }
+            .anchors()
+            .concat()
+            .concat();
             let (canary, mut read) = (Name::new("shop", &instance.to_string()), Vec::new());
             let mut reader = cache.reader(&canary, &mut read);
             // The first had no reason to avoid the label that all of them share.
-            assert!(matches!(keys.iter().flat_map(|key| reader.policies(key)).count(), 1 | 2));
+            assert!(matches!(
+                keys.iter().flat_map(|key| reader.policies(key)).count(),
+                1 | 2
+            ));
         }
         let seventh = [QueueKey::Canary(Name::new("shop", "7"))];
         cache.watched(kind.kind, &budget(7, 2));

@@ -57,7 +57,10 @@ impl<'a> Reader<'a> {
     fn in_any_namespace(&mut self, kind: Kind, labels: &LabelMap) -> Result<Vec<(Name, Cached)>, Unknown> {
         let mut found = Vec::new();
         for watch_key in self.cache().scope.watch_keys(kind) {
-            found.extend(self.reader.with_labels(kind, &watch_key.namespace.unwrap_or_default(), labels)?);
+            found.extend(
+                self.reader
+                    .with_labels(kind, &watch_key.namespace.unwrap_or_default(), labels)?,
+            );
         }
         Ok(found)
     }
@@ -79,12 +82,22 @@ mod tests {
         let ingress = json!({"metadata": {"namespace": "blog", "name": "a"}, "spec": {"rules": rules}});
         let mut keys = serin_traffic::lookup_keys(Kind::INGRESS, || ingress.clone()).into_iter();
         let key = keys.find(|key| key.ends_with("shop.example.com")).unwrap();
-        let lookup = Lookup { kind: Kind::INGRESS, key, namespace: None };
-        cache.list_ended(&WatchKey { kind: Kind::INGRESS, namespace: None });
+        let lookup = Lookup {
+            kind: Kind::INGRESS,
+            key,
+            namespace: None,
+        };
+        cache.list_ended(&WatchKey {
+            kind: Kind::INGRESS,
+            namespace: None,
+        });
         assert!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap().is_empty());
 
         cache.watched(Kind::INGRESS, &ingress);
         assert_eq!(wakes.take(), [QueueKey::from(&canary)]);
-        assert_eq!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap()[0].0, Name::new("blog", "a"));
+        assert_eq!(
+            cache.reader(&canary, &mut read).look_up(&lookup).unwrap()[0].0,
+            Name::new("blog", "a")
+        );
     }
 }

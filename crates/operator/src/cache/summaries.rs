@@ -56,7 +56,10 @@ impl CanarySummary {
             Some(state) => state.slot_claim(),
             None => may_be_releasing(status).then_some(SlotClaim::Held),
         };
-        let (is_blocked, is_suspended) = (Blocker::is_in(status), is_suspended(&metadata["labels"], &canary["spec"]));
+        let (is_blocked, is_suspended) = (
+            Blocker::is_in(status),
+            is_suspended(&metadata["labels"], &canary["spec"]),
+        );
         Box::new(Self {
             uid: text(&metadata["uid"]),
             target: format!("{}/{}", target["kind"], target["name"]).into(),
@@ -98,9 +101,14 @@ impl GroupSummary {
     /// Whether the Canary is part of a release that is under way.
     pub fn has_participant(&self, summary: &CanarySummary) -> bool {
         let is_participant = |group_state: &GroupState| {
-            group_state.participants.iter().any(|participant| *participant.uid == *summary.uid)
+            group_state
+                .participants
+                .iter()
+                .any(|participant| *participant.uid == *summary.uid)
         };
-        self.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way() && is_participant(group_state))
+        self.group_state
+            .as_ref()
+            .is_ok_and(|group_state| group_state.is_under_way() && is_participant(group_state))
     }
 
     pub fn concerns(&self, canary: &Name, summary: &CanarySummary) -> bool {
@@ -111,8 +119,10 @@ impl GroupSummary {
 /// Whether a release may be under way, as far as the public fields tell. A stalled or frozen one shows a resting phase,
 /// but has a weight.
 fn may_be_releasing(status: &Value) -> bool {
-    let rests =
-        matches!(status["phase"].as_str(), Some("Initializing" | "Initialized" | "Waiting" | "Succeeded" | "Failed"));
+    let rests = matches!(
+        status["phase"].as_str(),
+        Some("Initializing" | "Initialized" | "Waiting" | "Succeeded" | "Failed")
+    );
     !rests || status["canaryWeight"].as_u64() > Some(0)
 }
 

@@ -85,12 +85,23 @@ impl View {
                 // A copy that Canaries share is left to the garbage collector, which waits for the last of them.
                 let is_shared = inherited::canaries_of(object).count() > 1;
                 let claim = if is_shared { None } else { Claim::of(object) };
-                Self::Config { version: Version::of(object), claim }
+                Self::Config {
+                    version: Version::of(object),
+                    claim,
+                }
             }
             crd::FREEZE => {
-                let reason = object["spec"]["reason"].as_str().filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+                let reason = object["spec"]["reason"]
+                    .as_str()
+                    .filter(|it| !it.is_empty())
+                    .map(|it| format!(" ({it})"));
                 Self::Freeze(
-                    format!("{}{}", metadata["name"].as_str().unwrap_or_default(), reason.unwrap_or_default()).into(),
+                    format!(
+                        "{}{}",
+                        metadata["name"].as_str().unwrap_or_default(),
+                        reason.unwrap_or_default()
+                    )
+                    .into(),
                 )
             }
             Kind::CRON_JOB => Self::Object {
@@ -102,7 +113,12 @@ impl View {
             Kind::JOB => {
                 let view = job::View::of(object);
                 let held_by = view.as_ref().map(|view| view.claim.name().into());
-                Self::Object { json: Compact::of(&json!(view)), report: None, has_operators_fields: false, held_by }
+                Self::Object {
+                    json: Compact::of(&json!(view)),
+                    report: None,
+                    has_operators_fields: false,
+                    held_by,
+                }
             }
             crd::CANARY => {
                 let annotations = pick(
@@ -117,16 +133,25 @@ impl View {
                     metadata["labels"][TAKEOVER] = mode.clone();
                 }
                 let json = json!({"metadata": metadata, "spec": object["spec"], "status": object["status"]});
-                Self::Canary { canary_summary: CanarySummary::of(object), json: Compact::of(&json) }
+                Self::Canary {
+                    canary_summary: CanarySummary::of(object),
+                    json: Compact::of(&json),
+                }
             }
             _ => {
-                let mut metadata =
-                    pick(metadata, &["uid", "deletionTimestamp", "labels", "annotations", "ownerReferences"]);
+                let mut metadata = pick(
+                    metadata,
+                    &["uid", "deletionTimestamp", "labels", "annotations", "ownerReferences"],
+                );
                 if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
                     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
                 }
                 // Only the name and the state of a revision are ever read, and a cluster may have many.
-                let spec = if kind == Kind::KNATIVE_REVISION { &Value::Null } else { &object["spec"] };
+                let spec = if kind == Kind::KNATIVE_REVISION {
+                    &Value::Null
+                } else {
+                    &object["spec"]
+                };
                 let mut json = json!({"metadata": metadata, "spec": spec});
                 // Kuma's objects that are in no namespace name their mesh beside the spec.
                 if let Some(mesh) = object.get("mesh") {
@@ -145,7 +170,9 @@ impl View {
                     };
                 }
                 let json = Compact::of(&json);
-                let report = object.get("status").filter(|status| kind.reports() && !status.is_null());
+                let report = object
+                    .get("status")
+                    .filter(|status| kind.reports() && !status.is_null());
                 let report =
                     report.map(|status| json!({"generation": object["metadata"]["generation"], "status": status}));
                 let marks = Marks::of(object);
@@ -169,9 +196,14 @@ impl View {
     /// The marks that say whether the admission webhook holds it.
     pub fn marks(&self) -> Option<Marks> {
         match self {
-            Self::Object { json, has_operators_fields, .. } => {
-                Some(Marks { has_operators_fields: *has_operators_fields, ..Marks::of(&json.parse()) })
-            }
+            Self::Object {
+                json,
+                has_operators_fields,
+                ..
+            } => Some(Marks {
+                has_operators_fields: *has_operators_fields,
+                ..Marks::of(&json.parse())
+            }),
             _ => Some(self.workload()?.marks),
         }
     }
@@ -180,18 +212,32 @@ impl View {
     /// user's selects, and the name of the Canary that holds it.
     pub fn indexed_labels(&self, kind: Kind) -> LabelMap {
         let (mut labels, holder) = match self {
-            Self::Workload { .. } => self.workload().map(|it| (it.pod_labels, it.marks.holder)).unwrap_or_default(),
+            Self::Workload { .. } => self
+                .workload()
+                .map(|it| (it.pod_labels, it.marks.holder))
+                .unwrap_or_default(),
             Self::Object { json, .. } if kind == Kind::SERVICE || kind == Kind::KNATIVE_SERVICE => {
                 let service = json.parse();
-                let selects = if Claim::of(&service).is_none() { &service["spec"]["selector"] } else { &Value::Null };
+                let selects = if Claim::of(&service).is_none() {
+                    &service["spec"]["selector"]
+                } else {
+                    &Value::Null
+                };
                 (label_map(selects), Marks::of(&service).holder)
             }
-            Self::Object { json, .. } if kind == Kind::HPA => {
-                (scaler::deployment_of(&json.parse()).map(Self::scaling).unwrap_or_default(), None)
-            }
-            Self::Object { json, .. } => {
-                (lookup_keys(kind, || json.parse()).iter().flat_map(|key| Self::looked_up_by(key)).collect(), None)
-            }
+            Self::Object { json, .. } if kind == Kind::HPA => (
+                scaler::deployment_of(&json.parse())
+                    .map(Self::scaling)
+                    .unwrap_or_default(),
+                None,
+            ),
+            Self::Object { json, .. } => (
+                lookup_keys(kind, || json.parse())
+                    .iter()
+                    .flat_map(|key| Self::looked_up_by(key))
+                    .collect(),
+                None,
+            ),
             _ => return LabelMap::new(),
         };
         labels.extend(holder.map(|holder| (HELD_BY.to_owned(), holder)));
@@ -210,7 +256,9 @@ impl View {
 
     /// Whether `label` finds objects whatever their namespace.
     pub fn is_in_any_namespace(label: &str) -> bool {
-        label.strip_prefix("/key/").is_some_and(|key| key.starts_with(IN_ANY_NAMESPACE))
+        label
+            .strip_prefix("/key/")
+            .is_some_and(|key| key.starts_with(IN_ANY_NAMESPACE))
     }
 
     pub fn canary_summary(&self) -> Option<&CanarySummary> {
@@ -221,7 +269,11 @@ impl View {
     }
 
     pub fn group(&self) -> Option<&GroupSummary> {
-        if let Self::Group(group) = self { Some(group) } else { None }
+        if let Self::Group(group) = self {
+            Some(group)
+        } else {
+            None
+        }
     }
 
     pub fn compact(&self) -> Option<&Compact> {
@@ -264,7 +316,12 @@ fn log_bug(error: &impl std::fmt::Display) {
 }
 
 fn pick(object: &Value, fields: &[&str]) -> Value {
-    Value::Object(fields.iter().filter_map(|field| Some(((*field).to_owned(), object.get(field)?.clone()))).collect())
+    Value::Object(
+        fields
+            .iter()
+            .filter_map(|field| Some(((*field).to_owned(), object.get(field)?.clone())))
+            .collect(),
+    )
 }
 
 #[cfg(test)]
@@ -273,7 +330,11 @@ mod tests {
 
     #[test]
     fn a_workload_comes_out_of_its_packing_as_it_went_in() {
-        let settings = Settings { selector_labels: vec!["app".into()], track_config: true, ..Settings::default() };
+        let settings = Settings {
+            selector_labels: vec!["app".into()],
+            track_config: true,
+            ..Settings::default()
+        };
         let marks = json!({"serin.dev/revision": "r", "serin.dev/config": r#"{"configmap/a":"1"}"#});
         let pod = json!({
             "containers": [{"name": "web", "ports": [{"containerPort": 80}], "envFrom": [{"secretRef": {"name": "a"}}]}],
@@ -304,14 +365,21 @@ mod tests {
     #[test]
     fn an_object_with_a_field_too_deep_to_parse_keeps_its_other_fields() {
         let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
-        assert_eq!(Compact::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"], json!({"port": 80}));
+        assert_eq!(
+            Compact::of(&json!({"spec": {"port": 80}, "status": deep})).parse()["spec"],
+            json!({"port": 80})
+        );
     }
 
     #[test]
     fn nothing_of_a_secret_is_kept_but_its_version() {
         let secret = |value: &str| {
             let metadata = json!({"resourceVersion": "7", "labels": {"a": value}, "annotations": {"applied": value}});
-            View::of(Kind::SECRET, &json!({"metadata": metadata, "data": {"token": value}}), &Settings::default())
+            View::of(
+                Kind::SECRET,
+                &json!({"metadata": metadata, "data": {"token": value}}),
+                &Settings::default(),
+            )
         };
         assert_eq!(secret("one"), secret("another"));
     }

@@ -25,11 +25,18 @@ pub(super) fn report(changes: &[(Address, Change)]) -> String {
             let is_blocked = Blocker::is_in(&after["status"]);
             let outcome = if is_blocked { "Blocked".to_owned() } else { phase(after) };
             let message = after["status"]["message"].as_str().unwrap_or_default();
-            lines.push(format!("{heading}: {} -> {outcome}. {}", phase(before), message.escape_debug()));
+            lines.push(format!(
+                "{heading}: {} -> {outcome}. {}",
+                phase(before),
+                message.escape_debug()
+            ));
             canaries += 1;
             blocked += usize::from(is_blocked);
         } else if before.is_null() != after.is_null() {
-            lines.push(format!("{heading}: {}", if before.is_null() { "create" } else { "delete" }));
+            lines.push(format!(
+                "{heading}: {}",
+                if before.is_null() { "create" } else { "delete" }
+            ));
         } else if let Some(patch) = merge_patch(before, after) {
             let fields = fields("", &patch);
             rolled += usize::from(!patch["spec"]["template"].is_null());
@@ -48,9 +55,10 @@ fn fields(path: &str, value: &Value) -> Vec<String> {
     match (path.trim_start_matches('.'), value) {
         ("metadata.resourceVersion", _) => Vec::new(),
         (path @ "spec.template", _) => vec![format!("  {path}: changed, which replaces its pods")],
-        (_, Value::Object(inner)) if !inner.is_empty() => {
-            inner.iter().flat_map(|(key, value)| fields(&format!("{path}.{key}"), value)).collect()
-        }
+        (_, Value::Object(inner)) if !inner.is_empty() => inner
+            .iter()
+            .flat_map(|(key, value)| fields(&format!("{path}.{key}"), value))
+            .collect(),
         (path, Value::Null) => vec![format!("  {path}: removed")],
         (path, value) => vec![format!("  {path}: {value}")],
     }
@@ -72,8 +80,16 @@ mod tests {
         let changes = [
             change(Kind::SECRET, Value::Null, json!({"data": {"token": "hunter2"}})),
             change(Kind::DEPLOYMENT, workload(1, "a"), workload(2, "hunter2")),
-            change(Kind::SERVICE, json!({"metadata": {}}), json!({"metadata": {"resourceVersion": "9"}})),
-            change(crd::CANARY, json!({"status": {"phase": "Failed"}}), json!({"status": blocked})),
+            change(
+                Kind::SERVICE,
+                json!({"metadata": {}}),
+                json!({"metadata": {"resourceVersion": "9"}}),
+            ),
+            change(
+                crd::CANARY,
+                json!({"status": {"phase": "Failed"}}),
+                json!({"status": blocked}),
+            ),
         ];
         let expected = "Canary web.shop: Failed -> Blocked. why\nDeployment web.shop: patch\n  spec.replicas: 2\n  \
             spec.template: changed, which replaces its pods\nSecret web.shop: create\n\

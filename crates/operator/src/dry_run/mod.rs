@@ -42,7 +42,14 @@ pub(crate) enum Error {
 
 pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     let overlay = Overlay::new(setup.cluster);
-    let (context, Queues { wakes, outbox: _unsent, needs }) = Context::new(Setup {
+    let (
+        context,
+        Queues {
+            wakes,
+            outbox: _unsent,
+            needs,
+        },
+    ) = Context::new(Setup {
         cluster: Box::new(overlay.clone()),
         backends: Box::new(SilentBackends),
         other_apis: None,
@@ -62,15 +69,25 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
         watch = watches => return Err(Error::Incomplete(watch.to_string())),
     };
     write!(io::stdout(), "{}", changes::report(&overlay.changes()))?;
-    let late = ended.err().map(|_| format!("the cluster was still changing after {TIME_LIMIT:?}"));
+    let late = ended
+        .err()
+        .map(|_| format!("the cluster was still changing after {TIME_LIMIT:?}"));
     let problems = Vec::from_iter(context.cache.broken_watches().into_iter().chain(late));
-    if problems.is_empty() { Ok(()) } else { Err(Error::Incomplete(problems.join("; "))) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Incomplete(problems.join("; ")))
+    }
 }
 
 async fn until_quiet(context: &Context, overlay: &Overlay) {
     let mut last = None;
     loop {
-        let calls = if context.cache.is_filling() { None } else { overlay.calls_if_idle() };
+        let calls = if context.cache.is_filling() {
+            None
+        } else {
+            overlay.calls_if_idle()
+        };
         if calls.is_some() && calls == last {
             return;
         }

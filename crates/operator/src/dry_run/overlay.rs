@@ -39,7 +39,10 @@ impl Drop for Underway<'_> {
 
 impl Overlay {
     pub fn new(real: Box<dyn Cluster>) -> Self {
-        Self { real: real.into(), writes: Arc::default() }
+        Self {
+            real: real.into(),
+            writes: Arc::default(),
+        }
     }
 
     pub fn changes(&self) -> Vec<(Address, Change)> {
@@ -76,9 +79,10 @@ impl Overlay {
         let written = self.writes().changes.get(address).map(|change| change.after.clone());
         match written {
             None => self.real.call(Call::Get(address.clone())).await,
-            Some(Value::Null) => {
-                Err(ApiError { not_found: true, ..ApiError::new(ErrorClass::Conflict, format!("{address} is gone")) })
-            }
+            Some(Value::Null) => Err(ApiError {
+                not_found: true,
+                ..ApiError::new(ErrorClass::Conflict, format!("{address} is gone"))
+            }),
             Some(object) => Ok(object),
         }
     }
@@ -95,7 +99,14 @@ impl Overlay {
         if !after.is_null() {
             after["metadata"]["resourceVersion"] = (FIRST_VERSION + u128::from(writes.begun)).to_string().into();
         }
-        writes.changes.entry(address).or_insert(Change { before, after: Value::Null }).after = after.clone();
+        writes
+            .changes
+            .entry(address)
+            .or_insert(Change {
+                before,
+                after: Value::Null,
+            })
+            .after = after.clone();
         after
     }
 

@@ -39,7 +39,9 @@ impl AlertFlags {
     /// The receiver for Canaries that list none.
     pub fn chat(&self, variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<Chat>, clap::Error> {
         let value = |name, flag: &Option<String>| {
-            let set = variable(name).and_then(|value| value.into_string().ok()).filter(|it| !it.trim().is_empty());
+            let set = variable(name)
+                .and_then(|value| value.into_string().ok())
+                .filter(|it| !it.trim().is_empty());
             set.or(flag.clone()).unwrap_or_default()
         };
         let chat = |service, settings| {
@@ -72,16 +74,27 @@ mod tests {
     fn receiver(flags: &str, slack_url: &str) -> Result<Option<String>, String> {
         let args = ["serin"].into_iter().chain(flags.split_whitespace()).map(Into::into);
         let flags = Flags::read(args, |name| (name == "SLACK_URL").then(|| slack_url.into()));
-        flags.map(|flags| flags.chat.map(|chat| chat.to_string())).map_err(|error| error.to_string())
+        flags
+            .map(|flags| flags.chat.map(|chat| chat.to_string()))
+            .map_err(|error| error.to_string())
     }
 
     #[test]
     fn a_variable_beats_its_flag_and_teams_beats_slack() {
         let is = |chat: &str| Ok(Some(chat.to_owned()));
-        assert_eq!(receiver("-slack-url= -slack-channel=general -slack-user flagger", ""), Ok(None));
+        assert_eq!(
+            receiver("-slack-url= -slack-channel=general -slack-user flagger", ""),
+            Ok(None)
+        );
         assert_eq!(receiver("-slack-url=http://flag", ""), is("slack at http://flag"));
-        assert_eq!(receiver("-slack-url=http://flag", "http://variable\n"), is("slack at http://variable"));
-        assert_eq!(receiver("-msteams-url http://teams", "http://variable"), is("msteams at http://teams"));
+        assert_eq!(
+            receiver("-slack-url=http://flag", "http://variable\n"),
+            is("slack at http://variable")
+        );
+        assert_eq!(
+            receiver("-msteams-url http://teams", "http://variable"),
+            is("msteams at http://teams")
+        );
     }
 
     #[test]

@@ -19,7 +19,11 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("cannot use {} (--{flag}): {}", path.display(), first_line(source))]
-    Kubeconfig { flag: &'static str, path: PathBuf, source: KubeconfigError },
+    Kubeconfig {
+        flag: &'static str,
+        path: PathBuf,
+        source: KubeconfigError,
+    },
     #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod; {}", first_line(.0))]
     NoCluster(#[from] kube::config::InferConfigError),
     #[error("cannot use the cluster's credentials: {0}")]
@@ -48,7 +52,12 @@ enum Source {
 
 /// The clients, and the address that they talk to.
 pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, String), Error> {
-    let source = flags.kubeconfig().map_or(Source::Environment, |path| Source::Kubeconfig { flag: "kubeconfig", path });
+    let source = flags
+        .kubeconfig()
+        .map_or(Source::Environment, |path| Source::Kubeconfig {
+            flag: "kubeconfig",
+            path,
+        });
     let config = source.read().await?;
     let own_url = config.cluster_url.clone();
     let url = match &flags.master {
@@ -56,31 +65,54 @@ pub(super) async fn client(flags: &Flags) -> Result<(ApiServer, OtherApis, Strin
         _ => own_url.clone(),
     };
     let local = source.connect(config.clone(), url.clone()).await?;
-    let others = OtherApis { client: local.client().clone(), config: adjusted(config, url.clone()) };
+    let others = OtherApis {
+        client: local.client().clone(),
+        config: adjusted(config, url.clone()),
+    };
     let server = ApiServer::new(local, serin_api::hold::FIELD_MANAGER);
     let Some(path) = flags.mesh_kubeconfig() else {
         return Ok((server, others, url.to_string()));
     };
-    let source = Source::Kubeconfig { flag: "kubeconfig-service-mesh", path };
+    let source = Source::Kubeconfig {
+        flag: "kubeconfig-service-mesh",
+        path,
+    };
     let config = source.read().await?;
     let mesh_url = config.cluster_url.clone();
     let is_remote = mesh_url != url && mesh_url != own_url;
-    Ok((server.with_mesh(source.connect(config, mesh_url).await?, is_remote), others, url.to_string()))
+    Ok((
+        server.with_mesh(source.connect(config, mesh_url).await?, is_remote),
+        others,
+        url.to_string(),
+    ))
 }
 
 impl Source {
     async fn read(&self) -> Result<Config, Error> {
-        let Self::Kubeconfig { flag, path } = self else { return Ok(Config::infer().await?) };
-        let unusable = |source| Error::Kubeconfig { flag, path: path.clone(), source };
+        let Self::Kubeconfig { flag, path } = self else {
+            return Ok(Config::infer().await?);
+        };
+        let unusable = |source| Error::Kubeconfig {
+            flag,
+            path: path.clone(),
+            source,
+        };
         let kubeconfig = Kubeconfig::read_from(path).map_err(unusable)?;
-        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(unusable)
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+            .await
+            .map_err(unusable)
     }
 
     /// A client for `url`, which starts with `config` and reads this source again when it needs new credentials.
     async fn connect(self, config: Config, url: Uri) -> Result<Connection, Error> {
         let cluster = config.cluster_url.clone();
         let first = plain_client(adjusted(config, url.clone())).await?;
-        let again = move || self.clone().reconnect(cluster.clone(), url.clone()).map_err(|it| it.to_string()).boxed();
+        let again = move || {
+            self.clone()
+                .reconnect(cluster.clone(), url.clone())
+                .map_err(|it| it.to_string())
+                .boxed()
+        };
         Ok(Connection::new(first, Box::new(again)))
     }
 
@@ -120,7 +152,12 @@ mod tests {
     #[test]
     fn a_broken_kubeconfig_is_located_but_not_quoted() {
         let source = Kubeconfig::from_yaml("users:\n  - user:\n      token: hunter2\n  \t broken: [").unwrap_err();
-        let message = Error::Kubeconfig { flag: "kubeconfig", path: "config".into(), source }.to_string();
+        let message = Error::Kubeconfig {
+            flag: "kubeconfig",
+            path: "config".into(),
+            source,
+        }
+        .to_string();
         assert!(message.contains("line 3") && !message.contains("hunter2"), "{message}");
     }
 
@@ -133,7 +170,13 @@ mod tests {
             "clusters": [{"name": "other", "cluster": {"server": "https://other.invalid"}}],
         });
         std::fs::write(&path, kubeconfig.to_string()).unwrap();
-        let (source, first) = (Source::Kubeconfig { flag: "kubeconfig", path: path.clone() }, "https://first.invalid");
+        let (source, first) = (
+            Source::Kubeconfig {
+                flag: "kubeconfig",
+                path: path.clone(),
+            },
+            "https://first.invalid",
+        );
         let client = source.reconnect(Uri::from_static(first), Uri::from_static(first)).await;
         std::fs::remove_file(path).unwrap();
         assert!(matches!(client, Err(Error::OtherCluster(_))));

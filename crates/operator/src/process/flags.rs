@@ -175,15 +175,26 @@ impl Flags {
         let invalid = |problem| clap::Error::raw(ErrorKind::InvalidValue, format!("the event webhook {problem}\n"));
         let event_hook = url.transpose().map_err(invalid)?.map(Hook::global_event);
         let chat = flags.alerts.chat(variable)?;
-        Ok(Self { event_hook, chat, without_effect: WITHOUT_EFFECT.used(&matches).collect(), ..flags })
+        Ok(Self {
+            event_hook,
+            chat,
+            without_effect: WITHOUT_EFFECT.used(&matches).collect(),
+            ..flags
+        })
     }
 
     pub fn kubeconfig(&self) -> Option<PathBuf> {
-        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+        self.kubeconfig
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
     }
 
     pub fn mesh_kubeconfig(&self) -> Option<PathBuf> {
-        self.kubeconfig_service_mesh.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+        self.kubeconfig_service_mesh
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
     }
 
     pub fn routers(&self, remote_mesh: bool) -> serin_traffic::Settings {
@@ -198,18 +209,31 @@ impl Flags {
     }
 
     pub fn selection(&self) -> Selection {
-        Selection { scope: self.scope(), shard: self.watch_label_selector.clone().and_then(|Optional(shard)| shard) }
+        Selection {
+            scope: self.scope(),
+            shard: self.watch_label_selector.clone().and_then(|Optional(shard)| shard),
+        }
     }
 
     pub fn scope(&self) -> Scope {
-        Scope { namespaces: self.namespace.iter().filter(|namespace| !namespace.is_empty()).cloned().collect() }
+        Scope {
+            namespaces: self
+                .namespace
+                .iter()
+                .filter(|namespace| !namespace.is_empty())
+                .cloned()
+                .collect(),
+        }
     }
 
     /// Reads the two flags as client-go does: zero stands for its default, and a negative rate for no limit.
     pub fn rate(&self) -> Option<Rate> {
         let or = |number, default| NonZeroU32::new(number).or(NonZeroU32::new(default));
         let qps = u32::try_from(self.kubeconfig_qps).ok()?;
-        Some(Rate { per_second: or(qps, 5)?, burst: or(self.kubeconfig_burst, 10)? })
+        Some(Rate {
+            per_second: or(qps, 5)?,
+            burst: or(self.kubeconfig_burst, 10)?,
+        })
     }
 
     /// Where the Lease is, if there is an election.
@@ -219,7 +243,8 @@ impl Flags {
             Some(only) if watched.len() == 1 => only,
             _ => &self.leader_election_namespace,
         };
-        self.enable_leader_election.then(|| Name::new(namespace, &self.leader_election_id))
+        self.enable_leader_election
+            .then(|| Name::new(namespace, &self.leader_election_id))
     }
 
     pub fn provider(&self) -> Provider {
@@ -227,7 +252,12 @@ impl Flags {
     }
 
     pub fn defaults(&self) -> Defaults {
-        let Self { min_interval, drain, kstatus, .. } = *self;
+        let Self {
+            min_interval,
+            drain,
+            kstatus,
+            ..
+        } = *self;
         Defaults {
             provider: self.provider(),
             metrics_server: self.metrics_server.clone(),
@@ -238,7 +268,12 @@ impl Flags {
     }
 
     pub fn workloads(&self) -> serin_workload::Settings {
-        let list = |text: &str| text.split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect();
+        let list = |text: &str| {
+            text.split(',')
+                .filter(|item| !item.is_empty())
+                .map(str::to_owned)
+                .collect()
+        };
         serin_workload::Settings {
             selector_labels: list(&self.selector_labels),
             label_prefixes: list(&self.include_label_prefix),
@@ -268,12 +303,19 @@ impl Table {
                 .default_missing_value("true")
                 .value_parser(go_syntax::boolean)
         };
-        command.args(self.values.iter().map(flag)).args(self.booleans.iter().map(boolean))
+        command
+            .args(self.values.iter().map(flag))
+            .args(self.booleans.iter().map(boolean))
     }
 
     fn used(&self, matches: &ArgMatches) -> impl Iterator<Item = &'static str> {
-        let values = self.values.iter().filter(|name| matches.get_one::<String>(name).is_some_and(|it| !it.is_empty()));
-        values.chain(self.booleans.iter().filter(|name| matches.get_one(name) == Some(&true))).copied()
+        let values = self
+            .values
+            .iter()
+            .filter(|name| matches.get_one::<String>(name).is_some_and(|it| !it.is_empty()));
+        values
+            .chain(self.booleans.iter().filter(|name| matches.get_one(name) == Some(&true)))
+            .copied()
     }
 }
 
@@ -287,12 +329,30 @@ struct MeshProvider {
 fn provider(text: &str) -> Result<MeshProvider, String> {
     use Provider::*;
     // Flagger accepts these names with any suffix. Where one starts with another, the longer comes first.
-    let prefixes = [AppMeshV1beta2, Gloo, GatewayApiV1beta1, GatewayApiV1, SmiV1alpha1, SmiV1alpha2, SmiV1alpha3];
-    let prefixed = || prefixes.into_iter().find(|provider| text.starts_with(provider.as_str()));
+    let prefixes = [
+        AppMeshV1beta2,
+        Gloo,
+        GatewayApiV1beta1,
+        GatewayApiV1,
+        SmiV1alpha1,
+        SmiV1alpha2,
+        SmiV1alpha3,
+    ];
+    let prefixed = || {
+        prefixes
+            .into_iter()
+            .find(|provider| text.starts_with(provider.as_str()))
+    };
     let provider = Provider::named(text).or_else(prefixed).ok_or_else(|| {
-        format!("must be one of {}", Vec::from_iter(Provider::ALL.iter().map(|provider| provider.as_str())).join(", "))
+        format!(
+            "must be one of {}",
+            Vec::from_iter(Provider::ALL.iter().map(|provider| provider.as_str())).join(", ")
+        )
     })?;
-    let smi_mesh = text.strip_prefix("smi:").and_then(|rest| rest.split_once(':')).map(|(_, mesh)| mesh.to_owned());
+    let smi_mesh = text
+        .strip_prefix("smi:")
+        .and_then(|rest| rest.split_once(':'))
+        .map(|(_, mesh)| mesh.to_owned());
     Ok(MeshProvider { provider, smi_mesh })
 }
 
@@ -305,13 +365,20 @@ fn master(text: &str) -> Result<Optional<http::Uri>, http::uri::InvalidUri> {
 }
 
 fn shard(text: &str) -> Result<Optional<Shard>, BadRequirement> {
-    (!text.trim().is_empty()).then(|| text.parse()).transpose().map(Optional)
+    (!text.trim().is_empty())
+        .then(|| text.parse())
+        .transpose()
+        .map(Optional)
 }
 
 pub(super) fn dns_label(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    let is_name = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    is_name.then(|| name.to_owned()).ok_or("must have only lower-case letters, digits and dashes")
+    let is_name = name
+        .bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    is_name
+        .then(|| name.to_owned())
+        .ok_or("must have only lower-case letters, digits and dashes")
 }
 
 fn level(text: &str) -> Result<Level, &'static str> {
@@ -329,15 +396,24 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Result<Flags, clap::Error> {
-        Flags::read(["serin"].into_iter().chain(line.split_whitespace()).map(OsString::from), |_| None)
+        Flags::read(
+            ["serin"].into_iter().chain(line.split_whitespace()).map(OsString::from),
+            |_| None,
+        )
     }
 
     #[test]
     fn flags_take_one_dash_or_two_and_the_last_repeat_wins() {
         let flags =
             read("-port=1 --port 2 -drain 1m30s -kstatus -mesh-provider traefik -include-label-prefix -x").unwrap();
-        assert_eq!((flags.port, flags.drain, flags.kstatus), (2, Some(Duration::from_secs(90)), true));
-        assert_eq!((flags.provider(), flags.workloads().label_prefixes), (Provider::Traefik, vec!["-x".to_owned()]));
+        assert_eq!(
+            (flags.port, flags.drain, flags.kstatus),
+            (2, Some(Duration::from_secs(90)), true)
+        );
+        assert_eq!(
+            (flags.provider(), flags.workloads().label_prefixes),
+            (Provider::Traefik, vec!["-x".to_owned()])
+        );
     }
 
     #[test]
@@ -348,17 +424,31 @@ mod tests {
 
     #[test]
     fn a_provider_keeps_flaggers_prefixed_forms_but_a_bare_family_is_no_provider() {
-        let read =
-            |name| read(&format!("-mesh-provider={name}")).map(|it| (it.provider(), it.routers(false).smi_mesh)).ok();
-        assert_eq!(read("smi:v1alpha2:linkerd"), Some((Provider::SmiV1alpha2, Some("linkerd".to_owned()))));
+        let read = |name| {
+            read(&format!("-mesh-provider={name}"))
+                .map(|it| (it.provider(), it.routers(false).smi_mesh))
+                .ok()
+        };
+        assert_eq!(
+            read("smi:v1alpha2:linkerd"),
+            Some((Provider::SmiV1alpha2, Some("linkerd".to_owned())))
+        );
         assert_eq!(read("gatewayapi:v1beta1:x"), Some((Provider::GatewayApiV1beta1, None)));
         assert_eq!(read("gatewayapi:v1alpha2"), Some((Provider::GatewayApiV1, None)));
-        assert_eq!([read("gatewayapi"), read("smi"), read("appmesh:v1beta1")], [None, None, None]);
+        assert_eq!(
+            [read("gatewayapi"), read("smi"), read("appmesh:v1beta1")],
+            [None, None, None]
+        );
     }
 
     #[test]
     fn a_mistyped_provider_level_or_flag_stops_the_start() {
-        assert!(read("-mesh-provider=treafik").unwrap_err().to_string().contains("smi:v1alpha3, traefik"));
+        assert!(
+            read("-mesh-provider=treafik")
+                .unwrap_err()
+                .to_string()
+                .contains("smi:v1alpha3, traefik")
+        );
         assert!(
             read("-log-level=loud").is_err() && read("-no-such-flag").is_err() && read("-metrics-server=").is_err()
         );
@@ -367,14 +457,26 @@ mod tests {
 
     #[test]
     fn debug_lines_must_be_asked_for() {
-        assert_eq!(["", "-log-level=debug"].map(|line| read(line).unwrap().log_level), [Level::INFO, Level::DEBUG]);
+        assert_eq!(
+            ["", "-log-level=debug"].map(|line| read(line).unwrap().log_level),
+            [Level::INFO, Level::DEBUG]
+        );
     }
 
     #[test]
     fn the_event_webhooks_variable_beats_its_flag_and_a_bad_one_is_not_quoted() {
         let args = || ["serin", "-event-webhook=http://flag"].map(OsString::from);
         let with = |url: &str| Flags::read(args(), |name| (name == "EVENT_WEBHOOK_URL").then(|| url.into()));
-        let host = |url| with(url).unwrap().event_hook.unwrap().url.host_str().unwrap().to_owned();
+        let host = |url| {
+            with(url)
+                .unwrap()
+                .event_hook
+                .unwrap()
+                .url
+                .host_str()
+                .unwrap()
+                .to_owned()
+        };
         assert_eq!([host("http://variable"), host("")], ["variable", "flag"]);
         assert!(!with("secret").unwrap_err().to_string().contains("secret"));
     }
@@ -394,13 +496,21 @@ mod tests {
     fn several_namespaces_add_up_and_leave_the_lease_to_its_own_flag() {
         let flags = read("-enable-leader-election -namespace=b,a -namespace c -namespace=").unwrap();
         assert_eq!(Vec::from_iter(flags.scope().namespaces), ["a", "b", "c"]);
-        assert_eq!(flags.lease().map(|lease| lease.namespace).as_deref(), Some("kube-system"));
+        assert_eq!(
+            flags.lease().map(|lease| lease.namespace).as_deref(),
+            Some("kube-system")
+        );
         assert!(read("-namespace=a/b").is_err());
     }
 
     #[test]
     fn the_rate_is_read_as_flagger_reads_it() {
-        let rate = |line| read(line).unwrap().rate().map(|rate| (rate.per_second.get(), rate.burst.get()));
+        let rate = |line| {
+            read(line)
+                .unwrap()
+                .rate()
+                .map(|rate| (rate.per_second.get(), rate.burst.get()))
+        };
         assert_eq!(rate(""), Some((100, 250)));
         assert_eq!(rate("-kubeconfig-qps=0 -kubeconfig-burst=0"), Some((5, 10)));
         assert_eq!(rate("-kubeconfig-qps -1"), None);
@@ -409,6 +519,9 @@ mod tests {
     #[test]
     fn flags_without_effect_are_accepted_and_listed() {
         let flags = read("-v 2 -threadiness=4 -logtostderr").unwrap();
-        assert_eq!(flags.without_effect().collect::<Vec<_>>(), ["threadiness", "v", "logtostderr"]);
+        assert_eq!(
+            flags.without_effect().collect::<Vec<_>>(),
+            ["threadiness", "v", "logtostderr"]
+        );
     }
 }

@@ -9,8 +9,10 @@ pub(super) fn translate(command: &Command, args: impl IntoIterator<Item = OsStri
     let mut args = args.into_iter();
     let mut translated: Vec<_> = args.next().into_iter().collect();
     while let Some(arg) = args.next() {
-        let Some(flag) =
-            arg.to_str().and_then(|arg| arg.strip_prefix("--").or(arg.strip_prefix('-'))).filter(|it| *it != "h")
+        let Some(flag) = arg
+            .to_str()
+            .and_then(|arg| arg.strip_prefix("--").or(arg.strip_prefix('-')))
+            .filter(|it| *it != "h")
         else {
             translated.push(arg);
             continue;

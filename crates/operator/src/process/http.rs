@@ -31,13 +31,21 @@ pub(super) async fn listen(port: u16) -> io::Result<TcpListener> {
 /// `identity` is the admission webhook's, if that is served.
 pub(super) async fn serve(listener: TcpListener, context: Arc<Context>, identity: Option<Arc<Identity>>) -> String {
     let ready = get(async move |State(context): State<Arc<Context>>| ready(&context, identity.as_deref()));
-    let routes = Router::new().route("/healthz", get(healthy)).route("/readyz", ready).route("/metrics", get(metrics));
+    let routes = Router::new()
+        .route("/healthz", get(healthy))
+        .route("/readyz", ready)
+        .route("/metrics", get(metrics));
     format!("{:?}", axum::serve(listener, routes.with_state(context)).await)
 }
 
 async fn healthy(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let Some(age) = context.heartbeat.stall() else { return (StatusCode::OK, "OK".to_owned()) };
-    let stall = format!("a reconciliation has been stuck for {} seconds, which is a bug in serin", age.as_secs());
+    let Some(age) = context.heartbeat.stall() else {
+        return (StatusCode::OK, "OK".to_owned());
+    };
+    let stall = format!(
+        "a reconciliation has been stuck for {} seconds, which is a bug in serin",
+        age.as_secs()
+    );
     tracing::error!("{stall}");
     (StatusCode::SERVICE_UNAVAILABLE, stall)
 }
@@ -65,8 +73,15 @@ fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String)
 }
 
 async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    context.metrics.show_limits(context.cache.queue(), context.cache.frozen());
-    context.metrics.show_health(context.handle.leads(), &context.cache.watch_health());
-    let text = context.metrics.text().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    context
+        .metrics
+        .show_limits(context.cache.queue(), context.cache.frozen());
+    context
+        .metrics
+        .show_health(context.handle.leads(), &context.cache.watch_health());
+    let text = context
+        .metrics
+        .text()
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

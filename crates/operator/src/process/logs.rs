@@ -48,7 +48,9 @@ where
         .log_internal_errors(false)
         .fmt_fields(span_fields)
         .event_format(encoding);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("serin", level))
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("serin", level))
 }
 
 impl<S, N> FormatEvent<S, N> for Encoding
@@ -190,7 +192,10 @@ mod tests {
             let _span = tracing::error_span!("reconcile", rollout = %"all.shop").entered();
             tracing::info!("two\nlines\x1b[2J");
         });
-        assert_eq!(text.split_once('\t').unwrap().1, "INFO\trollout/all.shop\ttwo lines [2J\n");
+        assert_eq!(
+            text.split_once('\t').unwrap().1,
+            "INFO\trollout/all.shop\ttwo lines [2J\n"
+        );
     }
 
     #[test]
@@ -199,6 +204,9 @@ mod tests {
             tracing::warn!(namespace = "shop", canary = "web", hook = "chat", error = %"HTTP 500", "event hook failed");
         });
         let line: Value = serde_json::from_str(&text).unwrap();
-        assert_eq!([&line["msg"], &line["canary"]], ["event hook failed hook=chat error=HTTP 500", "web.shop"]);
+        assert_eq!(
+            [&line["msg"], &line["canary"]],
+            ["event hook failed hook=chat error=HTTP 500", "web.shop"]
+        );
     }
 }

@@ -52,5 +52,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn pair(text: &str, is_name: fn(&str) -> bool) -> Option<(String, String)> {
-    text.split_once('=').filter(|(name, _)| is_name(name)).map(|(name, value)| (name.to_owned(), value.to_owned()))
+    text.split_once('=')
+        .filter(|(name, _)| is_name(name))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
 }

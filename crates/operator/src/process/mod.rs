@@ -61,7 +61,11 @@ enum Fatal {
     #[error("cannot print the CRDs: {0}")]
     Print(String),
     #[error("cannot listen on port {port} (--{flag}): {source}")]
-    Listen { flag: &'static str, port: u16, source: io::Error },
+    Listen {
+        flag: &'static str,
+        port: u16,
+        source: io::Error,
+    },
     #[error(transparent)]
     Egress(#[from] serin_egress::SetupError),
     #[error("cannot register metrics: {0}")]
@@ -86,7 +90,10 @@ enum Fatal {
 pub fn main() -> ExitCode {
     let flags = Flags::read(std::env::args_os(), |name| std::env::var_os(name)).unwrap_or_else(|error| error.exit());
     logs::install(flags.log_level, flags.zap_encoding);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(THREADS)
+        .enable_all()
+        .build();
     let outcome = match runtime {
         _ if flags.print_crds => print_crds().map_err(Fatal::Print),
         Ok(runtime) => runtime.block_on(operate(flags)),
@@ -103,7 +110,9 @@ pub fn main() -> ExitCode {
 
 fn print_crds() -> Result<(), String> {
     let yaml = serin_api::crd::yaml().map_err(|error| error.to_string())?;
-    io::stdout().write_all(yaml.as_bytes()).map_err(|error| error.to_string())
+    io::stdout()
+        .write_all(yaml.as_bytes())
+        .map_err(|error| error.to_string())
 }
 
 async fn operate(flags: Flags) -> Result<(), Fatal> {
@@ -123,7 +132,9 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let setup = assemble(&flags, &server, other_apis, egress);
     if flags.dry_run {
         // It works under Flagger's CRDs too, since it writes no status.
-        preflight::schemas(&server).await.unwrap_or_else(|outdated| tracing::warn!("{outdated}"));
+        preflight::schemas(&server)
+            .await
+            .unwrap_or_else(|outdated| tracing::warn!("{outdated}"));
         return tokio::select! {
             finished = dry_run::run(server, setup) => finished.map_err(Fatal::DryRun),
             () = stop_signal() => Ok(()),
@@ -134,7 +145,10 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
     let (handle, mut tasks) = (&context.handle, Supervisor::default());
 
     // Probes are answered from the start, but a cluster that cannot be used is the more telling error.
-    let webhook = flags.webhook.settings().map(|(port, issuer)| (port, issuer, Arc::default()));
+    let webhook = flags
+        .webhook
+        .settings()
+        .map(|(port, issuer)| (port, issuer, Arc::default()));
     let identity = webhook.as_ref().map(|(_, _, identity)| Arc::clone(identity));
     let serving = http::listen(flags.port)
         .await
@@ -143,18 +157,34 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         checked = preflight::check(&server, &url, &flags, &handle.rate_limiter) => checked?,
         () = stop_signal() => return Ok(()),
     }
-    serving.map_err(|source| Fatal::Listen { flag: "port", port: flags.port, source })?;
+    serving.map_err(|source| Fatal::Listen {
+        flag: "port",
+        port: flags.port,
+        source,
+    })?;
     if let Some((port, issuer, identity)) = webhook {
-        let listener =
-            http::listen(port).await.map_err(|source| Fatal::Listen { flag: "webhook-port", port, source })?;
+        let listener = http::listen(port).await.map_err(|source| Fatal::Listen {
+            flag: "webhook-port",
+            port,
+            source,
+        })?;
         tasks.spawn(
             "the admission webhook",
             admission::serve(listener, issuer, identity, server.clone(), context.clone()),
         );
     }
-    tracing::info!("serin {} started against {url}, with provider {}", env!("CARGO_PKG_VERSION"), flags.provider());
-    flags.without_effect().for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
-    flags.chat.iter().for_each(|chat| tracing::info!("the alerts of Canaries that list no provider go to {chat}"));
+    tracing::info!(
+        "serin {} started against {url}, with provider {}",
+        env!("CARGO_PKG_VERSION"),
+        flags.provider()
+    );
+    flags
+        .without_effect()
+        .for_each(|flag| tracing::info!("--{flag} has no effect: serin neither polls nor uses klog"));
+    flags
+        .chat
+        .iter()
+        .for_each(|chat| tracing::info!("the alerts of Canaries that list no provider go to {chat}"));
     tokio::spawn(probe_metrics_server(context.clone()));
 
     if let Some(lease) = &handle.lease {
@@ -172,12 +202,17 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
             }
         }
     }
-    tasks.spawn("the watch of namespaces", removal::watch_namespaces(server.clone(), context.clone()));
+    tasks.spawn(
+        "the watch of namespaces",
+        removal::watch_namespaces(server.clone(), context.clone()),
+    );
     let config = watch_config(context.rediscover.clone());
     tasks.spawn("the cache", watch::serve(server, handle.clone(), config, needs.watches));
     tasks.spawn("direct reads", direct_reads::serve(handle.clone(), needs.reads));
     let lost_lease = async {
-        let Some(lease) = &handle.lease else { return std::future::pending().await };
+        let Some(lease) = &handle.lease else {
+            return std::future::pending().await;
+        };
         lease.keep(&*handle.cluster, || context.cache.wake_releasing()).await;
     };
     let outcome = tokio::select! {
@@ -211,7 +246,11 @@ fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Eg
         workloads: flags.workloads(),
         routers: flags.routers(server.has_remote_mesh),
         cross_namespace_refs: !flags.no_cross_namespace_refs,
-        alerts: Some(Alerts::new(egress.clone(), flags.chat.clone(), flags.alerts.cluster_name.clone())),
+        alerts: Some(Alerts::new(
+            egress.clone(),
+            flags.chat.clone(),
+            flags.alerts.cluster_name.clone(),
+        )),
         event_hooks: Some(EventHooks::new(egress)),
         global_event_hook: flags.event_hook.clone(),
     }
@@ -224,13 +263,22 @@ async fn run(
     outbox: Outbox,
     mut stop_signal: impl AsyncFnMut(),
 ) -> Result<(), Fatal> {
-    let grace = if context.handle.lease.is_some() { LEADERS_GRACE } else { GRACE };
+    let grace = if context.handle.lease.is_some() {
+        LEADERS_GRACE
+    } else {
+        GRACE
+    };
     let ((stop, stopped), (reconciles_running, reconciles_ended)) =
         (oneshot::channel::<()>(), oneshot::channel::<()>());
     let reconciles = reconcile::serve(context.clone(), wakes, stopped.map(drop)).map(|()| drop(reconciles_running));
     let mut running = std::pin::pin!(futures::future::join(
         reconciles,
-        outbox.deliver(&context.handle, &context.events, context.alerts.as_ref(), reconciles_ended.map(drop))
+        outbox.deliver(
+            &context.handle,
+            &context.events,
+            context.alerts.as_ref(),
+            reconciles_ended.map(drop)
+        )
     ));
     tokio::select! {
         _ = &mut running => return Ok(()),
@@ -245,7 +293,11 @@ async fn run(
 
 /// A pod that restarts keeps its name, and must not take the lease for its own.
 fn identity() -> String {
-    format!("{}_{:016x}", std::env::var("HOSTNAME").unwrap_or_else(|_| "serin".to_owned()), fastrand::u64(..))
+    format!(
+        "{}_{:016x}",
+        std::env::var("HOSTNAME").unwrap_or_else(|_| "serin".to_owned()),
+        fastrand::u64(..)
+    )
 }
 
 async fn probe_metrics_server(context: Arc<Context>) {

@@ -24,7 +24,8 @@ impl WebhookFlags {
     /// Its port and the source of its certificate, if it is served.
     pub fn settings(&self) -> Option<(u16, Issuer)> {
         let own = self.webhook_service.clone().map(Issuer::Own);
-        self.webhook_port.zip(own.or(self.webhook_cert_dir.clone().map(Issuer::Folder)))
+        self.webhook_port
+            .zip(own.or(self.webhook_cert_dir.clone().map(Issuer::Folder)))
     }
 }
 
@@ -37,9 +38,15 @@ mod tests {
     fn a_port_goes_with_exactly_one_source_of_certificates() {
         let read = |line: &str| Flags::read(line.split(' ').map(Into::into), |_| None).map(|it| it.webhook.settings());
         assert_eq!(read("serin").unwrap(), None);
-        assert_eq!(read("serin -webhook-port=1 -webhook-service=a").unwrap(), Some((1, Issuer::Own("a".into()))));
-        for flags in ["-webhook-port=1", "-webhook-service=a", "-webhook-port=1 -webhook-service=a -webhook-cert-dir=b"]
-        {
+        assert_eq!(
+            read("serin -webhook-port=1 -webhook-service=a").unwrap(),
+            Some((1, Issuer::Own("a".into())))
+        );
+        for flags in [
+            "-webhook-port=1",
+            "-webhook-service=a",
+            "-webhook-port=1 -webhook-service=a -webhook-cert-dir=b",
+        ] {
             assert!(read(&format!("serin {flags}")).is_err(), "{flags}");
         }
     }

@@ -41,7 +41,12 @@ impl Canary {
         // Objects lose their owner reference only once there is a finalizer to delete them.
         let by_label = reverts(&spec) && finalizers.iter().any(|it| it == FINALIZER);
         Self {
-            owner: Owner { namespace: name.namespace.to_string(), name: name.name.to_string(), uid, by_label },
+            owner: Owner {
+                namespace: name.namespace.to_string(),
+                name: name.name.to_string(),
+                uid,
+                by_label,
+            },
             finalizers,
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             deleting: !metadata["deletionTimestamp"].is_null(),
@@ -102,7 +107,11 @@ impl Canary {
     }
 
     pub fn audience(&self) -> Audience {
-        Audience { uid: self.owner.uid.clone(), payload: self.payload(), hooks: Hooks::events_in(&self.spec) }
+        Audience {
+            uid: self.owner.uid.clone(),
+            payload: self.payload(),
+            hooks: Hooks::events_in(&self.spec),
+        }
     }
 
     /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.

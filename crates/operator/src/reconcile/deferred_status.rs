@@ -24,8 +24,14 @@ pub(super) struct DeferredStatus {
 impl DeferredStatus {
     /// Starts deferring after `report` has been stored, if it is of a run with no blocker or write error.
     pub fn after(report: &Report, now: Timestamp) -> Option<Box<Self>> {
-        let state = report.state.filter(|state| state.run().is_some() && has_no_problem(report))?;
-        Some(Box::new(Self { stored: state.clone(), latest: state.clone(), due: now.checked_add(GRACE).ok()? }))
+        let state = report
+            .state
+            .filter(|state| state.run().is_some() && has_no_problem(report))?;
+        Some(Box::new(Self {
+            stored: state.clone(),
+            latest: state.clone(),
+            due: now.checked_add(GRACE).ok()?,
+        }))
     }
 
     /// The state to decide from, unless the status no longer holds the one that we stored.
@@ -35,7 +41,9 @@ impl DeferredStatus {
 
     /// Keeps the state of `report`, and returns whether the difference between the `old` status and the `new` can wait.
     pub fn defer(&mut self, report: &Report, old: &CanaryStatus, new: &CanaryStatus, now: Timestamp) -> bool {
-        let Some(state) = report.state.filter(|state| state.only_adds_detail_to(&self.stored)) else { return false };
+        let Some(state) = report.state.filter(|state| state.only_adds_detail_to(&self.stored)) else {
+            return false;
+        };
         // A new message about the same wait, such as why pods are refused, is written at once.
         let message_can_wait = state.wait != self.stored.wait || new.message == old.message;
         self.latest = state.clone();
@@ -54,9 +62,17 @@ fn has_no_problem(report: &Report) -> bool {
 
 fn without_detail(status: &CanaryStatus) -> CanaryStatus {
     let mut status = status.clone();
-    status.conditions.iter_mut().for_each(|Condition { message, .. }| *message = None);
+    status
+        .conditions
+        .iter_mut()
+        .for_each(|Condition { message, .. }| *message = None);
     if let Some(record) = status.release.as_mut().and_then(Value::as_object_mut) {
         record.remove("state");
     }
-    CanaryStatus { message: None, observed_target_generation: None, last_transition_time: None, ..status }
+    CanaryStatus {
+        message: None,
+        observed_target_generation: None,
+        last_transition_time: None,
+        ..status
+    }
 }

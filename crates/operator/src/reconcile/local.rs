@@ -55,7 +55,11 @@ impl LocalState {
     /// Resets the state if it is that of an earlier Canary of the same name.
     pub(super) fn belong_to(&mut self, owner: &Owner) {
         if self.uid != owner.uid {
-            *self = Self { uid: owner.uid.clone(), read: std::mem::take(&mut self.read), ..Self::default() };
+            *self = Self {
+                uid: owner.uid.clone(),
+                read: std::mem::take(&mut self.read),
+                ..Self::default()
+            };
         }
     }
 
@@ -74,7 +78,9 @@ impl LocalState {
 
     /// Those of `warnings` that the last reconciliation did not have. A restart repeats none.
     pub(super) fn new_warnings<'a>(&mut self, warnings: &'a [String]) -> Vec<&'a String> {
-        let Some(earlier) = self.warnings.replace(warnings.into()) else { return Vec::new() };
+        let Some(earlier) = self.warnings.replace(warnings.into()) else {
+            return Vec::new();
+        };
         warnings.iter().filter(|it| !earlier.contains(it)).collect()
     }
 
@@ -95,6 +101,7 @@ impl LocalState {
 
     pub(super) fn series(&mut self, context: &Context, name: &Name, plan: &Plan) -> &mut Series {
         self.series.take_if(|series| !series.describes(plan));
-        self.series.get_or_insert_with(|| context.metrics.series(&name.namespace, plan))
+        self.series
+            .get_or_insert_with(|| context.metrics.series(&name.namespace, plan))
     }
 }

@@ -49,7 +49,14 @@ use crate::{
 
 /// Runs the work queue until `stop`, and then lets the reconciliations under way finish.
 pub(crate) async fn serve(context: Arc<Context>, wakes: Wakes<QueueKey>, stop: impl Future<Output = ()>) {
-    work_queue::run(Controller(context.clone()), &context.handle.rate_limiter, &context.heartbeat, wakes, stop).await;
+    work_queue::run(
+        Controller(context.clone()),
+        &context.handle.rate_limiter,
+        &context.heartbeat,
+        wakes,
+        stop,
+    )
+    .await;
 }
 
 struct Controller(Arc<Context>);
@@ -76,14 +83,23 @@ async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, per
     let (started, now) = (Instant::now(), context.clock.now());
     // Whole milliseconds keep the status readable.
     let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-    let reconciler = Reconciler { context, api: context.handle.api(permit), name: key.name(), now };
+    let reconciler = Reconciler {
+        context,
+        api: context.handle.api(permit),
+        name: key.name(),
+        now,
+    };
     let outcome = match key {
         QueueKey::Canary(_) => reconciler.run(local).await,
         QueueKey::Group(_) => group::run(reconciler, local).await,
     };
     context.metrics.count_reconcile(started.elapsed());
     // A status write that got no answer may yet be stored, and so keeps its slot under the cap.
-    if outcome.as_ref().err().is_none_or(|api_error| api_error.class != ErrorClass::Retriable) {
+    if outcome
+        .as_ref()
+        .err()
+        .is_none_or(|api_error| api_error.class != ErrorClass::Retriable)
+    {
         context.cache.end_reservation(key);
     }
     if let QueueKey::Canary(name) = key {
@@ -103,7 +119,10 @@ async fn run(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, per
         Ok(Presence::Present | Presence::Unsynced) => local.failed_reconciles = 0,
         Err(api_error) => {
             tracing::debug!("deciding again: {api_error}");
-            context.waker.after(key.clone(), write_tracker::retry_delay(api_error.class, local.failed_reconciles));
+            context.waker.after(
+                key.clone(),
+                write_tracker::retry_delay(api_error.class, local.failed_reconciles),
+            );
             local.failed_reconciles = local.failed_reconciles.saturating_add(1);
         }
     }
@@ -160,10 +179,17 @@ impl Reconciler<'_> {
             }
             Err(Halt::Blocked { blocker, plan }) => self.block(&mut canary, blocker, plan.as_deref(), local).await,
         };
-        local.show_blocked(self.context, self.name, Blocker::of(&canary.status.conditions).is_some());
+        local.show_blocked(
+            self.context,
+            self.name,
+            Blocker::of(&canary.status.conditions).is_some(),
+        );
         let outcome = outcome.and(finalizer::drop_if_unwanted(self, &canary).await);
         if let Some(api_error) = local.error_to_report(&outcome) {
-            self.publish(&canary, EventMessage::warning(format!("The Canary itself cannot be written: {api_error}")));
+            self.publish(
+                &canary,
+                EventMessage::warning(format!("The Canary itself cannot be written: {api_error}")),
+            );
         }
         outcome.map(|()| Presence::Present)
     }
@@ -195,14 +221,20 @@ impl Reconciler<'_> {
         if let Some((decision, earlier_phase)) = local.indeterminate_writes.confirmed_by(&snapshot.state) {
             record::send_events_and_alerts(self, canary, &snapshot, &decision, earlier_phase, local);
         }
-        match local.deferred_status.as_ref().and_then(|deferred_status| deferred_status.latest(&snapshot.state)) {
+        match local
+            .deferred_status
+            .as_ref()
+            .and_then(|deferred_status| deferred_status.latest(&snapshot.state))
+        {
             Some(latest) => snapshot.state = latest,
             None => local.deferred_status = None,
         }
         if local.reverted {
             snapshot.state.revert = None;
         }
-        snapshot.state.limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
+        snapshot
+            .state
+            .limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
         let earlier_phase = canary.payload().phase;
         let last = canary.status.tracked_configs.clone().unwrap_or_default();
         // Until its config has been read, a Canary cannot decide on a rollback.
@@ -228,8 +260,13 @@ impl Reconciler<'_> {
         let decision = self.decide(&snapshot, &mut observation).await?;
         // From here on, routes are rendered for the cookies and revisions of the new state.
         snapshot.state.clone_from(&decision.state);
-        let failed_a_check = decision.events.iter().any(|it| matches!(it, ReleaseEvent::CheckFailed(_)));
-        self.api.permit.set_urgent(decision.state.is_taking_traffic_back() || failed_a_check);
+        let failed_a_check = decision
+            .events
+            .iter()
+            .any(|it| matches!(it, ReleaseEvent::CheckFailed(_)));
+        self.api
+            .permit
+            .set_urgent(decision.state.is_taking_traffic_back() || failed_a_check);
 
         let binding = &snapshot.plan.binding;
         let record = snapshot.record(decision.state.clone());
@@ -248,7 +285,9 @@ impl Reconciler<'_> {
             answer: canary.request().map(|(text, _)| answer_to(text, &decision.events)),
             probe: local.tasks.probed(),
             protection: snapshot.protections.status.as_ref(),
-            blocker: snapshot.blocker().or(write_error.and_then(|write_error| write_error.blocker())),
+            blocker: snapshot
+                .blocker()
+                .or(write_error.and_then(|write_error| write_error.blocker())),
             write_error: write_error.map(|write_error| write_error.message.clone()),
         };
         if let Err(api_error) = record::status(self, canary, &report, local).await {
@@ -275,8 +314,18 @@ impl Reconciler<'_> {
             && !observation.suspended
             && !observation.deleting
         {
-            let cached = snapshot.groups.iter().find(|(it, _)| it.name == name).map(|(_, cached)| cached.clone());
-            match self.confirmed(&ObservedObject { address: self.name.sibling(crd::ROLLOUT, name), cached }).await {
+            let cached = snapshot
+                .groups
+                .iter()
+                .find(|(it, _)| it.name == name)
+                .map(|(_, cached)| cached.clone());
+            match self
+                .confirmed(&ObservedObject {
+                    address: self.name.sibling(crd::ROLLOUT, name),
+                    cached,
+                })
+                .await
+            {
                 Err(api_error) if api_error != ApiError::not_served(crd::ROLLOUT) => return Err(api_error),
                 _ => {}
             }
@@ -294,7 +343,9 @@ impl Reconciler<'_> {
     /// The whole object from the API server, provided that it is still as it was decided on.
     async fn confirmed(self, observed: &ObservedObject) -> Result<Option<Value>, ApiError> {
         let live = self.api.fetch(&observed.address).await?;
-        let cached = live.as_ref().map(|live| self.context.cache.cached(observed.address.kind, live));
+        let cached = live
+            .as_ref()
+            .map(|live| self.context.cache.cached(observed.address.kind, live));
         let view = |cached: &Option<Cached>| cached.as_ref().map(|cached| cached.view.clone());
         if view(&cached) != view(&observed.cached) {
             return Err(ApiError::overtaken(&observed.address));
@@ -315,14 +366,28 @@ impl Reconciler<'_> {
         local: &mut LocalState,
     ) -> Result<(), ApiError> {
         local.block();
-        let state = canary.record().ok().map(|record| record.map(|record| record.state).unwrap_or_default());
-        let state = if canary.flaggers_hash().is_none() { state.as_ref() } else { None };
+        let state = canary
+            .record()
+            .ok()
+            .map(|record| record.map(|record| record.state).unwrap_or_default());
+        let state = if canary.flaggers_hash().is_none() {
+            state.as_ref()
+        } else {
+            None
+        };
         if let Some((plan, state)) = plan.zip(state)
             && blocker.reason != Blocker::CONFLICT
         {
-            local.series(self.context, self.name, plan).show(state, canary.status.stale_configs.len());
+            local
+                .series(self.context, self.name, plan)
+                .show(state, canary.status.stale_configs.len());
         }
-        let report = Report { plan, state, blocker: Some(blocker), ..Report::default() };
+        let report = Report {
+            plan,
+            state,
+            blocker: Some(blocker),
+            ..Report::default()
+        };
         record::status(self, canary, &report, local).await
     }
 

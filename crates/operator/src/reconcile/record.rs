@@ -28,7 +28,10 @@ const PRUNED_RETRY: SignedDuration = SignedDuration::from_secs(30);
 const ROUTE_IS_LATE: Duration = Duration::from_secs(1);
 
 fn pruned() -> String {
-    format!("the Canary CRD drops status.release, so it is not serin's; run `{}`", serin_api::crd::APPLY)
+    format!(
+        "the Canary CRD drops status.release, so it is not serin's; run `{}`",
+        serin_api::crd::APPLY
+    )
 }
 
 /// Writes the status if it has changed, unless the write can be deferred. After an error, `report` must not be acted
@@ -82,8 +85,10 @@ pub(super) async fn status(
     {
         reconciler.publish(canary, EventMessage::warning(problem));
     }
-    if let Some(blocker) =
-        report.blocker.as_ref().filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
+    if let Some(blocker) = report
+        .blocker
+        .as_ref()
+        .filter(|blocker| Some(blocker.message.as_str()) != old_blocker.as_deref())
     {
         reconciler.context.metrics.count_error(ErrorClass::Blocked);
         reconciler.publish(canary, EventMessage::warning(&blocker.message));
@@ -100,13 +105,25 @@ pub(super) async fn status(
 }
 
 fn scaling_problem(canary: &Canary) -> Option<String> {
-    canary.status.conditions.iter().find(|it| it.r#type == Report::AUTOSCALED)?.message.clone()
+    canary
+        .status
+        .conditions
+        .iter()
+        .find(|it| it.r#type == Report::AUTOSCALED)?
+        .message
+        .clone()
 }
 
 /// Fails for a while after a status has come back pruned.
 pub(super) fn await_crd(reconciler: Reconciler, local: &LocalState) -> Result<(), ApiError> {
-    let is_recent = local.pruned_at.is_some_and(|at| reconciler.now.duration_since(at) < PRUNED_RETRY);
-    if is_recent { Err(ApiError::new(ErrorClass::Blocked, pruned())) } else { Ok(()) }
+    let is_recent = local
+        .pruned_at
+        .is_some_and(|at| reconciler.now.duration_since(at) < PRUNED_RETRY);
+    if is_recent {
+        Err(ApiError::new(ErrorClass::Blocked, pruned()))
+    } else {
+        Ok(())
+    }
 }
 
 /// Writes `status`, and blocks the Canary if its record does not come back.
@@ -121,7 +138,11 @@ pub(super) async fn store(
     put(reconciler, canary, status).await?;
     local.pruned_at = (has_record && canary.status.release.is_none()).then_some(reconciler.now);
     if local.pruned_at.is_some() {
-        let report = Report { blocker: Some(Blocker::new(Blocker::CLUSTER, pruned())), state: None, ..report.clone() };
+        let report = Report {
+            blocker: Some(Blocker::new(Blocker::CLUSTER, pruned())),
+            state: None,
+            ..report.clone()
+        };
         if let Some(status) = report.status(&canary.status, canary.generation, reconciler.now) {
             put(reconciler, canary, status).await?;
         }
@@ -130,8 +151,13 @@ pub(super) async fn store(
 }
 
 async fn put(reconciler: Reconciler<'_>, canary: &mut Canary, status: CanaryStatus) -> Result<(), ApiError> {
-    let stored = reconciler.put_status(crd::CANARY, &canary.cached.version, status).await?;
-    *canary = Canary { confirmed: true, ..Canary::new(reconciler.name, stored) };
+    let stored = reconciler
+        .put_status(crd::CANARY, &canary.cached.version, status)
+        .await?;
+    *canary = Canary {
+        confirmed: true,
+        ..Canary::new(reconciler.name, stored)
+    };
     Ok(())
 }
 
@@ -165,12 +191,26 @@ fn events(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision
 }
 
 fn alerts(reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision, earlier_phase: Phase) {
-    let Some(alerts) = &reconciler.context.alerts else { return };
+    let Some(alerts) = &reconciler.context.alerts else {
+        return;
+    };
     let (plan, events) = (&snapshot.plan, &decision.events);
-    let source =
-        AlertSource { canary: reconciler.name, plan, is_valid: snapshot.invalid.is_none(), earlier_phase, events };
+    let source = AlertSource {
+        canary: reconciler.name,
+        plan,
+        is_valid: snapshot.invalid.is_none(),
+        earlier_phase,
+        events,
+    };
     for alert in source.alerts(|gate, by| plan.hooks.is_muted(hook_kind(gate), by)) {
-        let providers = AlertProviders { context: reconciler.context.clone(), audience: canary.audience() };
-        alerts.post(alert, Recipients::of(&canary.spec, &reconciler.name.namespace), providers);
+        let providers = AlertProviders {
+            context: reconciler.context.clone(),
+            audience: canary.audience(),
+        };
+        alerts.post(
+            alert,
+            Recipients::of(&canary.spec, &reconciler.name.namespace),
+            providers,
+        );
     }
 }

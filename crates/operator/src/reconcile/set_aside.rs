@@ -31,28 +31,49 @@ pub(super) async fn after_scale_to_zero(
     canary: &Canary,
     reader: &mut Reader<'_>,
 ) -> Result<Option<Blocker>, ApiError> {
-    let is_set = canary.status.release.as_ref().is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
+    let is_set = canary
+        .status
+        .release
+        .as_ref()
+        .is_some_and(|it| it["binding"]["kind"] == Kind::STATEFUL_SET.name);
     if !is_set {
         return Ok(None);
     }
-    let Ok(Some(record)) = canary.record() else { return Ok(None) };
-    let Ok(observed) =
-        ObservedObject::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target))
-    else {
+    let Ok(Some(record)) = canary.record() else {
+        return Ok(None);
+    };
+    let Ok(observed) = ObservedObject::read(
+        reader,
+        reconciler.name.sibling(Kind::STATEFUL_SET, &record.binding.target),
+    ) else {
         return Ok(None);
     };
     let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
     let set = set.filter(|set| set.held_by.as_ref() == Some(&canary.owner.name) && !set.deleting && !canary.deleting);
-    let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else { return Ok(None) };
+    let Some((set, promoted)) = set.zip(record.state.promoted.as_ref()) else {
+        return Ok(None);
+    };
     // Whoever lowers the partition to 0 themselves means the pods to be updated.
     let has_wrong_revision = !set.has_update() && record.state.withholds(&set.digest) && partition::is_holding(&set);
     // A revision that was under test is not put back. It would be released again, although its owner may have rolled it
     // back meanwhile without our seeing it.
     let puts_back = record.state.phase() == Phase::Failed;
-    let recovery =
-        Recovery { reconciler, canary, observed: &observed, set: &set, promoted, is_restore: false, puts_back };
+    let recovery = Recovery {
+        reconciler,
+        canary,
+        observed: &observed,
+        set: &set,
+        promoted,
+        is_restore: false,
+        puts_back,
+    };
     let wait = recovery.step(has_wrong_revision).await?;
-    Ok(wait.map(|it| Blocker::new(Blocker::RESTORING, format!("{} was scaled down, and {it}", observed.address))))
+    Ok(wait.map(|it| {
+        Blocker::new(
+            Blocker::RESTORING,
+            format!("{} was scaled down, and {it}", observed.address),
+        )
+    }))
 }
 
 pub(super) struct Recovery<'a> {
@@ -70,7 +91,12 @@ pub(super) struct Recovery<'a> {
 impl Recovery<'_> {
     /// Takes the next step. Returns what is waited for, or `None` once the controller is right about what was promoted.
     pub async fn step(&self, has_wrong_revision: bool) -> Result<Option<String>, ApiError> {
-        let Self { reconciler, set, promoted, .. } = *self;
+        let Self {
+            reconciler,
+            set,
+            promoted,
+            ..
+        } = *self;
         let set_aside = set.ordinals.as_ref().and_then(|ordinals| ordinals.set_aside.as_ref());
         if !has_wrong_revision && set_aside.is_none() {
             return Ok(None);
@@ -84,7 +110,9 @@ impl Recovery<'_> {
             return Ok(None);
         }
         if self.canary.suspended {
-            return Ok(Some("its pods go back to the promoted revision once the Canary is resumed".into()));
+            return Ok(Some(
+                "its pods go back to the promoted revision once the Canary is resumed".into(),
+            ));
         }
         let live = reconciler.confirmed(self.observed).await?.unwrap_or_default();
         let Some(template) = self.template_of(promoted).await? else {
@@ -92,7 +120,10 @@ impl Recovery<'_> {
                 // There is nothing to go back to, so the release reports the revision that the controller has made
                 // current.
                 return match set_aside {
-                    Some(_) => self.steer(&live, None, 0, None).await.map(|()| Some("it cannot go back".into())),
+                    Some(_) => self
+                        .steer(&live, None, 0, None)
+                        .await
+                        .map(|()| Some("it cannot go back".into())),
                     None => Ok(None),
                 };
             }
@@ -118,7 +149,10 @@ impl Recovery<'_> {
             (Some(_), Some(revision)) if set.has_update() && set.digest == *revision => {
                 self.steer(&live, None, 0, None).await?;
             }
-            (Some(patch), _) => self.steer(&live, Some(patch), set.capacity.size, Some(&set.digest)).await?,
+            (Some(patch), _) => {
+                self.steer(&live, Some(patch), set.capacity.size, Some(&set.digest))
+                    .await?
+            }
             (None, Some(_)) if set.has_update() && to_all_pods.is_some() => {
                 self.steer(&live, None, set.capacity.size, set_aside).await?;
             }
@@ -147,7 +181,11 @@ impl Recovery<'_> {
             patch["spec"]["template"] = template["spec"]["template"].take();
         }
         patch["metadata"]["annotations"][partition::SET_ASIDE] = json!(set_aside);
-        self.reconciler.api.patch(&self.observed.address, live, patch).await.map(drop)
+        self.reconciler
+            .api
+            .patch(&self.observed.address, live, patch)
+            .await
+            .map(drop)
     }
 
     /// The template of `revision`, from our history or else from the controller's.
@@ -160,7 +198,10 @@ impl Recovery<'_> {
                     .await,
             )
         };
-        let history = History { owner: &self.canary.owner, target: &self.observed.address.name.name };
+        let history = History {
+            owner: &self.canary.owner,
+            target: &self.observed.address.name.name,
+        };
         let entry = get(&history.name(revision)).await?;
         if let Some(template) = history::template(&entry)
             && history.revision_in(&entry).is_some()
@@ -172,9 +213,20 @@ impl Recovery<'_> {
 
     /// The controller would wait for ever for a pod that cannot become ready.
     async fn delete_idle_outdated_pods(&self, live: &Value) -> Result<(), ApiError> {
-        let (namespace, labels) = (Some(self.reconciler.name.namespace.to_string()), partition::pod_selector(live));
-        let list =
-            self.reconciler.api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
+        let (namespace, labels) = (
+            Some(self.reconciler.name.namespace.to_string()),
+            partition::pod_selector(live),
+        );
+        let list = self
+            .reconciler
+            .api
+            .call(Call::List {
+                kind: Kind::POD,
+                namespace,
+                labels,
+                limit: PODS_LISTED,
+            })
+            .await?;
         let pods = Vec::from_iter(items(&list["items"]).cloned());
         if let Replacement::Delete(idle) = partition::replacement(self.set, &pods) {
             for pod in idle {

@@ -86,7 +86,12 @@ pub(super) struct ObservedObject {
 
 impl Snapshot {
     pub fn app(&self) -> App<'_> {
-        let Workloads { candidate, stable, selector, .. } = &self.workloads;
+        let Workloads {
+            candidate,
+            stable,
+            selector,
+            ..
+        } = &self.workloads;
         App {
             owner: &self.owner,
             annotations: &self.annotations,
@@ -96,11 +101,24 @@ impl Snapshot {
             looked_up: &self.looked_up,
             now: (self.state.stage != Stage::Terminating).then_some(self.now),
             has_pods: [stable, candidate].map(|side| side.as_ref().is_some_and(|it| it.capacity.ready > 0)),
-            is_adopting: matches!(self.state.stage, Stage::Withdrawing { ending: Ending::Initialized, .. }),
+            is_adopting: matches!(
+                self.state.stage,
+                Stage::Withdrawing {
+                    ending: Ending::Initialized,
+                    ..
+                }
+            ),
             is_leaving: self.is_leaving,
             revisions: Revisions {
-                stable: stable.as_ref().and_then(|view| view.revision.as_ref()).or(self.state.promoted.as_ref()),
-                candidate: self.state.run().map(|run| &run.revision).or(candidate.as_ref().map(|view| &view.digest)),
+                stable: stable
+                    .as_ref()
+                    .and_then(|view| view.revision.as_ref())
+                    .or(self.state.promoted.as_ref()),
+                candidate: self
+                    .state
+                    .run()
+                    .map(|run| &run.revision)
+                    .or(candidate.as_ref().map(|view| &view.digest)),
             },
             cookies: match self.state.pinning() {
                 None => Cookies::None,
@@ -113,7 +131,9 @@ impl Snapshot {
             candidate_ports: candidate.as_ref().or(stable.as_ref()).map_or(&[], |view| &view.ports),
             target_uid: candidate.as_ref().map(|target| target.uid.as_str()),
             services: &self.services,
-            stable_is_updating: stable.as_ref().is_some_and(|it| it.capacity.readiness != Readiness::Updated),
+            stable_is_updating: stable
+                .as_ref()
+                .is_some_and(|it| it.capacity.readiness != Readiness::Updated),
         }
     }
 
@@ -153,14 +173,21 @@ impl Snapshot {
         let Some((primary, target)) = self.workloads.stable.as_ref().zip(self.workloads.candidate.as_ref()) else {
             return false;
         };
-        primary.ports.iter().any(|old| !target.ports.iter().any(|new| new.replaces(old)))
+        primary
+            .ports
+            .iter()
+            .any(|old| !target.ports.iter().any(|new| new.replaces(old)))
     }
 
     /// The pool that the primary's pods have yet to join, since they were made for another split.
     pub fn primarys_missing_pool(&self) -> Option<&Selector> {
         let is_outside = self.workloads.stable.as_ref().is_some_and(|primary| !primary.pooled);
         let needs_pool = self.plan.binding.traffic_mode == TrafficMode::Endpoints;
-        if is_outside && needs_pool { self.workloads.selector.as_ref() } else { None }
+        if is_outside && needs_pool {
+            self.workloads.selector.as_ref()
+        } else {
+            None
+        }
     }
 
     /// Whether nothing has been made for this Canary yet, so that it can be refused whole.
@@ -192,7 +219,11 @@ impl Snapshot {
 
     /// The objects that stand for the sides, unless `split` gives them back along with the routing.
     pub fn side_objects(&self, split: Option<Split>) -> Vec<Object> {
-        if split == Some(Split::HandedBack) { Vec::new() } else { self.app().side_objects() }
+        if split == Some(Split::HandedBack) {
+            Vec::new()
+        } else {
+            self.app().side_objects()
+        }
     }
 
     pub fn routing(&self, split: Split) -> Vec<Object> {
@@ -210,7 +241,10 @@ impl Snapshot {
         if self.state.stage == Stage::Unseen || self.state.split().is_some() {
             return None;
         }
-        let side_objects = self.side_objects(None).into_iter().filter(|it| it.kind != Kind::SERVICE);
+        let side_objects = self
+            .side_objects(None)
+            .into_iter()
+            .filter(|it| it.kind != Kind::SERVICE);
         let mut wanted = side_objects.filter(|it| !it.applied_to(None, &self.owner).is_null());
         let missing =
             wanted.find_map(|side_object| self.observed(&side_object).filter(|observed| observed.cached.is_none()))?;
@@ -238,7 +272,9 @@ impl Snapshot {
     /// Whether the main Service, or a route, leads to the primary.
     pub fn leads_to_primary(&self) -> bool {
         let leads_there = |object: &Object| Some(object.leads_to_stable(&self.observed(object)?.json()?));
-        self.routing(Split::AT_REST).iter().any(|object| leads_there(object) == Some(true))
+        self.routing(Split::AT_REST)
+            .iter()
+            .any(|object| leads_there(object) == Some(true))
     }
 
     pub fn observed(&self, object: &Object) -> Option<&ObservedObject> {
@@ -256,9 +292,14 @@ impl Snapshot {
                 && self.state.split() == Some(Split::AT_REST)
                 && (object.kind, &object.name) == (Kind::SERVICE, &self.plan.binding.service_of(Side::Stable))
         };
-        let observed =
-            self.observed(object).filter(|observed| observed.cached.is_some() || !self.deleting || is_needed())?;
-        observed.change(write_tracker, || intent(&object.without_times()), |live| object.applied_to(live, &self.owner))
+        let observed = self
+            .observed(object)
+            .filter(|observed| observed.cached.is_some() || !self.deleting || is_needed())?;
+        observed.change(
+            write_tracker,
+            || intent(&object.without_times()),
+            |live| object.applied_to(live, &self.owner),
+        )
     }
 
     /// Something that a run needs and cannot have.
@@ -286,21 +327,29 @@ impl Snapshot {
             }
         }
         // A hand-back needs the target's pods to start, and nothing else.
-        let lacks =
-            if self.deleting { self.config.lacks.clone() } else { self.lacks().cloned().or(self.config.lost_copy()) };
+        let lacks = if self.deleting {
+            self.config.lacks.clone()
+        } else {
+            self.lacks().cloned().or(self.config.lost_copy())
+        };
         if let Some(lacks) = lacks {
             return Some(Blocker::new(Blocker::MISSING, lacks));
         }
         if let Some(blocker) = &self.protections.blocker {
             return Some(blocker.clone());
         }
-        self.broken_watch.as_ref().map(|reason| Blocker::new(Blocker::CLUSTER, reason))
+        self.broken_watch
+            .as_ref()
+            .map(|reason| Blocker::new(Blocker::CLUSTER, reason))
     }
 }
 
 impl ObservedObject {
     pub fn read(reader: &mut Reader, address: Address) -> Result<Self, Unknown> {
-        Ok(Self { cached: reader.get(&address)?, address })
+        Ok(Self {
+            cached: reader.get(&address)?,
+            address,
+        })
     }
 
     /// As `read`, but a kind that cannot be watched gives an absent object, and its reason goes in `lacks`.
@@ -343,7 +392,9 @@ impl ObservedObject {
 
     /// Whether `owner` has paused or holds this object of a user's.
     pub fn is_held_by(&self, owner: &Owner) -> bool {
-        self.cached.as_ref().is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
+        self.cached
+            .as_ref()
+            .is_some_and(|cached| cached.view.held_by() == Some(&owner.name))
     }
 
     /// The merge patch from this object to what `render` makes of it. There is none if the object is the API server's
@@ -365,18 +416,37 @@ impl ObservedObject {
 
     /// Fails if another Canary than `owner` has this object.
     pub fn unclaimed(&self, owner: &Owner) -> Result<(), Blocker> {
-        let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else { return Ok(()) };
-        let which = if other.name() == owner.name { "an earlier Canary" } else { "Canary" };
-        Err(Blocker::new(Blocker::CONFLICT, format!("{} belongs to {which} {}", self.address, other.name())))
+        let Some(other) = self.claim().filter(|claim| !owner.holds(claim)) else {
+            return Ok(());
+        };
+        let which = if other.name() == owner.name {
+            "an earlier Canary"
+        } else {
+            "Canary"
+        };
+        Err(Blocker::new(
+            Blocker::CONFLICT,
+            format!("{} belongs to {which} {}", self.address, other.name()),
+        ))
     }
 
     pub fn not_ours(&self) -> Blocker {
-        Blocker::new(Blocker::CONFLICT, format!("{} exists, and serin did not make it", self.address))
+        Blocker::new(
+            Blocker::CONFLICT,
+            format!("{} exists, and serin did not make it", self.address),
+        )
     }
 
     pub fn missing_target(&self) -> Blocker {
         let awaits_knative = self.address.kind == Kind::KNATIVE_SERVICE && self.cached.is_some();
-        let problem = if awaits_knative { "has no revision" } else { "does not exist" };
-        Blocker::new(Blocker::NO_TARGET, format!("{}, named in spec.targetRef, {problem}", self.address))
+        let problem = if awaits_knative {
+            "has no revision"
+        } else {
+            "does not exist"
+        };
+        Blocker::new(
+            Blocker::NO_TARGET,
+            format!("{}, named in spec.targetRef, {problem}", self.address),
+        )
     }
 }

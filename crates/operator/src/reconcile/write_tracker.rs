@@ -30,12 +30,18 @@ pub(super) struct DriftPolicy {
 }
 
 impl DriftPolicy {
-    pub const USUAL: Self = Self { stable_for: 60, yields: false };
+    pub const USUAL: Self = Self {
+        stable_for: 60,
+        yields: false,
+    };
 
     /// For a route, which is contested until it has stayed in effect for a whole step.
     pub fn for_route(step: Duration, is_users: bool) -> Self {
         let step = u32::try_from(step.as_secs()).unwrap_or(u32::MAX);
-        Self { stable_for: Self::USUAL.stable_for.max(step), yields: is_users }
+        Self {
+            stable_for: Self::USUAL.stable_for.max(step),
+            yields: is_users,
+        }
     }
 
     fn stable_for(self) -> Duration {
@@ -85,7 +91,13 @@ pub(super) struct Write {
 impl Write {
     /// A write whose denial fails no run.
     pub fn new(key: WriteKey, what: impl ToString, desired: &impl Debug) -> Self {
-        Self { key, intent: intent(desired), what: what.to_string(), run: None, drift_policy: DriftPolicy::USUAL }
+        Self {
+            key,
+            intent: intent(desired),
+            what: what.to_string(),
+            run: None,
+            drift_policy: DriftPolicy::USUAL,
+        }
     }
 
     /// A write to the object at `address` whose denial fails no run.
@@ -140,7 +152,10 @@ impl TrackedWrite {
 impl WriteTracker {
     /// The time before which `write` may not be made, if that is after `now`.
     pub fn held_until(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
-        let tracked = self.0.iter().find(|tracked| tracked.key == write.key && tracked.intent == write.intent)?;
+        let tracked = self
+            .0
+            .iter()
+            .find(|tracked| tracked.key == write.key && tracked.intent == write.intent)?;
         Some(tracked.not_before).filter(|time| *time > now)
     }
 
@@ -149,7 +164,9 @@ impl WriteTracker {
     /// An intent is costly to work out, and after a start there is no reply to compare it with.
     pub fn is_reply(&self, intent: impl FnOnce() -> Intent, live: &Compact) -> bool {
         let (intent, live) = (LazyCell::new(intent), LazyCell::new(|| hash(live)));
-        self.0.iter().any(|tracked| tracked.reply.is_some_and(|reply| reply == *live) && tracked.intent == *intent)
+        self.0
+            .iter()
+            .any(|tracked| tracked.reply.is_some_and(|reply| reply == *live) && tracked.intent == *intent)
     }
 
     pub fn succeeded(&mut self, write: &Write, reply: Option<&Compact>, now: Timestamp) {
@@ -166,8 +183,15 @@ impl WriteTracker {
             };
             tracked.not_before = after(now, delay);
             let advice = "have it ignore the fields that serin manages";
-            let message = format!("{} is contested: something keeps undoing serin's writes; {advice}", write.what);
-            tracked.write_error = Some(WriteError { class: None, message, fails: None });
+            let message = format!(
+                "{} is contested: something keeps undoing serin's writes; {advice}",
+                write.what
+            );
+            tracked.write_error = Some(WriteError {
+                class: None,
+                message,
+                fails: None,
+            });
         }
     }
 
@@ -177,11 +201,17 @@ impl WriteTracker {
         tracked.not_before = after(now, retry_delay(error.class, tracked.failures));
         tracked.failures = tracked.failures.saturating_add(1);
         // A series of errors of one class keeps its first message, or each retry would rewrite the status.
-        let is_same_class =
-            tracked.write_error.as_ref().is_some_and(|write_error| write_error.class == Some(error.class));
+        let is_same_class = tracked
+            .write_error
+            .as_ref()
+            .is_some_and(|write_error| write_error.class == Some(error.class));
         if error.class != ErrorClass::Conflict && !is_same_class {
             let message = format!("{} cannot be written: {error}", write.what);
-            tracked.write_error = Some(WriteError { class: Some(error.class), message, fails: write.run });
+            tracked.write_error = Some(WriteError {
+                class: Some(error.class),
+                message,
+                fails: write.run,
+            });
         }
         tracked.not_before
     }
@@ -191,10 +221,14 @@ impl WriteTracker {
     pub fn settle(&mut self, wanted: &[WriteKey], now: Timestamp) -> Option<Timestamp> {
         for tracked in self.0.iter_mut().filter(|tracked| !wanted.contains(&tracked.key)) {
             let is_settled = now >= tracked.settles_at();
-            tracked.write_error.take_if(|write_error| write_error.class.is_some() || is_settled);
+            tracked
+                .write_error
+                .take_if(|write_error| write_error.class.is_some() || is_settled);
         }
-        let contested =
-            self.0.iter().filter(|tracked| tracked.write_error.as_ref().is_some_and(|it| it.class.is_none()));
+        let contested = self
+            .0
+            .iter()
+            .filter(|tracked| tracked.write_error.as_ref().is_some_and(|it| it.class.is_none()));
         contested.map(TrackedWrite::settles_at).min()
     }
 
@@ -209,12 +243,17 @@ impl WriteTracker {
     /// Whether the last write to `key` was refused for good.
     pub fn is_denied(&self, key: &WriteKey) -> bool {
         let is_denial = |write_error: &WriteError| write_error.class == Some(ErrorClass::Terminal);
-        self.0.iter().any(|tracked| tracked.key == *key && tracked.write_error.as_ref().is_some_and(is_denial))
+        self.0
+            .iter()
+            .any(|tracked| tracked.key == *key && tracked.write_error.as_ref().is_some_and(is_denial))
     }
 
     /// Whether writes to the workloads are failing, for a reason that has nothing to do with their revision.
     pub fn workload_writes_are_failing(&self) -> bool {
-        let workloads = self.0.iter().filter(|tracked| matches!(tracked.key, WriteKey::Target | WriteKey::Primary));
+        let workloads = self
+            .0
+            .iter()
+            .filter(|tracked| matches!(tracked.key, WriteKey::Target | WriteKey::Primary));
         let mut classes = workloads.filter_map(|tracked| tracked.write_error.as_ref()?.class);
         classes.any(|class| matches!(class, ErrorClass::Retriable | ErrorClass::Blocked))
     }
@@ -226,14 +265,18 @@ impl WriteTracker {
                 return None;
             }
             let run = write_error.fails?;
-            Some(Denial { run, message: write_error.message.clone() })
+            Some(Denial {
+                run,
+                message: write_error.message.clone(),
+            })
         })
     }
 
     /// The entry for the key of `write`. It is replaced unless it is recent and has the same intent.
     fn begin(&mut self, write: &Write, now: Timestamp) -> &mut TrackedWrite {
         let (key, intent) = (write.key.clone(), write.intent);
-        self.0.retain(|it| it.key != key || (it.intent == intent && now < it.settles_at()));
+        self.0
+            .retain(|it| it.key != key || (it.intent == intent && now < it.settles_at()));
         let index = self.0.iter().position(|tracked| tracked.key == key).unwrap_or_else(|| {
             // These are kept for every Canary, so none gets spare room.
             self.0.reserve_exact(1);
@@ -258,7 +301,9 @@ impl WriteTracker {
 /// How long to wait after an error of this class that follows `earlier_failures` others.
 pub(super) fn retry_delay(class: ErrorClass, earlier_failures: u32) -> Duration {
     match class {
-        ErrorClass::Conflict => earlier_failures.checked_sub(FREE_CONFLICTS).map_or(Duration::ZERO, backoff),
+        ErrorClass::Conflict => earlier_failures
+            .checked_sub(FREE_CONFLICTS)
+            .map_or(Duration::ZERO, backoff),
         ErrorClass::Retriable | ErrorClass::Terminal | ErrorClass::Blocked => backoff(earlier_failures),
     }
 }
@@ -278,7 +323,10 @@ mod tests {
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
     fn write(desired: &str, run: Option<u32>) -> Write {
-        Write { run, ..Write::new(WriteKey::Target, "Deployment web", &desired) }
+        Write {
+            run,
+            ..Write::new(WriteKey::Target, "Deployment web", &desired)
+        }
     }
 
     #[test]
@@ -292,7 +340,10 @@ mod tests {
     #[test]
     fn a_conflict_is_retried_at_once_and_is_not_reported() {
         let mut write_tracker = WriteTracker::default();
-        assert_eq!(write_tracker.failed(&write("a", Some(1)), &ApiError::new(ErrorClass::Conflict, "stale"), NOW), NOW);
+        assert_eq!(
+            write_tracker.failed(&write("a", Some(1)), &ApiError::new(ErrorClass::Conflict, "stale"), NOW),
+            NOW
+        );
         assert_eq!(write_tracker.write_error(), None);
     }
 
@@ -301,7 +352,10 @@ mod tests {
         let mut write_tracker = WriteTracker::default();
         write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("first"), NOW);
         write_tracker.failed(&write("a", Some(1)), &ApiError::retriable("second"), NOW);
-        assert_eq!(write_tracker.write_error().unwrap().message, "Deployment web cannot be written: first");
+        assert_eq!(
+            write_tracker.write_error().unwrap().message,
+            "Deployment web cannot be written: first"
+        );
         assert_eq!(write_tracker.denial(), None);
         write_tracker.settle(&[], NOW);
         assert_eq!(write_tracker.write_error(), None);
@@ -320,23 +374,39 @@ mod tests {
     #[test]
     fn a_users_route_that_is_reset_once_in_each_long_step_is_reported_and_then_left_alone() {
         let minutes = |count: u32| after(NOW, Duration::from_secs(60) * count);
-        let repair = Write { drift_policy: DriftPolicy::for_route(Duration::from_secs(300), true), ..write("a", None) };
+        let repair = Write {
+            drift_policy: DriftPolicy::for_route(Duration::from_secs(300), true),
+            ..write("a", None)
+        };
         let mut write_tracker = WriteTracker::default();
         (0..=FREE_REPAIRS).for_each(|reset| write_tracker.succeeded(&repair, None, minutes(2 * reset)));
-        assert_eq!(write_tracker.write_error().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
-        assert!(write_tracker.held_until(&repair, minutes(2 * FREE_REPAIRS + 3)).is_some());
+        assert_eq!(
+            write_tracker.write_error().unwrap().blocker().unwrap().reason,
+            Blocker::CONTESTED
+        );
+        assert!(
+            write_tracker
+                .held_until(&repair, minutes(2 * FREE_REPAIRS + 3))
+                .is_some()
+        );
     }
 
     #[test]
     fn a_write_that_keeps_being_undone_is_slowed_and_reported_until_it_stands() {
         let (mut write_tracker, repair) = (WriteTracker::default(), write("a", None));
         for _ in 0..=FREE_REPAIRS {
-            assert_eq!((write_tracker.held_until(&repair, NOW), write_tracker.write_error()), (None, None));
+            assert_eq!(
+                (write_tracker.held_until(&repair, NOW), write_tracker.write_error()),
+                (None, None)
+            );
             write_tracker.succeeded(&repair, None, NOW);
         }
         assert!(write_tracker.held_until(&repair, NOW).is_some());
         let settles_at = write_tracker.settle(&[], NOW).unwrap();
-        assert_eq!(write_tracker.write_error().unwrap().blocker().unwrap().reason, Blocker::CONTESTED);
+        assert_eq!(
+            write_tracker.write_error().unwrap().blocker().unwrap().reason,
+            Blocker::CONTESTED
+        );
         write_tracker.settle(&[], settles_at);
         assert_eq!(write_tracker.write_error(), None);
     }

@@ -24,7 +24,10 @@ impl Blocker {
     pub const UNREADABLE: &str = "UnreadableStatus";
 
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: capped(message.into()) }
+        Self {
+            reason,
+            message: capped(message.into()),
+        }
     }
 
     /// Whether `status` has the condition `Blocked`.

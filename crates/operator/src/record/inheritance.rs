@@ -30,6 +30,9 @@ pub(crate) struct Alias {
 impl Inheritance {
     /// The hash under which Flagger knows `revision`. While the status shows it, a return to Flagger starts no release.
     pub fn hash_of(&self, revision: &Revision) -> Option<&String> {
-        [&self.stable, &self.applied].into_iter().find(|alias| alias.revision == *revision).map(|alias| &alias.hash)
+        [&self.stable, &self.applied]
+            .into_iter()
+            .find(|alias| alias.revision == *revision)
+            .map(|alias| &alias.hash)
     }
 }

@@ -64,7 +64,16 @@ impl Record {
         state: State,
         inheritance: Option<Inheritance>,
     ) -> Self {
-        Self { format: FORMAT, binding, scaler, follows_scalers, selector, last_good_spec, state, inheritance }
+        Self {
+            format: FORMAT,
+            binding,
+            scaler,
+            follows_scalers,
+            selector,
+            last_good_spec,
+            state,
+            inheritance,
+        }
     }
 
     pub fn write(&self) -> Option<Value> {
@@ -89,7 +98,9 @@ impl GroupRecord {
     }
 
     pub fn read(stored: &Value) -> Result<GroupState, Blocker> {
-        Ok(read::<Option<Self>>(stored)?.map(|record| record.state).unwrap_or_default())
+        Ok(read::<Option<Self>>(stored)?
+            .map(|record| record.state)
+            .unwrap_or_default())
     }
 }
 
@@ -129,6 +140,11 @@ mod tests {
 
     #[test]
     fn a_later_format_is_not_guessed_at() {
-        assert!(Record::read(&stored(FORMAT + 1)).unwrap_err().message.ends_with("a later version of serin wrote it"));
+        assert!(
+            Record::read(&stored(FORMAT + 1))
+                .unwrap_err()
+                .message
+                .ends_with("a later version of serin wrote it")
+        );
     }
 }

@@ -28,10 +28,15 @@ fn recorded(kind: &str) -> Vec<(String, Value)> {
 fn assert_kept(path: &str, stored: &Value, written: &Value) {
     match (stored, written) {
         (Value::Object(fields), _) => {
-            fields.iter().for_each(|(key, field)| assert_kept(&format!("{path}.{key}"), field, &written[key]));
+            fields
+                .iter()
+                .for_each(|(key, field)| assert_kept(&format!("{path}.{key}"), field, &written[key]));
         }
         (Value::Array(items), Value::Array(others)) if items.len() == others.len() => {
-            items.iter().zip(others).for_each(|(item, other)| assert_kept(&format!("{path}[]"), item, other));
+            items
+                .iter()
+                .zip(others)
+                .for_each(|(item, other)| assert_kept(&format!("{path}[]"), item, other));
         }
         _ => assert_eq!(written, stored, "{path}"),
     }
@@ -46,7 +51,11 @@ fn every_status_of_a_canary_is_kept() {
     for (file, canary) in recorded("Canary") {
         let (status, release) = (&canary["status"], &canary["status"]["release"]);
         assert_kept(&format!("{file}: status"), status, &through::<CanaryStatus>(status));
-        assert_kept(&format!("{file}: release"), release, &Record::read(release).unwrap().write().unwrap());
+        assert_kept(
+            &format!("{file}: release"),
+            release,
+            &Record::read(release).unwrap().write().unwrap(),
+        );
     }
 }
 
@@ -63,7 +72,9 @@ fn every_status_of_a_rollout_is_kept() {
 #[test]
 fn every_revision_keeps_its_digest() {
     // A StatefulSet's revisions have the names that its controller gave them.
-    let entries = recorded("ControllerRevision").into_iter().filter(|(file, _)| !file.ends_with("stateful_set.jsonl"));
+    let entries = recorded("ControllerRevision")
+        .into_iter()
+        .filter(|(file, _)| !file.ends_with("stateful_set.jsonl"));
     for (file, entry) in entries {
         let digest = history::revision(history::template(&entry).unwrap(), &history::config(&entry));
         let name = entry["metadata"]["name"].as_str().unwrap();

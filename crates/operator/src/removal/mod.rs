@@ -68,7 +68,12 @@ async fn remove_finalizers_once(cluster: &dyn Cluster, selection: &Selection) ->
         }
     }
     let found = patches.len();
-    errors.extend(write(cluster, patches).await.into_iter().filter(|error| error.class != ErrorClass::Conflict));
+    errors.extend(
+        write(cluster, patches)
+            .await
+            .into_iter()
+            .filter(|error| error.class != ErrorClass::Conflict),
+    );
     errors.pop().map_or(Ok(found), Err)
 }
 
@@ -92,7 +97,15 @@ async fn list(
     labels: String,
 ) -> Result<Vec<Value>, ApiError> {
     // To the API server, a limit of zero is none.
-    match cluster.call(Call::List { kind, namespace, labels, limit: 0 }).await {
+    match cluster
+        .call(Call::List {
+            kind,
+            namespace,
+            labels,
+            limit: 0,
+        })
+        .await
+    {
         Err(error) if error == ApiError::not_served(kind) => Ok(Vec::new()),
         list => Ok(list?["items"].as_array_mut().map(std::mem::take).unwrap_or_default()),
     }
@@ -107,6 +120,9 @@ fn is_ours(selection: &Selection, object: &Value) -> bool {
 fn without(finalizer: &str, kind: Kind, object: &Value) -> Option<Call> {
     let (metadata, address) = (&object["metadata"], Name::of(object)?.at(kind));
     let (ours, others): (Vec<_>, Vec<_>) = items(&metadata["finalizers"]).partition(|it| *it == finalizer);
-    let (version, patch) = (metadata["resourceVersion"].as_str()?, json!({"metadata": {"finalizers": others}}));
+    let (version, patch) = (
+        metadata["resourceVersion"].as_str()?,
+        json!({"metadata": {"finalizers": others}}),
+    );
     (!ours.is_empty()).then(|| Call::guarded_patch(&address, version, patch))
 }

@@ -38,7 +38,9 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
         let mut has_warned = false;
         loop {
             let api_error = server.watch_namespace(name, note).await.err();
-            let is_refused = api_error.as_ref().is_some_and(|api_error| api_error.class == ErrorClass::Blocked);
+            let is_refused = api_error
+                .as_ref()
+                .is_some_and(|api_error| api_error.class == ErrorClass::Blocked);
             if let Some(api_error) = api_error {
                 note(false);
                 if is_refused && !has_warned {
@@ -56,12 +58,19 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
             began.notified().await;
             tracing::info!("namespace {name} is being deleted, so serin takes its finalizers off while it can");
             let scope = match &lost {
-                Some(lost) => Scope { namespaces: BTreeSet::from([lost.clone()]) },
+                Some(lost) => Scope {
+                    namespaces: BTreeSet::from([lost.clone()]),
+                },
                 None => context.cache.scope.clone(),
             };
-            let selection = Selection { scope, shard: context.shard.clone() };
-            let (removed, deleted) =
-                tokio::join!(remove_finalizers(server, &selection), delete_outside_routes(server, context, name));
+            let selection = Selection {
+                scope,
+                shard: context.shard.clone(),
+            };
+            let (removed, deleted) = tokio::join!(
+                remove_finalizers(server, &selection),
+                delete_outside_routes(server, context, name)
+            );
             if let Err(api_error) = removed.and(deleted) {
                 tracing::warn!("the deletion of namespace {name} may be held up, or leave routes behind: {api_error}");
             }
@@ -73,9 +82,18 @@ async fn watch(server: &ApiServer, context: &Context, name: &str) {
 /// Deletes the routes of its Canaries that are outside the namespace, and so will not go with it.
 async fn delete_outside_routes(server: &ApiServer, context: &Context, namespace: &str) -> Result<(), ApiError> {
     for (name, cached) in context.cache.find(crd::CANARY, namespace, |_, _| true) {
-        let Some(canary) = cached.view.compact().map(|it| it.parse()) else { continue };
-        let provider = canary["status"]["release"]["binding"]["provider"].as_str().and_then(Provider::named);
-        let owner = Owner { namespace: namespace.into(), name: name.name.into(), uid: String::new(), by_label: true };
+        let Some(canary) = cached.view.compact().map(|it| it.parse()) else {
+            continue;
+        };
+        let provider = canary["status"]["release"]["binding"]["provider"]
+            .as_str()
+            .and_then(Provider::named);
+        let owner = Owner {
+            namespace: namespace.into(),
+            name: name.name.into(),
+            uid: String::new(),
+            by_label: true,
+        };
         for kind in provider.map(Router::kinds_of).unwrap_or_default() {
             if !context.routers.needs_finalizer(*kind) {
                 continue;
@@ -84,7 +102,11 @@ async fn delete_outside_routes(server: &ApiServer, context: &Context, namespace:
                 if let Some(name) = Name::of(&route)
                     && owner.owns(&route)
                 {
-                    context.handle.cluster.call(Call::guarded_delete(name.at(*kind), &route)).await?;
+                    context
+                        .handle
+                        .cluster
+                        .call(Call::guarded_delete(name.at(*kind), &route))
+                        .await?;
                 }
             }
         }

@@ -15,12 +15,24 @@ use crate::shard::Selection;
 pub(super) async fn claims(cluster: &dyn Cluster, selection: &Selection) -> Result<Vec<Call>, ApiError> {
     let mut patches = Vec::new();
     for watch_key in selection.scope.watch_keys(crd::CANARY) {
-        let services = list(cluster, Kind::SERVICE, watch_key.namespace.clone(), format!("{HELD}=true")).await?;
+        let services = list(
+            cluster,
+            Kind::SERVICE,
+            watch_key.namespace.clone(),
+            format!("{HELD}=true"),
+        )
+        .await?;
         let canaries = list(cluster, crd::CANARY, watch_key.namespace, String::new()).await?;
-        let holders = Vec::from_iter(canaries.iter().filter(|canary| is_ours(selection, canary)).filter_map(Name::of));
+        let holders = Vec::from_iter(
+            canaries
+                .iter()
+                .filter(|canary| is_ours(selection, canary))
+                .filter_map(Name::of),
+        );
         let is_held = |service: &&Value| {
             let (name, holder) = (Name::of(service), service["metadata"]["annotations"][HELD_BY].as_str());
-            name.zip(holder).is_some_and(|(name, holder)| holders.contains(&Name::new(&name.namespace, holder)))
+            name.zip(holder)
+                .is_some_and(|(name, holder)| holders.contains(&Name::new(&name.namespace, holder)))
         };
         patches.extend(services.iter().filter(is_held).filter_map(claim));
     }
@@ -39,6 +51,9 @@ fn claim(service: &Value) -> Option<Call> {
         }));
         claimed["metadata"]["managedFields"] = managers.into();
     }
-    let (address, version) = (Name::of(service)?.at(Kind::SERVICE), service["metadata"]["resourceVersion"].as_str()?);
+    let (address, version) = (
+        Name::of(service)?.at(Kind::SERVICE),
+        service["metadata"]["resourceVersion"].as_str()?,
+    );
     Some(Call::guarded_patch(&address, version, merge_patch(service, &claimed)?))
 }

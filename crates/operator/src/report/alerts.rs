@@ -29,7 +29,14 @@ impl AlertSource<'_> {
         let Name { namespace, name } = self.canary;
         let alert = move |severity, headline, detail| {
             let (namespace, name) = (namespace.to_string(), name.to_string());
-            Alert { namespace, name, severity, headline, detail, fields: Vec::new() }
+            Alert {
+                namespace,
+                name,
+                severity,
+                headline,
+                detail,
+                fields: Vec::new(),
+            }
         };
         let info = move |headline| alert(Severity::Info, headline, None);
         let error = move |headline, cause| alert(Severity::Error, headline, Some(summary::cause(cause)));
@@ -37,19 +44,25 @@ impl AlertSource<'_> {
             Some(match event {
                 ReleaseEvent::Ended(Ending::Initialized) => {
                     let target = format!("{} {}", self.plan.binding.kind, self.plan.binding.target);
-                    Alert { fields: self.details(), ..alert(Severity::Info, "Initialization done", Some(target)) }
+                    Alert {
+                        fields: self.details(),
+                        ..alert(Severity::Info, "Initialization done", Some(target))
+                    }
                 }
-                ReleaseEvent::ScalingUp if !is_restart => {
-                    Alert { fields: self.details(), ..info("New revision detected, starting its release") }
-                }
+                ReleaseEvent::ScalingUp if !is_restart => Alert {
+                    fields: self.details(),
+                    ..info("New revision detected, starting its release")
+                },
                 ReleaseEvent::Ended(Ending::Promoted) => info("Analysis passed, promotion completed"),
                 ReleaseEvent::Ended(Ending::Skipped) => info("Analysis skipped, promotion completed"),
                 ReleaseEvent::Held(gate, by) if !is_muted(*gate, by) => {
                     alert(Severity::Warn, held_at(*gate), Some(by.clone()))
                 }
-                ReleaseEvent::AwaitsApproval(gate) => {
-                    alert(Severity::Warn, held_at(*gate), Some(format!("kubectl serin approve {name} -n {namespace}")))
-                }
+                ReleaseEvent::AwaitsApproval(gate) => alert(
+                    Severity::Warn,
+                    held_at(*gate),
+                    Some(format!("kubectl serin approve {name} -n {namespace}")),
+                ),
                 ReleaseEvent::Withdrawing(Ending::Failed(cause @ Cause::Bypassed)) => error("Analysis bypassed", cause),
                 ReleaseEvent::Withdrawing(Ending::Failed(cause)) => error("Canary failed, rolling back", cause),
                 ReleaseEvent::PromotionStalled(cause) => error("Promotion failed", cause),
@@ -64,7 +77,10 @@ impl AlertSource<'_> {
 
     fn details(&self) -> Vec<(&'static str, String)> {
         let Plan { binding, rules, .. } = self.plan;
-        let mut fields = vec![("Target", format!("{}/{}.{}", binding.kind, binding.target, self.canary.namespace))];
+        let mut fields = vec![(
+            "Target",
+            format!("{}/{}.{}", binding.kind, binding.target, self.canary.namespace),
+        )];
         if self.is_valid {
             fields.push(("Failed checks threshold", rules.threshold.to_string()));
             fields.push(("Progress deadline", format!("{}s", rules.deadline.as_secs())));
@@ -93,10 +109,17 @@ fn routing(rules: &Rules) -> String {
     };
     let weights = Vec::from_iter(steps.weights().map(Percent::get));
     let [step, max] = [weights.first(), weights.last()].map(|weight| weight.copied().unwrap_or_default());
-    if weights.iter().zip(1..).all(|(weight, number)| *weight == max.min(step * number)) {
+    if weights
+        .iter()
+        .zip(1..)
+        .all(|(weight, number)| *weight == max.min(step * number))
+    {
         format!("Weight step: {step} max: {max}")
     } else {
-        format!("Weight steps: {} max: {max}", Vec::from_iter(weights.iter().map(u32::to_string)).join(","))
+        format!(
+            "Weight steps: {} max: {max}",
+            Vec::from_iter(weights.iter().map(u32::to_string)).join(",")
+        )
     }
 }
 
@@ -122,7 +145,13 @@ mod tests {
             kstatus: false,
         };
         let plan = &Plan::new(&spec, &defaults, |choice| Router::of(choice).capabilities).unwrap();
-        let source = AlertSource { canary: &Name::new("shop", "web"), plan, is_valid: true, earlier_phase, events };
+        let source = AlertSource {
+            canary: &Name::new("shop", "web"),
+            plan,
+            is_valid: true,
+            earlier_phase,
+            events,
+        };
         source.alerts(|_, by| by == "muted").collect()
     }
 
@@ -132,20 +161,33 @@ mod tests {
 
     #[test]
     fn every_way_to_fail_is_one_error_with_its_cause() {
-        let late = |side| Cause::Deadline { side, detail: "why".into() };
+        let late = |side| Cause::Deadline {
+            side,
+            detail: "why".into(),
+        };
         let rollback = |cause: Cause| vec![Withdrawing(Ending::Failed(cause.clone())), Ended(Ending::Failed(cause))];
         let runs = [
-            rollback(Cause::Checks { failed: 2, last: "why".into() }),
+            rollback(Cause::Checks {
+                failed: 2,
+                last: "why".into(),
+            }),
             rollback(late(Side::Candidate)),
             rollback(Cause::Denied("why".into())),
             rollback(Cause::Unaccepted("why".into())),
             rollback(Cause::Aborted("why".into())),
-            vec![PromotionStalled(late(Side::Stable)), Restoring, Ended(Ending::Failed(late(Side::Stable)))],
+            vec![
+                PromotionStalled(late(Side::Stable)),
+                Restoring,
+                Ended(Ending::Failed(late(Side::Stable))),
+            ],
             vec![AdoptionStalled(late(Side::Stable))],
         ];
         for run in runs {
             let [alert] = &alerts(&run)[..] else { panic!("{run:?}") };
-            assert!(alert.severity == Severity::Error && alert.detail.as_ref().unwrap().contains("why"), "{alert:?}");
+            assert!(
+                alert.severity == Severity::Error && alert.detail.as_ref().unwrap().contains("why"),
+                "{alert:?}"
+            );
         }
         let again = [AdoptionStalled(Cause::Denied("why".into()))];
         assert_eq!(alerts_under(json!({"stepWeight": 10}), Phase::Failed, &again), []);
@@ -154,7 +196,10 @@ mod tests {
     #[test]
     fn a_revert_a_restart_and_a_muted_gate_send_nothing() {
         assert_eq!(alerts(&[Withdrawing(Ending::Reverted), Ended(Ending::Reverted)]), []);
-        assert_eq!(alerts(&[Withdrawing(Ending::Superseded), Ended(Ending::Superseded), ScalingUp]), []);
+        assert_eq!(
+            alerts(&[Withdrawing(Ending::Superseded), Ended(Ending::Superseded), ScalingUp]),
+            []
+        );
         let held = alerts(&["muted", "loud"].map(|by| Held(Gate::Start, by.into())));
         assert_eq!(
             Vec::from_iter(held.iter().map(|it| (it.severity, it.detail.as_deref()))),
@@ -164,12 +209,25 @@ mod tests {
 
     #[test]
     fn a_new_revision_lists_the_rules_in_effect() {
-        let fields = |analysis| alerts_under(analysis, Phase::Initialized, &[ScalingUp]).remove(0).fields;
+        let fields = |analysis| {
+            alerts_under(analysis, Phase::Initialized, &[ScalingUp])
+                .remove(0)
+                .fields
+        };
         let values = |analysis| Vec::from_iter(fields(analysis).into_iter().map(|(_, value)| value));
-        assert_eq!(values(json!({"stepWeight": 30})), ["Deployment/app.shop", "1", "600s", "Weight step: 30 max: 100"]);
-        assert_eq!(values(json!({"stepWeights": [1, 10, 50]}))[3], "Weight steps: 1,10,50 max: 50");
+        assert_eq!(
+            values(json!({"stepWeight": 30})),
+            ["Deployment/app.shop", "1", "600s", "Weight step: 30 max: 100"]
+        );
+        assert_eq!(
+            values(json!({"stepWeights": [1, 10, 50]}))[3],
+            "Weight steps: 1,10,50 max: 50"
+        );
         assert_eq!(values(json!({"iterations": 2}))[3], "Blue/Green");
-        assert_eq!(values(json!({"iterations": 2, "match": [{"headers": {"a": {"exact": "b"}}}]}))[3], "A/B Testing");
+        assert_eq!(
+            values(json!({"iterations": 2, "match": [{"headers": {"a": {"exact": "b"}}}]}))[3],
+            "A/B Testing"
+        );
         assert_eq!(values(Value::Null).len(), 3);
     }
 }

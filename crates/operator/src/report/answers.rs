@@ -10,7 +10,11 @@ pub(crate) fn answer_to(text: &str, events: &[ReleaseEvent]) -> RequestStatus {
         _ => None,
     });
     let (accepted, message) = answered.unwrap_or((false, format!("This is no request: {NotARequest}.")));
-    RequestStatus { text: text.to_owned(), accepted, message }
+    RequestStatus {
+        text: text.to_owned(),
+        accepted,
+        message,
+    }
 }
 
 pub(super) fn message_for(action: Action, answer: Answer) -> String {

@@ -116,12 +116,29 @@ impl SeriesRegistry {
         for (labels, metrics) in all.iter() {
             *totals.entry(&*labels.namespace).or_insert(0) += metrics.canaries;
         }
-        let totals = totals.into_iter().map(|(namespace, total)| gauge(&[("namespace", namespace)], total.into()));
-        append(text, "flagger_canary_total", GAUGE, "Canaries that are managed.", totals)?;
+        let totals = totals
+            .into_iter()
+            .map(|(namespace, total)| gauge(&[("namespace", namespace)], total.into()));
+        append(
+            text,
+            "flagger_canary_total",
+            GAUGE,
+            "Canaries that are managed.",
+            totals,
+        )?;
 
-        let with_gauges = || all.iter().filter_map(|(labels, metrics)| Some((labels, metrics.gauges.as_ref()?)));
+        let with_gauges = || {
+            all.iter()
+                .filter_map(|(labels, metrics)| Some((labels, metrics.gauges.as_ref()?)))
+        };
         let statuses = with_gauges().map(|(labels, gauges)| gauge(&labels.pairs(), gauges.status.into()));
-        append(text, "flagger_canary_status", GAUGE, "0 while Progressing, 2 when Failed, else 1.", statuses)?;
+        append(
+            text,
+            "flagger_canary_status",
+            GAUGE,
+            "0 while Progressing, 2 when Failed, else 1.",
+            statuses,
+        )?;
 
         let stale = with_gauges().map(|(labels, gauges)| gauge(&labels.pairs(), gauges.stale_configs as f64));
         let help = "ConfigMaps and Secrets that the primary has an older copy of.";
@@ -129,15 +146,32 @@ impl SeriesRegistry {
 
         let weights = with_gauges().flat_map(|(labels, gauges)| {
             [(&labels.name, gauges.weight), (&labels.primary, gauges.weight.rest())].map(|(workload, weight)| {
-                gauge(&[("namespace", &labels.namespace), ("workload", workload)], weight.get().into())
+                gauge(
+                    &[("namespace", &labels.namespace), ("workload", workload)],
+                    weight.get().into(),
+                )
             })
         });
-        append(text, "flagger_canary_weight", GAUGE, "A workload's share of traffic, in percent.", weights)?;
+        append(
+            text,
+            "flagger_canary_weight",
+            GAUGE,
+            "A workload's share of traffic, in percent.",
+            weights,
+        )?;
 
         // A counter that first appears at 1 hides its first increase from `rate`, so these are there from the start.
         let releases = |labels: &Labels, metrics: &CanaryMetrics, analysis: &str, count| {
             let [name, namespace] = labels.pairs();
-            counter(&[("analysis_status", analysis), ("deployment_strategy", metrics.strategy), name, namespace], count)
+            counter(
+                &[
+                    ("analysis_status", analysis),
+                    ("deployment_strategy", metrics.strategy),
+                    name,
+                    namespace,
+                ],
+                count,
+            )
         };
         let successes = all.iter().flat_map(|(labels, metrics)| {
             [
@@ -145,19 +179,48 @@ impl SeriesRegistry {
                 releases(labels, metrics, "skipped", metrics.skipped),
             ]
         });
-        append(text, "flagger_canary_successes_total", COUNTER, "Releases that were promoted.", successes)?;
-        let failures = all.iter().map(|(labels, metrics)| releases(labels, metrics, "completed", metrics.failed));
-        append(text, "flagger_canary_failures_total", COUNTER, "Rollbacks and stalled promotions.", failures)?;
+        append(
+            text,
+            "flagger_canary_successes_total",
+            COUNTER,
+            "Releases that were promoted.",
+            successes,
+        )?;
+        let failures = all
+            .iter()
+            .map(|(labels, metrics)| releases(labels, metrics, "completed", metrics.failed));
+        append(
+            text,
+            "flagger_canary_failures_total",
+            COUNTER,
+            "Rollbacks and stalled promotions.",
+            failures,
+        )?;
 
         let values = all.iter().flat_map(|(labels, metrics)| {
             let [name, namespace] = labels.pairs();
-            metrics.values.iter().map(move |(metric, value)| gauge(&[("metric", metric), name, namespace], *value))
+            metrics
+                .values
+                .iter()
+                .map(move |(metric, value)| gauge(&[("metric", metric), name, namespace], *value))
         });
-        append(text, "flagger_canary_metric_analysis", GAUGE, "The last value that a check obtained.", values)?;
+        append(
+            text,
+            "flagger_canary_metric_analysis",
+            GAUGE,
+            "The last value that a check obtained.",
+            values,
+        )?;
 
         let timed = all.iter().filter(|(_, metrics)| metrics.rounds.count > 0);
         let durations = timed.map(|(labels, metrics)| histogram(&labels.pairs(), &metrics.rounds));
-        append(text, "flagger_canary_duration_seconds", HISTOGRAM, "The time that a round of checks took.", durations)
+        append(
+            text,
+            "flagger_canary_duration_seconds",
+            HISTOGRAM,
+            "The time that a round of checks took.",
+            durations,
+        )
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Arc<Labels>, Box<CanaryMetrics>>> {
@@ -184,7 +247,11 @@ fn append(
         family.set_metric(series.by_ref().take(BATCH).collect());
         let batch = TextEncoder::new().encode_to_string(slice::from_ref(&family))?;
         // The encoder starts each batch with `# HELP` and `# TYPE`, which may appear only once for a family.
-        text.extend(batch.split_inclusive('\n').filter(|line| is_first || !line.starts_with('#')));
+        text.extend(
+            batch
+                .split_inclusive('\n')
+                .filter(|line| is_first || !line.starts_with('#')),
+        );
         is_first = false;
     }
     Ok(())
@@ -239,7 +306,11 @@ mod tests {
     use super::*;
 
     fn labels(name: &str) -> Arc<Labels> {
-        Arc::new(Labels { namespace: "shop".into(), name: name.into(), primary: "p".into() })
+        Arc::new(Labels {
+            namespace: "shop".into(),
+            name: name.into(),
+            primary: "p".into(),
+        })
     }
 
     fn text(registry: &SeriesRegistry) -> String {
@@ -251,14 +322,20 @@ mod tests {
     #[test]
     fn a_histogram_with_an_awkward_label_is_written_as_the_library_writes_it() {
         let (registry, name) = (SeriesRegistry::default(), "a\"b\\c\nd é");
-        let options = HistogramOpts::new("flagger_canary_duration_seconds", "The time that a round of checks took.");
+        let options = HistogramOpts::new(
+            "flagger_canary_duration_seconds",
+            "The time that a round of checks took.",
+        );
         let library = HistogramVec::new(options, &["name", "namespace"]).unwrap();
         registry.open(labels(name), "canary");
         for seconds in [0.005, 0.3, 99.0] {
             registry.edit(&labels(name), |canary_metrics| canary_metrics.rounds.observe(seconds));
             library.with_label_values(&[name, "shop"]).observe(seconds);
         }
-        let (ours, theirs) = (text(&registry), TextEncoder::new().encode_to_string(&library.collect()).unwrap());
+        let (ours, theirs) = (
+            text(&registry),
+            TextEncoder::new().encode_to_string(&library.collect()).unwrap(),
+        );
         assert!(ours.ends_with(&theirs), "{ours}\n{theirs}");
     }
 
@@ -267,7 +344,11 @@ mod tests {
         let registry = SeriesRegistry::default();
         registry.open(labels("web"), "canary");
         registry.edit(&labels("web"), |metrics| {
-            metrics.gauges = Some(Gauges { status: 2, weight: Percent::clamped(30), stale_configs: 4 });
+            metrics.gauges = Some(Gauges {
+                status: 2,
+                weight: Percent::clamped(30),
+                stale_configs: 4,
+            });
             (metrics.promoted, metrics.skipped, metrics.failed) = (5, 6, 7);
             metrics.measured("errors", 0.25);
         });
@@ -289,7 +370,10 @@ flagger_canary_failures_total{analysis_status="completed",deployment_strategy="c
 flagger_canary_metric_analysis{metric="errors",name="web",namespace="shop"} 0.25
 "#;
         let text = text(&registry);
-        assert_eq!(String::from_iter(text.split_inclusive('\n').filter(|line| !line.starts_with("# HELP"))), expected);
+        assert_eq!(
+            String::from_iter(text.split_inclusive('\n').filter(|line| !line.starts_with("# HELP"))),
+            expected
+        );
     }
 
     #[test]
@@ -309,7 +393,10 @@ flagger_canary_metric_analysis{metric="errors",name="web",namespace="shop"} 0.25
         registry.open(labels("web"), "canary");
         assert!(text(&registry).contains("flagger_canary_total{namespace=\"shop\"} 2\n"));
         for failure_series in [1, 1, 0] {
-            assert_eq!(text(&registry).matches("flagger_canary_failures_total{").count(), failure_series);
+            assert_eq!(
+                text(&registry).matches("flagger_canary_failures_total{").count(),
+                failure_series
+            );
             registry.close(&labels("web"));
         }
     }

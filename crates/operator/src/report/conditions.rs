@@ -38,31 +38,60 @@ pub(super) struct Conditions<'a> {
 impl Conditions<'_> {
     /// Sets the conditions together, so that they never contradict each other. Returns `status.message`.
     pub fn show(&mut self, input: ConditionInput) -> String {
-        let ConditionInput { noun, phase, headline, detail, failure, blocker, kstatus, scaling_down } = input;
+        let ConditionInput {
+            noun,
+            phase,
+            headline,
+            detail,
+            failure,
+            blocker,
+            kstatus,
+            scaling_down,
+        } = input;
         let promoted = match phase {
             Some(Phase::Initialized | Phase::Succeeded) => Some(true),
             Some(Phase::Failed) => Some(false),
             _ => None,
         };
         if let Some(phase) = phase {
-            self.set("Promoted", promoted, phase.as_str(), format!("{headline} {detail}").trim_end());
+            self.set(
+                "Promoted",
+                promoted,
+                phase.as_str(),
+                format!("{headline} {detail}").trim_end(),
+            );
         }
         let mut message = if detail.is_empty() { headline } else { detail };
         if let Some(Blocker { reason, message: text }) = blocker {
             self.set("Blocked", Some(true), reason, text);
             // The blocker is seldom the cause of a failure, so the message keeps both.
-            message = if promoted == Some(false) { format!("{message} Blocked: {text}") } else { text.clone() };
+            message = if promoted == Some(false) {
+                format!("{message} Blocked: {text}")
+            } else {
+                text.clone()
+            };
         } else if self.has("Blocked") {
-            self.set("Blocked", Some(false), "Resolved", &format!("Nothing blocks this {noun}."));
+            self.set(
+                "Blocked",
+                Some(false),
+                "Resolved",
+                &format!("Nothing blocks this {noun}."),
+            );
         }
         let (ready, reason, text) = match (blocker, promoted) {
             (Some(blocker), _) => (Some(false), blocker.reason, message.as_str()),
             (None, Some(false)) => (promoted, failure, message.as_str()),
             // Helm stops waiting at `Ready`, and fails if the scale-down reaches it just afterwards by another watch.
-            (None, Some(true)) if scaling_down && !self.holds("Ready") => {
-                (None, "ScalingDown", "Waiting for the target's controller to stop its pods.")
-            }
-            (None, _) => (promoted, phase.unwrap_or(Phase::Initializing).as_str(), message.as_str()),
+            (None, Some(true)) if scaling_down && !self.holds("Ready") => (
+                None,
+                "ScalingDown",
+                "Waiting for the target's controller to stop its pods.",
+            ),
+            (None, _) => (
+                promoted,
+                phase.unwrap_or(Phase::Initializing).as_str(),
+                message.as_str(),
+            ),
         };
         let only_if = |holds: bool| holds.then_some(Some(true));
         let kstatus_conditions = [
@@ -84,7 +113,9 @@ impl Conditions<'_> {
     }
 
     fn holds(&self, kind: &str) -> bool {
-        self.list.iter().any(|condition| condition.r#type == kind && condition.status == "True")
+        self.list
+            .iter()
+            .any(|condition| condition.r#type == kind && condition.status == "True")
     }
 
     pub fn remove(&mut self, kind: &str) {
@@ -96,7 +127,10 @@ impl Conditions<'_> {
     pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
         let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         if !self.has(kind) {
-            self.list.push(Condition { r#type: kind.to_owned(), ..Condition::default() });
+            self.list.push(Condition {
+                r#type: kind.to_owned(),
+                ..Condition::default()
+            });
         }
         for condition in self.list.iter_mut().filter(|condition| condition.r#type == kind) {
             if condition.status != status {
@@ -123,7 +157,12 @@ mod tests {
     fn ready_waits_for_the_scale_down_but_a_failure_does_not_and_a_later_scaling_leaves_it_true() {
         let (mut list, now) = (Vec::new(), Time(Timestamp::UNIX_EPOCH));
         let mut true_ones = |phase, scaling_down| {
-            Conditions { list: &mut list, generation: 1, now: &now }.show(ConditionInput {
+            Conditions {
+                list: &mut list,
+                generation: 1,
+                now: &now,
+            }
+            .show(ConditionInput {
                 noun: "Canary",
                 phase: Some(phase),
                 headline: String::new(),
@@ -146,7 +185,12 @@ mod tests {
         let mut list = Vec::new();
         let mut set = |second, holds, reason, message| {
             let now = Time(Timestamp::from_second(second).unwrap());
-            Conditions { list: &mut list, generation: 1, now: &now }.set("Promoted", holds, reason, message);
+            Conditions {
+                list: &mut list,
+                generation: 1,
+                now: &now,
+            }
+            .set("Promoted", holds, reason, message);
             [&list[0].last_update_time, &list[0].last_transition_time].map(|time| time.as_ref().unwrap().0.as_second())
         };
         assert_eq!(set(1, None, "Progressing", "a"), [1, 1]);

@@ -55,9 +55,9 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
             "canary {} {target} not ready: its weight is cut to {weight}",
             plan.binding.kind.as_str().to_lowercase()
         )),
-        ReleaseEvent::CheckFailed(CheckFailure::NoData { metric: Signal::Custom(name) }) => {
-            warning(format!("Halt advancement no values found for custom metric: {name}"))
-        }
+        ReleaseEvent::CheckFailed(CheckFailure::NoData {
+            metric: Signal::Custom(name),
+        }) => warning(format!("Halt advancement no values found for custom metric: {name}")),
         ReleaseEvent::CheckFailed(CheckFailure::NoData { metric }) => warning(format!(
             "Halt advancement no values found for {} metric {} probably {target} is not receiving traffic",
             plan.binding.provider,
@@ -73,25 +73,34 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
             };
             warning(format!("Halt {canary} advancement waiting for {approval} {by}"))
         }
-        ReleaseEvent::AwaitsApproval(gate) => {
-            normal(format!("{canary} waits for someone to approve {}", summary::behind(*gate)))
-        }
+        ReleaseEvent::AwaitsApproval(gate) => normal(format!(
+            "{canary} waits for someone to approve {}",
+            summary::behind(*gate)
+        )),
         ReleaseEvent::Answered(action, answer) => {
-            let message =
-                format!("Request to {} {canary}: {}", action.as_str(), answers::message_for(*action, *answer));
-            if answer.is_accepted() { normal(message) } else { warning(message) }
+            let message = format!(
+                "Request to {} {canary}: {}",
+                action.as_str(),
+                answers::message_for(*action, *answer)
+            );
+            if answer.is_accepted() {
+                normal(message)
+            } else {
+                warning(message)
+            }
         }
-        ReleaseEvent::WithinRollbackWindow => {
-            normal(format!("{target} is back at a revision within the rollback window, which skips the analysis"))
-        }
+        ReleaseEvent::WithinRollbackWindow => normal(format!(
+            "{target} is back at a revision within the rollback window, which skips the analysis"
+        )),
         ReleaseEvent::JobStarted(name) => normal(format!("Job {name} started")),
         ReleaseEvent::JobPassed(name) => normal(format!("Job {name} succeeded")),
         ReleaseEvent::JobFailed(message) => warning(message.clone()),
         ReleaseEvent::Voted(group) => normal(format!("{canary} has passed, and waits for Rollout {group}")),
         ReleaseEvent::Promoting => normal(format!("Copying {target} template spec to {primary}")),
-        ReleaseEvent::PromotionStalled(cause) => {
-            warning(format!("Promotion of {target} failed, primary not ready: {}", summary::cause(cause)))
-        }
+        ReleaseEvent::PromotionStalled(cause) => warning(format!(
+            "Promotion of {target} failed, primary not ready: {}",
+            summary::cause(cause)
+        )),
         ReleaseEvent::Restoring => warning(format!("Returning {primary} to the promoted revision")),
         ReleaseEvent::StableWeight(weight) => normal(format!("Advance {canary} primary weight {weight}")),
         ReleaseEvent::Withdrawing(ending) => withdrawing(ending, canary, &target, plan),
@@ -109,20 +118,20 @@ pub(crate) fn event_messages(event: &ReleaseEvent, canary: &Name, plan: &Plan) -
             "{primary} exceeded its progress deadline with the new content of {}, and keeps the old",
             secrets.join(", ")
         )),
-        ReleaseEvent::StableEdited => {
-            warning(format!("{primary} was changed by someone else; that stands until the next promotion"))
-        }
+        ReleaseEvent::StableEdited => warning(format!(
+            "{primary} was changed by someone else; that stands until the next promotion"
+        )),
         ReleaseEvent::StableScaled(from, to) => normal(format!("{primary} was scaled from {from} to {to}")),
         ReleaseEvent::Suspended => normal("skipping canary run as object is suspended".to_owned()),
-        ReleaseEvent::Reverting(_) | ReleaseEvent::HandingBackUnpromoted if plan.binding.is_knative() => {
-            warning(format!("The traffic of {target} stays with the promoted revision, since the latest is another"))
-        }
-        ReleaseEvent::Reverting(revision) => {
-            warning(format!("{target} has a revision that was never promoted, and is put back on {revision}"))
-        }
-        ReleaseEvent::HandingBackUnpromoted => {
-            warning(format!("{target} takes the traffic back at a revision that was never promoted"))
-        }
+        ReleaseEvent::Reverting(_) | ReleaseEvent::HandingBackUnpromoted if plan.binding.is_knative() => warning(
+            format!("The traffic of {target} stays with the promoted revision, since the latest is another"),
+        ),
+        ReleaseEvent::Reverting(revision) => warning(format!(
+            "{target} has a revision that was never promoted, and is put back on {revision}"
+        )),
+        ReleaseEvent::HandingBackUnpromoted => warning(format!(
+            "{target} takes the traffic back at a revision that was never promoted"
+        )),
         ReleaseEvent::Terminating => normal(format!("Terminating canary {canary}")),
     }
 }
@@ -134,10 +143,14 @@ fn withdrawing(ending: &Ending, canary: &Name, target: &Name, plan: &Plan) -> Ve
         Ending::Promoted | Ending::Skipped => {
             let last_step = plan.rules.return_step < serin_api::Percent::ALL;
             let step = last_step.then(|| EventMessage::normal(format!("Advance {canary} primary weight 100")));
-            step.into_iter().chain([EventMessage::normal("Routing all traffic to primary")]).collect()
+            step.into_iter()
+                .chain([EventMessage::normal("Routing all traffic to primary")])
+                .collect()
         }
         Ending::Superseded => {
-            vec![EventMessage::normal(format!("New revision detected! Restarting analysis for {target}"))]
+            vec![EventMessage::normal(format!(
+                "New revision detected! Restarting analysis for {target}"
+            ))]
         }
         Ending::Failed(Cause::Checks { failed, .. }) => {
             rolling_back(format!("failed checks threshold reached {failed}"))

@@ -42,11 +42,17 @@ pub(crate) struct EventMessage {
 
 impl EventMessage {
     pub fn normal(text: impl Into<String>) -> Self {
-        Self { is_warning: false, text: crate::record::capped(text.into()) }
+        Self {
+            is_warning: false,
+            text: crate::record::capped(text.into()),
+        }
     }
 
     pub fn warning(text: impl Into<String>) -> Self {
-        Self { is_warning: true, ..Self::normal(text) }
+        Self {
+            is_warning: true,
+            ..Self::normal(text)
+        }
     }
 }
 
@@ -88,7 +94,17 @@ impl Events {
     pub fn new(clock: Clock, hooks: Option<EventHooks>, global_hook: Option<Hook>) -> (Self, Outbox) {
         let (queue, outbox) = unbounded_channel();
         let room = Arc::new(Semaphore::new(QUEUE));
-        (Self { clock, hooks, global_hook, queue, room, last_stamp: AtomicI64::new(0) }, Outbox(outbox))
+        (
+            Self {
+                clock,
+                hooks,
+                global_hook,
+                queue,
+                room,
+                last_stamp: AtomicI64::new(0),
+            },
+            Outbox(outbox),
+        )
     }
 
     /// Logs `event_message`, and queues it for the event hooks and as an Event on the Canary.
@@ -101,9 +117,18 @@ impl Events {
                 is_warning: event_message.is_warning,
                 at: self.clock.now(),
             };
-            event_hooks.post(own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()), canary.clone(), event);
+            event_hooks.post(
+                own.unwrap_or_else(|| self.global_hook.iter().cloned().collect()),
+                canary.clone(),
+                event,
+            );
         }
-        self.record(&crd::CANARY, Name::new(&canary.namespace, &canary.name), &audience.uid, event_message);
+        self.record(
+            &crd::CANARY,
+            Name::new(&canary.namespace, &canary.name),
+            &audience.uid,
+            event_message,
+        );
     }
 
     /// Logs `event_message`, and queues it as an Event on the object.
@@ -114,19 +139,36 @@ impl Events {
             tracing::info!("{}", event_message.text);
         }
         let at = self.clock.now();
-        self.last_stamp.fetch_max(at.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
+        self.last_stamp
+            .fetch_max(at.as_nanosecond().try_into().unwrap_or(0), Ordering::Relaxed);
         let stamp = self.last_stamp.fetch_add(1, Ordering::Relaxed);
         let Ok(_room) = self.room.clone().try_acquire_owned() else {
             return tracing::warn!("an Event was dropped because too many are waiting to be sent");
         };
         // The receiver is gone only when the operator is stopping.
-        let _ = self.queue.send(Box::new(Queued { kind, about, uid: uid.to_owned(), event_message, at, stamp, _room }));
+        let _ = self.queue.send(Box::new(Queued {
+            kind,
+            about,
+            uid: uid.to_owned(),
+            event_message,
+            at,
+            stamp,
+            _room,
+        }));
     }
 }
 
 impl Queued {
     fn call(&self) -> Call {
-        let Self { kind, about, uid, event_message, at, stamp, .. } = self;
+        let Self {
+            kind,
+            about,
+            uid,
+            event_message,
+            at,
+            stamp,
+            ..
+        } = self;
         let name = Name::new(&about.namespace, &format!("{}.{stamp:x}", shortened(&about.name, 230)));
         let time = format!("{at:.0}");
         let event = json!({
@@ -263,7 +305,12 @@ mod tests {
     async fn an_event_that_hangs_holds_up_no_other_namespace_and_each_keeps_its_order() {
         let (events, outbox) = Events::new(Clock::new(Timestamp::now), None, None);
         for (namespace, text) in [("hung", "a"), ("shop", "b"), ("hung", "c"), ("shop", "d")] {
-            events.record(&crd::CANARY, Name::new(namespace, "web"), "1", EventMessage::normal(text));
+            events.record(
+                &crd::CANARY,
+                Name::new(namespace, "web"),
+                "1",
+                EventMessage::normal(text),
+            );
         }
         let (created, mut messages) = unbounded_channel();
         let handle = Handle {
@@ -273,7 +320,12 @@ mod tests {
             lease: None,
             observer: Arc::new(()),
         };
-        tokio::time::timeout(LAST_CALL, outbox.deliver(&handle, &events, None, pending())).await.unwrap_err();
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| messages.try_recv().ok())), ["b", "d"]);
+        tokio::time::timeout(LAST_CALL, outbox.deliver(&handle, &events, None, pending()))
+            .await
+            .unwrap_err();
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| messages.try_recv().ok())),
+            ["b", "d"]
+        );
     }
 }

@@ -34,43 +34,79 @@ impl GroupReport<'_> {
     /// The status to write, or `None` if `old` is up to date.
     pub fn status(&self, old: &RolloutStatus, generation: i64, now: Timestamp) -> Option<RolloutStatus> {
         let now = stored_time(now);
-        let mut status =
-            RolloutStatus { observed_generation: Some(generation), members: self.members(), ..old.clone() };
+        let mut status = RolloutStatus {
+            observed_generation: Some(generation),
+            members: self.members(),
+            ..old.clone()
+        };
         let stage = self.decision.map(|decision| &decision.group_state.stage);
         if let Some(decision) = self.decision {
             status.phase = self.phase();
             status.release = GroupRecord::write(decision.group_state.clone());
-            status.wave =
-                if let Some(GroupStage::Analysing { wave, .. }) = stage { Some((*wave).into()) } else { None };
+            status.wave = if let Some(GroupStage::Analysing { wave, .. }) = stage {
+                Some((*wave).into())
+            } else {
+                None
+            };
         }
         let is_committed = matches!(
             stage,
-            Some(GroupStage::Promoting { .. } | GroupStage::Resting { ending: GroupEnding::Incomplete(_) })
+            Some(
+                GroupStage::Promoting { .. }
+                    | GroupStage::Resting {
+                        ending: GroupEnding::Incomplete(_)
+                    }
+            )
         );
-        status.message =
-            Some(Conditions { list: &mut status.conditions, generation, now: &now }.show(ConditionInput {
+        status.message = Some(
+            Conditions {
+                list: &mut status.conditions,
+                generation,
+                now: &now,
+            }
+            .show(ConditionInput {
                 noun: "Rollout",
                 phase: self.phase(),
                 headline: stage.map(headline).unwrap_or_default(),
                 detail: self.decision.map(detail).unwrap_or_default(),
-                failure: if is_committed { "PromotionStalled" } else { "MemberFailed" },
+                failure: if is_committed {
+                    "PromotionStalled"
+                } else {
+                    "MemberFailed"
+                },
                 blocker: self.blocker,
                 kstatus: self.kstatus,
                 scaling_down: false,
-            }));
-        (status != *old).then_some(RolloutStatus { last_transition_time: Some(now), ..status })
+            }),
+        );
+        (status != *old).then_some(RolloutStatus {
+            last_transition_time: Some(now),
+            ..status
+        })
     }
 
     fn members(&self) -> Vec<MemberStatus> {
-        let present = self.members.iter().filter(|member| !member.deleting).filter_map(|member| {
-            let revision = member.run_summary.change.as_ref().map(|change| change.revision.to_string());
-            Some(MemberStatus {
-                name: member.name.clone(),
-                wave: member.wave?.into(),
-                state: if member.is_unreadable { MemberState::Waiting } else { member.run_summary.shown() },
-                revision,
-            })
-        });
+        let present = self
+            .members
+            .iter()
+            .filter(|member| !member.deleting)
+            .filter_map(|member| {
+                let revision = member
+                    .run_summary
+                    .change
+                    .as_ref()
+                    .map(|change| change.revision.to_string());
+                Some(MemberStatus {
+                    name: member.name.clone(),
+                    wave: member.wave?.into(),
+                    state: if member.is_unreadable {
+                        MemberState::Waiting
+                    } else {
+                        member.run_summary.shown()
+                    },
+                    revision,
+                })
+            });
         let mut all = Vec::from_iter(present);
         for (name, wave) in self.waves.named() {
             if all.iter().all(|member| member.name != name) {
@@ -111,8 +147,12 @@ fn ended(ending: &GroupEnding) -> &'static str {
 
 fn detail(decision: &GroupDecision) -> String {
     let event = match &decision.group_state.stage {
-        GroupStage::Resting { ending: GroupEnding::Failed(why) } => Some(format!("Rolled back: {}", blame(why))),
-        GroupStage::Resting { ending: GroupEnding::Incomplete(why) } => Some(unpromoted(why)),
+        GroupStage::Resting {
+            ending: GroupEnding::Failed(why),
+        } => Some(format!("Rolled back: {}", blame(why))),
+        GroupStage::Resting {
+            ending: GroupEnding::Incomplete(why),
+        } => Some(unpromoted(why)),
         GroupStage::Promoting { stalled } => stalled.as_ref().map(unpromoted),
         GroupStage::RollingBack { blame, .. } => Some(rolling_back(blame.as_ref())),
         _ => None,
@@ -131,7 +171,13 @@ fn detail(decision: &GroupDecision) -> String {
         };
         format!("Waiting since {since:.0} for {what}")
     });
-    Vec::from_iter(event.into_iter().chain(wait).map(|it| format!("{}.", it.trim_end_matches('.')))).join(" ")
+    Vec::from_iter(
+        event
+            .into_iter()
+            .chain(wait)
+            .map(|it| format!("{}.", it.trim_end_matches('.'))),
+    )
+    .join(" ")
 }
 
 fn unpromoted(why: &MemberFailure) -> String {
@@ -139,9 +185,10 @@ fn unpromoted(why: &MemberFailure) -> String {
 }
 
 fn rolling_back(why: Option<&MemberFailure>) -> String {
-    why.map_or("Something has changed, so the members go back and start again".to_owned(), |why| {
-        format!("Rolling back: {}", blame(why))
-    })
+    why.map_or(
+        "Something has changed, so the members go back and start again".to_owned(),
+        |why| format!("Rolling back: {}", blame(why)),
+    )
 }
 
 fn listed(names: &[String]) -> String {

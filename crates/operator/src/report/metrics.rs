@@ -47,9 +47,15 @@ pub(crate) struct GroupSeries(GroupFamilies, Name);
 impl GroupSeries {
     pub fn show(&self, phase: Option<Phase>, is_blocked: bool) {
         let Self(families, Name { namespace, name }) = self;
-        families.blocked.with_label_values(&[name, namespace]).set(is_blocked.into());
+        families
+            .blocked
+            .with_label_values(&[name, namespace])
+            .set(is_blocked.into());
         if let Some(phase) = phase {
-            families.status.with_label_values(&[name, namespace]).set(status_code(phase).into());
+            families
+                .status
+                .with_label_values(&[name, namespace])
+                .set(status_code(phase).into());
         }
     }
 
@@ -61,16 +67,30 @@ impl GroupSeries {
             GroupEvent::Ended(GroupEnding::Incomplete(_)) => incomplete,
             _ => return,
         };
-        self.0.releases.with_label_values(&[&self.1.name, &self.1.namespace, outcome]).inc();
+        self.0
+            .releases
+            .with_label_values(&[&self.1.name, &self.1.namespace, outcome])
+            .inc();
     }
 }
 
 impl Drop for GroupSeries {
     fn drop(&mut self) {
-        let Self(GroupFamilies { status, blocked, releases }, Name { namespace, name }) = &*self;
+        let Self(
+            GroupFamilies {
+                status,
+                blocked,
+                releases,
+            },
+            Name { namespace, name },
+        ) = &*self;
         // These fail only for a series that was never set.
-        [status, blocked].iter().for_each(|family| drop(family.remove_label_values(&[name, namespace])));
-        OUTCOMES.iter().for_each(|outcome| drop(releases.remove_label_values(&[name, namespace, *outcome])));
+        [status, blocked]
+            .iter()
+            .for_each(|family| drop(family.remove_label_values(&[name, namespace])));
+        OUTCOMES
+            .iter()
+            .for_each(|outcome| drop(releases.remove_label_values(&[name, namespace, *outcome])));
     }
 }
 
@@ -90,13 +110,25 @@ impl Metrics {
         let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
         let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
 
-        let info =
-            gauges("flagger_info", "The operator's version and default provider.", &["version", "mesh_provider"])?;
-        info.with_label_values(&[env!("CARGO_PKG_VERSION"), provider.as_str()]).set(1);
+        let info = gauges(
+            "flagger_info",
+            "The operator's version and default provider.",
+            &["version", "mesh_provider"],
+        )?;
+        info.with_label_values(&[env!("CARGO_PKG_VERSION"), provider.as_str()])
+            .set(1);
         let errors = counters("serin_errors_total", "Errors, by what is done about them.", &["class"])?;
-        ErrorClass::ALL.into_iter().for_each(|class| errors.with_label_values(&[class.label()]).reset());
-        let lost_alerts = counters("serin_alerts_lost_total", "Alerts that did not reach a receiver.", &["reason"])?;
-        Loss::ALL.into_iter().for_each(|loss| lost_alerts.with_label_values(&[loss.label()]).reset());
+        ErrorClass::ALL
+            .into_iter()
+            .for_each(|class| errors.with_label_values(&[class.label()]).reset());
+        let lost_alerts = counters(
+            "serin_alerts_lost_total",
+            "Alerts that did not reach a receiver.",
+            &["reason"],
+        )?;
+        Loss::ALL
+            .into_iter()
+            .for_each(|loss| lost_alerts.with_label_values(&[loss.label()]).reset());
 
         let reconcile_duration = HistogramOpts::new("serin_reconcile_duration_seconds", "The time that a pass took.");
         Ok(Self {
@@ -113,24 +145,47 @@ impl Metrics {
                 "API calls, other than those of watches.",
                 &["verb", "resource", "result"],
             )?,
-            blocked: gauges("serin_canary_blocked", "1 for each Canary that is blocked.", &["name", "namespace"])?,
+            blocked: gauges(
+                "serin_canary_blocked",
+                "1 for each Canary that is blocked.",
+                &["name", "namespace"],
+            )?,
             groups: GroupFamilies {
                 status: gauges(
                     "serin_rollout_status",
                     "0 while Progressing, 2 when Failed, else 1.",
                     &["name", "namespace"],
                 )?,
-                blocked: gauges("serin_rollout_blocked", "1 if the Rollout is blocked.", &["name", "namespace"])?,
+                blocked: gauges(
+                    "serin_rollout_blocked",
+                    "1 if the Rollout is blocked.",
+                    &["name", "namespace"],
+                )?,
                 releases: counters(
                     "serin_rollout_releases_total",
                     "A Rollout's releases, by how they ended.",
                     &["name", "namespace", "outcome"],
                 )?,
             },
-            queue: gauges("serin_capped_releases", "Under the cap, places taken and releases that wait.", &["state"])?,
-            frozen: gauges("serin_namespace_frozen", "1 for each namespace that has a Freeze.", &["namespace"])?,
-            leader: add(&registry, IntGauge::new("serin_leader", "1 while this process may write."))?,
-            watches: gauges("serin_watch_healthy", "1 if the watch of a resource works, else 0.", &["resource"])?,
+            queue: gauges(
+                "serin_capped_releases",
+                "Under the cap, places taken and releases that wait.",
+                &["state"],
+            )?,
+            frozen: gauges(
+                "serin_namespace_frozen",
+                "1 for each namespace that has a Freeze.",
+                &["namespace"],
+            )?,
+            leader: add(
+                &registry,
+                IntGauge::new("serin_leader", "1 while this process may write."),
+            )?,
+            watches: gauges(
+                "serin_watch_healthy",
+                "1 if the watch of a resource works, else 0.",
+                &["resource"],
+            )?,
             registry,
         })
     }
@@ -141,13 +196,18 @@ impl Metrics {
     }
 
     pub fn blocked(&self, canary: &Name) -> BlockedSeries {
-        self.blocked.with_label_values(&[&canary.name, &canary.namespace]).set(1);
+        self.blocked
+            .with_label_values(&[&canary.name, &canary.namespace])
+            .set(1);
         BlockedSeries(self.blocked.clone(), canary.clone())
     }
 
     pub fn group(&self, name: &Name) -> GroupSeries {
         for outcome in OUTCOMES {
-            self.groups.releases.with_label_values(&[&name.name, &name.namespace, outcome]).reset();
+            self.groups
+                .releases
+                .with_label_values(&[&name.name, &name.namespace, outcome])
+                .reset();
         }
         GroupSeries(self.groups.clone(), name.clone())
     }
@@ -157,11 +217,15 @@ impl Metrics {
     pub fn show_limits(&self, queue: Option<(usize, usize)>, frozen: BTreeSet<String>) {
         if let Some((running, waiting)) = queue {
             for (state, count) in [("running", running), ("waiting", waiting)] {
-                self.queue.with_label_values(&[state]).set(count.try_into().unwrap_or(i64::MAX));
+                self.queue
+                    .with_label_values(&[state])
+                    .set(count.try_into().unwrap_or(i64::MAX));
             }
         }
         self.frozen.reset();
-        frozen.iter().for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
+        frozen
+            .iter()
+            .for_each(|namespace| self.frozen.with_label_values(&[namespace]).set(1));
     }
 
     /// Call before each scrape. `leads` says whether this process may write, and `watches` whether the watch of each

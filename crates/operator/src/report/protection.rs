@@ -23,7 +23,12 @@ impl Protection {
         match self {
             Self::Needless => conditions.remove(CONDITION),
             Self::Kept(copies) => {
-                conditions.set(CONDITION, Some(true), "Copied", &format!("The primary has {}.", copies.join(", ")));
+                conditions.set(
+                    CONDITION,
+                    Some(true),
+                    "Copied",
+                    &format!("The primary has {}.", copies.join(", ")),
+                );
             }
             Self::Lacking(Blocker { reason, message }) => conditions.set(CONDITION, Some(false), reason, message),
         }
@@ -31,6 +36,10 @@ impl Protection {
 
     /// What a status with these conditions warns of.
     pub fn warning(conditions: &[Condition]) -> Option<String> {
-        conditions.iter().find(|it| it.r#type == CONDITION && it.status == "False")?.message.clone()
+        conditions
+            .iter()
+            .find(|it| it.r#type == CONDITION && it.status == "False")?
+            .message
+            .clone()
     }
 }

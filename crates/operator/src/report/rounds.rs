@@ -22,7 +22,9 @@ pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Opti
     if let Stage::Analysing { step, .. } = &state.stage {
         status.step = Some(step.number.into());
     }
-    let Some((run, (id, verdict))) = state.run().zip(observation.and_then(|observation| observation.verdict.as_ref()))
+    let Some((run, (id, verdict))) = state
+        .run()
+        .zip(observation.and_then(|observation| observation.verdict.as_ref()))
     else {
         return;
     };
@@ -44,7 +46,11 @@ pub(super) fn follow(status: &mut CanaryStatus, state: &State, observation: Opti
         time: Some(now.clone()),
         weight: status.canary_weight,
         failed: matches!(verdict, Verdict::Fail(_) | Verdict::Fatal(_)),
-        values: checks.into_iter().take(measured).filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect(),
+        values: checks
+            .into_iter()
+            .take(measured)
+            .filter_map(|it| Some((it.name.clone(), it.value.clone()?)))
+            .collect(),
     });
     status.rounds.drain(..status.rounds.len().saturating_sub(MOST_KEPT));
 }

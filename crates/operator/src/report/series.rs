@@ -17,9 +17,17 @@ pub(crate) struct Series {
 impl Series {
     pub(super) fn new(registry: Arc<SeriesRegistry>, namespace: &str, plan: &Plan) -> Self {
         let [name, primary] = [Side::Candidate, Side::Stable].map(|side| plan.binding.workload(side).into());
-        let labels = Arc::new(Labels { namespace: namespace.into(), name, primary });
+        let labels = Arc::new(Labels {
+            namespace: namespace.into(),
+            name,
+            primary,
+        });
         registry.open(labels.clone(), strategy(plan));
-        Self { registry, labels, strategy: strategy(plan) }
+        Self {
+            registry,
+            labels,
+            strategy: strategy(plan),
+        }
     }
 
     /// Whether these series have the labels that `plan` calls for.
@@ -32,8 +40,18 @@ impl Series {
             return;
         }
         let status = status_code(state.phase());
-        let weight = if let Some(Split::Matched(weight)) = state.split() { weight } else { state.shown_weight() };
-        self.edit(|canary_metrics| canary_metrics.gauges = Some(Gauges { status, weight, stale_configs }));
+        let weight = if let Some(Split::Matched(weight)) = state.split() {
+            weight
+        } else {
+            state.shown_weight()
+        };
+        self.edit(|canary_metrics| {
+            canary_metrics.gauges = Some(Gauges {
+                status,
+                weight,
+                stale_configs,
+            })
+        });
     }
 
     pub fn count(&self, event: &ReleaseEvent) {
@@ -52,7 +70,11 @@ impl Series {
             canary_metrics.rounds.observe(took.as_secs_f64());
             for (metric, value) in values {
                 // Flagger exports this one in seconds, though its bounds are in milliseconds.
-                let value = if *metric == Signal::Builtin(Builtin::RequestDuration) { value / 1000.0 } else { *value };
+                let value = if *metric == Signal::Builtin(Builtin::RequestDuration) {
+                    value / 1000.0
+                } else {
+                    *value
+                };
                 canary_metrics.measured(metric.name(), value);
             }
         });

@@ -53,14 +53,21 @@ impl Report<'_> {
     /// The status to write, or `None` if `old` is up to date.
     pub fn status(&self, old: &CanaryStatus, generation: i64, now: Timestamp) -> Option<CanaryStatus> {
         let now = stored_time(now);
-        let mut status = CanaryStatus { observed_generation: Some(generation), ..old.clone() };
+        let mut status = CanaryStatus {
+            observed_generation: Some(generation),
+            ..old.clone()
+        };
         if let Some(state) = self.state {
             rounds::follow(&mut status, state, self.observation, &now);
             self.show_progress(state, &mut status);
         }
         status.request = self.answer.clone().or(status.request);
         status.probe = self.probe.clone().or(status.probe);
-        let mut conditions = Conditions { list: &mut status.conditions, generation, now: &now };
+        let mut conditions = Conditions {
+            list: &mut status.conditions,
+            generation,
+            now: &now,
+        };
         let describe = |state| {
             (
                 summary::headline(state, self.kind()),
@@ -102,30 +109,51 @@ impl Report<'_> {
             Some(time) if is_flaggers => Some(time.clone()),
             _ => Some(now),
         };
-        (status != *old).then_some(CanaryStatus { last_transition_time, ..status })
+        (status != *old).then_some(CanaryStatus {
+            last_transition_time,
+            ..status
+        })
     }
 
     fn show_progress(&self, state: &State, status: &mut CanaryStatus) {
         status.phase = Some(state.phase());
         status.canary_weight = state.shown_weight().get().into();
         let inheritance = self.record.and_then(|record| record.inheritance.as_ref());
-        let shown = |it: &Revision| inheritance.and_then(|from| from.hash_of(it)).cloned().unwrap_or(it.to_string());
+        let shown = |it: &Revision| {
+            inheritance
+                .and_then(|from| from.hash_of(it))
+                .cloned()
+                .unwrap_or(it.to_string())
+        };
         if self.record.is_some() {
             status.last_applied_spec = state.applied.as_ref().map(shown);
             status.last_promoted_spec = state.promoted.as_ref().map(shown);
         }
         status.release = self.record.and_then(Record::write).or(status.release.take());
-        status.checks = state.findings.checks.iter().map(|finding| finding.shown.clone()).collect();
+        status.checks = state
+            .findings
+            .checks
+            .iter()
+            .map(|finding| finding.shown.clone())
+            .collect();
         status.iterations = match &state.stage {
             Stage::Analysing { run, .. } | Stage::Promoting { run } | Stage::Returning { run } => run.iterations.into(),
             _ => 0,
         };
         status.failed_checks = match (&state.stage, state.run()) {
             (_, Some(run)) => run.failed_checks.into(),
-            (Stage::Resting { ending: Ending::Promoted, .. }, _) => status.failed_checks,
+            (
+                Stage::Resting {
+                    ending: Ending::Promoted,
+                    ..
+                },
+                _,
+            ) => status.failed_checks,
             _ => 0,
         };
-        let template = self.observation.and_then(|observation| observation.candidate.template.as_ref());
+        let template = self
+            .observation
+            .and_then(|observation| observation.candidate.template.as_ref());
         if let Some(template) = template
             && state.is_current()
         {
@@ -170,7 +198,10 @@ fn is_scaling_down(kind: TargetKind, target: &Capacity) -> bool {
 fn failure_reason(state: &State) -> &'static str {
     match &state.stage {
         Stage::Stalled { .. } => "PromotionStalled",
-        Stage::Resting { ending: Ending::Failed(cause), .. } => match cause {
+        Stage::Resting {
+            ending: Ending::Failed(cause),
+            ..
+        } => match cause {
             Cause::Checks { .. } | Cause::Rejected(_) => "ChecksFailed",
             Cause::Deadline { .. } => "ProgressDeadlineExceeded",
             Cause::Denied(_) => Blocker::DENIED,
@@ -192,14 +223,28 @@ mod tests {
     #[test]
     fn a_scale_down_lasts_until_it_is_carried_out_and_no_stuck_pod_prolongs_it() {
         let lasts = |kind, size, running, readiness| {
-            is_scaling_down(kind, &Capacity { size, running, readiness, ..Capacity::default() })
+            is_scaling_down(
+                kind,
+                &Capacity {
+                    size,
+                    running,
+                    readiness,
+                    ..Capacity::default()
+                },
+            )
         };
         assert!(lasts(TargetKind::Deployment, 0, 0, Readiness::Unobserved));
         assert!(lasts(TargetKind::Deployment, 0, 2, Readiness::Updating));
         assert!(!lasts(TargetKind::Deployment, 0, 0, Readiness::Updated));
-        assert!(!lasts(TargetKind::Deployment, 2, 3, Readiness::Updating), "a surge of the user's own");
+        assert!(
+            !lasts(TargetKind::Deployment, 2, 3, Readiness::Updating),
+            "a surge of the user's own"
+        );
         assert!(lasts(TargetKind::DaemonSet, 0, 4, Readiness::Unobserved));
-        assert!(!lasts(TargetKind::DaemonSet, 0, 1, Readiness::Updated), "a pod on a lost node");
+        assert!(
+            !lasts(TargetKind::DaemonSet, 0, 1, Readiness::Updated),
+            "a pod on a lost node"
+        );
         assert!(!lasts(TargetKind::StatefulSet, 0, 0, Readiness::Unobserved));
     }
 }

@@ -20,27 +20,55 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         Stage::Resting { ending, .. } | Stage::Withdrawing { ending, .. } if *ending == BYPASSED => {
             "Canary analysis was bypassed."
         }
-        Stage::Resting { ending: Ending::Failed(Cause::Group { .. }), .. } => "Rolled back with its Rollout.",
+        Stage::Resting {
+            ending: Ending::Failed(Cause::Group { .. }),
+            ..
+        } => "Rolled back with its Rollout.",
         Stage::Analysing { .. } if state.vote.is_some() => "Canary analysis completed, waiting for its Rollout.",
-        Stage::Resting { ending: Ending::Failed(_), .. } if in_place => "Canary analysis failed, pods rolled back.",
+        Stage::Resting {
+            ending: Ending::Failed(_),
+            ..
+        } if in_place => "Canary analysis failed, pods rolled back.",
         Stage::Promoting { .. } if in_place => "Canary analysis completed, updating the remaining pods.",
-        Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } if in_place => "Every pod is updated.",
+        Stage::Withdrawing {
+            ending: Ending::Promoted | Ending::Skipped,
+            ..
+        } if in_place => "Every pod is updated.",
         Stage::Withdrawing { ending, .. } if in_place && *ending != Ending::Initialized => {
             "Returning pods to the promoted revision."
         }
         Stage::Unseen
         | Stage::Adopting { stall: None, .. }
-        | Stage::Withdrawing { ending: Ending::Initialized, .. } => "New Deployment detected, starting initialization.",
+        | Stage::Withdrawing {
+            ending: Ending::Initialized,
+            ..
+        } => "New Deployment detected, starting initialization.",
         Stage::Adopting { .. } => "Initialization failed, the Deployment keeps serving.",
-        Stage::Resting { ending: Ending::Initialized, .. } => "Deployment initialization completed.",
-        Stage::Resting { ending: Ending::Promoted, .. } => {
-            "Canary analysis completed successfully, promotion finished."
-        }
-        Stage::Resting { ending: Ending::Skipped, .. } => "Canary analysis was skipped, promotion finished.",
-        Stage::Resting { ending: Ending::Failed(_), .. } => "Canary analysis failed, Deployment scaled to zero.",
+        Stage::Resting {
+            ending: Ending::Initialized,
+            ..
+        } => "Deployment initialization completed.",
+        Stage::Resting {
+            ending: Ending::Promoted,
+            ..
+        } => "Canary analysis completed successfully, promotion finished.",
+        Stage::Resting {
+            ending: Ending::Skipped,
+            ..
+        } => "Canary analysis was skipped, promotion finished.",
+        Stage::Resting {
+            ending: Ending::Failed(_),
+            ..
+        } => "Canary analysis failed, Deployment scaled to zero.",
         Stage::Resting { .. } => "The Deployment is back at the promoted revision.",
         Stage::Queued { .. }
-            if !matches!(state.wait, Some(Wait { on: WaitReason::Gate { .. } | WaitReason::Approval(_), .. })) =>
+            if !matches!(
+                state.wait,
+                Some(Wait {
+                    on: WaitReason::Gate { .. } | WaitReason::Approval(_),
+                    ..
+                })
+            ) =>
         {
             "New revision detected, waiting to start."
         }
@@ -52,9 +80,10 @@ pub(super) fn headline(state: &State, kind: TargetKind) -> String {
         }
         Stage::Stalled { .. } => "Promotion failed, the canary stays up until the primary is ready.",
         Stage::Restoring { .. } => "Promotion failed, returning the primary to the promoted revision.",
-        Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. } => {
-            "Canary analysis completed, routing all traffic to primary."
-        }
+        Stage::Withdrawing {
+            ending: Ending::Promoted | Ending::Skipped,
+            ..
+        } => "Canary analysis completed, routing all traffic to primary.",
         Stage::Withdrawing { .. } => "Routing all traffic to primary, without promotion.",
         Stage::HandingBack { .. } => "The Canary is being deleted, handing traffic back to the Deployment.",
         Stage::Terminating => "The Canary is being deleted.",
@@ -85,13 +114,22 @@ pub(super) fn detail(
         (resting && !stale.is_empty()).then(|| format!("The primary runs an older copy of {}", stale.join(", "))),
         idle_pods.then(|| "The idle target has pods, because its spec.replicas is contested".to_owned()),
     ];
-    sentences.into_iter().flatten().map(|it| format!("{}.", it.trim_end_matches('.'))).collect::<Vec<_>>().join(" ")
+    sentences
+        .into_iter()
+        .flatten()
+        .map(|it| format!("{}.", it.trim_end_matches('.')))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Whether the wait is for a split that this reconciliation is about to write. The status does not mention that, since
 /// the sentence would stay for some seconds after the wait was over.
 pub(crate) fn has_just_routed(state: &State, now: Timestamp) -> bool {
-    state.wait == Some(Wait { on: WaitReason::Route, since: now })
+    state.wait
+        == Some(Wait {
+            on: WaitReason::Route,
+            since: now,
+        })
 }
 
 fn event(state: &State) -> Option<String> {
@@ -103,11 +141,20 @@ fn event(state: &State) -> Option<String> {
             format!("Not analysed: {}", cause(&Cause::Bypassed))
         }
         Stage::Adopting { stall: Some(stall), .. } => format!("Initialization stalled: {}", cause(&stall.cause)),
-        Stage::Resting { ending: Ending::Failed(why), .. } => format!("Rolled back: {}", cause(why)),
+        Stage::Resting {
+            ending: Ending::Failed(why),
+            ..
+        } => format!("Rolled back: {}", cause(why)),
         Stage::Promoting { .. }
         | Stage::Returning { .. }
-        | Stage::Withdrawing { ending: Ending::Promoted, .. }
-        | Stage::Resting { ending: Ending::Promoted, .. } => {
+        | Stage::Withdrawing {
+            ending: Ending::Promoted,
+            ..
+        }
+        | Stage::Resting {
+            ending: Ending::Promoted,
+            ..
+        } => {
             return Some(Vec::from_iter(state.findings.caveats()).join(". ")).filter(|caveats| !caveats.is_empty());
         }
         Stage::Analysing { step, run } => match &step.failure {
@@ -122,12 +169,22 @@ fn event(state: &State) -> Option<String> {
         Stage::Stalled { cause: why, .. } | Stage::Restoring { cause: why, .. } => {
             format!("Promotion stalled: {}", cause(why))
         }
-        Stage::Withdrawing { ending: Ending::Failed(why), .. } => format!("Rolling back: {}", cause(why)),
-        Stage::Withdrawing { ending: Ending::Superseded, .. } if state.is_current() => {
-            "It is to start again".to_owned()
-        }
-        Stage::Withdrawing { ending: Ending::Superseded, .. } => "A newer revision has arrived".to_owned(),
-        Stage::Withdrawing { ending: Ending::Reverted, .. } => "The target is back at the promoted revision".to_owned(),
+        Stage::Withdrawing {
+            ending: Ending::Failed(why),
+            ..
+        } => format!("Rolling back: {}", cause(why)),
+        Stage::Withdrawing {
+            ending: Ending::Superseded,
+            ..
+        } if state.is_current() => "It is to start again".to_owned(),
+        Stage::Withdrawing {
+            ending: Ending::Superseded,
+            ..
+        } => "A newer revision has arrived".to_owned(),
+        Stage::Withdrawing {
+            ending: Ending::Reverted,
+            ..
+        } => "The target is back at the promoted revision".to_owned(),
         _ => return None,
     })
 }
@@ -136,11 +193,20 @@ fn rotation(rotation: &Rotation) -> String {
     let names = |secrets: &Checksums| Vec::from_iter(secrets.keys().map(String::as_str)).join(", ");
     match rotation {
         Rotation::Due { secrets, at } => format!("The primary gets the new content of {} at {at:.0}", names(secrets)),
-        Rotation::Rolling { secrets, since: None, .. } => {
+        Rotation::Rolling {
+            secrets, since: None, ..
+        } => {
             format!("The primary is being given the new content of {}", names(secrets))
         }
-        Rotation::Rolling { secrets, since: Some(since), .. } => {
-            format!("Waiting since {since:.0} for the primary to be ready with the new content of {}", names(secrets))
+        Rotation::Rolling {
+            secrets,
+            since: Some(since),
+            ..
+        } => {
+            format!(
+                "Waiting since {since:.0} for the primary to be ready with the new content of {}",
+                names(secrets)
+            )
         }
         Rotation::Reverting => "The primary is going back to its earlier Secrets".to_owned(),
     }
@@ -151,8 +217,15 @@ fn held_by_check(state: &State, warm_up_until: Option<Timestamp>) -> Option<Stri
     let Some(finding @ Finding { shown, .. }) = state.findings.checks.iter().find(holds) else {
         return warm_up_until.map(|end| format!("Checks begin after a warm-up until {end:.0}"));
     };
-    let since = finding.held_since().map(|since| format!(" since {since:.0}")).unwrap_or_default();
-    Some(format!("Waiting{since} for {}: {}", shown.name, shown.message.as_deref().unwrap_or_default()))
+    let since = finding
+        .held_since()
+        .map(|since| format!(" since {since:.0}"))
+        .unwrap_or_default();
+    Some(format!(
+        "Waiting{since} for {}: {}",
+        shown.name,
+        shown.message.as_deref().unwrap_or_default()
+    ))
 }
 
 pub(super) fn cause(cause: &Cause) -> String {
@@ -254,7 +327,11 @@ mod tests {
 
     fn describe(stage: Value) -> String {
         let state = serde_json::from_value(json!({"stage": stage, "runs": 2, "size": 4})).unwrap();
-        format!("{} {}", headline(&state, TargetKind::DaemonSet), detail(&state, None, &[], None))
+        format!(
+            "{} {}",
+            headline(&state, TargetKind::DaemonSet),
+            detail(&state, None, &[], None)
+        )
     }
 
     #[test]
@@ -263,8 +340,14 @@ mod tests {
         let stalled = describe(
             json!({"name": "Stalled", "run": run, "cause": {"Deadline": {"side": "stable", "detail": "0 of 4"}}}),
         );
-        assert!(stalled.contains("the canary stays up") && stalled.ends_with("deadline: 0 of 4."), "{stalled}");
+        assert!(
+            stalled.contains("the canary stays up") && stalled.ends_with("deadline: 0 of 4."),
+            "{stalled}"
+        );
         let deleted = describe(json!({"name": "HandingBack", "size": 4}));
-        assert_eq!(deleted.trim_end(), "The Canary is being deleted, handing traffic back to the DaemonSet.");
+        assert_eq!(
+            deleted.trim_end(),
+            "The Canary is being deleted, handing traffic back to the DaemonSet."
+        );
     }
 }

@@ -18,8 +18,14 @@ use super::{
 const NOW: Trigger = After(Duration::ZERO);
 
 /// `api` and then `web`, under a cap that is smaller than the two.
-const APP: App =
-    App { replicas: 1, group_fixture: Some(GroupFixture { waves: [Some(2), Some(1), None], cap: 1 }), ..App::PLAIN };
+const APP: App = App {
+    replicas: 1,
+    group_fixture: Some(GroupFixture {
+        waves: [Some(2), Some(1), None],
+        cap: 1,
+    }),
+    ..App::PLAIN
+};
 
 /// Longer than the time for which a group waits for more changes (`settle`).
 const DOWNTIME: Duration = Duration::from_secs(15);
@@ -30,8 +36,15 @@ fn sync(api: &str, web: &str) -> Act {
 
 #[track_caller]
 fn run_without_breach(script: &[(Trigger, Act)]) -> Report {
-    let report =
-        run(&Scenario { seed: 0, app: APP, script: script.to_vec(), fault_schedule: FaultSchedule::default() }, true);
+    let report = run(
+        &Scenario {
+            seed: 0,
+            app: APP,
+            script: script.to_vec(),
+            fault_schedule: FaultSchedule::default(),
+        },
+        true,
+    );
     assert!(report.breach.is_none(), "\n{}", report.trace);
     report
 }
@@ -39,7 +52,11 @@ fn run_without_breach(script: &[(Trigger, Act)]) -> Report {
 fn ends_so_after_a_crash_at_any_write(web: &str, ending: &str) {
     let crashes = (0..).take_while(|writes| {
         let report = run_without_breach(&[(Rest, CrashAfter(*writes, DOWNTIME)), (Rest, sync("v2", web))]);
-        assert!(report.tally.has("endings of a Rollout", ending), "after write {writes}:\n{}", report.trace);
+        assert!(
+            report.tally.has("endings of a Rollout", ending),
+            "after write {writes}:\n{}",
+            report.trace
+        );
         assert!(report.tally.has("compared with what a sync applied", "rests"));
         report.trace.contains(&format!("down for {DOWNTIME:?}"))
     });
@@ -59,28 +76,64 @@ fn none_is_promoted_whichever_write_a_crash_follows() {
 #[test]
 fn a_member_that_votes_to_abort_after_a_commit_that_it_has_yet_to_see_is_still_promoted() {
     // The commit is stored, but neither its reply nor its event arrives.
-    let blind = [StallWatch(crd::ROLLOUT, DOWNTIME), HoldUp("update", crd::ROLLOUT, Duration::from_millis(1))];
+    let blind = [
+        StallWatch(crd::ROLLOUT, DOWNTIME),
+        HoldUp("update", crd::ROLLOUT, Duration::from_millis(1)),
+    ];
     let mut script = vec![(Rest, sync("v2", "v2"))];
     script.extend([Passed(Duration::ZERO), NOW].into_iter().zip(blind));
     script.push((After(Duration::from_millis(100)), SetImage("v3".into())));
     let report = run_without_breach(&script);
-    assert!(report.tally.has("members", "objected after they had passed"), "{}", report.trace);
+    assert!(
+        report.tally.has("members", "objected after they had passed"),
+        "{}",
+        report.trace
+    );
 }
 
 #[test]
 fn a_rollout_that_is_deleted_at_any_point_strands_no_member() {
     for writes in 0..24 {
-        let report = run_without_breach(&[(Rest, sync("v2", "v2")), (Progress(writes, Duration::ZERO), DeleteRollout)]);
-        assert!(report.trace.trim_end().rsplit("REST ").next().is_some_and(|last| last.starts_with("Succeeded")));
+        let report = run_without_breach(&[
+            (Rest, sync("v2", "v2")),
+            (Progress(writes, Duration::ZERO), DeleteRollout),
+        ]);
+        assert!(
+            report
+                .trace
+                .trim_end()
+                .rsplit("REST ")
+                .next()
+                .is_some_and(|last| last.starts_with("Succeeded"))
+        );
     }
 }
 
 #[test]
 fn workers_that_vote_to_abort_stay_until_the_primary_has_its_pods_back() {
-    let group_fixture = Some(GroupFixture { waves: [Some(1), Some(2), None], cap: 0 });
-    let app = App { replicas: 3, group_fixture, ..App::PLAIN }.by_pods(Routing::Workers);
-    let script = vec![(Rest, sync("v2", "v2")), (Passed(Duration::from_secs(1)), SetImage("v3".into()))];
-    let report = run(&Scenario { seed: 0, app, script, fault_schedule: FaultSchedule::default() }, true);
+    let group_fixture = Some(GroupFixture {
+        waves: [Some(1), Some(2), None],
+        cap: 0,
+    });
+    let app = App {
+        replicas: 3,
+        group_fixture,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::Workers);
+    let script = vec![
+        (Rest, sync("v2", "v2")),
+        (Passed(Duration::from_secs(1)), SetImage("v3".into())),
+    ];
+    let report = run(
+        &Scenario {
+            seed: 0,
+            app,
+            script,
+            fault_schedule: FaultSchedule::default(),
+        },
+        true,
+    );
     assert!(
         report.breach.is_none() && report.tally.has("members", "objected after they had passed"),
         "{}",
@@ -90,18 +143,39 @@ fn workers_that_vote_to_abort_stay_until_the_primary_has_its_pods_back() {
 
 #[test]
 fn a_stateful_set_that_skips_its_analysis_fails_the_others_if_its_pods_cannot_start() {
-    let app = App { replicas: 3, skips_analysis: true, ..APP }.by_pods(Routing::InPlace);
+    let app = App {
+        replicas: 3,
+        skips_analysis: true,
+        ..APP
+    }
+    .by_pods(Routing::InPlace);
     for (web, ending) in [(Flaw::NeverReady.mark("v2"), "Failed"), ("v2".to_owned(), "Promoted")] {
         let script = vec![(Rest, sync("v2", &web))];
-        let report =
-            run(&Scenario { seed: 0, app: app.clone(), script, fault_schedule: FaultSchedule::default() }, true);
-        assert!(report.breach.is_none() && report.tally.has("endings of a Rollout", ending), "{}", report.trace);
+        let report = run(
+            &Scenario {
+                seed: 0,
+                app: app.clone(),
+                script,
+                fault_schedule: FaultSchedule::default(),
+            },
+            true,
+        );
+        assert!(
+            report.breach.is_none() && report.tally.has("endings of a Rollout", ending),
+            "{}",
+            report.trace
+        );
     }
 }
 
 #[test]
 fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
-    let app = App { replicas: 3, skips_analysis: true, ..APP }.by_pods(Routing::InPlace);
+    let app = App {
+        replicas: 3,
+        skips_analysis: true,
+        ..APP
+    }
+    .by_pods(Routing::InPlace);
     let script = vec![
         (Rest, sync("v2", "v2")),
         // Long enough for the status to show the eviction, and too short for the pod to be back.
@@ -112,10 +186,19 @@ fn promote_excuses_a_stateful_set_with_a_pod_down_from_showing_a_new_one() {
     // How soon the pod is back differs from seed to seed.
     let was_forced = [0, 1, 2, 3, 4, 5].map(|seed| {
         let report = run(
-            &Scenario { seed, app: app.clone(), script: script.clone(), fault_schedule: FaultSchedule::default() },
+            &Scenario {
+                seed,
+                app: app.clone(),
+                script: script.clone(),
+                fault_schedule: FaultSchedule::default(),
+            },
             true,
         );
-        assert!(report.breach.is_none() && report.tally.has("endings of a Rollout", "Promoted"), "{}", report.trace);
+        assert!(
+            report.breach.is_none() && report.tally.has("endings of a Rollout", "Promoted"),
+            "{}",
+            report.trace
+        );
         report.trace.contains(r#""orders":["Skip","Force"]"#)
     });
     assert!(was_forced.contains(&true));

@@ -32,7 +32,10 @@ pub(crate) async fn supervise(world: Shared) {
 
 /// Dropping the result ends the process.
 fn start(world: &Shared) -> JoinSet<()> {
-    let link = Link { world: world.clone(), life: world.lock().line.life };
+    let link = Link {
+        world: world.clone(),
+        life: world.lock().line.life,
+    };
     let (context, Queues { wakes, outbox, needs }) = Context::new(setup(link)).unwrap();
     let (context, world, mut tasks) = (Arc::new(context), world.clone(), JoinSet::new());
     let mut watch_keys = needs.watches;
@@ -57,7 +60,11 @@ fn start(world: &Shared) -> JoinSet<()> {
 fn setup(link: Link) -> Setup {
     let world = link.world.clone();
     let rate = world.lock().fault_schedule.rate;
-    let cap = world.lock().app.group_fixture.and_then(|group_fixture| group_fixture.cap.try_into().ok());
+    let cap = world
+        .lock()
+        .app
+        .group_fixture
+        .and_then(|group_fixture| group_fixture.cap.try_into().ok());
     let holds_edits = world.lock().app.holds_edits();
     Setup {
         cluster: Box::new(link.clone()),
@@ -96,16 +103,27 @@ async fn an_operator_that_does_not_hold_its_lease_reads_but_never_writes() {
 
     use super::{scenario::Scenario, trace::Trace};
 
-    let world = Shared::new(Scenario::of(0).app, Default::default(), fastrand::Rng::with_seed(0), Trace::new(false));
+    let world = Shared::new(
+        Scenario::of(0).app,
+        Default::default(),
+        fastrand::Rng::with_seed(0),
+        Trace::new(false),
+    );
     let address = Name::new(super::model::objects::NAMESPACE, "new").at(serin_api::Kind::CONFIG_MAP);
     let object = serde_json::json!({"metadata": {"name": "new"}});
     for (lease, writes) in [(Some(Lease::new(&address.name, "a".into())), 0), (None, 1)] {
-        let link = Link { world: world.clone(), life: world.lock().line.life };
+        let link = Link {
+            world: world.clone(),
+            life: world.lock().line.life,
+        };
         let (context, _queues) = Context::new(Setup { lease, ..setup(link) }).unwrap();
         let permit = Permit::waiting(Priority::Underway);
         let api = context.handle.api(&permit);
         assert_eq!(api.fetch(&address).await, Ok(None));
-        assert_eq!(api.call(Call::Create(address.clone(), object.clone())).await.is_ok(), writes == 1);
+        assert_eq!(
+            api.call(Call::Create(address.clone(), object.clone())).await.is_ok(),
+            writes == 1
+        );
         assert_eq!(world.lock().line.writes, writes);
     }
 }

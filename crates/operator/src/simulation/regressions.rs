@@ -33,20 +33,38 @@ fn holds(app: App, script: &[(Trigger, Act)]) {
 
 #[track_caller]
 fn holds_in(fault_schedule: FaultSchedule, app: App, script: &[(Trigger, Act)]) {
-    let report = run(&Scenario { seed: 0, app, script: script.to_vec(), fault_schedule }, true);
+    let report = run(
+        &Scenario {
+            seed: 0,
+            app,
+            script: script.to_vec(),
+            fault_schedule,
+        },
+        true,
+    );
     assert!(report.breach.is_none(), "\n{}", report.trace);
 }
 
 #[test]
 fn a_crash_after_every_write_that_outlasts_the_deadline_fails_no_release() {
-    let app = App { has_hooks: true, ..App::PLAIN };
+    let app = App {
+        has_hooks: true,
+        ..App::PLAIN
+    };
     let fault_schedule = |odds| FaultSchedule::of([(Fault::LongCrash, odds)]);
     (1..=2).for_each(|odds| holds_in(fault_schedule(odds), app.clone(), &[(Rest, image("v2"))]));
 }
 
 #[test]
 fn config_that_cannot_be_read_at_first_is_not_taken_for_another_revision() {
-    holds_in(FaultSchedule::of([(Fault::Refused, 1)]), App { has_config: true, ..App::PLAIN }, &[]);
+    holds_in(
+        FaultSchedule::of([(Fault::Refused, 1)]),
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &[],
+    );
 }
 
 #[test]
@@ -56,19 +74,43 @@ fn a_restart_does_not_begin_the_wait_of_a_stalled_initialization_again() {
 
 #[test]
 fn a_step_sends_nothing_to_a_target_whose_deletion_the_watch_has_yet_to_show() {
-    let stall = (Stage("Analysing", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
-    holds(App::PLAIN, &[(Rest, image("v2")), stall, (After(seconds(9) + Duration::from_millis(100)), DeleteTarget)]);
+    let stall = (
+        Stage("Analysing", seconds(1)),
+        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+    );
+    holds(
+        App::PLAIN,
+        &[
+            (Rest, image("v2")),
+            stall,
+            (After(seconds(9) + Duration::from_millis(100)), DeleteTarget),
+        ],
+    );
 }
 
 #[test]
 fn a_rollback_sends_nothing_to_a_primary_whose_deletion_the_watch_has_yet_to_show() {
-    let stall = (Stage("Analysing", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
-    holds(App::PLAIN, &[(Rest, image(&Flaw::FailsChecks.mark("v2"))), stall, (NOW, DeletePrimary)]);
+    let stall = (
+        Stage("Analysing", seconds(1)),
+        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+    );
+    holds(
+        App::PLAIN,
+        &[
+            (Rest, image(&Flaw::FailsChecks.mark("v2"))),
+            stall,
+            (NOW, DeletePrimary),
+        ],
+    );
 }
 
 #[test]
 fn a_deletion_spares_a_primary_that_has_become_the_last_healthy_copy() {
-    let app = App { reverts: true, routing: Routing::BlueGreen, ..App::PLAIN };
+    let app = App {
+        reverts: true,
+        routing: Routing::BlueGreen,
+        ..App::PLAIN
+    };
     let crash = (Stage("Terminating", Duration::ZERO), Crash(seconds(1)));
     holds(app, &[(Rest, DeleteCanary), crash, (NOW, Evict(Side::Candidate, 2))]);
 }
@@ -76,29 +118,57 @@ fn a_deletion_spares_a_primary_that_has_become_the_last_healthy_copy() {
 #[test]
 fn a_deletion_does_not_finish_the_first_hand_over_to_a_primary_that_has_lost_pods() {
     for routing in [App::PLAIN.routing, Routing::BlueGreen] {
-        let app = App { reverts: true, has_service: true, replicas: 3, routing, ..App::PLAIN };
+        let app = App {
+            reverts: true,
+            has_service: true,
+            replicas: 3,
+            routing,
+            ..App::PLAIN
+        };
         // The target is paused meanwhile, and cannot take over until its controller is seen to have noticed.
-        let stall = (Stage("Withdrawing", Duration::ZERO), StallWatch(Kind::DEPLOYMENT, seconds(15)));
-        holds(app, &[stall, (NOW, Evict(Side::Stable, 2)), (After(Duration::from_millis(60)), DeleteCanary)]);
+        let stall = (
+            Stage("Withdrawing", Duration::ZERO),
+            StallWatch(Kind::DEPLOYMENT, seconds(15)),
+        );
+        holds(
+            app,
+            &[
+                stall,
+                (NOW, Evict(Side::Stable, 2)),
+                (After(Duration::from_millis(60)), DeleteCanary),
+            ],
+        );
     }
 }
 
 #[test]
 fn a_delete_that_is_held_up_spares_the_primary_of_the_next_canary() {
     let hold_up = (Rest, HoldUp("delete", Kind::DEPLOYMENT, seconds(120)));
-    holds(App { reverts: true, ..App::PLAIN }, &[hold_up, (NOW, DeleteCanary), (After(seconds(60)), CreateCanary)]);
+    holds(
+        App {
+            reverts: true,
+            ..App::PLAIN
+        },
+        &[hold_up, (NOW, DeleteCanary), (After(seconds(60)), CreateCanary)],
+    );
 }
 
 #[test]
 fn a_write_to_the_history_that_is_held_up_does_not_undo_a_later_one() {
     let bad = Flaw::FailsChecks.mark("v2");
     let hold_up = (Rest, HoldUp("patch", Kind::CONTROLLER_REVISION, seconds(120)));
-    holds(App::PLAIN, &[(Rest, image(&bad)), (Rest, image("v1")), hold_up, (NOW, image(&bad))]);
+    holds(
+        App::PLAIN,
+        &[(Rest, image(&bad)), (Rest, image("v1")), hold_up, (NOW, image(&bad))],
+    );
 }
 
 #[test]
 fn a_status_write_that_is_held_up_does_not_undo_a_later_one() {
-    holds(App::PLAIN, &[(Rest, HoldUp("update", crd::CANARY, seconds(30))), (NOW, image("v2"))]);
+    holds(
+        App::PLAIN,
+        &[(Rest, HoldUp("update", crd::CANARY, seconds(30))), (NOW, image("v2"))],
+    );
 }
 
 #[test]
@@ -118,18 +188,38 @@ fn a_template_is_never_saved_under_the_revision_of_the_one_before_it() {
 
 #[test]
 fn initialization_moves_no_traffic_to_a_primary_that_was_deleted_once_it_was_ready() {
-    holds(App::PLAIN, &[(Stage("Withdrawing", Duration::ZERO), Crash(seconds(1))), (NOW, DeletePrimary)]);
+    holds(
+        App::PLAIN,
+        &[
+            (Stage("Withdrawing", Duration::ZERO), Crash(seconds(1))),
+            (NOW, DeletePrimary),
+        ],
+    );
 }
 
 #[test]
 fn an_autoscaler_is_let_go_although_its_canary_was_deleted_while_the_operator_was_down() {
-    let app = App { has_autoscaler: true, replicas: 4, ..App::PLAIN };
-    holds(app, &[(Rest, image("v2")), (Stage("Promoting", seconds(1)), Crash(seconds(5))), (NOW, DeleteCanary)]);
+    let app = App {
+        has_autoscaler: true,
+        replicas: 4,
+        ..App::PLAIN
+    };
+    holds(
+        app,
+        &[
+            (Rest, image("v2")),
+            (Stage("Promoting", seconds(1)), Crash(seconds(5))),
+            (NOW, DeleteCanary),
+        ],
+    );
 }
 
 #[test]
 fn a_restart_does_not_begin_the_wait_for_a_valid_spec_again() {
-    holds(App::PLAIN, &[(Rest, image("v2")), (Stage("Starting", seconds(1)), BreakSpec)]);
+    holds(
+        App::PLAIN,
+        &[(Rest, image("v2")), (Stage("Starting", seconds(1)), BreakSpec)],
+    );
 }
 
 #[test]
@@ -140,7 +230,13 @@ fn a_hand_back_never_routes_through_a_main_service_that_still_selects_a_dead_pri
         (NOW, DeletePrimary),
         (NOW, DeleteCanary),
     ];
-    holds(App { reverts: true, ..App::PLAIN }, &script);
+    holds(
+        App {
+            reverts: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
 }
 
 #[test]
@@ -151,20 +247,44 @@ fn initialization_from_a_target_at_zero_does_not_wait_for_pods_that_nobody_will_
         (Stage("Adopting", seconds(1)), Crash(seconds(20))),
         (NOW, image("v2")),
     ];
-    holds(App { recreates: true, ..App::PLAIN }, &script);
+    holds(
+        App {
+            recreates: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
 }
 
 #[test]
 fn pods_are_not_analysed_as_if_they_had_config_that_a_lagging_watch_still_shows() {
     let stall = (Rest, StallWatch(Kind::CONFIG_MAP, seconds(100)));
-    holds(App { has_config: true, ..App::PLAIN }, &[stall, (NOW, Configure("c2".into())), (NOW, image("v2"))]);
+    holds(
+        App {
+            has_config: true,
+            ..App::PLAIN
+        },
+        &[stall, (NOW, Configure("c2".into())), (NOW, image("v2"))],
+    );
 }
 
 #[test]
 fn a_hand_back_that_needs_a_stalled_primary_to_stand_in_says_that_it_waits_for_the_primary() {
     let stall = (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2")));
-    let app = App { reverts: true, recreates: true, ..App::PLAIN };
-    holds(app, &[stall, (Rest, Crash(seconds(1))), (NOW, image("v3")), (NOW, DeleteCanary)]);
+    let app = App {
+        reverts: true,
+        recreates: true,
+        ..App::PLAIN
+    };
+    holds(
+        app,
+        &[
+            stall,
+            (Rest, Crash(seconds(1))),
+            (NOW, image("v3")),
+            (NOW, DeleteCanary),
+        ],
+    );
 }
 
 #[test]
@@ -176,34 +296,65 @@ fn initialization_does_not_restart_a_primary_that_an_earlier_canarys_service_sti
         (Stage("Adopting", seconds(1)), Crash(seconds(20))),
         (NOW, image("v2")),
     ];
-    holds(App { recreates: true, ..App::PLAIN }, &script);
+    holds(
+        App {
+            recreates: true,
+            ..App::PLAIN
+        },
+        &script,
+    );
 }
 
 #[test]
 fn a_hand_back_that_needs_the_primary_to_stand_in_makes_its_service_again() {
     let (release, crash) = ((Rest, image(&Flaw::FailsChecks.mark("v2"))), Crash(seconds(10)));
     let rollback = Stage("Withdrawing", Duration::ZERO);
-    let (app, deletions) = (App { reverts: true, ..App::PLAIN }, [DeleteService("web-primary"), DeleteCanary]);
+    let (app, deletions) = (
+        App {
+            reverts: true,
+            ..App::PLAIN
+        },
+        [DeleteService("web-primary"), DeleteCanary],
+    );
     let script = [release, (rollback, crash)];
     holds(app, &[&script[..], &deletions.map(|act| (NOW, act))].concat());
 }
 
 #[test]
 fn a_hand_back_replaces_no_pods_beside_a_primary_whose_deletion_the_watch_has_yet_to_show() {
-    let app = App { reverts: true, recreates: true, ..App::PLAIN };
-    let drained = (Stage("HandingBack", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
-    let edit = [(Stage("Analysing", seconds(1)), Crash(seconds(2))), (NOW, image("v3")), (NOW, DeleteCanary)];
-    holds(app, &[&[(Rest, image("v2"))], &edit[..], &[drained, (NOW, DeletePrimary)]].concat());
+    let app = App {
+        reverts: true,
+        recreates: true,
+        ..App::PLAIN
+    };
+    let drained = (
+        Stage("HandingBack", seconds(1)),
+        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+    );
+    let edit = [
+        (Stage("Analysing", seconds(1)), Crash(seconds(2))),
+        (NOW, image("v3")),
+        (NOW, DeleteCanary),
+    ];
+    holds(
+        app,
+        &[&[(Rest, image("v2"))], &edit[..], &[drained, (NOW, DeletePrimary)]].concat(),
+    );
 }
 
 /// The next write to a workload in `stage` lands `late`, and before it can be retried comes `acts`.
 #[track_caller]
 fn holds_with_a_late_write(app: &App, stage: &'static str, late: Duration, acts: &[Act]) {
     // The write comes at once or after the drain, give or take the latency of the calls before it.
-    for delay in [Duration::ZERO, DRAIN].into_iter().flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10)) {
+    for delay in [Duration::ZERO, DRAIN]
+        .into_iter()
+        .flat_map(|it| (1..8).map(move |n| it + n * seconds(1) / 10))
+    {
         let hold_up = (Stage(stage, Duration::ZERO), HoldUp("patch", Kind::DEPLOYMENT, late));
         let cues = [After(delay)].into_iter().chain(std::iter::repeat(NOW));
-        let script = [(Rest, image("v2")), hold_up].into_iter().chain(cues.zip(acts.iter().cloned()));
+        let script = [(Rest, image("v2")), hold_up]
+            .into_iter()
+            .chain(cues.zip(acts.iter().cloned()));
         holds(app.clone(), &script.collect::<Vec<_>>());
     }
 }
@@ -215,20 +366,29 @@ fn a_scale_to_zero_that_is_held_up_spares_a_canary_that_has_the_traffic_again() 
 
 #[test]
 fn a_promotion_that_is_held_up_spares_a_primary_that_has_the_traffic_again() {
-    let app = App { recreates: true, ..App::PLAIN };
+    let app = App {
+        recreates: true,
+        ..App::PLAIN
+    };
     holds_with_a_late_write(&app, "Promoting", seconds(2), &[Evict(Side::Candidate, 2)]);
     holds_with_a_late_write(&app, "Promoting", seconds(2), &[DeleteTarget]);
 }
 
 #[test]
 fn a_promotion_that_lands_after_it_was_given_up_is_released_over() {
-    let app = App { routing: Routing::BlueGreen, ..App::PLAIN };
+    let app = App {
+        routing: Routing::BlueGreen,
+        ..App::PLAIN
+    };
     holds_with_a_late_write(&app, "Promoting", seconds(60), &[DeleteTarget, Apply("v1".into())]);
 }
 
 #[test]
 fn a_deletion_during_initialization_hands_back_a_service_that_already_leads_to_the_primary() {
-    let app = App { routing: Routing::BlueGreen, ..App::PLAIN };
+    let app = App {
+        routing: Routing::BlueGreen,
+        ..App::PLAIN
+    };
     let crash = (Stage("Adopting", seconds(1)), Crash(seconds(20)));
     let again = [(Rest, DeleteCanary), (Rest, ToggleRevert), (NOW, CreateCanary), crash];
     holds(app, &[&again[..], &[(After(seconds(15)), DeleteCanary)]].concat());
@@ -236,80 +396,171 @@ fn a_deletion_during_initialization_hands_back_a_service_that_already_leads_to_t
 
 #[test]
 fn a_deletion_during_initialization_hands_back_a_route_that_already_leads_to_the_primary() {
-    let again = [(Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))), (NOW, DeleteCanary), (Rest, CreateCanary)];
+    let again = [
+        (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))),
+        (NOW, DeleteCanary),
+        (Rest, CreateCanary),
+    ];
     let deletion = [(Rest, EditRoute(0)), (After(seconds(1)), DeleteCanary)];
-    holds(App { reverts: true, ..App::PLAIN }, &[&again[..], &deletion].concat());
+    holds(
+        App {
+            reverts: true,
+            ..App::PLAIN
+        },
+        &[&again[..], &deletion].concat(),
+    );
 }
 
 #[test]
 fn a_step_is_not_sized_from_a_primary_that_its_autoscaler_has_since_enlarged() {
-    let app = App { has_autoscaler: true, has_service: false, replicas: 3, ..App::PLAIN };
+    let app = App {
+        has_autoscaler: true,
+        has_service: false,
+        replicas: 3,
+        ..App::PLAIN
+    };
     // A primary that is made from an idle target starts with one pod.
-    let again = [(Rest, DeleteCanary), (Rest, CreateCanary), (Stage("Withdrawing", Duration::ZERO), image("v2"))];
-    let stall = (Stage("Analysing", seconds(1)), StallWatch(Kind::DEPLOYMENT, seconds(60)));
+    let again = [
+        (Rest, DeleteCanary),
+        (Rest, CreateCanary),
+        (Stage("Withdrawing", Duration::ZERO), image("v2")),
+    ];
+    let stall = (
+        Stage("Analysing", seconds(1)),
+        StallWatch(Kind::DEPLOYMENT, seconds(60)),
+    );
     holds(app, &[&again[..], &[stall]].concat());
 }
 
 #[test]
 fn a_pod_that_worked_beside_a_primary_of_one_is_counted_once_that_has_grown() {
-    let app = App { has_autoscaler: true, has_service: true, ..App::PLAIN }.by_pods(Routing::Endpoints);
+    let app = App {
+        has_autoscaler: true,
+        has_service: true,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::Endpoints);
     // While the Service leads elsewhere, the primary's autoscaler sees no load.
     let script = vec![(Rest, Crash(seconds(240))), (NOW, ResetSelector), (NOW, image("v2"))];
     let report = run(
-        &Scenario { seed: 0, app: App { replicas: 3, ..app }, script, fault_schedule: FaultSchedule::default() },
+        &Scenario {
+            seed: 0,
+            app: App { replicas: 3, ..app },
+            script,
+            fault_schedule: FaultSchedule::default(),
+        },
         true,
     );
-    let is_excused = report.tally.has("excused", "a run began with too small a primary, whose size hid the load");
+    let is_excused = report.tally.has(
+        "excused",
+        "a run began with too small a primary, whose size hid the load",
+    );
     assert!(report.breach.is_none() && !is_excused, "{}", report.trace);
 }
 
 #[test]
 fn a_hand_back_replaces_no_pod_that_an_unseen_edit_of_the_route_gives_traffic() {
-    let app = App { reverts: true, ..App::PLAIN };
-    let held_edit = [(Rest, image("v2")), (Stage("Analysing", seconds(3)), Crash(seconds(1))), (NOW, image("v3"))];
-    let unseen = [(Stage("HandingBack", seconds(2)), StallWatch(ROUTE, seconds(20))), (NOW, EditRoute(70))];
+    let app = App {
+        reverts: true,
+        ..App::PLAIN
+    };
+    let held_edit = [
+        (Rest, image("v2")),
+        (Stage("Analysing", seconds(3)), Crash(seconds(1))),
+        (NOW, image("v3")),
+    ];
+    let unseen = [
+        (Stage("HandingBack", seconds(2)), StallWatch(ROUTE, seconds(20))),
+        (NOW, EditRoute(70)),
+    ];
     holds(app, &[&held_edit[..], &[(NOW, DeleteCanary)], &unseen].concat());
 }
 
 #[test]
 fn an_invalid_spec_takes_no_worker_from_a_stalled_promotion() {
-    let app = App { replicas: 3, skips_analysis: true, ..App::PLAIN }.by_pods(Routing::Workers);
+    let app = App {
+        replicas: 3,
+        skips_analysis: true,
+        ..App::PLAIN
+    }
+    .by_pods(Routing::Workers);
     holds(
         app,
-        &[(Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))), (Rest, Evict(Side::Stable, 2)), (Rest, BreakSpec)],
+        &[
+            (Rest, image(&Flaw::NeverReadyAsPrimary.mark("v2"))),
+            (Rest, Evict(Side::Stable, 2)),
+            (Rest, BreakSpec),
+        ],
     );
 }
 
 #[test]
 fn pods_that_the_user_started_and_pointed_the_service_at_are_drained_before_a_run_replaces_them() {
     let app = App::PLAIN.by_pods(Routing::Endpoints);
-    let (services, deployments) = (StallWatch(Kind::SERVICE, seconds(60)), StallWatch(Kind::DEPLOYMENT, seconds(20)));
-    holds(app, &[(Rest, services), (NOW, deployments), (NOW, Apply("v2".into())), (After(seconds(15)), ResetSelector)]);
+    let (services, deployments) = (
+        StallWatch(Kind::SERVICE, seconds(60)),
+        StallWatch(Kind::DEPLOYMENT, seconds(20)),
+    );
+    holds(
+        app,
+        &[
+            (Rest, services),
+            (NOW, deployments),
+            (NOW, Apply("v2".into())),
+            (After(seconds(15)), ResetSelector),
+        ],
+    );
 }
 
 #[test]
 fn a_stateful_set_is_not_held_before_its_canary_has_the_finalizer_that_lets_it_go() {
     let slow_finalizer = HoldUp("patch", crd::CANARY, seconds(3));
-    let gone_unseen = [(After(Duration::from_millis(100)), Crash(seconds(60))), (NOW, DeleteCanary)];
-    holds(App::PLAIN.by_pods(Routing::InPlace), &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat());
+    let gone_unseen = [
+        (After(Duration::from_millis(100)), Crash(seconds(60))),
+        (NOW, DeleteCanary),
+    ];
+    holds(
+        App::PLAIN.by_pods(Routing::InPlace),
+        &[&[(NOW, slow_finalizer)], &gone_unseen[..]].concat(),
+    );
 }
 
 #[test]
 fn the_users_workers_stay_until_a_primary_that_lost_a_pod_is_whole_again() {
-    holds(App::PLAIN.by_pods(Routing::Workers), &[(Stage("Withdrawing", Duration::ZERO), Evict(Side::Stable, 1))]);
+    holds(
+        App::PLAIN.by_pods(Routing::Workers),
+        &[(Stage("Withdrawing", Duration::ZERO), Evict(Side::Stable, 1))],
+    );
 }
 
 #[test]
 fn a_hand_back_after_a_failure_or_in_a_release_serves_the_promoted_version_in_every_kind_of_split() {
-    let routed = App { reverts: true, has_config: true, ..App::PLAIN };
+    let routed = App {
+        reverts: true,
+        has_config: true,
+        ..App::PLAIN
+    };
     let bad = Flaw::FailsChecks.mark("2");
-    for app in Routing::BY_PODS.map(|routing| routed.clone().by_pods(routing)).into_iter().chain([routed.clone()]) {
+    for app in Routing::BY_PODS
+        .map(|routing| routed.clone().by_pods(routing))
+        .into_iter()
+        .chain([routed.clone()])
+    {
         let config = app.has_config.then(|| Configure(bad.clone()));
-        for release in [image(&bad), image(&Flaw::NeverReady.mark("2"))].into_iter().chain(config) {
+        for release in [image(&bad), image(&Flaw::NeverReady.mark("2"))]
+            .into_iter()
+            .chain(config)
+        {
             for moment in [Rest, Stage("Analysing", seconds(5))] {
-                holds(app.clone(), &[(Rest, release.clone()), (moment, DeleteCanaryInForeground)]);
+                holds(
+                    app.clone(),
+                    &[(Rest, release.clone()), (moment, DeleteCanaryInForeground)],
+                );
             }
-            holds(app.clone(), &[(Rest, release), (Rest, DeleteHistory), (NOW, DeleteCanary)]);
+            holds(
+                app.clone(),
+                &[(Rest, release), (Rest, DeleteHistory), (NOW, DeleteCanary)],
+            );
         }
     }
 }

@@ -37,16 +37,33 @@ const LISTED: [Kind; 11] = [
 ];
 
 fn app() -> App {
-    App { has_config: true, config_is_secret: true, has_autoscaler: true, ..App::PLAIN }
+    App {
+        has_config: true,
+        config_is_secret: true,
+        has_autoscaler: true,
+        ..App::PLAIN
+    }
 }
 
 fn play(app: App, script: Vec<(Trigger, Act)>) -> Report {
-    run(&Scenario { seed: 0, app, script, fault_schedule: FaultSchedule::default() }, true)
+    run(
+        &Scenario {
+            seed: 0,
+            app,
+            script,
+            fault_schedule: FaultSchedule::default(),
+        },
+        true,
+    )
 }
 
 /// Restarts the operator once `image` has traffic, and hangs its list of `kind`.
 fn restart_in_a_release(image: String, kind: Kind) -> Vec<(Trigger, Act)> {
-    vec![(Rest, SetImage(image)), (Stage("Analysing", 8 * SECOND), HangList(kind, HANG)), (NOW, Crash(SECOND))]
+    vec![
+        (Rest, SetImage(image)),
+        (Stage("Analysing", 8 * SECOND), HangList(kind, HANG)),
+        (NOW, Crash(SECOND)),
+    ]
 }
 
 #[track_caller]
@@ -89,9 +106,15 @@ fn a_stored_time_in_the_future_does_not_keep_a_failing_canary_from_its_checks() 
         r#"{"stage": {"run": {"warmAt": "2999-01-01T00:00:00Z"}}}"#,
     ];
     for edit in edits {
-        let script =
-            vec![(Rest, SetImage(Flaw::FailsChecks.mark("v2"))), (Stage("Analysing", 8 * SECOND), EditState(edit))];
+        let script = vec![
+            (Rest, SetImage(Flaw::FailsChecks.mark("v2"))),
+            (Stage("Analysing", 8 * SECOND), EditState(edit)),
+        ];
         let report = play(App::PLAIN, script);
-        assert!(report.breach.is_none() && report.tally.has("rollbacks", "Checks"), "\n{}", report.trace);
+        assert!(
+            report.breach.is_none() && report.tally.has("rollbacks", "Checks"),
+            "\n{}",
+            report.trace
+        );
     }
 }

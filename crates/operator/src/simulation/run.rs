@@ -40,8 +40,14 @@ pub(crate) fn run(scenario: &Scenario, traced: bool) -> Report {
     let mut undisturbed = Vec::new();
     if scenario.is_patient() {
         let report;
-        (report, undisturbed) =
-            play(&Scenario { fault_schedule: FaultSchedule::default(), ..scenario.clone() }, Vec::new(), traced);
+        (report, undisturbed) = play(
+            &Scenario {
+                fault_schedule: FaultSchedule::default(),
+                ..scenario.clone()
+            },
+            Vec::new(),
+            traced,
+        );
         if report.breach.is_some() {
             return report;
         }
@@ -58,12 +64,27 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
     // The operator draws its jitter from this thread's generator.
     fastrand::seed(scenario.seed);
     let panics = panics_on_this_thread();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
     runtime.block_on(async {
-        let Scenario { seed, app, script, fault_schedule } = scenario.clone();
+        let Scenario {
+            seed,
+            app,
+            script,
+            fault_schedule,
+        } = scenario.clone();
         let world = Shared::new(app, fault_schedule, Rng::with_seed(seed), Trace::new(traced));
         world.lock().note(|| format!("{scenario:?}"));
-        let mut play = Play { world, endings: Vec::new(), undisturbed, awaits_promotion: false, before_sync: None };
+        let mut play = Play {
+            world,
+            endings: Vec::new(),
+            undisturbed,
+            awaits_promotion: false,
+            before_sync: None,
+        };
         let began = Instant::now();
         let result = play.all(script).await;
 
@@ -75,14 +96,21 @@ fn play(scenario: &Scenario, undisturbed: Vec<Ending>, traced: bool) -> (Report,
         let is_calm = world.line.calls < began.elapsed().as_secs();
         match result {
             Err(_) if is_calm && world.breach.is_none() && rest::has_lost_the_promoted_template(&world) => {
-                world.tally.count_named("excused", "the promoted template was deleted, and then needed");
+                world
+                    .tally
+                    .count_named("excused", "the promoted template was deleted, and then needed");
             }
             Err(breach) => world.fail(breach),
             Ok(()) => {}
         }
         let tally = std::mem::take(&mut world.tally);
         (
-            Report { breach: world.breach.take(), tally, trace: world.trace.take(), writes: world.writes.clone() },
+            Report {
+                breach: world.breach.take(),
+                tally,
+                trace: world.trace.take(),
+                writes: world.writes.clone(),
+            },
             play.endings,
         )
     })
@@ -185,21 +213,35 @@ impl Play {
             return Err("a release is held for no reason (P4)".to_owned());
         }
         world.tally.count_named("members", "were freed by their user");
-        [Act::DeleteRollout, Act::Unfreeze].iter().for_each(|act| world.act(act));
+        [Act::DeleteRollout, Act::Unfreeze]
+            .iter()
+            .for_each(|act| world.act(act));
         self.before_sync = None;
         Ok(())
     }
 
     fn judge_rest(&mut self) -> Checked {
         let mut world = self.world.lock();
-        if let Some((at, call)) = world.line.last_call.as_ref().filter(|(at, _)| *at > world.last_activity + LAST_CALLS)
+        if let Some((at, call)) = world
+            .line
+            .last_call
+            .as_ref()
+            .filter(|(at, _)| *at > world.last_activity + LAST_CALLS)
         {
-            return Err(format!("it called {call} {:?} after the last change (P6)", *at - world.last_activity));
+            return Err(format!(
+                "it called {call} {:?} after the last change (P6)",
+                *at - world.last_activity
+            ));
         }
         let description = rest::check(&world)?;
         world.note(|| format!("REST {description}"));
         let served = world.serving(Side::Stable);
-        world.note(|| format!("SERVED {:?}", Vec::from_iter(served.iter().map(|it| (&it.image, &it.config)))));
+        world.note(|| {
+            format!(
+                "SERVED {:?}",
+                Vec::from_iter(served.iter().map(|it| (&it.image, &it.config)))
+            )
+        });
         world.tally.count_named("rests", &description);
         if self.awaits_promotion {
             rest::sound_version_got_through(&world)?;

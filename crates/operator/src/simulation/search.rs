@@ -21,7 +21,11 @@ pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
             && failed.load(Ordering::Relaxed) < MAX_FAILURES
         {
             let scenario = Scenario::of(seed);
-            if only.is_some_and(|only| !only.split(',').any(|name| name == format!("{:?}", scenario.app.routing))) {
+            if only.is_some_and(|only| {
+                !only
+                    .split(',')
+                    .any(|name| name == format!("{:?}", scenario.app.routing))
+            }) {
                 continue;
             }
             let report = run(&scenario, false);
@@ -41,8 +45,13 @@ pub(crate) fn search(seeds: Range<u64>, only: Option<&str>) -> Tally {
         }
     });
     failures.sort();
-    let Some((first, _)) = failures.first() else { return tally };
-    let list: Vec<_> = failures.iter().map(|(seed, breach)| format!("seed {seed}: {breach}")).collect();
+    let Some((first, _)) = failures.first() else {
+        return tally;
+    };
+    let list: Vec<_> = failures
+        .iter()
+        .map(|(seed, breach)| format!("seed {seed}: {breach}"))
+        .collect();
     let trace = run(&Scenario::of(*first), true).trace;
     panic!(
         "\n{trace}\n{}\n\nAbove is the trace of seed {first}. To replay it: make soak SERIN_SEEDS={first}",

@@ -12,13 +12,22 @@ use super::{
     },
 };
 
-const APP: App = App { has_config: true, config_is_secret: true, ..App::PLAIN };
+const APP: App = App {
+    has_config: true,
+    config_is_secret: true,
+    ..App::PLAIN
+};
 
 /// Runs `script`, and requires that the primary's pods end up ready with `image` and `content`. Returns the trace.
 #[track_caller]
 fn ends_on(app: &App, script: &[(Trigger, Act)], image: &str, content: &str) -> String {
     let report = run(
-        &Scenario { seed: 0, app: app.clone(), script: script.to_vec(), fault_schedule: FaultSchedule::default() },
+        &Scenario {
+            seed: 0,
+            app: app.clone(),
+            script: script.to_vec(),
+            fault_schedule: FaultSchedule::default(),
+        },
         true,
     );
     assert!(report.breach.is_none(), "\n{}", report.trace);
@@ -35,12 +44,30 @@ fn failure() -> (Trigger, Act) {
 #[test]
 fn a_rotated_password_reaches_the_primary_at_rest_mid_release_and_after_a_failure() {
     let rotation = |trigger| (trigger, Rotate("c2".into()));
-    for routing in [Routing::Weighted, Routing::BlueGreen, Routing::Endpoints, Routing::Workers] {
-        let app = App { routing, has_service: routing.has_services(), recreates: routing == Routing::Weighted, ..APP };
+    for routing in [
+        Routing::Weighted,
+        Routing::BlueGreen,
+        Routing::Endpoints,
+        Routing::Workers,
+    ] {
+        let app = App {
+            routing,
+            has_service: routing.has_services(),
+            recreates: routing == Routing::Weighted,
+            ..APP
+        };
         ends_on(&app, &[rotation(Rest)], "v1", "c2");
         ends_on(&app, &[failure(), rotation(Rest)], "v1", "c2");
         for stage in ["Analysing", "Promoting"] {
-            ends_on(&app, &[(Rest, SetImage("v2".into())), rotation(Stage(stage, Duration::from_secs(1)))], "v2", "c2");
+            ends_on(
+                &app,
+                &[
+                    (Rest, SetImage("v2".into())),
+                    rotation(Stage(stage, Duration::from_secs(1))),
+                ],
+                "v2",
+                "c2",
+            );
         }
     }
 }
@@ -49,7 +76,11 @@ fn a_rotated_password_reaches_the_primary_at_rest_mid_release_and_after_a_failur
 fn a_later_secret_reaches_the_promoted_template_whichever_write_a_crash_follows() {
     let (app, downtime) = (App { recreates: true, ..APP }, 2 * DEADLINE);
     let crashes = (0..).take_while(|writes| {
-        let script = [failure(), (Rest, CrashAfter(*writes, downtime)), (Rest, Configure("c2".into()))];
+        let script = [
+            failure(),
+            (Rest, CrashAfter(*writes, downtime)),
+            (Rest, Configure("c2".into())),
+        ];
         ends_on(&app, &script, "v1", "c2").contains(&format!("down for {downtime:?}"))
     });
     assert!(crashes.count() > 5);
@@ -57,6 +88,16 @@ fn a_later_secret_reaches_the_promoted_template_whichever_write_a_crash_follows(
 
 #[test]
 fn a_secret_that_fails_with_its_template_or_starts_no_pod_does_not_stay_on_the_primary() {
-    ends_on(&APP, &[(Rest, Configure("c2".into())), (After(Duration::ZERO), failure().1)], "v1", "c1");
-    ends_on(&APP, &[failure(), (Rest, Configure(Flaw::NeverReady.mark("c2")))], "v1", "c1");
+    ends_on(
+        &APP,
+        &[(Rest, Configure("c2".into())), (After(Duration::ZERO), failure().1)],
+        "v1",
+        "c1",
+    );
+    ends_on(
+        &APP,
+        &[failure(), (Rest, Configure(Flaw::NeverReady.mark("c2")))],
+        "v1",
+        "c1",
+    );
 }

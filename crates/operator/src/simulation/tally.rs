@@ -18,7 +18,10 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, times)| *self.0.entry(key).or_default() += times);
+        other
+            .0
+            .into_iter()
+            .for_each(|(key, times)| *self.0.entry(key).or_default() += times);
     }
 
     pub fn has(&self, group: &'static str, name: &str) -> bool {

@@ -28,7 +28,10 @@ const COVERED: [(&str, &str); 9] = [
         "Adopting Resting Queued Starting Analysing Promoting Stalled Restoring Returning Withdrawing HandingBack \
          Terminating",
     ),
-    ("acts by the stage that they met", "Adopting Resting Starting Analysing Promoting Withdrawing"),
+    (
+        "acts by the stage that they met",
+        "Adopting Resting Starting Analysing Promoting Withdrawing",
+    ),
     ("rollbacks", "Checks Deadline Aborted TargetDeleted"),
     ("other endings", "Initialized Promoted Superseded"),
 ];
@@ -38,10 +41,13 @@ fn every_promise_holds_under_every_fault_for_the_first_seeds() {
     let tally = search(0..100, None);
     println!("{tally}");
     let faults = Fault::ALL.map(|fault| format!("{fault:?}")).join(" ");
-    for (group, names) in
-        COVERED.into_iter().chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
+    for (group, names) in COVERED
+        .into_iter()
+        .chain([("faults", &*faults), ("compared with the undisturbed run", "rests")])
     {
-        names.split(' ').for_each(|name| assert!(tally.has(group, name), "{group}: {name} never occurred"));
+        names
+            .split(' ')
+            .for_each(|name| assert!(tally.has(group, name), "{group}: {name} never occurred"));
     }
 }
 
@@ -51,7 +57,10 @@ fn every_promise_holds_under_every_fault_for_the_first_seeds() {
 #[ignore = "run by `make soak`"]
 fn soak() {
     let seeds = env::var(SEEDS).unwrap_or_else(|_| "0..100000".to_owned());
-    let number = |text: &str| text.parse::<u64>().expect("SERIN_SEEDS is a number, or a range such as 0..1000");
+    let number = |text: &str| {
+        text.parse::<u64>()
+            .expect("SERIN_SEEDS is a number, or a range such as 0..1000")
+    };
     let Some((start, end)) = seeds.split_once("..") else {
         let report = run(&Scenario::of(number(&seeds)), true);
         println!("{}", report.trace);
@@ -60,7 +69,10 @@ fn soak() {
     let (seeds, began) = (number(start)..number(end), Instant::now());
     assert!(!seeds.is_empty(), "SERIN_SEEDS names no seed");
     let tally = search(seeds.clone(), env::var("SERIN_ROUTINGS").ok().as_deref());
-    assert!(tally.has("acts", "CreateCanary"), "SERIN_ROUTINGS matches none of these seeds");
+    assert!(
+        tally.has("acts", "CreateCanary"),
+        "SERIN_ROUTINGS matches none of these seeds"
+    );
     println!("{tally}seeds {seeds:?} kept every promise, in {:.0?}", began.elapsed());
 }
 
@@ -79,10 +91,18 @@ fn write_log() {
 fn a_seed_replays_exactly_in_this_process_and_in_another() {
     for seed in 0..3 {
         let [trace, again] = [(); 2].map(|()| run(&Scenario::of(seed), true).trace);
-        assert!(trace.contains("FAULT") && trace == again, "seed {seed} ran differently the second time");
+        assert!(
+            trace.contains("FAULT") && trace == again,
+            "seed {seed} ran differently the second time"
+        );
         let mut replay = Command::new(env::current_exe().unwrap());
-        replay.args(["--exact", "simulation::tests::soak", "--ignored", "--nocapture"]).env(SEEDS, seed.to_string());
+        replay
+            .args(["--exact", "simulation::tests::soak", "--ignored", "--nocapture"])
+            .env(SEEDS, seed.to_string());
         let output = String::from_utf8(replay.output().unwrap().stdout).unwrap();
-        assert!(output.contains(&trace), "seed {seed} ran differently in another process");
+        assert!(
+            output.contains(&trace),
+            "seed {seed} ran differently in another process"
+        );
     }
 }

@@ -27,15 +27,27 @@ impl Trace {
 
 /// The object, its new version, and what differs from the one before.
 pub(crate) fn describe(change: &Change) -> String {
-    let Change { kind, name, before, object, is_deletion } = change;
+    let Change {
+        kind,
+        name,
+        before,
+        object,
+        is_deletion,
+    } = change;
     let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
     let what = format!("{} {name} @{version}", kind.name);
     if *is_deletion {
         return format!("deletes {what}");
     }
-    let old = before.as_ref().map(|before| without_noise(*kind, before)).unwrap_or_default();
+    let old = before
+        .as_ref()
+        .map(|before| without_noise(*kind, before))
+        .unwrap_or_default();
     let difference = merge_patch(&old, &without_noise(*kind, object)).unwrap_or_default();
-    format!("{} {what} {difference}", if before.is_some() { "writes" } else { "creates" })
+    format!(
+        "{} {what} {difference}",
+        if before.is_some() { "writes" } else { "creates" }
+    )
 }
 
 fn without_noise(kind: Kind, object: &Value) -> Value {

@@ -130,16 +130,22 @@ impl World {
         } else {
             Ok(())
         };
-        let as_one = self.group_checks.check(&self.app, &change, &self.storage, &mut self.tally);
+        let as_one = self
+            .group_checks
+            .check(&self.app, &change, &self.storage, &mut self.tally);
         let harmless = harm::check(&mut self.harms, by, &change, at);
         let prompt = rollback::check(self);
-        if let Err(breach) =
-            safe.and(as_one).and(harmless).and(prompt).and_then(|()| progress::check(&change, &mut self.tally))
+        if let Err(breach) = safe
+            .and(as_one)
+            .and(harmless)
+            .and(prompt)
+            .and_then(|()| progress::check(&change, &mut self.tally))
         {
             self.fail(breach);
         }
         let wants = |kinds: &[Kind]| kinds.is_empty() || kinds.contains(&change.kind);
-        self.subscribers.retain(|(kinds, subscriber)| !wants(kinds) || subscriber.send(change.clone()).is_ok());
+        self.subscribers
+            .retain(|(kinds, subscriber)| !wants(kinds) || subscriber.send(change.clone()).is_ok());
         reply
     }
 

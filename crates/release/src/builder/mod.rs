@@ -65,7 +65,12 @@ fn suspended(state: &State, observation: &Observation) -> Decision {
         reserve: reserve(&state.stage, state.split(), observation.candidate.sizing),
         ..DesiredState::default()
     };
-    Decision { state, desired, events, ..Decision::default() }
+    Decision {
+        state,
+        desired,
+        events,
+        ..Decision::default()
+    }
 }
 
 /// Time spent suspended counts against no deadline.
@@ -83,7 +88,11 @@ fn resumed(state: &State, now: Timestamp) -> State {
     if let Some(since) = state.suspended_since.take()
         && let Some(wait) = &mut state.wait
     {
-        wait.since = wait.since.checked_add(now.duration_since(since)).unwrap_or(now).min(now);
+        wait.since = wait
+            .since
+            .checked_add(now.duration_since(since))
+            .unwrap_or(now)
+            .min(now);
     }
     state
 }
@@ -123,7 +132,9 @@ impl<'a> DecisionBuilder<'a> {
     fn new(mut state: State, observation: &'a Observation) -> Self {
         state.observe_revision(observation);
         let may_have_hooks = observation.hooks.outcome || observation.invalid;
-        state.pending_reports.retain(|report| may_have_hooks && Some(report) != observation.reported.as_ref());
+        state
+            .pending_reports
+            .retain(|report| may_have_hooks && Some(report) != observation.reported.as_ref());
         let earlier_wait = state.wait.take();
         let events = Vec::from_iter(state.answer_request(observation));
         Self {
@@ -150,9 +161,17 @@ impl<'a> DecisionBuilder<'a> {
             self.state.arrived = None;
         }
         let size = self.state.size.max(1);
-        let stable = self.state.promoted.clone().map(|revision| DesiredStable::Exist { revision, size });
+        let stable = self
+            .state
+            .promoted
+            .clone()
+            .map(|revision| DesiredStable::Exist { revision, size });
         let reserve = reserve(stage, self.state.split(), self.observation.candidate.sizing);
-        self.desired = DesiredState { stable: stable.unwrap_or_default(), reserve, ..DesiredState::default() };
+        self.desired = DesiredState {
+            stable: stable.unwrap_or_default(),
+            reserve,
+            ..DesiredState::default()
+        };
         self.keep_replica_budget(stage);
         self.check = None;
         self.gate = None;
@@ -179,9 +198,33 @@ impl<'a> DecisionBuilder<'a> {
                 self.wait(self.route_wait_reason());
             }
         }
-        let report = if self.observation.hooks.outcome { self.state.pending_reports.first().cloned() } else { None };
-        let Self { state, desired, events, check, gate, diagnose, abort, wake, .. } = self;
-        Decision { state, desired, events, check, gate, diagnose, abort, report, wake }
+        let report = if self.observation.hooks.outcome {
+            self.state.pending_reports.first().cloned()
+        } else {
+            None
+        };
+        let Self {
+            state,
+            desired,
+            events,
+            check,
+            gate,
+            diagnose,
+            abort,
+            wake,
+            ..
+        } = self;
+        Decision {
+            state,
+            desired,
+            events,
+            check,
+            gate,
+            diagnose,
+            abort,
+            report,
+            wake,
+        }
     }
 
     pub fn emit(&mut self, event: ReleaseEvent) {
@@ -218,7 +261,10 @@ impl<'a> DecisionBuilder<'a> {
 
     /// When the stored wait began, if it was `on` this.
     pub fn waiting_since(&self, on: &WaitReason) -> Option<Timestamp> {
-        self.earlier_wait.as_ref().filter(|wait| wait.on == *on).map(|wait| wait.since)
+        self.earlier_wait
+            .as_ref()
+            .filter(|wait| wait.on == *on)
+            .map(|wait| wait.since)
     }
 
     /// Records what the release waits for, and returns when that wait began.
@@ -243,7 +289,11 @@ impl<'a> DecisionBuilder<'a> {
 
     /// Asks for a history entry for `run` with this `outcome`, and returns whether it has been written.
     pub fn recorded(&mut self, run: &Run, outcome: Option<Outcome>) -> bool {
-        self.desired.history = Some(Entry { run: run.number, revision: run.revision.clone(), outcome });
+        self.desired.history = Some(Entry {
+            run: run.number,
+            revision: run.revision.clone(),
+            outcome,
+        });
         self.observation.recorded == self.desired.history
     }
 
@@ -258,7 +308,11 @@ impl<'a> DecisionBuilder<'a> {
 
     /// The cause, if one of this run's writes was permanently refused.
     pub fn denial(&self, run: &Run) -> Option<Cause> {
-        let denial = self.observation.denial.as_ref().filter(|denial| denial.run == run.number)?;
+        let denial = self
+            .observation
+            .denial
+            .as_ref()
+            .filter(|denial| denial.run == run.number)?;
         Some(Cause::Denied(denial.message.clone()))
     }
 
@@ -268,7 +322,11 @@ impl<'a> DecisionBuilder<'a> {
             return Some(Cause::Requested);
         }
         self.abort = (self.observation.hooks.abort && !self.state.has(Command::Skip)).then_some(number);
-        let (_, by) = self.observation.abort.as_ref().filter(|(run, _)| Some(*run) == self.abort)?;
+        let (_, by) = self
+            .observation
+            .abort
+            .as_ref()
+            .filter(|(run, _)| Some(*run) == self.abort)?;
         Some(Cause::Aborted(by.clone()))
     }
 
@@ -313,7 +371,10 @@ impl<'a> DecisionBuilder<'a> {
             return true;
         }
         let earlier = match &self.earlier_wait {
-            Some(Wait { on: WaitReason::Gate { gate, by }, .. }) if *gate == id.gate => Some(by.clone()),
+            Some(Wait {
+                on: WaitReason::Gate { gate, by },
+                ..
+            }) if *gate == id.gate => Some(by.clone()),
             _ => None,
         };
         let by = match self.observation.gate.as_ref().filter(|(answered, _)| *answered == id) {
@@ -333,7 +394,13 @@ impl<'a> DecisionBuilder<'a> {
 
     /// Whether the stored state was waiting for a hook.
     pub fn was_held_by_hook(&self) -> bool {
-        matches!(self.earlier_wait, Some(Wait { on: WaitReason::Gate { .. }, .. }))
+        matches!(
+            self.earlier_wait,
+            Some(Wait {
+                on: WaitReason::Gate { .. },
+                ..
+            })
+        )
     }
 
     /// Whether this decision found `gate` closed.

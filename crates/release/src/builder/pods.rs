@@ -23,7 +23,11 @@ impl DecisionBuilder<'_> {
     pub fn keep_candidate(&mut self, run: &Run) {
         let size = self.candidate_size(run);
         let by_pods = self.traffic_mode().is_by_pods();
-        self.desired.size = if by_pods { self.share_of_pods(run, size) } else { DesiredSize::AtLeast(size) };
+        self.desired.size = if by_pods {
+            self.share_of_pods(run, size)
+        } else {
+            DesiredSize::AtLeast(size)
+        };
         self.desired.ceiling = self.observation.rules.ceiling.map(Into::into);
         let capacity = &self.observation.candidate.capacity;
         self.desired.hold = if self.is_held_on(run) || self.latest() != Some(&run.revision) {
@@ -63,7 +67,11 @@ impl DecisionBuilder<'_> {
         let capacity = &self.observation.candidate.capacity;
         let unchanged = self.latest() == Some(&run.revision)
             && matches!(capacity.readiness, Readiness::Updated | Readiness::Unobserved);
-        if self.is_held_on(run) || unchanged { capacity.ready } else { 0 }
+        if self.is_held_on(run) || unchanged {
+            capacity.ready
+        } else {
+            0
+        }
     }
 
     /// Whether the candidate is held on the run's revision with the pods for `share`.
@@ -73,8 +81,10 @@ impl DecisionBuilder<'_> {
             TrafficMode::StatefulSet => return self.has_its_share(run) && self.all_pods_are_ready(),
             TrafficMode::Routes | TrafficMode::Endpoints | TrafficMode::Workers => {}
         }
-        let needed =
-            self.pods_for(run, share).max(self.observation.rules.candidate_ready.of(self.candidate_size(run))).max(1);
+        let needed = self
+            .pods_for(run, share)
+            .max(self.observation.rules.candidate_ready.of(self.candidate_size(run)))
+            .max(1);
         let capacity = &self.observation.candidate.capacity;
         self.is_held_on(run) && capacity.readiness != Readiness::Unobserved && capacity.ready >= needed
     }
@@ -90,7 +100,11 @@ impl DecisionBuilder<'_> {
                 self.wait(replacement);
                 return Ok(false);
             }
-            return self.await_pods(run, Side::Candidate, self.observation.rules.deadline.saturating_sub(run.lost));
+            return self.await_pods(
+                run,
+                Side::Candidate,
+                self.observation.rules.deadline.saturating_sub(run.lost),
+            );
         }
         if let Some(wait) = self.earlier_wait.as_mut().filter(|wait| wait.on == pods) {
             let spent = Duration::try_from(self.observation.now.duration_since(wait.since)).unwrap_or_default();
@@ -116,7 +130,11 @@ impl DecisionBuilder<'_> {
     /// Waits for `side`'s pods, which are not ready. After `deadline`, requests a diagnosis and fails with it.
     pub fn await_pods(&mut self, run: &Run, side: Side, deadline: Duration) -> Ready {
         let is_requested = self.pods_are_requested(run, side);
-        let since = if is_requested { self.wait(WaitReason::Pods(side)) } else { self.await_unrequested_pods(side) };
+        let since = if is_requested {
+            self.wait(WaitReason::Pods(side))
+        } else {
+            self.await_unrequested_pods(side)
+        };
         // A controller's verdict from before this wait is about an earlier template.
         let gave_up = matches!(self.capacity(side).readiness, Readiness::GaveUp(at) if at > since);
         let is_our_delay = !is_requested
@@ -129,13 +147,31 @@ impl DecisionBuilder<'_> {
             return Ok(false);
         }
         let id = DiagnosisId { run: run.number, side };
-        let Some((_, symptom)) = self.observation.diagnosis.as_ref().filter(|(answered, _)| *answered == id) else {
+        let Some((_, symptom)) = self
+            .observation
+            .diagnosis
+            .as_ref()
+            .filter(|(answered, _)| *answered == id)
+        else {
             self.diagnose = Some(id);
             return Ok(false);
         };
-        let counted = if self.traffic_mode() == TrafficMode::StatefulSet { Side::Stable } else { side };
-        let Capacity { ready, size, readiness, refusal, .. } = self.capacity(counted);
-        let mut detail = format!("{ready} of {} pods are ready", if *size == 0 { run.size } else { *size });
+        let counted = if self.traffic_mode() == TrafficMode::StatefulSet {
+            Side::Stable
+        } else {
+            side
+        };
+        let Capacity {
+            ready,
+            size,
+            readiness,
+            refusal,
+            ..
+        } = self.capacity(counted);
+        let mut detail = format!(
+            "{ready} of {} pods are ready",
+            if *size == 0 { run.size } else { *size }
+        );
         if *readiness != Readiness::Updated && *ready > 0 {
             detail.push_str(", and not all are updated");
         }
@@ -166,9 +202,12 @@ impl DecisionBuilder<'_> {
         let on = WaitReason::Pods(side);
         let observation = self.observation;
         let is_overdue = |wait: &Wait| {
-            wait.since.checked_add(observation.rules.deadline / 10).is_ok_and(|due| due < observation.now)
+            wait.since
+                .checked_add(observation.rules.deadline / 10)
+                .is_ok_and(|due| due < observation.now)
         };
-        self.earlier_wait.take_if(|wait| wait.on == on && !observation.write_is_failing && is_overdue(wait));
+        self.earlier_wait
+            .take_if(|wait| wait.on == on && !observation.write_is_failing && is_overdue(wait));
         self.wait(on)
     }
 
@@ -184,7 +223,11 @@ impl DecisionBuilder<'_> {
     }
 
     pub(super) fn endpoint_lag(&self) -> Duration {
-        if self.traffic_mode().has_services() { self.observation.rules.lag.endpoints } else { Duration::ZERO }
+        if self.traffic_mode().has_services() {
+            self.observation.rules.lag.endpoints
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Whether routers have had time to learn of `side`'s pods, if those have only just become ready.

@@ -71,7 +71,11 @@ impl DecisionBuilder<'_> {
     fn reserve_within_budget(&self, stage: &Stage) -> u32 {
         let full = match stage {
             _ if !self.traffic_mode().shares_replicas() => return self.desired.reserve,
-            Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. } => {
+            Stage::Adopting { .. }
+            | Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            } => {
                 return self.desired.reserve;
             }
             Stage::HandingBack { size } if self.state.revert.is_some() => *size,
@@ -82,9 +86,15 @@ impl DecisionBuilder<'_> {
             {
                 *size
             }
-            stage => stage.run().map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
+            stage => stage
+                .run()
+                .map_or(self.desired.reserve, |run| run.size.max(run.reserve)),
         };
-        let most = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing { max } else { u32::MAX };
+        let most = if let Sizing::Scaled { max, .. } = self.observation.candidate.sizing {
+            max
+        } else {
+            u32::MAX
+        };
         full.min(most).saturating_sub(self.desired.moved_replicas)
     }
 
@@ -105,11 +115,17 @@ impl DecisionBuilder<'_> {
     ///
     /// An autoscaler only has its floor lowered. It remembers what it wanted, and would put back a pod that was taken.
     pub fn move_replicas(&mut self, run: &Run) -> bool {
-        let spare = if self.traffic_mode().shares_replicas() && !self.is_scaled() { self.spare_pods(run) } else { 0 };
+        let spare = if self.traffic_mode().shares_replicas() && !self.is_scaled() {
+            self.spare_pods(run)
+        } else {
+            0
+        };
         if spare == 0 || self.observation.stable.capacity.size <= run.size.saturating_sub(spare) {
             return true;
         }
-        let Some(placed) = self.state.route.and_then(|route| route.since) else { return false };
+        let Some(placed) = self.state.route.and_then(|route| route.since) else {
+            return false;
+        };
         if self.elapsed(placed, self.endpoint_lag()) {
             self.desired.moved_replicas = spare;
         }
@@ -223,9 +239,10 @@ impl DecisionBuilder<'_> {
         let share = |pods: u32, all: u32| Percent::ratio(pods, all).max(pods.min(1).into());
         match (self.traffic_mode(), stage) {
             (TrafficMode::Routes, _) => None,
-            (TrafficMode::StatefulSet, Stage::Withdrawing { .. }) => {
-                self.state.reached.map(|before| before.min(share(candidate.running, stable.size)))
-            }
+            (TrafficMode::StatefulSet, Stage::Withdrawing { .. }) => self
+                .state
+                .reached
+                .map(|before| before.min(share(candidate.running, stable.size))),
             (TrafficMode::StatefulSet, _) if self.all_pods_are_ready() && candidate.running > 0 => {
                 Some(share(candidate.running, stable.size))
             }

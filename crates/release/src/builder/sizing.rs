@@ -68,7 +68,10 @@ impl DecisionBuilder<'_> {
             (TrafficMode::Workers, _) => run.pods.max(self.skips_analysis().into()),
             (TrafficMode::StatefulSet, _) => run.pods.max(self.needs_a_test_pod(run).into()),
         };
-        self.observation.rules.ceiling.map_or(size, |ceiling| size.min(ceiling.get()))
+        self.observation
+            .rules
+            .ceiling
+            .map_or(size, |ceiling| size.min(ceiling.get()))
     }
 
     /// Requests the pods that `share` needs. The request never shrinks during a run.
@@ -86,10 +89,9 @@ impl DecisionBuilder<'_> {
             return 99.into();
         }
         // Less than one percent cannot be routed, and none could not be analysed.
-        self.observation
-            .rules
-            .ceiling
-            .map_or(Percent::ALL, |ceiling| Percent::ratio(ceiling.get(), run.size).max(1.into()))
+        self.observation.rules.ceiling.map_or(Percent::ALL, |ceiling| {
+            Percent::ratio(ceiling.get(), run.size).max(1.into())
+        })
     }
 
     /// The pods that the candidate needs for `share`.
@@ -110,7 +112,11 @@ impl DecisionBuilder<'_> {
         let weight = weight.min(self.largest_share(run));
         let pods = self.pods_for(run, weight);
         // A stable side of one pod keeps it, so the candidate's pod is a second one.
-        if self.traffic_mode().is_by_pods() { Percent::ratio(pods, run.size.max(2)).max(1.into()) } else { weight }
+        if self.traffic_mode().is_by_pods() {
+            Percent::ratio(pods, run.size.max(2)).max(1.into())
+        } else {
+            weight
+        }
     }
 
     /// The size that the user has given their workload, if it has one.

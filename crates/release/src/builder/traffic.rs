@@ -24,7 +24,10 @@ impl DecisionBuilder<'_> {
         let candidate_has_pods =
             observation.candidate.sizing == Sizing::Service || observation.candidate.capacity.ready > 0;
         let is_followed = observation.objection.is_none() || !needs_acceptance(stage, route.split, candidate_has_pods);
-        let is_written = observation.rules.traffic_mode.routes_alike(observation.route, route.split);
+        let is_written = observation
+            .rules
+            .traffic_mode
+            .routes_alike(observation.route, route.split);
         if !is_written {
             route.since = None;
         } else if is_followed && route.since.is_none() {
@@ -48,12 +51,20 @@ impl DecisionBuilder<'_> {
 
     /// The router's objection, if it is to the wanted split and not to an earlier one.
     fn objection(&self) -> Option<&Objection> {
-        if self.observation.route == self.state.split() { self.observation.objection.as_ref() } else { None }
+        if self.observation.route == self.state.split() {
+            self.observation.objection.as_ref()
+        } else {
+            None
+        }
     }
 
     /// What keeps the wanted split from being in place.
     pub(super) fn route_wait_reason(&self) -> WaitReason {
-        if self.objection().is_some() { WaitReason::Acceptance } else { WaitReason::Route }
+        if self.objection().is_some() {
+            WaitReason::Acceptance
+        } else {
+            WaitReason::Route
+        }
     }
 
     /// Fails if the router has refused a split that exposes the candidate to requests.
@@ -68,14 +79,24 @@ impl DecisionBuilder<'_> {
     /// Waits while the router objects to the wanted split. A refusal fails at once if the split exposes the candidate.
     pub fn await_acceptance(&mut self) -> Ready {
         self.check_refusal()?;
-        let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else { return Ok(true) };
+        let Some(cause) = self.objection().map(|it| Cause::Unaccepted(it.to_string())) else {
+            return Ok(true);
+        };
         let since = self.wait(WaitReason::Acceptance);
-        if self.elapsed(since, self.observation.rules.deadline) { Err(cause) } else { Ok(false) }
+        if self.elapsed(since, self.observation.rules.deadline) {
+            Err(cause)
+        } else {
+            Ok(false)
+        }
     }
 
     /// How long requests may still reach pods that traffic has left.
     pub(super) fn drain(&self) -> Duration {
-        if self.traffic_mode().has_services() { self.observation.rules.lag.drain } else { Duration::ZERO }
+        if self.traffic_mode().has_services() {
+            self.observation.rules.lag.drain
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Whether the wanted split has been in place for long enough to stop the pods that it avoids. If not, waits.
@@ -96,7 +117,11 @@ impl DecisionBuilder<'_> {
         let capacity = &self.observation.stable.capacity;
         // Until its controller has seen it grow again, its status may still count a pod that it gave up.
         let is_in_doubt = self.traffic_mode().shares_replicas() && capacity.readiness == Readiness::Unobserved;
-        let ready = if is_in_doubt { capacity.ready.min(capacity.size.saturating_sub(1)) } else { capacity.ready };
+        let ready = if is_in_doubt {
+            capacity.ready.min(capacity.size.saturating_sub(1))
+        } else {
+            capacity.ready
+        };
         // An autoscaler that acted before the reserve was written has sized it for its share, not for all traffic.
         Percent::ratio(ready, capacity.size.max(self.desired.reserve))
     }
@@ -140,7 +165,12 @@ impl DecisionBuilder<'_> {
     /// Whether an update of the stable side to `size` would leave it too few pods for its share.
     pub fn update_would_dip(&self, size: u32) -> bool {
         let updated = self.size_after_update(size);
-        let floor = self.observation.candidate.dip.floor(updated).min(self.observation.stable.capacity.ready);
+        let floor = self
+            .observation
+            .candidate
+            .dip
+            .floor(updated)
+            .min(self.observation.stable.capacity.ready);
         // The main Service has clients of its own, whatever the router's weights.
         floor < self.state.weight().rest().of_rounded_up(size.max(updated)).max(1)
     }
@@ -155,7 +185,11 @@ impl DecisionBuilder<'_> {
         let stable = &self.observation.stable;
         let serving = self.observation.candidate.capacity.ready;
         // A missing stable side has a size of zero, which does not mean that it needs no pods.
-        let size = if stable.fingerprint.is_some() { stable.capacity.size } else { serving };
+        let size = if stable.fingerprint.is_some() {
+            stable.capacity.size
+        } else {
+            serving
+        };
         stable.capacity.ready >= size.min(serving)
     }
 
@@ -172,7 +206,10 @@ impl DecisionBuilder<'_> {
     /// refused write, until a side that it counts on has lost its pods.
     pub(super) fn writable_split(&self) -> Option<Split> {
         let Route { split, since } = self.state.route?;
-        let (stable, candidate) = (self.observation.stable.capacity.ready, self.observation.candidate.capacity.ready);
+        let (stable, candidate) = (
+            self.observation.stable.capacity.ready,
+            self.observation.candidate.capacity.ready,
+        );
         let share = split.share(Side::Candidate);
         let needed = match &self.state.stage {
             Stage::HandingBack { .. }
@@ -182,12 +219,17 @@ impl DecisionBuilder<'_> {
             }
             Stage::HandingBack { size } => share.of_rounded_up(*size),
             _ if matches!(split, Split::Matched(_) | Split::Mirrored) => 1,
-            stage => stage.run().map_or(share.of_rounded_up(1), |run| self.pods_for(run, share)),
+            stage => stage
+                .run()
+                .map_or(share.of_rounded_up(1), |run| self.pods_for(run, share)),
         };
         let candidate_copes = candidate >= needed || stable == 0 || (share == Percent::ALL && candidate >= stable);
         let stable_copes = match &self.state.stage {
             _ if share == Percent::ALL => true,
-            Stage::Withdrawing { ending: Ending::Initialized, .. } => self.stable_can_take_over(),
+            Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            } => self.stable_can_take_over(),
             Stage::Withdrawing { run, ending, .. } if self.fix_outranks_candidate(run, ending) => true,
             // An autoscaler may have shrunk it since the candidate's traffic was taken away.
             Stage::Analysing { step, .. }
@@ -202,7 +244,11 @@ impl DecisionBuilder<'_> {
             _ => stable > 0 || candidate == 0,
         };
         // An edit can send the user's workload into an update when only some of a hand-back has been written.
-        let awaits_pods = self.state.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Pods(_)));
+        let awaits_pods = self
+            .state
+            .wait
+            .as_ref()
+            .is_some_and(|wait| matches!(wait.on, WaitReason::Pods(_)));
         let is_restoring_replicas =
             self.traffic_mode().shares_replicas() && matches!(self.state.stage, Stage::Withdrawing { .. });
         let is_early = awaits_pods

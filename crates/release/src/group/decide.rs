@@ -92,8 +92,17 @@ pub enum GroupEvent {
 
 /// Decides a group's next state, from the stored `group_state` and one `observation`.
 pub fn decide_group(group_state: &GroupState, observation: &GroupObservation) -> GroupDecision {
-    let next = GroupDecision { group_state: group_state.clone(), awaited: Vec::new(), events: Vec::new(), wake: None };
-    let mut builder = GroupDecisionBuilder { observation, earlier_wait: group_state.wait.clone(), next };
+    let next = GroupDecision {
+        group_state: group_state.clone(),
+        awaited: Vec::new(),
+        events: Vec::new(),
+        wake: None,
+    };
+    let mut builder = GroupDecisionBuilder {
+        observation,
+        earlier_wait: group_state.wait.clone(),
+        next,
+    };
     let mut stage = mem::take(&mut builder.next.group_state.stage);
     for _ in 0..MAX_STAGES_PER_DECISION {
         builder.next.group_state.wait = None;
@@ -135,7 +144,9 @@ impl<'a> GroupDecisionBuilder<'a> {
         let has_failed = matches!(&ending, GroupEnding::Failed(blame) | GroupEnding::Incomplete(blame) if blame.cause != Cause::Deleted);
         let is_known = self.observation.members.iter().all(|member| !member.is_unreadable);
         let is_over = has_failed && is_known && self.wanted().is_empty();
-        GroupStage::Resting { ending: if is_over { GroupEnding::Reverted } else { ending } }
+        GroupStage::Resting {
+            ending: if is_over { GroupEnding::Reverted } else { ending },
+        }
     }
 
     fn gathering(&mut self, arrived: Timestamp, changed: Timestamp, last: GroupEnding) -> GroupStage {
@@ -151,7 +162,8 @@ impl<'a> GroupDecisionBuilder<'a> {
         let now = self.observation.now;
         // A member that began on its own holds a slot already, and gives it up only once the group has started.
         let has_begun = |participant| {
-            self.in_run(participant).is_some_and(|member| member.run_summary.progress == Progress::Analysing)
+            self.in_run(participant)
+                .is_some_and(|member| member.run_summary.progress == Progress::Analysing)
         };
         let is_full = limits.is_full && !self.participants().iter().any(has_begun);
         let delay = |plan: &GroupPlan| limits.closed(&plan.windows, now).or(is_full.then_some(Delay::Slot));
@@ -170,7 +182,12 @@ impl<'a> GroupDecisionBuilder<'a> {
         // Later waves were analysed against the earlier waves' revisions, so a change to those restarts the release.
         let (participants, wanted) = (self.participants(), self.wanted());
         let is_earlier = |participant: &&Participant| participant.wave < wave;
-        if self.observation.deleting || participants.iter().filter(is_earlier).ne(wanted.iter().filter(is_earlier)) {
+        if self.observation.deleting
+            || participants
+                .iter()
+                .filter(is_earlier)
+                .ne(wanted.iter().filter(is_earlier))
+        {
             return self.roll_back(None);
         }
         let is_closed = self
@@ -178,8 +195,11 @@ impl<'a> GroupDecisionBuilder<'a> {
             .plan
             .as_ref()
             .is_some_and(|plan| plan.windows.next_opening(self.observation.now).is_some());
-        let is_new =
-            |new: &Participant| participants.iter().all(|old| (&old.uid, &old.run_id) != (&new.uid, &new.run_id));
+        let is_new = |new: &Participant| {
+            participants
+                .iter()
+                .all(|old| (&old.uid, &old.run_id) != (&new.uid, &new.run_id))
+        };
         if is_closed && wanted.iter().any(is_new) {
             return self.roll_back(None);
         }
@@ -190,7 +210,8 @@ impl<'a> GroupDecisionBuilder<'a> {
         let passed = Progress::Passed(self.observation.name.clone());
         let limits = &self.observation.limits;
         let has_passed = |participant: &Participant| {
-            self.in_run(participant).is_some_and(|member| member.run_summary.progress == passed)
+            self.in_run(participant)
+                .is_some_and(|member| member.run_summary.progress == passed)
         };
         let awaited = self.names(|participant| participant.wave <= wave && !has_passed(participant));
         if !awaited.is_empty() {
@@ -204,13 +225,20 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     /// Opens the first wave after `passed` that has a change, or commits.
     fn advance(&mut self, passed: u32, changed: Timestamp) -> GroupStage {
-        let Some(wave) =
-            self.participants().iter().map(|participant| participant.wave).filter(|wave| *wave > passed).min()
+        let Some(wave) = self
+            .participants()
+            .iter()
+            .map(|participant| participant.wave)
+            .filter(|wave| *wave > passed)
+            .min()
         else {
             self.next.events.push(GroupEvent::Committed);
             return GroupStage::Promoting { stalled: None };
         };
-        self.next.events.push(GroupEvent::Wave(wave, self.names(|participant| participant.wave == wave)));
+        self.next.events.push(GroupEvent::Wave(
+            wave,
+            self.names(|participant| participant.wave == wave),
+        ));
         self.earlier_wait = None;
         GroupStage::Analysing { wave, changed }
     }
@@ -218,29 +246,43 @@ impl<'a> GroupDecisionBuilder<'a> {
     fn promoting(&mut self, known: Option<MemberFailure>) -> GroupStage {
         let observation = self.observation;
         for participant in &mut self.next.group_state.participants {
-            let promoted = observation.member(participant).and_then(|member| member.run_summary.promoted.as_ref());
+            let promoted = observation
+                .member(participant)
+                .and_then(|member| member.run_summary.promoted.as_ref());
             participant.promoted |= promoted == Some(&participant.run_id.revision);
         }
-        let awaited =
-            self.names(|participant| self.in_run(participant).is_some_and(|member| self.is_worth_waiting_for(member)));
+        let awaited = self.names(|participant| {
+            self.in_run(participant)
+                .is_some_and(|member| self.is_worth_waiting_for(member))
+        });
         if awaited.is_empty() {
-            let left_out = self.participants().iter().find(|participant| !participant.promoted).map(|participant| {
-                let stalled = known.filter(|blame| blame.member == participant.name);
-                self.blame(participant)
-                    .or(stalled)
-                    .unwrap_or(MemberFailure { member: participant.name.clone(), cause: Cause::Overtaken })
-            });
+            let left_out = self
+                .participants()
+                .iter()
+                .find(|participant| !participant.promoted)
+                .map(|participant| {
+                    let stalled = known.filter(|blame| blame.member == participant.name);
+                    self.blame(participant).or(stalled).unwrap_or(MemberFailure {
+                        member: participant.name.clone(),
+                        cause: Cause::Overtaken,
+                    })
+                });
             return self.end(left_out.map_or(GroupEnding::Promoted, GroupEnding::Incomplete));
         }
-        let stalled = self.participants().iter().filter(|participant| !participant.promoted).find_map(|participant| {
-            match self.in_run(participant).map(|member| &member.run_summary.progress) {
-                Some(Progress::Stalled(cause)) => {
-                    Some(MemberFailure { member: participant.name.clone(), cause: Cause::clone(cause) })
-                }
-                Some(_) => None,
-                None => self.blame(participant),
-            }
-        });
+        let stalled = self
+            .participants()
+            .iter()
+            .filter(|participant| !participant.promoted)
+            .find_map(
+                |participant| match self.in_run(participant).map(|member| &member.run_summary.progress) {
+                    Some(Progress::Stalled(cause)) => Some(MemberFailure {
+                        member: participant.name.clone(),
+                        cause: Cause::clone(cause),
+                    }),
+                    Some(_) => None,
+                    None => self.blame(participant),
+                },
+            );
         if stalled != known
             && let Some(failure) = &stalled
         {
@@ -252,8 +294,17 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     fn roll_back(&mut self, blame: Option<MemberFailure>) -> GroupStage {
         self.next.events.push(GroupEvent::RollingBack(blame.clone()));
-        let wave = self.participants().iter().map(|participant| participant.wave).max().unwrap_or_default();
-        GroupStage::RollingBack { wave, since: self.observation.now, blame }
+        let wave = self
+            .participants()
+            .iter()
+            .map(|participant| participant.wave)
+            .max()
+            .unwrap_or_default();
+        GroupStage::RollingBack {
+            wave,
+            since: self.observation.now,
+            blame,
+        }
     }
 
     fn rolling_back(&mut self, mut wave: u32, mut since: Timestamp, blame: Option<MemberFailure>) -> GroupStage {
@@ -267,27 +318,41 @@ impl<'a> GroupDecisionBuilder<'a> {
                 .filter(|it| it.run_summary.change.as_ref() == Some(&participant.run_id));
             Some((participant, self.in_run(participant).or(included).filter(has_work)?))
         }));
-        while let Some(earlier) =
-            participants.iter().map(|participant| participant.wave).filter(|earlier| *earlier < wave).max()
+        while let Some(earlier) = participants
+            .iter()
+            .map(|participant| participant.wave)
+            .filter(|earlier| *earlier < wave)
+            .max()
         {
-            let is_rolling_back = busy.iter().any(|(participant, it)| participant.wave == wave && !it.is_halted());
+            let is_rolling_back = busy
+                .iter()
+                .any(|(participant, it)| participant.wave == wave && !it.is_halted());
             if is_rolling_back && !self.elapsed(since, WAVE_ROLLBACK_TIMEOUT) {
                 break;
             }
             wave = earlier;
             since = self.observation.now;
         }
-        let awaited = Vec::from_iter(busy.iter().map(|(_, it)| *it).filter(|member| self.is_worth_waiting_for(member)));
+        let awaited = Vec::from_iter(
+            busy.iter()
+                .map(|(_, it)| *it)
+                .filter(|member| self.is_worth_waiting_for(member)),
+        );
         match (awaited.first(), blame) {
             (Some(first), blame) => {
                 let are_halted = awaited.iter().all(|member| member.is_halted());
-                let on =
-                    if are_halted { GroupWaitReason::Member(first.name.clone()) } else { GroupWaitReason::Rollbacks };
+                let on = if are_halted {
+                    GroupWaitReason::Member(first.name.clone())
+                } else {
+                    GroupWaitReason::Rollbacks
+                };
                 self.wait(on, awaited.iter().map(|member| member.name.clone()).collect());
                 GroupStage::RollingBack { wave, since, blame }
             }
             (None, Some(blame)) => self.end(GroupEnding::Failed(blame)),
-            (None, None) => GroupStage::Resting { ending: GroupEnding::Reverted },
+            (None, None) => GroupStage::Resting {
+                ending: GroupEnding::Reverted,
+            },
         }
     }
 
@@ -316,7 +381,11 @@ impl<'a> GroupDecisionBuilder<'a> {
         if let (GroupWaitReason::Schedule(delay), Some(plan)) = (&reason, plan) {
             self.next.wake = delay.review_at(&plan.windows, self.observation.now);
         }
-        let awaited = if reason == GroupWaitReason::Statuses { behind } else { Vec::new() };
+        let awaited = if reason == GroupWaitReason::Statuses {
+            behind
+        } else {
+            Vec::new()
+        };
         self.wait(reason, awaited);
         false
     }
@@ -324,7 +393,10 @@ impl<'a> GroupDecisionBuilder<'a> {
     /// A problem with the group or a member that a person must put right.
     fn blocker(&self) -> Option<GroupWaitReason> {
         let holds = |member: &&Member| {
-            let is_participant = self.participants().iter().any(|participant| participant.uid == member.uid);
+            let is_participant = self
+                .participants()
+                .iter()
+                .any(|participant| participant.uid == member.uid);
             let may_hide_a_change =
                 member.is_unreadable || (member.is_blocked && member.run_summary.promoted.is_some());
             !member.deleting && ((is_participant && member.is_halted()) || (member.wave.is_some() && may_hide_a_change))
@@ -332,12 +404,18 @@ impl<'a> GroupDecisionBuilder<'a> {
         if self.observation.plan.is_none() {
             return Some(GroupWaitReason::Repair);
         }
-        self.observation.members.iter().find(holds).map(|member| GroupWaitReason::Member(member.name.clone()))
+        self.observation
+            .members
+            .iter()
+            .find(holds)
+            .map(|member| GroupWaitReason::Member(member.name.clone()))
     }
 
     fn unless_promotion_requested(&self, delay: Option<Delay>) -> Option<GroupWaitReason> {
-        let is_promotion_requested =
-            |participant| self.in_run(participant).is_some_and(|member| member.run_summary.is_promotion_requested);
+        let is_promotion_requested = |participant| {
+            self.in_run(participant)
+                .is_some_and(|member| member.run_summary.is_promotion_requested)
+        };
         if self.participants().iter().all(is_promotion_requested) {
             return None;
         }
@@ -353,21 +431,47 @@ impl<'a> GroupDecisionBuilder<'a> {
 
     /// The participants that the members' current changes call for.
     fn wanted(&self) -> Vec<Participant> {
-        let participant = |Member { name, uid, wave, run_summary, is_unreadable, .. }: &Member| {
+        let participant = |Member {
+                               name,
+                               uid,
+                               wave,
+                               run_summary,
+                               is_unreadable,
+                               ..
+                           }: &Member| {
             if *is_unreadable && wave.is_some() {
-                return self.participants().iter().find(|participant| participant.uid == *uid).cloned();
+                return self
+                    .participants()
+                    .iter()
+                    .find(|participant| participant.uid == *uid)
+                    .cloned();
             }
             let (wave, run_id) = wave.zip(run_summary.change.clone())?;
-            Some(Participant { name: name.clone(), uid: uid.clone(), wave, run_id, promoted: false })
+            Some(Participant {
+                name: name.clone(),
+                uid: uid.clone(),
+                wave,
+                run_id,
+                promoted: false,
+            })
         };
-        self.observation.members.iter().filter(|member| !member.deleting).filter_map(participant).collect()
+        self.observation
+            .members
+            .iter()
+            .filter(|member| !member.deleting)
+            .filter_map(participant)
+            .collect()
     }
 
     /// Updates the participants, and returns when they last changed.
     fn update_participants(&mut self, changed: Timestamp) -> Timestamp {
         let wanted = self.wanted();
         let before = mem::replace(&mut self.next.group_state.participants, wanted);
-        if before == self.participants() { changed } else { self.observation.now }
+        if before == self.participants() {
+            changed
+        } else {
+            self.observation.now
+        }
     }
 
     fn has_new_change(&self) -> bool {
@@ -377,7 +481,9 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     fn failures(&self) -> impl Iterator<Item = MemberFailure> {
-        self.participants().iter().filter_map(|participant| self.blame(participant))
+        self.participants()
+            .iter()
+            .filter_map(|participant| self.blame(participant))
     }
 
     fn blame(&self, participant: &Participant) -> Option<MemberFailure> {
@@ -388,15 +494,24 @@ impl<'a> GroupDecisionBuilder<'a> {
             }
             Some(_) => return None,
         };
-        Some(MemberFailure { member: participant.name.clone(), cause: cause.clone() })
+        Some(MemberFailure {
+            member: participant.name.clone(),
+            cause: cause.clone(),
+        })
     }
 
     /// The member, if it has begun the participant's run and not ended it, or if its state cannot be read.
     fn in_run(&self, participant: &Participant) -> Option<&'a Member> {
-        self.observation.member(participant).filter(|Member { run_summary, is_unreadable, .. }| {
-            let is_over = matches!(run_summary.progress, Progress::Over(_));
-            *is_unreadable || (run_summary.latest.as_ref() == Some(&participant.run_id) && !is_over)
-        })
+        self.observation.member(participant).filter(
+            |Member {
+                 run_summary,
+                 is_unreadable,
+                 ..
+             }| {
+                let is_over = matches!(run_summary.progress, Progress::Over(_));
+                *is_unreadable || (run_summary.latest.as_ref() == Some(&participant.run_id) && !is_over)
+            },
+        )
     }
 
     fn participants(&self) -> &[Participant] {
@@ -412,7 +527,11 @@ impl<'a> GroupDecisionBuilder<'a> {
     }
 
     fn wait(&mut self, on: GroupWaitReason, members: Vec<String>) {
-        let since = self.earlier_wait.as_ref().filter(|(earlier, _)| *earlier == on).map(|(_, since)| *since);
+        let since = self
+            .earlier_wait
+            .as_ref()
+            .filter(|(earlier, _)| *earlier == on)
+            .map(|(_, since)| *since);
         self.next.group_state.wait = Some((on, since.unwrap_or(self.observation.now)));
         self.next.awaited = members;
     }
@@ -429,6 +548,8 @@ impl<'a> GroupDecisionBuilder<'a> {
 impl GroupObservation {
     /// The participant's Canary, unless it is deleted or being deleted.
     fn member(&self, participant: &Participant) -> Option<&Member> {
-        self.members.iter().find(|member| member.uid == participant.uid && !member.deleting)
+        self.members
+            .iter()
+            .find(|member| member.uid == participant.uid && !member.deleting)
     }
 }

@@ -28,19 +28,29 @@ pub enum GroupStage {
     /// No release is under way.
     Resting { ending: GroupEnding },
     /// Members have changed, and none may start yet. `last` is how the release before ended.
-    Gathering { arrived: Timestamp, changed: Timestamp, last: GroupEnding },
+    Gathering {
+        arrived: Timestamp,
+        changed: Timestamp,
+        last: GroupEnding,
+    },
     /// The members of `wave`, and of those before it, may start.
     Analysing { wave: u32, changed: Timestamp },
     /// Every participant has passed, and is promoted whatever happens. `stalled` is a member whose promotion has
     /// stalled.
     Promoting { stalled: Option<MemberFailure> },
     /// The members of `wave`, and of those after it, roll back. With no `blame`, they are to start again.
-    RollingBack { wave: u32, since: Timestamp, blame: Option<MemberFailure> },
+    RollingBack {
+        wave: u32,
+        since: Timestamp,
+        blame: Option<MemberFailure>,
+    },
 }
 
 impl Default for GroupStage {
     fn default() -> Self {
-        Self::Resting { ending: GroupEnding::Initialized }
+        Self::Resting {
+            ending: GroupEnding::Initialized,
+        }
     }
 }
 
@@ -110,8 +120,12 @@ impl GroupState {
     /// The phase that users see.
     pub fn phase(&self) -> Phase {
         match &self.stage {
-            GroupStage::Resting { ending: GroupEnding::Initialized } => Phase::Initialized,
-            GroupStage::Resting { ending: GroupEnding::Promoted | GroupEnding::Reverted } => Phase::Succeeded,
+            GroupStage::Resting {
+                ending: GroupEnding::Initialized,
+            } => Phase::Initialized,
+            GroupStage::Resting {
+                ending: GroupEnding::Promoted | GroupEnding::Reverted,
+            } => Phase::Succeeded,
             GroupStage::Resting { .. } | GroupStage::Promoting { stalled: Some(_) } => Phase::Failed,
             GroupStage::Gathering { .. } => Phase::Waiting,
             GroupStage::Analysing { .. } if matches!(self.wait, Some((GroupWaitReason::Schedule(_), _))) => {
@@ -141,14 +155,22 @@ impl GroupState {
             GroupStage::Analysing { .. } => Directive::Wait,
             GroupStage::Promoting { .. } => Directive::Promote,
             GroupStage::RollingBack { wave, blame, .. } => {
-                let failure = |blame| Ending::Failed(Cause::Group { name: group.into(), blame: Box::new(blame) });
+                let failure = |blame| {
+                    Ending::Failed(Cause::Group {
+                        name: group.into(),
+                        blame: Box::new(blame),
+                    })
+                };
                 Directive::Abort {
                     ending: blame.clone().map_or(Ending::Superseded, failure),
                     is_due: participant.wave >= *wave,
                 }
             }
         };
-        Some(Assignment { run_id: participant.run_id.clone(), directive })
+        Some(Assignment {
+            run_id: participant.run_id.clone(),
+            directive,
+        })
     }
 
     /// Its claim on slots, if it holds any or waits for them.
@@ -170,6 +192,10 @@ impl GroupState {
 
     /// When the release that waits to start arrived.
     pub fn arrived(&self) -> Option<Timestamp> {
-        if let GroupStage::Gathering { arrived, .. } = self.stage { Some(arrived) } else { None }
+        if let GroupStage::Gathering { arrived, .. } = self.stage {
+            Some(arrived)
+        } else {
+            None
+        }
     }
 }

@@ -71,13 +71,18 @@ impl State {
     /// cache may be stale must confirm this.
     pub fn dropped_by(&self, observation: &Observation) -> Option<&str> {
         let (vote, run) = self.vote.as_ref().zip(self.run())?;
-        self.directive(observation, run.number, &run.revision).is_none().then_some(&vote.group)
+        self.directive(observation, run.number, &run.revision)
+            .is_none()
+            .then_some(&vote.group)
     }
 
     /// Whether it still has the pods and the route with which it passed, and is not suspended with a change to come.
     pub(super) fn awaits_only_the_verdict(&self) -> bool {
         self.suspended_since.is_none()
-            && self.wait.as_ref().is_some_and(|wait| matches!(wait.on, WaitReason::Verdict(_)))
+            && self
+                .wait
+                .as_ref()
+                .is_some_and(|wait| matches!(wait.on, WaitReason::Verdict(_)))
     }
 
     pub(crate) fn abort_vote(&self) -> Option<&Ending> {
@@ -95,7 +100,8 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     pub fn directive(&self, number: u32, revision: &Revision) -> Option<&'a Directive> {
-        self.group().and(self.state.directive(self.observation, number, revision))
+        self.group()
+            .and(self.state.directive(self.observation, number, revision))
     }
 
     /// Whether a release of the group includes `revision`, which has failed here before.

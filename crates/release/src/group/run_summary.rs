@@ -88,12 +88,27 @@ impl RunSummary {
 impl State {
     /// The summary that a group reads.
     pub fn run_summary(&self) -> RunSummary {
-        let latest = self.applied.clone().map(|revision| RunId { run: self.runs, revision });
+        let latest = self.applied.clone().map(|revision| RunId {
+            run: self.runs,
+            revision,
+        });
         let progress = self.progress();
         let is_initialized = self.promoted.is_some()
-            && !matches!(self.stage, Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. });
-        let next = self.latest().map(|it| RunId { run: self.runs.wrapping_add(1), revision: it.clone() });
-        let unreleased = next.clone().filter(|next| Some(&next.revision) != self.promoted.as_ref());
+            && !matches!(
+                self.stage,
+                Stage::Adopting { .. }
+                    | Stage::Withdrawing {
+                        ending: Ending::Initialized,
+                        ..
+                    }
+            );
+        let next = self.latest().map(|it| RunId {
+            run: self.runs.wrapping_add(1),
+            revision: it.clone(),
+        });
+        let unreleased = next
+            .clone()
+            .filter(|next| Some(&next.revision) != self.promoted.as_ref());
         let change = match &progress {
             _ if !is_initialized => None,
             Progress::Promoting if !self.is_current() => next,
@@ -113,18 +128,34 @@ impl State {
     }
 
     fn progress(&self) -> Progress {
-        let cause = |ending: &Ending| if let Ending::Failed(it) = ending { Some(Box::new(it.clone())) } else { None };
+        let cause = |ending: &Ending| {
+            if let Ending::Failed(it) = ending {
+                Some(Box::new(it.clone()))
+            } else {
+                None
+            }
+        };
         match (&self.stage, &self.vote) {
             (Stage::Queued { .. }, _) => Progress::Queued,
-            (Stage::Analysing { .. }, Some(Vote { abort_vote: Some(ending), .. })) => {
-                Progress::Withdrawing(cause(ending))
-            }
+            (
+                Stage::Analysing { .. },
+                Some(Vote {
+                    abort_vote: Some(ending),
+                    ..
+                }),
+            ) => Progress::Withdrawing(cause(ending)),
             (Stage::Analysing { step, .. }, Some(vote)) if step.passed && self.awaits_only_the_verdict() => {
                 Progress::Passed(vote.group.clone())
             }
             (Stage::Starting { .. } | Stage::Analysing { .. }, _) => Progress::Analysing,
             (Stage::Promoting { .. } | Stage::Returning { .. }, _)
-            | (Stage::Withdrawing { ending: Ending::Promoted | Ending::Skipped, .. }, _) => Progress::Promoting,
+            | (
+                Stage::Withdrawing {
+                    ending: Ending::Promoted | Ending::Skipped,
+                    ..
+                },
+                _,
+            ) => Progress::Promoting,
             (Stage::Stalled { cause, .. } | Stage::Restoring { cause, .. }, _) => {
                 Progress::Stalled(Box::new(cause.clone()))
             }

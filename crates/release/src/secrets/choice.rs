@@ -27,8 +27,9 @@ impl DecisionBuilder<'_> {
 
     /// Whether the failed template is not to be tried again, since at most its Secrets are new.
     pub fn stays_failed(&self) -> bool {
-        let is_same =
-            self.secrets_base().is_some_and(|base| self.trial_of(&base).is_some_and(|it| it.failed.is_some()));
+        let is_same = self
+            .secrets_base()
+            .is_some_and(|base| self.trial_of(&base).is_some_and(|it| it.failed.is_some()));
         is_same && (self.latest() == self.state.applied.as_ref() || self.changed_secrets().is_none())
     }
 
@@ -46,11 +47,16 @@ impl DecisionBuilder<'_> {
 
     /// The digest of all that the user has applied, but for the promoted revision's Secrets.
     pub(super) fn secrets_base(&self) -> Option<Revision> {
-        Some(self.users_template()?.with(&self.observation.secrets.as_ref()?.other_config))
+        Some(
+            self.users_template()?
+                .with(&self.observation.secrets.as_ref()?.other_config),
+        )
     }
 
     fn users_template(&self) -> Option<&Revision> {
-        self.latest().and(self.state.observed_revision.as_ref()).map(|observed| observed.template())
+        self.latest()
+            .and(self.state.observed_revision.as_ref())
+            .map(|observed| observed.template())
     }
 
     pub(super) fn trial_of(&self, base: &Revision) -> Option<&Trial> {
@@ -59,12 +65,19 @@ impl DecisionBuilder<'_> {
 
     /// The promoted revision with `secrets` in place of its own.
     pub(super) fn promoted_with(&self, secrets: &Checksums) -> Option<Revision> {
-        let SecretChanges::Since { revision, template, config, .. } = &self.observation.secrets.as_ref()?.changes
+        let SecretChanges::Since {
+            revision,
+            template,
+            config,
+            ..
+        } = &self.observation.secrets.as_ref()?.changes
         else {
             return None;
         };
         // New server defaults may have changed the saved template's digest, but not its revision.
-        let named = self.users_template().filter(|users| users.with_config(config) == *revision);
+        let named = self
+            .users_template()
+            .filter(|users| users.with_config(config) == *revision);
         let config = Checksums::from_iter(config.clone().into_iter().chain(secrets.clone()));
         Some(named.unwrap_or(template).with_config(&config))
     }
@@ -76,8 +89,16 @@ impl DecisionBuilder<'_> {
 
     /// The Secrets that have changed since the user's template failed, and that no release of it could promote.
     pub(super) fn changed_after_failure(&self, changed: &Checksums) -> Checksums {
-        let later = self.state.failed_secrets().map(|failed| without(changed, failed)).unwrap_or_default();
-        if self.is_latest_with(&later) { Checksums::new() } else { later }
+        let later = self
+            .state
+            .failed_secrets()
+            .map(|failed| without(changed, failed))
+            .unwrap_or_default();
+        if self.is_latest_with(&later) {
+            Checksums::new()
+        } else {
+            later
+        }
     }
 
     pub(super) fn stable_is_down(&self) -> bool {
@@ -107,7 +128,11 @@ impl DecisionBuilder<'_> {
 
     /// The changed Secrets that have not failed, and that must reach the stable side soon.
     fn untried_secrets(&self, changed: &Checksums) -> Checksums {
-        let is_closed = self.observation.limits.closed(&self.observation.rules.windows, self.observation.now).is_some();
+        let is_closed = self
+            .observation
+            .limits
+            .closed(&self.observation.rules.windows, self.observation.now)
+            .is_some();
         let wanted = match self.state.failed_secrets() {
             Some(failed) if self.stable_is_down() => without(changed, failed),
             None if self.stable_is_down() => changed.clone(),
@@ -124,7 +149,11 @@ impl DecisionBuilder<'_> {
         let are_alone = users.is_some() && self.promoted_with(changed).as_ref() == users;
         match &self.state.secrets.trial {
             _ if !self.stable_is_down() => Checksums::new(),
-            Some(Trial { together, failed: Some(_), .. }) if !are_alone => without(changed, together),
+            Some(Trial {
+                together,
+                failed: Some(_),
+                ..
+            }) if !are_alone => without(changed, together),
             _ => changed.clone(),
         }
     }
@@ -137,7 +166,10 @@ impl DecisionBuilder<'_> {
     ) -> Option<(Checksums, Timestamp)> {
         let untried = self.untried_secrets(changed);
         let (secrets, delay) = if untried.is_empty() {
-            (self.last_resort_secrets(changed), self.observation.rules.deadline.max(self.grace()))
+            (
+                self.last_resort_secrets(changed),
+                self.observation.rules.deadline.max(self.grace()),
+            )
         } else {
             (untried.clone(), self.grace())
         };

@@ -92,7 +92,12 @@ pub enum Rotation {
     Due { secrets: Checksums, at: Timestamp },
     /// The stable side is being updated with `secrets`, which makes `revision`. `since` is when that was written, and
     /// `among` is all the Secrets that had changed.
-    Rolling { secrets: Checksums, among: Checksums, revision: Revision, since: Option<Timestamp> },
+    Rolling {
+        secrets: Checksums,
+        among: Checksums,
+        revision: Revision,
+        since: Option<Timestamp>,
+    },
     /// It goes back to the promoted revision.
     Reverting,
 }
@@ -136,12 +141,17 @@ impl State {
             Stage::Resting { .. } => self.runs.wrapping_add(1),
             _ => return None,
         };
-        Some(Entry { run, revision: revision.clone(), outcome: Some(*outcome) })
+        Some(Entry {
+            run,
+            revision: revision.clone(),
+            outcome: Some(*outcome),
+        })
     }
 
     /// The changed Secrets that the user's template was last tried with.
     pub(crate) fn tried_secrets(&self) -> Option<&Checksums> {
-        self.failed_secrets().or(self.secrets.trial.as_ref().map(|trial| &trial.together))
+        self.failed_secrets()
+            .or(self.secrets.trial.as_ref().map(|trial| &trial.together))
     }
 
     /// The Secrets that failed along with the user's template.
@@ -165,7 +175,11 @@ fn leaves_stable_alone(stage: &Stage) -> bool {
 
 /// Those of `secrets` that are not in `others` with the same content.
 fn without(secrets: &Checksums, others: &Checksums) -> Checksums {
-    secrets.clone().into_iter().filter(|(key, checksum)| others.get(key) != Some(checksum)).collect()
+    secrets
+        .clone()
+        .into_iter()
+        .filter(|(key, checksum)| others.get(key) != Some(checksum))
+        .collect()
 }
 
 fn after(time: Timestamp, span: Duration) -> Timestamp {

@@ -23,7 +23,10 @@ impl DecisionBuilder<'_> {
             trial.failed = None;
         }
         if let Some(changed) = self.changed_secrets() {
-            self.state.secrets.refused.retain(|key, checksum| changed.get(key) == Some(checksum));
+            self.state
+                .secrets
+                .refused
+                .retain(|key, checksum| changed.get(key) == Some(checksum));
             self.follow_trial(stage, &changed);
             self.plan_rotation(stage, changed);
         } else if !self.may_rotate(stage) && !self.state.is_rotating() {
@@ -39,7 +42,11 @@ impl DecisionBuilder<'_> {
         let has_failed = has_failed(stage);
         let mut trial = self.trial_of(&base).cloned();
         if is_applied && (has_failed || matches!(stage, Stage::Analysing { .. })) {
-            trial.get_or_insert(Trial { base, together: changed.clone(), failed: None });
+            trial.get_or_insert(Trial {
+                base,
+                together: changed.clone(),
+                failed: None,
+            });
         }
         if let Some(trial) = &mut trial
             && has_failed
@@ -67,7 +74,9 @@ impl DecisionBuilder<'_> {
         if !self.may_rotate(stage) {
             return;
         }
-        let Some((secrets, at)) = self.due_rotation(&changed, earlier) else { return };
+        let Some((secrets, at)) = self.due_rotation(&changed, earlier) else {
+            return;
+        };
         self.state.secrets.rotation = if self.observation.now < at {
             Some(Rotation::Due { secrets, at })
         } else {
@@ -88,7 +97,12 @@ impl DecisionBuilder<'_> {
             return self.end_rotation();
         }
         match self.state.rotation().cloned() {
-            Some(Rotation::Rolling { secrets, among, revision, since }) => {
+            Some(Rotation::Rolling {
+                secrets,
+                among,
+                revision,
+                since,
+            }) => {
                 let is_given = stable.revision.as_ref() == Some(&revision);
                 if is_given && (self.stable_is_ready() || self.stable_is_idle()) {
                     // With no target, nothing else would say that what was last applied is no longer what serves.
@@ -106,7 +120,12 @@ impl DecisionBuilder<'_> {
                     self.revert_rotation(revision, Outcome::Failed);
                 } else {
                     let since = is_given.then(|| since.unwrap_or(self.observation.now));
-                    self.state.secrets.rotation = Some(Rotation::Rolling { secrets, among, revision, since });
+                    self.state.secrets.rotation = Some(Rotation::Rolling {
+                        secrets,
+                        among,
+                        revision,
+                        since,
+                    });
                 }
             }
             Some(Rotation::Due { .. } | Rotation::Reverting) | None => {}
@@ -134,7 +153,9 @@ impl DecisionBuilder<'_> {
     /// Ends a rotation, so that a run or a rebuild can start. If the stable side has its revision by then, that counts
     /// as promoted, ready or not.
     pub fn end_rotation(&mut self) {
-        let Some(Rotation::Rolling { revision, .. }) = self.state.secrets.rotation.take() else { return };
+        let Some(Rotation::Rolling { revision, .. }) = self.state.secrets.rotation.take() else {
+            return;
+        };
         if self.observation.stable.revision.as_ref() == Some(&revision) {
             self.promote_rotation(revision);
         } else {
@@ -152,7 +173,9 @@ impl DecisionBuilder<'_> {
     /// Counts a rotation as a run once the history has it. If it promoted all that the user had applied, it also ends
     /// the release.
     fn follow_history(&mut self, stage: &mut Stage) {
-        let Some(entry) = self.state.unrecorded_entry(stage) else { return };
+        let Some(entry) = self.state.unrecorded_entry(stage) else {
+            return;
+        };
         if self.observation.recorded.as_ref() != Some(&entry) {
             return;
         }
@@ -163,7 +186,10 @@ impl DecisionBuilder<'_> {
         if is_released && self.state.rotation_awaits().is_none() {
             self.queue_report(&Run::new(entry.run, entry.revision, self.state.size), true);
             self.emit(ReleaseEvent::Ended(Ending::Skipped));
-            *stage = Stage::Resting { ending: Ending::Skipped, contested: false };
+            *stage = Stage::Resting {
+                ending: Ending::Skipped,
+                contested: false,
+            };
         } else if let Stage::Queued { number, .. } = stage {
             self.state.runs = entry.run.wrapping_add(1);
             *number = self.state.runs;
@@ -189,15 +215,33 @@ impl DecisionBuilder<'_> {
                 }
                 wake = Some(at);
             }
-            (Some(Rotation::Rolling { secrets, revision, since, .. }), _) => {
+            (
+                Some(Rotation::Rolling {
+                    secrets,
+                    revision,
+                    since,
+                    ..
+                }),
+                _,
+            ) => {
                 self.desired.stable = DesiredStable::Rotate { revision, secrets };
                 wake = since.map(|since| after(since, self.observation.rules.deadline));
             }
             (Some(Rotation::Reverting), Some(revision)) => {
-                self.desired.stable = DesiredStable::Rotate { revision, secrets: Checksums::new() };
+                self.desired.stable = DesiredStable::Rotate {
+                    revision,
+                    secrets: Checksums::new(),
+                };
             }
-            _ if self.changed_secrets().is_some_and(|changed| !self.changed_after_failure(&changed).is_empty()) => {
-                wake = self.observation.limits.closed(windows, now).and_then(|delay| delay.review_at(windows, now));
+            _ if self
+                .changed_secrets()
+                .is_some_and(|changed| !self.changed_after_failure(&changed).is_empty()) =>
+            {
+                wake = self
+                    .observation
+                    .limits
+                    .closed(windows, now)
+                    .and_then(|delay| delay.review_at(windows, now));
             }
             _ => {}
         }
@@ -210,6 +254,12 @@ impl DecisionBuilder<'_> {
 fn has_failed(stage: &Stage) -> bool {
     matches!(
         stage,
-        Stage::Withdrawing { ending: Ending::Failed(_), .. } | Stage::Resting { ending: Ending::Failed(_), .. }
+        Stage::Withdrawing {
+            ending: Ending::Failed(_),
+            ..
+        } | Stage::Resting {
+            ending: Ending::Failed(_),
+            ..
+        }
     )
 }

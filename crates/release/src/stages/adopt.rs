@@ -30,8 +30,11 @@ pub(super) fn unseen(builder: &mut DecisionBuilder) -> Next {
 }
 
 fn adopt(builder: &mut DecisionBuilder, revision: Revision) -> Next {
-    let size =
-        if builder.state.promoted.is_some() { builder.state.size } else { builder.observation.candidate.capacity.size };
+    let size = if builder.state.promoted.is_some() {
+        builder.state.size
+    } else {
+        builder.observation.candidate.capacity.size
+    };
     builder.state.config = builder.config();
     let run = Run::new(builder.begin_run(&revision), revision, size.max(1));
     Next::Go(Stage::Adopting { run, stall: None })
@@ -48,11 +51,16 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         builder.state.promoted = None;
     }
     let superseded = builder.state.promoted.is_none() && latest != run.revision;
-    let is_edited = stall.as_ref().is_some_and(|stall| stall.generation != builder.observation.generation);
+    let is_edited = stall
+        .as_ref()
+        .is_some_and(|stall| stall.generation != builder.observation.generation);
     if lost_inherited || superseded || is_edited || builder.state.has(Command::Retry) {
         return adopt(builder, builder.state.promoted.clone().unwrap_or(latest));
     }
-    if stall.as_ref().is_some_and(|stall| matches!(stall.cause, Cause::Denied(_))) {
+    if stall
+        .as_ref()
+        .is_some_and(|stall| matches!(stall.cause, Cause::Denied(_)))
+    {
         return Next::Stay(Stage::Adopting { run, stall });
     }
     if let Some(cause) = builder.denial(&run) {
@@ -62,8 +70,11 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         builder.wait(WaitReason::Missing(missing));
         return Next::Stay(Stage::Adopting { run, stall });
     }
-    let later =
-        [WaitReason::Pods(Side::Candidate), WaitReason::Pods(Side::Stable), WaitReason::Endpoints(Side::Stable)];
+    let later = [
+        WaitReason::Pods(Side::Candidate),
+        WaitReason::Pods(Side::Stable),
+        WaitReason::Endpoints(Side::Stable),
+    ];
     if !builder.saved(&run, &later) {
         builder.wait(WaitReason::History);
         return Next::Stay(Stage::Adopting { run, stall });
@@ -75,7 +86,10 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
         builder.wait(WaitReason::Pods(Side::Candidate));
         return Next::Stay(Stage::Adopting { run, stall });
     }
-    builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
+    builder.desired.stable = DesiredStable::Run {
+        revision: run.revision.clone(),
+        size: run.size,
+    };
     let inherited_idle = builder.state.promoted.is_some() && builder.stable_is_idle();
     if made && (builder.stable_is_ready() || inherited_idle) && builder.stable_can_take_over() {
         if !builder.endpoints_known(Side::Stable) {
@@ -97,10 +111,20 @@ pub(super) fn adopting(builder: &mut DecisionBuilder, run: Run, stall: Option<St
 fn serving_stable_revision(builder: &DecisionBuilder) -> Option<Revision> {
     let serves = builder.observation.stable_serves_early && builder.observation.stable.capacity.ready > 0;
     let is_alone = builder.observation.candidate.capacity.size == 0 && builder.stable_is_ready();
-    if serves || is_alone { builder.observation.stable.revision.clone() } else { None }
+    if serves || is_alone {
+        builder.observation.stable.revision.clone()
+    } else {
+        None
+    }
 }
 
 fn stall_adoption(builder: &mut DecisionBuilder, run: Run, cause: Cause) -> Next {
     builder.emit(ReleaseEvent::AdoptionStalled(cause.clone()));
-    Next::Go(Stage::Adopting { run, stall: Some(Stall { cause, generation: builder.observation.generation }) })
+    Next::Go(Stage::Adopting {
+        run,
+        stall: Some(Stall {
+            cause,
+            generation: builder.observation.generation,
+        }),
+    })
 }

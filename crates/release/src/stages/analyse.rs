@@ -15,7 +15,14 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     if let Some(ending) = interruption(builder, &run).or(builder.ended_by_group(run.number, &run.revision)) {
         return withdraw(builder, run, ending);
     }
-    let saved = builder.saved(&run, if builder.observation.invalid { &[WaitReason::Spec] } else { &[] });
+    let saved = builder.saved(
+        &run,
+        if builder.observation.invalid {
+            &[WaitReason::Spec]
+        } else {
+            &[]
+        },
+    );
     // Pods that the user started are about to be replaced, and the main Service may have been pointed at them.
     let has_users_pods = builder.traffic_mode() == TrafficMode::Endpoints && builder.declared_size().is_some();
     if has_users_pods && builder.observation.stable.capacity.ready > 0 && !builder.drained() {
@@ -38,7 +45,10 @@ pub(super) fn starting(builder: &mut DecisionBuilder, mut run: Run) -> Next {
     }
     run.lost = Duration::ZERO;
     // With no traffic there is nothing to measure yet, so step 0 passes unless a hook checks before traffic.
-    let step = Step { passed: !builder.observation.hooks.before_traffic, ..step(builder, 0, Percent::NONE) };
+    let step = Step {
+        passed: !builder.observation.hooks.before_traffic,
+        ..step(builder, 0, Percent::NONE)
+    };
     Next::Go(Stage::Analysing { run, step })
 }
 
@@ -46,7 +56,11 @@ pub(super) fn analysing(builder: &mut DecisionBuilder, mut run: Run, mut step: S
     if builder.state.is_committed(builder.observation, &run) {
         return promote(builder, run);
     }
-    let own_ending = builder.state.abort_vote().cloned().or_else(|| interruption(builder, &run));
+    let own_ending = builder
+        .state
+        .abort_vote()
+        .cloned()
+        .or_else(|| interruption(builder, &run));
     let ending = match own_ending.or(builder.ended_by_group(run.number, &run.revision)) {
         Some(ending) => ending,
         None => match analyse(builder, &mut run, &mut step) {
@@ -86,7 +100,10 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
     if let Some(last) = &step.failure
         && run.failed_checks >= builder.observation.rules.threshold.get()
     {
-        return Err(Cause::Checks { failed: run.failed_checks, last: last.clone() });
+        return Err(Cause::Checks {
+            failed: run.failed_checks,
+            last: last.clone(),
+        });
     }
     // The steps may have been edited since the round ran, so it may not have been judged as the last step's.
     let is_inconclusive = step.provisional || is_stale(builder, step);
@@ -122,7 +139,9 @@ fn analyse(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Res
 fn is_stale(builder: &DecisionBuilder, step: &Step) -> bool {
     const LEAST_SLACK: Duration = Duration::from_secs(60);
     let interval = builder.observation.rules.interval.max(builder.state.findings.pause);
-    let overdue_at = step.since.checked_add(interval.saturating_add(interval.max(LEAST_SLACK)));
+    let overdue_at = step
+        .since
+        .checked_add(interval.saturating_add(interval.max(LEAST_SLACK)));
     step.number > 0 && overdue_at.is_ok_and(|it| builder.observation.now > it)
 }
 
@@ -175,7 +194,10 @@ fn await_others(builder: &mut DecisionBuilder) {
 
 fn check_if_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) {
     if check_is_due(builder, run, step) {
-        builder.check = Some(CheckId { run: run.number, round: run.rounds });
+        builder.check = Some(CheckId {
+            run: run.number,
+            round: run.rounds,
+        });
     }
 }
 
@@ -200,12 +222,24 @@ fn load_share(rules: &Rules, weight: Percent) -> Percent {
 }
 
 fn check_is_due(builder: &mut DecisionBuilder, run: &mut Run, step: &Step) -> bool {
-    let Some(written) = builder.state.route.and_then(|route| route.since) else { return false };
-    let placed = written.checked_add(builder.observation.rules.lag.route).unwrap_or(written);
+    let Some(written) = builder.state.route.and_then(|route| route.since) else {
+        return false;
+    };
+    let placed = written
+        .checked_add(builder.observation.rules.lag.route)
+        .unwrap_or(written);
     match step {
         // The check before any traffic runs at once, and never again after it has passed.
-        Step { number: 0, passed: true, .. } => false,
-        Step { number: 0, failure: None, .. } => true,
+        Step {
+            number: 0,
+            passed: true,
+            ..
+        } => false,
+        Step {
+            number: 0,
+            failure: None,
+            ..
+        } => true,
         _ => {
             let Rules { warm_up, interval, .. } = builder.observation.rules;
             if step.number > 0 {
@@ -267,8 +301,15 @@ fn withhold_traffic(builder: &mut DecisionBuilder, run: &mut Run, until: WaitRea
 
 /// Applies the verdict of the current round, if it has arrived. Returns the cause, if this one round ends the run.
 fn take_verdict(builder: &mut DecisionBuilder, run: &mut Run, step: &mut Step) -> Option<Cause> {
-    let id = CheckId { run: run.number, round: run.rounds };
-    let (_, verdict) = builder.observation.verdict.as_ref().filter(|(answered, _)| *answered == id)?;
+    let id = CheckId {
+        run: run.number,
+        round: run.rounds,
+    };
+    let (_, verdict) = builder
+        .observation
+        .verdict
+        .as_ref()
+        .filter(|(answered, _)| *answered == id)?;
     builder.state.findings = builder.observation.findings.clone();
     run.rounds = run.rounds.wrapping_add(1);
     run.lost = Duration::ZERO;
@@ -351,8 +392,13 @@ fn may_move(builder: &mut DecisionBuilder, run: &Run, step: &mut Step, next: &Mo
     if is_last && (builder.awaits_start_of_job(run) || builder.awaits_participation(run)) {
         return false;
     }
-    let may_cross =
-        |builder: &mut DecisionBuilder, gate| builder.may_cross(GateId { run: run.number, step: step.number, gate });
+    let may_cross = |builder: &mut DecisionBuilder, gate| {
+        builder.may_cross(GateId {
+            run: run.number,
+            step: step.number,
+            gate,
+        })
+    };
     let gate = next.gate(builder.state.split());
     let may = pause_is_over(builder, step, gate) && gate.is_none_or(|gate| may_cross(builder, gate));
     step.at_promotion_gate |= builder.is_held_at(Gate::Promotion);
@@ -361,7 +407,9 @@ fn may_move(builder: &mut DecisionBuilder, run: &Run, step: &mut Step, next: &Mo
 
 /// Whether the step's share is in place, and has been for as long as the step asks. `gate` is the one that follows.
 fn pause_is_over(builder: &mut DecisionBuilder, step: &Step, gate: Option<Gate>) -> bool {
-    let Some(placed) = builder.state.route.and_then(|route| route.since) else { return false };
+    let Some(placed) = builder.state.route.and_then(|route| route.since) else {
+        return false;
+    };
     let since = placed.max(step.began.unwrap_or(placed));
     match pause_of(step, builder.observation) {
         Some(Pause::For(pause)) if !builder.elapsed(since, pause) => {
@@ -394,14 +442,28 @@ fn make_move(builder: &mut DecisionBuilder, mut run: Run, last: Step, next: Move
             }
         }
     }
-    Next::Go(Stage::Analysing { run, step: step(builder, last.number.saturating_add(1), next.weight()) })
+    Next::Go(Stage::Analysing {
+        run,
+        step: step(builder, last.number.saturating_add(1), next.weight()),
+    })
 }
 
 fn promote_or_vote(builder: &mut DecisionBuilder, run: Run, step: Step) -> Next {
-    let Some(group) = builder.group() else { return promote(builder, run) };
-    builder.state.vote = Some(Vote { group: group.clone(), abort_vote: None });
+    let Some(group) = builder.group() else {
+        return promote(builder, run);
+    };
+    builder.state.vote = Some(Vote {
+        group: group.clone(),
+        abort_vote: None,
+    });
     builder.emit(ReleaseEvent::Voted(group.clone()));
-    Next::Go(Stage::Analysing { run, step: Step { at_promotion_gate: true, ..step } })
+    Next::Go(Stage::Analysing {
+        run,
+        step: Step {
+            at_promotion_gate: true,
+            ..step
+        },
+    })
 }
 
 fn promote(builder: &mut DecisionBuilder, mut run: Run) -> Next {

@@ -18,10 +18,20 @@ pub(super) fn begin(builder: &mut DecisionBuilder, from: &Stage) -> Next {
     }
     // Traffic that has yet to leave the user's workload for the first time can stay there.
     let still_serves = !in_place
-        && matches!(from, Stage::Withdrawing { ending: Ending::Initialized, .. })
+        && matches!(
+            from,
+            Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            }
+        )
         && !builder.route_in_place();
     let reverts = builder.observation.hands_back && !still_serves && revert::plan(builder, from);
-    if !reverts && builder.latest().is_some_and(|latest| Some(latest) != builder.state.promoted.as_ref()) {
+    if !reverts
+        && builder
+            .latest()
+            .is_some_and(|latest| Some(latest) != builder.state.promoted.as_ref())
+    {
         builder.emit(ReleaseEvent::HandingBackUnpromoted);
     }
     if in_place && !reverts {
@@ -34,7 +44,9 @@ pub(super) fn begin(builder: &mut DecisionBuilder, from: &Stage) -> Next {
         builder.state.called_off = Some(run.revision.clone());
     }
     Next::Go(Stage::HandingBack {
-        size: builder.full_size(None).max(builder.desired.reserve.saturating_add(builder.desired.moved_replicas)),
+        size: builder
+            .full_size(None)
+            .max(builder.desired.reserve.saturating_add(builder.desired.moved_replicas)),
     })
 }
 
@@ -46,7 +58,11 @@ pub(super) fn handing_back(builder: &mut DecisionBuilder, mut size: u32) -> Next
     builder.desired.stable = DesiredStable::Leave;
     if builder.traffic_mode() == TrafficMode::StatefulSet {
         let is_over = revert::advance_in_place(builder);
-        return if is_over { Next::Go(Stage::Terminating) } else { Next::Stay(Stage::HandingBack { size }) };
+        return if is_over {
+            Next::Go(Stage::Terminating)
+        } else {
+            Next::Stay(Stage::HandingBack { size })
+        };
     }
     let capacity = &builder.observation.candidate.capacity;
     if builder.observation.candidate.sizing == Sizing::DaemonSet && capacity.size > 0 {
@@ -66,7 +82,11 @@ pub(super) fn handing_back(builder: &mut DecisionBuilder, mut size: u32) -> Next
         return Next::Stay(Stage::HandingBack { size });
     }
     builder.route(Split::HandedBack);
-    if builder.drained() { Next::Go(Stage::Terminating) } else { Next::Stay(Stage::HandingBack { size }) }
+    if builder.drained() {
+        Next::Go(Stage::Terminating)
+    } else {
+        Next::Stay(Stage::HandingBack { size })
+    }
 }
 
 /// Scales the user's workload up, and returns whether it is ready for all of the traffic.
@@ -103,7 +123,11 @@ fn target_can_take_over(builder: &mut DecisionBuilder, size: u32) -> bool {
         builder.desired.hold = DesiredHold::Lift;
     }
     let needs_stable = outdated && builder.state.split() != Some(Split::AT_REST);
-    builder.wait(WaitReason::Pods(if needs_stable { Side::Stable } else { Side::Candidate }));
+    builder.wait(WaitReason::Pods(if needs_stable {
+        Side::Stable
+    } else {
+        Side::Candidate
+    }));
     false
 }
 
@@ -113,7 +137,9 @@ fn stable_wait_is_over(builder: &mut DecisionBuilder) -> bool {
     if builder.state.split() == Some(Split::HandedBack) {
         return true;
     }
-    let Some(since) = builder.waiting_since(&WaitReason::Pods(Side::Stable)) else { return false };
+    let Some(since) = builder.waiting_since(&WaitReason::Pods(Side::Stable)) else {
+        return false;
+    };
     builder.elapsed(since, builder.observation.rules.deadline)
 }
 
@@ -122,11 +148,21 @@ pub(super) fn terminating(builder: &mut DecisionBuilder) -> Next {
     // A workload that has come back can inherit routes that were about to be deleted.
     let is_undone = builder.state.split() == Some(Split::HandedBack) && !builder.route_in_place();
     if is_undone && builder.observation.hands_back && builder.latest().is_some() {
-        return Next::Go(Stage::HandingBack { size: builder.full_size(None) });
+        return Next::Go(Stage::HandingBack {
+            size: builder.full_size(None),
+        });
     }
     let in_place = builder.traffic_mode() == TrafficMode::StatefulSet;
-    let size = if builder.observation.hands_back || in_place { DesiredSize::Free } else { DesiredSize::Leave };
-    builder.desired = DesiredState { hold: DesiredHold::Lift, size, ..DesiredState::default() };
+    let size = if builder.observation.hands_back || in_place {
+        DesiredSize::Free
+    } else {
+        DesiredSize::Leave
+    };
+    builder.desired = DesiredState {
+        hold: DesiredHold::Lift,
+        size,
+        ..DesiredState::default()
+    };
     if builder.observation.hands_back && !in_place && stable_may_be_the_last_copy(builder) {
         builder.wait(WaitReason::Pods(Side::Candidate));
     }

@@ -32,14 +32,31 @@ pub(super) fn has_new_current_revision(builder: &DecisionBuilder) -> bool {
 
 /// Accepts the controller's current revision as promoted, whoever caused the update.
 pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
-    let Some(current) = builder.observation.stable.revision.clone() else { return Next::Stay(stage) };
+    let Some(current) = builder.observation.stable.revision.clone() else {
+        return Next::Stay(stage);
+    };
     let had_passed = matches!(&stage, Stage::Promoting { run } if run.revision == current)
         || builder.state.called_off.as_ref() == Some(&current);
-    let promoted = Run::new(builder.state.runs, current.clone(), builder.observation.stable.capacity.size);
+    let promoted = Run::new(
+        builder.state.runs,
+        current.clone(),
+        builder.observation.stable.capacity.size,
+    );
     builder.accept_stable(&promoted);
-    if matches!(stage, Stage::Adopting { .. } | Stage::Withdrawing { ending: Ending::Initialized, .. }) {
+    if matches!(
+        stage,
+        Stage::Adopting { .. }
+            | Stage::Withdrawing {
+                ending: Ending::Initialized,
+                ..
+            }
+    ) {
         builder.state.applied = Some(current);
-        return Next::Go(Stage::Withdrawing { run: promoted, ending: Ending::Initialized, next_size: None });
+        return Next::Go(Stage::Withdrawing {
+            run: promoted,
+            ending: Ending::Initialized,
+            next_size: None,
+        });
     }
     let ending = match had_passed {
         _ if builder.observation.rules.skip_analysis => Ending::Skipped,
@@ -48,7 +65,9 @@ pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
         false => Ending::Failed(Cause::Bypassed),
     };
     let is_bypass = ending == Ending::Failed(Cause::Bypassed);
-    let ended = stage.run().filter(|run| run.revision == current || (is_bypass && builder.latest() == Some(&current)));
+    let ended = stage
+        .run()
+        .filter(|run| run.revision == current || (is_bypass && builder.latest() == Some(&current)));
     if is_bypass && ended.is_none() {
         builder.emit(ReleaseEvent::Withdrawing(ending.clone()));
     }
@@ -56,7 +75,10 @@ pub(super) fn catch_up(builder: &mut DecisionBuilder, stage: Stage) -> Next {
         (Some(run), _) => withdraw(builder, run.clone(), ending),
         (_, None) if builder.latest() == Some(&current) => {
             builder.state.applied = Some(current);
-            Next::Go(Stage::Resting { ending, contested: false })
+            Next::Go(Stage::Resting {
+                ending,
+                contested: false,
+            })
         }
         _ => Next::Go(stage),
     }
@@ -85,7 +107,11 @@ fn update_the_rest(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), C
         builder.desired.size = DesiredSize::Exactly(run.size);
         // The controller would wait for ever for a pod that is down.
         builder.desired.replaces_outdated_pods = builder.observation.stable.capacity.ready < run.size;
-        builder.await_pods(run, Side::Candidate, builder.observation.rules.deadline.saturating_mul(run.size))?;
+        builder.await_pods(
+            run,
+            Side::Candidate,
+            builder.observation.rules.deadline.saturating_mul(run.size),
+        )?;
     } else if builder.await_candidate(run, Percent::ALL)? {
         builder.wait(WaitReason::Pods(Side::Candidate));
     }

@@ -71,7 +71,10 @@ fn update_stable(builder: &mut DecisionBuilder, run: &mut Run) -> Result<(), End
 
 fn point_stable_at(builder: &mut DecisionBuilder, run: &Run) {
     if builder.drained() {
-        builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
+        builder.desired.stable = DesiredStable::Run {
+            revision: run.revision.clone(),
+            size: run.size,
+        };
         builder.await_unrequested_pods(Side::Stable);
     }
 }
@@ -87,7 +90,10 @@ pub(super) fn stalled(builder: &mut DecisionBuilder, mut run: Run, cause: Cause)
         builder.emit(ReleaseEvent::Restoring);
         return Next::Go(Stage::Restoring { run, cause });
     }
-    builder.desired.stable = DesiredStable::Run { revision: run.revision.clone(), size: run.size };
+    builder.desired.stable = DesiredStable::Run {
+        revision: run.revision.clone(),
+        size: run.size,
+    };
     rely_on_candidate(builder, &mut run);
     builder.withdraw_from_candidate(&run);
     builder.wait(WaitReason::Pods(Side::Stable));
@@ -103,7 +109,11 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
             return Next::Stay(Stage::Restoring { run, cause });
         }
         builder.state.fingerprint = builder.observation.stable.fingerprint.clone();
-        return Next::Go(Stage::Withdrawing { run, ending: Ending::Failed(cause), next_size: None });
+        return Next::Go(Stage::Withdrawing {
+            run,
+            ending: Ending::Failed(cause),
+            next_size: None,
+        });
     }
     // The stable side became ready before it could be restored, and what it runs has passed.
     if stable_is_at(builder, &run.revision) && builder.stable_is_ready() {
@@ -122,7 +132,11 @@ pub(super) fn restoring(builder: &mut DecisionBuilder, mut run: Run, cause: Caus
     if may_restore {
         builder.desired.stable = DesiredStable::Run { revision, size };
     }
-    builder.wait(WaitReason::Pods(if may_restore { Side::Stable } else { Side::Candidate }));
+    builder.wait(WaitReason::Pods(if may_restore {
+        Side::Stable
+    } else {
+        Side::Candidate
+    }));
     Next::Stay(Stage::Restoring { run, cause })
 }
 
@@ -152,7 +166,10 @@ pub(super) fn returning(builder: &mut DecisionBuilder, run: Run) -> Next {
 }
 
 fn step_back(builder: &mut DecisionBuilder, run: Run) -> Next {
-    let weight = builder.state.weight().saturating_sub(builder.observation.rules.return_step);
+    let weight = builder
+        .state
+        .weight()
+        .saturating_sub(builder.observation.rules.return_step);
     if weight == Percent::NONE || builder.stable_can_carry() < weight.rest() {
         return finalise(builder, run);
     }
@@ -162,7 +179,15 @@ fn step_back(builder: &mut DecisionBuilder, run: Run) -> Next {
 }
 
 fn finalise(builder: &mut DecisionBuilder, run: Run) -> Next {
-    withdraw(builder, run, if builder.skips_analysis() { Ending::Skipped } else { Ending::Promoted })
+    withdraw(
+        builder,
+        run,
+        if builder.skips_analysis() {
+            Ending::Skipped
+        } else {
+            Ending::Promoted
+        },
+    )
 }
 
 fn rely_on_candidate(builder: &mut DecisionBuilder, run: &mut Run) {

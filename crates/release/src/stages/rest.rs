@@ -31,7 +31,10 @@ pub(super) fn resting(builder: &mut DecisionBuilder, ending: Ending, contested: 
     if scaled_up && !contested {
         builder.emit(ReleaseEvent::ReplicasContested);
     }
-    Next::Stay(Stage::Resting { ending, contested: contested || scaled_up })
+    Next::Stay(Stage::Resting {
+        ending,
+        contested: contested || scaled_up,
+    })
 }
 
 /// Pods that someone has started between runs are left alone, unless they would take work, are our own, or only come
@@ -60,19 +63,32 @@ pub(super) fn begin_run(
     if let Some(ending @ Ending::Failed(_)) = &last
         && builder.stays_failed()
     {
-        return Next::Go(Stage::Resting { ending: ending.clone(), contested: false });
+        return Next::Go(Stage::Resting {
+            ending: ending.clone(),
+            contested: false,
+        });
     }
     if Some(&revision) != builder.state.promoted.as_ref() || builder.state.rotation_awaits().is_some() {
-        return Next::Go(Stage::Queued { number: builder.begin_run(&revision), revision, size });
+        return Next::Go(Stage::Queued {
+            number: builder.begin_run(&revision),
+            revision,
+            size,
+        });
     }
     builder.state.applied = Some(revision);
     if let Some(ending @ Ending::Failed(Cause::Bypassed)) = last {
-        return Next::Go(Stage::Resting { ending, contested: false });
+        return Next::Go(Stage::Resting {
+            ending,
+            contested: false,
+        });
     }
     if last != Some(Ending::Reverted) {
         builder.emit(ReleaseEvent::Ended(Ending::Reverted));
     }
-    Next::Go(Stage::Resting { ending: Ending::Reverted, contested: false })
+    Next::Go(Stage::Resting {
+        ending: Ending::Reverted,
+        contested: false,
+    })
 }
 
 /// A restart, a policy engine or an emergency may change the stable side. That is reported, and not undone.
@@ -93,7 +109,10 @@ fn note_other_peoples_changes(builder: &mut DecisionBuilder) {
         builder.state.size = stable.capacity.size;
     }
     // Nobody wanted a promotion that landed after it was called off, so the user's template is released over it.
-    if let Some(late) = builder.state.called_off.take_if(|late| stable.revision.as_ref() == Some(late))
+    if let Some(late) = builder
+        .state
+        .called_off
+        .take_if(|late| stable.revision.as_ref() == Some(late))
         && builder.state.applied == builder.state.promoted
     {
         builder.state.applied = Some(late);
@@ -118,7 +137,9 @@ pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revis
         return Next::Stay(Stage::Queued { number, revision, size });
     }
     builder.skip_if_within_rollback_window(&revision);
-    let ended_by_group = builder.ended_by_group(number, &revision).filter(|ending| *ending != Ending::Superseded);
+    let ended_by_group = builder
+        .ended_by_group(number, &revision)
+        .filter(|ending| *ending != Ending::Superseded);
     if let Some(ending) = builder.aborted(number).map(Ending::Failed).or(ended_by_group) {
         return withdraw(builder, Run::new(number, revision, builder.full_size(size)), ending);
     }
@@ -131,7 +152,9 @@ pub(super) fn queued(builder: &mut DecisionBuilder, number: u32, revision: Revis
     builder.end_rotation();
     builder.state.config = builder.config();
     builder.emit(ReleaseEvent::ScalingUp);
-    Next::Go(Stage::Starting { run: Run::new(number, revision, builder.full_size(size)) })
+    Next::Go(Stage::Starting {
+        run: Run::new(number, revision, builder.full_size(size)),
+    })
 }
 
 /// Pods read their config when they start, so any that outlived a change to it cannot be analysed.
@@ -200,7 +223,10 @@ fn closed(builder: &DecisionBuilder) -> Option<Delay> {
     if builder.state.has(Command::Skip) {
         return None;
     }
-    builder.observation.limits.closed(&builder.observation.rules.windows, builder.observation.now)
+    builder
+        .observation
+        .limits
+        .closed(&builder.observation.rules.windows, builder.observation.now)
 }
 
 /// Whether the release has a slot and its start hooks allow it. The hooks are only called once a slot is free. While
@@ -212,7 +238,11 @@ fn may_leave_queue(builder: &mut DecisionBuilder, run: u32) -> bool {
     let hooks_allow = if builder.was_waiting(&WaitReason::ScaleDown) {
         true
     } else if has_slot || builder.was_held_by_hook() {
-        builder.hooks_allow(GateId { run, step: 0, gate: Gate::Start })
+        builder.hooks_allow(GateId {
+            run,
+            step: 0,
+            gate: Gate::Start,
+        })
     } else {
         false
     };

@@ -27,18 +27,35 @@ pub(super) fn plan(builder: &mut DecisionBuilder, from: &Stage) -> bool {
         return in_place && builder.observation.candidate.capacity.running > 0;
     }
     let is_rejected = matches!(from, Stage::Withdrawing { ending: Ending::Failed(cause), .. } if *cause != Cause::Bypassed)
-        || State { stage: from.clone(), ..State::default() }.phase() == Phase::Failed;
+        || State {
+            stage: from.clone(),
+            ..State::default()
+        }
+        .phase()
+            == Phase::Failed;
     let has_failed = is_rejected && builder.state.is_current();
-    let failed_secrets =
-        if has_failed { builder.state.tried_secrets().cloned().unwrap_or_default() } else { Default::default() };
+    let failed_secrets = if has_failed {
+        builder.state.tried_secrets().cloned().unwrap_or_default()
+    } else {
+        Default::default()
+    };
     builder.emit(ReleaseEvent::Reverting(revision.clone()));
-    builder.state.revert = Some(Revert { revision, replaces: template.digest.clone(), failed_secrets });
+    builder.state.revert = Some(Revert {
+        revision,
+        replaces: template.digest.clone(),
+        failed_secrets,
+    });
     true
 }
 
 /// Whether the template has yet to be written. An edit that the user makes after the deletion is kept.
 fn is_pending(builder: &mut DecisionBuilder) -> bool {
-    let digest = builder.observation.candidate.template.as_ref().map(|template| &template.digest);
+    let digest = builder
+        .observation
+        .candidate
+        .template
+        .as_ref()
+        .map(|template| &template.digest);
     builder.state.revert.take_if(|revert| digest != Some(&revert.replaces));
     builder.state.revert.is_some()
 }

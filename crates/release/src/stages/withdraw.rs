@@ -13,7 +13,11 @@ const AUTOSCALER_LAG: u32 = 4;
 
 pub(super) fn withdraw(builder: &mut DecisionBuilder, run: Run, ending: Ending) -> Next {
     builder.emit(ReleaseEvent::Withdrawing(ending.clone()));
-    Next::Go(Stage::Withdrawing { run, ending, next_size: None })
+    Next::Go(Stage::Withdrawing {
+        run,
+        ending,
+        next_size: None,
+    })
 }
 
 pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Ending, next_size: Option<u32>) -> Next {
@@ -65,15 +69,24 @@ pub(super) fn withdrawing(builder: &mut DecisionBuilder, run: Run, ending: Endin
         // The target is gone, and the last that it held was the promoted revision.
         None if ending == Ending::Reverted => {
             builder.state.applied = builder.state.promoted.clone();
-            Next::Go(Stage::Resting { ending, contested: false })
+            Next::Go(Stage::Resting {
+                ending,
+                contested: false,
+            })
         }
-        _ => Next::Go(Stage::Resting { ending, contested: false }),
+        _ => Next::Go(Stage::Resting {
+            ending,
+            contested: false,
+        }),
     }
 }
 
 /// Gives the stable side as much traffic as it can take, and returns whether that is all of it.
 fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> bool {
-    let (stable, candidate) = (&builder.observation.stable.capacity, &builder.observation.candidate.capacity);
+    let (stable, candidate) = (
+        &builder.observation.stable.capacity,
+        &builder.observation.candidate.capacity,
+    );
     if candidate.ready > 0 && stable.ready == 0 && !builder.fix_outranks_candidate(run, ending) {
         if Outcome::from(ending) == Outcome::Promoted && builder.candidate_pods(run) > 0 {
             // The hold may have been lifted already, and must be back before any traffic is.
@@ -105,7 +118,11 @@ fn return_traffic(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
                 builder.wait(WaitReason::Pods(Side::Stable))
             };
             let rules = &builder.observation.rules;
-            let grace = if rules.traffic_mode.shares_replicas() { rules.deadline } else { rules.interval };
+            let grace = if rules.traffic_mode.shares_replicas() {
+                rules.deadline
+            } else {
+                rules.interval
+            };
             if !builder.elapsed(since, grace) {
                 if candidate_share < builder.state.weight() && builder.routes_weights() {
                     builder.route(Split::Weighted(candidate_share));
@@ -128,7 +145,10 @@ fn stop_candidate(builder: &mut DecisionBuilder, run: &Run, ending: &Ending) -> 
     let candidate = &builder.observation.candidate;
     // The promotion is done, and a router that never answers must not keep the run from ending.
     if !builder.route_in_place() && builder.await_acceptance().is_err() {
-        builder.state.route = Some(Route { split: Split::AT_REST, since: Some(builder.observation.now) });
+        builder.state.route = Some(Route {
+            split: Split::AT_REST,
+            since: Some(builder.observation.now),
+        });
     }
     if candidate.capacity.size > 0 && !builder.drained() {
         return false;
@@ -163,7 +183,9 @@ fn autoscalers_caught_up(builder: &mut DecisionBuilder, run: &Run) -> bool {
     if !scaled || !is_last {
         return true;
     }
-    let Some(since) = builder.state.route.and_then(|route| route.since) else { return true };
+    let Some(since) = builder.state.route.and_then(|route| route.since) else {
+        return true;
+    };
     let drain = builder.observation.rules.lag.drain;
     let wait = drain.saturating_add(drain.min(Lag::WATCHING.drain) * AUTOSCALER_LAG);
     let caught_up = builder.elapsed(since, wait);

@@ -18,7 +18,10 @@ fn a_target_that_arrives_after_its_canary_is_waited_for() {
     let mut sim = Sim::new(weighted(&[50]), ROLLING, 4);
     sim.cluster.delete_target();
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Initializing, Some(WaitReason::Target)));
+    assert_eq!(
+        (sim.state.phase(), sim.waits_on()),
+        (Phase::Initializing, Some(WaitReason::Target))
+    );
     sim.cluster.edit(v(1));
     sim.ends(Phase::Initialized, &v(1));
 }
@@ -47,7 +50,14 @@ fn a_failed_initialization_leaves_the_target_serving_and_recovers() {
 
 #[test]
 fn a_low_ready_threshold_does_not_hand_traffic_to_fewer_pods() {
-    let mut sim = Sim::new(Rules { stable_ready: Percent::NONE, ..weighted(&[50]) }, ROLLING, 4);
+    let mut sim = Sim::new(
+        Rules {
+            stable_ready: Percent::NONE,
+            ..weighted(&[50])
+        },
+        ROLLING,
+        4,
+    );
     sim.run_for(2);
     sim.cluster.crash_pods(Side::Stable, 3, NEVER);
     sim.run_for(DEADLINE / 2);

@@ -19,11 +19,22 @@ pub struct Autoscaler {
 
 impl Autoscaler {
     pub fn new(min: u32, max: u32, load: u32) -> Self {
-        Self { min, max, load, extra_pods: 0, reserve: 0, held: None }
+        Self {
+            min,
+            max,
+            load,
+            extra_pods: 0,
+            reserve: 0,
+            held: None,
+        }
     }
 
     pub fn sizing(&self) -> Sizing {
-        Sizing::Scaled { min: self.min, max: self.max, may_idle: self.min == 0 }
+        Sizing::Scaled {
+            min: self.min,
+            max: self.max,
+            may_idle: self.min == 0,
+        }
     }
 
     /// What `desired` makes of the candidate's bounds.
@@ -43,7 +54,10 @@ impl Autoscaler {
             Side::Stable => pods.max(self.min).max(self.reserve).min(self.max),
             Side::Candidate => {
                 let (floor, ceiling) = self.held.unwrap_or((1, None));
-                (pods + self.extra_pods).clamp(self.min, self.max).max(floor).min(ceiling.unwrap_or(u32::MAX))
+                (pods + self.extra_pods)
+                    .clamp(self.min, self.max)
+                    .max(floor)
+                    .min(ceiling.unwrap_or(u32::MAX))
             }
         }
     }

@@ -20,7 +20,10 @@ pub fn scaled(rules: Rules) -> Sim {
 }
 
 fn capped(rules: Rules, ceiling: u32) -> Rules {
-    Rules { ceiling: NonZeroU32::new(ceiling), ..rules }
+    Rules {
+        ceiling: NonZeroU32::new(ceiling),
+        ..rules
+    }
 }
 
 fn ready_at(sim: &mut Sim, weight: u32) -> u32 {
@@ -56,7 +59,10 @@ fn traffic_returns_to_a_shrunken_stable_side_only_as_it_grows() {
     sim.run_for(INTERVAL / 2);
     sim.cluster.edit(v(1));
     sim.tick();
-    assert_eq!((sim.cluster.size(Side::Stable), sim.cluster.routed), (4, Some(60.into())));
+    assert_eq!(
+        (sim.cluster.size(Side::Stable), sim.cluster.routed),
+        (4, Some(60.into()))
+    );
     sim.clear_failures();
     sim.reach_weight(0);
     assert_eq!(sim.cluster.stable_view().capacity.ready, 10);
@@ -87,7 +93,10 @@ fn a_stable_side_that_its_autoscaler_has_stopped_is_woken_for_a_release() {
 fn a_ceiling_caps_the_share_and_leaves_every_step_its_check() {
     let mut sim = scaled(capped(weighted(&[20, 50, 80]), 3));
     sim.reach("Promoting");
-    assert_eq!((sim.cluster.size(Side::Candidate), sim.state.run().unwrap().rounds), (3, 3));
+    assert_eq!(
+        (sim.cluster.size(Side::Candidate), sim.state.run().unwrap().rounds),
+        (3, 3)
+    );
     let mut weights = sim.events();
     weights.retain(|event| matches!(event, ReleaseEvent::Weight(_)));
     assert_eq!(weights, [20, 30, 30].map(|weight| ReleaseEvent::Weight(weight.into())));
@@ -104,7 +113,12 @@ fn a_capped_candidate_is_promoted_at_the_full_size() {
 
 #[test]
 fn a_stall_is_undone_although_a_capped_candidate_cannot_stand_in() {
-    let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(2, 12, 4)), capped(weighted(&[20]), 3), ROLLING, 4);
+    let mut sim = Sim::of_kind(
+        Kind::Scaled(Autoscaler::new(2, 12, 4)),
+        capped(weighted(&[20]), 3),
+        ROLLING,
+        4,
+    );
     sim.cluster.autoscaler().unwrap().load = 10;
     sim.run_for(INTERVAL);
     sim.cluster.edit(v(2));
@@ -141,7 +155,10 @@ fn load_that_grows_while_the_candidate_stands_in_is_reserved_on_the_stable_side(
 
 #[test]
 fn the_dip_of_an_update_is_reckoned_from_the_size_that_the_autoscaler_has_left() {
-    let pace = Pace { dip: Dip::Pods(1), ..ROLLING };
+    let pace = Pace {
+        dip: Dip::Pods(1),
+        ..ROLLING
+    };
     let mut sim = Sim::of_kind(Kind::Scaled(Autoscaler::new(1, 2, 2)), weighted(&[50]), pace, 2);
     sim.refuse(Part::Reserve, false);
     sim.cluster.edit(v(2));

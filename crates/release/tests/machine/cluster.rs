@@ -46,8 +46,16 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 8] =
-        [Self::Route, Self::Service, Self::Stable, Self::Reserve, Self::Size, Self::Hold, Self::History, Self::Revert];
+    pub const ALL: [Self; 8] = [
+        Self::Route,
+        Self::Service,
+        Self::Stable,
+        Self::Reserve,
+        Self::Size,
+        Self::Hold,
+        Self::History,
+        Self::Revert,
+    ];
 }
 
 pub struct Cluster {
@@ -147,7 +155,11 @@ impl Cluster {
     /// The user changes a Secret.
     pub fn set_secret(&mut self, key: &str, content: u32) {
         self.vault.current.insert(key.into(), content.to_string());
-        for template in self.candidate.iter().flat_map(|target| [&target.template, target.version()]) {
+        for template in self
+            .candidate
+            .iter()
+            .flat_map(|target| [&target.template, target.version()])
+        {
             self.vault.note(template);
         }
         self.configure(self.vault.digest());
@@ -160,7 +172,9 @@ impl Cluster {
     }
 
     fn autoscale(&mut self) {
-        let Kind::Scaled(scaler) = self.kind.clone() else { return };
+        let Kind::Scaled(scaler) = self.kind.clone() else {
+            return;
+        };
         let now = self.now;
         for side in [Side::Stable, Side::Candidate] {
             let share = self.snapshot().share(monitored(side));
@@ -175,7 +189,11 @@ impl Cluster {
     }
 
     pub fn autoscaler(&mut self) -> Option<&mut Autoscaler> {
-        if let Kind::Scaled(scaler) = &mut self.kind { Some(scaler) } else { None }
+        if let Kind::Scaled(scaler) = &mut self.kind {
+            Some(scaler)
+        } else {
+            None
+        }
     }
 
     pub fn size(&self, side: Side) -> u32 {
@@ -289,14 +307,19 @@ impl Cluster {
     }
 
     pub fn matches(&self, split: Split) -> bool {
-        let desired = DesiredState { split: Some(split), ..DesiredState::default() };
+        let desired = DesiredState {
+            split: Some(split),
+            ..DesiredState::default()
+        };
         !self.differs(&desired, Part::Route) && !self.differs(&desired, Part::Service)
     }
 
     pub fn differs(&self, desired: &DesiredState, part: Part) -> bool {
         let target = self.candidate.as_ref();
         match part {
-            Part::Route => desired.split.is_some_and(|split| self.weights && self.routed != Some(weight(split))),
+            Part::Route => desired
+                .split
+                .is_some_and(|split| self.weights && self.routed != Some(weight(split))),
             Part::Service => desired.split.is_some_and(|split| self.service != selected(split)),
             Part::Stable => match &desired.stable {
                 DesiredStable::Leave => false,
@@ -347,12 +370,18 @@ impl Cluster {
             (Part::Stable, DesiredStable::Exist { revision, size } | DesiredStable::Run { revision, size }) => {
                 let scaled = self.stable.as_ref().filter(|_| matches!(self.kind, Kind::Scaled(_)));
                 let size = scaled.map_or(*size, |stable| stable.size);
-                let stable = self.stable.get_or_insert_with(|| Deployment::new(revision.clone(), 0, now));
-                stable.write(now, |it| (it.template, it.size, it.surges) = (revision.clone(), size, false));
+                let stable = self
+                    .stable
+                    .get_or_insert_with(|| Deployment::new(revision.clone(), 0, now));
+                stable.write(now, |it| {
+                    (it.template, it.size, it.surges) = (revision.clone(), size, false)
+                });
             }
             (Part::Stable, DesiredStable::Rotate { revision, .. }) => {
                 let stable = self.stable.as_mut().unwrap();
-                stable.write(now, |it| (it.template, it.surges) = (revision.clone(), it.ready(now) > 0));
+                stable.write(now, |it| {
+                    (it.template, it.surges) = (revision.clone(), it.ready(now) > 0)
+                });
             }
             (Part::Reserve, _) => {
                 self.autoscaler().unwrap().reserve = desired.reserve;
@@ -364,7 +393,10 @@ impl Cluster {
                 if let Some(scaler) = self.autoscaler() {
                     scaler.held = scaler.steered(desired);
                 }
-                let (was, size) = (self.size(Side::Candidate), self.sized(desired, self.size(Side::Candidate)));
+                let (was, size) = (
+                    self.size(Side::Candidate),
+                    self.sized(desired, self.size(Side::Candidate)),
+                );
                 if self.candidate.is_some() && was != size {
                     self.write_target(|target| target.size = size);
                     self.scaled_by_user = false;
@@ -375,7 +407,11 @@ impl Cluster {
                 }
             }
             (Part::Hold, _) => {
-                let hold = if let DesiredHold::On(on) = &desired.hold { Some(on.clone()) } else { None };
+                let hold = if let DesiredHold::On(on) = &desired.hold {
+                    Some(on.clone())
+                } else {
+                    None
+                };
                 self.guarded |= hold.is_some();
                 self.write_target(|target| target.hold = hold);
             }
@@ -398,7 +434,10 @@ impl Cluster {
     /// Gives the candidate `revision`, whose config is then part of its template.
     pub fn revert(&mut self, revision: &Revision) {
         let is_service = matches!(self.kind, Kind::Service);
-        assert!(is_service || self.size(Side::Candidate) == 0, "its pods would be replaced, or keep their config");
+        assert!(
+            is_service || self.size(Side::Candidate) == 0,
+            "its pods would be replaced, or keep their config"
+        );
         self.write_target(|target| (target.template, target.config) = (revision.clone(), None));
         (self.own_write, self.changed_digest) = (false, None);
         self.excuse();
@@ -424,24 +463,34 @@ impl Cluster {
             Kind::DaemonSet => Sizing::DaemonSet,
             Kind::Service => Sizing::Service,
         };
-        let unheld = if sizing == Sizing::DaemonSet { Hold::Impossible } else { Hold::Off };
-        self.candidate.as_ref().map_or(Candidate { sizing, ..Candidate::default() }, |target| Candidate {
-            capacity: target.capacity(self.now),
-            template: Some(Template {
-                digest: self.changed_digest.as_ref().unwrap_or(&target.template).clone(),
-                generation: (self.uid.to_string(), target.generation),
-                own_write: self.own_write,
-                config: target.config.clone(),
-            }),
-            hold: target.hold.clone().map_or(unheld, Hold::On),
-            dip: self.pace.dip,
-            sizing,
-            own_size: false,
-            has_new_size: false,
-            is_undone: false,
-            pooled: false,
-            lacks: self.lacks.clone(),
-        })
+        let unheld = if sizing == Sizing::DaemonSet {
+            Hold::Impossible
+        } else {
+            Hold::Off
+        };
+        self.candidate.as_ref().map_or(
+            Candidate {
+                sizing,
+                ..Candidate::default()
+            },
+            |target| Candidate {
+                capacity: target.capacity(self.now),
+                template: Some(Template {
+                    digest: self.changed_digest.as_ref().unwrap_or(&target.template).clone(),
+                    generation: (self.uid.to_string(), target.generation),
+                    own_write: self.own_write,
+                    config: target.config.clone(),
+                }),
+                hold: target.hold.clone().map_or(unheld, Hold::On),
+                dip: self.pace.dip,
+                sizing,
+                own_size: false,
+                has_new_size: false,
+                is_undone: false,
+                pooled: false,
+                lacks: self.lacks.clone(),
+            },
+        )
     }
 
     fn excuse(&mut self) {
@@ -470,11 +519,19 @@ impl Cluster {
 
 /// Matches and copies are some unknown traffic, which needs a pod and must drain like any other.
 fn weight(split: Split) -> Percent {
-    if matches!(split, Split::Matched(_) | Split::Mirrored) { 1.into() } else { split.share(Side::Candidate) }
+    if matches!(split, Split::Matched(_) | Split::Mirrored) {
+        1.into()
+    } else {
+        split.share(Side::Candidate)
+    }
 }
 
 fn selected(split: Split) -> Side {
-    if matches!(split, Split::Evacuated | Split::HandedBack) { Side::Candidate } else { Side::Stable }
+    if matches!(split, Split::Evacuated | Split::HandedBack) {
+        Side::Candidate
+    } else {
+        Side::Stable
+    }
 }
 
 fn monitored(side: Side) -> promises::Side {

@@ -45,7 +45,10 @@ fn a_change_of_config_mid_run_is_analysed_on_pods_that_hold_it() {
     sim.cluster.configure(config(2));
     sim.reach_weight(0);
     sim.reach_weight(50);
-    assert_eq!(sim.cluster.candidate.as_ref().unwrap().under_test(), Some(v(2).with(&config(2))));
+    assert_eq!(
+        sim.cluster.candidate.as_ref().unwrap().under_test(),
+        Some(v(2).with(&config(2)))
+    );
     sim.settle();
     assert_eq!(sim.endings(), [Ending::Superseded, Ending::Promoted]);
 }
@@ -65,12 +68,18 @@ fn pods_with_old_config_are_stopped_only_once_the_run_may_start() {
 
 #[test]
 fn nothing_begins_while_something_that_the_target_needs_is_missing() {
-    for mut sim in [Sim::new(weighted(&[50]), ROLLING, 4), Sim::releasing(weighted(&[50]), ROLLING)] {
+    for mut sim in [
+        Sim::new(weighted(&[50]), ROLLING, 4),
+        Sim::releasing(weighted(&[50]), ROLLING),
+    ] {
         sim.cluster.lacks = Some("a Secret".into());
         let sizes = |sim: &Sim| [Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side));
         let before = sizes(&sim);
         sim.run_for(2 * DEADLINE);
-        assert_eq!((sim.waits_on(), sizes(&sim)), (Some(WaitReason::Missing("a Secret".into())), before));
+        assert_eq!(
+            (sim.waits_on(), sizes(&sim)),
+            (Some(WaitReason::Missing("a Secret".into())), before)
+        );
         sim.clear_failures();
         sim.settle();
         assert_eq!(sim.state.promoted, Some(sim.cluster.revision()));
@@ -99,6 +108,9 @@ fn pods_with_old_config_outlive_traffic_that_someone_else_sent_them() {
     sim.cluster.drift(50.into());
     sim.cluster.configure(config(2));
     sim.run_for(DRAIN);
-    assert_eq!((sim.cluster.routed, sim.cluster.size(Side::Candidate)), (Some(0.into()), 4));
+    assert_eq!(
+        (sim.cluster.routed, sim.cluster.size(Side::Candidate)),
+        (Some(0.into()), 4)
+    );
     sim.ends(Phase::Succeeded, &v(1).with(&config(2)));
 }

@@ -24,13 +24,19 @@ fn the_target_is_ready_before_it_gets_the_traffic_and_that_drains_before_the_end
     let mut sim = hand_back(idle());
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.phase(), sim.waits_on()), (Phase::Terminating, Some(WaitReason::Pods(Side::Candidate))));
+    assert_eq!(
+        (sim.state.phase(), sim.waits_on()),
+        (Phase::Terminating, Some(WaitReason::Pods(Side::Candidate)))
+    );
     sim.clear_failures();
     sim.reach_weight(100);
     let moved = sim.cluster.now;
     assert_eq!(sim.cluster.candidate_view().capacity.ready, 4);
     sim.reach("Terminating");
-    assert_eq!((sim.cluster.now, sim.events()), (moved + DRAIN, vec![ReleaseEvent::Terminating]));
+    assert_eq!(
+        (sim.cluster.now, sim.events()),
+        (moved + DRAIN, vec![ReleaseEvent::Terminating])
+    );
 }
 
 #[test]
@@ -53,7 +59,10 @@ fn a_delayed_hand_back_waits_for_pods_that_were_lost_meanwhile() {
     sim.cluster.crash_pods(Side::Candidate, 3, NEVER);
     sim.refusals.clear();
     sim.run_for(DEADLINE);
-    assert_eq!((sim.cluster.routed, sim.cluster.service), (Some(0.into()), Side::Stable));
+    assert_eq!(
+        (sim.cluster.routed, sim.cluster.service),
+        (Some(0.into()), Side::Stable)
+    );
 }
 
 #[test]
@@ -63,7 +72,13 @@ fn a_delayed_hand_back_does_not_count_on_pods_that_an_edit_is_about_to_replace()
     sim.run_until(|sim| sim.waits_on() == Some(WaitReason::Route));
     sim.cluster.edit(v(2));
     let observation = sim.observe();
-    assert_eq!((observation.candidate.capacity.ready, decide(&sim.state, &observation).desired.split), (4, None));
+    assert_eq!(
+        (
+            observation.candidate.capacity.ready,
+            decide(&sim.state, &observation).desired.split
+        ),
+        (4, None)
+    );
 }
 
 #[test]
@@ -82,7 +97,10 @@ fn a_plain_deletion_moves_nothing_and_lifts_the_hold() {
     sim.reach_weight(50);
     sim.deleting = true;
     sim.tick();
-    assert_eq!((sim.state.phase(), sim.cluster.routed), (Phase::Terminating, Some(50.into())));
+    assert_eq!(
+        (sim.state.phase(), sim.cluster.routed),
+        (Phase::Terminating, Some(50.into()))
+    );
     assert_eq!(sim.cluster.candidate.as_ref().unwrap().hold, None);
 }
 
@@ -152,7 +170,10 @@ fn an_edit_after_the_deletion_stands_and_ends_a_revert_that_is_refused() {
     let mut sim = failed();
     sim.refuse(Part::Revert, true);
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(WaitReason::Revert), 0));
+    assert_eq!(
+        (sim.waits_on(), sim.cluster.size(Side::Candidate)),
+        (Some(WaitReason::Revert), 0)
+    );
     sim.cluster.edit(v(3));
     ends_on(&mut sim, 3);
 }
@@ -186,7 +207,10 @@ fn a_hand_back_mid_release_keeps_the_stable_side_whole_and_brings_the_target_to_
     sim.cluster.stick(Side::Candidate, NEVER);
     let mut sim = hand_back(sim);
     sim.run_for(DEADLINE);
-    assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 10]);
+    assert_eq!(
+        [Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)),
+        [10, 10]
+    );
     sim.clear_failures();
     sim.reach("Terminating");
     assert_eq!(sim.cluster.autoscaler().unwrap().held, None);

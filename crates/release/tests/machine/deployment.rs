@@ -81,7 +81,11 @@ impl Deployment {
 
     /// What the pods are told to run.
     pub fn version(&self) -> &Revision {
-        if self.hold.is_some() { &self.held } else { &self.template }
+        if self.hold.is_some() {
+            &self.held
+        } else {
+            &self.template
+        }
     }
 
     /// What the user has applied.
@@ -92,7 +96,10 @@ impl Deployment {
     /// The revision that a check of the pods tests, unless they started with different config.
     pub fn under_test(&self) -> Option<Revision> {
         let config = self.pods.first().map_or(&self.config, |pod| &pod.config);
-        self.pods.iter().all(|pod| pod.config == *config).then(|| configured(self.version(), config.as_ref()))
+        self.pods
+            .iter()
+            .all(|pod| pod.config == *config)
+            .then(|| configured(self.version(), config.as_ref()))
     }
 
     pub fn runs_only(&self, version: &Revision) -> bool {
@@ -116,13 +123,21 @@ impl Deployment {
         let version = self.version().clone();
         for _ in self.count(|pod| pod.version == version)..self.size {
             let ready_at = (now + pace.startup).max(stuck_until);
-            self.pods.push(Pod { version: version.clone(), config: self.config.clone(), ready_at });
+            self.pods.push(Pod {
+                version: version.clone(),
+                config: self.config.clone(),
+                ready_at,
+            });
         }
         let new_and_ready = self.count(|pod| pod.version == version && pod.ready_at <= now);
         let mut old_to_keep = self.guaranteed(pace).saturating_sub(new_and_ready);
         let mut new_to_keep = self.size;
         self.pods.retain(|pod| {
-            let quota = if pod.version == version { &mut new_to_keep } else { &mut old_to_keep };
+            let quota = if pod.version == version {
+                &mut new_to_keep
+            } else {
+                &mut old_to_keep
+            };
             let keep = *quota > 0 && (pod.version == version || pod.ready_at <= now);
             *quota -= u32::from(keep);
             keep
@@ -131,17 +146,27 @@ impl Deployment {
 
     /// The pods that stay up throughout an update.
     pub fn guaranteed(&self, pace: Pace) -> u32 {
-        if self.surges { self.size } else { pace.dip.floor(self.size) }
+        if self.surges {
+            self.size
+        } else {
+            pace.dip.floor(self.size)
+        }
     }
 
     /// Pods of the revisions that are `broken` are never ready.
     pub fn break_pods(&mut self, broken: impl Fn(&Revision) -> bool) {
-        let pods = self.pods.iter_mut().filter(|pod| broken(&configured(&pod.version, pod.config.as_ref())));
+        let pods = self
+            .pods
+            .iter_mut()
+            .filter(|pod| broken(&configured(&pod.version, pod.config.as_ref())));
         pods.for_each(|pod| pod.ready_at = NEVER);
     }
 
     pub fn crash(&mut self, pods: usize, until: Time) {
-        self.pods.iter_mut().take(pods).for_each(|pod| pod.ready_at = pod.ready_at.max(until));
+        self.pods
+            .iter_mut()
+            .take(pods)
+            .for_each(|pod| pod.ready_at = pod.ready_at.max(until));
     }
 
     pub fn delete_pods(&mut self) {
@@ -149,7 +174,9 @@ impl Deployment {
     }
 
     pub fn heal(&mut self, now: Time) {
-        self.pods.iter_mut().for_each(|pod| pod.ready_at = pod.ready_at.min(now));
+        self.pods
+            .iter_mut()
+            .for_each(|pod| pod.ready_at = pod.ready_at.min(now));
     }
 
     pub fn capacity(&self, now: Time) -> Capacity {
@@ -163,6 +190,12 @@ impl Deployment {
             Readiness::Updating
         };
         let running = self.pods.len().try_into().unwrap();
-        Capacity { size: self.size, ready: self.ready(now), running, readiness, refusal: None }
+        Capacity {
+            size: self.size,
+            ready: self.ready(now),
+            running,
+            readiness,
+            refusal: None,
+        }
     }
 }

@@ -16,7 +16,13 @@ use crate::{
 /// How runs end when `version` is applied while `v2` is in `stage`.
 fn endings_after_edit(stage: &str, version: u32) -> Vec<Ending> {
     let [rolling, recreate] = [ROLLING, RECREATE].map(|pace| {
-        let mut sim = Sim::releasing(Rules { return_step: 20.into(), ..weighted(&[50]) }, pace);
+        let mut sim = Sim::releasing(
+            Rules {
+                return_step: 20.into(),
+                ..weighted(&[50])
+            },
+            pace,
+        );
         sim.gates = vec![Gate::Start];
         sim.reach(stage);
         sim.cluster.edit(v(version));
@@ -120,7 +126,10 @@ fn a_changed_digest_with_no_new_generation_is_not_a_version() {
     assert_eq!(sim.events(), []);
     sim.cluster.scale(4);
     sim.run_for(DEADLINE);
-    assert_eq!((sim.state.phase(), sim.state.latest()), (Phase::Initialized, Some(&v(1))));
+    assert_eq!(
+        (sim.state.phase(), sim.state.latest()),
+        (Phase::Initialized, Some(&v(1)))
+    );
 }
 
 #[test]
@@ -174,8 +183,11 @@ fn a_version_that_never_starts_does_not_fail_the_promotion_that_it_interrupted()
 fn pods_that_came_with_a_new_count_are_stopped_only_once_their_traffic_has_drained() {
     let sim = Sim::initialized(weighted(&[50]), ROLLING);
     let mut observation = sim.observe();
-    (observation.candidate.has_new_size, observation.candidate.capacity.size, observation.candidate.capacity.ready) =
-        (true, 2, 2);
+    (
+        observation.candidate.has_new_size,
+        observation.candidate.capacity.size,
+        observation.candidate.capacity.ready,
+    ) = (true, 2, 2);
     observation.route = None;
     let diverted = decide(&sim.state, &observation).state;
     observation.route = Some(Split::AT_REST);
@@ -192,7 +204,10 @@ fn an_undo_takes_the_traffic_away_before_any_pod_is_touched() {
     let mut observation = sim.observe();
     observation.candidate.is_undone = true;
     let called_off = decide(&sim.state, &observation);
-    assert_eq!((called_off.desired.split, called_off.desired.size), (Some(Split::AT_REST), DesiredSize::Leave));
+    assert_eq!(
+        (called_off.desired.split, called_off.desired.size),
+        (Some(Split::AT_REST), DesiredSize::Leave)
+    );
     assert_eq!(called_off.events, [ReleaseEvent::Withdrawing(Reverted)]);
 }
 

@@ -31,7 +31,10 @@ fn the_round_that_reaches_the_threshold_rolls_back() {
     sim.ends(Phase::Failed, &v(1));
     let failed = ReleaseEvent::CheckFailed(NO_DATA);
     let failures = Vec::from_iter(sim.emitted.iter().filter(|(_, event)| *event == failed));
-    let ending = Ending::Failed(Cause::Checks { failed: 2, last: NO_DATA.to_string() });
+    let ending = Ending::Failed(Cause::Checks {
+        failed: 2,
+        last: NO_DATA.to_string(),
+    });
     assert_eq!(failures.len(), 2);
     assert_eq!(sim.time_of(&ReleaseEvent::Withdrawing(ending)), failures[1].0);
     assert!(sim.statuses().iter().all(|(_, weight)| *weight <= 50));
@@ -42,7 +45,8 @@ fn a_stored_pause_is_cut_to_the_longest_that_the_spec_allows() {
     let (mut sim, hour) = (at_half(), Duration::from_secs(3600));
     for (tolerance, longest) in [(None, Duration::from_secs(300)), (Some(hour), hour)] {
         sim.state.findings.pause = Duration::MAX;
-        sim.state.limit_stored_waits(sim.observe().now, Duration::ZERO, tolerance);
+        sim.state
+            .limit_stored_waits(sim.observe().now, Duration::ZERO, tolerance);
         assert_eq!(sim.state.findings.pause, longest);
     }
 }
@@ -53,8 +57,10 @@ fn a_rollback_is_a_retreat_and_an_ordinary_release_never_is() {
         let mut sim = at_half();
         sim.failing_from = failing_from;
         sim.ends(phase, &v(version));
-        let retreats =
-            sim.stored.iter().filter(|(_, state)| state.is_taking_traffic_back() && state.runs == sim.state.runs);
+        let retreats = sim
+            .stored
+            .iter()
+            .filter(|(_, state)| state.is_taking_traffic_back() && state.runs == sim.state.runs);
         Vec::from_iter(retreats.map(|(_, state)| stage_name(&state.stage)))
     };
     assert_eq!(retreats(Some(0), Phase::Failed, 1).last(), Some(&"Withdrawing"));
@@ -65,16 +71,31 @@ fn a_rollback_is_a_retreat_and_an_ordinary_release_never_is() {
 fn a_fatal_verdict_rolls_back_whatever_the_threshold() {
     let sim = at_half();
     let mut observation = sim.observe();
-    observation.verdict = Some((CheckId { run: sim.state.runs, round: 0 }, Verdict::Fatal(NO_DATA)));
+    observation.verdict = Some((
+        CheckId {
+            run: sim.state.runs,
+            round: 0,
+        },
+        Verdict::Fatal(NO_DATA),
+    ));
     let ending = Ending::Failed(Cause::Rejected(NO_DATA.to_string()));
-    assert!(decide(&sim.state, &observation).events.contains(&ReleaseEvent::Withdrawing(ending)));
+    assert!(
+        decide(&sim.state, &observation)
+            .events
+            .contains(&ReleaseEvent::Withdrawing(ending))
+    );
 }
 
 #[test]
 fn a_warm_up_delays_the_first_round_alone_and_a_backends_pause_the_next() {
     let times = |warm_up, pause| {
-        let mut sim =
-            Sim::releasing(Rules { warm_up: Duration::from_secs(warm_up), ..weighted(&[20, 40, 60]) }, ROLLING);
+        let mut sim = Sim::releasing(
+            Rules {
+                warm_up: Duration::from_secs(warm_up),
+                ..weighted(&[20, 40, 60])
+            },
+            ROLLING,
+        );
         sim.findings.pause = Duration::from_secs(pause);
         sim.reach_weight(60);
         let [first, second, third] = [20, 40, 60].map(|weight| sim.time_of(&ReleaseEvent::Weight(weight.into())));
@@ -94,7 +115,10 @@ fn a_verdict_of_another_run_or_round_is_dropped() {
         observation.verdict = Some((CheckId { run, round }, Verdict::Fail(NO_DATA)));
         decide(&sim.state, &observation).state.run().unwrap().failed_checks
     };
-    assert_eq!([failed_checks(run, 0), failed_checks(run - 1, 0), failed_checks(run, 1)], [1, 0, 0]);
+    assert_eq!(
+        [failed_checks(run, 0), failed_checks(run - 1, 0), failed_checks(run, 1)],
+        [1, 0, 0]
+    );
 }
 
 #[test]
@@ -103,7 +127,10 @@ fn pods_that_never_start_fail_at_the_deadline_and_say_why() {
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.ends(Phase::Failed, &v(1));
     let detail = "0 of 4 pods are ready; ImagePullBackOff".into();
-    let ending = Ending::Failed(Cause::Deadline { side: Side::Candidate, detail });
+    let ending = Ending::Failed(Cause::Deadline {
+        side: Side::Candidate,
+        detail,
+    });
     assert_eq!(
         sim.time_of(&ReleaseEvent::Withdrawing(ending)),
         sim.time_of(&ReleaseEvent::ScalingUp) + DEADLINE + sim.latency
@@ -114,7 +141,8 @@ fn pods_that_never_start_fail_at_the_deadline_and_say_why() {
 fn flapping_pods_meet_the_deadline_too() {
     let mut sim = at_half();
     for _ in 0..4 {
-        sim.cluster.crash_pods(Side::Candidate, 4, sim.cluster.now + DEADLINE / 3);
+        sim.cluster
+            .crash_pods(Side::Candidate, 4, sim.cluster.now + DEADLINE / 3);
         sim.run_for(DEADLINE / 3 + INTERVAL / 2);
     }
     sim.ends(Phase::Failed, &v(1));
@@ -176,7 +204,13 @@ fn a_dead_stable_side_is_named_as_what_a_release_waits_for() {
 #[test]
 fn with_a_ready_threshold_of_zero_a_fix_ships_past_a_dead_stable_side() {
     for rules in [weighted(&[20, 50]), blue_green(1)] {
-        let mut sim = Sim::releasing(Rules { stable_ready: Percent::NONE, ..rules }, ROLLING);
+        let mut sim = Sim::releasing(
+            Rules {
+                stable_ready: Percent::NONE,
+                ..rules
+            },
+            ROLLING,
+        );
         sim.cluster.crash_pods(Side::Stable, 4, NEVER);
         sim.ends(Phase::Succeeded, &v(2));
     }
@@ -195,7 +229,13 @@ fn an_unheld_candidate_is_held_again_before_it_stands_in_for_a_dead_stable_side(
 
 #[test]
 fn with_a_ready_threshold_of_zero_a_second_fix_ships_past_a_dead_stable_side() {
-    let mut sim = Sim::releasing(Rules { stable_ready: Percent::NONE, ..weighted(&[50]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            stable_ready: Percent::NONE,
+            ..weighted(&[50])
+        },
+        ROLLING,
+    );
     sim.cluster.crash_pods(Side::Stable, 4, NEVER);
     sim.reach_weight(50);
     sim.cluster.edit(v(3));
@@ -227,7 +267,10 @@ fn a_fix_pushed_during_a_stall_is_released_once_the_stable_side_is_restored() {
 
 #[test]
 fn a_stall_that_clears_after_its_target_was_deleted_is_a_promotion() {
-    let mut sim = Sim::stalled(Pace { dip: Dip::Pods(1), ..ROLLING });
+    let mut sim = Sim::stalled(Pace {
+        dip: Dip::Pods(1),
+        ..ROLLING
+    });
     sim.cluster.delete_target();
     sim.reach("Restoring");
     sim.clear_failures();

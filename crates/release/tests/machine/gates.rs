@@ -27,7 +27,13 @@ fn a_closed_gate_holds_the_release_and_is_announced_once() {
         sim.run_for(DEADLINE);
         assert_eq!(sim.statuses().last(), Some(&(phase, weight)));
         assert_eq!(sim.cluster.candidate_view().capacity.size, pods);
-        assert_eq!(sim.waits_on(), Some(WaitReason::Gate { gate, by: "hook".into() }));
+        assert_eq!(
+            sim.waits_on(),
+            Some(WaitReason::Gate {
+                gate,
+                by: "hook".into()
+            })
+        );
         let since = sim.state.wait.as_ref().unwrap().since.as_second().unsigned_abs();
         assert_eq!(sim.time_of(&ReleaseEvent::Held(gate, "hook".into())), since);
         sim.clear_failures();

@@ -10,7 +10,11 @@ use crate::{
 };
 
 fn with_listeners(mut sim: Sim) -> Sim {
-    sim.hooks = ConfiguredHooks { before_traffic: true, abort: true, outcome: true };
+    sim.hooks = ConfiguredHooks {
+        before_traffic: true,
+        abort: true,
+        outcome: true,
+    };
     sim
 }
 
@@ -19,7 +23,10 @@ fn releasing() -> Sim {
 }
 
 fn reports(sim: &Sim) -> Vec<(u32, bool)> {
-    sim.reports.iter().map(|report| (report.run, report.succeeded)).collect()
+    sim.reports
+        .iter()
+        .map(|report| (report.run, report.succeeded))
+        .collect()
 }
 
 #[test]
@@ -45,7 +52,10 @@ fn a_single_iteration_is_not_taken_again_at_the_promotion_gate() {
     let mut sim = with_listeners(Sim::releasing(blue_green(1), ROLLING));
     (sim.gates, sim.closed) = (vec![Gate::Promotion], vec![Gate::Promotion]);
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.state.phase(), sim.state.run().unwrap().iterations), (Phase::WaitingPromotion, 1));
+    assert_eq!(
+        (sim.state.phase(), sim.state.run().unwrap().iterations),
+        (Phase::WaitingPromotion, 1)
+    );
     assert!(sim.time_of(&ReleaseEvent::Iteration(1, 1)) < sim.cluster.now - DEADLINE);
     sim.closed.clear();
     sim.tick();
@@ -95,7 +105,14 @@ fn an_outcome_is_still_reported_after_a_crash() {
     sim.restart(INTERVAL);
     assert_eq!(sim.reports, []);
     sim.settle();
-    assert_eq!(sim.reports, [PendingReport { run: 2, revision: v(2), succeeded: true }]);
+    assert_eq!(
+        sim.reports,
+        [PendingReport {
+            run: 2,
+            revision: v(2),
+            succeeded: true
+        }]
+    );
 }
 
 #[test]

@@ -16,7 +16,14 @@ use crate::{
 /// Each Job is named after its time.
 fn releasing(times: &[JobTime]) -> Sim {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
-    sim.jobs.spec = times.iter().map(|&when| Job { name: when.to_string(), cron_job: "tests".into(), when }).collect();
+    sim.jobs.spec = times
+        .iter()
+        .map(|&when| Job {
+            name: when.to_string(),
+            cron_job: "tests".into(),
+            when,
+        })
+        .collect();
     sim
 }
 
@@ -41,7 +48,10 @@ fn each_runs_once_at_its_time_wherever_the_operator_crashes() {
         sim.run_until(|sim| sim.jobs.running() == ["before"]);
         assert_eq!(sim.observe().candidate.capacity.ready, 4);
         sim.run_for(3 * DEADLINE);
-        assert_eq!((sim.waits_on(), sim.state.weight().get()), (Some(WaitReason::Job("before".into())), 0));
+        assert_eq!(
+            (sim.waits_on(), sim.state.weight().get()),
+            (Some(WaitReason::Job("before".into())), 0)
+        );
         sim.jobs.end("before", JobState::Succeeded);
         sim.reach_weight(40);
         assert_eq!(sim.jobs.running(), ["during"]);
@@ -50,19 +60,29 @@ fn each_runs_once_at_its_time_wherever_the_operator_crashes() {
         sim.ends(Phase::Succeeded, &v(2));
         sim.jobs.end("after", JobState::Succeeded);
         sim.run_until(|sim| sim.state.jobs.is_empty());
-        assert_eq!(Vec::from_iter(sim.jobs.made.iter().map(|it| it.id.succeeded)), [None, None, Some(true)]);
+        assert_eq!(
+            Vec::from_iter(sim.jobs.made.iter().map(|it| it.id.succeeded)),
+            [None, None, Some(true)]
+        );
         assert!(sim.jobs.live.is_empty());
     }
 }
 
 #[test]
 fn a_failure_ends_the_release_at_once_even_under_an_invalid_spec() {
-    for (when, invalid) in [(JobTime::Before, false), (JobTime::During, false), (JobTime::During, true)] {
+    for (when, invalid) in [
+        (JobTime::Before, false),
+        (JobTime::During, false),
+        (JobTime::During, true),
+    ] {
         let mut sim = running(when);
         sim.invalid = invalid;
         sim.jobs.end(when.as_str(), JobState::Failed("no".into()));
         sim.tick();
-        assert!(matches!(sim.events().last(), Some(ReleaseEvent::Withdrawing(_) | ReleaseEvent::Ended(_))));
+        assert!(matches!(
+            sim.events().last(),
+            Some(ReleaseEvent::Withdrawing(_) | ReleaseEvent::Ended(_))
+        ));
         sim.invalid = false;
         fails_with(&mut sim, &format!("Job {when} failed: no"));
     }

@@ -48,6 +48,9 @@ fn a_workload_without_pods_is_released_and_never_waited_on_to_stop() {
     sim.cluster.edit(v(2));
     sim.settle();
     sim.run_for(DEADLINE);
-    assert_eq!((sim.endings(), sim.cluster.size(Side::Candidate)), (vec![Ending::Promoted], 1));
+    assert_eq!(
+        (sim.endings(), sim.cluster.size(Side::Candidate)),
+        (vec![Ending::Promoted], 1)
+    );
     assert!(!sim.events().contains(&ReleaseEvent::ReplicasContested));
 }

@@ -24,7 +24,10 @@ use crate::{
 };
 
 fn for_all<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value)) {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
+    let mut config = Config {
+        failure_persistence: None,
+        ..Config::default()
+    };
     if env::var_os("PROPTEST_CASES").is_none() {
         config.cases = cases;
     }
@@ -66,34 +69,45 @@ fn rest_is_free(sim: &Sim) {
     assert_eq!((&decision.state, &decision.state.wait), (&sim.state, &None));
     assert_eq!((decision.wake, decision.check, decision.gate), (None, None, None));
     assert_eq!((decision.diagnose, &decision.desired.history), (None, &None));
-    assert_eq!((decision.abort, &decision.report, decision.desired.reserve), (None, &None, 0));
-    assert!(!Part::ALL.into_iter().any(|part| sim.cluster.differs(&decision.desired, part)));
+    assert_eq!(
+        (decision.abort, &decision.report, decision.desired.reserve),
+        (None, &None, 0)
+    );
+    assert!(
+        !Part::ALL
+            .into_iter()
+            .any(|part| sim.cluster.differs(&decision.desired, part))
+    );
 }
 
 #[test]
 fn whatever_happens_the_promises_hold_and_the_release_comes_to_rest() {
     let (stages, phases) = (RefCell::new(BTreeSet::new()), RefCell::new(BTreeSet::new()));
-    for_all(300, (setup(), prop::bool::weighted(0.1), script()), |(setup, late, script)| {
-        let mut sim = setup.start();
-        if late {
-            sim.cluster.delete_target();
-        }
-        script.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
-        comes_to_rest(&mut sim);
-        rest_is_free(&sim);
+    for_all(
+        300,
+        (setup(), prop::bool::weighted(0.1), script()),
+        |(setup, late, script)| {
+            let mut sim = setup.start();
+            if late {
+                sim.cluster.delete_target();
+            }
+            script.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
+            comes_to_rest(&mut sim);
+            rest_is_free(&sim);
 
-        sim.cluster.edit(v(99));
-        sim.ends(Phase::Succeeded, &sim.cluster.revision());
-        rest_is_free(&sim);
-        sim.every_outcome_was_reported();
+            sim.cluster.edit(v(99));
+            sim.ends(Phase::Succeeded, &sim.cluster.revision());
+            rest_is_free(&sim);
+            sim.every_outcome_was_reported();
 
-        sim.deleting = true;
-        sim.reach("Terminating");
-        for (_, state) in &sim.stored {
-            stages.borrow_mut().insert(stage_name(&state.stage));
-            phases.borrow_mut().insert(format!("{:?}", state.phase()));
-        }
-    });
+            sim.deleting = true;
+            sim.reach("Terminating");
+            for (_, state) in &sim.stored {
+                stages.borrow_mut().insert(stage_name(&state.stage));
+                phases.borrow_mut().insert(format!("{:?}", state.phase()));
+            }
+        },
+    );
     let stages = Vec::from_iter(stages.take()).join(" ");
     assert_eq!(
         stages,
@@ -113,64 +127,87 @@ fn whatever_happens_to_its_secrets_the_promises_hold_and_the_release_comes_to_re
     let rotations = RefCell::new(0);
     // Beside each event: which Secret changes, if any, and whether its old content is revoked.
     let changes = vec((0..7usize, any::<bool>()), 30);
-    for_all(200, (setup(), script(), changes, any::<bool>()), |(setup, script, changes, fails)| {
-        let (mut sim, mut contents) = (setup.start(), [0; 2]);
-        sim.cluster.track_secrets(checksums(&KEYS.map(|key| (key, 0))));
-        sim.settle();
-        sim.failing_from = fails.then_some(0);
-        for ((pause, event), (which, revokes)) in script.iter().zip(changes) {
-            if !matches!(event, Event::Configure) {
-                play(&mut sim, pause, event);
+    for_all(
+        200,
+        (setup(), script(), changes, any::<bool>()),
+        |(setup, script, changes, fails)| {
+            let (mut sim, mut contents) = (setup.start(), [0; 2]);
+            sim.cluster.track_secrets(checksums(&KEYS.map(|key| (key, 0))));
+            sim.settle();
+            sim.failing_from = fails.then_some(0);
+            for ((pause, event), (which, revokes)) in script.iter().zip(changes) {
+                if !matches!(event, Event::Configure) {
+                    play(&mut sim, pause, event);
+                }
+                let Some((key, content)) = KEYS.get(which).zip(contents.get_mut(which)) else {
+                    continue;
+                };
+                if revokes {
+                    sim.cluster.revoke(key, *content);
+                }
+                *content += 1;
+                sim.cluster.set_secret(key, *content);
             }
-            let Some((key, content)) = KEYS.get(which).zip(contents.get_mut(which)) else { continue };
-            if revokes {
-                sim.cluster.revoke(key, *content);
-            }
-            *content += 1;
-            sim.cluster.set_secret(key, *content);
-        }
-        comes_to_rest(&mut sim);
-        rest_is_free(&sim);
-        *rotations.borrow_mut() += sim.events().iter().filter(|event| **event == Rotated).count();
+            comes_to_rest(&mut sim);
+            rest_is_free(&sim);
+            *rotations.borrow_mut() += sim.events().iter().filter(|event| **event == Rotated).count();
 
-        sim.cluster.edit(v(99));
-        sim.ends(Phase::Succeeded, &sim.cluster.revision());
-        sim.every_outcome_was_reported();
-    });
+            sim.cluster.edit(v(99));
+            sim.ends(Phase::Succeeded, &sim.cluster.revision());
+            sim.every_outcome_was_reported();
+        },
+    );
     assert!(rotations.take() > 20);
 }
 
 #[test]
 fn a_deletion_in_any_stage_ends_and_a_hand_back_drops_nothing() {
     let stages = RefCell::new(BTreeSet::new());
-    let moments =
-        select(&["Queued", "Starting", "Analysing", "Promoting", "Stalled", "Restoring", "Returning", "Withdrawing"]);
+    let moments = select(&[
+        "Queued",
+        "Starting",
+        "Analysing",
+        "Promoting",
+        "Stalled",
+        "Restoring",
+        "Returning",
+        "Withdrawing",
+    ]);
     let deletion = (moments, prop::bool::weighted(0.8), 0..30usize);
-    for_all(300, (setup(), script(), deletion), |(setup, script, (moment, hands_back, at))| {
-        let mut sim = setup.start();
-        sim.hands_back = hands_back;
-        let (before, after) = script.split_at(at.min(script.len()));
-        before.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
-        if at > 0 {
-            steer_towards(&mut sim, moment);
-        }
-        stages.borrow_mut().insert(stage_name(&sim.state.stage));
-        sim.deleting = true;
-        for (pause, event) in after {
-            if sim.state.stage != Stage::Terminating {
-                play(&mut sim, pause, event);
+    for_all(
+        300,
+        (setup(), script(), deletion),
+        |(setup, script, (moment, hands_back, at))| {
+            let mut sim = setup.start();
+            sim.hands_back = hands_back;
+            let (before, after) = script.split_at(at.min(script.len()));
+            before.iter().for_each(|(pause, event)| play(&mut sim, pause, event));
+            if at > 0 {
+                steer_towards(&mut sim, moment);
             }
-        }
-        // Neither of these may hold a deletion up.
-        let frozen = (sim.suspended, sim.invalid);
-        sim.clear_failures();
-        (sim.suspended, sim.invalid) = frozen;
-        sim.reach("Terminating");
-        sim.run_for(25);
-        assert!(sim.cluster.stable.is_none(), "the stable side was made again");
-        assert!(sim.cluster.candidate.as_ref().is_none_or(|target| target.hold.is_none()));
-        assert!(!hands_back || sim.cluster.autoscaler().is_none_or(|scaler| scaler.held.is_none()));
-    });
+            stages.borrow_mut().insert(stage_name(&sim.state.stage));
+            sim.deleting = true;
+            for (pause, event) in after {
+                if sim.state.stage != Stage::Terminating {
+                    play(&mut sim, pause, event);
+                }
+            }
+            // Neither of these may hold a deletion up.
+            let frozen = (sim.suspended, sim.invalid);
+            sim.clear_failures();
+            (sim.suspended, sim.invalid) = frozen;
+            sim.reach("Terminating");
+            sim.run_for(25);
+            assert!(sim.cluster.stable.is_none(), "the stable side was made again");
+            assert!(
+                sim.cluster
+                    .candidate
+                    .as_ref()
+                    .is_none_or(|target| target.hold.is_none())
+            );
+            assert!(!hands_back || sim.cluster.autoscaler().is_none_or(|scaler| scaler.held.is_none()));
+        },
+    );
     assert_eq!(
         Vec::from_iter(stages.take()).join(" "),
         "Adopting Analysing Promoting Queued Resting Restoring Returning Stalled Starting Unseen Withdrawing"
@@ -255,7 +292,9 @@ fn a_crash_after_any_write_changes_nothing() {
             let mut sim = setup.start();
             sim.crashes = crashes.into();
             sim.settle();
-            (2..).zip(&fates).for_each(|(version, fate)| release(&mut sim, version, *fate));
+            (2..)
+                .zip(&fates)
+                .for_each(|(version, fate)| release(&mut sim, version, *fate));
             sim.every_outcome_was_reported();
             // An autoscaler follows the traffic a moment later.
             sim.run_for(5);
@@ -268,7 +307,15 @@ fn a_crash_after_any_write_changes_nothing() {
                 Weight(_) | Iteration(..) | CheckFailed(_) => Some(format!("{event:?}")),
                 _ => None,
             }));
-            (state.phase(), state.runs, state.promoted, sides, cluster.routed, cluster.service, emitted)
+            (
+                state.phase(),
+                state.runs,
+                state.promoted,
+                sides,
+                cluster.routed,
+                cluster.service,
+                emitted,
+            )
         });
         assert_eq!(crashed, undisturbed);
     });

@@ -65,7 +65,11 @@ fn rules() -> impl Strategy<Value = Rules> {
         |(base, skip_analysis, threshold, shares, (interval, drain, deadline))| Rules {
             skip_analysis,
             threshold: threshold.try_into().unwrap(),
-            return_step: if base.weights && !skip_analysis { shares.0 } else { Percent::ALL },
+            return_step: if base.weights && !skip_analysis {
+                shares.0
+            } else {
+                Percent::ALL
+            },
             stable_ready: shares.1,
             candidate_ready: shares.2,
             interval: Duration::from_secs(interval),
@@ -77,7 +81,10 @@ fn rules() -> impl Strategy<Value = Rules> {
 }
 
 pub fn setup() -> impl Strategy<Value = Setup> {
-    let quarter = Dip::Share { share: 25.into(), at_least: 0 };
+    let quarter = Dip::Share {
+        share: 25.into(),
+        at_least: 0,
+    };
     let dip = select(vec![Dip::Pods(0), Dip::Pods(1), quarter, Dip::All]);
     let pace = (0..3u64, 0..4u64, dip).prop_map(|(lag, startup, dip)| Pace { lag, startup, dip });
     let gates = subsequence(&GATES, 0..=3);
@@ -87,27 +94,47 @@ pub fn setup() -> impl Strategy<Value = Setup> {
         outcome,
     });
     let operator = (0..3u64, Just(Part::ALL).prop_shuffle());
-    (rules(), pace, workload(), gates, operator, hooks, prop::bool::weighted(0.3)).prop_map(
-        |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), hooks, tracks_config)| Setup {
-            rules: Rules { ceiling, ..rules },
-            // A capped candidate cannot carry the stable side through a dip, so the operator updates it without one.
-            pace: if ceiling.is_some() { Pace { dip: Dip::Pods(0), ..pace } } else { pace },
-            replicas,
-            gates,
-            latency,
-            order,
-            kind,
-            tracks_config,
-            hooks,
-        },
+    (
+        rules(),
+        pace,
+        workload(),
+        gates,
+        operator,
+        hooks,
+        prop::bool::weighted(0.3),
     )
+        .prop_map(
+            |(rules, pace, (kind, replicas, ceiling), gates, (latency, order), hooks, tracks_config)| Setup {
+                rules: Rules { ceiling, ..rules },
+                // A capped candidate cannot carry the stable side through a dip, so the operator updates it without one.
+                pace: if ceiling.is_some() {
+                    Pace {
+                        dip: Dip::Pods(0),
+                        ..pace
+                    }
+                } else {
+                    pace
+                },
+                replicas,
+                gates,
+                latency,
+                order,
+                kind,
+                tracks_config,
+                hooks,
+            },
+        )
 }
 
 /// A kind, its size, and the candidate's ceiling.
 fn workload() -> impl Strategy<Value = (Kind, u32, Option<NonZeroU32>)> {
     let ceiling = || prop::option::weighted(0.3, 1..5u32).prop_map(|pods| pods.and_then(NonZeroU32::new));
     let scaled = (1..3u32, 0..5u32, 0..4u32, ceiling()).prop_map(|(min, busy, spare, ceiling)| {
-        (Kind::Scaled(Autoscaler::new(min, min + busy + spare, min + busy)), min + busy, ceiling)
+        (
+            Kind::Scaled(Autoscaler::new(min, min + busy + spare, min + busy)),
+            min + busy,
+            ceiling,
+        )
     });
     prop_oneof![
         3 => (Just(Kind::Replicas), 1..6u32, ceiling()),
@@ -200,7 +227,9 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::Edit(version) => cluster.edit(v(version)),
         Event::Revert => {
             let config = cluster.candidate.as_ref().and_then(|target| target.config.as_ref());
-            let promoted = (1..6).map(v).find(|it| Some(configured(it, config)) == sim.state.promoted);
+            let promoted = (1..6)
+                .map(v)
+                .find(|it| Some(configured(it, config)) == sim.state.promoted);
             cluster.edit(promoted.unwrap_or(v(1)));
         }
         Event::DeleteTarget => cluster.delete_target(),
@@ -215,7 +244,11 @@ pub fn play(sim: &mut Sim, pause: &Pause, event: &Event) {
         Event::CrashPods(side, pods, time) => cluster.crash_pods(side, pods, now + time),
         Event::StickPods(side, time) => cluster.stick(side, now + time),
         Event::Refuse(part, time, denied) => {
-            sim.refusals.push(FailingWrite { part, until: now + time, denied });
+            sim.refusals.push(FailingWrite {
+                part,
+                until: now + time,
+                denied,
+            });
         }
         Event::CloseGates(gates) => sim.closed = gates,
         Event::Drift(weight) => cluster.drift(weight.into()),

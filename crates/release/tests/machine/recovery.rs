@@ -25,7 +25,13 @@ fn failed() -> Sim {
 
 fn history(runs: &[u32]) -> Vec<Entry> {
     let outcome = |run| Some(if run == 3 { Outcome::Failed } else { Outcome::Promoted });
-    runs.iter().map(|run| Entry { run: *run, revision: v(*run), outcome: outcome(*run) }).collect()
+    runs.iter()
+        .map(|run| Entry {
+            run: *run,
+            revision: v(*run),
+            outcome: outcome(*run),
+        })
+        .collect()
 }
 
 #[track_caller]
@@ -33,25 +39,42 @@ fn resume(sim: &mut Sim, past: &RestoredHistory) {
     sim.state = State::default();
     sim.restart(0);
     sim.emitted.clear();
-    let Recovery::Resume(state) = past.recover(&sim.observe()) else { panic!("{past:?} is not enough") };
+    let Recovery::Resume(state) = past.recover(&sim.observe()) else {
+        panic!("{past:?} is not enough")
+    };
     sim.state = *state;
 }
 
 #[test]
 fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_tried_again() {
     for has_checkpoint in [true, false] {
-        for (has_primary, runs) in
-            [(true, &[][..]), (true, &[1, 2]), (true, &[1, 2, 3]), (false, &[2]), (false, &[2, 3])]
-        {
+        for (has_primary, runs) in [
+            (true, &[][..]),
+            (true, &[1, 2]),
+            (true, &[1, 2, 3]),
+            (false, &[2]),
+            (false, &[2, 3]),
+        ] {
             let mut sim = failed();
             let checkpoint = sim.state.checkpoint(None).filter(|_| has_checkpoint);
             if !has_primary {
                 sim.cluster.stable = None;
             }
-            resume(&mut sim, &RestoredHistory { checkpoint, entries: history(runs), quiet_for: LONG_AGO });
+            resume(
+                &mut sim,
+                &RestoredHistory {
+                    checkpoint,
+                    entries: history(runs),
+                    quiet_for: LONG_AGO,
+                },
+            );
             sim.run_for(2 * DEADLINE);
             sim.ends(Phase::Failed, &v(2));
-            assert!(!sim.events().iter().any(|it| [ReleaseEvent::ScalingUp, ReleaseEvent::StableEdited].contains(it)));
+            assert!(
+                !sim.events()
+                    .iter()
+                    .any(|it| [ReleaseEvent::ScalingUp, ReleaseEvent::StableEdited].contains(it))
+            );
             assert!(!has_checkpoint || (sim.state.runs, sim.cluster.size(Side::Stable)) == (3, 4));
         }
     }
@@ -61,10 +84,19 @@ fn whatever_has_arrived_the_promoted_revision_serves_and_the_failed_one_is_not_t
 fn a_checkpoint_is_waited_on_for_ever_and_an_idle_target_only_for_a_while() {
     let mut sim = failed();
     sim.cluster.stable = None;
-    let recover =
-        |checkpoint, quiet_for| RestoredHistory { checkpoint, entries: vec![], quiet_for }.recover(&sim.observe());
+    let recover = |checkpoint, quiet_for| {
+        RestoredHistory {
+            checkpoint,
+            entries: vec![],
+            quiet_for,
+        }
+        .recover(&sim.observe())
+    };
     assert_eq!(recover(sim.state.checkpoint(None), LONG_AGO), Recovery::Await(v(2)));
-    assert_eq!(recover(None, Duration::from_secs(10)), Recovery::Settle(Duration::from_secs(20)));
+    assert_eq!(
+        recover(None, Duration::from_secs(10)),
+        Recovery::Settle(Duration::from_secs(20))
+    );
     assert_eq!(recover(None, LONG_AGO), Recovery::Initialize);
 }
 
@@ -78,8 +110,16 @@ fn a_target_that_serves_and_has_no_past_is_initialized_at_once() {
 fn a_release_that_was_under_way_begins_again_under_a_new_number() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.reach_weight(50);
-    let entries = vec![Entry { run: 2, revision: v(2), outcome: None }];
-    let past = RestoredHistory { checkpoint: sim.state.checkpoint(None), entries, ..RestoredHistory::default() };
+    let entries = vec![Entry {
+        run: 2,
+        revision: v(2),
+        outcome: None,
+    }];
+    let past = RestoredHistory {
+        checkpoint: sim.state.checkpoint(None),
+        entries,
+        ..RestoredHistory::default()
+    };
     resume(&mut sim, &past);
     sim.ends(Phase::Succeeded, &v(2));
     assert_eq!(sim.state.runs, 3);
@@ -89,7 +129,10 @@ fn a_release_that_was_under_way_begins_again_under_a_new_number() {
 #[test]
 fn a_promotion_that_had_stalled_is_not_taken_for_one_that_has_ended() {
     let mut sim = Sim::stalled(ROLLING);
-    let past = RestoredHistory { checkpoint: sim.state.checkpoint(None), ..RestoredHistory::default() };
+    let past = RestoredHistory {
+        checkpoint: sim.state.checkpoint(None),
+        ..RestoredHistory::default()
+    };
     resume(&mut sim, &past);
     sim.run_for(DEADLINE);
     assert_eq!((sim.state.phase(), &sim.state.promoted), (Phase::Failed, &Some(v(1))));

@@ -15,12 +15,21 @@ use crate::{
     sim::{DEADLINE, INTERVAL, ROLLING, Sim, blue_green, weighted},
 };
 
-const BOTH: Approvals = Approvals { start: true, promotion: true };
+const BOTH: Approvals = Approvals {
+    start: true,
+    promotion: true,
+};
 
 fn ask(sim: &mut Sim, action: Action, revision: Revision) -> Answer {
     sim.request = Some(Request { action, revision });
     sim.run_until(|sim| sim.request.is_none());
-    let answer = |event| if let ReleaseEvent::Answered(_, answer) = event { Some(answer) } else { None };
+    let answer = |event| {
+        if let ReleaseEvent::Answered(_, answer) = event {
+            Some(answer)
+        } else {
+            None
+        }
+    };
     sim.events().into_iter().rev().find_map(answer).unwrap()
 }
 
@@ -29,7 +38,10 @@ fn awaits(sim: &mut Sim, gate: Gate) {
 }
 
 fn pausing(pauses: [Option<Pause>; 2]) -> Rules {
-    Rules { strategy: Strategy::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)), ..weighted(&[100]) }
+    Rules {
+        strategy: Strategy::Weighted(Steps::new(&[20, 50]).unwrap().with_pauses(pauses)),
+        ..weighted(&[100])
+    }
 }
 
 #[test]
@@ -45,7 +57,13 @@ fn an_abort_works_at_any_point_before_promotion_and_nothing_starts_again() {
         (Approvals { start: false, ..BOTH }, |sim| awaits(sim, Gate::Promotion)),
     ];
     for (approvals, reach) in points {
-        let mut sim = Sim::releasing(Rules { approvals, ..weighted(&[20, 50]) }, ROLLING);
+        let mut sim = Sim::releasing(
+            Rules {
+                approvals,
+                ..weighted(&[20, 50])
+            },
+            ROLLING,
+        );
         reach(&mut sim);
         assert_eq!(ask(&mut sim, Abort, v(2)), Answer::Accepted);
         sim.restart(0);
@@ -87,10 +105,19 @@ fn one_retry_is_one_attempt_from_the_first_step() {
 #[test]
 fn an_approval_outlives_a_restart_and_covers_one_gate_of_one_revision() {
     for rules in [weighted(&[20, 50]), blue_green(2)] {
-        let mut sim = Sim::releasing(Rules { approvals: BOTH, ..rules }, ROLLING);
+        let mut sim = Sim::releasing(
+            Rules {
+                approvals: BOTH,
+                ..rules
+            },
+            ROLLING,
+        );
         for version in [2, 3] {
             sim.cluster.edit(v(version));
-            for (gate, phase) in [(Gate::Start, Phase::Waiting), (Gate::Promotion, Phase::WaitingPromotion)] {
+            for (gate, phase) in [
+                (Gate::Start, Phase::Waiting),
+                (Gate::Promotion, Phase::WaitingPromotion),
+            ] {
                 awaits(&mut sim, gate);
                 sim.restart(0);
                 sim.run_for(2 * DEADLINE);
@@ -117,7 +144,13 @@ fn a_request_to_a_suspended_canary_waits_for_it_to_be_resumed() {
 
 #[test]
 fn promote_passes_failing_checks_and_closed_gates_for_that_revision_alone() {
-    let mut sim = Sim::releasing(Rules { approvals: BOTH, ..weighted(&[20, 50]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            approvals: BOTH,
+            ..weighted(&[20, 50])
+        },
+        ROLLING,
+    );
     (sim.gates, sim.closed, sim.failing_from) = (vec![Gate::Start], vec![Gate::Start], Some(0));
     awaits(&mut sim, Gate::Start);
     assert_eq!(ask(&mut sim, Promote, v(2)), Answer::Accepted);
@@ -130,10 +163,16 @@ fn promote_passes_failing_checks_and_closed_gates_for_that_revision_alone() {
 #[test]
 fn each_step_lasts_for_its_own_pause_and_a_manual_one_until_it_is_approved() {
     let long = 7 * INTERVAL;
-    let mut sim = Sim::releasing(pausing([Some(Pause::For(Duration::from_secs(long))), Some(Pause::Manual)]), ROLLING);
+    let mut sim = Sim::releasing(
+        pausing([Some(Pause::For(Duration::from_secs(long))), Some(Pause::Manual)]),
+        ROLLING,
+    );
     awaits(&mut sim, Gate::Promotion);
     let [first, second] = [20, 50].map(|weight| sim.time_of(&ReleaseEvent::Weight(weight.into())));
-    assert!((long..long + INTERVAL).contains(&(second - first)), "{first} to {second}");
+    assert!(
+        (long..long + INTERVAL).contains(&(second - first)),
+        "{first} to {second}"
+    );
     sim.run_for(2 * DEADLINE);
     assert_eq!(ask(&mut sim, Approve, v(2)), Answer::Accepted);
     sim.ends(Phase::Succeeded, &v(2));
@@ -143,7 +182,15 @@ fn each_step_lasts_for_its_own_pause_and_a_manual_one_until_it_is_approved() {
 fn a_step_above_the_ceiling_has_a_pause_of_its_own() {
     let long = 7 * INTERVAL;
     let rules = pausing([Some(Pause::For(Duration::from_secs(long))); 2]);
-    let mut sim = Sim::of_kind(Kind::Replicas, Rules { ceiling: 1.try_into().ok(), ..rules }, ROLLING, 5);
+    let mut sim = Sim::of_kind(
+        Kind::Replicas,
+        Rules {
+            ceiling: 1.try_into().ok(),
+            ..rules
+        },
+        ROLLING,
+        5,
+    );
     sim.cluster.edit(v(2));
     sim.ends(Phase::Succeeded, &v(2));
     let took = sim.time_of(&ReleaseEvent::Promoting) - sim.time_of(&ReleaseEvent::AnalysisStarted);
@@ -163,7 +210,13 @@ fn checks_go_on_during_a_pause() {
 #[test]
 fn only_a_revision_within_the_window_is_gone_back_to_without_analysis() {
     for (back_to, ending) in [(2, Ending::Skipped), (1, Ending::Promoted)] {
-        let mut sim = Sim::initialized(Rules { rollback_window: 1, ..weighted(&[50]) }, ROLLING);
+        let mut sim = Sim::initialized(
+            Rules {
+                rollback_window: 1,
+                ..weighted(&[50])
+            },
+            ROLLING,
+        );
         for version in [2, 3, back_to] {
             sim.cluster.edit(v(version));
             sim.ends(Phase::Succeeded, &v(version));
@@ -181,7 +234,10 @@ fn only_a_revision_within_the_window_is_gone_back_to_without_analysis() {
 fn an_approval_that_is_given_twice_opens_one_step() {
     let mut sim = Sim::releasing(pausing([Some(Pause::Manual); 2]), ROLLING);
     awaits(&mut sim, Gate::Increase);
-    assert_eq!([(); 2].map(|()| ask(&mut sim, Approve, v(2))), [Answer::Accepted, Answer::NotAwaited]);
+    assert_eq!(
+        [(); 2].map(|()| ask(&mut sim, Approve, v(2))),
+        [Answer::Accepted, Answer::NotAwaited]
+    );
     awaits(&mut sim, Gate::Promotion);
 }
 

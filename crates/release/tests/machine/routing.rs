@@ -34,14 +34,26 @@ fn reach(sim: &mut Sim, split: Split) {
 
 #[test]
 fn an_ab_test_gives_the_candidate_only_matching_requests_until_it_has_passed() {
-    assert_eq!(splits(Sim::releasing(ab_test(2), ROLLING)), [REST, Matched(Percent::ALL), REST]);
-    assert_eq!(splits(Sim::releasing(ab_test(2), RECREATE)), [REST, Matched(Percent::ALL), Split::Evacuated, REST]);
+    assert_eq!(
+        splits(Sim::releasing(ab_test(2), ROLLING)),
+        [REST, Matched(Percent::ALL), REST]
+    );
+    assert_eq!(
+        splits(Sim::releasing(ab_test(2), RECREATE)),
+        [REST, Matched(Percent::ALL), Split::Evacuated, REST]
+    );
 }
 
 #[test]
 fn weights_beside_a_match_stay_within_it_and_only_they_are_shown() {
-    let rules = Rules { exposure: Exposure::Matching, ..weighted(&[20, 50]) };
-    assert_eq!(splits(Sim::releasing(rules.clone(), ROLLING)), [REST, Matched(20.into()), Matched(50.into()), REST]);
+    let rules = Rules {
+        exposure: Exposure::Matching,
+        ..weighted(&[20, 50])
+    };
+    assert_eq!(
+        splits(Sim::releasing(rules.clone(), ROLLING)),
+        [REST, Matched(20.into()), Matched(50.into()), REST]
+    );
     for (rules, weight, shown) in [(rules, 20, 20), (ab_test(1), 100, 0)] {
         let mut sim = Sim::releasing(rules, ROLLING);
         reach(&mut sim, Matched(weight.into()));
@@ -51,8 +63,14 @@ fn weights_beside_a_match_stay_within_it_and_only_they_are_shown() {
 
 #[test]
 fn a_mirror_comes_before_the_first_weight_or_the_switch() {
-    assert_eq!(splits(Sim::releasing(mirrored(weighted(&[20])), ROLLING)), [REST, Mirrored, at(20), REST]);
-    assert_eq!(splits(Sim::releasing(mirrored(blue_green(2)), ROLLING)), [REST, Mirrored, at(100), REST]);
+    assert_eq!(
+        splits(Sim::releasing(mirrored(weighted(&[20])), ROLLING)),
+        [REST, Mirrored, at(20), REST]
+    );
+    assert_eq!(
+        splits(Sim::releasing(mirrored(blue_green(2)), ROLLING)),
+        [REST, Mirrored, at(100), REST]
+    );
 }
 
 #[test]
@@ -60,7 +78,11 @@ fn a_candidate_that_fails_on_copies_never_answers_a_request() {
     let mut sim = Sim::releasing(mirrored(weighted(&[20])), ROLLING);
     sim.failing_from = Some(0);
     sim.ends(Failed, &v(1));
-    assert!(sim.stored.iter().all(|(_, state)| !state.split().unwrap().exposes_candidate()));
+    assert!(
+        sim.stored
+            .iter()
+            .all(|(_, state)| !state.split().unwrap().exposes_candidate())
+    );
 }
 
 #[test]
@@ -84,11 +106,21 @@ fn matching_requests_leave_a_candidate_that_has_no_pods() {
 
 #[test]
 fn an_autoscaled_candidate_has_the_pods_for_its_copies_and_for_all_whom_it_may_match_or_keep() {
-    let copies = Rules { mirror: Some(50.into()), ..weighted(&[20]) };
+    let copies = Rules {
+        mirror: Some(50.into()),
+        ..weighted(&[20])
+    };
     for (rules, split, pods) in [
         (copies, Mirrored, 5),
         (ab_test(2), Matched(Percent::ALL), 10),
-        (Rules { exposure: Exposure::Sticky, ..weighted(&[20]) }, at(20), 10),
+        (
+            Rules {
+                exposure: Exposure::Sticky,
+                ..weighted(&[20])
+            },
+            at(20),
+            10,
+        ),
     ] {
         let mut sim = scaled(rules);
         reach(&mut sim, split);
@@ -98,12 +130,22 @@ fn an_autoscaled_candidate_has_the_pods_for_its_copies_and_for_all_whom_it_may_m
 
 #[test]
 fn clients_are_pinned_only_while_their_run_has_a_share_and_is_under_test() {
-    let mut sim =
-        Sim::releasing(Rules { exposure: Exposure::Sticky, return_step: 50.into(), ..weighted(&[20]) }, RECREATE);
+    let mut sim = Sim::releasing(
+        Rules {
+            exposure: Exposure::Sticky,
+            return_step: 50.into(),
+            ..weighted(&[20])
+        },
+        RECREATE,
+    );
     sim.ends(Succeeded, &v(2));
     sim.cluster.edit(v(3));
     reach(&mut sim, at(20));
-    let mut pinnings: Vec<_> = sim.stored.iter().map(|(_, state)| (state.split().unwrap(), state.pinning())).collect();
+    let mut pinnings: Vec<_> = sim
+        .stored
+        .iter()
+        .map(|(_, state)| (state.split().unwrap(), state.pinning()))
+        .collect();
     pinnings.dedup();
     let (active, over) = (|run| Some(Pinning::Active(run)), Some(Pinning::Over(2)));
     assert_eq!(
@@ -126,12 +168,18 @@ fn no_step_is_taken_or_timed_while_the_router_objects() {
     sim.run_for(INTERVAL / 2);
     sim.objection = Some(Objection::Pending("no".into()));
     sim.run_for(3 * INTERVAL);
-    assert_eq!((sim.state.split(), sim.waits_on()), (Some(at(20)), Some(WaitReason::Acceptance)));
+    assert_eq!(
+        (sim.state.split(), sim.waits_on()),
+        (Some(at(20)), Some(WaitReason::Acceptance))
+    );
 
     // A repair is a new route, which the router has not accepted either.
     sim.cluster.drift(0.into());
     sim.run_for(INTERVAL);
-    assert_eq!((sim.cluster.routed, sim.state.route.unwrap().since), (Some(20.into()), None));
+    assert_eq!(
+        (sim.cluster.routed, sim.state.route.unwrap().since),
+        (Some(20.into()), None)
+    );
     sim.objection = None;
     sim.ends(Succeeded, &v(2));
 }
@@ -165,14 +213,19 @@ fn a_refusal_of_a_step_ends_the_run_at_once() {
     sim.run_for(1);
     assert_eq!(sim.state.split(), Some(Split::AT_REST));
     sim.ends(Failed, &v(1));
-    sim.time_of(&ReleaseEvent::Ended(Ending::Failed(Cause::Unaccepted("no filter".into()))));
+    sim.time_of(&ReleaseEvent::Ended(Ending::Failed(Cause::Unaccepted(
+        "no filter".into(),
+    ))));
 }
 
 #[test]
 fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
     let time_at_a_step = |route| {
         let rules = weighted(&[20, 40]);
-        let lag = Lag { route: std::time::Duration::from_secs(route), ..rules.lag };
+        let lag = Lag {
+            route: std::time::Duration::from_secs(route),
+            ..rules.lag
+        };
         let mut sim = Sim::releasing(Rules { lag, ..rules }, ROLLING);
         sim.ends(Succeeded, &v(2));
         sim.time_of(&ReleaseEvent::Withdrawing(Ending::Promoted)) - sim.time_of(&ReleaseEvent::AnalysisStarted)
@@ -183,7 +236,11 @@ fn a_step_is_timed_from_when_a_silent_router_will_have_taken_it_up() {
 #[test]
 fn the_primary_is_not_updated_under_an_evacuation_that_is_refused_late() {
     let mut sim = Sim::releasing(weighted(&[20]), RECREATE);
-    sim.run_until(|sim| sim.state.route.is_some_and(|it| it.split == Split::Evacuated && it.since.is_some()));
+    sim.run_until(|sim| {
+        sim.state
+            .route
+            .is_some_and(|it| it.split == Split::Evacuated && it.since.is_some())
+    });
     sim.objection = Some(Objection::Refused("no".into()));
     sim.ends(Failed, &v(1));
 }

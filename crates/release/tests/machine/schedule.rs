@@ -18,7 +18,12 @@ const HOUR: Time = 3600;
 fn with_window() -> Rules {
     let [start, end] = [HOUR, HOUR + 60].map(|time| Some(timestamp(time).strftime("%R").to_string()));
     Rules {
-        windows: Windows::new(&[Window { start, end, ..Window::default() }]).unwrap(),
+        windows: Windows::new(&[Window {
+            start,
+            end,
+            ..Window::default()
+        }])
+        .unwrap(),
         ..weighted(&[10, 20, 30, 40, 50, 60, 70])
     }
 }
@@ -35,7 +40,9 @@ fn has_no_canary(sim: &Sim) -> bool {
 fn a_release_starts_when_its_window_opens_uses_no_deadline_until_then_and_outlasts_the_window() {
     let mut sim = Sim::releasing(with_window(), ROLLING);
     sim.run_for(HOUR - 1 - sim.cluster.now);
-    let Some(WaitReason::Schedule(Delay::Window(opening, _))) = sim.waits_on() else { panic!("{:?}", sim.state) };
+    let Some(WaitReason::Schedule(Delay::Window(opening, _))) = sim.waits_on() else {
+        panic!("{:?}", sim.state)
+    };
     assert!(has_no_canary(&sim) && sim.state.phase() == Phase::Waiting);
     sim.ends(Phase::Succeeded, &v(2));
     assert_eq!(timestamp(sim.time_of(&ReleaseEvent::ScalingUp)), opening);
@@ -44,11 +51,20 @@ fn a_release_starts_when_its_window_opens_uses_no_deadline_until_then_and_outlas
 
 #[test]
 fn a_promote_and_a_quick_return_pass_a_window_a_freeze_and_the_cap() {
-    let mut sim = Sim::releasing(Rules { rollback_window: 1, ..with_window() }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            rollback_window: 1,
+            ..with_window()
+        },
+        ROLLING,
+    );
     freeze(&mut sim);
     sim.limits.is_full = true;
     sim.reach("Queued");
-    sim.request = Some(Request { action: Action::Promote, revision: v(2) });
+    sim.request = Some(Request {
+        action: Action::Promote,
+        revision: v(2),
+    });
     sim.ends(Phase::Succeeded, &v(2));
     sim.cluster.edit(v(1));
     sim.ends(Phase::Succeeded, &v(1));
@@ -58,7 +74,13 @@ fn a_promote_and_a_quick_return_pass_a_window_a_freeze_and_the_cap() {
 #[test]
 fn nothing_starts_or_advances_in_a_freeze_and_all_goes_on_after_it() {
     for skip_analysis in [false, true] {
-        let mut sim = Sim::releasing(Rules { skip_analysis, ..weighted(&[20, 50]) }, ROLLING);
+        let mut sim = Sim::releasing(
+            Rules {
+                skip_analysis,
+                ..weighted(&[20, 50])
+            },
+            ROLLING,
+        );
         freeze(&mut sim);
         sim.run_for(2 * DEADLINE);
         assert!(has_no_canary(&sim));
@@ -70,8 +92,14 @@ fn nothing_starts_or_advances_in_a_freeze_and_all_goes_on_after_it() {
         }
         freeze(&mut sim);
         sim.run_for(2 * DEADLINE);
-        assert_eq!((sim.state.phase(), sim.state.weight().get()), (Phase::Waiting, if skip_analysis { 0 } else { 20 }));
-        assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Freeze("incident".into()))));
+        assert_eq!(
+            (sim.state.phase(), sim.state.weight().get()),
+            (Phase::Waiting, if skip_analysis { 0 } else { 20 })
+        );
+        assert_eq!(
+            sim.waits_on(),
+            Some(WaitReason::Schedule(Delay::Freeze("incident".into())))
+        );
         sim.limits.freeze = None;
         sim.ends(Phase::Succeeded, &v(2));
     }
@@ -136,5 +164,8 @@ fn a_release_whose_window_closes_while_it_is_queued_stands_aside_until_the_next(
     sim.run_for(HOUR + 30 - sim.cluster.now);
     assert_eq!(sim.waits_on(), Some(WaitReason::Schedule(Delay::Slot)));
     sim.run_for(60);
-    assert!(matches!(sim.state.slot_claim(), Some(SlotClaim::Queued { from: Some(_), .. })));
+    assert!(matches!(
+        sim.state.slot_claim(),
+        Some(SlotClaim::Queued { from: Some(_), .. })
+    ));
 }

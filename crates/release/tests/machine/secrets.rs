@@ -77,7 +77,14 @@ fn a_password_that_is_rotated_at_rest_reaches_a_stable_side_that_is_down_past_ev
 
 #[test]
 fn a_password_that_is_rotated_in_any_stage_brings_the_stable_side_back_and_the_release_goes_on() {
-    for stage in ["Queued", "Starting", "Analysing", "Promoting", "Returning", "Withdrawing"] {
+    for stage in [
+        "Queued",
+        "Starting",
+        "Analysing",
+        "Promoting",
+        "Returning",
+        "Withdrawing",
+    ] {
         for pace in [ROLLING, RECREATE] {
             let mut sim = tracking(pace);
             (sim.rules.return_step, sim.limits.is_full) = (20.into(), stage == "Queued");
@@ -146,7 +153,10 @@ fn a_later_secret_reaches_the_promoted_template_with_no_dip_and_the_one_that_fai
         assert!(!is_released_again(&sim));
 
         sim.failing_from = None;
-        sim.request = Some(Request { action: Action::Retry, revision: with(2, 2, 1) });
+        sim.request = Some(Request {
+            action: Action::Retry,
+            revision: with(2, 2, 1),
+        });
         serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));
     }
 }
@@ -169,7 +179,10 @@ fn a_secret_that_came_with_a_failed_template_stays_held_even_from_a_stable_side_
     sim.run_for(5 * DEADLINE);
     sim.ends(Phase::Failed, &with(1, 1, 1));
 
-    sim.request = Some(Request { action: Action::Retry, revision: with(2, 2, 1) });
+    sim.request = Some(Request {
+        action: Action::Retry,
+        revision: with(2, 2, 1),
+    });
     serves(&mut sim, Phase::Failed, &with(1, 2, 1));
 }
 
@@ -269,7 +282,10 @@ fn a_fix_that_skips_its_analysis_does_not_wait_for_a_rotation() {
     rotate(&mut sim);
     sim.cluster.edit(v(2));
     sim.run_for(2 * DEADLINE);
-    sim.rules = Rules { skip_analysis: true, ..sim.rules.clone() };
+    sim.rules = Rules {
+        skip_analysis: true,
+        ..sim.rules.clone()
+    };
     sim.reach("Promoting");
     sim.cluster.stick(Side::Stable, 0);
     serves(&mut sim, Phase::Succeeded, &with(2, 2, 1));

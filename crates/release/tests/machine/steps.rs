@@ -82,20 +82,38 @@ fn blue_green_iterates_with_no_traffic_and_then_switches() {
     assert_eq!(promotes(&mut sim), [Iteration(1, 2), Iteration(2, 2), AllToCandidate]);
     assert_eq!(
         sim.statuses(),
-        [(Progressing, 0), (Progressing, 100), (Promoting, 100), (Finalising, 0), (Succeeded, 0)]
+        [
+            (Progressing, 0),
+            (Progressing, 100),
+            (Promoting, 100),
+            (Finalising, 0),
+            (Succeeded, 0)
+        ]
     );
 }
 
 #[test]
 fn without_weights_traffic_moves_only_for_an_update_that_would_dip() {
-    let rules = Rules { weights: false, ..blue_green(1) };
+    let rules = Rules {
+        weights: false,
+        ..blue_green(1)
+    };
     assert_eq!(promotes(&mut Sim::releasing(rules.clone(), ROLLING)), [Iteration(1, 1)]);
-    assert_eq!(promotes(&mut Sim::releasing(rules, RECREATE)), [Iteration(1, 1), AllToCandidate]);
+    assert_eq!(
+        promotes(&mut Sim::releasing(rules, RECREATE)),
+        [Iteration(1, 1), AllToCandidate]
+    );
 }
 
 #[test]
 fn a_skipped_analysis_takes_no_step_and_runs_no_check() {
-    let mut sim = Sim::releasing(Rules { skip_analysis: true, ..weighted(&[50]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            skip_analysis: true,
+            ..weighted(&[50])
+        },
+        ROLLING,
+    );
     sim.failing_from = Some(0);
     assert_eq!(promotes(&mut sim), []);
     assert_eq!(sim.endings(), [Ending::Skipped]);
@@ -103,7 +121,13 @@ fn a_skipped_analysis_takes_no_step_and_runs_no_check() {
 
 #[test]
 fn traffic_returns_to_the_promoted_side_in_steps() {
-    let mut sim = Sim::releasing(Rules { return_step: 30.into(), ..weighted(&[70]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            return_step: 30.into(),
+            ..weighted(&[70])
+        },
+        ROLLING,
+    );
     let [first, second] = [60, 90].map(|weight| StableWeight(weight.into()));
     assert_eq!(promotes(&mut sim), [Weight(70.into()), first.clone(), second.clone()]);
     assert_eq!(sim.time_of(&second), sim.time_of(&first) + INTERVAL);
@@ -119,15 +143,30 @@ fn the_candidate_outlives_its_traffic_by_the_drain() {
 
 #[test]
 fn a_skipped_analysis_still_waits_for_the_stable_side() {
-    let mut sim = Sim::releasing(Rules { skip_analysis: true, ..weighted(&[50]) }, RECREATE);
+    let mut sim = Sim::releasing(
+        Rules {
+            skip_analysis: true,
+            ..weighted(&[50])
+        },
+        RECREATE,
+    );
     sim.cluster.stick(Side::Stable, NEVER);
     sim.reach("Stalled");
-    assert_eq!((sim.endings(), sim.cluster.candidate_view().capacity.ready), (vec![], 4));
+    assert_eq!(
+        (sim.endings(), sim.cluster.candidate_view().capacity.ready),
+        (vec![], 4)
+    );
 }
 
 #[test]
 fn a_ready_threshold_of_zero_still_needs_one_pod() {
-    let mut sim = Sim::releasing(Rules { candidate_ready: 0.into(), ..weighted(&[10]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            candidate_ready: 0.into(),
+            ..weighted(&[10])
+        },
+        ROLLING,
+    );
     sim.cluster.stick(Side::Candidate, NEVER);
     sim.run_for(3 * INTERVAL);
     assert_eq!(sim.events(), [ReleaseEvent::ScalingUp]);
@@ -138,7 +177,10 @@ fn a_round_that_is_too_early_neither_passes_nor_fails() {
     let mut sim = Sim::releasing(weighted(&[20, 40]), ROLLING);
     sim.too_early = true;
     sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 3));
-    assert_eq!((sim.state.run().unwrap().failed_checks, sim.cluster.routed), (0, Some(20.into())));
+    assert_eq!(
+        (sim.state.run().unwrap().failed_checks, sim.cluster.routed),
+        (0, Some(20.into()))
+    );
     sim.clear_failures();
     sim.ends(Succeeded, &v(2));
 }
@@ -149,7 +191,10 @@ fn thin_traffic_earns_each_step_and_neither_a_promotion_nor_a_switch_of_all_traf
         let mut sim = Sim::releasing(rules, ROLLING);
         sim.thin = true;
         sim.run_until(|sim| sim.state.run().is_some_and(|run| run.rounds == 6));
-        assert_eq!((sim.state.run().unwrap().failed_checks, sim.cluster.routed), (0, Some(weight.into())));
+        assert_eq!(
+            (sim.state.run().unwrap().failed_checks, sim.cluster.routed),
+            (0, Some(weight.into()))
+        );
         assert!(sim.state.is_at_last_step(&sim.rules));
         sim.clear_failures();
         sim.ends(Succeeded, &v(2));
@@ -166,7 +211,13 @@ fn iterations_lowered_below_those_done_end_the_analysis() {
 
 #[test]
 fn a_route_that_is_reset_while_traffic_returns_is_put_back() {
-    let mut sim = Sim::releasing(Rules { return_step: 30.into(), ..weighted(&[70]) }, ROLLING);
+    let mut sim = Sim::releasing(
+        Rules {
+            return_step: 30.into(),
+            ..weighted(&[70])
+        },
+        ROLLING,
+    );
     sim.reach("Returning");
     sim.cluster.drift(0.into());
     sim.restart(0);

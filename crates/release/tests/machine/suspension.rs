@@ -19,8 +19,14 @@ fn a_suspended_release_keeps_its_traffic_and_pods_and_says_so_once() {
     sim.run_for(DEADLINE);
     sim.restart(0);
     sim.run_for(DEADLINE);
-    assert_eq!((sim.events(), sim.cluster.routed), (vec![ReleaseEvent::Suspended], Some(20.into())));
-    assert_eq!([Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)), [10, 2]);
+    assert_eq!(
+        (sim.events(), sim.cluster.routed),
+        (vec![ReleaseEvent::Suspended], Some(20.into()))
+    );
+    assert_eq!(
+        [Side::Stable, Side::Candidate].map(|side| sim.cluster.size(side)),
+        [10, 2]
+    );
     sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
@@ -45,7 +51,10 @@ fn no_release_begins_on_an_invalid_spec() {
     let mut sim = Sim::releasing(weighted(&[50]), ROLLING);
     sim.invalid = true;
     sim.run_for(2 * DEADLINE);
-    assert_eq!((sim.waits_on(), sim.cluster.size(Side::Candidate)), (Some(WaitReason::Spec), 0));
+    assert_eq!(
+        (sim.waits_on(), sim.cluster.size(Side::Candidate)),
+        (Some(WaitReason::Spec), 0)
+    );
     sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }

@@ -10,7 +10,15 @@ use crate::{
 
 fn status(phase: Phase, weight: u32) -> FlaggerImport {
     let (stable, applied) = (v(1), Revision::stored("5c8d"));
-    FlaggerImport { phase, weight: weight.into(), iterations: 0, failed_checks: 0, stable, applied, is_current: true }
+    FlaggerImport {
+        phase,
+        weight: weight.into(),
+        iterations: 0,
+        failed_checks: 0,
+        stable,
+        applied,
+        is_current: true,
+    }
 }
 
 fn take_over(sim: &mut Sim, flagger_import: FlaggerImport) {
@@ -27,7 +35,10 @@ fn at_40() -> Sim {
 }
 
 fn weights(sim: &Sim) -> Vec<u32> {
-    let analysed = sim.statuses().into_iter().filter(|(phase, _)| *phase == Phase::Progressing);
+    let analysed = sim
+        .statuses()
+        .into_iter()
+        .filter(|(phase, _)| *phase == Phase::Progressing);
     analysed.map(|(_, weight)| weight).collect()
 }
 
@@ -52,7 +63,13 @@ fn a_release_goes_on_from_its_weight() {
 #[test]
 fn a_release_whose_target_has_moved_on_starts_again() {
     let mut sim = at_40();
-    take_over(&mut sim, FlaggerImport { is_current: false, ..status(Phase::Progressing, 40) });
+    take_over(
+        &mut sim,
+        FlaggerImport {
+            is_current: false,
+            ..status(Phase::Progressing, 40)
+        },
+    );
     sim.ends(Phase::Succeeded, &v(2));
     assert!(weights(&sim).ends_with(&[0, 20, 40, 60]), "{:?}", weights(&sim));
 }
@@ -60,10 +77,22 @@ fn a_release_whose_target_has_moved_on_starts_again() {
 #[test]
 fn failed_checks_still_count() {
     let mut sim = at_40();
-    take_over(&mut sim, FlaggerImport { failed_checks: 1, ..status(Phase::Progressing, 40) });
+    take_over(
+        &mut sim,
+        FlaggerImport {
+            failed_checks: 1,
+            ..status(Phase::Progressing, 40)
+        },
+    );
     sim.failing_from = Some(0);
     sim.ends(Phase::Failed, &v(1));
-    assert_eq!(sim.events().iter().filter(|it| matches!(it, ReleaseEvent::CheckFailed(_))).count(), 1);
+    assert_eq!(
+        sim.events()
+            .iter()
+            .filter(|it| matches!(it, ReleaseEvent::CheckFailed(_)))
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -80,9 +109,18 @@ fn a_version_that_failed_is_not_tried_again() {
 #[test]
 fn a_promotion_that_had_failed_keeps_the_canary_serving_until_the_primary_recovers() {
     let mut sim = Sim::stalled(ROLLING);
-    take_over(&mut sim, FlaggerImport { stable: v(2), ..status(Phase::Failed, 100) });
+    take_over(
+        &mut sim,
+        FlaggerImport {
+            stable: v(2),
+            ..status(Phase::Failed, 100)
+        },
+    );
     sim.run_for(DEADLINE);
-    assert_eq!((sim.state.phase(), sim.cluster.routed), (Phase::Failed, Some(100.into())));
+    assert_eq!(
+        (sim.state.phase(), sim.cluster.routed),
+        (Phase::Failed, Some(100.into()))
+    );
     sim.clear_failures();
     sim.ends(Phase::Succeeded, &v(2));
 }
@@ -96,7 +134,15 @@ fn a_promotion_is_finished_without_a_new_analysis() {
             sim.reach(stage);
             sim.tick();
             let (weight, iterations) = (sim.state.shown_weight(), 3);
-            take_over(&mut sim, FlaggerImport { stable: v(2), weight, iterations, ..status(phase, 0) });
+            take_over(
+                &mut sim,
+                FlaggerImport {
+                    stable: v(2),
+                    weight,
+                    iterations,
+                    ..status(phase, 0)
+                },
+            );
             sim.ends(Phase::Succeeded, &v(2));
             assert_eq!(weights(&sim), [0; 0]);
         }

@@ -7,7 +7,10 @@ use serin_api::Revision;
 use serin_release::{Checksums, SecretChanges, Secrets};
 
 pub fn checksums(contents: &[(&str, u32)]) -> Checksums {
-    contents.iter().map(|(key, content)| (key.to_string(), content.to_string())).collect()
+    contents
+        .iter()
+        .map(|(key, content)| (key.to_string(), content.to_string()))
+        .collect()
 }
 
 #[derive(Default)]
@@ -27,7 +30,10 @@ impl Vault {
 
     /// Notes that pods of `template` may start with the current Secrets.
     pub fn note(&mut self, template: &Revision) {
-        self.parts.insert(template.with_config(&self.current), (template.clone(), self.current.clone()));
+        self.parts.insert(
+            template.with_config(&self.current),
+            (template.clone(), self.current.clone()),
+        );
     }
 
     /// Notes and names `revision` with `secrets` in place of its own.
@@ -41,7 +47,9 @@ impl Vault {
 
     pub fn is_revoked(&self, revision: &Revision) -> bool {
         let has = |(key, content): &(String, String)| {
-            self.parts.get(revision).is_some_and(|it| it.1.get(key) == Some(content))
+            self.parts
+                .get(revision)
+                .is_some_and(|it| it.1.get(key) == Some(content))
         };
         self.revoked.iter().any(has)
     }
@@ -54,7 +62,15 @@ impl Vault {
         let (template, config) = self.parts.get(promoted).cloned().filter(|_| !self.current.is_empty())?;
         let mut changed = self.current.clone();
         changed.retain(|key, content| config.get(key) != Some(content));
-        let changes = SecretChanges::Since { revision: promoted.clone(), template, config, changed };
-        Some(Secrets { other_config: Revision::stored("none"), changes })
+        let changes = SecretChanges::Since {
+            revision: promoted.clone(),
+            template,
+            config,
+            changed,
+        };
+        Some(Secrets {
+            other_config: Revision::stored("none"),
+            changes,
+        })
     }
 }

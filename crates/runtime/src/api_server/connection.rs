@@ -48,7 +48,10 @@ impl Connection {
         });
         let shared = transport.clone();
         Self {
-            client: Client::new(tower::service_fn(move |request| shared.clone().send(request)), namespace),
+            client: Client::new(
+                tower::service_fn(move |request| shared.clone().send(request)),
+                namespace,
+            ),
             transport,
         }
     }
@@ -96,7 +99,10 @@ impl Transport {
         }
 
         let client = self.client().clone();
-        let mut unanswered = Unanswered { transport: &self, since: Some(Instant::now()) };
+        let mut unanswered = Unanswered {
+            transport: &self,
+            since: Some(Instant::now()),
+        };
         let reply = match timeout(ANSWER_DEADLINE, client.send(Request::from_parts(head, body.into()))).await {
             Ok(reply) => reply.map_err(BoxError::from),
             Err(_) => Err(format!("no answer within {ANSWER_DEADLINE:?}").into()),
@@ -114,9 +120,13 @@ impl Transport {
 
     /// The request that failed is not sent again. Its caller decides whether it still should be.
     fn reconnect(self: Arc<Self>) {
-        let Ok(permit) = self.reconnecting.clone().try_lock_owned() else { return };
+        let Ok(permit) = self.reconnecting.clone().try_lock_owned() else {
+            return;
+        };
         // There is none when a request is dropped because the process is exiting.
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
         runtime.spawn(async move {
             let began = Instant::now();
             match timeout(RECONNECT_EVERY, (self.connect)()).await {
@@ -154,19 +164,32 @@ mod tests {
         let counted = requests.clone();
         let answer = move |_| {
             counted.fetch_add(1, SeqCst);
-            let head = retry_after.into_iter().fold(Response::builder(), |head, it| head.header(RETRY_AFTER, it));
+            let head = retry_after
+                .into_iter()
+                .fold(Response::builder(), |head, it| head.header(RETRY_AFTER, it));
             std::future::ready(head.status(code).body(Body::from(b"text".to_vec())))
         };
         (Client::new(tower::service_fn(answer), "shop"), requests)
     }
 
     fn through(first: Client) -> Client {
-        Connection::new(first, Box::new(|| async { Err("there are no others".to_owned()) }.boxed())).client
+        Connection::new(
+            first,
+            Box::new(|| async { Err("there are no others".to_owned()) }.boxed()),
+        )
+        .client
     }
 
     async fn send(client: &Client, method: Method, path: &str, body: &str) -> Result<String, ApiError> {
-        let request = Request::builder().method(method).uri(path).body(body.as_bytes().to_vec()).unwrap();
-        client.request_text(request).await.map_err(|error| ApiError::of(Kind::SERVICE, &error))
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .body(body.as_bytes().to_vec())
+            .unwrap();
+        client
+            .request_text(request)
+            .await
+            .map_err(|error| ApiError::of(Kind::SERVICE, &error))
     }
 
     #[tokio::test(start_paused = true)]
@@ -189,7 +212,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_retry_after_delays_neither_a_rollback_nor_the_lease() {
         let (server, requests) = server(429, Some(32));
-        let (client, lease) = (through(server), "/apis/coordination.k8s.io/v1/namespaces/shop/leases/serin");
+        let (client, lease) = (
+            through(server),
+            "/apis/coordination.k8s.io/v1/namespaces/shop/leases/serin",
+        );
         for (path, body) in [(ROUTE, "20%"), (ROUTE, "0%"), (lease, "renewal"), (lease, "renewal")] {
             send(&client, Method::PATCH, path, body).await.unwrap_err();
         }
@@ -199,9 +225,18 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_list_that_is_never_answered_fails() {
         let silent = tower::service_fn(|_| std::future::pending::<Result<Response<Body>, BoxError>>());
-        let api_error =
-            send(&through(Client::new(silent, "shop")), Method::GET, "/api/v1/services", "").await.unwrap_err();
-        assert_eq!(api_error, ApiError::retriable("the API server cannot be reached: no answer within 70s"));
+        let api_error = send(
+            &through(Client::new(silent, "shop")),
+            Method::GET,
+            "/api/v1/services",
+            "",
+        )
+        .await
+        .unwrap_err();
+        assert_eq!(
+            api_error,
+            ApiError::retriable("the API server cannot be reached: no answer within 70s")
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -212,7 +247,10 @@ mod tests {
             let code = if counted.fetch_add(1, SeqCst) == 0 { 401 } else { 200 };
             std::future::ready(Ok(server(code, None).0)).boxed()
         };
-        let (client, began) = (Connection::new(server(401, None).0, Box::new(connect)).client, Instant::now());
+        let (client, began) = (
+            Connection::new(server(401, None).0, Box::new(connect)).client,
+            Instant::now(),
+        );
         while send(&client, Method::GET, ROUTE, "").await.is_err() {
             assert!(began.elapsed() < 2 * RECONNECT_EVERY);
             sleep(SECOND).await;
@@ -226,8 +264,13 @@ mod tests {
         let dead = tower::service_fn(|_| std::future::pending::<Result<Response<Body>, BoxError>>());
         let connect = || std::future::ready(Ok(server(200, None).0)).boxed();
         let client = Connection::new(Client::new(dead, "shop"), Box::new(connect)).client;
-        timeout(3 * SECOND, send(&client, Method::GET, ROUTE, "")).await.unwrap_err();
+        timeout(3 * SECOND, send(&client, Method::GET, ROUTE, ""))
+            .await
+            .unwrap_err();
         sleep(SECOND).await;
-        timeout(SECOND, send(&client, Method::GET, ROUTE, "")).await.unwrap().unwrap();
+        timeout(SECOND, send(&client, Method::GET, ROUTE, ""))
+            .await
+            .unwrap()
+            .unwrap();
     }
 }

@@ -19,13 +19,19 @@ impl ApiServer {
     /// `kind` at the version that the cluster was last found to serve.
     pub(crate) fn last_served(&self, kind: Kind) -> Kind {
         let versions = self.versions.lock().unwrap_or_else(PoisonError::into_inner);
-        Kind { version: versions.get(&kind).unwrap_or(&kind.version), ..kind }
+        Kind {
+            version: versions.get(&kind).unwrap_or(&kind.version),
+            ..kind
+        }
     }
 }
 
 impl<'a> Discovery<'a> {
     pub fn new(server: &'a ApiServer) -> Self {
-        Self { server, read: BTreeMap::new() }
+        Self {
+            server,
+            read: BTreeMap::new(),
+        }
     }
 
     /// `kind` at the first of its versions that is served, or `None` if none is. The server remembers the version.
@@ -37,7 +43,10 @@ impl<'a> Discovery<'a> {
         let groups = self.get(kind, "apis".to_owned()).await?;
         for version in [kind.version].into_iter().chain(kind.fallbacks.iter().copied()) {
             let name = format!("{}/{version}", kind.group);
-            if !items(&groups["groups"]).flat_map(|it| items(&it["versions"])).any(|it| it["groupVersion"] == name) {
+            if !items(&groups["groups"])
+                .flat_map(|it| items(&it["versions"]))
+                .any(|it| it["groupVersion"] == name)
+            {
                 continue;
             }
             let resources = self.get(kind, format!("apis/{name}")).await?;
@@ -52,7 +61,11 @@ impl<'a> Discovery<'a> {
     fn remember(&self, kind: Kind, version: &'static str) {
         let mut versions = self.server.versions.lock().unwrap_or_else(PoisonError::into_inner);
         if versions.insert(kind, version).unwrap_or(kind.version) != version {
-            tracing::info!("{} is served as {version}, and not as {}", kind.resource(), kind.version);
+            tracing::info!(
+                "{} is served as {version}, and not as {}",
+                kind.resource(),
+                kind.version
+            );
         }
     }
 

@@ -72,7 +72,10 @@ impl ListSplitter {
                 _ => {}
             }
         }
-        self.item.as_mut().unwrap_or(&mut self.rest).extend_from_slice(&chunk[from..]);
+        self.item
+            .as_mut()
+            .unwrap_or(&mut self.rest)
+            .extend_from_slice(&chunk[from..]);
         items
     }
 }
@@ -121,7 +124,11 @@ mod tests {
     use super::*;
 
     fn nested(depth: usize) -> String {
-        format!(r#"{{"deep":{}1{},"name":"}}]\"[{{\\"}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1))
+        format!(
+            r#"{{"deep":{}1{},"name":"}}]\"[{{\\"}}"#,
+            "[".repeat(depth - 1),
+            "]".repeat(depth - 1)
+        )
     }
 
     #[test]
@@ -140,7 +147,10 @@ mod tests {
     #[test]
     fn a_list_comes_apart_the_same_wherever_its_chunks_end() {
         let items = [nested(1), nested(5), "{}".to_owned()];
-        let text = format!(r#"{{"items":[{}],"metadata":{{"continue":"[{{","shard":{{"a":1}}}}}}"#, items.join(", "));
+        let text = format!(
+            r#"{{"items":[{}],"metadata":{{"continue":"[{{","shard":{{"a":1}}}}}}"#,
+            items.join(", ")
+        );
         for size in 1..=text.len() {
             let mut splitter = ListSplitter::default();
             let found = Vec::from_iter(text.as_bytes().chunks(size).flat_map(|chunk| splitter.feed(chunk)));

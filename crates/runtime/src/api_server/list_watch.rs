@@ -55,7 +55,11 @@ pub(crate) enum Event {
 
 impl Collection {
     fn decoded(&self, object: Object) -> Value {
-        if self.metadata_only { object.bare_metadata() } else { object.json }
+        if self.metadata_only {
+            object.bare_metadata()
+        } else {
+            object.json
+        }
     }
 }
 
@@ -68,9 +72,16 @@ impl ApiServer {
         limit: u32,
         mut each: impl FnMut(Value),
     ) -> Result<Page, ApiError> {
-        let params = ListParams { continue_token: token, ..ListParams::default().limit(limit) };
+        let params = ListParams {
+            continue_token: token,
+            ..ListParams::default().limit(limit)
+        };
         let request = self.request_for(collection);
-        let request = if collection.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
+        let request = if collection.metadata_only {
+            request.list_metadata(&params)
+        } else {
+            request.list(&params)
+        };
         let mut body = pin!(within(PAGE_SILENCE, self.stream(collection.watch_key.kind, request)).await?);
         let mut splitter = ListSplitter::default();
         loop {
@@ -90,7 +101,10 @@ impl ApiServer {
             return Err(ApiError::retriable("the list has no resourceVersion"));
         }
         let next = list["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
-        Ok(Page { next: next.map(str::to_owned), version })
+        Ok(Page {
+            next: next.map(str::to_owned),
+            version,
+        })
     }
 
     /// Gives `each` what has happened since `from`, until the server ends the watch.
@@ -114,12 +128,14 @@ impl ApiServer {
         let events = async {
             let mut line = Vec::new();
             while body.read_until(b'\n', &mut line).await.map_err(interrupted)? > 0 {
-                each(match parse_json::<WatchEvent<Object>>(&std::mem::take(&mut line), 1).map_err(undecodable)? {
-                    WatchEvent::Added(it) | WatchEvent::Modified(it) => Event::Applied(collection.decoded(it)),
-                    WatchEvent::Deleted(it) => Event::Deleted(collection.decoded(it)),
-                    WatchEvent::Bookmark(it) => Event::Bookmark(Version::new(&it.metadata.resource_version)),
-                    WatchEvent::Error(status) => return Err(ApiError::of_status(kind, &status)),
-                });
+                each(
+                    match parse_json::<WatchEvent<Object>>(&std::mem::take(&mut line), 1).map_err(undecodable)? {
+                        WatchEvent::Added(it) | WatchEvent::Modified(it) => Event::Applied(collection.decoded(it)),
+                        WatchEvent::Deleted(it) => Event::Deleted(collection.decoded(it)),
+                        WatchEvent::Bookmark(it) => Event::Bookmark(Version::new(&it.metadata.resource_version)),
+                        WatchEvent::Error(status) => return Err(ApiError::of_status(kind, &status)),
+                    },
+                );
             }
             Ok(())
         };
@@ -157,7 +173,11 @@ impl ApiServer {
         request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> Result<impl AsyncBufRead + use<>, ApiError> {
         let request = request.map_err(|error| ApiError::of(kind, &kube::Error::BuildRequest(error)))?;
-        self.connection(kind).client().request_stream(request).await.map_err(|error| ApiError::of(kind, &error))
+        self.connection(kind)
+            .client()
+            .request_stream(request)
+            .await
+            .map_err(|error| ApiError::of(kind, &error))
     }
 }
 

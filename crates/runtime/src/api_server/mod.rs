@@ -52,12 +52,22 @@ impl ApiServer {
     /// Writes are made in the name of `field_manager`.
     pub fn new(connection: Connection, field_manager: &'static str) -> Self {
         let mesh = connection.clone();
-        Self { local: connection, mesh, has_remote_mesh: false, field_manager, versions: Arc::default() }
+        Self {
+            local: connection,
+            mesh,
+            has_remote_mesh: false,
+            field_manager,
+            versions: Arc::default(),
+        }
     }
 
     /// Sends the kinds that are [`Kind::in_mesh`] through `mesh`, which may lead to another cluster.
     pub fn with_mesh(self, mesh: Connection, is_remote: bool) -> Self {
-        Self { mesh, has_remote_mesh: is_remote, ..self }
+        Self {
+            mesh,
+            has_remote_mesh: is_remote,
+            ..self
+        }
     }
 
     /// The kube client for the cluster that has `kind`.
@@ -72,12 +82,15 @@ impl ApiServer {
 
     /// The OpenAPI document of the group and version of `kind`, which every client may read.
     pub async fn schemas(&self, kind: Kind) -> Result<Value, ApiError> {
-        self.document(kind, &format!("openapi/v3/apis/{}/{}", kind.group, kind.version)).await
+        self.document(kind, &format!("openapi/v3/apis/{}/{}", kind.group, kind.version))
+            .await
     }
 
     /// The JSON at `path` in the cluster that has `kind`.
     async fn document(&self, kind: Kind, path: &str) -> Result<Value, ApiError> {
-        let request = http::Request::get(format!("/{path}")).body(Vec::new()).map_err(kube::Error::HttpError);
+        let request = http::Request::get(format!("/{path}"))
+            .body(Vec::new())
+            .map_err(kube::Error::HttpError);
         within(READ_DEADLINE, self.send(kind, request, 0)).await
     }
 
@@ -126,11 +139,18 @@ impl Cluster for ApiServer {
 }
 
 async fn within<T>(deadline: Duration, reply: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    let late = |_| Err(ApiError::retriable(format!("the API server did not answer within {deadline:?}")));
+    let late = |_| {
+        Err(ApiError::retriable(format!(
+            "the API server did not answer within {deadline:?}"
+        )))
+    };
     tokio::time::timeout(deadline, reply).await.unwrap_or_else(late)
 }
 
 /// The decoder's own message could quote a Secret.
 fn undecodable(error: serde_json::Error) -> ApiError {
-    ApiError::retriable(format!("the API server's reply cannot be decoded ({:?})", error.classify()))
+    ApiError::retriable(format!(
+        "the API server's reply cannot be decoded ({:?})",
+        error.classify()
+    ))
 }

@@ -20,7 +20,9 @@ impl ApiServer {
         let request = http::Request::get(format!("/api/v1/watch/namespaces/{name}?{query}")).body(Vec::new());
         let watch = async {
             let client = self.client_for(Kind::NAMESPACE);
-            let events = client.request_events::<Object>(request.map_err(kube::Error::HttpError)?).await?;
+            let events = client
+                .request_events::<Object>(request.map_err(kube::Error::HttpError)?)
+                .await?;
             let mut events = std::pin::pin!(events);
             while let Some(event) = events.next().await {
                 match event? {
@@ -34,6 +36,8 @@ impl ApiServer {
             Ok(())
         };
         let ended = tokio::time::timeout(SPAN + Duration::from_secs(10), watch).await;
-        ended.unwrap_or(Ok(())).map_err(|error| ApiError::of(Kind::NAMESPACE, &error))
+        ended
+            .unwrap_or(Ok(()))
+            .map_err(|error| ApiError::of(Kind::NAMESPACE, &error))
     }
 }

@@ -47,7 +47,15 @@ struct Manager {
 }
 
 impl From<Wire> for Object {
-    fn from(Wire { metadata: Metadata { mut fields, managers }, spec, specs, mesh, status }: Wire) -> Self {
+    fn from(
+        Wire {
+            metadata: Metadata { mut fields, managers },
+            spec,
+            specs,
+            mesh,
+            status,
+        }: Wire,
+    ) -> Self {
         fields.insert("managedFields".to_owned(), json!(managers));
         let resource_version = fields.get("resourceVersion").and_then(Value::as_str).map(str::to_owned);
         let json = [("metadata", fields.into()), ("spec", spec), ("status", status)]
@@ -55,7 +63,13 @@ impl From<Wire> for Object {
             .chain(specs.map(|specs| ("specs", specs)))
             .chain(mesh.map(|mesh| ("mesh", mesh)))
             .collect();
-        Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, json }
+        Self {
+            meta: ObjectMeta {
+                resource_version,
+                ..ObjectMeta::default()
+            },
+            json,
+        }
     }
 }
 
@@ -119,7 +133,10 @@ mod tests {
             whole.json["metadata"],
             json!({"resourceVersion": "7", "annotations": {"a": "b"}, "managedFields": [{"manager": "helm"}]})
         );
-        assert_eq!((&whole.json["spec"], whole.meta.resource_version.as_deref()), (&sent["spec"], Some("7")));
+        assert_eq!(
+            (&whole.json["spec"], whole.meta.resource_version.as_deref()),
+            (&sent["spec"], Some("7"))
+        );
         assert_eq!(whole.bare_metadata()["metadata"], json!({"resourceVersion": "7"}));
     }
 }

@@ -17,7 +17,9 @@ pub(super) fn of(call: &Call, kind: Kind, field_manager: &str) -> Result<http::R
     // An older CRD would otherwise drop a field that it lacks in silence, and with it perhaps a condition of a match.
     if (kind.reports() || kind == Kind::INGRESS) && matches!(call, Call::Create(..) | Call::Patch(..)) {
         let strict = format!("{}&fieldValidation=Strict", request.uri());
-        *request.uri_mut() = strict.parse().map_err(|error| Error::BuildRequest(http::Error::from(error)))?;
+        *request.uri_mut() = strict
+            .parse()
+            .map_err(|error| Error::BuildRequest(http::Error::from(error)))?;
     }
     Ok(request)
 }
@@ -32,21 +34,36 @@ fn plain(call: &Call, kind: Kind, field_manager: &str) -> Result<http::Request<V
     let field_manager = Some(field_manager.to_owned());
     match call {
         Call::Get(to) => within(Some(&to.name.namespace)).get(&to.name.name, &GetParams::default()),
-        Call::List { namespace, labels, limit, .. } => {
-            within(namespace.as_deref()).list(&ListParams::default().labels(labels).limit(*limit))
-        }
+        Call::List {
+            namespace,
+            labels,
+            limit,
+            ..
+        } => within(namespace.as_deref()).list(&ListParams::default().labels(labels).limit(*limit)),
         Call::ListEvents { namespace, fields } => within(Some(namespace)).list(&ListParams::default().fields(fields)),
         Call::Create(to, object) => {
             let mut object = object.clone();
             object["apiVersion"] = kind.api_version().into();
-            within(Some(&to.name.namespace)).create(&PostParams { field_manager, dry_run: false }, encode(&object))
+            within(Some(&to.name.namespace)).create(
+                &PostParams {
+                    field_manager,
+                    dry_run: false,
+                },
+                encode(&object),
+            )
         }
         Call::Patch(to, patch) => {
-            let params = PatchParams { field_manager, ..PatchParams::default() };
+            let params = PatchParams {
+                field_manager,
+                ..PatchParams::default()
+            };
             within(Some(&to.name.namespace)).patch(&to.name.name, &params, &Patch::Merge(patch))
         }
         Call::PutStatus(to, object) => {
-            let params = PostParams { field_manager, dry_run: false };
+            let params = PostParams {
+                field_manager,
+                dry_run: false,
+            };
             within(Some(&to.name.namespace)).replace_subresource("status", &to.name.name, &params, encode(object))
         }
         Call::Evict { pod, uid } => {
@@ -54,13 +71,23 @@ fn plain(call: &Call, kind: Kind, field_manager: &str) -> Result<http::Request<V
             let eviction = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name.name}, "deleteOptions": options,
             });
-            let params = PostParams { field_manager, dry_run: uid.is_none() };
+            let params = PostParams {
+                field_manager,
+                dry_run: uid.is_none(),
+            };
             within(Some(&pod.name.namespace)).create_subresource("eviction", &pod.name.name, &params, encode(&eviction))
         }
         Call::Delete(to, uid, version) => {
-            let only = Preconditions { uid: Some(uid.clone()), resource_version: Some(version.as_str().to_owned()) };
+            let only = Preconditions {
+                uid: Some(uid.clone()),
+                resource_version: Some(version.as_str().to_owned()),
+            };
             // A Job's pods would otherwise be orphaned, and run on.
-            let how = if kind == Kind::JOB { DeleteParams::background() } else { DeleteParams::default() };
+            let how = if kind == Kind::JOB {
+                DeleteParams::background()
+            } else {
+                DeleteParams::default()
+            };
             within(Some(&to.name.namespace)).delete(&to.name.name, &how.preconditions(only))
         }
     }

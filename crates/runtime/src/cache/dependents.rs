@@ -28,7 +28,10 @@ pub struct Dependency {
 impl Dependency {
     /// `what` is an object's name, a label, or anything else that readers of `store` ask about.
     pub(super) fn new(store: StoreId, what: &impl Hash) -> Self {
-        Self { store, hash: hash(what) }
+        Self {
+            store,
+            hash: hash(what),
+        }
     }
 }
 
@@ -58,6 +61,8 @@ impl<Key: Ord> Dependents<Key> {
 
     fn between(&self, first: Dependency, last: Dependency) -> impl Iterator<Item = &Key> {
         let onwards = self.0.range((first, None)..);
-        onwards.take_while(move |(dependency, _)| *dependency <= last).filter_map(|(_, key)| key.as_deref())
+        onwards
+            .take_while(move |(dependency, _)| *dependency <= last)
+            .filter_map(|(_, key)| key.as_deref())
     }
 }

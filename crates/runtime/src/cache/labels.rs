@@ -29,7 +29,10 @@ impl LabelIndex {
     }
 
     pub fn with_all(&self, first: Dependency, rest: &[Dependency]) -> impl Iterator<Item = &Name> {
-        let with_first = self.0.range((first, Arc::default())..).take_while(move |(label, _)| *label == first);
+        let with_first = self
+            .0
+            .range((first, Arc::default())..)
+            .take_while(move |(label, _)| *label == first);
         let has_rest = move |name: &&Arc<Name>| rest.iter().all(|it| self.0.contains(&(*it, Arc::clone(name))));
         with_first.map(|(_, name)| name).filter(has_rest).map(Arc::as_ref)
     }

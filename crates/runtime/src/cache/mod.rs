@@ -72,13 +72,17 @@ impl<I: Indexer> Cache<I> {
 
     /// Whether the object is known not to exist.
     pub fn is_absent(&self, Address { kind, name }: &Address) -> bool {
-        self.lock().store(*kind, &name.namespace).is_some_and(|store| store.is_synced() && store.get(name).is_none())
+        self.lock()
+            .store(*kind, &name.namespace)
+            .is_some_and(|store| store.is_synced() && store.get(name).is_none())
     }
 
     /// Whether there may be objects of `kind` in `namespace`.
     pub fn may_have(&self, kind: Kind, namespace: &str) -> bool {
         let state = self.lock();
-        state.store(kind, namespace).is_none_or(|store| !store.is_synced() || store.within(namespace).next().is_some())
+        state
+            .store(kind, namespace)
+            .is_none_or(|store| !store.is_synced() || store.within(namespace).next().is_some())
     }
 
     /// The objects in `namespace` that `wanted` picks, as far as they are known. This wakes nobody later.
@@ -89,13 +93,18 @@ impl<I: Indexer> Cache<I> {
         wanted: impl Fn(&Name, &I::View) -> bool,
     ) -> Vec<(Name, Cached<I::View>)> {
         let state = self.lock();
-        let picked = state.within(kind, namespace).filter(|(name, cached)| wanted(name, &cached.view));
+        let picked = state
+            .within(kind, namespace)
+            .filter(|(name, cached)| wanted(name, &cached.view));
         picked.map(|(name, cached)| (name.clone(), cached.clone())).collect()
     }
 
     /// `object` as the cache would hold it.
     pub fn cached(&self, kind: Kind, object: &Value) -> Cached<I::View> {
-        Cached { version: Version::of(object), view: Arc::new(self.indexer.view(kind, object)) }
+        Cached {
+            version: Version::of(object),
+            view: Arc::new(self.indexer.view(kind, object)),
+        }
     }
 
     /// The stores and the derived state. Every other use of the cache waits until the guard is dropped.
@@ -108,18 +117,24 @@ impl<I: Indexer> Cache<I> {
 impl<I: Indexer> Cache<I> {
     /// To be noted before a call whose reply is for [`Self::replied`].
     pub fn epoch(&self, Address { kind, name }: &Address) -> ListEpoch {
-        self.lock().store(*kind, &name.namespace).map(Store::epoch).unwrap_or_default()
+        self.lock()
+            .store(*kind, &name.namespace)
+            .map(Store::epoch)
+            .unwrap_or_default()
     }
 
     /// A call that was made in the epoch `asked` has returned `object`.
     pub fn replied(&self, Address { kind, name }: &Address, object: &Value, asked: ListEpoch) {
         let cached = self.cached(*kind, object);
-        self.lock().change(*kind, name, |store| store.replied(name, cached, asked));
+        self.lock()
+            .change(*kind, name, |store| store.replied(name, cached, asked));
     }
 
     /// The API server did not find an object that was `known` before it was asked.
     pub fn vanished(&self, Address { kind, name }: &Address, known: Option<Version>) {
-        self.lock().change(*kind, name, |store| known.is_some_and(|known| store.remove(name, &known)));
+        self.lock().change(*kind, name, |store| {
+            known.is_some_and(|known| store.remove(name, &known))
+        });
     }
 
     /// Whether `read` is still needed. If it is not, it is forgotten, and the next reader to need it asks again.
@@ -149,7 +164,8 @@ impl<I: Indexer> Cache<I> {
     /// A watch has brought the deletion of `object`.
     pub fn deleted(&self, kind: Kind, object: &Value) {
         let Some(name) = Name::of(object) else { return };
-        self.lock().change(kind, &name, |store| store.deleted(&name, &Version::of(object)));
+        self.lock()
+            .change(kind, &name, |store| store.deleted(&name, &Version::of(object)));
     }
 
     /// The last page of a list has come.

@@ -27,7 +27,12 @@ impl<'a, I: Indexer> Reader<'a, I> {
         for dependency in read.drain(..) {
             state.dependents.remove(dependency, &key);
         }
-        Self { cache, key, read, is_urgent: false }
+        Self {
+            cache,
+            key,
+            read,
+            is_urgent: false,
+        }
     }
 
     /// From now on, what [`Self::get`] and [`Self::namespace`] ask for is [read directly](crate::direct_reads) if its
@@ -89,7 +94,9 @@ impl<'a, I: Indexer> Reader<'a, I> {
         let mut state = self.cache.lock();
         let id = state.open(self.cache.scope.watch_key(kind, namespace));
         let wanted = labels::dependencies::<I>(id, namespace, labels);
-        let Some((first, rest)) = wanted.split_first() else { return Ok(Vec::new()) };
+        let Some((first, rest)) = wanted.split_first() else {
+            return Ok(Vec::new());
+        };
 
         let store = &state.stores[id];
         let current = |name: &Name| Some((name.clone(), store.get(name)?.clone()));
@@ -120,7 +127,9 @@ impl<'a, I: Indexer> Reader<'a, I> {
     /// Why something that was read may be out of date.
     pub fn blocked_watch(&self) -> Option<String> {
         let state = self.cache.lock();
-        self.read.iter().find_map(|dependency| Some(state.stores.get(dependency.store)?.blocked()?.to_owned()))
+        self.read
+            .iter()
+            .find_map(|dependency| Some(state.stores.get(dependency.store)?.blocked()?.to_owned()))
     }
 
     fn require(&mut self, state: &mut State<I>, id: StoreId, kind: Kind, part: Part) -> Result<(), Unknown> {

@@ -40,7 +40,9 @@ pub struct DirectRead {
 impl<I: Indexer> State<I> {
     /// The store for the objects of `kind` in `namespace`, if that is watched.
     pub fn store(&self, kind: Kind, namespace: &str) -> Option<&Store<I::View>> {
-        self.ids.get(&self.scope.watch_key(kind, namespace)).map(|id| &self.stores[*id])
+        self.ids
+            .get(&self.scope.watch_key(kind, namespace))
+            .map(|id| &self.stores[*id])
     }
 
     /// Every store, with its watch.
@@ -54,12 +56,16 @@ impl<I: Indexer> State<I> {
         kind: Kind,
         namespace: &'a str,
     ) -> impl Iterator<Item = (&'a Name, &'a Cached<I::View>)> {
-        self.store(kind, namespace).into_iter().flat_map(move |store| store.within(namespace))
+        self.store(kind, namespace)
+            .into_iter()
+            .flat_map(move |store| store.within(namespace))
     }
 
     /// The known objects of `kind`.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Name, &Cached<I::View>)> {
-        self.stores().filter(move |(watch_key, _)| watch_key.kind == kind).flat_map(|(_, store)| store.all())
+        self.stores()
+            .filter(move |(watch_key, _)| watch_key.kind == kind)
+            .flat_map(|(_, store)| store.all())
     }
 
     /// Wakes those that [read](super::Reader::derived) the derived state under `key`.
@@ -113,13 +119,24 @@ impl<I: Indexer> State<I> {
 
     /// Applies `change`, which says whether a reader could tell the difference, to the store that would hold `name`.
     pub(super) fn change(&mut self, kind: Kind, name: &Name, change: impl FnOnce(&mut Store<I::View>) -> bool) {
-        let Some(&id) = self.ids.get(&self.scope.watch_key(kind, &name.namespace)) else { return };
+        let Some(&id) = self.ids.get(&self.scope.watch_key(kind, &name.namespace)) else {
+            return;
+        };
         let store = &mut self.stores[id];
         let before = store.get(name).map(|cached| cached.view.clone());
         if change(store) {
             let after = store.get(name).map(|cached| cached.view.clone());
             let is_synced = store.is_synced();
-            self.changed(id, Change { kind, name, before, after, is_synced });
+            self.changed(
+                id,
+                Change {
+                    kind,
+                    name,
+                    before,
+                    after,
+                    is_synced,
+                },
+            );
         }
     }
 
@@ -132,7 +149,16 @@ impl<I: Indexer> State<I> {
         let (id, kind) = (self.open(watch_key.clone()), watch_key.kind);
         let was_synced = self.stores[id].is_synced();
         for name in self.stores[id].list_ended() {
-            self.changed(id, Change { kind, name: &name, before: None, after: None, is_synced: true });
+            self.changed(
+                id,
+                Change {
+                    kind,
+                    name: &name,
+                    before: None,
+                    after: None,
+                    is_synced: true,
+                },
+            );
         }
         I::listed(self, kind);
         if !was_synced {
@@ -163,7 +189,11 @@ impl<I: Indexer> State<I> {
         }
         // Until the first list ends, readers are told that the store is unknown. Its end wakes them all.
         if change.is_synced {
-            self.wake(affected.into_iter().flat_map(|dependency| self.dependents.of(dependency)));
+            self.wake(
+                affected
+                    .into_iter()
+                    .flat_map(|dependency| self.dependents.of(dependency)),
+            );
         }
         I::changed(self, change);
     }
@@ -174,7 +204,12 @@ impl<I: Indexer> State<I> {
     /// Asks for `part` to be read, unless that has been asked already.
     pub(super) fn read_directly(&mut self, id: StoreId, kind: Kind, part: &Part, behind_since: Instant) {
         if self.stores[id].begin_direct_read(part) {
-            let _ = self.ask_for_read.send(DirectRead { store: id, kind, part: part.clone(), behind_since });
+            let _ = self.ask_for_read.send(DirectRead {
+                store: id,
+                kind,
+                part: part.clone(),
+                behind_since,
+            });
         }
     }
 

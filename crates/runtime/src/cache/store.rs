@@ -18,7 +18,10 @@ pub struct Cached<View> {
 
 impl<View> Clone for Cached<View> {
     fn clone(&self) -> Self {
-        Self { version: self.version.clone(), view: self.view.clone() }
+        Self {
+            version: self.version.clone(),
+            view: self.view.clone(),
+        }
     }
 }
 
@@ -92,7 +95,9 @@ impl<View> Store<View> {
     /// The known objects in `namespace`, by name.
     pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Name, &'a Cached<View>)> {
         let entries = self.entries.range(Name::new(namespace, "")..);
-        entries.take_while(move |(name, _)| name.namespace == namespace).map(|(name, (cached, _))| (name, cached))
+        entries
+            .take_while(move |(name, _)| name.namespace == namespace)
+            .map(|(name, (cached, _))| (name, cached))
     }
 
     /// Whether a list has ended, so that an object that is not here does not exist.
@@ -107,7 +112,9 @@ impl<View> Store<View> {
 
     /// The failure that readers are told of.
     pub fn blocked(&self) -> Option<&str> {
-        self.failure().filter(|failure| failure.blocks_readers).map(|failure| failure.reason.as_str())
+        self.failure()
+            .filter(|failure| failure.blocks_readers)
+            .map(|failure| failure.reason.as_str())
     }
 
     /// Since when changes have not been arriving, if that is so.
@@ -161,7 +168,10 @@ impl<View: PartialEq> Store<View> {
 
     pub(super) fn replied(&mut self, name: &Name, cached: Cached<View>, asked: ListEpoch) -> bool {
         // In either case the object may have been deleted since the reply was sent.
-        let watch_has_passed_it = self.delivered.as_ref().is_some_and(|delivered| cached.version <= *delivered);
+        let watch_has_passed_it = self
+            .delivered
+            .as_ref()
+            .is_some_and(|delivered| cached.version <= *delivered);
         let later_list_lacked_it = asked != self.epoch && !self.entries.contains_key(name);
         if watch_has_passed_it || later_list_lacked_it {
             return false;
@@ -193,7 +203,10 @@ impl<View: PartialEq> Store<View> {
         self.is_synced = true;
         self.delivered = Some(Version::default());
         self.epoch = ListEpoch(self.epoch.0.wrapping_add(1));
-        self.entries.extract_if(.., |_, (_, seen)| *seen != Seen::InWatch).map(|(name, _)| name).collect()
+        self.entries
+            .extract_if(.., |_, (_, seen)| *seen != Seen::InWatch)
+            .map(|(name, _)| name)
+            .collect()
     }
 
     pub(super) fn set_failure(&mut self, failure: Option<Failure>) {
@@ -257,7 +270,10 @@ mod tests {
 
     fn service(version: u32, spec: &'static str) -> Cached<&'static str> {
         let object = json!({"metadata": {"resourceVersion": version.to_string()}});
-        Cached { version: Version::of(&object), view: Arc::new(spec) }
+        Cached {
+            version: Version::of(&object),
+            view: Arc::new(spec),
+        }
     }
 
     fn synced() -> (Store<&'static str>, Name) {
@@ -309,7 +325,10 @@ mod tests {
         store.list_began();
         store.replied(&name, service(9, "b"), store.epoch);
         store.watched(&name, service(5, "a"));
-        assert_eq!((store.list_ended(), store.get(&name).unwrap().version.as_str()), (Vec::new(), "9"));
+        assert_eq!(
+            (store.list_ended(), store.get(&name).unwrap().version.as_str()),
+            (Vec::new(), "9")
+        );
     }
 
     #[test]

@@ -7,7 +7,10 @@ use tokio::time::{Instant, timeout};
 use super::*;
 use crate::{ApiError, Call, Cluster, ErrorClass, Handle, RateLimiter, direct_reads, work_queue::Wakes};
 
-const SERVICES: WatchKey = WatchKey { kind: Kind::SERVICE, namespace: None };
+const SERVICES: WatchKey = WatchKey {
+    kind: Kind::SERVICE,
+    namespace: None,
+};
 
 /// Keeps each object's spec.
 struct Specs;
@@ -32,7 +35,10 @@ fn listing() -> (Cache<Specs>, Wakes<&'static str>, Needs) {
 }
 
 fn get(cache: &Cache<Specs>, key: &'static str, name: &str, read: &mut Vec<Dependency>) -> Result<bool, Unknown> {
-    cache.reader(key, read).get(&Name::new("shop", name).at(Kind::SERVICE)).map(|found| found.is_some())
+    cache
+        .reader(key, read)
+        .get(&Name::new("shop", name).at(Kind::SERVICE))
+        .map(|found| found.is_some())
 }
 
 fn service(name: &str, version: u32) -> Value {
@@ -40,7 +46,11 @@ fn service(name: &str, version: u32) -> Value {
 }
 
 fn forbidden() -> Option<Failure> {
-    Some(Failure { reason: "forbidden".into(), class: ErrorClass::Blocked, blocks_readers: true })
+    Some(Failure {
+        reason: "forbidden".into(),
+        class: ErrorClass::Blocked,
+        blocks_readers: true,
+    })
 }
 
 #[test]
@@ -64,7 +74,10 @@ fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_en
     get(&cache, "a", "web", &mut read).unwrap_err();
     cache.set_failure(&SERVICES, forbidden());
     assert_eq!(wakes.take(), ["a"]);
-    assert_eq!(get(&cache, "a", "web", &mut read), Err(Unknown::Blocked("forbidden".into())));
+    assert_eq!(
+        get(&cache, "a", "web", &mut read),
+        Err(Unknown::Blocked("forbidden".into()))
+    );
 
     cache.watched(Kind::SERVICE, &service("web", 1));
     cache.list_ended(&SERVICES);
@@ -112,7 +125,10 @@ impl Cluster for Server {
             (None, _) => return std::future::pending().boxed(),
             (Some(Value::Null), Call::List { .. }) => Ok(json!({"items": []})),
             (Some(service), Call::List { .. }) => Ok(json!({"items": [service]})),
-            (Some(Value::Null), _) => Err(ApiError { not_found: true, ..ApiError::new(ErrorClass::Conflict, "") }),
+            (Some(Value::Null), _) => Err(ApiError {
+                not_found: true,
+                ..ApiError::new(ErrorClass::Conflict, "")
+            }),
             (Some(service), _) => Ok(service),
         };
         async { reply }.boxed()
@@ -139,7 +155,12 @@ impl Urgent {
             observer: Arc::new(()),
         };
         tokio::spawn(direct_reads::serve(Arc::new(handle), needs.reads));
-        Self { cache, wakes, server, read: Vec::new() }
+        Self {
+            cache,
+            wakes,
+            server,
+            read: Vec::new(),
+        }
     }
 
     fn reader(&mut self) -> Reader<'_, Specs> {
@@ -165,7 +186,10 @@ async fn an_urgent_reader_follows_an_object_whose_list_never_ends_and_no_other_r
     assert_eq!(urgent.spec(), Err(Unknown::Listing));
     assert!(urgent.is_woken().await && began.elapsed() < Duration::from_secs(1));
     assert_eq!(urgent.spec(), Ok(Some(json!(1))));
-    assert_eq!(get(&urgent.cache, "patient", "web", &mut Vec::new()), Err(Unknown::Listing));
+    assert_eq!(
+        get(&urgent.cache, "patient", "web", &mut Vec::new()),
+        Err(Unknown::Listing)
+    );
 
     for (service, spec) in [(service("web", 2), Some(json!(2))), (Value::Null, None)] {
         urgent.server.set(service);
@@ -191,7 +215,10 @@ async fn a_direct_read_that_is_never_answered_blocks_and_is_not_taken_for_an_abs
     let mut urgent = Urgent::new();
     urgent.spec().unwrap_err();
     assert!(urgent.is_woken().await);
-    assert_eq!(urgent.spec(), Err(Unknown::Blocked("services cannot be read: no answer within 5s".into())));
+    assert_eq!(
+        urgent.spec(),
+        Err(Unknown::Blocked("services cannot be read: no answer within 5s".into()))
+    );
 }
 
 #[tokio::test(start_paused = true)]

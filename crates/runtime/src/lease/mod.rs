@@ -51,7 +51,10 @@ impl Lease {
         Self {
             address: name.at(Kind::LEASE),
             identity,
-            term: Mutex::new(Term { valid_until: None, duration: DURATION }),
+            term: Mutex::new(Term {
+                valid_until: None,
+                duration: DURATION,
+            }),
         }
     }
 
@@ -119,13 +122,20 @@ impl Lease {
     pub async fn release(&self, cluster: &dyn Cluster) {
         self.term().valid_until = Some(Instant::now());
         let vacate = async || {
-            let Some(version) = self.version_if_ours(cluster).await? else { return Ok(()) };
+            let Some(version) = self.version_if_ours(cluster).await? else {
+                return Ok(());
+            };
             let patch = json!({"spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
-            within_attempt(cluster.call(Call::guarded_patch(&self.address, version.as_str(), patch))).await.map(drop)
+            within_attempt(cluster.call(Call::guarded_patch(&self.address, version.as_str(), patch)))
+                .await
+                .map(drop)
         };
         // A renewal that was on its way can land in the middle of the first try.
         if let Err(api_error) = vacate().or_else(|_| vacate()).await {
-            tracing::warn!("{} was not released, so the next leader must wait it out: {api_error}", self.address);
+            tracing::warn!(
+                "{} was not released, so the next leader must wait it out: {api_error}",
+                self.address
+            );
         }
     }
 
@@ -140,7 +150,9 @@ impl Lease {
             Some((observed, since)) if *observed == version => *since,
             _ => unchanged.insert((version.clone(), Instant::now())).1,
         };
-        let duration = spec["leaseDurationSeconds"].as_u64().map_or(LONGEST_DURATION, Duration::from_secs);
+        let duration = spec["leaseDurationSeconds"]
+            .as_u64()
+            .map_or(LONGEST_DURATION, Duration::from_secs);
         let holder = spec["holderIdentity"].as_str().unwrap_or_default();
         if !holder.is_empty() && holder != self.identity && since.elapsed() < duration {
             return Ok(());
@@ -155,9 +167,16 @@ impl Lease {
             ours["apiVersion"] = Kind::LEASE.api_version().into();
             ours["kind"] = Kind::LEASE.name.into();
             ours["metadata"] = json!({"name": self.address.name.name});
-            return self.extend(cluster, ours, |ours| Call::Create(self.address.clone(), ours)).await;
+            return self
+                .extend(cluster, ours, |ours| Call::Create(self.address.clone(), ours))
+                .await;
         }
-        match self.extend(cluster, ours, |ours| Call::guarded_patch(&self.address, version.as_str(), ours)).await {
+        match self
+            .extend(cluster, ours, |ours| {
+                Call::guarded_patch(&self.address, version.as_str(), ours)
+            })
+            .await
+        {
             // It was deleted since it was read.
             Err(api_error) if api_error.not_found => Ok(()),
             outcome => outcome,
@@ -166,8 +185,13 @@ impl Lease {
 
     /// Returns whether the lease was still ours.
     async fn renew(&self, cluster: &dyn Cluster) -> Result<bool, ApiError> {
-        let Some(version) = self.version_if_ours(cluster).await? else { return Ok(false) };
-        self.extend(cluster, json!({}), |patch| Call::guarded_patch(&self.address, version.as_str(), patch)).await?;
+        let Some(version) = self.version_if_ours(cluster).await? else {
+            return Ok(false);
+        };
+        self.extend(cluster, json!({}), |patch| {
+            Call::guarded_patch(&self.address, version.as_str(), patch)
+        })
+        .await?;
         Ok(true)
     }
 
@@ -195,7 +219,10 @@ impl Lease {
         cluster.call(call(body)).await?;
         // Behind slow admission webhooks, the usual term would be over before its write had landed.
         let duration = LONGEST_DURATION.min(DURATION + 4 * Duration::from_secs(began.elapsed().as_secs()));
-        *self.term() = Term { valid_until: Some(valid_until), duration };
+        *self.term() = Term {
+            valid_until: Some(valid_until),
+            duration,
+        };
         Ok(())
     }
 
@@ -205,7 +232,9 @@ impl Lease {
 }
 
 async fn within_attempt(reply: impl Future<Output = Result<Value, ApiError>>) -> Result<Value, ApiError> {
-    timeout(ATTEMPT, reply).await.unwrap_or_else(|_| Err(ApiError::retriable(format!("no answer within {ATTEMPT:?}"))))
+    timeout(ATTEMPT, reply)
+        .await
+        .unwrap_or_else(|_| Err(ApiError::retriable(format!("no answer within {ATTEMPT:?}"))))
 }
 
 fn micro_time() -> String {

@@ -33,7 +33,10 @@ impl Server {
         let conflict = ApiError::new(ErrorClass::Conflict, "");
         match call {
             _ if self.refuses.load(SeqCst) => Err(ApiError::new(ErrorClass::Blocked, "forbidden")),
-            Call::Get(_) if lease.is_null() => Err(ApiError { not_found: true, ..conflict }),
+            Call::Get(_) if lease.is_null() => Err(ApiError {
+                not_found: true,
+                ..conflict
+            }),
             Call::Get(_) => Ok(lease.clone()),
             _ if self.conflicts_once.swap(false, SeqCst) => Err(conflict),
             Call::Create(_, new) | Call::Patch(_, new) if Version::of(&new) == Version::of(&lease) => {
@@ -41,7 +44,11 @@ impl Server {
                     lease["spec"][field] = value.clone();
                 }
                 lease["metadata"]["resourceVersion"] = json!(format!("{}1", Version::of(&lease).as_str()));
-                if self.loses_replies.load(SeqCst) { Err(ApiError::retriable("lost")) } else { Ok(lease.clone()) }
+                if self.loses_replies.load(SeqCst) {
+                    Err(ApiError::retriable("lost"))
+                } else {
+                    Ok(lease.clone())
+                }
             }
             _ => Err(conflict),
         }
@@ -152,12 +159,18 @@ async fn a_released_lease_is_taken_without_waiting_even_after_a_conflict() {
     leader.release(&server).await;
     let began = Instant::now();
     standby.acquire(&server).await.unwrap();
-    assert_eq!((began.elapsed(), leader.is_held(), standby.is_held()), (Duration::ZERO, false, true));
+    assert_eq!(
+        (began.elapsed(), leader.is_held(), standby.is_held()),
+        (Duration::ZERO, false, true)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_process_that_may_not_use_the_lease_does_not_stand_by_for_ever() {
-    let server = Server { refuses: true.into(), ..Server::default() };
+    let server = Server {
+        refuses: true.into(),
+        ..Server::default()
+    };
     assert_eq!(lease("a").acquire(&server).await.unwrap_err().message, "forbidden");
 }
 

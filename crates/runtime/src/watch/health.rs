@@ -19,7 +19,11 @@ pub(super) struct Health {
 
 impl Health {
     pub fn new() -> Self {
-        Self { errors: 0, failing_since: None, access: Access::Unproven }
+        Self {
+            errors: 0,
+            failing_since: None,
+            access: Access::Unproven,
+        }
     }
 
     /// Notes an error of an attempt that `began` then. Returns the class by which to handle it.
@@ -32,7 +36,10 @@ impl Health {
     /// Returns whether it had been failing.
     pub fn worked(&mut self) -> bool {
         let had_errors = self.errors > 0;
-        *self = Self { access: Access::Granted, ..Self::new() };
+        *self = Self {
+            access: Access::Granted,
+            ..Self::new()
+        };
         had_errors
     }
 

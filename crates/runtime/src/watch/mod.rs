@@ -68,12 +68,18 @@ struct Watches<I: Indexer> {
 
 impl<I: Indexer> Watches<I> {
     async fn watch(self: Arc<Self>, watch_key: WatchKey) -> Infallible {
-        let sink = IntoCache { watches: &self, watch_key: watch_key.clone() };
+        let sink = IntoCache {
+            watches: &self,
+            watch_key: watch_key.clone(),
+        };
         let reflector = Reflector {
             server: &self.server,
             rate_limiter: &self.handle.rate_limiter,
             is_empty_without_crd: self.config.empty_without_crd.contains(&watch_key.kind),
-            collection: Collection { metadata_only: self.config.metadata_only.contains(&watch_key.kind), watch_key },
+            collection: Collection {
+                metadata_only: self.config.metadata_only.contains(&watch_key.kind),
+                watch_key,
+            },
             sink,
         };
         reflector.run().await

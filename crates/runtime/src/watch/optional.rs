@@ -61,18 +61,32 @@ impl<I: Indexer> Watches<I> {
         let (cache, kind) = (&self.handle.cache, watch_key.kind);
         let mut last = None;
         loop {
-            let change =
-                async { Some(served.wait_for(|all| all.get(&kind) != last.as_ref()).await.ok()?.get(&kind)?.clone()) };
+            let change = async {
+                Some(
+                    served
+                        .wait_for(|all| all.get(&kind) != last.as_ref())
+                        .await
+                        .ok()?
+                        .get(&kind)?
+                        .clone(),
+                )
+            };
             let next = tokio::select! {
                 next = change => next,
                 never = self.clone().watch(watch_key.clone()), if last == Some(Ok(true)) => match never {},
             };
-            let Some(next) = next else { return "discovery has stopped" };
+            let Some(next) = next else {
+                return "discovery has stopped";
+            };
             if next == Ok(false) {
                 cache.list_began(&watch_key);
                 cache.list_ended(&watch_key);
             }
-            let failure = |reason| Failure { reason, class: ErrorClass::Retriable, blocks_readers: true };
+            let failure = |reason| Failure {
+                reason,
+                class: ErrorClass::Retriable,
+                blocks_readers: true,
+            };
             cache.set_failure(&watch_key, next.clone().err().map(failure));
             last = Some(next);
         }
@@ -84,9 +98,19 @@ impl<I: Indexer> Watches<I> {
         let reflector = Reflector {
             server: &self.server,
             rate_limiter: &self.handle.rate_limiter,
-            collection: Collection { watch_key: WatchKey { kind: Kind::CRD, namespace: None }, metadata_only: true },
+            collection: Collection {
+                watch_key: WatchKey {
+                    kind: Kind::CRD,
+                    namespace: None,
+                },
+                metadata_only: true,
+            },
             is_empty_without_crd: false,
-            sink: Crds { optional: &self.config.optional, changed, refused: &refused },
+            sink: Crds {
+                optional: &self.config.optional,
+                changed,
+                refused: &refused,
+            },
         };
         tokio::select! { never = reflector.run() => match never {}, () = refused.notified() => {} }
     }
@@ -129,7 +153,11 @@ impl Sink for Crds<'_> {
     }
 
     fn applied(&self, crd: &Value) {
-        if self.optional.iter().any(|kind| crd["metadata"]["name"] == kind.resource()) {
+        if self
+            .optional
+            .iter()
+            .any(|kind| crd["metadata"]["name"] == kind.resource())
+        {
             self.changed.notify_one();
         }
     }

@@ -60,7 +60,10 @@ enum Step {
 }
 
 impl Step {
-    const FIRST_PAGE: Self = Self::List { token: None, limit: PAGE_SIZE };
+    const FIRST_PAGE: Self = Self::List {
+        token: None,
+        limit: PAGE_SIZE,
+    };
 }
 
 struct Progress {
@@ -73,8 +76,12 @@ struct Progress {
 
 impl<S: Sink> Reflector<'_, S> {
     pub async fn run(self) -> Infallible {
-        let mut progress =
-            Progress { next: Step::FIRST_PAGE, health: Health::new(), heard_at: Instant::now(), expired_lists: 0 };
+        let mut progress = Progress {
+            next: Step::FIRST_PAGE,
+            health: Health::new(),
+            heard_at: Instant::now(),
+            expired_lists: 0,
+        };
         loop {
             let outcome = match &progress.next {
                 Step::List { token, limit } => self.list(token.clone(), *limit, &mut progress).await,
@@ -93,9 +100,15 @@ impl<S: Sink> Reflector<'_, S> {
         }
         self.rate_limiter.take((Priority::List, Instant::now())).await;
         progress.heard_at = Instant::now();
-        let page = self.server.list_page(&self.collection, token, limit, |object| self.sink.applied(&object)).await?;
+        let page = self
+            .server
+            .list_page(&self.collection, token, limit, |object| self.sink.applied(&object))
+            .await?;
         if page.next.is_some() {
-            progress.next = Step::List { token: page.next, limit };
+            progress.next = Step::List {
+                token: page.next,
+                limit,
+            };
         } else {
             progress.next = Step::Watch { from: page.version };
             progress.expired_lists = 0;
@@ -179,7 +192,11 @@ impl<S: Sink> Reflector<'_, S> {
         }
 
         let reason = format!("{} cannot be watched: {error}", kind.resource());
-        let failure = Failure { reason, class, blocks_readers: was_list || class == ErrorClass::Blocked };
+        let failure = Failure {
+            reason,
+            class,
+            blocks_readers: was_list || class == ErrorClass::Blocked,
+        };
         self.sink.failed(&failure, progress.health.is_first_error());
         if class == ErrorClass::Blocked || progress.health.has_lasted() || progress.expired_lists >= EXPIRED_LISTS {
             self.sink.keeps_failing(Some(failure));

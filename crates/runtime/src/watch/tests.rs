@@ -21,7 +21,10 @@ use crate::{
     work_queue::Waker,
 };
 
-const WIDGET: Kind = Kind { fallbacks: &["v1beta1"], ..Kind::new("example.com", "v1", "Widget", "widgets") };
+const WIDGET: Kind = Kind {
+    fallbacks: &["v1beta1"],
+    ..Kind::new("example.com", "v1", "Widget", "widgets")
+};
 
 struct Specs;
 
@@ -48,7 +51,9 @@ struct Asked {
 
 impl Asked {
     fn parameter(&self, name: &str) -> Option<u32> {
-        self.query.split('&').find_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+        self.query
+            .split('&')
+            .find_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
     }
 
     fn is_watch(&self) -> bool {
@@ -107,8 +112,16 @@ fn server(script: impl FnMut(Asked) -> Answer + Send + 'static) -> ApiServer {
     let connect = move || {
         let (script, connection) = (script.clone(), connections.fetch_add(1, SeqCst));
         let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-            let (path, query) = (request.uri().path().into(), request.uri().query().unwrap_or_default().into());
-            respond(script.lock().unwrap()(Asked { path, query, connection, since_start: began.elapsed() }))
+            let (path, query) = (
+                request.uri().path().into(),
+                request.uri().query().unwrap_or_default().into(),
+            );
+            respond(script.lock().unwrap()(Asked {
+                path,
+                query,
+                connection,
+                since_start: began.elapsed(),
+            }))
         });
         kube::Client::new(service, "shop")
     };
@@ -127,8 +140,13 @@ async fn respond(answer: Answer) -> Result<Response<Body>, http::Error> {
         Answer::Never => std::future::pending().await,
     };
     let end = sleep(Duration::from_secs(silence.unwrap_or(u32::MAX).into())).map(|()| String::new());
-    let chunks = stream::iter([text]).chain(stream::once(end)).map(|it| Ok(http_body::Frame::data(it.into())));
-    Response::builder().status(code).header(RETRY_AFTER, 2).body(StreamBody::new(chunks.boxed()))
+    let chunks = stream::iter([text])
+        .chain(stream::once(end))
+        .map(|it| Ok(http_body::Frame::data(it.into())));
+    Response::builder()
+        .status(code)
+        .header(RETRY_AFTER, 2)
+        .body(StreamBody::new(chunks.boxed()))
 }
 
 struct Watched(Arc<Cache<Specs>>);
@@ -145,7 +163,10 @@ impl Watched {
             lease: None,
             observer: Arc::new(()),
         };
-        let config = Config { empty_without_crd: vec![WIDGET], ..Config::default() };
+        let config = Config {
+            empty_without_crd: vec![WIDGET],
+            ..Config::default()
+        };
         tokio::spawn(serve(server, Arc::new(handle), config, needs.watches));
         Self(cache)
     }
@@ -153,7 +174,10 @@ impl Watched {
     /// `None` until it is synced.
     fn count(&self) -> Option<usize> {
         let state = self.0.lock();
-        state.store(WIDGET, "").filter(|store| store.is_synced()).map(|store| store.all().count())
+        state
+            .store(WIDGET, "")
+            .filter(|store| store.is_synced())
+            .map(|store| store.all().count())
     }
 
     fn spec(&self, number: u32) -> Option<Value> {
@@ -161,7 +185,10 @@ impl Watched {
     }
 
     fn is_failing(&self) -> bool {
-        self.0.lock().store(WIDGET, "").is_some_and(|store| store.failure().is_some())
+        self.0
+            .lock()
+            .store(WIDGET, "")
+            .is_some_and(|store| store.failure().is_some())
     }
 
     /// Returns the seconds that it took.
@@ -182,7 +209,11 @@ async fn a_page_that_gets_a_429_is_asked_for_again_after_its_retry_after_and_the
     let watched = Watched::new(move |asked| {
         let mut noted = noted.lock().unwrap();
         noted.push((asked.parameter("continue"), asked.since_start));
-        if noted.len() == 2 { Answer::Code(429) } else { asked.usual("v1", 1200) }
+        if noted.len() == 2 {
+            Answer::Code(429)
+        } else {
+            asked.usual("v1", 1200)
+        }
     });
     watched.until(|it| it.count() == Some(1200)).await;
     let (pages, times): (Vec<_>, Vec<_>) = requests.lock().unwrap()[..4].iter().copied().unzip();
@@ -258,7 +289,12 @@ async fn an_object_that_is_nested_too_deep_stops_neither_the_list_nor_the_watch(
             widget(1, "1")
         ))
     });
-    assert_eq!(watched.until(|it| it.count() == Some(2) && it.spec(1) == Some(json!(22))).await, 0);
+    assert_eq!(
+        watched
+            .until(|it| it.count() == Some(2) && it.spec(1) == Some(json!(22)))
+            .await,
+        0
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -267,7 +303,11 @@ async fn a_404_empties_no_store_unless_discovery_agrees() {
         let watched = Watched::new(move |asked| {
             let is_hit = fails_discovery_too || asked.path.ends_with("widgets");
             let is_bad_time = matches!(asked.since_start.as_secs(), 0..3 | 20..90);
-            if is_hit && is_bad_time { Answer::Code(404) } else { asked.usual("v1", 1) }
+            if is_hit && is_bad_time {
+                Answer::Code(404)
+            } else {
+                asked.usual("v1", 1)
+            }
         });
         for _ in 0..120 {
             sleep(Duration::from_secs(1)).await;
@@ -293,7 +333,12 @@ async fn watches_and_calls_use_the_version_that_discovery_names() {
     let watched = Watched::new(|asked| asked.usual("v1beta1", 3));
     assert_eq!(watched.until(|it| it.count() == Some(3)).await, 0);
 
-    let list = Call::List { kind: WIDGET, namespace: None, labels: String::new(), limit: 2 };
+    let list = Call::List {
+        kind: WIDGET,
+        namespace: None,
+        labels: String::new(),
+        limit: 2,
+    };
     let reply = server(|asked| asked.usual("v1beta1", 3)).call(list).await.unwrap();
     assert_eq!(reply["items"].as_array().unwrap().len(), 2);
 }

@@ -162,14 +162,17 @@ impl<R: Reconcile> WorkQueue<R> {
         self.due_urgently.remove(&key);
         let state = self.idle.remove(&key).unwrap_or_default();
         let span = self.controller.span(&key);
-        let task =
-            self.reconciles.spawn(reconcile(self.controller.clone(), key.clone(), state, permit).instrument(span));
+        let task = self
+            .reconciles
+            .spawn(reconcile(self.controller.clone(), key.clone(), state, permit).instrument(span));
         self.running.insert(key, (task.id(), Instant::now()));
     }
 
     fn end(&mut self, ended: Result<(Id, Ended<R::State>), JoinError>) {
         let id = ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
-        let Some((key, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else { return };
+        let Some((key, _)) = self.running.extract_if(.., |_, (running, _)| *running == id).next() else {
+            return;
+        };
         match ended {
             Ok((_, Ended::RateLimited(state, priority))) => {
                 self.rate_limited.add(key.clone(), (priority, Instant::now()));

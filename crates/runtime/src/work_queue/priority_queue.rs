@@ -10,7 +10,10 @@ pub(super) struct PriorityQueue<Rank, Key> {
 
 impl<Rank: Copy + Ord, Key: Clone + Ord> PriorityQueue<Rank, Key> {
     pub fn new() -> Self {
-        Self { order: BTreeSet::new(), ranks: BTreeMap::new() }
+        Self {
+            order: BTreeSet::new(),
+            ranks: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, key: Key, rank: Rank) {

@@ -40,7 +40,13 @@ async fn full_queue(rate: Option<Rate>) -> (Waker<usize>, Arc<RateLimiter>, Unbo
     let (waker, wakes) = Waker::new();
     let (called, calls) = unbounded_channel();
     let rate_limiter = Arc::new(RateLimiter::new(rate));
-    let (controller, shared) = (Controller { rate_limiter: rate_limiter.clone(), called }, rate_limiter.clone());
+    let (controller, shared) = (
+        Controller {
+            rate_limiter: rate_limiter.clone(),
+            called,
+        },
+        rate_limiter.clone(),
+    );
     tokio::spawn(async move { run(controller, &shared, &Heartbeat::default(), wakes, pending()).await });
     (0..3 * MAX_CONCURRENT_RECONCILES).for_each(|key| waker.now(key));
     sleep(Duration::from_secs(300)).await;
@@ -58,8 +64,11 @@ async fn an_urgent_key_starts_at_once_in_a_queue_that_is_full_of_calls_that_hang
 
 #[tokio::test(start_paused = true)]
 async fn an_urgent_key_that_found_no_token_gets_the_next_one_although_the_queue_is_full() {
-    let (waker, rate_limiter, mut calls) =
-        full_queue(Some(Rate { per_second: NonZeroU32::MIN, burst: NonZeroU32::MIN })).await;
+    let (waker, rate_limiter, mut calls) = full_queue(Some(Rate {
+        per_second: NonZeroU32::MIN,
+        burst: NonZeroU32::MIN,
+    }))
+    .await;
     assert!(rate_limiter.try_take(Priority::Fresh));
     waker.now(URGENT);
     assert_eq!(timeout(Duration::from_secs(2), calls.recv()).await, Ok(Some(URGENT)));

@@ -39,7 +39,9 @@ impl<Key> Waker<Key> {
 impl<Key> Wakes<Key> {
     /// The keys that have been woken since the last call. It is for tests, which run no queue.
     pub fn take(&mut self) -> Vec<Key> {
-        std::iter::from_fn(|| self.0.try_recv().ok()).map(|(key, _)| key).collect()
+        std::iter::from_fn(|| self.0.try_recv().ok())
+            .map(|(key, _)| key)
+            .collect()
     }
 
     pub(crate) async fn next(&mut self) -> Option<(Key, Instant)> {

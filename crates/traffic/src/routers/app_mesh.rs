@@ -19,7 +19,14 @@ use crate::{
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
-        reads: &[Field::BACKENDS, Field::HOSTS, Field::MATCH, Field::TIMEOUT, Field::RETRIES, Field::AUDIENCE],
+        reads: &[
+            Field::BACKENDS,
+            Field::HOSTS,
+            Field::MATCH,
+            Field::TIMEOUT,
+            Field::RETRIES,
+            Field::AUDIENCE,
+        ],
         validate,
         ..WEIGHTS
     },
@@ -38,36 +45,59 @@ pub(super) const ROUTER: Router = Router {
 pub(super) const ACCESS_LOG: &str = "appmesh.flagger.app/accesslog";
 
 const VIRTUAL_NODE: Kind = Kind::mesh("appmesh.k8s.aws", "v1beta2", "VirtualNode", "virtualnodes");
-const VIRTUAL_ROUTER: Kind = Kind { name: "VirtualRouter", plural: "virtualrouters", ..VIRTUAL_NODE };
-const VIRTUAL_SERVICE: Kind = Kind { name: "VirtualService", plural: "virtualservices", ..VIRTUAL_NODE };
+const VIRTUAL_ROUTER: Kind = Kind {
+    name: "VirtualRouter",
+    plural: "virtualrouters",
+    ..VIRTUAL_NODE
+};
+const VIRTUAL_SERVICE: Kind = Kind {
+    name: "VirtualService",
+    plural: "virtualservices",
+    ..VIRTUAL_NODE
+};
 
 const DEFAULT_TRY: Duration = Duration::from_millis(250);
 
 fn validate(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
-    Routing::duration("retries.perTryTimeout", &routing.service.retries.clone().unwrap_or_default().per_try_timeout)?;
+    Routing::duration(
+        "retries.perTryTimeout",
+        &routing.service.retries.clone().unwrap_or_default().per_try_timeout,
+    )?;
     routing.expressible(term)
 }
 
 /// A node is found by each label that it selects.
 fn node_keys(node: &Value) -> Vec<String> {
-    label_map(&node["spec"]["podSelector"]["matchLabels"]).iter().map(|(key, value)| format!("{key}={value}")).collect()
+    label_map(&node["spec"]["podSelector"]["matchLabels"])
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect()
 }
 
 fn node_key(app: &App) -> Option<String> {
-    app.selector.map(|selector| format!("{}={}", selector.key, selector.value))
+    app.selector
+        .map(|selector| format!("{}={}", selector.key, selector.value))
 }
 
 /// App Mesh's webhook refuses a pod that two nodes select.
 fn validate_nodes(app: &App) -> Result<(), String> {
-    let Some((selector, key)) = app.selector.zip(node_key(app)) else { return Ok(()) };
+    let Some((selector, key)) = app.selector.zip(node_key(app)) else {
+        return Ok(());
+    };
     let ours = app.plan.binding.service_of(Side::Candidate);
     let labels = selector.labels(Side::Candidate);
     let overlaps = |node: &Value| {
         let selected = label_map(&node["spec"]["podSelector"]["matchLabels"]);
-        selected.iter().all(|(key, value)| labels.get(key).is_none_or(|ours| ours == value))
+        selected
+            .iter()
+            .all(|(key, value)| labels.get(key).is_none_or(|ours| ours == value))
     };
-    match app.looked_up(VIRTUAL_NODE, &key).iter().find(|(name, node)| *name != ours && overlaps(node)) {
+    match app
+        .looked_up(VIRTUAL_NODE, &key)
+        .iter()
+        .find(|(name, node)| *name != ours && overlaps(node))
+    {
         Some((name, _)) => Err(format!(
             "VirtualNode {name} selects the target's pods, and App Mesh refuses a pod that two select; name it {ours}"
         )),
@@ -96,12 +126,23 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
 }
 
 fn object(app: &App, kind: Kind, name: &str, spec: Value) -> Object {
-    app.object(kind, name, Body::Route { spec: pruned(spec), theirs: &["awsName", "meshRef"], at_creation: Map::new() })
+    app.object(
+        kind,
+        name,
+        Body::Route {
+            spec: pruned(spec),
+            theirs: &["awsName", "meshRef"],
+            at_creation: Map::new(),
+        },
+    )
 }
 
 fn side_objects(app: &App) -> Vec<Object> {
     let [stable, candidate] = app.sides();
-    let alone = Lane { backends: vec![all_to(app, &candidate)], ..app.lanes(Split::HandedBack).remove(0) };
+    let alone = Lane {
+        backends: vec![all_to(app, &candidate)],
+        ..app.lanes(Split::HandedBack).remove(0)
+    };
     vec![
         node(app, Side::Stable, &stable),
         node(app, Side::Candidate, &candidate),
@@ -117,7 +158,12 @@ fn main_service(app: &App) -> Object {
 }
 
 fn all_to(app: &App, node: &str) -> Backend {
-    Backend { service: node.to_owned(), port: app.port(), weight: Percent::ALL, cookie: None }
+    Backend {
+        service: node.to_owned(),
+        port: app.port(),
+        weight: Percent::ALL,
+        cookie: None,
+    }
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
@@ -134,7 +180,11 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 
 fn port_mapping(app: &App) -> Value {
     let port = &app.plan.service.port;
-    let protocol = if port.name.as_deref().is_some_and(|name| name.contains("grpc")) { "grpc" } else { "http" };
+    let protocol = if port.name.as_deref().is_some_and(|name| name.contains("grpc")) {
+        "grpc"
+    } else {
+        "http"
+    };
     let target = services::main_port_of(app, Side::Stable)["targetPort"].as_u64();
     json!({"port": target.unwrap_or(app.port()), "protocol": protocol})
 }
@@ -157,10 +207,17 @@ fn node(app: &App, side: Side, service: &str) -> Object {
     if side == Side::Candidate && is_new() && validate_nodes(app).is_err() {
         return app.object(VIRTUAL_NODE, name, Body::Absent);
     }
-    let backends = app.plan.routing.service.backends.iter().flatten().map(|name| match name.starts_with("arn:aws") {
-        true => json!({"virtualService": {"virtualServiceARN": name}}),
-        false => json!({"virtualService": {"virtualServiceRef": {"name": name}}}),
-    });
+    let backends = app
+        .plan
+        .routing
+        .service
+        .backends
+        .iter()
+        .flatten()
+        .map(|name| match name.starts_with("arn:aws") {
+            true => json!({"virtualService": {"virtualServiceARN": name}}),
+            false => json!({"virtualService": {"virtualServiceRef": {"name": name}}}),
+        });
     let logs = app.annotations[ACCESS_LOG] == "enabled";
     let spec = json!({
         "podSelector": app.selector.map(|selector| json!({"matchLabels": selector.labels(side)})),
@@ -176,23 +233,41 @@ fn node(app: &App, side: Side, service: &str) -> Object {
 fn router(app: &App, name: &str, lanes: &[Lane]) -> Object {
     let mut routes = Vec::new();
     for (lane, (letter, priority)) in lanes.iter().zip([("-a", 10), ("-b", 20)]) {
-        let (letter, priority) = if lanes.len() > 1 { (letter, Some(priority)) } else { ("", None) };
+        let (letter, priority) = if lanes.len() > 1 {
+            (letter, Some(priority))
+        } else {
+            ("", None)
+        };
         for (index, entry) in lane.matches.iter().enumerate() {
-            let Some(mut conditions) = render_match(entry, json!({}), term) else { continue };
+            let Some(mut conditions) = render_match(entry, json!({}), term) else {
+                continue;
+            };
             if conditions["path"].is_null() && conditions["prefix"].is_null() {
                 conditions["prefix"] = json!("/");
             }
-            let number = if index == 0 { String::new() } else { format!("-{}", index + 1) };
+            let number = if index == 0 {
+                String::new()
+            } else {
+                format!("-{}", index + 1)
+            };
             let route = http_route(app, lane, conditions);
             routes.push(json!({"name": format!("{name}{letter}{number}"), "priority": priority, "httpRoute": route}));
         }
     }
-    object(app, VIRTUAL_ROUTER, name, json!({"listeners": [{"portMapping": port_mapping(app)}], "routes": routes}))
+    object(
+        app,
+        VIRTUAL_ROUTER,
+        name,
+        json!({"listeners": [{"portMapping": port_mapping(app)}], "routes": routes}),
+    )
 }
 
 fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
-    let targets =
-        lane.backends.iter().rev().map(|it| json!({"virtualNodeRef": {"name": it.service}, "weight": it.weight}));
+    let targets = lane
+        .backends
+        .iter()
+        .rev()
+        .map(|it| json!({"virtualNodeRef": {"name": it.service}, "weight": it.weight}));
     let retries = app.plan.routing.service.retries.as_ref().map(|retries| {
         let events = Some(comma_separated(&retries.retry_on)).filter(|events| !events.is_empty());
         json!({
@@ -210,23 +285,38 @@ fn http_route(app: &App, lane: &Lane, conditions: Value) -> Value {
 }
 
 fn service(app: &App, name: &str) -> Object {
-    object(app, VIRTUAL_SERVICE, name, json!({"provider": {"virtualRouter": {"virtualRouterRef": {"name": name}}}}))
+    object(
+        app,
+        VIRTUAL_SERVICE,
+        name,
+        json!({"provider": {"virtualRouter": {"virtualRouterRef": {"name": name}}}}),
+    )
 }
 
 /// Read by the gateway that exposes a mesh's services.
 fn gateway_annotations(app: &App) -> Metadata {
     let service = &app.plan.routing.service;
-    let Some(hosts) = service.hosts.as_ref().filter(|hosts| !hosts.is_empty()) else { return Metadata::default() };
-    let attempts = service.retries.as_ref().and_then(|retries| retries.attempts).filter(|attempts| *attempts > 0);
+    let Some(hosts) = service.hosts.as_ref().filter(|hosts| !hosts.is_empty()) else {
+        return Metadata::default();
+    };
+    let attempts = service
+        .retries
+        .as_ref()
+        .and_then(|retries| retries.attempts)
+        .filter(|attempts| *attempts > 0);
     let annotations = [
         ("expose", Some("true".to_owned())),
         ("domain", Some(hosts.iter().map(|host| format!("{host},")).collect())),
         ("timeout", set(&service.timeout).map(str::to_owned)),
         ("retries", attempts.map(|attempts| attempts.to_string())),
     ];
-    let annotations =
-        annotations.into_iter().filter_map(|(key, value)| Some((format!("gateway.appmesh.k8s.aws/{key}"), value?)));
-    Metadata { annotations: annotations.collect(), ..Metadata::default() }
+    let annotations = annotations
+        .into_iter()
+        .filter_map(|(key, value)| Some((format!("gateway.appmesh.k8s.aws/{key}"), value?)));
+    Metadata {
+        annotations: annotations.collect(),
+        ..Metadata::default()
+    }
 }
 
 /// Its controller reports an error only as an Event, and then does not advance `observedGeneration`. Its conditions
@@ -237,6 +327,8 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
         return Some(acceptance::unseen());
     }
     let kinds = ["VirtualRouterActive", "VirtualNodeActive", "VirtualServiceActive"];
-    let inactive = kinds.into_iter().find_map(|kind| acceptance::condition(&status["conditions"], kind, generation))?;
+    let inactive = kinds
+        .into_iter()
+        .find_map(|kind| acceptance::condition(&status["conditions"], kind, generation))?;
     Some(Objection::Pending(inactive.to_string()))
 }

@@ -48,7 +48,9 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
 fn render(app: &App, split: Split) -> Vec<Object> {
     let lanes = app.lanes(split);
     // A route's conditions all apply, so each alternative needs a route of its own.
-    let routes = lanes.iter().flat_map(|lane| lane.matches.iter().filter_map(|entry| route(app, lane, entry)));
+    let routes = lanes
+        .iter()
+        .flat_map(|lane| lane.matches.iter().filter_map(|entry| route(app, lane, entry)));
     let spec = json!({"ingressClassName": app.settings.ingress_class, "routes": routes.collect::<Vec<_>>()});
     vec![app.apex(HTTP_PROXY, spec)]
 }
@@ -66,7 +68,12 @@ fn route(app: &App, lane: &Lane, entry: &Match) -> Option<Value> {
 }
 
 /// The header tells a Linkerd proxy behind Contour where the request was meant to go.
-fn service(app: &App, Backend { service, port, weight, .. }: &Backend) -> Value {
+fn service(
+    app: &App,
+    Backend {
+        service, port, weight, ..
+    }: &Backend,
+) -> Value {
     let address = format!("{service}.{}.svc.cluster.local:{port}", app.owner.namespace);
     let headers = json!({"set": [{"name": "l5d-dst-override", "value": address}]});
     json!({"name": service, "port": port, "weight": weight, "requestHeadersPolicy": headers})

@@ -24,10 +24,25 @@ use crate::{
 };
 
 pub(super) const GATEWAY: Router = Router {
-    capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES], ..WEIGHTS },
-    references: |app| app.plan.binding.routes.iter().map(|route| reference(app, route)).collect(),
+    capabilities: Capabilities {
+        reads: &[Field::EXISTING_ROUTES],
+        ..WEIGHTS
+    },
+    references: |app| {
+        app.plan
+            .binding
+            .routes
+            .iter()
+            .map(|route| reference(app, route))
+            .collect()
+    },
     validate_references: |app| {
-        app.plan.binding.routes.iter().try_for_each(|route| validate(app, route)).and(gateway::backends::validate(app))
+        app.plan
+            .binding
+            .routes
+            .iter()
+            .try_for_each(|route| validate(app, route))
+            .and(gateway::backends::validate(app))
     },
     render: render_all,
     lookups: |app| [gateway::backends::lookups(app), lookups(app)].concat(),
@@ -47,7 +62,10 @@ pub(super) const GATEWAY: Router = Router {
 };
 
 pub(super) const ISTIO: Router = Router {
-    capabilities: Capabilities { reads: &[Field::EXISTING_ROUTES, Field::TRAFFIC_POLICY], ..WEIGHTS },
+    capabilities: Capabilities {
+        reads: &[Field::EXISTING_ROUTES, Field::TRAFFIC_POLICY],
+        ..WEIGHTS
+    },
     kinds: istio::HTTP.kinds,
     lookups: istio::HTTP.lookups,
     lookup_keys: istio::HTTP.lookup_keys,
@@ -105,7 +123,10 @@ impl Layout {
         let namespace = app.owner.namespace.as_str();
         let is = |field: &str, value: &str| backend[field].is_null() || backend[field] == value;
         let domain = backend.pointer(self.service)?.as_str()?.strip_prefix(name)?;
-        let is_ours = match domain.strip_prefix('.').and_then(|domain| domain.strip_prefix(namespace)) {
+        let is_ours = match domain
+            .strip_prefix('.')
+            .and_then(|domain| domain.strip_prefix(namespace))
+        {
             Some(rest) => rest.is_empty() || rest == ".svc" || rest.starts_with(".svc."),
             None => domain.is_empty(),
         };
@@ -121,7 +142,10 @@ impl Layout {
     }
 
     fn weight(&self, backend: &Value) -> u64 {
-        backend["weight"].as_u64().unwrap_or(self.default_weight).min(HEAVIEST.pow(2))
+        backend["weight"]
+            .as_u64()
+            .unwrap_or(self.default_weight)
+            .min(HEAVIEST.pow(2))
     }
 
     /// Each distinct backend, as text and without its weight, and its weight in the lowest terms.
@@ -136,7 +160,10 @@ impl Layout {
             *weight = weight.saturating_add(if takes_all { 1 } else { self.weight(backend) });
         }
         let unit = weights.values().copied().fold(0, greatest_common_divisor).max(1);
-        weights.into_iter().map(|(backend, weight)| (backend, weight / unit)).collect()
+        weights
+            .into_iter()
+            .map(|(backend, weight)| (backend, weight / unit))
+            .collect()
     }
 
     /// `backends` with each pair made one backend again, or `None` if there is no pair. A backend that names one side
@@ -165,7 +192,10 @@ impl Layout {
     fn split_backends(&self, app: &App, backends: &[Value], share: Percent, heaviest: u64) -> Vec<Value> {
         // To Istio a lone destination gets everything, whatever its weight.
         let takes_all = backends.len() == 1 && self.kind == istio::VIRTUAL_SERVICE;
-        let weights: Vec<_> = backends.iter().map(|it| if takes_all { 1 } else { self.weight(it) }).collect();
+        let weights: Vec<_> = backends
+            .iter()
+            .map(|it| if takes_all { 1 } else { self.weight(it) })
+            .collect();
         let unit = weights.iter().copied().fold(0, greatest_common_divisor).max(1);
         let total: u64 = weights.iter().map(|weight| weight / unit).sum();
         // Whole percentages where they will do, and never beyond the limit.
@@ -204,28 +234,50 @@ fn validate(app: &App, route: &UsersRoute) -> Result<(), String> {
     let layout = Layout::of(route.kind);
     let main = app.main();
     let spec = &app.find(&reference(app, route), "existingRoutes")?["spec"];
-    let problem =
-        |problem: String| Err(format!("{} {}, named in spec.existingRoutes, {problem}", route.kind, route.name));
+    let problem = |problem: String| {
+        Err(format!(
+            "{} {}, named in spec.existingRoutes, {problem}",
+            route.kind, route.name
+        ))
+    };
     let mut ours = Vec::new();
-    for rule in layout.rule_lists.iter().flat_map(|list| items(&spec[list])).filter(|rule| is_chosen(route, rule)) {
+    for rule in layout
+        .rule_lists
+        .iter()
+        .flat_map(|list| items(&spec[list]))
+        .filter(|rule| is_chosen(route, rule))
+    {
         let backends: Vec<_> = items(&rule[layout.backends]).cloned().collect();
         let backends = layout.joined(app, &backends).unwrap_or(backends).into_iter();
-        ours.extend(backends.filter(|it| layout.domain(app, it, main).is_some()).map(|it| (&rule["name"], it)));
+        ours.extend(
+            backends
+                .filter(|it| layout.domain(app, it, main).is_some())
+                .map(|it| (&rule["name"], it)),
+        );
     }
-    if let Some(name) = route.rules.iter().find(|name| !ours.iter().any(|(rule, _)| *rule == *name)) {
+    if let Some(name) = route
+        .rules
+        .iter()
+        .find(|name| !ours.iter().any(|(rule, _)| *rule == *name))
+    {
         return problem(format!("has no rule {name:?} that leads to Service {main}"));
     }
     if ours.is_empty() {
         return problem(format!("has no rule that leads to Service {main}"));
     }
-    if ours.iter().any(|(_, backend)| !backend["destination"]["subset"].is_null()) {
+    if ours
+        .iter()
+        .any(|(_, backend)| !backend["destination"]["subset"].is_null())
+    {
         return problem(format!("leads to a subset of {main}, which the two sides do not have"));
     }
-    let mut ports = ours.iter().filter_map(|(_, backend)| backend.pointer(layout.port)?.as_u64());
+    let mut ports = ours
+        .iter()
+        .filter_map(|(_, backend)| backend.pointer(layout.port)?.as_u64());
     match ports.find(|port| !sides_have_port(app, *port)) {
-        Some(port) => {
-            problem(format!("uses port {port}, which is not spec.service.port; see spec.service.portDiscovery"))
-        }
+        Some(port) => problem(format!(
+            "uses port {port}, which is not spec.service.port; see spec.service.portDiscovery"
+        )),
         None => Ok(()),
     }
 }
@@ -238,12 +290,19 @@ pub(crate) fn gateway_kind(kind: RouteKind) -> Option<Kind> {
 
 /// The rules of a route of `kind` that lead to the main Service, and that the Canary would not split.
 pub(super) fn unsplit_rules<'a>(app: &App, kind: Kind, name: &str, route: &'a Value) -> Vec<&'a Value> {
-    let named = app.plan.binding.routes.iter().find(|it| gateway_kind(it.kind) == Some(kind) && it.name == name);
+    let named = app
+        .plan
+        .binding
+        .routes
+        .iter()
+        .find(|it| gateway_kind(it.kind) == Some(kind) && it.name == name);
     let layout = Layout::of(RouteKind::HttpRoute);
     let leads_to_main =
         |rule: &&Value| items(&rule[layout.backends]).any(|it| layout.domain(app, it, app.main()).is_some());
     let rules = items(&route["spec"]["rules"]).filter(leads_to_main);
-    rules.filter(|rule| named.is_none_or(|named| !is_chosen(named, rule))).collect()
+    rules
+        .filter(|rule| named.is_none_or(|named| !is_chosen(named, rule)))
+        .collect()
 }
 
 /// Asks for the routes that serin has changed, of the kinds that are known to be served.
@@ -272,7 +331,9 @@ struct Route<'a> {
 fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
     let mut routes = Vec::new();
     for named in &app.plan.binding.routes {
-        let Ok(live) = app.find(&reference(app, named), "existingRoutes") else { continue };
+        let Ok(live) = app.find(&reference(app, named), "existingRoutes") else {
+            continue;
+        };
         let has_pods_as_targets = load_balancers::validate(app).is_ok();
         let can_split = has_pods_as_targets && !app.is_leaving && validate(app, named).is_ok();
         // A route that cannot be split any more is left leading to the main Service.
@@ -281,12 +342,26 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
             Split::HandedBack => Goal::Main(split),
             _ => Goal::Main(Split::AT_REST),
         };
-        let groups = if has_pods_as_targets { load_balancers::groups(app, live, goal) } else { None };
-        routes.push(Route { named: named.clone(), live, goal, groups, can_split });
+        let groups = if has_pods_as_targets {
+            load_balancers::groups(app, live, goal)
+        } else {
+            None
+        };
+        routes.push(Route {
+            named: named.clone(),
+            live,
+            goal,
+            groups,
+            can_split,
+        });
     }
     for kind in GATEWAY_KINDS {
         for (name, live) in Replaced::routes_with_record(app, Layout::of(kind).kind) {
-            let named = UsersRoute { kind, name: name.clone(), rules: Vec::new() };
+            let named = UsersRoute {
+                kind,
+                name: name.clone(),
+                rules: Vec::new(),
+            };
             let goal = Goal::Main(split);
             if !app.references().contains(&reference(app, &named)) {
                 routes.push(Route {
@@ -303,17 +378,33 @@ fn routes<'a>(app: &'a App, split: Split) -> Vec<Route<'a>> {
 }
 
 pub(super) fn next_step(app: &App, split: Split) -> Option<Timestamp> {
-    routes(app, split).iter().filter_map(|route| route.groups?.until()).min()
+    routes(app, split)
+        .iter()
+        .filter_map(|route| route.groups?.until())
+        .min()
 }
 
 pub(super) fn render_all(app: &App, split: Split) -> Vec<Object> {
     let missing = app.plan.binding.routes.iter().map(|route| reference(app, route));
     let missing = missing.filter(|route| app.find(route, "existingRoutes").is_err());
     let untouched = missing.map(|route| app.object(route.kind, route.name, Body::edit([])));
-    routes(app, split).into_iter().map(|route| render(app, route)).chain(untouched).collect()
+    routes(app, split)
+        .into_iter()
+        .map(|route| render(app, route))
+        .chain(untouched)
+        .collect()
 }
 
-fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> Object {
+fn render(
+    app: &App,
+    Route {
+        named,
+        live,
+        goal,
+        groups,
+        can_split,
+    }: Route,
+) -> Object {
     let route = &named;
     let layout = Layout::of(named.kind);
     let edit = |body| app.object(layout.kind, &route.name, body);
@@ -322,21 +413,40 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
         (Goal::Split(split) | Goal::Main(split @ Split::HandedBack), None) => split,
         (Goal::Main(_), None) => Split::AT_REST,
     };
-    let share = if split == Split::HandedBack { Percent::NONE } else { split.share(Side::Candidate) };
+    let share = if split == Split::HandedBack {
+        Percent::NONE
+    } else {
+        split.share(Side::Candidate)
+    };
     let needs_pairs = share > Percent::NONE || groups.is_some_and(|groups| groups != TargetGroups::Only(Serving::Main));
-    let heaviest = if groups.is_some() { load_balancers::HEAVIEST } else { HEAVIEST };
+    let heaviest = if groups.is_some() {
+        load_balancers::HEAVIEST
+    } else {
+        HEAVIEST
+    };
     let earlier = Replaced::of(app, live);
     let mut replaced = Replaced::default();
 
-    let mut lists: Vec<_> = layout.rule_lists.iter().map(|list| (*list, live["spec"][list].clone())).collect();
+    let mut lists: Vec<_> = layout
+        .rule_lists
+        .iter()
+        .map(|list| (*list, live["spec"][list].clone()))
+        .collect();
     for (list, rules) in &mut lists {
-        for (index, rule) in items_mut(Some(rules)).enumerate().filter(|(_, rule)| rule[layout.backends].is_array()) {
+        for (index, rule) in items_mut(Some(rules))
+            .enumerate()
+            .filter(|(_, rule)| rule[layout.backends].is_array())
+        {
             let backends: Vec<_> = items(&rule[layout.backends]).cloned().collect();
             let place = format!("{list}/{index}");
             let is_chosen = is_chosen(route, rule);
             let mut records = earlier.0.get(&place).into_iter().chain(earlier.0.values());
             let record = records.find(|record| record["written"] == digest(&backends));
-            let backends = if groups.is_some() { load_balancers::without_overlap(app, backends) } else { backends };
+            let backends = if groups.is_some() {
+                load_balancers::without_overlap(app, backends)
+            } else {
+                backends
+            };
             let may_join = is_chosen || record.is_some() || split == Split::HandedBack;
             let joined = if may_join { layout.joined(app, &backends) } else { None };
             // The record only restores the backends as the user wrote them. It does not apply once they have been
@@ -346,7 +456,9 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
                 _ => None,
             };
             let whole = original.or(joined.clone()).unwrap_or(backends.clone());
-            let has_main = whole.iter().any(|backend| layout.domain(app, backend, app.main()).is_some());
+            let has_main = whole
+                .iter()
+                .any(|backend| layout.domain(app, backend, app.main()).is_some());
 
             // A pair that the user wrote stays a pair. Its record has no backends.
             let was_a_pair = match record.or(earlier.0.get(&place)) {
@@ -366,7 +478,9 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
             let written = load_balancers::overlapped(app, if is_right { backends } else { split_backends }, groups);
             if needs_pairs {
                 let original = (!stays_a_pair).then_some(whole);
-                replaced.0.insert(place, json!({"backends": original, "written": digest(&written)}));
+                replaced
+                    .0
+                    .insert(place, json!({"backends": original, "written": digest(&written)}));
             }
             rule[layout.backends] = written.into();
         }
@@ -376,8 +490,17 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
             groups.annotate(&mut replaced);
         }
         let is_unshared = earlier.0.is_empty() || share == Percent::NONE;
-        let flaws_now = || gateway::status::flaws(app, live).iter().map(|(flaw, _)| flaw.condition).collect();
-        let flaws: Value = if is_unshared { flaws_now() } else { earlier.0.get(FLAWS).cloned().into() };
+        let flaws_now = || {
+            gateway::status::flaws(app, live)
+                .iter()
+                .map(|(flaw, _)| flaw.condition)
+                .collect()
+        };
+        let flaws: Value = if is_unshared {
+            flaws_now()
+        } else {
+            earlier.0.get(FLAWS).cloned().into()
+        };
         if items(&flaws).next().is_some() {
             replaced.0.insert(FLAWS.to_owned(), flaws);
         }
@@ -389,7 +512,12 @@ fn render(app: &App, Route { named, live, goal, groups, can_split }: Route) -> O
 fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
     let record = Replaced::of(app, report);
     gateway::objection(app, split, report, |flaw, condition| {
-        let is_older = record.0.get(FLAWS).into_iter().flat_map(items).any(|older| older == flaw.condition);
+        let is_older = record
+            .0
+            .get(FLAWS)
+            .into_iter()
+            .flat_map(items)
+            .any(|older| older == flaw.condition);
         let message = condition["message"].as_str().unwrap_or_default();
         let names_a_side = message
             .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
@@ -400,10 +528,19 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
 
 fn same_proportions(layout: &Layout, ours: &[Value], theirs: &[Value]) -> bool {
     let reduced = |backends: &[Value]| {
-        let unit = backends.iter().map(|it| layout.weight(it)).fold(0, greatest_common_divisor).max(1);
+        let unit = backends
+            .iter()
+            .map(|it| layout.weight(it))
+            .fold(0, greatest_common_divisor)
+            .max(1);
         let mut weights: Vec<_> = backends
             .iter()
-            .map(|it| (it.pointer(layout.service).map(Value::to_string), layout.weight(it) / unit))
+            .map(|it| {
+                (
+                    it.pointer(layout.service).map(Value::to_string),
+                    layout.weight(it) / unit,
+                )
+            })
             .collect();
         weights.sort();
         weights

@@ -70,18 +70,26 @@ fn term(Clause { part, test, .. }: &Clause) -> Option<Term> {
 fn model(app: &App) -> Option<Reference> {
     let upstream = app.plan.routing.upstream.as_ref()?;
     let namespace = set(&upstream.namespace).unwrap_or(&app.owner.namespace).to_owned();
-    Some(Reference { namespace, ..app.reference(UPSTREAM, &upstream.name) })
+    Some(Reference {
+        namespace,
+        ..app.reference(UPSTREAM, &upstream.name)
+    })
 }
 
 fn references(app: &App) -> Vec<Reference> {
-    model(app).map(|model| vec![model, app.reference(UPSTREAM, &name(app, Side::Stable))]).unwrap_or_default()
+    model(app)
+        .map(|model| vec![model, app.reference(UPSTREAM, &name(app, Side::Stable))])
+        .unwrap_or_default()
 }
 
 fn validate_references(app: &App) -> Result<(), String> {
     if let Some(model) = model(app) {
         return app.find(&model, "upstreamRef").map(drop);
     }
-    let mut keys = main_annotations(app).as_object().into_iter().flat_map(|annotations| annotations.keys());
+    let mut keys = main_annotations(app)
+        .as_object()
+        .into_iter()
+        .flat_map(|annotations| annotations.keys());
     match keys.find(|key| SETTING_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))) {
         Some(key) => Err(format!(
             "Service {main} has the annotation {key}, which Gloo would not apply to the sides; set spec.upstreamRef \
@@ -95,16 +103,22 @@ fn validate_references(app: &App) -> Result<(), String> {
 }
 
 fn main_annotations<'a>(app: &App<'a>) -> &'a Value {
-    app.services.main.as_ref().map_or(&Value::Null, |service| &service["metadata"]["annotations"])
+    app.services
+        .main
+        .as_ref()
+        .map_or(&Value::Null, |service| &service["metadata"]["annotations"])
 }
 
 /// Gloo works this out only for the Upstreams that it discovers.
 fn is_http2(app: &App, side: Side) -> bool {
-    let annotated = main_annotations(app)["gloo.solo.io/h2_service"].as_str().and_then(|text| text.parse().ok());
+    let annotated = main_annotations(app)["gloo.solo.io/h2_service"]
+        .as_str()
+        .and_then(|text| text.parse().ok());
     let port = services::main_port_of(app, side);
     let by_protocol = HTTP2_PROTOCOLS.iter().any(|protocol| port["appProtocol"] == *protocol);
-    let by_name =
-        HTTP2_PORT_PREFIXES.iter().any(|prefix| port["name"].as_str().is_some_and(|it| it.starts_with(prefix)));
+    let by_name = HTTP2_PORT_PREFIXES
+        .iter()
+        .any(|prefix| port["name"].as_str().is_some_and(|it| it.starts_with(prefix)));
     annotated.unwrap_or(by_protocol || by_name)
 }
 
@@ -115,8 +129,12 @@ fn name(app: &App, side: Side) -> String {
 
 fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> Object {
     // While the Upstream in `spec.upstreamRef` is missing, the settings last copied from it are kept.
-    let model = references(app).iter().find_map(|reference| app.find(reference, "upstreamRef").ok());
-    let mut spec = model.and_then(|model| model["spec"].as_object().cloned()).unwrap_or_default();
+    let model = references(app)
+        .iter()
+        .find_map(|reference| app.find(reference, "upstreamRef").ok());
+    let mut spec = model
+        .and_then(|model| model["spec"].as_object().cloned())
+        .unwrap_or_default();
     spec.retain(|field, _| !NOT_SETTINGS.contains(&field.as_str()));
     if app.plan.routing.upstream.is_none() && is_http2(app, side) {
         spec.insert("useHttp2".to_owned(), json!(true));
@@ -130,14 +148,20 @@ fn upstream(app: &App, side: Side, Backend { service, port, .. }: &Backend) -> O
 }
 
 fn side_objects(app: &App) -> Vec<Object> {
-    let sides = [Side::Stable, Side::Candidate].into_iter().zip(app.backends(Split::AT_REST));
+    let sides = [Side::Stable, Side::Candidate]
+        .into_iter()
+        .zip(app.backends(Split::AT_REST));
     sides.map(|(side, backend)| upstream(app, side, &backend)).collect()
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let [stable, _] = app.sides();
     let destination = |backend: &Backend| {
-        let side = if backend.service == stable { Side::Stable } else { Side::Candidate };
+        let side = if backend.service == stable {
+            Side::Stable
+        } else {
+            Side::Candidate
+        };
         let upstream = json!({"name": name(app, side), "namespace": app.owner.namespace});
         json!({"destination": {"upstream": upstream}, "weight": backend.weight})
     };
@@ -152,12 +176,19 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         })
     });
     let table = app.apex(ROUTE_TABLE, json!({"routes": routes.collect::<Vec<_>>()}));
-    let table = Object { sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))), ..table };
+    let table = Object {
+        sides: Some([Side::Stable, Side::Candidate].map(|side| name(app, side))),
+        ..table
+    };
     if split != Split::HandedBack {
         return vec![table];
     }
     // The candidate's Upstream is kept, for the main Service and with the settings that it has.
-    app.backends(split).iter().map(|main| upstream(app, Side::Candidate, main)).chain([table]).collect()
+    app.backends(split)
+        .iter()
+        .map(|main| upstream(app, Side::Candidate, main))
+        .chain([table])
+        .collect()
 }
 
 /// Each Gloo installation reports under its own namespace. None names a generation, so even a rejection may be of an
@@ -165,10 +196,16 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let verdicts = report["status"]["statuses"].as_object()?;
     OBJECTING_STATES.into_iter().find_map(|(state, number)| {
-        let verdict = verdicts.values().find(|verdict| verdict["state"] == state || verdict["state"] == number)?;
+        let verdict = verdicts
+            .values()
+            .find(|verdict| verdict["state"] == state || verdict["state"] == number)?;
         let reason = verdict["reason"].as_str().unwrap_or("no reason was given");
         let why = format!("has the state {state}: {reason}");
         // The status names no generation, but the canary gets traffic only after a status with no objection.
-        Some(if state == "Rejected" { Objection::Refused(why) } else { Objection::Pending(why) })
+        Some(if state == "Rejected" {
+            Objection::Refused(why)
+        } else {
+            Objection::Pending(why)
+        })
     })
 }

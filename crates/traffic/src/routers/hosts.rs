@@ -23,12 +23,24 @@ pub(super) fn keys<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<String> {
 
 /// Asks for the routes that have one of `hosts`, or no host.
 pub(super) fn lookups<'a>(kind: Kind, hosts: impl Iterator<Item = &'a str>) -> Vec<Lookup> {
-    let keys = hosts.flat_map(|host| if host.is_empty() { vec![any()] } else { vec![key(host), key("")] });
-    BTreeSet::from_iter(keys).into_iter().map(|key| Lookup::new(kind, key)).collect()
+    let keys = hosts.flat_map(|host| {
+        if host.is_empty() {
+            vec![any()]
+        } else {
+            vec![key(host), key("")]
+        }
+    });
+    BTreeSet::from_iter(keys)
+        .into_iter()
+        .map(|key| Lookup::new(kind, key))
+        .collect()
 }
 
 /// The routes that the lookups found, by name.
 pub(super) fn found<'a>(app: &App<'a>, kind: Kind) -> BTreeMap<&'a str, &'a Value> {
     let answers = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind);
-    answers.flat_map(|(_, routes)| routes).map(|(name, route)| (name.as_str(), route)).collect()
+    answers
+        .flat_map(|(_, routes)| routes)
+        .map(|(name, route)| (name.as_str(), route))
+        .collect()
 }

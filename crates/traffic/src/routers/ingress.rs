@@ -8,7 +8,10 @@ use crate::{App, Reference, lookup::LookupKeys, services::is_foreign_port_name};
 
 /// What those routers have in common.
 pub(super) const ROUTER: Router = Router {
-    capabilities: Capabilities { needs: Some(Field::INGRESS_REF), ..WEIGHTS },
+    capabilities: Capabilities {
+        needs: Some(Field::INGRESS_REF),
+        ..WEIGHTS
+    },
     kinds: &[Kind::INGRESS],
     references: |app| vec![reference(app)],
     validate_references: |app| source(app).map(drop),
@@ -17,13 +20,19 @@ pub(super) const ROUTER: Router = Router {
 
 /// An Ingress is found by each Service that it leads to.
 pub(super) const BY_BACKEND: LookupKeys = (Kind::INGRESS, |ingress| {
-    backends(ingress).filter_map(|it| it["name"].as_str()).map(overlap::backend_key).collect()
+    backends(ingress)
+        .filter_map(|it| it["name"].as_str())
+        .map(overlap::backend_key)
+        .collect()
 });
 
 /// The name and port of each Service that an Ingress leads to.
 pub(super) fn backends(ingress: &Value) -> impl Iterator<Item = &Value> {
     let paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
-    paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]).map(|backend| &backend["service"])
+    paths
+        .map(|path| &path["backend"])
+        .chain([&ingress["spec"]["defaultBackend"]])
+        .map(|backend| &backend["service"])
 }
 
 pub(super) fn name<'a>(app: &App<'a>) -> &'a str {
@@ -39,7 +48,11 @@ pub(super) fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     let ingress = app.find(&reference(app), "ingressRef")?;
     let mut paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
     if !paths.any(|path| leads_to_main(app, path)) {
-        return Err(format!("Ingress {}, named in spec.ingressRef, has no path to Service {}", name(app), app.main()));
+        return Err(format!(
+            "Ingress {}, named in spec.ingressRef, has no path to Service {}",
+            name(app),
+            app.main()
+        ));
     }
     Ok(ingress)
 }
@@ -66,5 +79,8 @@ pub(super) fn path_lists(spec: &mut Value) -> impl Iterator<Item = &mut Vec<Valu
 pub(super) fn inherited(source: &Value, steer: impl Fn(&str) -> bool) -> Metadata {
     let mut annotations = copyable(&source["metadata"]["annotations"]);
     annotations.retain(|key, _| !steer(key));
-    Metadata { labels: own_labels(&source["metadata"]["labels"]), annotations }
+    Metadata {
+        labels: own_labels(&source["metadata"]["labels"]),
+        annotations,
+    }
 }

@@ -33,8 +33,15 @@ pub(super) fn render(app: &App, body: Body, finish: impl FnOnce(Object) -> Objec
     let is_taken = live(&usual).is_some_and(|copy| is_another_canarys(app, copy));
 
     let surplus = (has_usual && has_own).then(|| app.object(Kind::INGRESS, &own, Body::Absent));
-    let name = if !has_usual && (has_own || is_taken) { own } else { usual };
-    [finish(app.object(Kind::INGRESS, name, body))].into_iter().chain(surplus).collect()
+    let name = if !has_usual && (has_own || is_taken) {
+        own
+    } else {
+        usual
+    };
+    [finish(app.object(Kind::INGRESS, name, body))]
+        .into_iter()
+        .chain(surplus)
+        .collect()
 }
 
 /// No copy at all. The user's Ingress then serves alone.
@@ -88,7 +95,11 @@ pub(super) fn paths(ingress: &Value) -> impl Iterator<Item = (&str, &Value)> {
 pub(super) fn spec(app: &App, source: &Value) -> Value {
     let mut spec = source["spec"].clone();
     ingress::path_lists(&mut spec).for_each(|paths| paths.retain(|path| ingress::leads_to_main(app, path)));
-    let rules = Vec::from_iter(items(&spec["rules"]).filter(|rule| rule["http"]["paths"][0].is_object()).cloned());
+    let rules = Vec::from_iter(
+        items(&spec["rules"])
+            .filter(|rule| rule["http"]["paths"][0].is_object())
+            .cloned(),
+    );
 
     // Skipper logs an error for a certificate that is for none of an Ingress's hosts.
     let is_dropped = |host: &Value| {

@@ -12,7 +12,13 @@ use serin_api::{Kind, Objection, Percent, Revision, Side, Split, items};
 use super::{PLAIN, Router};
 use crate::{App, Object, Reference, Revisions, acceptance, object::Body};
 
-pub(super) const ROUTER: Router = Router { references, render, objection, edits_in_place: true, ..PLAIN };
+pub(super) const ROUTER: Router = Router {
+    references,
+    render,
+    objection,
+    edits_in_place: true,
+    ..PLAIN
+};
 
 /// On a Knative Service: the revision that is its stable side.
 pub const PRIMARY_REVISION: &str = "flagger.app/primary-revision";
@@ -23,8 +29,13 @@ const MOVED_TAGS: &str = "serin.dev/moved-tags";
 
 /// The reasons for which `RoutesReady` stays `False` until someone acts. Others, such as a revision that is not ready
 /// or a certificate that is being issued, may be transient.
-const LASTING_REASONS: [&str; 5] =
-    ["DomainConflict", "ErrorConfig", "NotOwned", "RevisionNameTaken", "RevisionNotOwned"];
+const LASTING_REASONS: [&str; 5] = [
+    "DomainConflict",
+    "ErrorConfig",
+    "NotOwned",
+    "RevisionNameTaken",
+    "RevisionNotOwned",
+];
 
 fn target(app: &App) -> Reference {
     app.reference(Kind::KNATIVE_SERVICE, &app.plan.binding.target)
@@ -35,14 +46,19 @@ fn revision(app: &App, name: &Revision) -> Reference {
 }
 
 fn references(app: &App) -> Vec<Reference> {
-    [target(app)].into_iter().chain(app.revisions.candidate.map(|name| revision(app, name))).collect()
+    [target(app)]
+        .into_iter()
+        .chain(app.revisions.candidate.map(|name| revision(app, name)))
+        .collect()
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     let edit = |body| app.object(Kind::KNATIVE_SERVICE, &app.plan.binding.target, body);
-    let (Ok(service), Some(mut traffic), Some(stable)) =
-        (app.find(&target(app), "targetRef"), entries(app.revisions, split), app.revisions.stable)
-    else {
+    let (Ok(service), Some(mut traffic), Some(stable)) = (
+        app.find(&target(app), "targetRef"),
+        entries(app.revisions, split),
+        app.revisions.stable,
+    ) else {
         return vec![edit(Body::edit([]))];
     };
     let is_withdrawn = split == Split::HandedBack || split.share(Side::Candidate) == Percent::NONE;
@@ -70,10 +86,14 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 /// The tagged entries as the user last wrote them, with no share.
 fn users_tags(service: &Value) -> Vec<(&str, Value)> {
     let record = service["metadata"]["annotations"][MOVED_TAGS].as_str();
-    let moved: Value = record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let moved: Value = record
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     let mut tags = Vec::new();
     for live in items(&service["spec"]["traffic"]) {
-        let Some(tag) = live["tag"].as_str().filter(|tag| !tag.is_empty()) else { continue };
+        let Some(tag) = live["tag"].as_str().filter(|tag| !tag.is_empty()) else {
+            continue;
+        };
         let is_moved = moved[tag]["is"] == *live && moved[tag]["was"].is_object();
         let mut entry = if is_moved { &moved[tag]["was"] } else { live }.clone();
         entry["percent"] = json!(0);
@@ -85,7 +105,9 @@ fn users_tags(service: &Value) -> Vec<(&str, Value)> {
 /// Whether `entry` leads to a new revision that is not known to be ready. One that the user names is theirs to keep up.
 fn may_be_unready(app: &App, service: &Value, entry: &Value) -> bool {
     let named = entry["revisionName"].as_str();
-    let Some(name) = named.or(service["status"]["latestReadyRevisionName"].as_str()) else { return false };
+    let Some(name) = named.or(service["status"]["latestReadyRevisionName"].as_str()) else {
+        return false;
+    };
     if app.revisions.stable.is_some_and(|stable| stable.as_str() == name) {
         return false;
     }
@@ -94,7 +116,9 @@ fn may_be_unready(app: &App, service: &Value, entry: &Value) -> bool {
         return named.is_none();
     };
     let reference = revision(app, candidate);
-    let conditions = app.find(&reference, "targetRef").map_or(&Value::Null, |it| &it["status"]["conditions"]);
+    let conditions = app
+        .find(&reference, "targetRef")
+        .map_or(&Value::Null, |it| &it["status"]["conditions"]);
     !items(conditions).any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
@@ -128,7 +152,10 @@ fn objection(app: &App, split: Split, report: &Value) -> Option<Objection> {
         None => {}
     }
     let share_of = |entries: &mut dyn Iterator<Item = &Value>, name: &Value| -> u64 {
-        entries.filter(|entry| entry["revisionName"] == *name).filter_map(|entry| entry["percent"].as_u64()).sum()
+        entries
+            .filter(|entry| entry["revisionName"] == *name)
+            .filter_map(|entry| entry["percent"].as_u64())
+            .sum()
     };
     let mut names = wanted.iter().filter_map(|entry| entry.get("revisionName"));
     let differs =

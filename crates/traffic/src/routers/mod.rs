@@ -60,8 +60,13 @@ pub struct Router {
 }
 
 /// Weights, and nothing else.
-const WEIGHTS: Capabilities =
-    Capabilities { weights: true, reads: &[], needs: None, validate: |_| Ok(()), lag: Lag::WATCHING };
+const WEIGHTS: Capabilities = Capabilities {
+    weights: true,
+    reads: &[],
+    needs: None,
+    validate: |_| Ok(()),
+    lag: Lag::WATCHING,
+};
 
 /// The defaults, from which each router overrides what it needs.
 const PLAIN: Router = Router {
@@ -81,11 +86,23 @@ const PLAIN: Router = Router {
 };
 
 /// No router: the main Service's selector is the only switch.
-const SERVICES_ONLY: Router = Router { capabilities: Capabilities { weights: false, ..WEIGHTS }, ..PLAIN };
+const SERVICES_ONLY: Router = Router {
+    capabilities: Capabilities {
+        weights: false,
+        ..WEIGHTS
+    },
+    ..PLAIN
+};
 
 impl Router {
     /// The router that serves `choice`.
-    pub fn of(RouterChoice { provider, existing, tcp }: RouterChoice) -> &'static Self {
+    pub fn of(
+        RouterChoice {
+            provider,
+            existing,
+            tcp,
+        }: RouterChoice,
+    ) -> &'static Self {
         match provider {
             Provider::Alb => &alb::ROUTER,
             Provider::Apisix => &apisix::ROUTER,
@@ -116,17 +133,34 @@ impl Router {
 
     /// Every router, and some of them more than once.
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
-        let of = |&provider| [false, true].map(|existing| Self::of(RouterChoice { provider, existing, tcp: false }));
+        let of = |&provider| {
+            [false, true].map(|existing| {
+                Self::of(RouterChoice {
+                    provider,
+                    existing,
+                    tcp: false,
+                })
+            })
+        };
         Provider::ALL.iter().flat_map(of)
     }
 
     /// The kinds that may have been made for `provider`.
     pub fn kinds_of(provider: Provider) -> &'static [Kind] {
-        Self::of(RouterChoice { provider, existing: false, tcp: false }).kinds
+        Self::of(RouterChoice {
+            provider,
+            existing: false,
+            tcp: false,
+        })
+        .kinds
     }
 }
 
 /// The non-empty items of a comma-separated list.
 fn comma_separated(list: &Option<String>) -> Vec<&str> {
-    list.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|word| !word.is_empty()).collect()
+    list.iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .filter(|word| !word.is_empty())
+        .collect()
 }

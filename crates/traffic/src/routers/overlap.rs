@@ -55,7 +55,11 @@ pub(super) struct Live<'a> {
 
 impl Goal {
     fn serving(self) -> Serving {
-        if matches!(self, Self::Split(split) if split != Split::HandedBack) { Serving::Sides } else { Serving::Main }
+        if matches!(self, Self::Split(split) if split != Split::HandedBack) {
+            Serving::Sides
+        } else {
+            Serving::Main
+        }
     }
 
     /// The split between the sides. While a hand-back waits, the candidate's group leads to the same pods.
@@ -74,7 +78,11 @@ impl Goal {
         if matches!(self, Self::Split(Split::HandedBack) | Self::Main(Split::HandedBack)) {
             return candidate;
         }
-        if services::selected_side(app) == Side::Stable { stable } else { candidate && app.is_adopting }
+        if services::selected_side(app) == Side::Stable {
+            stable
+        } else {
+            candidate && app.is_adopting
+        }
     }
 }
 
@@ -105,7 +113,10 @@ pub(super) fn refuse_swap(app: &App, kind: Kind, name: &str, remedy: &str) -> Re
 
 /// `record` without the time at which its step ends.
 pub(crate) fn without_time(Replaced(mut record): Replaced) -> Value {
-    record.get_mut(OVERLAP).and_then(Value::as_object_mut).and_then(|step| step.remove("until"));
+    record
+        .get_mut(OVERLAP)
+        .and_then(Value::as_object_mut)
+        .and_then(|step| step.remove("until"));
     record.into()
 }
 
@@ -125,21 +136,38 @@ impl TargetGroups {
             _ => return Self::Only(wanted),
         };
 
-        let grace = if live.is_applied { Duration::ZERO } else { app.plan.rules.deadline };
+        let grace = if live.is_applied {
+            Duration::ZERO
+        } else {
+            app.plan.rules.deadline
+        };
         let stored = record.0.get(OVERLAP).and_then(|step| Self::read(step, grace));
-        let settled = Self::Only(if live.names_sides { Serving::Sides } else { Serving::Main });
+        let settled = Self::Only(if live.names_sides {
+            Serving::Sides
+        } else {
+            Serving::Main
+        });
         stored.unwrap_or(settled).towards(wanted, now, app.lag())
     }
 
     fn towards(self, wanted: Serving, now: Timestamp, lag: Lag) -> Self {
         let step = |serving, others_have_pods, span| {
             let until = now.checked_add(span).unwrap_or(now);
-            Self::Both { serving, others_have_pods, until, grace: Duration::ZERO }
+            Self::Both {
+                serving,
+                others_have_pods,
+                until,
+                grace: Duration::ZERO,
+            }
         };
         match self {
             Self::Only(serving) if serving == wanted => self,
             Self::Only(serving) => step(serving, false, lag.endpoints),
-            Self::Both { serving, others_have_pods, .. } => match (serving == wanted, others_have_pods) {
+            Self::Both {
+                serving,
+                others_have_pods,
+                ..
+            } => match (serving == wanted, others_have_pods) {
                 (true, true) | (false, false) if Some(now) < self.until() => self,
                 (true, _) => Self::Only(wanted),
                 (false, _) => step(wanted, true, lag.route),
@@ -149,14 +177,22 @@ impl TargetGroups {
 
     /// When this step is over, unless it is the last.
     pub fn until(self) -> Option<Timestamp> {
-        let Self::Both { until, grace, .. } = self else { return None };
+        let Self::Both { until, grace, .. } = self else {
+            return None;
+        };
         Some(until.checked_add(grace).unwrap_or(until))
     }
 
     /// Writes the current step into `record`. This is a stored format.
     pub fn annotate(self, record: &mut Replaced) {
         record.0.remove(OVERLAP);
-        if let Self::Both { serving, others_have_pods, until, .. } = self {
+        if let Self::Both {
+            serving,
+            others_have_pods,
+            until,
+            ..
+        } = self
+        {
             let step = json!({"mainServes": serving == Serving::Main, "switched": others_have_pods, "until": until});
             record.0.insert(OVERLAP.to_owned(), step);
         }
@@ -164,7 +200,11 @@ impl TargetGroups {
 
     fn read(stored: &Value, grace: Duration) -> Option<Self> {
         Some(Self::Both {
-            serving: if stored["mainServes"].as_bool()? { Serving::Main } else { Serving::Sides },
+            serving: if stored["mainServes"].as_bool()? {
+                Serving::Main
+            } else {
+                Serving::Sides
+            },
             others_have_pods: stored["switched"].as_bool()?,
             until: stored["until"].as_str()?.parse().ok()?,
             grace,

@@ -8,14 +8,25 @@ use crate::{App, Lookup, Object, object::Body};
 
 /// Its weights are quantities, so no later version can stand in for it.
 const SPLIT_V1ALPHA1: Kind = Kind::mesh("split.smi-spec.io", "v1alpha1", "TrafficSplit", "trafficsplits");
-const SPLIT_V1ALPHA2: Kind = Kind { version: "v1alpha2", fallbacks: &["v1alpha4", "v1alpha3"], ..SPLIT_V1ALPHA1 };
-const SPLIT_V1ALPHA3: Kind = Kind { version: "v1alpha3", fallbacks: &["v1alpha4", "v1alpha2"], ..SPLIT_V1ALPHA1 };
+const SPLIT_V1ALPHA2: Kind = Kind {
+    version: "v1alpha2",
+    fallbacks: &["v1alpha4", "v1alpha3"],
+    ..SPLIT_V1ALPHA1
+};
+const SPLIT_V1ALPHA3: Kind = Kind {
+    version: "v1alpha3",
+    fallbacks: &["v1alpha4", "v1alpha2"],
+    ..SPLIT_V1ALPHA1
+};
 
 /// Read by SMI's adapter for Istio.
 const GATEWAYS: &str = "VirtualService.v1alpha3.networking.istio.io/spec.gateways";
 
 pub(super) const V1ALPHA1: Router = Router {
-    capabilities: Capabilities { reads: &[Field::HOSTS, Field::GATEWAYS], ..WEIGHTS },
+    capabilities: Capabilities {
+        reads: &[Field::HOSTS, Field::GATEWAYS],
+        ..WEIGHTS
+    },
     kinds: &[SPLIT_V1ALPHA1],
     references: |app| vec![app.reference(kind(app), app.main())],
     lookups: |app| vec![lookup(app)],
@@ -38,7 +49,14 @@ pub(super) const V1ALPHA3: Router = Router {
 };
 
 fn root<'a>(app: &'a App) -> &'a str {
-    app.plan.routing.service.hosts.iter().flatten().next().map_or(app.main(), String::as_str)
+    app.plan
+        .routing
+        .service
+        .hosts
+        .iter()
+        .flatten()
+        .next()
+        .map_or(app.main(), String::as_str)
 }
 
 fn first_label(host: &str) -> &str {
@@ -47,7 +65,11 @@ fn first_label(host: &str) -> &str {
 
 /// A split is found by its root Service.
 fn keys(split: &Value) -> Vec<String> {
-    Vec::from_iter(split["spec"]["service"].as_str().map(|root| first_label(root).to_owned()))
+    Vec::from_iter(
+        split["spec"]["service"]
+            .as_str()
+            .map(|root| first_label(root).to_owned()),
+    )
 }
 
 fn kind(app: &App) -> Kind {
@@ -67,7 +89,9 @@ fn validate_rivals(app: &App) -> Result<(), String> {
     };
     let ours = short(root(app));
     let is_rival = |(name, split): &&(String, Value)| {
-        let has_our_root = split["spec"]["service"].as_str().is_some_and(|root| short(root) == ours);
+        let has_our_root = split["spec"]["service"]
+            .as_str()
+            .is_some_and(|root| short(root) == ours);
         name != app.main() && has_our_root && split["spec"]["matches"].is_null()
     };
     let Lookup { kind, key, .. } = lookup(app);
@@ -92,8 +116,14 @@ fn render(app: &App, split: Split, kind: Kind, weight: fn(Percent) -> Value) -> 
     let service = &app.plan.routing.service;
     let root = root(app);
     let backends = app.backends(split).into_iter().rev();
-    let backends: Vec<_> = backends.map(|it| json!({"service": it.service, "weight": weight(it.weight)})).collect();
-    let object = app.object(kind, app.main(), Body::route(json!({"service": root, "backends": backends})));
+    let backends: Vec<_> = backends
+        .map(|it| json!({"service": it.service, "weight": weight(it.weight)}))
+        .collect();
+    let object = app.object(
+        kind,
+        app.main(),
+        Body::route(json!({"service": root, "backends": backends})),
+    );
     match &service.gateways {
         Some(gateways) if app.settings.smi_mesh.as_deref() == Some("istio") => {
             vec![object.steered(GATEWAYS, json!(gateways).to_string())]

@@ -6,13 +6,20 @@ use serin_api::{Kind, Percent, Split};
 use super::{PLAIN, Router};
 use crate::{App, Object};
 
-pub(super) const ROUTER: Router = Router { kinds: &[TRAEFIK_SERVICE], render, ..PLAIN };
+pub(super) const ROUTER: Router = Router {
+    kinds: &[TRAEFIK_SERVICE],
+    render,
+    ..PLAIN
+};
 
 const TRAEFIK_SERVICE: Kind = Kind::mesh("traefik.io", "v1alpha1", "TraefikService", "traefikservices");
 
 fn render(app: &App, split: Split) -> Vec<Object> {
     // A side with no share is left out: Traefik fails the whole route if any Service in it has no endpoints.
-    let backends = app.backends(split).into_iter().filter(|backend| backend.weight > Percent::NONE);
+    let backends = app
+        .backends(split)
+        .into_iter()
+        .filter(|backend| backend.weight > Percent::NONE);
     let services: Vec<_> = backends
         .map(|it| json!({"name": it.service, "namespace": app.owner.namespace, "port": it.port, "weight": it.weight}))
         .collect();

@@ -23,8 +23,12 @@ fn bench(annotations: &[(&str, &str)]) -> Bench {
     let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": 9898}]});
     let main = json!({"metadata": {"annotations": annotations}, "spec": spec});
     bench.put("Service/web", main.clone());
-    bench.services =
-        LiveServices { main: Some(main), stable: Some(json!({})), candidate: Some(json!({})), others: vec![] };
+    bench.services = LiveServices {
+        main: Some(main),
+        stable: Some(json!({})),
+        candidate: Some(json!({})),
+        others: vec![],
+    };
     bench.now = Some(Timestamp::UNIX_EPOCH);
     bench
 }
@@ -35,10 +39,15 @@ fn ingress(bench: &mut Bench) -> &mut Value {
 
 /// Writes `split`. Gives the action's groups, and the pods that the main Service then selects.
 fn step(bench: &mut Bench, split: Split) -> String {
-    let main = bench.ask(|app| app.routing(split)).into_iter().find(|it| it.kind == Kind::SERVICE && it.name == "web");
+    let main = bench
+        .ask(|app| app.routing(split))
+        .into_iter()
+        .find(|it| it.kind == Kind::SERVICE && it.name == "web");
     let main = main.unwrap().applied_to(bench.services.main.as_ref(), &bench.owner);
     bench.route(split);
-    let action = ingress(bench)["metadata"]["annotations"][ACTION].as_str().unwrap_or("null");
+    let action = ingress(bench)["metadata"]["annotations"][ACTION]
+        .as_str()
+        .unwrap_or("null");
     let action: Value = serde_json::from_str(action).unwrap();
     let groups = items(&action["forwardConfig"]["targetGroups"]);
     let groups = groups.map(|it| format!("{}:{}={} ", it["serviceName"], it["servicePort"], it["weight"]));
@@ -53,7 +62,9 @@ fn steps(bench: &mut Bench, split: Split) -> Vec<(i64, String)> {
     loop {
         let written = step(bench, split);
         steps.push((bench.now.unwrap().duration_since(start).as_secs(), written.clone()));
-        let Some(next) = bench.ask(|app| app.next_step(split)) else { return steps };
+        let Some(next) = bench.ask(|app| app.next_step(split)) else {
+            return steps;
+        };
         bench.now = Some(next - Duration::from_secs(1));
         assert_eq!(step(bench, split), written);
         bench.now = Some(next);
@@ -74,7 +85,10 @@ fn a_target_group_gets_weight_only_once_its_pods_are_registered_and_keeps_them_u
         (60, "web-primary:80=100 web-canary:80=0 pods web-primary"),
     ];
     assert_eq!(steps(&mut bench, Split::AT_REST), owned(adoption));
-    assert_eq!(steps(&mut bench, weighted(20)), owned([(0, "web-primary:80=80 web-canary:80=20 pods web-primary")]));
+    assert_eq!(
+        steps(&mut bench, weighted(20)),
+        owned([(0, "web-primary:80=80 web-canary:80=20 pods web-primary")])
+    );
     let hand_back = [
         (0, "web-primary:80=0 web-canary:80=100 web:80=0 pods web"),
         (45, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
@@ -93,7 +107,10 @@ fn a_hand_back_during_the_adoption_waits_for_no_group_that_has_pods() {
     step(&mut bench, Split::AT_REST);
     bench.now = bench.ask(|app| app.next_step(Split::AT_REST));
     step(&mut bench, Split::AT_REST);
-    let hand_back = [(0, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"), (15, "pods web")];
+    let hand_back = [
+        (0, "web:80=100 web-primary:80=0 web-canary:80=0 pods web"),
+        (15, "pods web"),
+    ];
     assert_eq!(steps(&mut bench, Split::HandedBack), owned(hand_back));
 }
 
@@ -104,8 +121,14 @@ fn the_main_services_group_keeps_the_spelling_of_its_port_and_the_default_backen
     ingress(&mut bench)["spec"]["rules"][0]["http"]["paths"][0]["backend"] = backend.clone();
     ingress(&mut bench)["spec"]["defaultBackend"] = backend;
     let users = bench.objects[INGRESS].clone();
-    assert_eq!(step(&mut bench, Split::AT_REST), "web:http=100 web-primary:80=0 web-canary:80=0 pods web");
-    assert_eq!(ingress(&mut bench)["spec"]["defaultBackend"]["service"]["port"], json!({"name": "use-annotation"}));
+    assert_eq!(
+        step(&mut bench, Split::AT_REST),
+        "web:http=100 web-primary:80=0 web-canary:80=0 pods web"
+    );
+    assert_eq!(
+        ingress(&mut bench)["spec"]["defaultBackend"]["service"]["port"],
+        json!({"name": "use-annotation"})
+    );
     steps(&mut bench, Split::HandedBack);
     assert_eq!(bench.objects[INGRESS], users);
 }
@@ -125,7 +148,11 @@ fn its_waits_come_from_the_health_checks_unless_a_short_drain_is_chosen() {
 
 #[test]
 fn the_sides_take_the_main_services_settings_but_for_its_login() {
-    let bench = bench(&[("backend-protocol", "HTTPS"), ("healthcheck-path", "/ready"), ("auth-scope", "email")]);
+    let bench = bench(&[
+        ("backend-protocol", "HTTPS"),
+        ("healthcheck-path", "/ready"),
+        ("auth-scope", "email"),
+    ]);
     for side in bench.ask(|app| app.side_objects()) {
         let annotations = &side.applied_to(None, &bench.owner)["metadata"]["annotations"];
         let found = ["backend-protocol", "healthcheck-path", "auth-scope"].map(|name| annotations[key(name)].as_str());
@@ -136,7 +163,11 @@ fn the_sides_take_the_main_services_settings_but_for_its_login() {
 #[test]
 fn a_login_on_the_service_is_never_weighted_away() {
     let mut new = bench(&[("auth-type", "oidc")]);
-    assert!(new.lacks().unwrap().contains("lacks the alb.ingress.kubernetes.io/auth-type of Service web"));
+    assert!(
+        new.lacks()
+            .unwrap()
+            .contains("lacks the alb.ingress.kubernetes.io/auth-type of Service web")
+    );
     assert!(new.route(Split::AT_REST).is_empty());
     ingress(&mut new)["metadata"]["annotations"][key("auth-type")] = json!("oidc");
     assert_eq!(new.lacks(), None);
@@ -146,21 +177,37 @@ fn a_login_on_the_service_is_never_weighted_away() {
     let users = running.objects[INGRESS].clone();
     steps(&mut running, Split::AT_REST);
     running.put("Service/web", new.objects["Service/web"].clone());
-    assert_eq!(steps(&mut running, Split::AT_REST).last().unwrap().1, "pods web-primary");
+    assert_eq!(
+        steps(&mut running, Split::AT_REST).last().unwrap().1,
+        "pods web-primary"
+    );
     assert_eq!(running.objects[INGRESS], users);
 }
 
 #[test]
 fn settings_on_the_service_are_validated_as_those_on_the_ingress_are() {
-    assert!(bench(&[("target-type", "instance")]).lacks().unwrap().contains("target-type: ip"));
-    assert!(bench(&[("target-group-attributes", "stickiness.enabled=true")]).lacks().unwrap().contains("sticky"));
+    assert!(
+        bench(&[("target-type", "instance")])
+            .lacks()
+            .unwrap()
+            .contains("target-type: ip")
+    );
+    assert!(
+        bench(&[("target-group-attributes", "stickiness.enabled=true")])
+            .lacks()
+            .unwrap()
+            .contains("sticky")
+    );
 }
 
 #[test]
 fn an_action_that_also_serves_something_else_is_not_replaced() {
     let groups =
         json!([{"serviceName": "web", "servicePort": 80, "weight": 9}, {"targetGroupARN": "arn", "weight": 1}]);
-    for action in [json!({"type": "forward", "forwardConfig": {"targetGroups": groups}}), json!({"type": "redirect"})] {
+    for action in [
+        json!({"type": "forward", "forwardConfig": {"targetGroups": groups}}),
+        json!({"type": "redirect"}),
+    ] {
         let mut bench = bench(&[]);
         ingress(&mut bench)["metadata"]["annotations"][ACTION] = json!(action.to_string());
         assert!(bench.lacks().unwrap().contains("does more than forward") && bench.route(Split::AT_REST).is_empty());
@@ -204,7 +251,10 @@ fn an_ingress_that_the_spec_no_longer_names_is_given_back() {
     steps(&mut bench, Split::AT_REST);
     bench.put("Ingress/other", users.clone());
     bench.plan.binding.source = Some("other".into());
-    assert_eq!(steps(&mut bench, Split::AT_REST)[0].1, "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary");
+    assert_eq!(
+        steps(&mut bench, Split::AT_REST)[0].1,
+        "web-primary:80=100 web-canary:80=0 web:80=0 pods web-primary"
+    );
     assert_eq!(bench.objects[INGRESS], users);
     assert_ne!(bench.objects["Ingress/other"], users);
 }
@@ -213,9 +263,16 @@ fn an_ingress_that_the_spec_no_longer_names_is_given_back() {
 fn a_setting_that_is_refused_does_not_reach_sides_that_serve() {
     let mut bench = bench(&[("target-type", "instance")]);
     bench.services.stable = Some(json!({"metadata": {"annotations": {key("backend-protocol"): "HTTPS"}}}));
-    let stable = bench.ask(|app| app.side_objects()).into_iter().find(|it| it.name == "web-primary").unwrap();
+    let stable = bench
+        .ask(|app| app.side_objects())
+        .into_iter()
+        .find(|it| it.name == "web-primary")
+        .unwrap();
     let annotations = &stable.applied_to(None, &bench.owner)["metadata"]["annotations"];
-    assert_eq!(["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()), [None, Some("HTTPS")]);
+    assert_eq!(
+        ["target-type", "backend-protocol"].map(|name| annotations[key(name)].as_str()),
+        [None, Some("HTTPS")]
+    );
 }
 
 #[test]
@@ -248,11 +305,19 @@ fn a_new_canary_is_refused_for_a_target_group_whose_pods_would_be_swapped_at_onc
     bench.put("Ingress/internal", other("nginx"));
     assert_eq!(bench.lacks(), None);
     bench.put("Ingress/internal", other("alb"));
-    assert!(bench.lacks().unwrap().starts_with("Ingress internal has a backend on Service web that"));
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("Ingress internal has a backend on Service web that")
+    );
     bench.annotations = json!({"serin.dev/ignore-policies": "Ingress/internal"});
     assert_eq!(bench.lacks(), None);
     let action = json!({"forwardConfig": {"targetGroups": [{"serviceName": "web"}]}}).to_string();
-    bench.put("Ingress/weighted", json!({"metadata": {"annotations": {key("actions.both"): action}}}));
+    bench.put(
+        "Ingress/weighted",
+        json!({"metadata": {"annotations": {key("actions.both"): action}}}),
+    );
     assert!(bench.lacks().unwrap().starts_with("Ingress weighted has a backend"));
     bench.objects.remove("Ingress/weighted");
     ingress(&mut bench)["spec"]["defaultBackend"] = to(9090);

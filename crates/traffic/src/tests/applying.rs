@@ -18,8 +18,18 @@ fn routes() -> [Route; 2] {
     let gateway = json!({"name": "main", "backendRefs": [{"name": "web", "port": 80, "weight": 1}]});
     let istio = json!({"name": "main", "route": [{"destination": {"host": "web"}}]});
     [
-        Route { provider: "gatewayapi:v1", kind: "HTTPRoute", list: "rules", rule: gateway },
-        Route { provider: "istio", kind: "VirtualService", list: "http", rule: istio },
+        Route {
+            provider: "gatewayapi:v1",
+            kind: "HTTPRoute",
+            list: "rules",
+            rule: gateway,
+        },
+        Route {
+            provider: "istio",
+            kind: "VirtualService",
+            list: "http",
+            rule: istio,
+        },
     ]
 }
 
@@ -63,9 +73,15 @@ fn the_rest_of_an_edit_to_a_split_route_is_stored() {
 fn a_rule_that_is_moved_down_its_list_keeps_its_split() {
     for route in routes() {
         let (mut live, mut manifest) = (route.at(weighted(20)), route.with(json!({})));
-        manifest["spec"][route.list].as_array_mut().unwrap().insert(0, json!({"name": "new"}));
+        manifest["spec"][route.list]
+            .as_array_mut()
+            .unwrap()
+            .insert(0, json!({"name": "new"}));
         let stored = admit_route(&live, &manifest);
-        live["spec"][route.list].as_array_mut().unwrap().insert(0, json!({"name": "new"}));
+        live["spec"][route.list]
+            .as_array_mut()
+            .unwrap()
+            .insert(0, json!({"name": "new"}));
         assert_eq!(stored, live);
     }
 }
@@ -76,7 +92,11 @@ fn other_backends_another_rule_and_a_route_at_rest_are_stored_as_they_are() {
         let elsewhere =
             route.with(json!({"backendRefs": [{"name": "new"}], "route": [{"destination": {"host": "new"}}]}));
         let renamed = route.with(json!({"name": "payments"}));
-        for (split, edit) in [(weighted(20), &elsewhere), (weighted(20), &renamed), (Split::AT_REST, &elsewhere)] {
+        for (split, edit) in [
+            (weighted(20), &elsewhere),
+            (weighted(20), &renamed),
+            (Split::AT_REST, &elsewhere),
+        ] {
             assert_eq!(admit_route(&route.at(split), edit), *edit);
         }
     }

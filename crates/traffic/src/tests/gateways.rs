@@ -36,15 +36,28 @@ fn every_condition_counts_and_one_that_fails_requests_is_a_refusal() {
         (reported("ResolvedRefs", "True", 2), None),
         (reported("ResolvedRefs", "False", 1), None),
         (reported("ResolvedRefs", "False", 2), refused("has ResolvedRefs=False")),
-        (reported("PartiallyInvalid", "True", 2), refused("has PartiallyInvalid=True")),
-        (reported("kgateway.dev/Programmed", "False", 2), refused("has kgateway.dev/Programmed=False")),
-        (reported("BackendsAvailable", "False", 2), pending("has BackendsAvailable=False")),
+        (
+            reported("PartiallyInvalid", "True", 2),
+            refused("has PartiallyInvalid=True"),
+        ),
+        (
+            reported("kgateway.dev/Programmed", "False", 2),
+            refused("has kgateway.dev/Programmed=False"),
+        ),
+        (
+            reported("BackendsAvailable", "False", 2),
+            pending("has BackendsAvailable=False"),
+        ),
         (reported("Reconciled", "False", 2), pending("is not Reconciled")),
     ];
     let mut bench = Bench::sample("gatewayapi");
     bench.route(weighted(20));
     for (condition, expected) in cases {
-        report(&mut bench, ROUTE, &[("example.com/gateway", vec![reported("Accepted", "True", 2), condition])]);
+        report(
+            &mut bench,
+            ROUTE,
+            &[("example.com/gateway", vec![reported("Accepted", "True", 2), condition])],
+        );
         assert_eq!(objection(&bench, ROUTE, weighted(20)), expected);
     }
 }
@@ -54,10 +67,20 @@ fn the_stale_status_of_a_removed_controller_holds_nothing_up() {
     let mut bench = Bench::sample("gatewayapi");
     bench.route(weighted(20));
     let removed = ("traefik.io/gateway-controller", vec![reported("Accepted", "False", 1)]);
-    report(&mut bench, ROUTE, &[removed.clone(), ("example.com/new", vec![reported("Accepted", "True", 2)])]);
+    report(
+        &mut bench,
+        ROUTE,
+        &[
+            removed.clone(),
+            ("example.com/new", vec![reported("Accepted", "True", 2)]),
+        ],
+    );
     assert_eq!(objection(&bench, ROUTE, weighted(20)), None);
     report(&mut bench, ROUTE, &[removed]);
-    assert!(matches!(objection(&bench, ROUTE, weighted(20)), Some(Objection::Pending(_))));
+    assert!(matches!(
+        objection(&bench, ROUTE, weighted(20)),
+        Some(Objection::Pending(_))
+    ));
 }
 
 #[test]
@@ -72,7 +95,10 @@ fn a_flaw_of_the_users_route_counts_only_if_it_came_with_the_split_or_names_a_si
     bench.route(weighted(20));
     flawed(&mut bench, "no legacy");
     bench.route(weighted(40));
-    assert!(matches!(objection(&bench, USERS, weighted(40)), Some(Objection::Refused(_))));
+    assert!(matches!(
+        objection(&bench, USERS, weighted(40)),
+        Some(Objection::Refused(_))
+    ));
 
     bench.route(Split::AT_REST);
     assert_eq!(objection(&bench, USERS, Split::AT_REST), None);
@@ -81,26 +107,52 @@ fn a_flaw_of_the_users_route_counts_only_if_it_came_with_the_split_or_names_a_si
         assert_eq!(objection(&bench, USERS, weighted(share)), None);
     }
     flawed(&mut bench, "no shop/web-canary");
-    assert!(matches!(objection(&bench, USERS, weighted(40)), Some(Objection::Refused(_))));
+    assert!(matches!(
+        objection(&bench, USERS, weighted(40)),
+        Some(Objection::Refused(_))
+    ));
 }
 
 #[test]
 fn a_filter_that_the_routes_controller_cannot_take_holds_releases_and_is_never_written() {
     let cases = [
-        ("gatewayapi-affinity", "gateway.nginx.org/nginx-gateway-controller", "analysis.sessionAffinity", "Set-Cookie"),
-        ("gatewayapi-mirror", "traefik.io/gateway-controller", "analysis.mirror", "RequestMirror"),
+        (
+            "gatewayapi-affinity",
+            "gateway.nginx.org/nginx-gateway-controller",
+            "analysis.sessionAffinity",
+            "Set-Cookie",
+        ),
+        (
+            "gatewayapi-mirror",
+            "traefik.io/gateway-controller",
+            "analysis.mirror",
+            "RequestMirror",
+        ),
     ];
     for (sample, controller, field, filter) in cases {
         let mut bench = Bench::sample(sample);
         bench.cookies = Cookies::Pin(1);
         for (controller, can_take_it) in [("example.com/gateway", true), (controller, false)] {
             bench.route(Split::AT_REST);
-            report(&mut bench, ROUTE, &[(controller, vec![reported("Accepted", "True", 1)])]);
+            report(
+                &mut bench,
+                ROUTE,
+                &[(controller, vec![reported("Accepted", "True", 1)])],
+            );
             bench.route(Split::Mirrored);
-            assert_eq!(bench.objects[ROUTE]["spec"].to_string().contains(filter), can_take_it, "{controller}");
+            assert_eq!(
+                bench.objects[ROUTE]["spec"].to_string().contains(filter),
+                can_take_it,
+                "{controller}"
+            );
             assert_eq!(bench.lacks().is_none(), can_take_it, "{controller}");
         }
-        assert!(bench.lacks().unwrap().starts_with(&format!("spec.{field} must be removed")));
+        assert!(
+            bench
+                .lacks()
+                .unwrap()
+                .starts_with(&format!("spec.{field} must be removed"))
+        );
     }
 }
 
@@ -127,11 +179,17 @@ fn a_policy_on_the_main_service_is_copied_for_each_side_that_has_none_for_as_lon
     let armor = |name: &str| json!({"targetRef": target(name), "default": {"securityPolicy": "strict"}});
     for sample in ["gatewayapi", "gatewayapi-existing"] {
         let mut bench = Bench::sample(sample);
-        bench.put("BackendTLSPolicy/tls", json!({"spec": tls(json!([target("other"), target("web")]))}));
+        bench.put(
+            "BackendTLSPolicy/tls",
+            json!({"spec": tls(json!([target("other"), target("web")]))}),
+        );
         bench.put("GCPBackendPolicy/armor", json!({"spec": armor("web")}));
         bench.put("GCPBackendPolicy/own", json!({"spec": armor("web-canary")}));
         let copies = |bench: &Bench| {
-            let copies = bench.objects.iter().filter(|(key, it)| key.contains("Policy/") && bench.owner.owns(it));
+            let copies = bench
+                .objects
+                .iter()
+                .filter(|(key, it)| key.contains("Policy/") && bench.owner.owns(it));
             Value::from_iter(copies.map(|(key, copy)| (key.clone(), copy["spec"].clone())))
         };
         bench.route(Split::AT_REST);
@@ -144,7 +202,10 @@ fn a_policy_on_the_main_service_is_copied_for_each_side_that_has_none_for_as_lon
 
         bench.objects.remove("BackendTLSPolicy/tls");
         bench.route(Split::AT_REST);
-        assert_eq!(copies(&bench), json!({"GCPBackendPolicy/armor-web-primary": armor("web-primary")}));
+        assert_eq!(
+            copies(&bench),
+            json!({"GCPBackendPolicy/armor-web-primary": armor("web-primary")})
+        );
     }
 }
 
@@ -153,11 +214,23 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
     for (sample, key) in [("gatewayapi", ROUTE), ("gatewayapi-existing", "HTTPRoute/web-shop")] {
         let mut bench = Bench::sample(sample);
         let rules = json!([{"backendRefs": [{"name": "web", "port": 80}]}]);
-        bench.put(key, json!({"metadata": {}, "spec": {"parentRefs": [{"name": "public"}], "rules": rules}}));
-        report(&mut bench, key, &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])]);
+        bench.put(
+            key,
+            json!({"metadata": {}, "spec": {"parentRefs": [{"name": "public"}], "rules": rules}}),
+        );
+        report(
+            &mut bench,
+            key,
+            &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])],
+        );
         let users = bench.objects[key]["spec"].clone();
         let service = || Some(json!({}));
-        bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
+        bench.services = LiveServices {
+            main: service(),
+            stable: service(),
+            candidate: service(),
+            others: vec![],
+        };
         bench.now = Some(jiff::Timestamp::UNIX_EPOCH);
 
         let mut steps = Vec::new();
@@ -167,7 +240,9 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
                 let backends = items(&bench.objects[key]["spec"]["rules"][0]["backendRefs"]);
                 let backends = String::from_iter(backends.map(|it| format!(" {}={}", it["name"], it["weight"])));
                 steps.push(format!("{}s{backends}", bench.now.unwrap().as_second()).replace('"', ""));
-                let Some(next) = bench.ask(|app| app.next_step(split)) else { break };
+                let Some(next) = bench.ask(|app| app.next_step(split)) else {
+                    break;
+                };
                 bench.now = Some(next);
             }
         }
@@ -183,7 +258,10 @@ fn a_load_balancers_route_gives_no_weight_to_a_target_group_that_has_only_just_j
         ];
         assert_eq!(steps, expected, "{sample}");
         assert_eq!(bench.objects[key]["spec"], users);
-        assert!(!bench.objects[key]["metadata"].to_string().contains("serin.dev"), "{sample}");
+        assert!(
+            !bench.objects[key]["metadata"].to_string().contains("serin.dev"),
+            "{sample}"
+        );
     }
 }
 
@@ -196,16 +274,27 @@ fn behind_aws(service: &str, backends: Value) -> Bench {
     let mut bench = Bench::new(spec);
     let spec = json!({"parentRefs": [{"name": "public"}], "rules": [{"backendRefs": backends}]});
     bench.put(SHOP, json!({"metadata": {"name": "shop"}, "spec": spec}));
-    report(&mut bench, SHOP, &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])]);
+    report(
+        &mut bench,
+        SHOP,
+        &[("gateway.k8s.aws/alb", vec![reported("Accepted", "True", 1)])],
+    );
     let service = || Some(json!({}));
-    bench.services = LiveServices { main: service(), stable: service(), candidate: service(), others: vec![] };
+    bench.services = LiveServices {
+        main: service(),
+        stable: service(),
+        candidate: service(),
+        others: vec![],
+    };
     bench.now = Some(jiff::Timestamp::UNIX_EPOCH);
     bench
 }
 
 fn weights(bench: &Bench) -> String {
     let backends = items(&bench.objects[SHOP]["spec"]["rules"][0]["backendRefs"]);
-    Vec::from_iter(backends.map(|it| format!("{}={}", it["name"], it["weight"]))).join(" ").replace('"', "")
+    Vec::from_iter(backends.map(|it| format!("{}={}", it["name"], it["weight"])))
+        .join(" ")
+        .replace('"', "")
 }
 
 fn reach(bench: &mut Bench, split: Split) {
@@ -218,7 +307,10 @@ fn reach(bench: &mut Bench, split: Split) {
 
 #[test]
 fn no_weight_is_beyond_what_aws_takes_and_a_route_that_is_dropped_from_the_spec_is_given_back() {
-    let mut bench = behind_aws("web", json!([{"name": "web", "weight": 95}, {"name": "legacy", "weight": 5}]));
+    let mut bench = behind_aws(
+        "web",
+        json!([{"name": "web", "weight": 95}, {"name": "legacy", "weight": 5}]),
+    );
     reach(&mut bench, weighted(20));
     assert_eq!(weights(&bench), "web-primary=744 web-canary=187 legacy=49");
     reach(&mut bench, Split::AT_REST);
@@ -243,8 +335,17 @@ fn a_new_canary_is_refused_for_a_load_balancers_route_that_it_does_not_name() {
     bench.has_primary = false;
     assert_eq!(bench.lacks(), None);
     bench.put("HTTPRoute/internal", bench.objects[SHOP].clone());
-    assert!(bench.lacks().unwrap().starts_with("HTTPRoute internal has a backend on Service web that"));
-    report(&mut bench, "HTTPRoute/internal", &[("traefik.io/gateway-controller", vec![])]);
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("HTTPRoute internal has a backend on Service web that")
+    );
+    report(
+        &mut bench,
+        "HTTPRoute/internal",
+        &[("traefik.io/gateway-controller", vec![])],
+    );
     assert_eq!(bench.lacks(), None);
 
     let mut elsewhere = bench.objects[SHOP].clone();
@@ -268,7 +369,10 @@ fn two_canaries_overlap_in_one_rule_without_adding_to_it() {
             assert!(weights(bench).split(' ').count() <= 6, "{}", weights(bench));
         }
     }
-    assert_eq!(weights(&benches[1]), "web-primary=100 web-canary=0 cart-primary=100 cart-canary=0");
+    assert_eq!(
+        weights(&benches[1]),
+        "web-primary=100 web-canary=0 cart-primary=100 cart-canary=0"
+    );
 }
 
 #[test]
@@ -276,7 +380,10 @@ fn a_step_of_an_overlap_lasts_while_the_router_is_behind_but_not_past_the_deadli
     let mut bench = behind_aws("web", json!([{"name": "web"}]));
     bench.route(Split::AT_REST);
     bench.objects.get_mut(SHOP).unwrap()["generation"] = json!(2);
-    assert_eq!(bench.ask(|app| app.next_step(Split::AT_REST)).unwrap().as_second(), 45 + 600);
+    assert_eq!(
+        bench.ask(|app| app.next_step(Split::AT_REST)).unwrap().as_second(),
+        45 + 600
+    );
 }
 
 #[test]
@@ -297,7 +404,10 @@ fn a_copy_of_a_policy_that_is_turned_down_is_a_refusal_of_the_step() {
     let mut bench = Bench::sample("gatewayapi");
     let status = json!({"ancestors": [{"conditions": [reported("Accepted", "False", 2)]}]});
     bench.put("BackendTLSPolicy/copy", json!({"status": status}));
-    assert!(matches!(objection(&bench, "BackendTLSPolicy/copy", weighted(20)), Some(Objection::Refused(_))));
+    assert!(matches!(
+        objection(&bench, "BackendTLSPolicy/copy", weighted(20)),
+        Some(Objection::Refused(_))
+    ));
     assert_eq!(objection(&bench, "BackendTLSPolicy/copy", Split::AT_REST), None);
 }
 
@@ -306,10 +416,20 @@ fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
     let mut bench = Bench::sample("gatewayapi");
     bench.services.main = Some(json!({"metadata": {"labels": {"istio.io/use-waypoint": "inner"}}}));
     let policy = json!({"tls": {"mode": "SIMPLE"}});
-    bench.put("DestinationRule/own", json!({"spec": {"host": "web", "trafficPolicy": policy}}));
+    bench.put(
+        "DestinationRule/own",
+        json!({"spec": {"host": "web", "trafficPolicy": policy}}),
+    );
     assert!(!bench.route(Split::AT_REST).contains_key("DestinationRule/web-primary"));
-    report(&mut bench, ROUTE, &[("istio.io/gateway-controller", vec![reported("Accepted", "True", 1)])]);
-    assert_eq!(bench.route(Split::AT_REST)["DestinationRule/web-primary"]["spec"]["trafficPolicy"], policy);
+    report(
+        &mut bench,
+        ROUTE,
+        &[("istio.io/gateway-controller", vec![reported("Accepted", "True", 1)])],
+    );
+    assert_eq!(
+        bench.route(Split::AT_REST)["DestinationRule/web-primary"]["spec"]["trafficPolicy"],
+        policy
+    );
     let side = bench.ask(|app| app.side_objects())[0].applied_to(None, &bench.owner);
     assert_eq!(side["metadata"]["labels"]["istio.io/use-waypoint"], "inner");
 }
@@ -318,11 +438,17 @@ fn under_istio_the_sides_keep_the_main_services_waypoint_and_traffic_policy() {
 fn a_lone_side_in_the_users_route_is_not_taken_for_an_overlap() {
     let mut bench = behind_aws("web", json!([{"name": "web", "weight": 1}]));
     let rules = &mut bench.objects.get_mut(SHOP).unwrap()["spec"]["rules"];
-    rules.as_array_mut().unwrap().push(json!({"backendRefs": [{"name": "web-primary"}]}));
+    rules
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"backendRefs": [{"name": "web-primary"}]}));
     bench.route(Split::AT_REST);
     assert_eq!(weights(&bench), "web-primary=0 web-canary=0 web=100");
     bench.route(Split::HandedBack);
-    assert_eq!((weights(&bench), bench.ask(|app| app.next_step(Split::HandedBack))), ("web=1".into(), None));
+    assert_eq!(
+        (weights(&bench), bench.ask(|app| app.next_step(Split::HandedBack))),
+        ("web=1".into(), None)
+    );
 }
 
 #[test]
@@ -330,7 +456,10 @@ fn a_route_that_cannot_be_split_any_more_leaves_the_sides_in_steps() {
     let mut bench = behind_aws("web", json!([{"name": "web", "weight": 1}]));
     reach(&mut bench, Split::AT_REST);
     let other_port = json!({"backendRefs": [{"name": "web", "port": 9090}]});
-    bench.objects.get_mut(SHOP).unwrap()["spec"]["rules"].as_array_mut().unwrap().push(other_port.clone());
+    bench.objects.get_mut(SHOP).unwrap()["spec"]["rules"]
+        .as_array_mut()
+        .unwrap()
+        .push(other_port.clone());
     bench.route(Split::AT_REST);
     assert_eq!(weights(&bench), "web-primary=100 web-canary=0 web=0");
     assert_eq!(bench.objects[SHOP]["spec"]["rules"][1], other_port);
@@ -352,6 +481,14 @@ fn a_generated_route_leaves_sides_that_aws_cannot_reach() {
 fn a_waypoints_policy_is_found_before_there_is_a_route() {
     let mut bench = Bench::sample("gatewayapi");
     bench.services.main = Some(json!({"metadata": {"labels": {"istio.io/use-waypoint": "inner"}}}));
-    bench.put("AuthorizationPolicy/staff", json!({"spec": {"targetRefs": [{"kind": "Service", "name": "web"}]}}));
-    assert!(bench.lacks().unwrap().starts_with("AuthorizationPolicy staff targets Service web"));
+    bench.put(
+        "AuthorizationPolicy/staff",
+        json!({"spec": {"targetRefs": [{"kind": "Service", "name": "web"}]}}),
+    );
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("AuthorizationPolicy staff targets Service web")
+    );
 }

@@ -25,7 +25,9 @@ fn annotated(mut ingress: Value, key: &str, value: &str) -> Value {
 /// Each path of an Ingress and its Service, as in `/ web`.
 fn paths(ingress: &Value) -> Vec<String> {
     let paths = items(&ingress["spec"]["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
-    paths.map(|it| format!("{} {}", it["path"], it["backend"]["service"]["name"]).replace('"', "")).collect()
+    paths
+        .map(|it| format!("{} {}", it["path"], it["backend"]["service"]["name"]).replace('"', ""))
+        .collect()
 }
 
 /// The Canary `name`, for the Deployment and Service of that name, behind the route `shop`.
@@ -50,31 +52,49 @@ fn route_beside(bench: &mut Bench, other: &mut Bench, split: Split) {
 /// `web` and `api` on one Ingress, of which `web` came first.
 fn sharing(provider: &str) -> [Bench; 2] {
     let [mut web, mut api] = ["web", "api"].map(|name| canary(provider, name));
-    web.put("Ingress/shop", ingress(&[path("/", "Prefix", "web"), path("/api", "Prefix", "api")]));
+    web.put(
+        "Ingress/shop",
+        ingress(&[path("/", "Prefix", "web"), path("/api", "Prefix", "api")]),
+    );
     web.route(weighted(20));
     route_beside(&mut web, &mut api, weighted(40));
     [web, api]
 }
 
 fn names(bench: &Bench) -> Vec<&str> {
-    bench.objects.keys().filter_map(|key| Some(key.split_once('/')?.1)).collect()
+    bench
+        .objects
+        .keys()
+        .filter_map(|key| Some(key.split_once('/')?.1))
+        .collect()
 }
 
 #[test]
 fn a_copy_has_only_the_paths_to_its_own_service() {
-    for (provider, expected) in [("nginx", &["/ web-canary"][..]), ("skipper", &["/ web-primary", "/ web-canary"])] {
+    for (provider, expected) in [
+        ("nginx", &["/ web-canary"][..]),
+        ("skipper", &["/ web-primary", "/ web-canary"]),
+    ] {
         let mut bench = canary(provider, "web");
         let rules = json!([
             {"host": "bare"},
             {"host": "shop", "http": {"paths": [path("/help", "Prefix", "help"), path("/", "Prefix", "web")]}},
             {"host": "help", "http": {"paths": [path("/", "Prefix", "help")]}},
         ]);
-        let (default, tls) =
-            (&path("/", "Prefix", "web")["backend"], json!([{"hosts": ["shop"]}, {"hosts": ["help"]}]));
-        bench.put("Ingress/shop", json!({"spec": {"defaultBackend": default, "rules": rules, "tls": tls}}));
+        let (default, tls) = (
+            &path("/", "Prefix", "web")["backend"],
+            json!([{"hosts": ["shop"]}, {"hosts": ["help"]}]),
+        );
+        bench.put(
+            "Ingress/shop",
+            json!({"spec": {"defaultBackend": default, "rules": rules, "tls": tls}}),
+        );
         let copy = &bench.route(weighted(20))["Ingress/shop-canary"];
         assert_eq!(paths(copy), expected);
-        assert_eq!((items(&copy["spec"]["rules"]).count(), &copy["spec"]["defaultBackend"]), (1, &Value::Null));
+        assert_eq!(
+            (items(&copy["spec"]["rules"]).count(), &copy["spec"]["defaultBackend"]),
+            (1, &Value::Null)
+        );
         assert_eq!(copy["spec"]["tls"], json!([{"hosts": ["shop"]}]));
     }
 }
@@ -84,9 +104,18 @@ fn a_second_canary_on_an_ingress_gets_a_copy_of_its_own() {
     for provider in ["nginx", "skipper"] {
         let [mut web, api] = sharing(provider);
         assert_eq!(names(&web), ["shop", "shop-api-canary", "shop-canary"]);
-        assert_eq!(paths(&web.objects["Ingress/shop-canary"]).last().unwrap(), "/ web-canary");
-        assert_eq!(paths(&web.objects["Ingress/shop-api-canary"]).last().unwrap(), "/api api-canary");
-        assert_eq!((web.route(weighted(20)).len(), web.lacks(), api.lacks()), (0, None, None));
+        assert_eq!(
+            paths(&web.objects["Ingress/shop-canary"]).last().unwrap(),
+            "/ web-canary"
+        );
+        assert_eq!(
+            paths(&web.objects["Ingress/shop-api-canary"]).last().unwrap(),
+            "/api api-canary"
+        );
+        assert_eq!(
+            (web.route(weighted(20)).len(), web.lacks(), api.lacks()),
+            (0, None, None)
+        );
     }
 }
 
@@ -95,18 +124,26 @@ fn a_copy_keeps_its_name_when_the_other_canary_goes() {
     for provider in ["nginx", "skipper"] {
         let [mut web, mut api] = sharing(provider);
         route_beside(&mut api, &mut web, Split::HandedBack);
-        assert_eq!((api.route(weighted(40)).len(), names(&api)), (0, vec!["shop", "shop-api-canary"]));
+        assert_eq!(
+            (api.route(weighted(40)).len(), names(&api)),
+            (0, vec!["shop", "shop-api-canary"])
+        );
 
         let [mut web, mut api] = sharing(provider);
         route_beside(&mut web, &mut api, Split::HandedBack);
-        assert_eq!((web.route(weighted(20)).len(), names(&web)), (0, vec!["shop", "shop-canary"]));
+        assert_eq!(
+            (web.route(weighted(20)).len(), names(&web)),
+            (0, vec!["shop", "shop-canary"])
+        );
     }
 }
 
 #[test]
 fn copies_that_a_restore_has_left_with_no_owner_are_not_mixed_up() {
     let [mut web, mut api] = sharing("nginx");
-    web.objects.values_mut().for_each(|object| object["metadata"]["labels"] = Value::Null);
+    web.objects
+        .values_mut()
+        .for_each(|object| object["metadata"]["labels"] = Value::Null);
     api.objects = web.objects.clone();
     let name = |bench: &Bench| bench.ask(|app| app.routing(Split::AT_REST)[0].name.clone());
     assert_eq!([name(&web), name(&api)], ["shop-canary", "shop-api-canary"]);
@@ -116,7 +153,10 @@ fn copies_that_a_restore_has_left_with_no_owner_are_not_mixed_up() {
 fn a_canary_that_has_both_names_deletes_the_longer() {
     let [mut web, _] = sharing("nginx");
     web.put("Ingress/shop-web-canary", web.objects["Ingress/shop-canary"].clone());
-    assert_eq!(Vec::from_iter(web.route(weighted(20))), [("Ingress/shop-web-canary".to_owned(), Value::Null)]);
+    assert_eq!(
+        Vec::from_iter(web.route(weighted(20))),
+        [("Ingress/shop-web-canary".to_owned(), Value::Null)]
+    );
 }
 
 #[test]
@@ -136,12 +176,20 @@ fn nginx_shares_no_upstream_with_another_ingress_to_a_side() {
         // It has the name that a second Canary's copy would have.
         bench.put("Ingress/shop-web-canary", ingress(&[path("/preview", "Prefix", side)]));
         let port = "/spec/rules/0/http/paths/0/backend/service/port";
-        assert_eq!(bench.route(split)["Ingress/shop-canary"].pointer(port), Some(&json!({"name": "http"})));
+        assert_eq!(
+            bench.route(split)["Ingress/shop-canary"].pointer(port),
+            Some(&json!({"name": "http"}))
+        );
 
         let mut by_name = ingress(&[path("/named", "Prefix", side)]);
         *by_name.pointer_mut(port).unwrap() = json!({"name": "http"});
         bench.put("Ingress/named", by_name);
-        assert!(bench.lacks().unwrap().starts_with(&format!("Ingress shop-web-canary leads to Service {side}, ")));
+        assert!(
+            bench
+                .lacks()
+                .unwrap()
+                .starts_with(&format!("Ingress shop-web-canary leads to Service {side}, "))
+        );
         assert_eq!(bench.route(split)["Ingress/shop-canary"], Value::Null);
     }
 }
@@ -156,7 +204,9 @@ fn pattern(test: &Value) -> String {
     let mut bench = Bench::new(ab_test("user", test));
     bench.objects = Bench::sample("nginx").objects;
     let annotations = &bench.route(Split::Matched(Percent::ALL))["Ingress/web-canary"]["metadata"]["annotations"];
-    let pattern = annotations["nginx.ingress.kubernetes.io/canary-by-header-pattern"].as_str().unwrap();
+    let pattern = annotations["nginx.ingress.kubernetes.io/canary-by-header-pattern"]
+        .as_str()
+        .unwrap();
     let is_admitted = |it: char| it.is_ascii_alphanumeric() || r"-._~/:^$[](){}*+?|&=\".contains(it);
     assert!(pattern.chars().all(is_admitted), "{pattern}");
     pattern.to_owned()
@@ -176,7 +226,12 @@ fn nginx_gets_codes_for_the_punctuation_that_it_refuses_in_an_annotation() {
 #[test]
 fn a_pattern_for_nginx_matches_what_the_users_expression_does() {
     let alphabet = ["", "a", "b", "1", ",", " ", "]", "!"];
-    let grow = |texts: Vec<String>, _| texts.iter().flat_map(|it| alphabet.map(|more| format!("{it}{more}"))).collect();
+    let grow = |texts: Vec<String>, _| {
+        texts
+            .iter()
+            .flat_map(|it| alphabet.map(|more| format!("{it}{more}")))
+            .collect()
+    };
     let texts = (0..4).fold(vec![String::new()], grow);
     for regex in [
         r"^\d{1,3}$",
@@ -189,44 +244,96 @@ fn a_pattern_for_nginx_matches_what_the_users_expression_does() {
     ] {
         let [users, ours] = [regex, &pattern(&json!({"regex": regex}))].map(|it| Regex::new(it).unwrap());
         assert!(texts.iter().any(|text| users.is_match(text)), "{regex}");
-        assert_eq!(texts.iter().find(|text| users.is_match(text) != ours.is_match(text)), None, "{regex} as {ours}");
+        assert_eq!(
+            texts.iter().find(|text| users.is_match(text) != ours.is_match(text)),
+            None,
+            "{regex} as {ours}"
+        );
     }
 }
 
 #[test]
 fn a_match_that_nginx_would_ignore_is_refused() {
     for (header, test, expected) in [
-        ("user", json!({"regex": "^(?!bot)"}), "cannot express a group that starts with (?!"),
+        (
+            "user",
+            json!({"regex": "^(?!bot)"}),
+            "cannot express a group that starts with (?!",
+        ),
         ("user", json!({"regex": r"\Qa b\E"}), r"cannot express \Q"),
-        ("user", json!({"regex": "a{1,500}"}), "cannot express a range of more than 100"),
-        ("user", json!({"regex": "((a{0,99}){0,99}){0,99}"}), "cannot express so long"),
+        (
+            "user",
+            json!({"regex": "a{1,500}"}),
+            "cannot express a range of more than 100",
+        ),
+        (
+            "user",
+            json!({"regex": "((a{0,99}){0,99}){0,99}"}),
+            "cannot express so long",
+        ),
         ("user", json!({"regex": "[a"}), "cannot express an unfinished class"),
         ("user", json!({"exact": "é"}), "cannot express a character beyond ASCII"),
-        ("cookie", json!({"exact": "group=beta"}), r#"takes "group=beta" as a name"#),
+        (
+            "cookie",
+            json!({"exact": "group=beta"}),
+            r#"takes "group=beta" as a name"#,
+        ),
     ] {
         let refusal = plan(ab_test(header, &test)).unwrap_err().to_string();
-        assert!(refusal.contains(&format!("headers.{header}: provider nginx {expected}")), "{refusal}");
+        assert!(
+            refusal.contains(&format!("headers.{header}: provider nginx {expected}")),
+            "{refusal}"
+        );
     }
 }
 
 /// Routes 20%, and returns the predicates of Skipper's copy.
 fn predicates(bench: &mut Bench) -> String {
     bench.route(weighted(20));
-    bench.objects["Ingress/shop-canary"]["metadata"]["annotations"][PREDICATE].as_str().unwrap().to_owned()
+    bench.objects["Ingress/shop-canary"]["metadata"]["annotations"][PREDICATE]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
 fn skipper_leaves_longer_paths_to_the_routes_that_have_them() {
     let mut bench = canary("skipper", "web");
-    let own = [path("/", REGEX, "web"), path("/api/v2", REGEX, "web"), path("/.well-known", REGEX, "acme")];
+    let own = [
+        path("/", REGEX, "web"),
+        path("/api/v2", REGEX, "web"),
+        path("/.well-known", REGEX, "acme"),
+    ];
     bench.put("Ingress/shop", ingress(&own));
-    let other = ingress(&[path("/api(/|$)", REGEX, "api"), path("/a-bc?", REGEX, "api"), path("/b", "Prefix", "b")]);
+    let other = ingress(&[
+        path("/api(/|$)", REGEX, "api"),
+        path("/a-bc?", REGEX, "api"),
+        path("/b", "Prefix", "b"),
+    ]);
     bench.put("Ingress/other", annotated(other, PREDICATE, "Weight(1)"));
     bench.objects.get_mut("Ingress/other").unwrap()["spec"]["rules"][0]["host"] = Value::Null;
     let predicates = predicates(&mut bench);
     assert_eq!(bench.lacks(), None);
-    let taken = Regex::new(predicates.strip_prefix("PathRegexp(\"").unwrap().strip_suffix("\")").unwrap()).unwrap();
-    for path in ["/", "/a", "/ap", "/apx", "/a-", "/b", "/.git", "/x/api", "/api/v2", "/api/v2/x"] {
+    let taken = Regex::new(
+        predicates
+            .strip_prefix("PathRegexp(\"")
+            .unwrap()
+            .strip_suffix("\")")
+            .unwrap(),
+    )
+    .unwrap();
+    for path in [
+        "/",
+        "/a",
+        "/ap",
+        "/apx",
+        "/a-",
+        "/b",
+        "/.git",
+        "/x/api",
+        "/api/v2",
+        "/api/v2/x",
+    ] {
         assert!(taken.is_match(path), "{path} by {taken}");
     }
     for path in ["/api", "/api/", "/api/v1", "/api/v", "/a-b", "/a-bc", "/.well-known/x"] {
@@ -247,15 +354,29 @@ fn skipper_refuses_to_overtake_a_route_on_the_same_path() {
         ("beta", beta(r#"Method("GET") && Weight(2)"#), false),
         ("beta", beta(r#"Method("GET") && Path("/beta")"#), false),
         ("beta", elsewhere, false),
-        ("shop", extra("a: * -> <shunt>; // b: Weight(9);\n b: Method(\"PUT\") -> status(403) -> <shunt>;"), true),
-        ("shop", extra(r#"b: Weight(2) && Method("PUT") -> status(403) -> <shunt>"#), false),
+        (
+            "shop",
+            extra("a: * -> <shunt>; // b: Weight(9);\n b: Method(\"PUT\") -> status(403) -> <shunt>;"),
+            true,
+        ),
+        (
+            "shop",
+            extra(r#"b: Weight(2) && Method("PUT") -> status(403) -> <shunt>"#),
+            false,
+        ),
     ] {
         let mut bench = canary("skipper", "web");
         bench.put("Ingress/shop", users.clone());
         bench.put(&format!("Ingress/{name}"), other.clone());
-        let refusal = bench.lacks().filter(|why| why.starts_with(&format!("a route of Ingress {name} only just")));
+        let refusal = bench
+            .lacks()
+            .filter(|why| why.starts_with(&format!("a route of Ingress {name} only just")));
         assert_eq!(refusal.is_some(), is_refused, "{other}");
-        assert_eq!(predicates(&mut bench), if is_refused { "False()" } else { "Weight(1)" }, "{other}");
+        assert_eq!(
+            predicates(&mut bench),
+            if is_refused { "False()" } else { "Weight(1)" },
+            "{other}"
+        );
     }
 }
 
@@ -269,18 +390,32 @@ fn skipper_takes_no_requests_from_a_route_group_or_from_another_namespace() {
         bench.put(key, other);
         (bench.lacks().unwrap_or_default(), predicates(&mut bench))
     };
-    let (why, _) = beside("Prefix", "RouteGroup/a", group(json!({"pathSubtree": "/", "methods": ["PUT"]})));
-    assert!(why.starts_with("a route of RouteGroup blog/a only just outranks"), "{why}");
-    for harmless in
-        [json!({"pathSubtree": "/blog", "methods": ["PUT"]}), json!({"path": "/", "predicates": ["Weight(3)"]})]
-    {
-        assert_eq!(beside("Prefix", "RouteGroup/a", group(harmless)), (String::new(), "Weight(1)".to_owned()));
+    let (why, _) = beside(
+        "Prefix",
+        "RouteGroup/a",
+        group(json!({"pathSubtree": "/", "methods": ["PUT"]})),
+    );
+    assert!(
+        why.starts_with("a route of RouteGroup blog/a only just outranks"),
+        "{why}"
+    );
+    for harmless in [
+        json!({"pathSubtree": "/blog", "methods": ["PUT"]}),
+        json!({"path": "/", "predicates": ["Weight(3)"]}),
+    ] {
+        assert_eq!(
+            beside("Prefix", "RouteGroup/a", group(harmless)),
+            (String::new(), "Weight(1)".to_owned())
+        );
     }
 
     let mut namesake = ingress(&[path("/b", REGEX, "web")]);
     namesake["metadata"]["namespace"] = json!("blog");
     let all_but_b = (String::new(), r#"PathRegexp("^(([^/]|$)|/([^b]|$))")"#.to_owned());
-    assert_eq!(beside(REGEX, "RouteGroup/a", group(json!({"pathRegexp": "^/b"}))), all_but_b);
+    assert_eq!(
+        beside(REGEX, "RouteGroup/a", group(json!({"pathRegexp": "^/b"}))),
+        all_but_b
+    );
     let mut bench = canary("skipper", "web");
     bench.put("Ingress/shop", ingress(&[path("/", REGEX, "web")]));
     bench.put("Ingress/other", namesake);
@@ -298,7 +433,11 @@ fn skippers_copy_keeps_every_predicate_of_the_users_and_draws_no_second_share() 
 }
 
 fn rule(name: &str, priority: i64, path: &str, services: &[&str]) -> Value {
-    let backends = Vec::from_iter(services.iter().map(|name| json!({"serviceName": name, "servicePort": 80})));
+    let backends = Vec::from_iter(
+        services
+            .iter()
+            .map(|name| json!({"serviceName": name, "servicePort": 80})),
+    );
     json!({"name": name, "priority": priority, "match": {"hosts": ["shop"], "paths": [path]}, "backends": backends})
 }
 
@@ -322,16 +461,28 @@ fn apisix_splits_every_rule_and_keeps_other_backends_their_part() {
     bench.put("ApisixRoute/shop", route(&rules));
     let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
     let weights = |rule: &Value| [0, 1].map(|at| rule["backends"][at]["weight"].as_u64().unwrap());
-    assert_eq!(Vec::from_iter(items(copy).map(|rule| &rule["priority"])), [10_004, 10_000, 10_001]);
+    assert_eq!(
+        Vec::from_iter(items(copy).map(|rule| &rule["priority"])),
+        [10_004, 10_000, 10_001]
+    );
     assert_eq!(weights(&copy[0]), [80, 20]);
-    assert_eq!((weights(&copy[1]), &copy[1]["upstreams"][0]["weight"]), ([240, 60], &json!(100)));
-    assert_eq!((&copy[1]["plugins"], &copy[2]["backends"]), (&rules[2]["plugins"], &rules[3]["backends"]));
+    assert_eq!(
+        (weights(&copy[1]), &copy[1]["upstreams"][0]["weight"]),
+        ([240, 60], &json!(100))
+    );
+    assert_eq!(
+        (&copy[1]["plugins"], &copy[2]["backends"]),
+        (&rules[2]["plugins"], &rules[3]["backends"])
+    );
 }
 
 #[test]
 fn on_a_shared_apisix_route_each_rule_is_served_by_the_copy_that_splits_it() {
     let [mut web, mut api] = ["web", "api"].map(|name| canary("apisix", name));
-    web.put("ApisixRoute/shop", route(&[rule("web", 0, "/*", &["web"]), rule("api", 1, "/*", &["api"])]));
+    web.put(
+        "ApisixRoute/shop",
+        route(&[rule("web", 0, "/*", &["web"]), rule("api", 1, "/*", &["api"])]),
+    );
     web.route(weighted(20));
     route_beside(&mut web, &mut api, weighted(40));
     let priority = |copy: &str, at: usize| web.objects[copy]["spec"]["http"][at]["priority"].as_i64().unwrap();
@@ -362,8 +513,16 @@ fn apisix_takes_no_requests_from_a_rule_of_another_route() {
         bench.put("ApisixRoute/other", route(std::slice::from_ref(&other)));
         bench.route(weighted(20));
         let remedy = "move it into shop, or give it a priority above 10000";
-        assert_eq!(bench.lacks().is_some_and(|why| why.ends_with(remedy)), is_refused, "{other}");
-        assert_eq!(bench.objects.contains_key("ApisixRoute/shop-web-canary"), !is_refused, "{other}");
+        assert_eq!(
+            bench.lacks().is_some_and(|why| why.ends_with(remedy)),
+            is_refused,
+            "{other}"
+        );
+        assert_eq!(
+            bench.objects.contains_key("ApisixRoute/shop-web-canary"),
+            !is_refused,
+            "{other}"
+        );
     }
 }
 
@@ -374,7 +533,12 @@ fn apisix_takes_no_requests_from_a_route_in_another_namespace() {
     let mut other = route(&[rule("beta", 1, "/*", &["web"])]);
     other["metadata"]["namespace"] = json!("blog");
     bench.put("ApisixRoute/other", other);
-    assert!(bench.lacks().unwrap().starts_with("rule beta of ApisixRoute blog/other outranks"));
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("rule beta of ApisixRoute blog/other outranks")
+    );
 }
 
 #[test]
@@ -384,7 +548,10 @@ fn the_copy_of_an_apisix_rule_has_a_name_of_its_own_that_apisix_takes() {
     bench.put("ApisixRoute/shop", route(&rules));
     let copy = &bench.route(weighted(20))["ApisixRoute/shop-web-canary"]["spec"]["http"];
     let names = [0, 1].map(|at| format!("shop_shop-web-canary_{}", copy[at]["name"].as_str().unwrap()));
-    assert!(names[0] != names[1] && names.iter().all(|name| name.len() <= 100), "{names:?}");
+    assert!(
+        names[0] != names[1] && names.iter().all(|name| name.len() <= 100),
+        "{names:?}"
+    );
 }
 
 #[test]
@@ -392,7 +559,10 @@ fn a_rule_whose_copy_apisix_would_refuse_or_not_weigh_gets_none() {
     let mut with_plugin = rule("web", 0, "/*", &["web"]);
     with_plugin["plugins"] = json!([{"name": "traffic-split", "enable": true}]);
     let with_side = rule("web", 0, "/*", &["web", "web-canary"]);
-    for (rule, expected) in [(with_plugin, "has the plugin traffic-split"), (with_side, "both web and web-canary")] {
+    for (rule, expected) in [
+        (with_plugin, "has the plugin traffic-split"),
+        (with_side, "both web and web-canary"),
+    ] {
         let mut bench = canary("apisix", "web");
         bench.put("ApisixRoute/shop", route(&[rule]));
         assert!(bench.lacks().unwrap().contains(expected) && bench.route(Split::AT_REST).is_empty());
@@ -402,13 +572,28 @@ fn a_rule_whose_copy_apisix_would_refuse_or_not_weigh_gets_none() {
 #[test]
 fn each_side_follows_the_main_services_apisix_upstream_unless_it_has_its_own() {
     let mut bench = Bench::sample("apisix");
-    bench.put("ApisixUpstream/web", json!({"metadata": {}, "spec": {"scheme": "grpcs"}}));
-    bench.put("ApisixUpstream/web-canary", json!({"metadata": {}, "spec": {"scheme": "grpc"}}));
+    bench.put(
+        "ApisixUpstream/web",
+        json!({"metadata": {}, "spec": {"scheme": "grpcs"}}),
+    );
+    bench.put(
+        "ApisixUpstream/web-canary",
+        json!({"metadata": {}, "spec": {"scheme": "grpc"}}),
+    );
     let patches = bench.route(Split::AT_REST);
-    assert_eq!(Vec::from_iter(patches.keys()), ["ApisixRoute/web-web-canary", "ApisixUpstream/web-primary"]);
-    assert_eq!(patches["ApisixUpstream/web-primary"]["spec"], json!({"scheme": "grpcs"}));
+    assert_eq!(
+        Vec::from_iter(patches.keys()),
+        ["ApisixRoute/web-web-canary", "ApisixUpstream/web-primary"]
+    );
+    assert_eq!(
+        patches["ApisixUpstream/web-primary"]["spec"],
+        json!({"scheme": "grpcs"})
+    );
     bench.objects.remove("ApisixUpstream/web");
-    assert_eq!(Vec::from_iter(bench.route(Split::AT_REST)), [("ApisixUpstream/web-primary".to_owned(), Value::Null)]);
+    assert_eq!(
+        Vec::from_iter(bench.route(Split::AT_REST)),
+        [("ApisixUpstream/web-primary".to_owned(), Value::Null)]
+    );
 }
 
 #[test]
@@ -419,10 +604,22 @@ fn apisix_refuses_only_an_invalid_spec_and_its_first_controller_names_no_generat
         Bench::sample("apisix").ask(|app| app.objection(weighted(20), &app.routing(weighted(20))[0], &report))
     };
     assert_eq!(objection("ResourcesAvailable", "True", "ResourcesSynced", 1), None);
-    assert!(matches!(objection("ResourcesAvailable", "False", "ResourceSyncAborted", 1), Some(Objection::Pending(_))));
-    assert!(matches!(objection("Accepted", "True", "Accepted", 1), Some(Objection::Pending(_))));
-    assert!(matches!(objection("Accepted", "False", "SyncFailed", 2), Some(Objection::Pending(_))));
-    assert!(matches!(objection("Accepted", "False", "InvalidSpec", 2), Some(Objection::Refused(_))));
+    assert!(matches!(
+        objection("ResourcesAvailable", "False", "ResourceSyncAborted", 1),
+        Some(Objection::Pending(_))
+    ));
+    assert!(matches!(
+        objection("Accepted", "True", "Accepted", 1),
+        Some(Objection::Pending(_))
+    ));
+    assert!(matches!(
+        objection("Accepted", "False", "SyncFailed", 2),
+        Some(Objection::Pending(_))
+    ));
+    assert!(matches!(
+        objection("Accepted", "False", "InvalidSpec", 2),
+        Some(Objection::Refused(_))
+    ));
 }
 
 #[test]
@@ -438,9 +635,15 @@ fn apisix_copies_whatever_outranks_a_copied_rule_and_minds_no_rule_for_other_req
         rule("writes", 1, &["/*", "/admin/*"], "POST"),
     ];
     bench.put("ApisixRoute/web", json!({"spec": {"http": rules}}));
-    let disjoint = [rule("posts", 1, &["/u/:id/a"], "POST"), rule("b", 1, &["/u/:id/b"], "GET")];
+    let disjoint = [
+        rule("posts", 1, &["/u/:id/a"], "POST"),
+        rule("b", 1, &["/u/:id/b"], "GET"),
+    ];
     bench.put("ApisixRoute/other", json!({"spec": {"http": disjoint}}));
     assert_eq!(bench.lacks(), None);
     let copy = &bench.route(weighted(20))["ApisixRoute/web-web-canary"];
-    assert_eq!(Vec::from_iter(items(&copy["spec"]["http"]).map(|rule| &rule["name"])), ["login", "web", "writes"]);
+    assert_eq!(
+        Vec::from_iter(items(&copy["spec"]["http"]).map(|rule| &rule["name"])),
+        ["login", "web", "writes"]
+    );
 }

@@ -16,7 +16,11 @@ fn istio(service: Value, analysis: Value) -> Bench {
 }
 
 fn with_service(mut bench: Bench, metadata: Value, ports: &[u16]) -> Bench {
-    let ports = Vec::from_iter(ports.iter().map(|port| json!({"name": format!("http-{port}"), "port": port})));
+    let ports = Vec::from_iter(
+        ports
+            .iter()
+            .map(|port| json!({"name": format!("http-{port}"), "port": port})),
+    );
     bench.services.main = Some(json!({"metadata": metadata, "spec": {"selector": {"app": "web"}, "ports": ports}}));
     bench
 }
@@ -30,15 +34,23 @@ fn ports_by_match(bench: &mut Bench, split: Split) -> Value {
     bench.route(split);
     let spec = &bench.objects["VirtualService/web"]["spec"];
     let routes = items(&spec["http"]).chain(items(&spec["tcp"]));
-    routes.map(|route| json!([route["match"], route["route"][0]["destination"]["port"]["number"]])).collect()
+    routes
+        .map(|route| json!([route["match"], route["route"][0]["destination"]["port"]["number"]]))
+        .collect()
 }
 
 #[test]
 fn a_gateway_is_told_the_main_port_and_the_mesh_keeps_the_one_that_it_called() {
     let shared = json!([[[{"gateways": ["mesh"], "port": 9090}], null], [null, 80]]);
     for (service, expected) in [
-        (json!({"gateways": ["mesh", "public"], "portDiscovery": true}), shared.clone()),
-        (json!({"gateways": ["public", "mesh"], "portDiscovery": true}), shared.clone()),
+        (
+            json!({"gateways": ["mesh", "public"], "portDiscovery": true}),
+            shared.clone(),
+        ),
+        (
+            json!({"gateways": ["public", "mesh"], "portDiscovery": true}),
+            shared.clone(),
+        ),
         (json!({"gateways": ["public", "mesh"]}), shared.clone()),
         (json!({"gateways": ["public", "mesh"], "appProtocol": "TCP"}), shared),
         (json!({"gateways": ["public"]}), json!([[null, 80]])),
@@ -55,8 +67,11 @@ fn a_gateway_is_told_the_main_port_and_the_mesh_keeps_the_one_that_it_called() {
 #[test]
 fn a_route_for_other_ports_widens_no_match() {
     let both = |matches: Value| json!({"gateways": ["public", "mesh"], "match": matches});
-    let mut bench =
-        with_service(istio(both(Value::Null), ab_test(json!({"sourceLabels": {"app": "a"}}))), json!({}), &[80, 9090]);
+    let mut bench = with_service(
+        istio(both(Value::Null), ab_test(json!({"sourceLabels": {"app": "a"}}))),
+        json!({}),
+        &[80, 9090],
+    );
     let expected = json!([
         [[{"sourceLabels": {"app": "a"}, "port": 9090}], null],
         [[{"sourceLabels": {"app": "a"}}], 80],
@@ -71,14 +86,19 @@ fn a_route_for_other_ports_widens_no_match() {
 }
 
 fn put_rule(bench: &mut Bench, name: &str, spec: Value) {
-    bench.put(&format!("DestinationRule/{name}"), json!({"metadata": {}, "spec": spec}));
+    bench.put(
+        &format!("DestinationRule/{name}"),
+        json!({"metadata": {}, "spec": spec}),
+    );
 }
 
 /// The specs of the rules for `host`, in the order of their names.
 fn rules(bench: &mut Bench, host: &str) -> Vec<Value> {
     bench.route(Split::AT_REST);
-    let rules =
-        bench.objects.iter().filter(|(key, it)| key.starts_with("DestinationRule/") && it["spec"]["host"] == host);
+    let rules = bench
+        .objects
+        .iter()
+        .filter(|(key, it)| key.starts_with("DestinationRule/") && it["spec"]["host"] == host);
     rules.map(|(_, rule)| rule["spec"].clone()).collect()
 }
 
@@ -95,12 +115,17 @@ fn no_rule_hides_a_wider_one_and_an_earlier_versions_empty_rules_go() {
     let mut bench = istio(json!({}), Value::Null);
     let ours = json!({"labels": {"serin.dev/canary": "release"}});
     bench.put(PRIMARY, json!({"metadata": ours, "spec": {"host": "web-primary"}}));
-    for (name, host) in
-        [("all", "*.shop.svc.cluster.local"), ("other", "web.other.svc.cluster.local"), ("dud", "web.shop")]
-    {
+    for (name, host) in [
+        ("all", "*.shop.svc.cluster.local"),
+        ("other", "web.other.svc.cluster.local"),
+        ("dud", "web.shop"),
+    ] {
         put_rule(&mut bench, name, json!({"host": host, "trafficPolicy": mutual()}));
     }
-    assert_eq!([rules(&mut bench, "web-primary"), rules(&mut bench, "web-canary")].concat(), [Value::Null; 0]);
+    assert_eq!(
+        [rules(&mut bench, "web-primary"), rules(&mut bench, "web-canary")].concat(),
+        [Value::Null; 0]
+    );
 }
 
 #[test]
@@ -108,17 +133,29 @@ fn both_sides_follow_the_users_rule_for_the_main_service() {
     for mut bench in [istio(json!({}), Value::Null), Bench::sample("istio-existing")] {
         put_rule(&mut bench, "a", json!({"host": "web", "subsets": [{"name": "v1"}]}));
         for policy in [hashing(), mutual()] {
-            put_rule(&mut bench, "b", json!({"host": "web.shop.svc.cluster.local", "trafficPolicy": policy}));
+            put_rule(
+                &mut bench,
+                "b",
+                json!({"host": "web.shop.svc.cluster.local", "trafficPolicy": policy}),
+            );
             for side in ["web-primary", "web-canary"] {
-                assert_eq!(rules(&mut bench, side), [json!({"host": side, "trafficPolicy": policy})]);
+                assert_eq!(
+                    rules(&mut bench, side),
+                    [json!({"host": side, "trafficPolicy": policy})]
+                );
             }
         }
         let users = bench.objects["DestinationRule/b"].clone();
         bench.route(Split::HandedBack);
         assert_eq!(bench.objects["DestinationRule/b"], users);
-        assert!(bench.objects.contains_key(PRIMARY), "the primary may yet have to serve again");
+        assert!(
+            bench.objects.contains_key(PRIMARY),
+            "the primary may yet have to serve again"
+        );
 
-        bench.objects.retain(|key, _| key != "DestinationRule/a" && key != "DestinationRule/b");
+        bench
+            .objects
+            .retain(|key, _| key != "DestinationRule/a" && key != "DestinationRule/b");
         assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
     }
 }
@@ -136,8 +173,13 @@ fn the_meshs_own_rules_still_hold_for_the_sides() {
     ] {
         let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
         let spec = json!({"host": host, "trafficPolicy": mutual()});
-        bench.put("DestinationRule/default", json!({"metadata": {"namespace": "istio-system"}, "spec": spec}));
-        let policy = rules(&mut bench, "web-primary").first().map(|rule| rule["trafficPolicy"].clone());
+        bench.put(
+            "DestinationRule/default",
+            json!({"metadata": {"namespace": "istio-system"}, "spec": spec}),
+        );
+        let policy = rules(&mut bench, "web-primary")
+            .first()
+            .map(|rule| rule["trafficPolicy"].clone());
         assert_eq!(policy, expected, "{host} under {canarys}");
     }
 }
@@ -147,7 +189,10 @@ fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs
     let mut bench = istio(json!({}), Value::Null);
     let put = |bench: &mut Bench, name: &str, service: &str, mut spec: Value| {
         spec["host"] = json!(format!("{service}.shop.svc.cluster.local"));
-        bench.put(&format!("DestinationRule/{name}"), json!({"metadata": {"namespace": "istio-system"}, "spec": spec}));
+        bench.put(
+            &format!("DestinationRule/{name}"),
+            json!({"metadata": {"namespace": "istio-system"}, "spec": spec}),
+        );
     };
     put(&mut bench, "a", "web", json!({"subsets": [{"name": "v1"}]}));
     put(&mut bench, "b", "web", json!({"trafficPolicy": mutual()}));
@@ -156,7 +201,12 @@ fn the_meshs_rules_for_the_main_service_are_merged_and_one_for_its_gateway_needs
     let for_gateway = json!({"exportTo": ["."], "trafficPolicy": hashing()});
     for (name, service) in [("c", "web"), ("d", "web-primary")] {
         put(&mut bench, name, service, for_gateway.clone());
-        assert!(bench.lacks().unwrap().starts_with("DestinationRule istio-system/c is for Service web"));
+        assert!(
+            bench
+                .lacks()
+                .unwrap()
+                .starts_with("DestinationRule istio-system/c is for Service web")
+        );
     }
     put(&mut bench, "e", "web-canary", for_gateway);
     assert_eq!(bench.lacks(), None);
@@ -175,10 +225,23 @@ fn the_canarys_policy_replaces_only_its_own_sections() {
         policy["loadBalancer"] = json!({"simple": "RANDOM"});
         policy["connectionPool"]["http"] = json!({"maxRetries": 1});
     }
-    for host in ["web", "*.shop.svc.cluster.local", "*.shop.svc.example.org", "*.cluster.local"] {
+    for host in [
+        "web",
+        "*.shop.svc.cluster.local",
+        "*.shop.svc.example.org",
+        "*.cluster.local",
+    ] {
         let mut bench = istio(json!({"trafficPolicy": canarys}), Value::Null);
-        put_rule(&mut bench, "a-wider", json!({"host": "*.local", "trafficPolicy": {"outlierDetection": {}}}));
-        put_rule(&mut bench, "b-elsewhere", json!({"host": "*.a-longer-name.svc.cluster.local"}));
+        put_rule(
+            &mut bench,
+            "a-wider",
+            json!({"host": "*.local", "trafficPolicy": {"outlierDetection": {}}}),
+        );
+        put_rule(
+            &mut bench,
+            "b-elsewhere",
+            json!({"host": "*.a-longer-name.svc.cluster.local"}),
+        );
         put_rule(&mut bench, "nearest", json!({"host": host, "trafficPolicy": users}));
         assert_eq!(
             rules(&mut bench, "web-canary"),
@@ -198,14 +261,25 @@ fn a_rule_for_some_callers_reaches_no_others() {
     put_rule(&mut bench, "selective", selective.clone());
     let mut copies = rules(&mut bench, "web-primary");
     copies.iter_mut().for_each(|copy| copy["host"] = json!("web"));
-    assert!(copies.len() == 2 && copies.contains(&private) && copies.contains(&selective), "{copies:?}");
+    assert!(
+        copies.len() == 2 && copies.contains(&private) && copies.contains(&selective),
+        "{copies:?}"
+    );
 
     // The Canary's policy is for everyone, and the narrower rules must be newer to win.
     bench.plan = istio(json!({"trafficPolicy": mutual()}), Value::Null).plan;
     let patches = bench.route(Split::AT_REST);
-    assert_eq!(patches[PRIMARY]["spec"], json!({"host": "web-primary", "trafficPolicy": mutual()}));
-    let narrower = patches.iter().filter(|(key, _)| key.starts_with(&format!("{PRIMARY}-")));
-    assert_eq!(narrower.filter(|(_, patch)| patch["kind"] == "DestinationRule").count(), 2);
+    assert_eq!(
+        patches[PRIMARY]["spec"],
+        json!({"host": "web-primary", "trafficPolicy": mutual()})
+    );
+    let narrower = patches
+        .iter()
+        .filter(|(key, _)| key.starts_with(&format!("{PRIMARY}-")));
+    assert_eq!(
+        narrower.filter(|(_, patch)| patch["kind"] == "DestinationRule").count(),
+        2
+    );
     assert_eq!(rules(&mut bench, "web-primary").len(), 3);
 }
 
@@ -215,7 +289,10 @@ fn a_rule_that_the_user_wrote_for_a_side_is_left_to_it() {
     let mut bench = istio(json!({"trafficPolicy": mutual()}), Value::Null);
     put_rule(&mut bench, "web", json!({"host": "web"}));
     put_rule(&mut bench, "web-primary", own.clone());
-    assert_eq!(rules(&mut bench, "web-primary"), [json!({"host": "web-primary", "trafficPolicy": mutual()})]);
+    assert_eq!(
+        rules(&mut bench, "web-primary"),
+        [json!({"host": "web-primary", "trafficPolicy": mutual()})]
+    );
     bench.plan = istio(json!({}), Value::Null).plan;
     assert_eq!(rules(&mut bench, "web-primary"), [own]);
     assert_eq!(rules(&mut bench, "web-canary"), [json!({"host": "web-canary"})]);
@@ -226,8 +303,15 @@ fn flaggers_empty_rule_in_another_cluster_goes_after_a_takeover() {
     let mut bench = istio(json!({}), Value::Null);
     bench.settings.remote_mesh = true;
     put_rule(&mut bench, "web-primary", json!({"host": "web-primary"}));
-    let side_object = bench.ask(|app| app.side_objects()).into_iter().find(|it| it.kind != Kind::SERVICE).unwrap();
-    bench.put(PRIMARY, without_nulls(&side_object.inherited(&bench.objects[PRIMARY], &bench.owner)));
+    let side_object = bench
+        .ask(|app| app.side_objects())
+        .into_iter()
+        .find(|it| it.kind != Kind::SERVICE)
+        .unwrap();
+    bench.put(
+        PRIMARY,
+        without_nulls(&side_object.inherited(&bench.objects[PRIMARY], &bench.owner)),
+    );
     assert_eq!(rules(&mut bench, "web-primary"), [Value::Null; 0]);
 }
 
@@ -238,12 +322,22 @@ fn two_policies_for_the_same_callers_are_refused() {
     put_rule(&mut bench, "b", json!({"host": "web", "trafficPolicy": hashing()}));
     assert_eq!(bench.lacks(), None);
     put_rule(&mut bench, "c", json!({"host": "web", "trafficPolicy": mutual()}));
-    assert!(bench.lacks().unwrap().starts_with("DestinationRules a and c both have a trafficPolicy for Service web"));
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("DestinationRules a and c both have a trafficPolicy for Service web")
+    );
 }
 
 fn metadata_of_sides(bench: &Bench) -> Vec<Value> {
-    let services = bench.ask(|app| app.side_objects()).into_iter().filter(|it| it.kind == Kind::SERVICE);
-    services.map(|service| service.applied_to(None, &bench.owner)["metadata"].take()).collect()
+    let services = bench
+        .ask(|app| app.side_objects())
+        .into_iter()
+        .filter(|it| it.kind == Kind::SERVICE);
+    services
+        .map(|service| service.applied_to(None, &bench.owner)["metadata"].take())
+        .collect()
 }
 
 #[test]
@@ -257,13 +351,20 @@ fn the_sides_have_the_main_services_waypoint_and_visibility() {
         (from_gateway(), "., frontend", Value::Null),
         (from_gateway(), ".", Value::Null),
     ] {
-        let bench = with_service(bench, json!({"labels": labels, "annotations": {EXPORT_TO: exported}}), &[80]);
+        let bench = with_service(
+            bench,
+            json!({"labels": labels, "annotations": {EXPORT_TO: exported}}),
+            &[80],
+        );
         let sides = metadata_of_sides(&bench);
         assert_eq!(sides.len(), 2);
         for side in sides {
             assert_eq!(side["labels"][WAYPOINT], "shared");
             assert_eq!(side["labels"]["istio.io/ingress-use-waypoint"], "true");
-            assert_eq!((&side["labels"]["team"], &side["annotations"][EXPORT_TO]), (&Value::Null, &expected));
+            assert_eq!(
+                (&side["labels"]["team"], &side["annotations"][EXPORT_TO]),
+                (&Value::Null, &expected)
+            );
         }
     }
 }
@@ -285,12 +386,27 @@ fn a_match_on_the_caller_is_refused_behind_a_waypoint() {
     assert!(lacks(by_namespace, Value::Null, [Some("own"), None]).starts_with("spec.service.match[0].sourceNamespace"));
 
     assert_eq!(lacks(json!({}), by_labels(), [Some("none"), Some("shared")]), "");
-    assert_eq!(lacks(json!({"gateways": ["public"]}), by_labels(), [Some("own"), None]), "");
-    assert_eq!(lacks(json!({}), ab_test(json!({"headers": {"a": {"exact": "b"}}})), [Some("own"), None]), "");
+    assert_eq!(
+        lacks(json!({"gateways": ["public"]}), by_labels(), [Some("own"), None]),
+        ""
+    );
+    assert_eq!(
+        lacks(
+            json!({}),
+            ab_test(json!({"headers": {"a": {"exact": "b"}}})),
+            [Some("own"), None]
+        ),
+        ""
+    );
 
     let mut bench = istio(json!({}), by_labels());
     bench.settings.is_namespaced = true;
-    assert!(bench.ask(|app| app.lookups()).iter().all(|lookup| lookup.kind.namespaced));
+    assert!(
+        bench
+            .ask(|app| app.lookups())
+            .iter()
+            .all(|lookup| lookup.kind.namespaced)
+    );
 }
 
 #[test]
@@ -302,15 +418,29 @@ fn a_waypoints_policy_for_the_main_service_must_cover_both_sides() {
     let mut bench = istio(json!({}), Value::Null);
     bench.put("AuthorizationPolicy/staff", policy(&["web", "web-primary"]));
     let when_new = |bench: &Bench| {
-        let new = App { revisions: Default::default(), ..bench.app(&[]) };
+        let new = App {
+            revisions: Default::default(),
+            ..bench.app(&[])
+        };
         let answer = |lookup: crate::Lookup| {
             let policy = &bench.objects["AuthorizationPolicy/staff"];
             let is_found = lookup.kind.name == "AuthorizationPolicy" && lookup.key == "web";
-            (lookup, Vec::from_iter(is_found.then(|| ("staff".to_owned(), policy.clone()))))
+            (
+                lookup,
+                Vec::from_iter(is_found.then(|| ("staff".to_owned(), policy.clone()))),
+            )
         };
-        App { looked_up: &Vec::from_iter(new.lookups().into_iter().map(answer)), ..new }.lacks()
+        App {
+            looked_up: &Vec::from_iter(new.lookups().into_iter().map(answer)),
+            ..new
+        }
+        .lacks()
     };
-    assert!(when_new(&bench).unwrap().starts_with("AuthorizationPolicy staff targets Service web, and requests to"));
+    assert!(
+        when_new(&bench)
+            .unwrap()
+            .starts_with("AuthorizationPolicy staff targets Service web, and requests to")
+    );
 
     let mut bench = with_service(bench, json!({"labels": {WAYPOINT: "shared"}}), &[80]);
     assert!(bench.lacks().is_some());
@@ -348,9 +478,21 @@ fn istios_errors_object_only_to_the_generation_that_they_are_about() {
         (reconciled("False"), "pending", "pending"),
         (reconciled("True"), "", ""),
     ] {
-        assert_eq!(objection("istio", "VirtualService", status.clone()), to_ours, "{status}");
-        assert_eq!(objection("istio-existing", "DestinationRule", status.clone()), to_ours, "{status}");
-        assert_eq!(objection("istio-existing", "VirtualService", status.clone()), to_users, "{status}");
+        assert_eq!(
+            objection("istio", "VirtualService", status.clone()),
+            to_ours,
+            "{status}"
+        );
+        assert_eq!(
+            objection("istio-existing", "DestinationRule", status.clone()),
+            to_ours,
+            "{status}"
+        );
+        assert_eq!(
+            objection("istio-existing", "VirtualService", status.clone()),
+            to_users,
+            "{status}"
+        );
     }
 }
 
@@ -366,5 +508,10 @@ fn a_rule_that_is_refused_changes_nothing_for_the_sides() {
     let mut bench = istio(json!({}), Value::Null);
     bench.put("DestinationRule/web-canary", rule("DISABLE"));
     assert!(bench.lacks().unwrap().contains("rename it"));
-    assert!(bench.route(Split::AT_REST).keys().all(|key| !key.starts_with("DestinationRule")));
+    assert!(
+        bench
+            .route(Split::AT_REST)
+            .keys()
+            .all(|key| !key.starts_with("DestinationRule"))
+    );
 }

@@ -14,7 +14,10 @@ impl Bench {
     }
 
     fn sides_services(&self) -> Vec<Value> {
-        let services = self.ask(|app| app.side_objects()).into_iter().filter(|object| object.kind == Kind::SERVICE);
+        let services = self
+            .ask(|app| app.side_objects())
+            .into_iter()
+            .filter(|object| object.kind == Kind::SERVICE);
         services.map(|service| service.applied_to(None, &self.owner)).collect()
     }
 
@@ -56,7 +59,10 @@ fn a_route_of_the_style_that_the_mesh_ignores_is_refused() {
         for sample in ["kuma", "kuma-meshhttproute"] {
             let mut bench = Bench::sample(sample);
             bench.put("Mesh/shop", json!({"spec": {"meshServices": {"mode": mode}}}));
-            assert_eq!(bench.lacks().is_some_and(|why| why.contains("MeshServices")), sample == refused);
+            assert_eq!(
+                bench.lacks().is_some_and(|why| why.contains("MeshServices")),
+                sample == refused
+            );
         }
     }
 }
@@ -67,7 +73,10 @@ fn a_kuma_policy_in_the_system_namespace_counts_if_it_is_for_this_mesh() {
         let metadata = json!({"namespace": "kuma-system", "labels": {"kuma.io/mesh": mesh}});
         let spec = json!({"targetRef": {"kind": "Dataplane", "labels": {"app": "web"}}});
         let mut bench = Bench::sample("kuma-meshhttproute");
-        bench.put("MeshTrafficPermission/guard", json!({"metadata": metadata, "spec": spec}));
+        bench.put(
+            "MeshTrafficPermission/guard",
+            json!({"metadata": metadata, "spec": spec}),
+        );
         assert_eq!(bench.lacks().is_some(), counts);
     }
 }
@@ -92,8 +101,14 @@ fn a_traffic_route_displaces_no_other_and_keeps_the_meshs_load_balancer() {
     assert!(bench.lacks().unwrap().starts_with("TrafficRoute paths also routes"));
     assert!(bench.route(Split::AT_REST).is_empty());
 
-    bench.put("TrafficRoute/paths", traffic_route("cart_shop_svc_80", "web_shop_svc_80", json!({})));
-    bench.put(CATCH_ALL, traffic_route("*", "*", json!({"loadBalancer": {"leastRequest": {}}})));
+    bench.put(
+        "TrafficRoute/paths",
+        traffic_route("cart_shop_svc_80", "web_shop_svc_80", json!({})),
+    );
+    bench.put(
+        CATCH_ALL,
+        traffic_route("*", "*", json!({"loadBalancer": {"leastRequest": {}}})),
+    );
     let route = &bench.route(Split::AT_REST)["TrafficRoute/web"];
     assert_eq!(route["spec"]["conf"]["loadBalancer"], json!({"leastRequest": {}}));
 }
@@ -105,12 +120,22 @@ fn no_mesh_http_route_is_made_where_it_would_switch_off_a_traffic_route() {
     assert_eq!(bench.lacks(), None);
     let elsewhere = json!({"destination": {"kuma.io/service": "cart-v2_shop_svc_80"}});
     bench.put("TrafficRoute/cart", traffic_route("*", "cart_shop_svc_80", elsewhere));
-    assert!(bench.lacks().unwrap().contains("would stop following TrafficRoute cart"));
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .contains("would stop following TrafficRoute cart")
+    );
     assert!(bench.route(Split::AT_REST).is_empty());
 
     // An operator with Roles alone cannot ask, and a route that exists is never taken away.
     bench.settings.is_namespaced = true;
-    assert!(bench.ask(|app| app.lookups()).iter().all(|lookup| lookup.kind.namespaced));
+    assert!(
+        bench
+            .ask(|app| app.lookups())
+            .iter()
+            .all(|lookup| lookup.kind.namespaced)
+    );
     bench.route(weighted(20));
     bench.settings.is_namespaced = false;
     assert!(bench.lacks().is_none() && bench.route(weighted(20)).is_empty());
@@ -119,12 +144,23 @@ fn no_mesh_http_route_is_made_where_it_would_switch_off_a_traffic_route() {
 #[test]
 fn a_mesh_http_route_needs_a_port_that_kuma_takes_for_http() {
     let bench = |annotations: Value, protocol: Value| {
-        Bench::new(json!({"provider": "kuma:meshhttproute"}))
-            .with_main_service(json!({"annotations": annotations}), json!({"port": 80, "appProtocol": protocol}))
+        Bench::new(json!({"provider": "kuma:meshhttproute"})).with_main_service(
+            json!({"annotations": annotations}),
+            json!({"port": 80, "appProtocol": protocol}),
+        )
     };
-    assert!(bench(json!({}), Value::Null).lacks().unwrap().contains("set spec.service.appProtocol"));
+    assert!(
+        bench(json!({}), Value::Null)
+            .lacks()
+            .unwrap()
+            .contains("set spec.service.appProtocol")
+    );
     assert_eq!(bench(json!({}), json!("grpc")).lacks(), None);
-    assert!(bench(json!({"80.service.kuma.io/protocol": "http"}), Value::Null).lacks().is_some());
+    assert!(
+        bench(json!({"80.service.kuma.io/protocol": "http"}), Value::Null)
+            .lacks()
+            .is_some()
+    );
 }
 
 #[test]
@@ -162,7 +198,10 @@ fn a_kuma_policy_that_would_miss_a_side_is_named_until_the_side_has_one() {
             let mut bench = Bench::sample(sample);
             bench.put(&format!("{kind}/guard"), json!({"spec": spec("web")}));
             let why = bench.lacks().unwrap();
-            assert!(why.starts_with(&format!("{kind} guard selects")) && why.contains(side), "{why}");
+            assert!(
+                why.starts_with(&format!("{kind} guard selects")) && why.contains(side),
+                "{why}"
+            );
             bench.put(&format!("{kind}/second"), json!({"spec": spec(side)}));
             assert_eq!(bench.lacks(), None);
         }
@@ -176,7 +215,10 @@ fn a_kuma_policy_for_a_namesake_in_another_namespace_is_passed_over() {
         {"match": {"kuma.io/service": "web_bank_svc_80"}},
         {"match": {"kuma.io/service": "*", "app": "web", "k8s.kuma.io/namespace": "bank"}},
     ]);
-    bench.put("TrafficPermission/bank", json!({"spec": {"destinations": destinations}}));
+    bench.put(
+        "TrafficPermission/bank",
+        json!({"spec": {"destinations": destinations}}),
+    );
     assert_eq!(bench.lacks(), None);
 }
 
@@ -189,7 +231,12 @@ fn the_sides_keep_the_protocol_and_limits_that_the_main_service_gives_its_router
         ("contour", "annotations", "projectcontour.io/max-connections"),
     ] {
         let bench = Bench::sample(sample).with_main_service(json!({section: {key: "80"}}), json!({"port": 80}));
-        let values = Vec::from_iter(bench.sides_services().into_iter().map(|it| it["metadata"][section][key].clone()));
+        let values = Vec::from_iter(
+            bench
+                .sides_services()
+                .into_iter()
+                .map(|it| it["metadata"][section][key].clone()),
+        );
         assert_eq!(values, ["80", "80"], "{key}");
     }
 }
@@ -204,13 +251,18 @@ fn knative(tags: Value, is_ready: &str) -> Bench {
 }
 
 fn set_canary_ready(bench: &mut Bench, status: &str) {
-    bench.put("Revision/web-00002", json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}));
+    bench.put(
+        "Revision/web-00002",
+        json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}),
+    );
 }
 
 /// The revision behind each entry.
 fn revisions(bench: &Bench) -> Vec<&str> {
     let traffic = items(&bench.objects["Service/web"]["spec"]["traffic"]);
-    traffic.map(|entry| entry["revisionName"].as_str().unwrap_or("latest")).collect()
+    traffic
+        .map(|entry| entry["revisionName"].as_str().unwrap_or("latest"))
+        .collect()
 }
 
 #[test]
@@ -228,7 +280,10 @@ fn a_knative_rollback_has_no_entry_for_a_canary_that_is_not_ready() {
     set_canary_ready(&mut bench, "True");
     bench.route(Split::AT_REST);
     let service = &bench.objects["Service/web"];
-    assert_eq!(service["spec"]["traffic"].as_array().unwrap()[2..], tags.as_array().unwrap()[..]);
+    assert_eq!(
+        service["spec"]["traffic"].as_array().unwrap()[2..],
+        tags.as_array().unwrap()[..]
+    );
     assert!(service["metadata"]["annotations"]["serin.dev/moved-tags"].is_null());
 }
 
@@ -260,10 +315,22 @@ fn only_what_is_about_this_generation_and_will_not_pass_is_a_refusal() {
     let gloo = |state: Value| json!({"statuses": {"gloo-system": {"state": state, "reason": "Details"}}});
     let app_mesh = json!({"observedGeneration": 2, "conditions": [{"type": "VirtualRouterActive", "status": "False"}]});
     let cases = [
-        ("contour", contour(2, "RouteError", "HeaderMatchConditionsNotValid"), true),
-        ("contour", contour(1, "RouteError", "HeaderMatchConditionsNotValid"), false),
+        (
+            "contour",
+            contour(2, "RouteError", "HeaderMatchConditionsNotValid"),
+            true,
+        ),
+        (
+            "contour",
+            contour(1, "RouteError", "HeaderMatchConditionsNotValid"),
+            false,
+        ),
         ("contour", contour(2, "Orphaned", "Orphaned"), false),
-        ("contour", contour(2, "ServiceError", "ServiceUnresolvedReference"), false),
+        (
+            "contour",
+            contour(2, "ServiceError", "ServiceUnresolvedReference"),
+            false,
+        ),
         ("knative", knative(2, "False", "DomainConflict"), true),
         ("knative", knative(1, "False", "DomainConflict"), false),
         ("knative", knative(2, "False", "RevisionMissing"), false),
@@ -275,10 +342,16 @@ fn only_what_is_about_this_generation_and_will_not_pass_is_a_refusal() {
     ];
     for (sample, status, is_refusal) in cases {
         let objection = Bench::sample(sample).objection_to(status.clone());
-        assert_eq!(objection.map(|it| matches!(it, Objection::Refused(_))), Some(is_refusal), "{status}");
+        assert_eq!(
+            objection.map(|it| matches!(it, Objection::Refused(_))),
+            Some(is_refusal),
+            "{status}"
+        );
     }
     assert_eq!(Bench::sample("gloo").objection_to(gloo(json!("Accepted"))), None);
-    let why = Bench::sample("contour").objection_to(contour(2, "RouteError", "Why")).unwrap();
+    let why = Bench::sample("contour")
+        .objection_to(contour(2, "RouteError", "Why"))
+        .unwrap();
     assert!(why.to_string().ends_with(": Details"), "{why}");
 }
 
@@ -301,23 +374,43 @@ fn gloo_reaches_the_sides_as_it_would_the_main_service() {
         (json!({}), json!({"port": 80, "name": "grpc-api"}), true),
         (json!({}), json!({"port": 80, "appProtocol": "kubernetes.io/h2c"}), true),
         (json!({"gloo.solo.io/h2_service": "true"}), json!({"port": 80}), true),
-        (json!({"gloo.solo.io/h2_service": "false"}), json!({"port": 80, "name": "grpc"}), false),
+        (
+            json!({"gloo.solo.io/h2_service": "false"}),
+            json!({"port": 80, "name": "grpc"}),
+            false,
+        ),
     ] {
         let upstream = &bench(annotations, port.clone()).route(Split::AT_REST)["Upstream/shop-web-primaryupstream-80"];
         assert_eq!(upstream["spec"]["useHttp2"] == true, is_http2, "{port}");
     }
     let with_tls = bench(json!({"gloo.solo.io/sslService.secret": "tls"}), json!({"port": 80}));
-    assert!(with_tls.lacks().unwrap().ends_with("such as the discovered shop-web-80"));
+    assert!(
+        with_tls
+            .lacks()
+            .unwrap()
+            .ends_with("such as the discovered shop-web-80")
+    );
 }
 
 #[test]
 fn a_service_gets_no_second_traffic_split() {
     for provider in ["linkerd", "osm", "smi:v1alpha3"] {
         let mut bench = Bench::new(json!({"provider": provider, "service": {"port": 80, "hosts": ["shop-front"]}}));
-        bench.put("TrafficSplit/other", json!({"spec": {"service": "shop-front.example.com"}}));
+        bench.put(
+            "TrafficSplit/other",
+            json!({"spec": {"service": "shop-front.example.com"}}),
+        );
         assert_eq!(bench.lacks(), None);
-        bench.put("TrafficSplit/other", json!({"spec": {"service": "shop-front.shop.svc.cluster.local"}}));
-        assert!(bench.lacks().unwrap().starts_with("TrafficSplit other already splits Service shop-front"));
+        bench.put(
+            "TrafficSplit/other",
+            json!({"spec": {"service": "shop-front.shop.svc.cluster.local"}}),
+        );
+        assert!(
+            bench
+                .lacks()
+                .unwrap()
+                .starts_with("TrafficSplit other already splits Service shop-front")
+        );
         assert!(bench.route(Split::AT_REST).is_empty());
 
         // One that is there is still rolled back.
@@ -331,7 +424,15 @@ fn a_service_gets_no_second_traffic_split() {
 #[test]
 fn the_targets_pods_get_no_second_virtual_node() {
     let mut bench = Bench::sample("appmesh");
-    bench.put("VirtualNode/web", json!({"spec": {"podSelector": {"matchLabels": {"app": "web"}}}}));
-    assert!(bench.lacks().unwrap().starts_with("VirtualNode web selects the target's pods"));
+    bench.put(
+        "VirtualNode/web",
+        json!({"spec": {"podSelector": {"matchLabels": {"app": "web"}}}}),
+    );
+    assert!(
+        bench
+            .lacks()
+            .unwrap()
+            .starts_with("VirtualNode web selects the target's pods")
+    );
     assert!(!bench.route(Split::AT_REST).contains_key("VirtualNode/web-canary"));
 }

@@ -20,7 +20,12 @@ use serin_api::{
 use crate::{App, Cookies, Found, LiveServices, LookedUp, Lookup, Revisions, Router, Settings, lookup_keys};
 
 fn owner() -> Owner {
-    Owner { namespace: "shop".into(), name: "release".into(), uid: "1".into(), by_label: true }
+    Owner {
+        namespace: "shop".into(),
+        name: "release".into(),
+        uid: "1".into(),
+        by_label: true,
+    }
 }
 
 /// The plan for a sound spec with `edits` laid over its top-level fields.
@@ -63,7 +68,10 @@ impl Bench {
             plan: plan(edits).unwrap(),
             owner: owner(),
             annotations: Value::Null,
-            settings: Settings { nginx_prefix: "nginx.ingress.kubernetes.io".into(), ..Settings::default() },
+            settings: Settings {
+                nginx_prefix: "nginx.ingress.kubernetes.io".into(),
+                ..Settings::default()
+            },
             selector: Selector::new("app", "web"),
             revisions: ["web-00001", "web-00002"].map(Revision::stored),
             cookies: Cookies::None,
@@ -105,9 +113,16 @@ impl Bench {
 
     fn found(&self) -> Vec<Found> {
         let find = |kind: &str, name: &str| {
-            self.objects.get(&format!("{kind}/{name}")).cloned().ok_or("does not exist".into())
+            self.objects
+                .get(&format!("{kind}/{name}"))
+                .cloned()
+                .ok_or("does not exist".into())
         };
-        self.app(&[]).references().into_iter().map(|it| (it.clone(), find(it.kind.name, &it.name))).collect()
+        self.app(&[])
+            .references()
+            .into_iter()
+            .map(|it| (it.clone(), find(it.kind.name, &it.name)))
+            .collect()
     }
 
     fn looked_up(&self, found: &[Found]) -> Vec<LookedUp> {
@@ -118,15 +133,24 @@ impl Bench {
                 let name = elsewhere.map_or(name.to_owned(), |namespace| format!("{namespace}/{name}"));
                 (elsewhere == *namespace || key.starts_with(crate::IN_ANY_NAMESPACE)).then(|| (name, object.clone()))
             });
-            named.filter(|(_, object)| lookup_keys(*kind, || object.clone()).contains(key)).collect()
+            named
+                .filter(|(_, object)| lookup_keys(*kind, || object.clone()).contains(key))
+                .collect()
         };
-        self.app(found).lookups().into_iter().map(|lookup| (lookup.clone(), answer(&lookup))).collect()
+        self.app(found)
+            .lookups()
+            .into_iter()
+            .map(|lookup| (lookup.clone(), answer(&lookup)))
+            .collect()
     }
 
     /// Asks something of the application, with all that its router works from.
     fn ask<T>(&self, question: impl FnOnce(App) -> T) -> T {
         let found = self.found();
-        question(App { looked_up: &self.looked_up(&found), ..self.app(&found) })
+        question(App {
+            looked_up: &self.looked_up(&found),
+            ..self.app(&found)
+        })
     }
 
     fn lacks(&self) -> Option<String> {
@@ -140,15 +164,25 @@ impl Bench {
     /// Writes the router's objects for `split`, requires that a second write changes nothing, and returns the patches.
     fn route(&mut self, split: Split) -> BTreeMap<String, Value> {
         let patches = self.write(split);
-        assert_eq!(self.write(split), BTreeMap::new(), "a second reconciliation at {split:?} writes again");
+        assert_eq!(
+            self.write(split),
+            BTreeMap::new(),
+            "a second reconciliation at {split:?} writes again"
+        );
         patches
     }
 
     fn write(&mut self, split: Split) -> BTreeMap<String, Value> {
-        let side_objects = self.ask(|app| app.side_objects()).into_iter().filter(|_| split != Split::HandedBack);
+        let side_objects = self
+            .ask(|app| app.side_objects())
+            .into_iter()
+            .filter(|_| split != Split::HandedBack);
         let objects: Vec<_> = side_objects.chain(self.ask(|app| app.routing(split))).collect();
         let mut patches = BTreeMap::new();
-        for object in objects.into_iter().filter(|object| object.kind != serin_api::Kind::SERVICE) {
+        for object in objects
+            .into_iter()
+            .filter(|object| object.kind != serin_api::Kind::SERVICE)
+        {
             let key = format!("{}/{}", object.kind.name, object.name);
             let live = self.objects.remove(&key);
             let wanted = without_nulls(&object.applied_to(live.as_ref(), &self.owner));

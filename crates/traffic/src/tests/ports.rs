@@ -40,21 +40,38 @@ impl Services {
     fn adopting(main: Value, spec: Value, ports: &[(&str, u16)]) -> Self {
         let mut bench = Bench::new(json!({"provider": "kubernetes", "service": spec}));
         bench.services.main = Some(main);
-        let mut services = Self { bench, declared: [declared(ports), declared(ports)], is_updating: false };
+        let mut services = Self {
+            bench,
+            declared: [declared(ports), declared(ports)],
+            is_updating: false,
+        };
         services.settle(Split::AT_REST);
         services
     }
 
     fn app(&self) -> App<'_> {
         let [stable_ports, candidate_ports] = &self.declared;
-        App { stable_ports, candidate_ports, stable_is_updating: self.is_updating, ..self.bench.app(&[]) }
+        App {
+            stable_ports,
+            candidate_ports,
+            stable_is_updating: self.is_updating,
+            ..self.bench.app(&[])
+        }
     }
 
     /// Writes every Service, and says whether any changed.
     fn write(&mut self, split: Split) -> bool {
-        let side_objects = if split == Split::HandedBack { Vec::new() } else { self.app().side_objects() };
+        let side_objects = if split == Split::HandedBack {
+            Vec::new()
+        } else {
+            self.app().side_objects()
+        };
         let mut changed = false;
-        for object in side_objects.into_iter().chain(self.app().routing(split)).filter(|it| it.kind == Kind::SERVICE) {
+        for object in side_objects
+            .into_iter()
+            .chain(self.app().routing(split))
+            .filter(|it| it.kind == Kind::SERVICE)
+        {
             let live = &mut self.bench.services;
             let place = match &*object.name {
                 "web" => live.main.get_or_insert_default(),
@@ -79,7 +96,11 @@ impl Services {
     /// Applies the user's manifest with these ports, through the webhook or past it.
     fn apply(&mut self, ports: Value, has_webhook: bool) {
         let new = json!({"metadata": self.main()["metadata"], "spec": users(ports)["spec"]});
-        self.bench.services.main = Some(if has_webhook { admit_service(&self.main(), &new) } else { new });
+        self.bench.services.main = Some(if has_webhook {
+            admit_service(&self.main(), &new)
+        } else {
+            new
+        });
     }
 
     /// The main Service's, the primary's and the canary's.
@@ -91,9 +112,16 @@ impl Services {
 }
 
 fn three_ports() -> Value {
-    let mut ports = [port("web", 80, "web"), port("tls", 443, 8443), port("stats", 9100, 9100)];
+    let mut ports = [
+        port("web", 80, "web"),
+        port("tls", 443, 8443),
+        port("stats", 9100, 9100),
+    ];
     (ports[2]["protocol"], ports[1]["appProtocol"]) = (json!("UDP"), json!("https"));
-    ports.iter_mut().zip(30000..).for_each(|(port, node_port)| port["nodePort"] = json!(node_port));
+    ports
+        .iter_mut()
+        .zip(30000..)
+        .for_each(|(port, node_port)| port["nodePort"] = json!(node_port));
     let mut service = users(json!(ports));
     service["spec"]["type"] = json!("NodePort");
     service
@@ -101,12 +129,19 @@ fn three_ports() -> Value {
 
 #[test]
 fn an_adopted_service_keeps_every_port_and_the_sides_inherit_them() {
-    for spec in [json!({"port": 80}), json!({"port": 80, "targetPort": 8080}), json!({"port": 443})] {
+    for spec in [
+        json!({"port": 80}),
+        json!({"port": 80, "targetPort": 8080}),
+        json!({"port": 443}),
+    ] {
         let mut services = Services::adopting(three_ports(), spec, &[("web", 8080)]);
         assert_eq!(services.main()["spec"]["ports"], three_ports()["spec"]["ports"]);
         assert_eq!(services.ports(), ["web:80>web tls:443>8443 stats:9100>9100"; 3]);
         let side = &services.bench.services.stable.as_ref().unwrap()["spec"]["ports"];
-        assert_eq!((&side[1]["appProtocol"], &side[2]["protocol"]), (&json!("https"), &json!("UDP")));
+        assert_eq!(
+            (&side[1]["appProtocol"], &side[2]["protocol"]),
+            (&json!("https"), &json!("UDP"))
+        );
         assert!(items(side).all(|port| port["nodePort"].is_null()));
     }
 }
@@ -114,7 +149,11 @@ fn an_adopted_service_keeps_every_port_and_the_sides_inherit_them() {
 #[test]
 fn the_canarys_port_and_discovered_ones_are_added_under_names_of_their_own() {
     let spec = json!({"port": 8080, "portDiscovery": true});
-    let mut services = Services::adopting(users(json!([port("http", 80, 8080)])), spec, &[("a", 8080), ("b", 9090)]);
+    let mut services = Services::adopting(
+        users(json!([port("http", 80, 8080)])),
+        spec,
+        &[("a", 8080), ("b", 9090)],
+    );
     assert_eq!(services.ports(), ["http:80>8080 http-8080:8080>8080 b:9090>9090"; 3]);
 }
 
@@ -150,12 +189,21 @@ fn ports_that_an_earlier_version_took_away_come_back_and_none_that_serves_is_ren
 #[test]
 fn a_new_target_port_reaches_the_primary_only_with_the_pods_that_listen_on_it() {
     for has_webhook in [true, false] {
-        let mut services =
-            Services::adopting(users(json!([port("web", 80, 8080)])), json!({"port": 80}), &[("app", 8080)]);
+        let mut services = Services::adopting(
+            users(json!([port("web", 80, 8080)])),
+            json!({"port": 80}),
+            &[("app", 8080)],
+        );
         services.apply(json!([port("web", 80, 9090)]), has_webhook);
         assert_eq!(described(&services.main()) == "web:80>8080", has_webhook);
         assert_eq!(services.ports(), ["web:80>8080", "web:80>8080", "web:80>9090"]);
-        assert!(services.app().port_held_back().unwrap().contains("no container declares the port 9090"));
+        assert!(
+            services
+                .app()
+                .port_held_back()
+                .unwrap()
+                .contains("no container declares the port 9090")
+        );
 
         services.declared[1] = declared(&[("app", 9090)]);
         assert_eq!(services.ports(), ["web:80>app", "web:80>app", "web:80>9090"]);
@@ -219,7 +267,11 @@ fn a_port_that_the_user_adds_later_reaches_the_sides_and_outlasts_the_hand_back(
 fn another_service_selects_what_the_main_one_does_until_it_is_given_back() {
     let mut services = Services::adopting(users(json!([port("web", 80, 8080)])), json!({"port": 80}), &[]);
     let headless = json!({"metadata": {}, "spec": {"clusterIP": "None", "selector": {"app": "web", "a": "b"}}});
-    services.bench.services.others = vec![OtherService { name: "peers".into(), live: headless.clone(), follows: true }];
+    services.bench.services.others = vec![OtherService {
+        name: "peers".into(),
+        live: headless.clone(),
+        follows: true,
+    }];
     for split in [Split::AT_REST, Split::Evacuated, Split::AT_REST] {
         services.settle(split);
         let expected = json!({"clusterIP": "None", "selector": services.main()["spec"]["selector"]});

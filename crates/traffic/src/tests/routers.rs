@@ -26,12 +26,36 @@ fn ab_test(entries: Value) -> Value {
 fn a_match_that_a_router_cannot_express_is_refused_by_its_field() {
     let refusal = |spec| plan(spec).unwrap_err().to_string();
     let header = |name: &str| json!({"headers": {name: {"exact": "1"}}});
-    for provider in ["alb", "apisix", "kuma", "linkerd", "osm", "skipper", "smi:v1alpha3", "traefik"] {
+    for provider in [
+        "alb",
+        "apisix",
+        "kuma",
+        "linkerd",
+        "osm",
+        "skipper",
+        "smi:v1alpha3",
+        "traefik",
+    ] {
         let refusal = refusal(spec(provider, json!({}), ab_test(json!([header("a")]))));
-        assert_eq!(refusal, format!("spec.analysis.match: requests cannot be matched with provider {provider}"));
+        assert_eq!(
+            refusal,
+            format!("spec.analysis.match: requests cannot be matched with provider {provider}")
+        );
     }
-    for provider in ["appmesh", "contour", "gatewayapi:grpc", "gatewayapi:v1", "gloo", "kuma:meshhttproute", "nginx"] {
-        let refusal = refusal(spec(provider, json!({}), ab_test(json!([header("a"), {"sourceLabels": {"app": "b"}}]))));
+    for provider in [
+        "appmesh",
+        "contour",
+        "gatewayapi:grpc",
+        "gatewayapi:v1",
+        "gloo",
+        "kuma:meshhttproute",
+        "nginx",
+    ] {
+        let refusal = refusal(spec(
+            provider,
+            json!({}),
+            ab_test(json!([header("a"), {"sourceLabels": {"app": "b"}}])),
+        ));
         assert_eq!(
             refusal,
             format!("spec.analysis.match[1].sourceLabels.app: provider {provider} cannot express this condition")
@@ -41,12 +65,42 @@ fn a_match_that_a_router_cannot_express_is_refused_by_its_field() {
     let both = json!([{"headers": {"a": {"exact": "1"}, "cookie": {"exact": "c"}}}]);
     let (steps, only) = (json!({"stepWeight": 5}), |entry: Value| json!({"match": [entry]}));
     let cases = [
-        ("appmesh", json!({}), ab_test(query.clone()), "spec.analysis.match[0].queryParams.q: "),
-        ("gatewayapi:grpc", json!({}), ab_test(query), "spec.analysis.match[0].queryParams.q: "),
-        ("nginx", json!({}), ab_test(both), "spec.analysis.match[0].headers.cookie: provider nginx cannot require two"),
-        ("nginx", json!({}), ab_test(json!([header("a"), header("b")])), "spec.analysis.match[1].headers.b: "),
-        ("nginx", json!({}), json!({"stepWeight": 5, "match": [header("a")]}), "spec.analysis.match: needs iterations"),
-        ("istio", json!({"appProtocol": "TCP"}), ab_test(json!([header("a")])), "spec.analysis.match: requests cannot"),
+        (
+            "appmesh",
+            json!({}),
+            ab_test(query.clone()),
+            "spec.analysis.match[0].queryParams.q: ",
+        ),
+        (
+            "gatewayapi:grpc",
+            json!({}),
+            ab_test(query),
+            "spec.analysis.match[0].queryParams.q: ",
+        ),
+        (
+            "nginx",
+            json!({}),
+            ab_test(both),
+            "spec.analysis.match[0].headers.cookie: provider nginx cannot require two",
+        ),
+        (
+            "nginx",
+            json!({}),
+            ab_test(json!([header("a"), header("b")])),
+            "spec.analysis.match[1].headers.b: ",
+        ),
+        (
+            "nginx",
+            json!({}),
+            json!({"stepWeight": 5, "match": [header("a")]}),
+            "spec.analysis.match: needs iterations",
+        ),
+        (
+            "istio",
+            json!({"appProtocol": "TCP"}),
+            ab_test(json!([header("a")])),
+            "spec.analysis.match: requests cannot",
+        ),
         (
             "istio",
             json!({"appProtocol": "tcp", "match": [header("a")]}),
@@ -59,30 +113,66 @@ fn a_match_that_a_router_cannot_express_is_refused_by_its_field() {
             steps.clone(),
             "spec.service.match[0].authority: ",
         ),
-        ("gatewayapi:v1", only(json!({"method": {"prefix": "P"}})), steps.clone(), "spec.service.match[0].method: "),
-        ("gatewayapi:grpc", only(json!({"uri": {"prefix": "/shop.Ca"}})), steps.clone(), "spec.service.match[0].uri: "),
-        ("contour", only(json!({"method": {"exact": "GET"}})), steps.clone(), "spec.service.match[0].method: "),
-        ("contour", only(json!({"uri": {"regex": ".*/a"}})), steps.clone(), "spec.service.match[0].uri: "),
+        (
+            "gatewayapi:v1",
+            only(json!({"method": {"prefix": "P"}})),
+            steps.clone(),
+            "spec.service.match[0].method: ",
+        ),
+        (
+            "gatewayapi:grpc",
+            only(json!({"uri": {"prefix": "/shop.Ca"}})),
+            steps.clone(),
+            "spec.service.match[0].uri: ",
+        ),
+        (
+            "contour",
+            only(json!({"method": {"exact": "GET"}})),
+            steps.clone(),
+            "spec.service.match[0].method: ",
+        ),
+        (
+            "contour",
+            only(json!({"uri": {"regex": ".*/a"}})),
+            steps.clone(),
+            "spec.service.match[0].uri: ",
+        ),
         (
             "istio",
             only(json!({"gateways": ["mesh"]})),
             ab_test(json!([{"sourceLabels": {"app": "b"}}])),
             "spec.analysis.match[0].sourceLabels.app: Istio would ignore",
         ),
-        ("istio", json!({"delegation": true, "hosts": ["a"]}), steps.clone(), "spec.service.delegation: rules out"),
-        ("gatewayapi:v1", json!({"timeout": "soon"}), steps, "spec.service.timeout: "),
+        (
+            "istio",
+            json!({"delegation": true, "hosts": ["a"]}),
+            steps.clone(),
+            "spec.service.delegation: rules out",
+        ),
+        (
+            "gatewayapi:v1",
+            json!({"timeout": "soon"}),
+            steps,
+            "spec.service.timeout: ",
+        ),
     ];
     for (provider, service, analysis, expected) in cases {
         let refusal = refusal(spec(provider, service, analysis));
-        assert!(refusal.starts_with(expected), "{refusal:?} should start with {expected:?}");
+        assert!(
+            refusal.starts_with(expected),
+            "{refusal:?} should start with {expected:?}"
+        );
     }
 }
 
 #[test]
 fn the_conditions_of_both_matches_apply_and_their_text_stays_text() {
     let service = json!({"match": [{"headers": {"tenant": {"exact": "a"}}}, {"uri": {"exact": "/b"}}]});
-    let mut bench =
-        Bench::new(spec("gatewayapi:v1", service, ab_test(json!([{"headers": {"agent": {"prefix": "a.b|"}}}]))));
+    let mut bench = Bench::new(spec(
+        "gatewayapi:v1",
+        service,
+        ab_test(json!([{"headers": {"agent": {"prefix": "a.b|"}}}])),
+    ));
     let agent = json!({"name": "agent", "type": "RegularExpression", "value": r"^a\.b\|.*$"});
     let tenant = json!({"name": "tenant", "type": "Exact", "value": "a"});
     assert_eq!(
@@ -99,15 +189,27 @@ fn weights_beside_a_match_reach_no_other_request() {
     let analysis = json!({"stepWeight": 5, "match": [{"queryParams": {"q": {"exact": "1"}}}]});
     let mut bench = Bench::new(spec("istio", json!({"match": [{"uri": {"prefix": "/a"}}]}), analysis));
     let routes = &bench.route(Split::Matched(5.into()))["VirtualService/web"]["spec"]["http"];
-    assert_eq!(routes[0]["match"], json!([{"uri": {"prefix": "/a"}, "queryParams": {"q": {"exact": "1"}}}]));
-    assert_eq!(routes[0]["route"][1], json!({"destination": {"host": "web-canary"}, "weight": 5}));
-    assert_eq!(routes[1]["route"], json!([{"destination": {"host": "web-primary"}, "weight": 100}]));
+    assert_eq!(
+        routes[0]["match"],
+        json!([{"uri": {"prefix": "/a"}, "queryParams": {"q": {"exact": "1"}}}])
+    );
+    assert_eq!(
+        routes[0]["route"][1],
+        json!({"destination": {"host": "web-canary"}, "weight": 5})
+    );
+    assert_eq!(
+        routes[1]["route"],
+        json!([{"destination": {"host": "web-primary"}, "weight": 100}])
+    );
 }
 
 #[test]
 fn a_timeout_is_respelled_only_if_gateway_api_could_not_read_it() {
-    let mut bench =
-        Bench::new(spec("gatewayapi:v1", json!({"timeout": "1m30s", "backendTimeout": "1.5s"}), Value::Null));
+    let mut bench = Bench::new(spec(
+        "gatewayapi:v1",
+        json!({"timeout": "1m30s", "backendTimeout": "1.5s"}),
+        Value::Null,
+    ));
     let timeouts = &bench.route(Split::AT_REST)["HTTPRoute/web"]["spec"]["rules"][0]["timeouts"];
     assert_eq!(*timeouts, json!({"request": "1m30s", "backendRequest": "0h1s500ms"}));
 }
@@ -125,7 +227,10 @@ fn an_adopted_route_comes_back_as_its_user_last_had_it_however_it_drifted() {
     (drifted["spec"]["hosts"], drifted["spec"]["tcp"]) = (json!(["drift"]), json!([{}]));
     bench.route(weighted(20));
     bench.route(Split::HandedBack);
-    assert_eq!(bench.objects["VirtualService/web"]["spec"], users("applied again")["spec"]);
+    assert_eq!(
+        bench.objects["VirtualService/web"]["spec"],
+        users("applied again")["spec"]
+    );
 }
 
 #[test]
@@ -135,7 +240,10 @@ fn other_peoples_keys_and_fields_are_no_drift() {
     bench.route(weighted(20));
     for object in bench.objects.values_mut() {
         (object["spec"]["awsName"], object["spec"]["meshRef"]) = (json!("web_shop"), json!({"name": "mesh"}));
-        (object["metadata"]["labels"]["a"], object["metadata"]["annotations"]["b"]) = (json!("live"), json!("theirs"));
+        (
+            object["metadata"]["labels"]["a"],
+            object["metadata"]["annotations"]["b"],
+        ) = (json!("live"), json!("theirs"));
     }
     assert_eq!(bench.route(weighted(20)).len(), 0);
 }
@@ -156,7 +264,10 @@ fn a_copy_follows_its_source_at_the_same_weight_and_goes_with_it() {
 
         bench.objects.remove(&key);
         bench.route(weighted(20));
-        assert!(bench.objects.is_empty() && bench.lacks().unwrap().ends_with("does not exist"), "{name}");
+        assert!(
+            bench.objects.is_empty() && bench.lacks().unwrap().ends_with("does not exist"),
+            "{name}"
+        );
     }
 }
 
@@ -165,11 +276,20 @@ fn an_ingress_with_odd_rules_is_read_and_one_that_misses_the_service_is_named() 
     for name in ["nginx", "skipper", "alb"] {
         let mut bench = Bench::sample(name);
         let rule = bench.objects["Ingress/web"]["spec"]["rules"][0].clone();
-        bench.put("Ingress/web", json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}, rule]}}));
+        bench.put(
+            "Ingress/web",
+            json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}, rule]}}),
+        );
         assert_eq!((bench.route(weighted(20)).len(), bench.lacks()), (1, None));
-        bench.put("Ingress/web", json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}]}}));
+        bench.put(
+            "Ingress/web",
+            json!({"metadata": {}, "spec": {"rules": [{"host": "bare"}]}}),
+        );
         bench.route(weighted(20));
-        assert_eq!(bench.lacks().unwrap(), "Ingress web, named in spec.ingressRef, has no path to Service web");
+        assert_eq!(
+            bench.lacks().unwrap(),
+            "Ingress web, named in spec.ingressRef, has no path to Service web"
+        );
     }
 }
 
@@ -178,10 +298,16 @@ fn gloos_upstreams_follow_their_model_and_keep_its_settings_while_it_is_missing(
     let mut bench = Bench::sample("gloo");
     bench.route(Split::AT_REST);
     bench.objects.get_mut("Upstream/settings").unwrap()["spec"]["useHttp2"] = json!(true);
-    assert_eq!(Vec::from_iter(bench.route(Split::AT_REST).into_values()), vec![json!({"spec": {"useHttp2": true}}); 2]);
+    assert_eq!(
+        Vec::from_iter(bench.route(Split::AT_REST).into_values()),
+        vec![json!({"spec": {"useHttp2": true}}); 2]
+    );
     bench.objects.remove("Upstream/settings");
     assert_eq!(bench.route(Split::AT_REST).len(), 0);
-    assert_eq!(bench.lacks().unwrap(), "Upstream settings, named in spec.upstreamRef, does not exist");
+    assert_eq!(
+        bench.lacks().unwrap(),
+        "Upstream settings, named in spec.upstreamRef, does not exist"
+    );
 }
 
 #[test]
@@ -197,7 +323,10 @@ fn a_route_in_another_cluster_has_no_owner_reference_but_an_ingress_keeps_its_ow
     assert!(remote["ownerReferences"].is_null() && remote["labels"]["serin.dev/canary"] == "release");
     let transferred = metadata("istio", "VirtualService/web", Split::HandedBack);
     assert!(transferred["ownerReferences"].is_null() && transferred["labels"]["serin.dev/canary"].is_null());
-    assert_eq!(metadata("nginx", "Ingress/web-canary", Split::AT_REST)["ownerReferences"][0]["uid"], "1");
+    assert_eq!(
+        metadata("nginx", "Ingress/web-canary", Split::AT_REST)["ownerReferences"][0]["uid"],
+        "1"
+    );
 }
 
 #[test]
@@ -206,10 +335,14 @@ fn traffic_can_be_taken_back_by_weights_alone_even_from_clients_that_are_kept() 
     bench.cookies = Cookies::Pin(2);
     bench.route(weighted(40));
     let live = &bench.objects["VirtualService/web"];
-    let withdrawn =
-        bench.app(&[]).routing(Split::AT_REST)[0].only_withdrawn(live).unwrap().applied_to(Some(live), &bench.owner);
+    let withdrawn = bench.app(&[]).routing(Split::AT_REST)[0]
+        .only_withdrawn(live)
+        .unwrap()
+        .applied_to(Some(live), &bench.owner);
     let routes = withdrawn["spec"]["http"].as_array().unwrap().iter();
-    let weights: Vec<_> = routes.map(|it| [0, 1].map(|at| it["route"][at]["weight"].as_u64().unwrap())).collect();
+    let weights: Vec<_> = routes
+        .map(|it| [0, 1].map(|at| it["route"][at]["weight"].as_u64().unwrap()))
+        .collect();
     assert_eq!(weights, [[100, 0]; 3]);
 }
 
@@ -220,7 +353,9 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
         let found = bench.found();
         let report = json!({"generation": 2, "spec": {"parentRefs": [{"name": "public"}]}, "status": status});
         let app = bench.app(&found);
-        app.objection(weighted(20), &app.routing(weighted(20))[0], &report).map(|it| it.to_string()).unwrap_or_default()
+        app.objection(weighted(20), &app.routing(weighted(20))[0], &report)
+            .map(|it| it.to_string())
+            .unwrap_or_default()
     };
     let reported = |kind: &str, status: &str, generation: i64| json!([{"type": kind, "status": status, "reason": "Why", "observedGeneration": generation}]);
     let parent = |name: &str, conditions| json!({"parents": [{"parentRef": {"name": name, "namespace": "shop"}, "conditions": conditions}]});
@@ -228,18 +363,42 @@ fn a_router_objects_only_when_it_says_so_of_a_parent_that_the_route_names() {
     let traffic = |canary: u32| json!({"traffic": [{"revisionName": "web-00002", "percent": canary}, {"revisionName": "web-00001", "percent": 100 - canary}]});
     let cases = [
         ("gatewayapi", json!({}), String::new()),
-        ("gatewayapi", parent("public", reported("Accepted", "True", 2)), String::new()),
-        ("gatewayapi", parent("former", reported("Accepted", "False", 1)), String::new()),
-        ("gatewayapi", parent("public", reported("Accepted", "True", 1)), format!("HTTPRoute web {unseen}")),
-        ("gatewayapi", parent("public", reported("Accepted", "False", 2)), "HTTPRoute web is not Accepted: Why".into()),
+        (
+            "gatewayapi",
+            parent("public", reported("Accepted", "True", 2)),
+            String::new(),
+        ),
+        (
+            "gatewayapi",
+            parent("former", reported("Accepted", "False", 1)),
+            String::new(),
+        ),
+        (
+            "gatewayapi",
+            parent("public", reported("Accepted", "True", 1)),
+            format!("HTTPRoute web {unseen}"),
+        ),
+        (
+            "gatewayapi",
+            parent("public", reported("Accepted", "False", 2)),
+            "HTTPRoute web is not Accepted: Why".into(),
+        ),
         ("contour", json!({"currentStatus": "NotReconciled"}), String::new()),
-        ("contour", json!({"conditions": reported("Valid", "False", 2)}), "HTTPProxy web is not Valid: Why".into()),
+        (
+            "contour",
+            json!({"conditions": reported("Valid", "False", 2)}),
+            "HTTPProxy web is not Valid: Why".into(),
+        ),
         (
             "gloo",
             json!({"statuses": {"gloo": {"state": "Rejected", "reason": "Why"}}}),
             "RouteTable web has the state Rejected: Why".into(),
         ),
-        ("appmesh", json!({"observedGeneration": 1}), format!("VirtualRouter web {unseen}")),
+        (
+            "appmesh",
+            json!({"observedGeneration": 1}),
+            format!("VirtualRouter web {unseen}"),
+        ),
         ("knative", traffic(20), String::new()),
         (
             "knative",
@@ -270,7 +429,8 @@ fn linkerd_does_not_follow_a_route_that_mirrors_or_rewrites_although_it_accepts_
             "spec": {"parentRefs": [parent], "rules": [{"filters": [{"type": filter}]}]},
             "status": {"parents": [{"parentRef": parent, "controllerName": controller, "conditions": accepted}]},
         });
-        app.objection(weighted(20), &app.routing(weighted(20))[0], &report).map(|it| it.to_string())
+        app.objection(weighted(20), &app.routing(weighted(20))[0], &report)
+            .map(|it| it.to_string())
     };
     for filter in ["RequestMirror", "URLRewrite"] {
         let why = format!("HTTPRoute web has a {filter} filter, for which Linkerd ignores the whole route");
@@ -294,14 +454,42 @@ fn knative_keeps_tags_and_releases_its_traffic_only_to_a_revision_that_was_promo
 fn a_copy_gives_the_number_of_a_port_whose_name_the_sides_lack() {
     let ingress = "/spec/rules/0/http/paths/0/backend/service/port";
     for (name, key, pointer, named, expected) in [
-        ("nginx", "Ingress/web", ingress, json!({"name": "web"}), json!({"number": 80})),
-        ("nginx", "Ingress/web", ingress, json!({"name": "http"}), json!({"name": "http"})),
-        ("skipper", "Ingress/web", ingress, json!({"name": "web"}), json!({"number": 80})),
-        ("apisix", "ApisixRoute/web", "/spec/http/0/backends/0/servicePort", json!("web"), json!(80)),
+        (
+            "nginx",
+            "Ingress/web",
+            ingress,
+            json!({"name": "web"}),
+            json!({"number": 80}),
+        ),
+        (
+            "nginx",
+            "Ingress/web",
+            ingress,
+            json!({"name": "http"}),
+            json!({"name": "http"}),
+        ),
+        (
+            "skipper",
+            "Ingress/web",
+            ingress,
+            json!({"name": "web"}),
+            json!({"number": 80}),
+        ),
+        (
+            "apisix",
+            "ApisixRoute/web",
+            "/spec/http/0/backends/0/servicePort",
+            json!("web"),
+            json!(80),
+        ),
     ] {
         let mut bench = Bench::sample(name);
         *bench.objects.get_mut(key).unwrap().pointer_mut(pointer).unwrap() = named;
-        assert_eq!(bench.route(weighted(20)).values().next().unwrap().pointer(pointer), Some(&expected), "{name}");
+        assert_eq!(
+            bench.route(weighted(20)).values().next().unwrap().pointer(pointer),
+            Some(&expected),
+            "{name}"
+        );
     }
 }
 
@@ -310,7 +498,10 @@ fn contour_gets_the_path_last_and_unanchored() {
     let service = json!({"match": [{"uri": {"regex": "^/a.*"}, "headers": {"b": {"exact": "1"}}}]});
     let mut bench = Bench::new(spec("contour", service, Value::Null));
     let conditions = &bench.route(Split::AT_REST)["HTTPProxy/web"]["spec"]["routes"][0]["conditions"];
-    assert_eq!(*conditions, json!([{"header": {"name": "b", "exact": "1"}}, {"regex": "/a.*"}]));
+    assert_eq!(
+        *conditions,
+        json!([{"header": {"name": "b", "exact": "1"}}, {"regex": "/a.*"}])
+    );
 }
 
 #[test]
@@ -336,6 +527,9 @@ fn skipper_takes_no_traffic_from_another_backend_on_the_same_path() {
 fn a_kuma_route_for_another_namespace_is_not_adopted() {
     let mut bench = Bench::sample("kuma");
     let destinations = json!([{"match": {"kuma.io/service": "web_bank_svc_80"}}]);
-    bench.put("TrafficRoute/web", json!({"metadata": {"name": "web"}, "spec": {"destinations": destinations}}));
+    bench.put(
+        "TrafficRoute/web",
+        json!({"metadata": {"name": "web"}, "spec": {"destinations": destinations}}),
+    );
     assert!(bench.lacks().unwrap().contains("is for web_bank_svc_80") && bench.route(weighted(20)).is_empty());
 }

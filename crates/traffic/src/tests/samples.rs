@@ -19,7 +19,11 @@ impl Bench {
         bench.annotations = canary["metadata"]["annotations"].clone();
         for object in objects {
             bench.put(
-                &format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap()),
+                &format!(
+                    "{}/{}",
+                    object["kind"].as_str().unwrap(),
+                    object["metadata"]["name"].as_str().unwrap()
+                ),
                 object,
             );
         }
@@ -34,7 +38,11 @@ fn each_sample_renders_as_its_snapshot_and_leaves_the_users_objects_as_they_were
         let mut bench = Bench::sample(&name);
         assert_eq!((&bench.plan.warnings, bench.lacks()), (&vec![], None), "{name}");
         let (users, rules) = (bench.objects.clone(), bench.plan.rules.clone());
-        let step = if rules.exposure == Exposure::Matching { Split::Matched(Percent::ALL) } else { weighted(20) };
+        let step = if rules.exposure == Exposure::Matching {
+            Split::Matched(Percent::ALL)
+        } else {
+            weighted(20)
+        };
         let mirror = rules.mirror.map(|_| (Split::Mirrored, Cookies::None));
         let scenario = [(Split::AT_REST, Cookies::None)].into_iter().chain(mirror).chain([
             (step, Cookies::Pin(2)),
@@ -64,12 +72,14 @@ fn compact_json(value: &Value, depth: usize) -> String {
     let (flat, indent) = (serin_api::go_json(value), "  ".repeat(depth));
     let mut lines: Vec<_> = match value {
         _ if flat.len() + indent.len() <= 110 => return flat,
-        Value::Object(fields) => {
-            fields.iter().map(|(key, value)| format!("\n{indent}{key}: {}", compact_json(value, depth + 1))).collect()
-        }
-        Value::Array(items) => {
-            items.iter().map(|item| format!("\n{indent}- {}", compact_json(item, depth + 1))).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| format!("\n{indent}{key}: {}", compact_json(value, depth + 1)))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| format!("\n{indent}- {}", compact_json(item, depth + 1)))
+            .collect(),
         _ => return flat,
     };
     if value.is_object() {

@@ -44,7 +44,10 @@ fn a_traefik_service_lists_only_the_sides_that_have_a_share() {
     let weights = |split| {
         let route = routing(json!({"port": 80}), split)[0].applied_to(None, &owner());
         let services = route["spec"]["weighted"]["services"].as_array().unwrap().clone();
-        services.iter().map(|it| format!("{}={}", it["name"].as_str().unwrap(), it["weight"])).collect::<Vec<_>>()
+        services
+            .iter()
+            .map(|it| format!("{}={}", it["name"].as_str().unwrap(), it["weight"]))
+            .collect::<Vec<_>>()
     };
     assert_eq!(weights(Split::AT_REST), ["web-primary=100"]);
     assert_eq!(weights(Split::Weighted(20.into())), ["web-primary=80", "web-canary=20"]);
@@ -72,7 +75,10 @@ fn in_a_split_by_pods_the_main_service_selects_both_sides_only_while_the_candida
 #[test]
 fn workers_get_no_services() {
     let bench = Bench::new(json!({"service": null, "analysis": {"split": "pods", "stepWeight": 20}}));
-    assert_eq!(bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).side_objects().len(), 0);
+    assert_eq!(
+        bench.app(&[]).routing(Split::Weighted(20.into())).len() + bench.app(&[]).side_objects().len(),
+        0
+    );
 }
 
 #[test]
@@ -102,7 +108,10 @@ fn an_adopted_service_changes_only_its_selector_and_remembers_the_first_one() {
         json!({"metadata": {"annotations": annotations}, "spec": {"selector": {"app": "web-primary", "a": null}}});
     assert_eq!(merge_patch(&users, &adopted), Some(patch));
     let evacuated = main_service(spec(), Split::Evacuated, Some(&adopted));
-    assert_eq!(main_service(spec(), Split::HandedBack, Some(&evacuated))["spec"], users["spec"]);
+    assert_eq!(
+        main_service(spec(), Split::HandedBack, Some(&evacuated))["spec"],
+        users["spec"]
+    );
 }
 
 #[test]
@@ -110,32 +119,48 @@ fn an_unmanaged_key_keeps_its_live_value() {
     let spec =
         || json!({"port": 80, "apex": {"labels": {"a": "ours", "b": "ours"}}, "unmanagedMetadata": {"labels": ["a"]}});
     let mut live = main_service(spec(), Split::AT_REST, None);
-    ["a", "b", "c"].into_iter().for_each(|key| live["metadata"]["labels"][key] = json!("live"));
+    ["a", "b", "c"]
+        .into_iter()
+        .for_each(|key| live["metadata"]["labels"][key] = json!("live"));
     let labels = &main_service(spec(), Split::AT_REST, Some(&live))["metadata"]["labels"];
-    assert_eq!(*labels, json!({"a": "live", "app": "web", "b": "ours", "c": "live", "serin.dev/canary": "release"}));
+    assert_eq!(
+        *labels,
+        json!({"a": "live", "app": "web", "b": "ours", "c": "live", "serin.dev/canary": "release"})
+    );
 }
 
 #[test]
 fn traffic_can_be_moved_without_writing_any_custom_metadata() {
     let [live, _] = routing(json!({"port": 80}), Split::Weighted(30.into())).map(|it| it.applied_to(None, &owner()));
-    let [route, _] = routing(json!({"port": 80, "apex": {"labels": {"team": "not valid"}}}), Split::AT_REST);
+    let [route, _] = routing(
+        json!({"port": 80, "apex": {"labels": {"team": "not valid"}}}),
+        Split::AT_REST,
+    );
     let patch = merge_patch(&live, &route.routing_only().applied_to(Some(&live), &owner())).unwrap();
     assert!(patch["metadata"].is_null() && patch["spec"].is_object(), "{patch}");
 }
 
 #[test]
 fn discovered_ports_are_the_primarys_sorted_and_each_there_once_with_its_protocol() {
-    let service = main_service(json!({"port": 80, "targetPort": "web", "portDiscovery": true}), Split::Evacuated, None);
+    let service = main_service(
+        json!({"port": 80, "targetPort": "web", "portDiscovery": true}),
+        Split::Evacuated,
+        None,
+    );
     let ports = service["spec"]["ports"].as_array().unwrap().iter();
-    let ports: Vec<_> =
-        ports.map(|it| format!("{} {} {}", it["name"], it["port"], it["protocol"]).replace('"', "")).collect();
+    let ports: Vec<_> = ports
+        .map(|it| format!("{} {} {}", it["name"], it["port"], it["protocol"]).replace('"', ""))
+        .collect();
     assert_eq!(ports, ["http 80 TCP", "udp-53 53 UDP", "again 9090 TCP"]);
 }
 
 #[test]
 fn traffic_distribution_follows_the_spec_but_headless_applies_only_at_creation() {
     let edited = || json!({"port": 80, "headless": true, "trafficDistribution": "PreferClose"});
-    assert_eq!(main_service(edited(), Split::AT_REST, None)["spec"]["clusterIP"], "None");
+    assert_eq!(
+        main_service(edited(), Split::AT_REST, None)["spec"]["clusterIP"],
+        "None"
+    );
     let live = main_service(json!({"port": 80}), Split::AT_REST, None);
     let patch = merge_patch(&live, &main_service(edited(), Split::AT_REST, Some(&live)));
     assert_eq!(patch, Some(json!({"spec": {"trafficDistribution": "PreferClose"}})));
@@ -152,7 +177,13 @@ fn handing_back_undoes_our_changes_to_an_adopted_service_and_nobody_elses() {
         service["spec"]["sessionAffinity"] = json!("ClientIP");
         service["metadata"]["annotations"]["theirs"] = json!("x");
     }
-    assert_eq!(merge_patch(&users, &main_service(json!({"port": 80}), Split::HandedBack, Some(&live))), None);
+    assert_eq!(
+        merge_patch(
+            &users,
+            &main_service(json!({"port": 80}), Split::HandedBack, Some(&live))
+        ),
+        None
+    );
 }
 
 #[test]
@@ -164,20 +195,32 @@ fn a_service_that_flagger_adopted_gets_back_the_selector_that_was_last_applied()
     });
     let [_, service] = routing(json!({"port": 80}), Split::AT_REST);
     let inherited = service.inherited(&flaggers, &owner());
-    assert_eq!((&inherited["spec"], &service.inherited(&inherited, &owner())), (&flaggers["spec"], &inherited));
-    let back =
-        main_service(json!({"port": 80}), Split::HandedBack, Some(&service.applied_to(Some(&inherited), &owner())));
+    assert_eq!(
+        (&inherited["spec"], &service.inherited(&inherited, &owner())),
+        (&flaggers["spec"], &inherited)
+    );
+    let back = main_service(
+        json!({"port": 80}),
+        Split::HandedBack,
+        Some(&service.applied_to(Some(&inherited), &owner())),
+    );
     assert_eq!(back["spec"]["selector"], json!({"app": "web", "tier": "front"}));
 }
 
 #[test]
 fn a_route_that_flagger_could_not_own_is_ours_even_if_it_saved_its_own_work_on_it() {
     let [route, _] = routing(json!({"port": 80}), Split::AT_REST);
-    let route = Object { needs_finalizer: true, ..route };
+    let route = Object {
+        needs_finalizer: true,
+        ..route
+    };
     let spec = route.applied_to(None, &owner())["spec"].take();
     let is_claimed = |saved: &Value| {
         let annotations = json!({"flagger.kubernetes.io/original-configuration": saved.to_string()});
-        owner().owns(&route.inherited(&json!({"metadata": {"annotations": annotations}, "spec": spec}), &owner()))
+        owner().owns(&route.inherited(
+            &json!({"metadata": {"annotations": annotations}, "spec": spec}),
+            &owner(),
+        ))
     };
     assert!(is_claimed(&spec) && !is_claimed(&json!({"weighted": {"services": [{"name": "web"}]}})));
 }
@@ -194,7 +237,10 @@ fn what_serin_made_goes_on_serving_the_target_and_belongs_to_it() {
     assert_eq!(service["spec"]["selector"], json!({"app": "web"}));
     for (object, hand_back) in [route, service].iter().zip(&hand_back) {
         assert_eq!(
-            (object["metadata"]["ownerReferences"][0]["uid"].as_str(), owner().owns(object)),
+            (
+                object["metadata"]["ownerReferences"][0]["uid"].as_str(),
+                owner().owns(object)
+            ),
             (Some("2"), false)
         );
         assert_eq!(merge_patch(object, &hand_back.applied_to(Some(object), &owner())), None);
@@ -209,7 +255,10 @@ fn what_comes_back_is_the_users_latest_edit_with_no_node_port_that_its_type_refu
     (live["spec"]["selector"], live["spec"]["type"]) = (json!({"v": "2"}), json!("ClusterIP"));
     let repaired = main_service(spec(), Split::AT_REST, Some(&live));
     let back = main_service(spec(), Split::HandedBack, Some(&repaired));
-    assert_eq!(back["spec"], json!({"type": "ClusterIP", "selector": {"v": "2"}, "ports": [{"port": 80}]}));
+    assert_eq!(
+        back["spec"],
+        json!({"type": "ClusterIP", "selector": {"v": "2"}, "ports": [{"port": 80}]})
+    );
     let mut bench = Bench::new(json!({"service": spec()}));
     bench.services.main = Some(repaired);
     assert_eq!(after_hand_back(&bench.app(&[])), Some(80));
@@ -230,10 +279,19 @@ fn a_hand_back_leaves_our_primary_service_able_to_serve_and_restores_the_users()
         [bench.app(&[]).routing(split), bench.app(&[]).side_objects()].concat()[3].applied_to(live, &owner())
     };
     let ours = primary(Split::AT_REST, None);
-    assert_eq!((&ours["metadata"]["name"], &primary(Split::HandedBack, Some(&ours))), (&json!("web-primary"), &ours));
+    assert_eq!(
+        (&ours["metadata"]["name"], &primary(Split::HandedBack, Some(&ours))),
+        (&json!("web-primary"), &ours)
+    );
 
     let users = json!({"metadata": {}, "spec": {"selector": {"role": "leader"}, "ports": [{"port": 5432}]}});
-    assert_eq!(merge_patch(&users, &primary(Split::HandedBack, Some(&primary(Split::AT_REST, Some(&users))))), None);
+    assert_eq!(
+        merge_patch(
+            &users,
+            &primary(Split::HandedBack, Some(&primary(Split::AT_REST, Some(&users))))
+        ),
+        None
+    );
 }
 
 #[test]

@@ -13,7 +13,10 @@ fn bench_for(service: &str, backends: Value) -> Bench {
         json!({"provider": "gatewayapi:v1", "existingRoutes": routes, "service": {"port": 80, "name": service}}),
     );
     let metadata = json!({"name": "shop", "annotations": {"team": "shop"}});
-    bench.put(KEY, json!({"metadata": metadata, "spec": {"rules": [{"backendRefs": backends}]}}));
+    bench.put(
+        KEY,
+        json!({"metadata": metadata, "spec": {"rules": [{"backendRefs": backends}]}}),
+    );
     bench
 }
 
@@ -51,7 +54,11 @@ fn other_backends_keep_their_part_and_the_rule_comes_back_as_it_was_written() {
 fn an_edit_of_the_backends_in_mid_release_is_kept_but_not_one_of_the_split() {
     let mut bench = bench_for("web", json!([backend("web", 1)]));
     bench.route(weighted(20));
-    *backends(&mut bench) = json!([backend("web-primary", 10), backend("web-canary", 90), backend("new", 100)]);
+    *backends(&mut bench) = json!([
+        backend("web-primary", 10),
+        backend("web-canary", 90),
+        backend("new", 100)
+    ]);
     bench.route(weighted(20));
     assert_eq!(weights(&mut bench), ["web-primary=80", "web-canary=20", "new=100"]);
     bench.route(Split::AT_REST);
@@ -60,13 +67,21 @@ fn an_edit_of_the_backends_in_mid_release_is_kept_but_not_one_of_the_split() {
 
 #[test]
 fn two_canaries_share_one_rule_without_a_fight() {
-    let (mut web, mut api) =
-        (bench_for("web", json!([backend("web", 1), backend("api", 1)])), bench_for("api", Value::Null));
+    let (mut web, mut api) = (
+        bench_for("web", json!([backend("web", 1), backend("api", 1)])),
+        bench_for("api", Value::Null),
+    );
     web.route(weighted(20));
     api.objects = web.objects.clone();
     api.route(weighted(33));
     web.objects = api.objects.clone();
-    assert_eq!(web.route(weighted(20)).values().filter(|patch| !patch["spec"].is_null()).count(), 0);
+    assert_eq!(
+        web.route(weighted(20))
+            .values()
+            .filter(|patch| !patch["spec"].is_null())
+            .count(),
+        0
+    );
     web.route(Split::AT_REST);
     api.objects = web.objects;
     api.route(Split::AT_REST);
@@ -77,7 +92,10 @@ fn two_canaries_share_one_rule_without_a_fight() {
 fn a_pair_that_the_user_wrote_stays_a_pair_and_a_lone_side_is_left_alone() {
     let mut bench = bench_for("web", json!([backend("web-primary", 100), backend("web-canary", 0)]));
     let preview = json!({"backendRefs": [backend("web-canary", 1)]});
-    bench.objects.get_mut(KEY).unwrap()["spec"]["rules"].as_array_mut().unwrap().push(preview);
+    bench.objects.get_mut(KEY).unwrap()["spec"]["rules"]
+        .as_array_mut()
+        .unwrap()
+        .push(preview);
     let users = bench.objects.clone();
     bench.route(weighted(20));
     assert_eq!(weights(&mut bench), ["web-primary=80", "web-canary=20"]);
@@ -89,14 +107,23 @@ fn a_pair_that_the_user_wrote_stays_a_pair_and_a_lone_side_is_left_alone() {
 fn the_heaviest_weights_stay_within_the_limit() {
     let mut bench = bench_for("web", json!([backend("web", 1_000_000), backend("old", 7)]));
     bench.route(weighted(20));
-    assert_eq!(weights(&mut bench), ["web-primary=800000", "web-canary=200000", "old=7"]);
+    assert_eq!(
+        weights(&mut bench),
+        ["web-primary=800000", "web-canary=200000", "old=7"]
+    );
 }
 
 #[test]
 fn a_route_that_cannot_be_split_is_named_and_not_touched() {
     let cases = [
-        (json!({"name": "web", "namespace": "bank", "port": 80}), "has no rule that leads to Service web"),
-        (json!({"name": "web", "kind": "Bucket"}), "has no rule that leads to Service web"),
+        (
+            json!({"name": "web", "namespace": "bank", "port": 80}),
+            "has no rule that leads to Service web",
+        ),
+        (
+            json!({"name": "web", "kind": "Bucket"}),
+            "has no rule that leads to Service web",
+        ),
         (
             json!({"name": "web", "port": 9090}),
             "uses port 9090, which is not spec.service.port; see spec.service.portDiscovery",
@@ -104,7 +131,10 @@ fn a_route_that_cannot_be_split_is_named_and_not_touched() {
     ];
     for (backend, problem) in cases {
         let mut bench = bench_for("web", json!([backend]));
-        assert_eq!(bench.lacks().unwrap(), format!("HTTPRoute shop, named in spec.existingRoutes, {problem}"));
+        assert_eq!(
+            bench.lacks().unwrap(),
+            format!("HTTPRoute shop, named in spec.existingRoutes, {problem}")
+        );
         assert_eq!(bench.route(weighted(20)).len(), 0);
     }
 }
@@ -114,9 +144,14 @@ fn a_destination_keeps_its_full_host_name_and_a_subset_or_a_missing_rule_is_name
     let mut bench = Bench::sample("istio-existing");
     let mut with = |name: &str, destination: Value| {
         let http = json!([{"name": name, "route": [{"destination": destination}]}]);
-        bench.put("VirtualService/web-shop", json!({"metadata": {}, "spec": {"http": http}}));
+        bench.put(
+            "VirtualService/web-shop",
+            json!({"metadata": {}, "spec": {"http": http}}),
+        );
         bench.route(weighted(20));
-        bench.lacks().unwrap_or(bench.objects["VirtualService/web-shop"]["spec"]["http"][0]["route"][1].to_string())
+        bench
+            .lacks()
+            .unwrap_or(bench.objects["VirtualService/web-shop"]["spec"]["http"][0]["route"][1].to_string())
     };
     assert!(
         with("main", json!({"host": "web.shop.svc.cluster.local"})).contains("\"web-canary.shop.svc.cluster.local\"")
@@ -139,7 +174,13 @@ fn a_load_balancers_own_action_keeps_its_settings_and_comes_back() {
         json!(r#"{"type": "forward", "forwardConfig": {"targetGroupStickinessConfig": {}}}"#);
     let users = bench.objects.clone();
     let patch = &bench.route(weighted(20))["Ingress/web"];
-    assert!(patch["spec"].is_null() && patch["metadata"]["annotations"][key].as_str().unwrap().contains("Stickiness"));
+    assert!(
+        patch["spec"].is_null()
+            && patch["metadata"]["annotations"][key]
+                .as_str()
+                .unwrap()
+                .contains("Stickiness")
+    );
     bench.route(Split::HandedBack);
     assert_eq!(bench.objects, users);
 }
@@ -155,7 +196,11 @@ fn a_backend_that_its_user_has_switched_off_stays_off() {
 fn a_load_balancer_that_could_not_split_is_named_and_not_touched() {
     for (key, value, problem) in [
         ("target-type", "instance", "target-type: ip"),
-        ("target-group-attributes", "stickiness.enabled=true", "targetGroupStickinessConfig"),
+        (
+            "target-group-attributes",
+            "stickiness.enabled=true",
+            "targetGroupStickinessConfig",
+        ),
     ] {
         let mut bench = Bench::sample("alb");
         let annotations = &mut bench.objects.get_mut("Ingress/web").unwrap()["metadata"]["annotations"];
@@ -168,7 +213,12 @@ fn a_load_balancer_that_could_not_split_is_named_and_not_touched() {
 fn pairs_that_the_user_wrote_outlast_the_split_of_another_rule() {
     let routes = json!([{"kind": "HTTPRoute", "name": "shop", "rules": ["main", "paired"]}]);
     let mut bench = Bench::new(json!({"provider": "gatewayapi:v1", "existingRoutes": routes}));
-    let pair = |candidates| json!([backend("web-primary", 100 - candidates), backend("web-canary", candidates)]);
+    let pair = |candidates| {
+        json!([
+            backend("web-primary", 100 - candidates),
+            backend("web-canary", candidates)
+        ])
+    };
     let rules = json!([
         {"name": "main", "backendRefs": [backend("web", 1)]},
         {"name": "paired", "backendRefs": pair(0)},

@@ -11,7 +11,13 @@ const HELD_PAUSE: &str = "serin.dev/held-pause";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 
 /// The bound fields of an HPA and of a ScaledObject.
-const BOUNDS: [&str; 5] = ["minReplicas", "maxReplicas", "minReplicaCount", "maxReplicaCount", "idleReplicaCount"];
+const BOUNDS: [&str; 5] = [
+    "minReplicas",
+    "maxReplicas",
+    "minReplicaCount",
+    "maxReplicaCount",
+    "idleReplicaCount",
+];
 
 /// What to store when someone other than serin updates an autoscaler from `old` to `new`.
 pub fn admit(old: &Value, new: &Value) -> Value {
@@ -39,7 +45,9 @@ pub fn admit(old: &Value, new: &Value) -> Value {
 /// While any bound is held, all are kept, since an edited one could cross the held one (a maximum below the minimum).
 /// serin then works them out again.
 fn keep_bounds(old: &Value, admitted: &mut Value) {
-    let Some(mut saved) = record(admitted, HELD_BOUNDS) else { return };
+    let Some(mut saved) = record(admitted, HELD_BOUNDS) else {
+        return;
+    };
     for field in BOUNDS {
         let (live, asked) = (&old["spec"][field], &admitted["spec"][field]);
         if live != asked {
@@ -51,7 +59,10 @@ fn keep_bounds(old: &Value, admitted: &mut Value) {
 }
 
 fn keep_pause(old: &Value, admitted: &mut Value) {
-    let (live, asked) = (annotation(old, PAUSED_REPLICAS), annotation(admitted, PAUSED_REPLICAS).clone());
+    let (live, asked) = (
+        annotation(old, PAUSED_REPLICAS),
+        annotation(admitted, PAUSED_REPLICAS).clone(),
+    );
     if *live == asked {
         return;
     }
@@ -62,7 +73,11 @@ fn keep_pause(old: &Value, admitted: &mut Value) {
             return;
         }
     } else if asked != "0" && record(admitted, HELD_PAUSE).is_none_or(|saved| saved.get("user") != Some(&asked)) {
-        annotate(admitted, HELD_PAUSE, json!(json!({"user": asked, "held": live, "copied": true}).to_string()));
+        annotate(
+            admitted,
+            HELD_PAUSE,
+            json!(json!({"user": asked, "held": live, "copied": true}).to_string()),
+        );
     }
     annotate(admitted, PAUSED_REPLICAS, live.clone());
 }
@@ -93,7 +108,11 @@ mod tests {
 
     fn steered(source: &Value, steer: Steer) -> Value {
         let is_hpa = source["spec"]["maxReplicas"].is_number();
-        let kind = if is_hpa { AutoscalerKind::HorizontalPodAutoscaler } else { AutoscalerKind::ScaledObject };
+        let kind = if is_hpa {
+            AutoscalerKind::HorizontalPodAutoscaler
+        } else {
+            AutoscalerKind::ScaledObject
+        };
         without_nulls(&Scaler { kind, source }.steered(steer, "web"))
     }
 
@@ -124,10 +143,16 @@ mod tests {
 
     #[test]
     fn an_edit_of_the_bounds_leaves_them_in_order_and_comes_back_when_the_hold_ends() {
-        let held = steered(&json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}), Steer::Between(5, None));
+        let held = steered(
+            &json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}),
+            Steer::Between(5, None),
+        );
         let edit = json!({"spec": {"minReplicas": 3, "maxReplicas": 4, "behavior": {}}});
         let stored = applied(&held, &edit);
-        assert_eq!(stored["spec"], json!({"minReplicas": 5, "maxReplicas": 12, "behavior": {}}));
+        assert_eq!(
+            stored["spec"],
+            json!({"minReplicas": 5, "maxReplicas": 12, "behavior": {}})
+        );
         assert_eq!(admit(&held, &stored), stored, "a second webhook changes it again");
         assert_eq!(steered(&stored, Steer::Idle)["spec"], edit["spec"]);
     }
@@ -137,22 +162,34 @@ mod tests {
         let given_back = |scaler: &Value| annotation(&steered(scaler, Steer::Free), PAUSED_REPLICAS).clone();
         let idle = steered(&json!({"spec": {"minReplicaCount": 2}}), Steer::Idle);
         let paused = applied(&idle, &paused_at(json!("3")));
-        assert_eq!((annotation(&paused, PAUSED_REPLICAS), given_back(&paused)), (&json!("0"), json!("3")));
+        assert_eq!(
+            (annotation(&paused, PAUSED_REPLICAS), given_back(&paused)),
+            (&json!("0"), json!("3"))
+        );
         assert_eq!(steered(&paused, Steer::Idle), paused);
         assert_eq!(applied(&paused, &paused_at(Value::Null)), idle);
     }
 
     #[test]
     fn kedas_own_hpa_follows_its_scaled_object() {
-        let mut hpa = steered(&json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}), Steer::Between(5, None));
+        let mut hpa = steered(
+            &json!({"spec": {"minReplicas": 2, "maxReplicas": 12}}),
+            Steer::Between(5, None),
+        );
         hpa["metadata"]["ownerReferences"] = json!([{"kind": "ScaledObject"}]);
-        assert_eq!(applied(&hpa, &json!({"spec": {"minReplicas": 8}}))["spec"]["minReplicas"], 8);
+        assert_eq!(
+            applied(&hpa, &json!({"spec": {"minReplicas": 8}}))["spec"]["minReplicas"],
+            8
+        );
     }
 
     #[test]
     fn a_pause_that_is_lifted_during_a_release_is_gone() {
         let running = steered(&paused_at(json!("3")), Steer::Between(2, None));
         let lifted = applied(&running, &paused_at(Value::Null));
-        assert_eq!(annotation(&steered(&lifted, Steer::Free), PAUSED_REPLICAS), &Value::Null);
+        assert_eq!(
+            annotation(&steered(&lifted, Steer::Free), PAUSED_REPLICAS),
+            &Value::Null
+        );
     }
 }

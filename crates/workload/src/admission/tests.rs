@@ -12,7 +12,14 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn view(workload: &Value) -> View {
-    View::of(TargetKind::Deployment, workload, &Settings { holds_edits: true, ..Settings::default() })
+    View::of(
+        TargetKind::Deployment,
+        workload,
+        &Settings {
+            holds_edits: true,
+            ..Settings::default()
+        },
+    )
 }
 
 fn patched(workload: &Value, patch: Value) -> Value {
@@ -26,11 +33,24 @@ fn changed(target: &Value, change: Change) -> Value {
 }
 
 fn scaled(target: &Value, size: u32) -> Value {
-    changed(target, Change { size: Some(size), users_size: view(target).foreign_size(false), ..Change::default() })
+    changed(
+        target,
+        Change {
+            size: Some(size),
+            users_size: view(target).foreign_size(false),
+            ..Change::default()
+        },
+    )
 }
 
 fn edited(target: &Value, spec: Value, seconds: i64) -> Value {
-    admit(TargetKind::Deployment, target, &patched(target, json!({"spec": spec})), at(seconds)).unwrap()
+    admit(
+        TargetKind::Deployment,
+        target,
+        &patched(target, json!({"spec": spec})),
+        at(seconds),
+    )
+    .unwrap()
 }
 
 fn image(tag: &str) -> Value {
@@ -43,8 +63,17 @@ fn serving() -> Value {
 }
 
 fn under_test() -> Value {
-    let pause = Pause::Begin { by: "web".into(), on: Revision::stored("one") };
-    changed(&scaled(&scaled(&serving(), 0), 1), Change { pause: Some(pause), ..Change::default() })
+    let pause = Pause::Begin {
+        by: "web".into(),
+        on: Revision::stored("one"),
+    };
+    changed(
+        &scaled(&scaled(&serving(), 0), 1),
+        Change {
+            pause: Some(pause),
+            ..Change::default()
+        },
+    )
 }
 
 fn sizes(target: &Value) -> (u32, Option<u32>) {
@@ -54,7 +83,10 @@ fn sizes(target: &Value) -> (u32, Option<u32>) {
 #[test]
 fn a_count_reaches_the_target_only_while_it_still_serves() {
     assert_eq!(sizes(&edited(&serving(), json!({"replicas": 5}), 0)), (5, None));
-    assert_eq!(sizes(&edited(&scaled(&serving(), 0), json!({"replicas": 5}), 0)), (0, Some(5)));
+    assert_eq!(
+        sizes(&edited(&scaled(&serving(), 0), json!({"replicas": 5}), 0)),
+        (0, Some(5))
+    );
 }
 
 #[test]
@@ -83,7 +115,10 @@ fn going_back_to_the_count_that_serin_scaled_down_from_is_no_echo() {
 fn a_rollback_during_a_release_takes_back_the_lower_count_that_came_with_it() {
     let upgraded = edited(&scaled(&serving(), 0), patched(&image("v2"), json!({"replicas": 3})), 0);
     let under_test = scaled(&upgraded, 4);
-    assert_eq!(sizes(&edited(&under_test, json!({"minReadySeconds": 1}), 0)), (4, Some(3)));
+    assert_eq!(
+        sizes(&edited(&under_test, json!({"minReadySeconds": 1}), 0)),
+        (4, Some(3))
+    );
     assert_eq!(sizes(&edited(&under_test, image("v1"), 0)), (4, Some(4)));
     let next_release = scaled(&scaled(&under_test, 0), 4);
     assert_eq!(sizes(&edited(&next_release, image("v3"), 0)), (4, Some(3)));
@@ -94,7 +129,10 @@ fn a_manifests_count_replaces_an_earlier_one_from_kubectl_scale() {
     let scaled_by_hand = patched(&under_test(), json!({"spec": {"replicas": 7}}));
     assert_eq!(view(&scaled_by_hand).foreign_size(true), Some(7));
     let applied = edited(&scaled_by_hand, json!({"replicas": 6}), 0);
-    assert_eq!((view(&applied).foreign_size(true), sizes(&applied)), (None, (7, Some(6))));
+    assert_eq!(
+        (view(&applied).foreign_size(true), sizes(&applied)),
+        (None, (7, Some(6)))
+    );
 }
 
 #[test]
@@ -104,19 +142,38 @@ fn a_target_under_test_is_paused_only_by_an_edit_of_its_template() {
     let undone = edited(&under_test(), image("v0"), 0);
     assert!(is_held(&undone) && undone["spec"]["paused"] == true);
     assert_eq!(edited(&undone, json!({"paused": null}), 0), undone);
-    let ended = changed(&edited(&undone, image("v1"), 0), Change { pause: Some(Pause::End), ..Change::default() });
+    let ended = changed(
+        &edited(&undone, image("v1"), 0),
+        Change {
+            pause: Some(Pause::End),
+            ..Change::default()
+        },
+    );
     assert_eq!((view(&ended).hold, &ended["spec"]["paused"]), (Hold::Off, &Value::Null));
 }
 
 #[test]
 fn an_edit_that_got_past_the_webhook_is_known_to_reach_the_pods() {
-    assert_eq!(view(&patched(&under_test(), json!({"spec": image("v0")}))).hold, Hold::Off);
+    assert_eq!(
+        view(&patched(&under_test(), json!({"spec": image("v0")}))).hold,
+        Hold::Off
+    );
 }
 
 #[test]
 fn an_owners_pause_during_a_release_outlasts_it() {
     let paused = edited(&under_test(), json!({"paused": true}), 0);
-    assert_eq!(view(&changed(&paused, Change { pause: Some(Pause::End), ..Change::default() })).hold, Hold::ByOwner);
+    assert_eq!(
+        view(&changed(
+            &paused,
+            Change {
+                pause: Some(Pause::End),
+                ..Change::default()
+            }
+        ))
+        .hold,
+        Hold::ByOwner
+    );
 }
 
 #[test]
@@ -124,7 +181,14 @@ fn the_primary_follows_each_count_once_and_keeps_what_others_gave_it() {
     let followed = |size: u32, last: Option<u32>, asked, may_shrink| {
         let annotations = json!({mark::REPLICAS: last.map(|it| it.to_string())});
         let primary = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": size}});
-        let patch = follow(&view(&primary), asked, ResizeLimits { full_size: size, may_shrink });
+        let patch = follow(
+            &view(&primary),
+            asked,
+            ResizeLimits {
+                full_size: size,
+                may_shrink,
+            },
+        );
         patch.map(|patch| sizes(&patched(&primary, patch)))
     };
     assert_eq!(followed(2, Some(2), 5, false), Some((5, Some(5))));
@@ -148,7 +212,13 @@ fn a_daemon_set_stays_off_or_on_whatever_node_selector_is_applied() {
 #[test]
 fn undoing_a_daemon_set_that_is_on_stops_no_pod_and_asks_for_the_promoted_template() {
     let on = json!({"spec": {"template": {"spec": {"nodeSelector": {"os": "linux"}}}}});
-    let undone = admit(TargetKind::DaemonSet, &on, &patched(&on, daemon_set::switch(false)), at(0)).unwrap();
+    let undone = admit(
+        TargetKind::DaemonSet,
+        &on,
+        &patched(&on, daemon_set::switch(false)),
+        at(0),
+    )
+    .unwrap();
     assert_eq!(undone["spec"], on["spec"]);
     let view = View::of(TargetKind::DaemonSet, &undone, &Settings::default());
     assert_eq!(view.undo, Some(view.digest));

@@ -30,7 +30,9 @@ pub fn source_of(copy: &Source) -> Option<Source> {
 /// The uids of the Canaries that own `object`. Those that share a source share Flagger's copy of it too.
 pub fn canaries_of(object: &Value) -> impl Iterator<Item = &str> {
     let references = items(&object["metadata"]["ownerReferences"]);
-    references.filter(|it| it["kind"] == crd::CANARY.name).filter_map(|it| it["uid"].as_str())
+    references
+        .filter(|it| it["kind"] == crd::CANARY.name)
+        .filter_map(|it| it["uid"].as_str())
 }
 
 /// The checksum that Flagger's status has for a ConfigMap or Secret, which leaves `binaryData` out.
@@ -75,7 +77,10 @@ impl Lineage<'_> {
         }
         // Flagger gives the suffix to the target's name under any of the selector labels.
         placement::for_each_spread_value(&mut spec, |value| {
-            if let Some(bare) = value.strip_suffix(SUFFIX).filter(|it| [self.target, &selector.value].contains(it)) {
+            if let Some(bare) = value
+                .strip_suffix(SUFFIX)
+                .filter(|it| [self.target, &selector.value].contains(it))
+            {
                 value.truncate(bare.len());
             }
         });
@@ -104,9 +109,15 @@ pub fn promoted_at(primary: &Value) -> Option<Timestamp> {
 /// it can show an edit, but not rule one out. Only a Deployment can do that: its status has the time of its last
 /// rollout, and any edit begins one.
 pub fn edited_since(target: &Value, time: Timestamp) -> Option<bool> {
-    let template = if target["spec"]["template"].is_null() { "/f:spec" } else { "/f:spec/f:template" };
+    let template = if target["spec"]["template"].is_null() {
+        "/f:spec"
+    } else {
+        "/f:spec/f:template"
+    };
     let is_users = |entry: &Value| !matches!(entry["manager"].as_str(), Some("flagger" | "serin"));
-    let written = last_write(target, |entry| is_users(entry) && entry["fieldsV1"].pointer(template).is_some());
+    let written = last_write(target, |entry| {
+        is_users(entry) && entry["fieldsV1"].pointer(template).is_some()
+    });
     let written = written.map(|written| written >= time);
 
     let is_followed =

@@ -10,13 +10,21 @@ fn workload(app: &str, config: &str, annotations: Value) -> Value {
 #[test]
 fn a_primary_gives_back_its_targets_template_and_keeps_names_that_only_look_like_copies() {
     let (selector, copies) = (Selector::new("app", "web"), Source::of_key("configmap/a-primary"));
-    let lineage =
-        Lineage { kind: TargetKind::Deployment, target: "web", selector: Some(&selector), copies: copies.as_slice() };
+    let lineage = Lineage {
+        kind: TargetKind::Deployment,
+        target: "web",
+        selector: Some(&selector),
+        copies: copies.as_slice(),
+    };
     let primary = workload("web-primary", "a-primary", json!({"flagger-id": "7", "note": "x"}));
-    assert_eq!(lineage.origin(&primary), workload("web", "a", json!({"note": "x"}))["spec"]["template"]);
-    assert!(
-        lineage.matches(&workload("web", "a", json!({"note": "x", "kustomize.toolkit.fluxcd.io/a": "b"})), &primary)
+    assert_eq!(
+        lineage.origin(&primary),
+        workload("web", "a", json!({"note": "x"}))["spec"]["template"]
     );
+    assert!(lineage.matches(
+        &workload("web", "a", json!({"note": "x", "kustomize.toolkit.fluxcd.io/a": "b"})),
+        &primary
+    ));
     assert!(!lineage.matches(&workload("web", "a", json!({"note": "y"})), &primary));
     assert!(!lineage.matches(&workload("web", "b", json!({"note": "x"})), &primary));
 }
@@ -31,9 +39,20 @@ fn an_edit_is_told_from_other_writes_and_from_the_end_of_a_rollback() {
         edited_since(&target, at(0))
     };
     assert_eq!(edited("kubectl", 0, Some(0)), Some(true));
-    assert_eq!(edited("kubectl", 5, Some(-60)), Some(false), "replicas were applied again");
-    assert_eq!(edited("kubectl", -60, Some(1)), Some(false), "a stuck rollout ended at zero pods");
+    assert_eq!(
+        edited("kubectl", 5, Some(-60)),
+        Some(false),
+        "replicas were applied again"
+    );
+    assert_eq!(
+        edited("kubectl", -60, Some(1)),
+        Some(false),
+        "a stuck rollout ended at zero pods"
+    );
     assert_eq!(edited("helm", -60, Some(31)), Some(true), "a field was removed");
-    assert_eq!([edited("kubectl", 1, None), edited("kubectl", -1, None)], [Some(true), None]);
+    assert_eq!(
+        [edited("kubectl", 1, None), edited("kubectl", -1, None)],
+        [Some(true), None]
+    );
     assert_eq!(edited("flagger", 5, None), None);
 }

@@ -21,14 +21,22 @@ pub fn lack(job: &Job, opt_in: Option<&Value>, canary: &str) -> Option<String> {
         Some(list) if opts_in(list, canary) => return None,
         Some(_) => format!("does not list {canary} in its annotation {OPT_IN}"),
     };
-    Some(format!("CronJob {}, named in spec.analysis.jobs, {problem}", job.cron_job))
+    Some(format!(
+        "CronJob {}, named in spec.analysis.jobs, {problem}",
+        job.cron_job
+    ))
 }
 
 /// A Job's name. It becomes a label's value, and so has at most 63 characters.
 pub fn name(owner: &Owner, JobId { run, job, succeeded }: &JobId) -> String {
     let hash = short_hash(&json!([owner.uid, run, job.name, job.cron_job, job.when, succeeded]).to_string());
     let canary = owner.name.replace('.', "-");
-    format!("{}-{}-{run}-{}", shortened(&canary, 22), shortened(&job.name, 18), shortened(&hash, 10))
+    format!(
+        "{}-{}-{run}-{}",
+        shortened(&canary, 22),
+        shortened(&job.name, 18),
+        shortened(&hash, 10)
+    )
 }
 
 /// All that goes into a Job besides its CronJob.
@@ -52,7 +60,10 @@ impl JobRequest {
     /// The Job to create.
     pub fn render(&self, cron_job: &Value) -> Value {
         // A Job serves no traffic, so the garbage collector may delete it even under `revertOnDeletion`.
-        let owner = Owner { by_label: false, ..self.owner.clone() };
+        let owner = Owner {
+            by_label: false,
+            ..self.owner.clone()
+        };
         let mut job = owner.new_object(Kind::JOB, &name(&owner, &self.id));
         let template = &cron_job["spec"]["jobTemplate"];
         job["metadata"]["labels"] = json!(own_labels(&template["metadata"]["labels"]));
@@ -62,10 +73,14 @@ impl JobRequest {
         // A result must stay until it has been stored.
         spec.remove("ttlSecondsAfterFinished");
         if self.id.job.when != JobTime::During {
-            spec.entry("activeDeadlineSeconds").or_insert(self.deadline.as_secs().max(1).into());
+            spec.entry("activeDeadlineSeconds")
+                .or_insert(self.deadline.as_secs().max(1).into());
         }
         job["spec"] = spec.into();
-        if let Some(labels) = job.pointer_mut("/spec/template/metadata/labels").and_then(Value::as_object_mut) {
+        if let Some(labels) = job
+            .pointer_mut("/spec/template/metadata/labels")
+            .and_then(Value::as_object_mut)
+        {
             for selector in &self.selectors {
                 if selector.iter().all(|(key, value)| labels.get(key) == Some(value)) {
                     labels.retain(|key, _| !selector.contains_key(key));
@@ -83,14 +98,20 @@ impl JobRequest {
 
     /// serin's variables and then the container's own, since a variable can refer only to earlier ones.
     fn environment(&self, theirs: &Value) -> Value {
-        let outcome = self.id.succeeded.map(|succeeded| if succeeded { "Succeeded" } else { "Failed" });
+        let outcome = self
+            .id
+            .succeeded
+            .map(|succeeded| if succeeded { "Succeeded" } else { "Failed" });
         let always = [
             ("SERIN_CANARY", self.owner.name.as_str()),
             ("SERIN_NAMESPACE", &self.owner.namespace),
             ("SERIN_CANARY_ADDRESS", &self.address),
             ("SERIN_REVISION", self.revision.as_str()),
         ];
-        let ours: Vec<_> = always.into_iter().chain(outcome.map(|outcome| ("SERIN_OUTCOME", outcome))).collect();
+        let ours: Vec<_> = always
+            .into_iter()
+            .chain(outcome.map(|outcome| ("SERIN_OUTCOME", outcome)))
+            .collect();
         let theirs = items(theirs).filter(|variable| ours.iter().all(|(name, _)| variable["name"] != *name));
         // The kubelet would expand `$(NAME)`, and reads `$$` as `$`.
         let literal = |(name, value): &(&str, &str)| json!({"name": name, "value": value.replace('$', "$$")});
@@ -120,7 +141,9 @@ impl View {
             |kind: &str| items(&status["conditions"]).find(|it| it["type"] == kind && it["status"] == "True");
         // `Failed` follows `FailureTarget` only when the last pod has stopped.
         let state = if let Some(failure) = condition("Failed").or(condition("FailureTarget")) {
-            let parts = ["reason", "message"].into_iter().filter_map(|field| failure[field].as_str());
+            let parts = ["reason", "message"]
+                .into_iter()
+                .filter_map(|field| failure[field].as_str());
             JobState::Failed(parts.collect::<Vec<_>>().join(": "))
         } else if condition("Complete").is_some() {
             JobState::Succeeded
@@ -140,7 +163,12 @@ impl View {
         };
         let lacks_pods = !has_ended && active < needed.min(at_once);
         let uid = metadata["uid"].as_str()?.to_owned();
-        metadata["deletionTimestamp"].is_null().then_some(Self { uid, claim, state, lacks_pods })
+        metadata["deletionTimestamp"].is_null().then_some(Self {
+            uid,
+            claim,
+            state,
+            lacks_pods,
+        })
     }
 }
 
@@ -151,11 +179,13 @@ pub fn untouched() -> JobState {
 
 /// The message of a `FailedCreate` Event that says that pods are refused, and not that something is down or busy.
 pub fn refusal(events: &Value) -> Option<&str> {
-    items(events).filter_map(|event| event["message"].as_str()).find(|message| {
-        let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-        contains_any(&["is forbidden", "is invalid", "denied"])
-            && !contains_any(&["failed calling webhook", "status unknown for quota"])
-    })
+    items(events)
+        .filter_map(|event| event["message"].as_str())
+        .find(|message| {
+            let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+            contains_any(&["is forbidden", "is invalid", "denied"])
+                && !contains_any(&["failed calling webhook", "status unknown for quota"])
+        })
 }
 
 #[cfg(test)]

@@ -11,14 +11,21 @@ const OFF: &str = "flagger.app/scale-to-zero";
 pub(super) fn read(view: &mut View, daemon_set: &Value) {
     let (status, strategy) = (&daemon_set["status"], &daemon_set["spec"]["updateStrategy"]);
     // One that is on but fits no node still has to be turned off.
-    let size = if is_off(daemon_set) { 0 } else { count(&status["desiredNumberScheduled"]).max(1) };
+    let size = if is_off(daemon_set) {
+        0
+    } else {
+        count(&status["desiredNumberScheduled"]).max(1)
+    };
     let scheduled = count(&status["currentNumberScheduled"]);
     view.capacity = Capacity {
         size,
         ready: count(&status["numberAvailable"]).min(size),
         running: scheduled.saturating_add(count(&status["numberMisscheduled"])),
         // A node that has just joined has no pod yet. Only pods on an old template make it `Updating`.
-        readiness: match (is_observed(daemon_set), count(&status["updatedNumberScheduled"]) >= scheduled) {
+        readiness: match (
+            is_observed(daemon_set),
+            count(&status["updatedNumberScheduled"]) >= scheduled,
+        ) {
             (false, _) => Readiness::Unobserved,
             (true, false) => Readiness::Updating,
             (true, true) => Readiness::Updated,
@@ -45,8 +52,14 @@ pub(super) fn read(view: &mut View, daemon_set: &Value) {
 /// A port that the scheduler gives to only one pod on each node.
 fn host_port(pod: &Value) -> Option<u32> {
     let sidecars = items(&pod["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
-    let field = if pod["hostNetwork"] == true { "containerPort" } else { "hostPort" };
-    let ports = items(&pod["containers"]).chain(sidecars).flat_map(|container| items(&container["ports"]));
+    let field = if pod["hostNetwork"] == true {
+        "containerPort"
+    } else {
+        "hostPort"
+    };
+    let ports = items(&pod["containers"])
+        .chain(sidecars)
+        .flat_map(|container| items(&container["ports"]));
     ports.map(|port| count(&port[field])).find(|port| *port > 0)
 }
 
@@ -112,26 +125,51 @@ mod tests {
         let turned_on = |status: Value| {
             let mut off = switch(false);
             (off["metadata"], off["status"]) = (json!({"generation": 2}), status);
-            Change { size: Some(3), ..Change::default() }.patch(&view(&off), jiff::Timestamp::UNIX_EPOCH)
+            Change {
+                size: Some(3),
+                ..Change::default()
+            }
+            .patch(&view(&off), jiff::Timestamp::UNIX_EPOCH)
         };
         assert_eq!(turned_on(json!({"observedGeneration": 1})), None);
-        assert_eq!(turned_on(json!({"observedGeneration": 2, "numberMisscheduled": 1})), None);
+        assert_eq!(
+            turned_on(json!({"observedGeneration": 2, "numberMisscheduled": 1})),
+            None
+        );
         assert_eq!(turned_on(json!({"observedGeneration": 2})), Some(switch(true)));
     }
 
     #[test]
     fn one_whose_two_sides_cannot_share_a_node_cannot_be_released() {
         let unfit = |pod: Value| view(&json!({"spec": {"template": {"spec": pod}}})).unfit;
-        let (own, nodes) = (json!([{"containerPort": 80}]), json!([{"containerPort": 80, "hostPort": 8080}]));
-        assert!(unfit(json!({"containers": [{"ports": nodes}]})).unwrap().contains("port 8080"));
-        assert!(unfit(json!({"hostNetwork": true, "containers": [{"ports": own}]})).unwrap().contains("port 80 "));
+        let (own, nodes) = (
+            json!([{"containerPort": 80}]),
+            json!([{"containerPort": 80, "hostPort": 8080}]),
+        );
+        assert!(
+            unfit(json!({"containers": [{"ports": nodes}]}))
+                .unwrap()
+                .contains("port 8080")
+        );
+        assert!(
+            unfit(json!({"hostNetwork": true, "containers": [{"ports": own}]}))
+                .unwrap()
+                .contains("port 80 ")
+        );
         assert!(unfit(json!({"initContainers": [{"restartPolicy": "Always", "ports": nodes}]})).is_some());
-        assert_eq!(unfit(json!({"containers": [{"ports": own}], "initContainers": [{"ports": nodes}]})), None);
+        assert_eq!(
+            unfit(json!({"containers": [{"ports": own}], "initContainers": [{"ports": nodes}]})),
+            None
+        );
         assert_eq!(unfit(json!({"hostNetwork": true, "containers": [{}]})), None);
     }
 
     #[test]
     fn on_delete_cannot_be_released() {
-        assert!(view(&json!({"spec": {"updateStrategy": {"type": "OnDelete"}}})).unfit.is_some());
+        assert!(
+            view(&json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))
+                .unfit
+                .is_some()
+        );
     }
 }

@@ -66,7 +66,10 @@ fn dip(strategy: &Value) -> Dip {
     match &rolling["maxUnavailable"] {
         pods @ Value::Number(_) => Dip::Pods(count(pods).max(at_least)),
         Value::String(share) => match share.trim_end_matches('%').parse() {
-            Ok(share) => Dip::Share { share: Percent::clamped(share), at_least },
+            Ok(share) => Dip::Share {
+                share: Percent::clamped(share),
+                at_least,
+            },
             Err(_) => Dip::All,
         },
         _ => Dip::All,

@@ -8,17 +8,25 @@ use crate::View;
 
 /// The name of the revision that a Service's `status` says was last made from its template.
 pub fn latest_revision(status: &Value) -> Option<Revision> {
-    status["latestCreatedRevisionName"].as_str().filter(|name| !name.is_empty()).map(Revision::stored)
+    status["latestCreatedRevisionName"]
+        .as_str()
+        .filter(|name| !name.is_empty())
+        .map(Revision::stored)
 }
 
 impl View {
     /// The view of one side of the Knative `service`: the revision `name`, whose status is `status`.
     pub fn of_knative(service: &Value, name: Revision, status: &Value) -> Self {
-        let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
+        let ready = items(&status["conditions"])
+            .find(|condition| condition["type"] == "Ready")
+            .unwrap_or(&Value::Null);
         let failed_at = ready["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
         let (readiness, refusal) = match ready["status"].as_str() {
             Some("True") => (Readiness::Updated, None),
-            Some("False") => (failed_at.map_or(Readiness::Updating, Readiness::GaveUp), ready["message"].as_str()),
+            Some("False") => (
+                failed_at.map_or(Readiness::Updating, Readiness::GaveUp),
+                ready["message"].as_str(),
+            ),
             _ => (Readiness::Updating, None),
         };
         let ready = (readiness == Readiness::Updated).into();
@@ -43,7 +51,13 @@ impl View {
             ports: Vec::new(),
             claim: None,
             unfit: None,
-            capacity: Capacity { size: 1, ready, running: 0, readiness, refusal: refusal.map(str::to_owned) },
+            capacity: Capacity {
+                size: 1,
+                ready,
+                running: 0,
+                readiness,
+                refusal: refusal.map(str::to_owned),
+            },
             hold: Hold::Off,
             held_by: None,
             fenced_for: None,

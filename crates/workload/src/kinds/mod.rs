@@ -37,8 +37,15 @@ impl View {
             counts: Counts::of(object),
             digest: Revision::of(&template),
             revision: marks[mark::REVISION].as_str().map(Revision::stored),
-            copies: marks[mark::CONFIG].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
-            references: if settings.track_config { config::references(&template) } else { Vec::new() },
+            copies: marks[mark::CONFIG]
+                .as_str()
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default(),
+            references: if settings.track_config {
+                config::references(&template)
+            } else {
+                Vec::new()
+            },
             ports: ports(&template),
             claim: Claim::of(object),
             unfit: None,
@@ -89,7 +96,12 @@ pub fn template_of(kind: TargetKind, object: &Value) -> Value {
 /// The fields beside the template that a primary takes from its target at each promotion.
 pub(crate) fn followed(kind: TargetKind) -> &'static [&'static str] {
     match kind {
-        TargetKind::Deployment => &["minReadySeconds", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy"],
+        TargetKind::Deployment => &[
+            "minReadySeconds",
+            "progressDeadlineSeconds",
+            "revisionHistoryLimit",
+            "strategy",
+        ],
         TargetKind::DaemonSet => &["minReadySeconds", "revisionHistoryLimit", "updateStrategy"],
         TargetKind::Service | TargetKind::StatefulSet => &[],
     }
@@ -134,8 +146,10 @@ mod tests {
             {"name": "envoy", "ports": [{"containerPort": 9901}]},
             {"name": "app", "ports": [{"containerPort": 80, "name": "web"}, {"containerPort": 53, "protocol": "UDP"}]},
         ]}}));
-        let found: Vec<_> =
-            found.iter().map(|port| format!("{} {}/{}", port.name, port.number, port.protocol)).collect();
+        let found: Vec<_> = found
+            .iter()
+            .map(|port| format!("{} {}/{}", port.name, port.number, port.protocol))
+            .collect();
         assert_eq!(found, ["web 80/TCP", "udp-app-1 53/UDP"]);
     }
 }

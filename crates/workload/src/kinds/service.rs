@@ -6,8 +6,14 @@ use serin_api::{Capacity, Dip, Kind, Owner, Readiness, Revision, items_mut, shor
 use crate::{Settings, View, filter, mark};
 
 /// Fields that the cluster allocates to one Service only, and that a copy must therefore not take.
-const ALLOCATED: [&str; 6] =
-    ["clusterIP", "clusterIPs", "externalIPs", "healthCheckNodePort", "ipFamilies", "loadBalancerIP"];
+const ALLOCATED: [&str; 6] = [
+    "clusterIP",
+    "clusterIPs",
+    "externalIPs",
+    "healthCheckNodePort",
+    "ipFamilies",
+    "loadBalancerIP",
+];
 
 /// A Service has no generation, so a number that changes along with its digest is used instead.
 pub(super) fn generation_for(digest: &Revision) -> i64 {
@@ -16,8 +22,16 @@ pub(super) fn generation_for(digest: &Revision) -> i64 {
 
 pub(super) fn read(view: &mut View, service: &Value) {
     view.generation = generation_for(&view.digest);
-    view.revision = service["metadata"]["annotations"][mark::REVISION].as_str().map(Revision::stored);
-    view.capacity = Capacity { size: 1, ready: 1, running: 0, readiness: Readiness::Updated, refusal: None };
+    view.revision = service["metadata"]["annotations"][mark::REVISION]
+        .as_str()
+        .map(Revision::stored);
+    view.capacity = Capacity {
+        size: 1,
+        ready: 1,
+        running: 0,
+        readiness: Readiness::Updated,
+        refusal: None,
+    };
     view.dip = Dip::Pods(0);
 }
 
@@ -60,7 +74,12 @@ mod tests {
 
     #[test]
     fn a_copy_takes_nothing_that_was_allocated_and_keeps_its_own_address_and_owner() {
-        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: false };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "1".into(),
+            by_label: false,
+        };
         let target = json!({"spec": {
             "selector": {"version": "2"}, "clusterIP": "a", "clusterIPs": ["a"], "ports": [{"port": 80, "nodePort": 30080}],
         }});
@@ -74,11 +93,17 @@ mod tests {
             )
         };
         let mut live = copy(None);
-        assert_eq!(live["spec"], json!({"selector": {"version": "2"}, "ports": [{"port": 80}]}));
+        assert_eq!(
+            live["spec"],
+            json!({"selector": {"version": "2"}, "ports": [{"port": 80}]})
+        );
 
         live["spec"] = json!({"selector": {"version": "1"}, "clusterIP": "b"});
         let promoted = copy(Some(&live));
-        assert_eq!(promoted["spec"], json!({"selector": {"version": "2"}, "clusterIP": "b", "ports": [{"port": 80}]}));
+        assert_eq!(
+            promoted["spec"],
+            json!({"selector": {"version": "2"}, "clusterIP": "b", "ports": [{"port": 80}]})
+        );
         assert!(owner.owns(&promoted));
     }
 }

@@ -43,7 +43,12 @@ pub(super) fn read(view: &mut View, set: &Value) {
     let partition = partition(set);
     let [running, current, updated, available] =
         ["replicas", "currentReplicas", "updatedReplicas", "availableReplicas"].map(|field| count(&status[field]));
-    let revision = |field: &str| status[field].as_str().filter(|name| !name.is_empty()).map(Revision::stored);
+    let revision = |field: &str| {
+        status[field]
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .map(Revision::stored)
+    };
     view.revision = revision("currentRevision");
     view.digest = revision("updateRevision").unwrap_or(Revision::stored(""));
     // These revisions describe the generation that the controller has seen.
@@ -54,13 +59,26 @@ pub(super) fn read(view: &mut View, set: &Value) {
 
     let has_update = view.has_update();
     let updated = if has_update { updated } else { 0 };
-    let released = if has_update { size.saturating_sub(partition.unwrap_or(0)) } else { 0 };
-    let readiness = match (is_observed(set), running == size && updated == released && current == size - released) {
+    let released = if has_update {
+        size.saturating_sub(partition.unwrap_or(0))
+    } else {
+        0
+    };
+    let readiness = match (
+        is_observed(set),
+        running == size && updated == released && current == size - released,
+    ) {
         (false, _) => Readiness::Unobserved,
         (true, false) => Readiness::Updating,
         (true, true) => Readiness::Updated,
     };
-    view.capacity = Capacity { size, ready: available.min(size), running, readiness, refusal: None };
+    view.capacity = Capacity {
+        size,
+        ready: available.min(size),
+        running,
+        readiness,
+        refusal: None,
+    };
     view.ordinals = Some(Ordinals {
         start: count(&spec["ordinals"]["start"]),
         partition,
@@ -78,9 +96,9 @@ pub(super) fn read(view: &mut View, set: &Value) {
             let strategy = spec["updateStrategy"]["type"].as_str().unwrap_or_default();
             Some(format!("has the update strategy {strategy}: {NO_PARTITION}"))
         }
-        (_, 0 | 1) => {
-            Some(format!("has {size} replicas, and a release needs 2: one pod must keep the promoted revision"))
-        }
+        (_, 0 | 1) => Some(format!(
+            "has {size} replicas, and a release needs 2: one pod must keep the promoted revision"
+        )),
         _ => None,
     };
 }
@@ -96,7 +114,11 @@ pub(crate) fn partition(set: &Value) -> Option<u32> {
 
 fn has_other_settings(rolling: &Value) -> bool {
     let is_default = |field: &str, value: &Value| field == "maxUnavailable" && *value == 1;
-    rolling.as_object().into_iter().flatten().any(|(field, value)| field != "partition" && !is_default(field, value))
+    rolling
+        .as_object()
+        .into_iter()
+        .flatten()
+        .any(|(field, value)| field != "partition" && !is_default(field, value))
 }
 
 impl View {
@@ -107,7 +129,10 @@ impl View {
 
     /// A StatefulSet as the stable side, which is all of it, once its controller has seen it.
     pub fn as_stable(&self) -> Option<Self> {
-        Some(Self { digest: self.revision.clone()?, ..self.clone() })
+        Some(Self {
+            digest: self.revision.clone()?,
+            ..self.clone()
+        })
     }
 
     /// A StatefulSet as the candidate, which is its pods from the partition on.
@@ -116,8 +141,17 @@ impl View {
         let size = self.capacity.size.saturating_sub(ordinals.partition.unwrap_or(0));
         let ready = ordinals.updated_and_ready.min(size);
         let is_held = self.held_by.is_some() && ordinals.is_labelled && ordinals.own_partition.is_some();
-        let capacity = Capacity { size, ready, running: ordinals.outdated_pods, ..self.capacity.clone() };
-        Some(Self { capacity, sized_to: is_held.then_some(size), ..self.clone() })
+        let capacity = Capacity {
+            size,
+            ready,
+            running: ordinals.outdated_pods,
+            ..self.capacity.clone()
+        };
+        Some(Self {
+            capacity,
+            sized_to: is_held.then_some(size),
+            ..self.clone()
+        })
     }
 
     /// The ordinals of a StatefulSet's pods on `side`.
@@ -125,6 +159,10 @@ impl View {
         let ordinals = self.ordinals.as_ref()?;
         let size = self.capacity.size;
         let [boundary, end] = [ordinals.partition?.min(size), size].map(|index| ordinals.start.saturating_add(index));
-        Some(if side == Side::Stable { ordinals.start..boundary } else { boundary..end })
+        Some(if side == Side::Stable {
+            ordinals.start..boundary
+        } else {
+            boundary..end
+        })
     }
 }

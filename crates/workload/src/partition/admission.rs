@@ -27,13 +27,23 @@ pub fn admit(old: &Value, new: &Value) -> Result<Value, String> {
         (Some(_), None) => return Err(format!("Canary {by} releases this StatefulSet, and {NO_PARTITION}")),
         (was, Some(asked)) => (was, asked),
     };
-    let own = match new["metadata"]["annotations"][mark::OWN_PARTITION].as_str().or(annotation(mark::OWN_PARTITION)) {
+    let own = match new["metadata"]["annotations"][mark::OWN_PARTITION]
+        .as_str()
+        .or(annotation(mark::OWN_PARTITION))
+    {
         Some(own) if Some(asked) == was || asked == HELD => own.to_owned(),
-        _ => saved(new["spec"]["updateStrategy"]["rollingUpdate"].is_object().then_some(asked)),
+        _ => saved(
+            new["spec"]["updateStrategy"]["rollingUpdate"]
+                .is_object()
+                .then_some(asked),
+        ),
     };
     let kept = if reaches_pods { HELD } else { was.unwrap_or(HELD) };
     let mut admitted = new.clone();
     let strategy = json!({"rollingUpdate": {"partition": kept}});
-    apply_patch(&mut admitted, json!({"metadata": marks(Some((by, &own))), "spec": {"updateStrategy": strategy}}));
+    apply_patch(
+        &mut admitted,
+        json!({"metadata": marks(Some((by, &own))), "spec": {"updateStrategy": strategy}}),
+    );
     Ok(admitted)
 }

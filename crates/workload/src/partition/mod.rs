@@ -28,13 +28,20 @@ pub const HELD: u32 = i32::MAX.unsigned_abs();
 pub fn update_pods(set: &View, by: &str, released: u32) -> Option<Value> {
     let ordinals = set.ordinals.as_ref()?;
     let is = ordinals.partition?;
-    let wanted = if released == 0 { HELD } else { set.capacity.size.saturating_sub(released) };
+    let wanted = if released == 0 {
+        HELD
+    } else {
+        set.capacity.size.saturating_sub(released)
+    };
     let mut patch = Value::Null;
     if is != wanted || !ordinals.has_settings {
         patch["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = json!(wanted);
     }
     if set.held_by.as_deref() != Some(by) || !ordinals.is_labelled || ordinals.own_partition.is_none() {
-        let own = ordinals.own_partition.clone().unwrap_or_else(|| saved(ordinals.has_settings.then_some(is)));
+        let own = ordinals
+            .own_partition
+            .clone()
+            .unwrap_or_else(|| saved(ordinals.has_settings.then_some(is)));
         patch["metadata"] = marks(Some((by, &own)));
     }
     Some(patch).filter(|patch| !patch.is_null())
@@ -42,12 +49,17 @@ pub fn update_pods(set: &View, by: &str, released: u32) -> Option<Value> {
 
 /// Whether serin's partition keeps the newest revision from at least one pod of `set`, if it has any.
 pub fn is_holding(set: &View) -> bool {
-    set.ordinals.as_ref().is_some_and(|it| it.is_labelled && it.partition.is_some_and(|partition| partition > 0))
+    set.ordinals
+        .as_ref()
+        .is_some_and(|it| it.is_labelled && it.partition.is_some_and(|partition| partition > 0))
 }
 
 /// The merge patch that gives `set` its user's partition back, if it is held.
 pub fn hand_back(set: &View) -> Option<Value> {
-    let ordinals = set.ordinals.as_ref().filter(|it| set.held_by.is_some() || it.is_labelled)?;
+    let ordinals = set
+        .ordinals
+        .as_ref()
+        .filter(|it| set.held_by.is_some() || it.is_labelled)?;
     let mut patch = json!({"metadata": marks(None)});
     if ordinals.set_aside.is_some() {
         patch["metadata"]["annotations"][SET_ASIDE] = Value::Null;
@@ -63,7 +75,9 @@ pub fn hand_back(set: &View) -> Option<Value> {
 
 /// A user's partition as it is saved. [`HELD`] is never the user's, even if the marks have been lost.
 fn saved(partition: Option<u32>) -> String {
-    partition.map(|it| if it == HELD { 0 } else { it }.to_string()).unwrap_or_default()
+    partition
+        .map(|it| if it == HELD { 0 } else { it }.to_string())
+        .unwrap_or_default()
 }
 
 fn marks(held: Option<(&str, &str)>) -> Value {

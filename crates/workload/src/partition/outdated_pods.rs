@@ -25,28 +25,54 @@ pub fn pod_selector(set: &Value) -> String {
 /// What to do about the outdated pods among `pods`, which may also hold pods of other workloads.
 pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
     let nothing = Replacement::Delete(Vec::new());
-    let (Some(stable), Some(released), Some(current)) =
-        (set.ordinals_of(Side::Stable), set.ordinals_of(Side::Candidate), &set.revision)
-    else {
+    let (Some(stable), Some(released), Some(current)) = (
+        set.ordinals_of(Side::Stable),
+        set.ordinals_of(Side::Candidate),
+        &set.revision,
+    ) else {
         return nothing;
     };
     let is_ours = |pod: &&Value| items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["uid"] == *set.uid);
-    let ours = pods.iter().filter(is_ours).filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-    let ordinal = |pod: &Value| pod["metadata"]["name"].as_str()?.rsplit_once('-')?.1.parse::<u32>().ok();
+    let ours = pods
+        .iter()
+        .filter(is_ours)
+        .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    let ordinal = |pod: &Value| {
+        pod["metadata"]["name"]
+            .as_str()?
+            .rsplit_once('-')?
+            .1
+            .parse::<u32>()
+            .ok()
+    };
     let live: Vec<_> = ours
-        .filter_map(|pod| Some((ordinal(pod).filter(|it| (stable.start..released.end).contains(it))?, pod)))
+        .filter_map(|pod| {
+            Some((
+                ordinal(pod).filter(|it| (stable.start..released.end).contains(it))?,
+                pod,
+            ))
+        })
         .collect();
 
     let runs = |pod: &Value, revision: &str| pod["metadata"]["labels"][REVISION_LABEL] == revision;
-    let outdated_pods = live
-        .iter()
-        .filter(|(ordinal, pod)| !runs(pod, if stable.contains(ordinal) { current } else { &set.digest }.as_str()));
-    let idle: Vec<_> = outdated_pods.clone().map(|(_, pod)| *pod).filter(|pod| !is_ready(pod)).collect();
+    let outdated_pods = live.iter().filter(|(ordinal, pod)| {
+        !runs(
+            pod,
+            if stable.contains(ordinal) { current } else { &set.digest }.as_str(),
+        )
+    });
+    let idle: Vec<_> = outdated_pods
+        .clone()
+        .map(|(_, pod)| *pod)
+        .filter(|pod| !is_ready(pod))
+        .collect();
     if !idle.is_empty() {
         return Replacement::Delete(idle);
     }
     // The controller replaces those from the partition on. The last to be updated is the first to go back.
-    let next = outdated_pods.filter(|(ordinal, _)| stable.contains(ordinal)).min_by_key(|(ordinal, _)| *ordinal);
+    let next = outdated_pods
+        .filter(|(ordinal, _)| stable.contains(ordinal))
+        .min_by_key(|(ordinal, _)| *ordinal);
     let Some((_, next)) = next else { return nothing };
 
     // Only the status knows of minReadySeconds, and only the pods know that one has just gone.
@@ -57,5 +83,9 @@ pub fn replacement<'a>(set: &View, pods: &'a [Value]) -> Replacement<'a> {
     let count = |holds: &dyn Fn(&Value) -> bool| u32::try_from(live.iter().filter(|(_, pod)| holds(pod)).count()).ok();
     let counted = set.as_candidate().map(|candidate| candidate.capacity.running);
     let agrees = count(&is_ready) == Some(size) && count(&|pod| !runs(pod, current.as_str())) == counted;
-    if agrees { Replacement::Evict(next) } else { Replacement::LookAgain }
+    if agrees {
+        Replacement::Evict(next)
+    } else {
+        Replacement::LookAgain
+    }
 }

@@ -48,7 +48,10 @@ fn handed_back(set: Value) -> Value {
 fn the_last_pods_are_released_and_a_partition_that_is_in_place_is_not_written_again() {
     for (pods, partition) in [(0, HELD), (1, 3), (4, 0), (9, 0)] {
         let set = released(set(json!({})), pods);
-        assert_eq!((partition_of(&set), update_pods(&view(&set), "web", pods)), (Some(partition), None));
+        assert_eq!(
+            (partition_of(&set), update_pods(&view(&set), "web", pods)),
+            (Some(partition), None)
+        );
     }
 }
 
@@ -57,20 +60,29 @@ fn the_users_update_strategy_is_handed_back_as_it_was() {
     for users in [json!({}), at(0), at(2)] {
         let users = set(users);
         assert_eq!(hand_back(&view(&users)), None);
-        assert_eq!(handed_back(released(released(users.clone(), 0), 1)), users["spec"]["updateStrategy"]);
+        assert_eq!(
+            handed_back(released(released(users.clone(), 0), 1)),
+            users["spec"]["updateStrategy"]
+        );
     }
 }
 
 #[test]
 fn a_hold_that_has_lost_its_marks_is_not_taken_for_the_users_partition() {
-    assert_eq!(handed_back(released(set(at(HELD)), 0))["rollingUpdate"], json!({"partition": 0}));
+    assert_eq!(
+        handed_back(released(set(at(HELD)), 0))["rollingUpdate"],
+        json!({"partition": 0})
+    );
 }
 
 #[test]
 fn a_new_template_is_held_even_if_the_same_edit_resets_the_partition_and_drops_the_marks() {
     let old = released(set(at(0)), 2);
     let admitted = admit(&old, &with(set(at(0)), json!({"spec": {"template": {"version": 2}}}))).unwrap();
-    assert_eq!((partition_of(&admitted), &admitted["spec"]["template"]), (Some(HELD), &json!({"version": 2})));
+    assert_eq!(
+        (partition_of(&admitted), &admitted["spec"]["template"]),
+        (Some(HELD), &json!({"version": 2}))
+    );
     assert_eq!(admitted["metadata"], old["metadata"]);
 }
 
@@ -83,8 +95,11 @@ fn a_new_first_ordinal_is_held_like_a_new_template() {
 
 #[test]
 fn a_pod_that_fails_before_it_is_available_changes_the_view() {
-    let [before, after] =
-        [4, 3].map(|ready| view(&set(json!({"status": {"readyReplicas": ready, "availableReplicas": 3}}))));
+    let [before, after] = [4, 3].map(|ready| {
+        view(&set(
+            json!({"status": {"readyReplicas": ready, "availableReplicas": 3}}),
+        ))
+    });
     assert_ne!(before, after);
 }
 
@@ -101,7 +116,10 @@ fn other_edits_and_other_stateful_sets_are_admitted_as_they_are() {
     let (free, held) = (set(at(0)), released(set(at(0)), 1));
     for (old, edit) in [
         (&free, json!({"spec": {"template": {"version": 2}}})),
-        (&held, json!({"spec": {"replicas": 9}, "metadata": {"labels": {"team": "a"}}})),
+        (
+            &held,
+            json!({"spec": {"replicas": 9}, "metadata": {"labels": {"team": "a"}}}),
+        ),
     ] {
         let new = with(old.clone(), edit);
         assert_eq!(admit(old, &new), Ok(new));
@@ -111,9 +129,14 @@ fn other_edits_and_other_stateful_sets_are_admitted_as_they_are() {
 #[test]
 fn a_change_to_on_delete_is_refused_with_the_reason() {
     let old = released(set(json!({})), 0);
-    let new = with(old.clone(), json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}));
+    let new = with(
+        old.clone(),
+        json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}),
+    );
     assert!(
-        admit(&old, &new).unwrap_err().starts_with("Canary web releases this StatefulSet, and without the partition")
+        admit(&old, &new)
+            .unwrap_err()
+            .starts_with("Canary web releases this StatefulSet, and without the partition")
     );
 }
 
@@ -124,14 +147,19 @@ fn replaced(partition: u32, pods: [(&str, bool); 4], status: Value) -> String {
         "updateRevision": "v2", "currentReplicas": count("v1"), "updatedReplicas": count("v2"),
         "availableReplicas": pods.iter().filter(|pod| pod.1).count(),
     });
-    let set = with(set(at(partition)), json!({"spec": {"ordinals": {"start": 10}}, "status": with(counts, status)}));
+    let set = with(
+        set(at(partition)),
+        json!({"spec": {"ordinals": {"start": 10}}, "status": with(counts, status)}),
+    );
     let pod = |name: String, owner: &str, (revision, ready): (&str, bool)| {
         json!({
             "metadata": {"name": name, "ownerReferences": [{"uid": owner}], "labels": {REVISION_LABEL: revision}},
             "status": {"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]},
         })
     };
-    let ours = (10..).zip(pods).map(|(ordinal, it)| pod(format!("web-{ordinal}"), "u", it));
+    let ours = (10..)
+        .zip(pods)
+        .map(|(ordinal, it)| pod(format!("web-{ordinal}"), "u", it));
     let pods = Vec::from_iter(ours.chain([pod("other-10".into(), "another", ("v9", false))]));
     let name = |pod: &Value| pod["metadata"]["name"].as_str().unwrap().to_owned();
     match replacement(&view(&set), &pods) {
@@ -152,15 +180,27 @@ fn pods_that_serve_are_taken_back_one_at_a_time_by_eviction() {
 
 #[test]
 fn an_outdated_pod_that_is_not_ready_goes_at_once_on_either_side_of_the_partition() {
-    assert_eq!(replaced(HELD, [OLD, OLD, NEW, ("v2", false)], json!({})), r#"delete ["web-13"]"#);
-    assert_eq!(replaced(3, [OLD, OLD, OLD, ("superseded", false)], json!({})), r#"delete ["web-13"]"#);
+    assert_eq!(
+        replaced(HELD, [OLD, OLD, NEW, ("v2", false)], json!({})),
+        r#"delete ["web-13"]"#
+    );
+    assert_eq!(
+        replaced(3, [OLD, OLD, OLD, ("superseded", false)], json!({})),
+        r#"delete ["web-13"]"#
+    );
 }
 
 #[test]
 fn no_pod_that_serves_is_taken_while_another_is_down_or_not_yet_available() {
     assert_eq!(replaced(HELD, [("v1", false), OLD, NEW, NEW], json!({})), "delete []");
-    assert_eq!(replaced(HELD, [OLD, OLD, OLD, NEW], json!({"availableReplicas": 3})), "delete []");
-    assert_eq!(replaced(HELD, [("v1", false), OLD, NEW, NEW], json!({"availableReplicas": 4})), "look again");
+    assert_eq!(
+        replaced(HELD, [OLD, OLD, OLD, NEW], json!({"availableReplicas": 3})),
+        "delete []"
+    );
+    assert_eq!(
+        replaced(HELD, [("v1", false), OLD, NEW, NEW], json!({"availableReplicas": 4})),
+        "look again"
+    );
 }
 
 #[test]
@@ -169,7 +209,10 @@ fn pods_are_found_by_the_whole_selector() {
         {"key": "a", "operator": "In", "values": ["1", "2"]}, {"key": "b", "operator": "NotIn", "values": ["3"]},
         {"key": "c", "operator": "Exists"}, {"key": "d", "operator": "DoesNotExist"},
     ]});
-    assert_eq!(pod_selector(&json!({"spec": {"selector": selector}})), "app=web,a in (1,2),b notin (3),c,!d");
+    assert_eq!(
+        pod_selector(&json!({"spec": {"selector": selector}})),
+        "app=web,a in (1,2),b notin (3),c,!d"
+    );
 }
 
 #[test]
@@ -187,7 +230,12 @@ fn a_max_unavailable_that_the_user_adds_outlasts_the_hand_back() {
 #[test]
 fn recreate_has_no_partition_to_hold_pods_with() {
     let recreate = json!({"spec": {"updateStrategy": {"type": "Recreate", "rollingUpdate": null}}});
-    assert!(view(&set(recreate.clone())).unfit.unwrap().contains("strategy Recreate"));
+    assert!(
+        view(&set(recreate.clone()))
+            .unfit
+            .unwrap()
+            .contains("strategy Recreate")
+    );
     let held = released(set(json!({})), 0);
     assert!(admit(&held, &with(held.clone(), recreate)).is_err());
 }

@@ -14,13 +14,25 @@ type Lists = [(&'static str, &'static str)];
 
 const SPREADS: &Lists = &[
     ("/topologySpreadConstraints", ""),
-    ("/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution", ""),
-    ("/affinity/podAntiAffinity/preferredDuringSchedulingIgnoredDuringExecution", "/podAffinityTerm"),
+    (
+        "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution",
+        "",
+    ),
+    (
+        "/affinity/podAntiAffinity/preferredDuringSchedulingIgnoredDuringExecution",
+        "/podAffinityTerm",
+    ),
 ];
 
 const AFFINITIES: &Lists = &[
-    ("/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution", ""),
-    ("/affinity/podAffinity/preferredDuringSchedulingIgnoredDuringExecution", "/podAffinityTerm"),
+    (
+        "/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution",
+        "",
+    ),
+    (
+        "/affinity/podAffinity/preferredDuringSchedulingIgnoredDuringExecution",
+        "/podAffinityTerm",
+    ),
 ];
 
 /// Rewrites the rules of a pod `spec` for the primary. The target's pods have `labels`, and run in `namespace`.
@@ -28,7 +40,9 @@ pub(crate) fn for_primary(spec: &mut Value, ours: &Selector, namespace: &str, la
     let primary = ours.value_for(Side::Stable);
     for_each_term(spec, SPREADS, |term| {
         let spreads_itself = looks_in(term, namespace) && selects(&term["labelSelector"], labels);
-        let Some(selector) = term.get_mut("labelSelector") else { return };
+        let Some(selector) = term.get_mut("labelSelector") else {
+            return;
+        };
         if !spreads_itself {
             return cover_both_sides(selector, ours);
         }
@@ -36,12 +50,17 @@ pub(crate) fn for_primary(spec: &mut Value, ours: &Selector, namespace: &str, la
             selector["matchLabels"][&ours.key] = json!(primary);
         }
         for values in values_without_primary(selector, ours) {
-            values.iter_mut().filter(|value| **value == *ours.value).for_each(|value| *value = json!(primary));
+            values
+                .iter_mut()
+                .filter(|value| **value == *ours.value)
+                .for_each(|value| *value = json!(primary));
         }
     });
     // The scheduler leaves a pod pending if its required affinity matches neither another pod nor the pod itself.
     for_each_term(spec, AFFINITIES, |term| {
-        term.get_mut("labelSelector").into_iter().for_each(|selector| cover_both_sides(selector, ours));
+        term.get_mut("labelSelector")
+            .into_iter()
+            .for_each(|selector| cover_both_sides(selector, ours));
     });
 }
 
@@ -50,10 +69,17 @@ pub(crate) fn cover_target_only(spec: &mut Value, ours: &Selector) {
     let primary = json!(ours.value_for(Side::Stable));
     let converted = either_side(ours);
     for_each_term(spec, &[SPREADS, AFFINITIES].concat(), |term| {
-        let Some(selector) = term.get_mut("labelSelector") else { return };
-        let Some(expressions) = selector.get_mut("matchExpressions").and_then(Value::as_array_mut) else { return };
+        let Some(selector) = term.get_mut("labelSelector") else {
+            return;
+        };
+        let Some(expressions) = selector.get_mut("matchExpressions").and_then(Value::as_array_mut) else {
+            return;
+        };
         let was_label = expressions.pop_if(|last| *last == converted).is_some();
-        for values in expressions.iter_mut().filter_map(|expression| values_naming_target(expression, ours)) {
+        for values in expressions
+            .iter_mut()
+            .filter_map(|expression| values_naming_target(expression, ours))
+        {
             values.pop_if(|last| *last == primary);
         }
         if was_label {
@@ -71,8 +97,13 @@ pub(crate) fn for_each_spread_value(spec: &mut Value, mut visit: impl FnMut(&mut
         }
     };
     for_each_term(spec, SPREADS, |term| {
-        let labels = term.pointer_mut("/labelSelector/matchLabels").and_then(Value::as_object_mut);
-        labels.into_iter().flat_map(|labels| labels.values_mut()).for_each(&mut visit);
+        let labels = term
+            .pointer_mut("/labelSelector/matchLabels")
+            .and_then(Value::as_object_mut);
+        labels
+            .into_iter()
+            .flat_map(|labels| labels.values_mut())
+            .for_each(&mut visit);
         for expression in items_mut(term.pointer_mut("/labelSelector/matchExpressions")) {
             items_mut(expression.get_mut("values")).for_each(&mut visit);
         }
@@ -81,7 +112,9 @@ pub(crate) fn for_each_spread_value(spec: &mut Value, mut visit: impl FnMut(&mut
 
 fn for_each_term(spec: &mut Value, lists: &Lists, mut visit: impl FnMut(&mut Value)) {
     for (list, term) in lists {
-        items_mut(spec.pointer_mut(list)).filter_map(|entry| entry.pointer_mut(term)).for_each(&mut visit);
+        items_mut(spec.pointer_mut(list))
+            .filter_map(|entry| entry.pointer_mut(term))
+            .for_each(&mut visit);
     }
 }
 
@@ -103,10 +136,14 @@ fn cover_both_sides(selector: &mut Value, ours: &Selector) {
         values.push(json!(ours.value_for(Side::Stable)));
     }
     if selector["matchLabels"][&ours.key] == *ours.value {
-        selector["matchLabels"].as_object_mut().and_then(|labels| labels.remove(&ours.key));
+        selector["matchLabels"]
+            .as_object_mut()
+            .and_then(|labels| labels.remove(&ours.key));
         remove_if_empty(selector, "matchLabels");
-        selector["matchExpressions"] =
-            items(&selector["matchExpressions"]).cloned().chain([either_side(ours)]).collect();
+        selector["matchExpressions"] = items(&selector["matchExpressions"])
+            .cloned()
+            .chain([either_side(ours)])
+            .collect();
     }
 }
 
@@ -127,7 +164,10 @@ fn values_naming_target<'a>(expression: &'a mut Value, ours: &Selector) -> Optio
     if expression["key"] != *ours.key {
         return None;
     }
-    expression.get_mut("values")?.as_array_mut().filter(|values| values.contains(&json!(ours.value)))
+    expression
+        .get_mut("values")?
+        .as_array_mut()
+        .filter(|values| values.contains(&json!(ours.value)))
 }
 
 fn remove_if_empty(selector: &mut Value, field: &str) {

@@ -40,7 +40,13 @@ fn app(operator: &str, values: &[&str]) -> Value {
 
 fn origin(primary: &Value) -> Value {
     let selector = Selector::new("app", "front");
-    Lineage { kind: TargetKind::Deployment, target: "web", selector: Some(&selector), copies: &[] }.origin(primary)
+    Lineage {
+        kind: TargetKind::Deployment,
+        target: "web",
+        selector: Some(&selector),
+        copies: &[],
+    }
+    .origin(primary)
 }
 
 /// Checks that `rules` with the user's term become `rules` with the primary's, and can be read back from the primary.
@@ -58,25 +64,47 @@ fn a_spread_rule_changes_only_in_the_label_that_the_primarys_pods_change_in() {
     becomes(spread, &by_name, &by_name);
     let by_all = |app: &str| labels(json!({"app": app, "name": "web", "tier": "a"}));
     becomes(spread, &by_all("front"), &by_all("front-primary"));
-    becomes(spread, &app("In", &["front", "web"]), &app("In", &["front-primary", "web"]));
+    becomes(
+        spread,
+        &app("In", &["front", "web"]),
+        &app("In", &["front-primary", "web"]),
+    );
 }
 
 #[test]
 fn affinity_to_itself_matches_the_primarys_pods_while_the_target_has_none() {
-    becomes(affinity, &labels(json!({"app": "front"})), &app("In", &["front-primary", "front"]));
-    becomes(affinity, &app("In", &["front", "db"]), &app("In", &["front", "db", "front-primary"]));
+    becomes(
+        affinity,
+        &labels(json!({"app": "front"})),
+        &app("In", &["front-primary", "front"]),
+    );
+    becomes(
+        affinity,
+        &app("In", &["front", "db"]),
+        &app("In", &["front", "db", "front-primary"]),
+    );
 }
 
 #[test]
 fn a_rule_that_leaves_the_target_out_leaves_both_sides_out() {
     for rules in [spread, affinity] {
-        becomes(rules, &app("NotIn", &["front"]), &app("NotIn", &["front", "front-primary"]));
+        becomes(
+            rules,
+            &app("NotIn", &["front"]),
+            &app("NotIn", &["front", "front-primary"]),
+        );
     }
 }
 
 #[test]
 fn a_rule_that_names_neither_side_stays_as_it_is() {
-    let terms = [app("Exists", &[]), app("DoesNotExist", &[]), app("In", &["db"]), app("NotIn", &["db"]), json!({})];
+    let terms = [
+        app("Exists", &[]),
+        app("DoesNotExist", &[]),
+        app("In", &["db"]),
+        app("NotIn", &["db"]),
+        json!({}),
+    ];
     for term in terms {
         becomes(spread, &term, &term);
         becomes(affinity, &term, &term);
@@ -98,7 +126,11 @@ fn a_rule_against_other_pods_with_the_targets_label_still_matches_them() {
     becomes(spread, &labels(json!({"app": "front", "tier": "b"})), &sibling);
 
     let within = |namespace: &str, values: &[&str]| json!({"namespaces": [namespace], "labelSelector": app("In", values)["labelSelector"]});
-    becomes(spread, &within("staging", &["front"]), &within("staging", &["front", "front-primary"]));
+    becomes(
+        spread,
+        &within("staging", &["front"]),
+        &within("staging", &["front", "front-primary"]),
+    );
     becomes(spread, &within("shop", &["front"]), &within("shop", &["front-primary"]));
 }
 
@@ -109,5 +141,8 @@ fn a_primary_of_flaggers_is_read_back_by_flaggers_rules() {
         rules["affinity"]["podAffinity"] = both_strengths(&app("In", &["front", "front-primary"]));
         rules
     };
-    assert_eq!(origin(&target(rules("web-primary"))), target(rules("web"))["spec"]["template"]);
+    assert_eq!(
+        origin(&target(rules("web-primary"))),
+        target(rules("web"))["spec"]["template"]
+    );
 }

@@ -16,9 +16,10 @@ pub(crate) fn required_by(workload: &Value) -> LabelMap {
     let selector = &workload["spec"]["selector"];
     let mut required = label_map(&selector["matchLabels"]);
     for expression in items(&selector["matchExpressions"]).filter(|it| it["operator"] == "In") {
-        if let (Some(key), Some([Value::String(only)])) =
-            (expression["key"].as_str(), expression["values"].as_array().map(Vec::as_slice))
-        {
+        if let (Some(key), Some([Value::String(only)])) = (
+            expression["key"].as_str(),
+            expression["values"].as_array().map(Vec::as_slice),
+        ) {
             required.insert(key.to_owned(), only.clone());
         }
     }
@@ -40,8 +41,12 @@ impl Sides<'_> {
     pub fn selector(self, bound: Option<&Selector>, keys: &[String]) -> Result<Option<Selector>, String> {
         let bound = bound.filter(|bound| self.fits(bound));
         let made_for = self.primary.and_then(|primary| self.made_for(primary, keys));
-        let Some(target) = self.target else { return Ok(bound.cloned().or(made_for)) };
-        let first = keys.iter().find_map(|key| Some(Selector::new(key, target.selects.get(key)?)));
+        let Some(target) = self.target else {
+            return Ok(bound.cloned().or(made_for));
+        };
+        let first = keys
+            .iter()
+            .find_map(|key| Some(Selector::new(key, target.selects.get(key)?)));
         let Some(mut selector) = bound.cloned().or(made_for).or(first) else {
             return Err(format!("selects on none of {} (--selector-labels)", keys.join(", ")));
         };
@@ -53,7 +58,9 @@ impl Sides<'_> {
             ));
         }
 
-        selector.candidate.retain(|key, value| target.pod_labels.get(key) == Some(value));
+        selector
+            .candidate
+            .retain(|key, value| target.pod_labels.get(key) == Some(value));
         selector.candidate.extend(target.selects.clone());
         selector.candidate.remove(&selector.key);
         if bound.is_none() {
@@ -68,7 +75,10 @@ impl Sides<'_> {
     pub fn selector_to_hand_back(self, bound: Option<&Selector>, keys: &[String]) -> Option<Selector> {
         self.selector(bound, keys).unwrap_or_else(|_| {
             let primarys = Self { target: None, ..self }.selector(bound, keys).ok()??;
-            Some(Selector { successor: self.target.map(|target| target.selects.clone()), ..primarys })
+            Some(Selector {
+                successor: self.target.map(|target| target.selects.clone()),
+                ..primarys
+            })
         })
     }
 
@@ -77,10 +87,15 @@ impl Sides<'_> {
         if !has_labels(other, &selector.labels(Side::Candidate)) {
             return true;
         }
-        let mut labels = self.target.iter().flat_map(|target| copyable(&json!(target.pod_labels)));
+        let mut labels = self
+            .target
+            .iter()
+            .flat_map(|target| copyable(&json!(target.pod_labels)));
         let differs =
             |(key, value): &(String, String)| other.get(key) != Some(value) && !PER_REVISION.contains(&&**key);
-        let Some((key, value)) = labels.find(differs) else { return false };
+        let Some((key, value)) = labels.find(differs) else {
+            return false;
+        };
         selector.candidate.insert(key, value);
         self.follow_candidate(selector);
         true
@@ -98,13 +113,22 @@ impl Sides<'_> {
 
     /// The selector that `primary` was made for. It outlives a change of `keys`, which only break a tie.
     fn made_for(self, primary: &View, keys: &[String]) -> Option<Selector> {
-        let suffixed = primary.selects.iter().filter_map(|(key, value)| Some((key, value.strip_suffix("-primary")?)));
-        let is_targets =
-            |key: &String, value: &str| self.target.is_some_and(|it| it.selects.get(key).is_some_and(|it| it == value));
+        let suffixed = primary
+            .selects
+            .iter()
+            .filter_map(|(key, value)| Some((key, value.strip_suffix("-primary")?)));
+        let is_targets = |key: &String, value: &str| {
+            self.target
+                .is_some_and(|it| it.selects.get(key).is_some_and(|it| it == value))
+        };
         let (key, value) = suffixed.max_by_key(|(key, value)| (is_targets(key, value), keys.contains(key)))?;
         let mut others = primary.selects.clone();
         others.remove(key);
-        Some(Selector { stable: others.clone(), candidate: others, ..Selector::new(key, value) })
+        Some(Selector {
+            stable: others.clone(),
+            candidate: others,
+            ..Selector::new(key, value)
+        })
     }
 
     /// Selects the primary by the candidate's labels, so far as all of its pods have them.

@@ -12,7 +12,12 @@ fn workload(selects: Value, more: Value) -> View {
 }
 
 fn choose(target: &View, primary: Option<&View>, bound: Option<&Selector>, key: &str) -> Result<Selector, String> {
-    Sides { target: Some(target), primary }.selector(bound, &[key.to_owned()]).map(Option::unwrap)
+    Sides {
+        target: Some(target),
+        primary,
+    }
+    .selector(bound, &[key.to_owned()])
+    .map(Option::unwrap)
 }
 
 fn both(selector: &Selector) -> Value {
@@ -26,14 +31,24 @@ fn install() -> View {
 #[test]
 fn both_sides_are_selected_by_every_label_that_the_target_selects_on() {
     let selector = choose(&install(), None, None, "name").unwrap();
-    assert_eq!(both(&selector), json!([{"name": "shop", "instance": "a"}, {"name": "shop-primary", "instance": "a"}]));
-    assert_eq!(json!(selector.pool_labels()), json!({"serin.dev/pool": "shop", "instance": "a"}));
+    assert_eq!(
+        both(&selector),
+        json!([{"name": "shop", "instance": "a"}, {"name": "shop-primary", "instance": "a"}])
+    );
+    assert_eq!(
+        json!(selector.pool_labels()),
+        json!({"serin.dev/pool": "shop", "instance": "a"})
+    );
 }
 
 #[test]
 fn the_first_selector_label_that_the_target_has_tells_the_sides_apart() {
     let keys = ["app", "name", "instance"].map(String::from);
-    let selector = Sides { target: Some(&install()), primary: None }.selector(None, &keys);
+    let selector = Sides {
+        target: Some(&install()),
+        primary: None,
+    }
+    .selector(None, &keys);
     assert_eq!(selector.unwrap().unwrap().key, "name");
 }
 
@@ -53,7 +68,10 @@ fn a_primary_that_selects_on_one_label_is_selected_by_all_that_its_pods_have() {
     let mut primary = workload(json!({"name": "shop-primary"}), json!({"instance": "a"}));
     primary.capacity.readiness = Readiness::Updating;
     let selector = choose(&install(), Some(&primary), None, "name").unwrap();
-    assert_eq!(json!(selector.labels(Side::Stable)), json!({"name": "shop-primary", "instance": "a"}));
+    assert_eq!(
+        json!(selector.labels(Side::Stable)),
+        json!({"name": "shop-primary", "instance": "a"})
+    );
 }
 
 #[test]
@@ -64,15 +82,26 @@ fn other_selector_labels_change_nothing_that_is_bound() {
         assert_eq!(choose(&install(), Some(&primary), None, key).as_ref(), Ok(&bound));
         assert_eq!(choose(&install(), None, Some(&bound), key).as_ref(), Ok(&bound));
     }
-    let alone = Sides { target: None, primary: Some(&primary) };
+    let alone = Sides {
+        target: None,
+        primary: Some(&primary),
+    };
     assert_eq!(alone.selector(None, &[]), Ok(Some(bound)));
 }
 
 #[test]
 fn a_target_that_no_longer_fits_its_primary_is_refused() {
     let primary = workload(json!({"name": "other-primary"}), json!({}));
-    assert!(choose(&install(), Some(&primary), None, "name").unwrap_err().contains("no longer selects name=other"));
-    assert!(choose(&install(), None, None, "app").unwrap_err().contains("--selector-labels"));
+    assert!(
+        choose(&install(), Some(&primary), None, "name")
+            .unwrap_err()
+            .contains("no longer selects name=other")
+    );
+    assert!(
+        choose(&install(), None, None, "app")
+            .unwrap_err()
+            .contains("--selector-labels")
+    );
 }
 
 #[test]
@@ -81,7 +110,12 @@ fn a_sibling_is_excluded_by_a_label_that_does_not_change_with_the_version() {
     let excluded = |more| {
         let target = workload(json!({"app": "web"}), more);
         let mut selector = choose(&target, None, None, "app").unwrap();
-        Sides { target: Some(&target), primary: None }.exclude(&mut selector, &sibling).then(|| both(&selector))
+        Sides {
+            target: Some(&target),
+            primary: None,
+        }
+        .exclude(&mut selector, &sibling)
+        .then(|| both(&selector))
     };
     let expected = json!([{"app": "web", "component": "api"}, {"app": "web-primary", "component": "api"}]);
     assert_eq!(excluded(json!({"component": "api", "version": "1"})), Some(expected));
@@ -91,7 +125,10 @@ fn a_sibling_is_excluded_by_a_label_that_does_not_change_with_the_version() {
 #[test]
 fn a_new_label_selects_the_primary_only_once_all_of_its_pods_have_it() {
     let target = workload(json!({"app": "web"}), json!({"component": "api"}));
-    let bound = Selector { candidate: label_map(&json!({"component": "api"})), ..Selector::new("app", "web") };
+    let bound = Selector {
+        candidate: label_map(&json!({"component": "api"})),
+        ..Selector::new("app", "web")
+    };
     let stable = |more, readiness| {
         let mut primary = workload(json!({"app": "web-primary"}), more);
         primary.capacity.readiness = readiness;
@@ -99,5 +136,8 @@ fn a_new_label_selects_the_primary_only_once_all_of_its_pods_have_it() {
     };
     assert_eq!(stable(json!({}), Readiness::Updated), json!({}));
     assert_eq!(stable(json!({"component": "api"}), Readiness::Updating), json!({}));
-    assert_eq!(stable(json!({"component": "api"}), Readiness::Updated), json!({"component": "api"}));
+    assert_eq!(
+        stable(json!({"component": "api"}), Readiness::Updated),
+        json!({"component": "api"})
+    );
 }

@@ -44,7 +44,11 @@ impl Role {
     /// The name of this copy of `source` for the workload `primary`. This is a stored format.
     pub(super) fn name(self, source: &str, primary: &str) -> String {
         let name = format!("{source}-{primary}{}", if self == Self::Peer { "-peer" } else { "" });
-        if name.len() <= LONGEST_NAME { name } else { format!("{}-{}", shortened(&name, 236), short_hash(&name)) }
+        if name.len() <= LONGEST_NAME {
+            name
+        } else {
+            format!("{}-{}", shortened(&name, 236), short_hash(&name))
+        }
     }
 }
 
@@ -58,10 +62,17 @@ impl PolicyCopy {
             kind,
             name: role.name(source.name(), primary),
             is_for_running,
-            restricts: if role == Role::Subject { kind.restricts } else { specs.iter().any(denies) },
+            restricts: if role == Role::Subject {
+                kind.restricts
+            } else {
+                specs.iter().any(denies)
+            },
             specs,
             role,
-            metadata: Metadata { labels: own_labels(&metadata["labels"]), annotations },
+            metadata: Metadata {
+                labels: own_labels(&metadata["labels"]),
+                annotations,
+            },
             source_reference: json!({
                 "apiVersion": kind.kind.api_version(), "kind": kind.kind.name, "name": source.name(), "uid": metadata["uid"],
             }),
@@ -70,12 +81,17 @@ impl PolicyCopy {
 
     /// The copy as it should be: `live` with our parts replaced, or a new one.
     pub fn render(&self, owner: &Owner, live: Option<&Value>) -> Value {
-        let mut object = live.cloned().unwrap_or_else(|| owner.new_object(self.kind.kind, &self.name));
+        let mut object = live
+            .cloned()
+            .unwrap_or_else(|| owner.new_object(self.kind.kind, &self.name));
         // A peer copy that outlived its source would isolate other people's pods, so it goes even while serin is down.
         // The garbage collector waits for every owner, so the Canary cannot be one as well.
         let goes_with_source = self.role == Role::Peer && owner.by_label;
-        object["metadata"]["ownerReferences"] =
-            if goes_with_source { json!([self.source_reference]) } else { Value::Null };
+        object["metadata"]["ownerReferences"] = if goes_with_source {
+            json!([self.source_reference])
+        } else {
+            Value::Null
+        };
         self.metadata.apply_to(&mut object);
         owner.claim(&mut object);
         (object["spec"], object["specs"]) = match self.specs.as_slice() {
@@ -90,8 +106,13 @@ impl PolicyCopy {
 pub(super) fn subject_specs(source: &Policy, pods: &Pods, versions: &[Version]) -> Vec<Value> {
     let mut specs = Vec::new();
     for spec in source.specs() {
-        let Some((field, subject)) = source.kind.subject.zip(source.subject(spec)) else { continue };
-        if !versions.iter().any(|version| pods.selects_only_target(std::slice::from_ref(&subject), version)) {
+        let Some((field, subject)) = source.kind.subject.zip(source.subject(spec)) else {
+            continue;
+        };
+        if !versions
+            .iter()
+            .any(|version| pods.selects_only_target(std::slice::from_ref(&subject), version))
+        {
             continue;
         }
         let mut copy = spec.clone();
@@ -125,7 +146,10 @@ fn keep_job_label(spec: &mut Value, source: &Policy) {
     let job = format!("{}/{}", source.namespace(), source.name());
     for endpoint in items_mut(spec.get_mut("podMetricsEndpoints")).filter(|it| it.is_object()) {
         let mut relabelings = endpoint["relabelings"].as_array().cloned().unwrap_or_default();
-        relabelings.insert(0, json!({"action": "replace", "targetLabel": "job", "replacement": job}));
+        relabelings.insert(
+            0,
+            json!({"action": "replace", "targetLabel": "job", "replacement": job}),
+        );
         endpoint["relabelings"] = relabelings.into();
     }
 }
@@ -133,7 +157,11 @@ fn keep_job_label(spec: &mut Value, source: &Policy) {
 /// A spec for the subject of `spec` with only these `rules`, in which the primary is the only peer. The source already
 /// isolates that subject in each of their directions, so this isolates nothing new.
 pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Pods, versions: &[Version]) -> Value {
-    let mut copy = source.kind.directions.iter().fold(without(spec, "policyTypes"), |it, to| without(&it, to.rules));
+    let mut copy = source
+        .kind
+        .directions
+        .iter()
+        .fold(without(spec, "policyTypes"), |it, to| without(&it, to.rules));
     for direction in source.kind.directions {
         let for_primary = |rule: &Rule| {
             let mut json = rule.json.clone();
@@ -156,11 +184,19 @@ pub(super) fn peer_spec(source: &Policy, spec: &Value, rules: &[Rule], pods: &Po
 
 /// The peers that `rule` lacks for the primary.
 fn primary_peers(source: &Policy, rule: &Rule, pods: &Pods, versions: &[Version]) -> Vec<Value> {
-    let missed = Vec::from_iter(versions.iter().filter(|version| pods.selects_only_target(&rule.peers, version)));
+    let missed = Vec::from_iter(
+        versions
+            .iter()
+            .filter(|version| pods.selects_only_target(&rule.peers, version)),
+    );
     let dialect = source.kind.dialect;
     let peers = rule.peers.iter().zip(&rule.written);
     peers
-        .filter(|(peer, _)| missed.iter().any(|version| pods.selects(peer, version, Side::Candidate)))
+        .filter(|(peer, _)| {
+            missed
+                .iter()
+                .any(|version| pods.selects(peer, version, Side::Candidate))
+        })
         .map(|(_, written)| dialect.rewritten_peer(written, &pods.namespace, |it| pods.for_primary(dialect, it)))
         .collect()
 }

@@ -42,8 +42,14 @@ impl Key {
 impl Policy {
     /// Where to index it.
     pub fn anchors(&self) -> Vec<Anchor> {
-        let claim = if self.source().is_some() { Claim::of(&self.object) } else { None };
-        let exact = claim.map(|claim| Key::copies(self.namespace(), claim.name())).into_iter();
+        let claim = if self.source().is_some() {
+            Claim::of(&self.object)
+        } else {
+            None
+        };
+        let exact = claim
+            .map(|claim| Key::copies(self.namespace(), claim.name()))
+            .into_iter();
         let mut anchors = Vec::from_iter(exact.chain(linkerd::keys(self)).map(|key| vec![vec![key]]));
         for selection in self.alternatives().iter().flatten() {
             // It selects both sides, and cannot conflict with any copy.
@@ -61,26 +67,48 @@ impl Policy {
 
 /// A selected pod meets every expression, so any one expression that requires a value is enough to index by.
 fn anchor(selection: &Selection, namespace: &str) -> Anchor {
-    let keys = |test| Some(wanted_values(test)?.iter().map(|it| Key::label(namespace, key_of(test), it)).collect());
+    let keys = |test| {
+        Some(
+            wanted_values(test)?
+                .iter()
+                .map(|it| Key::label(namespace, key_of(test), it))
+                .collect(),
+        )
+    };
     let choices: Anchor = selection.pods.iter().filter_map(keys).collect();
-    if choices.is_empty() { vec![vec![Key::broad(namespace)]] } else { choices }
+    if choices.is_empty() {
+        vec![vec![Key::broad(namespace)]]
+    } else {
+        choices
+    }
 }
 
 /// For a selector that does not list its namespaces: it can treat the two sides differently only if it names one side's
 /// label.
 fn mentions(selection: &Selection) -> Vec<Key> {
-    let keys = |test| named_values(test).into_iter().map(move |value| Key::label(ANY_NAMESPACE, key_of(test), value));
+    let keys = |test| {
+        named_values(test)
+            .into_iter()
+            .map(move |value| Key::label(ANY_NAMESPACE, key_of(test), value))
+    };
     selection.pods.iter().flat_map(keys).collect()
 }
 
 impl Pods {
     /// Where to look for the policies that may select them.
     pub(super) fn keys(&self) -> Vec<Key> {
-        let labels = self.versions.iter().flat_map(|version| version.target.iter().chain(&version.primary));
+        let labels = self
+            .versions
+            .iter()
+            .flat_map(|version| version.target.iter().chain(&version.primary));
         let mut keys = Vec::from_iter(labels.map(|(key, value)| Key::label(&self.namespace, key, value)));
         keys.push(Key::broad(&self.namespace));
         for side in [Side::Stable, Side::Candidate] {
-            keys.push(Key::label(ANY_NAMESPACE, &self.selector.key, &self.selector.value_for(side)));
+            keys.push(Key::label(
+                ANY_NAMESPACE,
+                &self.selector.key,
+                &self.selector.value_for(side),
+            ));
         }
         keys.sort_unstable();
         keys.dedup();

@@ -59,24 +59,55 @@ pub(super) enum Overlap {
 }
 
 const fn direction(rules: &'static str, peers: &'static str) -> Direction {
-    Direction { rules, peers, policy_type: None, denies: false }
+    Direction {
+        rules,
+        peers,
+        policy_type: None,
+        denies: false,
+    }
 }
 
 const fn custom(kind: Kind, dialect: Dialect, subject: Option<&'static str>, overlap: Overlap) -> PolicyKind {
-    PolicyKind { kind, is_optional: true, dialect, subject, directions: &[], ports: &[], overlap, restricts: true }
+    PolicyKind {
+        kind,
+        is_optional: true,
+        dialect,
+        subject,
+        directions: &[],
+        ports: &[],
+        overlap,
+        restricts: true,
+    }
 }
 
 const fn kind(group: &'static str, versions: &'static [&'static str], names: [&'static str; 2]) -> Kind {
-    Kind { fallbacks: versions.split_at(1).1, ..Kind::new(group, versions[0], names[0], names[1]) }
+    Kind {
+        fallbacks: versions.split_at(1).1,
+        ..Kind::new(group, versions[0], names[0], names[1])
+    }
 }
 
 const fn istio(kind: Kind, subject: &'static str, is_global: bool, overlap: Overlap) -> PolicyKind {
-    let field = if matches!(subject.as_bytes(), b"selector") { "matchLabels" } else { "labels" };
-    custom(Kind { in_mesh: true, ..kind }, Dialect::Istio { field, is_global }, Some(subject), overlap)
+    let field = if matches!(subject.as_bytes(), b"selector") {
+        "matchLabels"
+    } else {
+        "labels"
+    };
+    custom(
+        Kind { in_mesh: true, ..kind },
+        Dialect::Istio { field, is_global },
+        Some(subject),
+        overlap,
+    )
 }
 
 const fn istio_security(names: [&'static str; 2], is_global: bool, overlap: Overlap) -> PolicyKind {
-    istio(kind("security.istio.io", &["v1beta1", "v1"], names), "selector", is_global, overlap)
+    istio(
+        kind("security.istio.io", &["v1beta1", "v1"], names),
+        "selector",
+        is_global,
+        overlap,
+    )
 }
 
 /// One of Linkerd's that selects no pods, and refers to a Server or a route.
@@ -96,23 +127,45 @@ static KINDS: [PolicyKind; 17] = [
     PolicyKind {
         is_optional: false,
         restricts: false,
-        ..custom(Kind::DISRUPTION_BUDGET, Dialect::Kubernetes, Some("selector"), Overlap::Forbidden)
+        ..custom(
+            Kind::DISRUPTION_BUDGET,
+            Dialect::Kubernetes,
+            Some("selector"),
+            Overlap::Forbidden,
+        )
     },
     PolicyKind {
         is_optional: false,
         directions: &[
-            Direction { policy_type: Some("Ingress"), ..direction("ingress", "from") },
-            Direction { policy_type: Some("Egress"), ..direction("egress", "to") },
+            Direction {
+                policy_type: Some("Ingress"),
+                ..direction("ingress", "from")
+            },
+            Direction {
+                policy_type: Some("Egress"),
+                ..direction("egress", "to")
+            },
         ],
         ports: &[&["ingress", "ports"]],
-        ..custom(Kind::NETWORK_POLICY, Dialect::Kubernetes, Some("podSelector"), Overlap::Adds)
+        ..custom(
+            Kind::NETWORK_POLICY,
+            Dialect::Kubernetes,
+            Some("podSelector"),
+            Overlap::Adds,
+        )
     },
     PolicyKind {
         directions: &[
             direction("ingress", "fromEndpoints"),
             direction("egress", "toEndpoints"),
-            Direction { denies: true, ..direction("ingressDeny", "fromEndpoints") },
-            Direction { denies: true, ..direction("egressDeny", "toEndpoints") },
+            Direction {
+                denies: true,
+                ..direction("ingressDeny", "fromEndpoints")
+            },
+            Direction {
+                denies: true,
+                ..direction("egressDeny", "toEndpoints")
+            },
         ],
         ports: &[&["ingress", "toPorts", "ports"], &["ingressDeny", "toPorts", "ports"]],
         ..custom(
@@ -132,7 +185,10 @@ static KINDS: [PolicyKind; 17] = [
         )
     },
     PolicyKind {
-        ports: &[&["rules", "to", "operation", "ports"], &["rules", "to", "operation", "notPorts"]],
+        ports: &[
+            &["rules", "to", "operation", "ports"],
+            &["rules", "to", "operation", "notPorts"],
+        ],
         ..istio_security(["AuthorizationPolicy", "authorizationpolicies"], true, Overlap::Adds)
     },
     istio_security(["RequestAuthentication", "requestauthentications"], true, Overlap::Adds),
@@ -149,8 +205,18 @@ static KINDS: [PolicyKind; 17] = [
         true,
         Overlap::Adds,
     ),
-    istio(kind(ISTIO_NETWORKING, &["v1beta1"], ["ProxyConfig", "proxyconfigs"]), "selector", false, Overlap::Forbidden),
-    istio(kind("extensions.istio.io", &["v1alpha1"], ["WasmPlugin", "wasmplugins"]), "selector", true, Overlap::Adds),
+    istio(
+        kind(ISTIO_NETWORKING, &["v1beta1"], ["ProxyConfig", "proxyconfigs"]),
+        "selector",
+        false,
+        Overlap::Forbidden,
+    ),
+    istio(
+        kind("extensions.istio.io", &["v1alpha1"], ["WasmPlugin", "wasmplugins"]),
+        "selector",
+        true,
+        Overlap::Adds,
+    ),
     PolicyKind {
         restricts: false,
         ..istio(
@@ -160,11 +226,24 @@ static KINDS: [PolicyKind; 17] = [
             Overlap::Forbidden,
         )
     },
-    custom(SERVER, Dialect::Kubernetes, Some("podSelector"), Overlap::ForbiddenPerPort),
+    custom(
+        SERVER,
+        Dialect::Kubernetes,
+        Some("podSelector"),
+        Overlap::ForbiddenPerPort,
+    ),
     attached(SERVER_ROUTE),
     attached(SERVER_AUTHORIZATION),
-    attached(kind(LINKERD, &["v1alpha1"], ["AuthorizationPolicy", "authorizationpolicies"])),
-    attached(kind(LINKERD, &["v1alpha1"], ["HTTPLocalRateLimitPolicy", "httplocalratelimitpolicies"])),
+    attached(kind(
+        LINKERD,
+        &["v1alpha1"],
+        ["AuthorizationPolicy", "authorizationpolicies"],
+    )),
+    attached(kind(
+        LINKERD,
+        &["v1alpha1"],
+        ["HTTPLocalRateLimitPolicy", "httplocalratelimitpolicies"],
+    )),
 ];
 
 /// Every kind of policy.

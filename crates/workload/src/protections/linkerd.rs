@@ -30,9 +30,15 @@ pub(super) fn keys(policy: &Policy) -> Vec<Key> {
     let referents: Vec<_> = match policy.kind.kind {
         kind if kind.group != LINKERD || policy.source().is_some() => Vec::new(),
         SERVER_AUTHORIZATION => vec![(SERVER.name, spec["server"]["name"].as_str().unwrap_or(BY_LABELS))],
-        _ => items(&spec["parentRefs"]).chain([&spec["targetRef"]]).filter_map(referent).collect(),
+        _ => items(&spec["parentRefs"])
+            .chain([&spec["targetRef"]])
+            .filter_map(referent)
+            .collect(),
     };
-    referents.into_iter().map(|(kind, name)| Key::referrers(policy.namespace(), kind, name)).collect()
+    referents
+        .into_iter()
+        .map(|(kind, name)| Key::referrers(policy.namespace(), kind, name))
+        .collect()
 }
 
 /// Where to find policies for routes whose Server serin cannot tell.
@@ -55,7 +61,9 @@ pub(super) fn attachments(
         let keys =
             [referent.name(), BY_LABELS].map(|it| Key::referrers(referent.namespace(), referent.kind.kind.name, it));
         for policy in keys.iter().flat_map(&mut find) {
-            let is_new = referrers.insert((policy.kind.kind, policy.name().to_owned()), policy.clone()).is_none();
+            let is_new = referrers
+                .insert((policy.kind.kind, policy.name().to_owned()), policy.clone())
+                .is_none();
             if is_new && policy.kind.kind == SERVER_ROUTE {
                 copied.push(policy);
             }
@@ -63,7 +71,13 @@ pub(super) fn attachments(
     }
     let copy = |policy: &Policy| {
         let spec = repointed(policy, &copied, primary)?;
-        Some(PolicyCopy::new(policy, Role::Subject, primary, vec![spec], is_for_running))
+        Some(PolicyCopy::new(
+            policy,
+            Role::Subject,
+            primary,
+            vec![spec],
+            is_for_running,
+        ))
     };
     let mut copies = Vec::from_iter(referrers.values().filter_map(copy));
     copies.sort_by_key(|copy| copy.kind.kind != SERVER_ROUTE);
@@ -74,7 +88,9 @@ pub(super) fn attachments(
 fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value> {
     let mut spec = policy.object["spec"].clone();
     let renamed = |reference: &Value| {
-        let source = copied.iter().find(|it| referent(reference) == Some((it.kind.kind.name, it.name())))?;
+        let source = copied
+            .iter()
+            .find(|it| referent(reference) == Some((it.kind.kind.name, it.name())))?;
         let mut reference = reference.clone();
         reference["name"] = json!(Role::Subject.name(source.name(), primary));
         Some(reference)
@@ -82,7 +98,9 @@ fn repointed(policy: &Policy, copied: &[Policy], primary: &str) -> Option<Value>
     match policy.kind.kind {
         SERVER_ROUTE => spec["parentRefs"] = items(&spec["parentRefs"]).filter_map(renamed).collect(),
         SERVER_AUTHORIZATION => {
-            let server = copied.iter().find(|it| it.kind.kind == SERVER && misses_copy(&spec["server"], it))?;
+            let server = copied
+                .iter()
+                .find(|it| it.kind.kind == SERVER && misses_copy(&spec["server"], it))?;
             spec["server"] = json!({"name": Role::Subject.name(server.name(), primary)});
         }
         _ => spec["targetRef"] = renamed(&spec["targetRef"])?,

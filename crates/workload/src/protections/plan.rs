@@ -68,13 +68,27 @@ pub struct Gap {
 /// Works out what `request` needs.
 pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
     let policies = relevant(&request, lookup);
-    if policies.iter().flat_map(Policy::alternatives).flatten().any(|it| it.tests_namespace_labels()) {
+    if policies
+        .iter()
+        .flat_map(Policy::alternatives)
+        .flatten()
+        .any(|it| it.tests_namespace_labels())
+    {
         request.pods.namespace_labels = lookup.namespace_labels();
     }
     let (ours, others): (Vec<_>, Vec<_>) = policies.into_iter().partition(|policy| request.is_ours(policy));
-    let mut planner = Planner { request: &request, ours: &ours, others: &others, lookup, plan: Plan::default() };
+    let mut planner = Planner {
+        request: &request,
+        ours: &ours,
+        others: &others,
+        lookup,
+        plan: Plan::default(),
+    };
     let mut copied = Vec::new();
-    for policy in others.iter().filter(|policy| !request.ignores(policy) && policy.mark(PEER_OF).is_none()) {
+    for policy in others
+        .iter()
+        .filter(|policy| !request.ignores(policy) && policy.mark(PEER_OF).is_none())
+    {
         if policy.source().is_none() {
             planner.note_unintended_matches(policy);
             if planner.copy_subject(policy, &copied) {
@@ -88,16 +102,30 @@ pub fn plan(mut request: Request, lookup: &mut impl PolicyLookup) -> Plan {
 
     let mut plan = planner.plan;
     // Copies that allow traffic are written before those that isolate pods.
-    plan.copies.sort_by_key(|copy| (copy.kind.is_exclusive(), copy.restricts, !has_rules(copy)));
-    let is_wanted = |it: &Policy| plan.copies.iter().any(|copy| copy.kind == it.kind && copy.name == it.name());
-    plan.unwanted = ours.iter().filter(|it| !is_wanted(it)).map(|it| (it.kind, it.name().to_owned())).collect();
+    plan.copies
+        .sort_by_key(|copy| (copy.kind.is_exclusive(), copy.restricts, !has_rules(copy)));
+    let is_wanted = |it: &Policy| {
+        plan.copies
+            .iter()
+            .any(|copy| copy.kind == it.kind && copy.name == it.name())
+    };
+    plan.unwanted = ours
+        .iter()
+        .filter(|it| !is_wanted(it))
+        .map(|it| (it.kind, it.name().to_owned()))
+        .collect();
     plan.withheld.dedup();
     plan.gaps.dedup();
     plan
 }
 
 fn has_rules(copy: &PolicyCopy) -> bool {
-    copy.specs.iter().any(|spec| copy.kind.directions.iter().any(|it| items(&spec[it.rules]).next().is_some()))
+    copy.specs.iter().any(|spec| {
+        copy.kind
+            .directions
+            .iter()
+            .any(|it| items(&spec[it.rules]).next().is_some())
+    })
 }
 
 /// The policies that may select either side, this Canary's copies, and their sources. The oldest comes first.
@@ -106,7 +134,11 @@ fn relevant(request: &Request, lookup: &mut impl PolicyLookup) -> Vec<Policy> {
     // A claim by label has a long name shortened, so both forms are looked up.
     let selector = request.owner.selector();
     let names = [name.as_str(), selector.rsplit('=').next().unwrap_or_default()];
-    let keys = request.pods.keys().into_iter().chain(names.map(|name| Key::copies(namespace, name)));
+    let keys = request
+        .pods
+        .keys()
+        .into_iter()
+        .chain(names.map(|name| Key::copies(namespace, name)));
     let mut policies = Vec::from_iter(keys.flat_map(|key| lookup.find(&key)));
     let ours = policies.iter().filter(|policy| request.is_ours(policy));
     let sources = Vec::from_iter(ours.filter_map(|copy| lookup.get(copy.kind, copy.source()?)));
@@ -147,9 +179,11 @@ impl Request<'_> {
 
     /// A copy that a restore has left with no owner is known by its mark and its name together.
     fn is_ours(&self, policy: &Policy) -> bool {
-        let is_named_for_us = [Role::Subject, Role::Peer]
-            .into_iter()
-            .any(|role| policy.mark(role.mark()).is_some_and(|it| role.name(it, self.primary) == policy.name()));
+        let is_named_for_us = [Role::Subject, Role::Peer].into_iter().any(|role| {
+            policy
+                .mark(role.mark())
+                .is_some_and(|it| role.name(it, self.primary) == policy.name())
+        });
         let is_claimed = Claim::of(&policy.object).map_or(is_named_for_us, |claim| self.owner.holds(&claim));
         self.is_local(policy) && policy.source().is_some() && is_claimed
     }
@@ -170,10 +204,16 @@ impl<S: PolicyLookup> Planner<'_, S> {
         let pods = &self.request.pods;
         let alternatives = policy.alternatives();
         let matched = Vec::from_iter(
-            pods.versions.iter().filter(|it| alternatives.iter().any(|all| pods.selects_only_primary(all, it))),
+            pods.versions
+                .iter()
+                .filter(|it| alternatives.iter().any(|all| pods.selects_only_primary(all, it))),
         );
         if !matched.is_empty() {
-            self.refuse(policy, "leaves the target's pods out, but not the primary's", has_running(matched));
+            self.refuse(
+                policy,
+                "leaves the target's pods out, but not the primary's",
+                has_running(matched),
+            );
         }
     }
 
@@ -184,7 +224,11 @@ impl<S: PolicyLookup> Planner<'_, S> {
         let has_copy = self.has_copy(policy, Role::Subject);
         let versions = pods.versions_for(has_copy);
         let subjects = policy.subjects();
-        let misses = |version: &&Version| subjects.chunks(1).any(|subject| pods.selects_only_target(subject, version));
+        let misses = |version: &&Version| {
+            subjects
+                .chunks(1)
+                .any(|subject| pods.selects_only_target(subject, version))
+        };
         if !versions.iter().any(|version| misses(&version)) {
             return false;
         }
@@ -194,21 +238,37 @@ impl<S: PolicyLookup> Planner<'_, S> {
         }
         let is_for_running = has_copy || has_running(missed);
         if !self.request.is_local(policy) {
-            self.refuse(policy, "selects the target's pods from another namespace", is_for_running);
+            self.refuse(
+                policy,
+                "selects the target's pods from another namespace",
+                is_for_running,
+            );
             return false;
         }
         // A budget counts all of its pods together, so a copy for some of them would mean something else.
         if policy.kind.kind == Kind::DISRUPTION_BUDGET
             && !has_copy
             && let Some(subject) = subjects.first().filter(|subject| !pods.is_confined(subject))
-            && let Some(other) = self.lookup.other_workload(&|it| subject.pods.iter().all(|test| test.matches(it)))
+            && let Some(other) = self
+                .lookup
+                .other_workload(&|it| subject.pods.iter().all(|test| test.matches(it)))
         {
-            self.refuse(policy, &format!("counts the target's pods together with those of {other}"), is_for_running);
+            self.refuse(
+                policy,
+                &format!("counts the target's pods together with those of {other}"),
+                is_for_running,
+            );
             return false;
         }
-        let so_far = self.copy_of(policy, Role::Subject).map(Policy::subjects).unwrap_or_default();
+        let so_far = self
+            .copy_of(policy, Role::Subject)
+            .map(Policy::subjects)
+            .unwrap_or_default();
         let specs = subject_specs(policy, &pods.for_copy(&subjects, &so_far), &versions);
-        self.keep(policy, PolicyCopy::new(policy, Role::Subject, self.request.primary, specs, is_for_running))
+        self.keep(
+            policy,
+            PolicyCopy::new(policy, Role::Subject, self.request.primary, specs, is_for_running),
+        )
     }
 
     /// Whether the primary has another policy that does the job of `policy`, or that rules a copy of it out.
@@ -216,10 +276,17 @@ impl<S: PolicyLookup> Planner<'_, S> {
         let pods = &self.request.pods;
         let spec = &policy.object["spec"];
         let selects = |other: &Policy, version, side| {
-            other.specs().filter_map(|spec| other.subject(spec)).any(|it| pods.selects(&it, version, side))
+            other
+                .specs()
+                .filter_map(|spec| other.subject(spec))
+                .any(|it| pods.selects(&it, version, side))
         };
-        let body =
-            |it: &Policy| Vec::from_iter(it.specs().map(|spec| without(spec, it.kind.subject.unwrap_or_default())));
+        let body = |it: &Policy| {
+            Vec::from_iter(
+                it.specs()
+                    .map(|spec| without(spec, it.kind.subject.unwrap_or_default())),
+            )
+        };
         let is_alike = |other: &Policy, version| match policy.kind.overlap {
             Overlap::Forbidden => true,
             Overlap::ForbiddenPerPort => other.object["spec"]["port"] == spec["port"],
@@ -232,9 +299,16 @@ impl<S: PolicyLookup> Planner<'_, S> {
         let own_name = Role::Subject.name(policy.name(), self.request.primary);
         let is_leftover = |other: &Policy| other.source().is_some() && other.name() == own_name;
         let is_covered = |version| {
-            let present = self.others.iter().filter(|it| !is_leftover(it) && selects(it, version, Side::Stable));
-            let planned = copied.iter().filter(|it| it.kind.is_exclusive() && selects(it, version, Side::Candidate));
-            present.chain(planned.copied()).any(|other| other.kind == policy.kind && is_alike(other, version))
+            let present = self
+                .others
+                .iter()
+                .filter(|it| !is_leftover(it) && selects(it, version, Side::Stable));
+            let planned = copied
+                .iter()
+                .filter(|it| it.kind.is_exclusive() && selects(it, version, Side::Candidate));
+            present
+                .chain(planned.copied())
+                .any(|other| other.kind == policy.kind && is_alike(other, version))
         };
         let covered = missed.iter().filter(|version| is_covered(**version)).count();
         covered > 0 && (policy.kind.is_exclusive() || covered == missed.len())
@@ -265,9 +339,16 @@ impl<S: PolicyLookup> Planner<'_, S> {
             return;
         }
         if self.request.is_local(policy) {
-            self.keep(policy, PolicyCopy::new(policy, Role::Peer, self.request.primary, specs, is_for_running));
+            self.keep(
+                policy,
+                PolicyCopy::new(policy, Role::Peer, self.request.primary, specs, is_for_running),
+            );
         } else if policy.source().is_none() {
-            self.refuse(policy, "names the target's pods as a peer from another namespace", is_for_running);
+            self.refuse(
+                policy,
+                "names the target's pods as a peer from another namespace",
+                is_for_running,
+            );
         }
     }
 
@@ -284,13 +365,20 @@ impl<S: PolicyLookup> Planner<'_, S> {
         self.others
             .iter()
             .filter(|it| it.kind == policy.kind && it.namespace() == policy.namespace() && it.source().is_none())
-            .any(|it| it.specs().any(|its| its[field] == spec[field] && it.rules(its).iter().any(is_equivalent)))
+            .any(|it| {
+                it.specs()
+                    .any(|its| its[field] == spec[field] && it.rules(its).iter().any(is_equivalent))
+            })
     }
 
     fn copy_attachments(&mut self, servers: &[&Policy]) {
         let Some(server) = servers.first() else { return };
         let Request { owner, primary, .. } = self.request;
-        let is_for_running = self.plan.copies.iter().any(|copy| copy.kind.kind == SERVER && copy.is_for_running);
+        let is_for_running = self
+            .plan
+            .copies
+            .iter()
+            .any(|copy| copy.kind.kind == SERVER && copy.is_for_running);
         let gaps = self.plan.gaps.len();
         let unplaced = self.lookup.find(&linkerd::gateway_route_policies(&owner.namespace));
         if let Some(policy) = unplaced.iter().find(|policy| !self.request.ignores(policy)) {
@@ -303,8 +391,14 @@ impl<S: PolicyLookup> Planner<'_, S> {
         }
         // A new Server without all that is attached to it would deny requests.
         if self.plan.gaps.len() > gaps {
-            let exists = |copy: &PolicyCopy| self.ours.iter().any(|it| it.kind == copy.kind && it.name() == copy.name);
-            self.plan.copies.retain(|copy| copy.kind.kind.group != SERVER.group || exists(copy));
+            let exists = |copy: &PolicyCopy| {
+                self.ours
+                    .iter()
+                    .any(|it| it.kind == copy.kind && it.name() == copy.name)
+            };
+            self.plan
+                .copies
+                .retain(|copy| copy.kind.kind.group != SERVER.group || exists(copy));
         }
     }
 
@@ -316,7 +410,9 @@ impl<S: PolicyLookup> Planner<'_, S> {
         if !self.request.is_local(policy) {
             return None;
         }
-        self.ours.iter().find(|it| it.kind == policy.kind && it.mark(role.mark()) == Some(policy.name()))
+        self.ours
+            .iter()
+            .find(|it| it.kind == policy.kind && it.mark(role.mark()) == Some(policy.name()))
     }
 
     /// Adds `copy` of `source` to the plan and returns true, unless its name is taken or it is withheld.
@@ -327,7 +423,10 @@ impl<S: PolicyLookup> Planner<'_, S> {
                 let taken = self.request.entry(&live);
                 let message =
                     format!("{entry} needs a copy for the primary, but {taken} is not this Canary's; rename that");
-                self.plan.gaps.push(Gap { message, is_for_running: copy.is_for_running });
+                self.plan.gaps.push(Gap {
+                    message,
+                    is_for_running: copy.is_for_running,
+                });
                 false
             }
             None if copy.restricts && !self.request.may_restrict => {
@@ -350,7 +449,10 @@ impl<S: PolicyLookup> Planner<'_, S> {
              annotation {IGNORED}",
             key = selector.key
         );
-        self.plan.gaps.push(Gap { message, is_for_running });
+        self.plan.gaps.push(Gap {
+            message,
+            is_for_running,
+        });
     }
 }
 

@@ -62,10 +62,15 @@ impl Pods {
             versions: Vec::new(),
             is_updating: primary.is_some_and(|primary| primary.capacity.readiness != Readiness::Updated),
             spans_revisions: false,
-            moved_ports: primary.map(|primary| ports::moved(&target.ports, &primary.ports)).unwrap_or_default(),
+            moved_ports: primary
+                .map(|primary| ports::moved(&target.ports, &primary.ports))
+                .unwrap_or_default(),
         };
         let running = primary.map(|primary| pods.version(primary.pod_labels.clone(), Age::Running));
-        pods.versions = running.into_iter().chain([pods.version(target.pod_labels.clone(), Age::Next)]).collect();
+        pods.versions = running
+            .into_iter()
+            .chain([pods.version(target.pod_labels.clone(), Age::Next)])
+            .collect();
         pods
     }
 
@@ -85,9 +90,17 @@ impl Pods {
     }
 
     pub(super) fn selects(&self, selection: &Selection, version: &Version, side: Side) -> bool {
-        let labels = if side == Side::Stable { &version.primary } else { &version.target };
+        let labels = if side == Side::Stable {
+            &version.primary
+        } else {
+            &version.target
+        };
         let is_unknown = |test| version.age == Age::Unknown && !version.target.contains_key(key_of(test));
-        selection.pods.iter().all(|test| is_unknown(test) || test.matches(labels)) && self.is_reached_by(selection)
+        selection
+            .pods
+            .iter()
+            .all(|test| is_unknown(test) || test.matches(labels))
+            && self.is_reached_by(selection)
     }
 
     fn is_reached_by(&self, selection: &Selection) -> bool {
@@ -101,7 +114,11 @@ impl Pods {
 
     /// Whether one of these alternatives selects the target, and none the primary.
     pub(super) fn selects_only_target(&self, alternatives: &[Selection], version: &Version) -> bool {
-        let any = |side| alternatives.iter().any(|selection| self.selects(selection, version, side));
+        let any = |side| {
+            alternatives
+                .iter()
+                .any(|selection| self.selects(selection, version, side))
+        };
         any(Side::Candidate) && !any(Side::Stable)
     }
 
@@ -117,7 +134,9 @@ impl Pods {
     ///
     /// A chart may select on its version, and then changes that in the policy long before the primary has it.
     pub(super) fn for_copy(&self, source: &[Selection], copy: &[Selection]) -> Self {
-        let Some(running) = self.versions.iter().find(|it| it.age == Age::Running) else { return self.clone() };
+        let Some(running) = self.versions.iter().find(|it| it.age == Age::Running) else {
+            return self.clone();
+        };
         let fails = |test: &Expression| is_per_revision(key_of(test)) && !test.matches(&running.target);
         let has_moved_on = source.iter().any(|it| it.pods.iter().any(fails));
         let spans_already = |it: &Selection| !it.pods.iter().any(|test| is_per_revision(key_of(test)));
@@ -125,14 +144,23 @@ impl Pods {
             .iter()
             .filter(|it| self.selects(it, running, Side::Stable))
             .any(|it| has_moved_on || (self.is_updating && spans_already(it)));
-        Self { spans_revisions, ..self.clone() }
+        Self {
+            spans_revisions,
+            ..self.clone()
+        }
     }
 
     /// Whether it selects no pod that is not the target's.
     pub(super) fn is_confined(&self, selection: &Selection) -> bool {
-        self.identity.iter().chain(&self.selector.candidate).all(|(key, value)| {
-            selection.pods.iter().any(|test| key_of(test) == key && wanted_values(test) == Some(vec![value.as_str()]))
-        })
+        self.identity
+            .iter()
+            .chain(&self.selector.candidate)
+            .all(|(key, value)| {
+                selection
+                    .pods
+                    .iter()
+                    .any(|test| key_of(test) == key && wanted_values(test) == Some(vec![value.as_str()]))
+            })
     }
 
     /// A selector of the target, made to select this primary's pods alone. Its tests of other labels stay.

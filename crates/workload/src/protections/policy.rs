@@ -54,11 +54,16 @@ impl Policy {
 
     /// Its specs. A Cilium policy may have several.
     pub(super) fn specs(&self) -> impl Iterator<Item = &Value> {
-        [&self.object["spec"]].into_iter().chain(items(&self.object["specs"])).filter(|spec| spec.is_object())
+        [&self.object["spec"]]
+            .into_iter()
+            .chain(items(&self.object["specs"]))
+            .filter(|spec| spec.is_object())
     }
 
     pub(super) fn subject(&self, spec: &Value) -> Option<Selection> {
-        self.kind.dialect.subject(&spec[self.kind.subject?], spec, self.namespace())
+        self.kind
+            .dialect
+            .subject(&spec[self.kind.subject?], spec, self.namespace())
     }
 
     pub(super) fn subjects(&self) -> Vec<Selection> {
@@ -69,11 +74,21 @@ impl Policy {
     pub(super) fn rules<'a>(&self, spec: &'a Value) -> Vec<Rule<'a>> {
         let is_listed = |wanted: &str| items(&spec["policyTypes"]).any(|listed| listed == wanted);
         let mut rules = Vec::new();
-        for direction in self.kind.directions.iter().filter(|it| it.policy_type.is_none_or(is_listed)) {
+        for direction in self
+            .kind
+            .directions
+            .iter()
+            .filter(|it| it.policy_type.is_none_or(is_listed))
+        {
             for json in items(&spec[direction.rules]) {
                 let read = |peer| Some((self.kind.dialect.peer(peer, self.namespace())?, peer));
                 let (peers, written) = items(&json[direction.peers]).filter_map(read).unzip();
-                rules.push(Rule { direction, json, peers, written });
+                rules.push(Rule {
+                    direction,
+                    json,
+                    peers,
+                    written,
+                });
             }
         }
         rules
@@ -83,7 +98,9 @@ impl Policy {
     pub(super) fn alternatives(&self) -> Vec<Vec<Selection>> {
         let of_spec = |spec| {
             let subject = self.subject(spec).map(|subject| vec![subject]);
-            subject.into_iter().chain(self.rules(spec).into_iter().map(|rule| rule.peers))
+            subject
+                .into_iter()
+                .chain(self.rules(spec).into_iter().map(|rule| rule.peers))
         };
         self.specs().flat_map(of_spec).collect()
     }

@@ -13,19 +13,31 @@ pub(super) struct Moved {
 /// The ports that have kept their name and changed their number, or the other way round.
 pub(super) fn moved(target: &[ContainerPort], primary: &[ContainerPort]) -> Vec<Moved> {
     let replaced = |new: &ContainerPort| {
-        let mut gone = primary.iter().filter(|old| !target.contains(old) && old.protocol == new.protocol);
+        let mut gone = primary
+            .iter()
+            .filter(|old| !target.contains(old) && old.protocol == new.protocol);
         let old = gone.find(|old| old.name == new.name || old.number == new.number)?;
-        Some(Moved { new: new.clone(), old: old.clone() })
+        Some(Moved {
+            new: new.clone(),
+            old: old.clone(),
+        })
     };
-    target.iter().filter(|new| !primary.contains(new)).filter_map(replaced).collect()
+    target
+        .iter()
+        .filter(|new| !primary.contains(new))
+        .filter_map(replaced)
+        .collect()
 }
 
 /// Adds the old port wherever a list at `path` names a new one. Lists on the way are walked through.
 pub(super) fn add_old(value: &mut Value, path: &[&str], moved: &[Moved]) {
     match (value, path) {
         (Value::Array(entries), []) => {
-            let old_entries =
-                Vec::from_iter(entries.iter().filter_map(|entry| moved.iter().find_map(|it| it.old_entry(entry))));
+            let old_entries = Vec::from_iter(
+                entries
+                    .iter()
+                    .filter_map(|entry| moved.iter().find_map(|it| it.old_entry(entry))),
+            );
             for old_entry in old_entries {
                 if !entries.contains(&old_entry) {
                     entries.push(old_entry);
@@ -46,7 +58,11 @@ impl Moved {
     /// `entry` with the old port, if it names the new one.
     fn old_entry(&self, entry: &Value) -> Option<Value> {
         let mut old_entry = entry.clone();
-        let port = if old_entry.is_object() { old_entry.get_mut("port")? } else { &mut old_entry };
+        let port = if old_entry.is_object() {
+            old_entry.get_mut("port")?
+        } else {
+            &mut old_entry
+        };
         *port = if *port == self.new.number {
             json!(self.old.number)
         } else if port.as_str().and_then(|text| text.parse().ok()) == Some(self.new.number) {

@@ -25,7 +25,10 @@ pub(super) struct Selection {
 impl Selection {
     /// The namespaces that it can reach, if it lists them.
     pub fn namespace_names(&self) -> Option<Vec<&str>> {
-        self.namespaces.iter().filter(|test| key_of(test) == NAMESPACE_NAME).find_map(wanted_values)
+        self.namespaces
+            .iter()
+            .filter(|test| key_of(test) == NAMESPACE_NAME)
+            .find_map(wanted_values)
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
@@ -38,11 +41,19 @@ impl Dialect {
     pub(super) fn subject(self, selector: &Value, spec: &Value, namespace: &str) -> Option<Selection> {
         let own = only(namespace);
         match self {
-            Self::Kubernetes => Some(Selection { namespaces: own, pods: expressions(selector)? }),
-            Self::Cilium => Some(Selection { namespaces: own, ..cilium(selector)? }),
+            Self::Kubernetes => Some(Selection {
+                namespaces: own,
+                pods: expressions(selector)?,
+            }),
+            Self::Cilium => Some(Selection {
+                namespaces: own,
+                ..cilium(selector)?
+            }),
             Self::Monitor => {
                 let choice = &spec["namespaceSelector"];
-                let names = items(&choice["matchNames"]).filter_map(Value::as_str).map(str::to_owned);
+                let names = items(&choice["matchNames"])
+                    .filter_map(Value::as_str)
+                    .map(str::to_owned);
                 let namespaces = if choice["any"] == true {
                     Vec::new()
                 } else if names.clone().next().is_some() {
@@ -50,13 +61,20 @@ impl Dialect {
                 } else {
                     own
                 };
-                Some(Selection { namespaces, pods: expressions(selector)? })
+                Some(Selection {
+                    namespaces,
+                    pods: expressions(selector)?,
+                })
             }
             Self::Istio { field, is_global } => {
                 // One with no labels is the namespace's default, which yields to any that has some.
                 let pods = expressions(&json!({"matchLabels": selector[field]})).filter(|tests| !tests.is_empty())?;
                 Some(Selection {
-                    namespaces: if is_global && namespace == ISTIO_ROOT { Vec::new() } else { own },
+                    namespaces: if is_global && namespace == ISTIO_ROOT {
+                        Vec::new()
+                    } else {
+                        own
+                    },
                     pods,
                 })
             }
@@ -72,7 +90,10 @@ impl Dialect {
             }
             return Some(selection);
         }
-        match (expressions(&peer["namespaceSelector"]), expressions(&peer["podSelector"])) {
+        match (
+            expressions(&peer["namespaceSelector"]),
+            expressions(&peer["podSelector"]),
+        ) {
             (None, None) => None,
             (namespaces, pods) => Some(Selection {
                 namespaces: namespaces.unwrap_or_else(|| only(namespace)),
@@ -83,7 +104,11 @@ impl Dialect {
 
     /// `selector` with no test of the keys that `drops` picks, and with these `labels` required.
     pub(super) fn rewritten(self, selector: &Value, drops: impl Fn(&str) -> bool, labels: LabelMap) -> Value {
-        let field = if let Self::Istio { field, .. } = self { field } else { "matchLabels" };
+        let field = if let Self::Istio { field, .. } = self {
+            field
+        } else {
+            "matchLabels"
+        };
         let keeps = |key: &str| !drops(if self == Self::Cilium { without_source(key) } else { key });
         let mut required = selector[field].as_object().cloned().unwrap_or_default();
         required.retain(|key, _| keeps(key));

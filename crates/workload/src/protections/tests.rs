@@ -22,11 +22,18 @@ impl PolicyLookup for Cluster {
     /// An index may use any of an anchor's choices. This one takes the last.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let leads_here = |anchor: &Anchor| anchor.last().is_some_and(|keys| keys.contains(key));
-        self.policies.iter().filter(|policy| policy.anchors().iter().any(leads_here)).cloned().collect()
+        self.policies
+            .iter()
+            .filter(|policy| policy.anchors().iter().any(leads_here))
+            .cloned()
+            .collect()
     }
 
     fn get(&mut self, kind: &'static PolicyKind, name: &str) -> Option<Policy> {
-        self.policies.iter().find(|it| it.kind == kind && it.namespace() == "shop" && it.name() == name).cloned()
+        self.policies
+            .iter()
+            .find(|it| it.kind == kind && it.namespace() == "shop" && it.name() == name)
+            .cloned()
     }
 
     fn namespace_labels(&mut self) -> Option<LabelMap> {
@@ -34,7 +41,10 @@ impl PolicyLookup for Cluster {
     }
 
     fn other_workload(&mut self, selects: &dyn Fn(&LabelMap) -> bool) -> Option<String> {
-        self.workloads.iter().any(|it| selects(&view(it).pod_labels)).then(|| "Deployment other".into())
+        self.workloads
+            .iter()
+            .any(|it| selects(&view(it).pod_labels))
+            .then(|| "Deployment other".into())
     }
 }
 
@@ -60,7 +70,14 @@ fn view(workload: &Value) -> View {
 
 fn app(name: &'static str) -> App {
     let target = workload(json!({"app": name}), json!({"tier": "front"}));
-    App { name, target, primary: None, may_restrict: true, ignored: "", apart: LabelMap::new() }
+    App {
+        name,
+        target,
+        primary: None,
+        may_restrict: true,
+        ignored: "",
+        apart: LabelMap::new(),
+    }
 }
 
 fn is(value: &str) -> Value {
@@ -92,10 +109,19 @@ impl Cluster {
 
     /// Plans for `app`, and carries that out.
     fn reconcile(&mut self, app: &App) -> Plan {
-        let owner = Owner { namespace: "shop".into(), name: app.name.into(), uid: app.name.into(), by_label: true };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: app.name.into(),
+            uid: app.name.into(),
+            by_label: true,
+        };
         let (target, running) = (view(&app.target), app.primary.as_ref().map(view));
         let (stable, candidate) = (app.apart.clone(), app.apart.clone());
-        let selector = Selector { stable, candidate, ..Selector::new("app", &target.selects["app"]) };
+        let selector = Selector {
+            stable,
+            candidate,
+            ..Selector::new("app", &target.selects["app"])
+        };
         let request = Request {
             owner: &owner,
             primary: &format!("{}-primary", app.name),
@@ -107,7 +133,10 @@ impl Cluster {
         plan.unwanted.iter().for_each(|(_, name)| self.remove(name));
         for copy in &plan.copies {
             self.remove(&copy.name);
-            self.policies.push(Policy { kind: copy.kind, object: without_nulls(&copy.render(&owner, None)) });
+            self.policies.push(Policy {
+                kind: copy.kind,
+                object: without_nulls(&copy.render(&owner, None)),
+            });
         }
         plan
     }
@@ -117,7 +146,12 @@ impl Cluster {
     }
 
     fn copies(&self) -> Vec<&str> {
-        let mut names = Vec::from_iter(self.policies.iter().filter(|it| it.source().is_some()).map(Policy::name));
+        let mut names = Vec::from_iter(
+            self.policies
+                .iter()
+                .filter(|it| it.source().is_some())
+                .map(Policy::name),
+        );
         names.sort_unstable();
         names
     }
@@ -143,10 +177,20 @@ fn budget(selector: Value) -> Cluster {
 fn a_copy_follows_its_source_and_goes_with_it() {
     let (mut cluster, web) = (budget(is("web")), app("web"));
     cluster.reconcile(&web);
-    assert_eq!(cluster.object("keep-web-primary")["spec"], json!({"minAvailable": 2, "selector": is("web-primary")}));
-    cluster = cluster.with(BUDGET, "keep", json!({"maxUnavailable": 1, "selector": test("In", &["web"])}));
+    assert_eq!(
+        cluster.object("keep-web-primary")["spec"],
+        json!({"minAvailable": 2, "selector": is("web-primary")})
+    );
+    cluster = cluster.with(
+        BUDGET,
+        "keep",
+        json!({"maxUnavailable": 1, "selector": test("In", &["web"])}),
+    );
     cluster.reconcile(&web);
-    assert_eq!(cluster.object("keep-web-primary")["spec"], json!({"maxUnavailable": 1, "selector": is("web-primary")}));
+    assert_eq!(
+        cluster.object("keep-web-primary")["spec"],
+        json!({"maxUnavailable": 1, "selector": is("web-primary")})
+    );
     cluster.remove("keep");
     cluster.reconcile(&web);
     assert!(cluster.policies.is_empty());
@@ -157,7 +201,15 @@ fn a_policy_that_selects_both_sides_or_neither_needs_no_copy() {
     let tier = json!({"matchLabels": {"tier": "front"}});
     let has_app = json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
     let lacks_app = json!({"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]});
-    for selector in [json!({}), Value::Null, tier, has_app, lacks_app, is("db"), test("In", &["web", "web-primary"])] {
+    for selector in [
+        json!({}),
+        Value::Null,
+        tier,
+        has_app,
+        lacks_app,
+        is("db"),
+        test("In", &["web", "web-primary"]),
+    ] {
         assert!(budget(selector.clone()).needs_nothing(&app("web")), "{selector}");
     }
 }
@@ -168,9 +220,16 @@ fn each_install_of_a_chart_gets_a_copy_for_its_own_pods_even_if_its_primary_sele
     for name in ["a", "b"] {
         let target = workload(json!({"app": "chart", "instance": name}), json!({}));
         let primary = Some(workload(json!({"app": "chart-primary"}), json!({"instance": name})));
-        cluster.reconcile(&App { target, primary, ..app(name) });
+        cluster.reconcile(&App {
+            target,
+            primary,
+            ..app(name)
+        });
         let selector = &cluster.object(&format!("deny-{name}-primary"))["spec"]["podSelector"];
-        assert_eq!(*selector, json!({"matchLabels": {"app": "chart-primary", "instance": name}}));
+        assert_eq!(
+            *selector,
+            json!({"matchLabels": {"app": "chart-primary", "instance": name}})
+        );
     }
     assert_eq!(cluster.copies().len(), 2);
 }
@@ -198,20 +257,31 @@ fn a_budget_that_counts_several_workloads_is_refused_with_a_remedy() {
         "PodDisruptionBudget/keep counts the target's pods together with those of Deployment other; make it treat \
          app=web-primary as it does app=web, or list it in the Canary's annotation serin.dev/ignore-policies"
     );
-    assert!(cluster.needs_nothing(&App { ignored: "PodMonitor, PodDisruptionBudget/keep", ..app("web") }));
+    assert!(cluster.needs_nothing(&App {
+        ignored: "PodMonitor, PodDisruptionBudget/keep",
+        ..app("web")
+    }));
 }
 
 #[test]
 fn a_selector_that_leaves_out_only_the_target_is_refused() {
     let others = |values| Cluster::default().with(NETWORK, "others", json!({"podSelector": test("NotIn", values)}));
-    assert!(others(&["web"]).refusal(&app("web")).contains("leaves the target's pods out"));
+    assert!(
+        others(&["web"])
+            .refusal(&app("web"))
+            .contains("leaves the target's pods out")
+    );
     assert!(others(&["web", "web-primary"]).needs_nothing(&app("web")));
 }
 
 #[test]
 fn a_foreign_object_with_the_copys_name_is_never_taken_over_but_a_copy_that_lost_its_owner_is() {
     let mut cluster = budget(is("web")).with(BUDGET, "keep-web-primary", json!({"selector": is("db")}));
-    assert!(cluster.refusal(&app("web")).contains("PodDisruptionBudget/keep-web-primary is not this Canary's"));
+    assert!(
+        cluster
+            .refusal(&app("web"))
+            .contains("PodDisruptionBudget/keep-web-primary is not this Canary's")
+    );
     cluster.policies[1].object["metadata"]["annotations"] = json!({"serin.dev/copy-of": "keep"});
     assert_eq!(cluster.reconcile(&app("web")).copies.len(), 1);
 }
@@ -223,21 +293,28 @@ fn a_peer_copy_adds_the_primary_and_isolates_nothing_new() {
     // Its type is not listed, so it is not in force.
     spec["egress"] = json!([{"to": [{"podSelector": is("web")}]}]);
     let mut cluster = Cluster::default().with(NETWORK, "db", spec);
-    cluster.reconcile(&App { may_restrict: false, ..app("web") });
+    cluster.reconcile(&App {
+        may_restrict: false,
+        ..app("web")
+    });
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}});
     let copy = cluster.object("db-web-primary-peer");
-    assert_eq!(copy["spec"], ingress(is("db"), json!([{"podSelector": is("web-primary"), "namespaceSelector": here}])));
+    assert_eq!(
+        copy["spec"],
+        ingress(
+            is("db"),
+            json!([{"podSelector": is("web-primary"), "namespaceSelector": here}])
+        )
+    );
     assert_eq!(copy["metadata"]["ownerReferences"][0]["uid"], "db");
 }
 
 #[test]
 fn two_primaries_reach_each_other_and_themselves_and_copies_do_not_multiply() {
     let peers = json!([{"podSelector": is("web")}, {"podSelector": is("api")}]);
-    let mut cluster = Cluster::default().with(NETWORK, "web", ingress(is("web"), peers.clone())).with(
-        NETWORK,
-        "api",
-        ingress(is("api"), peers),
-    );
+    let mut cluster = Cluster::default()
+        .with(NETWORK, "web", ingress(is("web"), peers.clone()))
+        .with(NETWORK, "api", ingress(is("api"), peers));
     for name in ["web", "api", "web", "api", "web", "api"] {
         assert!(cluster.reconcile(&app(name)).gaps.is_empty());
     }
@@ -246,25 +323,44 @@ fn two_primaries_reach_each_other_and_themselves_and_copies_do_not_multiply() {
         let allows = |spec: &Value| {
             spec["podSelector"] == is(to) && items(&spec["ingress"][0]["from"]).any(|it| it["podSelector"] == is(from))
         };
-        assert!(cluster.policies.iter().any(|it| allows(&it.object["spec"])), "{from} cannot reach {to}");
+        assert!(
+            cluster.policies.iter().any(|it| allows(&it.object["spec"])),
+            "{from} cannot reach {to}"
+        );
     }
     assert_eq!(cluster.copies().len(), 8);
 }
 
 #[test]
 fn a_peer_in_another_namespace_is_refused_until_its_owner_names_the_primary() {
-    let rule =
-        |app| ingress(is("db"), json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}, "podSelector": is(app)}]));
+    let rule = |app| {
+        ingress(
+            is("db"),
+            json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}, "podSelector": is(app)}]),
+        )
+    };
     let mut cluster = Cluster::default().with(NETWORK, "data/db", rule("web"));
-    assert!(cluster.refusal(&app("web")).starts_with("NetworkPolicy/data/db names the target's pods as a peer"));
+    assert!(
+        cluster
+            .refusal(&app("web"))
+            .starts_with("NetworkPolicy/data/db names the target's pods as a peer")
+    );
     cluster.namespace_labels = Some(LabelMap::from([("team".into(), "b".into())]));
     assert!(cluster.needs_nothing(&app("web")));
     cluster.namespace_labels = Some(LabelMap::from([("team".into(), "a".into())]));
     cluster.refusal(&app("web"));
-    assert!(cluster.with(NETWORK, "data/db-primary", rule("web-primary")).needs_nothing(&app("web")));
+    assert!(
+        cluster
+            .with(NETWORK, "data/db-primary", rule("web-primary"))
+            .needs_nothing(&app("web"))
+    );
 
     let own_namespace = ingress(is("db"), json!([{"podSelector": is("web")}]));
-    assert!(Cluster::default().with(NETWORK, "data/db", own_namespace).needs_nothing(&app("web")));
+    assert!(
+        Cluster::default()
+            .with(NETWORK, "data/db", own_namespace)
+            .needs_nothing(&app("web"))
+    );
 }
 
 #[test]
@@ -274,9 +370,21 @@ fn a_primary_that_ran_without_them_gets_only_the_copies_that_restrict_nothing() 
         .with(NETWORK, "deny", json!({"podSelector": is("web")}))
         .with(AUTHORIZATION, "staff", json!({"selector": is("web")}))
         .with(CILIUM, "db", denial);
-    let mut withheld = cluster.reconcile(&App { may_restrict: false, ..app("web") }).withheld;
+    let mut withheld = cluster
+        .reconcile(&App {
+            may_restrict: false,
+            ..app("web")
+        })
+        .withheld;
     withheld.sort();
-    assert_eq!(withheld, ["AuthorizationPolicy/staff", "CiliumNetworkPolicy/db", "NetworkPolicy/deny"]);
+    assert_eq!(
+        withheld,
+        [
+            "AuthorizationPolicy/staff",
+            "CiliumNetworkPolicy/db",
+            "NetworkPolicy/deny"
+        ]
+    );
     assert_eq!(cluster.copies(), ["keep-web-primary"]);
     cluster.reconcile(&app("web"));
     assert_eq!(cluster.copies().len(), 4);
@@ -288,7 +396,11 @@ fn a_users_own_policy_for_the_primary_makes_a_copy_unnecessary() {
         |app, interval| json!({"selector": is(app), "podMetricsEndpoints": [{"port": "a", "interval": interval}]});
     let mut cluster = Cluster::default()
         .with(AUTHORIZATION, "a", json!({"selector": is("web"), "action": "DENY"}))
-        .with(AUTHORIZATION, "b", json!({"selector": is("web-primary"), "action": "DENY"}))
+        .with(
+            AUTHORIZATION,
+            "b",
+            json!({"selector": is("web-primary"), "action": "DENY"}),
+        )
         .with(MONITOR, "c", scrape("web", "5s"))
         .with(MONITOR, "d", scrape("web-primary", "30s"));
     assert!(cluster.needs_nothing(&app("web")));
@@ -307,7 +419,10 @@ fn a_copy_is_made_before_a_revision_needs_it_and_stays_while_an_older_one_may() 
     assert!(!cluster.reconcile(&at("1", "2")).copies[0].is_for_running);
     cluster.reconcile(&at("3", "3"));
     let selector = &cluster.object("keep-web-primary")["spec"]["selector"];
-    assert_eq!(*selector, json!({"matchLabels": {"app": "web-primary", "version": "2"}}));
+    assert_eq!(
+        *selector,
+        json!({"matchLabels": {"app": "web-primary", "version": "2"}})
+    );
     cluster = cluster.with(BUDGET, "keep", json!({"selector": is("db")}));
     assert!(cluster.needs_nothing(&at("3", "3")) && cluster.copies().is_empty());
 }
@@ -316,8 +431,14 @@ fn a_copy_is_made_before_a_revision_needs_it_and_stays_while_an_older_one_may() 
 fn a_label_that_the_primary_is_not_given_is_not_asked_of_it() {
     let flux = json!({"kustomize.toolkit.fluxcd.io/name": "apps"});
     let mut cluster = budget(json!({"matchLabels": flux}));
-    cluster.reconcile(&App { target: workload(json!({"app": "web"}), flux), ..app("web") });
-    assert_eq!(cluster.object("keep-web-primary")["spec"]["selector"], is("web-primary"));
+    cluster.reconcile(&App {
+        target: workload(json!({"app": "web"}), flux),
+        ..app("web")
+    });
+    assert_eq!(
+        cluster.object("keep-web-primary")["spec"]["selector"],
+        is("web-primary")
+    );
 }
 
 #[test]
@@ -330,19 +451,22 @@ fn a_monitors_copy_keeps_its_labels_and_its_job_and_one_in_another_namespace_is_
     let copy = cluster.object("scrape-web-primary");
     let job = json!([{"action": "replace", "targetLabel": "job", "replacement": "shop/scrape"}]);
     let endpoints = json!([{"port": "a", "relabelings": job}]);
-    assert_eq!(copy["spec"], json!({"selector": is("web-primary"), "podMetricsEndpoints": endpoints}));
+    assert_eq!(
+        copy["spec"],
+        json!({"selector": is("web-primary"), "podMetricsEndpoints": endpoints})
+    );
     assert_eq!(copy["metadata"]["labels"]["release"], "prometheus");
-    Cluster::default().with(MONITOR, "monitoring/scrape", spec).refusal(&app("web"));
+    Cluster::default()
+        .with(MONITOR, "monitoring/scrape", spec)
+        .refusal(&app("web"));
 }
 
 #[test]
 fn istios_selectors_are_copied_in_their_own_form_and_one_in_the_root_namespace_is_refused() {
     let sidecar = |app| json!({"workloadSelector": {"labels": {"app": app}}, "egress": []});
-    let mut cluster = Cluster::default().with("sidecars.networking.istio.io", "default", json!({})).with(
-        "sidecars.networking.istio.io",
-        "own",
-        sidecar("web"),
-    );
+    let mut cluster = Cluster::default()
+        .with("sidecars.networking.istio.io", "default", json!({}))
+        .with("sidecars.networking.istio.io", "own", sidecar("web"));
     cluster.reconcile(&app("web"));
     assert_eq!(cluster.object("own-web-primary")["spec"], sidecar("web-primary"));
     let from = |name| Cluster::default().with(AUTHORIZATION, name, json!({"selector": is("web")}));
@@ -358,12 +482,17 @@ fn ciliums_prefixes_and_lists_of_specs_are_understood() {
     cluster.policies[0].object["specs"] = json!([{"endpointSelector": web}, to(web.clone())]);
     cluster.reconcile(&app("web"));
     let mut primary = json!({"matchLabels": {"app": "web-primary", "io.cilium.k8s.policy.serviceaccount": "web"}});
-    assert_eq!(cluster.object("all-web-primary")["spec"], json!({"endpointSelector": primary}));
+    assert_eq!(
+        cluster.object("all-web-primary")["spec"],
+        json!({"endpointSelector": primary})
+    );
     primary["matchLabels"]["k8s:io.kubernetes.pod.namespace"] = json!("shop");
     assert_eq!(cluster.object("all-web-primary-peer")["spec"], to(primary));
 
     let elsewhere = json!({"matchLabels": {"app": "web", "k8s:io.kubernetes.pod.namespace": "shop"}});
-    Cluster::default().with(CILIUM, "data/db", to(elsewhere)).refusal(&app("web"));
+    Cluster::default()
+        .with(CILIUM, "data/db", to(elsewhere))
+        .refusal(&app("web"));
 }
 
 #[test]
@@ -371,24 +500,65 @@ fn a_linkerd_server_comes_after_all_that_refers_to_it_or_not_at_all() {
     let reference = |kind, name| json!({"group": "policy.linkerd.io", "kind": kind, "name": name});
     let linkerd = || {
         Cluster::default()
-            .with("servers.policy.linkerd.io", "http", json!({"podSelector": is("web"), "port": 80}))
-            .with("serverauthorizations.policy.linkerd.io", "old", json!({"server": {"name": "http"}}))
-            .with("httproutes.policy.linkerd.io", "get", json!({"parentRefs": [reference("Server", "http")]}))
-            .with("authorizationpolicies.policy.linkerd.io", "new", json!({"targetRef": reference("HTTPRoute", "get")}))
-            .with("authorizationpolicies.policy.linkerd.io", "db", json!({"targetRef": reference("Server", "db")}))
+            .with(
+                "servers.policy.linkerd.io",
+                "http",
+                json!({"podSelector": is("web"), "port": 80}),
+            )
+            .with(
+                "serverauthorizations.policy.linkerd.io",
+                "old",
+                json!({"server": {"name": "http"}}),
+            )
+            .with(
+                "httproutes.policy.linkerd.io",
+                "get",
+                json!({"parentRefs": [reference("Server", "http")]}),
+            )
+            .with(
+                "authorizationpolicies.policy.linkerd.io",
+                "new",
+                json!({"targetRef": reference("HTTPRoute", "get")}),
+            )
+            .with(
+                "authorizationpolicies.policy.linkerd.io",
+                "db",
+                json!({"targetRef": reference("Server", "db")}),
+            )
     };
     let mut cluster = linkerd();
     let order = Vec::from_iter(cluster.reconcile(&app("web")).copies.into_iter().map(|copy| copy.name));
-    assert_eq!(order, ["get-web-primary", "new-web-primary", "old-web-primary", "http-web-primary"]);
-    assert_eq!(cluster.object("old-web-primary")["spec"]["server"]["name"], "http-web-primary");
-    assert_eq!(cluster.object("get-web-primary")["spec"]["parentRefs"][0]["name"], "http-web-primary");
-    assert_eq!(cluster.object("new-web-primary")["spec"]["targetRef"]["name"], "get-web-primary");
+    assert_eq!(
+        order,
+        [
+            "get-web-primary",
+            "new-web-primary",
+            "old-web-primary",
+            "http-web-primary"
+        ]
+    );
+    assert_eq!(
+        cluster.object("old-web-primary")["spec"]["server"]["name"],
+        "http-web-primary"
+    );
+    assert_eq!(
+        cluster.object("get-web-primary")["spec"]["parentRefs"][0]["name"],
+        "http-web-primary"
+    );
+    assert_eq!(
+        cluster.object("new-web-primary")["spec"]["targetRef"]["name"],
+        "get-web-primary"
+    );
     cluster.remove("http");
     assert!(cluster.needs_nothing(&app("web")) && cluster.copies().is_empty());
 
     let route = json!({"targetRef": {"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "x"}});
     let mut cluster = linkerd().with("authorizationpolicies.policy.linkerd.io", "route", route);
-    assert!(cluster.refusal(&app("web")).starts_with("Server/http may have a Gateway API route"));
+    assert!(
+        cluster
+            .refusal(&app("web"))
+            .starts_with("Server/http may have a Gateway API route")
+    );
 }
 
 #[test]
@@ -401,23 +571,42 @@ fn a_port_that_a_release_moves_stays_open_on_the_primary_until_that_has_moved_to
     };
     let copied = |kind, spec: Value, at: &str, (name, number)| {
         let mut cluster = Cluster::default().with(kind, "allow", spec);
-        let (target, primary) = (listening("web", "http", 9090), Some(listening("web-primary", name, number)));
-        cluster.reconcile(&App { target, primary, ..app("web") });
-        cluster.object("allow-web-primary")["spec"].pointer(at).cloned().unwrap()
+        let (target, primary) = (
+            listening("web", "http", 9090),
+            Some(listening("web-primary", name, number)),
+        );
+        cluster.reconcile(&App {
+            target,
+            primary,
+            ..app("web")
+        });
+        cluster.object("allow-web-primary")["spec"]
+            .pointer(at)
+            .cloned()
+            .unwrap()
     };
     let network = |port: Value, primary| {
         let spec = json!({"podSelector": is("web"), "ingress": [{"ports": [{"port": port}]}]});
         copied(NETWORK, spec, "/ingress/0/ports", primary)
     };
-    assert_eq!(network(json!(9090), ("http", 8080)), json!([{"port": 9090}, {"port": 8080}]));
-    assert_eq!(network(json!("http"), ("web", 9090)), json!([{"port": "http"}, {"port": "web"}]));
+    assert_eq!(
+        network(json!(9090), ("http", 8080)),
+        json!([{"port": 9090}, {"port": 8080}])
+    );
+    assert_eq!(
+        network(json!("http"), ("web", 9090)),
+        json!([{"port": "http"}, {"port": "web"}])
+    );
     assert_eq!(network(json!("http"), ("http", 8080)), json!([{"port": "http"}]));
     assert_eq!(network(json!(9100), ("http", 8080)), json!([{"port": 9100}]));
     assert_eq!(network(json!(9090), ("http", 9090)), json!([{"port": 9090}]));
     assert_eq!(network(json!(9090), ("debug", 6060)), json!([{"port": 9090}]));
 
     let spec = json!({"selector": is("web"), "rules": [{"to": [{"operation": {"ports": ["9090"]}}]}]});
-    assert_eq!(copied(AUTHORIZATION, spec, "/rules/0/to/0/operation/ports", ("http", 8080)), json!(["9090", "8080"]));
+    assert_eq!(
+        copied(AUTHORIZATION, spec, "/rules/0/to/0/operation/ports", ("http", 8080)),
+        json!(["9090", "8080"])
+    );
 }
 
 #[test]
@@ -429,7 +618,11 @@ fn a_policy_that_selects_on_the_version_keeps_the_primary_through_a_release() {
         let mut primary = at("web-primary", primary);
         primary["spec"]["replicas"] = json!(2);
         primary["status"] = json!({"replicas": 2, "updatedReplicas": updated});
-        cluster.reconcile(&App { target: at("web", target), primary: Some(primary), ..app("web") });
+        cluster.reconcile(&App {
+            target: at("web", target),
+            primary: Some(primary),
+            ..app("web")
+        });
         cluster.object("keep-web-primary")["spec"]["selector"].clone()
     };
     let cluster = &mut Cluster::default();
@@ -445,14 +638,27 @@ fn a_policy_that_selects_on_the_version_keeps_the_primary_through_a_release() {
 
 #[test]
 fn a_sibling_that_has_all_of_the_targets_selector_labels_is_kept_out_of_copies_and_refuses_a_shared_budget() {
-    let web = App { apart: LabelMap::from([("tier".into(), "front".into())]), ..app("web") };
+    let web = App {
+        apart: LabelMap::from([("tier".into(), "front".into())]),
+        ..app("web")
+    };
     let workloads = vec![workload(json!({"app": "web", "tier": "back"}), json!({}))];
-    let refusal = Cluster { workloads: workloads.clone(), ..budget(is("web")) }.refusal(&web);
+    let refusal = Cluster {
+        workloads: workloads.clone(),
+        ..budget(is("web"))
+    }
+    .refusal(&web);
     assert!(refusal.contains("together with those of Deployment other"), "{refusal}");
 
-    let mut cluster =
-        Cluster { workloads, ..Cluster::default() }.with(NETWORK, "deny", json!({"podSelector": is("web")}));
+    let mut cluster = Cluster {
+        workloads,
+        ..Cluster::default()
+    }
+    .with(NETWORK, "deny", json!({"podSelector": is("web")}));
     cluster.reconcile(&web);
     let selector = &cluster.object("deny-web-primary")["spec"]["podSelector"];
-    assert_eq!(*selector, json!({"matchLabels": {"app": "web-primary", "tier": "front"}}));
+    assert_eq!(
+        *selector,
+        json!({"matchLabels": {"app": "web-primary", "tier": "front"}})
+    );
 }

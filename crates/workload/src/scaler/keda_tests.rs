@@ -8,7 +8,11 @@ use super::{
 };
 
 fn named(name: &str) -> AutoscalerRef {
-    AutoscalerRef { kind: AutoscalerKind::ScaledObject, name: name.into(), ..Default::default() }
+    AutoscalerRef {
+        kind: AutoscalerKind::ScaledObject,
+        name: name.into(),
+        ..Default::default()
+    }
 }
 
 fn copy(source: &Value, reserve: u32, live: Option<&Value>) -> Value {
@@ -34,9 +38,19 @@ fn names(copy: &Value) -> [String; 2] {
 fn the_users_pauses_reach_the_primary_and_leave_it() {
     for pause in ["paused", "paused-scale-in", "paused-scale-out"] {
         let key = format!("autoscaling.keda.sh/{pause}");
-        let paused = copy(&keda(&annotated(json!({&key: "true"}))).steered(Steer::Idle, "web"), 0, None);
-        assert_eq!((paused["metadata"]["annotations"][&key].as_str(), paused_at(&paused)), (Some("true"), None));
-        assert_eq!(copy(&annotated(json!({})), 0, Some(&paused))["metadata"]["annotations"][&key], Value::Null);
+        let paused = copy(
+            &keda(&annotated(json!({&key: "true"}))).steered(Steer::Idle, "web"),
+            0,
+            None,
+        );
+        assert_eq!(
+            (paused["metadata"]["annotations"][&key].as_str(), paused_at(&paused)),
+            (Some("true"), None)
+        );
+        assert_eq!(
+            copy(&annotated(json!({})), 0, Some(&paused))["metadata"]["annotations"][&key],
+            Value::Null
+        );
     }
 }
 
@@ -48,7 +62,10 @@ fn a_pause_at_a_count_holds_the_primary_there_but_never_below_its_reserve() {
     assert_eq!([paused_at(&idle), paused_at(&running)], [Some("0"), Some("3")]);
     for mut source in [users, idle, running] {
         let paused = copy(&source, 0, None);
-        assert_eq!([paused_at(&paused), paused_at(&copy(&source, 7, None))], [Some("6"), Some("7")]);
+        assert_eq!(
+            [paused_at(&paused), paused_at(&copy(&source, 7, None))],
+            [Some("6"), Some("7")]
+        );
 
         source["metadata"]["annotations"][PAUSED_REPLICAS] = Value::Null;
         assert_eq!(paused_at(&copy(&source, 0, Some(&paused))), None);
@@ -59,9 +76,15 @@ fn a_pause_at_a_count_holds_the_primary_there_but_never_below_its_reserve() {
 fn a_saved_pause_that_never_reached_the_primary_takes_no_pods_from_it() {
     let stored = annotated(json!({PAUSED_REPLICAS: "0", pause::SAVED: r#"{"held":"0","user":"1"}"#}));
     let idle = keda(&stored).steered(Steer::Idle, "web");
-    assert_eq!(idle["metadata"]["annotations"][pause::SAVED], stored["metadata"]["annotations"][pause::SAVED]);
+    assert_eq!(
+        idle["metadata"]["annotations"][pause::SAVED],
+        stored["metadata"]["annotations"][pause::SAVED]
+    );
     let running = keda(&idle).steered(Steer::Between(3, None), "web");
-    assert_eq!([paused_at(&copy(&idle, 0, None)), paused_at(&copy(&running, 0, None))], [None, None]);
+    assert_eq!(
+        [paused_at(&copy(&idle, 0, None)), paused_at(&copy(&running, 0, None))],
+        [None, None]
+    );
     assert_eq!(paused_at(&keda(&running).steered(Steer::Free, "web")), Some("1"));
 
     let mut applied_again = idle;
@@ -72,7 +95,10 @@ fn a_saved_pause_that_never_reached_the_primary_takes_no_pods_from_it() {
 #[test]
 fn deleting_the_copy_does_not_reset_the_primarys_size() {
     let users = json!({"spec": {"advanced": {"restoreToOriginalReplicaCount": true, "scalingModifiers": {}}}});
-    assert_eq!(copy(&users, 0, None)["spec"]["advanced"], json!({"scalingModifiers": {}}));
+    assert_eq!(
+        copy(&users, 0, None)["spec"]["advanced"],
+        json!({"scalingModifiers": {}})
+    );
 }
 
 #[test]
@@ -106,5 +132,8 @@ fn a_long_hpa_name_that_works_is_kept_until_the_copy_has_to_be_written() {
     let mut live = primary_beside(keda(&users), reference.clone(), 0, None);
     apply_patch(&mut live, json!({"spec": {"advanced": null}}));
     assert_eq!(primary_beside(keda(&users), reference.clone(), 0, Some(&live)), live);
-    assert_eq!(names(&primary_beside(keda(&users), reference, 4, Some(&live)))[1].len(), 63);
+    assert_eq!(
+        names(&primary_beside(keda(&users), reference, 4, Some(&live)))[1].len(),
+        63
+    );
 }

@@ -46,11 +46,16 @@ impl<'a> Label<'a> {
         let text = &text[text.ceil_char_boundary(text.len().saturating_sub(REACH))..];
         let found = PATTERN.as_ref()?.captures(text)?;
         let operator = found.get(3).or(found.get(2)).map_or("in", |it| it.as_str().trim());
-        Some(Self { key: found.get(1)?.as_str(), operator })
+        Some(Self {
+            key: found.get(1)?.as_str(),
+            operator,
+        })
     }
 
     pub fn is_negated(self) -> bool {
-        ["!", "<>", "not"].iter().any(|it| self.operator.to_lowercase().starts_with(it))
+        ["!", "<>", "not"]
+            .iter()
+            .any(|it| self.operator.to_lowercase().starts_with(it))
     }
 
     /// Whether a series counts once, however many of the values it has.
@@ -69,8 +74,13 @@ impl<'a> Label<'a> {
             return Subject::Selector;
         }
         let is_filler = |word: &&String| matches!(word.as_str(), "name" | "names" | "id" | "url");
-        let Some(last) = all.iter().rfind(|word| !is_filler(word)) else { return Subject::Unknown };
-        let is_one_of = |list: &str| list.split(' ').any(|it| it == last || Some(it) == last.strip_suffix('s'));
+        let Some(last) = all.iter().rfind(|word| !is_filler(word)) else {
+            return Subject::Unknown;
+        };
+        let is_one_of = |list: &str| {
+            list.split(' ')
+                .any(|it| it == last || Some(it) == last.strip_suffix('s'))
+        };
         if is_one_of("deployment deploy workload") {
             Subject::Workload
         } else if is_one_of("pod replicaset") {
@@ -98,7 +108,11 @@ fn words(key: &str) -> Vec<String> {
         if c.is_ascii_uppercase() && follows_lower_case {
             spaced.push(' ');
         }
-        spaced.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            ' '
+        });
         follows_lower_case = c.is_ascii_lowercase();
     }
     spaced.split_whitespace().map(str::to_owned).collect()

@@ -34,7 +34,9 @@ pub(super) fn unclear(spec: &Value, reference: &AutoscalerRef, names: Names) -> 
     let mut given = reference.primary_scaler_fields.iter().flat_map(|given| given.keys());
     if let Some(path) = given.find(|path| fields.iter().all(|field| field.path != **path)) {
         let AutoscalerRef { kind, name, .. } = reference;
-        return Some(format!("{FIELDS}: {path} is no query, name or label of {kind} {name}; correct or remove it"));
+        return Some(format!(
+            "{FIELDS}: {path} is no query, name or label of {kind} {name}; correct or remove it"
+        ));
     }
     let Field { path, query_of, .. } = fields.iter().find(|field| field.value.is_none())?;
     let setting = match query_of {
@@ -50,11 +52,24 @@ pub(super) fn unclear(spec: &Value, reference: &AutoscalerRef, names: Names) -> 
 
 /// Has `spec` measure the primary. A guess could shrink the primary, so what is unclear stays as it is in `live`.
 pub(super) fn point_at_primary(spec: &mut Value, reference: &AutoscalerRef, names: Names, live: &Value) {
-    for Field { pointer: (entry, within), value, .. } in fields(spec, reference, names) {
-        let is_same =
-            |old: &&Value| spec.pointer(&entry).is_some_and(|new| ["type", "name"].iter().all(|it| old[it] == new[it]));
-        let kept = live.pointer(&entry).filter(is_same).and_then(|old| old.pointer(&within)).cloned();
-        let Some(value) = value.map(Value::from).or(kept) else { return keep_measures(spec, live) };
+    for Field {
+        pointer: (entry, within),
+        value,
+        ..
+    } in fields(spec, reference, names)
+    {
+        let is_same = |old: &&Value| {
+            spec.pointer(&entry)
+                .is_some_and(|new| ["type", "name"].iter().all(|it| old[it] == new[it]))
+        };
+        let kept = live
+            .pointer(&entry)
+            .filter(is_same)
+            .and_then(|old| old.pointer(&within))
+            .cloned();
+        let Some(value) = value.map(Value::from).or(kept) else {
+            return keep_measures(spec, live);
+        };
         if let Some(field) = spec.pointer_mut(&(entry + &within)) {
             *field = value;
         }
@@ -70,13 +85,22 @@ fn keep_measures(spec: &mut Value, live: &Value) {
 }
 
 fn fields(spec: &Value, reference: &AutoscalerRef, names: Names) -> Vec<Field> {
-    let triggers = items(&spec["triggers"]).enumerate().flat_map(|(index, it)| trigger_fields(index, it, names));
-    let metrics = items(&spec["metrics"]).enumerate().flat_map(|(index, it)| metric_fields(index, it, names));
+    let triggers = items(&spec["triggers"])
+        .enumerate()
+        .flat_map(|(index, it)| trigger_fields(index, it, names));
+    let metrics = items(&spec["metrics"])
+        .enumerate()
+        .flat_map(|(index, it)| metric_fields(index, it, names));
     let mut fields = Vec::from_iter(triggers.chain(metrics));
     for field in &mut fields {
-        let by_path = reference.primary_scaler_fields.as_ref().and_then(|given| given.get(&field.path));
-        let by_trigger =
-            field.query_of.as_ref().and_then(|trigger| reference.primary_scaler_queries.as_ref()?.get(trigger));
+        let by_path = reference
+            .primary_scaler_fields
+            .as_ref()
+            .and_then(|given| given.get(&field.path));
+        let by_trigger = field
+            .query_of
+            .as_ref()
+            .and_then(|trigger| reference.primary_scaler_queries.as_ref()?.get(trigger));
         if let Some(given) = by_path.or(by_trigger) {
             field.value = Some(given.clone());
         }
@@ -90,7 +114,11 @@ fn fields(spec: &Value, reference: &AutoscalerRef, names: Names) -> Vec<Field> {
 
 fn trigger_fields(index: usize, trigger: &Value, names: Names) -> Vec<Field> {
     let name = trigger["name"].as_str().unwrap_or_default();
-    let id = if name.is_empty() { index.to_string() } else { name.to_owned() };
+    let id = if name.is_empty() {
+        index.to_string()
+    } else {
+        name.to_owned()
+    };
     let is_monitoring = MONITORING.split(' ').any(|it| trigger["type"] == it);
     let source = if is_monitoring { Source::Metrics } else { Source::Work };
     let field = |(key, text): (&String, &str)| Field {
@@ -103,33 +131,57 @@ fn trigger_fields(index: usize, trigger: &Value, names: Names) -> Vec<Field> {
 }
 
 fn metric_fields(index: usize, metric: &Value, names: Names) -> Vec<Field> {
-    let Some(kind) = ["object", "pods", "external"].into_iter().find(|kind| metric[kind].is_object()) else {
+    let Some(kind) = ["object", "pods", "external"]
+        .into_iter()
+        .find(|kind| metric[kind].is_object())
+    else {
         return Vec::new();
     };
     let mut fields = Vec::new();
     let mut add = |path: &str, pointer: &str, value| {
         let pointer = (format!("/metrics/{index}"), format!("/{kind}/{pointer}"));
-        fields.push(Field { path: format!("metrics[{index}].{kind}.{path}"), pointer, value, query_of: None });
+        fields.push(Field {
+            path: format!("metrics[{index}].{kind}.{path}"),
+            pointer,
+            value,
+            query_of: None,
+        });
     };
     let rename = |key, text| names.rename(Source::Metrics, key, text);
     let (object, metric) = (&metric[kind]["describedObject"], &metric[kind]["metric"]);
     if let Some(name) = object["name"].as_str() {
-        add("describedObject.name", "describedObject/name", described(&object["kind"], name, names));
+        add(
+            "describedObject.name",
+            "describedObject/name",
+            described(&object["kind"], name, names),
+        );
     }
     if let Some(name) = metric["name"].as_str() {
         add("metric.name", "metric/name", rename("metric", name));
     }
     for (key, text) in strings(&metric["selector"]["matchLabels"]) {
         let pointer = format!("metric/selector/matchLabels/{}", escaped(key));
-        add(&format!("metric.selector.matchLabels.{key}"), &pointer, rename(key, text));
+        add(
+            &format!("metric.selector.matchLabels.{key}"),
+            &pointer,
+            rename(key, text),
+        );
     }
     for (at, rule) in items(&metric["selector"]["matchExpressions"]).enumerate() {
         for (nth, text) in items(&rule["values"]).filter_map(Value::as_str).enumerate() {
             // A rule that keeps the primary out would leave it nothing to measure.
             let excludes_primary = rule["operator"] == "NotIn" && text.ends_with("-primary");
-            let value = if excludes_primary { None } else { rename(rule["key"].as_str().unwrap_or_default(), text) };
+            let value = if excludes_primary {
+                None
+            } else {
+                rename(rule["key"].as_str().unwrap_or_default(), text)
+            };
             let path = format!("metric.selector.matchExpressions[{at}].values[{nth}]");
-            add(&path, &format!("metric/selector/matchExpressions/{at}/values/{nth}"), value);
+            add(
+                &path,
+                &format!("metric/selector/matchExpressions/{at}/values/{nth}"),
+                value,
+            );
         }
     }
     fields
@@ -138,9 +190,17 @@ fn metric_fields(index: usize, metric: &Value, names: Names) -> Vec<Field> {
 /// The object of an Object metric. The main Service and the routes carry the primary's traffic, and stay.
 fn described(kind: &Value, name: &str, names: Names) -> Option<String> {
     let binding = names.binding;
-    let shared_copy = binding.source.as_ref().map(|source| format!("{source}-{}", binding.service));
-    let routes = [&binding.target, &binding.service].into_iter().chain(&binding.source).chain(&shared_copy);
-    let is_canarys = name.strip_suffix("-canary").is_some_and(|stem| routes.into_iter().any(|it| it == stem));
+    let shared_copy = binding
+        .source
+        .as_ref()
+        .map(|source| format!("{source}-{}", binding.service));
+    let routes = [&binding.target, &binding.service]
+        .into_iter()
+        .chain(&binding.source)
+        .chain(&shared_copy);
+    let is_canarys = name
+        .strip_suffix("-canary")
+        .is_some_and(|stem| routes.into_iter().any(|it| it == stem));
     match kind.as_str().unwrap_or_default() {
         "Deployment" if name == binding.target => Some(binding.workload(Side::Stable)),
         "Service" if name == binding.service_of(Side::Candidate) => Some(binding.service_of(Side::Stable)),
@@ -151,7 +211,10 @@ fn described(kind: &Value, name: &str, names: Names) -> Option<String> {
 }
 
 fn strings(map: &Value) -> impl Iterator<Item = (&String, &str)> {
-    map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_str()?)))
+    map.as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key, value.as_str()?)))
 }
 
 /// As a part of a JSON pointer.

@@ -27,7 +27,11 @@ impl App {
             traffic_mode: TrafficMode::Routes,
         };
         let selector = Selector::new(key, value);
-        Self { namespace, binding, selector }
+        Self {
+            namespace,
+            binding,
+            selector,
+        }
     }
 
     fn cart() -> Self {
@@ -35,7 +39,11 @@ impl App {
     }
 
     fn names(&self) -> Names<'_> {
-        Names { namespace: self.namespace, binding: &self.binding, selector: Some(&self.selector) }
+        Names {
+            namespace: self.namespace,
+            binding: &self.binding,
+            selector: Some(&self.selector),
+        }
     }
 
     /// In each text, `<>` is where `-primary` is added, and `<-canary>` where it takes the place of that.
@@ -55,7 +63,10 @@ impl App {
 }
 
 fn reference(mut fields: Value) -> AutoscalerRef {
-    serin_api::apply_patch(&mut fields, json!({"apiVersion": "v1", "kind": "ScaledObject", "name": "cart"}));
+    serin_api::apply_patch(
+        &mut fields,
+        json!({"apiVersion": "v1", "kind": "ScaledObject", "name": "cart"}),
+    );
     serde_json::from_value(fields).unwrap()
 }
 
@@ -105,9 +116,17 @@ fn what_only_shares_the_targets_name_is_left_alone() {
 #[test]
 fn series_that_are_named_after_the_main_service_measure_the_primary_as_they_are() {
     let mut app = App::cart();
-    app.renames(Source::Metrics, "query", &[r#"x{service="cart"} + y{job="cart"} + z{dst_service="cart<>"}"#]);
+    app.renames(
+        Source::Metrics,
+        "query",
+        &[r#"x{service="cart"} + y{job="cart"} + z{dst_service="cart<>"}"#],
+    );
     app.binding.provider = Provider::Kubernetes;
-    app.renames(Source::Metrics, "query", &[r#"x{service="shop-cart-80@kubernetes"} + z{dst_service="cart"}"#]);
+    app.renames(
+        Source::Metrics,
+        "query",
+        &[r#"x{service="shop-cart-80@kubernetes"} + z{dst_service="cart"}"#],
+    );
 }
 
 #[test]
@@ -115,7 +134,11 @@ fn a_namespace_of_the_same_name_stays() {
     let app = App::new("cart", "cart", "cart", ("app", "cart"));
     let query = r#"x{service="cart-cart<-canary>-80", job="cart/cart", destination_service="cart<>.cart.svc"}"#;
     app.renames(Source::Metrics, "query", &[query]);
-    app.renames(Source::Metrics, "serverAddress", &["http://prometheus.cart:9090", "prometheus.cart:9090"]);
+    app.renames(
+        Source::Metrics,
+        "serverAddress",
+        &["http://prometheus.cart:9090", "prometheus.cart:9090"],
+    );
 }
 
 #[test]
@@ -126,7 +149,11 @@ fn the_workload_its_service_and_its_label_each_have_their_own_name() {
         r#"x{service="front<-canary>"} + x{service="front"} + x{deployment="cart"}"#,
     ];
     app.renames(Source::Metrics, "query", &queries);
-    app.renames(Source::Metrics, "podSelector", &["tier=web,app.kubernetes.io/name=cart<>"]);
+    app.renames(
+        Source::Metrics,
+        "podSelector",
+        &["tier=web,app.kubernetes.io/name=cart<>"],
+    );
     assert_eq!(app.names().rename(Source::Metrics, "query", r#"x{app="cart"}"#), None);
 }
 
@@ -139,7 +166,11 @@ fn a_url_of_the_canary_service_leads_to_the_primarys() {
         "http://old-cart-canary/load",
     ];
     App::cart().renames(Source::Metrics, "url", &urls);
-    App::cart().renames(Source::Metrics, "scalerAddress", &["cart<-canary>:9090", "cart.shop:9090"]);
+    App::cart().renames(
+        Source::Metrics,
+        "scalerAddress",
+        &["cart<-canary>:9090", "cart.shop:9090"],
+    );
     App::cart().renames(Source::Work, "host", &["amqp://cart:pw@cart<-canary>:5672/cart"]);
 }
 
@@ -148,8 +179,17 @@ fn both_sides_work_on_one_queue_or_table() {
     for field in ["queueName", "topic", "consumerGroup", "listName", "durableName"] {
         App::cart().renames(Source::Work, field, &["cart", "cart-jobs"]);
     }
-    App::cart().renames(Source::Work, "query", &["SELECT count(*) FROM cart WHERE kind = 'cart'"]);
-    assert_eq!(App::cart().names().rename(Source::Work, "query", "SELECT 1 FROM jobs WHERE app = 'cart'"), None);
+    App::cart().renames(
+        Source::Work,
+        "query",
+        &["SELECT count(*) FROM cart WHERE kind = 'cart'"],
+    );
+    assert_eq!(
+        App::cart()
+            .names()
+            .rename(Source::Work, "query", "SELECT 1 FROM jobs WHERE app = 'cart'"),
+        None
+    );
 }
 
 #[test]
@@ -166,17 +206,26 @@ fn a_name_that_may_or_may_not_be_the_targets_is_not_guessed_at() {
         r#"x{pod=~"cart-.*", pod!~".*-primary-.*"}"#,
         "x%7Bapp%3D%22cart%22%7D",
     ] {
-        assert_eq!(App::cart().names().rename(Source::Metrics, "query", query), None, "{query}");
+        assert_eq!(
+            App::cart().names().rename(Source::Metrics, "query", query),
+            None,
+            "{query}"
+        );
     }
 }
 
 #[test]
 fn a_query_that_is_given_for_one_trigger_leaves_no_other_on_the_target() {
     let spec = |a, b| json!({"triggers": [prometheus("a", a), prometheus("b", b)]});
-    let (users, given) =
-        (spec("stats.cart", r#"x{app="cart"}"#), reference(json!({"primaryScalerQueries": {"a": "own"}})));
+    let (users, given) = (
+        spec("stats.cart", r#"x{app="cart"}"#),
+        reference(json!({"primaryScalerQueries": {"a": "own"}})),
+    );
     assert_eq!(unclear(&users, &given, App::cart().names()), None);
-    assert_eq!(App::cart().copy(&users, &given, &Value::Null), spec("own", r#"x{app="cart-primary"}"#));
+    assert_eq!(
+        App::cart().copy(&users, &given, &Value::Null),
+        spec("own", r#"x{app="cart-primary"}"#)
+    );
 }
 
 #[test]
@@ -204,13 +253,20 @@ fn what_is_unclear_names_the_field_that_settles_it() {
 
     let ingress = json!({"object": {"describedObject": {"kind": "Ingress", "name": "cart-canary"}}});
     for (spec, path) in [
-        (json!({"triggers": [prometheus("", "stats.cart")]}), "triggers[0].metadata.query"),
+        (
+            json!({"triggers": [prometheus("", "stats.cart")]}),
+            "triggers[0].metadata.query",
+        ),
         (json!({"metrics": [ingress]}), "metrics[0].object.describedObject.name"),
     ] {
         assert!(said(&spec, json!({})).starts_with(&format!(r#"spec.autoscalerRef.primaryScalerFields["{path}"]"#)));
         let given = json!({"primaryScalerFields": {path: "settled"}});
         assert_eq!(said(&spec, given.clone()), "");
-        assert!(app.copy(&spec, &reference(given.clone()), &Value::Null).to_string().contains("settled"));
+        assert!(
+            app.copy(&spec, &reference(given.clone()), &Value::Null)
+                .to_string()
+                .contains("settled")
+        );
         assert!(said(&named, given).contains(&format!("{path} is no query")));
     }
 }
@@ -221,6 +277,9 @@ fn a_running_primary_keeps_what_it_measures_where_that_is_unclear() {
     let copy = |users: &Value| App::cart().copy(users, &reference(json!({})), &live);
     let mut users = json!({"triggers": [prometheus("load", "stats.cart")]});
     users["triggers"][0]["metadata"]["threshold"] = "9".into();
-    assert_eq!(copy(&users)["triggers"][0]["metadata"], json!({"query": "stats.cart-primary", "threshold": "9"}));
+    assert_eq!(
+        copy(&users)["triggers"][0]["metadata"],
+        json!({"query": "stats.cart-primary", "threshold": "9"})
+    );
     assert_eq!(copy(&json!({"triggers": [prometheus("another", "stats.cart")]})), live);
 }

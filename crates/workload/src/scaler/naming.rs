@@ -22,7 +22,9 @@ pub fn primary_name(kind: AutoscalerKind, source: &str) -> String {
 
 /// The ScaledObject that the one called `copy` would be a copy of. `hpa` is KEDA's for `copy`.
 pub fn source_name<'a>(copy: &'a str, hpa: &'a Value) -> Option<&'a str> {
-    hpa["metadata"]["annotations"][COPY_OF].as_str().or(copy.strip_suffix(SUFFIX))
+    hpa["metadata"]["annotations"][COPY_OF]
+        .as_str()
+        .or(copy.strip_suffix(SUFFIX))
 }
 
 /// The name to give the HPA of the copy of the ScaledObject `source`, which has `spec`, unless KEDA's default will do.
@@ -49,7 +51,9 @@ pub(super) fn with_hpa_name(mut copy: Value, name: Option<String>) -> Value {
 }
 
 fn hpa_name(spec: &Value) -> Option<&str> {
-    spec["advanced"]["horizontalPodAutoscalerConfig"]["name"].as_str().filter(|name| !name.is_empty())
+    spec["advanced"]["horizontalPodAutoscalerConfig"]["name"]
+        .as_str()
+        .filter(|name| !name.is_empty())
 }
 
 /// A name that has to be cut gets a hash, since two may differ only at their ends.

@@ -19,13 +19,22 @@ pub(super) struct Pause {
 impl Pause {
     /// The one in a ScaledObject's `annotations`. A value that is no longer ours was edited, and the edit counts.
     pub fn of(annotations: &Value) -> Option<Self> {
-        let saved: Value = annotations[SAVED].as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let saved: Value = annotations[SAVED]
+            .as_str()
+            .and_then(|it| serde_json::from_str(it).ok())
+            .unwrap_or_default();
         let live = &annotations[PAUSED_REPLICAS];
         let pause = if !saved.is_null() && *live == saved["held"] {
-            Self { count: saved["user"].clone(), is_copied: saved["copied"] == true }
+            Self {
+                count: saved["user"].clone(),
+                is_copied: saved["copied"] == true,
+            }
         } else {
             // Applying the saved pause again does not change whether it reaches the primary.
-            Self { count: live.clone(), is_copied: *live != saved["user"] || saved["copied"] == true }
+            Self {
+                count: live.clone(),
+                is_copied: *live != saved["user"] || saved["copied"] == true,
+            }
         };
         // A pause at zero is ours or Flagger's, and would keep the application down.
         Some(pause).filter(|pause| pause.count.is_string() && pause.count != "0")
@@ -33,7 +42,11 @@ impl Pause {
 
     /// The size that it holds the primary at.
     pub fn primary_size(&self) -> Option<u32> {
-        if self.is_copied { self.count.as_str()?.parse().ok() } else { None }
+        if self.is_copied {
+            self.count.as_str()?.parse().ok()
+        } else {
+            None
+        }
     }
 }
 

@@ -60,7 +60,9 @@ impl Names<'_> {
             if at < read {
                 continue;
             }
-            let Some(mention) = self.mention(text, at) else { continue };
+            let Some(mention) = self.mention(text, at) else {
+                continue;
+            };
             read = at + mention.name.len();
             let meaning = self.meaning(source, field, mention);
             if (mention.is_followed_by(PRIMARY) || mention.is_followed_by("(-primary")) && meaning != Meaning::Primary {
@@ -86,7 +88,9 @@ impl Names<'_> {
         if before.ends_with(char::is_alphanumeric) && !follows_escape {
             return None;
         }
-        let names = [&self.binding.target, &self.binding.service].into_iter().chain(self.selector.map(|it| &it.value));
+        let names = [&self.binding.target, &self.binding.service]
+            .into_iter()
+            .chain(self.selector.map(|it| &it.value));
         let fits = |name: &&String| !name.is_empty() && starts_with_word(rest, name);
         let (name, after) = rest.split_at(names.filter(fits).map(String::len).max()?);
         Some(Mention { before, name, after })
@@ -94,7 +98,10 @@ impl Names<'_> {
 
     fn meaning(self, source: Source, field: &str, mention: Mention) -> Meaning {
         let selector_key = self.selector.map(|it| it.key.as_str());
-        let field = Label { key: field, operator: "" };
+        let field = Label {
+            key: field,
+            operator: "",
+        };
         let label = mention.label();
         let subject = match field.subject(selector_key) {
             Subject::Shared => Subject::Shared,
@@ -172,8 +179,12 @@ impl Names<'_> {
     /// Whether it is only a part of the name of a metric, a namespace or another workload.
     fn is_another_name(self, mention: Mention) -> bool {
         let Mention { before, name, after } = mention;
-        let is_metric = after.trim_start_matches(|c: char| c.is_alphanumeric() || "_.:".contains(c)).starts_with('{')
-            || after.strip_prefix(':').is_some_and(|it| it.starts_with(char::is_alphabetic))
+        let is_metric = after
+            .trim_start_matches(|c: char| c.is_alphanumeric() || "_.:".contains(c))
+            .starts_with('{')
+            || after
+                .strip_prefix(':')
+                .is_some_and(|it| it.starts_with(char::is_alphabetic))
             || (mention.label().is_none() && (before.ends_with(['_', ':']) || after.starts_with(['_', '['])));
         let is_namespace = name == self.namespace && (after.starts_with(".svc") || after.starts_with('/'));
         let is_longer =
@@ -182,7 +193,10 @@ impl Names<'_> {
     }
 
     fn follows_namespace(self, mention: Mention) -> bool {
-        let rest = mention.before.strip_suffix(['-', '_']).and_then(|it| it.strip_suffix(self.namespace));
+        let rest = mention
+            .before
+            .strip_suffix(['-', '_'])
+            .and_then(|it| it.strip_suffix(self.namespace));
         rest.is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
     }
 }
@@ -207,7 +221,9 @@ impl<'a> Mention<'a> {
     }
 
     fn has_prefix(self) -> bool {
-        self.before.strip_suffix(['-', '_']).is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
+        self.before
+            .strip_suffix(['-', '_'])
+            .is_some_and(|rest| rest.ends_with(char::is_alphanumeric))
     }
 
     /// What is joined to its end.
@@ -217,5 +233,6 @@ impl<'a> Mention<'a> {
 }
 
 fn starts_with_word(text: &str, word: &str) -> bool {
-    text.strip_prefix(word).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+    text.strip_prefix(word)
+        .is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
 }

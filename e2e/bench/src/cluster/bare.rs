@@ -39,8 +39,17 @@ pub async fn prepare(client: Client, version: u32) -> Result<impl Future<Output 
     let watch = Watch::changes(client.clone(), DEPLOYMENTS).await?;
     let (mut seen, mut writes) = (BTreeSet::new(), JoinSet::new());
     Ok(watch.run(move |deployment: Object<Spec, IgnoredAny>| {
-        let (Some(app), Some(spec)) = (App::mentioned_in(&deployment.metadata.name), deployment.spec) else { return };
-        if spec.template.spec.containers.iter().any(|it| it.image == app.image(version)) && seen.insert(app) {
+        let (Some(app), Some(spec)) = (App::mentioned_in(&deployment.metadata.name), deployment.spec) else {
+            return;
+        };
+        if spec
+            .template
+            .spec
+            .containers
+            .iter()
+            .any(|it| it.image == app.image(version))
+            && seen.insert(app)
+        {
             let event = json!({
                 "metadata": {"name": format!("{}.bare-{version}", app.name())},
                 "involvedObject": {"kind": "Deployment", "namespace": app.namespace(), "name": app.name()},

@@ -69,7 +69,9 @@ impl Canaries {
     /// How many of `apps` are being initialised or released, or wait for that.
     pub fn unsettled(&self, apps: &[App]) -> usize {
         let all = self.lock();
-        apps.iter().filter(|app| !all.get(app).is_some_and(|progress| progress.is_settled())).count()
+        apps.iter()
+            .filter(|app| !all.get(app).is_some_and(|progress| progress.is_settled()))
+            .count()
     }
 
     /// When the latest release of each of `apps` succeeded, if it has.

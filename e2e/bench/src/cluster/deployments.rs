@@ -36,12 +36,18 @@ pub async fn control(client: Client) {
         if status.is_some_and(|status| status.observed_generation == metadata.generation) {
             return;
         }
-        let path = format!("/apis/apps/v1/namespaces/{}/deployments/{}/status", metadata.namespace, metadata.name);
+        let path = format!(
+            "/apis/apps/v1/namespaces/{}/deployments/{}/status",
+            metadata.namespace, metadata.name
+        );
         let (client, workers) = (client.clone(), workers.clone());
         writes.spawn(async move {
             let _worker = workers.acquire().await;
             let patch = rolled_out(metadata.generation, spec.map_or(0, |spec| spec.replicas));
-            while requests::patch(&client, &path, &patch).await.is_err_and(|error| !requests::is_gone(&error)) {
+            while requests::patch(&client, &path, &patch)
+                .await
+                .is_err_and(|error| !requests::is_gone(&error))
+            {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         });

@@ -71,7 +71,11 @@ impl Cluster {
             canaries,
             plane,
             stand_ins,
-            oracle: if program.is_ours { Some(Oracle::start(&http_client()?).await?) } else { None },
+            oracle: if program.is_ours {
+                Some(Oracle::start(&http_client()?).await?)
+            } else {
+                None
+            },
             version: 0,
         })
     }
@@ -93,7 +97,10 @@ impl Cluster {
         let admin = &self.plane.admin;
         let creations =
             apps.map(|app| async move { requests::create(admin, &app.collection(kind), manifest.of(app)).await });
-        stream::iter(creations).buffer_unordered(CREATED_AT_ONCE).try_collect().await
+        stream::iter(creations)
+            .buffer_unordered(CREATED_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     pub async fn delete_route(&self, app: App) -> Result<()> {

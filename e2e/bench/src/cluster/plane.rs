@@ -31,7 +31,10 @@ pub const AUDIT_LOG: &str = "audit.log";
 const GROUP: &str = "system:masters";
 
 /// Version 1.34 insists on an allocator of Service addresses that costs three times as much, and slows as it fills.
-const CHEAP_SERVICES: &[&str] = &["--emulated-version=1.33", "--feature-gates=MultiCIDRServiceAllocator=false"];
+const CHEAP_SERVICES: &[&str] = &[
+    "--emulated-version=1.33",
+    "--feature-gates=MultiCIDRServiceAllocator=false",
+];
 
 /// Longer than the tests allow, because a full server first reads every object.
 const START_DEADLINE: Duration = Duration::from_secs(240);
@@ -50,7 +53,12 @@ impl ControlPlane {
         let pki = Pki::create()?;
         let admin = client(&pki.kubeconfig("admin", GROUP)?).await?;
         let etcd = programs::etcd(&["--quota-backend-bytes=8589934592"])?;
-        let mut plane = Self { admin, pki, etcd, api_server: None };
+        let mut plane = Self {
+            admin,
+            pki,
+            etcd,
+            api_server: None,
+        };
         plane.start_api_server().await?;
 
         let api = Api::new(plane.admin.clone());
@@ -63,12 +71,21 @@ impl ControlPlane {
     }
 
     async fn start_api_server(&mut self) -> Result<()> {
-        let policy = format!("--audit-policy-file={}", tools::repo("e2e/bench/setup/audit-policy.yaml").display());
-        let server = self.api_server.insert(programs::api_server(&[&[policy.as_str()], CHEAP_SERVICES].concat())?);
+        let policy = format!(
+            "--audit-policy-file={}",
+            tools::repo("e2e/bench/setup/audit-policy.yaml").display()
+        );
+        let server = self
+            .api_server
+            .insert(programs::api_server(&[&[policy.as_str()], CHEAP_SERVICES].concat())?);
         let began = Instant::now();
         while requests::text(&self.admin, "/readyz").await.is_err() {
             let has_failed = server.ended()?.is_some() || began.elapsed() > START_DEADLINE;
-            ensure!(!has_failed, "the API server did not start: {}", tail(&scratch("kube-apiserver.log"), 8));
+            ensure!(
+                !has_failed,
+                "the API server did not start: {}",
+                tail(&scratch("kube-apiserver.log"), 8)
+            );
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Ok(())
@@ -113,13 +130,19 @@ impl ControlPlane {
 
 async fn client(kubeconfig: &Path) -> Result<Client> {
     let config = Kubeconfig::read_from(kubeconfig)?;
-    Ok(Client::try_from(Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await?)?)
+    Ok(Client::try_from(
+        Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await?,
+    )?)
 }
 
 fn clear_scratch() -> Result<()> {
     for entry in fs::read_dir(scratch(""))? {
         let path = entry?.path();
-        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+        if path.is_dir() {
+            fs::remove_dir_all(path)
+        } else {
+            fs::remove_file(path)
+        }?;
     }
     Ok(())
 }

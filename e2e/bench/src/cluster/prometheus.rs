@@ -15,7 +15,10 @@ use tokio::net::TcpListener;
 pub async fn listen() -> Result<impl Future<Output = ()>> {
     let listener = TcpListener::bind(PROMETHEUS.trim_start_matches("http://")).await?;
     let router = Router::new().fallback(async |uri: Uri, form: String| {
-        ([(CONTENT_TYPE, "application/json")], answer(uri.query().unwrap_or(&form)))
+        (
+            [(CONTENT_TYPE, "application/json")],
+            answer(uri.query().unwrap_or(&form)),
+        )
     });
     Ok(async { drop(axum::serve(listener, router).await) })
 }

@@ -19,7 +19,15 @@ pub async fn create(client: &Client, collection: &str, object: String) -> Result
 }
 
 pub async fn patch(client: &Client, path: &str, patch: &Value) -> Result<()> {
-    send(client, Method::PATCH, path, "application/strategic-merge-patch+json", patch.to_string()).await.map(drop)
+    send(
+        client,
+        Method::PATCH,
+        path,
+        "application/strategic-merge-patch+json",
+        patch.to_string(),
+    )
+    .await
+    .map(drop)
 }
 
 pub async fn delete(client: &Client, path: &str) -> Result<()> {
@@ -34,7 +42,11 @@ pub fn is_gone(error: &anyhow::Error) -> bool {
 }
 
 async fn send(client: &Client, method: Method, path: &str, media: &str, body: String) -> Result<String> {
-    let request = Request::builder().method(&method).uri(path).header(CONTENT_TYPE, media).body(body.into_bytes())?;
+    let request = Request::builder()
+        .method(&method)
+        .uri(path)
+        .header(CONTENT_TYPE, media)
+        .body(body.into_bytes())?;
     let reply = async { anyhow::Ok(tokio::time::timeout(DEADLINE, client.request_text(request)).await??) };
     reply.await.with_context(|| format!("{method} {path}"))
 }

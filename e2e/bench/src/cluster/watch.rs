@@ -52,7 +52,11 @@ pub struct Watch {
 impl Watch {
     /// Will show what exists, and then every change.
     pub fn everything(client: Client, (group, resource): (&str, &str)) -> Self {
-        Self { client, path: format!("/{group}/{resource}"), version: String::new() }
+        Self {
+            client,
+            path: format!("/{group}/{resource}"),
+            version: String::new(),
+        }
     }
 
     /// Will show the changes from now on.
@@ -60,13 +64,20 @@ impl Watch {
         let watch = Self::everything(client, kind);
         let page = requests::text(&watch.client, &format!("{}?limit=1", watch.path)).await?;
         let page: List<serde::de::IgnoredAny> = serde_json::from_str(&page)?;
-        Ok(Self { version: page.metadata.resource_version, ..watch })
+        Ok(Self {
+            version: page.metadata.resource_version,
+            ..watch
+        })
     }
 
     /// Runs for ever. Errors are expected while the API server restarts; any that last show as a missed deadline.
     pub async fn run<A: DeserializeOwned, B: DeserializeOwned>(mut self, mut on_change: impl FnMut(Object<A, B>)) {
         loop {
-            let listed = if self.version.is_empty() { self.list(&mut on_change).await } else { Ok(()) };
+            let listed = if self.version.is_empty() {
+                self.list(&mut on_change).await
+            } else {
+                Ok(())
+            };
             if listed.is_err() || self.watch(&mut on_change).await.is_err() {
                 self.version.clear();
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -19,13 +19,20 @@ pub async fn bystanders(session: &mut Session<'_>, count: u32) -> Result<()> {
 
     session.log_progress("adding bystanders");
     let first = session.column.canaries;
-    session.cluster.create_deployments((first..first + count).map(App)).await?;
+    session
+        .cluster
+        .create_deployments((first..first + count).map(App))
+        .await?;
     let watched = settled_memory(session).await?;
-    session.column.set(Measure::BystanderWatched, (watched - before) / f64::from(count));
+    session
+        .column
+        .set(Measure::BystanderWatched, (watched - before) / f64::from(count));
 
     let ready = !restart(session).await?.ready_after.is_lower_bound;
     let listed = settled_memory(session).await?;
-    session.column.set_if_complete(Measure::BystanderListed, (listed - before) / f64::from(count), ready);
+    session
+        .column
+        .set_if_complete(Measure::BystanderListed, (listed - before) / f64::from(count), ready);
     Ok(())
 }
 

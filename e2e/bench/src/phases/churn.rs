@@ -14,9 +14,14 @@ pub async fn churn(session: &mut Session<'_>, releases: u32) -> Result<()> {
     for round in 0..=releases.div_ceil(per_round) {
         if round > 0 {
             session.cluster.release(&apps, Duration::from_secs(1)).await?;
-            session.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
+            session
+                .until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0))
+                .await?;
             let succeeded = session.cluster.canaries.successes(&apps).len();
-            ensure!(succeeded == apps.len(), "in round {round}, {succeeded} of {per_round} releases succeeded in time");
+            ensure!(
+                succeeded == apps.len(),
+                "in round {round}, {succeeded} of {per_round} releases succeeded in time"
+            );
         }
         let resident = session.subject()?.usage.resident()?;
         session.column.set(Measure::ChurnMemory(round * per_round), resident);

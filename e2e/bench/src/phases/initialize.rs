@@ -22,13 +22,23 @@ pub async fn initialize(session: &mut Session<'_>, interval: Duration, flags: &[
 
     session.log_progress("initialising");
     session.start_subject(flags)?;
-    let (began, deadline) = (Instant::now(), session.deadline + DEADLINE_PER_APP * session.column.canaries);
+    let (began, deadline) = (
+        Instant::now(),
+        session.deadline + DEADLINE_PER_APP * session.column.canaries,
+    );
     let (mut last_logged, mut created) = (began, 0);
     while let left @ 1.. = session.cluster.canaries.unsettled(&apps) {
         session.subject()?;
-        ensure!(began.elapsed() < deadline, "{left} Canaries were not initialised after {} s", deadline.as_secs());
+        ensure!(
+            began.elapsed() < deadline,
+            "{left} Canaries were not initialised after {} s",
+            deadline.as_secs()
+        );
         let allowed = (apps.len() - left + usize::from(intake)).clamp(created, apps.len());
-        session.cluster.create_canaries(apps[created..allowed].iter().copied(), interval).await?;
+        session
+            .cluster
+            .create_canaries(apps[created..allowed].iter().copied(), interval)
+            .await?;
         created = allowed;
         if last_logged.elapsed() > PROGRESS_EVERY {
             session.log_progress(&format!("{left} left"));

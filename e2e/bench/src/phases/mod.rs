@@ -39,7 +39,13 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(cluster: &'a mut Cluster, program: &'a Program, column: &'a mut Column, deadline: Duration) -> Self {
-        Self { program, column, cluster, deadline, subject: None }
+        Self {
+            program,
+            column,
+            cluster,
+            deadline,
+            subject: None,
+        }
     }
 
     pub async fn stop_subject(&mut self) -> Result<()> {
@@ -50,8 +56,12 @@ impl<'a> Session<'a> {
     }
 
     fn start_subject(&mut self, flags: &[&str]) -> Result<()> {
-        self.subject =
-            Some(Subject::start(self.program, &self.cluster.kubeconfig, self.cluster.metrics_server(), flags)?);
+        self.subject = Some(Subject::start(
+            self.program,
+            &self.cluster.kubeconfig,
+            self.cluster.metrics_server(),
+            flags,
+        )?);
         Ok(())
     }
 

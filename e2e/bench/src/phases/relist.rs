@@ -44,6 +44,8 @@ pub async fn relist(session: &mut Session<'_>) -> Result<()> {
     column.set_if_complete(Measure::RelistTime, seconds(began, last), complete);
     column.set(Measure::RelistPages, pages().count() as f64);
     column.set(Measure::RelistWrites, writes().count() as f64);
-    column.breakdowns.insert(Breakdown::Relist, analysis::tally(pages().chain(writes()), 1.0));
+    column
+        .breakdowns
+        .insert(Breakdown::Relist, analysis::tally(pages().chain(writes()), 1.0));
     Ok(())
 }

@@ -19,7 +19,9 @@ const SCRAPES: usize = 3;
 
 pub async fn restart_and_rest(session: &mut Session<'_>, length: Duration) -> Result<()> {
     if let busy @ 1.. = session.cluster.canaries.unsettled(&session.apps()) {
-        session.column.notes.push(format!("{busy} earlier releases were unfinished, so this was not truly at rest."));
+        session.column.notes.push(format!(
+            "{busy} earlier releases were unfinished, so this was not truly at rest."
+        ));
     }
     let restart = restart(session).await?;
     session.column.figures.insert(Measure::Ready, restart.ready_after);
@@ -34,9 +36,14 @@ pub async fn restart_and_rest(session: &mut Session<'_>, length: Duration) -> Re
     rest(session, length).await?;
 
     let writes = analysis::work(session.cluster.audit.since(started)?).filter(|call| call.is_write());
-    let unasked: Vec<_> = writes.filter(|call| call.app.is_none_or(|app| !restart.probes.contains(&app))).collect();
+    let unasked: Vec<_> = writes
+        .filter(|call| call.app.is_none_or(|app| !restart.probes.contains(&app)))
+        .collect();
     session.column.set(Measure::RestartWrites, unasked.len() as f64);
-    session.column.breakdowns.insert(Breakdown::Restart, analysis::tally(unasked, 1.0));
+    session
+        .column
+        .breakdowns
+        .insert(Breakdown::Restart, analysis::tally(unasked, 1.0));
     Ok(())
 }
 
@@ -56,14 +63,23 @@ async fn rest(session: &mut Session<'_>, length: Duration) -> Result<()> {
 
     let calls = session.cluster.audit.since(began)?;
     let calls = &calls[..calls.partition_point(|call| call.at < ended)];
-    let upkeep = calls.iter().filter(|call| call.user == User::Subject && call.is_upkeep());
+    let upkeep = calls
+        .iter()
+        .filter(|call| call.user == User::Subject && call.is_upkeep());
     let column = &mut *session.column;
-    for (measure, samples) in [(Measure::RestMemory, resident), (Measure::RestAnonymousMemory, anonymous)] {
-        column.figures.extend(percentile(&samples, 50).map(|median| (measure, median)));
+    for (measure, samples) in [
+        (Measure::RestMemory, resident),
+        (Measure::RestAnonymousMemory, anonymous),
+    ] {
+        column
+            .figures
+            .extend(percentile(&samples, 50).map(|median| (measure, median)));
     }
     column.set(Measure::RestCpu, cpu / length);
     column.set(Measure::RestCalls, analysis::work(calls).count() as f64 / length);
     column.set(Measure::RestUpkeep, upkeep.count() as f64 / length);
-    column.breakdowns.insert(Breakdown::Rest, analysis::tally(analysis::work(calls), length));
+    column
+        .breakdowns
+        .insert(Breakdown::Rest, analysis::tally(analysis::work(calls), length));
     Ok(())
 }

@@ -41,8 +41,13 @@ pub async fn restart(session: &mut Session<'_>) -> Result<Restart> {
         repairs.retain(|app, _| probes.contains(app));
         Ok(repairs)
     };
-    let ready = session.until(|cluster| Ok(repairs(cluster)?.len() == probes.len())).await?;
-    let (own, after) = (session.subject()?.usage.cpu_seconds()?, session.cluster.plane.cpu_seconds()?);
+    let ready = session
+        .until(|cluster| Ok(repairs(cluster)?.len() == probes.len()))
+        .await?;
+    let (own, after) = (
+        session.subject()?.usage.cpu_seconds()?,
+        session.cluster.plane.cpu_seconds()?,
+    );
     session.column.set(Measure::StartCpu, own);
     session.column.set(Measure::StartServerCpu, after[0] - before[0]);
     session.column.set(Measure::StartEtcdCpu, after[1] - before[1]);
@@ -50,7 +55,11 @@ pub async fn restart(session: &mut Session<'_>) -> Result<Restart> {
     let ready_after = match repaired.values().max() {
         Some(last) if ready => Figure::exact(seconds(started, *last)),
         _ => {
-            session.missed_deadline(&format!("a restart had repaired {} of {} routes", repaired.len(), probes.len()));
+            session.missed_deadline(&format!(
+                "a restart had repaired {} of {} routes",
+                repaired.len(),
+                probes.len()
+            ));
             Figure::at_least(seconds(started, Timestamp::now()))
         }
     };

@@ -29,7 +29,12 @@ pub async fn releases(session: &mut Session<'_>, tenth: u32) -> Result<()> {
     session.log_progress("releases");
     session.subject()?.usage.reset_peak()?;
     let cpu_before = session.subject()?.usage.cpu_seconds()?;
-    let Wave { began, ended, changes, successes } = wave(session, tenth, INTERVAL).await?;
+    let Wave {
+        began,
+        ended,
+        changes,
+        successes,
+    } = wave(session, tenth, INTERVAL).await?;
     let usage = &mut session.subject()?.usage;
     let (peak, cpu) = (usage.peak()?, usage.cpu_seconds()? - cpu_before);
 
@@ -50,25 +55,44 @@ pub async fn releases(session: &mut Session<'_>, tenth: u32) -> Result<()> {
         None => Figure::at_least(seconds(changed, ended)),
     };
     let lengths: Vec<_> = changes.iter().map(length).collect();
-    column.figures.extend(percentile(&lengths, 50).map(|median| (Measure::ReleaseTime, median)));
+    column
+        .figures
+        .extend(percentile(&lengths, 50).map(|median| (Measure::ReleaseTime, median)));
 
     let charged = analysis::release_calls(calls, &changes, &successes);
     let idle_rate = column.get(Measure::RestCalls).map_or(0.0, |rate| rate.value) / f64::from(column.canaries);
     let idle = idle_rate * lengths.iter().map(|length| length.value).sum::<f64>();
     column.set_if_complete(Measure::ReleaseCalls, charged.len() as f64 / count, complete);
-    column.set_if_complete(Measure::ReleaseCallsNet, (charged.len() as f64 - idle) / count, complete);
-    column.breakdowns.insert(Breakdown::Release, analysis::tally(charged, count));
+    column.set_if_complete(
+        Measure::ReleaseCallsNet,
+        (charged.len() as f64 - idle) / count,
+        complete,
+    );
+    column
+        .breakdowns
+        .insert(Breakdown::Release, analysis::tally(charged, count));
     Ok(())
 }
 
 /// Images change at one instant, so that the steps fall due together too.
 pub async fn burst(session: &mut Session<'_>, tenth: u32) -> Result<()> {
     session.log_progress("burst");
-    let Wave { began, ended, changes, successes } = wave(session, tenth, Duration::ZERO).await?;
+    let Wave {
+        began,
+        ended,
+        changes,
+        successes,
+    } = wave(session, tenth, Duration::ZERO).await?;
     let (calls, column) = (session.cluster.audit.since(began)?, &mut *session.column);
     column.set(Measure::BurstSucceeded, successes.len() as f64);
-    column.set_percentiles(Measure::BurstReaction, &reactions(calls, &changes, User::Subject, ended));
-    column.set_percentiles(Measure::BurstBareReaction, &reactions(calls, &changes, User::Bare, ended));
+    column.set_percentiles(
+        Measure::BurstReaction,
+        &reactions(calls, &changes, User::Subject, ended),
+    );
+    column.set_percentiles(
+        Measure::BurstBareReaction,
+        &reactions(calls, &changes, User::Bare, ended),
+    );
     column.set_percentiles(Measure::BurstLateness, &lateness(calls, &changes, ended));
     Ok(())
 }
@@ -79,7 +103,9 @@ async fn wave(session: &mut Session<'_>, tenth: u32, spread: Duration) -> Result
     sleep(MARGIN).await;
     let began = Timestamp::now();
     session.cluster.release(&apps, spread).await?;
-    let in_time = session.until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0)).await?;
+    let in_time = session
+        .until(|cluster| Ok(cluster.canaries.unsettled(&apps) == 0))
+        .await?;
     sleep(MARGIN).await;
 
     let (ended, successes) = (Timestamp::now(), session.cluster.canaries.successes(&apps));
@@ -89,6 +115,18 @@ async fn wave(session: &mut Session<'_>, tenth: u32, spread: Duration) -> Result
     } else if successes.len() < apps.len() {
         session.column.notes.push(format!("Only {outcome}; the others failed."));
     }
-    let changes = analysis::firsts(session.cluster.audit.since(began)?.iter().filter(|it| it.user == User::Developer));
-    Ok(Wave { began, ended, changes, successes })
+    let changes = analysis::firsts(
+        session
+            .cluster
+            .audit
+            .since(began)?
+            .iter()
+            .filter(|it| it.user == User::Developer),
+    );
+    Ok(Wave {
+        began,
+        ended,
+        changes,
+        successes,
+    })
 }

@@ -16,6 +16,10 @@ pub fn machine() -> String {
         size(&read("meminfo"), "MemTotal").unwrap_or_default() / 1e9,
         read("sys/kernel/osrelease").trim(),
         load.split(' ').next().unwrap_or_default(),
-        if cfg!(debug_assertions) { " **The benchmark itself was not optimised.**" } else { "" },
+        if cfg!(debug_assertions) {
+            " **The benchmark itself was not optimised.**"
+        } else {
+            ""
+        },
     )
 }

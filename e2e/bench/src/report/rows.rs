@@ -17,13 +17,22 @@ const SECONDS: Unit = Unit(1.0, " s");
 
 impl Unit {
     pub fn show(self, figure: Figure) -> String {
-        format!("{}{}{}", if figure.is_lower_bound { "≥ " } else { "" }, number(figure.value * self.0), self.1)
+        format!(
+            "{}{}{}",
+            if figure.is_lower_bound { "≥ " } else { "" },
+            number(figure.value * self.0),
+            self.1
+        )
     }
 }
 
 /// Three significant digits, and every digit before the point.
 pub fn number(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
+    let decimals = if value.fract() == 0.0 {
+        0.0
+    } else {
+        2.0 - value.abs().log10().floor()
+    };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
 }
 
@@ -61,7 +70,10 @@ pub fn describe(measure: Measure) -> (String, Unit) {
         BurstBareReaction(at) => (&format!("Burst: bare watch-then-write, p{at}"), MILLISECONDS),
         BurstLateness(at) => (&format!("Burst: step lateness, p{at}"), MILLISECONDS),
         ChurnMemory(releases) => (&format!("Resident memory after {releases} releases"), MEGABYTES),
-        ChurnGrowth => ("Growth of memory, from the second quarter of the releases to the last", PERCENT),
+        ChurnGrowth => (
+            "Growth of memory, from the second quarter of the releases to the last",
+            PERCENT,
+        ),
         Bystanders => ("Deployments that no Canary names", COUNT),
         MemoryWithoutBystanders => ("Resident memory without them", MEGABYTES),
         BystanderWatched => ("Memory per unnamed Deployment, added while running", BYTES),
@@ -76,6 +88,9 @@ mod tests {
 
     #[test]
     fn a_small_number_is_not_rounded_to_nothing() {
-        assert_eq!([0.0, 0.003456, -1.234, 12.0, 12345.6].map(number), ["0", "0.00346", "-1.23", "12", "12346"]);
+        assert_eq!(
+            [0.0, 0.003456, -1.234, 12.0, 12345.6].map(number),
+            ["0", "0.00346", "-1.23", "12", "12346"]
+        );
     }
 }

@@ -30,7 +30,11 @@ fn targets(column: &Column) -> Vec<(Measure, Ceiling, &'static str)> {
         (ReleaseCalls, PeersOver(4.0), "a quarter of the peer's"),
         (ReleaseCallsNet, PeersOver(4.0), "the same, read strictly"),
         (Reaction(99), PeersOver(50.0), "a fiftieth of the peer's"),
-        (Reaction(99), Times(3.0, BareReaction(99)), "3 times a bare watch-then-write"),
+        (
+            Reaction(99),
+            Times(3.0, BareReaction(99)),
+            "3 times a bare watch-then-write",
+        ),
         (RestartWrites, Fixed(0.0), "none"),
         (RestMemory, Linear, "grows no faster than the count"),
         (Ready, Linear, "grows no faster than the count"),
@@ -57,7 +61,14 @@ pub fn rows(columns: &[Column]) -> Vec<Vec<String>> {
                 let (label, unit) = describe(measure);
                 let setting = format!("{} Canaries, {}", column.canaries, column.limit.label());
                 let verdict = verdict(measured, allowed).into();
-                rows.push(vec![label, setting, description.into(), unit.show(measured), unit.show(allowed), verdict]);
+                rows.push(vec![
+                    label,
+                    setting,
+                    description.into(),
+                    unit.show(measured),
+                    unit.show(allowed),
+                    verdict,
+                ]);
             }
         }
     }
@@ -66,7 +77,9 @@ pub fn rows(columns: &[Column]) -> Vec<Vec<String>> {
 
 impl Ceiling {
     fn of(self, measure: Measure, ours: &Column, columns: &[Column]) -> Option<Figure> {
-        let mut alike = columns.iter().filter(|other| other.limit == ours.limit && other.get(measure).is_some());
+        let mut alike = columns
+            .iter()
+            .filter(|other| other.limit == ours.limit && other.get(measure).is_some());
         match self {
             Self::Fixed(value) => Some(Figure::exact(value)),
             Self::PeersOver(divisor) => {
@@ -77,7 +90,11 @@ impl Ceiling {
             Self::Linear => {
                 let smaller = alike.filter(|other| other.is_ours && other.canaries < ours.canaries);
                 let smallest = smaller.min_by_key(|other| other.canaries)?;
-                Some(smallest.get(measure)?.times(f64::from(ours.canaries) / f64::from(smallest.canaries)))
+                Some(
+                    smallest
+                        .get(measure)?
+                        .times(f64::from(ours.canaries) / f64::from(smallest.canaries)),
+                )
             }
         }
     }
@@ -97,7 +114,12 @@ mod tests {
     use crate::subject::Program;
 
     fn column(is_ours: bool, canaries: u32, limit: Limit, memory: f64) -> Column {
-        let program = Program { name: String::new(), is_ours, path: "operator".into(), crds: None };
+        let program = Program {
+            name: String::new(),
+            is_ours,
+            path: "operator".into(),
+            crds: None,
+        };
         let mut column = Column::new(&program, canaries, limit);
         column.set(Measure::RestMemory, memory * 1e6);
         column

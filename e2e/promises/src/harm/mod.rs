@@ -51,7 +51,11 @@ pub enum Harm {
     /// A Service of the user's had ready pods, and was left with none.
     NoPods { service: String },
     /// A port of the user's is gone, or has another `field`.
-    PortChanged { service: String, port: u64, field: &'static str },
+    PortChanged {
+        service: String,
+        port: u64,
+        field: &'static str,
+    },
     /// Serving pods of a primary lack what they would have as the target's.
     Unprotected { primary: String, lacks: Protection },
     /// They have a second budget, which stops every eviction.

@@ -36,7 +36,9 @@ impl Canary {
 
     pub fn ignores(&self, guard: &Guard) -> bool {
         let kind = guard.title.split('/').next();
-        self.ignored.iter().any(|it| !it.is_empty() && (*it == guard.title || Some(it.as_str()) == kind))
+        self.ignored
+            .iter()
+            .any(|it| !it.is_empty() && (*it == guard.title || Some(it.as_str()) == kind))
     }
 }
 
@@ -94,7 +96,12 @@ pub fn items(value: &Value) -> &[Value] {
 }
 
 pub fn labels(value: &Value) -> Labels {
-    value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
+    value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.clone(), text(value).to_owned()))
+        .collect()
 }
 
 /// The target of a primary. For any other workload, its own name.
@@ -130,14 +137,24 @@ fn is_going(object: &Value) -> bool {
 }
 
 impl Namespace {
-    pub(super) fn store_canary(&mut self, Write { name, object, by_serin, .. }: Write) {
+    pub(super) fn store_canary(
+        &mut self,
+        Write {
+            name, object, by_serin, ..
+        }: Write,
+    ) {
         if object.is_null() {
-            self.canaries.entry(name.to_owned()).and_modify(|canary| canary.is_deleted = true);
+            self.canaries
+                .entry(name.to_owned())
+                .and_modify(|canary| canary.is_deleted = true);
             return;
         }
         let (spec, is_deleted) = (&object["spec"], is_going(object));
         let target = text(&spec["targetRef"]["name"]);
-        let was_serins = self.canaries.get(name).is_some_and(|was| was.is_serins && (is_deleted || !was.is_deleted));
+        let was_serins = self
+            .canaries
+            .get(name)
+            .is_some_and(|was| was.is_serins && (is_deleted || !was.is_deleted));
         let ignored = text(&object["metadata"]["annotations"]["serin.dev/ignore-policies"]);
         let conditions = items(&object["status"]["conditions"]);
         let canary = Canary {
@@ -149,28 +166,44 @@ impl Namespace {
             is_deleted,
             is_serins: by_serin || was_serins,
             ignored: ignored.split(',').map(|it| it.trim().to_owned()).collect(),
-            reports_gap: conditions.iter().any(|it| it["type"] == "Protected" && it["status"] == "False"),
+            reports_gap: conditions
+                .iter()
+                .any(|it| it["type"] == "Protected" && it["status"] == "False"),
         };
         self.canaries.insert(name.to_owned(), canary);
     }
 
     pub(super) fn store_pod(&mut self, Write { name, object, .. }: Write) {
         let conditions = items(&object["status"]["conditions"]);
-        if is_going(object) || !conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True") {
+        if is_going(object)
+            || !conditions
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True")
+        {
             self.pods.remove(name);
             return;
         }
         let owner = &object["metadata"]["ownerReferences"][0];
         let workload = match text(&owner["kind"]) {
-            "ReplicaSet" => text(&owner["name"]).rsplit_once('-').map(|(deployment, _hash)| deployment),
+            "ReplicaSet" => text(&owner["name"])
+                .rsplit_once('-')
+                .map(|(deployment, _hash)| deployment),
             "DaemonSet" | "StatefulSet" => owner["name"].as_str(),
             _ => None,
         };
-        let pod = Pod { labels: labels(&object["metadata"]["labels"]), workload: workload.map(str::to_owned) };
+        let pod = Pod {
+            labels: labels(&object["metadata"]["labels"]),
+            workload: workload.map(str::to_owned),
+        };
         self.pods.insert(name.to_owned(), pod);
     }
 
-    pub(super) fn store_workload(&mut self, Write { name, object, by_serin, .. }: Write) {
+    pub(super) fn store_workload(
+        &mut self,
+        Write {
+            name, object, by_serin, ..
+        }: Write,
+    ) {
         let before = self.workloads.remove(name);
         if is_going(object) {
             return;
@@ -187,7 +220,12 @@ impl Namespace {
         self.workloads.insert(name.to_owned(), workload);
     }
 
-    pub(super) fn store_service(&mut self, Write { name, object, by_serin, .. }: Write) {
+    pub(super) fn store_service(
+        &mut self,
+        Write {
+            name, object, by_serin, ..
+        }: Write,
+    ) {
         let before = self.services.remove(name);
         if object.is_null() {
             return;
@@ -195,9 +233,14 @@ impl Namespace {
         let canaries = || self.canaries.values().filter(|canary| canary.names(name));
         let mut service = before.unwrap_or_else(|| {
             let metadata = &object["metadata"];
-            let is_generated = items(&metadata["ownerReferences"]).iter().any(|it| it["kind"] == "Canary")
+            let is_generated = items(&metadata["ownerReferences"])
+                .iter()
+                .any(|it| it["kind"] == "Canary")
                 || metadata["labels"]["serin.dev/canary"].is_string();
-            Service { is_users: !by_serin && !is_generated, ..Service::default() }
+            Service {
+                is_users: !by_serin && !is_generated,
+                ..Service::default()
+            }
         });
         let (selector, ports) = (labels(&object["spec"]["selector"]), items(&object["spec"]["ports"]));
         if by_serin {
@@ -216,31 +259,59 @@ impl Namespace {
         self.services.insert(name.to_owned(), service);
     }
 
-    pub(super) fn store_guard(&mut self, Write { at, resource, name, object, by_serin }: Write) {
+    pub(super) fn store_guard(
+        &mut self,
+        Write {
+            at,
+            resource,
+            name,
+            object,
+            by_serin,
+        }: Write,
+    ) {
         let key = (resource.to_owned(), name.to_owned());
         let before = self.guards.remove(&key);
         if !object.is_null() {
             let spec = &object["spec"];
-            let direction = |it: &Value| if it == "Egress" { Protection::Egress } else { Protection::Ingress };
-            let (selector, gives) = match resource {
-                "networkpolicies" => {
-                    (&spec["podSelector"], items(&spec["policyTypes"]).iter().map(direction).collect())
+            let direction = |it: &Value| {
+                if it == "Egress" {
+                    Protection::Egress
+                } else {
+                    Protection::Ingress
                 }
+            };
+            let (selector, gives) = match resource {
+                "networkpolicies" => (
+                    &spec["podSelector"],
+                    items(&spec["policyTypes"]).iter().map(direction).collect(),
+                ),
                 _ => (&spec["selector"], vec![Protection::Budget]),
             };
             let is_made_by_serin = before.as_ref().map_or(by_serin, |it| it.is_made_by_serin);
             let title = format!("{}/{name}", text(&object["kind"]));
-            self.guards.insert(key.clone(), Guard { title, selector: selector.clone(), gives, is_made_by_serin });
+            self.guards.insert(
+                key.clone(),
+                Guard {
+                    title,
+                    selector: selector.clone(),
+                    gives,
+                    is_made_by_serin,
+                },
+            );
         }
         if !by_serin && before.as_ref() != self.guards.get(&key) {
-            self.workloads.values_mut().for_each(|workload| workload.disturbed_at = Some(at));
+            self.workloads
+                .values_mut()
+                .for_each(|workload| workload.disturbed_at = Some(at));
         }
     }
 
     /// Whether `service` is the user's own, and no side's. A side's Service is empty whenever that side has no pods.
     pub(super) fn is_users(&self, service: &str) -> bool {
         let is_for_a_side = |it: &Canary| it.names(service) && it.service != service;
-        self.services.get(service).is_some_and(|it| it.is_users && !it.is_canary_only)
+        self.services
+            .get(service)
+            .is_some_and(|it| it.is_users && !it.is_canary_only)
             && !self.canaries.values().any(is_for_a_side)
     }
 

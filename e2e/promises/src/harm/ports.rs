@@ -7,16 +7,24 @@ use super::{Harm, Namespace, Write, objects::items};
 impl Namespace {
     /// What `write`, which has yet to be stored, takes from the user's ports.
     pub(super) fn changed_ports(&self, write: Write) -> Vec<Harm> {
-        let Some(service) = self.services.get(write.name) else { return Vec::new() };
+        let Some(service) = self.services.get(write.name) else {
+            return Vec::new();
+        };
         if !write.by_serin || !self.is_users(write.name) {
             return Vec::new();
         }
         let mut harms = Vec::new();
         for users in &service.users_ports {
             let is_same = |port: &&Value| port["port"] == users["port"] && port["protocol"] == users["protocol"];
-            let Some(before) = service.ports.iter().find(is_same) else { continue };
+            let Some(before) = service.ports.iter().find(is_same) else {
+                continue;
+            };
             let number = users["port"].as_u64().unwrap_or(0);
-            let harm = |field| Harm::PortChanged { service: write.name.to_owned(), port: number, field };
+            let harm = |field| Harm::PortChanged {
+                service: write.name.to_owned(),
+                port: number,
+                field,
+            };
             let Some(after) = items(&write.object["spec"]["ports"]).iter().find(is_same) else {
                 harms.push(harm("place"));
                 continue;

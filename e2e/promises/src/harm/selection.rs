@@ -16,7 +16,10 @@ impl Namespace {
             }
             for (workload, it) in &self.workloads {
                 if picks(&service.selector, &it.pod_labels) && !self.may_select(service, app_of(workload)) {
-                    harms.push(Harm::ForeignPods { service: name.clone(), workload: workload.clone() });
+                    harms.push(Harm::ForeignPods {
+                        service: name.clone(),
+                        workload: workload.clone(),
+                    });
                 }
             }
         }
@@ -26,7 +29,11 @@ impl Namespace {
     /// Whether `app` is the Service's target, is picked by its user's own selector, or is one that the target's own
     /// selector cannot tell from it.
     fn may_select(&self, service: &Service, app: &str) -> bool {
-        let mut sides = self.workloads.iter().filter(|(name, _)| app_of(name) == app).map(|(_, it)| &it.pod_labels);
+        let mut sides = self
+            .workloads
+            .iter()
+            .filter(|(name, _)| app_of(name) == app)
+            .map(|(_, it)| &it.pod_labels);
         let targets = || service.targets.iter().filter_map(|target| self.workloads.get(target));
         service.targets.iter().any(|target| target == app)
             || sides.any(|pods| picks(&service.users_selector, pods) || targets().any(|it| matches(&it.selector, pods)))
@@ -43,8 +50,10 @@ impl Namespace {
             return Vec::new();
         }
         let must_be_served = |pod: &Pod| !pod.workload.as_ref().is_some_and(|it| self.is_abandoned(app_of(it)));
-        let at_stake =
-            self.services.keys().filter(|name| self.is_users(name) && self.pods_of(name).any(must_be_served));
+        let at_stake = self
+            .services
+            .keys()
+            .filter(|name| self.is_users(name) && self.pods_of(name).any(must_be_served));
         at_stake.cloned().collect()
     }
 

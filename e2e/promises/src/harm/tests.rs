@@ -49,7 +49,10 @@ fn no_pods() -> Harm {
 }
 
 fn lacks(lacks: Protection) -> Harm {
-    Harm::Unprotected { primary: "blue-primary".into(), lacks }
+    Harm::Unprotected {
+        primary: "blue-primary".into(),
+        lacks,
+    }
 }
 
 impl Scenario {
@@ -74,12 +77,20 @@ impl Scenario {
     }
 
     fn write(&mut self, by_serin: bool, resource: &str, name: &str, object: Value) -> Vec<Harm> {
-        self.monitor.observe(Write { at: self.now, by_serin, resource, name, object: &object })
+        self.monitor.observe(Write {
+            at: self.now,
+            by_serin,
+            resource,
+            name,
+            object: &object,
+        })
     }
 
     fn scale(&mut self, by: bool, name: &str, replicas: u32) -> Vec<Harm> {
-        let (selector, template) =
-            (json!({"matchLabels": pods_of(name)}), json!({"metadata": {"labels": pods_of(name)}}));
+        let (selector, template) = (
+            json!({"matchLabels": pods_of(name)}),
+            json!({"metadata": {"labels": pods_of(name)}}),
+        );
         let spec = json!({"replicas": replicas, "selector": selector, "template": template});
         self.write(by, "deployments", name, json!({"spec": spec}))
     }
@@ -89,11 +100,20 @@ impl Scenario {
         let owner = json!({"kind": "ReplicaSet", "name": format!("{name}-5c9")});
         let metadata = json!({"labels": pods_of(name), "ownerReferences": [owner]});
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-        [harms, self.write(USER, "pods", name, json!({"metadata": metadata, "status": status}))].concat()
+        [
+            harms,
+            self.write(USER, "pods", name, json!({"metadata": metadata, "status": status})),
+        ]
+        .concat()
     }
 
     fn service(&mut self, by: bool, name: &str, selector: Value, ports: Value) -> Vec<Harm> {
-        self.write(by, "services", name, json!({"spec": {"selector": selector, "ports": ports}}))
+        self.write(
+            by,
+            "services",
+            name,
+            json!({"spec": {"selector": selector, "ports": ports}}),
+        )
     }
 
     fn point_at(&mut self, workload: &str) -> Vec<Harm> {
@@ -127,16 +147,28 @@ fn a_whole_life_does_no_harm() {
 #[test]
 fn a_selector_that_picks_the_other_install_is_caught_once() {
     let mut scenario = Scenario::new();
-    let foreign = Harm::ForeignPods { service: "blue-canary".into(), workload: "green".into() };
-    assert_eq!(scenario.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()), [foreign]);
+    let foreign = Harm::ForeignPods {
+        service: "blue-canary".into(),
+        workload: "green".into(),
+    };
+    assert_eq!(
+        scenario.service(SERIN, "blue-canary", json!({"name": "shop"}), ports()),
+        [foreign]
+    );
     assert_eq!(scenario.scale(USER, "green", 2), []);
 }
 
 #[test]
 fn so_is_one_that_a_later_workload_falls_under() {
     let mut scenario = Scenario::new();
-    assert_eq!(scenario.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()), []);
-    let foreign = Harm::ForeignPods { service: "blue".into(), workload: "green-primary".into() };
+    assert_eq!(
+        scenario.service(SERIN, "blue", json!({"name": "shop-primary"}), ports()),
+        []
+    );
+    let foreign = Harm::ForeignPods {
+        service: "blue".into(),
+        workload: "green-primary".into(),
+    };
     assert_eq!(scenario.scale(SERIN, "green-primary", 0), [foreign]);
 }
 
@@ -145,7 +177,10 @@ fn a_service_that_its_user_spread_over_both_installs_may_keep_both() {
     let mut scenario = Scenario::new();
     scenario.run(SERIN, "green-primary");
     assert_eq!(scenario.service(USER, "both", json!({"name": "shop"}), ports()), []);
-    assert_eq!(scenario.service(SERIN, "both", json!({"name": "shop-primary"}), ports()), []);
+    assert_eq!(
+        scenario.service(SERIN, "both", json!({"name": "shop-primary"}), ports()),
+        []
+    );
 }
 
 #[test]
@@ -155,7 +190,11 @@ fn a_service_that_is_pointed_at_no_pods_is_caught() {
 
 #[test]
 fn so_is_one_that_serin_deletes() {
-    assert!(Scenario::new().write(SERIN, "services", "blue", Value::Null).contains(&no_pods()));
+    assert!(
+        Scenario::new()
+            .write(SERIN, "services", "blue", Value::Null)
+            .contains(&no_pods())
+    );
 }
 
 #[test]
@@ -163,7 +202,12 @@ fn so_is_a_second_service_whose_pods_serin_stops() {
     let mut scenario = Scenario::new();
     scenario.service(USER, "admin", pods_of("blue"), ports());
     scenario.point_at("blue-primary");
-    assert_eq!(scenario.scale(SERIN, "blue", 0), [Harm::NoPods { service: "admin".into() }]);
+    assert_eq!(
+        scenario.scale(SERIN, "blue", 0),
+        [Harm::NoPods {
+            service: "admin".into()
+        }]
+    );
 }
 
 #[test]
@@ -200,7 +244,11 @@ fn each_change_to_a_users_port_is_caught() {
     ] {
         let mut changed = ports();
         changed[index][field] = value;
-        let harm = Harm::PortChanged { service: "blue".into(), port, field: lost };
+        let harm = Harm::PortChanged {
+            service: "blue".into(),
+            port,
+            field: lost,
+        };
         assert_eq!(Scenario::new().service(SERIN, "blue", pods_of("blue"), changed), [harm]);
     }
 }
@@ -208,10 +256,18 @@ fn each_change_to_a_users_port_is_caught() {
 #[test]
 fn serin_may_change_what_the_canary_asks_for_and_remove_what_it_added() {
     let mut scenario = Scenario::new();
-    scenario.write(USER, "canaries", "blue", canary(json!({"service": {"port": 80, "targetPort": 8000}})));
+    scenario.write(
+        USER,
+        "canaries",
+        "blue",
+        canary(json!({"service": {"port": 80, "targetPort": 8000}})),
+    );
     let mut changed = ports();
     changed[0]["targetPort"] = json!(8000);
-    changed.as_array_mut().unwrap().push(json!({"name": "found", "port": 9090, "protocol": "TCP"}));
+    changed
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "found", "port": 9090, "protocol": "TCP"}));
     for by in [SERIN, USER] {
         scenario.service(by, "blue", pods_of("blue"), changed.clone());
     }
@@ -221,7 +277,10 @@ fn serin_may_change_what_the_canary_asks_for_and_remove_what_it_added() {
 
 #[test]
 fn a_primary_that_serves_before_it_is_protected_is_caught() {
-    let guards = [(BUDGETS, budget("blue")), (POLICIES, policy("blue", &["Ingress", "Egress"]))];
+    let guards = [
+        (BUDGETS, budget("blue")),
+        (POLICIES, policy("blue", &["Ingress", "Egress"])),
+    ];
     let all = [Protection::Budget, Protection::Ingress, Protection::Egress].map(lacks);
     assert_eq!(Scenario::with(&guards, SERIN).point_at("blue-primary"), all);
 
@@ -229,14 +288,25 @@ fn a_primary_that_serves_before_it_is_protected_is_caught() {
     scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary"));
     scenario.write(SERIN, POLICIES, "copy", policy("blue-primary", &["Ingress"]));
     assert_eq!(scenario.point_at("blue-primary"), [lacks(Protection::Egress)]);
-    assert_eq!(scenario.write(SERIN, BUDGETS, "copy", Value::Null), [lacks(Protection::Budget)]);
+    assert_eq!(
+        scenario.write(SERIN, BUDGETS, "copy", Value::Null),
+        [lacks(Protection::Budget)]
+    );
 }
 
 #[test]
 fn a_new_source_must_be_followed_within_the_lag() {
     let mut scenario = Scenario::new().initialized();
     let term = json!({"key": "name", "operator": "In", "values": ["shop"]});
-    assert_eq!(scenario.write(USER, BUDGETS, "blue", json!({"spec": {"selector": {"matchExpressions": [term]}}})), []);
+    assert_eq!(
+        scenario.write(
+            USER,
+            BUDGETS,
+            "blue",
+            json!({"spec": {"selector": {"matchExpressions": [term]}}})
+        ),
+        []
+    );
     assert_eq!(scenario.wait(LAG), []);
     assert_eq!(scenario.wait(Duration::from_secs(1)), [lacks(Protection::Budget)]);
 }
@@ -263,7 +333,12 @@ fn users_may_opt_a_budget_or_a_service_out() {
         json!({"annotations": {"serin.dev/ignore-policies": "PodMonitor, PodDisruptionBudget/blue"}});
     scenario.write(USER, "canaries", "blue", ignoring);
     let metadata = json!({"annotations": {"serin.dev/canary-only": "true"}});
-    scenario.write(USER, "services", "preview", json!({"metadata": metadata, "spec": {"selector": pods_of("blue")}}));
+    scenario.write(
+        USER,
+        "services",
+        "preview",
+        json!({"metadata": metadata, "spec": {"selector": pods_of("blue")}}),
+    );
     assert_eq!(scenario.initialized().monitor.reported, []);
 }
 
@@ -271,7 +346,9 @@ fn users_may_opt_a_budget_or_a_service_out() {
 fn a_second_budget_is_caught() {
     let both_sides = json!({"spec": {"selector": {"matchLabels": {"instance": "blue"}}}});
     let mut scenario = Scenario::with(&[(BUDGETS, both_sides)], SERIN).initialized();
-    let second = Harm::SecondBudget { primary: "blue-primary".into() };
+    let second = Harm::SecondBudget {
+        primary: "blue-primary".into(),
+    };
     assert_eq!(scenario.write(SERIN, BUDGETS, "copy", budget("blue-primary")), [second]);
 }
 

@@ -37,22 +37,37 @@ impl GrpcClient {
             "metadata": {"GENERATOR": "grpc", "NAMESPACE": namespace, "CLUSTER_ID": "Kubernetes"},
         });
         let mut command = Command::new(program);
-        command.arg(format!("xds:///web.{namespace}.svc.cluster.local:80")).arg(VERSION_HEADER);
-        command.env("GRPC_XDS_BOOTSTRAP_CONFIG", json!({"xds_servers": [server], "node": node}).to_string());
+        command
+            .arg(format!("xds:///web.{namespace}.svc.cluster.local:80"))
+            .arg(VERSION_HEADER);
+        command.env(
+            "GRPC_XDS_BOOTSTRAP_CONFIG",
+            json!({"xds_servers": [server], "node": node}).to_string(),
+        );
         let log = scratch(&format!("grpc-client-{namespace}.log"));
-        Ok(Self { _process: Process::spawn(&mut command, log.clone())?, log })
+        Ok(Self {
+            _process: Process::spawn(&mut command, log.clone())?,
+            log,
+        })
     }
 
     /// The line of each call so far.
     pub fn calls(&self) -> Result<Vec<String>> {
         let output = fs::read_to_string(&self.log)?;
-        Ok(output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect())
+        Ok(output
+            .split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(str::to_owned)
+            .collect())
     }
 
     /// How many of the next `count` calls `version` answers.
     pub async fn answered_by(&self, version: &str, count: usize) -> Result<usize> {
         let (first, answer) = (self.calls()?.len(), format!("ok {version}"));
         let tally = |calls: &[String]| calls.iter().filter(|line| **line == answer).count();
-        wait::some("more calls", async || Ok(self.calls()?.get(first..first + count).map(tally))).await
+        wait::some("more calls", async || {
+            Ok(self.calls()?.get(first..first + count).map(tally))
+        })
+        .await
     }
 }

@@ -54,7 +54,9 @@ impl Istiod {
     /// Puts `site` in the mesh and under the webhook, unless there is no istiod.
     pub async fn join(site: &Site) -> Result<Option<Arc<Self>>> {
         static RUNNING: Mutex<Weak<Istiod>> = Mutex::const_new(Weak::new());
-        let Some(program) = env::var_os("SERIN_ISTIOD") else { return Ok(None) };
+        let Some(program) = env::var_os("SERIN_ISTIOD") else {
+            return Ok(None);
+        };
         let mut running = RUNNING.lock().await;
         let istiod = match running.upgrade() {
             Some(istiod) => istiod,
@@ -63,7 +65,10 @@ impl Istiod {
         *running = Arc::downgrade(&istiod);
         drop(running);
         let labelled = json!({"metadata": {"labels": {IN_MESH: "true"}}});
-        site.cluster.api.patch(Kind("v1", "Namespace"), &site.name, labelled).await?;
+        site.cluster
+            .api
+            .patch(Kind("v1", "Namespace"), &site.name, labelled)
+            .await?;
         istiod.guard(site).await?;
         Ok(Some(istiod))
     }
@@ -71,22 +76,46 @@ impl Istiod {
     async fn start(cluster: &Cluster, program: OsString) -> Result<Self> {
         crds::install(&cluster.api, API_SERVER, &[crds::ISTIO_MESH]).await?;
         let root = json!({"name": ROOT, "labels": {IN_MESH: "true"}});
-        cluster.api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": root})).await?;
+        cluster
+            .api
+            .apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": root}))
+            .await?;
         let server = json!({"port": {"number": GATEWAY_PORT, "name": "http", "protocol": "HTTP"}, "hosts": ["*"]});
         let gateway = json!({"selector": {"istio": "ingressgateway"}, "servers": [server]});
-        cluster.api.within(ROOT).apply(&object("networking", "Gateway", "public", gateway)).await?;
+        cluster
+            .api
+            .within(ROOT)
+            .apply(&object("networking", "Gateway", "public", gateway))
+            .await?;
         let mesh = json!({"discoverySelectors": [{"matchLabels": {IN_MESH: "true"}}], "ingressControllerMode": "OFF"});
         fs::write(scratch("istio-mesh.json"), mesh.to_string())?;
 
         let [debug_port, xds_port, webhook_port] = [(); 3].map(|()| free_port());
         let mut command = Command::new(program);
-        command.current_dir(scratch("")).arg("discovery").arg("--kubeconfig").arg(cluster.administrator("istiod")?);
-        for (flag, port) in [("httpAddr", debug_port), ("grpcAddr", xds_port), ("httpsAddr", webhook_port)] {
+        command
+            .current_dir(scratch(""))
+            .arg("discovery")
+            .arg("--kubeconfig")
+            .arg(cluster.administrator("istiod")?);
+        for (flag, port) in [
+            ("httpAddr", debug_port),
+            ("grpcAddr", xds_port),
+            ("httpsAddr", webhook_port),
+        ] {
             command.arg(format!("--{flag}=127.0.0.1:{port}"));
         }
-        command.args(["--meshConfig=istio-mesh.json", "--secureGRPCAddr=", "--monitoringAddr=", "--ctrlz_port=0"]);
+        command.args([
+            "--meshConfig=istio-mesh.json",
+            "--secureGRPCAddr=",
+            "--monitoringAddr=",
+            "--ctrlz_port=0",
+        ]);
         // The API server's own certificate is for 127.0.0.1 too.
-        command.args(["--caCertFile=ca.crt", "--tlsCertFile=server.crt", "--tlsKeyFile=server.key"]);
+        command.args([
+            "--caCertFile=ca.crt",
+            "--tlsCertFile=server.crt",
+            "--tlsKeyFile=server.key",
+        ]);
         command.envs([
             ("POD_NAMESPACE", ROOT),
             ("POD_NAME", &format!("istiod-{xds_port}")),
@@ -107,8 +136,16 @@ impl Istiod {
         command.envs(off.map(|name| (name, "false")));
         let mut process = Process::spawn(&mut command, scratch("istiod.log"))?;
         let (debug_url, http) = (format!("http://127.0.0.1:{debug_port}"), cluster.http.clone());
-        process.until(async || fetch(&http, &format!("{debug_url}/ready")).await.is_ok()).await?;
-        Ok(Self { _process: process, debug_url, xds_port, webhook_port, http })
+        process
+            .until(async || fetch(&http, &format!("{debug_url}/ready")).await.is_ok())
+            .await?;
+        Ok(Self {
+            _process: process,
+            debug_url,
+            xds_port,
+            webhook_port,
+            http,
+        })
     }
 
     /// Registers the webhook, and waits until it refuses an object that the schema admits.
@@ -132,8 +169,10 @@ impl Istiod {
         site.cluster.api.apply(&registration).await?;
         let no_routes = object("networking", "VirtualService", "bad", json!({"hosts": ["bad"]}));
         let is_denial = |error: anyhow::Error| format!("{error:#}").contains("configuration is invalid");
-        wait::until("the webhook to refuse", async || Ok(site.api.dry_run(&no_routes).await.is_err_and(is_denial)))
-            .await
+        wait::until("the webhook to refuse", async || {
+            Ok(site.api.dry_run(&no_routes).await.is_err_and(is_denial))
+        })
+        .await
     }
 }
 

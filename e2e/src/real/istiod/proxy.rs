@@ -28,7 +28,8 @@ impl Istiod {
     /// The sidecar of a caller with `labels`, which has the routes of `ports`.
     pub async fn sidecar(&self, namespace: &str, labels: Value, ports: &[u16]) -> Result<Proxy> {
         let pod = made_up_pod(namespace, labels);
-        self.connect("sidecar", &pod, &Vec::from_iter(ports.iter().map(u16::to_string))).await
+        self.connect("sidecar", &pod, &Vec::from_iter(ports.iter().map(u16::to_string)))
+            .await
     }
 
     /// A proxy of the Gateway that the samples name.
@@ -41,7 +42,10 @@ impl Istiod {
     pub async fn connect(&self, role: &str, pod: &Value, routes: &[String]) -> Result<Proxy> {
         let (name, namespace) = (text(&pod["metadata"]["name"]), text(&pod["metadata"]["namespace"]));
         let id = format!("{name}.{namespace}");
-        let node_id = format!("{role}~{}~{id}~{namespace}.svc.cluster.local", text(&pod["status"]["podIP"]));
+        let node_id = format!(
+            "{role}~{}~{id}~{namespace}.svc.cluster.local",
+            text(&pod["status"]["podIP"])
+        );
         let metadata = json!({"NAMESPACE": namespace, "CLUSTER_ID": "Kubernetes", "LABELS": pod["metadata"]["labels"]});
         let node = [field(1, node_id), field(3, structure(&metadata))].concat();
 
@@ -50,7 +54,10 @@ impl Istiod {
         let mut tasks = JoinSet::new();
         tasks.spawn(async move { Ok(connection.await?) });
         let call = Request::post(format!("http://127.0.0.1:{}{ADS}", self.xds_port));
-        let call = call.header("content-type", "application/grpc").header("te", "trailers").body(())?;
+        let call = call
+            .header("content-type", "application/grpc")
+            .header("te", "trailers")
+            .body(())?;
         let (reply, requests) = client.ready().await?.send_request(call, false)?;
         // istiod stalls on a proxy that does not read.
         tasks.spawn(async move {
@@ -61,8 +68,17 @@ impl Istiod {
             Ok(())
         });
 
-        let url = format!("{}/debug/config_dump?proxyID={id}&types=cds,lds,rds,eds", self.debug_url);
-        let mut proxy = Proxy { id, url, http: self.http.clone(), requests, _tasks: tasks };
+        let url = format!(
+            "{}/debug/config_dump?proxyID={id}&types=cds,lds,rds,eds",
+            self.debug_url
+        );
+        let mut proxy = Proxy {
+            id,
+            url,
+            http: self.http.clone(),
+            requests,
+            _tasks: tasks,
+        };
         proxy.subscribe(field(2, node), "cluster.v3.Cluster", &[])?;
         proxy.subscribe(Vec::new(), "listener.v3.Listener", &[])?;
         proxy.subscribe(Vec::new(), "route.v3.RouteConfiguration", routes)?;
@@ -89,7 +105,11 @@ impl Proxy {
         let (what, mut last) = (format!("the xDS of {}", self.id), String::new());
         let waited = wait::until(&what, async || {
             let checked = async { check(&Xds(serde_json::from_str(&fetch(&self.http, &self.url).await?)?)) };
-            last = checked.await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            last = checked
+                .await
+                .err()
+                .map(|error| format!("{error:#}"))
+                .unwrap_or_default();
             Ok(last.is_empty())
         });
         waited.await.with_context(|| last.clone())
@@ -118,7 +138,9 @@ fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
 /// A `google.protobuf.Struct` of strings and other such.
 fn structure(object: &Value) -> Vec<u8> {
     let entry = |(key, value): (&String, &Value)| {
-        let value = value.as_str().map_or_else(|| field(5, structure(value)), |text| field(3, text));
+        let value = value
+            .as_str()
+            .map_or_else(|| field(5, structure(value)), |text| field(3, text));
         field(1, [field(1, key), field(2, value)].concat())
     };
     object.as_object().into_iter().flatten().flat_map(entry).collect()

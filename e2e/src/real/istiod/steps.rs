@@ -26,7 +26,10 @@ pub struct Steps {
 impl Steps {
     /// Starts it, closed.
     pub async fn start(site: &Site) -> Result<Self> {
-        let (listener, limit) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::new(AtomicU8::new(0)));
+        let (listener, limit) = (
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+            Arc::new(AtomicU8::new(0)),
+        );
         let url = format!("http://{}", listener.local_addr()?);
         let (api, allowed) = (site.api.clone(), limit.clone());
         let answer = move || async move {
@@ -37,7 +40,11 @@ impl Steps {
         };
         let mut task = JoinSet::new();
         task.spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
-        Ok(Self { hook: json!({"type": "confirm-traffic-increase", "name": "steps", "url": url}), limit, _task: task })
+        Ok(Self {
+            hook: json!({"type": "confirm-traffic-increase", "name": "steps", "url": url}),
+            limit,
+            _task: task,
+        })
     }
 
     /// Lets the candidate's share rise until it has reached `weight`.

@@ -22,7 +22,10 @@ impl Route {
         let weighted = items(&action["weightedClusters"]["clusters"]).iter();
         let weighted = weighted.map(|it| (text(&it["name"]).to_owned(), it["weight"].as_u64().unwrap_or(0)));
         let lone = action["cluster"].as_str().map(|name| (name.to_owned(), 100));
-        Self { json: json.clone(), clusters: lone.into_iter().chain(weighted).collect() }
+        Self {
+            json: json.clone(),
+            clusters: lone.into_iter().chain(weighted).collect(),
+        }
     }
 }
 
@@ -32,26 +35,39 @@ impl Xds {
         let is_it = |it: &&Value| {
             text(&it["@type"]).ends_with(&format!(".{kind}")) && (it["name"] == name || it["clusterName"] == name)
         };
-        items(&self.0["configs"]).iter().find(is_it).with_context(|| format!("there is no {kind} {name}"))
+        items(&self.0["configs"])
+            .iter()
+            .find(is_it)
+            .with_context(|| format!("there is no {kind} {name}"))
     }
 
     /// The routes for `host` in the table `name`, which may be inside a listener.
     pub fn routes(&self, name: &str, host: &str) -> Result<Vec<Route>> {
         let tables = within(&self.0, &|it| it["name"] == name && it["virtualHosts"].is_array());
         let mut hosts = tables.into_iter().flat_map(|table| items(&table["virtualHosts"]));
-        let found = hosts.find(|it| items(&it["domains"]).iter().any(|domain| domain == host || domain == "*"));
+        let found = hosts.find(|it| {
+            items(&it["domains"])
+                .iter()
+                .any(|domain| domain == host || domain == "*")
+        });
         let routes = items(&found.with_context(|| format!("{name} has no host {host}"))?["routes"]);
         Ok(routes.iter().map(|route| Route::of(route, &route["route"])).collect())
     }
 
     /// The TCP proxies of the listener `name`.
     pub fn tcp_routes(&self, name: &str) -> Result<Vec<Route>> {
-        Ok(self.filters(name, "TcpProxy")?.into_iter().map(|proxy| Route::of(proxy, proxy)).collect())
+        Ok(self
+            .filters(name, "TcpProxy")?
+            .into_iter()
+            .map(|proxy| Route::of(proxy, proxy))
+            .collect())
     }
 
     /// The settings of the filters of a `kind` such as `RBAC`, in the listener `name`.
     pub fn filters(&self, name: &str, kind: &str) -> Result<Vec<&Value>> {
-        Ok(within(self.resource("Listener", name)?, &|it| text(&it["@type"]).ends_with(&format!(".{kind}"))))
+        Ok(within(self.resource("Listener", name)?, &|it| {
+            text(&it["@type"]).ends_with(&format!(".{kind}"))
+        }))
     }
 }
 

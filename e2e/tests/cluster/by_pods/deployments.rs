@@ -28,15 +28,25 @@ pub async fn under_an_autoscaler_the_share_follows_the_load(site: &mut Site) -> 
     subject.release(site, &App::version("v2")).await?;
     site.has_pods(&[("v1", 4), ("v2", 1)]).await?;
     demand.set(10);
-    site.until("the candidate to grow with the primary", |world| world.candidate.ready == 2 && world.stable.ready >= 8)
-        .await?;
-    ["rollout", "confirm-promotion"].into_iter().for_each(|hook| subject.open(hook));
+    site.until("the candidate to grow with the primary", |world| {
+        world.candidate.ready == 2 && world.stable.ready >= 8
+    })
+    .await?;
+    ["rollout", "confirm-promotion"]
+        .into_iter()
+        .for_each(|hook| subject.open(hook));
     site.ends_in("Succeeded").await?;
     site.has_pods(&[("v2", 10)]).await?;
     for name in [WEB, PRIMARY] {
-        site.api.once(kind::HPA, name, "to have the user's bounds", |it| bounds(it) == [2, 12]).await?;
+        site.api
+            .once(kind::HPA, name, "to have the user's bounds", |it| bounds(it) == [2, 12])
+            .await?;
     }
-    let fewest = site.censuses()?.filter(|(write, _)| write.at > began).map(|(_, census)| census.ready()).min();
+    let fewest = site
+        .censuses()?
+        .filter(|(write, _)| write.at > began)
+        .map(|(_, census)| census.ready())
+        .min();
     ensure!(fewest >= Some(5), "capacity dipped to {fewest:?}");
     Ok(())
 }
@@ -48,17 +58,30 @@ pub async fn workers_whose_scaler_wants_them_all_are_not_fought_over(site: &mut 
     let _demand = Demand::through_keda(&site.api, 10);
     let spec = json!({"scaleTargetRef": {"name": WEB}, "minReplicaCount": 1, "maxReplicaCount": 40, "triggers": [{"type": "cron", "metadata": {}}]});
     let (version, name) = (kind::SCALED_OBJECT.0, kind::SCALED_OBJECT.1);
-    site.api.apply(&json!({"apiVersion": version, "kind": name, "metadata": {"name": WEB}, "spec": spec})).await?;
-    subject.initialize(site, json!({"autoscalerRef": {"apiVersion": version, "kind": name, "name": WEB}})).await?;
+    site.api
+        .apply(&json!({"apiVersion": version, "kind": name, "metadata": {"name": WEB}, "spec": spec}))
+        .await?;
+    subject
+        .initialize(
+            site,
+            json!({"autoscalerRef": {"apiVersion": version, "kind": name, "name": WEB}}),
+        )
+        .await?;
 
     subject.open("rollout");
-    let release = subject.release(site, &App::version("v2")).await.map(|()| Timestamp::now())?;
+    let release = subject
+        .release(site, &App::version("v2"))
+        .await
+        .map(|()| Timestamp::now())?;
     site.phase("WaitingPromotion").await?;
     site.has_pods(&[("v1", 10), ("v2", 3)]).await?;
     shows(site, 23).await?;
     let timeline = site.timeline()?;
     let mut moments = timeline.moments.iter().filter(|it| it.write.at > release);
-    ensure!(moments.all(|it| it.world.stable.wanted == 10 && it.world.candidate.wanted <= 3), "pods came and went");
+    ensure!(
+        moments.all(|it| it.world.stable.wanted == 10 && it.world.candidate.wanted <= 3),
+        "pods came and went"
+    );
     Ok(())
 }
 
@@ -69,9 +92,15 @@ pub async fn workers_that_are_handed_back_mid_release_keep_their_number(site: &m
     subject.release(site, &App::version("v2")).await?;
     site.has_pods(&[("v1", 9), ("v2", 1)]).await?;
     shows(site, 10).await?;
-    site.api.once(kind::DEPLOYMENT, PRIMARY, "to count its loan", |it| it["status"]["availableReplicas"] == 9).await?;
+    site.api
+        .once(kind::DEPLOYMENT, PRIMARY, "to count its loan", |it| {
+            it["status"]["availableReplicas"] == 9
+        })
+        .await?;
     site.api.delete(kind::CANARY, WEB).await?;
-    site.api.once(kind::DEPLOYMENT, PRIMARY, "to go", Value::is_null).await?;
+    site.api
+        .once(kind::DEPLOYMENT, PRIMARY, "to go", Value::is_null)
+        .await?;
     site.has_pods(&[("v1", 10)]).await?;
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["replicas"], 10);
     Ok(())

@@ -32,7 +32,10 @@ pub fn table() -> impl Iterator<Item = Test> {
         stateful_sets::a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy_back,
         stateful_sets::setups_that_cannot_work_are_refused_with_the_reason,
     ];
-    scenario::table().chain(with_traffic).chain(without.map(Test::light)).map(|test| test.within("by_pods"))
+    scenario::table()
+        .chain(with_traffic)
+        .chain(without.map(Test::light))
+        .map(|test| test.within("by_pods"))
 }
 
 /// What is released.
@@ -76,7 +79,9 @@ pub struct Subject {
 impl Subject {
     pub async fn new(shape: Shape, spec: Value) -> Result<Self> {
         let hooks = Receiver::start().await?;
-        ["rollout", "confirm-promotion", "rollback"].into_iter().for_each(|hook| hooks.set(hook, Reply::No));
+        ["rollout", "confirm-promotion", "rollback"]
+            .into_iter()
+            .for_each(|hook| hooks.set(hook, Reply::No));
         Ok(Self { shape, spec, hooks })
     }
 
@@ -88,7 +93,10 @@ impl Subject {
         };
         if self.shape == Shape::Workers {
             let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
-            merge(container, json!({"ports": null, "readinessProbe": null, "lifecycle": null}));
+            merge(
+                container,
+                json!({"ports": null, "readinessProbe": null, "lifecycle": null}),
+            );
         }
         workload["spec"]["replicas"] = self.shape.size().into();
         merge(&mut workload["spec"], self.spec.clone());
@@ -124,7 +132,8 @@ impl Subject {
         if self.shape == Shape::Endpoints {
             site.api.apply(&fixtures::service()?).await?;
             let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
-            site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+            site.traffic
+                .push(Traffic::once_served(&site.cluster.http, &host).await?);
         }
         Ok(())
     }
@@ -141,7 +150,13 @@ impl Subject {
         let workload = self.workload(app)?;
         let edit = async |site: &mut Site| match self.shape {
             Shape::InPlace => site.apply(&workload).await,
-            _ => site.patch(kind::DEPLOYMENT, json!({"spec": {"template": workload["spec"]["template"]}})).await,
+            _ => {
+                site.patch(
+                    kind::DEPLOYMENT,
+                    json!({"spec": {"template": workload["spec"]["template"]}}),
+                )
+                .await
+            }
         };
         wait::until("the edit to be admitted", async || match edit(site).await {
             Err(error) if format!("{error:#}").contains("failed calling webhook") => Ok(false),
@@ -170,5 +185,8 @@ impl Subject {
 /// Waits for the status to show `share`.
 async fn shows(site: &Site, share: u64) -> Result<()> {
     let what = format!("to show {share}%");
-    site.api.once(kind::CANARY, WEB, &what, |it| it["status"]["canaryWeight"] == share).await.map(drop)
+    site.api
+        .once(kind::CANARY, WEB, &what, |it| it["status"]["canaryWeight"] == share)
+        .await
+        .map(drop)
 }

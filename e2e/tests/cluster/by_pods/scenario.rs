@@ -17,12 +17,19 @@ use super::{Shape, Subject, shows};
 use crate::runner::{Test, ensure_eq};
 
 pub fn table() -> impl Iterator<Item = Test> {
-    let shapes = [(Shape::InPlace, "stateful_set"), (Shape::Workers, "workers"), (Shape::Endpoints, "plain_service")];
+    let shapes = [
+        (Shape::InPlace, "stateful_set"),
+        (Shape::Workers, "workers"),
+        (Shape::Endpoints, "plain_service"),
+    ];
     shapes.into_iter().flat_map(|(shape, name)| {
         let name = format!("story::shares_are_kept_through_edits_a_rollback_and_a_promotion::{name}");
         let tests = [
             Test::new(&name, move |site| Box::pin(undisturbed(site, shape))),
-            Test::new(&format!("{name}::killed_after_each_write"), move |site| Box::pin(killed(site, shape))).long(),
+            Test::new(&format!("{name}::killed_after_each_write"), move |site| {
+                Box::pin(killed(site, shape))
+            })
+            .long(),
         ];
         tests.map(|test| if shape == Shape::Endpoints { test } else { test.light() })
     })
@@ -58,7 +65,10 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
     let killer = async {
         let mut kills = 0;
         loop {
-            wait::until("a write or the end", async || Ok(proxy.tally().withholding || is_over.get())).await?;
+            wait::until("a write or the end", async || {
+                Ok(proxy.tally().withholding || is_over.get())
+            })
+            .await?;
             if !proxy.tally().withholding {
                 return anyhow::Ok(kills);
             }
@@ -73,9 +83,15 @@ async fn killed(site: &mut Site, shape: Shape) -> Result<()> {
     let kills = outcome.and(kills)?;
 
     // The audit log is the witness that no write went without its kill. One may be under way at the end.
-    let writes = crate::scenario::writes(site, began)?.iter().filter(|write| write.at < ended).count();
+    let writes = crate::scenario::writes(site, began)?
+        .iter()
+        .filter(|write| write.at < ended)
+        .count();
     let changes = writes - proxy.tally().idle_writes;
-    ensure!(kills > 0 && (kills..=kills + 1).contains(&changes), "{kills} kills after {changes} writes");
+    ensure!(
+        kills > 0 && (kills..=kills + 1).contains(&changes),
+        "{kills} kills after {changes} writes"
+    );
     println!("{shape:?}: {kills} kills");
     Ok(())
 }
@@ -98,21 +114,45 @@ async fn play(site: &mut Site, subject: &Subject) -> Result<()> {
     holds(site, shape, "v3", first).await?;
     subject.abort(site).await?;
     rests(site, shape, "v1").await?;
-    let kind = if shape == Shape::InPlace { kind::STATEFUL_SET } else { kind::DEPLOYMENT };
-    ensure_eq!(site.api.get(kind, WEB).await?["spec"]["template"]["spec"]["containers"][0]["image"], "demo:v3");
+    let kind = if shape == Shape::InPlace {
+        kind::STATEFUL_SET
+    } else {
+        kind::DEPLOYMENT
+    };
+    ensure_eq!(
+        site.api.get(kind, WEB).await?["spec"]["template"]["spec"]["containers"][0]["image"],
+        "demo:v3"
+    );
 
-    ["rollout", "confirm-promotion"].into_iter().for_each(|hook| subject.open(hook));
+    ["rollout", "confirm-promotion"]
+        .into_iter()
+        .for_each(|hook| subject.open(hook));
     subject.release(site, &App::version("v4")).await?;
     site.runs_to("Succeeded").await?;
     rests(site, shape, "v4").await?;
 
-    let history = Vec::from_iter(site.censuses()?.filter(|(write, _)| write.at > began).map(|(_, census)| census));
-    let fewest = history.iter().min_by_key(|census| census.ready()).context("no history")?;
-    ensure!(fewest.ready() + usize::from(shape == Shape::InPlace) >= size, "capacity dipped to {fewest}");
+    let history = Vec::from_iter(
+        site.censuses()?
+            .filter(|(write, _)| write.at > began)
+            .map(|(_, census)| census),
+    );
+    let fewest = history
+        .iter()
+        .min_by_key(|census| census.ready())
+        .context("no history")?;
+    ensure!(
+        fewest.ready() + usize::from(shape == Shape::InPlace) >= size,
+        "capacity dipped to {fewest}"
+    );
     if shape == Shape::InPlace {
         ensure!(site.census()?.0.into_keys().eq(names), "the pods' names have changed");
         ensure_eq!((self::claims(site).await?, claims.len()), (claims.clone(), size));
-        let most = |version| history.iter().map(|it| it.0.values().filter(|pod| pod.version == version).count()).max();
+        let most = |version| {
+            history
+                .iter()
+                .map(|it| it.0.values().filter(|pod| pod.version == version).count())
+                .max()
+        };
         ensure_eq!([most("v2"), most("v3")], [Some(second.1), Some(first.1)]);
     }
     let services = site.api.list(kind::SERVICE, "!app.kubernetes.io/name").await?.len();
@@ -128,7 +168,14 @@ async fn holds(site: &Site, shape: Shape, version: &str, (_, pods, share): (u64,
     serves(site, shape, &counts).await?;
     match shape {
         Shape::InPlace => {
-            let last = site.census()?.0.into_values().rev().take(pods).filter(|pod| pod.version == version).count();
+            let last = site
+                .census()?
+                .0
+                .into_values()
+                .rev()
+                .take(pods)
+                .filter(|pod| pod.version == version)
+                .count();
             ensure_eq!(last, pods);
             Ok(())
         }
@@ -150,8 +197,14 @@ async fn serves(site: &Site, shape: Shape, counts: &[(&str, usize)]) -> Result<(
         return Ok(());
     }
     wait::until(&format!("the endpoints {counts:?}"), async || {
-        let slices = site.api.list(kind::ENDPOINT_SLICE, &format!("kubernetes.io/service-name={WEB}")).await?;
-        let ready = slices.iter().flat_map(|it| items(&it["endpoints"])).filter(|it| it["conditions"]["ready"] == true);
+        let slices = site
+            .api
+            .list(kind::ENDPOINT_SLICE, &format!("kubernetes.io/service-name={WEB}"))
+            .await?;
+        let ready = slices
+            .iter()
+            .flat_map(|it| items(&it["endpoints"]))
+            .filter(|it| it["conditions"]["ready"] == true);
         let census = site.census()?;
         let found =
             Vec::from_iter(ready.map(|it| census.0.get(text(&it["targetRef"]["name"])).map(|pod| &*pod.version)));
@@ -164,6 +217,9 @@ async fn serves(site: &Site, shape: Shape, counts: &[(&str, usize)]) -> Result<(
 /// The uid of each volume claim that is not being deleted.
 pub async fn claims(site: &Site) -> Result<Vec<Value>> {
     let claims = site.api.list(Kind("v1", "PersistentVolumeClaim"), "").await?;
-    let kept = claims.iter().map(|claim| &claim["metadata"]).filter(|it| it["deletionTimestamp"].is_null());
+    let kept = claims
+        .iter()
+        .map(|claim| &claim["metadata"])
+        .filter(|it| it["deletionTimestamp"].is_null());
     Ok(kept.map(|metadata| metadata["uid"].clone()).collect())
 }

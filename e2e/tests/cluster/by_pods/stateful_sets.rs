@@ -31,7 +31,9 @@ async fn comes_back_as(site: &Site, name: &str) -> Result<String> {
     site.api.delete(kind::POD, name).await?;
     let is_new = |pod: &Value| pod.is_object() && pod["metadata"]["uid"] != uid;
     let pod = site.api.once(kind::POD, name, "to be replaced", is_new).await?;
-    Ok(text(&pod["spec"]["containers"][0]["image"]).trim_start_matches("demo:").to_owned())
+    Ok(text(&pod["spec"]["containers"][0]["image"])
+        .trim_start_matches("demo:")
+        .to_owned())
 }
 
 pub async fn a_pod_that_never_becomes_ready_is_put_back(site: &mut Site) -> Result<()> {
@@ -41,23 +43,43 @@ pub async fn a_pod_that_never_becomes_ready_is_put_back(site: &mut Site) -> Resu
     site.runs_to("Failed").await?.says(&["ImagePullBackOff"])?;
     pods_are(site, "web-0=v1 web-1=v1 web-2=v1 web-3=v1").await?;
     let set = site.api.get(kind::STATEFUL_SET, WEB).await?;
-    ensure_eq!(set["spec"]["template"]["spec"]["containers"][0]["image"], "no-such-image:v2");
+    ensure_eq!(
+        set["spec"]["template"]["spec"]["containers"][0]["image"],
+        "no-such-image:v2"
+    );
     ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
     ensure_eq!(claims(site).await?, before);
     Ok(())
 }
 
 pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_nothing(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}})).await?;
+    let subject = Subject::new(
+        Shape::InPlace,
+        json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}}),
+    )
+    .await?;
     subject.deploy(site).await?;
     subject.release(site, &App::version("v2")).await?;
     site.has_pods(&[("v1", 2), ("v2", 2)]).await?;
     site.apply(&subject.canary(json!({}))?).await?;
-    site.status("the update to be named", |status| status.message().contains("own update to finish")).await?;
-    site.patch(kind::STATEFUL_SET, json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}})).await?;
+    site.status("the update to be named", |status| {
+        status.message().contains("own update to finish")
+    })
+    .await?;
+    site.patch(
+        kind::STATEFUL_SET,
+        json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}}),
+    )
+    .await?;
     site.phase("Initialized").await?;
-    let back = site.censuses()?.filter_map(|(_, it)| it.0.get("web-3").map(|pod| pod.version.clone()));
-    ensure!(back.skip_while(|version| version == "v1").all(|version| version == "v2"), "web-3 was taken back");
+    let back = site
+        .censuses()?
+        .filter_map(|(_, it)| it.0.get("web-3").map(|pod| pod.version.clone()));
+    ensure!(
+        back.skip_while(|version| version == "v1")
+            .all(|version| version == "v2"),
+        "web-3 was taken back"
+    );
 
     subject.release(site, &App::version("v3")).await?;
     site.has_pods(&[("v2", 3), ("v3", 1)]).await?;
@@ -71,37 +93,64 @@ pub async fn an_update_under_way_is_not_taken_back_and_a_scale_to_zero_promotes_
     };
     let is_as_before = |set: &Value| set["spec"]["template"] == failed && !is_set_aside(set);
     let scale = async |site: &mut Site, replicas: u32| {
-        site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": replicas}})).await.map(drop)
+        site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": replicas}}))
+            .await
+            .map(drop)
     };
     scale(site, 0).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to be set aside", |set| is_set_aside(set) && has_no_update(set)).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
+            is_set_aside(set) && has_no_update(set)
+        })
+        .await?;
     site.has_pods(&[]).await?;
     let earlier = site.censuses()?.count();
     scale(site, 2).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
+        .await?;
     site.has_pods(&[("v2", 2)]).await?;
-    let has_failed_pod = site.censuses()?.skip(earlier).any(|(_, it)| it.0.values().any(|pod| pod.version == "v3"));
+    let has_failed_pod = site
+        .censuses()?
+        .skip(earlier)
+        .any(|(_, it)| it.0.values().any(|pod| pod.version == "v3"));
     ensure!(!has_failed_pod, "a pod started on the revision that failed");
-    site.status("the failure to stand", |it| it.phase() == "Failed" && it.message().contains("manual abort")).await?;
+    site.status("the failure to stand", |it| {
+        it.phase() == "Failed" && it.message().contains("manual abort")
+    })
+    .await?;
 
     // With serin down, pods do start on it. They go back once serin does.
     site.operator.terminate().await?;
     scale(site, 0).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to take its template up", has_no_update).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to take its template up", has_no_update)
+        .await?;
     scale(site, 2).await?;
     site.has_pods(&[("v3", 2)]).await?;
     site.operator.start().await?;
     site.has_pods(&[("v2", 2)]).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before).await?;
-    site.status("the failure to stand", |it| it.phase() == "Failed" && it.message().contains("manual abort")).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to have its template back", is_as_before)
+        .await?;
+    site.status("the failure to stand", |it| {
+        it.phase() == "Failed" && it.message().contains("manual abort")
+    })
+    .await?;
 
     // A template on trial is not released again by itself.
     subject.release(site, &App::version("v4")).await?;
     site.has_pods(&[("v2", 3), ("v4", 1)]).await?;
     scale(site, 0).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to be set aside", |set| is_set_aside(set) && has_no_update(set)).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to be set aside", |set| {
+            is_set_aside(set) && has_no_update(set)
+        })
+        .await?;
     scale(site, 2).await?;
-    site.api.once(kind::STATEFUL_SET, WEB, "to be let go", |set| !is_set_aside(set)).await?;
+    site.api
+        .once(kind::STATEFUL_SET, WEB, "to be let go", |set| !is_set_aside(set))
+        .await?;
     let is_at_rest = |it: &Status| matches!(it.phase(), "Succeeded" | "Failed") && !it.is("Blocked");
     site.status("it to rest", is_at_rest).await?;
     site.has_pods(&[("v2", 2)]).await
@@ -122,7 +171,9 @@ pub async fn evicted_and_added_pods_get_the_revision_of_their_ordinal(site: &mut
     shows(site, 16).await?;
     site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 3}})).await?;
     pods_are(site, "web-3=v1 web-4=v1 web-5=v2").await?;
-    ["rollout", "confirm-promotion"].into_iter().for_each(|hook| subject.open(hook));
+    ["rollout", "confirm-promotion"]
+        .into_iter()
+        .for_each(|hook| subject.open(hook));
     site.ends_in("Succeeded").await?;
     pods_are(site, "web-3=v2 web-4=v2 web-5=v2").await?;
     ensure_eq!(claims(site).await?.len(), 6);
@@ -130,8 +181,12 @@ pub async fn evicted_and_added_pods_get_the_revision_of_their_ordinal(site: &mut
 }
 
 pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site: &mut Site) -> Result<()> {
-    let subject =
-        initialized(site, json!({"minReadySeconds": 4, "podManagementPolicy": "Parallel"}), json!({})).await?;
+    let subject = initialized(
+        site,
+        json!({"minReadySeconds": 4, "podManagementPolicy": "Parallel"}),
+        json!({}),
+    )
+    .await?;
     let budget = async |site: &Site, most_down: u32| {
         let spec = json!({"selector": {"matchLabels": {"app": WEB}}, "maxUnavailable": most_down});
         let budget =
@@ -168,21 +223,32 @@ pub async fn each_pod_waits_for_its_budget_and_for_the_last_to_be_available(site
 
     let mut changes = Vec::from_iter(site.censuses()?.map(|(write, census)| (write.at, census.ready())));
     changes.dedup_by_key(|(_, ready)| *ready);
-    let whole =
-        changes.windows(2).filter(|pair| pair[0].1 == 4).skip(1).map(|pair| pair[1].0.duration_since(pair[0].0));
+    let whole = changes
+        .windows(2)
+        .filter(|pair| pair[0].1 == 4)
+        .skip(1)
+        .map(|pair| pair[1].0.duration_since(pair[0].0));
     // A pod's readiness is stamped in whole seconds.
     let briefest = whole.min().context("only one pod was replaced")?;
-    ensure!(briefest.as_secs() >= 3, "a pod went only {briefest:?} after the last became ready");
+    ensure!(
+        briefest.as_secs() >= 3,
+        "a pod went only {briefest:?} after the last became ready"
+    );
     Ok(())
 }
 
 pub async fn a_suspended_one_holds_edits_and_a_deleted_canary_hands_the_strategy_back(site: &mut Site) -> Result<()> {
-    let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"rollingUpdate": {"partition": 3}}})).await?;
+    let subject = Subject::new(
+        Shape::InPlace,
+        json!({"updateStrategy": {"rollingUpdate": {"partition": 3}}}),
+    )
+    .await?;
     subject.deploy(site).await?;
     let users = site.api.get(kind::STATEFUL_SET, WEB).await?;
     subject.initialize(site, json!({})).await?;
     site.patch(kind::CANARY, json!({"spec": {"suspend": true}})).await?;
-    site.status("the suspension", |status| status.message().contains("uspended")).await?;
+    site.status("the suspension", |status| status.message().contains("uspended"))
+        .await?;
     subject.release(site, &App::version("v2")).await?;
     ensure_eq!(comes_back_as(site, "web-3").await?, "v1");
     site.has_pods(&[("v1", 4)]).await?;
@@ -209,7 +275,12 @@ pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_m
     site.apply(&subject.workload(&App::version("v1"))?).await?;
     let rate =
         json!({"name": "request-success-rate", "interval": "5s", "thresholdRange": {"min": 99}, "onNoData": "wait"});
-    subject.initialize(site, json!({"analysis": {"threshold": 2, "metrics": [rate], "webhooks": null}})).await?;
+    subject
+        .initialize(
+            site,
+            json!({"analysis": {"threshold": 2, "metrics": [rate], "webhooks": null}}),
+        )
+        .await?;
     let status = site.statuses(WEB)?.pop().context("no status")?;
     ensure_eq!(status.condition("EditsHeld")["reason"], "NoWebhook");
 
@@ -225,20 +296,36 @@ pub async fn without_the_webhook_it_warns_and_judges_the_new_pods_by_their_own_m
 pub async fn setups_that_cannot_work_are_refused_with_the_reason(site: &mut Site) -> Result<()> {
     let subject = Subject::new(Shape::InPlace, json!({"updateStrategy": {"type": "OnDelete"}})).await?;
     subject.deploy(site).await?;
-    let refusal =
-        site.api.apply(&subject.canary(json!({"analysis": {"iterations": 2, "stepWeights": null}}))?).await.err();
-    ensure!(format!("{refusal:?}").contains("cannot be used with a split by pods"), "{refusal:?}");
+    let refusal = site
+        .api
+        .apply(&subject.canary(json!({"analysis": {"iterations": 2, "stepWeights": null}}))?)
+        .await
+        .err();
+    ensure!(
+        format!("{refusal:?}").contains("cannot be used with a split by pods"),
+        "{refusal:?}"
+    );
 
     site.apply(&subject.canary(json!({}))?).await?;
-    site.status("OnDelete to be named", |status| status.blocked_by("has the update strategy OnDelete")).await?;
-    site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 1, "updateStrategy": {"type": "RollingUpdate"}}}))
+    site.status("OnDelete to be named", |status| {
+        status.blocked_by("has the update strategy OnDelete")
+    })
+    .await?;
+    site.patch(
+        kind::STATEFUL_SET,
+        json!({"spec": {"replicas": 1, "updateStrategy": {"type": "RollingUpdate"}}}),
+    )
+    .await?;
+    site.status("the size to be named", |status| status.blocked_by("a release needs 2"))
         .await?;
-    site.status("the size to be named", |status| status.blocked_by("a release needs 2")).await?;
     site.patch(kind::STATEFUL_SET, json!({"spec": {"replicas": 2}})).await?;
     site.phase("Initialized").await?;
 
     let on_delete = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}});
     let refusal = site.api.patch(kind::STATEFUL_SET, WEB, on_delete).await.err();
-    ensure!(format!("{refusal:?}").contains("Canary web releases this StatefulSet"), "{refusal:?}");
+    ensure!(
+        format!("{refusal:?}").contains("Canary web releases this StatefulSet"),
+        "{refusal:?}"
+    );
     Ok(())
 }

@@ -61,7 +61,11 @@ const EDITS: [(&str, &str, &str); 3] = [
         "          ports:\n",
         "          lifecycle: {preStop: {sleep: {seconds: 4}}}\n          ports:\n",
     ),
-    ("service.yaml", "  selector:\n", "    - {name: admin, port: 81, targetPort: admin}\n  selector:\n"),
+    (
+        "service.yaml",
+        "  selector:\n",
+        "    - {name: admin, port: 81, targetPort: admin}\n  selector:\n",
+    ),
 ];
 
 /// Makes the chart `shop`, and returns its folder.
@@ -72,10 +76,17 @@ pub async fn create(site: &Site) -> Result<PathBuf> {
     let templates = folder.join("templates");
     for (file, old, new) in EDITS {
         let text = fs::read_to_string(templates.join(file))?;
-        ensure!(text.matches(old).count() == 1, "Helm's {file} no longer has {old:?} once");
+        ensure!(
+            text.matches(old).count() == 1,
+            "Helm's {file} no longer has {old:?} once"
+        );
         fs::write(templates.join(file), text.replace(old, new))?;
     }
-    for (file, text) in [("budget.yaml", BUDGET), ("policy.yaml", POLICY), ("canary.yaml", CANARY)] {
+    for (file, text) in [
+        ("budget.yaml", BUDGET),
+        ("policy.yaml", POLICY),
+        ("canary.yaml", CANARY),
+    ] {
         fs::write(templates.join(file), text)?;
     }
     Ok(folder)
@@ -95,7 +106,13 @@ impl Install {
     /// Not yet installed. Its values ask for two pods of v1, and no Canary.
     pub fn new(site: &Site, chart: PathBuf, release: &'static str) -> Self {
         let values = json!({"replicaCount": 2, "image": {"repository": "demo", "tag": "v1"}});
-        Self { release, name: format!("{release}-shop"), namespace: site.name.clone(), chart, values }
+        Self {
+            release,
+            name: format!("{release}-shop"),
+            namespace: site.name.clone(),
+            chart,
+            values,
+        }
     }
 
     /// Runs `helm <command> <release> <more>`.
@@ -108,7 +125,9 @@ impl Install {
         merge(&mut self.values, values);
         let file = self.chart.with_file_name(format!("{}.json", self.release));
         fs::write(&file, self.values.to_string())?;
-        self.helm(command, &[&self.chart.to_string_lossy(), "-f", &file.to_string_lossy()]).await.map(drop)
+        self.helm(command, &[&self.chart.to_string_lossy(), "-f", &file.to_string_lossy()])
+            .await
+            .map(drop)
     }
 
     /// The number of Helm's latest revision.

@@ -29,12 +29,18 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
     let (hooks, chart) = (Receiver::start().await?, chart::create(site).await?);
     let [mut blue, mut green] = ["blue", "green"].map(|release| Install::new(site, chart.clone(), release));
     site.operator.set(json!({"webhook": {"enabled": true}}));
-    tokio::try_join!(site.operator.start(), blue.run("install", json!({})), green.run("install", json!({})))?;
+    tokio::try_join!(
+        site.operator.start(),
+        blue.run("install", json!({})),
+        green.run("install", json!({}))
+    )?;
     until_it_denies(site).await?;
     let mut streams = Streams::default();
     for install in [&blue, &green] {
         for (port, reaches) in PORTS {
-            streams.add(site, install, json!({"name": install.name, "port": port}), reaches).await?;
+            streams
+                .add(site, install, json!({"name": install.name, "port": port}), reaches)
+                .await?;
         }
     }
     let service = site.api.get(kind::SERVICE, &blue.name).await?["spec"].take();
@@ -44,28 +50,52 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
     let step = "a Canary is added";
     blue.run("upgrade", json!({"analysis": analysis})).await.context(step)?;
     site.neighbour_is(&blue.name, "Initialized").await.context(step)?;
-    serves(site, &streams, &blue, ("v1", 2, Side::Primary)).await.context(step)?;
-    serves(site, &streams, &green, ("v1", 2, Side::Target)).await.context(step)?;
-    streams.add(site, &blue, json!({"kind": "TraefikService", "name": blue.name}), PORTS[0].1).await?;
+    serves(site, &streams, &blue, ("v1", 2, Side::Primary))
+        .await
+        .context(step)?;
+    serves(site, &streams, &green, ("v1", 2, Side::Target))
+        .await
+        .context(step)?;
+    streams
+        .add(
+            site,
+            &blue,
+            json!({"kind": "TraefikService", "name": blue.name}),
+            PORTS[0].1,
+        )
+        .await?;
 
     let step = "an upgrade, while the other install gets its Canary";
-    tokio::try_join!(blue.run("upgrade", image("v2")), green.run("upgrade", json!({"analysis": analysis})))
-        .context(step)?;
+    tokio::try_join!(
+        blue.run("upgrade", image("v2")),
+        green.run("upgrade", json!({"analysis": analysis}))
+    )
+    .context(step)?;
     site.neighbour_is(&blue.name, "Succeeded").await.context(step)?;
-    serves(site, &streams, &blue, ("v2", 2, Side::Primary)).await.context(step)?;
-    serves(site, &streams, &green, ("v1", 2, Side::Primary)).await.context(step)?;
+    serves(site, &streams, &blue, ("v2", 2, Side::Primary))
+        .await
+        .context(step)?;
+    serves(site, &streams, &green, ("v1", 2, Side::Primary))
+        .await
+        .context(step)?;
 
     let step = "more replicas";
     let runs = runs_of(site, &blue).await?;
     blue.run("upgrade", json!({"replicaCount": 5})).await.context(step)?;
-    serves(site, &streams, &blue, ("v2", 5, Side::Primary)).await.context(step)?;
+    serves(site, &streams, &blue, ("v2", 5, Side::Primary))
+        .await
+        .context(step)?;
     ensure_eq!(runs_of(site, &blue).await?, runs);
     let good = blue.revision().await?;
 
     let step = "an upgrade while serin is down";
     hooks.set(GATE, Reply::No);
     site.operator.terminate().await?;
-    let refusal = blue.run("upgrade", image("v3")).await.err().context("nothing held the Service's selector")?;
+    let refusal = blue
+        .run("upgrade", image("v3"))
+        .await
+        .err()
+        .context("nothing held the Service's selector")?;
     ensure!(refusal.to_string().contains("failed calling webhook"), "{refusal}");
     site.users()?.next(RATE).await?;
     streams.check(site).context(step)?;
@@ -78,20 +108,41 @@ pub async fn no_step_of_its_life_drops_a_request_or_a_protection(site: &mut Site
     let step = "that release fails";
     hooks.set(CHECK, Reply::No);
     site.neighbour_is(&blue.name, "Failed").await.context(step)?;
-    serves(site, &streams, &blue, ("v2", 5, Side::Primary)).await.context(step)?;
+    serves(site, &streams, &blue, ("v2", 5, Side::Primary))
+        .await
+        .context(step)?;
 
     let step = "helm rollback";
     blue.helm("rollback", &[&good]).await.context(step)?;
     let is_promoted = |it: &Value| it["status"]["lastAppliedSpec"] == it["status"]["lastPromotedSpec"];
-    site.api.once(kind::CANARY, &blue.name, "to be back on its promoted revision", is_promoted).await.context(step)?;
-    serves(site, &streams, &blue, ("v2", 5, Side::Primary)).await.context(step)?;
+    site.api
+        .once(
+            kind::CANARY,
+            &blue.name,
+            "to be back on its promoted revision",
+            is_promoted,
+        )
+        .await
+        .context(step)?;
+    serves(site, &streams, &blue, ("v2", 5, Side::Primary))
+        .await
+        .context(step)?;
     ensure_eq!(site.timeline_of(&blue.name)?.primary_images(), ["demo:v1", "demo:v2"]);
 
     let step = "the Canary is deleted";
-    blue.run("upgrade", json!({"analysis": null, "image": {"tag": "v2"}})).await.context(step)?;
-    site.api.once(kind::CANARY, &blue.name, "to go", Value::is_null).await.context(step)?;
-    serves(site, &streams, &blue, ("v2", 5, Side::Target)).await.context(step)?;
-    serves(site, &streams, &green, ("v1", 2, Side::Primary)).await.context(step)?;
+    blue.run("upgrade", json!({"analysis": null, "image": {"tag": "v2"}}))
+        .await
+        .context(step)?;
+    site.api
+        .once(kind::CANARY, &blue.name, "to go", Value::is_null)
+        .await
+        .context(step)?;
+    serves(site, &streams, &blue, ("v2", 5, Side::Target))
+        .await
+        .context(step)?;
+    serves(site, &streams, &green, ("v1", 2, Side::Primary))
+        .await
+        .context(step)?;
     ensure_eq!(site.api.get(kind::SERVICE, &blue.name).await?["spec"], service);
 
     for stream in &mut site.traffic {
@@ -117,7 +168,8 @@ struct Streams(Vec<(String, u16)>);
 impl Streams {
     async fn add(&mut self, site: &mut Site, install: &Install, backend: Value, port: u16) -> Result<()> {
         let host = site.expose(&format!("stream-{}", self.0.len()), backend).await?;
-        site.traffic.push(Traffic::once_served_at(RATE, &site.cluster.http, &host).await?);
+        site.traffic
+            .push(Traffic::once_served_at(RATE, &site.cluster.http, &host).await?);
         self.0.push((install.name.clone(), port));
         Ok(())
     }
@@ -127,8 +179,15 @@ impl Streams {
         ensure_eq!(harms(&site.cluster.audit.writes(&site.name)?), [""; 0]);
         for ((install, port), stream) in self.0.iter().zip(&site.traffic) {
             for sample in stream.samples() {
-                let is_right = sample.outcome.as_ref().is_ok_and(|it| it.pod.starts_with(install) && it.port == *port);
-                ensure!(is_right, "a request through {} for port {port} of {install} met {sample:?}", stream.host);
+                let is_right = sample
+                    .outcome
+                    .as_ref()
+                    .is_ok_and(|it| it.pod.starts_with(install) && it.port == *port);
+                ensure!(
+                    is_right,
+                    "a request through {} for port {port} of {install} met {sample:?}",
+                    stream.host
+                );
             }
         }
         Ok(())
@@ -144,14 +203,19 @@ enum Side {
 /// Waits until `install` has just these pods, all behind its Service, and then tries its protections.
 async fn serves(site: &Site, streams: &Streams, install: &Install, pods: (&str, usize, Side)) -> Result<()> {
     let (version, count, side) = pods;
-    let names = wait::some(&format!("{count} pods of {version} to be all that {} has", install.name), async || {
-        let mut pods = site.census()?.0;
-        pods.retain(|name, _| name.starts_with(&install.name));
-        let is_on_side = |name: &String| name.contains("-primary-") == (side == Side::Primary);
-        let are_right = pods.iter().all(|(name, pod)| is_on_side(name) && pod.is_ready && pod.version == version);
-        let names = Vec::from_iter(pods.into_keys());
-        Ok((are_right && names.len() == count && endpoints(site, install).await? == names).then_some(names))
-    })
+    let names = wait::some(
+        &format!("{count} pods of {version} to be all that {} has", install.name),
+        async || {
+            let mut pods = site.census()?.0;
+            pods.retain(|name, _| name.starts_with(&install.name));
+            let is_on_side = |name: &String| name.contains("-primary-") == (side == Side::Primary);
+            let are_right = pods
+                .iter()
+                .all(|(name, pod)| is_on_side(name) && pod.is_ready && pod.version == version);
+            let names = Vec::from_iter(pods.into_keys());
+            Ok((are_right && names.len() == count && endpoints(site, install).await? == names).then_some(names))
+        },
+    )
     .await;
     // What went astray says more than the wait that it spoiled.
     streams.check(site)?;
@@ -169,14 +233,26 @@ async fn policy_holds(site: &Site, install: &Install, pod: &str) -> Result<()> {
     };
     let policies = site.api.list(POLICY, "").await?;
     let in_force = Vec::from_iter(policies.iter().filter(selects).map(|it| &it["spec"]["ingress"]));
-    ensure_eq!(in_force, [&site.api.get(POLICY, &install.name).await?["spec"]["ingress"]]);
+    ensure_eq!(
+        in_force,
+        [&site.api.get(POLICY, &install.name).await?["spec"]["ingress"]]
+    );
     Ok(())
 }
 
 /// The ready pods behind the Service.
 async fn endpoints(site: &Site, install: &Install) -> Result<Vec<String>> {
-    let slices = site.api.list(kind::ENDPOINT_SLICE, &format!("kubernetes.io/service-name={}", install.name)).await?;
-    let ready = slices.iter().flat_map(|it| items(&it["endpoints"])).filter(|it| it["conditions"]["ready"] == true);
+    let slices = site
+        .api
+        .list(
+            kind::ENDPOINT_SLICE,
+            &format!("kubernetes.io/service-name={}", install.name),
+        )
+        .await?;
+    let ready = slices
+        .iter()
+        .flat_map(|it| items(&it["endpoints"]))
+        .filter(|it| it["conditions"]["ready"] == true);
     let mut names = Vec::from_iter(ready.map(|it| text(&it["targetRef"]["name"]).to_owned()));
     names.sort();
     Ok(names)
@@ -200,16 +276,35 @@ async fn budget_holds(site: &Site, pod: &str, count: usize) -> Result<()> {
     })
     .await?;
     match kubectl(&["create", "--raw", &path, "-f", &file.to_string_lossy()]).await {
-        Err(refusal) if refusal.to_string().contains("would violate the pod's disruption budget") => Ok(()),
+        Err(refusal)
+            if refusal
+                .to_string()
+                .contains("would violate the pod's disruption budget") =>
+        {
+            Ok(())
+        }
         other => bail!("the eviction of {pod} was not refused by its budget: {other:?}"),
     }
 }
 
 async fn nothing_is_left(site: &Site) -> Result<()> {
-    let kinds = [kind::CANARY, kind::DEPLOYMENT, kind::SERVICE, kind::ROUTE, kind::REVISION, BUDGET, POLICY];
+    let kinds = [
+        kind::CANARY,
+        kind::DEPLOYMENT,
+        kind::SERVICE,
+        kind::ROUTE,
+        kind::REVISION,
+        BUDGET,
+        POLICY,
+    ];
     for kind in kinds {
         wait::until(&format!("each {} to go", kind.1), async || {
-            Ok(site.api.list(kind, "").await?.iter().all(|it| !text(&it["metadata"]["name"]).contains("-shop")))
+            Ok(site
+                .api
+                .list(kind, "")
+                .await?
+                .iter()
+                .all(|it| !text(&it["metadata"]["name"]).contains("-shop")))
         })
         .await?;
     }

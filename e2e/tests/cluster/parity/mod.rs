@@ -43,17 +43,29 @@ const MOST_STATUSES: usize = 40;
 
 pub fn table() -> impl Iterator<Item = Test> {
     let rows = SAMPLES.split(' ').chain(VARIANTS);
-    rows.map(|row| Test::new(&format!("parity::{row}"), move |site| Box::pin(differs_only_as_documented(site, row))))
+    rows.map(|row| {
+        Test::new(&format!("parity::{row}"), move |site| {
+            Box::pin(differs_only_as_documented(site, row))
+        })
+    })
 }
 
 async fn differs_only_as_documented(site: &mut Site, row: &str) -> Result<()> {
     let mut peer = Site::open(&site.cluster, &format!("{}-peer", site.name)).await?;
     let compared = compare(site, &mut peer, row).await;
-    let evidence = if compared.is_err() { peer.evidence().await? } else { String::new() };
+    let evidence = if compared.is_err() {
+        peer.evidence().await?
+    } else {
+        String::new()
+    };
     peer.close().await?;
     let mut differences = compared.map_err(|error| anyhow::Error::context(error, evidence))?;
     differences.retain(|difference| !known::is_documented(row, difference));
-    ensure!(differences.is_empty(), "under serin, beside Flagger:\n{}", differences.join("\n"));
+    ensure!(
+        differences.is_empty(),
+        "under serin, beside Flagger:\n{}",
+        differences.join("\n")
+    );
     Ok(())
 }
 
@@ -79,7 +91,9 @@ async fn serin_takes_over(peer: &mut Site) -> Result<()> {
     };
     let before = generation(peer).await?;
     peer.operator.start().await?;
-    let status = peer.status("serin's own status", |it| !it.field("observedGeneration").is_null()).await?;
+    let status = peer
+        .status("serin's own status", |it| !it.field("observedGeneration").is_null())
+        .await?;
     ensure!(status.phase() == "Failed" && !status.is("Blocked"), "{status}");
     ensure_eq!(generation(peer).await?, before);
     delete_canary(peer).await?;
@@ -87,14 +101,18 @@ async fn serin_takes_over(peer: &mut Site) -> Result<()> {
 }
 
 async fn sample(site: &Site, row: &str) -> Result<Sample> {
-    let mut sample = site.sample(if VARIANTS.contains(&row) { "traefik" } else { row }).await?;
+    let mut sample = site
+        .sample(if VARIANTS.contains(&row) { "traefik" } else { row })
+        .await?;
     let hooks = json!({"analysis": {"interval": "10s", "webhooks": sample.receiver.hooks(&HOOKS)}});
     let blue_green = json!({"stepWeight": null, "maxWeight": null, "iterations": 2});
     let variant = match row {
         "blue-green" => json!({"analysis": blue_green}),
         "kubernetes" => json!({"provider": "kubernetes", "analysis": blue_green}),
         "autoscaler-and-config" => {
-            let app = App::version("v1").config_map("web-settings").secret("web-token", "TOKEN");
+            let app = App::version("v1")
+                .config_map("web-settings")
+                .secret("web-token", "TOKEN");
             site.api.apply(&config::config_map("web-settings", "mode", "a")).await?;
             site.api.apply(&config::secret("web-token", "TOKEN", "1")).await?;
             site.api.apply(&fixtures::deployment(&app, site.strategy)?).await?;
@@ -119,12 +137,18 @@ async fn sample(site: &Site, row: &str) -> Result<Sample> {
 async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outcome, Sample)> {
     let (mut outcome, sample) = (Outcome::default(), sample(site, row).await?);
     // Flagger goes no faster than the sample says.
-    let sample = if is_flaggers { sample } else { sample.with(json!({"analysis": {"interval": "1s"}})) };
+    let sample = if is_flaggers {
+        sample
+    } else {
+        sample.with(json!({"analysis": {"interval": "1s"}}))
+    };
     // Flagger takes a Service with no revision for initialized, and reports a conflict with Knative's first status.
     if row == "knative" && is_flaggers {
         site.api.apply(&sample.objects[0]).await?;
         let has_revision = |it: &Value| it["status"]["latestReadyRevisionName"].is_string();
-        site.api.once(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision).await?;
+        site.api
+            .once(kind::KNATIVE_SERVICE, WEB, "to have a revision", has_revision)
+            .await?;
     }
     site.apply_sample(&sample).await?;
     reach(site, "Initialized", &mut outcome).await?;
@@ -140,22 +164,39 @@ async fn scenario(site: &mut Site, row: &str, is_flaggers: bool) -> Result<(Outc
     reach(site, "Failed", &mut outcome).await?;
     sample.receiver.nth("post-rollout", 2).await?;
     let is_last = |it: &Delivery| text(&it.payload["metadata"]["eventMessage"]).starts_with("Canary failed!");
-    wait::until("the last Event", async || Ok(sample.receiver.of("event").iter().any(is_last))).await?;
+    wait::until("the last Event", async || {
+        Ok(sample.receiver.of("event").iter().any(is_last))
+    })
+    .await?;
 
     outcome.add("shares".into(), &json!(site.candidate_shares()?));
     // Flagger's client drops Events after the first 25, so their texts are taken from the hook.
     for event in site.events().await? {
-        outcome.add(format!("Event of type {} from {}", event["type"], event["source"]["component"]), &event["reason"]);
+        outcome.add(
+            format!("Event of type {} from {}", event["type"], event["source"]["component"]),
+            &event["reason"],
+        );
     }
     for delivery in sample.receiver.all() {
         let mut payload: Value = serde_json::from_str(&delivery.payload.to_string().replace(&site.name, "NAMESPACE"))?;
         if let Some(message) = payload["metadata"]["eventMessage"].as_str() {
             outcome.add(format!("Event {message:?}"), &payload["metadata"]["eventType"]);
         }
-        for varying in ["/checksum", "/metadata/timestamp", "/metadata/eventMessage", "/metadata/eventType"] {
-            payload.pointer_mut(varying).into_iter().for_each(|value| *value = value.is_string().into());
+        for varying in [
+            "/checksum",
+            "/metadata/timestamp",
+            "/metadata/eventMessage",
+            "/metadata/eventType",
+        ] {
+            payload
+                .pointer_mut(varying)
+                .into_iter()
+                .for_each(|value| *value = value.is_string().into());
         }
-        outcome.add(format!("hook {} in {}", delivery.hook, text(&payload["phase"])), &json!(payload.to_string()));
+        outcome.add(
+            format!("hook {} in {}", delivery.hook, text(&payload["phase"])),
+            &json!(payload.to_string()),
+        );
     }
     Ok((outcome, sample))
 }
@@ -182,10 +223,16 @@ async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()
     }
     let canary = site.api.get(kind::CANARY, WEB).await?;
     let status = &canary["status"];
-    let promoted = items(&status["conditions"]).iter().find(|it| it["type"] == "Promoted").unwrap_or(&Value::Null);
+    let promoted = items(&status["conditions"])
+        .iter()
+        .find(|it| it["type"] == "Promoted")
+        .unwrap_or(&Value::Null);
     let fields = ["canaryWeight", "failedChecks", "iterations", "trackedConfigs"].map(|it| (it, status[it].clone()));
     outcome.add(format!("{phase} status"), &Value::from_iter(fields));
-    outcome.add(format!("{phase} Promoted"), &json!([promoted["status"], promoted["reason"]]));
+    outcome.add(
+        format!("{phase} Promoted"),
+        &json!([promoted["status"], promoted["reason"]]),
+    );
     outcome.add(format!("{phase} Promoted.message"), &promoted["message"]);
     outcome.add(format!("{phase} finalizers"), &canary["metadata"]["finalizers"]);
     Ok(())
@@ -193,7 +240,11 @@ async fn reach(site: &mut Site, phase: &str, outcome: &mut Outcome) -> Result<()
 
 fn note_metrics(outcome: &mut Outcome, site: &Site, page: &str) {
     let page = page.replace(&site.name, "NAMESPACE");
-    for (series, value) in page.lines().filter(|it| it.starts_with("flagger_")).filter_map(|it| it.rsplit_once(' ')) {
+    for (series, value) in page
+        .lines()
+        .filter(|it| it.starts_with("flagger_"))
+        .filter_map(|it| it.rsplit_once(' '))
+    {
         let is_timed = series.starts_with("flagger_canary_duration");
         outcome.add(format!("metric {series}"), &json!(if is_timed { "any" } else { value }));
     }

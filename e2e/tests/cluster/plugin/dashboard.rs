@@ -66,7 +66,9 @@ pub async fn no_other_site_can_read_or_drive_it(site: &mut Site) -> Result<()> {
     site.api.apply(&fixtures::canary(json!({}))?).await?;
     let (_dashboard, address) = site.plugin().dashboard().await?;
     let (origin, token) = address.trim_end_matches('/').rsplit_once('/').context("no token")?;
-    let port = origin.strip_prefix("http://127.0.0.1:").context("it is not on loopback")?;
+    let port = origin
+        .strip_prefix("http://127.0.0.1:")
+        .context("it is not on loopback")?;
     let page = format!("{address}{}/web", site.name);
     let (abort, rebound) = (format!("{page}/abort/s1-0"), format!("other.example:{port}"));
     for (method, url, headers, status) in [
@@ -77,17 +79,32 @@ pub async fn no_other_site_can_read_or_drive_it(site: &mut Site) -> Result<()> {
         (Method::GET, format!("{address}default/web"), vec![], 404),
         (Method::GET, abort.clone(), vec![], 405),
         (Method::POST, abort.clone(), vec![], 403),
-        (Method::POST, abort.clone(), vec![("origin", "http://other.example")], 403),
+        (
+            Method::POST,
+            abort.clone(),
+            vec![("origin", "http://other.example")],
+            403,
+        ),
         (Method::POST, abort.clone(), vec![("origin", "http://127.0.0.1:1")], 403),
         (Method::POST, abort.replace(token, "x"), vec![("origin", origin)], 403),
     ] {
         let request = site.cluster.http.request(method, &url).timeout(wait::PATIENCE);
-        let response =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await?;
+        let response = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, *value))
+            .send()
+            .await?;
         ensure_eq!((response.status().as_u16(), &url, &headers), (status, &url, &headers));
-        ensure!(response.headers()["content-security-policy"].to_str()?.contains("frame-ancestors 'none'"));
+        ensure!(
+            response.headers()["content-security-policy"]
+                .to_str()?
+                .contains("frame-ancestors 'none'")
+        );
     }
-    ensure_eq!(site.api.get(kind::CANARY, WEB).await?["metadata"]["annotations"], Value::Null);
+    ensure_eq!(
+        site.api.get(kind::CANARY, WEB).await?["metadata"]["annotations"],
+        Value::Null
+    );
     Ok(())
 }
 
@@ -102,9 +119,16 @@ pub async fn a_thousand_canaries_are_listed_and_can_be_filtered(site: &mut Site)
         let (mut canary, name) = (fixtures::canary(json!({}))?, format!("app-{number:03}"));
         canary["metadata"]["name"] = json!(name);
         site.api.create(&canary).await?;
-        site.api.patch_status(kind::CANARY, &name, status.clone()).await.map(drop)
+        site.api
+            .patch_status(kind::CANARY, &name, status.clone())
+            .await
+            .map(drop)
     };
-    stream::iter(1..1000).map(add).buffer_unordered(8).try_collect::<()>().await?;
+    stream::iter(1..1000)
+        .map(add)
+        .buffer_unordered(8)
+        .try_collect::<()>()
+        .await?;
 
     let began = Instant::now();
     ensure_eq!(items(&site.plugin().json("list").await?).len(), 1000);
@@ -113,9 +137,18 @@ pub async fn a_thousand_canaries_are_listed_and_can_be_filtered(site: &mut Site)
     let began = Instant::now();
     browser.open(&address).await?;
     ensure_eq!(browser.texts("tbody tr").await?.len(), 1000);
-    println!("1,000 Canaries: `list` took {listed:.1?}, and the dashboard's page {:.1?}", began.elapsed());
+    println!(
+        "1,000 Canaries: `list` took {listed:.1?}, and the dashboard's page {:.1?}",
+        began.elapsed()
+    );
 
-    site.api.patch_status(kind::CANARY, "app-777", json!({"phase": "Failed", "message": "Rolled back."})).await?;
+    site.api
+        .patch_status(
+            kind::CANARY,
+            "app-777",
+            json!({"phase": "Failed", "message": "Rolled back."}),
+        )
+        .await?;
     browser.shows("tbody tr:first-child", "app-777").await?;
     browser.screenshot("overview").await?;
     browser.fill("#filter", "app-42").await?;

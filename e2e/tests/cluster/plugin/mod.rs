@@ -26,5 +26,8 @@ pub fn table() -> impl Iterator<Item = Test> {
         setup::a_wrong_name_no_permission_or_no_operator_is_one_line,
         dashboard::no_other_site_can_read_or_drive_it,
     ];
-    with_traffic.into_iter().chain(without.map(Test::light)).map(|test| test.within("plugin"))
+    with_traffic
+        .into_iter()
+        .chain(without.map(Test::light))
+        .map(|test| test.within("plugin"))
 }

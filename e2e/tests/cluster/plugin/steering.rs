@@ -33,9 +33,19 @@ pub async fn a_release_is_followed_approved_and_promoted_across_a_restart(site: 
 
     site.release(&App::version("v2")).await?;
     awaits_approval_of(site, "the start").await?;
-    plugin.says("status web --timeout 1s", 4, &["is not done after 1s", "approve the start"]).await?;
-    plugin.says("list", 0, &["NAME PHASE STEP", "web Waiting 1/6 0%"]).await?;
-    plugin.says("approve web --revision s1-0000", 1, &["another revision"]).await?;
+    plugin
+        .says(
+            "status web --timeout 1s",
+            4,
+            &["is not done after 1s", "approve the start"],
+        )
+        .await?;
+    plugin
+        .says("list", 0, &["NAME PHASE STEP", "web Waiting 1/6 0%"])
+        .await?;
+    plugin
+        .says("approve web --revision s1-0000", 1, &["another revision"])
+        .await?;
     plugin.says("approve canary/web", 0, &["approved"]).await?;
 
     awaits_approval_of(site, "the next step").await?;
@@ -50,26 +60,37 @@ pub async fn a_release_is_followed_approved_and_promoted_across_a_restart(site: 
     let ran = plugin.says("get web", 0, &shown).await?;
     ensure!(!ran.out.contains('\x1b'), "colours went down a pipe");
     for (no_color, has_colours) in [("", true), ("1", false)] {
-        let out =
-            plugin.command("get web")?.envs([("CLICOLOR_FORCE", "1"), ("NO_COLOR", no_color)]).output().await?.stdout;
+        let out = plugin
+            .command("get web")?
+            .envs([("CLICOLOR_FORCE", "1"), ("NO_COLOR", no_color)])
+            .output()
+            .await?
+            .stdout;
         ensure_eq!(out.contains(&0x1b), has_colours);
     }
     let as_yaml: Value = serde_saphyr::from_str(&plugin.says("get web -o yaml", 0, &[]).await?.out)?;
-    ensure_eq!((&as_yaml["weight"], &as_yaml["steps"][2]["state"]), (&json!(20), &json!("current")));
+    ensure_eq!(
+        (&as_yaml["weight"], &as_yaml["steps"][2]["state"]),
+        (&json!(20), &json!("current"))
+    );
     plugin.says("approve web", 0, &[]).await?;
 
     awaits_approval_of(site, "the promotion").await?;
     site.operator.terminate().await?;
     site.operator.start().await?;
-    plugin.says("suspend web", 0, &["Suspended since", "keeps its 60%"]).await?;
+    plugin
+        .says("suspend web", 0, &["Suspended since", "keeps its 60%"])
+        .await?;
     plugin.says("approve web", 0, &["once the Canary is resumed"]).await?;
     site.operator.terminate().await?;
     site.operator.start().await?;
     plugin.says("resume web", 0, &["Resumed"]).await?;
     plugin.says("status web", 0, &["promotion finished"]).await?;
     ensure_eq!(site.timeline()?.shares(), [0, 20, 60, 0]);
-    wait::until("the watch to show the end", async || Ok(std::fs::read_to_string(&frames)?.contains("✔ promote")))
-        .await?;
+    wait::until("the watch to show the end", async || {
+        Ok(std::fs::read_to_string(&frames)?.contains("✔ promote"))
+    })
+    .await?;
 
     site.release(&App::version("v3")).await?;
     awaits_approval_of(site, "the start").await?;
@@ -79,38 +100,67 @@ pub async fn a_release_is_followed_approved_and_promoted_across_a_restart(site: 
 }
 
 pub async fn an_abort_holds_until_one_retry_and_a_pipeline_hears_of_both(site: &mut Site) -> Result<()> {
-    site.initialized_as(&App::version("v1"), with_steps(json!([{"weight": 40, "pause": "manual"}]))).await?;
+    site.initialized_as(
+        &App::version("v1"),
+        with_steps(json!([{"weight": 40, "pause": "manual"}])),
+    )
+    .await?;
     let plugin = site.plugin();
     plugin.says("status web", 0, &["initialization completed"]).await?;
 
     // While the operator is frozen, the status still speaks of v1's success.
     site.operator.signal("STOP").await?;
     let target = site.release(&App::version("v2")).await?;
-    plugin.says("status web --timeout 1s", 4, &["take the applied version up"]).await?;
+    plugin
+        .says("status web --timeout 1s", 4, &["take the applied version up"])
+        .await?;
     site.operator.signal("CONT").await?;
     let (mut pipeline, said) = plugin.start("status web --timeout 5m")?;
-    pipeline.until(async || std::fs::read_to_string(&said).is_ok_and(|it| it.contains("40%"))).await?;
+    pipeline
+        .until(async || std::fs::read_to_string(&said).is_ok_and(|it| it.contains("40%")))
+        .await?;
     site.candidate_answers("v2").await?;
     plugin.says("abort web", 0, &["rolled back"]).await?;
-    ensure_eq!(wait::some("the pipeline to end", async || pipeline.ended()).await?.code(), Some(1));
+    ensure_eq!(
+        wait::some("the pipeline to end", async || pipeline.ended())
+            .await?
+            .code(),
+        Some(1)
+    );
     ensure!(std::fs::read_to_string(&said)?.contains("error: web: Rolled back: manual abort"));
     site.rests_on("v1").await?;
     plugin.says("abort web", 1, &["No release is under way"]).await?;
     plugin.says("get web", 0, &["Failed", "✖ 40% until approved"]).await?;
 
     let revision = plugin.json("get web").await?["revision"].take();
-    site.patch(kind::CANARY, json!({"metadata": {"annotations": {"serin.dev/request": "retry"}}})).await?;
-    site.status("a refusal", |it| it.field("request")["text"] == "retry" && it.field("request")["accepted"] == false)
-        .await?;
+    site.patch(
+        kind::CANARY,
+        json!({"metadata": {"annotations": {"serin.dev/request": "retry"}}}),
+    )
+    .await?;
+    site.status("a refusal", |it| {
+        it.field("request")["text"] == "retry" && it.field("request")["accepted"] == false
+    })
+    .await?;
     plugin.says("retry web", 0, &["released again"]).await?;
     awaits_approval_of(site, "the promotion").await?;
-    ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["template"], target["spec"]["template"]);
+    ensure_eq!(
+        site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["template"],
+        target["spec"]["template"]
+    );
     ensure_eq!(plugin.json("get web").await?["revision"], revision);
 
     let (mut waiting, said) = plugin.start("status web")?;
-    waiting.until(async || std::fs::read_to_string(&said).is_ok_and(|it| it.contains("WaitingPromotion"))).await?;
+    waiting
+        .until(async || std::fs::read_to_string(&said).is_ok_and(|it| it.contains("WaitingPromotion")))
+        .await?;
     site.release(&App::version("v3")).await?;
-    ensure_eq!(wait::some("the pipeline to end", async || waiting.ended()).await?.code(), Some(1));
+    ensure_eq!(
+        wait::some("the pipeline to end", async || waiting.ended())
+            .await?
+            .code(),
+        Some(1)
+    );
     ensure!(std::fs::read_to_string(&said)?.contains("replaced by another"));
     Ok(())
 }
@@ -123,16 +173,29 @@ pub async fn one_promote_ships_a_fix_past_a_broken_primary(site: &mut Site) -> R
     site.traffic.clear();
     let _crash = site.inject_fault(PRIMARY, "v1", PodFault::Killed);
     site.api
-        .once(kind::DEPLOYMENT, PRIMARY, "to report its crash", |it| it["status"]["unavailableReplicas"] == 4)
+        .once(kind::DEPLOYMENT, PRIMARY, "to report its crash", |it| {
+            it["status"]["unavailableReplicas"] == 4
+        })
         .await?;
 
     site.release(&App::version("v2")).await?;
     site.phase("Waiting").await?;
     let plugin = site.plugin();
-    plugin.says("get web", 0, &["the primary's pods to be ready", "primary 100% 0/4", "demo:v1 → demo:v2"]).await?;
+    plugin
+        .says(
+            "get web",
+            0,
+            &[
+                "the primary's pods to be ready",
+                "primary 100% 0/4",
+                "demo:v1 → demo:v2",
+            ],
+        )
+        .await?;
     plugin.says("promote web", 0, &["no further check"]).await?;
     plugin.says("status web", 0, &["analysis was skipped"]).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host).await?);
     site.rests_on("v2").await
 }
 

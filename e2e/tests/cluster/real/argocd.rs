@@ -23,19 +23,34 @@ pub fn table() -> Vec<Test> {
 /// Argo CD syncs with kubectl's code, on the client by default.
 async fn sync(site: &Site, manifests: &[Value]) -> Result<()> {
     let file = scratch(&format!("{}.manifests.json", site.name));
-    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string())?;
-    let arguments = ["apply", "--field-manager=argocd-controller", "-n", &site.name, "-f", &file.to_string_lossy()];
+    fs::write(
+        &file,
+        json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string(),
+    )?;
+    let arguments = [
+        "apply",
+        "--field-manager=argocd-controller",
+        "-n",
+        &site.name,
+        "-f",
+        &file.to_string_lossy(),
+    ];
     kubectl(&arguments).await.map(drop)
 }
 
 /// Waits until the objects that are not healthy are these, and none is out of sync.
 async fn settles_on(argo: &ArgoCd, manifests: &[Value], unhealthy: &[&str]) -> Result<()> {
     let mut last = None;
-    let outcome = wait::until(&format!("Argo CD to find no difference, and {unhealthy:?}"), async || {
-        let (differences, found) =
-            last.insert((argo.differences(manifests, true).await?, argo.unhealthy(manifests).await?));
-        Ok(differences.is_empty() && found == unhealthy)
-    })
+    let outcome = wait::until(
+        &format!("Argo CD to find no difference, and {unhealthy:?}"),
+        async || {
+            let (differences, found) = last.insert((
+                argo.differences(manifests, true).await?,
+                argo.unhealthy(manifests).await?,
+            ));
+            Ok(differences.is_empty() && found == unhealthy)
+        },
+    )
     .await;
     outcome.with_context(|| format!("it last found {last:?}"))
 }
@@ -74,7 +89,9 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
 
     proxy.set(Interference::HoldWritesTo("canaries"));
     sync(site, &v2).await?;
-    site.api.once(kind::DEPLOYMENT, WEB, "to be observed", is_observed).await?;
+    site.api
+        .once(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
+        .await?;
     ensure_eq!(argo.unhealthy(&v2).await?, ["Deployment is Progressing"]);
     proxy.set(Interference::None);
     site.phase("Waiting").await?;
@@ -96,11 +113,16 @@ pub async fn it_stays_in_sync_and_is_healthy_only_with_a_verdict(site: &mut Site
     // With serin goes its webhook, without which a Service cannot be applied.
     site.operator.kill().await?;
     sync(site, &v3[1..2]).await?;
-    site.api.once(kind::DEPLOYMENT, WEB, "to be observed", is_observed).await?;
+    site.api
+        .once(kind::DEPLOYMENT, WEB, "to be observed", is_observed)
+        .await?;
     ensure_eq!(argo.unhealthy(&v3).await?, ["Deployment is Progressing"]);
     site.operator.start().await?;
     site.phase("Waiting").await?;
-    wait::until("the webhook to admit a sync", async || Ok(sync(site, &v3).await.is_ok())).await?;
+    wait::until("the webhook to admit a sync", async || {
+        Ok(sync(site, &v3).await.is_ok())
+    })
+    .await?;
     argo.act("abort", &canary).await?;
     site.ends_in("Failed").await?;
     settles_on(&argo, &v3, &["Canary is Degraded"]).await?;

@@ -33,11 +33,17 @@ const IS_TAKEN_UP: &str = "!metadata.?annotations[?'serin.dev/held-by'].hasValue
 
 pub fn table() -> Vec<Test> {
     use super::flux;
-    tests![flux::nothing_is_fought_over_or_pruned, flux::its_wait_never_ends_with_the_last_verdict].into()
+    tests![
+        flux::nothing_is_fought_over_or_pruned,
+        flux::its_wait_never_ends_with_the_last_verdict
+    ]
+    .into()
 }
 
 async fn start_flux(site: &Site) -> Result<Flux> {
-    Flux::start(site).await?.context(Skipped("SERIN_KUSTOMIZE_CONTROLLER is not set"))
+    Flux::start(site)
+        .await?
+        .context(Skipped("SERIN_KUSTOMIZE_CONTROLLER is not set"))
 }
 
 /// Waits until Flux has applied the manifests three times in a row and changed nothing.
@@ -94,7 +100,10 @@ pub async fn nothing_is_fought_over_or_pruned(site: &mut Site) -> Result<()> {
     let is_pruning =
         |call: &Call| call.verb == "delete" && call.user.starts_with("flux-") && call.namespace == site.name;
     let pruned = site.cluster.audit.calls(is_pruning)?;
-    ensure_eq!(Vec::from_iter(pruned.iter().map(|it| it.resource.as_str())), ["canaries"]);
+    ensure_eq!(
+        Vec::from_iter(pruned.iter().map(|it| it.resource.as_str())),
+        ["canaries"]
+    );
     was_never_blocked(site)
 }
 
@@ -115,18 +124,33 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
         "autoscalerRef": {"apiVersion": kind::SCALED_OBJECT.0, "kind": kind::SCALED_OBJECT.1, "name": WEB},
         "analysis": {"maxCanaryReplicas": 2, "webhooks": hooks.hooks(&[CHECK])},
     }))?;
-    let app =
-        |version| anyhow::Ok([fixtures::service()?, manifests::deployment(version)?, scaled_object(), canary.clone()]);
+    let app = |version| {
+        anyhow::Ok([
+            fixtures::service()?,
+            manifests::deployment(version)?,
+            scaled_object(),
+            canary.clone(),
+        ])
+    };
 
     flux.commit(&[(WEB, &app("v1")?), (VERDICT, &[])]).await?;
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": WEB, "namespace": site.name});
     let check = json!({"apiVersion": "apps/v1", "kind": "Deployment", "current": IS_TAKEN_UP});
-    flux.follow(WEB, json!({"interval": "10m", "healthChecks": [target], "healthCheckExprs": [check]})).await?;
+    flux.follow(
+        WEB,
+        json!({"interval": "10m", "healthChecks": [target], "healthCheckExprs": [check]}),
+    )
+    .await?;
     let judged = json!({"apiVersion": kind::CANARY.0, "kind": kind::CANARY.1, "name": WEB, "namespace": site.name});
-    flux.follow(VERDICT, json!({"interval": "10m", "dependsOn": [{"name": WEB}], "healthChecks": [judged]})).await?;
+    flux.follow(
+        VERDICT,
+        json!({"interval": "10m", "dependsOn": [{"name": WEB}], "healthChecks": [judged]}),
+    )
+    .await?;
     ensure_eq!(flux.outcome(VERDICT).await?, None);
     let host = site.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host).await?);
 
     let at_rest = flux.applies()?.len();
     for (version, reply, phase) in [("v2", Reply::No, "Failed"), ("v3", Reply::Yes, "Succeeded")] {
@@ -142,14 +166,23 @@ pub async fn its_wait_never_ends_with_the_last_verdict(site: &mut Site) -> Resul
         proxy.set(Interference::None);
 
         let failure = flux.outcome(VERDICT).await?;
-        ensure_eq!(failure.as_ref().map(|it| it.contains("status: 'Failed'")), (phase == "Failed").then_some(true));
+        ensure_eq!(
+            failure.as_ref().map(|it| it.contains("status: 'Failed'")),
+            (phase == "Failed").then_some(true)
+        );
         let status = site.api.get(kind::CANARY, WEB).await?["status"].take();
-        ensure!(status["phase"] == phase && status["lastAppliedSpec"] != last, "Flux did not wait for {status}");
+        ensure!(
+            status["phase"] == phase && status["lastAppliedSpec"] != last,
+            "Flux did not wait for {status}"
+        );
     }
 
     flux.follow(WEB, json!({})).await?;
     finds_no_drift(&flux).await?;
-    ensure_eq!(site.api.get(kind::SCALED_OBJECT, WEB).await?["metadata"]["annotations"][KEDA_PAUSE], "0");
+    ensure_eq!(
+        site.api.get(kind::SCALED_OBJECT, WEB).await?["metadata"]["annotations"][KEDA_PAUSE],
+        "0"
+    );
     ensure_eq!(changes_since(&flux, at_rest)?, ["Deployment configured"; 2]);
     was_never_blocked(site)
 }

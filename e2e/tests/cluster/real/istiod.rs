@@ -26,9 +26,10 @@ const ADMIN: u16 = 9090;
 pub fn table() -> Vec<Test> {
     use super::istiod;
     let weighted = ["istio", "istio-existing", "istio-mirror", "istio-tcp"].map(|name| {
-        Test::new(&format!("istiod::each_step_is_admitted_and_served::{name}"), move |site| {
-            Box::pin(each_step_is_admitted_and_served(site, name))
-        })
+        Test::new(
+            &format!("istiod::each_step_is_admitted_and_served::{name}"),
+            move |site| Box::pin(each_step_is_admitted_and_served(site, name)),
+        )
     });
     let others = tests![
         istiod::an_ab_test_reaches_only_those_who_match,
@@ -66,7 +67,10 @@ async fn plain(site: &Site) -> Result<Sample> {
 
 async fn held_at_each_step(site: &Site, sample: &mut Sample) -> Result<Steps> {
     let steps = Steps::start(site).await?;
-    sample.canary["spec"]["analysis"]["webhooks"].as_array_mut().context("no hooks")?.push(steps.hook.clone());
+    sample.canary["spec"]["analysis"]["webhooks"]
+        .as_array_mut()
+        .context("no hooks")?
+        .push(steps.hook.clone());
     Ok(steps)
 }
 
@@ -80,7 +84,9 @@ fn cluster(site: &Site, service: &str, port: u16) -> String {
 
 /// The Services that have any weight while the candidate has `share`.
 fn sides(share: u8) -> Vec<(&'static str, u64)> {
-    let weights = [(PRIMARY, 100 - share), (CANARY, share)].into_iter().filter(|(_, weight)| *weight > 0);
+    let weights = [(PRIMARY, 100 - share), (CANARY, share)]
+        .into_iter()
+        .filter(|(_, weight)| *weight > 0);
     weights.map(|(service, weight)| (service, weight.into())).collect()
 }
 
@@ -96,15 +102,27 @@ struct Way<'a> {
 
 impl<'a> Way<'a> {
     fn from_mesh(site: &Site, proxy: &'a Proxy, port: u16) -> Self {
-        Self { proxy, table: port.to_string(), host: Some(host(site, WEB)), port }
+        Self {
+            proxy,
+            table: port.to_string(),
+            host: Some(host(site, WEB)),
+            port,
+        }
     }
 
     fn from_gateway(sample: &Sample, proxy: &'a Proxy) -> Self {
-        Self { proxy, table: format!("http.{GATEWAY_PORT}"), host: Some(sample.host.clone()), port: 80 }
+        Self {
+            proxy,
+            table: format!("http.{GATEWAY_PORT}"),
+            host: Some(sample.host.clone()),
+            port: 80,
+        }
     }
 
     fn routes(&self, xds: &Xds) -> Result<Vec<Route>> {
-        self.host.as_ref().map_or_else(|| xds.tcp_routes(&self.table), |host| xds.routes(&self.table, host))
+        self.host
+            .as_ref()
+            .map_or_else(|| xds.tcp_routes(&self.table), |host| xds.routes(&self.table, host))
     }
 
     /// The first route that asks for no header is the one for a plain request, but for the sample's `/help` and `/pay`.
@@ -117,10 +135,16 @@ impl<'a> Way<'a> {
 
     /// Waits until a plain request goes to these Services, which the proxy must know.
     async fn leads_to(&self, site: &Site, services: &[(&str, u64)]) -> Result<()> {
-        let expected = Vec::from_iter(services.iter().map(|(name, weight)| (cluster(site, name, self.port), *weight)));
+        let expected = Vec::from_iter(
+            services
+                .iter()
+                .map(|(name, weight)| (cluster(site, name, self.port), *weight)),
+        );
         let check = |xds: &Xds| {
             ensure_eq!(self.plain_route(xds)?.clusters, expected);
-            expected.iter().try_for_each(|(name, _)| xds.resource("Cluster", name).map(drop))
+            expected
+                .iter()
+                .try_for_each(|(name, _)| xds.resource("Cluster", name).map(drop))
         };
         self.proxy.has(check).await
     }
@@ -134,8 +158,17 @@ async fn all_lead_to(site: &Site, ways: &[Way<'_>], services: &[(&str, u64)]) ->
 }
 
 fn nothing_was_refused(site: &Site) -> Result<()> {
-    for call in site.operator_calls()?.iter().filter(|call| call.is_write() && call.group.ends_with("istio.io")) {
-        ensure!(call.code < 400 || [404, 409].contains(&call.code), "{} got {}", call.uri, call.code);
+    for call in site
+        .operator_calls()?
+        .iter()
+        .filter(|call| call.is_write() && call.group.ends_with("istio.io"))
+    {
+        ensure!(
+            call.code < 400 || [404, 409].contains(&call.code),
+            "{} got {}",
+            call.uri,
+            call.code
+        );
     }
     Ok(())
 }
@@ -148,10 +181,15 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
     let steps = held_at_each_step(site, &mut sample).await?;
     if name == "istio-mirror" {
         let root = json!({"hosts": [sample.host], "gateways": [format!("{ROOT}/public")], "http": [{"delegate": {"name": WEB}}]});
-        sample.objects.push(object("networking", "VirtualService", "root", root));
+        sample
+            .objects
+            .push(object("networking", "VirtualService", "root", root));
     }
     site.initialized_from(&sample).await?;
-    let (sidecar, gateway) = (istiod.sidecar(&site.name, json!({}), &[80, ADMIN]).await?, istiod.gateway().await?);
+    let (sidecar, gateway) = (
+        istiod.sidecar(&site.name, json!({}), &[80, ADMIN]).await?,
+        istiod.gateway().await?,
+    );
     let address = site.api.get(kind::SERVICE, WEB).await?["spec"]["clusterIP"].take();
     let ways = match name {
         "istio" => vec![
@@ -159,17 +197,33 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
             Way::from_mesh(site, &sidecar, 80),
             Way::from_mesh(site, &sidecar, ADMIN),
         ],
-        "istio-tcp" => vec![Way { proxy: &sidecar, table: format!("{}_80", text(&address)), host: None, port: 80 }],
+        "istio-tcp" => vec![Way {
+            proxy: &sidecar,
+            table: format!("{}_80", text(&address)),
+            host: None,
+            port: 80,
+        }],
         _ => vec![Way::from_gateway(&sample, &gateway)],
     };
-    let at_rest = if name == "istio-existing" { vec![(WEB, 100)] } else { sides(0) };
+    let at_rest = if name == "istio-existing" {
+        vec![(WEB, 100)]
+    } else {
+        sides(0)
+    };
     all_lead_to(site, &ways, &at_rest).await?;
     let speaks_http2 = |xds: &Xds, side, port| {
-        anyhow::Ok(xds.resource("Cluster", &cluster(site, side, port))?.to_string().contains("http2ProtocolOptions"))
+        anyhow::Ok(
+            xds.resource("Cluster", &cluster(site, side, port))?
+                .to_string()
+                .contains("http2ProtocolOptions"),
+        )
     };
     for side in [PRIMARY, CANARY] {
         let check = |xds: &Xds| {
-            ensure_eq!((speaks_http2(xds, side, 80)?, speaks_http2(xds, side, ADMIN)?), (false, true));
+            ensure_eq!(
+                (speaks_http2(xds, side, 80)?, speaks_http2(xds, side, ADMIN)?),
+                (false, true)
+            );
             Ok(())
         };
         sidecar.has(check).await?;
@@ -191,7 +245,10 @@ async fn each_step_is_admitted_and_served(site: &mut Site, name: &str) -> Result
     }
     sample.gate(Reply::Yes);
     site.ends_in("Succeeded").await?;
-    ensure!(site.candidate_shares()?.contains(&100), "the canary never had all traffic");
+    ensure!(
+        site.candidate_shares()?.contains(&100),
+        "the canary never had all traffic"
+    );
     all_lead_to(site, &ways, &at_rest).await?;
 
     delete_canary(site).await?;
@@ -203,7 +260,10 @@ async fn half_is_mirrored(site: &Site, way: &Way<'_>) -> Result<()> {
     let check = |xds: &Xds| {
         let mirror = &way.plain_route(xds)?.json["route"]["requestMirrorPolicies"][0];
         ensure_eq!(mirror["cluster"], cluster(site, CANARY, 80));
-        ensure_eq!(mirror["runtimeFraction"]["defaultValue"], json!({"numerator": 500_000, "denominator": "MILLION"}));
+        ensure_eq!(
+            mirror["runtimeFraction"]["defaultValue"],
+            json!({"numerator": 500_000, "denominator": "MILLION"})
+        );
         Ok(())
     };
     way.proxy.has(check).await
@@ -213,9 +273,17 @@ async fn cookies_pin_clients(site: &Site, way: &Way<'_>) -> Result<()> {
     let check = |xds: &Xds| {
         let routes = way.routes(xds)?;
         for (cookie, side) in [("canary=", CANARY), ("primary=", PRIMARY)] {
-            let pinned = routes.iter().find(|it| it.json["match"]["headers"].to_string().contains(cookie));
-            ensure_eq!(pinned.context("no route for the cookie")?.clusters, [(cluster(site, side, way.port), 100)]);
-            ensure!(way.plain_route(xds)?.json["route"].to_string().contains(cookie), "{cookie} is not set");
+            let pinned = routes
+                .iter()
+                .find(|it| it.json["match"]["headers"].to_string().contains(cookie));
+            ensure_eq!(
+                pinned.context("no route for the cookie")?.clusters,
+                [(cluster(site, side, way.port), 100)]
+            );
+            ensure!(
+                way.plain_route(xds)?.json["route"].to_string().contains(cookie),
+                "{cookie} is not set"
+            );
         }
         Ok(())
     };
@@ -229,17 +297,28 @@ async fn an_ab_test_reaches_only_those_who_match(site: &mut Site) -> Result<()> 
     let service = json!({"hosts": [sample.host], "gateways": ["mesh", format!("{ROOT}/public")]});
     let sample = sample.with(json!({"service": service}));
     site.initialized_from(&sample).await?;
-    let (other, gateway) = (istiod.sidecar(&site.name, json!({}), &[80, ADMIN]).await?, istiod.gateway().await?);
-    let scheduler = istiod.sidecar(&site.name, json!({"app": "scheduler"}), &[80, ADMIN]).await?;
+    let (other, gateway) = (
+        istiod.sidecar(&site.name, json!({}), &[80, ADMIN]).await?,
+        istiod.gateway().await?,
+    );
+    let scheduler = istiod
+        .sidecar(&site.name, json!({"app": "scheduler"}), &[80, ADMIN])
+        .await?;
     let chosen = [80, ADMIN].map(|port| Way::from_mesh(site, &scheduler, port));
-    let rest =
-        [Way::from_mesh(site, &other, 80), Way::from_mesh(site, &other, ADMIN), Way::from_gateway(&sample, &gateway)];
+    let rest = [
+        Way::from_mesh(site, &other, 80),
+        Way::from_mesh(site, &other, ADMIN),
+        Way::from_gateway(&sample, &gateway),
+    ];
     let browsers_reach = async |site: &Site, side| {
         for way in &rest {
             let check = |xds: &Xds| {
                 let routes = way.routes(xds)?;
                 let first = routes.first().context("no route")?;
-                ensure!(first.json["match"]["headers"].to_string().contains("Firefox"), "{first:?}");
+                ensure!(
+                    first.json["match"]["headers"].to_string().contains("Firefox"),
+                    "{first:?}"
+                );
                 ensure_eq!(first.clusters, [(cluster(site, side, way.port), 100)]);
                 Ok(())
             };
@@ -267,7 +346,10 @@ async fn the_sides_have_the_traffic_policy_of_the_main_service(site: &mut Site) 
     site.cluster.api.within(ROOT).apply(&mesh_wide).await?;
     let sample = plain(site).await?;
     site.initialized_from(&sample).await?;
-    let (local, gateway) = (istiod.sidecar(&site.name, json!({}), &[]).await?, istiod.gateway().await?);
+    let (local, gateway) = (
+        istiod.sidecar(&site.name, json!({}), &[]).await?,
+        istiod.gateway().await?,
+    );
     let batch = istiod.sidecar(&site.name, json!({"app": "batch"}), &[]).await?;
     // The limits of the three callers, and how they balance.
     let sides_have = async |site: &Site, limits: [u32; 3], balancer: &str| {
@@ -288,30 +370,52 @@ async fn the_sides_have_the_traffic_policy_of_the_main_service(site: &mut Site) 
     };
     sides_have(site, [1, 1, 1], "LEAST_REQUEST").await?;
 
-    site.api.apply(&rule(WEB, json!({"host": WEB, "trafficPolicy": pool(2)}))).await?;
+    site.api
+        .apply(&rule(WEB, json!({"host": WEB, "trafficPolicy": pool(2)})))
+        .await?;
     sides_have(site, [2, 2, 2], "LEAST_REQUEST").await?;
 
-    site.api.apply(&rule(WEB, json!({"host": WEB, "exportTo": [site.name], "trafficPolicy": pool(3)}))).await?;
+    site.api
+        .apply(&rule(
+            WEB,
+            json!({"host": WEB, "exportTo": [site.name], "trafficPolicy": pool(3)}),
+        ))
+        .await?;
     let selector = json!({"matchLabels": {"app": "batch"}});
     site.api
-        .apply(&rule("batch", json!({"host": WEB, "workloadSelector": selector, "trafficPolicy": pool(4)})))
+        .apply(&rule(
+            "batch",
+            json!({"host": WEB, "workloadSelector": selector, "trafficPolicy": pool(4)}),
+        ))
         .await?;
     sides_have(site, [1, 3, 4], "LEAST_REQUEST").await?;
 
-    site.api.apply(&rule("all", json!({"host": host(site, "*"), "trafficPolicy": pool(5)}))).await?;
-    site.apply(&sample.with(json!({"service": {"trafficPolicy": {"loadBalancer": {"simple": "RANDOM"}}}})).canary)
+    site.api
+        .apply(&rule("all", json!({"host": host(site, "*"), "trafficPolicy": pool(5)})))
         .await?;
+    site.apply(
+        &sample
+            .with(json!({"service": {"trafficPolicy": {"loadBalancer": {"simple": "RANDOM"}}}}))
+            .canary,
+    )
+    .await?;
     sides_have(site, [5, 3, 4], "RANDOM").await?;
 
     delete_canary(site).await?;
     let rules = site.api.list(Kind::of(&mesh_wide), "").await?;
-    ensure_eq!(Vec::from_iter(rules.iter().map(|it| text(&it["metadata"]["name"]))), ["all", "batch", WEB]);
+    ensure_eq!(
+        Vec::from_iter(rules.iter().map(|it| text(&it["metadata"]["name"]))),
+        ["all", "batch", WEB]
+    );
     nothing_was_refused(site)
 }
 
 async fn first_pod(site: &Site, labels: &str) -> Result<Value> {
     let has_address = |pod: &Value| pod["status"]["podIP"].is_string();
-    wait::some("a pod", async || Ok(site.api.list(kind::POD, labels).await?.into_iter().find(has_address))).await
+    wait::some("a pod", async || {
+        Ok(site.api.list(kind::POD, labels).await?.into_iter().find(has_address))
+    })
+    .await
 }
 
 fn only_staff(attachment: Value) -> Value {
@@ -326,32 +430,81 @@ async fn the_primary_has_the_targets_policies(site: &mut Site) -> Result<()> {
     let patch = json!({"applyTo": "CLUSTER", "patch": {"operation": "MERGE", "value": {"connect_timeout": "7s"}}});
     let policies = [
         only_staff(json!({"selector": selector})),
-        object("security", "PeerAuthentication", "strict", json!({"selector": selector, "mtls": {"mode": "STRICT"}})),
-        object("security", "RequestAuthentication", "tokens", json!({"selector": selector})),
-        object("networking", "Sidecar", "near", json!({"workloadSelector": labels, "egress": [{"hosts": ["./*"]}]})),
-        object("networking", "EnvoyFilter", "slow", json!({"workloadSelector": labels, "configPatches": [patch]})),
-        object("networking", "ProxyConfig", "small", json!({"selector": selector, "concurrency": 1})),
-        object("telemetry", "Telemetry", "quiet", json!({"selector": selector, "accessLogging": [{"disabled": true}]})),
-        object("extensions", "WasmPlugin", "local", json!({"selector": selector, "url": "file:///plugin.wasm"})),
+        object(
+            "security",
+            "PeerAuthentication",
+            "strict",
+            json!({"selector": selector, "mtls": {"mode": "STRICT"}}),
+        ),
+        object(
+            "security",
+            "RequestAuthentication",
+            "tokens",
+            json!({"selector": selector}),
+        ),
+        object(
+            "networking",
+            "Sidecar",
+            "near",
+            json!({"workloadSelector": labels, "egress": [{"hosts": ["./*"]}]}),
+        ),
+        object(
+            "networking",
+            "EnvoyFilter",
+            "slow",
+            json!({"workloadSelector": labels, "configPatches": [patch]}),
+        ),
+        object(
+            "networking",
+            "ProxyConfig",
+            "small",
+            json!({"selector": selector, "concurrency": 1}),
+        ),
+        object(
+            "telemetry",
+            "Telemetry",
+            "quiet",
+            json!({"selector": selector, "accessLogging": [{"disabled": true}]}),
+        ),
+        object(
+            "extensions",
+            "WasmPlugin",
+            "local",
+            json!({"selector": selector, "url": "file:///plugin.wasm"}),
+        ),
     ];
     let mut sample = plain(site).await?;
     sample.objects.extend(policies.clone());
     site.initialized_from(&sample).await?;
     for policy in &policies {
         let name = format!("{}-{PRIMARY}", text(&policy["metadata"]["name"]));
-        ensure!(!site.api.get(Kind::of(policy), &name).await?.is_null(), "there is no {name}");
+        ensure!(
+            !site.api.get(Kind::of(policy), &name).await?.is_null(),
+            "there is no {name}"
+        );
     }
 
-    let sidecar = istiod.connect("sidecar", &first_pod(site, "app=web-primary").await?, &[]).await?;
+    let sidecar = istiod
+        .connect("sidecar", &first_pod(site, "app=web-primary").await?, &[])
+        .await?;
     let is_guarded = async |site: &Site, expected: bool| {
         let check = |xds: &Xds| {
             let filters = xds.filters("virtualInbound", "RBAC")?;
-            ensure_eq!(filters.iter().any(|it| it["rules"].to_string().contains("/ns/staff/")), expected);
+            ensure_eq!(
+                filters.iter().any(|it| it["rules"].to_string().contains("/ns/staff/")),
+                expected
+            );
             for chain in items(&xds.resource("Listener", "virtualInbound")?["filterChains"]) {
                 let is_the_apps = chain["filterChainMatch"]["destinationPort"] == 9898;
-                ensure!(!is_the_apps || chain["transportSocket"].is_object(), "plain text is admitted");
+                ensure!(
+                    !is_the_apps || chain["transportSocket"].is_object(),
+                    "plain text is admitted"
+                );
             }
-            ensure_eq!(xds.resource("Cluster", &cluster(site, WEB, 80))?["connectTimeout"], "7s");
+            ensure_eq!(
+                xds.resource("Cluster", &cluster(site, WEB, 80))?["connectTimeout"],
+                "7s"
+            );
             Ok(())
         };
         sidecar.has(check).await
@@ -373,7 +526,8 @@ async fn a_setting_that_the_webhook_refuses_is_reported(site: &mut Site) -> Resu
     way.leads_to(site, &sides(60)).await?;
     let sample = sample.with(json!({"service": {"retries": {"attempts": 1, "retryOn": "whim"}}}));
     site.apply(&sample.canary).await?;
-    site.status("the webhook's words", |it| it.message().contains("not a valid retryOn")).await?;
+    site.status("the webhook's words", |it| it.message().contains("not a valid retryOn"))
+        .await?;
     way.leads_to(site, &sides(0)).await
 }
 
@@ -382,12 +536,16 @@ async fn a_route_that_istio_does_not_follow_fails_the_release(site: &mut Site) -
     let _istiod = join(site).await?;
     let mut sample = plain(site).await?.with(json!({"progressDeadlineSeconds": 15}));
     let older = json!({"hosts": [WEB], "http": [{"route": [{"destination": {"host": WEB, "port": {"number": 80}}}]}]});
-    sample.objects.push(object("networking", "VirtualService", "older", older));
+    sample
+        .objects
+        .push(object("networking", "VirtualService", "older", older));
     // Longer than istiod takes to look at each step's route.
     let sample = sample.with(json!({"analysis": {"interval": "20s"}}));
     site.initialized_from(&sample).await?;
     site.release_image(&sample, "demo:v2").await?;
-    site.runs_to("Failed").await?.says(&["VirtualService web has Istio's error IST0109"])?;
+    site.runs_to("Failed")
+        .await?
+        .says(&["VirtualService web has Istio's error IST0109"])?;
     delete_canary(site).await
 }
 
@@ -397,7 +555,10 @@ async fn deploy_waypoint(site: &Site) -> Result<Value> {
     let mut deployment = fixtures::deployment_named(NAME, &App::version("v1"))?;
     let labels =
         json!({"gateway.networking.k8s.io/gateway-name": NAME, "gateway.istio.io/managed": "istio.io-mesh-controller"});
-    fixtures::merge(&mut deployment["spec"], json!({"replicas": 1, "template": {"metadata": {"labels": labels}}}));
+    fixtures::merge(
+        &mut deployment["spec"],
+        json!({"replicas": 1, "template": {"metadata": {"labels": labels}}}),
+    );
     site.api.apply(&deployment).await?;
     let spec = json!({"selector": {"app": NAME}, "ports": [{"name": "mesh", "port": 15008}]});
     site.api
@@ -411,7 +572,9 @@ async fn deploy_waypoint(site: &Site) -> Result<Value> {
         .apply(&json!({"apiVersion": kind::GATEWAY.0, "kind": "Gateway", "metadata": {"name": NAME}, "spec": spec}))
         .await?;
     let address = json!({"type": "Hostname", "value": host(site, NAME)});
-    site.api.patch_status(kind::GATEWAY, NAME, json!({"addresses": [address]})).await?;
+    site.api
+        .patch_status(kind::GATEWAY, NAME, json!({"addresses": [address]}))
+        .await?;
     first_pod(site, "app=waypoint").await
 }
 
@@ -422,15 +585,25 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
     let labels = json!({"istio.io/use-waypoint": "waypoint", "istio.io/ingress-use-waypoint": "true"});
     sample.objects[0]["metadata"]["labels"] = labels;
     let policy = |services: &[&str]| {
-        let targets = Vec::from_iter(services.iter().map(|name| json!({"group": "", "kind": "Service", "name": name})));
+        let targets = Vec::from_iter(
+            services
+                .iter()
+                .map(|name| json!({"group": "", "kind": "Service", "name": name})),
+        );
         only_staff(json!({"targetRefs": targets}))
     };
     sample.objects.push(policy(&[WEB]));
     let service = json!({"hosts": [sample.host], "gateways": [format!("{ROOT}/public"), "mesh"]});
     let sample = sample.with(json!({"service": service}));
     site.start_with_sample(&sample).await?;
-    site.status("the refusal", |it| it.blocked_by("AuthorizationPolicy staff targets Service web")).await?;
-    ensure!(site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null(), "the primary was made");
+    site.status("the refusal", |it| {
+        it.blocked_by("AuthorizationPolicy staff targets Service web")
+    })
+    .await?;
+    ensure!(
+        site.api.get(kind::DEPLOYMENT, PRIMARY).await?.is_null(),
+        "the primary was made"
+    );
     site.api.apply(&policy(&[WEB, PRIMARY, CANARY])).await?;
     site.phase("Initialized").await?;
     site.release_image(&sample, "demo:v2").await?;
@@ -440,16 +613,26 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
     let inbound = |service, port| format!("inbound-vip|{port}|http|{}", host(site, service));
     for port in [80, ADMIN] {
         let check = |xds: &Xds| {
-            let expected = Vec::from_iter(sides(60).into_iter().map(|(side, weight)| (inbound(side, port), weight)));
+            let expected = Vec::from_iter(
+                sides(60)
+                    .into_iter()
+                    .map(|(side, weight)| (inbound(side, port), weight)),
+            );
             ensure_eq!(
-                xds.routes(&inbound(WEB, port), &host(site, WEB))?.first().context("no route")?.clusters,
+                xds.routes(&inbound(WEB, port), &host(site, WEB))?
+                    .first()
+                    .context("no route")?
+                    .clusters,
                 expected
             );
             Ok(())
         };
         waypoint.has(check).await?;
     }
-    let (mut gateway, clusters) = (istiod.gateway().await?, [PRIMARY, CANARY].map(|side| cluster(site, side, 80)));
+    let (mut gateway, clusters) = (
+        istiod.gateway().await?,
+        [PRIMARY, CANARY].map(|side| cluster(site, side, 80)),
+    );
     gateway.watch_endpoints(&clusters)?;
     let check = |xds: &Xds| {
         for name in &clusters {
@@ -467,7 +650,10 @@ async fn a_waypoint_splits_traffic_and_gateways_go_through_it(site: &mut Site) -
     sample.gate(Reply::Yes);
     site.ends_in("Succeeded").await?;
     site.apply(&sample.with(by_caller).canary).await?;
-    site.status("the refusal", |it| it.blocked_by("cannot be tested behind waypoint waypoint")).await?;
+    site.status("the refusal", |it| {
+        it.blocked_by("cannot be tested behind waypoint waypoint")
+    })
+    .await?;
     delete_canary(site).await?;
     nothing_was_refused(site)
 }
@@ -476,15 +662,24 @@ async fn a_namespaces_waypoint_refuses_a_match_on_the_caller(site: &mut Site) ->
     let _istiod = join(site).await?;
     let enrol = async |site: &Site, waypoint: Value| {
         let labels = json!({"metadata": {"labels": {"istio.io/use-waypoint": waypoint}}});
-        site.cluster.api.patch(Kind("v1", "Namespace"), &site.name, labels).await
+        site.cluster
+            .api
+            .patch(Kind("v1", "Namespace"), &site.name, labels)
+            .await
     };
     enrol(site, json!("shared")).await?;
     let sample = sample(site, "istio-ab").await?;
     site.operator.start_cluster_wide().await?;
     site.apply_sample(&sample).await?;
-    site.status("the refusal", |it| it.blocked_by("sourceLabels.app cannot be tested behind waypoint shared")).await?;
+    site.status("the refusal", |it| {
+        it.blocked_by("sourceLabels.app cannot be tested behind waypoint shared")
+    })
+    .await?;
     ensure_eq!(site.routes()?.len(), 0);
-    ensure_eq!(site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"], json!({"app": WEB}));
+    ensure_eq!(
+        site.api.get(kind::SERVICE, WEB).await?["spec"]["selector"],
+        json!({"app": WEB})
+    );
     enrol(site, Value::Null).await?;
     site.phase("Initialized").await.map(drop)
 }
@@ -503,7 +698,12 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     let main = [cluster(site, WEB, 80)];
     sidecar.watch_endpoints(&main)?;
     sidecar
-        .has(|xds| xds.resource("ClusterLoadAssignment", &main[0])?.get("endpoints").map(drop).context("no pods"))
+        .has(|xds| {
+            xds.resource("ClusterLoadAssignment", &main[0])?
+                .get("endpoints")
+                .map(drop)
+                .context("no pods")
+        })
         .await?;
     let client = GrpcClient::start(program, &istiod, &site.name)?;
     ensure_eq!(client.answered_by("v1", 20).await?, 20);
@@ -515,7 +715,11 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     // This client speaks HTTP/2 anyway, and a sidecar only if the port says so.
     for side in [PRIMARY, CANARY] {
         let speaks_http2 = |xds: &Xds| {
-            ensure!(xds.resource("Cluster", &cluster(site, side, 80))?.to_string().contains("http2ProtocolOptions"));
+            ensure!(
+                xds.resource("Cluster", &cluster(site, side, 80))?
+                    .to_string()
+                    .contains("http2ProtocolOptions")
+            );
             Ok(())
         };
         sidecar.has(speaks_http2).await?;
@@ -547,7 +751,18 @@ async fn grpc_calls_follow_the_weights_and_reach_only_live_pods(site: &mut Site)
     let failed = calls.iter().filter(|line| !line.starts_with("ok "));
     // grpc-go follows a new route a moment before its balancer has that route's cluster, and drops calls in between.
     let (raced, failed): (Vec<_>, Vec<_>) = failed.partition(|line| line.contains("unknown cluster selected for RPC"));
-    ensure!(failed.is_empty(), "{} of {} calls failed: {:?}", failed.len(), calls.len(), failed.first());
-    ensure!(raced.len() * 100 < calls.len(), "{} of {} calls found no cluster", raced.len(), calls.len());
+    ensure!(
+        failed.is_empty(),
+        "{} of {} calls failed: {:?}",
+        failed.len(),
+        calls.len(),
+        failed.first()
+    );
+    ensure!(
+        raced.len() * 100 < calls.len(),
+        "{} of {} calls found no cluster",
+        raced.len(),
+        calls.len()
+    );
     Ok(())
 }

@@ -34,7 +34,9 @@ pub fn table() -> Vec<Test> {
 
 /// KEDA, serin with its own webhook, and v1 under traffic with no Canary.
 async fn start_with_sample(site: &mut Site) -> Result<Keda> {
-    let keda = Keda::start(site).await?.context(Skipped("SERIN_KEDA_OPERATOR or SERIN_KEDA_WEBHOOKS is not set"))?;
+    let keda = Keda::start(site)
+        .await?
+        .context(Skipped("SERIN_KEDA_OPERATOR or SERIN_KEDA_WEBHOOKS is not set"))?;
     // KEDA's webhook admits a memory trigger only for containers that ask for memory.
     let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"memory": "1Mi"}}]});
     site.api
@@ -70,17 +72,28 @@ async fn initialize(site: &mut Site, scaler: &Value, analysis: Value) -> Result<
 
 /// The objects of the two kinds of autoscaler that scale `workload`.
 async fn scalers_of(site: &Site, workload: &str) -> Result<[Option<Value>; 2]> {
-    let lists = [site.api.list(kind::SCALED_OBJECT, "").await?, site.api.list(kind::HPA, "").await?];
-    Ok(lists.map(|list| list.into_iter().find(|it| it["spec"]["scaleTargetRef"]["name"] == workload)))
+    let lists = [
+        site.api.list(kind::SCALED_OBJECT, "").await?,
+        site.api.list(kind::HPA, "").await?,
+    ];
+    Ok(lists.map(|list| {
+        list.into_iter()
+            .find(|it| it["spec"]["scaleTargetRef"]["name"] == workload)
+    }))
 }
 
 async fn hpa_of(site: &Site, workload: &str) -> Result<Value> {
-    wait::some(&format!("an HPA of {workload}"), async || Ok(scalers_of(site, workload).await?[1].clone())).await
+    wait::some(&format!("an HPA of {workload}"), async || {
+        Ok(scalers_of(site, workload).await?[1].clone())
+    })
+    .await
 }
 
 async fn has_no_hpa(site: &Site, workload: &str) -> Result<()> {
-    wait::until(&format!("{workload} to have no HPA"), async || Ok(scalers_of(site, workload).await?[1].is_none()))
-        .await
+    wait::until(&format!("{workload} to have no HPA"), async || {
+        Ok(scalers_of(site, workload).await?[1].is_none())
+    })
+    .await
 }
 
 async fn primary_has(site: &Site, pods: u32) -> Result<()> {
@@ -93,11 +106,21 @@ async fn primary_has(site: &Site, pods: u32) -> Result<()> {
 /// Waits for the target to have no HPA, and the primary one with the user's bounds.
 async fn scalers_rest(site: &Site) -> Result<()> {
     has_no_hpa(site, WEB).await?;
-    wait::until("the user's bounds", async || Ok(bounds(&hpa_of(site, PRIMARY).await?) == [2, 8])).await
+    wait::until("the user's bounds", async || {
+        Ok(bounds(&hpa_of(site, PRIMARY).await?) == [2, 8])
+    })
+    .await
 }
 
 async fn annotate(site: &Site, key: &str, value: Option<&str>) -> Result<()> {
-    site.api.patch(kind::SCALED_OBJECT, WEB, json!({"metadata": {"annotations": {key: value}}})).await.map(drop)
+    site.api
+        .patch(
+            kind::SCALED_OBJECT,
+            WEB,
+            json!({"metadata": {"annotations": {key: value}}}),
+        )
+        .await
+        .map(drop)
 }
 
 fn nothing_was_refused(keda: &Keda) -> Result<()> {
@@ -110,8 +133,12 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
     // KEDA's default name for the HPA of this one's copy is too long for its webhook.
     let name = "w".repeat(50);
     let demand = Demand::measured(&site.api, 4);
-    initialize(site, &scaled_object(&name, json!({})), json!({"stepWeight": 30, "maxWeight": 60, "threshold": 1}))
-        .await?;
+    initialize(
+        site,
+        &scaled_object(&name, json!({})),
+        json!({"stepWeight": 30, "maxWeight": 60, "threshold": 1}),
+    )
+    .await?;
     scalers_rest(site).await?;
     demand.set(6);
     primary_has(site, 6).await?;
@@ -131,17 +158,26 @@ async fn a_release_a_rollback_and_a_deletion_drop_no_request(site: &mut Site) ->
 
     site.api.delete(kind::CANARY, WEB).await?;
     site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
-    wait::until("the primary's autoscalers to go", async || Ok(scalers_of(site, PRIMARY).await? == [None, None]))
-        .await?;
+    wait::until("the primary's autoscalers to go", async || {
+        Ok(scalers_of(site, PRIMARY).await? == [None, None])
+    })
+    .await?;
     wait::until("the target's autoscalers to be as the user wrote them", async || {
-        let [Some(scaler), Some(hpa)] = scalers_of(site, WEB).await? else { return Ok(false) };
+        let [Some(scaler), Some(hpa)] = scalers_of(site, WEB).await? else {
+            return Ok(false);
+        };
         let marks = [&scaler, &hpa].map(|it| json!([it["metadata"]["labels"], it["metadata"]["annotations"]]));
-        let is_marked = |marks: &Value| ["serin.dev", KEDA_PAUSE].iter().any(|it| marks.to_string().contains(it));
+        let is_marked = |marks: &Value| {
+            ["serin.dev", KEDA_PAUSE]
+                .iter()
+                .any(|it| marks.to_string().contains(it))
+        };
         Ok(bounds(&hpa) == [2, 8] && !marks.iter().any(is_marked))
     })
     .await?;
     demand.set(7);
-    site.until("KEDA to scale the target again", |world| world.candidate.ready == 7).await?;
+    site.until("KEDA to scale the target again", |world| world.candidate.ready == 7)
+        .await?;
     nothing_was_refused(&keda)
 }
 
@@ -169,7 +205,10 @@ async fn the_users_pauses_hold_the_primary_through_a_release(site: &mut Site) ->
 
     annotate(site, "autoscaling.keda.sh/paused-scale-in", Some("true")).await?;
     annotate(site, KEDA_PAUSE, None).await?;
-    ensure_eq!(hpa_of(site, PRIMARY).await?["spec"]["behavior"]["scaleDown"]["selectPolicy"], "Disabled");
+    ensure_eq!(
+        hpa_of(site, PRIMARY).await?["spec"]["behavior"]["scaleDown"]["selectPolicy"],
+        "Disabled"
+    );
     annotate(site, "autoscaling.keda.sh/paused-scale-in", None).await?;
     primary_has(site, 2).await?;
     nothing_was_refused(&keda)
@@ -180,7 +219,12 @@ async fn the_longest_name_has_a_copy_whose_deletion_takes_no_pods(site: &mut Sit
     let demand = Demand::measured(&site.api, 4);
     let advanced =
         json!({"restoreToOriginalReplicaCount": true, "horizontalPodAutoscalerConfig": {"name": "h".repeat(63)}});
-    initialize(site, &scaled_object(&"w".repeat(63), json!({"advanced": advanced})), json!({})).await?;
+    initialize(
+        site,
+        &scaled_object(&"w".repeat(63), json!({"advanced": advanced})),
+        json!({}),
+    )
+    .await?;
     scalers_rest(site).await?;
     demand.set(6);
     primary_has(site, 6).await?;
@@ -191,10 +235,17 @@ async fn the_longest_name_has_a_copy_whose_deletion_takes_no_pods(site: &mut Sit
     let (name, grown) = (text(&copy["metadata"]["name"]), site.timeline()?.moments.len());
     site.api.delete(kind::SCALED_OBJECT, name).await?;
     let is_new = |it: &Value| it["metadata"]["uid"] != copy["metadata"]["uid"] && it["status"]["hpaName"].is_string();
-    site.api.once(kind::SCALED_OBJECT, name, "to be made again", is_new).await?;
+    site.api
+        .once(kind::SCALED_OBJECT, name, "to be made again", is_new)
+        .await?;
     demand.set(7);
     primary_has(site, 7).await?;
-    ensure!(site.timeline()?.moments[grown..].iter().all(|it| it.world.stable.wanted >= 6), "the primary lost pods");
+    ensure!(
+        site.timeline()?.moments[grown..]
+            .iter()
+            .all(|it| it.world.stable.wanted >= 6),
+        "the primary lost pods"
+    );
     nothing_was_refused(&keda)
 }
 
@@ -229,15 +280,29 @@ async fn a_scaler_that_came_after_the_canary_restores_no_zero(site: &mut Site) -
     let _demand = Demand::measured(&site.api, 4);
     site.apply(&fixtures::canary(json!({}))?).await?;
     site.finish_initialization().await?;
-    site.api.apply(&scaled_object(WEB, json!({"advanced": {"restoreToOriginalReplicaCount": true}}))).await?;
+    site.api
+        .apply(&scaled_object(
+            WEB,
+            json!({"advanced": {"restoreToOriginalReplicaCount": true}}),
+        ))
+        .await?;
     let has_noted_zero = |it: &Value| it["status"]["originalReplicaCount"] == 0;
-    site.api.once(kind::SCALED_OBJECT, WEB, "to note the resting target's size", has_noted_zero).await?;
+    site.api
+        .once(
+            kind::SCALED_OBJECT,
+            WEB,
+            "to note the resting target's size",
+            has_noted_zero,
+        )
+        .await?;
     scalers_rest(site).await?;
 
     site.api.delete(kind::CANARY, WEB).await?;
     site.api.once(kind::CANARY, WEB, "to be gone", Value::is_null).await?;
     site.api.delete(kind::SCALED_OBJECT, WEB).await?;
-    site.api.once(kind::SCALED_OBJECT, WEB, "to be gone", Value::is_null).await?;
+    site.api
+        .once(kind::SCALED_OBJECT, WEB, "to be gone", Value::is_null)
+        .await?;
     ensure_eq!(site.api.get(kind::DEPLOYMENT, WEB).await?["spec"]["replicas"], 4);
     nothing_was_refused(&keda)
 }

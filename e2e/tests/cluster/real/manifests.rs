@@ -46,14 +46,21 @@ pub fn canary(analysis: Value) -> Result<Value> {
 pub async fn serve(site: &mut Site) -> Result<()> {
     site.open_gateway(Some(&host(site))).await?;
     site.until("the app's pods", |world| world.candidate.ready == 2).await?;
-    site.traffic.push(Traffic::once_served(&site.cluster.http, &host(site)).await?);
+    site.traffic
+        .push(Traffic::once_served(&site.cluster.http, &host(site)).await?);
     Ok(())
 }
 
 /// Fails unless the HPA and the route differ from their manifests, as they do in a release.
 pub async fn is_held(site: &Site) -> Result<()> {
-    let (scaler, route) = (site.api.get(kind::HPA, WEB).await?, site.api.get(kind::HTTP_ROUTE, ROUTE).await?);
+    let (scaler, route) = (
+        site.api.get(kind::HPA, WEB).await?,
+        site.api.get(kind::HTTP_ROUTE, ROUTE).await?,
+    );
     ensure!(scaler["spec"]["maxReplicas"] == 2, "the HPA is not held: {scaler}");
-    ensure!(route["spec"]["rules"][0]["backendRefs"][1]["name"] == "web-canary", "the route is not split: {route}");
+    ensure!(
+        route["spec"]["rules"][0]["backendRefs"][1]["name"] == "web-canary",
+        "the route is not split: {route}"
+    );
     Ok(())
 }

@@ -22,13 +22,17 @@ const GATE: &str = "confirm-promotion";
 const PREFIX: &str = "nginx.ingress.kubernetes.io";
 
 pub fn table() -> Vec<Test> {
-    tests![nginx::every_path_keeps_its_backend_and_each_canary_gets_its_own].map(Test::light).into()
+    tests![nginx::every_path_keeps_its_backend_and_each_canary_gets_its_own]
+        .map(Test::light)
+        .into()
 }
 
 /// The site's Ingresses, as if all were made in one second. The controller then puts a copy before its source.
 async fn tied(site: &Site) -> Result<Vec<Value>> {
     let mut ingresses = site.api.list(kind::INGRESS, "").await?;
-    ingresses.iter_mut().for_each(|it| it["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z"));
+    ingresses
+        .iter_mut()
+        .for_each(|it| it["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z"));
     Ok(ingresses)
 }
 
@@ -45,7 +49,9 @@ fn policies(config: &Config, side: &str) -> Result<Vec<Value>> {
     let mut policies = Vec::new();
     for (path, service) in [("/", WEB), ("/api", "api")] {
         ensure_eq!(service_of(config.backend(HOST, path)?), service);
-        let alternative = config.alternative(HOST, path)?.with_context(|| format!("{path} has no canary"))?;
+        let alternative = config
+            .alternative(HOST, path)?
+            .with_context(|| format!("{path} has no canary"))?;
         ensure_eq!(service_of(alternative), format!("{service}-{side}"));
         policies.push(alternative["trafficShapingPolicy"].clone());
     }
@@ -61,7 +67,13 @@ async fn every_path_keeps_its_backend_and_each_canary_gets_its_own(site: &mut Si
     users["spec"]["defaultBackend"] = backend(WEB);
     users["metadata"]["annotations"] = json!({format!("{PREFIX}/affinity"): "cookie"});
     site.api.apply(&users).await?;
-    site.api.apply(&ingress("preview", "nginx", &[rule(PREVIEW, "Prefix", &[("/", "web-canary")])])).await?;
+    site.api
+        .apply(&ingress(
+            "preview",
+            "nginx",
+            &[rule(PREVIEW, "Prefix", &[("/", "web-canary")])],
+        ))
+        .await?;
     site.operator.start().await?;
     let agents = json!([{"headers": {"user-agent": {"regex": r"Mac OS X \d{1,3}[,;] <'!#>"}}}]);
     let ab_test = json!({"stepWeight": null, "maxWeight": null, "iterations": 1, "match": agents});
@@ -69,14 +81,24 @@ async fn every_path_keeps_its_backend_and_each_canary_gets_its_own(site: &mut Si
     for (name, mut analysis) in [(WEB, json!({})), ("api", ab_test)] {
         (analysis["metrics"], analysis["webhooks"]) = (Value::Null, json!(receiver.hooks(&[GATE])));
         ingresses::deploy(site, name).await?;
-        site.api.apply(&ingresses::canary(name, "nginx", SHARED, analysis)?).await?;
+        site.api
+            .apply(&ingresses::canary(name, "nginx", SHARED, analysis)?)
+            .await?;
         site.neighbour_is(name, "Initialized").await?;
     }
     let at_rest = policies(&driver.run(site, &tied(site).await?).await?, "primary")?;
-    ensure!(at_rest.iter().all(|policy| policy["weight"] == 0 && policy["header"] == ""), "{at_rest:?}");
+    ensure!(
+        at_rest
+            .iter()
+            .all(|policy| policy["weight"] == 0 && policy["header"] == ""),
+        "{at_rest:?}"
+    );
 
     tokio::try_join!(site.release_neighbour(WEB), site.release_neighbour("api"))?;
-    tokio::try_join!(site.neighbour_is(WEB, "WaitingPromotion"), site.neighbour_is("api", "WaitingPromotion"))?;
+    tokio::try_join!(
+        site.neighbour_is(WEB, "WaitingPromotion"),
+        site.neighbour_is("api", "WaitingPromotion")
+    )?;
     let written = tied(site).await?;
     let config = driver.run(site, &written).await?;
     let in_release = policies(&config, "canary")?;
@@ -94,22 +116,39 @@ async fn every_path_keeps_its_backend_and_each_canary_gets_its_own(site: &mut Si
 async fn each_thing_left_out_would_do_harm(site: &Site, driver: &Driver, written: &[Value]) -> Result<()> {
     let run = async |name: &str, edit: &dyn Fn(&mut Value)| {
         let mut ingresses = written.to_vec();
-        ingresses.iter_mut().filter(|it| it["metadata"]["name"] == name).for_each(edit);
+        ingresses
+            .iter_mut()
+            .filter(|it| it["metadata"]["name"] == name)
+            .for_each(edit);
         let config = driver.run(site, &ingresses).await?;
         let policies = policies(&config, "canary")?;
-        ensure!(service_of(config.backend(PREVIEW, "/")?) == "web-canary", "the preview is lost");
+        ensure!(
+            service_of(config.backend(PREVIEW, "/")?) == "web-canary",
+            "the preview is lost"
+        );
         Ok(policies)
     };
     let with_rule =
         |rule: Value| move |copy: &mut Value| copy["spec"]["rules"] = json!([copy["spec"]["rules"][0], rule]);
     let by_number = |copy: &mut Value| copy["spec"]["rules"] = json!([rule(HOST, "Prefix", &[("/", "web-canary")])]);
     for (outcome, expected) in [
-        (run("shop-canary", &|copy| copy["spec"]["defaultBackend"] = backend(WEB)).await, "was deleted"),
-        (run("shop-canary", &with_rule(json!({"host": "bare.nginx.localhost"}))).await, "nil pointer dereference"),
-        (run("shop-canary", &with_rule(rule(HOST, "Prefix", &[("/help", "help")]))).await, "/help has no location"),
+        (
+            run("shop-canary", &|copy| copy["spec"]["defaultBackend"] = backend(WEB)).await,
+            "was deleted",
+        ),
+        (
+            run("shop-canary", &with_rule(json!({"host": "bare.nginx.localhost"}))).await,
+            "nil pointer dereference",
+        ),
+        (
+            run("shop-canary", &with_rule(rule(HOST, "Prefix", &[("/help", "help")]))).await,
+            "/help has no location",
+        ),
         (run("shop-canary", &by_number).await, "the preview is lost"),
     ] {
-        let error = outcome.err().with_context(|| format!("nothing went wrong, in place of: {expected}"))?;
+        let error = outcome
+            .err()
+            .with_context(|| format!("nothing went wrong, in place of: {expected}"))?;
         ensure!(error.to_string().contains(expected), "{error}");
     }
     let with_space = |copy: &mut Value| {

@@ -29,7 +29,9 @@ pub fn table() -> Vec<Test> {
 }
 
 async fn start(site: &mut Site, metrics_port: u16, flags: &[&str]) -> Result<Skipper> {
-    let skipper = Skipper::start(site, metrics_port, flags).await?.context(Skipped("SERIN_SKIPPER is not set"))?;
+    let skipper = Skipper::start(site, metrics_port, flags)
+        .await?
+        .context(Skipped("SERIN_SKIPPER is not set"))?;
     site.operator.set(json!({"drain": null}));
     site.operator.start().await?;
     Ok(skipper)
@@ -66,9 +68,13 @@ async fn a_good_release_is_promoted_and_a_bad_one_rolled_back(site: &mut Site) -
     let skipper = start(site, 9911, &["-serve-route-metrics"]).await?;
     // These pods stop at once, so only serin's waits protect their requests.
     site.strategy = Strategy::Recreate;
-    site.api.apply(&fixtures::deployment(&App::version("v1"), site.strategy)?).await?;
+    site.api
+        .apply(&fixtures::deployment(&App::version("v1"), site.strategy)?)
+        .await?;
     site.api.apply(&fixtures::service()?).await?;
-    site.api.apply(&ingress(WEB, "skipper", &[rule(HOST, "Prefix", &[("/", WEB)])])).await?;
+    site.api
+        .apply(&ingress(WEB, "skipper", &[rule(HOST, "Prefix", &[("/", WEB)])]))
+        .await?;
     site.traffic.push(skipper.traffic("/", WEB).await?);
     site.apply(&canary(WEB, WEB)?).await?;
     reaches(site, WEB, "Initialized").await?;
@@ -90,7 +96,13 @@ async fn a_good_release_is_promoted_and_a_bad_one_rolled_back(site: &mut Site) -
 
 async fn two_canaries_on_one_ingress_are_each_judged_by_their_own_traffic(site: &mut Site) -> Result<()> {
     let skipper = start(site, 9912, &[]).await?;
-    site.api.apply(&ingress(SHARED, "skipper", &[rule(HOST, "Prefix", &[("/", WEB), ("/api", "api")])])).await?;
+    site.api
+        .apply(&ingress(
+            SHARED,
+            "skipper",
+            &[rule(HOST, "Prefix", &[("/", WEB), ("/api", "api")])],
+        ))
+        .await?;
     for (name, path) in [(WEB, "/"), ("api", "/api")] {
         ingresses::deploy(site, name).await?;
         site.traffic.push(skipper.traffic(path, name).await?);
@@ -107,13 +119,22 @@ async fn two_canaries_on_one_ingress_are_each_judged_by_their_own_traffic(site: 
     let (message, _) = tokio::try_join!(reaches(site, first, "Failed"), reaches(site, second, "Succeeded"))?;
     ensure!(message.contains("success rate"), "{message}");
 
-    site.release_neighbour_as(second, &App::version("v3").errors(30)).await?;
+    site.release_neighbour_as(second, &App::version("v3").errors(30))
+        .await?;
     let (message, ()) = tokio::try_join!(reaches(site, second, "Failed"), delete(site, first))?;
     ensure!(message.contains("success rate"), "{message}");
     ensure_eq!(ingresses::copies(site, second).await?, copies);
     for (traffic, name) in site.traffic.iter().zip([WEB, "api"]) {
-        ensure!(met_the_candidate(traffic, "v2"), "the candidate of {name} never answered");
-        ensure_eq!(answers(traffic).map(|answer| answer.pod).find(|pod| !pod.starts_with(name)), None);
+        ensure!(
+            met_the_candidate(traffic, "v2"),
+            "the candidate of {name} never answered"
+        );
+        ensure_eq!(
+            answers(traffic)
+                .map(|answer| answer.pod)
+                .find(|pod| !pod.starts_with(name)),
+            None
+        );
     }
     skipper.stop(site).await
 }
@@ -121,13 +142,19 @@ async fn two_canaries_on_one_ingress_are_each_judged_by_their_own_traffic(site: 
 async fn a_release_takes_no_request_from_another_ingress(site: &mut Site) -> Result<()> {
     let skipper = start(site, 9913, &[]).await?;
     let regex = |name: &str, path: &str, service: &str, annotations: Value| {
-        let mut ingress = ingress(name, "skipper", &[rule(HOST, "ImplementationSpecific", &[(path, service)])]);
+        let mut ingress = ingress(
+            name,
+            "skipper",
+            &[rule(HOST, "ImplementationSpecific", &[(path, service)])],
+        );
         ingress["metadata"]["annotations"] = annotations;
         ingress
     };
     let beta = |predicates: &str| regex("beta", "/", "help", json!({PREDICATE: predicates}));
     site.api.apply(&regex(WEB, "/", WEB, json!({}))).await?;
-    site.api.apply(&regex("help", "/api", "help", json!({PREDICATE: "Weight(1)"}))).await?;
+    site.api
+        .apply(&regex("help", "/api", "help", json!({PREDICATE: "Weight(1)"})))
+        .await?;
     site.api.apply(&beta(r#"QueryParam("beta")"#)).await?;
     tokio::try_join!(ingresses::deploy(site, WEB), ingresses::deploy(site, "help"))?;
     for (path, app) in [("/api/users", "help"), ("/?beta", "help"), ("/apple", WEB)] {
@@ -135,13 +162,20 @@ async fn a_release_takes_no_request_from_another_ingress(site: &mut Site) -> Res
     }
 
     site.apply(&canary(WEB, WEB)?).await?;
-    site.status("the refusal", |it| it.blocked_by("a route of Ingress beta only just outranks")).await?;
+    site.status("the refusal", |it| {
+        it.blocked_by("a route of Ingress beta only just outranks")
+    })
+    .await?;
     site.api.apply(&beta(r#"QueryParam("beta") && Weight(2)"#)).await?;
     reaches(site, WEB, "Initialized").await?;
     site.release_neighbour(WEB).await?;
     reaches(site, WEB, "Succeeded").await?;
     for others in &site.traffic[..2] {
-        ensure!(answers(others).all(|answer| answer.pod.starts_with("help")), "{} was taken", others.host);
+        ensure!(
+            answers(others).all(|answer| answer.pod.starts_with("help")),
+            "{} was taken",
+            others.host
+        );
     }
     ensure!(met_the_candidate(site.users()?, "v2"));
     skipper.stop(site).await

@@ -25,7 +25,9 @@ async fn start_with_sample(site: &mut Site, hooks: &Receiver) -> Result<()> {
     site.add_neighbour(API, judged_by(hooks)?).await?;
     all_are(site, &[API, "docs"], "Initialized").await?;
     let waves = json!([{"canaries": [WEB], "selector": {"matchLabels": {"tier": "front"}}}, {"canaries": [API]}]);
-    site.api.apply(&fixtures::rollout(json!({"waves": waves, "kstatus": true}))?).await?;
+    site.api
+        .apply(&fixtures::rollout(json!({"waves": waves, "kstatus": true}))?)
+        .await?;
     rollout_says(site, "Waiting for a member to change").await.map(drop)
 }
 
@@ -35,21 +37,35 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
     let began = Timestamp::now();
     sync(site, "v2").await?;
     site.neighbour_is(API, "WaitingPromotion").await?;
-    site.says(kind::CANARY, WEB, "for Rollout shop to promote its members").await?;
+    site.says(kind::CANARY, WEB, "for Rollout shop to promote its members")
+        .await?;
     site.candidate_answers("v2").await?;
     let members = rollout_says(site, "for api to pass").await?["status"]["members"].take();
     let states = Vec::from_iter(items(&members).iter().map(|it| [text(&it["name"]), text(&it["state"])]));
     ensure_eq!(states, [["docs", "Current"], [WEB, "Passed"], [API, "Analysing"]]);
     let passed = first_time(site, WEB, began, |it| it.phase() == "WaitingPromotion")?;
-    ensure!(passed < first_time(site, API, began, |it| it.phase() == "Progressing")?, "the second wave began early");
+    ensure!(
+        passed < first_time(site, API, began, |it| it.phase() == "Progressing")?,
+        "the second wave began early"
+    );
 
     hooks.set(CHECK, Reply::No);
-    site.ends_in("Failed").await?.says(&["in Rollout shop, api failed: failed checks threshold reached"])?;
+    site.ends_in("Failed")
+        .await?
+        .says(&["in Rollout shop, api failed: failed checks threshold reached"])?;
     let failed = rollout_says(site, "Rolled back: api failed").await?;
-    let conditions = items(&failed["status"]["conditions"]).iter().map(|it| [text(&it["type"]), text(&it["status"])]);
-    ensure_eq!(Vec::from_iter(conditions), [["Promoted", "False"], ["Ready", "False"], ["Stalled", "True"]]);
+    let conditions = items(&failed["status"]["conditions"])
+        .iter()
+        .map(|it| [text(&it["type"]), text(&it["status"])]);
+    ensure_eq!(
+        Vec::from_iter(conditions),
+        [["Promoted", "False"], ["Ready", "False"], ["Stalled", "True"]]
+    );
     let left = first_time(site, WEB, began, |it| it.message().contains("Rolling back"))?;
-    ensure!(first_time(site, API, began, |it| it.phase() == "Failed")? < left, "the first wave went back first");
+    ensure!(
+        first_time(site, API, began, |it| it.phase() == "Failed")? < left,
+        "the first wave went back first"
+    );
     site.rests_on("v1").await?;
     ensure_eq!(promoted(site)?, ["v1", "v1"]);
 
@@ -59,13 +75,28 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
     rollout_says(site, "Every member that changed was promoted").await?;
     site.rests_on("v2").await?;
     ensure_eq!(promoted(site)?, ["v1 v3", "v1 v2"]);
-    ensure!(site.statuses("docs")?.iter().all(|it| it.phase().starts_with("Initializ")), "docs had no change");
-    site.api.once(kind::ROLLOUT, SHOP, "to lose its finalizer", |it| it["metadata"]["finalizers"].is_null()).await?;
-    ensure!(kubectl(&["get", "srollout", "-n", &site.name]).await?.contains("Succeeded"));
+    ensure!(
+        site.statuses("docs")?
+            .iter()
+            .all(|it| it.phase().starts_with("Initializ")),
+        "docs had no change"
+    );
+    site.api
+        .once(kind::ROLLOUT, SHOP, "to lose its finalizer", |it| {
+            it["metadata"]["finalizers"].is_null()
+        })
+        .await?;
+    ensure!(
+        kubectl(&["get", "srollout", "-n", &site.name])
+            .await?
+            .contains("Succeeded")
+    );
     let metrics = site.operator.get("/metrics").await?;
     for outcome in ["failed", "promoted"] {
-        let series =
-            format!(r#"serin_rollout_releases_total{{name="shop",namespace="{}",outcome="{outcome}"}} 1"#, site.name);
+        let series = format!(
+            r#"serin_rollout_releases_total{{name="shop",namespace="{}",outcome="{outcome}"}} 1"#,
+            site.name
+        );
         ensure!(metrics.contains(&series), "there is no {series}");
     }
     site.a_restart_writes_nothing(&site.routes()?).await
@@ -74,14 +105,26 @@ pub async fn all_that_changed_are_promoted_or_all_roll_back_and_name_the_cause(s
 pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> Result<()> {
     let (hooks, plugin, browser) = (closed_gate().await?, site.plugin(), browser(site).await?);
     start_with_sample(site, &hooks).await?;
-    plugin.says("abort rollout/shop", 1, &["no member of rollout/shop has a release to abort"]).await?;
+    plugin
+        .says(
+            "abort rollout/shop",
+            1,
+            &["no member of rollout/shop has a release to abort"],
+        )
+        .await?;
     plugin.says("get rollout/shpo", 3, &["did you mean shop"]).await?;
     sync(site, "v2").await?;
     let (_dashboard, address) = plugin.dashboard().await?;
     let abort = async {
         site.neighbour_is(API, "WaitingPromotion").await?;
         plugin.says("list", 0, &["rollout/shop Progressing 2/2"]).await?;
-        plugin.says("get rollout/shop", 0, &["1 docs Current", "1 web Passed", "2 api Analysing"]).await?;
+        plugin
+            .says(
+                "get rollout/shop",
+                0,
+                &["1 docs Current", "1 web Passed", "2 api Analysing"],
+            )
+            .await?;
         browser.open(&address).await?;
         browser.shows("#rollouts tbody tr", "Progressing").await?;
         browser.click("#rollouts a").await?;
@@ -91,14 +134,28 @@ pub async fn the_plugin_and_the_dashboard_show_and_steer_it(site: &mut Site) -> 
         browser.confirm(true).await?;
         browser.shows("#message", "Rolled back: web failed: manual abort").await
     };
-    tokio::try_join!(plugin.says("status rollout/shop", 1, &["web failed: manual abort"]), abort)?;
+    tokio::try_join!(
+        plugin.says("status rollout/shop", 1, &["web failed: manual abort"]),
+        abort
+    )?;
 
-    plugin.says("retry rollout/shop", 0, &["with the rest of its Rollout"]).await?;
+    plugin
+        .says("retry rollout/shop", 0, &["with the rest of its Rollout"])
+        .await?;
     let promote = async {
         site.neighbour_is(API, "WaitingPromotion").await?;
-        plugin.says("promote rollout/shop", 0, &["api: The revision passes with no further check"]).await
+        plugin
+            .says(
+                "promote rollout/shop",
+                0,
+                &["api: The revision passes with no further check"],
+            )
+            .await
     };
-    tokio::try_join!(plugin.says("status rollout/shop", 0, &["Every member that changed was promoted"]), promote)?;
+    tokio::try_join!(
+        plugin.says("status rollout/shop", 0, &["Every member that changed was promoted"]),
+        promote
+    )?;
     ensure_eq!(promoted(site)?, ["v1 v2", "v1 v2"]);
     ensure_eq!(plugin.json("list --rollouts").await?[0]["phase"], "Succeeded");
     ensure_eq!(browser.complaints().await?, json!([]));
@@ -110,10 +167,15 @@ pub async fn it_is_all_or_nothing_through_a_kill_after_each_write(site: &mut Sit
     start_with_sample(site, &hooks).await?;
     // Longer than a restart, or each process would be killed for the round of checks that was due when it started.
     for member in [API, WEB] {
-        site.api.patch(kind::CANARY, member, json!({"spec": {"analysis": {"interval": "6s"}}})).await?;
+        site.api
+            .patch(kind::CANARY, member, json!({"spec": {"analysis": {"interval": "6s"}}}))
+            .await?;
     }
     proxy.set(Interference::WithholdReply);
-    for (version, reply, ending) in [("v2", Reply::Yes, "was promoted"), ("v3", Reply::No, "Rolled back: api failed")] {
+    for (version, reply, ending) in [
+        ("v2", Reply::Yes, "was promoted"),
+        ("v3", Reply::No, "Rolled back: api failed"),
+    ] {
         hooks.set(CHECK, reply);
         sync(site, version).await?;
         let mut kills = 0;
@@ -124,7 +186,10 @@ pub async fn it_is_all_or_nothing_through_a_kill_after_each_write(site: &mut Sit
                     text(&rollout["status"]["message"]).contains(ending) && rollout["metadata"]["finalizers"].is_null(),
                 )
             };
-            wait::until("a write or the end", async || Ok(proxy.tally().withholding || has_ended().await?)).await?;
+            wait::until("a write or the end", async || {
+                Ok(proxy.tally().withholding || has_ended().await?)
+            })
+            .await?;
             if !proxy.tally().withholding {
                 break;
             } else if kills == 200 {

@@ -38,7 +38,10 @@ pub fn table() -> impl Iterator<Item = Test> {
         schedule::a_rollout_that_is_larger_than_the_cap_runs_alone,
     ];
     let long = tests![as_one::it_is_all_or_nothing_through_a_kill_after_each_write];
-    let all = with_traffic.into_iter().chain(without.map(Test::light)).chain(long.map(Test::long));
+    let all = with_traffic
+        .into_iter()
+        .chain(without.map(Test::light))
+        .chain(long.map(Test::long));
     all.map(|test| test.within("rollouts"))
 }
 
@@ -79,8 +82,13 @@ async fn rollout_says(site: &Site, words: &str) -> Result<Value> {
 
 /// When the Canary `name` first had a status that `matches`, after `since`.
 fn first_time(site: &Site, name: &str, since: Timestamp, matches: impl Fn(&Status) -> bool) -> Result<Timestamp> {
-    let found = site.statuses(name)?.into_iter().find(|it| it.0.at > since && matches(it));
-    found.map(|it| it.0.at).with_context(|| format!("{name} never had that status"))
+    let found = site
+        .statuses(name)?
+        .into_iter()
+        .find(|it| it.0.at > since && matches(it));
+    found
+        .map(|it| it.0.at)
+        .with_context(|| format!("{name} never had that status"))
 }
 
 /// The images that the primaries of `api` and of `web` have been given.

@@ -20,7 +20,8 @@ use crate::runner::ensure_eq;
 const QUEUED: &str = "for its turn in the queue";
 
 pub async fn a_release_waits_for_its_window_and_starts_when_that_opens(site: &mut Site) -> Result<()> {
-    site.initialized_as(&App::version("v1"), json!({"progressDeadlineSeconds": 10})).await?;
+    site.initialized_as(&App::version("v1"), json!({"progressDeadlineSeconds": 10}))
+        .await?;
     // On the minute, and further off than the deadline. Kathmandu has kept its odd offset all year round since 1986.
     let opening = Timestamp::from_second((Timestamp::now().as_second() + 12 + 59) / 60 * 60)?;
     let local = |time| Offset::constant(0).to_datetime(time + SignedDuration::from_mins(345));
@@ -31,32 +32,48 @@ pub async fn a_release_waits_for_its_window_and_starts_when_that_opens(site: &mu
     site.patch(kind::CANARY, json!({"spec": {"windows": [window]}})).await?;
     let began = Timestamp::now();
     site.release(&App::version("v2")).await?;
-    let shown = format!("the next window, which opens on {} Asia/Kathmandu", opens.strftime("%a %F %R"));
-    site.status("the wait for the window", |it| it.phase() == "Waiting" && it.message().contains(&shown)).await?;
+    let shown = format!(
+        "the next window, which opens on {} Asia/Kathmandu",
+        opens.strftime("%a %F %R")
+    );
+    site.status("the wait for the window", |it| {
+        it.phase() == "Waiting" && it.message().contains(&shown)
+    })
+    .await?;
 
     site.serve_for(12).await?;
     ensure_eq!(site.runs_to("Succeeded").await?.field("failedChecks"), 0);
     let timeline = site.timeline()?;
     let mut moments = timeline.moments.iter().filter(|it| it.write.at > began);
     let scaled_up = moments.find(|it| it.world.candidate.wanted > 0).map(|it| it.write.at);
-    ensure!(scaled_up >= Some(opening), "pods were started at {scaled_up:?}, before {opening}");
+    ensure!(
+        scaled_up >= Some(opening),
+        "pods were started at {scaled_up:?}, before {opening}"
+    );
     site.rests_on("v2").await
 }
 
 pub async fn a_freeze_holds_every_release_and_no_rollback(site: &mut Site) -> Result<()> {
     let (hooks, plugin) = (closed_gate().await?, site.plugin());
-    site.initialized_as(&App::version("v1"), judged_by(&hooks)?["spec"].take()).await?;
+    site.initialized_as(&App::version("v1"), judged_by(&hooks)?["spec"].take())
+        .await?;
     site.add_neighbour(API, fixtures::one_step(json!({}))?).await?;
     site.neighbour_is(API, "Initialized").await?;
     site.release(&App::version("v2")).await?;
     site.phase("WaitingPromotion").await?;
 
-    plugin.says("freeze --reason INC-7", 0, &["No release in namespace"]).await?;
-    site.phase("Waiting").await?.says(&["for Freeze namespace (INC-7) to be lifted"])?;
+    plugin
+        .says("freeze --reason INC-7", 0, &["No release in namespace"])
+        .await?;
+    site.phase("Waiting")
+        .await?
+        .says(&["for Freeze namespace (INC-7) to be lifted"])?;
     hooks.set(GATE, Reply::Yes);
     site.release_neighbour(API).await?;
     site.says(kind::CANARY, API, "for Freeze namespace (INC-7)").await?;
-    plugin.says("list", 0, &["Releases are frozen in namespace", "INC-7"]).await?;
+    plugin
+        .says("list", 0, &["Releases are frozen in namespace", "INC-7"])
+        .await?;
     site.serve_for(3).await?;
     hooks.set(CHECK, Reply::No);
     site.ends_in("Failed").await?;
@@ -77,7 +94,9 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
     let held = async {
         site.release_neighbour(API).await?;
         site.says(kind::CANARY, API, "for Freeze cluster to be lifted").await?;
-        plugin.says("unfreeze", 1, &["the whole cluster is still frozen"]).await?;
+        plugin
+            .says("unfreeze", 1, &["the whole cluster is still frozen"])
+            .await?;
         site.operator.terminate().await?;
         site.operator.start_cluster_wide().await?;
         later.add_neighbour(API, fixtures::one_step(json!({}))?).await?;
@@ -86,7 +105,8 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
         later.says(kind::CANARY, API, "for Freeze cluster to be lifted").await
     };
     // Whatever happened, no later test must find the cluster frozen.
-    held.await.and(plugin.says("unfreeze -A", 0, &["The cluster's freeze is lifted"]).await)?;
+    held.await
+        .and(plugin.says("unfreeze -A", 0, &["The cluster's freeze is lifted"]).await)?;
     site.neighbour_is(API, "Succeeded").await?;
     later.neighbour_is(API, "Succeeded").await?;
     later.close().await
@@ -95,7 +115,13 @@ pub async fn a_freeze_of_the_cluster_reaches_every_operator_and_later_namespaces
 /// Each set of targets that have been asked for pods at one time, since `began`.
 fn together(site: &Site, began: Timestamp) -> Result<Vec<BTreeSet<String>>> {
     let (mut now, mut all) = (BTreeSet::new(), Vec::new());
-    for write in site.cluster.audit.writes(&site.name)?.iter().filter(|it| it.at > began && it.is_to_workload()) {
+    for write in site
+        .cluster
+        .audit
+        .writes(&site.name)?
+        .iter()
+        .filter(|it| it.at > began && it.is_to_workload())
+    {
         if write.object["spec"]["replicas"] == 0 || write.name.ends_with("-primary") {
             now.remove(&write.name);
         } else if now.insert(write.name.clone()) {
@@ -113,7 +139,10 @@ pub async fn the_cap_is_first_come_first_served_across_a_restart(site: &mut Site
     for name in sharing {
         let mut target = fixtures::deployment_named(name, &App::version("v1").config_map("settings"))?;
         let mut canary = judged_by(&hooks)?;
-        fixtures::merge(&mut canary, json!({"metadata": {"name": name}, "spec": {"targetRef": {"name": name}}}));
+        fixtures::merge(
+            &mut canary,
+            json!({"metadata": {"name": name}, "spec": {"targetRef": {"name": name}}}),
+        );
         target["spec"]["replicas"] = 1.into();
         site.api.apply(&target).await?;
         site.api.apply(&canary).await?;
@@ -125,7 +154,10 @@ pub async fn the_cap_is_first_come_first_served_across_a_restart(site: &mut Site
     site.api.apply(&config_map("settings", "mode", "b")).await?;
     let queued = wait::some("two to release and three to queue", async || {
         let canaries = site.api.list(kind::CANARY, "").await?;
-        let gated = canaries.iter().filter(|it| it["status"]["phase"] == "WaitingPromotion").count();
+        let gated = canaries
+            .iter()
+            .filter(|it| it["status"]["phase"] == "WaitingPromotion")
+            .count();
         let queued = canaries
             .iter()
             .filter(|it| it["status"]["phase"] == "Waiting" && text(&it["status"]["message"]).contains(QUEUED));
@@ -171,7 +203,11 @@ pub async fn a_rollout_that_is_larger_than_the_cap_runs_alone(site: &mut Site) -
     site.says(kind::CANARY, "last", QUEUED).await?;
     gate.set(GATE, Reply::Yes);
     all_are(site, &["first", API, WEB, "last"], "Succeeded").await?;
-    let order = Vec::from_iter(together(site, began)?.into_iter().map(|it| Vec::from_iter(it).join(" ")));
+    let order = Vec::from_iter(
+        together(site, began)?
+            .into_iter()
+            .map(|it| Vec::from_iter(it).join(" ")),
+    );
     ensure_eq!(order, ["first", "api", "api web", "last"]);
     Ok(())
 }

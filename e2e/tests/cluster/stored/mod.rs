@@ -57,7 +57,9 @@ pub fn table() -> Result<Vec<Test>> {
         let release = &*release.leak();
         for moment in moments {
             let name = format!("stored::{release}::{}_opens_whole_and_goes_on", moment.name());
-            let test = Test::new(&name, move |site| Box::pin(upgrade::opens_whole_and_goes_on(site, release, moment)));
+            let test = Test::new(&name, move |site| {
+                Box::pin(upgrade::opens_whole_and_goes_on(site, release, moment))
+            });
             tests.push(if moment.has_traffic() { test } else { test.light() });
         }
     }

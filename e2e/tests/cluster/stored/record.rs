@@ -40,7 +40,11 @@ fn analysis(hooks: &Receiver, weights: &[u8]) -> Value {
 async fn stop_at_step(site: &mut Site, hooks: &Receiver, weight: u64) -> Result<()> {
     site.status("the first step", |it| it.weight() == weight).await?;
     hooks.set(STEP_GATE, Reply::No);
-    site.status("the gate", |it| it.weight() == weight && it.message().contains(STEP_GATE)).await.map(drop)
+    site.status("the gate", |it| {
+        it.weight() == weight && it.message().contains(STEP_GATE)
+    })
+    .await
+    .map(drop)
 }
 
 /// The user's objects. The selector has a label that serin does not go by, and the Service a port that the Canary lacks.
@@ -48,13 +52,20 @@ fn manifests(moment: Moment) -> Result<Vec<Value>> {
     let labels = json!({"app": WEB, "tier": "front"});
     let mut deployment = fixtures::deployment(&app("v1"), Default::default())?;
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
-    merge(&mut deployment, json!({"metadata": {"annotations": {"example.com/team": "shop"}}, "spec": spec}));
+    merge(
+        &mut deployment,
+        json!({"metadata": {"annotations": {"example.com/team": "shop"}}, "spec": spec}),
+    );
     let mut service = fixtures::service()?;
     let ports = json!([service["spec"]["ports"][0], {"name": "metrics", "port": 9100, "targetPort": 9100}]);
     merge(&mut service["spec"], json!({"selector": labels, "ports": ports}));
 
-    let mut objects =
-        vec![config::config_map("settings", "mode", "a"), config::secret("token", "TOKEN", "1"), deployment, service];
+    let mut objects = vec![
+        config::config_map("settings", "mode", "a"),
+        config::secret("token", "TOKEN", "1"),
+        deployment,
+        service,
+    ];
     if matches!(moment, Moment::AtRest | Moment::MidRelease) {
         objects.push(hpa(2, 12));
     }
@@ -62,7 +73,11 @@ fn manifests(moment: Moment) -> Result<Vec<Value>> {
         let object =
             |version, kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": WEB}, "spec": spec});
         let pods = json!({"matchLabels": labels});
-        objects.push(object("policy/v1", "PodDisruptionBudget", json!({"selector": pods, "minAvailable": 2})));
+        objects.push(object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            json!({"selector": pods, "minAvailable": 2}),
+        ));
         let policy = json!({"podSelector": pods, "ingress": [{"ports": [{"port": 9898}]}]});
         objects.push(object("networking.k8s.io/v1", "NetworkPolicy", policy));
     }
@@ -71,7 +86,14 @@ fn manifests(moment: Moment) -> Result<Vec<Value>> {
 
 async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -> Result<()> {
     let mut canary = fixtures::canary(json!({"revertOnDeletion": (moment == Moment::AtRest).then_some(true)}))?;
-    canary["spec"]["analysis"] = analysis(hooks, if moment == Moment::MidRelease { &[20, 40, 60] } else { &[20] });
+    canary["spec"]["analysis"] = analysis(
+        hooks,
+        if moment == Moment::MidRelease {
+            &[20, 40, 60]
+        } else {
+            &[20]
+        },
+    );
     for object in manifests(moment)? {
         site.api.apply(&object).await?;
         if object["kind"] == kind::HPA.1 {
@@ -86,7 +108,14 @@ async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -
     site.operator.terminate().await?;
     site.api.apply(&config::config_map("settings", "mode", "b")).await?;
     site.release(&app("v2")).await?;
-    hooks.set(CHECK, if moment == Moment::Failed { Reply::No } else { Reply::Yes });
+    hooks.set(
+        CHECK,
+        if moment == Moment::Failed {
+            Reply::No
+        } else {
+            Reply::Yes
+        },
+    );
     site.operator.start().await?;
     match moment {
         Moment::AtRest => drop(site.runs_to("Succeeded").await?),
@@ -95,12 +124,20 @@ async fn release_deployment(site: &mut Site, hooks: &Receiver, moment: Moment) -
         _ => {
             site.phase("Promoting").await?;
             let has_stuck = |it: &Value| it["status"]["updatedReplicas"] == 2;
-            site.api.once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck).await?;
-            return site.says(kind::CANARY, WEB, "the primary's pods to be ready").await.map(drop);
+            site.api
+                .once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
+                .await?;
+            return site
+                .says(kind::CANARY, WEB, "the primary's pods to be ready")
+                .await
+                .map(drop);
         }
     }
     let is_settled = |it: &Value| it["status"]["release"]["state"]["owed"].is_null();
-    site.api.once(kind::CANARY, WEB, "to owe nothing", is_settled).await.map(drop)
+    site.api
+        .once(kind::CANARY, WEB, "to owe nothing", is_settled)
+        .await
+        .map(drop)
 }
 
 async fn release_group(site: &Site, hooks: &Receiver) -> Result<()> {

@@ -26,15 +26,19 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
         Moment::StatefulSet => site.has_pods(&[("v1", 3), ("v2", 1)]).await?,
         Moment::MidPromotion => {
             let has_stuck = |it: &Value| it["status"]["updatedReplicas"] == 2 && it["status"]["replicas"] == 5;
-            site.api.once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck).await?;
+            site.api
+                .once(kind::DEPLOYMENT, PRIMARY, "to be half updated", has_stuck)
+                .await?;
         }
         _ => {}
     }
     if moment.has_traffic() {
         let host = site.expose("direct", json!({"name": WEB, "port": 80})).await?;
-        site.traffic.push(Traffic::once_served_at(10, &site.cluster.http, &host).await?);
+        site.traffic
+            .push(Traffic::once_served_at(10, &site.cluster.http, &host).await?);
         let host = site.expose(WEB, json!({"kind": "TraefikService", "name": WEB})).await?;
-        site.traffic.push(Traffic::once_served(&site.cluster.http, &host).await?);
+        site.traffic
+            .push(Traffic::once_served(&site.cluster.http, &host).await?);
     }
 
     let before = pods(site).await?;
@@ -49,7 +53,9 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
     nothing_is_lost(site, &recorded, matches!(moment, Moment::AtRest | Moment::Failed)).await?;
 
     drop(fault);
-    [STEP_GATE, LAST_GATE].into_iter().for_each(|gate| hooks.set(gate, Reply::Yes));
+    [STEP_GATE, LAST_GATE]
+        .into_iter()
+        .for_each(|gate| hooks.set(gate, Reply::Yes));
     match moment {
         Moment::AtRest => is_handed_back(site).await?,
         Moment::Failed => is_rebuilt_as_promoted(site, &recorded).await?,
@@ -62,11 +68,15 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
         }
         Moment::MidPromotion => {
             site.ends_in("Succeeded").await?;
-            ensure_eq!(primary_template(site).await?, find(&recorded, kind::DEPLOYMENT, PRIMARY)?["spec"]["template"]);
+            ensure_eq!(
+                primary_template(site).await?,
+                find(&recorded, kind::DEPLOYMENT, PRIMARY)?["spec"]["template"]
+            );
             site.rests_on("v2").await?;
         }
         Moment::InAGroup => {
-            site.says(kind::ROLLOUT, SHOP, "Every member that changed was promoted").await?;
+            site.says(kind::ROLLOUT, SHOP, "Every member that changed was promoted")
+                .await?;
             for member in [API, WEB] {
                 ensure_eq!(site.timeline_of(member)?.primary_images(), ["demo:v1", "demo:v2"]);
             }
@@ -74,7 +84,12 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
         Moment::StatefulSet => {
             site.ends_in("Succeeded").await?;
             site.has_pods(&[("v2", 4)]).await?;
-            let made = site.cluster.audit.writes(&site.name)?.into_iter().filter(|it| it.verb == "create");
+            let made = site
+                .cluster
+                .audit
+                .writes(&site.name)?
+                .into_iter()
+                .filter(|it| it.verb == "create");
             ensure_eq!(made.filter(|it| it.is("pods", "web-3")).count(), 2);
         }
     }
@@ -82,14 +97,19 @@ pub async fn opens_whole_and_goes_on(site: &mut Site, release: &str, moment: Mom
 }
 
 fn find<'a>(recorded: &'a [Value], kind: Kind, name: &str) -> Result<&'a Value> {
-    let found = recorded.iter().find(|it| it["kind"] == kind.1 && it["metadata"]["name"] == name);
+    let found = recorded
+        .iter()
+        .find(|it| it["kind"] == kind.1 && it["metadata"]["name"] == name);
     found.with_context(|| format!("{} {name} was not recorded", kind.1))
 }
 
 async fn pods(site: &Site) -> Result<BTreeSet<String>> {
     let mut pods = site.api.list(kind::POD, "").await?;
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-    Ok(pods.iter().map(|pod| format!("{} {}", text(&pod["metadata"]["name"]), text(&pod["metadata"]["uid"]))).collect())
+    Ok(pods
+        .iter()
+        .map(|pod| format!("{} {}", text(&pod["metadata"]["name"]), text(&pod["metadata"]["uid"])))
+        .collect())
 }
 
 async fn primary_template(site: &Site) -> Result<Value> {
@@ -99,12 +119,18 @@ async fn primary_template(site: &Site) -> Result<Value> {
 /// A later version may add to what was stored. In a release, clocks, counts and messages also move on.
 async fn nothing_is_lost(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<()> {
     // What a release waits for changes for a moment while its Services are brought up to date.
-    let settled = wait::until("the statuses", async || Ok(losses(site, recorded, is_at_rest).await?.is_empty())).await;
+    let settled = wait::until("the statuses", async || {
+        Ok(losses(site, recorded, is_at_rest).await?.is_empty())
+    })
+    .await;
     if settled.is_err() {
         ensure_eq!(losses(site, recorded, is_at_rest).await?, [""; 0]);
     }
     let policies = site.api.list(Kind("networking.k8s.io/v1", "NetworkPolicy"), "").await?;
-    ensure_eq!(policies.len(), recorded.iter().filter(|it| it["kind"] == "NetworkPolicy").count());
+    ensure_eq!(
+        policies.len(),
+        recorded.iter().filter(|it| it["kind"] == "NetworkPolicy").count()
+    );
     settled
 }
 
@@ -115,19 +141,37 @@ async fn losses(site: &Site, recorded: &[Value], is_at_rest: bool) -> Result<Vec
         let path = format!("{}/{name}", text(&object["kind"]));
         was.add(path.clone(), &stored_part(object.clone()));
         let live = site.api.get(Kind::of(object), name).await?;
-        ensure!(live["metadata"]["uid"] == object["metadata"]["uid"], "{path} has been deleted");
+        ensure!(
+            live["metadata"]["uid"] == object["metadata"]["uid"],
+            "{path} has been deleted"
+        );
         is.add(path, &stored_part(live));
     }
     // These say what serin last wrote, and a later version may write more.
-    let marks =
-        ["/original", "/managed-labels", "/managed-annotations", "observedTargetGeneration", "sighting.generation"];
-    let moving = [".since", ".rounds", ".message", ".lastTransitionTime", ".lastUpdateTime"];
+    let marks = [
+        "/original",
+        "/managed-labels",
+        "/managed-annotations",
+        "observedTargetGeneration",
+        "sighting.generation",
+    ];
+    let moving = [
+        ".since",
+        ".rounds",
+        ".message",
+        ".lastTransitionTime",
+        ".lastUpdateTime",
+    ];
     let may_change = |path: &str| {
         marks.iter().any(|end| path.ends_with(end)) || (!is_at_rest && moving.iter().any(|end| path.ends_with(end)))
     };
     // With the webhook, Flux may apply the user's Service again.
     let stopped_flux = |loss: &String| loss.starts_with("Service/web.") && loss.contains("toolkit.fluxcd.io/");
-    Ok(is.losses(&was, may_change).into_iter().filter(|loss| !stopped_flux(loss)).collect())
+    Ok(is
+        .losses(&was, may_change)
+        .into_iter()
+        .filter(|loss| !stopped_flux(loss))
+        .collect())
 }
 
 fn stored_part(mut object: Value) -> Value {
@@ -137,11 +181,16 @@ fn stored_part(mut object: Value) -> Value {
     object["metadata"] =
         json!({"labels": labels, "annotations": annotations, "finalizers": Value::from_iter(finalizers)});
     if object["status"]["release"].is_object() {
-        let conditions = items(&object["status"]["conditions"]).iter().map(|it| (text(&it["type"]), it.clone()));
+        let conditions = items(&object["status"]["conditions"])
+            .iter()
+            .map(|it| (text(&it["type"]), it.clone()));
         object["status"]["conditions"] = Value::from_iter(conditions);
         // Giving a Service its ports back is a write of the route, which is dated anew.
         let route = json!({"state": {"route": {"since": null}}});
-        merge(&mut object["status"], json!({"lastTransitionTime": null, "release": route}));
+        merge(
+            &mut object["status"],
+            json!({"lastTransitionTime": null, "release": route}),
+        );
     } else {
         merge(&mut object, json!({"status": null}));
     }
@@ -163,15 +212,23 @@ fn no_run_began(site: &Site, recorded: &[Value]) -> Result<()> {
 async fn is_handed_back(site: &mut Site) -> Result<()> {
     for name in [WEB, PRIMARY] {
         let has_both = |service: &Value| items(&service["spec"]["ports"]).len() == 2;
-        site.api.once(kind::SERVICE, name, "to have the lost port again", has_both).await?;
+        site.api
+            .once(kind::SERVICE, name, "to have the lost port again", has_both)
+            .await?;
     }
     // The route goes with the Canary.
     site.traffic.pop();
     delete_canary(site).await?;
     let spec = site.api.get(kind::SERVICE, WEB).await?["spec"].take();
     ensure_eq!(spec["selector"], json!({"app": WEB, "tier": "front"}));
-    ensure_eq!(Vec::from_iter(items(&spec["ports"]).iter().map(|it| text(&it["name"]))), ["http", "metrics"]);
-    site.until("the target to serve alone", |it| it.stable.wanted == 0 && it.candidate.ready >= 2).await
+    ensure_eq!(
+        Vec::from_iter(items(&spec["ports"]).iter().map(|it| text(&it["name"]))),
+        ["http", "metrics"]
+    );
+    site.until("the target to serve alone", |it| {
+        it.stable.wanted == 0 && it.candidate.ready >= 2
+    })
+    .await
 }
 
 /// Only the history and the copies of config know the promoted revision.
@@ -181,7 +238,11 @@ async fn is_rebuilt_as_promoted(site: &mut Site, recorded: &[Value]) -> Result<(
         stream.stop().await?;
     }
     site.api.delete(kind::DEPLOYMENT, PRIMARY).await?;
-    site.api.once(kind::DEPLOYMENT, PRIMARY, "to be rebuilt", |it| it["status"]["readyReplicas"] == 4).await?;
+    site.api
+        .once(kind::DEPLOYMENT, PRIMARY, "to be rebuilt", |it| {
+            it["status"]["readyReplicas"] == 4
+        })
+        .await?;
     ensure_eq!(
         primary_template(site).await?["spec"],
         find(recorded, kind::DEPLOYMENT, PRIMARY)?["spec"]["template"]["spec"]

@@ -45,14 +45,25 @@ impl Aws {
         if let Some((credentials, _)) = kept.as_ref().filter(|(_, renewal)| now < *renewal) {
             return Ok(credentials.clone());
         }
-        let fresh = async { Ok(self.chain.get_or_try_init(|| chain(stand_in)).await?.provide_credentials().await?) };
+        let fresh = async {
+            Ok(self
+                .chain
+                .get_or_try_init(|| chain(stand_in))
+                .await?
+                .provide_credentials()
+                .await?)
+        };
         match fresh.await {
             Ok::<_, Failure>(fresh) => {
-                let renewal = fresh.expiry().map_or(now + MARGIN, |end| end.checked_sub(MARGIN).unwrap_or(now));
+                let renewal = fresh
+                    .expiry()
+                    .map_or(now + MARGIN, |end| end.checked_sub(MARGIN).unwrap_or(now));
                 Ok(kept.insert((fresh, renewal)).0.clone())
             }
             Err(error) => {
-                let valid = kept.as_ref().filter(|(old, _)| old.expiry().is_some_and(|end| now < end));
+                let valid = kept
+                    .as_ref()
+                    .filter(|(old, _)| old.expiry().is_some_and(|end| now < end));
                 let lacking = || Cause::Failed(format!("the operator has no AWS credentials: {}", root_cause(&*error)));
                 valid.map(|(old, _)| old.clone()).ok_or_else(lacking)
             }
@@ -62,14 +73,25 @@ impl Aws {
 
 /// The environment, a profile, a web identity, the container's endpoint, and then the instance's role.
 async fn chain(stand_in: Option<&Url>) -> Result<DefaultCredentialsChain, Failure> {
-    let builder = || Client::builder().redirect(redirect::Policy::none()).timeout(CALL_DEADLINE);
+    let builder = || {
+        Client::builder()
+            .redirect(redirect::Policy::none())
+            .timeout(CALL_DEADLINE)
+    };
     let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
-    let connector = SharedHttpConnector::new(Connector { client, stand_in: stand_in.cloned() });
+    let connector = SharedHttpConnector::new(Connector {
+        client,
+        stand_in: stand_in.cloned(),
+    });
     // Where STS is asked. It is not a template's region, since every tenant shares the result.
     let regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
     let region = regions.or_else(Region::from_static("us-east-1")).region().await;
     let config = ProviderConfig::without_region().with_http_client(http_client_fn(move |_, _| connector.clone()));
-    Ok(DefaultCredentialsChain::builder().configure(config).region(region).build().await)
+    Ok(DefaultCredentialsChain::builder()
+        .configure(config)
+        .region(region)
+        .build()
+        .await)
 }
 
 /// Makes the SDK's calls with reqwest. It would otherwise bring a second HTTP and TLS stack.
@@ -83,8 +105,14 @@ impl Connector {
     async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, Failure> {
         let url = relocated(request.uri().parse()?, self.stand_in.as_ref());
         let builder = self.client.request(request.method().parse()?, url);
-        let builder = request.headers().iter().fold(builder, |builder, (name, value)| builder.header(name, value));
-        let reply = builder.body(request.body().bytes().unwrap_or_default().to_vec()).send().await?;
+        let builder = request
+            .headers()
+            .iter()
+            .fold(builder, |builder, (name, value)| builder.header(name, value));
+        let reply = builder
+            .body(request.body().bytes().unwrap_or_default().to_vec())
+            .send()
+            .await?;
         let (status, headers) = (reply.status(), reply.headers().clone());
         let mut response = HttpResponse::new(status.as_u16().try_into()?, SdkBody::from(reply.bytes().await?));
         *response.headers_mut() = headers.try_into()?;
@@ -138,15 +166,25 @@ fn signed(
     at: SystemTime,
 ) -> Result<Request, Failure> {
     let identity = credentials.into();
-    let params = SigningParams::builder().identity(&identity).region(region).name(service).time(at);
+    let params = SigningParams::builder()
+        .identity(&identity)
+        .region(region)
+        .name(service)
+        .time(at);
     let params = params.settings(SigningSettings::default()).build()?.into();
     let body = request.body.as_ref().ok_or("it has no body")?;
-    let headers = request.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let headers = request
+        .headers
+        .iter()
+        .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
     let headers = headers.chain([("content-type", body.content_type)]);
     let signable = SignableRequest::new("POST", request.url.as_str(), headers, SignableBody::Bytes(&body.bytes))?;
     let (instructions, _) = http_request::sign(signable, &params)?.into_parts();
     for (name, value) in instructions.headers() {
-        request.headers.insert(HeaderName::try_from(name)?, sensitive(value).ok_or("a credential is not text")?);
+        request.headers.insert(
+            HeaderName::try_from(name)?,
+            sensitive(value).ok_or("a credential is not text")?,
+        );
     }
     Ok(request)
 }

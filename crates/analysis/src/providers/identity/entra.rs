@@ -16,37 +16,62 @@ pub(in crate::providers) struct Cloud {
 }
 
 static CLOUDS: [Cloud; 3] = [
-    Cloud { domain: "prometheus.monitor.azure.com", authority: "https://login.microsoftonline.com" },
-    Cloud { domain: "prometheus.monitor.azure.us", authority: "https://login.microsoftonline.us" },
-    Cloud { domain: "prometheus.monitor.azure.cn", authority: "https://login.chinacloudapi.cn" },
+    Cloud {
+        domain: "prometheus.monitor.azure.com",
+        authority: "https://login.microsoftonline.com",
+    },
+    Cloud {
+        domain: "prometheus.monitor.azure.us",
+        authority: "https://login.microsoftonline.us",
+    },
+    Cloud {
+        domain: "prometheus.monitor.azure.cn",
+        authority: "https://login.chinacloudapi.cn",
+    },
 ];
 
 impl Cloud {
     /// The cloud in which `host` is a workspace.
     pub(super) fn of(host: &str) -> Option<&'static Self> {
-        CLOUDS.iter().find(|cloud| host.strip_suffix(cloud.domain).is_some_and(|name| name.ends_with('.')))
+        CLOUDS
+            .iter()
+            .find(|cloud| host.strip_suffix(cloud.domain).is_some_and(|name| name.ends_with('.')))
     }
 
     pub(super) fn grant(&self, source: &Source, context: &Context) -> Result<Grant, Cause> {
         if source.provider.insecure_skip_verify == Some(true) {
-            return Err(Cause::setup("provider.insecureSkipVerify would expose the token for Azure Monitor"));
+            return Err(Cause::setup(
+                "provider.insecureSkipVerify would expose the token for Azure Monitor",
+            ));
         }
-        let (client, tenant) = match ["clientId", "tenantId", "clientSecret"].iter().any(|key| source.has(key)) {
-            true => (source.required("clientId")?.to_owned(), source.required("tenantId")?.to_owned()),
+        let (client, tenant) = match ["clientId", "tenantId", "clientSecret"]
+            .iter()
+            .any(|key| source.has(key))
+        {
+            true => (
+                source.required("clientId")?.to_owned(),
+                source.required("tenantId")?.to_owned(),
+            ),
             false => (variable("AZURE_CLIENT_ID")?, variable("AZURE_TENANT_ID")?),
         };
         let url = under(self.authority, &[&tenant, "oauth2", "v2.0", "token"])?;
         let scope = format!("https://{}/.default", self.domain);
         let who = [("client_id", client.as_str()), ("scope", &scope)];
         if source.has("clientSecret") {
-            return Ok(Grant::new(url, &[&who[..], &[("client_secret", source.required("clientSecret")?)]].concat()));
+            return Ok(Grant::new(
+                url,
+                &[&who[..], &[("client_secret", source.required("clientSecret")?)]].concat(),
+            ));
         }
         // The kubelet renews this file, which is in memory.
         let assertion = fs::read_to_string(variable("AZURE_FEDERATED_TOKEN_FILE")?)
             .map_err(|why| Cause::setup(format!("AZURE_FEDERATED_TOKEN_FILE cannot be read: {why}")))?;
         context.hide(assertion.trim());
         let proof = [
-            ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+            (
+                "client_assertion_type",
+                "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            ),
             ("client_assertion", assertion.trim()),
         ];
         Ok(Grant::new(url, &[who, proof].concat()))
@@ -54,6 +79,13 @@ impl Cloud {
 }
 
 fn variable(name: &str) -> Result<String, Cause> {
-    let lacking = || Cause::setup(format!("the operator has no Azure workload identity: {name} is not set"));
-    env::var(name).ok().filter(|value| !value.is_empty()).ok_or_else(lacking)
+    let lacking = || {
+        Cause::setup(format!(
+            "the operator has no Azure workload identity: {name} is not set"
+        ))
+    };
+    env::var(name)
+        .ok()
+        .filter(|value| !value.is_empty())
+        .ok_or_else(lacking)
 }

@@ -38,7 +38,12 @@ struct Signed {
 
 impl Google {
     pub(super) async fn token(&self, key: Option<&str>) -> Result<String, Cause> {
-        let lacking = |error| Cause::Failed(format!("the operator has no Google credentials: {}", root_cause(&error)));
+        let lacking = |error| {
+            Cause::Failed(format!(
+                "the operator has no Google credentials: {}",
+                root_cause(&error)
+            ))
+        };
         match key {
             Some(key) => self.token_for(key, Timestamp::now()),
             None => self.own_token().await.map_err(lacking),
@@ -53,7 +58,11 @@ impl Google {
     pub fn token_for(&self, key: &str, now: Timestamp) -> Result<String, Cause> {
         let digest: [u8; 32] = Sha256::digest(key).into();
         let is_fresh = |signed: &Signed| (0..RENEW_AFTER_SECONDS).contains(&(now.as_second() - signed.second));
-        if let Some(found) = self.signed().iter().find(|signed| signed.key_digest == digest && is_fresh(signed)) {
+        if let Some(found) = self
+            .signed()
+            .iter()
+            .find(|signed| signed.key_digest == digest && is_fresh(signed))
+        {
             return Ok(found.token.clone());
         }
         let token = self_signed(key, now)?;
@@ -99,14 +108,18 @@ struct Key {
 fn self_signed(text: &str, now: Timestamp) -> Result<String, Cause> {
     // The parsers' own errors may quote the key.
     let invalid = || Cause::setup("the Secret's key serviceAccountKey is not a JSON key of the type service_account");
-    let key =
-        serde_json::from_str(text).ok().filter(|key: &Key| key.r#type == "service_account").ok_or_else(invalid)?;
+    let key = serde_json::from_str(text)
+        .ok()
+        .filter(|key: &Key| key.r#type == "service_account")
+        .ok_or_else(invalid)?;
     let account = CustomServiceAccount::from_json(text).map_err(|_| invalid())?;
 
     let (email, issued) = (key.client_email, now.as_second());
     let header = json!({ "alg": "RS256", "typ": "JWT", "kid": key.private_key_id });
     let claims = json!({ "iss": email, "sub": email, "aud": ADDRESS, "iat": issued, "exp": issued + LIFETIME_SECONDS });
-    let message = [header, claims].map(|part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let message = [header, claims]
+        .map(|part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
     let signature = account.signer().sign(message.as_bytes()).map_err(|_| invalid())?;
     Ok(format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
 }

@@ -37,7 +37,11 @@ pub(super) enum SignIn {
 impl SignIn {
     /// How to sign in to Prometheus's API at `url`. The operator's identity goes only to the clouds' own hosts.
     pub fn for_prometheus(source: &Source, url: &Url) -> Result<Option<Self>, Cause> {
-        let host = if url.scheme() == "https" { url.domain().unwrap_or_default() } else { "" };
+        let host = if url.scheme() == "https" {
+            url.domain().unwrap_or_default()
+        } else {
+            ""
+        };
         let mut headers = source.provider.headers.iter().flatten();
         let has_own = source.has("token")
             || source.has("username")
@@ -50,7 +54,10 @@ impl SignIn {
             _ if has_own => None,
             _ if source.has(oauth::TOKEN_URL) => Some(Self::OAuth2),
             _ if url.as_str().starts_with(stackdriver::ADDRESS) => Some(Self::Google),
-            _ => entra.or(aws::workspace_region(host).map(|it| Self::Aws { service: "aps", region: it.to_owned() })),
+            _ => entra.or(aws::workspace_region(host).map(|it| Self::Aws {
+                service: "aps",
+                region: it.to_owned(),
+            })),
         })
     }
 
@@ -71,13 +78,17 @@ impl SignIn {
 
     /// Checks that `source` may sign in this way.
     pub fn admit(&self, source: &Source) -> Result<(), Cause> {
-        let has_headers = source.provider.headers.as_ref().is_some_and(|headers| !headers.is_empty());
+        let has_headers = source
+            .provider
+            .headers
+            .as_ref()
+            .is_some_and(|headers| !headers.is_empty());
         match self {
             _ if !self.is_operators(source) => Ok(()),
             _ if !source.may_sign_in_as_operator => Err(Cause::setup(OPERATOR_IDENTITY_DENIED)),
-            Self::Aws { .. } | Self::Google if has_headers && source.provider.r#type == Type::Prometheus => {
-                Err(Cause::setup("headers cannot be sent with the operator's AWS or Google identity: remove them"))
-            }
+            Self::Aws { .. } | Self::Google if has_headers && source.provider.r#type == Type::Prometheus => Err(
+                Cause::setup("headers cannot be sent with the operator's AWS or Google identity: remove them"),
+            ),
             _ => Ok(()),
         }
     }
@@ -102,7 +113,9 @@ impl Providers {
         context: &Context,
     ) -> Result<Request, Cause> {
         sign_in.admit(source)?;
-        let Identities { aws, google, stand_in, .. } = &*self.identities;
+        let Identities {
+            aws, google, stand_in, ..
+        } = &*self.identities;
         if sign_in.is_cloud() {
             request.url = relocated(request.url, stand_in.as_ref());
         }
@@ -115,29 +128,40 @@ impl Providers {
             SignIn::Google => {
                 let request = with_bearer(request, &google.token(source.optional(GOOGLE_KEY)?).await?)?;
                 // As in Flagger, the type `stackdriver` has no headers.
-                if source.provider.r#type == Type::Prometheus { with_headers(request, source) } else { Ok(request) }
+                if source.provider.r#type == Type::Prometheus {
+                    with_headers(request, source)
+                } else {
+                    Ok(request)
+                }
             }
             SignIn::Entra(cloud) => {
                 let mut grant = cloud.grant(source, context)?;
                 grant.request.url = relocated(grant.request.url, stand_in.as_ref());
                 with_headers(with_bearer(request, &self.token(grant, context).await?)?, source)
             }
-            SignIn::OAuth2 => {
-                source.customise(with_bearer(request, &self.token(oauth::grant(source)?, context).await?)?)
-            }
+            SignIn::OAuth2 => source.customise(with_bearer(
+                request,
+                &self.token(oauth::grant(source)?, context).await?,
+            )?),
         }
     }
 }
 
 fn with_bearer(mut request: Request, token: &str) -> Result<Request, Cause> {
-    request.headers.insert(AUTHORIZATION, sensitive(&format!("Bearer {token}")).ok_or(Cause::Unreadable)?);
+    request.headers.insert(
+        AUTHORIZATION,
+        sensitive(&format!("Bearer {token}")).ok_or(Cause::Unreadable)?,
+    );
     Ok(request)
 }
 
 /// `request` with the user's headers, but not their choice of certificates.
 fn with_headers(request: Request, source: &Source) -> Result<Request, Cause> {
     let trust = request.trust.clone();
-    Ok(Request { trust, ..source.customise(request)? })
+    Ok(Request {
+        trust,
+        ..source.customise(request)?
+    })
 }
 
 fn relocated(url: Url, stand_in: Option<&Url>) -> Url {

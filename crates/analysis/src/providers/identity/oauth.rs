@@ -38,10 +38,15 @@ pub(super) struct Grant {
 impl Grant {
     pub fn new(url: Url, fields: &[(&str, &str)]) -> Self {
         let mut form = form_urlencoded::Serializer::new(String::new());
-        let form = form.append_pair("grant_type", "client_credentials").extend_pairs(fields).finish();
+        let form = form
+            .append_pair("grant_type", "client_credentials")
+            .extend_pairs(fields)
+            .finish();
         let mut request = Request::post(url, "application/x-www-form-urlencoded", form);
         // With a header, the request and its secret follow no redirect to another origin.
-        request.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        request
+            .headers
+            .insert(ACCEPT, HeaderValue::from_static("application/json"));
         Self { request }
     }
 
@@ -49,7 +54,11 @@ impl Grant {
     fn digest(&self) -> [u8; 32] {
         let Request { url, headers, body, .. } = &self.request;
         let login = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let parts = [Some(url.as_str().as_bytes()), login, body.as_ref().map(|body| body.bytes.as_slice())];
+        let parts = [
+            Some(url.as_str().as_bytes()),
+            login,
+            body.as_ref().map(|body| body.bytes.as_slice()),
+        ];
         Sha256::digest(parts.map(Option::unwrap_or_default).join(&b'\n')).into()
     }
 }
@@ -60,10 +69,16 @@ pub(super) fn grant(source: &Source) -> Result<Grant, Cause> {
     let url = url.map_err(|why| Cause::setup(format!("the Secret's key {TOKEN_URL} is not a URL: {why}")))?;
     let scopes = source.optional("scopes")?.filter(|scopes| !scopes.is_empty());
     let mut grant = Grant::new(url, &Vec::from_iter(scopes.map(|scopes| ("scope", scopes))));
-    let escaped =
-        |key| source.required(key).map(|it| String::from_iter(form_urlencoded::byte_serialize(it.as_bytes())));
+    let escaped = |key| {
+        source
+            .required(key)
+            .map(|it| String::from_iter(form_urlencoded::byte_serialize(it.as_bytes())))
+    };
     let login = BASE64_STANDARD.encode(format!("{}:{}", escaped("clientId")?, escaped("clientSecret")?));
-    grant.request.headers.extend(sensitive(&format!("Basic {login}")).map(|value| (AUTHORIZATION, value)));
+    grant
+        .request
+        .headers
+        .extend(sensitive(&format!("Basic {login}")).map(|value| (AUTHORIZATION, value)));
     grant.request.trust = source.trust()?;
     Ok(grant)
 }
@@ -92,10 +107,20 @@ impl Tokens {
     fn find(&self, grant: [u8; 32]) -> Option<String> {
         let mut tokens = self.lock();
         tokens.retain(|token| token.renewal > Instant::now());
-        tokens.iter().find(|token| token.grant == grant).map(|token| token.text.clone())
+        tokens
+            .iter()
+            .find(|token| token.grant == grant)
+            .map(|token| token.text.clone())
     }
 
-    fn keep(&self, grant: [u8; 32], Reply { access_token, expires_in }: &Reply) {
+    fn keep(
+        &self,
+        grant: [u8; 32],
+        Reply {
+            access_token,
+            expires_in,
+        }: &Reply,
+    ) {
         let [unstated, longest] = LIFETIMES;
         let lifetime = expires_in.map_or(unstated, |it| Duration::try_from_secs_f64(it.0).unwrap_or_default());
         let mut tokens = self.lock();

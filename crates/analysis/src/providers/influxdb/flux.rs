@@ -13,7 +13,16 @@ use crate::providers::{Cause, Dialect, Question, Reading, Source, Time, Timing, 
 /// The columns that do not tell one series from another.
 const NOT_TAGS: [&str; 7] = ["", "result", "table", "_start", "_stop", "_time", "_value"];
 /// The functions that pick rows by their value.
-const BY_VALUE: [&str; 8] = ["max", "min", "top", "bottom", "highestMax", "lowestMin", "median", "quantile"];
+const BY_VALUE: [&str; 8] = [
+    "max",
+    "min",
+    "top",
+    "bottom",
+    "highestMax",
+    "lowestMin",
+    "median",
+    "quantile",
+];
 /// After these, a row covers only a part of the range.
 const BY_TIME: [&str; 5] = ["window", "last", "first", "tail", "limit"];
 
@@ -59,13 +68,20 @@ impl Dialect for Flux {
 
 /// The functions that `query` pipes its rows through.
 fn stages(query: &str) -> Vec<&str> {
-    query.split("|>").skip(1).filter_map(|stage| stage.split('(').next()).map(str::trim).collect()
+    query
+        .split("|>")
+        .skip(1)
+        .filter_map(|stage| stage.split('(').next())
+        .map(str::trim)
+        .collect()
 }
 
 /// Whether each row stands for the whole range, though it keeps the time of the one that was picked.
 fn picks_from_whole_range(query: &str) -> bool {
     let stages = stages(query);
-    let Some(at) = stages.iter().rposition(|stage| BY_VALUE.contains(stage)) else { return false };
+    let Some(at) = stages.iter().rposition(|stage| BY_VALUE.contains(stage)) else {
+        return false;
+    };
     let (before, after) = stages.split_at(at);
     !before.iter().any(|stage| BY_TIME.contains(stage)) && !after.contains(&"aggregateWindow")
 }
@@ -78,7 +94,10 @@ fn flux(source: &Source, query: &str, now: Timestamp) -> Result<Request, Cause> 
     if !source.has_credentials() {
         return Ok(request);
     }
-    request.url.query_pairs_mut().append_pair("org", source.required("org")?);
+    request
+        .url
+        .query_pairs_mut()
+        .append_pair("org", source.required("org")?);
     source.with_key(request, "authorization", "Token ", "token")
 }
 
@@ -95,7 +114,12 @@ fn read(body: &[u8]) -> Result<Reading, Cause> {
         return Err(Cause::Unreadable);
     }
     let (mut block, mut reading) = (Block::None, Reading::default());
-    for row in ReaderBuilder::new().has_headers(false).flexible(true).from_reader(body).into_records() {
+    for row in ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(body)
+        .into_records()
+    {
         let row = row.map_err(|_| Cause::Unreadable)?;
         block = match (row.get(0), block) {
             (Some("#datatype"), _) => Block::Typed(row),

@@ -25,13 +25,23 @@ impl Dialect for InfluxQl {
     fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause> {
         let query = question.text();
         // The time of an aggregate is where its range starts.
-        let is_aggregate = counting::selected_functions(query).iter().any(|it| !SELECTORS.contains(&it.as_str()));
+        let is_aggregate = counting::selected_functions(query)
+            .iter()
+            .any(|it| !SELECTORS.contains(&it.as_str()));
         let (is_bucketed, mut reading) = (is_grouped_by_time(query), Reading::default());
-        for Series { tags, values: List(rows), .. } in series(body)? {
+        for Series {
+            tags,
+            values: List(rows),
+            ..
+        } in series(body)?
+        {
             let name = labelled(tags.unwrap_or_default());
             let point = |row: &Vec<Value>| {
                 let (time, cells) = row.split_first().ok_or(Cause::Unreadable)?;
-                Ok((epoch(time.as_f64().ok_or(Cause::Unreadable)? / 1000.0)?, only_number(cells.iter())?))
+                Ok((
+                    epoch(time.as_f64().ok_or(Cause::Unreadable)? / 1000.0)?,
+                    only_number(cells.iter())?,
+                ))
             };
             let points = rows.iter().map(point).collect::<Result<Vec<_>, Cause>>()?;
             if is_bucketed {
@@ -67,21 +77,29 @@ impl Dialect for InfluxQl {
 }
 
 fn is_grouped_by_time(query: &str) -> bool {
-    let mut grouping = counting::keywords(query).skip_while(|word| word != "group").take_while(|word| word != "order");
+    let mut grouping = counting::keywords(query)
+        .skip_while(|word| word != "group")
+        .take_while(|word| word != "order");
     grouping.any(|word| word == "time")
 }
 
 /// A statement's error comes under the status 200.
 fn series(body: &[u8]) -> Result<Vec<Series>, Cause> {
     let (Reply { results }, mut all) = (json(body)?, Vec::new());
-    for Statement { series: List(series), error } in results {
+    for Statement {
+        series: List(series),
+        error,
+    } in results
+    {
         if let Some(error) = error {
             return Err(Cause::Failed(error));
         }
         all.extend(series);
     }
     if all.iter().any(|series| series.partial == Some(true)) {
-        return Err(Cause::Partial("the query gives more rows than the server allows".into()));
+        return Err(Cause::Partial(
+            "the query gives more rows than the server allows".into(),
+        ));
     }
     Ok(all)
 }

@@ -19,7 +19,8 @@ fn select(source: &Source, path: &[&str], query: &str, option: (&str, &str)) -> 
     let database =
         serin_api::set(&source.provider.database).ok_or_else(|| Cause::setup("provider.database is missing"))?;
     let mut url = source.url(path)?;
-    url.query_pairs_mut().extend_pairs([("db", database), ("q", query), option]);
+    url.query_pairs_mut()
+        .extend_pairs([("db", database), ("q", query), option]);
     match source.optional("token")? {
         Some(_) => source.with_key(Request::get(url), "authorization", "Token ", "token"),
         None if source.has_credentials() => source.with_login(Request::get(url)),
@@ -32,7 +33,10 @@ fn only_number<'a>(cells: impl Iterator<Item = &'a Value>) -> Result<Option<Numb
     let cells = Vec::from_iter(cells);
     match Vec::from_iter(cells.iter().filter_map(|cell| cell.as_f64())).as_slice() {
         [number] => Ok(Some(Number(*number))),
-        [] if cells.iter().any(|cell| cell.is_boolean() || cell.is_array() || cell.is_object()) => {
+        [] if cells
+            .iter()
+            .any(|cell| cell.is_boolean() || cell.is_array() || cell.is_object()) =>
+        {
             Err(Cause::Shape("of another type"))
         }
         [] => Ok(None),

@@ -14,8 +14,13 @@ use crate::providers::{
 
 const PATH: [&str; 3] = ["api", "v3", "query_sql"];
 /// The functions that give the start of the bin that a time is in.
-const BINS: [&str; 5] =
-    ["date_bin", "date_bin_gapfill", "date_bin_wallclock", "date_bin_wallclock_gapfill", "date_trunc"];
+const BINS: [&str; 5] = [
+    "date_bin",
+    "date_bin_gapfill",
+    "date_bin_wallclock",
+    "date_bin_wallclock_gapfill",
+    "date_trunc",
+];
 
 pub(in crate::providers) struct Sql;
 
@@ -31,7 +36,11 @@ impl Dialect for Sql {
             // A bin's column may have any name, since `time` would clash with the table's own.
             let renamed = || row.iter().find(|(_, cell)| bin.is_some() && instant(cell).is_ok());
             let column = row.get_key_value("time").or_else(renamed).map(|(name, _)| name.clone());
-            let time = column.and_then(|name| row.remove(&name)).as_ref().map(instant).transpose()?;
+            let time = column
+                .and_then(|name| row.remove(&name))
+                .as_ref()
+                .map(instant)
+                .transpose()?;
             let tags = row.iter().filter_map(|(name, cell)| Some((name, cell.as_str()?)));
             let (name, value) = (labelled(tags), only_number(row.values())?);
             match time {
@@ -78,11 +87,15 @@ fn width(bin: &str) -> Option<SignedDuration> {
     let words = bin.replace("interval", "").replace(['\'', ':'], "");
     let words = words.trim();
     let span: Span = words.parse().or_else(|_| format!("1 {words}").parse()).ok()?;
-    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok().filter(SignedDuration::is_positive)
+    span.to_duration(SpanRelativeTo::days_are_24_hours())
+        .ok()
+        .filter(SignedDuration::is_positive)
 }
 
 /// Its times are in UTC, and do not say so.
 fn instant(time: &Value) -> Result<Timestamp, Cause> {
     let text = time.as_str().ok_or(Cause::Unreadable)?;
-    text.parse().or_else(|_| format!("{text}Z").parse()).map_err(|_| Cause::Unreadable)
+    text.parse()
+        .or_else(|_| format!("{text}Z").parse())
+        .map_err(|_| Cause::Unreadable)
 }

@@ -16,8 +16,10 @@ const CHILD_TYPE: &str = "SERIN_TEST_TYPE";
 async fn child() {
     let [url, r#type] = [CHILD_URL, CHILD_TYPE].map(|name| env::var(name).expect("only other tests can run this one"));
     let vendor = vendors::of(Type::named(&r#type).unwrap());
-    let (url, source) =
-        (url.parse().unwrap(), source(vendor.r#type, Some(sign_in::WORKSPACE), &[("project", "shop-1")]));
+    let (url, source) = (
+        url.parse().unwrap(),
+        source(vendor.r#type, Some(sign_in::WORKSPACE), &[("project", "shop-1")]),
+    );
     let (providers, kube) = (providers_at(&url), Arc::new(Relay(egress(), url)) as Arc<dyn KubeApi>);
     for _ in 0..2 {
         let outcome = providers.query(&source, &question(vendor.query), &kube).await;
@@ -29,13 +31,30 @@ async fn child() {
 pub async fn in_environment(r#type: Type, mock: &Mock, variables: &[(&str, &str)]) -> Vec<String> {
     let home = tempfile::tempdir().unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", "providers::tests::cloud::child", "--ignored", "--nocapture"]).env_clear();
-    command.env("HOME", home.path()).env("AWS_EC2_METADATA_DISABLED", "true").envs(variables.iter().copied());
-    command.env(CHILD_URL, mock.url.as_str()).env(CHILD_TYPE, r#type.as_str());
-    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    command
+        .args(["--exact", "providers::tests::cloud::child", "--ignored", "--nocapture"])
+        .env_clear();
+    command
+        .env("HOME", home.path())
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .envs(variables.iter().copied());
+    command
+        .env(CHILD_URL, mock.url.as_str())
+        .env(CHILD_TYPE, r#type.as_str());
+    let output = tokio::task::spawn_blocking(move || command.output())
+        .await
+        .unwrap()
+        .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{report}{}", String::from_utf8_lossy(&output.stderr));
-    report.lines().filter_map(|line| Some(line.split_once("outcome ")?.1.into())).collect()
+    assert!(
+        output.status.success(),
+        "{report}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    report
+        .lines()
+        .filter_map(|line| Some(line.split_once("outcome ")?.1.into()))
+        .collect()
 }
 
 pub fn value(r#type: Type) -> Response {
@@ -44,11 +63,16 @@ pub fn value(r#type: Type) -> Response {
 
 pub fn sent(mock: &Mock, header: &str) -> Vec<String> {
     let requests = mock.requests();
-    requests.iter().map(|(head, _)| head.headers.get(header).map_or("", |v| v.to_str().unwrap()).into()).collect()
+    requests
+        .iter()
+        .map(|(head, _)| head.headers.get(header).map_or("", |v| v.to_str().unwrap()).into())
+        .collect()
 }
 
 fn in_minutes(minutes: i64) -> String {
-    Timestamp::from_second(Timestamp::now().as_second() + 60 * minutes).unwrap().to_string()
+    Timestamp::from_second(Timestamp::now().as_second() + 60 * minutes)
+        .unwrap()
+        .to_string()
 }
 
 #[tokio::test]
@@ -64,7 +88,10 @@ async fn a_web_identity_is_exchanged_once_for_aws_credentials() {
     fs::write(&file, "projected").unwrap();
     let role = ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/serin");
     let variables = [("AWS_WEB_IDENTITY_TOKEN_FILE", file.path().to_str().unwrap()), role];
-    assert_eq!(in_environment(Type::CloudWatch, &mock, &variables).await, ["Ok([1.0])"; 2]);
+    assert_eq!(
+        in_environment(Type::CloudWatch, &mock, &variables).await,
+        ["Ok([1.0])"; 2]
+    );
     assert!(mock.requests()[0].1.contains("WebIdentityToken=projected"));
     assert_eq!(sent(&mock, "x-amz-security-token"), ["", "one", "one"]);
 }
@@ -78,7 +105,10 @@ async fn a_pod_identity_is_renewed_before_it_expires_and_used_while_renewal_fail
     for (renewal, token) in [(issued("two"), "two"), (reply(403, ""), "one")] {
         let mock = Mock::start([issued("one"), value(Type::CloudWatch), renewal, value(Type::CloudWatch)]).await;
         let variables = [("AWS_CONTAINER_CREDENTIALS_FULL_URI", mock.url.as_str())];
-        assert_eq!(in_environment(Type::CloudWatch, &mock, &variables).await, ["Ok([1.0])"; 2]);
+        assert_eq!(
+            in_environment(Type::CloudWatch, &mock, &variables).await,
+            ["Ok([1.0])"; 2]
+        );
         assert_eq!(sent(&mock, "x-amz-security-token"), ["", "one", "", token]);
     }
 }
@@ -87,7 +117,10 @@ async fn a_pod_identity_is_renewed_before_it_expires_and_used_while_renewal_fail
 async fn having_no_aws_credentials_is_said_so() {
     let mock = Mock::start([]).await;
     let outcomes = in_environment(Type::CloudWatch, &mock, &[]).await;
-    assert!(outcomes[1].starts_with("Err(\"cloudwatch: the operator has no AWS credentials: "), "{outcomes:?}");
+    assert!(
+        outcomes[1].starts_with("Err(\"cloudwatch: the operator has no AWS credentials: "),
+        "{outcomes:?}"
+    );
     assert!(mock.requests().is_empty());
 }
 
@@ -101,16 +134,25 @@ async fn the_signature_covers_the_request_as_it_is_sent() {
     let hmac = |key: Vec<u8>, text: &str| {
         let padded = |with: u8| Vec::from_iter((0..64).map(|at| key.get(at).unwrap_or(&0) ^ with));
         let inner = Sha256::new_with_prefix(padded(0x36)).chain_update(text).finalize();
-        Sha256::new_with_prefix(padded(0x5c)).chain_update(inner).finalize().to_vec()
+        Sha256::new_with_prefix(padded(0x5c))
+            .chain_update(inner)
+            .finalize()
+            .to_vec()
     };
 
     let names = "content-type;host;x-amz-date;x-amz-security-token;x-amz-target";
     let headers = String::from_iter(names.split(';').map(|name| format!("{name}:{}\n", header(name))));
-    let canonical = format!("POST\n/\n\n{headers}\n{names}\n{}", hex(&Sha256::digest(&rig.mock.requests()[0].1)));
+    let canonical = format!(
+        "POST\n/\n\n{headers}\n{names}\n{}",
+        hex(&Sha256::digest(&rig.mock.requests()[0].1))
+    );
     let date = header("x-amz-date");
     let scope = format!("{}/eu-west-1/monitoring/aws4_request", &date[..8]);
     let key = scope.split('/').fold(b"AWS4not-a-key".to_vec(), hmac);
-    let signature = hex(&hmac(key, &format!("AWS4-HMAC-SHA256\n{date}\n{scope}\n{}", hex(&Sha256::digest(canonical)))));
+    let signature = hex(&hmac(
+        key,
+        &format!("AWS4-HMAC-SHA256\n{date}\n{scope}\n{}", hex(&Sha256::digest(canonical))),
+    ));
     let expected =
         format!("AWS4-HMAC-SHA256 Credential=AKIDEXAMPLE/{scope}, SignedHeaders={names}, Signature={signature}");
     assert_eq!(header("authorization"), expected);
@@ -118,9 +160,16 @@ async fn the_signature_covers_the_request_as_it_is_sent() {
 }
 
 fn openssl(folder: &Path, arguments: &str) {
-    let output = Command::new("openssl").current_dir(folder).args(arguments.split(' ')).output();
+    let output = Command::new("openssl")
+        .current_dir(folder)
+        .args(arguments.split(' '))
+        .output();
     let output = output.expect("install openssl, as .ci/run does");
-    assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "openssl {arguments}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 /// A new service account's key, whose PEM is also in `folder`.
@@ -140,30 +189,55 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
     let (folder, token_uri) = (tempfile::tempdir().unwrap(), Mock::start([]).await);
     let mut key = google_key(folder.path(), &token_uri.url);
     let mut rig = Rig::new(&vendors::of(Type::Stackdriver), [value(Type::Stackdriver)]).await;
-    let with =
-        |key: &Value| source(Type::Stackdriver, None, &[("project", "1"), ("serviceAccountKey", &key.to_string())]);
+    let with = |key: &Value| {
+        source(
+            Type::Stackdriver,
+            None,
+            &[("project", "1"), ("serviceAccountKey", &key.to_string())],
+        )
+    };
     rig.source = with(&key);
     assert_eq!(rig.outcome().await, "[1.0]");
 
     let header = rig.header("authorization").concat();
     let token = header.strip_prefix("Bearer ").unwrap();
-    let parts = Vec::from_iter(token.split('.').map(|part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap()));
+    let parts = Vec::from_iter(
+        token
+            .split('.')
+            .map(|part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap()),
+    );
     fs::write(folder.path().join("message"), token.rsplit_once('.').unwrap().0).unwrap();
     fs::write(folder.path().join("signature"), &parts[2]).unwrap();
-    openssl(folder.path(), "dgst -sha256 -prverify key.pem -signature signature message");
+    openssl(
+        folder.path(),
+        "dgst -sha256 -prverify key.pem -signature signature message",
+    );
     let claims: Value = serde_json::from_slice(&parts[1]).unwrap();
     let (me, issued) = ("me@shop-1.test", claims["iat"].as_i64().unwrap());
     let audience = "https://monitoring.googleapis.com/";
-    assert_eq!(claims, json!({ "iss": me, "sub": me, "aud": audience, "iat": issued, "exp": issued + 3600 }));
+    assert_eq!(
+        claims,
+        json!({ "iss": me, "sub": me, "aud": audience, "iat": issued, "exp": issued + 3600 })
+    );
 
     let after = |seconds| {
-        rig.providers.identities.google.token_for(&key.to_string(), Timestamp::from_second(issued + seconds).unwrap())
+        rig.providers
+            .identities
+            .google
+            .token_for(&key.to_string(), Timestamp::from_second(issued + seconds).unwrap())
     };
-    assert_eq!([after(60).unwrap() == token, after(3300).unwrap() == token], [true, false]);
+    assert_eq!(
+        [after(60).unwrap() == token, after(3300).unwrap() == token],
+        [true, false]
+    );
 
     key["type"] = "external_account".into();
     rig.source = with(&key);
-    assert!(rig.outcome().await.ends_with("is not a JSON key of the type service_account"));
+    assert!(
+        rig.outcome()
+            .await
+            .ends_with("is not a JSON key of the type service_account")
+    );
     assert!(token_uri.requests().is_empty());
 }
 
@@ -177,6 +251,9 @@ async fn the_operators_google_token_is_fetched_once() {
     let file = folder.path().join("key.json");
     fs::write(&file, key.to_string()).unwrap();
     let variables = [("GOOGLE_APPLICATION_CREDENTIALS", file.to_str().unwrap())];
-    assert_eq!(in_environment(Type::Stackdriver, &mock, &variables).await, ["Ok([1.0])"; 2]);
+    assert_eq!(
+        in_environment(Type::Stackdriver, &mock, &variables).await,
+        ["Ok([1.0])"; 2]
+    );
     assert_eq!(sent(&mock, "authorization"), ["", "Bearer ya29.own", "Bearer ya29.own"]);
 }

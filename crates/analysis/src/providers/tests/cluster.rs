@@ -32,7 +32,12 @@ impl KubeApi for Keptn {
         async {
             sleep(Duration::from_secs(2)).await;
             self.created.lock().unwrap().push(object.clone());
-            self.creation.map_or(Ok(()), |status| Err(KubeError { status: Some(status), message: "no".into() }))
+            self.creation.map_or(Ok(()), |status| {
+                Err(KubeError {
+                    status: Some(status),
+                    message: "no".into(),
+                })
+            })
         }
         .boxed()
     }
@@ -41,20 +46,37 @@ impl KubeApi for Keptn {
         assert_eq!(path, self.path());
         let mut deleted = self.deleted.lock().unwrap();
         deleted.push(path.into());
-        let outcome = if deleted.len() > 1 { Ok(()) } else { Err(KubeError { status: Some(503), message: "".into() }) };
+        let outcome = if deleted.len() > 1 {
+            Ok(())
+        } else {
+            Err(KubeError {
+                status: Some(503),
+                message: "".into(),
+            })
+        };
         async { outcome }.boxed()
     }
 }
 
 impl Keptn {
     fn path(&self) -> String {
-        format!("{ANALYSES}/{}", self.created.lock().unwrap()[0]["metadata"]["name"].as_str().unwrap())
+        format!(
+            "{ANALYSES}/{}",
+            self.created.lock().unwrap()[0]["metadata"]["name"].as_str().unwrap()
+        )
     }
 
     async fn ask(self: &Arc<Self>, query: &str) -> Result<Option<f64>, String> {
-        let (providers, kube) = (Providers::new(egress()).with_retries(&[]), self.clone() as Arc<dyn KubeApi>);
-        let reading = providers.query(&source(Type::Keptn, None, &[]), &question(query), &kube).await;
-        reading.map(|reading| values(reading).pop()).map_err(|error| error.to_string())
+        let (providers, kube) = (
+            Providers::new(egress()).with_retries(&[]),
+            self.clone() as Arc<dyn KubeApi>,
+        );
+        let reading = providers
+            .query(&source(Type::Keptn, None, &[]), &question(query), &kube)
+            .await;
+        reading
+            .map(|reading| values(reading).pop())
+            .map_err(|error| error.to_string())
     }
 
     async fn is_cleaned_up(&self) -> bool {
@@ -68,10 +90,19 @@ async fn an_analysis_gives_one_if_it_passes_and_zero_if_not_and_is_always_delete
     for (last, outcome) in [
         (json!({ "state": "Completed", "pass": true }), Ok(Some(1.0))),
         (json!({ "state": "Completed" }), Ok(Some(0.0))),
-        (json!({ "state": "Progressing", "pass": true }), Err("keptn: no answer within 25s")),
-        (json!({ "state": "Completed", "pass": "yes" }), Err("keptn: the reply is not from the provider's query API")),
+        (
+            json!({ "state": "Progressing", "pass": true }),
+            Err("keptn: no answer within 25s"),
+        ),
+        (
+            json!({ "state": "Completed", "pass": "yes" }),
+            Err("keptn: the reply is not from the provider's query API"),
+        ),
     ] {
-        let keptn = Arc::new(Keptn { statuses: vec![Value::Null, last].into(), ..Keptn::default() });
+        let keptn = Arc::new(Keptn {
+            statuses: vec![Value::Null, last].into(),
+            ..Keptn::default()
+        });
         assert_eq!(keptn.ask("analysis/shop/slo").await, outcome.map_err(String::from));
         assert!(keptn.is_cleaned_up().await);
     }
@@ -81,7 +112,9 @@ async fn an_analysis_gives_one_if_it_passes_and_zero_if_not_and_is_always_delete
 async fn an_analysis_is_deleted_though_its_query_is_dropped_during_or_after_creation() {
     for seconds in [1, 4] {
         let keptn = Arc::new(Keptn::default());
-        timeout(Duration::from_secs(seconds), keptn.ask("analysis/shop/slo")).await.unwrap_err();
+        timeout(Duration::from_secs(seconds), keptn.ask("analysis/shop/slo"))
+            .await
+            .unwrap_err();
         assert!(keptn.is_cleaned_up().await);
     }
 }
@@ -89,8 +122,17 @@ async fn an_analysis_is_deleted_though_its_query_is_dropped_during_or_after_crea
 #[tokio::test(start_paused = true)]
 async fn a_failed_creation_is_undone_only_if_it_may_have_happened() {
     for (status, deleted) in [(409, false), (504, true)] {
-        let keptn = Arc::new(Keptn { creation: Some(status), ..Keptn::default() });
-        assert!(keptn.ask("analysis/shop/slo").await.unwrap_err().starts_with(&format!("keptn: HTTP {status}")));
+        let keptn = Arc::new(Keptn {
+            creation: Some(status),
+            ..Keptn::default()
+        });
+        assert!(
+            keptn
+                .ask("analysis/shop/slo")
+                .await
+                .unwrap_err()
+                .starts_with(&format!("keptn: HTTP {status}"))
+        );
         assert_eq!(keptn.is_cleaned_up().await, deleted);
     }
 }
@@ -98,7 +140,11 @@ async fn a_failed_creation_is_undone_only_if_it_may_have_happened() {
 #[tokio::test(start_paused = true)]
 async fn only_an_analysiss_arguments_keep_their_case() {
     for (query, recent, args) in [
-        ("Analyses/Shop/SLO/5M/App=Web;path=/a/B;odd;a=b=c", "5m", json!({ "App": "Web", "path": "/a/B" })),
+        (
+            "Analyses/Shop/SLO/5M/App=Web;path=/a/B;odd;a=b=c",
+            "5m",
+            json!({ "App": "Web", "path": "/a/B" }),
+        ),
         ("analysis/shop/slo", "1m", json!({})),
     ] {
         let keptn = Arc::new(Keptn::default());
@@ -112,7 +158,10 @@ async fn only_an_analysiss_arguments_keep_their_case() {
 #[tokio::test]
 async fn a_keptn_metric_with_an_error_has_no_value() {
     let body = json!({ "status": { "value": "1", "errMsg": "the provider is down" } });
-    assert_eq!(Rig::answering(Type::Keptn, body).await.outcome().await, "the provider is down");
+    assert_eq!(
+        Rig::answering(Type::Keptn, body).await.outcome().await,
+        "the provider is down"
+    );
 }
 
 #[tokio::test]
@@ -133,9 +182,15 @@ async fn a_query_that_is_malformed_or_leaves_its_namespace_is_not_sent() {
         (Type::ExternalMetrics, "shop/?labelSelector=a", form),
     ] {
         let mut rig = Rig::new(&vendors::of(r#type), []).await;
-        rig.question = Question { confined_to: Some("shop".into()), ..question(query) };
+        rig.question = Question {
+            confined_to: Some("shop".into()),
+            ..question(query)
+        };
         let error = rig.query().await.unwrap_err();
-        assert!(error.to_string().contains(problem) && error.is_misconfigured(), "{query}: {error}");
+        assert!(
+            error.to_string().contains(problem) && error.is_misconfigured(),
+            "{query}: {error}"
+        );
         assert!(rig.mock.requests().is_empty());
     }
 }
@@ -143,7 +198,11 @@ async fn a_query_that_is_malformed_or_leaves_its_namespace_is_not_sent() {
 #[tokio::test]
 async fn the_operators_token_goes_to_the_api_server_and_never_to_an_address() {
     for (addressed, sent) in [(false, &["Bearer operator"][..]), (true, &[])] {
-        let vendor = Vendor { addressed, secret: &[], ..vendors::of(Type::ExternalMetrics) };
+        let vendor = Vendor {
+            addressed,
+            secret: &[],
+            ..vendors::of(Type::ExternalMetrics)
+        };
         let body = json!({ "items": [{ "value": "1500m" }, { "value": "2" }] });
         let mut rig = Rig::new(&vendor, [reply(200, &body.to_string())]).await;
         rig.question.confined_to = Some("shop".into());

@@ -43,9 +43,15 @@ async fn a_reply_that_is_huge_malformed_nested_nan_or_blank_gives_no_value() {
         }
         // Sound but for their size, and but for a field that nobody reads.
         bodies.push("\n".repeat(MAX_REPLY_BYTES + 1 - good.len()) + &good);
-        bodies.extend(good.contains('{').then(|| good.replacen('{', &format!("{{\"x\":{},", deep(128)), 1)));
+        bodies.extend(
+            good.contains('{')
+                .then(|| good.replacen('{', &format!("{{\"x\":{},", deep(128)), 1)),
+        );
 
-        let replies = bodies.iter().map(|body| reply(200, body)).chain([206, 404].map(|status| reply(status, &good)));
+        let replies = bodies
+            .iter()
+            .map(|body| reply(200, body))
+            .chain([206, 404].map(|status| reply(status, &good)));
         let at_the_limit = "\n".repeat(MAX_REPLY_BYTES - good.len()) + &good;
         let rig = Rig::new(&vendor, replies.chain([reply(200, &at_the_limit)])).await;
         for body in bodies.iter().map(|body| body.trim_start()).chain(["206", "404"]) {
@@ -84,13 +90,23 @@ async fn a_reply_that_stalls_fails_at_the_deadline() {
 #[tokio::test]
 async fn a_refusal_is_one_short_line_of_the_servers_message_without_credentials() {
     for vendor in vendors::all() {
-        let sent = if vendor.r#type == Type::Keptn { TOKEN } else { vendor.header.1.rsplit(' ').next().unwrap() };
+        let sent = if vendor.r#type == Type::Keptn {
+            TOKEN
+        } else {
+            vendor.header.1.rsplit(' ').next().unwrap()
+        };
         let message = format!("who is {sent} or {TOKEN}? {}", format!("{TOKEN} ").repeat(5000));
         let rig = Rig::new(&vendor, [reply(403, &vendor.error.replace('@', &message))]).await;
         let error = rig.query().await.unwrap_err();
         let line = error.to_string();
-        assert!(line.contains(": HTTP 403 Forbidden: ") && line.contains("who is *** or ***? ***"), "{line}");
-        assert!(line.len() < 200 && !format!("{error:?}{:?}", rig.source).contains("s3"), "{line}");
+        assert!(
+            line.contains(": HTTP 403 Forbidden: ") && line.contains("who is *** or ***? ***"),
+            "{line}"
+        );
+        assert!(
+            line.len() < 200 && !format!("{error:?}{:?}", rig.source).contains("s3"),
+            "{line}"
+        );
         assert!(error.is_misconfigured(), "{line}");
     }
 }
@@ -98,21 +114,40 @@ async fn a_refusal_is_one_short_line_of_the_servers_message_without_credentials(
 #[tokio::test]
 async fn a_busy_server_is_not_misconfigured_and_says_when_to_come_back() {
     for vendor in vendors::all().filter(|vendor| !vendor.is_in_cluster()) {
-        let replies = [reply_with(429, "retry-after", "7"), reply_with(503, "retry-after", &u64::MAX.to_string())];
+        let replies = [
+            reply_with(429, "retry-after", "7"),
+            reply_with(503, "retry-after", &u64::MAX.to_string()),
+        ];
         let rig = Rig::new(&vendor, replies).await;
         for seconds in [7, 3600] {
             let error = rig.query().await.unwrap_err();
-            assert_eq!((error.retry_after(), error.is_misconfigured()), (Some(Duration::from_secs(seconds)), false));
+            assert_eq!(
+                (error.retry_after(), error.is_misconfigured()),
+                (Some(Duration::from_secs(seconds)), false)
+            );
         }
     }
 }
 
 #[tokio::test]
 async fn a_5xx_or_a_broken_connection_is_tried_again_and_a_mistake_is_not() {
-    let broken = || Response::new(Body::from_stream(stream::iter([Err::<String, _>(std::io::Error::other("reset"))])));
+    let broken = || {
+        Response::new(Body::from_stream(stream::iter([Err::<String, _>(
+            std::io::Error::other("reset"),
+        )])))
+    };
     for vendor in vendors::all() {
-        let replies = [reply(503, ""), broken(), reply(200, &vendor.reply("1.5")), reply(400, "")];
-        let mut rig = Rig::new(&vendor, replies.into_iter().chain([502; 4].map(|status| reply(status, "")))).await;
+        let replies = [
+            reply(503, ""),
+            broken(),
+            reply(200, &vendor.reply("1.5")),
+            reply(400, ""),
+        ];
+        let mut rig = Rig::new(
+            &vendor,
+            replies.into_iter().chain([502; 4].map(|status| reply(status, ""))),
+        )
+        .await;
         rig.providers.retries = &[Duration::ZERO; 3];
         for outcome in ["[1.5]", "HTTP 400 Bad Request", "HTTP 502 Bad Gateway"] {
             assert_eq!(rig.outcome().await, outcome, "{:?}", vendor.r#type);
@@ -124,7 +159,10 @@ async fn a_5xx_or_a_broken_connection_is_tried_again_and_a_mistake_is_not() {
 /// The seconds that pass before a call gives up, if each attempt ends as `attempt` does.
 async fn seconds_spent<F: Future<Output = Result<(), Cause>>>(r#type: Type, attempt: impl Fn() -> F) -> u64 {
     let (source, began) = (source(r#type, None, &[]), tokio::time::Instant::now());
-    Providers::new(egress()).retrying(&source, &Context::new(&source), attempt).await.unwrap_err();
+    Providers::new(egress())
+        .retrying(&source, &Context::new(&source), attempt)
+        .await
+        .unwrap_err();
     began.elapsed().as_secs()
 }
 
@@ -132,8 +170,13 @@ async fn seconds_spent<F: Future<Output = Result<(), Cause>>>(r#type: Type, atte
 async fn a_short_retry_after_is_waited_out_and_a_long_one_is_left_to_the_next_round() {
     for (wait, spent) in [(0, 4), (2, 7), (5, 15), (6, 0)] {
         let busy = || error::ErrorReply::new(reqwest::StatusCode::SERVICE_UNAVAILABLE, String::new());
-        let attempt =
-            || async { Err(error::ErrorReply { retry_after: Some(Duration::from_secs(wait)), ..busy() }.into()) };
+        let attempt = || async {
+            Err(error::ErrorReply {
+                retry_after: Some(Duration::from_secs(wait)),
+                ..busy()
+            }
+            .into())
+        };
         assert_eq!(seconds_spent(Type::Prometheus, attempt).await, spent, "{wait}");
     }
 }
@@ -149,9 +192,18 @@ async fn a_missed_deadline_is_tried_once_more_unless_it_was_a_long_one() {
 async fn credentials_do_not_follow_a_redirect_to_another_origin() {
     let elsewhere = Mock::start([]).await;
     for vendor in vendors::all().filter(|vendor| !vendor.is_in_cluster()) {
-        let replies = [reply_with(307, "location", "/again"), reply_with(307, "location", elsewhere.url.as_str())];
+        let replies = [
+            reply_with(307, "location", "/again"),
+            reply_with(307, "location", elsewhere.url.as_str()),
+        ];
         let rig = Rig::new(&vendor, replies).await;
-        assert!(rig.outcome().await.ends_with("where credentials and headers do not follow"), "{:?}", vendor.r#type);
+        assert!(
+            rig.outcome()
+                .await
+                .ends_with("where credentials and headers do not follow"),
+            "{:?}",
+            vendor.r#type
+        );
         assert_eq!(rig.mock.requests()[1].0.headers[vendor.header.0], vendor.header.1);
     }
     assert!(elsewhere.requests().is_empty());
@@ -172,13 +224,20 @@ async fn a_server_outside_the_allow_list_is_not_asked() {
 async fn users_headers_are_sent_afresh_but_never_beside_the_operators_credentials() {
     for vendor in vendors::all().filter(|vendor| !vendor.is_in_cluster()) {
         let mut rig = Rig::new(&vendor, [vendor.empty; 2].map(|body| reply(200, body))).await;
-        let headers = [("X-Scope-OrgID", vec!["a", "b\n"]), ("Host", vec!["b.test"]), (vendor.header.0, vec!["mine"])];
+        let headers = [
+            ("X-Scope-OrgID", vec!["a", "b\n"]),
+            ("Host", vec!["b.test"]),
+            (vendor.header.0, vec!["mine"]),
+        ];
         let owned = |(name, values): (&str, Vec<&str>)| (name.into(), values.into_iter().map(Into::into).collect());
         rig.source.provider.headers = Some(headers.map(owned).into());
         for _ in 0..2 {
             rig.query().await.unwrap();
         }
-        assert_eq!(rig.header("x-scope-orgid"), if vendor.is_cloud() { vec![] } else { vec!["a", "b"] });
+        assert_eq!(
+            rig.header("x-scope-orgid"),
+            if vendor.is_cloud() { vec![] } else { vec!["a", "b"] }
+        );
         assert_eq!(rig.header(vendor.header.0), [vendor.header.1]);
         assert_eq!(rig.header("host"), [rig.mock.url.authority()]);
         let requests = rig.mock.requests();
@@ -193,7 +252,13 @@ async fn a_probe_needs_a_server_that_accepts_the_credentials() {
         assert_eq!(rig.probe().await, Ok(()));
         assert!(rig.line(0).starts_with(vendor.probe), "{}", rig.line(0));
         assert_eq!(rig.header(vendor.header.0), [vendor.header.1]);
-        assert!(rig.probe().await.unwrap_err().to_string().ends_with("HTTP 401 Unauthorized"));
+        assert!(
+            rig.probe()
+                .await
+                .unwrap_err()
+                .to_string()
+                .ends_with("HTTP 401 Unauthorized")
+        );
     }
 }
 
@@ -210,47 +275,131 @@ async fn what_is_wrong_with_a_template_is_named_before_anything_is_sent() {
         rig.source.secret.as_mut().unwrap().remove(key).unwrap();
     }
     let cases: [(Type, Spoil, &str); 20] = [
-        (Type::Splunk, |rig| headers(rig, "a b", 1), "provider.headers: \"a b\" has a character"),
-        (Type::Splunk, |rig| headers(rig, "a", 65), "provider.headers has more than 64 values"),
-        (Type::Prometheus, |rig| rig.source.provider.address = None, "provider.address is missing"),
-        (Type::Graphite, |rig| rig.source.provider.address = Some("/a".into()), "provider.address is not a URL"),
-        (Type::Prometheus, |rig| rig.question.query = " \n".into(), "the query is empty"),
-        (Type::Prometheus, |rig| unset(rig, "token"), "the Secret has no key username"),
-        (Type::Prometheus, |rig| set(rig, "token", b"\n"), "the Secret's key token is empty"),
-        (Type::Prometheus, |rig| set(rig, "token", b"a\nb"), "key token has a character that no header may hold"),
-        (Type::Prometheus, |rig| set(rig, "token", b"\xff"), "the Secret's key token is not text"),
-        (Type::Prometheus, |rig| set(rig, "ca.crt", b"words"), "is not a list of PEM certificates"),
+        (
+            Type::Splunk,
+            |rig| headers(rig, "a b", 1),
+            "provider.headers: \"a b\" has a character",
+        ),
+        (
+            Type::Splunk,
+            |rig| headers(rig, "a", 65),
+            "provider.headers has more than 64 values",
+        ),
+        (
+            Type::Prometheus,
+            |rig| rig.source.provider.address = None,
+            "provider.address is missing",
+        ),
+        (
+            Type::Graphite,
+            |rig| rig.source.provider.address = Some("/a".into()),
+            "provider.address is not a URL",
+        ),
+        (
+            Type::Prometheus,
+            |rig| rig.question.query = " \n".into(),
+            "the query is empty",
+        ),
+        (
+            Type::Prometheus,
+            |rig| unset(rig, "token"),
+            "the Secret has no key username",
+        ),
+        (
+            Type::Prometheus,
+            |rig| set(rig, "token", b"\n"),
+            "the Secret's key token is empty",
+        ),
+        (
+            Type::Prometheus,
+            |rig| set(rig, "token", b"a\nb"),
+            "key token has a character that no header may hold",
+        ),
+        (
+            Type::Prometheus,
+            |rig| set(rig, "token", b"\xff"),
+            "the Secret's key token is not text",
+        ),
+        (
+            Type::Prometheus,
+            |rig| set(rig, "ca.crt", b"words"),
+            "is not a list of PEM certificates",
+        ),
         (Type::InfluxDb, |rig| unset(rig, "org"), "the Secret has no key org"),
-        (Type::Datadog, |rig| rig.source.secret = None, "must name a Secret with the key datadog_api_key"),
+        (
+            Type::Datadog,
+            |rig| rig.source.secret = None,
+            "must name a Secret with the key datadog_api_key",
+        ),
         (
             Type::Graphite,
             |rig| rig.source.provider.api = Some(QueryApi::Sql),
             "api cannot be sql with the type graphite",
         ),
-        (Type::NewRelic, |rig| rig.question.query += " SINCE 1 day ago", "has a SINCE or UNTIL"),
-        (Type::Datadog, |rig| rig.question.interval = "1min".into(), "the interval \"1min\" is not a duration"),
-        (Type::Splunk, |rig| rig.question.interval = "0s".into(), "the interval is zero"),
-        (Type::CloudWatch, |rig| rig.question.query = "{}".into(), "the query is not a JSON list"),
-        (Type::CloudWatch, |rig| rig.source.provider.region = None, "provider.region must be a region"),
-        (Type::Stackdriver, |rig| set(rig, "project", b"a/../b"), "is not a project's ID or number"),
-        (Type::Stackdriver, |rig| set(rig, "serviceAccountKey", b"{}"), "not a JSON key of the type service_account"),
+        (
+            Type::NewRelic,
+            |rig| rig.question.query += " SINCE 1 day ago",
+            "has a SINCE or UNTIL",
+        ),
+        (
+            Type::Datadog,
+            |rig| rig.question.interval = "1min".into(),
+            "the interval \"1min\" is not a duration",
+        ),
+        (
+            Type::Splunk,
+            |rig| rig.question.interval = "0s".into(),
+            "the interval is zero",
+        ),
+        (
+            Type::CloudWatch,
+            |rig| rig.question.query = "{}".into(),
+            "the query is not a JSON list",
+        ),
+        (
+            Type::CloudWatch,
+            |rig| rig.source.provider.region = None,
+            "provider.region must be a region",
+        ),
+        (
+            Type::Stackdriver,
+            |rig| set(rig, "project", b"a/../b"),
+            "is not a project's ID or number",
+        ),
+        (
+            Type::Stackdriver,
+            |rig| set(rig, "serviceAccountKey", b"{}"),
+            "not a JSON key of the type service_account",
+        ),
     ];
     for (r#type, spoil, problem) in cases {
         let mut rig = Rig::new(&vendors::of(r#type), []).await;
         spoil(&mut rig);
         let error = rig.query().await.unwrap_err();
-        assert!(error.to_string().contains(problem) && error.is_misconfigured(), "{error}");
+        assert!(
+            error.to_string().contains(problem) && error.is_misconfigured(),
+            "{error}"
+        );
         assert!(rig.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn calls_can_be_moved_to_other_threads() {
-    let Rig { providers, source, question, kube, mock: _mock } =
-        Rig::new(&vendors::of(Type::Prometheus), [500; 3].map(|status| reply(status, ""))).await;
+    let Rig {
+        providers,
+        source,
+        question,
+        kube,
+        mock: _mock,
+    } = Rig::new(&vendors::of(Type::Prometheus), [500; 3].map(|status| reply(status, ""))).await;
     let calls = async move {
         let vector = providers.vector(&source, "up", question.period.to).await.map(drop);
-        [providers.query(&source, &question, &kube).await.map(drop), providers.probe(&source, &kube).await, vector]
+        [
+            providers.query(&source, &question, &kube).await.map(drop),
+            providers.probe(&source, &kube).await,
+            vector,
+        ]
     };
     assert!(tokio::spawn(calls).await.unwrap().iter().all(Result::is_err));
 }

@@ -10,21 +10,33 @@ use super::*;
 
 #[tokio::test]
 async fn a_real_graphite_answers_probes_values_gaps_and_errors() {
-    assert!(Path::new("/usr/bin/graphite-manage").exists(), "install Debian's package graphite-web, as .ci/run does");
+    assert!(
+        Path::new("/usr/bin/graphite-manage").exists(),
+        "install Debian's package graphite-web, as .ci/run does"
+    );
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new("/usr/bin/python3");
     command.args(["-c", include_str!("graphite.py")]).arg(folder.path());
     // It ends when its input closes, which a panic here does too.
     let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().expect("graphite-web did not start");
+    let port = BufReader::new(server.stdout.take().unwrap())
+        .lines()
+        .next()
+        .expect("graphite-web did not start");
 
     let mut rig = Rig::new(&vendors::of(Type::Graphite), []).await;
-    rig.source = source(Type::Graphite, Some(&format!("http://127.0.0.1:{}/", port.unwrap())), &[]);
+    rig.source = source(
+        Type::Graphite,
+        Some(&format!("http://127.0.0.1:{}/", port.unwrap())),
+        &[],
+    );
     // Django loads most of itself during the first request.
     rig.providers.deadline = Some(Duration::from_secs(120));
     assert_eq!(rig.probe().await, Ok(()));
-    let question =
-        |query| Question { period: Period::ending(Timestamp::now(), Duration::from_secs(60)), ..question(query) };
+    let question = |query| Question {
+        period: Period::ending(Timestamp::now(), Duration::from_secs(60)),
+        ..question(query)
+    };
     for (query, outcome) in [
         ("target=web.a&from=-1min", "[2.0]"),
         ("target=web.*&format=png", "[2.0, 5.0]"),
@@ -37,16 +49,26 @@ async fn a_real_graphite_answers_probes_values_gaps_and_errors() {
     }
     // The point is two minutes old, and so from before the time in question.
     rig.question = question("target=web.a");
-    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else { panic!("no bucket") };
-    assert!(end.duration_since(start).as_secs() == 60 && end <= rig.question.period.from, "{start} to {end}");
+    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else {
+        panic!("no bucket")
+    };
+    assert!(
+        end.duration_since(start).as_secs() == 60 && end <= rig.question.period.from,
+        "{start} to {end}"
+    );
     rig.question = question("target=web.a&from=-5min&maxDataPoints=1");
-    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else { panic!("no bucket") };
+    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else {
+        panic!("no bucket")
+    };
     assert!(
         (200..=300).contains(&end.duration_since(start).as_secs()) && end == rig.question.period.to,
         "{start} to {end}"
     );
     rig.question = question("target=noSuchFunction(web.a)");
     let error = rig.query().await.unwrap_err();
-    assert!(error.is_misconfigured() && error.to_string().contains("noSuchFunction"), "{error}");
+    assert!(
+        error.is_misconfigured() && error.to_string().contains("noSuchFunction"),
+        "{error}"
+    );
     server.wait().unwrap();
 }

@@ -9,8 +9,13 @@ mod server;
 async fn a_real_influxdb_gives_rows_with_their_times_and_aggregates_without() {
     let influx = server::Server::start("influxd", |command, folder, address| {
         let folders = ["META_DIR", "DATA_DIR", "DATA_WAL_DIR"].map(|it| (format!("INFLUXDB_{it}"), folder.join(it)));
-        command.args(["-config", "/dev/null"]).envs(folders).env("INFLUXDB_HTTP_BIND_ADDRESS", address);
-        command.env("INFLUXDB_BIND_ADDRESS", "127.0.0.1:0").env("INFLUXDB_REPORTING_DISABLED", "true");
+        command
+            .args(["-config", "/dev/null"])
+            .envs(folders)
+            .env("INFLUXDB_HTTP_BIND_ADDRESS", address);
+        command
+            .env("INFLUXDB_BIND_ADDRESS", "127.0.0.1:0")
+            .env("INFLUXDB_REPORTING_DISABLED", "true");
     });
     let mut rig = Rig::new(&vendors::influxql(), []).await;
     (rig.source.provider.address, rig.source.secret) = (Some(influx.url.to_string()), None);
@@ -22,15 +27,26 @@ async fn a_real_influxdb_gives_rows_with_their_times_and_aggregates_without() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let rows = [("a", 0, 50), ("a", 40, 30), ("a", 90, 10), ("b", 2, 10)];
-    let rows = rows.map(|(pod, value, age)| format!("errors,pod={pod} value={value} {}\n", NOW - age)).concat();
+    let rows = rows
+        .map(|(pod, value, age)| format!("errors,pod={pod} value={value} {}\n", NOW - age))
+        .concat();
     influx.post("write?db=shop&precision=s", rows.into()).await;
 
     let within = format!("FROM errors WHERE time >= {}s AND time < {NOW}s", NOW - 60);
     for (query, points) in [
-        (format!("SELECT value {within} AND pod = 'a'"), "0 at 50; 40 at 30; 90 at 10"),
+        (
+            format!("SELECT value {within} AND pod = 'a'"),
+            "0 at 50; 40 at 30; 90 at 10",
+        ),
         (format!("SELECT last(value) {within} AND pod = 'b'"), "2 at 10"),
-        (format!("SELECT sum(value) {within} GROUP BY pod"), "pod=a 130 asked; pod=b 2 asked"),
-        (format!("SELECT max(value) {within} GROUP BY time(40s)"), "0 80 to 40; 90 40 to 0"),
+        (
+            format!("SELECT sum(value) {within} GROUP BY pod"),
+            "pod=a 130 asked; pod=b 2 asked",
+        ),
+        (
+            format!("SELECT max(value) {within} GROUP BY time(40s)"),
+            "0 80 to 40; 90 40 to 0",
+        ),
         (format!("SELECT value {within} AND pod = 'c'"), ""),
     ] {
         rig.question = question(&query);

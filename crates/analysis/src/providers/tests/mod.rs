@@ -40,8 +40,14 @@ fn egress() -> Egress {
 
 /// Providers whose clouds are at `url`, and which have no credentials yet.
 fn providers_at(url: &Url) -> Providers {
-    let identities = Identities { stand_in: Some(url.clone()), ..Identities::default() };
-    Providers { identities: identities.into(), ..Providers::new(egress()).with_retries(&[]) }
+    let identities = Identities {
+        stand_in: Some(url.clone()),
+        ..Identities::default()
+    };
+    Providers {
+        identities: identities.into(),
+        ..Providers::new(egress()).with_retries(&[])
+    }
 }
 
 fn source(r#type: Type, address: Option<&str>, secret: &[(&str, &str)]) -> Source {
@@ -52,7 +58,11 @@ fn source(r#type: Type, address: Option<&str>, secret: &[(&str, &str)]) -> Sourc
         ..Default::default()
     };
     let secret = (!secret.is_empty()).then(|| secret.iter().map(|&(key, value)| (key.into(), value.into())).collect());
-    Source { provider, secret, may_sign_in_as_operator: true }
+    Source {
+        provider,
+        secret,
+        may_sign_in_as_operator: true,
+    }
 }
 
 fn question(query: &str) -> Question {
@@ -103,11 +113,25 @@ impl Rig {
         providers.identities.google.keep("a key", Timestamp::now(), TOKEN);
 
         // As a YAML block and `echo` leave them.
-        let mut source = source(vendor.r#type, vendor.addressed.then_some(mock.url.as_str()), vendor.secret);
+        let mut source = source(
+            vendor.r#type,
+            vendor.addressed.then_some(mock.url.as_str()),
+            vendor.secret,
+        );
         (source.provider.api, source.provider.database) = (vendor.api, Some("shop".into()));
-        source.secret.iter_mut().flatten().for_each(|(_, value)| value.push(b'\n'));
+        source
+            .secret
+            .iter_mut()
+            .flatten()
+            .for_each(|(_, value)| value.push(b'\n'));
         let question = question(&format!("{}\n", vendor.query));
-        Self { kube: Arc::new(Relay(providers.egress.clone(), mock.url.clone())), mock, providers, source, question }
+        Self {
+            kube: Arc::new(Relay(providers.egress.clone(), mock.url.clone())),
+            mock,
+            providers,
+            source,
+            question,
+        }
     }
 
     /// With one reply, whose status is 200.
@@ -133,7 +157,9 @@ impl Rig {
 
     /// The same, with each value's series and time.
     async fn points(&self) -> String {
-        self.query().await.map_or_else(|error| error.to_string().split_once(": ").unwrap().1.into(), described)
+        self.query()
+            .await
+            .map_or_else(|error| error.to_string().split_once(": ").unwrap().1.into(), described)
     }
 
     /// The method, the path and the query of the request at `index`, with the query's values unescaped.
@@ -146,7 +172,11 @@ impl Rig {
 
     fn header(&self, name: &str) -> Vec<String> {
         let (head, _) = &self.mock.requests()[0];
-        head.headers.get_all(name).iter().map(|value| value.to_str().unwrap().into()).collect()
+        head.headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.to_str().unwrap().into())
+            .collect()
     }
 }
 
@@ -156,18 +186,25 @@ struct Relay(Egress, Url);
 impl KubeApi for Relay {
     fn get<'a>(&'a self, path: &'a str, token: Option<&'a str>) -> BoxFuture<'a, Result<String, KubeError>> {
         let mut request = Request::get(self.1.join(path).unwrap());
-        request.headers.insert("authorization", format!("Bearer {}", token.unwrap_or("operator")).parse().unwrap());
+        request.headers.insert(
+            "authorization",
+            format!("Bearer {}", token.unwrap_or("operator")).parse().unwrap(),
+        );
         async {
             let broken = |message: String| KubeError { status: None, message };
             let response = self.0.send(request).await.map_err(|error| broken(error.to_string()))?;
             let status = response.status().as_u16();
             let text = response.text().await.map_err(|error| broken(error.to_string()))?;
-            let message =
-                serde_json::from_str::<Value>(&text).ok().and_then(|v| Some(v.get("message")?.as_str()?.into()));
+            let message = serde_json::from_str::<Value>(&text)
+                .ok()
+                .and_then(|v| Some(v.get("message")?.as_str()?.into()));
             if status == 200 {
                 Ok(text)
             } else {
-                Err(KubeError { status: Some(status), message: message.unwrap_or(text) })
+                Err(KubeError {
+                    status: Some(status),
+                    message: message.unwrap_or(text),
+                })
             }
         }
         .boxed()

@@ -3,8 +3,11 @@
 use super::*;
 
 fn vector(values: &[(&str, &str)]) -> Value {
-    let result =
-        Vec::from_iter(values.iter().map(|(le, value)| json!({ "metric": { "le": le }, "value": [1, value] })));
+    let result = Vec::from_iter(
+        values
+            .iter()
+            .map(|(le, value)| json!({ "metric": { "le": le }, "value": [1, value] })),
+    );
     json!({ "status": "success", "data": { "resultType": "vector", "result": result } })
 }
 
@@ -13,12 +16,28 @@ async fn a_partial_reply_is_an_error_and_a_remark_on_the_query_is_not() {
     let remark = "PromQL info: metric might not be a counter";
     let dropped = "PromQL warning: encountered a mix of histograms and floats";
     for (key, value, outcome) in [
-        ("warnings", json!([remark, "PromQL warning: bucket label is missing"]), "[1.0, 2.0]"),
+        (
+            "warnings",
+            json!([remark, "PromQL warning: bucket label is missing"]),
+            "[1.0, 2.0]",
+        ),
         ("infos", json!([remark]), "[1.0, 2.0]"),
         ("isPartial", json!(false), "[1.0, 2.0]"),
-        ("warnings", json!([remark, "fetch series: Unavailable"]), "the reply is partial: fetch series: Unavailable"),
-        ("warnings", json!([dropped]), &format!("the reply is partial: {dropped}")),
-        ("isPartial", json!(true), "the reply is partial: a storage node did not answer"),
+        (
+            "warnings",
+            json!([remark, "fetch series: Unavailable"]),
+            "the reply is partial: fetch series: Unavailable",
+        ),
+        (
+            "warnings",
+            json!([dropped]),
+            &format!("the reply is partial: {dropped}"),
+        ),
+        (
+            "isPartial",
+            json!(true),
+            "the reply is partial: a storage node did not answer",
+        ),
     ] {
         let mut body = vector(&[("a", "1"), ("b", "2")]);
         body[key] = value;
@@ -61,23 +80,39 @@ async fn a_comment_does_not_swallow_the_rest_of_a_query() {
 
 #[tokio::test]
 async fn a_vector_has_every_series_at_the_time_given_and_no_nan() {
-    let replies = [vector(&[("1", "2"), ("+Inf", "3")]), vector(&[("1", "NaN"), ("+Inf", "3")])];
-    let rig = Rig::new(&vendors::of(Type::Prometheus), replies.map(|body| reply(200, &body.to_string()))).await;
-    let ask = || rig.providers.vector(&rig.source, "up", Timestamp::from_millisecond(NOW * 1000 + 25).unwrap());
+    let replies = [
+        vector(&[("1", "2"), ("+Inf", "3")]),
+        vector(&[("1", "NaN"), ("+Inf", "3")]),
+    ];
+    let rig = Rig::new(
+        &vendors::of(Type::Prometheus),
+        replies.map(|body| reply(200, &body.to_string())),
+    )
+    .await;
+    let ask = || {
+        rig.providers
+            .vector(&rig.source, "up", Timestamp::from_millisecond(NOW * 1000 + 25).unwrap())
+    };
     let series = [("1", 2.0), ("+Inf", 3.0)].map(|(le, value)| Series {
         labels: [("le".into(), le.into())].into(),
         value,
         ..Series::default()
     });
     assert_eq!(ask().await.unwrap(), series);
-    assert_eq!(rig.line(0), "GET /api/v1/query query=up time=1700000000.025 partial_response=false nocache=1");
+    assert_eq!(
+        rig.line(0),
+        "GET /api/v1/query query=up time=1700000000.025 partial_response=false nocache=1"
+    );
     assert!(ask().await.unwrap_err().to_string().ends_with("a series is NaN"));
 }
 
 #[tokio::test]
 async fn the_secret_decides_between_bearer_basic_and_neither() {
     for (secret, expected) in [
-        (&[("token", "t"), ("username", "me"), ("password", "word")][..], &["Bearer t"][..]),
+        (
+            &[("token", "t"), ("username", "me"), ("password", "word")][..],
+            &["Bearer t"][..],
+        ),
         (&[("username", "me"), ("password", "word \n")], &["Basic bWU6d29yZCA="]),
         (&[("username", "me"), ("password", "")], &[]),
         (&[("ca.crt", "")], &[]),
@@ -109,5 +144,8 @@ async fn a_query_that_is_too_long_for_a_url_is_posted() {
     rig.question.query = "a".repeat(7000);
     rig.query().await.unwrap();
     assert_eq!(rig.line(0), "POST /api/v1/query partial_response=false nocache=1");
-    assert_eq!(rig.mock.requests()[0].1, format!("query={}&time=1700000000.000", rig.question.query));
+    assert_eq!(
+        rig.mock.requests()[0].1,
+        format!("query={}&time=1700000000.000", rig.question.query)
+    );
 }

@@ -11,7 +11,10 @@ use super::{
 pub const WORKSPACE: &str = "https://shop-abc1.eastus.prometheus.monitor.azure.com";
 
 fn token(text: &str, seconds: u32) -> Response {
-    reply(200, &json!({"access_token": text, "token_type": "Bearer", "expires_in": seconds}).to_string())
+    reply(
+        200,
+        &json!({"access_token": text, "token_type": "Bearer", "expires_in": seconds}).to_string(),
+    )
 }
 
 fn number() -> Response {
@@ -19,7 +22,10 @@ fn number() -> Response {
 }
 
 async fn rig(r#type: Type, address: &str, secret: &[(&str, &str)], replies: impl IntoIterator<Item = Response>) -> Rig {
-    Rig { source: source(r#type, Some(address), secret), ..Rig::new(&vendors::of(Type::Prometheus), replies).await }
+    Rig {
+        source: source(r#type, Some(address), secret),
+        ..Rig::new(&vendors::of(Type::Prometheus), replies).await
+    }
 }
 
 #[test]
@@ -37,9 +43,18 @@ fn the_operators_identity_goes_only_to_the_clouds_own_hosts() {
         _ => "none".into(),
     };
     for (address, expected) in [
-        ("https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-1", "aps eu-west-1"),
-        ("https://vpce-1.aps-workspaces.eu-west-1.vpce.amazonaws.com", "aps eu-west-1"),
-        ("https://monitoring.googleapis.com/v1/projects/a/location/global/prometheus", "google"),
+        (
+            "https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-1",
+            "aps eu-west-1",
+        ),
+        (
+            "https://vpce-1.aps-workspaces.eu-west-1.vpce.amazonaws.com",
+            "aps eu-west-1",
+        ),
+        (
+            "https://monitoring.googleapis.com/v1/projects/a/location/global/prometheus",
+            "google",
+        ),
         (WORKSPACE, "entra"),
         ("https://a.prometheus.monitor.azure.cn", "entra"),
         ("http://a.prometheus.monitor.azure.com", "none"),
@@ -79,22 +94,33 @@ async fn a_service_principal_is_asked_for_once_and_its_token_is_not_anothers() {
         rig.mock.requests()[0].1,
         format!("grant_type=client_credentials&client_id=me&scope={scope}&client_secret=a%26b")
     );
-    assert_eq!(sent(&rig.mock, "authorization"), ["", "Bearer one", "Bearer one", "", "Bearer two"]);
+    assert_eq!(
+        sent(&rig.mock, "authorization"),
+        ["", "Bearer one", "Bearer one", "", "Bearer two"]
+    );
 }
 
 #[tokio::test]
 async fn azures_workload_identity_exchanges_the_pods_token() {
-    let (mock, file) =
-        (Mock::start([token("own", 3600), number(), number()]).await, tempfile::NamedTempFile::new().unwrap());
+    let (mock, file) = (
+        Mock::start([token("own", 3600), number(), number()]).await,
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     fs::write(&file, "projected\n").unwrap();
     let file = ("AZURE_FEDERATED_TOKEN_FILE", file.path().to_str().unwrap());
     let variables = [("AZURE_CLIENT_ID", "me"), ("AZURE_TENANT_ID", "shop"), file];
-    assert_eq!(in_environment(Type::AzureMonitor, &mock, &variables).await, ["Ok([1.0])"; 2]);
+    assert_eq!(
+        in_environment(Type::AzureMonitor, &mock, &variables).await,
+        ["Ok([1.0])"; 2]
+    );
     assert!(mock.requests()[0].1.ends_with("jwt-bearer&client_assertion=projected"));
     assert_eq!(sent(&mock, "authorization"), ["", "Bearer own", "Bearer own"]);
 
     let lacking = in_environment(Type::AzureMonitor, &mock, &[]).await;
-    assert!(lacking[0].contains("no Azure workload identity: AZURE_CLIENT_ID is not set"), "{lacking:?}");
+    assert!(
+        lacking[0].contains("no Azure workload identity: AZURE_CLIENT_ID is not set"),
+        "{lacking:?}"
+    );
 }
 
 #[tokio::test]
@@ -108,14 +134,20 @@ async fn azure_monitor_is_refused_what_could_give_its_token_away() {
         let mut rig = rig(Type::AzureMonitor, address, secret, []).await;
         rig.source.provider.insecure_skip_verify = skips;
         let error = rig.query().await.unwrap_err();
-        assert!(error.to_string().contains(problem) && error.is_misconfigured(), "{error}");
+        assert!(
+            error.to_string().contains(problem) && error.is_misconfigured(),
+            "{error}"
+        );
         assert!(rig.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn an_oauth2_token_is_renewed_once_it_has_expired_and_a_refusal_shows_no_secret() {
-    let refusal = reply(401, r#"{"error":"invalid_client","error_description":"who is s3cret-word?"}"#);
+    let refusal = reply(
+        401,
+        r#"{"error":"invalid_client","error_description":"who is s3cret-word?"}"#,
+    );
     let issuer = Mock::start([token("one", 0), token("two", 0), refusal]).await;
     let secret = [
         ("tokenUrl", issuer.url.as_str()),
@@ -145,12 +177,21 @@ fn a_source_that_may_not_use_the_operators_identity_needs_credentials_of_its_own
         (GOOGLE, &[("serviceAccountKey", "a key")], true),
         (WORKSPACE, &[], false),
         (WORKSPACE, &[("clientId", "me"), ("tenantId", "shop")], false),
-        (WORKSPACE, &[("clientId", "me"), ("tenantId", "shop"), ("clientSecret", "word")], true),
+        (
+            WORKSPACE,
+            &[("clientId", "me"), ("tenantId", "shop"), ("clientSecret", "word")],
+            true,
+        ),
     ] {
         let allowed = source(Type::Prometheus, Some(address), secret);
-        let sign_in = SignIn::for_prometheus(&allowed, &address.parse().unwrap()).unwrap().unwrap();
+        let sign_in = SignIn::for_prometheus(&allowed, &address.parse().unwrap())
+            .unwrap()
+            .unwrap();
         assert!(sign_in.admit(&allowed).is_ok());
-        let source = Source { may_sign_in_as_operator: false, ..allowed };
+        let source = Source {
+            may_sign_in_as_operator: false,
+            ..allowed
+        };
         assert_eq!(sign_in.admit(&source).is_ok(), is_admitted, "{address} {secret:?}");
     }
 }
@@ -160,16 +201,20 @@ async fn nothing_is_sent_as_the_operator_for_a_source_that_may_not_use_its_ident
     let mut rig = rig(Type::Prometheus, AMAZON, &[], [number()]).await;
     rig.source.may_sign_in_as_operator = false;
     let error = rig.query().await.unwrap_err();
-    assert!(error.to_string().ends_with("or use a MetricTemplate") && error.is_misconfigured(), "{error}");
+    assert!(
+        error.to_string().ends_with("or use a MetricTemplate") && error.is_misconfigured(),
+        "{error}"
+    );
     assert!(rig.probe().await.is_err() && rig.mock.requests().is_empty());
 }
 
 #[tokio::test]
 async fn headers_for_a_managed_prometheus_are_sent_or_refused_but_never_dropped() {
     let refusal = "headers cannot be sent with the operator's AWS or Google identity: remove them";
-    for (address, secret, outcome, headers) in
-        [(AMAZON, &[][..], refusal, &[][..]), (GOOGLE, &[("serviceAccountKey", "a key")], "[1.0]", &["a"])]
-    {
+    for (address, secret, outcome, headers) in [
+        (AMAZON, &[][..], refusal, &[][..]),
+        (GOOGLE, &[("serviceAccountKey", "a key")], "[1.0]", &["a"]),
+    ] {
         let mut rig = rig(Type::Prometheus, address, secret, [number()]).await;
         rig.source.provider.headers = Some([("x-team".into(), vec!["a".into()])].into());
         assert_eq!(rig.outcome().await, outcome);

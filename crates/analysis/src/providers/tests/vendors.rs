@@ -40,7 +40,10 @@ impl Vendor {
 /// Every type in each of its APIs, but for Azure Monitor, which is a Prometheus that needs signing in to.
 pub fn all() -> impl Iterator<Item = Vendor> {
     let types = Type::ALL.into_iter().filter(|it| *it != Type::AzureMonitor).map(of);
-    let adapter = Vendor { addressed: true, ..of(Type::ExternalMetrics) };
+    let adapter = Vendor {
+        addressed: true,
+        ..of(Type::ExternalMetrics)
+    };
     types.chain([adapter, datadog_v2(), nerdgraph(), influxql(), sql(), cloud_promql()])
 }
 

@@ -22,21 +22,35 @@ struct Assessor<'a> {
 }
 
 pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: &mut Gathered) -> Assessment {
-    let assessor = Assessor { round, check, answers, floor: round.floor(Some(gathered)) };
+    let assessor = Assessor {
+        round,
+        check,
+        answers,
+        floor: round.floor(Some(gathered)),
+    };
     let mut assessment = match check.criterion {
         Criterion::Bounds(bounds) => assessor.bounded(bounds, gathered),
         Criterion::Comparison(comparison) => assessor.compared(comparison, gathered),
         Criterion::Traffic(_) => assessor.bounded(Bounds::default(), gathered),
     };
     if let Some(warning) = answers.windows.iter().find_map(|window| window.canary.warning.as_ref()) {
-        assessment.message = Some(assessment.message.map_or(warning.clone(), |it| format!("{it}; {warning}")));
+        assessment.message = Some(
+            assessment
+                .message
+                .map_or(warning.clone(), |it| format!("{it}; {warning}")),
+        );
     }
     assessment
 }
 
 impl<'a> Assessor<'a> {
     fn bounded(&self, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
-        let values = Vec::from_iter(self.answers.windows.iter().flat_map(|it| self.fresh(it.period, &it.canary)));
+        let values = Vec::from_iter(
+            self.answers
+                .windows
+                .iter()
+                .flat_map(|it| self.fresh(it.period, &it.canary)),
+        );
         let newest = values.iter().map(|value| value.until).max();
         let Some(((scaled, worst), newest)) =
             statistic::worst(bounds, values.iter().map(|it| (it.scaled(), it))).zip(newest)
@@ -56,30 +70,56 @@ impl<'a> Assessor<'a> {
         match bounds.crossed_by(scaled) {
             Some(bound) if worst.is_in_doubt(bound) => {
                 let message = format!("a count of {} in so short a window may be chance", number(worst.number));
-                Assessment { value: Some(scaled), ..Assessment::new(Outcome::Hold, message) }
+                Assessment {
+                    value: Some(scaled),
+                    ..Assessment::new(Outcome::Hold, message)
+                }
             }
             Some(bound) => {
                 gathered.until = newest;
                 gathered.floor = Some(newest);
-                let failure = CheckFailure::OutOfBounds { metric: self.check.signal(), value: scaled, bound, origin };
+                let failure = CheckFailure::OutOfBounds {
+                    metric: self.check.signal(),
+                    value: scaled,
+                    bound,
+                    origin,
+                };
                 Assessment::of_value(Outcome::Fail(failure), scaled)
             }
             None if self.round.is_in_step(newest, self.answers.lag) => {
                 gathered.until = newest;
-                Assessment { outcome: Outcome::Pass, value: Some(scaled), message: origin }
+                Assessment {
+                    outcome: Outcome::Pass,
+                    value: Some(scaled),
+                    message: origin,
+                }
             }
             None => self.before_step(),
         }
     }
 
     fn compared(&self, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
-        let weight = self.round.step.share.filter(|share| *share > Percent::NONE).map(|it| f64::from(it.get()) / 100.0);
+        let weight = self
+            .round
+            .step
+            .share
+            .filter(|share| *share > Percent::NONE)
+            .map(|it| f64::from(it.get()) / 100.0);
         if comparison.per_traffic && weight.is_none() {
-            return Assessment::no_data(self.check, "perTraffic needs a weight that says what share each side has");
+            return Assessment::no_data(
+                self.check,
+                "perTraffic needs a weight that says what share each side has",
+            );
         }
-        let (pairs, ends): (Vec<_>, Vec<_>) =
-            self.answers.windows.iter().filter_map(|it| self.pair(it, weight)).unzip();
-        let Some(newest) = ends.into_iter().max() else { return self.nothing_new(gathered) };
+        let (pairs, ends): (Vec<_>, Vec<_>) = self
+            .answers
+            .windows
+            .iter()
+            .filter_map(|it| self.pair(it, weight))
+            .unzip();
+        let Some(newest) = ends.into_iter().max() else {
+            return self.nothing_new(gathered);
+        };
         comparison::count_wait(self.round, comparison, gathered);
         let Some(finding) = values::fold(&mut gathered.evidence, comparison, &pairs) else {
             return Assessment::no_data(self.check, "the primary has had no value to compare with");
@@ -91,7 +131,10 @@ impl<'a> Assessor<'a> {
             None if !self.round.is_in_step(newest, self.answers.lag) => self.before_step(),
             None => comparison::verdict(self.round, comparison, &finding, gathered),
         };
-        Assessment { value: pairs.last().map(|pair| pair.canary), ..assessment }
+        Assessment {
+            value: pairs.last().map(|pair| pair.canary),
+            ..assessment
+        }
     }
 
     /// The mean of each side's values in `window`, and how far both reach.
@@ -107,7 +150,15 @@ impl<'a> Assessor<'a> {
             Some(reading) => Some(mean(reading)?.0),
             None => None,
         };
-        Some((Pair { canary, primary, weight, is_cold: window.period.from < self.round.cold_until() }, until))
+        Some((
+            Pair {
+                canary,
+                primary,
+                weight,
+                is_cold: window.period.from < self.round.cold_until(),
+            },
+            until,
+        ))
     }
 
     fn fresh(&self, window: Period, reading: &'a Reading) -> Vec<Value<'a>> {
@@ -122,7 +173,9 @@ impl<'a> Assessor<'a> {
             Time::Bucket(from, to) => Some(Period { from, to }.length()),
             _ => None,
         });
-        self.answers.grace.saturating_add(widths.max().unwrap_or_default().saturating_mul(2))
+        self.answers
+            .grace
+            .saturating_add(widths.max().unwrap_or_default().saturating_mul(2))
     }
 
     fn nothing_new(&self, gathered: &mut Gathered) -> Assessment {
@@ -133,16 +186,27 @@ impl<'a> Assessor<'a> {
         }
         // Skip the time that had no data, or it would dilute a later failure.
         gathered.until = Period::ending(period.to, grace).from;
-        let is_stale =
-            self.answers.windows.iter().all(|window| !window.canary.points.is_empty() && window.primary.is_none());
+        let is_stale = self
+            .answers
+            .windows
+            .iter()
+            .all(|window| !window.canary.points.is_empty() && window.primary.is_none());
         Assessment::no_data(
             self.check,
-            if is_stale { "no data: its values are old, or judged already" } else { "no data" },
+            if is_stale {
+                "no data: its values are old, or judged already"
+            } else {
+                "no data"
+            },
         )
     }
 
     fn before_step(&self) -> Assessment {
-        let waited = Period { from: self.round.step.since, to: self.answers.period.to }.length();
+        let waited = Period {
+            from: self.round.step.since,
+            to: self.answers.period.to,
+        }
+        .length();
         match waited < self.grace().saturating_add(self.round.interval) {
             true => Assessment::too_early(),
             false => Assessment::no_data(self.check, "no data: its values are from before this step"),

@@ -20,7 +20,13 @@ fn wants_evidence(round: &Round) -> bool {
 /// first to reach the limit.
 pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
     if let Some(since) = &mut gathered.waiting_since {
-        gathered.waited = gathered.waited.saturating_add(Period { from: *since, to: round.now }.length());
+        gathered.waited = gathered.waited.saturating_add(
+            Period {
+                from: *since,
+                to: round.now,
+            }
+            .length(),
+        );
         *since = round.now;
     }
     let is_over = wants_evidence(round) && gathered.waited.saturating_add(round.interval / 2) >= comparison.limit;
@@ -31,7 +37,10 @@ pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut G
 
 /// The assessment of `finding`, if the canary is or looks worse than the primary.
 pub(super) fn if_worse(check: &Check, finding: &Finding) -> Option<Assessment> {
-    let failure = CheckFailure::Compared { metric: check.signal(), finding: finding.to_string() };
+    let failure = CheckFailure::Compared {
+        metric: check.signal(),
+        finding: finding.to_string(),
+    };
     let outcome = match finding.conclusion {
         Conclusion::Harmless | Conclusion::Unsettled(_) => return None,
         Conclusion::Cold => Outcome::Hold,

@@ -44,11 +44,19 @@ pub(super) struct Assessment {
 
 impl Assessment {
     fn new(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { outcome, value: None, message: Some(message.into()) }
+        Self {
+            outcome,
+            value: None,
+            message: Some(message.into()),
+        }
     }
 
     fn of_value(outcome: Outcome, value: f64) -> Self {
-        Self { outcome, value: Some(value), message: None }
+        Self {
+            outcome,
+            value: Some(value),
+            message: None,
+        }
     }
 
     fn too_early() -> Self {
@@ -56,7 +64,10 @@ impl Assessment {
     }
 
     fn no_data(check: &Check, message: impl Into<String>) -> Self {
-        Self::new(Outcome::NoData(CheckFailure::NoData { metric: check.signal() }), message)
+        Self::new(
+            Outcome::NoData(CheckFailure::NoData { metric: check.signal() }),
+            message,
+        )
     }
 }
 

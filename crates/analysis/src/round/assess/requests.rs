@@ -19,14 +19,23 @@ pub(super) fn assess(
     if traffic.slices.is_empty() {
         return Assessment::too_early();
     }
-    let assessor =
-        RequestAssessor { round, check, measure, traffic, sampled: gathered.sampled, earlier: gathered.requests };
+    let assessor = RequestAssessor {
+        round,
+        check,
+        measure,
+        traffic,
+        sampled: gathered.sampled,
+        earlier: gathered.requests,
+    };
     match &assessor.check.criterion {
         Criterion::Bounds(bounds) => bounded(assessor, *bounds, gathered),
         Criterion::Comparison(comparison) => compared(assessor, *comparison, gathered),
         Criterion::Traffic(_) => {
             let counted = bounded(assessor, Bounds::default(), gathered);
-            Assessment { value: counted.value.map(|_| gathered.requests.canary as f64), ..counted }
+            Assessment {
+                value: counted.value.map(|_| gathered.requests.canary as f64),
+                ..counted
+            }
         }
     }
 }
@@ -37,7 +46,10 @@ fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut Gathere
     if !round.skips_first_sample(Some(gathered)) || traffic.slices.iter().all(|slice| slice.taken.is_none()) {
         return traffic;
     }
-    let last = traffic.slices.iter().position(|slice| round.has_first_samples(slice.taken, slice.period.to));
+    let last = traffic
+        .slices
+        .iter()
+        .position(|slice| round.has_first_samples(slice.taken, slice.period.to));
     let kept = last.map_or(Vec::new(), |last| traffic.slices.split_off(last + 1));
     let skipped = Slice::sum(&std::mem::replace(&mut traffic.slices, kept));
     gathered.until = skipped.period.to;
@@ -73,7 +85,12 @@ fn windows(assessor: RequestAssessor, fresh: &Slice) -> Vec<Slice> {
 }
 
 fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
-    let RequestAssessor { check, measure, traffic, .. } = assessor;
+    let RequestAssessor {
+        check,
+        measure,
+        traffic,
+        ..
+    } = assessor;
     let fresh = Slice::sum(&traffic.slices);
     if fresh.canary.requests == 0 {
         let silence = assessor.silence(gathered);
@@ -88,7 +105,9 @@ fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -
     let windows = windows(assessor, &fresh);
     let value = |window: &Slice, forgiven| statistic::value(measure.metric, window, gathered.requests, forgiven);
     let values = windows.iter().filter_map(|window| Some((value(window, 0)?, window)));
-    let Some((worst, window)) = statistic::worst(bounds, values) else { return assessor.silence(gathered) };
+    let Some((worst, window)) = statistic::worst(bounds, values) else {
+        return assessor.silence(gathered);
+    };
 
     if let Some(bound) = bounds.crossed_by(worst) {
         let requests = window.canary.requests;
@@ -98,24 +117,41 @@ fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -
                 return starved;
             }
             let message = format!("one request of only {requests} puts it beyond its bound, so more must come");
-            return Assessment { value: Some(worst), ..Assessment::new(Outcome::Hold, message) };
+            return Assessment {
+                value: Some(worst),
+                ..Assessment::new(Outcome::Hold, message)
+            };
         }
         assessor.take(&fresh, gathered);
         gathered.floor = Some(gathered.until);
         let unanswered = window.canary.unanswered;
         let origin = (unanswered > 0).then(|| format!("{unanswered} of {requests} requests got no answer"));
-        let failure = CheckFailure::OutOfBounds { metric: check.signal(), value: worst, bound, origin };
+        let failure = CheckFailure::OutOfBounds {
+            metric: check.signal(),
+            value: worst,
+            bound,
+            origin,
+        };
         return Assessment::of_value(Outcome::Fail(failure), worst);
     }
     assessor.take(&fresh, gathered);
     match assessor.shortfall(&fresh, gathered) {
-        Some(shortfall) => Assessment { value: Some(worst), ..shortfall },
+        Some(shortfall) => Assessment {
+            value: Some(worst),
+            ..shortfall
+        },
         None => Assessment::of_value(Outcome::Pass, worst),
     }
 }
 
 fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
-    let RequestAssessor { round, check, measure, traffic, .. } = assessor;
+    let RequestAssessor {
+        round,
+        check,
+        measure,
+        traffic,
+        ..
+    } = assessor;
     let mut look = Look {
         comparison,
         metric: measure.metric,

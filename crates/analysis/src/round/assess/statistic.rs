@@ -54,8 +54,14 @@ fn quantile(counts: &Counts, requests: u64) -> Option<f64> {
 /// Of `values`, the one that is furthest beyond `bounds`, or else nearest to them.
 pub(super) fn worst<T>(bounds: Bounds, values: impl Iterator<Item = (f64, T)>) -> Option<(f64, T)> {
     let excess = |value: f64| match bounds {
-        Bounds { min: Some(min), max: Some(max) } => (min - value).max(value - max),
-        Bounds { min: Some(_), max: None } => -value,
+        Bounds {
+            min: Some(min),
+            max: Some(max),
+        } => (min - value).max(value - max),
+        Bounds {
+            min: Some(_),
+            max: None,
+        } => -value,
         Bounds { min: None, .. } => value,
     };
     values.max_by(|one, other| excess(one.0).total_cmp(&excess(other.0)))

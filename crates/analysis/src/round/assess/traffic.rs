@@ -76,7 +76,13 @@ impl Shares {
 impl<'a> RequestAssessor<'a> {
     /// Adds `fresh` to the run's totals, and marks its period as judged.
     pub fn take(self, fresh: &Slice, gathered: &mut Gathered) {
-        let RequestTotals { canary, primary, primary_unanswered, probes, shares } = &mut gathered.requests;
+        let RequestTotals {
+            canary,
+            primary,
+            primary_unanswered,
+            probes,
+            shares,
+        } = &mut gathered.requests;
         *canary = canary.saturating_add(fresh.canary.requests);
         *primary = primary.saturating_add(self.primary_requests(fresh).round() as u64);
         *primary_unanswered = primary_unanswered.saturating_add(fresh.primary.unanswered);
@@ -111,15 +117,28 @@ impl<'a> RequestAssessor<'a> {
             return Some(starved);
         }
         if !sampled.is_some_and(|taken| self.is_in_step(taken)) {
-            return Some(self.awaited(Period { from: self.round.step.since, to: fresh.period.to }));
+            return Some(self.awaited(Period {
+                from: self.round.step.since,
+                to: fresh.period.to,
+            }));
         }
-        let mut own = self.own_slices().iter().filter(|slice| slice.period.to <= fresh.period.to);
+        let mut own = self
+            .own_slices()
+            .iter()
+            .filter(|slice| slice.period.to <= fresh.period.to);
         if self.round.step.is_last && !own.any(|slice| slice.canary.requests > 0) {
-            return Some(Assessment::new(Outcome::Hold, "the requests so far may all be from the step before"));
+            return Some(Assessment::new(
+                Outcome::Hold,
+                "the requests so far may all be from the step before",
+            ));
         }
         let (requests, needed) = (self.real_requests(gathered), self.measure.min_requests);
         (requests < needed).then(|| {
-            let beside = if requests < gathered.requests.canary { " besides its probes" } else { "" };
+            let beside = if requests < gathered.requests.canary {
+                " besides its probes"
+            } else {
+                ""
+            };
             let had = format!("the canary has had {requests} requests{beside}, and minRequests is {needed}");
             Assessment::new(Outcome::TooFewRequests, format!("too little traffic to tell: {had}"))
         })
@@ -132,18 +151,37 @@ impl<'a> RequestAssessor<'a> {
         let period = whole.period;
         let grace = self.round.scrape_grace();
         let shares = self.shares(&whole);
-        let so_far = Period { from: self.round.horizon, to: period.from }.length().as_secs_f64().max(1.0);
-        let has_had_any = [totals.canary, totals.primary, whole.canary.requests, whole.primary.requests] != [0; 4];
+        let so_far = Period {
+            from: self.round.horizon,
+            to: period.from,
+        }
+        .length()
+        .as_secs_f64()
+        .max(1.0);
+        let has_had_any = [
+            totals.canary,
+            totals.primary,
+            whole.canary.requests,
+            whole.primary.requests,
+        ] != [0; 4];
         let could_be_chance = |now: u64, before: u64| {
             let is_rare = before as f64 / so_far * period.length().as_secs_f64() < SURPRISING;
             now > 0 || (is_rare && shares.map_or(before > 0, |it| has_had_any && !it.is_surprising()))
         };
-        let is_scraped =
-            self.traffic.taken.iter().flatten().any(|taken| *taken >= Period::ending(period.to, grace).from);
+        let is_scraped = self
+            .traffic
+            .taken
+            .iter()
+            .flatten()
+            .any(|taken| *taken >= Period::ending(period.to, grace).from);
         let is_thin = could_be_chance(whole.canary.requests, totals.canary)
             && (whole.canary.requests == 0 || could_be_chance(whole.primary.requests, totals.primary));
         if is_scraped && is_thin {
-            let side = if whole.canary.requests == 0 { "canary" } else { "primary" };
+            let side = if whole.canary.requests == 0 {
+                "canary"
+            } else {
+                "primary"
+            };
             return Assessment::new(
                 Outcome::NoNewRequests,
                 format!("too little traffic to tell: the {side} has had no new request"),
@@ -156,7 +194,10 @@ impl<'a> RequestAssessor<'a> {
         let is_seen = self.traffic.taken[0].is_some_and(|it| it > period.from && self.is_in_step(it));
         let is_idle =
             is_seen && whole.canary.requests == 0 && period.length() >= self.round.idle_after(self.measure.window);
-        self.awaited(Period { from: if is_idle { self.round.horizon } else { period.from }, ..period })
+        self.awaited(Period {
+            from: if is_idle { self.round.horizon } else { period.from },
+            ..period
+        })
     }
 
     fn is_in_step(self, taken: Timestamp) -> bool {
@@ -166,7 +207,11 @@ impl<'a> RequestAssessor<'a> {
     /// The assessment when no samples have come in `period`.
     fn awaited(self, period: Period) -> Assessment {
         // A promotion waits for a sample from well within its step.
-        let margin = if self.round.step.is_last { self.round.interval / 2 } else { Default::default() };
+        let margin = if self.round.step.is_last {
+            self.round.interval / 2
+        } else {
+            Default::default()
+        };
         match period.length() < self.round.scrape_grace().saturating_add(margin) {
             true => Assessment::too_early(),
             false => Assessment::no_data(self.check, "no data"),
@@ -181,10 +226,15 @@ impl<'a> RequestAssessor<'a> {
             _ => {
                 let shares = [self.shares(fresh)?, Shares::from_stored(totals.shares)];
                 let Shares { all, canary, implied } = shares.into_iter().find(|it| it.is_starved())?;
-                Some(format!("the canary got {canary:.0} of {all:.0} requests, where its weight implies {implied:.0}"))
+                Some(format!(
+                    "the canary got {canary:.0} of {all:.0} requests, where its weight implies {implied:.0}"
+                ))
             }
         }?;
-        let failure = CheckFailure::Compared { metric: self.check.signal(), finding: finding.clone() };
+        let failure = CheckFailure::Compared {
+            metric: self.check.signal(),
+            finding: finding.clone(),
+        };
         Some(Assessment::new(Outcome::Starved(failure), finding))
     }
 
@@ -192,7 +242,11 @@ impl<'a> RequestAssessor<'a> {
     /// Requests that hang may be recorded nowhere.
     fn collapse(self) -> Option<String> {
         let own = Slice::sum(self.own_slices());
-        let so_far = Period { from: self.round.horizon, to: self.traffic.slices.first()?.period.from }.length();
+        let so_far = Period {
+            from: self.round.horizon,
+            to: self.traffic.slices.first()?.period.from,
+        }
+        .length();
         let rate = self.earlier.canary.saturating_add(self.earlier.primary) as f64 / so_far.as_secs_f64().max(1.0);
         let (seen, implied) = (own.canary.requests as f64, rate * own.period.length().as_secs_f64());
         let is_short = seen > 0.0 && seen < STARVED * implied && surprise(seen, implied) >= SURPRISING;
@@ -204,10 +258,18 @@ impl<'a> RequestAssessor<'a> {
     }
 
     fn shares(self, slice: &Slice) -> Option<Shares> {
-        let share = self.round.step.share.filter(|share| ![Percent::NONE, Percent::ALL].contains(share))?;
+        let share = self
+            .round
+            .step
+            .share
+            .filter(|share| ![Percent::NONE, Percent::ALL].contains(share))?;
         let canary = slice.canary.requests as f64;
         let all = canary + self.primary_requests(slice);
-        Some(Shares { all, canary, implied: all * f64::from(share.get()) / 100.0 })
+        Some(Shares {
+            all,
+            canary,
+            implied: all * f64::from(share.get()) / 100.0,
+        })
     }
 
     /// The primary's requests in `slice`, less those that may be probes.
@@ -220,6 +282,10 @@ impl<'a> RequestAssessor<'a> {
     fn real_requests(self, gathered: &Gathered) -> u64 {
         let (requests, probes) = (gathered.requests.canary as f64, gathered.requests.probes as f64 / 100.0);
         // With far fewer requests than probes, those cannot be among them.
-        if requests < probes / 2.0 { requests as u64 } else { (requests - PROBE_MARGIN * probes) as u64 }
+        if requests < probes / 2.0 {
+            requests as u64
+        } else {
+            (requests - PROBE_MARGIN * probes) as u64
+        }
     }
 }

@@ -27,10 +27,12 @@ impl Value<'_> {
     pub fn is_in_doubt(&self, bound: Bound) -> bool {
         let (Bound::Min(limit) | Bound::Max(limit)) = bound;
         let is_beyond_for_good = matches!(bound, Bound::Max(max) if self.number > max);
-        self.part.filter(|part| *part < 0.9 && !is_beyond_for_good).is_some_and(|part| {
-            let expected = (limit * part).max(0.0);
-            (self.number - expected).abs() <= 1.0 + 3.0 * expected.sqrt()
-        })
+        self.part
+            .filter(|part| *part < 0.9 && !is_beyond_for_good)
+            .is_some_and(|part| {
+                let expected = (limit * part).max(0.0);
+                (self.number - expected).abs() <= 1.0 + 3.0 * expected.sqrt()
+            })
     }
 }
 
@@ -45,16 +47,27 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
     let Answers { period, delay, .. } = *answers;
     let (mut values, mut buckets) = (Vec::new(), BTreeMap::<&str, Vec<Bucket>>::new());
     for point in &reading.points {
-        let value = |until| Value { series: &point.series, number: point.value, until, part: None };
+        let value = |until| Value {
+            series: &point.series,
+            number: point.value,
+            until,
+            part: None,
+        };
         // A value that the backend stamps with its own current time is the newest that it has.
         let present = |time| value(Period::ending(time, delay).from.min(period.to));
         match point.time {
-            Time::Asked => values.push(Value { part: part(answers, window), ..value(window.to.min(period.to)) }),
+            Time::Asked => values.push(Value {
+                part: part(answers, window),
+                ..value(window.to.min(period.to))
+            }),
             Time::Produced(time) => values.push(present(time)),
             Time::At(time) if answers.is_present => values.push(present(time)),
             Time::At(time) if time <= period.to => values.push(value(time)),
             Time::Bucket(from, to) if from >= floor && to <= period.to && to > window.from.min(period.from) => {
-                buckets.entry(&point.series).or_default().push((Period { from, to }, point.value));
+                buckets
+                    .entry(&point.series)
+                    .or_default()
+                    .push((Period { from, to }, point.value));
             }
             Time::At(_) | Time::Bucket(..) => {}
         }
@@ -62,9 +75,14 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
     values.extend(summed_up(answers, &buckets, period.from));
     if let Some(since) = answers.last_split_since {
         // The buckets of the step before must not make up for those that a promotion rests on.
-        buckets.values_mut().for_each(|buckets| buckets.retain(|(bucket, _)| bucket.from >= since));
+        buckets
+            .values_mut()
+            .for_each(|buckets| buckets.retain(|(bucket, _)| bucket.from >= since));
         let own = summed_up(answers, &buckets, period.from.max(since));
-        values.extend(own.into_iter().filter(|value| value.until > Period::starting(since, answers.lag).to));
+        values.extend(
+            own.into_iter()
+                .filter(|value| value.until > Period::starting(since, answers.lag).to),
+        );
     }
     values.retain(|value| value.until > period.from);
     values
@@ -73,7 +91,10 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
 fn summed_up<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudged: Timestamp) -> Vec<Value<'a>> {
     match answers.is_count {
         true => sums(answers, buckets, unjudged),
-        false => buckets.iter().flat_map(|(series, buckets)| means(answers, series, buckets.clone())).collect(),
+        false => buckets
+            .iter()
+            .flat_map(|(series, buckets)| means(answers, series, buckets.clone()))
+            .collect(),
     }
 }
 
@@ -82,7 +103,9 @@ fn part(answers: &Answers, counted: Period) -> Option<f64> {
     if !answers.is_count {
         return None;
     }
-    answers.interval.map(|interval| counted.length().div_duration_f64(interval))
+    answers
+        .interval
+        .map(|interval| counted.length().div_duration_f64(interval))
 }
 
 /// Each series' count in all of its new buckets. Those in which nothing was counted may be missing.
@@ -93,12 +116,29 @@ fn sums<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudge
         return Vec::new();
     };
     let to = to.max(Period::ending(answers.period.to, LATEST_BUCKET).from);
-    let before_first = Period { from: unjudged, to: first.from }.length().as_millis();
+    let before_first = Period {
+        from: unjudged,
+        to: first.from,
+    }
+    .length()
+    .as_millis();
     let in_whole_buckets = before_first - before_first % first.length().as_millis().max(1);
-    let counted = Period { to, ..Period::ending(first.from, Duration::from_millis(in_whole_buckets as u64)) };
+    let counted = Period {
+        to,
+        ..Period::ending(first.from, Duration::from_millis(in_whole_buckets as u64))
+    };
     let sum = |(series, buckets): (&&'a str, &Vec<Bucket>)| {
-        let number = buckets.iter().filter(is_new).map(|(_, count)| *count).reduce(|sum, more| sum + more)?;
-        Some(Value { series, number, until: to, part: part(answers, counted) })
+        let number = buckets
+            .iter()
+            .filter(is_new)
+            .map(|(_, count)| *count)
+            .reduce(|sum, more| sum + more)?;
+        Some(Value {
+            series,
+            number,
+            until: to,
+            part: part(answers, counted),
+        })
     };
     buckets.iter().filter_map(sum).collect()
 }
@@ -106,14 +146,29 @@ fn sums<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudge
 /// The means of a series over the check's interval, so that a verdict does not depend on how a backend cuts that up.
 fn means<'a>(answers: &Answers, series: &'a str, mut buckets: Vec<Bucket>) -> Vec<Value<'a>> {
     buckets.sort_by_key(|(bucket, _)| bucket.to);
-    let width = buckets.first().map(|(bucket, _)| bucket.length()).filter(|width| !width.is_zero());
-    let each = answers.interval.zip(width).map_or(1.0, |(interval, width)| interval.div_duration_f64(width));
+    let width = buckets
+        .first()
+        .map(|(bucket, _)| bucket.length())
+        .filter(|width| !width.is_zero());
+    let each = answers
+        .interval
+        .zip(width)
+        .map_or(1.0, |(interval, width)| interval.div_duration_f64(width));
     let each = (each.round() as usize).clamp(1, buckets.len().max(1));
     let mean = |group: &[Bucket]| {
         let number = group.iter().map(|(_, number)| number).sum::<f64>() / group.len() as f64;
-        Some(Value { series, number, until: group.last()?.0.to, part: None })
+        Some(Value {
+            series,
+            number,
+            until: group.last()?.0.to,
+            part: None,
+        })
     };
     // What is left over at the start overlaps with the next group.
-    let left_over = if buckets.len().is_multiple_of(each) { None } else { buckets.get(..each) };
+    let left_over = if buckets.len().is_multiple_of(each) {
+        None
+    } else {
+        buckets.get(..each)
+    };
     buckets.rchunks_exact(each).chain(left_over).filter_map(mean).collect()
 }

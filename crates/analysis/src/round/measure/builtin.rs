@@ -25,8 +25,13 @@ impl Measurer<'_> {
         earlier: &Finding,
     ) -> Result<Measurement, CheckError> {
         let mut periods = self.round.slices(check, measure, earlier);
-        let Some((first, last)) = periods.first().zip(periods.last()) else { return Ok(Measurement::TooEarly) };
-        let unjudged = Period { from: first.from, to: last.to };
+        let Some((first, last)) = periods.first().zip(periods.last()) else {
+            return Ok(Measurement::TooEarly);
+        };
+        let unjudged = Period {
+            from: first.from,
+            to: last.to,
+        };
         let before = self.before(check, measure, unjudged, earlier.gathered.as_ref());
         periods.extend(before);
 
@@ -51,7 +56,12 @@ impl Measurer<'_> {
         let mut slices = Vec::from_iter(periods.into_iter().zip(canary).zip(primary).map(slice));
         let before = if before.is_some() { slices.pop() } else { None };
         let probes = [pods.len() as f64, self.round.pods[1].into()].map(|pods| pods * each);
-        Ok(Measurement::Traffic(Traffic { slices, before, taken, probes }))
+        Ok(Measurement::Traffic(Traffic {
+            slices,
+            before,
+            taken,
+            probes,
+        }))
     }
 
     /// The period of [`Traffic::before`].
@@ -66,10 +76,16 @@ impl Measurer<'_> {
         match check.criterion {
             Criterion::Bounds(_) => {
                 let from = self.round.lengthened(unjudged, measure.window, earlier).from;
-                (from < unjudged.from).then_some(Period { from, to: unjudged.from })
+                (from < unjudged.from).then_some(Period {
+                    from,
+                    to: unjudged.from,
+                })
             }
             Criterion::Comparison(_) => {
-                let has_baseline = earlier.iter().flat_map(|it| &it.evidence.tallies).any(|it| it.baseline[0] > 0);
+                let has_baseline = earlier
+                    .iter()
+                    .flat_map(|it| &it.evidence.tallies)
+                    .any(|it| it.baseline[0] > 0);
                 (!step.primary_serves && !has_baseline).then(|| Period::ending(step.split_since, BASELINE))
             }
             Criterion::Traffic(_) => None,
@@ -106,7 +122,9 @@ impl Measurer<'_> {
         counter: Option<&Counter<'_>>,
         periods: &[Period],
     ) -> Result<Vec<Sample>, CheckError> {
-        let Some(counter) = counter else { return Ok(vec![Sample::default(); periods.len()]) };
+        let Some(counter) = counter else {
+            return Ok(vec![Sample::default(); periods.len()]);
+        };
         let ask = async |period: &Period| {
             let mut result = Vec::new();
             for query in counter.queries(period.length()) {
@@ -125,9 +143,16 @@ impl Measurer<'_> {
 
     /// The probes and scrapes a second that one of `pods` gets and that cannot be told from traffic.
     fn probes_per_pod(&self, pods: &[Pod], lacks_paths: bool) -> f64 {
-        let probes = pods.iter().flat_map(|pod| &pod.probes).filter(|probe| lacks_paths || probe.path == "/");
+        let probes = pods
+            .iter()
+            .flat_map(|pod| &pod.probes)
+            .filter(|probe| lacks_paths || probe.path == "/");
         let probes = probes.map(|it| 1.0 / it.period.as_secs_f64().max(1.0)).sum::<f64>() / pods.len().max(1) as f64;
         let scrapes = 1.0 / self.round.scrape_interval.max(USUAL_SCRAPE).as_secs_f64();
-        if lacks_paths && probes > 0.0 { probes + scrapes } else { probes }
+        if lacks_paths && probes > 0.0 {
+            probes + scrapes
+        } else {
+            probes
+        }
     }
 }

@@ -96,7 +96,9 @@ impl Measurer<'_> {
             Some(interval) => Some(round.lengthened(period, interval, earlier)),
             None => Some(period),
         };
-        let Some(whole) = whole else { return Ok(Measurement::TooEarly) };
+        let Some(whole) = whole else {
+            return Ok(Measurement::TooEarly);
+        };
         let mut periods = match (source.timing(), interval) {
             (Timing::Instant | Timing::Summary, Some(interval)) if asker.is_compared => whole.slices(interval),
             (Timing::Instant | Timing::Summary, Some(interval)) => whole.windows(interval),
@@ -130,7 +132,11 @@ impl Measurer<'_> {
             interval,
             is_count: interval.is_some() && follows_window && source.is_count(&query),
             delay,
-            grace: if source.is_slow() { SLOW_GRACE } else { round.scrape_grace() },
+            grace: if source.is_slow() {
+                SLOW_GRACE
+            } else {
+                round.scrape_grace()
+            },
             lag: match source.timing() {
                 _ if source.is_scraped() => round.scrape_interval,
                 Timing::Present => Duration::ZERO,
@@ -164,11 +170,21 @@ impl<'a> Asker<'a> {
     async fn new(measurer: &'a Measurer<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, CheckError> {
         let ((source, text), location) = match &measure.query {
             Query::Inline(text) => ((measurer.sources.server().await?, text.clone()), "its query".to_owned()),
-            Query::Template(it) => (measurer.sources.template(it).await?, format!("MetricTemplate {}", it.name)),
+            Query::Template(it) => (
+                measurer.sources.template(it).await?,
+                format!("MetricTemplate {}", it.name),
+            ),
         };
         let template = Template::parse(&text).map_err(|error| unrenderable(&location, error))?;
         let is_compared = matches!(check.criterion, Criterion::Comparison(_));
-        let asker = Self { measurer, measure, source, template, location, is_compared };
+        let asker = Self {
+            measurer,
+            measure,
+            source,
+            template,
+            location,
+            is_compared,
+        };
         let query = asker.render(measurer.round.subject.side, &measure.interval)?;
         if is_compared && query == asker.render(Side::Stable, &measure.interval)? {
             let hint = "name the side with {{ target }}, {{ pods }} or {{ side }}";
@@ -186,16 +202,35 @@ impl<'a> Asker<'a> {
         let is_stable_revision = side == Side::Stable && subject.provider == Provider::Knative;
         let scope = Scope {
             target: builtin::workload(subject, side),
-            route: if is_stable_revision { subject.stable_route.clone() } else { shared.route.clone() },
+            route: if is_stable_revision {
+                subject.stable_route.clone()
+            } else {
+                shared.route.clone()
+            },
             // A backslash would need another one in some query languages, and not in others.
-            pods: builtin::pod_names(subject, side).unwrap_or_default().replace(r"\.", "[.]"),
+            pods: builtin::pod_names(subject, side)
+                .unwrap_or_default()
+                .replace(r"\.", "[.]"),
             side: builtin::role(side).to_owned(),
-            interval: if interval == written { interval } else { placeholder::MARK }.to_owned(),
+            interval: if interval == written {
+                interval
+            } else {
+                placeholder::MARK
+            }
+            .to_owned(),
             variables: self.measure.variables.clone(),
             ..shared
         };
-        let marked = self.template.render(&scope).map_err(|error| unrenderable(&self.location, error))?;
-        Ok(placeholder::fill(&marked, interval, written, self.source.timing() == Timing::Instant))
+        let marked = self
+            .template
+            .render(&scope)
+            .map_err(|error| unrenderable(&self.location, error))?;
+        Ok(placeholder::fill(
+            &marked,
+            interval,
+            written,
+            self.source.timing() == Timing::Instant,
+        ))
     }
 
     async fn ask(&self, period: Period) -> Result<Window, CheckError> {
@@ -205,11 +240,22 @@ impl<'a> Asker<'a> {
             true => Some(self.ask_about(Side::Stable, period).await?),
             false => None,
         };
-        Ok(Window { period, canary, primary })
+        Ok(Window {
+            period,
+            canary,
+            primary,
+        })
     }
 
     async fn ask_about(&self, side: Side, period: Period) -> Result<Reading, CheckError> {
-        let (Measurer { providers, sources, round }, written) = (self.measurer, &self.measure.interval);
+        let (
+            Measurer {
+                providers,
+                sources,
+                round,
+            },
+            written,
+        ) = (self.measurer, &self.measure.interval);
         let seconds = Duration::from_secs(period.length().as_secs_f64().ceil() as u64);
         let interval = match duration::parse(written) {
             // Where the range is sent apart, the query's own interval says how to cut that up.
@@ -219,7 +265,12 @@ impl<'a> Asker<'a> {
             _ => written.clone(),
         };
         let confined_to = round.is_confined.then(|| round.scope.namespace.clone());
-        let question = Question { query: self.render(side, &interval)?, interval, period, confined_to };
+        let question = Question {
+            query: self.render(side, &interval)?,
+            interval,
+            period,
+            confined_to,
+        };
         Ok(providers.query(&self.source, &question, &sources.cluster()).await?)
     }
 }

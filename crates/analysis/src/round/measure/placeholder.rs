@@ -12,7 +12,11 @@ pub(super) fn fill(marked: &str, window: &str, written: &str, is_promql: bool) -
         let is_range = query.trim_end().ends_with('[');
         let touches_name = query.ends_with(is_in_name) || piece.starts_with(is_in_name);
         let is_quoted = is_promql && query.matches(['"', '\'']).count() % 2 == 1;
-        query.push_str(if !is_range && (touches_name || is_quoted) { written } else { window });
+        query.push_str(if !is_range && (touches_name || is_quoted) {
+            written
+        } else {
+            window
+        });
         query.push_str(piece);
     }
     query
@@ -25,7 +29,11 @@ mod tests {
     #[test]
     fn a_name_keeps_the_interval_as_it_was_written() {
         for (marked, is_promql, query) in [
-            ("rate(a[@]) + max_over_time(b[ @:5s])", true, "rate(a[55s]) + max_over_time(b[ 55s:5s])"),
+            (
+                "rate(a[@]) + max_over_time(b[ @:5s])",
+                true,
+                "rate(a[55s]) + max_over_time(b[ 55s:5s])",
+            ),
             (
                 r#"job:errors:ratio_rate@{window="@"} offset @"#,
                 true,

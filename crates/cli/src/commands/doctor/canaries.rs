@@ -37,13 +37,21 @@ impl<'a> Examiner<'a> {
                 unserved.insert(kind);
             }
         }
-        Ok(Self { cluster, unserved, answers: Cell::new(0), unanswered: Cell::new(0) })
+        Ok(Self {
+            cluster,
+            unserved,
+            answers: Cell::new(0),
+            unanswered: Cell::new(0),
+        })
     }
 
     pub async fn examine(&self, canary: &Canary) -> Vec<Finding> {
         let cluster = self.cluster.within(&canary.owner.namespace);
-        let mut verdicts =
-            Vec::from_iter(canary.blocker().map(|blocker| (Level::Error, format!("blocked: {blocker}"))));
+        let mut verdicts = Vec::from_iter(
+            canary
+                .blocker()
+                .map(|blocker| (Level::Error, format!("blocked: {blocker}"))),
+        );
         match &canary.plan {
             Ok(plan) => {
                 verdicts.extend(warnings(plan).map(|warning| (Level::Warning, warning.to_owned())));
@@ -54,17 +62,26 @@ impl<'a> Examiner<'a> {
                 });
                 if canary.blocker().is_none() {
                     verdicts.extend(
-                        self.queries(&cluster, canary).await.unwrap_or_else(unchecked("the operator and the queries")),
+                        self.queries(&cluster, canary)
+                            .await
+                            .unwrap_or_else(unchecked("the operator and the queries")),
                     );
                 }
                 verdicts.extend(protection(canary));
-                verdicts.extend(alerts(&cluster, canary).await.unwrap_or_else(unchecked("its AlertProviders")));
+                verdicts.extend(
+                    alerts(&cluster, canary)
+                        .await
+                        .unwrap_or_else(unchecked("its AlertProviders")),
+                );
             }
             Err(refusal) if verdicts.is_empty() => verdicts.push((Level::Error, refusal.to_string())),
             Err(_) => {}
         }
         let subject = format!("{}/{}", canary.owner.namespace, canary.name());
-        verdicts.into_iter().map(|(level, message)| Finding::new(level, &subject, message)).collect()
+        verdicts
+            .into_iter()
+            .map(|(level, message)| Finding::new(level, &subject, message))
+            .collect()
     }
 
     fn router(&self, plan: &Plan, canary: &Canary) -> Verdict {
@@ -75,11 +92,15 @@ impl<'a> Examiner<'a> {
             None => (Level::Ok, format!("the cluster has what provider {provider} needs")),
             Some(kind) if is_working => (
                 Level::Warning,
-                format!("{} is not served here, so the mesh must be in another cluster", kind.resource()),
+                format!(
+                    "{} is not served here, so the mesh must be in another cluster",
+                    kind.resource()
+                ),
             ),
-            Some(kind) => {
-                (Level::Error, format!("provider {provider} needs {}, which the cluster lacks", kind.resource()))
-            }
+            Some(kind) => (
+                Level::Error,
+                format!("provider {provider} needs {}, which the cluster lacks", kind.resource()),
+            ),
         }
     }
 
@@ -101,13 +122,15 @@ impl<'a> Examiner<'a> {
         verdicts.extend(operator::probe(cluster, canary).await?.into_iter().map(|check| {
             let (name, why) = (check.name, check.message.unwrap_or_default());
             match (check.verdict, check.value) {
-                (CheckVerdict::Failed, Some(value)) => {
-                    (Level::Warning, format!("{name} is {value} now, which would fail: {why}"))
-                }
+                (CheckVerdict::Failed, Some(value)) => (
+                    Level::Warning,
+                    format!("{name} is {value} now, which would fail: {why}"),
+                ),
                 (_, Some(value)) => (Level::Ok, format!("{name} has data: {value}")),
-                (CheckVerdict::NoData, None) => {
-                    (Level::Warning, format!("{name} has no data; is there traffic, and is it scraped?"))
-                }
+                (CheckVerdict::NoData, None) => (
+                    Level::Warning,
+                    format!("{name} has no data; is there traffic, and is it scraped?"),
+                ),
                 (_, None) => (Level::Error, format!("{name} cannot be measured: {why}")),
             }
         }));
@@ -118,7 +141,14 @@ impl<'a> Examiner<'a> {
 /// Taken from the operator's condition, since the operator may see policies in namespaces that the user cannot.
 fn protection(canary: &Canary) -> Option<Verdict> {
     let condition = canary.status.conditions.iter().find(|it| it.r#type == "Protected")?;
-    Some((if condition.status == "True" { Level::Ok } else { Level::Warning }, condition.message.clone()?))
+    Some((
+        if condition.status == "True" {
+            Level::Ok
+        } else {
+            Level::Warning
+        },
+        condition.message.clone()?,
+    ))
 }
 
 /// A mistyped `providerRef` would otherwise show only when an alert is lost.
@@ -143,17 +173,22 @@ async fn alerts(cluster: &Cluster, canary: &Canary) -> Result<Vec<Verdict>> {
 
 /// What `read`, of the Secret of this `name`, means for an alert. Many users may not read Secrets, which is no error.
 fn secret(label: &str, name: &str, read: Result<Option<Value>>) -> Result<Verdict> {
-    let unsendable =
-        |why| (Level::Error, format!("alert {label} cannot be sent: its AlertProvider's Secret {name} {why}"));
+    let unsendable = |why| {
+        (
+            Level::Error,
+            format!("alert {label} cannot be sent: its AlertProvider's Secret {name} {why}"),
+        )
+    };
     Ok(match read {
         Ok(Some(secret)) if secret["data"]["address"].is_string() => {
             (Level::Ok, format!("alert {label} has its AlertProvider and its Secret"))
         }
         Ok(Some(_)) => unsendable("has no `address`"),
         Ok(None) => unsendable("does not exist"),
-        Err(Error::Forbidden(_)) => {
-            (Level::Note, format!("alert {label} has its AlertProvider; you may not read Secret {name} to check it"))
-        }
+        Err(Error::Forbidden(_)) => (
+            Level::Note,
+            format!("alert {label} has its AlertProvider; you may not read Secret {name} to check it"),
+        ),
         Err(error) => return Err(error),
     })
 }
@@ -164,7 +199,11 @@ fn router_kinds(plan: &Plan) -> impl Iterator<Item = Kind> {
 
 fn unchecked(what: &str) -> impl FnOnce(Error) -> Vec<Verdict> {
     move |error| {
-        let level = if matches!(error, Error::Forbidden(_)) { Level::Warning } else { Level::Error };
+        let level = if matches!(error, Error::Forbidden(_)) {
+            Level::Warning
+        } else {
+            Level::Error
+        };
         vec![(level, format!("{what} could not be checked: {error}"))]
     }
 }

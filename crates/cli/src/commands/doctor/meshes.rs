@@ -21,8 +21,13 @@ pub(super) async fn ignored(cluster: &Cluster, namespace: &str, plan: &Plan) -> 
             by_linkerd(cluster, namespace, plan).await
         }
         Provider::Istio => {
-            let Some(field) = source_labels(plan) else { return Ok(Vec::new()) };
-            let service = cluster.get(Kind::SERVICE, &plan.binding.service).await?.unwrap_or_default();
+            let Some(field) = source_labels(plan) else {
+                return Ok(Vec::new());
+            };
+            let service = cluster
+                .get(Kind::SERVICE, &plan.binding.service)
+                .await?
+                .unwrap_or_default();
             let namespace = cluster.get(Kind::NAMESPACE, namespace).await?.unwrap_or_default();
             let warning =
                 |name| format!("{field} cannot be tested behind waypoint {name}, which does not know the caller");
@@ -54,8 +59,13 @@ async fn by_linkerd(cluster: &Cluster, namespace: &str, plan: &Plan) -> Result<V
 
 /// A ServiceProfile has the full DNS name of its Service.
 fn overriding(profiles: &[Value], service: &str, namespace: &str) -> Option<String> {
-    let name = profiles.iter().map(name_of).find(|name| name.starts_with(&format!("{service}.{namespace}.svc.")))?;
-    Some(format!("ServiceProfile {name} overrides the route, so Linkerd sends the canary nothing; delete it"))
+    let name = profiles
+        .iter()
+        .map(name_of)
+        .find(|name| name.starts_with(&format!("{service}.{namespace}.svc.")))?;
+    Some(format!(
+        "ServiceProfile {name} overrides the route, so Linkerd sends the canary nothing; delete it"
+    ))
 }
 
 /// The fields that ask for a filter which Linkerd lacks.
@@ -76,14 +86,21 @@ fn source_labels(plan: &Plan) -> Option<&str> {
     if !gateways.is_empty() && !gateways.iter().any(|gateway| gateway == "mesh") {
         return None;
     }
-    let mut clauses = plan.routing.requests.iter().chain(&plan.routing.audience).flat_map(|entry| &entry.clauses);
+    let mut clauses = plan
+        .routing
+        .requests
+        .iter()
+        .chain(&plan.routing.audience)
+        .flat_map(|entry| &entry.clauses);
     let clause = clauses.find(|clause| matches!(clause.part, Part::SourceLabel(_) | Part::Other("sourceNamespace", _)));
     clause.map(|clause| clause.field.as_str())
 }
 
 /// A Service's label overrides its namespace's.
 fn waypoint<'a>(service: &'a Value, namespace: &'a Value) -> Option<&'a str> {
-    let name = [service, namespace].into_iter().find_map(|it| it["metadata"]["labels"][USE_WAYPOINT].as_str());
+    let name = [service, namespace]
+        .into_iter()
+        .find_map(|it| it["metadata"]["labels"][USE_WAYPOINT].as_str());
     name.filter(|name| !["", "none"].contains(name))
 }
 
@@ -111,15 +128,31 @@ mod tests {
     #[test]
     fn a_mirror_and_a_rewrite_are_named_as_filters_that_linkerd_lacks() {
         let mut service = json!({"port": 80, "gatewayRefs": [{"group": "core", "kind": "Service", "name": "web"}]});
-        assert_eq!(filters(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(), 0);
+        assert_eq!(
+            filters(&plan(Provider::GatewayApiV1, service.clone(), json!({"iterations": 1}))).count(),
+            0
+        );
         service["rewrite"] = json!({"uri": "/"});
-        let plan = plan(Provider::GatewayApiV1, service, json!({"iterations": 1, "mirror": true}));
-        assert_eq!(Vec::from_iter(filters(&plan)), ["spec.analysis.mirror", "spec.service.rewrite"]);
+        let plan = plan(
+            Provider::GatewayApiV1,
+            service,
+            json!({"iterations": 1, "mirror": true}),
+        );
+        assert_eq!(
+            Vec::from_iter(filters(&plan)),
+            ["spec.analysis.mirror", "spec.service.rewrite"]
+        );
     }
 
     #[test]
     fn source_labels_are_lost_behind_the_waypoint_of_a_service_or_else_of_its_namespace() {
-        let ab_test = |entry| plan(Provider::Istio, json!({"port": 80}), json!({"iterations": 1, "match": [entry]}));
+        let ab_test = |entry| {
+            plan(
+                Provider::Istio,
+                json!({"port": 80}),
+                json!({"iterations": 1, "match": [entry]}),
+            )
+        };
         assert!(source_labels(&ab_test(json!({"sourceLabels": {"app": "a"}}))).is_some());
         assert!(source_labels(&ab_test(json!({"headers": {"a": {"exact": "b"}}}))).is_none());
         let through = |gateway| {

@@ -32,7 +32,11 @@ struct Finding {
 
 impl Finding {
     fn new(level: Level, subject: impl ToString, message: impl ToString) -> Self {
-        Self { level, subject: subject.to_string(), message: message.to_string() }
+        Self {
+            level,
+            subject: subject.to_string(),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -48,7 +52,9 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
         },
     };
     let examiner = canaries::Examiner::new(cluster, &canaries).await?;
-    let examined = stream::iter(&canaries).map(|canary| examiner.examine(canary)).buffered(AT_ONCE);
+    let examined = stream::iter(&canaries)
+        .map(|canary| examiner.examine(canary))
+        .buffered(AT_ONCE);
     let is_shown = |it: &Finding| it.level > Level::Ok || canaries.len() <= FEW || format.is_some();
     findings.extend(examined.concat().await.into_iter().filter(is_shown));
     findings.extend(groups_and_freezes(cluster, labels).await?);
@@ -61,7 +67,9 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
     output::show(format, &findings, |findings| {
         let mut page = Page::default();
         page.table(
-            findings.iter().map(|it| vec![it.level.tone().of(it.level), plain(&it.subject), plain(&it.message)]),
+            findings
+                .iter()
+                .map(|it| vec![it.level.tone().of(it.level), plain(&it.subject), plain(&it.message)]),
         );
         page
     })?;
@@ -74,8 +82,18 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, labels: &str, format: Op
 /// Findings on the groups and Freezes that keep releases from going on.
 async fn groups_and_freezes(cluster: &Cluster, labels: &str) -> Result<Vec<Finding>> {
     let rollouts = extras(cluster, crd::ROLLOUT, labels).await?.into_iter();
-    let stuck = rollouts.map(|it| RolloutSummary::of(&Rollout::new(it))).filter(|it| it.blocked || it.phase.is_none());
-    let stuck = stuck.map(|it| Finding::new(Level::Error, format!("{}/rollout/{}", it.namespace, it.name), it.message));
+    let stuck = rollouts
+        .map(|it| RolloutSummary::of(&Rollout::new(it)))
+        .filter(|it| it.blocked || it.phase.is_none());
+    let stuck = stuck.map(|it| {
+        Finding::new(
+            Level::Error,
+            format!("{}/rollout/{}", it.namespace, it.name),
+            it.message,
+        )
+    });
     let freezes = Vec::from_iter(extras(cluster, crd::FREEZE, "").await?.iter().map(Freeze::of));
-    Ok(stuck.chain(Freeze::notice(&freezes).map(|notice| Finding::new(Level::Warning, "freeze", notice))).collect())
+    Ok(stuck
+        .chain(Freeze::notice(&freezes).map(|notice| Finding::new(Level::Warning, "freeze", notice)))
+        .collect())
 }

@@ -10,13 +10,21 @@ use crate::{
     output::Level,
 };
 
-const ACCESS_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+const ACCESS_REVIEW: Kind = Kind::global(
+    "authorization.k8s.io",
+    "SelfSubjectAccessReview",
+    "selfsubjectaccessreviews",
+);
 
 /// A permission, and the commands that need it.
 const NEEDS: [(&str, Kind, &str); 13] = [
     ("get", crd::CANARY, "every command"),
     ("watch", crd::CANARY, "dashboard"),
-    ("patch", crd::CANARY, "requests, suspend, resume, undo, eject and doctor"),
+    (
+        "patch",
+        crd::CANARY,
+        "requests, suspend, resume, undo, eject and doctor",
+    ),
     ("delete", crd::CANARY, "eject"),
     ("get", Kind::DEPLOYMENT, "get, status and init"),
     ("patch", Kind::DEPLOYMENT, "undo, restart and eject"),
@@ -30,12 +38,19 @@ const NEEDS: [(&str, Kind, &str); 13] = [
 ];
 
 pub(super) async fn crds(cluster: &Cluster, of: Kind) -> Result<Finding> {
-    let served = cluster.read(&format!("/openapi/v3/apis/{}", of.group), of.version).await;
+    let served = cluster
+        .read(&format!("/openapi/v3/apis/{}", of.group), of.version)
+        .await;
     let (level, message) = match served.as_ref().map(|served| crd::Gaps::in_served(of, served)) {
         Ok(None) => (Level::Ok, "installed, with every field of this version".into()),
-        Ok(Some(gaps)) => {
-            (if gaps.lose_status() { Level::Error } else { Level::Warning }, format!("{gaps}; run `{}`", crd::APPLY))
-        }
+        Ok(Some(gaps)) => (
+            if gaps.lose_status() {
+                Level::Error
+            } else {
+                Level::Warning
+            },
+            format!("{gaps}; run `{}`", crd::APPLY),
+        ),
         Err(Error::Missing(_)) => (Level::Error, format!("not installed; run `{}`", crd::APPLY)),
         Err(error) => return Err(error.clone()),
     };

@@ -22,16 +22,31 @@ use crate::{
 pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, format: Option<Format>) -> Result<()> {
     let deployment = cluster.named(Kind::DEPLOYMENT, name).await?;
     let name = name_of(&deployment);
-    let settings =
-        Settings { selector_labels: SELECTOR_LABELS.split(',').map(Into::into).collect(), ..Settings::default() };
+    let settings = Settings {
+        selector_labels: SELECTOR_LABELS.split(',').map(Into::into).collect(),
+        ..Settings::default()
+    };
     let view = View::of(TargetKind::Deployment, &deployment, &settings);
     let targets_it =
         |reference: &Value| reference["name"] == name && reference["kind"].as_str().is_none_or(|it| it == "Deployment");
-    let existing = present(cluster, crd::CANARY).await?.into_iter().find(|it| targets_it(&it["spec"]["targetRef"]));
-    if let Some(canary) = existing.as_ref().map(name_of).or(view.claim.as_ref().map(|claim| claim.name())) {
-        return Err(Error::No(format!("Deployment {name} already belongs to Canary {canary}")));
+    let existing = present(cluster, crd::CANARY)
+        .await?
+        .into_iter()
+        .find(|it| targets_it(&it["spec"]["targetRef"]));
+    if let Some(canary) = existing
+        .as_ref()
+        .map(name_of)
+        .or(view.claim.as_ref().map(|claim| claim.name()))
+    {
+        return Err(Error::No(format!(
+            "Deployment {name} already belongs to Canary {canary}"
+        )));
     }
-    if !settings.selector_labels.iter().any(|key| view.selects.contains_key(key)) {
+    if !settings
+        .selector_labels
+        .iter()
+        .any(|key| view.selects.contains_key(key))
+    {
         tell(
             Level::Warning,
             format_args!("it selects on none of {SELECTOR_LABELS}: add its label to the operator's --selector-labels"),
@@ -45,7 +60,10 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
     });
     // KEDA makes an autoscaler of its own, so it is looked for first.
     for kind in [Kind::SCALED_OBJECT, Kind::HPA] {
-        if let Some(scaler) = present(cluster, kind).await?.iter().find(|it| targets_it(&it["spec"]["scaleTargetRef"]))
+        if let Some(scaler) = present(cluster, kind)
+            .await?
+            .iter()
+            .find(|it| targets_it(&it["spec"]["scaleTargetRef"]))
         {
             spec["autoscalerRef"] = reference(kind, name_of(scaler));
             break;
@@ -67,7 +85,10 @@ pub async fn run(cluster: &Cluster, name: &str, provider: Option<Provider>, form
         }
         None => {
             apply_patch(&mut spec, json!({"analysis": {"split": "pods"}}));
-            tell(Level::Note, "it has no port, so it is released as a worker; add metrics or Jobs to judge it by");
+            tell(
+                Level::Note,
+                "it has no port, so it is released as a worker; add metrics or Jobs to judge it by",
+            );
         }
     }
 
@@ -88,9 +109,10 @@ fn reference(kind: Kind, name: &str) -> Value {
 /// The objects of a kind that the cluster may not have, or the user may not see.
 async fn present(cluster: &Cluster, kind: Kind) -> Result<Vec<Value>> {
     match cluster.list(kind, "").await {
-        Err(Error::Forbidden(_)) => {
-            tell(Level::Warning, format_args!("you may not list {}, so none was considered", kind.resource()))
-        }
+        Err(Error::Forbidden(_)) => tell(
+            Level::Warning,
+            format_args!("you may not list {}, so none was considered", kind.resource()),
+        ),
         Err(Error::Missing(_)) => {}
         objects => return objects,
     }

@@ -14,7 +14,11 @@ const NAMESPACE: Kind = Kind::global("", "Namespace", "namespaces");
 
 /// Kinds of route, each with the fields that name a backend, in order of preference.
 const ROUTES: [(Kind, Provider, &[&str]); 7] = [
-    (Kind::new("gateway.networking.k8s.io", "v1", "HTTPRoute", "httproutes"), Provider::GatewayApiV1, &["backendRefs"]),
+    (
+        Kind::new("gateway.networking.k8s.io", "v1", "HTTPRoute", "httproutes"),
+        Provider::GatewayApiV1,
+        &["backendRefs"],
+    ),
     (
         Kind::new("gateway.networking.k8s.io", "v1", "GRPCRoute", "grpcroutes"),
         Provider::GatewayApiGrpc,
@@ -25,9 +29,21 @@ const ROUTES: [(Kind, Provider, &[&str]); 7] = [
         Provider::Istio,
         &["destination"],
     ),
-    (Kind::new("traefik.io", "v1alpha1", "IngressRoute", "ingressroutes"), Provider::Traefik, &["services"]),
-    (Kind::new("projectcontour.io", "v1", "HTTPProxy", "httpproxies"), Provider::Contour, &["services"]),
-    (Kind::new("apisix.apache.org", "v2", "ApisixRoute", "apisixroutes"), Provider::Apisix, &["backends"]),
+    (
+        Kind::new("traefik.io", "v1alpha1", "IngressRoute", "ingressroutes"),
+        Provider::Traefik,
+        &["services"],
+    ),
+    (
+        Kind::new("projectcontour.io", "v1", "HTTPProxy", "httpproxies"),
+        Provider::Contour,
+        &["services"],
+    ),
+    (
+        Kind::new("apisix.apache.org", "v2", "ApisixRoute", "apisixroutes"),
+        Provider::Apisix,
+        &["backends"],
+    ),
     (Kind::INGRESS, Provider::Nginx, &["service"]),
 ];
 
@@ -53,8 +69,11 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
     for (kind, provider, backends) in ROUTES {
         let mut routes = present(cluster, kind).await?;
         routes.retain(|route| leads_to(&route["spec"], backends, service, false));
-        let provider =
-            if kind == Kind::INGRESS { routes.first().and_then(ingress_provider).or(wanted) } else { Some(provider) };
+        let provider = if kind == Kind::INGRESS {
+            routes.first().and_then(ingress_provider).or(wanted)
+        } else {
+            Some(provider)
+        };
         if let (Some(provider), Some(first)) = (provider, routes.first())
             && wanted.is_none_or(|wanted| wanted == provider)
         {
@@ -64,7 +83,9 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
     let provider = match wanted {
         None => mesh(cluster, deployment).await?,
         Some(Provider::GatewayApiV1 | Provider::GatewayApiV1beta1 | Provider::GatewayApiGrpc) => {
-            return Err(Error::No(format!("no Gateway API route leads to Service {service}; make one first")));
+            return Err(Error::No(format!(
+                "no Gateway API route leads to Service {service}; make one first"
+            )));
         }
         wanted => wanted,
     };
@@ -87,15 +108,21 @@ pub async fn choose(cluster: &Cluster, deployment: &Value, service: &str, wanted
 }
 
 fn by_routes(kind: Kind, provider: Provider, first: &str, routes: &[Value], service: &str) -> Routing {
-    let existing = Vec::from_iter(routes.iter().map(|route| json!({"kind": kind.name, "name": name_of(route)})));
+    let existing = Vec::from_iter(
+        routes
+            .iter()
+            .map(|route| json!({"kind": kind.name, "name": name_of(route)})),
+    );
     let (mut fields, to_do) = match provider {
         Provider::Traefik if routes.iter().all(|route| is_steered(route, service)) => (json!({}), String::new()),
-        Provider::Traefik => {
-            (json!({}), format!("; once the Canary is initialized, point that at TraefikService {service}"))
-        }
-        Provider::Contour => {
-            (json!({}), format!("; once the Canary is initialized, have that include HTTPProxy {service}"))
-        }
+        Provider::Traefik => (
+            json!({}),
+            format!("; once the Canary is initialized, point that at TraefikService {service}"),
+        ),
+        Provider::Contour => (
+            json!({}),
+            format!("; once the Canary is initialized, have that include HTTPProxy {service}"),
+        ),
         Provider::Apisix => (json!({"routeRef": reference(kind, first)}), String::new()),
         _ if kind == Kind::INGRESS => (json!({"ingressRef": reference(kind, first)}), String::new()),
         _ => (json!({"existingRoutes": existing}), String::new()),
@@ -104,7 +131,10 @@ fn by_routes(kind: Kind, provider: Provider, first: &str, routes: &[Value], serv
     let caveat = caveat(provider);
     Routing {
         fields,
-        note: format!("provider {provider}, since {} {first} leads to Service {service}{to_do}{caveat}", kind.name),
+        note: format!(
+            "provider {provider}, since {} {first} leads to Service {service}{to_do}{caveat}",
+            kind.name
+        ),
     }
 }
 
@@ -129,19 +159,21 @@ fn caveat(provider: Provider) -> &'static str {
 fn is_steered(route: &Value, service: &str) -> bool {
     let rules = route["spec"]["routes"].as_array().into_iter().flatten();
     let backends = rules.filter_map(|rule| rule["services"].as_array()).flatten();
-    backends.filter(|backend| backend["name"] == service).all(|backend| backend["kind"] == "TraefikService")
+    backends
+        .filter(|backend| backend["name"] == service)
+        .all(|backend| backend["kind"] == "TraefikService")
 }
 
 /// Whether `service` is named anywhere under one of the fields `backends`.
 fn leads_to(value: &Value, backends: &[&str], service: &str, is_backend: bool) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| leads_to(item, backends, service, is_backend)),
-        Value::Object(_) if is_backend => {
-            ["name", "serviceName", "host"].iter().any(|field| text(&value[field]).split('.').next() == Some(service))
-        }
-        Value::Object(fields) => {
-            fields.iter().any(|(key, it)| leads_to(it, backends, service, backends.contains(&&**key)))
-        }
+        Value::Object(_) if is_backend => ["name", "serviceName", "host"]
+            .iter()
+            .any(|field| text(&value[field]).split('.').next() == Some(service)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, it)| leads_to(it, backends, service, backends.contains(&&**key))),
         _ => false,
     }
 }
@@ -149,21 +181,34 @@ fn leads_to(value: &Value, backends: &[&str], service: &str, is_backend: bool) -
 fn ingress_provider(ingress: &Value) -> Option<Provider> {
     let annotated = &ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"];
     let class = ingress["spec"]["ingressClassName"].as_str().unwrap_or(text(annotated));
-    [Provider::Nginx, Provider::Skipper, Provider::Alb].into_iter().find(|provider| class.contains(provider.as_str()))
+    [Provider::Nginx, Provider::Skipper, Provider::Alb]
+        .into_iter()
+        .find(|provider| class.contains(provider.as_str()))
 }
 
 async fn mesh(cluster: &Cluster, deployment: &Value) -> Result<Option<Provider>> {
-    let namespace =
-        cluster.get(NAMESPACE, text(&deployment["metadata"]["namespace"])).await.ok().flatten().unwrap_or_default();
+    let namespace = cluster
+        .get(NAMESPACE, text(&deployment["metadata"]["namespace"]))
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     // A pod's own setting overrides its namespace's.
-    let settings =
-        [&deployment["spec"]["template"]["metadata"], &namespace["metadata"]].into_iter().flat_map(|metadata| {
-            let said = |key| metadata["labels"][key].as_str().or(metadata["annotations"][key].as_str());
+    let settings = [&deployment["spec"]["template"]["metadata"], &namespace["metadata"]]
+        .into_iter()
+        .flat_map(|metadata| {
+            let said = |key| {
+                metadata["labels"][key]
+                    .as_str()
+                    .or(metadata["annotations"][key].as_str())
+            };
             MESHES
                 .into_iter()
                 .filter_map(move |(key, provider)| Some((provider, !matches!(said(key)?, "disabled" | "false"))))
         });
-    let Some((provider, true)) = settings.into_iter().next() else { return Ok(None) };
+    let Some((provider, true)) = settings.into_iter().next() else {
+        return Ok(None);
+    };
     for kind in Router::kinds_of(provider) {
         if !cluster.serves(*kind).await? {
             return Ok(None);
@@ -180,9 +225,14 @@ mod tests {
     fn only_a_route_that_bypasses_the_traefik_service_is_to_be_repointed() {
         let is_asked = |kind| {
             let route = json!({"spec": {"routes": [{"services": [{"name": "web", "kind": kind}]}]}});
-            by_routes(Kind::INGRESS, Provider::Traefik, "shop", &[route], "web").note.contains("point that at")
+            by_routes(Kind::INGRESS, Provider::Traefik, "shop", &[route], "web")
+                .note
+                .contains("point that at")
         };
-        assert_eq!([None, Some("Service"), Some("TraefikService")].map(is_asked), [true, true, false]);
+        assert_eq!(
+            [None, Some("Service"), Some("TraefikService")].map(is_asked),
+            [true, true, false]
+        );
     }
 
     #[test]

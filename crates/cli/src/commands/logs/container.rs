@@ -52,13 +52,29 @@ impl Container {
         let listed = |part: &str, lists: [&str; 3]| Vec::from_iter(lists.iter().flat_map(|it| items(&pod[part][it])));
         let containers = listed("spec", ["containers", "initContainers", "ephemeralContainers"]);
         let names = Vec::from_iter(containers.iter().map(|it| text(&it["name"])));
-        let default = pod["metadata"]["annotations"][DEFAULT_CONTAINER].as_str().filter(|name| names.contains(name));
+        let default = pod["metadata"]["annotations"][DEFAULT_CONTAINER]
+            .as_str()
+            .filter(|name| names.contains(name));
         let name = wanted.or(default).or(names.first().copied()).unwrap_or_default();
         if !names.contains(&name) {
-            return Err(Error::Missing(format!("{} has no container {name}, only {}", name_of(pod), names.join(", "))));
+            return Err(Error::Missing(format!(
+                "{} has no container {name}, only {}",
+                name_of(pod),
+                names.join(", ")
+            )));
         }
-        let statuses = listed("status", ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"]);
-        let status = statuses.into_iter().find(|it| it["name"] == name).unwrap_or(&Value::Null);
+        let statuses = listed(
+            "status",
+            [
+                "containerStatuses",
+                "initContainerStatuses",
+                "ephemeralContainerStatuses",
+            ],
+        );
+        let status = statuses
+            .into_iter()
+            .find(|it| it["name"] == name)
+            .unwrap_or(&Value::Null);
         let activity = if status["state"]["running"].is_object() {
             Activity::Running
         } else if status["state"]["terminated"].is_object() || status["lastState"]["terminated"].is_object() {
@@ -87,7 +103,9 @@ impl Container {
             let read = if params.follow {
                 read.await
             } else {
-                tokio::time::timeout(cluster.timeout, read).await.unwrap_or_else(|late| Err(late.into()))
+                tokio::time::timeout(cluster.timeout, read)
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
             };
             if read.map_err(|error| Error::Unavailable(format!("its log broke off: {error}")))? == 0 {
                 return Ok(());
@@ -99,13 +117,20 @@ impl Container {
     }
 
     fn shown(&self, line: &str, format: Option<Format>) -> Result<String> {
-        let record = Line { side: super::name(self.side), pod: &self.pod, container: &self.name, line };
+        let record = Line {
+            side: super::name(self.side),
+            pod: &self.pod,
+            container: &self.name,
+            line,
+        };
         let shown = match format {
             None => Ok(format!("[{} {}] {}\n", record.side, self.pod, printable(line))),
-            Some(Format::Json) => serde_json::to_string(&record).map(|it| it + "\n").map_err(|it| it.to_string()),
-            Some(Format::Yaml) => {
-                serde_saphyr::to_string(&record).map(|it| format!("---\n{it}")).map_err(|it| it.to_string())
-            }
+            Some(Format::Json) => serde_json::to_string(&record)
+                .map(|it| it + "\n")
+                .map_err(|it| it.to_string()),
+            Some(Format::Yaml) => serde_saphyr::to_string(&record)
+                .map(|it| format!("---\n{it}"))
+                .map_err(|it| it.to_string()),
         };
         shown.map_err(Error::No)
     }
@@ -113,5 +138,7 @@ impl Container {
 
 /// Without the codes by which a line could move the cursor, and so look like another pod's.
 fn printable(line: &str) -> String {
-    anstream::adapter::strip_str(line).to_string().replace(|it: char| it.is_control() && it != '\t', " ")
+    anstream::adapter::strip_str(line)
+        .to_string()
+        .replace(|it: char| it.is_control() && it != '\t', " ")
 }

@@ -57,20 +57,30 @@ pub(super) async fn run(subject: Subject, options: &Logs) -> Result<()> {
 async fn pods_of(cluster: &Cluster, canary: &Canary, sides: &[Side]) -> Result<Pods> {
     let mut all = Vec::new();
     for side in sides {
-        all.extend(pods::of(cluster, canary, *side).await?.into_iter().map(|pod| (*side, pod)));
+        all.extend(
+            pods::of(cluster, canary, *side)
+                .await?
+                .into_iter()
+                .map(|pod| (*side, pod)),
+        );
     }
     Ok(all)
 }
 
 /// Prints each pod's log. One that cannot be read is a warning, and the command fails only if none can.
 async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()> {
-    let params =
-        LogParams { previous: options.previous, tail_lines: options.tail.map(Into::into), ..LogParams::default() };
+    let params = LogParams {
+        previous: options.previous,
+        tail_lines: options.tail.map(Into::into),
+        ..LogParams::default()
+    };
     let mut failures = Vec::new();
     for (side, pod) in &pods {
         let print = async {
             let (container, _) = Container::of(pod, *side, options.container.as_deref())?;
-            container.print(&subject.cluster, &mut params.clone(), subject.format).await
+            container
+                .print(&subject.cluster, &mut params.clone(), subject.format)
+                .await
         };
         match print.await {
             Ok(()) => {}
@@ -78,7 +88,11 @@ async fn print_each(subject: &Subject, options: &Logs, pods: Pods) -> Result<()>
             Err(error) => failures.push((name_of(pod), error)),
         }
     }
-    let last = if failures.len() == pods.len() { failures.pop() } else { None };
+    let last = if failures.len() == pods.len() {
+        failures.pop()
+    } else {
+        None
+    };
     for (pod, error) in failures {
         tell(Level::Warning, format_args!("{pod}: {error}"));
     }
@@ -94,13 +108,19 @@ enum Stream {
 
 /// Ends only with an error, such as the Canary's deletion.
 async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pods) -> Result<()> {
-    let Subject { cluster, canary, format } = subject;
+    let Subject {
+        cluster,
+        canary,
+        format,
+    } = subject;
     let (mut streams, mut warned) = (HashMap::new(), HashSet::new());
     let mut printing = FuturesUnordered::new();
     // Pods that start later are printed from their first line.
     let mut tail = options.tail.map(i64::from);
     loop {
-        let found = pods.iter().map(|(side, pod)| Container::of(pod, *side, options.container.as_deref()));
+        let found = pods
+            .iter()
+            .map(|(side, pod)| Container::of(pod, *side, options.container.as_deref()));
         let found = Vec::from_iter(found);
         if let Some(Err(lacking)) = found.first()
             && found.iter().all(Result::is_err)
@@ -111,7 +131,10 @@ async fn follow(subject: &Subject, options: &Logs, sides: &[Side], mut pods: Pod
         streams.retain(|known, stream| matches!(stream, Stream::Open) || found.iter().any(|(it, _)| it == known));
         for (container, activity) in found {
             let params = match (streams.get(&container), activity) {
-                (None, Activity::Running | Activity::Ended) => LogParams { tail_lines: tail, ..LogParams::default() },
+                (None, Activity::Running | Activity::Ended) => LogParams {
+                    tail_lines: tail,
+                    ..LogParams::default()
+                },
                 (Some(Stream::Closed(rest)), Activity::Running) => LogParams::clone(rest),
                 _ => continue,
             };

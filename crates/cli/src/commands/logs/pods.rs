@@ -46,7 +46,9 @@ async fn owned_by(cluster: &Cluster, kind: TargetKind, workload: &Value) -> Resu
 
 /// A pod counts by the revision that it runs, since it may have yet to follow the partition.
 async fn of_stateful_set(cluster: &Cluster, binding: &Binding, side: Side) -> Result<Vec<Value>> {
-    let Some(set) = cluster.get(Kind::STATEFUL_SET, &binding.target).await? else { return Ok(Vec::new()) };
+    let Some(set) = cluster.get(Kind::STATEFUL_SET, &binding.target).await? else {
+        return Ok(Vec::new());
+    };
     let is_current =
         |pod: &Value| pod["metadata"]["labels"]["controller-revision-hash"] == set["status"]["currentRevision"];
     let mut pods = owned_by(cluster, binding.kind, &set).await?;
@@ -61,7 +63,9 @@ async fn of_knative(cluster: &Cluster, canary: &Canary, side: Side) -> Result<Ve
         Side::Candidate if state.applied == state.promoted => None,
         Side::Candidate => state.applied.as_ref(),
     };
-    let Some(revision) = revision else { return Ok(Vec::new()) };
+    let Some(revision) = revision else {
+        return Ok(Vec::new());
+    };
     let selector = Expression::Equal("serving.knative.dev/revision".into(), revision.to_string());
     cluster.list(Kind::POD, &selector.to_string()).await
 }
@@ -70,7 +74,11 @@ async fn behind_service(cluster: &Cluster, name: &str) -> Result<Vec<Value>> {
     let service = cluster.get(Kind::SERVICE, name).await?.unwrap_or_default();
     let labels = as_selector(&service["spec"]["selector"]);
     // A Service with no selector has no pods, while an empty selector would list them all.
-    if labels.is_empty() { Ok(Vec::new()) } else { cluster.list(Kind::POD, &labels).await }
+    if labels.is_empty() {
+        Ok(Vec::new())
+    } else {
+        cluster.list(Kind::POD, &labels).await
+    }
 }
 
 fn is_owned(object: &Value, owner: &Value) -> bool {

@@ -25,7 +25,11 @@ pub(super) enum Error {
     #[error("serin cannot work: {0}")]
     Forbidden(String),
     #[error("cannot list {} at {url}: {api_error}", kind.resource())]
-    Unusable { kind: Kind, url: String, api_error: ApiError },
+    Unusable {
+        kind: Kind,
+        url: String,
+        api_error: ApiError,
+    },
 }
 
 /// Fails on what no release can do without, and warns of what only some need.
@@ -43,7 +47,9 @@ pub(super) async fn check(
         Err(_) => false,
     };
     if checks_permissions {
-        permissions::check(server, flags, rate_limiter).await.map_err(Error::Forbidden)?;
+        permissions::check(server, flags, rate_limiter)
+            .await
+            .map_err(Error::Forbidden)?;
     }
     listed?;
     schemas(server).await
@@ -51,13 +57,29 @@ pub(super) async fn check(
 
 async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), Error> {
     let scope = flags.scope();
-    let kinds = ALWAYS_WATCHED.into_iter().chain([crd::METRIC_TEMPLATE, crd::ALERT_PROVIDER]);
+    let kinds = ALWAYS_WATCHED
+        .into_iter()
+        .chain([crd::METRIC_TEMPLATE, crd::ALERT_PROVIDER]);
     for WatchKey { kind, namespace } in kinds.flat_map(|kind| scope.watch_keys(kind)) {
         Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
-        match server.call(Call::List { kind, namespace, labels: String::new(), limit: 1 }).await {
+        match server
+            .call(Call::List {
+                kind,
+                namespace,
+                labels: String::new(),
+                limit: 1,
+            })
+            .await
+        {
             Ok(_) => {}
             Err(api_error) if api_error == ApiError::not_served(kind) => return Err(Error::MissingCrd(kind)),
-            Err(api_error) => return Err(Error::Unusable { kind, url: url.to_owned(), api_error }),
+            Err(api_error) => {
+                return Err(Error::Unusable {
+                    kind,
+                    url: url.to_owned(),
+                    api_error,
+                });
+            }
         }
     }
     Ok(())

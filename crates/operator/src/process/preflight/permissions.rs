@@ -9,8 +9,16 @@ use serin_traffic::Router;
 
 use crate::{admission::Issuer, process::flags::Flags};
 
-const RULES_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectRulesReview", "selfsubjectrulesreviews");
-const ACCESS_REVIEW: Kind = Kind::global("authorization.k8s.io", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+const RULES_REVIEW: Kind = Kind::global(
+    "authorization.k8s.io",
+    "SelfSubjectRulesReview",
+    "selfsubjectrulesreviews",
+);
+const ACCESS_REVIEW: Kind = Kind::global(
+    "authorization.k8s.io",
+    "SelfSubjectAccessReview",
+    "selfsubjectaccessreviews",
+);
 const IDENTITY_REVIEW: Kind = Kind::global("authentication.k8s.io", "SelfSubjectReview", "selfsubjectreviews");
 
 /// No namespace can have this name, so the rules that hold in it are those that hold everywhere.
@@ -71,7 +79,10 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
     let ask = async |kind: Kind, spec: Value| {
         Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
         let review = serin_api::without_nulls(&json!({"kind": kind.name, "spec": spec}));
-        server.call(Call::Create(Name::new("", "").at(kind), review)).await.map(|mut reply| reply["status"].take())
+        server
+            .call(Call::Create(Name::new("", "").at(kind), review))
+            .await
+            .map(|mut reply| reply["status"].take())
     };
     let missing = match missing(needs(flags, server.has_remote_mesh, server.own_namespace()), &ask).await {
         Ok(missing) if missing.is_empty() => return Ok(()),
@@ -92,24 +103,44 @@ pub(super) async fn check(server: &ApiServer, flags: &Flags, rate_limiter: &Rate
 
 fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need> {
     let scope = flags.scope();
-    let routers = Router::kinds_of(flags.provider()).iter().filter(|kind| !(kind.in_mesh && has_remote_mesh));
-    let routers = routers.filter(|kind| kind.group != Kind::KNATIVE_SERVICE.group).map(|kind| (*kind, "", MANAGE));
-    let rows =
-        REQUIRED.map(|row| (row, true)).into_iter().chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
+    let routers = Router::kinds_of(flags.provider())
+        .iter()
+        .filter(|kind| !(kind.in_mesh && has_remote_mesh));
+    let routers = routers
+        .filter(|kind| kind.group != Kind::KNATIVE_SERVICE.group)
+        .map(|kind| (*kind, "", MANAGE));
+    let rows = REQUIRED
+        .map(|row| (row, true))
+        .into_iter()
+        .chain(OPTIONAL.into_iter().chain(routers).map(|row| (row, false)));
     let placed = rows.flat_map(|(row, is_required)| {
         scope.watch_keys(row.0).map(move |watch_key| {
             let namespace = if row.0.namespaced { watch_key.namespace } else { None };
             (namespace, row, is_required)
         })
     });
-    let lease = flags.lease().map(|lease| (Some(lease.namespace.into()), (Kind::LEASE, "", "get create patch"), true));
+    let lease = flags.lease().map(|lease| {
+        (
+            Some(lease.namespace.into()),
+            (Kind::LEASE, "", "get create patch"),
+            true,
+        )
+    });
     let mut needs = Vec::new();
     let mut add = |namespace: Option<String>, (kind, subresource, verbs): Row, name: Option<String>, is_required| {
-        let need =
-            |verb| Need { namespace: namespace.clone(), kind, subresource, verb, name: name.clone(), is_required };
+        let need = |verb| Need {
+            namespace: namespace.clone(),
+            kind,
+            subresource,
+            verb,
+            name: name.clone(),
+            is_required,
+        };
         needs.extend(verbs.split(' ').map(need));
     };
-    placed.chain(lease).for_each(|(namespace, row, is_required)| add(namespace, row, None, is_required));
+    placed
+        .chain(lease)
+        .for_each(|(namespace, row, is_required)| add(namespace, row, None, is_required));
     if scope.namespaces.is_empty() {
         for kind in [Kind::CRD, Kind::NAMESPACE] {
             add(None, (kind, "", "list watch"), None, false);
@@ -119,7 +150,12 @@ fn needs(flags: &Flags, has_remote_mesh: bool, own_namespace: &str) -> Vec<Need>
         for registration in [Kind::VALIDATING_WEBHOOKS, Kind::MUTATING_WEBHOOKS] {
             add(None, (registration, "", WATCH_AND_PATCH), Some(name.clone()), false);
         }
-        add(Some(own_namespace.to_owned()), (Kind::SECRET, "", WATCH_AND_PATCH), Some(name), false);
+        add(
+            Some(own_namespace.to_owned()),
+            (Kind::SECRET, "", WATCH_AND_PATCH),
+            Some(name),
+            false,
+        );
     }
     needs
 }
@@ -136,10 +172,22 @@ async fn missing(
         rules.insert(namespace, ask(RULES_REVIEW, spec).await?["resourceRules"].take());
     }
     for need in &needs {
-        if rules.get(&need.namespace).into_iter().flat_map(items).any(|rule| need.is_met_by(rule)) {
+        if rules
+            .get(&need.namespace)
+            .into_iter()
+            .flat_map(items)
+            .any(|rule| need.is_met_by(rule))
+        {
             continue;
         }
-        let Need { namespace, kind: Kind { group, plural, .. }, subresource, verb, name, .. } = need;
+        let Need {
+            namespace,
+            kind: Kind { group, plural, .. },
+            subresource,
+            verb,
+            name,
+            ..
+        } = need;
         let attributes = json!({"namespace": namespace, "group": group, "resource": plural, "subresource": subresource, "verb": verb, "name": name});
         if ask(ACCESS_REVIEW, json!({"resourceAttributes": attributes})).await?["allowed"] != true {
             missing.push(need.clone());
@@ -160,7 +208,11 @@ impl Need {
     }
 
     fn with_subresource(&self, resource: &str) -> String {
-        if self.subresource.is_empty() { resource.to_owned() } else { format!("{resource}/{}", self.subresource) }
+        if self.subresource.is_empty() {
+            resource.to_owned()
+        } else {
+            format!("{resource}/{}", self.subresource)
+        }
     }
 }
 
@@ -169,12 +221,18 @@ fn describe(user: &str, missing: &[Need]) -> String {
     for need in missing {
         // kubectl refuses a kind that is not served, so a router's come last.
         let place = (need.kind.in_mesh, &need.namespace, &need.name);
-        verbs.entry((place, need.with_subresource(&need.kind.resource()))).or_default().insert(need.verb);
+        verbs
+            .entry((place, need.with_subresource(&need.kind.resource())))
+            .or_default()
+            .insert(need.verb);
     }
     // `kubectl create role` grants each of its verbs on each of its resources.
     let mut roles = BTreeMap::<_, Vec<_>>::new();
     for ((place, resource), verbs) in verbs {
-        roles.entry((place, Vec::from_iter(verbs).join(","))).or_default().push(resource);
+        roles
+            .entry((place, Vec::from_iter(verbs).join(",")))
+            .or_default()
+            .push(resource);
     }
     let quoted = format!("'{}'", user.replace('\'', r"'\''"));
     let (mut lacks, mut commands) = (Vec::new(), Vec::new());
@@ -188,10 +246,18 @@ fn describe(user: &str, missing: &[Need]) -> String {
             [" ", " --resource-name="].map(|lead| object.iter().map(|it| format!("{lead}{it}")).collect::<String>());
         let name = format!("serin-{}", short_hash(&format!("{user} {verbs} {resources}{named}")));
         lacks.push(format!("{verbs} {resources}{named} {place}"));
-        commands.push(format!("kubectl create {role} {name}{within} --verb={verbs} --resource={resources}{only}"));
-        commands.push(format!("kubectl create {role}binding {name}{within} --{role}={name} --user={quoted}"));
+        commands.push(format!(
+            "kubectl create {role} {name}{within} --verb={verbs} --resource={resources}{only}"
+        ));
+        commands.push(format!(
+            "kubectl create {role}binding {name}{within} --{role}={name} --user={quoted}"
+        ));
     }
-    format!("{user} may not {}; apply this version's role, or run `{}`", lacks.join(", nor "), commands.join(" && "))
+    format!(
+        "{user} may not {}; apply this version's role, or run `{}`",
+        lacks.join(", nor "),
+        commands.join(" && ")
+    )
 }
 
 #[cfg(test)]
@@ -200,7 +266,12 @@ mod tests {
 
     #[tokio::test]
     async fn only_what_no_rule_and_no_other_authorizer_grants_is_missing() {
-        let flags = Flags::read("serin -namespace=shop -enable-leader-election".split(' ').map(Into::into), |_| None);
+        let flags = Flags::read(
+            "serin -namespace=shop -enable-leader-election"
+                .split(' ')
+                .map(Into::into),
+            |_| None,
+        );
         let rules = json!([
             {"apiGroups": ["", "flagger.app", "autoscaling", "policy"], "resources": ["*"], "verbs": ["*"]},
             {"apiGroups": ["apps"], "resources": ["deployments", "daemonsets", "statefulsets"], "verbs": ["*"]},
@@ -216,6 +287,9 @@ mod tests {
             message.starts_with("o'neil may not delete,patch controllerrevisions.apps in namespace shop; "),
             "{message}"
         );
-        assert!(message.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|need| need.is_required), "{message}");
+        assert!(
+            message.ends_with(r"--user='o'\''neil'`") && missing.iter().all(|need| need.is_required),
+            "{message}"
+        );
     }
 }

@@ -18,39 +18,60 @@ impl Writer<'_> {
         if ctx.snapshot.deleting {
             return;
         }
-        for copy in ctx.snapshot.config.copies.iter().filter(|copy| copy.observed.cached.is_none() && copy.can_be_made)
+        for copy in ctx
+            .snapshot
+            .config
+            .copies
+            .iter()
+            .filter(|copy| copy.observed.cached.is_none() && copy.can_be_made)
         {
             let call = async {
                 ctx.confirm_canary_and_routes().await?;
                 ctx.copy(&copy.source, &copy.checksum).await.map(|()| Value::Null)
             };
-            self.attempt(Write::of(&copy.observed.address, &copy.checksum), call).await;
+            self.attempt(Write::of(&copy.observed.address, &copy.checksum), call)
+                .await;
         }
     }
 }
 
 impl WriteContext<'_> {
     pub(super) fn copy_address(self, source: &Source, checksum: &str) -> Address {
-        self.reconciler.name.sibling(source.kind(), &source.copy_name(&self.snapshot.plan.binding.target, checksum))
+        self.reconciler.name.sibling(
+            source.kind(),
+            &source.copy_name(&self.snapshot.plan.binding.target, checksum),
+        )
     }
 
     /// Removes this Canary as an owner of Flagger's copies, once the primary no longer uses them. The last owner
     /// deletes the copy.
     pub(super) async fn drop_inherited_copies(self) -> Result<(), ApiError> {
-        let Self { reconciler, snapshot, .. } = self;
+        let Self {
+            reconciler, snapshot, ..
+        } = self;
         let owner = &snapshot.owner;
-        let is_settled =
-            snapshot.workloads.stable.as_ref().is_some_and(|it| it.capacity.readiness == Readiness::Updated);
+        let is_settled = snapshot
+            .workloads
+            .stable
+            .as_ref()
+            .is_some_and(|it| it.capacity.readiness == Readiness::Updated);
         if !is_settled || !reconciler.context.workloads.track_config {
             return Ok(());
         }
-        for copy in snapshot.inheritance.iter().flat_map(|from| &from.copies).filter_map(|key| Source::of_key(key)) {
+        for copy in snapshot
+            .inheritance
+            .iter()
+            .flat_map(|from| &from.copies)
+            .filter_map(|key| Source::of_key(key))
+        {
             let uses_it = |view: &serin_workload::View| view.references.iter().any(|it| it.source == copy);
             let address = reconciler.name.sibling(copy.kind(), &copy.name);
             if snapshot.workloads.stable.iter().any(uses_it) || reconciler.context.cache.is_absent(&address) {
                 continue;
             }
-            let Some(live) = reconciler.api.fetch(&address).await? else { continue };
+            let Some(live) = reconciler.api.fetch(&address).await? else {
+                continue;
+            };
             let owners = Vec::from_iter(inherited::canaries_of(&live));
             let is_used = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().any(|kind| {
                 !reconciler
@@ -79,19 +100,42 @@ impl WriteContext<'_> {
             if self.snapshot.owner.owns(&copy) || (is_right(&copy) && Claim::of(&copy).is_none()) {
                 return Ok(());
             }
-            return Err(ApiError::new(ErrorClass::Blocked, format!("{address} exists, and is not this Canary's copy")));
+            return Err(ApiError::new(
+                ErrorClass::Blocked,
+                format!("{address} exists, and is not this Canary's copy"),
+            ));
         }
         let origin = self.reconciler.name.sibling(source.kind(), &source.name);
         let object = self.reconciler.api.fetch(&origin).await?;
         let object = object.ok_or_else(|| ApiError::new(ErrorClass::Blocked, format!("{origin} does not exist")))?;
         if !is_right(&object) {
             // If the snapshot knew of the change already, the content that was analysed is gone for good.
-            let was_current =
-                self.snapshot.config.checksums.get(&source.key()).is_some_and(|current| current == checksum);
-            let class = if was_current { ErrorClass::Conflict } else { ErrorClass::Terminal };
-            return Err(ApiError::new(class, format!("{address} is gone, and {origin} has changed")));
+            let was_current = self
+                .snapshot
+                .config
+                .checksums
+                .get(&source.key())
+                .is_some_and(|current| current == checksum);
+            let class = if was_current {
+                ErrorClass::Conflict
+            } else {
+                ErrorClass::Terminal
+            };
+            return Err(ApiError::new(
+                class,
+                format!("{address} is gone, and {origin} has changed"),
+            ));
         }
-        let copy = source.copy(&object, &self.snapshot.owner, &self.snapshot.plan.binding.target, &context.workloads);
-        self.reconciler.api.write(&address, Call::Create(address.clone(), without_nulls(&copy))).await.map(drop)
+        let copy = source.copy(
+            &object,
+            &self.snapshot.owner,
+            &self.snapshot.plan.binding.target,
+            &context.workloads,
+        );
+        self.reconciler
+            .api
+            .write(&address, Call::Create(address.clone(), without_nulls(&copy)))
+            .await
+            .map(drop)
     }
 }

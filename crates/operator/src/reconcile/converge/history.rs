@@ -27,7 +27,12 @@ impl Writer<'_> {
     /// just got it from the API server.
     pub(super) async fn history(&mut self, target: Option<Value>) {
         let ctx = self.ctx;
-        let Some(entry) = ctx.decision.desired.history.as_ref().filter(|it| Some(*it) != self.local.recorded.as_ref())
+        let Some(entry) = ctx
+            .decision
+            .desired
+            .history
+            .as_ref()
+            .filter(|it| Some(*it) != self.local.recorded.as_ref())
         else {
             return;
         };
@@ -37,15 +42,29 @@ impl Writer<'_> {
             return ctx.reconciler.context.waker.now(ctx.reconciler.name);
         }
         let what = ctx.entry_address(&entry.revision).to_string();
-        let write = Write { run: ctx.run(), ..Write::new(WriteKey::History, what, entry) };
-        let same_entry = self.local.recorded.as_ref().is_some_and(|last| last.revision == entry.revision);
-        let version = if same_entry { self.local.entry_version.clone() } else { None };
+        let write = Write {
+            run: ctx.run(),
+            ..Write::new(WriteKey::History, what, entry)
+        };
+        let same_entry = self
+            .local
+            .recorded
+            .as_ref()
+            .is_some_and(|last| last.revision == entry.revision);
+        let version = if same_entry {
+            self.local.entry_version.clone()
+        } else {
+            None
+        };
         let known = Known { entry: version, target };
         let call = async {
             match ctx.record(entry, known).await {
                 // A run that is over must end, even if its outcome cannot be stored.
                 Err(api_error) if api_error.class == ErrorClass::Terminal && entry.outcome.is_some() => {
-                    tracing::warn!("the outcome of revision {} is not in its history: {api_error}", entry.revision);
+                    tracing::warn!(
+                        "the outcome of revision {} is not in its history: {api_error}",
+                        entry.revision
+                    );
                     Ok(Value::Null)
                 }
                 result => result,
@@ -60,11 +79,16 @@ impl Writer<'_> {
 
 impl<'a> WriteContext<'a> {
     fn history(self) -> History<'a> {
-        History { owner: &self.snapshot.owner, target: &self.snapshot.plan.binding.target }
+        History {
+            owner: &self.snapshot.owner,
+            target: &self.snapshot.plan.binding.target,
+        }
     }
 
     fn entry_address(self, revision: &Revision) -> Address {
-        self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
+        self.reconciler
+            .name
+            .sibling(Kind::CONTROLLER_REVISION, &self.history().name(revision))
     }
 
     /// The template and config checksums of `revision`. If its entry was deleted, they come from `target`, provided
@@ -77,16 +101,20 @@ impl<'a> WriteContext<'a> {
         let (address, config) = (self.entry_address(revision), &self.snapshot.config.checksums);
         let template = target.map(|target| template_of(self.snapshot.plan.binding.kind, target));
         // A revision is the digest of what it holds, so a target with that digest is as good as the entry.
-        if let Some(template) = template.as_ref().filter(|template| history::revision(template, config) == *revision) {
+        if let Some(template) = template
+            .as_ref()
+            .filter(|template| history::revision(template, config) == *revision)
+        {
             return Ok((template.clone(), config.clone()));
         }
         let entry = or_null(self.reconciler.api.call(Call::Get(address.clone())).await)?;
         match (history::template(&entry), template) {
             (Some(template), _) => Ok((template.clone(), history::config(&entry))),
             (None, Some(template)) if self.is_latest(revision) => Ok((template, config.clone())),
-            (None, _) => {
-                Err(ApiError::new(ErrorClass::Terminal, format!("{address}, which held its template, is gone")))
-            }
+            (None, _) => Err(ApiError::new(
+                ErrorClass::Terminal,
+                format!("{address}, which held its template, is gone"),
+            )),
         }
     }
 
@@ -114,7 +142,12 @@ impl<'a> WriteContext<'a> {
         let stored = match likeliest {
             Some(Ok(stored)) => stored,
             Some(Err(api_error)) if api_error.class == ErrorClass::Retriable => return Err(api_error),
-            _ => match self.reconciler.api.call(Call::Get(self.entry_address(&entry.revision))).await {
+            _ => match self
+                .reconciler
+                .api
+                .call(Call::Get(self.entry_address(&entry.revision)))
+                .await
+            {
                 Err(api_error) if api_error.not_found => self.save(&entry.revision, &heading, None).await?,
                 reply => self.amend(&entry.revision, &Version::of(&reply?), &heading).await?,
             },
@@ -140,7 +173,11 @@ impl<'a> WriteContext<'a> {
     async fn amend(self, revision: &Revision, version: &Version, heading: &Value) -> Result<Value, ApiError> {
         self.reconciler
             .api
-            .call(Call::guarded_patch(&self.entry_address(revision), version.as_str(), heading.clone()))
+            .call(Call::guarded_patch(
+                &self.entry_address(revision),
+                version.as_str(),
+                heading.clone(),
+            ))
             .await
     }
 
@@ -160,22 +197,38 @@ impl<'a> WriteContext<'a> {
             Some(view) if self.is_latest(revision) => view,
             _ => return Ok(Value::Null),
         };
-        let target =
-            if target.is_some() { target } else { self.reconciler.api.fetch(&workloads.target.address).await? };
-        let template = target.filter(|target| view.describes(target)).map(|target| template_of(view.kind, &target));
+        let target = if target.is_some() {
+            target
+        } else {
+            self.reconciler.api.fetch(&workloads.target.address).await?
+        };
+        let template = target
+            .filter(|target| view.describes(target))
+            .map(|target| template_of(view.kind, &target));
         let template = template.ok_or_else(|| ApiError::overtaken(&workloads.target.address))?;
         let entry = history::snapshot(without_nulls(heading), template, &self.snapshot.config.checksums);
-        self.reconciler.api.call(Call::Create(self.entry_address(revision), entry)).await
+        self.reconciler
+            .api
+            .call(Call::Create(self.entry_address(revision), entry))
+            .await
     }
 
     /// Deletes old entries, and the copies of config that no kept entry needs. `active` is the revision under test.
     async fn prune(self, active: Option<&Revision>) -> Result<(), ApiError> {
         let context = self.reconciler.context;
-        let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(self.reconciler.name.namespace.to_string()));
+        let (kind, namespace) = (
+            Kind::CONTROLLER_REVISION,
+            Some(self.reconciler.name.namespace.to_string()),
+        );
         let mut list = self
             .reconciler
             .api
-            .call(Call::List { kind, namespace, labels: self.history().selector(), limit: ENTRIES_LISTED })
+            .call(Call::List {
+                kind,
+                namespace,
+                labels: self.history().selector(),
+                limit: ENTRIES_LISTED,
+            })
             .await?;
         // Drop the templates. They are nearly all of the list's memory, and many Canaries may be holding a list at
         // once.
@@ -183,8 +236,20 @@ impl<'a> WriteContext<'a> {
             history::keep_heading_and_config(entry);
             backdate_if_from_before_reset(entry, self.decision.state.runs);
         }
-        let on_primary = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
-        let needed: Vec<_> = self.decision.state.promoted.iter().chain(on_primary).chain(active).collect();
+        let on_primary = self
+            .snapshot
+            .workloads
+            .stable
+            .as_ref()
+            .and_then(|primary| primary.revision.as_ref());
+        let needed: Vec<_> = self
+            .decision
+            .state
+            .promoted
+            .iter()
+            .chain(on_primary)
+            .chain(active)
+            .collect();
         let entries = list["items"].as_array().map_or(&[][..], Vec::as_slice);
         let surplus = self.history().surplus(entries, &needed);
 
@@ -193,19 +258,33 @@ impl<'a> WriteContext<'a> {
             .iter()
             .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
         // The primary's own entry may have been deleted, so the copies that it mounts are kept by name.
-        let is_mounted =
-            |copy: &Address| self.snapshot.config.copies.iter().any(|mounted| mounted.observed.address == *copy);
-        let copies: Vec<_> = copies.filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy)).collect();
+        let is_mounted = |copy: &Address| {
+            self.snapshot
+                .config
+                .copies
+                .iter()
+                .any(|mounted| mounted.observed.address == *copy)
+        };
+        let copies: Vec<_> = copies
+            .filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy))
+            .collect();
         for copy in copies {
-            if let Some(object) =
-                self.reconciler.api.fetch(&copy).await?.filter(|object| self.snapshot.owner.owns(object))
+            if let Some(object) = self
+                .reconciler
+                .api
+                .fetch(&copy)
+                .await?
+                .filter(|object| self.snapshot.owner.owns(object))
             {
                 self.reconciler.api.delete(copy, &object).await?;
             }
         }
         for name in &surplus.entries {
             if let Some(entry) = entries.iter().find(|entry| entry["metadata"]["name"] == **name) {
-                self.reconciler.api.delete(self.reconciler.name.sibling(kind, name), entry).await?;
+                self.reconciler
+                    .api
+                    .delete(self.reconciler.name.sibling(kind, name), entry)
+                    .await?;
             }
         }
         Ok(())
@@ -232,11 +311,21 @@ mod tests {
 
     #[test]
     fn after_the_run_counter_is_reset_the_oldest_entries_from_before_go_first() {
-        let owner = Owner { namespace: "shop".into(), name: "web".into(), uid: "1".into(), by_label: true };
-        let history = History { owner: &owner, target: "web" };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "1".into(),
+            by_label: true,
+        };
+        let history = History {
+            owner: &owner,
+            target: "web",
+        };
         let entry = |run: u32| history.heading(&Revision::stored(run.to_string()), run, None);
         let mut entries = Vec::from_iter((21..=30).chain(1..=3).map(entry));
-        entries.iter_mut().for_each(|entry| backdate_if_from_before_reset(entry, 2));
+        entries
+            .iter_mut()
+            .for_each(|entry| backdate_if_from_before_reset(entry, 2));
         assert_eq!(history.surplus(&entries, &[]).entries, ["web-23", "web-22", "web-21"]);
     }
 }

@@ -17,13 +17,19 @@ impl Writer<'_> {
         let ctx = self.ctx;
         let held = ctx.to_hold();
         for observed in &held {
-            let patch = observed.marks().and_then(|marks| marks.patch(Some(&ctx.snapshot.owner.name)));
+            let patch = observed
+                .marks()
+                .and_then(|marks| marks.patch(Some(&ctx.snapshot.owner.name)));
             self.mark(observed, patch).await;
         }
-        for observed in
-            ctx.snapshot.held.iter().filter(|observed| held.iter().all(|held| held.address != observed.address))
+        for observed in ctx
+            .snapshot
+            .held
+            .iter()
+            .filter(|observed| held.iter().all(|held| held.address != observed.address))
         {
-            self.mark(observed, observed.marks().as_ref().and_then(serin_api::hold::unmark)).await;
+            self.mark(observed, observed.marks().as_ref().and_then(serin_api::hold::unmark))
+                .await;
         }
         self.note_generation().await;
         // Without the webhook, a conflict is all that keeps an apply from cutting traffic.
@@ -50,7 +56,9 @@ impl Writer<'_> {
     /// it.
     async fn note_generation(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
-        let Some(target) = &ctx.snapshot.workloads.candidate else { return };
+        let Some(target) = &ctx.snapshot.workloads.candidate else {
+            return;
+        };
         // While its revision is under test it has another mark, and its autoscaler may add many generations.
         let is_under_test = matches!(target.hold, Hold::On(_));
         if is_under_test
@@ -68,10 +76,16 @@ impl Writer<'_> {
         let mut patch = Value::Null;
         observed_generation::annotate(&mut patch, target);
         // The generation is part of the intent, so that a write after each edit does not count as contested.
-        let write = Write::new(WriteKey::Hold(observed.address.clone()), &observed.address, &target.generation);
+        let write = Write::new(
+            WriteKey::Hold(observed.address.clone()),
+            &observed.address,
+            &target.generation,
+        );
         if let Some(reply) = self.attempt(write, ctx.apply(observed, patch)).await {
             // Whatever other webhooks add to this write is no new revision.
-            self.local.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (target.uid.clone(), it));
+            self.local.own_generation = reply["metadata"]["generation"]
+                .as_i64()
+                .map(|it| (target.uid.clone(), it));
         }
     }
 
@@ -83,16 +97,22 @@ impl Writer<'_> {
             return;
         }
         let call = async {
-            let Some(live) = api.fetch(address).await? else { return Ok(Value::Null) };
+            let Some(live) = api.fetch(address).await? else {
+                return Ok(Value::Null);
+            };
             match without_operators_fields(&live) {
-                Some(others) => api.patch(address, &live, json!({"metadata": {"managedFields": others}})).await,
+                Some(others) => {
+                    api.patch(address, &live, json!({"metadata": {"managedFields": others}}))
+                        .await
+                }
                 None => Ok(live),
             }
         };
         // The version is part of the intent, so that repeating this after each of serin's writes does not count as
         // contested.
         let version = observed.cached.as_ref().map(|cached| &cached.version);
-        self.attempt(Write::new(WriteKey::Hold(address.clone()), address, &version), call).await;
+        self.attempt(Write::new(WriteKey::Hold(address.clone()), address, &version), call)
+            .await;
     }
 
     /// Whether the object is still as it was read. If this reconciliation has written it, the next one does the rest.
@@ -131,11 +151,16 @@ impl<'a> WriteContext<'a> {
         let snapshot = self.snapshot;
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.source);
         let mut objects = Vec::from_iter(snapshot.traffic.iter().chain(scaler));
-        if objects.iter().all(|observed| observed.address != snapshot.workloads.target.address) {
+        if objects
+            .iter()
+            .all(|observed| observed.address != snapshot.workloads.target.address)
+        {
             objects.push(&snapshot.workloads.target);
         }
         objects.retain(|observed| {
-            let Some(marks) = observed.marks().filter(|marks| marks.has_operators_fields) else { return false };
+            let Some(marks) = observed.marks().filter(|marks| marks.has_operators_fields) else {
+                return false;
+            };
             let awaits_label = !marks.is_labelled && held.iter().any(|held| held.address == observed.address);
             !awaits_label && observed.claim().is_none() && !snapshot.deleting
         });

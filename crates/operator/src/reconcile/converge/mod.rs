@@ -41,7 +41,12 @@ pub(super) async fn run(
     let earlier_error = local.write_tracker.write_error().cloned();
     let earlier_denial = local.write_tracker.denial();
     let mut writer = Writer {
-        ctx: WriteContext { reconciler, canary, snapshot, decision },
+        ctx: WriteContext {
+            reconciler,
+            canary,
+            snapshot,
+            decision,
+        },
         local,
         wanted: Vec::new(),
         stale: false,
@@ -82,7 +87,10 @@ pub(super) async fn run(
             && write_error.class == Some(ErrorClass::Retriable)
             && Some(write_error) != earlier_error.as_ref()
         {
-            reconciler.publish(canary, EventMessage::warning(format!("Retrying: {}", write_error.message)));
+            reconciler.publish(
+                canary,
+                EventMessage::warning(format!("Retrying: {}", write_error.message)),
+            );
         }
     }
 }
@@ -137,7 +145,11 @@ impl Writer<'_> {
                 tracing::debug!("writing {}: {error}", write.what);
                 self.stale = error.class == ErrorClass::Conflict;
                 // The call itself may have taken longer than any backoff.
-                reconciler.wake_at(self.local.write_tracker.failed(&write, &error, reconciler.context.clock.now()));
+                reconciler.wake_at(
+                    self.local
+                        .write_tracker
+                        .failed(&write, &error, reconciler.context.clock.now()),
+                );
                 None
             }
         }
@@ -156,7 +168,12 @@ impl WriteContext<'_> {
 
     /// Whether the run can still be rolled back, which it cannot once the primary has its revision.
     fn is_undecided(self) -> bool {
-        let primary_revision = self.snapshot.workloads.stable.as_ref().and_then(|primary| primary.revision.as_ref());
+        let primary_revision = self
+            .snapshot
+            .workloads
+            .stable
+            .as_ref()
+            .and_then(|primary| primary.revision.as_ref());
         match &self.decision.state.stage {
             Stage::Starting { .. } | Stage::Analysing { .. } => true,
             Stage::Promoting { run } => primary_revision != Some(&run.revision),
@@ -195,7 +212,12 @@ impl WriteContext<'_> {
     /// Checks with the API server that it is still safe to stop the candidate's pods, if we or their autoscaler are
     /// about to.
     async fn confirm_stop(self) -> Result<(), ApiError> {
-        let pods = self.snapshot.workloads.candidate.as_ref().map_or(0, |target| target.capacity.size);
+        let pods = self
+            .snapshot
+            .workloads
+            .candidate
+            .as_ref()
+            .map_or(0, |target| target.capacity.size);
         let shrinks = matches!(self.decision.desired.size, DesiredSize::Exactly(size) if size < pods);
         // Lifting a hold in a hand-back replaces the pods.
         let is_handing_back = matches!(self.decision.state.stage, Stage::HandingBack { .. });
@@ -220,8 +242,14 @@ impl WriteContext<'_> {
     async fn apply(self, observed: &ObservedObject, change: Value) -> Result<Value, ApiError> {
         let call = match &observed.cached {
             Some(cached) if change.is_null() => {
-                self.reconciler.api.delete(observed.address.clone(), &observed.versioned_json()).await?;
-                self.reconciler.context.cache.vanished(&observed.address, Some(cached.version.clone()));
+                self.reconciler
+                    .api
+                    .delete(observed.address.clone(), &observed.versioned_json())
+                    .await?;
+                self.reconciler
+                    .context
+                    .cache
+                    .vanished(&observed.address, Some(cached.version.clone()));
                 return Ok(Value::Null);
             }
             None => Call::Create(observed.address.clone(), change),

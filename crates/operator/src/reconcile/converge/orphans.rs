@@ -13,8 +13,16 @@ use crate::{cache::View, reconcile::Reconciler};
 /// Resumes the workloads that the deleted Canary paused or held, and gives autoscalers their bounds back.
 pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> Result<(), ApiError> {
     let canary = &reconciler.name.name;
-    let targets = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET, Kind::KNATIVE_SERVICE];
-    for kind in targets.into_iter().chain([Kind::SERVICE, Kind::HPA, Kind::SCALED_OBJECT]) {
+    let targets = [
+        Kind::DEPLOYMENT,
+        Kind::DAEMON_SET,
+        Kind::STATEFUL_SET,
+        Kind::KNATIVE_SERVICE,
+    ];
+    for kind in targets
+        .into_iter()
+        .chain([Kind::SERVICE, Kind::HPA, Kind::SCALED_OBJECT])
+    {
         let unmark = |view: &View| match AutoscalerKind::named(kind.name) {
             None if kind == Kind::STATEFUL_SET => partition::hand_back(&view.workload()?),
             None => {
@@ -25,16 +33,25 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
                     ..Change::default()
                 };
                 // The marks go last, since they are how the object is found.
-                let undone = view.workload().and_then(|workload| resume(&workload).patch(&workload, reconciler.now));
+                let undone = view
+                    .workload()
+                    .and_then(|workload| resume(&workload).patch(&workload, reconciler.now));
                 undone.or_else(|| serin_api::hold::unmark(&view.marks()?))
             }
             Some(kind) => {
                 let source = view.compact()?.parse();
-                merge_patch(&source, &Scaler { kind, source: &source }.steered(Steer::Restore, canary))
+                merge_patch(
+                    &source,
+                    &Scaler { kind, source: &source }.steered(Steer::Restore, canary),
+                )
             }
         };
-        for (name, cached) in
-            reconciler.context.cache.find(kind, &reconciler.name.namespace, |_, view| view.held_by() == Some(canary))
+        for (name, cached) in reconciler
+            .context
+            .cache
+            .find(kind, &reconciler.name.namespace, |_, view| {
+                view.held_by() == Some(canary)
+            })
         {
             let Some(patch) = unmark(&cached.view) else { continue };
             // The Canary may exist after all: it may belong to another shard, and be too new for our watch to have it.
@@ -42,7 +59,10 @@ pub(in crate::reconcile) async fn unhold_orphans(reconciler: Reconciler<'_>) -> 
                 return Ok(());
             }
             let address = name.at(kind);
-            reconciler.api.write(&address, Call::guarded_patch(&address, cached.version.as_str(), patch)).await?;
+            reconciler
+                .api
+                .write(&address, Call::guarded_patch(&address, cached.version.as_str(), patch))
+                .await?;
             tracing::info!("let go of {address}, whose Canary has been deleted");
         }
     }

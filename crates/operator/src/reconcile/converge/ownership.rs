@@ -56,7 +56,12 @@ impl WriteContext<'_> {
         };
         let scaler = snapshot.scalers.current.as_ref().map(|pair| &pair.primary);
         let copies = snapshot.config.copies.iter().map(|copy| &copy.observed);
-        let mut objects = snapshot.traffic.iter().chain(&snapshot.workloads.copy).chain(scaler).chain(copies);
+        let mut objects = snapshot
+            .traffic
+            .iter()
+            .chain(&snapshot.workloads.copy)
+            .chain(scaler)
+            .chain(copies);
         if let Some(observed) = objects.find(|observed| is_our_reference(observed.claim())) {
             return Some(observed.address.clone());
         }
@@ -71,7 +76,9 @@ impl WriteContext<'_> {
                 .reconciler
                 .context
                 .cache
-                .find(kind, &snapshot.owner.namespace, |_, view| is_our_reference(view.claim()));
+                .find(kind, &snapshot.owner.namespace, |_, view| {
+                    is_our_reference(view.claim())
+                });
             found.first().map(|(name, _)| name.at(kind))
         });
         other_copy.or(Some(primary.address.clone()))

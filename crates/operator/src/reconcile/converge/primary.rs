@@ -43,7 +43,10 @@ impl Writer<'_> {
             _ => return self.adjust().await,
         };
         let what = ctx.snapshot.workloads.primary.address.to_string();
-        let write = Write { run, ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, desired)) };
+        let write = Write {
+            run,
+            ..Write::new(WriteKey::Primary, &what, &(ctx.decision.state.runs, desired))
+        };
         if ctx.snapshot.plan.binding.is_knative() {
             self.attempt(write, ctx.name_primary_revision(revision)).await;
             return;
@@ -52,13 +55,18 @@ impl Writer<'_> {
             return;
         }
         if live.is_some() && ctx.replaces_primary() {
-            self.attempt(Write::new(WriteKey::Primary, &what, &"replaced"), ctx.delete_primary()).await;
+            self.attempt(Write::new(WriteKey::Primary, &what, &"replaced"), ctx.delete_primary())
+                .await;
             return;
         }
-        let written = self.attempt(write, ctx.point_primary_at(revision, size)).await.is_some();
+        let written = self
+            .attempt(write, ctx.point_primary_at(revision, size))
+            .await
+            .is_some();
         if written && live.is_none() && ctx.decision.state.promoted.is_some() {
-            let warning =
-                EventMessage::warning(format!("{what} was missing, and has been rebuilt from revision {revision}"));
+            let warning = EventMessage::warning(format!(
+                "{what} was missing, and has been rebuilt from revision {revision}"
+            ));
             ctx.reconciler.publish(ctx.canary, warning);
         }
     }
@@ -67,20 +75,31 @@ impl Writer<'_> {
     async fn adjust(&mut self) {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let observed = &ctx.snapshot.workloads.primary;
-        let Some(live) = &ctx.snapshot.workloads.stable else { return };
+        let Some(live) = &ctx.snapshot.workloads.stable else {
+            return;
+        };
         if !ctx.may_size_primary() {
             return;
         }
         // Nothing else would scale up a primary that was at zero when its autoscaler was removed.
-        let lost_its_scaler =
-            ctx.snapshot.scalers.former.as_ref().is_some_and(|former| former.primary.cached.is_none());
+        let lost_its_scaler = ctx
+            .snapshot
+            .scalers
+            .former
+            .as_ref()
+            .is_some_and(|former| former.primary.cached.is_none());
         let reserve = if lost_its_scaler && ctx.snapshot.plan.scaler.is_none() {
             desired.reserve.max(1)
         } else {
             desired.reserve
         };
-        let write =
-            |desired: &dyn Debug| Write::new(WriteKey::Primary, &observed.address, &(ctx.decision.state.runs, desired));
+        let write = |desired: &dyn Debug| {
+            Write::new(
+                WriteKey::Primary,
+                &observed.address,
+                &(ctx.decision.state.runs, desired),
+            )
+        };
         let resize = ctx.apply(observed, json!({"spec": {"replicas": reserve}}));
         let is_scaled = matches!(ctx.snapshot.scalers.sizing(&ctx.snapshot.plan), Sizing::Scaled { .. });
         if live.capacity.size < reserve {
@@ -98,7 +117,11 @@ impl Writer<'_> {
         {
             let call = async {
                 let live = ctx.reconciler.confirmed(observed).await?.unwrap_or_default();
-                ctx.apply(observed, merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({}))).await
+                ctx.apply(
+                    observed,
+                    merge_patch(&live, &primary::pooled(&live, pool)).unwrap_or(json!({})),
+                )
+                .await
             };
             self.attempt(write(pool), call).await;
         } else if let Some(patch) = ctx.users_size_patch(live) {
@@ -150,7 +173,11 @@ impl WriteContext<'_> {
     /// The digest of the target's labels and annotations, if the `primary` has yet to take them.
     fn new_metadata(self, primary: &View) -> Option<Revision> {
         let latest = self.snapshot.workloads.candidate.as_ref()?.metadata.clone();
-        if self.snapshot.deleting || latest == primary.metadata { None } else { latest }
+        if self.snapshot.deleting || latest == primary.metadata {
+            None
+        } else {
+            latest
+        }
     }
 
     async fn copy_metadata(self) -> Result<Value, ApiError> {
@@ -158,10 +185,19 @@ impl WriteContext<'_> {
         let target = self.reconciler.confirmed(&workloads.target).await?.unwrap_or_default();
         let live = self.reconciler.confirmed(&workloads.primary).await?.unwrap_or_default();
         let mut wanted = live.clone();
-        copy_metadata(&target, &mut wanted, workloads.selector.as_ref(), &self.reconciler.context.workloads);
+        copy_metadata(
+            &target,
+            &mut wanted,
+            workloads.selector.as_ref(),
+            &self.reconciler.context.workloads,
+        );
         self.reconciler
             .api
-            .patch(&workloads.primary.address, &live, merge_patch(&live, &wanted).unwrap_or(json!({})))
+            .patch(
+                &workloads.primary.address,
+                &live,
+                merge_patch(&live, &wanted).unwrap_or(json!({})),
+            )
             .await
     }
 
@@ -180,8 +216,14 @@ impl WriteContext<'_> {
         self.reconciler.confirmed(target).await?;
         let live = self.reconciler.confirmed(primary).await?.unwrap_or_default();
         self.reconciler.api.delete(primary.address.clone(), &live).await?;
-        self.reconciler.context.cache.vanished(&primary.address, Some(Version::of(&live)));
-        let why = format!("{} selected another workload's pods too, and is made anew", primary.address);
+        self.reconciler
+            .context
+            .cache
+            .vanished(&primary.address, Some(Version::of(&live)));
+        let why = format!(
+            "{} selected another workload's pods too, and is made anew",
+            primary.address
+        );
         self.reconciler.publish(self.canary, EventMessage::normal(why));
         Ok(Value::Null)
     }
@@ -189,19 +231,26 @@ impl WriteContext<'_> {
     /// Whether a mesh's side object is missing. A mesh may inject its proxy only into pods that are created after it.
     fn lacks_a_side_object(self) -> bool {
         let side_objects = self.snapshot.side_objects(None);
-        let mut addresses =
-            side_objects.iter().filter(|it| it.kind.in_mesh).map(|it| self.reconciler.name.sibling(it.kind, &it.name));
+        let mut addresses = side_objects
+            .iter()
+            .filter(|it| it.kind.in_mesh)
+            .map(|it| self.reconciler.name.sibling(it.kind, &it.name));
         addresses.any(|address| self.reconciler.context.cache.version(&address).is_none())
     }
 
     async fn name_primary_revision(self, revision: &Revision) -> Result<Value, ApiError> {
         self.confirm_canary_and(|_| false).await?;
-        self.apply(&self.snapshot.workloads.target, json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}))
-            .await
+        self.apply(
+            &self.snapshot.workloads.target,
+            json!({"metadata": {"annotations": {PRIMARY_REVISION: revision}}}),
+        )
+        .await
     }
 
     pub(super) async fn point_primary_at(self, revision: &Revision, size: u32) -> Result<Value, ApiError> {
-        let Self { reconciler, snapshot, .. } = self;
+        let Self {
+            reconciler, snapshot, ..
+        } = self;
         let workloads = &snapshot.workloads;
         // The update depends on the routes that keep traffic away from the primary, so those are confirmed. Any other
         // route can only send it less than we believe.
@@ -215,7 +264,10 @@ impl WriteContext<'_> {
         // No canary takes the traffic during a rotation, so the primary surges. With no ready pod there is nothing to
         // protect, and the cluster may have no room for a surge.
         let is_rotation = matches!(self.decision.desired.stable, DesiredStable::Rotate { .. });
-        let has_pods_to_lose = workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
+        let has_pods_to_lose = workloads
+            .stable
+            .as_ref()
+            .is_some_and(|primary| primary.capacity.ready > 0);
         let primary = Primary {
             owner: &snapshot.owner,
             binding: &snapshot.plan.binding,

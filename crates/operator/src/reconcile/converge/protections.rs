@@ -29,10 +29,15 @@ impl Writer<'_> {
                 continue;
             }
             let by_label = snapshot.owner.by_label || snapshot.routers.needs_finalizer(copy.kind.kind);
-            let owner = Owner { by_label, ..snapshot.owner.clone() };
+            let owner = Owner {
+                by_label,
+                ..snapshot.owner.clone()
+            };
             let write = Write::of(&observed.address, &copy.render(&owner, None));
             let render = |live: Option<&Value>| copy.render(&owner, live);
-            let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else { continue };
+            let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else {
+                continue;
+            };
             if self.attempt(write, self.ctx.apply(observed, change)).await.is_none() {
                 failed.push(copy.kind.kind);
             }
@@ -49,6 +54,11 @@ impl Writer<'_> {
         if !live["metadata"]["deletionTimestamp"].is_null() {
             return false;
         }
-        self.attempt(Write::of(&observed.address, &"deleted"), self.ctx.apply(observed, Value::Null)).await.is_some()
+        self.attempt(
+            Write::of(&observed.address, &"deleted"),
+            self.ctx.apply(observed, Value::Null),
+        )
+        .await
+        .is_some()
     }
 }

@@ -19,7 +19,9 @@ use crate::{reconcile::write_tracker::Write, report::EventMessage};
 impl Writer<'_> {
     pub(super) async fn revert(&mut self) {
         let ctx = self.ctx;
-        let Some(revert) = &ctx.decision.state.revert else { return };
+        let Some(revert) = &ctx.decision.state.revert else {
+            return;
+        };
         if !ctx.decision.desired.reverts {
             return;
         }
@@ -30,7 +32,9 @@ impl Writer<'_> {
     /// Does for a DaemonSet what `kubectl rollout undo` has meant, once the release has been withdrawn.
     pub(super) async fn undo(&mut self) {
         let (ctx, observed) = (self.ctx, &self.ctx.snapshot.workloads.target);
-        let Some(view) = &ctx.snapshot.workloads.candidate else { return };
+        let Some(view) = &ctx.snapshot.workloads.candidate else {
+            return;
+        };
         let Some(undone) = &view.undo else { return };
         let is_in_effect = *undone == view.digest && !ctx.snapshot.deleting;
         // A new template would replace pods that may still have traffic.
@@ -38,14 +42,20 @@ impl Writer<'_> {
             return;
         }
         let call = async {
-            let Some(target) = ctx.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
+            let Some(target) = ctx.reconciler.confirmed(observed).await? else {
+                return Ok(Value::Null);
+            };
             let template = match &ctx.decision.state.promoted {
-                Some(promoted) if is_in_effect => {
-                    ctx.promoted_template(promoted, &target).await?.map(|(template, _)| template)
-                }
+                Some(promoted) if is_in_effect => ctx
+                    .promoted_template(promoted, &target)
+                    .await?
+                    .map(|(template, _)| template),
                 _ => None,
             };
-            ctx.reconciler.api.patch(&observed.address, &target, revert::undo(&target, template)).await
+            ctx.reconciler
+                .api
+                .patch(&observed.address, &target, revert::undo(&target, template))
+                .await
         };
         self.attempt(Write::of(&observed.address, undone), call).await;
     }
@@ -58,22 +68,36 @@ impl WriteContext<'_> {
         if binding.is_knative() {
             return Ok(Value::Null);
         }
-        if self.snapshot.workloads.selector.as_ref().is_some_and(|selector| selector.successor.is_some()) {
-            let warning =
-                format!("{} has another selector now, and so keeps the template that it has", observed.address);
+        if self
+            .snapshot
+            .workloads
+            .selector
+            .as_ref()
+            .is_some_and(|selector| selector.successor.is_some())
+        {
+            let warning = format!(
+                "{} has another selector now, and so keeps the template that it has",
+                observed.address
+            );
             self.reconciler.publish(self.canary, EventMessage::warning(warning));
             return Ok(Value::Null);
         }
-        let Some(target) = self.reconciler.confirmed(observed).await? else { return Ok(Value::Null) };
+        let Some(target) = self.reconciler.confirmed(observed).await? else {
+            return Ok(Value::Null);
+        };
         let Some((mut template, config)) = self.promoted_template(&revert.revision, &target).await? else {
-            let warning =
-                format!("Revision {} is lost, so {} keeps the template that it has", revert.revision, observed.address);
+            let warning = format!(
+                "Revision {} is lost, so {} keeps the template that it has",
+                revert.revision, observed.address
+            );
             self.reconciler.publish(self.canary, EventMessage::warning(warning));
             return Ok(Value::Null);
         };
         let copies = self.transfer_copies(config, revert, &target).await?;
         revert::use_copies(&mut template, &copies, &binding.target);
-        let Some(patch) = revert::patch(binding.kind, &target, template) else { return Ok(Value::Null) };
+        let Some(patch) = revert::patch(binding.kind, &target, template) else {
+            return Ok(Value::Null);
+        };
         let reply = self.reconciler.api.patch(&observed.address, &target, patch).await?;
         for key in copies.keys() {
             let warning = format!(
@@ -99,19 +123,33 @@ impl WriteContext<'_> {
         }
         let (binding, workloads) = (&self.snapshot.plan.binding, &self.snapshot.workloads);
         if binding.kind == TargetKind::StatefulSet {
-            let address = self.reconciler.name.sibling(Kind::CONTROLLER_REVISION, revision.as_str());
+            let address = self
+                .reconciler
+                .name
+                .sibling(Kind::CONTROLLER_REVISION, revision.as_str());
             let own = or_null(self.reconciler.api.call(Call::Get(address)).await)?;
             return Ok(revert::controllers_template(&own).map(|template| (template, Checksums::new())));
         }
-        let Some(stable) = workloads.stable.as_ref().filter(|it| it.revision.as_ref() == Some(revision)) else {
+        let Some(stable) = workloads
+            .stable
+            .as_ref()
+            .filter(|it| it.revision.as_ref() == Some(revision))
+        else {
             return Ok(None);
         };
-        let Some(primary) = self.reconciler.confirmed(&workloads.primary).await? else { return Ok(None) };
+        let Some(primary) = self.reconciler.confirmed(&workloads.primary).await? else {
+            return Ok(None);
+        };
         let inherited = self.snapshot.inheritance.iter().flat_map(|from| &from.copies);
         let copies = Vec::from_iter(inherited.filter_map(|key| Source::of_key(key)));
         let selector = workloads.selector.as_ref();
-        let mut template =
-            Lineage { kind: binding.kind, target: &binding.target, selector, copies: &copies }.origin(&primary);
+        let mut template = Lineage {
+            kind: binding.kind,
+            target: &binding.target,
+            selector,
+            copies: &copies,
+        }
+        .origin(&primary);
         revert::use_sources(&mut template, &stable.copies, &binding.target);
         Ok(Some((template, stable.copies.clone())))
     }
@@ -125,11 +163,19 @@ impl WriteContext<'_> {
             "apiVersion": kind.api_version(), "kind": kind.name, "name": binding.target, "uid": target["metadata"]["uid"],
         });
         // An old Secret may have been revoked or leaked. It stays in use only where it works and the new one has failed.
-        let serves = self.snapshot.workloads.stable.as_ref().is_some_and(|primary| primary.capacity.ready > 0);
+        let serves = self
+            .snapshot
+            .workloads
+            .stable
+            .as_ref()
+            .is_some_and(|primary| primary.capacity.ready > 0);
         let mut copies = Checksums::new();
         for (key, checksum) in config {
             let Some(source) = Source::of_key(&key) else { continue };
-            if let Some(live) = api.fetch(&self.reconciler.name.sibling(source.kind(), &source.name)).await? {
+            if let Some(live) = api
+                .fetch(&self.reconciler.name.sibling(source.kind(), &source.name))
+                .await?
+            {
                 let current = Reading::of(&live).checksum;
                 let has_failed = revert.failed_secrets.get(&key) == Some(&current);
                 let may_keep_old = source.kind() != Kind::SECRET || (has_failed && serves);
@@ -138,7 +184,11 @@ impl WriteContext<'_> {
                 }
             }
             let address = self.copy_address(&source, &checksum);
-            let Some(copy) = api.fetch(&address).await?.filter(|it| Reading::of(it).checksum == checksum) else {
+            let Some(copy) = api
+                .fetch(&address)
+                .await?
+                .filter(|it| Reading::of(it).checksum == checksum)
+            else {
                 continue;
             };
             let live = json!({"metadata": copy["metadata"]});
@@ -156,9 +206,16 @@ impl WriteContext<'_> {
 
     /// Gives up the fields of the `target` that serin has written, or its owner's next server-side apply would conflict.
     pub(super) async fn disown(self, target: &Value) -> Result<(), ApiError> {
-        let Some(others) = without_operators_fields(target) else { return Ok(()) };
+        let Some(others) = without_operators_fields(target) else {
+            return Ok(());
+        };
         let patch = json!({"metadata": {"managedFields": others}});
-        match self.reconciler.api.patch(&self.snapshot.workloads.target.address, target, patch).await {
+        match self
+            .reconciler
+            .api
+            .patch(&self.snapshot.workloads.target.address, target, patch)
+            .await
+        {
             // A denial must not block the deletion.
             Err(error) if error.class == ErrorClass::Terminal => Ok(()),
             written => written.map(drop),

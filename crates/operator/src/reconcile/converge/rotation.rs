@@ -23,7 +23,11 @@ impl Writer<'_> {
             ctx.point_primary_at(revision, size).await
         };
         let desired = (ctx.decision.state.runs, &ctx.decision.desired.stable);
-        self.attempt(Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &desired), call).await;
+        self.attempt(
+            Write::new(WriteKey::Primary, &ctx.snapshot.workloads.primary.address, &desired),
+            call,
+        )
+        .await;
     }
 }
 
@@ -31,14 +35,25 @@ impl WriteContext<'_> {
     /// Saves `revision` in the history, which is where a primary is made from. The entry gets its final number when the
     /// rotation ends.
     async fn save_rotated(self, revision: &Revision, secrets: &Checksums) -> Result<(), ApiError> {
-        let Self { reconciler, snapshot, .. } = self;
+        let Self {
+            reconciler, snapshot, ..
+        } = self;
         let state = &self.decision.state;
-        let history = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target };
-        let address = reconciler.name.sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
+        let history = History {
+            owner: &snapshot.owner,
+            target: &snapshot.plan.binding.target,
+        };
+        let address = reconciler
+            .name
+            .sibling(Kind::CONTROLLER_REVISION, &history.name(revision));
         let (template, mut config) = self.promoted_parts().await?;
         config.extend(secrets.clone());
         let heading = without_nulls(&history.heading(revision, state.runs.wrapping_add(1), None));
-        match reconciler.api.call(Call::Create(address, history::snapshot(heading, template, &config))).await {
+        match reconciler
+            .api
+            .call(Call::Create(address, history::snapshot(heading, template, &config)))
+            .await
+        {
             // An entry is named after what it holds, so one that exists is right.
             Err(error) if error.class != ErrorClass::Conflict => Err(error),
             _ => Ok(()),

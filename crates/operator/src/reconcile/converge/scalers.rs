@@ -47,10 +47,14 @@ impl Writer<'_> {
     async fn steer(&mut self, kind: AutoscalerKind, observed: &ObservedObject, steer: Steer) {
         let ctx = self.ctx;
         let Some(source) = observed.json() else { return };
-        let write =
-            Write { run: ctx.run_at_stake(), ..Write::of(&observed.address, &(ctx.decision.state.runs, steer)) };
+        let write = Write {
+            run: ctx.run_at_stake(),
+            ..Write::of(&observed.address, &(ctx.decision.state.runs, steer))
+        };
         let steered = |_: Option<&Value>| Scaler { kind, source: &source }.steered(steer, &ctx.reconciler.name.name);
-        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else { return };
+        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, steered) else {
+            return;
+        };
         let call = async {
             // Pausing a ScaledObject stops the pods.
             if kind == AutoscalerKind::ScaledObject {
@@ -67,7 +71,10 @@ impl Writer<'_> {
     async fn primary_scaler(&mut self, reference: &AutoscalerRef, source: &ObservedObject, observed: &ObservedObject) {
         let (ctx, snapshot) = (self.ctx, self.ctx.snapshot);
         let Some(source) = source.json() else { return };
-        let scaler = Scaler { kind: reference.kind, source: &source };
+        let scaler = Scaler {
+            kind: reference.kind,
+            source: &source,
+        };
         let names = snapshot.workloads.names(&snapshot.owner, &snapshot.plan);
         // A copy whose metrics may still measure the idle target would shrink the primary, so none is created.
         if observed.cached.is_none() && scaler.unclear(reference, names).is_some() {
@@ -75,12 +82,23 @@ impl Writer<'_> {
         }
         let pods = (ctx.decision.desired.reserve, ctx.decision.desired.moved_replicas);
         let render = |live: Option<&Value>| scaler.primary(reference, (&snapshot.owner, names), pods, live);
-        let write = Write { run: ctx.run_at_stake(), ..Write::of(&observed.address, &render(None)) };
-        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else { return };
+        let write = Write {
+            run: ctx.run_at_stake(),
+            ..Write::of(&observed.address, &render(None))
+        };
+        let Some(change) = observed.change(&self.local.write_tracker, || write.intent, render) else {
+            return;
+        };
         let triggers = change["spec"]["triggers"].as_array().cloned().unwrap_or_default();
         if self.attempt(write, ctx.apply(observed, change)).await.is_some() {
-            for query in triggers.iter().filter_map(|trigger| trigger["metadata"]["query"].as_str()) {
-                tracing::info!("{} queries {query}; primaryScalerQueries overrides that", observed.address);
+            for query in triggers
+                .iter()
+                .filter_map(|trigger| trigger["metadata"]["query"].as_str())
+            {
+                tracing::info!(
+                    "{} queries {query}; primaryScalerQueries overrides that",
+                    observed.address
+                );
             }
         }
     }
@@ -103,16 +121,32 @@ impl WriteContext<'_> {
     /// A ScaledObject that was made while the target rested has recorded zero as its original size. After a hand-back,
     /// deleting it would stop the application.
     async fn correct_original_size(self, observed: &ObservedObject) -> Result<(), ApiError> {
-        let size = self.snapshot.workloads.stable.as_ref().map_or(0, |primary| primary.capacity.size).max(1);
-        let Some(mut live) = self.reconciler.api.fetch(&observed.address).await? else { return Ok(()) };
+        let size = self
+            .snapshot
+            .workloads
+            .stable
+            .as_ref()
+            .map_or(0, |primary| primary.capacity.size)
+            .max(1);
+        let Some(mut live) = self.reconciler.api.fetch(&observed.address).await? else {
+            return Ok(());
+        };
         let Some(original) = live.pointer_mut("/status/originalReplicaCount").filter(|it| **it == 0) else {
             return Ok(());
         };
         *original = size.into();
-        match self.reconciler.api.write(&observed.address, Call::PutStatus(observed.address.clone(), live)).await {
+        match self
+            .reconciler
+            .api
+            .write(&observed.address, Call::PutStatus(observed.address.clone(), live))
+            .await
+        {
             // This failure must not block the hand-back.
             Err(api_error) if matches!(api_error.class, ErrorClass::Blocked | ErrorClass::Terminal) => {
-                let warning = format!("Deleting {} will scale its target to zero: {api_error}", observed.address);
+                let warning = format!(
+                    "Deleting {} will scale its target to zero: {api_error}",
+                    observed.address
+                );
                 self.reconciler.publish(self.canary, EventMessage::warning(warning));
                 Ok(())
             }

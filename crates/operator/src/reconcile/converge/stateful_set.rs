@@ -35,7 +35,10 @@ impl Writer<'_> {
         };
         if let Some(patch) = patch {
             let desired = (ctx.decision.state.runs, updated_pods, set.capacity.size);
-            let write = Write { run: ctx.run_at_stake(), ..Write::new(WriteKey::Target, &observed.address, &desired) };
+            let write = Write {
+                run: ctx.run_at_stake(),
+                ..Write::new(WriteKey::Target, &observed.address, &desired)
+            };
             let call = async {
                 ctx.ask_budget(&set, updated_pods.unwrap_or(0)).await?;
                 ctx.apply(observed, patch).await
@@ -69,7 +72,9 @@ impl WriteContext<'_> {
     /// Asks the disruption budget, by a dry-run eviction, before the partition is lowered. The StatefulSet controller
     /// deletes pods without checking it.
     async fn ask_budget(self, set: &View, updated_pods: u32) -> Result<(), ApiError> {
-        let gains = set.as_candidate().is_some_and(|candidate| updated_pods > candidate.capacity.size);
+        let gains = set
+            .as_candidate()
+            .is_some_and(|candidate| updated_pods > candidate.capacity.size);
         if !gains {
             return Ok(());
         }
@@ -89,7 +94,14 @@ impl WriteContext<'_> {
         let (api, observed) = (self.reconciler.api, &self.snapshot.workloads.target);
         let labels = partition::pod_selector(&self.reconciler.confirmed(observed).await?.unwrap_or_default());
         let namespace = Some(self.reconciler.name.namespace.to_string());
-        let list = api.call(Call::List { kind: Kind::POD, namespace, labels, limit: PODS_LISTED }).await?;
+        let list = api
+            .call(Call::List {
+                kind: Kind::POD,
+                namespace,
+                labels,
+                limit: PODS_LISTED,
+            })
+            .await?;
         let address = |pod: &Value| self.pod(pod["metadata"]["name"].as_str().unwrap_or_default());
         match partition::replacement(set, list["items"].as_array().map_or(&[], Vec::as_slice)) {
             Replacement::Delete(idle) => {
@@ -114,11 +126,16 @@ pub(in crate::reconcile) async fn unhold_former_set(
     snapshot: &Snapshot,
 ) -> Result<(), ApiError> {
     let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
-    let former =
-        stored.filter(|binding| binding["kind"] == Kind::STATEFUL_SET.name).and_then(|it| it["target"].as_str());
+    let former = stored
+        .filter(|binding| binding["kind"] == Kind::STATEFUL_SET.name)
+        .and_then(|it| it["target"].as_str());
     let former = former.map(|name| reconciler.name.sibling(Kind::STATEFUL_SET, name));
-    let Some(address) = former.filter(|former| *former != snapshot.workloads.target.address) else { return Ok(()) };
-    let Some(live) = reconciler.api.fetch(&address).await? else { return Ok(()) };
+    let Some(address) = former.filter(|former| *former != snapshot.workloads.target.address) else {
+        return Ok(());
+    };
+    let Some(live) = reconciler.api.fetch(&address).await? else {
+        return Ok(());
+    };
     let set = reconciler.context.cache.cached(address.kind, &live).view.workload();
     let held = set.filter(|set| set.held_by.as_deref() == Some(&reconciler.name.name));
     match held.as_ref().and_then(partition::hand_back) {

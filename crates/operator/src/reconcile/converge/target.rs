@@ -23,7 +23,9 @@ impl Writer<'_> {
             return None;
         }
         let view = workloads.candidate.as_ref()?;
-        let Some(copy) = &workloads.copy else { return self.size_and_hold(view).await };
+        let Some(copy) = &workloads.copy else {
+            return self.size_and_hold(view).await;
+        };
         self.service_copy(view, copy).await;
         None
     }
@@ -31,7 +33,13 @@ impl Writer<'_> {
     async fn size_and_hold(&mut self, view: &View) -> Option<Value> {
         let (ctx, desired) = (self.ctx, &self.ctx.decision.desired);
         let selector = ctx.snapshot.workloads.selector.as_ref();
-        let pool = |is_in: bool| if is_in { selector.map(|it| it.value.clone()) } else { None };
+        let pool = |is_in: bool| {
+            if is_in {
+                selector.map(|it| it.value.clone())
+            } else {
+                None
+            }
+        };
         let is_pooled = ctx.snapshot.plan.binding.traffic_mode == TrafficMode::Endpoints;
         let change = Change {
             size: match desired.size {
@@ -56,9 +64,10 @@ impl Writer<'_> {
             },
             pause: match &desired.hold {
                 DesiredHold::Leave => None,
-                DesiredHold::On(revision) => {
-                    Some(Pause::Begin { by: ctx.reconciler.name.name.to_string(), on: revision.clone() })
-                }
+                DesiredHold::On(revision) => Some(Pause::Begin {
+                    by: ctx.reconciler.name.name.to_string(),
+                    on: revision.clone(),
+                }),
                 DesiredHold::Lift => Some(Pause::End),
             },
         };
@@ -82,7 +91,9 @@ impl Writer<'_> {
             ctx.apply(observed, patch).await
         };
         let reply = self.attempt(write, call).await?;
-        self.local.own_generation = reply["metadata"]["generation"].as_i64().map(|it| (view.uid.clone(), it));
+        self.local.own_generation = reply["metadata"]["generation"]
+            .as_i64()
+            .map(|it| (view.uid.clone(), it));
         Some(reply)
     }
 
@@ -96,7 +107,10 @@ impl Writer<'_> {
         let Some(target) = snapshot.workloads.target.json() else {
             return;
         };
-        let write = Write { run: ctx.run_at_stake(), ..Write::of(&copy.address, &target) };
+        let write = Write {
+            run: ctx.run_at_stake(),
+            ..Write::of(&copy.address, &target)
+        };
         let render = |live: Option<&Value>| {
             let content = (&view.digest, &template_of(TargetKind::Service, &target));
             copy_service(

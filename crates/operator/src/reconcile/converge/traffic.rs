@@ -20,7 +20,12 @@ impl Writer<'_> {
         let (ctx, split) = (self.ctx, self.ctx.decision.desired.split);
         // With no hand-back, the user's own routes would be left leading to sides that are about to go.
         if ctx.decision.state.stage == Stage::Terminating && !ctx.snapshot.owner.by_label {
-            for object in ctx.snapshot.routing(Split::HandedBack).iter().filter(|object| object.is_users()) {
+            for object in ctx
+                .snapshot
+                .routing(Split::HandedBack)
+                .iter()
+                .filter(|object| object.is_users())
+            {
                 self.object(object, &[]).await;
             }
         }
@@ -30,13 +35,20 @@ impl Writer<'_> {
         }
         for side_object in ctx.snapshot.side_objects(split) {
             // With no split to write, one that exists may be serving, and stays as it is.
-            if split.is_some() || ctx.snapshot.observed(&side_object).is_some_and(|observed| observed.cached.is_none())
+            if split.is_some()
+                || ctx
+                    .snapshot
+                    .observed(&side_object)
+                    .is_some_and(|observed| observed.cached.is_none())
             {
                 self.object(&side_object, &[]).await;
             }
         }
         let exists = |side| {
-            let address = ctx.reconciler.name.sibling(Kind::SERVICE, &ctx.snapshot.plan.binding.service_of(side));
+            let address = ctx
+                .reconciler
+                .name
+                .sibling(Kind::SERVICE, &ctx.snapshot.plan.binding.service_of(side));
             ctx.reconciler.context.cache.version(&address).is_some()
         };
         // A route to a Service that could not be created would fail every request.
@@ -46,7 +58,10 @@ impl Writer<'_> {
                 Side::Candidate => *split != Split::AT_REST,
             };
             let is_direct = *split == Split::HandedBack || ctx.snapshot.plan.binding.is_knative();
-            is_direct || [Side::Stable, Side::Candidate].into_iter().all(|side| !has_traffic(side) || exists(side))
+            is_direct
+                || [Side::Stable, Side::Candidate]
+                    .into_iter()
+                    .all(|side| !has_traffic(side) || exists(side))
         };
         let Some(split) = split.filter(routable) else { return };
         let mut objects = ctx.snapshot.routing(split);
@@ -69,10 +84,17 @@ impl Writer<'_> {
     /// A setting that the router refuses must not keep traffic on a candidate that is being rolled back.
     async fn withdraw_if_denied(&mut self, object: &Object) {
         let ctx = self.ctx;
-        let is_denied =
-            |observed: &&ObservedObject| self.local.write_tracker.is_denied(&WriteKey::Spec(observed.address.clone()));
-        let Some(observed) = ctx.snapshot.observed(object).filter(is_denied) else { return };
-        let Some(weights) = observed.json().and_then(|live| object.only_withdrawn(&live)) else { return };
+        let is_denied = |observed: &&ObservedObject| {
+            self.local
+                .write_tracker
+                .is_denied(&WriteKey::Spec(observed.address.clone()))
+        };
+        let Some(observed) = ctx.snapshot.observed(object).filter(is_denied) else {
+            return;
+        };
+        let Some(weights) = observed.json().and_then(|live| object.only_withdrawn(&live)) else {
+            return;
+        };
         if let Some(change) = ctx.snapshot.change(&weights, &self.local.write_tracker) {
             let write = Write::new(WriteKey::Weights(observed.address.clone()), &observed.address, &weights);
             let call = async {
@@ -87,19 +109,34 @@ impl Writer<'_> {
     /// pods of `sides`, which are confirmed first, since their watch may be behind.
     async fn object(&mut self, whole: &Object, sides: &[Side]) -> bool {
         let ctx = self.ctx;
-        let Some(observed) = ctx.snapshot.observed(whole) else { return true };
+        let Some(observed) = ctx.snapshot.observed(whole) else {
+            return true;
+        };
         let (address, routing) = (&observed.address, whole.routing_only());
         let reroutes = ctx.snapshot.change(&routing, &self.local.write_tracker).is_some();
-        let object = if reroutes && observed.cached.is_some() { &routing } else { whole };
-        let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else { return true };
+        let object = if reroutes && observed.cached.is_some() {
+            &routing
+        } else {
+            whole
+        };
+        let Some(change) = ctx.snapshot.change(object, &self.local.write_tracker) else {
+            return true;
+        };
         let is_away_from_rest = ctx.decision.desired.split.is_some_and(|split| split != Split::AT_REST);
         let write = match Write::of(address, &object.without_times()) {
             write if reroutes => {
                 let drift_policy = DriftPolicy::for_route(ctx.snapshot.plan.rules.interval, object.is_users());
                 let run = if is_away_from_rest { ctx.run_at_stake() } else { None };
-                Write { run, drift_policy, ..write }
+                Write {
+                    run,
+                    drift_policy,
+                    ..write
+                }
             }
-            write => Write { key: WriteKey::Metadata(address.clone()), ..write },
+            write => Write {
+                key: WriteKey::Metadata(address.clone()),
+                ..write
+            },
         };
         let call = async {
             if reroutes {
@@ -107,8 +144,9 @@ impl Writer<'_> {
                     ctx.confirm_pods(*side).await?;
                 }
             }
-            let without_node_ports =
-                observed.json().and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
+            let without_node_ports = observed
+                .json()
+                .and_then(|live| serin_traffic::without_new_node_ports(&change, &live));
             match (ctx.apply(observed, change).await, without_node_ports) {
                 (Err(error), Some(without_node_ports)) if error.class == ErrorClass::Terminal => {
                     ctx.apply(observed, without_node_ports).await
@@ -139,7 +177,12 @@ impl WriteContext<'_> {
     /// Checks with the API server that a side's pods are as cached. A primary that is to get all traffic is allowed to
     /// have gained ready pods, or a large one that is scaling up could delay a rollback for long.
     async fn confirm_pods(self, side: Side) -> Result<(), ApiError> {
-        let Workloads { target, primary, stable, .. } = &self.snapshot.workloads;
+        let Workloads {
+            target,
+            primary,
+            stable,
+            ..
+        } = &self.snapshot.workloads;
         let observed = if side == Side::Stable { primary } else { target };
         if self.fence(side, observed).await? {
             return Ok(());
@@ -155,7 +198,11 @@ impl WriteContext<'_> {
         let is = live.map(|live| View::of(was.kind, &live, &self.reconciler.context.workloads));
         let is_no_worse =
             |is: View| is.uid == was.uid && is.digest == was.digest && is.capacity.ready >= was.capacity.ready;
-        if is.is_some_and(is_no_worse) { Ok(()) } else { Err(ApiError::overtaken(&observed.address)) }
+        if is.is_some_and(is_no_worse) {
+            Ok(())
+        } else {
+            Err(ApiError::overtaken(&observed.address))
+        }
     }
 
     /// Fences `workload`, so that a write that timed out cannot stop pods that are about to get traffic again. Returns

@@ -24,7 +24,9 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
     if !canary.reverts() {
         return true;
     }
-    let Some((kind, [target, stable])) = sides(canary) else { return true };
+    let Some((kind, [target, stable])) = sides(canary) else {
+        return true;
+    };
     let mut read = |name: &str| reader.get(&reconciler.name.sibling(kind, name));
     match (read(&target), read(&stable)) {
         (Ok(None), _) | (_, Ok(None)) => true,
@@ -43,11 +45,18 @@ pub(in crate::reconcile) fn has_nothing_to_hand_back(
 fn sides(canary: &Canary) -> Option<(Kind, [String; 2])> {
     if let Ok(Some(record)) = canary.record() {
         let binding = record.binding;
-        let stable = if binding.is_knative() { binding.target.clone() } else { binding.workload(Side::Stable) };
+        let stable = if binding.is_knative() {
+            binding.target.clone()
+        } else {
+            binding.workload(Side::Stable)
+        };
         return Some((binding.target_kind(), [binding.target, stable]));
     }
     let reference = &canary.spec["targetRef"];
-    let (kind, name) = (TargetKind::named(reference["kind"].as_str()?)?, reference["name"].as_str()?.to_owned());
+    let (kind, name) = (
+        TargetKind::named(reference["kind"].as_str()?)?,
+        reference["name"].as_str()?.to_owned(),
+    );
     Some(match kind {
         _ if reference["apiVersion"] == Kind::KNATIVE_SERVICE.api_version() => {
             (Kind::KNATIVE_SERVICE, [name.clone(), name])
@@ -75,7 +84,10 @@ pub(in crate::reconcile) async fn abandon(
             selector: None,
             stable_ports: &[],
             candidate_ports: &[],
-            revisions: Revisions { stable: record.state.promoted.as_ref(), candidate: record.state.latest() },
+            revisions: Revisions {
+                stable: record.state.promoted.as_ref(),
+                candidate: record.state.latest(),
+            },
             cookies: Cookies::None,
             target_uid: None,
             services: &LiveServices::default(),
@@ -95,20 +107,36 @@ pub(in crate::reconcile) async fn abandon(
 async fn restore_routes(reconciler: Reconciler<'_>, app: App<'_>) -> Result<(), ApiError> {
     let mut found = Vec::new();
     for reference in app.references() {
-        let live = match reconciler.api.fetch(&reconciler.name.sibling(reference.kind, &reference.name)).await {
+        let live = match reconciler
+            .api
+            .fetch(&reconciler.name.sibling(reference.kind, &reference.name))
+            .await
+        {
             Err(error) if error == ApiError::not_served(reference.kind) => None,
             live => live?,
         };
         found.push((reference, live.ok_or_else(|| "does not exist".to_owned())));
     }
     let live = |route: &Object| -> Option<&Value> {
-        found.iter().find(|(it, _)| it.kind == route.kind && it.name == route.name)?.1.as_ref().ok()
+        found
+            .iter()
+            .find(|(it, _)| it.kind == route.kind && it.name == route.name)?
+            .1
+            .as_ref()
+            .ok()
     };
-    for route in (App { found: &found, ..app }).routing(Split::HandedBack).into_iter().filter(Object::is_users) {
+    for route in (App { found: &found, ..app })
+        .routing(Split::HandedBack)
+        .into_iter()
+        .filter(Object::is_users)
+    {
         if let Some(live) = live(&route)
             && let Some(patch) = merge_patch(live, &route.applied_to(Some(live), app.owner))
         {
-            reconciler.api.patch(&reconciler.name.sibling(route.kind, &route.name), live, patch).await?;
+            reconciler
+                .api
+                .patch(&reconciler.name.sibling(route.kind, &route.name), live, patch)
+                .await?;
         }
     }
     Ok(())

@@ -18,22 +18,38 @@ const MOST_LISTED: u32 = 1000;
 
 /// The providers that may have objects: the one last worked with, and the one now asked for.
 fn providers(reconciler: Reconciler, canary: &Canary) -> impl Iterator<Item = Provider> + use<> {
-    let stored = canary.status.release.as_ref().and_then(|record| record["binding"]["provider"].as_str());
-    let wanted =
-        canary.spec["provider"].as_str().and_then(Provider::named).unwrap_or(reconciler.context.defaults.provider);
+    let stored = canary
+        .status
+        .release
+        .as_ref()
+        .and_then(|record| record["binding"]["provider"].as_str());
+    let wanted = canary.spec["provider"]
+        .as_str()
+        .and_then(Provider::named)
+        .unwrap_or(reconciler.context.defaults.provider);
     stored.and_then(Provider::named).into_iter().chain([wanted])
 }
 
 fn is_needed(reconciler: Reconciler, canary: &Canary) -> bool {
     let stored = canary.status.release.as_ref().map(|record| &record["binding"]);
     // A run goes on with the routes that it began with, whatever the spec names by now.
-    let mut lists = stored.map(|binding| &binding["routes"]).into_iter().chain([&canary.spec["existingRoutes"]]);
+    let mut lists = stored
+        .map(|binding| &binding["routes"])
+        .into_iter()
+        .chain([&canary.spec["existingRoutes"]]);
     let existing = lists.any(|routes| items(routes).next().is_some());
-    let mut routers =
-        providers(reconciler, canary).map(|provider| Router::of(RouterChoice { provider, existing, tcp: false }));
+    let mut routers = providers(reconciler, canary).map(|provider| {
+        Router::of(RouterChoice {
+            provider,
+            existing,
+            tcp: false,
+        })
+    });
     let needs_finalizer = |kind: &Kind| reconciler.context.routers.needs_finalizer(*kind);
-    let holds_a_set =
-        stored.into_iter().chain([&canary.spec["targetRef"]]).any(|it| it["kind"] == Kind::STATEFUL_SET.name);
+    let holds_a_set = stored
+        .into_iter()
+        .chain([&canary.spec["targetRef"]])
+        .any(|it| it["kind"] == Kind::STATEFUL_SET.name);
     canary.reverts()
         || holds_a_set
         || routers.any(|router| router.edits_in_place || router.kinds.iter().any(needs_finalizer))
@@ -63,15 +79,21 @@ pub(super) async fn drop_if_unwanted(reconciler: Reconciler<'_>, canary: &Canary
 
 /// Deletes what the garbage collector will not, and removes the finalizer.
 pub(super) async fn finalize(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Value, ApiError> {
-    for (address, object) in
-        [labelled(reconciler, canary).await?, unclaimed_history(reconciler, canary).await?].concat()
+    for (address, object) in [
+        labelled(reconciler, canary).await?,
+        unclaimed_history(reconciler, canary).await?,
+    ]
+    .concat()
     {
         reconciler.api.delete(address.clone(), &object).await?;
         // A new Canary of the same name must not inherit what the watch has yet to show as gone.
         reconciler.context.cache.vanished(&address, Some(Version::of(&object)));
     }
     write(reconciler, canary, false).await?;
-    reconciler.publish(canary, EventMessage::normal(format!("Terminated canary {}", reconciler.name)));
+    reconciler.publish(
+        canary,
+        EventMessage::normal(format!("Terminated canary {}", reconciler.name)),
+    );
     Ok(Value::Null)
 }
 
@@ -96,7 +118,10 @@ pub(super) async fn update_claim(
 async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
     // What was made for an earlier provider is ours too. Those in use come first, and decide the version to ask for.
     let mut routes: Vec<Kind> = Vec::new();
-    for kind in providers(reconciler, canary).chain(Provider::ALL.iter().copied()).flat_map(Router::kinds_of) {
+    for kind in providers(reconciler, canary)
+        .chain(Provider::ALL.iter().copied())
+        .flat_map(Router::kinds_of)
+    {
         if !routes.iter().any(|known| known.resource() == kind.resource()) {
             routes.push(*kind);
         }
@@ -134,19 +159,30 @@ async fn labelled(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Ad
 
 /// The kinds that the record shows objects of. If one of them may not be listed, those would be left behind.
 fn kinds_in_use(canary: &Canary) -> Vec<Kind> {
-    let Ok(Some(record)) = canary.record() else { return Vec::new() };
+    let Ok(Some(record)) = canary.record() else {
+        return Vec::new();
+    };
     let mut kinds = vec![Kind::SERVICE, Kind::CONTROLLER_REVISION, record.binding.kind.into()];
     kinds.extend(Router::kinds_of(record.binding.provider));
     kinds.extend(record.scaler.map(|scaler| Kind::from(scaler.kind)));
     let tracked = canary.status.tracked_configs.iter().flat_map(|tracked| tracked.keys());
-    kinds.extend(tracked.filter_map(|key| Source::of_key(key)).map(|source| source.kind()));
+    kinds.extend(
+        tracked
+            .filter_map(|key| Source::of_key(key))
+            .map(|source| source.kind()),
+    );
     kinds
 }
 
 /// The history entries that a restore from backup has left with no claim. The next Canary would take them for its own.
 async fn unclaimed_history(reconciler: Reconciler<'_>, canary: &Canary) -> Result<Vec<(Address, Value)>, ApiError> {
-    let Ok(Some(record)) = canary.record() else { return Ok(Vec::new()) };
-    let history = History { owner: &canary.owner, target: &record.binding.target };
+    let Ok(Some(record)) = canary.record() else {
+        return Ok(Vec::new());
+    };
+    let history = History {
+        owner: &canary.owner,
+        target: &record.binding.target,
+    };
     let mut entries = list(reconciler, Kind::CONTROLLER_REVISION, history.selector()).await?;
     entries.retain(|(_, entry)| history.revision_in(entry).is_some() && !canary.owner.owns(entry));
     Ok(entries)
@@ -154,15 +190,36 @@ async fn unclaimed_history(reconciler: Reconciler<'_>, canary: &Canary) -> Resul
 
 async fn list(reconciler: Reconciler<'_>, kind: Kind, labels: String) -> Result<Vec<(Address, Value)>, ApiError> {
     let namespace = Some(reconciler.name.namespace.to_string());
-    let list = reconciler.api.call(Call::List { kind, namespace, labels, limit: MOST_LISTED }).await?;
-    Ok(items(&list["items"]).filter_map(|item| Some((Name::of(item)?.at(kind), item.clone()))).collect())
+    let list = reconciler
+        .api
+        .call(Call::List {
+            kind,
+            namespace,
+            labels,
+            limit: MOST_LISTED,
+        })
+        .await?;
+    Ok(items(&list["items"])
+        .filter_map(|item| Some((Name::of(item)?.at(kind), item.clone())))
+        .collect())
 }
 
 /// Patches the list of finalizers and nothing else.
 async fn write(reconciler: Reconciler<'_>, canary: &Canary, present: bool) -> Result<(), ApiError> {
-    let others = canary.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+    let others = canary
+        .finalizers
+        .iter()
+        .map(String::as_str)
+        .filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
     let address = reconciler.name.at(crd::CANARY);
     let patch = json!({"metadata": {"finalizers": finalizers}});
-    reconciler.api.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
+    reconciler
+        .api
+        .write(
+            &address,
+            Call::guarded_patch(&address, canary.cached.version.as_str(), patch),
+        )
+        .await
+        .map(drop)
 }

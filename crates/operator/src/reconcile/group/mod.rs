@@ -18,8 +18,13 @@ use crate::{
 };
 
 pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> Result<Presence, ApiError> {
-    let Ok(all) = reconciler.context.cache.groups(&reconciler.name.namespace) else { return Ok(Presence::Unsynced) };
-    let cached = all.iter().find(|(name, _)| name == reconciler.name).map(|(_, cached)| cached);
+    let Ok(all) = reconciler.context.cache.groups(&reconciler.name.namespace) else {
+        return Ok(Presence::Unsynced);
+    };
+    let cached = all
+        .iter()
+        .find(|(name, _)| name == reconciler.name)
+        .map(|(_, cached)| cached);
     let Some((cached, group)) = cached.and_then(|it| Some((it, it.view.group().filter(|it| it.is_ours)?))) else {
         return Ok(Presence::Gone);
     };
@@ -28,12 +33,20 @@ pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> R
     }
     let survey = survey(reconciler, group, &all);
     // After a restart, wait until every member has been reconciled, and do not write a status that only says so.
-    if survey.canaries.iter().any(|(name, _)| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited)) {
+    if survey
+        .canaries
+        .iter()
+        .any(|(name, _)| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited))
+    {
         return Ok(Presence::Unsynced);
     }
     let outcome = advance(reconciler, cached, group, survey, local).await;
     if let Some(api_error) = local.error_to_report(&outcome) {
-        publish(reconciler, group, EventMessage::warning(format!("The Rollout cannot be written: {api_error}")));
+        publish(
+            reconciler,
+            group,
+            EventMessage::warning(format!("The Rollout cannot be written: {api_error}")),
+        );
     }
     outcome.map(|()| Presence::Present)
 }
@@ -45,14 +58,23 @@ async fn advance(
     mut survey: Survey,
     local: &mut LocalState,
 ) -> Result<(), ApiError> {
-    let decision = group.group_state.as_ref().ok().map(|group_state| decide(reconciler, group_state, &mut survey));
+    let decision = group
+        .group_state
+        .as_ref()
+        .ok()
+        .map(|group_state| decide(reconciler, group_state, &mut survey));
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
-    let needs_finalizer = decision.as_ref().map_or(has_finalizer, |it| it.group_state.is_under_way());
+    let needs_finalizer = decision
+        .as_ref()
+        .map_or(has_finalizer, |it| it.group_state.is_under_way());
     let mut version = cached.version.clone();
     if needs_finalizer && !has_finalizer && !group.deleting {
         version = set_finalizer(reconciler, group, &version, true).await?;
     }
-    if let Some(decision) = decision.as_ref().filter(|it| it.events.contains(&GroupEvent::Committed)) {
+    if let Some(decision) = decision
+        .as_ref()
+        .filter(|it| it.events.contains(&GroupEvent::Committed))
+    {
         confirm_members(reconciler, &decision.group_state, &survey).await?;
     }
 
@@ -62,23 +84,33 @@ async fn advance(
         members: &survey.observation.members,
         waves: &group.waves,
         blocker: survey.blocker.as_ref(),
-        kstatus: group.spec.parse()["kstatus"].as_bool().unwrap_or(reconciler.context.defaults.kstatus),
+        kstatus: group.spec.parse()["kstatus"]
+            .as_bool()
+            .unwrap_or(reconciler.context.defaults.kstatus),
     };
     if let Some(status) = report.status(&old, group.generation, reconciler.now) {
         version = reconciler.put_status(crd::ROLLOUT, &version, status).await?.version;
     }
-    if let Some(blocker) = report.blocker.filter(|it| Some(&it.message) != Blocker::of(&old.conditions).as_ref()) {
+    if let Some(blocker) = report
+        .blocker
+        .filter(|it| Some(&it.message) != Blocker::of(&old.conditions).as_ref())
+    {
         reconciler.context.metrics.count_error(ErrorClass::Blocked);
         publish(reconciler, group, EventMessage::warning(&blocker.message));
     }
-    let series = local.group.get_or_insert_with(|| Box::new(reconciler.context.metrics.group(reconciler.name)));
+    let series = local
+        .group
+        .get_or_insert_with(|| Box::new(reconciler.context.metrics.group(reconciler.name)));
     series.show(report.phase(), report.blocker.is_some());
     for event in decision.iter().flat_map(|decision| &decision.events) {
         series.count(event);
         publish(reconciler, group, group_event(event));
     }
     if let Some(wake) = decision.and_then(|decision| decision.wake) {
-        reconciler.context.waker.after(QueueKey::Group(reconciler.name.clone()), reconciler.time_until(wake));
+        reconciler
+            .context
+            .waker
+            .after(QueueKey::Group(reconciler.name.clone()), reconciler.time_until(wake));
     }
     if has_finalizer && !needs_finalizer {
         set_finalizer(reconciler, group, &version, false).await?;
@@ -93,8 +125,11 @@ fn decide(reconciler: Reconciler, group_state: &GroupState, survey: &mut Survey)
     if !decision.events.contains(&GroupEvent::Started) {
         return decision;
     }
-    let slot_request =
-        SlotRequest::group(reconciler.name, &decision.group_state, group_state.arrived().unwrap_or(reconciler.now));
+    let slot_request = SlotRequest::group(
+        reconciler.name,
+        &decision.group_state,
+        group_state.arrived().unwrap_or(reconciler.now),
+    );
     if reconciler.context.cache.reserve(slot_request, reconciler.now) {
         return decision;
     }
@@ -109,12 +144,17 @@ async fn confirm_members(
     group_state: &GroupState,
     survey: &Survey,
 ) -> Result<(), ApiError> {
-    for (name, cached) in
-        survey.canaries.iter().filter(|(name, _)| group_state.participant_names().any(|it| it == name.name))
+    for (name, cached) in survey
+        .canaries
+        .iter()
+        .filter(|(name, _)| group_state.participant_names().any(|it| it == name.name))
     {
         let address = name.at(crd::CANARY);
-        let live =
-            reconciler.api.fetch(&address).await?.map(|live| reconciler.context.cache.cached(crd::CANARY, &live));
+        let live = reconciler
+            .api
+            .fetch(&address)
+            .await?
+            .map(|live| reconciler.context.cache.cached(crd::CANARY, &live));
         if live.as_ref().and_then(|live| live.view.canary_summary()) != cached.view.canary_summary() {
             return Err(ApiError::overtaken(&address));
         }
@@ -129,14 +169,24 @@ async fn set_finalizer(
     version: &Version,
     is_wanted: bool,
 ) -> Result<Version, ApiError> {
-    let others = group.finalizers.iter().map(String::as_str).filter(|it| *it != RELEASE_FINALIZER);
+    let others = group
+        .finalizers
+        .iter()
+        .map(String::as_str)
+        .filter(|it| *it != RELEASE_FINALIZER);
     let patch =
         json!({"metadata": {"finalizers": Vec::from_iter(others.chain(is_wanted.then_some(RELEASE_FINALIZER)))}});
     let address = reconciler.name.at(crd::ROLLOUT);
-    let reply = reconciler.api.write(&address, Call::guarded_patch(&address, version.as_str(), patch)).await?;
+    let reply = reconciler
+        .api
+        .write(&address, Call::guarded_patch(&address, version.as_str(), patch))
+        .await?;
     Ok(Version::of(&reply))
 }
 
 fn publish(reconciler: Reconciler, group: &GroupSummary, message: EventMessage) {
-    reconciler.context.events.record(&crd::ROLLOUT, reconciler.name.clone(), &group.uid, message);
+    reconciler
+        .context
+        .events
+        .record(&crd::ROLLOUT, reconciler.name.clone(), &group.uid, message);
 }

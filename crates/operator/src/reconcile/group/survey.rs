@@ -20,9 +20,14 @@ pub(super) struct Survey {
 /// `all` are the groups in its namespace, oldest first.
 pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name, Cached)]) -> Survey {
     let (cache, namespace) = (&reconciler.context.cache, &reconciler.name.namespace);
-    let canaries = cache
-        .find(crd::CANARY, namespace, |name, view| view.canary_summary().is_some_and(|it| group.concerns(name, it)));
-    let summaries = || canaries.iter().filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)));
+    let canaries = cache.find(crd::CANARY, namespace, |name, view| {
+        view.canary_summary().is_some_and(|it| group.concerns(name, it))
+    });
+    let summaries = || {
+        canaries
+            .iter()
+            .filter_map(|(name, cached)| Some((name, cached.view.canary_summary()?)))
+    };
     let members = Vec::from_iter(summaries().map(|(name, summary)| Member {
         name: name.name.to_string(),
         uid: summary.uid.to_string(),
@@ -52,13 +57,20 @@ pub(super) fn survey(reconciler: Reconciler, group: &GroupSummary, all: &[(Name,
         members,
         limits: cache.limits(namespace),
     };
-    Survey { observation, blocker: plan.err(), canaries }
+    Survey {
+        observation,
+        blocker: plan.err(),
+        canaries,
+    }
 }
 
 fn missing(group: &GroupSummary, members: &[Member]) -> Option<Blocker> {
     let exists = |name: &str| members.iter().any(|member| member.name == name && !member.deleting);
     let (name, wave) = group.waves.named().find(|(name, _)| !exists(name))?;
-    Some(Blocker::new(Blocker::MISSING, format!("Canary {name}, named in wave {wave}, does not exist")))
+    Some(Blocker::new(
+        Blocker::MISSING,
+        format!("Canary {name}, named in wave {wave}, does not exist"),
+    ))
 }
 
 /// A Canary belongs to the group whose release it is in, and otherwise to the oldest that picks it.
@@ -71,15 +83,25 @@ fn rival(
 ) -> Option<Blocker> {
     let own_index = all.iter().position(|(name, _)| name == own)?;
     // Or each of two could be blocked by the other, with one in the middle of a release.
-    let is_under_way = ours.group_state.as_ref().is_ok_and(|group_state| group_state.is_under_way());
+    let is_under_way = ours
+        .group_state
+        .as_ref()
+        .is_ok_and(|group_state| group_state.is_under_way());
     let others = all.iter().enumerate().filter(|(at, _)| *at != own_index);
     let mut others = others.filter_map(|(at, (name, cached))| Some((at < own_index, name, cached.view.group()?)));
     let (_, name, _) =
-        others.find(|(is_older, _, other)| match (ours.has_participant(summary), other.has_participant(summary)) {
-            (true, true) => *is_older,
-            (true, false) => false,
-            (false, true) => true,
-            (false, false) => *is_older && !is_under_way && !other.deleting && other.wave_of(canary, summary).is_some(),
-        })?;
-    Some(Blocker::new(Blocker::CONFLICT, format!("Canary {} belongs to Rollout {}", canary.name, name.name)))
+        others.find(
+            |(is_older, _, other)| match (ours.has_participant(summary), other.has_participant(summary)) {
+                (true, true) => *is_older,
+                (true, false) => false,
+                (false, true) => true,
+                (false, false) => {
+                    *is_older && !is_under_way && !other.deleting && other.wave_of(canary, summary).is_some()
+                }
+            },
+        )?;
+    Some(Blocker::new(
+        Blocker::CONFLICT,
+        format!("Canary {} belongs to Rollout {}", canary.name, name.name),
+    ))
 }

@@ -91,8 +91,18 @@ impl Config {
             let mut unknown = None;
             let observed =
                 ObservedObject::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
-            let copied = workloads.stable.as_ref().and_then(|primary| primary.copies.get(&source.key())).cloned();
-            config.sources.push(Used { source, observed, optional, unknown: unknown.is_some(), copied });
+            let copied = workloads
+                .stable
+                .as_ref()
+                .and_then(|primary| primary.copies.get(&source.key()))
+                .cloned();
+            config.sources.push(Used {
+                source,
+                observed,
+                optional,
+                unknown: unknown.is_some(),
+                copied,
+            });
             if optional.is_some() && config.lacks.is_none() {
                 config.lacks = unknown;
             }
@@ -102,7 +112,9 @@ impl Config {
 
     /// Fills in the checksums. One that cannot be read stays as it was `last`, so that an error is never a change.
     pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, readings: &mut Readings, last: &Checksums) {
-        readings.known.retain(|source, _| self.sources.iter().any(|used| used.source == *source));
+        readings
+            .known
+            .retain(|source, _| self.sources.iter().any(|used| used.source == *source));
         // A primary that Flagger made does not list its copies.
         let are_copies_known = self.sources.iter().any(|used| used.copied.is_some());
         for used in &self.sources {
@@ -132,7 +144,8 @@ impl Config {
                 Ok(Some(reading)) => reading.tracked.then_some(reading.checksum),
                 Ok(None) if optional && !used.unknown => None,
                 Ok(None) => {
-                    self.lacks.get_or_insert(format!("{address}, which the target requires, does not exist"));
+                    self.lacks
+                        .get_or_insert(format!("{address}, which the target requires, does not exist"));
                     last.get(&key).cloned()
                 }
                 Err(error) => {
@@ -146,12 +159,18 @@ impl Config {
 
     /// The tracked config that the target's pods read.
     pub fn tracked(&self) -> impl Iterator<Item = &ObservedObject> {
-        self.sources.iter().filter(|used| self.checksums.contains_key(&used.source.key())).map(|used| &used.observed)
+        self.sources
+            .iter()
+            .filter(|used| self.checksums.contains_key(&used.source.key()))
+            .map(|used| &used.observed)
     }
 
     /// A copy that the primary's pods need in order to start, and that only a new release can bring back.
     pub fn lost_copy(&self) -> Option<String> {
-        let lost = self.copies.iter().find(|copy| copy.observed.cached.is_none() && !copy.can_be_made)?;
+        let lost = self
+            .copies
+            .iter()
+            .find(|copy| copy.observed.cached.is_none() && !copy.can_be_made)?;
         Some(format!(
             "{} was deleted, and its source has changed since; new primary pods cannot start until the next promotion",
             lost.observed.address
@@ -161,8 +180,14 @@ impl Config {
 
 impl Readings {
     async fn of(&mut self, reconciler: Reconciler<'_>, used: &Used) -> Result<Option<Reading>, String> {
-        let Some(cached) = &used.observed.cached else { return Ok(None) };
-        if let Some((_, reading)) = self.known.get(&used.source).filter(|(version, _)| *version >= cached.version) {
+        let Some(cached) = &used.observed.cached else {
+            return Ok(None);
+        };
+        if let Some((_, reading)) = self
+            .known
+            .get(&used.source)
+            .filter(|(version, _)| *version >= cached.version)
+        {
             return Ok(Some(reading.clone()));
         }
         if let Some((error, retry)) = self.failure.as_ref().filter(|(_, retry)| *retry > reconciler.now) {
@@ -173,11 +198,17 @@ impl Readings {
             Ok(object) => {
                 self.failure = None;
                 let known = object.map(|object| (Version::of(&object), Reading::of(&object)));
-                self.known.extend(known.clone().map(|known| (used.source.clone(), known)));
+                self.known
+                    .extend(known.clone().map(|known| (used.source.clone(), known)));
                 Ok(known.map(|(_, reading)| reading))
             }
             Err(error) => {
-                let retry = reconciler.context.clock.now().checked_add(RETRY).unwrap_or(reconciler.now);
+                let retry = reconciler
+                    .context
+                    .clock
+                    .now()
+                    .checked_add(RETRY)
+                    .unwrap_or(reconciler.now);
                 self.failure = Some((error.message.clone(), retry));
                 reconciler.wake_at(retry);
                 Err(error.message)

@@ -23,10 +23,18 @@ impl Jobs {
         let (mut jobs, owner) = (Self::default(), &snapshot.owner);
         let address = |id: &JobId| canary.sibling(Kind::JOB, &job::name(owner, id));
         // Initialization runs no Job.
-        let planned = if snapshot.state.promoted.is_some() { &snapshot.plan.jobs[..] } else { &[] };
+        let planned = if snapshot.state.promoted.is_some() {
+            &snapshot.plan.jobs[..]
+        } else {
+            &[]
+        };
         for job in planned {
             // No run has the number 0. Asking shows, before a release begins, whether Jobs can be watched.
-            let watched = reader.get(&address(&JobId { run: 0, job: job.clone(), succeeded: None }));
+            let watched = reader.get(&address(&JobId {
+                run: 0,
+                job: job.clone(),
+                succeeded: None,
+            }));
             let cron_job = reader.get(&canary.sibling(Kind::CRON_JOB, &job.cron_job));
             let lack = match cron_job.and_then(|it| watched.and(Ok(it))) {
                 Ok(cached) => {
@@ -42,7 +50,9 @@ impl Jobs {
         }
         for id in snapshot.state.jobs.iter().map(|entry| &entry.id) {
             match reader.get(&address(id)) {
-                Ok(cached) => jobs.observed.push((id.clone(), Ok(cached.and_then(|it| Self::view(&it, owner))))),
+                Ok(cached) => jobs
+                    .observed
+                    .push((id.clone(), Ok(cached.and_then(|it| Self::view(&it, owner))))),
                 Err(Unknown::Blocked(reason)) => jobs.observed.push((id.clone(), Err(reason))),
                 Err(Unknown::Listing) => {}
             }
@@ -52,7 +62,9 @@ impl Jobs {
 
     /// The Job, if it is `owner`'s.
     pub fn view(cached: &Cached, owner: &Owner) -> Option<job::View> {
-        job::View::deserialize(cached.view.compact()?.parse()).ok().filter(|view| owner.holds(&view.claim))
+        job::View::deserialize(cached.view.compact()?.parse())
+            .ok()
+            .filter(|view| owner.holds(&view.claim))
     }
 
     /// The state of each Job: what its task has found out, or else what its status says.
@@ -60,10 +72,15 @@ impl Jobs {
         let state = |id: &JobId, observed: &Result<Option<job::View>, String>| match observed {
             Ok(view) => {
                 let from_task = local.tasks.jobs.found_state(&job::name(owner, id), view.as_ref());
-                from_task.or(view.as_ref().map(|view| view.state.clone())).unwrap_or(JobState::Absent)
+                from_task
+                    .or(view.as_ref().map(|view| view.state.clone()))
+                    .unwrap_or(JobState::Absent)
             }
             Err(reason) => JobState::Hindered(reason.clone()),
         };
-        self.observed.iter().map(|(id, observed)| (id.clone(), state(id, observed))).collect()
+        self.observed
+            .iter()
+            .map(|(id, observed)| (id.clone(), state(id, observed)))
+            .collect()
     }
 }

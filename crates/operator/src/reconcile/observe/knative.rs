@@ -29,7 +29,10 @@ pub(super) fn read(
     let service = target.json().unwrap_or_default();
     let latest = target.report().and_then(|report| latest_revision(&report["status"]));
     let mut side = |wanted: Revision, running: &Revision| -> Result<_, Halt> {
-        let observed = ObservedObject::read(reader, reconciler.name.sibling(Kind::KNATIVE_REVISION, running.as_str()))?;
+        let observed = ObservedObject::read(
+            reader,
+            reconciler.name.sibling(Kind::KNATIVE_REVISION, running.as_str()),
+        )?;
         let view = View::of_knative(&service, wanted, &observed.report().unwrap_or_default()["status"]);
         Ok((observed, view))
     };
@@ -39,14 +42,31 @@ pub(super) fn read(
         Stage::Withdrawing { .. } => None,
         _ => state.run().map(|run| &run.revision),
     };
-    let candidate = latest.map(|latest| side(latest.clone(), held.unwrap_or(&latest))).transpose()?;
+    let candidate = latest
+        .map(|latest| side(latest.clone(), held.unwrap_or(&latest)))
+        .transpose()?;
     let hold = held.cloned().map_or(Hold::Off, Hold::On);
-    let candidate = candidate.map(|(_, view)| View { hold, ..view }).filter(|view| !view.deleting);
+    let candidate = candidate
+        .map(|(_, view)| View { hold, ..view })
+        .filter(|view| !view.deleting);
     if candidate.is_none() && state.run().is_none() && !canary.deleting {
         return Err(target.missing_target().into());
     }
 
-    let promoted = service["metadata"]["annotations"][PRIMARY_REVISION].as_str().filter(|name| !name.is_empty());
-    let (primary, stable) = promoted.map(Revision::stored).map(|name| side(name.clone(), &name)).transpose()?.unzip();
-    Ok(Workloads { primary: primary.unwrap_or(target.clone()), target, copy: None, candidate, stable, selector: None })
+    let promoted = service["metadata"]["annotations"][PRIMARY_REVISION]
+        .as_str()
+        .filter(|name| !name.is_empty());
+    let (primary, stable) = promoted
+        .map(Revision::stored)
+        .map(|name| side(name.clone(), &name))
+        .transpose()?
+        .unzip();
+    Ok(Workloads {
+        primary: primary.unwrap_or(target.clone()),
+        target,
+        copy: None,
+        candidate,
+        stable,
+        selector: None,
+    })
 }

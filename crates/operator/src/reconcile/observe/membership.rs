@@ -8,7 +8,12 @@ use crate::{cache::CanarySummary, reconcile::snapshot::Snapshot};
 /// The group in which its run has voted, or else the oldest in which it is a participant, or else the oldest that
 /// selects it.
 pub(super) fn of(canary: &Name, summary: &CanarySummary, snapshot: &Snapshot) -> Option<Membership> {
-    let all = || snapshot.groups.iter().filter_map(|(name, cached)| Some((&name.name, cached.view.group()?)));
+    let all = || {
+        snapshot
+            .groups
+            .iter()
+            .filter_map(|(name, cached)| Some((&name.name, cached.view.group()?)))
+    };
     let vote = snapshot.state.vote.as_ref();
     let (name, group) = all()
         .find(|(name, _)| vote.is_some_and(|vote| vote.group == **name))
@@ -18,9 +23,15 @@ pub(super) fn of(canary: &Name, summary: &CanarySummary, snapshot: &Snapshot) ->
         Ok(group_state) => group_state.assignment(name, &summary.uid),
         // A record that cannot be read may hold a commit.
         Err(_) => vote.and(snapshot.state.run()).map(|run| Assignment {
-            run_id: RunId { run: run.number, revision: run.revision.clone() },
+            run_id: RunId {
+                run: run.number,
+                revision: run.revision.clone(),
+            },
             directive: Directive::Wait,
         }),
     };
-    Some(Membership { group: name.to_string(), assignment })
+    Some(Membership {
+        group: name.to_string(),
+        assignment,
+    })
 }

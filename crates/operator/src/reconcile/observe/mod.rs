@@ -69,9 +69,10 @@ pub(super) fn snapshot(reconciler: Reconciler, canary: &Canary, reader: &mut Rea
     let spec = spec::read(reconciler, canary, reader)?;
     let (plan, invalid) = (spec.plan.clone(), spec.invalid.clone());
     read_objects(reconciler, canary, spec, reader).map_err(|halt| match halt {
-        Halt::Blocked { blocker, .. } => {
-            Halt::Blocked { blocker: invalid.unwrap_or(blocker), plan: Some(Box::new(plan)) }
-        }
+        Halt::Blocked { blocker, .. } => Halt::Blocked {
+            blocker: invalid.unwrap_or(blocker),
+            plan: Some(Box::new(plan)),
+        },
         Halt::Unsynced => Halt::Unsynced,
     })
 }
@@ -82,7 +83,15 @@ fn read_objects(
     spec: spec::Spec,
     reader: &mut Reader,
 ) -> Result<Snapshot, Halt> {
-    let spec::Spec { mut plan, last_good_spec, invalid, is_leaving, state, scaler, inheritance } = spec;
+    let spec::Spec {
+        mut plan,
+        last_good_spec,
+        invalid,
+        is_leaving,
+        state,
+        scaler,
+        inheritance,
+    } = spec;
     let read_sides = match plan.binding.kind {
         TargetKind::StatefulSet => stateful_set::read,
         _ if plan.binding.is_knative() => knative::read,
@@ -90,7 +99,9 @@ fn read_objects(
     };
     let mut workloads = read_sides(reconciler, canary, &plan.binding, &state, reader)?;
     if let Some((primary, inheritance)) = workloads.stable.as_mut().zip(inheritance.as_ref()) {
-        primary.revision.get_or_insert_with(|| inheritance.stable.revision.clone());
+        primary
+            .revision
+            .get_or_insert_with(|| inheritance.stable.revision.clone());
     }
     let mut snapshot = Snapshot {
         now: reconciler.now,
@@ -139,11 +150,15 @@ fn held(canary: &Canary, plan: &Plan, reader: &mut Reader) -> Vec<ObservedObject
     let holder = LabelMap::from([(HELD_BY.to_owned(), canary.owner.name.clone())]);
     let knative = plan.binding.is_knative().then_some(Kind::KNATIVE_SERVICE);
     let mut held = Vec::new();
-    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::SERVICE].into_iter().chain(knative) {
+    for kind in [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::SERVICE]
+        .into_iter()
+        .chain(knative)
+    {
         let found = reader.with_labels(kind, &holder).unwrap_or_default();
-        held.extend(
-            found.into_iter().map(|(name, cached)| ObservedObject { address: name.at(kind), cached: Some(cached) }),
-        );
+        held.extend(found.into_iter().map(|(name, cached)| ObservedObject {
+            address: name.at(kind),
+            cached: Some(cached),
+        }));
     }
     held
 }
@@ -156,7 +171,10 @@ pub(super) fn observation(
 ) -> Observation {
     let stable = snapshot.workloads.stable.as_ref().map(|primary| Stable {
         capacity: match snapshot.primarys_missing_pool() {
-            Some(_) => Capacity { readiness: Readiness::Updating, ..primary.capacity.clone() },
+            Some(_) => Capacity {
+                readiness: Readiness::Updating,
+                ..primary.capacity.clone()
+            },
             None => primary.capacity.clone(),
         },
         revision: primary.revision.clone(),
@@ -167,7 +185,10 @@ pub(super) fn observation(
     let tasks = &local.tasks;
     // In this order, since a round may end between the two, and its findings count only with its verdict.
     let (verdict, findings) = (tasks.verdict(), tasks.findings());
-    let route = snapshot.state.split().filter(|split| snapshot.is_in_place(*split, &local.write_tracker));
+    let route = snapshot
+        .state
+        .split()
+        .filter(|split| snapshot.is_in_place(*split, &local.write_tracker));
     Observation {
         now: reconciler.now,
         limits: reconciler.context.cache.limits(&reconciler.name.namespace),
@@ -220,8 +241,17 @@ fn candidate(snapshot: &Snapshot, local: &LocalState) -> Candidate {
         TargetKind::Service => Sizing::Service,
     };
     // A StatefulSet has no revision until its controller has seen it.
-    let target = snapshot.workloads.candidate.as_ref().filter(|target| !target.digest.as_str().is_empty());
-    let Some(target) = target else { return Candidate { sizing, ..Candidate::default() } };
+    let target = snapshot
+        .workloads
+        .candidate
+        .as_ref()
+        .filter(|target| !target.digest.as_str().is_empty());
+    let Some(target) = target else {
+        return Candidate {
+            sizing,
+            ..Candidate::default()
+        };
+    };
     let lacks = snapshot
         .lacks()
         .cloned()

@@ -49,9 +49,17 @@ impl Protections {
         let is_unseen = snapshot.state.stage == Stage::Unseen;
         let is_inherited = primary.is_some_and(|primary| is_unseen || !primary.is_protected);
         let is_serving = snapshot.state.promoted.is_some() || is_inherited || snapshot.deleting;
-        let unsynced = || if is_serving { Ok(Self::default()) } else { Err(Halt::Unsynced) };
+        let unsynced = || {
+            if is_serving {
+                Ok(Self::default())
+            } else {
+                Err(Halt::Unsynced)
+            }
+        };
 
-        let Some(mut unreadable) = reader.unreadable_policies(&reconciler.name.namespace) else { return unsynced() };
+        let Some(mut unreadable) = reader.unreadable_policies(&reconciler.name.namespace) else {
+            return unsynced();
+        };
         let request = Request {
             owner: &snapshot.owner,
             primary: &binding.workload(Side::Stable),
@@ -60,7 +68,13 @@ impl Protections {
             ignored: snapshot.annotations[IGNORED].as_str().unwrap_or_default(),
         };
         unreadable.retain(|(kind, _)| !request.ignores_kind(*kind));
-        let mut cluster = Cluster { reconciler, snapshot, reader, unreadable: &unreadable, is_listing: false };
+        let mut cluster = Cluster {
+            reconciler,
+            snapshot,
+            reader,
+            unreadable: &unreadable,
+            is_listing: false,
+        };
         let plan = protections::plan(request, &mut cluster);
         if cluster.is_listing {
             return unsynced();
@@ -68,7 +82,10 @@ impl Protections {
 
         // A gap that affects only pods that already serve blocks no release, since that would not help them.
         let blocks_release = |is_for_running: bool| !(snapshot.deleting || (is_serving && is_for_running));
-        let mut protections = Self { withholds_nothing: plan.withheld.is_empty(), ..Self::default() };
+        let mut protections = Self {
+            withholds_nothing: plan.withheld.is_empty(),
+            ..Self::default()
+        };
         if let Some(gap) = plan.gaps.iter().find(|gap| blocks_release(gap.is_for_running)) {
             protections.blocker = Some(Blocker::new(Blocker::UNPROTECTED, &gap.message));
         } else if let Some((_, reason)) = unreadable.first()
@@ -85,15 +102,21 @@ impl Protections {
         let status = status(snapshot, &plan, &unreadable);
         let mut observed =
             |kind: &PolicyKind, name: &str| ObservedObject::read(reader, reconciler.name.sibling(kind.kind, name)).ok();
-        protections.unwanted =
-            plan.unwanted.iter().filter_map(|(kind, name)| Some((*kind, observed(kind, name)?))).collect();
+        protections.unwanted = plan
+            .unwanted
+            .iter()
+            .filter_map(|(kind, name)| Some((*kind, observed(kind, name)?)))
+            .collect();
         protections.copies = plan
             .copies
             .into_iter()
             .filter_map(|it| observed(it.kind, &it.name).map(|observed| (it, observed)))
             .collect();
 
-        let mut missing = protections.copies.iter().filter(|(_, observed)| observed.cached.is_none());
+        let mut missing = protections
+            .copies
+            .iter()
+            .filter(|(_, observed)| observed.cached.is_none());
         let is_complete = missing.clone().next().is_none();
         protections.awaited = missing
             .find(|(copy, _)| blocks_release(copy.is_for_running))
@@ -106,7 +129,10 @@ impl Protections {
 
     /// Why no primary is made and no run begins.
     pub fn wait_reason(&self) -> Option<String> {
-        self.blocker.as_ref().map(|blocker| blocker.message.clone()).or(self.awaited.clone())
+        self.blocker
+            .as_ref()
+            .map(|blocker| blocker.message.clone())
+            .or(self.awaited.clone())
     }
 }
 
@@ -130,7 +156,12 @@ fn status(snapshot: &Snapshot, plan: &Plan, unreadable: &[(Kind, String)]) -> Pr
             Protection::Lacking(Blocker::new(reason, messages.join(". ")))
         }
         None if plan.copies.is_empty() => Protection::Needless,
-        None => Protection::Kept(plan.copies.iter().map(|it| format!("{}/{}", it.kind.kind.name, it.name)).collect()),
+        None => Protection::Kept(
+            plan.copies
+                .iter()
+                .map(|it| format!("{}/{}", it.kind.kind.name, it.name))
+                .collect(),
+        ),
     }
 }
 
@@ -147,7 +178,12 @@ impl PolicyLookup for Cluster<'_, '_> {
     /// Kinds of one API group refer to each other, so all are left alone while one may be out of date.
     fn find(&mut self, key: &Key) -> Vec<Policy> {
         let mut found = self.reader.policies(key);
-        found.retain(|policy| !self.unreadable.iter().any(|(kind, _)| kind.group == policy.kind.kind.group));
+        found.retain(|policy| {
+            !self
+                .unreadable
+                .iter()
+                .any(|(kind, _)| kind.group == policy.kind.kind.group)
+        });
         found
     }
 
@@ -163,7 +199,9 @@ impl PolicyLookup for Cluster<'_, '_> {
         }
         let namespace = ObservedObject::read(
             self.reader,
-            self.reconciler.name.sibling(Kind::NAMESPACE, &self.reconciler.name.namespace),
+            self.reconciler
+                .name
+                .sibling(Kind::NAMESPACE, &self.reconciler.name.namespace),
         );
         self.is_listing = matches!(namespace, Err(Unknown::Listing));
         serde_json::from_value(namespace.ok()?.json()?["metadata"]["labels"].take()).ok()
@@ -175,7 +213,10 @@ impl PolicyLookup for Cluster<'_, '_> {
         let other = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET]
             .into_iter()
             .flat_map(|kind| {
-                cache.find(kind, &self.reconciler.name.namespace, is_selected).into_iter().map(move |it| it.0.at(kind))
+                cache
+                    .find(kind, &self.reconciler.name.namespace, is_selected)
+                    .into_iter()
+                    .map(move |it| it.0.at(kind))
             })
             .find(|address| *address != sides.target.address && *address != sides.primary.address)?;
         // Read, so that its deletion wakes the Canary.

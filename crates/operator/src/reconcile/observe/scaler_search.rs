@@ -52,19 +52,29 @@ impl Search {
     ) -> Result<Self, Unknown> {
         let (canary, target) = (Name::new(&owner.namespace, &owner.name), &plan.binding.target);
         let mut hpas_of = |side| {
-            let found = reader.with_labels(Kind::HPA, &View::scaling(&plan.binding.workload(side)))?.into_iter();
+            let found = reader
+                .with_labels(Kind::HPA, &View::scaling(&plan.binding.workload(side)))?
+                .into_iter();
             let parsed = found.filter_map(|(name, cached)| Some((name, cached.view.compact().map(Compact::parse)?)));
-            Ok(Vec::from_iter(parsed.map(|(name, hpa)| (scaler_behind(&name, &hpa), hpa))))
+            Ok(Vec::from_iter(
+                parsed.map(|(name, hpa)| (scaler_behind(&name, &hpa), hpa)),
+            ))
         };
         let (hpas, of_primary) = (hpas_of(Side::Candidate)?, hpas_of(Side::Stable)?);
         let mut of_target = Vec::from_iter(hpas.iter().map(|(name, _)| name.clone()));
 
         // KEDA deletes the HPA of a ScaledObject that we have paused. Then our record or the primary's copy leads to it.
         let source_of = |(copy, hpa): &(ScalerName, Value)| {
-            Some(ScalerName { name: source_name(&copy.name, hpa)?.into(), ..*copy })
+            Some(ScalerName {
+                name: source_name(&copy.name, hpa)?.into(),
+                ..*copy
+            })
         };
         let sources = of_primary.iter().filter_map(source_of);
-        for name in sources.chain(last.cloned()).filter(|it| it.kind == AutoscalerKind::ScaledObject) {
+        for name in sources
+            .chain(last.cloned())
+            .filter(|it| it.kind == AutoscalerKind::ScaledObject)
+        {
             let source =
                 ObservedObject::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
             if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !of_target.contains(&name) {
@@ -80,8 +90,18 @@ impl Search {
             let source = ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
             // A restore from backup drops owner references.
             let is_copy = source.json().zip(copy.json()).is_some_and(|(source, copy)| {
-                let (scaler, names) = (Scaler { kind: name.kind, source: &source }, workloads.names(owner, plan));
-                let reference = AutoscalerRef { kind: name.kind, name: name.name.clone(), ..Default::default() };
+                let (scaler, names) = (
+                    Scaler {
+                        kind: name.kind,
+                        source: &source,
+                    },
+                    workloads.names(owner, plan),
+                );
+                let reference = AutoscalerRef {
+                    kind: name.kind,
+                    name: name.name.clone(),
+                    ..Default::default()
+                };
                 let ours = || scaler.primary(&reference, (owner, names), (0, 0), Some(&copy));
                 Claim::of(&copy).is_some() || merge_patch(&copy["spec"], &ours()["spec"]).is_none()
             });
@@ -95,7 +115,12 @@ impl Search {
                 && hpa["spec"]["minReplicas"].as_u64() >= Some(size.into())
         };
         let is_safe = matches!(state.stage, Stage::Resting { .. }) && !hpas.is_empty() && hpas.iter().all(keeps_size);
-        Ok(Self { of_target, of_primary, copied, may_shrink: workloads.stable.is_some() && !is_safe })
+        Ok(Self {
+            of_target,
+            of_primary,
+            copied,
+            may_shrink: workloads.stable.is_some() && !is_safe,
+        })
     }
 
     pub fn finds_any(&self) -> bool {
@@ -103,42 +128,80 @@ impl Search {
     }
 
     pub fn choose(self, stored: &Scaling) -> Choice {
-        let Self { of_target, of_primary, copied, may_shrink } = self;
-        let in_use = stored.scaler.clone().filter(|it| of_target.contains(it)).or(copied.into_iter().next());
+        let Self {
+            of_target,
+            of_primary,
+            copied,
+            may_shrink,
+        } = self;
+        let in_use = stored
+            .scaler
+            .clone()
+            .filter(|it| of_target.contains(it))
+            .or(copied.into_iter().next());
         let only = match of_target.as_slice() {
-            [] => return Choice { scaler: None, problem: None },
+            [] => {
+                return Choice {
+                    scaler: None,
+                    problem: None,
+                };
+            }
             [only] => only,
             several => {
                 let names = Vec::from_iter(several.iter().map(ScalerName::to_string)).join(" and ");
                 let problem = format!("spec.autoscalerRef: must name one of {names}, which each scale the target");
-                return Choice { scaler: in_use, problem: Some(problem) };
+                return Choice {
+                    scaler: in_use,
+                    problem: Some(problem),
+                };
             }
         };
         // The user has given the primary an autoscaler of their own. The copy of an earlier one is on its way out.
         let is_users = |it: &ScalerName| stored.scaler.as_ref().is_none_or(|last| *it != copy_of(last));
         if in_use.is_some() || of_primary.iter().any(is_users) {
-            return Choice { scaler: in_use, problem: None };
+            return Choice {
+                scaler: in_use,
+                problem: None,
+            };
         }
         if may_shrink && !stored.follows_scalers {
             let problem = format!(
                 "spec.autoscalerRef: set it to {only}, which scales the target. The primary has run without it, and a copy \
                  could take pods away; primaryScalerReplicas.minReplicas limits that"
             );
-            return Choice { scaler: None, problem: Some(problem) };
+            return Choice {
+                scaler: None,
+                problem: Some(problem),
+            };
         }
-        Choice { scaler: Some(only.clone()), problem: None }
+        Choice {
+            scaler: Some(only.clone()),
+            problem: None,
+        }
     }
 }
 
 fn copy_of(source: &ScalerName) -> ScalerName {
-    ScalerName { kind: source.kind, name: primary_name(source.kind, &source.name) }
+    ScalerName {
+        kind: source.kind,
+        name: primary_name(source.kind, &source.name),
+    }
 }
 
 fn scaler_behind(name: &Name, hpa: &Value) -> ScalerName {
     let mut owners = items(&hpa["metadata"]["ownerReferences"]);
-    match owners.find(|it| it["kind"] == Kind::SCALED_OBJECT.name).and_then(|it| it["name"].as_str()) {
-        Some(owner) => ScalerName { kind: AutoscalerKind::ScaledObject, name: owner.to_owned() },
-        None => ScalerName { kind: AutoscalerKind::HorizontalPodAutoscaler, name: name.name.to_string() },
+    match owners
+        .find(|it| it["kind"] == Kind::SCALED_OBJECT.name)
+        .and_then(|it| it["name"].as_str())
+    {
+        Some(owner) => ScalerName {
+            kind: AutoscalerKind::ScaledObject,
+            name: owner.to_owned(),
+        },
+        None => ScalerName {
+            kind: AutoscalerKind::HorizontalPodAutoscaler,
+            name: name.name.to_string(),
+        },
     }
 }
 
@@ -149,20 +212,34 @@ mod tests {
     fn hpas(names: &[&str]) -> Vec<ScalerName> {
         names
             .iter()
-            .map(|name| ScalerName { kind: AutoscalerKind::HorizontalPodAutoscaler, name: (*name).into() })
+            .map(|name| ScalerName {
+                kind: AutoscalerKind::HorizontalPodAutoscaler,
+                name: (*name).into(),
+            })
             .collect()
     }
 
     fn found(of_target: &[&str], of_primary: &[&str]) -> Search {
-        Search { of_target: hpas(of_target), of_primary: hpas(of_primary), copied: Vec::new(), may_shrink: true }
+        Search {
+            of_target: hpas(of_target),
+            of_primary: hpas(of_primary),
+            copied: Vec::new(),
+            may_shrink: true,
+        }
     }
 
     fn following(last: &[&str]) -> Scaling {
-        Scaling { scaler: hpas(last).pop(), follows_scalers: true }
+        Scaling {
+            scaler: hpas(last).pop(),
+            follows_scalers: true,
+        }
     }
 
     fn takes(names: &[&str]) -> Choice {
-        Choice { scaler: hpas(names).pop(), problem: None }
+        Choice {
+            scaler: hpas(names).pop(),
+            problem: None,
+        }
     }
 
     #[test]
@@ -178,7 +255,11 @@ mod tests {
         for last in [&[][..], &["b"]] {
             let Choice { scaler, problem } = found(&["a", "b"], &[]).choose(&following(last));
             assert_eq!(scaler, hpas(last).pop());
-            assert!(problem.unwrap().contains("one of HorizontalPodAutoscaler a and HorizontalPodAutoscaler b"));
+            assert!(
+                problem
+                    .unwrap()
+                    .contains("one of HorizontalPodAutoscaler a and HorizontalPodAutoscaler b")
+            );
         }
     }
 
@@ -186,12 +267,22 @@ mod tests {
     fn a_primary_that_has_run_beside_one_gets_it_only_if_no_pod_can_go() {
         let Choice { scaler, problem } = found(&["a"], &[]).choose(&Scaling::default());
         assert!(scaler.is_none() && problem.unwrap().starts_with("spec.autoscalerRef: set it to"));
-        assert_eq!(Search { may_shrink: false, ..found(&["a"], &[]) }.choose(&Scaling::default()), takes(&["a"]));
+        assert_eq!(
+            Search {
+                may_shrink: false,
+                ..found(&["a"], &[])
+            }
+            .choose(&Scaling::default()),
+            takes(&["a"])
+        );
     }
 
     #[test]
     fn a_copy_outlives_a_lost_status_and_the_users_own_autoscaler_of_the_primary_is_left_alone() {
-        let restored = Search { copied: hpas(&["a"]), ..found(&["a"], &["a-primary"]) };
+        let restored = Search {
+            copied: hpas(&["a"]),
+            ..found(&["a"], &["a-primary"])
+        };
         assert_eq!(restored.choose(&Scaling::default()), takes(&["a"]));
         for own in ["own", "a-primary"] {
             assert_eq!(found(&["a"], &[own]).choose(&following(&[])), takes(&[]));

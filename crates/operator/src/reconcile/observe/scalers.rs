@@ -53,7 +53,10 @@ impl Scalers {
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let is_new = state.stage == Stage::Unseen && workloads.stable.is_none() && !canary.deleting;
-        let mut choice = Choice { scaler: None, problem: None };
+        let mut choice = Choice {
+            scaler: None,
+            problem: None,
+        };
         let mut follows_scalers = true;
         let mut may_size_target = plan.scaler.is_some();
         if plan.scaler.is_none() && plan.binding.kind == TargetKind::Deployment {
@@ -71,15 +74,22 @@ impl Scalers {
                 choice = search.choose(&stored);
                 follows_scalers |= choice.problem.is_none();
             }
-            plan.scaler =
-                choice.scaler.map(|ScalerName { kind, name }| AutoscalerRef { kind, name, ..Default::default() });
+            plan.scaler = choice.scaler.map(|ScalerName { kind, name }| AutoscalerRef {
+                kind,
+                name,
+                ..Default::default()
+            });
         }
         let mut scalers = Self::read_pairs(name, &canary.owner, plan, stored.scaler, workloads, reader)?;
         scalers.may_size_target = may_size_target;
         scalers.follows = follows_scalers && plan.binding.kind == TargetKind::Deployment;
         plan.scaler_problem = choice.problem.or_else(|| {
             let (reference, source) = (plan.scaler.as_ref()?, scalers.current.as_ref()?.source.json()?);
-            Scaler { kind: reference.kind, source: &source }.unclear(reference, workloads.names(&canary.owner, plan))
+            Scaler {
+                kind: reference.kind,
+                source: &source,
+            }
+            .unclear(reference, workloads.names(&canary.owner, plan))
         });
         if let Some(problem) = plan.scaler_problem.as_ref()
             && is_new
@@ -101,7 +111,10 @@ impl Scalers {
         reader: &mut Reader,
     ) -> Result<Self, Halt> {
         let mut scalers = Self::default();
-        let named = plan.scaler.as_ref().map(|scaler| ScalerName { kind: scaler.kind, name: scaler.name.clone() });
+        let named = plan.scaler.as_ref().map(|scaler| ScalerName {
+            kind: scaler.kind,
+            name: scaler.name.clone(),
+        });
         if let Some(name) = last.filter(|last| Some(last) != named.as_ref()) {
             let pair = Pair::read(canary, name, reader, &mut None)?;
             let left_at_zero = named.is_none() && workloads.stable.as_ref().is_some_and(|it| it.capacity.size == 0);
@@ -125,9 +138,15 @@ impl Scalers {
                 Some(true) => None,
             };
             if let Some(problem) = problem {
-                let hidden = ObservedObject { address: pair.source.address.clone(), cached: pair.source.cached.take() };
+                let hidden = ObservedObject {
+                    address: pair.source.address.clone(),
+                    cached: pair.source.cached.take(),
+                };
                 scalers.drifted = Some(hidden);
-                scalers.lacks.get_or_insert(format!("{}, named in spec.autoscalerRef, {problem}", pair.source.address));
+                scalers.lacks.get_or_insert(format!(
+                    "{}, named in spec.autoscalerRef, {problem}",
+                    pair.source.address
+                ));
             }
             scalers.current = Some(pair);
         }
@@ -137,14 +156,30 @@ impl Scalers {
     /// The autoscaler to record, so that it can be handed back once the spec no longer names it, and whether
     /// autoscalers that are found later are to be used.
     pub fn in_use(&self) -> (Option<ScalerName>, bool) {
-        (self.former.as_ref().or(self.current.as_ref()).map(|pair| pair.name.clone()), self.follows)
+        (
+            self.former
+                .as_ref()
+                .or(self.current.as_ref())
+                .map(|pair| pair.name.clone()),
+            self.follows,
+        )
     }
 
     pub(in crate::reconcile) fn sizing(&self, plan: &Plan) -> Sizing {
-        let Some((reference, pair)) = plan.scaler.as_ref().zip(self.current.as_ref()) else { return Sizing::Replicas };
+        let Some((reference, pair)) = plan.scaler.as_ref().zip(self.current.as_ref()) else {
+            return Sizing::Replicas;
+        };
         match pair.source.json() {
-            Some(source) => Scaler { kind: reference.kind, source: &source }.sizing(reference),
-            None => Sizing::Scaled { min: 1, max: u32::MAX, may_idle: false },
+            Some(source) => Scaler {
+                kind: reference.kind,
+                source: &source,
+            }
+            .sizing(reference),
+            None => Sizing::Scaled {
+                min: 1,
+                max: u32::MAX,
+                may_idle: false,
+            },
         }
     }
 }
@@ -152,18 +187,30 @@ impl Scalers {
 impl Workloads {
     /// What an autoscaler may call the target.
     pub fn names<'a>(&'a self, owner: &'a Owner, plan: &'a Plan) -> Names<'a> {
-        Names { namespace: &owner.namespace, binding: &plan.binding, selector: self.selector.as_ref() }
+        Names {
+            namespace: &owner.namespace,
+            binding: &plan.binding,
+            selector: self.selector.as_ref(),
+        }
     }
 }
 
 impl Pair {
     fn pause_advice(&self) -> Option<String> {
-        Scaler { kind: self.name.kind, source: &self.source.json()? }.pause_advice(&self.name.name)
+        Scaler {
+            kind: self.name.kind,
+            source: &self.source.json()?,
+        }
+        .pause_advice(&self.name.name)
     }
 
     fn read(canary: &Name, name: ScalerName, reader: &mut Reader, lacks: &mut Option<String>) -> Result<Self, Unknown> {
         let mut read =
             |object: &str| ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), object), lacks);
-        Ok(Self { source: read(&name.name)?, primary: read(&primary_name(name.kind, &name.name))?, name })
+        Ok(Self {
+            source: read(&name.name)?,
+            primary: read(&primary_name(name.kind, &name.name))?,
+            name,
+        })
     }
 }

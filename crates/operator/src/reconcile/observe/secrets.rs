@@ -34,9 +34,17 @@ pub(in crate::reconcile) async fn secrets(
     snapshot: &Snapshot,
     last: &mut Option<Box<Lookup>>,
 ) -> Option<Secrets> {
-    let (primary, promoted) = snapshot.workloads.stable.as_ref().zip(snapshot.state.promoted.as_ref())?;
+    let (primary, promoted) = snapshot
+        .workloads
+        .stable
+        .as_ref()
+        .zip(snapshot.state.promoted.as_ref())?;
     let config = &snapshot.config;
-    let latest = snapshot.workloads.candidate.as_ref().map(|target| target.digest.with_config(&config.checksums));
+    let latest = snapshot
+        .workloads
+        .candidate
+        .as_ref()
+        .map(|target| target.digest.with_config(&config.checksums));
     // A primary that Flagger made does not list its copies, so only the history can tell.
     let is_inherited = snapshot.inheritance.as_ref().is_some_and(|from| {
         Some(&from.stable.revision) == primary.revision.as_ref() && from.copies.iter().any(|key| is_secret(key))
@@ -54,7 +62,13 @@ pub(in crate::reconcile) async fn secrets(
         SecretChanges::None
     } else {
         match look_up(reconciler, snapshot, promoted, last).await {
-            Lookup::Done(revision, Some(Parts { template, config: saved })) => {
+            Lookup::Done(
+                revision,
+                Some(Parts {
+                    template,
+                    config: saved,
+                }),
+            ) => {
                 copied.clone_from(saved);
                 let changed = changed(saved, &config.current);
                 SecretChanges::Since {
@@ -73,7 +87,10 @@ pub(in crate::reconcile) async fn secrets(
     };
     let mut others = config.checksums.clone();
     others.retain(|key, _| !is_secret(key) || !copied.contains_key(key));
-    Some(Secrets { other_config: Revision::of(&serde_json::json!(others)), changes })
+    Some(Secrets {
+        other_config: Revision::of(&serde_json::json!(others)),
+        changes,
+    })
 }
 
 async fn look_up<'a>(
@@ -94,23 +111,49 @@ async fn look_up<'a>(
 }
 
 async fn read(reconciler: Reconciler<'_>, snapshot: &Snapshot, promoted: &Revision) -> Lookup {
-    if let Some((target, primary)) = snapshot.workloads.candidate.as_ref().zip(snapshot.workloads.stable.as_ref())
+    if let Some((target, primary)) = snapshot
+        .workloads
+        .candidate
+        .as_ref()
+        .zip(snapshot.workloads.stable.as_ref())
         && target.digest.with_config(&primary.copies) == *promoted
     {
         return Lookup::Done(
             promoted.clone(),
-            Some(Parts { template: target.digest.clone(), config: primary.copies.clone() }),
+            Some(Parts {
+                template: target.digest.clone(),
+                config: primary.copies.clone(),
+            }),
         );
     }
-    let name = History { owner: &snapshot.owner, target: &snapshot.plan.binding.target }.name(promoted);
-    match or_null(reconciler.api.call(Call::Get(reconciler.name.sibling(Kind::CONTROLLER_REVISION, &name))).await) {
+    let name = History {
+        owner: &snapshot.owner,
+        target: &snapshot.plan.binding.target,
+    }
+    .name(promoted);
+    match or_null(
+        reconciler
+            .api
+            .call(Call::Get(reconciler.name.sibling(Kind::CONTROLLER_REVISION, &name)))
+            .await,
+    ) {
         Ok(entry) => {
-            let parts = |template| Parts { template: Revision::of(template), config: history::config(&entry) };
+            let parts = |template| Parts {
+                template: Revision::of(template),
+                config: history::config(&entry),
+            };
             Lookup::Done(promoted.clone(), history::template(&entry).map(parts))
         }
         Err(error) => {
             tracing::debug!("reading revision {promoted}: {error}");
-            Lookup::FailedUntil(reconciler.context.clock.now().checked_add(RETRY).unwrap_or(reconciler.now))
+            Lookup::FailedUntil(
+                reconciler
+                    .context
+                    .clock
+                    .now()
+                    .checked_add(RETRY)
+                    .unwrap_or(reconciler.now),
+            )
         }
     }
 }

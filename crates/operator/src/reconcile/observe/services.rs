@@ -30,7 +30,9 @@ pub(super) struct Services {
 
 pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> Result<Services, Unknown> {
     let (binding, mut services) = (&snapshot.plan.binding, Services::default());
-    let Some(selector) = &snapshot.workloads.selector else { return Ok(services) };
+    let Some(selector) = &snapshot.workloads.selector else {
+        return Ok(services);
+    };
     let matcher = ServiceMatcher { snapshot, selector };
 
     if binding.traffic_mode.has_services() {
@@ -39,7 +41,9 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
             let live = observed.json();
             if let Some(service) = live.as_ref().filter(|it| observed.claim().is_none() && !is_adopted(it)) {
                 let conflict = matcher.conflict_with_named(&observed.address, service, reader)?;
-                services.foreign.extend(conflict.map(|why| (observed.address.clone(), why)));
+                services
+                    .foreign
+                    .extend(conflict.map(|why| (observed.address.clone(), why)));
             }
             services.observed.push(observed);
             Ok::<_, Unknown>(live)
@@ -51,13 +55,24 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
     }
 
     match reader.namespace(Kind::SERVICE, &canary.namespace) {
-        Err(Unknown::Blocked(why)) if reader.is_urgent() => return Ok(Services { unreadable: Some(why), ..services }),
+        Err(Unknown::Blocked(why)) if reader.is_urgent() => {
+            return Ok(Services {
+                unreadable: Some(why),
+                ..services
+            });
+        }
         known => known?,
     }
     let sides = [Side::Candidate, Side::Stable].map(|side| (selector.key.clone(), selector.value_for(side)));
-    for label in sides.into_iter().chain([(POOL_LABEL.to_owned(), selector.value.clone())]) {
+    for label in sides
+        .into_iter()
+        .chain([(POOL_LABEL.to_owned(), selector.value.clone())])
+    {
         for (name, cached) in reader.with_labels(Kind::SERVICE, &LabelMap::from([label]))? {
-            let observed = ObservedObject { address: name.at(Kind::SERVICE), cached: Some(cached) };
+            let observed = ObservedObject {
+                address: name.at(Kind::SERVICE),
+                cached: Some(cached),
+            };
             let is_known = services.observed.iter().any(|known| known.address == observed.address);
             if is_known {
                 continue;
@@ -70,7 +85,11 @@ pub(super) fn read(canary: &Name, snapshot: &Snapshot, reader: &mut Reader) -> R
             {
                 services.foreign.push((observed.address, why));
             } else if follows || matcher.was_steered(&live) {
-                services.live.others.push(OtherService { name: name.name.to_string(), live, follows });
+                services.live.others.push(OtherService {
+                    name: name.name.to_string(),
+                    live,
+                    follows,
+                });
                 services.observed.push(observed);
             }
         }
@@ -88,7 +107,11 @@ impl ServiceMatcher<'_> {
     /// Whether `selects` picks pods of either side's template, if those had the label of `side`.
     fn picks(self, selects: &LabelMap, side: Side) -> bool {
         let workloads = &self.snapshot.workloads;
-        let mut templates = workloads.candidate.iter().chain(&workloads.stable).map(|view| view.pod_labels.clone());
+        let mut templates = workloads
+            .candidate
+            .iter()
+            .chain(&workloads.stable)
+            .map(|view| view.pod_labels.clone());
         !selects.is_empty()
             && templates.any(|mut labels| {
                 labels.insert(self.selector.key.clone(), self.selector.value_for(side));
@@ -107,7 +130,9 @@ impl ServiceMatcher<'_> {
 
     fn overruled(self, main: &Value) -> Option<String> {
         let selects = label_map(&users_selector(main));
-        let is_ours = [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side));
+        let is_ours = [Side::Stable, Side::Candidate]
+            .into_iter()
+            .any(|side| self.picks(&selects, side));
         (is_adopted(main) && !is_ours).then(|| {
             format!(
                 "Service {} was given a selector that picks other pods, and stays on the target's; to let it go, set \
@@ -120,7 +145,10 @@ impl ServiceMatcher<'_> {
     /// Whether a Service has a selector that this Canary gave it.
     fn was_steered(self, service: &Value) -> bool {
         let selects = label_map(&service["spec"]["selector"]);
-        is_adopted(service) && [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side))
+        is_adopted(service)
+            && [Side::Stable, Side::Candidate]
+                .into_iter()
+                .any(|side| self.picks(&selects, side))
     }
 
     /// Why a Service that has one of our three names is not ours to adopt.
@@ -136,11 +164,16 @@ impl ServiceMatcher<'_> {
         if is_main && self.snapshot.is_new() && self.picks(&selects, Side::Candidate) {
             return self.shared_with_sibling(address, service, reader);
         }
-        if [Side::Stable, Side::Candidate].into_iter().any(|side| self.picks(&selects, side)) {
+        if [Side::Stable, Side::Candidate]
+            .into_iter()
+            .any(|side| self.picks(&selects, side))
+        {
             return Ok(None);
         }
         let target = &self.snapshot.workloads.target.address;
-        Ok(Some(format!("{address} exists, and does not select the pods of {target}; set another spec.service.name")))
+        Ok(Some(format!(
+            "{address} exists, and does not select the pods of {target}; set another spec.service.name"
+        )))
     }
 
     /// No selector picks both the primary's pods and a sibling's, so changing the Service's selector would cut that
@@ -159,9 +192,14 @@ impl ServiceMatcher<'_> {
             targets.any(|name| name.is_none_or(|name| sibling.ports.iter().any(|port| port.name == name)))
         };
         let siblings = siblings::with_labels(workloads, &selects, self.snapshot.is_new(), reader)?;
-        Ok(siblings.iter().find(|(_, sibling)| is_served(sibling)).map(|(sibling, _)| {
-            let target = &workloads.target.address;
-            format!("{address} selects the pods of {sibling} as well as those of {target}; make it select one of them")
-        }))
+        Ok(siblings
+            .iter()
+            .find(|(_, sibling)| is_served(sibling))
+            .map(|(sibling, _)| {
+                let target = &workloads.target.address;
+                format!(
+                    "{address} selects the pods of {sibling} as well as those of {target}; make it select one of them"
+                )
+            }))
     }
 }

@@ -26,7 +26,9 @@ pub(super) fn with_labels(
             Err(Unknown::Listing) if can_wait => return Err(Unknown::Listing),
             found => found.unwrap_or_default(),
         };
-        let views = found.into_iter().filter_map(|(name, cached)| Some((name.at(kind), cached.view.workload()?)));
+        let views = found
+            .into_iter()
+            .filter_map(|(name, cached)| Some((name.at(kind), cached.view.workload()?)));
         siblings.extend(views.filter(|(address, view)| {
             !view.deleting && *address != workloads.target.address && *address != workloads.primary.address
         }));
@@ -45,9 +47,14 @@ pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<()
     if matches!(target.hold, Hold::On(_)) || snapshot.state.split().is_some_and(Split::exposes_candidate) {
         return Ok(());
     }
-    let sides = Sides { target: Some(target), primary: workloads.stable.as_ref() };
+    let sides = Sides {
+        target: Some(target),
+        primary: workloads.stable.as_ref(),
+    };
     let siblings = with_labels(workloads, &selector.labels(Side::Candidate), snapshot.is_new(), reader)?;
-    let indistinguishable = siblings.iter().find(|(_, sibling)| !sides.exclude(&mut selector, &sibling.pod_labels));
+    let indistinguishable = siblings
+        .iter()
+        .find(|(_, sibling)| !sides.exclude(&mut selector, &sibling.pod_labels));
     let problem = indistinguishable.map(|(sibling, _)| {
         format!(
             "the pods of {sibling} have all the labels of those of {}, and would be taken for them; add a label such \
@@ -62,13 +69,17 @@ pub(super) fn exclude(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<()
 /// Notes whether the primary was made with too few labels in its selector.
 pub(super) fn check_primary(snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Unknown> {
     let workloads = &snapshot.workloads;
-    let Some((primary, selector)) = workloads.stable.as_ref().zip(workloads.selector.as_ref()) else { return Ok(()) };
+    let Some((primary, selector)) = workloads.stable.as_ref().zip(workloads.selector.as_ref()) else {
+        return Ok(());
+    };
     let narrower = selector.labels(Side::Stable);
     if primary.selects == narrower {
         return Ok(());
     }
     let siblings = with_labels(workloads, &primary.selects, false, reader)?;
-    snapshot.is_primary_ambiguous = siblings.iter().any(|(_, sibling)| !has_labels(&sibling.pod_labels, &narrower));
+    snapshot.is_primary_ambiguous = siblings
+        .iter()
+        .any(|(_, sibling)| !has_labels(&sibling.pod_labels, &narrower));
     Ok(())
 }
 

@@ -91,24 +91,50 @@ pub(super) fn read(reconciler: Reconciler, canary: &Canary, reader: &mut Reader)
         Ok((plan, last_good_spec)) => (plan, last_good_spec, None),
         Err(invalid) => {
             let (fallback, _) = with_binding(&record.last_good_spec).map_err(|_| invalid.clone())?;
-            (Plan { warnings: Vec::new(), ..fallback }, record.last_good_spec.clone(), Some(invalid))
+            (
+                Plan {
+                    warnings: Vec::new(),
+                    ..fallback
+                },
+                record.last_good_spec.clone(),
+                Some(invalid),
+            )
         }
     };
     let (old, new) = (&record.binding, &plan.binding);
     let same_target = (old.target_kind(), &old.target) == (new.target_kind(), &new.target);
     // Nothing is made for a route of the user's, nor for a StatefulSet.
-    let other_routes = !old.routes.is_empty() && Binding { routes: new.routes.clone(), ..old.clone() } == *new;
+    let other_routes = !old.routes.is_empty()
+        && Binding {
+            routes: new.routes.clone(),
+            ..old.clone()
+        } == *new;
     let same_objects = other_routes || old.traffic_mode == TrafficMode::StatefulSet;
     if old != new && !same_objects {
         plan.warnings.push(left_behind(old));
     }
-    let state = if same_target { record.state } else { record.state.restarted() };
+    let state = if same_target {
+        record.state
+    } else {
+        record.state.restarted()
+    };
     let inheritance = if same_target { record.inheritance } else { None };
     if let Some((affinity, from)) = plan.routing.affinity.as_mut().zip(inheritance.as_ref()) {
         affinity.inherit(from.run, &from.cookies);
     }
-    let scaler = Scaling { scaler: record.scaler, follows_scalers: record.follows_scalers };
-    Ok(Spec { plan, last_good_spec, invalid, is_leaving, state, scaler, inheritance })
+    let scaler = Scaling {
+        scaler: record.scaler,
+        follows_scalers: record.follows_scalers,
+    };
+    Ok(Spec {
+        plan,
+        last_good_spec,
+        invalid,
+        is_leaving,
+        state,
+        scaler,
+        inheritance,
+    })
 }
 
 /// Whether the Canary is being pointed at another application, while its primary alone still serves this one.
@@ -121,7 +147,9 @@ fn would_abandon(reconciler: Reconciler, record: &Record, new: &Binding, reader:
         return Ok(false);
     }
     let target = reader.get(&reconciler.name.sibling(old.target_kind(), &old.target))?;
-    Ok(target.and_then(|it| it.view.workload()).is_some_and(|target| target.capacity.size == 0 && !target.deleting))
+    Ok(target
+        .and_then(|it| it.view.workload())
+        .is_some_and(|target| target.capacity.size == 0 && !target.deleting))
 }
 
 /// Whether a route of the user's is still edited, and would no longer be read under the `new` binding.
@@ -143,7 +171,15 @@ fn would_leave_a_route_edited(record: &Record, new: &Binding, reader: &mut Reade
     Ok(false)
 }
 
-fn left_behind(Binding { kind, target, service, provider, .. }: &Binding) -> String {
+fn left_behind(
+    Binding {
+        kind,
+        target,
+        service,
+        provider,
+        ..
+    }: &Binding,
+) -> String {
     format!(
         "what was made for {kind} {target}, Service {service} and provider {provider} is no longer managed \
          unless it is still named; move its clients, and then delete it"

@@ -26,22 +26,54 @@ pub(super) fn read(
         yield_to_older_canary(reconciler, canary, reader)?;
     }
     let target = ObservedObject::read(reader, reconciler.name.sibling(Kind::STATEFUL_SET, &binding.target))?;
-    let set = target.cached.as_ref().and_then(|cached| cached.view.workload()).filter(|set| !set.deleting);
-    let rival = set.as_ref().and_then(|set| set.held_by.clone()).filter(|holder| *holder != canary.owner.name);
+    let set = target
+        .cached
+        .as_ref()
+        .and_then(|cached| cached.view.workload())
+        .filter(|set| !set.deleting);
+    let rival = set
+        .as_ref()
+        .and_then(|set| set.held_by.clone())
+        .filter(|holder| *holder != canary.owner.name);
     // A run must be able to end. Without a partition it cannot, since a pod that is put back would come back as it was.
-    let is_steerable = |set: &View| set.ordinals.as_ref().is_some_and(|ordinals| ordinals.partition.is_some());
+    let is_steerable = |set: &View| {
+        set.ordinals
+            .as_ref()
+            .is_some_and(|ordinals| ordinals.partition.is_some())
+    };
     match (&set, &rival) {
         _ if canary.deleting => {}
         (_, Some(rival)) => {
-            return Err(Blocker::new(Blocker::CONFLICT, format!("{} is held by Canary {rival}", target.address)).into());
+            return Err(Blocker::new(
+                Blocker::CONFLICT,
+                format!("{} is held by Canary {rival}", target.address),
+            )
+            .into());
         }
         (None, _) if state.run().is_none() => return Err(target.missing_target().into()),
-        (Some(set @ View { unfit: Some(problem), .. }), _) if state.run().is_none() || !is_steerable(set) => {
+        (
+            Some(
+                set @ View {
+                    unfit: Some(problem), ..
+                },
+            ),
+            _,
+        ) if state.run().is_none() || !is_steerable(set) => {
             return Err(Blocker::new(Blocker::INVALID_TARGET, format!("{} {problem}", target.address)).into());
         }
         _ => {}
     }
     let set = if rival.is_none() { set } else { None };
-    let (stable, candidate) = (set.as_ref().and_then(View::as_stable), set.as_ref().and_then(View::as_candidate));
-    Ok(Workloads { primary: target.clone(), target, copy: None, candidate, stable, selector: None })
+    let (stable, candidate) = (
+        set.as_ref().and_then(View::as_stable),
+        set.as_ref().and_then(View::as_candidate),
+    );
+    Ok(Workloads {
+        primary: target.clone(),
+        target,
+        copy: None,
+        candidate,
+        stable,
+        selector: None,
+    })
 }

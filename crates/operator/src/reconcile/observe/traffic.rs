@@ -15,8 +15,13 @@ use crate::{
 };
 
 pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut Reader) -> Result<(), Halt> {
-    let services::Services { live, observed: mut sources, mut foreign, overruled, mut unreadable } =
-        services::read(reconciler.name, snapshot, reader)?;
+    let services::Services {
+        live,
+        observed: mut sources,
+        mut foreign,
+        overruled,
+        mut unreadable,
+    } = services::read(reconciler.name, snapshot, reader)?;
     snapshot.services = live;
     snapshot.plan.warnings.extend(overruled);
     for reference in snapshot.app().references() {
@@ -40,20 +45,28 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
                 Vec::new()
             }
         };
-        let observed = objects
-            .into_iter()
-            .map(|(name, cached)| ObservedObject { address: name.at(lookup.kind), cached: Some(cached) });
+        let observed = objects.into_iter().map(|(name, cached)| ObservedObject {
+            address: name.at(lookup.kind),
+            cached: Some(cached),
+        });
         let observed = Vec::from_iter(observed);
-        let named = observed
-            .iter()
-            .filter_map(|observed| Some((name_from(reconciler.name, &observed.address.name), with_status(observed)?)));
+        let named = observed.iter().filter_map(|observed| {
+            Some((
+                name_from(reconciler.name, &observed.address.name),
+                with_status(observed)?,
+            ))
+        });
         snapshot.looked_up.push((lookup, named.collect()));
         sources.extend(observed);
     }
     snapshot.router_lacks = unreadable.or_else(|| snapshot.app().lacks());
     snapshot.plan.rules.lag = snapshot.app().lag();
 
-    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
+    for object in snapshot
+        .side_objects(None)
+        .into_iter()
+        .chain(snapshot.routing(Split::AT_REST))
+    {
         let address = reconciler.name.sibling(object.kind, &object.name);
         // An edit must name the `resourceVersion` that it was rendered from.
         let source = sources.iter().find(|source| source.address == address).cloned();
@@ -77,7 +90,9 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         }
     }
     snapshot.plan.warnings.extend(snapshot.app().port_held_back());
-    foreign.into_iter().try_for_each(|(_, why)| siblings::conflict(snapshot, why))
+    foreign
+        .into_iter()
+        .try_for_each(|(_, why)| siblings::conflict(snapshot, why))
 }
 
 /// The name by which a Canary's router refers to `object`.
@@ -103,13 +118,21 @@ fn read_one(snapshot: &Snapshot, address: Address, reader: &mut Reader) -> Resul
 /// Whether the namespace lacks the label that gives pods the router's readiness gate. One that cannot be read is taken
 /// to lack it.
 pub(super) fn lacks_readiness_gate(reconciler: Reconciler, snapshot: &Snapshot, reader: &mut Reader) -> bool {
-    let Some(label) = snapshot.plan.rules.lag.gate_label else { return false };
+    let Some(label) = snapshot.plan.rules.lag.gate_label else {
+        return false;
+    };
     // An operator for some namespaces has no rights outside them.
     if !reconciler.context.cache.scope.namespaces.is_empty() {
         return true;
     }
-    let namespace = ObservedObject::read(reader, reconciler.name.sibling(Kind::NAMESPACE, &reconciler.name.namespace));
-    namespace.ok().and_then(|observed| observed.json()).is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
+    let namespace = ObservedObject::read(
+        reader,
+        reconciler.name.sibling(Kind::NAMESPACE, &reconciler.name.namespace),
+    );
+    namespace
+        .ok()
+        .and_then(|observed| observed.json())
+        .is_none_or(|it| it["metadata"]["labels"][label] != "enabled")
 }
 
 fn with_status(observed: &ObservedObject) -> Option<Value> {
@@ -122,13 +145,20 @@ fn with_status(observed: &ObservedObject) -> Option<Value> {
 }
 
 fn headless_mismatch(observed: &ObservedObject, snapshot: &Snapshot) -> Option<String> {
-    let is_other = snapshot.services.others.iter().any(|other| other.name == observed.address.name.name);
+    let is_other = snapshot
+        .services
+        .others
+        .iter()
+        .any(|other| other.name == observed.address.name.name);
     if observed.address.kind != Kind::SERVICE || is_other {
         return None;
     }
     let service = observed.json()?;
     let (is, should_be) = (service["spec"]["clusterIP"] == "None", snapshot.plan.service.headless);
     (is != should_be && (should_be || snapshot.owner.owns(&service))).then(|| {
-        format!("spec.service.headless cannot change on {}; delete it, and it is made again", observed.address)
+        format!(
+            "spec.service.headless cannot change on {}; delete it, and it is made again",
+            observed.address
+        )
     })
 }

@@ -26,8 +26,13 @@ pub(super) fn read(
 ) -> Result<Workloads, Halt> {
     let kind = binding.kind;
     let mut read = |name: String| ObservedObject::read(reader, reconciler.name.sibling(kind.into(), &name));
-    let (target, primary) = (read(binding.workload(Side::Candidate))?, read(binding.workload(Side::Stable))?);
-    let copy = (kind == TargetKind::Service).then(|| read(binding.service_of(Side::Candidate))).transpose()?;
+    let (target, primary) = (
+        read(binding.workload(Side::Candidate))?,
+        read(binding.workload(Side::Stable))?,
+    );
+    let copy = (kind == TargetKind::Service)
+        .then(|| read(binding.service_of(Side::Candidate)))
+        .transpose()?;
     let view = |observed: &ObservedObject| match observed.json() {
         Some(service) => Some(serin_workload::View::of(kind, &service, &reconciler.context.workloads)),
         None => observed.cached.as_ref()?.view.workload(),
@@ -36,7 +41,10 @@ pub(super) fn read(
 
     if let Some(maker) = candidate.as_ref().and_then(maker) {
         if !canary.deleting {
-            let problem = format!("{} was made by {maker}; name the application's own workload", target.address);
+            let problem = format!(
+                "{} was made by {maker}; name the application's own workload",
+                target.address
+            );
             return Err(Blocker::new(Blocker::INVALID_TARGET, problem).into());
         }
         candidate = None;
@@ -68,8 +76,15 @@ pub(super) fn read(
     let mut selector = None;
     if kind != TargetKind::Service {
         // The primary knows the selector too, so traffic can still be taken from a target that was deleted.
-        let sides = Sides { target: candidate.as_ref(), primary: stable.as_ref() };
-        let bound = if stable.is_some() || state.promoted.is_some() { canary.selector() } else { None };
+        let sides = Sides {
+            target: candidate.as_ref(),
+            primary: stable.as_ref(),
+        };
+        let bound = if stable.is_some() || state.promoted.is_some() {
+            canary.selector()
+        } else {
+            None
+        };
         let keys = &reconciler.context.workloads.selector_labels;
         selector = if canary.deleting && stable.is_some() {
             sides.selector_to_hand_back(bound.as_ref(), keys)
@@ -86,14 +101,24 @@ pub(super) fn read(
             selector.as_ref(),
         )?;
     }
-    Ok(Workloads { target, primary, copy, candidate, stable, selector })
+    Ok(Workloads {
+        target,
+        primary,
+        copy,
+        candidate,
+        stable,
+        selector,
+    })
 }
 
 /// A Service that selects the target would be left with no pods, once the primary has taken over.
 fn check_service_is_unaffected(service: ObservedObject, selector: Option<&Selector>) -> Result<(), Blocker> {
     let selects = |(service, ours): (Value, &Selector)| service["spec"]["selector"][&ours.key] == *ours.value;
     if service.json().zip(selector).is_some_and(selects) {
-        let problem = format!("spec.service.port: is required, since {} selects the target", service.address);
+        let problem = format!(
+            "spec.service.port: is required, since {} selects the target",
+            service.address
+        );
         return Err(Blocker::new(Blocker::INVALID, problem));
     }
     Ok(())
@@ -112,11 +137,22 @@ fn maker(workload: &serin_workload::View) -> Option<String> {
 }
 
 pub(super) fn yield_to_older_canary(reconciler: Reconciler, canary: &Canary, reader: &mut Reader) -> Result<(), Halt> {
-    let Some(ours) = canary.cached.view.canary_summary() else { return Ok(()) };
-    let same_target =
-        |_: &Name, view: &View| view.canary_summary().is_some_and(|summary| summary.target == ours.target);
-    for (rival, _) in reconciler.context.cache.find(crd::CANARY, &reconciler.name.namespace, same_target) {
-        if let Some(summary) = reader.get(&rival.at(crd::CANARY))?.as_ref().and_then(|it| it.view.canary_summary())
+    let Some(ours) = canary.cached.view.canary_summary() else {
+        return Ok(());
+    };
+    let same_target = |_: &Name, view: &View| {
+        view.canary_summary()
+            .is_some_and(|summary| summary.target == ours.target)
+    };
+    for (rival, _) in reconciler
+        .context
+        .cache
+        .find(crd::CANARY, &reconciler.name.namespace, same_target)
+    {
+        if let Some(summary) = reader
+            .get(&rival.at(crd::CANARY))?
+            .as_ref()
+            .and_then(|it| it.view.canary_summary())
             && (&summary.created, &rival) < (&ours.created, reconciler.name)
         {
             return Err(Blocker::new(Blocker::CONFLICT, format!("Canary {} has the same target", rival.name)).into());

@@ -55,9 +55,28 @@ pub(in crate::reconcile) async fn keep(
         None => kept.as_ref().is_some_and(|kept| kept.has_users_service),
     };
     let newer = snapshot.state.checkpoint(kept.as_ref().map(|kept| &kept.checkpoint));
-    let outdated = kept.filter(|kept| kept.has_users_service != has_users_service).map(|kept| kept.checkpoint);
-    let Some(checkpoint) = newer.or(outdated) else { return Ok(()) };
-    let text = json!(Stored { target: target(binding), has_users_service, checkpoint }).to_string();
-    let (address, patch) = (reconciler.name.at(crd::CANARY), json!({"metadata": {"annotations": {CHECKPOINT: text}}}));
-    reconciler.api.write(&address, Call::guarded_patch(&address, canary.cached.version.as_str(), patch)).await.map(drop)
+    let outdated = kept
+        .filter(|kept| kept.has_users_service != has_users_service)
+        .map(|kept| kept.checkpoint);
+    let Some(checkpoint) = newer.or(outdated) else {
+        return Ok(());
+    };
+    let text = json!(Stored {
+        target: target(binding),
+        has_users_service,
+        checkpoint
+    })
+    .to_string();
+    let (address, patch) = (
+        reconciler.name.at(crd::CANARY),
+        json!({"metadata": {"annotations": {CHECKPOINT: text}}}),
+    );
+    reconciler
+        .api
+        .write(
+            &address,
+            Call::guarded_patch(&address, canary.cached.version.as_str(), patch),
+        )
+        .await
+        .map(drop)
 }

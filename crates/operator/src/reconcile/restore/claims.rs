@@ -16,20 +16,33 @@ use crate::reconcile::{Reconciler, snapshot::Snapshot};
 pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<(), ApiError> {
     let (binding, workloads) = (&snapshot.plan.binding, &snapshot.workloads);
     let has_copy = binding.traffic_mode != TrafficMode::StatefulSet && !binding.is_knative();
-    let primary = workloads.stable.as_ref().filter(|it| has_copy && it.claim.is_none() && it.revision.is_some());
+    let primary = workloads
+        .stable
+        .as_ref()
+        .filter(|it| has_copy && it.claim.is_none() && it.revision.is_some());
     if primary.is_none() && !entries.iter().any(|entry| is_unowned(entry)) {
         return Ok(());
     }
-    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
-        if let Some(observed) =
-            snapshot.observed(&object).filter(|observed| observed.cached.is_some() && observed.claim().is_none())
+    for object in snapshot
+        .side_objects(None)
+        .into_iter()
+        .chain(snapshot.routing(Split::AT_REST))
+    {
+        if let Some(observed) = snapshot
+            .observed(&object)
+            .filter(|observed| observed.cached.is_some() && observed.claim().is_none())
         {
-            claim_if(reconciler, snapshot, &observed.address, |live| object.was_generated(live)).await?;
+            claim_if(reconciler, snapshot, &observed.address, |live| {
+                object.was_generated(live)
+            })
+            .await?;
         }
     }
     if let Some(copy) = &workloads.copy {
         let is_copy = |live: &Value| {
-            serin_workload::View::of(binding.kind, live, &reconciler.context.workloads).revision.is_some()
+            serin_workload::View::of(binding.kind, live, &reconciler.context.workloads)
+                .revision
+                .is_some()
         };
         claim_if(reconciler, snapshot, &copy.address, is_copy).await?;
     }
@@ -40,12 +53,23 @@ pub(super) async fn renew(reconciler: Reconciler<'_>, snapshot: &Snapshot, entri
         claim_if(reconciler, snapshot, &pair.primary.address, scales_primary).await?;
     }
     let mounted = primary.map(|primary| primary.copies.clone());
-    let copied = BTreeSet::from_iter(entries.iter().map(|entry| history::config(entry)).chain(mounted).flatten());
+    let copied = BTreeSet::from_iter(
+        entries
+            .iter()
+            .map(|entry| history::config(entry))
+            .chain(mounted)
+            .flatten(),
+    );
     for (key, checksum) in copied {
         let Some(source) = Source::of_key(&key) else { continue };
-        let address = reconciler.name.sibling(source.kind(), &source.copy_name(&binding.target, &checksum));
+        let address = reconciler
+            .name
+            .sibling(source.kind(), &source.copy_name(&binding.target, &checksum));
         if !reconciler.context.cache.is_absent(&address) {
-            claim_if(reconciler, snapshot, &address, |live| Reading::of(live).checksum == checksum).await?;
+            claim_if(reconciler, snapshot, &address, |live| {
+                Reading::of(live).checksum == checksum
+            })
+            .await?;
         }
     }
     // The history and the primary are claimed last, so once they have claims the rest is known to be done.
@@ -88,5 +112,9 @@ async fn claim(
     let live = json!({"metadata": object["metadata"]});
     let mut claimed = live.clone();
     snapshot.owner.claim(&mut claimed);
-    reconciler.api.patch(address, object, merge_patch(&live, &claimed).unwrap_or(json!({}))).await.map(drop)
+    reconciler
+        .api
+        .patch(address, object, merge_patch(&live, &claimed).unwrap_or(json!({})))
+        .await
+        .map(drop)
 }

@@ -60,13 +60,27 @@ pub(super) async fn run(
             binding.service, reconciler.name.name, reconciler.name.namespace,
         )));
     }
-    let history = History { owner: &snapshot.owner, target: &binding.target };
+    let history = History {
+        owner: &snapshot.owner,
+        target: &binding.target,
+    };
     let (kind, namespace) = (Kind::CONTROLLER_REVISION, Some(reconciler.name.namespace.to_string()));
-    let list =
-        reconciler.api.call(Call::List { kind, namespace, labels: history.selector(), limit: ENTRIES_LISTED }).await?;
+    let list = reconciler
+        .api
+        .call(Call::List {
+            kind,
+            namespace,
+            labels: history.selector(),
+            limit: ENTRIES_LISTED,
+        })
+        .await?;
     let stored = Vec::from_iter(items(&list["items"]).filter(|it| history.revision_in(it).is_some()));
     let entries = stored.iter().filter_map(|it| entry(&history, it)).collect();
-    let mut past = RestoredHistory { checkpoint, entries, quiet_for: Duration::ZERO };
+    let mut past = RestoredHistory {
+        checkpoint,
+        entries,
+        quiet_for: Duration::ZERO,
+    };
     if matches!(past.recover(observation), Recovery::Settle(_)) {
         past.quiet_for = quiet_for(reconciler, snapshot, &stored).await?;
     }
@@ -74,7 +88,9 @@ pub(super) async fn run(
     let state = match past.recover(observation) {
         Recovery::Settle(wait) => {
             reconciler.context.waker.after(reconciler.name, wait.min(POLL));
-            return Ok(waiting("it may be part of a restore from backup, so serin waits a moment for the rest".into()));
+            return Ok(waiting(
+                "it may be part of a restore from backup, so serin waits a moment for the rest".into(),
+            ));
         }
         Recovery::Await(revision) if !canary.deleting => {
             reconciler.context.waker.after(reconciler.name, POLL);
@@ -102,7 +118,10 @@ pub(super) async fn run(
     if let Some(promoted) = &state.promoted {
         reconciler.publish(
             canary,
-            EventMessage::normal(format!("Recovered {}, whose promoted revision is {promoted}", reconciler.name)),
+            EventMessage::normal(format!(
+                "Recovered {}, whose promoted revision is {promoted}",
+                reconciler.name
+            )),
         );
     }
     Ok(Start::From(state))
@@ -121,13 +140,22 @@ async fn recover_set(
     let observed = &snapshot.workloads.target;
     // It need not be held: one that arrived before its Canary was handed back as an orphan.
     let set = observed.cached.as_ref().and_then(|cached| cached.view.workload());
-    let Some((set, promoted)) = set.zip(past.promoted()) else { return Ok(None) };
+    let Some((set, promoted)) = set.zip(past.promoted()) else {
+        return Ok(None);
+    };
     let has_passed = set.digest == *promoted || past.outcome(&set.digest) == Some(Outcome::Promoted);
     let may_have_wrong_revision = set.capacity.readiness == Readiness::Unobserved || !(set.has_update() || has_passed);
-    let wait =
-        set_aside::Recovery { reconciler, canary, observed, set: &set, promoted, is_restore: true, puts_back: true }
-            .step(may_have_wrong_revision)
-            .await?;
+    let wait = set_aside::Recovery {
+        reconciler,
+        canary,
+        observed,
+        set: &set,
+        promoted,
+        is_restore: true,
+        puts_back: true,
+    }
+    .step(may_have_wrong_revision)
+    .await?;
     Ok(wait.map(|it| format!("{} has been restored from a backup, and {it}", observed.address)))
 }
 
@@ -142,20 +170,39 @@ fn entry(history: &History, stored: &Value) -> Option<Entry> {
         Some(_) => Some(Outcome::Superseded),
         None => None,
     };
-    Some(Entry { run: stored["revision"].as_u64()?.try_into().ok()?, revision: history.revision_in(stored)?, outcome })
+    Some(Entry {
+        run: stored["revision"].as_u64()?.try_into().ok()?,
+        revision: history.revision_in(stored)?,
+        outcome,
+    })
 }
 
 /// The time since the last of the two workloads and the `entries` was created.
 async fn quiet_for(reconciler: Reconciler<'_>, snapshot: &Snapshot, entries: &[&Value]) -> Result<Duration, ApiError> {
     let (target, primary) = (&snapshot.workloads.target, &snapshot.workloads.primary);
-    let workloads = [reconciler.confirmed(target).await?, reconciler.confirmed(primary).await?];
+    let workloads = [
+        reconciler.confirmed(target).await?,
+        reconciler.confirmed(primary).await?,
+    ];
     // Then its manifest asks for no pods, which is no sign of a restore.
     if matches!(&workloads, [Some(target), None] if has_applied_replicas(target)) && entries.is_empty() {
         return Ok(Duration::MAX);
     }
-    let created = |object: &Value| object["metadata"]["creationTimestamp"].as_str()?.parse::<Timestamp>().ok();
-    let last = workloads.iter().flatten().chain(entries.iter().copied()).filter_map(created).max();
-    Ok(last.map_or(Duration::MAX, |last| Duration::try_from(reconciler.now.duration_since(last)).unwrap_or_default()))
+    let created = |object: &Value| {
+        object["metadata"]["creationTimestamp"]
+            .as_str()?
+            .parse::<Timestamp>()
+            .ok()
+    };
+    let last = workloads
+        .iter()
+        .flatten()
+        .chain(entries.iter().copied())
+        .filter_map(created)
+        .max();
+    Ok(last.map_or(Duration::MAX, |last| {
+        Duration::try_from(reconciler.now.duration_since(last)).unwrap_or_default()
+    }))
 }
 
 /// A backup tool creates an object. Only a manifest is applied.

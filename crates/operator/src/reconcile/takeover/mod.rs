@@ -29,7 +29,11 @@ const RETRY: Duration = Duration::from_secs(30);
 /// Whether the status is Flagger's, or Flagger got only as far as making the primary.
 pub(super) fn is_due(canary: &Canary, snapshot: &Snapshot) -> bool {
     let is_unmarked = |primary: &serin_workload::View| primary.revision.is_none() && canary.status.release.is_none();
-    snapshot.workloads.stable.as_ref().is_some_and(|primary| canary.flaggers_hash().is_some() || is_unmarked(primary))
+    snapshot
+        .workloads
+        .stable
+        .as_ref()
+        .is_some_and(|primary| canary.flaggers_hash().is_some() || is_unmarked(primary))
 }
 
 pub(super) async fn run(
@@ -43,9 +47,21 @@ pub(super) async fn run(
         Err(error)
             if matches!(error.class, ErrorClass::Blocked | ErrorClass::Terminal) && local.pruned_at.is_none() =>
         {
-            let blocker = Blocker::new(Blocker::CLUSTER, format!("it cannot be taken over from Flagger: {error}"));
+            let blocker = Blocker::new(
+                Blocker::CLUSTER,
+                format!("it cannot be taken over from Flagger: {error}"),
+            );
             reconciler.context.waker.after(reconciler.name, RETRY);
-            record::status(reconciler, canary, &Report { blocker: Some(blocker), ..Report::default() }, local).await
+            record::status(
+                reconciler,
+                canary,
+                &Report {
+                    blocker: Some(blocker),
+                    ..Report::default()
+                },
+                local,
+            )
+            .await
         }
         result => result,
     }
@@ -66,10 +82,19 @@ async fn take_over(
 
     snapshot
         .config
-        .read_changes(reconciler, &mut local.readings, &status.tracked_configs.clone().unwrap_or_default())
+        .read_changes(
+            reconciler,
+            &mut local.readings,
+            &status.tracked_configs.clone().unwrap_or_default(),
+        )
         .await;
-    let Survey { stable, promoted, latest, is_current, copies } =
-        survey::run(reconciler, &snapshot, &status, has_promoted).await?;
+    let Survey {
+        stable,
+        promoted,
+        latest,
+        is_current,
+        copies,
+    } = survey::run(reconciler, &snapshot, &status, has_promoted).await?;
     let state = match hash {
         Some(hash) => FlaggerImport {
             phase,
@@ -91,7 +116,10 @@ async fn take_over(
     {
         save(reconciler, &snapshot, promoted, 1, Some(history::PROMOTED)).await?;
     }
-    let under_test = state.run().map(|run| &run.revision).filter(|revision| **revision != stable && !canary.deleting);
+    let under_test = state
+        .run()
+        .map(|run| &run.revision)
+        .filter(|revision| **revision != stable && !canary.deleting);
     if let Some(latest) = latest.filter(|latest| Some(&latest.revision()) == under_test) {
         save(reconciler, &snapshot, latest, state.runs, None).await?;
     }
@@ -99,21 +127,36 @@ async fn take_over(
 
     let alias = |revision: &Revision, hash: Option<&str>| Alias {
         revision: revision.clone(),
-        hash: hash.filter(|hash| !hash.is_empty()).unwrap_or(revision.as_str()).to_owned(),
+        hash: hash
+            .filter(|hash| !hash.is_empty())
+            .unwrap_or(revision.as_str())
+            .to_owned(),
     };
     let cookies = [&status.session_affinity_cookie, &status.primary_session_affinity_cookie];
     snapshot.inheritance = Some(Inheritance {
-        stable: alias(&stable, if has_promoted { hash } else { status.last_promoted_spec.as_deref() }),
+        stable: alias(
+            &stable,
+            if has_promoted {
+                hash
+            } else {
+                status.last_promoted_spec.as_deref()
+            },
+        ),
         applied: alias(state.applied.as_ref().unwrap_or(&stable), hash),
         run: state.runs,
         cookies: cookies.into_iter().flatten().cloned().collect(),
         copies,
     });
     // All else stays as Flagger wrote it until the next reconciliation, which derives the status from the record.
-    let status = CanaryStatus { release: snapshot.record(state).write(), ..status };
+    let status = CanaryStatus {
+        release: snapshot.record(state).write(),
+        ..status
+    };
     record::store(reconciler, canary, &Report::default(), status, local).await?;
-    reconciler
-        .publish(canary, EventMessage::normal(format!("Took {} over from Flagger in phase {phase}", reconciler.name)));
+    reconciler.publish(
+        canary,
+        EventMessage::normal(format!("Took {} over from Flagger in phase {phase}", reconciler.name)),
+    );
     Ok(())
 }
 
@@ -129,7 +172,14 @@ async fn save(
     let (history, revision) = (History { owner, target }, saved.revision());
     let heading = without_nulls(&history.heading(&revision, run, outcome));
     let entry = history::snapshot(heading, saved.template, &saved.config);
-    create(reconciler, reconciler.name.sibling(Kind::CONTROLLER_REVISION, &history.name(&revision)), entry).await?;
+    create(
+        reconciler,
+        reconciler
+            .name
+            .sibling(Kind::CONTROLLER_REVISION, &history.name(&revision)),
+        entry,
+    )
+    .await?;
     for (source, content) in saved.contents {
         let copy = without_nulls(&source.copy(&content, owner, target, &reconciler.context.workloads));
         let name = copy["metadata"]["name"].as_str().unwrap_or_default();
@@ -140,7 +190,11 @@ async fn save(
 
 /// Each is named after its content, so one that exists is right.
 async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> Result<(), ApiError> {
-    match reconciler.api.write(&address, Call::Create(address.clone(), object)).await {
+    match reconciler
+        .api
+        .write(&address, Call::Create(address.clone(), object))
+        .await
+    {
         Err(error) if error.class != ErrorClass::Conflict => Err(error),
         _ => Ok(()),
     }
@@ -149,11 +203,20 @@ async fn create(reconciler: Reconciler<'_>, address: Address, object: Value) -> 
 /// Marks the objects that Flagger adopted with what it would have restored on deletion, and claims those that it could
 /// not own.
 async fn mark_traffic(reconciler: Reconciler<'_>, snapshot: &Snapshot) -> Result<(), ApiError> {
-    for object in snapshot.side_objects(None).into_iter().chain(snapshot.routing(Split::AT_REST)) {
-        let Some(observed) = snapshot.observed(&object).filter(|it| it.cached.is_some() && it.claim().is_none()) else {
+    for object in snapshot
+        .side_objects(None)
+        .into_iter()
+        .chain(snapshot.routing(Split::AT_REST))
+    {
+        let Some(observed) = snapshot
+            .observed(&object)
+            .filter(|it| it.cached.is_some() && it.claim().is_none())
+        else {
             continue;
         };
-        let Some(live) = reconciler.api.fetch(&observed.address).await? else { continue };
+        let Some(live) = reconciler.api.fetch(&observed.address).await? else {
+            continue;
+        };
         if let Some(patch) = merge_patch(&live, &object.inherited(&live, &snapshot.owner)) {
             reconciler.api.patch(&observed.address, &live, patch).await?;
         }

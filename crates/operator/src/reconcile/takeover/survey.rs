@@ -55,8 +55,15 @@ pub(super) async fn run(
     let target = reconciler.confirmed(&workloads.target).await?;
     let tracked = status.tracked_configs.clone().unwrap_or_default();
     let mut sources = BTreeMap::new();
-    for source in workloads.candidate.iter().flat_map(|target| &target.references).map(|it| &it.source) {
-        let content = read(reconciler, source).await?.filter(|content| Reading::of(content).tracked);
+    for source in workloads
+        .candidate
+        .iter()
+        .flat_map(|target| &target.references)
+        .map(|it| &it.source)
+    {
+        let content = read(reconciler, source)
+            .await?
+            .filter(|content| Reading::of(content).tracked);
         sources.extend(content.map(|content| (source.clone(), content)));
     }
     let checksums = |of: fn(&Value) -> String| Checksums::from_iter(sources.iter().map(|(at, it)| (at.key(), of(it))));
@@ -76,40 +83,89 @@ pub(super) async fn run(
         _ => None,
     };
     if let Some(stable) = workloads.stable.as_ref().and_then(|primary| primary.revision.clone()) {
-        return Ok(Survey { stable, promoted: None, latest, is_current, copies: Vec::new() });
+        return Ok(Survey {
+            stable,
+            promoted: None,
+            latest,
+            is_current,
+            copies: Vec::new(),
+        });
     }
 
     let primary = reconciler.confirmed(&workloads.primary).await?.unwrap_or_default();
-    let mut promoted = SavedRevision { template: Value::Null, config: Checksums::new(), contents: BTreeMap::new() };
+    let mut promoted = SavedRevision {
+        template: Value::Null,
+        config: Checksums::new(),
+        contents: BTreeMap::new(),
+    };
     let mut copies = Vec::new();
-    for copy in workloads.stable.iter().flat_map(|primary| &primary.references).map(|it| &it.source) {
-        let Some(source) = inherited::source_of(copy) else { continue };
-        let content = read(reconciler, copy).await?.filter(|it| inherited::canaries_of(it).next().is_some());
+    for copy in workloads
+        .stable
+        .iter()
+        .flat_map(|primary| &primary.references)
+        .map(|it| &it.source)
+    {
+        let Some(source) = inherited::source_of(copy) else {
+            continue;
+        };
+        let content = read(reconciler, copy)
+            .await?
+            .filter(|it| inherited::canaries_of(it).next().is_some());
         // Another Canary may have overwritten a copy that the two share, so the checksum in the status is preferred.
-        let recorded = if has_promoted || content.is_none() { tracked.get(&source.key()).cloned() } else { None };
-        let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else { continue };
-        let content =
-            sources.get(&source).cloned().into_iter().chain(content).find(|it| inherited::checksum(it) == checksum);
-        promoted.config.insert(source.key(), content.as_ref().map_or(checksum, |it| Reading::of(it).checksum));
+        let recorded = if has_promoted || content.is_none() {
+            tracked.get(&source.key()).cloned()
+        } else {
+            None
+        };
+        let Some(checksum) = recorded.or(content.as_ref().map(inherited::checksum)) else {
+            continue;
+        };
+        let content = sources
+            .get(&source)
+            .cloned()
+            .into_iter()
+            .chain(content)
+            .find(|it| inherited::checksum(it) == checksum);
+        promoted.config.insert(
+            source.key(),
+            content.as_ref().map_or(checksum, |it| Reading::of(it).checksum),
+        );
         promoted.contents.extend(content.map(|content| (source, content)));
         copies.push(copy.clone());
     }
-    let lineage =
-        Lineage { kind: binding.kind, target: &binding.target, selector: workloads.selector.as_ref(), copies: &copies };
+    let lineage = Lineage {
+        kind: binding.kind,
+        target: &binding.target,
+        selector: workloads.selector.as_ref(),
+        copies: &copies,
+    };
     // A restart or a policy engine may have changed the primary, which is no reason for a release.
     let promoted_at = inherited::promoted_at(&primary).or(last_look(snapshot, status));
     let is_promoted =
         |target: &&Value| lineage.matches(target, &primary) || (has_promoted && is_edited(promoted_at) == Some(false));
-    let origin = target.as_ref().filter(is_promoted).map(|target| template_of(binding.kind, target));
+    let origin = target
+        .as_ref()
+        .filter(is_promoted)
+        .map(|target| template_of(binding.kind, target));
     promoted.template = origin.unwrap_or_else(|| lineage.origin(&primary));
     let copies = copies.iter().map(Source::key).collect();
-    Ok(Survey { stable: promoted.revision(), promoted: Some(promoted), latest, is_current, copies })
+    Ok(Survey {
+        stable: promoted.revision(),
+        promoted: Some(promoted),
+        latest,
+        is_current,
+        copies,
+    })
 }
 
 /// When Flagger last looked at the target. In a run it writes its status some time after that.
 fn last_look(snapshot: &Snapshot, status: &CanaryStatus) -> Option<Timestamp> {
     let written = status.last_transition_time.as_ref()?.0;
-    if is_in_run(status) { written.checked_sub(snapshot.plan.rules.interval / 2).ok() } else { Some(written) }
+    if is_in_run(status) {
+        written.checked_sub(snapshot.plan.rules.interval / 2).ok()
+    } else {
+        Some(written)
+    }
 }
 
 fn is_in_run(status: &CanaryStatus) -> bool {
@@ -117,5 +173,8 @@ fn is_in_run(status: &CanaryStatus) -> bool {
 }
 
 async fn read(reconciler: Reconciler<'_>, source: &Source) -> Result<Option<Value>, ApiError> {
-    reconciler.api.fetch(&reconciler.name.sibling(source.kind(), &source.name)).await
+    reconciler
+        .api
+        .fetch(&reconciler.name.sibling(source.kind(), &source.name))
+        .await
 }

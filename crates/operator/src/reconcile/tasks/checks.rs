@@ -55,7 +55,10 @@ pub(super) fn round(
             }
             Err(failure) => Judgement::unmeasured(Verdict::Fail(failure), &round.earlier),
         };
-        judgement.warnings.iter().for_each(|warning| caller.publish(EventMessage::warning(warning)));
+        judgement
+            .warnings
+            .iter()
+            .for_each(|warning| caller.publish(EventMessage::warning(warning)));
         let took = started.elapsed();
         // Only a passing verdict waits for this, so that a slow hook never delays a rollback.
         if matches!(judgement.verdict, Verdict::Pass | Verdict::Provisional) {
@@ -76,7 +79,13 @@ pub(super) fn probe(
     let since = Period::ending(reconciler.now, PROBED).from;
     (round.earlier, round.horizon, round.error_tolerance) = (Default::default(), since, None);
     (round.patience, round.quiet_since) = (Duration::ZERO, None);
-    round.step = Step { since, split_since: since, share: None, primary_serves: true, is_last: false };
+    round.step = Step {
+        since,
+        split_since: since,
+        share: None,
+        primary_serves: true,
+        is_last: false,
+    };
     if !state.split().is_some_and(Split::exposes_candidate) {
         round.subject.side = Side::Stable;
     }
@@ -88,7 +97,9 @@ pub(super) fn probe(
             found.extend(judgement.findings.checks.into_iter().map(|finding| finding.shown));
         }
         // No later round will bring what is waited for.
-        let waiting = found.iter_mut().filter(|it| it.verdict == CheckVerdict::Waiting && it.value.is_none());
+        let waiting = found
+            .iter_mut()
+            .filter(|it| it.verdict == CheckVerdict::Waiting && it.value.is_none());
         waiting.for_each(|it| it.verdict = CheckVerdict::NoData);
         found
     }
@@ -102,7 +113,11 @@ fn trial(mut check: Check) -> Check {
     if let Measure::Builtin(measure) = &mut check.measure {
         (measure.window, measure.min_requests) = (PROBED, 0);
     }
-    Check { on_no_data: OnNoData::Fail, dry_run: false, ..check }
+    Check {
+        on_no_data: OnNoData::Fail,
+        dry_run: false,
+        ..check
+    }
 }
 
 fn sources(reconciler: Reconciler, snapshot: &Snapshot) -> CanarySources {
@@ -134,17 +149,32 @@ fn questions(
         service_addresses: [&snapshot.services.stable, &snapshot.services.candidate]
             .map(|service| service.as_ref()?["spec"]["clusterIP"].as_str().map(str::to_owned)),
         port: plan.service.port.number.get(),
-        route: binding.source.clone().or(state.run().map(|run| run.revision.to_string())).unwrap_or_default(),
-        stable_route: binding.source.clone().or(state.promoted.as_ref().map(ToString::to_string)).unwrap_or_default(),
+        route: binding
+            .source
+            .clone()
+            .or(state.run().map(|run| run.revision.to_string()))
+            .unwrap_or_default(),
+        stable_route: binding
+            .source
+            .clone()
+            .or(state.promoted.as_ref().map(ToString::to_string))
+            .unwrap_or_default(),
         matchers: sources.matchers(),
     };
-    let [ingress, route] = plan.template_names.clone().map(|name| name.unwrap_or(binding.target.clone()));
+    let [ingress, route] = plan
+        .template_names
+        .clone()
+        .map(|name| name.unwrap_or(binding.target.clone()));
     let scope = Scope {
         name: reconciler.name.name.to_string(),
         namespace: reconciler.name.namespace.to_string(),
         service: binding.service.clone(),
         ingress,
-        route: if binding.is_knative() { subject.route.clone() } else { route },
+        route: if binding.is_knative() {
+            subject.route.clone()
+        } else {
+            route
+        },
         ..Scope::default()
     };
     let (step, run) = (step(reconciler, plan, state), state.run());
@@ -163,10 +193,17 @@ fn questions(
         scope,
         earlier: state.findings.clone(),
         now: reconciler.now,
-        horizon: run.and_then(|run| run.exposed_at).max(warm_at).max(renamed).unwrap_or(step.since),
+        horizon: run
+            .and_then(|run| run.exposed_at)
+            .max(warm_at)
+            .max(renamed)
+            .unwrap_or(step.since),
         is_warmed_up: warm_at.is_some(),
         quiet_since: state.quiet_since.max(warm_at).max(renamed),
-        step: Step { since: step.since.max(warm_at.unwrap_or(step.since)), ..step },
+        step: Step {
+            since: step.since.max(warm_at.unwrap_or(step.since)),
+            ..step
+        },
         scrape_interval: context.own_server.scrape_interval,
         delay: context.own_server.delay,
         interval: plan.rules.interval,
@@ -178,7 +215,11 @@ fn questions(
 
 fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
     let split_since = state.route.and_then(|route| route.since).unwrap_or(reconciler.now);
-    let began = if let Stage::Analysing { step, .. } = &state.stage { step.began } else { None };
+    let began = if let Stage::Analysing { step, .. } = &state.stage {
+        step.began
+    } else {
+        None
+    };
     // Clients that are kept by cookie, or chosen by a match, are not shared out by the weight.
     let is_weighted = matches!(state.split(), Some(Split::Weighted(_))) && plan.rules.exposure == Exposure::Everyone;
     Step {
@@ -194,7 +235,10 @@ fn step(reconciler: Reconciler, plan: &Plan, state: &State) -> Step {
 pub(in crate::reconcile) fn validate(context: &Context, namespace: &str, plan: &Plan) -> Result<(), SpecError> {
     for check in &plan.checks {
         let field = |name: &str| format!("spec.analysis.metrics[{}].{name}", check.signal().name());
-        let is_elsewhere = check.template().and_then(|it| set(&it.namespace)).is_some_and(|named| named != namespace);
+        let is_elsewhere = check
+            .template()
+            .and_then(|it| set(&it.namespace))
+            .is_some_and(|named| named != namespace);
         if is_elsewhere && !context.cross_namespace_refs {
             let problem = "is in another namespace, which --no-cross-namespace-refs forbids";
             return Err(SpecError::invalid(field("templateRef"), problem));

@@ -45,10 +45,20 @@ impl Caller {
     }
 
     pub async fn check(&self, before_traffic: bool) -> Result<(), CheckFailure> {
-        let kind = if before_traffic { HookKind::PreRollout } else { HookKind::Rollout };
+        let kind = if before_traffic {
+            HookKind::PreRollout
+        } else {
+            HookKind::Rollout
+        };
         let refusal = self.first_refusal(kind, Phase::Progressing).await;
         match refusal {
-            Some((name, error)) => return Err(CheckFailure::Hook { name, before_traffic, error: error.to_string() }),
+            Some((name, error)) => {
+                return Err(CheckFailure::Hook {
+                    name,
+                    before_traffic,
+                    error: error.to_string(),
+                });
+            }
             None if before_traffic => self.announce_passes(kind, "Pre-rollout"),
             None => {}
         }
@@ -59,7 +69,10 @@ impl Caller {
     pub async fn ask_gate(self, gate: Gate, earlier_phase: Phase, reply: Reply<Vetoable<GateState>>) {
         let was_at_rest = matches!(earlier_phase, Phase::Initialized | Phase::Succeeded | Phase::Failed);
         let (label, mut phase) = match gate {
-            Gate::Start => ("Confirm-rollout", if was_at_rest { earlier_phase } else { Phase::Waiting }),
+            Gate::Start => (
+                "Confirm-rollout",
+                if was_at_rest { earlier_phase } else { Phase::Waiting },
+            ),
             Gate::Increase => ("Confirm-traffic-increase", Phase::Progressing),
             Gate::Promotion => ("Confirm-promotion", Phase::Progressing),
         };
@@ -75,7 +88,11 @@ impl Caller {
             tokio::time::sleep(self.interval).await;
         }
         self.announce_passes(hook_kind(gate), label);
-        let veto = if gate == Gate::Promotion { self.veto().await } else { Ok(()) };
+        let veto = if gate == Gate::Promotion {
+            self.veto().await
+        } else {
+            Ok(())
+        };
         reply.send(veto.map(|()| GateState::Open));
     }
 
@@ -83,8 +100,9 @@ impl Caller {
     pub async fn ask_for_rollback(self, reply: Reply<String>) {
         let mut unheard = HashSet::new();
         loop {
-            if let Err(by) =
-                self.first_veto(|name, error| self.note_refusal("Rollback", name, error, &mut unheard)).await
+            if let Err(by) = self
+                .first_veto(|name, error| self.note_refusal("Rollback", name, error, &mut unheard))
+                .await
             {
                 return reply.send(by);
             }
@@ -111,7 +129,9 @@ impl Caller {
     /// A hook that says no is doing its job. One that is not heard from looks the same, and is warned of once.
     fn note_refusal(&self, label: &str, name: &str, error: &HookFailure, unheard: &mut HashSet<String>) {
         if !error.is_answer && unheard.insert(name.to_owned()) {
-            self.publish(EventMessage::warning(format!("{label} hook {name} cannot be reached: {error}")));
+            self.publish(EventMessage::warning(format!(
+                "{label} hook {name} cannot be reached: {error}"
+            )));
         } else {
             tracing::debug!("{label} hook {name} says no: {error}");
         }
@@ -119,8 +139,16 @@ impl Caller {
 
     /// Tells every hook how a run ended, whatever the others answer.
     pub async fn report(self, pending_reports: PendingReport, reply: Reply<()>) {
-        let phase = if pending_reports.succeeded { Phase::Succeeded } else { Phase::Failed };
-        let payload = Payload { phase, revision: Some(pending_reports.revision), ..self.audience.payload.clone() };
+        let phase = if pending_reports.succeeded {
+            Phase::Succeeded
+        } else {
+            Phase::Failed
+        };
+        let payload = Payload {
+            phase,
+            revision: Some(pending_reports.revision),
+            ..self.audience.payload.clone()
+        };
         for hook in self.hooks.of(HookKind::PostRollout) {
             self.publish(match self.context.backends.call_hook(&hook, &payload).await {
                 Ok(()) => EventMessage::normal(format!("Post-rollout check {} passed", hook.name)),
@@ -131,7 +159,10 @@ impl Caller {
     }
 
     async fn first_refusal(&self, kind: HookKind, phase: Phase) -> Option<(String, HookFailure)> {
-        let payload = Payload { phase, ..self.audience.payload.clone() };
+        let payload = Payload {
+            phase,
+            ..self.audience.payload.clone()
+        };
         for hook in self.hooks.of(kind) {
             if let Err(error) = self.context.backends.call_hook(&hook, &payload).await {
                 return Some((hook.name, error));

@@ -39,11 +39,17 @@ pub(super) fn gate(plan: &Plan, gate: Gate) -> Polling {
     if gate == Gate::Promotion {
         hooks.extend(plan.hooks.of(HookKind::Rollback));
     }
-    Polling { hooks, interval: plan.rules.interval }
+    Polling {
+        hooks,
+        interval: plan.rules.interval,
+    }
 }
 
 pub(super) fn abort(plan: &Plan) -> Polling {
-    Polling { hooks: hooks(plan, &[HookKind::Rollback]), interval: plan.rules.interval }
+    Polling {
+        hooks: hooks(plan, &[HookKind::Rollback]),
+        interval: plan.rules.interval,
+    }
 }
 
 pub(super) fn report(plan: &Plan) -> Vec<Hook> {
@@ -54,9 +60,16 @@ pub(super) fn round(plan: &Plan, state: &State) -> Analysis {
     // The round before any traffic calls hooks of its own, and measures nothing.
     if matches!(&state.stage, Stage::Analysing { step, .. } if step.number == 0) {
         let hooks = hooks(plan, &[HookKind::PreRollout, HookKind::Rollback]);
-        return Analysis { hooks, checks: Vec::new(), ..probe(plan, state) };
+        return Analysis {
+            hooks,
+            checks: Vec::new(),
+            ..probe(plan, state)
+        };
     }
-    Analysis { hooks: hooks(plan, &[HookKind::Rollout, HookKind::Rollback]), ..probe(plan, state) }
+    Analysis {
+        hooks: hooks(plan, &[HookKind::Rollout, HookKind::Rollback]),
+        ..probe(plan, state)
+    }
 }
 
 pub(super) fn probe(plan: &Plan, state: &State) -> Analysis {
@@ -79,7 +92,11 @@ pub(super) fn probe(plan: &Plan, state: &State) -> Analysis {
 
 /// The hooks of `kinds`, and the event hooks, to which a task sends its Events.
 fn hooks(plan: &Plan, kinds: &[HookKind]) -> Vec<Hook> {
-    kinds.iter().chain([&HookKind::Event]).flat_map(|kind| plan.hooks.of(*kind)).collect()
+    kinds
+        .iter()
+        .chain([&HookKind::Event])
+        .flat_map(|kind| plan.hooks.of(*kind))
+        .collect()
 }
 
 #[cfg(test)]
@@ -117,7 +134,12 @@ mod tests {
             ("abort", abort(&old) != abort(&new)),
             ("report", report(&old) != report(&new)),
         ];
-        Vec::from_iter(changes.into_iter().filter_map(|(task, has_changed)| has_changed.then_some(task))).join(" ")
+        Vec::from_iter(
+            changes
+                .into_iter()
+                .filter_map(|(task, has_changed)| has_changed.then_some(task)),
+        )
+        .join(" ")
     }
 
     #[test]

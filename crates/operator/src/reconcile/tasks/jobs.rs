@@ -35,7 +35,9 @@ enum JobTask {
 impl JobTask {
     /// For a Job that is wanted.
     fn of(view: Option<&job::View>) -> Option<Self> {
-        view.map_or(Some(Self::Create), |view| view.lacks_pods.then(|| Self::Inquire(view.uid.clone())))
+        view.map_or(Some(Self::Create), |view| {
+            view.lacks_pods.then(|| Self::Inquire(view.uid.clone()))
+        })
     }
 }
 
@@ -49,7 +51,12 @@ impl JobTasks {
     pub(super) fn run(&mut self, reconciler: Reconciler, canary: &Canary, snapshot: &Snapshot, decision: &Decision) {
         let (state, owner) = (&decision.state, &snapshot.owner);
         let name = |entry: &JobRun| job::name(owner, &entry.id);
-        let wanted: BTreeMap<_, _> = state.jobs.iter().filter(|it| it.is_wanted()).map(|it| (name(it), it)).collect();
+        let wanted: BTreeMap<_, _> = state
+            .jobs
+            .iter()
+            .filter(|it| it.is_wanted())
+            .map(|it| (name(it), it))
+            .collect();
         let mut job_tasks = BTreeMap::new();
         for (name, entry) in &wanted {
             if let Some((_, Ok(view))) = snapshot.jobs.observed.iter().find(|(id, _)| *id == entry.id) {
@@ -58,8 +65,10 @@ impl JobTasks {
         }
         // Not only those that the state names: a creation that timed out may land after it has been forgotten.
         let is_ours = |view: &View| view.held_by() == Some(&owner.name);
-        for (Name { name, .. }, cached) in
-            reconciler.context.cache.find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
+        for (Name { name, .. }, cached) in reconciler
+            .context
+            .cache
+            .find(Kind::JOB, &owner.namespace, |_, view| is_ours(view))
         {
             if let Some(view) = Jobs::view(&cached, owner)
                 && !wanted.contains_key(name.as_str())
@@ -79,12 +88,25 @@ impl JobTasks {
             let address = reconciler.name.sibling(Kind::JOB, &name);
             // Any edit restarts these API calls, which are safe to repeat. The Job itself keeps running.
             let inputs = |_: &_| canary.generation;
-            self.0.entry(name).or_default().run_for(reconciler, canary, Some(job_task), inputs, |job_task, reply| {
-                let request = wanted.get(address.name.name.as_str()).map(|entry| request(snapshot, entry));
-                let (context, audience, canary) =
-                    (reconciler.context.clone(), canary.audience(), reconciler.name.clone());
-                Worker { context, audience, canary, owner: owner.clone(), address, request }.work(job_task, reply)
-            });
+            self.0
+                .entry(name)
+                .or_default()
+                .run_for(reconciler, canary, Some(job_task), inputs, |job_task, reply| {
+                    let request = wanted
+                        .get(address.name.name.as_str())
+                        .map(|entry| request(snapshot, entry));
+                    let (context, audience, canary) =
+                        (reconciler.context.clone(), canary.audience(), reconciler.name.clone());
+                    Worker {
+                        context,
+                        audience,
+                        canary,
+                        owner: owner.clone(),
+                        address,
+                        request,
+                    }
+                    .work(job_task, reply)
+                });
         }
     }
 }
@@ -92,9 +114,16 @@ impl JobTasks {
 fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     let (plan, owner, workloads) = (&snapshot.plan, snapshot.owner.clone(), &snapshot.workloads);
     // Knative names a Service after each revision.
-    let service =
-        if plan.binding.is_knative() { entry.revision.to_string() } else { plan.binding.service_of(Side::Candidate) };
-    let services = snapshot.traffic.iter().chain([&workloads.target, &workloads.primary]).chain(&workloads.copy);
+    let service = if plan.binding.is_knative() {
+        entry.revision.to_string()
+    } else {
+        plan.binding.service_of(Side::Candidate)
+    };
+    let services = snapshot
+        .traffic
+        .iter()
+        .chain([&workloads.target, &workloads.primary])
+        .chain(&workloads.copy);
     let live = services.filter(|observed| observed.address.kind == Kind::SERVICE);
     let ours = workloads.selector.iter().flat_map(|label| {
         let sides = [Side::Candidate, Side::Stable].map(|side| (label.key.clone(), label.value_for(side)));
@@ -105,7 +134,11 @@ fn request(snapshot: &Snapshot, entry: &JobRun) -> JobRequest {
     JobRequest {
         id: entry.id.clone(),
         revision: entry.revision.clone(),
-        address: if plan.binding.traffic_mode.has_services() { address } else { String::new() },
+        address: if plan.binding.traffic_mode.has_services() {
+            address
+        } else {
+            String::new()
+        },
         deadline: plan.rules.deadline,
         selectors: live
             .filter_map(|observed| observed.json()?["spec"]["selector"].as_object().cloned())
@@ -158,11 +191,14 @@ impl Worker {
     }
 
     async fn create(&self, api: ApiClient<'_>, request: &JobRequest) -> Result<JobState, ApiError> {
-        let cron_job = api.fetch(&self.canary.sibling(Kind::CRON_JOB, &request.id.job.cron_job)).await?;
+        let cron_job = api
+            .fetch(&self.canary.sibling(Kind::CRON_JOB, &request.id.job.cron_job))
+            .await?;
         if let Some(lack) = job::lack(&request.id.job, cron_job.as_ref().map(job::opt_in), &self.canary.name) {
             return Ok(JobState::Failed(lack));
         }
-        self.confirm(api, |progress| progress == Some(JobProgress::Ordered)).await?;
+        self.confirm(api, |progress| progress == Some(JobProgress::Ordered))
+            .await?;
         let job = request.render(&cron_job.unwrap_or_default());
         match api.write(&self.address, Call::Create(self.address.clone(), job)).await {
             Ok(_) => Ok(job::untouched()),
@@ -178,13 +214,25 @@ impl Worker {
     async fn inquire(&self, api: ApiClient<'_>, uid: &str) -> Result<Option<JobState>, ApiError> {
         tokio::time::sleep(FIRST_INQUIRY).await;
         let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
-        let events = api.call(Call::ListEvents { namespace: self.canary.namespace.to_string(), fields }).await?;
+        let events = api
+            .call(Call::ListEvents {
+                namespace: self.canary.namespace.to_string(),
+                fields,
+            })
+            .await?;
         Ok(job::refusal(&events["items"]).map(|message| JobState::Failed(message.to_owned())))
     }
 
     async fn delete(&self, api: ApiClient<'_>, uid: &str) -> Result<(), ApiError> {
-        self.confirm(api, |progress| !matches!(progress, Some(JobProgress::Ordered | JobProgress::Started))).await?;
-        match api.fetch(&self.address).await?.filter(|job| job["metadata"]["uid"] == uid) {
+        self.confirm(api, |progress| {
+            !matches!(progress, Some(JobProgress::Ordered | JobProgress::Started))
+        })
+        .await?;
+        match api
+            .fetch(&self.address)
+            .await?
+            .filter(|job| job["metadata"]["uid"] == uid)
+        {
             Some(job) => api.delete(self.address.clone(), &job).await,
             None => Ok(()),
         }
@@ -193,10 +241,19 @@ impl Worker {
     /// Reads this Job's progress from the API server. A cache that lags could have it run a second time.
     async fn confirm(&self, api: ApiClient<'_>, holds: fn(Option<JobProgress>) -> bool) -> Result<(), ApiError> {
         let address = self.canary.at(crd::CANARY);
-        let canary = api.fetch(&address).await?.filter(|it| it["metadata"]["uid"] == *self.audience.uid);
+        let canary = api
+            .fetch(&address)
+            .await?
+            .filter(|it| it["metadata"]["uid"] == *self.audience.uid);
         let record = canary.and_then(|canary| Record::read(&canary["status"]["release"]).ok());
         let jobs = record.ok_or_else(|| ApiError::overtaken(&address))?.state.jobs;
-        let entry = jobs.into_iter().find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
-        if holds(entry.map(|entry| entry.progress)) { Ok(()) } else { Err(ApiError::overtaken(&address)) }
+        let entry = jobs
+            .into_iter()
+            .find(|it| job::name(&self.owner, &it.id) == self.address.name.name);
+        if holds(entry.map(|entry| entry.progress)) {
+            Ok(())
+        } else {
+            Err(ApiError::overtaken(&address))
+        }
     }
 }

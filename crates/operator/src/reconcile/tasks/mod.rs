@@ -46,11 +46,16 @@ impl Tasks {
         if let Some(id) = self.check.panicked() {
             return Some((id, Verdict::Fail(CheckFailure::Panicked)));
         }
-        self.check.answer().and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
+        self.check
+            .answer()
+            .and_then(|(id, round)| Some((id, round.ok()?.judgement.verdict)))
     }
 
     pub fn findings(&self) -> Findings {
-        self.check.answer().and_then(|(_, round)| Some(round.ok()?.judgement.findings)).unwrap_or_default()
+        self.check
+            .answer()
+            .and_then(|(_, round)| Some(round.ok()?.judgement.findings))
+            .unwrap_or_default()
     }
 
     pub fn probed(&self) -> Option<ProbeStatus> {
@@ -64,7 +69,9 @@ impl Tasks {
     pub fn abort(&self) -> Option<(u32, String)> {
         let polled = self.abort.answer().map(|((run, _), by)| (run, by));
         let at_check = || self.check.answer().and_then(|(id, round)| Some((id.run, round.err()?)));
-        polled.or_else(at_check).or_else(|| self.gate.answer().and_then(|(id, state)| Some((id.run, state.err()?))))
+        polled
+            .or_else(at_check)
+            .or_else(|| self.gate.answer().and_then(|(id, state)| Some((id.run, state.err()?))))
     }
 }
 
@@ -77,64 +84,104 @@ pub(super) fn run(
     earlier_phase: Phase,
     local: &mut LocalState,
 ) {
-    if decision.events.iter().any(|it| matches!(it, ReleaseEvent::Adopting | ReleaseEvent::ScalingUp)) {
+    if decision
+        .events
+        .iter()
+        .any(|it| matches!(it, ReleaseEvent::Adopting | ReleaseEvent::ScalingUp))
+    {
         reconciler.context.rediscover.notify_one();
     }
     if decision.events.contains(&ReleaseEvent::Adopting) {
         advice::give(reconciler, canary, snapshot);
     }
     if let Some((_, Ok(round))) = local.tasks.check.answer().filter(|(id, _)| decision.check != Some(*id)) {
-        local.series(reconciler.context, reconciler.name, &snapshot.plan).measured(&round.judgement.values, round.took);
+        local
+            .series(reconciler.context, reconciler.name, &snapshot.plan)
+            .measured(&round.judgement.values, round.took);
     }
 
     let (tasks, caller) = (&mut local.tasks, || Caller::new(reconciler, canary, &snapshot.plan));
     let plan = &snapshot.plan;
     let check_inputs = |_: &_| inputs::round(plan, &decision.state);
-    tasks.check.run_for(reconciler, canary, decision.check, check_inputs, |_, reply| {
-        let round = checks::round(reconciler, snapshot, &decision.state, caller());
-        async move { reply.send(round.await) }
-    });
+    tasks
+        .check
+        .run_for(reconciler, canary, decision.check, check_inputs, |_, reply| {
+            let round = checks::round(reconciler, snapshot, &decision.state, caller());
+            async move { reply.send(round.await) }
+        });
     let gate_inputs = |id: &GateId| inputs::gate(plan, id.gate);
-    tasks.gate.run_for(reconciler, canary, decision.gate, gate_inputs, |id, reply| {
-        caller().ask_gate(id.gate, earlier_phase, reply)
-    });
+    tasks
+        .gate
+        .run_for(reconciler, canary, decision.gate, gate_inputs, |id, reply| {
+            caller().ask_gate(id.gate, earlier_phase, reply)
+        });
     let abort = decision.abort.map(|run| (run, decision.state.phase()));
     let abort_inputs = |_: &_| inputs::abort(plan);
-    tasks.abort.run_for(reconciler, canary, abort, abort_inputs, |_, reply| caller().ask_for_rollback(reply));
+    tasks
+        .abort
+        .run_for(reconciler, canary, abort, abort_inputs, |_, reply| {
+            caller().ask_for_rollback(reply)
+        });
     let report_inputs = |_: &_| inputs::report(plan);
-    tasks.report.run_for(reconciler, canary, decision.report.clone(), report_inputs, |pending_reports, reply| {
-        caller().report(pending_reports, reply)
-    });
+    tasks.report.run_for(
+        reconciler,
+        canary,
+        decision.report.clone(),
+        report_inputs,
+        |pending_reports, reply| caller().report(pending_reports, reply),
+    );
     let probe_inputs = |_: &_| inputs::probe(plan, &decision.state);
-    tasks.probe.run_for(reconciler, canary, canary.probe().map(str::to_owned), probe_inputs, |text, reply| {
-        let (probe, is_ping) = (checks::probe(reconciler, snapshot, &decision.state), text.starts_with(PING));
-        async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }
-    });
+    tasks.probe.run_for(
+        reconciler,
+        canary,
+        canary.probe().map(str::to_owned),
+        probe_inputs,
+        |text, reply| {
+            let (probe, is_ping) = (
+                checks::probe(reconciler, snapshot, &decision.state),
+                text.starts_with(PING),
+            );
+            async move { reply.send(if is_ping { Vec::new() } else { probe.await }) }
+        },
+    );
     tasks.jobs.run(reconciler, canary, snapshot, decision);
     let no_inputs = |_: &_| ();
-    tasks.diagnosis.run_for(reconciler, canary, decision.diagnose, no_inputs, |id, reply| {
-        let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
-        async move {
-            let Some(list) = list else { return reply.send(None) };
-            let permit = Permit::waiting(Priority::Underway);
-            let api = context.handle.api(&permit);
-            reply.send(match api.call(list).await {
-                Ok(pods) => pods["items"].as_array().and_then(|pods| serin_workload::pods::diagnose(pods)),
-                Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
-            });
-        }
-    });
+    tasks
+        .diagnosis
+        .run_for(reconciler, canary, decision.diagnose, no_inputs, |id, reply| {
+            let (context, list) = (reconciler.context.clone(), pods_of(snapshot, id.side, PODS_LISTED));
+            async move {
+                let Some(list) = list else { return reply.send(None) };
+                let permit = Permit::waiting(Priority::Underway);
+                let api = context.handle.api(&permit);
+                reply.send(match api.call(list).await {
+                    Ok(pods) => pods["items"]
+                        .as_array()
+                        .and_then(|pods| serin_workload::pods::diagnose(pods)),
+                    Err(api_error) => Some(format!("its pods could not be listed: {api_error}")),
+                });
+            }
+        });
 }
 
 fn pods_of(snapshot: &Snapshot, side: Side, limit: u32) -> Option<Call> {
     let labels = match &snapshot.workloads.selector {
-        Some(selector) => {
-            Vec::from_iter(selector.labels(side).iter().map(|(key, value)| format!("{key}={value}"))).join(",")
-        }
+        Some(selector) => Vec::from_iter(
+            selector
+                .labels(side)
+                .iter()
+                .map(|(key, value)| format!("{key}={value}")),
+        )
+        .join(","),
         None if snapshot.plan.binding.traffic_mode == TrafficMode::StatefulSet => {
             format!("{REVISION_LABEL}={}", snapshot.state.run()?.revision)
         }
         None => return None,
     };
-    Some(Call::List { kind: Kind::POD, namespace: Some(snapshot.owner.namespace.clone()), labels, limit })
+    Some(Call::List {
+        kind: Kind::POD,
+        namespace: Some(snapshot.owner.namespace.clone()),
+        labels,
+        limit,
+    })
 }

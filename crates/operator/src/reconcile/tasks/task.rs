@@ -23,12 +23,17 @@ impl<Id, T, Inputs> Default for Task<Id, T, Inputs> {
 
 impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq> Task<Id, T, Inputs> {
     pub fn answer(&self) -> Option<(Id, T)> {
-        self.0.as_ref().and_then(|running| Some((running.id.clone(), running.task.answer()?)))
+        self.0
+            .as_ref()
+            .and_then(|running| Some((running.id.clone(), running.task.answer()?)))
     }
 
     /// The question whose task has panicked.
     pub fn panicked(&self) -> Option<Id> {
-        self.0.as_ref().filter(|running| running.task.has_panicked()).map(|running| running.id.clone())
+        self.0
+            .as_ref()
+            .filter(|running| running.task.has_panicked())
+            .map(|running| running.id.clone())
     }
 
     /// Makes `id` the question being worked on, dropping any other. Its task is started again if it has panicked, or if
@@ -63,7 +68,14 @@ impl<Id: Clone + PartialEq, T: Clone + Send + Sync + 'static, Inputs: PartialEq>
         {
             return;
         }
-        self.0 = id.map(|id| Box::new(RunningTask { inputs: inputs(&id), generation, task: spawn(id.clone()), id }));
+        self.0 = id.map(|id| {
+            Box::new(RunningTask {
+                inputs: inputs(&id),
+                generation,
+                task: spawn(id.clone()),
+                id,
+            })
+        });
     }
 }
 

@@ -36,11 +36,17 @@ fn literal(value: &Value) -> String {
     let table = |fields: Vec<String>| format!("{{{}}}", fields.join(","));
     match value {
         Value::Null => "nil".to_owned(),
-        Value::String(text) => format!("\"{}\"", String::from_iter(text.bytes().map(|byte| format!("\\{byte:03}")))),
+        Value::String(text) => format!(
+            "\"{}\"",
+            String::from_iter(text.bytes().map(|byte| format!("\\{byte:03}")))
+        ),
         Value::Array(items) => table(items.iter().map(literal).collect()),
-        Value::Object(fields) => {
-            table(fields.iter().map(|(key, field)| format!("[{}]={}", literal(&json!(key)), literal(field))).collect())
-        }
+        Value::Object(fields) => table(
+            fields
+                .iter()
+                .map(|(key, field)| format!("[{}]={}", literal(&json!(key)), literal(field)))
+                .collect(),
+        ),
         other => other.to_string(),
     }
 }
@@ -50,7 +56,11 @@ fn run(script: &str, object: &Value, parameters: &Value) -> Value {
     let lua = env::var_os("SERIN_LUA").map_or(root().join(".tools/lua/usr/bin/lua5.1"), PathBuf::from);
     let mut command = Command::new(lua);
     command.arg(root().join("crates/operator/src/report/argocd/sandbox.lua"));
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("`make lua` unpacks Lua");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("`make lua` unpacks Lua");
     let input = literal(&json!({"script": script, "obj": object, "actionParams": parameters}));
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap()
@@ -78,16 +88,31 @@ fn reported(stage: Option<Stage>, blocker: Option<Blocker>) -> Value {
     let mut canary = canary("at_rest");
     let mut state: State = Record::read(&canary["status"]["release"]).unwrap().state;
     state.stage = stage.unwrap_or(state.stage);
-    let (old, generation) = (CanaryStatus::deserialize(&canary["status"]).unwrap(), &canary["metadata"]["generation"]);
-    let report = Report { state: Some(&state), blocker, ..Report::default() };
-    canary["status"] = json!(report.status(&old, generation.as_i64().unwrap(), Timestamp::UNIX_EPOCH).unwrap());
+    let (old, generation) = (
+        CanaryStatus::deserialize(&canary["status"]).unwrap(),
+        &canary["metadata"]["generation"],
+    );
+    let report = Report {
+        state: Some(&state),
+        blocker,
+        ..Report::default()
+    };
+    canary["status"] = json!(
+        report
+            .status(&old, generation.as_i64().unwrap(), Timestamp::UNIX_EPOCH)
+            .unwrap()
+    );
     canary
 }
 
 #[test]
 fn the_settings_that_users_apply_are_made_from_these_scripts() {
     for name in ["argocd-cm", "values"] {
-        let rendered = Command::new(root().join("config/argocd/render.sh")).arg(name).output().unwrap().stdout;
+        let rendered = Command::new(root().join("config/argocd/render.sh"))
+            .arg(name)
+            .output()
+            .unwrap()
+            .stdout;
         let is_current = rendered == read(&format!("config/argocd/{name}.yaml")).as_bytes();
         assert!(is_current, "config/argocd/{name}.yaml is stale: run `make manifests`");
     }

@@ -23,7 +23,8 @@ impl BlindSpot {
         if matches!(change.kind, Kind::CONFIG_MAP | Kind::SECRET) && change.name == SETTINGS {
             let content = text(&change.object["data"]["content"]).to_owned();
             let between = self.unnoticed.iter().skip_while(|earlier| **earlier != content).skip(1);
-            self.mistaken.extend(between.map(|unseen| (unseen.clone(), content.clone())));
+            self.mistaken
+                .extend(between.map(|unseen| (unseen.clone(), content.clone())));
             self.unnoticed.push(content);
         } else if change.before.as_ref().and_then(|it| it.pointer(revision)) != change.object.pointer(revision) {
             self.unnoticed.drain(..self.unnoticed.len().saturating_sub(1));
@@ -32,6 +33,9 @@ impl BlindSpot {
 
     /// The contents that pods may have run while the operator believed that they ran `content`.
     pub fn taken_for<'a>(&'a self, content: &'a str) -> impl Iterator<Item = &'a String> {
-        self.mistaken.iter().filter(move |(_, believed)| believed == content).map(|(unseen, _)| unseen)
+        self.mistaken
+            .iter()
+            .filter(move |(_, believed)| believed == content)
+            .map(|(unseen, _)| unseen)
     }
 }

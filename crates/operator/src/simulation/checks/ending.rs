@@ -22,7 +22,12 @@ impl Ending {
                 object["metadata"]["annotations"][OBSERVED_GENERATION] =
                     json!(object["metadata"]["generation"] == noted);
             }
-            for field in ["resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"] {
+            for field in [
+                "resourceVersion",
+                "generation",
+                "creationTimestamp",
+                "deletionTimestamp",
+            ] {
                 object["metadata"][field].take();
             }
             if matches!(kind, Kind::DEPLOYMENT | crd::CANARY) {
@@ -36,14 +41,21 @@ impl Ending {
                 // The rollback hook races the copying of config, so either this run or a later one may create the copy.
                 object["metadata"]["uid"].take();
             }
-            object["status"] = if kind == crd::CANARY { outcome(&object["status"]) } else { Value::Null };
+            object["status"] = if kind == crd::CANARY {
+                outcome(&object["status"])
+            } else {
+                Value::Null
+            };
             all[format!("{} {name}", kind.name)] = object;
         }
         Self(all)
     }
 
     pub fn check_against(&self, undisturbed: &Self) -> Checked {
-        match (merge_patch(&undisturbed.0, &self.0), merge_patch(&self.0, &undisturbed.0)) {
+        match (
+            merge_patch(&undisturbed.0, &self.0),
+            merge_patch(&self.0, &undisturbed.0),
+        ) {
             (Some(ours), Some(theirs)) => Err(format!("it ended with {ours}, and undisturbed with {theirs} (P5)")),
             _ => Ok(()),
         }
@@ -53,7 +65,14 @@ impl Ending {
 /// Drops the annotations that depend on timing. Pod counts are compared in the workloads' specs instead.
 fn comparable_annotations(annotations: &Value) -> Value {
     let mut annotations = annotations.as_object().cloned().unwrap_or_default();
-    for mark in ["recalled-for", "last-share", "admitted", "replicas", "lowered-from", "scaled-to"] {
+    for mark in [
+        "recalled-for",
+        "last-share",
+        "admitted",
+        "replicas",
+        "lowered-from",
+        "scaled-to",
+    ] {
         annotations.remove(&format!("serin.dev/{mark}"));
     }
     if let Some(checkpoint) = annotations.get_mut(serin_api::CHECKPOINT) {

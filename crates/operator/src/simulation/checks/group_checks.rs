@@ -40,13 +40,17 @@ impl GroupChecks {
         let is_stuck = self.rounds.values().any(|rounds| *rounds > STUCK_AFTER);
         if is_stuck {
             // Reset every count, since the other runs were waiting for the same thing.
-            self.rounds.values_mut().for_each(|rounds| *rounds = ROUNDS.min(*rounds));
+            self.rounds
+                .values_mut()
+                .for_each(|rounds| *rounds = ROUNDS.min(*rounds));
         }
         is_stuck
     }
 
     pub fn check(&mut self, app: &App, change: &Change, storage: &Storage, tally: &mut Tally) -> Checked {
-        let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else { return Ok(()) };
+        let Some((group_fixture, before)) = app.group_fixture.zip(change.before.as_deref()) else {
+            return Ok(());
+        };
         match change.kind {
             crd::ROLLOUT => self.check_group(app, &group_of(before), &group_of(&change.object), storage, tally),
             crd::CANARY => self.check_member(group_fixture, change, &stored_state(before), storage, tally),
@@ -75,7 +79,9 @@ impl GroupChecks {
                 self.committed.push((participant.uid.clone(), participant.run_id.run));
                 let has_passed = self.rounds.get(&participant.name) >= Some(&ROUNDS)
                     || (participant.name == WEB && app.skips_analysis);
-                require(has_passed, || format!("the Rollout committed, and {} has not passed (P2)", participant.name))
+                require(has_passed, || {
+                    format!("the Rollout committed, and {} has not passed (P2)", participant.name)
+                })
             }),
             (GroupStage::Gathering { .. }, GroupStage::Analysing { .. }) => {
                 check_cap(app.group_fixture, &Vec::from_iter(new.participant_names()), storage)
@@ -104,12 +110,16 @@ impl GroupChecks {
         if starts && !is_member {
             check_cap(Some(group_fixture), &[name], storage)?;
         }
-        let Stage::Analysing { run, .. } = &old.stage else { return Ok(()) };
-        let is_committed = self.committed.contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
+        let Stage::Analysing { run, .. } = &old.stage else {
+            return Ok(());
+        };
+        let is_committed = self
+            .committed
+            .contains(&(text(&change.object["metadata"]["uid"]).to_owned(), run.number));
         match &new.stage {
-            Stage::Promoting { .. } if old.vote.is_some() => {
-                require(is_committed, || format!("{name} is promoted, and its Rollout has not committed to that"))
-            }
+            Stage::Promoting { .. } if old.vote.is_some() => require(is_committed, || {
+                format!("{name} is promoted, and its Rollout has not committed to that")
+            }),
             // After a commit, a member may roll back only if it has tried to promote and could not.
             Stage::Withdrawing { ending, .. } if is_committed && Outcome::from(ending) != Outcome::Promoted => {
                 let has_tried = change.object["status"]["release"]["state"]["calledOff"] == run.revision.as_str();
@@ -134,7 +144,9 @@ pub(crate) fn all_or_nothing(world: &World, before: &[Option<Version>]) -> Check
     let is_sound =
         applied.iter().flatten().all(Version::is_sound) && !before.iter().flatten().any(|it| it.has(Flaw::Vetoed));
     // A Canary outside the group counts too, since it keeps its slot.
-    let is_stalled = GroupFixture::everyone().iter().any(|name| has_stalled(&world.storage, name));
+    let is_stalled = GroupFixture::everyone()
+        .iter()
+        .any(|name| has_stalled(&world.storage, name));
     require(now == applied || (now == before && !is_sound) || is_stalled, || {
         format!("the members went from {before:?} to {now:?}, where {applied:?} was applied")
     })
@@ -151,9 +163,13 @@ pub(crate) fn at_rest(world: &World) -> Checked {
         return Ok(());
     }
     for (name, canary) in world.storage.of_kind(crd::CANARY) {
-        require(stage_name(canary) == "Resting", || format!("{name} is left in {} (P4)", stage_name(canary)))?;
+        require(stage_name(canary) == "Resting", || {
+            format!("{name} is left in {} (P4)", stage_name(canary))
+        })?;
     }
-    let Some(group) = world.storage.get(crd::ROLLOUT, ROLLOUT) else { return Ok(()) };
+    let Some(group) = world.storage.get(crd::ROLLOUT, ROLLOUT) else {
+        return Ok(());
+    };
     let is_over = matches!(group_of(group).stage, GroupStage::Resting { .. });
     require(is_over && items(&group["metadata"]["finalizers"]).is_empty(), || {
         format!("the Rollout is left with {} (P4)", group["status"]["message"])
@@ -163,8 +179,12 @@ pub(crate) fn at_rest(world: &World) -> Checked {
 pub(crate) fn has_reason_to_wait(world: &World) -> bool {
     let storage = &world.storage;
     let is_stuck = |canary: &Value| {
-        let is_own =
-            |on: &WaitReason| !matches!(on, WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_));
+        let is_own = |on: &WaitReason| {
+            !matches!(
+                on,
+                WaitReason::Schedule(_) | WaitReason::Wave(_) | WaitReason::Verdict(_)
+            )
+        };
         stored_state(canary).wait.is_some_and(|wait| is_own(&wait.on)) || rest::blocked_by(canary).is_some()
     };
     storage.get(crd::FREEZE, FREEZE).is_some()
@@ -175,18 +195,29 @@ pub(crate) fn has_reason_to_wait(world: &World) -> bool {
 }
 
 fn has_stalled(storage: &Storage, name: &str) -> bool {
-    storage.get(crd::CANARY, name).is_some_and(|canary| stage_name(canary) == "Stalled")
+    storage
+        .get(crd::CANARY, name)
+        .is_some_and(|canary| stage_name(canary) == "Stalled")
 }
 
 fn check_cap(group_fixture: Option<GroupFixture>, entering: &[&str], storage: &Storage) -> Checked {
-    let others = storage.of_kind(crd::CANARY).filter(|(name, _)| !entering.contains(&name.as_str()));
-    let running = others.filter(|(_, canary)| is_under_test(&stored_state(canary))).count();
+    let others = storage
+        .of_kind(crd::CANARY)
+        .filter(|(name, _)| !entering.contains(&name.as_str()));
+    let running = others
+        .filter(|(_, canary)| is_under_test(&stored_state(canary)))
+        .count();
     let cap = group_fixture.map_or(0, |group_fixture| group_fixture.cap);
-    let has_begun = |name: &&str| storage.get(crd::CANARY, name).is_some_and(|it| is_under_test(&stored_state(it)));
+    let has_begun = |name: &&str| {
+        storage
+            .get(crd::CANARY, name)
+            .is_some_and(|it| is_under_test(&stored_state(it)))
+    };
     let joins_one_that_began_alone = entering.len() > 1 && entering.iter().any(has_begun);
-    require(cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap, || {
-        format!("{entering:?} began beside {running} others, under a cap of {cap}")
-    })
+    require(
+        cap == 0 || joins_one_that_began_alone || running == 0 || running + entering.len() <= cap,
+        || format!("{entering:?} began beside {running} others, under a cap of {cap}"),
+    )
 }
 
 fn is_under_test(state: &State) -> bool {
@@ -194,24 +225,40 @@ fn is_under_test(state: &State) -> bool {
 }
 
 fn members(world: &World) -> impl Iterator<Item = &'static str> {
-    world.app.group_fixture.into_iter().flat_map(GroupFixture::members).map(|(name, _)| name)
+    world
+        .app
+        .group_fixture
+        .into_iter()
+        .flat_map(GroupFixture::members)
+        .map(|(name, _)| name)
 }
 
 fn version(world: &World, name: &str, side: Side) -> Option<Version> {
     if name == WEB {
         return rest::version_of(world, side);
     }
-    let name = if side == Side::Stable { format!("{name}-primary") } else { name.to_owned() };
-    Some(Version::image_of(&world.storage.get(Kind::DEPLOYMENT, &name)?["spec"]["template"]))
+    let name = if side == Side::Stable {
+        format!("{name}-primary")
+    } else {
+        name.to_owned()
+    };
+    Some(Version::image_of(
+        &world.storage.get(Kind::DEPLOYMENT, &name)?["spec"]["template"],
+    ))
 }
 
 fn group_of(group: &Value) -> GroupState {
-    group.pointer("/status/release/state").map(|it| GroupState::deserialize(it).expect("a state")).unwrap_or_default()
+    group
+        .pointer("/status/release/state")
+        .map(|it| GroupState::deserialize(it).expect("a state"))
+        .unwrap_or_default()
 }
 
 /// Whether `images` give some member a version to release.
 pub(crate) fn has_new_version(world: &World, images: &[(&str, String)]) -> bool {
     let has = |name, side, image: &String| version(world, name, side).is_some_and(|it| it.image == *image);
     let is_new = |name, image| !has(name, Side::Stable, image) && !has(name, Side::Candidate, image);
-    images.iter().any(|(name, image)| members(world).any(|it| it == *name) && is_new(name, image))
+    images
+        .iter()
+        .any(|(name, image)| members(world).any(|it| it == *name) && is_new(name, image))
 }

@@ -32,16 +32,18 @@ impl Partition {
     pub fn check(&mut self, by: Actor, change: &Change, storage: &Storage, at: Duration, tally: &mut Tally) -> Checked {
         let Some(now) = storage.members(at) else { return Ok(()) };
         let is_held = |set: &serde_json::Value| set["metadata"]["labels"]["serin.dev/held"] == "true";
-        let resized =
-            change.before.as_ref().is_some_and(|it| it["spec"]["replicas"] != change.object["spec"]["replicas"]);
+        let resized = change
+            .before
+            .as_ref()
+            .is_some_and(|it| it["spec"]["replicas"] != change.object["spec"]["replicas"]);
         if by == Actor::User && (change.kind == Kind::POD || resized) {
             self.evicted_at = Some(at);
         }
         let is_judged = match by {
             // What is handed back rolls out as it would without a Canary.
-            Actor::Operator | Actor::Overtaken { .. } => {
-                storage.stateful_set().is_some_and(|set| is_held(set) && !has_promoted_template_back(set, storage))
-            }
+            Actor::Operator | Actor::Overtaken { .. } => storage
+                .stateful_set()
+                .is_some_and(|set| is_held(set) && !has_promoted_template_back(set, storage)),
             Actor::User => change.kind == Kind::STATEFUL_SET && change.before.as_deref().is_some_and(is_held),
             Actor::Collector | Actor::Controller => false,
         };
@@ -63,7 +65,9 @@ impl Partition {
 /// Whether it has been given the promoted template, because its controller had started on another.
 fn has_promoted_template_back(set: &serde_json::Value, storage: &Storage) -> bool {
     let image = &set["spec"]["template"]["spec"]["containers"][0]["image"];
-    let is_promoted = storage.canary().is_some_and(|canary| canary["status"]["lastPromotedSpec"] == *image);
+    let is_promoted = storage
+        .canary()
+        .is_some_and(|canary| canary["status"]["lastPromotedSpec"] == *image);
     is_promoted && set["metadata"]["annotations"]["serin.dev/set-aside"].is_string()
 }
 
@@ -77,11 +81,24 @@ pub(super) fn lacks_pods(storage: &Storage) -> bool {
 /// P4, for a release that says it has ended.
 pub(super) fn has_ended(storage: &Storage, ending: &Ending) -> Checked {
     let unfinished = |what: &'static str| move || format!("it rests after {ending:?}, but {what} (P4)");
-    let set = storage.members(Duration::ZERO).ok_or_else(unfinished("the target is missing"))?;
-    let promoted = storage.canary().map(|canary| text(&canary["status"]["lastPromotedSpec"]));
-    require(set.partition == i32::MAX as usize, unfinished("the next edit would not be held"))?;
-    require(promoted == Some(&set.current.image), unfinished("an evicted pod would not come back as promoted"))?;
-    require(set.pods.iter().flatten().all(|pod| pod.version == set.current), unfinished("a pod was not put back"))?;
+    let set = storage
+        .members(Duration::ZERO)
+        .ok_or_else(unfinished("the target is missing"))?;
+    let promoted = storage
+        .canary()
+        .map(|canary| text(&canary["status"]["lastPromotedSpec"]));
+    require(
+        set.partition == i32::MAX as usize,
+        unfinished("the next edit would not be held"),
+    )?;
+    require(
+        promoted == Some(&set.current.image),
+        unfinished("an evicted pod would not come back as promoted"),
+    )?;
+    require(
+        set.pods.iter().flatten().all(|pod| pod.version == set.current),
+        unfinished("a pod was not put back"),
+    )?;
     require(
         matches!(ending, Ending::Failed(_)) || set.current == set.latest,
         unfinished("its template was not promoted"),

@@ -20,11 +20,16 @@ pub(super) use self::{group_checks::GroupChecks, safety::Safety};
 pub(super) type Checked = Result<(), String>;
 
 pub(super) fn stored_state(canary: &Value) -> State {
-    canary.pointer("/status/release/state").map(|it| State::deserialize(it).expect("a state")).unwrap_or_default()
+    canary
+        .pointer("/status/release/state")
+        .map(|it| State::deserialize(it).expect("a state"))
+        .unwrap_or_default()
 }
 
 pub(super) fn stage_name(canary: &Value) -> &str {
-    canary["status"]["release"]["state"]["stage"]["name"].as_str().unwrap_or("Unseen")
+    canary["status"]["release"]["state"]["stage"]["name"]
+        .as_str()
+        .unwrap_or("Unseen")
 }
 
 fn require(holds: bool, breach: impl FnOnce() -> String) -> Checked {

@@ -9,18 +9,27 @@ use crate::simulation::{model::storage::Change, tally::Tally};
 
 pub(crate) fn check(change: &Change, tally: &mut Tally) -> Checked {
     let canary = &*change.object;
-    let Some(before) = change.before.as_deref().filter(|_| change.kind == crd::CANARY) else { return Ok(()) };
+    let Some(before) = change.before.as_deref().filter(|_| change.kind == crd::CANARY) else {
+        return Ok(());
+    };
     let (old, new) = (stored_state(before), stored_state(canary));
     if stage_name(before) != stage_name(canary) {
         tally.count_named("stages", stage_name(canary));
         match &new.stage {
-            Stage::Withdrawing { ending: Ending::Failed(cause), .. } => tally.count("rollbacks", cause),
+            Stage::Withdrawing {
+                ending: Ending::Failed(cause),
+                ..
+            } => tally.count("rollbacks", cause),
             Stage::Withdrawing { ending, .. } => tally.count("other endings", ending),
             _ => {}
         }
     }
     require(position(&new) >= position(&old), || {
-        format!("the stored run and round went back from {:?} to {:?} (P5)", position(&old), position(&new))
+        format!(
+            "the stored run and round went back from {:?} to {:?} (P5)",
+            position(&old),
+            position(&new)
+        )
     })?;
     let stands = stage_name(before) == stage_name(canary) && position(&old) == position(&new);
     require(!is_frozen(canary) || (stands && old.split() == new.split()), || {
@@ -30,7 +39,11 @@ pub(crate) fn check(change: &Change, tally: &mut Tally) -> Checked {
 
 /// A run that has no rounds to show is either queued or over.
 fn position(state: &State) -> (u32, u32) {
-    let between_runs = if matches!(state.stage, Stage::Unseen | Stage::Queued { .. }) { 0 } else { u32::MAX };
+    let between_runs = if matches!(state.stage, Stage::Unseen | Stage::Queued { .. }) {
+        0
+    } else {
+        u32::MAX
+    };
     (state.runs, state.run().map_or(between_runs, |run| run.rounds))
 }
 

@@ -16,10 +16,17 @@ use crate::simulation::{
 
 /// Returns a label for the state at rest, such as `Succeeded` or `Suspended`, or else the broken promise.
 pub(crate) fn check(world: &World) -> Result<String, String> {
-    let Some(canary) = world.storage.canary() else { return nothing_is_left_behind(world).map(|()| "Deleted".into()) };
+    let Some(canary) = world.storage.canary() else {
+        return nothing_is_left_behind(world).map(|()| "Deleted".into());
+    };
     let (status, state) = (&canary["status"], stored_state(canary));
     let message = text(&status["message"]);
-    let untrue = || format!("it rests in {} and says {message:?}, which is not why (P4)", stage_name(canary));
+    let untrue = || {
+        format!(
+            "it rests in {} and says {message:?}, which is not why (P4)",
+            stage_name(canary)
+        )
+    };
     require(status["observedGeneration"] == canary["metadata"]["generation"], untrue)?;
     if let Some(reason) = blocked_by(canary) {
         return require(is_blocked(world, reason), untrue).map(|()| format!("Blocked: {reason}"));
@@ -32,11 +39,16 @@ pub(crate) fn check(world: &World) -> Result<String, String> {
     {
         let marks = Marks::of(target);
         let is_noted = marks.holder.is_none() || marks.observed_generation == target["metadata"]["generation"].as_i64();
-        require(is_noted, || "its target still says that the verdict is old (P4)".to_owned())?;
+        require(is_noted, || {
+            "its target still says that the verdict is old (P4)".to_owned()
+        })?;
     }
     match (&state.wait, &state.stage) {
-        (Some(wait), _) => require(message.contains("Waiting since") && is_real_wait(world, &wait.on), untrue)
-            .map(|()| format!("{}, waiting", stage_name(canary))),
+        (Some(wait), _) => require(
+            message.contains("Waiting since") && is_real_wait(world, &wait.on),
+            untrue,
+        )
+        .map(|()| format!("{}, waiting", stage_name(canary))),
         (None, Stage::Resting { ending, .. }) => has_ended(world, ending).map(|()| text(&status["phase"]).to_owned()),
         (None, _) => Err(untrue()),
     }
@@ -58,15 +70,22 @@ pub(crate) fn sound_version_got_through(world: &World) -> Checked {
 
 /// Whether the only copy of the promoted template is gone, and the status says so.
 pub(crate) fn has_lost_the_promoted_template(world: &World) -> bool {
-    let Some(status) = world.storage.canary().map(|canary| &canary["status"]) else { return false };
+    let Some(status) = world.storage.canary().map(|canary| &canary["status"]) else {
+        return false;
+    };
     let entry = format!("{WEB}-{}", text(&status["lastPromotedSpec"]));
-    let is_reported = status.to_string().contains(&format!("{entry}, which held its template, is gone"));
+    let is_reported = status
+        .to_string()
+        .contains(&format!("{entry}, which held its template, is gone"));
     is_reported && world.storage.get(Kind::CONTROLLER_REVISION, &entry).is_none()
 }
 
 pub(super) fn blocked_by(canary: &Value) -> Option<&str> {
     let conditions = items(&canary["status"]["conditions"]);
-    conditions.iter().find(|it| it["type"] == "Blocked" && it["status"] == "True").map(|it| text(&it["reason"]))
+    conditions
+        .iter()
+        .find(|it| it["type"] == "Blocked" && it["status"] == "True")
+        .map(|it| text(&it["reason"]))
 }
 
 fn is_blocked(world: &World, reason: &str) -> bool {
@@ -74,7 +93,10 @@ fn is_blocked(world: &World, reason: &str) -> bool {
         "InvalidSpec" => world.app.is_invalid,
         "AwaitingRestore" => world.app.is_suspended && world.storage.stateful_set().is_some(),
         "TargetNotFound" => world.storage.target().is_none(),
-        "InvalidTarget" => world.storage.stateful_set().is_some_and(|set| count(&set["spec"]["replicas"]) < 2),
+        "InvalidTarget" => world
+            .storage
+            .stateful_set()
+            .is_some_and(|set| count(&set["spec"]["replicas"]) < 2),
         _ => false,
     }
 }
@@ -107,7 +129,10 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
     let replicas = |side| storage.workload(side).map(|it| count(&it["spec"]["replicas"]));
     require(replicas(Side::Stable).is_some(), unfinished("the primary is missing"))?;
     let services = [WEB, PRIMARY, CANARY_SERVICE].map(|name| storage.get(Kind::SERVICE, name).is_some());
-    require(services == [routing.has_services(); 3], unfinished("its Services are not as they should be"))?;
+    require(
+        services == [routing.has_services(); 3],
+        unfinished("its Services are not as they should be"),
+    )?;
     let is_on_primary = match routing {
         Routing::Workers => replicas(Side::Candidate) == Some(0) || !is_rolled_out(world, Side::Stable),
         _ => {
@@ -119,21 +144,30 @@ fn has_ended(world: &World, ending: &Ending) -> Checked {
         || !world.safety.is_first_canary()
         || replicas(Side::Stable) >= Some(world.app.replicas);
     require(is_restored, unfinished("the primary has not had its pods back"))?;
-    require(holds_nothing(world), unfinished("the target or its autoscaler is still held"))?;
+    require(
+        holds_nothing(world),
+        unfinished("the target or its autoscaler is still held"),
+    )?;
     let entries = || storage.history().map(|(_, entry)| entry);
     let runs = storage.canary().map(|canary| stored_state(canary).runs);
     let is_open = |entry: &Arc<Value>| entry["metadata"]["annotations"]["serin.dev/outcome"].is_null();
     let has_outcome = !entries().any(|entry| Some(count(&entry["revision"])) == runs && is_open(entry));
     // A run that was cut short may have ended before its entry was created.
     let was_judged = matches!(ending, Ending::Promoted | Ending::Failed(Cause::Checks { .. }));
-    require(has_outcome || !was_judged, unfinished("the history has no outcome for it"))?;
+    require(
+        has_outcome || !was_judged,
+        unfinished("the history has no outcome for it"),
+    )?;
     let (stable, latest) = (version_of(world, Side::Stable), version_of(world, Side::Candidate));
     match ending {
         // Its user deleted the only copy of what was to be promoted, and the status says so.
         Ending::Failed(Cause::Denied(why)) if why.ends_with("which held its template, is gone") => Ok(()),
         Ending::Failed(Cause::Denied(_)) => Err(unfinished("this server denies nothing")()),
         Ending::Failed(_) => Ok(()),
-        _ => require(stable == latest, unfinished("the primary does not run the target's version")),
+        _ => require(
+            stable == latest,
+            unfinished("the primary does not run the target's version"),
+        ),
     }
 }
 
@@ -146,16 +180,22 @@ fn nothing_is_left_behind(world: &World) -> Checked {
     if let Some((kind, name, _)) = labelled {
         return Err(format!("{} {name} has outlived its Canary (P4)", kind.name));
     }
-    require(holds_nothing(world), || "the target or its autoscaler is held by a Canary that is gone (P4)".to_owned())
+    require(holds_nothing(world), || {
+        "the target or its autoscaler is held by a Canary that is gone (P4)".to_owned()
+    })
 }
 
 fn holds_nothing(world: &World) -> bool {
-    world.storage.all().filter(|(_, name, _)| is_webs(name)).all(|(.., object)| {
-        let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
-        object["spec"]["paused"] != true
-            && partition == 0
-            && object["metadata"]["annotations"]["serin.dev/paused-by"].is_null()
-    })
+    world
+        .storage
+        .all()
+        .filter(|(_, name, _)| is_webs(name))
+        .all(|(.., object)| {
+            let partition = count(&object["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
+            object["spec"]["paused"] != true
+                && partition == 0
+                && object["metadata"]["annotations"]["serin.dev/paused-by"].is_null()
+        })
 }
 
 pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
@@ -168,6 +208,8 @@ pub(crate) fn version_of(world: &World, side: Side) -> Option<Version> {
 fn is_rolled_out(world: &World, side: Side) -> bool {
     world.storage.workload(side).is_some_and(|workload| {
         let is_full = |field| count(&workload["status"][field]) == count(&workload["spec"]["replicas"]);
-        ["replicas", "updatedReplicas", "availableReplicas"].into_iter().all(is_full)
+        ["replicas", "updatedReplicas", "availableReplicas"]
+            .into_iter()
+            .all(is_full)
     })
 }

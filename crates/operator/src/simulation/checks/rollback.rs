@@ -59,8 +59,13 @@ pub(crate) fn check(world: &mut World) -> Checked {
         Reason::Abort => 8,
         Reason::Decided => 3,
     });
-    let start = world.rollback.excused_until.map_or(since, |end| since.max(end + RECOVERY));
-    require(now <= start + allowed, || format!("a rollback waited {:?} after {pending:?} (P11)", now - since))
+    let start = world
+        .rollback
+        .excused_until
+        .map_or(since, |end| since.max(end + RECOVERY));
+    require(now <= start + allowed, || {
+        format!("a rollback waited {:?} after {pending:?} (P11)", now - since)
+    })
 }
 
 /// `None` also where the operator must not, or cannot, roll back yet.
@@ -72,12 +77,20 @@ fn reason(world: &World) -> Option<Reason> {
     }
     let is_aborted = text(&canary["metadata"]["annotations"][REQUEST]).starts_with("abort");
     match stored_state(canary).stage {
-        Stage::Withdrawing { ending: Ending::Failed(_), .. } => {
-            world.storage.routed_share().is_some_and(|share| share > 0).then_some(Reason::Decided)
-        }
+        Stage::Withdrawing {
+            ending: Ending::Failed(_),
+            ..
+        } => world
+            .storage
+            .routed_share()
+            .is_some_and(|share| share > 0)
+            .then_some(Reason::Decided),
         Stage::Analysing { .. } if is_aborted => Some(Reason::Abort),
         Stage::Analysing { step, .. } if step.number > 0 && !app.skips_analysis => {
-            let fails = world.serving(Side::Candidate).iter().any(|version| version.has(Flaw::FailsChecks));
+            let fails = world
+                .serving(Side::Candidate)
+                .iter()
+                .any(|version| version.has(Flaw::FailsChecks));
             (fails && world.storage.target().is_some_and(is_ready)).then_some(Reason::FailingChecks)
         }
         _ => None,
@@ -86,6 +99,10 @@ fn reason(world: &World) -> Option<Reason> {
 
 fn is_ready(workload: &Value) -> bool {
     let (size, status) = (count(&workload["spec"]["replicas"]), &workload["status"]);
-    let counts = [&status["replicas"], &status["updatedReplicas"], &status["availableReplicas"]];
+    let counts = [
+        &status["replicas"],
+        &status["updatedReplicas"],
+        &status["availableReplicas"],
+    ];
     size > 0 && counts.into_iter().all(|pods| count(pods) == size)
 }

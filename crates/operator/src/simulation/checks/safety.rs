@@ -49,7 +49,11 @@ pub(crate) struct Safety {
 
 impl Safety {
     pub fn new(app: &App) -> Self {
-        let mut monitor = Monitor::new(if app.routing.has_services() { DRAIN } else { Duration::ZERO });
+        let mut monitor = Monitor::new(if app.routing.has_services() {
+            DRAIN
+        } else {
+            Duration::ZERO
+        });
         monitor.set_full_size((app.has_autoscaler || app.routing.shares_replicas()).then_some(app.replicas));
         Self {
             app: app.clone(),
@@ -98,7 +102,9 @@ impl Safety {
         if self.app.skips_analysis
             && let Some(set) = storage.stateful_set()
         {
-            self.partition.monitor.passed(Version::image_of(&set["spec"]["template"]));
+            self.partition
+                .monitor
+                .passed(Version::image_of(&set["spec"]["template"]));
         }
         self.hand_back.check(by, change, storage)?;
         match self.app.routing {
@@ -135,12 +141,16 @@ impl Safety {
             }
         }
         self.has_no_hand_back |= storage.is_canary_going()
-            && storage.canary().is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
+            && storage
+                .canary()
+                .is_some_and(|canary| canary["spec"]["revertOnDeletion"] == false);
         let target_goes = change.kind == Kind::DEPLOYMENT && change.name == WEB && change.is_deletion;
         self.has_no_hand_back |= target_goes && storage.is_canary_going();
         let reverts = |canary: &Value| canary["spec"]["revertOnDeletion"] != false;
-        self.awaits_owner_removal |=
-            change.before.as_deref().is_some_and(|was| reverts(&change.object) && !reverts(was));
+        self.awaits_owner_removal |= change
+            .before
+            .as_deref()
+            .is_some_and(|was| reverts(&change.object) && !reverts(was));
         let primary = storage.workload(Side::Stable);
         self.awaits_owner_removal &=
             storage.is_canary_going() || primary.is_none_or(|it| belongs_to_canary(it, storage));
@@ -157,7 +167,9 @@ impl Safety {
         }
         // So is a first primary, even if an earlier Canary has left the main Service pointing at its name.
         if change.name == PRIMARY
-            && storage.canary().is_some_and(|it| it["status"]["lastPromotedSpec"].is_null())
+            && storage
+                .canary()
+                .is_some_and(|it| it["status"]["lastPromotedSpec"].is_null())
             && let Some(version) = &now.stable.version
         {
             self.monitor.passed(version.clone());
@@ -205,18 +217,28 @@ impl Safety {
             return Ok(());
         }
         for violation in self.monitor.observe(now.clone()) {
-            let excuse = self.excuse(by, &violation.breach, change, storage).ok_or_else(|| violation.to_string())?;
+            let excuse = self
+                .excuse(by, &violation.breach, change, storage)
+                .ok_or_else(|| violation.to_string())?;
             tally.count_named("excused", excuse);
         }
-        let is_outside =
-            |side| storage.workload(side).is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB);
-        require(now.pool == before.pool || !storage.selects_pool() || !is_outside(Side::Stable), || {
-            "the main Service selects a pool that the primary's pods are not in (P1)".to_owned()
-        })?;
-        let is_routed_to = storage.route_backends().iter().any(|backend| backend["name"] == *change.name);
-        require(!(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to), || {
-            format!("Service {} was deleted while the route leads to it (P1)", change.name)
-        })
+        let is_outside = |side| {
+            storage
+                .workload(side)
+                .is_some_and(|it| it["spec"]["template"]["metadata"]["labels"][POOL] != WEB)
+        };
+        require(
+            now.pool == before.pool || !storage.selects_pool() || !is_outside(Side::Stable),
+            || "the main Service selects a pool that the primary's pods are not in (P1)".to_owned(),
+        )?;
+        let is_routed_to = storage
+            .route_backends()
+            .iter()
+            .any(|backend| backend["name"] == *change.name);
+        require(
+            !(change.kind == Kind::SERVICE && change.is_deletion && is_routed_to),
+            || format!("Service {} was deleted while the route leads to it (P1)", change.name),
+        )
     }
 
     /// Why no operator could have avoided `breach`, if that is so. docs/reliability.md lists these as known gaps.
@@ -240,7 +262,12 @@ impl Safety {
             }
             (Breach::Dip { .. }, _)
                 if storage.canary().map(stage_name) == Some("HandingBack")
-                    && self.last.stable.version.as_ref().is_some_and(|it| it.has(Flaw::NeverReadyAsPrimary)) =>
+                    && self
+                        .last
+                        .stable
+                        .version
+                        .as_ref()
+                        .is_some_and(|it| it.has(Flaw::NeverReadyAsPrimary)) =>
             {
                 return Some("a hand-back gave up on a primary that had stalled");
             }
@@ -266,15 +293,24 @@ impl Safety {
             }
             _ => return None,
         };
-        let was_analysed =
-            |config: &String| self.rounds.contains_key(&Version { config: config.clone(), ..version.clone() });
-        self.blind_spot.taken_for(&version.config).any(was_analysed).then_some("config was changed and put back unseen")
+        let was_analysed = |config: &String| {
+            self.rounds.contains_key(&Version {
+                config: config.clone(),
+                ..version.clone()
+            })
+        };
+        self.blind_spot
+            .taken_for(&version.config)
+            .any(was_analysed)
+            .then_some("config was changed and put back unseen")
     }
 
     /// Whether the run has enough pods for the load that the primary's autoscaler showed, but the real load is higher.
     fn load_is_hidden(&self, breach: &Breach<Version>, storage: &Storage) -> bool {
         let state = storage.canary().map(stored_state).unwrap_or_default();
-        let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else { return false };
+        let Some(run) = state.run().filter(|run| run.size < self.app.replicas) else {
+            return false;
+        };
         let has_followed = self.began_undersized && run.size >= self.last.stable.wanted;
         match *breach {
             Breach::TrafficBeforePods { share, ready, .. } => {
@@ -286,7 +322,9 @@ impl Safety {
     }
 
     fn pods(&self, side: Side, storage: &Storage) -> Pods<Version> {
-        let Some(workload) = storage.workload(side) else { return Pods::default() };
+        let Some(workload) = storage.workload(side) else {
+            return Pods::default();
+        };
         let (spec, last) = (&workload["spec"], &self.last.pods(side).version);
         let version = match side {
             _ if spec["paused"] == true => last.clone(),
@@ -296,7 +334,12 @@ impl Safety {
             Side::Candidate => Some(Version::image_of(&spec["template"])),
         };
         let ready = count(&workload["status"]["availableReplicas"]);
-        Pods { wanted: count(&spec["replicas"]), ready, version, guaranteed: guaranteed(spec) }
+        Pods {
+            wanted: count(&spec["replicas"]),
+            ready,
+            version,
+            guaranteed: guaranteed(spec),
+        }
     }
 }
 
@@ -317,19 +360,29 @@ fn takes_back_unready_pods(change: &Change) -> bool {
 /// Whether `change` is to a target that was not paused, and has another template than its run.
 fn edit_had_reached(change: &Change, storage: &Storage) -> bool {
     let was_unheld = change.name == WEB && change.before.as_ref().is_some_and(|it| it["spec"]["paused"] != true);
-    was_unheld && storage.canary().map(stored_state).is_some_and(|state| state.run().is_some() && !state.is_current())
+    was_unheld
+        && storage
+            .canary()
+            .map(stored_state)
+            .is_some_and(|state| state.run().is_some() && !state.is_current())
 }
 
 fn belongs_to_canary(object: &Value, storage: &Storage) -> bool {
     let owners = items(&object["metadata"]["ownerReferences"]);
-    storage.canary().is_some_and(|canary| owners.iter().any(|owner| owner["uid"] == canary["metadata"]["uid"]))
+    storage
+        .canary()
+        .is_some_and(|canary| owners.iter().any(|owner| owner["uid"] == canary["metadata"]["uid"]))
 }
 
 /// Whoever deletes the Canary with no hand-back, or with no target to hand back to, has asked for the app to end.
 fn is_abandoned(storage: &Storage) -> bool {
     let hands_back = |canary: &Value| {
-        let has_finalizer = items(&canary["metadata"]["finalizers"]).iter().any(|it| it == "finalizer.flagger.app");
+        let has_finalizer = items(&canary["metadata"]["finalizers"])
+            .iter()
+            .any(|it| it == "finalizer.flagger.app");
         has_finalizer && canary["spec"]["revertOnDeletion"] != false && storage.workload(Side::Candidate).is_some()
     };
-    storage.canary().is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null() && !hands_back(canary))
+    storage
+        .canary()
+        .is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null() && !hands_back(canary))
 }

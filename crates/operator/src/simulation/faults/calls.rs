@@ -62,7 +62,8 @@ impl Line {
             Actor::Operator | Actor::Overtaken { .. } => false,
         };
         if is_by_others && is_webs(&change.name) {
-            self.changed_by_others.insert((change.kind, change.name.clone()), version);
+            self.changed_by_others
+                .insert((change.kind, change.name.clone()), version);
         }
     }
 }
@@ -100,8 +101,15 @@ impl Link {
 
     fn serve(&self, call: Call) -> (Result<Value, ApiError>, Instant) {
         let (mut world, kind) = (self.world.lock(), call.kind());
-        let held_up = world.line.held_up.take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
-        let fault = if held_up.is_some() { Some(LateWrite) } else { world.fault_for(&call) };
+        let held_up = world
+            .line
+            .held_up
+            .take_if(|(verb, of, _)| (*verb, *of) == (call.verb(), kind));
+        let fault = if held_up.is_some() {
+            Some(LateWrite)
+        } else {
+            world.fault_for(&call)
+        };
         let premises = world.line.premises.clone();
         let lost = || Err(ApiError::retriable("the API server cannot be reached"));
         let mut delay = world.latency();
@@ -139,11 +147,19 @@ impl Link {
             Some(fault) => {
                 let reply = world.carry_out(call, &premises);
                 let downtime = world.any_duration(Duration::from_secs(30));
-                world.crash(if fault == LongCrash { DEADLINE + downtime } else { downtime });
+                world.crash(if fault == LongCrash {
+                    DEADLINE + downtime
+                } else {
+                    downtime
+                });
                 reply
             }
         };
-        let back = if fault.is_some() { world.disturb(delay) } else { Instant::now() + delay };
+        let back = if fault.is_some() {
+            world.disturb(delay)
+        } else {
+            Instant::now() + delay
+        };
         if kind != Kind::EVENT {
             world.line.busy_until = world.line.busy_until.max(Some(back));
         }
@@ -162,10 +178,17 @@ impl World {
     }
 
     fn fault_for(&mut self, call: &Call) -> Option<Fault> {
-        let refused_until = self.line.refused.filter(|(kind, _)| *kind == call.kind()).map(|(_, end)| end);
+        let refused_until = self
+            .line
+            .refused
+            .filter(|(kind, _)| *kind == call.kind())
+            .map(|(_, end)| end);
         match call.is_write() {
             _ if self.line.down_until.max(refused_until) > Some(Instant::now()) => Some(Refused),
-            true => self.draw(&[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply], call.kind()),
+            true => self.draw(
+                &[Crash, LongCrash, Refused, Outage, LostReply, LateWrite, SlowReply],
+                call.kind(),
+            ),
             false => self.draw(&[Refused, Outage, LostReply, SlowReply], call.kind()),
         }
     }
@@ -177,8 +200,10 @@ impl World {
         self.line.calls += 1;
         self.line.writes += u32::from(call.is_write());
         // Events are sent beside the reconciliation, and a wait for a token is no pause.
-        let token =
-            self.fault_schedule.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
+        let token = self
+            .fault_schedule
+            .rate
+            .map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.per_second.get());
         if call.kind() != Kind::EVENT && self.line.busy_until.is_some_and(|end| end + token < now) {
             self.line.premises.clear();
         }
@@ -191,7 +216,8 @@ impl World {
         if let Ok(object) = self.carry_out(call, premises)
             && is_late_create
         {
-            self.tally.count_named("excused", "a create landed after its Canary's deletion");
+            self.tally
+                .count_named("excused", "a create landed after its Canary's deletion");
             self.line.late_creates.push(object["metadata"]["uid"].clone());
         }
     }
@@ -199,22 +225,36 @@ impl World {
     fn carry_out(&mut self, call: Call, premises: &Premises) -> Result<Value, ApiError> {
         if let Call::Get(address) = &call {
             self.note(|| format!("Operator reads {address}"));
-            self.line.premises.insert((address.kind, address.name.name.to_string()), self.storage.version());
+            self.line
+                .premises
+                .insert((address.kind, address.name.name.to_string()), self.storage.version());
         }
         let is_overtaken = |kinds: &[Kind]| {
             premises
                 .iter()
                 .any(|(object, read)| kinds.contains(&object.0) && self.line.changed_by_others.get(object) > Some(read))
         };
-        let (on_pods, on_routes) =
-            (is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]), is_overtaken(&[Kind::SERVICE, ROUTE]));
-        let by = if on_pods || on_routes { Actor::Overtaken { on_pods, on_routes } } else { Actor::Operator };
+        let (on_pods, on_routes) = (
+            is_overtaken(&[Kind::DEPLOYMENT, Kind::STATEFUL_SET]),
+            is_overtaken(&[Kind::SERVICE, ROUTE]),
+        );
+        let by = if on_pods || on_routes {
+            Actor::Overtaken { on_pods, on_routes }
+        } else {
+            Actor::Operator
+        };
         let verb = call.verb();
-        let patched = if let Call::Patch(address, _) = &call { Some(address.clone()) } else { None };
+        let patched = if let Call::Patch(address, _) = &call {
+            Some(address.clone())
+        } else {
+            None
+        };
         let reply = self.call(by, call);
         // The reply to a write confirms a workload's pods as well as a read does.
         if let Some(address) = patched.filter(|it| reply.is_ok() && it.kind == Kind::DEPLOYMENT) {
-            self.line.premises.insert((address.kind, address.name.name.into()), self.storage.version());
+            self.line
+                .premises
+                .insert((address.kind, address.name.name.into()), self.storage.version());
         }
         if let Err(api_error) = &reply {
             self.note(|| format!("Operator fails to {verb}: {api_error}"));

@@ -66,12 +66,22 @@ impl FaultSchedule {
     pub fn any(rng: &mut Rng) -> Self {
         let odds = |fault| Some((fault, *[8, 25, 80].get(rng.usize(..6))?));
         let fault_schedule = Self::of(Fault::ALL.into_iter().filter_map(odds));
-        let rate = NonZeroU32::new(5).map(|per_second| Rate { per_second, burst: NonZeroU32::MIN });
-        Self { rate: rate.filter(|_| rng.u8(..4) == 0), ..fault_schedule }
+        let rate = NonZeroU32::new(5).map(|per_second| Rate {
+            per_second,
+            burst: NonZeroU32::MIN,
+        });
+        Self {
+            rate: rate.filter(|_| rng.u8(..4) == 0),
+            ..fault_schedule
+        }
     }
 
     pub fn of(odds: impl IntoIterator<Item = (Fault, u32)>) -> Self {
-        Self { odds: odds.into_iter().collect(), spent: 0, rate: None }
+        Self {
+            odds: odds.into_iter().collect(),
+            spent: 0,
+            rate: None,
+        }
     }
 
     pub fn renew(&mut self) {
@@ -82,9 +92,15 @@ impl FaultSchedule {
 impl World {
     /// Picks which of `faults`, if any, strikes something about `kind`.
     pub(super) fn draw(&mut self, faults: &[Fault], kind: Kind) -> Option<Fault> {
-        let Self { fault_schedule, rng, .. } = self;
+        let Self {
+            fault_schedule, rng, ..
+        } = self;
         let strikes = |fault: &Fault| fault_schedule.odds.get(fault).is_some_and(|odds| rng.u32(..*odds) == 0);
-        let fault = faults.iter().copied().find(strikes).filter(|_| fault_schedule.spent < FAULTS_PER_ACT)?;
+        let fault = faults
+            .iter()
+            .copied()
+            .find(strikes)
+            .filter(|_| fault_schedule.spent < FAULTS_PER_ACT)?;
         self.fault_schedule.spent += 1;
         self.tally.count("faults", fault);
         self.note(|| format!("FAULT {fault:?} on {}", kind.name));

@@ -23,14 +23,22 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
         let (listed, mut changes) = {
             let mut world = world.lock();
             (
-                world.storage.of_kind(kind).map(|(_, object)| object.clone()).collect::<Vec<_>>(),
+                world
+                    .storage
+                    .of_kind(kind)
+                    .map(|(_, object)| object.clone())
+                    .collect::<Vec<_>>(),
                 world.subscribe(&[kind]),
             )
         };
         delay(&world, kind).await;
         let hang = world.lock().list_hangs_for(kind);
         // A Canary that no page has brought cannot be known to need anything.
-        let early = if hang.is_none() || kind == crd::CANARY { listed.len() } else { listed.len() / 2 };
+        let early = if hang.is_none() || kind == crd::CANARY {
+            listed.len()
+        } else {
+            listed.len() / 2
+        };
         listed[..early].iter().for_each(|object| cache.watched(kind, object));
         if let Some(span) = hang {
             sleep(span).await;
@@ -80,7 +88,11 @@ impl World {
 
     /// When the next event of `kind` reaches the operator.
     fn arrival(&mut self, kind: Kind) -> Instant {
-        let is_stalled = self.line.stalled_until.get(&kind).is_some_and(|end| *end > Instant::now());
+        let is_stalled = self
+            .line
+            .stalled_until
+            .get(&kind)
+            .is_some_and(|end| *end > Instant::now());
         if !is_stalled && self.draw(&[StaleWatch], kind).is_some() {
             let span = self.fault_duration(20);
             self.stall_watch(kind, span);

@@ -14,11 +14,15 @@ use crate::simulation::world::{Actor, Shared, World};
 const PERIOD: Duration = Duration::from_secs(15);
 
 pub(super) async fn control(world: Shared) {
-    let mut changes = world.lock().subscribe(&[Kind::HPA, Kind::DEPLOYMENT, Kind::SERVICE, ROUTE]);
+    let mut changes = world
+        .lock()
+        .subscribe(&[Kind::HPA, Kind::DEPLOYMENT, Kind::SERVICE, ROUTE]);
     while changes.recv().await.is_some() {
         sleep(PERIOD).await;
         while changes.try_recv().is_ok() {}
-        [Side::Stable, Side::Candidate].into_iter().for_each(|side| world.lock().autoscale(side));
+        [Side::Stable, Side::Candidate]
+            .into_iter()
+            .for_each(|side| world.lock().autoscale(side));
     }
 }
 
@@ -26,9 +30,15 @@ impl World {
     fn autoscale(&mut self, side: Side) {
         let name = workload_of(side);
         let specs = || self.storage.of_kind(Kind::HPA).map(|(_, scaler)| &scaler["spec"]);
-        let Some(spec) = specs().find(|spec| spec["scaleTargetRef"]["name"] == name) else { return };
+        let Some(spec) = specs().find(|spec| spec["scaleTargetRef"]["name"] == name) else {
+            return;
+        };
         // A workload at zero has its autoscaling turned off.
-        if self.storage.workload(side).is_none_or(|workload| workload["spec"]["replicas"] == 0) {
+        if self
+            .storage
+            .workload(side)
+            .is_none_or(|workload| workload["spec"]["replicas"] == 0)
+        {
             return;
         }
         let now = self.safety.last();
@@ -38,6 +48,9 @@ impl World {
             None => (self.app.replicas * u32::from(now.share(side))).div_ceil(100),
         };
         let replicas = load.min(count(&spec["maxReplicas"])).max(count(&spec["minReplicas"]));
-        self.must(Actor::Controller, Call::Patch(at(Kind::DEPLOYMENT, name), json!({"spec": {"replicas": replicas}})));
+        self.must(
+            Actor::Controller,
+            Call::Patch(at(Kind::DEPLOYMENT, name), json!({"spec": {"replicas": replicas}})),
+        );
     }
 }

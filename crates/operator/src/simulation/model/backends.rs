@@ -40,8 +40,12 @@ impl Backends for Link {
     }
 
     fn call_hook<'a>(&'a self, hook: &'a Hook, payload: &'a Payload) -> BoxFuture<'a, Result<(), HookFailure>> {
-        let no = HookFailure { message: "HTTP 403".to_owned(), is_answer: true };
-        self.ask(|world| world.says_yes(hook.kind, payload).then_some(()).ok_or(no)).boxed()
+        let no = HookFailure {
+            message: "HTTP 403".to_owned(),
+            is_answer: true,
+        };
+        self.ask(|world| world.says_yes(hook.kind, payload).then_some(()).ok_or(no))
+            .boxed()
     }
 }
 
@@ -63,16 +67,27 @@ impl World {
     }
 
     fn verdict(&mut self, target: &str, checks: &[Check]) -> Verdict {
-        let Some(metric) = checks.first().map(Check::signal) else { return Verdict::Pass };
+        let Some(metric) = checks.first().map(Check::signal) else {
+            return Verdict::Pass;
+        };
         assert!(!self.receivers.are_checks_broken, "the scenario has broken the checks");
-        let versions =
-            BTreeSet::from_iter(if target == WEB { self.serving(Side::Candidate) } else { self.serving_in(target) });
+        let versions = BTreeSet::from_iter(if target == WEB {
+            self.serving(Side::Candidate)
+        } else {
+            self.serving_in(target)
+        });
         let verdict = if versions.is_empty() {
             Verdict::Fail(CheckFailure::NoData { metric })
         } else if versions.iter().any(|version| version.has(Flaw::FailsChecks)) {
-            Verdict::Fail(CheckFailure::Backend { metric, error: "too many errors".to_owned() })
+            Verdict::Fail(CheckFailure::Backend {
+                metric,
+                error: "too many errors".to_owned(),
+            })
         } else {
-            versions.iter().filter(|_| target == WEB).for_each(|version| self.safety.passed_round(version.clone()));
+            versions
+                .iter()
+                .filter(|_| target == WEB)
+                .for_each(|version| self.safety.passed_round(version.clone()));
             self.group_checks.passed_round(target);
             Verdict::Pass
         };
@@ -92,7 +107,9 @@ impl World {
                     && self.serving(Side::Candidate).iter().any(is_vetoed)
             }
             HookKind::PostRollout => {
-                self.receivers.reports.insert(format!("{:?} {:?}", payload.revision, payload.phase));
+                self.receivers
+                    .reports
+                    .insert(format!("{:?} {:?}", payload.revision, payload.phase));
                 true
             }
             _ => true,

@@ -39,7 +39,9 @@ struct Pod {
 }
 
 pub(super) async fn control(world: Shared) {
-    let mut changes = world.lock().subscribe(&[Kind::DEPLOYMENT, Kind::CONFIG_MAP, Kind::SECRET]);
+    let mut changes = world
+        .lock()
+        .subscribe(&[Kind::DEPLOYMENT, Kind::CONFIG_MAP, Kind::SECRET]);
     loop {
         let next_ready = world.lock().sync_deployments();
         let changed = match next_ready {
@@ -63,31 +65,47 @@ impl World {
                 .into_iter()
                 .enumerate()
                 .filter(|(index, _)| (*index < set.partition) == (side == Side::Stable));
-            return pods.filter_map(|(_, pod)| pod.filter(|pod| pod.is_ready)).map(|pod| pod.version).collect();
+            return pods
+                .filter_map(|(_, pod)| pod.filter(|pod| pod.is_ready))
+                .map(|pod| pod.version)
+                .collect();
         }
         self.serving_in(workload_of(side))
     }
 
     /// What each ready pod of the Deployment `name` runs.
     pub fn serving_in(&self, name: &str) -> Vec<Version> {
-        let fleet =
-            self.storage.get(Kind::DEPLOYMENT, name).and_then(|it| self.pods.by_uid.get(text(&it["metadata"]["uid"])));
+        let fleet = self
+            .storage
+            .get(Kind::DEPLOYMENT, name)
+            .and_then(|it| self.pods.by_uid.get(text(&it["metadata"]["uid"])));
         let pods = fleet.into_iter().flat_map(|fleet| &fleet.pods);
-        pods.filter(|pod| pod.is_ready).filter_map(|pod| pod.runs.clone()).collect()
+        pods.filter(|pod| pod.is_ready)
+            .filter_map(|pod| pod.runs.clone())
+            .collect()
     }
 
     /// Takes up to `pods` pods from `side`, as the loss of a node does.
     pub fn evict(&mut self, side: Side, pods: usize) {
-        let Some(deployment) = self.storage.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else { return };
-        let Some(fleet) = self.pods.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else { return };
+        let Some(deployment) = self.storage.get(Kind::DEPLOYMENT, workload_of(side)).cloned() else {
+            return;
+        };
+        let Some(fleet) = self.pods.by_uid.get_mut(text(&deployment["metadata"]["uid"])) else {
+            return;
+        };
         fleet.pods.drain(..pods.min(fleet.pods.len()));
         let status = fleet.status(&deployment, &deployment["status"]["observedGeneration"]);
-        self.must(Actor::User, Call::PutStatus(at(Kind::DEPLOYMENT, workload_of(side)), json!({"status": status})));
+        self.must(
+            Actor::User,
+            Call::PutStatus(at(Kind::DEPLOYMENT, workload_of(side)), json!({"status": status})),
+        );
     }
 
     /// Makes every pod that runs the current content of the user's config unready, as a revoked password does.
     pub fn revoke_config(&mut self) {
-        let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else { return };
+        let Some(config) = self.storage.get(self.app.config_kind(), SETTINGS) else {
+            return;
+        };
         let content = text(&config["data"]["content"]).to_owned();
         for pod in self.pods.by_uid.values_mut().flat_map(|fleet| &mut fleet.pods) {
             if pod.runs.as_ref().is_some_and(|runs| runs.config == content) {
@@ -99,10 +117,19 @@ impl World {
 
     /// Reconciles each Deployment once, and returns when the next pod will be ready.
     fn sync_deployments(&mut self) -> Option<Instant> {
-        let deployments: Vec<_> = self.storage.of_kind(Kind::DEPLOYMENT).map(|(_, it)| it.clone()).collect();
-        self.pods.by_uid.retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));
+        let deployments: Vec<_> = self
+            .storage
+            .of_kind(Kind::DEPLOYMENT)
+            .map(|(_, it)| it.clone())
+            .collect();
+        self.pods
+            .by_uid
+            .retain(|uid, _| deployments.iter().any(|it| it["metadata"]["uid"] == **uid));
         for deployment in deployments {
-            let (name, uid) = (text(&deployment["metadata"]["name"]), text(&deployment["metadata"]["uid"]));
+            let (name, uid) = (
+                text(&deployment["metadata"]["name"]),
+                text(&deployment["metadata"]["uid"]),
+            );
             let mut fleet = self.pods.by_uid.remove(uid).unwrap_or_default();
             fleet.roll(&deployment["spec"]);
             for pod in fleet.pods.iter_mut().filter(|pod| pod.runs.is_none()) {
@@ -111,7 +138,10 @@ impl World {
             let status = fleet.status(&deployment, &deployment["metadata"]["generation"]);
             self.pods.by_uid.insert(uid.to_owned(), fleet);
             if status != deployment["status"] {
-                self.must(Actor::Controller, Call::PutStatus(at(Kind::DEPLOYMENT, name), json!({"status": status})));
+                self.must(
+                    Actor::Controller,
+                    Call::PutStatus(at(Kind::DEPLOYMENT, name), json!({"status": status})),
+                );
             }
         }
         let pods = self.pods.by_uid.values().flat_map(|fleet| &fleet.pods);
@@ -121,7 +151,11 @@ impl World {
     fn start_pod(&mut self, pod: &mut Pod, is_primarys: bool) {
         pod.runs = Version::of(&pod.template, &self.storage);
         let starts = |it: &Version| !(it.has(Flaw::NeverReady) || is_primarys && it.has(Flaw::NeverReadyAsPrimary));
-        if pod.runs.as_ref().is_some_and(|it| starts(it) && !self.pods.revoked.contains(&it.config)) {
+        if pod
+            .runs
+            .as_ref()
+            .is_some_and(|it| starts(it) && !self.pods.revoked.contains(&it.config))
+        {
             pod.ready_at = Some(Instant::now() + Duration::from_secs(self.rng.u64(1..=3) * 2));
         }
     }
@@ -130,7 +164,9 @@ impl World {
 impl Fleet {
     fn roll(&mut self, spec: &Value) {
         let now = Instant::now();
-        self.pods.iter_mut().for_each(|pod| pod.is_ready = pod.ready_at.is_some_and(|time| time <= now));
+        self.pods
+            .iter_mut()
+            .for_each(|pod| pod.is_ready = pod.ready_at.is_some_and(|time| time <= now));
         // Pods go from the end, and so the unready ones first.
         self.pods.sort_by_key(|pod| !pod.is_ready);
         let wanted = count(&spec["replicas"]) as usize;
@@ -139,8 +175,10 @@ impl Fleet {
             self.template = Some(Arc::new(spec["template"].clone()));
         }
         let Some(template) = self.template.clone() else { return };
-        let (mut new, mut old): (Vec<_>, Vec<_>) =
-            self.pods.drain(..).partition(|pod| is_paused || pod.template == template);
+        let (mut new, mut old): (Vec<_>, Vec<_>) = self
+            .pods
+            .drain(..)
+            .partition(|pod| is_paused || pod.template == template);
         new.truncate(wanted);
 
         let floor = guaranteed(spec) as usize;

@@ -34,12 +34,17 @@ pub(super) async fn collect(world: Shared) {
 
 fn pending_calls(storage: &Storage) -> Vec<Call> {
     let keeps = |owner: &Value| {
-        storage.all().any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
+        storage
+            .all()
+            .any(|(.., it)| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
     };
-    let orphans = storage.all().filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
+    let orphans = storage
+        .all()
+        .filter(|(.., object)| !owners(object).is_empty() && !owners(object).iter().any(keeps));
     let deletions = orphans.map(|(kind, _, object)| deletion(kind, object));
-    let finished =
-        storage.all().filter_map(|(kind, name, object)| finish_foreground_deletion(storage, kind, name, object));
+    let finished = storage
+        .all()
+        .filter_map(|(kind, name, object)| finish_foreground_deletion(storage, kind, name, object));
     deletions.chain(finished).collect()
 }
 
@@ -49,7 +54,10 @@ fn finish_foreground_deletion(storage: &Storage, kind: Kind, name: &str, object:
     if !waits_for_dependents(object) || storage.all().any(|(.., other)| owners(other).iter().any(blocks)) {
         return None;
     }
-    let others: Vec<_> = items(&object["metadata"]["finalizers"]).iter().filter(|it| *it != FOREGROUND).collect();
+    let others: Vec<_> = items(&object["metadata"]["finalizers"])
+        .iter()
+        .filter(|it| *it != FOREGROUND)
+        .collect();
     Some(Call::Patch(at(kind, name), json!({"metadata": {"finalizers": others}})))
 }
 

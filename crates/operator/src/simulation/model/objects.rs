@@ -63,16 +63,19 @@ impl Storage {
     }
 
     pub fn history(&self) -> impl Iterator<Item = (&String, &Arc<Value>)> {
-        self.of_kind(Kind::CONTROLLER_REVISION).filter(|(name, _)| is_webs(name))
+        self.of_kind(Kind::CONTROLLER_REVISION)
+            .filter(|(name, _)| is_webs(name))
     }
 
     /// Whether the Canary is being deleted, or is gone.
     pub fn is_canary_going(&self) -> bool {
-        self.canary().is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null())
+        self.canary()
+            .is_none_or(|canary| !canary["metadata"]["deletionTimestamp"].is_null())
     }
 
     pub fn workload(&self, side: Side) -> Option<&Value> {
-        self.get(Kind::DEPLOYMENT, workload_of(side)).map(|workload| &**workload)
+        self.get(Kind::DEPLOYMENT, workload_of(side))
+            .map(|workload| &**workload)
     }
 
     pub fn target(&self) -> Option<&Value> {
@@ -81,24 +84,34 @@ impl Storage {
 
     /// Whether the main Service selects the pods of both sides.
     pub fn selects_pool(&self) -> bool {
-        self.get(Kind::SERVICE, WEB).is_some_and(|service| service["spec"]["selector"] == json!({POOL: WEB}))
+        self.get(Kind::SERVICE, WEB)
+            .is_some_and(|service| service["spec"]["selector"] == json!({POOL: WEB}))
     }
 
     /// The side that the main Service selects.
     pub fn selected_side(&self) -> Option<Side> {
         let label = &self.get(Kind::SERVICE, WEB)?["spec"]["selector"]["app"];
-        [Side::Stable, Side::Candidate].into_iter().find(|side| label == workload_of(*side))
+        [Side::Stable, Side::Candidate]
+            .into_iter()
+            .find(|side| label == workload_of(*side))
     }
 
     pub fn route_backends(&self) -> &[Value] {
-        self.get(ROUTE, WEB).map_or(&[], |route| items(&route["spec"]["weighted"]["services"]))
+        self.get(ROUTE, WEB)
+            .map_or(&[], |route| items(&route["spec"]["weighted"]["services"]))
     }
 
     /// The candidate's percentage on the route, or `None` if traffic follows the main Service.
     pub fn routed_share(&self) -> Option<u8> {
-        let weight_of =
-            |name| self.route_backends().iter().find(|it| it["name"] == name).map(|it| count(&it["weight"]));
+        let weight_of = |name| {
+            self.route_backends()
+                .iter()
+                .find(|it| it["name"] == name)
+                .map(|it| count(&it["weight"]))
+        };
         let [stable, candidate] = [PRIMARY, CANARY_SERVICE].map(|name| weight_of(name).unwrap_or(0));
-        (candidate * 100).checked_div(stable + candidate).map(|share| share as u8)
+        (candidate * 100)
+            .checked_div(stable + candidate)
+            .map(|share| share as u8)
     }
 }

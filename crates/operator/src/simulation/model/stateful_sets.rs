@@ -62,13 +62,21 @@ fn revision(pod: &Value) -> &str {
 }
 
 fn version(revision: &str) -> Version {
-    Version { image: revision.to_owned(), ..Version::default() }
+    Version {
+        image: revision.to_owned(),
+        ..Version::default()
+    }
 }
 
 /// The current revision and the newest.
 fn revisions(set: &Value) -> [String; 2] {
     let latest = Version::image_of(&set["spec"]["template"]).image;
-    [set["status"]["currentRevision"].as_str().map_or(latest.clone(), str::to_owned), latest]
+    [
+        set["status"]["currentRevision"]
+            .as_str()
+            .map_or(latest.clone(), str::to_owned),
+        latest,
+    ]
 }
 
 fn partition_of(set: &Value) -> u32 {
@@ -87,11 +95,20 @@ impl Storage {
 
     pub fn members(&self, at: Duration) -> Option<Set<Version>> {
         let set = self.stateful_set()?;
-        let member = |pod: &Value| Member { version: version(revision(pod)), is_ready: is_ready(pod) };
+        let member = |pod: &Value| Member {
+            version: version(revision(pod)),
+            is_ready: is_ready(pod),
+        };
         let pods = (0..count(&set["spec"]["replicas"]))
             .map(|it| self.pod(set, it).filter(|pod| !is_stopping(pod)).map(member));
         let [current, latest] = revisions(set).map(|revision| version(&revision));
-        Some(Set { at, latest, current, partition: partition_of(set) as usize, pods: pods.collect() })
+        Some(Set {
+            at,
+            latest,
+            current,
+            partition: partition_of(set) as usize,
+            pods: pods.collect(),
+        })
     }
 }
 
@@ -99,24 +116,39 @@ impl World {
     /// Deletes the pod at `index`, modulo the replicas, as the loss of a node does.
     pub fn evict_member(&mut self, index: usize) {
         let Some(set) = self.storage.stateful_set() else { return };
-        let pod = self.storage.pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
+        let pod = self
+            .storage
+            .pod(set, index as u32 % count(&set["spec"]["replicas"]).max(1));
         if let Some(call) = pod.map(|pod| deletion(Kind::POD, pod)) {
             self.must(Actor::User, call);
         }
     }
 
     fn sync_set(&mut self) {
-        let Some(set) = self.storage.stateful_set().cloned() else { return };
+        let Some(set) = self.storage.stateful_set().cloned() else {
+            return;
+        };
         for call in self.pod_calls(&set) {
             self.must(Actor::Controller, call);
         }
         let pods = Vec::from_iter((0..MAX_PODS).filter_map(|ordinal| self.storage.pod(&set, ordinal)));
-        let on = |wanted: &str| pods.iter().filter(|pod| !is_stopping(pod) && revision(pod) == wanted).count();
+        let on = |wanted: &str| {
+            pods.iter()
+                .filter(|pod| !is_stopping(pod) && revision(pod) == wanted)
+                .count()
+        };
         // Like the real one, it counts a pod that is stopping for as long as its node calls it ready.
-        let ready = pods.iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "True").count();
+        let ready = pods
+            .iter()
+            .filter(|pod| pod["status"]["conditions"][0]["status"] == "True")
+            .count();
         let [current, latest] = revisions(&set);
         let size = count(&set["spec"]["replicas"]) as usize;
-        let current = if on(&latest) >= size && ready >= size { &latest } else { &current };
+        let current = if on(&latest) >= size && ready >= size {
+            &latest
+        } else {
+            &current
+        };
         let status = json!({
             "observedGeneration": set["metadata"]["generation"],
             "currentRevision": current,
@@ -126,7 +158,10 @@ impl World {
             "updatedReplicas": on(&latest),
             "availableReplicas": ready,
         });
-        self.must(Actor::Controller, Call::PutStatus(at(Kind::STATEFUL_SET, WEB), json!({"status": status})));
+        self.must(
+            Actor::Controller,
+            Call::PutStatus(at(Kind::STATEFUL_SET, WEB), json!({"status": status})),
+        );
     }
 
     /// The pods to create and delete now. Under `OrderedReady`, each waits for the pods before it.
@@ -144,7 +179,10 @@ impl World {
                     "ownerReferences": [{"uid": set["metadata"]["uid"]}],
                     "finalizers": ["node"],
                 });
-                pod_calls.push(Call::Create(at(Kind::POD, &pod_name(ordinal)), json!({"metadata": metadata})));
+                pod_calls.push(Call::Create(
+                    at(Kind::POD, &pod_name(ordinal)),
+                    json!({"metadata": metadata}),
+                ));
             }
             if is_ordered && !pod(ordinal).is_some_and(is_ready) {
                 return pod_calls;
@@ -157,26 +195,41 @@ impl World {
             }
         }
         let is_done = |pod: &Value| revision(pod) == latest && is_ready(pod);
-        let next = (partition..size).rev().map(pod).find(|pod| !pod.is_some_and(is_done)).flatten();
-        pod_calls.extend(next.filter(|pod| revision(pod) != latest).map(|pod| deletion(Kind::POD, pod)));
+        let next = (partition..size)
+            .rev()
+            .map(pod)
+            .find(|pod| !pod.is_some_and(is_done))
+            .flatten();
+        pod_calls.extend(
+            next.filter(|pod| revision(pod) != latest)
+                .map(|pod| deletion(Kind::POD, pod)),
+        );
         pod_calls
     }
 
     /// Starts and stops the pods whose timers have expired, and returns when the next timer will.
     fn run_pods(&mut self, timers: &mut Timers) -> Option<Instant> {
-        let pods =
-            Vec::from_iter(self.storage.of_kind(Kind::POD).map(|(name, pod)| (at(Kind::POD, name), pod.clone())));
+        let pods = Vec::from_iter(
+            self.storage
+                .of_kind(Kind::POD)
+                .map(|(name, pod)| (at(Kind::POD, name), pod.clone())),
+        );
         let mut pending = Timers::new();
         for (address, pod) in pods {
             if !is_stopping(&pod) && (is_ready(&pod) || version(revision(&pod)).has(Flaw::NeverReady)) {
                 continue;
             }
             let key = (text(&pod["metadata"]["uid"]).to_owned(), is_stopping(&pod));
-            let due = timers.remove(&key).unwrap_or_else(|| Instant::now() + Duration::from_secs(self.rng.u64(1..=4)));
+            let due = timers
+                .remove(&key)
+                .unwrap_or_else(|| Instant::now() + Duration::from_secs(self.rng.u64(1..=4)));
             if due > Instant::now() {
                 pending.insert(key, due);
             } else if is_stopping(&pod) {
-                self.must(Actor::Controller, Call::Patch(address, json!({"metadata": {"finalizers": []}})));
+                self.must(
+                    Actor::Controller,
+                    Call::Patch(address, json!({"metadata": {"finalizers": []}})),
+                );
             } else {
                 let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
                 self.must(Actor::Controller, Call::PutStatus(address, json!({"status": status})));

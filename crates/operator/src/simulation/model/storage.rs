@@ -43,14 +43,18 @@ impl Storage {
     }
 
     pub fn all(&self) -> impl Iterator<Item = (Kind, &String, &Arc<Value>)> {
-        self.objects.keys().flat_map(|kind| self.of_kind(*kind).map(|(name, object)| (*kind, name, object)))
+        self.objects
+            .keys()
+            .flat_map(|kind| self.of_kind(*kind).map(|(name, object)| (*kind, name, object)))
     }
 
     /// Answers `call`, and says what it changed.
     pub fn answer(&mut self, call: Call, now: Timestamp) -> (Result<Value, ApiError>, Option<Change>) {
         let reply = match call {
             Call::Get(address) => self.existing(&address).map(|object| Value::clone(&object)),
-            Call::List { kind, labels, limit, .. } => Ok(self.list(kind, &labels, limit)),
+            Call::List {
+                kind, labels, limit, ..
+            } => Ok(self.list(kind, &labels, limit)),
             // Events are not kept.
             Call::ListEvents { .. } => Ok(Value::Null),
             Call::Create(address, event) if address.kind == Kind::EVENT => Ok(event),
@@ -71,7 +75,11 @@ impl Storage {
         let limit = if limit == 0 { usize::MAX } else { limit as usize };
         let terms = || labels.split(',').filter_map(|term| term.split_once('='));
         let matches = |object: &&Value| terms().all(|(key, value)| object["metadata"]["labels"][key] == value);
-        let found = self.of_kind(kind).map(|(_, object)| &**object).filter(matches).take(limit);
+        let found = self
+            .of_kind(kind)
+            .map(|(_, object)| &**object)
+            .filter(matches)
+            .take(limit);
         json!({"items": found.collect::<Vec<_>>()})
     }
 
@@ -130,13 +138,19 @@ impl Storage {
     }
 
     fn existing(&self, address: &Address) -> Result<Arc<Value>, ApiError> {
-        self.get(address.kind, &address.name.name).cloned().ok_or_else(|| refusal(address, 404, "not found"))
+        self.get(address.kind, &address.name.name)
+            .cloned()
+            .ok_or_else(|| refusal(address, 404, "not found"))
     }
 
     /// The object, provided that it is the one that `request` names.
     fn guarded(&self, address: &Address, request: &Value) -> Result<Arc<Value>, ApiError> {
         let object = self.existing(address)?;
-        let differs = |field| request["metadata"].get(field).is_some_and(|named| *named != object["metadata"][field]);
+        let differs = |field| {
+            request["metadata"]
+                .get(field)
+                .is_some_and(|named| *named != object["metadata"][field])
+        };
         if differs("resourceVersion") || differs("uid") {
             return Err(refusal(address, 409, "has been modified"));
         }
@@ -162,7 +176,13 @@ impl Storage {
         } else {
             store.insert(name.clone(), stored.clone());
         }
-        self.change = Some(Change { kind, name, before, object: stored, is_deletion });
+        self.change = Some(Change {
+            kind,
+            name,
+            before,
+            object: stored,
+            is_deletion,
+        });
         object
     }
 }

@@ -123,11 +123,19 @@ impl App {
     }
 
     pub fn kind(&self) -> Kind {
-        if self.routing == Routing::InPlace { Kind::STATEFUL_SET } else { Kind::DEPLOYMENT }
+        if self.routing == Routing::InPlace {
+            Kind::STATEFUL_SET
+        } else {
+            Kind::DEPLOYMENT
+        }
     }
 
     pub fn config_kind(&self) -> Kind {
-        if self.config_is_secret { Kind::SECRET } else { Kind::CONFIG_MAP }
+        if self.config_is_secret {
+            Kind::SECRET
+        } else {
+            Kind::CONFIG_MAP
+        }
     }
 
     pub fn canary_spec(&self) -> Value {

@@ -13,7 +13,10 @@ use crate::simulation::{
 };
 
 /// The neighbours are plain, since `web` has every variation.
-const NEIGHBOUR: App = App { replicas: 1, ..App::PLAIN };
+const NEIGHBOUR: App = App {
+    replicas: 1,
+    ..App::PLAIN
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupFixture {
@@ -26,7 +29,10 @@ pub(crate) struct GroupFixture {
 impl GroupFixture {
     pub fn any(rng: &mut Rng) -> Self {
         let (web, api, last) = (rng.u32(1..=2), rng.u32(1..=2), rng.u32(0..=3));
-        Self { waves: [Some(web), Some(api), Some(last).filter(|wave| *wave > 0)], cap: rng.usize(..4) }
+        Self {
+            waves: [Some(web), Some(api), Some(last).filter(|wave| *wave > 0)],
+            cap: rng.usize(..4),
+        }
     }
 
     pub fn everyone() -> [&'static str; 3] {
@@ -34,12 +40,18 @@ impl GroupFixture {
     }
 
     pub fn members(self) -> impl Iterator<Item = (&'static str, u32)> {
-        Self::everyone().into_iter().zip(self.waves).filter_map(|(name, wave)| Some((name, wave?)))
+        Self::everyone()
+            .into_iter()
+            .zip(self.waves)
+            .filter_map(|(name, wave)| Some((name, wave?)))
     }
 
     fn group(self) -> Value {
         let wave = |number| Vec::from_iter(self.members().filter(|(_, wave)| *wave == number).map(|(name, _)| name));
-        let waves = (1..=3).map(wave).filter(|names| !names.is_empty()).map(|names| json!({"canaries": names}));
+        let waves = (1..=3)
+            .map(wave)
+            .filter(|names| !names.is_empty())
+            .map(|names| json!({"canaries": names}));
         json!({"spec": {"waves": Vec::from_iter(waves)}})
     }
 }
@@ -48,7 +60,11 @@ impl World {
     pub(super) fn install_neighbours(&mut self) {
         for name in NEIGHBOURS {
             self.create(Kind::DEPLOYMENT, name, renamed(NEIGHBOUR.workload(FIRST_IMAGE), name));
-            self.create(crd::CANARY, name, renamed(json!({"spec": NEIGHBOUR.canary_spec()}), name));
+            self.create(
+                crd::CANARY,
+                name,
+                renamed(json!({"spec": NEIGHBOUR.canary_spec()}), name),
+            );
         }
         self.create_rollout();
     }
@@ -91,7 +107,14 @@ impl ScriptBuilder<'_> {
                     (act, undo)
                 }
             };
-            script.push((if is_patient { Trigger::Rest } else { self.group_trigger() }, act));
+            script.push((
+                if is_patient {
+                    Trigger::Rest
+                } else {
+                    self.group_trigger()
+                },
+                act,
+            ));
             if let Some(undo) = undo
                 && self.rng.u8(..6) > 0
             {

@@ -51,7 +51,10 @@ pub(crate) enum Trigger {
 impl Scenario {
     pub fn of(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let app = App { config_is_secret: seed.is_multiple_of(3), ..App::any(&mut rng) };
+        let app = App {
+            config_is_secret: seed.is_multiple_of(3),
+            ..App::any(&mut rng)
+        };
         // Three seeds in ten split by pods. One in ten is in a group, and three in ten of those split by pods too.
         let in_group = seed % 10 == 9;
         let digit = if in_group { seed / 10 % 10 } else { seed % 10 };
@@ -59,17 +62,30 @@ impl Scenario {
         let app = by_pods.map_or(app.clone(), |routing| app.by_pods(*routing));
         // Alternates every ten seeds, so that each way of splitting runs both with the webhook and without.
         let has_webhook = seed / 10 % 2 == 1;
-        let app = App { group_fixture: in_group.then(|| GroupFixture::any(&mut rng)), has_webhook, ..app };
+        let app = App {
+            group_fixture: in_group.then(|| GroupFixture::any(&mut rng)),
+            has_webhook,
+            ..app
+        };
         let is_patient = rng.u8(..4) == 0;
-        let mut builder =
-            ScriptBuilder { rng, app: &app, images: vec![FIRST_IMAGE.into()], configs: vec![FIRST_CONFIG.into()] };
+        let mut builder = ScriptBuilder {
+            rng,
+            app: &app,
+            images: vec![FIRST_IMAGE.into()],
+            configs: vec![FIRST_CONFIG.into()],
+        };
         let script = match is_patient {
             _ if in_group => builder.group_script(is_patient),
             true => builder.patient_script(),
             false => builder.racing_script(),
         };
         let mut rng = builder.rng;
-        Self { fault_schedule: FaultSchedule::any(&mut rng), seed: rng.u64(..), app, script }
+        Self {
+            fault_schedule: FaultSchedule::any(&mut rng),
+            seed: rng.u64(..),
+            app,
+            script,
+        }
     }
 
     /// Whether the user acts only at rest and nothing else races the operator, so faults cannot change the outcome.
@@ -99,7 +115,10 @@ impl ScriptBuilder<'_> {
             Act::Apply(image) if self.app.has_autoscaler => Act::SetImage(image),
             act => act,
         };
-        acts.into_iter().take(self.rng.usize(1..=3)).map(|act| (Trigger::Rest, without_race(act))).collect()
+        acts.into_iter()
+            .take(self.rng.usize(1..=3))
+            .map(|act| (Trigger::Rest, without_race(act)))
+            .collect()
     }
 
     fn racing_script(&mut self) -> Vec<(Trigger, Act)> {
@@ -164,7 +183,10 @@ impl ScriptBuilder<'_> {
             22 => Act::EditRoute([0, 70][self.rng.usize(..2)]),
             23 => Act::ResetSelector,
             24 => Act::DeleteHistory,
-            _ => Act::Evict([Side::Stable, Side::Candidate][self.rng.usize(..2)], self.rng.usize(1..=4)),
+            _ => Act::Evict(
+                [Side::Stable, Side::Candidate][self.rng.usize(..2)],
+                self.rng.usize(1..=4),
+            ),
         }
     }
 
@@ -187,7 +209,9 @@ fn any_name(rng: &mut Rng, used: &mut Vec<String>, prefix: char) -> String {
         return used[rng.usize(..used.len() - 1)].clone();
     }
     let name = format!("{prefix}{}", used.len() + 1);
-    let name = Flaw::ALL.get(rng.usize(..9)).map_or(name.clone(), |flaw| flaw.mark(&name));
+    let name = Flaw::ALL
+        .get(rng.usize(..9))
+        .map_or(name.clone(), |flaw| flaw.mark(&name));
     used.push(name.clone());
     name
 }

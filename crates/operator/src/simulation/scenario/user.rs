@@ -93,9 +93,11 @@ impl World {
 
     pub fn act(&mut self, act: &Act) {
         match act {
-            Act::SetImage(image) => {
-                self.patch(self.app.kind(), WEB, json!({"spec": {"template": self.app.template(image)}}))
-            }
+            Act::SetImage(image) => self.patch(
+                self.app.kind(),
+                WEB,
+                json!({"spec": {"template": self.app.template(image)}}),
+            ),
             Act::Apply(image) => self.apply(self.app.kind(), WEB, self.app.workload(image)),
             Act::Scale(replicas) => self.patch(Kind::STATEFUL_SET, WEB, json!({"spec": {"replicas": replicas}})),
             Act::Configure(content) => {
@@ -116,18 +118,26 @@ impl World {
             Act::DeleteService(name) => self.delete(Kind::SERVICE, name),
             Act::DeleteRoute => self.delete(ROUTE, WEB),
             // The route has been handed back, and the Services of the sides are being deleted.
-            Act::EditRoute(_) if self.storage.canary().is_none_or(|canary| stage_name(canary) == "Terminating") => {}
+            Act::EditRoute(_)
+                if self
+                    .storage
+                    .canary()
+                    .is_none_or(|canary| stage_name(canary) == "Terminating") => {}
             Act::EditRoute(weight) => {
                 let backend = |name, weight| json!({"name": name, "port": 80, "weight": weight});
                 let services = [backend(PRIMARY, 100 - weight), backend(CANARY_SERVICE, *weight)];
                 self.patch(ROUTE, WEB, json!({"spec": {"weighted": {"services": services}}}));
             }
-            Act::ResetSelector => {
-                self.patch(Kind::SERVICE, WEB, json!({"spec": {"selector": {"app": WEB, POOL: null}}}))
-            }
+            Act::ResetSelector => self.patch(
+                Kind::SERVICE,
+                WEB,
+                json!({"spec": {"selector": {"app": WEB, POOL: null}}}),
+            ),
             Act::DeleteHistory => {
                 let names = Vec::from_iter(self.storage.history().map(|(name, _)| name.clone()));
-                names.iter().for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
+                names
+                    .iter()
+                    .for_each(|name| self.delete(Kind::CONTROLLER_REVISION, name));
             }
             Act::DeleteCanary => self.delete(crd::CANARY, WEB),
             Act::DeleteCanaryInForeground => self.delete_canary_in_foreground(),
@@ -138,9 +148,16 @@ impl World {
             Act::DeleteRollout => self.delete(crd::ROLLOUT, ROLLOUT),
             Act::CreateRollout => self.create_rollout(),
             Act::Request(action) => {
-                let revision = self.storage.canary().and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
+                let revision = self
+                    .storage
+                    .canary()
+                    .and_then(|canary| canary["status"]["lastAppliedSpec"].as_str());
                 let request = format!("{action} {}", revision.unwrap_or_default());
-                self.patch(crd::CANARY, WEB, json!({"metadata": {"annotations": {"serin.dev/request": request}}}));
+                self.patch(
+                    crd::CANARY,
+                    WEB,
+                    json!({"metadata": {"annotations": {"serin.dev/request": request}}}),
+                );
             }
             Act::Freeze => self.create(crd::FREEZE, FREEZE, json!({"spec": {}})),
             Act::Unfreeze => self.delete(crd::FREEZE, FREEZE),
@@ -148,7 +165,9 @@ impl World {
             Act::StallWatch(kind, span) => self.stall_watch(*kind, *span),
             Act::HangList(kind, span) => self.line.hung_list = Some((*kind, *span)),
             Act::EditState(patch) => {
-                let Some(mut canary) = self.storage.canary().cloned() else { return };
+                let Some(mut canary) = self.storage.canary().cloned() else {
+                    return;
+                };
                 let patch = serde_json::from_str(patch).expect("the patch is JSON");
                 apply_patch(&mut canary["status"]["release"]["state"], patch);
                 self.must(Actor::User, Call::PutStatus(at(crd::CANARY, WEB), canary));
@@ -187,7 +206,9 @@ impl World {
     }
 
     pub(super) fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
-        let Some(old) = self.storage.get(kind, name) else { return };
+        let Some(old) = self.storage.get(kind, name) else {
+            return;
+        };
         let mut new = Value::clone(old);
         apply_patch(&mut new, patch.clone());
         let patch = if Marks::of(old).is_labelled && self.app.holds_edits() && kind != Kind::HPA {

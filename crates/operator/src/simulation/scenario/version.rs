@@ -15,7 +15,12 @@ pub(crate) enum Flaw {
 }
 
 impl Flaw {
-    pub const ALL: [Self; 4] = [Self::FailsChecks, Self::NeverReady, Self::NeverReadyAsPrimary, Self::Vetoed];
+    pub const ALL: [Self; 4] = [
+        Self::FailsChecks,
+        Self::NeverReady,
+        Self::NeverReadyAsPrimary,
+        Self::Vetoed,
+    ];
 
     /// The name of an image or config that has this flaw.
     pub fn mark(self, name: &str) -> String {
@@ -34,16 +39,25 @@ impl Version {
     pub fn of(template: &Value, storage: &Storage) -> Option<Self> {
         let volume = &template["spec"]["volumes"][0];
         let content = |kind, name| Some(text(&storage.get(kind, name)?["data"]["content"]).to_owned());
-        let config = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {
+        let config = match (
+            volume["configMap"]["name"].as_str(),
+            volume["secret"]["secretName"].as_str(),
+        ) {
             (Some(name), _) => content(Kind::CONFIG_MAP, name)?,
             (_, Some(name)) => content(Kind::SECRET, name)?,
             (None, None) => String::new(),
         };
-        Some(Self { config, ..Self::image_of(template) })
+        Some(Self {
+            config,
+            ..Self::image_of(template)
+        })
     }
 
     pub fn image_of(template: &Value) -> Self {
-        Self { image: text(&template["spec"]["containers"][0]["image"]).to_owned(), config: String::new() }
+        Self {
+            image: text(&template["spec"]["containers"][0]["image"]).to_owned(),
+            config: String::new(),
+        }
     }
 
     pub fn has(&self, flaw: Flaw) -> bool {

@@ -41,7 +41,10 @@ impl GroupFixture {
             sims: NAMES.map(|_| Sim::initialized(rules.clone(), ROLLING)).into(),
             waves: [1, 2, 3].map(Some),
             group_state: GroupState::default(),
-            plan: Some(GroupPlan { settle: Duration::from_secs(SETTLE), ..GroupPlan::default() }),
+            plan: Some(GroupPlan {
+                settle: Duration::from_secs(SETTLE),
+                ..GroupPlan::default()
+            }),
             limits: Limits::default(),
             deleting: false,
             is_down: false,
@@ -69,7 +72,10 @@ impl GroupFixture {
         for ((sim, name), wave) in self.sims.iter_mut().zip(NAMES).zip(self.waves) {
             let assignment = self.group_state.assignment(GROUP, name);
             let is_member = assignment.is_some() || (wave.is_some() && !self.deleting);
-            sim.membership = is_member.then(|| Membership { group: GROUP.into(), assignment });
+            sim.membership = is_member.then(|| Membership {
+                group: GROUP.into(),
+                assignment,
+            });
             sim.limits = self.limits.clone();
             if self.unreadable == Some(name) {
                 sim.restart(1);
@@ -79,21 +85,26 @@ impl GroupFixture {
     }
 
     fn observe(&self) -> GroupObservation {
-        let members = self.sims.iter().zip(NAMES).zip(self.waves).map(|((sim, name), wave)| Member {
-            name: name.into(),
-            uid: name.into(),
-            wave,
-            run_summary: if self.unreadable == Some(name) {
-                State::default().run_summary()
-            } else {
-                sim.state.run_summary()
-            },
-            is_unreadable: self.unreadable == Some(name),
-            is_suspended: sim.suspended,
-            is_blocked: sim.invalid,
-            is_behind: false,
-            deleting: sim.deleting,
-        });
+        let members = self
+            .sims
+            .iter()
+            .zip(NAMES)
+            .zip(self.waves)
+            .map(|((sim, name), wave)| Member {
+                name: name.into(),
+                uid: name.into(),
+                wave,
+                run_summary: if self.unreadable == Some(name) {
+                    State::default().run_summary()
+                } else {
+                    sim.state.run_summary()
+                },
+                is_unreadable: self.unreadable == Some(name),
+                is_suspended: sim.suspended,
+                is_blocked: sim.invalid,
+                is_behind: false,
+                deleting: sim.deleting,
+            });
         GroupObservation {
             now: timestamp(self.sims[0].cluster.now),
             name: GROUP.into(),
@@ -122,7 +133,14 @@ impl GroupFixture {
     /// Runs for longer than any release, and returns the version that each member has promoted.
     pub fn finish(&mut self) -> Vec<String> {
         self.run_for(900);
-        assert!(matches!(self.group_state.stage, GroupStage::Resting { .. }), "{:?}", self.group_state);
-        self.sims.iter().map(|sim| sim.state.promoted.as_ref().unwrap().to_string()).collect()
+        assert!(
+            matches!(self.group_state.stage, GroupStage::Resting { .. }),
+            "{:?}",
+            self.group_state
+        );
+        self.sims
+            .iter()
+            .map(|sim| sim.state.promoted.as_ref().unwrap().to_string())
+            .collect()
     }
 }

@@ -24,7 +24,9 @@ const DOCS: usize = 2;
 
 /// `api` and `web` have v2.
 fn releasing(mut fixture: GroupFixture) -> GroupFixture {
-    [API, WEB].into_iter().for_each(|member| fixture.sims[member].cluster.edit(v(2)));
+    [API, WEB]
+        .into_iter()
+        .for_each(|member| fixture.sims[member].cluster.edit(v(2)));
     fixture
 }
 
@@ -44,30 +46,48 @@ fn passed_at(sim: &Sim) -> Time {
 }
 
 fn ending(fixture: &GroupFixture) -> &GroupEnding {
-    let GroupStage::Resting { ending } = &fixture.group_state.stage else { panic!("{:?}", fixture.group_state) };
+    let GroupStage::Resting { ending } = &fixture.group_state.stage else {
+        panic!("{:?}", fixture.group_state)
+    };
     ending
 }
 
 fn blamed_by(sim: &Sim) -> Option<&str> {
     match &sim.state.stage {
-        Stage::Resting { ending: Ending::Failed(Cause::Group { blame, .. }), .. } => Some(&blame.member),
+        Stage::Resting {
+            ending: Ending::Failed(Cause::Group { blame, .. }),
+            ..
+        } => Some(&blame.member),
         _ => None,
     }
 }
 
 fn ask(sim: &mut Sim, action: Action, version: u32) {
-    sim.request = Some(Request { action, revision: v(version) });
+    sim.request = Some(Request {
+        action,
+        revision: v(version),
+    });
 }
 
 #[test]
 fn a_wave_starts_when_the_last_has_passed_and_all_are_promoted_together() {
-    for rules in [weighted(&[20, 50]), blue_green(2), Rules { skip_analysis: true, ..weighted(&[50]) }] {
+    for rules in [
+        weighted(&[20, 50]),
+        blue_green(2),
+        Rules {
+            skip_analysis: true,
+            ..weighted(&[50])
+        },
+    ] {
         let mut fixture = releasing(GroupFixture::with(rules));
         assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
         let [api, web, docs] = &fixture.sims[..] else { panic!() };
         assert!(passed_at(api) < web.time_of(&ReleaseEvent::ScalingUp));
         assert!(passed_at(web) < api.time_of(&ReleaseEvent::Promoting));
-        assert_eq!(api.time_of(&ReleaseEvent::Promoting), web.time_of(&ReleaseEvent::Promoting));
+        assert_eq!(
+            api.time_of(&ReleaseEvent::Promoting),
+            web.time_of(&ReleaseEvent::Promoting)
+        );
         assert_eq!((docs.events(), ending(&fixture)), (vec![], &GroupEnding::Promoted));
     }
 }
@@ -81,7 +101,10 @@ fn if_one_fails_all_roll_back_later_waves_first_and_each_names_it() {
     let left = |member: usize| first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Withdrawing(_)));
     let ended = |member: usize| first(&fixture.sims[member], |it| matches!(it, ReleaseEvent::Ended(_)));
     assert!(ended(DOCS) < left(WEB) && ended(WEB) < left(API));
-    assert_eq!([API, WEB].map(|member| blamed_by(&fixture.sims[member])), [Some("docs"); 2]);
+    assert_eq!(
+        [API, WEB].map(|member| blamed_by(&fixture.sims[member])),
+        [Some("docs"); 2]
+    );
     assert!(
         matches!(ending(&fixture), GroupEnding::Failed(MemberFailure { member, cause: Cause::Checks { .. } }) if member == "docs")
     );
@@ -111,7 +134,10 @@ fn a_failure_is_cleared_once_every_member_is_back_and_not_before() {
     for (member, phase) in [(API, Phase::Failed), (WEB, Phase::Succeeded)] {
         fixture.finish();
         fixture.sims[member].cluster.edit(v(1));
-        assert_eq!((fixture.finish(), fixture.group_state.phase()), (vec!["v1".into(); 3], phase));
+        assert_eq!(
+            (fixture.finish(), fixture.group_state.phase()),
+            (vec!["v1".into(); 3], phase)
+        );
     }
 }
 
@@ -132,7 +158,10 @@ fn a_revert_that_lands_one_member_at_a_time_promotes_neither() {
     fixture.sims[WEB].cluster.edit(v(1));
     fixture.run_for(SETTLE - 2);
     fixture.sims[API].cluster.edit(v(1));
-    assert_eq!((fixture.finish(), fixture.group_state.phase()), (vec!["v1".into(); 3], Phase::Succeeded));
+    assert_eq!(
+        (fixture.finish(), fixture.group_state.phase()),
+        (vec!["v1".into(); 3], Phase::Succeeded)
+    );
     assert!(!fixture.events.contains(&GroupEvent::Committed));
 }
 
@@ -162,7 +191,10 @@ fn a_member_that_fails_after_it_has_passed_gives_its_traffic_back_and_waits_for_
     fixture.sims[API].failing_from = Some(0);
     fixture.run_for(2 * DEADLINE);
     let api = &fixture.sims[API];
-    assert_eq!((api.cluster.routed, api.waits_on()), (Some(0.into()), Some(WaitReason::Verdict("shop".into()))));
+    assert_eq!(
+        (api.cluster.routed, api.waits_on()),
+        (Some(0.into()), Some(WaitReason::Verdict("shop".into())))
+    );
     fixture.is_down = false;
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
     assert_eq!(blamed_by(&fixture.sims[WEB]), Some("api"));
@@ -170,7 +202,10 @@ fn a_member_that_fails_after_it_has_passed_gives_its_traffic_back_and_waits_for_
 
 #[test]
 fn no_commit_is_made_while_a_member_that_had_passed_is_failing_checks() {
-    let mut fixture = releasing(GroupFixture::with(Rules { threshold: 9.try_into().unwrap(), ..weighted(&[20, 50]) }));
+    let mut fixture = releasing(GroupFixture::with(Rules {
+        threshold: 9.try_into().unwrap(),
+        ..weighted(&[20, 50])
+    }));
     fixture.run_until(|it| it.sims[WEB].cluster.routed == Some(20.into()));
     fixture.sims[API].failing_from = Some(0);
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
@@ -181,7 +216,10 @@ fn a_suspended_member_holds_the_release_only_if_it_has_a_change() {
     let mut fixture = in_second_wave();
     (fixture.sims[DOCS].suspended, fixture.sims[API].suspended) = (true, true);
     fixture.run_for(2 * DEADLINE);
-    assert_eq!(fixture.group_state.wait.clone().unwrap().0, GroupWaitReason::Member("api".into()));
+    assert_eq!(
+        fixture.group_state.wait.clone().unwrap().0,
+        GroupWaitReason::Member("api".into())
+    );
     fixture.sims[API].suspended = false;
     assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
 }
@@ -194,8 +232,14 @@ fn a_suspended_member_holds_up_no_rollback_and_rolls_back_when_it_is_resumed() {
     fixture.run_for(INTERVAL);
     ask(&mut fixture.sims[DOCS], Action::Abort, 2);
     fixture.run_for(DEADLINE);
-    assert_eq!((blamed_by(&fixture.sims[API]), fixture.sims[WEB].cluster.routed), (Some("docs"), Some(20.into())));
-    assert_eq!((fixture.group_state.phase(), fixture.group_state.slot_claim()), (Phase::Failed, None));
+    assert_eq!(
+        (blamed_by(&fixture.sims[API]), fixture.sims[WEB].cluster.routed),
+        (Some("docs"), Some(20.into()))
+    );
+    assert_eq!(
+        (fixture.group_state.phase(), fixture.group_state.slot_claim()),
+        (Phase::Failed, None)
+    );
     fixture.sims[WEB].suspended = false;
     assert_eq!(fixture.finish(), ["v1", "v1", "v1"]);
 }
@@ -205,7 +249,13 @@ fn a_member_that_is_deleted_fails_the_release() {
     let mut fixture = in_second_wave();
     fixture.sims[WEB].deleting = true;
     assert_eq!(fixture.finish()[API], "v1");
-    assert_eq!(ending(&fixture), &GroupEnding::Failed(MemberFailure { member: "web".into(), cause: Cause::Deleted }));
+    assert_eq!(
+        ending(&fixture),
+        &GroupEnding::Failed(MemberFailure {
+            member: "web".into(),
+            cause: Cause::Deleted
+        })
+    );
 }
 
 #[test]
@@ -226,9 +276,15 @@ fn a_stalled_promotion_is_named_and_takes_no_other_member_back() {
     fixture.sims[WEB].cluster.stick(Side::Stable, NEVER);
     fixture.run_for(3 * DEADLINE);
     assert!(matches!(&fixture.group_state.stage, GroupStage::Promoting { stalled: Some(it) } if it.member == "web"));
-    assert_eq!((fixture.group_state.phase(), fixture.sims[API].state.phase()), (Phase::Failed, Phase::Succeeded));
+    assert_eq!(
+        (fixture.group_state.phase(), fixture.sims[API].state.phase()),
+        (Phase::Failed, Phase::Succeeded)
+    );
     fixture.sims[WEB].clear_failures();
-    assert_eq!((fixture.finish()[WEB].as_str(), ending(&fixture)), ("v2", &GroupEnding::Promoted));
+    assert_eq!(
+        (fixture.finish()[WEB].as_str(), ending(&fixture)),
+        ("v2", &GroupEnding::Promoted)
+    );
 }
 
 #[test]
@@ -242,7 +298,10 @@ fn a_promote_spares_one_member_its_analysis_and_not_the_others() {
 
 #[test]
 fn a_return_within_the_rollback_window_waits_for_no_group() {
-    let mut fixture = releasing(GroupFixture::with(Rules { rollback_window: 1, ..weighted(&[50]) }));
+    let mut fixture = releasing(GroupFixture::with(Rules {
+        rollback_window: 1,
+        ..weighted(&[50])
+    }));
     fixture.finish();
     fixture.is_down = true;
     fixture.sims[WEB].cluster.edit(v(1));
@@ -254,7 +313,10 @@ fn a_freeze_or_a_block_holds_the_commit_and_the_cap_holds_only_the_start() {
     let mut fixture = releasing(GroupFixture::new());
     fixture.limits.is_full = true;
     fixture.run_for(DEADLINE);
-    assert_eq!(fixture.group_state.wait.clone().unwrap().0, GroupWaitReason::Schedule(Delay::Slot));
+    assert_eq!(
+        fixture.group_state.wait.clone().unwrap().0,
+        GroupWaitReason::Schedule(Delay::Slot)
+    );
     fixture.limits.is_full = false;
     fixture.run_until(|it| it.group_state.is_under_way());
     fixture.limits.is_full = true;
@@ -313,16 +375,27 @@ fn a_blocked_member_holds_the_release_since_it_may_have_a_change_that_it_cannot_
 #[test]
 fn a_newer_revision_outside_the_window_sends_all_back_to_wait_for_the_next() {
     let mut fixture = in_second_wave();
-    let noon = Window { start: Some("12:00".into()), ..Window::default() };
+    let noon = Window {
+        start: Some("12:00".into()),
+        ..Window::default()
+    };
     fixture.plan.as_mut().unwrap().windows = Windows::new(&[noon]).unwrap();
     fixture.sims[WEB].cluster.edit(v(3));
     fixture.run_for(2 * DEADLINE);
     assert!(
-        matches!(fixture.group_state.wait, Some((GroupWaitReason::Schedule(Delay::Window(..)), _))),
+        matches!(
+            fixture.group_state.wait,
+            Some((GroupWaitReason::Schedule(Delay::Window(..)), _))
+        ),
         "{:?}",
         fixture.group_state
     );
-    assert!(fixture.sims.iter().all(|sim| sim.cluster.candidate_view().capacity.size == 0));
+    assert!(
+        fixture
+            .sims
+            .iter()
+            .all(|sim| sim.cluster.candidate_view().capacity.size == 0)
+    );
 }
 
 #[test]
@@ -339,8 +412,14 @@ fn the_deletion_of_the_only_member_that_had_changed_is_not_taken_for_a_success()
 fn each_wave_is_waited_for_from_its_own_start() {
     let mut fixture = releasing(GroupFixture::new());
     fixture.run_until(|it| it.sims[API].cluster.routed == Some(20.into()));
-    let (first, second) = (fixture.group_state.wait.unwrap(), in_second_wave().group_state.wait.unwrap());
-    assert_eq!((first.0, second.0), (GroupWaitReason::Analyses, GroupWaitReason::Analyses));
+    let (first, second) = (
+        fixture.group_state.wait.unwrap(),
+        in_second_wave().group_state.wait.unwrap(),
+    );
+    assert_eq!(
+        (first.0, second.0),
+        (GroupWaitReason::Analyses, GroupWaitReason::Analyses)
+    );
     assert!(first.1 < second.1);
 }
 
@@ -360,7 +439,10 @@ fn a_member_whose_state_cannot_be_read_stays_a_participant_and_is_waited_for() {
         }
         fixture.unreadable = Some("web");
         fixture.run_for(5 * DEADLINE);
-        assert_eq!(fixture.sims[API].state.promoted, Some(v(if is_committed { 2 } else { 1 })));
+        assert_eq!(
+            fixture.sims[API].state.promoted,
+            Some(v(if is_committed { 2 } else { 1 }))
+        );
         fixture.unreadable = None;
         assert_eq!(fixture.finish(), ["v2", "v2", "v1"]);
         assert_eq!(fixture.sims[WEB].endings(), [Ending::Promoted]);

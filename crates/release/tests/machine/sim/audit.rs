@@ -44,7 +44,16 @@ impl Sim {
     }
 
     pub(super) fn check_decision(&self, observation: &Observation, decision: &Decision) {
-        let Decision { state, desired, events, check, gate, diagnose, wake, .. } = decision;
+        let Decision {
+            state,
+            desired,
+            events,
+            check,
+            gate,
+            diagnose,
+            wake,
+            ..
+        } = decision;
         let finished = match &state.stage {
             Stage::Adopting { stall: Some(stall), .. } => matches!(stall.cause, Cause::Denied(_)),
             stage => matches!(stage, Stage::Resting { .. } | Stage::Terminating),
@@ -55,13 +64,35 @@ impl Sim {
             finished || observation.suspended || wake.is_some() || task || has_write || state.wait.is_some(),
             "P4: silent"
         );
-        assert!(wake.is_none_or(|wake| wake > observation.now), "a wake that is due is a busy loop");
-        let answers = events.iter().filter(|it| matches!(it, ReleaseEvent::Answered(..))).count();
-        assert_eq!(answers, usize::from(observation.request.is_some()), "each request has one answer");
-        assert!(*state != self.state || events.len() == answers, "it would be emitted again");
-        let quiet = Decision { events: vec![], ..decision.clone() };
+        assert!(
+            wake.is_none_or(|wake| wake > observation.now),
+            "a wake that is due is a busy loop"
+        );
+        let answers = events
+            .iter()
+            .filter(|it| matches!(it, ReleaseEvent::Answered(..)))
+            .count();
         assert_eq!(
-            decide(state, &Observation { request: None, ..observation.clone() }),
+            answers,
+            usize::from(observation.request.is_some()),
+            "each request has one answer"
+        );
+        assert!(
+            *state != self.state || events.len() == answers,
+            "it would be emitted again"
+        );
+        let quiet = Decision {
+            events: vec![],
+            ..decision.clone()
+        };
+        assert_eq!(
+            decide(
+                state,
+                &Observation {
+                    request: None,
+                    ..observation.clone()
+                }
+            ),
             quiet,
             "deciding again is not stable"
         );
@@ -78,7 +109,11 @@ impl Sim {
         let target = self.cluster.candidate.as_ref();
         let version = target.and_then(|target| target.under_test());
         if let (Some(run), Some((id, verdict))) = (self.state.run(), &observation.verdict)
-            && *id == (CheckId { run: run.number, round: run.rounds })
+            && *id
+                == (CheckId {
+                    run: run.number,
+                    round: run.rounds,
+                })
         {
             let passed = version.clone().filter(|_| *verdict == Verdict::Pass);
             self.audit.evidence = passed.map(|version| (id.run, version));
@@ -111,11 +146,19 @@ impl Sim {
     /// have changed since a failure.
     pub(super) fn record_rotations(&mut self, decision: &Decision) {
         let (stable, vault) = (self.cluster.stable_view(), &self.cluster.vault);
-        let Some(served) = stable.revision.as_ref().and_then(|revision| vault.config_of(revision)) else { return };
+        let Some(served) = stable.revision.as_ref().and_then(|revision| vault.config_of(revision)) else {
+            return;
+        };
         let has_failed = |state: &State| {
             matches!(
                 &state.stage,
-                Stage::Withdrawing { ending: Ending::Failed(_), .. } | Stage::Resting { ending: Ending::Failed(_), .. }
+                Stage::Withdrawing {
+                    ending: Ending::Failed(_),
+                    ..
+                } | Stage::Resting {
+                    ending: Ending::Failed(_),
+                    ..
+                }
             )
         };
         if !has_failed(&decision.state) {
@@ -126,8 +169,10 @@ impl Sim {
         }
         for event in &decision.events {
             let ReleaseEvent::Rotating(keys) = event else { continue };
-            let secrets =
-                Checksums::from_iter(keys.iter().map(|key| (key.clone(), self.cluster.vault.current[key].clone())));
+            let secrets = Checksums::from_iter(
+                keys.iter()
+                    .map(|key| (key.clone(), self.cluster.vault.current[key].clone())),
+            );
             let are_later = |held: &Checksums| secrets.iter().all(|(key, content)| held.get(key) != Some(content));
             let version = self.cluster.vault.rotated(stable.revision.as_ref().unwrap(), &secrets);
             if stable.capacity.ready == 0 || self.audit.held.as_ref().is_some_and(are_later) {
@@ -141,9 +186,15 @@ impl Sim {
         let scaled = self.cluster.autoscaler().is_some();
         if emits(ReleaseEvent::ScalingUp) || (emits(ReleaseEvent::Terminating) && self.state.weight() == Percent::NONE)
         {
-            self.audit.full_size = if scaled { self.cluster.size(Side::Stable) } else { self.cluster.replicas };
+            self.audit.full_size = if scaled {
+                self.cluster.size(Side::Stable)
+            } else {
+                self.cluster.replicas
+            };
             let sized_for_share = scaled || self.rules.ceiling.is_some();
-            self.cluster.monitor.set_full_size(sized_for_share.then_some(self.audit.full_size));
+            self.cluster
+                .monitor
+                .set_full_size(sized_for_share.then_some(self.audit.full_size));
         }
     }
 
@@ -181,7 +232,10 @@ impl Sim {
 
     pub fn every_outcome_was_reported(&self) {
         for outcome in &self.audit.outcomes {
-            assert!(self.reports.iter().any(|it| (it.run, it.succeeded) == *outcome), "{outcome:?} was lost");
+            assert!(
+                self.reports.iter().any(|it| (it.run, it.succeeded) == *outcome),
+                "{outcome:?} was lost"
+            );
         }
     }
 }

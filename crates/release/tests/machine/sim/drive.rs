@@ -75,7 +75,11 @@ impl Sim {
                 && sim.state.pending_reports.is_empty()
                 && sim.state.rotation().is_none()
                 && sim.memory.retry_at.is_none()
-                && sim.memory.observation.as_ref().is_some_and(|last| is_same(last, &sim.observe()))
+                && sim
+                    .memory
+                    .observation
+                    .as_ref()
+                    .is_some_and(|last| is_same(last, &sim.observe()))
         });
     }
 
@@ -84,7 +88,13 @@ impl Sim {
     }
 
     pub fn endings(&self) -> Vec<Ending> {
-        let ending = |event| if let ReleaseEvent::Ended(it) = event { Some(it) } else { None };
+        let ending = |event| {
+            if let ReleaseEvent::Ended(it) = event {
+                Some(it)
+            } else {
+                None
+            }
+        };
         self.events().into_iter().filter_map(ending).collect()
     }
 
@@ -102,7 +112,11 @@ impl Sim {
 
     /// The phases and weights that users saw, without repeats.
     pub fn statuses(&self) -> Vec<(Phase, u32)> {
-        let mut statuses: Vec<_> = self.stored.iter().map(|(_, state)| (state.phase(), state.weight().get())).collect();
+        let mut statuses: Vec<_> = self
+            .stored
+            .iter()
+            .map(|(_, state)| (state.phase(), state.weight().get()))
+            .collect();
         statuses.dedup();
         statuses
     }
@@ -112,7 +126,10 @@ impl Sim {
     pub fn ends(&mut self, phase: Phase, version: &Revision) {
         self.settle();
         let (stable, target) = (self.cluster.stable.as_ref(), self.cluster.candidate.as_ref());
-        assert_eq!((self.state.phase(), self.state.promoted.as_ref()), (phase, Some(version)));
+        assert_eq!(
+            (self.state.phase(), self.state.promoted.as_ref()),
+            (phase, Some(version))
+        );
         assert!(stable.is_some_and(|stable| stable.runs_only(version)));
         assert!(target.is_none_or(|target| target.size == 0 && target.hold.is_none()));
         assert!(self.cluster.matches(Split::AT_REST));

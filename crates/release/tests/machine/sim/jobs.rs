@@ -29,7 +29,11 @@ impl Jobs {
 
     pub(super) fn states(&self, state: &State) -> Vec<(JobId, JobState)> {
         let of = |entry: &JobRun| {
-            let write_is_failing = self.creation_error.clone().filter(|_| entry.is_wanted()).map(JobState::Hindered);
+            let write_is_failing = self
+                .creation_error
+                .clone()
+                .filter(|_| entry.is_wanted())
+                .map(JobState::Hindered);
             let live = self.live.iter().find(|(id, _)| *id == entry.id).cloned();
             live.unwrap_or((entry.id.clone(), write_is_failing.unwrap_or(JobState::Absent)))
         };
@@ -38,7 +42,8 @@ impl Jobs {
 
     pub(super) fn converge(&mut self, state: &State) {
         // Only those that the state names, so that a test sees any that it forgets too soon.
-        self.live.retain(|(id, _)| state.jobs.iter().all(|entry| entry.id != *id || entry.is_wanted()));
+        self.live
+            .retain(|(id, _)| state.jobs.iter().all(|entry| entry.id != *id || entry.is_wanted()));
         for entry in state.jobs.iter().filter(|entry| entry.progress == JobProgress::Ordered) {
             if self.creation_error.is_none() && self.live.iter().all(|(id, _)| *id != entry.id) {
                 self.live.push((entry.id.clone(), JobState::Running(self.limit)));

@@ -22,9 +22,18 @@ use crate::{
 pub const INTERVAL: Time = 10;
 pub const DRAIN: Time = 5;
 pub const DEADLINE: Time = 60;
-pub const ROLLING: Pace = Pace { lag: 1, startup: 3, dip: Dip::Pods(0) };
-pub const RECREATE: Pace = Pace { dip: Dip::All, ..ROLLING };
-pub const NO_DATA: CheckFailure = CheckFailure::NoData { metric: Signal::Builtin(Builtin::SuccessRate) };
+pub const ROLLING: Pace = Pace {
+    lag: 1,
+    startup: 3,
+    dip: Dip::Pods(0),
+};
+pub const RECREATE: Pace = Pace {
+    dip: Dip::All,
+    ..ROLLING
+};
+pub const NO_DATA: CheckFailure = CheckFailure::NoData {
+    metric: Signal::Builtin(Builtin::SuccessRate),
+};
 
 pub fn weighted(weights: &[i64]) -> Rules {
     Rules {
@@ -51,7 +60,10 @@ pub fn weighted(weights: &[i64]) -> Rules {
 }
 
 pub fn blue_green(iterations: u32) -> Rules {
-    Rules { strategy: Strategy::BlueGreen(iterations.try_into().unwrap()), ..weighted(&[100]) }
+    Rules {
+        strategy: Strategy::BlueGreen(iterations.try_into().unwrap()),
+        ..weighted(&[100])
+    }
 }
 
 pub fn ab_test(iterations: u32) -> Rules {
@@ -63,7 +75,10 @@ pub fn ab_test(iterations: u32) -> Rules {
 }
 
 pub fn mirrored(rules: Rules) -> Rules {
-    Rules { mirror: Some(Percent::ALL), ..rules }
+    Rules {
+        mirror: Some(Percent::ALL),
+        ..rules
+    }
 }
 
 /// Writes of one part that do not go through.
@@ -178,7 +193,11 @@ impl Sim {
 
     /// Writes of `part` fail until the refusals are cleared.
     pub fn refuse(&mut self, part: Part, denied: bool) {
-        self.refusals.push(FailingWrite { part, until: NEVER, denied });
+        self.refusals.push(FailingWrite {
+            part,
+            until: NEVER,
+            denied,
+        });
     }
 
     pub fn restart(&mut self, downtime: Time) {
@@ -220,7 +239,11 @@ impl Sim {
             request: self.request.clone(),
             stable: self.cluster.stable_view(),
             candidate: self.cluster.candidate_view(),
-            secrets: self.state.promoted.as_ref().and_then(|promoted| self.cluster.vault.view(promoted)),
+            secrets: self
+                .state
+                .promoted
+                .as_ref()
+                .and_then(|promoted| self.cluster.vault.view(promoted)),
             route: self.state.split().filter(|split| self.cluster.matches(*split)),
             objection: self.objection.clone(),
             stable_serves_early: false,
@@ -238,7 +261,10 @@ impl Sim {
     fn has_reason_to_decide(&self, observation: &Observation) -> bool {
         let memory = &self.memory;
         self.cluster.now >= self.down_until
-            && (memory.observation.as_ref().is_none_or(|last| !is_same(last, observation))
+            && (memory
+                .observation
+                .as_ref()
+                .is_none_or(|last| !is_same(last, observation))
                 || memory.wake.is_some_and(|wake| wake <= observation.now)
                 || memory.retry_at.is_some_and(|retry| retry <= self.cluster.now))
     }
@@ -247,7 +273,8 @@ impl Sim {
         let mut state = self.state.clone();
         state.revert.take_if(|_| self.memory.reverted);
         let decision = decide(&state, &observation);
-        self.trace.push((self.cluster.now, observation.clone(), decision.clone()));
+        self.trace
+            .push((self.cluster.now, observation.clone(), decision.clone()));
         self.note_full_size(&decision);
         self.check_decision(&observation, &decision);
         if self.request.take().is_some() || decision.state != self.state {
@@ -275,7 +302,8 @@ impl Sim {
         self.state = serde_json::from_str(&serde_json::to_string(&decision.state).unwrap()).unwrap();
         assert_eq!(self.state, decision.state, "the stored form loses something");
         self.stored.push((now, self.state.clone()));
-        self.emitted.extend(decision.events.iter().map(|event| (now, event.clone())));
+        self.emitted
+            .extend(decision.events.iter().map(|event| (now, event.clone())));
     }
 
     fn differs(&self, desired: &DesiredState, part: Part) -> bool {
@@ -297,7 +325,10 @@ impl Sim {
             if let Some(refusal) = self.refusals.iter().find(|it| it.part == part && now < it.until) {
                 self.memory.retry_at = Some(now + 2);
                 if let Some(run) = self.state.run().filter(|_| refusal.denied) {
-                    self.memory.denial = Some(Denial { run: run.number, message: "denied".into() });
+                    self.memory.denial = Some(Denial {
+                        run: run.number,
+                        message: "denied".into(),
+                    });
                 }
                 continue;
             }
@@ -349,8 +380,15 @@ impl Drop for Sim {
         if thread::panicking() {
             let trace = mem::take(&mut self.trace);
             for (now, observation, decision) in &trace[trace.len().saturating_sub(6)..] {
-                let Observation { stable, candidate, route, .. } = observation;
-                let Decision { state, desired, events, .. } = decision;
+                let Observation {
+                    stable,
+                    candidate,
+                    route,
+                    ..
+                } = observation;
+                let Decision {
+                    state, desired, events, ..
+                } = decision;
                 let state = serde_json::to_string(state).unwrap();
                 eprintln!("{now}: saw {stable:?} {candidate:?} {route:?}");
                 eprintln!("  {state}\n  {desired:?} {events:?}");

@@ -14,7 +14,10 @@ pub struct Task<Id, Answer> {
 
 impl<Id, Answer> Default for Task<Id, Answer> {
     fn default() -> Self {
-        Self { asked: None, answer: None }
+        Self {
+            asked: None,
+            answer: None,
+        }
     }
 }
 

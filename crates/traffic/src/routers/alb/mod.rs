@@ -12,16 +12,27 @@ use super::{
 use crate::{App, Object, object::Body, replaced::Replaced, services};
 
 pub(super) const ROUTER: Router = Router {
-    capabilities: Capabilities { lag: Lag::AWS, ..ingress::ROUTER.capabilities },
+    capabilities: Capabilities {
+        lag: Lag::AWS,
+        ..ingress::ROUTER.capabilities
+    },
     kinds: &[],
     edits_in_place: true,
     references: |app| vec![ingress::reference(app), app.reference(Kind::SERVICE, app.main())],
-    lookups: |app| [Replaced::lookup(app, Kind::INGRESS)].into_iter().chain(settings::other_ingresses(app)).collect(),
+    lookups: |app| {
+        [Replaced::lookup(app, Kind::INGRESS)]
+            .into_iter()
+            .chain(settings::other_ingresses(app))
+            .collect()
+    },
     lookup_keys: &[
         (Kind::INGRESS, Replaced::keys),
         ingress::BY_BACKEND,
         (Kind::INGRESS, |it| {
-            settings::in_other_actions(it).iter().map(|service| overlap::backend_key(service)).collect()
+            settings::in_other_actions(it)
+                .iter()
+                .map(|service| overlap::backend_key(service))
+                .collect()
         }),
     ],
     side_metadata: settings::is_for_a_target_group,
@@ -45,16 +56,23 @@ fn action_key(app: &App) -> String {
 }
 
 fn parsed(action: &Value) -> Value {
-    action.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    action
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
 }
 
 fn target_groups(action: &Value) -> Vec<Value> {
-    items(&parsed(action)["forwardConfig"]["targetGroups"]).cloned().collect()
+    items(&parsed(action)["forwardConfig"]["targetGroups"])
+        .cloned()
+        .collect()
 }
 
 /// Whether an action is serin's own work.
 fn leads_to_sides(app: &App, action: &Value) -> bool {
-    target_groups(action).iter().any(|group| group["serviceName"] == app.sides()[0])
+    target_groups(action)
+        .iter()
+        .any(|group| group["serviceName"] == app.sides()[0])
 }
 
 /// The port of each backend that leads to `service.port`, with its key in the record.
@@ -77,7 +95,10 @@ fn ports<'a>(app: &App, spec: &'a mut Value) -> Vec<(String, &'a mut Value)> {
     let is_ours =
         |port: &Value| port["number"] == app.port() || port["name"] == *name || port["name"] == USE_ANNOTATION;
     backends.retain(|(_, backend)| backend["service"]["name"] == app.main() && is_ours(&backend["service"]["port"]));
-    backends.into_iter().filter_map(|(place, backend)| Some((place, backend.pointer_mut("/service/port")?))).collect()
+    backends
+        .into_iter()
+        .filter_map(|(place, backend)| Some((place, backend.pointer_mut("/service/port")?)))
+        .collect()
 }
 
 /// An Ingress of the user's that serin has begun to edit, or may begin to.
@@ -95,10 +116,13 @@ impl<'a> Ingress<'a> {
         let named = app.find(&ingress::reference(app), "ingressRef").ok();
         // Do not start to write an action that the controller would refuse.
         let named = named.filter(|live| !Replaced::of(app, live).0.is_empty() || settings::validate(app).is_ok());
-        let former =
-            Replaced::routes_with_record(app, Kind::INGRESS).iter().filter(|(name, _)| name != ingress::name(app));
-        let all =
-            named.map(|live| (ingress::name(app), live)).into_iter().chain(former.map(|(name, live)| (&**name, live)));
+        let former = Replaced::routes_with_record(app, Kind::INGRESS)
+            .iter()
+            .filter(|(name, _)| name != ingress::name(app));
+        let all = named
+            .map(|live| (ingress::name(app), live))
+            .into_iter()
+            .chain(former.map(|(name, live)| (&**name, live)));
         all.map(|(name, live)| Self::new(app, name, live)).collect()
     }
 
@@ -113,7 +137,12 @@ impl<'a> Ingress<'a> {
                 record.0.insert(place, port.clone());
             }
         }
-        Self { app, name, live, record }
+        Self {
+            app,
+            name,
+            live,
+            record,
+        }
     }
 
     fn action(&self) -> &Value {
@@ -127,14 +156,22 @@ impl<'a> Ingress<'a> {
     /// The port that the user wrote at `place`. The webhook gives a path that is added later the action too.
     fn users_port(&self, place: &str) -> Option<&Value> {
         let is_a_port = |value: &&Value| value["number"].is_number() || value["name"].is_string();
-        let any_other = if self.users_action().is_null() { self.record.0.values().find(is_a_port) } else { None };
+        let any_other = if self.users_action().is_null() {
+            self.record.0.values().find(is_a_port)
+        } else {
+            None
+        };
         self.record.0.get(place).or(any_other)
     }
 
     fn goal(&self, split: Split) -> Goal {
         let is_named = self.name == ingress::name(self.app) && !self.app.is_leaving;
         // The controller applies a Service's login only while that Service is the whole action.
-        if is_named && settings::login_on_service(self.app).is_none() { Goal::Split(split) } else { Goal::Main(split) }
+        if is_named && settings::login_on_service(self.app).is_none() {
+            Goal::Split(split)
+        } else {
+            Goal::Main(split)
+        }
     }
 
     /// The target groups to have now, on the way to `split`.
@@ -142,47 +179,83 @@ impl<'a> Ingress<'a> {
         if ports(self.app, &mut self.live["spec"].clone()).is_empty() {
             return TargetGroups::Only(Serving::Main);
         }
-        let live = Live { route: self.live, names_sides: leads_to_sides(self.app, self.action()), is_applied: true };
+        let live = Live {
+            route: self.live,
+            names_sides: leads_to_sides(self.app, self.action()),
+            is_applied: true,
+        };
         TargetGroups::next(self.app, live, self.goal(split))
     }
 
     /// The main Service's target groups. A port has one by number and another by name, so the user's form is kept.
     fn main_groups(&self, weight: u32) -> Vec<Value> {
-        let spelled =
-            |port: &Value| port.as_str().map(str::to_owned).or(port.as_u64().map(|number| number.to_string()));
-        let in_backends = self.record.0.values().filter_map(|port| spelled(&port["number"]).or(spelled(&port["name"])));
-        let in_action = target_groups(self.users_action()).into_iter().filter_map(|it| spelled(&it["servicePort"]));
+        let spelled = |port: &Value| {
+            port.as_str()
+                .map(str::to_owned)
+                .or(port.as_u64().map(|number| number.to_string()))
+        };
+        let in_backends = self
+            .record
+            .0
+            .values()
+            .filter_map(|port| spelled(&port["number"]).or(spelled(&port["name"])));
+        let in_action = target_groups(self.users_action())
+            .into_iter()
+            .filter_map(|it| spelled(&it["servicePort"]));
         let mut ports = Vec::from_iter(in_backends.chain(in_action));
         ports.sort();
         ports.dedup();
         if ports.is_empty() {
-            ports.extend(self.app.backends(Split::HandedBack).iter().map(|backend| backend.port.to_string()));
+            ports.extend(
+                self.app
+                    .backends(Split::HandedBack)
+                    .iter()
+                    .map(|backend| backend.port.to_string()),
+            );
         }
         let weights = [weight].into_iter().chain(std::iter::repeat(0));
-        ports.iter().zip(weights).map(|(port, weight)| group(self.app.main(), port, weight)).collect()
+        ports
+            .iter()
+            .zip(weights)
+            .map(|(port, weight)| group(self.app.main(), port, weight))
+            .collect()
     }
 
     fn side_groups(&self, split: Split) -> Vec<Value> {
         let backends = self.app.backends(split);
-        backends.iter().map(|it| group(&it.service, &it.port.to_string(), it.weight.get())).collect()
+        backends
+            .iter()
+            .map(|it| group(&it.service, &it.port.to_string(), it.weight.get()))
+            .collect()
     }
 
     /// The user's own settings for a forward action, such as stickiness, stay.
     fn forward(&self, groups: Vec<Value>) -> Value {
-        let mut config = parsed(self.users_action())["forwardConfig"].as_object().cloned().unwrap_or_default();
+        let mut config = parsed(self.users_action())["forwardConfig"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         config.insert("targetGroups".to_owned(), groups.into());
         json!(go_json(&json!({"type": "forward", "forwardConfig": config})))
     }
 
     fn action_for(&self, groups: TargetGroups, split: Split) -> Value {
-        let idle_sides = || self.app.sides().map(|side| group(&side, &self.app.port().to_string(), 0)).to_vec();
+        let idle_sides = || {
+            self.app
+                .sides()
+                .map(|side| group(&side, &self.app.port().to_string(), 0))
+                .to_vec()
+        };
         self.forward(match groups {
             TargetGroups::Only(Serving::Main) => self.main_groups(100),
             TargetGroups::Only(Serving::Sides) => self.side_groups(split),
-            TargetGroups::Both { serving: Serving::Main, .. } => [self.main_groups(100), idle_sides()].concat(),
-            TargetGroups::Both { serving: Serving::Sides, .. } => {
-                [self.side_groups(split), self.main_groups(0)].concat()
-            }
+            TargetGroups::Both {
+                serving: Serving::Main, ..
+            } => [self.main_groups(100), idle_sides()].concat(),
+            TargetGroups::Both {
+                serving: Serving::Sides,
+                ..
+            } => [self.side_groups(split), self.main_groups(0)].concat(),
         })
     }
 }
@@ -207,7 +280,11 @@ fn edited(ingress: Ingress, split: Split) -> Object {
     let mut spec = ingress.live["spec"].clone();
     let mut takes_action = false;
     for (place, port) in ports(app, &mut spec) {
-        let original = if is_given_back { ingress.users_port(&place) } else { None };
+        let original = if is_given_back {
+            ingress.users_port(&place)
+        } else {
+            None
+        };
         takes_action |= original.is_none();
         *port = original.cloned().unwrap_or(json!({"name": USE_ANNOTATION}));
     }
@@ -220,5 +297,9 @@ fn edited(ingress: Ingress, split: Split) -> Object {
     let mut record = if is_over { Replaced::default() } else { ingress.record };
     groups.annotate(&mut record);
     let fields = ["rules", "defaultBackend"].map(|field| (field, spec[field].clone()));
-    record.stored_on(app, app.object(Kind::INGRESS, name, Body::edit(fields)).steered(action_key(app), action))
+    record.stored_on(
+        app,
+        app.object(Kind::INGRESS, name, Body::edit(fields))
+            .steered(action_key(app), action),
+    )
 }

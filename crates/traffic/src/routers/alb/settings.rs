@@ -16,11 +16,14 @@ const CHECKS_TO_BE_HEALTHY: u32 = 2;
 
 /// Whether the controller reads the annotation `key` on each Service of an action.
 pub(super) fn is_for_a_target_group(key: &str) -> bool {
-    key.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix('/')).is_some_and(|name| !name.starts_with(LOGIN))
+    key.strip_prefix(PREFIX)
+        .and_then(|rest| rest.strip_prefix('/'))
+        .is_some_and(|name| !name.starts_with(LOGIN))
 }
 
 fn service<'a>(app: &'a App) -> &'a Value {
-    app.find(&app.reference(Kind::SERVICE, app.main()), "service").unwrap_or(&Value::Null)
+    app.find(&app.reference(Kind::SERVICE, app.main()), "service")
+        .unwrap_or(&Value::Null)
 }
 
 fn source<'a>(app: &'a App) -> &'a Value {
@@ -76,8 +79,13 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
     }
     // Unless its controller is configured otherwise, a load balancer targets node ports.
     let has_node_ports = matches!(service(app)["spec"]["type"].as_str(), Some("NodePort" | "LoadBalancer"));
-    if settings(app, "target-type").into_iter().any(|kind| kind.map_or(has_node_ports, |kind| kind == "instance")) {
-        return refuse(format!("needs {PREFIX}/target-type: ip, since the two sides' Services have no node ports"));
+    if settings(app, "target-type")
+        .into_iter()
+        .any(|kind| kind.map_or(has_node_ports, |kind| kind == "instance"))
+    {
+        return refuse(format!(
+            "needs {PREFIX}/target-type: ip, since the two sides' Services have no node ports"
+        ));
     }
     let action = &source["metadata"]["annotations"][&key];
     let mut attributes = settings(app, "target-group-attributes").into_iter().flatten();
@@ -99,7 +107,9 @@ pub(super) fn validate(app: &App) -> Result<(), String> {
 pub(super) fn in_other_actions(ingress: &Value) -> Vec<String> {
     let mut services = Vec::new();
     for (key, action) in ingress["metadata"]["annotations"].as_object().into_iter().flatten() {
-        let Some(name) = key.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix("/actions.")) else { continue };
+        let Some(name) = key.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix("/actions.")) else {
+            continue;
+        };
         let groups = target_groups(action);
         let named = groups.iter().filter_map(|group| group["serviceName"].as_str());
         services.extend(named.filter(|service| *service != name).map(str::to_owned));
@@ -114,19 +124,32 @@ pub(super) fn other_ingresses(app: &App) -> Option<Lookup> {
 
 /// Fails if a load balancer has a backend on the main Service that would get no overlap.
 pub(super) fn validate_other_backends(app: &App) -> Result<(), String> {
-    let Some(lookup) = other_ingresses(app) else { return Ok(()) };
+    let Some(lookup) = other_ingresses(app) else {
+        return Ok(());
+    };
     let class = |ingress: &Value| {
         let annotated = &ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"];
         ingress["spec"].get("ingressClassName").unwrap_or(annotated).clone()
     };
     for (name, live) in app.answer_to(&lookup) {
-        let has_settings = label_map(&live["metadata"]["annotations"]).keys().any(|key| key.starts_with(PREFIX));
+        let has_settings = label_map(&live["metadata"]["annotations"])
+            .keys()
+            .any(|key| key.starts_with(PREFIX));
         let is_served = has_settings || class(live) == class(source(app));
-        let moved = if name == ingress::name(app) { ports(app, &mut live["spec"].clone()).len() } else { 0 };
-        let backends = ingress::backends(live).filter(|backend| backend["name"] == app.main()).count();
+        let moved = if name == ingress::name(app) {
+            ports(app, &mut live["spec"].clone()).len()
+        } else {
+            0
+        };
+        let backends = ingress::backends(live)
+            .filter(|backend| backend["name"] == app.main())
+            .count();
         let in_actions = in_other_actions(live).iter().any(|service| service == app.main());
         if is_served && (backends > moved || in_actions) {
-            let remedy = format!("keep only backends on spec.service.port, all in Ingress {}", ingress::name(app));
+            let remedy = format!(
+                "keep only backends on spec.service.port, all in Ingress {}",
+                ingress::name(app)
+            );
             overlap::refuse_swap(app, Kind::INGRESS, name, &remedy)?;
         }
     }
@@ -145,5 +168,8 @@ pub(super) fn lag(app: &App) -> Option<Lag> {
     };
     let interval = Duration::from_secs(number("healthcheck-interval-seconds", CHECK_INTERVAL_SECONDS).into());
     let checks = interval.saturating_mul(number("healthy-threshold-count", CHECKS_TO_BE_HEALTHY));
-    Some(Lag { endpoints: Lag::AWS.route.saturating_add(checks), ..Lag::AWS })
+    Some(Lag {
+        endpoints: Lag::AWS.route.saturating_add(checks),
+        ..Lag::AWS
+    })
 }

@@ -9,7 +9,10 @@ use super::{PLAIN, Router, WEIGHTS, hosts, ingress};
 use crate::{App, Lookup, Object, Reference, acceptance, object::Body, services::is_foreign_port_name};
 
 pub(super) const ROUTER: Router = Router {
-    capabilities: Capabilities { needs: Some(Field::ROUTE_REF), ..WEIGHTS },
+    capabilities: Capabilities {
+        needs: Some(Field::ROUTE_REF),
+        ..WEIGHTS
+    },
     kinds: &[APISIX_ROUTE, APISIX_UPSTREAM],
     references: |app| vec![reference(app)],
     lookups,
@@ -40,7 +43,10 @@ fn copy_name(app: &App) -> String {
 }
 
 fn lookups(app: &App) -> Vec<Lookup> {
-    let copied = app.find(&reference(app), "routeRef").map(|source| rank::copied(app, source)).unwrap_or_default();
+    let copied = app
+        .find(&reference(app), "routeRef")
+        .map(|source| rank::copied(app, source))
+        .unwrap_or_default();
     let mut lookups = hosts::lookups(APISIX_ROUTE, copied.into_iter().flat_map(rank::hosts_of));
     lookups.push(Lookup::new(APISIX_UPSTREAM, EVERY_UPSTREAM.to_owned()));
     lookups
@@ -59,7 +65,10 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     let Reference { name, .. } = &reference(app);
     let route = app.find(&reference(app), "routeRef")?;
     if !rules(route).any(|rule| leads_to_main(app, rule)) {
-        return Err(format!("ApisixRoute {name}, named in spec.routeRef, has no backend {}", app.main()));
+        return Err(format!(
+            "ApisixRoute {name}, named in spec.routeRef, has no backend {}",
+            app.main()
+        ));
     }
     for rule in rules(route).filter(|rule| leads_to_main(app, rule)) {
         validate_rule(app, rule).map_err(|problem| format!("ApisixRoute {name} {problem}"))?;
@@ -76,12 +85,16 @@ fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
         }
         // The controller refuses a rule that has a Service twice.
         if let Some(side) = app.sides().iter().find(|side| backend["serviceName"] == **side) {
-            return Err(format!("has a rule that leads to both {main} and {side}; remove the second"));
+            return Err(format!(
+                "has a rule that leads to both {main} and {side}; remove the second"
+            ));
         }
     }
     // The controller weighs backends with this plugin, and a route can have only one.
     if items(&rule["plugins"]).any(|plugin| plugin["name"] == "traffic-split" && plugin["enable"] != false) {
-        return Err(format!("has the plugin traffic-split on a rule that leads to {main}; use weighted backends"));
+        return Err(format!(
+            "has the plugin traffic-split on a rule that leads to {main}; use weighted backends"
+        ));
     }
     Ok(())
 }
@@ -90,7 +103,12 @@ fn validate_rule(app: &App, rule: &Value) -> Result<(), String> {
 /// Service's, unless the user has given it one.
 fn side_objects(app: &App) -> Vec<Object> {
     let upstreams = app.looked_up(APISIX_UPSTREAM, EVERY_UPSTREAM);
-    let named = |wanted: &str| upstreams.iter().find(|(name, _)| name == wanted).map(|(_, upstream)| upstream);
+    let named = |wanted: &str| {
+        upstreams
+            .iter()
+            .find(|(name, _)| name == wanted)
+            .map(|(_, upstream)| upstream)
+    };
     let copy = |side: String| match (named(app.main()), named(&side)) {
         (_, Some(live)) if !app.owner.owns(live) => None,
         (None, None) => None,
@@ -111,7 +129,11 @@ fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let objection = acceptance::condition(conditions, "Accepted", &report["generation"]).or(first)?;
     // Any other reason may be a failure to reach APISIX, which the controller tries again.
     let is_invalid = items(conditions).any(|condition| condition["reason"] == "InvalidSpec");
-    Some(if is_invalid { objection } else { Objection::Pending(objection.to_string()) })
+    Some(if is_invalid {
+        objection
+    } else {
+        Objection::Pending(objection.to_string())
+    })
 }
 
 fn render(app: &App, split: Split) -> Vec<Object> {
@@ -121,7 +143,10 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         _ => return vec![copy(Body::Absent)],
     };
     let mut spec = source["spec"].clone();
-    spec["http"] = rank::copied(app, source).into_iter().map(|rule| split_rule(app, split, rule.clone())).collect();
+    spec["http"] = rank::copied(app, source)
+        .into_iter()
+        .map(|rule| split_rule(app, split, rule.clone()))
+        .collect();
     spec["stream"] = Value::Null;
     vec![copy(Body::copied(without_nulls(&spec))).labelled(ingress::inherited(source, |_| false))]
 }
@@ -144,7 +169,11 @@ fn split_rule(app: &App, split: Split, mut rule: Value) -> Value {
     let is_alone = items(&rule["backends"]).chain(items(&rule["upstreams"])).count() == 1;
     let weighed = |backend: &Value, percent: u64| {
         let mut backend = backend.clone();
-        let own = if is_alone { 1 } else { backend["weight"].as_u64().unwrap_or(DEFAULT_WEIGHT) };
+        let own = if is_alone {
+            1
+        } else {
+            backend["weight"].as_u64().unwrap_or(DEFAULT_WEIGHT)
+        };
         backend["weight"] = json!(own.saturating_mul(percent));
         backend
     };

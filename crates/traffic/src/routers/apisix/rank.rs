@@ -15,7 +15,9 @@ fn priority(rule: &Value) -> i64 {
 /// The priority of `rule` in the copy. Rules keep their order, and one that is copied as it is stays just below the copy
 /// of a Canary that splits it.
 pub(super) fn raised(app: &App, rule: &Value) -> i64 {
-    priority(rule).saturating_mul(2).saturating_add(BASE - i64::from(!leads_to_main(app, rule)))
+    priority(rule)
+        .saturating_mul(2)
+        .saturating_add(BASE - i64::from(!leads_to_main(app, rule)))
 }
 
 /// The rules that lead to the main Service, and those that outrank a copied rule and would lose their requests to it.
@@ -41,12 +43,17 @@ pub(super) fn hosts_of(rule: &Value) -> Vec<&str> {
 fn share_a_path(one: &Value, other: &Value) -> bool {
     let [one, other] =
         [one, other].map(|rule| Vec::from_iter(items(&rule["match"]["paths"]).filter_map(Value::as_str)));
-    one.iter().any(|one| other.iter().any(|other| start(one) == start(other) && may_both_match(one, other)))
+    one.iter().any(|one| {
+        other
+            .iter()
+            .any(|other| start(one) == start(other) && may_both_match(one, other))
+    })
 }
 
 /// A path up to its first wildcard or parameter, and whether it has one.
 fn start(path: &str) -> (&str, bool) {
-    path.split_once(['*', ':']).map_or((path, false), |(start, _)| (start, true))
+    path.split_once(['*', ':'])
+        .map_or((path, false), |(start, _)| (start, true))
 }
 
 /// A parameter stands for any one segment, and a wildcard for all the rest.
@@ -88,7 +95,10 @@ pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), Str
         let is_overtaken = |rule: &&Value| {
             priority(our) < priority(rule) && priority(rule) <= top && compete(our, rule) && !is_raised_too(rule)
         };
-        if let Some((name, rule)) = users.iter().find_map(|(name, it)| Some((name, rules(it).find(is_overtaken)?))) {
+        if let Some((name, rule)) = users
+            .iter()
+            .find_map(|(name, it)| Some((name, rules(it).find(is_overtaken)?)))
+        {
             return Err(format!(
                 "rule {} of ApisixRoute {name} outranks a rule of ApisixRoute {1}, and the canary would take its requests; \
                  move it into {1}, or give it a priority above {top}",
@@ -102,9 +112,13 @@ pub(super) fn validate_other_routes(app: &App, source: &Value) -> Result<(), Str
 
 /// Fails if another Canary splits one of our rules too. Only one of the two copies would get its requests.
 pub(super) fn validate_other_canaries(app: &App, source: &Value) -> Result<(), String> {
-    let in_namespace = hosts::found(app, APISIX_ROUTE).into_iter().filter(|(name, _)| !name.contains('/'));
+    let in_namespace = hosts::found(app, APISIX_ROUTE)
+        .into_iter()
+        .filter(|(name, _)| !name.contains('/'));
     for (_, copy) in in_namespace {
-        let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else { continue };
+        let Some(claim) = Claim::of(copy).filter(|claim| !app.owner.holds(claim)) else {
+            continue;
+        };
         let is_split = |our: &&Value| {
             let is_its_copy = |it: &&Value| it["match"] == our["match"];
             let mut copied = rules(copy).filter(is_its_copy);

@@ -21,7 +21,9 @@ const GKE: &str = "networking.gke.io/gateway";
 pub(in crate::routers) const HEAVIEST: u64 = 999;
 
 fn is_served_by(app: &App, route: &Value, controller: &str) -> bool {
-    status::parents(app, route).iter().any(|parent| parent["controllerName"] == controller)
+    status::parents(app, route)
+        .iter()
+        .any(|parent| parent["controllerName"] == controller)
 }
 
 fn serves_any(app: &App, controller: &str) -> bool {
@@ -35,13 +37,19 @@ fn serves_any(app: &App, controller: &str) -> bool {
 
 /// They apply new routes and pods some time after they report them. GKE gives every pod a readiness gate.
 pub(in crate::routers) fn lag(app: &App) -> Option<Lag> {
-    [(AWS, Lag::AWS), (GKE, Lag::LOAD_BALANCER)].into_iter().find(|(name, _)| serves_any(app, name)).map(|(_, lag)| lag)
+    [(AWS, Lag::AWS), (GKE, Lag::LOAD_BALANCER)]
+        .into_iter()
+        .find(|(name, _)| serves_any(app, name))
+        .map(|(_, lag)| lag)
 }
 
 /// Unless configured otherwise, AWS's targets node ports, and fails the whole Gateway for a Service that has none.
 pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
-    let has_node_ports =
-        app.services.main.iter().any(|it| it["spec"]["type"] == "NodePort" || it["spec"]["type"] == "LoadBalancer");
+    let has_node_ports = app
+        .services
+        .main
+        .iter()
+        .any(|it| it["spec"]["type"] == "NodePort" || it["spec"]["type"] == "LoadBalancer");
     let mut configurations = app.looked_up(TARGET_GROUP_CONFIGURATION, app.main()).iter();
     let goes_by_pods = configurations.any(|(_, it)| it["spec"]["defaultConfiguration"]["targetType"] == "ip");
     if has_node_ports && !goes_by_pods && serves_any(app, AWS) {
@@ -57,7 +65,9 @@ pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
 /// A lookup key for each of a route's backends.
 pub(in crate::routers) fn backend_keys(route: &Value) -> Vec<String> {
     let backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
-    backends.filter_map(|backend| Some(backend_key(backend["namespace"].as_str(), backend["name"].as_str()?))).collect()
+    backends
+        .filter_map(|backend| Some(backend_key(backend["namespace"].as_str(), backend["name"].as_str()?)))
+        .collect()
 }
 
 fn backend_key(namespace: Option<&str>, service: &str) -> String {
@@ -67,10 +77,18 @@ fn backend_key(namespace: Option<&str>, service: &str) -> String {
 
 /// Asks for the routes to the main Service, of the kinds that are known to be served.
 pub(in crate::routers) fn lookups(app: &App) -> Vec<Lookup> {
-    let is_used = |kind: &Kind| app.references().iter().any(|reference| reference.kind.plural == kind.plural);
-    let kinds = [HTTP_ROUTE, GRPC_ROUTE].into_iter().filter(|kind| overlap::would_swap_pods(app) && is_used(kind));
+    let is_used = |kind: &Kind| {
+        app.references()
+            .iter()
+            .any(|reference| reference.kind.plural == kind.plural)
+    };
+    let kinds = [HTTP_ROUTE, GRPC_ROUTE]
+        .into_iter()
+        .filter(|kind| overlap::would_swap_pods(app) && is_used(kind));
     let keys = [None, Some(app.owner.namespace.as_str())].map(|namespace| backend_key(namespace, app.main()));
-    kinds.flat_map(|kind| keys.clone().map(|key| Lookup::new(kind, key))).collect()
+    kinds
+        .flat_map(|kind| keys.clone().map(|key| Lookup::new(kind, key)))
+        .collect()
 }
 
 /// Fails if a load balancer has a rule for the main Service that would get no overlap.
@@ -93,11 +111,22 @@ pub(in crate::routers) fn groups(app: &App, route: &Value, goal: Goal) -> Option
         return None;
     }
     // A backend that names one side without the other is the user's own.
-    let has_pair =
-        |rule: &Value| app.sides().iter().all(|side| items(&rule["backendRefs"]).any(|it| it["name"] == *side));
+    let has_pair = |rule: &Value| {
+        app.sides()
+            .iter()
+            .all(|side| items(&rule["backendRefs"]).any(|it| it["name"] == *side))
+    };
     let names_sides = items(&route["spec"]["rules"]).any(has_pair);
     let is_applied = status::objection(app, route, |_, _| true).is_none();
-    Some(TargetGroups::next(app, Live { route, names_sides, is_applied }, goal))
+    Some(TargetGroups::next(
+        app,
+        Live {
+            route,
+            names_sides,
+            is_applied,
+        },
+        goal,
+    ))
 }
 
 fn weight(backend: &Value) -> u64 {
@@ -111,7 +140,9 @@ fn is_pair_at(app: &App, backends: &[Value], at: usize) -> bool {
 
 /// `backends`, with the main Service after each pair of sides if `groups` has both.
 pub(in crate::routers) fn overlapped(app: &App, mut backends: Vec<Value>, groups: Option<TargetGroups>) -> Vec<Value> {
-    let Some(TargetGroups::Both { serving, .. }) = groups else { return backends };
+    let Some(TargetGroups::Both { serving, .. }) = groups else {
+        return backends;
+    };
     for at in (0..backends.len()).rev() {
         if !is_pair_at(app, &backends, at) {
             continue;

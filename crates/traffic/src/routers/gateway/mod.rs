@@ -29,11 +29,19 @@ use crate::{
 
 const REPLACE_PREFIX: &str = "ReplacePrefixMatch";
 const GROUP: &str = "gateway.networking.k8s.io";
-pub(super) const HTTP_ROUTE: Kind =
-    Kind { fallbacks: &["v1beta1"], ..Kind::mesh(GROUP, "v1", "HTTPRoute", "httproutes") };
-const HTTP_ROUTE_V1BETA1: Kind = Kind { version: "v1beta1", fallbacks: &["v1"], ..HTTP_ROUTE };
-pub(super) const GRPC_ROUTE: Kind =
-    Kind { fallbacks: &["v1alpha2"], ..Kind::mesh(GROUP, "v1", "GRPCRoute", "grpcroutes") };
+pub(super) const HTTP_ROUTE: Kind = Kind {
+    fallbacks: &["v1beta1"],
+    ..Kind::mesh(GROUP, "v1", "HTTPRoute", "httproutes")
+};
+const HTTP_ROUTE_V1BETA1: Kind = Kind {
+    version: "v1beta1",
+    fallbacks: &["v1"],
+    ..HTTP_ROUTE
+};
+pub(super) const GRPC_ROUTE: Kind = Kind {
+    fallbacks: &["v1alpha2"],
+    ..Kind::mesh(GROUP, "v1", "GRPCRoute", "grpcroutes")
+};
 
 /// The fields that every kind of route honours, and these.
 macro_rules! reads {
@@ -60,7 +68,13 @@ pub(super) const V1: Router = Router {
         ..WEIGHTS
     },
     kinds: &[HTTP_ROUTE],
-    references: |app| app.router().kinds.iter().map(|kind| app.reference(*kind, app.main())).collect(),
+    references: |app| {
+        app.router()
+            .kinds
+            .iter()
+            .map(|kind| app.reference(*kind, app.main()))
+            .collect()
+    },
     lookups: |app| [backends::lookups(app), existing::lookups(app)].concat(),
     lookup_keys: &policies::KEYS,
     validate_references: |app| controllers::validate(app).and(backends::validate(app)),
@@ -69,12 +83,19 @@ pub(super) const V1: Router = Router {
     render: |app, split| render(app, split, HTTP_ROUTE, &HTTP),
     objection: |app, split, report| objection(app, split, report, |_, _| false),
     lag: load_balancers::lag,
-    next_step: |app, split| groups(app, split).and_then(TargetGroups::until).or(existing::next_step(app, split)),
+    next_step: |app, split| {
+        groups(app, split)
+            .and_then(TargetGroups::until)
+            .or(existing::next_step(app, split))
+    },
     ..PLAIN
 };
 
 pub(super) const V1BETA1: Router = Router {
-    capabilities: Capabilities { reads: reads![REWRITE], ..V1.capabilities },
+    capabilities: Capabilities {
+        reads: reads![REWRITE],
+        ..V1.capabilities
+    },
     kinds: &[HTTP_ROUTE_V1BETA1],
     render: |app, split| render(app, split, HTTP_ROUTE_V1BETA1, &HTTP),
     ..V1
@@ -97,8 +118,14 @@ struct Dialect {
     term: fn(&Clause) -> Option<Term>,
 }
 
-const HTTP: Dialect = Dialect { everything: || json!({"path": {"type": "PathPrefix", "value": "/"}}), term: http_term };
-const GRPC_CALLS: Dialect = Dialect { everything: || json!({}), term: grpc_term };
+const HTTP: Dialect = Dialect {
+    everything: || json!({"path": {"type": "PathPrefix", "value": "/"}}),
+    term: http_term,
+};
+const GRPC_CALLS: Dialect = Dialect {
+    everything: || json!({}),
+    term: grpc_term,
+};
 
 fn validate_http(routing: &Routing) -> Result<(), SpecError> {
     Routing::duration("timeout", &routing.service.timeout)?;
@@ -128,7 +155,10 @@ fn grpc_term(Clause { part, test, .. }: &Clause) -> Option<Term> {
         (Part::Path, Test::Exact(path)) => path.strip_prefix('/')?.split_once('/').map(|(a, b)| (a, Some(b)))?,
         _ => return None,
     };
-    let are_names = [service].into_iter().chain(method).all(|name| !name.is_empty() && !name.contains('/'));
+    let are_names = [service]
+        .into_iter()
+        .chain(method)
+        .all(|name| !name.is_empty() && !name.contains('/'));
     are_names.then(|| Term::Field("method", json!({"type": "Exact", "service": service, "method": method})))
 }
 
@@ -146,13 +176,21 @@ pub(super) fn objection(
     report: &Value,
     excused: impl Fn(&status::Flaw, &Value) -> bool,
 ) -> Option<Objection> {
-    let to_policy = if split.exposes_candidate() { status::objection_to_policy(report) } else { None };
+    let to_policy = if split.exposes_candidate() {
+        status::objection_to_policy(report)
+    } else {
+        None
+    };
     status::objection(app, report, excused).or(to_policy)
 }
 
 /// Sides that the load balancer cannot reach would fail its other routes too.
 fn goal(app: &App, split: Split) -> Goal {
-    if load_balancers::validate(app).is_ok() { Goal::Split(split) } else { Goal::Main(split) }
+    if load_balancers::validate(app).is_ok() {
+        Goal::Split(split)
+    } else {
+        Goal::Main(split)
+    }
 }
 
 fn groups(app: &App, split: Split) -> Option<TargetGroups> {
@@ -179,29 +217,51 @@ fn spec(app: &App, split: Split, groups: Option<TargetGroups>, dialect: &Dialect
         let mut reference = json!(parent);
         // Every mesh knows the core group by its empty name, and Istio by no other.
         reference["group"] =
-            json!(parent.group.as_deref().map_or(GROUP, |group| if group == "core" { "" } else { group }));
+            json!(
+                parent
+                    .group
+                    .as_deref()
+                    .map_or(GROUP, |group| if group == "core" { "" } else { group })
+            );
         reference["kind"] = json!(parent.kind.as_deref().unwrap_or("Gateway"));
         reference
     });
-    let rules = app.lanes(split).into_iter().flat_map(|lane| as_rules(service, lane)).map(|lane| {
-        let matches = lane.matches.iter().filter_map(|entry| render_match(entry, (dialect.everything)(), dialect.term));
-        let backends = lane.backends.iter().map(|it| backend(app, it)).collect();
-        json!({
-            "matches": matches.collect::<Vec<_>>(),
-            "backendRefs": load_balancers::overlapped(app, backends, groups),
-            "filters": filters(app, &lane),
-            "timeouts": timeouts(service),
-        })
-    });
+    let rules = app
+        .lanes(split)
+        .into_iter()
+        .flat_map(|lane| as_rules(service, lane))
+        .map(|lane| {
+            let matches = lane
+                .matches
+                .iter()
+                .filter_map(|entry| render_match(entry, (dialect.everything)(), dialect.term));
+            let backends = lane.backends.iter().map(|it| backend(app, it)).collect();
+            json!({
+                "matches": matches.collect::<Vec<_>>(),
+                "backendRefs": load_balancers::overlapped(app, backends, groups),
+                "filters": filters(app, &lane),
+                "timeouts": timeouts(service),
+            })
+        });
     json!({"parentRefs": parents.collect::<Vec<_>>(), "hostnames": service.hosts, "rules": rules.collect::<Vec<_>>()})
 }
 
 /// A rule that replaces a prefix may have only one match.
 fn as_rules(service: &ServiceSpec, lane: Lane) -> Vec<Lane> {
-    if service.rewrite.as_ref().is_none_or(|rewrite| rewrite.r#type.as_deref() != Some(REPLACE_PREFIX)) {
+    if service
+        .rewrite
+        .as_ref()
+        .is_none_or(|rewrite| rewrite.r#type.as_deref() != Some(REPLACE_PREFIX))
+    {
         return vec![lane];
     }
-    lane.matches.iter().map(|entry| Lane { matches: vec![entry.clone()], ..lane.clone() }).collect()
+    lane.matches
+        .iter()
+        .map(|entry| Lane {
+            matches: vec![entry.clone()],
+            ..lane.clone()
+        })
+        .collect()
 }
 
 fn service_ref(name: &str, port: u64) -> Value {
@@ -221,16 +281,24 @@ fn filters(app: &App, lane: &Lane) -> Vec<Value> {
     let routing = &app.plan.routing;
     let headers = routing.service.headers.clone().unwrap_or_default();
     let mirror = |settings: Value| json!({"type": "RequestMirror", "requestMirror": settings});
-    let permanent = routing.service.mirror.iter().flatten().filter_map(|it| it.backend_ref.as_ref()).map(|backend| {
-        let mut reference = json!(backend);
-        reference["group"] = json!(backend.group.as_deref().unwrap_or(""));
-        reference["kind"] = json!(backend.kind.as_deref().unwrap_or("Service"));
-        mirror(json!({"backendRef": reference}))
-    });
+    let permanent = routing
+        .service
+        .mirror
+        .iter()
+        .flatten()
+        .filter_map(|it| it.backend_ref.as_ref())
+        .map(|backend| {
+            let mut reference = json!(backend);
+            reference["group"] = json!(backend.group.as_deref().unwrap_or(""));
+            reference["kind"] = json!(backend.kind.as_deref().unwrap_or("Service"));
+            mirror(json!({"backendRef": reference}))
+        });
     let candidate = service_ref(&app.plan.binding.service_of(Side::Candidate), app.port());
     let request = header_changes(headers.request.as_ref(), &None)
         .map(|changes| json!({"type": "RequestHeaderModifier", "requestHeaderModifier": changes}));
-    let release = lane.mirrored.then(|| mirror(json!({"backendRef": candidate, "percent": routing.mirror_share})));
+    let release = lane
+        .mirrored
+        .then(|| mirror(json!({"backendRef": candidate, "percent": routing.mirror_share})));
 
     let mut filters = Vec::from_iter(request);
     if can_take(app, Filter::ResponseHeaders) {
@@ -257,8 +325,13 @@ fn header_changes(changes: Option<&HeaderOperations>, cookie: &Option<String>) -
     let HeaderOperations { add, remove, set } = changes.cloned().unwrap_or_default();
     let mut add = add.unwrap_or_default();
     add.extend(cookie.clone().map(|cookie| ("Set-Cookie".to_owned(), cookie)));
-    let [add, set] = [add, set.unwrap_or_default()]
-        .map(|values| Vec::from_iter(values.into_iter().map(|(name, value)| json!({"name": name, "value": value}))));
+    let [add, set] = [add, set.unwrap_or_default()].map(|values| {
+        Vec::from_iter(
+            values
+                .into_iter()
+                .map(|(name, value)| json!({"name": name, "value": value})),
+        )
+    });
     let remove = remove.unwrap_or_default();
     (add.len() + set.len() + remove.len() > 0).then(|| json!({"add": add, "set": set, "remove": remove}))
 }
@@ -275,7 +348,9 @@ fn rewrite(rewrite: &Rewrite) -> Option<Value> {
 
 fn cors(policy: &CorsPolicy) -> Value {
     const DEFAULT_MAX_AGE: u64 = 5;
-    let max_age = set(&policy.max_age).and_then(|text| duration::parse(text).ok()).map(|age| age.as_secs());
+    let max_age = set(&policy.max_age)
+        .and_then(|text| duration::parse(text).ok())
+        .map(|age| age.as_secs());
     json!({"type": "CORS", "cors": {
         "allowOrigins": policy.allow_origin,
         "allowMethods": policy.allow_methods,
@@ -296,7 +371,17 @@ fn timeout(text: &str) -> Option<String> {
     let fits = text.bytes().all(|byte| byte.is_ascii_digit() || b"hms".contains(&byte))
         && text.ends_with(['h', 'm', 's'])
         && text.split(['h', 'm', 's']).all(|number| number.len() <= 5);
-    let spelled =
-        |span: Duration| format!("{}h{}s{}ms", span.as_secs() / 3600, span.as_secs() % 3600, span.subsec_millis());
-    if fits { Some(text.to_owned()) } else { duration::parse(text).ok().map(spelled) }
+    let spelled = |span: Duration| {
+        format!(
+            "{}h{}s{}ms",
+            span.as_secs() / 3600,
+            span.as_secs() % 3600,
+            span.subsec_millis()
+        )
+    };
+    if fits {
+        Some(text.to_owned())
+    } else {
+        duration::parse(text).ok().map(spelled)
+    }
 }

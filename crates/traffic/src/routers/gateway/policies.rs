@@ -12,20 +12,47 @@ const fn gke(name: &'static str, plural: &'static str) -> Kind {
 
 pub(super) const TARGET_GROUP_CONFIGURATION: Kind = Kind {
     fallbacks: &["v1beta1"],
-    ..Kind::mesh("gateway.k8s.aws", "v1", "TargetGroupConfiguration", "targetgroupconfigurations")
+    ..Kind::mesh(
+        "gateway.k8s.aws",
+        "v1",
+        "TargetGroupConfiguration",
+        "targetgroupconfigurations",
+    )
 };
 
 pub(super) const KEYS: [LookupKeys; 8] = [
-    (Kind { fallbacks: &["v1alpha3"], ..Kind::mesh(GROUP, "v1", "BackendTLSPolicy", "backendtlspolicies") }, targets),
     (
-        Kind::mesh("gateway.networking.x-k8s.io", "v1alpha1", "XBackendTrafficPolicy", "xbackendtrafficpolicies"),
+        Kind {
+            fallbacks: &["v1alpha3"],
+            ..Kind::mesh(GROUP, "v1", "BackendTLSPolicy", "backendtlspolicies")
+        },
         targets,
     ),
-    (Kind::mesh("gateway.kgateway.dev", "v1alpha1", "BackendConfigPolicy", "backendconfigpolicies"), targets),
+    (
+        Kind::mesh(
+            "gateway.networking.x-k8s.io",
+            "v1alpha1",
+            "XBackendTrafficPolicy",
+            "xbackendtrafficpolicies",
+        ),
+        targets,
+    ),
+    (
+        Kind::mesh(
+            "gateway.kgateway.dev",
+            "v1alpha1",
+            "BackendConfigPolicy",
+            "backendconfigpolicies",
+        ),
+        targets,
+    ),
     (TARGET_GROUP_CONFIGURATION, targets),
     (gke("GCPBackendPolicy", "gcpbackendpolicies"), targets),
     (gke("GCPSessionAffinityPolicy", "gcpsessionaffinitypolicies"), targets),
-    (gke("GCPTrafficDistributionPolicy", "gcptrafficdistributionpolicies"), targets),
+    (
+        gke("GCPTrafficDistributionPolicy", "gcptrafficdistributionpolicies"),
+        targets,
+    ),
     (gke("HealthCheckPolicy", "healthcheckpolicies"), targets),
 ];
 
@@ -36,7 +63,11 @@ const SOLE_TARGET: [&str; 2] = ["targetRef", "targetReference"];
 fn service_in(target: &Value) -> Option<&str> {
     let is_core = matches!(target["group"].as_str(), None | Some("" | "core"));
     let is_service = target["kind"].as_str().is_none_or(|kind| kind == "Service");
-    if is_core && is_service { target["name"].as_str() } else { None }
+    if is_core && is_service {
+        target["name"].as_str()
+    } else {
+        None
+    }
 }
 
 /// The names of the Services that `policy` attaches to.
@@ -47,11 +78,17 @@ fn targets(policy: &Value) -> Vec<String> {
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let services = || app.sides().into_iter().chain([app.main().to_owned()]);
-    KEYS.iter().flat_map(|&(kind, _)| services().map(move |key| Lookup::new(kind, key))).collect()
+    KEYS.iter()
+        .flat_map(|&(kind, _)| services().map(move |key| Lookup::new(kind, key)))
+        .collect()
 }
 
 pub(super) fn copies(app: &App) -> Vec<Object> {
-    let for_kind = |kind| [Side::Stable, Side::Candidate].into_iter().flat_map(move |side| copies_for(app, kind, side));
+    let for_kind = |kind| {
+        [Side::Stable, Side::Candidate]
+            .into_iter()
+            .flat_map(move |side| copies_for(app, kind, side))
+    };
     KEYS.iter().flat_map(|&(kind, _)| for_kind(kind)).collect()
 }
 
@@ -60,9 +97,17 @@ fn copies_for(app: &App, kind: Kind, side: Side) -> Vec<Object> {
     let attached = app.looked_up(kind, &service);
     // Two policies on one Service conflict, and the user's own is the one that they mean.
     let has_its_own = attached.iter().any(|(_, policy)| Claim::of(policy).is_none());
-    let sources = if has_its_own { &[] } else { app.looked_up(kind, app.main()) };
+    let sources = if has_its_own {
+        &[]
+    } else {
+        app.looked_up(kind, app.main())
+    };
     let copy = |(name, policy): &(String, Value)| {
-        app.object(kind, format!("{name}-{service}"), Body::copied(retargeted(app, &policy["spec"], side)))
+        app.object(
+            kind,
+            format!("{name}-{service}"),
+            Body::copied(retargeted(app, &policy["spec"], side)),
+        )
     };
     let mut copies = Vec::from_iter(sources.iter().map(copy));
     for (name, policy) in attached {
@@ -85,8 +130,10 @@ fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
     };
     let mut copy = spec.clone();
     if spec[TARGET_LIST].is_array() {
-        copy[TARGET_LIST] =
-            items(&spec[TARGET_LIST]).filter(|it| service_in(it) == Some(app.main())).map(moved).collect();
+        copy[TARGET_LIST] = items(&spec[TARGET_LIST])
+            .filter(|it| service_in(it) == Some(app.main()))
+            .map(moved)
+            .collect();
     }
     for field in SOLE_TARGET.into_iter().filter(|field| spec[field].is_object()) {
         copy[field] = moved(&spec[field]);
@@ -97,7 +144,9 @@ fn retargeted(app: &App, spec: &Value, side: Side) -> Value {
     }
     // AWS's `targetGroupName` would give three target groups one name.
     let unname = |settings: Option<&mut Value>| {
-        _ = settings.and_then(Value::as_object_mut).map(|it| it.remove("targetGroupName"))
+        _ = settings
+            .and_then(Value::as_object_mut)
+            .map(|it| it.remove("targetGroupName"))
     };
     unname(copy.get_mut("defaultConfiguration"));
     items_mut(copy.get_mut("routeConfigurations")).for_each(|route| unname(route.get_mut("targetGroupProps")));

@@ -15,11 +15,27 @@ pub(in crate::routers) struct Flaw {
 }
 
 const FLAWS: [Flaw; 4] = [
-    Flaw { condition: "ResolvedRefs", status: "False", is_transient: false },
-    Flaw { condition: "PartiallyInvalid", status: "True", is_transient: false },
-    Flaw { condition: "kgateway.dev/Programmed", status: "False", is_transient: false },
+    Flaw {
+        condition: "ResolvedRefs",
+        status: "False",
+        is_transient: false,
+    },
+    Flaw {
+        condition: "PartiallyInvalid",
+        status: "True",
+        is_transient: false,
+    },
+    Flaw {
+        condition: "kgateway.dev/Programmed",
+        status: "False",
+        is_transient: false,
+    },
     // Envoy Gateway's, for a Service whose endpoints it has yet to see.
-    Flaw { condition: "BackendsAvailable", status: "False", is_transient: true },
+    Flaw {
+        condition: "BackendsAvailable",
+        status: "False",
+        is_transient: true,
+    },
 ];
 
 /// The entries of a route's status that count: for each parent that it names, those on the latest generation.
@@ -30,25 +46,38 @@ pub(super) fn parents<'a>(app: &App, route: &'a Value) -> Vec<&'a Value> {
         let namespace = |it: &Value| it["namespace"].as_str().unwrap_or(&app.owner.namespace).to_owned();
         ["name", "sectionName"].iter().all(|field| one[field] == other[field]) && namespace(one) == namespace(other)
     };
-    let generation =
-        |entry: &Value| items(&entry["conditions"]).filter_map(|it| it["observedGeneration"].as_i64()).max();
+    let generation = |entry: &Value| {
+        items(&entry["conditions"])
+            .filter_map(|it| it["observedGeneration"].as_i64())
+            .max()
+    };
     let mut current = Vec::new();
     for named in items(&route["spec"]["parentRefs"]) {
         let entries = items(&route["status"]["parents"]).filter(|entry| is_same(named, &entry["parentRef"]));
         let entries = Vec::from_iter(entries);
         let latest = entries.iter().filter_map(|entry| generation(entry)).max();
-        current.extend(entries.into_iter().filter(|entry| generation(entry).is_none_or(|it| Some(it) == latest)));
+        current.extend(
+            entries
+                .into_iter()
+                .filter(|entry| generation(entry).is_none_or(|it| Some(it) == latest)),
+        );
     }
     current
 }
 
 /// Each flaw that is reported of `route`, with the condition that reports it.
 pub(in crate::routers) fn flaws<'a>(app: &App, route: &'a Value) -> Vec<(&'static Flaw, &'a Value)> {
-    let conditions = parents(app, route).into_iter().flat_map(|parent| items(&parent["conditions"]));
+    let conditions = parents(app, route)
+        .into_iter()
+        .flat_map(|parent| items(&parent["conditions"]));
     let flaw = |condition: &Value| {
-        FLAWS.iter().find(|it| condition["type"] == it.condition && condition["status"] == it.status)
+        FLAWS
+            .iter()
+            .find(|it| condition["type"] == it.condition && condition["status"] == it.status)
     };
-    conditions.filter_map(|condition| Some((flaw(condition)?, condition))).collect()
+    conditions
+        .filter_map(|condition| Some((flaw(condition)?, condition)))
+        .collect()
 }
 
 /// The parents' objection to the route in `report`, leaving out the flaws that are `excused`.
@@ -70,8 +99,17 @@ pub(in crate::routers) fn objection(
         if excused(flaw, condition) || acceptance::is_behind(&condition["observedGeneration"], generation) {
             continue;
         }
-        let why = format!("has {}={}{}", flaw.condition, flaw.status, acceptance::explanation(condition));
-        objections.push(if flaw.is_transient { Objection::Pending(why) } else { Objection::Refused(why) });
+        let why = format!(
+            "has {}={}{}",
+            flaw.condition,
+            flaw.status,
+            acceptance::explanation(condition)
+        );
+        objections.push(if flaw.is_transient {
+            Objection::Pending(why)
+        } else {
+            Objection::Refused(why)
+        });
     }
     Objection::most_serious(objections)
 }
@@ -79,15 +117,23 @@ pub(in crate::routers) fn objection(
 /// Why a controller has refused the copy of a policy in `report`.
 pub(in crate::routers) fn objection_to_policy(report: &Value) -> Option<Objection> {
     let status = &report["status"];
-    let lists = items(&status["ancestors"]).chain([status]).map(|holder| &holder["conditions"]);
+    let lists = items(&status["ancestors"])
+        .chain([status])
+        .map(|holder| &holder["conditions"]);
     let objections = lists
         .flat_map(|list| ["Accepted", "Attached"].map(|kind| acceptance::condition(list, kind, &report["generation"])));
     // No controller is obliged to report on a policy again, so only a refusal counts.
-    objections.flatten().find(|objection| matches!(objection, Objection::Refused(_)))
+    objections
+        .flatten()
+        .find(|objection| matches!(objection, Objection::Refused(_)))
 }
 
 fn unaccepted(conditions: &Value, generation: &Value) -> Option<Objection> {
     let objection = acceptance::condition(conditions, "Accepted", generation)?;
     let is_undecided = items(conditions).any(|it| it["type"] == "Accepted" && it["reason"] == "Pending");
-    Some(if is_undecided { Objection::Pending(objection.to_string()) } else { objection })
+    Some(if is_undecided {
+        Objection::Pending(objection.to_string())
+    } else {
+        objection
+    })
 }

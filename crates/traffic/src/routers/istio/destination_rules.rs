@@ -47,12 +47,19 @@ fn host(rule: &Value) -> &str {
 /// The first label of a rule's host.
 pub(super) fn keys(rule: &Value) -> Vec<String> {
     let host = host(rule);
-    let key = if host.starts_with('*') { WILDCARD } else { host.split('.').next().unwrap_or_default() };
+    let key = if host.starts_with('*') {
+        WILDCARD
+    } else {
+        host.split('.').next().unwrap_or_default()
+    };
     vec![key.to_owned()]
 }
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
-    let keys = app.sides().into_iter().chain([app.main().to_owned(), WILDCARD.to_owned()]);
+    let keys = app
+        .sides()
+        .into_iter()
+        .chain([app.main().to_owned(), WILDCARD.to_owned()]);
     let mut lookups = Vec::from_iter(keys.map(|key| Lookup::new(DESTINATION_RULE, key)));
     // An operator for some namespaces may not read that one.
     if !app.settings.is_namespaced {
@@ -63,7 +70,10 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
 }
 
 fn in_root(key: &str) -> Lookup {
-    Lookup { namespace: Some(ROOT_NAMESPACE), ..Lookup::new(DESTINATION_RULE, key.to_owned()) }
+    Lookup {
+        namespace: Some(ROOT_NAMESPACE),
+        ..Lookup::new(DESTINATION_RULE, key.to_owned())
+    }
 }
 
 fn has_policy(app: &App) -> bool {
@@ -79,12 +89,20 @@ fn is_full_name(app: &App, host: &str, service: &str) -> bool {
 /// The namespace's rules that name `service`. Istio completes only a host with no dot.
 fn rules_for<'a>(app: &'a App, service: &str) -> Vec<&'a Rule> {
     let rules = app.looked_up(DESTINATION_RULE, service).iter();
-    rules.filter(|(_, rule)| host(rule) == service || is_full_name(app, host(rule), service)).collect()
+    rules
+        .filter(|(_, rule)| host(rule) == service || is_full_name(app, host(rule), service))
+        .collect()
 }
 
 fn root_rules_for<'a>(app: &'a App, service: &'a str) -> impl Iterator<Item = &'a Rule> {
-    let rules = if app.owner.namespace == ROOT_NAMESPACE { &[] } else { app.answer_to(&in_root(service)) };
-    rules.iter().filter(move |(_, rule)| is_full_name(app, host(rule), service))
+    let rules = if app.owner.namespace == ROOT_NAMESPACE {
+        &[]
+    } else {
+        app.answer_to(&in_root(service))
+    };
+    rules
+        .iter()
+        .filter(move |(_, rule)| is_full_name(app, host(rule), service))
 }
 
 /// Those of these wildcard rules that cover the main Service, the most specific first.
@@ -123,8 +141,12 @@ fn sources<'a>(app: &'a App) -> BTreeMap<Scope, Vec<&'a Rule>> {
     }
     // A wildcard covers the sides as it is, unless the Canary's policy hides it.
     if has_policy(app) {
-        let of_mesh = covering(app, app.answer_to(&in_root(WILDCARD))).into_iter().find(is_general);
-        sources.entry(Scope::Everyone).or_insert(Vec::from_iter(wildcard.or(of_mesh)));
+        let of_mesh = covering(app, app.answer_to(&in_root(WILDCARD)))
+            .into_iter()
+            .find(is_general);
+        sources
+            .entry(Scope::Everyone)
+            .or_insert(Vec::from_iter(wildcard.or(of_mesh)));
     }
     sources
 }
@@ -196,8 +218,11 @@ fn for_side(app: &App, side: &str) -> Vec<Object> {
     let has_its_own = !has_policy(app) && live.iter().any(is_users);
     let sources = if has_its_own { BTreeMap::new() } else { sources(app) };
     let has_general = sources.contains_key(&Scope::Everyone);
-    let mut wanted =
-        Vec::from_iter(sources.iter().map(|(scope, rules)| (name(side, scope, has_general), spec(app, side, rules))));
+    let mut wanted = Vec::from_iter(
+        sources
+            .iter()
+            .map(|(scope, rules)| (name(side, scope, has_general), spec(app, side, rules))),
+    );
     // Flagger could not give an owner reference to a rule in another cluster. A takeover claims it only if it is
     // rendered.
     let is_flaggers = |(name, rule): &&Rule| name == side && Claim::of(rule).is_none() && rule["spec"] == bare;
@@ -207,15 +232,26 @@ fn for_side(app: &App, side: &str) -> Vec<Object> {
 
     let may_be_ours =
         |(name, rule): &&Rule| name.starts_with(side) && (Claim::of(rule).is_none() || app.owner.owns(rule));
-    let stale = live.into_iter().filter(may_be_ours).filter(|(name, _)| wanted.iter().all(|(it, _)| it != name));
+    let stale = live
+        .into_iter()
+        .filter(may_be_ours)
+        .filter(|(name, _)| wanted.iter().all(|(it, _)| it != name));
     let stale = Vec::from_iter(stale.map(|(name, _)| app.object(DESTINATION_RULE, name, Body::Absent)));
-    wanted.into_iter().map(|(name, spec)| app.object(DESTINATION_RULE, name, Body::route(spec))).chain(stale).collect()
+    wanted
+        .into_iter()
+        .map(|(name, spec)| app.object(DESTINATION_RULE, name, Body::route(spec)))
+        .chain(stale)
+        .collect()
 }
 
 /// The spec of `rule` before it was adopted.
 fn users_spec(rule: &Value) -> Value {
     let original = Original::of(rule);
-    if original.spec().is_null() { rule["spec"].clone() } else { original.spec().clone() }
+    if original.spec().is_null() {
+        rule["spec"].clone()
+    } else {
+        original.spec().clone()
+    }
 }
 
 /// Where a general rule and a narrower one both reach a caller, Istio takes the newer. So a narrower one has another
@@ -229,7 +265,10 @@ fn name(side: &str, scope: &Scope, has_general: bool) -> String {
 
 /// Subsets are left out, since no route leads to a subset of a side.
 fn spec(app: &App, side: &str, sources: &[&Rule]) -> Value {
-    let source = sources.iter().find(|rule| !policy_of(rule).is_null()).or(sources.first());
+    let source = sources
+        .iter()
+        .find(|rule| !policy_of(rule).is_null())
+        .or(sources.first());
     let source = source.map_or(&Value::Null, |(_, rule)| &rule["spec"]);
     let mut policy = source["trafficPolicy"].clone();
     let canarys = json!(app.plan.routing.service.traffic_policy);

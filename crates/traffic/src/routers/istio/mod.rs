@@ -18,7 +18,11 @@ pub(super) const VIRTUAL_SERVICE: Kind = Kind {
     fallbacks: &["v1", "v1alpha3"],
     ..Kind::mesh("networking.istio.io", "v1beta1", "VirtualService", "virtualservices")
 };
-const DESTINATION_RULE: Kind = Kind { name: "DestinationRule", plural: "destinationrules", ..VIRTUAL_SERVICE };
+const DESTINATION_RULE: Kind = Kind {
+    name: "DestinationRule",
+    plural: "destinationrules",
+    ..VIRTUAL_SERVICE
+};
 
 const EXPORT_TO: &str = "networking.istio.io/exportTo";
 
@@ -43,7 +47,9 @@ pub(super) const HTTP: Router = Router {
             Field::PRIMARY_COOKIE,
         ],
         validate: |routing| {
-            validate_delegation(routing).and(validate_audience(routing)).and(routing.expressible(http_term))
+            validate_delegation(routing)
+                .and(validate_audience(routing))
+                .and(routing.expressible(http_term))
         },
         ..WEIGHTS
     },
@@ -75,7 +81,9 @@ pub(super) const TCP: Router = Router {
 
 /// These choose a Service's waypoint, who sees it, and how its endpoints are picked.
 fn is_read_on_a_service(key: &str) -> bool {
-    ["istio.io/", "networking.istio.io/", "alpha.istio.io/"].iter().any(|prefix| key.starts_with(prefix))
+    ["istio.io/", "networking.istio.io/", "alpha.istio.io/"]
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
 }
 
 /// Whether this annotation may hide a side from the Canary's own gateways, which never need to see the main Service.

@@ -28,13 +28,26 @@ pub(super) fn by_port(app: &App, lane: Lane) -> Vec<(Lane, Port)> {
     if !serves_gateways(app) || !may_have_several(app) {
         return vec![(lane, Port::Called)];
     }
-    let others = if serves_mesh(app) { other_ports(app, &lane) } else { Vec::new() };
+    let others = if serves_mesh(app) {
+        other_ports(app, &lane)
+    } else {
+        Vec::new()
+    };
     let to_each = |entry| others.iter().filter_map(move |port| from_mesh_to(entry, *port));
     let matches = Vec::from_iter(lane.matches.iter().flat_map(to_each));
     if matches.is_empty() {
         return vec![(lane, Port::Main)];
     }
-    vec![(Lane { matches, ..lane.clone() }, Port::Called), (lane, Port::Main)]
+    vec![
+        (
+            Lane {
+                matches,
+                ..lane.clone()
+            },
+            Port::Called,
+        ),
+        (lane, Port::Main),
+    ]
 }
 
 /// Under `portDiscovery`, any revision may add a port.
@@ -46,8 +59,13 @@ fn may_have_several(app: &App) -> bool {
 /// The TCP ports of the main Service, but for the one that `lane` leads to.
 fn other_ports(app: &App, lane: &Lane) -> Vec<u64> {
     let ports = ports::of_main(app, None);
-    let numbers = ports.iter().filter(|port| ports::protocol(port) == "TCP").filter_map(|port| port["port"].as_u64());
-    numbers.filter(|number| lane.backends.iter().all(|backend| backend.port != *number)).collect()
+    let numbers = ports
+        .iter()
+        .filter(|port| ports::protocol(port) == "TCP")
+        .filter_map(|port| port["port"].as_u64());
+    numbers
+        .filter(|number| lane.backends.iter().all(|backend| backend.port != *number))
+        .collect()
 }
 
 /// `entry`, narrowed to the mesh's calls to `port`, if it has any.
@@ -55,9 +73,15 @@ fn from_mesh_to(entry: &Match, port: u64) -> Option<Match> {
     if !admits_mesh(entry) || field(entry, "port").is_some_and(|asked| *asked != port) {
         return None;
     }
-    let clause = |name, value| Clause { field: String::new(), part: Part::Other(name, value), test: Test::Present };
+    let clause = |name, value| Clause {
+        field: String::new(),
+        part: Part::Other(name, value),
+        test: Test::Present,
+    };
     let mut narrowed = entry.clone();
-    narrowed.clauses.retain(|clause| !matches!(clause.part, Part::Other("gateways" | "port", _)));
+    narrowed
+        .clauses
+        .retain(|clause| !matches!(clause.part, Part::Other("gateways" | "port", _)));
     narrowed.clauses.push(clause("port", json!(port)));
     // Istio stops testing the caller once a match names gateways, so adding them would widen such a match.
     if field(entry, "gateways").is_some() || !entry.clauses.iter().any(tests_caller) {

@@ -22,20 +22,29 @@ const HARMLESS: [&str; 2] = ["IST0112", "IST0173"];
 pub(super) fn objection(_: &App, _: Split, report: &Value) -> Option<Objection> {
     let status = current(report)?;
     let errors = items(&status["validationMessages"]).filter(|message| message["level"] == "ERROR");
-    let codes = errors.filter_map(|message| message["type"]["code"].as_str()).filter(|code| !HARMLESS.contains(code));
+    let codes = errors
+        .filter_map(|message| message["type"]["code"].as_str())
+        .filter(|code| !HARMLESS.contains(code));
     Objection::most_serious(codes.map(error).chain(undistributed(status)))
 }
 
 /// An error on a VirtualService of the user's does not say which rule it is about, and most are not ours.
 pub(in crate::routers) fn objection_to_users(app: &App, split: Split, report: &Value) -> Option<Objection> {
-    if report["kind"] == VIRTUAL_SERVICE.name { undistributed(current(report)?) } else { objection(app, split, report) }
+    if report["kind"] == VIRTUAL_SERVICE.name {
+        undistributed(current(report)?)
+    } else {
+        objection(app, split, report)
+    }
 }
 
 /// istiod rewrites a status only when it has a message, so one for an old generation may stay for ever.
 fn current(report: &Value) -> Option<&Value> {
     let observed = &report["status"]["observedGeneration"];
     // Protobuf's JSON has 64-bit numbers as strings.
-    let observed = observed.as_str().and_then(|text| text.parse::<i64>().ok()).map_or(observed.clone(), Value::from);
+    let observed = observed
+        .as_str()
+        .and_then(|text| text.parse::<i64>().ok())
+        .map_or(observed.clone(), Value::from);
     (!is_behind(&observed, &report["generation"])).then_some(&report["status"])
 }
 
@@ -48,10 +57,17 @@ fn error(code: &str) -> Objection {
         _ => "see the code in Istio's docs",
     };
     let why = format!("has Istio's error {code}: {meaning}, and `istioctl analyze` says more");
-    if code == INVALID { Objection::Refused(why) } else { Objection::Pending(why) }
+    if code == INVALID {
+        Objection::Refused(why)
+    } else {
+        Objection::Pending(why)
+    }
 }
 
 fn undistributed(status: &Value) -> Option<Objection> {
     let condition = items(&status["conditions"]).find(|it| it["type"] == "Reconciled" && it["status"] == "False")?;
-    Some(Objection::Pending(format!("has not reached every proxy{}", explanation(condition))))
+    Some(Objection::Pending(format!(
+        "has not reached every proxy{}",
+        explanation(condition)
+    )))
 }

@@ -14,7 +14,10 @@ use crate::{
 };
 
 pub(super) fn validate_delegation(Routing { service, .. }: &Routing) -> Result<(), SpecError> {
-    let has_its_own = [&service.hosts, &service.gateways].into_iter().flatten().any(|list| !list.is_empty());
+    let has_its_own = [&service.hosts, &service.gateways]
+        .into_iter()
+        .flatten()
+        .any(|list| !list.is_empty());
     if service.delegation == Some(true) && has_its_own {
         return Err(SpecError::invalid(
             "spec.service.delegation",
@@ -28,10 +31,19 @@ pub(super) fn validate_delegation(Routing { service, .. }: &Routing) -> Result<(
 pub(super) fn validate_audience(routing: &Routing) -> Result<(), SpecError> {
     let names_gateways = |entry: &&Match| field(entry, "gateways").is_some();
     let is_inherited = |clause: &Clause| routing.requests.iter().any(|request| request.clauses.contains(clause));
-    let mut clauses = routing.audience.iter().filter(names_gateways).flat_map(|entry| &entry.clauses);
-    clauses.find(|it| matches!(it.part, Part::SourceLabel(_)) && !is_inherited(it)).map_or(Ok(()), |clause| {
-        Err(SpecError::invalid(&clause.field, "Istio would ignore it beside the gateways of spec.service.match"))
-    })
+    let mut clauses = routing
+        .audience
+        .iter()
+        .filter(names_gateways)
+        .flat_map(|entry| &entry.clauses);
+    clauses
+        .find(|it| matches!(it.part, Part::SourceLabel(_)) && !is_inherited(it))
+        .map_or(Ok(()), |clause| {
+            Err(SpecError::invalid(
+                &clause.field,
+                "Istio would ignore it beside the gateways of spec.service.match",
+            ))
+        })
 }
 
 pub(super) fn http_term(clause: &Clause) -> Option<Term> {
@@ -76,7 +88,11 @@ pub(super) fn render(app: &App, split: Split, protocol: &str, route: fn(&App, &L
             hosts.push(app.main().to_owned());
         }
         spec["hosts"] = json!(hosts);
-        spec["gateways"] = service.gateways.as_ref().filter(|it| !it.is_empty()).map_or(json!([MESH]), |it| json!(it));
+        spec["gateways"] = service
+            .gateways
+            .as_ref()
+            .filter(|it| !it.is_empty())
+            .map_or(json!([MESH]), |it| json!(it));
     }
     vec![app.apex(VIRTUAL_SERVICE, spec)]
 }
@@ -112,12 +128,18 @@ fn matches(lane: &Lane, base: fn(&Option<String>) -> Value, term: fn(&Clause) ->
     if lane.matches.iter().any(|entry| entry.clauses.is_empty()) {
         return Vec::new();
     }
-    lane.matches.iter().filter_map(|entry| render_match(entry, base(&entry.name), term)).collect()
+    lane.matches
+        .iter()
+        .filter_map(|entry| render_match(entry, base(&entry.name), term))
+        .collect()
 }
 
 fn destinations(lane: &Lane, port: Port) -> Vec<Value> {
     let weighted = |backend: &Backend| {
-        let headers = backend.cookie.as_ref().map(|cookie| json!({"response": {"add": {"Set-Cookie": cookie}}}));
+        let headers = backend
+            .cookie
+            .as_ref()
+            .map(|cookie| json!({"response": {"add": {"Set-Cookie": cookie}}}));
         json!({"destination": port.destination(&backend.service, backend.port), "weight": backend.weight, "headers": headers})
     };
     lane.backends.iter().map(weighted).collect()

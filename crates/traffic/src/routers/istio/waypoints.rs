@@ -9,7 +9,10 @@ use crate::{App, Lookup, services::inherited_by_sides};
 const USE_WAYPOINT: &str = "istio.io/use-waypoint";
 
 const fn security(name: &'static str, plural: &'static str) -> Kind {
-    Kind { fallbacks: &["v1"], ..Kind::mesh("security.istio.io", "v1beta1", name, plural) }
+    Kind {
+        fallbacks: &["v1"],
+        ..Kind::mesh("security.istio.io", "v1beta1", name, plural)
+    }
 }
 
 /// The kinds that a waypoint enforces for the Services that they target.
@@ -41,14 +44,18 @@ fn policy_lookups(app: &App) -> Vec<Lookup> {
     }
     let services = [&[app.main().to_owned()], &app.sides()[..]].concat();
     let kinds = POLICIES.into_iter().filter(|kind| !app.ignores(kind.name));
-    kinds.flat_map(|kind| services.iter().map(move |key| Lookup::new(kind, key.clone()))).collect()
+    kinds
+        .flat_map(|kind| services.iter().map(move |key| Lookup::new(kind, key.clone())))
+        .collect()
 }
 
 /// The names of the Services that `policy` is attached to.
 pub(super) fn targeted_services(policy: &Value) -> Vec<String> {
     let targets = items(&policy["spec"]["targetRefs"]).chain([&policy["spec"]["targetRef"]]);
     let services = targets.filter(|target| target["kind"] == Kind::SERVICE.name);
-    services.filter_map(|target| Some(target["name"].as_str()?.to_owned())).collect()
+    services
+        .filter_map(|target| Some(target["name"].as_str()?.to_owned()))
+        .collect()
 }
 
 pub(in crate::routers) fn validate(app: &App) -> Result<(), String> {
@@ -89,15 +96,23 @@ fn validate_policies(app: &App, kind: Kind) -> Result<(), String> {
 /// the caller's.
 fn test_of_caller<'a>(app: &'a App) -> Option<&'a Clause> {
     let routing = &app.plan.routing;
-    let entries =
-        routing.requests.iter().chain(&routing.audience).filter(|entry| serves_mesh(app) && admits_mesh(entry));
-    entries.flat_map(|entry| &entry.clauses).find(|clause| tests_caller(clause))
+    let entries = routing
+        .requests
+        .iter()
+        .chain(&routing.audience)
+        .filter(|entry| serves_mesh(app) && admits_mesh(entry));
+    entries
+        .flat_map(|entry| &entry.clauses)
+        .find(|clause| tests_caller(clause))
 }
 
 /// The main Service's label overrides its namespace's.
 fn waypoint(app: &App) -> Option<String> {
     let namespace = app.looked_up(Kind::NAMESPACE, &app.owner.namespace).first();
     let of_namespace = namespace.and_then(|(_, namespace)| namespace["metadata"]["labels"][USE_WAYPOINT].as_str());
-    let name = inherited_by_sides(app).labels.remove(USE_WAYPOINT).or(of_namespace.map(str::to_owned));
+    let name = inherited_by_sides(app)
+        .labels
+        .remove(USE_WAYPOINT)
+        .or(of_namespace.map(str::to_owned));
     name.filter(|name| !["", "none"].contains(&name.as_str()))
 }

@@ -13,9 +13,18 @@ use crate::{
 };
 
 pub(in crate::routers) const ROUTER: Router = Router {
-    capabilities: Capabilities { reads: &[Field::AUDIENCE], validate: |routing| routing.expressible(term), ..WEIGHTS },
+    capabilities: Capabilities {
+        reads: &[Field::AUDIENCE],
+        validate: |routing| routing.expressible(term),
+        ..WEIGHTS
+    },
     kinds: &[MESH_HTTP_ROUTE],
-    references: |app| vec![app.reference(Kind::SERVICE, app.main()), app.reference(MESH_HTTP_ROUTE, app.main())],
+    references: |app| {
+        vec![
+            app.reference(Kind::SERVICE, app.main()),
+            app.reference(MESH_HTTP_ROUTE, app.main()),
+        ]
+    },
     lookups,
     lookup_keys: LOOKUP_KEYS,
     side_metadata,
@@ -32,7 +41,10 @@ fn lookups(app: &App) -> Vec<Lookup> {
     let mut lookups = policies::lookups(app);
     lookups.push(modes::lookup(modes::NEVER));
     // The mesh's TrafficRoutes only matter before our route exists, since it has displaced them by then.
-    if app.find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service").is_err() {
+    if app
+        .find(&app.reference(MESH_HTTP_ROUTE, app.main()), "service")
+        .is_err()
+    {
         lookups.push(traffic_route::lookup(mesh(app)));
     }
     // This provider needs no ClusterRole.
@@ -66,7 +78,11 @@ fn validate_traffic_routes(app: &App) -> Result<(), String> {
 
 /// Kuma silently skips a backend that it takes for TCP. A MeshService's protocol comes from `appProtocol` alone.
 fn validate_protocol(app: &App) -> Result<(), String> {
-    let is_http = |side| HTTP_PROTOCOLS.iter().any(|it| services::main_port_of(app, side)["appProtocol"] == *it);
+    let is_http = |side| {
+        HTTP_PROTOCOLS
+            .iter()
+            .any(|it| services::main_port_of(app, side)["appProtocol"] == *it)
+    };
     if !app.has_services() || [Side::Stable, Side::Candidate].into_iter().all(is_http) {
         return Ok(());
     }
@@ -110,7 +126,9 @@ fn render(app: &App, split: Split) -> Vec<Object> {
 
 /// Kuma knows a port by its name, which an adopted Service keeps, or by its number if it has none.
 fn section(app: &App) -> String {
-    let service = app.find(&app.reference(Kind::SERVICE, app.main()), "service").unwrap_or(&Value::Null);
+    let service = app
+        .find(&app.reference(Kind::SERVICE, app.main()), "service")
+        .unwrap_or(&Value::Null);
     match items(&service["spec"]["ports"]).find(|port| port["port"] == app.port()) {
         Some(port) => port["name"].as_str().map_or(app.port().to_string(), str::to_owned),
         None => app.plan.service.port.name.clone().unwrap_or("http".to_owned()),

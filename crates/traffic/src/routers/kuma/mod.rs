@@ -36,7 +36,10 @@ const fn namespaced(name: &'static str, plural: &'static str) -> Kind {
 }
 
 const fn global(name: &'static str, plural: &'static str) -> Kind {
-    Kind { namespaced: false, ..namespaced(name, plural) }
+    Kind {
+        namespaced: false,
+        ..namespaced(name, plural)
+    }
 }
 
 fn mesh<'a>(app: &App<'a>) -> &'a str {

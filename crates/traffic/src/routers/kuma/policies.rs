@@ -59,17 +59,28 @@ fn application(value: &str) -> &str {
 }
 
 fn own_keys<'a>(app: &'a App) -> BTreeSet<&'a str> {
-    app.selector.map(|selector| selector.value.as_str()).into_iter().chain([app.main()]).map(application).collect()
+    app.selector
+        .map(|selector| selector.value.as_str())
+        .into_iter()
+        .chain([app.main()])
+        .map(application)
+        .collect()
 }
 
 pub(super) fn lookups(app: &App) -> Vec<Lookup> {
     let keys = own_keys(app);
     let mut lookups = Vec::new();
-    for (kind, key) in KINDS.into_iter().flat_map(|kind| keys.iter().map(move |&key| (kind, key))) {
+    for (kind, key) in KINDS
+        .into_iter()
+        .flat_map(|kind| keys.iter().map(move |&key| (kind, key)))
+    {
         let own = Lookup::new(kind, key.to_owned());
         lookups.push(own.clone());
         if kind.namespaced && !app.settings.is_namespaced {
-            lookups.push(Lookup { namespace: Some(SYSTEM_NAMESPACE), ..own });
+            lookups.push(Lookup {
+                namespace: Some(SYSTEM_NAMESPACE),
+                ..own
+            });
         }
     }
     lookups
@@ -77,11 +88,25 @@ pub(super) fn lookups(app: &App) -> Vec<Lookup> {
 
 pub(super) fn validate(app: &App) -> Result<(), String> {
     for kind in KINDS {
-        let found = app.looked_up.iter().filter(|(lookup, _)| lookup.kind == kind).flat_map(|(_, policies)| policies);
+        let found = app
+            .looked_up
+            .iter()
+            .filter(|(lookup, _)| lookup.kind == kind)
+            .flat_map(|(_, policies)| policies);
         let is_in_our_mesh = |policy: &Value| policy["metadata"]["labels"].get(MESH).is_none_or(|it| it == mesh(app));
         let policies = Vec::from_iter(found.filter(|(_, policy)| is_in_our_mesh(policy)));
-        for &Need { role, ref tag, ref value, ref other } in &needs(app) {
-            let selecting = |value| policies.iter().filter(move |(_, policy)| selects(app, policy, role, tag, value));
+        for &Need {
+            role,
+            ref tag,
+            ref value,
+            ref other,
+        } in &needs(app)
+        {
+            let selecting = |value| {
+                policies
+                    .iter()
+                    .filter(move |(_, policy)| selects(app, policy, role, tag, value))
+            };
             let has_twin = |policy: &Value| selecting(other).any(|(_, twin)| rest(twin, role) == rest(policy, role));
             if let Some((name, _)) = selecting(value).find(|(_, policy)| !has_twin(policy)) {
                 return Err(format!(
@@ -118,7 +143,10 @@ fn needs(app: &App) -> Vec<Need> {
         need(Role::Destination, "kuma.io/display-name", app.main(), &stable),
     ];
     for role in [Role::Subject, Role::Source] {
-        needs.extend(app.selector.map(|it| need(role, &it.key, &it.value, &it.value_for(Side::Stable))));
+        needs.extend(
+            app.selector
+                .map(|it| need(role, &it.key, &it.value, &it.value_for(Side::Stable))),
+        );
         // The main Service selects the primary, so it is the canary that lacks these.
         needs.push(need(role, SERVICE_TAG, &main_tag, &service_tag(app, &candidate)));
         needs.push(need(role, "k8s.kuma.io/service-name", app.main(), &candidate));
@@ -128,7 +156,10 @@ fn needs(app: &App) -> Vec<Need> {
 
 /// Whether `policy` selects by `tag: value`, and by nothing that is known to rule the application out.
 fn selects(app: &App, policy: &Value, role: Role, tag: &str, value: &str) -> bool {
-    let mut known = app.selector.map(|selector| selector.labels(Side::Candidate)).unwrap_or_default();
+    let mut known = app
+        .selector
+        .map(|selector| selector.labels(Side::Candidate))
+        .unwrap_or_default();
     known.insert(NAMESPACE_TAG.to_owned(), app.owner.namespace.clone());
     known.insert(tag.to_owned(), value.to_owned());
     let agrees = |(key, wanted): (&String, &String)| wanted == "*" || known.get(key).is_none_or(|it| it == wanted);
@@ -152,7 +183,11 @@ fn tags_of(target_ref: &Value) -> LabelMap {
     tags.extend(label_map(&target_ref["labels"]));
     if matches!(target_ref["kind"].as_str(), Some("MeshService" | "MeshServiceSubset")) {
         for (field, tag) in [("name", SERVICE_TAG), ("namespace", NAMESPACE_TAG)] {
-            tags.extend(target_ref[field].as_str().map(|value| (tag.to_owned(), value.to_owned())));
+            tags.extend(
+                target_ref[field]
+                    .as_str()
+                    .map(|value| (tag.to_owned(), value.to_owned())),
+            );
         }
     }
     tags

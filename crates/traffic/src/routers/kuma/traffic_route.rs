@@ -13,7 +13,13 @@ use crate::{
 pub(in crate::routers) const ROUTER: Router = Router {
     kinds: &[TRAFFIC_ROUTE],
     references: |app| vec![app.reference(TRAFFIC_ROUTE, app.main())],
-    lookups: |app| [vec![lookup(mesh(app)), modes::lookup(modes::ALWAYS)], policies::lookups(app)].concat(),
+    lookups: |app| {
+        [
+            vec![lookup(mesh(app)), modes::lookup(modes::ALWAYS)],
+            policies::lookups(app),
+        ]
+        .concat()
+    },
     lookup_keys: LOOKUP_KEYS,
     side_metadata,
     validate_references,
@@ -37,7 +43,9 @@ pub(super) fn lookup(mesh: &str) -> Lookup {
 pub(super) fn has_effect(route: &Value) -> bool {
     let conf = &route["spec"]["conf"];
     let is_balanced_otherwise = !conf["loadBalancer"].is_null() && conf["loadBalancer"]["roundRobin"].is_null();
-    let mut destinations = items(&conf["split"]).map(|share| &share["destination"]).chain(conf.get("destination"));
+    let mut destinations = items(&conf["split"])
+        .map(|share| &share["destination"])
+        .chain(conf.get("destination"));
     let is_redirected = destinations.any(|tags| !is_wildcard(tags));
     is_balanced_otherwise || is_redirected || items(&conf["http"]).next().is_some()
 }
@@ -56,7 +64,9 @@ fn live<'a>(app: &'a App) -> Option<&'a Value> {
 
 /// A route stays in the mesh in which it was made.
 fn mesh<'a>(app: &'a App) -> &'a str {
-    live(app).and_then(|route| route["mesh"].as_str()).unwrap_or(super::mesh(app))
+    live(app)
+        .and_then(|route| route["mesh"].as_str())
+        .unwrap_or(super::mesh(app))
 }
 
 fn users_routes<'a>(app: &'a App) -> &'a [(String, Value)] {
@@ -77,10 +87,15 @@ fn validate_references(app: &App) -> Result<(), String> {
 
 /// A route of this name that nobody has claimed may still be for a Service in another namespace.
 fn validate_namesake(app: &App) -> Result<(), String> {
-    let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else { return Ok(()) };
+    let Some(live) = live(app).filter(|live| !app.owner.owns(live)) else {
+        return Ok(());
+    };
     let ours = format!("{}_{}_svc_", app.main(), app.owner.namespace);
     match destinations(live).find(|service| !service.starts_with(&ours)) {
-        Some(other) => Err(format!("TrafficRoute {} is for {other}; use provider kuma:meshhttproute", app.main())),
+        Some(other) => Err(format!(
+            "TrafficRoute {} is for {other}; use provider kuma:meshhttproute",
+            app.main()
+        )),
         None => Ok(()),
     }
 }
@@ -124,14 +139,21 @@ fn render(app: &App, split: Split) -> Vec<Object> {
         _ if live(app).is_none() && validate_mesh(app).is_err() => return untouched(),
         _ => route(app, split),
     };
-    let route = app.object(TRAFFIC_ROUTE, app.main(), body).labelled(app.plan.service.apex.clone());
-    vec![Object { sides: Some(app.sides().map(|side| service_tag(app, &side))), ..route }]
+    let route = app
+        .object(TRAFFIC_ROUTE, app.main(), body)
+        .labelled(app.plan.service.apex.clone());
+    vec![Object {
+        sides: Some(app.sides().map(|side| service_tag(app, &side))),
+        ..route
+    }]
 }
 
 fn route(app: &App, split: Split) -> Body {
     let tags = |service: &str| json!({SERVICE_TAG: service_tag(app, service)});
-    let shares =
-        app.backends(split).into_iter().map(|it| json!({"weight": it.weight, "destination": tags(&it.service)}));
+    let shares = app
+        .backends(split)
+        .into_iter()
+        .map(|it| json!({"weight": it.weight, "destination": tags(&it.service)}));
     let spec = json!({
         "sources": [{"match": {SERVICE_TAG: "*"}}],
         "destinations": [{"match": tags(app.main())}],
@@ -149,5 +171,7 @@ fn meshs_load_balancer<'a>(app: &'a App) -> Option<&'a Value> {
     let mut specs = users_routes(app).iter().map(|(_, route)| &route["spec"]);
     let catch_all =
         specs.find(|spec| matches_everything(&spec["sources"]) && matches_everything(&spec["destinations"]))?;
-    catch_all["conf"].get("loadBalancer").filter(|balancer| balancer["roundRobin"].is_null())
+    catch_all["conf"]
+        .get("loadBalancer")
+        .filter(|balancer| balancer["roundRobin"].is_null())
 }

@@ -14,13 +14,25 @@ pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
         reads: &[Field::AUDIENCE],
         validate: |routing| selectors(routing).map(drop),
-        lag: Lag { route: SYNC, endpoints: SYNC, drain: Lag::WATCHING.drain.saturating_add(SYNC), ..Lag::WATCHING },
+        lag: Lag {
+            route: SYNC,
+            endpoints: SYNC,
+            drain: Lag::WATCHING.drain.saturating_add(SYNC),
+            ..Lag::WATCHING
+        },
         ..ingress::ROUTER.capabilities
     },
-    lookups: |app| app.sides().iter().map(|side| Lookup::new(Kind::INGRESS, overlap::backend_key(side))).collect(),
+    lookups: |app| {
+        app.sides()
+            .iter()
+            .map(|side| Lookup::new(Kind::INGRESS, overlap::backend_key(side)))
+            .collect()
+    },
     lookup_keys: &[ingress::BY_BACKEND],
     validate_references: |app| {
-        [Side::Stable, Side::Candidate].into_iter().try_for_each(|side| spec(app, side).map(drop))
+        [Side::Stable, Side::Candidate]
+            .into_iter()
+            .try_for_each(|side| spec(app, side).map(drop))
     },
     render,
     ..ingress_copy::ROUTER
@@ -102,14 +114,21 @@ fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
     let user_of = |port: &Value| {
         let uses_it =
             |other| ingress::backends(other).any(|backend| backend["name"] == service && backend["port"] == *port);
-        others.iter().find(|(name, other)| !ingress_copy::is_copy(app, name, other) && uses_it(other))
+        others
+            .iter()
+            .find(|(name, other)| !ingress_copy::is_copy(app, name, other) && uses_it(other))
     };
-    let Some((user, _)) = user_of(port) else { return Ok(port.clone()) };
+    let Some((user, _)) = user_of(port) else {
+        return Ok(port.clone());
+    };
 
     let is_meant = |entry: &Value| entry["port"] == port["number"] || entry["name"] == port["name"];
     let entry = ports::of_side(app, side).into_iter().find(is_meant).unwrap_or_default();
     let spellings = [("name", &entry["name"]), ("number", &entry["port"])];
-    let mut spellings = spellings.into_iter().filter(|(_, it)| !it.is_null()).map(|(field, it)| json!({field: it}));
+    let mut spellings = spellings
+        .into_iter()
+        .filter(|(_, it)| !it.is_null())
+        .map(|(field, it)| json!({field: it}));
     spellings.find(|spelling| user_of(spelling).is_none()).ok_or_else(|| {
         format!(
             "Ingress {user} leads to Service {service}, and ingress-nginx cannot share a backend with a canary; give that \
@@ -121,21 +140,36 @@ fn unshared_port(app: &App, side: Side, port: &Value) -> Result<Value, String> {
 fn render(app: &App, split: Split) -> Vec<Object> {
     // While a copy leads to the candidate, the controller's affinity cookie keeps clients there at any weight, and once it
     // has no pods each request logs an error.
-    let side = if split.exposes_candidate() { Side::Candidate } else { Side::Stable };
+    let side = if split.exposes_candidate() {
+        Side::Candidate
+    } else {
+        Side::Stable
+    };
     if split == Split::HandedBack {
         return ingress_copy::absent(app);
     }
-    let (Ok(source), Ok(spec)) = (ingress::source(app), spec(app, side)) else { return ingress_copy::absent(app) };
+    let (Ok(source), Ok(spec)) = (ingress::source(app), spec(app, side)) else {
+        return ingress_copy::absent(app);
+    };
     let key = |name: &str| format!("{}/{name}", app.settings.nginx_prefix);
-    let selectors = if matches!(split, Split::Matched(_)) { selectors(&app.plan.routing).ok() } else { None };
+    let selectors = if matches!(split, Split::Matched(_)) {
+        selectors(&app.plan.routing).ok()
+    } else {
+        None
+    };
     ingress_copy::render(app, Body::route(spec), |copy| {
         let mut copy = copy
-            .labelled(ingress::inherited(source, |annotation| annotation.contains(&key("canary"))))
+            .labelled(ingress::inherited(source, |annotation| {
+                annotation.contains(&key("canary"))
+            }))
             .steered(key("canary"), "true")
             .steered(key("canary-weight"), split.share(Side::Candidate).to_string())
             .steered(key("canary-weight-total"), ());
         for name in [COOKIE, HEADER, VALUE, PATTERN] {
-            copy = copy.steered(key(name), selectors.as_ref().and_then(|selectors| selectors.get(name)).cloned());
+            copy = copy.steered(
+                key(name),
+                selectors.as_ref().and_then(|selectors| selectors.get(name)).cloned(),
+            );
         }
         copy
     })

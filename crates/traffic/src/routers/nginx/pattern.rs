@@ -27,8 +27,16 @@ pub(super) fn encode(regex: &str) -> Result<String, &'static str> {
             groups.push(start);
             rest = group(rest, &mut pattern)?;
         } else {
-            atom = if first == ')' { groups.pop().unwrap_or(start) } else { start };
-            rest = if first == '[' { class(rest, &mut pattern)? } else { character(rest, &mut pattern)? };
+            atom = if first == ')' {
+                groups.pop().unwrap_or(start)
+            } else {
+                start
+            };
+            rest = if first == '[' {
+                class(rest, &mut pattern)?
+            } else {
+                character(rest, &mut pattern)?
+            };
         }
         if pattern.len() > LONGEST {
             return Err("so long an expression");
@@ -41,17 +49,27 @@ pub(super) fn encode(regex: &str) -> Result<String, &'static str> {
 fn range(text: &str) -> Option<(usize, Option<usize>, &str)> {
     let (bounds, rest) = text.strip_prefix('{')?.split_once('}')?;
     let (least, most) = bounds.split_once(',')?;
-    let most = if most.is_empty() { None } else { Some(most.parse().ok()?) };
+    let most = if most.is_empty() {
+        None
+    } else {
+        Some(most.parse().ok()?)
+    };
     Some((least.parse().ok()?, most, rest))
 }
 
 fn repeat(atom: &str, least: usize, most: Option<usize>) -> Result<String, &'static str> {
-    let Some(most) = most else { return Ok(format!("{atom}{{{least}}}{atom}*")) };
+    let Some(most) = most else {
+        return Ok(format!("{atom}{{{least}}}{atom}*"));
+    };
     let optional = most.checked_sub(least).ok_or("a range that ends before it starts")?;
     if optional > MOST_OPTIONAL {
         return Err("a range of more than 100 repetitions");
     }
-    Ok(format!("{atom}{{{least}}}{}{}", format!("(?:{atom}").repeat(optional), ")?".repeat(optional)))
+    Ok(format!(
+        "{atom}{{{least}}}{}{}",
+        format!("(?:{atom}").repeat(optional),
+        ")?".repeat(optional)
+    ))
 }
 
 /// Writes the opening of a group, less any name. Like the two functions below, it returns the rest of `text`.
@@ -68,7 +86,11 @@ fn group<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'static st
         pattern.push('(');
         return Ok(rest);
     }
-    if options.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'x') {
+    if options
+        .chars()
+        .take_while(char::is_ascii_alphabetic)
+        .any(|flag| flag == 'x')
+    {
         return Err("the flag x");
     }
     *pattern += "(?";
@@ -77,7 +99,10 @@ fn group<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'static st
 
 /// Writes a class such as `[^,]`, in which brackets and braces are plain characters.
 fn class<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'static str> {
-    let opening = ["[^]", "[]", "["].into_iter().find(|opening| text.starts_with(opening)).unwrap_or_default();
+    let opening = ["[^]", "[]", "["]
+        .into_iter()
+        .find(|opening| text.starts_with(opening))
+        .unwrap_or_default();
     *pattern += opening;
     let mut rest = &text[opening.len()..];
     while !rest.starts_with(']') {
@@ -113,7 +138,10 @@ fn character<'a>(text: &'a str, pattern: &mut String) -> Result<&'a str, &'stati
         rest = &rest[argument..];
     }
     let token = &text[..text.len() - rest.len()];
-    if !token.chars().all(|it| it.is_ascii_alphanumeric() || ADMITTED.contains(it)) {
+    if !token
+        .chars()
+        .all(|it| it.is_ascii_alphanumeric() || ADMITTED.contains(it))
+    {
         return Err("an unknown escape");
     }
     *pattern += token;

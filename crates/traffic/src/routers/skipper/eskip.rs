@@ -16,9 +16,16 @@ impl<'a> Predicates<'a> {
         let mut predicates = Self::default();
         for predicate in split(text, "&&") {
             let masked = masked(predicate);
-            let Some((name, arguments)) = masked.split_once('(') else { continue };
+            let Some((name, arguments)) = masked.split_once('(') else {
+                continue;
+            };
             let weight = match name.trim() {
-                "Weight" => arguments.trim_end().trim_end_matches(')').trim().parse::<f64>().unwrap_or(0.0) as i64,
+                "Weight" => arguments
+                    .trim_end()
+                    .trim_end_matches(')')
+                    .trim()
+                    .parse::<f64>()
+                    .unwrap_or(0.0) as i64,
                 "Path" | "PathSubtree" => {
                     predicates.path = predicate.split(['"', '`']).nth(1);
                     0
@@ -35,7 +42,9 @@ impl<'a> Predicates<'a> {
     /// Those of each route in a document such as `a: Method("GET") -> <shunt>; b: * -> <shunt>`.
     pub fn of_routes(text: &'a str) -> impl Iterator<Item = Self> {
         split(text, ";").into_iter().filter_map(|route| {
-            let [head, _, ..] = split(route, "->")[..] else { return None };
+            let [head, _, ..] = split(route, "->")[..] else {
+                return None;
+            };
             split(head, ":").pop().map(Self::parse)
         })
     }

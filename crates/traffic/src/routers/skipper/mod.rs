@@ -13,13 +13,22 @@ use crate::{App, Lookup, Object, object::Body};
 
 pub(super) const ROUTER: Router = Router {
     capabilities: Capabilities {
-        lag: Lag { route: POLL, endpoints: POLL, drain: Lag::WATCHING.drain.saturating_add(POLL), ..Lag::WATCHING },
+        lag: Lag {
+            route: POLL,
+            endpoints: POLL,
+            drain: Lag::WATCHING.drain.saturating_add(POLL),
+            ..Lag::WATCHING
+        },
         ..ingress::ROUTER.capabilities
     },
     lookups,
     lookup_keys: &[
-        (Kind::INGRESS, |ingress| hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host))),
-        (ROUTE_GROUP, |group| hosts::keys(rank::hosts_of_group(group).into_iter())),
+        (Kind::INGRESS, |ingress| {
+            hosts::keys(ingress_copy::paths(ingress).map(|(host, _)| host))
+        }),
+        (ROUTE_GROUP, |group| {
+            hosts::keys(rank::hosts_of_group(group).into_iter())
+        }),
     ],
     validate_references: |app| rank::leading_predicate(app, source(app)?).map(drop),
     render,
@@ -38,8 +47,15 @@ const NEVER_MATCH: &str = "False()";
 
 fn lookups(app: &App) -> Vec<Lookup> {
     let paths = ingress::source(app).into_iter().flat_map(ingress_copy::paths);
-    let ours = Vec::from_iter(paths.filter(|(_, path)| ingress::leads_to_main(app, path)).map(|(host, _)| host));
-    [Kind::INGRESS, ROUTE_GROUP].into_iter().flat_map(|kind| hosts::lookups(kind, ours.iter().copied())).collect()
+    let ours = Vec::from_iter(
+        paths
+            .filter(|(_, path)| ingress::leads_to_main(app, path))
+            .map(|(host, _)| host),
+    );
+    [Kind::INGRESS, ROUTE_GROUP]
+        .into_iter()
+        .flat_map(|kind| hosts::lookups(kind, ours.iter().copied()))
+        .collect()
 }
 
 /// The copy's weights are the two sides', so another backend on one of their paths would get nothing.
@@ -47,7 +63,10 @@ fn source<'a>(app: &'a App) -> Result<&'a Value, String> {
     let source = ingress::source(app)?;
     let (ours, others): (Vec<_>, Vec<_>) =
         ingress_copy::paths(source).partition(|(_, path)| ingress::leads_to_main(app, path));
-    if ours.iter().any(|(host, path)| others.iter().any(|it| it.0 == *host && it.1["path"] == path["path"])) {
+    if ours
+        .iter()
+        .any(|(host, path)| others.iter().any(|it| it.0 == *host && it.1["path"] == path["path"]))
+    {
         return Err(format!(
             "Ingress {} shares a path of Service {} with another backend",
             ingress::name(app),
@@ -65,23 +84,36 @@ fn render(app: &App, split: Split) -> Vec<Object> {
     let mut spec = ingress_copy::spec(app, source);
     for paths in ingress::path_lists(&mut spec) {
         let mut twins = paths.clone();
-        paths.iter_mut().for_each(|path| ingress::redirect(app, path, Side::Stable));
-        twins.iter_mut().for_each(|path| ingress::redirect(app, path, Side::Candidate));
+        paths
+            .iter_mut()
+            .for_each(|path| ingress::redirect(app, path, Side::Stable));
+        twins
+            .iter_mut()
+            .for_each(|path| ingress::redirect(app, path, Side::Candidate));
         paths.extend(twins);
     }
-    let weights: Value =
-        app.backends(split).into_iter().map(|backend| (backend.service, backend.weight.get())).collect();
+    let weights: Value = app
+        .backends(split)
+        .into_iter()
+        .map(|backend| (backend.service, backend.weight.get()))
+        .collect();
 
     let has_share = split.share(Side::Candidate) > Percent::NONE;
-    let leading_predicate = if has_share { rank::leading_predicate(app, source).ok() } else { None };
+    let leading_predicate = if has_share {
+        rank::leading_predicate(app, source).ok()
+    } else {
+        None
+    };
     let leading_predicate = leading_predicate.unwrap_or(NEVER_MATCH.to_owned());
     let predicate = match source["metadata"]["annotations"][PREDICATE].as_str().map(str::trim) {
         None | Some("" | "*") => leading_predicate,
         Some(users) => format!("{leading_predicate} && {users}"),
     };
     ingress_copy::render(app, Body::route(spec), |copy| {
-        copy.labelled(ingress::inherited(source, |annotation| [WEIGHTS, PREDICATE, ROUTES].contains(&annotation)))
-            .steered(WEIGHTS, serin_api::go_json(&weights))
-            .steered(PREDICATE, predicate)
+        copy.labelled(ingress::inherited(source, |annotation| {
+            [WEIGHTS, PREDICATE, ROUTES].contains(&annotation)
+        }))
+        .steered(WEIGHTS, serin_api::go_json(&weights))
+        .steered(PREDICATE, predicate)
     })
 }

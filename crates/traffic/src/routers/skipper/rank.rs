@@ -108,9 +108,10 @@ fn refusal(app: &App, other: &Route) -> String {
     let add = format!("add Weight({LEAD}) to the predicates");
     let (kind, remedy) = match other.origin {
         // That annotation would raise our own paths just as much.
-        Origin::IngressPath if name == ingress::name(app) => {
-            (Kind::INGRESS, format!("move it to an Ingress of its own, and {add} in its annotation {PREDICATE}"))
-        }
+        Origin::IngressPath if name == ingress::name(app) => (
+            Kind::INGRESS,
+            format!("move it to an Ingress of its own, and {add} in its annotation {PREDICATE}"),
+        ),
         Origin::IngressPath => (Kind::INGRESS, format!("{add} in its annotation {PREDICATE}")),
         Origin::IngressAnnotation => (Kind::INGRESS, format!("{add} in its annotation {ROUTES}")),
         Origin::RouteGroup => (ROUTE_GROUP, format!("{add} of that route")),
@@ -131,7 +132,10 @@ fn shares_a_class(one: &Value, other: &Value) -> bool {
     let [one, other] = [one, other].map(|object| {
         let annotations = &object["metadata"]["annotations"];
         let annotated = CLASSES.into_iter().find_map(|key| annotations[key].as_str());
-        object["spec"]["ingressClassName"].as_str().or(annotated).unwrap_or_default()
+        object["spec"]["ingressClassName"]
+            .as_str()
+            .or(annotated)
+            .unwrap_or_default()
     });
     one == other || one.is_empty() || other.is_empty()
 }
@@ -154,7 +158,9 @@ fn routes<'a>(app: &App, name: &'a str, live: &'a Value) -> Vec<Route<'a>> {
                 None if is_in_tree && !text.is_empty() => Path::Tree(text),
                 None => regex(text),
             },
-            weight: predicates.weight.saturating_add(i64::from(!host.is_empty()) + i64::from(is_regex)),
+            weight: predicates
+                .weight
+                .saturating_add(i64::from(!host.is_empty()) + i64::from(is_regex)),
             is_ours: origin == Origin::IngressPath && ingress::leads_to_main(app, entry),
         };
         routes.push(route(&own, Origin::IngressPath));
@@ -173,21 +179,35 @@ pub(super) fn hosts_of_group(group: &Value) -> Vec<&str> {
 fn routes_of_group<'a>(name: &'a str, group: &'a Value) -> Vec<Route<'a>> {
     let mut routes = Vec::new();
     for entry in items(&group["spec"]["routes"]) {
-        let predicates = Vec::from_iter(items(&entry["predicates"]).filter_map(Value::as_str).map(Predicates::parse));
+        let predicates = Vec::from_iter(
+            items(&entry["predicates"])
+                .filter_map(Value::as_str)
+                .map(Predicates::parse),
+        );
         let in_tree = entry["path"].as_str().or(entry["pathSubtree"].as_str());
         let in_tree = in_tree.or(predicates.iter().find_map(|it| it.path));
         let expression = entry["pathRegexp"].as_str();
         let path = match (in_tree, expression.and_then(|it| it.strip_prefix('^'))) {
             (Some(path), _) => Path::Tree(path),
             (None, Some(anchored)) => regex(anchored),
-            (None, None) => Path::Regex { head: "", is_whole: expression.is_none() },
+            (None, None) => Path::Regex {
+                head: "",
+                is_whole: expression.is_none(),
+            },
         };
         let has_methods = items(&entry["methods"]).next().is_some();
         let weight = predicates.iter().map(|it| it.weight).fold(0, i64::saturating_add);
         let weight = weight.saturating_add(i64::from(expression.is_some()) + i64::from(has_methods));
         for host in hosts_of_group(group) {
             let weight = weight.saturating_add(i64::from(!host.is_empty()));
-            routes.push(Route { name, origin: Origin::RouteGroup, host, path, weight, is_ours: false });
+            routes.push(Route {
+                name,
+                origin: Origin::RouteGroup,
+                host,
+                path,
+                weight,
+                is_ours: false,
+            });
         }
     }
     routes
@@ -204,7 +224,10 @@ fn regex(text: &str) -> Path<'_> {
     } else {
         head
     };
-    Path::Regex { head, is_whole: rest.is_empty() }
+    Path::Regex {
+        head,
+        is_whole: rest.is_empty(),
+    }
 }
 
 /// Whether it has a `|` outside all groups.
@@ -221,13 +244,27 @@ fn has_alternatives(regex: &str) -> bool {
 fn all_but(avoided: &BTreeSet<&str>, ours: &[Route]) -> String {
     // The predicate applies on every host, so a path is taken back only if it is ours on all.
     let is_ours_on = |host: &str, path: &str| {
-        ours.iter().any(|it| it.host == host && matches!(it.path, Path::Regex { head, is_whole: true } if head == path))
+        ours.iter()
+            .any(|it| it.host == host && matches!(it.path, Path::Regex { head, is_whole: true } if head == path))
     };
-    let heads = ours.iter().filter_map(|it| if let Path::Regex { head, .. } = it.path { Some(head) } else { None });
+    let heads = ours.iter().filter_map(|it| {
+        if let Path::Regex { head, .. } = it.path {
+            Some(head)
+        } else {
+            None
+        }
+    });
     let kept = heads.filter(|head| ours.iter().all(|it| is_ours_on(it.host, head)));
-    let is_taken: BTreeMap<_, _> = kept.map(|it| (it, true)).chain(avoided.iter().map(|it| (*it, false))).collect();
+    let is_taken: BTreeMap<_, _> = kept
+        .map(|it| (it, true))
+        .chain(avoided.iter().map(|it| (*it, false)))
+        .collect();
 
-    let starts = BTreeSet::from_iter(is_taken.keys().flat_map(|head| (0..=head.len()).map(|end| &head[..end])));
+    let starts = BTreeSet::from_iter(
+        is_taken
+            .keys()
+            .flat_map(|head| (0..=head.len()).map(|end| &head[..end])),
+    );
     let mut alternatives = Vec::new();
     for start in starts {
         let longest_head = is_taken.iter().rfind(|(head, _)| start.starts_with(**head));
@@ -235,8 +272,16 @@ fn all_but(avoided: &BTreeSet<&str>, ours: &[Route]) -> String {
             continue;
         }
         // In this order a dash comes first, and so is no range.
-        let next = BTreeSet::from_iter(is_taken.keys().filter_map(|head| head.strip_prefix(start)?.chars().next()));
-        let end = if next.is_empty() { String::new() } else { format!("([^{}]|$)", String::from_iter(next)) };
+        let next = BTreeSet::from_iter(
+            is_taken
+                .keys()
+                .filter_map(|head| head.strip_prefix(start)?.chars().next()),
+        );
+        let end = if next.is_empty() {
+            String::new()
+        } else {
+            format!("([^{}]|$)", String::from_iter(next))
+        };
         alternatives.push(start.replace('.', "[.]") + &end);
     }
     format!("^({})", alternatives.join("|"))

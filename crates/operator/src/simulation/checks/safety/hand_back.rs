@@ -40,26 +40,38 @@ impl HandBack {
         if !is_target || by == Actor::User {
             return Ok(());
         }
-        let Some(before) = change.before.as_deref() else { return Ok(()) };
+        let Some(before) = change.before.as_deref() else {
+            return Ok(());
+        };
         let is_held = |set: &Value| set["metadata"]["labels"]["serin.dev/held"] == "true";
         let (gets_work, promoted) = match storage.members(Default::default()) {
-            Some(set) => {
-                (is_held(before) && !is_held(target) && has_promoted_entry(canary, storage), Some(set.current))
-            }
+            Some(set) => (
+                is_held(before) && !is_held(target) && has_promoted_entry(canary, storage),
+                Some(set.current),
+            ),
             None => {
-                let primary = storage.workload(Side::Stable).filter(|it| count(&it["status"]["availableReplicas"]) > 0);
+                let primary = storage
+                    .workload(Side::Stable)
+                    .filter(|it| count(&it["status"]["availableReplicas"]) > 0);
                 let starts = count(&before["spec"]["replicas"]) == 0 && count(&target["spec"]["replicas"]) > 0;
-                (starts, primary.and_then(|primary| Version::of(&primary["spec"]["template"], storage)))
+                (
+                    starts,
+                    primary.and_then(|primary| Version::of(&primary["spec"]["template"], storage)),
+                )
             }
         };
         let hands_back = storage.is_canary_going() && canary["spec"]["revertOnDeletion"] != false;
         let is_wrong = version.is_some() && version == self.failed && promoted.is_some() && version != promoted;
-        require(!(hands_back && gets_work && is_wrong), || format!("{version:?} has failed, and was handed back (P9)"))
+        require(!(hands_back && gets_work && is_wrong), || {
+            format!("{version:?} has failed, and was handed back (P9)")
+        })
     }
 }
 
 /// The model's StatefulSet controller keeps no revisions of its own to fall back on.
 fn has_promoted_entry(canary: &Value, storage: &Storage) -> bool {
     let promoted = canary["status"]["lastPromotedSpec"].as_str().unwrap_or_default();
-    storage.get(Kind::CONTROLLER_REVISION, &format!("{WEB}-{promoted}")).is_some()
+    storage
+        .get(Kind::CONTROLLER_REVISION, &format!("{WEB}-{promoted}"))
+        .is_some()
 }

@@ -43,13 +43,23 @@ impl Rotations {
             self.last_down = Some(now.at);
         }
         match stored_state(canary).stage {
-            Stage::Withdrawing { ending: Ending::Failed(_), .. } | Stage::Resting { ending: Ending::Failed(_), .. } => {
+            Stage::Withdrawing {
+                ending: Ending::Failed(_),
+                ..
+            }
+            | Stage::Resting {
+                ending: Ending::Failed(_),
+                ..
+            } => {
                 self.held
                     .get_or_insert_with(|| canary["status"]["trackedConfigs"][format!("secret/{SETTINGS}")].clone());
             }
             _ => self.held = None,
         }
-        let is_later = self.held.as_ref().is_some_and(|held| *held != Reading::of(secret).checksum);
+        let is_later = self
+            .held
+            .as_ref()
+            .is_some_and(|held| *held != Reading::of(secret).checksum);
         if is_later || self.last_down.is_some_and(|down| now.at <= down + LONGEST_LAG) {
             self.allowed.insert(text(&secret["data"]["content"]).to_owned());
         }
