@@ -9,11 +9,11 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serin_object::{Kind, items};
 use tokio::{
     sync::mpsc::UnboundedReceiver,
-    time::{sleep, sleep_until, timeout},
+    time::{sleep, sleep_until},
 };
 
 use crate::{
-    ApiError, Call, Handle, Name, Permit, Priority,
+    ApiError, Call, Handle, Name, Permit, Priority, backoff,
     cache::{DirectRead, Indexer, Part},
 };
 
@@ -23,8 +23,8 @@ const GRACE: Duration = Duration::from_millis(500);
 /// How out of date an object that is read in this way can be.
 const REFRESH: Duration = Duration::from_secs(5);
 
-/// After this the reader is told that the object cannot be had, and goes on without it if it can.
-const DEADLINE: Duration = Duration::from_secs(5);
+/// The first pause after a read that failed.
+const RETRY: Duration = Duration::from_millis(250);
 
 /// A namespace is read in one call, whose reply is held whole.
 const LARGEST_NAMESPACE: u32 = 500;
@@ -44,29 +44,32 @@ pub async fn serve<I: Indexer>(handle: Arc<Handle<I>>, mut asked: UnboundedRecei
 
 async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
     sleep_until(read.behind_since + GRACE).await;
+    let mut priority = Priority::Underway;
+    let mut failures = 0;
     while handle.cache.keep_reading(&read) {
-        let outcome = match timeout(DEADLINE, read_once(handle, &read)).await {
-            Ok(outcome) => outcome,
-            Err(_) => Err(ApiError::retriable(format!("no answer within {DEADLINE:?}"))),
+        let permit = Permit::waiting(priority);
+        let outcome = match &read.part {
+            Part::Object(name) => handle.api(&permit).fetch(&name.at(read.kind)).await.map(drop),
+            Part::Namespace(namespace) => list(handle, &permit, read.kind, namespace).await,
         };
-        let outcome = outcome.map_err(|error| format!("{} cannot be read: {error}", read.kind.resource()));
-        handle.cache.was_read(&read, outcome);
-        sleep(REFRESH).await;
+        match outcome {
+            Ok(()) => {
+                // Nobody waits for a refresh, and many of them must not starve other work.
+                priority = Priority::Fresh;
+                handle.cache.was_read(&read, true);
+                sleep(REFRESH).await;
+            }
+            Err(error) => {
+                tracing::debug!("{} cannot be read directly: {error}", read.kind.resource());
+                handle.cache.was_read(&read, false);
+                sleep(backoff::doubled(RETRY, failures, REFRESH)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
     }
 }
 
-async fn read_once<I: Indexer>(handle: &Handle<I>, read: &DirectRead) -> Result<(), ApiError> {
-    match &read.part {
-        Part::Object(name) => handle
-            .api(&Permit::waiting(Priority::Underway))
-            .fetch(&name.at(read.kind))
-            .await
-            .map(drop),
-        Part::Namespace(namespace) => list(handle, read.kind, namespace).await,
-    }
-}
-
-async fn list<I: Indexer>(handle: &Handle<I>, kind: Kind, namespace: &str) -> Result<(), ApiError> {
+async fn list<I: Indexer>(handle: &Handle<I>, permit: &Permit, kind: Kind, namespace: &str) -> Result<(), ApiError> {
     let cache = &handle.cache;
     let mut unlisted = cache.find(kind, namespace, |_, _| true);
     let epoch = cache.epoch(&Name::new(namespace, "").at(kind));
@@ -76,7 +79,7 @@ async fn list<I: Indexer>(handle: &Handle<I>, kind: Kind, namespace: &str) -> Re
         labels: String::new(),
         limit: LARGEST_NAMESPACE,
     };
-    let list = handle.api(&Permit::waiting(Priority::Underway)).call(call).await?;
+    let list = handle.api(permit).call(call).await?;
     if list["metadata"]["continue"]
         .as_str()
         .is_some_and(|token| !token.is_empty())

@@ -135,10 +135,13 @@ mod tests {
         let (cache, mut wakes) = for_test();
         let kind = PolicyKind::of(Kind::DISRUPTION_BUDGET).unwrap();
         (0..100).for_each(|instance| cache.watched(kind.kind, &budget(instance, 1)));
-        cache.list_ended(&WatchKey {
-            kind: kind.kind,
-            namespace: None,
-        });
+        cache.list_ended(
+            &WatchKey {
+                kind: kind.kind,
+                namespace: None,
+            },
+            None,
+        );
         for instance in 0..100 {
             let keys = Policy {
                 kind,

@@ -87,10 +87,13 @@ mod tests {
             key,
             namespace: None,
         };
-        cache.list_ended(&WatchKey {
-            kind: Kind::INGRESS,
-            namespace: None,
-        });
+        cache.list_ended(
+            &WatchKey {
+                kind: Kind::INGRESS,
+                namespace: None,
+            },
+            None,
+        );
         assert!(cache.reader(&canary, &mut read).look_up(&lookup).unwrap().is_empty());
 
         cache.watched(Kind::INGRESS, &ingress);

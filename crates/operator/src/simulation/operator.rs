@@ -48,7 +48,7 @@ fn start(world: &Shared) -> JoinSet<()> {
         while let Some(watch_key) = watch_keys.recv().await {
             // The model has no CRD of any policy.
             if serin_workload::protections::PolicyKind::of(watch_key.kind).is_some_and(|it| it.is_optional) {
-                context.cache.list_ended(&watch_key);
+                context.cache.list_ended(&watch_key, None);
                 continue;
             }
             watches.spawn(watch(world.clone(), context.clone(), watch_key));

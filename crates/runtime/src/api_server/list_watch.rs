@@ -25,6 +25,9 @@ const PAGE_SILENCE: Duration = Duration::from_secs(20);
 /// that the connection has died with no reset, which nothing else would: kube speaks HTTP/1.1, which has no ping.
 const WATCH_SECONDS: std::ops::Range<u32> = 25..31;
 
+/// A watch that is going to fail at once has done so by then.
+const QUIET_AFTER: Duration = Duration::from_secs(1);
+
 /// How late the start or the end of a watch may be.
 const WATCH_MARGIN: Duration = Duration::from_secs(8);
 
@@ -47,6 +50,8 @@ pub(crate) struct Page {
 pub(crate) enum Event {
     /// The server has accepted it.
     Opened,
+    /// It has stayed open for a moment, with no error.
+    Quiet,
     Applied(Value),
     Deleted(Value),
     /// Nothing has changed up to this version.
@@ -124,6 +129,11 @@ impl ApiServer {
         };
         let mut body = pin!(within(WATCH_MARGIN, self.stream(kind, request)).await?);
         each(Event::Opened);
+        match tokio::time::timeout(QUIET_AFTER, body.fill_buf()).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => return Err(interrupted(error)),
+            Err(_) => each(Event::Quiet),
+        }
 
         let events = async {
             let mut line = Vec::new();

@@ -23,12 +23,11 @@ struct Wire {
     metadata: Metadata,
     #[serde(default)]
     spec: Value,
-    /// Cilium's policies may have these in its place.
-    specs: Option<Value>,
-    /// Kuma's objects that are in no namespace have this beside it.
-    mesh: Option<Value>,
     #[serde(default)]
     status: Value,
+    /// Such as the `data` of a ConfigMap. These are buffered as they are parsed, so the usual ones are named above.
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -51,17 +50,16 @@ impl From<Wire> for Object {
         Wire {
             metadata: Metadata { mut fields, managers },
             spec,
-            specs,
-            mesh,
             status,
+            others,
         }: Wire,
     ) -> Self {
         fields.insert("managedFields".to_owned(), json!(managers));
         let resource_version = fields.get("resourceVersion").and_then(Value::as_str).map(str::to_owned);
         let json = [("metadata", fields.into()), ("spec", spec), ("status", status)]
             .into_iter()
-            .chain(specs.map(|specs| ("specs", specs)))
-            .chain(mesh.map(|mesh| ("mesh", mesh)))
+            .map(|(field, value): (&str, Value)| (field.to_owned(), value))
+            .chain(others)
             .collect();
         Self {
             meta: ObjectMeta {
@@ -127,8 +125,9 @@ mod tests {
     #[test]
     fn only_the_names_of_field_managers_are_kept_and_no_annotation_of_config() {
         let metadata = json!({"resourceVersion": "7", "annotations": {"a": "b"}, "managedFields": [{"manager": "helm", "fieldsV1": {}}]});
-        let sent = json!({"metadata": metadata, "spec": {"unheardOf": 2.5}});
+        let sent = json!({"metadata": metadata, "spec": {"unheardOf": 2.5}, "data": {"a": "b"}});
         let whole = Object::deserialize(&sent).unwrap();
+        assert_eq!(whole.json["data"], sent["data"]);
         assert_eq!(
             whole.json["metadata"],
             json!({"resourceVersion": "7", "annotations": {"a": "b"}, "managedFields": [{"manager": "helm"}]})

@@ -142,8 +142,8 @@ impl<I: Indexer> Cache<I> {
         self.lock().keep_reading(read)
     }
 
-    pub(crate) fn was_read(&self, read: &DirectRead, outcome: Result<(), String>) {
-        self.lock().was_read(read, outcome);
+    pub(crate) fn was_read(&self, read: &DirectRead, has_succeeded: bool) {
+        self.lock().was_read(read, has_succeeded);
     }
 }
 
@@ -168,9 +168,9 @@ impl<I: Indexer> Cache<I> {
             .change(kind, &name, |store| store.deleted(&name, &Version::of(object)));
     }
 
-    /// The last page of a list has come.
-    pub fn list_ended(&self, watch_key: &WatchKey) {
-        self.lock().list_ended(watch_key);
+    /// The last page of a list has come. `version` is the list's own, if the server gave it.
+    pub fn list_ended(&self, watch_key: &WatchKey, version: Option<&Version>) {
+        self.lock().list_ended(watch_key, version);
     }
 
     /// Notes why a watch keeps failing, or that it no longer does.

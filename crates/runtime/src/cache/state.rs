@@ -10,7 +10,7 @@ use super::{
     dependents::{DERIVED, Dependents, StoreId},
     labels::{self, LabelIndex},
 };
-use crate::{Name, Scope, WatchKey, work_queue::Waker};
+use crate::{Name, Scope, Version, WatchKey, work_queue::Waker};
 
 /// The stores, and the controller's own indexes. Reading here starts no watch, and wakes nobody later.
 pub struct State<I: Indexer> {
@@ -145,10 +145,10 @@ impl<I: Indexer> State<I> {
         self.stores[id].list_began();
     }
 
-    pub(super) fn list_ended(&mut self, watch_key: &WatchKey) {
+    pub(super) fn list_ended(&mut self, watch_key: &WatchKey, version: Option<&Version>) {
         let (id, kind) = (self.open(watch_key.clone()), watch_key.kind);
         let was_synced = self.stores[id].is_synced();
-        for name in self.stores[id].list_ended() {
+        for name in self.stores[id].list_ended(version) {
             self.changed(
                 id,
                 Change {
@@ -222,8 +222,8 @@ impl<I: Indexer> State<I> {
         is_needed
     }
 
-    pub(super) fn was_read(&mut self, DirectRead { store, part, .. }: &DirectRead, outcome: Result<(), String>) {
-        self.stores[*store].note_direct_read(part, outcome);
+    pub(super) fn was_read(&mut self, DirectRead { store, part, .. }: &DirectRead, has_succeeded: bool) {
+        self.stores[*store].note_direct_read(part, has_succeeded);
         self.wake(self.dependents.of(Dependency::new(*store, part)));
     }
 }

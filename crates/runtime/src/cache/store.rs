@@ -67,6 +67,14 @@ enum Seen {
     InWatch,
 }
 
+/// How a direct read has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ReadState {
+    Awaited,
+    Failed,
+    Done,
+}
+
 /// The objects of one kind, in one namespace or in all.
 pub struct Store<View> {
     entries: BTreeMap<Name, (Cached<View>, Seen)>,
@@ -77,8 +85,7 @@ pub struct Store<View> {
     failure: Option<Failure>,
     /// When a list or a failure last interrupted the watch.
     interrupted_at: Instant,
-    /// How each direct read went. It is `None` until its first answer.
-    direct_reads: BTreeMap<Part, Option<Result<(), String>>>,
+    direct_reads: BTreeMap<Part, ReadState>,
 }
 
 impl<View> Store<View> {
@@ -135,10 +142,9 @@ impl<View> Store<View> {
     pub(super) fn knows(&self, part: &Part) -> Result<(), Unknown> {
         match self.direct_reads.get(part) {
             _ if self.is_synced => Ok(()),
-            Some(Some(Ok(()))) => Ok(()),
-            Some(Some(Err(reason))) => Err(Unknown::Blocked(self.blocked().unwrap_or(reason).to_owned())),
-            Some(None) => Err(Unknown::Listing),
-            None => self.known(),
+            Some(ReadState::Done) => Ok(()),
+            Some(ReadState::Awaited) => Err(Unknown::Listing),
+            Some(ReadState::Failed) | None => self.known(),
         }
     }
 
@@ -197,14 +203,19 @@ impl<View: PartialEq> Store<View> {
         self.delivered = None;
     }
 
-    /// Removes, and returns the names of, the objects that were not listed. A reply saves none: no event would follow
-    /// if it was deleted before the list was drawn up, while one does if it was created after.
-    pub(super) fn list_ended(&mut self) -> Vec<Name> {
+    /// Removes, and returns the names of, the objects that were not listed. A reply saves only one that is newer than
+    /// the list, for which an event will follow. None would for one that was deleted before the list was drawn up.
+    pub(super) fn list_ended(&mut self, version: Option<&Version>) -> Vec<Name> {
         self.is_synced = true;
         self.delivered = Some(Version::default());
         self.epoch = ListEpoch(self.epoch.0.wrapping_add(1));
+        let is_gone = |cached: &Cached<View>, seen: Seen| match seen {
+            Seen::NotAtAll => true,
+            Seen::InReply => version.is_none_or(|list| cached.version <= *list),
+            Seen::InWatch => false,
+        };
         self.entries
-            .extract_if(.., |_, (_, seen)| *seen != Seen::InWatch)
+            .extract_if(.., |_, (cached, seen)| is_gone(cached, *seen))
             .map(|(name, _)| name)
             .collect()
     }
@@ -247,13 +258,17 @@ impl<View: PartialEq> Store<View> {
 impl<View> Store<View> {
     /// Returns false if it is under way already.
     pub(super) fn begin_direct_read(&mut self, part: &Part) -> bool {
-        !self.direct_reads.contains_key(part) && self.direct_reads.insert(part.clone(), None).is_none()
+        !self.direct_reads.contains_key(part) && self.direct_reads.insert(part.clone(), ReadState::Awaited).is_none()
     }
 
     /// What was read once stays known when a later read fails, as it would under a watch that fails.
-    pub(super) fn note_direct_read(&mut self, part: &Part, outcome: Result<(), String>) {
-        if let Some(last) = self.direct_reads.get_mut(part).filter(|last| **last != Some(Ok(()))) {
-            *last = Some(outcome);
+    pub(super) fn note_direct_read(&mut self, part: &Part, has_succeeded: bool) {
+        if let Some(last) = self.direct_reads.get_mut(part).filter(|last| **last != ReadState::Done) {
+            *last = if has_succeeded {
+                ReadState::Done
+            } else {
+                ReadState::Failed
+            };
         }
     }
 
@@ -279,7 +294,7 @@ mod tests {
     fn synced() -> (Store<&'static str>, Name) {
         let mut store = Store::new();
         store.list_began();
-        store.list_ended();
+        store.list_ended(None);
         (store, Name::new("shop", "web"))
     }
 
@@ -315,7 +330,15 @@ mod tests {
         store.watched(&name, service(5, "a"));
         store.list_began();
         store.replied(&name, service(9, "b"), store.epoch);
-        assert_eq!(store.list_ended(), [name]);
+        assert_eq!(store.list_ended(Some(&Version::new("10"))), [name]);
+    }
+
+    #[test]
+    fn an_object_that_was_created_after_a_list_was_drawn_up_outlasts_its_end() {
+        let (mut store, name) = synced();
+        store.list_began();
+        store.replied(&name, service(9, "a"), store.epoch);
+        assert_eq!(store.list_ended(Some(&Version::new("8"))), []);
     }
 
     #[test]
@@ -326,7 +349,7 @@ mod tests {
         store.replied(&name, service(9, "b"), store.epoch);
         store.watched(&name, service(5, "a"));
         assert_eq!(
-            (store.list_ended(), store.get(&name).unwrap().version.as_str()),
+            (store.list_ended(None), store.get(&name).unwrap().version.as_str()),
             (Vec::new(), "9")
         );
     }
@@ -336,7 +359,7 @@ mod tests {
         let (mut store, name) = synced();
         let asked = store.epoch;
         store.list_began();
-        store.list_ended();
+        store.list_ended(None);
         assert!(!store.replied(&name, service(9, "a"), asked));
         assert!(store.replied(&name, service(12, "a"), store.epoch));
     }

@@ -59,7 +59,7 @@ fn a_first_list_wakes_its_readers_only_as_it_ends_and_a_later_one_at_once() {
     assert_eq!(get(&cache, "a", "web", &mut Vec::new()), Err(Unknown::Listing));
     cache.watched(Kind::SERVICE, &service("web", 1));
     assert!(wakes.take().is_empty());
-    cache.list_ended(&SERVICES);
+    cache.list_ended(&SERVICES, None);
     assert_eq!(wakes.take(), ["a"]);
 
     cache.list_began(&SERVICES);
@@ -80,7 +80,7 @@ fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_en
     );
 
     cache.watched(Kind::SERVICE, &service("web", 1));
-    cache.list_ended(&SERVICES);
+    cache.list_ended(&SERVICES, None);
     assert_eq!(wakes.take(), ["a"]);
     assert_eq!(get(&cache, "a", "web", &mut read), Ok(true));
 }
@@ -88,7 +88,7 @@ fn a_first_list_that_fails_wakes_its_readers_to_say_why_and_again_once_it_has_en
 #[test]
 fn a_change_wakes_those_whose_last_reconciliation_read_it_and_no_other() {
     let (cache, mut wakes, _) = listing();
-    cache.list_ended(&SERVICES);
+    cache.list_ended(&SERVICES, None);
     let mut read = Vec::new();
     get(&cache, "a", "shared", &mut read).unwrap();
     get(&cache, "b", "shared", &mut Vec::new()).unwrap();
@@ -103,7 +103,7 @@ fn a_change_wakes_those_whose_last_reconciliation_read_it_and_no_other() {
     assert_eq!(wakes.take(), ["a", "c"]);
 }
 
-/// An API server with at most one Service. With `None` it never answers.
+/// An API server with at most one Service. With `None` it refuses every call.
 #[derive(Clone, Default)]
 struct Server(Arc<Mutex<(Option<Value>, u32)>>);
 
@@ -122,7 +122,7 @@ impl Cluster for Server {
         let (service, calls) = &mut *self.0.lock().unwrap();
         *calls += 1;
         let reply = match (service.clone(), call) {
-            (None, _) => return std::future::pending().boxed(),
+            (None, _) => Err(ApiError::retriable("too many requests")),
             (Some(Value::Null), Call::List { .. }) => Ok(json!({"items": []})),
             (Some(service), Call::List { .. }) => Ok(json!({"items": [service]})),
             (Some(Value::Null), _) => Err(ApiError {
@@ -211,21 +211,25 @@ async fn a_namespace_that_is_read_directly_loses_what_was_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_direct_read_that_is_never_answered_blocks_and_is_not_taken_for_an_absent_object() {
-    let mut urgent = Urgent::new();
+async fn a_direct_read_that_fails_is_soon_made_again_and_is_not_taken_for_an_absent_object() {
+    let (mut urgent, began) = (Urgent::new(), Instant::now());
     urgent.spec().unwrap_err();
     assert!(urgent.is_woken().await);
-    assert_eq!(
-        urgent.spec(),
-        Err(Unknown::Blocked("services cannot be read: no answer within 5s".into()))
-    );
+    assert_eq!(urgent.spec(), Err(Unknown::Listing));
+    urgent.cache.set_failure(&SERVICES, forbidden());
+    assert_eq!(urgent.spec(), Err(Unknown::Blocked("forbidden".into())));
+
+    urgent.wakes.take();
+    urgent.server.set(service("web", 1));
+    assert!(urgent.is_woken().await && began.elapsed() < Duration::from_secs(1));
+    assert_eq!(urgent.spec(), Ok(Some(json!(1))));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_ends_soon_costs_no_direct_read() {
     let mut urgent = Urgent::new();
     urgent.spec().unwrap_err();
-    urgent.cache.list_ended(&SERVICES);
+    urgent.cache.list_ended(&SERVICES, None);
     assert_eq!(urgent.wakes.take().first(), Some(&"urgent"));
     assert!(!urgent.is_woken().await);
     assert_eq!(urgent.server.calls(), 0);

@@ -21,7 +21,7 @@ use crate::{Access, Address, ApiError, Call, Cluster, ErrorClass, Name, Version,
 
 /// How long a standby waits for a leader that was killed, while the API server is quick.
 const DURATION: Duration = Duration::from_secs(10);
-/// For a Lease that states none.
+/// The longest that is asked for, and what is assumed of a Lease that states none.
 const LONGEST_DURATION: Duration = Duration::from_secs(180);
 /// The part of a lease that its holder trusts. The rest is for writes in flight, and for clocks that run apart.
 const TRUSTED: f64 = 0.7;
@@ -42,6 +42,14 @@ struct Term {
     /// `None` until the lease has been won.
     valid_until: Option<Instant>,
     /// What the next write asks for.
+    duration: Duration,
+}
+
+/// The Lease as a standby last saw it.
+struct Seen {
+    version: Version,
+    since: Instant,
+    /// How long it must stay unchanged before it can be taken.
     duration: Duration,
 }
 
@@ -70,10 +78,14 @@ impl Lease {
 
     /// Returns once this process leads, or with the reason that it never will.
     pub async fn acquire(&self, cluster: &dyn Cluster) -> Result<(), ApiError> {
-        let mut unchanged: Option<(Version, Instant)> = None;
+        let mut seen = Seen {
+            version: Version::default(),
+            since: Instant::now(),
+            duration: Duration::ZERO,
+        };
         let mut access = Access::Unproven;
         loop {
-            match self.take_if_free(cluster, &mut unchanged).await {
+            match self.take_if_free(cluster, &mut seen).await {
                 Ok(()) if self.is_held() => return Ok(()),
                 Ok(()) => access = Access::Granted,
                 // This can only be the namespace, since a missing Lease is made.
@@ -139,22 +151,23 @@ impl Lease {
         }
     }
 
-    async fn take_if_free(
-        &self,
-        cluster: &dyn Cluster,
-        unchanged: &mut Option<(Version, Instant)>,
-    ) -> Result<(), ApiError> {
+    async fn take_if_free(&self, cluster: &dyn Cluster, seen: &mut Seen) -> Result<(), ApiError> {
         let live = or_null(cluster.call(Call::Get(self.address.clone())).await)?;
         let (spec, version) = (&live["spec"], Version::of(&live));
-        let since = match unchanged {
-            Some((observed, since)) if *observed == version => *since,
-            _ => unchanged.insert((version.clone(), Instant::now())).1,
-        };
-        let duration = spec["leaseDurationSeconds"]
-            .as_u64()
-            .map_or(LONGEST_DURATION, Duration::from_secs);
-        let holder = spec["holderIdentity"].as_str().unwrap_or_default();
-        if !holder.is_empty() && holder != self.identity && since.elapsed() < duration {
+        if seen.version != version {
+            seen.version = version.clone();
+            seen.since = Instant::now();
+        }
+        // The holder of a Lease that was deleted trusts it until its next renewal, so its duration still counts.
+        if !live.is_null() {
+            let holder = spec["holderIdentity"].as_str().unwrap_or_default();
+            let is_free = holder.is_empty() || holder == self.identity;
+            let duration = spec["leaseDurationSeconds"]
+                .as_u64()
+                .map_or(LONGEST_DURATION, Duration::from_secs);
+            seen.duration = if is_free { Duration::ZERO } else { duration };
+        }
+        if seen.since.elapsed() < seen.duration {
             return Ok(());
         }
 

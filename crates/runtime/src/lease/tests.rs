@@ -185,3 +185,14 @@ async fn a_standby_outlasts_the_refusals_of_an_api_server_that_is_starting() {
     };
     tokio::join!(standby.acquire(&server), restart).0.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_deleted_is_not_taken_while_its_holder_trusts_it() {
+    let (server, leader, standby) = leader_and_standby().await;
+    let deletion = async {
+        sleep(2 * SECOND).await;
+        server.lease.lock().unwrap().take();
+    };
+    tokio::join!(standby.acquire(&server), deletion).0.unwrap();
+    assert!(!leader.is_held());
+}

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc::UnboundedReceiver};
 
 use self::reflector::{Reflector, Sink};
 use crate::{
-    ApiServer, Handle, Supervisor, TaskEnded, WatchKey,
+    ApiServer, Handle, Supervisor, TaskEnded, Version, WatchKey,
     api_server::Collection,
     cache::{Failure, Indexer},
 };
@@ -96,8 +96,8 @@ impl<I: Indexer> Sink for IntoCache<'_, I> {
         self.watches.handle.cache.list_began(&self.watch_key);
     }
 
-    fn list_ended(&self) {
-        self.watches.handle.cache.list_ended(&self.watch_key);
+    fn list_ended(&self, version: Option<&Version>) {
+        self.watches.handle.cache.list_ended(&self.watch_key, version);
     }
 
     fn applied(&self, object: &serde_json::Value) {

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{Reflector, Sink, Watches};
 use crate::{
-    ErrorClass, WatchKey,
+    ErrorClass, Version, WatchKey,
     api_server::{Collection, Discovery},
     backoff,
     cache::{Failure, Indexer},
@@ -80,7 +80,7 @@ impl<I: Indexer> Watches<I> {
             };
             if next == Ok(false) {
                 cache.list_began(&watch_key);
-                cache.list_ended(&watch_key);
+                cache.list_ended(&watch_key, None);
             }
             let failure = |reason| Failure {
                 reason,
@@ -148,7 +148,7 @@ struct Crds<'a> {
 }
 
 impl Sink for Crds<'_> {
-    fn list_ended(&self) {
+    fn list_ended(&self, _: Option<&Version>) {
         self.changed.notify_one();
     }
 

@@ -15,6 +15,9 @@ use crate::{
 /// As kubectl and client-go use. A page is never held whole, so its size costs no memory.
 const PAGE_SIZE: u32 = 500;
 
+/// With smaller pages, a long list would expire before it ended.
+const SMALLEST_PAGE: u32 = 25;
+
 /// A page that fails after this long is asked for again at half the size, in case its size was the cause.
 const SLOW_PAGE: Duration = Duration::from_secs(10);
 
@@ -27,7 +30,7 @@ const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
 /// Where a [`Reflector`] puts what it learns.
 pub(super) trait Sink {
     fn list_began(&self) {}
-    fn list_ended(&self);
+    fn list_ended(&self, version: Option<&Version>);
     fn applied(&self, object: &Value);
     fn deleted(&self, object: &Value);
     /// For each error.
@@ -72,6 +75,8 @@ struct Progress {
     /// When the request under way was sent, or last brought anything.
     heard_at: Instant,
     expired_lists: u32,
+    /// Whether the server has accepted the watch under way, which has yet to show that it works.
+    is_unproven: bool,
 }
 
 impl<S: Sink> Reflector<'_, S> {
@@ -81,6 +86,7 @@ impl<S: Sink> Reflector<'_, S> {
             health: Health::new(),
             heard_at: Instant::now(),
             expired_lists: 0,
+            is_unproven: false,
         };
         loop {
             let outcome = match &progress.next {
@@ -110,9 +116,9 @@ impl<S: Sink> Reflector<'_, S> {
                 limit,
             };
         } else {
+            self.sink.list_ended(Some(&page.version));
             progress.next = Step::Watch { from: page.version };
             progress.expired_lists = 0;
-            self.sink.list_ended();
         }
         if progress.expired_lists < EXPIRED_LISTS {
             self.worked(&mut progress.health);
@@ -123,10 +129,15 @@ impl<S: Sink> Reflector<'_, S> {
     async fn watch(&self, from: Version, progress: &mut Progress) -> Result<(), ApiError> {
         let began = Instant::now();
         progress.heard_at = began;
+        progress.is_unproven = false;
         let ended = self.server.watch(&self.collection, &from, |event| {
             progress.heard_at = Instant::now();
+            progress.is_unproven = matches!(event, Event::Opened);
+            if !progress.is_unproven {
+                self.worked(&mut progress.health);
+            }
             let from = match event {
-                Event::Opened => return self.worked(&mut progress.health),
+                Event::Opened | Event::Quiet => return,
                 Event::Applied(object) => {
                     self.sink.applied(&object);
                     Version::of(&object)
@@ -159,13 +170,14 @@ impl<S: Sink> Reflector<'_, S> {
         if has_expired {
             progress.next = Step::FIRST_PAGE;
             if !was_list {
+                progress.is_unproven = false;
                 return progress.health.pause(error.class);
             }
             progress.expired_lists += 1;
         } else if let Step::List { limit, .. } = &mut progress.next
             && progress.heard_at.elapsed() >= SLOW_PAGE
         {
-            *limit = limit.div_ceil(2);
+            *limit = SMALLEST_PAGE.max(*limit / 2);
         }
 
         let mut error = error;
@@ -185,10 +197,15 @@ impl<S: Sink> Reflector<'_, S> {
             progress.next = Step::FIRST_PAGE;
             if self.is_empty_without_crd {
                 self.sink.list_began();
-                self.sink.list_ended();
+                self.sink.list_ended(None);
                 self.sink.keeps_failing(None);
                 return progress.health.pause(class);
             }
+        }
+
+        // Whatever breaks each watch at once would break the next from the same version.
+        if std::mem::take(&mut progress.is_unproven) && progress.health.has_lasted() {
+            progress.next = Step::FIRST_PAGE;
         }
 
         let reason = format!("{} cannot be watched: {error}", kind.resource());

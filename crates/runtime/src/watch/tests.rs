@@ -277,6 +277,17 @@ async fn an_expired_watch_is_followed_by_a_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_opens_and_then_fails_each_time_is_reported_and_followed_by_a_list() {
+    let watched = Watched::new(|asked| match asked.since_start.is_zero() {
+        _ if asked.is_watch() => Answer::Watch("not JSON\n".into(), Some(0)),
+        true => asked.usual("v1", 2),
+        false => asked.usual("v1", 1),
+    });
+    assert!(watched.until(Watched::is_failing).await < 15);
+    watched.until(|it| it.count() == Some(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_object_that_is_nested_too_deep_stops_neither_the_list_nor_the_watch() {
     let deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
     let watched = Watched::new(move |asked| {

@@ -5,8 +5,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde_json::json;
 use serin_api::{Kind, crd};
-use serin_runtime::WatchKey;
+use serin_runtime::{Version, WatchKey};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Fault::{BrokenWatch, HungList, StaleWatch};
@@ -20,6 +21,8 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
     loop {
         cache.list_began(&watch_key);
         delay(&world, kind).await;
+        let version =
+            Version::of(&json!({"metadata": {"resourceVersion": world.lock().storage.version().to_string()}}));
         let (listed, mut changes) = {
             let mut world = world.lock();
             (
@@ -44,7 +47,7 @@ pub(crate) async fn watch(world: Shared, context: Arc<Context>, watch_key: Watch
             sleep(span).await;
         }
         listed[early..].iter().for_each(|object| cache.watched(kind, object));
-        cache.list_ended(&watch_key);
+        cache.list_ended(&watch_key, Some(&version));
 
         while let Some(change) = changes.recv().await
             && world.lock().draw(&[BrokenWatch], kind).is_none()
