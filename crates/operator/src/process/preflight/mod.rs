@@ -13,6 +13,9 @@ use serin_runtime::{ApiError, ApiServer, Call, Cluster, ErrorClass, Permit, Prio
 use super::flags::Flags;
 use crate::cache::ALWAYS_WATCHED;
 
+/// How long a start waits for the lists with which it tries its access. A rollback may be waiting.
+const LIST_WAIT: Duration = Duration::from_secs(2);
+
 /// The API server publishes a schema about a second after it has taken it.
 const SCHEMA_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
 
@@ -55,34 +58,34 @@ pub(super) async fn check(
     schemas(server).await
 }
 
+/// A list that is slow, or fails in a way that may pass, is left to its watch. Only if all fail is there no API server.
 async fn lists(server: &ApiServer, url: &str, flags: &Flags, rate_limiter: &RateLimiter) -> Result<(), Error> {
     let scope = flags.scope();
     let kinds = ALWAYS_WATCHED
         .into_iter()
         .chain([crd::METRIC_TEMPLATE, crd::ALERT_PROVIDER]);
-    for WatchKey { kind, namespace } in kinds.flat_map(|kind| scope.watch_keys(kind)) {
+    let try_list = async |WatchKey { kind, namespace }| {
         Permit::waiting(Priority::Underway).acquire(rate_limiter).await;
-        match server
-            .call(Call::List {
-                kind,
-                namespace,
-                labels: String::new(),
-                limit: 1,
-            })
-            .await
-        {
-            Ok(_) => {}
-            Err(api_error) if api_error == ApiError::not_served(kind) => return Err(Error::MissingCrd(kind)),
-            Err(api_error) => {
-                return Err(Error::Unusable {
-                    kind,
-                    url: url.to_owned(),
-                    api_error,
-                });
-            }
-        }
+        let list = server.call(Call::List {
+            kind,
+            namespace,
+            labels: String::new(),
+            limit: 1,
+        });
+        Some((kind, tokio::time::timeout(LIST_WAIT, list).await.ok()?.err()?))
+    };
+    let errors = futures::future::join_all(kinds.flat_map(|kind| scope.watch_keys(kind)).map(try_list)).await;
+    let have_all_failed = errors.iter().all(Option::is_some);
+    let mut errors = errors.into_iter().flatten();
+    match errors.find(|(_, api_error)| have_all_failed || api_error.class != ErrorClass::Retriable) {
+        None => Ok(()),
+        Some((kind, api_error)) if api_error == ApiError::not_served(kind) => Err(Error::MissingCrd(kind)),
+        Some((kind, api_error)) => Err(Error::Unusable {
+            kind,
+            url: url.to_owned(),
+            api_error,
+        }),
     }
-    Ok(())
 }
 
 /// Fails if an installed CRD would prune fields of our status. A missing field of the spec is only a warning, since
