@@ -303,7 +303,9 @@ fn admits(state: &State, SlotRequest { key, arrived, canaries }: &SlotRequest, n
     let Some(limiter) = &state.derived.limiter else {
         return true;
     };
-    limiter.admits(key, *arrived, canaries, now, |key| is_frozen(state, key))
+    // Until every Canary has been listed, some slots that are taken would look free.
+    state.derived.coordination == Some(Ok(()))
+        && limiter.admits(key, *arrived, canaries, now, |key| is_frozen(state, key))
 }
 
 fn is_frozen(state: &State, key: &QueueKey) -> bool {

@@ -100,6 +100,13 @@ impl Cache {
         needed.all(|(_, store)| store.is_synced() && store.failure().is_none())
     }
 
+    /// Whether `kind` is watched in `namespace` and has yet to be listed, so that `find` may miss objects.
+    pub fn is_incomplete(&self, kind: Kind, namespace: &str) -> bool {
+        self.lock()
+            .store(kind, namespace)
+            .is_some_and(|store| !store.is_synced())
+    }
+
     /// Whether some kind is being listed for the first time.
     pub fn is_filling(&self) -> bool {
         self.lock()

@@ -43,6 +43,8 @@ pub(super) struct Snapshot {
     pub looked_up: Vec<LookedUp>,
     /// Why the router cannot work from them.
     pub router_lacks: Option<String>,
+    /// Whether a Service or route that could not be read may lead to the candidate. No split is in place then.
+    pub has_unread_routes: bool,
     /// Whether new pods count as ready before the router can send them requests.
     pub lacks_readiness_gate: bool,
     pub workloads: Workloads,
@@ -233,7 +235,7 @@ impl Snapshot {
     pub fn is_in_place(&self, split: Split, write_tracker: &WriteTracker) -> bool {
         let mut objects = self.side_objects(Some(split)).into_iter().chain(self.routing(split));
         let is_written = objects.all(|object| self.change(&object.routing_only(), write_tracker).is_none());
-        is_written && self.app().next_step(split).is_none()
+        is_written && !self.has_unread_routes && self.app().next_step(split).is_none()
     }
 
     /// A router's settings for a side, such as TLS or a login, must be there before the first route leads to it.

@@ -10,7 +10,7 @@ use super::{
     run::{Report, run},
     scenario::{
         Act::{self, *},
-        App, Flaw, Routing, Scenario,
+        App, Flaw, GroupFixture, Routing, Scenario,
         Trigger::{self, *},
     },
 };
@@ -117,4 +117,34 @@ fn a_stored_time_in_the_future_does_not_keep_a_failing_canary_from_its_checks() 
             report.trace
         );
     }
+}
+
+#[test]
+fn a_group_rolls_back_although_a_member_with_nothing_to_release_waits_for_a_list() {
+    let group_fixture = Some(GroupFixture {
+        waves: [Some(2), Some(1), Some(2)],
+        cap: 0,
+    });
+    let mut script = restart_in_a_release(String::new(), ROUTE);
+    script[0] = (
+        Rest,
+        Sync(vec![("api", "v2".into()), ("web", Flaw::FailsChecks.mark("v2"))]),
+    );
+    let report = play(
+        App {
+            group_fixture,
+            ..App::PLAIN
+        },
+        script,
+    );
+    let seconds_at = |text: &str| {
+        let line = report.trace.lines().find(|line| line.contains(text)).expect(text);
+        line.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+    };
+    let waited = seconds_at("RollingBack") - seconds_at("hangs for 900s");
+    assert!(
+        report.breach.is_none() && (0.0..60.0).contains(&waited),
+        "\n{}",
+        report.trace
+    );
 }

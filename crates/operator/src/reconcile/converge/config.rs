@@ -74,11 +74,12 @@ impl WriteContext<'_> {
             };
             let owners = Vec::from_iter(inherited::canaries_of(&live));
             let is_used = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().any(|kind| {
-                !reconciler
-                    .context
-                    .cache
-                    .find(kind, &owner.namespace, |_, it| it.workload().iter().any(uses_it))
-                    .is_empty()
+                reconciler.context.cache.is_incomplete(kind, &owner.namespace)
+                    || !reconciler
+                        .context
+                        .cache
+                        .find(kind, &owner.namespace, |_, it| it.workload().iter().any(uses_it))
+                        .is_empty()
             });
             let is_ours = owners.contains(&owner.uid.as_str());
             if is_ours && owners.len() > 1 {

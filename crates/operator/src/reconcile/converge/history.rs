@@ -258,15 +258,17 @@ impl<'a> WriteContext<'a> {
             .iter()
             .filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum)));
         // The primary's own entry may have been deleted, so the copies that it mounts are kept by name.
-        let is_mounted = |copy: &Address| {
-            self.snapshot
-                .config
-                .copies
-                .iter()
-                .any(|mounted| mounted.observed.address == *copy)
-        };
+        let mounted = self
+            .snapshot
+            .workloads
+            .stable
+            .iter()
+            .flat_map(|primary| &primary.copies);
+        let mounted = Vec::from_iter(
+            mounted.filter_map(|(key, checksum)| Some(self.copy_address(&Source::of_key(key)?, checksum))),
+        );
         let copies: Vec<_> = copies
-            .filter(|copy| !is_mounted(copy) && !context.cache.is_absent(copy))
+            .filter(|copy| !mounted.contains(copy) && !context.cache.is_absent(copy))
             .collect();
         for copy in copies {
             if let Some(object) = self

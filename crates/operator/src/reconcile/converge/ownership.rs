@@ -4,6 +4,7 @@ use serde_json::Value;
 use serin_api::{Claim, Kind};
 use serin_release::Stage;
 use serin_runtime::Address;
+use serin_runtime::cache::Unknown;
 
 use super::{WriteContext, Writer};
 use crate::reconcile::{
@@ -71,14 +72,21 @@ impl WriteContext<'_> {
         if !is_our_reference(primary.claim()) {
             return None;
         }
-        let other_copy = [Kind::CONFIG_MAP, Kind::SECRET].into_iter().find_map(|kind| {
-            let found = self
-                .reconciler
-                .context
-                .cache
-                .find(kind, &snapshot.owner.namespace, |_, view| {
-                    is_our_reference(view.claim())
-                });
+        let kinds = [Kind::CONFIG_MAP, Kind::SECRET];
+        let cache = &self.reconciler.context.cache;
+        let is_listing = |kind| {
+            cache
+                .lock()
+                .store(kind, &snapshot.owner.namespace)
+                .is_some_and(|it| it.known() == Err(Unknown::Listing))
+        };
+        if kinds.into_iter().any(is_listing) {
+            return None;
+        }
+        let other_copy = kinds.into_iter().find_map(|kind| {
+            let found = cache.find(kind, &snapshot.owner.namespace, |_, view| {
+                is_our_reference(view.claim())
+            });
             found.first().map(|(name, _)| name.at(kind))
         });
         other_copy.or(Some(primary.address.clone()))

@@ -5,7 +5,7 @@ mod survey;
 use serde::Deserialize;
 use serde_json::json;
 use serin_api::{crd, resources::RolloutStatus};
-use serin_release::{GroupDecision, GroupEvent, GroupState, decide_group};
+use serin_release::{GroupDecision, GroupEvent, GroupStage, GroupState, decide_group};
 use serin_runtime::{ApiError, Call, ErrorClass, Version};
 
 use self::survey::{Survey, survey};
@@ -32,14 +32,6 @@ pub(super) async fn run(reconciler: Reconciler<'_>, local: &mut LocalState) -> R
         return Ok(Presence::Present);
     }
     let survey = survey(reconciler, group, &all);
-    // After a restart, wait until every member has been reconciled, and do not write a status that only says so.
-    if survey
-        .canaries
-        .iter()
-        .any(|(name, _)| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited))
-    {
-        return Ok(Presence::Unsynced);
-    }
     let outcome = advance(reconciler, cached, group, survey, local).await;
     if let Some(api_error) = local.error_to_report(&outcome) {
         publish(
@@ -63,6 +55,16 @@ async fn advance(
         .as_ref()
         .ok()
         .map(|group_state| decide(reconciler, group_state, &mut survey));
+    let is_rolling_back = decision
+        .as_ref()
+        .is_some_and(|it| matches!(it.group_state.stage, GroupStage::RollingBack { .. }));
+    reconciler.api.permit.set_urgent(is_rolling_back);
+    // After a restart, wait until every member has been reconciled, and do not write a status that only says so.
+    // A rollback rests on a failure that is stored already, and waits for no other member.
+    let is_unvisited = |name| reconciler.context.cache.lag(name) == Some(StatusLag::Unvisited);
+    if !is_rolling_back && survey.canaries.iter().any(|(name, _)| is_unvisited(name)) {
+        return Ok(());
+    }
     let has_finalizer = group.finalizers.iter().any(|it| it == RELEASE_FINALIZER);
     let needs_finalizer = decision
         .as_ref()

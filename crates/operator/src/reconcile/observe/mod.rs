@@ -120,6 +120,7 @@ fn read_objects(
         found: Vec::new(),
         looked_up: Vec::new(),
         router_lacks: None,
+        has_unread_routes: false,
         lacks_readiness_gate: false,
         broken_watch: None,
         annotations: canary.annotations.clone(),

@@ -203,11 +203,13 @@ impl PolicyLookup for Cluster<'_, '_> {
                 .name
                 .sibling(Kind::NAMESPACE, &self.reconciler.name.namespace),
         );
-        self.is_listing = matches!(namespace, Err(Unknown::Listing));
+        self.is_listing |= matches!(namespace, Err(Unknown::Listing));
         serde_json::from_value(namespace.ok()?.json()?["metadata"]["labels"].take()).ok()
     }
 
     fn other_workload(&mut self, selects: &dyn Fn(&LabelMap) -> bool) -> Option<String> {
+        self.is_listing |=
+            self.reader.watch(Kind::DEPLOYMENT, &self.reconciler.name.namespace) == Err(Unknown::Listing);
         let (cache, sides) = (&self.reconciler.context.cache, &self.snapshot.workloads);
         let is_selected = |_: &Name, view: &View| view.workload().is_some_and(|it| selects(&it.pod_labels));
         let other = [Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::STATEFUL_SET]

@@ -42,6 +42,15 @@ pub(super) struct Search {
     may_shrink: bool,
 }
 
+/// A kind that cannot be watched has no autoscalers. In a release, though, objects are read one by one, and to take
+/// one that failed for absent could have its copy deleted.
+fn read_scaler(reader: &mut Reader, address: serin_runtime::Address) -> Result<ObservedObject, Unknown> {
+    if reader.is_urgent() {
+        return ObservedObject::read(reader, address);
+    }
+    ObservedObject::read_or_lack(reader, address, &mut None)
+}
+
 impl Search {
     pub fn run(
         owner: &Owner,
@@ -75,8 +84,7 @@ impl Search {
             .chain(last.cloned())
             .filter(|it| it.kind == AutoscalerKind::ScaledObject)
         {
-            let source =
-                ObservedObject::read_or_lack(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name), &mut None)?;
+            let source = read_scaler(reader, canary.sibling(Kind::SCALED_OBJECT, &name.name))?;
             if source.json().is_some_and(|it| deployment_of(&it) == Some(target)) && !of_target.contains(&name) {
                 of_target.push(name);
             }
@@ -85,9 +93,8 @@ impl Search {
         let of_primary = Vec::from_iter(of_primary.into_iter().map(|(name, _)| name));
         let mut copied = Vec::new();
         for name in of_target.iter().filter(|it| of_primary.contains(&copy_of(it))) {
-            let copy =
-                ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &copy_of(name).name), &mut None)?;
-            let source = ObservedObject::read_or_lack(reader, canary.sibling(name.kind.into(), &name.name), &mut None)?;
+            let copy = read_scaler(reader, canary.sibling(name.kind.into(), &copy_of(name).name))?;
+            let source = read_scaler(reader, canary.sibling(name.kind.into(), &name.name))?;
             // A restore from backup drops owner references.
             let is_copy = source.json().zip(copy.json()).is_some_and(|(source, copy)| {
                 let (scaler, names) = (

@@ -59,6 +59,7 @@ pub(super) fn read(reconciler: Reconciler, snapshot: &mut Snapshot, reader: &mut
         snapshot.looked_up.push((lookup, named.collect()));
         sources.extend(observed);
     }
+    snapshot.has_unread_routes = unreadable.is_some() && reader.is_urgent() && !snapshot.deleting;
     snapshot.router_lacks = unreadable.or_else(|| snapshot.app().lacks());
     snapshot.plan.rules.lag = snapshot.app().lag();
 
