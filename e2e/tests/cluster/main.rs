@@ -123,6 +123,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         hangs::a_hung_prometheus_holds_only_the_release_that_asks_it,
         hangs::a_hung_hook_holds_only_the_release_that_calls_it,
         stalls::an_abort_waits_for_no_list_of_secrets_and_the_hung_list_is_reported,
+        stalls::a_start_and_an_abort_wait_for_no_list_of_deployments,
         stalls::a_leader_outlasts_an_outage_says_so_meanwhile_and_then_rolls_back,
         stalls::a_standby_rolls_back_within_25_seconds_of_a_kill_of_the_leader,
         runtime_example::a_mirror_follows_a_source_that_comes_later_and_then_changes,

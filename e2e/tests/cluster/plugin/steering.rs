@@ -49,6 +49,9 @@ pub async fn a_release_is_followed_approved_and_promoted_across_a_restart(site: 
     plugin.says("approve canary/web", 0, &["approved"]).await?;
 
     awaits_approval_of(site, "the next step").await?;
+    // The wait for approval can begin before the check has had enough requests.
+    site.status("a passed check", |it| it.field("checks")[0]["verdict"] == "Passed")
+        .await?;
     let shown = [
         "✔ start the canary's pods ▶ 20% until approved · 60% for 2s",
         "primary 80% 4/4",
