@@ -11,7 +11,7 @@ use serin_runtime::Name;
 
 use crate::{
     cache::{Cached, Compact},
-    record::{Blocker, Record},
+    record::{Blocker, Record, StoredReadings},
     report::Audience,
 };
 
@@ -117,6 +117,18 @@ impl Canary {
     /// What was stored, or `None` for a new Canary. A status that is not ours to overwrite is an error.
     pub fn record(&self) -> Result<Option<Record>, Blocker> {
         self.status.release.as_ref().map(Record::read).transpose()
+    }
+
+    /// The record's readings of config, or none if they cannot be decoded.
+    pub fn stored_readings(&self) -> StoredReadings {
+        let stored = self
+            .status
+            .release
+            .as_ref()
+            .and_then(|record| record.get(Record::READINGS));
+        stored
+            .and_then(|it| StoredReadings::deserialize(it).ok())
+            .unwrap_or_default()
     }
 
     /// The labels that its Services were last made to select on.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serin_api::resources::{CanaryStatus, Condition};
 use serin_release::State;
 
-use crate::report::Report;
+use crate::{record::Record, report::Report};
 
 /// How far a status may lag, and so how much of a wait a crash may cause to be repeated.
 const GRACE: SignedDuration = SignedDuration::from_secs(15);
@@ -68,6 +68,7 @@ fn without_detail(status: &CanaryStatus) -> CanaryStatus {
         .for_each(|Condition { message, .. }| *message = None);
     if let Some(record) = status.release.as_mut().and_then(Value::as_object_mut) {
         record.remove("state");
+        record.remove(Record::READINGS);
     }
     CanaryStatus {
         message: None,

@@ -236,12 +236,12 @@ impl Reconciler<'_> {
             .state
             .limit_stored_waits(self.now, snapshot.plan.rules.warm_up, snapshot.plan.error_tolerance);
         let earlier_phase = canary.payload().phase;
-        let last = canary.status.tracked_configs.clone().unwrap_or_default();
+
         // Until its config has been read, a Canary cannot decide on a rollback.
         self.api.permit.set_urgent(
             snapshot.state.is_taking_traffic_back() || snapshot.state.split().is_some_and(Split::exposes_candidate),
         );
-        snapshot.config.read_changes(self, &mut local.readings, &last).await;
+        snapshot.config.read_changes(self, canary, &mut local.readings).await;
         let mut observation = observe::observation(self, canary, &snapshot, local);
         if restore::is_due(&snapshot.state, &observation) {
             match restore::run(self, canary, &snapshot, &observation).await? {

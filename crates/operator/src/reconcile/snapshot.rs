@@ -141,14 +141,16 @@ impl Snapshot {
 
     pub fn record(&self, state: State) -> Record {
         let (binding, last_good_spec) = (self.plan.binding.clone(), self.last_good_spec.clone());
-        Record::new(
+        let mut record = Record::new(
             binding,
             self.scalers.in_use(),
             self.workloads.selector.clone(),
             last_good_spec,
             state,
             self.inheritance.clone(),
-        )
+        );
+        record.readings.clone_from(&self.config.readings);
+        record
     }
 
     /// Whether the primary is updated without a dip, since the candidate could not take its traffic meanwhile.

@@ -5,7 +5,7 @@ mod inheritance;
 #[cfg(test)]
 pub(crate) mod recorded;
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -41,6 +41,19 @@ pub(crate) struct Record {
     pub state: State,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
+    /// Saves reading the tracked config after a restart. A change to this alone is not worth a write.
+    #[serde(default, rename = "checksums", skip_serializing_if = "BTreeMap::is_empty")]
+    pub readings: StoredReadings,
+}
+
+/// By the key that `status.trackedConfigs` has for a ConfigMap or Secret.
+pub(crate) type StoredReadings = BTreeMap<String, StoredReading>;
+
+/// The checksum that a ConfigMap or Secret had at one `resourceVersion`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredReading {
+    pub version: String,
+    pub checksum: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +69,9 @@ impl fmt::Display for ScalerName {
 }
 
 impl Record {
+    /// The name of [`Self::readings`] in the status.
+    pub const READINGS: &str = "checksums";
+
     pub fn new(
         binding: Binding,
         (scaler, follows_scalers): (Option<ScalerName>, bool),
@@ -73,6 +89,7 @@ impl Record {
             last_good_spec,
             state,
             inheritance,
+            readings: StoredReadings::new(),
         }
     }
 
@@ -82,6 +99,15 @@ impl Record {
 
     pub fn read(stored: &Value) -> Result<Self, Blocker> {
         read(stored)
+    }
+
+    /// Puts `readings` into a stored record, and returns those that it had.
+    pub fn replace_readings(stored: &mut Option<Value>, readings: Option<Value>) -> Option<Value> {
+        let record = stored.as_mut()?.as_object_mut()?;
+        match readings {
+            Some(readings) => record.insert(Self::READINGS.to_owned(), readings),
+            None => record.remove(Self::READINGS),
+        }
     }
 }
 

@@ -109,7 +109,13 @@ impl Report<'_> {
             Some(time) if is_flaggers => Some(time.clone()),
             _ => Some(now),
         };
-        (status != *old).then_some(CanaryStatus {
+        let old_readings = old.release.as_ref().and_then(|record| record.get(Record::READINGS));
+        let readings = Record::replace_readings(&mut status.release, old_readings.cloned());
+        if status == *old {
+            return None;
+        }
+        Record::replace_readings(&mut status.release, readings);
+        Some(CanaryStatus {
             last_transition_time,
             ..status
         })

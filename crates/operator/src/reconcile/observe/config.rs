@@ -11,8 +11,10 @@ use crate::{
     cache::Reader,
     reconcile::{
         Reconciler,
+        canary::Canary,
         snapshot::{ObservedObject, Workloads},
     },
+    record::{StoredReading, StoredReadings},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -30,6 +32,8 @@ pub(in crate::reconcile) struct Config {
     pub is_incomplete: bool,
     /// The sources of which the primary has an older copy.
     pub stale: Vec<String>,
+    /// What the record is to keep of the tracked config.
+    pub readings: StoredReadings,
     /// Why some of the target's config is missing or cannot be read.
     pub lacks: Option<String>,
 }
@@ -53,10 +57,10 @@ pub(in crate::reconcile) struct Copy {
     pub can_be_made: bool,
 }
 
-/// What was last read of each source.
+/// What was last read of each source, unless the record has it.
 #[derive(Default)]
 pub(in crate::reconcile) struct Readings {
-    known: BTreeMap<Source, (Version, Reading)>,
+    known: Vec<(Source, Version, Reading)>,
     /// The last error, and when to try again.
     failure: Option<(String, Timestamp)>,
 }
@@ -69,28 +73,39 @@ impl Config {
         reader: &mut Reader,
     ) -> Result<Self, Unknown> {
         let mut config = Self::default();
+        // Every object is asked for before any answer is used, so that direct reads run side by side.
+        let mut read = |address| {
+            let mut unknown = None;
+            ObservedObject::read_or_lack(reader, address, &mut unknown).map(|observed| (observed, unknown))
+        };
         let mut sources = BTreeMap::new();
+        let mut copies = Vec::new();
         for (key, checksum) in workloads.stable.iter().flat_map(|primary| &primary.copies) {
             let Some(source) = Source::of_key(key) else { continue };
             let address = canary.sibling(source.kind(), &source.copy_name(&binding.target, checksum));
-            let mut unknown = None;
-            let observed = ObservedObject::read_or_lack(reader, address, &mut unknown)?;
-            if unknown.is_none() {
-                config.copies.push(Copy {
-                    source: source.clone(),
-                    checksum: checksum.clone(),
-                    observed,
-                    can_be_made: false,
-                });
-            }
+            copies.push((source.clone(), checksum.clone(), read(address)));
             sources.insert(source, None);
         }
         let references = workloads.candidate.iter().flat_map(|target| &target.references);
         sources.extend(references.map(|reference| (reference.source.clone(), Some(reference.optional))));
-        for (source, optional) in sources {
-            let mut unknown = None;
-            let observed =
-                ObservedObject::read_or_lack(reader, canary.sibling(source.kind(), &source.name), &mut unknown)?;
+        let answers = Vec::from_iter(
+            sources
+                .keys()
+                .map(|source| read(canary.sibling(source.kind(), &source.name))),
+        );
+
+        for (source, checksum, answer) in copies {
+            if let (observed, None) = answer? {
+                config.copies.push(Copy {
+                    source,
+                    checksum,
+                    observed,
+                    can_be_made: false,
+                });
+            }
+        }
+        for ((source, optional), answer) in sources.into_iter().zip(answers) {
+            let (observed, unknown) = answer?;
             let copied = workloads
                 .stable
                 .as_ref()
@@ -110,16 +125,34 @@ impl Config {
         Ok(config)
     }
 
-    /// Fills in the checksums. One that cannot be read stays as it was `last`, so that an error is never a change.
-    pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, readings: &mut Readings, last: &Checksums) {
-        readings
-            .known
-            .retain(|source, _| self.sources.iter().any(|used| used.source == *source));
+    /// Fills in the checksums. One that cannot be read stays as the status has it, so that an error is never a change.
+    pub async fn read_changes(&mut self, reconciler: Reconciler<'_>, canary: &Canary, readings: &mut Readings) {
+        let last = canary.status.tracked_configs.clone().unwrap_or_default();
+        let stored = canary.stored_readings();
+        readings.forget_unless(|source| {
+            let is_unstored = |used: &Used| used.source == *source && used.stored_reading(&stored).is_none();
+            self.sources.iter().any(is_unstored)
+        });
         // A primary that Flagger made does not list its copies.
         let are_copies_known = self.sources.iter().any(|used| used.copied.is_some());
         for used in &self.sources {
             let (key, address) = (used.source.key(), &used.observed.address);
-            let reading = readings.of(reconciler, used).await;
+            let versioned = match used.stored_reading(&stored) {
+                Some(versioned) => Ok(Some(versioned)),
+                None => readings.of(reconciler, used).await,
+            };
+            if let Ok(Some((
+                version,
+                Reading {
+                    checksum,
+                    tracked: true,
+                },
+            ))) = &versioned
+            {
+                let (version, checksum) = (version.as_str().to_owned(), checksum.clone());
+                self.readings.insert(key.clone(), StoredReading { version, checksum });
+            }
+            let reading = versioned.map(|versioned| versioned.map(|(_, reading)| reading));
             if let Ok(Some(reading)) = &reading
                 && let Some(copy) = self.copies.iter_mut().find(|it| it.source == used.source)
             {
@@ -178,17 +211,34 @@ impl Config {
     }
 }
 
+impl Used {
+    /// The record's reading, if the source has not been written since.
+    fn stored_reading(&self, stored: &StoredReadings) -> Option<(Version, Reading)> {
+        let version = &self.observed.cached.as_ref()?.version;
+        let stored = stored
+            .get(&self.source.key())
+            .filter(|it| it.version == version.as_str())?;
+        let reading = Reading {
+            checksum: stored.checksum.clone(),
+            tracked: true,
+        };
+        Some((version.clone(), reading))
+    }
+}
+
 impl Readings {
-    async fn of(&mut self, reconciler: Reconciler<'_>, used: &Used) -> Result<Option<Reading>, String> {
+    fn forget_unless(&mut self, is_needed: impl Fn(&Source) -> bool) {
+        self.known.retain(|(source, ..)| is_needed(source));
+        self.known.shrink_to_fit();
+    }
+
+    async fn of(&mut self, reconciler: Reconciler<'_>, used: &Used) -> Result<Option<(Version, Reading)>, String> {
         let Some(cached) = &used.observed.cached else {
             return Ok(None);
         };
-        if let Some((_, reading)) = self
-            .known
-            .get(&used.source)
-            .filter(|(version, _)| *version >= cached.version)
-        {
-            return Ok(Some(reading.clone()));
+        let known = self.known.iter().find(|(source, ..)| *source == used.source);
+        if let Some((_, version, reading)) = known.filter(|(_, version, _)| *version >= cached.version) {
+            return Ok(Some((version.clone(), reading.clone())));
         }
         if let Some((error, retry)) = self.failure.as_ref().filter(|(_, retry)| *retry > reconciler.now) {
             reconciler.wake_at(*retry);
@@ -197,10 +247,11 @@ impl Readings {
         match reconciler.api.fetch(&used.observed.address).await {
             Ok(object) => {
                 self.failure = None;
-                let known = object.map(|object| (Version::of(&object), Reading::of(&object)));
-                self.known
-                    .extend(known.clone().map(|known| (used.source.clone(), known)));
-                Ok(known.map(|(_, reading)| reading))
+                let Some(object) = object else { return Ok(None) };
+                let (version, reading) = (Version::of(&object), Reading::of(&object));
+                self.forget_unless(|source| *source != used.source);
+                self.known.push((used.source.clone(), version.clone(), reading.clone()));
+                Ok(Some((version, reading)))
             }
             Err(error) => {
                 let retry = reconciler

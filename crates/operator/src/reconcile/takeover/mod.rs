@@ -82,11 +82,7 @@ async fn take_over(
 
     snapshot
         .config
-        .read_changes(
-            reconciler,
-            &mut local.readings,
-            &status.tracked_configs.clone().unwrap_or_default(),
-        )
+        .read_changes(reconciler, canary, &mut local.readings)
         .await;
     let Survey {
         stable,
