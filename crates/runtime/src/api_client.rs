@@ -80,7 +80,7 @@ impl<I: Indexer> ApiClient<'_, I> {
     /// Reads an object from the API server, and tells the cache what was found.
     pub async fn fetch(self, address: &Address) -> Result<Option<Value>, ApiError> {
         let cache = &self.handle.cache;
-        let (known, epoch) = (cache.version(address), cache.epoch(address));
+        let (known, epoch) = (cache.version(address), cache.expect_reply(address));
         match self.call(Call::Get(address.clone())).await {
             Ok(object) => {
                 cache.replied(address, &object, epoch);
@@ -119,7 +119,7 @@ impl<I: Indexer> ApiClient<'_, I> {
         if is_overtaken() {
             return Err(ApiError::overtaken(address));
         }
-        let epoch = cache.epoch(address);
+        let epoch = cache.expect_reply(address);
         let reply = self.call(call).await;
         match &reply {
             Ok(object) => cache.replied(address, object, epoch),

@@ -1,7 +1,9 @@
-//! Reading objects one by one for an urgent reader, while the watch of their kind is behind.
+//! Reading objects one by one, where a store cannot answer for them.
 //!
 //! A list of every Secret in a cluster can take minutes, or never end. An [urgent](crate::cache::Reader::set_urgent)
 //! reader needs only a few, so those are fetched into the store, and fetched again until the watch has caught up.
+//!
+//! An object that a [partial](Indexer::is_partial) store may have dropped is fetched once. The watch then follows it.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,7 +16,7 @@ use tokio::{
 
 use crate::{
     ApiError, Call, Handle, Name, Permit, Priority, backoff,
-    cache::{DirectRead, Indexer, Part},
+    cache::{DirectRead, Indexer, Need, Part},
 };
 
 /// Most lists end sooner, and then cost no other call.
@@ -43,7 +45,10 @@ pub async fn serve<I: Indexer>(handle: Arc<Handle<I>>, mut asked: UnboundedRecei
 }
 
 async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
-    sleep_until(read.behind_since + GRACE).await;
+    if let Need::Behind(since) = read.need {
+        sleep_until(since + GRACE).await;
+    }
+    // Not urgent, since hundreds of these would then hold up both the lists that end them and the rollbacks that they serve.
     let mut priority = Priority::Underway;
     let mut failures = 0;
     while handle.cache.keep_reading(&read) {
@@ -52,16 +57,18 @@ async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
             Part::Object(name) => handle.api(&permit).fetch(&name.at(read.kind)).await.map(drop),
             Part::Namespace(namespace) => list(handle, &permit, read.kind, namespace).await,
         };
+        handle.cache.was_read(&read, outcome.as_ref().err());
         match outcome {
+            Ok(()) if matches!(read.need, Need::Dropped) => return,
             Ok(()) => {
                 // Nobody waits for a refresh, and many of them must not starve other work.
                 priority = Priority::Fresh;
-                handle.cache.was_read(&read, true);
+
                 sleep(REFRESH).await;
             }
             Err(error) => {
                 tracing::debug!("{} cannot be read directly: {error}", read.kind.resource());
-                handle.cache.was_read(&read, false);
+
                 sleep(backoff::doubled(RETRY, failures, REFRESH)).await;
                 failures = failures.saturating_add(1);
             }
@@ -72,7 +79,7 @@ async fn repeat<I: Indexer>(handle: &Handle<I>, read: DirectRead) {
 async fn list<I: Indexer>(handle: &Handle<I>, permit: &Permit, kind: Kind, namespace: &str) -> Result<(), ApiError> {
     let cache = &handle.cache;
     let mut unlisted = cache.find(kind, namespace, |_, _| true);
-    let epoch = cache.epoch(&Name::new(namespace, "").at(kind));
+    let epoch = cache.expect_reply(&Name::new(namespace, "").at(kind));
     let call = Call::List {
         kind,
         namespace: Some(namespace.to_owned()),

@@ -18,6 +18,7 @@ use serin_runtime::{
 };
 use serin_workload::{
     Settings,
+    config::Source,
     protections::{PolicyKind, policy_kinds},
 };
 
@@ -205,6 +206,15 @@ impl Indexer for Views {
         }
     }
 
+    /// A cluster may have a hundred Secrets for each one that a Canary uses.
+    fn is_partial(kind: Kind) -> bool {
+        matches!(kind, Kind::CONFIG_MAP | Kind::SECRET)
+    }
+
+    fn always_keeps(view: &View) -> bool {
+        view.claim().is_some()
+    }
+
     fn labels(kind: Kind, view: &View) -> LabelMap {
         view.indexed_labels(kind)
     }
@@ -218,6 +228,7 @@ impl Indexer for Views {
         policies::changed(state, &change);
         if change.kind == crd::CANARY {
             state.waker.now(change.name);
+            want_tracked_config(state, &change);
         }
         // The Canary that paused a workload may be gone, and then has read nothing.
         if let Some(holder) = change.after.as_deref().and_then(View::held_by) {
@@ -234,6 +245,20 @@ impl Indexer for Views {
         if PolicyKind::of(kind).is_some() {
             state.wake_all_readers_of_derived();
         }
+    }
+}
+
+/// Has the lists of ConfigMaps and Secrets, which come after that of Canaries, keep those that a status names.
+fn want_tracked_config(state: &mut State, change: &Change<View>) {
+    if change.is_synced {
+        return;
+    }
+    let Some(canary) = change.after.as_deref().and_then(View::compact).map(Compact::parse) else {
+        return;
+    };
+    let tracked = canary["status"]["trackedConfigs"].as_object().into_iter().flatten();
+    for source in tracked.filter_map(|(key, _)| Source::of_key(key)) {
+        state.want(source.kind(), &Name::new(&change.name.namespace, &source.name));
     }
 }
 

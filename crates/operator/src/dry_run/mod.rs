@@ -62,6 +62,7 @@ pub(crate) async fn run(server: ApiServer, setup: Setup) -> Result<(), Error> {
     tracing::info!("this is a dry run: nothing that follows is written, and no hook or metric backend is called");
     let config = watch_config(context.rediscover.clone());
     let watches = serin_runtime::watch::serve(server, context.handle.clone(), config, needs.watches);
+    tokio::spawn(serin_runtime::direct_reads::serve(context.handle.clone(), needs.reads));
     tokio::spawn(reconcile::serve(context.clone(), wakes, pending()));
 
     let ended = tokio::select! {

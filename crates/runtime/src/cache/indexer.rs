@@ -23,6 +23,18 @@ pub trait Indexer: Sized + Send + Sync + 'static {
     /// Reduces `object` to what the controller reads.
     fn view(&self, kind: Kind, object: &Value) -> Self::View;
 
+    /// Whether the cache keeps only the objects of `kind` that are asked for by name, and those that it
+    /// [always keeps](Self::always_keeps). The others then cost no memory, but the first to ask for one waits for a
+    /// direct read.
+    fn is_partial(_kind: Kind) -> bool {
+        false
+    }
+
+    /// Whether an object of a partial kind is kept although nobody has asked for it.
+    fn always_keeps(_view: &Self::View) -> bool {
+        false
+    }
+
     /// The labels under which [`Reader::with_labels`](super::Reader::with_labels) finds an object.
     fn labels(_kind: Kind, _view: &Self::View) -> Labels {
         Labels::new()

@@ -11,6 +11,7 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod wanted;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -18,6 +19,7 @@ use serde_json::Value;
 use serin_object::Kind;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+pub(crate) use self::state::Need;
 pub use self::{
     dependents::{Dependency, hash},
     indexer::{Change, Indexer, Labels},
@@ -25,7 +27,7 @@ pub use self::{
     state::{DirectRead, State},
     store::{Cached, Failure, ListEpoch, Part, Store, Unknown},
 };
-use crate::{Address, Name, Scope, Version, WatchKey, work_queue::Waker};
+use crate::{Address, ApiError, Name, Scope, Version, WatchKey, work_queue::Waker};
 
 /// One store for each watch, behind one lock.
 pub struct Cache<I: Indexer> {
@@ -72,9 +74,11 @@ impl<I: Indexer> Cache<I> {
 
     /// Whether the object is known not to exist.
     pub fn is_absent(&self, Address { kind, name }: &Address) -> bool {
-        self.lock()
+        let state = self.lock();
+        let has_no_entry = state
             .store(*kind, &name.namespace)
-            .is_some_and(|store| store.is_synced() && store.get(name).is_none())
+            .is_some_and(|store| store.is_synced() && store.get(name).is_none());
+        has_no_entry && !state.may_have_dropped(*kind, name)
     }
 
     /// Whether there may be objects of `kind` in `namespace`.
@@ -115,9 +119,11 @@ impl<I: Indexer> Cache<I> {
 
 /// For replies to calls.
 impl<I: Indexer> Cache<I> {
-    /// To be noted before a call whose reply is for [`Self::replied`].
-    pub fn epoch(&self, Address { kind, name }: &Address) -> ListEpoch {
-        self.lock()
+    /// To be called before a call whose reply is for [`Self::replied`] or [`Self::vanished`].
+    pub fn expect_reply(&self, Address { kind, name }: &Address) -> ListEpoch {
+        let mut state = self.lock();
+        state.want(*kind, name);
+        state
             .store(*kind, &name.namespace)
             .map(Store::epoch)
             .unwrap_or_default()
@@ -126,13 +132,12 @@ impl<I: Indexer> Cache<I> {
     /// A call that was made in the epoch `asked` has returned `object`.
     pub fn replied(&self, Address { kind, name }: &Address, object: &Value, asked: ListEpoch) {
         let cached = self.cached(*kind, object);
-        self.lock()
-            .change(*kind, name, |store| store.replied(name, cached, asked));
+        self.lock().replied(*kind, name, cached, asked);
     }
 
     /// The API server did not find an object that was `known` before it was asked.
     pub fn vanished(&self, Address { kind, name }: &Address, known: Option<Version>) {
-        self.lock().change(*kind, name, |store| {
+        self.lock().remove(*kind, name, |store| {
             known.is_some_and(|known| store.remove(name, &known))
         });
     }
@@ -142,8 +147,8 @@ impl<I: Indexer> Cache<I> {
         self.lock().keep_reading(read)
     }
 
-    pub(crate) fn was_read(&self, read: &DirectRead, has_succeeded: bool) {
-        self.lock().was_read(read, has_succeeded);
+    pub(crate) fn was_read(&self, read: &DirectRead, error: Option<&ApiError>) {
+        self.lock().was_read(read, error);
     }
 }
 
@@ -158,14 +163,14 @@ impl<I: Indexer> Cache<I> {
     pub fn watched(&self, kind: Kind, object: &Value) {
         let Some(name) = Name::of(object) else { return };
         let cached = self.cached(kind, object);
-        self.lock().change(kind, &name, |store| store.watched(&name, cached));
+        self.lock().watched(kind, &name, cached);
     }
 
     /// A watch has brought the deletion of `object`.
     pub fn deleted(&self, kind: Kind, object: &Value) {
         let Some(name) = Name::of(object) else { return };
         self.lock()
-            .change(kind, &name, |store| store.deleted(&name, &Version::of(object)));
+            .remove(kind, &name, |store| store.deleted(&name, &Version::of(object)));
     }
 
     /// The last page of a list has come. `version` is the list's own, if the server gave it.

@@ -56,7 +56,15 @@ impl<'a, I: Indexer> Reader<'a, I> {
         let mut state = self.cache.lock();
         let id = state.open(self.cache.scope.watch_key(*kind, &name.namespace));
         self.depend_on(&mut state, Dependency::new(id, name));
-        self.require(&mut state, id, *kind, Part::Object(name.clone()))?;
+        if state.may_have_dropped(*kind, name) {
+            state.want(*kind, name);
+        }
+        let part = Part::Object(name.clone());
+        self.require(&mut state, id, *kind, part.clone())?;
+        if state.may_have_dropped(*kind, name) {
+            self.depend_on(&mut state, Dependency::new(id, &part));
+            return Err(state.read_dropped(id, *kind, name));
+        }
         Ok(state.stores[id].get(name).cloned())
     }
 

@@ -6,11 +6,12 @@ use serin_object::Kind;
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 
 use super::{
-    Cached, Change, Dependency, Failure, Indexer, Part, Store,
+    Cached, Change, Dependency, Failure, Indexer, ListEpoch, Part, Store, Unknown,
     dependents::{DERIVED, Dependents, StoreId},
     labels::{self, LabelIndex},
+    wanted::{Knowledge, Wanted},
 };
-use crate::{Name, Scope, Version, WatchKey, work_queue::Waker};
+use crate::{ApiError, Name, Scope, Version, WatchKey, work_queue::Waker};
 
 /// The stores, and the controller's own indexes. Reading here starts no watch, and wakes nobody later.
 pub struct State<I: Indexer> {
@@ -22,19 +23,29 @@ pub struct State<I: Indexer> {
     pub(super) stores: Vec<Store<I::View>>,
     pub(super) dependents: Dependents<I::Key>,
     pub(super) labels: LabelIndex,
+    wanted: Wanted,
     ids: BTreeMap<WatchKey, StoreId>,
     scope: Scope,
     ask_for_watch: UnboundedSender<WatchKey>,
     ask_for_read: UnboundedSender<DirectRead>,
 }
 
-/// Part of a store, to be read from the API server because the store's watch is behind.
+/// Part of a store, to be read from the API server.
 #[derive(Debug)]
 pub struct DirectRead {
     store: StoreId,
     pub(crate) kind: Kind,
     pub(crate) part: Part,
-    pub(crate) behind_since: Instant,
+    pub(crate) need: Need,
+}
+
+/// Why a direct read is needed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    /// The store's watch has been behind since then.
+    Behind(Instant),
+    /// The store is partial, and may have dropped the object.
+    Dropped,
 }
 
 impl<I: Indexer> State<I> {
@@ -66,6 +77,14 @@ impl<I: Indexer> State<I> {
         self.stores()
             .filter(move |(watch_key, _)| watch_key.kind == kind)
             .flat_map(|(_, store)| store.all())
+    }
+
+    /// Has a [partial](Indexer::is_partial) store keep this object from now on. Asked before the list, that saves its
+    /// reader a direct read.
+    pub fn want(&mut self, kind: Kind, name: &Name) {
+        if I::is_partial(kind) {
+            self.wanted.add(kind, name);
+        }
     }
 
     /// Wakes those that [read](super::Reader::derived) the derived state under `key`.
@@ -100,6 +119,7 @@ impl<I: Indexer> State<I> {
             stores: Vec::new(),
             dependents: Dependents::new(),
             labels: LabelIndex::default(),
+            wanted: Wanted::default(),
             ids: BTreeMap::new(),
             scope,
             ask_for_watch,
@@ -117,8 +137,46 @@ impl<I: Indexer> State<I> {
         })
     }
 
+    pub(super) fn watched(&mut self, kind: Kind, name: &Name, cached: Cached<I::View>) {
+        let is_kept = !I::is_partial(kind)
+            || I::always_keeps(&cached.view)
+            || self.wanted.get(kind, name).is_some()
+            || self.has_entry(kind, name);
+        if is_kept {
+            self.change(kind, name, |store| store.watched(name, cached));
+            self.wanted.set(kind, name, Knowledge::Complete);
+        }
+    }
+
+    pub(super) fn replied(&mut self, kind: Kind, name: &Name, cached: Cached<I::View>, asked: ListEpoch) {
+        if self.may_have_dropped(kind, name) {
+            self.change(kind, name, |store| store.replied_unwatched(name, cached, asked));
+        } else {
+            self.change(kind, name, |store| store.replied(name, cached, asked));
+        }
+        if self.has_entry(kind, name) {
+            self.wanted.set(kind, name, Knowledge::Complete);
+        }
+    }
+
+    /// The API server says that `name` does not exist. `remove` takes its entry out, unless that is newer.
+    pub(super) fn remove(&mut self, kind: Kind, name: &Name, remove: impl FnOnce(&mut Store<I::View>) -> bool) {
+        self.change(kind, name, remove);
+        self.wanted.set(kind, name, Knowledge::Complete);
+    }
+
+    /// Whether the object may exist although its store, being partial, has no entry for it.
+    pub(super) fn may_have_dropped(&self, kind: Kind, name: &Name) -> bool {
+        I::is_partial(kind) && !self.has_entry(kind, name) && self.wanted.get(kind, name) != Some(&Knowledge::Complete)
+    }
+
+    fn has_entry(&self, kind: Kind, name: &Name) -> bool {
+        self.store(kind, &name.namespace)
+            .is_some_and(|store| store.get(name).is_some())
+    }
+
     /// Applies `change`, which says whether a reader could tell the difference, to the store that would hold `name`.
-    pub(super) fn change(&mut self, kind: Kind, name: &Name, change: impl FnOnce(&mut Store<I::View>) -> bool) {
+    fn change(&mut self, kind: Kind, name: &Name, change: impl FnOnce(&mut Store<I::View>) -> bool) {
         let Some(&id) = self.ids.get(&self.scope.watch_key(kind, &name.namespace)) else {
             return;
         };
@@ -149,6 +207,8 @@ impl<I: Indexer> State<I> {
         let (id, kind) = (self.open(watch_key.clone()), watch_key.kind);
         let was_synced = self.stores[id].is_synced();
         for name in self.stores[id].list_ended(version) {
+            // The list may have brought it before it was wanted.
+            self.wanted.set(kind, &name, Knowledge::None);
             self.changed(
                 id,
                 Change {
@@ -204,26 +264,80 @@ impl<I: Indexer> State<I> {
     /// Asks for `part` to be read, unless that has been asked already.
     pub(super) fn read_directly(&mut self, id: StoreId, kind: Kind, part: &Part, behind_since: Instant) {
         if self.stores[id].begin_direct_read(part) {
-            let _ = self.ask_for_read.send(DirectRead {
-                store: id,
-                kind,
-                part: part.clone(),
-                behind_since,
-            });
+            self.ask_to_read(id, kind, part.clone(), Need::Behind(behind_since));
         }
     }
 
-    pub(super) fn keep_reading(&mut self, DirectRead { store, part, .. }: &DirectRead) -> bool {
-        let has_readers = self.dependents.of(Dependency::new(*store, part)).next().is_some();
-        let is_needed = has_readers && self.stores[*store].behind_since().is_some();
+    /// Asks for an object that [may have been dropped](Self::may_have_dropped), and says why it is unknown so far.
+    pub(super) fn read_dropped(&mut self, id: StoreId, kind: Kind, name: &Name) -> Unknown {
+        match self.wanted.get(kind, name) {
+            Some(Knowledge::Failed(reason)) => return Unknown::Blocked(reason.to_string()),
+            Some(Knowledge::Awaited) => {}
+            Some(Knowledge::None | Knowledge::Complete) | None => {
+                self.wanted.set(kind, name, Knowledge::Awaited);
+                self.ask_to_read(id, kind, Part::Object(name.clone()), Need::Dropped);
+            }
+        }
+        Unknown::Listing
+    }
+
+    fn ask_to_read(&self, store: StoreId, kind: Kind, part: Part, need: Need) {
+        // The receiver is gone only when the process is stopping.
+        let _ = self.ask_for_read.send(DirectRead {
+            store,
+            kind,
+            part,
+            need,
+        });
+    }
+
+    pub(super) fn keep_reading(&mut self, read: &DirectRead) -> bool {
+        let dependency = Dependency::new(read.store, &read.part);
+        let has_readers = self.dependents.of(dependency).next().is_some();
+        if let Some(name) = read.dropped_object() {
+            return match self.wanted.get(read.kind, name) {
+                Some(Knowledge::Awaited) => true,
+                Some(Knowledge::Failed(_)) if has_readers => true,
+                Some(Knowledge::Failed(_)) => {
+                    self.wanted.set(read.kind, name, Knowledge::None);
+                    false
+                }
+                // An event or another reply has come meanwhile, and may not have changed the store.
+                Some(Knowledge::None | Knowledge::Complete) | None => {
+                    self.wake(self.dependents.of(dependency));
+                    false
+                }
+            };
+        }
+        let is_needed = has_readers && self.stores[read.store].behind_since().is_some();
         if !is_needed {
-            self.stores[*store].end_direct_read(part);
+            self.stores[read.store].end_direct_read(&read.part);
         }
         is_needed
     }
 
-    pub(super) fn was_read(&mut self, DirectRead { store, part, .. }: &DirectRead, has_succeeded: bool) {
-        self.stores[*store].note_direct_read(part, has_succeeded);
-        self.wake(self.dependents.of(Dependency::new(*store, part)));
+    pub(super) fn was_read(&mut self, read: &DirectRead, error: Option<&ApiError>) {
+        match read.dropped_object() {
+            Some(name) if self.may_have_dropped(read.kind, name) => {
+                let knowledge = match error {
+                    Some(error) => Knowledge::Failed(format!("{} cannot be read: {error}", name.at(read.kind)).into()),
+                    // A list ended during the call, so the reply was not used. The reader will ask again.
+                    None => Knowledge::None,
+                };
+                self.wanted.set(read.kind, name, knowledge);
+            }
+            Some(_) => {}
+            None => self.stores[read.store].note_direct_read(&read.part, error.is_none()),
+        }
+        self.wake(self.dependents.of(Dependency::new(read.store, &read.part)));
+    }
+}
+
+impl DirectRead {
+    fn dropped_object(&self) -> Option<&Name> {
+        match (&self.part, self.need) {
+            (Part::Object(name), Need::Dropped) => Some(name),
+            _ => None,
+        }
     }
 }

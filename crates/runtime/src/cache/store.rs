@@ -173,16 +173,18 @@ impl<View: PartialEq> Store<View> {
     }
 
     pub(super) fn replied(&mut self, name: &Name, cached: Cached<View>, asked: ListEpoch) -> bool {
-        // In either case the object may have been deleted since the reply was sent.
+        // The object may then have been deleted since the reply was sent.
         let watch_has_passed_it = self
             .delivered
             .as_ref()
             .is_some_and(|delivered| cached.version <= *delivered);
+        !watch_has_passed_it && self.replied_unwatched(name, cached, asked)
+    }
+
+    /// As [`Self::replied`], for an object whose earlier events were dropped and that has had none since the call.
+    pub(super) fn replied_unwatched(&mut self, name: &Name, cached: Cached<View>, asked: ListEpoch) -> bool {
         let later_list_lacked_it = asked != self.epoch && !self.entries.contains_key(name);
-        if watch_has_passed_it || later_list_lacked_it {
-            return false;
-        }
-        self.put(name, cached, Seen::InReply)
+        !later_list_lacked_it && self.put(name, cached, Seen::InReply)
     }
 
     pub(super) fn deleted(&mut self, name: &Name, version: &Version) -> bool {

@@ -1,3 +1,5 @@
+mod partial;
+
 use std::time::Duration;
 
 use futures::{FutureExt, future::BoxFuture};
@@ -12,6 +14,8 @@ const SERVICES: WatchKey = WatchKey {
     namespace: None,
 };
 
+const ALWAYS_KEPT: u32 = 99;
+
 /// Keeps each object's spec.
 struct Specs;
 
@@ -22,6 +26,14 @@ impl Indexer for Specs {
 
     fn view(&self, _: Kind, object: &Value) -> Value {
         object["spec"].clone()
+    }
+
+    fn is_partial(kind: Kind) -> bool {
+        kind == Kind::SECRET
+    }
+
+    fn always_keeps(spec: &Value) -> bool {
+        *spec == ALWAYS_KEPT
     }
 
     fn changed(_: &mut State<Self>, _: Change<'_, Value>) {}
