@@ -114,6 +114,11 @@ impl Terminating {
 }
 
 impl Context {
+    /// Whether this process has yet to win the election. Until then it only fills its cache.
+    pub fn is_standby(&self) -> bool {
+        self.handle.lease.as_ref().is_some_and(Lease::is_standby)
+    }
+
     pub fn new(setup: Setup) -> prometheus::Result<(Self, Queues)> {
         let Setup {
             cluster,

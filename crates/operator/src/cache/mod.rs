@@ -165,6 +165,19 @@ impl Cache {
             is_releasing,
         );
     }
+
+    /// Wakes each deleted Canary that still holds an object.
+    pub fn wake_deleted_holders(&self) {
+        let state = self.lock();
+        for (name, cached) in state.stores().flat_map(|(_, store)| store.all()) {
+            let Some(holder) = cached.view.held_by() else { continue };
+            let holder = Name::new(&name.namespace, holder);
+            let canaries = state.store(crd::CANARY, &name.namespace);
+            if canaries.is_none_or(|store| store.get(&holder).is_none()) {
+                state.waker.now(&holder);
+            }
+        }
+    }
 }
 
 fn is_releasing(view: &View) -> bool {

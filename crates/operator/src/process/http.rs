@@ -13,7 +13,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use serin_runtime::Lease;
+
 use tokio::net::TcpListener;
 
 use crate::{admission::Identity, context::Context};
@@ -55,11 +55,8 @@ fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String)
     if identity.is_some_and(|identity| !identity.is_known()) {
         return unready("the admission webhook has no certificate");
     }
-    // A standby that was never ready would hold up the rolling update that is to make it leader.
-    if context.handle.lease.as_ref().is_some_and(Lease::is_standby) {
-        return (StatusCode::OK, "OK".to_owned());
-    }
-    if !context.handle.leads() {
+    // A standby is ready once it could take over, so that a rolling update stops the leader no sooner.
+    if !context.is_standby() && !context.handle.leads() {
         return unready("the lease cannot be renewed, so nothing is written");
     }
     let failing = context.cache.failing_watches().join("; ");
@@ -73,9 +70,11 @@ fn ready(context: &Context, identity: Option<&Identity>) -> (StatusCode, String)
 }
 
 async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    context
-        .metrics
-        .show_limits(context.cache.queue(), context.cache.frozen());
+    if !context.is_standby() {
+        context
+            .metrics
+            .show_limits(context.cache.queue(), context.cache.frozen());
+    }
     context
         .metrics
         .show_health(context.handle.leads(), &context.cache.watch_health());

@@ -187,43 +187,43 @@ async fn operate(flags: Flags) -> Result<(), Fatal> {
         .for_each(|chat| tracing::info!("the alerts of Canaries that list no provider go to {chat}"));
     tokio::spawn(probe_metrics_server(context.clone()));
 
-    if let Some(lease) = &handle.lease {
-        tracing::info!("standing by for the lease");
-        tokio::select! {
-            won = lease.acquire(&*handle.cluster) => {
-                won.map_err(Fatal::Election)?;
-                tracing::info!("now leading");
-            }
-            ended = tasks.ended() => return Err(ended.into()),
-            // It may have been won in this very instant.
-            () = stop_signal() => {
-                lease.release(&*handle.cluster).await;
-                return Ok(());
-            }
-        }
-    }
-    tasks.spawn(
-        "the watch of namespaces",
-        removal::watch_namespaces(server.clone(), context.clone()),
-    );
     let config = watch_config(context.rediscover.clone());
-    tasks.spawn("the cache", watch::serve(server, handle.clone(), config, needs.watches));
+    tasks.spawn(
+        "the cache",
+        watch::serve(server.clone(), handle.clone(), config, needs.watches),
+    );
     tasks.spawn("direct reads", direct_reads::serve(handle.clone(), needs.reads));
-    let lost_lease = async {
-        let Some(lease) = &handle.lease else {
-            return std::future::pending().await;
-        };
-        lease.keep(&*handle.cluster, || context.cache.wake_releasing()).await;
-    };
+    let shared = context.clone();
+    tasks.spawn("the watch of namespaces", async move {
+        if let Some(lease) = &shared.handle.lease {
+            lease.won().await;
+        }
+        removal::watch_namespaces(server, shared).await
+    });
     let outcome = tokio::select! {
         stopped = run(&context, wakes, outbox, stop_signal) => Ok(stopped?),
         ended = tasks.ended() => Err(ended.into()),
-        () = lost_lease => return Err(Fatal::LeadershipLost),
+        fatal = take_part_in_election(&context) => return Err(fatal),
     };
     if let Some(lease) = &handle.lease {
         lease.release(&*handle.cluster).await;
     }
     outcome
+}
+
+/// Wins the lease and keeps it. It returns only if this process can no longer lead.
+async fn take_part_in_election(context: &Context) -> Fatal {
+    let Some(lease) = &context.handle.lease else {
+        return std::future::pending().await;
+    };
+    let cluster = &*context.handle.cluster;
+    tracing::info!("standing by for the lease");
+    if let Err(api_error) = lease.acquire(cluster).await {
+        return Fatal::Election(api_error);
+    }
+    tracing::info!("now leading");
+    lease.keep(cluster, || context.cache.wake_releasing()).await;
+    Fatal::LeadershipLost
 }
 
 fn assemble(flags: &Flags, server: &ApiServer, other_apis: OtherApis, egress: Egress) -> Setup {

@@ -12,6 +12,7 @@ mod record;
 mod restore;
 mod set_aside;
 mod snapshot;
+mod standby;
 mod takeover;
 mod tasks;
 mod write_tracker;
@@ -66,7 +67,19 @@ impl Reconcile for Controller {
     type State = LocalState;
 
     async fn reconcile(&self, key: &QueueKey, local: &mut LocalState, permit: &Permit) -> Retention {
-        run(&self.0, key, local, permit).await
+        if self.0.is_standby() {
+            standby::read(&self.0, key, local, permit)
+        } else {
+            run(&self.0, key, local, permit).await
+        }
+    }
+
+    async fn elected(&self) {
+        if let Some(lease) = &self.0.handle.lease {
+            lease.won().await;
+            self.0.cache.wake_releasing();
+            self.0.cache.wake_deleted_holders();
+        }
     }
 
     fn is_urgent(&self, key: &QueueKey) -> bool {

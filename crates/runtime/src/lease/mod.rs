@@ -15,7 +15,10 @@ use futures::TryFutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use serin_object::Kind;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{Access, Address, ApiError, Call, Cluster, ErrorClass, Name, Version, or_null};
 
@@ -36,6 +39,7 @@ pub struct Lease {
     address: Address,
     identity: String,
     term: Mutex<Term>,
+    won: SetOnce<()>,
 }
 
 struct Term {
@@ -63,6 +67,7 @@ impl Lease {
                 valid_until: None,
                 duration: DURATION,
             }),
+            won: SetOnce::new(),
         }
     }
 
@@ -73,7 +78,12 @@ impl Lease {
 
     /// Whether it has yet to win.
     pub fn is_standby(&self) -> bool {
-        self.term().valid_until.is_none()
+        !self.won.initialized()
+    }
+
+    /// Returns when [`Self::acquire`] has won.
+    pub async fn won(&self) {
+        self.won.wait().await;
     }
 
     /// Returns once this process leads, or with the reason that it never will.
@@ -86,7 +96,11 @@ impl Lease {
         let mut access = Access::Unproven;
         loop {
             match self.take_if_free(cluster, &mut seen).await {
-                Ok(()) if self.is_held() => return Ok(()),
+                Ok(()) if self.is_held() => {
+                    // This fails only if it has won before.
+                    let _ = self.won.set(());
+                    return Ok(());
+                }
                 Ok(()) => access = Access::Granted,
                 // This can only be the namespace, since a missing Lease is made.
                 Err(api_error) if api_error.not_found => return Err(api_error),

@@ -8,7 +8,7 @@ mod priority_queue;
 mod tests;
 mod waker;
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use tokio::{
@@ -56,6 +56,11 @@ pub trait Reconcile: Send + Sync + 'static {
         false
     }
 
+    /// Returns when this process may act. Keys that were [postponed](Retention::Postpone) are reconciled from then on.
+    fn elected(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// Names `key` in the log.
     fn span(&self, _key: &Self::Key) -> Span {
         Span::none()
@@ -66,6 +71,9 @@ pub trait Reconcile: Send + Sync + 'static {
 pub enum Retention {
     /// The next reconciliation gets it.
     Keep,
+    /// As `Keep`, for a standby that has only read. Once it is [elected](Reconcile::elected), these keys are reconciled
+    /// when no other is due. The latest go first, since the last leader is least likely to have dealt with them.
+    Postpone,
     /// The object is gone.
     Drop,
 }
@@ -79,7 +87,9 @@ pub async fn run<R: Reconcile>(
     stop: impl Future<Output = ()>,
 ) {
     let mut stop = pin!(stop);
-    let mut queue = WorkQueue::new(controller);
+    let controller = Arc::new(controller);
+    let mut elected = pin!(controller.elected());
+    let mut queue = WorkQueue::new(controller.clone());
     loop {
         heartbeat.set(queue.running.values().map(|(_, began)| *began).min());
         let its_token = queue.next_rate_limited().map(async |(position, key)| {
@@ -93,13 +103,16 @@ pub async fn run<R: Reconcile>(
             }
             key
         });
+        let postponed = queue.next_postponed().map(std::future::ready);
         tokio::select! {
             biased;
             () = &mut stop => break,
+            () = &mut elected, if !queue.is_elected => queue.is_elected = true,
             Some((key, time)) = wakes.next() => queue.add(key, time),
             Some(ended) = queue.reconciles.join_next_with_id() => queue.end(ended),
             Some(key) = OptionFuture::from(its_token) => queue.start(key, Permit::prepaid()),
             Some(key) = OptionFuture::from(its_time) => queue.start(key, Permit::fresh()),
+            Some(key) = OptionFuture::from(postponed) => queue.start(key, Permit::fresh()),
         }
     }
     while queue.reconciles.join_next().await.is_some() {}
@@ -112,6 +125,8 @@ struct WorkQueue<R: Reconcile> {
     due_urgently: PriorityQueue<Instant, R::Key>,
     /// Those that found no token for their first call.
     rate_limited: PriorityQueue<Position, R::Key>,
+    postponed: PriorityQueue<Reverse<Instant>, R::Key>,
+    is_elected: bool,
     reconciles: JoinSet<Ended<R::State>>,
     running: BTreeMap<R::Key, (Id, Instant)>,
     idle: BTreeMap<R::Key, Box<R::State>>,
@@ -123,12 +138,14 @@ enum Ended<State> {
 }
 
 impl<R: Reconcile> WorkQueue<R> {
-    fn new(controller: R) -> Self {
+    fn new(controller: Arc<R>) -> Self {
         Self {
-            controller: Arc::new(controller),
+            controller,
             due: PriorityQueue::new(),
             due_urgently: PriorityQueue::new(),
             rate_limited: PriorityQueue::new(),
+            postponed: PriorityQueue::new(),
+            is_elected: false,
             reconciles: JoinSet::new(),
             running: BTreeMap::new(),
             idle: BTreeMap::new(),
@@ -156,10 +173,19 @@ impl<R: Reconcile> WorkQueue<R> {
         first.filter(|((priority, _), _)| self.has_room() || *priority == Priority::Urgent)
     }
 
+    fn next_postponed(&self) -> Option<R::Key> {
+        if !self.is_elected || !self.has_room() {
+            return None;
+        }
+        // None of these is running, since a start takes a key out.
+        self.postponed.first(|_| true).map(|(_, key)| key)
+    }
+
     fn start(&mut self, key: R::Key, permit: Permit) {
         // The reconciliation sees all that was asked for so far, and asks again for the timers that it still needs.
         self.due.remove(&key);
         self.due_urgently.remove(&key);
+        self.postponed.remove(&key);
         let state = self.idle.remove(&key).unwrap_or_default();
         let span = self.controller.span(&key);
         let task = self
@@ -180,7 +206,10 @@ impl<R: Reconcile> WorkQueue<R> {
             }
             Ok((_, Ended::Done(state, retention))) => {
                 self.rate_limited.remove(&key);
-                if let Retention::Keep = retention {
+                if let Retention::Postpone = retention {
+                    self.postponed.add(key.clone(), Reverse(Instant::now()));
+                }
+                if let Retention::Keep | Retention::Postpone = retention {
                     self.idle.insert(key, state);
                 }
             }

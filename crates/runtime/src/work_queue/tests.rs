@@ -73,3 +73,60 @@ async fn an_urgent_key_that_found_no_token_gets_the_next_one_although_the_queue_
     waker.now(URGENT);
     assert_eq!(timeout(Duration::from_secs(2), calls.recv()).await, Ok(Some(URGENT)));
 }
+
+/// Postpones every key until it is elected, and then reports each.
+struct Standby {
+    won: Arc<tokio::sync::SetOnce<()>>,
+    acted: UnboundedSender<usize>,
+}
+
+impl Reconcile for Standby {
+    type Key = usize;
+    type State = ();
+
+    async fn reconcile(&self, key: &usize, (): &mut (), _: &Permit) -> Retention {
+        if !self.won.initialized() {
+            return Retention::Postpone;
+        }
+        self.acted.send(*key).unwrap();
+        Retention::Keep
+    }
+
+    async fn elected(&self) {
+        self.won.wait().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_takes_what_is_due_and_then_each_postponed_key_once_from_the_latest_change_back() {
+    let (waker, wakes) = Waker::<usize>::new();
+    let (acted, mut actions) = unbounded_channel();
+    let won = Arc::new(tokio::sync::SetOnce::new());
+    let standby = Standby {
+        won: won.clone(),
+        acted,
+    };
+    tokio::spawn(async move {
+        run(
+            standby,
+            &RateLimiter::new(None),
+            &Heartbeat::default(),
+            wakes,
+            pending(),
+        )
+        .await
+    });
+    for key in [1_usize, 2, 3, 4, 2] {
+        waker.now(key);
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert!(actions.is_empty());
+
+    won.set(()).unwrap();
+    waker.now(3_usize);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(
+        Vec::from_iter(std::iter::from_fn(|| actions.try_recv().ok())),
+        [3, 2, 4, 1]
+    );
+}

@@ -1,0 +1,45 @@
+//! What a standby does in place of a reconciliation.
+
+use std::sync::Arc;
+
+use serin_api::crd;
+use serin_runtime::{Permit, work_queue::Retention};
+
+use super::{Reconciler, canary::Canary, local::LocalState, observe};
+use crate::{
+    cache::{StatusLag, View},
+    context::Context,
+    queue_key::QueueKey,
+};
+
+/// Reads what a reconciliation would, and decides nothing. That starts the watches which a leader needs, so an
+/// election is followed by no list.
+pub(super) fn read(context: &Arc<Context>, key: &QueueKey, local: &mut LocalState, permit: &Permit) -> Retention {
+    let name = key.name();
+    if let QueueKey::Group(_) = key {
+        let is_gone = context.cache.is_absent(&name.at(crd::ROLLOUT));
+        return if is_gone { Retention::Drop } else { Retention::Postpone };
+    }
+
+    let mut reader = context.cache.reader(name, &mut local.read);
+    match reader.get(&name.at(crd::CANARY)) {
+        Ok(Some(cached)) if !matches!(*cached.view, View::Elsewhere(_)) => {
+            let reconciler = Reconciler {
+                context,
+                api: context.handle.api(permit),
+                name,
+                now: context.clock.now(),
+            };
+            drop(observe::snapshot(reconciler, &Canary::new(name, cached), &mut reader));
+        }
+        // If it has left objects held, the election wakes it again.
+        Ok(_) if context.is_standby() => {
+            context.cache.reader(name, &mut local.read);
+            context.cache.set_status_lag(name, None);
+            return Retention::Drop;
+        }
+        Ok(_) | Err(_) => {}
+    }
+    context.cache.set_status_lag(name, Some(StatusLag::Unvisited));
+    Retention::Postpone
+}
