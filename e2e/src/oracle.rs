@@ -33,14 +33,22 @@ pub struct Oracle {
 impl Oracle {
     /// At first, both sides have plenty of requests, all quick and good.
     pub async fn start(http: &reqwest::Client) -> Result<Self> {
-        let (listener, healthy) = (
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-            Arc::new(AtomicBool::new(true)),
-        );
+        Self::failing_where(http, |_| false).await
+    }
+
+    /// The same, except that every request has failed for a query that `fails` picks.
+    pub async fn failing_where(
+        http: &reqwest::Client,
+        fails: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let healthy = Arc::new(AtomicBool::new(true));
+        let all_healthy = healthy.clone();
+        let is_healthy: IsHealthy = Arc::new(move |query| all_healthy.load(Ordering::Relaxed) && !fails(query));
         let url = format!("http://{}", listener.local_addr()?);
         let router = Router::new()
             .fallback(answer)
-            .with_state((http.clone(), healthy.clone(), Accepted::default()));
+            .with_state((http.clone(), is_healthy, Accepted::default()));
         Ok(Self {
             url,
             healthy,
@@ -65,11 +73,14 @@ impl Drop for Oracle {
     }
 }
 
+/// Takes a query.
+type IsHealthy = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
 /// The queries that Prometheus has accepted, without their digits. Most differ only in their times, and are costly.
 type Accepted = Arc<Mutex<HashSet<String>>>;
 
 async fn answer(
-    State((http, healthy, accepted)): State<(reqwest::Client, Arc<AtomicBool>, Accepted)>,
+    State((http, is_healthy, accepted)): State<(reqwest::Client, IsHealthy, Accepted)>,
     uri: Uri,
     form: String,
 ) -> (StatusCode, String) {
@@ -104,10 +115,10 @@ async fn answer(
     }
     let result = match query.split_once(ANSWER) {
         Some((_, value)) => vec![json!({"value": [0, value]})],
-        None if query.contains(PART) => counts(&query, &field("time"), healthy.load(Ordering::Relaxed)),
+        None if query.contains(PART) => counts(&query, &field("time"), is_healthy(&query)),
         // Flagger asks for the success rate itself.
         None if query.trim_end().ends_with("* 100") => {
-            vec![json!({"value": [0, if healthy.load(Ordering::Relaxed) { "100" } else { "0" }]})]
+            vec![json!({"value": [0, if is_healthy(&query) { "100" } else { "0" }]})]
         }
         None => vec![json!({"value": [0, "1"]})],
     };

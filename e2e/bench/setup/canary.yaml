@@ -7,6 +7,7 @@ metadata:
 spec:
   provider: traefik
   targetRef: { apiVersion: apps/v1, kind: Deployment, name: NAME }
+  autoscalerRef: { apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, name: NAME }
   service: { port: 80, targetPort: 8080 }
   analysis:
     interval: INTERVAL

@@ -43,6 +43,9 @@ spec:
             - { name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio }
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: POD_ID, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+          envFrom:
+            - configMapRef: { name: NAME }
+            - secretRef: { name: NAME }
           resources:
             requests: { cpu: 100m, memory: 128Mi }
             limits: { cpu: "1", memory: 512Mi }

@@ -52,11 +52,7 @@ pub fn reactions(calls: &[Call], changes: &Times, user: User, end: Timestamp) ->
             .iter()
             .filter(|call| call.user == user && call.is_write() && follows(call, changes)),
     );
-    let wait = |(app, &changed)| match writes.get(app) {
-        Some(&written) => Figure::exact(seconds(changed, written)),
-        None => Figure::at_least(seconds(changed, end)),
-    };
-    changes.iter().map(wait).collect()
+    waits(changes, &writes, end)
 }
 
 /// Each gap between two rises of a canary's weight, less the interval. A step overdue at `end` is a lower bound.
@@ -82,6 +78,26 @@ pub fn lateness(calls: &[Call], changes: &Times, end: Timestamp) -> Vec<Figure> 
             .map(Figure::at_least),
     );
     samples
+}
+
+/// The canary's weight that each app's route was last given.
+pub fn weights(calls: &[Call]) -> BTreeMap<App, u64> {
+    let written = work(calls).filter(|call| call.succeeded);
+    written.filter_map(|call| call.app.zip(call.weight)).collect()
+}
+
+/// From each of `since` to the write that left that app's canary no traffic. With none by `end`, it is a lower bound.
+pub fn rollback_waits(calls: &[Call], since: &Times, end: Timestamp) -> Vec<Figure> {
+    let rollbacks = firsts(work(calls).filter(|call| call.succeeded && call.weight == Some(0) && follows(call, since)));
+    waits(since, &rollbacks, end)
+}
+
+fn waits(from: &Times, to: &Times, end: Timestamp) -> Vec<Figure> {
+    let wait = |(app, &from)| match to.get(app) {
+        Some(&to) => Figure::exact(seconds(from, to)),
+        None => Figure::at_least(seconds(from, end)),
+    };
+    from.iter().map(wait).collect()
 }
 
 /// The calls that releases cost: all about a released app from its change to its success, and all that name no app.
@@ -186,6 +202,19 @@ mod tests {
         assert_eq!(
             lateness(&calls, &times(&[(1, 0)]), at(99)),
             [Figure::exact(2.0), Figure::exact(0.0)]
+        );
+    }
+
+    #[test]
+    fn a_rollback_is_the_first_write_of_no_weight_that_took_effect_after_the_verdict() {
+        let refused = Call {
+            succeeded: false,
+            ..step(11, 1, 0)
+        };
+        let calls = [step(1, 1, 0), step(5, 1, 10), refused, step(12, 1, 0), step(13, 2, 20)];
+        assert_eq!(
+            rollback_waits(&calls, &times(&[(1, 10), (2, 10)]), at(30)),
+            [Figure::exact(2.0), Figure::at_least(20.0)]
         );
     }
 

@@ -65,6 +65,23 @@ impl Manifest {
         Self::parse(include_str!("../setup/deployment.yaml"))
     }
 
+    pub fn config_map() -> Result<Self> {
+        Self::parse(include_str!("../setup/config-map.yaml"))
+    }
+
+    pub fn secret() -> Result<Self> {
+        Self::parse(include_str!("../setup/secret.yaml"))
+    }
+
+    pub fn autoscaler() -> Result<Self> {
+        Self::parse(include_str!("../setup/autoscaler.yaml"))
+    }
+
+    /// A Secret of 1 KB that no workload uses.
+    pub fn unrelated_secret() -> Result<Self> {
+        Self::parse(&include_str!("../setup/unrelated-secret.yaml").replace("CONTENT", &"x".repeat(1000)))
+    }
+
     pub fn canary(interval: Duration) -> Result<Self> {
         Self::parse(&include_str!("../setup/canary.yaml").replace("INTERVAL", &format!("{}s", interval.as_secs())))
     }

@@ -78,11 +78,21 @@ pub enum Measure {
     BurstReaction(usize),
     BurstBareReaction(usize),
     BurstLateness(usize),
+    Rollbacks,
+    Rollback(usize),
+    RestartRollback(usize),
+
+    WebhookRollback(usize),
+    StandbyMemory,
+    Handover,
     /// After this many releases.
     ChurnMemory(u32),
     ChurnGrowth,
-    Bystanders,
     MemoryWithoutBystanders,
+    UnrelatedSecrets,
+    UnrelatedSecretWatched,
+    UnrelatedSecretListed,
+    Bystanders,
     BystanderWatched,
     BystanderListed,
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! trial -> phases -> figures -> report
 //!            |
-//!   subject <-> kube-apiserver, etcd <-> stand-in for the Deployment controller
+//!   subject <-> delay <-> kube-apiserver, etcd <-> stand-in for the Deployment controller
 //!      \-> stand-in for Prometheus
 //! ```
 //!
@@ -16,13 +16,13 @@ mod apps;
 mod audit;
 mod cluster;
 mod figures;
-mod patience;
 mod phases;
 mod report;
 mod settings;
 mod subject;
 mod trial;
 mod usage;
+mod wait;
 
 use std::{process::ExitCode, time::Instant};
 

@@ -21,11 +21,21 @@ pub struct Settings {
     #[arg(long, value_name = "FILE", requires = "peer")]
     pub peer_crds: Option<PathBuf>,
     /// What to measure.
-    #[arg(long, value_delimiter = ',', default_value = "rest,releases,burst,relist")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "rest,releases,burst,relist,rollbacks,handover"
+    )]
     pub parts: Vec<Part>,
     /// The rate limits to run each subject with, in this order.
     #[arg(long, value_delimiter = ',', default_value = "lifted,default")]
     pub limits: Vec<Limit>,
+    /// How many Secrets no workload uses.
+    #[arg(long, value_name = "COUNT", default_value_t = 50_000)]
+    pub unrelated_secrets: u32,
+    /// The round trip between a subject and the API server.
+    #[arg(long, value_name = "MILLISECONDS", default_value = "20", value_parser = milliseconds)]
+    pub round_trip: Duration,
     /// How long to watch a subject at rest.
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub rest: Duration,
@@ -54,7 +64,7 @@ impl Settings {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Part {
-    /// A restart, and then memory, CPU and calls at rest. The next three include it.
+    /// A restart, and then memory, CPU and calls at rest. The next five include it.
     Rest,
     /// A tenth of the Canaries release, started one by one over one interval.
     Releases,
@@ -62,9 +72,13 @@ pub enum Part {
     Burst,
     /// Every watch expires.
     Relist,
+    /// serin alone, under the last of the limits: releases that fail among others, beside a hanging webhook, and after a restart.
+    Rollbacks,
+    /// serin alone, under the last of the limits: a standby takes over from a leader that stops.
+    Handover,
     /// serin alone: memory over many releases.
     Churn,
-    /// serin alone: the memory added by Deployments that no Canary names.
+    /// serin alone: the memory added by Secrets and Deployments that no Canary names.
     Bystanders,
 }
 
@@ -104,4 +118,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds
         .map(|seconds| Duration::from_secs(seconds.into()))
         .ok_or("expected 1 to 65535")
+}
+
+fn milliseconds(text: &str) -> Result<Duration, std::num::ParseIntError> {
+    text.parse::<u16>().map(|count| Duration::from_millis(count.into()))
 }

@@ -64,8 +64,8 @@ impl Subject {
             .arg("-kubeconfig")
             .arg(kubeconfig)
             .args(["-mesh-provider", "traefik", "-metrics-server", metrics]);
-        // The two subjects have different default levels.
-        command.arg("-log-level=debug");
+        // The two programs have different default levels, and both charts set this one.
+        command.arg("-log-level=info");
         command
             .args(flags)
             .env("HOME", scratch(""))
@@ -91,6 +91,11 @@ impl Subject {
     pub async fn scrape(&self) -> Result<()> {
         let page = serin_e2e::cluster::fetch(&serin_e2e::cluster::http_client()?, METRICS).await;
         page.map(drop).context("scraping the subject")
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub async fn terminate(self) -> Result<()> {
+        self.process.terminate().await.map(drop)
     }
 
     pub async fn kill(self) -> Result<()> {

@@ -9,10 +9,10 @@ use crate::{
     apps::INTERVAL,
     cluster::{AUDIT_LOG, Cluster},
     figures::Column,
-    patience::progress,
     phases::{self, Session},
     settings::{Limit, Part, Settings},
     subject::{self, Program},
+    wait::progress,
 };
 
 /// Enough to keep the API server busy with fast releases.
@@ -47,7 +47,7 @@ impl Trial {
 
         progress(format_args!("{}: starting a control plane", column.title()));
         let outcome = async {
-            let mut cluster = Cluster::start(program).await?;
+            let mut cluster = Cluster::start(program, settings.round_trip).await?;
             let deadline = settings.deadline.mul_f64((f64::from(canaries) / 5000.0).max(1.0));
             let mut session = Session::new(&mut cluster, program, &mut column, deadline);
             let measured = self.measure(&mut session, settings, &mut done).await;
@@ -71,17 +71,18 @@ impl Trial {
         let limit = session.column.limit.flags();
         match self {
             Self::Scale(_) => {
+                phases::add_unrelated_secrets(session, settings.unrelated_secrets).await?;
                 phases::initialize(session, INTERVAL, limit, settings.intake).await?;
                 under_each_limit(session, settings, done).await
             }
             Self::Churn => {
-                let flags = [limit, &["-min-interval=1s", "-drain=1s"]].concat();
+                let flags = [limit, &["-min-interval=1s"]].concat();
                 phases::initialize(session, Duration::from_secs(1), &flags, settings.intake).await?;
                 phases::churn(session, settings.churn).await
             }
             Self::Bystanders => {
                 phases::initialize(session, INTERVAL, limit, settings.intake).await?;
-                phases::bystanders(session, settings.bystanders).await
+                phases::bystanders(session, settings.unrelated_secrets, settings.bystanders).await
             }
         }
     }
@@ -121,6 +122,13 @@ async fn under_each_limit(session: &mut Session<'_>, settings: &Settings, done: 
         if settings.has(Part::Relist) {
             phases::relist(session).await?;
         }
+    }
+    if session.program.is_ours && settings.has(Part::Handover) {
+        phases::handover(session).await?;
+    }
+    // This comes last, since it changes Canaries.
+    if session.program.is_ours && settings.has(Part::Rollbacks) {
+        phases::rollbacks(session).await?;
     }
     Ok(())
 }

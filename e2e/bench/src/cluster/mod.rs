@@ -3,19 +3,22 @@
 mod bare;
 mod canaries;
 mod deployments;
+mod failures;
+mod network;
 mod plane;
 mod prometheus;
 mod requests;
 mod watch;
+mod webhook;
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 use serin_e2e::{
-    cluster::{PROMETHEUS, http_client},
+    cluster::{API_SERVER, PROMETHEUS, http_client},
     oracle::Oracle,
     sandbox::scratch,
 };
@@ -25,13 +28,16 @@ use tokio::{
 };
 
 pub use self::plane::AUDIT_LOG;
-use self::{canaries::Canaries, plane::ControlPlane};
+use self::{canaries::Canaries, failures::Failures, plane::ControlPlane, webhook::HangingWebhook};
 use crate::{
     apps::{App, Manifest, NAMESPACES},
     audit::AuditLog,
     subject::Program,
 };
 
+const AUTOSCALERS: (&str, &str) = ("apis/autoscaling/v2", "horizontalpodautoscalers");
+const CONFIG_MAPS: (&str, &str) = ("api/v1", "configmaps");
+const SECRETS: (&str, &str) = ("api/v1", "secrets");
 const CANARIES: (&str, &str) = ("apis/flagger.app/v1beta1", "canaries");
 const DEPLOYMENTS: (&str, &str) = ("apis/apps/v1", "deployments");
 const ROUTES: (&str, &str) = ("apis/traefik.io/v1alpha1", "traefikservices");
@@ -42,10 +48,14 @@ const CREATED_AT_ONCE: usize = 16;
 pub struct Cluster {
     pub audit: AuditLog,
     pub canaries: Canaries,
+    /// For serin alone.
+    pub failures: Failures,
     /// The subject's credentials.
     pub kubeconfig: PathBuf,
     pub plane: ControlPlane,
     developer: Client,
+    /// The API server's URL, behind the delay.
+    distant_server: String,
     stand_ins: JoinSet<()>,
     /// For serin alone.
     oracle: Option<Oracle>,
@@ -54,7 +64,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts an empty one, with the CRDs that `program` needs. A sandbox holds one at a time.
-    pub async fn start(program: &Program) -> Result<Self> {
+    pub async fn start(program: &Program, round_trip: Duration) -> Result<Self> {
         let plane = ControlPlane::start(program.crds.as_deref()).await?;
         for app in (0..NAMESPACES).map(App) {
             let namespace = json!({"metadata": {"name": app.namespace()}});
@@ -64,15 +74,21 @@ impl Cluster {
         stand_ins.spawn(canaries.clone().follow(plane.admin.clone()));
         stand_ins.spawn(deployments::control(plane.admin.clone()));
         stand_ins.spawn(prometheus::listen().await?);
+        let (distant_server, delay) = network::delayed(round_trip).await?;
+        stand_ins.spawn(delay);
+        let failures = Failures::default();
+        let shared = failures.clone();
         Ok(Self {
             audit: AuditLog::open(&scratch(AUDIT_LOG))?,
-            kubeconfig: plane.kubeconfig("subject")?,
-            developer: plane.client("developer").await?,
+            kubeconfig: plane.kubeconfig(&distant_server, "subject")?,
+            developer: plane.client(API_SERVER, "developer").await?,
+            distant_server,
+            failures,
             canaries,
             plane,
             stand_ins,
             oracle: if program.is_ours {
-                Some(Oracle::start(&http_client()?).await?)
+                Some(Oracle::failing_where(&http_client()?, move |query| shared.answer(query)).await?)
             } else {
                 None
             },
@@ -83,6 +99,24 @@ impl Cluster {
     /// The stand-in for Prometheus that answers the subject's kind of query.
     pub fn metrics_server(&self) -> &str {
         self.oracle.as_ref().map_or(PROMETHEUS, |oracle| &oracle.url)
+    }
+
+    /// Creates all of each app but its Canary.
+    pub async fn create_apps(&self, apps: &[App]) -> Result<()> {
+        for (kind, manifest) in [
+            (CONFIG_MAPS, Manifest::config_map()?),
+            (SECRETS, Manifest::secret()?),
+            (DEPLOYMENTS, Manifest::deployment()?),
+            (AUTOSCALERS, Manifest::autoscaler()?),
+        ] {
+            self.create(kind, &manifest, apps.iter().copied()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn create_unrelated_secrets(&self, count: u32) -> Result<()> {
+        self.create(SECRETS, &Manifest::unrelated_secret()?, (0..count).map(App))
+            .await
     }
 
     pub async fn create_deployments(&self, apps: impl Iterator<Item = App>) -> Result<()> {
@@ -103,6 +137,30 @@ impl Cluster {
             .await
     }
 
+    /// Gives each of `apps` a release that lasts, and that ends soon after its first failed check.
+    pub async fn make_slow_and_strict(&self, apps: &[App]) -> Result<()> {
+        let patch = json!({"spec": {"analysis": {"stepWeight": 1, "threshold": 1, "drain": "1s"}}});
+        for app in apps {
+            requests::merge_patch(&self.plane.admin, &app.object(CANARIES), &patch).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn abort(&self, app: App) -> Result<()> {
+        let (admin, path) = (&self.plane.admin, app.object(CANARIES));
+        let canary: Value = serde_json::from_str(&requests::text(admin, &path).await?)?;
+        let revision = canary["status"]["lastAppliedSpec"]
+            .as_str()
+            .context("there is no release to abort")?;
+        let patch = json!({"metadata": {"annotations": {"serin.dev/request": format!("abort {revision}")}}});
+        requests::merge_patch(admin, &path, &patch).await
+    }
+
+    pub async fn hang_admission_for(&self, apps: &[App]) -> Result<HangingWebhook> {
+        let namespaces = BTreeSet::from_iter(apps.iter().map(|app| app.namespace()));
+        HangingWebhook::register(self.plane.admin.clone(), namespaces.into_iter().collect()).await
+    }
+
     pub async fn delete_route(&self, app: App) -> Result<()> {
         requests::delete(&self.plane.admin, &app.object(ROUTES)).await
     }
@@ -110,7 +168,7 @@ impl Cluster {
     /// Starts a bare watch-then-write for the next [`Self::release`]. It runs until the result is dropped.
     pub async fn bare_reactor(&self) -> Result<JoinSet<()>> {
         let mut task = JoinSet::new();
-        task.spawn(bare::prepare(self.plane.client("bare").await?, self.version + 1).await?);
+        task.spawn(bare::prepare(self.plane.client(&self.distant_server, "bare").await?, self.version + 1).await?);
         Ok(task)
     }
 

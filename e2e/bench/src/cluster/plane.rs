@@ -107,12 +107,12 @@ impl ControlPlane {
         Ok([used(self.api_server.as_ref())?, used(Some(&self.etcd))?])
     }
 
-    pub fn kubeconfig(&self, user: &str) -> Result<PathBuf> {
-        self.pki.kubeconfig(user, GROUP)
+    pub fn kubeconfig(&self, server: &str, user: &str) -> Result<PathBuf> {
+        self.pki.kubeconfig_at(server, user, GROUP)
     }
 
-    pub async fn client(&self, user: &str) -> Result<Client> {
-        client(&self.kubeconfig(user)?).await
+    pub async fn client(&self, server: &str, user: &str) -> Result<Client> {
+        client(&self.kubeconfig(server, user)?).await
     }
 
     pub async fn stop(mut self) -> Result<()> {

@@ -30,6 +30,19 @@ pub async fn patch(client: &Client, path: &str, patch: &Value) -> Result<()> {
     .map(drop)
 }
 
+/// For a custom resource, which takes no strategic patch.
+pub async fn merge_patch(client: &Client, path: &str, patch: &Value) -> Result<()> {
+    send(
+        client,
+        Method::PATCH,
+        path,
+        "application/merge-patch+json",
+        patch.to_string(),
+    )
+    .await
+    .map(drop)
+}
+
 pub async fn delete(client: &Client, path: &str) -> Result<()> {
     match send(client, Method::DELETE, path, JSON, String::new()).await {
         Err(error) if !is_gone(&error) => Err(error),

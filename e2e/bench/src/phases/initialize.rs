@@ -13,15 +13,22 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 /// For the writes that follow the last status.
 const SETTLE: Duration = Duration::from_secs(3);
 
+pub async fn add_unrelated_secrets(session: &mut Session<'_>, count: u32) -> Result<()> {
+    session.log_progress("creating unrelated Secrets");
+    session.cluster.create_unrelated_secrets(count).await
+}
+
 /// Canaries are added as others finish, `intake` at a time. The API server gives Services their addresses one by one,
 /// so if a subject asks for a thousand at once, they all time out, and do so again on every retry.
 pub async fn initialize(session: &mut Session<'_>, interval: Duration, flags: &[&str], intake: u16) -> Result<()> {
-    session.log_progress("creating the Deployments");
+    session.log_progress("creating the apps");
     let apps = session.apps();
-    session.cluster.create_deployments(apps.iter().copied()).await?;
+    session.cluster.create_apps(&apps).await?;
 
     session.log_progress("initialising");
-    session.start_subject(flags)?;
+    // An adoption waits five drains for its autoscaler, and nothing is measured yet.
+    let short_drain: &[&str] = if session.program.is_ours { &["-drain=1s"] } else { &[] };
+    session.start_subject(&[flags, short_drain].concat())?;
     let (began, deadline) = (
         Instant::now(),
         session.deadline + DEADLINE_PER_APP * session.column.canaries,

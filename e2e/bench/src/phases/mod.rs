@@ -2,10 +2,12 @@
 
 mod bystanders;
 mod churn;
+mod handover;
 mod initialize;
 mod relist;
 mod rest;
 mod restart;
+mod rollbacks;
 mod waves;
 
 use std::time::Duration;
@@ -15,17 +17,19 @@ use anyhow::{Context, Result};
 pub use self::{
     bystanders::bystanders,
     churn::churn,
-    initialize::initialize,
+    handover::handover,
+    initialize::{add_unrelated_secrets, initialize},
     relist::relist,
     rest::restart_and_rest,
+    rollbacks::rollbacks,
     waves::{burst, releases},
 };
 use crate::{
     apps::App,
     cluster::Cluster,
     figures::Column,
-    patience::{progress, within},
     subject::{Program, Subject},
+    wait::{progress, within},
 };
 
 /// A subject in its cluster, and the column that its figures go to.
@@ -56,13 +60,17 @@ impl<'a> Session<'a> {
     }
 
     fn start_subject(&mut self, flags: &[&str]) -> Result<()> {
-        self.subject = Some(Subject::start(
+        self.subject = Some(self.new_subject(flags)?);
+        Ok(())
+    }
+
+    fn new_subject(&self, flags: &[&str]) -> Result<Subject> {
+        Subject::start(
             self.program,
             &self.cluster.kubeconfig,
             self.cluster.metrics_server(),
             flags,
-        )?);
-        Ok(())
+        )
     }
 
     /// The subject, unless it has died.

@@ -69,13 +69,32 @@ pub fn describe(measure: Measure) -> (String, Unit) {
         BurstReaction(at) => (&format!("Burst: image change to first write, p{at}"), MILLISECONDS),
         BurstBareReaction(at) => (&format!("Burst: bare watch-then-write, p{at}"), MILLISECONDS),
         BurstLateness(at) => (&format!("Burst: step lateness, p{at}"), MILLISECONDS),
+        Rollbacks => ("Rollbacks of each kind, among as many other releases", COUNT),
+        Rollback(at) => (&format!("Failed check to the route's write, p{at}"), SECONDS),
+        RestartRollback(at) => (
+            &format!("Start with an abort waiting, to the route's write, p{at}"),
+            SECONDS,
+        ),
+
+        WebhookRollback(at) => (
+            &format!("Failed check to the route's write beside a hanging webhook, p{at}"),
+            SECONDS,
+        ),
+        StandbyMemory => ("Resident memory of a standby", MEGABYTES),
+        Handover => (
+            "From the leader's SIGTERM until the standby has acted on new images",
+            SECONDS,
+        ),
         ChurnMemory(releases) => (&format!("Resident memory after {releases} releases"), MEGABYTES),
         ChurnGrowth => (
             "Growth of memory, from the second quarter of the releases to the last",
             PERCENT,
         ),
         Bystanders => ("Deployments that no Canary names", COUNT),
-        MemoryWithoutBystanders => ("Resident memory without them", MEGABYTES),
+        MemoryWithoutBystanders => ("Resident memory with no unrelated object", MEGABYTES),
+        UnrelatedSecrets => ("Secrets that no workload uses", COUNT),
+        UnrelatedSecretWatched => ("Memory per unused Secret, added while running", BYTES),
+        UnrelatedSecretListed => ("Memory per unused Secret, after a restart", BYTES),
         BystanderWatched => ("Memory per unnamed Deployment, added while running", BYTES),
         BystanderListed => ("Memory per unnamed Deployment, after a restart", BYTES),
     };

@@ -7,6 +7,9 @@ use crate::{
     settings::Limit,
 };
 
+/// In bytes for each unrelated object: less than its name would take, and what two starts differ by at 50,000.
+const NOISE: f64 = 20.0;
+
 /// The most that a measure may be.
 #[derive(Clone, Copy)]
 enum Ceiling {
@@ -24,8 +27,8 @@ fn targets(column: &Column) -> Vec<(Measure, Ceiling, &'static str)> {
     use Measure::*;
     let mut targets = vec![
         (RestCalls, Fixed(0.0), "none"),
-        (RestMemory, PeersOver(2.0), "half of the peer's"),
-        (RelistPeak, PeersOver(2.0), "half of the peer's"),
+        (RestMemory, PeersOver(3.0), "a third of the peer's"),
+        (RelistPeak, PeersOver(3.0), "a third of the peer's"),
         (RestCpu, PeersOver(50.0), "a fiftieth of the peer's"),
         (ReleaseCalls, PeersOver(4.0), "a quarter of the peer's"),
         (ReleaseCallsNet, PeersOver(4.0), "the same, read strictly"),
@@ -38,9 +41,15 @@ fn targets(column: &Column) -> Vec<(Measure, Ceiling, &'static str)> {
         (RestartWrites, Fixed(0.0), "none"),
         (RestMemory, Linear, "grows no faster than the count"),
         (Ready, Linear, "grows no faster than the count"),
+        (Rollback(99), Fixed(3.0), "3 s"),
+        (RestartRollback(99), Fixed(3.0), "3 s"),
+        (WebhookRollback(99), Fixed(3.0), "3 s"),
+        (Handover, Fixed(5.0), "5 s"),
+        (UnrelatedSecretWatched, Fixed(NOISE), "none"),
+        (UnrelatedSecretListed, Fixed(NOISE), "none"),
         (ChurnGrowth, Fixed(0.05), "flat, within 5%"),
-        (BystanderWatched, Fixed(1000.0), "1 KB"),
-        (BystanderListed, Fixed(1000.0), "1 KB"),
+        (BystanderWatched, Fixed(NOISE), "none"),
+        (BystanderListed, Fixed(NOISE), "none"),
     ];
     if column.limit == Limit::Lifted {
         let tenth = Fixed(INTERVAL.as_secs_f64() / 10.0);
@@ -142,6 +151,6 @@ mod tests {
             column(true, 10_000, Limit::Default, 160.0),
         ];
         let judged: Vec<_> = rows(&columns).iter().map(|row| row[4..].join(" ")).collect();
-        assert_eq!(judged, ["15 MB **missed**", "200 MB met", "150 MB **missed**"]);
+        assert_eq!(judged, ["10 MB **missed**", "200 MB met", "150 MB **missed**"]);
     }
 }
