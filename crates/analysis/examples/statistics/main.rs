@@ -9,11 +9,11 @@ mod traffic;
 use std::ops::Range;
 
 use release::Ending;
-use traffic::{ERROR_RATE, Noise, Scenario};
+use traffic::{Conditions, ERROR_RATE, Noise};
 
 const FIRST_SEED: u64 = 1_000_000;
 
-const STEADY: Scenario = Scenario {
+const STEADY: Conditions = Conditions {
     requests_per_second: 100.0,
     scrape: 15.0,
     noise: Noise::None,
@@ -24,12 +24,12 @@ const STEADY: Scenario = Scenario {
     pods: 4,
     spread: 0.0,
 };
-const UNEVEN: Scenario = Scenario {
+const COLD_AND_UNEQUAL_PODS: Conditions = Conditions {
     is_cold: true,
     spread: 0.1,
     ..STEADY
 };
-const HALF_A_PERCENT: Scenario = Scenario {
+const HALF_A_PERCENT: Conditions = Conditions {
     errors: 0.005,
     ..STEADY
 };
@@ -44,28 +44,28 @@ const COLUMNS: [(f64, f64); 6] = [
     (2.0, 60.0),
 ];
 
-const BAD: [(&str, Scenario); 8] = [
+const BAD: [(&str, Conditions); 8] = [
     ("Errors 0.5%", HALF_A_PERCENT),
     (
         "Errors 0.5%, shared bursts",
-        Scenario {
+        Conditions {
             noise: Noise::SharedBursts,
             ..HALF_A_PERCENT
         },
     ),
-    ("Errors 1%", Scenario { errors: 0.01, ..STEADY }),
-    ("Errors 5%", Scenario { errors: 0.05, ..STEADY }),
-    ("Errors 100%", Scenario { errors: 1.0, ..STEADY }),
+    ("Errors 1%", Conditions { errors: 0.01, ..STEADY }),
+    ("Errors 5%", Conditions { errors: 0.05, ..STEADY }),
+    ("Errors 100%", Conditions { errors: 1.0, ..STEADY }),
     (
         "Latency up 20%",
-        Scenario {
+        Conditions {
             slowness: 1.2,
             ..STEADY
         },
     ),
     (
         "Latency up 20%, 20 pods a side",
-        Scenario {
+        Conditions {
             slowness: 1.2,
             pods: 20,
             ..STEADY
@@ -73,17 +73,17 @@ const BAD: [(&str, Scenario); 8] = [
     ),
     (
         "Latency up 50%",
-        Scenario {
+        Conditions {
             slowness: 1.5,
             ..STEADY
         },
     ),
 ];
 
-const HEALTHY: [(&str, Scenario); 13] = [
+const HEALTHY: [(&str, Conditions); 13] = [
     (
         "No errors",
-        Scenario {
+        Conditions {
             usual_errors: 0.0,
             errors: 0.0,
             ..STEADY
@@ -92,53 +92,65 @@ const HEALTHY: [(&str, Scenario); 13] = [
     ("Steady", STEADY),
     (
         "Cold start",
-        Scenario {
+        Conditions {
             is_cold: true,
             ..STEADY
         },
     ),
-    ("Unequal pods", Scenario { spread: 0.1, ..STEADY }),
-    ("Both", UNEVEN),
-    ("Both, 2 pods a side", Scenario { pods: 2, ..UNEVEN }),
-    ("Both, 20 pods a side", Scenario { pods: 20, ..UNEVEN }),
+    ("Unequal pods", Conditions { spread: 0.1, ..STEADY }),
+    ("Both", COLD_AND_UNEQUAL_PODS),
+    (
+        "Both, 2 pods a side",
+        Conditions {
+            pods: 2,
+            ..COLD_AND_UNEQUAL_PODS
+        },
+    ),
+    (
+        "Both, 20 pods a side",
+        Conditions {
+            pods: 20,
+            ..COLD_AND_UNEQUAL_PODS
+        },
+    ),
     (
         "Shared bursts",
-        Scenario {
+        Conditions {
             noise: Noise::SharedBursts,
             ..STEADY
         },
     ),
     (
         "Shared bursts, scraped apart",
-        Scenario {
+        Conditions {
             noise: Noise::SharedBurstsScrapedApart,
             ..STEADY
         },
     ),
     (
         "Independent clusters",
-        Scenario {
+        Conditions {
             noise: Noise::Clusters,
             ..STEADY
         },
     ),
     (
         "Independent bursts",
-        Scenario {
+        Conditions {
             noise: Noise::OwnBursts,
             ..STEADY
         },
     ),
     (
         "Outage of both",
-        Scenario {
+        Conditions {
             noise: Noise::Outage,
             ..STEADY
         },
     ),
     (
         "Errors up 25%, latency up 3%",
-        Scenario {
+        Conditions {
             errors: 0.00125,
             slowness: 1.03,
             ..STEADY
@@ -150,15 +162,15 @@ const HEALTHY: [(&str, Scenario); 13] = [
 struct Releases(Vec<(Ending, u32)>);
 
 impl Releases {
-    fn of(scenario: Scenario, (requests_per_second, scrape): (f64, f64), seeds: Range<u64>) -> Self {
+    fn of(conditions: Conditions, (requests_per_second, scrape): (f64, f64), seeds: Range<u64>) -> Self {
         Self(
             seeds
                 .map(|seed| {
                     release::run(
-                        Scenario {
+                        Conditions {
                             requests_per_second,
                             scrape,
-                            ..scenario
+                            ..conditions
                         },
                         seed,
                     )
@@ -183,15 +195,15 @@ impl Releases {
 
 type Row = (&'static str, [Releases; COLUMNS.len()]);
 
-fn simulate(scenarios: &[(&'static str, Scenario)], seeds: &Range<u64>) -> Vec<Row> {
-    let row = |&(name, scenario): &(_, _)| {
+fn simulate(cases: &[(&'static str, Conditions)], seeds: &Range<u64>) -> Vec<Row> {
+    let row = |&(name, conditions): &(_, _)| {
         (
             name,
-            COLUMNS.map(|column| Releases::of(scenario, column, seeds.clone())),
+            COLUMNS.map(|column| Releases::of(conditions, column, seeds.clone())),
         )
     };
     std::thread::scope(|scope| {
-        let threads = Vec::from_iter(scenarios.iter().map(|scenario| scope.spawn(move || row(scenario))));
+        let threads = Vec::from_iter(cases.iter().map(|conditions| scope.spawn(move || row(conditions))));
         threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
     })
 }
@@ -246,11 +258,11 @@ mod tests {
 
     const SEEDS: Range<u64> = 0..100;
 
-    fn at_target_traffic(scenario: Scenario) -> impl Iterator<Item = Releases> {
+    fn at_target_traffic(conditions: Conditions) -> impl Iterator<Item = Releases> {
         COLUMNS
             .into_iter()
             .take(4)
-            .map(move |column| Releases::of(scenario, column, SEEDS))
+            .map(move |column| Releases::of(conditions, column, SEEDS))
     }
 
     #[test]
@@ -267,7 +279,7 @@ mod tests {
 
     #[test]
     fn cold_starts_and_unequal_pods_are_seldom_rolled_back() {
-        let rolled_back: f64 = at_target_traffic(UNEVEN)
+        let rolled_back: f64 = at_target_traffic(COLD_AND_UNEQUAL_PODS)
             .map(|releases| releases.percent(Ending::RolledBack))
             .sum();
         assert!(rolled_back / 4.0 <= 2.0, "{rolled_back}");
@@ -285,7 +297,7 @@ mod tests {
     #[test]
     fn plenty_of_traffic_with_no_errors_is_not_delayed() {
         let releases = Releases::of(
-            Scenario {
+            Conditions {
                 usual_errors: 0.0,
                 errors: 0.0,
                 ..STEADY

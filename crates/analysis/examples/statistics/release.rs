@@ -12,7 +12,7 @@ use serin_api::{
 };
 use serin_gotemplate::Scope;
 
-use crate::traffic::{self, Scenario};
+use crate::traffic::{self, Conditions};
 
 const WEIGHTS: [i64; 5] = [10, 20, 30, 40, 50];
 const MINUTE: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ pub enum Ending {
     /// At the limit, with harm not ruled out.
     PromotedAtLimit,
     RolledBack,
-    Held,
+    Unfinished,
 }
 
 /// `compare` on both built-in metrics, with its defaults.
@@ -40,9 +40,9 @@ fn checks() -> [Check; 2] {
 }
 
 /// How it ends, and after how many minutes. One failed check rolls it back.
-pub fn run(scenario: Scenario, seed: u64) -> (Ending, u32) {
+pub fn run(conditions: Conditions, seed: u64) -> (Ending, u32) {
     let random = &mut SeedableRng::seed_from_u64(seed);
-    let (mut sides, mut round) = (traffic::sides(scenario, random), first_round(scenario));
+    let (mut sides, mut round) = (traffic::sides(conditions, random), first_round(conditions));
     let (checks, mut findings) = (checks(), <[Finding; 2]>::default());
     // The second at which each step so far began.
     let mut starts = vec![0.0];
@@ -84,10 +84,10 @@ pub fn run(scenario: Scenario, seed: u64) -> (Ending, u32) {
         }
         starts.extend(passes.then_some(now));
     }
-    (Ending::Held, MOST_ROUNDS)
+    (Ending::Unfinished, MOST_ROUNDS)
 }
 
-fn measure(round: &Round, check: &Check, earlier: &Finding, sides: &[traffic::Side; 2]) -> Measurement {
+fn measure(round: &Round, check: &Check, earlier: &Finding, sides: &[traffic::SimulatedSide; 2]) -> Measurement {
     let Measure::Builtin(measure) = &check.measure else {
         return Measurement::TooEarly;
     };
@@ -99,14 +99,14 @@ fn measure(round: &Round, check: &Check, earlier: &Finding, sides: &[traffic::Si
             period,
             canary,
             primary,
-            taken: sides[0].newest_sample(seconds(period.to)).map(at),
+            scraped_at: sides[0].newest_sample(seconds(period.to)).map(at),
         }
     }));
     let until = seconds(round.now) - round.delay.as_secs_f64();
-    let taken = sides.each_ref().map(|side| side.newest_sample(until).map(at));
+    let scraped_at = sides.each_ref().map(|side| side.newest_sample(until).map(at));
     Measurement::Traffic(Traffic {
         slices,
-        taken,
+        scraped_at,
         ..Traffic::default()
     })
 }
@@ -121,7 +121,7 @@ fn seconds(time: Timestamp) -> f64 {
     time.duration_since(START).as_secs_f64()
 }
 
-fn first_round(scenario: Scenario) -> Round {
+fn first_round(conditions: Conditions) -> Round {
     let subject = Subject {
         provider: Provider::Traefik,
         namespace: String::new(),
@@ -153,7 +153,7 @@ fn first_round(scenario: Scenario) -> Round {
             primary_serves: true,
             is_last: false,
         },
-        pods: [scenario.pods; 2],
+        pods: [conditions.pods; 2],
         scrape_interval: Duration::from_secs(15),
         delay: Duration::from_secs(5),
         interval: MINUTE,

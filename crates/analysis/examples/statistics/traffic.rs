@@ -25,7 +25,7 @@ const EDGES: [f64; 12] = [
     f64::INFINITY,
 ];
 /// Longer than any release.
-const LONGEST: f64 = 3600.0;
+const SIMULATED_SECONDS: f64 = 3600.0;
 /// A cold canary starts twice as slow, and recovers evenly over so many seconds.
 const COLD_SECONDS: f64 = 180.0;
 /// The seconds within which nothing changes.
@@ -48,7 +48,7 @@ pub enum Noise {
 }
 
 #[derive(Clone, Copy)]
-pub struct Scenario {
+pub struct Conditions {
     pub requests_per_second: f64,
     /// The seconds between two scrapes.
     pub scrape: f64,
@@ -68,7 +68,7 @@ pub struct Scenario {
 
 /// One side's requests between two scrapes. Outcomes and durations are drawn apart, since they are judged apart.
 struct Scrape {
-    taken: f64,
+    scraped_at: f64,
     succeeded: f64,
     failed: f64,
     /// The requests within each of [`EDGES`].
@@ -76,8 +76,8 @@ struct Scrape {
 }
 
 /// One side of a release. Times are in seconds from its first traffic.
-pub struct Side {
-    scenario: Scenario,
+pub struct SimulatedSide {
+    conditions: Conditions,
     is_canary: bool,
     /// How many times as long as the mean each pod takes.
     pods: Vec<f64>,
@@ -90,29 +90,29 @@ pub struct Side {
 }
 
 /// The canary and the primary.
-pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
+pub fn sides(conditions: Conditions, random: &mut Random) -> [SimulatedSide; 2] {
     let (shared, phase) = (
-        incidents(scenario.noise, random),
-        random.random_range(0.0..scenario.scrape),
+        incidents(conditions.noise, random),
+        random.random_range(0.0..conditions.scrape),
     );
     [true, false].map(|is_canary| {
-        let is_apart = matches!(scenario.noise, Noise::SharedBurstsScrapedApart | Noise::Outage);
-        let slowness = if is_canary { scenario.slowness } else { 1.0 };
-        let pod = |_| slowness * (scenario.spread * Distribution::<f64>::sample(&StandardNormal, random)).exp();
-        let pods = Vec::from_iter((0..scenario.pods).map(pod));
-        Side {
-            scenario,
+        let is_scraped_separately = matches!(conditions.noise, Noise::SharedBurstsScrapedApart | Noise::Outage);
+        let slowness = if is_canary { conditions.slowness } else { 1.0 };
+        let pod = |_| slowness * (conditions.spread * Distribution::<f64>::sample(&StandardNormal, random)).exp();
+        let pods = Vec::from_iter((0..conditions.pods).map(pod));
+        SimulatedSide {
+            conditions,
             is_canary,
-            warm: [1.0, incident_effect(scenario.noise).1].map(|slowdown| shares(&pods, slowdown)),
+            warm: [1.0, incident_effect(conditions.noise).1].map(|slowdown| shares(&pods, slowdown)),
             pods,
-            incidents: if scenario.noise == Noise::OwnBursts {
-                incidents(scenario.noise, random)
+            incidents: if conditions.noise == Noise::OwnBursts {
+                incidents(conditions.noise, random)
             } else {
                 shared.clone()
             },
             scrapes: Vec::new(),
-            next_scrape: if is_apart {
-                random.random_range(0.0..scenario.scrape)
+            next_scrape: if is_scraped_separately {
+                random.random_range(0.0..conditions.scrape)
             } else {
                 phase
             },
@@ -120,31 +120,31 @@ pub fn sides(scenario: Scenario, random: &mut Random) -> [Side; 2] {
     })
 }
 
-impl Side {
+impl SimulatedSide {
     /// Takes the scrapes that are due by `now`. `weight` gives the canary's share at any time until then.
     pub fn run_until(&mut self, now: f64, weight: &impl Fn(f64) -> f64, random: &mut Random) {
         while self.next_scrape <= now {
             let scrape = self.scrape(self.next_scrape, weight, random);
             self.scrapes.push(scrape);
-            self.next_scrape += self.scenario.scrape;
+            self.next_scrape += self.conditions.scrape;
         }
     }
 
-    fn scrape(&self, taken: f64, weight: &impl Fn(f64) -> f64, random: &mut Random) -> Scrape {
-        let Scenario {
+    fn scrape(&self, scraped_at: f64, weight: &impl Fn(f64) -> f64, random: &mut Random) -> Scrape {
+        let Conditions {
             requests_per_second,
             scrape,
             noise,
             ..
-        } = self.scenario;
+        } = self.conditions;
         let own_errors = if self.is_canary {
-            self.scenario.errors
+            self.conditions.errors
         } else {
-            self.scenario.usual_errors
+            self.conditions.usual_errors
         };
         let (mut requests, mut errors, mut buckets) = (0.0, 0.0, [0.0; EDGES.len()]);
         for tick in 0..(scrape / TICK) as u32 {
-            let time = taken - TICK * (f64::from(tick) + 0.5);
+            let time = scraped_at - TICK * (f64::from(tick) + 0.5);
             let more = requests_per_second
                 * TICK
                 * if self.is_canary {
@@ -158,7 +158,7 @@ impl Side {
             } else {
                 (0.0, 1.0)
             };
-            let shares = match self.is_canary && self.scenario.is_cold && time < COLD_SECONDS {
+            let shares = match self.is_canary && self.conditions.is_cold && time < COLD_SECONDS {
                 true => shares(&self.pods, slowdown * (2.0 - time / COLD_SECONDS)),
                 false => self.warm[usize::from(is_in_incident)],
             };
@@ -180,7 +180,7 @@ impl Side {
             sum + if EDGES[bucket] > 1000.0 { clustered } else { 0.0 }
         });
         Scrape {
-            taken,
+            scraped_at,
             succeeded: poisson(requests - errors, random),
             failed: poisson(errors, random) + clustered,
             within,
@@ -192,7 +192,7 @@ impl Side {
         let scrapes = self
             .scrapes
             .iter()
-            .filter(|scrape| from < scrape.taken && scrape.taken <= to);
+            .filter(|scrape| from < scrape.scraped_at && scrape.scraped_at <= to);
         let sum = |of: &dyn Fn(&Scrape) -> f64| scrapes.clone().map(of).sum::<f64>();
         let counts = match metric {
             Builtin::SuccessRate => Counts::errors(sum(&|it| it.succeeded), sum(&|it| it.failed)),
@@ -209,8 +209,8 @@ impl Side {
     pub fn newest_sample(&self, until: f64) -> Option<f64> {
         self.scrapes
             .iter()
-            .map(|scrape| scrape.taken)
-            .rfind(|taken| *taken <= until)
+            .map(|scrape| scrape.scraped_at)
+            .rfind(|scraped_at| *scraped_at <= until)
     }
 }
 
@@ -228,7 +228,11 @@ fn incidents(noise: Noise, random: &mut Random) -> Vec<(f64, f64)> {
         Noise::None | Noise::Clusters => return Vec::new(),
         // It begins within the five steps.
         Noise::Outage => (1, 120.0, 300.0),
-        _ => (poisson(LONGEST / 120.0, random) as u32, 10.0, LONGEST),
+        _ => (
+            poisson(SIMULATED_SECONDS / 120.0, random) as u32,
+            10.0,
+            SIMULATED_SECONDS,
+        ),
     };
     (0..count)
         .map(|_| random.random_range(0.0..latest))

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serin_api::BuiltinMeasure;
 
 use super::{
-    Need, Pod,
-    layouts::{Hidden, Histogram, Layout, Probes},
+    Pod, RequiredData,
+    layouts::{Histogram, KubeletProbes, Layout, UncountedFailures},
     native,
-    outcome::{Labels, Outcome, Rules},
+    outcome::{Labels, Outcome, OutcomeSettings},
 };
 use crate::{
-    compare::{BadCounts, Counts, counts::count},
+    compare::{Counts, InvalidCounts, counts::count},
     promql,
     providers::Series,
 };
@@ -48,32 +48,34 @@ const FEWEST_MISSING: f64 = 5.0;
 
 /// The series that are asked for.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Form {
+pub(super) enum SeriesKind {
     Outcomes,
     Mean(Histogram),
     Buckets(Histogram),
     /// A native histogram, which has all three.
-    Native(Histogram, Need),
+    Native(Histogram, RequiredData),
 }
 
-impl Form {
-    /// The forms of `layout` that meet `need`, best first.
-    pub fn all(layout: &Layout, need: Need) -> Vec<Self> {
-        let classic = match (need, layout.histogram) {
-            (Need::Outcomes, _) => Some(Self::Outcomes),
-            (Need::Statistic, Some(histogram)) if histogram.is_mean => Some(Self::Mean(histogram)),
+impl SeriesKind {
+    /// The forms of `layout` that meet `required_data`, best first.
+    pub fn all(layout: &Layout, required_data: RequiredData) -> Vec<Self> {
+        let classic = match (required_data, layout.histogram) {
+            (RequiredData::Outcomes, _) => Some(Self::Outcomes),
+            (RequiredData::DurationStatistic, Some(histogram)) if histogram.is_mean => Some(Self::Mean(histogram)),
             (_, histogram) => histogram.map(Self::Buckets),
         };
         let is_own_count = |it: &Histogram| layout.requests.strip_suffix("_count") == Some(it.name);
-        let native = layout.histogram.filter(|it| need != Need::Outcomes || is_own_count(it));
+        let native = layout
+            .histogram
+            .filter(|it| required_data != RequiredData::Outcomes || is_own_count(it));
         classic
             .into_iter()
-            .chain(native.map(|histogram| Self::Native(histogram, need)))
+            .chain(native.map(|histogram| Self::Native(histogram, required_data)))
             .collect()
     }
 
     fn has_outcomes(self) -> bool {
-        matches!(self, Self::Outcomes | Self::Native(_, Need::Outcomes))
+        matches!(self, Self::Outcomes | Self::Native(_, RequiredData::Outcomes))
     }
 }
 
@@ -81,7 +83,7 @@ impl Form {
 #[derive(Clone, Debug)]
 pub(crate) struct Counter<'a> {
     pub(super) layout: Layout,
-    pub(super) form: Form,
+    pub(super) series_kind: SeriesKind,
     pub(super) selector: String,
     pub(super) measure: &'a BuiltinMeasure,
     pub(super) unknown_is_success: bool,
@@ -89,12 +91,12 @@ pub(crate) struct Counter<'a> {
 
 /// What a [`Counter`] shows of one period.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Sample {
+pub(crate) struct PeriodCounts {
     pub counts: Counts,
     /// When its newest sample was taken.
-    pub taken: Option<Timestamp>,
+    pub scraped_at: Option<Timestamp>,
     /// Since when each of its series has had a sample. Pods are scraped in turn.
-    pub all_taken: Option<Timestamp>,
+    pub all_scraped_at: Option<Timestamp>,
     /// Whether it has series with no path, among whose requests probes cannot be told.
     pub lacks_paths: bool,
 }
@@ -108,7 +110,7 @@ pub(crate) struct Query {
 
 impl Query {
     /// Its `result`, with each series labelled as a part.
-    pub fn labelled(&self, mut result: Vec<Series>) -> Vec<Series> {
+    pub fn with_part_label(&self, mut result: Vec<Series>) -> Vec<Series> {
         for series in &mut result {
             series
                 .labels
@@ -124,10 +126,10 @@ pub(super) fn part(name: &str, expression: &str) -> String {
 }
 
 impl<'a> Counter<'a> {
-    pub(super) fn new(layout: Layout, form: Form, selector: &str, measure: &'a BuiltinMeasure) -> Self {
+    pub(super) fn new(layout: Layout, series_kind: SeriesKind, selector: &str, measure: &'a BuiltinMeasure) -> Self {
         Self {
             layout,
-            form,
+            series_kind,
             selector: selector.to_owned(),
             measure,
             unknown_is_success: false,
@@ -136,7 +138,7 @@ impl<'a> Counter<'a> {
 
     /// Whether the kubelet's probes may be among its requests.
     pub fn may_count_probes(&self) -> bool {
-        self.layout.probes == Probes::Included
+        self.layout.probes == KubeletProbes::Included
     }
 
     /// Leaves out the requests that their labels show to be probes of `pods`. A probe of `/` cannot be told from traffic.
@@ -153,11 +155,11 @@ impl<'a> Counter<'a> {
         let paths = std::collections::BTreeSet::from_iter(paths.map(|path| promql::regex(path).replace('/', "[/_]")));
         let pattern = promql::string(&format!("/?({})/?", Vec::from_iter(paths).join("|")));
         match self.layout.probes {
-            Probes::Apart => {}
-            Probes::Included => self
+            KubeletProbes::Excluded => {}
+            KubeletProbes::Included => self
                 .selector
                 .extend(PATH_LABELS.map(|label| format!(",{label}!~{pattern}"))),
-            Probes::GrpcHealth => self.selector.push_str(r#",grpc_service!="grpc.health.v1.Health""#),
+            KubeletProbes::GrpcHealth => self.selector.push_str(r#",grpc_service!="grpc.health.v1.Health""#),
         }
         self
     }
@@ -175,18 +177,18 @@ impl<'a> Counter<'a> {
 
     /// The series that count its requests, with `more` matchers.
     fn requests(&self, more: &str) -> String {
-        match self.form {
-            Form::Outcomes => format!("{}{{{}{more}}}", self.layout.requests, self.selector),
-            Form::Mean(histogram) => self.of_histogram(histogram, "_count", more),
-            Form::Buckets(histogram) => self.of_histogram(histogram, "_bucket", &format!(r#",le="+Inf"{more}"#)),
+        match self.series_kind {
+            SeriesKind::Outcomes => format!("{}{{{}{more}}}", self.layout.requests, self.selector),
+            SeriesKind::Mean(histogram) => self.of_histogram(histogram, "_count", more),
+            SeriesKind::Buckets(histogram) => self.of_histogram(histogram, "_bucket", &format!(r#",le="+Inf"{more}"#)),
             // A summary's quantiles have the same name.
-            Form::Native(histogram, _) => self.of_histogram(histogram, "", &format!(r#",quantile=""{more}"#)),
+            SeriesKind::Native(histogram, _) => self.of_histogram(histogram, "", &format!(r#",quantile=""{more}"#)),
         }
     }
 
     /// The sum of `expression`, by the labels that are read and by `more`.
     fn sum(&self, more: &[&str], expression: &str) -> String {
-        let outcomes = if self.form.has_outcomes() {
+        let outcomes = if self.series_kind.has_outcomes() {
             self.layout.outcomes.labels()
         } else {
             &[]
@@ -201,14 +203,14 @@ impl<'a> Counter<'a> {
 
     /// An expression with a series for each outcome that it has had within `range`.
     pub(super) fn totals_query(&self, range: &str) -> String {
-        match self.form {
-            Form::Native(..) => self.sum(&[], &format!("count_over_time({}{range})", self.requests(""))),
+        match self.series_kind {
+            SeriesKind::Native(..) => self.sum(&[], &format!("count_over_time({}{range})", self.requests(""))),
             _ => self.sum(&[], &format!("last_over_time({}{range})", self.requests(""))),
         }
     }
 
-    pub(super) fn can_read(&self, labels: &Labels, rules: Rules) -> bool {
-        !self.form.has_outcomes() || self.layout.outcomes.read(labels, rules).is_some()
+    pub(super) fn can_read(&self, labels: &Labels, settings: OutcomeSettings) -> bool {
+        !self.series_kind.has_outcomes() || self.layout.outcomes.read(labels, settings).is_some()
     }
 
     /// The queries for a period of this `length`, to be evaluated at its end.
@@ -216,18 +218,24 @@ impl<'a> Counter<'a> {
         let offset = promql::duration(length);
         let grown = |name: &str, more: &[&str], series: &str| part(name, &self.sum(more, &growth(series, &offset)));
         let (requests, mut queries) = (self.requests(""), Vec::new());
-        let mut parts = match self.form {
-            Form::Outcomes => [vec![grown("requests", &[], &requests)], self.hidden(&offset)].concat(),
-            Form::Mean(it) => {
+        let mut parts = match self.series_kind {
+            SeriesKind::Outcomes => [
+                vec![grown("requests", &[], &requests)],
+                self.uncounted_failure_parts(&offset),
+            ]
+            .concat(),
+            SeriesKind::Mean(it) => {
                 vec![
                     grown("requests", &[], &requests),
                     grown("time", &[], &self.of_histogram(it, "_sum", "")),
                 ]
             }
-            Form::Buckets(it) => vec![grown("requests", &["le"], &self.of_histogram(it, "_bucket", ""))],
+            SeriesKind::Buckets(it) => vec![grown("requests", &["le"], &self.of_histogram(it, "_bucket", ""))],
             // Older servers drop a histogram whose labels are changed.
-            Form::Native(..) => {
-                let ends = ["requests", "before"].into_iter().zip(native::ends(&requests, &offset));
+            SeriesKind::Native(..) => {
+                let ends = ["requests", "before"]
+                    .into_iter()
+                    .zip(native::now_and_before(&requests, &offset));
                 queries.extend(ends.map(|(name, end)| Query {
                     text: self.sum(&[], &end),
                     part: Some(name),
@@ -247,15 +255,15 @@ impl<'a> Counter<'a> {
         queries
     }
 
-    fn hidden(&self, offset: &str) -> Vec<String> {
+    fn uncounted_failure_parts(&self, offset: &str) -> Vec<String> {
         let grown = |name: &str, series: &str| part(name, &self.sum(&[], &growth(&self.named(series), offset)));
-        match self.layout.hidden {
-            Hidden::Nothing => Vec::new(),
-            Hidden::Linkerd => vec![
+        match self.layout.uncounted_failures {
+            UncountedFailures::Nothing => Vec::new(),
+            UncountedFailures::Linkerd => vec![
                 grown("started", "request_total"),
                 grown("answered", "response_latency_ms_count"),
             ],
-            Hidden::Grpc => {
+            UncountedFailures::Grpc => {
                 let unary = |name: &str| format!(r#"{name}{{{},grpc_type="unary"}}"#, self.selector);
                 let ends = [
                     ("started", "grpc_server_started_total"),
@@ -264,8 +272,8 @@ impl<'a> Counter<'a> {
                 ends.map(|(name, series)| part(name, &self.sum(&[], &growth(&unary(series), offset))))
                     .into()
             }
-            Hidden::Skipper => vec![grown("unrecorded", "skipper_backend_error_total")],
-            Hidden::Envoy => {
+            UncountedFailures::Skipper => vec![grown("unrecorded", "skipper_backend_error_total")],
+            UncountedFailures::Envoy => {
                 let open = self.named("envoy_cluster_upstream_rq_active");
                 let mut parts = vec![
                     grown("started", "envoy_cluster_upstream_rq_total"),
@@ -282,21 +290,21 @@ impl<'a> Counter<'a> {
     }
 
     /// Reads the labelled results of [`Self::queries`].
-    pub fn read(&self, result: &[Series]) -> Result<Sample, BadCounts> {
+    pub fn read(&self, result: &[Series]) -> Result<PeriodCounts, InvalidCounts> {
         let result = Parts(Vec::from_iter(
             result.iter().filter(|it| !self.layout.outcomes.is_probe(&it.labels)),
         ));
-        let counts = match self.form {
-            Form::Outcomes | Form::Native(_, Need::Outcomes) => self.outcomes(&result)?,
-            Form::Mean(it) => Counts::timed(result.total("requests"), result.total("time") * it.millis)?,
-            Form::Native(it, Need::Statistic) if it.is_mean => {
+        let counts = match self.series_kind {
+            SeriesKind::Outcomes | SeriesKind::Native(_, RequiredData::Outcomes) => self.outcomes(&result)?,
+            SeriesKind::Mean(it) => Counts::timed(result.total("requests"), result.total("time") * it.millis)?,
+            SeriesKind::Native(it, RequiredData::DurationStatistic) if it.is_mean => {
                 let time = |name| result.named(name).map(|series| series.sum).sum::<f64>();
                 let requests = result.total("requests") - result.total("before");
                 Counts::timed(requests, (time("requests") - time("before")) * it.millis)?
             }
             _ if result.named("requests").next().is_none() => Counts::default(),
-            Form::Native(it, _) => native::growth(result.named("requests"), result.named("before"), it.millis)?,
-            Form::Buckets(it) => {
+            SeriesKind::Native(it, _) => native::growth(result.named("requests"), result.named("before"), it.millis)?,
+            SeriesKind::Buckets(it) => {
                 let edge = |series: &Series| {
                     series
                         .labels
@@ -313,17 +321,17 @@ impl<'a> Counter<'a> {
         };
         let time = |series: &Series| Timestamp::from_millisecond((series.value * 1000.0).round() as i64).ok();
         let times = result.named("taken").filter_map(time);
-        let (taken, all_taken) = (times.clone().max(), times.min());
-        Ok(Sample {
+        let (scraped_at, all_scraped_at) = (times.clone().max(), times.min());
+        Ok(PeriodCounts {
             counts,
-            taken,
-            all_taken,
+            scraped_at,
+            all_scraped_at,
             lacks_paths: result.total("pathless") > 0.0,
         })
     }
 
-    fn outcomes(&self, result: &Parts) -> Result<Counts, BadCounts> {
-        let rules = Rules {
+    fn outcomes(&self, result: &Parts) -> Result<Counts, InvalidCounts> {
+        let settings = OutcomeSettings {
             codes: &self.measure.failure_codes,
             unknown_is_success: self.unknown_is_success,
         };
@@ -333,7 +341,7 @@ impl<'a> Counter<'a> {
             .map(|it| (it, 1.0))
             .chain(result.named("before").map(|it| (it, -1.0)))
         {
-            let sum = match self.layout.outcomes.read(&series.labels, rules) {
+            let sum = match self.layout.outcomes.read(&series.labels, settings) {
                 Some(Outcome::Succeeded) => &mut succeeded,
                 Some(Outcome::Failed) => &mut failed,
                 // A request with no status is not known to have been answered.
@@ -341,23 +349,23 @@ impl<'a> Counter<'a> {
             };
             *sum += sign * count(series.value)? as f64;
         }
-        let misrecorded = result.total("misrecorded").min(succeeded);
+        let grpc_failures_as_200 = result.total("misrecorded").min(succeeded);
         let started = result.total("started") - result.total("retried");
         let newly_open = (result.total("open") - result.total("were_open")).max(0.0);
         // Counters are not read at one instant, and only Envoy says how many requests are still open. Streams stay open
         // for long, so the gap must be widest where they cannot be told from requests that wait for an answer.
-        let (answered, slack) = match self.layout.hidden {
-            Hidden::Envoy => (succeeded + failed + unanswered, 0.005),
+        let (answered, tolerated_fraction) = match self.layout.uncounted_failures {
+            UncountedFailures::Envoy => (succeeded + failed + unanswered, 0.005),
             _ if result.named("answered").next().is_some() => (result.total("answered"), 0.2),
             _ => (succeeded + failed + unanswered, 0.5),
         };
         let missing = started - newly_open - answered;
-        if missing >= FEWEST_MISSING.max(slack * started) {
+        if missing >= FEWEST_MISSING.max(tolerated_fraction * started) {
             unanswered += missing;
         }
         Counts::errors(
-            succeeded - misrecorded,
-            failed + misrecorded + result.total("unrecorded"),
+            succeeded - grpc_failures_as_200,
+            failed + grpc_failures_as_200 + result.total("unrecorded"),
         )?
         .with_unanswered(unanswered)
     }

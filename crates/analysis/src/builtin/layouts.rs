@@ -3,7 +3,7 @@
 use serin_api::{Side, resources::Provider};
 
 use super::{
-    outcome::Outcomes,
+    outcome::OutcomeLabels,
     selectors::{self, Matchers},
 };
 use crate::Subject;
@@ -11,21 +11,21 @@ use crate::Subject;
 /// One way in which requests are recorded.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
-    pub sides: Sides,
+    pub sides: SideSelector,
     /// A counter of answered requests.
     pub requests: &'static str,
     /// How its labels tell what became of them.
-    pub outcomes: Outcomes,
+    pub outcomes: OutcomeLabels,
     /// Their durations.
     pub histogram: Option<Histogram>,
     /// Counters of what `requests` leaves out.
-    pub hidden: Hidden,
-    pub probes: Probes,
+    pub uncounted_failures: UncountedFailures,
+    pub probes: KubeletProbes,
 }
 
 /// How one side's series are selected.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Sides {
+pub(super) enum SideSelector {
     ByName(fn(&Subject, Side) -> Matchers),
     /// By the addresses of its pods and of its Service.
     ByAddress(fn(&[&str]) -> Vec<String>),
@@ -45,7 +45,7 @@ pub(super) struct Histogram {
 
 /// The failures that a counter of answers does not show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hidden {
+pub(super) enum UncountedFailures {
     Nothing,
     /// Envoy records no answer when the client gives up, and gRPC's errors as 200.
     Envoy,
@@ -59,9 +59,9 @@ pub(super) enum Hidden {
 
 /// Whether the kubelet's probes are among the requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Probes {
+pub(super) enum KubeletProbes {
     /// They are not, or the outcome's labels tell.
-    Apart,
+    Excluded,
     /// They may be, perhaps with their path in a label.
     Included,
     /// They are calls of gRPC's health service.
@@ -94,27 +94,27 @@ const fn mean(histogram: Histogram) -> Histogram {
 const fn layout(
     sides: fn(&Subject, Side) -> Matchers,
     requests: &'static str,
-    outcomes: Outcomes,
+    outcomes: OutcomeLabels,
     histogram: Option<Histogram>,
 ) -> Layout {
-    let sides = Sides::ByName(sides);
+    let sides = SideSelector::ByName(sides);
     Layout {
         sides,
         requests,
         outcomes,
         histogram,
-        hidden: Hidden::Nothing,
-        probes: Probes::Apart,
+        uncounted_failures: UncountedFailures::Nothing,
+        probes: KubeletProbes::Excluded,
     }
 }
 
 const fn envoy(sides: fn(&Subject, Side) -> Matchers) -> Layout {
     let (outcomes, histogram) = (
-        Outcomes::Http(&["envoy_response_code"]),
+        OutcomeLabels::Http(&["envoy_response_code"]),
         millis("envoy_cluster_upstream_rq_time"),
     );
     Layout {
-        hidden: Hidden::Envoy,
+        uncounted_failures: UncountedFailures::Envoy,
         ..layout(sides, "envoy_cluster_upstream_rq", outcomes, Some(histogram))
     }
 }
@@ -124,16 +124,16 @@ const fn traefik(sides: fn(&Subject, Side) -> Matchers) -> Layout {
     layout(
         sides,
         "traefik_service_request_duration_seconds_count",
-        Outcomes::Traefik,
+        OutcomeLabels::Traefik,
         Some(histogram),
     )
 }
 
-const STATUS: Outcomes = Outcomes::Http(&["status", "code", "status_code", "http_response_status_code"]);
+const STATUS: OutcomeLabels = OutcomeLabels::Http(&["status", "code", "status_code", "http_response_status_code"]);
 
 const fn application(requests: &'static str, histogram: Option<Histogram>) -> Layout {
     Layout {
-        probes: Probes::Included,
+        probes: KubeletProbes::Included,
         ..layout(selectors::pods, requests, STATUS, histogram)
     }
 }
@@ -157,12 +157,12 @@ const HTTP_APPLICATION: [Layout; 4] = [
 ];
 
 const GRPC_APPLICATION: Layout = Layout {
-    probes: Probes::GrpcHealth,
-    hidden: Hidden::Grpc,
+    probes: KubeletProbes::GrpcHealth,
+    uncounted_failures: UncountedFailures::Grpc,
     ..layout(
         selectors::pods,
         "grpc_server_handled_total",
-        Outcomes::Grpc,
+        OutcomeLabels::Grpc,
         Some(seconds("grpc_server_handling_seconds")),
     )
 };
@@ -170,16 +170,16 @@ const GRPC_APPLICATION: Layout = Layout {
 const ISTIO: Layout = layout(
     selectors::istio,
     "istio_requests_total",
-    Outcomes::Istio,
+    OutcomeLabels::Istio,
     Some(millis("istio_request_duration_milliseconds")),
 );
 
 const LINKERD: Layout = Layout {
-    hidden: Hidden::Linkerd,
+    uncounted_failures: UncountedFailures::Linkerd,
     ..layout(
         selectors::linkerd,
         "response_total",
-        Outcomes::Linkerd,
+        OutcomeLabels::Linkerd,
         Some(millis("response_latency_ms")),
     )
 };
@@ -187,7 +187,7 @@ const LINKERD: Layout = Layout {
 const OSM: Layout = layout(
     selectors::osm,
     "osm_request_total",
-    Outcomes::Istio,
+    OutcomeLabels::Istio,
     Some(millis("osm_request_duration_ms")),
 );
 
@@ -199,15 +199,15 @@ const NGINX: Layout = layout(
 );
 
 const APISIX: Layout = Layout {
-    sides: Sides::ByAddress(selectors::apisix),
+    sides: SideSelector::ByAddress(selectors::apisix),
     requests: "apisix_http_status",
     outcomes: STATUS,
     histogram: Some(Histogram {
         matchers: r#",type="request""#,
         ..millis("apisix_http_latency")
     }),
-    hidden: Hidden::Nothing,
-    probes: Probes::Apart,
+    uncounted_failures: UncountedFailures::Nothing,
+    probes: KubeletProbes::Excluded,
 };
 
 /// The first needs `-serve-route-metrics`.
@@ -219,7 +219,7 @@ const SKIPPER: [Layout; 2] = [
         Some(mean(seconds("skipper_serve_route_duration_seconds"))),
     ),
     Layout {
-        hidden: Hidden::Skipper,
+        uncounted_failures: UncountedFailures::Skipper,
         ..layout(
             selectors::skipper,
             "skipper_response_duration_seconds_count",
@@ -232,14 +232,14 @@ const SKIPPER: [Layout; 2] = [
 const KNATIVE: [Layout; 3] = [
     envoy(selectors::kourier),
     layout(
-        selectors::knative_census,
+        selectors::knative_opencensus,
         "revision_request_count",
-        Outcomes::Http(&["response_code"]),
+        OutcomeLabels::Http(&["response_code"]),
         Some(millis("revision_request_latencies")),
     ),
     Layout {
-        sides: Sides::ByName(selectors::knative_telemetry),
-        probes: Probes::Apart,
+        sides: SideSelector::ByName(selectors::knative_opentelemetry),
+        probes: KubeletProbes::Excluded,
         ..OPEN_TELEMETRY
     },
 ];
@@ -261,7 +261,7 @@ pub(super) fn of(provider: Provider) -> Vec<Layout> {
         Alb | Kubernetes => application,
         Apisix => [vec![APISIX], application].concat(),
         AppMesh | AppMeshV1beta2 => vec![Layout {
-            probes: Probes::Included,
+            probes: KubeletProbes::Included,
             ..envoy(selectors::pods)
         }],
         Contour => vec![envoy(selectors::contour)],

@@ -6,7 +6,7 @@ use serin_api::{Plan, TrafficMode, resources::Provider};
 /// that flag's second colon.
 pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) -> Provider {
     use Provider::*;
-    let metrics_provider = metered_by(plan.binding.provider, default, smi_mesh);
+    let metrics_provider = measuring_provider(plan.binding.provider, default, smi_mesh);
     match (plan.binding.traffic_mode, metrics_provider) {
         // These name a request's workload, however it got there.
         (
@@ -20,7 +20,7 @@ pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) 
 
 /// Whose series measure a Canary that `provider` routes. An operator that is set to Linkerd measures with it whatever
 /// routes, which is how Linkerd works behind an ingress controller.
-fn metered_by(provider: Provider, default: Provider, smi_mesh: Option<&str>) -> Provider {
+fn measuring_provider(provider: Provider, default: Provider, smi_mesh: Option<&str>) -> Provider {
     match (provider, smi_mesh.and_then(Provider::named)) {
         (Provider::Knative, _) => provider,
         (_, mesh) if default == Provider::Linkerd || mesh == Some(Provider::Linkerd) => Provider::Linkerd,
@@ -37,14 +37,14 @@ mod tests {
     fn linkerd_measures_behind_any_router_but_knative_and_smi_goes_by_its_mesh() {
         use Provider::*;
         assert_eq!(
-            [Nginx, Knative].map(|provider| metered_by(provider, Linkerd, None)),
+            [Nginx, Knative].map(|provider| measuring_provider(provider, Linkerd, None)),
             [Linkerd, Knative]
         );
-        assert_eq!(metered_by(Nginx, SmiV1alpha2, Some("linkerd")), Linkerd);
+        assert_eq!(measuring_provider(Nginx, SmiV1alpha2, Some("linkerd")), Linkerd);
         assert_eq!(
-            [SmiV1alpha2, Nginx].map(|provider| metered_by(provider, SmiV1alpha2, Some("osm"))),
+            [SmiV1alpha2, Nginx].map(|provider| measuring_provider(provider, SmiV1alpha2, Some("osm"))),
             [Osm, Nginx]
         );
-        assert_eq!(metered_by(Nginx, Knative, None), Nginx);
+        assert_eq!(measuring_provider(Nginx, Knative, None), Nginx);
     }
 }

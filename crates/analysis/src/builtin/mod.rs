@@ -20,9 +20,9 @@ mod tests;
 use std::time::Duration;
 
 pub(crate) use self::{
-    counter::{Counter, Sample},
-    search::{Need, Search},
-    selectors::{pod_names, role, workload},
+    counter::{Counter, PeriodCounts},
+    search::{LayoutSearch, RequiredData},
+    selectors::{pod_names, side_suffix, workload},
 };
 
 /// What the built-in metrics need to know of a pod.

@@ -1,7 +1,7 @@
 //! Native histograms, read as classic ones with fixed edges, so that sides and periods can be set against each other.
 
 use crate::{
-    compare::{BadCounts, Counts},
+    compare::{Counts, InvalidCounts},
     providers::Series,
 };
 
@@ -12,7 +12,7 @@ const EDGES_PER_DOUBLING: f64 = 4.0;
 
 /// Expressions for the histograms of `series` now, and `offset` ago for those that have not been reset since. They are
 /// subtracted here, because Prometheus could not do that at first.
-pub(super) fn ends(series: &str, offset: &str) -> [String; 2] {
+pub(super) fn now_and_before(series: &str, offset: &str) -> [String; 2] {
     let before = format!("{series} offset {offset}");
     [
         series.to_owned(),
@@ -25,7 +25,7 @@ pub(super) fn growth<'a>(
     now: impl Iterator<Item = &'a Series> + Clone,
     before: impl Iterator<Item = &'a Series> + Clone,
     millis: f64,
-) -> Result<Counts, BadCounts> {
+) -> Result<Counts, InvalidCounts> {
     let edges = EDGES.map(|index| (f64::from(index) / EDGES_PER_DOUBLING).exp2() * 1000.0 / millis);
     let grown = |edge: f64| within(now.clone(), edge) - within(before.clone(), edge);
     let all = grown(f64::INFINITY);

@@ -21,7 +21,7 @@ pub(super) enum Outcome {
 
 /// The labels that hold the outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcomes {
+pub(super) enum OutcomeLabels {
     /// An HTTP status, in one of these.
     Http(&'static [&'static str]),
     /// A gRPC status by name.
@@ -36,14 +36,14 @@ pub(super) enum Outcomes {
 
 /// How outcomes are read for one check.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rules<'a> {
+pub(super) struct OutcomeSettings<'a> {
     pub codes: &'a FailureCodes,
     /// Whether Traefik records this server's successful gRPC calls as UNKNOWN. It does so when the status comes in a
     /// trailer that was not announced, which is the usual way.
     pub unknown_is_success: bool,
 }
 
-impl Outcomes {
+impl OutcomeLabels {
     /// The labels to keep when series are added up.
     pub fn labels(self) -> &'static [&'static str] {
         match self {
@@ -70,9 +70,9 @@ impl Outcomes {
     }
 
     /// The outcome, unless the labels hold none.
-    pub fn read(self, labels: &Labels, rules: Rules) -> Option<Outcome> {
+    pub fn read(self, labels: &Labels, settings: OutcomeSettings) -> Option<Outcome> {
         let of = |status: StatusCode| {
-            if rules.codes.include(&status) {
+            if settings.codes.include(&status) {
                 Outcome::Failed
             } else {
                 Outcome::Succeeded
@@ -93,7 +93,7 @@ impl Outcomes {
                 status => Some(of(status)),
             },
             Self::Traefik => match traefiks_grpc_status(labels) {
-                Some(UNKNOWN) if rules.unknown_is_success => Some(Outcome::Succeeded),
+                Some(UNKNOWN) if settings.unknown_is_success => Some(Outcome::Succeeded),
                 Some(number) => Some(of(StatusCode::Grpc(number))),
                 // A connection that was taken over, as for a WebSocket, has no status.
                 None if text(labels, "code") == "0" => Some(Outcome::Succeeded),
@@ -108,7 +108,7 @@ impl Outcomes {
                 // It gives UNKNOWN to a stream that the client has closed, and passes UNIMPLEMENTED.
                 let grpc = grpc(labels, "grpc_status").filter(|status| *status != StatusCode::Grpc(UNKNOWN));
                 let mut statuses = text(labels, "status_code").parse().into_iter().chain(grpc);
-                let has_failed = classification == "failure" || statuses.any(|status| rules.codes.include(&status));
+                let has_failed = classification == "failure" || statuses.any(|status| settings.codes.include(&status));
                 Some(if has_failed {
                     Outcome::Failed
                 } else {
@@ -134,14 +134,14 @@ pub(super) fn unknown_is_success<'a>(series: impl Iterator<Item = (&'a Labels, f
 
 /// Whether most requests of these series are gRPC calls that Traefik has recorded as UNKNOWN.
 pub(super) fn is_mostly_unknown<'a>(series: impl Iterator<Item = (&'a Labels, f64)>) -> bool {
-    let vote = |(labels, count): (_, f64)| {
+    let signed_count = |(labels, count): (_, f64)| {
         if traefiks_grpc_status(labels) == Some(UNKNOWN) {
             count
         } else {
             -count
         }
     };
-    series.map(vote).sum::<f64>() > 0.0
+    series.map(signed_count).sum::<f64>() > 0.0
 }
 
 fn traefiks_grpc_status(labels: &Labels) -> Option<u16> {

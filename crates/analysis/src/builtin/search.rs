@@ -4,44 +4,44 @@ use serin_api::{Builtin, BuiltinMeasure, Side};
 
 use super::{
     Pod,
-    counter::{Counter, Form, LOOKBACK, PART, part},
-    layouts::{self, Layout, Sides},
-    outcome::{self, Outcomes, Rules},
+    counter::{Counter, LOOKBACK, PART, SeriesKind, part},
+    layouts::{self, Layout, SideSelector},
+    outcome::{self, OutcomeLabels, OutcomeSettings},
     selectors::Unmeasurable,
 };
 use crate::{Subject, promql, providers::Series};
 
 /// What a check needs of the series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum RequiredData {
     /// What became of each request.
     Outcomes,
     /// The statistic of their durations that bounds apply to.
-    Statistic,
+    DurationStatistic,
     /// The distribution of their durations.
     Buckets,
 }
 
-impl Need {
+impl RequiredData {
     pub fn of(metric: Builtin, is_compared: bool) -> Self {
         match metric {
             Builtin::SuccessRate => Self::Outcomes,
             Builtin::RequestDuration if is_compared => Self::Buckets,
-            Builtin::RequestDuration => Self::Statistic,
+            Builtin::RequestDuration => Self::DurationStatistic,
         }
     }
 }
 
 /// The series that a side might have, best first.
-pub(crate) struct Search<'a> {
+pub(crate) struct LayoutSearch<'a> {
     measure: &'a BuiltinMeasure,
     /// The judged side's counter, and the other's if it can be selected.
-    candidates: Vec<[Option<Counter<'a>>; 2]>,
+    counter_pairs: Vec<[Option<Counter<'a>>; 2]>,
 }
 
 /// Why the series that were found cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum NoStatus {
+pub(crate) enum NoUsableStatus {
     #[error("{series} has no label with the status of its requests, such as {}", .labels.join(" or "))]
     Label {
         series: &'static str,
@@ -54,22 +54,22 @@ pub(crate) enum NoStatus {
     TraefiksGrpc,
 }
 
-impl<'a> Search<'a> {
+impl<'a> LayoutSearch<'a> {
     /// Whether it needs the pods of both sides.
     pub fn needs_addresses(subject: &Subject) -> bool {
         layouts::of(subject.provider)
             .iter()
-            .any(|layout| matches!(layout.sides, Sides::ByAddress(_)))
+            .any(|layout| matches!(layout.sides, SideSelector::ByAddress(_)))
     }
 
     /// `pods` are those of the judged side and of the other.
     pub fn new(
         subject: &Subject,
         measure: &'a BuiltinMeasure,
-        need: Need,
+        required_data: RequiredData,
         pods: [&[Pod]; 2],
     ) -> Result<Self, Unmeasurable> {
-        let (mut candidates, mut first_error) = (Vec::new(), None);
+        let (mut counter_pairs, mut first_error) = (Vec::new(), None);
         for layout in layouts::of(subject.provider) {
             let others = match subject.side {
                 Side::Candidate => selectors(subject, &layout, Side::Stable, pods[1]),
@@ -78,26 +78,26 @@ impl<'a> Search<'a> {
             let (own, others) = match (selectors(subject, &layout, subject.side, pods[0]), others) {
                 (Ok(own), Ok(others)) => (own, others),
                 // Bounds can do without the primary.
-                (Ok(own), Err(_)) if need != Need::Buckets => (own, Vec::new()),
+                (Ok(own), Err(_)) if required_data != RequiredData::Buckets => (own, Vec::new()),
                 (Err(why), _) | (_, Err(why)) => {
                     first_error.get_or_insert(why);
                     continue;
                 }
             };
-            for form in Form::all(&layout, need) {
-                let counter = |selector: Option<&String>| Some(Counter::new(layout, form, selector?, measure));
-                candidates.extend((0..own.len()).map(|index| [counter(own.get(index)), counter(others.get(index))]));
+            for series_kind in SeriesKind::all(&layout, required_data) {
+                let counter = |selector: Option<&String>| Some(Counter::new(layout, series_kind, selector?, measure));
+                counter_pairs.extend((0..own.len()).map(|index| [counter(own.get(index)), counter(others.get(index))]));
             }
         }
         match first_error {
-            Some(first_error) if candidates.is_empty() => Err(first_error),
-            _ => Ok(Self { measure, candidates }),
+            Some(first_error) if counter_pairs.is_empty() => Err(first_error),
+            _ => Ok(Self { measure, counter_pairs }),
         }
     }
 
     /// The query for what each candidate has counted in all its life, if it has had a sample lately.
     pub fn query(&self) -> String {
-        let parts = self.candidates.iter().enumerate().flat_map(|(index, sides)| {
+        let parts = self.counter_pairs.iter().enumerate().flat_map(|(index, sides)| {
             let counters = sides
                 .iter()
                 .enumerate()
@@ -109,18 +109,18 @@ impl<'a> Search<'a> {
 
     /// The counters of the judged side and of the other, given the `result` of the query. Both are of the same layout
     /// if they can be. A side that has no series yet gets those of the layout in which the other has.
-    pub fn conclude(self, result: &[Series]) -> Result<[Option<Counter<'a>>; 2], NoStatus> {
+    pub fn choose_counters(self, result: &[Series]) -> Result<[Option<Counter<'a>>; 2], NoUsableStatus> {
         let series_of = |index: usize, side: usize| {
             let name = format!("{index}.{side}");
             result
                 .iter()
                 .filter(move |series| series.labels.get(PART) == Some(&name))
         };
-        let rules = Rules {
+        let settings = OutcomeSettings {
             codes: &self.measure.failure_codes,
             unknown_is_success: false,
         };
-        let counter = |index: usize, side: usize| self.candidates.get(index)?.get(side)?.as_ref();
+        let counter = |index: usize, side: usize| self.counter_pairs.get(index)?.get(side)?.as_ref();
         let counted = |index, side| series_of(index, side).map(|it| (&it.labels, it.value));
         // The primary is the better guide, since it is known to work.
         let unknown_means_success =
@@ -131,25 +131,26 @@ impl<'a> Search<'a> {
                     .into_iter()
                     .any(|side| outcome::is_mostly_unknown(counted(index, side)))
         };
-        let needs_grpc_series = (0..self.candidates.len()).any(hides_errors);
-        let is_eligible = |counter: &&Counter| !needs_grpc_series || counter.layout.outcomes == Outcomes::Grpc;
+        let needs_grpc_series = (0..self.counter_pairs.len()).any(hides_errors);
+        let is_eligible = |counter: &&Counter| !needs_grpc_series || counter.layout.outcomes == OutcomeLabels::Grpc;
         let counter = |index: usize, side: usize| counter(index, side).filter(is_eligible);
         let is_usable = |index: usize, side: usize| {
             counter(index, side)
-                .is_some_and(|it| series_of(index, side).any(|series| it.can_read(&series.labels, rules)))
+                .is_some_and(|it| series_of(index, side).any(|series| it.can_read(&series.labels, settings)))
         };
-        let first_usable = |side: usize| (0..self.candidates.len()).find(|index| is_usable(*index, side));
+        let first_usable = |side: usize| (0..self.counter_pairs.len()).find(|index| is_usable(*index, side));
 
-        let unusable = (0..self.candidates.len()).find_map(|index| series_of(index, 0).next().and(counter(index, 0)));
+        let unusable =
+            (0..self.counter_pairs.len()).find_map(|index| series_of(index, 0).next().and(counter(index, 0)));
         if let (None, Some(Counter { layout, .. })) = (first_usable(0), unusable) {
-            return Err(NoStatus::Label {
+            return Err(NoUsableStatus::Label {
                 series: layout.requests,
                 labels: layout.outcomes.labels(),
             });
         }
         let Some(own) = first_usable(0).or(first_usable(1)) else {
             return if needs_grpc_series {
-                Err(NoStatus::TraefiksGrpc)
+                Err(NoUsableStatus::TraefiksGrpc)
             } else {
                 Ok([None, None])
             };
@@ -171,8 +172,8 @@ impl<'a> Search<'a> {
 
 fn selectors(subject: &Subject, layout: &Layout, side: Side, pods: &[Pod]) -> Result<Vec<String>, Unmeasurable> {
     let alternatives = match layout.sides {
-        Sides::ByName(select) => select(subject, side)?,
-        Sides::ByAddress(select) => {
+        SideSelector::ByName(select) => select(subject, side)?,
+        SideSelector::ByAddress(select) => {
             let service = &subject.service_addresses[usize::from(side == Side::Candidate)];
             let addresses = pods.iter().map(|pod| &pod.address).chain([service]);
             select(&Vec::from_iter(addresses.filter_map(Option::as_deref)))

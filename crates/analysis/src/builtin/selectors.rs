@@ -31,7 +31,7 @@ pub enum Unmeasurable {
 const ID: &str = "[0-9a-zA-Z-]+";
 
 /// The characters of the names that Kubernetes generates. With no vowels, they cannot form `primary`.
-pub(super) const GENERATED: &str = "[bcdfghjklmnpqrstvwxz2456789]";
+pub(super) const GENERATED_CHAR: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 /// Kubernetes cuts a pod's name to this length before it adds five random characters.
 const POD_PREFIX: usize = 58;
 /// Leaves room for a dash and the first character of the template's hash.
@@ -40,7 +40,7 @@ const LONGEST_HASH: usize = 10;
 const MAX_ORDINALS: usize = 10_000;
 
 /// What follows the main Service's name in that of a side's Service.
-pub(crate) fn role(side: Side) -> &'static str {
+pub(crate) fn side_suffix(side: Side) -> &'static str {
     if side == Side::Stable { "primary" } else { "canary" }
 }
 
@@ -87,7 +87,7 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
         .map(|room| room + 1);
     let suffix = match subject.kind {
         // The primary's pods have at least the `p` of `primary` before their five characters.
-        TargetKind::DaemonSet => room.map(|_| format!("{GENERATED}{{5}}"))?,
+        TargetKind::DaemonSet => room.map(|_| format!("{GENERATED_CHAR}{{5}}"))?,
         // A Service says nothing of its pods' names, so they are taken to be from a Deployment of its name.
         TargetKind::Deployment | TargetKind::Service => deployment_suffix(room?),
         TargetKind::StatefulSet => {
@@ -107,10 +107,10 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
 
 /// `<hash of the template>-<five characters>`, where all but the five is cut to `room` characters.
 fn deployment_suffix(room: usize) -> String {
-    let mut suffix = format!("{GENERATED}{{1,{LONGEST_HASH}}}-{GENERATED}{{5}}");
+    let mut suffix = format!("{GENERATED_CHAR}{{1,{LONGEST_HASH}}}-{GENERATED_CHAR}{{5}}");
     if room <= LONGEST_HASH {
         // The cut takes the second dash. It may leave only the `p` of `primary`, with which no hash starts.
-        suffix = format!("({suffix}|[^p]{GENERATED}{{{}}})", room - 1 + 5);
+        suffix = format!("({suffix}|[^p]{GENERATED_CHAR}{{{}}})", room - 1 + 5);
     }
     suffix
 }
@@ -118,7 +118,7 @@ fn deployment_suffix(room: usize) -> String {
 /// A side's Service, reached through our route or through an IngressRoute of its name, as load tests do.
 /// Traefik ends the first name with the port and the second with a hash. A wider match could catch another app.
 pub(super) fn traefik(subject: &Subject, side: Side) -> Matchers {
-    let name = traefik_name(&[&subject.namespace, &subject.service, role(side)]);
+    let name = traefik_name(&[&subject.namespace, &subject.service, side_suffix(side)]);
     traefik_service(&format!("{name}-({}|[0-9a-f]{{20}})@kubernetescrd", subject.port))
 }
 
@@ -133,12 +133,12 @@ pub(super) fn traefik_gateway(
     side: Side,
 ) -> Matchers {
     let [older, newer] = [
-        traefik_name(&[namespace, service, role(side)]),
+        traefik_name(&[namespace, service, side_suffix(side)]),
         regex(&format!("{namespace}-{service}")),
     ];
     traefik_service(&format!(
         "({older}-(http-)?{port}(-grpc)?|.+-svc-{newer}-{}-[0-9]+)@kubernetesgateway",
-        role(side)
+        side_suffix(side)
     ))
 }
 
@@ -174,7 +174,7 @@ fn traefik_service(pattern: &str) -> Matchers {
 /// such as a gateway that skips the waypoint. They may not know the workload, but know the Service.
 pub(super) fn istio(subject: &Subject, side: Side) -> Matchers {
     let (namespace, target) = (string(&subject.namespace), string(&workload(subject, side)));
-    let service = string(&format!("{}-{}", subject.service, role(side)));
+    let service = string(&format!("{}-{}", subject.service, side_suffix(side)));
     let workload = format!("destination_workload_namespace={namespace},destination_workload={target}");
     Ok(vec![
         format!(r#"reporter="destination",{workload}"#),
@@ -209,9 +209,12 @@ fn workload_kind(subject: &Subject) -> &'static str {
 }
 
 pub(super) fn contour(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
-    like(
+    regex_matcher(
         "envoy_cluster_name",
-        &format!("{}{ID}", regex(&format!("{namespace}_{service}-{}_", role(side)))),
+        &format!(
+            "{}{ID}",
+            regex(&format!("{namespace}_{service}-{}_", side_suffix(side)))
+        ),
     )
 }
 
@@ -226,24 +229,27 @@ pub(super) fn envoy_gateway(
     }: &Subject,
     side: Side,
 ) -> Matchers {
-    let [namespace, service] = [regex(namespace), regex(&format!("{service}-{}", role(side)))];
+    let [namespace, service] = [regex(namespace), regex(&format!("{service}-{}", side_suffix(side)))];
     let pattern = format!("(kube_|.+/)?{namespace}_{service}_{port}|service/{namespace}/{service}/{port}(/.+)?");
-    like("envoy_cluster_name", &pattern)
+    regex_matcher("envoy_cluster_name", &pattern)
 }
 
 pub(super) fn gloo(Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
-    like(
+    regex_matcher(
         "envoy_cluster_name",
         &format!(
             "{}{ID}_{ID}",
-            regex(&format!("{namespace}-{service}-{}upstream-", role(side)))
+            regex(&format!("{namespace}-{service}-{}upstream-", side_suffix(side)))
         ),
     )
 }
 
 /// The requests that a side's own proxies take in. Their other clusters are the calls that it makes.
 pub(super) fn kuma(subject @ Subject { namespace, service, .. }: &Subject, side: Side) -> Matchers {
-    let name = format!("{}{ID}", regex(&format!("{service}-{}_{namespace}_svc_", role(side))));
+    let name = format!(
+        "{}{ID}",
+        regex(&format!("{service}-{}_{namespace}_svc_", side_suffix(side)))
+    );
     let by_service = [
         format!("kuma_io_services=~{}", string(&format!(".*,{name},.*"))),
         format!("service=~{}", string(&name)),
@@ -272,7 +278,7 @@ pub(super) fn kourier(subject: &Subject, side: Side) -> Matchers {
 }
 
 /// The queue-proxy up to Knative 1.18.
-pub(super) fn knative_census(subject: &Subject, side: Side) -> Matchers {
+pub(super) fn knative_opencensus(subject: &Subject, side: Side) -> Matchers {
     Ok(vec![format!(
         "namespace_name={},revision_name={}",
         string(&subject.namespace),
@@ -281,7 +287,7 @@ pub(super) fn knative_census(subject: &Subject, side: Side) -> Matchers {
 }
 
 /// The queue-proxy since then, pushed or scraped.
-pub(super) fn knative_telemetry(subject: &Subject, side: Side) -> Matchers {
+pub(super) fn knative_opentelemetry(subject: &Subject, side: Side) -> Matchers {
     let revision = route(subject, side);
     let pushed = format!(
         "k8s_namespace_name={},kn_revision_name={}",
@@ -350,14 +356,14 @@ pub(super) fn skipper(
         [namespace, route, service].map(|name| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
     let (copy, backend) = (
         format!("{ingress}(_{service})?_canary"),
-        format!("{service}_{}", role(side)),
+        format!("{service}_{}", side_suffix(side)),
     );
-    like(
+    regex_matcher(
         "route",
         &format!("kube(ew)?_{namespace}__{copy}__.*__{backend}(_[0-9]+)?(_disable_https_redirect)?"),
     )
 }
 
-fn like(label: &str, pattern: &str) -> Matchers {
+fn regex_matcher(label: &str, pattern: &str) -> Matchers {
     Ok(vec![format!("{label}=~{}", string(pattern))])
 }

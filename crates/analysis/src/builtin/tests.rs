@@ -25,7 +25,7 @@ fn subject(provider: Provider, target: &str) -> Subject {
     }
 }
 
-fn search(subject: &Subject, need: Need) -> Result<String, Unmeasurable> {
+fn search(subject: &Subject, required_data: RequiredData) -> Result<String, Unmeasurable> {
     let (measure, pods) = (
         BuiltinMeasure::new(Builtin::SuccessRate, Duration::ZERO),
         [Pod {
@@ -33,11 +33,11 @@ fn search(subject: &Subject, need: Need) -> Result<String, Unmeasurable> {
             ..Pod::default()
         }],
     );
-    Search::new(subject, &measure, need, [&pods, &pods]).map(|search| search.query())
+    LayoutSearch::new(subject, &measure, required_data, [&pods, &pods]).map(|search| search.query())
 }
 
 fn names(subject: &Subject, side: Side) -> Result<String, Unmeasurable> {
-    pod_names(subject, side).map(|names| names.replace(GENERATED, "G"))
+    pod_names(subject, side).map(|names| names.replace(GENERATED_CHAR, "G"))
 }
 
 #[test]
@@ -80,9 +80,9 @@ fn a_service_target_is_measured_by_its_own_provider() {
                     kind,
                     ..deployment.clone()
                 },
-                Need::Outcomes
+                RequiredData::Outcomes
             ),
-            search(&deployment, Need::Outcomes)
+            search(&deployment, RequiredData::Outcomes)
         );
     }
 }
@@ -101,10 +101,11 @@ fn pods_whose_names_were_cut_short_are_still_selected() {
 
 #[test]
 fn pods_that_cannot_be_told_by_name_are_not_measured_though_bounds_can_do_without_the_primarys() {
-    let of = |length, need| search(&subject(Provider::Kubernetes, &"a".repeat(length)), need).map(drop);
-    assert_eq!(of(57, Need::Outcomes), Err(Unmeasurable::LongTarget));
+    let of =
+        |length, required_data| search(&subject(Provider::Kubernetes, &"a".repeat(length)), required_data).map(drop);
+    assert_eq!(of(57, RequiredData::Outcomes), Err(Unmeasurable::LongTarget));
     assert_eq!(
-        [of(49, Need::Buckets), of(49, Need::Outcomes)],
+        [of(49, RequiredData::Buckets), of(49, RequiredData::Outcomes)],
         [Err(Unmeasurable::LongPrimary), Ok(())]
     );
 }
@@ -126,7 +127,13 @@ fn extra_matchers_go_escaped_into_every_selector() {
             matchers: [("cluster".into(), r#"eu"\"#.into())].into(),
             ..subject(provider, "web")
         };
-        for query in [Need::Outcomes, Need::Statistic, Need::Buckets].map(|need| search(&subject, need).unwrap()) {
+        for query in [
+            RequiredData::Outcomes,
+            RequiredData::DurationStatistic,
+            RequiredData::Buckets,
+        ]
+        .map(|required_data| search(&subject, required_data).unwrap())
+        {
             // A brace before a digit is a regex's.
             let selectors = query
                 .split('{')

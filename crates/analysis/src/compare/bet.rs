@@ -14,17 +14,17 @@ use serin_api::Tally;
 use super::table::Table;
 
 /// Bets are sized for a canary with this many times the primary's bad requests. Any size is valid.
-const AIM: f64 = 3.0;
+const TARGET_RATIO: f64 = 3.0;
 /// The most of its wealth that one slice may lose.
-const BOLDEST: f64 = 0.9;
+const MAX_LOSS: f64 = 0.9;
 /// The most that a slice of so many seconds may multiply it by, so that a few bursts on a small canary alone do not
 /// fail it. A burst is less of a longer slice, which may gain more.
 const GREATEST_GAIN: (f64, f64) = (15.0, 2.0);
 /// The part of the stake that is put down at first. The rest is added bit by bit, so that a healthy start does not
 /// hide a late regression.
-const OPENING: f64 = 0.8;
+const INITIAL_STAKE: f64 = 0.8;
 /// The number of bets by which half of that rest is down.
-const PACE: f64 = 20.0;
+const BETS_TO_HALF_STAKE: f64 = 20.0;
 /// Scores in one unit of natural logarithm.
 const SCALE: f64 = 1000.0;
 /// Beyond any false-alarm rate that can be set.
@@ -34,58 +34,58 @@ const HIGHEST_SCORE: f64 = 20.0 * SCALE;
 /// wealth.
 fn bet(table: Table, ratio: f64) -> f64 {
     // What a likelihood ratio would lose if the canary had none of them. It depends only on the table's margins.
-    let size = (1.0 - (1.0 + (AIM - 1.0) * table.fair_share(1.0)).powf(-table.bad())).min(BOLDEST);
+    let size = (1.0 - (1.0 + (TARGET_RATIO - 1.0) * table.expected_share(1.0)).powf(-table.bad())).min(MAX_LOSS);
     let (seconds, gain) = GREATEST_GAIN;
     let greatest = gain * (table.seconds / seconds).sqrt().max(1.0);
-    (1.0 + size * (table.canary_bad / table.bad() / table.fair_share(ratio) - 1.0)).min(greatest)
+    (1.0 + size * (table.canary_bad / table.bad() / table.expected_share(ratio) - 1.0)).min(greatest)
 }
 
 /// Adds one slice to `tally`.
-pub(super) fn record(tally: &mut Tally, table: Table) {
+pub(super) fn add_slice(tally: &mut Tally, table: Table) {
     if table.bad() == 0.0 {
         return;
     }
-    let settle = settlement(&mut tally.bets);
-    settle(&mut tally.beyond, bet(table, table.limit));
+    let apply = start_bet(&mut tally.bets);
+    apply(&mut tally.beyond, bet(table, table.limit));
     for ((above, below), ratio) in tally.above.iter_mut().zip(&mut tally.below).zip(Tally::RATIOS) {
-        settle(above, bet(table, ratio));
+        apply(above, bet(table, ratio));
         if table.is_concurrent {
-            settle(below, bet(table.swapped(), 1.0 / ratio));
+            apply(below, bet(table.swapped(), 1.0 / ratio));
         }
     }
 }
 
 /// Counts one more of `bets`, and returns what multiplies a score's wealth by that bet's factor.
-pub(super) fn settlement(bets: &mut u32) -> impl Fn(&mut i32, f64) + use<> {
+pub(super) fn start_bet(bets: &mut u32) -> impl Fn(&mut i32, f64) + use<> {
     // Over all bets, these add up to the rest of the stake.
-    let position = PACE + f64::from(*bets);
-    let added = (1.0 - OPENING) / OPENING * PACE / (position * (position + 1.0));
+    let position = BETS_TO_HALF_STAKE + f64::from(*bets);
+    let added = (1.0 - INITIAL_STAKE) / INITIAL_STAKE * BETS_TO_HALF_STAKE / (position * (position + 1.0));
     *bets = bets.saturating_add(1);
-    move |it, factor| *it = score(((logarithm(*it).exp() + added) * factor).ln())
+    move |it, factor| *it = score(((log_wealth(*it).exp() + added) * factor).ln())
 }
 
 /// The natural logarithm of the wealth that has this `score`.
-pub(super) fn logarithm(score: i32) -> f64 {
+pub(super) fn log_wealth(score: i32) -> f64 {
     f64::from(score) / SCALE
 }
 
 /// Rounding down and capping only throw wealth away, which keeps the guarantee.
-pub(super) fn score(logarithm: f64) -> i32 {
-    (logarithm * SCALE).floor().min(HIGHEST_SCORE) as i32
+pub(super) fn score(log_wealth: f64) -> i32 {
+    (log_wealth * SCALE).floor().min(HIGHEST_SCORE) as i32
 }
 
 /// Whether this `score` proves its claim, at a chance `alpha` of ever being wrong.
 pub(super) fn proves(score: i32, alpha: f64) -> bool {
-    logarithm(score) >= -(alpha * OPENING).ln()
+    log_wealth(score) >= -(alpha * INITIAL_STAKE).ln()
 }
 
 /// Whether `tables` alone would be beyond their limits if requests failed independently, by the Chernoff bound.
-pub(super) fn looks_beyond(tables: &[Table], alpha: f64) -> bool {
+pub(super) fn looks_beyond_limit(tables: &[Table], alpha: f64) -> bool {
     let sum = |of: &dyn Fn(&Table) -> f64| tables.iter().map(of).sum::<f64>();
     let (all, seen) = (sum(&|table| table.bad()), sum(&|table| table.canary_bad));
-    let fair = sum(&|table| table.bad() * table.fair_share(table.limit));
-    let surprise = |seen: f64, fair: f64| if seen > 0.0 { seen * (seen / fair).ln() } else { 0.0 };
-    seen > fair && surprise(seen, fair) + surprise(all - seen, all - fair) >= -alpha.ln()
+    let expected = sum(&|table| table.bad() * table.expected_share(table.limit));
+    let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
+    seen > expected && term(seen, expected) + term(all - seen, all - expected) >= -alpha.ln()
 }
 
 #[cfg(test)]
@@ -97,21 +97,21 @@ mod tests {
         let incidents: [&[f64]; 4] = [&[1.0], &[50.0], &[1.0; 6], &[1.0, 2.0, 7.0, 40.0]];
         for (canary, ratio) in [(100.0, 1.0), (1000.0, 1.25), (5000.0, 3.0), (9000.0, 0.5)] {
             let primary = 10_000.0 - canary;
-            let strikes: f64 = ratio * canary / (ratio * canary + primary);
+            let canary_chance: f64 = ratio * canary / (ratio * canary + primary);
             for sizes in incidents {
-                let outcomes = (0..1u32 << sizes.len()).map(|struck| {
+                let outcomes = (0..1u32 << sizes.len()).map(|on_canary| {
                     let canary_bad = sizes
                         .iter()
                         .zip(0..)
-                        .map(|(size, bit)| size * f64::from(struck >> bit & 1))
+                        .map(|(size, bit)| size * f64::from(on_canary >> bit & 1))
                         .sum();
                     let primary_bad = sizes.iter().sum::<f64>() - canary_bad;
                     let table = Table {
                         seconds: 1e9,
                         ..Table::of([canary, canary_bad], [primary, primary_bad])
                     };
-                    let hits = struck.count_ones() as i32;
-                    strikes.powi(hits) * (1.0 - strikes).powi(sizes.len() as i32 - hits) * bet(table, ratio)
+                    let hits = on_canary.count_ones() as i32;
+                    canary_chance.powi(hits) * (1.0 - canary_chance).powi(sizes.len() as i32 - hits) * bet(table, ratio)
                 });
                 let mean: f64 = outcomes.sum();
                 assert!(mean <= 1.0 + 1e-12, "{mean} for {sizes:?} at {canary}");
@@ -123,7 +123,7 @@ mod tests {
     fn the_stake_that_is_added_never_exceeds_one_in_all() {
         let (mut tally, even) = (Tally::default(), Table::of([10.0, 1.0], [10.0, 1.0]));
         for _ in 0..1000 {
-            record(&mut tally, even);
+            add_slice(&mut tally, even);
             assert!(!proves(tally.beyond, 1.0));
         }
     }

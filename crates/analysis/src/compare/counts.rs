@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::Period;
 
 /// More than any service serves in a slice, and few enough that sums stay exact.
-const MOST: f64 = 1e12;
+const MAX_REQUESTS: f64 = 1e12;
 
 /// Both sides' requests over the same few seconds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,14 +19,14 @@ pub struct Slice {
     /// The primary's.
     pub primary: Counts,
     /// At its end, since when each of the canary's series had had a sample. No later slice counts an older request.
-    pub taken: Option<Timestamp>,
+    pub scraped_at: Option<Timestamp>,
 }
 
 /// One side's requests. The default is none at all.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts {
     pub(crate) requests: u64,
-    pub(crate) bad: BTreeMap<Bad, u64>,
+    pub(crate) bad: BTreeMap<BadKind, u64>,
     /// Those among the failed ones that got no answer.
     pub(crate) unanswered: u64,
     /// The milliseconds that they took in all, if their mean is what is judged.
@@ -35,14 +35,14 @@ pub struct Counts {
 
 /// What makes a request bad.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Bad {
+pub(crate) enum BadKind {
     Failed,
     SlowerThan { micros: u64 },
 }
 
 /// Why numbers cannot be counts of requests.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum BadCounts {
+pub enum InvalidCounts {
     /// A value is NaN, negative or absurd.
     #[error("{0} is not a number of requests")]
     Value(f64),
@@ -54,37 +54,37 @@ pub enum BadCounts {
     Histogram,
 }
 
-pub(crate) fn count(value: f64) -> Result<u64, BadCounts> {
-    if (0.0..=MOST).contains(&value) {
+pub(crate) fn count(value: f64) -> Result<u64, InvalidCounts> {
+    if (0.0..=MAX_REQUESTS).contains(&value) {
         Ok(value.round() as u64)
     } else {
-        Err(BadCounts::Value(value))
+        Err(InvalidCounts::Value(value))
     }
 }
 
 impl Counts {
     /// Requests by outcome.
-    pub fn errors(succeeded: f64, failed: f64) -> Result<Self, BadCounts> {
+    pub fn errors(succeeded: f64, failed: f64) -> Result<Self, InvalidCounts> {
         let failed = count(failed)?;
         Ok(Self {
             requests: count(succeeded)? + failed,
-            bad: BTreeMap::from([(Bad::Failed, failed)]),
+            bad: BTreeMap::from([(BadKind::Failed, failed)]),
             ..Self::default()
         })
     }
 
     /// The same, and more requests that have failed by getting no answer.
-    pub fn with_unanswered(mut self, unanswered: f64) -> Result<Self, BadCounts> {
+    pub fn with_unanswered(mut self, unanswered: f64) -> Result<Self, InvalidCounts> {
         self.unanswered = count(unanswered)?;
         self.requests += self.unanswered;
-        *self.bad.entry(Bad::Failed).or_default() += self.unanswered;
+        *self.bad.entry(BadKind::Failed).or_default() += self.unanswered;
         Ok(self)
     }
 
     /// Requests, and the milliseconds that they took in all.
-    pub fn timed(requests: f64, millis: f64) -> Result<Self, BadCounts> {
+    pub fn timed(requests: f64, millis: f64) -> Result<Self, InvalidCounts> {
         if !millis.is_finite() {
-            return Err(BadCounts::Value(millis));
+            return Err(InvalidCounts::Value(millis));
         }
         Ok(Self {
             requests: count(requests)?,
@@ -94,23 +94,23 @@ impl Counts {
     }
 
     /// A histogram: edges in milliseconds, each with the requests that took no longer. One edge must be infinite.
-    pub fn latency(buckets: impl IntoIterator<Item = (f64, f64)>) -> Result<Self, BadCounts> {
+    pub fn latency(buckets: impl IntoIterator<Item = (f64, f64)>) -> Result<Self, InvalidCounts> {
         let mut within = BTreeMap::<u64, u64>::new();
         for (millis, requests) in buckets {
             if millis.is_nan() || millis < 0.0 {
-                return Err(BadCounts::Label("le"));
+                return Err(InvalidCounts::Label("le"));
             }
             // Exporters write one edge as both `1` and `1.0`.
             let sum = within.entry((millis * 1000.0).round() as u64).or_default();
             *sum = sum.saturating_add(count(requests)?);
         }
         if !within.values().is_sorted() {
-            return Err(BadCounts::Histogram);
+            return Err(InvalidCounts::Histogram);
         }
-        let requests = within.remove(&u64::MAX).ok_or(BadCounts::Histogram)?;
+        let requests = within.remove(&u64::MAX).ok_or(InvalidCounts::Histogram)?;
         let bad = within
             .into_iter()
-            .map(|(micros, within)| (Bad::SlowerThan { micros }, requests - within));
+            .map(|(micros, within)| (BadKind::SlowerThan { micros }, requests - within));
         Ok(Self {
             requests,
             bad: bad.collect(),
@@ -119,7 +119,7 @@ impl Counts {
     }
 
     pub(crate) fn failed(&self) -> u64 {
-        self.bad.get(&Bad::Failed).copied().unwrap_or_default()
+        self.bad.get(&BadKind::Failed).copied().unwrap_or_default()
     }
 
     /// Adds `other`, keeping the edges that both have.
@@ -151,14 +151,14 @@ impl Slice {
     /// Merges in the slice that follows it.
     pub(crate) fn extend(&mut self, next: &Self) {
         self.period.to = next.period.to;
-        self.taken = self.taken.max(next.taken);
+        self.scraped_at = self.scraped_at.max(next.scraped_at);
         self.canary.add(&next.canary);
         self.primary.add(&next.primary);
     }
 }
 
 /// Joins neighbours until each `is_whole`. What is left at the end comes second.
-pub(crate) fn joined(slices: &[Slice], is_whole: impl Fn(&Slice) -> bool) -> (Vec<Slice>, Option<Slice>) {
+pub(crate) fn join_until(slices: &[Slice], is_whole: impl Fn(&Slice) -> bool) -> (Vec<Slice>, Option<Slice>) {
     let (mut whole, mut open) = (Vec::new(), None::<Slice>);
     for slice in slices {
         match &mut open {

@@ -8,27 +8,27 @@
 use serin_api::Tally;
 
 use super::{
-    bet::{logarithm, score},
+    bet::{log_wealth, score},
     table::Table,
 };
 
 /// Adds one slice to `tally`. `harm` is a share of all requests.
-pub(super) fn record(tally: &mut Tally, table: Table, harm: f64) {
+pub(super) fn add_slice(tally: &mut Tally, table: Table, harm: f64) {
     for (it, stake) in tally.harmless.iter_mut().zip(Tally::STAKES) {
-        *it = score(logarithm(*it) + gain(table, harm, stake));
+        *it = score(log_wealth(*it) + gain(table, harm, stake));
     }
 }
 
 /// The logarithm of the factor.
 fn gain(table: Table, harm: f64, stake: f64) -> f64 {
-    let excused = table.primary_bad * (stake * table.limit * table.canary / table.primary).ln_1p();
-    stake * harm * table.canary + table.canary_bad * (-stake).ln_1p() + excused
+    let primary_allowance = table.primary_bad * (stake * table.limit * table.canary / table.primary).ln_1p();
+    stake * harm * table.canary + table.canary_bad * (-stake).ln_1p() + primary_allowance
 }
 
 /// About how many more requests the canary needs, if it is as good as the primary. None once the harm is ruled out, at a
 /// chance `beta` of being wrong. `latest` gives the shares of traffic and the limit that are expected.
 pub(super) fn missing_requests(tally: &Tally, latest: Table, harm: f64, beta: f64) -> Option<f64> {
-    let wealth = tally.harmless.iter().map(|it| logarithm(*it).exp()).sum::<f64>();
+    let wealth = tally.harmless.iter().map(|it| log_wealth(*it).exp()).sum::<f64>();
     let needed = Tally::STAKES.len() as f64 / beta;
     if wealth >= needed {
         return None;
@@ -44,7 +44,7 @@ pub(super) fn missing_requests(tally: &Tally, latest: Table, harm: f64, beta: f6
     };
     let requests = tally.harmless.iter().zip(Tally::STAKES).filter_map(|(it, stake)| {
         let gain = gain(each, harm, stake);
-        (gain > 0.0).then(|| (needed.ln() - logarithm(*it)) / gain)
+        (gain > 0.0).then(|| (needed.ln() - log_wealth(*it)) / gain)
     });
     Some(requests.fold(f64::INFINITY, f64::min))
 }

@@ -13,11 +13,11 @@ use super::table::Table;
 const SCALE: f64 = 1000.0;
 
 /// Adds one slice to `tally`.
-pub(super) fn record(tally: &mut Tally, table: Table) {
+pub(super) fn add_slice(tally: &mut Tally, table: Table) {
     if table.bad() == 0.0 {
         return;
     }
-    let share = table.fair_share(table.limit);
+    let share = table.expected_share(table.limit);
     let excess = (table.canary_bad - share * table.bad()) / table.bad().sqrt();
     // With most of the traffic the canary has a small excess in most slices, and the rare deficit may not have come yet.
     let skew = if excess > 0.0 {

@@ -4,37 +4,37 @@
 
 use serin_api::{Evidence, Tally};
 
-use super::counts::{Bad, Counts};
+use super::counts::{BadKind, Counts};
 
 /// The shares of requests that some judged edge should have beyond it: the tail, the far tail, and the median.
-const AIMS: [f64; 3] = [0.1, 0.01, 0.5];
+const TARGET_SHARES: [f64; 3] = [0.1, 0.01, 0.5];
 /// An edge serves an aim if its share is within this factor of it.
-const NEAR: f64 = 1.5;
+const NEAR_FACTOR: f64 = 1.5;
 /// The most edges that one run judges. They share the false-alarm rate.
 pub(crate) const MOST_EDGES: usize = 6;
 /// The standard deviations of the difference between two sets of pods that are put down to chance. That is 1% of cases.
 const DEVIATIONS: f64 = 2.33;
 
-/// Starts a tally for the nearest edge to each of [`AIMS`]. An edge is never dropped, or a regression could hide by
+/// Starts a tally for the nearest edge to each of [`TARGET_SHARES`]. An edge is never dropped, or a regression could hide by
 /// moving the percentiles.
-pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
+pub(super) fn add_edges(evidence: &mut Evidence, pooled: &Counts) {
     let edges = Vec::from_iter(edges(pooled));
-    for aim in AIMS {
+    for target_share in TARGET_SHARES {
         // An edge with every request on one side of it shows nothing. Of those, the lowest that none exceeds is named.
         let distance = |slower: u64| match slower as f64 / pooled.requests as f64 {
             0.0 => f64::MAX,
             1.0 => f64::INFINITY,
-            share => (share / aim).ln().abs(),
+            share => (share / target_share).ln().abs(),
         };
-        let is_open = |micros: u64| evidence.tallies.iter().any(|tally| tally.edge == Some(micros));
-        let is_served = edges
+        let has_tally = |micros: u64| evidence.tallies.iter().any(|tally| tally.edge == Some(micros));
+        let is_covered = edges
             .iter()
-            .any(|&(micros, slower)| is_open(micros) && distance(slower) <= NEAR.ln());
+            .any(|&(micros, slower)| has_tally(micros) && distance(slower) <= NEAR_FACTOR.ln());
         let nearest = edges
             .iter()
             .min_by(|one, other| distance(one.1).total_cmp(&distance(other.1)));
         let Some(&(micros, _)) = nearest else { continue };
-        if is_served || is_open(micros) {
+        if is_covered || has_tally(micros) {
             continue;
         }
         let has_room = evidence.tallies.len() < MOST_EDGES;
@@ -52,8 +52,8 @@ pub(super) fn open_edges(evidence: &mut Evidence, pooled: &Counts) {
 /// Each edge in microseconds, and the requests that were slower.
 fn edges(counts: &Counts) -> impl Iterator<Item = (u64, u64)> {
     counts.bad.iter().filter_map(|(kind, slower)| match kind {
-        Bad::SlowerThan { micros } => Some((*micros, *slower)),
-        Bad::Failed => None,
+        BadKind::SlowerThan { micros } => Some((*micros, *slower)),
+        BadKind::Failed => None,
     })
 }
 

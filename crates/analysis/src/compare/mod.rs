@@ -27,12 +27,12 @@ use std::fmt;
 
 use serin_api::{Comparison, Evidence};
 
-pub use self::counts::{BadCounts, Counts, Slice};
+pub use self::counts::{Counts, InvalidCounts, Slice};
 pub(crate) use self::latency::MOST_EDGES;
 
 /// What a look found. It displays as a line for the status.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
+pub struct LookResult {
     /// How the canary compares with the primary.
     pub conclusion: Conclusion,
     /// The numbers behind that, as text.
@@ -47,19 +47,19 @@ pub enum Conclusion {
     /// The harm is ruled out.
     Harmless,
     /// It is neither ruled out nor found. The text says about how much more data that would take.
-    Unsettled(String),
+    Inconclusive(String),
     /// This period looks beyond the tolerance, but the canary may still be warming up. It counts for nothing.
-    Cold,
+    MaybeColdStart,
     /// This period looks beyond it, but may be one burst. The next periods settle it.
     Suspect,
     /// Most of the canary's requests failed in this period, and few of the primary's.
-    Broken,
+    MostlyFailing,
     /// The canary is beyond the tolerance.
     Worse,
 }
 
 /// Drops the evidence that was gathered under other settings.
-fn renew(evidence: &mut Evidence, comparison: Comparison) {
+fn drop_outdated_evidence(evidence: &mut Evidence, comparison: Comparison) {
     let tolerance = (comparison.tolerance * 100.0).round() as u32;
     let harm = (comparison.harm * 1e4).round() as u32;
     if evidence.tolerance != tolerance {
@@ -77,7 +77,7 @@ fn renew(evidence: &mut Evidence, comparison: Comparison) {
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for LookResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             conclusion,
@@ -86,15 +86,15 @@ impl fmt::Display for Finding {
         } = self;
         match conclusion {
             Conclusion::Harmless => write!(f, "ruled out {harm}: {estimate}"),
-            Conclusion::Unsettled(missing) => {
+            Conclusion::Inconclusive(missing) => {
                 write!(
                     f,
                     "not shown to be worse: {estimate}; ruling out {harm} takes about {missing}"
                 )
             }
-            Conclusion::Cold => write!(f, "looks worse, but may still be warming up: {estimate}"),
+            Conclusion::MaybeColdStart => write!(f, "looks worse, but may still be warming up: {estimate}"),
             Conclusion::Suspect => write!(f, "looks worse, but it is too soon to tell: {estimate}"),
-            Conclusion::Broken => write!(f, "fails most of its requests, and the primary does not: {estimate}"),
+            Conclusion::MostlyFailing => write!(f, "fails most of its requests, and the primary does not: {estimate}"),
             Conclusion::Worse => write!(f, "worse than the primary: {estimate}"),
         }
     }

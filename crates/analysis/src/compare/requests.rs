@@ -4,15 +4,15 @@ use jiff::Timestamp;
 use serin_api::{Builtin, Comparison, Evidence, Tally};
 
 use super::{
-    Conclusion, Counts, Finding, Slice, bet,
-    counts::{Bad, joined},
+    Conclusion, Counts, LookResult, Slice, bet,
+    counts::{BadKind, join_until},
     estimate::Estimate,
     harmless, last_look, latency,
     table::Table,
 };
 
-/// A canary is [`Conclusion::Broken`] if it fails over the first share of a period's requests, and the primary under the second.
-const BROKEN: (f64, f64) = (0.5, 0.1);
+/// A canary is [`Conclusion::MostlyFailing`] if it fails over the first share of a period's requests, and the primary under the second.
+const MOSTLY_FAILING_SHARES: (f64, f64) = (0.5, 0.1);
 
 /// The settings and the circumstances of one look.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub struct Look {
     /// Until when the canary may be slow because it is new.
     pub cold_until: Timestamp,
     /// Since when it has had all traffic, if it does. It is then compared with the primary's earlier requests.
-    pub alone_since: Option<Timestamp>,
+    pub all_traffic_since: Option<Timestamp>,
     /// Whether the time for evidence ends with this look.
     pub is_last: bool,
 }
@@ -35,19 +35,19 @@ impl Look {
     /// Joins neighbours until each has requests to compare, since the sides may be scraped at different moments. What is
     /// left at the end must be asked about again.
     pub fn paired(&self, slices: &[Slice]) -> Vec<Slice> {
-        joined(slices, |slice| {
-            slice.canary.requests > 0 && (slice.primary.requests > 0 || self.is_alone(slice))
+        join_until(slices, |slice| {
+            slice.canary.requests > 0 && (slice.primary.requests > 0 || self.has_all_traffic(slice))
         })
         .0
     }
 
     /// Takes the primary's requests from before the canary had all traffic for the baseline, where there is none.
     pub fn set_baseline(&self, evidence: &mut Evidence, primary: &Counts) {
-        super::renew(evidence, self.comparison);
+        super::drop_outdated_evidence(evidence, self.comparison);
         match self.metric {
             _ if primary.requests == 0 => return,
             Builtin::SuccessRate => evidence.tallies.resize_with(1, Tally::default),
-            Builtin::RequestDuration => latency::open_edges(evidence, primary),
+            Builtin::RequestDuration => latency::add_edges(evidence, primary),
         }
         for tally in evidence.tallies.iter_mut().filter(|tally| tally.baseline[0] == 0) {
             let bad = self.kind(tally).and_then(|kind| primary.bad.get(&kind));
@@ -57,19 +57,19 @@ impl Look {
 
     /// Adds the [`Self::paired`] slices of one period to `evidence`, and says what is known now. If the sides have no
     /// edge in common, that is nothing.
-    pub fn fold(&self, evidence: &mut Evidence, slices: &[Slice]) -> Option<Finding> {
-        super::renew(evidence, self.comparison);
+    pub fn fold(&self, evidence: &mut Evidence, slices: &[Slice]) -> Option<LookResult> {
+        super::drop_outdated_evidence(evidence, self.comparison);
         let before = evidence.clone();
         match self.metric {
             Builtin::SuccessRate => evidence.tallies.resize_with(1, Tally::default),
             // An edge that is new to the primary has no baseline.
-            Builtin::RequestDuration if slices.iter().all(|slice| self.is_alone(slice)) => {}
+            Builtin::RequestDuration if slices.iter().all(|slice| self.has_all_traffic(slice)) => {}
             Builtin::RequestDuration => {
                 let Slice {
                     mut canary, primary, ..
                 } = Slice::sum(slices);
                 canary.add(&primary);
-                latency::open_edges(evidence, &canary);
+                latency::add_edges(evidence, &canary);
             }
         }
         let judged = Vec::from_iter(evidence.tallies.iter_mut().map(|tally| self.judge(tally, slices)));
@@ -80,7 +80,7 @@ impl Look {
             .map(|tally| tally.canary)
             .max()
             .unwrap_or_default();
-        let findings = evidence.tallies.iter().zip(judged).filter_map(|(tally, judged)| {
+        let results = evidence.tallies.iter().zip(judged).filter_map(|(tally, judged)| {
             let (conclusion, missing, estimate) = judged?;
             let counts = missing.is_none() || tally.canary >= longest / 2;
             counts.then_some((conclusion, missing.unwrap_or_default(), tally.beyond, estimate))
@@ -88,14 +88,14 @@ impl Look {
         let rank = |(conclusion, missing, score, _): &(Conclusion, f64, i32, Estimate)| {
             // Unsettled edges are ranked by the requests that they lack, and not by their text.
             let conclusion = if *missing > 0.0 {
-                Conclusion::Unsettled(String::new())
+                Conclusion::Inconclusive(String::new())
             } else {
                 conclusion.clone()
             };
             (conclusion, *missing as u64, *score)
         };
-        let (conclusion, .., estimate) = findings.max_by_key(rank)?;
-        if conclusion == Conclusion::Cold {
+        let (conclusion, .., estimate) = results.max_by_key(rank)?;
+        if conclusion == Conclusion::MaybeColdStart {
             *evidence = before;
         }
         let kind = if self.metric == Builtin::SuccessRate {
@@ -104,7 +104,7 @@ impl Look {
             "being slow"
         };
         let harm = format!("{}% of requests {kind} beyond the tolerance", self.comparison.harm);
-        Some(Finding {
+        Some(LookResult {
             conclusion,
             estimate: estimate.to_string(),
             harm,
@@ -124,11 +124,11 @@ impl Look {
             let Some([table, benefit_of_doubt]) = self.tables(tally, slice, alpha) else {
                 continue;
             };
-            table.count(tally);
-            harmless::record(tally, table, harm);
+            table.add_to(tally);
+            harmless::add_slice(tally, table, harm);
             if !self.is_cold(slice) {
-                bet::record(tally, benefit_of_doubt);
-                last_look::record(tally, benefit_of_doubt);
+                bet::add_slice(tally, benefit_of_doubt);
+                last_look::add_slice(tally, benefit_of_doubt);
             }
             lenient.push(benefit_of_doubt);
             latest = Some(table);
@@ -138,21 +138,21 @@ impl Look {
         let is_found_at_last = self.is_last && missing.is_some() && last_look::finds_harm(tally, alpha);
         let (conclusion, missing) = match missing {
             _ if bet::proves(tally.beyond, alpha) || is_found_at_last => (Conclusion::Worse, None),
-            _ if bet::looks_beyond(&lenient, alpha) => (self.suspicion(&lenient, slices), None),
-            Some(requests) => (Conclusion::Unsettled(roughly(requests)), missing),
+            _ if bet::looks_beyond_limit(&lenient, alpha) => (self.unproven_conclusion(&lenient, slices), None),
+            Some(requests) => (Conclusion::Inconclusive(describe_missing(requests)), missing),
             None => (Conclusion::Harmless, None),
         };
         Some((conclusion, missing, Estimate::of(tally, latest.limit, alpha)))
     }
 
     /// What it means that `tables` look beyond the tolerance.
-    fn suspicion(&self, tables: &[Table], slices: &[Slice]) -> Conclusion {
+    fn unproven_conclusion(&self, tables: &[Table], slices: &[Slice]) -> Conclusion {
         let sum = |of: fn(&Table) -> f64| tables.iter().map(of).sum::<f64>();
-        let is_broken = sum(|it| it.canary_bad) > BROKEN.0 * sum(|it| it.canary)
-            && sum(|it| it.primary_bad) < BROKEN.1 * sum(|it| it.primary);
+        let is_mostly_failing = sum(|it| it.canary_bad) > MOSTLY_FAILING_SHARES.0 * sum(|it| it.canary)
+            && sum(|it| it.primary_bad) < MOSTLY_FAILING_SHARES.1 * sum(|it| it.primary);
         match self.metric {
-            _ if slices.iter().any(|slice| self.is_cold(slice)) => Conclusion::Cold,
-            Builtin::SuccessRate if is_broken => Conclusion::Broken,
+            _ if slices.iter().any(|slice| self.is_cold(slice)) => Conclusion::MaybeColdStart,
+            Builtin::SuccessRate if is_mostly_failing => Conclusion::MostlyFailing,
             _ => Conclusion::Suspect,
         }
     }
@@ -167,19 +167,19 @@ impl Look {
             seconds,
             ..Table::of(canary, primary)
         };
-        if !self.is_alone(slice) {
+        if !self.has_all_traffic(slice) {
             return Some([table(side(&slice.primary)?); 2]);
         }
         let [requests, bad] = tally.baseline.map(|count| count as f64);
         // The baseline is used again and again, so one that was low by chance would fail a good canary in the end.
         let most_bad = bad + (-2.0 * bad * alpha.ln()).sqrt() - alpha.ln();
-        (requests > 0.0).then(|| [bad, most_bad].map(|bad| table([requests, bad]).against(bad / requests)))
+        (requests > 0.0).then(|| [bad, most_bad].map(|bad| table([requests, bad]).against_baseline(bad / requests)))
     }
 
-    fn kind(&self, tally: &Tally) -> Option<Bad> {
+    fn kind(&self, tally: &Tally) -> Option<BadKind> {
         match self.metric {
-            Builtin::SuccessRate => Some(Bad::Failed),
-            Builtin::RequestDuration => Some(Bad::SlowerThan { micros: tally.edge? }),
+            Builtin::SuccessRate => Some(BadKind::Failed),
+            Builtin::RequestDuration => Some(BadKind::SlowerThan { micros: tally.edge? }),
         }
     }
 
@@ -199,8 +199,8 @@ impl Look {
         .max(tolerated)
     }
 
-    fn is_alone(&self, slice: &Slice) -> bool {
-        self.alone_since.is_some_and(|since| slice.period.to > since)
+    fn has_all_traffic(&self, slice: &Slice) -> bool {
+        self.all_traffic_since.is_some_and(|since| slice.period.to > since)
     }
 
     fn is_cold(&self, slice: &Slice) -> bool {
@@ -209,7 +209,7 @@ impl Look {
 }
 
 /// A number of requests, rounded up to two digits.
-fn roughly(requests: f64) -> String {
+fn describe_missing(requests: f64) -> String {
     if !requests.is_finite() {
         return "more requests than there will be".to_owned();
     }

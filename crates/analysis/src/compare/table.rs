@@ -34,7 +34,7 @@ impl Table {
     }
 
     /// The canary's side of this, beside a primary with `rate` bad requests in each.
-    pub fn against(self, rate: f64) -> Self {
+    pub fn against_baseline(self, rate: f64) -> Self {
         let primary = BASELINE_WEIGHT * self.canary;
         Self {
             primary,
@@ -49,7 +49,7 @@ impl Table {
     }
 
     /// The canary's expected share of the bad requests, if its rate is `ratio` times the primary's.
-    pub fn fair_share(self, ratio: f64) -> f64 {
+    pub fn expected_share(self, ratio: f64) -> f64 {
         let canary = ratio * self.canary;
         canary / (canary + self.primary)
     }
@@ -65,7 +65,7 @@ impl Table {
     }
 
     /// Adds its counts to those of `tally`.
-    pub fn count(self, tally: &mut Tally) {
+    pub fn add_to(self, tally: &mut Tally) {
         let add = |sum: &mut u64, more: f64| *sum = sum.saturating_add(more.round() as u64);
         add(&mut tally.canary, self.canary);
         add(&mut tally.bad, self.canary_bad);

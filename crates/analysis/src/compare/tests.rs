@@ -21,7 +21,7 @@ fn errors(canary: (u32, u32), primary: (u32, u32)) -> Slice {
         period: PERIOD,
         canary: counts(canary),
         primary: counts(primary),
-        taken: None,
+        scraped_at: None,
     }
 }
 
@@ -37,7 +37,7 @@ fn latency(canary: [u32; 3], primary: [u32; 3]) -> Slice {
         period: PERIOD,
         canary: counts(canary),
         primary: counts(primary),
-        taken: None,
+        scraped_at: None,
     }
 }
 
@@ -52,27 +52,28 @@ fn look(metric: Builtin) -> Look {
         metric,
         pods: [4, 4],
         cold_until,
-        alone_since: None,
+        all_traffic_since: None,
         is_last: false,
     }
 }
 
-fn repeated(runs: &[(usize, Slice)]) -> Vec<Slice> {
-    runs.iter()
+fn repeated(repeats: &[(usize, Slice)]) -> Vec<Slice> {
+    repeats
+        .iter()
         .flat_map(|(times, slice)| vec![slice.clone(); *times])
         .collect()
 }
 
-fn judge(look: Look, runs: &[(usize, Slice)]) -> Finding {
-    look.fold(&mut Evidence::default(), &look.paired(&repeated(runs)))
+fn judge(look: Look, repeats: &[(usize, Slice)]) -> LookResult {
+    look.fold(&mut Evidence::default(), &look.paired(&repeated(repeats)))
         .unwrap()
 }
 
-fn judge_errors(runs: &[(usize, Slice)]) -> Finding {
-    judge(look(Builtin::SuccessRate), runs)
+fn judge_errors(repeats: &[(usize, Slice)]) -> LookResult {
+    judge(look(Builtin::SuccessRate), repeats)
 }
 
-fn fold_errors(evidence: &mut Evidence, slices: &[Slice]) -> Finding {
+fn fold_errors(evidence: &mut Evidence, slices: &[Slice]) -> LookResult {
     look(Builtin::SuccessRate).fold(evidence, slices).unwrap()
 }
 
@@ -102,8 +103,11 @@ fn a_slice_of_a_minute_counts_for_two_of_fifteen_seconds() {
 }
 
 #[test]
-fn a_canary_that_fails_most_requests_is_broken_unless_the_primary_does_too() {
-    assert_eq!(judge_errors(&[(1, errors((500, 490), (500, 1)))]).conclusion, Broken);
+fn a_canary_that_fails_most_requests_is_mostly_failing_unless_the_primary_does_too() {
+    assert_eq!(
+        judge_errors(&[(1, errors((500, 490), (500, 1)))]).conclusion,
+        MostlyFailing
+    );
     assert!(judge_errors(&[(1, errors((500, 490), (500, 480)))]).conclusion < Suspect);
 }
 
@@ -129,7 +133,7 @@ fn the_requests_that_are_said_to_be_missing_are_enough_to_rule_the_harm_out() {
     );
     assert!(matches!(
         fold_errors(&mut evidence, &clean(2100)).conclusion,
-        Unsettled(_)
+        Inconclusive(_)
     ));
     assert_eq!(fold_errors(&mut evidence, &clean(200)).conclusion, Harmless);
 }
@@ -167,14 +171,14 @@ fn only_what_is_beyond_the_tolerance_is_worse() {
 }
 
 #[test]
-fn an_outage_at_a_high_weight_blames_nobody() {
-    let finding = judge_errors(&[(20, errors((100, 0), (900, 0))), (20, errors((500, 150), (500, 150)))]);
+fn an_outage_of_both_sides_at_a_high_weight_does_not_count_against_the_canary() {
+    let result = judge_errors(&[(20, errors((100, 0), (900, 0))), (20, errors((500, 150), (500, 150)))]);
     assert!(
-        finding.conclusion < Suspect
-            && finding
+        result.conclusion < Suspect
+            && result
                 .estimate
                 .starts_with("errors 25.00% against the primary's 25.00%"),
-        "{finding}"
+        "{result}"
     );
 }
 
@@ -187,8 +191,8 @@ fn one_burst_however_large_is_suspect_for_one_period() {
 
 #[test]
 fn a_long_healthy_start_does_not_hide_a_late_regression() {
-    let finding = judge_errors(&[(500, errors((300, 0), (700, 5))), (25, errors((300, 100), (700, 5)))]);
-    assert_eq!(finding.conclusion, Conclusion::Worse, "{finding}");
+    let result = judge_errors(&[(500, errors((300, 0), (700, 5))), (25, errors((300, 100), (700, 5)))]);
+    assert_eq!(result.conclusion, Conclusion::Worse, "{result}");
 }
 
 #[test]
@@ -198,7 +202,7 @@ fn with_all_traffic_the_canary_is_held_against_the_primarys_earlier_requests() {
         fold_errors(&mut evidence, &repeated(&[(20, errors((200, 0), (800, 0)))]));
         // The few requests that the primary still gets say nothing.
         let alone = Look {
-            alone_since: Some(PERIOD.from),
+            all_traffic_since: Some(PERIOD.from),
             ..look(Builtin::SuccessRate)
         };
         alone
@@ -241,7 +245,10 @@ fn evidence_under_other_settings_does_not_count() {
         tolerance: Some(200.0),
         ..Compare::default()
     };
-    assert!(matches!(after(errors((1000, 200), (1000, 100)), lenient), Unsettled(_)));
+    assert!(matches!(
+        after(errors((1000, 200), (1000, 100)), lenient),
+        Inconclusive(_)
+    ));
     assert!(matches!(
         after(
             errors((1000, 0), (1000, 0)),
@@ -250,7 +257,7 @@ fn evidence_under_other_settings_does_not_count() {
                 ..Compare::default()
             }
         ),
-        Unsettled(_)
+        Inconclusive(_)
     ));
 }
 
@@ -279,20 +286,20 @@ fn latency_is_judged_at_the_median_in_the_tail_and_in_the_far_tail() {
 
 #[test]
 fn a_regression_cannot_hide_behind_a_slow_path_that_both_versions_have() {
-    let finding = judge(
+    let result = judge(
         look(Builtin::RequestDuration),
         &[(20, latency([1000, 80, 0], [80, 80, 0]))],
     );
     assert!(
-        finding
+        result
             .to_string()
             .starts_with("worse than the primary: requests over 100ms 100.00%"),
-        "{finding}"
+        "{result}"
     );
 }
 
 #[test]
-fn few_pods_excuse_a_slightly_slower_canary_and_many_do_not() {
+fn a_slightly_slower_canary_is_tolerated_with_few_pods_and_not_with_many() {
     let conclusion = |pods, spread| {
         let comparison = with(Compare {
             pod_spread: spread,
@@ -308,12 +315,12 @@ fn few_pods_excuse_a_slightly_slower_canary_and_many_do_not() {
         )
         .conclusion
     };
-    let standings = [
+    let conclusions = [
         conclusion([2, 2], None),
         conclusion([100, 100], None),
         conclusion([2, 2], Some(0.0)),
     ];
-    assert_eq!(standings, [Harmless, Conclusion::Worse, Conclusion::Worse]);
+    assert_eq!(conclusions, [Harmless, Conclusion::Worse, Conclusion::Worse]);
 }
 
 #[test]
@@ -325,10 +332,10 @@ fn a_slow_start_leaves_no_evidence() {
         },
         Evidence::default(),
     );
-    let finding = cold
+    let result = cold
         .fold(&mut evidence, &repeated(&[(12, latency([990, 400, 5], [500, 30, 0]))]))
         .unwrap();
-    assert_eq!((finding.conclusion, evidence.tallies), (Cold, vec![]));
+    assert_eq!((result.conclusion, evidence.tallies), (MaybeColdStart, vec![]));
 }
 
 #[test]
@@ -393,16 +400,16 @@ fn any_stored_numbers_can_be_folded() {
             tallies: vec![tally],
             reference: None,
         };
-        let finding = fold_errors(&mut evidence, &[errors((200, 1), (200, 1))]);
+        let result = fold_errors(&mut evidence, &[errors((200, 1), (200, 1))]);
         assert!(
-            !finding.to_string().contains("NaN") && !finding.to_string().contains("inf"),
-            "{finding}"
+            !result.to_string().contains("NaN") && !result.to_string().contains("inf"),
+            "{result}"
         );
     }
 }
 
-fn judge_values(spec: Compare, runs: &[(usize, f64, Option<f64>, f64)]) -> Conclusion {
-    let pairs = runs.iter().flat_map(|&(times, canary, primary, weight)| {
+fn judge_values(spec: Compare, repeats: &[(usize, f64, Option<f64>, f64)]) -> Conclusion {
+    let pairs = repeats.iter().flat_map(|&(times, canary, primary, weight)| {
         vec![
             Pair {
                 canary,
@@ -421,10 +428,15 @@ fn judge_values(spec: Compare, runs: &[(usize, f64, Option<f64>, f64)]) -> Concl
 #[test]
 fn a_value_is_worse_after_eight_windows_beyond_the_tolerance_and_harmless_after_five_within() {
     let judge = |(times, canary)| judge_values(Compare::default(), &[(times, canary, Some(100.0), 0.1)]);
-    let standings = [(7, 126.0), (8, 126.0), (4, 125.0), (5, 125.0)].map(judge);
+    let conclusions = [(7, 126.0), (8, 126.0), (4, 125.0), (5, 125.0)].map(judge);
     assert_eq!(
-        standings,
-        [Suspect, Conclusion::Worse, Unsettled("1 more window".into()), Harmless]
+        conclusions,
+        [
+            Suspect,
+            Conclusion::Worse,
+            Inconclusive("1 more window".into()),
+            Harmless
+        ]
     );
 }
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serin_api::{Comparison, Evidence, Tally, resources::Worse};
 
-use super::{Conclusion, Finding, bet};
+use super::{Conclusion, LookResult, bet};
 use crate::number::number;
 
 /// The part of its wealth that each bet stakes. Eight wins in a row prove harm at 1%, and five rule it out.
@@ -29,24 +29,24 @@ pub struct Pair {
 }
 
 /// Adds `pairs`, in order, to `evidence`, and says what is known now. With nothing to compare, that is nothing.
-pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> Option<Finding> {
-    super::renew(evidence, comparison);
+pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> Option<LookResult> {
+    super::drop_outdated_evidence(evidence, comparison);
     evidence.tallies.resize_with(1, Tally::default);
     let mut latest = None;
     for pair in pairs {
-        if let Some((window, is_beyond)) = record(evidence, comparison, *pair) {
+        if let Some((window, is_beyond)) = add_pair(evidence, comparison, *pair) {
             latest = Some((window, is_beyond, pair.is_cold));
         }
     }
     let (window, is_beyond, is_cold) = latest?;
     let tally = evidence.tallies.first()?;
     let [harmless, ..] = tally.harmless;
-    let missing = ((-BETA.ln() - bet::logarithm(harmless)) / STAKE.ln_1p()).ceil();
+    let missing = ((-BETA.ln() - bet::log_wealth(harmless)) / STAKE.ln_1p()).ceil();
     let conclusion = match is_beyond {
         _ if bet::proves(tally.beyond, comparison.false_alarm_rate / 100.0) => Conclusion::Worse,
-        true if is_cold => Conclusion::Cold,
+        true if is_cold => Conclusion::MaybeColdStart,
         true => Conclusion::Suspect,
-        false if missing > 0.0 => Conclusion::Unsettled(format!(
+        false if missing > 0.0 => Conclusion::Inconclusive(format!(
             "{missing} more {}",
             if missing > 1.0 { "windows" } else { "window" }
         )),
@@ -57,7 +57,7 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
         tally.bad, tally.canary
     );
     let harm = format!("a value over {}% worse than the primary's", comparison.tolerance);
-    Some(Finding {
+    Some(LookResult {
         conclusion,
         estimate,
         harm,
@@ -65,7 +65,7 @@ pub fn fold(evidence: &mut Evidence, comparison: Comparison, pairs: &[Pair]) -> 
 }
 
 /// Returns what was compared, and whether the canary was beyond the tolerance.
-fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option<(Window, bool)> {
+fn add_pair(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option<(Window, bool)> {
     let weight = if comparison.per_traffic { pair.weight } else { None };
     let badness = |value: f64| {
         if comparison.worse == Worse::Lower {
@@ -109,10 +109,10 @@ fn record(evidence: &mut Evidence, comparison: Comparison, pair: Pair) -> Option
             _ => 0.5,
         };
         let factor = 1.0 + STAKE * (f64::from(u8::from(is_beyond)) / chance - 1.0);
-        bet::settlement(&mut tally.bets)(&mut tally.beyond, factor);
+        bet::start_bet(&mut tally.bets)(&mut tally.beyond, factor);
     }
     let [harmless, ..] = &mut tally.harmless;
-    *harmless = bet::score(bet::logarithm(*harmless) + (if is_beyond { -STAKE } else { STAKE }).ln_1p());
+    *harmless = bet::score(bet::log_wealth(*harmless) + (if is_beyond { -STAKE } else { STAKE }).ln_1p());
     Some((window, is_beyond))
 }
 

@@ -13,11 +13,11 @@ use serin_api::items;
 use serin_egress::Request;
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Timing,
+    CallError, Dialect, Question, Reading, Source, Timing,
     error::ErrorReply,
     identity::{SignIn, is_region},
-    reply::{self, List, Number, epoch},
-    source::under,
+    reply::{self, List, Number, from_epoch_seconds},
+    source::url_under,
 };
 
 /// The keys of a `MetricDataQuery` and of all within it.
@@ -34,32 +34,32 @@ const PARTITIONS: [(&str, &str); 4] = [
 pub(super) struct CloudWatch;
 
 impl Dialect for CloudWatch {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         let range = question.range()?;
         get_metric_data(source, queries(question)?, range.from, range.to)
     }
 
-    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, CallError> {
         let Reply {
             metric_data_results: results,
             messages: List(messages),
         } = reply::json(body)?;
         // A message on the whole reply tells of a limit that was reached.
         if let Some(message) = messages.first() {
-            return Err(Cause::Partial(message.to_string()));
+            return Err(CallError::Partial(message.to_string()));
         }
         let (queries, mut reading) = (queries(question)?, Reading::default());
         let (operands, period) = (operands(&queries), period(&queries));
         for series in results {
-            series.check_whole()?;
+            series.check_complete()?;
             if !operands.contains(series.id.as_str()) {
                 let buckets = series
                     .timestamps
                     .0
                     .iter()
                     .zip(series.values.0)
-                    .map(|(start, it)| Ok((epoch(*start)?, it)));
-                let buckets = buckets.collect::<Result<Vec<_>, Cause>>()?;
+                    .map(|(start, it)| Ok((from_epoch_seconds(*start)?, it)));
+                let buckets = buckets.collect::<Result<Vec<_>, CallError>>()?;
                 reading.push_buckets(&series.label.unwrap_or(series.id), &buckets, period)?;
             }
         }
@@ -70,7 +70,7 @@ impl Dialect for CloudWatch {
         Timing::Range
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         // A valid query, because this protocol may refuse bad credentials with the same 400 as a bad query.
         let stat = json!({ "Metric": { "Namespace": "serin", "MetricName": "probe" }, "Period": 60, "Stat": "Sum" });
         let now = Timestamp::now();
@@ -78,29 +78,29 @@ impl Dialect for CloudWatch {
         get_metric_data(source, json!([{ "Id": "probe", "MetricStat": stat }]), start, now)
     }
 
-    fn sign_in(&self, source: &Source) -> Result<Option<SignIn>, Cause> {
+    fn sign_in(&self, source: &Source) -> Result<Option<SignIn>, CallError> {
         Ok(Some(SignIn::Aws {
             service: "monitoring",
             region: region(source)?.to_owned(),
         }))
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
-        let mut refusal = ErrorReply::read(status, headers, body);
+    fn read_error_reply(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+        let mut error_reply = ErrorReply::read(status, headers, body);
         if let Ok(Exception { r#type }) = reply::json(body) {
             let name = r#type.rsplit('#').next().unwrap_or_default();
             // Both come as 400 or 403.
-            refusal.is_permanent &= !name.starts_with("Throttling") && !name.starts_with("ExpiredToken");
-            refusal.is_transient |= name.starts_with("Throttling");
-            refusal.message = format!("{name}: {}", refusal.message);
+            error_reply.is_permanent &= !name.starts_with("Throttling") && !name.starts_with("ExpiredToken");
+            error_reply.is_transient |= name.starts_with("Throttling");
+            error_reply.message = format!("{name}: {}", error_reply.message);
         }
-        refusal
+        error_reply
     }
 }
 
-fn queries(question: &Question) -> Result<Value, Cause> {
+fn queries(question: &Question) -> Result<Value, CallError> {
     let queries: Vec<Value> = serde_json::from_str(question.text()).map_err(|why| {
-        Cause::setup(format!(
+        CallError::setup(format!(
             "the query is not a JSON list of MetricDataQuery objects: {why}"
         ))
     })?;
@@ -138,18 +138,18 @@ fn period(queries: &Value) -> Option<SignedDuration> {
     periods.filter_map(Value::as_i64).max().map(SignedDuration::from_secs)
 }
 
-fn region(source: &Source) -> Result<&str, Cause> {
+fn region(source: &Source) -> Result<&str, CallError> {
     let region = source.provider.region.as_deref().unwrap_or_default().trim();
     if is_region(region) {
         return Ok(region);
     }
-    Err(Cause::setup(format!(
+    Err(CallError::setup(format!(
         "provider.region must be a region such as eu-west-1, not {region:?}"
     )))
 }
 
 /// Sets no `MaxDatapoints`, under which a long window would look like a partial reply.
-fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Timestamp) -> Result<Request, Cause> {
+fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Timestamp) -> Result<Request, CallError> {
     let region = region(source)?;
     let domain = PARTITIONS
         .iter()
@@ -161,7 +161,7 @@ fn get_metric_data(source: &Source, queries: Value, start: Timestamp, end: Times
         "EndTime": end.as_second(),
         "ScanBy": "TimestampDescending",
     });
-    let url = under(&format!("https://monitoring.{region}.{domain}"), &[])?;
+    let url = url_under(&format!("https://monitoring.{region}.{domain}"), &[])?;
     let mut request = Request::post(url, "application/x-amz-json-1.0", body.to_string());
     request.headers.insert(
         "x-amz-target",
@@ -176,8 +176,9 @@ fn with_aws_keys(value: Value) -> Value {
         Value::Array(items) => items.into_iter().map(with_aws_keys).collect(),
         Value::Object(fields) => {
             let known = |key: &str| KEYS.split(' ').find(|known| known.eq_ignore_ascii_case(key));
-            let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-            set.filter_map(|(key, value)| Some((known(&key)?, with_aws_keys(value))))
+            let non_null = fields.into_iter().filter(|(_, value)| !value.is_null());
+            non_null
+                .filter_map(|(key, value)| Some((known(&key)?, with_aws_keys(value))))
                 .collect()
         }
         other => other,
@@ -211,7 +212,7 @@ struct Series {
 }
 
 impl Series {
-    fn check_whole(&self) -> Result<(), Cause> {
+    fn check_complete(&self) -> Result<(), CallError> {
         let messages = self.messages.0.as_slice();
         // Points at which an expression divided by zero are left out. Those are no data, and the rest is whole.
         let only_gaps = !messages.is_empty() && messages.iter().all(|message| message.code == "ArithmeticError");
@@ -219,10 +220,12 @@ impl Series {
             None | Some("Complete") => {}
             Some("PartialData") if only_gaps => {}
             Some(status @ "Forbidden") => {
-                return Err(Cause::setup(messages.first().map_or(status.into(), Message::to_string)));
+                return Err(CallError::setup(
+                    messages.first().map_or(status.into(), Message::to_string),
+                ));
             }
             Some(status) => {
-                return Err(Cause::Partial(
+                return Err(CallError::Partial(
                     messages.first().map_or(status.into(), Message::to_string),
                 ));
             }

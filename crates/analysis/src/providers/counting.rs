@@ -34,9 +34,9 @@ const SELECT: Functions = Functions {
 enum Token {
     Word(String),
     Times,
-    Over,
+    DividedBy,
     /// An operator whose result has the degree of its first operand, such as `>` or `or`.
-    Joiner,
+    ComparisonOrSetOperator,
     /// `+` or `-` between two terms.
     Plus,
     Comma,
@@ -93,17 +93,21 @@ fn tokens(text: &mut std::str::Chars, depth: usize) -> Vec<Token> {
             '[' => skip_to(text, ']'),
             '#' => drop(text.find(|it| *it == '\n')),
             '*' => found.push(Token::Times),
-            '/' => found.push(Token::Over),
+            '/' => found.push(Token::DividedBy),
             ',' => found.push(Token::Comma),
             '+' | '-' if found.last().is_some_and(ends_term) => found.push(Token::Plus),
-            '<' | '>' | '=' => found.push(Token::Joiner),
+            '<' | '>' | '=' => found.push(Token::ComparisonOrSetOperator),
             _ if is_in_word(character) => {
                 let mut word = character.to_lowercase().to_string();
                 while text.clone().next().is_some_and(is_in_word) {
                     word.extend(text.next().into_iter().flat_map(char::to_lowercase));
                 }
-                let is_joiner = matches!(word.as_str(), "or" | "and" | "unless");
-                found.push(if is_joiner { Token::Joiner } else { Token::Word(word) });
+                let is_set_operator = matches!(word.as_str(), "or" | "and" | "unless");
+                found.push(if is_set_operator {
+                    Token::ComparisonOrSetOperator
+                } else {
+                    Token::Word(word)
+                });
             }
             _ => {}
         }
@@ -152,15 +156,19 @@ fn is_count(list: &[Token], functions: &Functions) -> bool {
 fn degree(list: &[Token], functions: &Functions, pick: Pick) -> i32 {
     let of_product = |product: &[Token]| {
         let (mut sum, mut sign) = (0, 1);
-        for factor in product.split_inclusive(|token| matches!(token, Token::Times | Token::Over)) {
+        for factor in product.split_inclusive(|token| matches!(token, Token::Times | Token::DividedBy)) {
             sum += sign * degree_of_factor(factor, functions, pick);
-            sign = if factor.last() == Some(&Token::Over) { -1 } else { 1 };
+            sign = if factor.last() == Some(&Token::DividedBy) {
+                -1
+            } else {
+                1
+            };
         }
         sum
     };
     let of_expression = |expression: &[Token]| {
         let mut operands = expression
-            .split(|token| *token == Token::Joiner)
+            .split(|token| *token == Token::ComparisonOrSetOperator)
             .filter(|it| !it.is_empty());
         let terms = operands.next().unwrap_or_default().split(|token| *token == Token::Plus);
         match operands.next() {

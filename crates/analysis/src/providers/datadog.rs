@@ -10,26 +10,26 @@ use serin_egress::Request;
 use url::Url;
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing,
+    CallError, Dialect, Question, Reading, Source, Time, Timing,
     error::ErrorReply,
-    reply::{self, List, Number, epoch, plain},
-    source::under,
+    reply::{self, List, Number, from_epoch_seconds, unquoted_text},
+    source::url_under,
 };
 use crate::Period;
 
 /// Any account can be asked for this. Datadog's own check of keys ignores the application key.
-const PROBE: &str = "avg:datadog.agent.running{*}";
+const PING_QUERY: &str = "avg:datadog.agent.running{*}";
 /// More tags than fit in the name of a series.
 const MAX_GROUPS: usize = 64;
 
 pub(super) struct Timeseries;
 
 impl Dialect for Timeseries {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         timeseries(source, question.text(), question.range()?)
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let Reply {
             status,
             error,
@@ -39,10 +39,10 @@ impl Dialect for Timeseries {
         let error = if status.as_deref() == Some("ok") { None } else { error };
         let error = error.or(errors.into_iter().next());
         let series = match (status.as_deref(), error, series) {
-            (_, Some(error), _) => return Err(Cause::Failed(error)),
-            (Some("error"), ..) => return Err(Cause::Failed("the query failed".into())),
+            (_, Some(error), _) => return Err(CallError::Failed(error)),
+            (Some("error"), ..) => return Err(CallError::Failed("the query failed".into())),
             (Some("ok"), _, None) => Vec::new(),
-            (.., series) => series.ok_or(Cause::Unreadable)?,
+            (.., series) => series.ok_or(CallError::Unreadable)?,
         };
         let mut reading = Reading::default();
         for Series {
@@ -51,16 +51,16 @@ impl Dialect for Timeseries {
             pointlist: List(points),
         } in series
         {
-            let bucket = |(Number(millis), value)| Ok((epoch(millis / 1000.0)?, value));
-            let buckets = points.into_iter().map(bucket).collect::<Result<Vec<_>, Cause>>()?;
+            let bucket = |(Number(millis), value)| Ok((from_epoch_seconds(millis / 1000.0)?, value));
+            let buckets = points.into_iter().map(bucket).collect::<Result<Vec<_>, CallError>>()?;
             let width = interval.and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok());
             reading.push_buckets(&scope.unwrap_or_default(), &buckets, width)?;
         }
         Ok(reading)
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
-        timeseries(source, PROBE, last_minute())
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
+        timeseries(source, PING_QUERY, last_minute())
     }
 
     fn timing(&self) -> Timing {
@@ -76,12 +76,12 @@ impl Dialect for Timeseries {
         is_count(query) && !divides(query) && !states_length
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
-        refusal(status, headers, body)
+    fn read_error_reply(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+        read_error_reply(status, headers, body)
     }
 }
 
-fn timeseries(source: &Source, query: &str, Period { from, to }: Period) -> Result<Request, Cause> {
+fn timeseries(source: &Source, query: &str, Period { from, to }: Period) -> Result<Request, CallError> {
     let mut url = endpoint(source, &["api", "v1", "query"])?;
     url.query_pairs_mut()
         .append_pair("query", query)
@@ -120,7 +120,7 @@ struct Formula {
 }
 
 impl Formula {
-    fn of(text: &str) -> Result<Self, Cause> {
+    fn of(text: &str) -> Result<Self, CallError> {
         if !text.starts_with('{') {
             return Ok(Self {
                 queries: [("a".into(), text.into())].into(),
@@ -129,7 +129,7 @@ impl Formula {
             });
         }
         let invalid = |why| {
-            Cause::setup(format!(
+            CallError::setup(format!(
                 "the query is not a JSON object with queries and a formula: {why}"
             ))
         };
@@ -142,7 +142,7 @@ impl Formula {
             .unwrap_or(if is_count(query) { "sum" } else { "avg" })
     }
 
-    fn request(&self, source: &Source, Period { from, to }: Period) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, Period { from, to }: Period) -> Result<Request, CallError> {
         let queries = self.queries.iter().map(|(name, query)| {
             json!({"data_source": "metrics", "name": name, "query": query, "aggregator": self.aggregator(query)})
         });
@@ -161,17 +161,17 @@ impl Formula {
 }
 
 impl Dialect for Scalar {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         Formula::of(question.text())?.request(source, question.period)
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let reply: Value = reply::json(body)?;
         if let Some(errors) = reply.get("errors").filter(|it| !it.is_null() && *it != "") {
-            return Err(Cause::Failed(plain(errors)));
+            return Err(CallError::Failed(unquoted_text(errors)));
         }
-        let columns = reply.pointer("/data/attributes/columns").ok_or(Cause::Unreadable)?;
-        let columns = Vec::<Column>::deserialize(columns).map_err(|_| Cause::Unreadable)?;
+        let columns = reply.pointer("/data/attributes/columns").ok_or(CallError::Unreadable)?;
+        let columns = Vec::<Column>::deserialize(columns).map_err(|_| CallError::Unreadable)?;
         let (mut groups, mut numbers) = (Vec::new(), Vec::new());
         for column in columns {
             match column {
@@ -187,13 +187,13 @@ impl Dialect for Scalar {
             let tags = groups
                 .iter()
                 .filter_map(|(name, values)| Some((name, values.get(row)?)));
-            reading.push(&reply::labelled(tags), value, Time::Asked)?;
+            reading.push(&reply::series_name(tags), value, Time::QueriedWindow)?;
         }
         Ok(reading)
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
-        Formula::of(PROBE)?.request(source, last_minute())
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
+        Formula::of(PING_QUERY)?.request(source, last_minute())
     }
 
     fn timing(&self) -> Timing {
@@ -210,8 +210,8 @@ impl Dialect for Scalar {
         })
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
-        refusal(status, headers, body)
+    fn read_error_reply(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+        read_error_reply(status, headers, body)
     }
 }
 
@@ -235,27 +235,27 @@ fn last_minute() -> Period {
     Period::ending(Timestamp::now(), Duration::from_secs(60))
 }
 
-fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
-    let refusal = ErrorReply::read(status, headers, body);
+fn read_error_reply(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+    let error_reply = ErrorReply::read(status, headers, body);
     // Datadog's own way to say `Retry-After`, which it sends with other statuses too.
     if status != StatusCode::TOO_MANY_REQUESTS {
-        return refusal;
+        return error_reply;
     }
     let reset = headers.get("x-ratelimit-reset");
     let reset = reset
         .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
         .map(Duration::from_secs);
     ErrorReply {
-        retry_after: refusal.retry_after.or(reset),
-        ..refusal
+        retry_after: error_reply.retry_after.or(reset),
+        ..error_reply
     }
 }
 
-fn endpoint(source: &Source, path: &[&str]) -> Result<Url, Cause> {
-    under(source.address().unwrap_or("https://api.datadoghq.com"), path)
+fn endpoint(source: &Source, path: &[&str]) -> Result<Url, CallError> {
+    url_under(source.address().unwrap_or("https://api.datadoghq.com"), path)
 }
 
-fn with_keys(source: &Source, request: Request) -> Result<Request, Cause> {
+fn with_keys(source: &Source, request: Request) -> Result<Request, CallError> {
     let request = source.with_key(request, "dd-api-key", "", "datadog_api_key")?;
     source.with_key(request, "dd-application-key", "", "datadog_application_key")
 }

@@ -7,13 +7,13 @@ use serin_egress::{Request, text::quote};
 use url::Url;
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing,
-    reply::{List, Number, epoch, json},
+    CallError, Dialect, Question, Reading, Source, Time, Timing,
+    reply::{List, Number, from_epoch_seconds, json},
 };
 use crate::Period;
 
 /// The finest that Dynatrace has. One value for the whole range would dilute a late failure.
-const SLOT: Duration = Duration::from_secs(60);
+const BUCKET_WIDTH: Duration = Duration::from_secs(60);
 /// The transformations after which each slot still holds the count of its own minute.
 const KEEP_COUNTS: [&str; 12] = [
     "filter", "splitBy", "merge", "parents", "names", "sort", "limit", "default", "auto", "value", "sum", "count",
@@ -22,11 +22,11 @@ const KEEP_COUNTS: [&str; 12] = [
 pub(super) struct Dynatrace;
 
 impl Dialect for Dynatrace {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         // Only whole slots: `:fold` would stamp its one point with the end of a slot that is still open.
-        let slot = SLOT.as_millis() as i64;
-        let to = question.period.to.as_millisecond().div_euclid(slot) * slot;
-        let from = question.period.from.as_millisecond().min(to - slot);
+        let bucket_millis = BUCKET_WIDTH.as_millis() as i64;
+        let to = question.period.to.as_millisecond().div_euclid(bucket_millis) * bucket_millis;
+        let from = question.period.from.as_millisecond().min(to - bucket_millis);
         let mut url = source.url(&["api", "v2", "metrics", "query"])?;
         url.query_pairs_mut()
             .append_pair("metricSelector", question.text())
@@ -36,10 +36,12 @@ impl Dialect for Dynatrace {
         get(source, url)
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let Reply { result, next_page_key } = json(body)?;
         if next_page_key.is_some() || result.iter().any(Metric::is_truncated) {
-            return Err(Cause::Partial("the query matches more than Dynatrace will read".into()));
+            return Err(CallError::Partial(
+                "the query matches more than Dynatrace will read".into(),
+            ));
         }
         let warning = result
             .iter()
@@ -58,7 +60,7 @@ impl Dialect for Dynatrace {
         {
             let series = Vec::from_iter(dimensions.into_iter().flatten()).join(",");
             for (end, value) in timestamps.into_iter().zip(values) {
-                let Period { from, to } = Period::ending(epoch(end / 1000.0)?, SLOT);
+                let Period { from, to } = Period::ending(from_epoch_seconds(end / 1000.0)?, BUCKET_WIDTH);
                 reading.push(&series, value, Time::Bucket(from, to))?;
             }
         }
@@ -77,13 +79,18 @@ impl Dialect for Dynatrace {
             return false;
         };
         let mut parts = selector.split(':');
-        let (key, steps) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
+        let (key, transformations) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
         let is_one_key = key.chars().all(|it| it.is_ascii_alphanumeric() || it == '.');
-        let counts = key.split('.').any(|word| word == "count" || word.ends_with("Count")) || steps.contains(&"count");
-        is_one_key && counts && steps.iter().all(|step| KEEP_COUNTS.contains(step))
+        let counts =
+            key.split('.').any(|word| word == "count" || word.ends_with("Count")) || transformations.contains(&"count");
+        is_one_key
+            && counts
+            && transformations
+                .iter()
+                .all(|transformation| KEEP_COUNTS.contains(transformation))
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         let mut url = source.url(&["api", "v2", "metrics"])?;
         url.set_query(Some("pageSize=1"));
         get(source, url)
@@ -109,7 +116,7 @@ fn top_level(selector: &str) -> String {
         .collect()
 }
 
-fn get(source: &Source, url: Url) -> Result<Request, Cause> {
+fn get(source: &Source, url: Url) -> Result<Request, CallError> {
     source.with_key(Request::get(url), "authorization", "Api-Token ", "dynatrace_token")
 }
 

@@ -59,9 +59,9 @@ impl QueryError {
     }
 }
 
-/// Holds servers' messages as they came, so it is shown only through [`Context::explain`].
+/// Holds servers' messages as they came, so it is shown only through [`ErrorContext::to_query_error`].
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Cause {
+pub(super) enum CallError {
     /// Our own message about the template, the Secret or the query.
     #[error("{0}")]
     Setup(String),
@@ -74,7 +74,7 @@ pub(super) enum Cause {
     #[error("the reply has over {MAX_POINTS} values: aggregate them in the query")]
     TooManyPoints,
     #[error(transparent)]
-    Refused(#[from] ErrorReply),
+    ErrorStatus(#[from] ErrorReply),
     /// A failure that came with no status, or under 200.
     #[error("{0}")]
     Failed(String),
@@ -83,10 +83,10 @@ pub(super) enum Cause {
     #[error("the reply is not from the provider's query API")]
     Unreadable,
     #[error("the result is {0}, not a number")]
-    Shape(&'static str),
+    NotANumber(&'static str),
 }
 
-impl Cause {
+impl CallError {
     pub fn setup(problem: impl Into<String>) -> Self {
         Self::Setup(problem.into())
     }
@@ -95,15 +95,15 @@ impl Cause {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Send(error) => matches!(error, RequestError::Transport(_)),
-            Self::Refused(refusal) => refusal.is_transient && self.wait() <= SHORT_WAIT,
+            Self::ErrorStatus(error_reply) => error_reply.is_transient && self.wait() <= SHORT_WAIT,
             _ => false,
         }
     }
 
     /// How long the server asked us to wait.
     pub fn wait(&self) -> Duration {
-        if let Self::Refused(refusal) = self {
-            refusal.retry_after.unwrap_or_default()
+        if let Self::ErrorStatus(error_reply) = self {
+            error_reply.retry_after.unwrap_or_default()
         } else {
             Duration::ZERO
         }
@@ -111,9 +111,9 @@ impl Cause {
 
     fn is_permanent(&self) -> bool {
         match self {
-            Self::Setup(_) | Self::Shape(_) => true,
+            Self::Setup(_) | Self::NotANumber(_) => true,
             Self::Send(error) => !matches!(error, RequestError::Transport(_) | RequestError::Redirects),
-            Self::Refused(refusal) => refusal.is_permanent,
+            Self::ErrorStatus(error_reply) => error_reply.is_permanent,
             Self::Deadline(_)
             | Self::Oversized
             | Self::TooManyPoints
@@ -174,12 +174,12 @@ impl ErrorReply {
 }
 
 /// What a call has learnt that its error will need: the server that it asked, and what must not be shown.
-pub(super) struct Context(Mutex<(String, Secrets)>);
+pub(super) struct ErrorContext(Mutex<(String, Secrets)>);
 
-impl Context {
+impl ErrorContext {
     pub fn new(source: &Source) -> Self {
         let mut secrets = Secrets::default();
-        // Other keys are sent as they are in a header, where `sending` finds them.
+        // Other keys are sent as they are in a header, where `note_request` finds them.
         for key in ["token", "username", "password", "clientSecret"] {
             secrets.add(source.optional(key).ok().flatten().unwrap_or_default());
         }
@@ -189,7 +189,7 @@ impl Context {
         Self(Mutex::new((source.provider.r#type.as_str().into(), secrets)))
     }
 
-    pub fn sending(&self, request: &Request) {
+    pub fn note_request(&self, request: &Request) {
         let (server, secrets) = &mut *self.lock();
         *server = origin(&request.url);
         for value in request.headers.values().filter(|value| value.is_sensitive()) {
@@ -205,7 +205,7 @@ impl Context {
         self.lock().1.add(secret);
     }
 
-    pub fn explain(&self, cause: &Cause) -> QueryError {
+    pub fn to_query_error(&self, cause: &CallError) -> QueryError {
         let (server, secrets) = &*self.lock();
         let text = cause.to_string();
         let hidden = || match text.get(..text.floor_char_boundary(MAX_SEARCHED_BYTES)) {
@@ -213,8 +213,8 @@ impl Context {
             _ => secrets.hide(&text),
         };
         let (text, retry_after) = match cause {
-            Cause::Refused(refusal) => (hidden(), refusal.retry_after),
-            Cause::Failed(_) | Cause::Partial(_) => (hidden(), None),
+            CallError::ErrorStatus(error_reply) => (hidden(), error_reply.retry_after),
+            CallError::Failed(_) | CallError::Partial(_) => (hidden(), None),
             _ => (text, None),
         };
         QueryError {

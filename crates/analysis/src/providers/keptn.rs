@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Cause, KubeApi, KubeError, Question, Reading, Time, kube, reply, send::answered};
+use super::{CallError, KubeApi, KubeError, Question, Reading, Time, kube, reply, send::ignore_body};
 
 /// Keptn tries an analysis again ten seconds after its provider has failed.
 pub(super) const DEADLINE: Duration = Duration::from_secs(25);
@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_secs(1);
 const DELETE_ATTEMPTS: usize = 3;
 const VERSION: &str = "metrics.keptn.sh/v1beta1";
 
-pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Result<Reading, Cause> {
+pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Result<Reading, CallError> {
     let mut reading = Reading::default();
     match parse(question)? {
         Query::Metric { path } => {
@@ -36,16 +36,16 @@ pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Resul
             };
             // It may keep an old value beside the error.
             if let Some(newest) = results.last().filter(|newest| !newest.err_msg.is_empty()) {
-                return Err(Cause::Failed(newest.err_msg.clone()));
+                return Err(CallError::Failed(newest.err_msg.clone()));
             }
             for Fetched {
                 value, last_updated, ..
             } in results.into_iter().filter(|it| !it.value.is_empty())
             {
-                let value: f64 = value.parse().map_err(|_| Cause::Unreadable)?;
+                let value: f64 = value.parse().map_err(|_| CallError::Unreadable)?;
                 last_updated
                     .into_iter()
-                    .try_for_each(|time| reading.push("", Some(value), Time::Produced(time)))?;
+                    .try_for_each(|time| reading.push("", Some(value), Time::ComputedAt(time)))?;
             }
         }
         Query::Analysis(analysis) => {
@@ -54,15 +54,15 @@ pub(super) async fn query(question: &Question, kube: &Arc<dyn KubeApi>) -> Resul
             tokio::spawn(analysis.run(kube.clone(), verdict));
             let passed = receiver
                 .await
-                .map_err(|_| Cause::Failed("the analysis was cut short".into()))??;
-            reading.push("", Some(u8::from(passed)), Time::Asked)?;
+                .map_err(|_| CallError::Failed("the analysis was cut short".into()))??;
+            reading.push("", Some(u8::from(passed)), Time::QueriedWindow)?;
         }
     }
     Ok(reading)
 }
 
-pub(super) async fn probe(kube: &dyn KubeApi) -> Result<(), Cause> {
-    answered(kube::get(kube, &format!("/apis/{VERSION}"), None).await)
+pub(super) async fn ping(kube: &dyn KubeApi) -> Result<(), CallError> {
+    ignore_body(kube::get(kube, &format!("/apis/{VERSION}"), None).await)
 }
 
 pub(super) enum Query {
@@ -77,15 +77,15 @@ pub(super) struct Analysis {
 }
 
 /// Reads `kind/namespace/name[/timeframe[/key=value;...]]`. Only the arguments keep their case.
-pub(super) fn parse(question: &Question) -> Result<Query, Cause> {
+pub(super) fn parse(question: &Question) -> Result<Query, CallError> {
     let mut parts = question.text().splitn(5, '/');
     let [kind, namespace, name, timeframe] = [(); 4].map(|()| parts.next().unwrap_or_default().to_lowercase());
     if !kube::is_name(&name) {
-        return Err(Cause::setup(
+        return Err(CallError::setup(
             "the query is not of the form kind/namespace/name[/timeframe[/key=value;...]]",
         ));
     }
-    question.admit(&namespace)?;
+    question.check_namespace(&namespace)?;
     let within = format!("/apis/{VERSION}/namespaces/{namespace}");
     match kind.as_str() {
         "keptnmetric" | "keptnmetrics" => Ok(Query::Metric {
@@ -93,7 +93,7 @@ pub(super) fn parse(question: &Question) -> Result<Query, Cause> {
         }),
         "analysis" | "analyses" => {
             let recent = if timeframe.is_empty() { "1m" } else { &timeframe };
-            duration::parse(recent).map_err(|why| Cause::setup(format!("the timeframe {why}")))?;
+            duration::parse(recent).map_err(|why| CallError::setup(format!("the timeframe {why}")))?;
             let pairs = parts
                 .next()
                 .unwrap_or_default()
@@ -106,14 +106,14 @@ pub(super) fn parse(question: &Question) -> Result<Query, Cause> {
                 spec: json!({ "analysisDefinition": { "name": name }, "timeframe": { "recent": recent }, "args": args }),
             }))
         }
-        _ => Err(Cause::setup(format!(
+        _ => Err(CallError::setup(format!(
             "the query's kind is {kind:?}, not keptnmetric or analysis"
         ))),
     }
 }
 
 impl Analysis {
-    async fn run(self, kube: Arc<dyn KubeApi>, mut verdict: oneshot::Sender<Result<bool, Cause>>) {
+    async fn run(self, kube: Arc<dyn KubeApi>, mut verdict: oneshot::Sender<Result<bool, CallError>>) {
         let path = format!("{}/{}", self.collection, self.name);
         let metadata = json!({ "name": self.name, "labels": { "app.kubernetes.io/managed-by": "serin" } });
         let object = json!({ "apiVersion": VERSION, "kind": "Analysis", "metadata": metadata, "spec": self.spec });
@@ -133,7 +133,7 @@ impl Analysis {
                 () = verdict.closed() => None,
             },
             Ok(Err(error)) => Some(Err(error.into())),
-            Err(_) => Some(Err(Cause::Deadline(DEADLINE))),
+            Err(_) => Some(Err(CallError::Deadline(DEADLINE))),
         };
         if let Some(outcome) = outcome {
             let _ = verdict.send(outcome);
@@ -144,7 +144,7 @@ impl Analysis {
     }
 }
 
-async fn completion(kube: &dyn KubeApi, path: &str) -> Result<bool, Cause> {
+async fn completion(kube: &dyn KubeApi, path: &str) -> Result<bool, CallError> {
     loop {
         sleep(POLL).await;
         let Status { state, pass, .. } = status(kube, path).await?;
@@ -164,7 +164,7 @@ async fn delete(kube: &dyn KubeApi, path: &str) {
     tracing::warn!(path, "cannot delete a Keptn Analysis");
 }
 
-async fn status(kube: &dyn KubeApi, path: &str) -> Result<Status, Cause> {
+async fn status(kube: &dyn KubeApi, path: &str) -> Result<Status, CallError> {
     let Object { status } = reply::json(&kube::get(kube, path, None).await?)?;
     Ok(status.unwrap_or_default())
 }

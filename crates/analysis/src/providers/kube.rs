@@ -5,7 +5,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 use serin_egress::RequestError;
 
-use super::{Cause, MAX_REPLY_BYTES, error::ErrorReply};
+use super::{CallError, MAX_REPLY_BYTES, error::ErrorReply};
 
 /// The cluster's API server. A path starts with `/apis/`, is already escaped, and may have a query. Callers set the
 /// deadlines.
@@ -30,7 +30,7 @@ pub struct KubeError {
     pub message: String,
 }
 
-impl From<KubeError> for Cause {
+impl From<KubeError> for CallError {
     fn from(KubeError { status, message }: KubeError) -> Self {
         match status.and_then(|status| StatusCode::from_u16(status).ok()) {
             Some(status) => ErrorReply::new(status, message).into(),
@@ -39,10 +39,10 @@ impl From<KubeError> for Cause {
     }
 }
 
-pub(super) async fn get(kube: &dyn KubeApi, path: &str, token: Option<&str>) -> Result<Vec<u8>, Cause> {
+pub(super) async fn get(kube: &dyn KubeApi, path: &str, token: Option<&str>) -> Result<Vec<u8>, CallError> {
     let body = kube.get(path, token).await?;
     if body.len() > MAX_REPLY_BYTES {
-        Err(Cause::Oversized)
+        Err(CallError::Oversized)
     } else {
         Ok(body.into())
     }

@@ -45,7 +45,7 @@ pub use self::{
     source::{Question, Source},
 };
 use self::{
-    error::{Cause, Context},
+    error::{CallError, ErrorContext},
     identity::Identities,
     send::Dialect,
 };
@@ -83,7 +83,7 @@ pub(crate) enum Timing {
     /// It gives the points of the period.
     Range,
     /// It cannot be told, and answers about its present.
-    Present,
+    CurrentOnly,
 }
 
 enum Backend {
@@ -94,7 +94,7 @@ enum Backend {
 }
 
 impl Backend {
-    fn of(source: &Source) -> Result<Self, Cause> {
+    fn of(source: &Source) -> Result<Self, CallError> {
         use QueryApi::*;
         let api = source.api(match source.provider.r#type {
             Type::Datadog => &[V1, V2],
@@ -136,7 +136,7 @@ impl Source {
         if let Ok(Backend::Http(dialect)) = Backend::of(self) {
             dialect.timing()
         } else {
-            Timing::Present
+            Timing::CurrentOnly
         }
     }
 
@@ -151,7 +151,7 @@ impl Source {
     }
 
     /// Whether its data can take minutes to arrive.
-    pub(crate) fn is_slow(&self) -> bool {
+    pub(crate) fn ingests_late(&self) -> bool {
         use Type::*;
         matches!(
             self.provider.r#type,
@@ -193,10 +193,10 @@ impl Providers {
         question: &Question,
         kube: &Arc<dyn KubeApi>,
     ) -> Result<Reading, QueryError> {
-        let context = Context::new(source);
+        let context = ErrorContext::new(source);
         let attempt = || async {
             if question.text().is_empty() {
-                return Err(Cause::setup("the query is empty"));
+                return Err(CallError::setup("the query is empty"));
             }
             match Backend::of(source)? {
                 Backend::Http(dialect) => {
@@ -211,15 +211,16 @@ impl Providers {
     }
 
     /// Checks that `source` can be reached and accepts its credentials.
-    pub async fn probe(&self, source: &Source, kube: &Arc<dyn KubeApi>) -> Result<(), QueryError> {
-        let context = Context::new(source);
+    pub async fn ping(&self, source: &Source, kube: &Arc<dyn KubeApi>) -> Result<(), QueryError> {
+        let context = ErrorContext::new(source);
         let attempt = || async {
             match Backend::of(source)? {
-                Backend::Http(dialect) => {
-                    dialect.healthy(self.send(dialect, source, dialect.probe(source)?, &context).await)
-                }
-                Backend::Keptn => keptn::probe(&**kube).await,
-                Backend::Aggregated => externalmetrics::probe(source, &**kube).await,
+                Backend::Http(dialect) => dialect.check_ping_reply(
+                    self.send(dialect, source, dialect.ping_request(source)?, &context)
+                        .await,
+                ),
+                Backend::Keptn => keptn::ping(&**kube).await,
+                Backend::Aggregated => externalmetrics::ping(source, &**kube).await,
             }
         };
         self.retrying(source, &context, attempt).await
@@ -228,19 +229,19 @@ impl Providers {
     /// Every series that a Prometheus gives for `query` at the time `at`. A NaN among them is an error, since a series
     /// that is left out could be taken for zero.
     pub(crate) async fn vector(&self, source: &Source, query: &str, at: Timestamp) -> Result<Vec<Series>, QueryError> {
-        let context = Context::new(source);
+        let context = ErrorContext::new(source);
         let attempt = || async {
             let request = prometheus::instant(source, query, Some(at))?;
-            prometheus::numbers(&self.send(&prometheus::Prometheus, source, request, &context).await?)
+            prometheus::series_without_nan(&self.send(&prometheus::Prometheus, source, request, &context).await?)
         };
         self.retrying(source, &context, attempt).await
     }
 
     /// Makes `attempt` within its deadline, and again after a failure that may be temporary.
-    async fn retrying<T, F: Future<Output = Result<T, Cause>>>(
+    async fn retrying<T, F: Future<Output = Result<T, CallError>>>(
         &self,
         source: &Source,
-        context: &Context,
+        context: &ErrorContext,
         attempt: impl Fn() -> F,
     ) -> Result<T, QueryError> {
         let deadline = self
@@ -248,12 +249,12 @@ impl Providers {
             .unwrap_or_else(|| Backend::of(source).map_or(DEADLINE, |it| it.deadline()));
         let timed = || {
             let attempt = tokio::time::timeout(deadline, attempt());
-            async move { attempt.await.unwrap_or(Err(Cause::Deadline(deadline))) }
+            async move { attempt.await.unwrap_or(Err(CallError::Deadline(deadline))) }
         };
         let began = tokio::time::Instant::now();
         let mut has_timed_out = false;
-        let should_retry = move |cause: &Cause| match cause {
-            Cause::Deadline(_) => {
+        let should_retry = move |cause: &CallError| match cause {
+            CallError::Deadline(_) => {
                 let is_first_timeout = !has_timed_out;
                 has_timed_out = true;
                 is_first_timeout && began.elapsed().saturating_add(deadline) <= RETRY_BUDGET
@@ -264,6 +265,6 @@ impl Providers {
         retried
             .adjust(|cause, pause| Some(pause?.max(cause.wait())))
             .await
-            .map_err(|cause| context.explain(&cause))
+            .map_err(|cause| context.to_query_error(&cause))
     }
 }

@@ -10,17 +10,17 @@ use serin_egress::{Request, text::quote};
 use url::{Url, form_urlencoded};
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
+    CallError, Dialect, Question, Reading, Source, Time, Timing, counting,
     error::ErrorReply,
     identity::SignIn,
-    reply::{List, Number, json, labelled},
-    source::squeezed,
+    reply::{List, Number, json, series_name},
+    source::collapse_whitespace,
     stackdriver,
 };
 
 /// Switches that Prometheus ignores. Without the first, Thanos leaves out a store that does not answer. Without the
 /// second, VictoriaMetrics answers any time in the last 30 seconds as of 30 seconds ago.
-const SWITCHES: [(&str, &str); 2] = [("partial_response", "false"), ("nocache", "1")];
+const EXTRA_PARAMETERS: [(&str, &str); 2] = [("partial_response", "false"), ("nocache", "1")];
 
 /// Proxies refuse a request line of 8 KiB.
 const LONGEST_QUERY_STRING: usize = 6000;
@@ -42,11 +42,11 @@ pub(crate) struct Series {
 pub(super) struct Prometheus;
 
 impl Dialect for Prometheus {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         instant(source, question.text(), Some(question.period.to))
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let (all, warning) = series(body)?;
         let mut reading = Reading {
             warning,
@@ -57,21 +57,21 @@ impl Dialect for Prometheus {
         } in all
         {
             if buckets.is_some() {
-                return Err(Cause::Shape("a histogram"));
+                return Err(CallError::NotANumber("a histogram"));
             }
-            reading.push(&labelled(labels), Some(value), Time::Asked)?;
+            reading.push(&series_name(labels), Some(value), Time::QueriedWindow)?;
         }
         Ok(reading)
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         instant(source, "vector(1)", None)
     }
 
-    fn healthy(&self, reply: Result<Vec<u8>, Cause>) -> Result<(), Cause> {
+    fn check_ping_reply(&self, reply: Result<Vec<u8>, CallError>) -> Result<(), CallError> {
         match series(&reply?)?.0.as_slice() {
             [Series { value: 1.0, .. }] => Ok(()),
-            _ => Err(Cause::Failed("the query vector(1) did not give 1".into())),
+            _ => Err(CallError::Failed("the query vector(1) did not give 1".into())),
         }
     }
 
@@ -83,13 +83,14 @@ impl Dialect for Prometheus {
         counting::is_promql_count(query)
     }
 
-    fn sign_in(&self, source: &Source) -> Result<Option<SignIn>, Cause> {
+    fn sign_in(&self, source: &Source) -> Result<Option<SignIn>, CallError> {
         SignIn::for_prometheus(source, &endpoint(source)?)
     }
 
     /// A strict server refuses a parameter that it does not know, and names it.
-    fn reduced(&self, mut request: Request, refusal: &ErrorReply) -> Option<Request> {
-        let is_refused = |name: &str| SWITCHES.iter().any(|it| it.0 == name) && refusal.message.contains(name);
+    fn without_rejected_part(&self, mut request: Request, error_reply: &ErrorReply) -> Option<Request> {
+        let is_refused =
+            |name: &str| EXTRA_PARAMETERS.iter().any(|it| it.0 == name) && error_reply.message.contains(name);
         let url = request.url.clone();
         request
             .url
@@ -97,11 +98,11 @@ impl Dialect for Prometheus {
             .clear()
             .extend_pairs(url.query_pairs().filter(|(name, _)| !is_refused(name)));
         let has_shrunk = request.url.query_pairs().count() < url.query_pairs().count();
-        (refusal.status == 400 && has_shrunk).then_some(request)
+        (error_reply.status == 400 && has_shrunk).then_some(request)
     }
 }
 
-fn endpoint(source: &Source) -> Result<Url, Cause> {
+fn endpoint(source: &Source) -> Result<Url, CallError> {
     match source.provider.r#type {
         Type::Stackdriver => stackdriver::url(
             source,
@@ -112,12 +113,12 @@ fn endpoint(source: &Source) -> Result<Url, Cause> {
     }
 }
 
-pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Result<Request, Cause> {
+pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Result<Request, CallError> {
     // On one line, a comment would swallow the rest of the query.
     let query = if query.contains('#') {
         query.to_owned()
     } else {
-        squeezed(query)
+        collapse_whitespace(query)
     };
     let form = form_urlencoded::Serializer::new(String::new())
         .append_pair("query", &query)
@@ -131,7 +132,7 @@ pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Re
     }
     let is_long = form.len() > LONGEST_QUERY_STRING;
     url.set_query(if is_long { None } else { Some(&form) });
-    url.query_pairs_mut().extend_pairs(SWITCHES);
+    url.query_pairs_mut().extend_pairs(EXTRA_PARAMETERS);
     let request = if is_long {
         Request::post(url, FORM, form)
     } else {
@@ -180,18 +181,18 @@ struct Histogram {
 }
 
 /// Every series, if none is NaN.
-pub(super) fn numbers(body: &[u8]) -> Result<Vec<Series>, Cause> {
+pub(super) fn series_without_nan(body: &[u8]) -> Result<Vec<Series>, CallError> {
     let (series, _) = series(body)?;
     if series.iter().any(|it| it.value.is_nan()) {
-        return Err(Cause::Failed("a series is NaN".into()));
+        return Err(CallError::Failed("a series is NaN".into()));
     }
     Ok(series)
 }
 
 /// The series, and the engine's first warning about the query.
-fn series(body: &[u8]) -> Result<(Vec<Series>, Option<String>), Cause> {
-    let (Data { result_type, result }, warning) = whole(json(body)?)?;
-    let unreadable = |_| Cause::Unreadable;
+fn series(body: &[u8]) -> Result<(Vec<Series>, Option<String>), CallError> {
+    let (Data { result_type, result }, warning) = complete_data(json(body)?)?;
+    let unreadable = |_| CallError::Unreadable;
     let series = match result_type.as_str() {
         "scalar" => {
             let (IgnoredAny, Number(value)) = serde_json::from_value(result).map_err(unreadable)?;
@@ -204,9 +205,9 @@ fn series(body: &[u8]) -> Result<(Vec<Series>, Option<String>), Cause> {
             let List(samples) = serde_json::from_value(result).map_err(unreadable)?;
             samples.into_iter().map(element).collect::<Result<_, _>>()?
         }
-        "matrix" => return Err(Cause::Shape("a range")),
-        "string" => return Err(Cause::Shape("a string")),
-        _ => return Err(Cause::Unreadable),
+        "matrix" => return Err(CallError::NotANumber("a range")),
+        "string" => return Err(CallError::NotANumber("a string")),
+        _ => return Err(CallError::Unreadable),
     };
     Ok((series, warning))
 }
@@ -217,7 +218,7 @@ fn element(
         value,
         histogram,
     }: Sample,
-) -> Result<Series, Cause> {
+) -> Result<Series, CallError> {
     let labels = metric.unwrap_or_default();
     match (histogram, value) {
         (
@@ -246,17 +247,17 @@ fn element(
             value,
             ..Series::default()
         }),
-        (None, None) => Err(Cause::Unreadable),
+        (None, None) => Err(CallError::Unreadable),
     }
 }
 
 /// The data, unless some of it is missing: the absent part may be the one with the errors.
-fn whole(reply: Reply) -> Result<(Data, Option<String>), Cause> {
+fn complete_data(reply: Reply) -> Result<(Data, Option<String>), CallError> {
     match reply {
-        Reply::Error { error } => Err(Cause::Failed(error)),
+        Reply::Error { error } => Err(CallError::Failed(error)),
         Reply::Success {
             is_partial: Some(true), ..
-        } => Err(Cause::Partial("a storage node did not answer".into())),
+        } => Err(CallError::Partial("a storage node did not answer".into())),
         Reply::Success {
             data,
             warnings: List(warnings),
@@ -270,7 +271,7 @@ fn whole(reply: Reply) -> Result<(Data, Option<String>), Cause> {
                 .iter()
                 .find(|warning| !is_remark(warning) || drops_series(warning))
             {
-                Some(why) => Err(Cause::Partial(why.clone())),
+                Some(why) => Err(CallError::Partial(why.clone())),
                 None => Ok((
                     data,
                     warnings

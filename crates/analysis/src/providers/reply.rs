@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serin_egress::text::{MAX_QUOTED_BYTES, quotable, quote};
 
-use super::Cause;
+use super::CallError;
 
 /// The most that is read of a reply. A check needs few numbers, so a reply anywhere near this size is a mistake.
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -36,9 +36,9 @@ pub struct Point {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Time {
     /// The window that was asked about.
-    Asked,
+    QueriedWindow,
     /// The backend's own present, when it worked the value out at this time.
-    Produced(Timestamp),
+    ComputedAt(Timestamp),
     /// This instant, or a period that ended at it.
     At(Timestamp),
     /// From the first instant to the second, which may not have come yet.
@@ -47,7 +47,7 @@ pub enum Time {
 
 impl Reading {
     /// Adds `value`, unless it is missing or NaN.
-    pub(super) fn push(&mut self, series: &str, value: Option<impl Into<f64>>, time: Time) -> Result<(), Cause> {
+    pub(super) fn push(&mut self, series: &str, value: Option<impl Into<f64>>, time: Time) -> Result<(), CallError> {
         let value = value.map(Into::into).filter(|value: &f64| !value.is_nan());
         self.points.extend(value.map(|value| Point {
             series: quote(series),
@@ -55,7 +55,7 @@ impl Reading {
             time,
         }));
         if self.points.len() > MAX_POINTS {
-            Err(Cause::TooManyPoints)
+            Err(CallError::TooManyPoints)
         } else {
             Ok(())
         }
@@ -68,7 +68,7 @@ impl Reading {
         series: &str,
         buckets: &[(Timestamp, Option<Number>)],
         width: Option<SignedDuration>,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), CallError> {
         let gaps = buckets
             .iter()
             .zip(buckets.iter().skip(1))
@@ -86,7 +86,7 @@ impl Reading {
 }
 
 /// A name for the series with these labels, or more of it than will be shown.
-pub(super) fn labelled(labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
+pub(super) fn series_name(labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
     let mut line = String::new();
     for (name, value) in labels {
         let comma = if line.is_empty() { "" } else { "," };
@@ -99,24 +99,24 @@ pub(super) fn labelled(labels: impl IntoIterator<Item = (impl AsRef<str>, impl A
 }
 
 /// `value` as text, without the quotes of a JSON string.
-pub(super) fn plain(value: &Value) -> String {
+pub(super) fn unquoted_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// The instant so many `seconds` after the epoch.
-pub(super) fn epoch(seconds: f64) -> Result<Timestamp, Cause> {
+pub(super) fn from_epoch_seconds(seconds: f64) -> Result<Timestamp, CallError> {
     let millis = Some((seconds * 1000.0).round()).filter(|millis| millis.is_finite());
     millis
         .and_then(|millis| Timestamp::from_millisecond(millis as i64).ok())
-        .ok_or(Cause::Unreadable)
+        .ok_or(CallError::Unreadable)
 }
 
 /// Reads JSON that is nested less than 128 deep.
-pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, CallError> {
     // Through a `Value`, because serde_json applies that limit to no field that it skips.
     serde_json::from_slice::<Value>(body)
         .and_then(serde_json::from_value)
-        .map_err(|_| Cause::Unreadable)
+        .map_err(|_| CallError::Unreadable)
 }
 
 /// A JSON number, or a string that holds one, as NaN, the infinities and 64-bit integers are written.
@@ -125,14 +125,14 @@ pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
 pub(super) struct Number(pub f64);
 
 impl TryFrom<Value> for Number {
-    type Error = Cause;
+    type Error = CallError;
 
-    fn try_from(value: Value) -> Result<Self, Cause> {
+    fn try_from(value: Value) -> Result<Self, CallError> {
         value
             .as_f64()
             .or_else(|| value.as_str()?.parse().ok())
             .map(Self)
-            .ok_or(Cause::Unreadable)
+            .ok_or(CallError::Unreadable)
     }
 }
 

@@ -6,23 +6,23 @@ use reqwest::{StatusCode, header::HeaderMap};
 use serin_egress::{Request, RequestError};
 
 use super::{
-    Cause, Context, DEADLINE, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing, error::ErrorReply,
-    identity::SignIn,
+    CallError, DEADLINE, ErrorContext, MAX_REPLY_BYTES, Providers, Question, Reading, Source, Timing,
+    error::ErrorReply, identity::SignIn,
 };
 
 /// How one product is asked and how it answers. It does no I/O.
 pub(super) trait Dialect: Sync {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause>;
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError>;
 
     /// Reads the whole body of a reply with the status 200.
-    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause>;
+    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, CallError>;
 
     /// A request that any healthy server answers, given good credentials.
-    fn probe(&self, source: &Source) -> Result<Request, Cause>;
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError>;
 
     /// Judges the reply to a probe.
-    fn healthy(&self, reply: Result<Vec<u8>, Cause>) -> Result<(), Cause> {
-        answered(reply)
+    fn check_ping_reply(&self, reply: Result<Vec<u8>, CallError>) -> Result<(), CallError> {
+        ignore_body(reply)
     }
 
     /// How it is told the time in question.
@@ -38,29 +38,29 @@ pub(super) trait Dialect: Sync {
     }
 
     /// How the sender gets credentials for the request, if it has none yet.
-    fn sign_in(&self, _source: &Source) -> Result<Option<SignIn>, Cause> {
+    fn sign_in(&self, _source: &Source) -> Result<Option<SignIn>, CallError> {
         Ok(None)
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
+    fn read_error_reply(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ErrorReply {
         ErrorReply::read(status, headers, body)
     }
 
     /// What is left of `request` without the part that was refused, if it can do without.
-    fn reduced(&self, _request: Request, _refusal: &ErrorReply) -> Option<Request> {
+    fn without_rejected_part(&self, _request: Request, _error_reply: &ErrorReply) -> Option<Request> {
         None
     }
 
     /// Whether `body` is complete, though the server has not ended it.
-    fn ends(&self, _body: &[u8]) -> bool {
+    fn is_complete(&self, _body: &[u8]) -> bool {
         false
     }
 }
 
 /// Whether a server said 200, whatever came after.
-pub(super) fn answered<T>(reply: Result<T, Cause>) -> Result<(), Cause> {
+pub(super) fn ignore_body<T>(reply: Result<T, CallError>) -> Result<(), CallError> {
     match reply {
-        Ok(_) | Err(Cause::Oversized) => Ok(()),
+        Ok(_) | Err(CallError::Oversized) => Ok(()),
         Err(cause) => Err(cause),
     }
 }
@@ -72,28 +72,32 @@ impl Providers {
         dialect: &dyn Dialect,
         source: &Source,
         request: Request,
-        context: &Context,
-    ) -> Result<Vec<u8>, Cause> {
+        context: &ErrorContext,
+    ) -> Result<Vec<u8>, CallError> {
         let mut request = match dialect.sign_in(source)? {
             Some(sign_in) => self.authorise(sign_in, source, request, context).await?,
-            None => source.customise(request)?,
+            None => source.with_user_settings(request)?,
         };
-        context.sending(&request);
+        context.note_request(&request);
         loop {
-            let refusal = match self.exchange(dialect, request.clone()).await {
-                Err(Cause::Refused(refusal)) => refusal,
+            let error_reply = match self.exchange(dialect, request.clone()).await {
+                Err(CallError::ErrorStatus(error_reply)) => error_reply,
                 outcome => return outcome,
             };
-            request = dialect.reduced(request, &refusal).ok_or(refusal)?;
+            request = dialect
+                .without_rejected_part(request, &error_reply)
+                .ok_or(error_reply)?;
         }
     }
 
-    async fn exchange(&self, dialect: &dyn Dialect, request: Request) -> Result<Vec<u8>, Cause> {
-        let (status, headers, body) = self.fetch(request, |body| dialect.ends(body)).await?;
+    async fn exchange(&self, dialect: &dyn Dialect, request: Request) -> Result<Vec<u8>, CallError> {
+        let (status, headers, body) = self.fetch(request, |body| dialect.is_complete(body)).await?;
         match status {
             StatusCode::OK => body,
             // A broken body must not hide the status.
-            status => Err(dialect.refusal(status, &headers, &body.unwrap_or_default()).into()),
+            status => Err(dialect
+                .read_error_reply(status, &headers, &body.unwrap_or_default())
+                .into()),
         }
     }
 
@@ -102,7 +106,7 @@ impl Providers {
         &self,
         request: Request,
         is_whole: impl Fn(&[u8]) -> bool,
-    ) -> Result<(StatusCode, HeaderMap, Result<Vec<u8>, Cause>), Cause> {
+    ) -> Result<(StatusCode, HeaderMap, Result<Vec<u8>, CallError>), CallError> {
         let mut response = self.egress.send(request).await?;
         let body = async {
             let mut body = Vec::new();
@@ -110,7 +114,7 @@ impl Providers {
                 && let Some(chunk) = response.chunk().await.map_err(RequestError::from)?
             {
                 if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                    return Err(Cause::Oversized);
+                    return Err(CallError::Oversized);
                 }
                 body.extend_from_slice(&chunk);
             }

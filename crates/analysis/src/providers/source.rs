@@ -11,7 +11,7 @@ use serin_api::{
 use serin_egress::{Request, RequestError, Trust, sensitive};
 use url::Url;
 
-use super::Cause;
+use super::CallError;
 use crate::Period;
 
 const CA_KEY: &str = "ca.crt";
@@ -51,7 +51,7 @@ pub struct Question {
     /// The time in question, for the backends that are told.
     pub period: Period,
     /// The only namespace that a Keptn or external metrics query may name.
-    pub confined_to: Option<String>,
+    pub allowed_namespace: Option<String>,
 }
 
 /// The address and the headers may hold credentials too.
@@ -67,9 +67,9 @@ impl fmt::Debug for Source {
 
 impl Source {
     /// Which of the `known` APIs to query it by. The first is the default.
-    pub(super) fn api(&self, known: &[QueryApi]) -> Result<Option<QueryApi>, Cause> {
+    pub(super) fn api(&self, known: &[QueryApi]) -> Result<Option<QueryApi>, CallError> {
         match self.provider.api {
-            Some(api) if !known.contains(&api) => Err(Cause::setup(format!(
+            Some(api) if !known.contains(&api) => Err(CallError::setup(format!(
                 "provider.api cannot be {api} with the type {}",
                 self.provider.r#type
             ))),
@@ -94,36 +94,36 @@ impl Source {
     }
 
     /// The URL of `path` under the address, which is required.
-    pub(super) fn url(&self, path: &[&str]) -> Result<Url, Cause> {
-        under(
+    pub(super) fn url(&self, path: &[&str]) -> Result<Url, CallError> {
+        url_under(
             self.address()
-                .ok_or_else(|| Cause::setup("provider.address is missing"))?,
+                .ok_or_else(|| CallError::setup("provider.address is missing"))?,
             path,
         )
     }
 
     /// The text under `key` in the Secret, as it stands.
-    fn raw(&self, key: &str) -> Result<Option<&str>, Cause> {
+    fn raw(&self, key: &str) -> Result<Option<&str>, CallError> {
         let value = self.secret.as_ref().and_then(|secret| secret.get(key));
         let text = value.map(|bytes| str::from_utf8(bytes)).transpose();
-        text.map_err(|_| Cause::setup(format!("the Secret's key {key} is not text")))
+        text.map_err(|_| CallError::setup(format!("the Secret's key {key} is not text")))
     }
 
     /// The text under `key` in the Secret, trimmed.
-    pub(super) fn optional(&self, key: &str) -> Result<Option<&str>, Cause> {
+    pub(super) fn optional(&self, key: &str) -> Result<Option<&str>, CallError> {
         Ok(self.raw(key)?.map(str::trim))
     }
 
-    pub(super) fn required(&self, key: &str) -> Result<&str, Cause> {
+    pub(super) fn required(&self, key: &str) -> Result<&str, CallError> {
         match self.optional(key)? {
-            Some("") => Err(Cause::setup(format!("the Secret's key {key} is empty"))),
+            Some("") => Err(CallError::setup(format!("the Secret's key {key} is empty"))),
             Some(text) => Ok(text),
-            None => Err(self.lacks(key)),
+            None => Err(self.missing_key(key)),
         }
     }
 
-    fn lacks(&self, key: &str) -> Cause {
-        Cause::setup(match self.secret {
+    fn missing_key(&self, key: &str) -> CallError {
+        CallError::setup(match self.secret {
             Some(_) => format!("the Secret has no key {key}"),
             None => format!("provider.secretRef must name a Secret with the key {key}"),
         })
@@ -141,10 +141,10 @@ impl Source {
         header: &'static str,
         prefix: &str,
         key: &str,
-    ) -> Result<Request, Cause> {
+    ) -> Result<Request, CallError> {
         let value = sensitive(&format!("{prefix}{}", self.required(key)?));
         let invalid = || {
-            Cause::setup(format!(
+            CallError::setup(format!(
                 "the Secret's key {key} has a character that no header may hold"
             ))
         };
@@ -153,12 +153,12 @@ impl Source {
     }
 
     /// `request` with the Secret's `username` and `password`, unless either is empty.
-    pub(super) fn with_login(&self, mut request: Request) -> Result<Request, Cause> {
+    pub(super) fn with_login(&self, mut request: Request) -> Result<Request, CallError> {
         // A space may belong to a password. A last newline is an editor's or a shell's.
         let part = |key| {
             self.raw(key)?
                 .map(|text| text.trim_end_matches(['\r', '\n']))
-                .ok_or_else(|| self.lacks(key))
+                .ok_or_else(|| self.missing_key(key))
         };
         let (user, password) = (part("username")?, part("password")?);
         if !user.is_empty() && !password.is_empty() {
@@ -172,7 +172,7 @@ impl Source {
     }
 
     /// `request` with the user's headers and choice of certificates. A header that it has already wins.
-    pub(super) fn customise(&self, mut request: Request) -> Result<Request, Cause> {
+    pub(super) fn with_user_settings(&self, mut request: Request) -> Result<Request, CallError> {
         if self
             .provider
             .headers
@@ -182,14 +182,14 @@ impl Source {
             .sum::<usize>()
             > MAX_HEADERS
         {
-            return Err(Cause::setup(format!(
+            return Err(CallError::setup(format!(
                 "provider.headers has more than {MAX_HEADERS} values"
             )));
         }
         let own = request.headers.clone();
         for (name, values) in self.provider.headers.iter().flatten() {
             let invalid = || {
-                Cause::setup(format!(
+                CallError::setup(format!(
                     "provider.headers: {name:?} has a character that no header may hold"
                 ))
             };
@@ -209,7 +209,7 @@ impl Source {
     }
 
     /// The user's choice of certificates.
-    pub(super) fn trust(&self) -> Result<Trust, Cause> {
+    pub(super) fn trust(&self) -> Result<Trust, CallError> {
         // cert-manager leaves the key empty when the issuer is a public one.
         Ok(match self.optional(CA_KEY)?.filter(|ca| !ca.is_empty()) {
             _ if self.provider.insecure_skip_verify == Some(true) => Trust::Any,
@@ -220,8 +220,9 @@ impl Source {
 }
 
 /// The URL of `path` under `address`, whose own path is kept as a prefix and whose query is dropped.
-pub(super) fn under(address: &str, path: &[&str]) -> Result<Url, Cause> {
-    let mut url = Url::parse(address).map_err(|why| Cause::setup(format!("provider.address is not a URL: {why}")))?;
+pub(super) fn url_under(address: &str, path: &[&str]) -> Result<Url, CallError> {
+    let mut url =
+        Url::parse(address).map_err(|why| CallError::setup(format!("provider.address is not a URL: {why}")))?;
     let prefix = url.path().trim_end_matches('/').to_owned();
     url.set_path(&prefix);
     url.set_query(None);
@@ -234,7 +235,7 @@ pub(super) fn under(address: &str, path: &[&str]) -> Result<Url, Cause> {
 }
 
 /// `text` with each run of white space as one space.
-pub(super) fn squeezed(text: &str) -> String {
+pub(super) fn collapse_whitespace(text: &str) -> String {
     text.split_ascii_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -243,15 +244,15 @@ impl Question {
         self.query.trim()
     }
 
-    pub(super) fn duration(&self) -> Result<Duration, Cause> {
+    pub(super) fn duration(&self) -> Result<Duration, CallError> {
         match duration::parse(&self.interval) {
-            Ok(Duration::ZERO) => Err(Cause::setup("the interval is zero")),
-            parsed => parsed.map_err(|why| Cause::setup(format!("the interval {why}"))),
+            Ok(Duration::ZERO) => Err(CallError::setup("the interval is zero")),
+            parsed => parsed.map_err(|why| CallError::setup(format!("the interval {why}"))),
         }
     }
 
     /// The period, lengthened to ten intervals if it is shorter.
-    pub(super) fn range(&self) -> Result<Period, Cause> {
+    pub(super) fn range(&self) -> Result<Period, CallError> {
         let usual = Period::ending(self.period.to, self.duration()?.saturating_mul(INTERVALS_ASKED));
         Ok(Period {
             from: usual.from.min(self.period.from),
@@ -260,10 +261,10 @@ impl Question {
     }
 
     /// Checks that `namespace` is a name, and one that this question may reach.
-    pub(super) fn admit(&self, namespace: &str) -> Result<(), Cause> {
-        match &self.confined_to {
-            _ if !super::kube::is_name(namespace) => Err(Cause::setup(format!("{namespace:?} is not a namespace"))),
-            Some(own) if own != namespace => Err(Cause::setup(format!(
+    pub(super) fn check_namespace(&self, namespace: &str) -> Result<(), CallError> {
+        match &self.allowed_namespace {
+            _ if !super::kube::is_name(namespace) => Err(CallError::setup(format!("{namespace:?} is not a namespace"))),
+            Some(own) if own != namespace => Err(CallError::setup(format!(
                 "the query names the namespace {namespace}, and cross-namespace references are off: use {own}"
             ))),
             _ => Ok(()),

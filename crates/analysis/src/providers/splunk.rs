@@ -8,9 +8,9 @@ use serin_egress::{Request, RequestError};
 use url::Url;
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing,
-    reply::{Number, epoch, json, labelled, plain},
-    source::under,
+    CallError, Dialect, Question, Reading, Source, Time, Timing,
+    reply::{Number, from_epoch_seconds, json, series_name, unquoted_text},
+    source::url_under,
     sse,
 };
 
@@ -20,7 +20,7 @@ const TAIL_BYTES: usize = 512;
 pub(super) struct Splunk;
 
 impl Dialect for Splunk {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         let range = question.range()?;
         let mut url = endpoint(source, "stream", &["v2", "signalflow", "execute"])?;
         url.query_pairs_mut()
@@ -30,9 +30,9 @@ impl Dialect for Splunk {
         with_token(source, Request::post(url, "text/plain", question.text()))
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let (mut reading, mut names) = (Reading::default(), BTreeMap::new());
-        for event in sse::events(str::from_utf8(body).map_err(|_| Cause::Unreadable)?) {
+        for event in sse::events(str::from_utf8(body).map_err(|_| CallError::Unreadable)?) {
             let message: Value = json(event.data.as_bytes())?;
             let text = |path| message.pointer(path).and_then(Value::as_str);
             match (event.name, text("/event")) {
@@ -41,19 +41,19 @@ impl Dialect for Splunk {
                     let dimensions =
                         properties.filter(|(name, _)| !name.starts_with("sf_") && *name != "computationId");
                     names.insert(
-                        plain(&message["tsId"]),
-                        labelled(dimensions.map(|(name, it)| (name, plain(it)))),
+                        unquoted_text(&message["tsId"]),
+                        series_name(dimensions.map(|(name, it)| (name, unquoted_text(it)))),
                     );
                 }
                 ("data", _) => {
-                    let batch = Batch::deserialize(&message).map_err(|_| Cause::Unreadable)?;
-                    let time = Time::At(epoch(batch.logical_timestamp_ms / 1000.0)?);
+                    let batch = Batch::deserialize(&message).map_err(|_| CallError::Unreadable)?;
+                    let time = Time::At(from_epoch_seconds(batch.logical_timestamp_ms / 1000.0)?);
                     for Point { ts_id, value } in batch.data {
                         reading.push(names.get(&ts_id).unwrap_or(&ts_id), value, time)?;
                     }
                 }
                 ("message", _) if text("/message/messageCode") == Some("FIND_LIMITED_RESULT_SET") => {
-                    return Err(Cause::Partial(
+                    return Err(CallError::Partial(
                         "the program matches more series than Splunk will read".into(),
                     ));
                 }
@@ -61,7 +61,7 @@ impl Dialect for Splunk {
                     let why = ["message", "errors", "abortInfo"]
                         .into_iter()
                         .find_map(|key| message.get(key));
-                    return Err(Cause::Failed(format!(
+                    return Err(CallError::Failed(format!(
                         "the program failed: {}",
                         why.unwrap_or(&message)
                     )));
@@ -70,10 +70,10 @@ impl Dialect for Splunk {
                 _ => {}
             }
         }
-        Err(Cause::Failed("the reply ended before the program did".into()))
+        Err(CallError::Failed("the reply ended before the program did".into()))
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         let mut url = endpoint(source, "api", &["v2", "metric"])?;
         url.set_query(Some("limit=1"));
         with_token(source, Request::get(url))
@@ -83,7 +83,7 @@ impl Dialect for Splunk {
         Timing::Range
     }
 
-    fn ends(&self, body: &[u8]) -> bool {
+    fn is_complete(&self, body: &[u8]) -> bool {
         let tail = String::from_utf8_lossy(body.get(body.len().saturating_sub(TAIL_BYTES)..).unwrap_or_default());
         sse::events(&tail).any(|event| {
             event.name == "control-message"
@@ -93,7 +93,7 @@ impl Dialect for Splunk {
 }
 
 /// `path` at the realm's `api` or `stream` host. The address may name either, also as a WebSocket.
-fn endpoint(source: &Source, service: &str, path: &[&str]) -> Result<Url, Cause> {
+fn endpoint(source: &Source, service: &str, path: &[&str]) -> Result<Url, CallError> {
     let mut url = source.url(&[])?;
     let scheme = match url.scheme() {
         "ws" | "http" => "http",
@@ -105,10 +105,10 @@ fn endpoint(source: &Source, service: &str, path: &[&str]) -> Result<Url, Cause>
         url.set_host(Some(&format!("{service}.{realm}")))
             .map_err(|_| RequestError::Scheme)?;
     }
-    under(url.as_str(), path)
+    url_under(url.as_str(), path)
 }
 
-fn with_token(source: &Source, request: Request) -> Result<Request, Cause> {
+fn with_token(source: &Source, request: Request) -> Result<Request, CallError> {
     source.with_key(request, "x-sf-token", "", "sf_token_key")
 }
 

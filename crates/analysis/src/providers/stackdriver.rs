@@ -7,11 +7,11 @@ use serin_egress::Request;
 use url::Url;
 
 use super::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing,
+    CallError, Dialect, Question, Reading, Source, Time, Timing,
     identity::SignIn,
-    reply::{self, List, Number, plain},
-    send::answered,
-    source::under,
+    reply::{self, List, Number, unquoted_text},
+    send::ignore_body,
+    source::url_under,
 };
 
 /// Fixed, since the token may be the operator's.
@@ -20,23 +20,23 @@ pub(super) const ADDRESS: &str = "https://monitoring.googleapis.com/";
 pub(super) struct Stackdriver;
 
 impl Dialect for Stackdriver {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         mql(source, question.text())
     }
 
-    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], _: &Question) -> Result<Reading, CallError> {
         let Reply {
             time_series_data: List(series),
             partial_errors: List(errors),
             next_page_token,
         } = reply::json(body)?;
         if let Some(error) = errors.into_iter().next() {
-            return Err(Cause::Partial(
+            return Err(CallError::Partial(
                 error.message.unwrap_or_else(|| "no reason was given".into()),
             ));
         }
         if next_page_token.is_some_and(|token| !token.is_empty()) {
-            return Err(Cause::Partial(
+            return Err(CallError::Partial(
                 "the query gives more series than fit in one reply".into(),
             ));
         }
@@ -46,7 +46,7 @@ impl Dialect for Stackdriver {
             point_data: List(points),
         } in series
         {
-            let name = Vec::from_iter(labels.iter().flat_map(Map::values).map(plain)).join(",");
+            let name = Vec::from_iter(labels.iter().flat_map(Map::values).map(unquoted_text)).join(",");
             for point in points {
                 reading.push(&name, point.value()?, Time::At(point.time_interval.end_time))?;
             }
@@ -55,27 +55,27 @@ impl Dialect for Stackdriver {
     }
 
     fn timing(&self) -> Timing {
-        Timing::Present
+        Timing::CurrentOnly
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         mql(source, "")
     }
 
-    fn healthy(&self, reply: Result<Vec<u8>, Cause>) -> Result<(), Cause> {
+    fn check_ping_reply(&self, reply: Result<Vec<u8>, CallError>) -> Result<(), CallError> {
         match reply {
             // The empty query was refused. Bad credentials give 401 or 403.
-            Err(Cause::Refused(refusal)) if refusal.status == 400 => Ok(()),
-            other => answered(other),
+            Err(CallError::ErrorStatus(error_reply)) if error_reply.status == 400 => Ok(()),
+            other => ignore_body(other),
         }
     }
 
-    fn sign_in(&self, _: &Source) -> Result<Option<SignIn>, Cause> {
+    fn sign_in(&self, _: &Source) -> Result<Option<SignIn>, CallError> {
         Ok(Some(SignIn::Google))
     }
 }
 
-fn mql(source: &Source, query: &str) -> Result<Request, Cause> {
+fn mql(source: &Source, query: &str) -> Result<Request, CallError> {
     Ok(Request::json(
         url(source, "v3", &["timeSeries:query"])?,
         json!({ "query": query }).to_string(),
@@ -83,14 +83,16 @@ fn mql(source: &Source, query: &str) -> Result<Request, Cause> {
 }
 
 /// The URL of `path` within the Secret's project.
-pub(super) fn url(source: &Source, version: &str, path: &[&str]) -> Result<Url, Cause> {
+pub(super) fn url(source: &Source, version: &str, path: &[&str]) -> Result<Url, CallError> {
     let project = source.required("project")?;
     if !project.starts_with(|c: char| c.is_ascii_alphanumeric())
         || !project.chars().all(|c| c.is_ascii_alphanumeric() || "-.:".contains(c))
     {
-        return Err(Cause::setup("the Secret's key project is not a project's ID or number"));
+        return Err(CallError::setup(
+            "the Secret's key project is not a project's ID or number",
+        ));
     }
-    under(ADDRESS, &[&[version, "projects", project], path].concat())
+    url_under(ADDRESS, &[&[version, "projects", project], path].concat())
 }
 
 #[derive(Deserialize)]
@@ -117,13 +119,13 @@ struct Point {
 }
 
 impl Point {
-    fn value(&self) -> Result<Option<Number>, Cause> {
+    fn value(&self) -> Result<Option<Number>, CallError> {
         let typed = self.values.0.first().and_then(|first| first.iter().next());
         match typed.map(|(kind, value)| (kind.as_str(), value)) {
             None | Some((_, Value::Null)) => Ok(None),
             Some(("doubleValue" | "int64Value", value)) => Number::try_from(value.clone()).map(Some),
-            Some(("distributionValue", _)) => Err(Cause::Shape("a distribution")),
-            Some(_) => Err(Cause::Shape("of another type")),
+            Some(("distributionValue", _)) => Err(CallError::NotANumber("a distribution")),
+            Some(_) => Err(CallError::NotANumber("of another type")),
         }
     }
 }

@@ -226,14 +226,14 @@ fn severity(verdict: &Verdict) -> u8 {
 /// Checks that each backend of `checks` can be reached, and accepts its credentials. With none, it asks the server.
 pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), CheckError> {
     if checks.is_empty() || checks.iter().any(|check| check.template().is_none()) {
-        providers.probe(&sources.server().await?, &sources.cluster()).await?;
+        providers.ping(&sources.server().await?, &sources.cluster()).await?;
     }
     for reference in checks.iter().filter_map(Check::template) {
         let (source, query) = sources.template(reference).await?;
         let named = |error: &dyn ToString| format!("MetricTemplate {}: {}", reference.name, error.to_string());
         serin_gotemplate::Template::parse(&query).map_err(|error| CheckError::permanent(named(&error)))?;
         providers
-            .probe(&source, &sources.cluster())
+            .ping(&source, &sources.cluster())
             .await
             .map_err(|error| CheckError::new(Blame::Backend, named(&error)))?;
     }

@@ -44,7 +44,7 @@ impl Round {
     /// What the last round found for the check at `index`. Checks with one label take its findings in order.
     pub(super) fn earlier_finding(&self, index: usize) -> Option<Finding> {
         let label = self.checks.get(index)?.label();
-        let namesakes_before = self
+        let same_label_before = self
             .checks
             .iter()
             .take(index)
@@ -55,7 +55,7 @@ impl Round {
             .checks
             .iter()
             .filter(|finding| finding.shown.name == label)
-            .nth(namesakes_before)?;
+            .nth(same_label_before)?;
         let mut finding = stored.clone();
         // The evidence goes with its times, or a period could be counted twice. The check starts again from the horizon.
         finding.gathered.take_if(|gathered| self.reaches_into_future(gathered));

@@ -11,9 +11,9 @@ use crate::{Period, period::whole_millis};
 /// The longest period that a round judges, as after a long suspension.
 const LONGEST_PERIOD: Duration = Duration::from_secs(60 * 60);
 /// Prometheus's default scrape interval.
-const DEFAULT_SCRAPE: Duration = Duration::from_secs(60);
+const DEFAULT_SCRAPE_INTERVAL: Duration = Duration::from_secs(60);
 /// How long Prometheus takes to find a new pod.
-const DISCOVERY: Duration = Duration::from_secs(15);
+const POD_DISCOVERY_TIME: Duration = Duration::from_secs(15);
 const SHORTEST_GRACE: Duration = Duration::from_secs(60);
 /// How long a new pod is taken to be slow, unless the user has set a warm-up.
 const COLD_START: Duration = Duration::from_secs(180);
@@ -45,21 +45,21 @@ impl Round {
     pub(super) fn skips_first_sample(&self, earlier: Option<&Gathered>) -> bool {
         let follows_traffic = self
             .quiet_since
-            .is_some_and(|it| it > Period::ending(self.horizon, self.longest_scrape()).from);
+            .is_some_and(|it| it > Period::ending(self.horizon, self.longest_scrape_interval()).from);
         follows_traffic && !earlier.is_some_and(|it| self.has_first_samples(it.sampled, it.until))
     }
 
     /// Whether every series has had a sample since the horizon, if all have since `sampled`, and it is `now`.
     pub(super) fn has_first_samples(&self, sampled: Option<Timestamp>, now: Timestamp) -> bool {
-        sampled > Some(self.horizon) || now >= Period::starting(self.horizon, self.longest_scrape()).to
+        sampled > Some(self.horizon) || now >= Period::starting(self.horizon, self.longest_scrape_interval()).to
     }
 
     /// The longest scrape interval that is allowed for. A cluster that scrapes once a minute, as Prometheus does by
     /// default, must not fail because the operator's flag was left at its shorter default.
-    pub(super) fn longest_scrape(&self) -> Duration {
+    pub(super) fn longest_scrape_interval(&self) -> Duration {
         self.scrape_interval
             .saturating_mul(4)
-            .min(DEFAULT_SCRAPE)
+            .min(DEFAULT_SCRAPE_INTERVAL)
             .max(self.scrape_interval)
     }
 
@@ -109,28 +109,30 @@ impl Round {
     /// For how long a Prometheus may have nothing new for want of samples, and not of traffic. A rate needs two.
     pub(super) fn scrape_grace(&self) -> Duration {
         let four_scrapes = self.scrape_interval.saturating_mul(4);
-        self.longest_scrape()
+        self.longest_scrape_interval()
             .saturating_mul(2)
-            .saturating_add(DISCOVERY)
+            .saturating_add(POD_DISCOVERY_TIME)
             .max(four_scrapes)
             .max(SHORTEST_GRACE)
     }
 
     /// Whether data that reaches `until` can pass this step. A promotion needs more than its first moments. A scraped
-    /// backend's data may be older than it says, by as much as `lag`.
-    pub(super) fn is_in_step(&self, until: Timestamp, lag: Duration) -> bool {
+    /// backend's data may be older than it says, by as much as `min_time_in_step`.
+    pub(super) fn is_in_step(&self, until: Timestamp, min_time_in_step: Duration) -> bool {
         let margin = if self.step.is_last {
             self.interval / 2
         } else {
             Duration::ZERO
         };
-        until > Period::starting(self.step.since, margin.max(lag)).to
+        until > Period::starting(self.step.since, margin.max(min_time_in_step)).to
     }
 
     /// The least time without a request after which samples that show no growth are believed. Other targets may be
     /// scraped later.
     pub(super) fn idle_after(&self, window: Duration) -> Duration {
-        window.max(DEFAULT_SCRAPE + DISCOVERY).min(self.scrape_grace())
+        window
+            .max(DEFAULT_SCRAPE_INTERVAL + POD_DISCOVERY_TIME)
+            .min(self.scrape_grace())
     }
 
     pub(super) fn cold_until(&self) -> Timestamp {

@@ -15,13 +15,13 @@ use super::{
 use crate::{Period, number::number};
 
 /// So many suspect periods in a row fail a check. A burst is over, and a regression proved, well before.
-const SUSPECT_PERIODS: u32 = 10;
+const MAX_SUSPECT_PERIODS: u32 = 10;
 
 /// The most of a backend's `Retry-After` that is honoured, unless its errors are tolerated for longer.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// How late a round may come before the extra time counts as time in which the check was not run.
-const SLACK: Duration = Duration::from_secs(30);
+const LATE_ROUND_ALLOWANCE: Duration = Duration::from_secs(30);
 
 /// The result of one check in one round.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ pub struct Weighed {
 
 /// What `measured` means for `check`, after what it found `earlier`.
 pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Measurement, CheckError>) -> Weighed {
-    let mut finding = without_unasked_time(earlier, round);
+    let mut finding = discount_time_not_run(earlier, round);
     let assessed = measured.map(|it| assess(round, check, &it, finding.gathered.get_or_insert_default()));
     let has_no_new_data = assessed
         .as_ref()
@@ -63,14 +63,14 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
             };
         }
     }
-    let is_held =
+    let is_waiting =
         finding.held_since().is_some() || finding.gathered.as_ref().is_some_and(|it| it.waiting_since.is_some());
     let shown = CheckStatus {
         name: check.label(),
         dry_run: check.dry_run.then_some(true),
         ..CheckStatus::default()
     };
-    let was = std::mem::replace(&mut finding.shown, shown);
+    let previous = std::mem::replace(&mut finding.shown, shown);
     finding.caveat = None;
     let mut weigher = Weigher {
         round,
@@ -87,12 +87,12 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
                 outcome: Outcome::TooEarly,
                 ..
             },
-        ) if is_held && weigher.finding.erring_since.is_none() => weigher.answered(Assessment {
-            message: was.message,
+        ) if is_waiting && weigher.finding.erring_since.is_none() => weigher.on_assessment(Assessment {
+            message: previous.message,
             ..it
         }),
-        Ok(assessment) => weigher.answered(assessment),
-        Err(error) => weigher.unanswered(error),
+        Ok(assessment) => weigher.on_assessment(assessment),
+        Err(error) => weigher.on_error(error),
     };
     let Weigher {
         mut finding,
@@ -112,7 +112,7 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
                 _ => CheckVerdict::Failed,
             };
             finding.shown.message.get_or_insert_with(|| failure.to_string());
-            if check.dry_run && now != was.verdict {
+            if check.dry_run && now != previous.verdict {
                 warnings.push(format!("Dry run, so the release goes on: {failure}"));
             }
             now
@@ -134,9 +134,14 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
 
 /// Moves the start of each wait forward by the time in which the check was not run, as in a suspension, so that
 /// such time counts towards no limit.
-fn without_unasked_time(mut finding: Finding, round: &Round) -> Finding {
-    let gap = elapsed(&mut finding.asked_at, round.now);
-    let unasked = gap.saturating_sub(round.interval.max(round.earlier.pause).saturating_add(SLACK));
+fn discount_time_not_run(mut finding: Finding, round: &Round) -> Finding {
+    let since_last_round = elapsed(&mut finding.asked_at, round.now);
+    let time_not_run = since_last_round.saturating_sub(
+        round
+            .interval
+            .max(round.earlier.pause)
+            .saturating_add(LATE_ROUND_ALLOWANCE),
+    );
     for since in [
         &mut finding.erring_since,
         &mut finding.empty_since,
@@ -146,7 +151,7 @@ fn without_unasked_time(mut finding: Finding, round: &Round) -> Finding {
     .flatten()
     {
         // A stored time may be anything, and a wait that began in the future would never reach its limit.
-        let moved = Period::starting(*since, unasked).to;
+        let moved = Period::starting(*since, time_not_run).to;
         *since = if round.is_in_future(moved) { round.now } else { moved };
     }
     finding
@@ -161,7 +166,7 @@ struct Weigher<'a> {
 }
 
 impl Weigher<'_> {
-    fn answered(
+    fn on_assessment(
         &mut self,
         Assessment {
             outcome,
@@ -176,26 +181,26 @@ impl Weigher<'_> {
         let verdict = match outcome {
             Outcome::TooEarly => return Verdict::Undecided,
             Outcome::NoNewRequests if self.finding.suspicion.is_some() => return Verdict::Undecided,
-            Outcome::NoData(failure) => return self.without_data(failure),
+            Outcome::NoData(failure) => return self.on_no_data_found(failure),
             Outcome::Starved(failure) => {
                 let limit = if let OnNoData::Wait(limit) = self.check.on_no_data {
                     limit
                 } else {
                     OnNoData::MAX_WAIT
                 };
-                return hold(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure);
+                return wait_or_fail(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure);
             }
-            Outcome::Broken(failure) if self.finding.suspicion.is_some() => Verdict::Fatal(failure),
-            Outcome::Suspect(failure) | Outcome::Broken(failure) => return self.suspect(failure),
+            Outcome::MostlyFailing(failure) if self.finding.suspicion.is_some() => Verdict::Fatal(failure),
+            Outcome::Suspect(failure) | Outcome::MostlyFailing(failure) => return self.count_suspect_period(failure),
             // A check that passes with no data need not wait for more data.
             Outcome::TooFewRequests | Outcome::NoNewRequests if self.check.on_no_data == OnNoData::Pass => {
                 Verdict::Pass
             }
             Outcome::TooFewRequests | Outcome::NoNewRequests if self.round.step.is_last => Verdict::Undecided,
             Outcome::TooFewRequests | Outcome::NoNewRequests => Verdict::Provisional,
-            Outcome::Hold => Verdict::Undecided,
+            Outcome::NeedsMoreData => Verdict::Undecided,
             Outcome::Pass => Verdict::Pass,
-            Outcome::PassWithout(caveat) => {
+            Outcome::PassWithCaveat(caveat) => {
                 self.finding.caveat = if self.check.dry_run { None } else { Some(caveat) };
                 Verdict::Pass
             }
@@ -209,21 +214,21 @@ impl Weigher<'_> {
 
     /// Counts one more suspect period. Only a healthy period resets the count, or empty periods in between could
     /// hold the step for ever.
-    fn suspect(&mut self, failure: CheckFailure) -> Verdict {
+    fn count_suspect_period(&mut self, failure: CheckFailure) -> Verdict {
         self.finding.empty_since = None;
         let suspicion = self.finding.suspicion.get_or_insert(Suspicion {
             since: self.round.now,
             periods: 0,
         });
         suspicion.periods = suspicion.periods.saturating_add(1);
-        if suspicion.periods < SUSPECT_PERIODS {
+        if suspicion.periods < MAX_SUSPECT_PERIODS {
             Verdict::Undecided
         } else {
             Verdict::Fail(failure)
         }
     }
 
-    fn without_data(&mut self, failure: CheckFailure) -> Verdict {
+    fn on_no_data_found(&mut self, failure: CheckFailure) -> Verdict {
         match self.check.on_no_data {
             OnNoData::Fail => Verdict::Fail(failure),
             OnNoData::Pass => {
@@ -231,11 +236,13 @@ impl Weigher<'_> {
                 self.finding.suspicion = None;
                 Verdict::Pass
             }
-            OnNoData::Wait(limit) => hold(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure),
+            OnNoData::Wait(limit) => {
+                wait_or_fail(elapsed(&mut self.finding.empty_since, self.round.now), limit, failure)
+            }
         }
     }
 
-    fn unanswered(
+    fn on_error(
         &mut self,
         CheckError {
             message,
@@ -244,11 +251,11 @@ impl Weigher<'_> {
         }: CheckError,
     ) -> Verdict {
         let metric = self.check.signal();
-        let asked = retry_after.unwrap_or_default();
+        let requested_pause = retry_after.unwrap_or_default();
         self.set_message(&message);
         if blame == Blame::Cluster {
             let elapsed = elapsed(&mut self.finding.unread_since, self.round.now);
-            return hold(
+            return wait_or_fail(
                 elapsed,
                 self.round.patience,
                 CheckFailure::Backend { metric, error: message },
@@ -256,7 +263,7 @@ impl Weigher<'_> {
         }
         self.finding.unread_since = None;
         let (Blame::Backend, Some(tolerance)) = (blame, self.round.error_tolerance) else {
-            self.pause = asked.min(LONGEST_PAUSE);
+            self.pause = requested_pause.min(LONGEST_PAUSE);
             return Verdict::Fail(CheckFailure::Backend { metric, error: message });
         };
         if self.finding.erring_since.is_none() {
@@ -271,7 +278,7 @@ impl Weigher<'_> {
             return Verdict::Fatal(CheckFailure::Backend { metric, error });
         }
         // The pauses grow with the length of the outage, and the last try comes as the tolerance runs out.
-        self.pause = asked.max(elapsed / 2).min(tolerance - elapsed);
+        self.pause = requested_pause.max(elapsed / 2).min(tolerance - elapsed);
         Verdict::Undecided
     }
 
@@ -280,7 +287,7 @@ impl Weigher<'_> {
     }
 }
 
-fn hold(elapsed: Duration, limit: Duration, failure: CheckFailure) -> Verdict {
+fn wait_or_fail(elapsed: Duration, limit: Duration, failure: CheckFailure) -> Verdict {
     if elapsed < limit {
         Verdict::Undecided
     } else {

@@ -53,7 +53,7 @@ fn check(measure: Measure, min: Option<f64>, max: Option<f64>) -> Check {
 }
 
 /// At least 99% of requests succeed.
-fn rate() -> Check {
+fn success_rate() -> Check {
     check(
         Measure::Builtin(BuiltinMeasure::new(Builtin::SuccessRate, MINUTE)),
         Some(99.0),
@@ -163,7 +163,7 @@ impl Run {
         judgement
     }
 
-    async fn at(&mut self, second: i64) -> String {
+    async fn verdict_at(&mut self, second: i64) -> String {
         describe(&self.judge(second).await)
     }
 }
@@ -327,7 +327,7 @@ async fn judge(providers: &Providers, url: &Url, subject: &Subject, checks: &[Ch
     .await
 }
 
-async fn probe(url: &Url) -> Result<(), String> {
+async fn ping(url: &Url) -> Result<(), String> {
     serin_analysis::probe(&prometheus(), &Backend::at(url), &[])
         .await
         .map_err(|error| error.message)
@@ -367,7 +367,7 @@ fn vector(values: &[&str]) -> Reply {
     )
 }
 
-fn refusal(error: &str) -> Reply {
+fn bad_request(error: &str) -> Reply {
     (
         StatusCode::BAD_REQUEST,
         json!({ "status": "error", "errorType": "bad_data", "error": error }).to_string(),
@@ -454,7 +454,7 @@ async fn empty_and_nan_are_no_data_and_never_zero() {
     ] {
         let mock = Mock::start(vec![reply; 4]).await;
         assert_eq!(
-            Run::new(&mock.url, &[custom("up")]).at(180).await,
+            Run::new(&mock.url, &[custom("up")]).verdict_at(180).await,
             "Fail: no values found for metric errors"
         );
     }
@@ -485,7 +485,7 @@ async fn a_reply_that_is_not_a_number_says_what_it_is() {
             "HTTP 500 Internal Server Error",
         ),
         (
-            refusal("parse error:\n\tunexpected end"),
+            bad_request("parse error:\n\tunexpected end"),
             "HTTP 400 Bad Request: parse error: unexpected end",
         ),
     ] {
@@ -495,7 +495,7 @@ async fn a_reply_that_is_not_a_number_says_what_it_is() {
 
 #[tokio::test]
 async fn a_long_error_is_cut_short() {
-    let cause = cause_of(refusal(&"é".repeat(5000))).await;
+    let cause = cause_of(bad_request(&"é".repeat(5000))).await;
     assert!(cause.chars().count() < 200 && cause.ends_with("é..."), "{cause}");
 }
 
@@ -526,7 +526,7 @@ async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin()
         .parse()
         .unwrap();
 
-    let error = probe(&server).await.unwrap_err();
+    let error = ping(&server).await.unwrap_err();
     assert!(
         error.starts_with(&format!("http://{address}: Connection refused")),
         "{error}"
@@ -536,14 +536,14 @@ async fn an_error_names_the_root_cause_and_hides_all_of_the_url_but_its_origin()
 
 #[tokio::test]
 async fn an_address_without_a_scheme_is_explained() {
-    let error = probe(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
+    let error = ping(&"prometheus:9090".parse().unwrap()).await.unwrap_err();
     assert_eq!(error, "prometheus: not an http or https URL");
 }
 
 #[tokio::test]
 async fn the_servers_path_is_a_prefix_and_its_query_is_dropped() {
     let mock = Mock::start([vector(&["1"])]).await;
-    probe(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
+    ping(&mock.url.join("/prom//?a=b").unwrap()).await.unwrap();
     assert_eq!(
         mock.requests(),
         [mock
@@ -566,9 +566,9 @@ async fn a_server_outside_the_allow_list_is_not_asked() {
 }
 
 #[tokio::test]
-async fn a_probe_needs_the_right_answer() {
+async fn a_ping_needs_the_right_answer() {
     let mock = Mock::start([vector(&[])]).await;
-    let error = probe(&mock.url).await.unwrap_err();
+    let error = ping(&mock.url).await.unwrap_err();
     assert!(error.ends_with("did not give 1"), "{error}");
 }
 
@@ -581,7 +581,7 @@ async fn names_reach_the_server_escaped() {
         target: "c.d+".into(),
         ..subject()
     };
-    judge(&prometheus(), &mock.url, &subject, &[rate()]).await;
+    judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await;
 
     let query = &mock.asked("query")[0];
     assert!(query.contains(r#"{namespace="a\"&b",deployment="c.d+","#), "{query}");
@@ -595,7 +595,7 @@ async fn a_canary_that_no_query_can_pick_out_fails_with_the_reason() {
         target: "a".repeat(60),
         ..subject()
     };
-    let judgement = judge(&prometheus(), &mock.url, &subject, &[rate()]).await;
+    let judgement = judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await;
     assert!(backend_error(judgement).ends_with("its pods are named like the primary's"));
 }
 

@@ -34,9 +34,9 @@ async fn first_samples_are_waited_for_whatever_the_policy_and_then_it_applies() 
     ] {
         let mut run = run(on_no_data, vec![vector(&[]); 4]).await;
         for second in [10, 139] {
-            assert_eq!(run.at(second).await, "Undecided: too early for new samples");
+            assert_eq!(run.verdict_at(second).await, "Undecided: too early for new samples");
         }
-        assert_eq!([run.at(140).await, run.at(150).await], [then; 2]);
+        assert_eq!([run.verdict_at(140).await, run.verdict_at(150).await], [then; 2]);
     }
 }
 
@@ -50,7 +50,7 @@ async fn no_data_may_wait_for_a_bounded_time_which_a_value_starts_again() {
         (559, "Undecided"),
         (560, "Fail"),
     ] {
-        assert!(run.at(second).await.starts_with(verdict), "at {second}");
+        assert!(run.verdict_at(second).await.starts_with(verdict), "at {second}");
     }
     assert_eq!(run.round.earlier.checks[0].shown.verdict, CheckVerdict::NoData);
 }
@@ -77,7 +77,7 @@ async fn checks_whose_data_comes_in_turn_still_pass_a_step_together_and_not_the_
 }
 
 #[tokio::test]
-async fn tolerated_errors_hold_with_growing_pauses_and_then_end_the_release() {
+async fn tolerated_errors_wait_with_growing_pauses_and_then_end_the_release() {
     let mut run = tolerating(120, [503, 429, 503, 503, 503].map(status)).await;
     let mut seen = Vec::new();
     for second in [60, 70, 130, 170] {
@@ -86,7 +86,7 @@ async fn tolerated_errors_hold_with_growing_pauses_and_then_end_the_release() {
         seen.push((judgement.findings.pause.as_secs(), judgement.warnings.len()));
     }
     assert_eq!(seen, [(0, 1), (30, 0), (35, 0), (10, 0)]);
-    let end = run.at(180).await;
+    let end = run.verdict_at(180).await;
     assert!(
         end.starts_with("Fatal") && end.contains("the backend has failed for over 120s: http://127.0.0.1"),
         "{end}"
@@ -173,7 +173,7 @@ async fn a_template_that_cannot_be_rendered_or_cannot_name_a_side_is_never_sent_
 }
 
 #[tokio::test]
-async fn the_clusters_own_errors_hold_the_step_for_a_bounded_time_apart_from_a_wait_for_data() {
+async fn api_server_errors_delay_the_step_for_a_bounded_time_separate_from_a_wait_for_data() {
     let mut run = run(OnNoData::Wait(60 * MINUTE), [vector(&[]), vector(&[])]).await;
     run.round.patience = Duration::from_secs(100);
     run.judge(200).await;
@@ -195,7 +195,7 @@ async fn the_engines_warning_about_a_query_is_shown() {
     let (status, body) = vector(&["1"]);
     let body = body.replacen('{', r#"{"warnings":["PromQL warning: bucket label is missing"],"#, 1);
     assert_eq!(
-        run(OnNoData::Fail, [(status, body)]).await.at(60).await,
+        run(OnNoData::Fail, [(status, body)]).await.verdict_at(60).await,
         "Pass: PromQL warning: bucket label is missing"
     );
 }

@@ -2,11 +2,11 @@
 
 use serin_analysis::Probe;
 
-use super::{store::Store, *};
+use super::{store::MetricsDatabase, *};
 
 /// A provider, the counter of its requests, the histogram of their durations, their labels, and the labels of a success
 /// and of each kind of failure. `NS` is the namespace, and the other capitals differ between the sides.
-type Stock = (
+type RouterSeries = (
     Provider,
     &'static str,
     &'static str,
@@ -41,7 +41,7 @@ const APP: [&str; 2] = ["http_request_duration_seconds_count", "http_request_dur
 const STATUSES: &[&str] = &["status=200", "status=500", "status=499"];
 const CODES: &[&str] = &["code=200", "code=500", "code=499"];
 
-fn stock() -> Vec<Stock> {
+fn router_series() -> Vec<RouterSeries> {
     use Provider::*;
     let of = |provider, [counter, histogram]: [&'static str; 2], labels, outcomes| {
         (provider, counter, histogram, labels, outcomes)
@@ -241,33 +241,33 @@ fn sides(labels: &str, namespace: &str) -> [String; 2] {
     })
 }
 
-async fn judged(store: &mut Store, provider: Provider, namespace: &str, check: Check) -> String {
-    let mut run = store.run(&[check]).await;
+async fn verdict_of(database: &mut MetricsDatabase, provider: Provider, namespace: &str, check: Check) -> String {
+    let mut run = database.run(&[check]).await;
     run.round.subject = Subject {
         provider,
         namespace: namespace.into(),
         ..subject()
     };
-    run.at(60).await
+    run.verdict_at(60).await
 }
 
 #[tokio::test]
 async fn each_routers_failures_and_durations_are_found_on_both_sides() {
-    let mut store = Store::prometheus();
-    for (index, (provider, counter, histogram, labels, outcomes)) in stock().into_iter().enumerate() {
+    let mut database = MetricsDatabase::prometheus();
+    for (index, (provider, counter, histogram, labels, outcomes)) in router_series().into_iter().enumerate() {
         let [errors, slow] = ["errors", "slow"].map(|name| format!("{name}{index}"));
         let ([canary, primary], failures) = (sides(labels, &errors), outcomes.len() as f64 - 1.0);
-        store.steady(&format!("{counter} {canary} {}", outcomes[0]), 10.0 - failures);
+        database.steady_counter(&format!("{counter} {canary} {}", outcomes[0]), 10.0 - failures);
         outcomes[1..]
             .iter()
-            .for_each(|failure| _ = store.steady(&format!("{counter} {canary} {failure}"), 1.0));
-        store.steady(&format!("{counter} {primary} {}", outcomes[0]), 10.0);
-        let found = judged(&mut store, provider, &errors, rate()).await;
+            .for_each(|failure| _ = database.steady_counter(&format!("{counter} {canary} {failure}"), 1.0));
+        database.steady_counter(&format!("{counter} {primary} {}", outcomes[0]), 10.0);
+        let found = verdict_of(&mut database, provider, &errors, success_rate()).await;
         assert!(
             found.starts_with(&format!("Fail: success rate {:.2}% < 99%", 100.0 - 10.0 * failures)),
             "{labels}: {found}"
         );
-        let found = judged(&mut store, provider, &errors, compared(rate())).await;
+        let found = verdict_of(&mut database, provider, &errors, compared(success_rate())).await;
         assert!(
             found.contains(&format!("errors {failures}0.00% against the primary's 0%")),
             "{labels}: {found}"
@@ -282,20 +282,20 @@ async fn each_routers_failures_and_durations_are_found_on_both_sides() {
                     "{histogram}_bucket {side} le={}",
                     edge.to_string().replace("inf", "+Inf")
                 );
-                store.gauge(&series, |time| (time > 0).then_some(rate * time as f64));
+                database.gauge(&series, |time| (time > 0).then_some(rate * time as f64));
             }
-            store
-                .steady(&format!("{histogram}_count {side}"), 10.0)
-                .steady(&format!("{histogram}_sum {side}"), 15.0 * second);
+            database
+                .steady_counter(&format!("{histogram}_count {side}"), 10.0)
+                .steady_counter(&format!("{histogram}_sum {side}"), 15.0 * second);
         }
         let is_mean = counter.starts_with("nginx") || counter.starts_with("skipper");
         let expected = format!("Fail: request duration {}s > 500ms", if is_mean { 1.5 } else { 1.99 });
         assert_eq!(
-            judged(&mut store, provider, &slow, latency()).await,
+            verdict_of(&mut database, provider, &slow, latency()).await,
             expected,
             "{labels}"
         );
-        let found = judged(&mut store, provider, &slow, compared(latency())).await;
+        let found = verdict_of(&mut database, provider, &slow, compared(latency())).await;
         assert!(
             found.contains("requests over 1000ms 100.00% against the primary's 0%"),
             "{labels}: {found}"
@@ -313,7 +313,7 @@ async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
         "route=kube_NS__web_2_canary__a____web_canary",
         "envoy_cluster_upstream_rq envoy_response_code=200",
     );
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     for (index, (provider, labels, [answered, other], expected)) in [
         (
             Provider::Contour,
@@ -348,11 +348,11 @@ async fn failures_that_a_counter_of_answers_hides_are_read_from_others() {
     {
         let namespace = format!("shop{index}");
         let labels = labels.replace("NS", &namespace);
-        store
-            .steady(&format!("{answered} {labels}"), 5.0)
-            .steady(&format!("{other} {labels}"), 20.0);
+        database
+            .steady_counter(&format!("{answered} {labels}"), 5.0)
+            .steady_counter(&format!("{other} {labels}"), 20.0);
         assert_eq!(
-            judged(&mut store, provider, &namespace, rate()).await,
+            verdict_of(&mut database, provider, &namespace, success_rate()).await,
             format!("Fail: success rate {expected}")
         );
     }
@@ -374,7 +374,7 @@ async fn calls_that_hang_are_told_from_streams_that_are_open() {
         "response_latency_ms_count",
     ];
     let streams = "grpc_server_started_total grpc_type=server_stream";
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     for (index, (provider, labels, series, rates, expected)) in [
         (
             Provider::GatewayApiGrpc,
@@ -404,18 +404,18 @@ async fn calls_that_hang_are_told_from_streams_that_are_open() {
     {
         let namespace = format!("shop{index}");
         for (series, rate) in series.into_iter().zip(rates) {
-            store.steady(&format!("{series} {}", labels.replace("NS", &namespace)), rate);
+            database.steady_counter(&format!("{series} {}", labels.replace("NS", &namespace)), rate);
         }
-        let found = judged(&mut store, provider, &namespace, rate()).await;
+        let found = verdict_of(&mut database, provider, &namespace, success_rate()).await;
         assert!(found.starts_with(expected), "{namespace}: {found}");
     }
 }
 
 #[tokio::test]
 async fn apisix_may_send_requests_to_the_services_address() {
-    let mut run = Store::prometheus()
-        .steady("apisix_http_status node=10.96.0.2 code=500", 9.0)
-        .run(&[rate()])
+    let mut run = MetricsDatabase::prometheus()
+        .steady_counter("apisix_http_status node=10.96.0.2 code=500", 9.0)
+        .run(&[success_rate()])
         .await;
     let service_addresses = ["10.96.0.1", "10.96.0.2"].map(|it| Some(it.into()));
     run.round.subject = Subject {
@@ -423,25 +423,28 @@ async fn apisix_may_send_requests_to_the_services_address() {
         service_addresses,
         ..subject()
     };
-    assert_eq!(run.at(60).await, "Fail: success rate 0.00% < 99%");
+    assert_eq!(run.verdict_at(60).await, "Fail: success rate 0.00% < 99%");
 }
 
 #[tokio::test]
 async fn a_request_that_several_of_istios_proxies_report_is_counted_once() {
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     let series = "istio_requests_total destination_workload_namespace=shop destination_workload=web";
-    store.steady(&format!("{series} reporter=destination response_code=200"), 10.0);
-    store.steady(&format!("{series} reporter=waypoint response_code=200"), 10.0);
+    database.steady_counter(&format!("{series} reporter=destination response_code=200"), 10.0);
+    database.steady_counter(&format!("{series} reporter=waypoint response_code=200"), 10.0);
     let traffic = Check {
         criterion: Criterion::Traffic("orders".into()),
-        ..rate()
+        ..success_rate()
     };
-    assert_eq!(judged(&mut store, Provider::Istio, "shop", traffic).await, "Pass: 520");
+    assert_eq!(
+        verdict_of(&mut database, Provider::Istio, "shop", traffic).await,
+        "Pass: 520"
+    );
 }
 
 #[tokio::test]
 async fn traefiks_unknown_is_a_failure_unless_successes_are_recorded_so_and_then_the_pods_are_asked() {
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     for (namespace, success, own_code, expected) in [
         ("announcing", 0, None, "Fail: success rate 0.00% < 99%"),
         ("good", 2, Some("OK"), "Pass: 100"),
@@ -450,54 +453,54 @@ async fn traefiks_unknown_is_a_failure_unless_successes_are_recorded_so_and_then
         ("blind", 2, None, "have Prometheus scrape grpc_server_handled_total"),
     ] {
         let [canary, primary] = sides("protocol=grpc service=NS-web-ROLE-80@kubernetescrd", namespace);
-        store
-            .steady(&format!("{} {canary} code=2", TRAEFIK[0]), 9.0)
-            .steady(&format!("{} {primary} code={success}", TRAEFIK[0]), 9.0);
+        database
+            .steady_counter(&format!("{} {canary} code=2", TRAEFIK[0]), 9.0)
+            .steady_counter(&format!("{} {primary} code={success}", TRAEFIK[0]), 9.0);
         if let Some(code) = own_code {
             let [pod, _] = sides("namespace=NS pod=POD", namespace);
-            store.steady(&format!("grpc_server_handled_total {pod} grpc_code={code}"), 9.0);
+            database.steady_counter(&format!("grpc_server_handled_total {pod} grpc_code={code}"), 9.0);
         }
-        let found = judged(&mut store, Provider::Traefik, namespace, rate()).await;
+        let found = verdict_of(&mut database, Provider::Traefik, namespace, success_rate()).await;
         assert!(found.contains(expected), "{namespace}: {found}");
     }
 }
 
 #[tokio::test]
 async fn a_few_requests_that_envoy_got_no_answer_to_are_failures_and_open_ones_are_not() {
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     for (namespace, opened, expected) in [("lost", 0.0, "Fail: success rate 95.00%"), ("open", 5.0, "Pass: 100")] {
         let cluster = format!("envoy_cluster_name={namespace}_web-canary_80");
-        store
-            .steady(
+        database
+            .steady_counter(
                 &format!("envoy_cluster_upstream_rq envoy_response_code=200 {cluster}"),
                 95.0,
             )
-            .steady(&format!("envoy_cluster_upstream_rq_total {cluster}"), 100.0)
+            .steady_counter(&format!("envoy_cluster_upstream_rq_total {cluster}"), 100.0)
             .gauge(&format!("envoy_cluster_upstream_rq_active {cluster}"), |it| {
                 Some(900.0 + opened * it.max(0) as f64)
             });
-        let found = judged(&mut store, Provider::Contour, namespace, rate()).await;
+        let found = verdict_of(&mut database, Provider::Contour, namespace, success_rate()).await;
         assert!(found.starts_with(expected), "{found}");
     }
 }
 
 #[tokio::test]
 async fn series_with_no_status_are_a_mistake_and_not_a_success() {
-    let mut store = Store::prometheus();
-    store.steady(
+    let mut database = MetricsDatabase::prometheus();
+    database.steady_counter(
         &format!("{} namespace=shop pod=web-5d4f-x2x2x outcome=500 status=ok", APP[0]),
         10.0,
     );
-    let found = judged(&mut store, Provider::Kubernetes, "shop", rate()).await;
+    let found = verdict_of(&mut database, Provider::Kubernetes, "shop", success_rate()).await;
     assert!(
         found.starts_with("Fail")
             && found.contains("has no label with the status of its requests, such as status or code"),
         "{found}"
     );
     // FastAPI's library has it on another counter.
-    store.steady("http_requests_total namespace=shop pod=web-5d4f-x2x2x status=5xx", 10.0);
+    database.steady_counter("http_requests_total namespace=shop pod=web-5d4f-x2x2x status=5xx", 10.0);
     assert_eq!(
-        judged(&mut store, Provider::Kubernetes, "shop", rate()).await,
+        verdict_of(&mut database, Provider::Kubernetes, "shop", success_rate()).await,
         "Fail: success rate 0.00% < 99%"
     );
 }
@@ -506,11 +509,11 @@ async fn series_with_no_status_are_a_mistake_and_not_a_success() {
 async fn probes_are_not_traffic() {
     let linkerd = "response_total classification=success direction=inbound deployment=web";
     let app = "http_request_duration_seconds_count status=200 pod=web-5d4f-x2x2x";
-    let (no_data, thin) = (
+    let (no_data, low_traffic) = (
         "Fail: no values found",
         "Undecided: too little traffic to tell: the canary has had 0 requests besides its probes",
     );
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     for (index, (provider, series, labels, probed, expected)) in [
         (Provider::Linkerd, linkerd, "target_port=4191", "/", no_data),
         (
@@ -530,16 +533,16 @@ async fn probes_are_not_traffic() {
             no_data,
         ),
         (Provider::Kubernetes, app, "handler=/api/orders", "/api/alive", "Pass"),
-        (Provider::Kubernetes, app, "handler=/", "/", thin),
-        (Provider::Kubernetes, app, "", "/api/alive", thin),
+        (Provider::Kubernetes, app, "handler=/", "/", low_traffic),
+        (Provider::Kubernetes, app, "", "/api/alive", low_traffic),
     ]
     .into_iter()
     .enumerate()
     {
         let namespace = format!("shop{index}");
-        let mut run = store
-            .steady(&format!("{series} {labels} namespace={namespace}"), 1.0)
-            .run(&[rate()])
+        let mut run = database
+            .steady_counter(&format!("{series} {labels} namespace={namespace}"), 1.0)
+            .run(&[success_rate()])
             .await;
         run.round.subject = Subject {
             provider,
@@ -551,37 +554,37 @@ async fn probes_are_not_traffic() {
             period: Duration::from_secs(1),
         }];
         run.step(0, 50, true);
-        let found = run.at(300).await;
+        let found = run.verdict_at(300).await;
         assert!(found.starts_with(expected), "{labels}: {found}");
     }
 }
 
 #[tokio::test]
 async fn native_histograms_give_outcomes_bounds_and_comparisons() {
-    let mut store = Store::prometheus();
+    let mut database = MetricsDatabase::prometheus();
     let [canary, primary] = sides("http_request_duration_seconds namespace=NS pod=POD", "shop");
-    store
+    database
         .native(&format!("{canary} status=200"), 0, 9)
         .native(&format!("{canary} status=500"), 0, 1);
-    store.native(&format!("{primary} status=200"), -3, 10);
+    database.native(&format!("{primary} status=200"), -3, 10);
     for (check, expected) in [
-        (rate(), "Fail: success rate 90.00% < 99%"),
+        (success_rate(), "Fail: success rate 90.00% < 99%"),
         (latency(), "Fail: request duration 99"),
         (
             compared(latency()),
             "Undecided: looks worse, but may still be warming up: requests over",
         ),
     ] {
-        let found = judged(&mut store, Provider::Kubernetes, "shop", check).await;
+        let found = verdict_of(&mut database, Provider::Kubernetes, "shop", check).await;
         assert!(found.starts_with(expected), "{found}");
     }
-    let mut run = store.run(&[compared(latency())]).await;
+    let mut run = database.run(&[compared(latency())]).await;
     (run.round.subject.provider, run.round.is_warmed_up) = (Provider::Kubernetes, true);
     run.round.pods = [4, 4];
     for second in [60, 120, 180] {
         run.judge(second).await;
     }
-    let found = run.at(240).await;
+    let found = run.verdict_at(240).await;
     assert!(
         found.starts_with("Fatal: request-duration: worse than the primary"),
         "{found}"

@@ -10,7 +10,7 @@ use std::{
 use tempfile::TempDir;
 use url::Url;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// It is stopped when dropped.
 pub struct Server {
@@ -53,7 +53,7 @@ impl Server {
         let client = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
-            .timeout(PATIENCE)
+            .timeout(TIMEOUT)
             .build()
             .unwrap();
         let began = Instant::now();
@@ -66,7 +66,7 @@ impl Server {
             {
                 Ok(reply) if reply.status().is_success() => return,
                 Ok(reply) if reply.status() != 503 => panic!("{path}: {:?}", reply.text().await),
-                not_ready => assert!(began.elapsed() < PATIENCE, "{not_ready:?}"),
+                not_ready => assert!(began.elapsed() < TIMEOUT, "{not_ready:?}"),
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

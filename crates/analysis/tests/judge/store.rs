@@ -5,18 +5,18 @@ use super::{server::Server, *};
 /// The seconds of a run for which there are samples.
 const SECONDS: std::ops::RangeInclusive<i64> = -120..=1500;
 
-pub struct Store {
+pub struct MetricsDatabase {
     server: Arc<Server>,
     /// When the runs' first traffic is.
     start: Timestamp,
     /// The seconds between two samples.
-    pub scrape: i64,
+    pub scrape_interval: i64,
     /// The second of a run at which the first is taken.
-    pub phase: i64,
+    pub scrape_offset: i64,
     request: Vec<u8>,
 }
 
-impl Store {
+impl MetricsDatabase {
     pub fn prometheus() -> Self {
         let server = Server::start("prometheus", |command, _, address| {
             command.args([
@@ -33,8 +33,8 @@ impl Store {
         Self {
             server: server.into(),
             start: round(&[]).horizon,
-            scrape: 15,
-            phase: 7,
+            scrape_interval: 15,
+            scrape_offset: 7,
             request: Vec::new(),
         }
     }
@@ -48,8 +48,8 @@ impl Store {
         Self {
             server: server.into(),
             start,
-            scrape: 15,
-            phase: 7,
+            scrape_interval: 15,
+            scrape_offset: 7,
             request: Vec::new(),
         }
     }
@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// The same, at one rate from the first traffic on.
-    pub fn steady(&mut self, series: &str, rate: f64) -> &mut Self {
+    pub fn steady_counter(&mut self, series: &str, rate: f64) -> &mut Self {
         self.counter(series, during(0.., rate))
     }
 
@@ -104,7 +104,7 @@ impl Store {
         let labels = labels
             .iter()
             .map(|(name, value)| field(1, [field(1, *name), field(2, *value)].concat()));
-        let seconds = SECONDS.filter(|second| second.rem_euclid(self.scrape) == self.phase);
+        let seconds = SECONDS.filter(|second| second.rem_euclid(self.scrape_interval) == self.scrape_offset);
         let samples = seconds.filter_map(|second| sample(second, self.start.as_millisecond() + 1000 * second));
         self.request
             .extend(field(1, Vec::from_iter(labels.chain(samples)).concat()));

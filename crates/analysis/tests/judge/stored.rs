@@ -54,7 +54,7 @@ async fn a_bad_value_fails_whatever_time_is_said_to_have_been_judged() {
                 ..finding(&custom("up"))
             };
             let mut run = run(custom("up"), vector(&["2"]), stored).await;
-            assert_eq!(run.at(60).await, OUT_OF_BOUNDS, "{gathered:?}");
+            assert_eq!(run.verdict_at(60).await, OUT_OF_BOUNDS, "{gathered:?}");
             assert!(!json!(run.round.earlier).to_string().contains("9999-"), "{gathered:?}");
         }
     }
@@ -67,8 +67,8 @@ async fn what_a_leader_with_a_fast_clock_has_judged_is_not_judged_again() {
         until: run.time(90),
         ..Default::default()
     });
-    assert_eq!(run.at(60).await, "Undecided: too early for new samples");
-    assert_eq!(run.at(180).await, OUT_OF_BOUNDS);
+    assert_eq!(run.verdict_at(60).await, "Undecided: too early for new samples");
+    assert_eq!(run.verdict_at(180).await, OUT_OF_BOUNDS);
 }
 
 #[tokio::test]
@@ -141,7 +141,7 @@ async fn enormous_lists_are_not_handed_on() {
     };
     let mut run = run(custom("up"), vector(&["2"]), stored).await;
     run.round.earlier.checks.extend(vec![finding(&custom("up")); 10_000]);
-    assert_eq!(run.at(60).await, OUT_OF_BOUNDS);
+    assert_eq!(run.verdict_at(60).await, OUT_OF_BOUNDS);
     let [kept] = run.round.earlier.checks.as_slice() else {
         panic!("not one finding for one check")
     };
@@ -200,11 +200,11 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
                 },
                 canary: Counts::errors(succeeded, failed).unwrap(),
                 primary: Counts::errors(1000.0, 0.0).unwrap(),
-                taken: Some(round.now),
+                scraped_at: Some(round.now),
             };
             let traffic = Traffic {
                 slices: vec![slice],
-                taken: [Some(round.now); 2],
+                scraped_at: [Some(round.now); 2],
                 ..Default::default()
             };
             let stored = Finding {
@@ -213,7 +213,7 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
             };
             weigh(&round, check, stored, Ok(Measurement::Traffic(traffic))).verdict
         };
-        for check in [rate(), compared(rate())] {
+        for check in [success_rate(), compared(success_rate())] {
             assert_ne!(verdict(&check, 0.0, 0.0), Verdict::Pass, "no requests at {weight}");
             assert!(
                 !matches!(verdict(&check, 1000.0, 0.0), Verdict::Fatal(_)),
@@ -221,7 +221,7 @@ fn the_greatest_totals_overflow_nothing_and_hide_no_failure() {
             );
         }
         assert!(matches!(
-            verdict(&rate(), 500.0, 500.0),
+            verdict(&success_rate(), 500.0, 500.0),
             Verdict::Fail(CheckFailure::OutOfBounds { .. })
         ));
     }
@@ -237,6 +237,6 @@ async fn a_stateful_set_with_billions_of_replicas_is_refused_and_not_listed() {
         ordinals: [0..1, 1..u32::MAX],
         ..subject()
     };
-    let error = backend_error(judge(&prometheus(), &mock.url, &subject, &[rate()]).await);
+    let error = backend_error(judge(&prometheus(), &mock.url, &subject, &[success_rate()]).await);
     assert!(error.starts_with("the StatefulSet has over 10000 pods"), "{error}");
 }

@@ -22,57 +22,58 @@ use serin_egress::{Request, sensitive, text::root_cause};
 use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
-use super::{Cause, relocated};
+use super::{CallError, redirect_to_mock};
 
 /// Credentials are renewed this long before they expire, and those that never do are read again this often.
 const MARGIN: Duration = Duration::from_secs(5 * 60);
 /// For one call to a credential service: short enough that the chain can tell why it failed.
 const CALL_DEADLINE: Duration = Duration::from_secs(3);
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Default)]
 pub(in crate::providers) struct Aws {
     chain: OnceCell<DefaultCredentialsChain>,
     /// With the time to renew them. Locked during a renewal, so that there is only one.
-    pub kept: Mutex<Option<(Credentials, SystemTime)>>,
+    pub cached: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
 impl Aws {
-    pub(super) async fn credentials(&self, stand_in: Option<&Url>) -> Result<Credentials, Cause> {
-        let mut kept = self.kept.lock().await;
+    pub(super) async fn credentials(&self, mock_url: Option<&Url>) -> Result<Credentials, CallError> {
+        let mut cached = self.cached.lock().await;
         let now = SystemTime::now();
-        if let Some((credentials, _)) = kept.as_ref().filter(|(_, renewal)| now < *renewal) {
+        if let Some((credentials, _)) = cached.as_ref().filter(|(_, renewal)| now < *renewal) {
             return Ok(credentials.clone());
         }
         let fresh = async {
             Ok(self
                 .chain
-                .get_or_try_init(|| chain(stand_in))
+                .get_or_try_init(|| chain(mock_url))
                 .await?
                 .provide_credentials()
                 .await?)
         };
         match fresh.await {
-            Ok::<_, Failure>(fresh) => {
+            Ok::<_, BoxError>(fresh) => {
                 let renewal = fresh
                     .expiry()
                     .map_or(now + MARGIN, |end| end.checked_sub(MARGIN).unwrap_or(now));
-                Ok(kept.insert((fresh, renewal)).0.clone())
+                Ok(cached.insert((fresh, renewal)).0.clone())
             }
             Err(error) => {
-                let valid = kept
+                let valid = cached
                     .as_ref()
                     .filter(|(old, _)| old.expiry().is_some_and(|end| now < end));
-                let lacking = || Cause::Failed(format!("the operator has no AWS credentials: {}", root_cause(&*error)));
-                valid.map(|(old, _)| old.clone()).ok_or_else(lacking)
+                let no_credentials =
+                    || CallError::Failed(format!("the operator has no AWS credentials: {}", root_cause(&*error)));
+                valid.map(|(old, _)| old.clone()).ok_or_else(no_credentials)
             }
         }
     }
 }
 
 /// The environment, a profile, a web identity, the container's endpoint, and then the instance's role.
-async fn chain(stand_in: Option<&Url>) -> Result<DefaultCredentialsChain, Failure> {
+async fn chain(mock_url: Option<&Url>) -> Result<DefaultCredentialsChain, BoxError> {
     let builder = || {
         Client::builder()
             .redirect(redirect::Policy::none())
@@ -81,7 +82,7 @@ async fn chain(stand_in: Option<&Url>) -> Result<DefaultCredentialsChain, Failur
     let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
     let connector = SharedHttpConnector::new(Connector {
         client,
-        stand_in: stand_in.cloned(),
+        mock_url: mock_url.cloned(),
     });
     // Where STS is asked. It is not a template's region, since every tenant shares the result.
     let regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
@@ -98,12 +99,12 @@ async fn chain(stand_in: Option<&Url>) -> Result<DefaultCredentialsChain, Failur
 #[derive(Clone, Debug)]
 struct Connector {
     client: Client,
-    stand_in: Option<Url>,
+    mock_url: Option<Url>,
 }
 
 impl Connector {
-    async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, Failure> {
-        let url = relocated(request.uri().parse()?, self.stand_in.as_ref());
+    async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, BoxError> {
+        let url = redirect_to_mock(request.uri().parse()?, self.mock_url.as_ref());
         let builder = self.client.request(request.method().parse()?, url);
         let builder = request
             .headers()
@@ -153,9 +154,9 @@ pub(super) fn sign(
     service: &str,
     region: &str,
     at: SystemTime,
-) -> Result<Request, Cause> {
+) -> Result<Request, CallError> {
     let signed = signed(request, credentials, service, region, at);
-    signed.map_err(|why| Cause::Failed(format!("cannot sign the request: {why}")))
+    signed.map_err(|why| CallError::Failed(format!("cannot sign the request: {why}")))
 }
 
 fn signed(
@@ -164,7 +165,7 @@ fn signed(
     service: &str,
     region: &str,
     at: SystemTime,
-) -> Result<Request, Failure> {
+) -> Result<Request, BoxError> {
     let identity = credentials.into();
     let params = SigningParams::builder()
         .identity(&identity)

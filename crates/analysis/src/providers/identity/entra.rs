@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use super::oauth::Grant;
-use crate::providers::{Cause, Context, Source, source::under};
+use crate::providers::{CallError, ErrorContext, Source, source::url_under};
 
 pub(super) const NOT_A_WORKSPACE: &str = "provider.address must be the https query endpoint of an Azure Monitor \
                                           workspace, under prometheus.monitor.azure.com, .us or .cn";
@@ -38,9 +38,9 @@ impl Cloud {
             .find(|cloud| host.strip_suffix(cloud.domain).is_some_and(|name| name.ends_with('.')))
     }
 
-    pub(super) fn grant(&self, source: &Source, context: &Context) -> Result<Grant, Cause> {
+    pub(super) fn grant(&self, source: &Source, context: &ErrorContext) -> Result<Grant, CallError> {
         if source.provider.insecure_skip_verify == Some(true) {
-            return Err(Cause::setup(
+            return Err(CallError::setup(
                 "provider.insecureSkipVerify would expose the token for Azure Monitor",
             ));
         }
@@ -54,38 +54,42 @@ impl Cloud {
             ),
             false => (variable("AZURE_CLIENT_ID")?, variable("AZURE_TENANT_ID")?),
         };
-        let url = under(self.authority, &[&tenant, "oauth2", "v2.0", "token"])?;
+        let url = url_under(self.authority, &[&tenant, "oauth2", "v2.0", "token"])?;
         let scope = format!("https://{}/.default", self.domain);
-        let who = [("client_id", client.as_str()), ("scope", &scope)];
+        let client_fields = [("client_id", client.as_str()), ("scope", &scope)];
         if source.has("clientSecret") {
             return Ok(Grant::new(
                 url,
-                &[&who[..], &[("client_secret", source.required("clientSecret")?)]].concat(),
+                &[
+                    &client_fields[..],
+                    &[("client_secret", source.required("clientSecret")?)],
+                ]
+                .concat(),
             ));
         }
         // The kubelet renews this file, which is in memory.
         let assertion = fs::read_to_string(variable("AZURE_FEDERATED_TOKEN_FILE")?)
-            .map_err(|why| Cause::setup(format!("AZURE_FEDERATED_TOKEN_FILE cannot be read: {why}")))?;
+            .map_err(|why| CallError::setup(format!("AZURE_FEDERATED_TOKEN_FILE cannot be read: {why}")))?;
         context.hide(assertion.trim());
-        let proof = [
+        let assertion_fields = [
             (
                 "client_assertion_type",
                 "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
             ),
             ("client_assertion", assertion.trim()),
         ];
-        Ok(Grant::new(url, &[who, proof].concat()))
+        Ok(Grant::new(url, &[client_fields, assertion_fields].concat()))
     }
 }
 
-fn variable(name: &str) -> Result<String, Cause> {
-    let lacking = || {
-        Cause::setup(format!(
+fn variable(name: &str) -> Result<String, CallError> {
+    let no_credentials = || {
+        CallError::setup(format!(
             "the operator has no Azure workload identity: {name} is not set"
         ))
     };
     env::var(name)
         .ok()
         .filter(|value| !value.is_empty())
-        .ok_or_else(lacking)
+        .ok_or_else(no_credentials)
 }

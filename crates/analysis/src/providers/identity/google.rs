@@ -14,7 +14,7 @@ use serin_egress::text::root_cause;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
-use super::Cause;
+use super::CallError;
 use crate::providers::stackdriver::ADDRESS;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/monitoring.read";
@@ -27,26 +27,26 @@ const MAX_KEYS: usize = 64;
 pub(in crate::providers) struct Google {
     own: OnceCell<Box<dyn TokenProvider>>,
     /// Newest first.
-    signed: Mutex<VecDeque<Signed>>,
+    signed: Mutex<VecDeque<SignedToken>>,
 }
 
-struct Signed {
+struct SignedToken {
     key_digest: [u8; 32],
     second: i64,
     token: String,
 }
 
 impl Google {
-    pub(super) async fn token(&self, key: Option<&str>) -> Result<String, Cause> {
-        let lacking = |error| {
-            Cause::Failed(format!(
+    pub(super) async fn token(&self, key: Option<&str>) -> Result<String, CallError> {
+        let no_credentials = |error| {
+            CallError::Failed(format!(
                 "the operator has no Google credentials: {}",
                 root_cause(&error)
             ))
         };
         match key {
             Some(key) => self.token_for(key, Timestamp::now()),
-            None => self.own_token().await.map_err(lacking),
+            None => self.own_token().await.map_err(no_credentials),
         }
     }
 
@@ -55,9 +55,9 @@ impl Google {
         Ok(provider.token(&[SCOPE]).await?.as_str().into())
     }
 
-    pub fn token_for(&self, key: &str, now: Timestamp) -> Result<String, Cause> {
+    pub fn token_for(&self, key: &str, now: Timestamp) -> Result<String, CallError> {
         let digest: [u8; 32] = Sha256::digest(key).into();
-        let is_fresh = |signed: &Signed| (0..RENEW_AFTER_SECONDS).contains(&(now.as_second() - signed.second));
+        let is_fresh = |signed: &SignedToken| (0..RENEW_AFTER_SECONDS).contains(&(now.as_second() - signed.second));
         if let Some(found) = self
             .signed()
             .iter()
@@ -66,13 +66,13 @@ impl Google {
             return Ok(found.token.clone());
         }
         let token = self_signed(key, now)?;
-        self.keep(key, now, &token);
+        self.cache(key, now, &token);
         Ok(token)
     }
 
-    pub fn keep(&self, key: &str, now: Timestamp, token: &str) {
+    pub fn cache(&self, key: &str, now: Timestamp, token: &str) {
         let mut signed = self.signed();
-        signed.push_front(Signed {
+        signed.push_front(SignedToken {
             key_digest: Sha256::digest(key).into(),
             second: now.as_second(),
             token: token.into(),
@@ -80,7 +80,7 @@ impl Google {
         signed.truncate(MAX_KEYS);
     }
 
-    fn signed(&self) -> MutexGuard<'_, VecDeque<Signed>> {
+    fn signed(&self) -> MutexGuard<'_, VecDeque<SignedToken>> {
         self.signed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -105,9 +105,10 @@ struct Key {
 
 /// A JWT that Google's APIs take as a bearer token (AIP-4111). There is no exchange, so a key's `token_uri` is never
 /// called. Other types of key name files, URLs or programs, and are refused.
-fn self_signed(text: &str, now: Timestamp) -> Result<String, Cause> {
+fn self_signed(text: &str, now: Timestamp) -> Result<String, CallError> {
     // The parsers' own errors may quote the key.
-    let invalid = || Cause::setup("the Secret's key serviceAccountKey is not a JSON key of the type service_account");
+    let invalid =
+        || CallError::setup("the Secret's key serviceAccountKey is not a JSON key of the type service_account");
     let key = serde_json::from_str(text)
         .ok()
         .filter(|key: &Key| key.r#type == "service_account")

@@ -16,7 +16,7 @@ use serin_egress::{Request, sensitive};
 use url::Url;
 
 pub(super) use self::aws::is_region;
-use super::{Cause, Context, Providers, Source, stackdriver};
+use super::{CallError, ErrorContext, Providers, Source, stackdriver};
 
 const GOOGLE_KEY: &str = "serviceAccountKey";
 const OPERATOR_IDENTITY_DENIED: &str = "the operator's cloud identity is not used with a Canary's own metricsServer, \
@@ -36,22 +36,22 @@ pub(super) enum SignIn {
 
 impl SignIn {
     /// How to sign in to Prometheus's API at `url`. The operator's identity goes only to the clouds' own hosts.
-    pub fn for_prometheus(source: &Source, url: &Url) -> Result<Option<Self>, Cause> {
+    pub fn for_prometheus(source: &Source, url: &Url) -> Result<Option<Self>, CallError> {
         let host = if url.scheme() == "https" {
             url.domain().unwrap_or_default()
         } else {
             ""
         };
         let mut headers = source.provider.headers.iter().flatten();
-        let has_own = source.has("token")
+        let has_own_credentials = source.has("token")
             || source.has("username")
             || !url.username().is_empty()
             || headers.any(|(name, _)| name.eq_ignore_ascii_case(AUTHORIZATION.as_str()));
         let entra = entra::Cloud::of(host).map(Self::Entra);
         Ok(match source.provider.r#type {
             Type::Stackdriver => Some(Self::Google),
-            Type::AzureMonitor => Some(entra.ok_or_else(|| Cause::setup(entra::NOT_A_WORKSPACE))?),
-            _ if has_own => None,
+            Type::AzureMonitor => Some(entra.ok_or_else(|| CallError::setup(entra::NOT_A_WORKSPACE))?),
+            _ if has_own_credentials => None,
             _ if source.has(oauth::TOKEN_URL) => Some(Self::OAuth2),
             _ if url.as_str().starts_with(stackdriver::ADDRESS) => Some(Self::Google),
             _ => entra.or(aws::workspace_region(host).map(|it| Self::Aws {
@@ -66,7 +66,7 @@ impl SignIn {
     }
 
     /// Whether it would use the operator's identity, for want of one in the Secret.
-    fn is_operators(&self, source: &Source) -> bool {
+    fn uses_operator_identity(&self, source: &Source) -> bool {
         match self {
             Self::Aws { .. } => true,
             Self::Google => !source.has(GOOGLE_KEY),
@@ -77,17 +77,17 @@ impl SignIn {
     }
 
     /// Checks that `source` may sign in this way.
-    pub fn admit(&self, source: &Source) -> Result<(), Cause> {
+    pub fn check_allowed(&self, source: &Source) -> Result<(), CallError> {
         let has_headers = source
             .provider
             .headers
             .as_ref()
             .is_some_and(|headers| !headers.is_empty());
         match self {
-            _ if !self.is_operators(source) => Ok(()),
-            _ if !source.may_sign_in_as_operator => Err(Cause::setup(OPERATOR_IDENTITY_DENIED)),
+            _ if !self.uses_operator_identity(source) => Ok(()),
+            _ if !source.may_sign_in_as_operator => Err(CallError::setup(OPERATOR_IDENTITY_DENIED)),
             Self::Aws { .. } | Self::Google if has_headers && source.provider.r#type == Type::Prometheus => Err(
-                Cause::setup("headers cannot be sent with the operator's AWS or Google identity: remove them"),
+                CallError::setup("headers cannot be sent with the operator's AWS or Google identity: remove them"),
             ),
             _ => Ok(()),
         }
@@ -100,7 +100,7 @@ pub(super) struct Identities {
     pub google: google::Google,
     pub tokens: oauth::Tokens,
     /// A server that takes the place of the clouds' fixed addresses. Only tests have one.
-    pub stand_in: Option<Url>,
+    pub mock_url: Option<Url>,
 }
 
 impl Providers {
@@ -110,18 +110,18 @@ impl Providers {
         sign_in: SignIn,
         source: &Source,
         mut request: Request,
-        context: &Context,
-    ) -> Result<Request, Cause> {
-        sign_in.admit(source)?;
+        context: &ErrorContext,
+    ) -> Result<Request, CallError> {
+        sign_in.check_allowed(source)?;
         let Identities {
-            aws, google, stand_in, ..
+            aws, google, mock_url, ..
         } = &*self.identities;
         if sign_in.is_cloud() {
-            request.url = relocated(request.url, stand_in.as_ref());
+            request.url = redirect_to_mock(request.url, mock_url.as_ref());
         }
         match sign_in {
             SignIn::Aws { service, region } => {
-                let credentials = aws.credentials(stand_in.as_ref()).await?;
+                let credentials = aws.credentials(mock_url.as_ref()).await?;
                 context.hide(credentials.access_key_id());
                 aws::sign(request, credentials, service, &region, std::time::SystemTime::now())
             }
@@ -136,10 +136,10 @@ impl Providers {
             }
             SignIn::Entra(cloud) => {
                 let mut grant = cloud.grant(source, context)?;
-                grant.request.url = relocated(grant.request.url, stand_in.as_ref());
+                grant.request.url = redirect_to_mock(grant.request.url, mock_url.as_ref());
                 with_headers(with_bearer(request, &self.token(grant, context).await?)?, source)
             }
-            SignIn::OAuth2 => source.customise(with_bearer(
+            SignIn::OAuth2 => source.with_user_settings(with_bearer(
                 request,
                 &self.token(oauth::grant(source)?, context).await?,
             )?),
@@ -147,25 +147,25 @@ impl Providers {
     }
 }
 
-fn with_bearer(mut request: Request, token: &str) -> Result<Request, Cause> {
+fn with_bearer(mut request: Request, token: &str) -> Result<Request, CallError> {
     request.headers.insert(
         AUTHORIZATION,
-        sensitive(&format!("Bearer {token}")).ok_or(Cause::Unreadable)?,
+        sensitive(&format!("Bearer {token}")).ok_or(CallError::Unreadable)?,
     );
     Ok(request)
 }
 
 /// `request` with the user's headers, but not their choice of certificates.
-fn with_headers(request: Request, source: &Source) -> Result<Request, Cause> {
+fn with_headers(request: Request, source: &Source) -> Result<Request, CallError> {
     let trust = request.trust.clone();
     Ok(Request {
         trust,
-        ..source.customise(request)?
+        ..source.with_user_settings(request)?
     })
 }
 
-fn relocated(url: Url, stand_in: Option<&Url>) -> Url {
-    let Some(mut moved) = stand_in.cloned() else { return url };
+fn redirect_to_mock(url: Url, mock_url: Option<&Url>) -> Url {
+    let Some(mut moved) = mock_url.cloned() else { return url };
     moved.set_path(url.path());
     moved.set_query(url.query());
     moved

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use crate::providers::{
-    Cause, Context, Providers, Source,
+    CallError, ErrorContext, Providers, Source,
     error::ErrorReply,
     reply::{Number, json},
 };
@@ -64,9 +64,9 @@ impl Grant {
 }
 
 /// The token request of the client in the Secret.
-pub(super) fn grant(source: &Source) -> Result<Grant, Cause> {
+pub(super) fn grant(source: &Source) -> Result<Grant, CallError> {
     let url = Url::parse(source.required(TOKEN_URL)?);
-    let url = url.map_err(|why| Cause::setup(format!("the Secret's key {TOKEN_URL} is not a URL: {why}")))?;
+    let url = url.map_err(|why| CallError::setup(format!("the Secret's key {TOKEN_URL} is not a URL: {why}")))?;
     let scopes = source.optional("scopes")?.filter(|scopes| !scopes.is_empty());
     let mut grant = Grant::new(url, &Vec::from_iter(scopes.map(|scopes| ("scope", scopes))));
     let escaped = |key| {
@@ -113,7 +113,7 @@ impl Tokens {
             .map(|token| token.text.clone())
     }
 
-    fn keep(
+    fn cache(
         &self,
         grant: [u8; 32],
         Reply {
@@ -134,17 +134,17 @@ impl Tokens {
 }
 
 impl Providers {
-    pub(super) async fn token(&self, grant: Grant, context: &Context) -> Result<String, Cause> {
+    pub(super) async fn token(&self, grant: Grant, context: &ErrorContext) -> Result<String, CallError> {
         let (tokens, digest) = (&self.identities.tokens, grant.digest());
         if let Some(token) = tokens.find(digest) {
             return Ok(token);
         }
-        context.sending(&grant.request);
+        context.note_request(&grant.request);
         let reply: Reply = match self.fetch(grant.request, |_| false).await? {
             (StatusCode::OK, _, body) => json(&body?)?,
             (status, headers, body) => return Err(ErrorReply::read(status, &headers, &body.unwrap_or_default()).into()),
         };
-        tokens.keep(digest, &reply);
+        tokens.cache(digest, &reply);
         Ok(reply.access_token)
     }
 }

@@ -8,8 +8,8 @@ use serin_egress::Request;
 
 use super::{DEADLINE, only_number, select};
 use crate::providers::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-    reply::{List, epoch, json, labelled},
+    CallError, Dialect, Question, Reading, Source, Time, Timing, counting,
+    reply::{List, from_epoch_seconds, json, series_name},
 };
 
 /// The functions that pick one stored point, and keep its time.
@@ -18,11 +18,11 @@ const SELECTORS: [&str; 2] = ["last", "first"];
 pub(in crate::providers) struct InfluxQl;
 
 impl Dialect for InfluxQl {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         select(source, &["query"], question.text(), ("epoch", "ms"))
     }
 
-    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, CallError> {
         let query = question.text();
         // The time of an aggregate is where its range starts.
         let is_aggregate = counting::selected_functions(query)
@@ -35,36 +35,44 @@ impl Dialect for InfluxQl {
             ..
         } in series(body)?
         {
-            let name = labelled(tags.unwrap_or_default());
+            let name = series_name(tags.unwrap_or_default());
             let point = |row: &Vec<Value>| {
-                let (time, cells) = row.split_first().ok_or(Cause::Unreadable)?;
+                let (time, cells) = row.split_first().ok_or(CallError::Unreadable)?;
                 Ok((
-                    epoch(time.as_f64().ok_or(Cause::Unreadable)? / 1000.0)?,
+                    from_epoch_seconds(time.as_f64().ok_or(CallError::Unreadable)? / 1000.0)?,
                     only_number(cells.iter())?,
                 ))
             };
-            let points = rows.iter().map(point).collect::<Result<Vec<_>, Cause>>()?;
+            let points = rows.iter().map(point).collect::<Result<Vec<_>, CallError>>()?;
             if is_bucketed {
                 reading.push_buckets(&name, &points, None)?;
                 continue;
             }
             for (time, value) in points {
-                reading.push(&name, value, if is_aggregate { Time::Asked } else { Time::At(time) })?;
+                reading.push(
+                    &name,
+                    value,
+                    if is_aggregate {
+                        Time::QueriedWindow
+                    } else {
+                        Time::At(time)
+                    },
+                )?;
             }
         }
         Ok(reading)
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         select(source, &["query"], "SHOW RETENTION POLICIES", ("epoch", "ms"))
     }
 
-    fn healthy(&self, reply: Result<Vec<u8>, Cause>) -> Result<(), Cause> {
+    fn check_ping_reply(&self, reply: Result<Vec<u8>, CallError>) -> Result<(), CallError> {
         series(&reply?).map(drop)
     }
 
     fn timing(&self) -> Timing {
-        Timing::Present
+        Timing::CurrentOnly
     }
 
     fn is_count(&self, query: &str) -> bool {
@@ -84,7 +92,7 @@ fn is_grouped_by_time(query: &str) -> bool {
 }
 
 /// A statement's error comes under the status 200.
-fn series(body: &[u8]) -> Result<Vec<Series>, Cause> {
+fn series(body: &[u8]) -> Result<Vec<Series>, CallError> {
     let (Reply { results }, mut all) = (json(body)?, Vec::new());
     for Statement {
         series: List(series),
@@ -92,12 +100,12 @@ fn series(body: &[u8]) -> Result<Vec<Series>, Cause> {
     } in results
     {
         if let Some(error) = error {
-            return Err(Cause::Failed(error));
+            return Err(CallError::Failed(error));
         }
         all.extend(series);
     }
     if all.iter().any(|series| series.partial == Some(true)) {
-        return Err(Cause::Partial(
+        return Err(CallError::Partial(
             "the query gives more rows than the server allows".into(),
         ));
     }

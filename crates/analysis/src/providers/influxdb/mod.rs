@@ -10,14 +10,14 @@ use serde_json::Value;
 use serin_egress::Request;
 
 pub(super) use self::{flux::Flux, influxql::InfluxQl, sql::Sql};
-use super::{Cause, Source, reply::Number};
+use super::{CallError, Source, reply::Number};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
 /// A GET of `path` that asks the template's database. InfluxDB 1 has logins, and later ones have tokens.
-fn select(source: &Source, path: &[&str], query: &str, option: (&str, &str)) -> Result<Request, Cause> {
+fn select(source: &Source, path: &[&str], query: &str, option: (&str, &str)) -> Result<Request, CallError> {
     let database =
-        serin_api::set(&source.provider.database).ok_or_else(|| Cause::setup("provider.database is missing"))?;
+        serin_api::set(&source.provider.database).ok_or_else(|| CallError::setup("provider.database is missing"))?;
     let mut url = source.url(path)?;
     url.query_pairs_mut()
         .extend_pairs([("db", database), ("q", query), option]);
@@ -29,7 +29,7 @@ fn select(source: &Source, path: &[&str], query: &str, option: (&str, &str)) -> 
 }
 
 /// The one number among a row's `cells`, which are those other than its time. Text names its series.
-fn only_number<'a>(cells: impl Iterator<Item = &'a Value>) -> Result<Option<Number>, Cause> {
+fn only_number<'a>(cells: impl Iterator<Item = &'a Value>) -> Result<Option<Number>, CallError> {
     let cells = Vec::from_iter(cells);
     match Vec::from_iter(cells.iter().filter_map(|cell| cell.as_f64())).as_slice() {
         [number] => Ok(Some(Number(*number))),
@@ -37,9 +37,9 @@ fn only_number<'a>(cells: impl Iterator<Item = &'a Value>) -> Result<Option<Numb
             .iter()
             .any(|cell| cell.is_boolean() || cell.is_array() || cell.is_object()) =>
         {
-            Err(Cause::Shape("of another type"))
+            Err(CallError::NotANumber("of another type"))
         }
         [] => Ok(None),
-        _ => Err(Cause::Shape("several values")),
+        _ => Err(CallError::NotANumber("several values")),
     }
 }

@@ -8,8 +8,8 @@ use serin_egress::Request;
 
 use super::{DEADLINE, only_number, select};
 use crate::providers::{
-    Cause, Dialect, Question, Reading, Source, Time, Timing, counting,
-    reply::{json, labelled},
+    CallError, Dialect, Question, Reading, Source, Time, Timing, counting,
+    reply::{json, series_name},
 };
 
 const PATH: [&str; 3] = ["api", "v3", "query_sql"];
@@ -25,11 +25,11 @@ const BINS: [&str; 5] = [
 pub(in crate::providers) struct Sql;
 
 impl Dialect for Sql {
-    fn request(&self, source: &Source, question: &Question) -> Result<Request, Cause> {
+    fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
         select(source, &PATH, question.text(), ("format", "json"))
     }
 
-    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, Cause> {
+    fn read(&self, body: &[u8], question: &Question) -> Result<Reading, CallError> {
         let bin = bin(question.text());
         let (mut reading, mut buckets) = (Reading::default(), BTreeMap::<_, Vec<_>>::new());
         for mut row in json::<Vec<Map<String, Value>>>(body)? {
@@ -42,10 +42,10 @@ impl Dialect for Sql {
                 .map(instant)
                 .transpose()?;
             let tags = row.iter().filter_map(|(name, cell)| Some((name, cell.as_str()?)));
-            let (name, value) = (labelled(tags), only_number(row.values())?);
+            let (name, value) = (series_name(tags), only_number(row.values())?);
             match time {
                 Some(start) if bin.is_some() => buckets.entry(name).or_default().push((start, value)),
-                _ => reading.push(&name, value, time.map_or(Time::Asked, Time::At))?,
+                _ => reading.push(&name, value, time.map_or(Time::QueriedWindow, Time::At))?,
             }
         }
         let width = bin.as_deref().and_then(width);
@@ -56,12 +56,12 @@ impl Dialect for Sql {
         Ok(reading)
     }
 
-    fn probe(&self, source: &Source) -> Result<Request, Cause> {
+    fn ping_request(&self, source: &Source) -> Result<Request, CallError> {
         select(source, &PATH, "SELECT 1", ("format", "json"))
     }
 
     fn timing(&self) -> Timing {
-        Timing::Present
+        Timing::CurrentOnly
     }
 
     /// With bins, the user has chosen what each row counts.
@@ -93,9 +93,9 @@ fn width(bin: &str) -> Option<SignedDuration> {
 }
 
 /// Its times are in UTC, and do not say so.
-fn instant(time: &Value) -> Result<Timestamp, Cause> {
-    let text = time.as_str().ok_or(Cause::Unreadable)?;
+fn instant(time: &Value) -> Result<Timestamp, CallError> {
+    let text = time.as_str().ok_or(CallError::Unreadable)?;
     text.parse()
         .or_else(|_| format!("{text}Z").parse())
-        .map_err(|_| Cause::Unreadable)
+        .map_err(|_| CallError::Unreadable)
 }

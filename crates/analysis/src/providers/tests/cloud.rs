@@ -57,11 +57,11 @@ pub async fn in_environment(r#type: Type, mock: &Mock, variables: &[(&str, &str)
         .collect()
 }
 
-pub fn value(r#type: Type) -> Response {
+pub fn reply_with_value(r#type: Type) -> Response {
     reply(200, &vendors::of(r#type).reply("1"))
 }
 
-pub fn sent(mock: &Mock, header: &str) -> Vec<String> {
+pub fn sent_headers(mock: &Mock, header: &str) -> Vec<String> {
     let requests = mock.requests();
     requests
         .iter()
@@ -83,7 +83,12 @@ async fn a_web_identity_is_exchanged_once_for_aws_credentials() {
          <Expiration>{}</Expiration></Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>",
         in_minutes(60)
     );
-    let mock = Mock::start([reply(200, &sts), value(Type::CloudWatch), value(Type::CloudWatch)]).await;
+    let mock = Mock::start([
+        reply(200, &sts),
+        reply_with_value(Type::CloudWatch),
+        reply_with_value(Type::CloudWatch),
+    ])
+    .await;
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "projected").unwrap();
     let role = ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/serin");
@@ -93,7 +98,7 @@ async fn a_web_identity_is_exchanged_once_for_aws_credentials() {
         ["Ok([1.0])"; 2]
     );
     assert!(mock.requests()[0].1.contains("WebIdentityToken=projected"));
-    assert_eq!(sent(&mock, "x-amz-security-token"), ["", "one", "one"]);
+    assert_eq!(sent_headers(&mock, "x-amz-security-token"), ["", "one", "one"]);
 }
 
 #[tokio::test]
@@ -103,13 +108,19 @@ async fn a_pod_identity_is_renewed_before_it_expires_and_used_while_renewal_fail
         reply(200, &body.to_string())
     };
     for (renewal, token) in [(issued("two"), "two"), (reply(403, ""), "one")] {
-        let mock = Mock::start([issued("one"), value(Type::CloudWatch), renewal, value(Type::CloudWatch)]).await;
+        let mock = Mock::start([
+            issued("one"),
+            reply_with_value(Type::CloudWatch),
+            renewal,
+            reply_with_value(Type::CloudWatch),
+        ])
+        .await;
         let variables = [("AWS_CONTAINER_CREDENTIALS_FULL_URI", mock.url.as_str())];
         assert_eq!(
             in_environment(Type::CloudWatch, &mock, &variables).await,
             ["Ok([1.0])"; 2]
         );
-        assert_eq!(sent(&mock, "x-amz-security-token"), ["", "one", "", token]);
+        assert_eq!(sent_headers(&mock, "x-amz-security-token"), ["", "one", "", token]);
     }
 }
 
@@ -127,9 +138,9 @@ async fn having_no_aws_credentials_is_said_so() {
 /// Works the signature out again from what arrived, as AWS would.
 #[tokio::test]
 async fn the_signature_covers_the_request_as_it_is_sent() {
-    let rig = Rig::new(&vendors::of(Type::CloudWatch), [value(Type::CloudWatch)]).await;
-    rig.query().await.unwrap();
-    let header = |name: &str| rig.header(name).concat();
+    let fixture = Fixture::new(&vendors::of(Type::CloudWatch), [reply_with_value(Type::CloudWatch)]).await;
+    fixture.query().await.unwrap();
+    let header = |name: &str| fixture.header(name).concat();
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
     let hmac = |key: Vec<u8>, text: &str| {
         let padded = |with: u8| Vec::from_iter((0..64).map(|at| key.get(at).unwrap_or(&0) ^ with));
@@ -144,7 +155,7 @@ async fn the_signature_covers_the_request_as_it_is_sent() {
     let headers = String::from_iter(names.split(';').map(|name| format!("{name}:{}\n", header(name))));
     let canonical = format!(
         "POST\n/\n\n{headers}\n{names}\n{}",
-        hex(&Sha256::digest(&rig.mock.requests()[0].1))
+        hex(&Sha256::digest(&fixture.mock.requests()[0].1))
     );
     let date = header("x-amz-date");
     let scope = format!("{}/eu-west-1/monitoring/aws4_request", &date[..8]);
@@ -188,7 +199,7 @@ fn google_key(folder: &Path, token_uri: &Url) -> Value {
 async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_called() {
     let (folder, token_uri) = (tempfile::tempdir().unwrap(), Mock::start([]).await);
     let mut key = google_key(folder.path(), &token_uri.url);
-    let mut rig = Rig::new(&vendors::of(Type::Stackdriver), [value(Type::Stackdriver)]).await;
+    let mut fixture = Fixture::new(&vendors::of(Type::Stackdriver), [reply_with_value(Type::Stackdriver)]).await;
     let with = |key: &Value| {
         source(
             Type::Stackdriver,
@@ -196,10 +207,10 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
             &[("project", "1"), ("serviceAccountKey", &key.to_string())],
         )
     };
-    rig.source = with(&key);
-    assert_eq!(rig.outcome().await, "[1.0]");
+    fixture.source = with(&key);
+    assert_eq!(fixture.outcome().await, "[1.0]");
 
-    let header = rig.header("authorization").concat();
+    let header = fixture.header("authorization").concat();
     let token = header.strip_prefix("Bearer ").unwrap();
     let parts = Vec::from_iter(
         token
@@ -221,7 +232,8 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
     );
 
     let after = |seconds| {
-        rig.providers
+        fixture
+            .providers
             .identities
             .google
             .token_for(&key.to_string(), Timestamp::from_second(issued + seconds).unwrap())
@@ -232,9 +244,10 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
     );
 
     key["type"] = "external_account".into();
-    rig.source = with(&key);
+    fixture.source = with(&key);
     assert!(
-        rig.outcome()
+        fixture
+            .outcome()
             .await
             .ends_with("is not a JSON key of the type service_account")
     );
@@ -245,7 +258,12 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
 #[tokio::test]
 async fn the_operators_google_token_is_fetched_once() {
     let token = reply(200, r#"{"access_token":"ya29.own","expires_in":3600}"#);
-    let mock = Mock::start([token, value(Type::Stackdriver), value(Type::Stackdriver)]).await;
+    let mock = Mock::start([
+        token,
+        reply_with_value(Type::Stackdriver),
+        reply_with_value(Type::Stackdriver),
+    ])
+    .await;
     let folder = tempfile::tempdir().unwrap();
     let key = google_key(folder.path(), &mock.url);
     let file = folder.path().join("key.json");
@@ -255,5 +273,8 @@ async fn the_operators_google_token_is_fetched_once() {
         in_environment(Type::Stackdriver, &mock, &variables).await,
         ["Ok([1.0])"; 2]
     );
-    assert_eq!(sent(&mock, "authorization"), ["", "Bearer ya29.own", "Bearer ya29.own"]);
+    assert_eq!(
+        sent_headers(&mock, "authorization"),
+        ["", "Bearer ya29.own", "Bearer ya29.own"]
+    );
 }

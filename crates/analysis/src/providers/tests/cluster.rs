@@ -8,12 +8,12 @@ use super::*;
 
 const ANALYSES: &str = "/apis/metrics.keptn.sh/v1beta1/namespaces/shop/analyses";
 /// On the paused clock: longer than an analysis and every attempt to delete it.
-const LATER: Duration = Duration::from_secs(600);
+const CLEANUP_TIME: Duration = Duration::from_secs(600);
 
 /// Takes two seconds to create an object, gives each status in turn and then none, and fails its first deletion.
 #[derive(Default)]
 struct Keptn {
-    creation: Option<u16>,
+    create_error_status: Option<u16>,
     statuses: Mutex<Vec<Value>>,
     created: Mutex<Vec<Value>>,
     deleted: Mutex<Vec<String>>,
@@ -32,7 +32,7 @@ impl KubeApi for Keptn {
         async {
             sleep(Duration::from_secs(2)).await;
             self.created.lock().unwrap().push(object.clone());
-            self.creation.map_or(Ok(()), |status| {
+            self.create_error_status.map_or(Ok(()), |status| {
                 Err(KubeError {
                     status: Some(status),
                     message: "no".into(),
@@ -80,7 +80,7 @@ impl Keptn {
     }
 
     async fn is_cleaned_up(&self) -> bool {
-        sleep(LATER).await;
+        sleep(CLEANUP_TIME).await;
         self.deleted.lock().unwrap().len() == 2
     }
 }
@@ -123,7 +123,7 @@ async fn an_analysis_is_deleted_though_its_query_is_dropped_during_or_after_crea
 async fn a_failed_creation_is_undone_only_if_it_may_have_happened() {
     for (status, deleted) in [(409, false), (504, true)] {
         let keptn = Arc::new(Keptn {
-            creation: Some(status),
+            create_error_status: Some(status),
             ..Keptn::default()
         });
         assert!(
@@ -159,7 +159,7 @@ async fn only_an_analysiss_arguments_keep_their_case() {
 async fn a_keptn_metric_with_an_error_has_no_value() {
     let body = json!({ "status": { "value": "1", "errMsg": "the provider is down" } });
     assert_eq!(
-        Rig::answering(Type::Keptn, body).await.outcome().await,
+        Fixture::answering(Type::Keptn, body).await.outcome().await,
         "the provider is down"
     );
 }
@@ -181,32 +181,32 @@ async fn a_query_that_is_malformed_or_leaves_its_namespace_is_not_sent() {
         (Type::ExternalMetrics, "shop/%2e%2e", form),
         (Type::ExternalMetrics, "shop/?labelSelector=a", form),
     ] {
-        let mut rig = Rig::new(&vendors::of(r#type), []).await;
-        rig.question = Question {
-            confined_to: Some("shop".into()),
+        let mut fixture = Fixture::new(&vendors::of(r#type), []).await;
+        fixture.question = Question {
+            allowed_namespace: Some("shop".into()),
             ..question(query)
         };
-        let error = rig.query().await.unwrap_err();
+        let error = fixture.query().await.unwrap_err();
         assert!(
             error.to_string().contains(problem) && error.is_misconfigured(),
             "{query}: {error}"
         );
-        assert!(rig.mock.requests().is_empty());
+        assert!(fixture.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn the_operators_token_goes_to_the_api_server_and_never_to_an_address() {
-    for (addressed, sent) in [(false, &["Bearer operator"][..]), (true, &[])] {
+    for (has_address, sent) in [(false, &["Bearer operator"][..]), (true, &[])] {
         let vendor = Vendor {
-            addressed,
+            has_address,
             secret: &[],
             ..vendors::of(Type::ExternalMetrics)
         };
         let body = json!({ "items": [{ "value": "1500m" }, { "value": "2" }] });
-        let mut rig = Rig::new(&vendor, [reply(200, &body.to_string())]).await;
-        rig.question.confined_to = Some("shop".into());
-        assert_eq!(rig.outcome().await, "[1.5, 2.0]");
-        assert_eq!(rig.header("authorization"), sent);
+        let mut fixture = Fixture::new(&vendor, [reply(200, &body.to_string())]).await;
+        fixture.question.allowed_namespace = Some("shop".into());
+        assert_eq!(fixture.outcome().await, "[1.5, 2.0]");
+        assert_eq!(fixture.header("authorization"), sent);
     }
 }

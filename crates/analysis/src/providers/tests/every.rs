@@ -10,19 +10,19 @@ use super::*;
 #[tokio::test]
 async fn each_is_asked_as_its_vendor_documents_and_its_number_is_read() {
     for vendor in vendors::all() {
-        let rig = Rig::new(&vendor, [reply(200, &vendor.reply("1.5"))]).await;
-        assert_eq!(rig.outcome().await, "[1.5]", "{:?}", vendor.r#type);
-        assert_eq!(rig.line(0), vendor.line);
-        assert_eq!(rig.header(vendor.header.0), [vendor.header.1]);
+        let fixture = Fixture::new(&vendor, [reply(200, &vendor.reply("1.5"))]).await;
+        assert_eq!(fixture.outcome().await, "[1.5]", "{:?}", vendor.r#type);
+        assert_eq!(fixture.request_line(0), vendor.request_line);
+        assert_eq!(fixture.header(vendor.header.0), [vendor.header.1]);
         let read = |body: &str| serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
-        assert_eq!(read(&rig.mock.requests()[0].1), read(vendor.body));
+        assert_eq!(read(&fixture.mock.requests()[0].1), read(vendor.body));
     }
 }
 
 #[tokio::test]
 async fn an_empty_answer_is_no_data() {
     for vendor in vendors::all() {
-        let reading = Rig::new(&vendor, [reply(200, vendor.empty)]).await.query().await;
+        let reading = Fixture::new(&vendor, [reply(200, vendor.empty)]).await.query().await;
         assert_eq!(reading.map(values), Ok(vec![]), "{:?}", vendor.r#type);
     }
 }
@@ -53,12 +53,12 @@ async fn a_reply_that_is_huge_malformed_nested_nan_or_blank_gives_no_value() {
             .map(|body| reply(200, body))
             .chain([206, 404].map(|status| reply(status, &good)));
         let at_the_limit = "\n".repeat(MAX_REPLY_BYTES - good.len()) + &good;
-        let rig = Rig::new(&vendor, replies.chain([reply(200, &at_the_limit)])).await;
+        let fixture = Fixture::new(&vendor, replies.chain([reply(200, &at_the_limit)])).await;
         for body in bodies.iter().map(|body| body.trim_start()).chain(["206", "404"]) {
-            let value = rig.query().await.ok().and_then(|reading| values(reading).pop());
+            let value = fixture.query().await.ok().and_then(|reading| values(reading).pop());
             assert_eq!(value, None, "{:?} {body:.200}", vendor.r#type);
         }
-        assert_eq!(rig.outcome().await, "[1.5]", "{:?}", vendor.r#type);
+        assert_eq!(fixture.outcome().await, "[1.5]", "{:?}", vendor.r#type);
     }
 }
 
@@ -74,9 +74,9 @@ async fn a_reply_that_stalls_fails_at_the_deadline() {
             Poll::Pending
         });
         let body = Body::from_stream(stream::iter([Ok::<_, Infallible>(start)]).chain(stall));
-        let rig = Rig::new(&vendor, [Response::new(body)]).await;
+        let fixture = Fixture::new(&vendor, [Response::new(body)]).await;
 
-        let (outcome, _) = tokio::join!(rig.outcome(), has_stalled.map(|_| tokio::time::pause()));
+        let (outcome, _) = tokio::join!(fixture.outcome(), has_stalled.map(|_| tokio::time::pause()));
         tokio::time::resume();
         let seconds = match vendor.r#type {
             Type::InfluxDb => 15,
@@ -96,15 +96,15 @@ async fn a_refusal_is_one_short_line_of_the_servers_message_without_credentials(
             vendor.header.1.rsplit(' ').next().unwrap()
         };
         let message = format!("who is {sent} or {TOKEN}? {}", format!("{TOKEN} ").repeat(5000));
-        let rig = Rig::new(&vendor, [reply(403, &vendor.error.replace('@', &message))]).await;
-        let error = rig.query().await.unwrap_err();
+        let fixture = Fixture::new(&vendor, [reply(403, &vendor.error.replace('@', &message))]).await;
+        let error = fixture.query().await.unwrap_err();
         let line = error.to_string();
         assert!(
             line.contains(": HTTP 403 Forbidden: ") && line.contains("who is *** or ***? ***"),
             "{line}"
         );
         assert!(
-            line.len() < 200 && !format!("{error:?}{:?}", rig.source).contains("s3"),
+            line.len() < 200 && !format!("{error:?}{:?}", fixture.source).contains("s3"),
             "{line}"
         );
         assert!(error.is_misconfigured(), "{line}");
@@ -118,9 +118,9 @@ async fn a_busy_server_is_not_misconfigured_and_says_when_to_come_back() {
             reply_with(429, "retry-after", "7"),
             reply_with(503, "retry-after", &u64::MAX.to_string()),
         ];
-        let rig = Rig::new(&vendor, replies).await;
+        let fixture = Fixture::new(&vendor, replies).await;
         for seconds in [7, 3600] {
-            let error = rig.query().await.unwrap_err();
+            let error = fixture.query().await.unwrap_err();
             assert_eq!(
                 (error.retry_after(), error.is_misconfigured()),
                 (Some(Duration::from_secs(seconds)), false)
@@ -143,24 +143,24 @@ async fn a_5xx_or_a_broken_connection_is_tried_again_and_a_mistake_is_not() {
             reply(200, &vendor.reply("1.5")),
             reply(400, ""),
         ];
-        let mut rig = Rig::new(
+        let mut fixture = Fixture::new(
             &vendor,
             replies.into_iter().chain([502; 4].map(|status| reply(status, ""))),
         )
         .await;
-        rig.providers.retries = &[Duration::ZERO; 3];
+        fixture.providers.retries = &[Duration::ZERO; 3];
         for outcome in ["[1.5]", "HTTP 400 Bad Request", "HTTP 502 Bad Gateway"] {
-            assert_eq!(rig.outcome().await, outcome, "{:?}", vendor.r#type);
+            assert_eq!(fixture.outcome().await, outcome, "{:?}", vendor.r#type);
         }
-        assert_eq!(rig.mock.requests().len(), 8);
+        assert_eq!(fixture.mock.requests().len(), 8);
     }
 }
 
 /// The seconds that pass before a call gives up, if each attempt ends as `attempt` does.
-async fn seconds_spent<F: Future<Output = Result<(), Cause>>>(r#type: Type, attempt: impl Fn() -> F) -> u64 {
+async fn seconds_spent<F: Future<Output = Result<(), CallError>>>(r#type: Type, attempt: impl Fn() -> F) -> u64 {
     let (source, began) = (source(r#type, None, &[]), tokio::time::Instant::now());
     Providers::new(egress())
-        .retrying(&source, &Context::new(&source), attempt)
+        .retrying(&source, &ErrorContext::new(&source), attempt)
         .await
         .unwrap_err();
     began.elapsed().as_secs()
@@ -196,15 +196,16 @@ async fn credentials_do_not_follow_a_redirect_to_another_origin() {
             reply_with(307, "location", "/again"),
             reply_with(307, "location", elsewhere.url.as_str()),
         ];
-        let rig = Rig::new(&vendor, replies).await;
+        let fixture = Fixture::new(&vendor, replies).await;
         assert!(
-            rig.outcome()
+            fixture
+                .outcome()
                 .await
                 .ends_with("where credentials and headers do not follow"),
             "{:?}",
             vendor.r#type
         );
-        assert_eq!(rig.mock.requests()[1].0.headers[vendor.header.0], vendor.header.1);
+        assert_eq!(fixture.mock.requests()[1].0.headers[vendor.header.0], vendor.header.1);
     }
     assert!(elsewhere.requests().is_empty());
 }
@@ -212,48 +213,53 @@ async fn credentials_do_not_follow_a_redirect_to_another_origin() {
 #[tokio::test]
 async fn a_server_outside_the_allow_list_is_not_asked() {
     for vendor in vendors::all().filter(|vendor| !vendor.is_in_cluster()) {
-        let mut rig = Rig::new(&vendor, []).await;
-        rig.providers.egress = Egress::new("127.0.0.2".parse().unwrap()).unwrap();
-        let error = rig.query().await.unwrap_err();
+        let mut fixture = Fixture::new(&vendor, []).await;
+        fixture.providers.egress = Egress::new("127.0.0.2".parse().unwrap()).unwrap();
+        let error = fixture.query().await.unwrap_err();
         assert!(error.to_string().ends_with("is not on the operator's allow-list") && error.is_misconfigured());
-        assert!(rig.mock.requests().is_empty());
+        assert!(fixture.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn users_headers_are_sent_afresh_but_never_beside_the_operators_credentials() {
     for vendor in vendors::all().filter(|vendor| !vendor.is_in_cluster()) {
-        let mut rig = Rig::new(&vendor, [vendor.empty; 2].map(|body| reply(200, body))).await;
+        let mut fixture = Fixture::new(&vendor, [vendor.empty; 2].map(|body| reply(200, body))).await;
         let headers = [
             ("X-Scope-OrgID", vec!["a", "b\n"]),
             ("Host", vec!["b.test"]),
             (vendor.header.0, vec!["mine"]),
         ];
         let owned = |(name, values): (&str, Vec<&str>)| (name.into(), values.into_iter().map(Into::into).collect());
-        rig.source.provider.headers = Some(headers.map(owned).into());
+        fixture.source.provider.headers = Some(headers.map(owned).into());
         for _ in 0..2 {
-            rig.query().await.unwrap();
+            fixture.query().await.unwrap();
         }
         assert_eq!(
-            rig.header("x-scope-orgid"),
+            fixture.header("x-scope-orgid"),
             if vendor.is_cloud() { vec![] } else { vec!["a", "b"] }
         );
-        assert_eq!(rig.header(vendor.header.0), [vendor.header.1]);
-        assert_eq!(rig.header("host"), [rig.mock.url.authority()]);
-        let requests = rig.mock.requests();
+        assert_eq!(fixture.header(vendor.header.0), [vendor.header.1]);
+        assert_eq!(fixture.header("host"), [fixture.mock.url.authority()]);
+        let requests = fixture.mock.requests();
         assert_eq!(requests[0].0.headers.len(), requests[1].0.headers.len());
     }
 }
 
 #[tokio::test]
-async fn a_probe_needs_a_server_that_accepts_the_credentials() {
+async fn a_ping_needs_a_server_that_accepts_the_credentials() {
     for vendor in vendors::all() {
-        let rig = Rig::new(&vendor, [reply(200, &vendor.reply("1")), reply(401, "")]).await;
-        assert_eq!(rig.probe().await, Ok(()));
-        assert!(rig.line(0).starts_with(vendor.probe), "{}", rig.line(0));
-        assert_eq!(rig.header(vendor.header.0), [vendor.header.1]);
+        let fixture = Fixture::new(&vendor, [reply(200, &vendor.reply("1")), reply(401, "")]).await;
+        assert_eq!(fixture.ping().await, Ok(()));
         assert!(
-            rig.probe()
+            fixture.request_line(0).starts_with(vendor.ping_line),
+            "{}",
+            fixture.request_line(0)
+        );
+        assert_eq!(fixture.header(vendor.header.0), [vendor.header.1]);
+        assert!(
+            fixture
+                .ping()
                 .await
                 .unwrap_err()
                 .to_string()
@@ -264,140 +270,144 @@ async fn a_probe_needs_a_server_that_accepts_the_credentials() {
 
 #[tokio::test]
 async fn what_is_wrong_with_a_template_is_named_before_anything_is_sent() {
-    type Spoil = fn(&mut Rig);
-    fn set(rig: &mut Rig, key: &str, value: &[u8]) {
-        rig.source.secret.as_mut().unwrap().insert(key.into(), value.into());
+    type Misconfigure = fn(&mut Fixture);
+    fn set(fixture: &mut Fixture, key: &str, value: &[u8]) {
+        fixture.source.secret.as_mut().unwrap().insert(key.into(), value.into());
     }
-    fn headers(rig: &mut Rig, name: &str, count: usize) {
-        rig.source.provider.headers = Some([(name.into(), vec!["value".into(); count])].into());
+    fn headers(fixture: &mut Fixture, name: &str, count: usize) {
+        fixture.source.provider.headers = Some([(name.into(), vec!["value".into(); count])].into());
     }
-    fn unset(rig: &mut Rig, key: &str) {
-        rig.source.secret.as_mut().unwrap().remove(key).unwrap();
+    fn unset(fixture: &mut Fixture, key: &str) {
+        fixture.source.secret.as_mut().unwrap().remove(key).unwrap();
     }
-    let cases: [(Type, Spoil, &str); 20] = [
+    let cases: [(Type, Misconfigure, &str); 20] = [
         (
             Type::Splunk,
-            |rig| headers(rig, "a b", 1),
+            |fixture| headers(fixture, "a b", 1),
             "provider.headers: \"a b\" has a character",
         ),
         (
             Type::Splunk,
-            |rig| headers(rig, "a", 65),
+            |fixture| headers(fixture, "a", 65),
             "provider.headers has more than 64 values",
         ),
         (
             Type::Prometheus,
-            |rig| rig.source.provider.address = None,
+            |fixture| fixture.source.provider.address = None,
             "provider.address is missing",
         ),
         (
             Type::Graphite,
-            |rig| rig.source.provider.address = Some("/a".into()),
+            |fixture| fixture.source.provider.address = Some("/a".into()),
             "provider.address is not a URL",
         ),
         (
             Type::Prometheus,
-            |rig| rig.question.query = " \n".into(),
+            |fixture| fixture.question.query = " \n".into(),
             "the query is empty",
         ),
         (
             Type::Prometheus,
-            |rig| unset(rig, "token"),
+            |fixture| unset(fixture, "token"),
             "the Secret has no key username",
         ),
         (
             Type::Prometheus,
-            |rig| set(rig, "token", b"\n"),
+            |fixture| set(fixture, "token", b"\n"),
             "the Secret's key token is empty",
         ),
         (
             Type::Prometheus,
-            |rig| set(rig, "token", b"a\nb"),
+            |fixture| set(fixture, "token", b"a\nb"),
             "key token has a character that no header may hold",
         ),
         (
             Type::Prometheus,
-            |rig| set(rig, "token", b"\xff"),
+            |fixture| set(fixture, "token", b"\xff"),
             "the Secret's key token is not text",
         ),
         (
             Type::Prometheus,
-            |rig| set(rig, "ca.crt", b"words"),
+            |fixture| set(fixture, "ca.crt", b"words"),
             "is not a list of PEM certificates",
         ),
-        (Type::InfluxDb, |rig| unset(rig, "org"), "the Secret has no key org"),
+        (
+            Type::InfluxDb,
+            |fixture| unset(fixture, "org"),
+            "the Secret has no key org",
+        ),
         (
             Type::Datadog,
-            |rig| rig.source.secret = None,
+            |fixture| fixture.source.secret = None,
             "must name a Secret with the key datadog_api_key",
         ),
         (
             Type::Graphite,
-            |rig| rig.source.provider.api = Some(QueryApi::Sql),
+            |fixture| fixture.source.provider.api = Some(QueryApi::Sql),
             "api cannot be sql with the type graphite",
         ),
         (
             Type::NewRelic,
-            |rig| rig.question.query += " SINCE 1 day ago",
+            |fixture| fixture.question.query += " SINCE 1 day ago",
             "has a SINCE or UNTIL",
         ),
         (
             Type::Datadog,
-            |rig| rig.question.interval = "1min".into(),
+            |fixture| fixture.question.interval = "1min".into(),
             "the interval \"1min\" is not a duration",
         ),
         (
             Type::Splunk,
-            |rig| rig.question.interval = "0s".into(),
+            |fixture| fixture.question.interval = "0s".into(),
             "the interval is zero",
         ),
         (
             Type::CloudWatch,
-            |rig| rig.question.query = "{}".into(),
+            |fixture| fixture.question.query = "{}".into(),
             "the query is not a JSON list",
         ),
         (
             Type::CloudWatch,
-            |rig| rig.source.provider.region = None,
+            |fixture| fixture.source.provider.region = None,
             "provider.region must be a region",
         ),
         (
             Type::Stackdriver,
-            |rig| set(rig, "project", b"a/../b"),
+            |fixture| set(fixture, "project", b"a/../b"),
             "is not a project's ID or number",
         ),
         (
             Type::Stackdriver,
-            |rig| set(rig, "serviceAccountKey", b"{}"),
+            |fixture| set(fixture, "serviceAccountKey", b"{}"),
             "not a JSON key of the type service_account",
         ),
     ];
-    for (r#type, spoil, problem) in cases {
-        let mut rig = Rig::new(&vendors::of(r#type), []).await;
-        spoil(&mut rig);
-        let error = rig.query().await.unwrap_err();
+    for (r#type, misconfigure, problem) in cases {
+        let mut fixture = Fixture::new(&vendors::of(r#type), []).await;
+        misconfigure(&mut fixture);
+        let error = fixture.query().await.unwrap_err();
         assert!(
             error.to_string().contains(problem) && error.is_misconfigured(),
             "{error}"
         );
-        assert!(rig.mock.requests().is_empty());
+        assert!(fixture.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn calls_can_be_moved_to_other_threads() {
-    let Rig {
+    let Fixture {
         providers,
         source,
         question,
         kube,
         mock: _mock,
-    } = Rig::new(&vendors::of(Type::Prometheus), [500; 3].map(|status| reply(status, ""))).await;
+    } = Fixture::new(&vendors::of(Type::Prometheus), [500; 3].map(|status| reply(status, ""))).await;
     let calls = async move {
         let vector = providers.vector(&source, "up", question.period.to).await.map(drop);
         [
             providers.query(&source, &question, &kube).await.map(drop),
-            providers.probe(&source, &kube).await,
+            providers.ping(&source, &kube).await,
             vector,
         ]
     };

@@ -9,7 +9,7 @@ use std::{
 use super::*;
 
 #[tokio::test]
-async fn a_real_graphite_answers_probes_values_gaps_and_errors() {
+async fn a_real_graphite_answers_pings_values_gaps_and_errors() {
     assert!(
         Path::new("/usr/bin/graphite-manage").exists(),
         "install Debian's package graphite-web, as .ci/run does"
@@ -24,15 +24,15 @@ async fn a_real_graphite_answers_probes_values_gaps_and_errors() {
         .next()
         .expect("graphite-web did not start");
 
-    let mut rig = Rig::new(&vendors::of(Type::Graphite), []).await;
-    rig.source = source(
+    let mut fixture = Fixture::new(&vendors::of(Type::Graphite), []).await;
+    fixture.source = source(
         Type::Graphite,
         Some(&format!("http://127.0.0.1:{}/", port.unwrap())),
         &[],
     );
     // Django loads most of itself during the first request.
-    rig.providers.deadline = Some(Duration::from_secs(120));
-    assert_eq!(rig.probe().await, Ok(()));
+    fixture.providers.deadline = Some(Duration::from_secs(120));
+    assert_eq!(fixture.ping().await, Ok(()));
     let question = |query| Question {
         period: Period::ending(Timestamp::now(), Duration::from_secs(60)),
         ..question(query)
@@ -44,28 +44,28 @@ async fn a_real_graphite_answers_probes_values_gaps_and_errors() {
         ("target=web.idle&from=-10min", "[]"),
         ("target=web.absent&from=-10min", "[]"),
     ] {
-        rig.question = question(query);
-        assert_eq!(rig.outcome().await, outcome, "{query}");
+        fixture.question = question(query);
+        assert_eq!(fixture.outcome().await, outcome, "{query}");
     }
     // The point is two minutes old, and so from before the time in question.
-    rig.question = question("target=web.a");
-    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else {
+    fixture.question = question("target=web.a");
+    let Time::Bucket(start, end) = fixture.query().await.unwrap().points[0].time else {
         panic!("no bucket")
     };
     assert!(
-        end.duration_since(start).as_secs() == 60 && end <= rig.question.period.from,
+        end.duration_since(start).as_secs() == 60 && end <= fixture.question.period.from,
         "{start} to {end}"
     );
-    rig.question = question("target=web.a&from=-5min&maxDataPoints=1");
-    let Time::Bucket(start, end) = rig.query().await.unwrap().points[0].time else {
+    fixture.question = question("target=web.a&from=-5min&maxDataPoints=1");
+    let Time::Bucket(start, end) = fixture.query().await.unwrap().points[0].time else {
         panic!("no bucket")
     };
     assert!(
-        (200..=300).contains(&end.duration_since(start).as_secs()) && end == rig.question.period.to,
+        (200..=300).contains(&end.duration_since(start).as_secs()) && end == fixture.question.period.to,
         "{start} to {end}"
     );
-    rig.question = question("target=noSuchFunction(web.a)");
-    let error = rig.query().await.unwrap_err();
+    fixture.question = question("target=noSuchFunction(web.a)");
+    let error = fixture.query().await.unwrap_err();
     assert!(
         error.is_misconfigured() && error.to_string().contains("noSuchFunction"),
         "{error}"

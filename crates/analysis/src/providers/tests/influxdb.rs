@@ -17,12 +17,12 @@ async fn a_real_influxdb_gives_rows_with_their_times_and_aggregates_without() {
             .env("INFLUXDB_BIND_ADDRESS", "127.0.0.1:0")
             .env("INFLUXDB_REPORTING_DISABLED", "true");
     });
-    let mut rig = Rig::new(&vendors::influxql(), []).await;
-    (rig.source.provider.address, rig.source.secret) = (Some(influx.url.to_string()), None);
+    let mut fixture = Fixture::new(&vendors::influxql(), []).await;
+    (fixture.source.provider.address, fixture.source.secret) = (Some(influx.url.to_string()), None);
     // Just after it starts, it can answer 200 and yet have no such database.
     for tries_left in (0..50).rev() {
         influx.post("query?q=CREATE+DATABASE+shop", Vec::new()).await;
-        let Err(error) = rig.probe().await else { break };
+        let Err(error) = fixture.ping().await else { break };
         assert!(tries_left > 0, "{error}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -49,9 +49,9 @@ async fn a_real_influxdb_gives_rows_with_their_times_and_aggregates_without() {
         ),
         (format!("SELECT value {within} AND pod = 'c'"), ""),
     ] {
-        rig.question = question(&query);
-        assert_eq!(rig.points().await, points, "{query}");
+        fixture.question = question(&query);
+        assert_eq!(fixture.points().await, points, "{query}");
     }
-    rig.source.provider.database = Some("other".into());
-    assert_eq!(rig.points().await, "database not found: other");
+    fixture.source.provider.database = Some("other".into());
+    assert_eq!(fixture.points().await, "database not found: other");
 }

@@ -41,7 +41,7 @@ fn egress() -> Egress {
 /// Providers whose clouds are at `url`, and which have no credentials yet.
 fn providers_at(url: &Url) -> Providers {
     let identities = Identities {
-        stand_in: Some(url.clone()),
+        mock_url: Some(url.clone()),
         ..Identities::default()
     };
     Providers {
@@ -71,7 +71,7 @@ fn question(query: &str) -> Question {
         query: query.into(),
         interval: "1m".into(),
         period: Period::ending(now, Duration::from_secs(60)),
-        confined_to: None,
+        allowed_namespace: None,
     }
 }
 
@@ -80,12 +80,12 @@ fn values(reading: Reading) -> Vec<f64> {
 }
 
 /// Each point's series, value and age in seconds.
-fn described(reading: Reading) -> String {
+fn describe_points(reading: Reading) -> String {
     let age = |time: Timestamp| NOW - time.as_second();
     let point = |Point { series, value, time }| {
         let time = match time {
-            Time::Asked => "asked".to_owned(),
-            Time::Produced(time) => format!("produced {}", age(time)),
+            Time::QueriedWindow => "asked".to_owned(),
+            Time::ComputedAt(time) => format!("produced {}", age(time)),
             Time::At(time) => format!("at {}", age(time)),
             Time::Bucket(start, end) => format!("{} to {}", age(start), age(end)),
         };
@@ -95,7 +95,7 @@ fn described(reading: Reading) -> String {
 }
 
 /// One backend and the server that stands in for it.
-struct Rig {
+struct Fixture {
     mock: Mock,
     providers: Providers,
     kube: Arc<dyn KubeApi>,
@@ -103,19 +103,19 @@ struct Rig {
     question: Question,
 }
 
-impl Rig {
+impl Fixture {
     async fn new(vendor: &Vendor, replies: impl IntoIterator<Item = Response>) -> Self {
         let mock = Mock::start(replies).await;
         let providers = providers_at(&mock.url);
         let credentials = Credentials::new("AKIDEXAMPLE", "not-a-key", Some(TOKEN.into()), None, "test");
-        *providers.identities.aws.kept.lock().await =
+        *providers.identities.aws.cached.lock().await =
             Some((credentials, SystemTime::now() + Duration::from_secs(3600)));
-        providers.identities.google.keep("a key", Timestamp::now(), TOKEN);
+        providers.identities.google.cache("a key", Timestamp::now(), TOKEN);
 
         // As a YAML block and `echo` leave them.
         let mut source = source(
             vendor.r#type,
-            vendor.addressed.then_some(mock.url.as_str()),
+            vendor.has_address.then_some(mock.url.as_str()),
             vendor.secret,
         );
         (source.provider.api, source.provider.database) = (vendor.api, Some("shop".into()));
@@ -143,8 +143,8 @@ impl Rig {
         self.providers.query(&self.source, &self.question, &self.kube).await
     }
 
-    async fn probe(&self) -> Result<(), QueryError> {
-        self.providers.probe(&self.source, &self.kube).await
+    async fn ping(&self) -> Result<(), QueryError> {
+        self.providers.ping(&self.source, &self.kube).await
     }
 
     /// The values, or the error after the server's name.
@@ -157,13 +157,14 @@ impl Rig {
 
     /// The same, with each value's series and time.
     async fn points(&self) -> String {
-        self.query()
-            .await
-            .map_or_else(|error| error.to_string().split_once(": ").unwrap().1.into(), described)
+        self.query().await.map_or_else(
+            |error| error.to_string().split_once(": ").unwrap().1.into(),
+            describe_points,
+        )
     }
 
     /// The method, the path and the query of the request at `index`, with the query's values unescaped.
-    fn line(&self, index: usize) -> String {
+    fn request_line(&self, index: usize) -> String {
         let (head, _) = &self.mock.requests()[index];
         let pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let pairs: String = pairs.map(|(name, value)| format!(" {name}={value}")).collect();

@@ -32,7 +32,7 @@ fn for_all<S: Strategy>(inputs: S, test: impl Fn(S::Value)) {
 }
 
 /// Strings of the pieces that a parser cares about.
-fn mixtures(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
+fn strings_from(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..8).prop_map(|pieces| pieces.concat())
 }
 
@@ -65,7 +65,7 @@ fn only_a_finite_number_is_a_quantity() {
         assert_eq!(quantity::parse(text), None, "{text}");
     }
     for_all(
-        mixtures(&["1", "999", "-", "+", ".", "e", "E", "i", "K", "m", "NaN", "inf", "é"]),
+        strings_from(&["1", "999", "-", "+", ".", "e", "E", "i", "K", "m", "NaN", "inf", "é"]),
         |text| {
             assert!(quantity::parse(&text).is_none_or(|value| value.is_finite() && text.contains(['1', '9'])));
         },
@@ -77,7 +77,7 @@ fn events_come_back_as_they_were_written_with_any_line_ending() {
     let events = vec(
         (
             select(&["data", "a: b", "é"][..]),
-            vec(mixtures(&[" ", ":", "data", "é", "{"]), 1..4),
+            vec(strings_from(&[" ", ":", "data", "é", "{"]), 1..4),
         ),
         0..4,
     );
@@ -101,7 +101,12 @@ fn events_come_back_as_they_were_written_with_any_line_ending() {
 
 #[test]
 fn a_csv_value_is_found_whatever_the_cells_around_it_hold() {
-    let cells = || vec(mixtures(&[",", "\"", "\r\n", "#datatype", "_value", "7", "é"]), 0..3);
+    let cells = || {
+        vec(
+            strings_from(&[",", "\"", "\r\n", "#datatype", "_value", "7", "é"]),
+            0..3,
+        )
+    };
     for_all((cells(), cells(), any::<f64>()), |(before, after, value)| {
         let row = |start: &str, middle: &str, cell: &dyn Fn(&String) -> String| {
             let [before, after] = [&before, &after].map(|cells| String::from_iter(cells.iter().map(cell)));
@@ -141,7 +146,7 @@ fn no_part_of_a_stream_or_table_gives_a_value_other_than_the_whole() {
 
 #[test]
 fn no_query_reaches_a_path_outside_its_namespace() {
-    let tail = mixtures(&[
+    let tail = strings_from(&[
         "/",
         "..",
         ".",
@@ -160,7 +165,7 @@ fn no_query_reaches_a_path_outside_its_namespace() {
     ]);
     for_all((select(&["", "shop/", "shop/a"][..]), tail), |(start, tail)| {
         let confined = |kind| Question {
-            confined_to: Some("shop".into()),
+            allowed_namespace: Some("shop".into()),
             ..question(&format!("{kind}{start}{tail}"))
         };
         let keptn = ["keptnmetric/", "analysis/"].map(|kind| match keptn::parse(&confined(kind)) {

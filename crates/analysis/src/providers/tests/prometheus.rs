@@ -41,20 +41,29 @@ async fn a_partial_reply_is_an_error_and_a_remark_on_the_query_is_not() {
     ] {
         let mut body = vector(&[("a", "1"), ("b", "2")]);
         body[key] = value;
-        assert_eq!(Rig::answering(Type::Prometheus, &body).await.outcome().await, outcome);
-        let rig = Rig::answering(Type::Prometheus, &body).await;
-        let all = rig.providers.vector(&rig.source, "up", rig.question.period.to).await;
+        assert_eq!(
+            Fixture::answering(Type::Prometheus, &body).await.outcome().await,
+            outcome
+        );
+        let fixture = Fixture::answering(Type::Prometheus, &body).await;
+        let all = fixture
+            .providers
+            .vector(&fixture.source, "up", fixture.question.period.to)
+            .await;
         assert_eq!(all.is_ok(), outcome.starts_with('['));
     }
 }
 
 #[tokio::test]
 async fn a_server_that_refuses_thanos_parameter_is_asked_once_without_it() {
-    let refusals = [400; 2].map(|status| reply(status, r#"Unknown name "partial_response""#));
-    let mut rig = Rig::new(&vendors::of(Type::Prometheus), refusals).await;
-    rig.question.query = "up".into();
-    assert!(rig.outcome().await.starts_with("HTTP 400"));
-    assert_eq!(rig.line(1), "GET /api/v1/query query=up time=1700000000.000 nocache=1");
+    let error_replies = [400; 2].map(|status| reply(status, r#"Unknown name "partial_response""#));
+    let mut fixture = Fixture::new(&vendors::of(Type::Prometheus), error_replies).await;
+    fixture.question.query = "up".into();
+    assert!(fixture.outcome().await.starts_with("HTTP 400"));
+    assert_eq!(
+        fixture.request_line(1),
+        "GET /api/v1/query query=up time=1700000000.000 nocache=1"
+    );
 }
 
 #[tokio::test]
@@ -62,18 +71,18 @@ async fn a_long_error_is_never_cut_within_a_credential() {
     let start = "HTTP 403 Forbidden: bad".len();
     for (cut, outcome) in [(serin_egress::text::MAX_QUOTED_BYTES, "bad ***"), (16 << 10, "bad...")] {
         let message = format!("bad{}{TOKEN}", " ".repeat(cut - start - 6));
-        let rig = Rig::new(&vendors::of(Type::Prometheus), [reply(403, &message)]).await;
-        assert_eq!(rig.outcome().await, format!("HTTP 403 Forbidden: {outcome}"));
+        let fixture = Fixture::new(&vendors::of(Type::Prometheus), [reply(403, &message)]).await;
+        assert_eq!(fixture.outcome().await, format!("HTTP 403 Forbidden: {outcome}"));
     }
 }
 
 #[tokio::test]
 async fn a_comment_does_not_swallow_the_rest_of_a_query() {
-    let mut rig = Rig::answering(Type::Prometheus, vector(&[])).await;
-    rig.question.query = "a # errors\n/ b\n".into();
-    rig.query().await.unwrap();
+    let mut fixture = Fixture::answering(Type::Prometheus, vector(&[])).await;
+    fixture.question.query = "a # errors\n/ b\n".into();
+    fixture.query().await.unwrap();
     assert_eq!(
-        rig.line(0),
+        fixture.request_line(0),
         "GET /api/v1/query query=a # errors\n/ b time=1700000000.000 partial_response=false nocache=1"
     );
 }
@@ -84,14 +93,17 @@ async fn a_vector_has_every_series_at_the_time_given_and_no_nan() {
         vector(&[("1", "2"), ("+Inf", "3")]),
         vector(&[("1", "NaN"), ("+Inf", "3")]),
     ];
-    let rig = Rig::new(
+    let fixture = Fixture::new(
         &vendors::of(Type::Prometheus),
         replies.map(|body| reply(200, &body.to_string())),
     )
     .await;
     let ask = || {
-        rig.providers
-            .vector(&rig.source, "up", Timestamp::from_millisecond(NOW * 1000 + 25).unwrap())
+        fixture.providers.vector(
+            &fixture.source,
+            "up",
+            Timestamp::from_millisecond(NOW * 1000 + 25).unwrap(),
+        )
     };
     let series = [("1", 2.0), ("+Inf", 3.0)].map(|(le, value)| Series {
         labels: [("le".into(), le.into())].into(),
@@ -100,7 +112,7 @@ async fn a_vector_has_every_series_at_the_time_given_and_no_nan() {
     });
     assert_eq!(ask().await.unwrap(), series);
     assert_eq!(
-        rig.line(0),
+        fixture.request_line(0),
         "GET /api/v1/query query=up time=1700000000.025 partial_response=false nocache=1"
     );
     assert!(ask().await.unwrap_err().to_string().ends_with("a series is NaN"));
@@ -118,34 +130,37 @@ async fn the_secret_decides_between_bearer_basic_and_neither() {
         (&[("ca.crt", "")], &[]),
         (&[], &[]),
     ] {
-        let mut rig = Rig::answering(Type::Prometheus, vector(&[])).await;
-        rig.source = source(Type::Prometheus, Some(rig.mock.url.as_str()), secret);
-        rig.query().await.unwrap();
-        assert_eq!(rig.header("authorization"), expected);
+        let mut fixture = Fixture::answering(Type::Prometheus, vector(&[])).await;
+        fixture.source = source(Type::Prometheus, Some(fixture.mock.url.as_str()), secret);
+        fixture.query().await.unwrap();
+        assert_eq!(fixture.header("authorization"), expected);
     }
 }
 
 #[tokio::test]
 async fn a_private_certificate_needs_its_ca_or_no_verification() {
     let (port, ca) = serin_egress::mock::self_signed("127.0.0.1", &vector(&[("a", "1")]).to_string());
-    let mut rig = Rig::answering(Type::Prometheus, "").await;
+    let mut fixture = Fixture::answering(Type::Prometheus, "").await;
     let address = format!("https://127.0.0.1:{port}");
-    rig.source = source(Type::Prometheus, Some(&address), &[("ca.crt", &ca)]);
-    assert_eq!(rig.outcome().await, "[1.0]");
-    rig.source.secret = None;
-    assert!(rig.outcome().await.starts_with("invalid peer certificate"));
-    rig.source.provider.insecure_skip_verify = Some(true);
-    assert_eq!(rig.outcome().await, "[1.0]");
+    fixture.source = source(Type::Prometheus, Some(&address), &[("ca.crt", &ca)]);
+    assert_eq!(fixture.outcome().await, "[1.0]");
+    fixture.source.secret = None;
+    assert!(fixture.outcome().await.starts_with("invalid peer certificate"));
+    fixture.source.provider.insecure_skip_verify = Some(true);
+    assert_eq!(fixture.outcome().await, "[1.0]");
 }
 
 #[tokio::test]
 async fn a_query_that_is_too_long_for_a_url_is_posted() {
-    let mut rig = Rig::answering(Type::Prometheus, vector(&[])).await;
-    rig.question.query = "a".repeat(7000);
-    rig.query().await.unwrap();
-    assert_eq!(rig.line(0), "POST /api/v1/query partial_response=false nocache=1");
+    let mut fixture = Fixture::answering(Type::Prometheus, vector(&[])).await;
+    fixture.question.query = "a".repeat(7000);
+    fixture.query().await.unwrap();
     assert_eq!(
-        rig.mock.requests()[0].1,
-        format!("query={}&time=1700000000.000", rig.question.query)
+        fixture.request_line(0),
+        "POST /api/v1/query partial_response=false nocache=1"
+    );
+    assert_eq!(
+        fixture.mock.requests()[0].1,
+        format!("query={}&time=1700000000.000", fixture.question.query)
     );
 }

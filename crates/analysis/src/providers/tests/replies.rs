@@ -8,15 +8,15 @@ use super::{
     *,
 };
 
-async fn check<T: ToString>(r#type: Type, cases: impl IntoIterator<Item = (T, &'static str)>) {
-    check_of(&vendors::of(r#type), cases).await;
+async fn assert_points<T: ToString>(r#type: Type, cases: impl IntoIterator<Item = (T, &'static str)>) {
+    assert_points_of(&vendors::of(r#type), cases).await;
 }
 
-async fn check_of<T: ToString>(vendor: &Vendor, cases: impl IntoIterator<Item = (T, &'static str)>) {
+async fn assert_points_of<T: ToString>(vendor: &Vendor, cases: impl IntoIterator<Item = (T, &'static str)>) {
     for (body, outcome) in cases {
         let body = body.to_string();
         assert_eq!(
-            Rig::new(vendor, [reply(200, &body)]).await.points().await,
+            Fixture::new(vendor, [reply(200, &body)]).await.points().await,
             outcome,
             "{body}"
         );
@@ -46,7 +46,7 @@ async fn datadog_gives_every_bucket_of_every_series() {
             "Error parsing query",
         ),
     ];
-    check(Type::Datadog, cases).await;
+    assert_points(Type::Datadog, cases).await;
 }
 
 #[tokio::test]
@@ -62,7 +62,7 @@ async fn datadogs_second_api_gives_a_value_for_each_group() {
             "no such formula",
         ),
     ];
-    check_of(&vendors::datadog_v2(), cases).await;
+    assert_points_of(&vendors::datadog_v2(), cases).await;
 }
 
 #[test]
@@ -117,9 +117,9 @@ fn a_count_is_known_in_each_language() {
 #[tokio::test]
 async fn datadogs_rate_limit_header_counts_only_on_429() {
     let replies = [429, 500].map(|status| reply_with(status, "x-ratelimit-reset", "9"));
-    let rig = Rig::new(&vendors::of(Type::Datadog), replies).await;
+    let fixture = Fixture::new(&vendors::of(Type::Datadog), replies).await;
     for wait in [Some(Duration::from_secs(9)), None] {
-        assert_eq!(rig.query().await.unwrap_err().retry_after(), wait);
+        assert_eq!(fixture.query().await.unwrap_err().retry_after(), wait);
     }
 }
 
@@ -128,7 +128,7 @@ async fn dynatrace_gives_every_minute_of_every_series() {
     let series =
         |name, values| json!({ "dimensions": [name], "timestamps": [(NOW - 60) * 1000, NOW * 1000], "values": values });
     let result = json!([{ "data": [series("a", json!([1, 2]))] }, { "data": [series("b", json!([null, 3]))] }]);
-    check(
+    assert_points(
         Type::Dynatrace,
         [(json!({ "result": result }), "a 1 120 to 60; a 2 60 to 0; b 3 60 to 0")],
     )
@@ -144,7 +144,7 @@ async fn dynatraces_truncated_result_is_an_error() {
         (with(1.1, Value::Null), partial),
         (with(0.1, json!("k")), partial),
     ];
-    check(Type::Dynatrace, cases).await;
+    assert_points(Type::Dynatrace, cases).await;
 }
 
 /// `onNoData: pass` would pass these if they were taken for empty.
@@ -163,7 +163,7 @@ async fn a_reply_of_the_wrong_shape_is_an_error_and_not_an_empty_answer() {
         (Type::Prometheus, "{}"),
     ] {
         assert!(
-            Rig::answering(r#type, body).await.query().await.is_err(),
+            Fixture::answering(r#type, body).await.query().await.is_err(),
             "{type:?} {body}"
         );
     }
@@ -192,7 +192,7 @@ async fn new_relic_gives_a_single_number_under_any_key_for_each_facet_and_bucket
             "a 1 asked; b 2 at 0",
         ),
     ];
-    check(Type::NewRelic, cases).await;
+    assert_points(Type::NewRelic, cases).await;
 }
 
 #[tokio::test]
@@ -213,14 +213,14 @@ async fn nerdgraph_gives_the_same_and_its_errors_under_200() {
             "NRQL Syntax Error",
         ),
     ];
-    check_of(&vendors::nerdgraph(), cases).await;
+    assert_points_of(&vendors::nerdgraph(), cases).await;
 }
 
 #[tokio::test]
 async fn graphite_gives_every_bucket_of_every_target() {
     let points = json!([[1, NOW - 120], ["2.5", NOW - 60], [null, NOW]]);
     let targets = json!([{ "target": "a", "datapoints": points }, { "target": "b", "datapoints": [[7, NOW]] }]);
-    check(Type::Graphite, [(targets, "a 1 120 to 60; a 2.5 60 to 0; b 7 0 to 0")]).await;
+    assert_points(Type::Graphite, [(targets, "a 1 120 to 60; a 2.5 60 to 0; b 7 0 to 0")]).await;
 }
 
 #[tokio::test]
@@ -253,11 +253,11 @@ async fn stackdriver_gives_every_point_of_either_numeric_type_from_a_whole_reply
             "the reply is partial: the query gives more series than fit in one reply",
         ),
     ];
-    check(Type::Stackdriver, cases).await;
+    assert_points(Type::Stackdriver, cases).await;
     assert_eq!(
-        Rig::new(&vendors::of(Type::Stackdriver), [reply(400, "")])
+        Fixture::new(&vendors::of(Type::Stackdriver), [reply(400, "")])
             .await
-            .probe()
+            .ping()
             .await,
         Ok(())
     );
@@ -281,7 +281,7 @@ async fn flux_gives_every_record_unless_the_query_fails_later() {
         ),
         (table("double", ",a,0,7\r\n") + failure, "out of memory, sorry"),
     ];
-    check(Type::InfluxDb, cases).await;
+    assert_points(Type::InfluxDb, cases).await;
 }
 
 #[tokio::test]
@@ -297,7 +297,7 @@ async fn sql_gives_the_one_number_of_each_row() {
             "the result is several values, not a number",
         ),
     ];
-    check_of(&vendors::sql(), cases).await;
+    assert_points_of(&vendors::sql(), cases).await;
 }
 
 #[tokio::test]
@@ -311,9 +311,9 @@ async fn keptn_and_external_metrics_give_the_time_at_which_each_value_was_made()
             "2 produced 10; 3 produced 5",
         ),
     ];
-    check(Type::Keptn, cases).await;
+    assert_points(Type::Keptn, cases).await;
     let item = json!({"metricLabels": {"queue": "a"}, "timestamp": "2023-11-14T22:13:00Z", "value": "4"});
-    check(
+    assert_points(
         Type::ExternalMetrics,
         [(json!({"items": [item]}), "queue=a 4 produced 20")],
     )
@@ -336,7 +336,7 @@ async fn cloudwatch_gives_every_period_of_a_whole_result() {
         (with("Forbidden", &["Forbidden"]), "Forbidden: why"),
         (capped, "the reply is partial: MaxMetricsExceeded: why"),
     ];
-    check(Type::CloudWatch, cases).await;
+    assert_points(Type::CloudWatch, cases).await;
 }
 
 #[tokio::test]
@@ -348,7 +348,7 @@ async fn the_operands_of_a_cloudwatch_expression_are_not_judged() {
         json!({"MetricDataResults": results}),
         "rate 1 100 to -200; m 1 100 to -200",
     )];
-    check_of(
+    assert_points_of(
         &Vendor {
             query,
             ..vendors::of(Type::CloudWatch)
@@ -367,19 +367,19 @@ async fn cloudwatch_is_asked_three_more_times_when_it_throttles() {
             r#"{"__type":"com.amazon.coral.availability#ThrottlingException","message":"Slow"}"#,
         )
     };
-    let mut rig = Rig::new(
+    let mut fixture = Fixture::new(
         &vendor,
         (0..5).map(|_| throttled()).chain([reply(200, &vendor.reply("1"))]),
     )
     .await;
-    rig.providers.retries = &[Duration::ZERO; 3];
-    let error = rig.query().await.unwrap_err();
+    fixture.providers.retries = &[Duration::ZERO; 3];
+    let error = fixture.query().await.unwrap_err();
     assert!(
         error.to_string().ends_with("ThrottlingException: Slow") && !error.is_misconfigured(),
         "{error}"
     );
-    assert_eq!(rig.mock.requests().len(), 4);
-    assert_eq!(rig.outcome().await, "[1.0]");
+    assert_eq!(fixture.mock.requests().len(), 4);
+    assert_eq!(fixture.outcome().await, "[1.0]");
 }
 
 fn event(name: &str, data: Value) -> String {
@@ -432,7 +432,7 @@ async fn splunk_gives_every_point_of_every_series_once_the_program_has_ended() {
         ),
         (one, "the reply ended before the program did"),
     ];
-    check(Type::Splunk, cases).await;
+    assert_points(Type::Splunk, cases).await;
 }
 
 #[tokio::test]
@@ -440,12 +440,12 @@ async fn splunks_stream_need_not_be_closed() {
     use futures::{StreamExt, stream};
     let vendor = vendors::of(Type::Splunk);
     let stream = stream::iter([Ok::<_, std::io::Error>(vendor.reply("1"))]).chain(stream::pending());
-    let rig = Rig::new(&vendor, [Response::new(axum::body::Body::from_stream(stream))]).await;
-    assert_eq!(rig.outcome().await, "[1.0]");
+    let fixture = Fixture::new(&vendor, [Response::new(axum::body::Body::from_stream(stream))]).await;
+    assert_eq!(fixture.outcome().await, "[1.0]");
 }
 
 /// Where a query and a probe would go. Nothing is sent.
-fn destinations(r#type: Type, address: Option<&str>, region: &str) -> Result<[String; 2], Cause> {
+fn destinations(r#type: Type, address: Option<&str>, region: &str) -> Result<[String; 2], CallError> {
     let vendor = vendors::of(r#type);
     let mut source = source(r#type, address, vendor.secret);
     source.provider.region = Some(region.into());
@@ -454,7 +454,7 @@ fn destinations(r#type: Type, address: Option<&str>, region: &str) -> Result<[St
     };
     let requests = [
         dialect.request(&source, &question(vendor.query))?,
-        dialect.probe(&source)?,
+        dialect.ping_request(&source)?,
     ];
     Ok(requests.map(|request| request.url[..url::Position::AfterPath].into()))
 }
@@ -515,7 +515,7 @@ fn hosted_backends_have_default_addresses_and_the_clouds_have_no_others() {
         "eu--1",
     ] {
         assert!(
-            matches!(destinations(Type::CloudWatch, None, region), Err(Cause::Setup(_))),
+            matches!(destinations(Type::CloudWatch, None, region), Err(CallError::Setup(_))),
             "{region}"
         );
     }
@@ -524,7 +524,7 @@ fn hosted_backends_have_default_addresses_and_the_clouds_have_no_others() {
 fn read(dialect: &dyn Dialect, query: &str, body: impl ToString) -> String {
     dialect
         .read(body.to_string().as_bytes(), &question(query))
-        .map_or_else(|cause| cause.to_string(), described)
+        .map_or_else(|cause| cause.to_string(), describe_points)
 }
 
 #[test]
@@ -571,7 +571,7 @@ fn a_reply_of_too_many_values_is_refused_however_long_their_name() {
 }
 
 #[test]
-fn cloudwatchs_metrics_function_claims_only_the_metrics_that_it_matches() {
+fn cloudwatchs_metrics_function_uses_only_the_metrics_that_it_matches() {
     let query = r#"[{"Id":"e1","Expression":"SUM(METRICS(\"req\"))"},{"Id":"req_rate","Expression":"100*m1/e1"},
         {"Id":"m1","MetricStat":{"Period":60}},{"Id":"req1","MetricStat":{}},{"Id":"other","MetricStat":{}}]"#;
     let results =
@@ -590,15 +590,15 @@ fn cloudwatchs_metrics_function_claims_only_the_metrics_that_it_matches() {
 #[test]
 fn a_flux_row_that_is_picked_by_its_value_covers_the_whole_range() {
     let body = "#datatype,dateTime:RFC3339,long\r\n,_time,_value\r\n,2023-11-14T22:13:00Z,9\r\n";
-    for (stages, points) in [
+    for (pipeline, points) in [
         ("max()", "9 asked"),
         ("aggregateWindow(every: 10s, fn: mean) |> min() |> yield()", "9 asked"),
         ("aggregateWindow(every: 10s, fn: max)", "9 at 20"),
         ("window(every: 10s) |> max()", "9 at 20"),
         ("last() |> group() |> max()", "9 at 20"),
     ] {
-        let query = format!("from(bucket: \"a\") |> range(start: -1m) |> {stages}");
-        assert_eq!(read(&Flux, &query, body), points, "{stages}");
+        let query = format!("from(bucket: \"a\") |> range(start: -1m) |> {pipeline}");
+        assert_eq!(read(&Flux, &query, body), points, "{pipeline}");
     }
 }
 
@@ -608,10 +608,10 @@ async fn dynatrace_is_asked_only_about_minutes_that_have_ended() {
         (10, "from=1699999920000 to=1699999980000"),
         (300, "from=1699999700000 to=1699999980000"),
     ] {
-        let mut rig = Rig::answering(Type::Dynatrace, vendors::of(Type::Dynatrace).empty).await;
-        rig.question.period = Period::ending(rig.question.period.to, Duration::from_secs(seconds));
-        rig.query().await.unwrap();
-        assert!(rig.line(0).ends_with(range), "{}", rig.line(0));
+        let mut fixture = Fixture::answering(Type::Dynatrace, vendors::of(Type::Dynatrace).empty).await;
+        fixture.question.period = Period::ending(fixture.question.period.to, Duration::from_secs(seconds));
+        fixture.query().await.unwrap();
+        assert!(fixture.request_line(0).ends_with(range), "{}", fixture.request_line(0));
     }
 }
 
@@ -638,20 +638,21 @@ fn a_dynatrace_selector_is_a_count_only_beyond_doubt() {
 }
 
 #[tokio::test]
-async fn a_graphite_query_that_folds_its_range_keeps_its_own_from() {
+async fn a_graphite_query_that_depends_on_its_range_keeps_its_own_from() {
     for (query, from, points) in [
         ("target=a&from=-1min&maxDataPoints=1", "-1min", "a 1 50 to 0"),
         ("target=integral(a)&from=-2min", "-2min", "a 1 50 to 0"),
         ("target=summarize(a,'1h','sum',true)", "1699999940", "a 1 50 to 0"),
         ("target=summarize(a,'1min')&from=-1min", "1699999340", "a 1 50 to 50"),
     ] {
-        let mut rig = Rig::answering(Type::Graphite, json!([{"target": "a", "datapoints": [[1, NOW - 50]]}])).await;
-        rig.question = question(query);
-        assert_eq!(rig.points().await, points, "{query}");
+        let mut fixture =
+            Fixture::answering(Type::Graphite, json!([{"target": "a", "datapoints": [[1, NOW - 50]]}])).await;
+        fixture.question = question(query);
+        assert_eq!(fixture.points().await, points, "{query}");
         assert!(
-            rig.line(0).ends_with(&format!(" from={from} format=json")),
+            fixture.request_line(0).ends_with(&format!(" from={from} format=json")),
             "{}",
-            rig.line(0)
+            fixture.request_line(0)
         );
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{
     super::identity::SignIn,
-    cloud::{in_environment, sent, value},
+    cloud::{in_environment, reply_with_value, sent_headers},
     *,
 };
 
@@ -17,14 +17,19 @@ fn token(text: &str, seconds: u32) -> Response {
     )
 }
 
-fn number() -> Response {
-    value(Type::Prometheus)
+fn prometheus_reply() -> Response {
+    reply_with_value(Type::Prometheus)
 }
 
-async fn rig(r#type: Type, address: &str, secret: &[(&str, &str)], replies: impl IntoIterator<Item = Response>) -> Rig {
-    Rig {
+async fn fixture_at(
+    r#type: Type,
+    address: &str,
+    secret: &[(&str, &str)],
+    replies: impl IntoIterator<Item = Response>,
+) -> Fixture {
+    Fixture {
         source: source(r#type, Some(address), secret),
-        ..Rig::new(&vendors::of(Type::Prometheus), replies).await
+        ..Fixture::new(&vendors::of(Type::Prometheus), replies).await
     }
 }
 
@@ -73,29 +78,37 @@ fn the_operators_identity_goes_only_to_the_clouds_own_hosts() {
 #[tokio::test]
 async fn amazons_prometheus_is_sent_a_signed_form() {
     let address = "https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-1";
-    let rig = rig(Type::Prometheus, address, &[], [number()]).await;
-    assert_eq!(rig.outcome().await, "[1.0]");
-    assert_eq!(rig.line(0), "POST /workspaces/ws-1/api/v1/query");
-    assert!(rig.header("authorization")[0].contains("/eu-west-1/aps/aws4_request, SignedHeaders=content-type;host;"));
+    let fixture = fixture_at(Type::Prometheus, address, &[], [prometheus_reply()]).await;
+    assert_eq!(fixture.outcome().await, "[1.0]");
+    assert_eq!(fixture.request_line(0), "POST /workspaces/ws-1/api/v1/query");
+    assert!(
+        fixture.header("authorization")[0].contains("/eu-west-1/aps/aws4_request, SignedHeaders=content-type;host;")
+    );
 }
 
 #[tokio::test]
 async fn a_service_principal_is_asked_for_once_and_its_token_is_not_anothers() {
     let secret = |password| [("clientId", "me"), ("tenantId", "shop"), ("clientSecret", password)];
-    let replies = [token("one", 3600), number(), number(), token("two", 3600), number()];
-    let mut rig = rig(Type::AzureMonitor, WORKSPACE, &secret("a&b"), replies).await;
+    let replies = [
+        token("one", 3600),
+        prometheus_reply(),
+        prometheus_reply(),
+        token("two", 3600),
+        prometheus_reply(),
+    ];
+    let mut fixture = fixture_at(Type::AzureMonitor, WORKSPACE, &secret("a&b"), replies).await;
     for password in ["a&b", "a&b", "other"] {
-        rig.source = source(Type::AzureMonitor, Some(WORKSPACE), &secret(password));
-        assert_eq!(rig.outcome().await, "[1.0]");
+        fixture.source = source(Type::AzureMonitor, Some(WORKSPACE), &secret(password));
+        assert_eq!(fixture.outcome().await, "[1.0]");
     }
-    assert_eq!(rig.line(0), "POST /shop/oauth2/v2.0/token");
+    assert_eq!(fixture.request_line(0), "POST /shop/oauth2/v2.0/token");
     let scope = "https%3A%2F%2Fprometheus.monitor.azure.com%2F.default";
     assert_eq!(
-        rig.mock.requests()[0].1,
+        fixture.mock.requests()[0].1,
         format!("grant_type=client_credentials&client_id=me&scope={scope}&client_secret=a%26b")
     );
     assert_eq!(
-        sent(&rig.mock, "authorization"),
+        sent_headers(&fixture.mock, "authorization"),
         ["", "Bearer one", "Bearer one", "", "Bearer two"]
     );
 }
@@ -103,7 +116,7 @@ async fn a_service_principal_is_asked_for_once_and_its_token_is_not_anothers() {
 #[tokio::test]
 async fn azures_workload_identity_exchanges_the_pods_token() {
     let (mock, file) = (
-        Mock::start([token("own", 3600), number(), number()]).await,
+        Mock::start([token("own", 3600), prometheus_reply(), prometheus_reply()]).await,
         tempfile::NamedTempFile::new().unwrap(),
     );
     fs::write(&file, "projected\n").unwrap();
@@ -114,12 +127,12 @@ async fn azures_workload_identity_exchanges_the_pods_token() {
         ["Ok([1.0])"; 2]
     );
     assert!(mock.requests()[0].1.ends_with("jwt-bearer&client_assertion=projected"));
-    assert_eq!(sent(&mock, "authorization"), ["", "Bearer own", "Bearer own"]);
+    assert_eq!(sent_headers(&mock, "authorization"), ["", "Bearer own", "Bearer own"]);
 
-    let lacking = in_environment(Type::AzureMonitor, &mock, &[]).await;
+    let no_credentials = in_environment(Type::AzureMonitor, &mock, &[]).await;
     assert!(
-        lacking[0].contains("no Azure workload identity: AZURE_CLIENT_ID is not set"),
-        "{lacking:?}"
+        no_credentials[0].contains("no Azure workload identity: AZURE_CLIENT_ID is not set"),
+        "{no_credentials:?}"
     );
 }
 
@@ -131,38 +144,44 @@ async fn azure_monitor_is_refused_what_could_give_its_token_away() {
         (WORKSPACE, &secret, Some(true), "insecureSkipVerify would expose"),
         (WORKSPACE, &secret[1..], None, "the Secret has no key clientId"),
     ] {
-        let mut rig = rig(Type::AzureMonitor, address, secret, []).await;
-        rig.source.provider.insecure_skip_verify = skips;
-        let error = rig.query().await.unwrap_err();
+        let mut fixture = fixture_at(Type::AzureMonitor, address, secret, []).await;
+        fixture.source.provider.insecure_skip_verify = skips;
+        let error = fixture.query().await.unwrap_err();
         assert!(
             error.to_string().contains(problem) && error.is_misconfigured(),
             "{error}"
         );
-        assert!(rig.mock.requests().is_empty());
+        assert!(fixture.mock.requests().is_empty());
     }
 }
 
 #[tokio::test]
 async fn an_oauth2_token_is_renewed_once_it_has_expired_and_a_refusal_shows_no_secret() {
-    let refusal = reply(
+    let error_reply = reply(
         401,
         r#"{"error":"invalid_client","error_description":"who is s3cret-word?"}"#,
     );
-    let issuer = Mock::start([token("one", 0), token("two", 0), refusal]).await;
+    let issuer = Mock::start([token("one", 0), token("two", 0), error_reply]).await;
     let secret = [
         ("tokenUrl", issuer.url.as_str()),
         ("clientId", "a:b"),
         ("clientSecret", "s3cret-word"),
         ("scopes", "read all"),
     ];
-    let mut rig = Rig::new(&vendors::of(Type::Prometheus), [number(), number()]).await;
-    rig.source = source(Type::Prometheus, Some(rig.mock.url.as_str()), &secret);
+    let mut fixture = Fixture::new(&vendors::of(Type::Prometheus), [prometheus_reply(), prometheus_reply()]).await;
+    fixture.source = source(Type::Prometheus, Some(fixture.mock.url.as_str()), &secret);
     for outcome in ["[1.0]", "[1.0]", "HTTP 401 Unauthorized: who is ***?"] {
-        assert_eq!(rig.outcome().await, outcome);
+        assert_eq!(fixture.outcome().await, outcome);
     }
     assert_eq!(issuer.requests()[0].1, "grant_type=client_credentials&scope=read+all");
-    assert_eq!(sent(&issuer, "authorization")[0], "Basic YSUzQWI6czNjcmV0LXdvcmQ=");
-    assert_eq!(sent(&rig.mock, "authorization"), ["Bearer one", "Bearer two"]);
+    assert_eq!(
+        sent_headers(&issuer, "authorization")[0],
+        "Basic YSUzQWI6czNjcmV0LXdvcmQ="
+    );
+    assert_eq!(
+        sent_headers(&fixture.mock, "authorization"),
+        ["Bearer one", "Bearer two"]
+    );
 }
 
 const AMAZON: &str = "https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-1";
@@ -187,37 +206,41 @@ fn a_source_that_may_not_use_the_operators_identity_needs_credentials_of_its_own
         let sign_in = SignIn::for_prometheus(&allowed, &address.parse().unwrap())
             .unwrap()
             .unwrap();
-        assert!(sign_in.admit(&allowed).is_ok());
+        assert!(sign_in.check_allowed(&allowed).is_ok());
         let source = Source {
             may_sign_in_as_operator: false,
             ..allowed
         };
-        assert_eq!(sign_in.admit(&source).is_ok(), is_admitted, "{address} {secret:?}");
+        assert_eq!(
+            sign_in.check_allowed(&source).is_ok(),
+            is_admitted,
+            "{address} {secret:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn nothing_is_sent_as_the_operator_for_a_source_that_may_not_use_its_identity() {
-    let mut rig = rig(Type::Prometheus, AMAZON, &[], [number()]).await;
-    rig.source.may_sign_in_as_operator = false;
-    let error = rig.query().await.unwrap_err();
+    let mut fixture = fixture_at(Type::Prometheus, AMAZON, &[], [prometheus_reply()]).await;
+    fixture.source.may_sign_in_as_operator = false;
+    let error = fixture.query().await.unwrap_err();
     assert!(
         error.to_string().ends_with("or use a MetricTemplate") && error.is_misconfigured(),
         "{error}"
     );
-    assert!(rig.probe().await.is_err() && rig.mock.requests().is_empty());
+    assert!(fixture.ping().await.is_err() && fixture.mock.requests().is_empty());
 }
 
 #[tokio::test]
 async fn headers_for_a_managed_prometheus_are_sent_or_refused_but_never_dropped() {
-    let refusal = "headers cannot be sent with the operator's AWS or Google identity: remove them";
+    let error_reply = "headers cannot be sent with the operator's AWS or Google identity: remove them";
     for (address, secret, outcome, headers) in [
-        (AMAZON, &[][..], refusal, &[][..]),
+        (AMAZON, &[][..], error_reply, &[][..]),
         (GOOGLE, &[("serviceAccountKey", "a key")], "[1.0]", &["a"]),
     ] {
-        let mut rig = rig(Type::Prometheus, address, secret, [number()]).await;
-        rig.source.provider.headers = Some([("x-team".into(), vec!["a".into()])].into());
-        assert_eq!(rig.outcome().await, outcome);
-        assert_eq!(sent(&rig.mock, "x-team"), headers);
+        let mut fixture = fixture_at(Type::Prometheus, address, secret, [prometheus_reply()]).await;
+        fixture.source.provider.headers = Some([("x-team".into(), vec!["a".into()])].into());
+        assert_eq!(fixture.outcome().await, outcome);
+        assert_eq!(sent_headers(&fixture.mock, "x-team"), headers);
     }
 }

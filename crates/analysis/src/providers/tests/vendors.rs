@@ -8,14 +8,14 @@ pub struct Vendor {
     pub r#type: Type,
     pub api: Option<QueryApi>,
     /// Whether the source has an address.
-    pub addressed: bool,
+    pub has_address: bool,
     pub secret: &'static [(&'static str, &'static str)],
     pub query: &'static str,
-    pub line: &'static str,
+    pub request_line: &'static str,
     pub body: &'static str,
     /// The header that carries the credential.
     pub header: (&'static str, &'static str),
-    pub probe: &'static str,
+    pub ping_line: &'static str,
     /// `@` stands for the value, as bare JSON unless it is in quotes here.
     pub reply: &'static str,
     pub empty: &'static str,
@@ -29,7 +29,7 @@ impl Vendor {
     }
 
     pub fn is_in_cluster(&self) -> bool {
-        matches!(self.r#type, Type::Keptn | Type::ExternalMetrics) && !self.addressed
+        matches!(self.r#type, Type::Keptn | Type::ExternalMetrics) && !self.has_address
     }
 
     pub fn is_cloud(&self) -> bool {
@@ -41,7 +41,7 @@ impl Vendor {
 pub fn all() -> impl Iterator<Item = Vendor> {
     let types = Type::ALL.into_iter().filter(|it| *it != Type::AzureMonitor).map(of);
     let adapter = Vendor {
-        addressed: true,
+        has_address: true,
         ..of(Type::ExternalMetrics)
     };
     types.chain([adapter, datadog_v2(), nerdgraph(), influxql(), sql(), cloud_promql()])
@@ -51,12 +51,12 @@ pub fn datadog_v2() -> Vendor {
     Vendor {
         api: Some(QueryApi::V2),
         query: r#"{"queries": {"bad": "sum:errors{app:web}.as_count()", "pods": "max:pods{*}"}, "formula": "bad / pods"}"#,
-        line: "POST /api/v2/query/scalar",
+        request_line: "POST /api/v2/query/scalar",
         body: r#"{"data":{"type":"scalar_request","attributes":{"from":1699999940000,"to":1700000000000,"queries":[
             {"data_source":"metrics","name":"bad","query":"sum:errors{app:web}.as_count()","aggregator":"sum"},
             {"data_source":"metrics","name":"pods","query":"max:pods{*}","aggregator":"avg"}],
             "formulas":[{"formula":"bad / pods"}]}}}"#,
-        probe: "POST /api/v2/query/scalar",
+        ping_line: "POST /api/v2/query/scalar",
         reply: r#"{"data":{"type":"scalar_response","attributes":{"columns":[{"type":"number","name":"a","values":[@]}]}}}"#,
         empty: r#"{"data":{"type":"scalar_response","attributes":{"columns":[]}}}"#,
         ..of(Type::Datadog)
@@ -66,11 +66,11 @@ pub fn datadog_v2() -> Vendor {
 pub fn nerdgraph() -> Vendor {
     Vendor {
         secret: &[("newrelic_account_id", "1234"), ("newrelic_api_key", TOKEN)],
-        line: "POST /graphql",
+        request_line: "POST /graphql",
         body: r#"{"query":"query($id: Int!, $nrql: Nrql!) { actor { account(id: $id) { nrql(query: $nrql) { results metadata { facets } } } } }",
             "variables":{"id":1234,"nrql":"SELECT sum(a) / sum(b) FROM Metric SINCE 1699999940000 UNTIL 1700000000000"}}"#,
         header: ("api-key", TOKEN),
-        probe: "POST /graphql",
+        ping_line: "POST /graphql",
         reply: r#"{"data":{"actor":{"account":{"nrql":{"results":[{"sum(a) / sum(b)":@}],"metadata":{"facets":null}}}}}}"#,
         empty: r#"{"data":{"actor":{"account":{"nrql":{"results":[],"metadata":{"facets":null}}}}}}"#,
         error: r#"{"errors":[{"message":"@"}]}"#,
@@ -82,9 +82,9 @@ pub fn influxql() -> Vendor {
     Vendor {
         api: Some(QueryApi::InfluxQl),
         query: "SELECT mean(a) FROM b",
-        line: "GET /query db=shop q=SELECT mean(a) FROM b epoch=ms",
+        request_line: "GET /query db=shop q=SELECT mean(a) FROM b epoch=ms",
         body: "",
-        probe: "GET /query db=shop q=SHOW RETENTION POLICIES epoch=ms",
+        ping_line: "GET /query db=shop q=SHOW RETENTION POLICIES epoch=ms",
         reply: r#"{"results":[{"statement_id":0,"series":[{"name":"b","columns":["time","mean"],"values":[[0,@]]}]}]}"#,
         empty: r#"{"results":[{"statement_id":0}]}"#,
         error: r#"{"error":"@"}"#,
@@ -96,8 +96,8 @@ pub fn sql() -> Vendor {
     Vendor {
         api: Some(QueryApi::Sql),
         query: "SELECT avg(a) FROM b",
-        line: "GET /api/v3/query_sql db=shop q=SELECT avg(a) FROM b format=json",
-        probe: "GET /api/v3/query_sql db=shop q=SELECT 1 format=json",
+        request_line: "GET /api/v3/query_sql db=shop q=SELECT avg(a) FROM b format=json",
+        ping_line: "GET /api/v3/query_sql db=shop q=SELECT 1 format=json",
         reply: r#"[{"avg(b.a)":@}]"#,
         empty: "[]",
         ..influxql()
@@ -105,14 +105,14 @@ pub fn sql() -> Vendor {
 }
 
 fn cloud_promql() -> Vendor {
-    const LINE: &str = "POST /v1/projects/shop-1/location/global/prometheus/api/v1/query";
+    const REQUEST_LINE: &str = "POST /v1/projects/shop-1/location/global/prometheus/api/v1/query";
     let (Vendor { reply, empty, .. }, api) = (of(Type::Prometheus), Some(QueryApi::PromQl));
     Vendor {
         api,
         query: "up",
-        line: LINE,
+        request_line: REQUEST_LINE,
         body: "query=up&time=1700000000.000",
-        probe: LINE,
+        ping_line: REQUEST_LINE,
         reply,
         empty,
         ..of(Type::Stackdriver)
@@ -126,13 +126,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Prometheus | Type::AzureMonitor => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("token", TOKEN)],
             query: "sum(\n  up{a=\"b&c\"}\n)",
-            line: r#"GET /api/v1/query query=sum( up{a="b&c"} ) time=1700000000.000 partial_response=false nocache=1"#,
+            request_line: r#"GET /api/v1/query query=sum( up{a="b&c"} ) time=1700000000.000 partial_response=false nocache=1"#,
             body: "",
             header: ("authorization", "Bearer s3cret-t0ken"),
-            probe: "GET /api/v1/query query=vector(1) partial_response=false nocache=1",
+            ping_line: "GET /api/v1/query query=vector(1) partial_response=false nocache=1",
             reply: r#"{"status":"success","data":{"resultType":"vector","result":[{"metric":{},"value":[1.5,"@"]}]}}"#,
             empty: r#"{"status":"success","data":{"resultType":"vector","result":[]}}"#,
             error: r#"{"status":"error","errorType":"bad_data","error":"@"}"#,
@@ -140,13 +140,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Datadog => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("datadog_api_key", "another-key"), ("datadog_application_key", TOKEN)],
             query: "avg:errors{app:web}",
-            line: "GET /api/v1/query query=avg:errors{app:web} from=1699999400 to=1700000000",
+            request_line: "GET /api/v1/query query=avg:errors{app:web} from=1699999400 to=1700000000",
             body: "",
             header: ("dd-application-key", TOKEN),
-            probe: "GET /api/v1/query query=avg:datadog.agent.running{*} from=",
+            ping_line: "GET /api/v1/query query=avg:datadog.agent.running{*} from=",
             reply: r#"{"status":"ok","res_type":"time_series","series":[{"interval":20,"pointlist":[[1699999960000.0,@]]}]}"#,
             empty: r#"{"status":"ok","res_type":"time_series","series":[]}"#,
             error: r#"{"errors":["@"]}"#,
@@ -154,14 +154,14 @@ pub fn of(r#type: Type) -> Vendor {
         Type::CloudWatch => Vendor {
             r#type,
             api: None,
-            addressed: false,
+            has_address: false,
             secret: &[],
             query: r#"[{"id":"m","label":null,"other":1,"metricStat":{"METRIC":{"dimensions":[{"name":"id","value":"B"}]}}}]"#,
-            line: "POST /",
+            request_line: "POST /",
             body: r#"{"StartTime":1699999400,"EndTime":1700000000,"ScanBy":"TimestampDescending","MetricDataQueries":
                 [{"Id":"m","MetricStat":{"Metric":{"Dimensions":[{"Name":"id","Value":"B"}]}}}]}"#,
             header: ("x-amz-security-token", TOKEN),
-            probe: "POST /",
+            ping_line: "POST /",
             reply: r#"{"MetricDataResults":[{"Id":"m","StatusCode":"Complete","Timestamps":[1.69999998E9],"Values":[@]}],"Messages":[]}"#,
             empty: r#"{"MetricDataResults":[{"Id":"m","StatusCode":"Complete","Timestamps":[],"Values":[]}],"Messages":[]}"#,
             error: r#"{"__type":"com.amazon.coral.service#AccessDeniedException","Message":"@"}"#,
@@ -169,13 +169,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::NewRelic => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("newrelic_account_id", "1234"), ("newrelic_query_key", TOKEN)],
             query: "SELECT sum(a) / sum(b) FROM Metric",
-            line: "GET /v1/accounts/1234/query nrql=SELECT sum(a) / sum(b) FROM Metric SINCE 1699999940000 UNTIL 1700000000000",
+            request_line: "GET /v1/accounts/1234/query nrql=SELECT sum(a) / sum(b) FROM Metric SINCE 1699999940000 UNTIL 1700000000000",
             body: "",
             header: ("x-query-key", TOKEN),
-            probe: "GET /v1/accounts/1234/query nrql=SELECT count(*) FROM Metric SINCE ",
+            ping_line: "GET /v1/accounts/1234/query nrql=SELECT count(*) FROM Metric SINCE ",
             reply: r#"{"results":[{"result":@}],"metadata":{"eventType":"Metric"}}"#,
             empty: r#"{"results":[{"result":null}],"metadata":{"eventType":"Metric"}}"#,
             error: r#"{"error":"@"}"#,
@@ -183,13 +183,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Graphite => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("username", "me"), ("password", TOKEN)],
             query: "target=sum(a.*,\n  b;c=d)&format=png&from=-5min",
-            line: "GET /render target=sum(a.*, b;c=d) from=1699999340 format=json",
+            request_line: "GET /render target=sum(a.*, b;c=d) from=1699999340 format=json",
             body: "",
             header: ("authorization", "Basic bWU6czNjcmV0LXQwa2Vu"),
-            probe: "GET /render target=test format=json",
+            ping_line: "GET /render target=test format=json",
             reply: r#"[{"target":"a","tags":{},"datapoints":[[@,1699999940],[null,1700000000]]}]"#,
             empty: "[]",
             error: "@",
@@ -197,13 +197,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Stackdriver => Vendor {
             r#type,
             api: None,
-            addressed: false,
+            has_address: false,
             secret: &[("project", "shop-1"), ("serviceAccountKey", "a key")],
             query: "fetch k8s_container | metric 'a'",
-            line: "POST /v3/projects/shop-1/timeSeries:query",
+            request_line: "POST /v3/projects/shop-1/timeSeries:query",
             body: r#"{"query":"fetch k8s_container | metric 'a'"}"#,
             header: ("authorization", "Bearer s3cret-t0ken"),
-            probe: "POST /v3/projects/shop-1/timeSeries:query",
+            ping_line: "POST /v3/projects/shop-1/timeSeries:query",
             reply: r#"{"timeSeriesDescriptor":{},"timeSeriesData":[{"pointData":[{"values":[{"doubleValue":@}],"timeInterval":{"endTime":"2023-11-14T22:13:00Z"}}]}]}"#,
             empty: r#"{"timeSeriesDescriptor":{}}"#,
             error: r#"{"error":{"code":403,"message":"@","status":"PERMISSION_DENIED"}}"#,
@@ -211,13 +211,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::InfluxDb => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("token", TOKEN), ("org", "my org")],
             query: r#"from(bucket: "a")"#,
-            line: "POST /api/v2/query org=my org",
+            request_line: "POST /api/v2/query org=my org",
             body: r#"{"query":"from(bucket: \"a\")","type":"flux","dialect":{"header":true,"annotations":["datatype"]},"now":"2023-11-14T22:13:20Z"}"#,
             header: ("authorization", "Token s3cret-t0ken"),
-            probe: "POST /api/v2/query org=my org",
+            ping_line: "POST /api/v2/query org=my org",
             reply: "#datatype,string,long,double\r\n,result,table,_value\r\n,_result,0,@\r\n",
             empty: "\r\n",
             error: r#"{"code":"forbidden","message":"@"}"#,
@@ -225,14 +225,14 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Dynatrace => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("dynatrace_token", TOKEN)],
             query: "builtin:service.errors:avg",
-            line: "GET /api/v2/metrics/query metricSelector=builtin:service.errors:avg resolution=1m \
+            request_line: "GET /api/v2/metrics/query metricSelector=builtin:service.errors:avg resolution=1m \
                    from=1699999920000 to=1699999980000",
             body: "",
             header: ("authorization", "Api-Token s3cret-t0ken"),
-            probe: "GET /api/v2/metrics pageSize=1",
+            ping_line: "GET /api/v2/metrics pageSize=1",
             reply: r#"{"totalCount":1,"result":[{"metricId":"a","data":[{"dimensions":[],"timestamps":[1700000000000],"values":[@]}]}]}"#,
             empty: r#"{"totalCount":0,"result":[{"metricId":"a","data":[]}]}"#,
             error: r#"{"error":{"code":403,"message":"@"}}"#,
@@ -240,13 +240,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Splunk => Vendor {
             r#type,
             api: None,
-            addressed: true,
+            has_address: true,
             secret: &[("sf_token_key", TOKEN)],
             query: "data('errors').sum().publish()",
-            line: "POST /v2/signalflow/execute start=1699999400000 stop=1700000000000 immediate=true",
+            request_line: "POST /v2/signalflow/execute start=1699999400000 stop=1700000000000 immediate=true",
             body: "data('errors').sum().publish()",
             header: ("x-sf-token", TOKEN),
-            probe: "GET /v2/metric limit=1",
+            ping_line: "GET /v2/metric limit=1",
             reply: "event: control-message\ndata: {\ndata:   \"event\" : \"STREAM_START\"\ndata: }\n\n\
                     event: metadata\ndata: {\"properties\":{},\"tsId\":\"AAAA\"}\n\n\
                     event: data\nid: data-1\ndata: {\"data\":[{\"tsId\":\"AAAA\",\"value\":@}],\"logicalTimestampMs\":1}\n\n\
@@ -258,13 +258,13 @@ pub fn of(r#type: Type) -> Vendor {
         Type::Keptn => Vendor {
             r#type,
             api: None,
-            addressed: false,
+            has_address: false,
             secret: &[("token", TOKEN)],
             query: "KeptnMetric/Shop/Errors",
-            line: "GET /apis/metrics.keptn.sh/v1beta1/namespaces/shop/keptnmetrics/errors",
+            request_line: "GET /apis/metrics.keptn.sh/v1beta1/namespaces/shop/keptnmetrics/errors",
             body: "",
             header: ("authorization", "Bearer operator"),
-            probe: "GET /apis/metrics.keptn.sh/v1beta1",
+            ping_line: "GET /apis/metrics.keptn.sh/v1beta1",
             reply: r#"{"kind":"KeptnMetric","status":{"value":"@","lastUpdated":"2023-11-14T22:13:00Z"}}"#,
             empty: r#"{"kind":"KeptnMetric"}"#,
             error: STATUS,
@@ -272,14 +272,14 @@ pub fn of(r#type: Type) -> Vendor {
         Type::ExternalMetrics => Vendor {
             r#type,
             api: None,
-            addressed: false,
+            has_address: false,
             secret: &[("token", TOKEN)],
             query: "shop/queue|depth?labelSelector=app%3Dweb,tier+in+(a)",
-            line: "GET /apis/external.metrics.k8s.io/v1beta1/namespaces/shop/queue%7Cdepth \
+            request_line: "GET /apis/external.metrics.k8s.io/v1beta1/namespaces/shop/queue%7Cdepth \
                    labelSelector=app=web,tier in (a)",
             body: "",
             header: ("authorization", "Bearer s3cret-t0ken"),
-            probe: "GET /apis/external.metrics.k8s.io/v1beta1",
+            ping_line: "GET /apis/external.metrics.k8s.io/v1beta1",
             reply: r#"{"kind":"ExternalMetricValueList","items":[{"metricName":"a","metricLabels":null,"value":"@"}]}"#,
             empty: r#"{"kind":"ExternalMetricValueList","items":[]}"#,
             error: STATUS,

@@ -29,9 +29,9 @@ pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: 
         floor: round.floor(Some(gathered)),
     };
     let mut assessment = match check.criterion {
-        Criterion::Bounds(bounds) => assessor.bounded(bounds, gathered),
-        Criterion::Comparison(comparison) => assessor.compared(comparison, gathered),
-        Criterion::Traffic(_) => assessor.bounded(Bounds::default(), gathered),
+        Criterion::Bounds(bounds) => assessor.assess_bounds(bounds, gathered),
+        Criterion::Comparison(comparison) => assessor.assess_comparison(comparison, gathered),
+        Criterion::Traffic(_) => assessor.assess_bounds(Bounds::default(), gathered),
     };
     if let Some(warning) = answers.windows.iter().find_map(|window| window.canary.warning.as_ref()) {
         assessment.message = Some(
@@ -44,18 +44,18 @@ pub(super) fn assess(round: &Round, check: &Check, answers: &Answers, gathered: 
 }
 
 impl<'a> Assessor<'a> {
-    fn bounded(&self, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
+    fn assess_bounds(&self, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
         let values = Vec::from_iter(
             self.answers
                 .windows
                 .iter()
-                .flat_map(|it| self.fresh(it.period, &it.canary)),
+                .flat_map(|it| self.new_values(it.period, &it.canary)),
         );
         let newest = values.iter().map(|value| value.until).max();
         let Some(((scaled, worst), newest)) =
             statistic::worst(bounds, values.iter().map(|it| (it.scaled(), it))).zip(newest)
         else {
-            return self.nothing_new(gathered);
+            return self.assess_no_new_values(gathered);
         };
         gathered.has_data = true;
         let is_one_of_several = values.iter().any(|value| value.series != worst.series);
@@ -63,16 +63,19 @@ impl<'a> Assessor<'a> {
         if is_one_of_several {
             notes.push(format!("the worst series is {}", worst.series));
         }
-        if worst.part.is_some_and(|part| (part - 1.0).abs() > 0.1) {
+        if worst
+            .interval_fraction
+            .is_some_and(|interval_fraction| (interval_fraction - 1.0).abs() > 0.1)
+        {
             notes.push(format!("scaled from a count of {}", number(worst.number)));
         }
         let origin = (!notes.is_empty()).then(|| notes.join(", "));
         match bounds.crossed_by(scaled) {
-            Some(bound) if worst.is_in_doubt(bound) => {
+            Some(bound) if worst.may_be_chance(bound) => {
                 let message = format!("a count of {} in so short a window may be chance", number(worst.number));
                 Assessment {
                     value: Some(scaled),
-                    ..Assessment::new(Outcome::Hold, message)
+                    ..Assessment::new(Outcome::NeedsMoreData, message)
                 }
             }
             Some(bound) => {
@@ -86,7 +89,7 @@ impl<'a> Assessor<'a> {
                 };
                 Assessment::of_value(Outcome::Fail(failure), scaled)
             }
-            None if self.round.is_in_step(newest, self.answers.lag) => {
+            None if self.round.is_in_step(newest, self.answers.min_time_in_step) => {
                 gathered.until = newest;
                 Assessment {
                     outcome: Outcome::Pass,
@@ -94,11 +97,11 @@ impl<'a> Assessor<'a> {
                     message: origin,
                 }
             }
-            None => self.before_step(),
+            None => self.assess_values_before_step(),
         }
     }
 
-    fn compared(&self, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
+    fn assess_comparison(&self, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
         let weight = self
             .round
             .step
@@ -118,18 +121,18 @@ impl<'a> Assessor<'a> {
             .filter_map(|it| self.pair(it, weight))
             .unzip();
         let Some(newest) = ends.into_iter().max() else {
-            return self.nothing_new(gathered);
+            return self.assess_no_new_values(gathered);
         };
-        comparison::count_wait(self.round, comparison, gathered);
-        let Some(finding) = values::fold(&mut gathered.evidence, comparison, &pairs) else {
+        comparison::update_wait(self.round, comparison, gathered);
+        let Some(result) = values::fold(&mut gathered.evidence, comparison, &pairs) else {
             return Assessment::no_data(self.check, "the primary has had no value to compare with");
         };
         gathered.until = newest;
         gathered.has_data = true;
-        let assessment = match comparison::if_worse(self.check, &finding) {
-            Some(if_worse) => if_worse,
-            None if !self.round.is_in_step(newest, self.answers.lag) => self.before_step(),
-            None => comparison::verdict(self.round, comparison, &finding, gathered),
+        let assessment = match comparison::assess_if_worse(self.check, &result) {
+            Some(worse) => worse,
+            None if !self.round.is_in_step(newest, self.answers.min_time_in_step) => self.assess_values_before_step(),
+            None => comparison::verdict(self.round, comparison, &result, gathered),
         };
         Assessment {
             value: pairs.last().map(|pair| pair.canary),
@@ -140,7 +143,7 @@ impl<'a> Assessor<'a> {
     /// The mean of each side's values in `window`, and how far both reach.
     fn pair(&self, window: &'a Window, weight: Option<f64>) -> Option<(Pair, Timestamp)> {
         let mean = |reading: &'a Reading| {
-            let values = self.fresh(window.period, reading);
+            let values = self.new_values(window.period, reading);
             let until = values.iter().map(|value| value.until).max()?;
             let mean = values.iter().map(Value::scaled).sum::<f64>() / values.len() as f64;
             (!mean.is_nan()).then_some((mean, until))
@@ -161,8 +164,8 @@ impl<'a> Assessor<'a> {
         ))
     }
 
-    fn fresh(&self, window: Period, reading: &'a Reading) -> Vec<Value<'a>> {
-        super::values::fresh(self.answers, window, reading, self.floor)
+    fn new_values(&self, window: Period, reading: &'a Reading) -> Vec<Value<'a>> {
+        super::values::new_values(self.answers, window, reading, self.floor)
     }
 
     /// How long new data may take. It allows for two buckets: one that began before the period is left out, and the
@@ -178,7 +181,7 @@ impl<'a> Assessor<'a> {
             .saturating_add(widths.max().unwrap_or_default().saturating_mul(2))
     }
 
-    fn nothing_new(&self, gathered: &mut Gathered) -> Assessment {
+    fn assess_no_new_values(&self, gathered: &mut Gathered) -> Assessment {
         let period = self.answers.period;
         let grace = self.grace();
         if period.length() < grace {
@@ -201,7 +204,7 @@ impl<'a> Assessor<'a> {
         )
     }
 
-    fn before_step(&self) -> Assessment {
+    fn assess_values_before_step(&self) -> Assessment {
         let waited = Period {
             from: self.round.step.since,
             to: self.answers.period.to,

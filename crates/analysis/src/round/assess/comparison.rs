@@ -5,20 +5,20 @@ use serin_api::{Check, CheckFailure, Comparison, Gathered, resources::AtLimit};
 use super::{Assessment, Outcome};
 use crate::{
     Period, Round,
-    compare::{Conclusion, Finding},
+    compare::{Conclusion, LookResult},
 };
 
 /// Evidence comes fastest when the sides have equal shares. Beyond that it comes slower and risks more, so it is asked
 /// for from there on, and not only at the last step.
-const EVEN: u32 = 50;
+const EVEN_WEIGHT: u32 = 50;
 
-fn wants_evidence(round: &Round) -> bool {
-    round.step.is_last || round.step.share.is_some_and(|share| share.get() >= EVEN)
+fn step_needs_evidence(round: &Round) -> bool {
+    round.step.is_last || round.step.share.is_some_and(|share| share.get() >= EVEN_WEIGHT)
 }
 
 /// Adds the time since the last round to the wait, if that round held the step. Returns whether this round is the
 /// first to reach the limit.
-pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
+pub(super) fn update_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
     if let Some(since) = &mut gathered.waiting_since {
         gathered.waited = gathered.waited.saturating_add(
             Period {
@@ -29,46 +29,51 @@ pub(super) fn count_wait(round: &Round, comparison: Comparison, gathered: &mut G
         );
         *since = round.now;
     }
-    let is_over = wants_evidence(round) && gathered.waited.saturating_add(round.interval / 2) >= comparison.limit;
+    let is_over = step_needs_evidence(round) && gathered.waited.saturating_add(round.interval / 2) >= comparison.limit;
     let was_over = gathered.is_limit_reached;
     gathered.is_limit_reached = is_over;
     is_over && !was_over
 }
 
-/// The assessment of `finding`, if the canary is or looks worse than the primary.
-pub(super) fn if_worse(check: &Check, finding: &Finding) -> Option<Assessment> {
+/// The assessment of `result`, if the canary is or looks worse than the primary.
+pub(super) fn assess_if_worse(check: &Check, result: &LookResult) -> Option<Assessment> {
     let failure = CheckFailure::Compared {
         metric: check.signal(),
-        finding: finding.to_string(),
+        finding: result.to_string(),
     };
-    let outcome = match finding.conclusion {
-        Conclusion::Harmless | Conclusion::Unsettled(_) => return None,
-        Conclusion::Cold => Outcome::Hold,
+    let outcome = match result.conclusion {
+        Conclusion::Harmless | Conclusion::Inconclusive(_) => return None,
+        Conclusion::MaybeColdStart => Outcome::NeedsMoreData,
         Conclusion::Suspect => Outcome::Suspect(failure),
-        Conclusion::Broken => Outcome::Broken(failure),
+        Conclusion::MostlyFailing => Outcome::MostlyFailing(failure),
         Conclusion::Worse => Outcome::Fatal(failure),
     };
-    Some(Assessment::new(outcome, finding.to_string()))
+    Some(Assessment::new(outcome, result.to_string()))
 }
 
-/// The assessment of a finding for which [`if_worse`] gives none.
-pub(super) fn verdict(round: &Round, comparison: Comparison, finding: &Finding, gathered: &mut Gathered) -> Assessment {
-    let outcome = match finding.conclusion {
-        Conclusion::Unsettled(_) if !wants_evidence(round) => Outcome::Pass,
-        Conclusion::Unsettled(_) if gathered.is_limit_reached && comparison.at_limit == AtLimit::Promote => {
-            let Finding { harm, estimate, .. } = finding;
-            Outcome::PassWithout(format!(
+/// The assessment of a finding for which [`assess_if_worse`] gives none.
+pub(super) fn verdict(
+    round: &Round,
+    comparison: Comparison,
+    result: &LookResult,
+    gathered: &mut Gathered,
+) -> Assessment {
+    let outcome = match result.conclusion {
+        Conclusion::Inconclusive(_) if !step_needs_evidence(round) => Outcome::Pass,
+        Conclusion::Inconclusive(_) if gathered.is_limit_reached && comparison.at_limit == AtLimit::Promote => {
+            let LookResult { harm, estimate, .. } = result;
+            Outcome::PassWithCaveat(format!(
                 "{harm} was not ruled out within the limit of {:?}: {estimate}",
                 comparison.limit
             ))
         }
-        Conclusion::Unsettled(_) => Outcome::Hold,
+        Conclusion::Inconclusive(_) => Outcome::NeedsMoreData,
         _ => Outcome::Pass,
     };
-    gathered.waiting_since = (outcome == Outcome::Hold).then_some(round.now);
+    gathered.waiting_since = (outcome == Outcome::NeedsMoreData).then_some(round.now);
     let message = match &outcome {
-        Outcome::PassWithout(caveat) => caveat.clone(),
-        _ => finding.to_string(),
+        Outcome::PassWithCaveat(caveat) => caveat.clone(),
+        _ => result.to_string(),
     };
     Assessment::new(outcome, message)
 }

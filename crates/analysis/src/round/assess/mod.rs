@@ -16,7 +16,7 @@ use super::{Measurement, Round};
 pub(super) enum Outcome {
     Pass,
     /// It passes, though the harm that this text names was not ruled out.
-    PassWithout(String),
+    PassWithCaveat(String),
     /// Nothing is wrong, but there has been too little traffic to tell.
     TooFewRequests,
     /// There is nothing new, as is to be expected with so little traffic.
@@ -24,14 +24,14 @@ pub(super) enum Outcome {
     /// There has been no time for samples, which says nothing about the canary.
     TooEarly,
     /// There is data, and more must come.
-    Hold,
+    NeedsMoreData,
     NoData(CheckFailure),
     /// The canary gets far fewer requests than its weight implies.
     Starved(CheckFailure),
     /// It looks worse than the primary, without proof.
     Suspect(CheckFailure),
     /// It looks so much worse that a second such period is proof.
-    Broken(CheckFailure),
+    MostlyFailing(CheckFailure),
     Fail(CheckFailure),
     Fatal(CheckFailure),
 }

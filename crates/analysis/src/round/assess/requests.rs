@@ -5,7 +5,7 @@ use serin_api::{Bounds, BuiltinMeasure, Check, CheckFailure, Comparison, Criteri
 use super::{Assessment, Outcome, comparison, statistic, traffic::RequestAssessor};
 use crate::{
     Round, Traffic,
-    compare::{Slice, counts::joined, requests::Look},
+    compare::{Slice, counts::join_until, requests::Look},
 };
 
 pub(super) fn assess(
@@ -28,10 +28,10 @@ pub(super) fn assess(
         earlier: gathered.requests,
     };
     match &assessor.check.criterion {
-        Criterion::Bounds(bounds) => bounded(assessor, *bounds, gathered),
-        Criterion::Comparison(comparison) => compared(assessor, *comparison, gathered),
+        Criterion::Bounds(bounds) => assess_bounds(assessor, *bounds, gathered),
+        Criterion::Comparison(comparison) => assess_comparison(assessor, *comparison, gathered),
         Criterion::Traffic(_) => {
-            let counted = bounded(assessor, Bounds::default(), gathered);
+            let counted = assess_bounds(assessor, Bounds::default(), gathered);
             Assessment {
                 value: counted.value.map(|_| gathered.requests.canary as f64),
                 ..counted
@@ -43,32 +43,32 @@ pub(super) fn assess(
 /// Leaves out the slices that may count the requests of a warm-up, or of the revision before.
 fn without_first_sample(round: &Round, traffic: &Traffic, gathered: &mut Gathered) -> Traffic {
     let mut traffic = traffic.clone();
-    if !round.skips_first_sample(Some(gathered)) || traffic.slices.iter().all(|slice| slice.taken.is_none()) {
+    if !round.skips_first_sample(Some(gathered)) || traffic.slices.iter().all(|slice| slice.scraped_at.is_none()) {
         return traffic;
     }
     let last = traffic
         .slices
         .iter()
-        .position(|slice| round.has_first_samples(slice.taken, slice.period.to));
+        .position(|slice| round.has_first_samples(slice.scraped_at, slice.period.to));
     let kept = last.map_or(Vec::new(), |last| traffic.slices.split_off(last + 1));
     let skipped = Slice::sum(&std::mem::replace(&mut traffic.slices, kept));
     gathered.until = skipped.period.to;
     gathered.floor = Some(skipped.period.to);
-    gathered.sampled = skipped.taken;
+    gathered.sampled = skipped.scraped_at;
     traffic.before.take_if(|before| before.period.from >= round.horizon);
     traffic
 }
 
 /// The windows that are each judged on their own: as long as the check's, and longer if they have too few requests.
-fn windows(assessor: RequestAssessor, fresh: &Slice) -> Vec<Slice> {
+fn windows(assessor: RequestAssessor, new_requests: &Slice) -> Vec<Slice> {
     let RequestAssessor { measure, traffic, .. } = assessor;
     let has_enough = |it: &Slice| it.canary.requests >= measure.min_requests.max(1);
     let mut windows = match &traffic.before {
-        Some(before) => vec![Slice::sum([before, fresh])],
+        Some(before) => vec![Slice::sum([before, new_requests])],
         None => {
-            let half_a_slice = fresh.period.length().div_f64(2.0 * traffic.slices.len() as f64);
+            let half_a_slice = new_requests.period.length().div_f64(2.0 * traffic.slices.len() as f64);
             let is_whole = |it: &Slice| has_enough(it) && it.period.length() + half_a_slice >= measure.window;
-            let (mut windows, rest) = joined(&traffic.slices, is_whole);
+            let (mut windows, rest) = join_until(&traffic.slices, is_whole);
             match (windows.last_mut(), rest) {
                 (Some(last), Some(rest)) => last.extend(&rest),
                 (_, rest) => windows.extend(rest),
@@ -77,52 +77,54 @@ fn windows(assessor: RequestAssessor, fresh: &Slice) -> Vec<Slice> {
         }
     };
     // The requests of the step before must not make up for those that a promotion rests on.
-    let own = assessor.own_slices();
-    if assessor.round.step.is_last && own.len() < traffic.slices.len() {
-        windows.extend(Some(Slice::sum(own)).filter(has_enough));
+    let since_split = assessor.slices_since_split();
+    if assessor.round.step.is_last && since_split.len() < traffic.slices.len() {
+        windows.extend(Some(Slice::sum(since_split)).filter(has_enough));
     }
     windows
 }
 
-fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
+fn assess_bounds(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -> Assessment {
     let RequestAssessor {
         check,
         measure,
         traffic,
         ..
     } = assessor;
-    let fresh = Slice::sum(&traffic.slices);
-    if fresh.canary.requests == 0 {
-        let silence = assessor.silence(gathered);
+    let new_requests = Slice::sum(&traffic.slices);
+    if new_requests.canary.requests == 0 {
+        let no_requests = assessor.assess_no_requests(gathered);
         // A period in which only the primary had requests is counted now, or they would count against the next weight.
-        if silence.outcome != Outcome::NoNewRequests || fresh.primary.requests == 0 {
-            return silence;
+        if no_requests.outcome != Outcome::NoNewRequests || new_requests.primary.requests == 0 {
+            return no_requests;
         }
-        assessor.take(&fresh, gathered);
-        return assessor.starvation(&fresh, gathered.requests).unwrap_or(silence);
+        assessor.add_to_totals(&new_requests, gathered);
+        return assessor
+            .starvation(&new_requests, gathered.requests)
+            .unwrap_or(no_requests);
     }
 
-    let windows = windows(assessor, &fresh);
-    let value = |window: &Slice, forgiven| statistic::value(measure.metric, window, gathered.requests, forgiven);
+    let windows = windows(assessor, &new_requests);
+    let value = |window: &Slice, ignored| statistic::value(measure.metric, window, gathered.requests, ignored);
     let values = windows.iter().filter_map(|window| Some((value(window, 0)?, window)));
     let Some((worst, window)) = statistic::worst(bounds, values) else {
-        return assessor.silence(gathered);
+        return assessor.assess_no_requests(gathered);
     };
 
     if let Some(bound) = bounds.crossed_by(worst) {
         let requests = window.canary.requests;
         // The window stays open, until it has enough requests or a second bad one.
         if requests < measure.min_requests && value(window, 1).is_none_or(|it| bounds.crossed_by(it).is_none()) {
-            if let Some(starved) = assessor.starvation(&fresh, gathered.requests) {
+            if let Some(starved) = assessor.starvation(&new_requests, gathered.requests) {
                 return starved;
             }
             let message = format!("one request of only {requests} puts it beyond its bound, so more must come");
             return Assessment {
                 value: Some(worst),
-                ..Assessment::new(Outcome::Hold, message)
+                ..Assessment::new(Outcome::NeedsMoreData, message)
             };
         }
-        assessor.take(&fresh, gathered);
+        assessor.add_to_totals(&new_requests, gathered);
         gathered.floor = Some(gathered.until);
         let unanswered = window.canary.unanswered;
         let origin = (unanswered > 0).then(|| format!("{unanswered} of {requests} requests got no answer"));
@@ -134,17 +136,17 @@ fn bounded(assessor: RequestAssessor, bounds: Bounds, gathered: &mut Gathered) -
         };
         return Assessment::of_value(Outcome::Fail(failure), worst);
     }
-    assessor.take(&fresh, gathered);
-    match assessor.shortfall(&fresh, gathered) {
-        Some(shortfall) => Assessment {
+    assessor.add_to_totals(&new_requests, gathered);
+    match assessor.reason_not_to_pass(&new_requests, gathered) {
+        Some(reason_not_to_pass) => Assessment {
             value: Some(worst),
-            ..shortfall
+            ..reason_not_to_pass
         },
         None => Assessment::of_value(Outcome::Pass, worst),
     }
 }
 
-fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
+fn assess_comparison(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Gathered) -> Assessment {
     let RequestAssessor {
         round,
         check,
@@ -157,7 +159,7 @@ fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Ga
         metric: measure.metric,
         pods: round.pods,
         cold_until: round.cold_until(),
-        alone_since: (!round.step.primary_serves).then_some(round.step.split_since),
+        all_traffic_since: (!round.step.primary_serves).then_some(round.step.split_since),
         is_last: false,
     };
     if let Some(before) = &traffic.before {
@@ -165,16 +167,16 @@ fn compared(assessor: RequestAssessor, comparison: Comparison, gathered: &mut Ga
     }
     let slices = look.paired(&traffic.slices);
     if slices.is_empty() {
-        return assessor.silence(gathered);
+        return assessor.assess_no_requests(gathered);
     }
-    look.is_last = comparison::count_wait(round, comparison, gathered);
-    let finding = look.fold(&mut gathered.evidence, &slices);
-    let fresh = Slice::sum(&slices);
-    assessor.take(&fresh, gathered);
-    let Some(finding) = finding else {
+    look.is_last = comparison::update_wait(round, comparison, gathered);
+    let result = look.fold(&mut gathered.evidence, &slices);
+    let new_requests = Slice::sum(&slices);
+    assessor.add_to_totals(&new_requests, gathered);
+    let Some(result) = result else {
         return Assessment::no_data(check, "the primary has no requests in the same buckets to compare with");
     };
-    comparison::if_worse(check, &finding)
-        .or_else(|| assessor.shortfall(&fresh, gathered))
-        .unwrap_or_else(|| comparison::verdict(round, comparison, &finding, gathered))
+    comparison::assess_if_worse(check, &result)
+        .or_else(|| assessor.reason_not_to_pass(&new_requests, gathered))
+        .unwrap_or_else(|| comparison::verdict(round, comparison, &result, gathered))
 }

@@ -2,25 +2,25 @@
 
 use serin_api::{Bounds, Builtin, RequestTotals};
 
-use super::traffic::{SURPRISING, surprise};
-use crate::compare::{Counts, Slice, counts::Bad};
+use super::traffic::{SIGNIFICANT_LOG_ODDS, log_likelihood_ratio};
+use crate::compare::{Counts, Slice, counts::BadKind};
 
 const QUANTILE: f64 = 0.99;
 /// The largest share of requests that clients are taken to give up on in normal use, as when they leave a page.
 const MOST_ABANDONED: f64 = 0.1;
 
-/// The canary's `metric` in `window`, as if its `forgiven` worst requests had not been made.
-pub(super) fn value(metric: Builtin, window: &Slice, totals: RequestTotals, forgiven: u64) -> Option<f64> {
+/// The canary's `metric` in `window`, as if its `ignored` worst requests had not been made.
+pub(super) fn value(metric: Builtin, window: &Slice, totals: RequestTotals, ignored: u64) -> Option<f64> {
     let canary = &window.canary;
     match (metric, canary.millis) {
         (Builtin::SuccessRate, _) => {
-            let excused = (abandoned(window, totals) + forgiven).min(canary.failed());
-            let requests = canary.requests - excused;
+            let left_out = (abandoned(window, totals) + ignored).min(canary.failed());
+            let requests = canary.requests - left_out;
             (requests > 0).then(|| 100.0 * (canary.requests - canary.failed()) as f64 / requests as f64)
         }
-        (Builtin::RequestDuration, _) if canary.requests <= forgiven => None,
+        (Builtin::RequestDuration, _) if canary.requests <= ignored => None,
         (Builtin::RequestDuration, Some(millis)) => Some(millis / canary.requests as f64),
-        (Builtin::RequestDuration, None) => quantile(canary, canary.requests - forgiven),
+        (Builtin::RequestDuration, None) => quantile(canary, canary.requests - ignored),
     }
 }
 
@@ -30,7 +30,7 @@ fn abandoned(Slice { canary, primary, .. }: &Slice, totals: RequestTotals) -> u6
     let usual = share(primary.unanswered, primary.requests).max(share(totals.primary_unanswered, totals.primary));
     let expected = usual.min(MOST_ABANDONED) * canary.requests as f64;
     let seen = canary.unanswered as f64;
-    let is_chance = seen <= expected || surprise(seen, expected) < SURPRISING;
+    let is_chance = seen <= expected || log_likelihood_ratio(seen, expected) < SIGNIFICANT_LOG_ODDS;
     let is_usual = is_chance && canary.unanswered < canary.requests;
     if is_usual { canary.unanswered } else { 0 }
 }
@@ -40,7 +40,7 @@ fn abandoned(Slice { canary, primary, .. }: &Slice, totals: RequestTotals) -> u6
 fn quantile(counts: &Counts, requests: u64) -> Option<f64> {
     let (rank, mut lower) = (QUANTILE * requests as f64, None::<(f64, f64)>);
     for (kind, slower) in &counts.bad {
-        let Bad::SlowerThan { micros } = kind else { continue };
+        let BadKind::SlowerThan { micros } = kind else { continue };
         let (edge, within) = (*micros as f64 / 1000.0, (counts.requests - slower) as f64);
         if within >= rank {
             let (start, before) = lower.unwrap_or_default();

@@ -9,16 +9,16 @@ use super::{Assessment, Outcome};
 use crate::{Period, Round, Traffic, compare::Slice};
 
 /// The natural logarithm of the odds beyond which a lack of requests is not put down to chance: about 8,000 to 1.
-pub(super) const SURPRISING: f64 = 9.0;
+pub(super) const SIGNIFICANT_LOG_ODDS: f64 = 9.0;
 /// A canary is starved if it gets under this part of the requests that its weight implies, beside the primary's.
-const STARVED: f64 = 0.25;
+const STARVED_FRACTION: f64 = 0.25;
 /// With so many requests implied, a canary that has not been starved of them has had its share.
-const ENOUGH_IMPLIED: f64 = 10.0;
+const MIN_IMPLIED_REQUESTS: f64 = 10.0;
 /// The requests that may be probes, as a multiple of those that the pods' specs call for.
 const PROBE_MARGIN: f64 = 1.1;
 
 /// How unlikely a Poisson count is, by the Chernoff bound.
-pub(super) fn surprise(seen: f64, expected: f64) -> f64 {
+pub(super) fn log_likelihood_ratio(seen: f64, expected: f64) -> f64 {
     seen * (seen / expected).ln() - seen + expected
 }
 
@@ -45,22 +45,22 @@ struct Shares {
 
 impl Shares {
     /// Whether chance is unlikely to explain the canary's count, by the Chernoff bound.
-    fn is_surprising(self) -> bool {
-        let surprise = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
-        surprise(self.canary, self.implied) + surprise(self.all - self.canary, self.all - self.implied) >= SURPRISING
+    fn is_significant(self) -> bool {
+        let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
+        term(self.canary, self.implied) + term(self.all - self.canary, self.all - self.implied) >= SIGNIFICANT_LOG_ODDS
     }
 
-    fn is_short(self) -> bool {
+    fn is_far_too_low(self) -> bool {
         let odds = |canary: f64| canary / (self.all - canary);
-        self.implied < self.all && odds(self.canary) < STARVED * odds(self.implied)
+        self.implied < self.all && odds(self.canary) < STARVED_FRACTION * odds(self.implied)
     }
 
     fn is_starved(self) -> bool {
-        self.is_short() && self.is_surprising()
+        self.is_far_too_low() && self.is_significant()
     }
 
-    fn is_fair(self) -> bool {
-        self.implied >= ENOUGH_IMPLIED && !self.is_short()
+    fn has_had_its_share(self) -> bool {
+        self.implied >= MIN_IMPLIED_REQUESTS && !self.is_far_too_low()
     }
 
     fn stored(self) -> [u64; 3] {
@@ -74,8 +74,8 @@ impl Shares {
 }
 
 impl<'a> RequestAssessor<'a> {
-    /// Adds `fresh` to the run's totals, and marks its period as judged.
-    pub fn take(self, fresh: &Slice, gathered: &mut Gathered) {
+    /// Adds `new_requests` to the run's totals, and marks its period as judged.
+    pub fn add_to_totals(self, new_requests: &Slice, gathered: &mut Gathered) {
         let RequestTotals {
             canary,
             primary,
@@ -83,56 +83,58 @@ impl<'a> RequestAssessor<'a> {
             probes,
             shares,
         } = &mut gathered.requests;
-        *canary = canary.saturating_add(fresh.canary.requests);
-        *primary = primary.saturating_add(self.primary_requests(fresh).round() as u64);
-        *primary_unanswered = primary_unanswered.saturating_add(fresh.primary.unanswered);
-        *probes = probes.saturating_add((100.0 * self.traffic.probes[0] * fresh.period.length().as_secs_f64()) as u64);
-        if let Some(now) = self.shares(fresh) {
+        *canary = canary.saturating_add(new_requests.canary.requests);
+        *primary = primary.saturating_add(self.primary_requests(new_requests).round() as u64);
+        *primary_unanswered = primary_unanswered.saturating_add(new_requests.primary.unanswered);
+        *probes =
+            probes.saturating_add((100.0 * self.traffic.probes[0] * new_requests.period.length().as_secs_f64()) as u64);
+        if let Some(now) = self.shares(new_requests) {
             // Restart the sums after a fair share. Earlier fair periods must not hide a later shortage, and a shortage
             // that is over must not hold the release.
-            let starts_afresh = now.is_fair() || Shares::from_stored(*shares).is_fair();
+            let starts_afresh = now.has_had_its_share() || Shares::from_stored(*shares).has_had_its_share();
             let earlier = if starts_afresh { [0; 3] } else { *shares };
             *shares = std::array::from_fn(|index| earlier[index].saturating_add(now.stored()[index]));
         }
-        gathered.until = fresh.period.to;
-        gathered.sampled = gathered.sampled.max(fresh.taken);
-        gathered.has_data |= fresh.canary.requests > 0;
+        gathered.until = new_requests.period.to;
+        gathered.sampled = gathered.sampled.max(new_requests.scraped_at);
+        gathered.has_data |= new_requests.canary.requests > 0;
     }
 
     /// The slices that count no request from before the traffic was split as it is.
-    pub fn own_slices(self) -> &'a [Slice] {
+    pub fn slices_since_split(self) -> &'a [Slice] {
         let (slices, split_since) = (&self.traffic.slices, self.round.step.split_since);
-        let is_in_split = |taken: Option<Timestamp>| taken.is_some_and(|taken| taken >= split_since);
+        let is_in_split =
+            |scraped_at: Option<Timestamp>| scraped_at.is_some_and(|scraped_at| scraped_at >= split_since);
         if split_since <= self.round.horizon || is_in_split(self.sampled) {
             return slices;
         }
-        let straddling = slices.iter().position(|slice| is_in_split(slice.taken));
+        let straddling = slices.iter().position(|slice| is_in_split(slice.scraped_at));
         straddling.and_then(|index| slices.get(index + 1..)).unwrap_or_default()
     }
 
-    /// Why `fresh`, which has been taken and shows nothing wrong, cannot pass the step.
-    pub fn shortfall(self, fresh: &Slice, gathered: &Gathered) -> Option<Assessment> {
-        let sampled = self.traffic.taken[0].map(|taken| taken.min(fresh.period.to));
-        if let Some(starved) = self.starvation(fresh, gathered.requests) {
+    /// Why `new_requests`, which has been taken and shows nothing wrong, cannot pass the step.
+    pub fn reason_not_to_pass(self, new_requests: &Slice, gathered: &Gathered) -> Option<Assessment> {
+        let sampled = self.traffic.scraped_at[0].map(|scraped_at| scraped_at.min(new_requests.period.to));
+        if let Some(starved) = self.starvation(new_requests, gathered.requests) {
             return Some(starved);
         }
-        if !sampled.is_some_and(|taken| self.is_in_step(taken)) {
-            return Some(self.awaited(Period {
+        if !sampled.is_some_and(|scraped_at| self.is_in_step(scraped_at)) {
+            return Some(self.assess_no_samples(Period {
                 from: self.round.step.since,
-                to: fresh.period.to,
+                to: new_requests.period.to,
             }));
         }
-        let mut own = self
-            .own_slices()
+        let mut since_split = self
+            .slices_since_split()
             .iter()
-            .filter(|slice| slice.period.to <= fresh.period.to);
-        if self.round.step.is_last && !own.any(|slice| slice.canary.requests > 0) {
+            .filter(|slice| slice.period.to <= new_requests.period.to);
+        if self.round.step.is_last && !since_split.any(|slice| slice.canary.requests > 0) {
             return Some(Assessment::new(
-                Outcome::Hold,
+                Outcome::NeedsMoreData,
                 "the requests so far may all be from the step before",
             ));
         }
-        let (requests, needed) = (self.real_requests(gathered), self.measure.min_requests);
+        let (requests, needed) = (self.requests_without_probes(gathered), self.measure.min_requests);
         (requests < needed).then(|| {
             let beside = if requests < gathered.requests.canary {
                 " besides its probes"
@@ -145,7 +147,7 @@ impl<'a> RequestAssessor<'a> {
     }
 
     /// What it means that there are no requests to judge.
-    pub fn silence(self, gathered: &Gathered) -> Assessment {
+    pub fn assess_no_requests(self, gathered: &Gathered) -> Assessment {
         let whole = Slice::sum(&self.traffic.slices);
         let totals = gathered.requests;
         let period = whole.period;
@@ -165,18 +167,18 @@ impl<'a> RequestAssessor<'a> {
             whole.primary.requests,
         ] != [0; 4];
         let could_be_chance = |now: u64, before: u64| {
-            let is_rare = before as f64 / so_far * period.length().as_secs_f64() < SURPRISING;
-            now > 0 || (is_rare && shares.map_or(before > 0, |it| has_had_any && !it.is_surprising()))
+            let is_rare = before as f64 / so_far * period.length().as_secs_f64() < SIGNIFICANT_LOG_ODDS;
+            now > 0 || (is_rare && shares.map_or(before > 0, |it| has_had_any && !it.is_significant()))
         };
         let is_scraped = self
             .traffic
-            .taken
+            .scraped_at
             .iter()
             .flatten()
-            .any(|taken| *taken >= Period::ending(period.to, grace).from);
-        let is_thin = could_be_chance(whole.canary.requests, totals.canary)
+            .any(|scraped_at| *scraped_at >= Period::ending(period.to, grace).from);
+        let is_low_traffic = could_be_chance(whole.canary.requests, totals.canary)
             && (whole.canary.requests == 0 || could_be_chance(whole.primary.requests, totals.primary));
-        if is_scraped && is_thin {
+        if is_scraped && is_low_traffic {
             let side = if whole.canary.requests == 0 {
                 "canary"
             } else {
@@ -191,21 +193,21 @@ impl<'a> RequestAssessor<'a> {
             return Assessment::no_data(self.check, "the primary has no traffic to compare with");
         }
         // Samples that show no growth leave nothing to wait for, once the first traffic has had its time.
-        let is_seen = self.traffic.taken[0].is_some_and(|it| it > period.from && self.is_in_step(it));
+        let is_seen = self.traffic.scraped_at[0].is_some_and(|it| it > period.from && self.is_in_step(it));
         let is_idle =
             is_seen && whole.canary.requests == 0 && period.length() >= self.round.idle_after(self.measure.window);
-        self.awaited(Period {
+        self.assess_no_samples(Period {
             from: if is_idle { self.round.horizon } else { period.from },
             ..period
         })
     }
 
-    fn is_in_step(self, taken: Timestamp) -> bool {
-        self.round.is_in_step(taken, Duration::ZERO)
+    fn is_in_step(self, scraped_at: Timestamp) -> bool {
+        self.round.is_in_step(scraped_at, Duration::ZERO)
     }
 
     /// The assessment when no samples have come in `period`.
-    fn awaited(self, period: Period) -> Assessment {
+    fn assess_no_samples(self, period: Period) -> Assessment {
         // A promotion waits for a sample from well within its step.
         let margin = if self.round.step.is_last {
             self.round.interval / 2
@@ -218,13 +220,13 @@ impl<'a> RequestAssessor<'a> {
         }
     }
 
-    /// The assessment of `fresh`, with the run's `totals`, if the canary gets far less than its share.
-    pub fn starvation(self, fresh: &Slice, totals: RequestTotals) -> Option<Assessment> {
-        let finding = match self.round.step.share {
+    /// The assessment of `new_requests`, with the run's `totals`, if the canary gets far less than its share.
+    pub fn starvation(self, new_requests: &Slice, totals: RequestTotals) -> Option<Assessment> {
+        let message = match self.round.step.share {
             _ if self.measure.min_requests == 0 => None,
-            Some(Percent::ALL) => self.collapse(),
+            Some(Percent::ALL) => self.throughput_drop(),
             _ => {
-                let shares = [self.shares(fresh)?, Shares::from_stored(totals.shares)];
+                let shares = [self.shares(new_requests)?, Shares::from_stored(totals.shares)];
                 let Shares { all, canary, implied } = shares.into_iter().find(|it| it.is_starved())?;
                 Some(format!(
                     "the canary got {canary:.0} of {all:.0} requests, where its weight implies {implied:.0}"
@@ -233,24 +235,29 @@ impl<'a> RequestAssessor<'a> {
         }?;
         let failure = CheckFailure::Compared {
             metric: self.check.signal(),
-            finding: finding.clone(),
+            finding: message.clone(),
         };
-        Some(Assessment::new(Outcome::Starved(failure), finding))
+        Some(Assessment::new(Outcome::Starved(failure), message))
     }
 
     /// A message, if a canary with all traffic answers far fewer requests a second than both sides did so far.
     /// Requests that hang may be recorded nowhere.
-    fn collapse(self) -> Option<String> {
-        let own = Slice::sum(self.own_slices());
+    fn throughput_drop(self) -> Option<String> {
+        let since_split = Slice::sum(self.slices_since_split());
         let so_far = Period {
             from: self.round.horizon,
             to: self.traffic.slices.first()?.period.from,
         }
         .length();
         let rate = self.earlier.canary.saturating_add(self.earlier.primary) as f64 / so_far.as_secs_f64().max(1.0);
-        let (seen, implied) = (own.canary.requests as f64, rate * own.period.length().as_secs_f64());
-        let is_short = seen > 0.0 && seen < STARVED * implied && surprise(seen, implied) >= SURPRISING;
-        is_short.then(|| {
+        let (seen, implied) = (
+            since_split.canary.requests as f64,
+            rate * since_split.period.length().as_secs_f64(),
+        );
+        let is_far_too_low = seen > 0.0
+            && seen < STARVED_FRACTION * implied
+            && log_likelihood_ratio(seen, implied) >= SIGNIFICANT_LOG_ODDS;
+        is_far_too_low.then(|| {
             format!(
                 "with all traffic the canary answered {seen:.0} requests, where the run so far implies {implied:.0}"
             )
@@ -279,7 +286,7 @@ impl<'a> RequestAssessor<'a> {
     }
 
     /// The canary's requests in this run, less those that may be probes.
-    fn real_requests(self, gathered: &Gathered) -> u64 {
+    fn requests_without_probes(self, gathered: &Gathered) -> u64 {
         let (requests, probes) = (gathered.requests.canary as f64, gathered.requests.probes as f64 / 100.0);
         // With far fewer requests than probes, those cannot be among them.
         if requests < probes / 2.0 {

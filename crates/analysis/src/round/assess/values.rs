@@ -15,35 +15,40 @@ pub(super) struct Value<'a> {
     /// The end of the time that it covers.
     pub until: Timestamp,
     /// If it is a count, the part of the check's interval that it was counted in.
-    pub part: Option<f64>,
+    pub interval_fraction: Option<f64>,
 }
 
 impl Value<'_> {
     pub fn scaled(&self) -> f64 {
-        self.number / self.part.unwrap_or(1.0)
+        self.number / self.interval_fraction.unwrap_or(1.0)
     }
 
     /// Whether it is a count that is beyond `bound` only when scaled up, and by no more than chance explains.
-    pub fn is_in_doubt(&self, bound: Bound) -> bool {
+    pub fn may_be_chance(&self, bound: Bound) -> bool {
         let (Bound::Min(limit) | Bound::Max(limit)) = bound;
-        let is_beyond_for_good = matches!(bound, Bound::Max(max) if self.number > max);
-        self.part
-            .filter(|part| *part < 0.9 && !is_beyond_for_good)
-            .is_some_and(|part| {
-                let expected = (limit * part).max(0.0);
+        let exceeds_unscaled = matches!(bound, Bound::Max(max) if self.number > max);
+        self.interval_fraction
+            .filter(|interval_fraction| *interval_fraction < 0.9 && !exceeds_unscaled)
+            .is_some_and(|interval_fraction| {
+                let expected = (limit * interval_fraction).max(0.0);
                 (self.number - expected).abs() <= 1.0 + 3.0 * expected.sqrt()
             })
     }
 }
 
 /// A bucket that has not come after so long has counted nothing.
-const LATEST_BUCKET: Duration = Duration::from_secs(120);
+const MAX_BUCKET_DELAY: Duration = Duration::from_secs(120);
 
 type Bucket = (Period, f64);
 
 /// The values of `reading`, about `window`, that are complete and that no earlier round has judged. No bucket may start
 /// before `floor`.
-pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading, floor: Timestamp) -> Vec<Value<'a>> {
+pub(super) fn new_values<'a>(
+    answers: &Answers,
+    window: Period,
+    reading: &'a Reading,
+    floor: Timestamp,
+) -> Vec<Value<'a>> {
     let Answers { period, delay, .. } = *answers;
     let (mut values, mut buckets) = (Vec::new(), BTreeMap::<&str, Vec<Bucket>>::new());
     for point in &reading.points {
@@ -51,17 +56,17 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
             series: &point.series,
             number: point.value,
             until,
-            part: None,
+            interval_fraction: None,
         };
         // A value that the backend stamps with its own current time is the newest that it has.
-        let present = |time| value(Period::ending(time, delay).from.min(period.to));
+        let stamped_now = |time| value(Period::ending(time, delay).from.min(period.to));
         match point.time {
-            Time::Asked => values.push(Value {
-                part: part(answers, window),
+            Time::QueriedWindow => values.push(Value {
+                interval_fraction: interval_fraction(answers, window),
                 ..value(window.to.min(period.to))
             }),
-            Time::Produced(time) => values.push(present(time)),
-            Time::At(time) if answers.is_present => values.push(present(time)),
+            Time::ComputedAt(time) => values.push(stamped_now(time)),
+            Time::At(time) if answers.ignores_query_time => values.push(stamped_now(time)),
             Time::At(time) if time <= period.to => values.push(value(time)),
             Time::Bucket(from, to) if from >= floor && to <= period.to && to > window.from.min(period.from) => {
                 buckets
@@ -72,23 +77,24 @@ pub(super) fn fresh<'a>(answers: &Answers, window: Period, reading: &'a Reading,
             Time::At(_) | Time::Bucket(..) => {}
         }
     }
-    values.extend(summed_up(answers, &buckets, period.from));
+    values.extend(aggregate(answers, &buckets, period.from));
     if let Some(since) = answers.last_split_since {
         // The buckets of the step before must not make up for those that a promotion rests on.
         buckets
             .values_mut()
             .for_each(|buckets| buckets.retain(|(bucket, _)| bucket.from >= since));
-        let own = summed_up(answers, &buckets, period.from.max(since));
+        let since_split = aggregate(answers, &buckets, period.from.max(since));
         values.extend(
-            own.into_iter()
-                .filter(|value| value.until > Period::starting(since, answers.lag).to),
+            since_split
+                .into_iter()
+                .filter(|value| value.until > Period::starting(since, answers.min_time_in_step).to),
         );
     }
     values.retain(|value| value.until > period.from);
     values
 }
 
-fn summed_up<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudged: Timestamp) -> Vec<Value<'a>> {
+fn aggregate<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudged: Timestamp) -> Vec<Value<'a>> {
     match answers.is_count {
         true => sums(answers, buckets, unjudged),
         false => buckets
@@ -99,7 +105,7 @@ fn summed_up<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, un
 }
 
 /// If the values are counts, the part of the check's interval that `counted` is.
-fn part(answers: &Answers, counted: Period) -> Option<f64> {
+fn interval_fraction(answers: &Answers, counted: Period) -> Option<f64> {
     if !answers.is_count {
         return None;
     }
@@ -115,7 +121,7 @@ fn sums<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudge
     let (Some(first), Some(to)) = (all.clone().min_by_key(|it| it.from), all.map(|it| it.to).max()) else {
         return Vec::new();
     };
-    let to = to.max(Period::ending(answers.period.to, LATEST_BUCKET).from);
+    let to = to.max(Period::ending(answers.period.to, MAX_BUCKET_DELAY).from);
     let before_first = Period {
         from: unjudged,
         to: first.from,
@@ -137,7 +143,7 @@ fn sums<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudge
             series,
             number,
             until: to,
-            part: part(answers, counted),
+            interval_fraction: interval_fraction(answers, counted),
         })
     };
     buckets.iter().filter_map(sum).collect()
@@ -150,25 +156,29 @@ fn means<'a>(answers: &Answers, series: &'a str, mut buckets: Vec<Bucket>) -> Ve
         .first()
         .map(|(bucket, _)| bucket.length())
         .filter(|width| !width.is_zero());
-    let each = answers
+    let group_size = answers
         .interval
         .zip(width)
         .map_or(1.0, |(interval, width)| interval.div_duration_f64(width));
-    let each = (each.round() as usize).clamp(1, buckets.len().max(1));
+    let group_size = (group_size.round() as usize).clamp(1, buckets.len().max(1));
     let mean = |group: &[Bucket]| {
         let number = group.iter().map(|(_, number)| number).sum::<f64>() / group.len() as f64;
         Some(Value {
             series,
             number,
             until: group.last()?.0.to,
-            part: None,
+            interval_fraction: None,
         })
     };
     // What is left over at the start overlaps with the next group.
-    let left_over = if buckets.len().is_multiple_of(each) {
+    let left_over = if buckets.len().is_multiple_of(group_size) {
         None
     } else {
-        buckets.get(..each)
+        buckets.get(..group_size)
     };
-    buckets.rchunks_exact(each).chain(left_over).filter_map(mean).collect()
+    buckets
+        .rchunks_exact(group_size)
+        .chain(left_over)
+        .filter_map(mean)
+        .collect()
 }

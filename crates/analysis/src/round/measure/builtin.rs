@@ -9,16 +9,16 @@ use serin_api::{BuiltinMeasure, Check, Criterion, Finding, Gathered, Side};
 use super::{Measurement, Measurer, Traffic};
 use crate::{
     Blame, CheckError, Period, Pod, Source,
-    builtin::{Counter, Need, Sample, Search},
-    compare::{BadCounts, Slice},
+    builtin::{Counter, LayoutSearch, PeriodCounts, RequiredData},
+    compare::{InvalidCounts, Slice},
 };
 
 /// How much of the primary's past is its baseline, if the sides have never served together.
 const BASELINE: Duration = Duration::from_secs(300);
-const USUAL_SCRAPE: Duration = Duration::from_secs(15);
+const USUAL_SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 
 impl Measurer<'_> {
-    pub(super) async fn count(
+    pub(super) async fn count_requests(
         &self,
         check: &Check,
         measure: &BuiltinMeasure,
@@ -32,40 +32,41 @@ impl Measurer<'_> {
             from: first.from,
             to: last.to,
         };
-        let before = self.before(check, measure, unjudged, earlier.gathered.as_ref());
+        let before = self.earlier_period(check, measure, unjudged, earlier.gathered.as_ref());
         periods.extend(before);
 
         let server = self.sources.server().await?;
-        let need = Need::of(measure.metric, matches!(check.criterion, Criterion::Comparison(_)));
-        let ([canary, primary], pods) = self.counters(&server, measure, need, unjudged.to).await?;
+        let required_data = RequiredData::of(measure.metric, matches!(check.criterion, Criterion::Comparison(_)));
+        let ([canary, primary], pods) = self.counters(&server, measure, required_data, unjudged.to).await?;
         let (canary, primary) = try_join(
-            self.samples(&server, canary.as_ref(), &periods),
-            self.samples(&server, primary.as_ref(), &periods),
+            self.period_counts(&server, canary.as_ref(), &periods),
+            self.period_counts(&server, primary.as_ref(), &periods),
         )
         .await?;
 
         let sides = [&canary, &primary];
-        let taken = sides.map(|samples| samples.iter().filter_map(|sample| sample.taken).max());
-        let each = self.probes_per_pod(&pods, sides.into_iter().flatten().any(|sample| sample.lacks_paths));
-        let slice = |((period, canary), primary): ((Period, Sample), Sample)| Slice {
+        let scraped_at = sides.map(|side| side.iter().filter_map(|counts| counts.scraped_at).max());
+        let probes_per_second =
+            self.probes_per_pod(&pods, sides.into_iter().flatten().any(|counts| counts.lacks_paths));
+        let slice = |((period, canary), primary): ((Period, PeriodCounts), PeriodCounts)| Slice {
             period,
-            taken: canary.all_taken,
+            scraped_at: canary.all_scraped_at,
             canary: canary.counts,
             primary: primary.counts,
         };
         let mut slices = Vec::from_iter(periods.into_iter().zip(canary).zip(primary).map(slice));
         let before = if before.is_some() { slices.pop() } else { None };
-        let probes = [pods.len() as f64, self.round.pods[1].into()].map(|pods| pods * each);
+        let probes = [pods.len() as f64, self.round.pods[1].into()].map(|pods| pods * probes_per_second);
         Ok(Measurement::Traffic(Traffic {
             slices,
             before,
-            taken,
+            scraped_at,
             probes,
         }))
     }
 
     /// The period of [`Traffic::before`].
-    fn before(
+    fn earlier_period(
         &self,
         check: &Check,
         measure: &BuiltinMeasure,
@@ -97,17 +98,18 @@ impl Measurer<'_> {
         &self,
         server: &Source,
         measure: &'a BuiltinMeasure,
-        need: Need,
+        required_data: RequiredData,
         at: Timestamp,
     ) -> Result<([Option<Counter<'a>>; 2], Vec<Pod>), CheckError> {
         let subject = &self.round.subject;
-        let (own, others) = match Search::needs_addresses(subject) {
+        let (own, others) = match LayoutSearch::needs_addresses(subject) {
             true => try_join(self.sources.pods(subject.side), self.sources.pods(Side::Stable)).await?,
             false => Default::default(),
         };
-        let search = Search::new(subject, measure, need, [&own, &others]).map_err(CheckError::permanent)?;
+        let search =
+            LayoutSearch::new(subject, measure, required_data, [&own, &others]).map_err(CheckError::permanent)?;
         let found = self.providers.vector(server, &search.query(), at).await?;
-        let counters = search.conclude(&found).map_err(CheckError::permanent)?;
+        let counters = search.choose_counters(&found).map_err(CheckError::permanent)?;
         let pods = match counters.iter().flatten().any(Counter::may_count_probes) {
             true => self.sources.pods(subject.side).await?,
             false => Vec::new(),
@@ -116,27 +118,27 @@ impl Measurer<'_> {
     }
 
     /// One for each of `periods`. A side with no series has had no requests.
-    async fn samples(
+    async fn period_counts(
         &self,
         server: &Source,
         counter: Option<&Counter<'_>>,
         periods: &[Period],
-    ) -> Result<Vec<Sample>, CheckError> {
+    ) -> Result<Vec<PeriodCounts>, CheckError> {
         let Some(counter) = counter else {
-            return Ok(vec![Sample::default(); periods.len()]);
+            return Ok(vec![PeriodCounts::default(); periods.len()]);
         };
         let ask = async |period: &Period| {
             let mut result = Vec::new();
             for query in counter.queries(period.length()) {
-                result.extend(query.labelled(self.providers.vector(server, &query.text, period.to).await?));
+                result.extend(query.with_part_label(self.providers.vector(server, &query.text, period.to).await?));
             }
             Ok::<_, CheckError>(result)
         };
         let results = try_join_all(periods.iter().map(ask)).await?;
         let read = |result: &Vec<_>| match counter.read(result) {
             // A counter's reset can spoil one slice, which is then left out.
-            Err(BadCounts::Histogram) => Ok(Sample::default()),
-            sample => sample.map_err(|error| CheckError::new(Blame::Backend, error)),
+            Err(InvalidCounts::Histogram) => Ok(PeriodCounts::default()),
+            counts => counts.map_err(|error| CheckError::new(Blame::Backend, error)),
         };
         results.iter().map(read).collect()
     }
@@ -148,7 +150,7 @@ impl Measurer<'_> {
             .flat_map(|pod| &pod.probes)
             .filter(|probe| lacks_paths || probe.path == "/");
         let probes = probes.map(|it| 1.0 / it.period.as_secs_f64().max(1.0)).sum::<f64>() / pods.len().max(1) as f64;
-        let scrapes = 1.0 / self.round.scrape_interval.max(USUAL_SCRAPE).as_secs_f64();
+        let scrapes = 1.0 / self.round.scrape_interval.max(USUAL_SCRAPE_INTERVAL).as_secs_f64();
         if lacks_paths && probes > 0.0 {
             probes + scrapes
         } else {

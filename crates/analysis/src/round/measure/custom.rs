@@ -14,14 +14,14 @@ use super::{Measurement, Measurer, placeholder};
 use crate::{CheckError, Period, Question, Reading, Source, builtin, providers::Timing};
 
 /// How long a backend that takes data in late may have nothing new.
-const SLOW_GRACE: Duration = Duration::from_secs(300);
+const SLOW_BACKEND_GRACE: Duration = Duration::from_secs(300);
 /// The default delay where each period is summed up once, so that what arrives later is never seen.
 const SUMMARY_DELAY: Duration = Duration::from_secs(30);
 /// The same where the backend takes data in late.
-const SLOW_DELAY: Duration = Duration::from_secs(60);
+const SLOW_BACKEND_DELAY: Duration = Duration::from_secs(60);
 const CLOUDWATCH_DELAY: Duration = Duration::from_secs(120);
 /// How much of the last step a value must sum up, unless its interval is shorter. A round may come a little early.
-const LEAST_OWN_TIME: Duration = Duration::from_secs(50);
+const MIN_TIME_IN_LAST_STEP: Duration = Duration::from_secs(50);
 
 /// What a backend answered to a query of the user's.
 #[derive(Debug)]
@@ -37,11 +37,11 @@ pub struct Answers {
     /// How long it may have nothing new.
     pub(in crate::round) grace: Duration,
     /// How far into the step a value must reach before it is that step's.
-    pub(in crate::round) lag: Duration,
+    pub(in crate::round) min_time_in_step: Duration,
     /// At the last step, since when the traffic has been split as it is.
     pub(in crate::round) last_split_since: Option<Timestamp>,
     /// Whether it answers about its present, whatever it is asked.
-    pub(in crate::round) is_present: bool,
+    pub(in crate::round) ignores_query_time: bool,
 }
 
 /// The answers about one period.
@@ -54,7 +54,7 @@ pub(in crate::round) struct Window {
 }
 
 /// A query, and where it goes.
-struct Asker<'a> {
+struct QuerySender<'a> {
     measurer: &'a Measurer<'a>,
     measure: &'a CustomMeasure,
     source: Source,
@@ -72,27 +72,29 @@ impl Measurer<'_> {
         earlier: Option<&Gathered>,
     ) -> Result<Measurement, CheckError> {
         let round = self.round;
-        let asker = Asker::new(self, check, measure).await?;
-        let source = &asker.source;
+        let sender = QuerySender::new(self, check, measure).await?;
+        let source = &sender.source;
         let interval = duration::positive(&measure.interval).ok();
-        let query = asker.render(round.subject.side, &measure.interval)?;
-        let follows_window = match source.timing() {
+        let query = sender.render(round.subject.side, &measure.interval)?;
+        let depends_on_window = match source.timing() {
             Timing::Summary | Timing::Range => true,
-            Timing::Instant | Timing::Present => query != asker.render(round.subject.side, "1ms")?,
+            Timing::Instant | Timing::CurrentOnly => query != sender.render(round.subject.side, "1ms")?,
         };
         let delay = check.delay.unwrap_or(self.usual_delay(source));
         let period = round.unjudged(earlier, delay);
         // A comparison takes its windows for independent, so they must not overlap.
         let shortest = match interval {
-            Some(interval) if asker.is_compared => interval * 3 / 4,
+            Some(interval) if sender.is_compared => interval * 3 / 4,
             _ => Duration::ZERO,
         };
         if period.length() <= shortest {
             return Ok(Measurement::TooEarly);
         }
         let whole = match interval {
-            _ if asker.is_compared => Some(period),
-            Some(interval) if source.is_scraped() && follows_window => round.scraped_window(period, interval, earlier),
+            _ if sender.is_compared => Some(period),
+            Some(interval) if source.is_scraped() && depends_on_window => {
+                round.scraped_window(period, interval, earlier)
+            }
             Some(interval) => Some(round.lengthened(period, interval, earlier)),
             None => Some(period),
         };
@@ -100,14 +102,14 @@ impl Measurer<'_> {
             return Ok(Measurement::TooEarly);
         };
         let mut periods = match (source.timing(), interval) {
-            (Timing::Instant | Timing::Summary, Some(interval)) if asker.is_compared => whole.slices(interval),
+            (Timing::Instant | Timing::Summary, Some(interval)) if sender.is_compared => whole.slices(interval),
             (Timing::Instant | Timing::Summary, Some(interval)) => whole.windows(interval),
-            (Timing::Present, _) => vec![Period { to: round.now, ..whole }],
+            (Timing::CurrentOnly, _) => vec![Period { to: round.now, ..whole }],
             _ => vec![whole],
         };
         // With a default, a query answers even if its window has too few samples, as it may at a scrape a minute.
-        if source.is_scraped() && follows_window && !asker.is_compared && query.contains("vector(") {
-            let two_scrapes = Period::ending(period.to, round.longest_scrape().saturating_mul(2));
+        if source.is_scraped() && depends_on_window && !sender.is_compared && query.contains("vector(") {
+            let two_scrapes = Period::ending(period.to, round.longest_scrape_interval().saturating_mul(2));
             let is_long_enough = interval >= Some(two_scrapes.length()) && whole.length() >= two_scrapes.length();
             if !is_long_enough {
                 if two_scrapes.from >= round.floor(earlier) {
@@ -117,43 +119,43 @@ impl Measurer<'_> {
                 }
             }
         }
-        let mut windows = try_join_all(periods.iter().map(|period| asker.ask(*period))).await?;
+        let mut windows = try_join_all(periods.iter().map(|period| sender.ask(*period))).await?;
         // A rate needs two samples in its window, which slow scrapes give only to a longer one.
         if periods.len() > 1 && windows.iter().any(Window::is_empty) {
-            if asker.is_compared {
+            if sender.is_compared {
                 windows.clear();
             }
-            windows.push(asker.ask(whole).await?);
+            windows.push(sender.ask(whole).await?);
         }
 
         Ok(Measurement::Answers(Answers {
             period,
             windows,
             interval,
-            is_count: interval.is_some() && follows_window && source.is_count(&query),
+            is_count: interval.is_some() && depends_on_window && source.is_count(&query),
             delay,
-            grace: if source.is_slow() {
-                SLOW_GRACE
+            grace: if source.ingests_late() {
+                SLOW_BACKEND_GRACE
             } else {
                 round.scrape_grace()
             },
-            lag: match source.timing() {
+            min_time_in_step: match source.timing() {
                 _ if source.is_scraped() => round.scrape_interval,
-                Timing::Present => Duration::ZERO,
-                _ if round.step.is_last => interval.unwrap_or_default().min(LEAST_OWN_TIME),
+                Timing::CurrentOnly => Duration::ZERO,
+                _ if round.step.is_last => interval.unwrap_or_default().min(MIN_TIME_IN_LAST_STEP),
                 _ => Duration::ZERO,
             },
             last_split_since: round.step.is_last.then_some(round.step.split_since),
-            is_present: source.timing() == Timing::Present,
+            ignores_query_time: source.timing() == Timing::CurrentOnly,
         }))
     }
 
     fn usual_delay(&self, source: &Source) -> Duration {
         match source.timing() {
             _ if source.is_scraped() => self.round.delay,
-            Timing::Present => Duration::ZERO,
+            Timing::CurrentOnly => Duration::ZERO,
             _ if source.provider.r#type == MetricProviderType::CloudWatch => CLOUDWATCH_DELAY,
-            _ if source.is_slow() => SLOW_DELAY,
+            _ if source.ingests_late() => SLOW_BACKEND_DELAY,
             Timing::Summary => SUMMARY_DELAY,
             Timing::Instant | Timing::Range => Duration::ZERO,
         }
@@ -166,7 +168,7 @@ impl Window {
     }
 }
 
-impl<'a> Asker<'a> {
+impl<'a> QuerySender<'a> {
     async fn new(measurer: &'a Measurer<'a>, check: &Check, measure: &'a CustomMeasure) -> Result<Self, CheckError> {
         let ((source, text), location) = match &measure.query {
             Query::Inline(text) => ((measurer.sources.server().await?, text.clone()), "its query".to_owned()),
@@ -177,7 +179,7 @@ impl<'a> Asker<'a> {
         };
         let template = Template::parse(&text).map_err(|error| unrenderable(&location, error))?;
         let is_compared = matches!(check.criterion, Criterion::Comparison(_));
-        let asker = Self {
+        let sender = Self {
             measurer,
             measure,
             source,
@@ -185,15 +187,15 @@ impl<'a> Asker<'a> {
             location,
             is_compared,
         };
-        let query = asker.render(measurer.round.subject.side, &measure.interval)?;
-        if is_compared && query == asker.render(Side::Stable, &measure.interval)? {
+        let query = sender.render(measurer.round.subject.side, &measure.interval)?;
+        if is_compared && query == sender.render(Side::Stable, &measure.interval)? {
             let hint = "name the side with {{ target }}, {{ pods }} or {{ side }}";
             return Err(CheckError::permanent(format!(
                 "{} is the same for the primary as for the canary; {hint}",
-                asker.location
+                sender.location
             )));
         }
-        Ok(asker)
+        Ok(sender)
     }
 
     fn render(&self, side: Side, interval: &str) -> Result<String, CheckError> {
@@ -211,22 +213,22 @@ impl<'a> Asker<'a> {
             pods: builtin::pod_names(subject, side)
                 .unwrap_or_default()
                 .replace(r"\.", "[.]"),
-            side: builtin::role(side).to_owned(),
+            side: builtin::side_suffix(side).to_owned(),
             interval: if interval == written {
                 interval
             } else {
-                placeholder::MARK
+                placeholder::INTERVAL_TOKEN
             }
             .to_owned(),
             variables: self.measure.variables.clone(),
             ..shared
         };
-        let marked = self
+        let rendered = self
             .template
             .render(&scope)
             .map_err(|error| unrenderable(&self.location, error))?;
         Ok(placeholder::fill(
-            &marked,
+            &rendered,
             interval,
             written,
             self.source.timing() == Timing::Instant,
@@ -264,12 +266,12 @@ impl<'a> Asker<'a> {
             }
             _ => written.clone(),
         };
-        let confined_to = round.is_confined.then(|| round.scope.namespace.clone());
+        let allowed_namespace = round.is_confined.then(|| round.scope.namespace.clone());
         let question = Question {
             query: self.render(side, &interval)?,
             interval,
             period,
-            confined_to,
+            allowed_namespace,
         };
         Ok(providers.query(&self.source, &question, &sources.cluster()).await?)
     }

@@ -31,7 +31,7 @@ pub struct Traffic {
     /// baseline, the time before the canary had all traffic.
     pub before: Option<Slice>,
     /// When the newest sample of the canary was taken, and of the primary.
-    pub taken: [Option<Timestamp>; 2],
+    pub scraped_at: [Option<Timestamp>; 2],
     /// How many probes a second may be among the requests of each.
     pub probes: [f64; 2],
 }
@@ -45,7 +45,7 @@ pub(super) struct Measurer<'a> {
 impl Measurer<'_> {
     pub async fn measure(&self, check: &Check, earlier: &Finding) -> Result<Measurement, CheckError> {
         match &check.measure {
-            Measure::Builtin(measure) => self.count(check, measure, earlier).await,
+            Measure::Builtin(measure) => self.count_requests(check, measure, earlier).await,
             Measure::Custom(measure) => self.ask(check, measure, earlier.gathered.as_ref()).await,
         }
     }

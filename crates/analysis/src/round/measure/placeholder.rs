@@ -1,12 +1,12 @@
 //! Tells where `{{ interval }}` is a query's window, and where it is part of a name, as in `errors:rate1m`.
 
 /// What stands for the interval while a query is rendered.
-pub(super) const MARK: &str = "987654321ms";
+pub(super) const INTERVAL_TOKEN: &str = "987654321ms";
 
-/// `marked`, with `window` for each mark, but with the `written` interval in names. In PromQL, a string is a name too.
-pub(super) fn fill(marked: &str, window: &str, written: &str, is_promql: bool) -> String {
+/// `rendered`, with `window` for each mark, but with the `written` interval in names. In PromQL, a string is a name too.
+pub(super) fn fill(rendered: &str, window: &str, written: &str, is_promql: bool) -> String {
     let is_in_name = |it: char| it.is_alphanumeric() || it == '_' || (is_promql && it == ':');
-    let mut pieces = marked.split(MARK);
+    let mut pieces = rendered.split(INTERVAL_TOKEN);
     let mut query = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let is_range = query.trim_end().ends_with('[');
@@ -28,7 +28,7 @@ mod tests {
 
     #[test]
     fn a_name_keeps_the_interval_as_it_was_written() {
-        for (marked, is_promql, query) in [
+        for (rendered, is_promql, query) in [
             (
                 "rate(a[@]) + max_over_time(b[ @:5s])",
                 true,
@@ -45,7 +45,10 @@ mod tests {
                 "FROM errors_1m WHERE time > now() - interval '55s'",
             ),
         ] {
-            assert_eq!(fill(&marked.replace('@', MARK), "55s", "1m", is_promql), query);
+            assert_eq!(
+                fill(&rendered.replace('@', INTERVAL_TOKEN), "55s", "1m", is_promql),
+                query
+            );
         }
     }
 }
