@@ -1,7 +1,7 @@
 //! Simulates releases, and prints how often `compare` rolls them back and how long they take.
 //!
-//! The arguments are the number of releases for each cell, and the first seed. The constants of the tests were chosen on
-//! seeds below a million.
+//! The arguments are the number of releases for each cell, and the first seed. The constants of the tests were chosen
+//! on seeds below a million.
 
 mod release;
 mod traffic;

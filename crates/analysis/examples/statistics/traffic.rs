@@ -28,7 +28,7 @@ const EDGES: [f64; 12] = [
 const SIMULATED_SECONDS: f64 = 3600.0;
 /// A cold canary starts twice as slow, and recovers evenly over so many seconds.
 const COLD_SECONDS: f64 = 180.0;
-/// The seconds within which nothing changes.
+/// The simulation's time step, in seconds.
 const TICK: f64 = 5.0;
 
 /// Incidents that the canary does not cause.
@@ -47,6 +47,7 @@ pub enum Noise {
     Outage,
 }
 
+/// The traffic, noise and canary of one simulated release.
 #[derive(Clone, Copy)]
 pub struct Conditions {
     pub requests_per_second: f64,
@@ -66,7 +67,8 @@ pub struct Conditions {
     pub spread: f64,
 }
 
-/// One side's requests between two scrapes. Outcomes and durations are drawn apart, since they are judged apart.
+/// One side's requests between two scrapes. Outcomes and durations are drawn independently, since they are judged
+/// separately.
 struct Scrape {
     scraped_at: f64,
     succeeded: f64,

@@ -19,7 +19,7 @@ use crate::{
 
 /// How far back a counter's last value is sought. Without that, a series would look new after one failed scrape.
 pub(super) const LOOKBACK: &str = "[10m]";
-/// The label that tells the parts of one query apart.
+/// One query joins several expressions, its parts, with `or`. This label says which part a series is from.
 pub(super) const PART: &str = "serin_part";
 
 /// The labels in which libraries put a request's path.
@@ -32,7 +32,7 @@ const PATH_LABELS: [&str; 7] = [
     "url",
     "exported_endpoint",
 ];
-/// The paths of probes that a pod's spec does not show, such as those of a command, and of scrapes.
+/// The usual paths of scrapes, and of kubelet probes whose path a pod's spec does not show, such as `exec` probes.
 const USUAL_PROBES: [&str; 7] = [
     "health",
     "healthz",
@@ -43,21 +43,21 @@ const USUAL_PROBES: [&str; 7] = [
     "actuator/prometheus",
 ];
 
-/// The fewest requests that must be missing from a counter of answers to be taken for unanswered.
+/// The fewest requests that must have started with no answer recorded before they are counted as unanswered.
 const FEWEST_MISSING: f64 = 5.0;
 
-/// The series that are asked for.
+/// Which of a layout's series are queried.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum SeriesKind {
     Outcomes,
     Mean(Histogram),
     Buckets(Histogram),
-    /// A native histogram, which has all three.
+    /// A native histogram, from which outcomes, the mean and buckets can all be read.
     Native(Histogram, RequiredData),
 }
 
 impl SeriesKind {
-    /// The forms of `layout` that meet `required_data`, best first.
+    /// The kinds of series in `layout` that give `required_data`, best first.
     pub fn all(layout: &Layout, required_data: RequiredData) -> Vec<Self> {
         let classic = match (required_data, layout.histogram) {
             (RequiredData::Outcomes, _) => Some(Self::Outcomes),
@@ -95,16 +95,16 @@ pub(crate) struct PeriodCounts {
     pub counts: Counts,
     /// When its newest sample was taken.
     pub scraped_at: Option<Timestamp>,
-    /// Since when each of its series has had a sample. Pods are scraped in turn.
+    /// The oldest of its series' newest samples. Pods are scraped at different moments.
     pub all_scraped_at: Option<Timestamp>,
-    /// Whether it has series with no path, among whose requests probes cannot be told.
+    /// Whether it has series with no path label, in which kubelet probes cannot be told from traffic.
     pub lacks_paths: bool,
 }
 
 /// One of the queries about a period.
 pub(crate) struct Query {
     pub text: String,
-    /// The part that all of its result is, unless its series say.
+    /// The part that its whole result belongs to, or `None` if the query sets the label [`PART`] itself.
     part: Option<&'static str>,
 }
 
@@ -141,7 +141,8 @@ impl<'a> Counter<'a> {
         self.layout.probes == KubeletProbes::Included
     }
 
-    /// Leaves out the requests that their labels show to be probes of `pods`. A probe of `/` cannot be told from traffic.
+    /// Leaves out the requests that their labels show to be kubelet probes of `pods`. A probe of `/` cannot be told
+    /// from traffic.
     pub fn without_probes(mut self, pods: &[Pod]) -> Self {
         let declared = pods
             .iter()
@@ -255,6 +256,7 @@ impl<'a> Counter<'a> {
         queries
     }
 
+    /// The query parts for the failures that the layout's counter of answers does not show.
     fn uncounted_failure_parts(&self, offset: &str) -> Vec<String> {
         let grown = |name: &str, series: &str| part(name, &self.sum(&[], &growth(&self.named(series), offset)));
         match self.layout.uncounted_failures {
@@ -281,7 +283,8 @@ impl<'a> Counter<'a> {
                     part("open", &format!("sum({open})")),
                     part("were_open", &format!("sum({open} offset {offset})")),
                 ];
-                // Each gRPC status has a counter of its own name. Google's Prometheus takes no pattern for names.
+                // Envoy counts a failed gRPC call as a 200, and again in a counter named after its status. Each name is
+                // asked for separately, because Google's Prometheus takes no pattern for names.
                 let of_code = |code| grown(&format!("misrecorded.{code}"), &format!("envoy_cluster_grpc_{code}"));
                 parts.extend(self.measure.failure_codes.grpc().map(of_code));
                 parts
@@ -352,8 +355,9 @@ impl<'a> Counter<'a> {
         let grpc_failures_as_200 = result.total("misrecorded").min(succeeded);
         let started = result.total("started") - result.total("retried");
         let newly_open = (result.total("open") - result.total("were_open")).max(0.0);
-        // Counters are not read at one instant, and only Envoy says how many requests are still open. Streams stay open
-        // for long, so the gap must be widest where they cannot be told from requests that wait for an answer.
+        // Counters are not read at one instant, and only Envoy says how many requests are still open, so some requests
+        // may be missing by chance. Streams stay open for long, so the most is tolerated where they cannot be told from
+        // requests that wait for an answer.
         let (answered, tolerated_fraction) = match self.layout.uncounted_failures {
             UncountedFailures::Envoy => (succeeded + failed + unanswered, 0.005),
             _ if result.named("answered").next().is_some() => (result.total("answered"), 0.2),
@@ -379,6 +383,7 @@ fn growth(series: &str, offset: &str) -> String {
     format!("{now} - {before} >= 0 or {now}")
 }
 
+/// The series of a result, to be looked up by their label [`PART`].
 struct Parts<'a>(Vec<&'a Series>);
 
 impl<'a> Parts<'a> {

@@ -60,7 +60,7 @@ pub(super) enum UncountedFailures {
 /// Whether the kubelet's probes are among the requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum KubeletProbes {
-    /// They are not, or the outcome's labels tell.
+    /// They are not, or the outcome's labels identify them.
     Excluded,
     /// They may be, perhaps with their path in a label.
     Included,

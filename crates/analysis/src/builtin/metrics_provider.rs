@@ -8,7 +8,7 @@ pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) 
     use Provider::*;
     let metrics_provider = measuring_provider(plan.binding.provider, default, smi_mesh);
     match (plan.binding.traffic_mode, metrics_provider) {
-        // These name a request's workload, however it got there.
+        // These meshes label a request with its workload, however it was routed.
         (
             TrafficMode::Endpoints | TrafficMode::Workers,
             Istio | Linkerd | Osm | SmiV1alpha1 | SmiV1alpha2 | SmiV1alpha3,
@@ -18,8 +18,8 @@ pub fn metrics_provider(plan: &Plan, default: Provider, smi_mesh: Option<&str>) 
     }
 }
 
-/// Whose series measure a Canary that `provider` routes. An operator that is set to Linkerd measures with it whatever
-/// routes, which is how Linkerd works behind an ingress controller.
+/// The provider whose series measure a Canary that `provider` routes. An operator that is set to Linkerd uses Linkerd's
+/// series whatever the router, which is how Linkerd works behind an ingress controller.
 fn measuring_provider(provider: Provider, default: Provider, smi_mesh: Option<&str>) -> Provider {
     match (provider, smi_mesh.and_then(Provider::named)) {
         (Provider::Knative, _) => provider,

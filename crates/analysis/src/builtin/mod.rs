@@ -1,7 +1,7 @@
 //! The built-in metrics: where each router counts requests, and how those counts are asked for. It does no I/O.
 //!
 //! ```text
-//! Subject -> Search -> (Prometheus) -> a Counter for each side -> its query for a period -> (Prometheus) -> Counts
+//! Subject -> LayoutSearch -> (Prometheus) -> a Counter per side -> its query for a period -> (Prometheus) -> Counts
 //! ```
 //!
 //! `rate` and `increase` extrapolate, need two samples, and miss what a new series starts with, which is often a
@@ -34,7 +34,7 @@ pub struct Pod {
     pub probes: Vec<Probe>,
 }
 
-/// A request that the kubelet makes again and again.
+/// A kubelet's HTTP probe of a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     /// Its path.

@@ -1,12 +1,12 @@
-//! Native histograms, read as classic ones with fixed edges, so that sides and periods can be set against each other.
+//! Native histograms, read as classic ones with fixed edges, so that sides and periods can be compared.
 
 use crate::{
     compare::{Counts, InvalidCounts},
     providers::Series,
 };
 
-/// The edges are the powers of two to a quarter, from about a millisecond to four minutes if the unit is a second. Each is
-/// an edge of any native histogram that is at least that fine.
+/// The edges are `2^(n/4)` for these `n`: from about a millisecond to four minutes if the unit is a second. Each is an
+/// edge of any native histogram that is at least that fine.
 const EDGES: std::ops::RangeInclusive<i32> = -40..=32;
 const EDGES_PER_DOUBLING: f64 = 4.0;
 
@@ -29,7 +29,8 @@ pub(super) fn growth<'a>(
     let edges = EDGES.map(|index| (f64::from(index) / EDGES_PER_DOUBLING).exp2() * 1000.0 / millis);
     let grown = |edge: f64| within(now.clone(), edge) - within(before.clone(), edge);
     let all = grown(f64::INFINITY);
-    // A histogram that has been made coarser since is interpolated otherwise, which must not make the buckets fall.
+    // If the histogram's resolution has dropped in between, its two ends are interpolated differently. The cumulative
+    // counts must still never decrease.
     let rising = edges.scan(0.0_f64, |most, edge| {
         *most = grown(edge).max(*most).min(all);
         Some((edge * millis, *most))

@@ -77,7 +77,7 @@ impl<'a> LayoutSearch<'a> {
             };
             let (own, others) = match (selectors(subject, &layout, subject.side, pods[0]), others) {
                 (Ok(own), Ok(others)) => (own, others),
-                // Bounds can do without the primary.
+                // A check with fixed bounds does not need the primary's series.
                 (Ok(own), Err(_)) if required_data != RequiredData::Buckets => (own, Vec::new()),
                 (Err(why), _) | (_, Err(why)) => {
                     first_error.get_or_insert(why);
@@ -95,7 +95,7 @@ impl<'a> LayoutSearch<'a> {
         }
     }
 
-    /// The query for what each candidate has counted in all its life, if it has had a sample lately.
+    /// The query for the current total of each possible counter that has had a sample lately.
     pub fn query(&self) -> String {
         let parts = self.counter_pairs.iter().enumerate().flat_map(|(index, sides)| {
             let counters = sides

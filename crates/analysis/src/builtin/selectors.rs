@@ -109,7 +109,7 @@ pub(crate) fn pod_names(subject: &Subject, side: Side) -> Result<String, Unmeasu
 fn deployment_suffix(room: usize) -> String {
     let mut suffix = format!("{GENERATED_CHAR}{{1,{LONGEST_HASH}}}-{GENERATED_CHAR}{{5}}");
     if room <= LONGEST_HASH {
-        // The cut takes the second dash. It may leave only the `p` of `primary`, with which no hash starts.
+        // Truncation removes the second dash. It may leave only the `p` of `primary`, with which no hash starts.
         suffix = format!("({suffix}|[^p]{GENERATED_CHAR}{{{}}})", room - 1 + 5);
     }
     suffix
@@ -341,8 +341,8 @@ pub(super) fn apisix(addresses: &[&str]) -> Vec<String> {
         .into()
 }
 
-/// A copy has its Service in its name if another Canary shares the Ingress. One that turns the redirect to HTTPS off has
-/// a second route for plain HTTP.
+/// The name of serin's copy of the Ingress includes the Service if another Canary shares the Ingress. An Ingress that
+/// turns off the redirect to HTTPS has a second route for plain HTTP.
 pub(super) fn skipper(
     Subject {
         namespace,

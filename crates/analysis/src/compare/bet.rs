@@ -17,13 +17,13 @@ use super::table::Table;
 const TARGET_RATIO: f64 = 3.0;
 /// The most of its wealth that one slice may lose.
 const MAX_LOSS: f64 = 0.9;
-/// The most that a slice of so many seconds may multiply it by, so that a few bursts on a small canary alone do not
-/// fail it. A burst is less of a longer slice, which may gain more.
+/// Seconds, and the most that a slice of that length may multiply wealth by, so that a few bursts on a small canary
+/// alone do not fail it. A burst is less of a longer slice, which may gain more.
 const GREATEST_GAIN: (f64, f64) = (15.0, 2.0);
-/// The part of the stake that is put down at first. The rest is added bit by bit, so that a healthy start does not
-/// hide a late regression.
+/// The fraction of the total stake that is bet from the start. The rest is added with each bet, so that a healthy start
+/// does not hide a late regression.
 const INITIAL_STAKE: f64 = 0.8;
-/// The number of bets by which half of that rest is down.
+/// The number of bets after which half of that rest has been added.
 const BETS_TO_HALF_STAKE: f64 = 20.0;
 /// Scores in one unit of natural logarithm.
 const SCALE: f64 = 1000.0;
@@ -55,7 +55,8 @@ pub(super) fn add_slice(tally: &mut Tally, table: Table) {
     }
 }
 
-/// Counts one more of `bets`, and returns what multiplies a score's wealth by that bet's factor.
+/// Counts one more of `bets`. Returns a function that adds this bet's part of the stake to a score's wealth, and
+/// multiplies that by the bet's factor.
 pub(super) fn start_bet(bets: &mut u32) -> impl Fn(&mut i32, f64) + use<> {
     // Over all bets, these add up to the rest of the stake.
     let position = BETS_TO_HALF_STAKE + f64::from(*bets);
@@ -74,7 +75,7 @@ pub(super) fn score(log_wealth: f64) -> i32 {
     (log_wealth * SCALE).floor().min(HIGHEST_SCORE) as i32
 }
 
-/// Whether this `score` proves its claim, at a chance `alpha` of ever being wrong.
+/// Whether this `score` proves its hypothesis, at a chance `alpha` of ever being wrong.
 pub(super) fn proves(score: i32, alpha: f64) -> bool {
     log_wealth(score) >= -(alpha * INITIAL_STAKE).ln()
 }

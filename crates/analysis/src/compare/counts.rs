@@ -18,7 +18,8 @@ pub struct Slice {
     pub canary: Counts,
     /// The primary's.
     pub primary: Counts,
-    /// At its end, since when each of the canary's series had had a sample. No later slice counts an older request.
+    /// At the slice's end, the oldest of the newest samples of the canary's series. No later slice counts an older
+    /// request.
     pub scraped_at: Option<Timestamp>,
 }
 
@@ -157,7 +158,7 @@ impl Slice {
     }
 }
 
-/// Joins neighbours until each `is_whole`. What is left at the end comes second.
+/// Joins adjacent slices until each `is_whole`. The remainder is returned separately.
 pub(crate) fn join_until(slices: &[Slice], is_whole: impl Fn(&Slice) -> bool) -> (Vec<Slice>, Option<Slice>) {
     let (mut whole, mut open) = (Vec::new(), None::<Slice>);
     for slice in slices {

@@ -1,4 +1,5 @@
-//! The test for harmlessness: a bet that the canary has fewer bad requests than `limit` times the primary's plus `harm`.
+//! The test for harmlessness: a bet that the canary has fewer bad requests than `limit` times the primary's plus
+//! `harm`.
 //!
 //! With a stake `θ`, a slice multiplies wealth by `exp(θ·harm·N) · (1-θ)^c · (1 + θ·limit·N/M)^b`, where the canary has
 //! `c` bad requests of `N` and the primary `b` of `M`. If requests fail independently and the canary does that harm or
@@ -25,8 +26,8 @@ fn gain(table: Table, harm: f64, stake: f64) -> f64 {
     stake * harm * table.canary + table.canary_bad * (-stake).ln_1p() + primary_allowance
 }
 
-/// About how many more requests the canary needs, if it is as good as the primary. None once the harm is ruled out, at a
-/// chance `beta` of being wrong. `latest` gives the shares of traffic and the limit that are expected.
+/// About how many more requests the canary needs, if it is as good as the primary. None once the harm is ruled out, at
+/// a chance `beta` of being wrong. `latest` gives the shares of traffic and the limit that are expected.
 pub(super) fn missing_requests(tally: &Tally, latest: Table, harm: f64, beta: f64) -> Option<f64> {
     let wealth = tally.harmless.iter().map(|it| log_wealth(*it).exp()).sum::<f64>();
     let needed = Tally::STAKES.len() as f64 / beta;

@@ -1,8 +1,8 @@
 //! A test for harm that is made once, when the time for evidence has run out.
 //!
 //! The bet is valid at every look and under any bursts, so with few slices it cannot prove much. One look
-//! at a fixed time needs less. It sets the canary's excess of bad requests against the scatter of that excess from slice
-//! to slice, so a burst widens the scatter as much as it adds to the excess. Its level is approximate.
+//! at a fixed time needs less. It sets the canary's excess of bad requests against the scatter of that excess from
+//! slice to slice, so a burst widens the scatter as much as it adds to the excess. Its level is approximate.
 
 use std::f64::consts::TAU;
 
@@ -19,7 +19,8 @@ pub(super) fn add_slice(tally: &mut Tally, table: Table) {
     }
     let share = table.expected_share(table.limit);
     let excess = (table.canary_bad - share * table.bad()) / table.bad().sqrt();
-    // With most of the traffic the canary has a small excess in most slices, and the rare deficit may not have come yet.
+    // With most of the traffic the canary has a small excess in most slices, and the rare deficit may not have come
+    // yet.
     let skew = if excess > 0.0 {
         (share / (1.0 - share)).max(1.0)
     } else {

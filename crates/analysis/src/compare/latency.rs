@@ -6,21 +6,23 @@ use serin_api::{Evidence, Tally};
 
 use super::counts::{BadKind, Counts};
 
-/// The shares of requests that some judged edge should have beyond it: the tail, the far tail, and the median.
+/// For each of these shares, some judged edge should have about that share of requests beyond it: the tail, the far
+/// tail, and the median.
 const TARGET_SHARES: [f64; 3] = [0.1, 0.01, 0.5];
-/// An edge serves an aim if its share is within this factor of it.
+/// An edge covers a target share if its own share is within this factor of it.
 const NEAR_FACTOR: f64 = 1.5;
 /// The most edges that one run judges. They share the false-alarm rate.
 pub(crate) const MOST_EDGES: usize = 6;
 /// The standard deviations of the difference between two sets of pods that are put down to chance. That is 1% of cases.
 const DEVIATIONS: f64 = 2.33;
 
-/// Starts a tally for the nearest edge to each of [`TARGET_SHARES`]. An edge is never dropped, or a regression could hide by
-/// moving the percentiles.
+/// Starts a tally for the nearest edge to each of [`TARGET_SHARES`]. An edge is never dropped, or a regression could
+/// hide by moving the percentiles.
 pub(super) fn add_edges(evidence: &mut Evidence, pooled: &Counts) {
     let edges = Vec::from_iter(edges(pooled));
     for target_share in TARGET_SHARES {
-        // An edge with every request on one side of it shows nothing. Of those, the lowest that none exceeds is named.
+        // An edge with every request on one side of it shows nothing. If there is no other, the lowest that no request
+        // exceeds is chosen.
         let distance = |slower: u64| match slower as f64 / pooled.requests as f64 {
             0.0 => f64::MAX,
             1.0 => f64::INFINITY,

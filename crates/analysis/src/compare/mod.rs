@@ -1,12 +1,13 @@
 //! Judges the canary against the primary, by tests that stay valid however often they are looked at. It is pure.
 //!
 //! ```text
-//! Slices of requests -> requests::fold -+-> the stored Evidence -> a Finding
+//! Slices of requests -> requests::fold -+-> the stored Evidence -> a LookResult
 //! Pairs of values ----> values::fold ---/
 //! ```
 //!
-//! A *look* is one evaluation of a test. The tests are bets: a bet's *wealth* is the factor by which it has grown, and
-//! great wealth is evidence for its claim.
+//! A *look* is one evaluation of a test. The tests are bets, also known as test martingales: a bet's *wealth* is the
+//! factor by which it has grown, and great wealth is evidence for its hypothesis. A *score* is the logarithm of wealth,
+//! stored as an integer.
 //!
 //! The caller must start a run from the default [`Evidence`], fold no period twice, and store the end of the last
 //! period in the same write as the evidence.

@@ -11,7 +11,8 @@ use super::{
     table::Table,
 };
 
-/// A canary is [`Conclusion::MostlyFailing`] if it fails over the first share of a period's requests, and the primary under the second.
+/// A canary is [`Conclusion::MostlyFailing`] if it fails over the first share of a period's requests, and the primary
+/// under the second.
 const MOSTLY_FAILING_SHARES: (f64, f64) = (0.5, 0.1);
 
 /// The settings and the circumstances of one look.
@@ -32,8 +33,8 @@ pub struct Look {
 }
 
 impl Look {
-    /// Joins neighbours until each has requests to compare, since the sides may be scraped at different moments. What is
-    /// left at the end must be asked about again.
+    /// Joins adjacent slices until each has requests to compare, since the sides may be scraped at different moments.
+    /// What is left at the end must be asked about again.
     pub fn paired(&self, slices: &[Slice]) -> Vec<Slice> {
         join_until(slices, |slice| {
             slice.canary.requests > 0 && (slice.primary.requests > 0 || self.has_all_traffic(slice))
@@ -73,7 +74,7 @@ impl Look {
             }
         }
         let judged = Vec::from_iter(evidence.tallies.iter_mut().map(|tally| self.judge(tally, slices)));
-        // An edge that was opened late can find harm, but must not make the release start its evidence again.
+        // An edge that was added late can find harm, but must not make the release start its evidence again.
         let longest = evidence
             .tallies
             .iter()
@@ -86,7 +87,7 @@ impl Look {
             counts.then_some((conclusion, missing.unwrap_or_default(), tally.beyond, estimate))
         });
         let rank = |(conclusion, missing, score, _): &(Conclusion, f64, i32, Estimate)| {
-            // Unsettled edges are ranked by the requests that they lack, and not by their text.
+            // Inconclusive edges are ranked by the requests that they still need, and not by their text.
             let conclusion = if *missing > 0.0 {
                 Conclusion::Inconclusive(String::new())
             } else {
@@ -111,7 +112,8 @@ impl Look {
         })
     }
 
-    /// Adds `slices` to `tally`. Returns its conclusion, the requests that it lacks if unsettled, and its estimate.
+    /// Adds `slices` to `tally`. Returns its conclusion, the requests that it still needs if inconclusive, and its
+    /// estimate.
     fn judge(&self, tally: &mut Tally, slices: &[Slice]) -> Option<(Conclusion, Option<f64>, Estimate)> {
         let (harm, beta) = (self.comparison.harm / 100.0, self.comparison.false_alarm_rate / 100.0);
         let alpha = if self.metric == Builtin::SuccessRate {

@@ -1,4 +1,4 @@
-//! One slice of time, for one kind of bad request.
+//! The 2×2 contingency table of one slice, for one kind of bad request.
 
 use serin_api::Tally;
 
@@ -33,7 +33,7 @@ impl Table {
         }
     }
 
-    /// The canary's side of this, beside a primary with `rate` bad requests in each.
+    /// This table, with the primary's side replaced by a baseline whose share of bad requests is `rate`.
     pub fn against_baseline(self, rate: f64) -> Self {
         let primary = BASELINE_WEIGHT * self.canary;
         Self {

@@ -1,4 +1,4 @@
-//! Tells a count, whose value grows with its window, from a ratio or a level, by the shape of its expression.
+//! Tells a count, whose value grows with its window, from a ratio or a gauge, by the shape of its expression.
 //!
 //! Each part of an expression has a degree: the power of the window's length that it is proportional to. A count has 1,
 //! and a count divided by another has 0. Whatever is not understood has 0, and so is judged as it stands.

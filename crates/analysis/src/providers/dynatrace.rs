@@ -14,7 +14,7 @@ use crate::Period;
 
 /// The finest that Dynatrace has. One value for the whole range would dilute a late failure.
 const BUCKET_WIDTH: Duration = Duration::from_secs(60);
-/// The transformations after which each slot still holds the count of its own minute.
+/// The transformations after which each bucket still holds the count of its own minute.
 const KEEP_COUNTS: [&str; 12] = [
     "filter", "splitBy", "merge", "parents", "names", "sort", "limit", "default", "auto", "value", "sum", "count",
 ];
@@ -23,7 +23,7 @@ pub(super) struct Dynatrace;
 
 impl Dialect for Dynatrace {
     fn request(&self, source: &Source, question: &Question) -> Result<Request, CallError> {
-        // Only whole slots: `:fold` would stamp its one point with the end of a slot that is still open.
+        // Only whole buckets: `:fold` would stamp its one point with the end of a bucket that is still open.
         let bucket_millis = BUCKET_WIDTH.as_millis() as i64;
         let to = question.period.to.as_millisecond().div_euclid(bucket_millis) * bucket_millis;
         let from = question.period.from.as_millisecond().min(to - bucket_millis);
@@ -71,8 +71,8 @@ impl Dialect for Dynatrace {
         Timing::Range
     }
 
-    /// Only a service's own metrics say so by their names. Elsewhere `.count` may be a gauge, as of threads, and `:sum`
-    /// may add gauges up.
+    /// Only `builtin:service` metrics show by their names that they are counts. Elsewhere `.count` may be a gauge, as
+    /// of threads, and `:sum` may add gauges up.
     fn is_count(&self, query: &str) -> bool {
         let top_level = top_level(query);
         let Some(selector) = top_level.strip_prefix("builtin:service.") else {
@@ -149,7 +149,7 @@ impl Metric {
 #[derive(Deserialize)]
 struct Series {
     dimensions: List<Option<String>>,
-    /// The millisecond at which each slot ends.
+    /// The millisecond at which each bucket ends.
     timestamps: Vec<f64>,
     values: Vec<Option<Number>>,
 }

@@ -75,7 +75,7 @@ pub(super) enum CallError {
     TooManyPoints,
     #[error(transparent)]
     ErrorStatus(#[from] ErrorReply),
-    /// A failure that came with no status, or under 200.
+    /// A failure that came with no HTTP status, or in a reply with the status 200.
     #[error("{0}")]
     Failed(String),
     #[error("the reply is partial: {0}")]

@@ -42,7 +42,7 @@ impl Dialect for Graphite {
                 .into_iter()
                 .map(|(value, start)| Ok((from_epoch_seconds(start)?, value)));
             let buckets = buckets.collect::<Result<Vec<_>, CallError>>()?;
-            // The one point of a folded range is stamped with its start, and reaches to its end.
+            // A range that is aggregated into one point has the timestamp of its start, and reaches to its end.
             let width = match buckets.as_slice() {
                 [(start, _)] if is_range_dependent => Some(question.period.to.max(*start).duration_since(*start)),
                 _ => None,
@@ -77,8 +77,8 @@ fn depends_on_range(query: &str) -> bool {
     })
 }
 
-/// `query` is a URL's query string, as loosely escaped as people write one. Unless it folds its range, its own `from` is
-/// replaced by one before `period`, since a later one would leave time unseen.
+/// `query` is a URL's query string, as loosely escaped as people write one. Unless its values depend on its range, its
+/// own `from` is replaced by one before `period`, since a later one would leave time unseen.
 fn render(source: &Source, query: &str, period: Option<Period>) -> Result<Request, CallError> {
     let query = collapse_whitespace(query);
     let pairs = form_urlencoded::parse(query.as_bytes());

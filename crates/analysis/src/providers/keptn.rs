@@ -119,7 +119,7 @@ impl Analysis {
         let object = json!({ "apiVersion": VERSION, "kind": "Analysis", "metadata": metadata, "spec": self.spec });
         // Awaited even if the caller has gone, or the deletion could overtake it.
         let created = timeout(DEADLINE, kube.create(&self.collection, &object)).await;
-        // After a refusal there is nothing to delete, or after a conflict it is someone else's.
+        // After a 4xx nothing was created. After a conflict the object is someone else's.
         let refused = matches!(
             created,
             Ok(Err(KubeError {

@@ -78,11 +78,11 @@ pub struct Providers {
 pub(crate) enum Timing {
     /// It evaluates the query at an instant, over the window that the query names.
     Instant,
-    /// It sums the period up in one value.
+    /// It aggregates the period into one value.
     Summary,
     /// It gives the points of the period.
     Range,
-    /// It cannot be told, and answers about its present.
+    /// It takes no time range, and gives its current values.
     CurrentOnly,
 }
 

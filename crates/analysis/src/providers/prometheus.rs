@@ -18,7 +18,7 @@ use super::{
     stackdriver,
 };
 
-/// Switches that Prometheus ignores. Without the first, Thanos leaves out a store that does not answer. Without the
+/// Parameters that Prometheus ignores. Without the first, Thanos leaves out a store that does not answer. Without the
 /// second, VictoriaMetrics answers any time in the last 30 seconds as of 30 seconds ago.
 const EXTRA_PARAMETERS: [(&str, &str); 2] = [("partial_response", "false"), ("nocache", "1")];
 
@@ -127,7 +127,8 @@ pub(super) fn instant(source: &Source, query: &str, at: Option<Timestamp>) -> Re
     let mut url = endpoint(source)?;
     let sign_in = SignIn::for_prometheus(source, &url)?;
     if sign_in.as_ref().is_some_and(SignIn::is_cloud) {
-        // Google refuses the switches, and AWS signs a body with no doubt about its escaping.
+        // Google rejects the extra parameters. For AWS's signature, a body is unambiguous where a URL's escaping is
+        // not.
         return Ok(Request::post(url, FORM, form));
     }
     let is_long = form.len() > LONGEST_QUERY_STRING;

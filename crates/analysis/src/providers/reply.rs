@@ -37,7 +37,7 @@ pub struct Point {
 pub enum Time {
     /// The window that was asked about.
     QueriedWindow,
-    /// The backend's own present, when it worked the value out at this time.
+    /// The backend's current value, which it computed at this time.
     ComputedAt(Timestamp),
     /// This instant, or a period that ended at it.
     At(Timestamp),
@@ -85,7 +85,7 @@ impl Reading {
     }
 }
 
-/// A name for the series with these labels, or more of it than will be shown.
+/// A name for the series with these labels. It stops growing once it is longer than will be shown.
 pub(super) fn series_name(labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
     let mut line = String::new();
     for (name, value) in labels {

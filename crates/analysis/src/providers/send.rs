@@ -20,7 +20,7 @@ pub(super) trait Dialect: Sync {
     /// A request that any healthy server answers, given good credentials.
     fn ping_request(&self, source: &Source) -> Result<Request, CallError>;
 
-    /// Judges the reply to a probe.
+    /// Judges the reply to a ping.
     fn check_ping_reply(&self, reply: Result<Vec<u8>, CallError>) -> Result<(), CallError> {
         ignore_body(reply)
     }
@@ -46,7 +46,7 @@ pub(super) trait Dialect: Sync {
         ErrorReply::read(status, headers, body)
     }
 
-    /// What is left of `request` without the part that was refused, if it can do without.
+    /// `request` without the part that the server rejected, if that part is optional.
     fn without_rejected_part(&self, _request: Request, _error_reply: &ErrorReply) -> Option<Request> {
         None
     }
@@ -57,7 +57,7 @@ pub(super) trait Dialect: Sync {
     }
 }
 
-/// Whether a server said 200, whatever came after.
+/// Succeeds if the status was 200, whatever the body was.
 pub(super) fn ignore_body<T>(reply: Result<T, CallError>) -> Result<(), CallError> {
     match reply {
         Ok(_) | Err(CallError::Oversized) => Ok(()),

@@ -54,9 +54,9 @@ pub struct Round {
     pub delay: Duration,
     /// The time between rounds.
     pub interval: Duration,
-    /// How long a backend's errors hold the release before they end it. With none, each is a failed check.
+    /// How long a backend's errors may delay the release before they fail it. With none, each is a failed check.
     pub error_tolerance: Option<Duration>,
-    /// How long a step may be held while the API server fails to give a template, a Secret or pods.
+    /// How long a step may wait while the API server fails to give a template, a Secret or pods.
     pub patience: Duration,
     /// Whether queries may name only the Canary's own namespace.
     pub is_confined: bool,
@@ -175,7 +175,8 @@ impl Judgement {
     }
 }
 
-/// Runs the checks in order until one fails. Those after it keep what they last found. With none, the round passes unchecked.
+/// Runs the checks in order until one fails. Those after it keep what they last found. With no checks, the round passes
+/// unchecked.
 pub async fn judge(providers: &Providers, sources: &dyn Sources, round: &Round) -> Judgement {
     let mut judgement = Judgement::unmeasured(Verdict::Pass, &Findings::default());
     let round = &*round.without_future_starts();
@@ -223,7 +224,8 @@ fn severity(verdict: &Verdict) -> u8 {
     }
 }
 
-/// Checks that each backend of `checks` can be reached, and accepts its credentials. With none, it asks the server.
+/// Pings each backend of `checks`, to see that it can be reached and accepts its credentials. With no checks, it pings
+/// the Prometheus of [`Sources::server`].
 pub async fn probe(providers: &Providers, sources: &dyn Sources, checks: &[Check]) -> Result<(), CheckError> {
     if checks.is_empty() || checks.iter().any(|check| check.template().is_none()) {
         providers.ping(&sources.server().await?, &sources.cluster()).await?;

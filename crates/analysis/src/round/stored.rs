@@ -1,7 +1,7 @@
 //! Makes what was read from the Canary's status safe to judge with.
 //!
 //! Anyone who may write the status may have put anything there, and a node's clock may once have been wrong. A time in
-//! the future would hold a check until it came, and a long list would cost time and memory in every round.
+//! the future would stop a check until it came, and a long list would cost time and memory in every round.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -20,8 +20,8 @@ impl Round {
         time > Period::starting(self.now, MAX_CLOCK_SKEW).to
     }
 
-    /// This round, with any start of the run, the split or the step that is in the future replaced by the latest of
-    /// the others. With no other, only the longest period that a round looks back at limits its windows.
+    /// This round, with any start of the run, the split or the step that is in the future replaced by the latest of the
+    /// others. If all three are in the future they become the epoch, so the round reads as far back as it ever may.
     pub(super) fn without_future_starts(&self) -> Cow<'_, Self> {
         let starts = [self.horizon, self.step.split_since, self.step.since];
         if !starts.into_iter().any(|start| self.is_in_future(start)) {
@@ -57,7 +57,8 @@ impl Round {
             .filter(|finding| finding.shown.name == label)
             .nth(same_label_before)?;
         let mut finding = stored.clone();
-        // The evidence goes with its times, or a period could be counted twice. The check starts again from the horizon.
+        // The evidence is dropped together with its times, or a period could be counted twice. The check starts again
+        // from the horizon.
         finding.gathered.take_if(|gathered| self.reaches_into_future(gathered));
         if let Some(gathered) = &mut finding.gathered {
             gathered.evidence.tallies.truncate(MOST_EDGES);

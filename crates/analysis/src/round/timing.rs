@@ -49,7 +49,8 @@ impl Round {
         follows_traffic && !earlier.is_some_and(|it| self.has_first_samples(it.sampled, it.until))
     }
 
-    /// Whether every series has had a sample since the horizon, if all have since `sampled`, and it is `now`.
+    /// Whether every series has been scraped since the horizon: `sampled` is after it, or by `now` the longest scrape
+    /// interval has passed.
     pub(super) fn has_first_samples(&self, sampled: Option<Timestamp>, now: Timestamp) -> bool {
         sampled > Some(self.horizon) || now >= Period::starting(self.horizon, self.longest_scrape_interval()).to
     }
@@ -80,8 +81,8 @@ impl Round {
         }
     }
 
-    /// The window for a query that takes its length from ours, unless that could hold too few samples. Its answer would
-    /// then be none, or a default such as `or vector(0)`.
+    /// The window for a Prometheus query that uses `{{ interval }}`, or `None` if it could hold too few samples. The
+    /// query would then give no value, or a default such as `or vector(0)`.
     pub(super) fn scraped_window(
         &self,
         period: Period,
@@ -96,7 +97,7 @@ impl Round {
                 .from
                 .min(whole_millis(Period::ending(period.to, enough).from.max(floor)));
         }
-        // After a failure two samples do, so that a rollback is not put off.
+        // After a failure two samples are enough, so that a rollback is not delayed.
         let follows_failure = floor > self.horizon && window.from <= floor;
         let least = if follows_failure {
             enough.min(self.scrape_interval.saturating_mul(2))
@@ -106,7 +107,7 @@ impl Round {
         (window.length() >= least).then_some(window)
     }
 
-    /// For how long a Prometheus may have nothing new for want of samples, and not of traffic. A rate needs two.
+    /// How long Prometheus may have nothing new only because it has not scraped yet. A rate needs two samples.
     pub(super) fn scrape_grace(&self) -> Duration {
         let four_scrapes = self.scrape_interval.saturating_mul(4);
         self.longest_scrape_interval()
@@ -116,8 +117,8 @@ impl Round {
             .max(SHORTEST_GRACE)
     }
 
-    /// Whether data that reaches `until` can pass this step. A promotion needs more than its first moments. A scraped
-    /// backend's data may be older than it says, by as much as `min_time_in_step`.
+    /// Whether data that ends at `until` is far enough into this step to pass it: by `min_time_in_step`, and at the
+    /// last step by half an interval too.
     pub(super) fn is_in_step(&self, until: Timestamp, min_time_in_step: Duration) -> bool {
         let margin = if self.step.is_last {
             self.interval / 2
@@ -127,14 +128,15 @@ impl Round {
         until > Period::starting(self.step.since, margin.max(min_time_in_step)).to
     }
 
-    /// The least time without a request after which samples that show no growth are believed. Other targets may be
-    /// scraped later.
+    /// How long the counters must stay flat before the canary is taken to have no traffic. Some of its series may be
+    /// scraped later than others.
     pub(super) fn idle_after(&self, window: Duration) -> Duration {
         window
             .max(DEFAULT_SCRAPE_INTERVAL + POD_DISCOVERY_TIME)
             .min(self.scrape_grace())
     }
 
+    /// Until when the canary may be slow only because its pods are new.
     pub(super) fn cold_until(&self) -> Timestamp {
         Period::starting(
             self.horizon,

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{Period, number::number};
 
-/// So many suspect periods in a row fail a check. A burst is over, and a regression proved, well before.
+/// A check fails after this many periods in a row that look worse without proof. A burst of errors ends, and a real
+/// regression is proved, well before that.
 const MAX_SUSPECT_PERIODS: u32 = 10;
 
 /// The most of a backend's `Retry-After` that is honoured, unless its errors are tolerated for longer.
@@ -45,7 +46,8 @@ pub fn weigh(round: &Round, check: &Check, earlier: Finding, measured: Result<Me
     let has_no_new_data = assessed
         .as_ref()
         .is_ok_and(|it| matches!(it.outcome, Outcome::TooEarly | Outcome::NoNewRequests));
-    // Backends have new data at different times, so checks might otherwise never pass in the same round.
+    // A check that has passed this step keeps its pass until it has new data. Backends have new data at different
+    // times, so the checks might otherwise never all pass in one round.
     if has_no_new_data && finding.passed_step == Some(round.step.since) {
         let verdict = if finding.shown.verdict == CheckVerdict::Passed {
             Verdict::Pass
@@ -157,6 +159,7 @@ fn discount_time_not_run(mut finding: Finding, round: &Round) -> Finding {
     finding
 }
 
+/// Updates one check's finding with this round's assessment or error.
 struct Weigher<'a> {
     round: &'a Round,
     check: &'a Check,
@@ -212,8 +215,8 @@ impl Weigher<'_> {
         verdict
     }
 
-    /// Counts one more suspect period. Only a healthy period resets the count, or empty periods in between could
-    /// hold the step for ever.
+    /// Counts one more period that looks worse without proof. Only a healthy period resets the count, or empty periods
+    /// in between could delay the step for ever.
     fn count_suspect_period(&mut self, failure: CheckFailure) -> Verdict {
         self.finding.empty_since = None;
         let suspicion = self.finding.suspicion.get_or_insert(Suspicion {

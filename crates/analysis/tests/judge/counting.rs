@@ -34,7 +34,7 @@ fn builtin(mut check: Check, edit: impl FnOnce(&mut BuiltinMeasure)) -> Check {
     check
 }
 
-/// Takes the rounds at `seconds` until one does not hold the step.
+/// Runs the rounds at `seconds` until one is not undecided.
 async fn first_verdict(run: &mut Run, seconds: impl IntoIterator<Item = i64>) -> (i64, String) {
     for second in seconds {
         let describe = run.verdict_at(second).await;

@@ -38,6 +38,7 @@ mod server;
 mod store;
 mod stored;
 
+/// The name of a MetricTemplate that the API server fails to give.
 const UNREADABLE: &str = "unreadable";
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -128,7 +129,7 @@ fn describe(judgement: &Judgement) -> String {
 struct Run {
     backend: Backend,
     round: Round,
-    /// A real one, which runs for as long as this is kept.
+    /// A real metric server, which runs for as long as this is kept.
     server: Option<Arc<server::Server>>,
 }
 

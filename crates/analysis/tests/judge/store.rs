@@ -39,7 +39,7 @@ impl MetricsDatabase {
         }
     }
 
-    /// It treats the last half minute differently, so its runs began `seconds` ago.
+    /// VictoriaMetrics treats the last half minute differently, so to test that, its runs began only `seconds` ago.
     pub fn victoria_metrics(seconds: i64) -> Self {
         let server = Server::start("victoria-metrics", |command, _, address| {
             command.args(["-storageDataPath=data", &format!("-httpListenAddr={address}")]);
@@ -54,7 +54,8 @@ impl MetricsDatabase {
         }
     }
 
-    /// Adds a counter, written as `name label=value ...`, that grows by `rate` in each second. It exists once it is above zero.
+    /// Adds a counter, written as `name label=value ...`, that grows by `rate` in each second. It exists once it is
+    /// above zero.
     pub fn counter(&mut self, series: &str, rate: impl Fn(i64) -> f64) -> &mut Self {
         let total = |until| (*SECONDS.start()..until).map(&rate).sum::<f64>();
         self.gauge(series, |second| {

@@ -1,7 +1,8 @@
 //! Credentials that must be fetched: found on first use, kept, and renewed before they expire.
 //!
 //! The operator's own at AWS and Google come from its environment, which is the administrator's, and often from a
-//! link-local address. So those calls do not pass through `Egress`, and nothing that a tenant writes has a part in them.
+//! link-local address. So those calls do not pass through `Egress`, and nothing that a tenant writes has a part in
+//! them.
 
 mod aws;
 mod entra;

@@ -254,7 +254,7 @@ async fn a_tenants_google_key_signs_its_own_token_and_its_token_uri_is_never_cal
     assert!(token_uri.requests().is_empty());
 }
 
-/// The file decides, for good or ill, so the search never goes on to the metadata server.
+/// Once the variable names a file, the search never goes on to the metadata server, even if the file is bad.
 #[tokio::test]
 async fn the_operators_google_token_is_fetched_once() {
     let token = reply(200, r#"{"access_token":"ya29.own","expires_in":3600}"#);

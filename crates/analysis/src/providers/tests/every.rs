@@ -41,7 +41,7 @@ async fn a_reply_that_is_huge_malformed_nested_nan_or_blank_gives_no_value() {
             // What follows the end of the program is not read.
             bodies.retain(|body| *body != good.clone() + "x");
         }
-        // Sound but for their size, and but for a field that nobody reads.
+        // Replies that are valid except for their size, or for the depth of a field that nobody reads.
         bodies.push("\n".repeat(MAX_REPLY_BYTES + 1 - good.len()) + &good);
         bodies.extend(
             good.contains('{')

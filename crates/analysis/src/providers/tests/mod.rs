@@ -112,7 +112,7 @@ impl Fixture {
             Some((credentials, SystemTime::now() + Duration::from_secs(3600)));
         providers.identities.google.cache("a key", Timestamp::now(), TOKEN);
 
-        // As a YAML block and `echo` leave them.
+        // The Secret's values and the query end in a newline, as `echo` and a YAML block leave them.
         let mut source = source(
             vendor.r#type,
             vendor.has_address.then_some(mock.url.as_str()),

@@ -233,9 +233,9 @@ async fn nothing_is_sent_as_the_operator_for_a_source_that_may_not_use_its_ident
 
 #[tokio::test]
 async fn headers_for_a_managed_prometheus_are_sent_or_refused_but_never_dropped() {
-    let error_reply = "headers cannot be sent with the operator's AWS or Google identity: remove them";
+    let rejection = "headers cannot be sent with the operator's AWS or Google identity: remove them";
     for (address, secret, outcome, headers) in [
-        (AMAZON, &[][..], error_reply, &[][..]),
+        (AMAZON, &[][..], rejection, &[][..]),
         (GOOGLE, &[("serviceAccountKey", "a key")], "[1.0]", &["a"]),
     ] {
         let mut fixture = fixture_at(Type::Prometheus, address, secret, [prometheus_reply()]).await;

@@ -11,10 +11,12 @@ pub struct Vendor {
     pub has_address: bool,
     pub secret: &'static [(&'static str, &'static str)],
     pub query: &'static str,
+    /// The method, path and query that `query` must be sent with.
     pub request_line: &'static str,
     pub body: &'static str,
     /// The header that carries the credential.
     pub header: (&'static str, &'static str),
+    /// How a ping's request line must start.
     pub ping_line: &'static str,
     /// `@` stands for the value, as bare JSON unless it is in quotes here.
     pub reply: &'static str,

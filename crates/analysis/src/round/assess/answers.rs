@@ -140,7 +140,7 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    /// The mean of each side's values in `window`, and how far both reach.
+    /// The mean of each side's new values in `window`, and the end of the time that the canary's cover.
     fn pair(&self, window: &'a Window, weight: Option<f64>) -> Option<(Pair, Timestamp)> {
         let mean = |reading: &'a Reading| {
             let values = self.new_values(window.period, reading);
@@ -204,6 +204,7 @@ impl<'a> Assessor<'a> {
         )
     }
 
+    /// The assessment when the values show nothing wrong, but are too old to pass this step.
     fn assess_values_before_step(&self) -> Assessment {
         let waited = Period {
             from: self.round.step.since,

@@ -1,4 +1,4 @@
-//! What a comparison's finding means for a step, and how long a step is held for evidence.
+//! What a comparison's result means for a step, and how long a step waits for evidence.
 
 use serin_api::{Check, CheckFailure, Comparison, Gathered, resources::AtLimit};
 
@@ -8,15 +8,15 @@ use crate::{
     compare::{Conclusion, LookResult},
 };
 
-/// Evidence comes fastest when the sides have equal shares. Beyond that it comes slower and risks more, so it is asked
-/// for from there on, and not only at the last step.
+/// The weight, in percent, from which a step waits for evidence even if it is not the last. Evidence comes fastest when
+/// the sides have equal shares, and a higher weight only puts more requests at risk.
 const EVEN_WEIGHT: u32 = 50;
 
 fn step_needs_evidence(round: &Round) -> bool {
     round.step.is_last || round.step.share.is_some_and(|share| share.get() >= EVEN_WEIGHT)
 }
 
-/// Adds the time since the last round to the wait, if that round held the step. Returns whether this round is the
+/// Adds the time since the last round to the wait, if that round waited for evidence. Returns whether this round is the
 /// first to reach the limit.
 pub(super) fn update_wait(round: &Round, comparison: Comparison, gathered: &mut Gathered) -> bool {
     if let Some(since) = &mut gathered.waiting_since {
@@ -51,7 +51,7 @@ pub(super) fn assess_if_worse(check: &Check, result: &LookResult) -> Option<Asse
     Some(Assessment::new(outcome, result.to_string()))
 }
 
-/// The assessment of a finding for which [`assess_if_worse`] gives none.
+/// The assessment of a result for which [`assess_if_worse`] gives none.
 pub(super) fn verdict(
     round: &Round,
     comparison: Comparison,

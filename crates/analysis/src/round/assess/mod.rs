@@ -23,14 +23,14 @@ pub(super) enum Outcome {
     NoNewRequests,
     /// There has been no time for samples, which says nothing about the canary.
     TooEarly,
-    /// There is data, and more must come.
+    /// There is data, but not enough to decide.
     NeedsMoreData,
     NoData(CheckFailure),
     /// The canary gets far fewer requests than its weight implies.
     Starved(CheckFailure),
     /// It looks worse than the primary, without proof.
     Suspect(CheckFailure),
-    /// It looks so much worse that a second such period is proof.
+    /// It fails most of its requests and the primary does not. After an earlier suspect period, this is proof.
     MostlyFailing(CheckFailure),
     Fail(CheckFailure),
     Fatal(CheckFailure),

@@ -76,7 +76,7 @@ fn windows(assessor: RequestAssessor, new_requests: &Slice) -> Vec<Slice> {
             windows
         }
     };
-    // The requests of the step before must not make up for those that a promotion rests on.
+    // The last step's requests are also judged alone, so that good ones from the step before cannot hide bad ones.
     let since_split = assessor.slices_since_split();
     if assessor.round.step.is_last && since_split.len() < traffic.slices.len() {
         windows.extend(Some(Slice::sum(since_split)).filter(has_enough));

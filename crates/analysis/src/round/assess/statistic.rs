@@ -24,7 +24,7 @@ pub(super) fn value(metric: Builtin, window: &Slice, totals: RequestTotals, igno
     }
 }
 
-/// The canary's unanswered requests, if they are no more than the primary's clients give up on too.
+/// The canary's unanswered requests, if the primary's rate of clients that give up explains them. Otherwise 0.
 fn abandoned(Slice { canary, primary, .. }: &Slice, totals: RequestTotals) -> u64 {
     let share = |unanswered: u64, requests: u64| unanswered as f64 / requests.max(1) as f64;
     let usual = share(primary.unanswered, primary.requests).max(share(totals.primary_unanswered, totals.primary));

@@ -10,14 +10,14 @@ use crate::{Period, Round, Traffic, compare::Slice};
 
 /// The natural logarithm of the odds beyond which a lack of requests is not put down to chance: about 8,000 to 1.
 pub(super) const SIGNIFICANT_LOG_ODDS: f64 = 9.0;
-/// A canary is starved if it gets under this part of the requests that its weight implies, beside the primary's.
+/// A canary is starved if its requests, relative to the primary's, are under this fraction of what its weight implies.
 const STARVED_FRACTION: f64 = 0.25;
-/// With so many requests implied, a canary that has not been starved of them has had its share.
+/// The canary's weight must imply at least this many requests before it can be said to have had its share.
 const MIN_IMPLIED_REQUESTS: f64 = 10.0;
-/// The requests that may be probes, as a multiple of those that the pods' specs call for.
+/// The requests that may be kubelet probes, as a multiple of the number that the pods' specs imply.
 const PROBE_MARGIN: f64 = 1.1;
 
-/// How unlikely a Poisson count is, by the Chernoff bound.
+/// How unlikely a Poisson count of `seen` is if the mean is `expected`: the exponent of the Chernoff bound.
 pub(super) fn log_likelihood_ratio(seen: f64, expected: f64) -> f64 {
     seen * (seen / expected).ln() - seen + expected
 }
@@ -35,7 +35,7 @@ pub(super) struct RequestAssessor<'a> {
     pub earlier: RequestTotals,
 }
 
-/// The canary's requests among `all`, beside those that its weights imply.
+/// The requests of both sides, those of the canary, and the number that the canary's weight implies.
 #[derive(Clone, Copy)]
 struct Shares {
     all: f64,
@@ -89,8 +89,8 @@ impl<'a> RequestAssessor<'a> {
         *probes =
             probes.saturating_add((100.0 * self.traffic.probes[0] * new_requests.period.length().as_secs_f64()) as u64);
         if let Some(now) = self.shares(new_requests) {
-            // Restart the sums after a fair share. Earlier fair periods must not hide a later shortage, and a shortage
-            // that is over must not hold the release.
+            // Restart the sums once the canary has had its share. Earlier good periods must not hide a later shortage,
+            // and a shortage that is over must not delay the release.
             let starts_afresh = now.has_had_its_share() || Shares::from_stored(*shares).has_had_its_share();
             let earlier = if starts_afresh { [0; 3] } else { *shares };
             *shares = std::array::from_fn(|index| earlier[index].saturating_add(now.stored()[index]));
@@ -112,7 +112,7 @@ impl<'a> RequestAssessor<'a> {
         straddling.and_then(|index| slices.get(index + 1..)).unwrap_or_default()
     }
 
-    /// Why `new_requests`, which has been taken and shows nothing wrong, cannot pass the step.
+    /// Why `new_requests`, which are already in the totals and show nothing wrong, cannot pass the step.
     pub fn reason_not_to_pass(self, new_requests: &Slice, gathered: &Gathered) -> Option<Assessment> {
         let sampled = self.traffic.scraped_at[0].map(|scraped_at| scraped_at.min(new_requests.period.to));
         if let Some(starved) = self.starvation(new_requests, gathered.requests) {
@@ -192,7 +192,8 @@ impl<'a> RequestAssessor<'a> {
         if whole.canary.requests > 0 && period.length() >= grace {
             return Assessment::no_data(self.check, "the primary has no traffic to compare with");
         }
-        // Samples that show no growth leave nothing to wait for, once the first traffic has had its time.
+        // If the canary has been scraped and its counters have stayed flat, no late sample is to be waited for. The
+        // grace is then counted from the horizon.
         let is_seen = self.traffic.scraped_at[0].is_some_and(|it| it > period.from && self.is_in_step(it));
         let is_idle =
             is_seen && whole.canary.requests == 0 && period.length() >= self.round.idle_after(self.measure.window);
@@ -279,16 +280,16 @@ impl<'a> RequestAssessor<'a> {
         })
     }
 
-    /// The primary's requests in `slice`, less those that may be probes.
+    /// The primary's requests in `slice`, less those that may be kubelet probes.
     fn primary_requests(self, slice: &Slice) -> f64 {
         let probes = PROBE_MARGIN * self.traffic.probes[1] * slice.period.length().as_secs_f64();
         (slice.primary.requests as f64 - probes).max(0.0)
     }
 
-    /// The canary's requests in this run, less those that may be probes.
+    /// The canary's requests in this run, less those that may be kubelet probes.
     fn requests_without_probes(self, gathered: &Gathered) -> u64 {
         let (requests, probes) = (gathered.requests.canary as f64, gathered.requests.probes as f64 / 100.0);
-        // With far fewer requests than probes, those cannot be among them.
+        // With far fewer requests than kubelet probes, the counter evidently leaves the probes out.
         if requests < probes / 2.0 {
             requests as u64
         } else {

@@ -14,11 +14,12 @@ pub(super) struct Value<'a> {
     pub number: f64,
     /// The end of the time that it covers.
     pub until: Timestamp,
-    /// If it is a count, the part of the check's interval that it was counted in.
+    /// If it is a count, the time that it covers as a fraction of the check's interval.
     pub interval_fraction: Option<f64>,
 }
 
 impl Value<'_> {
+    /// The value, with a count scaled to the check's whole interval.
     pub fn scaled(&self) -> f64 {
         self.number / self.interval_fraction.unwrap_or(1.0)
     }
@@ -36,7 +37,7 @@ impl Value<'_> {
     }
 }
 
-/// A bucket that has not come after so long has counted nothing.
+/// A bucket that has not arrived after this long is taken to have a count of zero.
 const MAX_BUCKET_DELAY: Duration = Duration::from_secs(120);
 
 type Bucket = (Period, f64);
@@ -79,7 +80,7 @@ pub(super) fn new_values<'a>(
     }
     values.extend(aggregate(answers, &buckets, period.from));
     if let Some(since) = answers.last_split_since {
-        // The buckets of the step before must not make up for those that a promotion rests on.
+        // The last step's buckets are also judged alone, so that good ones from the step before cannot hide bad ones.
         buckets
             .values_mut()
             .for_each(|buckets| buckets.retain(|(bucket, _)| bucket.from >= since));
@@ -104,7 +105,7 @@ fn aggregate<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, un
     }
 }
 
-/// If the values are counts, the part of the check's interval that `counted` is.
+/// If the values are counts, the length of `counted` as a fraction of the check's interval.
 fn interval_fraction(answers: &Answers, counted: Period) -> Option<f64> {
     if !answers.is_count {
         return None;
@@ -149,7 +150,8 @@ fn sums<'a>(answers: &Answers, buckets: &BTreeMap<&'a str, Vec<Bucket>>, unjudge
     buckets.iter().filter_map(sum).collect()
 }
 
-/// The means of a series over the check's interval, so that a verdict does not depend on how a backend cuts that up.
+/// The means of a series over the check's interval, so that a verdict does not depend on the width of a backend's
+/// buckets.
 fn means<'a>(answers: &Answers, series: &'a str, mut buckets: Vec<Bucket>) -> Vec<Value<'a>> {
     buckets.sort_by_key(|(bucket, _)| bucket.to);
     let width = buckets

@@ -93,7 +93,7 @@ impl Measurer<'_> {
         }
     }
 
-    /// The counters of the judged side and of the other, and the former's pods if their probes may be counted.
+    /// The counters of the judged side and of the other, and the judged side's pods if kubelet probes may be counted.
     async fn counters<'a>(
         &self,
         server: &Source,
@@ -143,7 +143,7 @@ impl Measurer<'_> {
         results.iter().map(read).collect()
     }
 
-    /// The probes and scrapes a second that one of `pods` gets and that cannot be told from traffic.
+    /// The kubelet probes and scrapes a second that one of `pods` gets and that cannot be told from traffic.
     fn probes_per_pod(&self, pods: &[Pod], lacks_paths: bool) -> f64 {
         let probes = pods
             .iter()

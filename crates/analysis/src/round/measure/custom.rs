@@ -13,14 +13,14 @@ use serin_gotemplate::{Scope, Template};
 use super::{Measurement, Measurer, placeholder};
 use crate::{CheckError, Period, Question, Reading, Source, builtin, providers::Timing};
 
-/// How long a backend that takes data in late may have nothing new.
+/// How long a backend that ingests data late may have nothing new.
 const SLOW_BACKEND_GRACE: Duration = Duration::from_secs(300);
-/// The default delay where each period is summed up once, so that what arrives later is never seen.
+/// The default delay for a backend that gives one value for each period, where data that arrives later is never seen.
 const SUMMARY_DELAY: Duration = Duration::from_secs(30);
-/// The same where the backend takes data in late.
+/// The default delay for a backend that ingests data late.
 const SLOW_BACKEND_DELAY: Duration = Duration::from_secs(60);
 const CLOUDWATCH_DELAY: Duration = Duration::from_secs(120);
-/// How much of the last step a value must sum up, unless its interval is shorter. A round may come a little early.
+/// How much of the last step a value must cover, unless its interval is shorter. A round may come a little early.
 const MIN_TIME_IN_LAST_STEP: Duration = Duration::from_secs(50);
 
 /// What a backend answered to a query of the user's.
@@ -40,7 +40,7 @@ pub struct Answers {
     pub(in crate::round) min_time_in_step: Duration,
     /// At the last step, since when the traffic has been split as it is.
     pub(in crate::round) last_split_since: Option<Timestamp>,
-    /// Whether it answers about its present, whatever it is asked.
+    /// Whether the backend gives its current values, whatever time is asked about.
     pub(in crate::round) ignores_query_time: bool,
 }
 
@@ -107,7 +107,8 @@ impl Measurer<'_> {
             (Timing::CurrentOnly, _) => vec![Period { to: round.now, ..whole }],
             _ => vec![whole],
         };
-        // With a default, a query answers even if its window has too few samples, as it may at a scrape a minute.
+        // A query with a default, such as `or vector(0)`, gives a value even if its window has too few samples. That
+        // can happen with one scrape a minute, so a window of two scrapes is asked about too.
         if source.is_scraped() && depends_on_window && !sender.is_compared && query.contains("vector(") {
             let two_scrapes = Period::ending(period.to, round.longest_scrape_interval().saturating_mul(2));
             let is_long_enough = interval >= Some(two_scrapes.length()) && whole.length() >= two_scrapes.length();
@@ -260,7 +261,8 @@ impl<'a> QuerySender<'a> {
         ) = (self.measurer, &self.measure.interval);
         let seconds = Duration::from_secs(period.length().as_secs_f64().ceil() as u64);
         let interval = match duration::parse(written) {
-            // Where the range is sent apart, the query's own interval says how to cut that up.
+            // If the time range is a separate parameter, the query's interval is its bucket width, and stays as
+            // written.
             Ok(length) if length != seconds && self.source.timing() != Timing::Range => {
                 format!("{}s", seconds.as_secs())
             }

@@ -32,7 +32,7 @@ pub struct Traffic {
     pub before: Option<Slice>,
     /// When the newest sample of the canary was taken, and of the primary.
     pub scraped_at: [Option<Timestamp>; 2],
-    /// How many probes a second may be among the requests of each.
+    /// How many kubelet probes a second may be among the requests of each.
     pub probes: [f64; 2],
 }
 

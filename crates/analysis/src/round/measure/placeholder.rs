@@ -3,7 +3,8 @@
 /// What stands for the interval while a query is rendered.
 pub(super) const INTERVAL_TOKEN: &str = "987654321ms";
 
-/// `rendered`, with `window` for each mark, but with the `written` interval in names. In PromQL, a string is a name too.
+/// `rendered`, with `window` for each [`INTERVAL_TOKEN`], but with the `written` interval in names. In PromQL, a string
+/// counts as a name.
 pub(super) fn fill(rendered: &str, window: &str, written: &str, is_promql: bool) -> String {
     let is_in_name = |it: char| it.is_alphanumeric() || it == '_' || (is_promql && it == ':');
     let mut pieces = rendered.split(INTERVAL_TOKEN);
